@@ -1,0 +1,82 @@
+// Package meta is the vocabulary that clients and nodes share: ids, key ranges, descriptors and limits.
+package meta
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+// NodeID names a node. Ids start at 1 and are never reused.
+type NodeID uint32
+
+func (id NodeID) String() string { return fmt.Sprintf("n%d", uint32(id)) }
+
+// ShardID names a shard. Ids are never reused.
+type ShardID uint64
+
+// The two shards that a cluster is founded with.
+const (
+	// SystemShard holds the cluster's own records, in a key space of its own.
+	SystemShard ShardID = 1
+	// FirstShard holds all users' keys until it is split.
+	FirstShard ShardID = 2
+)
+
+// The keys of the system shard.
+const (
+	// ClusterKey holds a wire.Cluster.
+	ClusterKey = "cluster"
+	// ShardCounterKey counts the shard ids given out, the founding two included.
+	ShardCounterKey = "shards"
+)
+
+// Generation orders the descriptors of a key: every split and change of replicas raises it.
+type Generation uint32
+
+// ReplicaID names one replica of a shard by the generation that added it and by its node.
+// So ids never repeat, a node's later replica has the larger id, and an id is enough to address a message.
+type ReplicaID uint64
+
+// NewReplicaID names the replica that a generation adds on a node.
+func NewReplicaID(added Generation, node NodeID) ReplicaID {
+	return ReplicaID(added)<<32 | ReplicaID(node)
+}
+
+// Node is where the replica lives.
+func (id ReplicaID) Node() NodeID { return NodeID(id & math.MaxUint32) }
+
+// Added is the first generation that lists the replica.
+func (id ReplicaID) Added() Generation { return Generation(id >> 32) }
+
+func (id ReplicaID) String() string { return fmt.Sprintf("%v.%d", id.Node(), id.Added()) }
+
+// Revision orders the writes to a key. It is close to the time in microseconds since 1970.
+type Revision int64
+
+// Newest is above every revision.
+const Newest Revision = math.MaxInt64
+
+// Add moves a revision by a length of time.
+func (r Revision) Add(d time.Duration) Revision { return r + Revision(d.Microseconds()) }
+
+// SessionID names a client's series of writes, so that each applies once.
+type SessionID [16]byte
+
+// Sequence numbers the writes of a session, from 1.
+type Sequence uint64
+
+// Incarnation counts the starts of a node.
+type Incarnation uint64
+
+// Convert changes the type of a list of ids, for the way into and out of generated code.
+func Convert[To, From ~uint32 | ~uint64](ids []From) []To {
+	if len(ids) == 0 {
+		return nil
+	}
+	converted := make([]To, len(ids))
+	for i, id := range ids {
+		converted[i] = To(id)
+	}
+	return converted
+}

@@ -1,0 +1,45 @@
+package meta
+
+import (
+	"errors"
+	"fmt"
+)
+
+const (
+	// MaxKeyBytes is the longest key.
+	MaxKeyBytes = 4 << 10
+	// MaxValueBytes is the longest value.
+	MaxValueBytes = 4 << 20
+	// BatchBytes is where requests, replies and frames are cut. Each may run over by its last item.
+	BatchBytes = 1 << 20
+	// MaxBatchCalls is the most gets, writes or split keys in one request.
+	MaxBatchCalls = 4096
+	// MaxMessageBytes is the largest gRPC message, well above any batch and its last item.
+	MaxMessageBytes = 32 << 20
+)
+
+var (
+	// ErrTooLarge marks a key or value past its limit.
+	ErrTooLarge = errors.New("too large")
+	// ErrEmptyKey marks the one key that is too short.
+	ErrEmptyKey = errors.New("the key is empty: a key is 1 byte to 4 KiB")
+)
+
+// CheckKey refuses a key of a size that cannot be stored.
+func CheckKey(size int) error {
+	if size == 0 {
+		return ErrEmptyKey
+	}
+	if size > MaxKeyBytes {
+		return fmt.Errorf("key is %w: %d bytes, and the limit is %d (4 KiB)", ErrTooLarge, size, MaxKeyBytes)
+	}
+	return nil
+}
+
+// CheckValue refuses a value of a size that cannot be stored.
+func CheckValue(size int) error {
+	if size > MaxValueBytes {
+		return fmt.Errorf("value is %w: %d bytes, and the limit is %d (4 MiB); store it in parts", ErrTooLarge, size, MaxValueBytes)
+	}
+	return nil
+}

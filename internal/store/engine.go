@@ -1,0 +1,58 @@
+package store
+
+// Engine is an ordered key-value store on a disk: Pebble in a server, a model in the simulator.
+//
+// Commits are atomic and visible at once, and a crash keeps a prefix of them that reaches at least to the last sync.
+// No method returns an error: after a failed write or a bad checksum nothing on the disk can be trusted, so the engine
+// stops the node. Any number of goroutines may use an engine; what it hands out is for one at a time.
+type Engine interface {
+	// NewBatch starts a batch of about this many bytes.
+	NewBatch(size int) Batch
+	// Sync makes every earlier commit durable.
+	Sync()
+	// Get returns a copy of the value under a key.
+	Get(key []byte) (value []byte, found bool)
+	// NewIterator sees the engine as it is now, whatever happens to it later.
+	NewIterator(span Span) Iterator
+	// NewLoader starts to replace two spans: records, given here, and the data above it, given at the commit.
+	NewLoader(records Span) Loader
+	Close() error
+}
+
+// Span is the stored keys from Start up to, but without, End. Neither is a version's key.
+type Span struct{ Start, End []byte }
+
+// Batch is a group of changes that take effect together, in order. It copies what it is given.
+type Batch interface {
+	Set(key, value []byte)
+	Delete(key []byte)
+	// DeleteSpan slows every read for a while, so it is for rare, large spans.
+	DeleteSpan(span Span)
+	// Commit ends the batch. With sync, it and every earlier commit are durable on return.
+	Commit(sync bool)
+}
+
+// Iterator walks a span. Each move reports whether it found a key; Key and Value last until the next move.
+type Iterator interface {
+	SeekGE(key []byte) bool
+	// SeekVersion is SeekGE among the versions of one key, which lets the engine skip files. Only a seek may follow.
+	SeekVersion(key []byte) bool
+	SeekLT(key []byte) bool
+	Next() bool
+	// NextKey skips the remaining versions of the current key.
+	NextKey() bool
+	Prev() bool
+	Key() []byte
+	Value() []byte
+	Close()
+}
+
+// Loader gathers the contents of a snapshot, of any size, out of sight.
+type Loader interface {
+	// Set adds a key above all the earlier ones.
+	Set(key, value []byte)
+	// Commit makes the gathered keys the whole contents of both spans: atomically, durably,
+	// and never without the commits that came before.
+	Commit(data Span)
+	Abort()
+}
