@@ -284,7 +284,6 @@ type RaftMessage struct {
 	Hint          uint64                 `protobuf:"varint,11,opt,name=hint,proto3" json:"hint,omitempty"`
 	Rejected      bool                   `protobuf:"varint,12,opt,name=rejected,proto3" json:"rejected,omitempty"`
 	Quiet         bool                   `protobuf:"varint,13,opt,name=quiet,proto3" json:"quiet,omitempty"`
-	Forced        bool                   `protobuf:"varint,14,opt,name=forced,proto3" json:"forced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -406,13 +405,6 @@ func (x *RaftMessage) GetRejected() bool {
 func (x *RaftMessage) GetQuiet() bool {
 	if x != nil {
 		return x.Quiet
-	}
-	return false
-}
-
-func (x *RaftMessage) GetForced() bool {
-	if x != nil {
-		return x.Forced
 	}
 	return false
 }
@@ -977,7 +969,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"wall_clock\x18\x04 \x01(\x03R\twallClock\x12)\n" +
 	"\x10cluster_revision\x18\x05 \x01(\x03R\x0fclusterRevision\x12\x16\n" +
 	"\x06wanted\x18\x06 \x01(\bR\x06wanted\x12!\n" +
-	"\fleads_system\x18\a \x01(\bR\vleadsSystem\"\xe7\x02\n" +
+	"\fleads_system\x18\a \x01(\bR\vleadsSystem\"\xcf\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -994,8 +986,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"replicated\x12\x12\n" +
 	"\x04hint\x18\v \x01(\x04R\x04hint\x12\x1a\n" +
 	"\brejected\x18\f \x01(\bR\brejected\x12\x14\n" +
-	"\x05quiet\x18\r \x01(\bR\x05quiet\x12\x16\n" +
-	"\x06forced\x18\x0e \x01(\bR\x06forced\"\\\n" +
+	"\x05quiet\x18\r \x01(\bR\x05quiet\"\\\n" +
 	"\x05Round\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05fence\x18\x02 \x01(\x03R\x05fence\x12-\n" +

@@ -1,0 +1,45 @@
+package raft
+
+import "fmt"
+
+// follow takes note of a message that only the leader of this term can have sent.
+func (r *Raft) follow(leader ID) {
+	if r.role == Leader {
+		panic(fmt.Sprintf("raft: %d and %d both lead term %d", r.id, leader, r.state.Term))
+	}
+	r.becomeFollower(r.state.Term, leader)
+}
+
+func (r *Raft) onAppend(m Message) {
+	r.follow(m.From)
+	// Committed entries match every leader's, even where they have been cut from the log.
+	if m.Index >= r.log.commit && !r.log.holds(m.position()) {
+		hint, _ := r.log.couldMatch(m.position())
+		r.send(Message{Kind: AppendReply, To: m.From, Rejected: true, Index: m.Index, Hint: hint.Index, LogTerm: hint.Term})
+		return
+	}
+	r.appendAsFollower(m.Entries)
+	matched := max(m.Index+Index(len(m.Entries)), r.log.commit)
+	r.log.commit = max(r.log.commit, min(m.Commit, matched))
+	r.replicated = m.Replicated
+	if r.log.bytes(r.log.applied, r.log.commit) > r.cfg.UnappliedBytes {
+		// Silence fills the leader's window, which bounds what piles up here. A later heartbeat gets the answer.
+		return
+	}
+	r.quiet = m.Quiet && r.log.commit == r.log.last().Index
+	r.sendSynced(Message{Kind: AppendReply, To: m.From, Index: matched, Quiet: r.quiet})
+}
+
+// appendAsFollower drops entries only where they conflict, since a late message may end before the log does (§5.3).
+func (r *Raft) appendAsFollower(entries []Entry) {
+	for _, e := range entries {
+		if e.Index <= r.log.commit || r.log.holds(Position{Index: e.Index, Term: e.Term}) {
+			continue
+		}
+		if e.Index <= r.log.last().Index {
+			r.log.dropAbove(e.Index - 1)
+			r.out.dropAbove(e.Index - 1)
+		}
+		r.log.append(e)
+	}
+}

@@ -1,0 +1,121 @@
+package raft
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Membership says who is in a group. Its slices are never changed in place.
+type Membership struct {
+	Voters []ID
+	// Outgoing is the earlier set of voters, during a joint change. Every decision then needs a majority of both.
+	Outgoing []ID
+	// Learners receive the log and count for nothing.
+	Learners []ID
+}
+
+// Joint reports whether a joint change is half done.
+func (m Membership) Joint() bool { return len(m.Outgoing) > 0 }
+
+// IsVoter reports whether id counts towards either majority.
+func (m Membership) IsVoter(id ID) bool {
+	return slices.Contains(m.Voters, id) || slices.Contains(m.Outgoing, id)
+}
+
+// All lists every member once, in order of id.
+func (m Membership) All() []ID {
+	all := slices.Concat(m.Voters, m.Outgoing, m.Learners)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// agreed is the highest index that a majority has reached.
+func (m Membership) agreed(reached func(ID) Index) Index {
+	index := median(m.Voters, reached)
+	if m.Joint() {
+		index = min(index, median(m.Outgoing, reached))
+	}
+	return index
+}
+
+// majority reports whether a majority says yes.
+func (m Membership) majority(yes func(ID) bool) bool {
+	return m.agreed(func(id ID) Index {
+		if yes(id) {
+			return 1
+		}
+		return 0
+	}) > 0
+}
+
+func median(voters []ID, reached func(ID) Index) Index {
+	if len(voters) == 0 {
+		return 0
+	}
+	indexes := make([]Index, 0, 8)
+	for _, id := range voters {
+		indexes = append(indexes, reached(id))
+	}
+	slices.Sort(indexes)
+	return indexes[(len(indexes)-1)/2]
+}
+
+// checkChange allows only steps in which every majority before overlaps every majority after.
+func (m Membership) checkChange(next Membership) error {
+	var fault string
+	switch {
+	case len(next.Voters) == 0:
+		fault = "it leaves no voter"
+	case repeats(slices.Concat(next.Voters, next.Learners)) || repeats(slices.Concat(next.Outgoing, next.Learners)):
+		fault = "it lists a replica twice"
+	case m.Joint() && (next.Joint() || difference(m.Voters, next.Voters) > 0):
+		fault = "a joint change must be finished first"
+	case next.Joint() && difference(m.Voters, next.Outgoing) > 0:
+		fault = "the outgoing voters are not the present ones"
+	case !next.Joint() && difference(m.Voters, next.Voters) > 1:
+		fault = "more than one voter changes, which needs a joint change"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", ErrBadMembership, fault)
+}
+
+func repeats(ids []ID) bool {
+	slices.Sort(ids)
+	return len(slices.Compact(ids)) != len(ids)
+}
+
+// difference counts the ids that are in one set and not the other.
+func difference(a, b []ID) int {
+	shared := 0
+	for _, id := range a {
+		if slices.Contains(b, id) {
+			shared++
+		}
+	}
+	return len(a) + len(b) - 2*shared
+}
+
+// Members is the membership in force: the last one in the log, committed or not.
+func (r *Raft) Members() Membership { return r.log.members }
+
+// Settled reports whether this replica leads, has applied an entry of its own term, and has no change of membership
+// still to apply. Before the first, a change could commit beside a deposed leader's rival change.
+func (r *Raft) Settled() bool {
+	return r.role == Leader && r.log.applied >= r.lead.termStart && r.log.applied >= r.log.membersIndex
+}
+
+// ProposeMembers appends a change of membership, with any data that the host wants applied along with it.
+// The change may alter learners and one voter, enter a joint membership, or leave one. Leaving is up to the host too.
+func (r *Raft) ProposeMembers(next Membership, data []byte) (Index, error) {
+	if r.role != Leader {
+		return 0, ErrNotLeader
+	}
+	if !r.Settled() || r.lead.transferee != 0 {
+		return 0, ErrBusy
+	}
+	if err := r.log.members.checkChange(next); err != nil {
+		return 0, err
+	}
+	return r.appendAsLeader(Entry{Members: &next, Data: data}), nil
+}

@@ -1,0 +1,44 @@
+package raft
+
+// Kind says what a message is for.
+type Kind uint8
+
+// The kinds of message.
+const (
+	// PreVote asks whether a Vote at Term would succeed, and changes nobody's term.
+	PreVote Kind = iota
+	PreVoteReply
+	Vote
+	VoteReply
+	// Append carries entries; with none it is a heartbeat.
+	Append
+	AppendReply
+	// TakeOver tells a follower to campaign at once, on its leader's wish.
+	TakeOver
+)
+
+func (k Kind) String() string {
+	return [...]string{"pre-vote", "pre-vote-reply", "vote", "vote-reply", "append", "append-reply", "take-over"}[k]
+}
+
+// Message goes from one replica to another. It may be lost, late or doubled.
+type Message struct {
+	Kind     Kind
+	From, To ID
+	Term     Term
+	// Index and LogTerm are a candidate's last entry, or the entry before an Append's first.
+	// In an AppendReply, Index is how far the logs match, or the Index of the Append that is rejected.
+	Index   Index
+	LogTerm Term
+	Entries []Entry
+	Commit  Index
+	// Replicated is how far every member holds the log.
+	Replicated Index
+	// Hint and LogTerm, in a rejected AppendReply, are the follower's last entry that could match.
+	Hint     Index
+	Rejected bool
+	// Quiet proposes, or in a reply agrees, to go quiet.
+	Quiet bool
+}
+
+func (m Message) position() Position { return Position{Index: m.Index, Term: m.LogTerm} }

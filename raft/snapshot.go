@@ -1,0 +1,75 @@
+package raft
+
+import "fmt"
+
+// Release drops the data of applied entries from memory, except a window's worth that a follower is about to be sent.
+// From then on Ready may hold Loads.
+func (r *Raft) Release() {
+	through := r.log.applied
+	if r.role == Leader {
+		oldest := r.log.keeping(r.cfg.WindowBytes, through)
+		for _, f := range r.lead.followers {
+			if f.mode != snapshotting && f.next > oldest && !r.down(f.id) {
+				through = min(through, f.next-1)
+			}
+		}
+	}
+	r.log.release(through)
+}
+
+// Compact forgets the applied entries that every member holds, and of the rest all but the last keep bytes.
+// It returns the new cut. The host may delete the stored entries through it once its state machine is as durable.
+func (r *Raft) Compact(keep int) Position {
+	applied := r.log.applied
+	if through := max(min(r.replicatedIndex(), applied), r.log.keeping(keep, applied)); through > r.log.cut.Index {
+		r.log.cutThrough(through)
+	}
+	return r.log.cut
+}
+
+// Compactable reports whether the log holds applied entries that no member needs.
+func (r *Raft) Compactable() bool { return min(r.replicatedIndex(), r.log.applied) > r.log.cut.Index }
+
+// NeedsSnapshot reports whether this replica leads and the follower waits for a snapshot.
+func (r *Raft) NeedsSnapshot(id ID) bool {
+	if r.role != Leader {
+		return false
+	}
+	f := r.lead.follower(id)
+	return f != nil && f.mode == snapshotting
+}
+
+// SnapshotEnded says that the host has stopped sending a follower its snapshot, well or badly.
+// The next heartbeat finds out which, and Ready asks for another if need be.
+func (r *Raft) SnapshotEnded(id ID) {
+	if r.NeedsSnapshot(id) {
+		f := r.lead.follower(id)
+		f.probeFrom(r.log.cut.Index + 1)
+		f.probed = true
+	}
+}
+
+// WantsSnapshot takes a leader's offer of its state machine as of an entry, and reports whether that is of any use.
+// The host asks again just before it installs one, waits until the replica is not Syncing, and then gives it no input
+// until Restore.
+func (r *Raft) WantsSnapshot(leader ID, term Term, at Position) bool {
+	useful := term >= r.state.Term && at.Index > r.log.commit && !r.log.holds(at)
+	if useful {
+		r.becomeFollower(term, leader)
+		return true
+	}
+	// To a log that reaches it, the offer says no more than a heartbeat would.
+	r.Step(Message{Kind: Append, From: leader, To: r.id, Term: term, Index: at.Index, LogTerm: at.Term, Commit: at.Index})
+	return false
+}
+
+// Restore says that the host has durably replaced its state machine with a snapshot, and deleted the whole stored log.
+func (r *Raft) Restore(at Position, members Membership) {
+	if at.Index <= r.log.commit || r.Syncing() {
+		panic(fmt.Sprintf("raft: restoring %+v over %+v", at, r.Status()))
+	}
+	r.log = newLog(Saved{Cut: at, Applied: at.Index, Members: members})
+	if r.leader != 0 {
+		r.sendSynced(Message{Kind: AppendReply, To: r.leader, Index: at.Index})
+	}
+}
