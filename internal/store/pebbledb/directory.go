@@ -1,0 +1,180 @@
+package pebbledb
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/shardd/shardd/internal/store"
+)
+
+// ErrRefused marks a directory that is in use, in a newer format, or not a data directory. It was left untouched.
+var ErrRefused = errors.New("refusing the data directory")
+
+const (
+	formatFile    = "shardd.format"
+	draftFile     = "shardd.format.new"
+	lockFile      = "shardd.lock"
+	pebbleFolder  = "pebble"
+	scratchFolder = "scratch"
+
+	formatLine = "shardd data, format %d\n"
+)
+
+// directory is a data directory that this engine has to itself.
+type directory struct {
+	fs   vfs.FS
+	path string
+	lock io.Closer
+}
+
+func claimDirectory(disk vfs.FS, path string) (*directory, error) {
+	d := &directory{fs: disk, path: path}
+	if disk == nil {
+		d.fs = vfs.Default
+	}
+	err := d.claim()
+	if err == nil {
+		return d, nil
+	}
+	if !errors.Is(err, ErrRefused) {
+		err = fmt.Errorf("cannot use the data directory %s: %w; check the path and its permissions", path, err)
+	}
+	return nil, errors.Join(err, d.release())
+}
+
+func (d *directory) claim() error {
+	if err := d.create(d.path); err != nil {
+		return err
+	}
+	formatted, err := d.inspect()
+	if err != nil {
+		return err
+	}
+	if err := d.acquireLock(); err != nil {
+		return err
+	}
+	if !formatted {
+		if err := d.writeFormat(); err != nil {
+			return err
+		}
+	}
+	if err := d.fs.RemoveAll(d.join(scratchFolder)); err != nil {
+		return err
+	}
+	return d.create(d.join(scratchFolder))
+}
+
+// create makes a folder and its missing parents, durably.
+func (d *directory) create(path string) error {
+	info, err := d.fs.Stat(path)
+	if err == nil && !info.IsDir() {
+		return d.refuse("it is a file; give --data a directory")
+	}
+	parent := d.fs.PathDir(path)
+	if !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := d.create(parent); err != nil {
+		return err
+	}
+	if err := d.fs.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	return d.syncFolder(parent)
+}
+
+// inspect only reads. It accepts a directory in this format, and one that holds no more than a crash in claim can leave.
+func (d *directory) inspect() (formatted bool, err error) {
+	names, err := d.fs.List(d.path)
+	if err != nil {
+		return false, err
+	}
+	if slices.Contains(names, formatFile) {
+		return true, d.checkFormat()
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return name == "lost+found" || name == lockFile || name == draftFile
+	})
+	if len(names) > 0 {
+		return false, d.refuse(fmt.Sprintf("it holds %q and is not shardd's; give --data an empty or a new directory", slices.Min(names)))
+	}
+	return false, nil
+}
+
+func (d *directory) checkFormat() error {
+	file, err := d.fs.Open(d.join(formatFile))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	line, err := io.ReadAll(io.LimitReader(file, 1<<10))
+	if err != nil {
+		return err
+	}
+	var version int
+	if _, err := fmt.Sscanf(string(line), formatLine, &version); err != nil || version < 1 {
+		return d.refuse("its file " + formatFile + " names no format; restore that file, or give --data an empty directory")
+	}
+	if version > store.FormatVersion {
+		return d.refuse(fmt.Sprintf("it is in format %d, and this shardd reads only up to %d; run a newer shardd", version, store.FormatVersion))
+	}
+	return nil
+}
+
+func (d *directory) acquireLock() (err error) {
+	path := d.path
+	if d.fs == vfs.Default {
+		// Within a process locks go by name, so every way to the directory must give the same one.
+		if path, err = filepath.Abs(path); err != nil {
+			return err
+		}
+		if path, err = filepath.EvalSymlinks(path); err != nil {
+			return err
+		}
+	}
+	d.lock, err = d.fs.Lock(d.fs.PathJoin(path, lockFile))
+	if _, unwritable := errors.AsType[*fs.PathError](err); err != nil && !unwritable {
+		return d.refuse("it is in use by another node; stop that node, or give --data another directory")
+	}
+	return err
+}
+
+func (d *directory) writeFormat() error {
+	draft, err := d.fs.Create(d.join(draftFile), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(draft, formatLine, store.FormatVersion)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := d.fs.Rename(d.join(draftFile), d.join(formatFile)); err != nil {
+		return err
+	}
+	return d.syncFolder(d.path)
+}
+
+func (d *directory) syncFolder(path string) error {
+	folder, err := d.fs.OpenDir(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+func (d *directory) refuse(why string) error { return fmt.Errorf("%w %s: %s", ErrRefused, d.path, why) }
+
+func (d *directory) join(name string) string { return d.fs.PathJoin(d.path, name) }
+
+func (d *directory) release() error {
+	if d.lock == nil {
+		return nil
+	}
+	return d.lock.Close()
+}

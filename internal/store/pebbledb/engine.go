@@ -1,0 +1,160 @@
+// Package pebbledb is the store's engine on a real disk.
+//
+// A data directory holds:
+//
+//	shardd.format  the format version, checked before anything else is read
+//	shardd.lock    locked while a node runs
+//	pebble/        the database
+//	scratch/       large snapshots on their way in
+package pebbledb
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/store"
+)
+
+// Options are the choices left to the caller. The zero value works.
+type Options struct {
+	// Memory is the bytes for memory tables and the block cache together; 384 MiB if zero.
+	Memory int64
+	// Logger's Fatal is how the engine stops the node.
+	Logger *zap.Logger
+	// FS is the disk if nil.
+	FS vfs.FS
+}
+
+type engine struct {
+	db      *pebble.DB
+	tuning  *pebble.Options
+	dir     *directory
+	health  *health
+	scratch atomic.Uint64 // numbers the files in the scratch folder
+}
+
+// Open opens the data directory at path, creating it if it is missing or empty.
+func Open(path string, opts Options) (store.Engine, error) {
+	dir, err := claimDirectory(opts.FS, path)
+	if err != nil {
+		return nil, err
+	}
+	e := &engine{dir: dir, health: newHealth(opts.Logger, path)}
+	e.tuning = tune(opts.Memory, dir.fs, e.health)
+	if e.db, err = openPebble(dir.join(pebbleFolder), e.tuning); err != nil {
+		advice := "check the disk, its free space and the directory's permissions"
+		if pebble.IsCorruptionError(err) {
+			advice = "it is damaged, so start this node on an empty directory and move its replicas there"
+		}
+		return nil, errors.Join(fmt.Errorf("cannot open the data in %s: %w; %s", path, err, advice), dir.release())
+	}
+	return e, nil
+}
+
+func openPebble(path string, tuning *pebble.Options) (*pebble.DB, error) {
+	db, err := pebble.Open(path, tuning)
+	if err != nil {
+		return nil, err
+	}
+	// A new database starts its first log in an old format, in which damage passes for the log's end. This starts another.
+	if err := db.Flush(); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+func (e *engine) NewBatch(size int) store.Batch {
+	return &batch{changes: e.db.NewBatchWithSize(size), engine: e}
+}
+
+func (e *engine) Sync() {
+	defer e.health.stopOnPanic()
+	e.health.check("sync", e.db.LogData(nil, pebble.Sync))
+}
+
+func (e *engine) Get(key []byte) ([]byte, bool) {
+	value, closer, err := e.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, false
+	}
+	e.health.check("read", err)
+	value = bytes.Clone(value)
+	e.health.check("read", closer.Close())
+	return value, true
+}
+
+func (e *engine) NewIterator(span store.Span) store.Iterator {
+	cursor, err := e.db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
+	e.health.check("read", err)
+	return &iterator{cursor: cursor, health: e.health}
+}
+
+func (e *engine) NewLoader(records store.Span) store.Loader {
+	records = store.Span{Start: bytes.Clone(records.Start), End: bytes.Clone(records.End)}
+	return &loader{engine: e, records: records, held: e.db.NewBatch()}
+}
+
+func (e *engine) Close() error { return errors.Join(e.db.Close(), e.dir.release()) }
+
+type batch struct {
+	changes *pebble.Batch
+	engine  *engine
+}
+
+func (b *batch) Set(key, value []byte) {
+	b.engine.health.check("write", b.changes.Set(key, value, nil))
+}
+
+func (b *batch) Delete(key []byte) { b.engine.health.check("write", b.changes.Delete(key, nil)) }
+
+func (b *batch) DeleteSpan(span store.Span) {
+	b.engine.health.check("write", b.changes.DeleteRange(span.Start, span.End, nil))
+}
+
+func (b *batch) Commit(sync bool) {
+	health := b.engine.health
+	defer health.stopOnPanic()
+	switch {
+	case !sync:
+		health.check("write", b.changes.Commit(pebble.NoSync))
+	case b.changes.Empty():
+		b.engine.Sync() // Pebble skips an empty batch, and its sync with it.
+	default:
+		health.check("write", b.changes.Commit(pebble.Sync))
+	}
+	health.check("write", b.changes.Close())
+}
+
+type iterator struct {
+	cursor *pebble.Iterator
+	health *health
+}
+
+func (it *iterator) SeekGE(key []byte) bool      { return it.moved(it.cursor.SeekGE(key)) }
+func (it *iterator) SeekVersion(key []byte) bool { return it.moved(it.cursor.SeekPrefixGE(key)) }
+func (it *iterator) SeekLT(key []byte) bool      { return it.moved(it.cursor.SeekLT(key)) }
+func (it *iterator) Next() bool                  { return it.moved(it.cursor.Next()) }
+func (it *iterator) NextKey() bool               { return it.moved(it.cursor.NextPrefix()) }
+func (it *iterator) Prev() bool                  { return it.moved(it.cursor.Prev()) }
+func (it *iterator) Key() []byte                 { return it.cursor.Key() }
+func (it *iterator) Close()                      { it.health.check("read", it.cursor.Close()) }
+
+func (it *iterator) Value() []byte {
+	value, err := it.cursor.ValueAndErr()
+	it.health.check("read", err)
+	return value
+}
+
+// moved keeps a failed read from passing for the end of the span.
+func (it *iterator) moved(found bool) bool {
+	if !found {
+		it.health.check("read", it.cursor.Error())
+	}
+	return found
+}

@@ -1,0 +1,120 @@
+package pebbledb
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.uber.org/zap"
+)
+
+const (
+	// Trouble is logged this often at most, and has passed once it is not seen for this long.
+	troubleInterval = 10 * time.Second
+	// Trouble that lasts this long stops the node.
+	troubleLimit = time.Minute
+)
+
+// health hears of everything that goes wrong in the engine, and decides when the node must stop. It is Pebble's logger.
+type health struct {
+	log            *zap.Logger
+	errors, stalls trouble
+	reportingStall atomic.Bool
+}
+
+func newHealth(log *zap.Logger, path string) *health {
+	if log == nil {
+		log = zap.NewNop()
+	}
+	return &health{log: log.With(zap.String("data", path))}
+}
+
+func (h *health) check(action string, err error) {
+	if err != nil {
+		h.stop("a "+action+" failed", err)
+	}
+}
+
+// stop never returns, whatever hooks the logger has: Pebble would go on to report a lost write as done.
+func (h *health) stop(what string, err error) {
+	h.log.Fatal("stopping, because "+what+" in the data directory; check the disk and its free space, then restart the node",
+		zap.Error(err))
+	panic(err)
+}
+
+// stopOnPanic is deferred around commits, because Pebble panics when it cannot start a new log file.
+func (h *health) stopOnPanic() {
+	if cause := recover(); cause != nil {
+		h.stop("a write failed", fmt.Errorf("%v", cause))
+	}
+}
+
+func (h *health) Infof(format string, args ...any)  { h.log.Sugar().Debugf(format, args...) }
+func (h *health) Errorf(format string, args ...any) { h.log.Sugar().Errorf(format, args...) }
+func (h *health) Fatalf(format string, args ...any) {
+	h.stop("storage failed", fmt.Errorf(format, args...))
+}
+
+func (h *health) listener() *pebble.EventListener {
+	return &pebble.EventListener{
+		BackgroundError: func(err error) { h.backgroundError(err, time.Now()) },
+		DataCorruption:  func(info pebble.DataCorruptionInfo) { h.stop("a file is damaged", info.Details) },
+		DiskSlow: func(info pebble.DiskSlowInfo) {
+			// Pebble forbids I/O here, and the log may be on the same disk.
+			if h.reportingStall.CompareAndSwap(false, true) {
+				go func() {
+					defer h.reportingStall.Store(false)
+					h.diskSlow(info, time.Now())
+				}()
+			}
+		},
+	}
+}
+
+// backgroundError can come thousands of times a second, since Pebble retries a flush or compaction without a pause.
+func (h *health) backgroundError(err error, now time.Time) {
+	if errors.Is(err, pebble.ErrCancelledCompaction) {
+		return
+	}
+	lasted, due := h.errors.seen(now)
+	if lasted >= troubleLimit {
+		h.stop("background writes keep failing", err)
+	}
+	if due {
+		h.log.Error("a background write failed and is being retried; check the disk and its free space", zap.Error(err))
+	}
+}
+
+// diskSlow wants repeated reports before it stops the node: to a process that was paused, any write looks stuck once.
+func (h *health) diskSlow(info pebble.DiskSlowInfo, now time.Time) {
+	lasted, due := h.stalls.seen(now)
+	if min(lasted, info.Duration) >= troubleLimit {
+		h.stop("a write is stuck", errors.New(info.String()))
+	}
+	if due {
+		h.log.Warn("the disk is slow", zap.String("file", info.Path), zap.Duration("waited", info.Duration))
+	}
+}
+
+// trouble follows one kind of recurring event.
+type trouble struct {
+	mu                  sync.Mutex
+	began, last, logged time.Time
+}
+
+// seen notes one more event. It returns how long they have kept coming, and whether this one is due to be logged.
+func (t *trouble) seen(now time.Time) (lasted time.Duration, due bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if now.Sub(t.last) > troubleInterval {
+		t.began = now
+	}
+	t.last = now
+	if due = now.Sub(t.logged) >= troubleInterval; due {
+		t.logged = now
+	}
+	return now.Sub(t.began), due
+}

@@ -1,0 +1,79 @@
+package pebbledb
+
+import (
+	"cmp"
+	"runtime"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	defaultMemory = 384 << 20
+	// A memory table gets a sixth of the memory, so that half is left for blocks when all of them are full.
+	memTables        = 3
+	minMemTableBytes = 1 << 20
+	maxMemTableBytes = 256 << 20
+	tableBytes       = 16 << 20
+	bottomLevel      = len(pebble.Options{}.Levels) - 1
+)
+
+// records is the keys below the first version: the logs and the replicas' state.
+var records = pebble.KeyRange{Start: []byte{0}, End: []byte{'s'}}
+
+func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
+	memTable := min(max(cmp.Or(memory, defaultMemory)/(2*memTables), minMemTableBytes), maxMemTableBytes)
+	o := &pebble.Options{
+		Comparer: comparer,
+		// Named, so that a newer Pebble does not change what is on the disk.
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		Logger:             health,
+		EventListener:      health.listener(),
+
+		// Memory tables are charged to the cache.
+		CacheSize:                   max(memory, 2*memTables*memTable),
+		MemTableSize:                uint64(memTable),
+		MemTableStopWritesThreshold: memTables,
+
+		// Few, large compactions: they are most of what a follower does.
+		L0CompactionThreshold:      8,
+		L0StopWritesThreshold:      48,
+		LBaseMaxBytes:              4 * memTable,
+		BytesPerSync:               8 << 20,
+		CompactionConcurrencyRange: func() (int, int) { return 1, max(2, runtime.GOMAXPROCS(0)/2) },
+		// A range deletion slows every read for as long as it is in a memory table.
+		FlushDelayDeleteRange: 10 * time.Second,
+	}
+	o.TargetFileSizes[0], o.TargetFileSizes[1] = tableBytes, tableBytes
+	o.Levels[0] = pebble.LevelOptions{
+		// Larger blocks make scans over much-replaced keys ten times slower.
+		BlockSize:      4 << 10,
+		IndexBlockSize: 64 << 10,
+		FilterPolicy:   bloom.FilterPolicy(10),
+		Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
+	}
+	o.Levels[bottomLevel].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
+	separateLargeValues(o)
+	o.FS = fs
+	o.EnsureDefaults()
+	o.WithFSDefaults() // times each write, for health.diskSlow
+	return o
+}
+
+// separateLargeValues spares compactions from copying them. Log entries die too young to gain by it.
+func separateLargeValues(o *pebble.Options) {
+	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
+		return pebble.ValueSeparationPolicy{
+			Enabled:               true,
+			MinimumSize:           1 << 10,
+			MaxBlobReferenceDepth: 10,
+			RewriteMinimumAge:     5 * time.Minute,
+			TargetGarbageRatio:    0.2,
+		}
+	}
+	inPlace := pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency}
+	o.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(comparer.Compare, records, inPlace)
+}
