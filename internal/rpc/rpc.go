@@ -1,0 +1,77 @@
+// Package rpc is the gRPC plumbing that clients and nodes share: the codec, the transport's settings, and the names
+// of the metadata by which both ends of a stream check who is at the other.
+package rpc
+
+import (
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// The names of metadata.
+const (
+	// ClusterIDKey is the cluster that the caller means, and in a header the receiver's own.
+	ClusterIDKey = "shardd-cluster-id"
+	// NodeKey is the node that the caller means, in decimal, and in a header the receiver's own.
+	NodeKey = "shardd-node"
+	// RelayKey, with any value, asks a receiver that is not the node meant to pipe the stream to that node.
+	RelayKey = "shardd-relay"
+	// CallerNodeKey is the caller's id, in decimal, if the caller is a node.
+	CallerNodeKey = "shardd-caller-node"
+)
+
+const (
+	// Fixed windows spare the pings that would measure the link, and hold a few of the largest batches.
+	streamWindow     = 8 << 20
+	connectionWindow = 32 << 20
+	// socketBuffer lets a typical batch pass in one system call.
+	socketBuffer = 128 << 10
+	// pingInterval is the shortest that gRPC allows. Pings only clear away dead connections; failover never waits for them.
+	pingInterval = 10 * time.Second
+	pingTimeout  = 5 * time.Second
+)
+
+// Dial prepares a connection to host:port. It connects on first use, and resolves the name at every attempt.
+func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
+	options := []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithDisableRetry(),
+		grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticConnWindowSize(connectionWindow),
+		grpc.WithReadBufferSize(socketBuffer),
+		grpc.WithWriteBufferSize(socketBuffer),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingTimeout, PermitWithoutStream: true}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(
+			grpc.ForceCodecV2(codec{}),
+			grpc.MaxCallRecvMsgSize(meta.MaxMessageBytes),
+			grpc.MaxCallSendMsgSize(meta.MaxMessageBytes),
+		),
+	}
+	return grpc.NewClient("passthrough:///"+address, append(options, extra...)...)
+}
+
+// ServerOptions are the settings that match Dial's.
+func ServerOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{}),
+		grpc.MaxRecvMsgSize(meta.MaxMessageBytes),
+		grpc.MaxSendMsgSize(meta.MaxMessageBytes),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connectionWindow),
+		grpc.ReadBufferSize(socketBuffer),
+		grpc.WriteBufferSize(socketBuffer),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingInterval, Timeout: pingTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingInterval / 2, PermitWithoutStream: true}),
+	}
+}
