@@ -1,0 +1,56 @@
+package router
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// A failed call's error wraps exactly one of these.
+var (
+	// ErrUnavailable marks a call that changed nothing and never will.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrUnknownOutcome marks a call that may have taken effect, or may yet.
+	ErrUnknownOutcome = errors.New("outcome unknown")
+	// ErrInvalid marks a call that is wrong in itself, and changed nothing.
+	ErrInvalid = errors.New("invalid request")
+)
+
+// fail ends a call that has no result. No reason is definite once an earlier sending may have taken effect.
+func (d *Dispatcher) fail(call *Call, kind, reason error) {
+	if call.uncertain {
+		call.Err = fmt.Errorf("%w: %w; the change may have been made, so check before you repeat it", ErrUnknownOutcome, reason)
+	} else {
+		call.Err = fmt.Errorf("%w: %w", kind, reason)
+	}
+	d.finish(call)
+}
+
+// silence explains what a call was waiting for when it was given up.
+func (d *Dispatcher) silence(call *Call, cause error) error {
+	r := d.routes.find(call.position())
+	if r == nil {
+		return fmt.Errorf("no node that holds the shard has answered (%w); %s", cause, advice(d.suspects(d.nodes)))
+	}
+	down := append(d.suspects(r.nodes()), r.down...)
+	return fmt.Errorf("shard %d has not answered (%w); %s", r.shard.ID, cause, advice(down))
+}
+
+func advice(down []meta.NodeID) string {
+	slices.Sort(down)
+	var names []string
+	for _, node := range slices.Compact(down) {
+		names = append(names, node.String())
+	}
+	switch len(names) {
+	case 0:
+		return "allow more time, or see shardctl status"
+	case 1:
+		return names[0] + " is down: restart it, or see shardctl status"
+	default:
+		return strings.Join(names, ", ") + " are down: restart them, or see shardctl status"
+	}
+}

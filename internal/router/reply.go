@@ -1,0 +1,133 @@
+package router
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Receive takes in a frame from a node. Finished calls point into it.
+func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
+	d.link(node).suspect = false
+	d.stamper.setClock(meta.Revision(frame.Clock), d.now)
+	for _, member := range frame.Nodes {
+		d.AddNode(meta.NodeID(member.Id))
+	}
+	// All land before anything is learnt, or news in one reply would abandon a request that the next one answers.
+	answered := make([]*flight, len(frame.Replies))
+	for i, reply := range frame.Replies {
+		if f, ok := d.flights.Get(reply.Id); ok && f.node == node {
+			d.land(f)
+			answered[i] = f
+		}
+	}
+	for i, reply := range frame.Replies {
+		for _, report := range reply.Routes {
+			d.learn(report)
+		}
+		if f := answered[i]; f != nil {
+			d.settle(f, reply)
+			d.schedule(f.route)
+		} else {
+			d.search.heard(reply)
+		}
+	}
+	d.reroute()
+}
+
+// settle finishes the calls that a reply answers, and displaces the others.
+func (d *Dispatcher) settle(f *flight, reply *api.Reply) {
+	switch {
+	case reply.Refusal != nil:
+		d.settleRefusal(f, reply.Refusal)
+	case f.lane != otherLane:
+		d.settleResults(f, reply.Results)
+	case f.calls[0] != nil:
+		d.settleSingle(f, reply)
+	}
+}
+
+func (d *Dispatcher) settleRefusal(f *flight, refusal *api.Refusal) {
+	r := f.route
+	r.down = meta.Convert[meta.NodeID](refusal.Down)
+	switch refusal.Reason {
+	case api.Refusal_INVALID:
+		d.failFlight(f, ErrInvalid, refusal.Message)
+	case api.Refusal_FAILED:
+		d.failFlight(f, ErrUnavailable, refusal.Message)
+	case api.Refusal_BUSY:
+		d.pause(r, f.since)
+		d.resend(f, false)
+	case api.Refusal_WRONG_SHARD:
+		d.misrouted(f)
+		d.resend(f, false)
+	default: // A reason that is new to this client promises no more than INTERRUPTED does.
+		d.setback(f)
+		d.resend(f, refusal.Reason != api.Refusal_NOT_LEADER)
+	}
+}
+
+func (d *Dispatcher) failFlight(f *flight, kind error, message string) {
+	reason := fmt.Errorf("shard %d on %v: %s", f.route.shard.ID, f.node, message)
+	for _, call := range f.calls {
+		if call != nil {
+			d.fail(call, kind, reason)
+		}
+	}
+}
+
+func (d *Dispatcher) settleResults(f *flight, results []*api.Result) {
+	elsewhere := func(result *api.Result) bool { return result.Outcome == api.Outcome_ELSEWHERE }
+	if len(results) == 0 || slices.ContainsFunc(results, elsewhere) {
+		d.misrouted(f)
+	} else {
+		f.route.served()
+	}
+	for i, call := range f.calls[:min(len(f.calls), len(results))] {
+		if call != nil {
+			d.settleResult(f, call, results[i])
+		}
+	}
+	d.resend(f, true) // The gets that did not fit in the reply.
+}
+
+func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
+	switch result.Outcome {
+	case api.Outcome_ELSEWHERE:
+		d.displace(call)
+	case api.Outcome_FORGOTTEN:
+		if call.uncertain {
+			d.fail(call, ErrUnknownOutcome, fmt.Errorf("shard %d no longer knows whether it applied the write", f.route.shard.ID))
+			return
+		}
+		// Every sending was refused, so it can start again as a new write.
+		call.stamp.release()
+		d.displace(call)
+	default:
+		d.Observe(meta.Revision(result.Revision))
+		call.Result = result
+		d.finish(call)
+	}
+}
+
+func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {
+	call := f.calls[0]
+	if call.Kind == Page && reply.Page == nil || call.Kind == Split && reply.SplitKeys == 0 {
+		d.misrouted(f)
+		d.resend(f, true)
+		return
+	}
+	f.route.served()
+	if call.Kind == Split && int(reply.SplitKeys) < len(call.Keys) {
+		call.Keys = call.Keys[reply.SplitKeys:]
+		call.submitted = d.now
+		call.uncertain = true // It is done in part, so no failure can claim that nothing changed.
+		d.displace(call)
+		return
+	}
+	d.Observe(meta.Revision(reply.Page.GetRevision()))
+	call.Page = reply.Page
+	d.finish(call)
+}

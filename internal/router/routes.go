@@ -1,0 +1,120 @@
+package router
+
+import (
+	"github.com/tidwall/btree"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// position is a place in the key space, by which a call finds its shard.
+type position struct {
+	key string
+	// below means the keys just below key, and an empty key is then the end of the key space.
+	below  bool
+	system bool
+}
+
+func startOf(shard meta.Descriptor) position {
+	return position{key: shard.Range.Start, system: shard.ID == meta.SystemShard}
+}
+
+// routeMap holds the newest known descriptors. They never overlap, and may leave gaps.
+type routeMap struct {
+	byStart btree.Map[string, *route]
+	system  *route
+}
+
+// find returns nil for a position in a gap.
+func (m *routeMap) find(at position) *route {
+	if at.system {
+		return m.system
+	}
+	if at.below {
+		return m.findBelow(at.key)
+	}
+	var found *route
+	m.byStart.Descend(at.key, func(_ string, r *route) bool {
+		if r.shard.Range.Contains(at.key) {
+			found = r
+		}
+		return false
+	})
+	return found
+}
+
+func (m *routeMap) findBelow(end string) *route {
+	var found *route
+	visit := func(start string, r *route) bool {
+		if r.shard.Range.ContainsBelow(end) {
+			found = r
+		}
+		return start == end
+	}
+	if end == "" {
+		m.byStart.Reverse(visit)
+	} else {
+		m.byStart.Descend(end, visit)
+	}
+	return found
+}
+
+// boundaryAfter is the end of the route or the gap that holds key; empty if that is unbounded.
+func (m *routeMap) boundaryAfter(key string) (boundary string) {
+	if r := m.find(position{key: key}); r != nil {
+		return r.shard.Range.End
+	}
+	m.byStart.Ascend(key, func(start string, _ *route) bool {
+		boundary = start
+		return false
+	})
+	return boundary
+}
+
+// insert adds a descriptor unless one that overlaps it is as new. It returns the shard's route, which stays the same
+// over the shard's generations and is nil if there is none, and the routes of other shards that had to go.
+func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) {
+	rivals := m.overlapping(shard)
+	stale := false
+	for _, r := range rivals {
+		stale = stale || r.shard.Generation >= shard.Generation
+		if r.shard.ID == shard.ID {
+			own = r
+		} else {
+			evicted = append(evicted, r)
+		}
+	}
+	if stale {
+		return own, nil
+	}
+	if own == nil {
+		own = &route{}
+	}
+	if shard.ID == meta.SystemShard {
+		m.system = own
+	} else {
+		for _, r := range rivals {
+			m.byStart.Delete(r.shard.Range.Start)
+		}
+		m.byStart.Set(shard.Range.Start, own)
+	}
+	own.shard = shard
+	return own, evicted
+}
+
+func (m *routeMap) overlapping(shard meta.Descriptor) []*route {
+	var found []*route
+	if r := m.find(startOf(shard)); r != nil {
+		found = append(found, r)
+	}
+	if shard.ID == meta.SystemShard {
+		return found
+	}
+	m.byStart.Ascend(shard.Range.Start+"\x00", func(start string, r *route) bool {
+		if !shard.Range.Contains(start) {
+			return false
+		}
+		found = append(found, r)
+		return true
+	})
+	return found
+}

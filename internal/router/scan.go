@@ -1,0 +1,123 @@
+package router
+
+import (
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// MaxScanCalls is the most calls that one scan has outstanding.
+const MaxScanCalls = 256
+
+// Query is what a scan reads.
+type Query struct {
+	Range meta.Range
+	// Limit is the most rows; 0 is all.
+	Limit    int64
+	Reverse  bool
+	KeysOnly bool
+}
+
+// Scan reads one snapshot of a range, page by page.
+//
+// The snapshot must hold every write acknowledged before the scan began. A shard that can finish the scan alone picks
+// it. Otherwise every shard of the range is polled for a revision first, and the highest is the snapshot.
+//
+// A driver submits the calls that Next gives until it gives nil, passes each to Finish when it is done, and repeats
+// that until Done.
+type Scan struct {
+	// rest is what has not been read yet.
+	rest     Query
+	revision meta.Revision
+	// unpolled is the ranges that have yet to be asked for a revision.
+	unpolled    []meta.Range
+	outstanding int
+	done        bool
+}
+
+// NewScan starts a scan.
+func NewScan(query Query) *Scan { return &Scan{rest: query, done: query.Range.Empty()} }
+
+// Done reports whether every row has been given.
+func (s *Scan) Done() bool { return s.done }
+
+// Revision is the snapshot's, once Finish has given rows or the scan is done.
+func (s *Scan) Revision() meta.Revision { return s.revision }
+
+// Next returns a call to submit, or nil if there is none until another has finished. It only reads the dispatcher's map.
+func (s *Scan) Next(d *Dispatcher) *Call {
+	if s.revision == 0 && s.outstanding == 0 && len(s.unpolled) == 0 && !s.done && s.needsSeveralShards(d) {
+		s.unpolled = append(s.unpolled, s.rest.Range)
+	}
+	var page *api.ScanPage
+	switch {
+	case s.done || s.outstanding == MaxScanCalls:
+		return nil
+	case len(s.unpolled) > 0:
+		piece := s.nextPiece(d)
+		page = &api.ScanPage{Start: []byte(piece.Start), End: []byte(piece.End), RevisionOnly: true}
+	case s.outstanding == 0:
+		page = &api.ScanPage{
+			Start: []byte(s.rest.Range.Start), End: []byte(s.rest.Range.End), Revision: int64(s.revision),
+			Limit: s.rest.Limit, Reverse: s.rest.Reverse, KeysOnly: s.rest.KeysOnly,
+		}
+	default:
+		return nil
+	}
+	s.outstanding++
+	return &Call{Kind: Page, Scan: page}
+}
+
+// Finish takes in a finished call and returns its rows, which follow all those before. An error ends the scan.
+func (s *Scan) Finish(call *Call) ([]*api.KeyValue, error) {
+	s.outstanding--
+	if call.Err != nil {
+		s.done = true
+		return nil, call.Err
+	}
+	page := call.Page
+	rest, more := remainder(call.Scan, page)
+	if call.Scan.Revision == 0 {
+		s.revision = max(s.revision, meta.Revision(page.Revision))
+	}
+	if call.Scan.RevisionOnly || page.Withheld {
+		if more {
+			s.unpolled = append(s.unpolled, rest)
+		}
+		return nil, nil
+	}
+	s.rest.Range, s.done = rest, s.done || !more
+	if s.rest.Limit > 0 {
+		s.rest.Limit -= int64(len(page.Rows))
+		s.done = s.done || s.rest.Limit <= 0
+	}
+	return page.Rows, nil
+}
+
+// needsSeveralShards reports whether the map shows that asking the first shard for rows would be in vain.
+func (s *Scan) needsSeveralShards(d *Dispatcher) bool {
+	r := d.routes.find(position{key: s.rest.Range.Start})
+	return s.rest.Limit == 0 && r != nil && !r.shard.Range.Covers(s.rest.Range)
+}
+
+// nextPiece takes what the map believes to be one shard's part from the unpolled ranges.
+func (s *Scan) nextPiece(d *Dispatcher) meta.Range {
+	last := len(s.unpolled) - 1
+	piece := s.unpolled[last]
+	if boundary := d.routes.boundaryAfter(piece.Start); boundary != "" && piece.Contains(boundary) {
+		s.unpolled[last].Start, piece.End = boundary, boundary
+	} else {
+		s.unpolled = s.unpolled[:last]
+	}
+	return piece
+}
+
+// remainder is the part of a request's range that its page did not reach.
+func remainder(request *api.ScanPage, page *api.Page) (rest meta.Range, more bool) {
+	rest = meta.Range{Start: string(request.Start), End: string(request.End)}
+	if request.Reverse {
+		rest.End = string(page.Resume)
+	} else {
+		rest.Start = string(page.Resume)
+	}
+	return rest, page.More && len(page.Resume) > 0 && !rest.Empty()
+}

@@ -1,0 +1,87 @@
+package router
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// sessionWindow bounds the writes of a session from the lowest that is awaited on. Shards keep the results of them all,
+// so one stuck write would otherwise make every shard keep ever more.
+const sessionWindow = 1 << 16
+
+// stamp names a write, however often it is sent. The zero value is that of a write not sent yet.
+type stamp struct {
+	session  *session
+	sequence meta.Sequence
+	born     meta.Revision
+}
+
+// release says that the write is awaited no longer.
+func (s *stamp) release() {
+	if s.session != nil {
+		s.session.release(s.sequence)
+		*s = stamp{}
+	}
+}
+
+// session numbers a series of writes, over all shards.
+type session struct {
+	id            meta.SessionID
+	lowestAwaited meta.Sequence
+	// released has an entry for each write from lowestAwaited on.
+	released []bool
+	lastBorn meta.Revision
+}
+
+func (s *session) next(clock meta.Revision) stamp {
+	sequence := s.lowestAwaited + meta.Sequence(len(s.released))
+	s.released = append(s.released, false)
+	s.lastBorn = max(s.lastBorn, clock)
+	return stamp{session: s, sequence: sequence, born: s.lastBorn}
+}
+
+func (s *session) release(sequence meta.Sequence) {
+	s.released[sequence-s.lowestAwaited] = true
+	for len(s.released) > 0 && s.released[0] {
+		s.released = s.released[1:]
+		s.lowestAwaited++
+	}
+}
+
+// stamper gives writes their stamps. It reckons the cluster's time from the last frame, never from the client's wall clock.
+type stamper struct {
+	rand    *rand.Rand
+	current *session
+	clock   meta.Revision
+	clockAt time.Duration
+}
+
+func (s *stamper) setClock(clock meta.Revision, now time.Duration) {
+	if clock != 0 {
+		s.clock, s.clockAt = clock, now
+	}
+}
+
+func (s *stamper) stamp(key, requestID string, now time.Duration) stamp {
+	clock := s.clock.Add(now - s.clockAt)
+	if requestID != "" {
+		return requestSession(key, requestID).next(clock)
+	}
+	if s.current == nil || len(s.current.released) >= sessionWindow {
+		s.current = &session{lowestAwaited: 1}
+		binary.BigEndian.PutUint64(s.current.id[:8], s.rand.Uint64())
+		binary.BigEndian.PutUint64(s.current.id[8:], s.rand.Uint64())
+	}
+	return s.current.next(clock)
+}
+
+// requestSession is the session of one write, which every client derives alike.
+func requestSession(key, requestID string) *session {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(key), key, requestID))
+	return &session{id: meta.SessionID(sum[:]), lowestAwaited: 1}
+}
