@@ -102,7 +102,7 @@ func (r *Raft) Synced() {
 	if r.out.writes = r.out.writes[1:]; len(r.out.writes) == 0 {
 		r.out.writes = nil
 	}
-	r.log.synced = done.last
+	r.log.synced = max(r.log.synced, done.last)
 	for _, m := range done.held {
 		if m.To == r.id {
 			r.Step(m)

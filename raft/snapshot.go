@@ -65,8 +65,11 @@ func (r *Raft) WantsSnapshot(leader ID, term Term, at Position) bool {
 
 // Restore says that the host has durably replaced its state machine with a snapshot, and deleted the whole stored log.
 func (r *Raft) Restore(at Position, members Membership) {
-	if at.Index <= r.log.commit || r.Syncing() {
+	if at.Index <= r.log.commit || r.log.synced < r.log.last().Index {
 		panic(fmt.Sprintf("raft: restoring %+v over %+v", at, r.Status()))
+	}
+	if r.state.Term < at.Term {
+		r.becomeFollower(at.Term, 0)
 	}
 	r.log = newLog(Saved{Cut: at, Applied: at.Index, Members: members})
 	if r.leader != 0 {

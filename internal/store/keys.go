@@ -59,7 +59,9 @@ func tombstoneKey(shard meta.ShardID) []byte {
 	return binary.BigEndian.AppendUint64([]byte{tombstoneTag}, uint64(shard))
 }
 
-func parseTombstoneKey(key []byte) meta.ShardID { return meta.ShardID(binary.BigEndian.Uint64(key[1:])) }
+func parseTombstoneKey(key []byte) meta.ShardID {
+	return meta.ShardID(binary.BigEndian.Uint64(key[1:]))
+}
 
 // Address says whose records are meant. It includes the replica because a node's removed replica of a shard may still
 // be on its way out when the next one arrives.

@@ -41,8 +41,10 @@ type Frame struct {
 	// Sent to a peer whose heartbeat shows an older copy.
 	Cluster *Cluster `protobuf:"bytes,12,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// A node's own calls on the system shard.
-	Requests      []*api.Request `protobuf:"bytes,13,rep,name=requests,proto3" json:"requests,omitempty"`
-	Replies       []*api.Reply   `protobuf:"bytes,14,rep,name=replies,proto3" json:"replies,omitempty"`
+	Requests []*api.Request `protobuf:"bytes,13,rep,name=requests,proto3" json:"requests,omitempty"`
+	Replies  []*api.Reply   `protobuf:"bytes,14,rep,name=replies,proto3" json:"replies,omitempty"`
+	// Audits that the sender failed: it does not lead those shards.
+	Disowned      []*Claim `protobuf:"bytes,15,rep,name=disowned,proto3" json:"disowned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -175,6 +177,13 @@ func (x *Frame) GetReplies() []*api.Reply {
 	return nil
 }
 
+func (x *Frame) GetDisowned() []*Claim {
+	if x != nil {
+		return x.Disowned
+	}
+	return nil
+}
+
 type Heartbeat struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -184,8 +193,10 @@ type Heartbeat struct {
 	WallClock       int64  `protobuf:"varint,4,opt,name=wall_clock,json=wallClock,proto3" json:"wall_clock,omitempty"`
 	ClusterRevision int64  `protobuf:"varint,5,opt,name=cluster_revision,json=clusterRevision,proto3" json:"cluster_revision,omitempty"`
 	// The sender has a use for the receiver's heartbeats.
-	Wanted        bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
-	LeadsSystem   bool `protobuf:"varint,7,opt,name=leads_system,json=leadsSystem,proto3" json:"leads_system,omitempty"`
+	Wanted      bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	LeadsSystem bool `protobuf:"varint,7,opt,name=leads_system,json=leadsSystem,proto3" json:"leads_system,omitempty"`
+	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader.
+	Audit         *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +278,13 @@ func (x *Heartbeat) GetLeadsSystem() bool {
 		return x.LeadsSystem
 	}
 	return false
+}
+
+func (x *Heartbeat) GetAudit() *Claim {
+	if x != nil {
+		return x.Audit
+	}
+	return nil
 }
 
 type RaftMessage struct {
@@ -474,7 +492,7 @@ func (x *Round) GetClaims() []*Claim {
 type Claim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
-	// The replica that is asked.
+	// The follower.
 	Replica       uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
 	Term          uint64 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -537,8 +555,9 @@ type RoundAnswer struct {
 	// The asker's incarnation and round.
 	Incarnation uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Id          uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	// The shards for which the answer is no.
-	Denied        []uint64 `protobuf:"varint,3,rep,packed,name=denied,proto3" json:"denied,omitempty"`
+	Fence       int64  `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	// The claims for which the answer is yes.
+	Vouched       []*Claim `protobuf:"bytes,4,rep,name=vouched,proto3" json:"vouched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -587,9 +606,16 @@ func (x *RoundAnswer) GetId() uint64 {
 	return 0
 }
 
-func (x *RoundAnswer) GetDenied() []uint64 {
+func (x *RoundAnswer) GetFence() int64 {
 	if x != nil {
-		return x.Denied
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *RoundAnswer) GetVouched() []*Claim {
+	if x != nil {
+		return x.Vouched
 	}
 	return nil
 }
@@ -944,7 +970,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa3\x05\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd6\x05\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -960,7 +986,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\rsnapshot_acks\x18\v \x03(\v2\x1b.shardd.wire.v1.SnapshotAckR\fsnapshotAcks\x121\n" +
 	"\acluster\x18\f \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12.\n" +
 	"\brequests\x18\r \x03(\v2\x12.shardd.v1.RequestR\brequests\x12*\n" +
-	"\areplies\x18\x0e \x03(\v2\x10.shardd.v1.ReplyR\areplies\"\xfc\x01\n" +
+	"\areplies\x18\x0e \x03(\v2\x10.shardd.v1.ReplyR\areplies\x121\n" +
+	"\bdisowned\x18\x0f \x03(\v2\x15.shardd.wire.v1.ClaimR\bdisowned\"\xa9\x02\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -969,7 +996,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"wall_clock\x18\x04 \x01(\x03R\twallClock\x12)\n" +
 	"\x10cluster_revision\x18\x05 \x01(\x03R\x0fclusterRevision\x12\x16\n" +
 	"\x06wanted\x18\x06 \x01(\bR\x06wanted\x12!\n" +
-	"\fleads_system\x18\a \x01(\bR\vleadsSystem\"\xcf\x02\n" +
+	"\fleads_system\x18\a \x01(\bR\vleadsSystem\x12+\n" +
+	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\"\xcf\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -994,11 +1022,12 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x05Claim\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term\"W\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\"\x86\x01\n" +
 	"\vRoundAnswer\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06denied\x18\x03 \x03(\x04R\x06denied\"9\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05fence\x18\x03 \x01(\x03R\x05fence\x12/\n" +
+	"\avouched\x18\x04 \x03(\v2\x15.shardd.wire.v1.ClaimR\avouched\"9\n" +
 	"\aInquiry\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\"\xbd\x01\n" +
@@ -1070,15 +1099,18 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	12, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
 	13, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
 	14, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	15, // 11: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	4,  // 12: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	8,  // 13: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	16, // 14: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	4,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
+	4,  // 12: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
+	15, // 13: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	4,  // 14: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	4,  // 15: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	8,  // 16: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	16, // 17: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }

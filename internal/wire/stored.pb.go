@@ -613,7 +613,7 @@ func (x *Command) GetReshaped() *api.Descriptor {
 
 type SplitCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A key equal to the shard's start only pins that boundary, and its id goes unused.
+	// A key equal to the shard's start only pins that boundary, and takes no id.
 	Keys [][]byte `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
 	// The new shards take the ids from this one up.
 	FirstId       uint64 `protobuf:"varint,2,opt,name=first_id,json=firstId,proto3" json:"first_id,omitempty"`
@@ -672,13 +672,17 @@ type ReplicaState struct {
 	AppliedIndex uint64                 `protobuf:"varint,2,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	AppliedTerm  uint64                 `protobuf:"varint,3,opt,name=applied_term,json=appliedTerm,proto3" json:"applied_term,omitempty"`
 	// The entry just before the stored log.
-	CutIndex      uint64 `protobuf:"varint,4,opt,name=cut_index,json=cutIndex,proto3" json:"cut_index,omitempty"`
-	CutTerm       uint64 `protobuf:"varint,5,opt,name=cut_term,json=cutTerm,proto3" json:"cut_term,omitempty"`
-	Revision      int64  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
-	Floor         int64  `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
-	Bytes         int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CutIndex uint64 `protobuf:"varint,4,opt,name=cut_index,json=cutIndex,proto3" json:"cut_index,omitempty"`
+	CutTerm  uint64 `protobuf:"varint,5,opt,name=cut_term,json=cutTerm,proto3" json:"cut_term,omitempty"`
+	Revision int64  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	Floor    int64  `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
+	// The size of the shard's versions. After a split it lacks those up to uncounted_revision, from the stored key
+	// uncounted_key on, until they have been counted again.
+	Bytes             int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	UncountedRevision int64  `protobuf:"varint,9,opt,name=uncounted_revision,json=uncountedRevision,proto3" json:"uncounted_revision,omitempty"`
+	UncountedKey      []byte `protobuf:"bytes,10,opt,name=uncounted_key,json=uncountedKey,proto3" json:"uncounted_key,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ReplicaState) Reset() {
@@ -765,6 +769,20 @@ func (x *ReplicaState) GetBytes() int64 {
 		return x.Bytes
 	}
 	return 0
+}
+
+func (x *ReplicaState) GetUncountedRevision() int64 {
+	if x != nil {
+		return x.UncountedRevision
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetUncountedKey() []byte {
+	if x != nil {
+		return x.UncountedKey
+	}
+	return nil
 }
 
 // Session is what a shard remembers of one client's writes.
@@ -1022,7 +1040,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\breshaped\x18\x05 \x01(\v2\x15.shardd.v1.DescriptorR\breshaped\"=\n" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
-	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\"\x83\x02\n" +
+	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\"\xd7\x02\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1031,7 +1049,10 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\bcut_term\x18\x05 \x01(\x04R\acutTerm\x12\x1a\n" +
 	"\brevision\x18\x06 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05floor\x18\a \x01(\x03R\x05floor\x12\x14\n" +
-	"\x05bytes\x18\b \x01(\x03R\x05bytes\"\xa6\x01\n" +
+	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12-\n" +
+	"\x12uncounted_revision\x18\t \x01(\x03R\x11uncountedRevision\x12#\n" +
+	"\runcounted_key\x18\n" +
+	" \x01(\fR\funcountedKey\"\xa6\x01\n" +
 	"\aSession\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x03R\x04born\x12\x1d\n" +

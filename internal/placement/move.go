@@ -1,0 +1,61 @@
+// Package placement decides where replicas go. It is pure: a shard's descriptor goes in, and the next step comes out.
+//
+// A move is three changes of membership, each a descriptor:
+//
+//	voters A B C ──► learner D, leaving C ──► joint: A B D and A B C ──► voters A B D
+//	                          └──► voters A B C, if D's node is lost
+//
+// The descriptor alone says where a move stands, so whoever leads next carries it on.
+package placement
+
+import (
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Begin is the first step of a move, in a shard that is not moving and has no replica on the target.
+func Begin(d meta.Descriptor, from meta.ReplicaID, to meta.NodeID) meta.Descriptor {
+	d.Generation++
+	d.Learners, d.Leaving = []meta.ReplicaID{meta.NewReplicaID(d.Generation, to)}, from
+	return d
+}
+
+// View is what a shard's leader knows beyond the descriptor.
+type View struct {
+	Leader   meta.ReplicaID
+	CaughtUp func(meta.ReplicaID) bool
+	// Lost says that a node has been down for too long to wait for.
+	Lost func(meta.NodeID) bool
+}
+
+// Step is what to do next. With neither field set, it is to wait.
+type Step struct {
+	Reshape    *meta.Descriptor
+	TransferTo meta.ReplicaID
+}
+
+// Next is the next step of the move that a descriptor is in the middle of, if any.
+func Next(d meta.Descriptor, view View) Step {
+	switch {
+	case len(d.Outgoing) > 0 && view.Leader == d.Leaving:
+		// The newcomer, which is last, is the first choice: the leadership then moves with the replica.
+		for _, heir := range slices.Backward(d.Voters) {
+			if view.CaughtUp(heir) {
+				return Step{TransferTo: heir}
+			}
+		}
+		return Step{}
+	case len(d.Outgoing) > 0:
+		d.Outgoing, d.Leaving = nil, 0
+	case len(d.Learners) > 0 && view.Lost(d.Learners[0].Node()):
+		d.Learners, d.Leaving = nil, 0
+	case len(d.Learners) > 0 && view.CaughtUp(d.Learners[0]):
+		staying := slices.DeleteFunc(slices.Clone(d.Voters), func(id meta.ReplicaID) bool { return id == d.Leaving })
+		d.Outgoing, d.Voters, d.Learners = d.Voters, append(staying, d.Learners[0]), nil
+	default:
+		return Step{}
+	}
+	d.Generation++
+	return Step{Reshape: &d}
+}

@@ -1,0 +1,95 @@
+// Package shard is the state machine of one replica: it applies a log of commands to a range of keys, and reads them.
+//
+// Applying reads no clock and never waits, so replicas that have applied the same entries are equal.
+// Who leads, what is committed and when a read is safe are the node's business.
+package shard
+
+import (
+	"fmt"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// Machine is one replica's state machine. One job at a time may use it, and calls Rest when it is done.
+type Machine struct {
+	replica meta.ReplicaID
+	state   State
+	table   *store.Table
+	sweep   sweep
+}
+
+// Open resumes a replica from its stored state.
+func Open(st *store.Store, replica meta.ReplicaID, stored *wire.ReplicaState) *Machine {
+	state := StateFrom(stored)
+	owner := store.Address{Shard: state.Descriptor.ID, Replica: replica}
+	return &Machine{replica: replica, state: state, table: st.OpenTable(owner, stored)}
+}
+
+// State is the machine's state after the last entry applied.
+func (m *Machine) State() State { return m.state }
+
+// Rest lets go of what a job's reads held open.
+func (m *Machine) Rest() { m.table.Rest() }
+
+// Effect is what applying an entry did.
+type Effect struct {
+	// Results has a list for each batch of writes, if they were asked for.
+	Results [][]*api.Result
+	// Children are the shards that a split made, in key order.
+	Children []*Machine
+}
+
+// Apply applies the next entry of the log. Only the replica that proposed it has a use for its results.
+func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
+	if entry.Index != m.state.Applied.Index+1 {
+		panic(fmt.Sprintf("shard %d: applying entry %d after %d", m.state.Descriptor.ID, entry.Index, m.state.Applied.Index))
+	}
+	m.state.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
+	var command wire.Command
+	if err := command.UnmarshalVTUnsafe(entry.Data); err != nil {
+		panic(fmt.Sprintf("shard %d: entry %d is damaged: %v", m.state.Descriptor.ID, entry.Index, err))
+	}
+	switch {
+	case command.Split != nil:
+		return Effect{Children: m.split(command.Split)}
+	case command.Reshaped != nil:
+		m.reshape(meta.DescriptorFrom(command.Reshaped))
+	case len(command.Writes) > 0:
+		return Effect{Results: m.applyWrites(&command, wantResults)}
+	}
+	return Effect{}
+}
+
+func (m *Machine) reshape(next meta.Descriptor) {
+	if current := m.state.Descriptor; next.Generation != current.Generation+1 || next.Range != current.Range {
+		panic(fmt.Sprintf("shard %d: descriptor %+v cannot follow %+v", current.ID, next, current))
+	}
+	m.state.Descriptor = next
+}
+
+// Flush hands what has been applied to the engine, and with it cuts the stored log. An idle machine also frees its buffers.
+func (m *Machine) Flush(cut raft.Position, idle bool) {
+	m.state.Cut = cut
+	written := m.table.UnflushedSessions()
+	m.flush()
+	if m.sweepSessions(written) {
+		m.flush()
+	}
+	if idle {
+		m.table.Shrink()
+	}
+}
+
+func (m *Machine) flush() { m.table.Flush(m.state.Proto()) }
+
+// Export starts a snapshot. It gives the state that the receiver will have, whose log is empty.
+func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {
+	m.flush()
+	state := m.state
+	state.Cut = state.Applied
+	return state.Proto(), m.table.Export(state.Descriptor.Range)
+}

@@ -1,0 +1,129 @@
+package shard
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// session is a client's retry record while one of its batches is applied.
+// The record is nil for a node's own writes, which may safely apply twice.
+type session struct {
+	record *wire.Session
+	// receipt is this batch's, the last in the record.
+	receipt *wire.Receipt
+	// highest is the highest sequence number on record. A write above it, as nearly all are, is new without a search.
+	highest meta.Sequence
+}
+
+func (m *Machine) openSession(batch *api.Writes) session {
+	if len(batch.Session) == 0 {
+		return session{}
+	}
+	id := meta.SessionID(batch.Session)
+	record := m.table.Session(id)
+	// An expired record counts as gone whether or not this replica has swept it yet.
+	if record == nil || m.expired(record) {
+		record = &wire.Session{}
+	}
+	m.table.PutSession(id, record)
+	record.Mark = max(record.Mark, batch.LowestAwaited)
+	for _, write := range batch.Writes {
+		record.Born = max(record.Born, write.Born)
+	}
+	record.Receipts = slices.DeleteFunc(record.Receipts, func(r *wire.Receipt) bool { return r.HighestSequence < max(record.Mark, 1) })
+
+	s := session{record: record}
+	for _, receipt := range record.Receipts {
+		s.highest = max(s.highest, meta.Sequence(receipt.HighestSequence))
+	}
+	s.receipt = &wire.Receipt{Revision: int64(m.state.Revision + 1), Sequences: make([]uint64, len(batch.Writes))}
+	record.Receipts = append(record.Receipts, s.receipt)
+	return s
+}
+
+func (m *Machine) expired(record *wire.Session) bool {
+	return meta.Revision(record.Born) < m.state.Floor
+}
+
+func (s session) recall(sequence meta.Sequence) (result, bool) {
+	if sequence > s.highest {
+		return result{}, false
+	}
+	for _, receipt := range s.record.Receipts {
+		if receipt.HighestSequence < uint64(sequence) {
+			continue
+		}
+		if position := slices.Index(receipt.Sequences, uint64(sequence)); position >= 0 {
+			return resultAt(receipt, position), true
+		}
+	}
+	return result{}, false
+}
+
+func resultAt(receipt *wire.Receipt, position int) result {
+	i, found := slices.BinarySearchFunc(receipt.Details, position, func(d *wire.ReceiptDetail, position int) int {
+		return cmp.Compare(int(d.Position), position)
+	})
+	if !found {
+		return plainResult(receipt, position)
+	}
+	stored := receipt.Details[i].Result
+	return result{outcome: stored.GetOutcome(), revision: meta.Revision(stored.GetRevision()), sum: stored.GetSum()}
+}
+
+// plainResult is that of a write that went through and has nothing else to say, which a receipt need not spell out.
+func plainResult(receipt *wire.Receipt, position int) result {
+	return result{revision: meta.Revision(receipt.Revision) + meta.Revision(position)}
+}
+
+func (s session) remember(position int, write *api.Write, r result) {
+	s.receipt.Sequences[position] = write.Sequence
+	s.receipt.HighestSequence = max(s.receipt.HighestSequence, write.Sequence)
+	if r != plainResult(s.receipt, position) {
+		s.receipt.Details = append(s.receipt.Details, &wire.ReceiptDetail{Position: uint32(position), Result: r.fill(&api.Result{})})
+	}
+	if len(s.record.LowestKey) == 0 || bytes.Compare(write.Key, s.record.LowestKey) < 0 {
+		s.record.LowestKey = bytes.Clone(write.Key)
+	}
+	if bytes.Compare(write.Key, s.record.HighestKey) > 0 {
+		s.record.HighestKey = bytes.Clone(write.Key)
+	}
+}
+
+// sweep is a replica's progress in deleting expired retry records, which each does in its own time.
+type sweep struct {
+	next meta.SessionID
+	// due is the floor at which the next pass starts.
+	due meta.Revision
+}
+
+const (
+	sweepEvery = time.Minute
+	sweepStep  = 256
+)
+
+// sweepSessions looks at more records than the last flush wrote, so that it keeps up. It reports whether any expired.
+func (m *Machine) sweepSessions(written int) (found bool) {
+	if m.state.Floor <= m.sweep.due {
+		return false
+	}
+	budget := sweepStep + 4*written
+	for stored := range m.table.Sessions(m.sweep.next) {
+		if budget--; budget < 0 {
+			m.sweep.next = stored.ID
+			return found
+		}
+		if m.expired(stored.Session) {
+			m.table.PutSession(stored.ID, nil)
+			found = true
+		}
+	}
+	m.sweep = sweep{due: m.state.Floor.Add(sweepEvery)}
+	return found
+}

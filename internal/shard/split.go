@@ -1,0 +1,90 @@
+package shard
+
+import (
+	"fmt"
+	"sort"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// split makes each key the start of a shard. No data moves, so its time does not depend on the shard's size.
+func (m *Machine) split(command *wire.SplitCommand) []*Machine {
+	m.flush() // The children's retry records are copied from the stored ones.
+	parent := &m.state.Descriptor
+	parent.Generation++
+	keys := command.Keys
+	if string(keys[0]) == parent.Range.Start {
+		parent.Pinned, keys = true, keys[1:]
+	}
+	if len(keys) > 0 {
+		m.state.forgetSize()
+	}
+
+	// Going backwards, each child takes the top off what is left of the parent.
+	states := make([]State, len(keys))
+	for i := len(keys) - 1; i >= 0; i-- {
+		key := string(keys[i])
+		if key == parent.Range.Start || !parent.Range.Contains(key) {
+			panic(fmt.Sprintf("shard %d: split at %q, outside %v", parent.ID, key, parent.Range))
+		}
+		child := m.state
+		child.Applied, child.Cut = Origin, Origin
+		child.Descriptor.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
+		child.Descriptor.Range.Start, child.Descriptor.Pinned = key, true
+		states[i], parent.Range.End = child, key
+	}
+
+	children := make([]*Machine, len(states))
+	for i, table := range m.table.Split(m.state.Proto(), m.bequeath(states)) {
+		children[i] = &Machine{replica: m.replica, state: states[i], table: table}
+	}
+	return children
+}
+
+// bequeath gives each child the retry records of the clients that may have written to its keys.
+func (m *Machine) bequeath(states []State) []store.Child {
+	children := make([]store.Child, len(states))
+	for i, state := range states {
+		children[i] = store.Child{Address: store.Address{Shard: state.Descriptor.ID, Replica: m.replica}, State: state.Proto()}
+	}
+	startsAbove := func(key []byte) int {
+		return sort.Search(len(states), func(i int) bool { return states[i].Descriptor.Range.Start > string(key) })
+	}
+	for stored := range m.table.Sessions(meta.SessionID{}) {
+		if m.expired(stored.Session) {
+			continue
+		}
+		for i := max(startsAbove(stored.Session.LowestKey)-1, 0); i < startsAbove(stored.Session.HighestKey); i++ {
+			children[i].Sessions = append(children[i].Sessions, stored)
+		}
+	}
+	return children
+}
+
+// uncounted is the versions that a split left out of a shard's size: those up to a revision, from a stored key on.
+type uncounted struct {
+	revision meta.Revision
+	from     []byte
+}
+
+// NeedsRecount reports whether Bytes is still too low after a split.
+func (s State) NeedsRecount() bool { return s.uncounted.revision != 0 }
+
+func (s *State) forgetSize() {
+	if s.Bytes > 0 || s.NeedsRecount() {
+		s.Bytes, s.uncounted = 0, uncounted{revision: s.Revision}
+	}
+}
+
+// Recount does about limit bytes' worth of measuring what a split left in the shard.
+// Later writes are counted as they are applied, so the two may interleave freely.
+func (m *Machine) Recount(limit int) {
+	u := &m.state.uncounted
+	size, next := m.table.Measure(m.state.Descriptor.Range, u.revision, u.from, limit)
+	m.state.Bytes, u.from = m.state.Bytes+size, next
+	if next == nil {
+		u.revision = 0
+	}
+}

@@ -1,0 +1,135 @@
+package shard
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// result is api.Result without the weight of a generated message, since most are never sent.
+type result struct {
+	outcome  api.Outcome
+	revision meta.Revision
+	sum      int64
+}
+
+func (r result) fill(p *api.Result) *api.Result {
+	p.Outcome, p.Revision, p.Sum = r.outcome, int64(r.revision), r.sum
+	return p
+}
+
+func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]*api.Result) {
+	if meta.Revision(command.Revision) <= m.state.Revision {
+		panic(fmt.Sprintf("shard %d: revision %d does not rise above %d", m.state.Descriptor.ID, command.Revision, m.state.Revision))
+	}
+	m.state.Revision = meta.Revision(command.Revision) - 1
+	m.state.Floor = max(m.state.Floor, meta.Revision(command.Floor))
+	for _, batch := range command.Writes {
+		var results []*api.Result
+		if wantResults {
+			results = newResults(len(batch.Writes))
+		}
+		session := m.openSession(batch)
+		for i, write := range batch.Writes {
+			m.state.Revision++
+			if r := m.applyOnce(session, i, write); wantResults {
+				r.fill(results[i])
+			}
+		}
+		if wantResults {
+			all = append(all, results)
+		}
+	}
+	return all
+}
+
+// newResults takes two allocations, however many results there are.
+func newResults(count int) []*api.Result {
+	values, results := make([]api.Result, count), make([]*api.Result, count)
+	for i := range results {
+		results[i] = &values[i]
+	}
+	return results
+}
+
+func (m *Machine) applyOnce(s session, position int, write *api.Write) result {
+	if !m.holds(write.Key) {
+		// Not recorded: the shard that holds the key now also holds any record of an earlier sending.
+		return result{outcome: api.Outcome_ELSEWHERE}
+	}
+	if s.record == nil {
+		return m.execute(write)
+	}
+	if earlier, found := s.recall(meta.Sequence(write.Sequence)); found {
+		return earlier
+	}
+	if write.Sequence < s.record.Mark || meta.Revision(write.Born) < m.state.Floor {
+		return result{outcome: api.Outcome_FORGOTTEN}
+	}
+	r := m.execute(write)
+	s.remember(position, write, r)
+	return r
+}
+
+// holds is Range.Contains, written so that the key is not copied.
+func (m *Machine) holds(key []byte) bool {
+	keys := m.state.Descriptor.Range
+	return string(key) >= keys.Start && (keys.End == "" || string(key) < keys.End)
+}
+
+func (m *Machine) execute(write *api.Write) result {
+	done := result{revision: m.state.Revision}
+	next := store.Version{Key: write.Key, Value: write.Value, Revision: done.revision}
+	if write.Kind == api.Write_PUT && write.IfRevision == nil {
+		m.put(next)
+		return done
+	}
+	current, _ := m.table.Newest(write.Key, nil)
+	if current.Deleted {
+		current.Revision = 0
+	}
+	if write.IfRevision != nil && meta.Revision(*write.IfRevision) != current.Revision {
+		return result{outcome: api.Outcome_CONDITION_FAILED, revision: current.Revision}
+	}
+	switch write.Kind {
+	case api.Write_PUT:
+	case api.Write_DELETE:
+		if current.Deleted {
+			return done
+		}
+		next.Value, next.Deleted = nil, true
+	case api.Write_ADD:
+		if done.sum, done.outcome = add(current, write.Delta); done.outcome != api.Outcome_OK {
+			return result{outcome: done.outcome, revision: current.Revision}
+		}
+		next.Value = strconv.AppendInt(nil, done.sum, 10)
+	}
+	m.put(next)
+	return done
+}
+
+func (m *Machine) put(v store.Version) {
+	m.table.Put(v)
+	m.state.Bytes += v.Bytes()
+}
+
+// add allows space around the number, since a value piped in from a shell ends with a newline.
+func add(counter store.Version, delta int64) (int64, api.Outcome) {
+	if counter.Deleted {
+		return delta, api.Outcome_OK
+	}
+	count, err := strconv.ParseInt(string(bytes.Trim(counter.Value, " \t\r\n")), 10, 64)
+	if err != nil {
+		return 0, api.Outcome_NOT_A_NUMBER
+	}
+	sum := count + delta
+	if (sum < count) != (delta < 0) {
+		return 0, api.Outcome_OVERFLOW
+	}
+	return sum, api.Outcome_OK
+}

@@ -1,0 +1,89 @@
+package store
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// Journal gathers what one turn of the loop must sync, for all shards together.
+type Journal struct {
+	engine  Engine
+	batch   Batch
+	scratch []byte
+}
+
+// NewJournal starts an empty journal.
+func (s *Store) NewJournal() *Journal { return &Journal{engine: s.engine} }
+
+// Empty reports whether nothing has been put since the last Take.
+func (j *Journal) Empty() bool { return j.batch == nil }
+
+// Take hands over what has been put, or nil.
+func (j *Journal) Take() Batch {
+	batch := j.batch
+	j.batch = nil
+	return batch
+}
+
+func (j *Journal) set(key, value []byte) {
+	if j.batch == nil {
+		j.batch = j.engine.NewBatch(len(key) + len(value))
+	}
+	j.batch.Set(key, value)
+}
+
+// PutReady stores what a replica's Raft asks to have stored.
+func (j *Journal) PutReady(owner Address, ready raft.Ready) {
+	if state := ready.State; state != nil {
+		j.set(owner.key(hardStateTag), Encode(&wire.HardState{Term: uint64(state.Term), Vote: uint64(state.Vote)}))
+	}
+	if len(ready.Entries) == 0 {
+		return
+	}
+	for _, e := range ready.Entries {
+		j.putEntry(owner, e)
+	}
+	for i := ready.Entries[len(ready.Entries)-1].Index + 1; i <= ready.DeleteThrough; i++ {
+		j.batch.Delete(owner.logKey(i))
+	}
+}
+
+func (j *Journal) putEntry(owner Address, e raft.Entry) {
+	record := wire.EntryFrom(e)
+	size := record.SizeVT()
+	j.scratch = slices.Grow(j.scratch[:0], size)[:size]
+	if _, err := record.MarshalToSizedBufferVT(j.scratch); err != nil {
+		panic(fmt.Sprintf("store: encoding entry %d of shard %d: %v", e.Index, owner.Shard, err))
+	}
+	j.set(owner.logKey(e.Index), j.scratch)
+}
+
+// PutTombstone records that a shard's replicas on this node with ids below the given one are gone for good.
+func (j *Journal) PutTombstone(shard meta.ShardID, below meta.ReplicaID) {
+	j.set(tombstoneKey(shard), binary.BigEndian.AppendUint64(nil, uint64(below)))
+}
+
+// PutCeiling stores the ceiling of the hybrid clock.
+func (j *Journal) PutCeiling(ceiling meta.Revision) {
+	j.set([]byte{ceilingTag}, binary.BigEndian.AppendUint64(nil, uint64(ceiling)))
+}
+
+// PutCluster stores the node's copy of the cluster record.
+func (j *Journal) PutCluster(cluster *wire.Cluster) { j.set([]byte{clusterTag}, Encode(cluster)) }
+
+// PutIdentity stores the node's identity.
+func (j *Journal) PutIdentity(identity *wire.Identity) { j.set([]byte{identityTag}, Encode(identity)) }
+
+// PutFounding stores a replica that starts with the cluster, and with the given keys.
+func (j *Journal) PutFounding(owner Address, state *wire.ReplicaState, versions ...Version) {
+	j.set(owner.key(stateTag), Encode(state))
+	for _, v := range versions {
+		stored, keyBytes := spaceOf(owner.Shard).appendVersion(nil, v)
+		j.set(stored[:keyBytes], stored[keyBytes:])
+	}
+}

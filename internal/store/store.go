@@ -1,0 +1,127 @@
+// Package store is how a node's shards lie in its one storage engine. keys.go shows the whole layout.
+//
+//	the loop ──► Journal ──► one synced batch a turn: every shard's log entries, terms and votes
+//	a job    ──► Table   ──► now and then one sorted, unsynced batch: a shard's versions, retry records and applied index
+//
+// The log is what makes a write durable. Whatever a crash takes from a Table is applied again from there.
+package store
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/VictoriaMetrics/fastcache"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// Store is one node's data. It is safe for concurrent use.
+type Store struct {
+	engine Engine
+	// newest caches each key's newest version, under the epoch of the Table that owns the key.
+	newest *fastcache.Cache
+	epochs atomic.Uint64
+}
+
+// New takes over an engine.
+func New(engine Engine, cacheBytes int) *Store {
+	return &Store{engine: engine, newest: fastcache.New(max(cacheBytes, 1))}
+}
+
+// Sync makes every commit so far durable.
+func (s *Store) Sync() { s.engine.Sync() }
+
+// Close closes the engine.
+func (s *Store) Close() error {
+	s.newest.Reset()
+	return s.engine.Close()
+}
+
+// Identity is nil in a new store.
+func (s *Store) Identity() *wire.Identity {
+	return lookUp[wire.Identity](s.engine, []byte{identityTag})
+}
+
+// SaveIdentity returns once the identity is durable.
+func (s *Store) SaveIdentity(identity *wire.Identity) {
+	journal := s.NewJournal()
+	journal.PutIdentity(identity)
+	journal.Take().Commit(true)
+}
+
+// Cluster is the node's copy of the cluster record, or nil before it is a member.
+func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, []byte{clusterTag}) }
+
+// Ceiling is above every revision that the node has stored or promised to stay above.
+func (s *Store) Ceiling() meta.Revision {
+	value, found := s.engine.Get([]byte{ceilingTag})
+	if !found {
+		return 0
+	}
+	return meta.Revision(binary.BigEndian.Uint64(value))
+}
+
+// Destroy deletes a replica's records and, if it has any, the versions in its range. It is durable on return.
+func (s *Store) Destroy(owner Address, keys *meta.Range) {
+	batch := s.engine.NewBatch(0)
+	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
+	if keys != nil {
+		Clear(s.engine, batch, spaceOf(owner.Shard).span(*keys))
+	}
+	batch.Commit(true)
+}
+
+// maxPointDeletes is the size of span from which one range deletion costs the engine less than deleting each key.
+const maxPointDeletes = 1000
+
+// Clear adds to a batch the deletion of all that a span holds now.
+func Clear(engine Engine, batch Batch, span Span) {
+	it := engine.NewIterator(span)
+	defer it.Close()
+	for ok, count := it.SeekGE(span.Start), 0; ok; ok, count = it.Next(), count+1 {
+		if count == maxPointDeletes {
+			batch.DeleteSpan(span)
+			return
+		}
+		batch.Delete(it.Key())
+	}
+}
+
+// Record is a generated message.
+type Record interface {
+	MarshalVT() ([]byte, error)
+	UnmarshalVT([]byte) error
+}
+
+// Encode gives a record's bytes, which cannot fail for the types in package wire.
+func Encode(record Record) []byte {
+	encoded, err := record.MarshalVT()
+	if err != nil {
+		panic(fmt.Sprintf("store: encoding a %T: %v", record, err))
+	}
+	return encoded
+}
+
+type recordPointer[T any] interface {
+	*T
+	Record
+}
+
+// decode panics on a bad record: its checksum was good, so a bug wrote it, and carrying on would spread it.
+func decode[T any, P recordPointer[T]](value []byte) P {
+	record := P(new(T))
+	if err := record.UnmarshalVT(value); err != nil {
+		panic(fmt.Sprintf("store: a stored %T is damaged: %v", record, err))
+	}
+	return record
+}
+
+func lookUp[T any, P recordPointer[T]](engine Engine, key []byte) P {
+	value, found := engine.Get(key)
+	if !found {
+		return nil
+	}
+	return decode[T, P](value)
+}

@@ -1,0 +1,181 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// maxCachedBytes keeps large values from pushing many small ones out of the cache.
+const maxCachedBytes = 16 << 10
+
+// Table is one replica's applied data: what the engine holds, and in front of it what has not been flushed.
+// Inserting in large sorted batches costs the engine a fraction of what inserting in order of arrival does.
+// One job at a time may use a Table, and calls Rest when it is done.
+type Table struct {
+	store *Store
+	owner Address
+	space space
+	// epoch tags the table's entries in the cache. A new one disowns them all.
+	epoch uint64
+	// cut is the entry before the stored log.
+	cut raft.Index
+	// unflushed is nil in an idle table, which keeps that small.
+	unflushed *unflushed
+	reader    Iterator
+	scratch   []byte
+}
+
+type unflushed struct {
+	// arena holds the versions in their stored form. Free of pointers, it costs the collector nothing.
+	arena []byte
+	rows  []row
+	// newest indexes the first indexed rows by prefix. Plain puts never need it, so it is built when a read misses the cache.
+	newest  map[string]row
+	indexed int
+	// sessions holds the retry records that changed; nil is a deletion.
+	sessions map[meta.SessionID]*wire.Session
+}
+
+// row is where one version's key and value lie in the arena.
+type row struct{ key, value, end uint32 }
+
+// OpenTable gives access to a replica's stored data.
+func (s *Store) OpenTable(owner Address, state *wire.ReplicaState) *Table {
+	return &Table{store: s, owner: owner, space: spaceOf(owner.Shard), epoch: s.epochs.Add(1), cut: raft.Index(state.CutIndex)}
+}
+
+func (t *Table) changes() *unflushed {
+	if t.unflushed == nil {
+		t.unflushed = &unflushed{sessions: make(map[meta.SessionID]*wire.Session)}
+	}
+	return t.unflushed
+}
+
+// Put adds a version above all earlier ones of its key. It reads nothing.
+func (t *Table) Put(v Version) {
+	u := t.changes()
+	start := len(u.arena)
+	var keyBytes int
+	u.arena, keyBytes = t.space.appendVersion(u.arena, v)
+	added := row{key: uint32(start), value: uint32(start + keyBytes), end: uint32(len(u.arena))}
+	u.rows = append(u.rows, added)
+	t.cache(v.Key, u.body(added))
+}
+
+func (u *unflushed) body(r row) []byte { return u.arena[r.value-revisionBytes : r.end] }
+
+func (t *Table) cacheKey(key []byte) []byte {
+	t.scratch = append(binary.AppendUvarint(t.scratch[:0], t.epoch), key...)
+	return t.scratch
+}
+
+func (t *Table) cache(key, body []byte) {
+	if len(body) > maxCachedBytes {
+		t.store.newest.Del(t.cacheKey(key))
+	} else {
+		t.store.newest.Set(t.cacheKey(key), body)
+	}
+}
+
+// Newest finds a key's newest version. It appends the value to buffer, so that many reads can share an allocation.
+func (t *Table) Newest(key, buffer []byte) (v Version, extended []byte) {
+	start := len(buffer)
+	extended, cached := t.store.newest.HasGet(buffer, t.cacheKey(key))
+	if !cached {
+		extended = t.appendNewest(buffer, key)
+		t.cache(key, extended[start:])
+	}
+	return parseBody(key, extended[start:]), extended
+}
+
+func (t *Table) appendNewest(dst, key []byte) []byte {
+	t.scratch = t.space.appendPrefix(t.scratch[:0], key)
+	if u := t.unflushed; u != nil {
+		if r, found := u.find(t.scratch); found {
+			return append(dst, u.body(r)...)
+		}
+	}
+	if t.reader == nil {
+		t.reader = t.store.engine.NewIterator(tagSpan(byte(t.space)))
+	}
+	if !t.reader.SeekVersion(appendRevision(t.scratch, meta.Newest)) {
+		return appendBody(dst, Version{Deleted: true})
+	}
+	return append(append(dst, t.reader.Key()[len(t.scratch):]...), t.reader.Value()...)
+}
+
+func (u *unflushed) find(prefix []byte) (row, bool) {
+	if u.newest == nil {
+		u.newest = make(map[string]row, len(u.rows))
+	}
+	for _, r := range u.rows[u.indexed:] {
+		u.newest[string(u.arena[r.key:r.value-revisionBytes])] = r
+	}
+	u.indexed = len(u.rows)
+	r, found := u.newest[string(prefix)]
+	return r, found
+}
+
+// Rest lets go of the engine's files.
+func (t *Table) Rest() {
+	if t.reader != nil {
+		t.reader.Close()
+		t.reader = nil
+	}
+}
+
+// HasUnflushedVersions reports whether Scan and Measure would miss something.
+func (t *Table) HasUnflushedVersions() bool { return t.unflushed != nil && len(t.unflushed.rows) > 0 }
+
+// Flush writes what has gathered, the state that describes it, and the cut of the log, in one unsynced batch.
+func (t *Table) Flush(state *wire.ReplicaState) { t.flushInto(state).Commit(false) }
+
+// Shrink gives up the memory of a flushed table that is going idle.
+func (t *Table) Shrink() { t.unflushed, t.scratch = nil, nil }
+
+func (t *Table) flushInto(state *wire.ReplicaState) Batch {
+	t.Rest()
+	u := t.changes()
+	const perRecord = 8
+	batch := t.store.engine.NewBatch(len(u.arena) + perRecord*len(u.rows))
+	batch.Set(t.owner.key(stateTag), Encode(state))
+	t.flushSessions(batch)
+	for ; t.cut < raft.Index(state.CutIndex); t.cut++ {
+		batch.Delete(t.owner.logKey(t.cut + 1))
+	}
+	slices.SortFunc(u.rows, func(a, b row) int { return bytes.Compare(u.arena[a.key:a.value], u.arena[b.key:b.value]) })
+	for _, r := range u.rows {
+		batch.Set(u.arena[r.key:r.value], u.arena[r.value:r.end])
+	}
+	u.arena, u.rows, u.newest, u.indexed = u.arena[:0], u.rows[:0], nil, 0
+	return batch
+}
+
+// Child is a replica that a split creates.
+type Child struct {
+	Address  Address
+	State    *wire.ReplicaState
+	Sessions []StoredSession
+}
+
+// Split flushes the table and creates the children in the same batch. That is durable on return: the children will
+// write to their keys, and a parent that replayed its log after a crash would write under them.
+func (t *Table) Split(state *wire.ReplicaState, children []Child) []*Table {
+	batch := t.flushInto(state)
+	tables := make([]*Table, len(children))
+	for i, child := range children {
+		batch.Set(child.Address.key(stateTag), Encode(child.State))
+		for _, s := range child.Sessions {
+			batch.Set(child.Address.sessionKey(s.ID), Encode(s.Session))
+		}
+		tables[i] = t.store.OpenTable(child.Address, child.State)
+		tables[i].epoch = t.epoch // The cached keys change owner and stay true.
+	}
+	batch.Commit(true)
+	return tables
+}

@@ -1,0 +1,147 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"iter"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Version is a key as one write left it.
+type Version struct {
+	Key, Value []byte
+	Revision   meta.Revision
+	// Deleted also stands for a key that was never written, whose Revision is 0.
+	Deleted bool
+}
+
+// Bytes is what the version adds to its shard's size.
+func (v Version) Bytes() int64 { return int64(len(v.Key) + len(v.Value)) }
+
+// appendVersion adds the stored key and then the stored value, and says how long the key is.
+func (s space) appendVersion(dst []byte, v Version) (extended []byte, keyBytes int) {
+	extended = s.appendPrefix(dst, v.Key)
+	keyBytes = len(extended) + revisionBytes - len(dst)
+	return appendBody(extended, v), keyBytes
+}
+
+// appendBody adds all that follows the key's prefix. The cache holds versions in this form.
+func appendBody(dst []byte, v Version) []byte {
+	dst = appendRevision(dst, v.Revision)
+	if v.Deleted {
+		return append(dst, kindDeleted)
+	}
+	return append(append(dst, kindValue), v.Value...)
+}
+
+func parseBody(key, body []byte) Version {
+	return Version{
+		Key:      key,
+		Value:    body[revisionBytes+1 : len(body) : len(body)],
+		Revision: meta.Revision(^binary.BigEndian.Uint64(body)),
+		Deleted:  body[revisionBytes] == kindDeleted,
+	}
+}
+
+// cursor reads versions out of an iterator, into buffers that it reuses.
+type cursor struct {
+	Iterator
+	key, value, prefix []byte
+}
+
+// version lasts until the cursor moves.
+func (c *cursor) version() Version {
+	prefix, revision := parseVersionKey(c.Key())
+	c.key = appendUserKey(c.key[:0], prefix)
+	value := c.Value()
+	return Version{Key: c.key, Value: value[1:], Revision: revision, Deleted: value[0] == kindDeleted}
+}
+
+func (c *cursor) onKey() bool { return bytes.HasPrefix(c.Key(), c.prefix) }
+
+// asOf moves from any version of a key to the one in force at a revision, or else past the key.
+func (c *cursor) asOf(revision meta.Revision) (v Version, found, valid bool) {
+	prefix, _ := parseVersionKey(c.Key())
+	c.prefix = append(c.prefix[:0], prefix...)
+	if valid = c.SeekGE(appendRevision(c.prefix, revision)); valid && c.onKey() {
+		return c.version(), true, true
+	}
+	c.key = appendUserKey(c.key[:0], c.prefix)
+	return Version{Key: c.key, Deleted: true}, false, valid
+}
+
+// Scan yields each key that has flushed versions in a range, as it was at a revision. It yields the keys that were
+// absent then too, as Deleted, so that the caller can bound its work. A version lasts until the next is yielded.
+func (t *Table) Scan(keys meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
+	return func(yield func(Version) bool) {
+		span := t.space.span(keys)
+		c := cursor{Iterator: t.store.engine.NewIterator(span)}
+		defer c.Close()
+		if reverse {
+			c.backwards(span.End, revision, yield)
+		} else {
+			c.forwards(span.Start, revision, yield)
+		}
+	}
+}
+
+func (c *cursor) forwards(start []byte, revision meta.Revision, yield func(Version) bool) {
+	for valid := c.SeekGE(start); valid; {
+		v, found := c.version(), true
+		if v.Revision > revision {
+			v, found, valid = c.asOf(revision)
+		}
+		if !yield(v) {
+			return
+		}
+		if found {
+			valid = c.NextKey()
+		}
+	}
+}
+
+// backwards meets each key's oldest version first. Most keys have only one, and only the others cost seeks.
+func (c *cursor) backwards(end []byte, revision meta.Revision, yield func(Version) bool) {
+	for valid := c.SeekLT(end); valid; {
+		v := c.version()
+		c.value = append(c.value[:0], v.Value...)
+		v.Value, v.Deleted = c.value, v.Deleted || v.Revision > revision
+		prefix, _ := parseVersionKey(c.Key())
+		c.prefix = append(c.prefix[:0], prefix...)
+		valid = c.Prev()
+		several := valid && c.onKey()
+		if several {
+			v, _, _ = c.asOf(revision)
+		}
+		if !yield(v) {
+			return
+		}
+		if several {
+			valid = c.SeekLT(c.prefix)
+		}
+	}
+}
+
+// Measure adds up the sizes of the flushed versions in a range that are at or below a revision. It starts at the stored
+// key from, if there is one, and after about limit bytes of work returns the stored key to go on from, or nil at the end.
+func (t *Table) Measure(keys meta.Range, revision meta.Revision, from []byte, limit int) (size int64, next []byte) {
+	const stepCost = 256
+	span := t.space.span(keys)
+	c := cursor{Iterator: t.store.engine.NewIterator(span)}
+	defer c.Close()
+	if len(from) == 0 {
+		from = span.Start
+	}
+	for valid := c.SeekGE(from); valid; valid = c.Next() {
+		if limit <= 0 {
+			return size, bytes.Clone(c.Key())
+		}
+		v := c.version()
+		if v.Revision <= revision {
+			size += v.Bytes()
+		}
+		limit -= stepCost + len(v.Value)
+	}
+	return size, nil
+}

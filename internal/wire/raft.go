@@ -1,0 +1,58 @@
+package wire
+
+import (
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/raft"
+)
+
+// EntryFrom is an entry as it is stored and sent. It shares the entry's data.
+func EntryFrom(e raft.Entry) *Entry {
+	entry := &Entry{Term: uint64(e.Term), Data: e.Data}
+	if m := e.Members; m != nil {
+		entry.Membership = &Membership{
+			Voters:   meta.Convert[uint64](m.Voters),
+			Outgoing: meta.Convert[uint64](m.Outgoing),
+			Learners: meta.Convert[uint64](m.Learners),
+		}
+	}
+	return entry
+}
+
+// At is the reverse of EntryFrom.
+func (x *Entry) At(index raft.Index) raft.Entry {
+	entry := raft.Entry{Index: index, Term: raft.Term(x.Term), Data: x.Data}
+	if m := x.Membership; m != nil {
+		entry.Members = &raft.Membership{
+			Voters:   meta.Convert[raft.ID](m.Voters),
+			Outgoing: meta.Convert[raft.ID](m.Outgoing),
+			Learners: meta.Convert[raft.ID](m.Learners),
+		}
+	}
+	return entry
+}
+
+// MessageFrom is a shard's Raft message as it is sent.
+func MessageFrom(shard meta.ShardID, m raft.Message) *RaftMessage {
+	message := &RaftMessage{
+		Shard: uint64(shard), Kind: uint32(m.Kind), From: uint64(m.From), To: uint64(m.To), Term: uint64(m.Term),
+		Index: uint64(m.Index), LogTerm: uint64(m.LogTerm), Commit: uint64(m.Commit), Replicated: uint64(m.Replicated),
+		Hint: uint64(m.Hint), Rejected: m.Rejected, Quiet: m.Quiet,
+	}
+	for _, e := range m.Entries {
+		message.Entries = append(message.Entries, EntryFrom(e))
+	}
+	return message
+}
+
+// Message is the reverse of MessageFrom.
+func (x *RaftMessage) Message() raft.Message {
+	m := raft.Message{
+		Kind: raft.Kind(x.Kind), From: raft.ID(x.From), To: raft.ID(x.To), Term: raft.Term(x.Term),
+		Index: raft.Index(x.Index), LogTerm: raft.Term(x.LogTerm), Commit: raft.Index(x.Commit),
+		Replicated: raft.Index(x.Replicated), Hint: raft.Index(x.Hint), Rejected: x.Rejected, Quiet: x.Quiet,
+	}
+	for i, e := range x.Entries {
+		m.Entries = append(m.Entries, e.At(m.Index+1+raft.Index(i)))
+	}
+	return m
+}
