@@ -1,0 +1,137 @@
+package conn
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+)
+
+// Change is what a write does to its key. Write copies the value.
+type Change = router.Change
+
+// waiter is a call together with the means to wait for it.
+type waiter struct {
+	call router.Call
+	wake chan struct{}
+	done func(*router.Call)
+}
+
+var waiters = sync.Pool{New: func() any {
+	wake := make(chan struct{}, 1)
+	return &waiter{wake: wake, done: func(*router.Call) { wake <- struct{}{} }}
+}}
+
+// Get reads a key. An absent one is ErrNotFound.
+func (c *Conn) Get(ctx context.Context, key string) (*api.Result, error) {
+	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key})
+}
+
+// GetSystem is Get in the system shard.
+func (c *Conn) GetSystem(ctx context.Context, key string) (*api.Result, error) {
+	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key, System: true})
+}
+
+// Write changes a key at most once. Any outcome but OK is an error.
+func (c *Conn) Write(ctx context.Context, key string, change Change) (*api.Result, error) {
+	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change})
+}
+
+// WriteSystem is Write in the system shard.
+func (c *Conn) WriteSystem(ctx context.Context, key string, change Change) (*api.Result, error) {
+	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change, System: true})
+}
+
+var verbs = [...]string{api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to"}
+
+// Split makes each key the start of a shard. Failing after some are done is ErrUnknownOutcome.
+func (c *Conn) Split(ctx context.Context, keys []string) error {
+	for _, key := range keys {
+		if err := CheckKey(key); err != nil {
+			return &keyError{"split at", key, err}
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
+	if _, err := c.do(ctx, &router.Call{Kind: router.Split, Keys: keys}); err != nil {
+		return fmt.Errorf("split: %w", err)
+	}
+	return nil
+}
+
+// Move returns once the shard has a replica on one node and none on the other.
+func (c *Conn) Move(ctx context.Context, shard meta.Descriptor, from, to meta.NodeID) error {
+	_, err := c.do(ctx, &router.Call{Kind: router.Move, Shard: &shard, From: from, To: to})
+	return err
+}
+
+// Transfer returns once a node leads the shard.
+func (c *Conn) Transfer(ctx context.Context, shard meta.Descriptor, to meta.NodeID) error {
+	_, err := c.do(ctx, &router.Call{Kind: router.Transfer, Shard: &shard, To: to})
+	return err
+}
+
+func (c *Conn) onKey(ctx context.Context, verb string, call *router.Call) (*api.Result, error) {
+	if err := checkLimits(call); err != nil {
+		return nil, &keyError{verb, call.Key, err}
+	}
+	// A frame may still be on its way out when a cancelled call returns.
+	call.Change.Value = bytes.Clone(call.Change.Value)
+	result, err := c.do(ctx, call)
+	if err == nil {
+		err = outcomeError(result)
+	}
+	if err != nil {
+		return nil, &keyError{verb, call.Key, err}
+	}
+	return result, nil
+}
+
+func checkLimits(call *router.Call) error {
+	if err := CheckKey(call.Key); err != nil {
+		return err
+	}
+	if revision := call.Change.IfRevision; revision != nil && *revision < 0 {
+		return fmt.Errorf("%w: revision %d is negative; 0 means absent", ErrInvalid, *revision)
+	}
+	return meta.CheckValue(len(call.Change.Value))
+}
+
+// do runs a copy of a call to its end.
+func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
+	if err := c.begin(ctx); err != nil {
+		return nil, err
+	}
+	w := waiters.Get().(*waiter)
+	w.call = *call
+	w.call.Done = w.done
+	c.submit(&w.call)
+	select {
+	case <-w.wake:
+	case <-ctx.Done():
+		c.cancel(ctx.Err(), &w.call)
+		<-w.wake
+	}
+	result, err := w.call.Result, w.call.Err
+	w.call = router.Call{}
+	waiters.Put(w)
+	return result, err
+}
+
+// begin checks that a call can be made at all.
+func (c *Conn) begin(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("%w: nothing was sent (%w)", ErrUnavailable, err)
+	}
+	if c.joined.Load() {
+		return nil
+	}
+	return c.awaitCluster(ctx)
+}

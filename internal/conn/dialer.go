@@ -1,0 +1,213 @@
+package conn
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
+)
+
+const (
+	// directPatience is how long a node's own address gets before relays are tried as well.
+	directPatience = 250 * time.Millisecond
+	dialTimeout    = 2 * time.Second
+	// maxDirectPause is the longest that a relayed stream goes without a look for the direct way.
+	maxDirectPause = 30 * time.Second
+	// spareNodes is how many nodes, beside the endpoints, are tried when any node will do.
+	spareNodes = 3
+)
+
+// stream is a Stream that has given its first frame.
+type stream struct {
+	Stream
+	first   *api.ReplyFrame
+	relayed bool
+	// end makes ctx end, and Send and Recv fail.
+	ctx    context.Context
+	end    context.CancelFunc
+	socket *grpc.ClientConn // nil within the process
+}
+
+// close releases a stream, if there is one.
+func (s *stream) close() {
+	if s == nil {
+		return
+	}
+	s.end()
+	if s.socket != nil {
+		s.socket.Close()
+	}
+}
+
+// dialer knows where the nodes are, and opens streams to them.
+type dialer struct {
+	endpoints []string
+	home      Home
+
+	mu        sync.Mutex
+	clusterID string
+	addresses map[meta.NodeID]string
+}
+
+func newDialer(endpoints []string, home Home) *dialer {
+	return &dialer{endpoints: endpoints, home: home, clusterID: home.ClusterID, addresses: map[meta.NodeID]string{}}
+}
+
+// adopt settles which cluster is meant, and reports whether it is this one.
+func (d *dialer) adopt(clusterID string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.clusterID == "" {
+		d.clusterID = clusterID
+	}
+	return d.clusterID == clusterID
+}
+
+// cluster is empty until a member has answered.
+func (d *dialer) cluster() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.clusterID
+}
+
+func (d *dialer) learn(nodes []*api.NodeAddress) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, node := range nodes {
+		d.addresses[meta.NodeID(node.Id)] = node.Address
+	}
+}
+
+func (d *dialer) address(node meta.NodeID) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.addresses[node]
+}
+
+// anyAddresses lists the endpoints and a few nodes chosen at random, without one address.
+func (d *dialer) anyAddresses(except string) []string {
+	d.mu.Lock()
+	spare := slices.Collect(maps.Values(d.addresses))
+	d.mu.Unlock()
+	unwanted := func(address string) bool { return address == except }
+	spare = slices.DeleteFunc(spare, func(address string) bool { return unwanted(address) || slices.Contains(d.endpoints, address) })
+	rand.Shuffle(len(spare), func(i, j int) { spare[i], spare[j] = spare[j], spare[i] })
+	return slices.DeleteFunc(slices.Concat(d.endpoints, spare[:min(len(spare), spareNodes)]), unwanted)
+}
+
+// open returns a stream to a node, which lasts no longer than life, or nil. If the node's own address fails or is slow,
+// it calls unreachable, so that no call waits for the relays that it then tries.
+func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()) *stream {
+	ctx, cancel := context.WithTimeout(life, dialTimeout)
+	defer cancel()
+	attempts := make(chan *stream)
+	pending := 0
+	try := func(address string, relayed bool) {
+		pending++
+		go func() { attempts <- d.connect(ctx, life, node, address, relayed) }()
+	}
+
+	address := d.address(node)
+	try(address, false)
+	select {
+	case s := <-attempts:
+		if pending--; s != nil {
+			return s
+		}
+	case <-time.After(directPatience):
+	}
+	unreachable()
+	if node != d.home.Node {
+		for _, relay := range d.anyAddresses(address) {
+			try(relay, true)
+		}
+	}
+
+	var winner *stream
+	for range pending {
+		if s := <-attempts; winner == nil && s != nil {
+			winner = s
+			cancel()
+		} else {
+			s.close()
+		}
+	}
+	return winner
+}
+
+// awaitDirect returns once a node can be reached at its own address, or ctx ends.
+func (d *dialer) awaitDirect(ctx context.Context, node meta.NodeID) {
+	for pause := directPatience; sleep(ctx, pause); pause = min(2*pause, maxDirectPause) {
+		attempt, cancel := context.WithTimeout(ctx, directPatience)
+		s := d.connect(attempt, ctx, node, d.address(node), false)
+		cancel()
+		if s != nil {
+			s.close()
+			return
+		}
+	}
+}
+
+// connect makes one attempt, for as long as ctx lasts. Why it failed makes no difference to what is done next.
+func (d *dialer) connect(ctx, life context.Context, node meta.NodeID, address string, relayed bool) *stream {
+	s := &stream{relayed: relayed}
+	s.ctx, s.end = context.WithCancel(life)
+	inTime := context.AfterFunc(ctx, s.end)
+	var opened bool
+	if node == d.home.Node {
+		opened = d.openHome(s)
+	} else {
+		opened = address != "" && d.openRemote(s, node, address)
+	}
+	if opened {
+		s.first, _ = s.Recv()
+	}
+	if !inTime() || s.first == nil {
+		s.close()
+		return nil
+	}
+	return s
+}
+
+func (d *dialer) openHome(s *stream) bool {
+	var err error
+	s.Stream, err = d.home.Open(s.ctx)
+	return err == nil
+}
+
+// openRemote uses a new ClientConn each time, which has no backoff left from earlier failures.
+func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) bool {
+	var err error
+	if s.socket, err = rpc.Dial(address); err != nil {
+		return false
+	}
+	clusterID := d.cluster()
+	meant := metadata.Pairs(rpc.ClusterIDKey, clusterID, rpc.NodeKey, decimal(node))
+	if s.relayed {
+		meant.Set(rpc.RelayKey, "1")
+	}
+	if d.home.Node != 0 {
+		meant.Set(rpc.CallerNodeKey, decimal(d.home.Node))
+	}
+	exchange, err := api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, meant))
+	if err != nil {
+		return false
+	}
+	s.Stream = exchange
+	header, err := exchange.Header()
+	// A relay answers under its own name, and checks the node's itself.
+	return err == nil && slices.Contains(header.Get(rpc.ClusterIDKey), clusterID) &&
+		(s.relayed || slices.Contains(header.Get(rpc.NodeKey), decimal(node)))
+}
+
+func decimal(node meta.NodeID) string { return strconv.FormatUint(uint64(node), 10) }

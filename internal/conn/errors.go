@@ -1,0 +1,80 @@
+package conn
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+)
+
+// The errors that calls wrap. Package client describes them.
+var (
+	ErrNotFound        = errors.New("not found")
+	ErrConditionFailed = errors.New("condition failed")
+	ErrTooLarge        = meta.ErrTooLarge
+	ErrInvalid         = router.ErrInvalid
+	ErrUnavailable     = router.ErrUnavailable
+	ErrUnknownOutcome  = router.ErrUnknownOutcome
+	// ErrCannotAdd is the kind of ErrInvalid that depends on the stored value: text, or a sum past int64.
+	ErrCannotAdd = fmt.Errorf("%w", ErrInvalid)
+	// ErrClosed takes the place of a context's error in the calls that Close ends.
+	ErrClosed = errors.New("the client is closed")
+)
+
+var errNotInitialised = fmt.Errorf("%w: the cluster is not initialised: run shardctl init", ErrUnavailable)
+
+// keyError names the call that failed. It is formatted only if read, as an absent key is often no surprise.
+type keyError struct {
+	verb, key string
+	err       error
+}
+
+func (e *keyError) Unwrap() error { return e.err }
+
+func (e *keyError) Error() string {
+	const shown = 100
+	if len(e.key) > shown {
+		return fmt.Sprintf("%s %q...: %v", e.verb, e.key[:shown], e.err)
+	}
+	return fmt.Sprintf("%s %q: %v", e.verb, e.key, e.err)
+}
+
+// CheckKey refuses a key that cannot be stored, with ErrTooLarge or ErrInvalid.
+func CheckKey(key string) error {
+	err := meta.CheckKey(len(key))
+	if errors.Is(err, meta.ErrEmptyKey) {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return err
+}
+
+func outcomeError(result *api.Result) error {
+	switch result.Outcome {
+	case api.Outcome_OK:
+		return nil
+	case api.Outcome_NOT_FOUND:
+		return ErrNotFound
+	case api.Outcome_CONDITION_FAILED:
+		if result.Revision == 0 {
+			return fmt.Errorf("%w: the key is absent", ErrConditionFailed)
+		}
+		return fmt.Errorf("%w: the key exists at revision %d", ErrConditionFailed, result.Revision)
+	case api.Outcome_NOT_A_NUMBER:
+		return fmt.Errorf("%w: the value is not a decimal integer; put one there, or delete the key", ErrCannotAdd)
+	case api.Outcome_OVERFLOW:
+		return fmt.Errorf("%w: the sum would not fit in 64 bits", ErrCannotAdd)
+	default:
+		return fmt.Errorf("%w: the node's answer (%v) needs a newer client", ErrUnknownOutcome, result.Outcome)
+	}
+}
+
+// rootCause is the last clause of a transport's error, such as "connection refused". The others only name gRPC's layers.
+func rootCause(err error) string {
+	clauses := strings.Split(status.Convert(err).Message(), ": ")
+	return strings.Trim(clauses[len(clauses)-1], `"\`)
+}

@@ -1,0 +1,180 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
+)
+
+const (
+	helloTimeout = time.Second
+	// memberGrace is how long the other addresses get once a node that is no member has answered.
+	memberGrace = 100 * time.Millisecond
+	// helloPause separates the rounds of Hello while no answer will do.
+	helloPause = 50 * time.Millisecond
+)
+
+// Dial connects to the cluster that the endpoints (host:port) belong to, trying until one answers or ctx ends.
+// The cluster need not be initialised yet.
+func Dial(ctx context.Context, endpoints []string) (*Conn, error) {
+	if len(endpoints) == 0 {
+		return nil, fmt.Errorf("%w: no endpoints: give the host:port of at least one node", ErrInvalid)
+	}
+	for _, endpoint := range endpoints {
+		if _, port, err := net.SplitHostPort(endpoint); err != nil || port == "" {
+			return nil, fmt.Errorf("%w: endpoint %q is not host:port, such as 127.0.0.1:7400", ErrInvalid, endpoint)
+		}
+	}
+	c := newConn(newDialer(slices.Clone(endpoints), Home{}))
+	g, err := c.reach(ctx)
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	g.close()
+	return c, nil
+}
+
+// greeting is the outcome of a Hello: the answer and the connection that it came on, or an error.
+type greeting struct {
+	address string
+	socket  *grpc.ClientConn
+	hello   *api.HelloResponse
+	err     error
+}
+
+func (g greeting) close() {
+	if g.socket != nil {
+		g.socket.Close()
+	}
+}
+
+// awaitCluster returns once a member has answered. It waits for nodes that are joining, but not for init.
+func (c *Conn) awaitCluster(caller context.Context) error {
+	ctx, cancel := c.bound(caller)
+	defer cancel()
+	select {
+	case c.greeting <- struct{}{}:
+		defer func() { <-c.greeting }()
+	case <-ctx.Done():
+		return fmt.Errorf("%w: no member of the cluster has answered (%w)", ErrUnavailable, c.cause(ctx))
+	}
+	for !c.joined.Load() {
+		g, err := c.reach(ctx)
+		if err != nil {
+			return err
+		}
+		g.close()
+		if g.hello.Phase == api.HelloResponse_UNINITIALISED {
+			return errNotInitialised
+		}
+		if g.hello.Phase == api.HelloResponse_JOINING && !sleep(ctx, helloPause) {
+			return fmt.Errorf("%w: the node at %s has not joined its cluster yet (%w); check its --join addresses and its log",
+				ErrUnavailable, g.address, c.cause(ctx))
+		}
+	}
+	return nil
+}
+
+// cause is why a context from bound has ended.
+func (c *Conn) cause(ctx context.Context) error {
+	if c.life.Err() != nil {
+		return ErrClosed
+	}
+	return ctx.Err()
+}
+
+// reach finds a node that answers: an endpoint if possible, or else another node. The caller closes the greeting.
+func (c *Conn) reach(ctx context.Context) (greeting, error) {
+	var failures []string
+	for addresses := c.dialer.endpoints; ; addresses = c.dialer.anyAddresses("") {
+		g, failed := c.greetAll(ctx, addresses)
+		if g.hello != nil {
+			return g, nil
+		}
+		if ctx.Err() == nil || failures == nil { // A round that was cut short says less than the one before.
+			failures = failed
+		}
+		if !sleep(ctx, helloPause) {
+			return greeting{}, fmt.Errorf("%w: no node answered at %s (%w); start one, as with shardd dev, or correct the endpoints",
+				ErrUnavailable, strings.Join(failures, ", "), c.cause(ctx))
+		}
+	}
+}
+
+// greetAll returns the answer of the node that is furthest into membership, and describes each failure.
+func (c *Conn) greetAll(ctx context.Context, addresses []string) (best greeting, failures []string) {
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	greetings := make(chan greeting)
+	for _, address := range addresses {
+		go func() { greetings <- c.greet(ctx, address) }()
+	}
+	for range addresses {
+		g := <-greetings
+		switch {
+		case g.err != nil:
+			failures = append(failures, fmt.Sprintf("%s [%v]", g.address, g.err))
+		case g.hello.Phase == api.HelloResponse_MEMBER && best.hello.GetPhase() != g.hello.Phase:
+			best, g = g, best
+			cancel()
+		case best.hello == nil || g.hello.Phase > best.hello.Phase:
+			best, g = g, best
+			defer time.AfterFunc(memberGrace, cancel).Stop()
+		}
+		g.close()
+	}
+	slices.Sort(failures)
+	return best, failures
+}
+
+func (c *Conn) greet(ctx context.Context, address string) greeting {
+	g := greeting{address: address}
+	if g.socket, g.err = rpc.Dial(address); g.err != nil {
+		return g
+	}
+	hello, err := api.NewAdminClient(g.socket).Hello(ctx, &api.HelloRequest{})
+	switch code := status.Code(err); {
+	case code == codes.DeadlineExceeded || code == codes.Canceled:
+		g.err = errors.New("silent")
+	case code == codes.Unavailable:
+		g.err = errors.New(rootCause(err))
+	case err != nil:
+		g.err = errors.New("not a shardd node")
+	case !c.accept(hello):
+		g.err = errors.New("not a member of this cluster")
+	default:
+		g.hello = hello
+	}
+	return g
+}
+
+// accept learns from a Hello. The first member to answer settles which cluster is meant; after that only its members count.
+func (c *Conn) accept(hello *api.HelloResponse) bool {
+	if hello.Phase != api.HelloResponse_MEMBER {
+		return !c.joined.Load()
+	}
+	if !c.dialer.adopt(hello.ClusterId) {
+		return false
+	}
+	c.dialer.learn(hello.Nodes)
+	c.lock()
+	defer c.unlock()
+	for _, node := range hello.Nodes {
+		c.dispatcher.AddNode(meta.NodeID(node.Id))
+	}
+	c.joined.Store(true)
+	return true
+}

@@ -1,0 +1,101 @@
+package conn
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+)
+
+// Query is what a scan reads.
+type Query = router.Query
+
+// Page is a run of a scan's rows.
+type Page struct {
+	Rows []*api.KeyValue
+	// Revision is the snapshot's, the same in every page.
+	Revision meta.Revision
+}
+
+// Scan reads one snapshot of a range. Only the last page may be empty, and an error comes last.
+// The next page is fetched while the caller has the current one.
+func (c *Conn) Scan(ctx context.Context, query Query) iter.Seq2[Page, error] {
+	return func(yield func(Page, error) bool) {
+		if err := c.scan(ctx, query, yield); err != nil {
+			yield(Page{}, fmt.Errorf("scan: %w", err))
+		}
+	}
+}
+
+func (c *Conn) scan(ctx context.Context, query Query, yield func(Page, error) bool) error {
+	if query.Limit < 0 {
+		return fmt.Errorf("%w: the limit %d is negative; 0 means none", ErrInvalid, query.Limit)
+	}
+	if err := c.begin(ctx); err != nil {
+		return err
+	}
+	query.Range = meta.Range{Start: clipBound(query.Range.Start), End: clipBound(query.Range.End)}
+	s := &scanner{conn: c, scan: router.NewScan(query), finished: make(chan *router.Call, router.MaxScanCalls)}
+	defer s.abort(context.Canceled)
+	for s.advance(); !s.scan.Done(); {
+		rows, err := s.scan.Finish(s.await(ctx))
+		if err != nil {
+			return err
+		}
+		s.advance()
+		if (len(rows) > 0 || s.scan.Done()) && !yield(Page{Rows: rows, Revision: s.scan.Revision()}, nil) {
+			break
+		}
+		if err := ctx.Err(); err != nil && !s.scan.Done() && len(rows) > 0 {
+			return fmt.Errorf("%w: stopped before the end of the range (%w)", ErrUnavailable, err)
+		}
+	}
+	return nil
+}
+
+// clipBound shortens a bound without changing how any key compares to it, so that no bound can outgrow a frame.
+func clipBound(bound string) string { return bound[:min(len(bound), meta.MaxKeyBytes+1)] }
+
+// scanner runs the calls of one scan.
+type scanner struct {
+	conn        *Conn
+	scan        *router.Scan
+	outstanding []*router.Call
+	finished    chan *router.Call
+}
+
+// advance submits every call that the scan can make now.
+func (s *scanner) advance() {
+	for !s.scan.Done() {
+		s.conn.mu.Lock()
+		call := s.scan.Next(s.conn.dispatcher)
+		s.conn.mu.Unlock()
+		if call == nil {
+			return
+		}
+		call.Done = func(call *router.Call) { s.finished <- call }
+		s.outstanding = append(s.outstanding, call)
+		s.conn.submit(call)
+	}
+}
+
+func (s *scanner) await(ctx context.Context) (call *router.Call) {
+	select {
+	case call = <-s.finished:
+	case <-ctx.Done():
+		s.abort(ctx.Err())
+		call = <-s.finished
+	}
+	s.outstanding = slices.DeleteFunc(s.outstanding, func(other *router.Call) bool { return other == call })
+	return call
+}
+
+func (s *scanner) abort(cause error) {
+	if len(s.outstanding) > 0 {
+		s.conn.cancel(cause, s.outstanding...)
+	}
+}

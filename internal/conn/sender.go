@@ -1,0 +1,105 @@
+package conn
+
+import (
+	"sync"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// The pause before a node is dialled again doubles between these.
+const (
+	minRedialPause = 2 * time.Millisecond
+	maxRedialPause = 200 * time.Millisecond
+)
+
+// wakeSender tells a node's sender that there is something to take, and starts it the first time. The lock is held.
+func (c *Conn) wakeSender(node meta.NodeID) {
+	wake := c.senders[node]
+	if wake == nil {
+		wake = make(chan struct{}, 1)
+		c.senders[node] = wake
+		c.workers.Go(func() { c.runSender(node, wake) })
+	}
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// runSender dials a node whenever there is something for it and no stream.
+func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
+	linkDown := func() {
+		c.lock()
+		defer c.unlock()
+		c.dispatcher.LinkDown(node)
+	}
+	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
+		select {
+		case <-wake:
+		case <-c.life.Done():
+			return
+		}
+		s := c.dialer.open(c.life, node, linkDown)
+		if s != nil {
+			c.exchange(node, s, wake)
+			pause = minRedialPause
+		}
+		linkDown()
+		s.close()
+		sleep(c.life, pause)
+	}
+}
+
+// exchange sends and receives until the stream ends.
+func (c *Conn) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) {
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer s.end()
+	c.receive(node, s.first)
+	helpers.Go(func() {
+		defer s.end()
+		for frame, err := s.Recv(); err == nil; frame, err = s.Recv() {
+			c.receive(node, frame)
+		}
+	})
+	if s.relayed {
+		helpers.Go(func() {
+			defer s.end() // The next dial is direct, and the calls in flight are resent on it.
+			c.dialer.awaitDirect(s.ctx, node)
+		})
+	}
+	for c.sendAll(node, s) {
+		select {
+		case <-wake:
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// sendAll reports whether the stream still works.
+func (c *Conn) sendAll(node meta.NodeID, s *stream) bool {
+	for s.ctx.Err() == nil {
+		c.lock()
+		frame := c.dispatcher.Take(node)
+		c.unlock()
+		if frame == nil {
+			return true
+		}
+		if s.Send(frame) != nil {
+			break
+		}
+	}
+	return false
+}
+
+func (c *Conn) receive(node meta.NodeID, frame *api.ReplyFrame) {
+	if len(frame.Nodes) > 0 {
+		c.dialer.learn(frame.Nodes)
+	}
+	c.lock()
+	defer c.unlock()
+	c.dispatcher.Receive(node, frame)
+}
