@@ -1,0 +1,32 @@
+// Package client is the Go client of shardd, a sharded and replicated key-value store.
+//
+//	c, err := client.Dial(ctx, client.Config{Endpoints: []string{"127.0.0.1:7400"}})
+//	if err != nil {
+//		return err
+//	}
+//	defer c.Close()
+//
+//	revision, err := c.Put(ctx, "greeting", []byte("hello"))
+//
+// Make one [Client] and share it. It finds each key's shard and leader, and batches the calls of all its goroutines,
+// so concurrency is the way to throughput. A lone call is sent at once.
+//
+// # Keys, values and revisions
+//
+// A key is any 1 to 4,096 bytes, and keys sort bytewise. A value is any bytes up to 4 MiB. Every write gets a revision,
+// a number close to the time in microseconds. It is larger than that of every earlier write to the key, and than every
+// revision that the client has seen.
+//
+// # Consistency
+//
+// A call on one key is linearizable. A scan reads one snapshot, which holds every write acknowledged before it began.
+// An acknowledged write is on the disks of a majority of its shard's replicas.
+//
+// # Failures
+//
+// A call rides out elections, splits, moves, restarts and overload until its context ends, so give it a deadline, and do
+// not retry it in a loop of your own. However often the client resends a write, it takes effect at most once.
+//
+// Test errors with [errors.Is]. A write that failed was not applied and never will be, unless its error is
+// [ErrUnknownOutcome]. If the context ended the call, the error also wraps the context's.
+package client

@@ -1,0 +1,27 @@
+package client
+
+import "github.com/shardd/shardd/internal/conn"
+
+// Every error of this package wraps exactly one of these.
+var (
+	// ErrNotFound means that the key is absent.
+	ErrNotFound = conn.ErrNotFound
+
+	// ErrConditionFailed means that [IfAbsent] or [IfRevision] did not hold, so nothing was written.
+	ErrConditionFailed = conn.ErrConditionFailed
+
+	// ErrTooLarge means that a key or value is past its limit. Nothing was sent.
+	ErrTooLarge = conn.ErrTooLarge
+
+	// ErrInvalid means that the call is wrong in another way, and changed nothing: an empty key, an option that does
+	// not apply, an Add to text or past int64, a shard or node that does not exist.
+	ErrInvalid = conn.ErrInvalid
+
+	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or that the client
+	// is closed. Nothing was changed, so the call is safe to repeat.
+	ErrUnavailable = conn.ErrUnavailable
+
+	// ErrUnknownOutcome means that a change was sent and no answer came in time. It may have been made, or may yet be,
+	// at most once. Read the key to find out, or repeat the write with [IfRevision].
+	ErrUnknownOutcome = conn.ErrUnknownOutcome
+)

@@ -1,0 +1,19 @@
+package client
+
+import (
+	"strings"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Range is the keys from Start up to, but without, End. An empty End is unbounded, so the zero Range holds every key.
+type Range struct{ Start, End string }
+
+// KeyMax sorts after every key. It is a bound, and too long to be a key itself.
+var KeyMax = strings.Repeat("\xff", meta.MaxKeyBytes+1)
+
+// Key is the range that holds k alone.
+func Key(k string) Range { return Range{Start: k, End: k + "\x00"} }
+
+// Prefix is the range of the keys that begin with p.
+func Prefix(p string) Range { return Range(meta.Prefix(p)) }
