@@ -1,0 +1,13 @@
+version: "2"
+run:
+  build-tags: [grpcurl]
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, errorlint, intrange, misspell, modernize, nilerr, nolintlint, revive, unconvert, unparam, usetesting]
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,55 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+SEEDS ?= 2000
+ARGS ?=
+
+BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.release=$(VERSION)'
+PROTO_TOOL = go tool -modfile=tools/proto/go.mod
+
+# The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
+SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store
+CONCURRENT = $(filter-out $(shell go list $(SERIAL)),$(shell go list ./...))
+
+.PHONY: build run test test-grpcurl sim lint bench generate install clean
+
+# bin/shardd and bin/shardctl, built as releases are.
+build:
+	CGO_ENABLED=0 go build $(BUILD_FLAGS) -o bin/ ./cmd/...
+
+# A cluster of four nodes on this machine, with its data in ./shardd-data.
+run: build
+	bin/shardd dev $(ARGS)
+
+test:
+	go test $(SERIAL)
+	@echo go test -race, on the other packages
+	@go test -race $(CONCURRENT)
+
+# Apart from `test` because it downloads and builds grpcurl.
+test-grpcurl:
+	go test -tags grpcurl ./e2e -run Grpcurl
+
+sim:
+	go test ./internal/sim -timeout 0 -run TestSeeds -seeds=$(SEEDS)
+
+lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
+lint:
+	go vet -tags grpcurl ./...
+	go -C bench vet ./...
+	$(LINT) run ./...
+	cd bench && $(LINT) run ./...
+
+# shardd beside etcd, in about 12 minutes. `make bench ARGS=-help` lists the rows and options.
+bench: build
+	CGO_ENABLED=0 go -C bench build -trimpath -o ../bin/ ./...
+	bin/bench $(ARGS)
+
+# The Go code in api/ and internal/wire/, from api/proto/.
+generate:
+	$(PROTO_TOOL) buf generate
+
+# Into GOBIN, or else ~/go/bin.
+install:
+	CGO_ENABLED=0 go install $(BUILD_FLAGS) ./cmd/...
+
+clean:
+	rm -rf bin

@@ -1,0 +1,106 @@
+package workload
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+)
+
+const (
+	watchInterval  = 100 * time.Millisecond
+	histogramLimit = time.Minute
+)
+
+// Result is what the callers saw.
+type Result struct {
+	// Calls counts those that succeeded.
+	Calls   int64
+	Elapsed time.Duration
+	// Median and P99 are of the successful calls, to within 1%.
+	Median, P99 time.Duration
+	// LongestPause is the most that any caller waited for one call, successful or not.
+	LongestPause time.Duration
+	// Errors counts failed calls and reads of wrong data.
+	Errors     int64
+	FirstError error
+}
+
+// Rate is the successful calls in a second.
+func (r Result) Rate() float64 { return float64(r.Calls) / r.Elapsed.Seconds() }
+
+// drive runs work on count callers at once.
+func (w Workload) drive(ctx context.Context, store Store, count int, work func(context.Context, *caller)) Result {
+	callers := make([]*caller, count)
+	for i := range callers {
+		callers[i] = newCaller(i, store, w.Data)
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	var watching, working sync.WaitGroup
+	watching.Go(func() { stop(w.watch(ctx, callers)) })
+	start := time.Now()
+	for _, c := range callers {
+		working.Go(func() {
+			// Waiting on a channel takes its lock, so each caller gets a Done channel of its own.
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			c.start, c.elapsed = start, time.Since(start)
+			work(ctx, c)
+		})
+	}
+	working.Wait()
+	elapsed := time.Since(start)
+	stop(nil)
+	watching.Wait()
+	return summarise(callers, elapsed)
+}
+
+// watch reports progress until ctx ends or patience runs out. It stands in for a deadline on every call.
+func (w Workload) watch(ctx context.Context, callers []*caller) error {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	seen, seenAt := int64(0), time.Now()
+	for time.Since(seenAt) < w.Patience {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-ticker.C:
+		}
+		if calls := succeeded(callers); calls > seen {
+			seen, seenAt = calls, time.Now()
+		}
+		if w.Progress != nil {
+			w.Progress(seen)
+		}
+	}
+	return context.DeadlineExceeded
+}
+
+func succeeded(callers []*caller) (calls int64) {
+	for _, c := range callers {
+		calls += c.succeeded.Load()
+	}
+	return calls
+}
+
+func summarise(callers []*caller, elapsed time.Duration) Result {
+	result := Result{Calls: succeeded(callers), Elapsed: elapsed}
+	latencies, failedAt := newHistogram(), elapsed
+	for _, c := range callers {
+		latencies.Merge(c.latencies)
+		result.LongestPause = max(result.LongestPause, c.longest)
+		result.Errors += c.errors
+		if c.errors > 0 && c.failedAt <= failedAt {
+			result.FirstError, failedAt = c.firstError, c.failedAt
+		}
+	}
+	result.Median = time.Duration(latencies.ValueAtQuantile(50)) * time.Microsecond
+	result.P99 = time.Duration(latencies.ValueAtQuantile(99)) * time.Microsecond
+	return result
+}
+
+// newHistogram counts microseconds to two significant digits.
+func newHistogram() *hdrhistogram.Histogram {
+	return hdrhistogram.New(1, histogramLimit.Microseconds(), 2)
+}

@@ -1,0 +1,106 @@
+// Package workload drives a key-value store with many blocking callers and measures what they see.
+// Both shardctl bench and the comparison with etcd run on it, so their figures mean the same.
+//
+// The driver shares its cores with the system that it measures. So callers share nothing while they run,
+// and a call costs one reading of the clock and no context, timer or lock.
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Store is the system under load. It keeps no value that it was passed once a call has returned.
+type Store interface {
+	Put(ctx context.Context, key string, value []byte) error
+	// Get fails if the key is absent.
+	Get(ctx context.Context, key string) ([]byte, error)
+	// Scan passes the first limit rows from start up to, but without, end to visit.
+	Scan(ctx context.Context, start, end string, limit int, visit func(key string, value []byte) error) error
+}
+
+// ErrWrongData marks a read that returned something other than what was written.
+var ErrWrongData = errors.New("wrong data")
+
+// Kind is what callers do, each time on a key drawn uniformly.
+type Kind string
+
+// The kinds of workload.
+const (
+	Put Kind = "put"
+	Get Kind = "get"
+	// Mixed is half puts and half gets.
+	Mixed Kind = "mixed"
+	// Scan reads ScanRows consecutive rows.
+	Scan Kind = "scan"
+)
+
+// Kinds lists every Kind.
+var Kinds = []Kind{Put, Get, Mixed, Scan}
+
+// Reads reports whether the dataset must be loaded first.
+func (k Kind) Reads() bool { return k != Put }
+
+const (
+	// ScanRows is the length of one scan.
+	ScanRows = 100
+	// maxCallers bounds the memory for callers, each of which has a histogram of its own.
+	maxCallers = 16384
+	// loadCallers keeps a store busy, whatever the number of callers that will be measured.
+	loadCallers = 1024
+	// loadBytes bounds the values in flight during a load.
+	loadBytes = 64 << 20
+)
+
+// Workload describes one measurement.
+type Workload struct {
+	Kind Kind
+	Data Dataset
+	// Callers each keep one call in flight.
+	Callers  int
+	Duration time.Duration
+	// Patience is how long all callers may go without one successful call before their calls are ended.
+	Patience time.Duration
+	// Progress, if set, is told the number of successful calls a few times a second.
+	Progress func(calls int64)
+}
+
+// Validate says what is wrong with the description, if anything.
+func (w Workload) Validate() error {
+	switch {
+	case !slices.Contains(Kinds, w.Kind):
+		return fmt.Errorf("there is no workload %q: choose one of %v", w.Kind, Kinds)
+	case w.Callers < 1 || w.Callers > maxCallers:
+		return fmt.Errorf("the number of callers is %d: it must be from 1 to %d", w.Callers, maxCallers)
+	case w.Duration <= 0:
+		return fmt.Errorf("the duration is %v: it must be above zero", w.Duration)
+	}
+	return w.Data.validate()
+}
+
+// Load writes every key of the dataset once.
+func (w Workload) Load(ctx context.Context, store Store) error {
+	callers := min(loadCallers, w.Data.Keys, loadBytes/w.Data.ValueBytes)
+	result := w.drive(ctx, store, callers, func(ctx context.Context, c *caller) {
+		for number := c.index; number < w.Data.Keys && c.errors == 0; number += callers {
+			c.record(c.put(ctx, number))
+		}
+	})
+	return result.FirstError
+}
+
+// Run measures the workload. Calls in flight when its time is up are waited for, and counted.
+func (w Workload) Run(ctx context.Context, store Store) Result {
+	return w.drive(ctx, store, w.Callers, func(ctx context.Context, c *caller) {
+		for c.elapsed < w.Duration {
+			err := c.call(ctx, w.Kind)
+			c.record(err)
+			if err != nil && ctx.Err() != nil {
+				return
+			}
+		}
+	})
+}

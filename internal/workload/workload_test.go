@@ -1,0 +1,192 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// mapStore answers each call after a millisecond of the test's fake clock.
+type mapStore struct {
+	mu         sync.Mutex
+	values     map[string][]byte
+	puts, gets int
+	// frozenUntil holds every call back.
+	frozenUntil time.Time
+}
+
+func (s *mapStore) serve(ctx context.Context, answer func() error) error {
+	s.mu.Lock()
+	delay := max(time.Millisecond, time.Until(s.frozenUntil))
+	s.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(delay):
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return answer()
+}
+
+func (s *mapStore) freeze(d time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.frozenUntil = time.Now().Add(d)
+}
+
+func (s *mapStore) Put(ctx context.Context, key string, value []byte) error {
+	return s.serve(ctx, func() error {
+		s.puts++
+		s.values[key] = bytes.Clone(value)
+		return nil
+	})
+}
+
+func (s *mapStore) Get(ctx context.Context, key string) (value []byte, err error) {
+	err = s.serve(ctx, func() error {
+		s.gets++
+		value = s.values[key]
+		return nil
+	})
+	return value, err
+}
+
+func (s *mapStore) Scan(ctx context.Context, start, end string, limit int, visit func(string, []byte) error) error {
+	return s.serve(ctx, func() error {
+		for _, key := range slices.Sorted(maps.Keys(s.values)) {
+			if key < start || key >= end || limit == 0 {
+				continue
+			}
+			limit--
+			if err := visit(key, s.values[key]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func loaded(t *testing.T, kind Kind) (Workload, *mapStore) {
+	t.Helper()
+	w := Workload{
+		Kind: kind, Data: Dataset{Prefix: "p/", Keys: 120, ValueBytes: 32},
+		Callers: 4, Duration: 500 * time.Millisecond, Patience: 5 * time.Second,
+	}
+	store := &mapStore{values: map[string][]byte{}}
+	if err := errors.Join(w.Validate(), w.Load(t.Context(), store)); err != nil {
+		t.Fatal(err)
+	}
+	if len(store.values) != w.Data.Keys || store.puts != w.Data.Keys {
+		t.Fatalf("loading made %d keys by %d puts, want %d", len(store.values), store.puts, w.Data.Keys)
+	}
+	store.puts = 0
+	return w, store
+}
+
+func TestFiguresMatchAStoreOfKnownSpeed(t *testing.T) {
+	for _, kind := range Kinds {
+		synctest.Test(t, func(t *testing.T) {
+			w, store := loaded(t, kind)
+			got := w.Run(t.Context(), store)
+			if got.Rate() != 4000 || got.Errors != 0 || got.LongestPause != time.Millisecond ||
+				got.Median.Round(20*time.Microsecond) != time.Millisecond || got.P99 != got.Median {
+				t.Errorf("%s: got %+v, want 4000 calls a second of 1ms each", kind, got)
+			}
+			if (store.puts > 0) != (kind == Put || kind == Mixed) || (store.gets > 0) != (kind == Get || kind == Mixed) {
+				t.Errorf("%s made %d puts and %d gets", kind, store.puts, store.gets)
+			}
+			if len(store.values) != w.Data.Keys {
+				t.Errorf("%s wrote outside its dataset", kind)
+			}
+		})
+	}
+}
+
+func TestEveryReadIsChecked(t *testing.T) {
+	damages := map[string]func(values map[string][]byte, key, other string){
+		"flipped bit":         func(values map[string][]byte, key, _ string) { values[key][3] ^= 1 },
+		"another key's value": func(values map[string][]byte, key, other string) { values[key] = values[other] },
+		"missing key":         func(values map[string][]byte, key, _ string) { delete(values, key) },
+	}
+	for name, damage := range damages {
+		for _, kind := range []Kind{Get, Scan} {
+			synctest.Test(t, func(t *testing.T) {
+				w, store := loaded(t, kind)
+				w.Data.Keys = 2
+				damage(store.values, w.Data.Key(1), w.Data.Key(0))
+				if got := w.Run(t.Context(), store); got.Errors == 0 || !errors.Is(got.FirstError, ErrWrongData) {
+					t.Errorf("%s missed a %s: %+v", kind, name, got)
+				}
+			})
+		}
+	}
+}
+
+func TestAPauseIsMeasuredInFullPastTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, store := loaded(t, Put)
+		time.AfterFunc(w.Duration/2, func() { store.freeze(2 * time.Second) })
+		if got := w.Run(t.Context(), store); got.LongestPause.Round(10*time.Millisecond) != 2*time.Second || got.Errors != 0 {
+			t.Errorf("got %+v, want a pause of 2s and no errors", got)
+		}
+	})
+}
+
+func TestCallsEndWhenPatienceRunsOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, store := loaded(t, Put)
+		w.Duration = time.Minute
+		store.freeze(time.Hour)
+		if got := w.Run(t.Context(), store); got.Elapsed != w.Patience || got.Errors != int64(w.Callers) {
+			t.Errorf("got %+v, want one error for each caller after %v", got, w.Patience)
+		}
+		if err := w.Load(t.Context(), store); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("loading gave %v, want a deadline", err)
+		}
+	})
+}
+
+func TestStandardKeys(t *testing.T) {
+	want := []string{"bench/k/00066666", "bench/k/00133333"}
+	if got := Standard().Boundaries(3); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestValidateNamesTheFault(t *testing.T) {
+	for want, spoil := range map[string]func(*Workload){
+		"no workload": func(w *Workload) { w.Kind = "delete" },
+		"callers":     func(w *Workload) { w.Callers = 0 },
+		"duration":    func(w *Workload) { w.Duration = 0 },
+		"keys":        func(w *Workload) { w.Data.Keys = 0 },
+		"checksum":    func(w *Workload) { w.Data.ValueBytes = 1 },
+		"4 MiB":       func(w *Workload) { w.Data.ValueBytes = 5 << 20 },
+	} {
+		w := Workload{Kind: Put, Data: Standard(), Callers: 1, Duration: time.Second}
+		spoil(&w)
+		if err := w.Validate(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error about %q", err, want)
+		}
+	}
+}
+
+type nullStore struct{ Store }
+
+func (nullStore) Put(context.Context, string, []byte) error { return nil }
+
+// BenchmarkDriver shows what the driver itself adds to a put.
+func BenchmarkDriver(b *testing.B) {
+	c := newCaller(0, nullStore{}, Standard())
+	c.start = time.Now()
+	for b.Loop() {
+		c.record(c.call(b.Context(), Put))
+	}
+}
