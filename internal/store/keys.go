@@ -149,3 +149,6 @@ func PrefixLength(key []byte) int {
 	}
 	return len(key)
 }
+
+// Records spans the replicas' logs and state, which engines may store differently from versions.
+func Records() Span { return tagSpan(replicaTag) }

@@ -63,8 +63,8 @@ func (l *loader) Abort() {
 
 func (l *loader) commitBatch(data store.Span) {
 	batch := l.engine.NewBatch(l.held.Len())
-	l.clear(batch, l.records)
-	l.clear(batch, data)
+	store.Clear(l.engine, batch, l.records)
+	store.Clear(l.engine, batch, data)
 	l.drain(batch.Set)
 	batch.Commit(true)
 }
@@ -116,18 +116,3 @@ func (l *loader) startTable() {
 
 // finishTable syncs it too.
 func (l *loader) finishTable() { l.engine.health.check(loading, l.table.Close()) }
-
-// clear deletes a span key by key, unless it holds many.
-func (l *loader) clear(batch store.Batch, span store.Span) {
-	const fewKeys = 4096
-	it := l.engine.NewIterator(span)
-	defer it.Close()
-	found := it.SeekGE(span.Start)
-	for n := 0; found && n < fewKeys; n++ {
-		batch.Delete(it.Key())
-		found = it.Next()
-	}
-	if found {
-		batch.DeleteSpan(span)
-	}
-}

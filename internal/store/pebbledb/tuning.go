@@ -9,6 +9,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/shardd/shardd/internal/store"
 )
 
 const (
@@ -20,9 +22,6 @@ const (
 	tableBytes       = 16 << 20
 	bottomLevel      = len(pebble.Options{}.Levels) - 1
 )
-
-// records is the keys below the first version: the logs and the replicas' state.
-var records = pebble.KeyRange{Start: []byte{0}, End: []byte{'s'}}
 
 func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
 	memTable := min(max(cmp.Or(memory, defaultMemory)/(2*memTables), minMemTableBytes), maxMemTableBytes)
@@ -75,5 +74,5 @@ func separateLargeValues(o *pebble.Options) {
 		}
 	}
 	inPlace := pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency}
-	o.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(comparer.Compare, records, inPlace)
+	o.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(comparer.Compare, pebble.KeyRange(store.Records()), inPlace)
 }
