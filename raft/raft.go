@@ -22,7 +22,7 @@ type Raft struct {
 // New starts a replica as a follower with no leader.
 func New(id ID, cfg *Config, saved Saved) *Raft {
 	r := &Raft{id: id, cfg: cfg, state: saved.HardState, log: newLog(saved)}
-	r.out.writtenState = saved.HardState
+	r.out.writtenState, r.out.syncedTerm = saved.HardState, saved.Term
 	r.becomeFollower(max(r.state.Term, r.log.last().Term), 0)
 	return r
 }

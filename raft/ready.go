@@ -29,11 +29,13 @@ type outbox struct {
 	// vouching is the messages since the last Ready that must wait for the disk.
 	vouching     []Message
 	writtenState HardState
+	syncedTerm   Term
 	// writes is those that the host has been given and has not reported synced, oldest first.
 	writes []write
 }
 
 type write struct {
+	term Term
 	last Index
 	held []Message
 }
@@ -81,7 +83,7 @@ func (r *Raft) Ready() Ready {
 		out.writtenState, ready.State = state, new(state)
 	}
 	if ready.MustSync() {
-		out.writes = append(out.writes, write{last: last})
+		out.writes = append(out.writes, write{term: r.state.Term, last: last})
 	}
 	if len(out.writes) == 0 {
 		out.messages = append(out.messages, out.vouching...)
@@ -102,7 +104,7 @@ func (r *Raft) Synced() {
 	if r.out.writes = r.out.writes[1:]; len(r.out.writes) == 0 {
 		r.out.writes = nil
 	}
-	r.log.synced = max(r.log.synced, done.last)
+	r.log.synced, r.out.syncedTerm = max(r.log.synced, done.last), done.term
 	for _, m := range done.held {
 		if m.To == r.id {
 			r.Step(m)
@@ -123,6 +125,10 @@ func (r *Raft) Syncing() bool {
 // Committed returns the next entries to apply, about limit bytes of them, and the same ones until Applied is called.
 // They are also synced here, so that after a crash the state machine is never ahead of the log.
 func (r *Raft) Committed(limit int) []Entry {
+	if r.out.syncedTerm < r.state.Term {
+		// A crash could forget the term that committed them, and the replica then follow a leader that lacks them.
+		return nil
+	}
 	return r.log.entries(r.log.applied, min(r.log.commit, r.log.synced), limit)
 }
 
