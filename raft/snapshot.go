@@ -72,6 +72,7 @@ func (r *Raft) Restore(at Position, members Membership) {
 		r.becomeFollower(at.Term, 0)
 	}
 	r.log = newLog(Saved{Cut: at, Applied: at.Index, Members: members})
+	r.out.dropAbove(at.Index)
 	if r.leader != 0 {
 		r.sendSynced(Message{Kind: AppendReply, To: r.leader, Index: at.Index})
 	}
