@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
-
-	"github.com/shardd/shardd/internal/meta"
 )
 
 // caller is one goroutine's state. Only succeeded may be read while it runs.
@@ -18,7 +16,6 @@ type caller struct {
 	index  int
 	store  Store
 	data   Dataset
-	end    string
 	random *rand.ChaCha8
 	value  []byte
 
@@ -40,7 +37,6 @@ func newCaller(index int, store Store, data Dataset) *caller {
 		index:     index,
 		store:     store,
 		data:      data,
-		end:       meta.Prefix(data.Prefix).End,
 		random:    rand.NewChaCha8(seed),
 		value:     make([]byte, data.ValueBytes),
 		latencies: newHistogram(),
@@ -74,9 +70,10 @@ func (c *caller) get(ctx context.Context, number int) error {
 	return c.data.check(number, value)
 }
 
+// scan names its end rather than a limit, since some stores walk a whole range whatever the limit.
 func (c *caller) scan(ctx context.Context, first, rows int) error {
 	next := first
-	err := c.store.Scan(ctx, c.data.Key(first), c.end, rows, func(key string, value []byte) error {
+	err := c.store.Scan(ctx, c.data.Key(first), c.data.Key(first+rows), func(key string, value []byte) error {
 		if !c.data.isKey(next, key) {
 			return fmt.Errorf("%w: a scan returned %q in place of %q", ErrWrongData, key, c.data.Key(next))
 		}

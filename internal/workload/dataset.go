@@ -12,7 +12,7 @@ import (
 const (
 	// A key ends in a number of fixed width, so that keys sort as their numbers do.
 	zeros   = "00000000"
-	maxKeys = 100_000_000
+	maxKeys = 99_999_999
 	// minValueBytes leaves room for some random bytes before the checksum.
 	minValueBytes = 2 * crc32.Size
 )

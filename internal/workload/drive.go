@@ -2,6 +2,8 @@ package workload
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -12,6 +14,8 @@ const (
 	watchInterval  = 100 * time.Millisecond
 	histogramLimit = time.Minute
 )
+
+var errStalled = errors.New("no call succeeded")
 
 // Result is what the callers saw.
 type Result struct {
@@ -53,7 +57,11 @@ func (w Workload) drive(ctx context.Context, store Store, count int, work func(c
 	elapsed := time.Since(start)
 	stop(nil)
 	watching.Wait()
-	return summarise(callers, elapsed)
+	result := summarise(callers, elapsed)
+	if result.FirstError != nil && errors.Is(context.Cause(ctx), errStalled) {
+		result.FirstError = fmt.Errorf("%w for %v: %w", errStalled, w.Patience, result.FirstError)
+	}
+	return result
 }
 
 // watch reports progress until ctx ends or patience runs out. It stands in for a deadline on every call.
@@ -74,7 +82,7 @@ func (w Workload) watch(ctx context.Context, callers []*caller) error {
 			w.Progress(seen)
 		}
 	}
-	return context.DeadlineExceeded
+	return errStalled
 }
 
 func succeeded(callers []*caller) (calls int64) {

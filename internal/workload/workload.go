@@ -18,8 +18,8 @@ type Store interface {
 	Put(ctx context.Context, key string, value []byte) error
 	// Get fails if the key is absent.
 	Get(ctx context.Context, key string) ([]byte, error)
-	// Scan passes the first limit rows from start up to, but without, end to visit.
-	Scan(ctx context.Context, start, end string, limit int, visit func(key string, value []byte) error) error
+	// Scan visits the rows from start up to, but without, end.
+	Scan(ctx context.Context, start, end string, visit func(key string, value []byte) error) error
 }
 
 // ErrWrongData marks a read that returned something other than what was written.
@@ -83,13 +83,17 @@ func (w Workload) Validate() error {
 
 // Load writes every key of the dataset once.
 func (w Workload) Load(ctx context.Context, store Store) error {
+	return w.eachKey(ctx, store, func(ctx context.Context, c *caller, number int) error { return c.put(ctx, number) })
+}
+
+// eachKey makes one call for every key, many at once.
+func (w Workload) eachKey(ctx context.Context, store Store, call func(ctx context.Context, c *caller, number int) error) error {
 	callers := min(loadCallers, w.Data.Keys, loadBytes/w.Data.ValueBytes)
-	result := w.drive(ctx, store, callers, func(ctx context.Context, c *caller) {
+	return w.drive(ctx, store, callers, func(ctx context.Context, c *caller) {
 		for number := c.index; number < w.Data.Keys && c.errors == 0; number += callers {
-			c.record(c.put(ctx, number))
+			c.record(call(ctx, c, number))
 		}
-	})
-	return result.FirstError
+	}).FirstError
 }
 
 // Run measures the workload. Calls in flight when its time is up are waited for, and counted.

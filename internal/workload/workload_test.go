@@ -28,7 +28,7 @@ func (s *mapStore) serve(ctx context.Context, answer func() error) error {
 	s.mu.Unlock()
 	select {
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return ctx.Err()
 	case <-time.After(delay):
 	}
 	s.mu.Lock()
@@ -59,13 +59,12 @@ func (s *mapStore) Get(ctx context.Context, key string) (value []byte, err error
 	return value, err
 }
 
-func (s *mapStore) Scan(ctx context.Context, start, end string, limit int, visit func(string, []byte) error) error {
+func (s *mapStore) Scan(ctx context.Context, start, end string, visit func(string, []byte) error) error {
 	return s.serve(ctx, func() error {
 		for _, key := range slices.Sorted(maps.Keys(s.values)) {
-			if key < start || key >= end || limit == 0 {
+			if key < start || key >= end {
 				continue
 			}
-			limit--
 			if err := visit(key, s.values[key]); err != nil {
 				return err
 			}
@@ -148,8 +147,8 @@ func TestCallsEndWhenPatienceRunsOut(t *testing.T) {
 		if got := w.Run(t.Context(), store); got.Elapsed != w.Patience || got.Errors != int64(w.Callers) {
 			t.Errorf("got %+v, want one error for each caller after %v", got, w.Patience)
 		}
-		if err := w.Load(t.Context(), store); !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("loading gave %v, want a deadline", err)
+		if err := w.Load(t.Context(), store); !errors.Is(err, errStalled) {
+			t.Errorf("loading gave %v, want it to give up", err)
 		}
 	})
 }

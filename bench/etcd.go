@@ -1,0 +1,201 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/workload"
+)
+
+// attemptLimit is far above a put's time, and far below an election's. etcd's client has no such limit of its own,
+// so a call that went to a lost leader would wait for seconds after the next one was elected.
+const attemptLimit = 100 * time.Millisecond
+
+type etcdCluster struct {
+	ports     *testcluster.Ports
+	dir       string
+	processes []*testcluster.Process
+	// everyone knows all nodes; toLeader and socket only the leader.
+	everyone, toLeader *clientv3.Client
+	socket             *grpc.ClientConn
+}
+
+func startEtcd(ctx context.Context, program string) (_ cluster, err error) {
+	c := &etcdCluster{}
+	if c.ports, err = testcluster.ReservePorts(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%w\n%s", err, c.logs())
+			c.close()
+		}
+	}()
+	if c.dir, err = os.MkdirTemp("", "etcd-cluster-"); err != nil {
+		return nil, err
+	}
+	if err := c.startNodes(program); err != nil {
+		return nil, err
+	}
+	return c, c.connect(ctx)
+}
+
+func (c *etcdCluster) startNodes(program string) error {
+	var members []string
+	for node := range nodeCount {
+		members = append(members, fmt.Sprintf("e%d=http://%s", node, c.ports.SecondAddress(node)))
+	}
+	for node, member := range members {
+		name, peerURL, _ := strings.Cut(member, "=")
+		data, clientURL := filepath.Join(c.dir, name), "http://"+c.ports.Address(node)
+		process, err := testcluster.StartProcess(data+".log", program,
+			"--name", name, "--data-dir", data, "--initial-cluster", strings.Join(members, ","),
+			"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
+			"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
+			// Under load it would spend its time warning of each slow call.
+			"--log-level", "error")
+		if err != nil {
+			return err
+		}
+		c.processes = append(c.processes, process)
+	}
+	return nil
+}
+
+func (c *etcdCluster) connect(ctx context.Context) (err error) {
+	var endpoints []string
+	for node := range nodeCount {
+		endpoints = append(endpoints, c.ports.Address(node))
+	}
+	if c.everyone, err = dialEtcd(endpoints...); err != nil {
+		return err
+	}
+	leader, err := c.findLeader(ctx)
+	if err != nil {
+		return err
+	}
+	if c.toLeader, err = dialEtcd(endpoints[leader]); err != nil {
+		return err
+	}
+	c.socket, err = dialPlain(endpoints[leader])
+	return err
+}
+
+func dialEtcd(endpoints ...string) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{Endpoints: endpoints, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithNoProxy()}})
+}
+
+// findLeader waits until every node answers and one of them leads.
+func (c *etcdCluster) findLeader(ctx context.Context) (leader int, err error) {
+	err = testcluster.Await(ctx, func() error {
+		leaderless := errors.New("no etcd node leads")
+		for node := range nodeCount {
+			status, err := c.everyone.Status(ctx, c.ports.Address(node))
+			if err != nil {
+				return err
+			}
+			if status.Leader == status.Header.MemberId {
+				leader, leaderless = node, nil
+			}
+		}
+		return leaderless
+	})
+	return leader, err
+}
+
+func (c *etcdCluster) native() workload.Store { return etcdStore{c.toLeader} }
+
+func (c *etcdCluster) resilient() workload.Store { return retryingPuts{etcdStore{c.everyone}} }
+
+func (c *etcdCluster) plain() workload.Store {
+	return etcdStore{clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(c.socket), nil)}
+}
+
+func (c *etcdCluster) leader(ctx context.Context) (*testcluster.Process, error) {
+	leader, err := c.findLeader(ctx)
+	return c.processes[leader], err
+}
+
+func (c *etcdCluster) profilers() []string { return nil }
+
+func (c *etcdCluster) logs() string {
+	var logs strings.Builder
+	for node, process := range c.processes {
+		fmt.Fprintf(&logs, "--- e%d\n%s", node, process.LogTail())
+	}
+	return logs.String()
+}
+
+func (c *etcdCluster) close() {
+	if c.socket != nil {
+		c.socket.Close()
+	}
+	for _, db := range []*clientv3.Client{c.everyone, c.toLeader} {
+		if db != nil {
+			db.Close()
+		}
+	}
+	for _, process := range c.processes {
+		process.Kill()
+	}
+	os.RemoveAll(c.dir)
+	c.ports.Release()
+}
+
+// etcdStore reads linearizably, which is etcd's default and shardd's only way.
+type etcdStore struct{ kv clientv3.KV }
+
+func (s etcdStore) Put(ctx context.Context, key string, value []byte) error {
+	_, err := s.kv.Put(ctx, key, string(value))
+	return err
+}
+
+func (s etcdStore) Get(ctx context.Context, key string) ([]byte, error) {
+	response, err := s.kv.Get(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	if len(response.Kvs) == 0 {
+		return nil, fmt.Errorf("%q is absent", key)
+	}
+	return response.Kvs[0].Value, nil
+}
+
+func (s etcdStore) Scan(ctx context.Context, start, end string, visit func(string, []byte) error) error {
+	response, err := s.kv.Get(ctx, start, clientv3.WithRange(end))
+	if err != nil {
+		return err
+	}
+	for _, row := range response.Kvs {
+		if err := visit(string(row.Key), row.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// retryingPuts resends a put until it succeeds, each time to the next node. Unlike in shardd, it may then apply twice.
+type retryingPuts struct{ etcdStore }
+
+func (s retryingPuts) Put(ctx context.Context, key string, value []byte) error {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
+		err := s.etcdStore.Put(attempt, key, value)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		sleep(ctx, time.Millisecond)
+	}
+}

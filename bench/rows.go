@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/shardd/shardd/internal/workload"
+)
+
+// row is one experiment.
+type row struct {
+	name, title string
+	// setup is the cluster that it needs. Rows with the same setup run on one cluster, in the table's order.
+	setup    *setup
+	duration time.Duration
+	measure  func(context.Context, trial) ([]figure, error)
+	targets  []target
+	// baseline, if set, is the row to compare with: for targets ofBaseline, and for etcd, which has no shards to vary.
+	baseline *row
+
+	sharddOnly, optional bool
+}
+
+// setup describes a fresh cluster.
+type setup struct {
+	// shards is shardd's number of shards.
+	shards int
+	// loaded says that the standard dataset is written first.
+	loaded bool
+}
+
+func emptyCluster(shards int) *setup { return &setup{shards: shards} }
+
+const (
+	short  = 3 * time.Second
+	medium = 4 * time.Second
+	// failoverCallers is few enough that queues do not add to a pause.
+	failoverCallers = 32
+)
+
+var (
+	// readCluster serves its read rows straight after loading, and the one row that also writes last.
+	readCluster = &setup{shards: 3, loaded: true}
+	// lightCluster serves the write rows that leave too little behind to slow the next.
+	lightCluster = emptyCluster(3)
+)
+
+// threeShards runs as long as the rows with many shards. The first row would flatter them, as compaction slows it down.
+var threeShards = &row{
+	name: "put-3-shards", title: "put over 3 shards, 1,024 callers", setup: emptyCluster(3), duration: medium,
+	measure: calls(workload.Put, 1024),
+}
+
+var allRows = []*row{
+	{
+		name: "put", title: "put, 1,024 callers", setup: emptyCluster(3), duration: 30 * time.Second,
+		measure: calls(workload.Put, 1024), targets: []target{atLeast(rate, 7, ofEtcd), atMost(p99, 0.3, ofEtcd)},
+	},
+	{
+		name: "get", title: "get, 1,024 callers", setup: readCluster, duration: medium,
+		measure: calls(workload.Get, 1024), targets: []target{atLeast(rate, 13, ofEtcd)},
+	},
+	{
+		name: "get-1", title: "get, 1 caller", setup: readCluster, duration: short,
+		measure: calls(workload.Get, 1), targets: []target{atMost(median, 0.4, ofEtcd)},
+	},
+	{
+		name: "scan", title: "scan of 100 rows, 64 callers", setup: readCluster, duration: medium,
+		measure: calls(workload.Scan, 64), targets: []target{atLeast(rate, 3, ofEtcd)},
+	},
+	{
+		name: "grpc-get", title: "plain gRPC get, 64 callers", setup: readCluster, duration: short,
+		measure: plainCalls(workload.Get, 64), targets: []target{atLeast(rate, 1, ofEtcd)},
+	},
+	{
+		name: "grpc-get-1", title: "plain gRPC get, 1 caller", setup: readCluster, duration: short,
+		measure: plainCalls(workload.Get, 1), targets: []target{atMost(median, 1, ofEtcd)},
+	},
+	{
+		name: "mixed", title: "half put, half get, 1,024 callers", setup: readCluster, duration: medium,
+		measure: calls(workload.Mixed, 1024), targets: []target{atLeast(rate, 8, ofEtcd)},
+	},
+	{
+		name: "put-1", title: "put, 1 caller", setup: lightCluster, duration: short,
+		measure: calls(workload.Put, 1), targets: []target{atMost(median, 0.6, ofEtcd)},
+	},
+	{
+		name: "grpc-put-1", title: "plain gRPC put, 1 caller", setup: lightCluster, duration: short,
+		measure: plainCalls(workload.Put, 1), targets: []target{atMost(median, 1, ofEtcd)},
+	},
+	{
+		name: "grpc-put", title: "plain gRPC put, 64 callers", setup: lightCluster, duration: short,
+		measure: plainCalls(workload.Put, 64), targets: []target{atLeast(rate, 1, ofEtcd)},
+	},
+	{
+		name: "put-64", title: "put, 64 callers", setup: lightCluster, duration: medium,
+		measure: calls(workload.Put, 64), targets: []target{atLeast(rate, 4, ofEtcd)},
+	},
+	{
+		name: "put-4k", title: "put of 4 KiB, 256 callers", setup: emptyCluster(3), duration: medium,
+		measure: largePuts(4<<10, 256), targets: []target{atLeast(rate, 1.5, ofEtcd)},
+	},
+	threeShards,
+	{
+		name: "put-48-shards", title: "put over 48 shards, 1,024 callers", setup: emptyCluster(48), duration: medium,
+		measure: calls(workload.Put, 1024), targets: []target{atLeast(rate, 0.75, ofBaseline)},
+		baseline: threeShards, sharddOnly: true,
+	},
+	{
+		name: "put-1000-shards", title: "put over 1,000 shards, 1,024 callers", setup: emptyCluster(1000), duration: medium,
+		measure: calls(workload.Put, 1024), targets: []target{atLeast(rate, 3, ofEtcd), atLeast(rate, 0.4, ofBaseline)},
+		baseline: threeShards, sharddOnly: true,
+	},
+	{
+		name: "kill", title: "leader killed, 32 callers", setup: emptyCluster(3), duration: short,
+		measure: leaderKilled, targets: []target{atMost(longestPause, 0.1, ofEtcd), atMost(failedCalls, 0, absolute)},
+	},
+	{
+		name: "freeze", title: "leader frozen, 32 callers", setup: emptyCluster(3), duration: short,
+		measure: leaderFrozen, targets: []target{atMost(longestPause, 0.45, ofEtcd), atMost(failedCalls, 0, absolute)},
+	},
+	{
+		name: "soak", title: "full load on a healthy cluster", setup: emptyCluster(3), duration: 5 * time.Minute,
+		measure: soak, targets: []target{atMost(elections, 0, absolute), atMost(failedCalls, 0, absolute)},
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "idle", title: "3 and 10,000 idle shards", setup: emptyCluster(3), duration: 20 * time.Second,
+		measure: idle, targets: idleTargets(),
+		sharddOnly: true, optional: true,
+	},
+}

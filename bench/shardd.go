@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/workload"
+)
+
+// transfersAtOnce speeds up spreading the leaders of many shards.
+const transfersAtOnce = 16
+
+type sharddCluster struct {
+	*testcluster.Cluster
+	db     *client.Client
+	socket *grpc.ClientConn
+}
+
+// startShardd cuts the standard dataset into equal shards, and deals their leaderships out to the nodes.
+func startShardd(ctx context.Context, program string, shards int) (_ cluster, err error) {
+	c := &sharddCluster{}
+	if c.Cluster, err = testcluster.Start(program, nodeCount); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%w\n%s", err, c.logs())
+			c.close()
+		}
+	}()
+	if c.db, err = c.Init(ctx); err != nil {
+		return nil, err
+	}
+	if c.socket, err = dialPlain(c.Nodes[0].Address); err != nil {
+		return nil, err
+	}
+	if err := c.split(ctx, workload.Standard().Boundaries(shards)); err != nil {
+		return nil, err
+	}
+	return c, c.spreadLeaders(ctx)
+}
+
+// split returns once the new shards are whole and led.
+func (c *sharddCluster) split(ctx context.Context, keys []string) error {
+	ctx, cancel := context.WithTimeout(ctx, startLimit)
+	defer cancel()
+	if err := c.db.Admin().Split(ctx, keys...); err != nil {
+		return err
+	}
+	return c.AwaitHealthy(ctx, c.db.Admin())
+}
+
+func (c *sharddCluster) spreadLeaders(ctx context.Context) error {
+	shards, err := c.db.Admin().Shards(ctx)
+	if err != nil {
+		return err
+	}
+	transfers, ctx := errgroup.WithContext(ctx)
+	transfers.SetLimit(transfersAtOnce)
+	for i, shard := range shards {
+		if to := c.Nodes[i%nodeCount].ID; shard.Leader != to {
+			transfers.Go(func() error { return c.db.Admin().Transfer(ctx, shard.ID, to) })
+		}
+	}
+	return transfers.Wait()
+}
+
+// counters are summed over the nodes.
+type counters struct{ elections, sentBytes int64 }
+
+func (c *sharddCluster) counters(ctx context.Context) (sum counters, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	nodes, err := c.db.Admin().Nodes(ctx)
+	for _, node := range nodes {
+		if node.State != client.NodeLive {
+			return sum, fmt.Errorf("%v is %s", node.ID, node.State)
+		}
+		sum.elections += node.Elections
+		sum.sentBytes += node.SentBytes
+	}
+	return sum, err
+}
+
+func (c *sharddCluster) native() workload.Store { return workload.Client{Client: c.db} }
+
+func (c *sharddCluster) resilient() workload.Store { return c.native() }
+
+// plain talks to a node that leads a third of the keys, and forwards the rest.
+func (c *sharddCluster) plain() workload.Store { return sharddStub{api.NewKVClient(c.socket)} }
+
+func (c *sharddCluster) leader(ctx context.Context) (*testcluster.Process, error) {
+	shard, err := c.db.Admin().Locate(ctx, workload.Standard().Key(0))
+	if err != nil {
+		return nil, err
+	}
+	if shard.Leader == 0 {
+		return nil, fmt.Errorf("shard %d has no leader", shard.ID)
+	}
+	return c.Node(shard.Leader).Process, nil
+}
+
+func (c *sharddCluster) profilers() []string {
+	addresses := make([]string, nodeCount)
+	for _, node := range c.Nodes {
+		addresses[node.ID-1] = node.HTTP
+	}
+	return addresses
+}
+
+func (c *sharddCluster) logs() string { return c.Logs() }
+
+func (c *sharddCluster) close() {
+	if c.socket != nil {
+		c.socket.Close()
+	}
+	if c.db != nil {
+		c.db.Close()
+	}
+	c.Close()
+}
+
+// dialPlain connects with gRPC's default settings and codec, as a program with no client library would.
+func dialPlain(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+}
+
+type sharddStub struct{ kv api.KVClient }
+
+func (s sharddStub) Put(ctx context.Context, key string, value []byte) error {
+	_, err := s.kv.Put(ctx, &api.PutRequest{Key: []byte(key), Value: value})
+	return err
+}
+
+func (s sharddStub) Get(ctx context.Context, key string) ([]byte, error) {
+	response, err := s.kv.Get(ctx, &api.GetRequest{Key: []byte(key)})
+	return response.GetValue(), err
+}
+
+func (s sharddStub) Scan(ctx context.Context, start, end string, visit func(string, []byte) error) error {
+	pages, err := s.kv.Scan(ctx, &api.ScanRequest{Start: []byte(start), End: []byte(end)})
+	for err == nil {
+		var page *api.ScanResponse
+		page, err = pages.Recv()
+		for _, row := range page.GetRows() {
+			if err := visit(string(row.Key), row.Value); err != nil {
+				return err
+			}
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"path/filepath"
+	"time"
+
+	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/workload"
+)
+
+// patience is the callers' deadline, far above any pause that is measured.
+const patience = 30 * time.Second
+
+// trial is one row on one cluster in one round.
+type trial struct {
+	cluster  cluster
+	duration time.Duration
+	// profiles, unless empty, begins the path of each CPU profile.
+	profiles string
+}
+
+func newTrial(opts options, c cluster, r *row, name string) trial {
+	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration)}
+	if opts.profiles != "" {
+		t.profiles = filepath.Join(opts.profiles, name)
+	}
+	return t
+}
+
+func standard(kind workload.Kind, callers int) workload.Workload {
+	return workload.Workload{Kind: kind, Data: workload.Standard(), Callers: callers, Patience: patience}
+}
+
+func (t trial) drive(ctx context.Context, w workload.Workload, store workload.Store) workload.Result {
+	defer t.profile(ctx)()
+	w.Duration = t.duration
+	return w.Run(ctx, store)
+}
+
+// speed measures a healthy cluster, where any failed call makes the figures worthless.
+func (t trial) speed(ctx context.Context, w workload.Workload, store workload.Store) ([]figure, error) {
+	result := t.drive(ctx, w, store)
+	if result.Errors > 0 {
+		return nil, fmt.Errorf("%d calls failed, the first with: %w", result.Errors, result.FirstError)
+	}
+	if w.Callers == 1 {
+		return []figure{{median, result.Median.Seconds()}, {p99, result.P99.Seconds()}}, nil
+	}
+	return []figure{{rate, result.Rate()}, {p99, result.P99.Seconds()}}, nil
+}
+
+func calls(kind workload.Kind, callers int) func(context.Context, trial) ([]figure, error) {
+	return func(ctx context.Context, t trial) ([]figure, error) {
+		return t.speed(ctx, standard(kind, callers), t.cluster.native())
+	}
+}
+
+func plainCalls(kind workload.Kind, callers int) func(context.Context, trial) ([]figure, error) {
+	return func(ctx context.Context, t trial) ([]figure, error) {
+		return t.speed(ctx, standard(kind, callers), t.cluster.plain())
+	}
+}
+
+func largePuts(valueBytes, callers int) func(context.Context, trial) ([]figure, error) {
+	w := standard(workload.Put, callers)
+	w.Data.ValueBytes = valueBytes
+	return func(ctx context.Context, t trial) ([]figure, error) { return t.speed(ctx, w, t.cluster.native()) }
+}
+
+func leaderKilled(ctx context.Context, t trial) ([]figure, error) {
+	return t.failover(ctx, (*testcluster.Process).Kill)
+}
+
+func leaderFrozen(ctx context.Context, t trial) ([]figure, error) {
+	return t.failover(ctx, (*testcluster.Process).Freeze)
+}
+
+// failover strikes a leader for good, a third of the way in. A pause that outlasts the trial is still measured in full.
+func (t trial) failover(ctx context.Context, strike func(*testcluster.Process)) ([]figure, error) {
+	leader, err := t.cluster.leader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t.profiles = "" // the victim would never deliver its own
+	defer time.AfterFunc(t.duration/3, func() { strike(leader) }).Stop()
+	return disturbances(t.drive(ctx, standard(workload.Put, failoverCallers), t.cluster.resilient())), nil
+}
+
+func disturbances(result workload.Result) []figure {
+	if result.Errors > 0 {
+		log.Printf("the first failed call: %v", result.FirstError)
+	}
+	return []figure{{longestPause, result.LongestPause.Seconds()}, {failedCalls, float64(result.Errors)}}
+}
+
+// soak counts the elections that full load causes.
+func soak(ctx context.Context, t trial) ([]figure, error) {
+	c := t.cluster.(*sharddCluster)
+	before, err := c.counters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result := t.drive(ctx, standard(workload.Put, 1024), c.native())
+	after, err := c.counters(ctx)
+	figures := []figure{{elections, float64(after.elections - before.elections)}, {rate, result.Rate()}, {p99, result.P99.Seconds()}}
+	return append(figures, disturbances(result)...), err
+}

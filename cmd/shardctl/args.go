@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+// operands checks the number of arguments, and shows the expected ones if it is wrong.
+func operands(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("too few arguments for: %s", cmd.UseLine())
+		case len(args) > most:
+			return fmt.Errorf("argument %q is one too many for: %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+var negativeNumber = regexp.MustCompile(`^-[0-9]`)
+
+// protectNegativeNumbers keeps the -5 of "add hits -5 --json" from being read as a flag:
+// it puts a command's flags first, then "--", then the other arguments in their order.
+func protectNegativeNumbers(root *cobra.Command, args []string) []string {
+	cmd, rest, err := root.Find(args)
+	if err != nil || cmd == root || !slices.ContainsFunc(rest, negativeNumber.MatchString) {
+		return args
+	}
+	var flags, others []string
+	for i := 0; i < len(rest); i++ {
+		switch arg := rest[i]; {
+		case arg == "--":
+			others, i = append(others, rest[i+1:]...), len(rest)
+		case arg == "-" || !strings.HasPrefix(arg, "-") || negativeNumber.MatchString(arg):
+			others = append(others, arg)
+		case !takesValue(cmd, arg):
+			flags = append(flags, arg)
+		case i+1 < len(rest):
+			flags, i = append(flags, arg, rest[i+1]), i+1
+		default:
+			return []string{cmd.Name(), arg} // cobra says that the value is missing
+		}
+	}
+	return slices.Concat([]string{cmd.Name()}, flags, []string{"--"}, others)
+}
+
+func takesValue(cmd *cobra.Command, arg string) bool {
+	flag := cmd.Flag(strings.TrimPrefix(arg, "--"))
+	return flag != nil && flag.NoOptDefVal == ""
+}
+
+func parseShard(arg string) (client.ShardID, error) {
+	id, err := strconv.ParseUint(arg, 10, 64)
+	if err != nil || id == 0 {
+		return 0, badInput("%q is not a shard's id: 'shardctl shards' lists them, and 'shardctl locate KEY' finds a key's", arg)
+	}
+	return client.ShardID(id), nil
+}
+
+// findNode takes an id such as n2, or an address that names one node.
+func findNode(ctx context.Context, nodes []client.Node, arg string) (client.NodeID, error) {
+	matches := nodesCalled(nodes, arg)
+	if host, port, err := net.SplitHostPort(arg); err == nil && len(matches) == 0 {
+		addresses, _ := net.DefaultResolver.LookupHost(ctx, host) // a name that does not resolve matches no node
+		for _, address := range addresses {
+			matches = append(matches, nodesCalled(nodes, net.JoinHostPort(address, port))...)
+		}
+	}
+	switch len(matches) {
+	case 0:
+		return 0, badInput("there is no node %q: give an id (such as n2) or an address from 'shardctl nodes'", arg)
+	case 1:
+		return matches[0], nil
+	default:
+		return 0, badInput("%q names the nodes %s: give one of these ids", arg, joinIDs(matches))
+	}
+}
+
+func nodesCalled(nodes []client.Node, name string) (ids []client.NodeID) {
+	for _, node := range nodes {
+		host, _, _ := net.SplitHostPort(node.Address)
+		if name == node.ID.String() || name == node.Address || name == host {
+			ids = append(ids, node.ID)
+		}
+	}
+	return ids
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/workload"
+)
+
+type benchJSON struct {
+	Workload     workload.Kind `json:"workload"`
+	Callers      int           `json:"callers"`
+	Calls        int64         `json:"calls"`
+	Seconds      float64       `json:"seconds"`
+	Rate         float64       `json:"rate"`
+	Median       int64         `json:"median_us"`
+	P99          int64         `json:"p99_us"`
+	LongestPause int64         `json:"longest_pause_us"`
+	Errors       int64         `json:"errors"`
+}
+
+func benchCommand(a *app) *cobra.Command {
+	w := workload.Workload{Data: workload.Standard()}
+	cmd := &cobra.Command{
+		Use:   "bench [put|get|mixed|scan]",
+		Short: "Measure the cluster's speed",
+		Long: `Measure the cluster's speed with puts (the default), gets, half of each, or scans of 100 rows.
+Each caller keeps one call in flight, on a key drawn uniformly, and checks what it reads.
+It works under a prefix that holds no keys yet, touches nothing else, and deletes its keys at the end.`,
+		Example: `  shardctl bench
+  shardctl bench get --callers 1 --duration 5s
+  shardctl bench put --value-size 4096 --keys 10000 --json`,
+		Args:      operands(0, 1),
+		ValidArgs: []string{"put", "get", "mixed", "scan"},
+		RunE: a.reading(func(args []string) (err error) {
+			w.Kind, w.Patience = workload.Put, a.timeout
+			if len(args) > 0 {
+				w.Kind = workload.Kind(args[0])
+			}
+			if w.Data.Prefix, err = a.out.parse("--prefix", w.Data.Prefix); err != nil {
+				return err
+			}
+			if w.Data.Prefix == "" {
+				w.Data.Prefix = "bench-" + strings.ToLower(rand.Text()[:8]) + "/"
+			}
+			if err := w.Validate(); err != nil {
+				return failure{err, exitBadInput}
+			}
+			return a.job(func(ctx context.Context, db *client.Client) error { return a.bench(ctx, db, w) })
+		}),
+	}
+	flags := cmd.Flags()
+	flags.IntVar(&w.Callers, "callers", 256, "calls in flight at once")
+	flags.DurationVar(&w.Duration, "duration", 10*time.Second, "how long to measure")
+	flags.IntVar(&w.Data.Keys, "keys", w.Data.Keys, "how many keys to spread the calls over")
+	flags.IntVar(&w.Data.ValueBytes, "value-size", w.Data.ValueBytes, "`bytes` in each value")
+	flags.StringVar(&w.Data.Prefix, "prefix", "", "keys are this `text` and eight digits, so you can split them first (default random)")
+	return cmd
+}
+
+func (a *app) bench(ctx context.Context, db *client.Client, w workload.Workload) error {
+	if err := a.checkUnused(ctx, db, w.Data.Prefix); err != nil {
+		return err
+	}
+	shown := startProgress("starting")
+	defer shown.finish()
+	store := workload.Client{Client: db}
+	err := a.measure(ctx, store, w, shown)
+
+	w.Progress = showCalls(shown, "deleting its keys")
+	if clearErr := w.Clear(context.WithoutCancel(ctx), store); clearErr != nil {
+		left := fmt.Errorf("the benchmark's keys may be left under %s: %w", a.out.show(w.Data.Prefix), clearErr)
+		return failure{errors.Join(err, left), exitMaybeChanged}
+	}
+	if err != nil {
+		return failure{err, exitUnchanged}
+	}
+	return nil
+}
+
+func (a *app) checkUnused(ctx context.Context, db *client.Client, prefix string) error {
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	for kv, err := range db.Scan(ctx, client.Prefix(prefix), client.KeysOnly(), client.Limit(1)) {
+		if err != nil {
+			return err
+		}
+		return badInput("--prefix %s holds keys, such as %s: choose one that holds none", a.out.show(prefix), a.out.show(kv.Key))
+	}
+	return nil
+}
+
+func (a *app) measure(ctx context.Context, store workload.Store, w workload.Workload, shown *progress) error {
+	if w.Kind.Reads() {
+		w.Progress = showCalls(shown, "loading")
+		if err := w.Load(ctx, store); err != nil {
+			return fmt.Errorf("cannot load the keys to read: %w", err)
+		}
+	}
+	w.Progress = showCalls(shown, fmt.Sprintf("measuring for %v", w.Duration))
+	result := w.Run(ctx, store)
+	if ctx.Err() != nil {
+		return errors.New("the benchmark was interrupted")
+	}
+	err := printBench(a.out, w, result)
+	if result.Errors > 0 {
+		return fmt.Errorf("%d calls failed, the first with: %w", result.Errors, result.FirstError)
+	}
+	return err
+}
+
+func showCalls(shown *progress, phase string) func(calls int64) {
+	return func(calls int64) { shown.set(fmt.Sprintf("%s: %s calls", phase, humanize.Comma(calls))) }
+}
+
+func printBench(out *output, w workload.Workload, result workload.Result) error {
+	object := func(r workload.Result) benchJSON {
+		return benchJSON{
+			Workload: w.Kind, Callers: w.Callers, Calls: r.Calls, Seconds: r.Elapsed.Seconds(), Rate: r.Rate(), Errors: r.Errors,
+			Median: r.Median.Microseconds(), P99: r.P99.Microseconds(), LongestPause: r.LongestPause.Microseconds(),
+		}
+	}
+	header := []string{"WORKLOAD", "CALLERS", "CALLS/S", "MEDIAN", "P99", "LONGEST", "ERRORS"}
+	return list(out, []workload.Result{result}, object, header, func(r workload.Result) []string {
+		return []string{
+			string(w.Kind), strconv.Itoa(w.Callers), humanize.Comma(int64(r.Rate())),
+			r.Median.String(), r.P99.String(), r.LongestPause.Round(time.Microsecond).String(), humanize.Comma(r.Errors),
+		}
+	})
+}

@@ -1,0 +1,128 @@
+// Command shardctl reads and writes a shardd cluster's keys, and looks after its shards.
+// It holds flags and output only; package client does the work.
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/internal/version"
+)
+
+const (
+	dataGroup    = "data"
+	clusterGroup = "cluster"
+)
+
+func main() {
+	// A reader that leaves early, as head does, then shows up as EPIPE, which is no failure.
+	signal.Ignore(syscall.SIGPIPE)
+	root := rootCommand(&app{out: newOutput(os.Stdout)})
+	root.SetArgs(protectNegativeNumbers(root, os.Args[1:]))
+	cmd, err := root.ExecuteC()
+	os.Exit(int(report(os.Stderr, cmd, err)))
+}
+
+func rootCommand(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "shardctl",
+		Short: "Read and write a shardd cluster's keys, and look after its shards",
+		Long: `shardctl reads and writes a shardd cluster's keys, and looks after its shards.
+
+Exit codes:
+  0  done
+  1  the answer is no: key absent, condition false, cluster unhealthy
+  2  wrong usage or bad input
+  3  failed, and nothing was changed
+  4  failed, and the change may have been made, whole or (for a long job) in part`,
+		Example: `  shardctl put greeting hello
+  shardctl get greeting
+  shardctl --endpoints db1:7400,db2:7400 status`,
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.endpoints, "endpoints", defaultEndpoints(), "`addresses` of nodes, with commas between; one live node is enough ($"+endpointsVariable+")")
+	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "limit for one call; a long job may take any time while it makes progress")
+	flags.BoolVar(&a.out.json, "json", false, "print each result as one JSON object on a line")
+	flags.BoolVar((*bool)(&a.out.notation), "hex", false, "read and show keys and values in hexadecimal (JSON output stays as it is)")
+
+	addGroup(root, &cobra.Group{ID: dataGroup, Title: "Data:"},
+		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a))
+	addGroup(root, &cobra.Group{ID: clusterGroup, Title: "Cluster:"},
+		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
+		splitCommand(a), moveCommand(a), transferCommand(a))
+	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
+	root.SetHelpCommand(helpCommand())
+	return root
+}
+
+func addGroup(root *cobra.Command, group *cobra.Group, commands ...*cobra.Command) {
+	root.AddGroup(group)
+	for _, cmd := range commands {
+		cmd.GroupID = group.ID
+		root.AddCommand(cmd)
+	}
+}
+
+func versionCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print shardctl's version; the nodes command shows the nodes' versions",
+		Example: "  shardctl version",
+		Args:    operands(0, 0),
+		RunE: a.reading(func([]string) error {
+			return a.out.result(map[string]string{"version": version.String()}, "shardctl "+version.String())
+		}),
+	}
+}
+
+// completionCommand replaces cobra's own, which exits 0 when it is given an unknown shell.
+func completionCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "completion SHELL",
+		Short: "Print the completion script for bash, zsh, fish or powershell",
+		Example: `  source <(shardctl completion bash)
+  shardctl completion fish > ~/.config/fish/completions/shardctl.fish`,
+		Args:      operands(1, 1),
+		ValidArgs: []string{"bash", "zsh", "fish", "powershell"},
+	}
+	cmd.RunE = a.reading(func(args []string) error {
+		switch root := cmd.Root(); args[0] {
+		case "bash":
+			return root.GenBashCompletionV2(a.out, true)
+		case "zsh":
+			return root.GenZshCompletion(a.out)
+		case "fish":
+			return root.GenFishCompletion(a.out, true)
+		case "powershell":
+			return root.GenPowerShellCompletionWithDesc(a.out)
+		default:
+			return badInput("there is no completion for %q: choose one of %v", args[0], cmd.ValidArgs)
+		}
+	})
+	return cmd
+}
+
+// helpCommand replaces cobra's own, which exits 0 when it is given an unknown command.
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND]",
+		Short:   "Explain a command",
+		Example: "  shardctl help scan",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, _, err := cmd.Root().Find(args)
+			if err != nil {
+				return fmt.Errorf("no help: %w", err)
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+type moveJSON struct {
+	Shard client.ShardID `json:"shard"`
+	From  string         `json:"from,omitempty"`
+	To    string         `json:"to"`
+}
+
+func moveCommand(a *app) *cobra.Command {
+	var from, to string
+	cmd := &cobra.Command{
+		Use:   "move SHARD --from NODE --to NODE",
+		Short: "Move one replica of a shard to another node",
+		Long: `Move one replica of a shard to another node, and return when that is done.
+The shard serves throughout. NODE is an id or an address.`,
+		Example: `  shardctl move 2 --from n1 --to n4
+  shardctl move 2 --from 127.0.0.1:7400 --to 127.0.0.1:7403`,
+		Args: operands(1, 1),
+		RunE: a.changing(func(args []string) error {
+			shard, err := parseShard(args[0])
+			if err != nil {
+				return err
+			}
+			return a.job(func(ctx context.Context, db *client.Client) error { return a.move(ctx, db.Admin(), shard, from, to) })
+		}),
+	}
+	cmd.Flags().StringVar(&from, "from", "", "the `node` that gives its replica up")
+	cmd.Flags().StringVar(&to, "to", "", "the `node` that gets one")
+	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("from"), cmd.MarkFlagRequired("to")))
+	return cmd
+}
+
+func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardID, fromArg, toArg string) error {
+	nodes, err := within(ctx, a.timeout, admin.Nodes)
+	if err != nil {
+		return err
+	}
+	from, fromErr := findNode(ctx, nodes, fromArg)
+	to, toErr := findNode(ctx, nodes, toArg)
+	if err := errors.Join(fromErr, toErr); err != nil {
+		return err
+	}
+	shown := startProgress(fmt.Sprintf("moving shard %d from %v to %v", shard, from, to))
+	defer shown.finish()
+	err = a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+		go a.resetWhileLed(ctx, admin, shard, stall)
+		return admin.Move(ctx, shard, from, to)
+	})
+	if err != nil {
+		return err
+	}
+	return a.out.result(moveJSON{Shard: shard, From: from.String(), To: to.String()},
+		fmt.Sprintf("ok, shard %d moved from %v to %v", shard, from, to))
+}
+
+// resetWhileLed lets a move take any time while its shard has a leader to drive it.
+func (a *app) resetWhileLed(ctx context.Context, admin *client.Admin, id client.ShardID, stall *time.Timer) {
+	ask := admin.Shards
+	if id == meta.SystemShard {
+		ask = admin.SystemShards
+	}
+	for pause(ctx, a.timeout/4) {
+		shards, _ := ask(ctx) // no answer is no sign of a leader
+		if slices.ContainsFunc(shards, func(s client.Shard) bool { return s.ID == id && s.Leader != 0 }) {
+			stall.Reset(a.timeout)
+		}
+	}
+}
+
+func transferCommand(a *app) *cobra.Command {
+	var to string
+	cmd := &cobra.Command{
+		Use:     "transfer SHARD --to NODE",
+		Short:   "Hand a shard's leadership to another of its replicas",
+		Long:    "Hand a shard's leadership to another of its replicas. NODE is an id or an address.",
+		Example: "  shardctl transfer 2 --to n3",
+		Args:    operands(1, 1),
+		RunE: a.changing(func(args []string) error {
+			shard, err := parseShard(args[0])
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, db *client.Client) error { return a.transfer(ctx, db.Admin(), shard, to) })
+		}),
+	}
+	cmd.Flags().StringVar(&to, "to", "", "the `node` that is to lead")
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	return cmd
+}
+
+func (a *app) transfer(ctx context.Context, admin *client.Admin, shard client.ShardID, toArg string) error {
+	nodes, err := admin.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	to, err := findNode(ctx, nodes, toArg)
+	if err != nil {
+		return err
+	}
+	if err := admin.Transfer(ctx, shard, to); err != nil {
+		return err
+	}
+	return a.out.result(moveJSON{Shard: shard, To: to.String()}, fmt.Sprintf("ok, %v leads shard %d", to, shard))
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// notation is how people type and read keys and values.
+type notation bool
+
+const (
+	asText notation = false
+	asHex  notation = true
+)
+
+// parse turns what was typed into bytes. The error calls it what.
+func (n notation) parse(what, typed string) (string, error) {
+	if n == asText {
+		return typed, nil
+	}
+	decoded, err := hex.DecodeString(strings.Join(strings.Fields(typed), ""))
+	if err != nil {
+		return "", badInput("%s is not hexadecimal: with --hex, write each byte as two digits, such as 00ff", what)
+	}
+	return string(decoded), nil
+}
+
+// parseKey also refuses a key of a size that cannot be stored, before any node is asked.
+func (n notation) parseKey(typed string) (string, error) {
+	key, err := n.parse("the key", typed)
+	if err != nil {
+		return "", err
+	}
+	if err := meta.CheckKey(len(key)); err != nil {
+		return "", failure{err, exitBadInput}
+	}
+	return key, nil
+}
+
+// show writes bytes so that they stay text on a terminal and in one column of one line.
+// Whatever could be misread is quoted, with Go's escapes.
+func (n notation) show(bytes string) string {
+	switch {
+	case n == asHex && bytes != "":
+		return hex.EncodeToString([]byte(bytes))
+	case isPlain(bytes):
+		return bytes
+	default:
+		return strconv.Quote(bytes)
+	}
+}
+
+func isPlain(s string) bool {
+	if s == "" || s[0] == '"' || s[0] == ' ' || s[len(s)-1] == ' ' {
+		return false
+	}
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, unprintable)
+}
+
+func unprintable(r rune) bool { return !strconv.IsPrint(r) }
+
+// escapeControls makes a message safe for a terminal, whatever bytes it quotes. Its lines and tabs stay.
+func escapeControls(message string) string {
+	var escaped strings.Builder
+	for _, r := range message {
+		if unprintable(r) && r != '\n' && r != '\t' {
+			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	return escaped.String()
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+type shardJSON struct {
+	ID          client.ShardID `json:"id"`
+	Start       *string        `json:"start,omitempty"`
+	StartBase64 []byte         `json:"start_base64,omitempty"`
+	End         *string        `json:"end,omitempty"`
+	EndBase64   []byte         `json:"end_base64,omitempty"`
+	Leader      string         `json:"leader"`
+	Replicas    []string       `json:"replicas"`
+	Learners    []string       `json:"learners"`
+	Bytes       int64          `json:"bytes"`
+}
+
+func shardsCommand(a *app) *cobra.Command {
+	var system bool
+	cmd := &cobra.Command{
+		Use:   "shards",
+		Short: "List the shards in key order, with their leaders and replicas",
+		Long: `List the shards in key order, with their leaders and replicas.
+A shard holds the keys from START up to, but without, END. An empty END is unbounded.`,
+		Example: `  shardctl shards
+  shardctl shards --system --json`,
+		Args: operands(0, 0),
+		RunE: a.reading(func([]string) error {
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				ask := db.Admin().Shards
+				if system {
+					ask = db.Admin().SystemShards
+				}
+				shards, err := ask(ctx)
+				if err != nil {
+					return err
+				}
+				return printShards(a.out, shards...)
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&system, "system", false, "list the cluster's own shards, not those that hold your keys")
+	return cmd
+}
+
+func locateCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "locate KEY",
+		Short:   "Show the shard that holds a key, or would hold it",
+		Example: "  shardctl locate users/alice",
+		Args:    operands(1, 1),
+		RunE: a.reading(func(args []string) error {
+			key, err := a.out.parseKey(args[0])
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				shard, err := db.Admin().Locate(ctx, key)
+				if err != nil {
+					return err
+				}
+				return printShards(a.out, shard)
+			})
+		}),
+	}
+}
+
+func printShards(out *output, shards ...client.Shard) error {
+	header := []string{"SHARD", "START", "END", "LEADER", "REPLICAS", "LEARNERS", "SIZE"}
+	return list(out, shards, shardObject, header, func(s client.Shard) []string {
+		return []string{
+			fmt.Sprint(s.ID), out.show(s.Range.Start), out.show(s.Range.End),
+			textCell(leaderName(s)), textCell(joinIDs(s.Replicas)), textCell(joinIDs(s.Learners)), sizeCell(s.Bytes),
+		}
+	})
+}
+
+func shardObject(s client.Shard) shardJSON {
+	object := shardJSON{ID: s.ID, Leader: leaderName(s), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners), Bytes: s.Bytes}
+	object.Start, object.StartBase64 = textOrBase64(s.Range.Start)
+	object.End, object.EndBase64 = textOrBase64(s.Range.End)
+	return object
+}
+
+func leaderName(s client.Shard) string {
+	if s.Leader == 0 {
+		return ""
+	}
+	return s.Leader.String()
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/shardd/shardd/client"
+)
+
+// splitStepKeys is how many boundaries one call makes. Each call has --timeout to itself.
+const splitStepKeys = 500
+
+func splitCommand(a *app) *cobra.Command {
+	var file string
+	cmd := &cobra.Command{
+		Use:   "split KEY...",
+		Short: "Make each key the start of a shard",
+		Long:  "Make each key the start of a shard. A key that starts one already is left as it is.",
+		Example: `  shardctl split m
+  shardctl split orders/ users/
+  shardctl split --file boundaries.txt`,
+		RunE: a.changing(func(args []string) error {
+			keys, err := splitKeys(a.out.notation, args, file)
+			if err != nil {
+				return err
+			}
+			return a.job(func(ctx context.Context, db *client.Client) error { return a.split(ctx, db.Admin(), keys) })
+		}),
+	}
+	cmd.Flags().StringVar(&file, "file", "", "read keys from this `file`, one on each line; - is standard input")
+	return cmd
+}
+
+func (a *app) split(ctx context.Context, admin *client.Admin, keys []string) error {
+	shown := startProgress("splitting")
+	defer shown.finish()
+	done := 0
+	for step := range slices.Chunk(keys, splitStepKeys) {
+		ctx, cancel := context.WithTimeout(ctx, a.timeout)
+		err := admin.Split(ctx, step...)
+		cancel()
+		if err != nil && done > 0 {
+			return failure{fmt.Errorf("%d of %d boundaries are made, and running the command again is safe: %w", done, len(keys), err), exitMaybeChanged}
+		}
+		if err != nil {
+			return err
+		}
+		done += len(step)
+		shown.set(fmt.Sprintf("made %d of %d boundaries", done, len(keys)))
+	}
+	return a.out.result(map[string]int{"boundaries": done}, "ok, "+english.Plural(done, "boundary", "")+" in place")
+}
+
+// splitKeys checks every key before any is used, and returns them in order, each once.
+func splitKeys(n notation, args []string, file string) (keys []string, err error) {
+	if file != "" {
+		if keys, err = readKeyFile(n, file); err != nil {
+			return nil, err
+		}
+	}
+	for _, arg := range args {
+		key, err := n.parseKey(arg)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) == 0 {
+		return nil, badInput("there are no keys to split at: give them as arguments, or one on each line of --file")
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), nil
+}
+
+func readKeyFile(n notation, path string) ([]string, error) {
+	if path == "-" {
+		return readKeys(n, "standard input", os.Stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, badInput("cannot read --file: %w", err)
+	}
+	defer file.Close()
+	return readKeys(n, path, file)
+}
+
+// readKeys takes one key from each line that is not blank. A byte order mark chooses the encoding.
+func readKeys(n notation, name string, r io.Reader) (keys []string, err error) {
+	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	number := 1
+	for ; lines.Scan(); number++ {
+		line := lines.Text()
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		if strings.ContainsAny(line, "\x00\r") {
+			return nil, badInput("%s, line %d: it holds a NUL or CR byte: save the file as UTF-8 with LF or CRLF line ends, or write such keys with --hex", name, number)
+		}
+		key, err := n.parseKey(line)
+		if err != nil {
+			return nil, badInput("%s, line %d: %w", name, number, err)
+		}
+		keys = append(keys, key)
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return nil, badInput("%s, line %d: it is far too long for a key, whose limit is 4 KiB: put one key on each line", name, number)
+	}
+	if err := lines.Err(); err != nil {
+		return nil, badInput("cannot read %s: %w", name, err)
+	}
+	return keys, nil
+}

@@ -1,0 +1,43 @@
+package workload
+
+import (
+	"context"
+
+	"github.com/shardd/shardd/client"
+)
+
+// Client is a shardd cluster as a Store, through the Go client.
+type Client struct{ Client *client.Client }
+
+// Put implements Store.
+func (c Client) Put(ctx context.Context, key string, value []byte) error {
+	_, err := c.Client.Put(ctx, key, value)
+	return err
+}
+
+// Get implements Store.
+func (c Client) Get(ctx context.Context, key string) ([]byte, error) {
+	kv, err := c.Client.Get(ctx, key)
+	return kv.Value, err
+}
+
+// Scan implements Store.
+func (c Client) Scan(ctx context.Context, start, end string, visit func(key string, value []byte) error) error {
+	for kv, err := range c.Client.Scan(ctx, client.Range{Start: start, End: end}) {
+		if err != nil {
+			return err
+		}
+		if err := visit(kv.Key, kv.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Clear deletes every key of the dataset, and no other.
+func (w Workload) Clear(ctx context.Context, c Client) error {
+	return w.eachKey(ctx, c, func(ctx context.Context, _ *caller, number int) error {
+		_, err := c.Client.Delete(ctx, w.Data.Key(number))
+		return err
+	})
+}
