@@ -148,7 +148,7 @@ func (r *Raft) count(voter ID) {
 	if !slices.Contains(e.granted, voter) {
 		e.granted = append(e.granted, voter)
 	}
-	if !r.log.members.majority(func(id ID) bool { return slices.Contains(e.granted, id) }) {
+	if !r.log.members.Majority(func(id ID) bool { return slices.Contains(e.granted, id) }) {
 		return
 	}
 	if r.role == PreCandidate {

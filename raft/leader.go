@@ -134,7 +134,7 @@ func (r *Raft) tickLeader() {
 	heard := func(id ID) bool {
 		return id == r.id || !r.down(id) && r.lead.follower(id).silentTicks < r.cfg.PatienceTicks
 	}
-	if !r.log.members.majority(heard) {
+	if !r.log.members.Majority(heard) {
 		r.becomeFollower(r.state.Term, 0)
 		return
 	}

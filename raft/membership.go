@@ -38,8 +38,8 @@ func (m Membership) agreed(reached func(ID) Index) Index {
 	return index
 }
 
-// majority reports whether a majority says yes.
-func (m Membership) majority(yes func(ID) bool) bool {
+// Majority reports whether a majority of the voters says yes, or of both sets if the membership is joint.
+func (m Membership) Majority(yes func(ID) bool) bool {
 	return m.agreed(func(id ID) Index {
 		if yes(id) {
 			return 1

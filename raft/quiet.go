@@ -36,5 +36,5 @@ func (r *Raft) noteQuiet(f *progress, reply Message) {
 func (r *Raft) settleQuiet() {
 	awake := func(f *progress) bool { return !f.quiet && !r.down(f.id) }
 	reachable := func(id ID) bool { return id == r.id || !r.down(id) }
-	r.quiet = r.readyForQuiet() && !slices.ContainsFunc(r.lead.followers, awake) && r.log.members.majority(reachable)
+	r.quiet = r.readyForQuiet() && !slices.ContainsFunc(r.lead.followers, awake) && r.log.members.Majority(reachable)
 }

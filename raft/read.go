@@ -23,5 +23,5 @@ func (r *Raft) Vouches(term Term) bool { return r.state.Term <= term }
 
 // Confirmed reports whether those who vouched, which may include this replica, are a majority.
 func (r *Raft) Confirmed(read Read, vouched func(ID) bool) bool {
-	return r.role == Leader && r.state.Term == read.Term && r.log.members.majority(vouched)
+	return r.role == Leader && r.state.Term == read.Term && r.log.members.Majority(vouched)
 }

@@ -1,0 +1,176 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/placement"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// serveAdmin takes each waiting split, move and transfer as far as it can go now. All three are idempotent,
+// so a client that loses the answer, or the leader, just asks again.
+func (n *Node) serveAdmin(r *replica) {
+	r.calls.admin = slices.DeleteFunc(r.calls.admin, func(req *request) bool {
+		var waitingFor string
+		switch op := req.Op.(type) {
+		case *api.Request_Split:
+			waitingFor = n.serveSplit(r, req)
+		case *api.Request_Move:
+			waitingFor = n.serveMove(r, req, meta.NodeID(op.Move.FromNode), meta.NodeID(op.Move.ToNode))
+		case *api.Request_Transfer:
+			waitingFor = n.serveTransfer(r, req, meta.NodeID(op.Transfer.GetToNode()))
+		}
+		if waitingFor != "" && !req.begun && n.ticks-req.arrived > patienceTicks {
+			n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("shard %d is waiting for %s", r.Shard, waitingFor))
+		}
+		return waitingFor == "" || req.answered
+	})
+}
+
+const anotherChange = "another split, move or transfer to finish"
+
+// settled reports whether the applied descriptor is the latest, with no split or change of replicas behind it in the log.
+func (r *replica) settled() bool {
+	splitting := func(p proposal) bool { return p.requests[0].GetSplit() != nil }
+	return r.raft.Settled() && (r.calls == nil || !slices.ContainsFunc(r.calls.proposed, splitting))
+}
+
+// fail answers a request that cannot be done. Like the other serve functions it returns what it waits for: nothing.
+func (n *Node) fail(r *replica, req *request, message string) string {
+	n.refuse(req, r, api.Refusal_FAILED, message)
+	return ""
+}
+
+func (n *Node) serveSplit(r *replica, req *request) (waitingFor string) {
+	d, keys := r.state.Descriptor, req.GetSplit().Keys
+	if !r.settled() {
+		return anotherChange
+	}
+	if !d.Range.Contains(string(keys[0])) {
+		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d does not hold the key", r.Shard))
+		return ""
+	}
+	keys = keys[:sort.Search(len(keys), func(i int) bool { return !d.Range.Contains(string(keys[i])) })]
+	children := len(keys)
+	if string(keys[0]) == d.Range.Start {
+		children--
+	}
+	req.splitKeys = len(keys)
+	switch {
+	case children == 0 && d.Pinned:
+		n.answerSplit(r, req, nil)
+	case d.Moving() || !r.raft.HasRoom():
+		return anotherChange
+	case req.shardIDs.count < children:
+		n.askForIDs(r, req, children)
+		return "the system shard, which gives out shard ids"
+	default:
+		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first)}
+		n.propose(r, &wire.Command{Split: split}, []*request{req})
+	}
+	return ""
+}
+
+func (n *Node) answerSplit(r *replica, req *request, children []*shard.Machine) {
+	reply := &api.Reply{SplitKeys: uint32(req.splitKeys), Routes: []*api.Route{r.route()}}
+	if len(children) > 0 {
+		// The last child is where the client's next keys lie. It finds the others when it needs them.
+		if last := n.replica(children[len(children)-1].State().Descriptor.ID); last != nil && last.machine != nil {
+			reply.Routes = append(reply.Routes, last.route())
+		}
+	}
+	n.answer(req, reply)
+}
+
+func (n *Node) serveMove(r *replica, req *request, from, to meta.NodeID) (waitingFor string) {
+	d := r.state.Descriptor
+	leaving, hasFrom := d.ReplicaOn(from)
+	_, hasTo := d.ReplicaOn(to)
+	switch {
+	case d.Moving() && d.Leaving.Node() == from && hasTo:
+		req.begun = true
+		return "the move to finish"
+	case !r.settled():
+		return anotherChange
+	case hasTo && !hasFrom && !d.Moving():
+		n.answer(req, &api.Reply{Routes: []*api.Route{r.route()}})
+		return ""
+	case d.Moving() || !r.raft.HasRoom():
+		return anotherChange
+	case hasTo:
+		return n.fail(r, req, fmt.Sprintf("%v already has a replica of shard %d; choose a node without one", to, r.Shard))
+	case !hasFrom:
+		return n.fail(r, req, fmt.Sprintf("%v has no replica of shard %d; `shardctl shards` shows which nodes do", from, r.Shard))
+	case req.begun || n.peers.down(to):
+		return n.fail(r, req, fmt.Sprintf("%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from))
+	case !n.isMember(to) && n.ticks-req.arrived <= failureTicks:
+		return "the list of nodes" // It may have joined a moment ago.
+	case !n.isMember(to):
+		return n.fail(r, req, fmt.Sprintf("there is no node %v; `shardctl nodes` lists them", to))
+	}
+	req.begun = true
+	n.reshape(r, placement.Begin(d, leaving, to))
+	return "the move to finish"
+}
+
+// continueMove takes the next step of a move, whichever leader began it and whether or not a client still waits.
+func (n *Node) continueMove(r *replica) {
+	if !r.state.Descriptor.Moving() || !r.settled() || r.raft.Transferee() != 0 {
+		return
+	}
+	step := placement.Next(r.state.Descriptor, placement.View{
+		Leader:   r.Replica,
+		CaughtUp: func(id meta.ReplicaID) bool { return r.raft.CaughtUp(raft.ID(id)) },
+		Lost:     func(id meta.NodeID) bool { return n.peers.get(id).silentTicks > lostTicks },
+	})
+	switch {
+	case step.Reshape != nil:
+		n.reshape(r, *step.Reshape)
+	case step.TransferTo != 0:
+		n.transfer(r, step.TransferTo)
+	}
+}
+
+func (n *Node) reshape(r *replica, next meta.Descriptor) {
+	if _, err := r.raft.ProposeMembers(shard.Members(next), store.Encode(&wire.Command{Reshaped: next.Proto()})); err != nil {
+		panic(fmt.Sprintf("node: shard %d was settled and refused %+v: %v", r.Shard, next, err))
+	}
+}
+
+func (n *Node) transfer(r *replica, to meta.ReplicaID) {
+	if err := r.raft.Transfer(raft.ID(to)); err != nil {
+		panic(fmt.Sprintf("node: shard %d was settled and refused a transfer to %v: %v", r.Shard, to, err))
+	}
+}
+
+func (n *Node) serveTransfer(r *replica, req *request, to meta.NodeID) (waitingFor string) {
+	d := r.state.Descriptor
+	heir, member := d.ReplicaOn(to)
+	switch {
+	case !r.settled() || r.raft.Transferee() != 0:
+		return anotherChange
+	case to == n.id:
+		n.answer(req, &api.Reply{Routes: []*api.Route{r.route()}})
+		return ""
+	case !member || !slices.Contains(d.Voters, heir):
+		return n.fail(r, req, fmt.Sprintf("%v has no voting replica of shard %d; move one there first", to, r.Shard))
+	case n.peers.down(to):
+		return n.fail(r, req, fmt.Sprintf("%v is down, so %v still leads shard %d; start it or choose another node", to, n.id, r.Shard))
+	case req.begun && n.ticks-req.arrived > patienceTicks:
+		return n.fail(r, req, fmt.Sprintf("%v did not take shard %d over from %v; see its log", to, r.Shard, n.id))
+	case !r.raft.CaughtUp(raft.ID(heir)):
+		// A transfer stops the shard's writes, so it does not start while that would take long.
+		req.begun = false
+		return fmt.Sprintf("%v to catch up", to)
+	}
+	req.begun = true
+	n.transfer(r, heir)
+	return fmt.Sprintf("%v to take over", to)
+}

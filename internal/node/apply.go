@@ -1,0 +1,204 @@
+package node
+
+import (
+	"fmt"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/raft"
+)
+
+// snapshotLogFactor is how many times Limits.LogBytes a leader keeps while a follower loads a snapshot,
+// so that the entries after it are still there when it is done.
+const snapshotLogFactor = 16
+
+// schedule starts a replica's next job, if its machine is free.
+func (n *Node) schedule(r *replica) {
+	if n.runTask(r); r.busy || r.machine == nil || r.installing {
+		return
+	}
+	idle := r.raft.Quiet() || r.parked
+	switch {
+	case n.flushDue(r):
+		n.flush(r, false)
+	case n.applyAndRead(r):
+	case r.state.NeedsRecount():
+		n.useMachine(r, func(m *shard.Machine) { m.Recount(n.cfg.Limits.ChunkBytes) }, func() { n.setUnflushed(r, r.unflushed+1) })
+	case idle && (r.unflushed > 0 || r.raft.Compactable()):
+		n.flush(r, true)
+	}
+}
+
+// addTask has a function called when a replica's machine is next free. It may start a job on it.
+func (n *Node) addTask(r *replica, task func()) {
+	r.tasks = append(r.tasks, task)
+	n.touch(r)
+}
+
+func (n *Node) runTask(r *replica) {
+	for len(r.tasks) > 0 && !r.busy {
+		task := r.tasks[0]
+		if r.tasks = r.tasks[1:]; len(r.tasks) == 0 {
+			r.tasks = nil
+		}
+		task()
+	}
+}
+
+// occupy starts a job that no other job of the replica overlaps.
+func (n *Node) occupy(r *replica, run, finish func()) {
+	r.busy = true
+	n.start(run, func() {
+		r.busy = false
+		n.touch(r)
+		finish()
+	})
+}
+
+func (n *Node) useMachine(r *replica, run func(*shard.Machine), finish func()) {
+	machine := r.machine
+	n.occupy(r, func() {
+		run(machine)
+		machine.Rest()
+	}, func() {
+		n.setState(r, machine.State())
+		finish()
+	})
+}
+
+func (n *Node) flush(r *replica, idle bool) {
+	keep := n.cfg.Limits.LogBytes
+	if r.state.Descriptor.Moving() || n.snapshots.sendsFrom(r) {
+		keep *= snapshotLogFactor
+	}
+	cut := r.raft.Compact(keep)
+	n.useMachine(r, func(m *shard.Machine) { m.Flush(cut, idle) }, func() { n.setUnflushed(r, 0) })
+}
+
+// step is one job's worth of applying, and of the reads that it makes safe.
+type step struct {
+	entries []raft.Entry
+	// wanted says for each entry whether callers here wait for its results.
+	wanted  []bool
+	effects []shard.Effect
+	reads   []*request
+	replies []*api.Reply
+	// cluster is the system shard's record of that name, after the entries.
+	cluster *api.Result
+}
+
+func (n *Node) applyAndRead(r *replica) bool {
+	var s step
+	// Nobody waits for a follower, so it lets entries gather and saves most of the jobs.
+	if r.leads() || r.applyDue || r.raft.UnappliedBytes() >= n.cfg.Limits.EntryBytes/4 {
+		s.entries = r.raft.Committed(n.cfg.Limits.EntryBytes)
+	}
+	reach := r.state.Applied.Index + raft.Index(len(s.entries))
+	r.applyDue = r.applyDue && reach < r.raft.Status().Commit
+	if r.calls != nil {
+		s.reads = r.calls.takeReadable(reach)
+	}
+	if len(s.entries) == 0 && len(s.reads) == 0 {
+		return false
+	}
+	n.startStep(r, s)
+	return true
+}
+
+func (n *Node) startStep(r *replica, s step) {
+	s.wanted = make([]bool, len(s.entries))
+	for i, e := range s.entries {
+		s.wanted[i] = e.Term == r.ledTerm
+	}
+	before, replyBytes := r.state.Descriptor, n.cfg.Limits.ReplyBytes
+	n.useMachine(r, func(m *shard.Machine) { s.run(m, replyBytes) }, func() {
+		n.finishEntries(r, &s, before)
+		for i, read := range s.reads {
+			n.answerRead(r, read, s.replies[i])
+		}
+	})
+}
+
+func (s *step) run(m *shard.Machine, replyBytes int) {
+	s.effects = make([]shard.Effect, len(s.entries))
+	for i, e := range s.entries {
+		s.effects[i] = m.Apply(e, s.wanted[i])
+	}
+	if len(s.entries) > 0 {
+		s.cluster = readCluster(m)
+	}
+	s.replies = make([]*api.Reply, len(s.reads))
+	for i, read := range s.reads {
+		if gets := read.GetGets(); gets != nil {
+			s.replies[i] = &api.Reply{Results: m.Get(gets.Keys, replyBytes)}
+		} else if page, held := m.Scan(read.GetScan(), replyBytes); held {
+			s.replies[i] = &api.Reply{Page: page}
+		}
+	}
+}
+
+func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
+	if len(s.entries) == 0 {
+		return
+	}
+	unflushed := r.unflushed
+	for i, e := range s.entries {
+		unflushed += itemBytes + len(e.Data)
+		n.adoptChildren(r, s.effects[i].Children)
+		n.answerProposal(r, e, s.effects[i])
+	}
+	n.adoptClusterValue(s.cluster)
+	if r.removed {
+		return
+	}
+	n.setUnflushed(r, unflushed)
+	r.raft.Applied(r.state.Applied.Index)
+	r.raft.Release()
+	if r.state.Descriptor.Generation != before.Generation {
+		r.raft.Heartbeat()
+		n.noticeRemovals(r, before)
+	}
+}
+
+// adoptChildren brings the shards that a split made to life. The parent's leader stands in each, so none waits for a timeout.
+func (n *Node) adoptChildren(parent *replica, children []*shard.Machine) {
+	if len(children) == 0 {
+		return
+	}
+	for _, machine := range children {
+		n.adoptChild(parent, machine)
+	}
+	if parent.leads() {
+		n.out.inform(parent.Shard, fmt.Sprintf("split into %d shards", len(children)+1))
+		n.wakeSleepers()
+	}
+}
+
+func (n *Node) adoptChild(parent *replica, machine *shard.Machine) {
+	d := machine.State().Descriptor
+	address := store.Address{Shard: d.ID, Replica: parent.Replica}
+	// It exists already if its leader was quicker than this split. It then keeps its term and vote.
+	r := n.replica(d.ID)
+	known := r != nil && r.Address == address
+	if !known {
+		r = n.newReplica(address, raft.Saved{HardState: raft.HardState{Term: shard.Origin.Term}})
+	}
+	r.raft.Restore(shard.Origin, shard.Members(d))
+	n.setMachine(r, machine)
+	switch {
+	case known:
+		if r.early != nil {
+			r.raft.Step(*r.early)
+			r.early, r.parked = nil, false
+		}
+		n.touch(r)
+	case n.enrol(r):
+		r.heir = parent.leads()
+		n.park(r)
+		if r.state.NeedsRecount() {
+			n.touch(r)
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package node
+
+import (
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// tick counts heartbeat intervals.
+type tick int64
+
+// Times, in ticks.
+const (
+	// failureTicks is the failure-timeout setting.
+	failureTicks  = 8
+	electionTicks = 3
+	quietTicks    = 3
+	// patienceTicks is for whatever may be slow only because the disk or network is busy. Node heartbeats notice
+	// real failures long before.
+	patienceTicks = 5 * failureTicks
+	// stallTicks is how long a sync may take before the node stops its heartbeats and so gives up its shards.
+	stallTicks = 3 * failureTicks
+	// lostTicks is how long a move waits for its target to come back.
+	lostTicks = 25 * failureTicks
+)
+
+// Limits bounds a node's queues. A bound in bytes may be passed by one item.
+type Limits struct {
+	// EntryBytes cuts log entries, and the messages that carry them.
+	EntryBytes int
+	// WindowBytes is what may be in flight to one follower of one shard.
+	WindowBytes int
+	// UncommittedBytes and UnappliedBytes make a shard's callers wait, and NodeUnappliedBytes those of all led shards.
+	UncommittedBytes, UnappliedBytes, NodeUnappliedBytes int
+	// FlushBytes of applied entries make a shard flush its table. Past NodeUnflushedBytes in all, they flush sooner.
+	FlushBytes, NodeUnflushedBytes int
+	// LogBytes is the log that a shard keeps for a follower that is behind. One further behind gets a snapshot.
+	LogBytes int
+	// ReplyBytes cuts pages and the results of gets, and ChunkBytes snapshots.
+	ReplyBytes, ChunkBytes int
+	// Snapshots is how many may be on their way out, and how many in.
+	Snapshots int
+	// WakesPerTick paces the shards that need attention and have no caller waiting.
+	WakesPerTick int
+	// Retention is how long a write's result is remembered if its client never says that it has it.
+	Retention time.Duration
+}
+
+// LimitsFor sizes the limits from a node's memory budget, of which they take up to three eighths.
+func LimitsFor(memory int64) Limits {
+	const mebibyte = 1 << 20
+	share := func(divisor, most int64) int { return int(max(min(memory/divisor, most), mebibyte)) }
+	return Limits{
+		EntryBytes:         meta.BatchBytes,
+		WindowBytes:        share(128, 16*mebibyte),
+		UncommittedBytes:   share(64, 32*mebibyte),
+		UnappliedBytes:     share(64, 32*mebibyte),
+		NodeUnappliedBytes: share(16, memory),
+		FlushBytes:         share(256, 8*mebibyte),
+		NodeUnflushedBytes: share(16, memory),
+		LogBytes:           32 * mebibyte,
+		ReplyBytes:         meta.BatchBytes,
+		ChunkBytes:         meta.BatchBytes,
+		Snapshots:          2,
+		WakesPerTick:       256,
+		// A request id protects for ten minutes, and clocks may differ a little.
+		Retention: 11 * time.Minute,
+	}
+}
+
+// budget is what all shards together have in memory.
+type budget struct {
+	// unapplied counts led shards only: a follower's stuck tail must not stop the shards that work.
+	unapplied int
+	// starved is the leaders that wait for unapplied to fall.
+	starved []*replica
+	// unflushed is spread over dirty replicas.
+	unflushed, dirty int
+}
+
+func (n *Node) setUnapplied(r *replica, bytes int) {
+	b := &n.budget
+	b.unapplied += bytes - r.unapplied
+	r.unapplied = bytes
+	if b.unapplied < n.cfg.Limits.NodeUnappliedBytes {
+		for _, waiting := range b.starved {
+			waiting.starved = false
+			n.touch(waiting)
+		}
+		b.starved = nil
+	}
+}
+
+// nodeHasRoom reports whether a leader may propose, and if not has it touched when it may.
+func (n *Node) nodeHasRoom(r *replica) bool {
+	if n.budget.unapplied < n.cfg.Limits.NodeUnappliedBytes {
+		return true
+	}
+	if !r.starved {
+		r.starved = true
+		n.budget.starved = append(n.budget.starved, r)
+	}
+	return false
+}
+
+func (n *Node) setUnflushed(r *replica, bytes int) {
+	b := &n.budget
+	b.unflushed += bytes - r.unflushed
+	b.dirty += min(bytes, 1) - min(r.unflushed, 1)
+	r.unflushed = bytes
+}
+
+// flushDue picks, when the node is over its budget, the tables that are larger than most.
+func (n *Node) flushDue(r *replica) bool {
+	b, limits := &n.budget, &n.cfg.Limits
+	return r.unflushed >= limits.FlushBytes || b.unflushed >= limits.NodeUnflushedBytes && r.unflushed*b.dirty >= b.unflushed
+}

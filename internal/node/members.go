@@ -1,0 +1,177 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// A replica comes into being when a message names it, and goes only on proof that it was removed: a committed descriptor
+// without it, or a later replica of the same shard for this node. Its tombstone then keeps late messages from reviving it.
+
+// addressee finds the replica that a message is for, and may create it.
+func (n *Node) addressee(address store.Address, create bool) *replica {
+	r := n.replica(address.Shard)
+	if r != nil && r.Address == address {
+		return r
+	}
+	outdated := address.Replica < n.tombstones[address.Shard] || r != nil && address.Replica < r.Replica
+	if !create || outdated || address.Replica.Node() != n.id {
+		return nil
+	}
+	r = n.newReplica(address, raft.Saved{})
+	n.enrol(r)
+	n.touch(r)
+	return r
+}
+
+// enrol makes r the node's replica of its shard. It reports false, and removes r, if that one is known to be gone.
+func (n *Node) enrol(r *replica) bool {
+	other := n.replica(r.Shard)
+	if r.Replica < n.tombstones[r.Shard] || other != nil && other.Replica > r.Replica || r.state.Descriptor.Removed(r.Replica) {
+		n.remove(r)
+		return false
+	}
+	if other != nil {
+		n.remove(other)
+	}
+	n.replicas.Set(r.Shard, r)
+	return true
+}
+
+// remove takes a replica out of service now. Its data goes once the tombstone is durable, and after its other jobs.
+func (n *Node) remove(r *replica) {
+	r.removed = true
+	if n.replica(r.Shard) == r {
+		n.replicas.Delete(r.Shard)
+	}
+	n.tombstones[r.Shard] = max(n.tombstones[r.Shard], r.Replica+1)
+	n.disk.journal.PutTombstone(r.Shard, n.tombstones[r.Shard])
+	n.setUnapplied(r, 0)
+	if n.releaseCalls(r); r.calls != nil {
+		for _, req := range r.calls.held {
+			n.refuse(req, nil, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d has left %v", r.Shard, n.id))
+		}
+		r.calls = nil
+	}
+	n.afterSync(func() { n.addTask(r, func() { n.destroy(r) }) })
+}
+
+func (n *Node) destroy(r *replica) {
+	d := r.state.Descriptor
+	var keys *meta.Range
+	if r.machine != nil {
+		keys = &d.Range
+	}
+	n.occupy(r, func() { n.store.Destroy(r.Address, keys) }, func() {
+		if keys == nil {
+			return
+		}
+		if r.Shard == meta.SystemShard {
+			n.systemOwner = nil
+		} else {
+			n.ranges.Delete(keys.Start)
+		}
+		n.share(d, -1)
+		n.setUnflushed(r, 0)
+		n.out.inform(r.Shard, "deleted the replica that was moved away")
+	})
+}
+
+// noticeRemovals acts on a newly applied descriptor. The notices are only for speed: a replica that misses them asks.
+func (n *Node) noticeRemovals(r *replica, before meta.Descriptor) {
+	for _, id := range before.Replicas() {
+		if id != r.Replica {
+			n.turnAway(r, id)
+		}
+	}
+	if r.state.Descriptor.Removed(r.Replica) {
+		n.remove(r)
+	}
+}
+
+// turnAway reports whether r knows that another replica was removed, and tells that one's node.
+func (n *Node) turnAway(r *replica, other meta.ReplicaID) bool {
+	removed := r.state.Descriptor.Removed(other)
+	if removed && other.Node() != n.id {
+		frame := n.out.frame(other.Node(), LogLane, 0)
+		frame.Removals = append(frame.Removals, r.state.Descriptor.Proto())
+	}
+	return removed
+}
+
+// inquire is for a replica that has long been without a leader. All the members that it knows may have left too,
+// so it also asks a few other nodes.
+func (n *Node) inquire(r *replica) {
+	const strangers = 8
+	var asked []meta.NodeID
+	for _, id := range r.raft.Members().All() {
+		asked = append(asked, nodeOf(id))
+	}
+	members := n.cluster.Members
+	for i, first := 0, n.cfg.Rand.IntN(len(members)); i < min(strangers, len(members)); i++ {
+		asked = append(asked, meta.NodeID(members[(first+i)%len(members)].Id))
+	}
+	slices.Sort(asked)
+	for _, id := range slices.Compact(asked) {
+		if id != n.id && !n.peers.down(id) {
+			frame := n.out.frame(id, LogLane, 0)
+			frame.Inquiries = append(frame.Inquiries, &wire.Inquiry{Shard: uint64(r.Shard), Replica: uint64(r.Replica)})
+		}
+	}
+}
+
+func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
+	for _, inquiry := range frame.Inquiries {
+		r := n.replica(meta.ShardID(inquiry.Shard))
+		if r != nil && !n.turnAway(r, meta.ReplicaID(inquiry.Replica)) && r.leads() && r.raft.Quiet() {
+			n.rouse(r) // A learner has no other way to wake its leader.
+		}
+	}
+	for _, removal := range frame.Removals {
+		d := meta.DescriptorFrom(removal)
+		if r := n.replica(d.ID); r != nil && d.Removed(r.Replica) {
+			n.remove(r)
+		}
+	}
+	for _, claim := range frame.Disowned {
+		r := n.replica(meta.ShardID(claim.Shard))
+		if r != nil && r.raft.Term() == raft.Term(claim.Term) && nodeOf(r.raft.Leader()) == p.id {
+			r.raft.ForgetLeader()
+			n.rouse(r)
+		}
+	}
+}
+
+// nextAudit goes round the replicas, one a tick. A quiet follower that missed every message about its removal would
+// otherwise trust a live node for ever. At one to a heartbeat, the cost is the same for any number of shards.
+func (n *Node) nextAudit() (leader meta.NodeID, audit *wire.Claim) {
+	var r *replica
+	n.replicas.Ascend(n.sleepers.audited+1, func(_ meta.ShardID, next *replica) bool {
+		r = next
+		return false
+	})
+	if r == nil {
+		n.sleepers.audited = 0
+		return 0, nil
+	}
+	n.sleepers.audited = r.Shard
+	if !r.raft.Quiet() || r.leads() {
+		return 0, nil
+	}
+	return nodeOf(r.raft.Leader()), &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Term: uint64(r.raft.Term())}
+}
+
+func (n *Node) onAudit(p *peer, audit *wire.Claim) {
+	r := n.replica(meta.ShardID(audit.Shard))
+	if r != nil && (n.turnAway(r, meta.ReplicaID(audit.Replica)) || r.leads() && r.raft.Term() == raft.Term(audit.Term)) {
+		return
+	}
+	frame := n.out.frame(p.id, LogLane, 0)
+	frame.Disowned = append(frame.Disowned, audit)
+}

@@ -1,0 +1,157 @@
+// Package node is one node's many shards as a single deterministic state machine.
+//
+//	Receive, Serve, Tick,          ┌──────┐            one Batch to sync
+//	Synced, Finished, Refused ───► │ turn │ ─► Output: a frame for each peer, replies for clients
+//	                               └──────┘            jobs that apply, read and copy
+//
+// An event only changes the replicas that it names and marks them touched. EndTurn then advances each of those once,
+// so work is done per batch, and a shard that nothing touches costs nothing. Time and randomness are inputs:
+// the server and the simulator run this same code.
+package node
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// Node is not safe for concurrent use. Only its jobs run elsewhere.
+type Node struct {
+	id          meta.NodeID
+	incarnation meta.Incarnation
+	cfg         Config
+	raftConfig  *raft.Config
+	store       *store.Store
+	cluster     *wire.Cluster
+	ticks       tick
+
+	replicas btree.Map[meta.ShardID, *replica]
+	// ranges holds the replicas that own users' keys here, by their start, and systemOwner the one that owns the
+	// system's. A removed replica stays the owner until its data is deleted.
+	ranges      btree.Map[string, *replica]
+	systemOwner *replica
+	tombstones  map[meta.ShardID]meta.ReplicaID
+
+	// touched is advanced at the end of the turn, and awake at every tick.
+	touched, awake []*replica
+	sleepers       sleepers
+	budget         budget
+
+	clock     clock
+	peers     peers
+	disk      disk
+	round     round
+	snapshots snapshots
+	loads     loads
+	idCalls   idCalls
+	out       outbox
+	elections uint64
+}
+
+// Config is what a node needs besides its store.
+type Config struct {
+	Limits Limits
+	Rand   *rand.Rand
+	// Observe, if set, sees every Ready that is taken from a replica.
+	Observe func(meta.ShardID, meta.ReplicaID, raft.Ready, raft.Status)
+}
+
+// Time is a reading of the machine's two clocks.
+type Time struct {
+	Wall    meta.Revision
+	Elapsed time.Duration
+}
+
+// BeginTurn precedes a turn's events.
+func (n *Node) BeginTurn(now Time) {
+	n.out.reset()
+	if jumped := n.clock.setTime(now); jumped {
+		n.compareClocks()
+	}
+	n.clock.followWall()
+}
+
+// EndTurn advances what the turn's events touched, and returns the work that results.
+func (n *Node) EndTurn() Output {
+	// Advancing a replica may touch others, or itself again.
+	for i := 0; i < len(n.touched); i++ {
+		r := n.touched[i]
+		r.touched = false
+		n.advance(r)
+	}
+	n.touched = emptied(n.touched)
+	n.sendRound()
+	n.out.Batch = n.takeBatch()
+	return n.out.seal(n.clock.now)
+}
+
+// Tick says that TickInterval has passed. The node counts ticks and not time,
+// so that when it has been stopped itself it does not take its peers for silent.
+func (n *Node) Tick() {
+	n.ticks++
+	n.tickPeers()
+	n.compareClocks()
+	n.tickReplicas()
+	n.tickSnapshots()
+	n.tickIDCalls()
+}
+
+// TickInterval is the time between heartbeats.
+func (n *Node) TickInterval() time.Duration {
+	return time.Duration(n.cluster.Settings.FailureTimeoutMs) * time.Millisecond / failureTicks
+}
+
+// Receive takes a frame from a peer, and keeps its memory.
+func (n *Node) Receive(frame *wire.Frame) {
+	p := n.peers.get(meta.NodeID(frame.From))
+	if !n.checkIncarnation(p, meta.Incarnation(frame.Incarnation)) {
+		return
+	}
+	n.clock.adopt(meta.Revision(frame.Clock))
+	if frame.Heartbeat != nil {
+		n.onHeartbeat(p, frame.Heartbeat)
+	}
+	n.adoptCluster(frame.Cluster)
+	if p.down {
+		// Its followers have given up on it, and a straggling message must not make them trust it again.
+		return
+	}
+	for _, m := range frame.Raft {
+		n.onRaftMessage(p, m)
+	}
+	for _, round := range frame.Rounds {
+		n.onRound(p, round)
+	}
+	for _, answer := range frame.Answers {
+		n.onAnswer(answer)
+	}
+	n.receiveMembership(p, frame)
+	for _, part := range frame.SnapshotParts {
+		n.onSnapshotPart(p, part)
+	}
+	for _, ack := range frame.SnapshotAcks {
+		n.onSnapshotAck(ack)
+	}
+	for _, call := range frame.Requests {
+		n.dispatch(&request{Request: call, peer: p.id, arrived: n.ticks})
+	}
+	for _, reply := range frame.Replies {
+		n.onIDReply(reply)
+	}
+}
+
+// Close releases what open snapshots hold. No job may be running.
+func (n *Node) Close() { n.snapshots.close() }
+
+func (n *Node) touch(r *replica) {
+	if !r.touched {
+		r.touched = true
+		n.touched = append(n.touched, r)
+	}
+}

@@ -1,0 +1,84 @@
+package node
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// Admit makes a store a member of a cluster, durably and all at once. A founder gets its replicas of the first two shards.
+func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, founders []meta.NodeID) {
+	journal := st.NewJournal()
+	journal.PutIdentity(identity)
+	journal.PutCluster(cluster)
+	found := func(id meta.ShardID, versions ...store.Version) {
+		state := shard.Founding(id, slices.Sorted(slices.Values(founders)))
+		replica, founder := state.Descriptor.ReplicaOn(meta.NodeID(identity.Node))
+		if !founder {
+			return
+		}
+		for i := range versions {
+			versions[i].Revision = state.Revision
+			state.Bytes += versions[i].Bytes()
+		}
+		journal.PutFounding(store.Address{Shard: id, Replica: replica}, state.Proto(), versions...)
+	}
+	found(meta.SystemShard,
+		store.Version{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster)},
+		store.Version{Key: []byte(meta.ShardCounterKey), Value: strconv.AppendUint(nil, uint64(meta.FirstShard), 10)})
+	found(meta.FirstShard)
+	journal.Take().Commit(true)
+}
+
+// Open loads a member's store, whose incarnation the caller has raised and saved.
+// It leaves work for the first turn, which should follow at once.
+func Open(st *store.Store, cfg Config, now Time) *Node {
+	identity := st.Identity()
+	n := &Node{
+		id: meta.NodeID(identity.Node), incarnation: meta.Incarnation(identity.Incarnation),
+		cfg: cfg, store: st, cluster: st.Cluster(), tombstones: st.Tombstones(),
+		clock: newClock(st.Ceiling(), now),
+		disk:  disk{journal: st.NewJournal()},
+	}
+	n.out = newOutbox(n.id, n.incarnation)
+	n.raftConfig = &raft.Config{
+		ElectionTicks: electionTicks, PatienceTicks: patienceTicks, QuietTicks: quietTicks,
+		MessageBytes: cfg.Limits.EntryBytes, WindowBytes: cfg.Limits.WindowBytes,
+		UncommittedBytes: cfg.Limits.UncommittedBytes, UnappliedBytes: cfg.Limits.UnappliedBytes,
+		Rand: cfg.Rand,
+		Down: func(id raft.ID) bool { return n.peers.down(nodeOf(id)) },
+	}
+	for stored := range st.Replicas() {
+		n.load(stored)
+	}
+	n.compareClocks()
+	n.tickPeers()
+	n.wakeSleepers()
+	return n
+}
+
+func (n *Node) load(stored store.Replica) {
+	saved := raft.Saved{HardState: stored.HardState, Entries: stored.Entries}
+	var machine *shard.Machine
+	if stored.State != nil {
+		machine = shard.Open(n.store, stored.Address.Replica, stored.State)
+		state := machine.State()
+		saved.Cut, saved.Applied, saved.Members = state.Cut, state.Applied.Index, shard.Members(state.Descriptor)
+	}
+	r := n.newReplica(stored.Address, saved)
+	r.raft.Release()
+	if machine != nil {
+		n.setMachine(r, machine)
+	}
+	if n.enrol(r) {
+		n.park(r)
+		if r.state.NeedsRecount() {
+			n.touch(r)
+		}
+	}
+}

@@ -1,0 +1,182 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// peer is what this node knows of another. One heartbeat each way stands for all the shards that they share.
+type peer struct {
+	id          meta.NodeID
+	incarnation meta.Incarnation
+	down        bool
+	// silentTicks counts since its echo of this node's heartbeats last advanced, so a link cut either way is silence.
+	silentTicks tick
+	// heard is its last heartbeat, and echoed the last of this node's that it has confirmed.
+	heard, echoed heartbeatSequence
+
+	// shared counts the shards that have replicas on both. Without any, heartbeats go on
+	// while this node has other business with it (neededUntil) or it says that it has (wantedUntil).
+	shared                   int
+	neededUntil, wantedUntil tick
+
+	leadsSystem bool
+	clockOffset meta.Revision
+	clockKnown  bool
+}
+
+type heartbeatSequence uint64
+
+func (p *peer) needed(now tick) bool { return p.shared > 0 || now < p.neededUntil }
+
+func (p *peer) inTouch(now tick) bool { return p.needed(now) || now < p.wantedUntil }
+
+type peers struct {
+	// all is in order of id.
+	all []*peer
+	// sent is the last heartbeat sent.
+	sent heartbeatSequence
+}
+
+func (ps *peers) search(id meta.NodeID) (int, bool) {
+	return slices.BinarySearchFunc(ps.all, id, func(p *peer, id meta.NodeID) int { return cmp.Compare(p.id, id) })
+}
+
+// get presumes a new peer live until it has had time to answer.
+func (ps *peers) get(id meta.NodeID) *peer {
+	i, found := ps.search(id)
+	if !found {
+		ps.all = slices.Insert(ps.all, i, &peer{id: id})
+	}
+	return ps.all[i]
+}
+
+func (ps *peers) down(id meta.NodeID) bool {
+	i, found := ps.search(id)
+	return found && ps.all[i].down
+}
+
+func nodeOf(id raft.ID) meta.NodeID { return meta.ReplicaID(id).Node() }
+
+func (n *Node) need(p *peer) { p.neededUntil = n.ticks + patienceTicks }
+
+// share counts a descriptor's nodes in or out.
+func (n *Node) share(d meta.Descriptor, delta int) {
+	for _, id := range d.Replicas() {
+		if id.Node() != n.id {
+			n.peers.get(id.Node()).shared += delta
+		}
+	}
+}
+
+func (n *Node) tickPeers() {
+	if n.leadsSystem() {
+		// This keeps nodes that hold no shard in touch, and their copy of the cluster record fresh.
+		for _, member := range n.cluster.Members {
+			if id := meta.NodeID(member.Id); id != n.id {
+				n.need(n.peers.get(id))
+			}
+		}
+	}
+	n.peers.sent++
+	audited, audit := n.nextAudit()
+	for _, p := range n.peers.all {
+		if !p.inTouch(n.ticks) {
+			p.down, p.silentTicks, p.leadsSystem, p.clockKnown = false, 0, false, false
+			continue
+		}
+		if p.silentTicks++; p.silentTicks > failureTicks {
+			n.setDown(p, "it has gone silent")
+		}
+		if heartbeat := n.sendHeartbeat(p); heartbeat != nil && p.id == audited {
+			heartbeat.Audit = audit
+		}
+	}
+}
+
+// sendHeartbeat sends nothing while the disk is stuck: a node that cannot work must look dead.
+func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
+	if n.stalled() {
+		return nil
+	}
+	heartbeat := &wire.Heartbeat{
+		Sequence: uint64(n.peers.sent), EchoIncarnation: uint64(p.incarnation), EchoSequence: uint64(p.heard),
+		WallClock: int64(n.clock.machine.Wall), ClusterRevision: n.cluster.Revision,
+		Wanted: p.needed(n.ticks), LeadsSystem: n.leadsSystem(),
+	}
+	n.out.frame(p.id, ControlLane, 0).Heartbeat = heartbeat
+	return heartbeat
+}
+
+func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
+	if heartbeatSequence(h.Sequence) < p.heard {
+		return
+	}
+	first := p.heard == 0
+	p.heard, p.leadsSystem = heartbeatSequence(h.Sequence), h.LeadsSystem
+	p.clockOffset, p.clockKnown = Time{Wall: meta.Revision(h.WallClock), Elapsed: n.clock.machine.Elapsed}.offset(), true
+	if h.Wanted {
+		p.wantedUntil = n.ticks + patienceTicks
+	}
+	if echo := heartbeatSequence(h.EchoSequence); meta.Incarnation(h.EchoIncarnation) == n.incarnation && echo > p.echoed {
+		p.echoed = echo
+		n.setLive(p)
+	}
+	if first {
+		n.sendHeartbeat(p)
+	}
+	if !n.clock.set {
+		n.compareClocks()
+		n.touchAwake()
+	}
+	if h.ClusterRevision < n.cluster.Revision {
+		n.out.frame(p.id, ControlLane, 0).Cluster = n.cluster
+	}
+	if h.Audit != nil {
+		n.onAudit(p, h.Audit)
+	}
+}
+
+// checkIncarnation reports whether a frame is from the peer's present life, and notices a restart.
+func (n *Node) checkIncarnation(p *peer, incarnation meta.Incarnation) bool {
+	if incarnation > p.incarnation {
+		restarted := p.incarnation != 0
+		p.incarnation, p.heard = incarnation, 0
+		n.setLive(p)
+		if restarted {
+			n.peerLost(p.id)
+			n.peerReturned(p.id)
+		}
+	}
+	return incarnation == p.incarnation
+}
+
+// Refused says that a connection to a peer broke and could not be made again, so there is no need to wait for silence.
+func (n *Node) Refused(id meta.NodeID) {
+	if p := n.peers.get(id); p.inTouch(n.ticks) {
+		p.echoed = n.peers.sent // Only the echo of a later heartbeat can show that it lives.
+		n.setDown(p, "it refuses connections")
+	}
+}
+
+func (n *Node) setDown(p *peer, why string) {
+	if !p.down {
+		p.down = true
+		n.out.warn(0, fmt.Sprintf("%v is down: %s", p.id, why))
+		n.peerLost(p.id)
+	}
+}
+
+func (n *Node) setLive(p *peer) {
+	p.silentTicks = 0
+	if p.down {
+		p.down = false
+		n.out.inform(0, fmt.Sprintf("%v is back", p.id))
+		n.peerReturned(p.id)
+	}
+}

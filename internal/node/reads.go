@@ -1,0 +1,172 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// A leader may have been deposed without knowing it, so a read waits for a round that began after it arrived:
+// one message to each peer, for the reads of all shards in the turn. No clock is trusted, and no group is woken.
+//
+// A read at a revision that the shard has not reached must also see to it that nothing appears there later. Its round
+// carries the revision as a fence: a majority promises to keep its clocks above it, so every later leader stamps
+// higher, and the read waits until all that this leader has stamped is applied.
+
+type roundID uint64
+
+// round is the one that this turn will send.
+type round struct {
+	id    roundID
+	fence meta.Revision
+	asked []*wire.Round
+}
+
+// readBatch is one shard's reads in one round.
+type readBatch struct {
+	raft.Read
+	requests []*request
+	round    roundID
+	fence    meta.Revision
+	began    tick
+	vouched  []raft.ID
+	// confirmed leaves only Index to be applied.
+	confirmed bool
+}
+
+func (n *Node) confirmReads(r *replica) {
+	c := r.calls
+	if read, ok := r.raft.BeginRead(); ok && len(c.reads) > 0 {
+		n.beginReads(r, read)
+	}
+	for _, batch := range c.confirming {
+		batch.confirmed = batch.confirmed || r.raft.Confirmed(batch.Read, func(id raft.ID) bool { return slices.Contains(batch.vouched, id) })
+	}
+}
+
+func (n *Node) beginReads(r *replica, read raft.Read) {
+	batch := &readBatch{Read: read, requests: r.calls.reads, round: n.round.id, began: n.ticks, confirmed: true}
+	r.calls.reads, r.calls.confirming = nil, append(r.calls.confirming, batch)
+	for _, req := range batch.requests {
+		// What is applied through a revision is final, whoever leads now.
+		revision := meta.Revision(req.GetScan().GetRevision())
+		if revision == 0 || revision > r.state.Revision {
+			batch.confirmed, batch.fence = false, max(batch.fence, revision)
+		}
+	}
+	if batch.confirmed {
+		return
+	}
+	if batch.fence > 0 {
+		batch.Index = r.raft.Status().Last.Index
+	}
+	n.promise(batch.fence, func() {
+		batch.vouched = append(batch.vouched, raft.ID(r.Replica))
+		if batch.fence > 0 {
+			n.touch(r)
+		}
+	})
+	n.claim(r, batch)
+}
+
+// claim adds a batch's question to this turn's round.
+func (n *Node) claim(r *replica, batch *readBatch) {
+	n.round.fence = max(n.round.fence, batch.fence)
+	members := r.raft.Members()
+	for _, id := range slices.Concat(members.Voters, members.Outgoing) {
+		if node := nodeOf(id); node != n.id && !n.peers.down(node) {
+			round := n.roundFor(node)
+			round.Claims = append(round.Claims, &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)})
+		}
+	}
+}
+
+func (n *Node) roundFor(peer meta.NodeID) *wire.Round {
+	frame := n.out.frame(peer, LogLane, 0)
+	if len(frame.Rounds) == 0 {
+		frame.Rounds = []*wire.Round{{Id: uint64(n.round.id)}}
+		n.round.asked = append(n.round.asked, frame.Rounds[0])
+	}
+	return frame.Rounds[0]
+}
+
+func (n *Node) sendRound() {
+	for _, asked := range n.round.asked {
+		asked.Fence = int64(n.round.fence)
+	}
+	n.round = round{id: n.round.id + 1, asked: emptied(n.round.asked)}
+}
+
+// repeatRound asks again for reads whose round may have been lost. A later round serves for all earlier reads.
+func (n *Node) repeatRound(r *replica) {
+	var overdue *readBatch
+	for _, batch := range r.calls.confirming {
+		if !batch.confirmed && n.ticks > batch.began+1 && (overdue == nil || batch.fence > overdue.fence) {
+			overdue = batch
+		}
+	}
+	if overdue == nil {
+		return
+	}
+	n.claim(r, overdue)
+	if r.raft.Quiet() {
+		r.raft.Wake() // If it has been deposed or cut off, its heartbeats will find out.
+	}
+}
+
+// onRound needs no step to push the clock past the fence: the frame's own clock has done that.
+func (n *Node) onRound(p *peer, asked *wire.Round) {
+	answer := &wire.RoundAnswer{Incarnation: uint64(p.incarnation), Id: asked.Id, Fence: asked.Fence}
+	answer.Vouched = slices.DeleteFunc(slices.Clone(asked.Claims), func(claim *wire.Claim) bool {
+		r := n.replica(meta.ShardID(claim.Shard))
+		return r == nil || r.Replica != meta.ReplicaID(claim.Replica) || !r.raft.Vouches(raft.Term(claim.Term))
+	})
+	n.promise(meta.Revision(asked.Fence), func() {
+		frame := n.out.frame(p.id, LogLane, itemBytes*len(answer.Vouched))
+		frame.Answers = append(frame.Answers, answer)
+	})
+}
+
+func (n *Node) onAnswer(answer *wire.RoundAnswer) {
+	if meta.Incarnation(answer.Incarnation) != n.incarnation {
+		return
+	}
+	for _, claim := range answer.Vouched {
+		r := n.replica(meta.ShardID(claim.Shard))
+		if r == nil || r.calls == nil {
+			continue
+		}
+		for _, batch := range r.calls.confirming {
+			covered := batch.round <= roundID(answer.Id) && batch.fence <= meta.Revision(answer.Fence) && batch.Term == raft.Term(claim.Term)
+			if covered && !batch.confirmed && !slices.Contains(batch.vouched, raft.ID(claim.Replica)) {
+				batch.vouched = append(batch.vouched, raft.ID(claim.Replica))
+				n.touch(r)
+			}
+		}
+	}
+}
+
+// takeReadable gives the confirmed reads that are safe once an index is applied.
+func (c *calls) takeReadable(applied raft.Index) (reads []*request) {
+	c.confirming = slices.DeleteFunc(c.confirming, func(batch *readBatch) bool {
+		readable := batch.confirmed && batch.Index <= applied
+		if readable {
+			reads = append(reads, batch.requests...)
+		}
+		return readable
+	})
+	return reads
+}
+
+// answerRead takes a nil reply for a scan that does not start in the shard.
+func (n *Node) answerRead(r *replica, req *request, reply *api.Reply) {
+	if reply == nil {
+		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("the scan does not start in shard %d", r.Shard))
+		return
+	}
+	n.answerResults(r, req, reply, func(i int) []byte { return req.GetGets().Keys[i] })
+}

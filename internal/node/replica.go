@@ -1,0 +1,195 @@
+package node
+
+import (
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// replica joins one shard's Raft, which the loop steps, to its state machine, which jobs use.
+type replica struct {
+	store.Address
+	raft *raft.Raft
+	// machine is nil until a split or a snapshot brings the replica its data. Until then it can only vote.
+	machine *shard.Machine
+	// state is the machine's as of its last job.
+	state shard.State
+	// calls is nil while no request waits here.
+	calls *calls
+	// ledTerm is the term that the calls were taken in as leader, or 0.
+	ledTerm raft.Term
+
+	// busy says that a job has the machine, and tasks wait for it ahead of applying and reading.
+	busy  bool
+	tasks []func()
+	// applyDue ends a follower's wait for more entries to apply in one job.
+	applyDue bool
+	// unapplied and unflushed are its shares of the node's budget.
+	unapplied, unflushed int
+
+	// early is an append that came before the split that creates this replica.
+	early *raft.Message
+	// heir marks a new shard whose parent was led from here.
+	heir bool
+	// installing keeps all input from Raft while a snapshot replaces its log.
+	installing bool
+	removed    bool
+	// readyAt is the leader's commit index when it was first heard.
+	readyAt         raft.Index
+	leaderlessTicks tick
+
+	// These say which of the node's lists it is in; see sleep.go.
+	touched, awake, parked, queued, starved bool
+}
+
+func (r *replica) leads() bool { return r.raft.Leader() == raft.ID(r.Replica) }
+
+func (n *Node) newReplica(address store.Address, saved raft.Saved) *replica {
+	return &replica{Address: address, raft: raft.New(raft.ID(address.Replica), n.raftConfig, saved)}
+}
+
+func (n *Node) replica(id meta.ShardID) *replica {
+	r, _ := n.replicas.Get(id)
+	return r
+}
+
+// eachReplica goes in order of id. The loop's body must not add or remove one.
+func (n *Node) eachReplica(yield func(*replica) bool) {
+	n.replicas.Scan(func(_ meta.ShardID, r *replica) bool { return yield(r) })
+}
+
+// setMachine gives a replica its data, or new data.
+func (n *Node) setMachine(r *replica, machine *shard.Machine) {
+	r.machine = machine
+	n.setState(r, machine.State())
+	if r.Shard == meta.SystemShard {
+		n.systemOwner = r
+	} else {
+		n.ranges.Set(r.state.Descriptor.Range.Start, r)
+	}
+}
+
+func (n *Node) setState(r *replica, state shard.State) {
+	if state.Descriptor.Generation != r.state.Descriptor.Generation {
+		n.share(r.state.Descriptor, -1)
+		n.share(state.Descriptor, +1)
+	}
+	r.state = state
+}
+
+func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
+	m := wired.Message()
+	asks := m.Kind == raft.Append || m.Kind == raft.Vote || m.Kind == raft.PreVote
+	r := n.addressee(store.Address{Shard: meta.ShardID(wired.Shard), Replica: meta.ReplicaID(m.To)}, asks)
+	if r == nil || r.installing || n.turnAway(r, meta.ReplicaID(m.From)) {
+		return
+	}
+	n.need(p)
+	r.parked, r.heir = false, false
+	n.touch(r)
+	if m.Kind == raft.Append {
+		if r.machine == nil && m.Index == shard.Origin.Index && r.leaderlessTicks < failureTicks {
+			// The parent here is about to apply the split. Rejecting would only start a needless snapshot.
+			if r.early == nil || m.Term > r.early.Term {
+				r.early = new(m)
+			}
+			return
+		}
+		if r.readyAt == 0 {
+			r.readyAt = m.Commit
+		}
+		// A leader follows a split or a change of replicas with a heartbeat, to have it applied at once.
+		r.applyDue = r.applyDue || len(m.Entries) == 0
+	}
+	r.early = nil
+	r.raft.Step(m)
+}
+
+// advance does all that the turn's events made possible for one replica.
+func (n *Node) advance(r *replica) {
+	if r.removed {
+		n.runTask(r)
+		return
+	}
+	n.followLeadership(r)
+	if r.calls != nil {
+		n.redispatchHeld(r)
+	}
+	if r.leads() {
+		n.lead(r)
+	}
+	n.takeReady(r)
+	n.schedule(r)
+	if r.calls != nil && r.calls.empty() {
+		r.calls = nil
+	}
+	n.keepAwake(r)
+}
+
+// followLeadership lets go of the calls that were taken in a term of leadership that is over.
+func (n *Node) followLeadership(r *replica) {
+	var term raft.Term
+	if r.leads() {
+		term = r.raft.Term()
+	}
+	if r.raft.Leader() == 0 {
+		r.readyAt = 0
+	}
+	if term == r.ledTerm {
+		return
+	}
+	r.ledTerm = term
+	if term != 0 {
+		n.elections++
+	}
+	n.setUnapplied(r, 0)
+	n.releaseCalls(r)
+}
+
+func (n *Node) lead(r *replica) {
+	n.continueMove(r)
+	if r.calls != nil {
+		n.serveAdmin(r)
+		n.proposeWrites(r)
+		n.confirmReads(r)
+	}
+	n.setUnapplied(r, r.raft.UnappliedBytes())
+}
+
+func (n *Node) takeReady(r *replica) {
+	ready := r.raft.Ready()
+	if n.cfg.Observe != nil {
+		n.cfg.Observe(r.Shard, r.Replica, ready, r.raft.Status())
+	}
+	if ready.MustSync() {
+		n.disk.journal.PutReady(r.Address, ready)
+		n.disk.filling.replicas = append(n.disk.filling.replicas, r)
+	}
+	for _, m := range ready.Messages {
+		n.sendRaft(r, m)
+	}
+	for _, m := range ready.Loads {
+		n.queueLoad(r, m)
+	}
+	for _, to := range ready.Snapshots {
+		n.queueSnapshot(r, meta.ReplicaID(to))
+	}
+}
+
+func (n *Node) sendRaft(r *replica, m raft.Message) {
+	p := n.peers.get(nodeOf(m.To))
+	// A learner hears nothing until its addition is applied. Were that overwritten, no descriptor would ever remove it.
+	unborn := m.Kind == raft.Append && meta.ReplicaID(m.To).Added() > r.state.Descriptor.Generation && !r.raft.Members().IsVoter(m.To)
+	if p.down || unborn {
+		return
+	}
+	n.need(p)
+	payload := 0
+	for _, e := range m.Entries {
+		payload += itemBytes + len(e.Data)
+	}
+	frame := n.out.frame(p.id, LogLane, payload)
+	frame.Raft = append(frame.Raft, wire.MessageFrom(r.Shard, m))
+}

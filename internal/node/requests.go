@@ -1,0 +1,184 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/raft"
+)
+
+// request is a client's request from its arrival to its one answer.
+type request struct {
+	*api.Request
+	// It came on conn or, if that is 0, from the core of the node peer.
+	conn     ConnID
+	peer     meta.NodeID
+	observed meta.Revision
+	size     int
+	arrived  tick
+	answered bool
+
+	// begun says that this leader has seen the request's move or transfer under way.
+	begun bool
+	// A split takes splitKeys of the request's keys, and needs shardIDs for them.
+	splitKeys int
+	shardIDs  idGrant
+}
+
+// calls is the requests that wait at one replica.
+type calls struct {
+	// held wait for a leader to be known.
+	held []*request
+	// writes wait for room in the log, and proposed for their entry to be applied.
+	writes   []*request
+	proposed []proposal
+	// reads wait for a round to start, and confirming for its answers and then for their index to be applied.
+	reads      []*request
+	confirming []*readBatch
+	admin      []*request
+}
+
+func (c *calls) empty() bool {
+	return len(c.held)+len(c.writes)+len(c.proposed)+len(c.reads)+len(c.confirming)+len(c.admin) == 0
+}
+
+func (r *replica) waiting() *calls {
+	if r.calls == nil {
+		r.calls = &calls{}
+	}
+	return r.calls
+}
+
+// Serve takes a client's requests, and keeps their memory. Each is answered exactly once, in this turn or a later one.
+// The host bounds how many it has passed in and not seen answered.
+func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) {
+	for _, asked := range frame.Requests {
+		req := &request{Request: asked, conn: conn, size: asked.SizeVT(), arrived: n.ticks}
+		req.observed = meta.Revision(max(frame.Observed, asked.GetScan().GetRevision()))
+		switch err := validate(asked, req.size); {
+		case err != nil:
+			n.refuse(req, nil, api.Refusal_INVALID, err.Error())
+		case asked.GetLocate() != nil:
+			n.answer(req, &api.Reply{Routes: n.locate(meta.ShardID(asked.Shard), asked.GetLocate())})
+		default:
+			n.dispatch(req)
+		}
+	}
+}
+
+// dispatch queues a request at its replica, or refuses it.
+func (n *Node) dispatch(req *request) {
+	r := n.replica(meta.ShardID(req.Shard))
+	if r == nil || r.machine == nil {
+		n.refuse(req, nil, api.Refusal_WRONG_SHARD, fmt.Sprintf("%v has no replica of shard %d", n.id, req.Shard))
+		return
+	}
+	n.followLeadership(r)
+	n.touch(r)
+	if r.parked {
+		n.rouse(r)
+	}
+	n.enter(r, req)
+}
+
+func (n *Node) enter(r *replica, req *request) {
+	// Holding a request through an election answers it the moment there is a leader, with no polling by the client.
+	// A leader holds one while its clock is yet to hear the others, which may be why a revision looks too far ahead.
+	patient := n.ticks-req.arrived <= failureTicks
+	switch {
+	case r.leads() && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
+		r.waiting().queue(req)
+	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
+		r.waiting().held = append(r.waiting().held, req)
+	case r.leads():
+		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
+			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", req.observed, n.clock.now))
+	default:
+		n.refuse(req, r, api.Refusal_NOT_LEADER, "")
+	}
+}
+
+func (c *calls) queue(req *request) {
+	switch req.Op.(type) {
+	case *api.Request_Writes:
+		c.writes = append(c.writes, req)
+	case *api.Request_Gets, *api.Request_Scan:
+		c.reads = append(c.reads, req)
+	default:
+		c.admin = append(c.admin, req)
+	}
+}
+
+func (n *Node) redispatchHeld(r *replica) {
+	held := r.calls.held
+	r.calls.held = nil
+	for _, req := range held {
+		n.enter(r, req)
+	}
+}
+
+// releaseCalls is for a replica whose leadership has begun or ended. What it proposed may still commit under the next
+// leader, and the rest start over.
+func (n *Node) releaseCalls(r *replica) {
+	c := r.calls
+	if c == nil {
+		return
+	}
+	r.calls = &calls{held: slices.Concat(c.held, c.writes, c.reads)}
+	for _, batch := range c.confirming {
+		r.calls.held = append(r.calls.held, batch.requests...)
+	}
+	for _, req := range c.admin {
+		if req.begun {
+			c.proposed = append(c.proposed, proposal{requests: []*request{req}})
+		} else {
+			r.calls.held = append(r.calls.held, req)
+		}
+	}
+	for _, p := range c.proposed {
+		for _, req := range p.requests {
+			n.refuse(req, r, api.Refusal_INTERRUPTED, "")
+		}
+	}
+}
+
+func (n *Node) answer(req *request, reply *api.Reply) {
+	if req.answered {
+		panic(fmt.Sprintf("node: request %d of shard %d answered twice", req.Id, req.Shard))
+	}
+	req.answered, reply.Id = true, req.Id
+	switch {
+	case req.conn != 0:
+		n.out.reply(req.conn, reply)
+	case req.peer == n.id:
+		n.onIDReply(reply)
+	default:
+		frame := n.out.frame(req.peer, LogLane, 0)
+		frame.Replies = append(frame.Replies, reply)
+	}
+}
+
+// refuse adds what this node knows of the replica, if one is given, and of the shard that holds the request's first key.
+func (n *Node) refuse(req *request, r *replica, reason api.Refusal_Reason, message string) {
+	reply := &api.Reply{Refusal: &api.Refusal{Reason: reason, Message: message}}
+	if r != nil {
+		reply.Routes = append(reply.Routes, r.route())
+		for _, id := range r.raft.Members().All() {
+			if node := nodeOf(id); n.peers.down(node) {
+				reply.Refusal.Down = append(reply.Refusal.Down, uint32(node))
+			}
+		}
+	}
+	if reason == api.Refusal_WRONG_SHARD && meta.ShardID(req.Shard) != meta.SystemShard {
+		reply.Routes = append(reply.Routes, n.locate(0, firstKey(req.Request))...)
+	}
+	n.answer(req, reply)
+}
+
+// proposal is the requests in one entry.
+type proposal struct {
+	entry    raft.Position
+	requests []*request
+}

@@ -1,0 +1,189 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// incoming is a snapshot on its way in. While it lasts its range is reserved.
+type incoming struct {
+	sender  snapshotSender
+	replica *replica
+	offer   *wire.SnapshotOffer
+	state   shard.State
+	// data is nil before the first chunk and after the install.
+	data *store.Import
+	// expected is the number of the next part.
+	expected    uint32
+	silentTicks tick
+	working     bool
+}
+
+type snapshotSender struct {
+	node        meta.NodeID
+	incarnation meta.Incarnation
+	transfer    transferID
+}
+
+func (n *Node) acknowledge(to snapshotSender, number uint32, refused bool) {
+	frame := n.out.frame(to.node, LogLane, 0)
+	frame.SnapshotAcks = append(frame.SnapshotAcks, &wire.SnapshotAck{
+		Incarnation: uint64(to.incarnation), Transfer: uint64(to.transfer), Number: number, Refused: refused,
+	})
+}
+
+func (n *Node) onSnapshotPart(p *peer, part *wire.SnapshotPart) {
+	sender := snapshotSender{node: p.id, incarnation: p.incarnation, transfer: transferID(part.Transfer)}
+	i := slices.IndexFunc(n.snapshots.receiving, func(in *incoming) bool { return in.sender == sender })
+	if i < 0 {
+		n.acknowledge(sender, part.Number, part.Offer == nil || !n.takeOffer(sender, part.Offer))
+		return
+	}
+	in := n.snapshots.receiving[i]
+	in.silentTicks = 0
+	switch {
+	case part.Number < in.expected:
+		n.acknowledge(sender, part.Number, false)
+	case part.Number == in.expected && !in.working:
+		n.addPart(in, part)
+	}
+}
+
+func (n *Node) takeOffer(sender snapshotSender, offer *wire.SnapshotOffer) bool {
+	in := &incoming{sender: sender, offer: offer, state: shard.StateFrom(offer.State), expected: 1}
+	in.replica = n.addressee(store.Address{Shard: in.state.Descriptor.ID, Replica: meta.ReplicaID(offer.To)}, true)
+	if in.replica == nil || !n.wants(in) {
+		return false
+	}
+	// An earlier transfer to the same replica has been given up by its sender, or is from a deposed one.
+	for _, other := range slices.Clone(n.snapshots.receiving) {
+		if other.replica == in.replica && !other.working {
+			n.endReceiving(other)
+		}
+	}
+	if len(n.snapshots.receiving) >= n.cfg.Limits.Snapshots || n.contested(in) {
+		return false
+	}
+	n.snapshots.receiving = append(n.snapshots.receiving, in)
+	return true
+}
+
+func (n *Node) wants(in *incoming) bool {
+	r := in.replica
+	if r.removed || r.installing {
+		return false
+	}
+	r.parked = false
+	n.touch(r)
+	return r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied)
+}
+
+// contested reports whether another replica or snapshot has any of the keys: most often a parent that has yet to apply
+// the split, and would write to them. One that will never catch up has no leader, so it asks whether it was removed.
+func (n *Node) contested(in *incoming) (contested bool) {
+	system, keys := in.replica.Shard == meta.SystemShard, in.state.Descriptor.Range
+	for _, other := range n.snapshots.receiving {
+		if (other.replica.Shard == meta.SystemShard) == system && other.state.Descriptor.Range.Overlaps(keys) {
+			return true
+		}
+	}
+	if system {
+		return n.systemOwner != nil && n.systemOwner != in.replica
+	}
+	n.upFrom(keys.Start, func(owner *replica) bool {
+		contested = owner != in.replica && owner.state.Descriptor.Range.Overlaps(keys)
+		return owner == in.replica
+	})
+	return contested
+}
+
+func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
+	in.working = true
+	var err error
+	n.start(func() {
+		if in.data == nil {
+			in.data = n.store.NewImport(in.replica.Address, in.offer.State, in.state.Descriptor.Range)
+		}
+		err = in.data.Add(part)
+	}, func() {
+		switch {
+		case err != nil:
+			n.out.warn(in.replica.Shard, fmt.Sprintf("dropped a snapshot from %v: %v", in.sender.node, err))
+			n.refuseRest(in)
+		case !part.Last:
+			in.working = false
+			n.acknowledge(in.sender, in.expected, false)
+			in.expected++
+		case n.wants(in):
+			// The install must come after the replica's last write to its log, and after the term and clock that it brings.
+			in.replica.installing = true
+			n.afterSync(func() { n.addTask(in.replica, func() { n.install(in) }) })
+		default:
+			n.refuseRest(in)
+		}
+	})
+}
+
+func (n *Node) install(in *incoming) {
+	r, before := in.replica, in.replica.state.Descriptor
+	if r.removed {
+		n.refuseRest(in)
+		return
+	}
+	// A replica that skips a split this way also loses the keys that went to the other half.
+	replaced := in.state.Descriptor.Range
+	if r.machine != nil && before.Range.Covers(replaced) {
+		replaced = before.Range
+	}
+	var machine *shard.Machine
+	var cluster *api.Result
+	n.occupy(r, func() {
+		in.data.Install(replaced)
+		in.data = nil
+		machine = shard.Open(n.store, r.Replica, in.offer.State)
+		cluster = readCluster(machine)
+		machine.Rest()
+	}, func() {
+		n.setMachine(r, machine)
+		n.setUnflushed(r, 0)
+		r.raft.Restore(in.state.Applied, shard.Members(in.state.Descriptor))
+		r.installing = false
+		n.adoptClusterValue(cluster)
+		n.acknowledge(in.sender, in.expected, false)
+		n.endReceiving(in)
+		n.out.inform(r.Shard, fmt.Sprintf("installed a snapshot from %v", in.sender.node))
+	})
+}
+
+func (n *Node) refuseRest(in *incoming) {
+	n.acknowledge(in.sender, in.expected, true)
+	n.endReceiving(in)
+}
+
+func (n *Node) tickReceiving(in *incoming) {
+	in.silentTicks++
+	p := n.peers.get(in.sender.node)
+	if !in.working && (in.replica.removed || p.down || p.incarnation != in.sender.incarnation || in.silentTicks > patienceTicks) {
+		n.endReceiving(in)
+	}
+}
+
+func (n *Node) endReceiving(in *incoming) {
+	n.snapshots.receiving = slices.DeleteFunc(n.snapshots.receiving, func(other *incoming) bool { return other == in })
+	if in.data != nil {
+		n.start(in.discard, func() {})
+	}
+}
+
+func (in *incoming) discard() {
+	if in.data != nil {
+		in.data.Abort()
+	}
+}

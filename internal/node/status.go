@@ -1,0 +1,92 @@
+package node
+
+import (
+	"iter"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/raft"
+)
+
+// Status is the node's condition.
+type Status struct {
+	Clock meta.Revision
+	// Ready says that every replica has caught up with its leader.
+	Ready bool
+	// Stalled says that the disk has stopped syncing.
+	Stalled bool
+	// Elections counts those won since the start.
+	Elections uint64
+}
+
+// Clock is the cluster's time as far as the node knows.
+func (n *Node) Clock() meta.Revision { return n.clock.now }
+
+// Status looks at every replica.
+func (n *Node) Status() Status {
+	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.elections}
+	for r := range n.eachReplica {
+		if status.Ready = r.ready(); !status.Ready {
+			break
+		}
+	}
+	return status
+}
+
+func (r *replica) ready() bool {
+	if r.leads() {
+		_, serving := r.raft.BeginRead()
+		return serving
+	}
+	return r.raft.Leader() != 0 && r.readyAt != 0 && r.state.Applied.Index >= r.readyAt
+}
+
+// Shards describes up to limit users' shards that are held here, from the one that holds or follows a key.
+func (n *Node) Shards(from string, limit int) (shards []*api.ShardStatus) {
+	n.upFrom(from, func(r *replica) bool {
+		if !r.removed {
+			shards = append(shards, r.status())
+		}
+		return len(shards) < limit
+	})
+	return shards
+}
+
+// Shard describes one shard, or is nil if it is not held here.
+func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
+	if r := n.replica(id); r != nil && r.machine != nil {
+		return r.status()
+	}
+	return nil
+}
+
+func (r *replica) status() *api.ShardStatus {
+	status := &api.ShardStatus{Route: r.route(), Bytes: r.state.Bytes}
+	for _, id := range r.state.Descriptor.Voters {
+		if r.raft.NeedsSnapshot(raft.ID(id)) {
+			status.AwaitingSnapshot = append(status.AwaitingSnapshot, uint32(id.Node()))
+		}
+	}
+	return status
+}
+
+// ReplicaView is a replica as a checker sees it.
+type ReplicaView struct {
+	Address store.Address
+	// Descriptor is zero in a replica that has no data yet.
+	Descriptor meta.Descriptor
+	Raft       raft.Status
+	Quiet      bool
+}
+
+// Replicas yields them in order of shard id.
+func (n *Node) Replicas() iter.Seq[ReplicaView] {
+	return func(yield func(ReplicaView) bool) {
+		for r := range n.eachReplica {
+			if !yield(ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiet: r.raft.Quiet()}) {
+				return
+			}
+		}
+	}
+}

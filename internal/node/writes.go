@@ -1,0 +1,61 @@
+package node
+
+import (
+	"fmt"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// proposeWrites puts all the waiting writes, of any number of clients, into as few entries as their size allows.
+func (n *Node) proposeWrites(r *replica) {
+	c := r.calls
+	for len(c.writes) > 0 && r.raft.HasRoom() && n.nodeHasRoom(r) {
+		var command wire.Command
+		size, writes := 0, 0
+		for _, req := range c.writes {
+			batch := req.GetWrites()
+			command.Writes = append(command.Writes, batch)
+			writes += len(batch.Writes)
+			if size += req.size; size >= n.cfg.Limits.EntryBytes {
+				break
+			}
+		}
+		command.Revision = int64(n.clock.stamp(writes))
+		command.Floor = int64(n.clock.now.Add(-n.cfg.Limits.Retention))
+		taken := len(command.Writes)
+		n.propose(r, &command, c.writes[:taken:taken])
+		c.writes = c.writes[taken:]
+	}
+}
+
+// propose is for a leader that has room.
+func (n *Node) propose(r *replica, command *wire.Command, requests []*request) {
+	index, err := r.raft.Propose(store.Encode(command))
+	if err != nil {
+		panic(fmt.Sprintf("node: shard %d had room and refused a proposal: %v", r.Shard, err))
+	}
+	r.calls.proposed = append(r.calls.proposed, proposal{entry: raft.Position{Index: index, Term: r.ledTerm}, requests: requests})
+	n.setUnapplied(r, r.raft.UnappliedBytes())
+}
+
+// answerProposal answers the requests in an applied entry, if this replica proposed it and has led ever since.
+func (n *Node) answerProposal(r *replica, entry raft.Entry, effect shard.Effect) {
+	c := r.calls
+	if c == nil || len(c.proposed) == 0 || c.proposed[0].entry != (raft.Position{Index: entry.Index, Term: entry.Term}) {
+		return
+	}
+	requests := c.proposed[0].requests
+	c.proposed[0], c.proposed = proposal{}, c.proposed[1:]
+	for i, req := range requests {
+		if req.GetSplit() != nil {
+			n.answerSplit(r, req, effect.Children)
+			continue
+		}
+		writes := req.GetWrites().Writes
+		n.answerResults(r, req, &api.Reply{Results: effect.Results[i]}, func(i int) []byte { return writes[i].Key })
+	}
+}
