@@ -77,7 +77,8 @@ func (s *Scan) Finish(call *Call) ([]*api.KeyValue, error) {
 	page := call.Page
 	rest, more := remainder(call.Scan, page)
 	if call.Scan.Revision == 0 {
-		s.revision = max(s.revision, meta.Revision(page.Revision))
+		// Shards that were never written may all say 0, which in a request would mean no snapshot.
+		s.revision = max(s.revision, meta.Revision(page.Revision), 1)
 	}
 	if call.Scan.RevisionOnly || page.Withheld {
 		if more {
