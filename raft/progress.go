@@ -96,7 +96,7 @@ func (r *Raft) feed(f *progress) {
 		r.probe(f, last)
 		return
 	}
-	for f.next <= last && f.loadTicks == 0 && r.log.bytes(f.match, f.next-1) < r.cfg.WindowBytes {
+	for f.next <= last && f.loadTicks == 0 && r.window(f) > 0 {
 		m := r.appendAfter(f, f.next-1)
 		if f.next <= r.log.released {
 			m.Entries = r.log.entries(m.Index, r.log.released, r.cfg.WindowBytes)
@@ -109,6 +109,15 @@ func (r *Raft) feed(f *progress) {
 		f.next += Index(len(m.Entries))
 		f.sentThisTick = true
 	}
+}
+
+// window is how many more bytes a follower may be sent. Once entries in flight have been cut their size is unknown,
+// and it is shut until they are acknowledged.
+func (r *Raft) window(f *progress) int {
+	if f.match < r.log.cut.Index {
+		return 0
+	}
+	return r.cfg.WindowBytes - r.log.bytes(f.match, f.next-1)
 }
 
 // probe guesses that the follower agrees, and carries entries unless that would take a read of the disk.
