@@ -99,11 +99,11 @@ func (r *Raft) feed(f *progress) {
 	for f.next <= last && f.loadTicks == 0 && r.window(f) > 0 {
 		m := r.appendAfter(f, f.next-1)
 		if f.next <= r.log.released {
-			m.Entries = r.log.entries(m.Index, r.log.released, r.cfg.WindowBytes)
+			m.Entries = r.log.entries(m.Index, r.log.released, r.window(f))
 			r.out.loads = append(r.out.loads, m)
 			f.loadTicks = r.cfg.PatienceTicks
 		} else {
-			m.Entries = r.log.entries(m.Index, last, r.cfg.MessageBytes)
+			m.Entries = r.log.entries(m.Index, last, min(r.cfg.MessageBytes, r.window(f)))
 			r.send(m)
 		}
 		f.next += Index(len(m.Entries))

@@ -15,6 +15,7 @@ type Ready struct {
 	// Messages are sent at once.
 	Messages []Message
 	// Loads are messages whose entries lack the Data that Release dropped. The host fills it in from disk and sends them.
+	// To save trips to the disk, one may hold a whole window rather than Config.MessageBytes.
 	Loads []Message
 	// Snapshots lists the followers that newly need one.
 	Snapshots []ID
