@@ -114,6 +114,8 @@ func (r *Raft) advanceCommit() {
 
 // resign ends the term of a leader that has been removed, and spares the group the wait for an election.
 func (r *Raft) resign() {
+	// The followers must not go quiet on this heartbeat: no pre-vote will follow to wake them.
+	r.Wake()
 	r.Heartbeat()
 	heir := slices.IndexFunc(r.lead.followers, func(f *progress) bool {
 		return f.match >= r.log.commit && r.log.members.IsVoter(f.id)
