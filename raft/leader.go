@@ -1,6 +1,9 @@
 package raft
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 type leadership struct {
 	// followers is every other member, in order of id.
@@ -117,10 +120,11 @@ func (r *Raft) resign() {
 	// The followers must not go quiet on this heartbeat: no pre-vote will follow to wake them.
 	r.Wake()
 	r.Heartbeat()
-	heir := slices.IndexFunc(r.lead.followers, func(f *progress) bool {
-		return f.match >= r.log.commit && r.log.members.IsVoter(f.id)
+	// Any voter with a longer log would refuse the heir its vote.
+	heir := slices.MaxFunc(r.otherVoters(), func(a, b ID) int {
+		return cmp.Compare(r.lead.follower(a).match, r.lead.follower(b).match)
 	})
-	r.send(Message{Kind: TakeOver, To: r.lead.followers[heir].id})
+	r.send(Message{Kind: TakeOver, To: heir})
 	r.becomeFollower(r.state.Term, 0)
 }
 
