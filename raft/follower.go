@@ -26,7 +26,8 @@ func (r *Raft) onAppend(m Message) {
 		// Silence fills the leader's window, which bounds what piles up here. A later heartbeat gets the answer.
 		return
 	}
-	r.quiet = m.Quiet && r.log.commit == r.log.last().Index
+	// A late heartbeat may outlive its sender, whose death the host will not report twice.
+	r.quiet = m.Quiet && r.log.commit == r.log.last().Index && !r.down(m.From)
 	r.sendSynced(Message{Kind: AppendReply, To: m.From, Index: matched, Quiet: r.quiet})
 }
 
