@@ -12,6 +12,10 @@ func (r *Raft) Quiet() bool { return r.quiet }
 
 // Wake ends quiet, and makes a leader hear from every follower again before the next.
 func (r *Raft) Wake() {
+	if r.quiet && r.role == Follower {
+		// Withdrawing its agreement wakes the leader, whose sleep this replica would otherwise take for silence.
+		r.sendSynced(Message{Kind: AppendReply, To: r.leader, Index: r.log.commit})
+	}
 	r.quiet = false
 	if r.role == Leader {
 		r.lead.idleTicks = 0
