@@ -32,6 +32,7 @@ func (r *Raft) tickElection() {
 		r.election.timeout -= r.cfg.ElectionTicks
 	case r.leader == 0 && r.election.elapsed >= r.election.timeout:
 		r.Campaign()
+		r.seekLeader()
 	}
 }
 

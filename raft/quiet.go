@@ -25,6 +25,17 @@ func (r *Raft) Wake() {
 	}
 }
 
+// seekLeader wakes a quiet leader for a learner, which cannot campaign, with a pre-vote for a term already taken.
+func (r *Raft) seekLeader() {
+	if r.role != Follower || !slices.Contains(r.log.members.Learners, r.id) {
+		return
+	}
+	r.restartElectionTimer()
+	for _, id := range r.otherVoters() {
+		r.send(Message{Kind: PreVote, To: id})
+	}
+}
+
 func (r *Raft) readyForQuiet() bool {
 	last := r.log.last().Index
 	behind := func(f *progress) bool { return f.match != last && !r.down(f.id) }
