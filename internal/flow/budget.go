@@ -21,6 +21,9 @@ type Budget struct {
 // NewBudget makes a budget of which nothing is used.
 func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 
+// Limit is what the budget was made with.
+func (b *Budget) Limit() int64 { return b.limit }
+
 // Used is the bytes taken and not given back.
 func (b *Budget) Used() int64 { return b.used.Load() }
 

@@ -3,13 +3,13 @@ package version
 
 import "runtime/debug"
 
-// release is set when linking, with -ldflags "-X github.com/shardd/shardd/internal/version.release=v1.2.3".
-var release string
+// stamped is set when linking, with -ldflags "-X github.com/shardd/shardd/internal/version.stamped=v1.2.3".
+var stamped string
 
 // String is the release if the linker was given one, else the module version that Go stamped, else "devel".
 func String() string {
-	if release != "" {
-		return release
+	if stamped != "" {
+		return stamped
 	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"golang.org/x/term"
+)
+
+// newLogger writes for people on a terminal, and JSON anywhere else. It does not sample: noisy places limit themselves.
+func newLogger(out io.Writer, level zap.AtomicLevel) *zap.Logger {
+	form := zap.NewProductionEncoderConfig()
+	form.EncodeTime, form.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	encoder := zapcore.NewJSONEncoder(form)
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		form.EncodeLevel = zapcore.CapitalLevelEncoder
+		encoder = zapcore.NewConsoleEncoder(form)
+	}
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(out)), level))
+}
+
+// logLevel is a flag.
+type logLevel struct{ zap.AtomicLevel }
+
+func (l logLevel) Set(text string) error {
+	level, err := zapcore.ParseLevel(text)
+	if err != nil || level > zap.ErrorLevel {
+		return errors.New("choose debug, info, warn or error")
+	}
+	l.SetLevel(level)
+	return nil
+}
+
+func (logLevel) Type() string { return "level" }

@@ -1,0 +1,104 @@
+// Command shardd runs one node of a shardd cluster, or a whole cluster to try things on.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/shardd/shardd/internal/version"
+	"github.com/shardd/shardd/server"
+)
+
+const (
+	exitFailed = 1
+	// exitRefused is for what will fail again until the command line or the machine is changed.
+	exitRefused = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// After the first signal a second one kills, in case closing hangs on the disk.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// failure is an error that came after the command line was accepted.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// fail marks an error, if there is one, as no mistake of usage.
+func fail(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
+// run executes a command line until it is done or ctx ends, and returns the exit code.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintf(stderr, "shardd: %v\n", err)
+	switch {
+	case errors.Is(err, server.ErrConfig):
+		return exitRefused
+	case errors.As(err, &failure{}):
+		return exitFailed
+	default:
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitRefused
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "shardd",
+		Short: "A sharded, replicated key-value store",
+		Long: `shardd is a sharded, replicated key-value store. Use shardctl to work with a running cluster.
+
+Every flag is also an environment variable: --data is SHARDD_DATA, --log-level is SHARDD_LOG_LEVEL. The flag wins.`,
+		Example: `  shardd dev                  # a whole cluster on this machine
+  shardd start --data data    # one node`,
+		Version:           version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+	}
+	root.SetVersionTemplate("shardd {{.Version}}\n")
+	root.AddCommand(newDev(), newStart(), &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		Run:   func(cmd *cobra.Command, _ []string) { cmd.Println("shardd", root.Version) },
+	})
+	return root
+}
+
+// readEnvironment sets each flag that the command line left out from its variable, unless that is empty.
+func readEnvironment(cmd *cobra.Command, _ []string) (err error) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		name := "SHARDD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
+			if err = cmd.Flags().Set(flag.Name, value); err != nil {
+				err = fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	})
+	return err
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/server"
+)
+
+func newStart() *cobra.Command {
+	cfg := server.Config{Memory: server.DefaultMemory}
+	level := logLevel{zap.NewAtomicLevel()}
+	cmd := &cobra.Command{
+		Use:   "start --data DIR",
+		Short: "Run one node",
+		Long: `Run one node until SIGTERM or SIGINT.
+
+A node with an empty directory joins the cluster that it finds through --join. A new cluster serves once
+'shardctl init' has been run. A restart needs only the same --data, and may use another address.
+
+Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. The flag wins.`,
+		Example: `  # Three nodes on this machine, each in a terminal of its own:
+  shardd start --data node1
+  shardd start --data node2 --listen 127.0.0.1:7401 --join 127.0.0.1:7400
+  shardd start --data node3 --listen 127.0.0.1:7402 --join 127.0.0.1:7400
+  shardctl init
+
+  # One of several machines on a trusted network:
+  shardd start --data /var/lib/shardd --listen :7400 --advertise db1:7400 --join db1:7400,db2:7400,db3:7400 --insecure`,
+		Args:    cobra.NoArgs,
+		PreRunE: readEnvironment,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg.Logger = newLogger(cmd.ErrOrStderr(), level.AtomicLevel)
+			defer governMemory(cfg.Memory)()
+			node, err := server.Start(cfg)
+			if err != nil {
+				return fail(err)
+			}
+			<-cmd.Context().Done()
+			cfg.Logger.Info("stopping")
+			return fail(node.Close())
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&cfg.Data, "data", "", "the node's data `DIR`, created if it is missing")
+	flags.StringVar(&cfg.Listen, "listen", server.DefaultListen, "the `ADDR` (host:port) for clients and other nodes")
+	flags.StringVar(&cfg.Advertise, "advertise", "", "the `ADDR` at which others reach this node (default: --listen)")
+	flags.StringSliceVar(&cfg.Join, "join", nil, "the `ADDR,ADDR...` of other nodes; one that answers is enough")
+	flags.StringVar(&cfg.Cluster, "cluster", "", "the cluster's `NAME`; nodes whose names differ refuse each other (default \"shardd\")")
+	flags.StringVar(&cfg.Zone, "zone", "", "the `NAME` of the group of nodes that may fail with this one")
+	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
+	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from")
+	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
+	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")
+	return cmd
+}
+
+// byteSize is a flag such as 512MiB.
+type byteSize int64
+
+func (s *byteSize) Set(text string) error {
+	bytes, err := humanize.ParseBytes(text)
+	if err != nil || bytes == 0 || bytes > math.MaxInt64 {
+		return errors.New("give a size such as 512MiB or 4GiB")
+	}
+	*s = byteSize(bytes)
+	return nil
+}
+
+func (s *byteSize) String() string {
+	return strings.NewReplacer(".0", "", " ", "").Replace(humanize.IBytes(uint64(*s)))
+}
+
+func (*byteSize) Type() string { return "size" }

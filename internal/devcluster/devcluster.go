@@ -1,0 +1,95 @@
+// Package devcluster runs a whole cluster in one process, for shardd dev and for tests.
+package devcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/server"
+)
+
+// Config describes the cluster.
+type Config struct {
+	Nodes int
+	// Port is the first of consecutive loopback ports. With 0, each node picks a free one.
+	Port int
+	// Data holds a directory for each node.
+	Data string
+	// Name may be empty, for the default.
+	Name string
+	// Memory is the budget of each node.
+	Memory int64
+	Logger *zap.Logger
+}
+
+// Cluster is the running nodes and a client of them.
+type Cluster struct {
+	Client    *client.Client
+	Endpoints []string
+	nodes     []*server.Server
+}
+
+// Start returns once the cluster serves, having initialised it if it is new. ctx bounds only that wait.
+func Start(ctx context.Context, cfg Config) (*Cluster, error) {
+	c := &Cluster{}
+	if err := c.start(ctx, cfg); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
+	for i := range cfg.Nodes {
+		port := 0
+		if cfg.Port != 0 {
+			port = cfg.Port + i
+		}
+		name := fmt.Sprintf("node%d", i+1)
+		node, err := server.Start(server.Config{
+			Data: filepath.Join(cfg.Data, name), Listen: fmt.Sprintf("127.0.0.1:%d", port), Join: slices.Clone(c.Endpoints),
+			Cluster: cfg.Name, Memory: cfg.Memory, Logger: cfg.Logger.Named(name),
+		})
+		if err != nil {
+			return err
+		}
+		c.nodes, c.Endpoints = append(c.nodes, node), append(c.Endpoints, node.Addr())
+	}
+	if c.Client, err = client.Dial(ctx, client.Config{Endpoints: c.Endpoints}); err != nil {
+		return err
+	}
+	return c.initialise(ctx)
+}
+
+// initialise asks the last node, which has all the others to join and so founds the cluster with every one.
+func (c *Cluster) initialise(ctx context.Context) error {
+	last, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints[len(c.Endpoints)-1:]})
+	if err != nil {
+		return err
+	}
+	defer last.Close()
+	replicas := 3
+	if len(c.nodes) < replicas {
+		replicas = 1
+	}
+	_, err = last.Admin().Init(ctx, replicas, nil)
+	return err
+}
+
+// Close stops the client and the nodes.
+func (c *Cluster) Close() error {
+	var closing errgroup.Group
+	if c.Client != nil {
+		closing.Go(c.Client.Close)
+	}
+	for _, node := range c.nodes {
+		closing.Go(node.Close)
+	}
+	return closing.Wait()
+}

@@ -1,0 +1,206 @@
+package exchange
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/peer"
+)
+
+const (
+	// callWeight is added to a request's bytes for each of its calls, so one budget bounds their number too.
+	callWeight = 512
+	// mergeBytes is the size up to which waiting reply frames are sent as one.
+	mergeBytes = 64 << 10
+	// backlogFactor is how far past its limit a stream's replies may pile up, from requests admitted earlier.
+	backlogFactor = 4
+)
+
+// session is the node's end of one stream. One goroutine may call Send while another calls Recv.
+type session struct {
+	ctx      context.Context
+	id       node.ConnID
+	fromNode bool
+	book     *peer.Book
+	inbox    *loop.Inbox
+
+	own, whole load
+	// told is the view whose nodes the client has been sent.
+	told    *peer.View
+	changed flow.Signal
+
+	mu      sync.Mutex
+	pending map[uint64]pending // by request id; nil once closed
+	replies []reply
+	// finishing says that the client will send no more.
+	finishing bool
+}
+
+type pending struct {
+	weight int64
+	isRead bool
+}
+
+type reply struct {
+	frame *api.ReplyFrame
+	bytes int64
+}
+
+// Send hands a frame to the node, once there is room for it.
+func (s *session) Send(frame *api.RequestFrame) error {
+	if len(frame.Requests) == 0 {
+		return nil
+	}
+	// The node's unsent replies are not waited for, or clients that do not read could stop all the others.
+	for _, budget := range [...]*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered} {
+		if err := budget.Wait(s.ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.admit(frame); err != nil {
+		return err
+	}
+	s.inbox.Serve(s.id, frame)
+	return nil
+}
+
+func (s *session) admit(frame *api.RequestFrame) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending == nil {
+		return context.Cause(s.ctx)
+	}
+	var weight int64
+	defer func() { s.weigh(weight) }()
+	for _, request := range frame.Requests {
+		gets, writes := request.GetGets(), request.GetWrites()
+		if meta.ShardID(request.Shard) == meta.SystemShard && !s.fromNode && (gets != nil || writes != nil || request.GetScan() != nil) {
+			return status.Error(codes.PermissionDenied, "only nodes may read or write the system shard")
+		}
+		if _, taken := s.pending[request.Id]; taken {
+			return status.Errorf(codes.InvalidArgument, "request id %d is in use on this stream", request.Id)
+		}
+		calls := max(1, len(gets.GetKeys())+len(writes.GetWrites()))
+		admitted := pending{
+			weight: int64(request.SizeVT() + calls*callWeight),
+			isRead: gets != nil || request.GetScan() != nil || request.GetLocate() != nil,
+		}
+		s.pending[request.Id] = admitted
+		weight += admitted.weight
+	}
+	return nil
+}
+
+// weigh counts requests as admitted, and lighten as answered.
+func (s *session) weigh(weight int64) {
+	s.own.unanswered.Take(weight)
+	s.whole.unanswered.Take(weight)
+}
+
+func (s *session) lighten(weight int64) {
+	s.own.unanswered.Give(weight)
+	s.whole.unanswered.Give(weight)
+}
+
+// answer queues a frame from the node.
+//
+// A small read can have a large answer, so to stop reading requests does not bound the replies. Past a hard cap a read's
+// answer is replaced by a refusal, which loses nothing. To drop the stream instead would fail a client that is only slow.
+func (s *session) answer(frame *api.ReplyFrame) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending == nil {
+		return
+	}
+	var weight int64
+	overfull := s.own.unsent.Spent() && (s.whole.unsent.Spent() || s.own.unsent.Used() >= backlogFactor*s.own.unsent.Limit())
+	for i, answered := range frame.Replies {
+		request := s.pending[answered.Id]
+		delete(s.pending, answered.Id)
+		weight += request.weight
+		if overfull && request.isRead {
+			refusal := &api.Refusal{Reason: api.Refusal_BUSY, Message: "earlier replies have not been read"}
+			frame.Replies[i] = &api.Reply{Id: answered.Id, Refusal: refusal}
+		}
+	}
+	bytes := int64(frame.SizeVT())
+	s.own.unsent.Take(bytes)
+	s.whole.unsent.Take(bytes)
+	s.lighten(weight)
+	s.replies = append(s.replies, reply{frame: frame, bytes: bytes})
+	s.changed.Raise()
+}
+
+// Recv gives the next frame for the client: first, and after any change, the cluster's nodes; otherwise replies.
+func (s *session) Recv() (*api.ReplyFrame, error) {
+	for {
+		if view := s.book.View(); view != s.told {
+			s.told = view
+			clock, err := loop.Ask(s.ctx, s.inbox, (*node.Node).Clock)
+			return &api.ReplyFrame{Clock: int64(clock), Nodes: view.Nodes()}, err
+		}
+		if frame, err := s.next(); frame != nil || err != nil {
+			return frame, err
+		}
+		select {
+		case <-s.changed:
+		case <-s.told.Outdated:
+		case <-s.ctx.Done():
+			return nil, context.Cause(s.ctx)
+		}
+	}
+}
+
+// next takes the oldest waiting frame, with as many later ones as are small enough to merge into it.
+func (s *session) next() (*api.ReplyFrame, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.replies) == 0 {
+		if s.finishing && s.pending != nil && len(s.pending) == 0 {
+			return nil, io.EOF
+		}
+		return nil, nil
+	}
+	merged, taken := s.replies[0], 1
+	for _, later := range s.replies[1:] {
+		if merged.bytes+later.bytes > mergeBytes {
+			break
+		}
+		merged.frame.Replies = append(merged.frame.Replies, later.frame.Replies...)
+		merged.frame.Clock = later.frame.Clock
+		merged.bytes += later.bytes
+		taken++
+	}
+	s.replies = slices.Delete(s.replies, 0, taken)
+	s.own.unsent.Give(merged.bytes)
+	s.whole.unsent.Give(merged.bytes)
+	return merged.frame, nil
+}
+
+// CloseSend makes Recv end with io.EOF once every request is answered.
+func (s *session) CloseSend() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finishing = true
+	s.changed.Raise()
+	return nil
+}
+
+// close gives back the session's share of the node's budgets.
+func (s *session) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.whole.unanswered.Give(s.own.unanswered.Used())
+	s.whole.unsent.Give(s.own.unsent.Used())
+	s.pending, s.replies = nil, nil
+}

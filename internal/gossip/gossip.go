@@ -1,0 +1,151 @@
+// Package gossip spreads the nodes' cards with memberlist, so that one address is enough to find a whole cluster.
+// What it learns goes into the address book and decides nothing else.
+//
+// A memberlist name here is "store id@host:port", and every dial goes by the name. So host names are resolved at each
+// dial, and a node that comes back on another address is a new name rather than a conflict.
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/peer"
+)
+
+const (
+	// A seed is tried until it answers, at pauses that double from firstPause to absentPause.
+	firstPause = 50 * time.Millisecond
+	// absentPause paces the tries of a node that is missing. memberlist itself gives up on one after a while.
+	absentPause = time.Second
+	// seedPause paces the tries of a seed that has answered, whose name may by now stand for another node.
+	seedPause = 30 * time.Second
+)
+
+// Gossip is one node's part in the gossip.
+type Gossip struct {
+	*Tunnel
+	book    *peer.Book
+	roster  *roster
+	list    *memberlist.Memberlist
+	log     *zap.Logger
+	running sync.WaitGroup
+	// silentSeeds counts the seeds that have never answered.
+	silentSeeds atomic.Int64
+}
+
+// Start gossips until ctx ends, beginning with the addresses in seeds.
+func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger) *Gossip {
+	g := &Gossip{Tunnel: newTunnel(ctx, pool), book: book, roster: &roster{book: book, alive: map[string]bool{}}, log: log}
+	view := book.View()
+	cfg := memberlist.DefaultLANConfig()
+	cfg.Name = name(view.Self.StoreId, view.Self.Address)
+	cfg.Transport, cfg.RequireNodeNames = g.Tunnel, true
+	cfg.Delegate, cfg.Events, cfg.Alive = g.roster, g.roster, g.roster
+	// The packets are tiny, and the compressor's tables would be most of an idle node's garbage.
+	cfg.EnableCompression = false
+	// What memberlist calls an error is a peer that is down or refused, which is logged where that is known.
+	cfg.Logger, _ = zap.NewStdLogAt(log, zap.DebugLevel)
+
+	var err error
+	if g.list, err = memberlist.Create(cfg); err != nil {
+		// With a transport that binds nothing, only a mistake in the settings above can fail.
+		panic(fmt.Sprintf("memberlist refused its settings: %v", err))
+	}
+	g.silentSeeds.Store(int64(len(seeds)))
+	for _, seed := range seeds {
+		g.running.Go(func() { g.followSeed(ctx, seed) })
+	}
+	g.running.Go(func() { g.seekAbsent(ctx) })
+	g.running.Go(func() { g.announceEntry(ctx, view) })
+	return g
+}
+
+// Searching reports whether the node has heard of no other, and a seed has yet to answer.
+func (g *Gossip) Searching() bool { return g.silentSeeds.Load() > 0 && len(g.book.View().Others) == 0 }
+
+// Wait returns once the gossip has stopped, after its context has ended.
+func (g *Gossip) Wait() {
+	_ = g.list.Shutdown()
+	g.running.Wait()
+	g.calls.Wait()
+}
+
+func name(storeID, address string) string { return storeID + "@" + address }
+
+func addressIn(name string) string {
+	_, address, _ := strings.Cut(name, "@")
+	return address
+}
+
+// meet exchanges what is known with whichever node is at an address.
+func (g *Gossip) meet(address string) bool {
+	met, _ := g.list.Join([]string{name("", address) + "/" + placeholder.String()})
+	return met > 0
+}
+
+func (g *Gossip) followSeed(ctx context.Context, seed string) {
+	warning := time.AfterFunc(10*absentPause, func() {
+		if !g.book.View().IsMember() {
+			g.log.Warn("no node of this cluster answers at a --join address; still trying", zap.String("address", seed))
+		}
+	})
+	defer warning.Stop()
+	for pause := firstPause; !g.meet(seed); pause = min(2*pause, absentPause) {
+		if !flow.Sleep(ctx, pause) {
+			return
+		}
+	}
+	warning.Stop()
+	g.silentSeeds.Add(-1)
+	for flow.Sleep(ctx, seedPause) {
+		g.meet(seed)
+	}
+}
+
+// seekAbsent heals long partitions, and finds the cluster after a restart without seeds.
+func (g *Gossip) seekAbsent(ctx context.Context) {
+	for {
+		var round sync.WaitGroup
+		for address := range knownAddresses(g.book.View()) {
+			if !g.roster.covers(address) {
+				round.Go(func() { g.meet(address) })
+			}
+		}
+		round.Wait()
+		if !flow.Sleep(ctx, absentPause) {
+			return
+		}
+	}
+}
+
+// knownAddresses includes the recorded ones that members have left, this node's too. If two nodes have swapped
+// addresses, each finds the other nowhere else.
+func knownAddresses(view *peer.View) map[string]bool {
+	addresses := map[string]bool{}
+	for _, member := range slices.Concat(view.Members, view.Record.GetMembers()) {
+		addresses[member.Address] = true
+	}
+	return addresses
+}
+
+// announceEntry spreads the node's new card once it has become a member.
+func (g *Gossip) announceEntry(ctx context.Context, view *peer.View) {
+	for ; !view.IsMember(); view = g.book.View() {
+		select {
+		case <-view.Outdated:
+		case <-ctx.Done():
+			return
+		}
+	}
+	// The timeout only ends the wait; the broadcast goes on.
+	_ = g.list.UpdateNode(time.Nanosecond)
+}

@@ -1,0 +1,54 @@
+package loop
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/store"
+)
+
+// disk commits the loop's batches in order. Those that gather during one sync share the next.
+type disk struct {
+	// batches is bounded by the node, which holds back whoever gives it more to write than has been synced.
+	batches *flow.Queue[store.Batch]
+	// synced counts the durable batches that the node has not been told of.
+	synced atomic.Int64
+
+	stopping chan struct{}
+	running  sync.WaitGroup
+}
+
+func startDisk(wake flow.Signal) *disk {
+	d := &disk{batches: flow.NewQueue[store.Batch](flow.NewSignal()), stopping: make(chan struct{})}
+	d.running.Go(func() {
+		for {
+			select {
+			case <-d.batches.Filled():
+				if d.commit() {
+					wake.Raise()
+				}
+			case <-d.stopping:
+				d.commit()
+				return
+			}
+		}
+	})
+	return d
+}
+
+// commit reports whether any batch waited.
+func (d *disk) commit() bool {
+	batches := d.batches.Drain()
+	for i, batch := range batches {
+		batch.Commit(i == len(batches)-1)
+	}
+	d.synced.Add(int64(len(batches)))
+	return len(batches) > 0
+}
+
+// stop returns once every batch is committed.
+func (d *disk) stop() {
+	close(d.stopping)
+	d.running.Wait()
+}

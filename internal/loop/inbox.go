@@ -1,0 +1,102 @@
+package loop
+
+import (
+	"context"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// maxVisits bounds the queries that wait for the loop.
+const maxVisits = 64
+
+// Inbox is the way into a loop, from any goroutine. Each kind of event has a queue and a bound of its own, so no
+// amount of one kind shuts out another.
+type Inbox struct {
+	wake     flow.Signal
+	frames   *flow.Queue[peerFrame]
+	refusals *flow.Queue[meta.NodeID]
+	requests *flow.Queue[clientFrame]
+	visits   chan func(*node.Node)
+}
+
+type peerFrame struct {
+	frame  *wire.Frame
+	bytes  int64
+	budget *flow.Budget
+}
+
+type clientFrame struct {
+	conn  node.ConnID
+	frame *api.RequestFrame
+}
+
+// NewInbox makes an inbox, which keeps what it gets until a loop runs.
+func NewInbox() *Inbox {
+	wake := flow.NewSignal()
+	return &Inbox{
+		wake:     wake,
+		frames:   flow.NewQueue[peerFrame](wake),
+		refusals: flow.NewQueue[meta.NodeID](wake),
+		requests: flow.NewQueue[clientFrame](wake),
+		visits:   make(chan func(*node.Node), maxVisits),
+	}
+}
+
+// Receive posts a peer's frame, which counts against the budget until the node has it.
+func (in *Inbox) Receive(frame *wire.Frame, budget *flow.Budget) {
+	bytes := int64(frame.SizeVT())
+	budget.Take(bytes)
+	in.frames.Push(peerFrame{frame: frame, bytes: bytes, budget: budget})
+}
+
+// Refused posts that a working connection to a peer broke and redialling failed.
+func (in *Inbox) Refused(peer meta.NodeID) { in.refusals.Push(peer) }
+
+// Serve posts a client's frame. The caller bounds the requests that it has posted and that are not yet answered.
+func (in *Inbox) Serve(conn node.ConnID, frame *api.RequestFrame) {
+	in.requests.Push(clientFrame{conn: conn, frame: frame})
+}
+
+// Ask runs a brief query on the loop's goroutine, between two turns.
+func Ask[T any](ctx context.Context, in *Inbox, query func(*node.Node) T) (T, error) {
+	var none T
+	answer := make(chan T, 1)
+	select {
+	case in.visits <- func(n *node.Node) { answer <- query(n) }:
+		in.wake.Raise()
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+	select {
+	case result := <-answer:
+		return result, nil
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
+// deliver hands the node every event that waits. Refusals follow frames, so a dead peer's last words do not revive it.
+func (in *Inbox) deliver(n *node.Node) {
+	refusals := in.refusals.Drain()
+	for _, received := range in.frames.Drain() {
+		n.Receive(received.frame)
+		received.budget.Give(received.bytes)
+	}
+	for _, peer := range refusals {
+		n.Refused(peer)
+	}
+	for _, request := range in.requests.Drain() {
+		n.Serve(request.conn, request.frame)
+	}
+}
+
+// answer runs the queries that wait.
+func (in *Inbox) answer(n *node.Node) {
+	for range len(in.visits) {
+		(<-in.visits)(n)
+	}
+}

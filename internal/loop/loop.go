@@ -1,0 +1,121 @@
+// Package loop gives the deterministic core its goroutines and its clock.
+//
+//	Inbox ──> loop ──> Outlets
+//	          │  ^
+//	          v  │
+//	     disk, workers
+//
+// One goroutine owns the node. It waits for nothing but its next event: never for the disk, a worker or the network.
+package loop
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// Outlets take what a turn yields. They run on the loop's goroutine and must not block.
+type Outlets struct {
+	Send      func(node.PeerFrame)
+	Reply     func(node.ClientFrame)
+	SetRecord func(*wire.Cluster)
+}
+
+// Loop runs one node.
+type Loop struct {
+	node    *node.Node
+	started time.Time
+	inbox   *Inbox
+	outlets Outlets
+
+	disk    *disk
+	workers *workers
+	notes   *notebook
+	ticker  *time.Timer
+	tickDue atomic.Bool
+}
+
+// Open loads the node in a member's store. The caller must then call Run.
+func Open(st *store.Store, cfg node.Config, inbox *Inbox, outlets Outlets) *Loop {
+	// Waiting out the ceiling keeps revisions from jumping ahead of the time at every restart.
+	time.Sleep(min(time.Until(time.UnixMicro(int64(st.Ceiling()))), maxCeilingWait))
+	l := &Loop{started: time.Now(), inbox: inbox, outlets: outlets}
+	l.node = node.Open(st, cfg, l.now())
+	return l
+}
+
+// maxCeilingWait is how far ahead a ceiling can be unless the wall clock was set back.
+const maxCeilingWait = 500 * time.Millisecond
+
+// Run takes turns until ctx ends. It then lets the disk and the workers finish, and closes the node.
+func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
+	l.disk, l.workers, l.notes = startDisk(l.inbox.wake), startWorkers(l.inbox.wake), startNotebook(log)
+	l.ticker = time.AfterFunc(l.node.TickInterval(), func() {
+		l.tickDue.Store(true)
+		l.inbox.wake.Raise()
+	})
+	context.AfterFunc(ctx, l.inbox.wake.Raise)
+
+	l.node.BeginTurn(l.now())
+	l.dispatch(l.node.EndTurn())
+	for ctx.Err() == nil {
+		<-l.inbox.wake
+		l.turn()
+		l.inbox.answer(l.node)
+	}
+
+	l.ticker.Stop()
+	l.disk.stop()
+	l.workers.stop()
+	l.notes.stop()
+	l.node.Close()
+}
+
+func (l *Loop) now() node.Time {
+	now := time.Now()
+	return node.Time{Wall: meta.Revision(now.UnixMicro()), Elapsed: now.Sub(l.started)}
+}
+
+// turn ticks last, so that a heartbeat which has arrived counts before its absence does.
+func (l *Loop) turn() {
+	l.node.BeginTurn(l.now())
+	for range l.disk.synced.Swap(0) {
+		l.node.Synced()
+	}
+	for _, job := range l.workers.finished.Drain() {
+		l.node.Finished(job)
+	}
+	l.inbox.deliver(l.node)
+	if l.tickDue.Swap(false) {
+		l.node.Tick()
+		// Timed from now, so the ticks missed in a pause never bunch up.
+		l.ticker.Reset(l.node.TickInterval())
+	}
+	l.dispatch(l.node.EndTurn())
+}
+
+func (l *Loop) dispatch(out node.Output) {
+	if out.Cluster != nil {
+		l.outlets.SetRecord(out.Cluster)
+	}
+	if out.Batch != nil {
+		l.disk.batches.Push(out.Batch)
+	}
+	for _, frame := range out.Frames {
+		l.outlets.Send(frame)
+	}
+	l.workers.assign(out.Jobs)
+	for _, reply := range out.Replies {
+		l.outlets.Reply(reply)
+	}
+	for _, note := range out.Notes {
+		l.notes.add(note)
+	}
+}

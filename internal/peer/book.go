@@ -1,0 +1,136 @@
+// Package peer knows who the other nodes are and how to call them.
+//
+// Both ends of every call between nodes show a card. The Guard checks the other end's and files it in the Book, which
+// so learns where nodes are long before the cluster record says. The Pool holds the connections.
+package peer
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// maxCards bounds the stores that a book remembers, far above the size of any cluster.
+const maxCards = 1 << 14
+
+// View is what a book held at one moment. Nobody changes it.
+type View struct {
+	Self *wire.Card
+	// Record is the node's copy of the cluster record, or nil until it is a member.
+	Record *wire.Cluster
+	// Others is the newest card of every other store heard of, live or not, in order of store id.
+	Others []*wire.Card
+	// Members is the record's members, corrected and completed by their cards, in order of id.
+	Members []*wire.Member
+	// Outdated is closed when the book has a newer view.
+	Outdated chan struct{}
+}
+
+// IsMember reports whether this node belongs to a cluster.
+func (v *View) IsMember() bool { return v.Self.ClusterId != "" }
+
+// Address is where a member was last heard of, or empty.
+func (v *View) Address(node meta.NodeID) string {
+	i, found := slices.BinarySearchFunc(v.Members, uint32(node), func(m *wire.Member, id uint32) int { return cmp.Compare(m.Id, id) })
+	if !found {
+		return ""
+	}
+	return v.Members[i].Address
+}
+
+// Nodes lists the members as clients are told of them.
+func (v *View) Nodes() []*api.NodeAddress {
+	nodes := make([]*api.NodeAddress, len(v.Members))
+	for i, member := range v.Members {
+		nodes[i] = &api.NodeAddress{Id: member.Id, Address: member.Address}
+	}
+	return nodes
+}
+
+// Book is a node's address book. Any goroutine may use it.
+type Book struct {
+	view atomic.Pointer[View]
+
+	mu     sync.Mutex
+	self   *wire.Card
+	record *wire.Cluster
+	cards  map[string]*wire.Card // by store id
+}
+
+// NewBook makes a book that knows only its own node.
+func NewBook(self *wire.Card) *Book {
+	b := &Book{self: self, cards: map[string]*wire.Card{}}
+	b.publish()
+	return b
+}
+
+// View is the book as it is now.
+func (b *Book) View() *View { return b.view.Load() }
+
+// Enter makes this node a member.
+func (b *Book) Enter(node meta.NodeID, record *wire.Cluster) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.self = CopyCard(b.self)
+	b.self.ClusterId, b.self.Node, b.record = record.Id, uint32(node), record
+	b.publish()
+}
+
+// SetRecord takes a newer copy of the cluster record.
+func (b *Book) SetRecord(record *wire.Cluster) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.record = record
+	b.publish()
+}
+
+// Learn files another node's card, unless the book has a newer one or the node belongs elsewhere.
+func (b *Book) Learn(card *wire.Card) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if card.StoreId == b.self.StoreId || Compatible(b.self, card) != nil {
+		return
+	}
+	known := b.cards[card.StoreId]
+	if known == nil && len(b.cards) < maxCards || known != nil && newer(card, known) {
+		b.cards[card.StoreId] = card
+		b.publish()
+	}
+}
+
+// newer orders the cards of one store. Within an incarnation a card changes once, when its node gets an id.
+func newer(a, b *wire.Card) bool {
+	return cmp.Or(cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Node, b.Node)) > 0
+}
+
+func (b *Book) publish() {
+	maps.DeleteFunc(b.cards, func(_ string, card *wire.Card) bool { return Compatible(b.self, card) != nil })
+	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{})}
+	view.Others = slices.SortedFunc(maps.Values(b.cards), func(a, b *wire.Card) int { return cmp.Compare(a.StoreId, b.StoreId) })
+	if b.record != nil {
+		view.Members = members(b.record, append([]*wire.Card{b.self}, view.Others...))
+	}
+	if old := b.view.Swap(view); old != nil {
+		close(old.Outdated)
+	}
+}
+
+// members includes nodes that only their cards name: a node that was away must answer a newcomer to get the new record.
+func members(record *wire.Cluster, cards []*wire.Card) []*wire.Member {
+	byID := map[uint32]*wire.Member{}
+	for _, member := range record.Members {
+		byID[member.Id] = member
+	}
+	for _, card := range cards {
+		if card.Node != 0 {
+			byID[card.Node] = Member(meta.NodeID(card.Node), card)
+		}
+	}
+	return slices.SortedFunc(maps.Values(byID), func(a, b *wire.Member) int { return cmp.Compare(a.Id, b.Id) })
+}

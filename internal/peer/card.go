@@ -1,0 +1,66 @@
+package peer
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// cardKey is the metadata that holds a wire.Card.
+const cardKey = "shardd-card-bin"
+
+// ErrStranger marks a node that answered but is not one to talk to.
+var ErrStranger = errors.New("refusing the node")
+
+// CopyCard makes a card that may be changed.
+func CopyCard(card *wire.Card) *wire.Card { return proto.CloneOf(card) }
+
+// Member is a node's entry in the cluster record.
+func Member(id meta.NodeID, card *wire.Card) *wire.Member {
+	return &wire.Member{Id: uint32(id), StoreId: card.StoreId, Address: card.Address, Zone: card.Zone}
+}
+
+// Compatible says why two nodes cannot be in one cluster, if they cannot.
+func Compatible(self, other *wire.Card) error {
+	if other.ClusterName != self.ClusterName {
+		return fmt.Errorf("%w at %q: its cluster is named %q and this node's %q; check --cluster and --join",
+			ErrStranger, other.Address, other.ClusterName, self.ClusterName)
+	}
+	if self.ClusterId != "" && other.ClusterId != "" && other.ClusterId != self.ClusterId {
+		return fmt.Errorf("%w at %q: it belongs to another cluster (id %q, not %q); check --join and --data",
+			ErrStranger, other.Address, other.ClusterId, self.ClusterId)
+	}
+	return nil
+}
+
+// checkMeant says why a node is not the member that a call was meant for, if it is not. 0 means any node.
+func checkMeant(callee *wire.Card, meant meta.NodeID) error {
+	switch found := meta.NodeID(callee.Node); {
+	case meant == 0 || meant == found:
+		return nil
+	case found == 0:
+		// No refusal: after init, members start one by one.
+		return fmt.Errorf("the node at %q is not a member yet", callee.Address)
+	default:
+		return fmt.Errorf("%w at %q: a call for %v reached %v, which has taken over that address", ErrStranger, callee.Address, meant, found)
+	}
+}
+
+func encodeCard(card *wire.Card) string {
+	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
+	return string(data)
+}
+
+// cardIn finds the card in a call's metadata, or returns nil.
+func cardIn(md metadata.MD) *wire.Card {
+	values, card := md.Get(cardKey), &wire.Card{}
+	if len(values) != 1 || card.UnmarshalVT([]byte(values[0])) != nil || card.StoreId == "" {
+		return nil
+	}
+	return card
+}

@@ -1,0 +1,126 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"sync"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// maxCauses bounds the refusals that a guard remembers having logged.
+const maxCauses = 1024
+
+// Guard checks the other end of every Peer call, made or received.
+type Guard struct {
+	book *Book
+	log  *zap.Logger
+
+	mu     sync.Mutex
+	logged map[string]bool
+}
+
+// NewGuard makes a guard that files the cards it accepts in book.
+func NewGuard(book *Book, log *zap.Logger) *Guard {
+	return &Guard{book: book, log: log, logged: map[string]bool{}}
+}
+
+// ServerOptions puts the guard before a gRPC server's Peer service.
+func (g *Guard) ServerOptions() []grpc.ServerOption {
+	unary := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		if err := g.admit(ctx, info.FullMethod); err != nil {
+			return nil, err
+		}
+		return handle(ctx, request)
+	}
+	stream := func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+		if err := g.admit(stream.Context(), info.FullMethod); err != nil {
+			return err
+		}
+		return handle(service, stream)
+	}
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(unary), grpc.ChainStreamInterceptor(stream)}
+}
+
+// Caller is the card of the node that made a Peer call. It is not nil in a call that the guard admitted.
+func Caller(ctx context.Context) *wire.Card {
+	md, _ := metadata.FromIncomingContext(ctx)
+	return cardIn(md)
+}
+
+// Meant is the node that a call names as its receiver, or 0.
+func Meant(ctx context.Context) meta.NodeID {
+	id, _ := strconv.ParseUint(Metadata(ctx, rpc.NodeKey), 10, 32)
+	return meta.NodeID(id)
+}
+
+// Metadata is the value that a received call has under a key, or empty.
+func Metadata(ctx context.Context, key string) string {
+	return strings.Join(metadata.ValueFromIncomingContext(ctx, key), ",")
+}
+
+// admit is the callee's half of the handshake. A refused caller gets the card too, so that it can log the cause.
+func (g *Guard) admit(ctx context.Context, method string) error {
+	if !strings.HasPrefix(method, "/"+wire.Peer_ServiceDesc.ServiceName+"/") {
+		return nil
+	}
+	self, caller := g.book.View().Self, Caller(ctx)
+	if caller == nil {
+		return status.Error(codes.PermissionDenied, "the Peer service is for nodes; use shardd.v1.KV")
+	}
+	refusal := g.check(self, caller, checkMeant(self, Meant(ctx)))
+	if err := grpc.SendHeader(ctx, metadata.Pairs(cardKey, encodeCard(self))); err != nil {
+		return err
+	}
+	if refusal != nil {
+		return status.Error(codes.FailedPrecondition, refusal.Error())
+	}
+	return nil
+}
+
+// introduce begins the caller's half of the handshake, and verify ends it.
+func (g *Guard) introduce(ctx context.Context, meant meta.NodeID) context.Context {
+	return metadata.NewOutgoingContext(ctx, metadata.Pairs(
+		cardKey, encodeCard(g.book.View().Self),
+		rpc.NodeKey, strconv.FormatUint(uint64(meant), 10)))
+}
+
+func (g *Guard) verify(callee *wire.Card, meant meta.NodeID) error {
+	return g.check(g.book.View().Self, callee, checkMeant(callee, meant))
+}
+
+// check files the other end's card even if the call was misdirected: that is how swapped addresses are put right.
+func (g *Guard) check(self, other *wire.Card, misdirected error) error {
+	err := Compatible(self, other)
+	if err == nil {
+		g.book.Learn(other)
+		err = misdirected
+	}
+	if errors.Is(err, ErrStranger) && g.firstTime(err.Error()) {
+		g.log.Warn(err.Error())
+	}
+	return err
+}
+
+func (g *Guard) firstTime(cause string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.logged[cause] {
+		return false
+	}
+	if len(g.logged) == maxCauses {
+		clear(g.logged)
+	}
+	g.logged[cause] = true
+	return true
+}

@@ -1,0 +1,172 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// Purpose says what a connection is for. Each has its own, so that one kind of traffic never waits behind another.
+type Purpose int
+
+const (
+	// Control is heartbeats, gossip and small calls.
+	Control Purpose = iota
+	// Log is log entries and their acknowledgements.
+	Log
+	// Bulk is snapshots and reports.
+	Bulk
+	// Relay is the streams of clients that cannot reach a node themselves.
+	Relay
+)
+
+// Target is the other end of a call.
+type Target struct {
+	Address string
+	// Node is the member that must answer, or 0 for any node.
+	Node    meta.NodeID
+	Purpose Purpose
+}
+
+// Pool holds a node's connections to other nodes.
+type Pool struct {
+	guard                *Guard
+	advertised, listened string
+	sent                 atomic.Uint64
+
+	mu    sync.Mutex
+	conns map[connKey]*grpc.ClientConn // nil once closed
+}
+
+type connKey struct {
+	address string
+	purpose Purpose
+}
+
+// NewPool makes a pool whose calls pass the guard. Calls to the node's own advertised address go to the one that it
+// listens on, since the first may be reachable only from outside.
+func NewPool(guard *Guard, advertised, listened string) *Pool {
+	return &Pool{guard: guard, advertised: advertised, listened: listened, conns: map[connKey]*grpc.ClientConn{}}
+}
+
+// Peer makes calls to a target. An error from one wraps ErrStranger if the wrong node answered.
+func (p *Pool) Peer(target Target) wire.PeerClient {
+	return wire.NewPeerClient(guarded{pool: p, target: target})
+}
+
+// SentBytes is what has been written to the connections to other nodes.
+func (p *Pool) SentBytes() uint64 { return p.sent.Load() }
+
+// Conn gives a connection that is up or about to be dialled. One whose dial failed is dropped: gRPC would go on
+// redialling it unasked, and until its backoff had passed would fail every call without trying.
+func (p *Pool) Conn(address string, purpose Purpose) (*grpc.ClientConn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.conns == nil {
+		return nil, net.ErrClosed
+	}
+	for key, conn := range p.conns {
+		if conn.GetState() == connectivity.TransientFailure {
+			_ = conn.Close()
+			delete(p.conns, key)
+		}
+	}
+	key := connKey{address: address, purpose: purpose}
+	if p.conns[key] == nil {
+		conn, err := rpc.Dial(address, grpc.WithContextDialer(p.dial))
+		if err != nil {
+			return nil, err
+		}
+		p.conns[key] = conn
+	}
+	return p.conns[key], nil
+}
+
+// Close ends every connection.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, conn := range p.conns {
+		_ = conn.Close()
+	}
+	p.conns = nil
+}
+
+func (p *Pool) dial(ctx context.Context, address string) (net.Conn, error) {
+	var dialer net.Dialer
+	if address == p.advertised {
+		return dialer.DialContext(ctx, "tcp", p.listened)
+	}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return countedConn{TCPConn: conn.(*net.TCPConn), sent: &p.sent}, nil
+}
+
+type countedConn struct {
+	*net.TCPConn
+	sent *atomic.Uint64
+}
+
+func (c countedConn) Write(data []byte) (int, error) {
+	n, err := c.TCPConn.Write(data)
+	c.sent.Add(uint64(n))
+	return n, err
+}
+
+// guarded is a grpc.ClientConnInterface that adds the handshake to every call.
+type guarded struct {
+	pool   *Pool
+	target Target
+}
+
+func (g guarded) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+	conn, err := g.pool.Conn(g.target.Address, g.target.Purpose)
+	if err != nil {
+		return err
+	}
+	var header metadata.MD
+	err = conn.Invoke(g.pool.guard.introduce(ctx, g.target.Node), method, request, reply, append(opts, grpc.Header(&header))...)
+	return g.conclude(header, err)
+}
+
+// NewStream returns once the other end has shown its card. The caller cancels ctx whatever the result.
+func (g guarded) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	conn, err := g.pool.Conn(g.target.Address, g.target.Purpose)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := conn.NewStream(g.pool.guard.introduce(ctx, g.target.Node), desc, method, opts...)
+	if err != nil {
+		return nil, err
+	}
+	header, err := stream.Header()
+	if err := g.conclude(header, err); err != nil {
+		return nil, err
+	}
+	return stream, nil
+}
+
+// conclude prefers this end's reason for a refusal to the other end's, which is worded from its side.
+func (g guarded) conclude(header metadata.MD, err error) error {
+	callee := cardIn(header)
+	if callee == nil {
+		return errors.Join(fmt.Errorf("no node answered at %s", g.target.Address), err)
+	}
+	if refusal := g.pool.guard.verify(callee, g.target.Node); refusal != nil {
+		return refusal
+	}
+	return err
+}

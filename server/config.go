@@ -1,0 +1,149 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"go.uber.org/zap"
+)
+
+const (
+	// DefaultListen is where a node listens unless it is told otherwise.
+	DefaultListen = "127.0.0.1:7400"
+	// DefaultMemory is a node's memory budget unless it is given one.
+	DefaultMemory = 1 << 30
+
+	minMemory = 64 << 20
+	// maxLabelBytes lets a cluster's name and a zone fit in what gossip can say of a node.
+	maxLabelBytes = 128
+	// httpPortOffset is how far above the node's own port its HTTP port is by default.
+	httpPortOffset = 100
+)
+
+// Config describes one node. Only Data is required.
+type Config struct {
+	// Data is the node's directory. If it is empty or missing, the node is a new one.
+	Data string
+	// Listen is the host and port for clients and other nodes. Port 0 picks a free one.
+	Listen string
+	// Advertise is the address at which others reach the node, if that is not Listen.
+	Advertise string
+	// Join has addresses of other nodes. One that answers is enough, and a restart needs none.
+	Join []string
+	// Cluster is a name that all nodes of a cluster must share. If empty it is the one in Data, or else "shardd".
+	Cluster string
+	// Zone names a group of nodes that may fail together.
+	Zone string
+	// HTTP is the address for /healthz, /readyz and /debug/pprof: by default loopback, on Listen's port plus 100.
+	HTTP string
+	// Memory is the bytes that the node's caches and queues are sized from.
+	Memory int64
+	// Insecure allows listening beyond loopback, where anyone who can connect can read and write everything.
+	Insecure bool
+	// Logger may be nil, for no logs.
+	Logger *zap.Logger
+}
+
+// ErrConfig marks a Config that cannot work as it is: a bad value, a port that is taken, or a data directory that is
+// refused. The message says what to change.
+var ErrConfig = errors.New("bad configuration")
+
+// configError is an ErrConfig that adds nothing to its cause's message.
+type configError struct{ error }
+
+func (e configError) Unwrap() []error { return []error{e.error, ErrConfig} }
+
+func refuse(format string, args ...any) error { return configError{fmt.Errorf(format, args...)} }
+
+func (c Config) withDefaults() Config {
+	c.Listen, c.Memory = cmp.Or(c.Listen, DefaultListen), cmp.Or(c.Memory, DefaultMemory)
+	if c.Logger == nil {
+		c.Logger = zap.NewNop()
+	}
+	return c
+}
+
+func (c Config) check() error {
+	if c.Data == "" {
+		return refuse("a node needs a data directory; give one with --data")
+	}
+	if c.Memory < minMemory {
+		return refuse("--memory is too small: give at least %s", humanize.IBytes(minMemory))
+	}
+	errs := []error{checkLabel("--cluster", c.Cluster), checkLabel("--zone", c.Zone)}
+	if c.Advertise != "" {
+		errs = append(errs, checkDialable("--advertise", c.Advertise))
+	}
+	for _, seed := range c.Join {
+		errs = append(errs, checkDialable("--join", seed))
+	}
+	return cmp.Or(errs...)
+}
+
+func checkLabel(flag, label string) error {
+	if len(label) > maxLabelBytes || !utf8.ValidString(label) {
+		return refuse("%s %q must be text of at most %d bytes", flag, label, maxLabelBytes)
+	}
+	return nil
+}
+
+// checkDialable does not resolve the name, which need not exist yet.
+func checkDialable(flag, address string) error {
+	host, digits, err := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil || port == 0 || strings.ContainsAny(host, "/@ ") {
+		return refuse("%s %q is not an address; give a host and a port, such as 10.0.0.5:7400", flag, address)
+	}
+	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {
+		return refuse("%s %q is a wildcard; give a host that other nodes can dial", flag, address)
+	}
+	return nil
+}
+
+// listenAddress resolves Listen once, so that what is checked is what is bound.
+func (c Config) listenAddress() (*net.TCPAddr, error) {
+	address, err := net.ResolveTCPAddr("tcp", c.Listen)
+	switch {
+	case err != nil:
+		return nil, refuse("--listen %q: %w; give a host and a port, such as %s", c.Listen, err, DefaultListen)
+	case !address.IP.IsLoopback() && !c.Insecure:
+		return nil, refuse("--listen %s is beyond loopback, where anyone who can connect can read and write every key; "+
+			"add --insecure if the network is trusted", c.Listen)
+	case (address.IP == nil || address.IP.IsUnspecified()) && c.Advertise == "":
+		return nil, refuse("--listen %s is a wildcard; add --advertise with the address at which others reach this node", c.Listen)
+	}
+	return address, nil
+}
+
+// advertised keeps Listen's host as it was written, so that a name is resolved anew at each dial.
+func (c Config) advertised(bound net.Addr) string {
+	host, _, _ := net.SplitHostPort(c.Listen)
+	_, port, _ := net.SplitHostPort(bound.String())
+	return cmp.Or(c.Advertise, net.JoinHostPort(host, port))
+}
+
+func (c Config) httpAddress(listen net.TCPAddr) string {
+	if !listen.IP.IsLoopback() {
+		listen.IP, listen.Zone = net.IPv4(127, 0, 0, 1), ""
+	}
+	if listen.Port != 0 {
+		listen.Port += httpPortOffset
+	}
+	return cmp.Or(c.HTTP, listen.String())
+}
+
+// How the memory budget is shared out. The core takes another 3/8, and the garbage collector gets what is idle.
+
+func (c Config) engineBytes() int64   { return c.Memory / 8 * 3 }
+func (c Config) cacheBytes() int      { return int(c.Memory / 8) }
+func (c Config) exchangeBytes() int64 { return c.Memory / 16 }
+
+// laneBytes has a floor, so that a small node does not drop frames whenever a few large values pass.
+func (c Config) laneBytes() int64 { return max(c.Memory/32, 16<<20) }

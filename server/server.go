@@ -1,0 +1,202 @@
+// Package server runs a shardd node inside a Go program.
+//
+//	node, err := server.Start(server.Config{Data: "data", Join: []string{"127.0.0.1:7401"}})
+//	...
+//	defer node.Close()
+//
+// A new node serves keys once the cluster has been initialised, with shardctl init or with the client's Admin.Init.
+// If its disk fails, a node ends the whole process: it cannot know what was lost.
+package server
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/bootstrap"
+	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/exchange"
+	"github.com/shardd/shardd/internal/gossip"
+	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/plain"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/store/pebbledb"
+	"github.com/shardd/shardd/internal/survey"
+	"github.com/shardd/shardd/internal/transport"
+	"github.com/shardd/shardd/internal/version"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// greetingTimeout is how long a new connection may stay silent. Close waits for such a one.
+const greetingTimeout = 5 * time.Second
+
+// Server is a running node.
+type Server struct {
+	cfg       Config
+	listeners listeners
+	store     *store.Store
+	book      *peer.Book
+	pool      *peer.Pool
+	inbox     *loop.Inbox
+	transport *transport.Transport
+	exchange  *exchange.Service
+	bootstrap *bootstrap.Bootstrap
+	gossip    *gossip.Gossip
+	grpc      *grpc.Server
+	http      *http.Server
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	close   func() error
+}
+
+// Start returns once the node listens. A node that has been a member has by then loaded its shards.
+func Start(cfg Config) (*Server, error) {
+	cfg = cfg.withDefaults()
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	ports, err := listen(cfg)
+	if err != nil {
+		return nil, err
+	}
+	st, identity, err := openStore(cfg)
+	if err != nil {
+		ports.close()
+		return nil, err
+	}
+	s := &Server{cfg: cfg, listeners: ports, store: st}
+	s.close = sync.OnceValue(s.stop)
+	s.assemble(identity)
+	return s, nil
+}
+
+// Addr is the address at which clients and other nodes reach this one.
+func (s *Server) Addr() string { return s.book.View().Self.Address }
+
+// HTTPAddr is the address that serves /healthz and /readyz.
+func (s *Server) HTTPAddr() string { return s.listeners.http.Addr().String() }
+
+// Close stops the node and releases its ports and its directory. It may be called more than once.
+func (s *Server) Close() error { return s.close() }
+
+func openStore(cfg Config) (*store.Store, *wire.Identity, error) {
+	engine, err := pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger})
+	if errors.Is(err, pebbledb.ErrRefused) {
+		return nil, nil, configError{err}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	st := store.New(engine, cfg.cacheBytes())
+	identity, err := bootstrap.Identify(st, cfg.Cluster)
+	if err != nil {
+		return nil, nil, errors.Join(refuse("%w %s: %w", pebbledb.ErrRefused, cfg.Data, err), st.Close())
+	}
+	return st, identity, nil
+}
+
+// assemble makes the node's parts and sets them going.
+func (s *Server) assemble(identity *wire.Identity) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cfg, log, bound := s.cfg, s.cfg.Logger, s.listeners.grpc.Addr()
+	address := cfg.advertised(bound)
+	log.Info("starting", zap.String("version", version.String()), zap.String("address", address),
+		zap.String("http", s.HTTPAddr()), zap.String("data", cfg.Data))
+
+	s.cancel, s.inbox = cancel, loop.NewInbox()
+	s.book = peer.NewBook(&wire.Card{
+		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
+		Address: address, Zone: cfg.Zone,
+	})
+	guard := peer.NewGuard(s.book, log)
+	s.pool = peer.NewPool(guard, address, bound.String())
+	s.transport = transport.New(ctx, transport.Config{Book: s.book, Pool: s.pool, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log})
+	s.exchange = exchange.New(s.book, s.pool, s.inbox, cfg.exchangeBytes())
+	s.bootstrap = bootstrap.New(bootstrap.Config{
+		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,
+		Launch: func() *conn.Conn { return s.launch(ctx) },
+	})
+	s.gossip = gossip.Start(ctx, s.book, s.pool, cfg.Join, log)
+	s.running.Go(func() { s.bootstrap.Run(ctx) })
+	s.serve(ctx, guard)
+}
+
+// launch runs the core, once the store is a member's.
+func (s *Server) launch(ctx context.Context) *conn.Conn {
+	record, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
+	core := loop.Open(s.store,
+		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
+		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord})
+	s.book.Enter(id, record)
+	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
+	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", record.Id))
+	return conn.ForNode(conn.Home{ClusterID: record.Id, Node: id, Open: s.exchange.Open})
+}
+
+// peerService is the Peer service, each call answered by the part that it concerns.
+type peerService struct {
+	wire.UnsafePeerServer
+	*transport.Transport
+	*gossip.Tunnel
+	*bootstrap.Bootstrap
+	*survey.Reporter
+}
+
+func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
+	self := standing{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox}
+	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
+	s.grpc = grpc.NewServer(append(options, guard.ServerOptions()...)...)
+	api.RegisterBatchServer(s.grpc, s.exchange)
+	api.RegisterKVServer(s.grpc, plain.New(self.conn))
+	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool})
+	wire.RegisterPeerServer(s.grpc, peerService{
+		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap,
+		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},
+	})
+	reflection.Register(s.grpc)
+	checks := health.NewServer()
+	setServing(checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(s.grpc, checks)
+	s.http = &http.Server{Handler: self.routes(), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
+
+	s.running.Go(func() { self.serveWhenReady(ctx, checks) })
+	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })
+	s.running.Go(func() { s.stoppedServing(ctx, s.http.Serve(s.listeners.http)) })
+}
+
+func (s *Server) stoppedServing(ctx context.Context, err error) {
+	if ctx.Err() == nil {
+		s.cfg.Logger.Error("a port no longer accepts connections; restart the node", zap.Error(err))
+	}
+}
+
+// stop falls silent before it closes the port. Peers then find their redial refused and elect new leaders at once.
+func (s *Server) stop() error {
+	s.cancel()
+	s.gossip.Wait()
+	s.grpc.Stop()
+	_ = s.http.Close()
+	s.running.Wait()
+	if own := s.bootstrap.Conn(); own != nil {
+		_ = own.Close()
+	}
+	s.transport.Wait()
+	s.pool.Close()
+	s.store.Sync()
+	return s.store.Close()
+}
