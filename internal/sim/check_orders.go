@@ -1,0 +1,50 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/raft"
+)
+
+// These hold an operator's acknowledged orders to what the cluster did. Another operator may have undone a move or a
+// transfer before its answer arrives, so it is enough that the order was fulfilled at some time.
+
+func checkMoved(g *groupRecord, move *router.Call) {
+	on := func(node meta.NodeID) func(raft.ID) bool {
+		return func(id raft.ID) bool { return meta.ReplicaID(id).Node() == node }
+	}
+	members := shard.Members(*move.Shard)
+	for _, at := range g.committed {
+		if e := g.entries[at.Position]; e.Members != nil {
+			members = *e.Members
+		}
+		if slices.ContainsFunc(members.Voters, on(move.To)) && !slices.ContainsFunc(members.All(), on(move.From)) {
+			return
+		}
+	}
+	failf("shard %d was reported moved from %v to %v, and no committed membership shows it", g.id, move.From, move.To)
+}
+
+func checkTransferred(g *groupRecord, transfer *router.Call) {
+	for _, leader := range g.leaders {
+		if meta.ReplicaID(leader).Node() == transfer.To {
+			return
+		}
+	}
+	failf("shard %d was reported transferred to %v, which has never led it", g.id, transfer.To)
+}
+
+func checkBoundaries(c *cluster, keys []string) {
+	pinned := map[string]bool{}
+	for view := range c.views() {
+		pinned[view.Descriptor.Range.Start] = view.Descriptor.Pinned
+	}
+	for _, key := range keys {
+		if !pinned[key] {
+			failf("a split at %q was acknowledged, and no shard is pinned to start there", key)
+		}
+	}
+}

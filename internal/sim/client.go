@@ -1,0 +1,139 @@
+package sim
+
+import (
+	"errors"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+)
+
+var errCancelled = errors.New("the caller gave up")
+
+// client drives a real dispatcher over links, as package conn does over gRPC.
+type client struct {
+	*world
+	name       string
+	faults     linkFaults
+	dial       func(meta.NodeID, *link)
+	dispatcher *router.Dispatcher
+	conns      map[meta.NodeID]*connection
+	// alarm is when the next tick is scheduled, or 0.
+	alarm time.Duration
+	// seen is the highest revision that a call has returned.
+	seen meta.Revision
+	// sent holds the writes that have gone out at least once.
+	sent map[writeID]bool
+}
+
+type connection struct {
+	link *link
+	// open lasts from the node's first frame.
+	open bool
+}
+
+type writeID struct {
+	session  meta.SessionID
+	sequence uint64
+}
+
+func newClient(name string, faults linkFaults, c *cluster) *client {
+	cl := &client{
+		world: c.world, name: name, faults: faults, dial: c.dial,
+		dispatcher: router.New(c.fork()), conns: map[meta.NodeID]*connection{}, sent: map[writeID]bool{},
+	}
+	cl.dispatcher.AddNode(pick(c.world, c.machines...).id)
+	return cl
+}
+
+// submit starts a call. With patience above zero it is cancelled after that long, unless faults have stopped by then.
+func (c *client) submit(call *router.Call, patience time.Duration, done func()) {
+	call.Done = func(*router.Call) {
+		c.seen = max(c.seen, meta.Revision(call.Result.GetRevision()), meta.Revision(call.Page.GetRevision()))
+		done()
+	}
+	c.handle(func() { c.dispatcher.Submit(call) })
+	if patience > 0 {
+		c.after(patience, func() {
+			if c.stormy {
+				c.handle(func() { c.dispatcher.Cancel(call, errCancelled) })
+			}
+		})
+	}
+}
+
+// handle gives the dispatcher one event, and does what it asks for.
+func (c *client) handle(event func()) {
+	c.dispatcher.Tick(c.now)
+	event()
+	for _, id := range c.dispatcher.Woken() {
+		if conn := c.conns[id]; conn == nil {
+			c.connect(id)
+		} else if conn.open {
+			c.sendSoon(id, conn)
+		}
+	}
+	if at, needed := c.dispatcher.NextTick(); needed && (c.alarm == 0 || at < c.alarm) {
+		c.setAlarm(max(at, c.now))
+	}
+	c.dispatcher.Finished().Notify()
+}
+
+func (c *client) setAlarm(at time.Duration) {
+	c.alarm = at
+	c.after(at-c.now, func() {
+		if c.alarm == at {
+			c.alarm = 0
+			c.handle(func() {})
+		}
+	})
+}
+
+func (c *client) connect(id meta.NodeID) {
+	conn := &connection{link: &link{world: c.world, faults: c.faults}}
+	conn.link.receive = func(frame *api.ReplyFrame) {
+		if !conn.open {
+			conn.open = true
+			c.sendSoon(id, conn)
+		}
+		if c.tracing() {
+			c.logf("%s hears from %v: %s", c.name, id, describeReplies(frame))
+		}
+		c.handle(func() { c.dispatcher.Receive(id, frame) })
+	}
+	conn.link.down = func() {
+		c.logf("%s loses its link to %v", c.name, id)
+		delete(c.conns, id)
+		c.handle(func() { c.dispatcher.LinkDown(id) })
+	}
+	c.conns[id] = conn
+	c.after(c.between(c.faults.Latency, 3*c.faults.Latency), func() { c.dial(id, conn.link) })
+}
+
+// sendSoon lags a little, as a sender's goroutine does, so that calls gather into batches.
+func (c *client) sendSoon(id meta.NodeID, conn *connection) {
+	c.after(c.upTo(200*time.Microsecond), func() {
+		if conn.link.broken {
+			return
+		}
+		c.handle(func() {
+			for frame := c.dispatcher.Take(id); frame != nil; frame = c.dispatcher.Take(id) {
+				c.countResends(frame)
+				conn.link.request(frame)
+			}
+		})
+	})
+}
+
+func (c *client) countResends(frame *api.RequestFrame) {
+	for _, request := range frame.Requests {
+		for _, write := range request.GetWrites().GetWrites() {
+			id := writeID{meta.SessionID(request.GetWrites().Session), write.Sequence}
+			if c.sent[id] {
+				c.stats[Resends]++
+			}
+			c.sent[id] = true
+		}
+	}
+}

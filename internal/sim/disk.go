@@ -1,0 +1,67 @@
+package sim
+
+import (
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/store"
+)
+
+// write queues a turn's batch. The writer commits those that wait one by one, and then syncs them together.
+func (p *process) write(batch store.Batch) {
+	p.batches = append(p.batches, batch)
+	p.keepWriting()
+}
+
+func (p *process) keepWriting() {
+	if !p.writing && len(p.batches) > 0 {
+		group := p.batches
+		p.writing, p.batches = true, nil
+		p.commitFrom(group, 0)
+	}
+}
+
+func (p *process) commitFrom(group []store.Batch, next int) {
+	if next < len(group) {
+		p.later(p.duration(p.faults.Sync/4), func() {
+			group[next].Commit(false)
+			p.commitFrom(group, next+1)
+		})
+		return
+	}
+	p.later(p.duration(p.faults.Sync), func() {
+		p.onceDiskMoves(func() {
+			p.engine.Sync()
+			for range group {
+				p.post(p.node.Synced)
+			}
+			p.writing = false
+			p.keepWriting()
+		})
+	})
+}
+
+func (p *process) onceDiskMoves(action func()) {
+	if p.now < p.stalledUntil {
+		p.later(50*ms, func() { p.onceDiskMoves(action) })
+	} else {
+		action()
+	}
+}
+
+// startJob puts a wait before the job and another after it, in which it has had its effect and the node does not know.
+func (p *process) startJob(job *node.Job) {
+	run := func() {
+		if !p.engine.survives(job.Run) {
+			p.stats[CrashesInJobs]++
+			p.crash()
+			return
+		}
+		p.later(p.duration(p.faults.Job), func() { p.post(func() { p.node.Finished(job) }) })
+	}
+	p.later(p.duration(p.faults.Job), func() {
+		if p.now < p.stalledUntil && p.chance(0.3) {
+			p.onceDiskMoves(run)
+		} else {
+			run()
+		}
+	})
+}

@@ -1,0 +1,109 @@
+package sim
+
+import (
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/store/memdb"
+)
+
+// watchedEngine is a process's way to its disk. It shows the checkers what is stored, and can cut the power at any
+// write of a job.
+type watchedEngine struct {
+	*memdb.Engine
+	world      *world
+	watch      *watch
+	crashInJob float64
+	inJob      bool
+}
+
+type powerCut struct{}
+
+// survives runs a job, and reports whether the power stayed on.
+func (e *watchedEngine) survives(job func()) (survived bool) {
+	defer func() {
+		e.inJob = false
+		if cause := recover(); cause != nil && cause != (powerCut{}) {
+			panic(cause)
+		}
+	}()
+	e.inJob = true
+	job()
+	return true
+}
+
+// commit may cut the power just before or just after a write.
+func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
+	risk := e.crashInJob / 2
+	if !sync {
+		risk /= 10
+	}
+	e.cutPowerBy(risk)
+	commit()
+	for _, v := range written.versions {
+		e.watch.versions.record(v)
+	}
+	for _, owner := range written.states {
+		e.watch.replicas.observe(e.Engine, owner)
+	}
+	e.cutPowerBy(risk)
+}
+
+func (e *watchedEngine) cutPowerBy(chance float64) {
+	if e.inJob && e.world.mishap(chance) {
+		panic(powerCut{})
+	}
+}
+
+func (e *watchedEngine) NewBatch(size int) store.Batch {
+	return &watchedBatch{Batch: e.Engine.NewBatch(size), engine: e}
+}
+
+func (e *watchedEngine) NewLoader(records store.Span) store.Loader {
+	return &watchedLoader{Loader: e.Engine.NewLoader(records), engine: e}
+}
+
+func (e *watchedEngine) Close() error { return nil }
+
+// written is what the checkers need to know of one commit.
+type written struct {
+	versions []version
+	states   []store.Address
+}
+
+func (w *written) add(key, value []byte) {
+	if owner, tag, ok := parseRecordKey(key); ok && tag == stateTag {
+		w.states = append(w.states, owner)
+	} else if key[0] == userTag {
+		w.versions = append(w.versions, parseVersion(key, value))
+	}
+}
+
+type watchedBatch struct {
+	store.Batch
+	engine  *watchedEngine
+	written written
+}
+
+func (b *watchedBatch) Set(key, value []byte) {
+	b.written.add(key, value)
+	b.Batch.Set(key, value)
+}
+
+func (b *watchedBatch) Commit(sync bool) {
+	b.engine.commit(&b.written, sync, func() { b.Batch.Commit(sync) })
+}
+
+type watchedLoader struct {
+	store.Loader
+	engine  *watchedEngine
+	written written
+}
+
+func (l *watchedLoader) Set(key, value []byte) {
+	l.written.add(key, value)
+	l.Loader.Set(key, value)
+}
+
+func (l *watchedLoader) Commit(data store.Span) {
+	l.engine.world.stats[Snapshots]++
+	l.engine.commit(&l.written, true, func() { l.Loader.Commit(data) })
+}

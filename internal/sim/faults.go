@@ -1,0 +1,121 @@
+package sim
+
+import (
+	"time"
+)
+
+// fault is one kind of thing that a storm does at a moment of its choosing.
+// What may befall each frame, sync or job is decided where that is handled.
+type fault string
+
+const (
+	crashOne     fault = "crash one"
+	crashSeveral fault = "crash several"
+	pause        fault = "pause"
+	stallDisk    fault = "stall disk"
+	isolate      fault = "isolate"
+	partition    fault = "partition"
+	cutOnePath   fault = "cut one path"
+	falseRefusal fault = "false refusal"
+	jumpClock    fault = "jump clock"
+	idleSpell    fault = "idle spell"
+)
+
+type faultMix struct {
+	Kinds []fault
+	// Gap is the longest time between faults, and Length the longest that one lasts.
+	Gap, Length time.Duration
+}
+
+func drawFaultMix(w *world) faultMix {
+	mix := faultMix{Kinds: []fault{idleSpell}, Gap: pick(w, 300*ms, 800*ms, 2*time.Second), Length: pick(w, 600*ms, 2*time.Second, 5*time.Second)}
+	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock} {
+		for range pick(w, 0, 0, 1, 3) {
+			mix.Kinds = append(mix.Kinds, kind)
+		}
+	}
+	return mix
+}
+
+// storm strikes until faults stop.
+type storm struct {
+	*world
+	mix      faultMix
+	cluster  *cluster
+	schedule *schedule
+}
+
+func (s *storm) continueLater() {
+	s.after(s.between(0, s.mix.Gap), func() {
+		if s.stormy {
+			s.strike(pick(s.world, s.mix.Kinds...), pick(s.world, s.cluster.machines...), s.between(0, s.mix.Length))
+			s.continueLater()
+		}
+	})
+}
+
+func (s *storm) strike(kind fault, m *machine, length time.Duration) {
+	s.logf("fault: %s, %v, for %v", kind, m.id, length)
+	if kind != idleSpell && m.hasQuietReplica() {
+		s.stats[FaultsWhileQuiet]++
+	}
+	other := pick(s.world, s.cluster.machines...)
+	switch kind {
+	case crashOne:
+		m.crash()
+	case crashSeveral:
+		s.crashSeveral()
+	case pause:
+		m.pause(length)
+	case stallDisk:
+		m.stalledUntil = max(m.stalledUntil, s.now+length)
+	case isolate:
+		s.cutOff(func(each *machine) bool { return each == m }, length)
+	case partition:
+		s.cutOff(func(*machine) bool { return s.chance(0.5) }, length)
+	case cutOnePath:
+		s.cluster.network.cut(m.id, other.id, length)
+	case falseRefusal:
+		m.reportRefusal(other.id)
+	case jumpClock:
+		m.skew += pick[time.Duration](s.world, -1, 1) * s.upTo(pick(s.world, time.Second, 20*time.Second, time.Hour))
+		s.logf("%v's clock is now %v off", m.id, m.skew)
+	case idleSpell:
+		if s.now >= s.schedule.idleUntil+time.Second {
+			s.schedule.idleUntil = s.now + s.between(400*ms, 2*time.Second)
+		}
+	}
+}
+
+func (s *storm) crashSeveral() {
+	share := pick(s.world, 0.5, 1)
+	for _, m := range s.cluster.machines {
+		if s.chance(share) {
+			m.crash()
+		}
+	}
+}
+
+// cutOff parts the chosen machines from the rest, both ways or only one.
+func (s *storm) cutOff(chosen func(*machine) bool, length time.Duration) {
+	var inside, outside []*machine
+	for _, m := range s.cluster.machines {
+		if chosen(m) {
+			inside = append(inside, m)
+		} else {
+			outside = append(outside, m)
+		}
+	}
+	ways := pick(s.world, "both ways", "both ways", "inwards", "outwards")
+	s.logf("%v are cut off, %s", inside, ways)
+	for _, a := range inside {
+		for _, b := range outside {
+			if ways != "inwards" {
+				s.cluster.network.cut(a.id, b.id, length)
+			}
+			if ways != "outwards" {
+				s.cluster.network.cut(b.id, a.id, length)
+			}
+		}
+	}
+}

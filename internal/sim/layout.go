@@ -1,0 +1,86 @@
+package sim
+
+import (
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+)
+
+// The checkers read disks by the layout in the store's keys.go, without the store's code: a mistake there would
+// otherwise be made twice and cancel out.
+const (
+	replicaTag, systemTag, userTag = 'm', 's', 'u'
+	stateTag, sessionTag           = 'r', 's'
+	recordTagAt                    = 1 + 8 + 8
+	keyEnd, zeroInKey              = "\x00\x01", "\x00\xff"
+)
+
+type version struct {
+	key, value string
+	revision   meta.Revision
+	deleted    bool
+}
+
+func (v version) String() string {
+	if v.deleted {
+		return fmt.Sprintf("%q deleted at %d", v.key, v.revision)
+	}
+	return fmt.Sprintf("%q=%.12q at %d", v.key, v.value, v.revision)
+}
+
+func parseVersion(key, value []byte) version {
+	cut := len(key) - 8
+	return version{
+		key:      strings.ReplaceAll(string(key[1:cut-len(keyEnd)]), zeroInKey, "\x00"),
+		value:    string(value[1:]),
+		revision: meta.Revision(^binary.BigEndian.Uint64(key[cut:])),
+		deleted:  value[0] != 0,
+	}
+}
+
+func versionSpan(d meta.Descriptor) store.Span {
+	tag := byte(userTag)
+	if d.ID == meta.SystemShard {
+		tag = systemTag
+	}
+	bound := func(key string) []byte {
+		return append([]byte{tag}, strings.ReplaceAll(key, "\x00", zeroInKey)+keyEnd...)
+	}
+	if d.Range.End == "" {
+		return store.Span{Start: bound(d.Range.Start), End: []byte{tag + 1}}
+	}
+	return store.Span{Start: bound(d.Range.Start), End: bound(d.Range.End)}
+}
+
+// parseRecordKey says whose record a key names, and which kind, if it is a replica's at all.
+func parseRecordKey(key []byte) (owner store.Address, tag byte, ok bool) {
+	if key[0] != replicaTag {
+		return owner, 0, false
+	}
+	owner.Shard = meta.ShardID(binary.BigEndian.Uint64(key[1:]))
+	owner.Replica = meta.ReplicaID(binary.BigEndian.Uint64(key[9:]))
+	return owner, key[recordTagAt], true
+}
+
+func recordSpan(owner store.Address, tag byte) store.Span {
+	key := func(tag byte) []byte {
+		shard := binary.BigEndian.AppendUint64([]byte{replicaTag}, uint64(owner.Shard))
+		return append(binary.BigEndian.AppendUint64(shard, uint64(owner.Replica)), tag)
+	}
+	return store.Span{Start: key(tag), End: key(tag + 1)}
+}
+
+// stored yields the keys and values in a span. Each pair lasts until the next.
+func stored(engine store.Engine, span store.Span) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		it := engine.NewIterator(span)
+		defer it.Close()
+		for found := it.SeekGE(span.Start); found && yield(it.Key(), it.Value()); {
+			found = it.Next()
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package sim
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// ledger is every version of a user's key that any disk has ever been given, each key's in order of revision.
+// Only committed writes are applied, so this is the truth that scans and acknowledgements are held to.
+type ledger map[string][]version
+
+func (l ledger) search(key string, revision meta.Revision) (int, bool) {
+	return slices.BinarySearchFunc(l[key], revision, func(v version, r meta.Revision) int { return cmp.Compare(v.revision, r) })
+}
+
+func (l ledger) record(v version) {
+	i, found := l.search(v.key, v.revision)
+	if !found {
+		l[v.key] = slices.Insert(l[v.key], i, v)
+	} else if l[v.key][i] != v {
+		failf("one revision has two versions: %v and %v", l[v.key][i], v)
+	}
+}
+
+// asOf is the version in force at a revision; a deleted one if there is none.
+func (l ledger) asOf(key string, revision meta.Revision) version {
+	if above, _ := l.search(key, revision+1); above > 0 {
+		return l[key][above-1]
+	}
+	return version{key: key, deleted: true}
+}

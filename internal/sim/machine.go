@@ -1,0 +1,129 @@
+package sim
+
+import (
+	"iter"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/store/memdb"
+)
+
+// epoch is the true time at which every run starts.
+const epoch meta.Revision = 1_800_000_000_000_000
+
+// machineFaults is how slow and how frail the machines are.
+type machineFaults struct {
+	// Sync and Job are the longest that each usually takes. Slow is the chance that one takes up to SlowLength more.
+	Sync, Job  time.Duration
+	Slow       float64
+	SlowLength time.Duration
+	// CrashInJob is the chance of a crash at a job's synced write. Unsynced ones, which are many, have a tenth of it.
+	CrashInJob float64
+	Downtime   time.Duration
+	// Skew is how far a wall clock may be off from the start.
+	Skew time.Duration
+}
+
+// machine is what outlives a node's crashes: its disk and its wall clock.
+type machine struct {
+	*world
+	id      meta.NodeID
+	faults  machineFaults
+	limits  node.Limits
+	watch   *watch
+	send    func(from meta.NodeID, frame node.PeerFrame)
+	crashed func(meta.NodeID)
+
+	disk         *memdb.Engine
+	stalledUntil time.Duration
+	skew         time.Duration
+	// process is nil while the node is down or starting.
+	process  *process
+	starting bool
+}
+
+func (m *machine) String() string { return m.id.String() }
+
+func (m *machine) wall() meta.Revision { return epoch.Add(m.now + m.skew) }
+
+// start does what a server does: it takes a new incarnation, waits briefly for the wall clock, and opens the node.
+func (m *machine) start() {
+	if m.process != nil || m.starting {
+		return
+	}
+	m.starting = true
+	engine := &watchedEngine{Engine: m.disk, world: m.world, watch: m.watch, crashInJob: m.faults.CrashInJob}
+	st := store.New(engine, 0)
+	identity := st.Identity()
+	identity.Incarnation++
+	st.SaveIdentity(identity)
+	m.after(min(time.Duration(max(st.Ceiling()-m.wall(), 0))*us, 500*ms), func() {
+		m.logf("%v starts, incarnation %d", m.id, identity.Incarnation)
+		m.process, m.starting = openProcess(m, engine, st), false
+	})
+}
+
+func (m *machine) crash() {
+	if m.process == nil {
+		return
+	}
+	m.process.end()
+	m.process = nil
+	lost := m.disk.Crash(m.random)
+	m.logf("%v crashes, and loses %d commits", m.id, lost)
+	m.stats[Crashes]++
+	m.stats[LostCommits] += lost
+	m.crashed(m.id)
+	m.after(m.upTo(m.faults.Downtime), m.start)
+}
+
+func (m *machine) pause(length time.Duration) {
+	if p := m.process; p != nil {
+		p.paused = true
+		m.after(length, p.resume)
+	}
+}
+
+// repair ends the machine's faults. A wrong clock stays wrong.
+func (m *machine) repair() {
+	m.stalledUntil = 0
+	if m.process != nil {
+		m.process.resume()
+	}
+	m.start()
+}
+
+func (m *machine) reportRefusal(peer meta.NodeID) {
+	if p := m.process; p != nil && peer != m.id {
+		p.post(func() {
+			m.logf("%v is refused by %v", m.id, peer)
+			p.node.Refused(peer)
+		})
+	}
+}
+
+func (m *machine) views() iter.Seq[node.ReplicaView] {
+	if m.process == nil {
+		return func(func(node.ReplicaView) bool) {}
+	}
+	return m.process.node.Replicas()
+}
+
+func (m *machine) hasQuietReplica() bool {
+	for view := range m.views() {
+		if view.Quiet && view.Address.Shard != meta.SystemShard {
+			return true
+		}
+	}
+	return false
+}
+
+// duration is how long a sync or a job takes this time.
+func (m *machine) duration(usual time.Duration) time.Duration {
+	if m.mishap(m.faults.Slow) {
+		return m.between(0, m.faults.SlowLength)
+	}
+	return m.upTo(usual)
+}

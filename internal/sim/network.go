@@ -1,0 +1,73 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// networkFaults is how the frames between nodes fare, apart from partitions.
+type networkFaults struct {
+	Latency time.Duration
+	// The chances that a frame is lost, doubled, or overtaken by later ones, and the longest that it is then late.
+	Lose, Double, Delay float64
+	Lateness            time.Duration
+}
+
+// network carries frames between nodes.
+type network struct {
+	*world
+	faults  networkFaults
+	deliver func(to meta.NodeID, frame *wire.Frame)
+	paths   map[direction]*path
+	// watch, if set, sees every frame that is sent.
+	watch func(*wire.Frame)
+}
+
+type direction struct{ from, to meta.NodeID }
+
+type path struct {
+	cutUntil time.Duration
+	lanes    [node.BulkLane + 1]stream
+}
+
+func (n *network) path(from, to meta.NodeID) *path {
+	p := n.paths[direction{from, to}]
+	if p == nil {
+		p = &path{}
+		n.paths[direction{from, to}] = p
+	}
+	return p
+}
+
+// cut drops what goes one way between two nodes, for a while or until faults stop.
+func (n *network) cut(from, to meta.NodeID, length time.Duration) {
+	p := n.path(from, to)
+	p.cutUntil = max(p.cutUntil, n.now+length)
+}
+
+func (n *network) send(from meta.NodeID, out node.PeerFrame) {
+	if n.watch != nil {
+		n.watch(out.Frame)
+	}
+	p := n.path(from, out.To)
+	if n.stormy && n.now < p.cutUntil || n.mishap(n.faults.Lose) {
+		if n.tracing() {
+			n.logf("%v loses for %v: %s", from, out.To, describeFrame(out.Frame))
+		}
+		return
+	}
+	// A server too encodes after the turn, so a node that changes a frame it has sent is found out.
+	arrive := func() { n.deliver(out.To, decode(store.Encode(out.Frame), &wire.Frame{})) }
+	if n.mishap(n.faults.Double) {
+		n.after(n.upTo(n.faults.Lateness), arrive)
+	}
+	if n.mishap(n.faults.Delay) {
+		n.after(n.upTo(n.faults.Lateness), arrive)
+	} else {
+		p.lanes[out.Lane].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
+	}
+}

@@ -1,0 +1,157 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// maxInbox stands for the socket buffers of a paused process. Peers' frames beyond it are lost.
+const maxInbox = 200
+
+// process is one life of a node, from a start to a crash. It is the host that the server is in production.
+type process struct {
+	*machine
+	node    *node.Node
+	engine  *watchedEngine
+	store   *store.Store
+	started time.Duration
+
+	// inbox is the events for the next turn.
+	inbox   []func()
+	tickDue bool
+	// batches have been handed over and not yet committed; writing says that the writer is busy.
+	batches []store.Batch
+	writing bool
+
+	// links is indexed by ConnID, from 1.
+	links   []*link
+	answers answerChecker
+
+	// frozen is what fell due during a pause.
+	frozen        []func()
+	paused, ended bool
+}
+
+func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
+	p := &process{machine: m, engine: engine, store: st, started: m.now, answers: answerChecker{}}
+	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: m.watch.raft.observe}, p.time())
+	for view := range p.node.Replicas() {
+		m.watch.raft.loaded(view.Address.Shard, view.Raft)
+	}
+	p.turn()
+	p.tickLater()
+	return p
+}
+
+func (p *process) time() node.Time { return node.Time{Wall: p.wall(), Elapsed: p.now - p.started} }
+
+// later is how a process waits. What it waits for is put off by a pause, and never happens after a crash.
+func (p *process) later(delay time.Duration, action func()) {
+	p.after(delay, func() {
+		switch {
+		case p.ended:
+		case p.paused:
+			p.frozen = append(p.frozen, action)
+		default:
+			action()
+		}
+	})
+}
+
+func (p *process) resume() {
+	if p.paused && !p.ended {
+		p.logf("%v resumes", p.id)
+	}
+	for _, action := range p.frozen {
+		p.later(p.upTo(ms), action)
+	}
+	p.paused, p.frozen = false, nil
+}
+
+func (p *process) end() {
+	p.ended = true
+	_ = p.store.Close() // Only frees the cache: a watchedEngine leaves the disk as it is.
+	for _, l := range p.links {
+		l.breakAfter(p.upTo(pick(p.world, 5*ms, 2*time.Second)))
+	}
+}
+
+// post has an event handled in the next turn, which lags a little so that events gather.
+func (p *process) post(event func()) {
+	if p.inbox = append(p.inbox, event); len(p.inbox) == 1 {
+		p.later(p.upTo(p.faults.Job/4), p.turn)
+	}
+}
+
+func (p *process) turn() {
+	p.node.BeginTurn(p.time())
+	for _, event := range p.inbox {
+		event()
+	}
+	p.inbox = p.inbox[:0]
+	out := p.node.EndTurn()
+
+	for _, note := range out.Notes {
+		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)
+	}
+	for _, frame := range out.Frames {
+		p.send(p.id, frame)
+	}
+	for _, reply := range out.Replies {
+		p.answers.answered(p.id, reply)
+		p.links[reply.Conn-1].reply(reply.Frame)
+	}
+	for _, job := range out.Jobs {
+		p.startJob(job)
+	}
+	if out.Batch != nil {
+		p.write(out.Batch)
+	}
+}
+
+func (p *process) tickLater() {
+	interval := p.node.TickInterval()
+	p.later(p.between(interval-ms, interval+ms), func() {
+		if !p.tickDue {
+			p.tickDue = true
+			p.post(p.tick)
+		}
+		p.tickLater()
+	})
+}
+
+func (p *process) tick() {
+	p.tickDue = false
+	p.node.Tick()
+}
+
+func (p *process) receive(frame *wire.Frame) {
+	if p.paused && len(p.inbox) >= maxInbox {
+		return
+	}
+	p.post(func() {
+		if p.tracing() && !onlyHeartbeat(frame) {
+			p.logf("%v hears from n%d: %s", p.id, frame.From, describeFrame(frame))
+		}
+		p.node.Receive(frame)
+	})
+}
+
+func (p *process) accept(l *link, nodes []*api.NodeAddress) {
+	p.links = append(p.links, l)
+	conn := node.ConnID(len(p.links))
+	l.serve = func(frame *api.RequestFrame) {
+		p.post(func() {
+			if p.tracing() {
+				p.logf("%v is asked on link %d: %s", p.id, conn, describeProto(frame))
+			}
+			p.answers.asked(conn, frame)
+			p.node.Serve(conn, frame)
+		})
+	}
+	p.post(func() { l.reply(&api.ReplyFrame{Clock: int64(p.node.Clock()), Nodes: nodes}) })
+}

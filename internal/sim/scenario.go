@@ -1,0 +1,90 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/internal/node"
+)
+
+// scenario is what a seed decides before its run starts. Each kind of fault is absent from many seeds:
+// a few kinds at full strength reach deeper than all of them at once, under which nothing gets done.
+type scenario struct {
+	Nodes, Replicas int
+	Limits          node.Limits
+	// Storm is how long faults last.
+	Storm time.Duration
+	// Callers has the number of callers for each client.
+	Callers      []int
+	Calls        callMix
+	Operators    int
+	OperatorRest time.Duration
+
+	Network  networkFaults
+	Links    linkFaults
+	Machines machineFaults
+	Faults   faultMix
+}
+
+const (
+	us = time.Microsecond
+	ms = time.Millisecond
+)
+
+func drawScenario(w *world) scenario {
+	s := scenario{
+		Nodes:        3 + w.random.IntN(4),
+		Replicas:     pick(w, 1, 3, 3, 3, 3, 5),
+		Limits:       drawLimits(w),
+		Storm:        w.between(3*time.Second, 9*time.Second),
+		Calls:        callMix{Keys: drawKeys(w, 3+w.random.IntN(10)), Rest: pick(w, 100*ms, 250*ms, 600*ms), Cancel: pick(w, 0, 0.02, 0.1)},
+		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
+		OperatorRest: pick(w, 100*ms, 400*ms, 1500*ms),
+		Network: networkFaults{
+			Latency: pick(w, 200*us, 2*ms, 15*ms), Lateness: pick(w, 10*ms, 300*ms, 4*time.Second),
+			Lose: pick(w, 0, 0, 0.01, 0.05, 0.2), Double: pick(w, 0, 0.01, 0.1), Delay: pick(w, 0, 0.01, 0.2),
+		},
+		Links: linkFaults{
+			Latency: pick(w, 200*us, 2*ms), StallLength: pick(w, 50*ms, 2*time.Second),
+			Stall: pick(w, 0, 0.002, 0.02), Break: pick(w, 0, 0.005, 0.04),
+		},
+		Machines: machineFaults{
+			Sync: pick(w, 200*us, 3*ms, 25*ms), Job: pick(w, 100*us, 2*ms, 15*ms),
+			Slow: pick(w, 0, 0.002, 0.03), SlowLength: pick(w, 100*ms, time.Second),
+			CrashInJob: pick(w, 0, 0, 0.03, 0.15), Downtime: pick(w, 100*ms, time.Second, 4*time.Second),
+			Skew: pick(w, 0, 0, 20*ms, 400*ms, 3*time.Second),
+		},
+		Faults: drawFaultMix(w),
+	}
+	s.Nodes = max(s.Nodes, s.Replicas)
+	for range 1 + w.random.IntN(3) {
+		s.Callers = append(s.Callers, 1+w.random.IntN(3))
+	}
+	return s
+}
+
+// drawLimits shrinks most limits so far that a few writes reach them.
+func drawLimits(w *world) node.Limits {
+	limits := node.LimitsFor(1 << 30)
+	for _, bytes := range []*int{
+		&limits.EntryBytes, &limits.WindowBytes, &limits.UncommittedBytes, &limits.UnappliedBytes, &limits.NodeUnappliedBytes,
+		&limits.FlushBytes, &limits.NodeUnflushedBytes, &limits.LogBytes,
+	} {
+		*bytes = pick(w, 1, 300, 2000, *bytes)
+	}
+	limits.ReplyBytes = pick(w, 1, 200, limits.ReplyBytes)
+	limits.ChunkBytes = pick(w, 500, 4000, limits.ChunkBytes)
+	limits.Snapshots = pick(w, 1, limits.Snapshots)
+	limits.WakesPerTick = pick(w, 1, 3, limits.WakesPerTick)
+	limits.Retention = pick(w, 3*time.Second, limits.Retention, limits.Retention)
+	return limits
+}
+
+// drawKeys ascend.
+func drawKeys(w *world, count int) (keys []string) {
+	for _, i := range w.random.Perm(len(awkwardKeys))[:count] {
+		keys = append(keys, awkwardKeys[i])
+	}
+	slices.Sort(keys)
+	return keys
+}

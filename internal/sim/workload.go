@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+)
+
+// awkwardKeys ascend. They begin one another and hold the bytes that the store escapes and ends keys with.
+var awkwardKeys = []string{
+	"\x00", "\x00\x00", "\x00\x01", "\x00\xff", "\x01", "a", "a\x00", "a\x00\x00", "a\x00\x01", "a\x00\x01\xff\xff\xff\xff\xff\xff\xff\xfe",
+	"a\x00\xff", "a\x01", "aa", "a\xff", "b", "cluster", "m", "m\n", "shards", "u", "\xfe", "\xff", "\xff\x00", "\xff\xff",
+}
+
+// callMix is what the callers do.
+type callMix struct {
+	// Keys ascend. Every third is a counter.
+	Keys []string
+	// Rest is the longest pause between a caller's bursts of calls.
+	Rest time.Duration
+	// Cancel is the chance that a call has a deadline.
+	Cancel float64
+}
+
+// workload makes users' calls and keeps their history.
+type workload struct {
+	*schedule
+	mix     callMix
+	history *history
+	// revisions holds, for each key, those that calls have returned, the latest last.
+	revisions map[string][]int64
+}
+
+// runCaller makes bursts of calls, one at a time, until the workload stops.
+func (w *workload) runCaller(c *client) {
+	rest := func() time.Duration { return pick(w.world, 0, 0, w.upTo(time.Millisecond), w.between(0, w.mix.Rest)) }
+	w.repeat(rest, func(done func()) { w.callAtRandom(c, done) })
+}
+
+func (w *workload) callAtRandom(c *client, done func()) {
+	i := w.random.IntN(len(w.mix.Keys))
+	switch draw := w.random.IntN(10); {
+	case draw == 0:
+		w.scan(c, w.drawQuery(), done)
+	case draw < 4:
+		w.call(c, w.mix.Keys[i], nil, done)
+	default:
+		w.call(c, w.mix.Keys[i], w.drawChange(w.mix.Keys[i], i%3 == 0), done)
+	}
+}
+
+func (w *workload) drawChange(key string, counter bool) *router.Change {
+	change := &router.Change{}
+	if w.chance(0.05) {
+		change.RequestID = fmt.Sprint("request ", len(w.history.calls))
+	}
+	if counter || w.chance(0.05) {
+		change.Kind, change.Delta = api.Write_ADD, w.random.Int64N(2000)-500
+		return change
+	}
+	if w.chance(0.2) {
+		change.Kind = api.Write_DELETE
+	} else {
+		change.Value = w.uniqueValue()
+	}
+	if known := w.revisions[key]; len(known) > 0 && w.chance(0.3) {
+		change.IfRevision = new(pick(w.world, 0, known[len(known)-1], known[len(known)-1], pick(w.world, known...)))
+	}
+	return change
+}
+
+func (w *workload) uniqueValue() []byte {
+	return fmt.Appendf(nil, "v%d%s", len(w.history.calls), strings.Repeat(".", pick(w.world, 0, 0, 0, 0, 20, 20, 600)))
+}
+
+func (w *workload) drawQuery() router.Query {
+	bounds := []string{pick(w.world, awkwardKeys...), pick(w.world, awkwardKeys...)}
+	slices.Sort(bounds)
+	return router.Query{
+		Range:    meta.Range{Start: pick(w.world, "", bounds[0]), End: pick(w.world, "", bounds[1])},
+		Limit:    pick[int64](w.world, 0, 0, 0, 1, 2, 5),
+		Reverse:  w.chance(0.5),
+		KeysOnly: w.chance(0.2),
+	}
+}
+
+func (w *workload) patience() time.Duration {
+	if !w.mishap(w.mix.Cancel) {
+		return 0
+	}
+	return 1 + w.upTo(pick(w.world, 5*time.Millisecond, time.Second))
+}
+
+// call makes one write, or without a change a get.
+func (w *workload) call(c *client, key string, change *router.Change, done func()) {
+	record := &callRecord{client: c.name, key: key, change: change, began: w.history.moment(), at: w.now, seen: c.seen}
+	w.history.calls = append(w.history.calls, record)
+	call := &router.Call{Kind: router.Get, Key: key}
+	if change != nil {
+		call.Kind, call.Change = router.Write, *change
+	}
+	end := w.beginCall(record)
+	c.submit(call, w.patience(), func() {
+		record.ended, record.result, record.err = w.history.moment(), call.Result, call.Err
+		if revision := call.Result.GetRevision(); revision != 0 {
+			w.revisions[key] = append(w.revisions[key], revision)
+		}
+		if record.unknown() {
+			w.stats[UnknownOutcomes]++
+		}
+		end(call.Err)
+		done()
+	})
+}
+
+func (w *workload) scan(c *client, query router.Query, done func()) {
+	record := &scanRecord{client: c.name, query: query, began: w.history.moment(), at: w.now}
+	w.history.scans = append(w.history.scans, record)
+	scan, end, outstanding := router.NewScan(query), w.beginCall(record), 0
+	var proceed func()
+	proceed = func() {
+		if scan.Done() && outstanding == 0 {
+			end(record.err)
+			done()
+		}
+		for call := scan.Next(c.dispatcher); call != nil; call = scan.Next(c.dispatcher) {
+			outstanding++
+			c.submit(call, w.patience(), func() {
+				w.takePage(record, scan, call)
+				w.after(pick(w.world, 0, 0, w.upTo(20*time.Millisecond)), func() {
+					outstanding--
+					proceed()
+				})
+			})
+		}
+	}
+	proceed()
+}
+
+func (w *workload) takePage(record *scanRecord, scan *router.Scan, call *router.Call) {
+	rows, err := scan.Finish(call)
+	if len(rows) > 0 && len(record.rows) > 0 {
+		w.stats[ScansInPages]++
+	}
+	if record.err == nil {
+		record.rows, record.revision, record.err = append(record.rows, rows...), scan.Revision(), err
+	}
+}
+
+// beginCall returns what ends the call. Calls ride out every fault, so the only errors allowed are the caller's own
+// giving up, and a write that outlived its retry record.
+func (w *workload) beginCall(call fmt.Stringer) func(error) {
+	w.stats[Calls]++
+	end, beganInStorm := w.begin(call), w.stormy
+	return func(err error) {
+		end()
+		if err != nil && !errors.Is(err, errCancelled) && (!beganInStorm || !errors.Is(err, router.ErrUnknownOutcome)) {
+			failf("a call failed: %v", call)
+		}
+	}
+}
