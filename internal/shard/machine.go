@@ -48,11 +48,15 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	if entry.Index != m.state.Applied.Index+1 {
 		panic(fmt.Sprintf("shard %d: applying entry %d after %d", m.state.Descriptor.ID, entry.Index, m.state.Applied.Index))
 	}
-	m.state.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
 	var command wire.Command
 	if err := command.UnmarshalVTUnsafe(entry.Data); err != nil {
 		panic(fmt.Sprintf("shard %d: entry %d is damaged: %v", m.state.Descriptor.ID, entry.Index, err))
 	}
+	if command.Split != nil {
+		// The children's retry records are copied from the stored ones. This batch must not claim the split's index.
+		m.flush()
+	}
+	m.state.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
 	switch {
 	case command.Split != nil:
 		return Effect{Children: m.split(command.Split)}

@@ -11,7 +11,6 @@ import (
 
 // split makes each key the start of a shard. No data moves, so its time does not depend on the shard's size.
 func (m *Machine) split(command *wire.SplitCommand) []*Machine {
-	m.flush() // The children's retry records are copied from the stored ones.
 	parent := &m.state.Descriptor
 	parent.Generation++
 	keys := command.Keys
