@@ -555,8 +555,11 @@ type ShardStatus struct {
 	Bytes int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The nodes whose replicas wait for a snapshot, as the leader sees it.
 	AwaitingSnapshot []uint32 `protobuf:"varint,3,rep,packed,name=awaiting_snapshot,json=awaitingSnapshot,proto3" json:"awaiting_snapshot,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Only the leader knows these: calls a second, and the key that gets the most, if one stands out.
+	Load          uint32 `protobuf:"varint,4,opt,name=load,proto3" json:"load,omitempty"`
+	HottestKey    []byte `protobuf:"bytes,5,opt,name=hottest_key,json=hottestKey,proto3" json:"hottest_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShardStatus) Reset() {
@@ -606,6 +609,20 @@ func (x *ShardStatus) GetBytes() int64 {
 func (x *ShardStatus) GetAwaitingSnapshot() []uint32 {
 	if x != nil {
 		return x.AwaitingSnapshot
+	}
+	return nil
+}
+
+func (x *ShardStatus) GetLoad() uint32 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
+func (x *ShardStatus) GetHottestKey() []byte {
+	if x != nil {
+		return x.HottestKey
 	}
 	return nil
 }
@@ -746,11 +763,14 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\telections\x18\n" +
 	" \x01(\x04R\telections\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\v \x01(\x04R\tsentBytes\"x\n" +
+	"sent_bytes\x18\v \x01(\x04R\tsentBytes\"\xad\x01\n" +
 	"\vShardStatus\x12&\n" +
 	"\x05route\x18\x01 \x01(\v2\x10.shardd.v1.RouteR\x05route\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12+\n" +
-	"\x11awaiting_snapshot\x18\x03 \x03(\rR\x10awaitingSnapshot\"\xbe\x01\n" +
+	"\x11awaiting_snapshot\x18\x03 \x03(\rR\x10awaitingSnapshot\x12\x12\n" +
+	"\x04load\x18\x04 \x01(\rR\x04load\x12\x1f\n" +
+	"\vhottest_key\x18\x05 \x01(\fR\n" +
+	"hottestKey\"\xbe\x01\n" +
 	"\x06Health\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12 \n" +

@@ -148,6 +148,8 @@ const (
 	Refusal_INVALID Refusal_Reason = 4
 	// The cluster's state does not allow the request, and it was not done.
 	Refusal_FAILED Refusal_Reason = 5
+	// The scan's revision is older than the history that the shard keeps.
+	Refusal_COMPACTED Refusal_Reason = 6
 )
 
 // Enum value maps for Refusal_Reason.
@@ -159,6 +161,7 @@ var (
 		3: "INTERRUPTED",
 		4: "INVALID",
 		5: "FAILED",
+		6: "COMPACTED",
 	}
 	Refusal_Reason_value = map[string]int32{
 		"NOT_LEADER":  0,
@@ -167,6 +170,7 @@ var (
 		"INTERRUPTED": 3,
 		"INVALID":     4,
 		"FAILED":      5,
+		"COMPACTED":   6,
 	}
 )
 
@@ -194,7 +198,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type RequestFrame struct {
@@ -377,6 +381,8 @@ type Request struct {
 	//	*Request_Split
 	//	*Request_Move
 	//	*Request_Transfer
+	//	*Request_Merge
+	//	*Request_Pin
 	Op            isRequest_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -496,6 +502,24 @@ func (x *Request) GetTransfer() *Transfer {
 	return nil
 }
 
+func (x *Request) GetMerge() *Merge {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Merge); ok {
+			return x.Merge
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetPin() *Pin {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Pin); ok {
+			return x.Pin
+		}
+	}
+	return nil
+}
+
 type isRequest_Op interface {
 	isRequest_Op()
 }
@@ -528,6 +552,14 @@ type Request_Transfer struct {
 	Transfer *Transfer `protobuf:"bytes,9,opt,name=transfer,proto3,oneof"`
 }
 
+type Request_Merge struct {
+	Merge *Merge `protobuf:"bytes,10,opt,name=merge,proto3,oneof"`
+}
+
+type Request_Pin struct {
+	Pin *Pin `protobuf:"bytes,11,opt,name=pin,proto3,oneof"`
+}
+
 func (*Request_Gets) isRequest_Op() {}
 
 func (*Request_Writes) isRequest_Op() {}
@@ -541,6 +573,10 @@ func (*Request_Split) isRequest_Op() {}
 func (*Request_Move) isRequest_Op() {}
 
 func (*Request_Transfer) isRequest_Op() {}
+
+func (*Request_Merge) isRequest_Op() {}
+
+func (*Request_Pin) isRequest_Op() {}
 
 // Gets is answered with results for a prefix of its keys, as many as fit in a reply and at least one.
 type Gets struct {
@@ -1047,6 +1083,114 @@ func (x *Transfer) GetToNode() uint32 {
 	return 0
 }
 
+// Merge goes to the shard that ends at key, and is answered once that shard has taken in the next.
+// Both must have their replicas on the same nodes.
+type Merge struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Merge) Reset() {
+	*x = Merge{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Merge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Merge) ProtoMessage() {}
+
+func (x *Merge) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Merge.ProtoReflect.Descriptor instead.
+func (*Merge) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Merge) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+// Pin asks any node to keep a range readable at a revision, in the shards that it leads or comes to lead, for ten
+// seconds. It replaces the stream's earlier pin.
+type Pin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	Revision      int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Pin) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *Pin) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *Pin) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1063,7 +1207,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1219,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1232,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1145,7 +1289,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1301,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1314,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -1207,7 +1351,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1363,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1376,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -1278,7 +1422,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1434,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1447,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -1353,13 +1497,16 @@ type Descriptor struct {
 	Learners      []uint64               `protobuf:"varint,7,rep,packed,name=learners,proto3" json:"learners,omitempty"`
 	Leaving       uint64                 `protobuf:"varint,8,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	Pinned        bool                   `protobuf:"varint,9,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	HeldUntil     int64                  `protobuf:"varint,10,opt,name=held_until,json=heldUntil,proto3" json:"held_until,omitempty"`
+	Absorbing     *Absorbing             `protobuf:"bytes,11,opt,name=absorbing,proto3" json:"absorbing,omitempty"`
+	Frozen        *Frozen                `protobuf:"bytes,12,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Descriptor) Reset() {
 	*x = Descriptor{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1518,7 @@ func (x *Descriptor) String() string {
 func (*Descriptor) ProtoMessage() {}
 
 func (x *Descriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1531,7 @@ func (x *Descriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Descriptor.ProtoReflect.Descriptor instead.
 func (*Descriptor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Descriptor) GetId() uint64 {
@@ -1450,6 +1597,158 @@ func (x *Descriptor) GetPinned() bool {
 	return false
 }
 
+func (x *Descriptor) GetHeldUntil() int64 {
+	if x != nil {
+		return x.HeldUntil
+	}
+	return 0
+}
+
+func (x *Descriptor) GetAbsorbing() *Absorbing {
+	if x != nil {
+		return x.Absorbing
+	}
+	return nil
+}
+
+func (x *Descriptor) GetFrozen() *Frozen {
+	if x != nil {
+		return x.Frozen
+	}
+	return nil
+}
+
+// Absorbing is the left shard's record of a merge in progress.
+type Absorbing struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Right           uint64                 `protobuf:"varint,1,opt,name=right,proto3" json:"right,omitempty"`
+	RightGeneration uint32                 `protobuf:"varint,2,opt,name=right_generation,json=rightGeneration,proto3" json:"right_generation,omitempty"`
+	RightReplicas   []uint64               `protobuf:"varint,3,rep,packed,name=right_replicas,json=rightReplicas,proto3" json:"right_replicas,omitempty"`
+	// The generation of the left shard that began it.
+	Attempt       uint32 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Aborted       bool   `protobuf:"varint,5,opt,name=aborted,proto3" json:"aborted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Absorbing) Reset() {
+	*x = Absorbing{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Absorbing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Absorbing) ProtoMessage() {}
+
+func (x *Absorbing) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
+func (*Absorbing) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Absorbing) GetRight() uint64 {
+	if x != nil {
+		return x.Right
+	}
+	return 0
+}
+
+func (x *Absorbing) GetRightGeneration() uint32 {
+	if x != nil {
+		return x.RightGeneration
+	}
+	return 0
+}
+
+func (x *Absorbing) GetRightReplicas() []uint64 {
+	if x != nil {
+		return x.RightReplicas
+	}
+	return nil
+}
+
+func (x *Absorbing) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Absorbing) GetAborted() bool {
+	if x != nil {
+		return x.Aborted
+	}
+	return false
+}
+
+// Frozen is the right shard's.
+type Frozen struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Left          uint64                 `protobuf:"varint,1,opt,name=left,proto3" json:"left,omitempty"`
+	Attempt       uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Frozen) Reset() {
+	*x = Frozen{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Frozen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Frozen) ProtoMessage() {}
+
+func (x *Frozen) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
+func (*Frozen) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Frozen) GetLeft() uint64 {
+	if x != nil {
+		return x.Left
+	}
+	return 0
+}
+
+func (x *Frozen) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
 // Route is what one node knows of a shard.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1463,7 +1762,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1774,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1787,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -1527,7 +1826,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05nodes\x18\x03 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\"7\n" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xe5\x02\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xb3\x03\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12%\n" +
@@ -1537,7 +1836,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06locate\x18\x06 \x01(\v2\x11.shardd.v1.LocateH\x00R\x06locate\x12(\n" +
 	"\x05split\x18\a \x01(\v2\x10.shardd.v1.SplitH\x00R\x05split\x12%\n" +
 	"\x04move\x18\b \x01(\v2\x0f.shardd.v1.MoveH\x00R\x04move\x121\n" +
-	"\btransfer\x18\t \x01(\v2\x13.shardd.v1.TransferH\x00R\btransferB\x04\n" +
+	"\btransfer\x18\t \x01(\v2\x13.shardd.v1.TransferH\x00R\btransfer\x12(\n" +
+	"\x05merge\x18\n" +
+	" \x01(\v2\x10.shardd.v1.MergeH\x00R\x05merge\x12\"\n" +
+	"\x03pin\x18\v \x01(\v2\x0e.shardd.v1.PinH\x00R\x03pinB\x04\n" +
 	"\x02op\"\x1a\n" +
 	"\x04Gets\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\"s\n" +
@@ -1578,7 +1880,13 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tfrom_node\x18\x01 \x01(\rR\bfromNode\x12\x17\n" +
 	"\ato_node\x18\x02 \x01(\rR\x06toNode\"#\n" +
 	"\bTransfer\x12\x17\n" +
-	"\ato_node\x18\x01 \x01(\rR\x06toNode\"\xe0\x01\n" +
+	"\ato_node\x18\x01 \x01(\rR\x06toNode\"\x19\n" +
+	"\x05Merge\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\"I\n" +
+	"\x03Pin\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"\xe0\x01\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\arefusal\x18\x02 \x01(\v2\x12.shardd.v1.RefusalR\arefusal\x12+\n" +
@@ -1586,11 +1894,11 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04page\x18\x04 \x01(\v2\x0f.shardd.v1.PageR\x04page\x12(\n" +
 	"\x06routes\x18\x05 \x03(\v2\x10.shardd.v1.RouteR\x06routes\x12\x1d\n" +
 	"\n" +
-	"split_keys\x18\x06 \x01(\rR\tsplitKeys\"\xc9\x01\n" +
+	"split_keys\x18\x06 \x01(\rR\tsplitKeys\"\xd8\x01\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
-	"\x04down\x18\x03 \x03(\rR\x04down\"]\n" +
+	"\x04down\x18\x03 \x03(\rR\x04down\"l\n" +
 	"\x06Reason\x12\x0e\n" +
 	"\n" +
 	"NOT_LEADER\x10\x00\x12\x0f\n" +
@@ -1599,7 +1907,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\vINTERRUPTED\x10\x03\x12\v\n" +
 	"\aINVALID\x10\x04\x12\n" +
 	"\n" +
-	"\x06FAILED\x10\x05\"z\n" +
+	"\x06FAILED\x10\x05\x12\r\n" +
+	"\tCOMPACTED\x10\x06\"z\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
@@ -1610,7 +1919,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x16\n" +
 	"\x06resume\x18\x04 \x01(\fR\x06resume\x12\x1a\n" +
-	"\bwithheld\x18\x05 \x01(\bR\bwithheld\"\xe6\x01\n" +
+	"\bwithheld\x18\x05 \x01(\bR\bwithheld\"\xe4\x02\n" +
 	"\n" +
 	"Descriptor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
@@ -1623,7 +1932,21 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\boutgoing\x18\x06 \x03(\x04R\boutgoing\x12\x1a\n" +
 	"\blearners\x18\a \x03(\x04R\blearners\x12\x18\n" +
 	"\aleaving\x18\b \x01(\x04R\aleaving\x12\x16\n" +
-	"\x06pinned\x18\t \x01(\bR\x06pinned\"`\n" +
+	"\x06pinned\x18\t \x01(\bR\x06pinned\x12\x1d\n" +
+	"\n" +
+	"held_until\x18\n" +
+	" \x01(\x03R\theldUntil\x122\n" +
+	"\tabsorbing\x18\v \x01(\v2\x14.shardd.v1.AbsorbingR\tabsorbing\x12)\n" +
+	"\x06frozen\x18\f \x01(\v2\x11.shardd.v1.FrozenR\x06frozen\"\xa7\x01\n" +
+	"\tAbsorbing\x12\x14\n" +
+	"\x05right\x18\x01 \x01(\x04R\x05right\x12)\n" +
+	"\x10right_generation\x18\x02 \x01(\rR\x0frightGeneration\x12%\n" +
+	"\x0eright_replicas\x18\x03 \x03(\x04R\rrightReplicas\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\rR\aattempt\x12\x18\n" +
+	"\aaborted\x18\x05 \x01(\bR\aaborted\"6\n" +
+	"\x06Frozen\x12\x12\n" +
+	"\x04left\x18\x01 \x01(\x04R\x04left\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\"`\n" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
@@ -1652,7 +1975,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Outcome)(0),         // 0: shardd.v1.Outcome
 	(Write_Kind)(0),      // 1: shardd.v1.Write.Kind
@@ -1669,17 +1992,21 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Split)(nil),        // 12: shardd.v1.Split
 	(*Move)(nil),         // 13: shardd.v1.Move
 	(*Transfer)(nil),     // 14: shardd.v1.Transfer
-	(*Reply)(nil),        // 15: shardd.v1.Reply
-	(*Refusal)(nil),      // 16: shardd.v1.Refusal
-	(*Result)(nil),       // 17: shardd.v1.Result
-	(*Page)(nil),         // 18: shardd.v1.Page
-	(*Descriptor)(nil),   // 19: shardd.v1.Descriptor
-	(*Route)(nil),        // 20: shardd.v1.Route
-	(*KeyValue)(nil),     // 21: shardd.v1.KeyValue
+	(*Merge)(nil),        // 15: shardd.v1.Merge
+	(*Pin)(nil),          // 16: shardd.v1.Pin
+	(*Reply)(nil),        // 17: shardd.v1.Reply
+	(*Refusal)(nil),      // 18: shardd.v1.Refusal
+	(*Result)(nil),       // 19: shardd.v1.Result
+	(*Page)(nil),         // 20: shardd.v1.Page
+	(*Descriptor)(nil),   // 21: shardd.v1.Descriptor
+	(*Absorbing)(nil),    // 22: shardd.v1.Absorbing
+	(*Frozen)(nil),       // 23: shardd.v1.Frozen
+	(*Route)(nil),        // 24: shardd.v1.Route
+	(*KeyValue)(nil),     // 25: shardd.v1.KeyValue
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	15, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	17, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
 	5,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
 	7,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
 	8,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
@@ -1688,23 +2015,27 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	12, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
 	13, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
 	14, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
-	9,  // 10: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
-	1,  // 11: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
-	16, // 12: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	17, // 13: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	18, // 14: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	20, // 15: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	2,  // 16: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	0,  // 17: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	21, // 18: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	19, // 19: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 20: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 21: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	21, // [21:22] is the sub-list for method output_type
-	20, // [20:21] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	15, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
+	16, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.Pin
+	9,  // 12: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
+	1,  // 13: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
+	18, // 14: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	19, // 15: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	20, // 16: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	24, // 17: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	2,  // 18: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	0,  // 19: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	25, // 20: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	22, // 21: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	23, // 22: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	21, // 23: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 24: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 25: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	25, // [25:26] is the sub-list for method output_type
+	24, // [24:25] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -1721,6 +2052,8 @@ func file_shardd_v1_batch_proto_init() {
 		(*Request_Split)(nil),
 		(*Request_Move)(nil),
 		(*Request_Transfer)(nil),
+		(*Request_Merge)(nil),
+		(*Request_Pin)(nil),
 	}
 	file_shardd_v1_batch_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
@@ -1729,7 +2062,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

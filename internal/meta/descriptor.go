@@ -19,6 +19,28 @@ type Descriptor struct {
 	Leaving ReplicaID
 	// Pinned says that an operator made the boundary at the shard's start.
 	Pinned bool
+	// HeldUntil is when placement may next move the shard other than to repair it, after an operator has.
+	HeldUntil Revision
+	// During a merge the left shard is Absorbing, and the right one Frozen: it serves nothing.
+	Absorbing *Absorbing
+	Frozen    *Attempt
+}
+
+// Attempt names one try at a merge, by the left shard and its generation that began it.
+type Attempt struct {
+	Left       ShardID
+	Generation Generation
+}
+
+// Absorbing is the left shard's record of a merge in progress.
+type Absorbing struct {
+	Attempt
+	// Right may freeze only in RightGeneration, in which it has RightReplicas.
+	Right           ShardID
+	RightGeneration Generation
+	RightReplicas   []ReplicaID
+	// Aborted says that the merge will not happen, and the right shard is yet to be thawed.
+	Aborted bool
 }
 
 // Replicas lists every member once, in order of id.
@@ -49,9 +71,30 @@ func (d Descriptor) Removed(id ReplicaID) bool {
 // Moving reports whether a change of replicas is under way.
 func (d Descriptor) Moving() bool { return len(d.Learners) > 0 || len(d.Outgoing) > 0 }
 
+// Merging reports whether the shard is either side of a merge.
+func (d Descriptor) Merging() bool { return d.Absorbing != nil || d.Frozen != nil }
+
+// Changing reports whether the shard is in the middle of a move or a merge, so that no other change can start.
+func (d Descriptor) Changing() bool { return d.Moving() || d.Merging() }
+
+// Supersedes reports whether the descriptor proves that a merge has ended another shard,
+// which would otherwise hold its first key for ever.
+func (d Descriptor) Supersedes(other Descriptor) bool {
+	return d.ID != other.ID && d.ID != SystemShard && other.ID != SystemShard &&
+		d.Generation > other.Generation && d.Range.Contains(other.Range.Start)
+}
+
+// SameNodes reports whether two shards have their voters on the same nodes, as a merge needs.
+func (d Descriptor) SameNodes(other Descriptor) bool {
+	return len(d.Voters) == len(other.Voters) && !slices.ContainsFunc(d.Voters, func(id ReplicaID) bool {
+		_, shared := other.ReplicaOn(id.Node())
+		return !shared
+	})
+}
+
 // Proto is the descriptor as it is sent and stored.
 func (d Descriptor) Proto() *api.Descriptor {
-	return &api.Descriptor{
+	p := &api.Descriptor{
 		Id:         uint64(d.ID),
 		Start:      []byte(d.Range.Start),
 		End:        []byte(d.Range.End),
@@ -61,12 +104,23 @@ func (d Descriptor) Proto() *api.Descriptor {
 		Learners:   Convert[uint64](d.Learners),
 		Leaving:    uint64(d.Leaving),
 		Pinned:     d.Pinned,
+		HeldUntil:  int64(d.HeldUntil),
 	}
+	if a := d.Absorbing; a != nil {
+		p.Absorbing = &api.Absorbing{
+			Right: uint64(a.Right), RightGeneration: uint32(a.RightGeneration), RightReplicas: Convert[uint64](a.RightReplicas),
+			Attempt: uint32(a.Generation), Aborted: a.Aborted,
+		}
+	}
+	if f := d.Frozen; f != nil {
+		p.Frozen = &api.Frozen{Left: uint64(f.Left), Attempt: uint32(f.Generation)}
+	}
+	return p
 }
 
 // DescriptorFrom is the reverse of Descriptor.Proto.
 func DescriptorFrom(p *api.Descriptor) Descriptor {
-	return Descriptor{
+	d := Descriptor{
 		ID:         ShardID(p.GetId()),
 		Range:      Range{Start: string(p.GetStart()), End: string(p.GetEnd())},
 		Generation: Generation(p.GetGeneration()),
@@ -75,5 +129,17 @@ func DescriptorFrom(p *api.Descriptor) Descriptor {
 		Learners:   Convert[ReplicaID](p.GetLearners()),
 		Leaving:    ReplicaID(p.GetLeaving()),
 		Pinned:     p.GetPinned(),
+		HeldUntil:  Revision(p.GetHeldUntil()),
 	}
+	if a := p.GetAbsorbing(); a != nil {
+		d.Absorbing = &Absorbing{
+			Attempt: Attempt{Left: d.ID, Generation: Generation(a.Attempt)},
+			Right:   ShardID(a.Right), RightGeneration: Generation(a.RightGeneration), RightReplicas: Convert[ReplicaID](a.RightReplicas),
+			Aborted: a.Aborted,
+		}
+	}
+	if f := p.GetFrozen(); f != nil {
+		d.Frozen = &Attempt{Left: ShardID(f.Left), Generation: Generation(f.Attempt)}
+	}
+	return d
 }

@@ -32,7 +32,9 @@ func (r Range) ContainsBelow(end string) bool {
 func (r Range) Covers(other Range) bool { return r.Contains(other.Start) && r.ContainsBelow(other.End) }
 
 // Overlaps reports whether the two ranges, neither empty, share a key.
-func (r Range) Overlaps(other Range) bool { return r.endsAbove(other.Start) && other.endsAbove(r.Start) }
+func (r Range) Overlaps(other Range) bool {
+	return r.endsAbove(other.Start) && other.endsAbove(r.Start)
+}
 
 // Empty reports whether the range holds no key.
 func (r Range) Empty() bool { return !r.endsAbove(r.Start) }

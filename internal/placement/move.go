@@ -14,10 +14,21 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// Begin is the first step of a move, in a shard that is not moving and has no replica on the target.
+// Begin is the first step of a move, in a shard that is not changing and has no replica on the target.
+// With no source it only adds a replica, and with no target it only removes one.
 func Begin(d meta.Descriptor, from meta.ReplicaID, to meta.NodeID) meta.Descriptor {
 	d.Generation++
-	d.Learners, d.Leaving = []meta.ReplicaID{meta.NewReplicaID(d.Generation, to)}, from
+	if d.Leaving = from; to == 0 {
+		return swap(d)
+	}
+	d.Learners = []meta.ReplicaID{meta.NewReplicaID(d.Generation, to)}
+	return d
+}
+
+// swap enters the joint membership in which any learner replaces any leaving replica.
+func swap(d meta.Descriptor) meta.Descriptor {
+	staying := slices.DeleteFunc(slices.Clone(d.Voters), func(id meta.ReplicaID) bool { return id == d.Leaving })
+	d.Outgoing, d.Voters, d.Learners = d.Voters, append(staying, d.Learners...), nil
 	return d
 }
 
@@ -51,8 +62,7 @@ func Next(d meta.Descriptor, view View) Step {
 	case len(d.Learners) > 0 && view.Lost(d.Learners[0].Node()):
 		d.Learners, d.Leaving = nil, 0
 	case len(d.Learners) > 0 && view.CaughtUp(d.Learners[0]):
-		staying := slices.DeleteFunc(slices.Clone(d.Voters), func(id meta.ReplicaID) bool { return id == d.Leaving })
-		d.Outgoing, d.Voters, d.Learners = d.Voters, append(staying, d.Learners[0]), nil
+		d = swap(d)
 	default:
 		return Step{}
 	}

@@ -34,7 +34,7 @@ type Frame struct {
 	Rounds      []*Round               `protobuf:"bytes,6,rep,name=rounds,proto3" json:"rounds,omitempty"`
 	Answers     []*RoundAnswer         `protobuf:"bytes,7,rep,name=answers,proto3" json:"answers,omitempty"`
 	Inquiries   []*Inquiry             `protobuf:"bytes,8,rep,name=inquiries,proto3" json:"inquiries,omitempty"`
-	// Committed descriptors that leave out a replica on the receiving node.
+	// Committed descriptors that leave out a replica on the receiving node, or that have taken over its keys.
 	Removals      []*api.Descriptor `protobuf:"bytes,9,rep,name=removals,proto3" json:"removals,omitempty"`
 	SnapshotParts []*SnapshotPart   `protobuf:"bytes,10,rep,name=snapshot_parts,json=snapshotParts,proto3" json:"snapshot_parts,omitempty"`
 	SnapshotAcks  []*SnapshotAck    `protobuf:"bytes,11,rep,name=snapshot_acks,json=snapshotAcks,proto3" json:"snapshot_acks,omitempty"`
@@ -44,7 +44,17 @@ type Frame struct {
 	Requests []*api.Request `protobuf:"bytes,13,rep,name=requests,proto3" json:"requests,omitempty"`
 	Replies  []*api.Reply   `protobuf:"bytes,14,rep,name=replies,proto3" json:"replies,omitempty"`
 	// Audits that the sender failed: it does not lead those shards.
-	Disowned      []*Claim `protobuf:"bytes,15,rep,name=disowned,proto3" json:"disowned,omitempty"`
+	Disowned []*Claim `protobuf:"bytes,15,rep,name=disowned,proto3" json:"disowned,omitempty"`
+	// Shards that the receiver asked about, and that a merge has ended.
+	Dissolved []uint64 `protobuf:"varint,16,rep,packed,name=dissolved,proto3" json:"dissolved,omitempty"`
+	// The descriptors of left shards whose leader is the sender, and which are in the middle of a merge.
+	MergePolls   []*api.Descriptor `protobuf:"bytes,17,rep,name=merge_polls,json=mergePolls,proto3" json:"merge_polls,omitempty"`
+	MergeAnswers []*MergeAnswer    `protobuf:"bytes,18,rep,name=merge_answers,json=mergeAnswers,proto3" json:"merge_answers,omitempty"`
+	// To and from the system shard's leader.
+	Report        *Report    `protobuf:"bytes,19,opt,name=report,proto3" json:"report,omitempty"`
+	ReportAck     *ReportAck `protobuf:"bytes,20,opt,name=report_ack,json=reportAck,proto3" json:"report_ack,omitempty"`
+	Orders        []*Order   `protobuf:"bytes,21,rep,name=orders,proto3" json:"orders,omitempty"`
+	FailedOrders  []*Order   `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +194,55 @@ func (x *Frame) GetDisowned() []*Claim {
 	return nil
 }
 
+func (x *Frame) GetDissolved() []uint64 {
+	if x != nil {
+		return x.Dissolved
+	}
+	return nil
+}
+
+func (x *Frame) GetMergePolls() []*api.Descriptor {
+	if x != nil {
+		return x.MergePolls
+	}
+	return nil
+}
+
+func (x *Frame) GetMergeAnswers() []*MergeAnswer {
+	if x != nil {
+		return x.MergeAnswers
+	}
+	return nil
+}
+
+func (x *Frame) GetReport() *Report {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+func (x *Frame) GetReportAck() *ReportAck {
+	if x != nil {
+		return x.ReportAck
+	}
+	return nil
+}
+
+func (x *Frame) GetOrders() []*Order {
+	if x != nil {
+		return x.Orders
+	}
+	return nil
+}
+
+func (x *Frame) GetFailedOrders() []*Order {
+	if x != nil {
+		return x.FailedOrders
+	}
+	return nil
+}
+
 type Heartbeat struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -193,10 +252,13 @@ type Heartbeat struct {
 	WallClock       int64  `protobuf:"varint,4,opt,name=wall_clock,json=wallClock,proto3" json:"wall_clock,omitempty"`
 	ClusterRevision int64  `protobuf:"varint,5,opt,name=cluster_revision,json=clusterRevision,proto3" json:"cluster_revision,omitempty"`
 	// The sender has a use for the receiver's heartbeats.
-	Wanted      bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
-	LeadsSystem bool `protobuf:"varint,7,opt,name=leads_system,json=leadsSystem,proto3" json:"leads_system,omitempty"`
+	Wanted bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// The term in which the sender leads the system shard, or 0.
+	SystemTerm uint64 `protobuf:"varint,7,opt,name=system_term,json=systemTerm,proto3" json:"system_term,omitempty"`
 	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader.
-	Audit         *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
+	Audit *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
+	// The sender is about to stop, and wants no leaderships.
+	Draining      bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,11 +335,11 @@ func (x *Heartbeat) GetWanted() bool {
 	return false
 }
 
-func (x *Heartbeat) GetLeadsSystem() bool {
+func (x *Heartbeat) GetSystemTerm() uint64 {
 	if x != nil {
-		return x.LeadsSystem
+		return x.SystemTerm
 	}
-	return false
+	return 0
 }
 
 func (x *Heartbeat) GetAudit() *Claim {
@@ -285,6 +347,13 @@ func (x *Heartbeat) GetAudit() *Claim {
 		return x.Audit
 	}
 	return nil
+}
+
+func (x *Heartbeat) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
 }
 
 type RaftMessage struct {
@@ -622,9 +691,11 @@ func (x *RoundAnswer) GetVouched() []*Claim {
 
 // Inquiry asks whether a replica is still a member. Only a node that knows better answers, with a removal.
 type Inquiry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Shard         uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
-	Replica       uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Shard   uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Replica uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	// If the replica has data. Whoever holds its first key now can tell whether the shard still exists.
+	Known         *api.Descriptor `protobuf:"bytes,3,opt,name=known,proto3" json:"known,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,6 +744,407 @@ func (x *Inquiry) GetReplica() uint64 {
 	return 0
 }
 
+func (x *Inquiry) GetKnown() *api.Descriptor {
+	if x != nil {
+		return x.Known
+	}
+	return nil
+}
+
+// MergeAnswer is where one node stands in a merge.
+type MergeAnswer struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Left    uint64                 `protobuf:"varint,1,opt,name=left,proto3" json:"left,omitempty"`
+	Attempt uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Its right replica is durably frozen for this attempt. If false, the right shard is past ever being so.
+	Frozen        bool `protobuf:"varint,3,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MergeAnswer) Reset() {
+	*x = MergeAnswer{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MergeAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MergeAnswer) ProtoMessage() {}
+
+func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MergeAnswer.ProtoReflect.Descriptor instead.
+func (*MergeAnswer) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MergeAnswer) GetLeft() uint64 {
+	if x != nil {
+		return x.Left
+	}
+	return 0
+}
+
+func (x *MergeAnswer) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *MergeAnswer) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
+// Report tells placement what has changed in the shards that a node leads. The next is sent when this is acknowledged.
+type Report struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The system shard's term. The first report of each holds, or starts on, all the node's shards.
+	Term   uint64         `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Number uint64         `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Shards []*ShardReport `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	// More shards are waiting to be reported.
+	Partial       bool  `protobuf:"varint,4,opt,name=partial,proto3" json:"partial,omitempty"`
+	FreeBytes     int64 `protobuf:"varint,5,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	CapacityBytes int64 `protobuf:"varint,6,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Report) Reset() {
+	*x = Report{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Report) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Report) ProtoMessage() {}
+
+func (x *Report) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Report.ProtoReflect.Descriptor instead.
+func (*Report) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Report) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Report) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Report) GetShards() []*ShardReport {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *Report) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+func (x *Report) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Report) GetCapacityBytes() int64 {
+	if x != nil {
+		return x.CapacityBytes
+	}
+	return 0
+}
+
+type ShardReport struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Shard           *api.Descriptor        `protobuf:"bytes,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Term            uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	Bytes           int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Counting        bool                   `protobuf:"varint,4,opt,name=counting,proto3" json:"counting,omitempty"`
+	Indivisible     bool                   `protobuf:"varint,5,opt,name=indivisible,proto3" json:"indivisible,omitempty"`
+	Load            uint32                 `protobuf:"varint,6,opt,name=load,proto3" json:"load,omitempty"`
+	LoadDivisible   bool                   `protobuf:"varint,7,opt,name=load_divisible,json=loadDivisible,proto3" json:"load_divisible,omitempty"`
+	Lagging         []uint32               `protobuf:"varint,8,rep,packed,name=lagging,proto3" json:"lagging,omitempty"`
+	LeaderHeldUntil int64                  `protobuf:"varint,9,opt,name=leader_held_until,json=leaderHeldUntil,proto3" json:"leader_held_until,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ShardReport) Reset() {
+	*x = ShardReport{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardReport) ProtoMessage() {}
+
+func (x *ShardReport) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardReport.ProtoReflect.Descriptor instead.
+func (*ShardReport) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ShardReport) GetShard() *api.Descriptor {
+	if x != nil {
+		return x.Shard
+	}
+	return nil
+}
+
+func (x *ShardReport) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *ShardReport) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *ShardReport) GetCounting() bool {
+	if x != nil {
+		return x.Counting
+	}
+	return false
+}
+
+func (x *ShardReport) GetIndivisible() bool {
+	if x != nil {
+		return x.Indivisible
+	}
+	return false
+}
+
+func (x *ShardReport) GetLoad() uint32 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
+func (x *ShardReport) GetLoadDivisible() bool {
+	if x != nil {
+		return x.LoadDivisible
+	}
+	return false
+}
+
+func (x *ShardReport) GetLagging() []uint32 {
+	if x != nil {
+		return x.Lagging
+	}
+	return nil
+}
+
+func (x *ShardReport) GetLeaderHeldUntil() int64 {
+	if x != nil {
+		return x.LeaderHeldUntil
+	}
+	return 0
+}
+
+type ReportAck struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incarnation   uint64                 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Number        uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportAck) Reset() {
+	*x = ReportAck{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportAck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportAck) ProtoMessage() {}
+
+func (x *ReportAck) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportAck.ProtoReflect.Descriptor instead.
+func (*ReportAck) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReportAck) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *ReportAck) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+// Order is one of placement's steps. A leader carries it out only in the generation that it was planned for.
+type Order struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Kind            uint32                 `protobuf:"varint,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Shard           uint64                 `protobuf:"varint,2,opt,name=shard,proto3" json:"shard,omitempty"`
+	Generation      uint32                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	FromNode        uint32                 `protobuf:"varint,4,opt,name=from_node,json=fromNode,proto3" json:"from_node,omitempty"`
+	ToNode          uint32                 `protobuf:"varint,5,opt,name=to_node,json=toNode,proto3" json:"to_node,omitempty"`
+	RightGeneration uint32                 `protobuf:"varint,6,opt,name=right_generation,json=rightGeneration,proto3" json:"right_generation,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Order) Reset() {
+	*x = Order{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Order) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Order) ProtoMessage() {}
+
+func (x *Order) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Order.ProtoReflect.Descriptor instead.
+func (*Order) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Order) GetKind() uint32 {
+	if x != nil {
+		return x.Kind
+	}
+	return 0
+}
+
+func (x *Order) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *Order) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Order) GetFromNode() uint32 {
+	if x != nil {
+		return x.FromNode
+	}
+	return 0
+}
+
+func (x *Order) GetToNode() uint32 {
+	if x != nil {
+		return x.ToNode
+	}
+	return 0
+}
+
+func (x *Order) GetRightGeneration() uint32 {
+	if x != nil {
+		return x.RightGeneration
+	}
+	return 0
+}
+
 // SnapshotPart 0 is the offer. Each later part is sent when the one before is acknowledged.
 type SnapshotPart struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -689,7 +1161,7 @@ type SnapshotPart struct {
 
 func (x *SnapshotPart) Reset() {
 	*x = SnapshotPart{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +1173,7 @@ func (x *SnapshotPart) String() string {
 func (*SnapshotPart) ProtoMessage() {}
 
 func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +1186,7 @@ func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotPart.ProtoReflect.Descriptor instead.
 func (*SnapshotPart) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SnapshotPart) GetTransfer() uint64 {
@@ -771,7 +1243,7 @@ type SnapshotOffer struct {
 
 func (x *SnapshotOffer) Reset() {
 	*x = SnapshotOffer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +1255,7 @@ func (x *SnapshotOffer) String() string {
 func (*SnapshotOffer) ProtoMessage() {}
 
 func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +1268,7 @@ func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotOffer.ProtoReflect.Descriptor instead.
 func (*SnapshotOffer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SnapshotOffer) GetFrom() uint64 {
@@ -840,7 +1312,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +1324,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +1337,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SnapshotChunk) GetSessionIds() [][]byte {
@@ -910,7 +1382,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1394,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1407,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -970,7 +1442,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd6\x05\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xc3\b\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -987,7 +1459,16 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\acluster\x18\f \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12.\n" +
 	"\brequests\x18\r \x03(\v2\x12.shardd.v1.RequestR\brequests\x12*\n" +
 	"\areplies\x18\x0e \x03(\v2\x10.shardd.v1.ReplyR\areplies\x121\n" +
-	"\bdisowned\x18\x0f \x03(\v2\x15.shardd.wire.v1.ClaimR\bdisowned\"\xa9\x02\n" +
+	"\bdisowned\x18\x0f \x03(\v2\x15.shardd.wire.v1.ClaimR\bdisowned\x12\x1c\n" +
+	"\tdissolved\x18\x10 \x03(\x04R\tdissolved\x126\n" +
+	"\vmerge_polls\x18\x11 \x03(\v2\x15.shardd.v1.DescriptorR\n" +
+	"mergePolls\x12@\n" +
+	"\rmerge_answers\x18\x12 \x03(\v2\x1b.shardd.wire.v1.MergeAnswerR\fmergeAnswers\x12.\n" +
+	"\x06report\x18\x13 \x01(\v2\x16.shardd.wire.v1.ReportR\x06report\x128\n" +
+	"\n" +
+	"report_ack\x18\x14 \x01(\v2\x19.shardd.wire.v1.ReportAckR\treportAck\x12-\n" +
+	"\x06orders\x18\x15 \x03(\v2\x15.shardd.wire.v1.OrderR\x06orders\x12:\n" +
+	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\"\xc3\x02\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -995,9 +1476,11 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
 	"wall_clock\x18\x04 \x01(\x03R\twallClock\x12)\n" +
 	"\x10cluster_revision\x18\x05 \x01(\x03R\x0fclusterRevision\x12\x16\n" +
-	"\x06wanted\x18\x06 \x01(\bR\x06wanted\x12!\n" +
-	"\fleads_system\x18\a \x01(\bR\vleadsSystem\x12+\n" +
-	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\"\xcf\x02\n" +
+	"\x06wanted\x18\x06 \x01(\bR\x06wanted\x12\x1f\n" +
+	"\vsystem_term\x18\a \x01(\x04R\n" +
+	"systemTerm\x12+\n" +
+	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\x12\x1a\n" +
+	"\bdraining\x18\t \x01(\bR\bdraining\"\xcf\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -1027,10 +1510,45 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05fence\x18\x03 \x01(\x03R\x05fence\x12/\n" +
-	"\avouched\x18\x04 \x03(\v2\x15.shardd.wire.v1.ClaimR\avouched\"9\n" +
+	"\avouched\x18\x04 \x03(\v2\x15.shardd.wire.v1.ClaimR\avouched\"f\n" +
 	"\aInquiry\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
-	"\areplica\x18\x02 \x01(\x04R\areplica\"\xbd\x01\n" +
+	"\areplica\x18\x02 \x01(\x04R\areplica\x12+\n" +
+	"\x05known\x18\x03 \x01(\v2\x15.shardd.v1.DescriptorR\x05known\"S\n" +
+	"\vMergeAnswer\x12\x12\n" +
+	"\x04left\x18\x01 \x01(\x04R\x04left\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x16\n" +
+	"\x06frozen\x18\x03 \x01(\bR\x06frozen\"\xc9\x01\n" +
+	"\x06Report\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\x123\n" +
+	"\x06shards\x18\x03 \x03(\v2\x1b.shardd.wire.v1.ShardReportR\x06shards\x12\x18\n" +
+	"\apartial\x18\x04 \x01(\bR\apartial\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x05 \x01(\x03R\tfreeBytes\x12%\n" +
+	"\x0ecapacity_bytes\x18\x06 \x01(\x03R\rcapacityBytes\"\xa3\x02\n" +
+	"\vShardReport\x12+\n" +
+	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1a\n" +
+	"\bcounting\x18\x04 \x01(\bR\bcounting\x12 \n" +
+	"\vindivisible\x18\x05 \x01(\bR\vindivisible\x12\x12\n" +
+	"\x04load\x18\x06 \x01(\rR\x04load\x12%\n" +
+	"\x0eload_divisible\x18\a \x01(\bR\rloadDivisible\x12\x18\n" +
+	"\alagging\x18\b \x03(\rR\alagging\x12*\n" +
+	"\x11leader_held_until\x18\t \x01(\x03R\x0fleaderHeldUntil\"E\n" +
+	"\tReportAck\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"\xb2\x01\n" +
+	"\x05Order\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x14\n" +
+	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\rR\n" +
+	"generation\x12\x1b\n" +
+	"\tfrom_node\x18\x04 \x01(\rR\bfromNode\x12\x17\n" +
+	"\ato_node\x18\x05 \x01(\rR\x06toNode\x12)\n" +
+	"\x10right_generation\x18\x06 \x01(\rR\x0frightGeneration\"\xbd\x01\n" +
 	"\fSnapshotPart\x12\x1a\n" +
 	"\btransfer\x18\x01 \x01(\x04R\btransfer\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x123\n" +
@@ -1067,7 +1585,7 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_frame_proto_rawDescData
 }
 
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*Frame)(nil),          // 0: shardd.wire.v1.Frame
 	(*Heartbeat)(nil),      // 1: shardd.wire.v1.Heartbeat
@@ -1076,16 +1594,21 @@ var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*Claim)(nil),          // 4: shardd.wire.v1.Claim
 	(*RoundAnswer)(nil),    // 5: shardd.wire.v1.RoundAnswer
 	(*Inquiry)(nil),        // 6: shardd.wire.v1.Inquiry
-	(*SnapshotPart)(nil),   // 7: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),  // 8: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),  // 9: shardd.wire.v1.SnapshotChunk
-	(*SnapshotAck)(nil),    // 10: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 11: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 12: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 13: shardd.v1.Request
-	(*api.Reply)(nil),      // 14: shardd.v1.Reply
-	(*Entry)(nil),          // 15: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 16: shardd.wire.v1.ReplicaState
+	(*MergeAnswer)(nil),    // 7: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),         // 8: shardd.wire.v1.Report
+	(*ShardReport)(nil),    // 9: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),      // 10: shardd.wire.v1.ReportAck
+	(*Order)(nil),          // 11: shardd.wire.v1.Order
+	(*SnapshotPart)(nil),   // 12: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),  // 13: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),  // 14: shardd.wire.v1.SnapshotChunk
+	(*SnapshotAck)(nil),    // 15: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil), // 16: shardd.v1.Descriptor
+	(*Cluster)(nil),        // 17: shardd.wire.v1.Cluster
+	(*api.Request)(nil),    // 18: shardd.v1.Request
+	(*api.Reply)(nil),      // 19: shardd.v1.Reply
+	(*Entry)(nil),          // 20: shardd.wire.v1.Entry
+	(*ReplicaState)(nil),   // 21: shardd.wire.v1.ReplicaState
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	1,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
@@ -1093,24 +1616,33 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
 	5,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
 	6,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
-	11, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
-	7,  // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	10, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	12, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	13, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	14, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	16, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	12, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	15, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	17, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	18, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	19, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
 	4,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
-	4,  // 12: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
-	15, // 13: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	4,  // 14: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	4,  // 15: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	8,  // 16: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	16, // 17: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	16, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	7,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	8,  // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	10, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	11, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
+	11, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
+	4,  // 18: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
+	20, // 19: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	4,  // 20: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	4,  // 21: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	16, // 22: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	9,  // 23: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	16, // 24: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	13, // 25: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	21, // 26: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -1125,7 +1657,7 @@ func file_shardd_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

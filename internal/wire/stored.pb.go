@@ -24,6 +24,57 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Member_State int32
+
+const (
+	Member_ACTIVE Member_State = 0
+	// Its replicas are being moved away.
+	Member_LEAVING Member_State = 1
+	// It may never take part again.
+	Member_RETIRED Member_State = 2
+)
+
+// Enum value maps for Member_State.
+var (
+	Member_State_name = map[int32]string{
+		0: "ACTIVE",
+		1: "LEAVING",
+		2: "RETIRED",
+	}
+	Member_State_value = map[string]int32{
+		"ACTIVE":  0,
+		"LEAVING": 1,
+		"RETIRED": 2,
+	}
+)
+
+func (x Member_State) Enum() *Member_State {
+	p := new(Member_State)
+	*p = x
+	return p
+}
+
+func (x Member_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Member_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_wire_v1_stored_proto_enumTypes[0].Descriptor()
+}
+
+func (Member_State) Type() protoreflect.EnumType {
+	return &file_shardd_wire_v1_stored_proto_enumTypes[0]
+}
+
+func (x Member_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Member_State.Descriptor instead.
+func (Member_State) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{3, 0}
+}
+
 // Identity says whose data a store holds.
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -244,6 +295,7 @@ type Member struct {
 	StoreId       string                 `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
 	Zone          string                 `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
+	State         Member_State           `protobuf:"varint,5,opt,name=state,proto3,enum=shardd.wire.v1.Member_State" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,10 +358,21 @@ func (x *Member) GetZone() string {
 	return ""
 }
 
+func (x *Member) GetState() Member_State {
+	if x != nil {
+		return x.State
+	}
+	return Member_ACTIVE
+}
+
 type Settings struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Replicas         uint32                 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	FailureTimeoutMs uint32                 `protobuf:"varint,2,opt,name=failure_timeout_ms,json=failureTimeoutMs,proto3" json:"failure_timeout_ms,omitempty"`
+	ShardBytes       int64                  `protobuf:"varint,3,opt,name=shard_bytes,json=shardBytes,proto3" json:"shard_bytes,omitempty"`
+	HistoryMs        int64                  `protobuf:"varint,4,opt,name=history_ms,json=historyMs,proto3" json:"history_ms,omitempty"`
+	RepairAfterMs    int64                  `protobuf:"varint,5,opt,name=repair_after_ms,json=repairAfterMs,proto3" json:"repair_after_ms,omitempty"`
+	Balance          bool                   `protobuf:"varint,6,opt,name=balance,proto3" json:"balance,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -356,6 +419,34 @@ func (x *Settings) GetFailureTimeoutMs() uint32 {
 		return x.FailureTimeoutMs
 	}
 	return 0
+}
+
+func (x *Settings) GetShardBytes() int64 {
+	if x != nil {
+		return x.ShardBytes
+	}
+	return 0
+}
+
+func (x *Settings) GetHistoryMs() int64 {
+	if x != nil {
+		return x.HistoryMs
+	}
+	return 0
+}
+
+func (x *Settings) GetRepairAfterMs() int64 {
+	if x != nil {
+		return x.RepairAfterMs
+	}
+	return 0
+}
+
+func (x *Settings) GetBalance() bool {
+	if x != nil {
+		return x.Balance
+	}
+	return false
 }
 
 type HardState struct {
@@ -540,8 +631,12 @@ type Command struct {
 	Floor  int64         `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
 	Writes []*api.Writes `protobuf:"bytes,3,rep,name=writes,proto3" json:"writes,omitempty"`
 	Split  *SplitCommand `protobuf:"bytes,4,opt,name=split,proto3" json:"split,omitempty"`
-	// With a change of membership: the descriptor that results.
-	Reshaped      *api.Descriptor `protobuf:"bytes,5,opt,name=reshaped,proto3" json:"reshaped,omitempty"`
+	// The next descriptor, with the same range: a change of membership, or a step of a merge.
+	Reshaped *api.Descriptor `protobuf:"bytes,5,opt,name=reshaped,proto3" json:"reshaped,omitempty"`
+	// Versions replaced at or below it may go.
+	Horizon int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	// Takes in the frozen shard that the descriptor names.
+	Absorb        bool `protobuf:"varint,7,opt,name=absorb,proto3" json:"absorb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,12 +706,28 @@ func (x *Command) GetReshaped() *api.Descriptor {
 	return nil
 }
 
+func (x *Command) GetHorizon() int64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *Command) GetAbsorb() bool {
+	if x != nil {
+		return x.Absorb
+	}
+	return false
+}
+
 type SplitCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A key equal to the shard's start only pins that boundary, and takes no id.
 	Keys [][]byte `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
 	// The new shards take the ids from this one up.
-	FirstId       uint64 `protobuf:"varint,2,opt,name=first_id,json=firstId,proto3" json:"first_id,omitempty"`
+	FirstId uint64 `protobuf:"varint,2,opt,name=first_id,json=firstId,proto3" json:"first_id,omitempty"`
+	// An operator asked for these boundaries.
+	Pinned        bool `protobuf:"varint,3,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -665,6 +776,13 @@ func (x *SplitCommand) GetFirstId() uint64 {
 	return 0
 }
 
+func (x *SplitCommand) GetPinned() bool {
+	if x != nil {
+		return x.Pinned
+	}
+	return false
+}
+
 // ReplicaState is written in the same batch as the data that it describes.
 type ReplicaState struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -681,8 +799,19 @@ type ReplicaState struct {
 	Bytes             int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	UncountedRevision int64  `protobuf:"varint,9,opt,name=uncounted_revision,json=uncountedRevision,proto3" json:"uncounted_revision,omitempty"`
 	UncountedKey      []byte `protobuf:"bytes,10,opt,name=uncounted_key,json=uncountedKey,proto3" json:"uncounted_key,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Reads below it are refused.
+	Horizon int64 `protobuf:"varint,11,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	// The writes above the horizon, oldest first.
+	Periods []*Period `protobuf:"bytes,12,rep,name=periods,proto3" json:"periods,omitempty"`
+	// The rest differs between replicas, as each cleans up in its own time.
+	Versions int64 `protobuf:"varint,13,opt,name=versions,proto3" json:"versions,omitempty"`
+	// The writes that the horizon has passed since clean-up last began.
+	Passed *Period `protobuf:"bytes,14,opt,name=passed,proto3" json:"passed,omitempty"`
+	// A clean-up in progress: its horizon, and the stored key that it has reached.
+	CleaningHorizon int64  `protobuf:"varint,15,opt,name=cleaning_horizon,json=cleaningHorizon,proto3" json:"cleaning_horizon,omitempty"`
+	CleaningKey     []byte `protobuf:"bytes,16,opt,name=cleaning_key,json=cleaningKey,proto3" json:"cleaning_key,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ReplicaState) Reset() {
@@ -785,6 +914,117 @@ func (x *ReplicaState) GetUncountedKey() []byte {
 	return nil
 }
 
+func (x *ReplicaState) GetHorizon() int64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetPeriods() []*Period {
+	if x != nil {
+		return x.Periods
+	}
+	return nil
+}
+
+func (x *ReplicaState) GetVersions() int64 {
+	if x != nil {
+		return x.Versions
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetPassed() *Period {
+	if x != nil {
+		return x.Passed
+	}
+	return nil
+}
+
+func (x *ReplicaState) GetCleaningHorizon() int64 {
+	if x != nil {
+		return x.CleaningHorizon
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetCleaningKey() []byte {
+	if x != nil {
+		return x.CleaningKey
+	}
+	return nil
+}
+
+// Period sums up the writes from one revision to another.
+type Period struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         int64                  `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last          int64                  `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	Bytes         int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Versions      int64                  `protobuf:"varint,4,opt,name=versions,proto3" json:"versions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Period) Reset() {
+	*x = Period{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Period) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Period) ProtoMessage() {}
+
+func (x *Period) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Period.ProtoReflect.Descriptor instead.
+func (*Period) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Period) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Period) GetLast() int64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *Period) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Period) GetVersions() int64 {
+	if x != nil {
+		return x.Versions
+	}
+	return 0
+}
+
 // Session is what a shard remembers of one client's writes.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -802,7 +1042,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +1054,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1067,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Session) GetMark() uint64 {
@@ -881,7 +1121,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1133,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1146,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Receipt) GetRevision() int64 {
@@ -947,7 +1187,7 @@ type ReceiptDetail struct {
 
 func (x *ReceiptDetail) Reset() {
 	*x = ReceiptDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1199,7 @@ func (x *ReceiptDetail) String() string {
 func (*ReceiptDetail) ProtoMessage() {}
 
 func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1212,7 @@ func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptDetail.ProtoReflect.Descriptor instead.
 func (*ReceiptDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReceiptDetail) GetPosition() uint32 {
@@ -1009,15 +1249,27 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x120\n" +
 	"\amembers\x18\x03 \x03(\v2\x16.shardd.wire.v1.MemberR\amembers\x124\n" +
-	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\"a\n" +
+	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\"\xc4\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04zone\x18\x04 \x01(\tR\x04zone\"T\n" +
+	"\x04zone\x18\x04 \x01(\tR\x04zone\x122\n" +
+	"\x05state\x18\x05 \x01(\x0e2\x1c.shardd.wire.v1.Member.StateR\x05state\"-\n" +
+	"\x05State\x12\n" +
+	"\n" +
+	"\x06ACTIVE\x10\x00\x12\v\n" +
+	"\aLEAVING\x10\x01\x12\v\n" +
+	"\aRETIRED\x10\x02\"\xd6\x01\n" +
 	"\bSettings\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12,\n" +
-	"\x12failure_timeout_ms\x18\x02 \x01(\rR\x10failureTimeoutMs\"3\n" +
+	"\x12failure_timeout_ms\x18\x02 \x01(\rR\x10failureTimeoutMs\x12\x1f\n" +
+	"\vshard_bytes\x18\x03 \x01(\x03R\n" +
+	"shardBytes\x12\x1d\n" +
+	"\n" +
+	"history_ms\x18\x04 \x01(\x03R\thistoryMs\x12&\n" +
+	"\x0frepair_after_ms\x18\x05 \x01(\x03R\rrepairAfterMs\x12\x18\n" +
+	"\abalance\x18\x06 \x01(\bR\abalance\"3\n" +
 	"\tHardState\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
 	"\x04vote\x18\x02 \x01(\x04R\x04vote\"\\\n" +
@@ -1031,16 +1283,19 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x02 \x01(\v2\x1a.shardd.wire.v1.MembershipR\n" +
 	"membership\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xcd\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xff\x01\n" +
 	"\aCommand\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\x12)\n" +
 	"\x06writes\x18\x03 \x03(\v2\x11.shardd.v1.WritesR\x06writes\x122\n" +
 	"\x05split\x18\x04 \x01(\v2\x1c.shardd.wire.v1.SplitCommandR\x05split\x121\n" +
-	"\breshaped\x18\x05 \x01(\v2\x15.shardd.v1.DescriptorR\breshaped\"=\n" +
+	"\breshaped\x18\x05 \x01(\v2\x15.shardd.v1.DescriptorR\breshaped\x12\x18\n" +
+	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\x12\x16\n" +
+	"\x06absorb\x18\a \x01(\bR\x06absorb\"U\n" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
-	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\"\xd7\x02\n" +
+	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xbd\x04\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1052,7 +1307,18 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12-\n" +
 	"\x12uncounted_revision\x18\t \x01(\x03R\x11uncountedRevision\x12#\n" +
 	"\runcounted_key\x18\n" +
-	" \x01(\fR\funcountedKey\"\xa6\x01\n" +
+	" \x01(\fR\funcountedKey\x12\x18\n" +
+	"\ahorizon\x18\v \x01(\x03R\ahorizon\x120\n" +
+	"\aperiods\x18\f \x03(\v2\x16.shardd.wire.v1.PeriodR\aperiods\x12\x1a\n" +
+	"\bversions\x18\r \x01(\x03R\bversions\x12.\n" +
+	"\x06passed\x18\x0e \x01(\v2\x16.shardd.wire.v1.PeriodR\x06passed\x12)\n" +
+	"\x10cleaning_horizon\x18\x0f \x01(\x03R\x0fcleaningHorizon\x12!\n" +
+	"\fcleaning_key\x18\x10 \x01(\fR\vcleaningKey\"d\n" +
+	"\x06Period\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1a\n" +
+	"\bversions\x18\x04 \x01(\x03R\bversions\"\xa6\x01\n" +
 	"\aSession\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x03R\x04born\x12\x1d\n" +
@@ -1082,44 +1348,50 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_stored_proto_rawDescData
 }
 
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
-	(*Identity)(nil),       // 0: shardd.wire.v1.Identity
-	(*Founding)(nil),       // 1: shardd.wire.v1.Founding
-	(*Cluster)(nil),        // 2: shardd.wire.v1.Cluster
-	(*Member)(nil),         // 3: shardd.wire.v1.Member
-	(*Settings)(nil),       // 4: shardd.wire.v1.Settings
-	(*HardState)(nil),      // 5: shardd.wire.v1.HardState
-	(*Membership)(nil),     // 6: shardd.wire.v1.Membership
-	(*Entry)(nil),          // 7: shardd.wire.v1.Entry
-	(*Command)(nil),        // 8: shardd.wire.v1.Command
-	(*SplitCommand)(nil),   // 9: shardd.wire.v1.SplitCommand
-	(*ReplicaState)(nil),   // 10: shardd.wire.v1.ReplicaState
-	(*Session)(nil),        // 11: shardd.wire.v1.Session
-	(*Receipt)(nil),        // 12: shardd.wire.v1.Receipt
-	(*ReceiptDetail)(nil),  // 13: shardd.wire.v1.ReceiptDetail
-	(*api.Writes)(nil),     // 14: shardd.v1.Writes
-	(*api.Descriptor)(nil), // 15: shardd.v1.Descriptor
-	(*api.Result)(nil),     // 16: shardd.v1.Result
+	(Member_State)(0),      // 0: shardd.wire.v1.Member.State
+	(*Identity)(nil),       // 1: shardd.wire.v1.Identity
+	(*Founding)(nil),       // 2: shardd.wire.v1.Founding
+	(*Cluster)(nil),        // 3: shardd.wire.v1.Cluster
+	(*Member)(nil),         // 4: shardd.wire.v1.Member
+	(*Settings)(nil),       // 5: shardd.wire.v1.Settings
+	(*HardState)(nil),      // 6: shardd.wire.v1.HardState
+	(*Membership)(nil),     // 7: shardd.wire.v1.Membership
+	(*Entry)(nil),          // 8: shardd.wire.v1.Entry
+	(*Command)(nil),        // 9: shardd.wire.v1.Command
+	(*SplitCommand)(nil),   // 10: shardd.wire.v1.SplitCommand
+	(*ReplicaState)(nil),   // 11: shardd.wire.v1.ReplicaState
+	(*Period)(nil),         // 12: shardd.wire.v1.Period
+	(*Session)(nil),        // 13: shardd.wire.v1.Session
+	(*Receipt)(nil),        // 14: shardd.wire.v1.Receipt
+	(*ReceiptDetail)(nil),  // 15: shardd.wire.v1.ReceiptDetail
+	(*api.Writes)(nil),     // 16: shardd.v1.Writes
+	(*api.Descriptor)(nil), // 17: shardd.v1.Descriptor
+	(*api.Result)(nil),     // 18: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
-	1,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
-	2,  // 1: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
-	3,  // 2: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
-	4,  // 3: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	6,  // 4: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	14, // 5: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
-	9,  // 6: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	15, // 7: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	15, // 8: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	12, // 9: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	13, // 10: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	16, // 11: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	2,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
+	3,  // 1: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
+	4,  // 2: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
+	5,  // 3: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
+	0,  // 4: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
+	7,  // 5: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
+	16, // 6: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
+	10, // 7: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	17, // 8: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	17, // 9: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	12, // 10: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	12, // 11: shardd.wire.v1.ReplicaState.passed:type_name -> shardd.wire.v1.Period
+	14, // 12: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	15, // 13: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	18, // 14: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
@@ -1132,13 +1404,14 @@ func file_shardd_wire_v1_stored_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   14,
+			NumEnums:      1,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_shardd_wire_v1_stored_proto_goTypes,
 		DependencyIndexes: file_shardd_wire_v1_stored_proto_depIdxs,
+		EnumInfos:         file_shardd_wire_v1_stored_proto_enumTypes,
 		MessageInfos:      file_shardd_wire_v1_stored_proto_msgTypes,
 	}.Build()
 	File_shardd_wire_v1_stored_proto = out.File
