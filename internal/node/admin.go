@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -14,19 +15,11 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// serveAdmin takes each waiting split, move and transfer as far as it can go now. All three are idempotent,
+// serveAdmin takes each waiting split, merge, move and transfer as far as it can go now. All are idempotent,
 // so a client that loses the answer, or the leader, just asks again.
 func (n *Node) serveAdmin(r *replica) {
 	r.calls.admin = slices.DeleteFunc(r.calls.admin, func(req *request) bool {
-		var waitingFor string
-		switch op := req.Op.(type) {
-		case *api.Request_Split:
-			waitingFor = n.serveSplit(r, req)
-		case *api.Request_Move:
-			waitingFor = n.serveMove(r, req, meta.NodeID(op.Move.FromNode), meta.NodeID(op.Move.ToNode))
-		case *api.Request_Transfer:
-			waitingFor = n.serveTransfer(r, req, meta.NodeID(op.Transfer.GetToNode()))
-		}
+		waitingFor := n.serveChange(r, req)
 		if waitingFor != "" && !req.begun && n.ticks-req.arrived > patienceTicks {
 			n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("shard %d is waiting for %s", r.Shard, waitingFor))
 		}
@@ -34,13 +27,30 @@ func (n *Node) serveAdmin(r *replica) {
 	})
 }
 
-const anotherChange = "another split, move or transfer to finish"
-
-// settled reports whether the applied descriptor is the latest, with no split or change of replicas behind it in the log.
-func (r *replica) settled() bool {
-	splitting := func(p proposal) bool { return p.requests[0].GetSplit() != nil }
-	return r.raft.Settled() && (r.calls == nil || !slices.ContainsFunc(r.calls.proposed, splitting))
+// serveChange returns what the request waits for, or nothing if it is answered or in the log.
+func (n *Node) serveChange(r *replica, req *request) (waitingFor string) {
+	if req.order != nil && !req.begun && meta.Generation(req.order.Generation) != r.state.Descriptor.Generation {
+		return n.fail(r, req, "the shard has changed")
+	}
+	switch op := req.Op.(type) {
+	case *api.Request_Split:
+		return n.serveSplit(r, req)
+	case *api.Request_Merge:
+		return n.serveMerge(r, req, string(op.Merge.Key))
+	case *api.Request_Move:
+		return n.serveMove(r, req, meta.NodeID(op.Move.FromNode), meta.NodeID(op.Move.ToNode))
+	default:
+		return n.serveTransfer(r, req, meta.NodeID(req.GetTransfer().GetToNode()))
+	}
 }
+
+const anotherChange = "another split, merge, move or transfer to finish"
+
+// holdTime is how long placement leaves alone what an operator has moved.
+const holdTime = time.Hour
+
+// settled reports whether the replica leads and its applied descriptor is the latest, with no change behind it in the log.
+func (r *replica) settled() bool { return r.raft.Settled() && r.state.Applied.Index >= r.changeIndex }
 
 // fail answers a request that cannot be done. Like the other serve functions it returns what it waits for: nothing.
 func (n *Node) fail(r *replica, req *request, message string) string {
@@ -64,16 +74,16 @@ func (n *Node) serveSplit(r *replica, req *request) (waitingFor string) {
 	}
 	req.splitKeys = len(keys)
 	switch {
-	case children == 0 && d.Pinned:
+	case children == 0 && d.Pinned && d.Frozen == nil:
 		n.answerSplit(r, req, nil)
-	case d.Moving() || !r.raft.HasRoom():
+	case d.Changing() || !r.raft.HasRoom():
 		return anotherChange
 	case req.shardIDs.count < children:
 		n.askForIDs(r, req, children)
 		return "the system shard, which gives out shard ids"
 	default:
-		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first)}
-		n.propose(r, &wire.Command{Split: split}, []*request{req})
+		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first), Pinned: req.order == nil}
+		r.changeIndex = n.propose(r, &wire.Command{Split: split}, []*request{req})
 	}
 	return ""
 }
@@ -89,6 +99,7 @@ func (n *Node) answerSplit(r *replica, req *request, children []*shard.Machine) 
 	n.answer(req, reply)
 }
 
+// serveMove also serves placement's orders to only add a replica (from is 0) or only remove one (to is 0).
 func (n *Node) serveMove(r *replica, req *request, from, to meta.NodeID) (waitingFor string) {
 	d := r.state.Descriptor
 	leaving, hasFrom := d.ReplicaOn(from)
@@ -102,21 +113,30 @@ func (n *Node) serveMove(r *replica, req *request, from, to meta.NodeID) (waitin
 	case hasTo && !hasFrom && !d.Moving():
 		n.answer(req, &api.Reply{Routes: []*api.Route{r.route()}})
 		return ""
-	case d.Moving() || !r.raft.HasRoom():
+	case d.Changing() || !r.raft.HasRoom():
 		return anotherChange
 	case hasTo:
 		return n.fail(r, req, fmt.Sprintf("%v already has a replica of shard %d; choose a node without one", to, r.Shard))
-	case !hasFrom:
+	case !hasFrom && from != 0, to == 0 && len(d.Voters) == 1:
 		return n.fail(r, req, fmt.Sprintf("%v has no replica of shard %d; `shardctl shards` shows which nodes do", from, r.Shard))
+	case to == 0:
 	case req.begun || n.peers.down(to):
 		return n.fail(r, req, fmt.Sprintf("%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from))
-	case !n.isMember(to) && n.ticks-req.arrived <= failureTicks:
+	case n.member(to) == nil && n.ticks-req.arrived <= failureTicks:
 		return "the list of nodes" // It may have joined a moment ago.
-	case !n.isMember(to):
+	case n.member(to) == nil:
 		return n.fail(r, req, fmt.Sprintf("there is no node %v; `shardctl nodes` lists them", to))
+	case n.member(to).State != wire.Member_ACTIVE:
+		return n.fail(r, req, fmt.Sprintf("%v is being decommissioned; choose another node", to))
 	}
-	req.begun = true
-	n.reshape(r, placement.Begin(d, leaving, to))
+	next := placement.Begin(d, leaving, to)
+	if req.order != nil {
+		n.reshape(r, next)
+		n.answer(req, &api.Reply{})
+		return ""
+	}
+	req.begun, next.HeldUntil = true, n.clock.now.Add(holdTime)
+	n.reshape(r, next)
 	return "the move to finish"
 }
 
@@ -128,7 +148,7 @@ func (n *Node) continueMove(r *replica) {
 	step := placement.Next(r.state.Descriptor, placement.View{
 		Leader:   r.Replica,
 		CaughtUp: func(id meta.ReplicaID) bool { return r.raft.CaughtUp(raft.ID(id)) },
-		Lost:     func(id meta.NodeID) bool { return n.peers.get(id).silentTicks > lostTicks },
+		Lost:     func(id meta.NodeID) bool { return n.peers.get(id).silentTicks > lostTicks || n.peers.get(id).retired },
 	})
 	switch {
 	case step.Reshape != nil:
@@ -157,11 +177,14 @@ func (n *Node) serveTransfer(r *replica, req *request, to meta.NodeID) (waitingF
 	case !r.settled() || r.raft.Transferee() != 0:
 		return anotherChange
 	case to == n.id:
+		if req.order == nil {
+			r.leaderHeldUntil = n.clock.now.Add(holdTime)
+		}
 		n.answer(req, &api.Reply{Routes: []*api.Route{r.route()}})
 		return ""
 	case !member || !slices.Contains(d.Voters, heir):
 		return n.fail(r, req, fmt.Sprintf("%v has no voting replica of shard %d; move one there first", to, r.Shard))
-	case n.peers.down(to):
+	case n.peers.down(to) || n.isDraining(to):
 		return n.fail(r, req, fmt.Sprintf("%v is down, so %v still leads shard %d; start it or choose another node", to, n.id, r.Shard))
 	case req.begun && n.ticks-req.arrived > patienceTicks:
 		return n.fail(r, req, fmt.Sprintf("%v did not take shard %d over from %v; see its log", to, r.Shard, n.id))

@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -16,20 +17,24 @@ const snapshotLogFactor = 16
 
 // schedule starts a replica's next job, if its machine is free.
 func (n *Node) schedule(r *replica) {
-	if n.runTask(r); r.busy || r.machine == nil || r.installing {
+	if n.runTask(r); !r.free() || r.machine == nil || r.installing {
 		return
 	}
 	idle := r.raft.Quiet() || r.parked
 	switch {
 	case n.flushDue(r):
 		n.flush(r, false)
+	case n.upkeepOverdue(r):
+		n.catchUpUpkeep(r)
 	case n.applyAndRead(r):
-	case r.state.NeedsRecount():
-		n.useMachine(r, func(m *shard.Machine) { m.Recount(n.cfg.Limits.ChunkBytes) }, func() { n.setUnflushed(r, r.unflushed+1) })
+	case r.needsUpkeep():
+		n.idleUpkeep(r)
 	case idle && (r.unflushed > 0 || r.raft.Compactable()):
 		n.flush(r, true)
 	}
 }
+
+func (r *replica) free() bool { return !r.busy && r.awaited == 0 }
 
 // addTask has a function called when a replica's machine is next free. It may start a job on it.
 func (n *Node) addTask(r *replica, task func()) {
@@ -38,7 +43,7 @@ func (n *Node) addTask(r *replica, task func()) {
 }
 
 func (n *Node) runTask(r *replica) {
-	for len(r.tasks) > 0 && !r.busy {
+	for len(r.tasks) > 0 && r.free() {
 		task := r.tasks[0]
 		if r.tasks = r.tasks[1:]; len(r.tasks) == 0 {
 			r.tasks = nil
@@ -81,7 +86,9 @@ func (n *Node) flush(r *replica, idle bool) {
 type step struct {
 	entries []raft.Entry
 	// wanted says for each entry whether callers here wait for its results.
-	wanted  []bool
+	wanted []bool
+	// right is the machine that the one entry absorbs, if that is what it does.
+	right   *shard.Machine
 	effects []shard.Effect
 	reads   []*request
 	replies []*api.Reply
@@ -95,6 +102,15 @@ func (n *Node) applyAndRead(r *replica) bool {
 	if r.leads() || r.applyDue || r.raft.UnappliedBytes() >= n.cfg.Limits.EntryBytes/4 {
 		s.entries = r.raft.Committed(n.cfg.Limits.EntryBytes)
 	}
+	switch merge := slices.IndexFunc(s.entries, shard.Absorbs); {
+	case merge > 0:
+		s.entries = s.entries[:merge]
+	case merge == 0 && len(r.absorbed) == 0:
+		n.withdraw(n.frozenBeside(r), r)
+		return true
+	case merge == 0:
+		s.entries, s.right = s.entries[:1], r.absorbed[0].machine
+	}
 	reach := r.state.Applied.Index + raft.Index(len(s.entries))
 	r.applyDue = r.applyDue && reach < r.raft.Status().Commit
 	if r.calls != nil {
@@ -107,6 +123,15 @@ func (n *Node) applyAndRead(r *replica) bool {
 	return true
 }
 
+func (n *Node) frozenBeside(left *replica) *replica {
+	merge := left.state.Descriptor.Absorbing
+	right := n.replica(merge.Right)
+	if !frozenFor(right, merge.Attempt) {
+		panic(fmt.Sprintf("node: shard %d has committed its merge, and shard %d is not frozen here", left.Shard, merge.Right))
+	}
+	return right
+}
+
 func (n *Node) startStep(r *replica, s step) {
 	s.wanted = make([]bool, len(s.entries))
 	for i, e := range s.entries {
@@ -114,9 +139,10 @@ func (n *Node) startStep(r *replica, s step) {
 	}
 	before, replyBytes := r.state.Descriptor, n.cfg.Limits.ReplyBytes
 	n.useMachine(r, func(m *shard.Machine) { s.run(m, replyBytes) }, func() {
+		r.owe(itemBytes * len(s.reads))
 		n.finishEntries(r, &s, before)
-		for i, read := range s.reads {
-			n.answerRead(r, read, s.replies[i])
+		for i, req := range s.reads {
+			n.answerRead(r, req, s.replies[i])
 		}
 	})
 }
@@ -124,18 +150,18 @@ func (n *Node) startStep(r *replica, s step) {
 func (s *step) run(m *shard.Machine, replyBytes int) {
 	s.effects = make([]shard.Effect, len(s.entries))
 	for i, e := range s.entries {
-		s.effects[i] = m.Apply(e, s.wanted[i])
+		if s.right != nil {
+			m.Absorb(e, s.right)
+		} else {
+			s.effects[i] = m.Apply(e, s.wanted[i])
+		}
 	}
 	if len(s.entries) > 0 {
 		s.cluster = readCluster(m)
 	}
 	s.replies = make([]*api.Reply, len(s.reads))
-	for i, read := range s.reads {
-		if gets := read.GetGets(); gets != nil {
-			s.replies[i] = &api.Reply{Results: m.Get(gets.Keys, replyBytes)}
-		} else if page, held := m.Scan(read.GetScan(), replyBytes); held {
-			s.replies[i] = &api.Reply{Page: page}
-		}
+	for i, req := range s.reads {
+		s.replies[i] = read(m, req, replyBytes)
 	}
 }
 
@@ -149,15 +175,20 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 		n.adoptChildren(r, s.effects[i].Children)
 		n.answerProposal(r, e, s.effects[i])
 	}
+	if s.right != nil {
+		n.finishAbsorbing(r)
+	}
 	n.adoptClusterValue(s.cluster)
 	if r.removed {
 		return
 	}
+	r.owe(unflushed - r.unflushed)
 	n.setUnflushed(r, unflushed)
 	r.raft.Applied(r.state.Applied.Index)
 	r.raft.Release()
 	if r.state.Descriptor.Generation != before.Generation {
 		r.raft.Heartbeat()
+		n.announceFreeze(r)
 		n.noticeRemovals(r, before)
 	}
 }
@@ -197,7 +228,7 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine) {
 	case n.enrol(r):
 		r.heir = parent.leads()
 		n.park(r)
-		if r.state.NeedsRecount() {
+		if r.needsUpkeep() {
 			n.touch(r)
 		}
 	}

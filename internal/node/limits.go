@@ -42,6 +42,8 @@ type Limits struct {
 	Snapshots int
 	// WakesPerTick paces the shards that need attention and have no caller waiting.
 	WakesPerTick int
+	// WalkSteps is how many versions a job looks at to count, clean up or divide a shard.
+	WalkSteps int
 	// Retention is how long a write's result is remembered if its client never says that it has it.
 	Retention time.Duration
 }
@@ -63,6 +65,7 @@ func LimitsFor(memory int64) Limits {
 		ChunkBytes:         meta.BatchBytes,
 		Snapshots:          2,
 		WakesPerTick:       256,
+		WalkSteps:          2048,
 		// A request id protects for ten minutes, and clocks may differ a little.
 		Retention: 11 * time.Minute,
 	}

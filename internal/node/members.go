@@ -12,7 +12,8 @@ import (
 )
 
 // A replica comes into being when a message names it, and goes only on proof that it was removed: a committed descriptor
-// without it, or a later replica of the same shard for this node. Its tombstone then keeps late messages from reviving it.
+// without it, a later replica of the same shard for this node, or a merge that has ended its shard.
+// Its tombstone then keeps late messages from reviving it.
 
 // addressee finds the replica that a message is for, and may create it.
 func (n *Node) addressee(address store.Address, create bool) *replica {
@@ -44,14 +45,19 @@ func (n *Node) enrol(r *replica) bool {
 	return true
 }
 
-// remove takes a replica out of service now. Its data goes once the tombstone is durable, and after its other jobs.
+// remove ends a replica. Its data goes once the tombstone is durable, and after its other jobs.
 func (n *Node) remove(r *replica) {
+	n.takeOutOfService(r)
+	n.tombstones[r.Shard] = max(n.tombstones[r.Shard], r.Replica+1)
+	n.disk.journal.PutTombstone(r.Shard, n.tombstones[r.Shard])
+	n.afterSync(func() { n.addTask(r, func() { n.destroy(r) }) })
+}
+
+func (n *Node) takeOutOfService(r *replica) {
 	r.removed = true
 	if n.replica(r.Shard) == r {
 		n.replicas.Delete(r.Shard)
 	}
-	n.tombstones[r.Shard] = max(n.tombstones[r.Shard], r.Replica+1)
-	n.disk.journal.PutTombstone(r.Shard, n.tombstones[r.Shard])
 	n.setUnapplied(r, 0)
 	if n.releaseCalls(r); r.calls != nil {
 		for _, req := range r.calls.held {
@@ -59,28 +65,33 @@ func (n *Node) remove(r *replica) {
 		}
 		r.calls = nil
 	}
-	n.afterSync(func() { n.addTask(r, func() { n.destroy(r) }) })
 }
 
 func (n *Node) destroy(r *replica) {
-	d := r.state.Descriptor
+	for _, right := range r.absorbed {
+		n.remove(right)
+	}
 	var keys *meta.Range
 	if r.machine != nil {
-		keys = &d.Range
+		keys = new(r.state.Descriptor.Range)
 	}
 	n.occupy(r, func() { n.store.Destroy(r.Address, keys) }, func() {
-		if keys == nil {
-			return
+		if keys != nil {
+			n.disown(r)
+			n.out.inform(r.Shard, "deleted the replica that was moved away")
 		}
-		if r.Shard == meta.SystemShard {
-			n.systemOwner = nil
-		} else {
-			n.ranges.Delete(keys.Start)
-		}
-		n.share(d, -1)
-		n.setUnflushed(r, 0)
-		n.out.inform(r.Shard, "deleted the replica that was moved away")
 	})
+}
+
+// disown frees the keys of a replica whose records are gone.
+func (n *Node) disown(r *replica) {
+	if r.Shard == meta.SystemShard {
+		n.systemOwner = nil
+	} else {
+		n.ranges.Delete(r.state.Descriptor.Range.Start)
+	}
+	n.share(r.state.Descriptor, -1)
+	n.setUnflushed(r, 0)
 }
 
 // noticeRemovals acts on a newly applied descriptor. The notices are only for speed: a replica that misses them asks.
@@ -117,26 +128,29 @@ func (n *Node) inquire(r *replica) {
 	for i, first := 0, n.cfg.Rand.IntN(len(members)); i < min(strangers, len(members)); i++ {
 		asked = append(asked, meta.NodeID(members[(first+i)%len(members)].Id))
 	}
+	inquiry := &wire.Inquiry{Shard: uint64(r.Shard), Replica: uint64(r.Replica)}
+	if r.machine != nil {
+		inquiry.Known = r.state.Descriptor.Proto()
+	}
 	slices.Sort(asked)
 	for _, id := range slices.Compact(asked) {
 		if id != n.id && !n.peers.down(id) {
 			frame := n.out.frame(id, LogLane, 0)
-			frame.Inquiries = append(frame.Inquiries, &wire.Inquiry{Shard: uint64(r.Shard), Replica: uint64(r.Replica)})
+			frame.Inquiries = append(frame.Inquiries, inquiry)
 		}
 	}
 }
 
 func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
 	for _, inquiry := range frame.Inquiries {
-		r := n.replica(meta.ShardID(inquiry.Shard))
-		if r != nil && !n.turnAway(r, meta.ReplicaID(inquiry.Replica)) && r.leads() && r.raft.Quiet() {
-			n.rouse(r) // A learner has no other way to wake its leader.
-		}
+		n.onInquiry(p, inquiry)
 	}
 	for _, removal := range frame.Removals {
-		d := meta.DescriptorFrom(removal)
-		if r := n.replica(d.ID); r != nil && d.Removed(r.Replica) {
-			n.remove(r)
+		n.learnDescriptor(meta.DescriptorFrom(removal))
+	}
+	for _, id := range frame.Dissolved {
+		if r := n.replica(meta.ShardID(id)); r != nil {
+			n.dissolve(r)
 		}
 	}
 	for _, claim := range frame.Disowned {
@@ -146,6 +160,56 @@ func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
 			n.rouse(r)
 		}
 	}
+}
+
+func (n *Node) onInquiry(p *peer, inquiry *wire.Inquiry) {
+	id := meta.ShardID(inquiry.Shard)
+	if r := n.replica(id); r != nil {
+		n.turnAway(r, meta.ReplicaID(inquiry.Replica))
+	}
+	if n.tombstones[id] == store.Dissolved {
+		frame := n.out.frame(p.id, LogLane, 0)
+		frame.Dissolved = append(frame.Dissolved, inquiry.Shard)
+	} else if inquiry.Known != nil {
+		known := meta.DescriptorFrom(inquiry.Known)
+		n.upFrom(known.Range.Start, func(holder *replica) bool {
+			if d := holder.state.Descriptor; d.Supersedes(known) {
+				frame := n.out.frame(p.id, LogLane, 0)
+				frame.Removals = append(frame.Removals, d.Proto())
+			}
+			return false
+		})
+	}
+}
+
+// learnDescriptor removes the replicas that a committed descriptor shows to be gone.
+func (n *Node) learnDescriptor(d meta.Descriptor) {
+	if r := n.replica(d.ID); r != nil && d.Removed(r.Replica) {
+		n.remove(r)
+	}
+	for _, r := range n.owners(d) {
+		if !r.removed && d.Supersedes(r.state.Descriptor) {
+			n.dissolve(r)
+		}
+	}
+}
+
+// owners lists the replicas that own any of a shard's keys here.
+func (n *Node) owners(d meta.Descriptor) (owners []*replica) {
+	if d.ID == meta.SystemShard {
+		if n.systemOwner != nil {
+			owners = append(owners, n.systemOwner)
+		}
+		return owners
+	}
+	n.upFrom(d.Range.Start, func(r *replica) bool {
+		overlaps := r.state.Descriptor.Range.Overlaps(d.Range)
+		if overlaps {
+			owners = append(owners, r)
+		}
+		return overlaps
+	})
+	return owners
 }
 
 // nextAudit goes round the replicas, one a tick. A quiet follower that missed every message about its removal would

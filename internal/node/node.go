@@ -50,7 +50,14 @@ type Node struct {
 	snapshots snapshots
 	loads     loads
 	idCalls   idCalls
+	horizons  horizons
+	upkeep    upkeep
+	meters    meters
+	reporter  reporter
+	// placer is nil unless the node leads the system shard.
+	placer    *placer
 	out       outbox
+	draining  bool
 	elections uint64
 }
 
@@ -79,13 +86,20 @@ func (n *Node) BeginTurn(now Time) {
 
 // EndTurn advances what the turn's events touched, and returns the work that results.
 func (n *Node) EndTurn() Output {
-	// Advancing a replica may touch others, or itself again.
-	for i := 0; i < len(n.touched); i++ {
-		r := n.touched[i]
-		r.touched = false
-		n.advance(r)
+	// Advancing a replica may touch others, or itself again, or send this node a frame.
+	for again := true; again; {
+		n.resumeUpkeep()
+		for i := 0; i < len(n.touched); i++ {
+			r := n.touched[i]
+			r.touched = false
+			n.advance(r)
+		}
+		n.touched = emptied(n.touched)
+		own := n.out.takeOwn()
+		if again = own != nil; again {
+			n.receivePlacement(n.id, n.incarnation, own)
+		}
 	}
-	n.touched = emptied(n.touched)
 	n.sendRound()
 	n.out.Batch = n.takeBatch()
 	return n.out.seal(n.clock.now)
@@ -100,6 +114,10 @@ func (n *Node) Tick() {
 	n.tickReplicas()
 	n.tickSnapshots()
 	n.tickIDCalls()
+	n.tickHorizons()
+	n.tickMeters()
+	n.tickPlacer()
+	n.tickReports()
 }
 
 // TickInterval is the time between heartbeats.
@@ -110,6 +128,12 @@ func (n *Node) TickInterval() time.Duration {
 // Receive takes a frame from a peer, and keeps its memory.
 func (n *Node) Receive(frame *wire.Frame) {
 	p := n.peers.get(meta.NodeID(frame.From))
+	if p.retired {
+		if frame.Heartbeat != nil {
+			n.out.frame(p.id, ControlLane, 0).Cluster = n.cluster // So that it learns it, and stops.
+		}
+		return
+	}
 	if !n.checkIncarnation(p, meta.Incarnation(frame.Incarnation)) {
 		return
 	}
@@ -138,11 +162,34 @@ func (n *Node) Receive(frame *wire.Frame) {
 	for _, ack := range frame.SnapshotAcks {
 		n.onSnapshotAck(ack)
 	}
+	n.receivePlacement(p.id, p.incarnation, frame)
+}
+
+// receivePlacement takes the parts of a frame that a node may also send to itself.
+func (n *Node) receivePlacement(from meta.NodeID, incarnation meta.Incarnation, frame *wire.Frame) {
 	for _, call := range frame.Requests {
-		n.dispatch(&request{Request: call, peer: p.id, arrived: n.ticks})
+		n.dispatch(&request{Request: call, peer: from, arrived: n.ticks})
 	}
 	for _, reply := range frame.Replies {
 		n.onIDReply(reply)
+	}
+	for _, poll := range frame.MergePolls {
+		n.onMergePoll(from, meta.DescriptorFrom(poll).Absorbing)
+	}
+	for _, answer := range frame.MergeAnswers {
+		n.onMergeAnswer(from, answer)
+	}
+	if frame.Report != nil {
+		n.onReport(from, incarnation, frame.Report)
+	}
+	if frame.ReportAck != nil {
+		n.onReportAck(frame.ReportAck)
+	}
+	for _, o := range frame.Orders {
+		n.onOrder(order{Order: o, placer: from})
+	}
+	for _, o := range frame.FailedOrders {
+		n.onFailedOrder(from, o)
 	}
 }
 

@@ -24,7 +24,7 @@ func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, foun
 		}
 		for i := range versions {
 			versions[i].Revision = state.Revision
-			state.Bytes += versions[i].Bytes()
+			state.Size = state.Size.Plus(versions[i].Size())
 		}
 		journal.PutFounding(store.Address{Shard: id, Replica: replica}, state.Proto(), versions...)
 	}
@@ -42,8 +42,9 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 	n := &Node{
 		id: meta.NodeID(identity.Node), incarnation: meta.Incarnation(identity.Incarnation),
 		cfg: cfg, store: st, cluster: st.Cluster(), tombstones: st.Tombstones(),
-		clock: newClock(st.Ceiling(), now),
-		disk:  disk{journal: st.NewJournal()},
+		clock:    newClock(st.Ceiling(), now),
+		horizons: newHorizons(now), meters: meters{since: now.Elapsed},
+		disk: disk{journal: st.NewJournal()},
 	}
 	n.out = newOutbox(n.id, n.incarnation)
 	n.raftConfig = &raft.Config{
@@ -56,6 +57,8 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 	for stored := range st.Replicas() {
 		n.load(stored)
 	}
+	n.dropAbsorbed()
+	n.noteRetired()
 	n.compareClocks()
 	n.tickPeers()
 	n.wakeSleepers()
@@ -77,7 +80,7 @@ func (n *Node) load(stored store.Replica) {
 	}
 	if n.enrol(r) {
 		n.park(r)
-		if r.state.NeedsRecount() {
+		if r.needsUpkeep() {
 			n.touch(r)
 		}
 	}

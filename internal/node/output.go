@@ -79,6 +79,8 @@ type outbox struct {
 	incarnation meta.Incarnation
 	toPeers     map[peerLane]filling
 	toClients   map[ConnID]filling
+	// own is for this node, which reads it in the same turn.
+	own *wire.Frame
 	// sealed says that the host has been given the output.
 	sealed bool
 }
@@ -100,6 +102,12 @@ func newOutbox(from meta.NodeID, incarnation meta.Incarnation) outbox {
 
 // frame gives the frame to put an item with this many bytes of payload in.
 func (o *outbox) frame(to meta.NodeID, lane Lane, payload int) *wire.Frame {
+	if to == o.from {
+		if o.own == nil {
+			o.own = &wire.Frame{}
+		}
+		return o.own
+	}
 	key := peerLane{to, lane}
 	f, open := o.toPeers[key]
 	if !open || f.bytes >= meta.BatchBytes {
@@ -110,6 +118,12 @@ func (o *outbox) frame(to meta.NodeID, lane Lane, payload int) *wire.Frame {
 	f.bytes += itemBytes + payload
 	o.toPeers[key] = f
 	return o.Frames[f.index].Frame
+}
+
+func (o *outbox) takeOwn() *wire.Frame {
+	own := o.own
+	o.own = nil
+	return own
 }
 
 func (o *outbox) reply(conn ConnID, reply *api.Reply) {

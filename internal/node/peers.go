@@ -25,9 +25,11 @@ type peer struct {
 	shared                   int
 	neededUntil, wantedUntil tick
 
-	leadsSystem bool
-	clockOffset meta.Revision
-	clockKnown  bool
+	// systemTerm is the term in which it says that it leads the system shard, or 0.
+	systemTerm        raft.Term
+	draining, retired bool
+	clockOffset       meta.Revision
+	clockKnown        bool
 }
 
 type heartbeatSequence uint64
@@ -75,10 +77,10 @@ func (n *Node) share(d meta.Descriptor, delta int) {
 }
 
 func (n *Node) tickPeers() {
-	if n.leadsSystem() {
+	if n.systemTerm() != 0 {
 		// This keeps nodes that hold no shard in touch, and their copy of the cluster record fresh.
 		for _, member := range n.cluster.Members {
-			if id := meta.NodeID(member.Id); id != n.id {
+			if id := meta.NodeID(member.Id); id != n.id && member.State != wire.Member_RETIRED {
 				n.need(n.peers.get(id))
 			}
 		}
@@ -87,7 +89,7 @@ func (n *Node) tickPeers() {
 	audited, audit := n.nextAudit()
 	for _, p := range n.peers.all {
 		if !p.inTouch(n.ticks) {
-			p.down, p.silentTicks, p.leadsSystem, p.clockKnown = false, 0, false, false
+			p.down, p.silentTicks, p.systemTerm, p.clockKnown, p.draining = p.retired, 0, 0, false, false
 			continue
 		}
 		if p.silentTicks++; p.silentTicks > failureTicks {
@@ -101,13 +103,13 @@ func (n *Node) tickPeers() {
 
 // sendHeartbeat sends nothing while the disk is stuck: a node that cannot work must look dead.
 func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
-	if n.stalled() {
+	if n.stalled() || p.retired {
 		return nil
 	}
 	heartbeat := &wire.Heartbeat{
 		Sequence: uint64(n.peers.sent), EchoIncarnation: uint64(p.incarnation), EchoSequence: uint64(p.heard),
 		WallClock: int64(n.clock.machine.Wall), ClusterRevision: n.cluster.Revision,
-		Wanted: p.needed(n.ticks), LeadsSystem: n.leadsSystem(),
+		Wanted: p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
 	}
 	n.out.frame(p.id, ControlLane, 0).Heartbeat = heartbeat
 	return heartbeat
@@ -118,7 +120,7 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 		return
 	}
 	first := p.heard == 0
-	p.heard, p.leadsSystem = heartbeatSequence(h.Sequence), h.LeadsSystem
+	p.heard, p.systemTerm, p.draining = heartbeatSequence(h.Sequence), raft.Term(h.SystemTerm), h.Draining
 	p.clockOffset, p.clockKnown = Time{Wall: meta.Revision(h.WallClock), Elapsed: n.clock.machine.Elapsed}.offset(), true
 	if h.Wanted {
 		p.wantedUntil = n.ticks + patienceTicks
@@ -167,7 +169,11 @@ func (n *Node) Refused(id meta.NodeID) {
 func (n *Node) setDown(p *peer, why string) {
 	if !p.down {
 		p.down = true
-		n.out.warn(0, fmt.Sprintf("%v is down: %s", p.id, why))
+		if p.draining || p.retired {
+			n.out.inform(0, fmt.Sprintf("%v has stopped", p.id))
+		} else {
+			n.out.warn(0, fmt.Sprintf("%v is down: %s", p.id, why))
+		}
 		n.peerLost(p.id)
 	}
 }

@@ -1,11 +1,13 @@
 package node
 
 import (
-	"fmt"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -16,6 +18,10 @@ import (
 // A read at a revision that the shard has not reached must also see to it that nothing appears there later. Its round
 // carries the revision as a fence: a majority promises to keep its clocks above it, so every later leader stamps
 // higher, and the read waits until all that this leader has stamped is applied.
+
+// snapshotAge is the oldest that a scan's snapshot may be. The last revision of a shard that has been idle for longer
+// would do, until a merge gave the shard its neighbour's horizon.
+const snapshotAge = time.Second
 
 type roundID uint64
 
@@ -54,7 +60,13 @@ func (n *Node) beginReads(r *replica, read raft.Read) {
 	for _, req := range batch.requests {
 		// What is applied through a revision is final, whoever leads now.
 		revision := meta.Revision(req.GetScan().GetRevision())
-		if revision == 0 || revision > r.state.Revision {
+		if revision == 0 {
+			batch.confirmed = false
+		}
+		if revision == 0 && req.GetScan() != nil {
+			req.atLeast = n.clock.now.Add(-snapshotAge)
+		}
+		if revision = max(revision, req.atLeast); revision > r.state.Revision {
 			batch.confirmed, batch.fence = false, max(batch.fence, revision)
 		}
 	}
@@ -162,10 +174,24 @@ func (c *calls) takeReadable(applied raft.Index) (reads []*request) {
 	return reads
 }
 
-// answerRead takes a nil reply for a scan that does not start in the shard.
+// read runs in a job.
+func read(m *shard.Machine, req *request, replyBytes int) *api.Reply {
+	if gets := req.GetGets(); gets != nil {
+		return &api.Reply{Results: m.Get(gets.Keys, replyBytes)}
+	}
+	page, err := m.Scan(req.GetScan(), req.atLeast, replyBytes)
+	switch {
+	case errors.Is(err, shard.ErrCompacted):
+		return &api.Reply{Refusal: &api.Refusal{Reason: api.Refusal_COMPACTED, Message: err.Error()}}
+	case err != nil:
+		return &api.Reply{Refusal: &api.Refusal{Reason: api.Refusal_WRONG_SHARD, Message: err.Error()}}
+	}
+	return &api.Reply{Page: page}
+}
+
 func (n *Node) answerRead(r *replica, req *request, reply *api.Reply) {
-	if reply == nil {
-		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("the scan does not start in shard %d", r.Shard))
+	if refusal := reply.Refusal; refusal != nil {
+		n.refuse(req, r, refusal.Reason, refusal.Message)
 		return
 	}
 	n.answerResults(r, req, reply, func(i int) []byte { return req.GetGets().Keys[i] })

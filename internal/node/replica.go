@@ -20,6 +20,7 @@ type replica struct {
 	calls *calls
 	// ledTerm is the term that the calls were taken in as leader, or 0.
 	ledTerm raft.Term
+	leading
 
 	// busy says that a job has the machine, and tasks wait for it ahead of applying and reading.
 	busy  bool
@@ -28,6 +29,13 @@ type replica struct {
 	applyDue bool
 	// unapplied and unflushed are its shares of the node's budget.
 	unapplied, unflushed int
+
+	// owedSteps is the upkeep that its other jobs have put off.
+	owedSteps int
+	// absorbed holds the frozen replicas withdrawn for this one's next merge or snapshot, awaited of which are still busy.
+	absorbed []*replica
+	awaited  int
+	meter    *meter
 
 	// early is an append that came before the split that creates this replica.
 	early *raft.Message
@@ -41,7 +49,19 @@ type replica struct {
 	leaderlessTicks tick
 
 	// These say which of the node's lists it is in; see sleep.go.
-	touched, awake, parked, queued, starved bool
+	touched, awake, parked, queued, starved, timed, changed, awaitsUpkeep bool
+}
+
+// leading is what a replica keeps for one term of leadership.
+type leading struct {
+	// changeIndex is the last entry proposed that changes the descriptor and not the membership.
+	changeIndex raft.Index
+	merge       *mergeProgress
+	division    *division
+	// indivisibleBelow spares a shard that holds a single key another division until it has grown.
+	indivisibleBelow int64
+	leaderHeldUntil  meta.Revision
+	reported         reported
 }
 
 func (r *replica) leads() bool { return r.raft.Leader() == raft.ID(r.Replica) }
@@ -75,6 +95,10 @@ func (n *Node) setState(r *replica, state shard.State) {
 	if state.Descriptor.Generation != r.state.Descriptor.Generation {
 		n.share(r.state.Descriptor, -1)
 		n.share(state.Descriptor, +1)
+		r.division = nil
+	}
+	if r.meter != nil && state.Descriptor.Range != r.state.Descriptor.Range {
+		*r.meter = meter{stride: r.meter.stride}
 	}
 	r.state = state
 }
@@ -105,6 +129,7 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 	}
 	r.early = nil
 	r.raft.Step(m)
+	n.followLeadership(r)
 }
 
 // advance does all that the turn's events made possible for one replica.
@@ -140,7 +165,7 @@ func (n *Node) followLeadership(r *replica) {
 	if term == r.ledTerm {
 		return
 	}
-	r.ledTerm = term
+	r.ledTerm, r.leading = term, leading{}
 	if term != 0 {
 		n.elections++
 	}
@@ -150,12 +175,18 @@ func (n *Node) followLeadership(r *replica) {
 
 func (n *Node) lead(r *replica) {
 	n.continueMove(r)
+	n.continueMerge(r)
 	if r.calls != nil {
 		n.serveAdmin(r)
 		n.proposeWrites(r)
 		n.confirmReads(r)
 	}
+	if n.draining {
+		n.handOver(r)
+	}
 	n.setUnapplied(r, r.raft.UnappliedBytes())
+	n.setHorizonTimer(r)
+	n.noteChange(r)
 }
 
 func (n *Node) takeReady(r *replica) {

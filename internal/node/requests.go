@@ -12,15 +12,18 @@ import (
 // request is a client's request from its arrival to its one answer.
 type request struct {
 	*api.Request
-	// It came on conn or, if that is 0, from the core of the node peer.
+	// It has one of three origins: a client's stream, a node's core, or placement.
 	conn     ConnID
 	peer     meta.NodeID
+	order    *order
 	observed meta.Revision
 	size     int
 	arrived  tick
 	answered bool
 
-	// begun says that this leader has seen the request's move or transfer under way.
+	// atLeast is a revision that a scan which names none may take as its snapshot.
+	atLeast meta.Revision
+	// begun says that this leader has seen the request's move, merge or transfer under way.
 	begun bool
 	// A split takes splitKeys of the request's keys, and needs shardIDs for them.
 	splitKeys int
@@ -62,6 +65,9 @@ func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) {
 			n.refuse(req, nil, api.Refusal_INVALID, err.Error())
 		case asked.GetLocate() != nil:
 			n.answer(req, &api.Reply{Routes: n.locate(meta.ShardID(asked.Shard), asked.GetLocate())})
+		case asked.GetPin() != nil:
+			n.pin(conn, asked.GetPin())
+			n.answer(req, &api.Reply{})
 		default:
 			n.dispatch(req)
 		}
@@ -89,6 +95,7 @@ func (n *Node) enter(r *replica, req *request) {
 	patient := n.ticks-req.arrived <= failureTicks
 	switch {
 	case r.leads() && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
+		n.count(r, req)
 		r.waiting().queue(req)
 	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
 		r.waiting().held = append(r.waiting().held, req)
@@ -152,8 +159,11 @@ func (n *Node) answer(req *request, reply *api.Reply) {
 	switch {
 	case req.conn != 0:
 		n.out.reply(req.conn, reply)
-	case req.peer == n.id:
-		n.onIDReply(reply)
+	case req.order != nil:
+		// One that was begun shows its outcome in a report.
+		if reply.Refusal != nil && reply.Refusal.Reason != api.Refusal_INTERRUPTED {
+			n.failOrder(*req.order)
+		}
 	default:
 		frame := n.out.frame(req.peer, LogLane, 0)
 		frame.Replies = append(frame.Replies, reply)

@@ -69,6 +69,8 @@ func firstKey(request *api.Request) *api.Locate {
 		return &api.Locate{Key: op.Writes.Writes[0].Key}
 	case *api.Request_Split:
 		return &api.Locate{Key: op.Split.Keys[0]}
+	case *api.Request_Merge:
+		return &api.Locate{Key: op.Merge.Key, Reverse: true}
 	case *api.Request_Scan:
 		if op.Scan.Reverse {
 			return &api.Locate{Key: op.Scan.End, Reverse: true}

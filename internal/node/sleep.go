@@ -68,7 +68,8 @@ func (n *Node) rouse(r *replica) {
 }
 
 func (r *replica) needsTicks() bool {
-	return !r.removed && (r.calls != nil || !r.parked && (!r.raft.Quiet() || r.leads() && r.state.Descriptor.Moving()))
+	d := &r.state.Descriptor
+	return !r.removed && (r.calls != nil || !r.parked && (!r.raft.Quiet() || d.Frozen != nil || r.leads() && d.Changing()))
 }
 
 func (n *Node) keepAwake(r *replica) {
@@ -108,14 +109,15 @@ func (n *Node) tickReplica(r *replica) {
 		return
 	}
 	r.raft.Tick()
-	if r.raft.Leader() != 0 {
+	// Frozen replicas that missed their merge may well have a leader among them.
+	if r.raft.Leader() != 0 && r.state.Descriptor.Frozen == nil {
 		r.leaderlessTicks = 0
 		return
 	}
 	if r.leaderlessTicks++; r.leaderlessTicks > patienceTicks {
 		r.leaderlessTicks = 0
 		n.inquire(r)
-		if r.calls == nil {
+		if r.calls == nil && r.raft.Leader() == 0 {
 			n.park(r)
 		}
 	}

@@ -62,6 +62,7 @@ func (n *Node) takeOffer(sender snapshotSender, offer *wire.SnapshotOffer) bool 
 	if in.replica == nil || !n.wants(in) {
 		return false
 	}
+	n.learnDescriptor(in.state.Descriptor)
 	// An earlier transfer to the same replica has been given up by its sender, or is from a deposed one.
 	for _, other := range slices.Clone(n.snapshots.receiving) {
 		if other.replica == in.replica && !other.working {
@@ -87,21 +88,19 @@ func (n *Node) wants(in *incoming) bool {
 
 // contested reports whether another replica or snapshot has any of the keys: most often a parent that has yet to apply
 // the split, and would write to them. One that will never catch up has no leader, so it asks whether it was removed.
-func (n *Node) contested(in *incoming) (contested bool) {
-	system, keys := in.replica.Shard == meta.SystemShard, in.state.Descriptor.Range
-	for _, other := range n.snapshots.receiving {
-		if (other.replica.Shard == meta.SystemShard) == system && other.state.Descriptor.Range.Overlaps(keys) {
-			return true
-		}
+// The exception is a replica that froze for a merge which the snapshot is past: it goes with the install.
+func (n *Node) contested(in *incoming) bool {
+	r, d := in.replica, in.state.Descriptor
+	rival := func(other *incoming) bool {
+		sameSpace := (other.replica.Shard == meta.SystemShard) == (r.Shard == meta.SystemShard)
+		return other != in && sameSpace && other.state.Descriptor.Range.Overlaps(d.Range)
 	}
-	if system {
-		return n.systemOwner != nil && n.systemOwner != in.replica
+	holdsOn := func(owner *replica) bool {
+		frozen := owner.state.Descriptor.Frozen
+		merged := !owner.removed && frozen != nil && frozen.Left == r.Shard && d.Supersedes(owner.state.Descriptor)
+		return owner != r && !merged && !slices.Contains(r.absorbed, owner)
 	}
-	n.upFrom(keys.Start, func(owner *replica) bool {
-		contested = owner != in.replica && owner.state.Descriptor.Range.Overlaps(keys)
-		return owner == in.replica
-	})
-	return contested
+	return slices.ContainsFunc(n.snapshots.receiving, rival) || slices.ContainsFunc(n.owners(d), holdsOn)
 }
 
 func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
@@ -121,7 +120,12 @@ func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 			in.working = false
 			n.acknowledge(in.sender, in.expected, false)
 			in.expected++
-		case n.wants(in):
+		case n.wants(in) && !n.contested(in):
+			for _, owner := range n.owners(in.state.Descriptor) {
+				if owner != in.replica && !owner.removed {
+					n.withdraw(owner, in.replica)
+				}
+			}
 			// The install must come after the replica's last write to its log, and after the term and clock that it brings.
 			in.replica.installing = true
 			n.afterSync(func() { n.addTask(in.replica, func() { n.install(in) }) })
@@ -132,25 +136,31 @@ func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 }
 
 func (n *Node) install(in *incoming) {
-	r, before := in.replica, in.replica.state.Descriptor
+	r := in.replica
 	if r.removed {
 		n.refuseRest(in)
 		return
 	}
 	// A replica that skips a split this way also loses the keys that went to the other half.
-	replaced := in.state.Descriptor.Range
-	if r.machine != nil && before.Range.Covers(replaced) {
-		replaced = before.Range
+	replaced, absorbed := in.state.Descriptor.Range, r.absorbed
+	for _, owner := range append([]*replica{r}, absorbed...) {
+		if end := owner.state.Descriptor.Range.End; owner.machine != nil && !replaced.ContainsBelow(end) {
+			replaced.End = end
+		}
 	}
 	var machine *shard.Machine
 	var cluster *api.Result
 	n.occupy(r, func() {
 		in.data.Install(replaced)
 		in.data = nil
+		for _, right := range absorbed {
+			n.store.Dissolve(right.Address)
+		}
 		machine = shard.Open(n.store, r.Replica, in.offer.State)
 		cluster = readCluster(machine)
 		machine.Rest()
 	}, func() {
+		n.finishAbsorbing(r)
 		n.setMachine(r, machine)
 		n.setUnflushed(r, 0)
 		r.raft.Restore(in.state.Applied, shard.Members(in.state.Descriptor))

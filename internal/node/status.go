@@ -16,6 +16,8 @@ type Status struct {
 	Ready bool
 	// Stalled says that the disk has stopped syncing.
 	Stalled bool
+	// ToHandOver counts the led shards that another node could take over.
+	ToHandOver int
 	// Elections counts those won since the start.
 	Elections uint64
 }
@@ -27,8 +29,9 @@ func (n *Node) Clock() meta.Revision { return n.clock.now }
 func (n *Node) Status() Status {
 	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.elections}
 	for r := range n.eachReplica {
-		if status.Ready = r.ready(); !status.Ready {
-			break
+		status.Ready = status.Ready && r.ready()
+		if r.leads() && len(n.heirs(r)) > 0 {
+			status.ToHandOver++
 		}
 	}
 	return status
@@ -62,13 +65,10 @@ func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
 }
 
 func (r *replica) status() *api.ShardStatus {
-	status := &api.ShardStatus{Route: r.route(), Bytes: r.state.Bytes}
-	for _, id := range r.state.Descriptor.Voters {
-		if r.raft.NeedsSnapshot(raft.ID(id)) {
-			status.AwaitingSnapshot = append(status.AwaitingSnapshot, uint32(id.Node()))
-		}
+	return &api.ShardStatus{
+		Route: r.route(), Bytes: r.state.Size.Bytes, AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
+		Load: uint32(r.meter.load()), HottestKey: []byte(r.meter.hottest()),
 	}
-	return status
 }
 
 // ReplicaView is a replica as a checker sees it.

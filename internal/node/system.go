@@ -8,15 +8,39 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 )
 
-func (n *Node) leadsSystem() bool {
-	r := n.replica(meta.SystemShard)
-	return r != nil && r.leads()
+// systemTerm is the term in which this node leads the system shard, or 0.
+func (n *Node) systemTerm() raft.Term {
+	if r := n.replica(meta.SystemShard); r != nil && r.leads() {
+		return r.raft.Term()
+	}
+	return 0
 }
 
-func (n *Node) isMember(id meta.NodeID) bool {
-	return slices.ContainsFunc(n.cluster.Members, func(m *wire.Member) bool { return meta.NodeID(m.Id) == id })
+// systemLeader is known to every node from its heartbeats. It is 0 if there is none.
+func (n *Node) systemLeader() (leader meta.NodeID, term raft.Term) {
+	if term = n.systemTerm(); term != 0 {
+		leader = n.id
+	}
+	for _, p := range n.peers.all {
+		if p.systemTerm > term && !p.down {
+			leader, term = p.id, p.systemTerm
+		}
+	}
+	return leader, term
+}
+
+func (n *Node) member(id meta.NodeID) *wire.Member {
+	if i := slices.IndexFunc(n.cluster.Members, func(m *wire.Member) bool { return meta.NodeID(m.Id) == id }); i >= 0 {
+		return n.cluster.Members[i]
+	}
+	return nil
+}
+
+func systemWrite(id uint64, write *api.Write) *api.Request {
+	return &api.Request{Id: id, Shard: uint64(meta.SystemShard), Op: &api.Request_Writes{Writes: &api.Writes{Writes: []*api.Write{write}}}}
 }
 
 // readCluster runs in a job, and gives nil for any shard but the system's.
@@ -45,6 +69,19 @@ func (n *Node) adoptCluster(cluster *wire.Cluster) {
 	if cluster.GetRevision() > n.cluster.Revision {
 		n.cluster, n.out.Cluster = cluster, cluster
 		n.disk.journal.PutCluster(cluster)
+		n.noteRetired()
+	}
+}
+
+func (n *Node) noteRetired() {
+	for _, member := range n.cluster.Members {
+		if id := meta.NodeID(member.Id); member.State == wire.Member_RETIRED && id != n.id {
+			p := n.peers.get(id)
+			if p.retired = true; p.inTouch(n.ticks) {
+				n.setDown(p, "it is retired")
+			}
+			p.down = true
+		}
 	}
 }
 
@@ -82,21 +119,10 @@ func (n *Node) askForIDs(r *replica, split *request, count int) {
 
 func (n *Node) sendIDCall(call *idCall) {
 	add := &api.Write{Kind: api.Write_ADD, Key: []byte(meta.ShardCounterKey), Delta: int64(call.count)}
-	asked := &api.Request{
-		Id: call.id, Shard: uint64(meta.SystemShard),
-		Op: &api.Request_Writes{Writes: &api.Writes{Writes: []*api.Write{add}}},
-	}
-	if n.leadsSystem() {
+	if leader, _ := n.systemLeader(); leader != 0 {
 		call.sent = n.ticks
-		n.dispatch(&request{Request: asked, peer: n.id, arrived: n.ticks})
-		return
-	}
-	for _, p := range n.peers.all {
-		if p.leadsSystem && !p.down {
-			call.sent = n.ticks
-			frame := n.out.frame(p.id, LogLane, 0)
-			frame.Requests = append(frame.Requests, asked)
-		}
+		frame := n.out.frame(leader, LogLane, 0)
+		frame.Requests = append(frame.Requests, systemWrite(call.id, add))
 	}
 }
 

@@ -26,8 +26,17 @@ func validate(request *api.Request, size int) error {
 	case *api.Request_Split:
 		return validateSplit(meta.ShardID(request.Shard), op.Split.GetKeys())
 	case *api.Request_Move:
-		if op.Move.GetFromNode() == op.Move.GetToNode() {
+		if from, to := op.Move.GetFromNode(), op.Move.GetToNode(); from == to || from == 0 || to == 0 {
 			return errors.New("a move needs two different nodes")
+		}
+	case *api.Request_Merge:
+		if meta.ShardID(request.Shard) == meta.SystemShard {
+			return errors.New("the system shard cannot be merged")
+		}
+		return meta.CheckKey(len(op.Merge.GetKey()))
+	case *api.Request_Pin:
+		if len(op.Pin.GetStart())+len(op.Pin.GetEnd()) > 4*meta.MaxKeyBytes {
+			return errors.New("the bounds of a pin are longer than any key")
 		}
 	case *api.Request_Transfer, *api.Request_Locate:
 	default:

@@ -13,6 +13,12 @@ import (
 // proposeWrites puts all the waiting writes, of any number of clients, into as few entries as their size allows.
 func (n *Node) proposeWrites(r *replica) {
 	c := r.calls
+	if r.state.Descriptor.Frozen != nil {
+		for _, req := range c.writes {
+			n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("shard %d is being merged", r.Shard))
+		}
+		c.writes = nil
+	}
 	for len(c.writes) > 0 && r.raft.HasRoom() && n.nodeHasRoom(r) {
 		var command wire.Command
 		size, writes := 0, 0
@@ -26,6 +32,7 @@ func (n *Node) proposeWrites(r *replica) {
 		}
 		command.Revision = int64(n.clock.stamp(writes))
 		command.Floor = int64(n.clock.now.Add(-n.cfg.Limits.Retention))
+		command.Horizon = int64(n.horizon(r))
 		taken := len(command.Writes)
 		n.propose(r, &command, c.writes[:taken:taken])
 		c.writes = c.writes[taken:]
@@ -33,13 +40,16 @@ func (n *Node) proposeWrites(r *replica) {
 }
 
 // propose is for a leader that has room.
-func (n *Node) propose(r *replica, command *wire.Command, requests []*request) {
+func (n *Node) propose(r *replica, command *wire.Command, requests []*request) raft.Index {
 	index, err := r.raft.Propose(store.Encode(command))
 	if err != nil {
 		panic(fmt.Sprintf("node: shard %d had room and refused a proposal: %v", r.Shard, err))
 	}
-	r.calls.proposed = append(r.calls.proposed, proposal{entry: raft.Position{Index: index, Term: r.ledTerm}, requests: requests})
+	if len(requests) > 0 {
+		r.calls.proposed = append(r.calls.proposed, proposal{entry: raft.Position{Index: index, Term: r.ledTerm}, requests: requests})
+	}
 	n.setUnapplied(r, r.raft.UnappliedBytes())
+	return index
 }
 
 // answerProposal answers the requests in an applied entry, if this replica proposed it and has led ever since.

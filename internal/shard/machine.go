@@ -20,6 +20,8 @@ type Machine struct {
 	state   State
 	table   *store.Table
 	sweep   sweep
+	// deletedBytes is the values that the command being applied has deleted, which its small markers do not show.
+	deletedBytes int64
 }
 
 // Open resumes a replica from its stored state.
@@ -45,9 +47,6 @@ type Effect struct {
 
 // Apply applies the next entry of the log. Only the replica that proposed it has a use for its results.
 func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
-	if entry.Index != m.state.Applied.Index+1 {
-		panic(fmt.Sprintf("shard %d: applying entry %d after %d", m.state.Descriptor.ID, entry.Index, m.state.Applied.Index))
-	}
 	var command wire.Command
 	if err := command.UnmarshalVTUnsafe(entry.Data); err != nil {
 		panic(fmt.Sprintf("shard %d: entry %d is damaged: %v", m.state.Descriptor.ID, entry.Index, err))
@@ -56,23 +55,38 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		// The children's retry records are copied from the stored ones. This batch must not claim the split's index.
 		m.flush()
 	}
-	m.state.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
+	m.advanceTo(entry)
 	switch {
 	case command.Split != nil:
 		return Effect{Children: m.split(command.Split)}
 	case command.Reshaped != nil:
 		m.reshape(meta.DescriptorFrom(command.Reshaped))
+	case m.state.Descriptor.Frozen != nil:
+		// Replicas are absorbed wherever they have got to after the freeze, so nothing there may make a difference.
+		return Effect{Results: turnAway(command.Writes)}
 	case len(command.Writes) > 0:
 		return Effect{Results: m.applyWrites(&command, wantResults)}
+	default:
+		m.state.advanceHorizon(meta.Revision(command.Horizon))
 	}
 	return Effect{}
+}
+
+func (m *Machine) advanceTo(entry raft.Entry) {
+	if entry.Index != m.state.Applied.Index+1 {
+		panic(fmt.Sprintf("shard %d: applying entry %d after %d", m.state.Descriptor.ID, entry.Index, m.state.Applied.Index))
+	}
+	m.state.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
 }
 
 func (m *Machine) reshape(next meta.Descriptor) {
 	if current := m.state.Descriptor; next.Generation != current.Generation+1 || next.Range != current.Range {
 		panic(fmt.Sprintf("shard %d: descriptor %+v cannot follow %+v", current.ID, next, current))
 	}
-	m.state.Descriptor = next
+	if m.state.Descriptor = next; next.Frozen != nil {
+		// The merge will count on finding this replica frozen, even after a crash.
+		m.table.FlushDurably(m.state.Proto())
+	}
 }
 
 // Flush hands what has been applied to the engine, and with it cuts the stored log. An idle machine also frees its buffers.

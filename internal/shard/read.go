@@ -1,9 +1,18 @@
 package shard
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
+)
+
+// The reasons why a scan fails.
+var (
+	ErrElsewhere = errors.New("the scan does not start in this shard")
+	ErrCompacted = errors.New("no longer in the history")
 )
 
 // rowCost is charged for each key that a page passes, so that a stretch of deleted keys cannot make it take long.
@@ -17,7 +26,7 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 		if len(values) >= limit {
 			return results[:i]
 		}
-		if !m.holds(key) {
+		if !m.holds(key) || m.state.Descriptor.Frozen != nil {
 			results[i].Outcome = api.Outcome_ELSEWHERE
 			continue
 		}
@@ -37,28 +46,32 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 	return results
 }
 
-// Scan reads one page of about limit bytes. It fails if the shard does not hold the key that the page starts at.
-func (m *Machine) Scan(request *api.ScanPage, limit int) (*api.Page, bool) {
+// Scan reads one page of about limit bytes. If the request names no revision it reads at the shard's last,
+// or at one above that, atLeast, below which the caller knows that nothing more can appear.
+func (m *Machine) Scan(request *api.ScanPage, atLeast meta.Revision, limit int) (*api.Page, error) {
 	wanted, own := meta.Range{Start: string(request.Start), End: string(request.End)}, m.state.Descriptor.Range
 	page := &api.Page{Revision: request.Revision}
 	if page.Revision == 0 {
-		page.Revision = int64(m.state.Revision)
+		page.Revision = int64(max(m.state.Revision, atLeast))
 	}
 	if wanted.Empty() {
-		return page, true
+		return page, nil
 	}
 	holdsEdge, boundary := own.Contains(wanted.Start), own.End
 	if request.Reverse {
 		holdsEdge, boundary = own.ContainsBelow(wanted.End), own.Start
 	}
-	if !holdsEdge {
-		return nil, false
+	if !holdsEdge || m.state.Descriptor.Frozen != nil {
+		return nil, ErrElsewhere
+	}
+	if meta.Revision(page.Revision) < m.state.Horizon {
+		return nil, fmt.Errorf("revision %d is %w: the oldest that can be read is %d", page.Revision, ErrCompacted, m.state.Horizon)
 	}
 	if page.More = !own.Covers(wanted); page.More {
 		page.Resume = []byte(boundary)
 	}
 	if request.RevisionOnly {
-		return page, true
+		return page, nil
 	}
 	// This shard's revision may be below a write that another has acknowledged, so it serves only a scan that ends here.
 	mustFinish := request.Revision == 0 && page.More
@@ -66,9 +79,9 @@ func (m *Machine) Scan(request *api.ScanPage, limit int) (*api.Page, bool) {
 		m.fill(page, request, wanted.Intersect(own), limit)
 	}
 	if mustFinish && page.More {
-		return &api.Page{Revision: page.Revision, More: true, Resume: []byte(boundary), Withheld: true}, true
+		return &api.Page{Revision: page.Revision, More: true, Resume: []byte(boundary), Withheld: true}, nil
 	}
-	return page, true
+	return page, nil
 }
 
 func (m *Machine) fill(page *api.Page, request *api.ScanPage, keys meta.Range, limit int) {
@@ -91,7 +104,7 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, keys meta.Range, l
 		if request.KeysOnly {
 			v.Value = nil
 		}
-		limit -= int(v.Bytes())
+		limit -= int(v.Size().Bytes)
 		page.Rows = append(page.Rows, rows.copy(v))
 		if int64(len(page.Rows)) == request.Limit {
 			page.More, page.Resume = false, nil
@@ -111,7 +124,7 @@ func (r *rowMaker) copy(v store.Version) *api.KeyValue {
 	if len(r.rows) == 0 {
 		r.rows = make([]api.KeyValue, blockRows)
 	}
-	if size := int(v.Bytes()); len(r.bytes) < size {
+	if size := int(v.Size().Bytes); len(r.bytes) < size {
 		r.bytes = make([]byte, max(size, blockBytes))
 	}
 	row := &r.rows[0]

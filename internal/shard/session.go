@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -88,12 +89,33 @@ func (s session) remember(position int, write *api.Write, r result) {
 	if r != plainResult(s.receipt, position) {
 		s.receipt.Details = append(s.receipt.Details, &wire.ReceiptDetail{Position: uint32(position), Result: r.fill(&api.Result{})})
 	}
-	if len(s.record.LowestKey) == 0 || bytes.Compare(write.Key, s.record.LowestKey) < 0 {
-		s.record.LowestKey = bytes.Clone(write.Key)
+	widen(s.record, write.Key)
+}
+
+func widen(record *wire.Session, key []byte) {
+	if len(key) > 0 && (len(record.LowestKey) == 0 || bytes.Compare(key, record.LowestKey) < 0) {
+		record.LowestKey = bytes.Clone(key)
 	}
-	if bytes.Compare(write.Key, s.record.HighestKey) > 0 {
-		s.record.HighestKey = bytes.Clone(write.Key)
+	if bytes.Compare(key, record.HighestKey) > 0 {
+		record.HighestKey = bytes.Clone(key)
 	}
+}
+
+// inherit adds an absorbed shard's record to this one's for the same client.
+func (m *Machine) inherit(other store.StoredSession) {
+	record := other.Session
+	if own := m.table.Session(other.ID); own != nil && !m.expired(own) {
+		record.Mark, record.Born = max(record.Mark, own.Mark), max(record.Born, own.Born)
+		widen(record, own.LowestKey)
+		widen(record, own.HighestKey)
+		// Those from before a split are in both, and would double at every split and merge.
+		for _, receipt := range own.Receipts {
+			if !slices.ContainsFunc(record.Receipts, func(r *wire.Receipt) bool { return slices.Equal(r.Sequences, receipt.Sequences) }) {
+				record.Receipts = append(record.Receipts, receipt)
+			}
+		}
+	}
+	m.table.PutSession(other.ID, record)
 }
 
 // sweep is a replica's progress in deleting expired retry records, which each does in its own time.

@@ -18,6 +18,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 		parent.Pinned, keys = true, keys[1:]
 	}
 	if len(keys) > 0 {
+		m.state.history.restart(m.state.Size)
 		m.state.forgetSize()
 	}
 
@@ -31,7 +32,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 		child := m.state
 		child.Applied, child.Cut = Origin, Origin
 		child.Descriptor.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
-		child.Descriptor.Range.Start, child.Descriptor.Pinned = key, true
+		child.Descriptor.Range.Start, child.Descriptor.Pinned = key, command.Pinned
 		states[i], parent.Range.End = child, key
 	}
 
@@ -60,30 +61,4 @@ func (m *Machine) bequeath(states []State) []store.Child {
 		}
 	}
 	return children
-}
-
-// uncounted is the versions that a split left out of a shard's size: those up to a revision, from a stored key on.
-type uncounted struct {
-	revision meta.Revision
-	from     []byte
-}
-
-// NeedsRecount reports whether Bytes is still too low after a split.
-func (s State) NeedsRecount() bool { return s.uncounted.revision != 0 }
-
-func (s *State) forgetSize() {
-	if s.Bytes > 0 || s.NeedsRecount() {
-		s.Bytes, s.uncounted = 0, uncounted{revision: s.Revision}
-	}
-}
-
-// Recount does about limit bytes' worth of measuring what a split left in the shard.
-// Later writes are counted as they are applied, so the two may interleave freely.
-func (m *Machine) Recount(limit int) {
-	u := &m.state.uncounted
-	size, next := m.table.Measure(m.state.Descriptor.Range, u.revision, u.from, limit)
-	m.state.Bytes, u.from = m.state.Bytes+size, next
-	if next == nil {
-		u.revision = 0
-	}
 }

@@ -1,7 +1,10 @@
 package shard
 
 import (
+	"bytes"
+
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -20,9 +23,12 @@ type State struct {
 	Revision meta.Revision
 	// Floor is the time of birth below which writes are no longer remembered.
 	Floor meta.Revision
-	// Bytes is the size of the stored versions, less any that Recount has yet to reach.
-	Bytes     int64
+	// Horizon is the oldest revision that can be read.
+	Horizon meta.Revision
+	// Size is that of the versions that this replica stores, less any that it is still Counting.
+	Size      store.Size
 	uncounted uncounted
+	history   history
 }
 
 // Founding is the state in which a founding shard starts.
@@ -45,22 +51,43 @@ func Members(d meta.Descriptor) raft.Membership {
 
 // Proto is the state as it is stored.
 func (s State) Proto() *wire.ReplicaState {
-	return &wire.ReplicaState{
+	h := s.history
+	p := &wire.ReplicaState{
 		Shard:        s.Descriptor.Proto(),
 		AppliedIndex: uint64(s.Applied.Index), AppliedTerm: uint64(s.Applied.Term),
 		CutIndex: uint64(s.Cut.Index), CutTerm: uint64(s.Cut.Term),
-		Revision: int64(s.Revision), Floor: int64(s.Floor), Bytes: s.Bytes,
+		Revision: int64(s.Revision), Floor: int64(s.Floor), Horizon: int64(s.Horizon),
+		Bytes: s.Size.Bytes, Versions: s.Size.Versions,
 		UncountedRevision: int64(s.uncounted.revision), UncountedKey: s.uncounted.from,
+		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
+		CleaningHorizon: int64(h.cleaning), CleaningKey: h.cleanFrom,
 	}
+	for _, period := range h.periods {
+		p.Periods = append(p.Periods, &wire.Period{
+			First: int64(period.first), Last: int64(period.last), Bytes: period.size.Bytes, Versions: period.size.Versions,
+		})
+	}
+	return p
 }
 
 // StateFrom is the reverse of State.Proto.
 func StateFrom(p *wire.ReplicaState) State {
-	return State{
+	s := State{
 		Descriptor: meta.DescriptorFrom(p.Shard),
 		Applied:    raft.Position{Index: raft.Index(p.AppliedIndex), Term: raft.Term(p.AppliedTerm)},
 		Cut:        raft.Position{Index: raft.Index(p.CutIndex), Term: raft.Term(p.CutTerm)},
-		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Bytes: p.Bytes,
-		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: append([]byte(nil), p.UncountedKey...)},
+		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Horizon: meta.Revision(p.Horizon),
+		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
+		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey)},
+		history: history{
+			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
+			cleaning: meta.Revision(p.CleaningHorizon), cleanFrom: bytes.Clone(p.CleaningKey),
+		},
 	}
+	for _, stored := range p.Periods {
+		s.history.periods = append(s.history.periods, period{
+			first: meta.Revision(stored.First), last: meta.Revision(stored.Last), size: store.Size{Bytes: stored.Bytes, Versions: stored.Versions},
+		})
+	}
+	return s
 }

@@ -29,6 +29,8 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 	}
 	m.state.Revision = meta.Revision(command.Revision) - 1
 	m.state.Floor = max(m.state.Floor, meta.Revision(command.Floor))
+	m.state.advanceHorizon(meta.Revision(command.Horizon))
+	before := m.state.Size
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {
@@ -44,6 +46,20 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 		if wantResults {
 			all = append(all, results)
 		}
+	}
+	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, size: m.state.Size.Minus(before)}
+	written.size.Bytes, m.deletedBytes = written.size.Bytes+m.deletedBytes, 0
+	m.state.history.record(written, meta.Revision(command.Horizon))
+	return all
+}
+
+func turnAway(batches []*api.Writes) (all [][]*api.Result) {
+	for _, batch := range batches {
+		results := newResults(len(batch.Writes))
+		for _, r := range results {
+			r.Outcome = api.Outcome_ELSEWHERE
+		}
+		all = append(all, results)
 	}
 	return all
 }
@@ -103,6 +119,7 @@ func (m *Machine) execute(write *api.Write) result {
 			return done
 		}
 		next.Value, next.Deleted = nil, true
+		m.deletedBytes += int64(len(current.Value))
 	case api.Write_ADD:
 		if done.sum, done.outcome = add(current, write.Delta); done.outcome != api.Outcome_OK {
 			return result{outcome: done.outcome, revision: current.Revision}
@@ -115,7 +132,7 @@ func (m *Machine) execute(write *api.Write) result {
 
 func (m *Machine) put(v store.Version) {
 	m.table.Put(v)
-	m.state.Bytes += v.Bytes()
+	m.state.Size = m.state.Size.Plus(v.Size())
 }
 
 // add allows space around the number, since a value piped in from a shell ends with a newline.

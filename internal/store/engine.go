@@ -44,6 +44,8 @@ type Iterator interface {
 	Prev() bool
 	Key() []byte
 	Value() []byte
+	// ValueLength is cheap even where Value would read another file.
+	ValueLength() int
 	Close()
 }
 

@@ -65,7 +65,7 @@ func (j *Journal) putEntry(owner Address, e raft.Entry) {
 
 // PutTombstone records that a shard's replicas on this node with ids below the given one are gone for good.
 func (j *Journal) PutTombstone(shard meta.ShardID, below meta.ReplicaID) {
-	j.set(tombstoneKey(shard), binary.BigEndian.AppendUint64(nil, uint64(below)))
+	j.set(tombstoneKey(shard), tombstoneValue(below))
 }
 
 // PutCeiling stores the ceiling of the hybrid clock.

@@ -26,7 +26,7 @@ const FormatVersion = 1
 //	'u' key 0x00 0x01 ^revision        user's version                  kind, value
 //
 // In a version's key each 0x00 of the user's key is written 0x00 0xff, and the revision is inverted so that the newest
-// comes first. Versions carry no shard id, so a split moves no data.
+// comes first. Versions carry no shard id, so a split or a merge moves no data.
 const (
 	clusterTag   = 'c'
 	ceilingTag   = 'h'
@@ -57,6 +57,10 @@ func tagSpan(tag byte) Span { return Span{Start: []byte{tag}, End: []byte{tag + 
 
 func tombstoneKey(shard meta.ShardID) []byte {
 	return binary.BigEndian.AppendUint64([]byte{tombstoneTag}, uint64(shard))
+}
+
+func tombstoneValue(below meta.ReplicaID) []byte {
+	return binary.BigEndian.AppendUint64(nil, uint64(below))
 }
 
 func parseTombstoneKey(key []byte) meta.ShardID {
@@ -139,6 +143,11 @@ func appendUserKey(dst, prefix []byte) []byte {
 		return append(dst, escaped...)
 	}
 	return append(dst, strings.ReplaceAll(string(escaped), escapedZero, "\x00")...)
+}
+
+func userKeyLength(prefix []byte) int {
+	escaped := prefix[1 : len(prefix)-len(terminator)]
+	return len(escaped) - bytes.Count(escaped, []byte{0})
 }
 
 // PrefixLength is the length of a stored key without its revision, if it has one. Engines group and filter keys by it.

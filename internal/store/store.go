@@ -9,6 +9,7 @@ package store
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"sync/atomic"
 
 	"github.com/VictoriaMetrics/fastcache"
@@ -71,6 +72,21 @@ func (s *Store) Destroy(owner Address, keys *meta.Range) {
 		Clear(s.engine, batch, spaceOf(owner.Shard).span(*keys))
 	}
 	batch.Commit(true)
+}
+
+// Dissolved is the tombstone of a shard that a merge has ended.
+const Dissolved = meta.ReplicaID(math.MaxUint64)
+
+// Dissolve ends a replica whose keys another has taken over. It is durable on return.
+func (s *Store) Dissolve(owner Address) {
+	batch := s.engine.NewBatch(0)
+	s.dissolve(batch, owner)
+	batch.Commit(true)
+}
+
+func (s *Store) dissolve(batch Batch, owner Address) {
+	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
+	batch.Set(tombstoneKey(owner.Shard), tombstoneValue(Dissolved))
 }
 
 // maxPointDeletes is the size of span from which one range deletion costs the engine less than deleting each key.

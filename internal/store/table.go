@@ -34,6 +34,8 @@ type unflushed struct {
 	// arena holds the versions in their stored form. Free of pointers, it costs the collector nothing.
 	arena []byte
 	rows  []row
+	// doomed is the keys of versions to delete.
+	doomed []row
 	// newest indexes the first indexed rows by prefix. Plain puts never need it, so it is built when a read misses the cache.
 	newest  map[string]row
 	indexed int
@@ -129,11 +131,17 @@ func (t *Table) Rest() {
 	}
 }
 
-// HasUnflushedVersions reports whether Scan and Measure would miss something.
+// HasUnflushedVersions reports whether Scan would miss something.
 func (t *Table) HasUnflushedVersions() bool { return t.unflushed != nil && len(t.unflushed.rows) > 0 }
 
 // Flush writes what has gathered, the state that describes it, and the cut of the log, in one unsynced batch.
 func (t *Table) Flush(state *wire.ReplicaState) { t.flushInto(state).Commit(false) }
+
+// FlushDurably is Flush with a sync.
+func (t *Table) FlushDurably(state *wire.ReplicaState) { t.flushInto(state).Commit(true) }
+
+// Doomed counts the versions that the next flush will delete.
+func (t *Table) Doomed() int { return len(t.changes().doomed) }
 
 // Shrink gives up the memory of a flushed table that is going idle.
 func (t *Table) Shrink() { t.unflushed, t.scratch = nil, nil }
@@ -142,7 +150,7 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 	t.Rest()
 	u := t.changes()
 	const perRecord = 8
-	batch := t.store.engine.NewBatch(len(u.arena) + perRecord*len(u.rows))
+	batch := t.store.engine.NewBatch(len(u.arena) + perRecord*(len(u.rows)+len(u.doomed)))
 	batch.Set(t.owner.key(stateTag), Encode(state))
 	t.flushSessions(batch)
 	for ; t.cut < raft.Index(state.CutIndex); t.cut++ {
@@ -152,7 +160,10 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 	for _, r := range u.rows {
 		batch.Set(u.arena[r.key:r.value], u.arena[r.value:r.end])
 	}
-	u.arena, u.rows, u.newest, u.indexed = u.arena[:0], u.rows[:0], nil, 0
+	for _, r := range u.doomed {
+		batch.Delete(u.arena[r.key:r.value])
+	}
+	u.arena, u.rows, u.doomed, u.newest, u.indexed = u.arena[:0], u.rows[:0], u.doomed[:0], nil, 0
 	return batch
 }
 
@@ -178,4 +189,13 @@ func (t *Table) Split(state *wire.ReplicaState, children []Child) []*Table {
 	}
 	batch.Commit(true)
 	return tables
+}
+
+// Absorb flushes the table and ends the replica whose keys it has taken over, in one batch that is durable on return.
+func (t *Table) Absorb(state *wire.ReplicaState, right Address) {
+	batch := t.flushInto(state)
+	t.store.dissolve(batch, right)
+	batch.Commit(true)
+	// The cache may hold what was true of those keys before an earlier split.
+	t.epoch = t.store.epochs.Add(1)
 }

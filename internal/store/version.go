@@ -16,8 +16,8 @@ type Version struct {
 	Deleted bool
 }
 
-// Bytes is what the version adds to its shard's size.
-func (v Version) Bytes() int64 { return int64(len(v.Key) + len(v.Value)) }
+// Size is what the version adds to its shard's.
+func (v Version) Size() Size { return Size{Bytes: int64(len(v.Key) + len(v.Value)), Versions: 1} }
 
 // appendVersion adds the stored key and then the stored value, and says how long the key is.
 func (s space) appendVersion(dst []byte, v Version) (extended []byte, keyBytes int) {
@@ -121,27 +121,4 @@ func (c *cursor) backwards(end []byte, revision meta.Revision, yield func(Versio
 			valid = c.SeekLT(c.prefix)
 		}
 	}
-}
-
-// Measure adds up the sizes of the flushed versions in a range that are at or below a revision. It starts at the stored
-// key from, if there is one, and after about limit bytes of work returns the stored key to go on from, or nil at the end.
-func (t *Table) Measure(keys meta.Range, revision meta.Revision, from []byte, limit int) (size int64, next []byte) {
-	const stepCost = 256
-	span := t.space.span(keys)
-	c := cursor{Iterator: t.store.engine.NewIterator(span)}
-	defer c.Close()
-	if len(from) == 0 {
-		from = span.Start
-	}
-	for valid := c.SeekGE(from); valid; valid = c.Next() {
-		if limit <= 0 {
-			return size, bytes.Clone(c.Key())
-		}
-		v := c.version()
-		if v.Revision <= revision {
-			size += v.Bytes()
-		}
-		limit -= stepCost + len(v.Value)
-	}
-	return size, nil
 }

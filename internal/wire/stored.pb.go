@@ -806,10 +806,11 @@ type ReplicaState struct {
 	// The rest differs between replicas, as each cleans up in its own time.
 	Versions int64 `protobuf:"varint,13,opt,name=versions,proto3" json:"versions,omitempty"`
 	// The writes that the horizon has passed since clean-up last began.
-	Passed *Period `protobuf:"bytes,14,opt,name=passed,proto3" json:"passed,omitempty"`
+	PassedBytes    int64 `protobuf:"varint,14,opt,name=passed_bytes,json=passedBytes,proto3" json:"passed_bytes,omitempty"`
+	PassedVersions int64 `protobuf:"varint,15,opt,name=passed_versions,json=passedVersions,proto3" json:"passed_versions,omitempty"`
 	// A clean-up in progress: its horizon, and the stored key that it has reached.
-	CleaningHorizon int64  `protobuf:"varint,15,opt,name=cleaning_horizon,json=cleaningHorizon,proto3" json:"cleaning_horizon,omitempty"`
-	CleaningKey     []byte `protobuf:"bytes,16,opt,name=cleaning_key,json=cleaningKey,proto3" json:"cleaning_key,omitempty"`
+	CleaningHorizon int64  `protobuf:"varint,16,opt,name=cleaning_horizon,json=cleaningHorizon,proto3" json:"cleaning_horizon,omitempty"`
+	CleaningKey     []byte `protobuf:"bytes,17,opt,name=cleaning_key,json=cleaningKey,proto3" json:"cleaning_key,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -935,11 +936,18 @@ func (x *ReplicaState) GetVersions() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetPassed() *Period {
+func (x *ReplicaState) GetPassedBytes() int64 {
 	if x != nil {
-		return x.Passed
+		return x.PassedBytes
 	}
-	return nil
+	return 0
+}
+
+func (x *ReplicaState) GetPassedVersions() int64 {
+	if x != nil {
+		return x.PassedVersions
+	}
+	return 0
 }
 
 func (x *ReplicaState) GetCleaningHorizon() int64 {
@@ -1295,7 +1303,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
-	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xbd\x04\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xd9\x04\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1310,10 +1318,11 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	" \x01(\fR\funcountedKey\x12\x18\n" +
 	"\ahorizon\x18\v \x01(\x03R\ahorizon\x120\n" +
 	"\aperiods\x18\f \x03(\v2\x16.shardd.wire.v1.PeriodR\aperiods\x12\x1a\n" +
-	"\bversions\x18\r \x01(\x03R\bversions\x12.\n" +
-	"\x06passed\x18\x0e \x01(\v2\x16.shardd.wire.v1.PeriodR\x06passed\x12)\n" +
-	"\x10cleaning_horizon\x18\x0f \x01(\x03R\x0fcleaningHorizon\x12!\n" +
-	"\fcleaning_key\x18\x10 \x01(\fR\vcleaningKey\"d\n" +
+	"\bversions\x18\r \x01(\x03R\bversions\x12!\n" +
+	"\fpassed_bytes\x18\x0e \x01(\x03R\vpassedBytes\x12'\n" +
+	"\x0fpassed_versions\x18\x0f \x01(\x03R\x0epassedVersions\x12)\n" +
+	"\x10cleaning_horizon\x18\x10 \x01(\x03R\x0fcleaningHorizon\x12!\n" +
+	"\fcleaning_key\x18\x11 \x01(\fR\vcleaningKey\"d\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
@@ -1383,15 +1392,14 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	17, // 8: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
 	17, // 9: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
 	12, // 10: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	12, // 11: shardd.wire.v1.ReplicaState.passed:type_name -> shardd.wire.v1.Period
-	14, // 12: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	15, // 13: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	18, // 14: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	14, // 11: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	15, // 12: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	18, // 13: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }

@@ -756,22 +756,24 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x1
 		i--
-		dAtA[i] = 0x82
+		dAtA[i] = 0x8a
 	}
 	if m.CleaningHorizon != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CleaningHorizon))
 		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
+	}
+	if m.PassedVersions != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PassedVersions))
+		i--
 		dAtA[i] = 0x78
 	}
-	if m.Passed != nil {
-		size, err := m.Passed.MarshalToSizedBufferVT(dAtA[:i])
-		if err != nil {
-			return 0, err
-		}
-		i -= size
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+	if m.PassedBytes != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PassedBytes))
 		i--
-		dAtA[i] = 0x72
+		dAtA[i] = 0x70
 	}
 	if m.Versions != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Versions))
@@ -1454,12 +1456,14 @@ func (m *ReplicaState) SizeVT() (n int) {
 	if m.Versions != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Versions))
 	}
-	if m.Passed != nil {
-		l = m.Passed.SizeVT()
-		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	if m.PassedBytes != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.PassedBytes))
+	}
+	if m.PassedVersions != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.PassedVersions))
 	}
 	if m.CleaningHorizon != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.CleaningHorizon))
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.CleaningHorizon))
 	}
 	l = len(m.CleaningKey)
 	if l > 0 {
@@ -3692,10 +3696,10 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 		case 14:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Passed", wireType)
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PassedBytes", wireType)
 			}
-			var msglen int
+			m.PassedBytes = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -3705,29 +3709,31 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				msglen |= int(b&0x7F) << shift
+				m.PassedBytes |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Passed == nil {
-				m.Passed = &Period{}
-			}
-			if err := m.Passed.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
 		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PassedVersions", wireType)
+			}
+			m.PassedVersions = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.PassedVersions |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 16:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field CleaningHorizon", wireType)
 			}
@@ -3746,7 +3752,7 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-		case 16:
+		case 17:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field CleaningKey", wireType)
 			}
@@ -6573,10 +6579,10 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 		case 14:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Passed", wireType)
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PassedBytes", wireType)
 			}
-			var msglen int
+			m.PassedBytes = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6586,29 +6592,31 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				msglen |= int(b&0x7F) << shift
+				m.PassedBytes |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Passed == nil {
-				m.Passed = &Period{}
-			}
-			if err := m.Passed.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
 		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PassedVersions", wireType)
+			}
+			m.PassedVersions = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.PassedVersions |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 16:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field CleaningHorizon", wireType)
 			}
@@ -6627,7 +6635,7 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-		case 16:
+		case 17:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field CleaningKey", wireType)
 			}

@@ -132,3 +132,8 @@ func (it *iterator) mustBeAtKey() {
 		panic("memdb: the iterator is at no key")
 	}
 }
+
+func (it *iterator) ValueLength() int {
+	it.mustBeAtKey()
+	return len(it.cursor.Value())
+}

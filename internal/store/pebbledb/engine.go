@@ -151,6 +151,11 @@ func (it *iterator) Value() []byte {
 	return value
 }
 
+func (it *iterator) ValueLength() int {
+	value := it.cursor.LazyValue()
+	return value.Len()
+}
+
 // moved keeps a failed read from passing for the end of the span.
 func (it *iterator) moved(found bool) bool {
 	if !found {

@@ -1,0 +1,126 @@
+package node
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/shardd/shardd/api"
+)
+
+const (
+	meterWindow = time.Second
+	// sampledKeys is about how many keys of a window are kept. A key with a sixteenth of them is hot.
+	sampledKeys = 128
+	hotShare    = 16
+)
+
+// meter measures the calls on a led shard. An idle shard has none.
+type meter struct {
+	// rate is calls a second, smoothed over a few windows.
+	rate  int
+	calls int
+	// samples holds about every stride-th key of this window, and sampled those of the last, sorted.
+	samples, sampled []string
+	stride, skip     int
+}
+
+type meters struct {
+	replicas []*replica
+	since    time.Duration
+}
+
+func (n *Node) count(r *replica, req *request) {
+	if r.meter == nil {
+		r.meter = &meter{stride: 1}
+		n.meters.replicas = append(n.meters.replicas, r)
+	}
+	switch op := req.Op.(type) {
+	case *api.Request_Gets:
+		r.meter.count(len(op.Gets.Keys), func(i int) []byte { return op.Gets.Keys[i] }, n.cfg.Rand)
+	case *api.Request_Writes:
+		r.meter.count(len(op.Writes.Writes), func(i int) []byte { return op.Writes.Writes[i].Key }, n.cfg.Rand)
+	case *api.Request_Scan:
+		r.meter.count(1, func(int) []byte { return op.Scan.Start }, n.cfg.Rand)
+	}
+}
+
+// count samples at random distances, so that a workload's own period cannot hide keys from it.
+func (m *meter) count(calls int, key func(int) []byte, random *rand.Rand) {
+	m.calls += calls
+	for ; m.skip < calls; m.skip += 1 + random.IntN(2*m.stride-1) {
+		if m.samples = append(m.samples, string(key(m.skip))); len(m.samples) == 2*sampledKeys {
+			random.Shuffle(len(m.samples), func(i, j int) { m.samples[i], m.samples[j] = m.samples[j], m.samples[i] })
+			m.samples, m.stride = m.samples[:sampledKeys], 2*m.stride
+		}
+	}
+	m.skip -= calls
+}
+
+func (n *Node) tickMeters() {
+	elapsed := n.clock.machine.Elapsed - n.meters.since
+	if elapsed < meterWindow {
+		return
+	}
+	n.meters.since += elapsed
+	n.meters.replicas = slices.DeleteFunc(n.meters.replicas, func(r *replica) bool {
+		m := r.meter
+		m.closeWindow(elapsed)
+		if m.rate == 0 || r.removed || !r.leads() {
+			r.meter = nil
+		}
+		n.noteChange(r)
+		return r.meter == nil
+	})
+}
+
+func (m *meter) closeWindow(length time.Duration) {
+	rate := int(time.Duration(m.calls) * time.Second / length)
+	slices.Sort(m.samples)
+	*m = meter{rate: (m.rate + rate) / 2, sampled: m.samples, stride: max(m.calls/sampledKeys, 1)}
+}
+
+func (m *meter) load() int {
+	if m == nil {
+		return 0
+	}
+	return m.rate
+}
+
+// hottest is the key with the most calls, if one stands out.
+func (m *meter) hottest() (key string) {
+	if m == nil {
+		return ""
+	}
+	most := max(len(m.sampled)/hotShare, 1)
+	for i := 0; i < len(m.sampled); {
+		next := m.above(m.sampled[i])
+		if next-i > most {
+			key, most = m.sampled[i], next-i
+		}
+		i = next
+	}
+	return key
+}
+
+func (m *meter) above(key string) int {
+	return sort.Search(len(m.sampled), func(i int) bool { return m.sampled[i] > key })
+}
+
+// middle is the key that comes closest to halving the calls, unless that leaves one side under a quarter of them.
+func (m *meter) middle() (key string, found bool) {
+	if m == nil || len(m.sampled) < hotShare {
+		return "", false
+	}
+	all := len(m.sampled)
+	median := m.sampled[all/2]
+	cut := sort.SearchStrings(m.sampled, median)
+	if after := m.above(median); all-after > cut {
+		cut = after
+	}
+	if min(cut, all-cut) < all/4 {
+		return "", false
+	}
+	return m.sampled[cut], true
+}

@@ -1,0 +1,83 @@
+package node
+
+import (
+	"github.com/shardd/shardd/internal/shard"
+)
+
+// Counting, cleaning up and dividing a shard all walk its versions. They go in short jobs when the replica has nothing
+// else to do, a few shards at a time. A replica that never has nothing to do walks in proportion to what it applies,
+// so its clean-up keeps pace with its writes by slowing them.
+const (
+	maxIdleWalks = 2
+	// bytesPerStep makes about ten steps for a small write, well above the four or five that clean-up needs.
+	bytesPerStep = 16
+	// maxStepsFactor times Limits.WalkSteps is the most that callers wait behind.
+	maxStepsFactor = 8
+)
+
+type upkeep struct {
+	running int
+	// waiting holds a replica at most once.
+	waiting []*replica
+}
+
+func (r *replica) needsUpkeep() bool { return r.division != nil || r.state.NeedsUpkeep() }
+
+// owe notes a job's work against the replica's upkeep.
+func (r *replica) owe(bytes int) {
+	if r.needsUpkeep() {
+		r.owedSteps += (itemBytes + bytes) / bytesPerStep
+	}
+}
+
+func (n *Node) upkeepOverdue(r *replica) bool {
+	return r.owedSteps >= n.cfg.Limits.WalkSteps && r.needsUpkeep()
+}
+
+func (n *Node) catchUpUpkeep(r *replica) {
+	n.walk(r, min(r.owedSteps, maxStepsFactor*n.cfg.Limits.WalkSteps), func() {})
+}
+
+// idleUpkeep starts a stretch, or has the replica touched when it may.
+func (n *Node) idleUpkeep(r *replica) {
+	u := &n.upkeep
+	if u.running >= maxIdleWalks {
+		if !r.awaitsUpkeep {
+			r.awaitsUpkeep, u.waiting = true, append(u.waiting, r)
+		}
+		return
+	}
+	u.running++
+	n.walk(r, n.cfg.Limits.WalkSteps, func() { u.running-- })
+}
+
+// resumeUpkeep gives free places to those that wait, before the replicas that just had them are advanced.
+func (n *Node) resumeUpkeep() {
+	u := &n.upkeep
+	for len(u.waiting) > 0 && u.running < maxIdleWalks {
+		r := u.waiting[0]
+		u.waiting[0], u.waiting, r.awaitsUpkeep = nil, u.waiting[1:], false
+		n.advance(r)
+	}
+}
+
+func (n *Node) walk(r *replica, steps int, finish func()) {
+	r.owedSteps = max(r.owedSteps-steps, 0)
+	division := r.division
+	n.useMachine(r, func(m *shard.Machine) {
+		if division != nil {
+			m.Divide(division.Division, steps)
+		} else {
+			m.Upkeep(steps)
+		}
+	}, func() {
+		finish()
+		n.setUnflushed(r, r.unflushed+1)
+		if division != nil && division.Done {
+			n.finishDivision(r, division)
+		}
+		if !r.needsUpkeep() {
+			r.owedSteps = 0
+		}
+	})
+}

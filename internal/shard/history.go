@@ -1,0 +1,126 @@
+package shard
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+)
+
+// A replaced version stays readable for the history setting. A leader's commands say how far back that is, and so move
+// the shard's horizon, alike on every replica. Each replica then deletes what lies below it in its own time:
+// nothing that is applied or read depends on how far that has got.
+
+const (
+	// periodsPerHistory makes history overstay by at most an eighth.
+	periodsPerHistory = 8
+	maxPeriods        = 2 * periodsPerHistory
+
+	// A clean-up walks the whole shard, so it waits until the writes that it might find replaced are a fair share of it.
+	// That makes its cost a constant for each write. An idle shard can afford to be tidier.
+	busyShare = 4
+	idleShare = 64
+	// smallShard is the number of versions that are not worth counting shares of.
+	smallShard = 1024
+	// doomedPerFlush bounds the deletions that wait in memory.
+	doomedPerFlush = 32 << 10
+)
+
+// period sums up the writes from one revision to another. The horizon moves a period at a time, to its last write.
+// So it passes a revision only when a later write is older than the history, however long the shard was idle in between.
+type period struct {
+	first, last meta.Revision
+	size        store.Size
+}
+
+func (p period) plus(later period) period {
+	return period{first: cmp.Or(p.first, later.first), last: later.last, size: p.size.Plus(later.size)}
+}
+
+// history is a shard's account of its replaced versions.
+type history struct {
+	// periods is the writes above the horizon, oldest first. Copies of a State share it, so it is never changed in place.
+	periods []period
+	// passed is the writes that the horizon has passed since the last clean-up began.
+	passed store.Size
+	// cleaning is the horizon of the clean-up in progress, or 0, and cleanFrom how far it has got.
+	cleaning  meta.Revision
+	cleanFrom []byte
+}
+
+// OldestPeriod is the revision that a command's horizon must reach to move the shard's, if there is anything to gain.
+func (s State) OldestPeriod() (meta.Revision, bool) {
+	if len(s.history.periods) == 0 || s.Size.Versions == 0 && !s.needsRecount() {
+		return 0, false
+	}
+	return s.history.periods[0].last, true
+}
+
+// record adds a command's writes. The distance to its horizon tells how long the history is.
+func (h *history) record(written period, horizon meta.Revision) {
+	if written.size.Versions == 0 {
+		return
+	}
+	periods := slices.Clone(h.periods)
+	if n := len(periods) - 1; n >= 0 && (written.last-periods[n].first < (written.last-horizon)/periodsPerHistory || n+1 >= maxPeriods) {
+		periods[n] = periods[n].plus(written)
+	} else {
+		periods = append(periods, written)
+	}
+	h.periods = periods
+}
+
+func (s *State) advanceHorizon(limit meta.Revision) {
+	h := &s.history
+	for len(h.periods) > 0 && h.periods[0].last <= limit {
+		s.Horizon, h.passed = max(s.Horizon, h.periods[0].last), h.passed.Plus(h.periods[0].size)
+		h.periods = h.periods[1:]
+	}
+	if len(h.periods) == 0 {
+		h.periods = nil
+	}
+}
+
+// restart is for a range that has changed, in which a clean-up's place means nothing.
+func (h *history) restart(whole store.Size) {
+	if h.cleaning != 0 {
+		h.passed, h.cleaning, h.cleanFrom = h.passed.Plus(whole), 0, nil
+	}
+}
+
+func (h *history) absorb(other history) {
+	h.periods = slices.SortedStableFunc(slices.Values(slices.Concat(h.periods, other.periods)), func(a, b period) int {
+		return cmp.Compare(a.last, b.last)
+	})
+	for len(h.periods) > maxPeriods {
+		h.periods[1] = h.periods[0].plus(h.periods[1])
+		h.periods = h.periods[1:]
+	}
+	h.passed = h.passed.Plus(other.passed)
+}
+
+func (s State) needsCleaning() bool {
+	h, share := s.history, int64(busyShare)
+	if len(h.periods) == 0 {
+		share = idleShare
+	}
+	worthwhile := h.passed.Bytes*share >= s.Size.Bytes || h.passed.Versions*share >= s.Size.Versions || s.Size.Versions <= smallShard
+	return h.cleaning != 0 || h.passed.Versions > 0 && s.Size.Versions > 0 && worthwhile
+}
+
+func (m *Machine) clean(steps int) {
+	h := &m.state.history
+	if h.cleaning == 0 {
+		m.flush()
+		h.cleaning, h.passed = m.state.Horizon, store.Size{}
+	}
+	freed, next := m.table.Clean(store.Stretch{Keys: m.state.Descriptor.Range, From: h.cleanFrom, Steps: steps}, h.cleaning)
+	m.state.Size, h.cleanFrom = m.state.Size.Minus(freed), next
+	if next == nil {
+		h.cleaning = 0
+	}
+	if next == nil || m.table.Doomed() >= doomedPerFlush {
+		m.flush()
+	}
+}

@@ -1,0 +1,45 @@
+package shard
+
+import (
+	"fmt"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// absorbCommand is the whole of the entry that commits a merge; the descriptor says the rest.
+var absorbCommand = string(store.Encode(&wire.Command{Absorb: true}))
+
+// Absorbs reports whether an entry commits a merge, and so is for Absorb and not for Apply.
+func Absorbs(entry raft.Entry) bool { return string(entry.Data) == absorbCommand }
+
+// Absorb takes in the frozen shard to the right, whose machine nobody may use again. No data moves.
+// It is durable on return, with the right replica's records gone.
+func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
+	s, r := &m.state, right.state
+	d := &s.Descriptor
+	if d.Absorbing == nil || d.Absorbing.Aborted || r.Descriptor.Frozen == nil || *r.Descriptor.Frozen != d.Absorbing.Attempt {
+		panic(fmt.Sprintf("shard %d: %+v cannot absorb %+v", d.ID, *d, r.Descriptor))
+	}
+	m.flush()
+	right.flush()
+	m.advanceTo(entry)
+	for stored := range right.table.Sessions(meta.SessionID{}) {
+		if !right.expired(stored.Session) {
+			m.inherit(stored)
+		}
+	}
+
+	d.Range.End, d.Absorbing = r.Descriptor.Range.End, nil
+	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
+	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), max(s.Floor, r.Floor), max(s.Horizon, r.Horizon)
+	s.history.restart(s.Size)
+	r.history.restart(r.Size)
+	s.history.absorb(r.history)
+	if s.Size = s.Size.Plus(r.Size); s.needsRecount() || r.needsRecount() {
+		s.Size, s.uncounted = store.Size{}, uncounted{revision: s.Revision}
+	}
+	m.table.Absorb(s.Proto(), store.Address{Shard: r.Descriptor.ID, Replica: right.replica})
+}

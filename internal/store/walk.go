@@ -1,0 +1,137 @@
+package store
+
+import (
+	"bytes"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// A walk goes over all the flushed versions in a range, without reading their values, in stretches short enough
+// to fit between a replica's other jobs.
+
+// Stretch says where a walk goes on, and for how long.
+type Stretch struct {
+	Keys meta.Range
+	// From is the stored key that the last stretch returned, or empty at the start.
+	From []byte
+	// Steps is how many versions to look at.
+	Steps int
+}
+
+// Size measures some versions.
+type Size struct{ Bytes, Versions int64 }
+
+// Plus adds two sizes.
+func (s Size) Plus(other Size) Size { return Size{s.Bytes + other.Bytes, s.Versions + other.Versions} }
+
+// Minus takes one size from another.
+func (s Size) Minus(other Size) Size { return Size{s.Bytes - other.Bytes, s.Versions - other.Versions} }
+
+// walk returns the stored key to go on from, or nil at the end.
+func (t *Table) walk(s Stretch, visit func(it Iterator, prefix []byte, revision meta.Revision, size Size)) (next []byte) {
+	span := t.space.span(s.Keys)
+	it := t.store.engine.NewIterator(span)
+	defer it.Close()
+	if len(s.From) == 0 {
+		s.From = span.Start
+	}
+	for valid := it.SeekGE(s.From); valid; valid = it.Next() {
+		if s.Steps--; s.Steps < 0 {
+			return bytes.Clone(it.Key())
+		}
+		prefix, revision := parseVersionKey(it.Key())
+		visit(it, prefix, revision, Size{Bytes: int64(userKeyLength(prefix) + it.ValueLength() - 1), Versions: 1})
+	}
+	return nil
+}
+
+// Measure adds up the versions at or below a revision.
+func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, next []byte) {
+	next = t.walk(s, func(_ Iterator, _ []byte, revision meta.Revision, size Size) {
+		if revision <= through {
+			total = total.Plus(size)
+		}
+	})
+	return total, next
+}
+
+// Boundaries calls visit at each version, with the user's key if it is the key's first and otherwise with nil.
+func (t *Table) Boundaries(s Stretch, visit func(key []byte, size Size)) (next []byte) {
+	var current, key []byte
+	if len(s.From) > 0 {
+		prefix, _ := parseVersionKey(s.From)
+		current = append(current, prefix...)
+	}
+	return t.walk(s, func(_ Iterator, prefix []byte, _ meta.Revision, size Size) {
+		if bytes.Equal(prefix, current) {
+			visit(nil, size)
+			return
+		}
+		current, key = append(current[:0], prefix...), appendUserKey(key[:0], prefix)
+		visit(key, size)
+	})
+}
+
+// Clean has the next flush delete the versions that no read at or above the horizon can see.
+// All stretches of one walk must have the same horizon, and the table must be flushed before the next walk.
+func (t *Table) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte) {
+	c := cleaner{table: t}
+	c.resume(s.From, horizon)
+	next = t.walk(s, func(it Iterator, prefix []byte, revision meta.Revision, size Size) {
+		switch {
+		case bytes.Equal(prefix, c.prefix):
+			c.doom(it.Key(), size)
+		case revision <= horizon:
+			c.keep(it)
+		}
+	})
+	// A deletion marker hides the versions under it, so it may go only with the last of them.
+	if len(c.prefix) == 0 || !bytes.HasPrefix(next, c.prefix) {
+		c.finishKey()
+	}
+	return c.freed, next
+}
+
+type cleaner struct {
+	table *Table
+	// prefix is the key whose version in force at the horizon has been met, and marker that version if it is a deletion.
+	prefix, marker []byte
+	freed          Size
+}
+
+// resume finds out whether the last stretch ended among a key's replaced versions.
+func (c *cleaner) resume(from []byte, horizon meta.Revision) {
+	if len(from) == 0 {
+		return
+	}
+	it := c.table.store.engine.NewIterator(tagSpan(byte(c.table.space)))
+	defer it.Close()
+	prefix, _ := parseVersionKey(from)
+	if it.SeekVersion(appendRevision(bytes.Clone(prefix), horizon)) && bytes.Compare(it.Key(), from) < 0 {
+		c.keep(it)
+	}
+}
+
+func (c *cleaner) keep(it Iterator) {
+	c.finishKey()
+	prefix, _ := parseVersionKey(it.Key())
+	c.prefix = append(c.prefix[:0], prefix...)
+	if it.ValueLength() == 1 && it.Value()[0] == kindDeleted {
+		c.marker = append(c.marker, it.Key()...)
+	}
+}
+
+func (c *cleaner) finishKey() {
+	if len(c.marker) > 0 {
+		c.doom(c.marker, Size{Bytes: int64(userKeyLength(c.prefix)), Versions: 1})
+		c.marker = c.marker[:0]
+	}
+}
+
+func (c *cleaner) doom(key []byte, size Size) {
+	u := c.table.changes()
+	start := uint32(len(u.arena))
+	u.arena = append(u.arena, key...)
+	u.doomed = append(u.doomed, row{key: start, value: uint32(len(u.arena))})
+	c.freed = c.freed.Plus(size)
+}
