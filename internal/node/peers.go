@@ -86,12 +86,15 @@ func (n *Node) tickPeers() {
 	n.peers.sent++
 	audited, audit := n.nextAudit()
 	for _, p := range n.peers.all {
-		if !p.inTouch(n.ticks) {
-			p.down, p.silentTicks, p.leadsSystem, p.clockKnown = false, 0, false, false
-			continue
-		}
-		if p.silentTicks++; p.silentTicks > failureTicks {
+		if !p.needed(n.ticks) {
+			// It was not asked for heartbeats, so its silence means nothing.
+			p.down, p.silentTicks = false, 0
+		} else if p.silentTicks++; p.silentTicks > failureTicks {
 			n.setDown(p, "it has gone silent")
+		}
+		if !p.inTouch(n.ticks) {
+			p.leadsSystem, p.clockKnown = false, false
+			continue
 		}
 		if heartbeat := n.sendHeartbeat(p); heartbeat != nil && p.id == audited {
 			heartbeat.Audit = audit
@@ -158,7 +161,7 @@ func (n *Node) checkIncarnation(p *peer, incarnation meta.Incarnation) bool {
 
 // Refused says that a connection to a peer broke and could not be made again, so there is no need to wait for silence.
 func (n *Node) Refused(id meta.NodeID) {
-	if p := n.peers.get(id); p.inTouch(n.ticks) {
+	if p := n.peers.get(id); p.needed(n.ticks) {
 		p.echoed = n.peers.sent // Only the echo of a later heartbeat can show that it lives.
 		n.setDown(p, "it refuses connections")
 	}
