@@ -14,7 +14,7 @@ func (r *Raft) onAppend(m Message) {
 	r.follow(m.From)
 	// Committed entries match every leader's, even where they have been cut from the log.
 	if m.Index >= r.log.commit && !r.log.holds(m.position()) {
-		hint, _ := r.log.couldMatch(m.position())
+		hint := r.log.couldMatch(m.position())
 		r.send(Message{Kind: AppendReply, To: m.From, Rejected: true, Index: m.Index, Hint: hint.Index, LogTerm: hint.Term})
 		return
 	}

@@ -92,13 +92,13 @@ func (l *log) search(last Index, found func(Index) bool) Index {
 }
 
 // couldMatch finds the last entry at or below p whose term is not above p's. Only there can a log that holds p agree
-// with this one, so backtracking skips whole terms (§5.3). It fails if the place lies below the cut.
-func (l *log) couldMatch(p Position) (Position, bool) {
+// with this one, so backtracking skips whole terms (§5.3). It gives index 0 if the place lies below the cut.
+func (l *log) couldMatch(p Position) Position {
 	if p.Index < l.cut.Index || p.Term < l.cut.Term {
-		return Position{}, false
+		return Position{}
 	}
 	later := l.search(min(p.Index, l.last().Index), func(i Index) bool { return l.position(i).Term > p.Term })
-	return l.position(later - 1), true
+	return l.position(later - 1)
 }
 
 // entries copies those above one index and through another, stopping once it has limit bytes.

@@ -77,7 +77,7 @@ func (r *Raft) onRejected(f *progress, m Message) {
 		return
 	}
 	// If the place lies below the cut this gives index 0, which leads to a snapshot.
-	agree, _ := r.log.couldMatch(Position{Index: m.Hint, Term: m.LogTerm})
+	agree := r.log.couldMatch(Position{Index: m.Hint, Term: m.LogTerm})
 	f.probeFrom(max(agree.Index, f.match) + 1)
 }
 
