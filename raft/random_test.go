@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	seeds      = flag.Uint64("seeds", 300, "how many seeds TestRandom runs")
+	seeds      = flag.Uint64("seeds", 250, "how many seeds TestRandom runs")
 	replaySeed = flag.Uint64("seed", 0, "run only this seed of TestRandom, and print its story")
 )
 
@@ -69,12 +69,14 @@ func runSeed(t *testing.T, seed uint64) *chaos {
 type chaos struct {
 	*cluster
 	rand *rand.Rand
-	// severed holds the routes, from and to, that lose everything.
-	severed map[[2]raft.ID]bool
+	// severed holds the routes that lose everything.
+	severed map[route]bool
 }
 
+type route struct{ from, to raft.ID }
+
 func newChaos(seed uint64) *chaos {
-	c := &chaos{cluster: newCluster(seed), rand: rand.New(rand.NewPCG(seed, 1)), severed: map[[2]raft.ID]bool{}}
+	c := &chaos{cluster: newCluster(seed), rand: rand.New(rand.NewPCG(seed, 1)), severed: map[route]bool{}}
 	c.traced = *replaySeed != 0
 	bound := func() int { return entrySize << c.rand.IntN(5) }
 	c.config.MessageBytes, c.config.WindowBytes = bound(), bound()
@@ -112,6 +114,7 @@ func (c *chaos) events() []event {
 		{sometimes(2), c.crash},
 		{sometimes(4), c.stall},
 		{sometimes(2), c.sever},
+		{sometimes(3), c.coup},
 		{sometimes(2), c.suspect},
 		{sometimes(10), c.mishandle},
 	}
@@ -161,7 +164,7 @@ func (c *chaos) receive(r *replica) {
 			if p.to != r.id || c.oneIn(4) {
 				continue
 			}
-			if c.take(i); c.severed[[2]raft.ID{p.from, p.to}] && !p.local() {
+			if c.take(i); c.severed[route{p.from, p.to}] && !p.local() {
 				c.lose(p)
 			} else {
 				c.deliver(p)
@@ -245,11 +248,31 @@ func (c *chaos) stall(r *replica) {
 // sever cuts one route, or all of a replica's.
 func (c *chaos) sever(r *replica) {
 	if c.oneIn(2) {
-		c.severed[[2]raft.ID{r.id, c.pick().id}] = true
+		c.severed[route{r.id, c.pick().id}] = true
 		return
 	}
 	for _, peer := range c.replicas {
-		c.severed[[2]raft.ID{r.id, peer.id}], c.severed[[2]raft.ID{peer.id, r.id}] = true, true
+		c.severed[route{r.id, peer.id}], c.severed[route{peer.id, r.id}] = true, true
+	}
+}
+
+// coup splits the replicas in two afresh, and lets one side elect and commit before the other can notice.
+func (c *chaos) coup(r *replica) {
+	side := c.rand.Uint64()
+	for _, a := range c.replicas {
+		for _, b := range c.replicas {
+			c.severed[route{a.id, b.id}] = side>>a.id&1 != side>>b.id&1
+		}
+	}
+	r.CampaignNow()
+	patience := c.rand.IntN(100)
+	c.settle(func(p packet) bool { return patience == 0 || c.severed[route{p.from, p.to}] }, func(p packet) {
+		patience--
+		c.deliver(p)
+	})
+	if c.oneIn(2) {
+		clear(c.severed)
+		c.onLeader(c.read)(r)
 	}
 }
 

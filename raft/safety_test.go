@@ -3,6 +3,7 @@ package raft_test
 import (
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/shardd/shardd/raft"
 )
@@ -78,8 +79,8 @@ func (s *safety) checkLeader(r *replica, status raft.Status) {
 	}
 	s.reigns[status.Term] = reign{leader: r.id, last: status.Last}
 	// With log matching, the last such entry stands for all before it.
-	for i := len(s.committed) - 1; i >= 0; i-- {
-		if c := s.committed[i]; c.by <= status.Term {
+	for _, c := range slices.Backward(s.committed) {
+		if c.by <= status.Term {
 			require(r.written.covers(c.Position), r, "leader completeness: it lacks %v", c.Position)
 			return
 		}
