@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -57,7 +58,7 @@ func (a *Admin) found(ctx context.Context, replicas int, waiting func(reason str
 				waiting(reason)
 			}
 		}
-		pause(ctx)
+		flow.Sleep(ctx, initPause)
 	}
 	return false, fmt.Errorf("%w: still waiting for %s (%w)", ErrUnavailable, reason, ctx.Err())
 }
@@ -74,19 +75,12 @@ func (a *Admin) awaitLeaders(ctx context.Context) error {
 			if errors.Is(err, conn.ErrClosed) {
 				return conn.ErrClosed
 			}
-			if pause(ctx); ctx.Err() != nil {
+			if !flow.Sleep(ctx, initPause) {
 				return ctx.Err()
 			}
 		}
 	}
 	return nil
-}
-
-func pause(ctx context.Context) {
-	select {
-	case <-time.After(initPause):
-	case <-ctx.Done():
-	}
 }
 
 // Split makes each key the start of a shard. The keys may come in any order, and one that starts a shard already is no

@@ -33,7 +33,7 @@ func dial(ctx context.Context, t *testing.T, endpoints ...string) *client.Client
 	return c
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

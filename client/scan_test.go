@@ -29,7 +29,7 @@ func binaryKeys() []string {
 }
 
 // fill stores each key as its own value.
-func fill(ctx context.Context, t *testing.T, c *client.Client, keys []string) {
+func fill(ctx context.Context, t testing.TB, c *client.Client, keys []string) {
 	var puts errgroup.Group
 	for _, key := range keys {
 		puts.Go(func() error { return errorOf(c.Put(ctx, key, []byte(key))) })

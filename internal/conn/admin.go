@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
 )
 
 // Init asks some node, once, to found the cluster.
@@ -76,7 +77,7 @@ func (c *Conn) onAnyNode(ctx context.Context, call adminCall) error {
 		case codes.InvalidArgument, codes.NotFound:
 			return fmt.Errorf("%w: %s", ErrInvalid, s.Message())
 		case codes.Unavailable, codes.Canceled, codes.DeadlineExceeded:
-			if !sleep(ctx, helloPause) {
+			if !flow.Sleep(ctx, helloPause) {
 				return fmt.Errorf("%w: the node at %s did not finish its answer [%s] (%w); allow more time, or try another endpoint",
 					ErrUnavailable, g.address, rootCause(err), c.cause(ctx))
 			}
@@ -94,7 +95,7 @@ func whileAlive(ctx context.Context, admin api.AdminClient, call adminCall) erro
 	defer cancel()
 	watchdog.Go(func() {
 		defer cancel()
-		for alive := true; alive && sleep(ctx, directPatience); {
+		for alive := true; alive && flow.Sleep(ctx, directPatience); {
 			ping, done := context.WithTimeout(ctx, helloTimeout)
 			_, err := admin.Hello(ping, &api.HelloRequest{})
 			done()

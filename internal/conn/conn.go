@@ -160,13 +160,3 @@ func (c *Conn) bound(ctx context.Context) (context.Context, context.CancelFunc) 
 		cancel()
 	}
 }
-
-// sleep reports false if the context ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}

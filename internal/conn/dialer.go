@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
 )
@@ -147,7 +148,7 @@ func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()
 
 // awaitDirect returns once a node can be reached at its own address, or ctx ends.
 func (d *dialer) awaitDirect(ctx context.Context, node meta.NodeID) {
-	for pause := directPatience; sleep(ctx, pause); pause = min(2*pause, maxDirectPause) {
+	for pause := directPatience; flow.Sleep(ctx, pause); pause = min(2*pause, maxDirectPause) {
 		attempt, cancel := context.WithTimeout(ctx, directPatience)
 		s := d.connect(attempt, ctx, node, d.address(node), false)
 		cancel()

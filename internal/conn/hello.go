@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
 )
@@ -80,7 +81,7 @@ func (c *Conn) awaitCluster(caller context.Context) error {
 		if g.hello.Phase == api.HelloResponse_UNINITIALISED {
 			return errNotInitialised
 		}
-		if g.hello.Phase == api.HelloResponse_JOINING && !sleep(ctx, helloPause) {
+		if g.hello.Phase == api.HelloResponse_JOINING && !flow.Sleep(ctx, helloPause) {
 			return fmt.Errorf("%w: the node at %s has not joined its cluster yet (%w); check its --join addresses and its log",
 				ErrUnavailable, g.address, c.cause(ctx))
 		}
@@ -107,7 +108,7 @@ func (c *Conn) reach(ctx context.Context) (greeting, error) {
 		if ctx.Err() == nil || failures == nil { // A round that was cut short says less than the one before.
 			failures = failed
 		}
-		if !sleep(ctx, helloPause) {
+		if !flow.Sleep(ctx, helloPause) {
 			return greeting{}, fmt.Errorf("%w: no node answered at %s (%w); start one, as with shardd dev, or correct the endpoints",
 				ErrUnavailable, strings.Join(failures, ", "), c.cause(ctx))
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -48,7 +49,7 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 		}
 		linkDown()
 		s.close()
-		sleep(c.life, pause)
+		flow.Sleep(c.life, pause)
 	}
 }
 
