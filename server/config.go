@@ -12,6 +12,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
@@ -145,5 +147,6 @@ func (c Config) engineBytes() int64   { return c.Memory / 8 * 3 }
 func (c Config) cacheBytes() int      { return int(c.Memory / 8) }
 func (c Config) exchangeBytes() int64 { return c.Memory / 16 }
 
-// laneBytes has a floor, so that a small node does not drop frames whenever a few large values pass.
-func (c Config) laneBytes() int64 { return max(c.Memory/32, 16<<20) }
+// laneBytes holds all that the core's leaders may have proposed at once, which the frames mostly share with its logs.
+// So only a slow peer loses frames.
+func (c Config) laneBytes() int64 { return c.Memory/16 + 2*meta.MaxValueBytes }

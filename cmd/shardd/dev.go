@@ -67,7 +67,7 @@ func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	defer cancel()
 	cluster, err := devcluster.Start(starting, cfg)
 	if err != nil {
-		return explainDev(cmd.Context(), cfg, err)
+		return explainDev(cfg, err)
 	}
 	printWelcome(cmd.OutOrStdout(), cfg.Data, cluster.Endpoints)
 	<-cmd.Context().Done()
@@ -77,10 +77,10 @@ func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 }
 
 // explainDev puts a failure to start in terms of dev's own flags. Being interrupted is no failure.
-func explainDev(ctx context.Context, cfg devcluster.Config, err error) error {
+func explainDev(cfg devcluster.Config, err error) error {
 	var taken *server.PortTakenError
 	switch {
-	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
+	case errors.Is(err, context.Canceled):
 		return nil
 	case errors.As(err, &taken):
 		return &server.PortTakenError{Address: taken.Address, Flag: "--port"}

@@ -28,7 +28,7 @@ func TestExitCodesAndAdvice(t *testing.T) {
 	}{
 		{[]string{"version"}, 0, "shardd "},
 		{[]string{"start", "--help"}, 0, "(default 1GiB)"},
-		{[]string{"strat"}, 2, "start"},
+		{[]string{"star"}, 2, "start"},
 		{[]string{"start"}, 2, "--data"},
 		{[]string{"start", "--data", data, "--bogus"}, 2, "shardd start --help"},
 		{[]string{"start", "--data", data, "--memory", "lots"}, 2, "512MiB"},

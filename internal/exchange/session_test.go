@@ -84,8 +84,8 @@ func TestRepliesForAClientThatDoesNotReadAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService().open(t.Context(), false)
 		admitted := flood(s)
-		for id := uint64(0); id < admitted(); id++ {
-			s.answer(value(id, testLimit/2))
+		for answered := uint64(0); admitted() > answered; answered++ {
+			s.answer(value(answered, testLimit/2))
 		}
 		if held := s.own.unsent.Used(); held > 2*testLimit {
 			t.Fatalf("%d bytes of replies wait, with a limit of %d", held, testLimit)

@@ -2,6 +2,7 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -25,9 +26,13 @@ const (
 
 // Take surveys the members and passes the result to send, in responses of bounded size.
 func Take(ctx context.Context, pool *peer.Pool, members []*wire.Member, request *api.SurveyRequest, send func(*api.SurveyResponse) error) error {
-	nodes, shards, raced := collect(ctx, pool, members, request)
+	nodes := make([]*api.NodeStatus, len(members))
+	for i, member := range members {
+		nodes[i] = &api.NodeStatus{Id: member.Id, Address: member.Address, Zone: member.Zone, Live: true}
+	}
+	shards, raced := collect(ctx, pool, nodes, request)
 	if raced && flow.Sleep(ctx, racePause) {
-		nodes, shards, _ = collect(ctx, pool, members, request)
+		shards, _ = collect(ctx, pool, nodes, request)
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -57,41 +62,47 @@ func Take(ctx context.Context, pool *peer.Pool, members []*wire.Member, request 
 	return send(response)
 }
 
-// collect asks all the members at once.
-func collect(ctx context.Context, pool *peer.Pool, members []*wire.Member, request *api.SurveyRequest) (nodes []*api.NodeStatus, shards []*api.ShardStatus, raced bool) {
+// collect asks at once all the nodes that are not known to be down, and replaces their statuses.
+func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, request *api.SurveyRequest) (shards []*api.ShardStatus, raced bool) {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
-	seen, live := tally{}, map[meta.NodeID]bool{}
-	nodes = make([]*api.NodeStatus, len(members))
-	for i, member := range members {
-		id := meta.NodeID(member.Id)
+	seen := tally{}
+	for i, known := range nodes {
+		if !known.Live {
+			continue
+		}
 		asking.Go(func() {
-			client := pool.Peer(peer.Target{Address: member.Address, Node: id, Purpose: peer.Bulk})
-			status := &api.NodeStatus{}
-			err := readReport(ctx, client, request, func(page *wire.ReportPage) {
+			nodes[i] = ask(ctx, pool, known, request, func(shard *api.ShardStatus) {
 				mu.Lock()
 				defer mu.Unlock()
-				if page.Node != nil {
-					status = page.Node
-				}
-				for _, shard := range page.Shards {
-					credit(status, id, shard)
-					seen.add(id, shard)
-				}
+				seen.add(meta.NodeID(known.Id), shard)
 			})
-			if err != nil {
-				status = &api.NodeStatus{}
-			}
-			status.Id, status.Address, status.Zone, status.Live = member.Id, member.Address, member.Zone, err == nil
-			nodes[i] = status
 		})
 	}
 	asking.Wait()
+	live := map[meta.NodeID]bool{}
 	for _, status := range nodes {
 		live[meta.NodeID(status.Id)] = status.Live
 	}
-	shards, raced = seen.shards(live)
-	return nodes, shards, raced
+	return seen.shards(live)
+}
+
+// ask passes one node's shards to take, and returns its status.
+func ask(ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *api.SurveyRequest, take func(*api.ShardStatus)) *api.NodeStatus {
+	id, status := meta.NodeID(known.Id), &api.NodeStatus{}
+	client := pool.Peer(peer.Target{Address: known.Address, Node: id, Purpose: peer.Bulk})
+	err := readReport(ctx, client, request, func(page *wire.ReportPage) {
+		status = cmp.Or(page.Node, status)
+		for _, shard := range page.Shards {
+			credit(status, id, shard)
+			take(shard)
+		}
+	})
+	if err != nil {
+		status.Reset()
+	}
+	status.Id, status.Address, status.Zone, status.Live = known.Id, known.Address, known.Zone, err == nil
+	return status
 }
 
 func readReport(ctx context.Context, client wire.PeerClient, request *api.SurveyRequest, take func(*wire.ReportPage)) error {

@@ -39,7 +39,7 @@ func TestMerge(t *testing.T) {
 			reports{1: {shard(2, "", "", 2)}, 2: {shard(2, "", "", 2)}}, `2["", "")n2`, false,
 		},
 		"a leader that is down": {
-			reports{1: {shard(2, "", "", 3)}, 2: {shard(2, "", "", 3)}}, `2["", "")n0`, false,
+			reports{1: {shard(2, "", "", 3)}, 2: {shard(2, "", "", 3)}}, `2["", "")n0`, true,
 		},
 		"a leader that has been replaced": {
 			reports{1: {shard(2, "", "", 1)}, 2: {shard(2, "", "", 2, term(2))}}, `2["", "")n2`, false,

@@ -38,7 +38,8 @@ func (t tally) add(reporter meta.NodeID, report *api.ShardStatus) {
 }
 
 // shards lists the system shard, if it was seen, and then users' shards in key order. It uses the tally up.
-// It also reports whether a shard has a live leader by hearsay alone, as when a split fell between two nodes' reports.
+// It also reports whether a shard has a leader by hearsay alone, which a second look may settle: a split fell between
+// two nodes' reports, or the others have elected while the survey waited for a frozen leader.
 func (t tally) shards(live map[meta.NodeID]bool) (shards []*api.ShardStatus, raced bool) {
 	shards = make([]*api.ShardStatus, 0, len(t))
 	for seen := range maps.Values(t) {
@@ -48,7 +49,7 @@ func (t tally) shards(live map[meta.NodeID]bool) (shards []*api.ShardStatus, rac
 			route.Leader, route.Term = claim.Leader, claim.Term
 			shard.Bytes, shard.AwaitingSnapshot = seen.claim.Bytes, seen.claim.AwaitingSnapshot
 		} else {
-			raced = raced || live[meta.NodeID(route.Leader)]
+			raced = raced || route.Leader != 0
 			route.Leader = 0
 		}
 		shards = append(shards, shard)
