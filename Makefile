@@ -7,9 +7,9 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
 SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store
-CONCURRENT = $(filter-out $(shell go list $(SERIAL)),$(shell go list ./...))
+CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-grpcurl sim lint bench generate install clean
+.PHONY: build run test test-grpcurl test-bench sim lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -23,10 +23,14 @@ test:
 	go test $(SERIAL)
 	@echo go test -race, on the other packages
 	@go test -race $(CONCURRENT)
+	go test -race -count=1 ./e2e
 
-# Apart from `test` because it downloads and builds grpcurl.
+# These two are apart from `test` because they download grpcurl and etcd.
 test-grpcurl:
-	go test -tags grpcurl ./e2e -run Grpcurl
+	go test -count=1 -tags grpcurl ./e2e -run Grpcurl
+
+test-bench:
+	go -C bench test .
 
 sim:
 	go test ./internal/sim -timeout 0 -run TestSeeds -seeds=$(SEEDS)

@@ -41,7 +41,8 @@ func main() {
 		log.Print("bench: ", err)
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Ignore(syscall.SIGPIPE) // dying of a closed pipe would leave the clusters' directories behind
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	measured, err := run(ctx, opts)
 	stop()
 	if err = errors.Join(err, measured.print(os.Stdout, opts.rows)); err != nil {

@@ -1,0 +1,30 @@
+//go:build grpcurl
+
+package e2e
+
+import (
+	"encoding/base64"
+	"fmt"
+	"os/exec"
+	"testing"
+
+	"github.com/shardd/shardd/internal/testcluster"
+)
+
+func TestGrpcurlPutsAndGetsThroughANodeThatDoesNotLead(t *testing.T) {
+	path := goOutput(t, "-C", "..", "tool", "-modfile=tools/proto/go.mod", "-n", "grpcurl")
+	c := startCluster(t, 4)
+	grpcurl := func(node *testcluster.Node, method, request string) outcome {
+		return execute(t, exec.CommandContext(testContext(t), path, "-plaintext", "-d", request, node.Address, method))
+	}
+	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
+
+	follower, outsider := c.roles(c.locate("k"))
+	for _, node := range []*testcluster.Node{follower, outsider} {
+		value := "through " + node.ID.String()
+		grpcurl(node, "shardd.v1.KV/Put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("k"), encode(value))).want(0).shows(`"revision"`)
+		grpcurl(node, "shardd.v1.KV/Get", fmt.Sprintf(`{"key":%q}`, encode("k"))).want(0).shows(encode(value))
+		c.ctl.ok("get", "k").prints(value)
+		grpcurl(node, "grpc.health.v1.Health/Check", "{}").want(0).shows("status")
+	}
+}

@@ -1,0 +1,253 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/testcluster"
+)
+
+// generous is the deadline of whatever must succeed. It is there to end a hang, and measures nothing.
+const generous = 2 * time.Minute
+
+var binDir string
+
+func TestMain(m *testing.M) {
+	var err error
+	if binDir, err = os.MkdirTemp("", "shardd-e2e-"); err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(binDir)
+	m.Run()
+}
+
+var build = sync.OnceValues(func() ([]byte, error) {
+	cmd := exec.Command("go", "build", "-trimpath", "-o", binDir, "../cmd/...")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return cmd.CombinedOutput()
+})
+
+// program is the path of shardd or shardctl, built as make builds it.
+func program(t *testing.T, name string) string {
+	t.Helper()
+	if output, err := build(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, output)
+	}
+	return filepath.Join(binDir, name)
+}
+
+func testContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), generous)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, condition func() error) {
+	t.Helper()
+	check(t, testcluster.Await(testContext(t), condition))
+}
+
+func goOutput(t *testing.T, args ...string) string {
+	t.Helper()
+	return strings.TrimSpace(execute(t, exec.CommandContext(t.Context(), "go", args...)).want(0).stdout)
+}
+
+// cluster is a test's nodes, with a client and a shardctl that know them all.
+type cluster struct {
+	*testcluster.Cluster
+	t   *testing.T
+	db  *client.Client
+	ctl shardctl
+}
+
+// startNodes leaves the cluster uninitialised, and so without a client.
+func startNodes(t *testing.T, count int, flags ...string) *cluster {
+	t.Helper()
+	nodes, err := testcluster.Start(program(t, "shardd"), count, flags...)
+	check(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log("the nodes' logs:\n" + nodes.Logs())
+		}
+		nodes.Close()
+	})
+	return &cluster{Cluster: nodes, t: t, ctl: shardctl{t: t, endpoints: strings.Join(nodes.Endpoints(), ",")}}
+}
+
+func startCluster(t *testing.T, count int, flags ...string) *cluster {
+	t.Helper()
+	c := startNodes(t, count, flags...)
+	var err error
+	c.db, err = c.Init(testContext(t))
+	check(t, err)
+	t.Cleanup(func() { c.db.Close() })
+	return c
+}
+
+func (c *cluster) awaitHealthy() {
+	c.t.Helper()
+	check(c.t, c.AwaitHealthy(testContext(c.t), c.db.Admin()))
+}
+
+// locate waits until the key's shard has a leader.
+func (c *cluster) locate(key string) (shard client.Shard) {
+	c.t.Helper()
+	ctx := testContext(c.t)
+	await(c.t, func() (err error) {
+		if shard, err = c.db.Admin().Locate(ctx, key); err == nil && shard.Leader == 0 {
+			return fmt.Errorf("shard %d has no leader", shard.ID)
+		}
+		return err
+	})
+	return shard
+}
+
+// roles returns a node that follows the shard's leader, and one that holds no replica of it, if there is one.
+func (c *cluster) roles(shard client.Shard) (follower, outsider *testcluster.Node) {
+	for _, node := range c.Nodes {
+		switch {
+		case !slices.Contains(shard.Replicas, node.ID):
+			outsider = node
+		case node.ID != shard.Leader:
+			follower = node
+		}
+	}
+	return follower, outsider
+}
+
+func reservePorts(t *testing.T) *testcluster.Ports {
+	t.Helper()
+	ports, err := testcluster.ReservePorts()
+	check(t, err)
+	t.Cleanup(ports.Release)
+	return ports
+}
+
+// shardctl runs the program against some endpoints.
+type shardctl struct {
+	t         *testing.T
+	endpoints string
+	stdin     string
+}
+
+// nowhere is a shardctl whose endpoint is a port of the test's own, on which nothing listens.
+func nowhere(t *testing.T) shardctl { return shardctl{t: t, endpoints: reservePorts(t).Address(0)} }
+
+func (s shardctl) with(t *testing.T) shardctl { s.t = t; return s }
+
+func (s shardctl) reading(stdin string) shardctl { s.stdin = stdin; return s }
+
+func (s shardctl) command(args ...string) *exec.Cmd {
+	path := program(s.t, "shardctl")
+	cmd := exec.CommandContext(testContext(s.t), path, args...)
+	cmd.Env = append(testcluster.Environ(), "SHARDCTL_ENDPOINTS="+s.endpoints)
+	cmd.Stdin = strings.NewReader(s.stdin)
+	return cmd
+}
+
+func (s shardctl) run(args ...string) outcome {
+	s.t.Helper()
+	return execute(s.t, s.command(args...))
+}
+
+// ok runs a command that must succeed.
+func (s shardctl) ok(args ...string) outcome {
+	s.t.Helper()
+	return s.run(args...).want(0)
+}
+
+// outcome is what a program that has exited left behind.
+type outcome struct {
+	t              *testing.T
+	line           string
+	code           int
+	stdout, stderr string
+}
+
+// execute captures standard output unless cmd has one.
+func execute(t *testing.T, cmd *exec.Cmd) outcome {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	if cmd.Stderr = &stderr; cmd.Stdout == nil {
+		cmd.Stdout = &stdout
+	}
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	line := fmt.Sprintf("%s %.60q", filepath.Base(cmd.Path), cmd.Args[1:])
+	return outcome{t: t, line: line, code: cmd.ProcessState.ExitCode(), stdout: stdout.String(), stderr: stderr.String()}
+}
+
+// want checks the exit code, and that standard error holds each of the words and no raw gRPC status.
+func (o outcome) want(code int, words ...string) outcome {
+	o.t.Helper()
+	if o.code != code {
+		o.t.Fatalf("%s: exit %d, want %d\nstdout: %.500s\nstderr: %s", o.line, o.code, code, o.stdout, o.stderr)
+	}
+	for _, word := range words {
+		if !strings.Contains(o.stderr, word) {
+			o.t.Errorf("%s: the message lacks %q: %s", o.line, word, o.stderr)
+		}
+	}
+	if strings.Contains(o.stderr, "rpc error") {
+		o.t.Errorf("%s: the message shows a gRPC status: %s", o.line, o.stderr)
+	}
+	return o
+}
+
+func (o outcome) prints(want string) {
+	o.t.Helper()
+	if o.stdout != want {
+		o.t.Errorf("%s printed %.500q, want %.500q", o.line, o.stdout, want)
+	}
+}
+
+// shows checks that the output holds each part, however it is spaced.
+func (o outcome) shows(parts ...string) {
+	o.t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(strings.Join(strings.Fields(o.stdout), " "), part) {
+			o.t.Errorf("%s did not print %q:\n%s", o.line, part, o.stdout)
+		}
+	}
+}
+
+// objects reads one JSON object from each line of the output.
+func objects[T any](o outcome) (all []T) {
+	o.t.Helper()
+	for line := range strings.Lines(o.stdout) {
+		var object T
+		if err := json.Unmarshal([]byte(line), &object); err != nil {
+			o.t.Fatalf("%s printed %q: %v", o.line, line, err)
+		}
+		all = append(all, object)
+	}
+	return all
+}
+
+func object[T any](o outcome) T {
+	o.t.Helper()
+	all := objects[T](o)
+	if len(all) != 1 {
+		o.t.Fatalf("%s printed %d objects, want 1: %s", o.line, len(all), o.stdout)
+	}
+	return all[0]
+}
