@@ -24,15 +24,17 @@ func TestJoinAndRejoin(t *testing.T) {
 	r.wantValue(joiner, "a", "1")
 	r.wantID(joiner, 4)
 
-	r.must(joiner.Close())
-	joiner = r.restart(joiner, joiner.Addr())
-	r.wantID(joiner, 4)
 	admin := r.dial(joiner).Admin()
 	shard, err := admin.Locate(r.ctx, "a")
 	r.must(err)
 	r.must(admin.Move(r.ctx, shard.ID, 1, 4))
 	r.must(admin.Transfer(r.ctx, shard.ID, 4))
+
+	r.must(joiner.Close())
+	joiner = r.restart(joiner, joiner.Addr())
+	r.wantID(joiner, 4)
 	r.wantValue(joiner, "a", "1")
+	r.awaitHealthy(joiner, 4)
 }
 
 func TestSimultaneousJoinersGetDistinctIDs(t *testing.T) {

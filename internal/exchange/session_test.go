@@ -84,8 +84,11 @@ func TestRepliesForAClientThatDoesNotReadAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService().open(t.Context(), false)
 		admitted := flood(s)
-		for answered := uint64(0); admitted() > answered; answered++ {
+		// An answer may let one more request in, so the count is read afresh each time.
+		var answered uint64
+		for answered < admitted() {
 			s.answer(value(answered, testLimit/2))
+			answered++
 		}
 		if held := s.own.unsent.Used(); held > 2*testLimit {
 			t.Fatalf("%d bytes of replies wait, with a limit of %d", held, testLimit)

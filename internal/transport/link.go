@@ -62,7 +62,7 @@ func (l *link) run(ctx context.Context) {
 	var opened time.Time
 	pause := minPause
 	for l.awaitNeed(ctx) {
-		began := time.Now()
+		began, view := time.Now(), l.Book.View()
 		if err := l.stream(ctx); err == nil {
 			// Redial at once, unless streams are breaking as fast as they open.
 			hasty := broke && time.Since(opened) < minPause
@@ -77,6 +77,7 @@ func (l *link) run(ctx context.Context) {
 		case <-time.After(pause):
 			pause = min(2*pause, maxPause)
 		case <-l.hurried:
+		case <-view.Outdated: // Perhaps with the card of the peer's next start.
 		case <-ctx.Done():
 		}
 	}
