@@ -19,6 +19,8 @@ type client struct {
 	dial       func(meta.NodeID, *link)
 	dispatcher *router.Dispatcher
 	conns      map[meta.NodeID]*connection
+	// cutUntil says how long partitions keep the client from nodes.
+	cutUntil map[meta.NodeID]time.Duration
 	// alarm is when the next tick is scheduled, or 0.
 	alarm time.Duration
 	// seen is the highest revision that a call has returned.
@@ -40,8 +42,8 @@ type writeID struct {
 
 func newClient(name string, faults linkFaults, c *cluster) *client {
 	cl := &client{
-		world: c.world, name: name, faults: faults, dial: c.dial,
-		dispatcher: router.New(c.fork()), conns: map[meta.NodeID]*connection{}, sent: map[writeID]bool{},
+		world: c.world, name: name, faults: faults, dial: c.dial, dispatcher: router.New(c.fork()),
+		conns: map[meta.NodeID]*connection{}, cutUntil: map[meta.NodeID]time.Duration{}, sent: map[writeID]bool{},
 	}
 	cl.dispatcher.AddNode(pick(c.world, c.machines...).id)
 	return cl
@@ -92,6 +94,7 @@ func (c *client) setAlarm(at time.Duration) {
 
 func (c *client) connect(id meta.NodeID) {
 	conn := &connection{link: &link{world: c.world, faults: c.faults}}
+	conn.link.cutFor = func() time.Duration { return max(c.cutUntil[id]-c.now, 0) }
 	conn.link.receive = func(frame *api.ReplyFrame) {
 		if !conn.open {
 			conn.open = true

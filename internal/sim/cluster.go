@@ -21,11 +21,13 @@ type cluster struct {
 	watch    *watch
 }
 
-// watch is the checkers that see every step of every node.
+// watch is who sees every step of every node.
 type watch struct {
 	raft     *raftChecker
 	replicas *replicaChecker
 	versions ledger
+	// turningPoint is told when a node begins to lead, logs a change of replicas, or notes something about a shard.
+	turningPoint func(*machine)
 }
 
 func newCluster(w *world, s scenario) *cluster {

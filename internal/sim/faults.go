@@ -1,7 +1,11 @@
 package sim
 
 import (
+	"slices"
 	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/raft"
 )
 
 // fault is one kind of thing that a storm does at a moment of its choosing.
@@ -25,10 +29,17 @@ type faultMix struct {
 	Kinds []fault
 	// Gap is the longest time between faults, and Length the longest that one lasts.
 	Gap, Length time.Duration
+	// Ambush is the chance that a node is struck just as it reaches a turning point.
+	Ambush float64
 }
 
 func drawFaultMix(w *world) faultMix {
-	mix := faultMix{Kinds: []fault{idleSpell}, Gap: pick(w, 300*ms, 800*ms, 2*time.Second), Length: pick(w, 600*ms, 2*time.Second, 5*time.Second)}
+	mix := faultMix{
+		Kinds:  []fault{idleSpell},
+		Gap:    pick(w, 400*ms, time.Second, 3*time.Second),
+		Length: pick(w, 600*ms, 1500*ms, 4*time.Second),
+		Ambush: pick(w, 0, 0.03, 0.15, 0.4),
+	}
 	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock} {
 		for range pick(w, 0, 0, 1, 3) {
 			mix.Kinds = append(mix.Kinds, kind)
@@ -42,16 +53,46 @@ type storm struct {
 	*world
 	mix      faultMix
 	cluster  *cluster
+	clients  []*client
 	schedule *schedule
+}
+
+func (s *storm) begin() {
+	s.cluster.watch.turningPoint = s.ambush
+	s.continueLater()
+}
+
+// ambush aims at the moments that a fault at a random time would seldom hit.
+func (s *storm) ambush(m *machine) {
+	if s.mishap(s.mix.Ambush) {
+		s.after(s.upTo(pick(s.world, ms, 30*ms)), func() { s.strikeAtRandom(m) })
+	}
+}
+
+func (s *storm) strikeAtRandom(m *machine) {
+	if s.stormy {
+		s.strike(pick(s.world, s.mix.Kinds...), m, s.between(0, s.mix.Length))
+	}
 }
 
 func (s *storm) continueLater() {
 	s.after(s.between(0, s.mix.Gap), func() {
 		if s.stormy {
-			s.strike(pick(s.world, s.mix.Kinds...), pick(s.world, s.cluster.machines...), s.between(0, s.mix.Length))
+			s.strikeAtRandom(s.victim())
 			s.continueLater()
 		}
 	})
+}
+
+// victim favours the leaders of users' keys.
+func (s *storm) victim() *machine {
+	choices := []*machine{pick(s.world, s.cluster.machines...)}
+	for view := range s.cluster.views() {
+		if view.Raft.Role == raft.Leader && view.Address.Shard != meta.SystemShard {
+			choices = append(choices, s.cluster.machine(view.Address.Replica.Node()))
+		}
+	}
+	return pick(s.world, choices[0], pick(s.world, choices...), pick(s.world, choices...))
 }
 
 func (s *storm) strike(kind fault, m *machine, length time.Duration) {
@@ -67,6 +108,7 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		s.crashSeveral()
 	case pause:
 		m.pause(length)
+		s.strandClients(s.others(m), length+100*ms)
 	case stallDisk:
 		m.stalledUntil = max(m.stalledUntil, s.now+length)
 	case isolate:
@@ -76,7 +118,9 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 	case cutOnePath:
 		s.cluster.network.cut(m.id, other.id, length)
 	case falseRefusal:
-		m.reportRefusal(other.id)
+		for _, peer := range pick(s.world, s.others(m), []*machine{other}) {
+			peer.reportRefusal(m.id)
+		}
 	case jumpClock:
 		m.skew += pick[time.Duration](s.world, -1, 1) * s.upTo(pick(s.world, time.Second, 20*time.Second, time.Hour))
 		s.logf("%v's clock is now %v off", m.id, m.skew)
@@ -108,6 +152,7 @@ func (s *storm) cutOff(chosen func(*machine) bool, length time.Duration) {
 	}
 	ways := pick(s.world, "both ways", "both ways", "inwards", "outwards")
 	s.logf("%v are cut off, %s", inside, ways)
+	s.strandClients(outside, length)
 	for _, a := range inside {
 		for _, b := range outside {
 			if ways != "inwards" {
@@ -118,4 +163,20 @@ func (s *storm) cutOff(chosen func(*machine) bool, length time.Duration) {
 			}
 		}
 	}
+}
+
+// strandClients keeps some clients from some nodes, so that they go on asking a leader that the rest have replaced.
+func (s *storm) strandClients(from []*machine, length time.Duration) {
+	for _, c := range s.clients {
+		if s.chance(0.4) {
+			s.logf("%s is cut off from %v", c.name, from)
+			for _, m := range from {
+				c.cutUntil[m.id] = max(c.cutUntil[m.id], s.now+length)
+			}
+		}
+	}
+}
+
+func (s *storm) others(m *machine) []*machine {
+	return slices.DeleteFunc(slices.Clone(s.cluster.machines), func(other *machine) bool { return other == m })
 }

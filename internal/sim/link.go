@@ -19,6 +19,8 @@ type linkFaults struct {
 type link struct {
 	*world
 	faults linkFaults
+	// cutFor is how much longer a partition lies between the two ends.
+	cutFor func() time.Duration
 	// The two ends. serve is nil until a node accepts the link.
 	serve   func(*api.RequestFrame)
 	receive func(*api.ReplyFrame)
@@ -30,7 +32,7 @@ type link struct {
 }
 
 func (l *link) request(frame *api.RequestFrame) {
-	l.requests.send(l.world, l.delay(), func() {
+	l.carry(&l.requests, func() {
 		if !l.severed {
 			l.serve(decode(store.Encode(frame), &api.RequestFrame{}))
 		}
@@ -38,16 +40,16 @@ func (l *link) request(frame *api.RequestFrame) {
 }
 
 func (l *link) reply(frame *api.ReplyFrame) {
-	l.replies.send(l.world, l.delay(), func() {
+	l.carry(&l.replies, func() {
 		if !l.broken {
 			l.receive(decode(store.Encode(frame), &api.ReplyFrame{}))
 		}
 	})
 }
 
-// delay decides one frame's fate.
-func (l *link) delay() time.Duration {
-	delay := l.between(l.faults.Latency/2, l.faults.Latency)
+// carry decides one frame's fate.
+func (l *link) carry(s *stream, deliver func()) {
+	delay := l.cutFor() + l.between(l.faults.Latency/2, l.faults.Latency)
 	if l.mishap(l.faults.Stall) {
 		delay += l.upTo(l.faults.StallLength)
 	}
@@ -56,7 +58,7 @@ func (l *link) delay() time.Duration {
 		delay += pick(l.world, 0, l.upTo(l.faults.StallLength))
 		l.breakAfter(l.upTo(4 * l.faults.Latency))
 	}
-	return delay
+	s.send(l.world, delay, deliver)
 }
 
 func (l *link) breakAfter(delay time.Duration) {

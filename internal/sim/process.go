@@ -1,12 +1,15 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 )
 
 // maxInbox stands for the socket buffers of a paused process. Peers' frames beyond it are lost.
@@ -38,13 +41,21 @@ type process struct {
 
 func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p := &process{machine: m, engine: engine, store: st, started: m.now, answers: answerChecker{}}
-	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: m.watch.raft.observe}, p.time())
+	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		m.watch.raft.loaded(view.Address.Shard, view.Raft)
 	}
 	p.turn()
 	p.tickLater()
 	return p
+}
+
+func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Ready, status raft.Status) {
+	p.watch.raft.observe(id, replica, ready, status)
+	opensTerm := func(e raft.Entry) bool { return status.Role == raft.Leader && len(e.Data) == 0 }
+	if slices.ContainsFunc(ready.Entries, func(e raft.Entry) bool { return opensTerm(e) || e.Members != nil }) {
+		p.watch.turningPoint(p.machine)
+	}
 }
 
 func (p *process) time() node.Time { return node.Time{Wall: p.wall(), Elapsed: p.now - p.started} }
@@ -97,6 +108,9 @@ func (p *process) turn() {
 
 	for _, note := range out.Notes {
 		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)
+		if note.Shard != 0 {
+			p.watch.turningPoint(p.machine)
+		}
 	}
 	for _, frame := range out.Frames {
 		p.send(p.id, frame)

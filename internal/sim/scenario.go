@@ -37,7 +37,7 @@ func drawScenario(w *world) scenario {
 		Replicas:     pick(w, 1, 3, 3, 3, 3, 5),
 		Limits:       drawLimits(w),
 		Storm:        w.between(3*time.Second, 9*time.Second),
-		Calls:        callMix{Keys: drawKeys(w, 3+w.random.IntN(10)), Rest: pick(w, 100*ms, 250*ms, 600*ms), Cancel: pick(w, 0, 0.02, 0.1)},
+		Calls:        callMix{Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms), Cancel: pick(w, 0, 0.02, 0.1)},
 		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
 		OperatorRest: pick(w, 100*ms, 400*ms, 1500*ms),
 		Network: networkFaults{
@@ -57,8 +57,8 @@ func drawScenario(w *world) scenario {
 		Faults: drawFaultMix(w),
 	}
 	s.Nodes = max(s.Nodes, s.Replicas)
-	for range 1 + w.random.IntN(3) {
-		s.Callers = append(s.Callers, 1+w.random.IntN(3))
+	for range 2 + w.random.IntN(3) {
+		s.Callers = append(s.Callers, 1+w.random.IntN(2))
 	}
 	return s
 }

@@ -94,17 +94,20 @@ func (r *run) newClient(name string) *client { return newClient(name, r.scenario
 func (r *run) weatherStorm() {
 	s := r.scenario
 	r.cluster.startAll()
+	storm := &storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule}
 	for i, callers := range s.Callers {
-		// A client that comes late knows no routes.
-		c, start := r.newClient(fmt.Sprint("c", i+1)), pick(r.world, 0, r.upTo(s.Storm))
+		c := r.newClient(fmt.Sprint("c", i+1))
+		storm.clients = append(storm.clients, c)
+		// A client that comes late knows no routes, and one that only reads is slow to learn of a new leader.
+		start, onlyReads := pick(r.world, 0, 0, r.upTo(s.Storm)), i%2 == 1
 		for range callers {
-			r.after(start, func() { r.workload.runCaller(c) })
+			r.after(start, func() { r.workload.runCaller(c, onlyReads) })
 		}
 	}
 	for i := range s.Operators {
 		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
 	}
-	(&storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule}).continueLater()
+	storm.begin()
 	r.advance(s.Storm)
 
 	r.logf("faults stop")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -37,18 +38,32 @@ type workload struct {
 	revisions map[string][]int64
 }
 
-// runCaller makes bursts of calls, one at a time, until the workload stops.
-func (w *workload) runCaller(c *client) {
+// maxOverdue bounds the calls that one caller has gone on without.
+const maxOverdue = 6
+
+// runCaller makes bursts of calls until the workload stops. It goes on without a call that takes long, or one shard's
+// outage would soon hold all the callers, and nobody would be left to notice what else goes wrong.
+func (w *workload) runCaller(c *client, onlyReads bool) {
+	outstanding := 0
 	rest := func() time.Duration { return pick(w.world, 0, 0, w.upTo(time.Millisecond), w.between(0, w.mix.Rest)) }
-	w.repeat(rest, func(done func()) { w.callAtRandom(c, done) })
+	w.repeat(rest, func(done func()) {
+		goOn := sync.OnceFunc(done)
+		if outstanding++; outstanding <= maxOverdue {
+			w.after(w.between(50*ms, 500*ms), goOn)
+		}
+		w.callAtRandom(c, onlyReads, func() {
+			outstanding--
+			goOn()
+		})
+	})
 }
 
-func (w *workload) callAtRandom(c *client, done func()) {
+func (w *workload) callAtRandom(c *client, onlyReads bool, done func()) {
 	i := w.random.IntN(len(w.mix.Keys))
 	switch draw := w.random.IntN(10); {
 	case draw == 0:
 		w.scan(c, w.drawQuery(), done)
-	case draw < 4:
+	case draw < 4 || onlyReads:
 		w.call(c, w.mix.Keys[i], nil, done)
 	default:
 		w.call(c, w.mix.Keys[i], w.drawChange(w.mix.Keys[i], i%3 == 0), done)
