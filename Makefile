@@ -22,8 +22,8 @@ run: build
 test:
 	go test $(SERIAL)
 	@echo go test -race, on the other packages
-	@go test -race $(CONCURRENT)
-	go test -race -count=1 ./e2e
+	@CGO_ENABLED=1 go test -race $(CONCURRENT)
+	CGO_ENABLED=1 go test -race -count=1 ./e2e
 
 # These two are apart from `test` because they download grpcurl and etcd.
 test-grpcurl:

@@ -30,7 +30,7 @@ func cpuShare(shards string, node client.NodeID) metric {
 }
 
 func idleTargets() []target {
-	// The margin is for a heartbeat more or less in the window.
+	// The margin is for gossip, which picks its times and peers at random.
 	targets := []target{atMost(trafficGrowth, 1.1, absolute)}
 	for node := range client.NodeID(nodeCount) {
 		targets = append(targets, atMost(cpuShare(manyShards, node+1), 3, absolute))
@@ -76,7 +76,7 @@ func watchIdle(ctx context.Context, t trial, c *sharddCluster, shards string) (_
 	if err := errors.Join(err, errBefore, errAfter); err != nil {
 		return nil, 0, err
 	}
-	traffic = float64(sentAfter.sentBytes-sentBefore.sentBytes) / elapsed
+	traffic = float64(sentAfter.sentBytes-sentBefore.sentBytes) / sentAfter.at.Sub(sentBefore.at).Seconds()
 	figures := []figure{{metric{shards + ": traffic between nodes", bytesPerSecond}, traffic}}
 	var resident uint64
 	for node := client.NodeID(1); node <= nodeCount; node++ {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -75,11 +76,16 @@ func (c *sharddCluster) spreadLeaders(ctx context.Context) error {
 }
 
 // counters are summed over the nodes.
-type counters struct{ elections, sentBytes int64 }
+type counters struct {
+	elections, sentBytes int64
+	// at is when they were asked for. Nodes read them first, and may then take long to list their shards.
+	at time.Time
+}
 
 func (c *sharddCluster) counters(ctx context.Context) (sum counters, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	sum.at = time.Now()
 	nodes, err := c.db.Admin().Nodes(ctx)
 	for _, node := range nodes {
 		if node.State != client.NodeLive {
