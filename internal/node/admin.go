@@ -58,6 +58,14 @@ func (n *Node) fail(r *replica, req *request, message string) string {
 	return ""
 }
 
+// failUnlessNews is fail for a reason that may be out of date here, such as a node that has only just started or joined.
+func (n *Node) failUnlessNews(r *replica, req *request, message string) (waitingFor string) {
+	if !req.begun && n.ticks-req.arrived <= failureTicks {
+		return "news from the other nodes"
+	}
+	return n.fail(r, req, message)
+}
+
 func (n *Node) serveSplit(r *replica, req *request) (waitingFor string) {
 	d, keys := r.state.Descriptor, req.GetSplit().Keys
 	if !r.settled() {
@@ -121,11 +129,9 @@ func (n *Node) serveMove(r *replica, req *request, from, to meta.NodeID) (waitin
 		return n.fail(r, req, fmt.Sprintf("%v has no replica of shard %d; `shardctl shards` shows which nodes do", from, r.Shard))
 	case to == 0:
 	case req.begun || n.peers.down(to):
-		return n.fail(r, req, fmt.Sprintf("%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from))
-	case n.member(to) == nil && n.ticks-req.arrived <= failureTicks:
-		return "the list of nodes" // It may have joined a moment ago.
+		return n.failUnlessNews(r, req, fmt.Sprintf("%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from))
 	case n.member(to) == nil:
-		return n.fail(r, req, fmt.Sprintf("there is no node %v; `shardctl nodes` lists them", to))
+		return n.failUnlessNews(r, req, fmt.Sprintf("there is no node %v; `shardctl nodes` lists them", to))
 	case n.member(to).State != wire.Member_ACTIVE:
 		return n.fail(r, req, fmt.Sprintf("%v is being decommissioned; choose another node", to))
 	}
@@ -185,7 +191,7 @@ func (n *Node) serveTransfer(r *replica, req *request, to meta.NodeID) (waitingF
 	case !member || !slices.Contains(d.Voters, heir):
 		return n.fail(r, req, fmt.Sprintf("%v has no voting replica of shard %d; move one there first", to, r.Shard))
 	case n.peers.down(to) || n.isDraining(to):
-		return n.fail(r, req, fmt.Sprintf("%v is down, so %v still leads shard %d; start it or choose another node", to, n.id, r.Shard))
+		return n.failUnlessNews(r, req, fmt.Sprintf("%v is down, so %v still leads shard %d; start it or choose another node", to, n.id, r.Shard))
 	case req.begun && n.ticks-req.arrived > patienceTicks:
 		return n.fail(r, req, fmt.Sprintf("%v did not take shard %d over from %v; see its log", to, r.Shard, n.id))
 	case !r.raft.CaughtUp(raft.ID(heir)):

@@ -54,17 +54,14 @@ func (n *Node) serveMerge(r *replica, req *request, key string) (waitingFor stri
 		return anotherChange
 	case right == nil || right.removed || !d.SameNodes(right.state.Descriptor) ||
 		req.order != nil && right.state.Descriptor.Generation != meta.Generation(req.order.RightGeneration):
-		if n.ticks-req.arrived <= failureTicks {
-			return "the next shard" // The replica here may be a moment behind.
-		}
-		return n.fail(r, req, fmt.Sprintf("shard %d and the next are no longer on the same nodes; try again", r.Shard))
+		return n.failUnlessNews(r, req, fmt.Sprintf("shard %d and the next are no longer on the same nodes; try again", r.Shard))
 	}
 	// The merged shard has the higher of the two horizons.
 	if n.pinned(d.Range) < right.state.Horizon || n.pinned(right.state.Descriptor.Range) < r.state.Horizon {
 		return "a long scan to finish"
 	}
 	if i := slices.IndexFunc(d.Voters, func(id meta.ReplicaID) bool { return n.peers.down(id.Node()) }); i >= 0 {
-		return n.fail(r, req, fmt.Sprintf("%v is down, and a merge needs every replica; start it or wait for the repair", d.Voters[i].Node()))
+		return n.failUnlessNews(r, req, fmt.Sprintf("%v is down, and a merge needs every replica; start it or wait for the repair", d.Voters[i].Node()))
 	}
 	req.begun = true
 	n.redefine(r, func(next *meta.Descriptor) {
