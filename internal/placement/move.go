@@ -1,11 +1,3 @@
-// Package placement decides where replicas go. It is pure: a shard's descriptor goes in, and the next step comes out.
-//
-// A move is three changes of membership, each a descriptor:
-//
-//	voters A B C ──► learner D, leaving C ──► joint: A B D and A B C ──► voters A B D
-//	                          └──► voters A B C, if D's node is lost
-//
-// The descriptor alone says where a move stands, so whoever leads next carries it on.
 package placement
 
 import (

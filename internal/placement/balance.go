@@ -1,0 +1,147 @@
+package placement
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+const (
+	// bytesTolerance is how far from even a node's bytes may be. Reported sizes are only good to a sixteenth.
+	bytesTolerance = 0.10
+	// sizeSteps divides the size allowed into the differences that matter when choosing a shard to move.
+	sizeSteps = 8
+	// sample is how many shards are compared for a move that any would do for.
+	sample = 16
+)
+
+// evenReplicas chooses shards of the size that evens the bytes out too.
+func (p *pass) evenReplicas() {
+	p.level(replicasOf, countTolerance, 1, func(from, to *node) bool {
+		ideal := (from.bytes.surplus() - to.bytes.surplus()) / (from.replicas.surplus() - to.replicas.surplus())
+		g := p.choose(from, to, ideal, sample, func(*group) bool { return true })
+		if g != nil {
+			p.move(g, from, to)
+		}
+		return g != nil
+	})
+}
+
+// evenBytes moves a large shard, and a small one back if the replicas would otherwise become uneven.
+// Nodes less than one full shard apart are even enough.
+func (p *pass) evenBytes() {
+	p.level(bytesOf, bytesTolerance, float64(p.ShardBytes), func(from, to *node) bool {
+		if from.uncounted || to.uncounted {
+			return false
+		}
+		var back *group
+		var backSize int64
+		if !keepsReplicasEven(from, to) {
+			if back = p.choose(to, from, 0, math.MaxInt, func(*group) bool { return true }); back == nil {
+				return false
+			}
+			backSize = back.size
+		}
+		gap := from.bytes.surplus() - to.bytes.surplus()
+		g := p.choose(from, to, float64(backSize)+gap/2, math.MaxInt, func(g *group) bool {
+			net := g.size - backSize
+			return net > p.ShardBytes/(4*sizeSteps) && net >= backSize/2 && worthShifting(float64(net), gap) &&
+				(back == nil || back.leader != g.leader || p.withinBudget(g.leader.sending+p.weight(g)+p.weight(back)))
+		})
+		if g == nil {
+			return false
+		}
+		if p.move(g, from, to); back != nil {
+			p.move(back, to, from)
+		}
+		return true
+	})
+}
+
+func keepsReplicasEven(from, to *node) bool {
+	return from.replicas.surplus()-to.replicas.surplus() >= 1-rounding ||
+		from.replicas.within(countTolerance, -1) && to.replicas.within(countTolerance, +1)
+}
+
+// worthShifting reports whether an amount narrows the gap between two nodes by so much that noise will not send it back.
+func worthShifting(amount, gap float64) bool { return 1.5*amount < gap }
+
+// level has the nodes that are short take turns to get a shard from the fullest node that can give them one.
+// A call of step orders that, or reports that it cannot.
+func (p *pass) level(of func(*node) *gauge, tolerance, gap float64, step func(from, to *node) bool) {
+	if p.backlog {
+		return
+	}
+	emptiestFirst := func(a, b *node) int { return cmp.Compare(of(a).surplus(), of(b).surplus()) }
+	targets := p.where(func(n *node) bool { return n.active() && of(n).surplus() < 0 })
+	sources := p.where(func(n *node) bool { return n.active() && of(n).surplus() > 0 })
+	slices.SortStableFunc(sources, emptiestFirst)
+
+	supply := func(to *node) bool {
+		for i, from := range slices.Backward(sources) {
+			if uneven(*of(from), *of(to), tolerance, gap) && p.withinBudget(from.sending+p.ShardBytes) && step(from, to) {
+				place, _ := slices.BinarySearchFunc(sources[:i], from, emptiestFirst)
+				copy(sources[place+1:], sources[place:i])
+				sources[place] = from
+				return true
+			}
+		}
+		return false
+	}
+	for len(targets) > 0 {
+		slices.SortStableFunc(targets, emptiestFirst)
+		var supplied []*node
+		for _, to := range targets {
+			if p.withinBudget(to.receiving+p.ShardBytes) && supply(to) {
+				supplied = append(supplied, to)
+			}
+		}
+		targets = supplied
+	}
+}
+
+// choose looks at up to limit of the shards that could move now, for the one closest to a size.
+// Among those about as close it takes the one that needs the fewest new heartbeats.
+func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*group) bool) (best *group) {
+	offers := p.offers(from, to.zone)
+	if len(offers) == 0 {
+		return nil
+	}
+	// Starting anywhere keeps neighbours, which tend to be busy together, from all going to one node.
+	start, step := p.random.IntN(len(offers)), float64(p.ShardBytes)/sizeSteps
+	var bestMisfit, bestStrangers int
+	for i := 0; i < len(offers) && limit > 0; i++ {
+		g := offers[(start+i)%len(offers)]
+		if !wanted(g) || !p.canMove(g, from, to) || from == g.leader && !p.keepsLoadEven(g, to) {
+			continue
+		}
+		limit--
+		misfit, strangers := int(math.Abs(float64(g.size)-size)/step), g.strangers(from, to)
+		if best == nil || cmp.Or(misfit-bestMisfit, strangers-bestStrangers) < 0 {
+			best, bestMisfit, bestStrangers = g, misfit, strangers
+		}
+	}
+	return best
+}
+
+func (p *pass) canMove(g *group, from, to *node) bool {
+	return !g.busy && p.canReceive(g, to) && p.canSend(g, from) && !g.on(to) && to.hasRoom(g.size, balanceReserve)
+}
+
+// offers lists the shards whose replica on a node may go to a zone.
+func (p *pass) offers(from *node, to *zone) []*group {
+	offers, known := from.offers[to]
+	if known {
+		return offers
+	}
+	for _, g := range from.groups {
+		if g.staysSpread(from, to) && p.free(g) && p.released(g, from) {
+			offers = append(offers, g)
+		}
+	}
+	if from.offers == nil {
+		from.offers = make(map[*zone][]*group)
+	}
+	from.offers[to] = offers
+	return offers
+}

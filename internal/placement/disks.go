@@ -1,0 +1,83 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+const (
+	// fullReserve is the part of a disk that not even repair uses. A node with less free sheds data.
+	fullReserve = 0.05
+	// balanceReserve is what optional moves leave free. It is larger, so that what is shed does not come back.
+	balanceReserve = 0.10
+	// diskLag is how long a move may take to show in a node's free space.
+	diskLag = 15 * time.Second
+)
+
+// fits reports whether more bytes would leave a part of the disk free, going by its last report.
+func (n *node) fits(bytes int64, reserve float64) bool {
+	return n.Capacity == 0 || float64(n.Free-bytes) >= reserve*float64(n.Capacity)
+}
+
+// hasRoom also counts what is on its way.
+func (n *node) hasRoom(bytes int64, reserve float64) bool { return n.fits(n.arriving+bytes, reserve) }
+
+// shift is a replica that lately came to a node, or left it if bytes is negative.
+type shift struct {
+	node  meta.NodeID
+	bytes int64
+	at    meta.Revision
+}
+
+// shifts holds the moves that ended in the last diskLag.
+type shifts []shift
+
+func (s *shifts) note(was, is Shard) {
+	onlyIn := func(these, those []meta.ReplicaID, bytes int64) {
+		for _, id := range these {
+			if !slices.Contains(those, id) {
+				*s = append(*s, shift{id.Node(), bytes, nextPass})
+			}
+		}
+	}
+	bytes := max(was.Bytes, is.Bytes)
+	onlyIn(is.Voters, was.Voters, bytes)
+	onlyIn(was.Voters, is.Voters, -bytes)
+}
+
+// allowFor adds to the tally the shifts that Free may not show yet, and returns those.
+func (p *pass) allowFor(all shifts) (recent shifts) {
+	recent = all[:0]
+	for _, s := range all {
+		s.at = min(s.at, p.now)
+		if n := p.byID[s.node]; n != nil && s.at.Add(diskLag) > p.now {
+			n.arriving, n.departing = n.arriving+max(s.bytes, 0), n.departing+max(-s.bytes, 0)
+			recent = append(recent, s)
+		}
+	}
+	for _, s := range recent {
+		if !p.byID[s.node].hasRoom(p.ShardBytes, balanceReserve) {
+			p.reached(s.at.Add(diskLag))
+		}
+	}
+	return recent
+}
+
+// relieveDisks takes the largest shards off nearly full nodes, as far as others have room.
+func (p *pass) relieveDisks() {
+	full := func(n *node) bool { return n.active() && !n.fits(-n.departing, fullReserve) }
+	if !slices.ContainsFunc(p.nodes, func(n *node) bool { return n.active() && n.hasRoom(0, balanceReserve) }) {
+		return
+	}
+	for _, n := range p.where(full) {
+		largestFirst := func(a, b *group) int { return cmp.Compare(b.size, a.size) }
+		for _, g := range slices.SortedFunc(slices.Values(n.groups), largestFirst) {
+			if full(n) && g.size > 0 && p.steady(g) && p.released(g, n) {
+				p.relocate(g, search{from: n, maxCrowding: g.crowding(n.zone, n), reserve: balanceReserve})
+			}
+		}
+	}
+}

@@ -1,0 +1,33 @@
+// Package placement decides where replicas go and who leads them, and when shards split and merge.
+// It is pure: time is an input, and the same calls always give the same results.
+//
+//	leaders' reports ──► Planner.Learn ──► directory ─┐
+//	                                                  ├─► Planner.Plan ──► orders, for the shards' leaders
+//	          nodes, settings and the time (Cluster) ─┘
+//
+// A Planner keeps only soft state, so a new one just plans again. Each pass tallies the nodes as they will be once
+// all that is ordered or under way has happened, and applies these rules in turn. A shard gets one order at a time.
+//
+//	repair.go   replace replicas on lost and leaving nodes; follow the setting for their number
+//	zones.go    spread each shard over the zones as evenly as their nodes allow
+//	disks.go    take data off nearly full disks
+//	split.go    split what is too large or too busy
+//	merge.go    bring small idle neighbours onto the same nodes, and merge them
+//	balance.go  even out replicas, then bytes
+//	load.go     even out calls, by transfers if possible
+//	leaders.go  even out leaderships
+//
+// All but repair is optional, and leaves alone a shard with a replica that is down or behind. The one exception is
+// to split a shard of twice the size allowed. The system shard is repaired and spread, and counts for nothing else.
+//
+// Planning comes to an end because the rules do not undo each other. No optional move crowds a zone. Evening out bytes
+// keeps the replicas even, and evening out bytes, replicas or leaderships makes no node busier than it relieves.
+// A rule that depends on a measurement acts only for a gain well above that measurement's noise.
+//
+// The shard's leader carries a move out with Begin and Next. It is three changes of membership, each a descriptor:
+//
+//	voters A B C ──► learner D, leaving C ──► joint: A B D and A B C ──► voters A B D
+//	                          └──► voters A B C, if D's node is lost
+//
+// The descriptor alone says where a move stands, so whoever leads next carries it on.
+package placement

@@ -1,0 +1,116 @@
+package placement
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+const (
+	// orderTimeout is when an order with no effect counts as lost. Repeating one does no harm.
+	orderTimeout = 5 * time.Second
+	// settleTime is how long a shard's load takes to be measured, after a split or under a new leader.
+	settleTime = 5 * time.Second
+)
+
+// group is a shard as one pass sees it.
+type group struct {
+	*record
+	// voters and leader are as reported, whatever is under way.
+	voters []*node
+	leader *node
+	// size is Bytes, or a cautious guess while that is being counted.
+	size int64
+	load int
+	// reachable says that the leader and a majority are live. Otherwise the report may be old, and orders are useless.
+	reachable bool
+	// healthy says that every voter is active and keeps up.
+	healthy bool
+	// busy says that a change is ordered or under way, and paired that a merge is, or soon will be.
+	busy, paired bool
+}
+
+// enter fills a group in, and adds it to the tally.
+func (p *pass) enter(g *group, r *record) {
+	r.date(p.now)
+	if r.outstanding != nil && p.reached(r.outstanding.at.Add(orderTimeout)) {
+		r.outstanding = nil
+	}
+	*g = group{
+		record: r, voters: make([]*node, len(r.Voters)), leader: p.node(r.Leader), size: r.Bytes, load: r.Load,
+		healthy: len(r.Lagging) == 0, busy: r.Changing() || r.outstanding != nil,
+	}
+	if r.Counting {
+		g.size = max(g.size, p.ShardBytes/2)
+	}
+	if r.formerLoad > r.Load && !p.settled(g) {
+		g.load = r.formerLoad
+	}
+	for i, id := range r.Voters {
+		g.voters[i] = p.node(id.Node())
+		g.healthy = g.healthy && g.voters[i].active()
+	}
+	g.reachable = g.leader.live() && g.count((*node).live) > len(g.voters)/2
+
+	g.leader.lead(g, +1)
+	for _, n := range g.voters {
+		n.hold(g, +1)
+		n.meet(g.voters)
+		if r.ID != meta.SystemShard {
+			n.groups, n.uncounted = append(n.groups, g), n.uncounted || r.Counting && g.reachable
+		}
+	}
+	p.expectUnderWay(g)
+}
+
+func (p *pass) expectUnderWay(g *group) {
+	switch {
+	case len(g.Learners) > 0:
+		p.expectMove(g, p.node(g.Leaving.Node()), p.node(g.Learners[0].Node()))
+	case len(g.Outgoing) > 0:
+		// Voters is already the outcome, but the move keeps its place in the budgets until it ends.
+		var to *node
+		if last := g.Voters[len(g.Voters)-1]; !slices.Contains(g.Outgoing, last) {
+			to = p.node(last.Node())
+		}
+		p.charge(g, p.node(g.Leaving.Node()), to)
+	case g.outstanding != nil:
+		p.expect(g, g.outstanding.Order)
+	}
+}
+
+func (g *group) count(wanted func(*node) bool) (count int) {
+	for _, n := range g.voters {
+		if wanted(n) {
+			count++
+		}
+	}
+	return count
+}
+
+func (g *group) on(n *node) bool { return slices.Contains(g.voters, n) }
+
+// strangers counts the pairs of nodes that a move would have begin to exchange heartbeats.
+func (g *group) strangers(from, to *node) int {
+	return g.count(func(n *node) bool { return n != from && n.index >= 0 && !to.peers[n.index] })
+}
+
+// settled reports whether the shard has been as it is for long enough to trust its load.
+func (p *pass) settled(g *group) bool { return p.reached(g.changed.Add(settleTime)) }
+
+// rested reports whether any pause after a refusal is over.
+func (p *pass) rested(g *group) bool { return g.refused == nil || p.reached(g.refused.at.Add(g.pause)) }
+
+// steady reports whether the shard is fit for optional work.
+func (p *pass) steady(g *group) bool {
+	return !g.busy && g.reachable && g.healthy && !g.Counting && p.rested(g)
+}
+
+// free reports whether a shard may be moved or transferred for balance, holds aside.
+func (p *pass) free(g *group) bool { return !g.paired && p.steady(g) && p.settled(g) }
+
+// released reports whether no operator's hold keeps the replica on a node in place.
+func (p *pass) released(g *group, n *node) bool {
+	return p.reached(g.HeldUntil) && (n != g.leader || p.reached(g.LeaderHeldUntil))
+}

@@ -1,0 +1,97 @@
+package placement
+
+const (
+	// A node takes part in fullMoves moves of full shards at once, or tinyMoves of tiny ones, as source and again as
+	// target. That keeps its disk and network busy, and leaves most of both to callers.
+	fullMoves = 2
+	tinyMoves = 32
+	// An errand is a transfer, a split or a merge. Each pauses a shard's callers and may cost a sync, so a node has
+	// only so many outstanding, and a pass gives only so many.
+	nodeErrands = 128
+	passErrands = 4096
+)
+
+// weight is how much of a node's budget a move takes. The budget is tinyMoves * ShardBytes.
+func (p *pass) weight(g *group) int64 {
+	const full = tinyMoves / fullMoves
+	return max(min(g.size, p.ShardBytes)*full, p.ShardBytes)
+}
+
+func (p *pass) withinBudget(weight int64) bool { return weight <= tinyMoves*p.ShardBytes }
+
+// canSend reports whether both sources of a move have room for it: the leader, which sends the data,
+// and any live node that gives its replica up.
+func (p *pass) canSend(g *group, from *node) bool {
+	return p.withinBudget(g.leader.sending+p.weight(g)) && (from == nil || p.withinBudget(from.sending+p.weight(g)))
+}
+
+func (p *pass) canReceive(g *group, to *node) bool {
+	return to.Reported && p.withinBudget(to.receiving+p.weight(g))
+}
+
+func (p *pass) canRunErrand(leader *node) bool {
+	return leader.errands < nodeErrands && p.errands < passErrands
+}
+
+// move orders a replica replaced, or only added (from is nil) or only removed (to is nil).
+func (p *pass) move(g *group, from, to *node) {
+	p.order(g, Order{Kind: Move, From: from.id(), To: to.id()})
+}
+
+func (p *pass) transfer(g *group, to *node) { p.order(g, Order{Kind: Transfer, To: to.ID}) }
+
+func (p *pass) order(g *group, o Order) {
+	o.Shard, o.Generation, o.Leader = g.ID, g.Generation, g.Leader
+	g.outstanding, g.busy = &attempt{o, p.now}, true
+	p.plan.Orders = append(p.plan.Orders, o)
+	if o.Kind != Move {
+		p.errands++
+	}
+	p.wakeIn(orderTimeout)
+	p.expect(g, o)
+}
+
+// expect has the tally show an order's outcome.
+func (p *pass) expect(g *group, o Order) {
+	if o.Kind == Move {
+		p.expectMove(g, p.node(o.From), p.node(o.To))
+		return
+	}
+	g.leader.errands++
+	if o.Kind == Transfer {
+		g.leader.lead(g, -1)
+		p.node(o.To).lead(g, +1)
+	}
+}
+
+func (p *pass) expectMove(g *group, from, to *node) {
+	p.charge(g, from, to)
+	if from != nil {
+		from.hold(g, -1)
+		from.departing += g.size
+	}
+	if to == nil {
+		return
+	}
+	to.hold(g, +1)
+	to.meet(g.voters)
+	to.arriving += g.size
+	if from == g.leader {
+		from.lead(g, -1)
+		to.lead(g, +1)
+	}
+}
+
+// charge takes a move out of its nodes' budgets, unless it is stuck and would hold them for good.
+func (p *pass) charge(g *group, from, to *node) {
+	if !g.reachable {
+		return
+	}
+	g.leader.sending += p.weight(g)
+	if from != nil && from != g.leader && from.live() {
+		from.sending += p.weight(g)
+	}
+	if to != nil {
+		to.receiving += p.weight(g)
+	}
+}

@@ -1,0 +1,100 @@
+package placement
+
+import "math"
+
+const (
+	// countTolerance is how far from even a node's replicas and leaderships may be: half of the tenth that is promised.
+	countTolerance = 0.05
+	// rounding absorbs the error in a computed share.
+	rounding = 1e-6
+)
+
+// gauge is how much a node has of something, and how much would be even.
+type gauge struct{ amount, share float64 }
+
+func (g gauge) surplus() float64 { return g.amount - g.share }
+
+// within reports whether the node would be close enough to even after a change.
+func (g gauge) within(tolerance, change float64) bool {
+	return math.Abs(g.surplus()+change) <= tolerance*g.share+rounding
+}
+
+// uneven reports whether something should go from one node to the other: they are on opposite sides of even,
+// so that nothing has to move twice, more than a step apart, and not both within the tolerance.
+func uneven(from, to gauge, tolerance, step float64) bool {
+	return from.surplus() > rounding && to.surplus() < -rounding && from.surplus()-to.surplus() > step+rounding &&
+		(!from.within(tolerance, 0) || !to.within(tolerance, 0))
+}
+
+func replicasOf(n *node) *gauge { return &n.replicas }
+func bytesOf(n *node) *gauge    { return &n.bytes }
+
+// shareOut works out what each node would hold if replicas and bytes were as even as zones and disks allow.
+// A node that is away keeps its share, so that a restart moves nothing.
+func (p *pass) shareOut() {
+	p.share(replicasOf)
+	p.share(bytesOf)
+}
+
+// portion is the nodes of a zone that have room, and the least and the most that each can hold with shards spread evenly.
+type portion struct {
+	nodes       []*node
+	least, most float64
+}
+
+func (s portion) at(level float64) float64 { return min(max(level, s.least), s.most) }
+
+func (p *pass) share(of func(*node) *gauge) {
+	replicas, perZone := p.evenSpread()
+	if replicas == 0 {
+		return
+	}
+	// The amounts are whole numbers, so the order of adding them makes no difference.
+	total := 0.0
+	for _, n := range p.byID {
+		total += of(n).amount
+	}
+	oneCopy := total / float64(replicas)
+
+	var portions []portion
+	for _, z := range p.zones {
+		var s portion
+		fixed := 0.0
+		for _, n := range z.nodes {
+			if n.hasRoom(p.ShardBytes, balanceReserve) {
+				s.nodes = append(s.nodes, n)
+			} else {
+				of(n).share, fixed = of(n).amount, fixed+of(n).amount
+			}
+		}
+		each := func(copies int) float64 {
+			return max(float64(min(copies, len(z.nodes)))*oneCopy-fixed, 0) / float64(max(len(s.nodes), 1))
+		}
+		s.least, s.most = each(perZone-1), each(perZone)
+		portions, total = append(portions, s), total-fixed
+	}
+
+	level := fill(portions, total, oneCopy)
+	for _, s := range portions {
+		for _, n := range s.nodes {
+			of(n).share = s.at(level)
+		}
+	}
+}
+
+// fill finds by bisection the level, at most high, at which the portions hold the total between them.
+func fill(portions []portion, total, high float64) float64 {
+	low := 0.0
+	for range 60 {
+		level, held := (low+high)/2, 0.0
+		for _, s := range portions {
+			held += s.at(level) * float64(len(s.nodes))
+		}
+		if held < total {
+			low = level
+		} else {
+			high = level
+		}
+	}
+	return high
+}
