@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -15,30 +16,75 @@ import (
 	"github.com/shardd/shardd/internal/router"
 )
 
-// searchLimit is far beyond what a history of this size needs. Reaching it fails the run.
-const searchLimit = time.Minute
+// searchLimit is a thousand times what a key's history needs. Reaching it fails the run.
+const searchLimit = 20 * time.Second
 
-// checkLinearizable judges each key's calls by what the callers were told, and nothing else. A call that failed for
-// certain is left out, so it fails the check if it shows. One of unknown outcome may take effect at any later time.
-func checkLinearizable(h *history) {
+// checkLinearizable looks for an order of each key's calls. One that failed for certain is left out, so it fails the
+// check if it shows. One of unknown outcome may take effect at any later time.
+//
+// An outage leaves dozens of calls open at once, which no plain search gets through. So the search is told which writes
+// of unknown outcome were stored, and to take the calls in order of revision. That only rules orders out.
+func checkLinearizable(h *history, made map[*callRecord]version) {
 	byKey := h.callsByKey()
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
-		var operations []porcupine.Operation
-		for _, call := range byKey[key] {
-			switch {
-			case call.err == nil:
-				operations = append(operations, porcupine.Operation{Input: call, Call: int64(call.began), Return: int64(call.ended)})
-			case call.unknown():
-				operations = append(operations, porcupine.Operation{Input: call, Call: int64(call.began), Return: math.MaxInt64})
+		steps := stepsOf(byKey[key], made)
+		operations := make([]porcupine.Operation, len(steps))
+		for i, s := range steps {
+			operations[i] = porcupine.Operation{Input: s, Call: int64(s.began), Return: int64(s.ended)}
+			if s.unknown() {
+				operations[i].Return = math.MaxInt64
 			}
 		}
-		if verdict := porcupine.CheckOperationsTimeout(registerModel, operations, searchLimit); verdict != porcupine.Ok {
-			failf("linearizability of key %q: %s; no order was found past\n%s", key, verdict, firstUnordered(operations))
+		switch porcupine.CheckOperationsTimeout(registerModel, operations, searchLimit) {
+		case porcupine.Ok:
+		case porcupine.Illegal:
+			failf("the calls on key %q are not linearizable:\n%s", key, firstUnordered(operations))
+		default:
+			failf("the %d calls on key %q were not found linearizable within %v", len(steps), key, searchLimit)
 		}
 	}
 }
 
-// firstUnordered lists the end of the longest valid order, and the calls that none can take in next.
+// step is a call as the model takes it.
+type step struct {
+	*callRecord
+	// answer is what the caller was told, or would have been. It is nil for a delete of unknown outcome.
+	answer *api.Result
+	// rank is its place, from 1, among the steps whose answer has a revision.
+	rank int
+}
+
+func stepsOf(calls []*callRecord, made map[*callRecord]version) (steps []step) {
+	for _, call := range calls {
+		v, stored := made[call]
+		switch {
+		case call.err == nil, call.unknown() && call.change.Kind == api.Write_DELETE:
+			steps = append(steps, step{callRecord: call, answer: call.result})
+		case stored:
+			sum, _ := strconv.ParseInt(v.value, 10, 64) // 0 for a put, whose value is never a number
+			steps = append(steps, step{callRecord: call, answer: &api.Result{Revision: int64(v.revision), Sum: sum}})
+		}
+	}
+	// A write goes before the calls that saw it. Those may as well go in the order they began.
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.place(), b.place()) })
+	rank := 0
+	for i := range steps {
+		if steps[i].answer.GetRevision() != 0 {
+			rank++
+			steps[i].rank = rank
+		}
+	}
+	return steps
+}
+
+func (s step) place() int64 {
+	if s.change != nil && s.answer.GetOutcome() == api.Outcome_OK {
+		return 2 * s.answer.GetRevision()
+	}
+	return 2*s.answer.GetRevision() + 1
+}
+
+// firstUnordered lists the end of the longest valid order, and the first calls that it leaves out.
 func firstUnordered(operations []porcupine.Operation) string {
 	const context = 6
 	_, info := porcupine.CheckOperationsVerbose(registerModel, operations, searchLimit)
@@ -50,11 +96,11 @@ func firstUnordered(operations []porcupine.Operation) string {
 	}
 	var lines []string
 	for _, i := range longest[max(len(longest)-context, 0):] {
-		lines = append(lines, "  ordered: "+operations[i].Input.(*callRecord).String())
+		lines = append(lines, "  ordered:  "+operations[i].Input.(step).String())
 	}
 	for i, operation := range operations {
-		if !slices.Contains(longest, i) && len(lines) < 2*context {
-			lines = append(lines, "  left:    "+operation.Input.(*callRecord).String())
+		if !slices.Contains(longest, i) && len(lines) < 3*context {
+			lines = append(lines, "  left out: "+operation.Input.(step).String())
 		}
 	}
 	return strings.Join(lines, "\n")
@@ -64,77 +110,58 @@ var registerModel = porcupine.Model{
 	Init: func() any { return register{} },
 	Step: func(state, input, _ any) (bool, any) {
 		r := state.(register)
-		legal := r.step(input.(*callRecord))
+		legal := r.take(input.(step))
 		return legal, r
 	},
 }
 
 // register is the model of one key.
 type register struct {
-	value   string
-	present bool
-	// revision is that of the last write, unless unseen says that a write of unknown outcome has come since.
-	revision meta.Revision
-	unseen   bool
+	value string
+	// revision is 0 while the key is absent, and written is that of the last write of any kind.
+	revision, written meta.Revision
+	rank              int
 }
 
-func (r *register) step(call *callRecord) bool {
-	if call.change == nil {
-		if !r.present {
-			return call.result.Outcome == api.Outcome_NOT_FOUND
+func (r *register) take(s step) bool {
+	if s.rank != 0 {
+		if r.rank++; r.rank != s.rank {
+			return false
 		}
-		return call.result.Outcome == api.Outcome_OK && string(call.result.Value) == r.value && r.shows(call.revision())
 	}
-	outcome, sum := r.apply(call.change)
+	revision := meta.Revision(s.answer.GetRevision())
+	if s.change == nil {
+		found := s.answer.Outcome == api.Outcome_OK
+		return found == (r.revision != 0) && revision == r.revision && string(s.answer.Value) == r.value
+	}
+	outcome, sum := r.apply(s.change, revision)
 	switch {
-	case call.unknown():
-		r.unseen = r.unseen || outcome == api.Outcome_OK
+	case s.answer == nil:
 		return true
-	case call.result.Outcome != outcome:
-		return false
 	case outcome != api.Outcome_OK:
-		return r.shows(call.revision())
+		return s.answer.Outcome == outcome && revision == r.revision
 	}
-	rises := call.revision() > r.revision
-	r.revision, r.unseen = call.revision(), false
-	return rises && call.result.Sum == sum
+	rises := revision > r.written
+	r.written = revision
+	return s.answer.Outcome == outcome && s.answer.Sum == sum && rises
 }
 
-// shows reports whether the key can have a revision, which from then on it has.
-func (r *register) shows(revision meta.Revision) bool {
-	if !r.present {
-		return revision == 0
-	}
-	if r.unseen && revision > r.revision {
-		r.revision, r.unseen = revision, false
-	}
-	return !r.unseen && revision == r.revision
-}
-
-func (r *register) apply(change *router.Change) (outcome api.Outcome, sum int64) {
-	if change.IfRevision != nil && !r.meets(meta.Revision(*change.IfRevision)) {
+func (r *register) apply(change *router.Change, revision meta.Revision) (outcome api.Outcome, sum int64) {
+	if change.IfRevision != nil && meta.Revision(*change.IfRevision) != r.revision {
 		return api.Outcome_CONDITION_FAILED, 0
 	}
 	switch change.Kind {
 	case api.Write_PUT:
-		r.value, r.present = string(change.Value), true
+		r.value, r.revision = string(change.Value), revision
 	case api.Write_DELETE:
-		r.value, r.present = "", false
+		r.value, r.revision = "", 0
 	case api.Write_ADD:
 		count, err := strconv.ParseInt(r.value, 10, 64)
-		if r.present && err != nil {
+		if r.revision != 0 && err != nil {
 			return api.Outcome_NOT_A_NUMBER, 0
 		}
 		sum = count + change.Delta
-		r.value, r.present = strconv.FormatInt(sum, 10), true
+		r.value, r.revision = strconv.FormatInt(sum, 10), revision
 	}
 	return api.Outcome_OK, sum
-}
-
-// meets relies on callers naming only revisions that an earlier call returned, so an unseen one never matches.
-func (r *register) meets(condition meta.Revision) bool {
-	if !r.present {
-		return condition == 0
-	}
-	return !r.unseen && condition == r.revision
 }

@@ -21,32 +21,45 @@ func checkRevisions(h *history) {
 
 // checkAppliedOnce matches the stored versions with the writes: one for each that was acknowledged, at most one for each
 // of unknown outcome, and no other. It finds what was overwritten too soon for any caller to see it.
-func checkAppliedOnce(h *history, versions ledger) {
-	byKey := h.callsByKey()
+// It returns the version that each write made.
+func checkAppliedOnce(h *history, versions ledger) map[*callRecord]version {
+	byKey, made := h.callsByKey(), map[*callRecord]version{}
 	for _, key := range slices.Sorted(maps.Keys(versions)) {
 		unused := slices.DeleteFunc(byKey[key], func(call *callRecord) bool { return !call.wrote() && !call.unknown() })
 		for _, v := range versions[key] {
 			before := versions.asOf(key, v.revision-1)
-			i := slices.IndexFunc(unused, func(call *callRecord) bool { return call.wrote() && call.revision() == v.revision })
+			i := findAuthor(unused, before, v)
 			if i < 0 {
-				i = slices.IndexFunc(unused, func(call *callRecord) bool { return call.unknown() && explains(call, before, v) })
-			}
-			if i < 0 || !explains(unused[i], before, v) {
 				failf("no write accounts for the stored version %v, after %v", v, before)
 			}
+			made[unused[i]] = v
 			unused = slices.Delete(unused, i, i+1)
 		}
 	}
 	for _, call := range h.calls {
-		if !call.wrote() {
+		if _, stored := made[call]; stored || !call.wrote() {
 			continue
 		}
-		// Deleting an absent key stores nothing.
-		v := versions.asOf(call.key, call.revision())
-		if v.revision != call.revision() && (!v.deleted || call.change.Kind != api.Write_DELETE) {
+		// Only deleting an absent key stores nothing.
+		if call.change.Kind != api.Write_DELETE || !versions.asOf(call.key, call.revision()).deleted {
 			failf("an acknowledged write was not stored: %v", call)
 		}
 	}
+	return made
+}
+
+// findAuthor takes the write with the narrowest claim, since a plain delete could also account for a later version.
+func findAuthor(writes []*callRecord, before, after version) int {
+	for _, claims := range []func(*callRecord) bool{
+		func(call *callRecord) bool { return call.revision() == after.revision },
+		func(call *callRecord) bool { return call.unknown() && call.change.IfRevision != nil },
+		(*callRecord).unknown,
+	} {
+		if i := slices.IndexFunc(writes, func(call *callRecord) bool { return claims(call) && explains(call, before, after) }); i >= 0 {
+			return i
+		}
+	}
+	return -1
 }
 
 // explains reports whether a write would turn one version into the next.
@@ -64,8 +77,8 @@ func explains(call *callRecord, before, after version) bool {
 	case api.Write_DELETE:
 		return after.deleted
 	case api.Write_ADD:
-		count, _ := strconv.ParseInt(before.value, 10, 64)
-		return after.value == strconv.FormatInt(count+call.change.Delta, 10)
+		count, err := strconv.ParseInt(before.value, 10, 64)
+		return (err == nil || before.deleted) && after.value == strconv.FormatInt(count+call.change.Delta, 10)
 	default:
 		return !after.deleted && after.value == string(call.change.Value)
 	}

@@ -137,8 +137,7 @@ func (r *run) useOnceMore() {
 func (r *run) checkAfterwards() {
 	checkBoundaries(r.cluster, r.history.boundaries)
 	r.cluster.shutDown()
-	checkLinearizable(r.history)
 	checkRevisions(r.history)
-	checkAppliedOnce(r.history, r.cluster.watch.versions)
+	checkLinearizable(r.history, checkAppliedOnce(r.history, r.cluster.watch.versions))
 	checkScans(r.history, r.cluster.watch.versions)
 }

@@ -70,13 +70,14 @@ func (w *workload) callAtRandom(c *client, onlyReads bool, done func()) {
 	}
 }
 
+// drawChange never gives the same value or delta twice, so a stored version shows which write made it.
 func (w *workload) drawChange(key string, counter bool) *router.Change {
 	change := &router.Change{}
 	if w.chance(0.05) {
 		change.RequestID = fmt.Sprint("request ", len(w.history.calls))
 	}
 	if counter || w.chance(0.05) {
-		change.Kind, change.Delta = api.Write_ADD, w.random.Int64N(2000)-500
+		change.Kind, change.Delta = api.Write_ADD, int64(len(w.history.calls)+1)*pick[int64](w.world, 1, 1, -1)
 		return change
 	}
 	if w.chance(0.2) {
