@@ -15,6 +15,8 @@ const (
 	wallTolerance = 500 * time.Millisecond
 	// observedLead is how far ahead a client's revision may be. It came from another node's clock, which is close to this one.
 	observedLead = 2 * time.Second
+	// absurdLead is too far ahead even for a node that is cut off from the other clocks.
+	absurdLead = 24 * time.Hour
 )
 
 // clock is the hybrid clock that revisions come from. It never goes back, it is at or above every revision that the node
@@ -123,4 +125,16 @@ func (n *Node) compareClocks() {
 		c.offset = median
 	}
 	c.followWall()
+}
+
+// hearsCluster reports whether the other nodes' clocks reach this one, at least through the system shard's leader.
+func (n *Node) hearsCluster() bool {
+	heard := n.leadsSystem()
+	for _, p := range n.peers.all {
+		if p.down {
+			return false
+		}
+		heard = heard || p.leadsSystem
+	}
+	return heard
 }

@@ -92,6 +92,8 @@ func (n *Node) enter(r *replica, req *request) {
 		r.waiting().queue(req)
 	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
 		r.waiting().held = append(r.waiting().held, req)
+	case r.leads() && !n.hearsCluster() && req.observed < n.clock.now.Add(absurdLead):
+		n.refuse(req, r, api.Refusal_BUSY, "") // The revision may come from nodes whose clocks this one cannot hear.
 	case r.leads():
 		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
 			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", req.observed, n.clock.now))
