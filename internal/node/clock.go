@@ -129,12 +129,6 @@ func (n *Node) compareClocks() {
 
 // hearsCluster reports whether the other nodes' clocks reach this one, at least through the system shard's leader.
 func (n *Node) hearsCluster() bool {
-	heard := n.leadsSystem()
-	for _, p := range n.peers.all {
-		if p.down {
-			return false
-		}
-		heard = heard || p.leadsSystem
-	}
-	return heard
+	leader, _ := n.systemLeader()
+	return leader != 0 && !slices.ContainsFunc(n.peers.all, func(p *peer) bool { return p.down && !p.retired })
 }
