@@ -72,6 +72,55 @@ func (HelloResponse_Phase) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{1, 0}
 }
 
+type NodeStatus_Membership int32
+
+const (
+	NodeStatus_ACTIVE  NodeStatus_Membership = 0
+	NodeStatus_LEAVING NodeStatus_Membership = 1
+	NodeStatus_RETIRED NodeStatus_Membership = 2
+)
+
+// Enum value maps for NodeStatus_Membership.
+var (
+	NodeStatus_Membership_name = map[int32]string{
+		0: "ACTIVE",
+		1: "LEAVING",
+		2: "RETIRED",
+	}
+	NodeStatus_Membership_value = map[string]int32{
+		"ACTIVE":  0,
+		"LEAVING": 1,
+		"RETIRED": 2,
+	}
+)
+
+func (x NodeStatus_Membership) Enum() *NodeStatus_Membership {
+	p := new(NodeStatus_Membership)
+	*p = x
+	return p
+}
+
+func (x NodeStatus_Membership) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NodeStatus_Membership) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_v1_admin_proto_enumTypes[1].Descriptor()
+}
+
+func (NodeStatus_Membership) Type() protoreflect.EnumType {
+	return &file_shardd_v1_admin_proto_enumTypes[1]
+}
+
+func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NodeStatus_Membership.Descriptor instead.
+func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14, 0}
+}
+
 type HelloRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -298,6 +347,324 @@ func (x *InitResponse) GetClusterId() string {
 	return ""
 }
 
+type SettingsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettingsRequest) Reset() {
+	*x = SettingsRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettingsRequest) ProtoMessage() {}
+
+func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettingsRequest.ProtoReflect.Descriptor instead.
+func (*SettingsRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+type SettingsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Settings      []*Setting             `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettingsResponse) Reset() {
+	*x = SettingsResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettingsResponse) ProtoMessage() {}
+
+func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettingsResponse.ProtoReflect.Descriptor instead.
+func (*SettingsResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SettingsResponse) GetSettings() []*Setting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+// Setting has its values as people write them, such as 256MiB.
+type Setting struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Default       string                 `protobuf:"bytes,3,opt,name=default,proto3" json:"default,omitempty"`
+	Meaning       string                 `protobuf:"bytes,4,opt,name=meaning,proto3" json:"meaning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Setting) Reset() {
+	*x = Setting{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Setting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Setting) ProtoMessage() {}
+
+func (x *Setting) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Setting.ProtoReflect.Descriptor instead.
+func (*Setting) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Setting) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Setting) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Setting) GetDefault() string {
+	if x != nil {
+		return x.Default
+	}
+	return ""
+}
+
+func (x *Setting) GetMeaning() string {
+	if x != nil {
+		return x.Meaning
+	}
+	return ""
+}
+
+// SetRequest holds text, as bytes so that whatever was typed can be refused in words.
+type SetRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRequest) Reset() {
+	*x = SetRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRequest) ProtoMessage() {}
+
+func (x *SetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
+func (*SetRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SetRequest) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *SetRequest) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type SetResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetResponse) Reset() {
+	*x = SetResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetResponse) ProtoMessage() {}
+
+func (x *SetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetResponse.ProtoReflect.Descriptor instead.
+func (*SetResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+type DecommissionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          uint32                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecommissionRequest) Reset() {
+	*x = DecommissionRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecommissionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecommissionRequest) ProtoMessage() {}
+
+func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecommissionRequest.ProtoReflect.Descriptor instead.
+func (*DecommissionRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DecommissionRequest) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+type DecommissionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecommissionResponse) Reset() {
+	*x = DecommissionResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecommissionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecommissionResponse) ProtoMessage() {}
+
+func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecommissionResponse.ProtoReflect.Descriptor instead.
+func (*DecommissionResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
 type SurveyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this shard, if not 0.
@@ -305,14 +672,16 @@ type SurveyRequest struct {
 	// Only the shard that holds this key, if not empty.
 	Key []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// No shards, only nodes and health.
-	Summary       bool `protobuf:"varint,3,opt,name=summary,proto3" json:"summary,omitempty"`
+	Summary bool `protobuf:"varint,3,opt,name=summary,proto3" json:"summary,omitempty"`
+	// Also how far this node is from holding nothing, if not 0.
+	Departing     uint32 `protobuf:"varint,4,opt,name=departing,proto3" json:"departing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[4]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -324,7 +693,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[4]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -337,7 +706,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -361,20 +730,29 @@ func (x *SurveyRequest) GetSummary() bool {
 	return false
 }
 
+func (x *SurveyRequest) GetDeparting() uint32 {
+	if x != nil {
+		return x.Departing
+	}
+	return 0
+}
+
 type SurveyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Nodes []*NodeStatus          `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// In the first response, unless the request named a shard or a key.
 	Health *Health `protobuf:"bytes,2,opt,name=health,proto3" json:"health,omitempty"`
 	// The system shard comes first.
-	Shards        []*ShardStatus `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	Shards []*ShardStatus `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	// In the first response, if the request asked for it.
+	Departure     *Departure `protobuf:"bytes,4,opt,name=departure,proto3" json:"departure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +764,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +777,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -423,6 +801,75 @@ func (x *SurveyResponse) GetShards() []*ShardStatus {
 	return nil
 }
 
+func (x *SurveyResponse) GetDeparture() *Departure {
+	if x != nil {
+		return x.Departure
+	}
+	return nil
+}
+
+// Departure is what a leaving node has yet to give up, the system shard included.
+type Departure struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Replicas uint32                 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Bytes    int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// What keeps some of it from moving, in words.
+	Obstacles     []string `protobuf:"bytes,3,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Departure) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Departure) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Departure) GetObstacles() []string {
+	if x != nil {
+		return x.Obstacles
+	}
+	return nil
+}
+
 type NodeStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -436,15 +883,20 @@ type NodeStatus struct {
 	Bytes     int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	FreeBytes int64  `protobuf:"varint,9,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	// Since the node started: the elections that it won, and the bytes that it sent to other nodes.
-	Elections     uint64 `protobuf:"varint,10,opt,name=elections,proto3" json:"elections,omitempty"`
-	SentBytes     uint64 `protobuf:"varint,11,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
+	Elections  uint64                `protobuf:"varint,10,opt,name=elections,proto3" json:"elections,omitempty"`
+	SentBytes  uint64                `protobuf:"varint,11,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
+	Membership NodeStatus_Membership `protobuf:"varint,12,opt,name=membership,proto3,enum=shardd.v1.NodeStatus_Membership" json:"membership,omitempty"`
+	// The size of its disk, or 0 if that is unknown.
+	CapacityBytes int64 `protobuf:"varint,13,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
+	// Calls a second, on the users' shards that it leads.
+	Load          uint64 `protobuf:"varint,14,opt,name=load,proto3" json:"load,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +908,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +921,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -549,6 +1001,27 @@ func (x *NodeStatus) GetSentBytes() uint64 {
 	return 0
 }
 
+func (x *NodeStatus) GetMembership() NodeStatus_Membership {
+	if x != nil {
+		return x.Membership
+	}
+	return NodeStatus_ACTIVE
+}
+
+func (x *NodeStatus) GetCapacityBytes() int64 {
+	if x != nil {
+		return x.CapacityBytes
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetLoad() uint64 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
 type ShardStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -564,7 +1037,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +1049,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +1062,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -643,7 +1116,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +1128,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +1141,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -739,15 +1212,37 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"waitingFor\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x03 \x01(\tR\tclusterId\"Q\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x11\n" +
+	"\x0fSettingsRequest\"B\n" +
+	"\x10SettingsResponse\x12.\n" +
+	"\bsettings\x18\x01 \x03(\v2\x12.shardd.v1.SettingR\bsettings\"g\n" +
+	"\aSetting\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x18\n" +
+	"\adefault\x18\x03 \x01(\tR\adefault\x12\x18\n" +
+	"\ameaning\x18\x04 \x01(\tR\ameaning\"6\n" +
+	"\n" +
+	"SetRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\r\n" +
+	"\vSetResponse\")\n" +
+	"\x13DecommissionRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\"\x16\n" +
+	"\x14DecommissionResponse\"o\n" +
 	"\rSurveyRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x18\n" +
-	"\asummary\x18\x03 \x01(\bR\asummary\"\x98\x01\n" +
+	"\asummary\x18\x03 \x01(\bR\asummary\x12\x1c\n" +
+	"\tdeparting\x18\x04 \x01(\rR\tdeparting\"\xcc\x01\n" +
 	"\x0eSurveyResponse\x12+\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x15.shardd.v1.NodeStatusR\x05nodes\x12)\n" +
 	"\x06health\x18\x02 \x01(\v2\x11.shardd.v1.HealthR\x06health\x12.\n" +
-	"\x06shards\x18\x03 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards\"\xa0\x02\n" +
+	"\x06shards\x18\x03 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards\x122\n" +
+	"\tdeparture\x18\x04 \x01(\v2\x14.shardd.v1.DepartureR\tdeparture\"[\n" +
+	"\tDeparture\x12\x1a\n" +
+	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xd1\x03\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -763,7 +1258,18 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\telections\x18\n" +
 	" \x01(\x04R\telections\x12\x1d\n" +
 	"\n" +
-	"sent_bytes\x18\v \x01(\x04R\tsentBytes\"\xad\x01\n" +
+	"sent_bytes\x18\v \x01(\x04R\tsentBytes\x12@\n" +
+	"\n" +
+	"membership\x18\f \x01(\x0e2 .shardd.v1.NodeStatus.MembershipR\n" +
+	"membership\x12%\n" +
+	"\x0ecapacity_bytes\x18\r \x01(\x03R\rcapacityBytes\x12\x12\n" +
+	"\x04load\x18\x0e \x01(\x04R\x04load\"2\n" +
+	"\n" +
+	"Membership\x12\n" +
+	"\n" +
+	"\x06ACTIVE\x10\x00\x12\v\n" +
+	"\aLEAVING\x10\x01\x12\v\n" +
+	"\aRETIRED\x10\x02\"\xad\x01\n" +
 	"\vShardStatus\x12&\n" +
 	"\x05route\x18\x01 \x01(\v2\x10.shardd.v1.RouteR\x05route\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12+\n" +
@@ -777,11 +1283,14 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vunavailable\x18\x03 \x01(\rR\vunavailable\x12)\n" +
 	"\x10under_replicated\x18\x04 \x01(\rR\x0funderReplicated\x12\x19\n" +
 	"\bcan_lose\x18\x05 \x01(\rR\acanLose\x12\x1a\n" +
-	"\bproblems\x18\x06 \x03(\tR\bproblems2\xbd\x01\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblems2\x89\x03\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
-	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01B\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
+	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12C\n" +
+	"\bSettings\x12\x1a.shardd.v1.SettingsRequest\x1a\x1b.shardd.v1.SettingsResponse\x124\n" +
+	"\x03Set\x12\x15.shardd.v1.SetRequest\x1a\x16.shardd.v1.SetResponse\x12O\n" +
+	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
 var (
 	file_shardd_v1_admin_proto_rawDescOnce sync.Once
@@ -795,40 +1304,58 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 	return file_shardd_v1_admin_proto_rawDescData
 }
 
-var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_shardd_v1_admin_proto_goTypes = []any{
-	(HelloResponse_Phase)(0), // 0: shardd.v1.HelloResponse.Phase
-	(*HelloRequest)(nil),     // 1: shardd.v1.HelloRequest
-	(*HelloResponse)(nil),    // 2: shardd.v1.HelloResponse
-	(*InitRequest)(nil),      // 3: shardd.v1.InitRequest
-	(*InitResponse)(nil),     // 4: shardd.v1.InitResponse
-	(*SurveyRequest)(nil),    // 5: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),   // 6: shardd.v1.SurveyResponse
-	(*NodeStatus)(nil),       // 7: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),      // 8: shardd.v1.ShardStatus
-	(*Health)(nil),           // 9: shardd.v1.Health
-	(*NodeAddress)(nil),      // 10: shardd.v1.NodeAddress
-	(*Route)(nil),            // 11: shardd.v1.Route
+	(HelloResponse_Phase)(0),     // 0: shardd.v1.HelloResponse.Phase
+	(NodeStatus_Membership)(0),   // 1: shardd.v1.NodeStatus.Membership
+	(*HelloRequest)(nil),         // 2: shardd.v1.HelloRequest
+	(*HelloResponse)(nil),        // 3: shardd.v1.HelloResponse
+	(*InitRequest)(nil),          // 4: shardd.v1.InitRequest
+	(*InitResponse)(nil),         // 5: shardd.v1.InitResponse
+	(*SettingsRequest)(nil),      // 6: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),     // 7: shardd.v1.SettingsResponse
+	(*Setting)(nil),              // 8: shardd.v1.Setting
+	(*SetRequest)(nil),           // 9: shardd.v1.SetRequest
+	(*SetResponse)(nil),          // 10: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),  // 11: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil), // 12: shardd.v1.DecommissionResponse
+	(*SurveyRequest)(nil),        // 13: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),       // 14: shardd.v1.SurveyResponse
+	(*Departure)(nil),            // 15: shardd.v1.Departure
+	(*NodeStatus)(nil),           // 16: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),          // 17: shardd.v1.ShardStatus
+	(*Health)(nil),               // 18: shardd.v1.Health
+	(*NodeAddress)(nil),          // 19: shardd.v1.NodeAddress
+	(*Route)(nil),                // 20: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	10, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
-	7,  // 2: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	9,  // 3: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	8,  // 4: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	11, // 5: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	1,  // 6: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	3,  // 7: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	5,  // 8: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	2,  // 9: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	4,  // 10: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	6,  // 11: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	9,  // [9:12] is the sub-list for method output_type
-	6,  // [6:9] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	19, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	8,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
+	16, // 3: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	18, // 4: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	17, // 5: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	15, // 6: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	1,  // 7: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	20, // 8: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	2,  // 9: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	4,  // 10: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	13, // 11: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	6,  // 12: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	9,  // 13: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	11, // 14: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	3,  // 15: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	5,  // 16: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	14, // 17: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	7,  // 18: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	10, // 19: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	12, // 20: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	15, // [15:21] is the sub-list for method output_type
+	9,  // [9:15] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -842,8 +1369,8 @@ func file_shardd_v1_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   9,
+			NumEnums:      2,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -317,9 +317,11 @@ func (x *ReplyFrame) GetNodes() []*NodeAddress {
 }
 
 type NodeAddress struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// The node is gone for good, and has no address.
+	Retired       bool `protobuf:"varint,3,opt,name=retired,proto3" json:"retired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +368,13 @@ func (x *NodeAddress) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *NodeAddress) GetRetired() bool {
+	if x != nil {
+		return x.Retired
+	}
+	return false
 }
 
 type Request struct {
@@ -1823,10 +1832,11 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"ReplyFrame\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12*\n" +
 	"\areplies\x18\x02 \x03(\v2\x10.shardd.v1.ReplyR\areplies\x12,\n" +
-	"\x05nodes\x18\x03 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\"7\n" +
+	"\x05nodes\x18\x03 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\"Q\n" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xb3\x03\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
+	"\aretired\x18\x03 \x01(\bR\aretired\"\xb3\x03\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12%\n" +

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
@@ -69,7 +68,7 @@ func (a *Admin) awaitLeaders(ctx context.Context) error {
 		for {
 			// An error here may only mean that the endpoint is still to hear of its cluster.
 			view, err := a.view(ctx, id)
-			if err == nil && view.leader != 0 {
+			if err == nil && view.led() {
 				break
 			}
 			if errors.Is(err, conn.ErrClosed) {
@@ -85,12 +84,15 @@ func (a *Admin) awaitLeaders(ctx context.Context) error {
 
 // Split makes each key the start of a shard. The keys may come in any order, and one that starts a shard already is no
 // error, so a Split that failed is safe to repeat. No data is copied, and calls go on meanwhile.
+// The boundaries stay until [Admin.Merge] removes them.
 func (a *Admin) Split(ctx context.Context, keys ...string) error { return a.conn.Split(ctx, keys) }
 
 // Move takes a shard's replica from one node to another, and returns when that is done. The new replica catches up
 // before it replaces the old one, so the shard serves throughout. A move that has begun goes on if ctx ends.
 //
-// It is [ErrInvalid] unless from has a replica and to has none, and [ErrUnavailable] if to is down.
+// Except to repair it, the cluster then leaves the shard where it is for an hour.
+//
+// It is [ErrInvalid] unless from has a replica and to has none and is not leaving, and [ErrUnavailable] if to is down.
 func (a *Admin) Move(ctx context.Context, shard ShardID, from, to NodeID) error {
 	view, err := a.view(ctx, shard)
 	if err == nil {
@@ -120,15 +122,4 @@ func (a *Admin) Transfer(ctx context.Context, shard ShardID, to NodeID) error {
 		return fmt.Errorf("transfer shard %d to %v: %w", shard, to, err)
 	}
 	return nil
-}
-
-func (a *Admin) view(ctx context.Context, shard ShardID) (shardView, error) {
-	if shard == 0 { // A survey takes 0 for every shard.
-		return shardView{}, errNoShard(shard)
-	}
-	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{Shard: uint64(shard)})
-	if err != nil {
-		return shardView{}, err
-	}
-	return viewOf(survey, shard)
 }

@@ -86,6 +86,7 @@ func (c *Client) Add(ctx context.Context, key string, delta int64) (int64, error
 // [Reverse] and [KeysOnly].
 //
 // Rows are fetched in pages as the loop goes on, so memory stays bounded, and leaving the loop ends the scan.
+// The loop may take any time: the client keeps the snapshot readable until it ends.
 // An error comes last, with a zero KV. Each loop over the result is a new scan.
 func (c *Client) Scan(ctx context.Context, r Range, opts ...ReadOption) iter.Seq2[KV, error] {
 	query := conn.Query{Range: meta.Range(r)}

@@ -17,6 +17,10 @@ var (
 	// not apply, an Add to text or past int64, a shard or node that does not exist.
 	ErrInvalid = conn.ErrInvalid
 
+	// ErrCompacted means that a snapshot is older than the history that the cluster keeps. A scan keeps its own
+	// readable for any time, unless its client is cut off or paused for longer than that. Start it again.
+	ErrCompacted = conn.ErrCompacted
+
 	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or that the client
 	// is closed. Nothing was changed, so the call is safe to repeat.
 	ErrUnavailable = conn.ErrUnavailable

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -12,18 +13,36 @@ import (
 // message; the shard's leader has the last word.
 type shardView struct {
 	shard  meta.Descriptor
-	leader NodeID
+	status *api.ShardStatus
 	nodes  []*api.NodeStatus
 }
 
-func viewOf(survey *api.SurveyResponse, id ShardID) (shardView, error) {
-	for _, status := range survey.Shards {
-		if shard := meta.DescriptorFrom(status.Route.GetShard()); shard.ID == id {
-			return shardView{shard: shard, leader: NodeID(status.Route.Leader), nodes: survey.Nodes}, nil
-		}
+func (a *Admin) view(ctx context.Context, id ShardID) (shardView, error) {
+	if id == 0 { // A survey takes 0 for every shard.
+		return shardView{}, errNoShard(id)
 	}
-	return shardView{}, errNoShard(id)
+	return a.viewOf(ctx, &api.SurveyRequest{Shard: uint64(id)}, errNoShard(id))
 }
+
+// viewAt is of the shard that holds a key.
+func (a *Admin) viewAt(ctx context.Context, key string) (shardView, error) {
+	absent := fmt.Errorf("%w: no live node holds the shard; see shardctl nodes", ErrUnavailable)
+	return a.viewOf(ctx, &api.SurveyRequest{Key: []byte(key)}, absent)
+}
+
+func (a *Admin) viewOf(ctx context.Context, request *api.SurveyRequest, absent error) (shardView, error) {
+	survey, err := a.conn.Survey(ctx, request)
+	if err != nil {
+		return shardView{}, err
+	}
+	if len(survey.Shards) == 0 {
+		return shardView{}, absent
+	}
+	status := survey.Shards[0]
+	return shardView{shard: meta.DescriptorFrom(status.Route.GetShard()), status: status, nodes: survey.Nodes}, nil
+}
+
+func (v shardView) led() bool { return v.status.GetRoute().GetLeader() != 0 }
 
 func errNoShard(id ShardID) error {
 	return fmt.Errorf("%w: no live node holds a shard %d; shardctl shards lists them", ErrInvalid, id)
@@ -43,7 +62,15 @@ func (v shardView) checkMove(from, to NodeID) error {
 	case !leaving:
 		return fmt.Errorf("%w: %v has no replica to move; they are on %v", ErrInvalid, from, v.holders())
 	}
-	return v.checkLive(to)
+	return v.checkTarget(to)
+}
+
+// checkTarget says why a node cannot be given a replica, if it cannot.
+func (v shardView) checkTarget(id NodeID) error {
+	if node, err := v.node(id); err == nil && node.Membership != api.NodeStatus_ACTIVE {
+		return fmt.Errorf("%w: %v is %s; choose another node", ErrInvalid, id, stateOf(node))
+	}
+	return v.checkLive(id)
 }
 
 func (v shardView) checkTransfer(to NodeID) error {

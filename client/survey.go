@@ -18,15 +18,16 @@ type ShardID = meta.ShardID
 
 // Status sums up a cluster's health. Its counts of shards are of users' shards.
 type Status struct {
-	// Healthy means that every shard has a leader and all its replicas live, none waiting for a snapshot.
+	// Healthy means that every shard has a leader and as many replicas as it should, all live and none waiting for a
+	// snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.
 	Healthy bool
-	// Nodes counts all nodes, and Live those that answer.
+	// Nodes counts the nodes that are not retired, and Live those that answer.
 	Nodes, Live int
 	// Shards counts all shards, Unavailable those that cannot serve, and UnderReplicated those that lack a replica.
 	Shards, Unavailable, UnderReplicated int
 	// CanLose is how many more nodes may fail, whichever they are, with every shard still available.
 	CanLose int
-	// Problems says in words what is wrong.
+	// Problems says in words what is wrong. A healthy cluster may have some too, such as a disk that is nearly full.
 	Problems []string
 }
 
@@ -37,6 +38,10 @@ type NodeState string
 const (
 	NodeLive NodeState = "live"
 	NodeDown NodeState = "down"
+	// NodeLeaving is being decommissioned, whether it is live or down.
+	NodeLeaving NodeState = "leaving"
+	// NodeRetired has been decommissioned, and can never take part again.
+	NodeRetired NodeState = "retired"
 )
 
 // Node describes a member of the cluster.
@@ -48,6 +53,8 @@ type Node struct {
 	Replicas, Leaders int
 	// Bytes is the size of those replicas, and FreeBytes the room left on the node's disk.
 	Bytes, FreeBytes int64
+	// Load is the calls a second on the shards that it leads.
+	Load int
 	// Elections counts those that the node has won since it started, and SentBytes what it has sent to other nodes.
 	Elections, SentBytes int64
 }
@@ -62,6 +69,10 @@ type Shard struct {
 	Replicas, Learners []NodeID
 	// Bytes is the size of the stored keys and values, replaced versions included.
 	Bytes int64
+	// Load is calls a second, smoothed over a few.
+	Load int
+	// HottestKey gets the most of those calls. It is empty if no key stands out.
+	HottestKey string
 }
 
 // Status reports the cluster's health. An unhealthy cluster is no error, as long as one node answers.
@@ -73,7 +84,6 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 	health := survey.Health
 	status := Status{
 		Healthy:         health.GetHealthy(),
-		Nodes:           len(survey.Nodes),
 		Shards:          int(health.GetShards()),
 		Unavailable:     int(health.GetUnavailable()),
 		UnderReplicated: int(health.GetUnderReplicated()),
@@ -81,6 +91,9 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 		Problems:        health.GetProblems(),
 	}
 	for _, node := range survey.Nodes {
+		if node.Membership != api.NodeStatus_RETIRED {
+			status.Nodes++
+		}
 		if node.Live {
 			status.Live++
 		}
@@ -88,7 +101,7 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 	return status, nil
 }
 
-// Nodes lists the cluster's members in order of id.
+// Nodes lists the cluster's members in order of id, the retired ones too.
 func (a *Admin) Nodes(ctx context.Context) ([]Node, error) {
 	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{Summary: true})
 	if err != nil {
@@ -116,16 +129,11 @@ func (a *Admin) Locate(ctx context.Context, key string) (Shard, error) {
 	if err := conn.CheckKey(key); err != nil {
 		return Shard{}, fmt.Errorf("locate: %w", err)
 	}
-	shards, err := a.shards(ctx, &api.SurveyRequest{Key: []byte(key)})
+	view, err := a.viewAt(ctx, key)
 	if err != nil {
-		return Shard{}, err
+		return Shard{}, fmt.Errorf("locate %q: %w", key, err)
 	}
-	for _, shard := range shards {
-		if meta.Range(shard.Range).Contains(key) {
-			return shard, nil
-		}
-	}
-	return Shard{}, fmt.Errorf("locate %q: %w: no live node holds its shard; see shardctl nodes", key, ErrUnavailable)
+	return shardFrom(view.status), nil
 }
 
 // shards leaves out the system shard, unless the request names it.
@@ -144,26 +152,37 @@ func (a *Admin) shards(ctx context.Context, request *api.SurveyRequest) ([]Shard
 }
 
 func nodeFrom(status *api.NodeStatus) Node {
-	node := Node{
-		ID: NodeID(status.Id), Address: status.Address, Zone: status.Zone, Version: status.Version, State: NodeDown,
+	return Node{
+		ID: NodeID(status.Id), Address: status.Address, Zone: status.Zone, Version: status.Version, State: stateOf(status),
 		Replicas: int(status.Replicas), Leaders: int(status.Leaders), Bytes: status.Bytes, FreeBytes: status.FreeBytes,
-		Elections: int64(status.Elections), SentBytes: int64(status.SentBytes),
+		Load: int(status.Load), Elections: int64(status.Elections), SentBytes: int64(status.SentBytes),
 	}
-	if status.Live {
-		node.State = NodeLive
+}
+
+func stateOf(status *api.NodeStatus) NodeState {
+	switch {
+	case status.Membership == api.NodeStatus_RETIRED:
+		return NodeRetired
+	case status.Membership == api.NodeStatus_LEAVING:
+		return NodeLeaving
+	case status.Live:
+		return NodeLive
+	default:
+		return NodeDown
 	}
-	return node
 }
 
 func shardFrom(status *api.ShardStatus) Shard {
 	descriptor := meta.DescriptorFrom(status.Route.GetShard())
 	return Shard{
-		ID:       descriptor.ID,
-		Range:    Range(descriptor.Range),
-		Leader:   NodeID(status.Route.GetLeader()),
-		Replicas: nodesOf(slices.Concat(descriptor.Voters, descriptor.Outgoing)),
-		Learners: nodesOf(descriptor.Learners),
-		Bytes:    status.Bytes,
+		ID:         descriptor.ID,
+		Range:      Range(descriptor.Range),
+		Leader:     NodeID(status.Route.GetLeader()),
+		Replicas:   nodesOf(slices.Concat(descriptor.Voters, descriptor.Outgoing)),
+		Learners:   nodesOf(descriptor.Learners),
+		Bytes:      status.Bytes,
+		Load:       int(status.Load),
+		HottestKey: string(status.HottestKey),
 	}
 }
 

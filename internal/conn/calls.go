@@ -66,6 +66,12 @@ func (c *Conn) Split(ctx context.Context, keys []string) error {
 	return nil
 }
 
+// Merge returns once no shard starts at key. The two that meet there must be on the same nodes.
+func (c *Conn) Merge(ctx context.Context, key string) error {
+	_, err := c.do(ctx, &router.Call{Kind: router.Merge, Key: key})
+	return err
+}
+
 // Move returns once the shard has a replica on one node and none on the other.
 func (c *Conn) Move(ctx context.Context, shard meta.Descriptor, from, to meta.NodeID) error {
 	_, err := c.do(ctx, &router.Call{Kind: router.Move, Shard: &shard, From: from, To: to})

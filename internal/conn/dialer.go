@@ -57,6 +57,7 @@ type dialer struct {
 
 	mu        sync.Mutex
 	clusterID string
+	// addresses holds an empty one for a retired node, for good.
 	addresses map[meta.NodeID]string
 }
 
@@ -85,8 +86,21 @@ func (d *dialer) learn(nodes []*api.NodeAddress) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, node := range nodes {
-		d.addresses[meta.NodeID(node.Id)] = node.Address
+		if id := meta.NodeID(node.Id); !d.retiredLocked(id) {
+			d.addresses[id] = node.Address
+		}
 	}
+}
+
+func (d *dialer) retired(node meta.NodeID) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.retiredLocked(node)
+}
+
+func (d *dialer) retiredLocked(node meta.NodeID) bool {
+	address, known := d.addresses[node]
+	return known && address == ""
 }
 
 func (d *dialer) address(node meta.NodeID) string {
@@ -100,7 +114,7 @@ func (d *dialer) anyAddresses(except string) []string {
 	d.mu.Lock()
 	spare := slices.Collect(maps.Values(d.addresses))
 	d.mu.Unlock()
-	unwanted := func(address string) bool { return address == except }
+	unwanted := func(address string) bool { return address == except || address == "" }
 	spare = slices.DeleteFunc(spare, func(address string) bool { return unwanted(address) || slices.Contains(d.endpoints, address) })
 	rand.Shuffle(len(spare), func(i, j int) { spare[i], spare[j] = spare[j], spare[i] })
 	return slices.DeleteFunc(slices.Concat(d.endpoints, spare[:min(len(spare), spareNodes)]), unwanted)
@@ -109,6 +123,9 @@ func (d *dialer) anyAddresses(except string) []string {
 // open returns a stream to a node, which lasts no longer than life, or nil. If the node's own address fails or is slow,
 // it calls unreachable, so that no call waits for the relays that it then tries.
 func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()) *stream {
+	if d.retired(node) {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(life, dialTimeout)
 	defer cancel()
 	attempts := make(chan *stream)

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,13 +21,15 @@ var (
 	ErrInvalid         = router.ErrInvalid
 	ErrUnavailable     = router.ErrUnavailable
 	ErrUnknownOutcome  = router.ErrUnknownOutcome
+	ErrCompacted       = router.ErrCompacted
 	// ErrCannotAdd is the kind of ErrInvalid that depends on the stored value: text, or a sum past int64.
 	ErrCannotAdd = fmt.Errorf("%w", ErrInvalid)
 	// ErrClosed takes the place of a context's error in the calls that Close ends.
 	ErrClosed = errors.New("the client is closed")
 )
 
-var errNotInitialised = fmt.Errorf("%w: the cluster is not initialised: run shardctl init", ErrUnavailable)
+// ErrNotInitialised is the kind of ErrUnavailable that no wait cures.
+var ErrNotInitialised = fmt.Errorf("%w: the cluster is not initialised: run shardctl init", ErrUnavailable)
 
 // keyError names the call that failed. It is formatted only if read, as an absent key is often no surprise.
 type keyError struct {
@@ -42,6 +45,28 @@ func (e *keyError) Error() string {
 		return fmt.Sprintf("%s %q...: %v", e.verb, e.key[:shown], e.err)
 	}
 	return fmt.Sprintf("%s %q: %v", e.verb, e.key, e.err)
+}
+
+// Reason is an error's message without the words for its kind.
+func Reason(err error) string {
+	message := err.Error()
+	for _, kind := range []error{ErrUnavailable, ErrUnknownOutcome, ErrInvalid} {
+		message = strings.Replace(message, kind.Error()+": ", "", 1)
+	}
+	return message
+}
+
+// InPart makes an ErrUnknownOutcome of a step's error, in a job that may have changed something before.
+func InPart(err error, advice string) error {
+	if errors.Is(err, ErrUnknownOutcome) {
+		return err
+	}
+	for _, cause := range []error{context.Canceled, context.DeadlineExceeded, ErrClosed} {
+		if before, after, found := strings.Cut(Reason(err), cause.Error()); found && errors.Is(err, cause) {
+			return fmt.Errorf("%w: %s%w%s; %s", ErrUnknownOutcome, before, cause, after, advice)
+		}
+	}
+	return fmt.Errorf("%w: %s; %s", ErrUnknownOutcome, Reason(err), advice)
 }
 
 // CheckKey refuses a key that cannot be stored, with ErrTooLarge or ErrInvalid.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
-	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
 )
 
@@ -79,7 +78,7 @@ func (c *Conn) awaitCluster(caller context.Context) error {
 		}
 		g.close()
 		if g.hello.Phase == api.HelloResponse_UNINITIALISED {
-			return errNotInitialised
+			return ErrNotInitialised
 		}
 		if g.hello.Phase == api.HelloResponse_JOINING && !flow.Sleep(ctx, helloPause) {
 			return fmt.Errorf("%w: the node at %s has not joined its cluster yet (%w); check its --join addresses and its log",
@@ -173,9 +172,7 @@ func (c *Conn) accept(hello *api.HelloResponse) bool {
 	c.dialer.learn(hello.Nodes)
 	c.lock()
 	defer c.unlock()
-	for _, node := range hello.Nodes {
-		c.dispatcher.AddNode(meta.NodeID(node.Id))
-	}
+	c.dispatcher.LearnNodes(hello.Nodes)
 	c.joined.Store(true)
 	return true
 }

@@ -40,9 +40,9 @@ func (c *Conn) scan(ctx context.Context, query Query, yield func(Page, error) bo
 	}
 	query.Range = meta.Range{Start: clipBound(query.Range.Start), End: clipBound(query.Range.End)}
 	s := &scanner{conn: c, scan: router.NewScan(query), finished: make(chan *router.Call, router.MaxScanCalls)}
-	defer s.abort(context.Canceled)
+	defer s.close()
 	for s.advance(); !s.scan.Done(); {
-		rows, err := s.scan.Finish(s.await(ctx))
+		rows, err := s.finish(s.await(ctx))
 		if err != nil {
 			return err
 		}
@@ -92,6 +92,22 @@ func (s *scanner) await(ctx context.Context) (call *router.Call) {
 	}
 	s.outstanding = slices.DeleteFunc(s.outstanding, func(other *router.Call) bool { return other == call })
 	return call
+}
+
+func (s *scanner) finish(call *router.Call) ([]*api.KeyValue, error) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	return s.scan.Finish(call)
+}
+
+// close lets go of the snapshot and the calls of a scan that may not have reached its end.
+func (s *scanner) close() {
+	if !s.scan.Done() {
+		s.conn.mu.Lock()
+		s.scan.Close()
+		s.conn.mu.Unlock()
+	}
+	s.abort(context.Canceled)
 }
 
 func (s *scanner) abort(cause error) {

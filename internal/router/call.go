@@ -16,6 +16,7 @@ const (
 	Write                // Key, System, Change; Result
 	Page                 // Scan; Page. A Scan makes these.
 	Split                // Keys
+	Merge                // Key, the boundary
 	Move                 // Shard, From, To
 	Transfer             // Shard, To
 )
@@ -53,7 +54,7 @@ type Call struct {
 	// Result is the shard's definite answer. Its outcome is never ELSEWHERE or FORGOTTEN.
 	Result *api.Result
 	Page   *api.Page
-	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome or ErrInvalid.
+	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid or ErrCompacted.
 	Err error
 
 	submitted time.Duration
@@ -94,6 +95,8 @@ func (c *Call) position() position {
 		return position{key: string(c.Scan.Start)}
 	case Split:
 		return position{key: c.Keys[0]}
+	case Merge:
+		return position{key: c.Key, below: true}
 	case Move, Transfer:
 		return startOf(*c.Shard)
 	default:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -22,12 +23,13 @@ type Dispatcher struct {
 	routes routeMap
 	alarms alarms
 	search search
+	pins   pins
 	// displaced holds the calls that must be routed again, until the end of the event.
 	displaced   queue
 	finished    queue
 	outstanding int
 
-	nodes []meta.NodeID // ascending
+	nodes []meta.NodeID // ascending, without the retired
 	links map[meta.NodeID]*link
 	woken []meta.NodeID
 
@@ -50,6 +52,15 @@ func New(random *rand.Rand) *Dispatcher {
 
 // AddNode names a node to ask for routes. One is enough if its frames list the others.
 func (d *Dispatcher) AddNode(node meta.NodeID) { d.link(node) }
+
+// LearnNodes takes in a node's list of the cluster's members. One that is retired is never asked again.
+func (d *Dispatcher) LearnNodes(members []*api.NodeAddress) {
+	for _, member := range members {
+		if l := d.link(meta.NodeID(member.Id)); member.Retired {
+			d.nodes = slices.DeleteFunc(d.nodes, func(node meta.NodeID) bool { return node == l.node })
+		}
+	}
+}
 
 // Observe makes every later write's revision larger than this one.
 func (d *Dispatcher) Observe(revision meta.Revision) { d.observed = max(d.observed, revision) }
@@ -109,10 +120,19 @@ func (d *Dispatcher) Tick(now time.Duration) {
 		d.attend(r)
 	}
 	d.retrySearch()
+	d.renewPins()
 }
 
-// NextTick is when something is next due, if any call is outstanding.
+// NextTick is when something is next due, if any call is outstanding or a scan is open.
 func (d *Dispatcher) NextTick() (at time.Duration, needed bool) {
+	at, needed = d.nextForCalls()
+	if len(d.pins.scans) > 0 && (!needed || d.pins.dueAt < at) {
+		return d.pins.dueAt, true
+	}
+	return at, needed
+}
+
+func (d *Dispatcher) nextForCalls() (at time.Duration, needed bool) {
 	if d.Idle() {
 		return 0, false
 	}

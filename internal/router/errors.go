@@ -17,6 +17,8 @@ var (
 	ErrUnknownOutcome = errors.New("outcome unknown")
 	// ErrInvalid marks a call that is wrong in itself, and changed nothing.
 	ErrInvalid = errors.New("invalid request")
+	// ErrCompacted marks a read of a snapshot that is older than the history kept.
+	ErrCompacted = errors.New("compacted")
 )
 
 // fail ends a call that has no result. No reason is definite once an earlier sending may have taken effect.
@@ -34,6 +36,9 @@ func (d *Dispatcher) silence(call *Call, cause error) error {
 	r := d.routes.find(call.position())
 	if r == nil {
 		return fmt.Errorf("no node that holds the shard has answered (%w); %s", cause, advice(d.suspects(d.nodes)))
+	}
+	if r.busy != "" {
+		return fmt.Errorf("%s (%w); %s", r.busy, cause, advice(r.down))
 	}
 	down := append(d.suspects(r.nodes()), r.down...)
 	return fmt.Errorf("shard %d has not answered (%w); %s", r.shard.ID, cause, advice(down))

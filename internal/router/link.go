@@ -20,6 +20,7 @@ type link struct {
 	// ready lists the routes with something to send. An entry counts only while the route's listed field agrees.
 	ready   []*route
 	locates []locate
+	pin     *api.Request
 }
 
 // Woken lists the nodes that have come to have something to take. The driver owes each either calls of Take until it
@@ -33,7 +34,7 @@ func (d *Dispatcher) Woken() []meta.NodeID {
 // Take returns the next frame for a node, or nil. From then on its writes count as sent, so connect first.
 func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
 	l := d.link(node)
-	if len(l.ready) == 0 && len(l.locates) == 0 {
+	if len(l.ready) == 0 && len(l.locates) == 0 && l.pin == nil {
 		l.awake = false
 		return nil
 	}
@@ -46,7 +47,10 @@ func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
 	for _, question := range l.locates {
 		frame.Requests = append(frame.Requests, question.request())
 	}
-	l.locates = nil
+	if l.pin != nil {
+		frame.Requests = append(frame.Requests, l.pin)
+	}
+	l.locates, l.pin = nil, nil
 	if len(frame.Requests) == 0 {
 		l.awake = false
 		return nil

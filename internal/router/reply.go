@@ -12,9 +12,7 @@ import (
 func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
 	d.link(node).suspect = false
 	d.stamper.setClock(meta.Revision(frame.Clock), d.now)
-	for _, member := range frame.Nodes {
-		d.AddNode(meta.NodeID(member.Id))
-	}
+	d.LearnNodes(frame.Nodes)
 	// All land before anything is learnt, or news in one reply would abandon a request that the next one answers.
 	answered := make([]*flight, len(frame.Replies))
 	for i, reply := range frame.Replies {
@@ -51,13 +49,16 @@ func (d *Dispatcher) settle(f *flight, reply *api.Reply) {
 
 func (d *Dispatcher) settleRefusal(f *flight, refusal *api.Refusal) {
 	r := f.route
-	r.down = meta.Convert[meta.NodeID](refusal.Down)
+	r.down, r.busy = meta.Convert[meta.NodeID](refusal.Down), ""
 	switch refusal.Reason {
 	case api.Refusal_INVALID:
 		d.failFlight(f, ErrInvalid, refusal.Message)
 	case api.Refusal_FAILED:
 		d.failFlight(f, ErrUnavailable, refusal.Message)
+	case api.Refusal_COMPACTED:
+		d.failFlight(f, ErrCompacted, refusal.Message)
 	case api.Refusal_BUSY:
+		r.busy = refusal.Message
 		d.pause(r, f.since)
 		d.resend(f, false)
 	case api.Refusal_WRONG_SHARD:

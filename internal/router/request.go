@@ -116,6 +116,8 @@ func fillSingle(request *api.Request, call *Call, shard meta.Range) {
 		request.Op = &api.Request_Scan{Scan: call.Scan}
 	case Split:
 		request.Op = &api.Request_Split{Split: splitOf(call.Keys, shard)}
+	case Merge:
+		request.Op = &api.Request_Merge{Merge: &api.Merge{Key: []byte(call.Key)}}
 	case Move:
 		request.Op = &api.Request_Move{Move: &api.Move{FromNode: uint32(call.From), ToNode: uint32(call.To)}}
 	case Transfer:

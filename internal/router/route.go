@@ -27,8 +27,9 @@ type route struct {
 	// leader and term are the latest that any node has reported.
 	leader meta.NodeID
 	term   uint64
-	// down is the nodes that the last refusal named.
+	// down is the nodes that the last refusal named, and busy what it said that the shard waits for.
 	down    []meta.NodeID
+	busy    string
 	evicted bool
 
 	queues  [laneCount]queue

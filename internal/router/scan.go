@@ -23,7 +23,8 @@ type Query struct {
 // it. Otherwise every shard of the range is polled for a revision first, and the highest is the snapshot.
 //
 // A driver submits the calls that Next gives until it gives nil, passes each to Finish when it is done, and repeats
-// that until Done.
+// that until Done, or calls Close. Until then the dispatcher keeps the snapshot pinned, and reads the scan to do so:
+// whatever guards the dispatcher must guard Next, Finish and Close too.
 type Scan struct {
 	// rest is what has not been read yet.
 	rest     Query
@@ -32,6 +33,8 @@ type Scan struct {
 	unpolled    []meta.Range
 	outstanding int
 	done        bool
+	// watched says that the dispatcher's pins have the scan.
+	watched bool
 }
 
 // NewScan starts a scan.
@@ -40,11 +43,18 @@ func NewScan(query Query) *Scan { return &Scan{rest: query, done: query.Range.Em
 // Done reports whether every row has been given.
 func (s *Scan) Done() bool { return s.done }
 
+// Close ends a scan early. Its outstanding calls are the driver's to cancel.
+func (s *Scan) Close() { s.done = true }
+
 // Revision is the snapshot's, once Finish has given rows or the scan is done.
 func (s *Scan) Revision() meta.Revision { return s.revision }
 
-// Next returns a call to submit, or nil if there is none until another has finished. It only reads the dispatcher's map.
+// Next returns a call to submit, or nil if there is none until another has finished.
 func (s *Scan) Next(d *Dispatcher) *Call {
+	if s.revision != 0 && !s.done && !s.watched {
+		s.watched = true
+		d.pins.watch(s, d.now)
+	}
 	if s.revision == 0 && s.outstanding == 0 && len(s.unpolled) == 0 && !s.done && s.needsSeveralShards(d) {
 		s.unpolled = append(s.unpolled, s.rest.Range)
 	}

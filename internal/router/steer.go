@@ -127,7 +127,7 @@ func (d *Dispatcher) pause(r *route, since time.Duration) {
 	}
 }
 
-func (r *route) served() { r.setbacks, r.down = 0, nil }
+func (r *route) served() { r.setbacks, r.down, r.busy = 0, nil, "" }
 
 // outdated reports whether a request would go differently if it were sent now.
 func (f *flight) outdated() bool {
