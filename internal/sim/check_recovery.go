@@ -44,7 +44,10 @@ func (r *run) awaitRecovery() {
 }
 
 func onlyHeartbeat(frame *wire.Frame) bool {
-	bare := wire.Frame{From: frame.From, Incarnation: frame.Incarnation, Clock: frame.Clock, Heartbeat: frame.Heartbeat}
+	bare := wire.Frame{From: frame.From, Incarnation: frame.Incarnation, Clock: frame.Clock, Heartbeat: frame.Heartbeat, ReportAck: frame.ReportAck}
+	if len(frame.Report.GetShards()) == 0 {
+		bare.Report = frame.Report
+	}
 	return bare.SizeVT() == frame.SizeVT()
 }
 
@@ -131,14 +134,15 @@ func checkMachine(m *machine) error {
 	owned := 0
 	for view := range m.views() {
 		held[view.Address] = true
-		state, _ := storedState(m.disk, view.Address)
-		if state.Applied.Index != view.Raft.Applied || state.NeedsRecount() {
+		if state := storedState(m.disk, view.Address); raft.Index(state.GetAppliedIndex()) != view.Raft.Applied || state.GetUncountedRevision() != 0 {
 			return fmt.Errorf("has not stored all that it applied to shard %d", view.Address.Shard)
 		}
 		m.watch.replicas.observe(m.disk, view.Address)
-		for range stored(m.disk, versionSpan(view.Descriptor)) {
-			owned++
+		stock := takeStock(m.disk, view.Address)
+		if err := stock.checkTidy(); err != nil {
+			return err
 		}
+		owned += stock.versions
 	}
 	for key := range stored(m.disk, store.Records()) {
 		if owner, _, _ := parseRecordKey(key); !held[owner] {

@@ -5,16 +5,17 @@ import (
 	"hash/crc32"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
 
-// replicaChecker compares each replica, whenever it stores its applied state, with all that ever stood at that index.
+// replicaChecker compares each replica, whenever it stores its applied state, with all that ever stood at that index,
+// and with the ledger.
 type replicaChecker struct {
 	*world
-	seen map[appliedAt]sighting
+	versions ledger
+	seen     map[appliedAt]sighting
 }
 
 type appliedAt struct {
@@ -27,12 +28,13 @@ type sighting struct {
 	print   fingerprint
 }
 
-// fingerprint is all that applying decides. It leaves out what each replica does in its own time.
+// fingerprint is all that applying decides. It leaves out what each replica does in its own time: counting, and
+// deleting what can no longer be read.
 type fingerprint struct {
-	descriptor         string
-	term               raft.Term
-	revision, floor    meta.Revision
-	versions, sessions digest
+	descriptor                  string
+	term                        raft.Term
+	revision, floor, horizon    meta.Revision
+	periods, readable, sessions digest
 }
 
 type digest struct {
@@ -48,8 +50,12 @@ func (d *digest) add(key, value []byte) {
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
-	state, _ := storedState(engine, owner)
-	at, current := appliedAt{owner.Shard, state.Applied.Index}, sighting{owner.Replica, fingerprintOf(engine, owner, state)}
+	stock := takeStock(engine, owner)
+	stock.checkSize()
+	if owner.Shard != meta.SystemShard {
+		stock.checkReadable(c.versions)
+	}
+	at, current := appliedAt{owner.Shard, raft.Index(stock.AppliedIndex)}, sighting{owner.Replica, fingerprintOf(engine, stock)}
 	earlier, seen := c.seen[at]
 	if !seen {
 		c.seen[at] = current
@@ -64,30 +70,16 @@ func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
 	}
 }
 
-func storedState(engine store.Engine, owner store.Address) (shard.State, bool) {
-	value, found := engine.Get(recordSpan(owner, stateTag).Start)
-	if !found {
-		return shard.State{}, false
+func fingerprintOf(engine store.Engine, s stock) fingerprint {
+	f := fingerprint{
+		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest,
+		revision: meta.Revision(s.Revision), floor: meta.Revision(s.Floor), horizon: meta.Revision(s.Horizon),
 	}
-	return shard.StateFrom(decode(value, &wire.ReplicaState{})), true
-}
-
-func fingerprintOf(engine store.Engine, owner store.Address, state shard.State) fingerprint {
-	f := fingerprint{descriptor: describeDescriptor(state.Descriptor), term: state.Applied.Term, revision: state.Revision, floor: state.Floor}
-	var size int64
-	for key, value := range stored(engine, versionSpan(state.Descriptor)) {
-		f.versions.add(key, value)
-		v := parseVersion(key, value)
-		size += int64(len(v.key) + len(v.value))
-		if v.revision > state.Revision {
-			failf("shard %d on %v holds %v, above its revision %d", owner.Shard, owner.Replica, v, state.Revision)
-		}
+	for _, period := range s.Periods {
+		f.periods.add(nil, store.Encode(period))
 	}
-	if size != state.Bytes && !state.NeedsRecount() {
-		failf("shard %d on %v counts %d bytes and holds %d", owner.Shard, owner.Replica, state.Bytes, size)
-	}
-	for key, value := range stored(engine, recordSpan(owner, sessionTag)) {
-		if meta.Revision(decode(value, &wire.Session{}).Born) >= state.Floor {
+	for key, value := range stored(engine, recordSpan(s.owner, sessionTag)) {
+		if decode(value, &wire.Session{}).Born >= s.Floor {
 			f.sessions.add(key[recordTagAt:], value)
 		}
 	}

@@ -32,7 +32,8 @@ type watch struct {
 
 func newCluster(w *world, s scenario) *cluster {
 	c := &cluster{world: w, replicas: s.Replicas}
-	c.watch = &watch{raft: newRaftChecker(w), replicas: &replicaChecker{world: w, seen: map[appliedAt]sighting{}}, versions: ledger{}}
+	c.watch = &watch{raft: newRaftChecker(w), versions: ledger{}}
+	c.watch.replicas = &replicaChecker{world: w, versions: c.watch.versions, seen: map[appliedAt]sighting{}}
 	c.network = &network{world: w, faults: s.Network, paths: map[direction]*path{}, deliver: c.deliver}
 	for i := range s.Nodes {
 		c.machines = append(c.machines, &machine{
@@ -46,7 +47,7 @@ func newCluster(w *world, s scenario) *cluster {
 
 // found makes every machine a member, and some of them the founders.
 func (c *cluster) found() {
-	record := &wire.Cluster{Id: "simulated", Settings: &wire.Settings{Replicas: uint32(c.replicas), FailureTimeoutMs: 400}}
+	record := &wire.Cluster{Id: "simulated", Settings: &wire.Settings{Replicas: uint32(c.replicas), FailureTimeoutMs: 400, ShardBytes: 1 << 30, HistoryMs: 1 << 40, RepairAfterMs: 1 << 40}}
 	for _, m := range c.machines {
 		record.Members = append(record.Members, &wire.Member{Id: uint32(m.id)})
 	}

@@ -15,6 +15,8 @@ import (
 const (
 	replicaTag, systemTag, userTag = 'm', 's', 'u'
 	stateTag, sessionTag           = 'r', 's'
+	tombstoneTag                   = 'r'
+	revisionBytes                  = 8
 	recordTagAt                    = 1 + 8 + 8
 	keyEnd, zeroInKey              = "\x00\x01", "\x00\xff"
 )
@@ -32,15 +34,27 @@ func (v version) String() string {
 	return fmt.Sprintf("%q=%.12q at %d", v.key, v.value, v.revision)
 }
 
-func parseVersion(key, value []byte) version {
-	cut := len(key) - 8
-	return version{
-		key:      strings.ReplaceAll(string(key[1:cut-len(keyEnd)]), zeroInKey, "\x00"),
-		value:    string(value[1:]),
-		revision: meta.Revision(^binary.BigEndian.Uint64(key[cut:])),
-		deleted:  value[0] != 0,
-	}
+// versionName is enough to compare versions by, since the ledger allows a name only one.
+type versionName struct {
+	key      string
+	revision meta.Revision
 }
+
+func (n versionName) String() string { return fmt.Sprintf("%q at %d", n.key, n.revision) }
+
+func parseVersion(key, value []byte) version {
+	return version{key: parseUserKey(key), value: string(value[1:]), revision: parseRevision(key), deleted: isDeletion(value)}
+}
+
+func parseUserKey(key []byte) string {
+	return strings.ReplaceAll(string(key[1:len(key)-revisionBytes-len(keyEnd)]), zeroInKey, "\x00")
+}
+
+func parseRevision(key []byte) meta.Revision {
+	return meta.Revision(^binary.BigEndian.Uint64(key[len(key)-revisionBytes:]))
+}
+
+func isDeletion(value []byte) bool { return value[0] != 0 }
 
 func versionSpan(d meta.Descriptor) store.Span {
 	tag := byte(userTag)

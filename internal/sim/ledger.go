@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -30,4 +31,23 @@ func (l ledger) asOf(key string, revision meta.Revision) version {
 		return l[key][above-1]
 	}
 	return version{key: key, deleted: true}
+}
+
+// readable lists what reads between two revisions can see of some keys: in order of key, and the newest first.
+func (l ledger) readable(keys meta.Range, horizon, newest meta.Revision) (names []versionName) {
+	for _, key := range slices.Sorted(maps.Keys(l)) {
+		if !keys.Contains(key) {
+			continue
+		}
+		above, _ := l.search(key, newest+1)
+		for _, v := range slices.Backward(l[key][:above]) {
+			if v.revision > horizon || !v.deleted {
+				names = append(names, versionName{key, v.revision})
+			}
+			if v.revision <= horizon {
+				break
+			}
+		}
+	}
+	return names
 }
