@@ -46,7 +46,7 @@ func (p *pass) evenBytes() {
 		g := p.choose(from, to, float64(backSize)+gap/2, math.MaxInt, func(g *group) bool {
 			net := g.size - backSize
 			return net > p.ShardBytes/(4*sizeSteps) && net >= backSize/2 && worthShifting(float64(net), gap) &&
-				(back == nil || back.leader != g.leader || p.withinBudget(g.leader.sending+p.weight(g)+p.weight(back)))
+				(back == nil || back.leader != g.leader || p.withinBudget(g.leader.sending+p.weight(g.size)+p.weight(back.size)))
 		})
 		if g == nil {
 			return false
@@ -73,7 +73,7 @@ func (p *pass) level(of func(*node) *gauge, tolerance, gap float64, step func(fr
 		return
 	}
 	emptiestFirst := func(a, b *node) int { return cmp.Compare(of(a).surplus(), of(b).surplus()) }
-	targets := p.where(func(n *node) bool { return n.active() && of(n).surplus() < 0 })
+	targets := p.where(func(n *node) bool { return n.active() && of(n).surplus() < gap })
 	sources := p.where(func(n *node) bool { return n.active() && of(n).surplus() > 0 })
 	slices.SortStableFunc(sources, emptiestFirst)
 
@@ -103,6 +103,11 @@ func (p *pass) level(of func(*node) *gauge, tolerance, gap float64, step func(fr
 // choose looks at up to limit of the shards that could move now, for the one closest to a size.
 // Among those about as close it takes the one that needs the fewest new heartbeats.
 func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*group) bool) (best *group) {
+	// Filling what is left of a budget with smaller shards would leave the bytes uneven, and cost more moves later.
+	weight := p.weight(int64(size))
+	if !p.withinBudget(max(from.sending, to.receiving) + weight) {
+		return nil
+	}
 	offers := p.offers(from, to.zone)
 	if len(offers) == 0 {
 		return nil
@@ -112,7 +117,8 @@ func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*grou
 	var bestMisfit, bestStrangers int
 	for i := 0; i < len(offers) && limit > 0; i++ {
 		g := offers[(start+i)%len(offers)]
-		if !wanted(g) || !p.canMove(g, from, to) || from == g.leader && !p.keepsLoadEven(g, to) {
+		if !wanted(g) || !p.withinBudget(g.leader.sending+weight) || !p.canMove(g, from, to) ||
+			from == g.leader && !p.keepsLoadEven(g, to) {
 			continue
 		}
 		limit--

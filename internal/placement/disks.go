@@ -17,8 +17,11 @@ const (
 	diskLag = 15 * time.Second
 )
 
+// CanTake reports whether a repair may put so many more bytes on the node. With none, it is whether the disk is not nearly full.
+func (n Node) CanTake(bytes int64) bool { return n.fits(bytes, fullReserve) }
+
 // fits reports whether more bytes would leave a part of the disk free, going by its last report.
-func (n *node) fits(bytes int64, reserve float64) bool {
+func (n Node) fits(bytes int64, reserve float64) bool {
 	return n.Capacity == 0 || float64(n.Free-bytes) >= reserve*float64(n.Capacity)
 }
 

@@ -51,6 +51,9 @@ func (p *pass) enter(g *group, r *record) {
 		g.voters[i] = p.node(id.Node())
 		g.healthy = g.healthy && g.voters[i].active()
 	}
+	if !g.healthy {
+		r.relieved = 0 // Leaderships are dealt afresh after a restart.
+	}
 	g.reachable = g.leader.live() && g.count((*node).live) > len(g.voters)/2
 
 	g.leader.lead(g, +1)

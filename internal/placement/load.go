@@ -16,10 +16,10 @@ const (
 	hotLoad = 2000
 	// lightLoad is a node's load that is no trouble, however little the others have.
 	lightLoad = 1000
-	// A node is relieved above overloadRatio times the usual load, and given more only up to comfortRatio.
-	// Reported loads are only good to a fifth.
-	overloadRatio = 1.25
-	comfortRatio  = 1.1
+	// loadTolerance is how far above the usual load a node may be. Reported loads are only good to a fifth.
+	loadTolerance = 0.25
+	// burstTime is how long a load must last for anything to be done about it.
+	burstTime = 3 * time.Second
 	// overloadTime is how long transfers must have failed to relieve a node before data is moved for it.
 	overloadTime = 10 * time.Second
 )
@@ -55,32 +55,40 @@ func (t *tally) meanLoad() float64 {
 // keepsLoadEven reports whether a new leader would give evenLoad nothing to undo.
 func (p *pass) keepsLoadEven(g *group, to *node) bool {
 	after := to.load + g.load
-	return g.load < idleLoad/2 || after <= g.leader.load || float64(after) <= comfortRatio*p.usualLoad
+	return g.load < idleLoad/2 || to.ID != g.relieved && float64(after) <= max(float64(g.leader.load), p.usualLoad)
 }
 
 func (p *pass) overloaded(n *node) bool {
-	return n.active() && float64(n.load) > overloadRatio*p.usualLoad
+	return n.active() && float64(n.load) > (1+loadTolerance)*p.usualLoad
 }
 
-// evenLoad takes shards from the busiest nodes. It is told, and returns, since when each has been overloaded.
-func (p *pass) evenLoad(before map[meta.NodeID]meta.Revision) map[meta.NodeID]meta.Revision {
+// overload says since when a node has had too many calls, and since when that has been so with no node away.
+type overload struct{ since, unexcused meta.Revision }
+
+// evenLoad takes shards from the busiest nodes. It is told of the last pass's overloads, and returns this one's.
+func (p *pass) evenLoad(before map[meta.NodeID]overload) map[meta.NodeID]overload {
 	busiest := p.where(p.overloaded)
 	slices.SortStableFunc(busiest, func(a, b *node) int { return cmp.Compare(b.load, a.load) })
-	// The load of a node that is restarting goes back to it soon enough.
-	mayMove := !p.backlog && !slices.ContainsFunc(p.nodes, (*node).away)
+	// The load of a node that is restarting goes back to it soon enough, and is no reason to move data.
+	excused := slices.ContainsFunc(p.nodes, (*node).away)
 
-	since := make(map[meta.NodeID]meta.Revision)
+	overloads := make(map[meta.NodeID]overload)
 	for _, n := range busiest {
+		o := overload{since: cmp.Or(before[n.ID].since, p.now)}
+		if !excused {
+			o.unexcused = cmp.Or(before[n.ID].unexcused, p.now)
+		}
+		overloads[n.ID] = o
 		led := p.busiestLed(n)
+		if len(led) == 0 || !p.reached(o.since.Add(burstTime)) {
+			continue
+		}
 		p.relieveByTransfers(n, led)
-		if mayMove && p.overloaded(n) && len(led) > 0 {
-			since[n.ID] = cmp.Or(before[n.ID], p.now)
-			if n.errands == 0 && n.sending == 0 && p.reached(since[n.ID].Add(overloadTime)) {
-				p.relieveByMove(n, led)
-			}
+		if !excused && !p.backlog && n.errands == 0 && n.sending == 0 && p.reached(o.unexcused.Add(overloadTime)) {
+			p.relieveByMove(n, led)
 		}
 	}
-	return since
+	return overloads
 }
 
 // busiestLed lists the shards that a node could give up to some effect, the busiest first.
@@ -96,13 +104,14 @@ func (p *pass) busiestLed(n *node) (led []*group) {
 
 // relieves reports whether a shard would be clearly better off led by a node with this load.
 func (p *pass) relieves(g *group, load int) bool {
-	return worthShifting(float64(g.load), float64(g.leader.load-load)-(overloadRatio-comfortRatio)*p.usualLoad)
+	return worthShifting(float64(g.load), float64(g.leader.load-load)-loadTolerance*p.usualLoad)
 }
 
 func (p *pass) relieveByTransfers(n *node, led []*group) {
 	for _, g := range led {
 		if to := g.coolestFollower(); to != nil && p.overloaded(n) && p.canRunErrand(n) && p.relieves(g, to.load) {
 			p.transfer(g, to)
+			g.relieved = n.ID
 		}
 	}
 }
@@ -115,6 +124,7 @@ func (p *pass) relieveByMove(n *node, led []*group) {
 		for _, g := range led {
 			if p.relieves(g, to.load) && p.canMove(g, n, to) && g.staysSpread(n, to.zone) && p.released(g, n) {
 				p.move(g, n, to)
+				g.relieved = n.ID
 				return
 			}
 		}

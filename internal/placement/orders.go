@@ -12,9 +12,9 @@ const (
 )
 
 // weight is how much of a node's budget a move takes. The budget is tinyMoves * ShardBytes.
-func (p *pass) weight(g *group) int64 {
+func (p *pass) weight(size int64) int64 {
 	const full = tinyMoves / fullMoves
-	return max(min(g.size, p.ShardBytes)*full, p.ShardBytes)
+	return max(min(size, p.ShardBytes)*full, p.ShardBytes)
 }
 
 func (p *pass) withinBudget(weight int64) bool { return weight <= tinyMoves*p.ShardBytes }
@@ -22,11 +22,11 @@ func (p *pass) withinBudget(weight int64) bool { return weight <= tinyMoves*p.Sh
 // canSend reports whether both sources of a move have room for it: the leader, which sends the data,
 // and any live node that gives its replica up.
 func (p *pass) canSend(g *group, from *node) bool {
-	return p.withinBudget(g.leader.sending+p.weight(g)) && (from == nil || p.withinBudget(from.sending+p.weight(g)))
+	return p.withinBudget(g.leader.sending+p.weight(g.size)) && (from == nil || p.withinBudget(from.sending+p.weight(g.size)))
 }
 
 func (p *pass) canReceive(g *group, to *node) bool {
-	return to.Reported && p.withinBudget(to.receiving+p.weight(g))
+	return to.Reported && p.withinBudget(to.receiving+p.weight(g.size))
 }
 
 func (p *pass) canRunErrand(leader *node) bool {
@@ -87,11 +87,11 @@ func (p *pass) charge(g *group, from, to *node) {
 	if !g.reachable {
 		return
 	}
-	g.leader.sending += p.weight(g)
+	g.leader.sending += p.weight(g.size)
 	if from != nil && from != g.leader && from.live() {
-		from.sending += p.weight(g)
+		from.sending += p.weight(g.size)
 	}
 	if to != nil {
-		to.receiving += p.weight(g)
+		to.receiving += p.weight(g.size)
 	}
 }

@@ -11,9 +11,8 @@ type Planner struct {
 	directory directory
 	shifts    shifts
 	tails     []tail
-	// overloaded says since when each node has had too many calls.
-	overloaded map[meta.NodeID]meta.Revision
-	random     *rand.Rand
+	overloads map[meta.NodeID]overload
+	random    *rand.Rand
 }
 
 // NewPlanner knows of no shard.
@@ -66,6 +65,6 @@ func (p *Planner) improve(pass *pass) {
 	pass.mergeSmall()
 	pass.evenReplicas()
 	pass.evenBytes()
-	p.overloaded = pass.evenLoad(p.overloaded)
+	p.overloads = pass.evenLoad(p.overloads)
 	pass.evenLeaders()
 }

@@ -25,6 +25,8 @@ type record struct {
 	formerLoad int
 	// heatSince is when Load last passed between idle, warm and hot.
 	heatSince meta.Revision
+	// relieved is the overloaded node that it was last taken from. A dip in that node's load does not bring it back.
+	relieved meta.NodeID
 	// partner is the right neighbour that it is being aligned with.
 	partner meta.ShardID
 

@@ -19,11 +19,12 @@ func (g gauge) within(tolerance, change float64) bool {
 	return math.Abs(g.surplus()+change) <= tolerance*g.share+rounding
 }
 
-// uneven reports whether something should go from one node to the other: they are on opposite sides of even,
-// so that nothing has to move twice, more than a step apart, and not both within the tolerance.
+// uneven reports whether something should go from one node to the other, which must be more than a step apart.
+// One must be outside the tolerance, and the source above its share and the target about below, so that little moves twice.
 func uneven(from, to gauge, tolerance, step float64) bool {
-	return from.surplus() > rounding && to.surplus() < -rounding && from.surplus()-to.surplus() > step+rounding &&
-		(!from.within(tolerance, 0) || !to.within(tolerance, 0))
+	over, short := from.surplus(), -to.surplus()
+	return over+short > step+rounding &&
+		(over > 0 && !from.within(tolerance, 0) && short > rounding-step || short > 0 && !to.within(tolerance, 0) && over > rounding)
 }
 
 func replicasOf(n *node) *gauge { return &n.replicas }

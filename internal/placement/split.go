@@ -2,14 +2,11 @@ package placement
 
 import (
 	"sort"
-	"time"
 
 	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
-	// hotTime is how long a shard must be hot to be split: longer than a burst.
-	hotTime = 3 * time.Second
 	// hotShare is the part of a node's fair share of all calls above which a shard is too coarse to balance.
 	hotShare = 0.6
 	// overgrown is the multiple of the size allowed at which a split stops waiting for a replica that is down or behind.
@@ -40,7 +37,7 @@ func (p *pass) splitHot() (tails []tail) {
 	tooMuch := hotShare * p.meanLoad()
 	for _, g := range p.groups {
 		if heatOf(g.Load) == hot && float64(g.Load) > tooMuch && g.LoadDivisible && p.canRunErrand(g.leader) &&
-			p.steady(g) && p.settled(g) && p.reached(g.heatSince.Add(hotTime)) {
+			p.steady(g) && p.settled(g) && p.reached(g.heatSince.Add(burstTime)) {
 			p.order(g, Order{Kind: SplitByLoad})
 			tails = append(tails, tail{keys: g.Range, leader: g.Leader, until: p.now.Add(orderTimeout + settleTime)})
 		}
