@@ -52,7 +52,7 @@ func (m *Machine) expired(record *wire.Session) bool {
 	return meta.Revision(record.Born) < m.state.Floor
 }
 
-func (s session) recall(sequence meta.Sequence) (result, bool) {
+func (s *session) recall(sequence meta.Sequence) (result, bool) {
 	if sequence > s.highest {
 		return result{}, false
 	}
@@ -83,9 +83,10 @@ func plainResult(receipt *wire.Receipt, position int) result {
 	return result{revision: meta.Revision(receipt.Revision) + meta.Revision(position)}
 }
 
-func (s session) remember(position int, write *api.Write, r result) {
+func (s *session) remember(position int, write *api.Write, r result) {
 	s.receipt.Sequences[position] = write.Sequence
 	s.receipt.HighestSequence = max(s.receipt.HighestSequence, write.Sequence)
+	s.highest = max(s.highest, meta.Sequence(write.Sequence))
 	if r != plainResult(s.receipt, position) {
 		s.receipt.Details = append(s.receipt.Details, &wire.ReceiptDetail{Position: uint32(position), Result: r.fill(&api.Result{})})
 	}

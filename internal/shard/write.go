@@ -39,7 +39,7 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 		session := m.openSession(batch)
 		for i, write := range batch.Writes {
 			m.state.Revision++
-			if r := m.applyOnce(session, i, write); wantResults {
+			if r := m.applyOnce(&session, i, write); wantResults {
 				r.fill(results[i])
 			}
 		}
@@ -73,7 +73,7 @@ func newResults(count int) []*api.Result {
 	return results
 }
 
-func (m *Machine) applyOnce(s session, position int, write *api.Write) result {
+func (m *Machine) applyOnce(s *session, position int, write *api.Write) result {
 	if !m.holds(write.Key) {
 		// Not recorded: the shard that holds the key now also holds any record of an earlier sending.
 		return result{outcome: api.Outcome_ELSEWHERE}

@@ -1,0 +1,160 @@
+package shard
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+func TestConditions(t *testing.T) {
+	r := newRig(t)
+	r.expect(onlyAt(5, r.put("a", "no")), api.Outcome_CONDITION_FAILED)
+	first := r.expect(onlyAt(0, r.put("a", "1")), api.Outcome_OK).revision
+	for _, write := range []*api.Write{onlyAt(0, r.put("a", "no")), onlyAt(first-1, r.remove("a")), onlyAt(first+1, r.add("a", 1))} {
+		if got := r.expect(write, api.Outcome_CONDITION_FAILED).revision; got != first {
+			t.Errorf("%v says that the key is at revision %d, want %d", write, got, first)
+		}
+	}
+	r.expectValue("a", "1")
+	deleted := r.expect(onlyAt(first, r.remove("a")), api.Outcome_OK).revision
+	if got := r.expect(onlyAt(deleted, r.put("a", "no")), api.Outcome_CONDITION_FAILED).revision; got != 0 {
+		t.Errorf("a deleted key is at revision %d, want 0", got)
+	}
+	r.expect(r.remove("a"), api.Outcome_OK)
+	r.expect(onlyAt(0, r.put("a", "")), api.Outcome_OK)
+	r.expectValue("a", "")
+}
+
+func TestAdd(t *testing.T) {
+	for _, c := range []struct {
+		before  string
+		delta   int64
+		outcome api.Outcome
+		after   string
+	}{
+		{"41", 1, api.Outcome_OK, "42"},
+		{" 7\r\n", -9, api.Outcome_OK, "-2"},
+		{"5", 0, api.Outcome_OK, "5"},
+		{"0", math.MinInt64, api.Outcome_OK, "-9223372036854775808"},
+		{"1", math.MaxInt64, api.Outcome_OVERFLOW, "1"},
+		{"-1", math.MinInt64, api.Outcome_OVERFLOW, "-1"},
+		{"", 1, api.Outcome_NOT_A_NUMBER, ""},
+		{"1.5", 1, api.Outcome_NOT_A_NUMBER, "1.5"},
+	} {
+		r := newRig(t)
+		r.send(r.put("n", c.before))
+		r.expect(r.add("n", c.delta), c.outcome)
+		r.expectValue("n", c.after)
+	}
+}
+
+func TestResendsGetTheirFirstResultThroughSplitsAndMerges(t *testing.T) {
+	eachSeed(t, func(r *rig, random *rand.Rand) {
+		var sent []*api.Write
+		var results []result
+		counts := make(map[string]int64)
+		for range 100 {
+			key := someKey(random)
+			r.reshuffle(random, someKey(random))
+			batch := []*api.Write{r.add(key, 1), onlyAt(1, r.remove(key)), r.put(key+"/", "x")}
+			sent, results = append(sent, batch...), append(results, r.sendTo(r.shardOf(key), 1, batch...)...)
+			if counts[key]++; results[len(results)-3].sum != counts[key] {
+				r.Fatalf("after %d additions %q counts %d", counts[key], key, results[len(results)-3].sum)
+			}
+			if i := random.IntN(len(sent)); r.send(sent[i]) != results[i] {
+				r.Fatalf("%v gave %+v, and when resent %+v", sent[i], results[i], r.send(sent[i]))
+			}
+		}
+	})
+}
+
+func TestAWriteBelowTheMarkIsNeverApplied(t *testing.T) {
+	r := newRig(t)
+	done, abandoned, next := r.add("n", 1), r.add("n", 10), r.add("n", 100)
+	r.send(done)
+	r.sendTo(r.shards[0], next.Sequence, next)
+	r.expect(done, api.Outcome_FORGOTTEN)
+	r.expect(abandoned, api.Outcome_FORGOTTEN)
+	r.expectValue("n", "101")
+}
+
+func (r *rig) sessions(m *Machine) int {
+	m.Flush(m.state.Applied, true)
+	return len(slices.Collect(m.table.Sessions(meta.SessionID{})))
+}
+
+func TestTheFloorEndsRetryRecords(t *testing.T) {
+	r := newRig(t)
+	write := r.add("n", 1)
+	r.send(write)
+	r.floor = meta.Revision(write.Born)
+	r.expect(write, api.Outcome_OK)
+	if r.sessions(r.shards[0]) != 1 {
+		t.Fatal("a record born at the floor was swept")
+	}
+	r.now = r.now.Add(2 * sweepEvery)
+	r.floor = r.now
+	r.expect(write, api.Outcome_FORGOTTEN)
+	if r.sessions(r.shards[0]) != 0 {
+		t.Fatal("a record born below the floor was kept")
+	}
+	r.floor = 0
+	r.expect(write, api.Outcome_FORGOTTEN)
+	r.expectValue("n", "1")
+}
+
+func TestAMergeTakesTheHigherFloor(t *testing.T) {
+	r := newRig(t)
+	r.split("m")
+	write := r.add("n", 1)
+	r.send(write)
+	r.floor = r.now
+	r.expect(write, api.Outcome_FORGOTTEN)
+	r.floor = 0
+	r.merge(1)
+	r.expect(write, api.Outcome_FORGOTTEN)
+}
+
+func TestSplitsAndMergesDoNotMultiplyReceipts(t *testing.T) {
+	r := newRig(t)
+	r.send(r.put("a", ""))
+	r.send(r.put("z", ""))
+	for range 5 {
+		r.split("m")
+		r.merge(1)
+	}
+	if record := r.shards[0].table.Session(meta.SessionID{}); len(record.Receipts) != 2 {
+		t.Errorf("two batches have %d receipts", len(record.Receipts))
+	}
+}
+
+func TestARefusalIsNotRecorded(t *testing.T) {
+	r := newRig(t)
+	r.split("m")
+	write := r.add("n", 1)
+	r.freeze(1)
+	for _, m := range r.shards {
+		if got := r.sendTo(m, 1, write)[0]; got.outcome != api.Outcome_ELSEWHERE {
+			t.Fatalf("%+v answered %v", m.state.Descriptor, got.outcome)
+		}
+	}
+	if got := r.get("n").Outcome; got != api.Outcome_ELSEWHERE {
+		t.Fatalf("a frozen shard answered a get with %v", got)
+	}
+	r.merge(1)
+	r.expect(write, api.Outcome_OK)
+	r.expectValue("n", "1")
+}
+
+func TestAWriteRepeatedInOneBatchAppliesOnce(t *testing.T) {
+	r := newRig(t)
+	write := r.add("n", 1)
+	if results := r.sendTo(r.shards[0], 1, write, write); results[0] != results[1] {
+		t.Errorf("one write has the results %+v", results)
+	}
+	r.expectValue("n", "1")
+}
