@@ -62,7 +62,7 @@ type Division struct {
 
 // NewDivision prepares to cut a shard of this size into pieces, at least two, that are each below a limit.
 func NewDivision(size, limit int64) *Division {
-	pieces := min(max(size/limit+1, 2), meta.MaxBatchCalls/16)
+	pieces := min(max(size/max(limit, 1)+1, 2), meta.MaxBatchCalls/16)
 	return &Division{pieceBytes: max(size/pieces, 1), maxKeys: int(pieces) - 1}
 }
 
@@ -71,8 +71,8 @@ func (m *Machine) Divide(d *Division, steps int) {
 	if d.from == nil {
 		m.flush()
 	}
-	d.from = m.table.Boundaries(store.Stretch{Keys: m.state.Descriptor.Range, From: d.from, Steps: steps}, func(key []byte, size store.Size) {
-		if key != nil {
+	d.from = m.table.Sizes(store.Stretch{Keys: m.state.Descriptor.Range, From: d.from, Steps: steps}, func(key []byte, size store.Size) {
+		if !bytes.Equal(key, d.key) {
 			d.finishKey()
 			d.key = append(d.key[:0], key...)
 		}

@@ -55,19 +55,11 @@ func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, next []by
 	return total, next
 }
 
-// Boundaries calls visit at each version, with the user's key if it is the key's first and otherwise with nil.
-func (t *Table) Boundaries(s Stretch, visit func(key []byte, size Size)) (next []byte) {
-	var current, key []byte
-	if len(s.From) > 0 {
-		prefix, _ := parseVersionKey(s.From)
-		current = append(current, prefix...)
-	}
+// Sizes calls visit with each version's size and user's key, which lasts until the next call.
+func (t *Table) Sizes(s Stretch, visit func(key []byte, size Size)) (next []byte) {
+	var key []byte
 	return t.walk(s, func(_ Iterator, prefix []byte, _ meta.Revision, size Size) {
-		if bytes.Equal(prefix, current) {
-			visit(nil, size)
-			return
-		}
-		current, key = append(current[:0], prefix...), appendUserKey(key[:0], prefix)
+		key = appendUserKey(key[:0], prefix)
 		visit(key, size)
 	})
 }

@@ -1,0 +1,39 @@
+package shard
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestDivision(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		// Each letter of writes is a version of 100 bytes under that key.
+		writes string
+		limit  int64
+		want   string
+	}{
+		{"halves", "abcdef", 500, "[d]"},
+		{"halves below the limit", "abcdef", 5000, "[d]"},
+		{"thirds", "abcdef", 250, "[c e]"},
+		{"a heavy first key", "aaaaab", 500, "[b]"},
+		{"a heavy last key", "abbbbb", 500, "[b]"},
+		{"one key", "aaaaaa", 100, "[]"},
+		{"no key", "", 100, "[]"},
+	} {
+		r := newRig(t)
+		for _, key := range c.writes {
+			r.send(r.put(string(key), strings.Repeat("x", 99)))
+		}
+		for steps := 1; steps <= 7; steps++ {
+			d := NewDivision(r.shards[0].State().Size.Bytes, c.limit)
+			for !d.Done {
+				r.shards[0].Divide(d, steps)
+			}
+			if got := fmt.Sprintf("%s", d.Keys); got != c.want {
+				t.Errorf("%s: in stretches of %d the keys are %s, want %s", c.name, steps, got, c.want)
+			}
+		}
+	}
+}
