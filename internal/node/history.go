@@ -17,7 +17,7 @@ const (
 	// for those that it has forgotten.
 	pinLife  = 10 * time.Second
 	pinGrace = 3 * time.Second
-	// maxPins is where further pins are folded into one, which protects more than it must.
+	// maxPins is where further pins are folded together, which protects more than it must.
 	maxPins = 256
 	// horizonRetry is the wait after which a shard that a pin held back is looked at again.
 	horizonRetry = time.Second
@@ -61,8 +61,12 @@ func (n *Node) pin(conn ConnID, asked *api.Pin) {
 	}
 	h.pins = slices.DeleteFunc(h.pins, func(p pin) bool { return p.conn == conn })
 	if len(h.pins) >= maxPins {
-		added.conn, added.keys, added.revision = 0, meta.Range{}, min(added.revision, h.pins[0].revision)
-		h.pins = slices.Delete(h.pins, 0, 1)
+		// Folding never puts an expiry off again, or the oldest revision would be handed on for ever.
+		added = pin{revision: added.revision, expires: added.expires.Truncate(pinLife) + pinLife}
+		if i := slices.IndexFunc(h.pins, func(p pin) bool { return p.conn == 0 && p.expires == added.expires }); i >= 0 {
+			h.pins[i].revision = min(h.pins[i].revision, added.revision)
+			return
+		}
 	}
 	h.pins = append(h.pins, added)
 }
@@ -87,7 +91,11 @@ func (n *Node) pinned(keys meta.Range) meta.Revision {
 
 // horizon is the highest that a leader may propose.
 func (n *Node) horizon(r *replica) meta.Revision {
-	return min(n.historyStart(), n.pinned(r.state.Descriptor.Range))
+	keys := r.state.Descriptor.Range
+	if r.state.Descriptor.Absorbing != nil || !r.settled() {
+		keys.End = "" // By the time that the command is applied, a merge may have brought in the keys above.
+	}
+	return min(n.historyStart(), n.pinned(keys))
 }
 
 func (n *Node) setHorizonTimer(r *replica) {

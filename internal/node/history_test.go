@@ -1,0 +1,68 @@
+package node
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+func TestAnIdleShardCleansUpOnceItsPinHasLapsed(t *testing.T) {
+	r := newRig(t)
+	old := r.put("a", "old")
+	r.put("a", "new")
+	r.node.pin(1, &api.Pin{Revision: old})
+	r.wait(pinLife)
+	if rows := r.do("a", scan(&api.ScanPage{Revision: old})).Page.Rows; string(rows[0].Value) != "old" {
+		t.Fatalf("the pinned revision reads %v", rows)
+	}
+	r.wait(2 * horizonRetry)
+	if reply := r.call("a", scan(&api.ScanPage{Revision: old})); reply.Refusal.GetReason() != api.Refusal_COMPACTED {
+		t.Errorf("without its pin the scan gave %v", reply)
+	}
+	if size := r.holder("a").state.Size; size.Versions != 1 {
+		t.Errorf("one key takes %+v", size)
+	}
+}
+
+func TestAMergeDoesNotPassAPinOnOneSide(t *testing.T) {
+	r := newRig(t)
+	r.do("a", split([]byte("m")))
+	r.wait(pinGrace)
+	old := r.put("n", "old")
+	r.put("n", "new")
+	r.node.pin(1, &api.Pin{Start: []byte("m"), Revision: old})
+	r.wait(2 * testHistory)
+	// A write to the left shard follows every step of the merge into its log, and brings a horizon with it.
+	r.everyTurn = func() {
+		if left := r.holder("a"); left.state.Descriptor.Absorbing != nil {
+			write := systemWrite(0, &api.Write{Key: []byte("a"), IfRevision: new(int64(1))})
+			write.Shard = uint64(left.Shard)
+			r.node.dispatch(&request{Request: write, peer: r.node.id})
+		}
+	}
+	r.call("a", merge("m"))
+	r.do("n", scan(&api.ScanPage{Start: []byte("m"), Revision: old}))
+}
+
+func TestPinsBeyondTheLimitHoldAndThenLapse(t *testing.T) {
+	r := newRig(t)
+	keys := meta.Range{Start: "a", End: "b"}
+	pinMany := func() {
+		for conn := range ConnID(2 * maxPins) {
+			r.node.pin(conn+1, &api.Pin{Start: []byte("x"), Revision: int64(r.now.Wall)})
+		}
+	}
+	pinMany()
+	r.node.pin(3*maxPins, &api.Pin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: 7})
+	for r.now.Elapsed < 3*pinLife {
+		if pinMany(); r.now.Elapsed <= pinLife && r.node.pinned(keys) != 7 || len(r.node.horizons.pins) > maxPins+3 {
+			t.Fatalf("after %v, %d pins hold revision %d", r.now.Elapsed, len(r.node.horizons.pins), r.node.pinned(keys))
+		}
+		r.wait(time.Second)
+	}
+	if r.node.pinned(keys) == 7 {
+		t.Error("a pin that was never renewed still holds")
+	}
+}
