@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 const (
@@ -109,7 +110,8 @@ func (n *Node) compareClocks() {
 			offsets = append(offsets, p.clockOffset)
 		}
 	}
-	if len(offsets) == 1 && len(n.cluster.Members) > 1 {
+	fellow := func(m *wire.Member) bool { return meta.NodeID(m.Id) != n.id && m.State != wire.Member_RETIRED }
+	if len(offsets) == 1 && slices.ContainsFunc(n.cluster.Members, fellow) {
 		// With nobody to compare with, it keeps to the last clock that others agreed on, if there is one.
 		return
 	}

@@ -1,0 +1,82 @@
+package node
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+func TestAClockThatIsAheadRunsSlowUntilTheWallCatchesUp(t *testing.T) {
+	c := newClock(epoch.Add(time.Second), Time{Wall: epoch})
+	c.offset, c.set = epoch, true
+	for elapsed := time.Second; elapsed <= 101*time.Second; elapsed += time.Second {
+		before := c.now
+		jumped := c.setTime(Time{Wall: epoch.Add(elapsed), Elapsed: elapsed})
+		if c.followWall(); jumped || c.now < before.Add(990*time.Millisecond) {
+			t.Fatalf("in second %v the clock went from %d to %d (jumped: %v)", elapsed, before, c.now, jumped)
+		}
+	}
+	if c.now != c.machine.Wall {
+		t.Errorf("the clock is still %d µs ahead", c.now-c.machine.Wall)
+	}
+}
+
+func TestStampsRiseAboveWhatWasObserved(t *testing.T) {
+	c := newClock(epoch, Time{Wall: epoch})
+	seen := epoch.Add(observedLead)
+	if c.observe(seen+1) || c.observe(meta.Newest) || !c.observe(seen) || !c.observe(-1) {
+		t.Error("only revisions up to the allowed lead should be observed")
+	}
+	if first, second := c.stamp(3), c.stamp(1); first != seen+1 || second != first+3 {
+		t.Errorf("after %d, three writes start at %d and the next at %d", seen, first, second)
+	}
+}
+
+func TestTheCeilingStaysAheadAndMovesRarely(t *testing.T) {
+	c, raised := newClock(epoch, Time{}), 0
+	for range 1000 {
+		c.adopt(c.now.Add(time.Millisecond))
+		if c.raiseCeiling() {
+			raised++
+		}
+		if c.ceiling <= c.now || c.ceiling > c.now.Add(ceilingLead) {
+			t.Fatalf("at %d the ceiling is %d", c.now, c.ceiling)
+		}
+	}
+	if raised > 4 {
+		t.Errorf("the ceiling moved %d times in a second", raised)
+	}
+}
+
+func TestTheWallClockIsFollowedOnlyNearTheMedian(t *testing.T) {
+	for _, c := range []struct {
+		// peers and want are how far clocks are ahead of this machine's.
+		peers []time.Duration
+		want  time.Duration
+	}{
+		{[]time.Duration{wallTolerance, wallTolerance}, 0},
+		{[]time.Duration{time.Hour, 0}, 0},
+		{[]time.Duration{time.Hour}, 0},
+		{[]time.Duration{-time.Hour}, -time.Hour},
+		{[]time.Duration{time.Hour, 2 * time.Hour}, time.Hour},
+	} {
+		n := &Node{cluster: &wire.Cluster{}, clock: newClock(0, Time{Wall: epoch})}
+		for _, ahead := range c.peers {
+			n.peers.all = append(n.peers.all, &peer{shared: 1, clockKnown: true, clockOffset: epoch.Add(ahead)})
+		}
+		if n.compareClocks(); n.Clock() != epoch.Add(c.want) || (len(n.out.Notes) > 0) != (c.want != 0) {
+			t.Errorf("among %v the clock is %d µs ahead, want %v; notes: %v", c.peers, n.Clock()-epoch, c.want, n.out.Notes)
+		}
+	}
+}
+
+func TestOnlyALoneNodeTrustsItsWallClockUnchecked(t *testing.T) {
+	for state, lone := range map[wire.Member_State]bool{wire.Member_ACTIVE: false, wire.Member_RETIRED: true} {
+		r := newRig(t, &wire.Member{Id: 2, State: state})
+		if followed := r.node.Clock() >= epoch; followed != lone {
+			t.Errorf("beside a silent %v member the clock is %d, and the wall clock %d", state, r.node.Clock(), epoch)
+		}
+	}
+}
