@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
@@ -42,7 +43,8 @@ func (n *Node) count(r *replica, req *request) {
 	case *api.Request_Writes:
 		r.meter.count(len(op.Writes.Writes), func(i int) []byte { return op.Writes.Writes[i].Key }, n.cfg.Rand)
 	case *api.Request_Scan:
-		r.meter.count(1, func(int) []byte { return op.Scan.Start }, n.cfg.Rand)
+		// A bound may be far longer than any key.
+		r.meter.count(1, func(int) []byte { return op.Scan.Start[:min(len(op.Scan.Start), meta.MaxKeyBytes)] }, n.cfg.Rand)
 	}
 }
 
