@@ -114,7 +114,10 @@ func (m *model) found(start, end, bytes int64) *modelShard {
 }
 
 func (m *model) users(yield func(*modelShard) bool) {
-	for s := m.first; s != nil && yield(s); s = s.next {
+	for s := m.first; s != nil; s = s.next {
+		if !yield(s) {
+			return
+		}
 	}
 }
 
