@@ -37,13 +37,20 @@ func checkTransferred(g *groupRecord, transfer *router.Call) {
 	failf("shard %d was reported transferred to %v, which has never led it", g.id, transfer.To)
 }
 
-func checkBoundaries(c *cluster, keys []string) {
-	pinned := map[string]bool{}
-	for view := range c.views() {
-		pinned[view.Descriptor.Range.Start] = view.Descriptor.Pinned
+func checkMerged(c *replicaChecker, right meta.Descriptor) {
+	if !c.merged(right) {
+		failf("%s was reported merged, and no replica has taken its keys over", describeDescriptor(right))
 	}
-	for _, key := range keys {
-		if !pinned[key] {
+}
+
+// checkBoundaries wants those that an operator made to stay, unless an operator asked for a merge there.
+func checkBoundaries(c *cluster, h *history) {
+	for _, key := range h.boundaries {
+		shards := c.descriptors()
+		if slices.Contains(h.merges, key) {
+			shards = c.watch.replicas.shapes
+		}
+		if !slices.ContainsFunc(shards, func(d meta.Descriptor) bool { return d.Pinned && d.Range.Start == key }) {
 			failf("a split at %q was acknowledged, and no shard is pinned to start there", key)
 		}
 	}

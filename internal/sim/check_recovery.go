@@ -11,44 +11,40 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
 
 const (
 	// recoveryLimit is how long a cluster has to come to rest once faults have stopped.
-	recoveryLimit = 30 * time.Second
-	// restLength is how long it must then stay so, with nothing but heartbeats between its nodes.
-	restLength = 600 * ms
+	// Balancing takes longer, as it waits before each round of merges.
+	recoveryLimit  = 45 * time.Second
+	balancingLimit = 3 * time.Minute
+	// shortRest is longer than a node waits before it acts by itself, and longRest longer than placement does.
+	shortRest = 600 * ms
+	longRest  = 11 * time.Second
 )
 
-func (r *run) awaitRecovery() {
-	deadline, unrest := r.now+recoveryLimit, error(nil)
-	r.cluster.network.watch = func(frame *wire.Frame) {
-		if !onlyHeartbeat(frame) {
-			unrest = errors.New("more than heartbeats flow between the nodes")
+// awaitRest wants the cluster to recover, and then for a while to log nothing and send only what idle nodes do.
+func (r *run) awaitRest(length time.Duration) {
+	const step = 100 * ms
+	limit, watch := recoveryLimit, r.cluster.watch
+	if r.scenario.Settings.Balance {
+		limit = balancingLimit
+	}
+	for deadline := r.now + limit; r.now <= deadline; {
+		if r.advance(step); watch.stirred > r.now-step || r.findUnrest() != nil {
+			continue
+		}
+		since := r.now
+		for watch.stirred < since && r.now < since+length {
+			r.advance(step)
+		}
+		if watch.stirred < since && r.findUnrest() == nil {
+			return
 		}
 	}
-	for {
-		if unrest = r.findUnrest(); unrest != nil {
-			r.advance(100 * ms)
-		} else if r.advance(restLength); unrest == nil {
-			if unrest = r.findUnrest(); unrest == nil {
-				return
-			}
-		}
-		if r.now > deadline {
-			failf("no recovery within %v: %v\n%s", recoveryLimit, cmp.Or(r.findUnrest(), unrest), describeCluster(r.cluster))
-		}
-	}
-}
-
-func onlyHeartbeat(frame *wire.Frame) bool {
-	bare := wire.Frame{From: frame.From, Incarnation: frame.Incarnation, Clock: frame.Clock, Heartbeat: frame.Heartbeat, ReportAck: frame.ReportAck}
-	if len(frame.Report.GetShards()) == 0 {
-		bare.Report = frame.Report
-	}
-	return bare.SizeVT() == frame.SizeVT()
+	unrest := cmp.Or(r.findUnrest(), errors.New("the nodes keep busy"))
+	failf("no recovery within %v: %v\n%s", limit, unrest, describeCluster(r.cluster))
 }
 
 // findUnrest names one way in which the cluster has not recovered.
@@ -56,15 +52,36 @@ func (r *run) findUnrest() error {
 	if len(r.schedule.unfinished) > 0 {
 		return fmt.Errorf("a call is unfinished: %v", r.schedule.unfinished[0])
 	}
+	if err := checkMembers(r.cluster); err != nil {
+		return err
+	}
 	if err := checkShards(r.cluster); err != nil {
 		return err
 	}
-	for _, m := range r.cluster.machines {
-		if err := checkMachine(m); err != nil {
-			return fmt.Errorf("%v %w", m.id, err)
+	for _, check := range []func(*machine) error{checkProcess, r.checkStates, checkDisk} {
+		for _, m := range r.cluster.staying() {
+			if err := check(m); err != nil {
+				return fmt.Errorf("%v %w", m.id, err)
+			}
 		}
 	}
-	return checkRecordCopies(r.cluster)
+	return nil
+}
+
+// checkMembers wants the nodes that were asked to leave gone, and the others running with the newest cluster record.
+func checkMembers(c *cluster) error {
+	for _, m := range c.machines {
+		switch {
+		case m.leaving && (!m.retired || !m.gone):
+			return fmt.Errorf("%v has not left", m.id)
+		case m.gone:
+		case m.process == nil:
+			return fmt.Errorf("%v is not running", m.id)
+		case m.process.store.Cluster().Revision != c.record.Revision:
+			return fmt.Errorf("%v lacks revision %d of the cluster record", m.id, c.record.Revision)
+		}
+	}
+	return nil
 }
 
 // checkShards wants every key in exactly one healthy shard.
@@ -100,7 +117,7 @@ func checkGroup(views []node.ReplicaView, replicas int) error {
 		return errors.New("has no leader")
 	}
 	leader := views[i]
-	if d := leader.Descriptor; d.Moving() || d.Leaving != 0 || len(d.Voters) != replicas || len(views) != replicas {
+	if d := leader.Descriptor; d.Changing() || d.Leaving != 0 || len(d.Voters) != replicas || len(views) != replicas {
 		return fmt.Errorf("has %d replicas, as %s", len(views), describeDescriptor(d))
 	}
 	for _, view := range views {
@@ -118,27 +135,38 @@ func checkGroup(views []node.ReplicaView, replicas int) error {
 	return nil
 }
 
-// checkMachine wants a node to owe no answer, and its disk to hold exactly its replicas, as they stand.
-// So replicaChecker has compared them all at their last index.
-func checkMachine(m *machine) error {
-	if m.process == nil {
-		return errors.New("is not running")
-	}
+func checkProcess(m *machine) error {
 	if owed := len(m.process.answers); owed > 0 {
 		return fmt.Errorf("has yet to answer %d requests", owed)
 	}
 	if status := m.process.node.Status(); !status.Ready || status.Stalled {
 		return fmt.Errorf("reports %+v", status)
 	}
+	return nil
+}
+
+// checkStates wants each replica stored as it stands, counted, and with its horizon past all its writes.
+func (r *run) checkStates(m *machine) error {
+	for view := range m.views() {
+		switch state := storedState(m.disk, view.Address); {
+		case raft.Index(state.GetAppliedIndex()) != view.Raft.Applied:
+			return fmt.Errorf("has not stored all that it applied to shard %d", view.Address.Shard)
+		case state.UncountedRevision != 0:
+			return fmt.Errorf("has not counted shard %d", view.Address.Shard)
+		case r.scenario.Settings.History != never && len(state.Periods) > 0 && state.Versions > 0:
+			return fmt.Errorf("has shard %d, whose horizon is not past its writes", view.Address.Shard)
+		}
+	}
+	return nil
+}
+
+// checkDisk wants it to hold its replicas and nothing else. It has them all compared at their last index.
+func checkDisk(m *machine) error {
 	held := map[store.Address]bool{}
 	owned := 0
 	for view := range m.views() {
 		held[view.Address] = true
-		if state := storedState(m.disk, view.Address); raft.Index(state.GetAppliedIndex()) != view.Raft.Applied || state.GetUncountedRevision() != 0 {
-			return fmt.Errorf("has not stored all that it applied to shard %d", view.Address.Shard)
-		}
-		m.watch.replicas.observe(m.disk, view.Address)
-		stock := takeStock(m.disk, view.Address)
+		stock := m.watch.replicas.observe(m.disk, view.Address)
 		if err := stock.checkTidy(); err != nil {
 			return err
 		}
@@ -154,17 +182,6 @@ func checkMachine(m *machine) error {
 	}
 	if owned != 0 {
 		return fmt.Errorf("keeps %d versions that none of its replicas owns", -owned)
-	}
-	return nil
-}
-
-// checkRecordCopies wants the cluster record to have reached every node.
-func checkRecordCopies(c *cluster) error {
-	first := c.machines[0].process.store.Cluster()
-	for _, m := range c.machines[1:] {
-		if copied := m.process.store.Cluster(); copied.Revision != first.Revision {
-			return fmt.Errorf("%v has revision %d of the cluster record, and n1 has %d", m.id, copied.Revision, first.Revision)
-		}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
@@ -16,6 +17,8 @@ type replicaChecker struct {
 	*world
 	versions ledger
 	seen     map[appliedAt]sighting
+	// shapes has the last descriptor for each range that a shard has been stored with, and again once that was pinned.
+	shapes []meta.Descriptor
 }
 
 type appliedAt struct {
@@ -49,7 +52,7 @@ func (d *digest) add(key, value []byte) {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
+func (c *replicaChecker) observe(engine store.Engine, owner store.Address) stock {
 	stock := takeStock(engine, owner)
 	stock.checkSize()
 	if owner.Shard != meta.SystemShard {
@@ -59,7 +62,8 @@ func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
 	earlier, seen := c.seen[at]
 	if !seen {
 		c.seen[at] = current
-		return
+		c.noteShape(stock.descriptor)
+		return stock
 	}
 	if earlier.print != current.print {
 		failf("shard %d differs at index %d:\n  %v has %+v\n  %v has %+v",
@@ -68,6 +72,25 @@ func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
 	if earlier.replica != current.replica {
 		c.stats[ReplicasCompared]++
 	}
+	return stock
+}
+
+func (c *replicaChecker) noteShape(d meta.Descriptor) {
+	i := slices.IndexFunc(c.shapes, func(known meta.Descriptor) bool {
+		return known.ID == d.ID && known.Range == d.Range && known.Pinned == d.Pinned
+	})
+	if i < 0 {
+		c.shapes = append(c.shapes, d)
+	} else if d.Generation > c.shapes[i].Generation {
+		c.shapes[i] = d
+	}
+}
+
+// merged reports whether another shard has taken over a shard's first key.
+func (c *replicaChecker) merged(d meta.Descriptor) bool {
+	return d.ID != meta.SystemShard && slices.ContainsFunc(c.shapes, func(later meta.Descriptor) bool {
+		return later.ID != meta.SystemShard && later.Generation > d.Generation && later.Range.Start < d.Range.Start && later.Range.Contains(d.Range.Start)
+	})
 }
 
 func fingerprintOf(engine store.Engine, s stock) fingerprint {

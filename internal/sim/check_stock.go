@@ -21,6 +21,8 @@ type stock struct {
 	// versions is how many there are in all, and counted the size of those that the replica should have counted.
 	versions int
 	counted  store.Size
+	// largestKey is the most bytes that the versions of one key have.
+	largestKey int64
 }
 
 // storedState is nil if the disk has none.
@@ -37,17 +39,21 @@ func takeStock(engine store.Engine, owner store.Address) stock {
 	s.descriptor = meta.DescriptorFrom(s.Shard)
 	var name versionName
 	var prefix []byte
+	var keyBytes int64
 	hidden := false
 	for key, value := range stored(engine, versionSpan(s.descriptor)) {
 		if !bytes.Equal(prefix, key[:len(key)-revisionBytes]) {
-			prefix, name.key, hidden = append(prefix[:0], key[:len(key)-revisionBytes]...), parseUserKey(key), false
+			prefix, name.key = append(prefix[:0], key[:len(key)-revisionBytes]...), parseUserKey(key)
+			keyBytes, hidden = 0, false
 		}
 		if name.revision = parseRevision(key); int64(name.revision) > s.Revision {
 			failf("%v holds %v, above its revision %d", s, name, s.Revision)
 		}
-		s.versions++
+		size := store.Size{Bytes: int64(len(name.key) + len(value) - 1), Versions: 1}
+		keyBytes += size.Bytes
+		s.versions, s.largestKey = s.versions+1, max(s.largestKey, keyBytes)
 		if int64(name.revision) > s.UncountedRevision || bytes.Compare(key, s.UncountedKey) < 0 {
-			s.counted = s.counted.Plus(store.Size{Bytes: int64(len(name.key) + len(value) - 1), Versions: 1})
+			s.counted = s.counted.Plus(size)
 		}
 		old := int64(name.revision) <= s.Horizon
 		if !old || !hidden && !isDeletion(value) {

@@ -16,7 +16,7 @@ type client struct {
 	*world
 	name       string
 	faults     linkFaults
-	dial       func(meta.NodeID, *link)
+	cluster    *cluster
 	dispatcher *router.Dispatcher
 	conns      map[meta.NodeID]*connection
 	// cutUntil says how long partitions keep the client from nodes.
@@ -42,10 +42,10 @@ type writeID struct {
 
 func newClient(name string, faults linkFaults, c *cluster) *client {
 	cl := &client{
-		world: c.world, name: name, faults: faults, dial: c.dial, dispatcher: router.New(c.fork()),
+		world: c.world, name: name, faults: faults, cluster: c, dispatcher: router.New(c.fork()),
 		conns: map[meta.NodeID]*connection{}, cutUntil: map[meta.NodeID]time.Duration{}, sent: map[writeID]bool{},
 	}
-	cl.dispatcher.AddNode(pick(c.world, c.machines...).id)
+	cl.dispatcher.AddNode(pick(c.world, c.staying()...).id)
 	return cl
 }
 
@@ -93,7 +93,7 @@ func (c *client) setAlarm(at time.Duration) {
 }
 
 func (c *client) connect(id meta.NodeID) {
-	conn := &connection{link: &link{world: c.world, faults: c.faults}}
+	conn := &connection{link: &link{world: c.world, client: c.name, faults: c.faults}}
 	conn.link.cutFor = func() time.Duration { return max(c.cutUntil[id]-c.now, 0) }
 	conn.link.receive = func(frame *api.ReplyFrame) {
 		if !conn.open {
@@ -108,10 +108,15 @@ func (c *client) connect(id meta.NodeID) {
 	conn.link.down = func() {
 		c.logf("%s loses its link to %v", c.name, id)
 		delete(c.conns, id)
-		c.handle(func() { c.dispatcher.LinkDown(id) })
+		c.handle(func() {
+			if c.cluster.machine(id).gone {
+				c.dispatcher.AddNode(pick(c.world, c.cluster.staying()...).id) // Its next endpoint.
+			}
+			c.dispatcher.LinkDown(id)
+		})
 	}
 	c.conns[id] = conn
-	c.after(c.between(c.faults.Latency, 3*c.faults.Latency), func() { c.dial(id, conn.link) })
+	c.after(c.between(c.faults.Latency, 3*c.faults.Latency), func() { c.cluster.dial(id, conn.link) })
 }
 
 // sendSoon lags a little, as a sender's goroutine does, so that calls gather into batches.

@@ -24,6 +24,12 @@ func describeDescriptor(d meta.Descriptor) string {
 	if d.Moving() || d.Leaving != 0 {
 		text += fmt.Sprintf(" outgoing=%v learners=%v leaving=%v", d.Outgoing, d.Learners, d.Leaving)
 	}
+	if d.Absorbing != nil {
+		text += fmt.Sprintf(" absorbing=%+v", *d.Absorbing)
+	}
+	if d.Frozen != nil {
+		text += fmt.Sprintf(" frozen=%+v", *d.Frozen)
+	}
 	if d.Pinned {
 		text += " pinned"
 	}

@@ -37,6 +37,7 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 		risk /= 10
 	}
 	e.cutPowerBy(risk)
+	e.count(written)
 	commit()
 	for _, v := range written.versions {
 		e.watch.versions.record(v)
@@ -45,6 +46,25 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 		e.watch.replicas.observe(e.Engine, owner)
 	}
 	e.cutPowerBy(risk)
+}
+
+// count tells from a commit that ends a frozen replica how that came about.
+func (e *watchedEngine) count(w *written) {
+	stats := e.world.stats
+	if len(w.states) > 0 {
+		stats[VersionsCleaned] += w.deletedVersions
+	}
+	for _, owner := range w.ended {
+		switch {
+		case storedState(e.Engine, owner).GetShard().GetFrozen() == nil:
+		case len(w.states) > 0:
+			stats[Absorptions]++
+		case w.tombstone:
+			stats[SnapshotsPastMerges]++
+		default:
+			stats[FrozenOrphans]++
+		}
+	}
 }
 
 func (e *watchedEngine) cutPowerBy(chance float64) {
@@ -66,7 +86,10 @@ func (e *watchedEngine) Close() error { return nil }
 // written is what the checkers need to know of one commit.
 type written struct {
 	versions []version
-	states   []store.Address
+	// states is the replicas whose state it stores, and ended those whose state it deletes.
+	states, ended   []store.Address
+	tombstone       bool
+	deletedVersions int
 }
 
 func (w *written) add(key, value []byte) {
@@ -74,6 +97,15 @@ func (w *written) add(key, value []byte) {
 		w.states = append(w.states, owner)
 	} else if key[0] == userTag {
 		w.versions = append(w.versions, parseVersion(key, value))
+	}
+	w.tombstone = w.tombstone || key[0] == tombstoneTag
+}
+
+func (w *written) delete(key []byte) {
+	if owner, tag, ok := parseRecordKey(key); ok && tag == stateTag {
+		w.ended = append(w.ended, owner)
+	} else if key[0] == userTag {
+		w.deletedVersions++
 	}
 }
 
@@ -86,6 +118,11 @@ type watchedBatch struct {
 func (b *watchedBatch) Set(key, value []byte) {
 	b.written.add(key, value)
 	b.Batch.Set(key, value)
+}
+
+func (b *watchedBatch) Delete(key []byte) {
+	b.written.delete(key)
+	b.Batch.Delete(key)
 }
 
 func (b *watchedBatch) Commit(sync bool) {

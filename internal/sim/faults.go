@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -23,6 +22,8 @@ const (
 	falseRefusal fault = "false refusal"
 	jumpClock    fault = "jump clock"
 	idleSpell    fault = "idle spell"
+	restart      fault = "drain and restart"
+	die          fault = "die"
 )
 
 type faultMix struct {
@@ -31,16 +32,19 @@ type faultMix struct {
 	Gap, Length time.Duration
 	// Ambush is the chance that a node is struck just as it reaches a turning point.
 	Ambush float64
+	// MergeAmbush is the same for a step of a merge, and any node that takes part. The last step has more.
+	MergeAmbush float64
 }
 
 func drawFaultMix(w *world) faultMix {
 	mix := faultMix{
-		Kinds:  []fault{idleSpell},
-		Gap:    pick(w, 400*ms, time.Second, 3*time.Second),
-		Length: pick(w, 600*ms, 1500*ms, 4*time.Second),
-		Ambush: pick(w, 0, 0.03, 0.15, 0.4),
+		Kinds:       []fault{idleSpell},
+		Gap:         pick(w, 400*ms, time.Second, 3*time.Second),
+		Length:      pick(w, 600*ms, 1500*ms, 4*time.Second),
+		Ambush:      pick(w, 0, 0.03, 0.15, 0.4),
+		MergeAmbush: pick(w, 0, 0.05, 0.15, 0.3),
 	}
-	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock} {
+	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart} {
 		for range pick(w, 0, 0, 1, 3) {
 			mix.Kinds = append(mix.Kinds, kind)
 		}
@@ -55,10 +59,11 @@ type storm struct {
 	cluster  *cluster
 	clients  []*client
 	schedule *schedule
+	operator *operator
 }
 
 func (s *storm) begin() {
-	s.cluster.watch.turningPoint = s.ambush
+	s.cluster.watch.turningPoint, s.cluster.watch.mergeStep = s.ambush, s.ambushMerge
 	s.continueLater()
 }
 
@@ -67,6 +72,26 @@ func (s *storm) ambush(m *machine) {
 	if s.mishap(s.mix.Ambush) {
 		s.after(s.upTo(pick(s.world, ms, 30*ms)), func() { s.strikeAtRandom(m) })
 	}
+}
+
+// ambushMerge takes a node out for long enough that the others give the merge up, or finish it and move on.
+// If the left shard then leaves the node too, nothing is left there to absorb the frozen replica.
+func (s *storm) ambushMerge(id meta.ShardID, last bool) {
+	if !s.mishap(s.mix.MergeAmbush) && (!last || !s.mishap(2*s.mix.MergeAmbush)) {
+		return
+	}
+	s.after(pick(s.world, 0, 0, s.upTo(30*ms)), func() {
+		holders := s.cluster.where(func(m *machine) bool { return m.process != nil && m.process.node.Shard(id) != nil })
+		if !s.stormy || len(holders) == 0 {
+			return
+		}
+		m := pick(s.world, holders...)
+		left := meta.DescriptorFrom(m.process.node.Shard(id).Route.Shard)
+		s.strike(pick(s.world, crashOne, isolate, isolate, pause, pick(s.world, s.mix.Kinds...)), m, s.between(0, 4*time.Second))
+		if last && s.chance(0.4) {
+			s.operator.evict(pick(s.world, s.clients...), left, m.id)
+		}
+	})
 }
 
 func (s *storm) strikeAtRandom(m *machine) {
@@ -124,6 +149,16 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 	case jumpClock:
 		m.skew += pick[time.Duration](s.world, -1, 1) * s.upTo(pick(s.world, time.Second, 20*time.Second, time.Hour))
 		s.logf("%v's clock is now %v off", m.id, m.skew)
+	case restart:
+		if m.process != nil {
+			end := s.schedule.begin(&task{"the restart of " + m.String()})
+			m.drain(length, func(bool) { end() })
+		}
+	case die:
+		if s.cluster.canLose(m) {
+			s.stats[Deaths]++
+			m.stopForGood()
+		}
 	case idleSpell:
 		if s.now >= s.schedule.idleUntil+time.Second {
 			s.schedule.idleUntil = s.now + s.between(400*ms, 2*time.Second)
@@ -178,5 +213,5 @@ func (s *storm) strandClients(from []*machine, length time.Duration) {
 }
 
 func (s *storm) others(m *machine) []*machine {
-	return slices.DeleteFunc(slices.Clone(s.cluster.machines), func(other *machine) bool { return other == m })
+	return s.cluster.where(func(other *machine) bool { return other != m })
 }

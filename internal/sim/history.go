@@ -16,7 +16,11 @@ type history struct {
 	scans []*scanRecord
 	// boundaries is the keys of the splits that were acknowledged.
 	boundaries []string
-	moments    moment
+	// merges is the keys of those that were asked for. A late request can take effect long after its caller has gone.
+	merges []string
+	// held says that an operator has asked for a move or a transfer.
+	held    bool
+	moments moment
 }
 
 // moment orders the starts and ends of calls, even those at the same virtual time.

@@ -18,6 +18,7 @@ type linkFaults struct {
 // link is a client's stream to a node. It keeps order and neither loses nor doubles a frame, until it breaks.
 type link struct {
 	*world
+	client string
 	faults linkFaults
 	// cutFor is how much longer a partition lies between the two ends.
 	cutFor func() time.Duration

@@ -8,6 +8,7 @@ import (
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/memdb"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 // epoch is the true time at which every run starts.
@@ -30,18 +31,46 @@ type machineFaults struct {
 type machine struct {
 	*world
 	id      meta.NodeID
+	zone    string
 	faults  machineFaults
 	limits  node.Limits
 	watch   *watch
 	send    func(from meta.NodeID, frame node.PeerFrame)
 	crashed func(meta.NodeID)
+	learnt  func(*wire.Cluster)
 
 	disk         *memdb.Engine
+	capacity     int64
 	stalledUntil time.Duration
 	skew         time.Duration
 	// process is nil while the node is down or starting.
 	process  *process
 	starting bool
+
+	// A machine runs from when it is admitted until it is gone, by its death or because it is retired.
+	admitted, leaving, retired, gone bool
+}
+
+// largeDisk never fills. A small one says that it is full, and takes more all the same.
+const largeDisk = 1 << 30
+
+func (m *machine) stays() bool { return m.admitted && !m.leaving && !m.gone }
+
+func (m *machine) member() *wire.Member { return &wire.Member{Id: uint32(m.id), Zone: m.zone} }
+
+func (m *machine) admit(record *wire.Cluster, founders []meta.NodeID) {
+	node.Admit(store.New(m.disk, 0), &wire.Identity{ClusterId: record.Id, Node: uint32(m.id)}, record, founders)
+	m.admitted = true
+}
+
+func (m *machine) freeBytes() int64 {
+	free := m.capacity
+	if m.capacity != largeDisk {
+		for _, value := range stored(m.disk, store.Span{Start: []byte{userTag}, End: []byte{userTag + 1}}) {
+			free -= int64(len(value))
+		}
+	}
+	return max(free, 0)
 }
 
 func (m *machine) String() string { return m.id.String() }
@@ -50,7 +79,7 @@ func (m *machine) wall() meta.Revision { return epoch.Add(m.now + m.skew) }
 
 // start does what a server does: it takes a new incarnation, waits briefly for the wall clock, and opens the node.
 func (m *machine) start() {
-	if m.process != nil || m.starting {
+	if m.process != nil || m.starting || !m.admitted || m.gone {
 		return
 	}
 	m.starting = true
@@ -60,6 +89,9 @@ func (m *machine) start() {
 	identity.Incarnation++
 	st.SaveIdentity(identity)
 	m.after(min(time.Duration(max(st.Ceiling()-m.wall(), 0))*us, 500*ms), func() {
+		if m.gone {
+			return
+		}
 		m.logf("%v starts, incarnation %d", m.id, identity.Incarnation)
 		m.process, m.starting = openProcess(m, engine, st), false
 	})
@@ -77,6 +109,32 @@ func (m *machine) crash() {
 	m.stats[LostCommits] += lost
 	m.crashed(m.id)
 	m.after(m.upTo(m.faults.Downtime), m.start)
+}
+
+func (m *machine) stopForGood() {
+	m.gone = true
+	m.crash()
+}
+
+// drain has the node hand its shards over, and restarts it when it has or when its time is up.
+func (m *machine) drain(patience time.Duration, done func(handedOver bool)) {
+	p, deadline := m.process, m.now+patience
+	p.post(p.node.Drain)
+	var look func()
+	look = func() {
+		switch handedOver := !p.ended && p.node.Status().ToHandOver == 0; {
+		case p.ended:
+			done(false)
+		case handedOver || m.now > deadline:
+			m.stats[Drains]++
+			m.disk.Sync()
+			m.crash()
+			done(handedOver)
+		default:
+			m.after(50*ms, look)
+		}
+	}
+	m.after(50*ms, look)
 }
 
 func (m *machine) pause(length time.Duration) {

@@ -23,7 +23,7 @@ type network struct {
 	faults  networkFaults
 	deliver func(to meta.NodeID, frame *wire.Frame)
 	paths   map[direction]*path
-	// watch, if set, sees every frame that is sent.
+	// watch sees every frame that is sent.
 	watch func(*wire.Frame)
 }
 
@@ -50,9 +50,7 @@ func (n *network) cut(from, to meta.NodeID, length time.Duration) {
 }
 
 func (n *network) send(from meta.NodeID, out node.PeerFrame) {
-	if n.watch != nil {
-		n.watch(out.Frame)
-	}
+	n.watch(out.Frame)
 	p := n.path(from, out.To)
 	if n.stormy && n.now < p.cutUntil || n.mishap(n.faults.Lose) {
 		if n.tracing() {

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -21,6 +20,7 @@ type process struct {
 	node    *node.Node
 	engine  *watchedEngine
 	store   *store.Store
+	record  *wire.Cluster
 	started time.Duration
 
 	// inbox is the events for the next turn.
@@ -33,6 +33,7 @@ type process struct {
 	// links is indexed by ConnID, from 1.
 	links   []*link
 	answers answerChecker
+	pins    *pinHolder
 
 	// frozen is what fell due during a pause.
 	frozen        []func()
@@ -40,21 +41,21 @@ type process struct {
 }
 
 func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
-	p := &process{machine: m, engine: engine, store: st, started: m.now, answers: answerChecker{}}
+	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		m.watch.raft.loaded(view.Address.Shard, view.Raft)
 	}
 	p.turn()
 	p.tickLater()
+	p.measureDisk()
 	return p
 }
 
 func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Ready, status raft.Status) {
 	p.watch.raft.observe(id, replica, ready, status)
-	opensTerm := func(e raft.Entry) bool { return status.Role == raft.Leader && len(e.Data) == 0 }
-	if slices.ContainsFunc(ready.Entries, func(e raft.Entry) bool { return opensTerm(e) || e.Members != nil }) {
-		p.watch.turningPoint(p.machine)
+	for _, entry := range ready.Entries {
+		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
 	}
 }
 
@@ -105,6 +106,7 @@ func (p *process) turn() {
 	}
 	p.inbox = p.inbox[:0]
 	out := p.node.EndTurn()
+	p.pins.setClock(p.node.Clock())
 
 	for _, note := range out.Notes {
 		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)
@@ -125,6 +127,36 @@ func (p *process) turn() {
 	if out.Batch != nil {
 		p.write(out.Batch)
 	}
+	if out.Cluster != nil {
+		p.adopt(out.Cluster)
+	}
+}
+
+// adopt tells the clients of the members, and stops a node that finds itself retired.
+func (p *process) adopt(record *wire.Cluster) {
+	p.learnt(record)
+	p.record = record
+	for _, l := range p.links {
+		if !l.broken {
+			p.greet(l)
+		}
+	}
+	if record.Members[p.id-1].State == wire.Member_RETIRED {
+		p.later(p.upTo(10*ms), p.stopForGood)
+	}
+}
+
+func (p *process) greet(l *link) {
+	frame := &api.ReplyFrame{Clock: int64(p.node.Clock())}
+	for _, member := range p.record.Members {
+		frame.Nodes = append(frame.Nodes, &api.NodeAddress{Id: member.Id, Retired: member.State == wire.Member_RETIRED})
+	}
+	l.reply(frame)
+}
+
+func (p *process) measureDisk() {
+	p.post(func() { p.node.SetDisk(p.freeBytes(), p.capacity) })
+	p.later(time.Second, p.measureDisk)
 }
 
 func (p *process) tickLater() {
@@ -148,14 +180,14 @@ func (p *process) receive(frame *wire.Frame) {
 		return
 	}
 	p.post(func() {
-		if p.tracing() && !onlyHeartbeat(frame) {
+		if p.tracing() && !idleTraffic(frame) {
 			p.logf("%v hears from n%d: %s", p.id, frame.From, describeFrame(frame))
 		}
 		p.node.Receive(frame)
 	})
 }
 
-func (p *process) accept(l *link, nodes []*api.NodeAddress) {
+func (p *process) accept(l *link) {
 	p.links = append(p.links, l)
 	conn := node.ConnID(len(p.links))
 	l.serve = func(frame *api.RequestFrame) {
@@ -164,8 +196,9 @@ func (p *process) accept(l *link, nodes []*api.NodeAddress) {
 				p.logf("%v is asked on link %d: %s", p.id, conn, describeProto(frame))
 			}
 			p.answers.asked(conn, frame)
+			p.pins.asked(l.client, frame, p.node.Clock())
 			p.node.Serve(conn, frame)
 		})
 	}
-	p.post(func() { l.reply(&api.ReplyFrame{Clock: int64(p.node.Clock()), Nodes: nodes}) })
+	p.post(func() { p.greet(l) })
 }

@@ -11,7 +11,11 @@ import (
 // a few kinds at full strength reach deeper than all of them at once, under which nothing gets done.
 type scenario struct {
 	Nodes, Replicas int
+	Settings        settings
 	Limits          node.Limits
+	// Zones is how many there are. SmallDisks is the chance that a machine has one.
+	Zones      int
+	SmallDisks float64
 	// Storm is how long faults last.
 	Storm time.Duration
 	// Callers has the number of callers for each client.
@@ -19,6 +23,9 @@ type scenario struct {
 	Calls        callMix
 	Operators    int
 	OperatorRest time.Duration
+	// Merges is the share of the operators' calls that work towards one.
+	Merges float64
+	Chores []chore
 
 	Network  networkFaults
 	Links    linkFaults
@@ -26,7 +33,17 @@ type scenario struct {
 	Faults   faultMix
 }
 
+// settings are those of the cluster's that stay as they are through a run.
+type settings struct {
+	History, RepairAfter time.Duration
+	ShardBytes           int64
+	Balance              bool
+}
+
 const (
+	// never is a setting that no run outlasts, nor any jump of a clock.
+	never = 1000 * time.Hour
+
 	us = time.Microsecond
 	ms = time.Millisecond
 )
@@ -35,7 +52,12 @@ func drawScenario(w *world) scenario {
 	s := scenario{
 		Nodes:        3 + w.random.IntN(4),
 		Replicas:     pick(w, 1, 3, 3, 3, 3, 5),
+		Settings:     drawSettings(w),
 		Limits:       drawLimits(w),
+		Zones:        pick(w, 1, 1, 2, 3),
+		SmallDisks:   pick(w, 0, 0, 0, 0.4),
+		Merges:       pick(w, 0, 0, 0.4, 0.7),
+		Chores:       drawChores(w),
 		Storm:        w.between(3*time.Second, 9*time.Second),
 		Calls:        callMix{Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms), Cancel: pick(w, 0, 0.02, 0.1)},
 		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
@@ -57,10 +79,33 @@ func drawScenario(w *world) scenario {
 		Faults: drawFaultMix(w),
 	}
 	s.Nodes = max(s.Nodes, s.Replicas)
+	if s.Merges > 0 {
+		s.Operators, s.OperatorRest = max(s.Operators, 1), min(s.OperatorRest, 400*ms)
+	}
+	if s.Settings.History != never {
+		s.Calls.Dawdle = pick(w, 0, 0.1, 0.3)
+	}
+	if s.Settings.RepairAfter != never && w.chance(0.6) {
+		s.Faults.Kinds = append(s.Faults.Kinds, die)
+	}
+	if s.Settings.Balance && w.chance(0.4) {
+		// Placement waits some ten seconds before most of what it does by choice.
+		s.Storm, s.Calls.Rest, s.Faults.Gap = s.Storm+12*time.Second, 1500*ms, 4*time.Second
+		s.Operators, s.OperatorRest = pick(w, 0, 0, 1), 3*time.Second
+	}
 	for range 2 + w.random.IntN(3) {
 		s.Callers = append(s.Callers, 1+w.random.IntN(2))
 	}
 	return s
+}
+
+func drawSettings(w *world) settings {
+	return settings{
+		History:     pick(w, never, never, 100*ms, 500*ms, pinnableHistory),
+		RepairAfter: pick(w, never, never, 500*ms, 2*time.Second),
+		ShardBytes:  pick[int64](w, 300, 1500, 6000),
+		Balance:     w.chance(0.25),
+	}
 }
 
 // drawLimits shrinks most limits so far that a few writes reach them.
@@ -76,6 +121,7 @@ func drawLimits(w *world) node.Limits {
 	limits.ChunkBytes = pick(w, 500, 4000, limits.ChunkBytes)
 	limits.Snapshots = pick(w, 1, limits.Snapshots)
 	limits.WakesPerTick = pick(w, 1, 3, limits.WakesPerTick)
+	limits.WalkSteps = pick(w, 1, 3, 20, limits.WalkSteps)
 	limits.Retention = pick(w, 3*time.Second, limits.Retention, limits.Retention)
 	return limits
 }

@@ -27,6 +27,11 @@ func (s *schedule) repeat(rest func() time.Duration, action func(done func())) {
 	})
 }
 
+// task is something that must end, and is no one call.
+type task struct{ text string }
+
+func (t *task) String() string { return t.text }
+
 func (s *schedule) begin(call fmt.Stringer) (end func()) {
 	s.logf("begins %v", call)
 	s.unfinished = append(s.unfinished, call)

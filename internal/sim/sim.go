@@ -19,31 +19,6 @@ import (
 	"github.com/shardd/shardd/internal/router"
 )
 
-// Stats counts what a run came across, to show that it tests what it means to.
-type Stats map[Occurrence]int
-
-// Occurrence is one kind of thing that Stats counts.
-type Occurrence string
-
-// The occurrences.
-const (
-	Calls            Occurrence = "calls"
-	Resends          Occurrence = "writes sent again"
-	UnknownOutcomes  Occurrence = "unknown outcomes"
-	ScansInPages     Occurrence = "later pages of scans"
-	Elections        Occurrence = "elections"
-	Splits           Occurrence = "splits"
-	Moves            Occurrence = "moves"
-	SystemMoves      Occurrence = "moves of the system shard"
-	Transfers        Occurrence = "transfers"
-	Snapshots        Occurrence = "snapshots installed"
-	Crashes          Occurrence = "crashes"
-	CrashesInJobs    Occurrence = "crashes within a job"
-	LostCommits      Occurrence = "unsynced commits lost"
-	FaultsWhileQuiet Occurrence = "faults that met a quiet group"
-	ReplicasCompared Occurrence = "comparisons of replicas"
-)
-
 // Run plays out one seed. It returns the first check that failed, or the first panic.
 // A trace, if not nil, is told every step, and changes none.
 func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
@@ -61,9 +36,8 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 	defer r.cluster.release()
 	stats = w.stats
 	r.weatherStorm()
-	r.awaitRecovery()
+	r.settle()
 	r.useOnceMore()
-	r.awaitRecovery()
 	r.checkAfterwards()
 	return stats, nil
 }
@@ -84,7 +58,7 @@ func newRun(w *world, s scenario) *run {
 	c, h, calls := newCluster(w, s), &history{}, &schedule{world: w}
 	return &run{
 		world: w, scenario: s, cluster: c, history: h, schedule: calls,
-		workload: &workload{schedule: calls, mix: s.Calls, history: h, revisions: map[string][]int64{}},
+		workload: &workload{schedule: calls, mix: s.Calls, history: h, pins: c.watch.pins, revisions: map[string][]int64{}},
 		operator: &operator{schedule: calls, cluster: c, history: h},
 	}
 }
@@ -94,7 +68,7 @@ func (r *run) newClient(name string) *client { return newClient(name, r.scenario
 func (r *run) weatherStorm() {
 	s := r.scenario
 	r.cluster.startAll()
-	storm := &storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule}
+	storm := &storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule, operator: r.operator}
 	for i, callers := range s.Callers {
 		c := r.newClient(fmt.Sprint("c", i+1))
 		storm.clients = append(storm.clients, c)
@@ -107,6 +81,9 @@ func (r *run) weatherStorm() {
 	for i := range s.Operators {
 		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
 	}
+	if len(s.Chores) > 0 {
+		r.operator.doChores(r.newClient("chores"), s.Chores)
+	}
 	storm.begin()
 	r.advance(s.Storm)
 
@@ -118,24 +95,68 @@ func (r *run) weatherStorm() {
 	r.schedule.stopped = true
 }
 
-// useOnceMore has a new client read everything, write, and change the shards. None of it may fail.
+func (r *run) settle() {
+	if !r.scenario.Settings.Balance {
+		r.awaitRest(shortRest)
+		return
+	}
+	r.awaitRest(longRest)
+	checkPlacement(r.cluster, r.history)
+}
+
+// useOnceMore has a new client change the shards, read everything and write, and may restart a node. None of it may fail.
 func (r *run) useOnceMore() {
 	c := r.newClient("last")
-	for _, key := range r.scenario.Calls.Keys {
-		r.workload.call(c, key, nil, func() {
-			r.workload.call(c, key, r.workload.drawChange(key, false), func() {})
-		})
-	}
-	r.workload.scan(c, router.Query{}, func() {})
 	r.operator.act(c, func(err error) {
 		if err != nil {
 			failf("an operator's call failed in a healthy cluster: %v", err)
 		}
 	})
+	if r.scenario.Settings.Balance {
+		r.awaitRest(shortRest) // Writes would bring orders that may get in the operator's way.
+	}
+	r.scanSlowly(c)
+	for _, key := range r.scenario.Calls.Keys {
+		r.workload.call(c, key, nil, func() {
+			r.workload.call(c, key, r.workload.drawChange(key, false), func() {})
+		})
+	}
+	r.awaitRest(shortRest)
+	if r.chance(0.15) {
+		r.restartOne()
+		r.awaitRest(shortRest)
+	}
+}
+
+// scanSlowly outlasts the history, if that is long enough for a pin and short enough to wait for.
+func (r *run) scanSlowly(c *client) {
+	history, wait := r.scenario.Settings.History, time.Duration(0)
+	if history == pinnableHistory {
+		wait = history + time.Second
+	}
+	dawdleOnce := func() (first time.Duration) {
+		first, wait = wait, 0
+		return first
+	}
+	r.workload.scan(c, router.Query{}, dawdleOnce, func(err error) {
+		if err != nil && history >= pinnableHistory {
+			failf("a scan failed in a healthy cluster: %v", err)
+		}
+	})
+}
+
+func (r *run) restartOne() {
+	const patience = 5 * time.Second
+	m, end := pick(r.world, r.cluster.staying()...), r.schedule.begin(&task{"the last restart"})
+	m.drain(patience, func(handedOver bool) {
+		if end(); !handedOver {
+			failf("%v did not hand its shards over within %v in a healthy cluster", m.id, patience)
+		}
+	})
 }
 
 func (r *run) checkAfterwards() {
-	checkBoundaries(r.cluster, r.history.boundaries)
+	checkBoundaries(r.cluster, r.history)
 	r.cluster.shutDown()
 	checkRevisions(r.history)
 	checkLinearizable(r.history, checkAppliedOnce(r.history, r.cluster.watch.versions))

@@ -96,6 +96,8 @@ func TestRunsReachTheHardCases(t *testing.T) {
 	for _, occurrence := range []Occurrence{
 		Calls, Resends, UnknownOutcomes, ScansInPages, Elections, Splits, Moves, SystemMoves, Transfers,
 		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
+		Merges, Absorptions, AbortedMerges, SnapshotsPastMerges, FrozenOrphans, VersionsCleaned, PagesPastHistory, ScansCompacted,
+		Orders, AutomaticSplits, AutomaticMerges, Joins, Deaths, Retirements, Drains, ReplicaSettings,
 	} {
 		if stats[occurrence] < runs/4 {
 			t.Errorf("%d runs came across only %d %s", runs, stats[occurrence], occurrence)

@@ -3,13 +3,11 @@ package sim
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 )
 
@@ -27,6 +25,8 @@ type callMix struct {
 	Rest time.Duration
 	// Cancel is the chance that a call has a deadline.
 	Cancel float64
+	// Dawdle is the chance that a scan takes seconds over a page.
+	Dawdle float64
 }
 
 // workload makes users' calls and keeps their history.
@@ -34,6 +34,7 @@ type workload struct {
 	*schedule
 	mix     callMix
 	history *history
+	pins    *pinChecker
 	// revisions holds, for each key, those that calls have returned, the latest last.
 	revisions map[string][]int64
 }
@@ -62,7 +63,7 @@ func (w *workload) callAtRandom(c *client, onlyReads bool, done func()) {
 	i := w.random.IntN(len(w.mix.Keys))
 	switch draw := w.random.IntN(10); {
 	case draw == 0:
-		w.scan(c, w.drawQuery(), done)
+		w.scan(c, w.drawQuery(), w.drawDawdle, func(error) { done() })
 	case draw < 4 || onlyReads:
 		w.call(c, w.mix.Keys[i], nil, done)
 	default:
@@ -95,17 +96,6 @@ func (w *workload) uniqueValue() []byte {
 	return fmt.Appendf(nil, "v%d%s", len(w.history.calls), strings.Repeat(".", pick(w.world, 0, 0, 0, 0, 20, 20, 600)))
 }
 
-func (w *workload) drawQuery() router.Query {
-	bounds := []string{pick(w.world, awkwardKeys...), pick(w.world, awkwardKeys...)}
-	slices.Sort(bounds)
-	return router.Query{
-		Range:    meta.Range{Start: pick(w.world, "", bounds[0]), End: pick(w.world, "", bounds[1])},
-		Limit:    pick[int64](w.world, 0, 0, 0, 1, 2, 5),
-		Reverse:  w.chance(0.5),
-		KeysOnly: w.chance(0.2),
-	}
-}
-
 func (w *workload) patience() time.Duration {
 	if !w.mishap(w.mix.Cancel) {
 		return 0
@@ -135,48 +125,14 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 	})
 }
 
-func (w *workload) scan(c *client, query router.Query, done func()) {
-	record := &scanRecord{client: c.name, query: query, began: w.history.moment(), at: w.now}
-	w.history.scans = append(w.history.scans, record)
-	scan, end, outstanding := router.NewScan(query), w.beginCall(record), 0
-	var proceed func()
-	proceed = func() {
-		if scan.Done() && outstanding == 0 {
-			end(record.err)
-			done()
-		}
-		for call := scan.Next(c.dispatcher); call != nil; call = scan.Next(c.dispatcher) {
-			outstanding++
-			c.submit(call, w.patience(), func() {
-				w.takePage(record, scan, call)
-				w.after(pick(w.world, 0, 0, w.upTo(20*time.Millisecond)), func() {
-					outstanding--
-					proceed()
-				})
-			})
-		}
-	}
-	proceed()
-}
-
-func (w *workload) takePage(record *scanRecord, scan *router.Scan, call *router.Call) {
-	rows, err := scan.Finish(call)
-	if len(rows) > 0 && len(record.rows) > 0 {
-		w.stats[ScansInPages]++
-	}
-	if record.err == nil {
-		record.rows, record.revision, record.err = append(record.rows, rows...), scan.Revision(), err
-	}
-}
-
 // beginCall returns what ends the call. Calls ride out every fault, so the only errors allowed are the caller's own
-// giving up, and a write that outlived its retry record.
+// giving up, a write that outlived its retry record, and a scan that lost its pin.
 func (w *workload) beginCall(call fmt.Stringer) func(error) {
 	w.stats[Calls]++
 	end, beganInStorm := w.begin(call), w.stormy
 	return func(err error) {
 		end()
-		if err != nil && !errors.Is(err, errCancelled) && (!beganInStorm || !errors.Is(err, router.ErrUnknownOutcome)) {
+		if err != nil && !errors.Is(err, errCancelled) && !errors.Is(err, router.ErrCompacted) && (!beganInStorm || !errors.Is(err, router.ErrUnknownOutcome)) {
 			failf("a call failed: %v", call)
 		}
 	}

@@ -1,0 +1,75 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/placement"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// watch is who sees every step of every node.
+type watch struct {
+	*world
+	raft     *raftChecker
+	replicas *replicaChecker
+	pins     *pinChecker
+	versions ledger
+	// stirred is when a node last logged an entry, or sent more than an idle one does.
+	stirred time.Duration
+
+	// turningPoint is told when a node begins to lead, logs a change of replicas, or notes something about a shard.
+	turningPoint func(*machine)
+	// mergeStep is told when a leader logs one. The last is the entry that absorbs.
+	mergeStep func(id meta.ShardID, last bool)
+}
+
+func newWatch(w *world, history time.Duration) *watch {
+	versions := ledger{}
+	return &watch{
+		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions,
+		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
+	}
+}
+
+func (w *watch) sent(frame *wire.Frame) {
+	if !idleTraffic(frame) {
+		w.stirred = w.now
+	}
+	for _, order := range frame.Orders {
+		if w.stats[Orders]++; placement.Kind(order.Kind) == placement.Merge {
+			w.stats[AutomaticMerges]++
+		}
+	}
+}
+
+// idleTraffic reports whether a frame has only a heartbeat, a report of no shard, or the answer to a report.
+func idleTraffic(frame *wire.Frame) bool {
+	bare := wire.Frame{From: frame.From, Incarnation: frame.Incarnation, Clock: frame.Clock, Heartbeat: frame.Heartbeat, ReportAck: frame.ReportAck}
+	if len(frame.Report.GetShards()) == 0 {
+		bare.Report = frame.Report
+	}
+	return bare.SizeVT() == frame.SizeVT()
+}
+
+func (w *watch) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool) {
+	w.stirred = w.now
+	if entry.Members != nil || leads && len(entry.Data) == 0 {
+		w.turningPoint(m)
+	} else if leads {
+		w.proposed(id, decode(entry.Data, &wire.Command{}))
+	}
+}
+
+func (w *watch) proposed(id meta.ShardID, command *wire.Command) {
+	if split := command.Split; split != nil && !split.Pinned {
+		w.stats[AutomaticSplits]++
+	}
+	if command.Reshaped.GetAbsorbing().GetAborted() {
+		w.stats[AbortedMerges]++
+	}
+	if command.Absorb || command.Reshaped != nil {
+		w.mergeStep(id, command.Absorb)
+	}
+}
