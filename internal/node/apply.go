@@ -15,6 +15,10 @@ import (
 // so that the entries after it are still there when it is done.
 const snapshotLogFactor = 16
 
+// repliesPerStep times Limits.ReplyBytes is what one job reads. Small requests can have large answers, so the host's bound
+// on requests does not bound these.
+const repliesPerStep = 8
+
 // schedule starts a replica's next job, if its machine is free.
 func (n *Node) schedule(r *replica) {
 	if n.runTask(r); !r.free() || r.machine == nil || r.installing {
@@ -29,7 +33,7 @@ func (n *Node) schedule(r *replica) {
 	case n.applyAndRead(r):
 	case r.needsUpkeep():
 		n.idleUpkeep(r)
-	case idle && (r.unflushed > 0 || r.raft.Compactable()):
+	case idle && (r.unflushed > 0 || r.buffered || r.raft.Compactable()):
 		n.flush(r, true)
 	}
 }
@@ -79,6 +83,7 @@ func (n *Node) flush(r *replica, idle bool) {
 		keep *= snapshotLogFactor
 	}
 	cut := r.raft.Compact(keep)
+	r.buffered = !idle
 	n.useMachine(r, func(m *shard.Machine) { m.Flush(cut, idle) }, func() { n.setUnflushed(r, 0) })
 }
 
@@ -90,6 +95,7 @@ type step struct {
 	// right is the machine that the one entry absorbs, if that is what it does.
 	right   *shard.Machine
 	effects []shard.Effect
+	// replies is for as many of the reads as fit.
 	reads   []*request
 	replies []*api.Reply
 	// cluster is the system shard's record of that name, after the entries.
@@ -139,11 +145,12 @@ func (n *Node) startStep(r *replica, s step) {
 	}
 	before, replyBytes := r.state.Descriptor, n.cfg.Limits.ReplyBytes
 	n.useMachine(r, func(m *shard.Machine) { s.run(m, replyBytes) }, func() {
-		r.owe(itemBytes * len(s.reads))
+		r.owe(itemBytes * len(s.replies))
 		n.finishEntries(r, &s, before)
-		for i, req := range s.reads {
-			n.answerRead(r, req, s.replies[i])
+		for i, reply := range s.replies {
+			n.answerRead(r, s.reads[i], reply)
 		}
+		n.putOffReads(r, s.reads[len(s.replies):])
 	})
 }
 
@@ -159,9 +166,10 @@ func (s *step) run(m *shard.Machine, replyBytes int) {
 	if len(s.entries) > 0 {
 		s.cluster = readCluster(m)
 	}
-	s.replies = make([]*api.Reply, len(s.reads))
-	for i, req := range s.reads {
-		s.replies[i] = read(m, req, replyBytes)
+	s.replies = make([]*api.Reply, 0, len(s.reads))
+	for room := repliesPerStep * replyBytes; room > 0 && len(s.replies) < len(s.reads); {
+		reply := read(m, s.reads[len(s.replies)], replyBytes)
+		s.replies, room = append(s.replies, reply), room-reply.SizeVT()
 	}
 }
 

@@ -174,6 +174,18 @@ func (c *calls) takeReadable(applied raft.Index) (reads []*request) {
 	return reads
 }
 
+// putOffReads leaves readable reads to the replica's next job, ahead of any later ones.
+func (n *Node) putOffReads(r *replica, reads []*request) {
+	if r.removed {
+		for _, req := range reads {
+			n.dispatch(req)
+		}
+	} else if len(reads) > 0 {
+		c := r.waiting()
+		c.confirming = slices.Insert(c.confirming, 0, &readBatch{requests: reads, confirmed: true})
+	}
+}
+
 // read runs in a job.
 func read(m *shard.Machine, req *request, replyBytes int) *api.Reply {
 	if gets := req.GetGets(); gets != nil {

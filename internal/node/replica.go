@@ -29,6 +29,8 @@ type replica struct {
 	applyDue bool
 	// unapplied and unflushed are its shares of the node's budget.
 	unapplied, unflushed int
+	// buffered says that its last flush kept the table's memory for more writes.
+	buffered bool
 
 	// owedSteps is the upkeep that its other jobs have put off.
 	owedSteps int

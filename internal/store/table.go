@@ -163,8 +163,16 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 	for _, r := range u.doomed {
 		batch.Delete(u.arena[r.key:r.value])
 	}
-	u.arena, u.rows, u.doomed, u.newest, u.indexed = u.arena[:0], u.rows[:0], u.doomed[:0], nil, 0
+	u.arena, u.rows, u.doomed, u.newest, u.indexed = reuse(u.arena), reuse(u.rows), reuse(u.doomed), nil, 0
 	return batch
+}
+
+// reuse empties a buffer. One that was mostly unused is dropped, or every shard would keep what its busiest moment took.
+func reuse[T any](buffer []T) []T {
+	if len(buffer) < cap(buffer)/4 {
+		return nil
+	}
+	return buffer[:0]
 }
 
 // Child is a replica that a split creates.
