@@ -42,7 +42,7 @@ func TestAMergeDoesNotPassAPinOnOneSide(t *testing.T) {
 			r.node.dispatch(&request{Request: write, peer: r.node.id})
 		}
 	}
-	r.call("a", merge("m"))
+	r.do("a", merge("m"))
 	r.do("n", scan(&api.ScanPage{Start: []byte("m"), Revision: old}))
 }
 

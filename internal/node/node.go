@@ -89,7 +89,7 @@ func (n *Node) EndTurn() Output {
 	// Advancing a replica may touch others, or itself again, or send this node a frame.
 	for again := true; again; {
 		n.resumeUpkeep()
-		for i := 0; i < len(n.touched); i++ {
+		for i := 0; i < len(n.touched); i++ { //nolint:intrange // The list grows as it is walked.
 			r := n.touched[i]
 			r.touched = false
 			n.advance(r)

@@ -11,7 +11,7 @@ const (
 	maxIdleWalks = 2
 	// bytesPerStep makes about ten steps for a small write, well above the four or five that clean-up needs.
 	bytesPerStep = 16
-	// maxStepsFactor times Limits.WalkSteps is the most that callers wait behind.
+	// maxStepsFactor times Limits.WalkSteps is the most that one job walks to catch up.
 	maxStepsFactor = 8
 )
 

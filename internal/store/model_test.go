@@ -126,13 +126,10 @@ func (r *rig) write(count int) {
 	}
 }
 
-func (r *rig) checkNewest(table *store.Table, within meta.Range) {
+func (r *rig) checkNewest(table *store.Table) {
 	r.Helper()
 	defer table.Rest()
 	for _, key := range keys {
-		if !within.Contains(key) {
-			continue
-		}
 		v, _ := table.Newest([]byte(key), nil)
 		if got, want := describe(v), describe(r.model.at(key, meta.Newest)); got != want {
 			r.Fatalf("the newest version is %s, want %s", got, want)

@@ -15,9 +15,9 @@ func TestReadsMatchTheModel(t *testing.T) {
 	eachSeed(t, func(r *rig) {
 		for range 10 {
 			r.write(r.random.IntN(8))
-			r.checkNewest(r.table, meta.Range{})
+			r.checkNewest(r.table)
 			r.write(r.random.IntN(3))
-			r.checkNewest(r.table, meta.Range{})
+			r.checkNewest(r.table)
 			r.flush()
 			if r.random.IntN(3) == 0 {
 				r.table = r.store.OpenTable(owner, &wire.ReplicaState{})
@@ -40,7 +40,7 @@ func TestACrashKeepsJustTheVersionsThatTheStateDescribes(t *testing.T) {
 		}
 		r.write(5)
 		r.model = r.model[:r.crash().GetRevision()]
-		r.checkNewest(r.table, meta.Range{})
+		r.checkNewest(r.table)
 		r.checkSize(r.model)
 	})
 }
@@ -73,7 +73,7 @@ func TestCleaningSurvivesCrashesAndLeavesOnlyWhatCanBeRead(t *testing.T) {
 			return !within.Contains(string(v.Key)) || v.Revision > horizon || inForce && !v.Deleted
 		})
 		r.checkSize(left)
-		r.checkNewest(r.store.OpenTable(owner, state), meta.Range{})
+		r.checkNewest(r.store.OpenTable(owner, state))
 		if got, want := (store.Size{Bytes: state.Bytes, Versions: state.Versions}), r.model.size().Minus(left.size()); got != want {
 			r.Fatalf("cleaning says that it freed %+v, want %+v", got, want)
 		}
@@ -85,14 +85,14 @@ func TestAMergeForgetsWhatWasCachedBeforeTheSplit(t *testing.T) {
 		r.write(20)
 		left, right := r.table, store.Address{Shard: owner.Shard + 1, Replica: owner.Replica}
 		children := left.Split(&wire.ReplicaState{}, []store.Child{{Address: right, State: &wire.ReplicaState{}}})
-		r.checkNewest(children[0], meta.Range{})
+		r.checkNewest(children[0])
 		// As after a snapshot, the right table caches under an epoch of its own.
 		r.table = r.store.OpenTable(right, &wire.ReplicaState{})
 		r.write(20)
 		r.flush()
 		r.table = left
 		left.Absorb(&wire.ReplicaState{}, right)
-		r.checkNewest(left, meta.Range{})
+		r.checkNewest(left)
 		r.crash()
 		if replicas := slices.Collect(r.store.Replicas()); len(replicas) != 1 || r.store.Tombstones()[right.Shard] != store.Dissolved {
 			r.Fatalf("after the merge the store holds %+v and the tombstones %v", replicas, r.store.Tombstones())
