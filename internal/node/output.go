@@ -85,10 +85,10 @@ type outbox struct {
 	sealed bool
 }
 
-type peerLane struct {
-	to   meta.NodeID
-	lane Lane
-}
+// peerLane is one word, which a map finds much faster than a struct. A heartbeat costs little else.
+type peerLane uint64
+
+func laneTo(to meta.NodeID, lane Lane) peerLane { return peerLane(to)<<8 | peerLane(lane) }
 
 // filling is the frame that is being added to.
 type filling struct{ index, bytes int }
@@ -108,7 +108,7 @@ func (o *outbox) frame(to meta.NodeID, lane Lane, payload int) *wire.Frame {
 		}
 		return o.own
 	}
-	key := peerLane{to, lane}
+	key := laneTo(to, lane)
 	f, open := o.toPeers[key]
 	if !open || f.bytes >= meta.BatchBytes {
 		f = filling{index: len(o.Frames)}
@@ -150,7 +150,7 @@ func (o *outbox) warn(shard meta.ShardID, text string) {
 func (o *outbox) seal(clock meta.Revision) Output {
 	for _, f := range o.Frames {
 		f.Frame.Clock = int64(clock)
-		delete(o.toPeers, peerLane{f.To, f.Lane})
+		delete(o.toPeers, laneTo(f.To, f.Lane))
 	}
 	for _, f := range o.Replies {
 		f.Frame.Clock = int64(clock)

@@ -40,27 +40,26 @@ func (p *peer) inTouch(now tick) bool { return p.needed(now) || now < p.wantedUn
 
 type peers struct {
 	// all is in order of id.
-	all []*peer
+	all  []*peer
+	byID map[meta.NodeID]*peer
 	// sent is the last heartbeat sent.
 	sent heartbeatSequence
 }
 
-func (ps *peers) search(id meta.NodeID) (int, bool) {
-	return slices.BinarySearchFunc(ps.all, id, func(p *peer, id meta.NodeID) int { return cmp.Compare(p.id, id) })
-}
-
 // get presumes a new peer live until it has had time to answer.
 func (ps *peers) get(id meta.NodeID) *peer {
-	i, found := ps.search(id)
-	if !found {
-		ps.all = slices.Insert(ps.all, i, &peer{id: id})
+	p := ps.byID[id]
+	if p == nil {
+		p = &peer{id: id}
+		i, _ := slices.BinarySearchFunc(ps.all, id, func(p *peer, id meta.NodeID) int { return cmp.Compare(p.id, id) })
+		ps.all, ps.byID[id] = slices.Insert(ps.all, i, p), p
 	}
-	return ps.all[i]
+	return p
 }
 
 func (ps *peers) down(id meta.NodeID) bool {
-	i, found := ps.search(id)
-	return found && ps.all[i].down
+	p := ps.byID[id]
+	return p != nil && p.down
 }
 
 func nodeOf(id raft.ID) meta.NodeID { return meta.ReplicaID(id).Node() }
