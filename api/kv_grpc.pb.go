@@ -33,7 +33,8 @@ const (
 // KV is the interface for any language. Every node accepts every call and forwards it to the shard's leader.
 //
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
-// INVALID_ARGUMENT (a limit), UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
+// INVALID_ARGUMENT (a limit), OUT_OF_RANGE (a snapshot older than the history kept),
+// UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
 // A call that the caller's own deadline or connection cut short may also have been applied.
 type KVClient interface {
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
@@ -119,7 +120,8 @@ type KV_ScanClient = grpc.ServerStreamingClient[ScanResponse]
 // KV is the interface for any language. Every node accepts every call and forwards it to the shard's leader.
 //
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
-// INVALID_ARGUMENT (a limit), UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
+// INVALID_ARGUMENT (a limit), OUT_OF_RANGE (a snapshot older than the history kept),
+// UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
 // A call that the caller's own deadline or connection cut short may also have been applied.
 type KVServer interface {
 	Get(context.Context, *GetRequest) (*GetResponse, error)

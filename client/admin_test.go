@@ -88,3 +88,19 @@ func TestHopelessChangesAreExplained(t *testing.T) {
 	wantError(t, admin.Move(ctx, shard.ID, free, free), client.ErrInvalid, "no replica to move")
 	wantError(t, admin.Transfer(ctx, shard.ID, free), client.ErrInvalid, "no voting replica")
 }
+
+func TestLoadAndTheHottestKeyShow(t *testing.T) {
+	ctx, c := start(t)
+	for {
+		for range 100 {
+			check(t, errorOf(c.Add(ctx, "hot", 1)))
+		}
+		shard, err := c.Admin().Locate(ctx, "hot")
+		check(t, err)
+		nodes, err := c.Admin().Nodes(ctx)
+		check(t, err)
+		if shard.Load > 0 && shard.HottestKey == "hot" && nodes[shard.Leader-1].Load > 0 {
+			return
+		}
+	}
+}

@@ -17,7 +17,15 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // start gives a cluster's client, and a context that ends a hung test with the call's own explanation.
 func start(t *testing.T) (context.Context, *client.Client) {
-	return patient(t), shardtest.Start(t).Client
+	ctx := patient(t)
+	return ctx, unbalanced(ctx, t).Client
+}
+
+// unbalanced starts a cluster whose shards stay put.
+func unbalanced(ctx context.Context, t *testing.T) *shardtest.Cluster {
+	cluster := shardtest.Start(t)
+	check(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
+	return cluster
 }
 
 func patient(t *testing.T) context.Context {
@@ -54,7 +62,7 @@ func wantError(t *testing.T, err, want error, words ...string) {
 	t.Helper()
 	for _, kind := range []error{
 		client.ErrNotFound, client.ErrConditionFailed, client.ErrTooLarge,
-		client.ErrInvalid, client.ErrUnavailable, client.ErrUnknownOutcome,
+		client.ErrInvalid, client.ErrUnavailable, client.ErrUnknownOutcome, client.ErrCompacted,
 	} {
 		if errors.Is(err, kind) != errors.Is(want, kind) {
 			t.Fatalf("the error is %v, want %v", err, want)

@@ -11,7 +11,6 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/shardtest"
 )
 
 // forwardedPort leads to one node. On loopback every address can be reached, so it also replaces those that the
@@ -78,7 +77,8 @@ func (p *forwardedPort) Exchange(front api.Batch_ExchangeServer) error {
 }
 
 func TestOneForwardedPortReachesEveryLeader(t *testing.T) {
-	ctx, cluster := patient(t), shardtest.Start(t)
+	ctx := patient(t)
+	cluster := unbalanced(ctx, t)
 	admin := cluster.Client.Admin()
 	keys := []string{"a", "b", "c"}
 	check(t, admin.Split(ctx, keys[1:]...))

@@ -2,19 +2,33 @@ package server
 
 import (
 	"context"
+	"errors"
+	"math"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
-	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/record"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/settings"
 	"github.com/shardd/shardd/internal/survey"
+	"github.com/shardd/shardd/internal/wire"
 )
+
+// refreshTimeout is how long the system shard gets to answer before the node's copy of the record has to do.
+const refreshTimeout = time.Second
 
 // admin implements api.AdminServer.
 type admin struct {
 	api.UnimplementedAdminServer
 	standing
-	pool *peer.Pool
+	surveyor *survey.Surveyor
 }
 
 func (a *admin) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloResponse, error) {
@@ -39,5 +53,59 @@ func (a *admin) Survey(request *api.SurveyRequest, stream api.Admin_SurveyServer
 	if _, err := a.conn(); err != nil {
 		return err
 	}
-	return survey.Take(stream.Context(), a.pool, a.book.View().Members, request, stream.Send)
+	return a.surveyor.Take(stream.Context(), request, stream.Send)
+}
+
+func (a *admin) Settings(ctx context.Context, _ *api.SettingsRequest) (*api.SettingsResponse, error) {
+	cluster, err := a.conn()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, min(refreshTimeout, rpc.Patience(ctx, refreshTimeout)))
+	defer cancel()
+	if newest, err := record.Read(ctx, cluster); err == nil {
+		a.book.SetRecord(newest)
+	}
+	return &api.SettingsResponse{Settings: settings.Describe(a.book.View().Record.Settings)}, nil
+}
+
+func (a *admin) Set(ctx context.Context, request *api.SetRequest) (*api.SetResponse, error) {
+	name, value := string(request.Name), string(request.Value)
+	// A typing mistake is refused even while the system shard is down.
+	if err := settings.Set(settings.Defaults(), name, value); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return &api.SetResponse{}, a.update(ctx, record.Set(name, value))
+}
+
+func (a *admin) Decommission(ctx context.Context, request *api.DecommissionRequest) (*api.DecommissionResponse, error) {
+	id := meta.NodeID(request.Node)
+	// No member ever becomes active again, so the copy is enough to resume.
+	if a.book.View().State(id) != wire.Member_ACTIVE {
+		return &api.DecommissionResponse{}, nil
+	}
+	return &api.DecommissionResponse{}, a.update(ctx, record.Leave(id))
+}
+
+// update changes the cluster record, and has this node's answers show that at once. Its error is a gRPC status.
+func (a *admin) update(ctx context.Context, edit record.Edit) error {
+	cluster, err := a.conn()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, rpc.Patience(ctx, math.MaxInt64))
+	defer cancel()
+	changed, err := record.Update(ctx, cluster, edit)
+	if err == nil {
+		a.book.SetRecord(changed)
+		return nil
+	}
+	if errors.As(err, &record.Refusal{}) {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	code := codes.Aborted
+	if errors.Is(err, conn.ErrUnknownOutcome) {
+		code = codes.Unknown
+	}
+	return status.Errorf(code, "that needs the system shard: %s", conn.Reason(errors.Unwrap(err)))
 }

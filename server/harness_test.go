@@ -3,10 +3,14 @@ package server_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -105,12 +109,13 @@ func (r *rig) nodes(count int) (nodes []*node) {
 	return nodes
 }
 
-// cluster starts and initialises nodes, and returns them in order of id.
+// cluster starts and initialises nodes, and returns them in order of id. Balancing is off, so shards stay put.
 func (r *rig) cluster(count, replicas int) []*node {
 	r.Helper()
 	started := r.nodes(count)
 	_, err := r.dial(started[count-1]).Admin().Init(r.ctx, replicas, nil)
 	r.must(err)
+	r.must(r.dial(started[count-1]).Admin().Set(r.ctx, "balance", "off"))
 	nodes := make([]*node, count)
 	for _, n := range started {
 		nodes[r.awaitMember(n)-1] = n
@@ -201,6 +206,28 @@ func (r *rig) fetch(n *node, path string) (code int, body string) {
 	text, err := io.ReadAll(response.Body)
 	r.must(err)
 	return response.StatusCode, string(text)
+}
+
+func (r *rig) wantError(err, kind error, words ...string) {
+	r.Helper()
+	if !errors.Is(err, kind) || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(err.Error(), word) }) {
+		r.Fatalf("the error is %v, want %v and the words %q", err, kind, words)
+	}
+}
+
+// race runs two operators' commands at once, and returns the index of the only one that succeeds, and the other's error.
+func (r *rig) race(commands ...func() error) (winner int, loss error) {
+	r.Helper()
+	errs := make([]error, len(commands))
+	var running sync.WaitGroup
+	for i, command := range commands {
+		running.Go(func() { errs[i] = command() })
+	}
+	running.Wait()
+	if (errs[0] == nil) == (errs[1] == nil) {
+		r.Fatalf("the commands ended with %v, want one winner", errs)
+	}
+	return slices.Index(errs, nil), errors.Join(errs...)
 }
 
 func (r *rig) must(err error) {

@@ -5,6 +5,7 @@
 //	defer node.Close()
 //
 // A new node serves keys once the cluster has been initialised, with shardctl init or with the client's Admin.Init.
+// A node that is decommissioned stops by itself, which [Server.Done] tells.
 // If its disk fails, a node ends the whole process: it cannot know what was lost.
 package server
 
@@ -56,18 +57,28 @@ type Server struct {
 	exchange  *exchange.Service
 	bootstrap *bootstrap.Bootstrap
 	gossip    *gossip.Gossip
+	plain     *plain.Service
+	checks    *health.Server
 	grpc      *grpc.Server
 	http      *http.Server
 
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	close   func() error
+	// stopping ends when the node is to stop, with the reason as its cause, and cancel then ends its parts.
+	stopping context.Context
+	stop     context.CancelCauseFunc
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+	// done is closed once the node has stopped and these errors are set.
+	done          chan struct{}
+	err, closeErr error
 }
 
 // Start returns once the node listens. A node that has been a member has by then loaded its shards.
 func Start(cfg Config) (*Server, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	if err := checkNotRetired(cfg.Data); err != nil {
 		return nil, err
 	}
 	ports, err := listen(cfg)
@@ -79,9 +90,10 @@ func Start(cfg Config) (*Server, error) {
 		ports.close()
 		return nil, err
 	}
-	s := &Server{cfg: cfg, listeners: ports, store: st}
-	s.close = sync.OnceValue(s.stop)
+	s := &Server{cfg: cfg, listeners: ports, store: st, done: make(chan struct{})}
+	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.assemble(identity)
+	go s.supervise()
 	return s, nil
 }
 
@@ -90,9 +102,6 @@ func (s *Server) Addr() string { return s.book.View().Self.Address }
 
 // HTTPAddr is the address that serves /healthz and /readyz.
 func (s *Server) HTTPAddr() string { return s.listeners.http.Addr().String() }
-
-// Close stops the node and releases its ports and its directory. It may be called more than once.
-func (s *Server) Close() error { return s.close() }
 
 func openStore(cfg Config) (*store.Store, *wire.Identity, error) {
 	engine, err := pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger})
@@ -133,6 +142,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 	})
 	s.gossip = gossip.Start(ctx, s.book, s.pool, cfg.Join, log)
 	s.running.Go(func() { s.bootstrap.Run(ctx) })
+	s.running.Go(func() { s.stopWhenRetired(ctx) })
 	s.serve(ctx, guard)
 }
 
@@ -144,6 +154,7 @@ func (s *Server) launch(ctx context.Context) *conn.Conn {
 		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord})
 	s.book.Enter(id, record)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
+	s.running.Go(func() { survey.GaugeDisk(ctx, s.inbox, s.cfg.Data) })
 	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", record.Id))
 	return conn.ForNode(conn.Home{ClusterID: record.Id, Node: id, Open: s.exchange.Open})
 }
@@ -158,23 +169,23 @@ type peerService struct {
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
-	self := standing{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox}
+	self := standing{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox, stopping: s.stopping}
+	s.plain, s.checks = plain.New(self.conn), health.NewServer()
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
 	s.grpc = grpc.NewServer(append(options, guard.ServerOptions()...)...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
-	api.RegisterKVServer(s.grpc, plain.New(self.conn))
-	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool})
+	api.RegisterKVServer(s.grpc, s.plain)
+	api.RegisterAdminServer(s.grpc, &admin{standing: self, surveyor: survey.NewSurveyor(s.book, s.pool)})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap,
 		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},
 	})
 	reflection.Register(s.grpc)
-	checks := health.NewServer()
-	setServing(checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	grpc_health_v1.RegisterHealthServer(s.grpc, checks)
+	setServing(s.checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.checks)
 	s.http = &http.Server{Handler: self.routes(), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
 
-	s.running.Go(func() { self.serveWhenReady(ctx, checks) })
+	s.running.Go(func() { self.serveWhenReady(ctx, s.checks) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.http.Serve(s.listeners.http)) })
 }
@@ -183,20 +194,4 @@ func (s *Server) stoppedServing(ctx context.Context, err error) {
 	if ctx.Err() == nil {
 		s.cfg.Logger.Error("a port no longer accepts connections; restart the node", zap.Error(err))
 	}
-}
-
-// stop falls silent before it closes the port. Peers then find their redial refused and elect new leaders at once.
-func (s *Server) stop() error {
-	s.cancel()
-	s.gossip.Wait()
-	s.grpc.Stop()
-	_ = s.http.Close()
-	s.running.Wait()
-	if own := s.bootstrap.Conn(); own != nil {
-		_ = own.Close()
-	}
-	s.transport.Wait()
-	s.pool.Close()
-	s.store.Sync()
-	return s.store.Close()
 }

@@ -33,6 +33,7 @@ type standing struct {
 	gossip    *gossip.Gossip
 	book      *peer.Book
 	inbox     *loop.Inbox
+	stopping  context.Context
 }
 
 func (s standing) phase() api.HelloResponse_Phase {
@@ -61,45 +62,57 @@ func (s standing) conn() (*conn.Conn, error) {
 		s.book.View().Self.Address)
 }
 
-// status fails if the loop or the disk does not work. A node that is not a member has nothing that could fail.
-func (s standing) status(ctx context.Context) (node.Status, error) {
-	if s.bootstrap.Conn() == nil {
-		return node.Status{Ready: !s.bootstrap.Joining()}, nil
-	}
+// inspect fails if the loop or the disk does not work, and otherwise gives check's verdict.
+func (s standing) inspect(ctx context.Context, check func(*node.Node) error) error {
 	ctx, cancel := context.WithTimeout(ctx, loopTimeout)
 	defer cancel()
-	current, err := loop.Ask(ctx, s.inbox, (*node.Node).Status)
+	verdict, err := loop.Ask(ctx, s.inbox, func(n *node.Node) error {
+		if n.Stalled() {
+			return errors.New("the disk has stopped syncing")
+		}
+		return check(n)
+	})
 	if err != nil {
-		return current, fmt.Errorf("the node's loop has not answered for %v", loopTimeout)
+		return fmt.Errorf("the node's loop has not answered for %v", loopTimeout)
 	}
-	if current.Stalled {
-		return current, errors.New("the disk has stopped syncing")
-	}
-	return current, nil
+	return verdict
 }
 
+// healthy holds for a node that is not a member, which has nothing that could fail.
 func (s standing) healthy(ctx context.Context) error {
-	_, err := s.status(ctx)
-	return err
+	if s.bootstrap.Conn() == nil {
+		return nil
+	}
+	return s.inspect(ctx, func(*node.Node) error { return nil })
 }
 
 // ready holds while the node waits for init too: whoever runs init may first wait for the nodes to be ready.
 func (s standing) ready(ctx context.Context) error {
-	current, err := s.status(ctx)
-	switch {
-	case err != nil || current.Ready:
-		return err
-	case s.bootstrap.Joining():
+	// Asked in the order in which they change, so that no step of joining falls between two questions.
+	introduced := s.gossip.Introduced()
+	switch awaiting := s.bootstrap.Awaiting(); {
+	case s.stopping.Err() != nil:
+		return errors.New("stopping")
+	case awaiting && introduced:
+		return nil
+	case awaiting:
+		return errors.New("looking for a cluster at the --join addresses")
+	case s.bootstrap.Conn() == nil:
 		return errors.New("joining the cluster")
-	default:
-		return errors.New("replicas are catching up with their leaders")
 	}
+	return s.inspect(ctx, func(n *node.Node) error {
+		if !n.Status().Ready {
+			return errors.New("replicas are catching up with their leaders")
+		}
+		return nil
+	})
 }
 
 // serveWhenReady turns the gRPC health service to SERVING once the node is a member and has caught up.
 func (s standing) serveWhenReady(ctx context.Context, checks *health.Server) {
-	for s.bootstrap.Conn() == nil || s.ready(ctx) != nil {
-		if !flow.Sleep(ctx, readyPause) {
+	for asked := time.Now(); s.bootstrap.Conn() == nil || s.ready(ctx) != nil; asked = time.Now() {
+		// The question looks at every replica, and must not slow their catching up.
+		if !flow.Sleep(ctx, max(readyPause, min(10*time.Since(asked), time.Second))) {
 			return
 		}
 	}

@@ -28,6 +28,8 @@ const (
 )
 
 // Cluster is four nodes, n1 to n4. It starts with one empty shard for all keys, which has replicas on the first three.
+// Like any cluster it then moves, splits and merges shards by itself. A test that needs them to stay put calls
+// Client.Admin().Set(ctx, "balance", "off").
 type Cluster struct {
 	Client *client.Client
 	// Endpoints are the nodes' addresses in order of id, for further clients or for plain gRPC.

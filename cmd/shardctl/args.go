@@ -36,6 +36,7 @@ func protectNegativeNumbers(root *cobra.Command, args []string) []string {
 	if err != nil || cmd == root || !slices.ContainsFunc(rest, negativeNumber.MatchString) {
 		return args
 	}
+	path := strings.Fields(cmd.CommandPath())[1:]
 	var flags, others []string
 	for i := 0; i < len(rest); i++ {
 		switch arg := rest[i]; {
@@ -48,10 +49,10 @@ func protectNegativeNumbers(root *cobra.Command, args []string) []string {
 		case i+1 < len(rest):
 			flags, i = append(flags, arg, rest[i+1]), i+1
 		default:
-			return []string{cmd.Name(), arg} // cobra says that the value is missing
+			return append(path, arg) // cobra says that the value is missing
 		}
 	}
-	return slices.Concat([]string{cmd.Name()}, flags, []string{"--"}, others)
+	return slices.Concat(path, flags, []string{"--"}, others)
 }
 
 func takesValue(cmd *cobra.Command, arg string) bool {
@@ -75,6 +76,13 @@ func findNode(ctx context.Context, nodes []client.Node, arg string) (client.Node
 		for _, address := range addresses {
 			matches = append(matches, nodesCalled(nodes, net.JoinHostPort(address, port))...)
 		}
+	}
+	// A retired node's address may have been taken over.
+	retired := func(id client.NodeID) bool {
+		return slices.ContainsFunc(nodes, func(n client.Node) bool { return n.ID == id && n.State == client.NodeRetired })
+	}
+	if current := slices.DeleteFunc(slices.Clone(matches), retired); len(current) > 0 {
+		matches = current
 	}
 	switch len(matches) {
 	case 0:

@@ -71,7 +71,8 @@ func statusCommand(a *app) *cobra.Command {
 		Use:   "status",
 		Short: "Say whether the cluster is healthy, and exit 1 if it is not",
 		Long: `Say whether the cluster is healthy, and exit 1 if it is not.
-Healthy means that every shard has a leader and all its replicas live, none waiting for a snapshot.`,
+Healthy means that every shard has a leader and as many replicas as it should, all live and none waiting for a
+snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.`,
 		Example: `  shardctl status
   shardctl status --wait && echo ready`,
 		Args: operands(0, 0),
@@ -157,6 +158,7 @@ type nodeJSON struct {
 	Leaders   int              `json:"leaders"`
 	Bytes     int64            `json:"bytes"`
 	FreeBytes int64            `json:"free_bytes"`
+	Load      int              `json:"load"`
 	Version   string           `json:"version"`
 }
 
@@ -164,6 +166,8 @@ func nodesCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "nodes",
 		Short: "List the nodes and what each holds",
+		Long: `List the nodes and what each holds.
+STATE is live, down, leaving or retired. LOAD is calls a second, on the shards that the node leads.`,
 		Example: `  shardctl nodes
   shardctl nodes --json`,
 		Args: operands(0, 0),
@@ -173,7 +177,7 @@ func nodesCommand(a *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "SIZE", "FREE", "VERSION"}
+				header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "SIZE", "FREE", "LOAD", "VERSION"}
 				return list(a.out, nodes, nodeObject, header, nodeCells)
 			})
 		}),
@@ -183,17 +187,20 @@ func nodesCommand(a *app) *cobra.Command {
 func nodeObject(n client.Node) nodeJSON {
 	return nodeJSON{
 		ID: n.ID.String(), Address: n.Address, Zone: n.Zone, State: n.State,
-		Replicas: n.Replicas, Leaders: n.Leaders, Bytes: n.Bytes, FreeBytes: n.FreeBytes, Version: n.Version,
+		Replicas: n.Replicas, Leaders: n.Leaders, Bytes: n.Bytes, FreeBytes: n.FreeBytes, Load: n.Load, Version: n.Version,
 	}
 }
 
 func nodeCells(n client.Node) []string {
 	return []string{
 		n.ID.String(), textCell(n.Address), textCell(n.Zone), string(n.State),
-		strconv.Itoa(n.Replicas), strconv.Itoa(n.Leaders), sizeCell(n.Bytes), sizeCell(n.FreeBytes), textCell(n.Version),
+		strconv.Itoa(n.Replicas), strconv.Itoa(n.Leaders), sizeCell(n.Bytes), sizeCell(n.FreeBytes),
+		loadCell(n.Load), textCell(n.Version),
 	}
 }
 
 func textCell(text string) string { return asText.show(cmp.Or(text, "-")) }
 
 func sizeCell(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func loadCell(calls int) string { return strconv.Itoa(calls) + "/s" }

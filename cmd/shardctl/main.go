@@ -57,7 +57,7 @@ Exit codes:
 		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a))
 	addGroup(root, &cobra.Group{ID: clusterGroup, Title: "Cluster:"},
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
-		splitCommand(a), moveCommand(a), transferCommand(a))
+		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
 	root.SetHelpCommand(helpCommand())
 	return root

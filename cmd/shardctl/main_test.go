@@ -33,6 +33,7 @@ func TestNegativeNumbersAreArguments(t *testing.T) {
 		"add --json k -- -5":             "add --json -- k -5",
 		"put k -1.5 --if-revision=7":     "put --if-revision=7 -- k -1.5",
 		"scan --from -9 --to -1 --count": "scan --from -9 --to -1 --count --",
+		"config set history -5s":         "config set -- history -5s",
 		"nonsense -5":                    "nonsense -5",
 	} {
 		root := rootCommand(&app{out: newOutput(os.Stdout)})
@@ -124,5 +125,14 @@ func TestAChangeWhoseResultCannotBePrintedIsNotCalledUnchanged(t *testing.T) {
 	err = a.changing(func([]string) error { return a.out.result(nil, "ok") })(nil, nil)
 	if got, _ := errors.AsType[failure](err); got.code != exitMaybeChanged {
 		t.Errorf("got %v with exit %d, want exit 4", err, got.code)
+	}
+}
+
+func TestAnAddressNamesItsPresentNode(t *testing.T) {
+	nodes := []client.Node{{ID: 1, Address: "db1:7400", State: client.NodeRetired}, {ID: 2, Address: "db1:7400", State: client.NodeLive}}
+	for arg, want := range map[string]client.NodeID{"db1:7400": 2, "db1": 2, "n1": 1} {
+		if got, err := findNode(t.Context(), nodes, arg); got != want {
+			t.Errorf("%s names %v, %v; want %v", arg, got, err, want)
+		}
 	}
 }

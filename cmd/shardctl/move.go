@@ -56,7 +56,11 @@ func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardI
 	shown := startProgress(fmt.Sprintf("moving shard %d from %v to %v", shard, from, to))
 	defer shown.finish()
 	err = a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
-		go a.resetWhileLed(ctx, admin, shard, stall)
+		ask := admin.Shards
+		if shard == meta.SystemShard {
+			ask = admin.SystemShards
+		}
+		go a.resetWhileLed(ctx, stall, ask, func(s client.Shard) bool { return s.ID == shard })
 		return admin.Move(ctx, shard, from, to)
 	})
 	if err != nil {
@@ -66,15 +70,12 @@ func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardI
 		fmt.Sprintf("ok, shard %d moved from %v to %v", shard, from, to))
 }
 
-// resetWhileLed lets a move take any time while its shard has a leader to drive it.
-func (a *app) resetWhileLed(ctx context.Context, admin *client.Admin, id client.ShardID, stall *time.Timer) {
-	ask := admin.Shards
-	if id == meta.SystemShard {
-		ask = admin.SystemShards
-	}
+// resetWhileLed lets a change take any time while the shards that it concerns have leaders to drive it.
+func (a *app) resetWhileLed(ctx context.Context, stall *time.Timer, ask func(context.Context) ([]client.Shard, error), concerns func(client.Shard) bool) {
 	for pause(ctx, a.timeout/4) {
 		shards, _ := ask(ctx) // no answer is no sign of a leader
-		if slices.ContainsFunc(shards, func(s client.Shard) bool { return s.ID == id && s.Leader != 0 }) {
+		shards = slices.DeleteFunc(shards, func(s client.Shard) bool { return !concerns(s) })
+		if len(shards) > 0 && !slices.ContainsFunc(shards, func(s client.Shard) bool { return s.Leader == 0 }) {
 			stall.Reset(a.timeout)
 		}
 	}

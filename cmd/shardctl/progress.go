@@ -19,35 +19,56 @@ const (
 
 // progress is one line on standard error that a long job keeps up to date. Off a terminal it draws nothing.
 type progress struct {
-	start    time.Time
-	terminal bool
-	stop     chan struct{}
-	drawing  sync.WaitGroup
+	start   time.Time
+	stop    chan struct{}
+	drawing sync.WaitGroup
 
-	mu           sync.Mutex
-	text, logged string
+	mu sync.Mutex
+	// reason, unless empty, is why the job waits.
+	text, reason string
 }
 
 func startProgress(text string) *progress {
-	p := &progress{start: time.Now(), terminal: isTerminal(os.Stderr), stop: make(chan struct{}), text: text}
-	if p.terminal {
+	p := &progress{start: time.Now(), stop: make(chan struct{}), text: text}
+	if isTerminal(os.Stderr) {
 		p.drawing.Go(p.draw)
+	} else {
+		p.drawing.Go(p.log)
 	}
 	return p
 }
 
-func (p *progress) set(text string) {
+func (p *progress) set(text string) { p.show(text, "") }
+
+// waiting shows why the job cannot go on.
+func (p *progress) waiting(reason string) { p.show("waiting: "+reason, reason) }
+
+func (p *progress) show(text, reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.text = text
+	p.text, p.reason = text, reason
 }
 
-// waiting shows why the job cannot go on. That may last for ever, so a long wait also reaches a log, once for each reason.
-func (p *progress) waiting(reason string) {
-	p.set("waiting: " + reason)
-	if !p.terminal && reason != p.logged && time.Since(p.start) > longWait {
-		p.logged = reason
-		fmt.Fprintln(os.Stderr, "shardctl: waiting:", escapeControls(reason))
+// log writes the reason for a long wait, once for each, since a wait may last for ever.
+func (p *progress) log() {
+	for logged := ""; p.sleep(); {
+		p.mu.Lock()
+		reason := p.reason
+		p.mu.Unlock()
+		if reason != "" && reason != logged && time.Since(p.start) > longWait {
+			logged = reason
+			fmt.Fprintln(os.Stderr, "shardctl: waiting:", escapeControls(reason))
+		}
+	}
+}
+
+// sleep reports whether the job is still going.
+func (p *progress) sleep() bool {
+	select {
+	case <-p.stop:
+		return false
+	case <-time.After(redrawInterval):
+		return true
 	}
 }
 
@@ -59,13 +80,8 @@ func (p *progress) finish() {
 
 func (p *progress) draw() {
 	defer fmt.Fprint(os.Stderr, clearLine)
-	for {
-		select {
-		case <-p.stop:
-			return
-		case <-time.After(redrawInterval):
-			fmt.Fprint(os.Stderr, clearLine, p.line())
-		}
+	for p.sleep() {
+		fmt.Fprint(os.Stderr, clearLine, p.line())
 	}
 }
 

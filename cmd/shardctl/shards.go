@@ -10,15 +10,18 @@ import (
 )
 
 type shardJSON struct {
-	ID          client.ShardID `json:"id"`
-	Start       *string        `json:"start,omitempty"`
-	StartBase64 []byte         `json:"start_base64,omitempty"`
-	End         *string        `json:"end,omitempty"`
-	EndBase64   []byte         `json:"end_base64,omitempty"`
-	Leader      string         `json:"leader"`
-	Replicas    []string       `json:"replicas"`
-	Learners    []string       `json:"learners"`
-	Bytes       int64          `json:"bytes"`
+	ID               client.ShardID `json:"id"`
+	Start            *string        `json:"start,omitempty"`
+	StartBase64      []byte         `json:"start_base64,omitempty"`
+	End              *string        `json:"end,omitempty"`
+	EndBase64        []byte         `json:"end_base64,omitempty"`
+	Leader           string         `json:"leader"`
+	Replicas         []string       `json:"replicas"`
+	Learners         []string       `json:"learners"`
+	Bytes            int64          `json:"bytes"`
+	Load             int            `json:"load"`
+	HottestKey       *string        `json:"hottest_key,omitempty"`
+	HottestKeyBase64 []byte         `json:"hottest_key_base64,omitempty"`
 }
 
 func shardsCommand(a *app) *cobra.Command {
@@ -27,7 +30,8 @@ func shardsCommand(a *app) *cobra.Command {
 		Use:   "shards",
 		Short: "List the shards in key order, with their leaders and replicas",
 		Long: `List the shards in key order, with their leaders and replicas.
-A shard holds the keys from START up to, but without, END. An empty END is unbounded.`,
+A shard holds the keys from START up to, but without, END. An empty END is unbounded.
+LOAD is calls a second, and HOTTEST the key that gets the most of them, if one stands out.`,
 		Example: `  shardctl shards
   shardctl shards --system --json`,
 		Args: operands(0, 0),
@@ -72,19 +76,25 @@ func locateCommand(a *app) *cobra.Command {
 }
 
 func printShards(out *output, shards ...client.Shard) error {
-	header := []string{"SHARD", "START", "END", "LEADER", "REPLICAS", "LEARNERS", "SIZE"}
+	header := []string{"SHARD", "START", "END", "LEADER", "REPLICAS", "LEARNERS", "SIZE", "LOAD", "HOTTEST"}
 	return list(out, shards, shardObject, header, func(s client.Shard) []string {
+		hottest := "-"
+		if s.HottestKey != "" {
+			hottest = out.show(s.HottestKey)
+		}
 		return []string{
 			fmt.Sprint(s.ID), out.show(s.Range.Start), out.show(s.Range.End),
 			textCell(leaderName(s)), textCell(joinIDs(s.Replicas)), textCell(joinIDs(s.Learners)), sizeCell(s.Bytes),
+			loadCell(s.Load), hottest,
 		}
 	})
 }
 
 func shardObject(s client.Shard) shardJSON {
-	object := shardJSON{ID: s.ID, Leader: leaderName(s), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners), Bytes: s.Bytes}
+	object := shardJSON{ID: s.ID, Leader: leaderName(s), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners), Bytes: s.Bytes, Load: s.Load}
 	object.Start, object.StartBase64 = textOrBase64(s.Range.Start)
 	object.End, object.EndBase64 = textOrBase64(s.Range.End)
+	object.HottestKey, object.HottestKeyBase64 = textOrBase64(s.HottestKey)
 	return object
 }
 

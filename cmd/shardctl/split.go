@@ -26,7 +26,7 @@ func splitCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "split KEY...",
 		Short: "Make each key the start of a shard",
-		Long:  "Make each key the start of a shard. A key that starts one already is left as it is.",
+		Long:  "Make each key the start of a shard. A key that starts one already is left as it is.\nThe boundary stays until the merge command removes it.",
 		Example: `  shardctl split m
   shardctl split orders/ users/
   shardctl split --file boundaries.txt`,

@@ -18,7 +18,8 @@ func newStart() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "start --data DIR",
 		Short: "Run one node",
-		Long: `Run one node until SIGTERM or SIGINT.
+		Long: `Run one node until SIGTERM or SIGINT. It then hands its leaderships over, and exits 0.
+A node that has been decommissioned stops by itself with exit code 2, and its directory is refused from then on.
 
 A node with an empty directory joins the cluster that it finds through --join. A new cluster serves once
 'shardctl init' has been run. A restart needs only the same --data, and may use another address.
@@ -41,9 +42,12 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 			if err != nil {
 				return fail(err)
 			}
-			<-cmd.Context().Done()
-			cfg.Logger.Info("stopping")
-			return fail(node.Close())
+			select {
+			case <-cmd.Context().Done():
+				cfg.Logger.Info("stopping")
+			case <-node.Done():
+			}
+			return fail(errors.Join(node.Close(), node.Err()))
 		},
 	}
 	flags := cmd.Flags()

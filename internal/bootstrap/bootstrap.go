@@ -23,6 +23,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -78,7 +79,10 @@ func New(cfg Config) *Bootstrap {
 func (b *Bootstrap) Conn() *conn.Conn { return b.conn.Load() }
 
 // Joining reports whether the node knows of a cluster and is not yet part of it.
-func (b *Bootstrap) Joining() bool { return b.Conn() == nil && len(membersIn(b.cfg.Book.View())) > 0 }
+func (b *Bootstrap) Joining() bool { return b.Conn() == nil && !b.Awaiting() }
+
+// Awaiting reports whether the node knows of no cluster, so that it waits for init.
+func (b *Bootstrap) Awaiting() bool { return len(membersIn(b.cfg.Book.View())) == 0 }
 
 // membersIn picks the cards, the node's own among them, that name a cluster.
 func membersIn(view *peer.View) []*wire.Card {
@@ -97,7 +101,7 @@ func (b *Bootstrap) Offer(_ context.Context, offered *wire.Founding) (*wire.Foun
 	defer b.mu.Unlock()
 	identity := b.cfg.Store.Identity()
 	switch {
-	case !slices.Contains(offered.Founders, memberOf(offered.Cluster, identity.StoreId).GetId()):
+	case !slices.Contains(offered.Founders, record.MemberOf(offered.Cluster, identity.StoreId).GetId()):
 		return nil, status.Error(codes.FailedPrecondition, "the record does not name this store as a founder")
 	case len(membersIn(b.cfg.Book.View())) > 0:
 		return nil, status.Error(codes.FailedPrecondition, "there is a cluster already")
@@ -123,7 +127,7 @@ func (b *Bootstrap) admit(cluster *wire.Cluster) (admitted bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	identity := b.cfg.Store.Identity()
-	member := memberOf(cluster, identity.StoreId)
+	member := record.MemberOf(cluster, identity.StoreId)
 	switch {
 	case member == nil || cluster.Id == "":
 		return false, errors.New("the cluster's record does not list this store")
@@ -140,13 +144,4 @@ func (b *Bootstrap) admit(cluster *wire.Cluster) (admitted bool, err error) {
 	node.Admit(b.cfg.Store, identity, cluster, founders)
 	b.conn.Store(b.cfg.Launch())
 	return true, nil
-}
-
-func memberOf(cluster *wire.Cluster, storeID string) *wire.Member {
-	for _, member := range cluster.GetMembers() {
-		if member.StoreId == storeID {
-			return member
-		}
-	}
-	return nil
 }

@@ -10,17 +10,14 @@ import (
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/settings"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-const defaultFailureTimeoutMs = 400
-
 // newFounding makes a record that lists all the nodes, of which there are at least as many as replicas.
 func newFounding(nodes []*wire.Card, replicas int) *wire.Founding {
-	cluster := &wire.Cluster{
-		Id:       rand.Text(),
-		Settings: &wire.Settings{Replicas: uint32(replicas), FailureTimeoutMs: defaultFailureTimeoutMs},
-	}
+	cluster := &wire.Cluster{Id: rand.Text(), Settings: settings.Defaults()}
+	cluster.Settings.Replicas = uint32(replicas)
 	for i, card := range slices.SortedFunc(slices.Values(nodes), byAddress) {
 		cluster.Members = append(cluster.Members, peer.Member(meta.NodeID(i+1), card))
 	}

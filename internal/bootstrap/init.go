@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/settings"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -22,8 +24,8 @@ const stepTimeout = 5 * time.Second
 
 // Init founds the cluster if it can do so now, and otherwise says what it lacks.
 func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, error) {
-	if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
-		return nil, status.Errorf(codes.InvalidArgument, "a cluster cannot have %d replicas; choose 1, 3, 5 or 7", replicas)
+	if err := settings.Set(settings.Defaults(), settings.Replicas, strconv.Itoa(replicas)); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	self := b.cfg.Book.View().Self
 	if self.ClusterId != "" {

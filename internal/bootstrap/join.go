@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -11,11 +10,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
-	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -88,58 +86,23 @@ func (b *Bootstrap) correctEntry(ctx context.Context) error {
 
 // Join implements that call of wire.PeerServer.
 func (b *Bootstrap) Join(ctx context.Context, _ *wire.Nothing) (*wire.Cluster, error) {
-	record, err := b.enrol(ctx, peer.Caller(ctx))
+	cluster, err := b.enrol(ctx, peer.Caller(ctx))
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
-	return record, nil
+	return cluster, nil
 }
 
-// enrol makes the cluster record list a store as its card describes it. A store that is listed keeps its id.
 func (b *Bootstrap) enrol(ctx context.Context, card *wire.Card) (*wire.Cluster, error) {
 	cluster := b.Conn()
 	if cluster == nil {
 		return nil, errors.New("the node is not running as a member yet")
 	}
-	for {
-		record, err := tryEnrol(ctx, cluster, card)
-		if !errors.Is(err, conn.ErrConditionFailed) {
-			return record, err
-		}
-	}
-}
-
-func tryEnrol(ctx context.Context, cluster *conn.Conn, card *wire.Card) (*wire.Cluster, error) {
-	result, err := cluster.GetSystem(ctx, meta.ClusterKey)
-	if err != nil {
-		return nil, err
-	}
-	record, revision := &wire.Cluster{}, result.Revision
-	if err := record.UnmarshalVT(result.Value); err != nil {
-		return nil, fmt.Errorf("read the cluster record: %w", err)
-	}
-	if !lists(record, card) {
-		list(record, card)
-		change := conn.Change{Value: store.Encode(record), IfRevision: new(revision)}
-		if result, err = cluster.WriteSystem(ctx, meta.ClusterKey, change); err != nil {
-			return nil, err
-		}
-	}
-	record.Revision = result.Revision
-	return record, nil
+	return record.Update(ctx, cluster, record.Enrol(card))
 }
 
 // lists reports whether a record has a store at its present address and zone.
-func lists(record *wire.Cluster, card *wire.Card) bool {
-	member := memberOf(record, card.StoreId)
+func lists(cluster *wire.Cluster, card *wire.Card) bool {
+	member := record.MemberOf(cluster, card.StoreId)
 	return member != nil && member.Address == card.Address && member.Zone == card.Zone
-}
-
-func list(record *wire.Cluster, card *wire.Card) {
-	if member := memberOf(record, card.StoreId); member != nil {
-		member.Address, member.Zone = card.Address, card.Zone
-		return
-	}
-	last := record.Members[len(record.Members)-1]
-	record.Members = append(record.Members, peer.Member(meta.NodeID(last.Id+1), card))
 }

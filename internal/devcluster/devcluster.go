@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/server"
@@ -56,6 +55,10 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 			Data: filepath.Join(cfg.Data, name), Listen: fmt.Sprintf("127.0.0.1:%d", port), Join: slices.Clone(c.Endpoints),
 			Cluster: cfg.Name, Memory: cfg.Memory, Logger: cfg.Logger.Named(name),
 		})
+		if errors.Is(err, server.ErrRetired) {
+			cfg.Logger.Warn("leaving out a node that was decommissioned", zap.String("directory", name))
+			continue
+		}
 		if err != nil {
 			return err
 		}
@@ -84,12 +87,9 @@ func (c *Cluster) initialise(ctx context.Context) error {
 
 // Close stops the client and the nodes.
 func (c *Cluster) Close() error {
-	var closing errgroup.Group
+	var err error
 	if c.Client != nil {
-		closing.Go(c.Client.Close)
+		err = c.Client.Close()
 	}
-	for _, node := range c.nodes {
-		closing.Go(node.Close)
-	}
-	return closing.Wait()
+	return errors.Join(err, server.CloseCluster(c.nodes...))
 }

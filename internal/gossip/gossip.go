@@ -19,6 +19,7 @@ import (
 
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 const (
@@ -38,15 +39,19 @@ type Gossip struct {
 	list    *memberlist.Memberlist
 	log     *zap.Logger
 	running sync.WaitGroup
-	// silentSeeds counts the seeds that have never answered.
-	silentSeeds atomic.Int64
+	// silentSeeds counts the seeds that have never answered, and untriedSeeds those whose first try has yet to end.
+	silentSeeds, untriedSeeds atomic.Int64
 }
 
 // Start gossips until ctx ends, beginning with the addresses in seeds.
 func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger) *Gossip {
-	g := &Gossip{Tunnel: newTunnel(ctx, pool), book: book, roster: &roster{book: book, alive: map[string]bool{}}, log: log}
+	return start(ctx, book, pool, seeds, log, memberlist.DefaultLANConfig())
+}
+
+// start takes memberlist's timing from cfg.
+func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger, cfg *memberlist.Config) *Gossip {
+	g := &Gossip{Tunnel: newTunnel(ctx, book, pool), book: book, roster: &roster{book: book, alive: map[string]bool{}}, log: log}
 	view := book.View()
-	cfg := memberlist.DefaultLANConfig()
 	cfg.Name = name(view.Self.StoreId, view.Self.Address)
 	cfg.Transport, cfg.RequireNodeNames = g.Tunnel, true
 	cfg.Delegate, cfg.Events, cfg.Alive = g.roster, g.roster, g.roster
@@ -61,6 +66,7 @@ func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 		panic(fmt.Sprintf("memberlist refused its settings: %v", err))
 	}
 	g.silentSeeds.Store(int64(len(seeds)))
+	g.untriedSeeds.Store(int64(len(seeds)))
 	for _, seed := range seeds {
 		g.running.Go(func() { g.followSeed(ctx, seed) })
 	}
@@ -72,6 +78,9 @@ func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 // Searching reports whether the node has heard of no other, and a seed has yet to answer.
 func (g *Gossip) Searching() bool { return g.silentSeeds.Load() > 0 && len(g.book.View().Others) == 0 }
 
+// Introduced reports whether every seed has been tried once, so that the node knows of a cluster if they do.
+func (g *Gossip) Introduced() bool { return g.untriedSeeds.Load() == 0 }
+
 // Wait returns once the gossip has stopped, after its context has ended.
 func (g *Gossip) Wait() {
 	_ = g.list.Shutdown()
@@ -81,13 +90,22 @@ func (g *Gossip) Wait() {
 
 func name(storeID, address string) string { return storeID + "@" + address }
 
+func storeIn(name string) string {
+	storeID, _, _ := strings.Cut(name, "@")
+	return storeID
+}
+
 func addressIn(name string) string {
 	_, address, _ := strings.Cut(name, "@")
 	return address
 }
 
-// meet exchanges what is known with whichever node is at an address.
+// meet exchanges what is known with whichever node is at an address. A node that takes over a retired one's
+// address has to make the first call.
 func (g *Gossip) meet(address string) bool {
+	if g.book.View().Vacated(address) {
+		return false
+	}
 	met, _ := g.list.Join([]string{name("", address) + "/" + placeholder.String()})
 	return met > 0
 }
@@ -99,10 +117,13 @@ func (g *Gossip) followSeed(ctx context.Context, seed string) {
 		}
 	})
 	defer warning.Stop()
-	for pause := firstPause; !g.meet(seed); pause = min(2*pause, absentPause) {
+	met := g.meet(seed)
+	g.untriedSeeds.Add(-1)
+	for pause := firstPause; !met; pause = min(2*pause, absentPause) {
 		if !flow.Sleep(ctx, pause) {
 			return
 		}
+		met = g.meet(seed)
 	}
 	warning.Stop()
 	g.silentSeeds.Add(-1)
@@ -132,7 +153,9 @@ func (g *Gossip) seekAbsent(ctx context.Context) {
 func knownAddresses(view *peer.View) map[string]bool {
 	addresses := map[string]bool{}
 	for _, member := range slices.Concat(view.Members, view.Record.GetMembers()) {
-		addresses[member.Address] = true
+		if member.State != wire.Member_RETIRED {
+			addresses[member.Address] = true
+		}
 	}
 	return addresses
 }

@@ -45,6 +45,7 @@ func cardOf(n *memberlist.Node) (*wire.Card, error) {
 }
 
 // NotifyAlive keeps out another cluster's nodes, of which an empty node that knows both clusters might tell.
+// It keeps out retired nodes too.
 func (r *roster) NotifyAlive(n *memberlist.Node) error {
 	card, err := cardOf(n)
 	if err != nil {
@@ -52,6 +53,9 @@ func (r *roster) NotifyAlive(n *memberlist.Node) error {
 	}
 	if err := peer.Compatible(r.book.View().Self, card); err != nil {
 		return err
+	}
+	if r.book.View().RetiredStore(card.StoreId) {
+		return errRetired
 	}
 	r.book.Learn(card)
 	return nil

@@ -29,11 +29,13 @@ var placeholder = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
 var (
 	errNameless = errors.New("gossip is addressed by name")
 	errNoRoom   = errors.New("too much gossip is in flight")
+	errRetired  = errors.New("the node is retired")
 )
 
 // Tunnel is a memberlist transport that goes through the Peer service, so that a node needs only one port.
 type Tunnel struct {
 	ctx     context.Context
+	book    *peer.Book
 	pool    *peer.Pool
 	packets chan *memberlist.Packet
 	streams chan net.Conn
@@ -44,8 +46,8 @@ type Tunnel struct {
 	calls    sync.WaitGroup
 }
 
-func newTunnel(ctx context.Context, pool *peer.Pool) *Tunnel {
-	return &Tunnel{ctx: ctx, pool: pool, packets: make(chan *memberlist.Packet, maxPackets), streams: make(chan net.Conn)}
+func newTunnel(ctx context.Context, book *peer.Book, pool *peer.Pool) *Tunnel {
+	return &Tunnel{ctx: ctx, book: book, pool: pool, packets: make(chan *memberlist.Packet, maxPackets), streams: make(chan net.Conn)}
 }
 
 // GossipPacket implements that call of wire.PeerServer.
@@ -72,6 +74,9 @@ func (t *Tunnel) GossipStream(stream wire.Peer_GossipStreamServer) error {
 
 // WriteToAddress sends a packet without waiting for it to arrive.
 func (t *Tunnel) WriteToAddress(data []byte, to memberlist.Address) (time.Time, error) {
+	if t.retired(to) {
+		return time.Now(), nil // A lost probe has memberlist drop the node, and an error would not.
+	}
 	packet := &wire.GossipBytes{Data: bytes.Clone(data)}
 	return time.Now(), t.call(to, packetTimeout, func(ctx context.Context, client wire.PeerClient) {
 		_, _ = client.GossipPacket(ctx, packet)
@@ -80,6 +85,9 @@ func (t *Tunnel) WriteToAddress(data []byte, to memberlist.Address) (time.Time, 
 
 // DialAddressTimeout gives a connection that lasts at most for timeout. A failed dial shows in its first use.
 func (t *Tunnel) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
+	if t.retired(to) {
+		return nil, errRetired
+	}
 	near, far := net.Pipe()
 	return far, t.call(to, timeout, func(ctx context.Context, client wire.PeerClient) {
 		defer near.Close()
@@ -88,6 +96,10 @@ func (t *Tunnel) DialAddressTimeout(to memberlist.Address, timeout time.Duration
 			sendFrom(near, stream)
 		}
 	})
+}
+
+func (t *Tunnel) retired(to memberlist.Address) bool {
+	return t.book.View().RetiredStore(storeIn(to.Name))
 }
 
 // call runs one call in the background.

@@ -79,6 +79,15 @@ func Ask[T any](ctx context.Context, in *Inbox, query func(*node.Node) T) (T, er
 	}
 }
 
+// Do is Ask for a brief action with no result.
+func Do(ctx context.Context, in *Inbox, action func(*node.Node)) error {
+	_, err := Ask(ctx, in, func(n *node.Node) struct{} {
+		action(n)
+		return struct{}{}
+	})
+	return err
+}
+
 // deliver hands the node every event that waits. Refusals follow frames, so a dead peer's last words do not revive it.
 func (in *Inbox) deliver(n *node.Node) {
 	refusals := in.refusals.Drain()

@@ -25,6 +25,12 @@ type Status struct {
 // Clock is the cluster's time as far as the node knows.
 func (n *Node) Clock() meta.Revision { return n.clock.now }
 
+// Stalled is that part of Status, without its cost.
+func (n *Node) Stalled() bool { return n.stalled() }
+
+// Elections counts those won since the start.
+func (n *Node) Elections() uint64 { return n.elections }
+
 // Status looks at every replica.
 func (n *Node) Status() Status {
 	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.elections}

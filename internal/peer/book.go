@@ -24,31 +24,62 @@ type View struct {
 	Self *wire.Card
 	// Record is the node's copy of the cluster record, or nil until it is a member.
 	Record *wire.Cluster
-	// Others is the newest card of every other store heard of, live or not, in order of store id.
+	// Others is the newest card of every other store heard of, live or not but never retired, in order of store id.
 	Others []*wire.Card
 	// Members is the record's members, corrected and completed by their cards, in order of id.
 	Members []*wire.Member
 	// Outdated is closed when the book has a newer view.
 	Outdated chan struct{}
+	// retired holds the ids of the stores that are, which may include this one.
+	retired map[string]bool
 }
 
 // IsMember reports whether this node belongs to a cluster.
 func (v *View) IsMember() bool { return v.Self.ClusterId != "" }
 
-// Address is where a member was last heard of, or empty.
+// RetiredStore reports whether a store may never take part again.
+func (v *View) RetiredStore(storeID string) bool { return v.retired[storeID] }
+
+// State is active for a member that is unknown.
+func (v *View) State(node meta.NodeID) wire.Member_State { return v.member(node).GetState() }
+
+// Retired reports whether a member may never take part again.
+func (v *View) Retired(node meta.NodeID) bool { return v.State(node) == wire.Member_RETIRED }
+
+// Vacated reports whether only retired nodes are known to have been at an address.
+func (v *View) Vacated(address string) bool {
+	vacated := false
+	for _, member := range v.Members {
+		if member.Address == address {
+			if vacated = member.State == wire.Member_RETIRED; !vacated {
+				break
+			}
+		}
+	}
+	return vacated
+}
+
+// Address is where a member was last heard of. It is empty for one that is unknown or retired.
 func (v *View) Address(node meta.NodeID) string {
-	i, found := slices.BinarySearchFunc(v.Members, uint32(node), func(m *wire.Member, id uint32) int { return cmp.Compare(m.Id, id) })
-	if !found {
+	if v.Retired(node) {
 		return ""
 	}
-	return v.Members[i].Address
+	return v.member(node).GetAddress()
+}
+
+func (v *View) member(node meta.NodeID) *wire.Member {
+	i, found := slices.BinarySearchFunc(v.Members, uint32(node), func(m *wire.Member, id uint32) int { return cmp.Compare(m.Id, id) })
+	if !found {
+		return nil
+	}
+	return v.Members[i]
 }
 
 // Nodes lists the members as clients are told of them.
 func (v *View) Nodes() []*api.NodeAddress {
 	nodes := make([]*api.NodeAddress, len(v.Members))
 	for i, member := range v.Members {
-		nodes[i] = &api.NodeAddress{Id: member.Id, Address: member.Address}
+		nodes[i] = &api.NodeAddress{Id: member.Id, Address: v.Address(meta.NodeID(member.Id)), Retired: member.State == wire.Member_RETIRED}
 	}
 	return nodes
 }
@@ -61,6 +92,8 @@ type Book struct {
 	self   *wire.Card
 	record *wire.Cluster
 	cards  map[string]*wire.Card // by store id
+	// dismissed says that another node has told this one that it is retired.
+	dismissed bool
 }
 
 // NewBook makes a book that knows only its own node.
@@ -82,11 +115,21 @@ func (b *Book) Enter(node meta.NodeID, record *wire.Cluster) {
 	b.publish()
 }
 
-// SetRecord takes a newer copy of the cluster record.
+// SetRecord takes a copy of the cluster record, unless the book has one as new.
 func (b *Book) SetRecord(record *wire.Cluster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.record = record
+	if record.Revision > b.record.GetRevision() {
+		b.record = record
+		b.publish()
+	}
+}
+
+// dismiss takes another node's word that this one is retired.
+func (b *Book) dismiss() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.dismissed = true
 	b.publish()
 }
 
@@ -94,7 +137,7 @@ func (b *Book) SetRecord(record *wire.Cluster) {
 func (b *Book) Learn(card *wire.Card) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if card.StoreId == b.self.StoreId || Compatible(b.self, card) != nil {
+	if card.StoreId == b.self.StoreId || Compatible(b.self, card) != nil || b.View().RetiredStore(card.StoreId) {
 		return
 	}
 	known := b.cards[card.StoreId]
@@ -110,8 +153,13 @@ func newer(a, b *wire.Card) bool {
 }
 
 func (b *Book) publish() {
-	maps.DeleteFunc(b.cards, func(_ string, card *wire.Card) bool { return Compatible(b.self, card) != nil })
-	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{})}
+	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{}), retired: map[string]bool{b.self.StoreId: b.dismissed}}
+	for _, member := range b.record.GetMembers() {
+		if member.State == wire.Member_RETIRED {
+			view.retired[member.StoreId] = true
+		}
+	}
+	maps.DeleteFunc(b.cards, func(id string, card *wire.Card) bool { return view.retired[id] || Compatible(b.self, card) != nil })
 	view.Others = slices.SortedFunc(maps.Values(b.cards), func(a, b *wire.Card) int { return cmp.Compare(a.StoreId, b.StoreId) })
 	if b.record != nil {
 		view.Members = members(b.record, append([]*wire.Card{b.self}, view.Others...))
@@ -129,7 +177,9 @@ func members(record *wire.Cluster, cards []*wire.Card) []*wire.Member {
 	}
 	for _, card := range cards {
 		if card.Node != 0 {
-			byID[card.Node] = Member(meta.NodeID(card.Node), card)
+			member := Member(meta.NodeID(card.Node), card)
+			member.State = byID[card.Node].GetState()
+			byID[card.Node] = member
 		}
 	}
 	return slices.SortedFunc(maps.Values(byID), func(a, b *wire.Member) int { return cmp.Compare(a.Id, b.Id) })

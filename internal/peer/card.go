@@ -11,8 +11,12 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// cardKey is the metadata that holds a wire.Card.
-const cardKey = "shardd-card-bin"
+const (
+	// cardKey is the metadata that holds a wire.Card.
+	cardKey = "shardd-card-bin"
+	// retiredKey, in a callee's header, tells the caller that it is retired.
+	retiredKey = "shardd-retired"
+)
 
 // ErrStranger marks a node that answered but is not one to talk to.
 var ErrStranger = errors.New("refusing the node")

@@ -74,12 +74,18 @@ func (g *Guard) admit(ctx context.Context, method string) error {
 	if !strings.HasPrefix(method, "/"+wire.Peer_ServiceDesc.ServiceName+"/") {
 		return nil
 	}
-	self, caller := g.book.View().Self, Caller(ctx)
+	view, caller := g.book.View(), Caller(ctx)
 	if caller == nil {
 		return status.Error(codes.PermissionDenied, "the Peer service is for nodes; use shardd.v1.KV")
 	}
-	refusal := g.check(self, caller, checkMeant(self, Meant(ctx)))
-	if err := grpc.SendHeader(ctx, metadata.Pairs(cardKey, encodeCard(self))); err != nil {
+	header := metadata.Pairs(cardKey, encodeCard(view.Self))
+	refusal := g.check(view.Self, caller, checkMeant(view.Self, Meant(ctx)))
+	if view.RetiredStore(caller.StoreId) {
+		// Nobody calls a retired node, so this is how one that was away finds out.
+		header.Set(retiredKey, "1")
+		refusal = errors.New("the calling node is retired")
+	}
+	if err := grpc.SendHeader(ctx, header); err != nil {
 		return err
 	}
 	if refusal != nil {

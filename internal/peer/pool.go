@@ -165,6 +165,10 @@ func (g guarded) conclude(header metadata.MD, err error) error {
 	if callee == nil {
 		return errors.Join(fmt.Errorf("no node answered at %s", g.target.Address), err)
 	}
+	if len(header.Get(retiredKey)) > 0 {
+		g.pool.guard.book.dismiss()
+		return errors.New("this node is retired")
+	}
 	if refusal := g.pool.guard.verify(callee, g.target.Node); refusal != nil {
 		return refusal
 	}

@@ -5,6 +5,7 @@ package plain
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -13,19 +14,18 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
 )
 
-const (
-	// defaultTimeout bounds a call, or a page of a scan, for which the caller set no deadline.
-	defaultTimeout = 10 * time.Second
-	// maxLead is the most by which a call gives up before its deadline, so that the caller learns why.
-	maxLead = 100 * time.Millisecond
-)
+// defaultTimeout bounds a call, or a page of a scan, for which the caller set no deadline.
+const defaultTimeout = 10 * time.Second
 
 // Service implements api.KVServer.
 type Service struct {
 	api.UnimplementedKVServer
 	cluster func() (*conn.Conn, error)
+	calls   atomic.Int64
+	closing atomic.Bool
 }
 
 // New makes a service that gets its connection from cluster, whose errors go to callers as they are.
@@ -33,10 +33,11 @@ func New(cluster func() (*conn.Conn, error)) *Service { return &Service{cluster:
 
 // Get reads a key.
 func (s *Service) Get(ctx context.Context, request *api.GetRequest) (*api.GetResponse, error) {
-	cluster, err := s.cluster()
+	cluster, err := s.begin()
 	if err != nil {
 		return nil, err
 	}
+	defer s.end()
 	ctx, cancel := withDeadline(ctx)
 	defer cancel()
 	result, err := cluster.Get(ctx, string(request.Key))
@@ -81,10 +82,11 @@ func (s *Service) Add(ctx context.Context, request *api.AddRequest) (*api.AddRes
 }
 
 func (s *Service) write(ctx context.Context, key []byte, change conn.Change) (*api.Result, error) {
-	cluster, err := s.cluster()
+	cluster, err := s.begin()
 	if err != nil {
 		return nil, err
 	}
+	defer s.end()
 	ctx, cancel := withDeadline(ctx)
 	defer cancel()
 	result, err := cluster.Write(ctx, string(key), change)
@@ -100,10 +102,11 @@ func (s *Service) Scan(request *api.ScanRequest, stream api.KV_ScanServer) error
 	if err != nil {
 		return err
 	}
-	cluster, err := s.cluster()
+	cluster, err := s.begin()
 	if err != nil {
 		return err
 	}
+	defer s.end()
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	timeout := time.AfterFunc(patience(ctx), cancel)
@@ -141,14 +144,7 @@ func withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // patience is how long the node waits for the cluster.
-func patience(ctx context.Context) time.Duration {
-	deadline, set := ctx.Deadline()
-	if !set {
-		return defaultTimeout
-	}
-	left := time.Until(deadline)
-	return left - min(left/10, maxLead)
-}
+func patience(ctx context.Context) time.Duration { return rpc.Patience(ctx, defaultTimeout) }
 
 // toStatus gives the codes that kv.proto documents.
 func toStatus(err error) error {
@@ -161,6 +157,8 @@ func toStatus(err error) error {
 		code = codes.FailedPrecondition
 	case errors.Is(err, conn.ErrInvalid), errors.Is(err, conn.ErrTooLarge):
 		code = codes.InvalidArgument
+	case errors.Is(err, conn.ErrCompacted):
+		code = codes.OutOfRange
 	case errors.Is(err, conn.ErrUnavailable):
 		code = codes.Unavailable
 	}

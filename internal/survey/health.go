@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardd/shardd/api"
@@ -20,6 +21,8 @@ const (
 	noLeader
 	replicaDown
 	awaitingSnapshot
+	tooFewReplicas
+	tooManyReplicas
 	oneZone
 	faultKinds
 )
@@ -29,9 +32,11 @@ var wording = [faultKinds]string{
 	unreported:       "on no live node; restart the nodes that are down",
 	noMajority:       "without a live majority; restart the nodes that are down",
 	noLeader:         "without a leader",
-	replicaDown:      "short of a replica, whose node is down",
+	replicaDown:      "short of a replica, whose node is down; restart it, or wait for repair-after",
 	awaitingSnapshot: "waiting for a snapshot to reach a replica",
-	oneZone:          "at risk, with a majority in one zone; move a replica to another",
+	tooFewReplicas:   "waiting for more replicas, to have as many as the setting says",
+	tooManyReplicas:  "waiting to give up replicas, to have as few as the setting says",
+	oneZone:          "at risk, with a majority in one zone, until a replica is moved to another",
 }
 
 // maxExamples is how many shards or nodes a sentence names.
@@ -39,7 +44,8 @@ const maxExamples = 5
 
 // examination gathers the faults of a cluster's shards.
 type examination struct {
-	nodes map[meta.NodeID]*api.NodeStatus
+	nodes    roster
+	replicas int
 	// zoned says that there are enough zones for no majority to lie in one.
 	zoned  bool
 	health *api.Health
@@ -58,32 +64,23 @@ func (r *roll) add(name string) {
 	}
 }
 
-// subject begins a sentence: "n2 and n3 are".
-func (r *roll) subject() string {
+// says makes a sentence, such as "n2 and n3 are down", or none if the roll is empty.
+func (r *roll) says(predicate string) []string {
+	if r.count == 0 {
+		return nil
+	}
 	names := r.names
 	if more := r.count - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("%d more", more))
 	}
-	return english.WordSeries(names, "and") + english.PluralWord(r.count, " is", " are")
+	return []string{english.WordSeries(names, "and") + english.PluralWord(r.count, " is ", " are ") + predicate}
 }
 
 // assess judges a cluster by its nodes and by all its shards, in the order that a tally gives them.
 // The counts are of users' shards, in which a gap is one unavailable shard. The rest covers the system shard too.
-func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus) *api.Health {
-	e := examination{nodes: map[meta.NodeID]*api.NodeStatus{}, health: &api.Health{CanLose: math.MaxUint32}}
-	var down roll
-	zones := map[string]bool{}
-	for _, n := range nodes {
-		e.nodes[meta.NodeID(n.Id)] = n
-		if n.Zone != "" {
-			zones[n.Zone] = true
-		}
-		if !n.Live {
-			down.add(fmt.Sprintf("%v (%s)", meta.NodeID(n.Id), n.Address))
-		}
-	}
-	e.zoned = len(zones) >= 3
-
+func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Health {
+	e := examination{nodes: rosterOf(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32}}
+	e.zoned = e.nodes.zones() >= 3
 	if len(shards) > 0 && isSystem(shards[0]) {
 		e.examine(shards[0])
 		shards = shards[1:]
@@ -92,31 +89,41 @@ func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus) *api.Health {
 	}
 	e.examineUsers(shards)
 
-	e.health.Healthy = true
-	if down.count > 0 {
-		e.health.Problems = append(e.health.Problems, down.subject()+" down")
-	}
+	var faults []string
 	for kind, sufferers := range e.faults {
-		if sufferers.count > 0 {
-			e.health.Healthy = false
-			e.health.Problems = append(e.health.Problems, sufferers.subject()+" "+wording[kind])
-		}
+		faults = append(faults, sufferers.says(wording[kind])...)
 	}
+	e.health.Healthy, e.health.Problems = len(faults) == 0, append(nodeProblems(nodes), faults...)
 	return e.health
 }
 
+// nodeProblems are worth saying, and make a cluster unhealthy only through its shards.
+func nodeProblems(nodes []*api.NodeStatus) []string {
+	var down, leaving, full roll
+	for _, n := range nodes {
+		id := meta.NodeID(n.Id)
+		if !n.Live && n.Membership != api.NodeStatus_RETIRED {
+			down.add(fmt.Sprintf("%v (%s)", id, n.Address))
+		}
+		if n.Membership == api.NodeStatus_LEAVING {
+			leaving.add(id.String())
+		}
+		if !hasRoom(n, 0) {
+			full.add(fmt.Sprintf("%v (%s free)", id, humanize.IBytes(uint64(n.FreeBytes))))
+		}
+	}
+	return slices.Concat(down.says("down"),
+		leaving.says("leaving; shardctl decommission shows how far that has got"),
+		full.says("nearly out of disk space; free some, or add nodes"))
+}
+
 func (e *examination) examineUsers(shards []*api.ShardStatus) {
-	gap := func(r meta.Range) {
-		e.missing("the range " + r.String())
+	for _, gap := range gaps(shards) {
+		e.missing("the range " + gap.String())
 		e.health.Shards++
 		e.health.Unavailable++
 	}
-	var covered string
 	for _, shard := range shards {
-		if start := string(shard.Route.Shard.Start); start > covered {
-			gap(meta.Range{Start: covered, End: start})
-		}
-		covered = string(shard.Route.Shard.End)
 		available, whole := e.examine(shard)
 		e.health.Shards++
 		if !available {
@@ -126,9 +133,6 @@ func (e *examination) examineUsers(shards []*api.ShardStatus) {
 			e.health.UnderReplicated++
 		}
 	}
-	if len(shards) == 0 || covered != "" {
-		gap(meta.Range{Start: covered})
-	}
 }
 
 func (e *examination) missing(name string) {
@@ -136,14 +140,14 @@ func (e *examination) missing(name string) {
 	e.health.CanLose = 0
 }
 
-// examine records a shard's worst fault. A shard is whole if every voter is live and has its data.
+// examine records a shard's worst fault. A shard is whole if it has enough voters, each live and with its data.
+// Learners and outgoing voters belong to a move, and count only where a majority needs them.
 func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 	desc := meta.DescriptorFrom(shard.Route.Shard)
-	down := func(id meta.ReplicaID) bool { return !e.nodes[id.Node()].GetLive() }
 	unfit := func(id meta.ReplicaID) bool {
-		return down(id) || slices.Contains(shard.AwaitingSnapshot, uint32(id.Node()))
+		return e.nodes.down(id) || slices.Contains(shard.AwaitingSnapshot, uint32(id.Node()))
 	}
-	hasMajority := spare(desc, down) >= 0
+	hasMajority := e.nodes.hasMajority(desc)
 	e.health.CanLose = min(e.health.CanLose, uint32(max(0, spare(desc, unfit))))
 
 	switch {
@@ -151,43 +155,18 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		e.faults[noMajority].add(shardName(desc.ID))
 	case shard.Route.Leader == 0:
 		e.faults[noLeader].add(shardName(desc.ID))
-	case slices.ContainsFunc(desc.Replicas(), down):
+	case slices.ContainsFunc(desc.Voters, e.nodes.down):
 		e.faults[replicaDown].add(shardName(desc.ID))
 	case len(shard.AwaitingSnapshot) > 0:
 		e.faults[awaitingSnapshot].add(shardName(desc.ID))
-	case e.inOneZone(desc.Voters):
+	case len(desc.Voters) < e.replicas:
+		e.faults[tooFewReplicas].add(shardName(desc.ID))
+	case len(desc.Voters) > e.replicas:
+		e.faults[tooManyReplicas].add(shardName(desc.ID))
+	case e.zoned && e.nodes.majorityInOneZone(desc.Voters):
 		e.faults[oneZone].add(shardName(desc.ID))
 	}
-	return hasMajority && shard.Route.Leader != 0, !slices.ContainsFunc(desc.Voters, unfit)
-}
-
-// spare is how many voters a shard has beyond a majority, without the lost; in a joint change, in its poorer half.
-func spare(desc meta.Descriptor, lost func(meta.ReplicaID) bool) int {
-	least := math.MaxInt
-	for _, voters := range [...][]meta.ReplicaID{desc.Voters, desc.Outgoing} {
-		if len(voters) > 0 {
-			least = min(least, len(voters)-count(voters, lost)-majority(voters))
-		}
-	}
-	return least
-}
-
-func (e *examination) inOneZone(voters []meta.ReplicaID) bool {
-	zone := func(id meta.ReplicaID) string { return e.nodes[id.Node()].GetZone() }
-	return e.zoned && len(voters) > 1 && slices.ContainsFunc(voters, func(a meta.ReplicaID) bool {
-		return zone(a) != "" && count(voters, func(b meta.ReplicaID) bool { return zone(b) == zone(a) }) >= majority(voters)
-	})
-}
-
-func majority(voters []meta.ReplicaID) int { return len(voters)/2 + 1 }
-
-func count(ids []meta.ReplicaID, matches func(meta.ReplicaID) bool) (n int) {
-	for _, id := range ids {
-		if matches(id) {
-			n++
-		}
-	}
-	return n
+	return hasMajority && shard.Route.Leader != 0, len(desc.Voters) >= e.replicas && !slices.ContainsFunc(desc.Voters, unfit)
 }
 
 func shardName(id meta.ShardID) string {

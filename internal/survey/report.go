@@ -1,7 +1,6 @@
 package survey
 
 import (
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -38,8 +37,8 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 	if page == nil {
 		return status.Error(codes.Unavailable, "the node's disk is stalled")
 	}
-	usage, _ := vfs.Default.GetDiskUsage(r.Dir) // A disk that cannot say is reported as full.
-	page.Node.Version, page.Node.FreeBytes, page.Node.SentBytes = version.String(), int64(usage.AvailBytes), r.Pool.SentBytes()
+	page.Node.FreeBytes, page.Node.CapacityBytes = measureDisk(r.Dir)
+	page.Node.Version, page.Node.SentBytes = version.String(), r.Pool.SentBytes()
 	if err := stream.Send(page); err != nil || narrow(request) {
 		return err
 	}
@@ -63,11 +62,10 @@ func narrow(request *api.SurveyRequest) bool { return request.Shard != 0 || len(
 
 // firstPage holds the one shard asked for, or else the system shard. It is nil if the node cannot work.
 func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {
-	current := n.Status()
-	if current.Stalled {
+	if n.Stalled() {
 		return nil
 	}
-	page := &wire.ReportPage{Node: &api.NodeStatus{Elections: current.Elections}}
+	page := &wire.ReportPage{Node: &api.NodeStatus{Elections: n.Elections()}}
 	if key := string(request.Key); key != "" {
 		if next := n.Shards(key, 1); len(next) > 0 && meta.DescriptorFrom(next[0].Route.Shard).Range.Contains(key) {
 			page.Shards = next

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
@@ -20,34 +22,32 @@ const (
 	// A node is down if its first page takes longer than firstPageTimeout, or a later one than pageTimeout.
 	firstPageTimeout = time.Second
 	pageTimeout      = 5 * time.Second
-	// racePause is the wait before a survey whose reports disagree is taken once more.
+	// racePause is the wait before a second look at a cluster that was caught in the middle of a change.
 	racePause = 20 * time.Millisecond
+	// maxWhole bounds the surveys of all shards that a node takes at once, as each holds a report of every shard.
+	maxWhole = 4
 )
 
+// Surveyor takes a member's surveys.
+type Surveyor struct {
+	book  *peer.Book
+	pool  *peer.Pool
+	whole *semaphore.Weighted
+}
+
+// NewSurveyor makes a surveyor of the members in a book.
+func NewSurveyor(book *peer.Book, pool *peer.Pool) *Surveyor {
+	return &Surveyor{book: book, pool: pool, whole: semaphore.NewWeighted(maxWhole)}
+}
+
 // Take surveys the members and passes the result to send, in responses of bounded size.
-func Take(ctx context.Context, pool *peer.Pool, members []*wire.Member, request *api.SurveyRequest, send func(*api.SurveyResponse) error) error {
-	nodes := make([]*api.NodeStatus, len(members))
-	for i, member := range members {
-		nodes[i] = &api.NodeStatus{Id: member.Id, Address: member.Address, Zone: member.Zone, Live: true}
-	}
-	shards, raced := collect(ctx, pool, nodes, request)
-	if raced && flow.Sleep(ctx, racePause) {
-		shards, _ = collect(ctx, pool, nodes, request)
-	}
-	if err := ctx.Err(); err != nil {
+func (s *Surveyor) Take(ctx context.Context, request *api.SurveyRequest, send func(*api.SurveyResponse) error) error {
+	whole, err := s.look(ctx, request)
+	if err != nil {
 		return err
 	}
-	response := &api.SurveyResponse{Nodes: nodes}
-	if !narrow(request) {
-		response.Health = assess(nodes, shards)
-	}
-	if len(request.Key) > 0 && len(shards) > 1 {
-		// Those before the last were reported by nodes that had yet to split the key off.
-		shards = shards[len(shards)-1:]
-	}
-	if request.Summary {
-		shards = nil
-	}
+	shards, response := whole.Shards, whole
+	response.Shards = nil
 	size := 0
 	for _, shard := range shards {
 		if size >= meta.BatchBytes {
@@ -62,8 +62,51 @@ func Take(ctx context.Context, pool *peer.Pool, members []*wire.Member, request 
 	return send(response)
 }
 
+func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.SurveyResponse, error) {
+	if !narrow(request) {
+		if err := s.whole.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer s.whole.Release(1)
+	}
+	view := s.book.View()
+	nodes := presume(view.Members)
+	shards := collect(ctx, s.pool, nodes, request)
+	if unsettled(shards, narrow(request)) && flow.Sleep(ctx, racePause) {
+		shards = combine(shards, collect(ctx, s.pool, nodes, request), nodes)
+	}
+	response, replicas := &api.SurveyResponse{Nodes: nodes}, int(view.Record.Settings.Replicas)
+	if !narrow(request) {
+		response.Health = assess(nodes, shards, replicas)
+	}
+	if request.Departing != 0 {
+		response.Departure = depart(meta.NodeID(request.Departing), nodes, shards, replicas)
+	}
+	if len(request.Key) > 0 && len(shards) > 1 {
+		// Those before the last were reported by nodes that had yet to split the key off.
+		shards = shards[len(shards)-1:]
+	}
+	if !request.Summary {
+		response.Shards = shards
+	}
+	return response, ctx.Err()
+}
+
+var memberships = map[wire.Member_State]api.NodeStatus_Membership{
+	wire.Member_LEAVING: api.NodeStatus_LEAVING, wire.Member_RETIRED: api.NodeStatus_RETIRED,
+}
+
+// presume takes every member that is not retired for live, until it has been asked.
+func presume(members []*wire.Member) []*api.NodeStatus {
+	nodes := make([]*api.NodeStatus, len(members))
+	for i, m := range members {
+		nodes[i] = &api.NodeStatus{Id: m.Id, Address: m.Address, Zone: m.Zone, Membership: memberships[m.State], Live: m.State != wire.Member_RETIRED}
+	}
+	return nodes
+}
+
 // collect asks at once all the nodes that are not known to be down, and replaces their statuses.
-func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, request *api.SurveyRequest) (shards []*api.ShardStatus, raced bool) {
+func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, request *api.SurveyRequest) []*api.ShardStatus {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	seen := tally{}
@@ -80,11 +123,7 @@ func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, requ
 		})
 	}
 	asking.Wait()
-	live := map[meta.NodeID]bool{}
-	for _, status := range nodes {
-		live[meta.NodeID(status.Id)] = status.Live
-	}
-	return seen.shards(live)
+	return seen.shards(rosterOf(nodes))
 }
 
 // ask passes one node's shards to take, and returns its status.
@@ -101,7 +140,8 @@ func ask(ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *a
 	if err != nil {
 		status.Reset()
 	}
-	status.Id, status.Address, status.Zone, status.Live = known.Id, known.Address, known.Zone, err == nil
+	status.Id, status.Address, status.Zone, status.Membership = known.Id, known.Address, known.Zone, known.Membership
+	status.Live = err == nil
 	return status
 }
 
@@ -136,5 +176,6 @@ func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus
 	status.Bytes += shard.Bytes
 	if meta.NodeID(shard.Route.Leader) == reporter {
 		status.Leaders++
+		status.Load += uint64(shard.Load)
 	}
 }

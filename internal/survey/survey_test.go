@@ -28,6 +28,10 @@ func generation(n uint32) func(*api.ShardStatus) {
 
 func term(n uint64) func(*api.ShardStatus) { return func(s *api.ShardStatus) { s.Route.Term = n } }
 
+func voters(ids ...uint64) func(*api.ShardStatus) {
+	return func(s *api.ShardStatus) { s.Route.Shard.Voters = ids }
+}
+
 func TestMerge(t *testing.T) {
 	type reports = map[meta.NodeID][]*api.ShardStatus
 	for name, test := range map[string]struct {
@@ -45,7 +49,7 @@ func TestMerge(t *testing.T) {
 			reports{1: {shard(2, "", "", 1)}, 2: {shard(2, "", "", 2, term(2))}}, `2["", "")n2`, false,
 		},
 		"a leader that is being replaced": {
-			reports{1: {shard(2, "", "", 1)}, 2: {shard(2, "", "", 0, term(2))}}, `2["", "")n0`, false,
+			reports{1: {shard(2, "", "", 1)}, 2: {shard(2, "", "", 0, term(2))}}, `2["", "")n0`, true,
 		},
 		"a follower that has not applied a split": {
 			reports{1: {shard(2, "", "m", 1, generation(2)), shard(3, "m", "", 1, generation(2))}, 2: {shard(2, "", "", 1)}},
@@ -57,8 +61,17 @@ func TestMerge(t *testing.T) {
 		},
 		"a parent known only from before its split": {
 			reports{1: {shard(2, "", "", 0)}, 2: {shard(3, "m", "", 2, generation(3)), shard(1, "", "", 2)}},
-			`1["", "")n2 2["", "m")n0 3["m", "")n2`, false,
+			`1["", "")n2 2["", "m")n0 3["m", "")n2`, true,
 		},
+		"a follower that has not applied a merge": {
+			reports{1: {shard(2, "", "", 1, generation(5))}, 2: {shard(2, "", "m", 1, generation(4)), shard(3, "m", "", 0, generation(3))}},
+			`2["", "")n1`, false,
+		},
+		"a merge that a split has undone": {
+			reports{1: {shard(2, "", "m", 1, generation(6)), shard(4, "m", "", 1, generation(6))}, 2: {shard(3, "m", "", 0, generation(3))}},
+			`2["", "m")n1 4["m", "")n1`, false,
+		},
+		"a merge between two pages": {reports{1: {shard(2, "", "m", 1)}}, `2["", "m")n1`, true},
 	} {
 		for _, order := range [][]meta.NodeID{{1, 2}, {2, 1}} {
 			seen := tally{}
@@ -67,7 +80,8 @@ func TestMerge(t *testing.T) {
 					seen.add(node, proto.CloneOf(report))
 				}
 			}
-			shards, raced := seen.shards(map[meta.NodeID]bool{1: true, 2: true})
+			shards := seen.shards(rosterOf(nodes("..")))
+			raced := unsettled(shards, false)
 			var got []string
 			for _, s := range shards {
 				desc := meta.DescriptorFrom(s.Route.Shard)
@@ -81,10 +95,20 @@ func TestMerge(t *testing.T) {
 }
 
 // nodes takes one letter for each node's zone: in upper case if the node is down, and a dot for a live one in no zone.
+// Instead of a zone, l is leaving, r retired and f nearly full.
 func nodes(letters string) (statuses []*api.NodeStatus) {
 	for i, letter := range strings.Split(letters, "") {
 		lower := strings.ToLower(letter)
-		statuses = append(statuses, &api.NodeStatus{Id: uint32(i + 1), Address: "host", Zone: strings.Trim(lower, "."), Live: letter == lower})
+		n := &api.NodeStatus{Id: uint32(i + 1), Address: "host", Zone: strings.Trim(lower, ".lrf"), Live: letter == lower}
+		switch lower {
+		case "l":
+			n.Membership = api.NodeStatus_LEAVING
+		case "r":
+			n.Membership = api.NodeStatus_RETIRED
+		case "f":
+			n.FreeBytes, n.CapacityBytes = 10, 1000
+		}
+		statuses = append(statuses, n)
 	}
 	return statuses
 }
@@ -125,10 +149,25 @@ func TestHealth(t *testing.T) {
 			"aaaAA", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.Route.Shard.Outgoing = []uint64{1, 4, 5} })),
 			&api.Health{Shards: 1, Unavailable: 1}, "shard 2 is without a live majority",
 		},
+		"too few replicas": {
+			"...", with(shard(2, "", "", 1, voters(1))), &api.Health{Shards: 1, UnderReplicated: 1}, "shard 2 is waiting for more replicas",
+		},
+		"too many replicas": {".....", with(shard(2, "", "", 1, voters(1, 2, 3, 4, 5))), &api.Health{Shards: 1, CanLose: 1}, "give up replicas"},
+		"a move in progress": {
+			"....", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.Route.Shard.Learners = []uint64{4} })),
+			&api.Health{Healthy: true, Shards: 1, CanLose: 1}, "",
+		},
+		"a merge in progress": {
+			"...", with(shard(2, "", "m", 1), shard(3, "m", "", 1, func(s *api.ShardStatus) { s.Route.Shard.Frozen = &api.Frozen{Left: 2} })),
+			&api.Health{Healthy: true, Shards: 2, CanLose: 1}, "",
+		},
+		"a node leaving":                   {"..l.", with(whole), &api.Health{Healthy: true, Shards: 1, CanLose: 1}, "n3 is leaving"},
+		"a retired node":                   {"...R", with(whole), &api.Health{Healthy: true, Shards: 1, CanLose: 1}, ""},
+		"a nearly full disk":               {"..f", with(whole), &api.Health{Healthy: true, Shards: 1, CanLose: 1}, "n3 (10 B free) is nearly out of disk"},
 		"a majority in one of three zones": {"aabc", with(whole), &api.Health{Shards: 1, CanLose: 1}, "one zone"},
 		"a majority in one of two zones":   {"aab", with(whole), &api.Health{Healthy: true, Shards: 1, CanLose: 1}, ""},
 	} {
-		got := assess(nodes(test.nodes), test.shards)
+		got := assess(nodes(test.nodes), test.shards, 3)
 		problems := strings.Join(got.Problems, "\n")
 		if got.Problems = nil; !proto.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
@@ -146,7 +185,63 @@ func TestManySickShardsMakeOneSentence(t *testing.T) {
 		shards = append(shards, shard(meta.ShardID(i+2), bounds[i], bounds[i+1], 0))
 	}
 	want := []string{"shard 2, shard 3, shard 4, shard 5, shard 6 and 3 more are without a leader"}
-	if got := assess(nodes("..."), shards).Problems; !slices.Equal(got, want) {
+	if got := assess(nodes("..."), shards, 3).Problems; !slices.Equal(got, want) {
 		t.Errorf("the problems are %q, want %q", got, want)
+	}
+}
+
+func TestAShardIsLeaderlessOnlyIfBothLooksSayIt(t *testing.T) {
+	look := func(a, b, c uint32) []*api.ShardStatus {
+		return []*api.ShardStatus{shard(2, "", "g", a), shard(3, "g", "m", b), shard(4, "m", "", c)}
+	}
+	var got []uint32
+	for _, s := range combine(look(0, 2, 3), look(1, 0, 0), nodes("aaA")) {
+		got = append(got, s.Route.Leader)
+	}
+	if want := []uint32{1, 2, 0}; !slices.Equal(got, want) {
+		t.Errorf("the leaders are %v, want %v", got, want)
+	}
+}
+
+func TestWhatBlocksADeparture(t *testing.T) {
+	system := shard(meta.SystemShard, "", "", 1)
+	both := []*api.ShardStatus{system, shard(2, "", "", 1)}
+	for name, test := range map[string]struct {
+		nodes    string
+		shards   []*api.ShardStatus
+		replicas uint32
+		obstacle string
+	}{
+		"a live node":        {"..l.", both, 2, ""},
+		"a dead node":        {"..L.", both, 2, ""},
+		"no majority":        {"aAL.", both, 2, "the system shard and shard 2 are without a live majority"},
+		"the target is down": {"..lA", both, 2, "waiting for a live node with room"},
+		"the target is full": {"..lf", both, 2, "waiting for a live node with room"},
+		"the target leaves":  {"..ll", both, 2, "waiting for a live node with room"},
+		"a replica too many": {"..l.", []*api.ShardStatus{system, shard(2, "", "", 1, voters(1, 2, 3, 4))}, 2, ""},
+		"keys on no node":    {"..L.", []*api.ShardStatus{system, shard(2, "", "m", 1, voters(1, 2, 4))}, 1, `the range ["m", "") is on no live node`},
+	} {
+		got := depart(3, nodes(test.nodes), test.shards, 3)
+		obstacles := strings.Join(got.Obstacles, "\n")
+		if got.Replicas != test.replicas || !strings.Contains(obstacles, test.obstacle) || (obstacles == "") != (test.obstacle == "") {
+			t.Errorf("%s: got %v, want %d replicas and %q", name, got, test.replicas, test.obstacle)
+		}
+	}
+}
+
+func BenchmarkJudge100000Shards(b *testing.B) {
+	const shards = 100_000
+	var reports []*api.ShardStatus
+	for i := range shards {
+		reports = append(reports, shard(meta.ShardID(i+2), fmt.Sprintf("%06d", i), fmt.Sprintf("%06d", i+1), 1))
+	}
+	for b.Loop() {
+		seen := tally{}
+		for node := range meta.NodeID(3) {
+			for _, report := range reports {
+				seen.add(node+1, report)
+			}
+		}
+		assess(nodes("abc"), seen.shards(rosterOf(nodes("abc"))), 3)
 	}
 }

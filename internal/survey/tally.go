@@ -33,30 +33,75 @@ func (t tally) add(reporter meta.NodeID, report *api.ShardStatus) {
 	}
 	if meta.NodeID(route.GetLeader()) == reporter && route.GetTerm() >= seen.claim.GetRoute().GetTerm() {
 		seen.claim = report
+		if newest := seen.newest.Route; route.Term == newest.Term && route.Shard.Generation == newest.Shard.Generation {
+			seen.newest = report
+		}
 	}
 	t[id] = seen
 }
 
 // shards lists the system shard, if it was seen, and then users' shards in key order. It uses the tally up.
-// It also reports whether a shard has a leader by hearsay alone, which a second look may settle: a split fell between
-// two nodes' reports, or the others have elected while the survey waited for a frozen leader.
-func (t tally) shards(live map[meta.NodeID]bool) (shards []*api.ShardStatus, raced bool) {
-	shards = make([]*api.ShardStatus, 0, len(t))
+func (t tally) shards(nodes roster) []*api.ShardStatus {
+	shards := make([]*api.ShardStatus, 0, len(t))
 	for seen := range maps.Values(t) {
 		shard, route := seen.newest, seen.newest.Route
-		claim := seen.claim.GetRoute()
-		if claim != nil && claim.Term >= route.Term && live[meta.NodeID(claim.Leader)] {
-			route.Leader, route.Term = claim.Leader, claim.Term
-			shard.Bytes, shard.AwaitingSnapshot = seen.claim.Bytes, seen.claim.AwaitingSnapshot
+		if claim := seen.claim.GetRoute(); claim != nil && claim.Term >= route.Term && nodes.live(meta.NodeID(claim.Leader)) {
+			lead(shard, seen.claim)
 		} else {
-			raced = raced || route.Leader != 0
-			route.Leader = 0
+			route.Leader, shard.Load, shard.HottestKey = 0, 0, nil
 		}
 		shards = append(shards, shard)
 	}
 	slices.SortFunc(shards, inKeyOrder)
-	clip(shards)
-	return shards, raced
+	return disentangle(shards)
+}
+
+// lead gives a shard its leader, and what only that knows.
+func lead(shard, claim *api.ShardStatus) {
+	shard.Route.Leader, shard.Route.Term = claim.Route.Leader, claim.Route.Term
+	shard.Bytes, shard.AwaitingSnapshot, shard.Load, shard.HottestKey = claim.Bytes, claim.AwaitingSnapshot, claim.Load, claim.HottestKey
+}
+
+// unsettled reports whether a second look may show more. Nodes report at different moments, so a split, merge or
+// transfer between two reports leaves a shard without a leader, or keys without a shard. So does an election that took
+// place while the survey waited for a frozen leader.
+func unsettled(shards []*api.ShardStatus, narrow bool) bool {
+	return len(shards) == 0 || !narrow && len(gaps(shards)) > 0 ||
+		slices.ContainsFunc(shards, func(s *api.ShardStatus) bool { return s.Route.Leader == 0 })
+}
+
+// combine is the second of two looks, with a shard leaderless only if it was in both.
+// A large cluster that is balancing has some shard between two leaders at any moment.
+func combine(first, second []*api.ShardStatus, nodes []*api.NodeStatus) []*api.ShardStatus {
+	known := rosterOf(nodes)
+	led := map[uint64]*api.ShardStatus{}
+	for _, shard := range first {
+		if known.live(meta.NodeID(shard.Route.Leader)) {
+			led[shard.Route.Shard.Id] = shard
+		}
+	}
+	for _, shard := range second {
+		if earlier := led[shard.Route.Shard.Id]; shard.Route.Leader == 0 && earlier != nil {
+			lead(shard, earlier)
+		}
+	}
+	return second
+}
+
+// gaps lists the ranges of users' keys that none of the shards holds.
+func gaps(shards []*api.ShardStatus) (missing []meta.Range) {
+	var covered []byte
+	users := slices.DeleteFunc(slices.Clone(shards), isSystem)
+	for _, shard := range users {
+		if start := shard.Route.Shard.Start; bytes.Compare(start, covered) > 0 {
+			missing = append(missing, meta.Range{Start: string(covered), End: string(start)})
+		}
+		covered = shard.Route.Shard.End
+	}
+	if len(users) == 0 || len(covered) > 0 {
+		missing = append(missing, meta.Range{Start: string(covered)})
+	}
+	return missing
 }
 
 func isSystem(shard *api.ShardStatus) bool {
@@ -70,16 +115,25 @@ func inKeyOrder(a, b *api.ShardStatus) int {
 	case isSystem(b):
 		return 1
 	default:
-		return bytes.Compare(a.Route.Shard.Start, b.Route.Shard.Start)
+		return cmp.Or(bytes.Compare(a.Route.Shard.Start, b.Route.Shard.Start), cmp.Compare(b.Route.Shard.Generation, a.Route.Shard.Generation))
 	}
 }
 
-// clip ends each shard where the next begins. A shard overlaps the next only if it was reported before splitting it off.
-func clip(shards []*api.ShardStatus) {
-	for i := 1; i < len(shards); i++ {
-		left, right := shards[i-1].Route.Shard, shards[i].Route.Shard
-		if !isSystem(shards[i-1]) && (len(left.End) == 0 || bytes.Compare(left.End, right.Start) > 0) {
-			left.End = right.Start
+// disentangle settles each overlap for the newer shard. If that is the left one, a merge has ended the right.
+// Otherwise the left was reported before it split the right off.
+func disentangle(shards []*api.ShardStatus) []*api.ShardStatus {
+	kept := shards[:0]
+	for _, shard := range shards {
+		if last := len(kept) - 1; last >= 0 && !isSystem(kept[last]) {
+			left, right := kept[last].Route.Shard, shard.Route.Shard
+			if len(left.End) == 0 || bytes.Compare(left.End, right.Start) > 0 {
+				if left.Generation > right.Generation {
+					continue
+				}
+				left.End = right.Start
+			}
 		}
+		kept = append(kept, shard)
 	}
+	return kept
 }

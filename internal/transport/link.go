@@ -56,7 +56,7 @@ func (l *link) push(frame *wire.Frame) {
 	l.queue.Push(queued{frame: frame, bytes: bytes})
 }
 
-// run keeps a stream open until ctx ends.
+// run keeps a stream open until ctx ends or the peer is retired.
 func (l *link) run(ctx context.Context) {
 	var broke bool // the last attempt opened a stream
 	var opened time.Time
@@ -91,7 +91,7 @@ func (l *link) awaitNeed(ctx context.Context) bool {
 		case <-ctx.Done():
 		}
 	}
-	return ctx.Err() == nil
+	return ctx.Err() == nil && !l.Book.View().Retired(l.to)
 }
 
 // failed drops what waited for a dial, which would be stale by the next, and tells the node of a peer just lost.

@@ -94,6 +94,9 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 		if claimed := meta.NodeID(frame.From); claimed != from {
 			return status.Errorf(codes.InvalidArgument, "a frame from %v came on a stream that %v opened", claimed, from)
 		}
+		if frame.Heartbeat != nil && t.cfg.Book.View().Retired(from) {
+			return status.Errorf(codes.FailedPrecondition, "%v is retired", from) // Its redial will tell it.
+		}
 		t.cfg.Inbox.Receive(frame, unhandled)
 	}
 	return ctx.Err()

@@ -1,0 +1,46 @@
+package client_test
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/client"
+)
+
+func TestAScanOutlastsTheHistory(t *testing.T) {
+	ctx, c := start(t)
+	admin := c.Admin()
+	check(t, admin.Set(ctx, "history", "5s"))
+	const rows, size = 5, 1 << 20
+	write := func(letter byte, keys ...string) {
+		for _, key := range keys {
+			check(t, errorOf(c.Put(ctx, key, bytes.Repeat([]byte{letter}, size))))
+		}
+	}
+	var keys []string
+	for i := range rows {
+		keys = append(keys, fmt.Sprint("scanned/", i))
+	}
+	write('a', keys...)
+	check(t, admin.Split(ctx, "witness"))
+
+	read := 0
+	for kv, err := range c.Scan(ctx, client.Prefix("scanned/")) {
+		check(t, err)
+		same(t, "first byte of "+kv.Key, kv.Value[0], 'a')
+		if read++; read > 1 {
+			continue
+		}
+		// The scan stands still until a shard outside its range has dropped a version that was replaced after its own.
+		write('b', keys...)
+		write('b', "witness", "witness")
+		for cleaned := false; !cleaned; time.Sleep(100 * time.Millisecond) {
+			witness, err := admin.Locate(ctx, "witness")
+			check(t, err)
+			cleaned = witness.Bytes < 2*size
+		}
+	}
+	same(t, "rows", read, rows)
+}

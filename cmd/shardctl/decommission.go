@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+func decommissionCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "decommission NODE",
+		Short: "Move everything off a node, live or dead, and retire its id",
+		Long: `Move everything off a node, live or dead, and retire its id. This cannot be undone.
+It is refused if fewer nodes would remain than a shard has replicas. NODE is an id or an address.
+
+It waits for as long as that takes, and says what blocks it. The cluster carries on if it is interrupted, and running it
+again waits for the end. A node that is running then stops by itself, and its directory can be deleted.`,
+		Example: "  shardctl decommission n4",
+		Args:    operands(1, 1),
+		RunE: a.changing(func(args []string) error {
+			return a.job(func(ctx context.Context, db *client.Client) error { return a.decommission(ctx, db.Admin(), args[0]) })
+		}),
+	}
+}
+
+func (a *app) decommission(ctx context.Context, admin *client.Admin, arg string) error {
+	nodes, err := within(ctx, a.timeout, admin.Nodes)
+	if err != nil {
+		return err
+	}
+	node, err := findNode(ctx, nodes, arg)
+	if err != nil {
+		return err
+	}
+	shown := startProgress(fmt.Sprintf("decommissioning %v", node))
+	defer shown.finish()
+	err = admin.Decommission(ctx, node, func(p client.DecommissionProgress) {
+		if p.Blocked != "" {
+			shown.waiting(p.Blocked)
+		} else {
+			shown.set(fmt.Sprintf("decommissioning %v: %s left (%s)", node, english.Plural(p.Replicas, "replica", ""), sizeCell(p.Bytes)))
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return a.out.result(map[string]string{"id": node.String(), "state": string(client.NodeRetired)},
+		fmt.Sprintf("ok, %v is retired, and its directory can be deleted", node))
+}

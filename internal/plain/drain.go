@@ -1,0 +1,40 @@
+package plain
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/flow"
+)
+
+// drainPause is the time that the last answers get to leave the process.
+const drainPause = 10 * time.Millisecond
+
+// Drain refuses further calls, and returns when those in progress have been answered or ctx ends.
+func (s *Service) Drain(ctx context.Context) {
+	s.closing.Store(true)
+	for {
+		if idle := s.calls.Load() == 0; !flow.Sleep(ctx, drainPause) || idle {
+			return
+		}
+	}
+}
+
+// begin counts a call in, unless it fails.
+func (s *Service) begin() (*conn.Conn, error) {
+	s.calls.Add(1)
+	cluster, err := s.cluster()
+	if s.closing.Load() {
+		err = status.Error(codes.Unavailable, "the node is stopping; call another")
+	}
+	if err != nil {
+		s.end()
+	}
+	return cluster, err
+}
+
+func (s *Service) end() { s.calls.Add(-1) }

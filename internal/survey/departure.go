@@ -1,0 +1,42 @@
+package survey
+
+import (
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// depart finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
+func depart(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
+	known, departure := rosterOf(nodes), &api.Departure{}
+	var lost, stuck, homeless roll
+	if len(shards) == 0 || !isSystem(shards[0]) {
+		lost.add(shardName(meta.SystemShard))
+	}
+	// Nobody can tell whether these were on the node, so it cannot be retired.
+	for _, gap := range gaps(shards) {
+		lost.add("the range " + gap.String())
+	}
+	for _, shard := range shards {
+		desc := meta.DescriptorFrom(shard.Route.Shard)
+		_, held := desc.ReplicaOn(leaver)
+		if held {
+			departure.Replicas++
+			departure.Bytes += shard.Bytes
+		}
+		canTake := func(n *api.NodeStatus) bool {
+			_, taken := desc.ReplicaOn(meta.NodeID(n.Id))
+			return n.Live && n.Membership == api.NodeStatus_ACTIVE && !taken && hasRoom(n, shard.Bytes)
+		}
+		switch {
+		case (held || isSystem(shard)) && !known.hasMajority(desc):
+			stuck.add(shardName(desc.ID))
+		case held && !desc.Moving() && len(desc.Voters) <= replicas && !slices.ContainsFunc(nodes, canTake):
+			homeless.add(shardName(desc.ID))
+		}
+	}
+	departure.Obstacles = slices.Concat(lost.says(wording[unreported]), stuck.says(wording[noMajority]),
+		homeless.says("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
+	return departure
+}
