@@ -32,7 +32,7 @@ type cluster struct {
 
 func newCluster(failureTimeout time.Duration, random *rand.Rand) *cluster {
 	return &cluster{random: random, meter: newMeter(0), record: &wire.Cluster{Id: "fleet", Settings: &wire.Settings{
-		Replicas: zones, ShardBytes: shardBytes, Balance: true, HistoryMs: time.Minute.Milliseconds(),
+		Replicas: zones, ShardBytes: shardBytes, Balance: true, HistoryMs: history.Milliseconds(),
 		FailureTimeoutMs: uint32(failureTimeout.Milliseconds()), RepairAfterMs: repairAfter.Milliseconds(),
 	}}}
 }

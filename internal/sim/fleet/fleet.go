@@ -21,6 +21,8 @@ import (
 const (
 	zones       = 3
 	repairAfter = 5 * time.Second
+	// history is short, so that the old cluster record is cleaned up before the cluster is taken for idle.
+	history = time.Second
 	// patience is how long a cluster may take to settle.
 	patience = 5 * time.Minute
 )
