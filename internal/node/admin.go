@@ -32,6 +32,9 @@ func (n *Node) serveChange(r *replica, req *request) (waitingFor string) {
 	if req.order != nil && !req.begun && meta.Generation(req.order.Generation) != r.state.Descriptor.Generation {
 		return n.fail(r, req, "the shard has changed")
 	}
+	if req.order == nil && req.checkedIn != r.ledTerm {
+		return n.checkLeadership(r, req)
+	}
 	switch op := req.Op.(type) {
 	case *api.Request_Split:
 		return n.serveSplit(r, req)
@@ -42,6 +45,16 @@ func (n *Node) serveChange(r *replica, req *request) (waitingFor string) {
 	default:
 		return n.serveTransfer(r, req, meta.NodeID(req.GetTransfer().GetToNode()))
 	}
+}
+
+// checkLeadership keeps the shard unsettled until an entry that follows the request is applied.
+// A leader that has been deposed without knowing it would otherwise find the change done in an old descriptor.
+func (n *Node) checkLeadership(r *replica, req *request) (waitingFor string) {
+	if !r.settled() || !r.raft.HasRoom() {
+		return anotherChange
+	}
+	req.checkedIn, r.changeIndex = r.ledTerm, n.propose(r, &wire.Command{}, nil)
+	return "a majority of its replicas"
 }
 
 const anotherChange = "another split, merge, move or transfer to finish"

@@ -56,7 +56,7 @@ type replica struct {
 
 // leading is what a replica keeps for one term of leadership.
 type leading struct {
-	// changeIndex is the last entry proposed that changes the descriptor and not the membership.
+	// changeIndex is the last entry proposed that changes the descriptor and not the membership, or checks it for a request.
 	changeIndex raft.Index
 	merge       *mergeProgress
 	division    *division

@@ -23,6 +23,8 @@ type request struct {
 
 	// atLeast is a revision that a scan which names none may take as its snapshot.
 	atLeast meta.Revision
+	// checkedIn is the term in which an entry was proposed after a split, merge, move or transfer had arrived.
+	checkedIn raft.Term
 	// begun says that this leader has seen the request's move, merge or transfer under way.
 	begun bool
 	// A split takes splitKeys of the request's keys, and needs shardIDs for them.

@@ -1,0 +1,26 @@
+package node
+
+import (
+	"testing"
+
+	"github.com/shardd/shardd/api"
+)
+
+// Only a committed entry shows that the leader's descriptor is still the shard's.
+func TestAChangeIsFoundDoneOnlyAfterACommit(t *testing.T) {
+	r := newRig(t)
+	r.do("a", split([]byte("m")))
+	r.put("m", "")
+	for _, done := range []*api.Request{
+		split([]byte("m")),
+		merge("n"),
+		{Op: &api.Request_Move{Move: &api.Move{FromNode: 2, ToNode: 1}}},
+		{Op: &api.Request_Transfer{Transfer: &api.Transfer{ToNode: 1}}},
+	} {
+		before := r.holder("m").state
+		r.do("m", done)
+		if after := r.holder("m").state; after.Applied.Index == before.Applied.Index || after.Descriptor.Generation != before.Descriptor.Generation {
+			t.Errorf("%v took the shard from %+v to %+v", done, before, after)
+		}
+	}
+}
