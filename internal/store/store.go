@@ -64,11 +64,15 @@ func (s *Store) Ceiling() meta.Revision {
 	return meta.Revision(binary.BigEndian.Uint64(value))
 }
 
-// Destroy deletes a replica's records and, if it has any, the versions in its range. It is durable on return.
+// Destroy deletes a replica's records and the versions in its range, which is nil if it has only voted.
+// It is durable on return.
 func (s *Store) Destroy(owner Address, keys *meta.Range) {
 	batch := s.engine.NewBatch(0)
-	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
-	if keys != nil {
+	if keys == nil {
+		// A split may be giving it data at this moment, and those versions must not lose their record.
+		batch.Delete(owner.key(hardStateTag))
+	} else {
+		Clear(s.engine, batch, owner.span(hardStateTag, logTag))
 		Clear(s.engine, batch, spaceOf(owner.Shard).span(*keys))
 	}
 	batch.Commit(true)
