@@ -55,10 +55,11 @@ type Node struct {
 	meters    meters
 	reporter  reporter
 	// placer is nil unless the node leads the system shard.
-	placer    *placer
-	out       outbox
-	draining  bool
-	elections uint64
+	placer *placer
+	out    outbox
+	// drainUnsaid lasts from Drain, which may come between turns, until the end of one.
+	draining, drainUnsaid bool
+	elections             uint64
 }
 
 // Config is what a node needs besides its store.
@@ -86,6 +87,9 @@ func (n *Node) BeginTurn(now Time) {
 
 // EndTurn advances what the turn's events touched, and returns the work that results.
 func (n *Node) EndTurn() Output {
+	if n.drainUnsaid {
+		n.beginDrain()
+	}
 	// Advancing a replica may touch others, or itself again, or send this node a frame.
 	for again := true; again; {
 		n.resumeUpkeep()

@@ -80,13 +80,24 @@ func (n *Node) failOrder(o order) {
 
 // Drain has the node hand over the shards that it leads, and any that it comes to lead. Status says how many are left.
 func (n *Node) Drain() {
-	n.draining = true
+	n.draining, n.drainUnsaid = true, true
 	n.touchAwake()
 	for r := range n.eachReplica {
 		if r.leads() {
 			n.enqueue(r)
 		}
 	}
+}
+
+// beginDrain waits for no tick, since the node may well have stopped by the next.
+func (n *Node) beginDrain() {
+	n.drainUnsaid = false
+	for _, p := range n.peers.all {
+		if p.inTouch(n.ticks) {
+			n.sendHeartbeat(p)
+		}
+	}
+	n.wakeSleepers()
 }
 
 func (n *Node) isDraining(id meta.NodeID) bool {
