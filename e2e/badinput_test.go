@@ -69,13 +69,13 @@ func TestAClusterThatIsNotInitialisedSaysSo(t *testing.T) {
 }
 
 func TestRefusalsLeaveARunningClusterAsItWas(t *testing.T) {
-	c := startCluster(t, 4, "--cluster", "blue")
+	c := startFixedCluster(t, 4, "--cluster", "blue")
 	c.ctl.ok("put", "k", "v")
 	c.ctl.ok("split", "m")
 	c.awaitHealthy()
 	shard := c.locate("k")
 	id, leader := fmt.Sprint(shard.ID), shard.Leader.String()
-	follower, outsider := c.roles(shard)
+	follower, outsider := c.Roles(shard)
 	ports := reservePorts(t)
 
 	t.Run("bad flag", func(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 
 func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
 	files := readTree(t, filepath.Join(goOutput(t, "env", "GOROOT"), "src"), "net")
-	c := startCluster(t, 4)
+	c := startFixedCluster(t, 4)
 	ctx, admin := testContext(t), c.db.Admin()
 	var puts errgroup.Group
 	for path, content := range files {
@@ -46,12 +46,12 @@ func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
 
 	writers.awaitProgress()
 	moved := c.locate(starts[1])
-	_, outsider := c.roles(moved)
+	_, outsider := c.Roles(moved)
 	check(t, admin.Move(ctx, moved.ID, moved.Leader, outsider.ID))
 
 	writers.awaitProgress()
 	handed := c.locate(starts[2])
-	follower, _ := c.roles(handed)
+	follower, _ := c.Roles(handed)
 	check(t, admin.Transfer(ctx, handed.ID, follower.ID))
 
 	writers.awaitProgress()

@@ -22,7 +22,7 @@ func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
 	}
 	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {
-			c := startCluster(t, 3)
+			c := startFixedCluster(t, 3)
 			check(t, c.db.Admin().Split(testContext(t), "m"))
 			writers := startCounters(t, c.db, "a", "z")
 			// The second strike leaves a majority only if the first victim has come back to work.
@@ -42,10 +42,10 @@ func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
 }
 
 func TestWithNoMajorityACallFailsAtItsDeadlineAndNamesWhatIsDown(t *testing.T) {
-	c := startCluster(t, 4)
+	c := startFixedCluster(t, 4)
 	c.ctl.ok("put", "k", "before")
 	shard := c.locate("k")
-	follower, outsider := c.roles(shard)
+	follower, outsider := c.Roles(shard)
 	down := []*testcluster.Node{c.Node(shard.Leader), follower}
 	named := []string{fmt.Sprintf("shard %d", shard.ID)}
 	for _, node := range down {

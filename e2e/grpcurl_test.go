@@ -19,7 +19,7 @@ func TestGrpcurlPutsAndGetsThroughANodeThatDoesNotLead(t *testing.T) {
 	}
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
-	follower, outsider := c.roles(c.locate("k"))
+	follower, outsider := c.Roles(c.locate("k"))
 	for _, node := range []*testcluster.Node{follower, outsider} {
 		value := "through " + node.ID.String()
 		grpcurl(node, "shardd.v1.KV/Put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("k"), encode(value))).want(0).shows(`"revision"`)

@@ -3,12 +3,12 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -83,6 +83,10 @@ func startNodes(t *testing.T, count int, flags ...string) *cluster {
 	t.Helper()
 	nodes, err := testcluster.Start(program(t, "shardd"), count, flags...)
 	check(t, err)
+	return adopt(t, nodes)
+}
+
+func adopt(t *testing.T, nodes *testcluster.Cluster) *cluster {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log("the nodes' logs:\n" + nodes.Logs())
@@ -92,14 +96,75 @@ func startNodes(t *testing.T, count int, flags ...string) *cluster {
 	return &cluster{Cluster: nodes, t: t, ctl: shardctl{t: t, endpoints: strings.Join(nodes.Endpoints(), ",")}}
 }
 
+// startCluster has the default settings, so it splits, merges and balances by itself.
 func startCluster(t *testing.T, count int, flags ...string) *cluster {
 	t.Helper()
-	c := startNodes(t, count, flags...)
-	var err error
-	c.db, err = c.Init(testContext(t))
-	check(t, err)
-	t.Cleanup(func() { c.db.Close() })
+	return startNodes(t, count, flags...).init()
+}
+
+// startFixedCluster keeps the layout that the test gives it.
+func startFixedCluster(t *testing.T, count int, flags ...string) *cluster {
+	t.Helper()
+	c := startCluster(t, count, flags...)
+	c.set("balance", "off")
 	return c
+}
+
+func (c *cluster) init() *cluster {
+	c.t.Helper()
+	var err error
+	c.db, err = c.Init(testContext(c.t))
+	check(c.t, err)
+	c.t.Cleanup(func() { c.db.Close() })
+	return c
+}
+
+func (c *cluster) set(name, value string) {
+	c.t.Helper()
+	c.ctl.ok("config", "set", name, value)
+}
+
+func (c *cluster) shards() []client.Shard {
+	c.t.Helper()
+	shards, err := c.db.Admin().Shards(testContext(c.t))
+	check(c.t, err)
+	return shards
+}
+
+// systemShard waits until it has a leader.
+func (c *cluster) systemShard() client.Shard {
+	c.t.Helper()
+	var shards []client.Shard
+	await(c.t, func() (err error) {
+		if shards, err = c.db.Admin().SystemShards(testContext(c.t)); err == nil && (len(shards) == 0 || shards[0].Leader == 0) {
+			return errors.New("the system shard has no leader")
+		}
+		return err
+	})
+	return shards[0]
+}
+
+func (c *cluster) allShards() []client.Shard {
+	c.t.Helper()
+	return append(c.shards(), c.systemShard())
+}
+
+// cut splits the key space into count shards, and returns a key in each.
+func (c *cluster) cut(count int) (keys []string) {
+	c.t.Helper()
+	for i := range count {
+		keys = append(keys, fmt.Sprintf("part/%03d", i))
+	}
+	check(c.t, c.db.Admin().Split(testContext(c.t), keys[1:]...))
+	return keys
+}
+
+// step logs how long a part of a test takes.
+func step(t *testing.T, name string, run func()) {
+	t.Helper()
+	began := time.Now()
+	run()
+	t.Logf("%s: %v", name, time.Since(began).Round(10*time.Millisecond))
 }
 
 func (c *cluster) awaitHealthy() {
@@ -107,30 +172,11 @@ func (c *cluster) awaitHealthy() {
 	check(c.t, c.AwaitHealthy(testContext(c.t), c.db.Admin()))
 }
 
-// locate waits until the key's shard has a leader.
-func (c *cluster) locate(key string) (shard client.Shard) {
+func (c *cluster) locate(key string) client.Shard {
 	c.t.Helper()
-	ctx := testContext(c.t)
-	await(c.t, func() (err error) {
-		if shard, err = c.db.Admin().Locate(ctx, key); err == nil && shard.Leader == 0 {
-			return fmt.Errorf("shard %d has no leader", shard.ID)
-		}
-		return err
-	})
+	shard, err := testcluster.Locate(testContext(c.t), c.db.Admin(), key)
+	check(c.t, err)
 	return shard
-}
-
-// roles returns a node that follows the shard's leader, and one that holds no replica of it, if there is one.
-func (c *cluster) roles(shard client.Shard) (follower, outsider *testcluster.Node) {
-	for _, node := range c.Nodes {
-		switch {
-		case !slices.Contains(shard.Replicas, node.ID):
-			outsider = node
-		case node.ID != shard.Leader:
-			follower = node
-		}
-	}
-	return follower, outsider
 }
 
 func reservePorts(t *testing.T) *testcluster.Ports {

@@ -126,7 +126,7 @@ func closedPipe(ctl shardctl) {
 }
 
 func TestClusterCommands(t *testing.T) {
-	c := startCluster(t, 4)
+	c := startFixedCluster(t, 4)
 	ctl := c.ctl
 	ctl.ok("status", "--json").prints(`{"healthy":true,"nodes":4,"live":4,"shards":1,"unavailable":0,"under_replicated":0,"can_lose":1}` + "\n")
 	ctl.ok("status").shows("status healthy", "4 of 4 live")
@@ -151,7 +151,7 @@ func TestClusterCommands(t *testing.T) {
 
 	shard := c.locate("n")
 	id := fmt.Sprint(shard.ID)
-	follower, outsider := c.roles(shard)
+	follower, outsider := c.Roles(shard)
 	_, port, _ := net.SplitHostPort(outsider.Address)
 	ctl.ok("move", id, "--from", follower.Address, "--to", outsider.ID.String())
 	ctl.ok("transfer", id, "--to", "localhost:"+port)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,24 +18,23 @@ const pollInterval = 20 * time.Millisecond
 
 // Cluster is some nodes with their ports and directories.
 type Cluster struct {
-	Nodes []*Node
-	ports *Ports
-	dir   string
-}
-
-// Node is one shardd process, which can be killed and started again.
-type Node struct {
-	*Process
-	// ID is known once Init has returned.
-	ID                  client.NodeID
-	Address, HTTP, Data string
-	program             string
-	flags               []string
+	// Nodes leaves out those that were abandoned.
+	Nodes     []*Node
+	abandoned []*Node
+	program   string
+	seeds     []string
+	ports     *Ports
+	dir       string
 }
 
 // Start runs count nodes that are told to join each other, each with the extra flags. The cluster is not initialised.
-func Start(program string, count int, flags ...string) (_ *Cluster, err error) {
-	c := &Cluster{}
+func Start(program string, count int, flags ...string) (*Cluster, error) {
+	return StartEach(program, slices.Repeat([][]string{flags}, count))
+}
+
+// StartEach is Start for nodes whose flags differ.
+func StartEach(program string, flags [][]string) (_ *Cluster, err error) {
+	c := &Cluster{program: program}
 	if c.ports, err = ReservePorts(); err != nil {
 		return nil, err
 	}
@@ -46,31 +46,39 @@ func Start(program string, count int, flags ...string) (_ *Cluster, err error) {
 	if c.dir, err = os.MkdirTemp("", "shardd-cluster-"); err != nil {
 		return nil, err
 	}
-	var seeds []string
-	for i := range count {
-		seeds = append(seeds, c.ports.Address(i))
+	for i := range flags {
+		c.seeds = append(c.seeds, c.ports.Address(i))
 	}
-	for i, address := range seeds {
-		node := &Node{
-			Address: address, HTTP: c.ports.SecondAddress(i), Data: filepath.Join(c.dir, fmt.Sprint("node", i)),
-			program: program, flags: append([]string{"--join", strings.Join(seeds, ",")}, flags...),
-		}
-		if err := node.Start(); err != nil {
+	for _, own := range flags {
+		if err := c.Add(own...); err != nil {
 			return nil, err
 		}
-		c.Nodes = append(c.Nodes, node)
 	}
 	return c, nil
 }
 
-// Start runs the node, on the data that it has. Any earlier process must have ended.
-func (n *Node) Start() error {
-	args := append([]string{"start", "--data", n.Data, "--listen", n.Address}, n.flags...)
-	process, err := StartProcess(n.Data+".log", n.program, args...)
-	if err == nil {
-		n.Process = process
+// Add runs one more node, with an empty directory.
+func (c *Cluster) Add(flags ...string) error {
+	i := len(c.Nodes) + len(c.abandoned)
+	if i == maxNodes {
+		return fmt.Errorf("a cluster has ports for only %d nodes", maxNodes)
 	}
-	return err
+	node := &Node{
+		Address: c.ports.Address(i), HTTP: c.ports.SecondAddress(i), Data: filepath.Join(c.dir, fmt.Sprint("node", i)),
+		program: c.program, flags: append([]string{"--join", strings.Join(c.seeds, ",")}, flags...),
+	}
+	if err := node.Start(); err != nil {
+		return err
+	}
+	c.Nodes = append(c.Nodes, node)
+	return nil
+}
+
+// Abandon kills a node for good. The cluster is then expected to be healthy without it.
+func (c *Cluster) Abandon(node *Node) {
+	node.Kill()
+	c.Nodes = slices.DeleteFunc(slices.Clone(c.Nodes), func(other *Node) bool { return other == node })
+	c.abandoned = append(c.abandoned, node)
 }
 
 // Endpoints is the address of every node.
@@ -90,6 +98,19 @@ func (c *Cluster) Node(id client.NodeID) *Node {
 		}
 	}
 	panic(fmt.Sprintf("the cluster has no node %v", id))
+}
+
+// Roles returns a node that follows the shard's leader, and one that holds no replica of it, if there is one.
+func (c *Cluster) Roles(shard client.Shard) (follower, outsider *Node) {
+	for _, node := range c.Nodes {
+		switch {
+		case !slices.Contains(shard.Replicas, node.ID):
+			outsider = node
+		case node.ID != shard.Leader:
+			follower = node
+		}
+	}
+	return follower, outsider
 }
 
 // Init founds the cluster with three replicas, and returns a client once every node is a live member.
@@ -137,7 +158,7 @@ func (c *Cluster) learnIDs(ctx context.Context, admin *client.Admin) error {
 // Logs is the end of each node's log, to show with a failure.
 func (c *Cluster) Logs() string {
 	var logs strings.Builder
-	for _, node := range c.Nodes {
+	for _, node := range slices.Concat(c.Nodes, c.abandoned) {
 		fmt.Fprintf(&logs, "--- %v at %s\n%s", node.ID, node.Address, node.LogTail())
 	}
 	return logs.String()
@@ -153,8 +174,10 @@ func (c *Cluster) Close() {
 }
 
 // Await calls check until it returns nil. If ctx ends first, the error says what was still wrong.
+// A slow check is followed by as long a pause, so that asking does not crowd out what is awaited.
 func Await(ctx context.Context, check func() error) error {
 	for {
+		began := time.Now()
 		err := check()
 		if err == nil {
 			return nil
@@ -162,7 +185,7 @@ func Await(ctx context.Context, check func() error) error {
 		select {
 		case <-ctx.Done():
 			return errors.Join(ctx.Err(), err)
-		case <-time.After(pollInterval):
+		case <-time.After(max(pollInterval, time.Since(began))):
 		}
 	}
 }

@@ -68,6 +68,11 @@ func (p *Process) Kill() {
 // Terminate sends SIGTERM and returns the exit code.
 func (p *Process) Terminate() int {
 	p.signal(syscall.SIGTERM)
+	return p.Wait()
+}
+
+// Wait returns the exit code once the process has ended.
+func (p *Process) Wait() int {
 	<-p.exited
 	return p.cmd.ProcessState.ExitCode()
 }

@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"encoding/binary"
-	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
@@ -47,7 +46,8 @@ func (c *caller) call(ctx context.Context, kind Kind) error {
 	switch {
 	case kind == Scan:
 		rows := min(ScanRows, c.data.Keys)
-		return c.scan(ctx, c.draw(c.data.Keys-rows+1), rows)
+		first := c.draw(c.data.Keys - rows + 1)
+		return c.data.scan(ctx, c.store, first, first+rows, 1)
 	case kind == Put, kind == Mixed && c.draw(2) == 0:
 		return c.put(ctx, c.draw(c.data.Keys))
 	default:
@@ -68,22 +68,6 @@ func (c *caller) get(ctx context.Context, number int) error {
 		return err
 	}
 	return c.data.check(number, value)
-}
-
-// scan names its end rather than a limit, since some stores walk a whole range whatever the limit.
-func (c *caller) scan(ctx context.Context, first, rows int) error {
-	next := first
-	err := c.store.Scan(ctx, c.data.Key(first), c.data.Key(first+rows), func(key string, value []byte) error {
-		if !c.data.isKey(next, key) {
-			return fmt.Errorf("%w: a scan returned %q in place of %q", ErrWrongData, key, c.data.Key(next))
-		}
-		next++
-		return c.data.check(next-1, value)
-	})
-	if err == nil && next-first != rows {
-		return fmt.Errorf("%w: a scan from %q returned %d rows of %d", ErrWrongData, c.data.Key(first), next-first, rows)
-	}
-	return err
 }
 
 // record notes the end of a call.

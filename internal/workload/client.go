@@ -36,8 +36,19 @@ func (c Client) Scan(ctx context.Context, start, end string, visit func(key stri
 
 // Clear deletes every key of the dataset, and no other.
 func (w Workload) Clear(ctx context.Context, c Client) error {
-	return w.eachKey(ctx, c, func(ctx context.Context, _ *caller, number int) error {
-		_, err := c.Client.Delete(ctx, w.Data.Key(number))
+	return w.deleteWhere(ctx, c, func(int) bool { return true })
+}
+
+// Thin deletes the keys of the dataset, but for those whose numbers are multiples of step.
+func (w Workload) Thin(ctx context.Context, c Client, step int) error {
+	return w.deleteWhere(ctx, c, func(number int) bool { return number%step != 0 })
+}
+
+func (w Workload) deleteWhere(ctx context.Context, c Client, doomed func(number int) bool) error {
+	return w.eachKey(ctx, c, func(ctx context.Context, _ *caller, number int) (err error) {
+		if doomed(number) {
+			_, err = c.Client.Delete(ctx, w.Data.Key(number))
+		}
 		return err
 	})
 }

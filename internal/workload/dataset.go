@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -86,6 +87,27 @@ func (d Dataset) check(number int, value []byte) error {
 		return fmt.Errorf("%w: %q has a value that was never written to it", ErrWrongData, d.Key(number))
 	}
 	return nil
+}
+
+// Verify checks that a store holds just the keys whose numbers are multiples of step, each with a value written to it.
+func (d Dataset) Verify(ctx context.Context, store Store, step int) error {
+	return d.scan(ctx, store, 0, d.Keys, step)
+}
+
+// scan names its end rather than a limit, since some stores walk a whole range whatever the limit.
+func (d Dataset) scan(ctx context.Context, store Store, first, end, step int) error {
+	next := first
+	err := store.Scan(ctx, d.Key(first), d.Key(end), func(key string, value []byte) error {
+		if !d.isKey(next, key) || next >= end {
+			return fmt.Errorf("%w: a scan returned %q in place of %q", ErrWrongData, key, d.Key(next))
+		}
+		next += step
+		return d.check(next-step, value)
+	})
+	if err == nil && next < end {
+		return fmt.Errorf("%w: a scan from %q ended before %q", ErrWrongData, d.Key(first), d.Key(next))
+	}
+	return err
 }
 
 func checksum(number int, body []byte) uint32 { return crc32.Update(uint32(number), castagnoli, body) }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -98,8 +99,22 @@ func (w Workload) eachKey(ctx context.Context, store Store, call func(ctx contex
 
 // Run measures the workload. Calls in flight when its time is up are waited for, and counted.
 func (w Workload) Run(ctx context.Context, store Store) Result {
+	return w.run(ctx, store, func(c *caller) bool { return c.elapsed < w.Duration })
+}
+
+// During measures the workload for as long as an event takes, whatever its Duration, and returns the event's error.
+func (w Workload) During(ctx context.Context, store Store, event func() error) (Result, error) {
+	var over atomic.Bool
+	measured := make(chan Result)
+	go func() { measured <- w.run(ctx, store, func(*caller) bool { return !over.Load() }) }()
+	err := event()
+	over.Store(true)
+	return <-measured, err
+}
+
+func (w Workload) run(ctx context.Context, store Store, goOn func(*caller) bool) Result {
 	return w.drive(ctx, store, w.Callers, func(ctx context.Context, c *caller) {
-		for c.elapsed < w.Duration {
+		for goOn(c) {
 			err := c.call(ctx, w.Kind)
 			c.record(err)
 			if err != nil && ctx.Err() != nil {

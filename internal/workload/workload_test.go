@@ -189,3 +189,35 @@ func BenchmarkDriver(b *testing.B) {
 		c.record(c.call(b.Context(), Put))
 	}
 }
+
+func TestDuringLastsAsLongAsItsEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, store := loaded(t, Put)
+		failure := errors.New("the event failed")
+		result, err := w.During(t.Context(), store, func() error {
+			time.Sleep(2*time.Second - time.Microsecond)
+			return failure
+		})
+		if !errors.Is(err, failure) || result.Elapsed != 2*time.Second || result.Calls != 2000*int64(w.Callers) {
+			t.Errorf("got %+v and %v, want two seconds of calls and the event's error", result, err)
+		}
+	})
+}
+
+func TestVerifyWantsEveryKeptKeyAndNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, store := loaded(t, Put)
+		want := func(step int, wanted error) {
+			t.Helper()
+			if err := w.Data.Verify(t.Context(), store, step); !errors.Is(err, wanted) {
+				t.Errorf("with %d keys and a step of %d: got %v, want %v", len(store.values), step, err, wanted)
+			}
+		}
+		want(1, nil)
+		want(10, ErrWrongData)
+		maps.DeleteFunc(store.values, func(key string, _ []byte) bool { return !strings.HasSuffix(key, "0") })
+		want(10, nil)
+		delete(store.values, w.Data.Key(110))
+		want(10, ErrWrongData)
+	})
+}

@@ -1,0 +1,67 @@
+package testcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path/filepath"
+
+	"github.com/shardd/shardd/client"
+)
+
+// Node is one shardd process, which can be killed and started again.
+type Node struct {
+	*Process
+	// ID is known once the cluster has been healthy with the node.
+	ID                  client.NodeID
+	Address, HTTP, Data string
+	program             string
+	flags               []string
+}
+
+// Start runs the node, on the data that it has. Any earlier process must have ended.
+func (n *Node) Start() error {
+	args := append([]string{"start", "--data", n.Data, "--listen", n.Address}, n.flags...)
+	process, err := StartProcess(n.Data+".log", n.program, args...)
+	if err == nil {
+		n.Process = process
+	}
+	return err
+}
+
+// AwaitReady waits until the node's /readyz answers 200.
+func (n *Node) AwaitReady(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.HTTP+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	return Await(ctx, func() error {
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		reason, err := io.ReadAll(response.Body)
+		if response.StatusCode != http.StatusOK {
+			return fmt.Errorf("%v is not ready: %s", n.ID, reason)
+		}
+		return err
+	})
+}
+
+// DiskBytes is the size of the files in the node's directory.
+func (n *Node) DiskBytes() (total int64, err error) {
+	err = filepath.Walk(n.Data, func(_ string, info fs.FileInfo, err error) error {
+		switch {
+		case err == nil:
+			total += info.Size()
+		case !errors.Is(err, fs.ErrNotExist): // A running node deletes files all the time.
+			return err
+		}
+		return nil
+	})
+	return total, err
+}
