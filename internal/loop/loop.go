@@ -40,6 +40,8 @@ type Loop struct {
 	notes   *notebook
 	ticker  *time.Timer
 	tickDue atomic.Bool
+	// interval is what the ticker was last set to.
+	interval time.Duration
 }
 
 // Open loads the node in a member's store. The caller must then call Run.
@@ -57,7 +59,8 @@ const maxCeilingWait = 500 * time.Millisecond
 // Run takes turns until ctx ends. It then lets the disk and the workers finish, and closes the node.
 func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
 	l.disk, l.workers, l.notes = startDisk(l.inbox.wake), startWorkers(l.inbox.wake), startNotebook(log)
-	l.ticker = time.AfterFunc(l.node.TickInterval(), func() {
+	l.interval = l.node.TickInterval()
+	l.ticker = time.AfterFunc(l.interval, func() {
 		l.tickDue.Store(true)
 		l.inbox.wake.Raise()
 	})
@@ -96,7 +99,7 @@ func (l *Loop) turn() {
 	if l.tickDue.Swap(false) {
 		l.node.Tick()
 		// Timed from now, so the ticks missed in a pause never bunch up.
-		l.ticker.Reset(l.node.TickInterval())
+		l.ticker.Reset(l.interval)
 	}
 	l.dispatch(l.node.EndTurn())
 }
@@ -104,6 +107,10 @@ func (l *Loop) turn() {
 func (l *Loop) dispatch(out node.Output) {
 	if out.Cluster != nil {
 		l.outlets.SetRecord(out.Cluster)
+		if interval := l.node.TickInterval(); interval != l.interval {
+			l.interval = interval
+			l.ticker.Reset(interval)
+		}
 	}
 	if out.Batch != nil {
 		l.disk.batches.Push(out.Batch)

@@ -131,7 +131,8 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 		p.echoed = echo
 		n.setLive(p)
 	}
-	if first {
+	// An answer at once fetches a newer cluster record, which may ask for far more heartbeats than this node sends.
+	if first || h.ClusterRevision > n.cluster.Revision {
 		n.sendHeartbeat(p)
 	}
 	if !n.clock.set {
