@@ -141,12 +141,12 @@ func (n *Node) serveMove(r *replica, req *request, from, to meta.NodeID) (waitin
 	case !hasFrom && from != 0, to == 0 && len(d.Voters) == 1:
 		return n.fail(r, req, fmt.Sprintf("%v has no replica of shard %d; `shardctl shards` shows which nodes do", from, r.Shard))
 	case to == 0:
+	case n.member(to).GetState() != wire.Member_ACTIVE:
+		return n.fail(r, req, fmt.Sprintf("%v is being decommissioned; choose another node", to))
 	case req.begun || n.peers.down(to):
 		return n.failUnlessNews(r, req, fmt.Sprintf("%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from))
 	case n.member(to) == nil:
 		return n.failUnlessNews(r, req, fmt.Sprintf("there is no node %v; `shardctl nodes` lists them", to))
-	case n.member(to).State != wire.Member_ACTIVE:
-		return n.fail(r, req, fmt.Sprintf("%v is being decommissioned; choose another node", to))
 	}
 	next := placement.Begin(d, leaving, to)
 	if req.order != nil {
@@ -167,7 +167,9 @@ func (n *Node) continueMove(r *replica) {
 	step := placement.Next(r.state.Descriptor, placement.View{
 		Leader:   r.Replica,
 		CaughtUp: func(id meta.ReplicaID) bool { return r.raft.CaughtUp(raft.ID(id)) },
-		Lost:     func(id meta.NodeID) bool { return n.peers.get(id).silentTicks > lostTicks || n.peers.get(id).retired },
+		Lost: func(id meta.NodeID) bool {
+			return n.peers.get(id).silentTicks > lostTicks || n.member(id).GetState() != wire.Member_ACTIVE
+		},
 	})
 	switch {
 	case step.Reshape != nil:

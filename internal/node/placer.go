@@ -21,9 +21,9 @@ const (
 	maxUnreadShards = 128 << 10
 )
 
-// placer runs placement for one term of the system shard's leadership. Passes are jobs, and run only when there is news.
+// placer runs placement for one census. Passes are jobs, and run only when there is news.
 type placer struct {
-	term raft.Term
+	census census
 	// planner is the running pass's alone.
 	planner *placement.Planner
 	running bool
@@ -54,7 +54,7 @@ type nodeReport struct {
 
 func (n *Node) onReport(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) {
 	p := n.placer
-	if p == nil || raft.Term(report.Term) != p.term || p.unreadShards > maxUnreadShards {
+	if p == nil || p.census != (census{raft.Term(report.Term), report.Departures}) || p.unreadShards > maxUnreadShards {
 		return
 	}
 	// A late copy of an earlier report would put old sizes back.
@@ -82,8 +82,8 @@ func (n *Node) tickPlacer() {
 		n.placer = nil
 		return
 	}
-	if n.placer == nil || n.placer.term != term {
-		n.placer = &placer{term: term, planner: placement.NewPlanner(), disks: make(map[meta.NodeID]nodeReport)}
+	if n.placer == nil || n.placer.census != n.census(term) {
+		n.placer = &placer{census: n.census(term), planner: placement.NewPlanner(), disks: make(map[meta.NodeID]nodeReport)}
 	}
 	p := n.placer
 	// Until its own entry is applied, the leader's copy of the cluster record may be old.

@@ -16,9 +16,26 @@ const (
 	diskReportTicks = 12 * failureTicks
 )
 
+// census is one gathering of the directory. A decommission begins a new one, so that a node is retired only on the word
+// of leaders that knew it to be leaving: an older report may be from before a move onto it.
+type census struct {
+	// term is the system shard's.
+	term       raft.Term
+	departures uint32
+}
+
+func (n *Node) census(term raft.Term) census {
+	c := census{term: term}
+	for _, member := range n.cluster.Members {
+		if member.State != wire.Member_ACTIVE {
+			c.departures++
+		}
+	}
+	return c
+}
+
 type reporter struct {
-	// term is the system shard's that the reports are for.
-	term raft.Term
+	census census
 	// changed holds a replica at most once.
 	changed []*replica
 	// unacknowledged is the report in flight.
@@ -89,9 +106,9 @@ func (n *Node) tickReports() {
 	if leader == 0 {
 		return
 	}
-	fresh := term != rp.term
+	fresh := n.census(term) != rp.census
 	if fresh {
-		rp.term, rp.unacknowledged = term, nil
+		rp.census, rp.unacknowledged = n.census(term), nil
 		for r := range n.eachReplica {
 			r.reported = reported{}
 			n.noteChange(r)
@@ -111,7 +128,10 @@ func (n *Node) tickReports() {
 func (n *Node) nextReport() *wire.Report {
 	rp := &n.reporter
 	rp.made++
-	report := &wire.Report{Term: uint64(rp.term), Number: rp.made, FreeBytes: rp.freeBytes, CapacityBytes: rp.capacityBytes}
+	report := &wire.Report{
+		Term: uint64(rp.census.term), Departures: rp.census.departures, Number: rp.made,
+		FreeBytes: rp.freeBytes, CapacityBytes: rp.capacityBytes,
+	}
 	taken, size := 0, 0
 	for ; taken < min(len(rp.changed), shardsPerReport) && size < meta.BatchBytes; taken++ {
 		r := rp.changed[taken]

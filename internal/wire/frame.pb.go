@@ -824,6 +824,8 @@ type Report struct {
 	Partial       bool  `protobuf:"varint,4,opt,name=partial,proto3" json:"partial,omitempty"`
 	FreeBytes     int64 `protobuf:"varint,5,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	CapacityBytes int64 `protobuf:"varint,6,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
+	// How many members the sender knows to be leaving or retired. Reports start over when it rises, as in a new term.
+	Departures    uint32 `protobuf:"varint,7,opt,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -896,6 +898,13 @@ func (x *Report) GetFreeBytes() int64 {
 func (x *Report) GetCapacityBytes() int64 {
 	if x != nil {
 		return x.CapacityBytes
+	}
+	return 0
+}
+
+func (x *Report) GetDepartures() uint32 {
+	if x != nil {
+		return x.Departures
 	}
 	return 0
 }
@@ -1518,7 +1527,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\vMergeAnswer\x12\x12\n" +
 	"\x04left\x18\x01 \x01(\x04R\x04left\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x16\n" +
-	"\x06frozen\x18\x03 \x01(\bR\x06frozen\"\xc9\x01\n" +
+	"\x06frozen\x18\x03 \x01(\bR\x06frozen\"\xe9\x01\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x123\n" +
@@ -1526,7 +1535,10 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\apartial\x18\x04 \x01(\bR\apartial\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x05 \x01(\x03R\tfreeBytes\x12%\n" +
-	"\x0ecapacity_bytes\x18\x06 \x01(\x03R\rcapacityBytes\"\xa3\x02\n" +
+	"\x0ecapacity_bytes\x18\x06 \x01(\x03R\rcapacityBytes\x12\x1e\n" +
+	"\n" +
+	"departures\x18\a \x01(\rR\n" +
+	"departures\"\xa3\x02\n" +
 	"\vShardReport\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +

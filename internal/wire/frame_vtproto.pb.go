@@ -878,6 +878,11 @@ func (m *Report) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Departures != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Departures))
+		i--
+		dAtA[i] = 0x38
+	}
 	if m.CapacityBytes != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CapacityBytes))
 		i--
@@ -1792,6 +1797,9 @@ func (m *Report) SizeVT() (n int) {
 	}
 	if m.CapacityBytes != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.CapacityBytes))
+	}
+	if m.Departures != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Departures))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4160,6 +4168,25 @@ func (m *Report) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.CapacityBytes |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Departures", wireType)
+			}
+			m.Departures = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Departures |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7549,6 +7576,25 @@ func (m *Report) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.CapacityBytes |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Departures", wireType)
+			}
+			m.Departures = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Departures |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
