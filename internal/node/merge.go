@@ -35,18 +35,12 @@ type mergeProgress struct {
 func (n *Node) serveMerge(r *replica, req *request, key string) (waitingFor string) {
 	d := r.state.Descriptor
 	right, _ := n.ranges.Get(key)
-	switch joined := key > d.Range.Start && d.Range.Contains(key); {
+	switch {
 	case !r.settled():
 		return anotherChange
-	case joined && req.begun:
+	case key > d.Range.Start && d.Range.Contains(key):
 		n.answer(req, &api.Reply{Routes: []*api.Route{r.route()}})
 		return ""
-	case joined:
-		// A deposed leader may not know of the split that made the boundary. Only one that can commit answers.
-		if r.raft.HasRoom() {
-			req.begun, r.changeIndex = true, n.propose(r, &wire.Command{}, nil)
-		}
-		return "a majority of its replicas"
 	case key != d.Range.End || key == "":
 		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d does not end at the key", r.Shard))
 		return ""
