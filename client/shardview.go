@@ -2,10 +2,13 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -24,10 +27,17 @@ func (a *Admin) view(ctx context.Context, id ShardID) (shardView, error) {
 	return a.viewOf(ctx, &api.SurveyRequest{Shard: uint64(id)}, errNoShard(id))
 }
 
-// viewAt is of the shard that holds a key.
+var errNoHolder = fmt.Errorf("%w: no live node holds the shard; see shardctl nodes", ErrUnavailable)
+
+// viewAt is of the shard that holds a key. Some shard always does, so it waits for one of that shard's nodes to answer.
 func (a *Admin) viewAt(ctx context.Context, key string) (shardView, error) {
-	absent := fmt.Errorf("%w: no live node holds the shard; see shardctl nodes", ErrUnavailable)
-	return a.viewOf(ctx, &api.SurveyRequest{Key: []byte(key)}, absent)
+	const pause = 50 * time.Millisecond
+	for {
+		view, err := a.viewOf(ctx, &api.SurveyRequest{Key: []byte(key)}, errNoHolder)
+		if !errors.Is(err, errNoHolder) || !flow.Sleep(ctx, pause) {
+			return view, err
+		}
+	}
 }
 
 func (a *Admin) viewOf(ctx context.Context, request *api.SurveyRequest, absent error) (shardView, error) {

@@ -58,6 +58,24 @@ func (m *routeMap) findBelow(end string) *route {
 	return found
 }
 
+// cut takes from the front of a range, or from its back, what the map believes to be one shard's part.
+func (m *routeMap) cut(keys meta.Range, reverse bool) (piece, rest meta.Range, more bool) {
+	var boundary string
+	if !reverse {
+		boundary = m.boundaryAfter(keys.Start)
+	} else if r := m.findBelow(keys.End); r != nil {
+		boundary = r.shard.Range.Start
+	}
+	if boundary <= keys.Start || !keys.Contains(boundary) {
+		return keys, meta.Range{}, false
+	}
+	below, above := meta.Range{Start: keys.Start, End: boundary}, meta.Range{Start: boundary, End: keys.End}
+	if reverse {
+		return above, below, true
+	}
+	return below, above, true
+}
+
 // boundaryAfter is the end of the route or the gap that holds key; empty if that is unbounded.
 func (m *routeMap) boundaryAfter(key string) (boundary string) {
 	if r := m.find(position{key: key}); r != nil {

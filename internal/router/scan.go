@@ -31,6 +31,7 @@ type Scan struct {
 	revision meta.Revision
 	// unpolled is the ranges that have yet to be asked for a revision.
 	unpolled    []meta.Range
+	scouts      scouts
 	outstanding int
 	done        bool
 	// watched says that the dispatcher's pins have the scan.
@@ -65,6 +66,12 @@ func (s *Scan) Next(d *Dispatcher) *Call {
 	case len(s.unpolled) > 0:
 		piece := s.nextPiece(d)
 		page = &api.ScanPage{Start: []byte(piece.Start), End: []byte(piece.End), RevisionOnly: true}
+	case s.scouts.width > 0:
+		call := s.nextScout(d)
+		if call != nil {
+			s.outstanding++
+		}
+		return call
 	case s.outstanding == 0:
 		page = &api.ScanPage{
 			Start: []byte(s.rest.Range.Start), End: []byte(s.rest.Range.End), Revision: int64(s.revision),
@@ -84,6 +91,10 @@ func (s *Scan) Finish(call *Call) ([]*api.KeyValue, error) {
 		s.done = true
 		return nil, call.Err
 	}
+	if s.isScout(call) {
+		s.debrief()
+		return nil, nil
+	}
 	page := call.Page
 	rest, more := remainder(call.Scan, page)
 	if call.Scan.Revision == 0 {
@@ -97,6 +108,9 @@ func (s *Scan) Finish(call *Call) ([]*api.KeyValue, error) {
 		return nil, nil
 	}
 	s.rest.Range, s.done = rest, s.done || !more
+	if len(page.Rows) == 0 {
+		s.scouts.width = 2
+	}
 	if s.rest.Limit > 0 {
 		s.rest.Limit -= int64(len(page.Rows))
 		s.done = s.done || s.rest.Limit <= 0
@@ -113,10 +127,8 @@ func (s *Scan) needsSeveralShards(d *Dispatcher) bool {
 // nextPiece takes what the map believes to be one shard's part from the unpolled ranges.
 func (s *Scan) nextPiece(d *Dispatcher) meta.Range {
 	last := len(s.unpolled) - 1
-	piece := s.unpolled[last]
-	if boundary := d.routes.boundaryAfter(piece.Start); boundary != "" && piece.Contains(boundary) {
-		s.unpolled[last].Start, piece.End = boundary, boundary
-	} else {
+	piece, rest, more := d.routes.cut(s.unpolled[last], false)
+	if s.unpolled[last] = rest; !more {
 		s.unpolled = s.unpolled[:last]
 	}
 	return piece

@@ -150,3 +150,23 @@ func TestScanPollsABoundedNumberOfShardsAtOnce(t *testing.T) {
 	}
 	same(t, "calls", calls, MaxScanCalls)
 }
+
+func TestScanPassesEmptyShardsInFewRoundTrips(t *testing.T) {
+	// The library gives up after 100 round trips, and none of these shards holds a letter but the first and the last.
+	l := &library{clocks: map[meta.ShardID]int64{}}
+	start := ""
+	for i := range 2001 {
+		end := fmt.Sprintf("a%04d", i)
+		if i == 2000 {
+			end = ""
+		}
+		id := meta.FirstShard + meta.ShardID(i)
+		l.shards = append(l.shards, meta.Descriptor{
+			ID: id, Range: meta.Range{Start: start, End: end}, Generation: 2, Voters: []meta.ReplicaID{meta.NewReplicaID(1, 1)},
+		})
+		l.clocks[id], start = 7, end
+	}
+	for _, query := range []Query{{}, {Reverse: true}, {Range: meta.Range{Start: "a0001", End: "a1900"}}} {
+		sameList(t, fmt.Sprintf("keys of %+v", query), l.run(newScript(t, l.routes()...), NewScan(query)), keysIn(query)...)
+	}
+}
