@@ -16,7 +16,9 @@ type metric struct {
 type unit int
 
 const (
+	// A count is of events, and adds up over the rounds. A number is of things, and does not.
 	count unit = iota
+	number
 	perSecond
 	seconds
 	bytes
@@ -32,6 +34,7 @@ var (
 	longestPause = metric{"longest pause", seconds}
 	failedCalls  = metric{"errors", count}
 	elections    = metric{"elections", count}
+	finalShards  = metric{"shards at the end", number}
 )
 
 // figure is one measurement.
@@ -103,12 +106,8 @@ func (t target) String() string {
 	if t.upper {
 		sign = "<= "
 	}
-	switch t.reference {
-	case ofEtcd:
-		return sign + factor.format(t.bound)
-	case ofBaseline:
-		return sign + factor.format(t.bound) + " of 3 shards"
-	default:
+	if t.reference == absolute {
 		return sign + t.metric.unit.format(t.bound)
 	}
+	return sign + factor.format(t.bound)
 }

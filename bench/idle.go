@@ -7,58 +7,79 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
-
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/testcluster"
 	"github.com/shardd/shardd/internal/workload"
 )
 
 const (
 	fewShards  = "3 shards"
-	manyShards = "10,000 shards"
-	// settleTime lets groups fall quiet before they are watched.
-	settleTime = 3 * time.Second
+	manyShards = "many shards"
+	// settleTime lets groups fall quiet, and placement finish with new shards, before they are watched.
+	settleTime = 10 * time.Second
 )
 
 var (
 	creation      = metric{manyShards + ": time to create", seconds}
-	trafficGrowth = metric{"traffic, 10,000 against 3", factor}
+	trafficGrowth = metric{"traffic, many against 3", factor}
+	slowestAnswer = metric{"after a kill: slowest answer", seconds}
+	untilServing  = metric{"after a restart: time to serve", seconds}
+	untilReady    = metric{"after a restart: time to be ready", seconds}
 )
 
 func cpuShare(shards string, node client.NodeID) metric {
 	return metric{fmt.Sprintf("%s: %v, share of a core", shards, node), percent}
 }
 
+func idleMemory(shards string) metric { return metric{shards + ": memory, largest node", bytes} }
+
 func idleTargets() []target {
-	// The margin is for gossip, which picks its times and peers at random.
-	targets := []target{atMost(trafficGrowth, 1.1, absolute)}
+	targets := []target{
+		atMost(creation, 60, absolute), atMost(idleMemory(manyShards), 500e6, absolute),
+		atMost(trafficGrowth, 1.1, absolute), // The margin is for gossip, which picks its times and peers at random.
+		atMost(slowestAnswer, 1, absolute), atMost(failedCalls, 0, absolute), atMost(untilServing, 10, absolute),
+	}
 	for node := range client.NodeID(nodeCount) {
 		targets = append(targets, atMost(cpuShare(manyShards, node+1), 3, absolute))
 	}
 	return targets
 }
 
-// idle watches a cluster that nobody calls, before and after its shards are multiplied.
-func idle(ctx context.Context, t trial) ([]figure, error) {
-	c := t.cluster.(*sharddCluster)
-	few := t
-	few.profiles = ""
-	before, trafficBefore, err := watchIdle(ctx, few, c, fewShards)
-	if err != nil {
-		return nil, err
+// idle watches a cluster that nobody calls, before and after its shards are multiplied, and then loses a node of it.
+// Balancing is on, so that what it costs is counted. Boundaries made by hand keep the number of shards.
+func idle(shards int) func(context.Context, trial) ([]figure, error) {
+	return func(ctx context.Context, t trial) ([]figure, error) {
+		c, few := t.shardd(), t
+		if err := c.set(ctx, "balance", "on"); err != nil {
+			return nil, err
+		}
+		few.profiles = ""
+		before, trafficBefore, err := watchIdle(ctx, few, fewShards)
+		if err != nil {
+			return nil, err
+		}
+		boundaries := workload.Standard().Boundaries(t.scaled(shards))
+		created, err := timed(ctx, func(ctx context.Context) error { return c.split(ctx, boundaries) })
+		if err != nil {
+			return nil, err
+		}
+		after, trafficAfter, err := watchIdle(ctx, t, manyShards)
+		if err != nil {
+			return nil, err
+		}
+		count, err := c.shardCount(ctx)
+		if err != nil {
+			return nil, err
+		}
+		outage, err := killAndRestart(ctx, t)
+		totals := []figure{{trafficGrowth, trafficAfter / trafficBefore}, {finalShards, count}}
+		return slices.Concat(before, []figure{{creation, created}}, after, totals, outage), err
 	}
-	began := time.Now()
-	// These lie beside the two boundaries that are there already, which makes 10,000 shards in all.
-	if err := c.split(ctx, workload.Dataset{Prefix: "idle/", Keys: 1_000_000}.Boundaries(10_000-2)); err != nil {
-		return nil, err
-	}
-	created := figure{creation, time.Since(began).Seconds()}
-	after, trafficAfter, err := watchIdle(ctx, t, c, manyShards)
-	return slices.Concat(before, []figure{created}, after, []figure{{trafficGrowth, trafficAfter / trafficBefore}}), err
 }
 
 // watchIdle also returns the bytes that all nodes send in a second.
-func watchIdle(ctx context.Context, t trial, c *sharddCluster, shards string) (_ []figure, traffic float64, err error) {
+func watchIdle(ctx context.Context, t trial, shards string) (_ []figure, traffic float64, err error) {
+	c := t.shardd()
 	sleep(ctx, settleTime)
 	sentBefore, err := c.counters(ctx)
 	if err != nil {
@@ -66,10 +87,10 @@ func watchIdle(ctx context.Context, t trial, c *sharddCluster, shards string) (_
 	}
 	// Asking for the counters is work for the nodes, so their CPU time is read inside the two questions.
 	began := time.Now()
-	before, errBefore := usageOf(ctx, c)
+	before, errBefore := c.footprints(ctx)
 	finishProfiles := t.profile(ctx)
 	sleep(ctx, t.duration)
-	after, errAfter := usageOf(ctx, c)
+	after, errAfter := c.footprints(ctx)
 	elapsed := time.Since(began).Seconds()
 	sentAfter, err := c.counters(ctx)
 	finishProfiles()
@@ -78,36 +99,46 @@ func watchIdle(ctx context.Context, t trial, c *sharddCluster, shards string) (_
 	}
 	traffic = float64(sentAfter.sentBytes-sentBefore.sentBytes) / sentAfter.at.Sub(sentBefore.at).Seconds()
 	figures := []figure{{metric{shards + ": traffic between nodes", bytesPerSecond}, traffic}}
-	var resident uint64
 	for node := client.NodeID(1); node <= nodeCount; node++ {
 		figures = append(figures, figure{cpuShare(shards, node), 100 * (after[node].cpuSeconds - before[node].cpuSeconds) / elapsed})
-		resident = max(resident, after[node].residentBytes)
 	}
-	return append(figures, figure{metric{shards + ": memory, largest node", bytes}, float64(resident)}), traffic, nil
+	return append(figures, figure{idleMemory(shards), after.largest().residentBytes}), traffic, nil
 }
 
-type processUsage struct {
-	cpuSeconds    float64
-	residentBytes uint64
+// killAndRestart has callers write random keys from the moment of a kill, when every shard is still quiet.
+func killAndRestart(ctx context.Context, t trial) ([]figure, error) {
+	c, key := t.shardd(), workload.Standard().Key(0)
+	shard, err := c.locate(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	victim := c.Node(shard.Leader)
+	result, _ := over(workload.Standard()).During(ctx, c.native(), func() error {
+		victim.Kill()
+		sleep(ctx, t.duration/2)
+		return nil
+	})
+	if err := victim.Start(); err != nil {
+		return nil, err
+	}
+	serving, err := timed(ctx, func(ctx context.Context) error {
+		return testcluster.Await(ctx, func() error { return c.writeThrough(ctx, victim, shard.ID, key) })
+	})
+	if err != nil {
+		return nil, err
+	}
+	ready, err := timed(ctx, victim.AwaitReady)
+	return []figure{
+		{slowestAnswer, result.LongestPause.Seconds()}, {failedCalls, float64(result.Errors)},
+		{untilServing, serving}, {untilReady, serving + ready},
+	}, err
 }
 
-func usageOf(ctx context.Context, c *sharddCluster) (map[client.NodeID]processUsage, error) {
-	usages := map[client.NodeID]processUsage{}
-	for _, node := range c.Nodes {
-		p := process.Process{Pid: int32(node.PID())}
-		cpu, cpuErr := p.TimesWithContext(ctx)
-		memory, memoryErr := p.MemoryInfoWithContext(ctx)
-		if err := errors.Join(cpuErr, memoryErr); err != nil {
-			return nil, fmt.Errorf("read the usage of %v: %w", node.ID, err)
-		}
-		usages[node.ID] = processUsage{cpuSeconds: cpu.User + cpu.System, residentBytes: memory.RSS}
+// writeThrough has a node lead the key's shard, since any other call could be answered without it.
+func (c *sharddCluster) writeThrough(ctx context.Context, node *testcluster.Node, shard client.ShardID, key string) error {
+	if err := c.db.Admin().Transfer(ctx, shard, node.ID); err != nil {
+		return err
 	}
-	return usages, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
+	_, err := c.db.Delete(ctx, key)
+	return err
 }

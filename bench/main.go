@@ -3,7 +3,8 @@
 //
 // Both systems run on loopback with their default settings, syncing included, and are driven by package workload
 // through their own Go clients. etcd's client talks to its leader, which is its best case. The two take turns, and each
-// figure is the median of the rounds.
+// figure is the median of the rounds. Once shardd's leaders are spread its balance setting is turned off, so that the
+// number of shards holds, except in the rows that are about what it does by itself.
 package main
 
 import (
@@ -28,6 +29,8 @@ type options struct {
 	rounds  int
 	// duration, unless 0, replaces each row's own.
 	duration time.Duration
+	// scale multiplies the keys or shards of the rows that make their own.
+	scale float64
 	// profiles, unless empty, is the directory for CPU profiles.
 	profiles string
 	// programs is the directory that holds shardd and etcd.
@@ -60,6 +63,7 @@ func parseOptions() (options, error) {
 	only := flag.String("system", "", "measure only shardd or only etcd")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often to measure each row")
 	flag.DurationVar(&opts.duration, "duration", 0, "how long to measure each row (default the row's own time)")
+	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys or shards of the churn, idle, split and move rows by this `factor`")
 	flag.StringVar(&opts.profiles, "profile", "", "save CPU profiles of the client and of each shardd node in this `directory`")
 	flag.StringVar(&opts.programs, "bin", filepath.Dir(self), "the `directory` that holds shardd and etcd")
 	flag.Usage = usage
@@ -69,6 +73,8 @@ func parseOptions() (options, error) {
 		return opts, fmt.Errorf("unexpected argument %q: choose rows with -rows", flag.Arg(0))
 	case opts.rounds < 1 || opts.duration < 0:
 		return opts, errors.New("-rounds and -duration must be above zero")
+	case !(opts.scale >= 0.01 && opts.scale <= 10):
+		return opts, errors.New("-scale must be from 0.01 to 10")
 	case slices.Contains(opts.systems, system(*only)):
 		opts.systems = []system{system(*only)}
 	case *only != "":

@@ -36,17 +36,22 @@ func (rs results) add(r *row, sys system, figures []figure) {
 
 // value is the median of the rounds. Counts are summed, since a median would hide one round's errors or elections.
 func (rs results) value(at cell) (value float64, measured bool) {
-	rounds := slices.Sorted(slices.Values(rs.rounds[at]))
+	rounds := rs.rounds[at]
 	if len(rounds) == 0 {
 		return 0, false
 	}
 	if at.metric.unit != count {
-		return (rounds[len(rounds)/2] + rounds[(len(rounds)-1)/2]) / 2, true
+		return medianOf(rounds), true
 	}
 	for _, round := range rounds {
 		value += round
 	}
 	return value, true
+}
+
+func medianOf(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
 // ratio is shardd's figure as a multiple of a reference.
@@ -100,13 +105,17 @@ func (rs results) verdicts(r *row, m metric) string {
 }
 
 func (rs results) verdict(r *row, t target) string {
+	bound := t.String()
+	if t.reference == ofBaseline {
+		bound += " of row " + r.baseline.name
+	}
 	value, known := rs.ratio(r, t.metric, t.reference)
 	if !known {
-		return t.String()
+		return bound
 	}
-	verdict := t.String() + ": MISSED"
+	verdict := bound + ": MISSED"
 	if t.metBy(value) {
-		verdict = t.String() + ": met"
+		verdict = bound + ": met"
 	}
 	if t.reference == ofBaseline {
 		verdict += " at " + factor.format(value)

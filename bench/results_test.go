@@ -7,7 +7,7 @@ import (
 )
 
 func TestTableShowsMediansRatiosAndVerdicts(t *testing.T) {
-	base := &row{title: "few", targets: []target{atLeast(rate, 7, ofEtcd), atMost(failedCalls, 0, absolute)}}
+	base := &row{name: "put", title: "few", targets: []target{atLeast(rate, 7, ofEtcd), atMost(failedCalls, 0, absolute)}}
 	many := &row{title: "many", baseline: base, targets: []target{atLeast(rate, 3, ofEtcd), atLeast(rate, 0.75, ofBaseline)}}
 	measured := newResults()
 	measured.add(base, shardd, []figure{{rate, 900}, {failedCalls, 0}})
@@ -28,7 +28,7 @@ func TestTableShowsMediansRatiosAndVerdicts(t *testing.T) {
 		"WORKLOAD FIGURE SHARDD ETCD RATIO TARGET",
 		"few rate 800/s 100/s 8x >= 7x: met",
 		"errors 2 - - <= 0: MISSED",
-		"many rate 400/s 100/s 4x >= 3x: met; >= 0.75x of 3 shards: MISSED at 0.5x",
+		"many rate 400/s 100/s 4x >= 3x: met; >= 0.75x of row put: MISSED at 0.5x",
 		"median 1.23ms - -",
 	}
 	if !slices.Equal(got, want) {

@@ -23,8 +23,10 @@ type row struct {
 
 // setup describes a fresh cluster.
 type setup struct {
-	// shards is shardd's number of shards.
+	// shards is shardd's number of shards. With 0 it gets no command after init, and splits and balances as it sees fit.
 	shards int
+	// spareNodes is how many nodes shardd has beyond those that hold its shards.
+	spareNodes int
 	// loaded says that the standard dataset is written first.
 	loaded bool
 }
@@ -34,8 +36,8 @@ func emptyCluster(shards int) *setup { return &setup{shards: shards} }
 const (
 	short  = 3 * time.Second
 	medium = 4 * time.Second
-	// failoverCallers is few enough that queues do not add to a pause.
-	failoverCallers = 32
+	// fewCallers is few enough that queues do not add to a pause.
+	fewCallers = 32
 )
 
 var (
@@ -51,10 +53,17 @@ var threeShards = &row{
 	measure: calls(workload.Put, 1024),
 }
 
+var fullSpeed = &row{
+	name: "put", title: "put, 1,024 callers", setup: emptyCluster(3), duration: 30 * time.Second,
+	measure: calls(workload.Put, 1024), targets: []target{atLeast(rate, 7, ofEtcd), atMost(p99, 0.3, ofEtcd)},
+}
+
 var allRows = []*row{
+	fullSpeed,
 	{
-		name: "put", title: "put, 1,024 callers", setup: emptyCluster(3), duration: 30 * time.Second,
-		measure: calls(workload.Put, 1024), targets: []target{atLeast(rate, 7, ofEtcd), atMost(p99, 0.3, ofEtcd)},
+		name: "put-left-alone", title: "the same, cluster left to itself", setup: &setup{}, duration: fullSpeed.duration,
+		measure: putsLeftAlone, targets: fullSpeed.targets,
+		baseline: fullSpeed, sharddOnly: true,
 	},
 	{
 		name: "get", title: "get, 1,024 callers", setup: readCluster, duration: medium,
@@ -126,7 +135,37 @@ var allRows = []*row{
 	},
 	{
 		name: "idle", title: "3 and 10,000 idle shards", setup: emptyCluster(3), duration: 20 * time.Second,
-		measure: idle, targets: idleTargets(),
+		measure: idle(10_000), targets: idleTargets(),
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "idle-100k", title: "3 and 100,000 idle shards", setup: emptyCluster(3), duration: 20 * time.Second,
+		measure: idle(100_000), targets: idleTargets(),
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "churn", title: "load 2 GB, delete nine tenths", setup: &setup{}, duration: 30 * time.Second,
+		measure: churn, targets: []target{atMost(largestShard, churnShardBytes, absolute), atMost(shardsKept, 50, absolute)},
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "sustain", title: "put for 20 times history, 1,024 callers", setup: emptyCluster(3), duration: 200 * time.Second,
+		measure: sustain, targets: sustainTargets(),
+		baseline: fullSpeed, sharddOnly: true, optional: true,
+	},
+	{
+		name: "split-pause", title: "8 splits of 400,000 keys, 32 callers", setup: emptyCluster(1), duration: 16 * time.Second,
+		measure: splitPause, targets: []target{atMost(worstSplitPause, 0.020, absolute)},
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "move", title: "move of 1 million small rows", setup: &setup{shards: 1, spareNodes: 1}, duration: medium,
+		measure: move(1_000_000, 128), targets: moveTargets,
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "move-4k", title: "move of 50,000 rows of 4 KiB", setup: &setup{shards: 1, spareNodes: 1}, duration: medium,
+		measure: move(50_000, 4<<10), targets: moveTargets,
 		sharddOnly: true, optional: true,
 	},
 }

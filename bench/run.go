@@ -26,6 +26,8 @@ const (
 	nodeCount = 3
 	// startLimit bounds starting a cluster and laying out its shards.
 	startLimit = 2 * time.Minute
+	// settleLimit bounds each wait whose time is a figure. It is far above any target, so that a miss is still measured.
+	settleLimit = 10 * time.Minute
 )
 
 // cluster is one system's running processes, with clients for them.
@@ -44,14 +46,14 @@ type cluster interface {
 	close()
 }
 
-func start(ctx context.Context, sys system, programs string, shards int) (cluster, error) {
+func start(ctx context.Context, sys system, programs string, s setup) (cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	program := filepath.Join(programs, string(sys))
 	if sys == etcd {
 		return startEtcd(ctx, program)
 	}
-	return startShardd(ctx, program, shards)
+	return startShardd(ctx, program, s)
 }
 
 // run goes on after a row fails, so that one failure does not cost the whole table.
@@ -94,14 +96,13 @@ func runRows(ctx context.Context, opts options, round int, sys system, rows []*r
 	if len(rows) == 0 {
 		return nil
 	}
-	c, err := start(ctx, sys, opts.programs, rows[0].setup.shards)
+	c, err := start(ctx, sys, opts.programs, *rows[0].setup)
 	if err != nil {
 		return err
 	}
 	defer c.close()
 	if rows[0].setup.loaded {
-		load := workload.Workload{Data: workload.Standard(), Patience: patience}
-		if err := load.Load(ctx, c.native()); err != nil {
+		if err := over(workload.Standard()).Load(ctx, c.native()); err != nil {
 			return fmt.Errorf("load: %w\n%s", err, c.logs())
 		}
 	}

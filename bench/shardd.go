@@ -26,10 +26,9 @@ type sharddCluster struct {
 	socket *grpc.ClientConn
 }
 
-// startShardd cuts the standard dataset into equal shards, and deals their leaderships out to the nodes.
-func startShardd(ctx context.Context, program string, shards int) (_ cluster, err error) {
+func startShardd(ctx context.Context, program string, s setup) (_ cluster, err error) {
 	c := &sharddCluster{}
-	if c.Cluster, err = testcluster.Start(program, nodeCount); err != nil {
+	if c.Cluster, err = testcluster.Start(program, nodeCount+s.spareNodes); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -44,16 +43,39 @@ func startShardd(ctx context.Context, program string, shards int) (_ cluster, er
 	if c.socket, err = dialPlain(c.Nodes[0].Address); err != nil {
 		return nil, err
 	}
-	if err := c.split(ctx, workload.Standard().Boundaries(shards)); err != nil {
-		return nil, err
+	if s.shards == 0 {
+		return c, nil
 	}
-	return c, c.spreadLeaders(ctx)
+	return c, c.layOut(ctx, s.shards)
+}
+
+// layOut cuts the standard dataset into equal shards, deals their leaderships out, and has the cluster keep them so.
+// Balancing stops first, since it would race with the transfers.
+func (c *sharddCluster) layOut(ctx context.Context, shards int) error {
+	if err := c.set(ctx, "balance", "off"); err != nil {
+		return err
+	}
+	if err := c.split(ctx, workload.Standard().Boundaries(shards)); err != nil {
+		return err
+	}
+	return c.spreadLeaders(ctx)
+}
+
+func (c *sharddCluster) set(ctx context.Context, name, value string) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return c.db.Admin().Set(ctx, name, value)
+}
+
+func (c *sharddCluster) shardCount(ctx context.Context) (float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	status, err := c.db.Admin().Status(ctx)
+	return float64(status.Shards), err
 }
 
 // split returns once the new shards are whole and led.
 func (c *sharddCluster) split(ctx context.Context, keys []string) error {
-	ctx, cancel := context.WithTimeout(ctx, startLimit)
-	defer cancel()
 	if err := c.db.Admin().Split(ctx, keys...); err != nil {
 		return err
 	}
@@ -68,7 +90,7 @@ func (c *sharddCluster) spreadLeaders(ctx context.Context) error {
 	transfers, ctx := errgroup.WithContext(ctx)
 	transfers.SetLimit(transfersAtOnce)
 	for i, shard := range shards {
-		if to := c.Nodes[i%nodeCount].ID; shard.Leader != to {
+		if to := shard.Replicas[i%len(shard.Replicas)]; shard.Leader != to {
 			transfers.Go(func() error { return c.db.Admin().Transfer(ctx, shard.ID, to) })
 		}
 	}
@@ -105,18 +127,21 @@ func (c *sharddCluster) resilient() workload.Store { return c.native() }
 func (c *sharddCluster) plain() workload.Store { return sharddStub{api.NewKVClient(c.socket)} }
 
 func (c *sharddCluster) leader(ctx context.Context) (*testcluster.Process, error) {
-	shard, err := c.db.Admin().Locate(ctx, workload.Standard().Key(0))
+	shard, err := c.locate(ctx, workload.Standard().Key(0))
 	if err != nil {
 		return nil, err
-	}
-	if shard.Leader == 0 {
-		return nil, fmt.Errorf("shard %d has no leader", shard.ID)
 	}
 	return c.Node(shard.Leader).Process, nil
 }
 
+func (c *sharddCluster) locate(ctx context.Context, key string) (client.Shard, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return testcluster.Locate(ctx, c.db.Admin(), key)
+}
+
 func (c *sharddCluster) profilers() []string {
-	addresses := make([]string, nodeCount)
+	addresses := make([]string, len(c.Nodes))
 	for _, node := range c.Nodes {
 		addresses[node.ID-1] = node.HTTP
 	}

@@ -19,20 +19,57 @@ const patience = 30 * time.Second
 type trial struct {
 	cluster  cluster
 	duration time.Duration
+	scale    float64
 	// profiles, unless empty, begins the path of each CPU profile.
 	profiles string
 }
 
 func newTrial(opts options, c cluster, r *row, name string) trial {
-	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration)}
+	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration), scale: opts.scale}
 	if opts.profiles != "" {
 		t.profiles = filepath.Join(opts.profiles, name)
 	}
 	return t
 }
 
+// shardd is the cluster of a row that is for shardd only.
+func (t trial) shardd() *sharddCluster { return t.cluster.(*sharddCluster) }
+
+func (t trial) scaled(full int) int { return int(float64(full) * t.scale) }
+
+// over is a few callers that put to a dataset.
+func over(data workload.Dataset) workload.Workload {
+	return workload.Workload{Kind: workload.Put, Data: data, Callers: fewCallers, Patience: patience}
+}
+
 func standard(kind workload.Kind, callers int) workload.Workload {
-	return workload.Workload{Kind: kind, Data: workload.Standard(), Callers: callers, Patience: patience}
+	w := over(workload.Standard())
+	w.Kind, w.Callers = kind, callers
+	return w
+}
+
+// failure is for a healthy cluster, where any failed call makes the figures worthless.
+func failure(result workload.Result) error {
+	if result.Errors > 0 {
+		return fmt.Errorf("%d calls failed, the first with: %w", result.Errors, result.FirstError)
+	}
+	return nil
+}
+
+// timed runs a step within settleLimit, and returns how many seconds it took.
+func timed(ctx context.Context, step func(context.Context) error) (float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	defer cancel()
+	began := time.Now()
+	err := step(ctx)
+	return time.Since(began).Seconds(), err
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
 }
 
 func (t trial) drive(ctx context.Context, w workload.Workload, store workload.Store) workload.Result {
@@ -41,11 +78,10 @@ func (t trial) drive(ctx context.Context, w workload.Workload, store workload.St
 	return w.Run(ctx, store)
 }
 
-// speed measures a healthy cluster, where any failed call makes the figures worthless.
 func (t trial) speed(ctx context.Context, w workload.Workload, store workload.Store) ([]figure, error) {
 	result := t.drive(ctx, w, store)
-	if result.Errors > 0 {
-		return nil, fmt.Errorf("%d calls failed, the first with: %w", result.Errors, result.FirstError)
+	if err := failure(result); err != nil {
+		return nil, err
 	}
 	if w.Callers == 1 {
 		return []figure{{median, result.Median.Seconds()}, {p99, result.P99.Seconds()}}, nil
@@ -57,6 +93,16 @@ func calls(kind workload.Kind, callers int) func(context.Context, trial) ([]figu
 	return func(ctx context.Context, t trial) ([]figure, error) {
 		return t.speed(ctx, standard(kind, callers), t.cluster.native())
 	}
+}
+
+// putsLeftAlone also shows how far the cluster has split under the load.
+func putsLeftAlone(ctx context.Context, t trial) ([]figure, error) {
+	figures, err := calls(workload.Put, 1024)(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	shards, err := t.shardd().shardCount(ctx)
+	return append(figures, figure{finalShards, shards}), err
 }
 
 func plainCalls(kind workload.Kind, callers int) func(context.Context, trial) ([]figure, error) {
@@ -87,7 +133,7 @@ func (t trial) failover(ctx context.Context, strike func(*testcluster.Process)) 
 	}
 	t.profiles = "" // the victim would never deliver its own
 	defer time.AfterFunc(t.duration/3, func() { strike(leader) }).Stop()
-	return disturbances(t.drive(ctx, standard(workload.Put, failoverCallers), t.cluster.resilient())), nil
+	return disturbances(t.drive(ctx, standard(workload.Put, fewCallers), t.cluster.resilient())), nil
 }
 
 func disturbances(result workload.Result) []figure {
@@ -99,7 +145,7 @@ func disturbances(result workload.Result) []figure {
 
 // soak counts the elections that full load causes.
 func soak(ctx context.Context, t trial) ([]figure, error) {
-	c := t.cluster.(*sharddCluster)
+	c := t.shardd()
 	before, err := c.counters(ctx)
 	if err != nil {
 		return nil, err
