@@ -71,8 +71,10 @@ func (n *Node) pin(conn ConnID, asked *api.Pin) {
 	h.pins = append(h.pins, added)
 }
 
+func (n *Node) awaitsPins() bool { return n.clock.machine.Elapsed < n.horizons.opens }
+
 func (n *Node) historyStart() meta.Revision {
-	if n.clock.machine.Elapsed < n.horizons.opens {
+	if n.awaitsPins() {
 		return 0
 	}
 	return n.clock.now.Add(-time.Duration(n.cluster.Settings.HistoryMs) * time.Millisecond)

@@ -49,15 +49,15 @@ func (n *Node) serveMerge(r *replica, req *request, key string) (waitingFor stri
 		return "the merge to finish"
 	case req.begun:
 		return n.fail(r, req, fmt.Sprintf(
-			"shard %d gave the merge up, as the next shard changed or a replica did not answer; check `shardctl status` and try again", r.Shard))
+			"shard %d gave the merge up, as the next shard changed, a replica did not answer or a long scan was in the way; "+
+				"check `shardctl status` and try again", r.Shard))
 	case d.Changing() || !r.raft.HasRoom() || right != nil && right.state.Descriptor.Changing():
 		return anotherChange
 	case right == nil || right.removed || !d.SameNodes(right.state.Descriptor) ||
 		req.order != nil && right.state.Descriptor.Generation != meta.Generation(req.order.RightGeneration):
 		return n.failUnlessNews(r, req, fmt.Sprintf("shard %d and the next are no longer on the same nodes; try again", r.Shard))
 	}
-	// The merged shard has the higher of the two horizons.
-	if n.pinned(d.Range) < right.state.Horizon || n.pinned(right.state.Descriptor.Range) < r.state.Horizon {
+	if n.endsScan(r, right) {
 		return "a long scan to finish"
 	}
 	if i := slices.IndexFunc(d.Voters, func(id meta.ReplicaID) bool { return n.peers.down(id.Node()) }); i >= 0 {
@@ -71,6 +71,15 @@ func (n *Node) serveMerge(r *replica, req *request, key string) (waitingFor stri
 		}
 	})
 	return "the merge to finish"
+}
+
+// endsScan reports whether a merge might take a pinned snapshot away, as the merged shard has the higher of the two horizons.
+func (n *Node) endsScan(left, right *replica) bool {
+	lower, higher := &left.state, &right.state
+	if lower.Horizon > higher.Horizon {
+		lower, higher = higher, lower
+	}
+	return lower.Horizon < higher.Horizon && (n.awaitsPins() || n.pinned(lower.Descriptor.Range) < higher.Horizon)
 }
 
 // redefine proposes the next generation of a descriptor, with the same range and replicas.
@@ -93,12 +102,13 @@ func (n *Node) continueMerge(r *replica) {
 	if r.merge == nil || r.merge.generation != d.Generation {
 		r.merge = &mergeProgress{generation: d.Generation, began: n.ticks, polled: -1}
 	}
-	switch m, aborted := r.merge, d.Absorbing.Aborted; {
+	m, aborted, right := r.merge, d.Absorbing.Aborted, n.replica(d.Absorbing.Right)
+	switch ready := len(m.frozen) == len(d.Voters) && right != nil; {
 	case m.pastFreezing:
 		n.redefine(r, func(next *meta.Descriptor) { next.Absorbing = nil })
-	case !aborted && len(m.frozen) == len(d.Voters):
+	case !aborted && ready && !n.endsScan(r, right): // Both horizons may have moved since the merge began.
 		r.changeIndex = n.propose(r, &wire.Command{Absorb: true}, nil)
-	case !aborted && n.ticks-m.began > mergeTicks:
+	case !aborted && (ready || n.ticks-m.began > mergeTicks):
 		n.redefine(r, func(next *meta.Descriptor) {
 			next.Absorbing = new(*d.Absorbing)
 			next.Absorbing.Aborted = true
