@@ -43,6 +43,8 @@ type settings struct {
 const (
 	// never is a setting that no run outlasts, nor any jump of a clock.
 	never = 1000 * time.Hour
+	// longestStorm is for all seeds but those that wait for placement.
+	longestStorm = 9 * time.Second
 
 	us = time.Microsecond
 	ms = time.Millisecond
@@ -50,16 +52,19 @@ const (
 
 func drawScenario(w *world) scenario {
 	s := scenario{
-		Nodes:        3 + w.random.IntN(4),
-		Replicas:     pick(w, 1, 3, 3, 3, 3, 5),
-		Settings:     drawSettings(w),
-		Limits:       drawLimits(w),
-		Zones:        pick(w, 1, 1, 2, 3),
-		SmallDisks:   pick(w, 0, 0, 0, 0.4),
-		Merges:       pick(w, 0, 0, 0.4, 0.7),
-		Chores:       drawChores(w),
-		Storm:        w.between(3*time.Second, 9*time.Second),
-		Calls:        callMix{Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms), Cancel: pick(w, 0, 0.02, 0.1)},
+		Nodes:      3 + w.random.IntN(4),
+		Replicas:   pick(w, 1, 3, 3, 3, 3, 5),
+		Settings:   drawSettings(w),
+		Limits:     drawLimits(w),
+		Zones:      pick(w, 1, 1, 2, 3),
+		SmallDisks: pick(w, 0, 0, 0, 0.4),
+		Merges:     pick(w, 0, 0, 0.4, 0.7),
+		Chores:     drawChores(w),
+		Storm:      w.between(3*time.Second, longestStorm),
+		Calls: callMix{
+			Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms),
+			Cancel: pick(w, 0, 0.02, 0.1), Dawdle: pick(w, 0, 0, 0.1),
+		},
 		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
 		OperatorRest: pick(w, 100*ms, 400*ms, 1500*ms),
 		Network: networkFaults{
@@ -78,25 +83,51 @@ func drawScenario(w *world) scenario {
 		},
 		Faults: drawFaultMix(w),
 	}
-	s.Nodes = max(s.Nodes, s.Replicas)
-	if s.Merges > 0 {
-		s.Operators, s.OperatorRest = max(s.Operators, 1), min(s.OperatorRest, 400*ms)
+	if w.chance(0.25) {
+		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans)(&s)
+	} else if s.Settings.Balance && w.chance(0.5) {
+		s.favourBalancing(w)
 	}
-	if s.Settings.History != never {
-		s.Calls.Dawdle = pick(w, 0, 0.1, 0.3)
+	s.Nodes = max(s.Nodes, s.Replicas)
+	if s.Merges > 0 && s.Storm <= longestStorm {
+		s.Operators, s.OperatorRest = max(s.Operators, 1), min(s.OperatorRest, 400*ms)
 	}
 	if s.Settings.RepairAfter != never && w.chance(0.6) {
 		s.Faults.Kinds = append(s.Faults.Kinds, die)
-	}
-	if s.Settings.Balance && w.chance(0.4) {
-		// Placement waits some ten seconds before most of what it does by choice.
-		s.Storm, s.Calls.Rest, s.Faults.Gap = s.Storm+12*time.Second, 1500*ms, 4*time.Second
-		s.Operators, s.OperatorRest = pick(w, 0, 0, 1), 3*time.Second
 	}
 	for range 2 + w.random.IntN(3) {
 		s.Callers = append(s.Callers, 1+w.random.IntN(2))
 	}
 	return s
+}
+
+// Some cases need so many things at once that independent draws would hardly ever bring them about.
+
+// favourScans has pins hold horizons back while shards merge slowly.
+func (s *scenario) favourScans() {
+	s.Settings.History, s.Storm, s.Merges, s.Operators = pinnableHistory, longestStorm, 0.7, 2
+	s.Calls.Dawdle, s.Calls.Rest, s.Limits.ReplyBytes = 0.9, 400*ms, 1
+	s.Nodes, s.Replicas, s.Network.Latency, s.Machines.Sync = 3, 3, 15*ms, 25*ms
+	s.Faults.Ambush, s.Faults.MergeAmbush, s.Faults.Gap = 0, 0, 3*time.Second
+}
+
+// favourDepartures has shards with no replica to spare moved about while their nodes leave.
+func (s *scenario) favourDepartures() {
+	s.Replicas, s.Merges, s.Operators, s.OperatorRest = 1, 0, 3, 100*ms
+	s.Chores = []chore{decommission, decommission, join}
+}
+
+// favourOrphans has nodes miss merges, and the log that would tell them.
+func (s *scenario) favourOrphans() {
+	s.Nodes, s.Replicas, s.Merges, s.Operators, s.Limits.LogBytes = 4, 3, 0.7, 2, 1
+	s.Faults.MergeAmbush, s.Faults.Ambush, s.Faults.Gap = 0.3, 0, 3*time.Second
+}
+
+// favourBalancing outlasts the ten seconds that placement waits before most of what it does by choice.
+func (s *scenario) favourBalancing(w *world) {
+	s.Storm, s.Faults.Gap = longestStorm+s.Storm+3*time.Second, 4*time.Second
+	s.Calls.Rest, s.Calls.Flood = 1500*ms, s.Limits.ReplyBytes > 200 && w.chance(0.5)
+	s.Operators, s.OperatorRest = pick(w, 0, 0, 1), 3*time.Second
 }
 
 func drawSettings(w *world) settings {

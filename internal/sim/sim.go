@@ -81,6 +81,9 @@ func (r *run) weatherStorm() {
 	for i := range s.Operators {
 		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
 	}
+	if s.Calls.Flood {
+		r.workload.flood(r.newClient("flood"))
+	}
 	if len(s.Chores) > 0 {
 		r.operator.doChores(r.newClient("chores"), s.Chores)
 	}

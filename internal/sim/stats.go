@@ -37,6 +37,7 @@ const (
 	Orders          Occurrence = "orders sent by placement"
 	AutomaticSplits Occurrence = "automatic splits"
 	AutomaticMerges Occurrence = "orders to merge"
+	LoadSplits      Occurrence = "orders to split by load"
 	Joins           Occurrence = "joins"
 	Deaths          Occurrence = "deaths"
 	Retirements     Occurrence = "retirements"

@@ -38,8 +38,11 @@ func (w *watch) sent(frame *wire.Frame) {
 		w.stirred = w.now
 	}
 	for _, order := range frame.Orders {
-		if w.stats[Orders]++; placement.Kind(order.Kind) == placement.Merge {
+		switch w.stats[Orders]++; placement.Kind(order.Kind) {
+		case placement.Merge:
 			w.stats[AutomaticMerges]++
+		case placement.SplitByLoad:
+			w.stats[LoadSplits]++
 		}
 	}
 }

@@ -27,6 +27,8 @@ type callMix struct {
 	Cancel float64
 	// Dawdle is the chance that a scan takes seconds over a page.
 	Dawdle float64
+	// Flood adds enough gets to make a shard hot.
+	Flood bool
 }
 
 // workload makes users' calls and keeps their history.
@@ -55,6 +57,28 @@ func (w *workload) runCaller(c *client, onlyReads bool) {
 		w.callAtRandom(c, onlyReads, func() {
 			outstanding--
 			goOn()
+		})
+	})
+}
+
+// flood makes some thousands of gets a second. They are too many for the history, and must only succeed.
+func (w *workload) flood(c *client) {
+	const burst = 400
+	w.repeat(func() time.Duration { return 100 * ms }, func(done func()) {
+		left, end := burst, w.begin(&task{"a flood of gets"})
+		finish := func(call *router.Call) {
+			if call.Err != nil {
+				failf("a get of %q failed: %v", call.Key, call.Err)
+			}
+			if left--; left == 0 {
+				end()
+				done()
+			}
+		}
+		c.handle(func() {
+			for range burst {
+				c.dispatcher.Submit(&router.Call{Kind: router.Get, Key: pick(w.world, w.mix.Keys...), Done: finish})
+			}
 		})
 	})
 }
