@@ -174,7 +174,7 @@ func (r *rig) await(what string, holds func() bool) {
 	r.Helper()
 	for !holds() {
 		select {
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(5 * time.Millisecond):
 		case <-r.ctx.Done():
 			r.Fatalf("gave up waiting until %s", what)
 		}

@@ -57,8 +57,5 @@ func TestRestartedNodeIsReadyOnlyOnceItHasLeaders(t *testing.T) {
 	}
 
 	r.restart(nodes[1], nodes[1].Addr())
-	r.await("the node is ready", func() bool {
-		code, _ := r.fetch(alone, "/readyz")
-		return code == http.StatusOK
-	})
+	r.awaitReady(alone)
 }

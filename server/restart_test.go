@@ -17,9 +17,10 @@ import (
 
 func (r *rig) awaitReady(n *node) {
 	r.Helper()
-	for code := 0; code != http.StatusOK; {
-		code, _ = r.fetch(n, "/readyz")
-	}
+	r.await(n.Addr()+" is ready", func() bool {
+		code, _ := r.fetch(n, "/readyz")
+		return code == http.StatusOK
+	})
 }
 
 func TestCloseHandsLeadershipsOver(t *testing.T) {

@@ -141,7 +141,7 @@ func (e *examination) missing(name string) {
 }
 
 // examine records a shard's worst fault. A shard is whole if it has enough voters, each live and with its data.
-// Learners and outgoing voters belong to a move, and count only where a majority needs them.
+// Learners and outgoing voters belong to a move, and count only where a majority needs them, or as too many.
 func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 	desc := meta.DescriptorFrom(shard.Route.Shard)
 	unfit := func(id meta.ReplicaID) bool {
@@ -161,7 +161,7 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		e.faults[awaitingSnapshot].add(shardName(desc.ID))
 	case len(desc.Voters) < e.replicas:
 		e.faults[tooFewReplicas].add(shardName(desc.ID))
-	case len(desc.Voters) > e.replicas:
+	case max(len(desc.Voters), len(desc.Outgoing)) > e.replicas:
 		e.faults[tooManyReplicas].add(shardName(desc.ID))
 	case e.zoned && e.nodes.majorityInOneZone(desc.Voters):
 		e.faults[oneZone].add(shardName(desc.ID))

@@ -153,6 +153,10 @@ func TestHealth(t *testing.T) {
 			"...", with(shard(2, "", "", 1, voters(1))), &api.Health{Shards: 1, UnderReplicated: 1}, "shard 2 is waiting for more replicas",
 		},
 		"too many replicas": {".....", with(shard(2, "", "", 1, voters(1, 2, 3, 4, 5))), &api.Health{Shards: 1, CanLose: 1}, "give up replicas"},
+		"the last replica too many on its way out": {
+			"....", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.Route.Shard.Outgoing = []uint64{1, 2, 3, 4} })),
+			&api.Health{Shards: 1, CanLose: 1}, "give up replicas",
+		},
 		"a move in progress": {
 			"....", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.Route.Shard.Learners = []uint64{4} })),
 			&api.Health{Healthy: true, Shards: 1, CanLose: 1}, "",
