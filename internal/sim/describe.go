@@ -87,11 +87,11 @@ func describeReplies(frame *api.ReplyFrame) string {
 	for _, reply := range frame.Replies {
 		rest := proto.CloneOf(reply)
 		rest.Routes = nil
-		text := describeProto(rest)
+		words := []string{describeProto(rest)}
 		for _, route := range reply.Routes {
-			text += fmt.Sprintf(" (%s leader=n%d term=%d)", describeDescriptor(meta.DescriptorFrom(route.Shard)), route.Leader, route.Term)
+			words = append(words, fmt.Sprintf("(%s leader=n%d term=%d)", describeDescriptor(meta.DescriptorFrom(route.Shard)), route.Leader, route.Term))
 		}
-		parts = append(parts, text)
+		parts = append(parts, strings.Join(words, " "))
 	}
 	return fmt.Sprintf("clock=%d %s", frame.Clock, strings.Join(parts, "; "))
 }

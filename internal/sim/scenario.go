@@ -120,12 +120,14 @@ func (s *scenario) favourDepartures() {
 // favourOrphans has nodes miss merges, and the log that would tell them.
 func (s *scenario) favourOrphans() {
 	s.Nodes, s.Replicas, s.Merges, s.Operators, s.Limits.LogBytes = 4, 3, 0.7, 2, 1
+	s.Settings.RepairAfter, s.Machines.CrashInJob = 500*ms, 2*s.Machines.CrashInJob
 	s.Faults.MergeAmbush, s.Faults.Ambush, s.Faults.Gap = 0.3, 0, 3*time.Second
 }
 
 // favourBalancing outlasts the ten seconds that placement waits before most of what it does by choice.
 func (s *scenario) favourBalancing(w *world) {
 	s.Storm, s.Faults.Gap = longestStorm+s.Storm+3*time.Second, 4*time.Second
+	s.Settings.History, s.Settings.ShardBytes = min(s.Settings.History, pinnableHistory), min(s.Settings.ShardBytes, 1500)
 	s.Calls.Rest, s.Calls.Flood = 1500*ms, s.Limits.ReplyBytes > 200 && w.chance(0.5)
 	s.Operators, s.OperatorRest = pick(w, 0, 0, 1), 3*time.Second
 }

@@ -6,8 +6,8 @@
 //	     history ─────────────► checkers ◄──────────────── machine (memdb, clock) ◄── storm
 //
 // The nodes, stores and dispatchers are the ones that ship, and frames pass through their real encoding. A run has a
-// storm, in which anything may fail, and then a calm, in which the cluster must recover by itself. Each file named
-// check_*.go holds one checker; the first that fails ends the run.
+// storm, in which anything may fail and nodes may join, leave and die, and then a calm, in which the cluster must come
+// to rest by itself. Each file named check_*.go holds one checker; the first that fails ends the run.
 package sim
 
 import (

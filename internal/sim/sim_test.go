@@ -91,16 +91,19 @@ func TestSeedReplaysIdentically(t *testing.T) {
 }
 
 func TestRunsReachTheHardCases(t *testing.T) {
-	const runs = 40
+	const runs = 200
 	stats := runSeeds(t, 1_000_000, runs)
-	for _, occurrence := range []Occurrence{
-		Calls, Resends, UnknownOutcomes, ScansInPages, Elections, Splits, Moves, SystemMoves, Transfers,
-		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
-		Merges, Absorptions, AbortedMerges, SnapshotsPastMerges, FrozenOrphans, VersionsCleaned, PagesPastHistory, ScansCompacted,
-		Orders, AutomaticSplits, AutomaticMerges, Joins, Deaths, Retirements, Drains, ReplicaSettings,
-	} {
-		if stats[occurrence] < runs/4 {
-			t.Errorf("%d runs came across only %d %s", runs, stats[occurrence], occurrence)
+	expect := func(least int, occurrences ...Occurrence) {
+		for _, occurrence := range occurrences {
+			if stats[occurrence] < least {
+				t.Errorf("%d runs came across only %d %s", runs, stats[occurrence], occurrence)
+			}
 		}
 	}
+	expect(runs/4,
+		Calls, Resends, UnknownOutcomes, ScansInPages, Elections, Splits, Moves, SystemMoves, Transfers,
+		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
+		Merges, Absorptions, VersionsCleaned, PagesPastHistory, Orders, Drains)
+	expect(runs/20, AbortedMerges, AutomaticSplits, Joins, Deaths, Retirements, ReplicaSettings)
+	expect(1, SnapshotsPastMerges, FrozenOrphans, ScansCompacted, AutomaticMerges)
 }

@@ -63,7 +63,7 @@ func (w *workload) runCaller(c *client, onlyReads bool) {
 
 // flood makes some thousands of gets a second. They are too many for the history, and must only succeed.
 func (w *workload) flood(c *client) {
-	const burst = 400
+	const burst = 700
 	w.repeat(func() time.Duration { return 100 * ms }, func(done func()) {
 		left, end := burst, w.begin(&task{"a flood of gets"})
 		finish := func(call *router.Call) {
