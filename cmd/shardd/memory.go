@@ -15,11 +15,11 @@ const (
 	busyGCPercent = 400
 	idleGCPercent = 50
 
-	gaugeInterval = 250 * time.Millisecond
+	gaugeInterval = time.Second
 	// busyBytes is the allocation in one interval that makes a process busy, far above what heartbeats and gossip need.
-	busyBytes = 512 << 10
+	busyBytes = 2 << 20
 	// idleIntervals is how many quiet intervals in a row make it idle again.
-	idleIntervals = 20
+	idleIntervals = 5
 )
 
 // governMemory sets Go's memory limit and paces the collector by the load, until the function that it returns is called.

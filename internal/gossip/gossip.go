@@ -45,7 +45,10 @@ type Gossip struct {
 
 // Start gossips until ctx ends, beginning with the addresses in seeds.
 func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger) *Gossip {
-	return start(ctx, book, pool, seeds, log, memberlist.DefaultLANConfig())
+	cfg := memberlist.DefaultLANConfig()
+	// Failures are the heartbeats' business, so gossip can afford to wake an idle node less often.
+	cfg.ProbeInterval, cfg.GossipInterval = 3*time.Second, 500*time.Millisecond
+	return start(ctx, book, pool, seeds, log, cfg)
 }
 
 // start takes memberlist's timing from cfg.

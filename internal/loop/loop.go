@@ -98,8 +98,7 @@ func (l *Loop) turn() {
 	l.inbox.deliver(l.node)
 	if l.tickDue.Swap(false) {
 		l.node.Tick()
-		// Timed from now, so the ticks missed in a pause never bunch up.
-		l.ticker.Reset(l.interval)
+		l.ticker.Reset(untilTick(l.interval))
 	}
 	l.dispatch(l.node.EndTurn())
 }
@@ -125,4 +124,11 @@ func (l *Loop) dispatch(out node.Output) {
 	for _, note := range out.Notes {
 		l.notes.add(note)
 	}
+}
+
+// untilTick aims at a multiple of the interval on the wall clock. All nodes then send their heartbeats together, and an
+// idle one wakes once for its own and all its peers'. The ticks missed in a pause never bunch up.
+func untilTick(interval time.Duration) time.Duration {
+	now := time.Now()
+	return now.Add(interval).Round(interval).Sub(now)
 }

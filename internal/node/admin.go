@@ -114,7 +114,7 @@ func (n *Node) answerSplit(r *replica, req *request, children []*shard.Machine) 
 	if len(children) > 0 {
 		// The last child is where the client's next keys lie. It finds the others when it needs them.
 		if last := n.replica(children[len(children)-1].State().Descriptor.ID); last != nil && last.machine != nil {
-			reply.Routes = append(reply.Routes, last.route())
+			reply.Routes = append(reply.Routes, last.hint())
 		}
 	}
 	n.answer(req, reply)

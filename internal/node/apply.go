@@ -125,6 +125,11 @@ func (n *Node) applyAndRead(r *replica) bool {
 	if len(s.entries) == 0 && len(s.reads) == 0 {
 		return false
 	}
+	if r.state.Applied.Index < r.changeIndex && r.changeIndex <= reach {
+		// Callers wait until a majority has applied a split, so the followers start on it now.
+		r.raft.Heartbeat()
+		n.touch(r)
+	}
 	n.startStep(r, s)
 	return true
 }

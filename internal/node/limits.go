@@ -58,7 +58,8 @@ func LimitsFor(memory int64) Limits {
 		UncommittedBytes:   share(64, 32*mebibyte),
 		UnappliedBytes:     share(64, 32*mebibyte),
 		NodeUnappliedBytes: share(16, memory),
-		FlushBytes:         share(256, 8*mebibyte),
+		// Callers wait while their shard flushes, and larger batches than this gain little.
+		FlushBytes:         mebibyte / 2,
 		NodeUnflushedBytes: share(16, memory),
 		LogBytes:           32 * mebibyte,
 		ReplyBytes:         meta.BatchBytes,

@@ -118,6 +118,7 @@ func (n *Node) Tick() {
 	n.tickReplicas()
 	n.tickSnapshots()
 	n.tickIDCalls()
+	n.upkeep.spent = 0
 	n.tickHorizons()
 	n.tickMeters()
 	n.tickPlacer()

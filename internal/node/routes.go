@@ -3,6 +3,8 @@ package node
 import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/raft"
 )
 
 // maxRoutes bounds the routes in a reply.
@@ -10,6 +12,16 @@ const maxRoutes = 4096
 
 func (r *replica) route() *api.Route {
 	return &api.Route{Shard: r.state.Descriptor.Proto(), Leader: uint32(nodeOf(r.raft.Leader())), Term: uint64(r.raft.Term())}
+}
+
+// hint is a route for a client that is looking for the shard. While this node stands in a new shard's first election
+// it names itself: it holds requests until that is decided, and the other nodes may not have the shard yet.
+func (r *replica) hint() *api.Route {
+	route, status := r.route(), r.raft.Status()
+	if r.heir || status.Role == raft.Candidate && status.Last == shard.Origin {
+		route.Leader = uint32(r.Replica.Node())
+	}
+	return route
 }
 
 // upFrom yields the replicas that own data, from the one that holds or follows a key.
@@ -42,7 +54,7 @@ func (n *Node) locate(id meta.ShardID, locate *api.Locate) (routes []*api.Route)
 		if len(routes) == 0 && r.parked {
 			n.rouse(r)
 		}
-		routes = append(routes, r.route())
+		routes = append(routes, r.hint())
 		size += itemBytes + len(r.state.Descriptor.Range.Start) + len(r.state.Descriptor.Range.End)
 		return len(routes) < min(int(locate.Limit), maxRoutes) && size < meta.BatchBytes
 	}
@@ -92,7 +104,7 @@ func (n *Node) answerResults(r *replica, req *request, reply *api.Reply, key fun
 		}
 		n.upFrom(string(key(i)), func(holder *replica) bool {
 			if !told[holder] && !holder.removed {
-				told[holder], reply.Routes = true, append(reply.Routes, holder.route())
+				told[holder], reply.Routes = true, append(reply.Routes, holder.hint())
 			}
 			return false
 		})

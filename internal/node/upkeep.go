@@ -5,10 +5,14 @@ import (
 )
 
 // Counting, cleaning up and dividing a shard all walk its versions. They go in short jobs when the replica has nothing
-// else to do, a few shards at a time. A replica that never has nothing to do walks in proportion to what it applies,
+// else to do, a few shards at a time and at a pace that leaves the cores to callers.
+// A replica that never has nothing to do walks in proportion to what it applies,
 // so its clean-up keeps pace with its writes by slowing them.
 const (
 	maxIdleWalks = 2
+	// A tick allows this many short idle walks. One that is cut off before its shard's end counts as longWalk of them.
+	idleWalksPerTick = 256
+	longWalk         = 32
 	// bytesPerStep makes about ten steps for a small write, well above the four or five that clean-up needs.
 	bytesPerStep = 16
 	// maxStepsFactor times Limits.WalkSteps is the most that one job walks to catch up.
@@ -17,9 +21,13 @@ const (
 
 type upkeep struct {
 	running int
+	// spent counts the idle walks of this tick.
+	spent int
 	// waiting holds a replica at most once.
 	waiting []*replica
 }
+
+func (u *upkeep) hasRoom() bool { return u.running < maxIdleWalks && u.spent < idleWalksPerTick }
 
 func (r *replica) needsUpkeep() bool { return r.division != nil || r.state.NeedsUpkeep() }
 
@@ -41,20 +49,25 @@ func (n *Node) catchUpUpkeep(r *replica) {
 // idleUpkeep starts a stretch, or has the replica touched when it may.
 func (n *Node) idleUpkeep(r *replica) {
 	u := &n.upkeep
-	if u.running >= maxIdleWalks {
+	if !u.hasRoom() {
 		if !r.awaitsUpkeep {
 			r.awaitsUpkeep, u.waiting = true, append(u.waiting, r)
 		}
 		return
 	}
 	u.running++
-	n.walk(r, n.cfg.Limits.WalkSteps, func() { u.running-- })
+	n.walk(r, n.cfg.Limits.WalkSteps, func() {
+		u.running--
+		if u.spent++; r.needsUpkeep() {
+			u.spent += longWalk
+		}
+	})
 }
 
 // resumeUpkeep gives free places to those that wait, before the replicas that just had them are advanced.
 func (n *Node) resumeUpkeep() {
 	u := &n.upkeep
-	for len(u.waiting) > 0 && u.running < maxIdleWalks {
+	for len(u.waiting) > 0 && u.hasRoom() {
 		r := u.waiting[0]
 		u.waiting[0], u.waiting, r.awaitsUpkeep = nil, u.waiting[1:], false
 		n.advance(r)
