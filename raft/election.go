@@ -72,6 +72,16 @@ func (r *Raft) CampaignNow() {
 	}
 }
 
+// Appoint makes a voter of a new group its leader without an election, in the term that the group began in, and reports
+// whether it was still in time for that. The host must be sure that it appoints one replica, once, even across crashes.
+func (r *Raft) Appoint(origin Position) bool {
+	inTime := r.state == HardState{Term: origin.Term} && r.leader == 0 && r.log.last() == origin && r.mayCampaign()
+	if inTime {
+		r.becomeLeader()
+	}
+	return inTime
+}
+
 // mayCampaign includes a voter whose removal is not known to be committed: its log may be the only one that can win.
 func (r *Raft) mayCampaign() bool {
 	committed, _ := r.log.membersAt(r.log.commit)

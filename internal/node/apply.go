@@ -185,7 +185,7 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 	unflushed := r.unflushed
 	for i, e := range s.entries {
 		unflushed += itemBytes + len(e.Data)
-		n.adoptChildren(r, s.effects[i].Children)
+		n.adoptChildren(r, s.effects[i].Children, e.Term == r.ledTerm)
 		n.answerProposal(r, e, s.effects[i])
 	}
 	if s.right != nil {
@@ -206,13 +206,14 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 	}
 }
 
-// adoptChildren brings the shards that a split made to life. The parent's leader stands in each, so none waits for a timeout.
-func (n *Node) adoptChildren(parent *replica, children []*shard.Machine) {
+// adoptChildren brings the shards that a split made to life. The leader that proposed it leads each without an election:
+// there is only one such, and it gets here only once, since the split is durable by now.
+func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, proposed bool) {
 	if len(children) == 0 {
 		return
 	}
 	for _, machine := range children {
-		n.adoptChild(parent, machine)
+		n.adoptChild(parent, machine, proposed)
 	}
 	if parent.leads() {
 		n.out.inform(parent.Shard, fmt.Sprintf("split into %d shards", len(children)+1))
@@ -220,7 +221,7 @@ func (n *Node) adoptChildren(parent *replica, children []*shard.Machine) {
 	}
 }
 
-func (n *Node) adoptChild(parent *replica, machine *shard.Machine) {
+func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
 	d := machine.State().Descriptor
 	address := store.Address{Shard: d.ID, Replica: parent.Replica}
 	// It exists already if its leader was quicker than this split. It then keeps its term and vote.
@@ -239,7 +240,7 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine) {
 		}
 		n.touch(r)
 	case n.enrol(r):
-		r.heir = parent.leads()
+		r.heir = heir
 		n.park(r)
 		if r.needsUpkeep() {
 			n.touch(r)

@@ -59,7 +59,7 @@ func LimitsFor(memory int64) Limits {
 		UnappliedBytes:     share(64, 32*mebibyte),
 		NodeUnappliedBytes: share(16, memory),
 		// Callers wait while their shard flushes, and larger batches than this gain little.
-		FlushBytes:         mebibyte / 2,
+		FlushBytes:         mebibyte / 4,
 		NodeUnflushedBytes: share(16, memory),
 		LogBytes:           32 * mebibyte,
 		ReplyBytes:         meta.BatchBytes,

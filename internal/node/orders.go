@@ -60,9 +60,12 @@ func (n *Node) finishDivision(r *replica, d *division) {
 		n.obeySplit(d.order, d.Keys)
 		return
 	}
-	r.indivisibleBelow = r.state.Size.Bytes + r.state.Size.Bytes/4 + 1
+	r.indivisibleBelow = grown(r.state.Size.Bytes)
 	n.failOrder(d.order)
 }
+
+// grown is the size at which a shard that held a single key is worth another look.
+func grown(bytes int64) int64 { return bytes + bytes/4 + 1 }
 
 func (n *Node) obeySplit(o order, keys [][]byte) {
 	n.obey(o, &api.Request{Op: &api.Request_Split{Split: &api.Split{Keys: keys}}})

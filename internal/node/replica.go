@@ -41,7 +41,7 @@ type replica struct {
 
 	// early is an append that came before the split that creates this replica.
 	early *raft.Message
-	// heir marks a new shard whose parent was led from here.
+	// heir marks a new shard whose split was proposed here, until it takes the lead.
 	heir bool
 	// installing keeps all input from Raft while a snapshot replaces its log.
 	installing bool

@@ -3,8 +3,6 @@ package node
 import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/raft"
 )
 
 // maxRoutes bounds the routes in a reply.
@@ -14,11 +12,10 @@ func (r *replica) route() *api.Route {
 	return &api.Route{Shard: r.state.Descriptor.Proto(), Leader: uint32(nodeOf(r.raft.Leader())), Term: uint64(r.raft.Term())}
 }
 
-// hint is a route for a client that is looking for the shard. While this node stands in a new shard's first election
-// it names itself: it holds requests until that is decided, and the other nodes may not have the shard yet.
+// hint is a route for a client that is looking for the shard. An heir names itself, as a request makes it take the lead.
 func (r *replica) hint() *api.Route {
-	route, status := r.route(), r.raft.Status()
-	if r.heir || status.Role == raft.Candidate && status.Last == shard.Origin {
+	route := r.route()
+	if r.heir {
 		route.Leader = uint32(r.Replica.Node())
 	}
 	return route

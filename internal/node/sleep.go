@@ -2,6 +2,7 @@ package node
 
 import (
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -57,9 +58,7 @@ func (n *Node) rouse(r *replica) {
 	switch {
 	case r.installing || r.raft.Leader() != 0:
 		r.raft.Heartbeat()
-	case r.heir:
-		// Nobody can lead a shard that a split has just made, so there is no need to ask.
-		r.raft.CampaignNow()
+	case r.heir && r.raft.Appoint(shard.Origin):
 	default:
 		r.raft.Campaign()
 	}

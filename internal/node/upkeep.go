@@ -90,7 +90,7 @@ func (n *Node) walk(r *replica, steps int, finish func()) {
 			n.finishDivision(r, division)
 		}
 		if !r.needsUpkeep() {
-			r.owedSteps = 0
+			r.owedSteps, r.indivisibleBelow = 0, min(r.indivisibleBelow, grown(r.state.Size.Bytes))
 		}
 	})
 }
