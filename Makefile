@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SEEDS ?= 2000
 ARGS ?=
 
-BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.release=$(VERSION)'
+BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.stamped=$(VERSION)'
 PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
