@@ -16,7 +16,7 @@ import (
 	"github.com/shardd/shardd/internal/router"
 )
 
-// searchLimit is a thousand times what a key's history needs. Reaching it fails the run.
+// searchLimit is far beyond what a key's history needs. Reaching it fails the run.
 const searchLimit = 20 * time.Second
 
 // checkLinearizable looks for an order of each key's calls. One that failed for certain is left out, so it fails the

@@ -131,7 +131,7 @@ func checkMachine(m *machine) error {
 	owned := 0
 	for view := range m.views() {
 		held[view.Address] = true
-		state, _ := storedState(m.disk, view.Address)
+		state := storedState(m.disk, view.Address)
 		if state.Applied.Index != view.Raft.Applied || state.NeedsRecount() {
 			return fmt.Errorf("has not stored all that it applied to shard %d", view.Address.Shard)
 		}

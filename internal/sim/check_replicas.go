@@ -48,7 +48,7 @@ func (d *digest) add(key, value []byte) {
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
-	state, _ := storedState(engine, owner)
+	state := storedState(engine, owner)
 	at, current := appliedAt{owner.Shard, state.Applied.Index}, sighting{owner.Replica, fingerprintOf(engine, owner, state)}
 	earlier, seen := c.seen[at]
 	if !seen {
@@ -64,12 +64,10 @@ func (c *replicaChecker) observe(engine store.Engine, owner store.Address) {
 	}
 }
 
-func storedState(engine store.Engine, owner store.Address) (shard.State, bool) {
-	value, found := engine.Get(recordSpan(owner, stateTag).Start)
-	if !found {
-		return shard.State{}, false
-	}
-	return shard.StateFrom(decode(value, &wire.ReplicaState{})), true
+// storedState is zero for a replica that has none.
+func storedState(engine store.Engine, owner store.Address) shard.State {
+	value, _ := engine.Get(recordSpan(owner, stateTag).Start)
+	return shard.StateFrom(decode(value, &wire.ReplicaState{}))
 }
 
 func fingerprintOf(engine store.Engine, owner store.Address, state shard.State) fingerprint {

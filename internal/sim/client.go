@@ -94,7 +94,7 @@ func (c *client) setAlarm(at time.Duration) {
 
 func (c *client) connect(id meta.NodeID) {
 	conn := &connection{link: &link{world: c.world, faults: c.faults}}
-	conn.link.cutFor = func() time.Duration { return max(c.cutUntil[id]-c.now, 0) }
+	conn.link.cut = func() bool { return c.stormy && c.now < c.cutUntil[id] }
 	conn.link.receive = func(frame *api.ReplyFrame) {
 		if !conn.open {
 			conn.open = true

@@ -81,11 +81,10 @@ func describeReplies(frame *api.ReplyFrame) string {
 	for _, reply := range frame.Replies {
 		rest := proto.CloneOf(reply)
 		rest.Routes = nil
-		text := describeProto(rest)
+		parts = append(parts, describeProto(rest))
 		for _, route := range reply.Routes {
-			text += fmt.Sprintf(" (%s leader=n%d term=%d)", describeDescriptor(meta.DescriptorFrom(route.Shard)), route.Leader, route.Term)
+			parts = append(parts, fmt.Sprintf("route %s leader=n%d term=%d", describeDescriptor(meta.DescriptorFrom(route.Shard)), route.Leader, route.Term))
 		}
-		parts = append(parts, text)
 	}
 	return fmt.Sprintf("clock=%d %s", frame.Clock, strings.Join(parts, "; "))
 }

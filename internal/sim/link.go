@@ -19,8 +19,9 @@ type linkFaults struct {
 type link struct {
 	*world
 	faults linkFaults
-	// cutFor is how much longer a partition lies between the two ends.
-	cutFor func() time.Duration
+	// cut reports whether a partition lies between the two ends. Frames are held until it is gone.
+	cut  func() bool
+	held []func()
 	// The two ends. serve is nil until a node accepts the link.
 	serve   func(*api.RequestFrame)
 	receive func(*api.ReplyFrame)
@@ -49,7 +50,7 @@ func (l *link) reply(frame *api.ReplyFrame) {
 
 // carry decides one frame's fate.
 func (l *link) carry(s *stream, deliver func()) {
-	delay := l.cutFor() + l.between(l.faults.Latency/2, l.faults.Latency)
+	delay := l.between(l.faults.Latency/2, l.faults.Latency)
 	if l.mishap(l.faults.Stall) {
 		delay += l.upTo(l.faults.StallLength)
 	}
@@ -58,7 +59,23 @@ func (l *link) carry(s *stream, deliver func()) {
 		delay += pick(l.world, 0, l.upTo(l.faults.StallLength))
 		l.breakAfter(l.upTo(4 * l.faults.Latency))
 	}
-	s.send(l.world, delay, deliver)
+	s.send(l.world, delay, func() {
+		if l.held = append(l.held, deliver); len(l.held) == 1 {
+			l.release()
+		}
+	})
+}
+
+func (l *link) release() {
+	if l.cut() {
+		l.after(20*ms, l.release)
+		return
+	}
+	held := l.held
+	l.held = nil
+	for _, deliver := range held {
+		deliver()
+	}
 }
 
 func (l *link) breakAfter(delay time.Duration) {

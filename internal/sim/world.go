@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// maxEvents ends a run that is busy without getting anywhere. A healthy one needs a fiftieth of it.
+// maxEvents ends a run that is busy without getting anywhere.
 const maxEvents = 5_000_000
 
 // world is what all the parts of a run share: the only clock, the only source of chance, and the trace.
