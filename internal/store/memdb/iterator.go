@@ -2,6 +2,7 @@ package memdb
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/btree"
@@ -74,13 +75,13 @@ func (it *iterator) Prev() bool {
 
 func (it *iterator) Key() []byte {
 	it.mustBeAtKey()
-	return it.key[:len(it.key):len(it.key)]
+	return slices.Clip(it.key)
 }
 
 func (it *iterator) Value() []byte {
 	it.mustBeAtKey()
 	it.value = append(it.value[:0], it.cursor.Value()...)
-	return it.value[:len(it.value):len(it.value)]
+	return slices.Clip(it.value)
 }
 
 func (it *iterator) Close() {
