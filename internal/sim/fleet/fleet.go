@@ -7,6 +7,8 @@
 // without being encoded. The tests run a small fleet, and this runs the full one and prints its figures:
 //
 //	go test ./internal/sim/fleet -v -run TestFleet -nodes 300 -shards 100000 -failure-timeout 2s
+//
+// That takes a little over two minutes of one core, and 7 GB. Messages a second are in inverse proportion to the timeout.
 package fleet
 
 import (

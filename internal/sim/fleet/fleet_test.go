@@ -57,6 +57,7 @@ func judge(t *testing.T, name string, c Change, err error) {
 
 func TestFleet(t *testing.T) {
 	rates := "idle nodes  shards  heartbeats/s  others/s  busiest: heartbeats/s  others/s\n"
+	defer func() { fmt.Fprint(t.Output(), "\n", rates) }()
 	idle := func(f *Fleet) {
 		t.Helper()
 		traffic, err := f.Idle()
@@ -79,7 +80,6 @@ func TestFleet(t *testing.T) {
 	change, err = f.Lose(tenthOfZone)
 	judge(t, fmt.Sprint("lose ", tenthOfZone), change, err)
 	idle(f)
-	fmt.Fprint(t.Output(), "\n", rates)
 }
 
 func mustStart(t *testing.T, nodes, shards int) *Fleet {
