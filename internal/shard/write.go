@@ -101,26 +101,22 @@ func (m *Machine) holds(key []byte) bool {
 func (m *Machine) execute(write *api.Write) result {
 	done := result{revision: m.state.Revision}
 	next := store.Version{Key: write.Key, Value: write.Value, Revision: done.revision}
-	if write.Kind == api.Write_PUT && write.IfRevision == nil {
-		m.put(next)
-		return done
-	}
-	current, _ := m.table.Newest(write.Key, nil)
-	if current.Deleted {
-		current.Revision = 0
-	}
-	if write.IfRevision != nil && meta.Revision(*write.IfRevision) != current.Revision {
-		return result{outcome: api.Outcome_CONDITION_FAILED, revision: current.Revision}
+	if write.IfRevision != nil {
+		if current, _ := m.table.Head(write.Key); current != meta.Revision(*write.IfRevision) {
+			return result{outcome: api.Outcome_CONDITION_FAILED, revision: current}
+		}
 	}
 	switch write.Kind {
 	case api.Write_PUT:
 	case api.Write_DELETE:
-		if current.Deleted {
+		current, valueBytes := m.table.Head(write.Key)
+		if current == 0 {
 			return done
 		}
 		next.Value, next.Deleted = nil, true
-		m.deletedBytes += int64(len(current.Value))
+		m.deletedBytes += int64(valueBytes)
 	case api.Write_ADD:
+		current, _ := m.table.Newest(write.Key, nil)
 		if done.sum, done.outcome = add(current, write.Delta); done.outcome != api.Outcome_OK {
 			return result{outcome: done.outcome, revision: current.Revision}
 		}

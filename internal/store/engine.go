@@ -16,6 +16,8 @@ type Engine interface {
 	NewIterator(span Span) Iterator
 	// NewLoader starts to replace two spans: records, given here, and the data above it, given at the commit.
 	NewLoader(records Span) Loader
+	// Freed says that about this many bytes are being deleted from a span, so that the engine can give their space back.
+	Freed(span Span, bytes int64)
 	Close() error
 }
 

@@ -95,20 +95,52 @@ func (t *Table) Newest(key, buffer []byte) (v Version, extended []byte) {
 	return parseBody(key, extended[start:]), extended
 }
 
+// Head gives a key's revision, or 0 if it is absent, and the length of its value. It reads no large value from the disk.
+func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
+	body, found := t.store.newest.HasGet(nil, t.cacheKey(key))
+	if !found {
+		body, found = t.seek(key)
+	}
+	if !found && t.reader.ValueLength() > 1 {
+		_, revision = parseVersionKey(t.reader.Key())
+		return revision, t.reader.ValueLength() - 1
+	}
+	if !found {
+		body = t.appendStored(nil)
+	}
+	if v := parseBody(key, body); !v.Deleted {
+		return v.Revision, len(v.Value)
+	}
+	return 0, 0
+}
+
 func (t *Table) appendNewest(dst, key []byte) []byte {
+	if body, known := t.seek(key); known {
+		return append(dst, body...)
+	}
+	return t.appendStored(dst)
+}
+
+// seek gives the body of a key's newest version if it is unflushed or there is none. Otherwise the reader is on it.
+func (t *Table) seek(key []byte) (body []byte, known bool) {
 	t.scratch = t.space.appendPrefix(t.scratch[:0], key)
 	if u := t.unflushed; u != nil {
 		if r, found := u.find(t.scratch); found {
-			return append(dst, u.body(r)...)
+			return u.body(r), true
 		}
 	}
 	if t.reader == nil {
 		t.reader = t.store.engine.NewIterator(tagSpan(byte(t.space)))
 	}
 	if !t.reader.SeekVersion(appendRevision(t.scratch, meta.Newest)) {
-		return appendBody(dst, Version{Deleted: true})
+		return appendBody(nil, Version{Deleted: true}), true
 	}
-	return append(append(dst, t.reader.Key()[len(t.scratch):]...), t.reader.Value()...)
+	return nil, false
+}
+
+func (t *Table) appendStored(dst []byte) []byte {
+	key := t.reader.Key()
+	return append(append(dst, key[len(key)-revisionBytes:]...), t.reader.Value()...)
 }
 
 func (u *unflushed) find(prefix []byte) (row, bool) {

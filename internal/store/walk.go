@@ -81,6 +81,9 @@ func (t *Table) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte
 	if len(c.prefix) == 0 || !bytes.HasPrefix(next, c.prefix) {
 		c.finishKey()
 	}
+	if c.freed.Bytes > 0 {
+		t.store.engine.Freed(t.space.span(s.Keys), c.freed.Bytes)
+	}
 	return c.freed, next
 }
 

@@ -148,3 +148,6 @@ func boundsOf(span store.Span) bounds {
 }
 
 func (b bounds) contains(key string) bool { return b.start <= key && key < b.end }
+
+// Freed has nothing to do, since a deletion frees its memory at once.
+func (e *Engine) Freed(store.Span, int64) {}

@@ -32,11 +32,12 @@ type Options struct {
 }
 
 type engine struct {
-	db      *pebble.DB
-	tuning  *pebble.Options
-	dir     *directory
-	health  *health
-	scratch atomic.Uint64 // numbers the files in the scratch folder
+	db        *pebble.DB
+	tuning    *pebble.Options
+	dir       *directory
+	health    *health
+	reclaimer *reclaimer
+	scratch   atomic.Uint64 // numbers the files in the scratch folder
 }
 
 // Open opens the data directory at path, creating it if it is missing or empty.
@@ -54,6 +55,7 @@ func Open(path string, opts Options) (store.Engine, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("cannot open the data in %s: %w; %s", path, err, advice), dir.release())
 	}
+	e.reclaimer = newReclaimer(e.db, e.health)
 	return e, nil
 }
 
@@ -100,7 +102,12 @@ func (e *engine) NewLoader(records store.Span) store.Loader {
 	return &loader{engine: e, records: records, held: e.db.NewBatch()}
 }
 
-func (e *engine) Close() error { return errors.Join(e.db.Close(), e.dir.release()) }
+func (e *engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
+
+func (e *engine) Close() error {
+	e.reclaimer.stop()
+	return errors.Join(e.db.Close(), e.dir.release())
+}
 
 type batch struct {
 	changes *pebble.Batch
@@ -114,6 +121,7 @@ func (b *batch) Set(key, value []byte) {
 func (b *batch) Delete(key []byte) { b.engine.health.check("write", b.changes.Delete(key, nil)) }
 
 func (b *batch) DeleteSpan(span store.Span) {
+	b.engine.Freed(span, b.engine.reclaimer.size(span))
 	b.engine.health.check("write", b.changes.DeleteRange(span.Start, span.End, nil))
 }
 

@@ -69,7 +69,7 @@ func separateLargeValues(o *pebble.Options) {
 			Enabled:               true,
 			MinimumSize:           1 << 10,
 			MaxBlobReferenceDepth: 10,
-			RewriteMinimumAge:     5 * time.Minute,
+			RewriteMinimumAge:     reclaimLull,
 			TargetGarbageRatio:    0.2,
 		}
 	}
