@@ -209,6 +209,9 @@ func (n *Node) serveTransfer(r *replica, req *request, to meta.NodeID) (waitingF
 		return n.failUnlessNews(r, req, fmt.Sprintf("%v is down, so %v still leads shard %d; start it or choose another node", to, n.id, r.Shard))
 	case req.begun && n.ticks-req.arrived > patienceTicks:
 		return n.fail(r, req, fmt.Sprintf("%v did not take shard %d over from %v; see its log", to, r.Shard, n.id))
+	case n.ticks-r.since < failureTicks/2:
+		// Whoever sent the leadership here must get to hear so first, or two operators could pass it to and fro for ever.
+		return anotherChange
 	case !r.raft.CaughtUp(raft.ID(heir)):
 		// A transfer stops the shard's writes, so it does not start while that would take long.
 		req.begun = false

@@ -56,6 +56,7 @@ type replica struct {
 
 // leading is what a replica keeps for one term of leadership.
 type leading struct {
+	since tick
 	// changeIndex is the last entry proposed that changes the descriptor and not the membership, or checks it for a request.
 	changeIndex raft.Index
 	merge       *mergeProgress
@@ -167,7 +168,7 @@ func (n *Node) followLeadership(r *replica) {
 	if term == r.ledTerm {
 		return
 	}
-	r.ledTerm, r.leading = term, leading{}
+	r.ledTerm, r.leading = term, leading{since: n.ticks}
 	if term != 0 {
 		n.elections++
 	}
