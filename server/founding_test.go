@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -63,4 +64,22 @@ func TestFoundersThatMissedActivationStartWithTheirReplicas(t *testing.T) {
 	r.must(err)
 	r.put(nodes[0], "a", "1")
 	r.awaitHealthy(nodes[0], 3)
+}
+
+func TestInitsWithDifferentFoundersMakeOneCluster(t *testing.T) {
+	r := newRig(t)
+	nodes := r.nodes(2)
+	both := slices.SortedFunc(slices.Values(nodes), func(a, b *node) int {
+		return netip.MustParseAddrPort(a.Addr()).Compare(netip.MustParseAddrPort(b.Addr()))
+	})
+	// An init that sees both nodes picks the lower address as its founder. The other init saw only the higher.
+	other := r.founding(both[1:])
+	other.Cluster.Settings.Replicas = 1
+	_, err := r.peerOf(both[1]).Offer(r.ctx, other)
+	r.must(err)
+	if response := r.askInit(nodes[1], 1); response.ClusterId != other.Cluster.Id {
+		t.Fatalf("init gave %v, want the cluster of the held record", response)
+	}
+	r.awaitMember(both[0])
+	r.awaitHealthy(both[1], 2)
 }

@@ -1,6 +1,6 @@
 // Package bootstrap makes a node a member of a cluster: as one of those that init found, or by joining later.
 //
-// Init makes a founding record and offers it to its founders, each of which keeps the first that it gets. Once all hold
+// Init makes a founding record and offers it to its members, each of which keeps the first that it gets. Once all hold
 // the same record it is the cluster, and every node that it lists is activated. Any other empty node that hears of a
 // cluster asks a member to add it to the cluster record.
 package bootstrap
@@ -101,8 +101,8 @@ func (b *Bootstrap) Offer(_ context.Context, offered *wire.Founding) (*wire.Foun
 	defer b.mu.Unlock()
 	identity := b.cfg.Store.Identity()
 	switch {
-	case !slices.Contains(offered.Founders, record.MemberOf(offered.Cluster, identity.StoreId).GetId()):
-		return nil, status.Error(codes.FailedPrecondition, "the record does not name this store as a founder")
+	case record.MemberOf(offered.Cluster, identity.StoreId) == nil:
+		return nil, status.Error(codes.FailedPrecondition, "the record does not list this store")
 	case len(membersIn(b.cfg.Book.View())) > 0:
 		return nil, status.Error(codes.FailedPrecondition, "there is a cluster already")
 	case identity.Founding == nil:

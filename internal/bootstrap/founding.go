@@ -51,12 +51,8 @@ func chooseFounders(members []*wire.Member, replicas int) []uint32 {
 	return founders
 }
 
-// foundersInOrder gives the order in which every init visits a record's founders. Since it is the same for all records,
+// membersInOrder gives the order in which every init visits a record's members. Since it is the same for all records,
 // a record is only ever stopped by one that has got further, so two cannot block each other.
-func foundersInOrder(founding *wire.Founding) []*wire.Member {
-	founders := slices.DeleteFunc(slices.Clone(founding.Cluster.Members), func(m *wire.Member) bool {
-		return !slices.Contains(founding.Founders, m.Id)
-	})
-	slices.SortFunc(founders, func(a, b *wire.Member) int { return cmp.Compare(a.StoreId, b.StoreId) })
-	return founders
+func membersInOrder(founding *wire.Founding) []*wire.Member {
+	return slices.SortedFunc(slices.Values(founding.Cluster.Members), func(a, b *wire.Member) int { return cmp.Compare(a.StoreId, b.StoreId) })
 }

@@ -54,26 +54,26 @@ func waiting(format string, args ...any) *api.InitResponse {
 	return &api.InitResponse{WaitingFor: fmt.Sprintf(format, args...)}
 }
 
-// found gets all the founders of one record to hold it, and activates that. It takes up any earlier record that it meets.
+// found gets all the members of one record to hold it, and activates that. It takes up any earlier record that it meets.
 func (b *Bootstrap) found(ctx context.Context, nodes *census, founding *wire.Founding) *api.InitResponse {
-	for _, founder := range foundersInOrder(founding) {
-		address := nodes.locate(founder)
+	for _, member := range membersInOrder(founding) {
+		address := nodes.locate(member)
 		call, cancel := context.WithTimeout(ctx, stepTimeout)
 		held, err := b.cfg.Pool.Peer(peer.Target{Address: address}).Offer(call, founding)
 		cancel()
 		if err != nil {
-			return waitingForFounder(nodes, founder)
+			return waitingForMember(nodes, member)
 		}
 		if held.Cluster.Id != founding.Cluster.Id {
 			return b.found(ctx, nodes, held)
 		}
 	}
 
-	// One founder goes first, and tells which of several inits is the one that created the cluster.
-	first := foundersInOrder(founding)[0]
+	// One member goes first, and tells which of several inits is the one that created the cluster.
+	first := membersInOrder(founding)[0]
 	activation, err := b.activate(ctx, nodes.locate(first), founding)
 	if err != nil {
-		return waitingForFounder(nodes, first)
+		return waitingForMember(nodes, first)
 	}
 	var others sync.WaitGroup
 	for _, member := range founding.Cluster.Members {
@@ -84,12 +84,12 @@ func (b *Bootstrap) found(ctx context.Context, nodes *census, founding *wire.Fou
 	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}
 }
 
-func waitingForFounder(nodes *census, founder *wire.Member) *api.InitResponse {
-	if nodes.nodes[founder.StoreId] != nil {
-		return waiting("the node at %s to answer", nodes.locate(founder))
+func waitingForMember(nodes *census, member *wire.Member) *api.InitResponse {
+	if nodes.nodes[member.StoreId] != nil {
+		return waiting("the node at %s to answer", nodes.locate(member))
 	}
 	return waiting("the node that was at %s when an earlier init began; if its data directory is lost, empty the other nodes' too",
-		founder.Address)
+		member.Address)
 }
 
 func (b *Bootstrap) activate(ctx context.Context, address string, founding *wire.Founding) (*wire.Activation, error) {

@@ -45,9 +45,9 @@ type PeerClient interface {
 	GossipStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[GossipBytes, GossipBytes], error)
 	// Greet asks a node who it is and whom it has heard of.
 	Greet(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (*Greeting, error)
-	// Offer asks a founder to hold a record. It keeps the first that it is offered, and answers with that one.
+	// Offer asks a listed node to hold a record. It keeps the first that it is offered, and answers with that one.
 	Offer(ctx context.Context, in *Founding, opts ...grpc.CallOption) (*Founding, error)
-	// Activate tells a node that all the founders hold a record which lists it.
+	// Activate tells a node that all the members hold a record which lists it.
 	Activate(ctx context.Context, in *Founding, opts ...grpc.CallOption) (*Activation, error)
 	// Join asks a member to list the caller, and answers with a cluster record that does.
 	Join(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (*Cluster, error)
@@ -171,9 +171,9 @@ type PeerServer interface {
 	GossipStream(grpc.BidiStreamingServer[GossipBytes, GossipBytes]) error
 	// Greet asks a node who it is and whom it has heard of.
 	Greet(context.Context, *Nothing) (*Greeting, error)
-	// Offer asks a founder to hold a record. It keeps the first that it is offered, and answers with that one.
+	// Offer asks a listed node to hold a record. It keeps the first that it is offered, and answers with that one.
 	Offer(context.Context, *Founding) (*Founding, error)
-	// Activate tells a node that all the founders hold a record which lists it.
+	// Activate tells a node that all the members hold a record which lists it.
 	Activate(context.Context, *Founding) (*Activation, error)
 	// Join asks a member to list the caller, and answers with a cluster record that does.
 	Join(context.Context, *Nothing) (*Cluster, error)

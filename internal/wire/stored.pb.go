@@ -164,7 +164,7 @@ func (x *Identity) GetFounding() *Founding {
 	return nil
 }
 
-// Founding takes effect once all its founders hold it.
+// Founding takes effect once all its members hold it.
 type Founding struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster *Cluster               `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
