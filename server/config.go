@@ -41,7 +41,7 @@ type Config struct {
 	Join []string
 	// Cluster is a name that all nodes of a cluster must share. If empty it is the one in Data, or else "shardd".
 	Cluster string
-	// Zone names a group of nodes that may fail together.
+	// Zone names a group of nodes that may fail together. If it is empty, a member keeps the zone that it has.
 	Zone string
 	// HTTP is the address for /healthz, /readyz and /debug/pprof: by default loopback, on Listen's port plus 100.
 	HTTP string

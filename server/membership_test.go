@@ -145,3 +145,21 @@ func TestMembersOfDifferentClustersRefuseEachOther(t *testing.T) {
 	r.wantValue(ours[1], "a", "ours")
 	r.wantValue(theirs, "a", "theirs")
 }
+
+func TestRestartWithoutAZoneKeepsIt(t *testing.T) {
+	r := newRig(t)
+	first := r.cluster(1, 1)[0]
+	cfg := r.config(first)
+	cfg.Zone = "east"
+	zoned := r.start(cfg)
+	r.awaitMember(zoned)
+	r.must(zoned.Close())
+	cfg.Zone = ""
+	moved, admin := r.start(cfg), r.dial(first).Admin()
+	r.awaitMember(moved)
+	r.awaitHealthy(first, 2)
+	nodes, err := admin.Nodes(r.ctx)
+	if r.must(err); nodes[1].Zone != "east" {
+		t.Errorf("after a restart the node is %+v, want it in the zone east", nodes[1])
+	}
+}

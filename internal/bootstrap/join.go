@@ -101,8 +101,8 @@ func (b *Bootstrap) enrol(ctx context.Context, card *wire.Card) (*wire.Cluster, 
 	return record.Update(ctx, cluster, record.Enrol(card))
 }
 
-// lists reports whether a record has a store at its present address and zone.
+// lists reports whether a record has a store at its present address, and in its zone if it was given one.
 func lists(cluster *wire.Cluster, card *wire.Card) bool {
 	member := record.MemberOf(cluster, card.StoreId)
-	return member != nil && member.Address == card.Address && member.Zone == card.Zone
+	return member != nil && member.Address == card.Address && (card.Zone == "" || member.Zone == card.Zone)
 }

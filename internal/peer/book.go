@@ -178,7 +178,7 @@ func members(record *wire.Cluster, cards []*wire.Card) []*wire.Member {
 	for _, card := range cards {
 		if card.Node != 0 {
 			member := Member(meta.NodeID(card.Node), card)
-			member.State = byID[card.Node].GetState()
+			member.State, member.Zone = byID[card.Node].GetState(), cmp.Or(card.Zone, byID[card.Node].GetZone())
 			byID[card.Node] = member
 		}
 	}

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -22,7 +23,7 @@ func MemberOf(record *wire.Cluster, storeID string) *wire.Member {
 	return nil
 }
 
-// Enrol lists a store as its card describes it. A store that is listed keeps its id.
+// Enrol lists a store as its card describes it. A store that is listed keeps its id, and its zone if the card has none.
 func Enrol(card *wire.Card) Edit {
 	return func(record *wire.Cluster) error {
 		switch member := MemberOf(record, card.StoreId); {
@@ -32,7 +33,7 @@ func Enrol(card *wire.Card) Edit {
 		case member.State == wire.Member_RETIRED:
 			return fmt.Errorf("%v is retired", meta.NodeID(member.Id))
 		default:
-			member.Address, member.Zone = card.Address, card.Zone
+			member.Address, member.Zone = card.Address, cmp.Or(card.Zone, member.Zone)
 		}
 		return nil
 	}
