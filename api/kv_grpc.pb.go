@@ -35,6 +35,7 @@ const (
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
 // INVALID_ARGUMENT (a limit), OUT_OF_RANGE (a snapshot older than the history kept),
 // UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
+// A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
 type KVClient interface {
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
@@ -122,6 +123,7 @@ type KV_ScanClient = grpc.ServerStreamingClient[ScanResponse]
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
 // INVALID_ARGUMENT (a limit), OUT_OF_RANGE (a snapshot older than the history kept),
 // UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
+// A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
 type KVServer interface {
 	Get(context.Context, *GetRequest) (*GetResponse, error)

@@ -122,3 +122,12 @@ func TestReflectionDescribesTheKVService(t *testing.T) {
 		t.Errorf("reflection answered %v", response)
 	}
 }
+
+func TestAFailedWriteWithARequestIDIsUnknown(t *testing.T) {
+	r := newRig(t)
+	kv := api.NewKVClient(r.plain(r.start(r.config())))
+	_, err := kv.Add(r.ctx, &api.AddRequest{Key: []byte("a"), Delta: 1})
+	r.wantStatus(err, codes.Unavailable, "init")
+	_, err = kv.Add(r.ctx, &api.AddRequest{Key: []byte("a"), Delta: 1, RequestId: "resent"})
+	r.wantStatus(err, codes.Unknown, "may have been applied")
+}

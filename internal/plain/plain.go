@@ -82,6 +82,16 @@ func (s *Service) Add(ctx context.Context, request *api.AddRequest) (*api.AddRes
 }
 
 func (s *Service) write(ctx context.Context, key []byte, change conn.Change) (*api.Result, error) {
+	result, err := s.writeOnce(ctx, key, change)
+	if change.RequestID != "" && status.Code(err) == codes.Unavailable {
+		return nil, status.Errorf(codes.Unknown, "this sending failed (%s), but another with its request id may have been applied; send it again",
+			status.Convert(err).Message())
+	}
+	return result, err
+}
+
+// writeOnce's errors speak only of this sending.
+func (s *Service) writeOnce(ctx context.Context, key []byte, change conn.Change) (*api.Result, error) {
 	cluster, err := s.begin()
 	if err != nil {
 		return nil, err
