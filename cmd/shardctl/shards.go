@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 type shardJSON struct {
@@ -31,7 +34,8 @@ func shardsCommand(a *app) *cobra.Command {
 		Short: "List the shards in key order, with their leaders and replicas",
 		Long: `List the shards in key order, with their leaders and replicas.
 A shard holds the keys from START up to, but without, END. An empty END is unbounded.
-LOAD is calls a second, and HOTTEST the key that gets the most of them, if one stands out.`,
+LOAD is calls a second, and HOTTEST the key that gets the most of them, if one stands out.
+If some keys are on no live node, it names them and exits 1.`,
 		Example: `  shardctl shards
   shardctl shards --system --json`,
 		Args: operands(0, 0),
@@ -45,12 +49,28 @@ LOAD is calls a second, and HOTTEST the key that gets the most of them, if one s
 				if err != nil {
 					return err
 				}
-				return printShards(a.out, shards...)
+				return cmp.Or(printShards(a.out, shards...), checkCovered(shards))
 			})
 		}),
 	}
 	cmd.Flags().BoolVar(&system, "system", false, "list the cluster's own shards, not those that hold your keys")
 	return cmd
+}
+
+// checkCovered names the keys whose shards are missing from a list, because no live node holds them.
+func checkCovered(shards []client.Shard) error {
+	ranges := make([]meta.Range, len(shards))
+	for i, shard := range shards {
+		ranges[i] = meta.Range(shard.Range)
+	}
+	var names []string
+	for _, gap := range meta.Gaps(ranges) {
+		names = append(names, gap.String())
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return failure{fmt.Errorf("the list is incomplete: no live node holds %s; restart the nodes that are down", english.WordSeries(names, "or")), exitNo}
 }
 
 func locateCommand(a *app) *cobra.Command {

@@ -10,7 +10,7 @@ import (
 // depart finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
 func depart(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
 	known, departure := rosterOf(nodes), &api.Departure{}
-	var lost, stuck, homeless roll
+	var lost, stuck, leaderless, homeless roll
 	if len(shards) == 0 || !isSystem(shards[0]) {
 		lost.add(shardName(meta.SystemShard))
 	}
@@ -30,13 +30,16 @@ func depart(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStat
 			return n.Live && n.Membership == api.NodeStatus_ACTIVE && !taken && hasRoom(n, shard.Bytes)
 		}
 		switch {
-		case (held || isSystem(shard)) && !known.hasMajority(desc):
+		// A node is retired only when every shard has a leader to say that the node has no replica of it.
+		case !known.hasMajority(desc):
 			stuck.add(shardName(desc.ID))
+		case shard.Route.Leader == 0:
+			leaderless.add(shardName(desc.ID))
 		case held && !desc.Moving() && len(desc.Voters) <= replicas && !slices.ContainsFunc(nodes, canTake):
 			homeless.add(shardName(desc.ID))
 		}
 	}
-	departure.Obstacles = slices.Concat(lost.says(wording[unreported]), stuck.says(wording[noMajority]),
+	departure.Obstacles = slices.Concat(lost.says(wording[unreported]), stuck.says(wording[noMajority]), leaderless.says(wording[noLeader]),
 		homeless.says("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
 	return departure
 }

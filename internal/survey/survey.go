@@ -77,6 +77,7 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 	}
 	response, replicas := &api.SurveyResponse{Nodes: nodes}, int(view.Record.Settings.Replicas)
 	if !narrow(request) {
+		creditAbsent(nodes, shards)
 		response.Health = assess(nodes, shards, replicas)
 	}
 	if request.Departing != 0 {
@@ -167,7 +168,7 @@ func readReport(ctx context.Context, client wire.PeerClient, request *api.Survey
 	}
 }
 
-// credit counts a user's shard for the node that reported it.
+// credit counts a user's shard for a node that holds it.
 func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus) {
 	if isSystem(shard) {
 		return
@@ -177,5 +178,17 @@ func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus
 	if meta.NodeID(shard.Route.Leader) == reporter {
 		status.Leaders++
 		status.Load += uint64(shard.Load)
+	}
+}
+
+// creditAbsent counts for each node that did not answer the users' shards that the others say it holds.
+func creditAbsent(nodes []*api.NodeStatus, shards []*api.ShardStatus) {
+	known := rosterOf(nodes)
+	for _, shard := range shards {
+		for _, replica := range meta.DescriptorFrom(shard.Route.Shard).Replicas() {
+			if status := known[replica.Node()]; status != nil && !status.Live {
+				credit(status, replica.Node(), shard)
+			}
+		}
 	}
 }

@@ -216,19 +216,32 @@ func TestWhatBlocksADeparture(t *testing.T) {
 		replicas uint32
 		obstacle string
 	}{
-		"a live node":        {"..l.", both, 2, ""},
-		"a dead node":        {"..L.", both, 2, ""},
-		"no majority":        {"aAL.", both, 2, "the system shard and shard 2 are without a live majority"},
-		"the target is down": {"..lA", both, 2, "waiting for a live node with room"},
-		"the target is full": {"..lf", both, 2, "waiting for a live node with room"},
-		"the target leaves":  {"..ll", both, 2, "waiting for a live node with room"},
-		"a replica too many": {"..l.", []*api.ShardStatus{system, shard(2, "", "", 1, voters(1, 2, 3, 4))}, 2, ""},
-		"keys on no node":    {"..L.", []*api.ShardStatus{system, shard(2, "", "m", 1, voters(1, 2, 4))}, 1, `the range ["m", "") is on no live node`},
+		"a live node":           {"..l.", both, 2, ""},
+		"a dead node":           {"..L.", both, 2, ""},
+		"no majority":           {"aAL.", both, 2, "the system shard and shard 2 are without a live majority"},
+		"the target is down":    {"..lA", both, 2, "waiting for a live node with room"},
+		"the target is full":    {"..lf", both, 2, "waiting for a live node with room"},
+		"the target leaves":     {"..ll", both, 2, "waiting for a live node with room"},
+		"a replica too many":    {"..l.", []*api.ShardStatus{system, shard(2, "", "", 1, voters(1, 2, 3, 4))}, 2, ""},
+		"no leader elsewhere":   {"..l.", []*api.ShardStatus{system, shard(2, "", "", 0, voters(1, 2, 4))}, 1, "shard 2 is without a leader"},
+		"no majority elsewhere": {"..lAA", []*api.ShardStatus{system, shard(2, "", "", 0, voters(1, 4, 5))}, 1, "shard 2 is without a live majority"},
+		"keys on no node":       {"..L.", []*api.ShardStatus{system, shard(2, "", "m", 1, voters(1, 2, 4))}, 1, `the range ["m", "") is on no live node`},
 	} {
 		got := depart(3, nodes(test.nodes), test.shards, 3)
 		obstacles := strings.Join(got.Obstacles, "\n")
 		if got.Replicas != test.replicas || !strings.Contains(obstacles, test.obstacle) || (obstacles == "") != (test.obstacle == "") {
 			t.Errorf("%s: got %v, want %d replicas and %q", name, got, test.replicas, test.obstacle)
+		}
+	}
+}
+
+func TestADownNodeStillCountsItsReplicas(t *testing.T) {
+	sized := func(s *api.ShardStatus) { s.Bytes = 10 }
+	all := nodes("aaAA")
+	creditAbsent(all, []*api.ShardStatus{shard(meta.SystemShard, "", "", 1, sized), shard(2, "", "m", 1, sized), shard(3, "m", "", 2, sized)})
+	for i, want := range []int{0, 0, 2, 0} {
+		if n := all[i]; int(n.Replicas) != want || n.Bytes != int64(10*want) {
+			t.Errorf("got %v, want %d replicas of 10 bytes", n, want)
 		}
 	}
 }

@@ -89,19 +89,14 @@ func combine(first, second []*api.ShardStatus, nodes []*api.NodeStatus) []*api.S
 }
 
 // gaps lists the ranges of users' keys that none of the shards holds.
-func gaps(shards []*api.ShardStatus) (missing []meta.Range) {
-	var covered []byte
-	users := slices.DeleteFunc(slices.Clone(shards), isSystem)
-	for _, shard := range users {
-		if start := shard.Route.Shard.Start; bytes.Compare(start, covered) > 0 {
-			missing = append(missing, meta.Range{Start: string(covered), End: string(start)})
+func gaps(shards []*api.ShardStatus) []meta.Range {
+	ranges := make([]meta.Range, 0, len(shards))
+	for _, shard := range shards {
+		if !isSystem(shard) {
+			ranges = append(ranges, meta.Range{Start: string(shard.Route.Shard.Start), End: string(shard.Route.Shard.End)})
 		}
-		covered = shard.Route.Shard.End
 	}
-	if len(users) == 0 || len(covered) > 0 {
-		missing = append(missing, meta.Range{Start: string(covered)})
-	}
-	return missing
+	return meta.Gaps(ranges)
 }
 
 func isSystem(shard *api.ShardStatus) bool {
