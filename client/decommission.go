@@ -77,9 +77,14 @@ func (a *Admin) followDecommission(ctx context.Context, node NodeID, report func
 	retired := func(status *api.NodeStatus) bool {
 		return NodeID(status.Id) == node && status.Membership == api.NodeStatus_RETIRED
 	}
+	var left *api.Departure
 	for {
 		began := time.Now()
-		survey, err := a.conn.Survey(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
+		survey, err := a.conn.Glance(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
+		if noNodeAnswered(ctx, err) {
+			report(DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: conn.Reason(err)})
+			continue
+		}
 		if err != nil {
 			return err
 		}
@@ -87,7 +92,7 @@ func (a *Admin) followDecommission(ctx context.Context, node NodeID, report func
 			report(DecommissionProgress{})
 			return nil
 		}
-		left := survey.Departure
+		left = survey.Departure
 		report(DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: strings.Join(left.GetObstacles(), "; ")})
 		if !flow.Sleep(ctx, max(followPause, time.Since(began))) {
 			return fmt.Errorf("it is not finished (%w)", ctx.Err())

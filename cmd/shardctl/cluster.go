@@ -38,13 +38,13 @@ Running it again changes nothing.`,
 			return a.job(func(ctx context.Context, db *client.Client) error {
 				shown := startProgress("initialising")
 				defer shown.finish()
-				created, err := db.Admin().Init(ctx, replicas, shown.waiting)
+				created, err := db.Admin().Found(ctx, replicas, shown.waiting)
 				if err != nil {
 					return err
 				}
 				words := "the cluster was already initialised; nothing was changed"
 				if created {
-					words = "the cluster is initialised, with " + english.Plural(replicas, "replica", "") + " of each shard"
+					words = "the cluster is initialised"
 				}
 				return a.out.result(map[string]bool{"created": created}, words)
 			})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,18 +17,37 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// Init asks some node, once, to found the cluster.
+// lookTimeout is how long a brief call looks for a node that answers.
+const lookTimeout = 3 * time.Second
+
+// effort is how hard a call tries to get an answer.
+type effort int
+
+const (
+	// persistent looks for a node, and sends again after an unanswered attempt, until its context ends.
+	persistent effort = iota
+	// brief is persistent, but fails with context.DeadlineExceeded once no node has answered for lookTimeout.
+	brief
+	// once is never sent again, since a repeat could undo what somebody else has done meanwhile.
+	once
+)
+
+// Init asks some node to found the cluster. Like Glance, it gives up if no node answers.
 func (c *Conn) Init(ctx context.Context, replicas uint32) (response *api.InitResponse, err error) {
-	err = c.onAnyNode(ctx, func(ctx context.Context, admin api.AdminClient) (err error) {
+	uncertain := false
+	err = c.onAnyNode(ctx, brief, noting(&uncertain, func(ctx context.Context, admin api.AdminClient) (err error) {
 		response, err = admin.Init(ctx, &api.InitRequest{Replicas: replicas})
 		return err
-	})
+	}))
+	if err != nil && uncertain {
+		return nil, InPart(err, "the cluster may have been founded, and init is safe to repeat")
+	}
 	return response, err
 }
 
 // Settings asks some node for the cluster's settings.
 func (c *Conn) Settings(ctx context.Context) (response *api.SettingsResponse, err error) {
-	err = c.onAnyMember(ctx, func(ctx context.Context, admin api.AdminClient) (err error) {
+	err = c.onAnyMember(ctx, persistent, func(ctx context.Context, admin api.AdminClient) (err error) {
 		response, err = admin.Settings(ctx, &api.SettingsRequest{})
 		return err
 	})
@@ -36,7 +56,7 @@ func (c *Conn) Settings(ctx context.Context) (response *api.SettingsResponse, er
 
 // Set has some node change a setting.
 func (c *Conn) Set(ctx context.Context, name, value string) error {
-	return c.change(ctx, func(ctx context.Context, admin api.AdminClient) error {
+	return c.change(ctx, once, func(ctx context.Context, admin api.AdminClient) error {
 		_, err := admin.Set(ctx, &api.SetRequest{Name: []byte(name), Value: []byte(value)})
 		return err
 	})
@@ -44,7 +64,7 @@ func (c *Conn) Set(ctx context.Context, name, value string) error {
 
 // Decommission has some node mark a member as leaving.
 func (c *Conn) Decommission(ctx context.Context, node meta.NodeID) error {
-	return c.change(ctx, func(ctx context.Context, admin api.AdminClient) error {
+	return c.change(ctx, persistent, func(ctx context.Context, admin api.AdminClient) error {
 		_, err := admin.Decommission(ctx, &api.DecommissionRequest{Node: uint32(node)})
 		return err
 	})
@@ -52,7 +72,17 @@ func (c *Conn) Decommission(ctx context.Context, node meta.NodeID) error {
 
 // Survey asks some node about the whole cluster, and joins the parts of its answer.
 func (c *Conn) Survey(ctx context.Context, request *api.SurveyRequest) (whole *api.SurveyResponse, err error) {
-	err = c.onAnyMember(ctx, func(ctx context.Context, admin api.AdminClient) (err error) {
+	err = c.onAnyMember(ctx, persistent, func(ctx context.Context, admin api.AdminClient) (err error) {
+		whole, err = survey(ctx, admin, request)
+		return err
+	})
+	return whole, err
+}
+
+// Glance is Survey for a caller that polls. It fails with context.DeadlineExceeded if no node answers for a few seconds,
+// so that the caller can say so. A node that does answer gets the time that it needs.
+func (c *Conn) Glance(ctx context.Context, request *api.SurveyRequest) (whole *api.SurveyResponse, err error) {
+	err = c.onAnyNode(ctx, brief, func(ctx context.Context, admin api.AdminClient) (err error) {
 		whole, err = survey(ctx, admin, request)
 		return err
 	})
@@ -79,18 +109,23 @@ func survey(ctx context.Context, admin api.AdminClient, request *api.SurveyReque
 	}
 }
 
-// adminCall is safe to repeat, and returns gRPC's errors.
+// adminCall returns gRPC's errors.
 type adminCall func(context.Context, api.AdminClient) error
 
-// change makes a call that changes the cluster record. Only a node's own refusal shows that an attempt did nothing.
-func (c *Conn) change(ctx context.Context, call adminCall) error {
-	uncertain := false
-	err := c.onAnyMember(ctx, func(ctx context.Context, admin api.AdminClient) error {
+// noting sets uncertain after any attempt that may have changed something. Only a node's own refusal shows that it did not.
+func noting(uncertain *bool, call adminCall) adminCall {
+	return func(ctx context.Context, admin api.AdminClient) error {
 		err := call(ctx, admin)
 		code := status.Code(err)
-		uncertain = uncertain || code != codes.InvalidArgument && code != codes.Aborted
+		*uncertain = *uncertain || code != codes.InvalidArgument && code != codes.Aborted
 		return err
-	})
+	}
+}
+
+// change makes a call that changes the cluster record.
+func (c *Conn) change(ctx context.Context, how effort, call adminCall) error {
+	uncertain := false
+	err := c.onAnyMember(ctx, how, noting(&uncertain, call))
 	if err != nil && uncertain {
 		return InPart(err, "the change may have been made, and is safe to repeat")
 	}
@@ -98,19 +133,19 @@ func (c *Conn) change(ctx context.Context, call adminCall) error {
 }
 
 // onAnyMember is onAnyNode for a call that needs an initialised cluster.
-func (c *Conn) onAnyMember(ctx context.Context, call adminCall) error {
+func (c *Conn) onAnyMember(ctx context.Context, how effort, call adminCall) error {
 	if err := c.begin(ctx); err != nil {
 		return err
 	}
-	return c.onAnyNode(ctx, call)
+	return c.onAnyNode(ctx, how, call)
 }
 
-// onAnyNode makes a call on a node that answers, and again on another if that one dies or freezes.
-func (c *Conn) onAnyNode(ctx context.Context, call adminCall) error {
+// onAnyNode makes a call on a node that answers, and again on another if that one dies or freezes and how allows it.
+func (c *Conn) onAnyNode(ctx context.Context, how effort, call adminCall) error {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	for {
-		g, err := c.reach(ctx)
+		g, err := c.look(ctx, how)
 		if err != nil {
 			return err
 		}
@@ -124,6 +159,9 @@ func (c *Conn) onAnyNode(ctx context.Context, call adminCall) error {
 		case codes.Aborted, codes.Unknown:
 			return fmt.Errorf("%w: %s", ErrUnavailable, s.Message())
 		case codes.Unavailable, codes.Canceled, codes.DeadlineExceeded:
+			if how == once && ctx.Err() == nil {
+				return fmt.Errorf("%w: the node at %s did not finish its answer [%s]", ErrUnavailable, g.address, rootCause(err))
+			}
 			if !flow.Sleep(ctx, helloPause) {
 				return fmt.Errorf("%w: the node at %s did not finish its answer [%s] (%w); allow more time, or try another endpoint",
 					ErrUnavailable, g.address, rootCause(err), c.cause(ctx))
@@ -132,6 +170,15 @@ func (c *Conn) onAnyNode(ctx context.Context, call adminCall) error {
 			return fmt.Errorf("%w: the node at %s refused: %s", ErrUnavailable, g.address, s.Message())
 		}
 	}
+}
+
+func (c *Conn) look(ctx context.Context, how effort) (greeting, error) {
+	if how != brief {
+		return c.reach(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	return c.reach(ctx)
 }
 
 // whileAlive gives a call any time that it needs, for as long as its node answers Hello.
