@@ -33,18 +33,30 @@ const (
 	Outcome_ELSEWHERE Outcome = 5
 	// This sending did nothing, and the shard no longer knows whether an earlier one did.
 	Outcome_FORGOTTEN Outcome = 6
+	// A transaction has locked a key, and nothing was done.
+	Outcome_LOCKED Outcome = 7
+	// A step of a transaction reaches into other shards, and nothing was done.
+	Outcome_STRADDLES Outcome = 8
+	// An attempt has passed its deadline without committing. The result's value may say what it waited for.
+	Outcome_LATE Outcome = 9
+	// The key to renew does not expire.
+	Outcome_PERMANENT Outcome = 10
 )
 
 // Enum value maps for Outcome.
 var (
 	Outcome_name = map[int32]string{
-		0: "OK",
-		1: "NOT_FOUND",
-		2: "CONDITION_FAILED",
-		3: "NOT_A_NUMBER",
-		4: "OVERFLOW",
-		5: "ELSEWHERE",
-		6: "FORGOTTEN",
+		0:  "OK",
+		1:  "NOT_FOUND",
+		2:  "CONDITION_FAILED",
+		3:  "NOT_A_NUMBER",
+		4:  "OVERFLOW",
+		5:  "ELSEWHERE",
+		6:  "FORGOTTEN",
+		7:  "LOCKED",
+		8:  "STRADDLES",
+		9:  "LATE",
+		10: "PERMANENT",
 	}
 	Outcome_value = map[string]int32{
 		"OK":               0,
@@ -54,6 +66,10 @@ var (
 		"OVERFLOW":         4,
 		"ELSEWHERE":        5,
 		"FORGOTTEN":        6,
+		"LOCKED":           7,
+		"STRADDLES":        8,
+		"LATE":             9,
+		"PERMANENT":        10,
 	}
 )
 
@@ -90,19 +106,54 @@ const (
 	Write_PUT    Write_Kind = 0
 	Write_DELETE Write_Kind = 1
 	Write_ADD    Write_Kind = 2
+	Write_RENEW  Write_Kind = 3
+	// A transaction whose keys all lie in the shard. The write's key is its anchor: the lowest that it could write.
+	Write_TRANSACT Write_Kind = 4
+	// Only within a transaction, where it keeps others off the key.
+	Write_HOLD Write_Kind = 5
+	// The rest are for nodes alone. EXPIRE deletes a key whose time is up.
+	Write_EXPIRE Write_Kind = 6
+	// Checks and locks a shard's part of a transaction.
+	Write_PREPARE Write_Kind = 7
+	// Runs the anchor's part, and with that commits the whole.
+	Write_DECIDE Write_Kind = 8
+	// Releases a prepared part, making its writes if it has committed.
+	Write_RESOLVE Write_Kind = 9
+	// Asks the anchor whether an attempt has committed.
+	Write_INQUIRE Write_Kind = 10
+	// Drops a decision that every shard has applied.
+	Write_FORGET Write_Kind = 11
 )
 
 // Enum value maps for Write_Kind.
 var (
 	Write_Kind_name = map[int32]string{
-		0: "PUT",
-		1: "DELETE",
-		2: "ADD",
+		0:  "PUT",
+		1:  "DELETE",
+		2:  "ADD",
+		3:  "RENEW",
+		4:  "TRANSACT",
+		5:  "HOLD",
+		6:  "EXPIRE",
+		7:  "PREPARE",
+		8:  "DECIDE",
+		9:  "RESOLVE",
+		10: "INQUIRE",
+		11: "FORGET",
 	}
 	Write_Kind_value = map[string]int32{
-		"PUT":    0,
-		"DELETE": 1,
-		"ADD":    2,
+		"PUT":      0,
+		"DELETE":   1,
+		"ADD":      2,
+		"RENEW":    3,
+		"TRANSACT": 4,
+		"HOLD":     5,
+		"EXPIRE":   6,
+		"PREPARE":  7,
+		"DECIDE":   8,
+		"RESOLVE":  9,
+		"INQUIRE":  10,
+		"FORGET":   11,
 	}
 )
 
@@ -148,7 +199,7 @@ const (
 	Refusal_INVALID Refusal_Reason = 4
 	// The cluster's state does not allow the request, and it was not done.
 	Refusal_FAILED Refusal_Reason = 5
-	// The scan's revision is older than the history that the shard keeps.
+	// The revision is older than the history that the shard keeps.
 	Refusal_COMPACTED Refusal_Reason = 6
 )
 
@@ -198,7 +249,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25, 0}
 }
 
 type RequestFrame struct {
@@ -392,6 +443,9 @@ type Request struct {
 	//	*Request_Transfer
 	//	*Request_Merge
 	//	*Request_Pin
+	//	*Request_Read
+	//	*Request_Coordinate
+	//	*Request_Poll
 	Op            isRequest_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -529,6 +583,33 @@ func (x *Request) GetPin() *Pin {
 	return nil
 }
 
+func (x *Request) GetRead() *Read {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Read); ok {
+			return x.Read
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetCoordinate() *Coordinate {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Coordinate); ok {
+			return x.Coordinate
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetPoll() *Poll {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Poll); ok {
+			return x.Poll
+		}
+	}
+	return nil
+}
+
 type isRequest_Op interface {
 	isRequest_Op()
 }
@@ -569,6 +650,18 @@ type Request_Pin struct {
 	Pin *Pin `protobuf:"bytes,11,opt,name=pin,proto3,oneof"`
 }
 
+type Request_Read struct {
+	Read *Read `protobuf:"bytes,12,opt,name=read,proto3,oneof"`
+}
+
+type Request_Coordinate struct {
+	Coordinate *Coordinate `protobuf:"bytes,13,opt,name=coordinate,proto3,oneof"`
+}
+
+type Request_Poll struct {
+	Poll *Poll `protobuf:"bytes,14,opt,name=poll,proto3,oneof"`
+}
+
 func (*Request_Gets) isRequest_Op() {}
 
 func (*Request_Writes) isRequest_Op() {}
@@ -586,6 +679,12 @@ func (*Request_Transfer) isRequest_Op() {}
 func (*Request_Merge) isRequest_Op() {}
 
 func (*Request_Pin) isRequest_Op() {}
+
+func (*Request_Read) isRequest_Op() {}
+
+func (*Request_Coordinate) isRequest_Op() {}
+
+func (*Request_Poll) isRequest_Op() {}
 
 // Gets is answered with results for a prefix of its keys, as many as fit in a reply and at least one.
 type Gets struct {
@@ -706,7 +805,11 @@ type Write struct {
 	Value []byte     `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	Delta int64      `protobuf:"zigzag64,6,opt,name=delta,proto3" json:"delta,omitempty"`
 	// 0 means absent.
-	IfRevision    *int64 `protobuf:"varint,7,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	IfRevision *int64 `protobuf:"varint,7,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	// In microseconds. 0 is none, or for RENEW the key's own.
+	Ttl           int64        `protobuf:"varint,8,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Transaction   *Transaction `protobuf:"bytes,9,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Attempt       *Attempt     `protobuf:"bytes,10,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -790,6 +893,758 @@ func (x *Write) GetIfRevision() int64 {
 	return 0
 }
 
+func (x *Write) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *Write) GetTransaction() *Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *Write) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+// Span is the keys from start up to, but without, end. An empty end is unbounded.
+type Span struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Span) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *Span) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+// Transaction is a whole one, or a shard's part of one. Each list is in key order.
+type Transaction struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Conditions []*Condition           `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// One more condition: nothing in these spans, which do not overlap, has changed since read_revision.
+	Scanned      []*Span  `protobuf:"bytes,2,rep,name=scanned,proto3" json:"scanned,omitempty"`
+	ReadRevision int64    `protobuf:"varint,3,opt,name=read_revision,json=readRevision,proto3" json:"read_revision,omitempty"`
+	Then         []*Write `protobuf:"bytes,4,rep,name=then,proto3" json:"then,omitempty"`
+	Otherwise    []*Write `protobuf:"bytes,5,rep,name=otherwise,proto3" json:"otherwise,omitempty"`
+	// The client runs it again if a condition is false, so that needs no locks and has no otherwise.
+	Optimistic    bool `protobuf:"varint,6,opt,name=optimistic,proto3" json:"optimistic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transaction) Reset() {
+	*x = Transaction{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transaction) ProtoMessage() {}
+
+func (x *Transaction) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
+func (*Transaction) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Transaction) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *Transaction) GetScanned() []*Span {
+	if x != nil {
+		return x.Scanned
+	}
+	return nil
+}
+
+func (x *Transaction) GetReadRevision() int64 {
+	if x != nil {
+		return x.ReadRevision
+	}
+	return 0
+}
+
+func (x *Transaction) GetThen() []*Write {
+	if x != nil {
+		return x.Then
+	}
+	return nil
+}
+
+func (x *Transaction) GetOtherwise() []*Write {
+	if x != nil {
+		return x.Otherwise
+	}
+	return nil
+}
+
+func (x *Transaction) GetOptimistic() bool {
+	if x != nil {
+		return x.Optimistic
+	}
+	return false
+}
+
+// Attempt is one try at committing a transaction over several shards. Each step sets what it knows and needs.
+type Attempt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 16 random bytes.
+	Id     []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Anchor []byte `protobuf:"bytes,2,opt,name=anchor,proto3" json:"anchor,omitempty"`
+	// It can commit only at or below this revision, so past it an undecided attempt is aborted for good.
+	Deadline int64 `protobuf:"varint,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The keys that are locked.
+	Prepared []*Span `protobuf:"bytes,4,rep,name=prepared,proto3" json:"prepared,omitempty"`
+	// The revision at which it committed, or 0, and whether its conditions were false.
+	Commit    int64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
+	Otherwise bool  `protobuf:"varint,6,opt,name=otherwise,proto3" json:"otherwise,omitempty"`
+	// For DECIDE: the client's name for the transaction, what the prepared parts found, and their highest revision.
+	Origin        *Writes  `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
+	Verdict       *Verdict `protobuf:"bytes,8,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	PreparedAt    int64    `protobuf:"varint,9,opt,name=prepared_at,json=preparedAt,proto3" json:"prepared_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attempt) Reset() {
+	*x = Attempt{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attempt) ProtoMessage() {}
+
+func (x *Attempt) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
+func (*Attempt) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Attempt) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *Attempt) GetAnchor() []byte {
+	if x != nil {
+		return x.Anchor
+	}
+	return nil
+}
+
+func (x *Attempt) GetDeadline() int64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
+func (x *Attempt) GetPrepared() []*Span {
+	if x != nil {
+		return x.Prepared
+	}
+	return nil
+}
+
+func (x *Attempt) GetCommit() int64 {
+	if x != nil {
+		return x.Commit
+	}
+	return 0
+}
+
+func (x *Attempt) GetOtherwise() bool {
+	if x != nil {
+		return x.Otherwise
+	}
+	return false
+}
+
+func (x *Attempt) GetOrigin() *Writes {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *Attempt) GetVerdict() *Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return nil
+}
+
+func (x *Attempt) GetPreparedAt() int64 {
+	if x != nil {
+		return x.PreparedAt
+	}
+	return 0
+}
+
+// Verdict is what checking some of a transaction's keys found.
+type Verdict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A condition is false.
+	Failed bool     `protobuf:"varint,1,opt,name=failed,proto3" json:"failed,omitempty"`
+	Faults []*Fault `protobuf:"bytes,2,rep,name=faults,proto3" json:"faults,omitempty"`
+	// The result is not this attempt's: it comes from the client's retry record.
+	Recalled bool `protobuf:"varint,3,opt,name=recalled,proto3" json:"recalled,omitempty"`
+	// For DECIDE: the total of the prepared parts' sums.
+	Deletions     int64 `protobuf:"varint,4,opt,name=deletions,proto3" json:"deletions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verdict) Reset() {
+	*x = Verdict{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verdict) ProtoMessage() {}
+
+func (x *Verdict) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
+func (*Verdict) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Verdict) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *Verdict) GetFaults() []*Fault {
+	if x != nil {
+		return x.Faults
+	}
+	return nil
+}
+
+func (x *Verdict) GetRecalled() bool {
+	if x != nil {
+		return x.Recalled
+	}
+	return false
+}
+
+func (x *Verdict) GetDeletions() int64 {
+	if x != nil {
+		return x.Deletions
+	}
+	return 0
+}
+
+// Fault is an ADD that cannot be done.
+type Fault struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Otherwise     bool                   `protobuf:"varint,1,opt,name=otherwise,proto3" json:"otherwise,omitempty"`
+	Outcome       Outcome                `protobuf:"varint,2,opt,name=outcome,proto3,enum=shardd.v1.Outcome" json:"outcome,omitempty"`
+	Key           []byte                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fault) Reset() {
+	*x = Fault{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fault) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fault) ProtoMessage() {}
+
+func (x *Fault) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fault.ProtoReflect.Descriptor instead.
+func (*Fault) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Fault) GetOtherwise() bool {
+	if x != nil {
+		return x.Otherwise
+	}
+	return false
+}
+
+func (x *Fault) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_OK
+}
+
+func (x *Fault) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+// Coordinate has the anchor's leader make one attempt at a transaction. It is answered with one result.
+type Coordinate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One TRANSACT.
+	Writes *Writes `protobuf:"bytes,1,opt,name=writes,proto3" json:"writes,omitempty"`
+	// How many earlier attempts were LATE. Each doubles the time allowed.
+	Late          uint32 `protobuf:"varint,2,opt,name=late,proto3" json:"late,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Coordinate) Reset() {
+	*x = Coordinate{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Coordinate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Coordinate) ProtoMessage() {}
+
+func (x *Coordinate) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Coordinate.ProtoReflect.Descriptor instead.
+func (*Coordinate) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Coordinate) GetWrites() *Writes {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+func (x *Coordinate) GetLate() uint32 {
+	if x != nil {
+		return x.Late
+	}
+	return 0
+}
+
+// Errand is work that a node's core needs done in other shards. It goes to the node's own router, not over the network.
+type Errand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's time.
+	Now        int64       `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
+	Coordinate *Coordinate `protobuf:"bytes,2,opt,name=coordinate,proto3" json:"coordinate,omitempty"`
+	// Or else: a lock or a decision whose attempt is past its deadline.
+	Overdue       *Attempt `protobuf:"bytes,3,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Errand) Reset() {
+	*x = Errand{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Errand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Errand) ProtoMessage() {}
+
+func (x *Errand) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Errand.ProtoReflect.Descriptor instead.
+func (*Errand) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Errand) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+func (x *Errand) GetCoordinate() *Coordinate {
+	if x != nil {
+		return x.Coordinate
+	}
+	return nil
+}
+
+func (x *Errand) GetOverdue() *Attempt {
+	if x != nil {
+		return x.Overdue
+	}
+	return nil
+}
+
+// Read reads keys at a revision. It is answered with a page that has no rows, and with results for a prefix of the keys:
+// those that the shard holds and that fit.
+type Read struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ascending.
+	Keys [][]byte `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	// Instead of keys, to get only a revision. Page.resume says where the shard ends, if that is sooner.
+	Span     *Span `protobuf:"bytes,2,opt,name=span,proto3" json:"span,omitempty"`
+	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Raises the revision, which may then be 0, if it would miss an acknowledged write to the keys.
+	Fresh bool `protobuf:"varint,4,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	// Tries to get a page that covers the whole shard, so that it will not raise the revision again.
+	Insist        bool `protobuf:"varint,5,opt,name=insist,proto3" json:"insist,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Read) Reset() {
+	*x = Read{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Read) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Read) ProtoMessage() {}
+
+func (x *Read) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Read.ProtoReflect.Descriptor instead.
+func (*Read) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Read) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Read) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+func (x *Read) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Read) GetFresh() bool {
+	if x != nil {
+		return x.Fresh
+	}
+	return false
+}
+
+func (x *Read) GetInsist() bool {
+	if x != nil {
+		return x.Insist
+	}
+	return false
+}
+
+// Poll asks for the changes after a revision. It is answered when there are any, when the shard is complete through
+// until, or after wait_ms.
+type Poll struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ascending, and without overlaps.
+	Spans []*Span `protobuf:"bytes,1,rep,name=spans,proto3" json:"spans,omitempty"`
+	After int64   `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
+	// 0 waits for a change.
+	Until  int64  `protobuf:"varint,3,opt,name=until,proto3" json:"until,omitempty"`
+	WaitMs uint32 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	// About the most to answer with, though a revision is never cut.
+	Bytes         uint32 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Poll) Reset() {
+	*x = Poll{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Poll) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Poll) ProtoMessage() {}
+
+func (x *Poll) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Poll.ProtoReflect.Descriptor instead.
+func (*Poll) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Poll) GetSpans() []*Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+func (x *Poll) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Poll) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+func (x *Poll) GetWaitMs() uint32 {
+	if x != nil {
+		return x.WaitMs
+	}
+	return 0
+}
+
+func (x *Poll) GetBytes() uint32 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+type Changes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By revision, and then by key.
+	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// There are no other changes through this revision, and never will be.
+	Mark int64 `protobuf:"varint,2,opt,name=mark,proto3" json:"mark,omitempty"`
+	// Some of the spans lie in other shards, so nothing was read.
+	Straddles     bool `protobuf:"varint,3,opt,name=straddles,proto3" json:"straddles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Changes) Reset() {
+	*x = Changes{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Changes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Changes) ProtoMessage() {}
+
+func (x *Changes) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Changes.ProtoReflect.Descriptor instead.
+func (*Changes) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Changes) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *Changes) GetMark() int64 {
+	if x != nil {
+		return x.Mark
+	}
+	return 0
+}
+
+func (x *Changes) GetStraddles() bool {
+	if x != nil {
+		return x.Straddles
+	}
+	return false
+}
+
 // ScanPage goes to the shard that holds the first key of the range, or the last if reversed.
 type ScanPage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -802,14 +1657,17 @@ type ScanPage struct {
 	Reverse  bool  `protobuf:"varint,5,opt,name=reverse,proto3" json:"reverse,omitempty"`
 	KeysOnly bool  `protobuf:"varint,6,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	// Asks for no rows, only for a revision at or above every write that the shard has acknowledged.
-	RevisionOnly  bool `protobuf:"varint,7,opt,name=revision_only,json=revisionOnly,proto3" json:"revision_only,omitempty"`
+	RevisionOnly bool `protobuf:"varint,7,opt,name=revision_only,json=revisionOnly,proto3" json:"revision_only,omitempty"`
+	// Groups the keys that have it after their first prefix_length bytes.
+	Delimiter     []byte `protobuf:"bytes,8,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	PrefixLength  uint32 `protobuf:"varint,9,opt,name=prefix_length,json=prefixLength,proto3" json:"prefix_length,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScanPage) Reset() {
 	*x = ScanPage{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[7]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +1679,7 @@ func (x *ScanPage) String() string {
 func (*ScanPage) ProtoMessage() {}
 
 func (x *ScanPage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[7]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +1692,7 @@ func (x *ScanPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanPage.ProtoReflect.Descriptor instead.
 func (*ScanPage) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ScanPage) GetStart() []byte {
@@ -886,6 +1744,20 @@ func (x *ScanPage) GetRevisionOnly() bool {
 	return false
 }
 
+func (x *ScanPage) GetDelimiter() []byte {
+	if x != nil {
+		return x.Delimiter
+	}
+	return nil
+}
+
+func (x *ScanPage) GetPrefixLength() uint32 {
+	if x != nil {
+		return x.PrefixLength
+	}
+	return 0
+}
+
 // Locate asks any node for the shards that it holds, in key order from the one that holds or follows key.
 // A leaderless shard that holds key elects ahead of the others. With Request.shard naming the system shard, it asks for that.
 type Locate struct {
@@ -900,7 +1772,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[8]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1784,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[8]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1797,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Locate) GetKey() []byte {
@@ -959,7 +1831,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[9]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1843,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[9]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1856,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{9}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Split) GetKeys() [][]byte {
@@ -1005,7 +1877,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[10]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1889,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[10]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1902,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{10}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Move) GetFromNode() uint32 {
@@ -1057,7 +1929,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[11]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1941,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[11]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1954,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{11}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Transfer) GetToNode() uint32 {
@@ -1103,7 +1975,7 @@ type Merge struct {
 
 func (x *Merge) Reset() {
 	*x = Merge{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1987,7 @@ func (x *Merge) String() string {
 func (*Merge) ProtoMessage() {}
 
 func (x *Merge) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1128,7 +2000,7 @@ func (x *Merge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Merge.ProtoReflect.Descriptor instead.
 func (*Merge) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Merge) GetKey() []byte {
@@ -1151,7 +2023,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +2035,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +2048,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Pin) GetStart() []byte {
@@ -1209,14 +2081,15 @@ type Reply struct {
 	// Answers a Locate, and comes with whatever shows that the client's map is out of date.
 	Routes []*Route `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
 	// How many of a Split's keys now start shards.
-	SplitKeys     uint32 `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
+	SplitKeys     uint32   `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
+	Changes       *Changes `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +2101,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +2114,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1286,6 +2159,13 @@ func (x *Reply) GetSplitKeys() uint32 {
 	return 0
 }
 
+func (x *Reply) GetChanges() *Changes {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
 type Refusal struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Reason  Refusal_Reason         `protobuf:"varint,1,opt,name=reason,proto3,enum=shardd.v1.Refusal_Reason" json:"reason,omitempty"`
@@ -1298,7 +2178,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +2190,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +2203,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -1350,17 +2230,20 @@ func (x *Refusal) GetDown() []uint32 {
 type Result struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome Outcome                `protobuf:"varint,1,opt,name=outcome,proto3,enum=shardd.v1.Outcome" json:"outcome,omitempty"`
-	// The write's or the value's revision. After a false condition, the key's own, or 0 if it is absent.
-	Revision      int64  `protobuf:"fixed64,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	Value         []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
-	Sum           int64  `protobuf:"zigzag64,4,opt,name=sum,proto3" json:"sum,omitempty"`
+	// The write's or the value's revision. After a single write's false condition, the key's own, or 0 if it is absent.
+	Revision int64  `protobuf:"fixed64,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// An ADD's sum, or how many of the deletes in a transaction's first branch found a key.
+	Sum           int64    `protobuf:"zigzag64,4,opt,name=sum,proto3" json:"sum,omitempty"`
+	Expires       int64    `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	Verdict       *Verdict `protobuf:"bytes,6,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +2255,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +2268,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -1416,6 +2299,20 @@ func (x *Result) GetSum() int64 {
 	return 0
 }
 
+func (x *Result) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Result) GetVerdict() *Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return nil
+}
+
 type Page struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Rows     []*KeyValue            `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
@@ -1424,14 +2321,16 @@ type Page struct {
 	More   bool   `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	Resume []byte `protobuf:"bytes,4,opt,name=resume,proto3" json:"resume,omitempty"`
 	// The scan named no revision and needs other shards, so this page holds only what revision_only would give.
-	Withheld      bool `protobuf:"varint,5,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	Withheld bool `protobuf:"varint,5,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	// For a fresh Read: the revision also holds every acknowledged write to these keys.
+	Covered       *Span `protobuf:"bytes,6,opt,name=covered,proto3" json:"covered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +2342,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +2355,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -1494,6 +2393,13 @@ func (x *Page) GetWithheld() bool {
 	return false
 }
 
+func (x *Page) GetCovered() *Span {
+	if x != nil {
+		return x.Covered
+	}
+	return nil
+}
+
 // Descriptor is a shard's replicated definition. A replica id holds its node's id in the low 32 bits.
 type Descriptor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1515,7 +2421,7 @@ type Descriptor struct {
 
 func (x *Descriptor) Reset() {
 	*x = Descriptor{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +2433,7 @@ func (x *Descriptor) String() string {
 func (*Descriptor) ProtoMessage() {}
 
 func (x *Descriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +2446,7 @@ func (x *Descriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Descriptor.ProtoReflect.Descriptor instead.
 func (*Descriptor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Descriptor) GetId() uint64 {
@@ -1642,7 +2548,7 @@ type Absorbing struct {
 
 func (x *Absorbing) Reset() {
 	*x = Absorbing{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +2560,7 @@ func (x *Absorbing) String() string {
 func (*Absorbing) ProtoMessage() {}
 
 func (x *Absorbing) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +2573,7 @@ func (x *Absorbing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
 func (*Absorbing) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Absorbing) GetRight() uint64 {
@@ -1716,7 +2622,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +2634,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +2647,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Frozen) GetLeft() uint64 {
@@ -1771,7 +2677,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +2689,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +2702,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -1836,7 +2742,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\aretired\x18\x03 \x01(\bR\aretired\"\xb3\x03\n" +
+	"\aretired\x18\x03 \x01(\bR\aretired\"\xba\x04\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12%\n" +
@@ -1849,14 +2755,19 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\btransfer\x18\t \x01(\v2\x13.shardd.v1.TransferH\x00R\btransfer\x12(\n" +
 	"\x05merge\x18\n" +
 	" \x01(\v2\x10.shardd.v1.MergeH\x00R\x05merge\x12\"\n" +
-	"\x03pin\x18\v \x01(\v2\x0e.shardd.v1.PinH\x00R\x03pinB\x04\n" +
+	"\x03pin\x18\v \x01(\v2\x0e.shardd.v1.PinH\x00R\x03pin\x12%\n" +
+	"\x04read\x18\f \x01(\v2\x0f.shardd.v1.ReadH\x00R\x04read\x127\n" +
+	"\n" +
+	"coordinate\x18\r \x01(\v2\x15.shardd.v1.CoordinateH\x00R\n" +
+	"coordinate\x12%\n" +
+	"\x04poll\x18\x0e \x01(\v2\x0f.shardd.v1.PollH\x00R\x04pollB\x04\n" +
 	"\x02op\"\x1a\n" +
 	"\x04Gets\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\"s\n" +
 	"\x06Writes\x12\x18\n" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
-	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xfc\x01\n" +
+	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xe5\x03\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
@@ -1865,13 +2776,90 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x14\n" +
 	"\x05delta\x18\x06 \x01(\x12R\x05delta\x12$\n" +
 	"\vif_revision\x18\a \x01(\x03H\x00R\n" +
-	"ifRevision\x88\x01\x01\"$\n" +
+	"ifRevision\x88\x01\x01\x12\x10\n" +
+	"\x03ttl\x18\b \x01(\x03R\x03ttl\x128\n" +
+	"\vtransaction\x18\t \x01(\v2\x16.shardd.v1.TransactionR\vtransaction\x12,\n" +
+	"\aattempt\x18\n" +
+	" \x01(\v2\x12.shardd.v1.AttemptR\aattempt\"\x92\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
 	"\x06DELETE\x10\x01\x12\a\n" +
-	"\x03ADD\x10\x02B\x0e\n" +
-	"\f_if_revision\"\xc0\x01\n" +
+	"\x03ADD\x10\x02\x12\t\n" +
+	"\x05RENEW\x10\x03\x12\f\n" +
+	"\bTRANSACT\x10\x04\x12\b\n" +
+	"\x04HOLD\x10\x05\x12\n" +
+	"\n" +
+	"\x06EXPIRE\x10\x06\x12\v\n" +
+	"\aPREPARE\x10\a\x12\n" +
+	"\n" +
+	"\x06DECIDE\x10\b\x12\v\n" +
+	"\aRESOLVE\x10\t\x12\v\n" +
+	"\aINQUIRE\x10\n" +
+	"\x12\n" +
+	"\n" +
+	"\x06FORGET\x10\vB\x0e\n" +
+	"\f_if_revision\".\n" +
+	"\x04Span\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\"\x89\x02\n" +
+	"\vTransaction\x124\n" +
+	"\n" +
+	"conditions\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\n" +
+	"conditions\x12)\n" +
+	"\ascanned\x18\x02 \x03(\v2\x0f.shardd.v1.SpanR\ascanned\x12#\n" +
+	"\rread_revision\x18\x03 \x01(\x03R\freadRevision\x12$\n" +
+	"\x04then\x18\x04 \x03(\v2\x10.shardd.v1.WriteR\x04then\x12.\n" +
+	"\totherwise\x18\x05 \x03(\v2\x10.shardd.v1.WriteR\totherwise\x12\x1e\n" +
+	"\n" +
+	"optimistic\x18\x06 \x01(\bR\n" +
+	"optimistic\"\xaa\x02\n" +
+	"\aAttempt\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
+	"\x06anchor\x18\x02 \x01(\fR\x06anchor\x12\x1a\n" +
+	"\bdeadline\x18\x03 \x01(\x03R\bdeadline\x12+\n" +
+	"\bprepared\x18\x04 \x03(\v2\x0f.shardd.v1.SpanR\bprepared\x12\x16\n" +
+	"\x06commit\x18\x05 \x01(\x03R\x06commit\x12\x1c\n" +
+	"\totherwise\x18\x06 \x01(\bR\totherwise\x12)\n" +
+	"\x06origin\x18\a \x01(\v2\x11.shardd.v1.WritesR\x06origin\x12,\n" +
+	"\averdict\x18\b \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x1f\n" +
+	"\vprepared_at\x18\t \x01(\x03R\n" +
+	"preparedAt\"\x85\x01\n" +
+	"\aVerdict\x12\x16\n" +
+	"\x06failed\x18\x01 \x01(\bR\x06failed\x12(\n" +
+	"\x06faults\x18\x02 \x03(\v2\x10.shardd.v1.FaultR\x06faults\x12\x1a\n" +
+	"\brecalled\x18\x03 \x01(\bR\brecalled\x12\x1c\n" +
+	"\tdeletions\x18\x04 \x01(\x03R\tdeletions\"e\n" +
+	"\x05Fault\x12\x1c\n" +
+	"\totherwise\x18\x01 \x01(\bR\totherwise\x12,\n" +
+	"\aoutcome\x18\x02 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\fR\x03key\"K\n" +
+	"\n" +
+	"Coordinate\x12)\n" +
+	"\x06writes\x18\x01 \x01(\v2\x11.shardd.v1.WritesR\x06writes\x12\x12\n" +
+	"\x04late\x18\x02 \x01(\rR\x04late\"\x7f\n" +
+	"\x06Errand\x12\x10\n" +
+	"\x03now\x18\x01 \x01(\x03R\x03now\x125\n" +
+	"\n" +
+	"coordinate\x18\x02 \x01(\v2\x15.shardd.v1.CoordinateR\n" +
+	"coordinate\x12,\n" +
+	"\aoverdue\x18\x03 \x01(\v2\x12.shardd.v1.AttemptR\aoverdue\"\x89\x01\n" +
+	"\x04Read\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\x12#\n" +
+	"\x04span\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x14\n" +
+	"\x05fresh\x18\x04 \x01(\bR\x05fresh\x12\x16\n" +
+	"\x06insist\x18\x05 \x01(\bR\x06insist\"\x88\x01\n" +
+	"\x04Poll\x12%\n" +
+	"\x05spans\x18\x01 \x03(\v2\x0f.shardd.v1.SpanR\x05spans\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\x03R\x05after\x12\x14\n" +
+	"\x05until\x18\x03 \x01(\x03R\x05until\x12\x17\n" +
+	"\await_ms\x18\x04 \x01(\rR\x06waitMs\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\rR\x05bytes\"e\n" +
+	"\aChanges\x12(\n" +
+	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12\x12\n" +
+	"\x04mark\x18\x02 \x01(\x03R\x04mark\x12\x1c\n" +
+	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x83\x02\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -1879,7 +2867,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05limit\x18\x04 \x01(\x03R\x05limit\x12\x18\n" +
 	"\areverse\x18\x05 \x01(\bR\areverse\x12\x1b\n" +
 	"\tkeys_only\x18\x06 \x01(\bR\bkeysOnly\x12#\n" +
-	"\rrevision_only\x18\a \x01(\bR\frevisionOnly\"J\n" +
+	"\rrevision_only\x18\a \x01(\bR\frevisionOnly\x12\x1c\n" +
+	"\tdelimiter\x18\b \x01(\fR\tdelimiter\x12#\n" +
+	"\rprefix_length\x18\t \x01(\rR\fprefixLength\"J\n" +
 	"\x06Locate\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\areverse\x18\x02 \x01(\bR\areverse\x12\x14\n" +
@@ -1896,7 +2886,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03Pin\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x03R\brevision\"\xe0\x01\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"\x8e\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\arefusal\x18\x02 \x01(\v2\x12.shardd.v1.RefusalR\arefusal\x12+\n" +
@@ -1904,7 +2894,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04page\x18\x04 \x01(\v2\x0f.shardd.v1.PageR\x04page\x12(\n" +
 	"\x06routes\x18\x05 \x03(\v2\x10.shardd.v1.RouteR\x06routes\x12\x1d\n" +
 	"\n" +
-	"split_keys\x18\x06 \x01(\rR\tsplitKeys\"\xd8\x01\n" +
+	"split_keys\x18\x06 \x01(\rR\tsplitKeys\x12,\n" +
+	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\"\xd8\x01\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
@@ -1918,18 +2909,21 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aINVALID\x10\x04\x12\n" +
 	"\n" +
 	"\x06FAILED\x10\x05\x12\r\n" +
-	"\tCOMPACTED\x10\x06\"z\n" +
+	"\tCOMPACTED\x10\x06\"\xc2\x01\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x10\n" +
-	"\x03sum\x18\x04 \x01(\x12R\x03sum\"\x93\x01\n" +
+	"\x03sum\x18\x04 \x01(\x12R\x03sum\x12\x18\n" +
+	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12,\n" +
+	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\"\xbe\x01\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x16\n" +
 	"\x06resume\x18\x04 \x01(\fR\x06resume\x12\x1a\n" +
-	"\bwithheld\x18\x05 \x01(\bR\bwithheld\"\xe4\x02\n" +
+	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12)\n" +
+	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\"\xe4\x02\n" +
 	"\n" +
 	"Descriptor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
@@ -1960,7 +2954,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term*t\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term*\xa8\x01\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -1968,7 +2962,13 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\fNOT_A_NUMBER\x10\x03\x12\f\n" +
 	"\bOVERFLOW\x10\x04\x12\r\n" +
 	"\tELSEWHERE\x10\x05\x12\r\n" +
-	"\tFORGOTTEN\x10\x062G\n" +
+	"\tFORGOTTEN\x10\x06\x12\n" +
+	"\n" +
+	"\x06LOCKED\x10\a\x12\r\n" +
+	"\tSTRADDLES\x10\b\x12\b\n" +
+	"\x04LATE\x10\t\x12\r\n" +
+	"\tPERMANENT\x10\n" +
+	"2G\n" +
 	"\x05Batch\x12>\n" +
 	"\bExchange\x12\x17.shardd.v1.RequestFrame\x1a\x15.shardd.v1.ReplyFrame(\x010\x01B\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
@@ -1985,7 +2985,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Outcome)(0),         // 0: shardd.v1.Outcome
 	(Write_Kind)(0),      // 1: shardd.v1.Write.Kind
@@ -1997,55 +2997,90 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Gets)(nil),         // 7: shardd.v1.Gets
 	(*Writes)(nil),       // 8: shardd.v1.Writes
 	(*Write)(nil),        // 9: shardd.v1.Write
-	(*ScanPage)(nil),     // 10: shardd.v1.ScanPage
-	(*Locate)(nil),       // 11: shardd.v1.Locate
-	(*Split)(nil),        // 12: shardd.v1.Split
-	(*Move)(nil),         // 13: shardd.v1.Move
-	(*Transfer)(nil),     // 14: shardd.v1.Transfer
-	(*Merge)(nil),        // 15: shardd.v1.Merge
-	(*Pin)(nil),          // 16: shardd.v1.Pin
-	(*Reply)(nil),        // 17: shardd.v1.Reply
-	(*Refusal)(nil),      // 18: shardd.v1.Refusal
-	(*Result)(nil),       // 19: shardd.v1.Result
-	(*Page)(nil),         // 20: shardd.v1.Page
-	(*Descriptor)(nil),   // 21: shardd.v1.Descriptor
-	(*Absorbing)(nil),    // 22: shardd.v1.Absorbing
-	(*Frozen)(nil),       // 23: shardd.v1.Frozen
-	(*Route)(nil),        // 24: shardd.v1.Route
-	(*KeyValue)(nil),     // 25: shardd.v1.KeyValue
+	(*Span)(nil),         // 10: shardd.v1.Span
+	(*Transaction)(nil),  // 11: shardd.v1.Transaction
+	(*Attempt)(nil),      // 12: shardd.v1.Attempt
+	(*Verdict)(nil),      // 13: shardd.v1.Verdict
+	(*Fault)(nil),        // 14: shardd.v1.Fault
+	(*Coordinate)(nil),   // 15: shardd.v1.Coordinate
+	(*Errand)(nil),       // 16: shardd.v1.Errand
+	(*Read)(nil),         // 17: shardd.v1.Read
+	(*Poll)(nil),         // 18: shardd.v1.Poll
+	(*Changes)(nil),      // 19: shardd.v1.Changes
+	(*ScanPage)(nil),     // 20: shardd.v1.ScanPage
+	(*Locate)(nil),       // 21: shardd.v1.Locate
+	(*Split)(nil),        // 22: shardd.v1.Split
+	(*Move)(nil),         // 23: shardd.v1.Move
+	(*Transfer)(nil),     // 24: shardd.v1.Transfer
+	(*Merge)(nil),        // 25: shardd.v1.Merge
+	(*Pin)(nil),          // 26: shardd.v1.Pin
+	(*Reply)(nil),        // 27: shardd.v1.Reply
+	(*Refusal)(nil),      // 28: shardd.v1.Refusal
+	(*Result)(nil),       // 29: shardd.v1.Result
+	(*Page)(nil),         // 30: shardd.v1.Page
+	(*Descriptor)(nil),   // 31: shardd.v1.Descriptor
+	(*Absorbing)(nil),    // 32: shardd.v1.Absorbing
+	(*Frozen)(nil),       // 33: shardd.v1.Frozen
+	(*Route)(nil),        // 34: shardd.v1.Route
+	(*Condition)(nil),    // 35: shardd.v1.Condition
+	(*Event)(nil),        // 36: shardd.v1.Event
+	(*KeyValue)(nil),     // 37: shardd.v1.KeyValue
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	17, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	27, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
 	5,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
 	7,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
 	8,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
-	10, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
-	11, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
-	12, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
-	13, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
-	14, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
-	15, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
-	16, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.Pin
-	9,  // 12: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
-	1,  // 13: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
-	18, // 14: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	19, // 15: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	20, // 16: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	24, // 17: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	2,  // 18: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	0,  // 19: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	25, // 20: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	22, // 21: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	23, // 22: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	21, // 23: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 24: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 25: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	25, // [25:26] is the sub-list for method output_type
-	24, // [24:25] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	20, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
+	21, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
+	22, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
+	23, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
+	24, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
+	25, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
+	26, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.Pin
+	17, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
+	15, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
+	18, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
+	9,  // 15: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
+	1,  // 16: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
+	11, // 17: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
+	12, // 18: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	35, // 19: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	10, // 20: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	9,  // 21: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
+	9,  // 22: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
+	10, // 23: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
+	8,  // 24: shardd.v1.Attempt.origin:type_name -> shardd.v1.Writes
+	13, // 25: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
+	14, // 26: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
+	0,  // 27: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
+	8,  // 28: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
+	15, // 29: shardd.v1.Errand.coordinate:type_name -> shardd.v1.Coordinate
+	12, // 30: shardd.v1.Errand.overdue:type_name -> shardd.v1.Attempt
+	10, // 31: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	10, // 32: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	36, // 33: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	28, // 34: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	29, // 35: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	30, // 36: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	34, // 37: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	19, // 38: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	2,  // 39: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	0,  // 40: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	13, // 41: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	37, // 42: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	10, // 43: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	32, // 44: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	33, // 45: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	31, // 46: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 47: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 48: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	48, // [48:49] is the sub-list for method output_type
+	47, // [47:48] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -2064,6 +3099,9 @@ func file_shardd_v1_batch_proto_init() {
 		(*Request_Transfer)(nil),
 		(*Request_Merge)(nil),
 		(*Request_Pin)(nil),
+		(*Request_Read)(nil),
+		(*Request_Coordinate)(nil),
+		(*Request_Poll)(nil),
 	}
 	file_shardd_v1_batch_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
@@ -2072,7 +3110,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   22,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

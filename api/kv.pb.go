@@ -21,11 +21,67 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Condition_Comparison int32
+
+const (
+	Condition_EQUAL     Condition_Comparison = 0
+	Condition_NOT_EQUAL Condition_Comparison = 1
+	Condition_LESS      Condition_Comparison = 2
+	Condition_GREATER   Condition_Comparison = 3
+)
+
+// Enum value maps for Condition_Comparison.
+var (
+	Condition_Comparison_name = map[int32]string{
+		0: "EQUAL",
+		1: "NOT_EQUAL",
+		2: "LESS",
+		3: "GREATER",
+	}
+	Condition_Comparison_value = map[string]int32{
+		"EQUAL":     0,
+		"NOT_EQUAL": 1,
+		"LESS":      2,
+		"GREATER":   3,
+	}
+)
+
+func (x Condition_Comparison) Enum() *Condition_Comparison {
+	p := new(Condition_Comparison)
+	*p = x
+	return p
+}
+
+func (x Condition_Comparison) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Condition_Comparison) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_v1_kv_proto_enumTypes[0].Descriptor()
+}
+
+func (Condition_Comparison) Type() protoreflect.EnumType {
+	return &file_shardd_v1_kv_proto_enumTypes[0]
+}
+
+func (x Condition_Comparison) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Condition_Comparison.Descriptor instead.
+func (Condition_Comparison) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{15, 0}
+}
+
 type KeyValue struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	Revision      int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value    []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Revision int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// 0 if the key does not expire.
+	Expires int64 `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	// The row stands for all the keys that begin with key; see ScanRequest.delimiter.
+	IsPrefix      bool `protobuf:"varint,5,opt,name=is_prefix,json=isPrefix,proto3" json:"is_prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,9 +137,25 @@ func (x *KeyValue) GetRevision() int64 {
 	return 0
 }
 
+func (x *KeyValue) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *KeyValue) GetIsPrefix() bool {
+	if x != nil {
+		return x.IsPrefix
+	}
+	return false
+}
+
 type GetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Reads the past; 0 is the newest.
+	At            int64 `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -125,10 +197,18 @@ func (x *GetRequest) GetKey() []byte {
 	return nil
 }
 
+func (x *GetRequest) GetAt() int64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
 type GetResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Value         []byte                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
 	Revision      int64                  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Expires       int64                  `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +257,119 @@ func (x *GetResponse) GetRevision() int64 {
 	return 0
 }
 
+func (x *GetResponse) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+type GetManyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	At            int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetManyRequest) Reset() {
+	*x = GetManyRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetManyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetManyRequest) ProtoMessage() {}
+
+func (x *GetManyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetManyRequest.ProtoReflect.Descriptor instead.
+func (*GetManyRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetManyRequest) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *GetManyRequest) GetAt() int64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+type GetManyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each key, in the request's order. An absent key has revision 0.
+	Rows []*KeyValue `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
+	// The snapshot's.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetManyResponse) Reset() {
+	*x = GetManyResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetManyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetManyResponse) ProtoMessage() {}
+
+func (x *GetManyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetManyResponse.ProtoReflect.Descriptor instead.
+func (*GetManyResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetManyResponse) GetRows() []*KeyValue {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *GetManyResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type PutRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -185,14 +378,18 @@ type PutRequest struct {
 	// Write only if the key has this revision; 0 means absent.
 	IfRevision *int64 `protobuf:"varint,4,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// Calls with the same key and request id apply once, for ten minutes.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The key expires after this long. Without it, a put clears an expiry.
+	TtlMs *int64 `protobuf:"varint,6,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
+	// A revision that the write's must be above, from an earlier answer.
+	Observed      int64 `protobuf:"varint,7,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[3]
+	mi := &file_shardd_v1_kv_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -204,7 +401,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[3]
+	mi := &file_shardd_v1_kv_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -217,7 +414,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{3}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PutRequest) GetKey() []byte {
@@ -255,6 +452,20 @@ func (x *PutRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *PutRequest) GetTtlMs() int64 {
+	if x != nil && x.TtlMs != nil {
+		return *x.TtlMs
+	}
+	return 0
+}
+
+func (x *PutRequest) GetObserved() int64 {
+	if x != nil {
+		return x.Observed
+	}
+	return 0
+}
+
 type PutResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -264,7 +475,7 @@ type PutResponse struct {
 
 func (x *PutResponse) Reset() {
 	*x = PutResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[4]
+	mi := &file_shardd_v1_kv_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -276,7 +487,7 @@ func (x *PutResponse) String() string {
 func (*PutResponse) ProtoMessage() {}
 
 func (x *PutResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[4]
+	mi := &file_shardd_v1_kv_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -289,7 +500,7 @@ func (x *PutResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResponse.ProtoReflect.Descriptor instead.
 func (*PutResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{4}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PutResponse) GetRevision() int64 {
@@ -304,13 +515,14 @@ type DeleteRequest struct {
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	IfRevision    *int64                 `protobuf:"varint,2,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Observed      int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[5]
+	mi := &file_shardd_v1_kv_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -322,7 +534,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[5]
+	mi := &file_shardd_v1_kv_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -335,7 +547,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{5}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DeleteRequest) GetKey() []byte {
@@ -359,6 +571,13 @@ func (x *DeleteRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *DeleteRequest) GetObserved() int64 {
+	if x != nil {
+		return x.Observed
+	}
+	return 0
+}
+
 type DeleteResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -368,7 +587,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[6]
+	mi := &file_shardd_v1_kv_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +599,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[6]
+	mi := &file_shardd_v1_kv_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +612,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{6}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeleteResponse) GetRevision() int64 {
@@ -403,18 +622,133 @@ func (x *DeleteResponse) GetRevision() int64 {
 	return 0
 }
 
+// Give a prefix, or both bounds, or all.
+type DeleteRangeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Start []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	// Exclusive.
+	End           []byte `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	Prefix        []byte `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	All           bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRangeRequest) Reset() {
+	*x = DeleteRangeRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRangeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRangeRequest) ProtoMessage() {}
+
+func (x *DeleteRangeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRangeRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRangeRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DeleteRangeRequest) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *DeleteRangeRequest) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *DeleteRangeRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *DeleteRangeRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type DeleteRangeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Deleted       int64                  `protobuf:"varint,1,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRangeResponse) Reset() {
+	*x = DeleteRangeResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRangeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRangeResponse) ProtoMessage() {}
+
+func (x *DeleteRangeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRangeResponse.ProtoReflect.Descriptor instead.
+func (*DeleteRangeResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DeleteRangeResponse) GetDeleted() int64 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
 type AddRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Delta         int64                  `protobuf:"varint,2,opt,name=delta,proto3" json:"delta,omitempty"`
 	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Observed      int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AddRequest) Reset() {
 	*x = AddRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[7]
+	mi := &file_shardd_v1_kv_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +760,7 @@ func (x *AddRequest) String() string {
 func (*AddRequest) ProtoMessage() {}
 
 func (x *AddRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[7]
+	mi := &file_shardd_v1_kv_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +773,7 @@ func (x *AddRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddRequest.ProtoReflect.Descriptor instead.
 func (*AddRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AddRequest) GetKey() []byte {
@@ -463,6 +797,13 @@ func (x *AddRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *AddRequest) GetObserved() int64 {
+	if x != nil {
+		return x.Observed
+	}
+	return 0
+}
+
 type AddResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sum           int64                  `protobuf:"varint,1,opt,name=sum,proto3" json:"sum,omitempty"`
@@ -473,7 +814,7 @@ type AddResponse struct {
 
 func (x *AddResponse) Reset() {
 	*x = AddResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[8]
+	mi := &file_shardd_v1_kv_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +826,7 @@ func (x *AddResponse) String() string {
 func (*AddResponse) ProtoMessage() {}
 
 func (x *AddResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[8]
+	mi := &file_shardd_v1_kv_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +839,7 @@ func (x *AddResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResponse.ProtoReflect.Descriptor instead.
 func (*AddResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AddResponse) GetSum() int64 {
@@ -523,16 +864,22 @@ type ScanRequest struct {
 	// Instead of start and end.
 	Prefix []byte `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// 0 is no limit.
-	Limit         int64 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
-	Reverse       bool  `protobuf:"varint,5,opt,name=reverse,proto3" json:"reverse,omitempty"`
-	KeysOnly      bool  `protobuf:"varint,6,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
+	Limit    int64 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Reverse  bool  `protobuf:"varint,5,opt,name=reverse,proto3" json:"reverse,omitempty"`
+	KeysOnly bool  `protobuf:"varint,6,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
+	// Reads the past; 0 is the newest.
+	At int64 `protobuf:"varint,7,opt,name=at,proto3" json:"at,omitempty"`
+	// Keys that have it after the prefix are given as one row for each group, which ends with it.
+	Delimiter []byte `protobuf:"bytes,8,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	// Resumes past this key, or past this group.
+	After         []byte `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[9]
+	mi := &file_shardd_v1_kv_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +891,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[9]
+	mi := &file_shardd_v1_kv_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +904,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{9}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ScanRequest) GetStart() []byte {
@@ -602,6 +949,27 @@ func (x *ScanRequest) GetKeysOnly() bool {
 	return false
 }
 
+func (x *ScanRequest) GetAt() int64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *ScanRequest) GetDelimiter() []byte {
+	if x != nil {
+		return x.Delimiter
+	}
+	return nil
+}
+
+func (x *ScanRequest) GetAfter() []byte {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
 type ScanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Rows  []*KeyValue            `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
@@ -613,7 +981,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[10]
+	mi := &file_shardd_v1_kv_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +993,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[10]
+	mi := &file_shardd_v1_kv_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +1006,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{10}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ScanResponse) GetRows() []*KeyValue {
@@ -655,21 +1023,820 @@ func (x *ScanResponse) GetRevision() int64 {
 	return 0
 }
 
+type Condition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Set one of these two. An absent key has revision 0, and no value: only NOT_EQUAL holds for that.
+	Revision *int64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
+	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// How the key's revision or value must compare to the one given.
+	Is            Condition_Comparison `protobuf:"varint,4,opt,name=is,proto3,enum=shardd.v1.Condition_Comparison" json:"is,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Condition) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Condition) GetRevision() int64 {
+	if x != nil && x.Revision != nil {
+		return *x.Revision
+	}
+	return 0
+}
+
+func (x *Condition) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Condition) GetIs() Condition_Comparison {
+	if x != nil {
+		return x.Is
+	}
+	return Condition_EQUAL
+}
+
+type Operation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The key, under the name of what is done to it.
+	//
+	// Types that are valid to be assigned to Key:
+	//
+	//	*Operation_Put
+	//	*Operation_Delete
+	//	*Operation_Add
+	//	*Operation_Get
+	Key isOperation_Key `protobuf_oneof:"key"`
+	// For a put.
+	Value []byte `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
+	TtlMs *int64 `protobuf:"varint,6,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
+	// For an add.
+	Delta         int64 `protobuf:"varint,7,opt,name=delta,proto3" json:"delta,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Operation) Reset() {
+	*x = Operation{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Operation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Operation) ProtoMessage() {}
+
+func (x *Operation) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Operation.ProtoReflect.Descriptor instead.
+func (*Operation) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Operation) GetKey() isOperation_Key {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Operation) GetPut() []byte {
+	if x != nil {
+		if x, ok := x.Key.(*Operation_Put); ok {
+			return x.Put
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetDelete() []byte {
+	if x != nil {
+		if x, ok := x.Key.(*Operation_Delete); ok {
+			return x.Delete
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetAdd() []byte {
+	if x != nil {
+		if x, ok := x.Key.(*Operation_Add); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetGet() []byte {
+	if x != nil {
+		if x, ok := x.Key.(*Operation_Get); ok {
+			return x.Get
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Operation) GetTtlMs() int64 {
+	if x != nil && x.TtlMs != nil {
+		return *x.TtlMs
+	}
+	return 0
+}
+
+func (x *Operation) GetDelta() int64 {
+	if x != nil {
+		return x.Delta
+	}
+	return 0
+}
+
+type isOperation_Key interface {
+	isOperation_Key()
+}
+
+type Operation_Put struct {
+	Put []byte `protobuf:"bytes,1,opt,name=put,proto3,oneof"`
+}
+
+type Operation_Delete struct {
+	Delete []byte `protobuf:"bytes,2,opt,name=delete,proto3,oneof"`
+}
+
+type Operation_Add struct {
+	Add []byte `protobuf:"bytes,3,opt,name=add,proto3,oneof"`
+}
+
+type Operation_Get struct {
+	Get []byte `protobuf:"bytes,4,opt,name=get,proto3,oneof"`
+}
+
+func (*Operation_Put) isOperation_Key() {}
+
+func (*Operation_Delete) isOperation_Key() {}
+
+func (*Operation_Add) isOperation_Key() {}
+
+func (*Operation_Get) isOperation_Key() {}
+
+// A transaction may have 100,000 conditions and operations, with 16 MiB of keys and values.
+type TxnRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	If    []*Condition           `protobuf:"bytes,1,rep,name=if,proto3" json:"if,omitempty"`
+	// Each operation sees those before it.
+	Then []*Operation `protobuf:"bytes,2,rep,name=then,proto3" json:"then,omitempty"`
+	Else []*Operation `protobuf:"bytes,3,rep,name=else,proto3" json:"else,omitempty"`
+	// Transactions with the same keys and request id apply once, for ten minutes.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Observed      int64  `protobuf:"varint,5,opt,name=observed,proto3" json:"observed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TxnRequest) Reset() {
+	*x = TxnRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TxnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TxnRequest) ProtoMessage() {}
+
+func (x *TxnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TxnRequest.ProtoReflect.Descriptor instead.
+func (*TxnRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TxnRequest) GetIf() []*Condition {
+	if x != nil {
+		return x.If
+	}
+	return nil
+}
+
+func (x *TxnRequest) GetThen() []*Operation {
+	if x != nil {
+		return x.Then
+	}
+	return nil
+}
+
+func (x *TxnRequest) GetElse() []*Operation {
+	if x != nil {
+		return x.Else
+	}
+	return nil
+}
+
+func (x *TxnRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *TxnRequest) GetObserved() int64 {
+	if x != nil {
+		return x.Observed
+	}
+	return 0
+}
+
+type TxnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All the conditions held, so `then` ran.
+	Succeeded bool  `protobuf:"varint,1,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Revision  int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// One for each operation that ran: what a get found, or an add's sum. Only the key is set for the others.
+	Results       []*KeyValue `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TxnResponse) Reset() {
+	*x = TxnResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TxnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TxnResponse) ProtoMessage() {}
+
+func (x *TxnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TxnResponse.ProtoReflect.Descriptor instead.
+func (*TxnResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *TxnResponse) GetSucceeded() bool {
+	if x != nil {
+		return x.Succeeded
+	}
+	return false
+}
+
+func (x *TxnResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *TxnResponse) GetResults() []*KeyValue {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type RevisionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	Prefix        []byte                 `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevisionRequest) Reset() {
+	*x = RevisionRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevisionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevisionRequest) ProtoMessage() {}
+
+func (x *RevisionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevisionRequest.ProtoReflect.Descriptor instead.
+func (*RevisionRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RevisionRequest) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *RevisionRequest) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *RevisionRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+type RevisionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevisionResponse) Reset() {
+	*x = RevisionResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevisionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevisionResponse) ProtoMessage() {}
+
+func (x *RevisionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevisionResponse.ProtoReflect.Descriptor instead.
+func (*RevisionResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RevisionResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// Give a key, a prefix, or bounds. With none it watches everything.
+type WatchRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Key    []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Prefix []byte                 `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Start  []byte                 `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
+	End    []byte                 `protobuf:"bytes,4,opt,name=end,proto3" json:"end,omitempty"`
+	// The changes after this revision; 0 is from now.
+	After         int64 `protobuf:"varint,5,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *WatchRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *WatchRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *WatchRequest) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *WatchRequest) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *WatchRequest) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+// One without events comes when the watch is established, and every five seconds while the range is quiet.
+type WatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Safe to resume from, unless more is set.
+	Revision int64    `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Events   []*Event `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
+	// The revision's events go on in the next response.
+	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchResponse) Reset() {
+	*x = WatchResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchResponse) ProtoMessage() {}
+
+func (x *WatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
+func (*WatchResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *WatchResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *WatchResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *WatchResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+type Event struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Revision      int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Expires       int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	Deleted       bool                   `protobuf:"varint,5,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event) Reset() {
+	*x = Event{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event) ProtoMessage() {}
+
+func (x *Event) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event.ProtoReflect.Descriptor instead.
+func (*Event) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Event) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Event) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Event) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Event) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Event) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+// Renewing a key that does not expire is FAILED_PRECONDITION. It never brings an expiry forward.
+type RenewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// From now. Without it, the time to live that the key was last given.
+	TtlMs *int64 `protobuf:"varint,2,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
+	// Renews only the write that had this revision, which a lock's holder should ask for.
+	IfRevision    *int64 `protobuf:"varint,3,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *RenewRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *RenewRequest) GetTtlMs() int64 {
+	if x != nil && x.TtlMs != nil {
+		return *x.TtlMs
+	}
+	return 0
+}
+
+func (x *RenewRequest) GetIfRevision() int64 {
+	if x != nil && x.IfRevision != nil {
+		return *x.IfRevision
+	}
+	return 0
+}
+
+type RenewResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Expires       int64                  `protobuf:"varint,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewResponse) Reset() {
+	*x = RenewResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewResponse) ProtoMessage() {}
+
+func (x *RenewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
+func (*RenewResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RenewResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *RenewResponse) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
 var File_shardd_v1_kv_proto protoreflect.FileDescriptor
 
 const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\n" +
-	"\x12shardd/v1/kv.proto\x12\tshardd.v1\"N\n" +
+	"\x12shardd/v1/kv.proto\x12\tshardd.v1\"\x85\x01\n" +
 	"\bKeyValue\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x03R\brevision\"\x1e\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x18\n" +
+	"\aexpires\x18\x04 \x01(\x03R\aexpires\x12\x1b\n" +
+	"\tis_prefix\x18\x05 \x01(\bR\bisPrefix\".\n" +
 	"\n" +
 	"GetRequest\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\fR\x03key\"?\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x0e\n" +
+	"\x02at\x18\x02 \x01(\x03R\x02at\"Y\n" +
 	"\vGetResponse\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"\xa6\x01\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x18\n" +
+	"\aexpires\x18\x03 \x01(\x03R\aexpires\"4\n" +
+	"\x0eGetManyRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x0e\n" +
+	"\x02at\x18\x02 \x01(\x03R\x02at\"V\n" +
+	"\x0fGetManyResponse\x12'\n" +
+	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\xe9\x01\n" +
 	"\n" +
 	"PutRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
@@ -678,44 +1845,132 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\vif_revision\x18\x04 \x01(\x03H\x00R\n" +
 	"ifRevision\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestIdB\x0e\n" +
-	"\f_if_revision\")\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x1a\n" +
+	"\x06ttl_ms\x18\x06 \x01(\x03H\x01R\x05ttlMs\x88\x01\x01\x12\x1a\n" +
+	"\bobserved\x18\a \x01(\x03R\bobservedB\x0e\n" +
+	"\f_if_revisionB\t\n" +
+	"\a_ttl_ms\")\n" +
 	"\vPutResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x03R\brevision\"v\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"\x92\x01\n" +
 	"\rDeleteRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12$\n" +
 	"\vif_revision\x18\x02 \x01(\x03H\x00R\n" +
 	"ifRevision\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestIdB\x0e\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bobserved\x18\x04 \x01(\x03R\bobservedB\x0e\n" +
 	"\f_if_revision\",\n" +
 	"\x0eDeleteResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x03R\brevision\"S\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"f\n" +
+	"\x12DeleteRangeRequest\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\x12\x16\n" +
+	"\x06prefix\x18\x03 \x01(\fR\x06prefix\x12\x10\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\"/\n" +
+	"\x13DeleteRangeResponse\x12\x18\n" +
+	"\adeleted\x18\x01 \x01(\x03R\adeleted\"o\n" +
 	"\n" +
 	"AddRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05delta\x18\x02 \x01(\x03R\x05delta\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\";\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bobserved\x18\x04 \x01(\x03R\bobserved\";\n" +
 	"\vAddResponse\x12\x10\n" +
 	"\x03sum\x18\x01 \x01(\x03R\x03sum\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"\x9a\x01\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\xde\x01\n" +
 	"\vScanRequest\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x16\n" +
 	"\x06prefix\x18\x03 \x01(\fR\x06prefix\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\x03R\x05limit\x12\x18\n" +
 	"\areverse\x18\x05 \x01(\bR\areverse\x12\x1b\n" +
-	"\tkeys_only\x18\x06 \x01(\bR\bkeysOnly\"S\n" +
+	"\tkeys_only\x18\x06 \x01(\bR\bkeysOnly\x12\x0e\n" +
+	"\x02at\x18\a \x01(\x03R\x02at\x12\x1c\n" +
+	"\tdelimiter\x18\b \x01(\fR\tdelimiter\x12\x14\n" +
+	"\x05after\x18\t \x01(\fR\x05after\"S\n" +
 	"\fScanResponse\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision2\xa0\x02\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\xe0\x01\n" +
+	"\tCondition\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1f\n" +
+	"\brevision\x18\x02 \x01(\x03H\x00R\brevision\x88\x01\x01\x12\x19\n" +
+	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12/\n" +
+	"\x02is\x18\x04 \x01(\x0e2\x1f.shardd.v1.Condition.ComparisonR\x02is\"=\n" +
+	"\n" +
+	"Comparison\x12\t\n" +
+	"\x05EQUAL\x10\x00\x12\r\n" +
+	"\tNOT_EQUAL\x10\x01\x12\b\n" +
+	"\x04LESS\x10\x02\x12\v\n" +
+	"\aGREATER\x10\x03B\v\n" +
+	"\t_revisionB\b\n" +
+	"\x06_value\"\xbb\x01\n" +
+	"\tOperation\x12\x12\n" +
+	"\x03put\x18\x01 \x01(\fH\x00R\x03put\x12\x18\n" +
+	"\x06delete\x18\x02 \x01(\fH\x00R\x06delete\x12\x12\n" +
+	"\x03add\x18\x03 \x01(\fH\x00R\x03add\x12\x12\n" +
+	"\x03get\x18\x04 \x01(\fH\x00R\x03get\x12\x14\n" +
+	"\x05value\x18\x05 \x01(\fR\x05value\x12\x1a\n" +
+	"\x06ttl_ms\x18\x06 \x01(\x03H\x01R\x05ttlMs\x88\x01\x01\x12\x14\n" +
+	"\x05delta\x18\a \x01(\x03R\x05deltaB\x05\n" +
+	"\x03keyB\t\n" +
+	"\a_ttl_ms\"\xc1\x01\n" +
+	"\n" +
+	"TxnRequest\x12$\n" +
+	"\x02if\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\x02if\x12(\n" +
+	"\x04then\x18\x02 \x03(\v2\x14.shardd.v1.OperationR\x04then\x12(\n" +
+	"\x04else\x18\x03 \x03(\v2\x14.shardd.v1.OperationR\x04else\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1a\n" +
+	"\bobserved\x18\x05 \x01(\x03R\bobserved\"v\n" +
+	"\vTxnResponse\x12\x1c\n" +
+	"\tsucceeded\x18\x01 \x01(\bR\tsucceeded\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12-\n" +
+	"\aresults\x18\x03 \x03(\v2\x13.shardd.v1.KeyValueR\aresults\"Q\n" +
+	"\x0fRevisionRequest\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\x12\x16\n" +
+	"\x06prefix\x18\x03 \x01(\fR\x06prefix\".\n" +
+	"\x10RevisionResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"v\n" +
+	"\fWatchRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
+	"\x06prefix\x18\x02 \x01(\fR\x06prefix\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\fR\x03end\x12\x14\n" +
+	"\x05after\x18\x05 \x01(\x03R\x05after\"i\n" +
+	"\rWatchResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12(\n" +
+	"\x06events\x18\x02 \x03(\v2\x10.shardd.v1.EventR\x06events\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\x7f\n" +
+	"\x05Event\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x18\n" +
+	"\aexpires\x18\x04 \x01(\x03R\aexpires\x12\x18\n" +
+	"\adeleted\x18\x05 \x01(\bR\adeleted\"}\n" +
+	"\fRenewRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
+	"\x06ttl_ms\x18\x02 \x01(\x03H\x00R\x05ttlMs\x88\x01\x01\x12$\n" +
+	"\vif_revision\x18\x03 \x01(\x03H\x01R\n" +
+	"ifRevision\x88\x01\x01B\t\n" +
+	"\a_ttl_msB\x0e\n" +
+	"\f_if_revision\"E\n" +
+	"\rRenewResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x18\n" +
+	"\aexpires\x18\x02 \x01(\x03R\aexpires2\xa5\x05\n" +
 	"\x02KV\x124\n" +
-	"\x03Get\x12\x15.shardd.v1.GetRequest\x1a\x16.shardd.v1.GetResponse\x124\n" +
+	"\x03Get\x12\x15.shardd.v1.GetRequest\x1a\x16.shardd.v1.GetResponse\x12@\n" +
+	"\aGetMany\x12\x19.shardd.v1.GetManyRequest\x1a\x1a.shardd.v1.GetManyResponse\x124\n" +
 	"\x03Put\x12\x15.shardd.v1.PutRequest\x1a\x16.shardd.v1.PutResponse\x12=\n" +
-	"\x06Delete\x12\x18.shardd.v1.DeleteRequest\x1a\x19.shardd.v1.DeleteResponse\x124\n" +
+	"\x06Delete\x12\x18.shardd.v1.DeleteRequest\x1a\x19.shardd.v1.DeleteResponse\x12L\n" +
+	"\vDeleteRange\x12\x1d.shardd.v1.DeleteRangeRequest\x1a\x1e.shardd.v1.DeleteRangeResponse\x124\n" +
 	"\x03Add\x12\x15.shardd.v1.AddRequest\x1a\x16.shardd.v1.AddResponse\x129\n" +
-	"\x04Scan\x12\x16.shardd.v1.ScanRequest\x1a\x17.shardd.v1.ScanResponse0\x01B\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
+	"\x04Scan\x12\x16.shardd.v1.ScanRequest\x1a\x17.shardd.v1.ScanResponse0\x01\x124\n" +
+	"\x03Txn\x12\x15.shardd.v1.TxnRequest\x1a\x16.shardd.v1.TxnResponse\x12C\n" +
+	"\bRevision\x12\x1a.shardd.v1.RevisionRequest\x1a\x1b.shardd.v1.RevisionResponse\x12<\n" +
+	"\x05Watch\x12\x17.shardd.v1.WatchRequest\x1a\x18.shardd.v1.WatchResponse0\x01\x12:\n" +
+	"\x05Renew\x12\x17.shardd.v1.RenewRequest\x1a\x18.shardd.v1.RenewResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
 var (
 	file_shardd_v1_kv_proto_rawDescOnce sync.Once
@@ -729,37 +1984,73 @@ func file_shardd_v1_kv_proto_rawDescGZIP() []byte {
 	return file_shardd_v1_kv_proto_rawDescData
 }
 
-var file_shardd_v1_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_shardd_v1_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_shardd_v1_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_shardd_v1_kv_proto_goTypes = []any{
-	(*KeyValue)(nil),       // 0: shardd.v1.KeyValue
-	(*GetRequest)(nil),     // 1: shardd.v1.GetRequest
-	(*GetResponse)(nil),    // 2: shardd.v1.GetResponse
-	(*PutRequest)(nil),     // 3: shardd.v1.PutRequest
-	(*PutResponse)(nil),    // 4: shardd.v1.PutResponse
-	(*DeleteRequest)(nil),  // 5: shardd.v1.DeleteRequest
-	(*DeleteResponse)(nil), // 6: shardd.v1.DeleteResponse
-	(*AddRequest)(nil),     // 7: shardd.v1.AddRequest
-	(*AddResponse)(nil),    // 8: shardd.v1.AddResponse
-	(*ScanRequest)(nil),    // 9: shardd.v1.ScanRequest
-	(*ScanResponse)(nil),   // 10: shardd.v1.ScanResponse
+	(Condition_Comparison)(0),   // 0: shardd.v1.Condition.Comparison
+	(*KeyValue)(nil),            // 1: shardd.v1.KeyValue
+	(*GetRequest)(nil),          // 2: shardd.v1.GetRequest
+	(*GetResponse)(nil),         // 3: shardd.v1.GetResponse
+	(*GetManyRequest)(nil),      // 4: shardd.v1.GetManyRequest
+	(*GetManyResponse)(nil),     // 5: shardd.v1.GetManyResponse
+	(*PutRequest)(nil),          // 6: shardd.v1.PutRequest
+	(*PutResponse)(nil),         // 7: shardd.v1.PutResponse
+	(*DeleteRequest)(nil),       // 8: shardd.v1.DeleteRequest
+	(*DeleteResponse)(nil),      // 9: shardd.v1.DeleteResponse
+	(*DeleteRangeRequest)(nil),  // 10: shardd.v1.DeleteRangeRequest
+	(*DeleteRangeResponse)(nil), // 11: shardd.v1.DeleteRangeResponse
+	(*AddRequest)(nil),          // 12: shardd.v1.AddRequest
+	(*AddResponse)(nil),         // 13: shardd.v1.AddResponse
+	(*ScanRequest)(nil),         // 14: shardd.v1.ScanRequest
+	(*ScanResponse)(nil),        // 15: shardd.v1.ScanResponse
+	(*Condition)(nil),           // 16: shardd.v1.Condition
+	(*Operation)(nil),           // 17: shardd.v1.Operation
+	(*TxnRequest)(nil),          // 18: shardd.v1.TxnRequest
+	(*TxnResponse)(nil),         // 19: shardd.v1.TxnResponse
+	(*RevisionRequest)(nil),     // 20: shardd.v1.RevisionRequest
+	(*RevisionResponse)(nil),    // 21: shardd.v1.RevisionResponse
+	(*WatchRequest)(nil),        // 22: shardd.v1.WatchRequest
+	(*WatchResponse)(nil),       // 23: shardd.v1.WatchResponse
+	(*Event)(nil),               // 24: shardd.v1.Event
+	(*RenewRequest)(nil),        // 25: shardd.v1.RenewRequest
+	(*RenewResponse)(nil),       // 26: shardd.v1.RenewResponse
 }
 var file_shardd_v1_kv_proto_depIdxs = []int32{
-	0,  // 0: shardd.v1.ScanResponse.rows:type_name -> shardd.v1.KeyValue
-	1,  // 1: shardd.v1.KV.Get:input_type -> shardd.v1.GetRequest
-	3,  // 2: shardd.v1.KV.Put:input_type -> shardd.v1.PutRequest
-	5,  // 3: shardd.v1.KV.Delete:input_type -> shardd.v1.DeleteRequest
-	7,  // 4: shardd.v1.KV.Add:input_type -> shardd.v1.AddRequest
-	9,  // 5: shardd.v1.KV.Scan:input_type -> shardd.v1.ScanRequest
-	2,  // 6: shardd.v1.KV.Get:output_type -> shardd.v1.GetResponse
-	4,  // 7: shardd.v1.KV.Put:output_type -> shardd.v1.PutResponse
-	6,  // 8: shardd.v1.KV.Delete:output_type -> shardd.v1.DeleteResponse
-	8,  // 9: shardd.v1.KV.Add:output_type -> shardd.v1.AddResponse
-	10, // 10: shardd.v1.KV.Scan:output_type -> shardd.v1.ScanResponse
-	6,  // [6:11] is the sub-list for method output_type
-	1,  // [1:6] is the sub-list for method input_type
-	1,  // [1:1] is the sub-list for extension type_name
-	1,  // [1:1] is the sub-list for extension extendee
-	0,  // [0:1] is the sub-list for field type_name
+	1,  // 0: shardd.v1.GetManyResponse.rows:type_name -> shardd.v1.KeyValue
+	1,  // 1: shardd.v1.ScanResponse.rows:type_name -> shardd.v1.KeyValue
+	0,  // 2: shardd.v1.Condition.is:type_name -> shardd.v1.Condition.Comparison
+	16, // 3: shardd.v1.TxnRequest.if:type_name -> shardd.v1.Condition
+	17, // 4: shardd.v1.TxnRequest.then:type_name -> shardd.v1.Operation
+	17, // 5: shardd.v1.TxnRequest.else:type_name -> shardd.v1.Operation
+	1,  // 6: shardd.v1.TxnResponse.results:type_name -> shardd.v1.KeyValue
+	24, // 7: shardd.v1.WatchResponse.events:type_name -> shardd.v1.Event
+	2,  // 8: shardd.v1.KV.Get:input_type -> shardd.v1.GetRequest
+	4,  // 9: shardd.v1.KV.GetMany:input_type -> shardd.v1.GetManyRequest
+	6,  // 10: shardd.v1.KV.Put:input_type -> shardd.v1.PutRequest
+	8,  // 11: shardd.v1.KV.Delete:input_type -> shardd.v1.DeleteRequest
+	10, // 12: shardd.v1.KV.DeleteRange:input_type -> shardd.v1.DeleteRangeRequest
+	12, // 13: shardd.v1.KV.Add:input_type -> shardd.v1.AddRequest
+	14, // 14: shardd.v1.KV.Scan:input_type -> shardd.v1.ScanRequest
+	18, // 15: shardd.v1.KV.Txn:input_type -> shardd.v1.TxnRequest
+	20, // 16: shardd.v1.KV.Revision:input_type -> shardd.v1.RevisionRequest
+	22, // 17: shardd.v1.KV.Watch:input_type -> shardd.v1.WatchRequest
+	25, // 18: shardd.v1.KV.Renew:input_type -> shardd.v1.RenewRequest
+	3,  // 19: shardd.v1.KV.Get:output_type -> shardd.v1.GetResponse
+	5,  // 20: shardd.v1.KV.GetMany:output_type -> shardd.v1.GetManyResponse
+	7,  // 21: shardd.v1.KV.Put:output_type -> shardd.v1.PutResponse
+	9,  // 22: shardd.v1.KV.Delete:output_type -> shardd.v1.DeleteResponse
+	11, // 23: shardd.v1.KV.DeleteRange:output_type -> shardd.v1.DeleteRangeResponse
+	13, // 24: shardd.v1.KV.Add:output_type -> shardd.v1.AddResponse
+	15, // 25: shardd.v1.KV.Scan:output_type -> shardd.v1.ScanResponse
+	19, // 26: shardd.v1.KV.Txn:output_type -> shardd.v1.TxnResponse
+	21, // 27: shardd.v1.KV.Revision:output_type -> shardd.v1.RevisionResponse
+	23, // 28: shardd.v1.KV.Watch:output_type -> shardd.v1.WatchResponse
+	26, // 29: shardd.v1.KV.Renew:output_type -> shardd.v1.RenewResponse
+	19, // [19:30] is the sub-list for method output_type
+	8,  // [8:19] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_kv_proto_init() }
@@ -767,20 +2058,29 @@ func file_shardd_v1_kv_proto_init() {
 	if File_shardd_v1_kv_proto != nil {
 		return
 	}
-	file_shardd_v1_kv_proto_msgTypes[3].OneofWrappers = []any{}
 	file_shardd_v1_kv_proto_msgTypes[5].OneofWrappers = []any{}
+	file_shardd_v1_kv_proto_msgTypes[7].OneofWrappers = []any{}
+	file_shardd_v1_kv_proto_msgTypes[15].OneofWrappers = []any{}
+	file_shardd_v1_kv_proto_msgTypes[16].OneofWrappers = []any{
+		(*Operation_Put)(nil),
+		(*Operation_Delete)(nil),
+		(*Operation_Add)(nil),
+		(*Operation_Get)(nil),
+	}
+	file_shardd_v1_kv_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_kv_proto_rawDesc), len(file_shardd_v1_kv_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   11,
+			NumEnums:      1,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_shardd_v1_kv_proto_goTypes,
 		DependencyIndexes: file_shardd_v1_kv_proto_depIdxs,
+		EnumInfos:         file_shardd_v1_kv_proto_enumTypes,
 		MessageInfos:      file_shardd_v1_kv_proto_msgTypes,
 	}.Build()
 	File_shardd_v1_kv_proto = out.File

@@ -56,11 +56,13 @@ type Server struct {
 	transport *transport.Transport
 	exchange  *exchange.Service
 	bootstrap *bootstrap.Bootstrap
-	gossip    *gossip.Gossip
-	plain     *plain.Service
-	checks    *health.Server
-	grpc      *grpc.Server
-	http      *http.Server
+	// courier runs the core's errands. It is nil until the node is a member.
+	courier *conn.Conn
+	gossip  *gossip.Gossip
+	plain   *plain.Service
+	checks  *health.Server
+	grpc    *grpc.Server
+	http    *http.Server
 
 	// stopping ends when the node is to stop, with the reason as its cause, and cancel then ends its parts.
 	stopping context.Context
@@ -149,14 +151,17 @@ func (s *Server) assemble(identity *wire.Identity) {
 // launch runs the core, once the store is a member's.
 func (s *Server) launch(ctx context.Context) *conn.Conn {
 	record, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
+	home := conn.Home{ClusterID: record.Id, Node: id, Open: s.exchange.Open}
+	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
+	s.courier = conn.ForNode(home)
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
-		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord})
+		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.courier.Run})
 	s.book.Enter(id, record)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
 	s.running.Go(func() { survey.GaugeDisk(ctx, s.inbox, s.cfg.Data) })
 	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", record.Id))
-	return conn.ForNode(conn.Home{ClusterID: record.Id, Node: id, Open: s.exchange.Open})
+	return conn.ForNode(home)
 }
 
 // peerService is the Peer service, each call answered by the part that it concerns.

@@ -115,6 +115,9 @@ func (s *Server) shutDown() error {
 	if own := s.bootstrap.Conn(); own != nil {
 		_ = own.Close()
 	}
+	if s.courier != nil {
+		_ = s.courier.Close()
+	}
 	s.transport.Wait()
 	s.pool.Close()
 	s.store.Sync()

@@ -47,7 +47,7 @@ func (c *Conn) WriteSystem(ctx context.Context, key string, change Change) (*api
 	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change, System: true})
 }
 
-var verbs = [...]string{api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to"}
+var verbs = [...]string{api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to", api.Write_RENEW: "renew"}
 
 // Split makes each key the start of a shard. Failing after some are done is ErrUnknownOutcome.
 func (c *Conn) Split(ctx context.Context, keys []string) error {
@@ -110,7 +110,7 @@ func checkLimits(call *router.Call) error {
 	return meta.CheckValue(len(call.Change.Value))
 }
 
-// do runs a copy of a call to its end.
+// do runs a copy of a call to its end, and gives the call its Results.
 func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
 	if err := c.begin(ctx); err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
 		<-w.wake
 	}
 	result, err := w.call.Result, w.call.Err
-	w.call = router.Call{}
+	call.Results, w.call = w.call.Results, router.Call{}
 	waiters.Put(w)
 	return result, err
 }
@@ -140,4 +140,9 @@ func (c *Conn) begin(ctx context.Context) error {
 		return nil
 	}
 	return c.awaitCluster(ctx)
+}
+
+// Run starts a node's errand, and does not wait for it.
+func (c *Conn) Run(errand *api.Errand, done func(*api.Result)) {
+	c.submit(&router.Call{Kind: router.Errand, Errand: errand, Done: func(call *router.Call) { done(call.Result) }})
 }

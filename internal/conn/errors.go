@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/status"
 
@@ -78,6 +80,32 @@ func CheckKey(key string) error {
 	return err
 }
 
+// CheckTTL refuses a time to live that a key cannot have.
+func CheckTTL(ttl time.Duration) error {
+	if ttl <= 0 || ttl > meta.MaxTTL {
+		return fmt.Errorf("%w: the time to live is %v; it must be above zero, and at most 100 years", ErrInvalid, ttl)
+	}
+	return nil
+}
+
+// TTLFrom checks an optional time to live in milliseconds. Without one it gives 0.
+func TTLFrom(milliseconds *int64) (time.Duration, error) {
+	if milliseconds == nil {
+		return 0, nil
+	}
+	const most = int64(math.MaxInt64 / time.Millisecond)
+	ttl := time.Duration(max(min(*milliseconds, most), -most)) * time.Millisecond
+	return ttl, CheckTTL(ttl)
+}
+
+// CheckRevision refuses one that no cluster gives out.
+func CheckRevision(revision meta.Revision) error {
+	if revision < 0 {
+		return fmt.Errorf("%w: revision %d is negative", ErrInvalid, revision)
+	}
+	return nil
+}
+
 func outcomeError(result *api.Result) error {
 	switch result.Outcome {
 	case api.Outcome_OK:
@@ -89,6 +117,8 @@ func outcomeError(result *api.Result) error {
 			return fmt.Errorf("%w: the key is absent", ErrConditionFailed)
 		}
 		return fmt.Errorf("%w: the key exists at revision %d", ErrConditionFailed, result.Revision)
+	case api.Outcome_PERMANENT:
+		return fmt.Errorf("%w: the key does not expire; put it with a time to live", ErrConditionFailed)
 	case api.Outcome_NOT_A_NUMBER:
 		return fmt.Errorf("%w: the value is not a decimal integer; put one there, or delete the key", ErrCannotAdd)
 	case api.Outcome_OVERFLOW:

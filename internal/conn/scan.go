@@ -35,10 +35,13 @@ func (c *Conn) scan(ctx context.Context, query Query, yield func(Page, error) bo
 	if query.Limit < 0 {
 		return fmt.Errorf("%w: the limit %d is negative; 0 means none", ErrInvalid, query.Limit)
 	}
+	if err := CheckRevision(query.Revision); err != nil {
+		return err
+	}
 	if err := c.begin(ctx); err != nil {
 		return err
 	}
-	query.Range = meta.Range{Start: clipBound(query.Range.Start), End: clipBound(query.Range.End)}
+	query.Range = Clip(query.Range)
 	s := &scanner{conn: c, scan: router.NewScan(query), finished: make(chan *router.Call, router.MaxScanCalls)}
 	defer s.close()
 	for s.advance(); !s.scan.Done(); {
@@ -57,8 +60,30 @@ func (c *Conn) scan(ctx context.Context, query Query, yield func(Page, error) bo
 	return nil
 }
 
-// clipBound shortens a bound without changing how any key compares to it, so that no bound can outgrow a frame.
-func clipBound(bound string) string { return bound[:min(len(bound), meta.MaxKeyBytes+1)] }
+// Clip shortens a range's bounds without changing which keys it holds, so that no bound can outgrow a frame.
+func Clip(keys meta.Range) meta.Range {
+	return meta.Range{Start: keys.Start[:min(len(keys.Start), meta.MaxBoundBytes)], End: keys.End[:min(len(keys.End), meta.MaxBoundBytes)]}
+}
+
+// Listing makes a query on a prefix group its keys by a delimiter, and any query resume after a key or a group.
+// Either may be empty.
+func Listing(query Query, delimiter, after string) (Query, error) {
+	prefix := query.Range.Start
+	if delimiter != "" && query.Range != meta.Prefix(prefix) {
+		return query, fmt.Errorf("%w: a delimiter groups the keys under a prefix, and the range is not one", ErrInvalid)
+	}
+	if len(delimiter) > meta.MaxKeyBytes {
+		return query, fmt.Errorf("the delimiter is %w: %d bytes, which no key can hold", ErrTooLarge, len(delimiter))
+	}
+	if delimiter != "" {
+		query.Delimiter, query.PrefixLength = delimiter, len(prefix)
+	}
+	if after != "" {
+		passed, _ := query.Row(after)
+		query.Range = query.Range.Past(passed, query.Reverse)
+	}
+	return query, nil
+}
 
 // scanner runs the calls of one scan.
 type scanner struct {

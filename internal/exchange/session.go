@@ -62,7 +62,11 @@ func (s *session) Send(frame *api.RequestFrame) error {
 		return nil
 	}
 	// The node's unsent replies are not waited for, or clients that do not read could stop all the others.
-	for _, budget := range [...]*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered} {
+	budgets := []*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered}
+	if s.fromNode {
+		budgets = budgets[:2] // The requests that fill the node may be transactions that wait for these.
+	}
+	for _, budget := range budgets {
 		if err := budget.Wait(s.ctx); err != nil {
 			return err
 		}
@@ -84,21 +88,32 @@ func (s *session) admit(frame *api.RequestFrame) error {
 	defer func() { s.weigh(weight) }()
 	for _, request := range frame.Requests {
 		gets, writes := request.GetGets(), request.GetWrites()
-		if meta.ShardID(request.Shard) == meta.SystemShard && !s.fromNode && (gets != nil || writes != nil || request.GetScan() != nil) {
-			return status.Error(codes.PermissionDenied, "only nodes may read or write the system shard")
+		if !s.fromNode && onlyForNodes(request) {
+			return status.Error(codes.PermissionDenied, "only nodes may use the system shard's keys, or take the steps of a transaction")
 		}
 		if _, taken := s.pending[request.Id]; taken {
 			return status.Errorf(codes.InvalidArgument, "request id %d is in use on this stream", request.Id)
 		}
-		calls := max(1, len(gets.GetKeys())+len(writes.GetWrites()))
+		calls := max(1, len(gets.GetKeys())+len(writes.GetWrites())+len(request.GetRead().GetKeys()))
 		admitted := pending{
 			weight: int64(request.SizeVT() + calls*callWeight),
-			isRead: gets != nil || request.GetScan() != nil || request.GetLocate() != nil,
+			isRead: readsKeys(request) || request.GetLocate() != nil,
 		}
 		s.pending[request.Id] = admitted
 		weight += admitted.weight
 	}
 	return nil
+}
+
+func readsKeys(request *api.Request) bool {
+	return request.GetGets() != nil || request.GetScan() != nil || request.GetRead() != nil || request.GetPoll() != nil
+}
+
+func onlyForNodes(request *api.Request) bool {
+	if meta.ShardID(request.Shard) == meta.SystemShard {
+		return readsKeys(request) || request.GetWrites() != nil || request.GetCoordinate() != nil
+	}
+	return slices.ContainsFunc(request.GetWrites().GetWrites(), func(write *api.Write) bool { return write.Kind >= api.Write_EXPIRE })
 }
 
 // weigh counts requests as admitted, and lighten as answered.

@@ -20,7 +20,13 @@ type Inbox struct {
 	frames   *flow.Queue[peerFrame]
 	refusals *flow.Queue[meta.NodeID]
 	requests *flow.Queue[clientFrame]
+	errands  *flow.Queue[ranErrand]
 	visits   chan func(*node.Node)
+}
+
+type ranErrand struct {
+	errand *node.Errand
+	result *api.Result
 }
 
 type peerFrame struct {
@@ -42,6 +48,7 @@ func NewInbox() *Inbox {
 		frames:   flow.NewQueue[peerFrame](wake),
 		refusals: flow.NewQueue[meta.NodeID](wake),
 		requests: flow.NewQueue[clientFrame](wake),
+		errands:  flow.NewQueue[ranErrand](wake),
 		visits:   make(chan func(*node.Node), maxVisits),
 	}
 }
@@ -97,6 +104,9 @@ func (in *Inbox) deliver(n *node.Node) {
 	}
 	for _, peer := range refusals {
 		n.Refused(peer)
+	}
+	for _, ran := range in.errands.Drain() {
+		n.Ran(ran.errand, ran.result)
 	}
 	for _, request := range in.requests.Drain() {
 		n.Serve(request.conn, request.frame)

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/store"
@@ -26,6 +27,8 @@ type Outlets struct {
 	Send      func(node.PeerFrame)
 	Reply     func(node.ClientFrame)
 	SetRecord func(*wire.Cluster)
+	// Run starts an errand, and has done called with its result, from any goroutine.
+	Run func(errand *api.Errand, done func(*api.Result))
 }
 
 // Loop runs one node.
@@ -120,6 +123,9 @@ func (l *Loop) dispatch(out node.Output) {
 	l.workers.assign(out.Jobs)
 	for _, reply := range out.Replies {
 		l.outlets.Reply(reply)
+	}
+	for _, errand := range out.Errands {
+		l.outlets.Run(errand.Errand, func(result *api.Result) { l.inbox.errands.Push(ranErrand{errand, result}) })
 	}
 	for _, note := range out.Notes {
 		l.notes.add(note)

@@ -60,6 +60,14 @@ const Newest Revision = math.MaxInt64
 // Add moves a revision by a length of time.
 func (r Revision) Add(d time.Duration) Revision { return r + Revision(d.Microseconds()) }
 
+// Sooner is the earlier of two times, of which 0 means never.
+func Sooner(a, b Revision) Revision {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}
+
 // SessionID names a client's series of writes, so that each applies once.
 type SessionID [16]byte
 
@@ -80,3 +88,6 @@ func Convert[To, From ~uint32 | ~uint64](ids []From) []To {
 	}
 	return converted
 }
+
+// AttemptID names one try at committing a transaction over several shards.
+type AttemptID [16]byte

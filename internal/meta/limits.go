@@ -3,6 +3,7 @@ package meta
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 const (
@@ -10,6 +11,11 @@ const (
 	MaxKeyBytes = 4 << 10
 	// MaxValueBytes is the longest value.
 	MaxValueBytes = 4 << 20
+	// MaxTransactionBytes and MaxTransactionOps bound a transaction's conditions, scans and operations together.
+	MaxTransactionBytes = 16 << 20
+	MaxTransactionOps   = 100_000
+	// MaxTTL keeps an expiry far from overflowing.
+	MaxTTL = 100 * 365 * 24 * time.Hour
 	// BatchBytes is where requests, replies and frames are cut. Each may run over by its last item.
 	BatchBytes = 1 << 20
 	// MaxBatchCalls is the most gets, writes or split keys in one request.
@@ -19,7 +25,7 @@ const (
 )
 
 var (
-	// ErrTooLarge marks a key or value past its limit.
+	// ErrTooLarge marks a key, value or transaction past its limit.
 	ErrTooLarge = errors.New("too large")
 	// ErrEmptyKey marks the one key that is too short.
 	ErrEmptyKey = errors.New("the key is empty: a key is 1 byte to 4 KiB")
@@ -40,6 +46,17 @@ func CheckKey(size int) error {
 func CheckValue(size int) error {
 	if size > MaxValueBytes {
 		return fmt.Errorf("value is %w: %d bytes, and the limit is %d (4 MiB); store it in parts", ErrTooLarge, size, MaxValueBytes)
+	}
+	return nil
+}
+
+// CheckTransactionSize refuses a transaction with too many reads and writes, or too many bytes of keys and values.
+func CheckTransactionSize(count, size int) error {
+	if count > MaxTransactionOps {
+		return fmt.Errorf("transaction is %w: %d reads and writes, and the limit is %d; commit it in parts", ErrTooLarge, count, MaxTransactionOps)
+	}
+	if size > MaxTransactionBytes {
+		return fmt.Errorf("transaction is %w: %d bytes, and the limit is %d (16 MiB); commit it in parts", ErrTooLarge, size, MaxTransactionBytes)
 	}
 	return nil
 }

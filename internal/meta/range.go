@@ -1,6 +1,14 @@
 package meta
 
-import "fmt"
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/shardd/shardd/api"
+)
 
 // Range is the keys from Start up to, but without, End. An empty End is unbounded.
 type Range struct{ Start, End string }
@@ -16,6 +24,27 @@ func Prefix(p string) Range {
 	}
 	return Range{Start: p, End: string(end)}
 }
+
+// Only is the range that holds one key.
+func Only(key string) Range { return Range{Start: key, End: key + "\x00"} }
+
+// GroupLength is how much of a key ends with the first delimiter after its prefix, or 0 if there is none.
+func GroupLength(key []byte, prefixLength int, delimiter []byte) int {
+	if len(delimiter) > 0 && prefixLength < len(key) {
+		if i := bytes.Index(key[prefixLength:], delimiter); i >= 0 {
+			return prefixLength + i + len(delimiter)
+		}
+	}
+	return 0
+}
+
+// RangeFrom is the reverse of Range.Proto.
+func RangeFrom(span *api.Span) Range {
+	return Range{Start: string(span.GetStart()), End: string(span.GetEnd())}
+}
+
+// Proto is the range as it is sent and stored.
+func (r Range) Proto() *api.Span { return &api.Span{Start: []byte(r.Start), End: []byte(r.End)} }
 
 // Contains reports whether key lies in the range.
 func (r Range) Contains(key string) bool { return key >= r.Start && r.endsAbove(key) }
@@ -46,6 +75,72 @@ func (r Range) Intersect(other Range) Range {
 		r.End = other.End
 	}
 	return r
+}
+
+// Past is what is left of the range for a scan, forwards or in reverse, that has gone through other.
+func (r Range) Past(other Range, reverse bool) Range {
+	switch {
+	case reverse && other.Start != "":
+		return r.Intersect(Range{End: other.Start})
+	case !reverse && other.End != "":
+		return r.Intersect(Range{Start: other.End})
+	}
+	return Range{Start: "\x00", End: "\x00"}
+}
+
+// Edge is the bound at which a scan begins.
+func (r Range) Edge(reverse bool) string {
+	if reverse {
+		return r.End
+	}
+	return r.Start
+}
+
+// Hull is the smallest range that covers both.
+func (r Range) Hull(other Range) Range {
+	both := Range{Start: min(r.Start, other.Start)}
+	if r.End != "" && other.End != "" {
+		both.End = max(r.End, other.End)
+	}
+	return both
+}
+
+// Union gives the keys of some ranges as the fewest ranges, in order.
+func Union(ranges []Range) (union []Range) {
+	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b Range) int { return strings.Compare(a.Start, b.Start) }) {
+		switch last := len(union) - 1; {
+		case r.Empty():
+		case last >= 0 && (union[last].End == r.Start || union[last].Overlaps(r)):
+			union[last] = union[last].Hull(r)
+		default:
+			union = append(union, r)
+		}
+	}
+	return union
+}
+
+// AnyContains is for ranges that ascend and do not overlap.
+func AnyContains(ranges []Range, key string) bool {
+	above := sort.Search(len(ranges), func(i int) bool { return ranges[i].Start > key })
+	return above > 0 && ranges[above-1].Contains(key)
+}
+
+// Spans is Range.Proto for a list.
+func Spans(ranges []Range) []*api.Span {
+	spans := make([]*api.Span, len(ranges))
+	for i, r := range ranges {
+		spans[i] = r.Proto()
+	}
+	return spans
+}
+
+// Ranges is the reverse of Spans.
+func Ranges(spans []*api.Span) []Range {
+	ranges := make([]Range, len(spans))
+	for i, span := range spans {
+		ranges[i] = RangeFrom(span)
+	}
+	return ranges
 }
 
 func (r Range) endsAbove(key string) bool { return r.End == "" || key < r.End }

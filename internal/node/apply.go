@@ -15,10 +15,6 @@ import (
 // so that the entries after it are still there when it is done.
 const snapshotLogFactor = 16
 
-// repliesPerStep times Limits.ReplyBytes is what one job reads. Small requests can have large answers, so the host's bound
-// on requests does not bound these.
-const repliesPerStep = 8
-
 // schedule starts a replica's next job, if its machine is free.
 func (n *Node) schedule(r *replica) {
 	if n.runTask(r); !r.free() || r.machine == nil || r.installing {
@@ -95,9 +91,7 @@ type step struct {
 	// right is the machine that the one entry absorbs, if that is what it does.
 	right   *shard.Machine
 	effects []shard.Effect
-	// replies is for as many of the reads as fit.
-	reads   []*request
-	replies []*api.Reply
+	reads   reads
 	// cluster is the system shard's record of that name, after the entries.
 	cluster *api.Result
 }
@@ -118,11 +112,9 @@ func (n *Node) applyAndRead(r *replica) bool {
 		s.entries, s.right = s.entries[:1], r.absorbed[0].machine
 	}
 	reach := r.state.Applied.Index + raft.Index(len(s.entries))
+	s.reads = n.takeReads(r, reach)
 	r.applyDue = r.applyDue && reach < r.raft.Status().Commit
-	if r.calls != nil {
-		s.reads = r.calls.takeReadable(reach)
-	}
-	if len(s.entries) == 0 && len(s.reads) == 0 {
+	if len(s.entries) == 0 && len(s.reads.requests) == 0 {
 		return false
 	}
 	if r.state.Applied.Index < r.changeIndex && r.changeIndex <= reach {
@@ -148,18 +140,14 @@ func (n *Node) startStep(r *replica, s step) {
 	for i, e := range s.entries {
 		s.wanted[i] = e.Term == r.ledTerm
 	}
-	before, replyBytes := r.state.Descriptor, n.cfg.Limits.ReplyBytes
-	n.useMachine(r, func(m *shard.Machine) { s.run(m, replyBytes) }, func() {
-		r.owe(itemBytes * len(s.replies))
+	before := r.state.Descriptor
+	n.useMachine(r, s.run, func() {
 		n.finishEntries(r, &s, before)
-		for i, reply := range s.replies {
-			n.answerRead(r, s.reads[i], reply)
-		}
-		n.putOffReads(r, s.reads[len(s.replies):])
+		n.finishReads(r, &s.reads)
 	})
 }
 
-func (s *step) run(m *shard.Machine, replyBytes int) {
+func (s *step) run(m *shard.Machine) {
 	s.effects = make([]shard.Effect, len(s.entries))
 	for i, e := range s.entries {
 		if s.right != nil {
@@ -171,11 +159,7 @@ func (s *step) run(m *shard.Machine, replyBytes int) {
 	if len(s.entries) > 0 {
 		s.cluster = readCluster(m)
 	}
-	s.replies = make([]*api.Reply, 0, len(s.reads))
-	for room := repliesPerStep * replyBytes; room > 0 && len(s.replies) < len(s.reads); {
-		reply := read(m, s.reads[len(s.replies)], replyBytes)
-		s.replies, room = append(s.replies, reply), room-reply.SizeVT()
-	}
+	s.reads.run(m)
 }
 
 func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
@@ -232,6 +216,7 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
 	}
 	r.raft.Restore(shard.Origin, shard.Members(d))
 	n.setMachine(r, machine)
+	r.resumed = parent.resumed
 	switch {
 	case known:
 		if r.early != nil {

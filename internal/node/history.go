@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -29,7 +28,8 @@ type horizons struct {
 	// opens is when this node may first move one.
 	opens time.Duration
 	// timers holds the led shards that have history. Busy ones move their horizons with their writes; these are for the rest.
-	timers *btree.BTreeG[horizonTimer]
+	// A timer fires when its revision is older than the history. It holds no time, so a change of that setting moves it.
+	timers *btree.BTreeG[timer]
 }
 
 // pin keeps a range readable at a revision.
@@ -40,17 +40,8 @@ type pin struct {
 	expires  time.Duration
 }
 
-// horizonTimer fires when its revision is older than the history. It holds no time, so a change of that setting moves it.
-type horizonTimer struct {
-	revision meta.Revision
-	replica  *replica
-}
-
 func newHorizons(now Time) horizons {
-	earlier := func(a, b horizonTimer) bool {
-		return cmp.Or(cmp.Compare(a.revision, b.revision), cmp.Compare(a.replica.Shard, b.replica.Shard), cmp.Compare(a.replica.Replica, b.replica.Replica)) < 0
-	}
-	return horizons{opens: now.Elapsed + pinGrace, timers: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
+	return horizons{opens: now.Elapsed + pinGrace, timers: newTimers()}
 }
 
 func (n *Node) pin(conn ConnID, asked *api.Pin) {
@@ -103,7 +94,7 @@ func (n *Node) horizon(r *replica) meta.Revision {
 func (n *Node) setHorizonTimer(r *replica) {
 	if oldest, due := r.state.OldestPeriod(); due && !r.timed {
 		r.timed = true
-		n.horizons.timers.Set(horizonTimer{revision: max(oldest, n.historyStart().Add(horizonRetry)), replica: r})
+		n.horizons.timers.Set(timer{revision: max(oldest, n.historyStart().Add(horizonRetry)), replica: r})
 	}
 }
 

@@ -44,6 +44,8 @@ type Limits struct {
 	WakesPerTick int
 	// WalkSteps is how many versions a job looks at to count, clean up or divide a shard.
 	WalkSteps int
+	// ChangeBytes is shared by the lists of changes that watched shards keep.
+	ChangeBytes int
 	// Retention is how long a write's result is remembered if its client never says that it has it.
 	Retention time.Duration
 }
@@ -67,6 +69,7 @@ func LimitsFor(memory int64) Limits {
 		Snapshots:          2,
 		WakesPerTick:       256,
 		WalkSteps:          2048,
+		ChangeBytes:        share(32, memory),
 		// A request id protects for ten minutes, and clocks may differ a little.
 		Retention: 11 * time.Minute,
 	}

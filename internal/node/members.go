@@ -59,6 +59,7 @@ func (n *Node) takeOutOfService(r *replica) {
 		n.replicas.Delete(r.Shard)
 	}
 	n.setUnapplied(r, 0)
+	n.clearChoreTimer(r)
 	if n.releaseCalls(r); r.calls != nil {
 		for _, req := range r.calls.held {
 			n.refuse(req, nil, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d has left %v", r.Shard, n.id))

@@ -41,12 +41,16 @@ func (n *Node) count(r *replica, req *request) {
 	case *api.Request_Gets:
 		r.meter.count(len(op.Gets.Keys), func(i int) []byte { return op.Gets.Keys[i] }, n.cfg.Rand)
 	case *api.Request_Writes:
-		r.meter.count(len(op.Writes.Writes), func(i int) []byte { return op.Writes.Writes[i].Key }, n.cfg.Rand)
+		r.meter.count(len(op.Writes.Writes), func(i int) []byte { return asKey(op.Writes.Writes[i].Key) }, n.cfg.Rand)
+	case *api.Request_Read:
+		r.meter.count(len(op.Read.Keys), func(i int) []byte { return op.Read.Keys[i] }, n.cfg.Rand)
 	case *api.Request_Scan:
-		// A bound may be far longer than any key.
-		r.meter.count(1, func(int) []byte { return op.Scan.Start[:min(len(op.Scan.Start), meta.MaxKeyBytes)] }, n.cfg.Rand)
+		r.meter.count(1, func(int) []byte { return asKey(op.Scan.Start) }, n.cfg.Rand)
 	}
 }
+
+// asKey shortens the bound of a range, which may be longer than any key.
+func asKey(bound []byte) []byte { return bound[:min(len(bound), meta.MaxKeyBytes)] }
 
 // count samples at random distances, so that a workload's own period cannot hide keys from it.
 func (m *meter) count(calls int, key func(int) []byte, random *rand.Rand) {

@@ -1,8 +1,8 @@
 // Package node is one node's many shards as a single deterministic state machine.
 //
 //	Receive, Serve, Tick,          ┌──────┐            one Batch to sync
-//	Synced, Finished, Refused ───► │ turn │ ─► Output: a frame for each peer, replies for clients
-//	                               └──────┘            jobs that apply, read and copy
+//	Synced, Finished, Refused, ──► │ turn │ ─► Output: a frame for each peer, replies for clients
+//	Ran                            └──────┘            jobs that apply, read and copy; errands in other shards
 //
 // An event only changes the replicas that it names and marks them touched. EndTurn then advances each of those once,
 // so work is done per batch, and a shard that nothing touches costs nothing. Time and randomness are inputs:
@@ -52,6 +52,8 @@ type Node struct {
 	idCalls   idCalls
 	horizons  horizons
 	upkeep    upkeep
+	chores    chores
+	errands   errands
 	meters    meters
 	reporter  reporter
 	// placer is nil unless the node leads the system shard.
@@ -120,6 +122,7 @@ func (n *Node) Tick() {
 	n.tickIDCalls()
 	n.upkeep.spent = 0
 	n.tickHorizons()
+	n.tickChores()
 	n.tickMeters()
 	n.tickPlacer()
 	n.tickReports()

@@ -44,6 +44,7 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 		cfg: cfg, store: st, cluster: st.Cluster(), tombstones: st.Tombstones(),
 		clock:    newClock(st.Ceiling(), now),
 		horizons: newHorizons(now), meters: meters{since: now.Elapsed},
+		chores: chores{timers: newTimers()}, errands: errands{settling: make(map[settlement]bool)},
 		disk: disk{journal: st.NewJournal()}, peers: peers{byID: make(map[meta.NodeID]*peer)},
 	}
 	n.out = newOutbox(n.id, n.incarnation)

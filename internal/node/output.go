@@ -15,8 +15,10 @@ type Output struct {
 	Frames  []PeerFrame
 	Replies []ClientFrame
 	// Jobs may run in any order, and at the same time. Each is reported with Finished.
-	Jobs  []*Job
-	Notes []Note
+	Jobs []*Job
+	// Errands go to a router that serves nothing else. Each is reported with Ran.
+	Errands []*Errand
+	Notes   []Note
 	// Cluster is set when the node's copy of the record has changed.
 	Cluster *wire.Cluster
 }

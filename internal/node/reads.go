@@ -1,13 +1,11 @@
 package node
 
 import (
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -59,14 +57,11 @@ func (n *Node) beginReads(r *replica, read raft.Read) {
 	r.calls.reads, r.calls.confirming = nil, append(r.calls.confirming, batch)
 	for _, req := range batch.requests {
 		// What is applied through a revision is final, whoever leads now.
-		revision := meta.Revision(req.GetScan().GetRevision())
-		if revision == 0 {
+		revision, fresh := n.needs(req)
+		if fresh {
 			batch.confirmed = false
 		}
-		if revision == 0 && req.GetScan() != nil {
-			req.atLeast = n.clock.now.Add(-snapshotAge)
-		}
-		if revision = max(revision, req.atLeast); revision > r.state.Revision {
+		if req.reading.AtLeast = revision; revision > r.state.Revision {
 			batch.confirmed, batch.fence = false, max(batch.fence, revision)
 		}
 	}
@@ -83,6 +78,25 @@ func (n *Node) beginReads(r *replica, read raft.Read) {
 		}
 	})
 	n.claim(r, batch)
+}
+
+// revisionOf is the one that a read names, or 0.
+func revisionOf(request *api.Request) meta.Revision {
+	return meta.Revision(max(request.GetScan().GetRevision(), request.GetRead().GetRevision(), request.GetPoll().GetUntil()))
+}
+
+// needs gives the revision through which the shard must be final for a read, and whether it must see the newest writes.
+func (n *Node) needs(req *request) (revision meta.Revision, fresh bool) {
+	switch revision = revisionOf(req.Request); {
+	case req.GetGets() != nil:
+		return 0, true
+	case req.GetPoll() != nil && req.reading.Hurried:
+		return n.clock.now, true // Its mark moves on even in an idle shard.
+	case req.GetPoll() == nil && revision == 0:
+		return n.clock.now.Add(-snapshotAge), true
+	default:
+		return revision, req.GetRead().GetFresh()
+	}
 }
 
 // claim adds a batch's question to this turn's round.
@@ -172,39 +186,4 @@ func (c *calls) takeReadable(applied raft.Index) (reads []*request) {
 		return readable
 	})
 	return reads
-}
-
-// putOffReads leaves readable reads to the replica's next job, ahead of any later ones.
-func (n *Node) putOffReads(r *replica, reads []*request) {
-	if r.removed {
-		for _, req := range reads {
-			n.dispatch(req)
-		}
-	} else if len(reads) > 0 {
-		c := r.waiting()
-		c.confirming = slices.Insert(c.confirming, 0, &readBatch{requests: reads, confirmed: true})
-	}
-}
-
-// read runs in a job.
-func read(m *shard.Machine, req *request, replyBytes int) *api.Reply {
-	if gets := req.GetGets(); gets != nil {
-		return &api.Reply{Results: m.Get(gets.Keys, replyBytes)}
-	}
-	page, err := m.Scan(req.GetScan(), req.atLeast, replyBytes)
-	switch {
-	case errors.Is(err, shard.ErrCompacted):
-		return &api.Reply{Refusal: &api.Refusal{Reason: api.Refusal_COMPACTED, Message: err.Error()}}
-	case err != nil:
-		return &api.Reply{Refusal: &api.Refusal{Reason: api.Refusal_WRONG_SHARD, Message: err.Error()}}
-	}
-	return &api.Reply{Page: page}
-}
-
-func (n *Node) answerRead(r *replica, req *request, reply *api.Reply) {
-	if refusal := reply.Refusal; refusal != nil {
-		n.refuse(req, r, refusal.Reason, refusal.Message)
-		return
-	}
-	n.answerResults(r, req, reply, func(i int) []byte { return req.GetGets().Keys[i] })
 }

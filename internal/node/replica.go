@@ -49,6 +49,10 @@ type replica struct {
 	// readyAt is the leader's commit index when it was first heard.
 	readyAt         raft.Index
 	leaderlessTicks tick
+	// resumed is when it found a leader after its last outage, or 0 during one.
+	resumed meta.Revision
+	// choreAt is its entry in the node's timers, or 0, and choreAfter the soonest that the next may be.
+	choreAt, choreAfter meta.Revision
 
 	// These say which of the node's lists it is in; see sleep.go.
 	touched, awake, parked, queued, starved, timed, changed, awaitsUpkeep bool
@@ -59,6 +63,8 @@ type leading struct {
 	since tick
 	// changeIndex is the last entry proposed that changes the descriptor and not the membership, or checks it for a request.
 	changeIndex raft.Index
+	// expiryIndex is the last entry proposed that removes expired keys.
+	expiryIndex raft.Index
 	merge       *mergeProgress
 	division    *division
 	// indivisibleBelow spares a shard that holds a single key another division until it has grown.
@@ -150,6 +156,7 @@ func (n *Node) advance(r *replica) {
 	}
 	n.takeReady(r)
 	n.schedule(r)
+	n.setChoreTimer(r)
 	if r.calls != nil && r.calls.empty() {
 		r.calls = nil
 	}
@@ -164,11 +171,13 @@ func (n *Node) followLeadership(r *replica) {
 	}
 	if r.raft.Leader() == 0 {
 		r.readyAt = 0
+	} else if r.resumed == 0 {
+		r.resumed = n.clock.now
 	}
 	if term == r.ledTerm {
 		return
 	}
-	r.ledTerm, r.leading = term, leading{since: n.ticks}
+	r.ledTerm, r.leading, r.choreAfter = term, leading{since: n.ticks}, 0
 	if term != 0 {
 		n.elections++
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -21,8 +22,7 @@ type request struct {
 	arrived  tick
 	answered bool
 
-	// atLeast is a revision that a scan which names none may take as its snapshot.
-	atLeast meta.Revision
+	reading shard.Reading
 	// checkedIn is the term in which an entry was proposed after a split, merge, move or transfer had arrived.
 	checkedIn raft.Term
 	// begun says that this leader has seen the request's move, merge or transfer under way.
@@ -43,10 +43,11 @@ type calls struct {
 	reads      []*request
 	confirming []*readBatch
 	admin      []*request
+	blocked
 }
 
 func (c *calls) empty() bool {
-	return len(c.held)+len(c.writes)+len(c.proposed)+len(c.reads)+len(c.confirming)+len(c.admin) == 0
+	return len(c.held)+len(c.writes)+len(c.proposed)+len(c.reads)+len(c.confirming)+len(c.admin)+len(c.waiting)+len(c.walking) == 0
 }
 
 func (r *replica) waiting() *calls {
@@ -61,7 +62,7 @@ func (r *replica) waiting() *calls {
 func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) {
 	for _, asked := range frame.Requests {
 		req := &request{Request: asked, conn: conn, size: asked.SizeVT(), arrived: n.ticks}
-		req.observed = meta.Revision(max(frame.Observed, asked.GetScan().GetRevision()))
+		req.observed = max(meta.Revision(frame.Observed), highestNamed(asked))
 		switch err := validate(asked, req.size); {
 		case err != nil:
 			n.refuse(req, nil, api.Refusal_INVALID, err.Error())
@@ -74,6 +75,19 @@ func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) {
 			n.dispatch(req)
 		}
 	}
+}
+
+// highestNamed is a revision that the leader's clock must pass before it takes the request.
+func highestNamed(request *api.Request) meta.Revision {
+	highest := max(revisionOf(request), meta.Revision(request.GetPoll().GetAfter()))
+	for _, write := range request.GetWrites().GetWrites() {
+		if a := write.Attempt; a != nil && write.Kind == api.Write_INQUIRE {
+			highest = max(highest, meta.Revision(a.Deadline))
+		} else if a != nil {
+			highest = max(highest, meta.Revision(a.Commit), meta.Revision(a.PreparedAt))
+		}
+	}
+	return highest
 }
 
 // dispatch queues a request at its replica, or refuses it.
@@ -98,7 +112,7 @@ func (n *Node) enter(r *replica, req *request) {
 	switch {
 	case r.leads() && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
 		n.count(r, req)
-		r.waiting().queue(req)
+		n.queue(r, req)
 	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
 		r.waiting().held = append(r.waiting().held, req)
 	case r.leads() && !n.hearsCluster() && req.observed < n.clock.now.Add(absurdLead):
@@ -111,11 +125,13 @@ func (n *Node) enter(r *replica, req *request) {
 	}
 }
 
-func (c *calls) queue(req *request) {
-	switch req.Op.(type) {
+func (n *Node) queue(r *replica, req *request) {
+	switch c := r.waiting(); req.Op.(type) {
+	case *api.Request_Coordinate:
+		n.coordinate(req)
 	case *api.Request_Writes:
 		c.writes = append(c.writes, req)
-	case *api.Request_Gets, *api.Request_Scan:
+	case *api.Request_Gets, *api.Request_Scan, *api.Request_Read, *api.Request_Poll:
 		c.reads = append(c.reads, req)
 	default:
 		c.admin = append(c.admin, req)
@@ -137,7 +153,7 @@ func (n *Node) releaseCalls(r *replica) {
 	if c == nil {
 		return
 	}
-	r.calls = &calls{held: slices.Concat(c.held, c.writes, c.reads)}
+	r.calls = &calls{held: slices.Concat(c.held, c.writes, c.reads, c.waiting, c.walking)}
 	for _, batch := range c.confirming {
 		r.calls.held = append(r.calls.held, batch.requests...)
 	}

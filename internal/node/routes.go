@@ -76,6 +76,15 @@ func firstKey(request *api.Request) *api.Locate {
 		return &api.Locate{Key: op.Gets.Keys[0]}
 	case *api.Request_Writes:
 		return &api.Locate{Key: op.Writes.Writes[0].Key}
+	case *api.Request_Coordinate:
+		return &api.Locate{Key: op.Coordinate.Writes.Writes[0].Key}
+	case *api.Request_Read:
+		if len(op.Read.Keys) == 0 {
+			return &api.Locate{Key: op.Read.Span.Start}
+		}
+		return &api.Locate{Key: op.Read.Keys[0]}
+	case *api.Request_Poll:
+		return &api.Locate{Key: op.Poll.Spans[0].Start}
 	case *api.Request_Split:
 		return &api.Locate{Key: op.Split.Keys[0]}
 	case *api.Request_Merge:
@@ -93,7 +102,7 @@ func firstKey(request *api.Request) *api.Locate {
 func (n *Node) answerResults(r *replica, req *request, reply *api.Reply, key func(i int) []byte) {
 	var told map[*replica]bool
 	for i, result := range reply.Results {
-		if result.Outcome != api.Outcome_ELSEWHERE || len(told) == maxStrayRoutes {
+		if result.Outcome != api.Outcome_ELSEWHERE && result.Outcome != api.Outcome_STRADDLES || len(told) == maxStrayRoutes {
 			continue
 		}
 		if told == nil {
@@ -103,7 +112,7 @@ func (n *Node) answerResults(r *replica, req *request, reply *api.Reply, key fun
 			if !told[holder] && !holder.removed {
 				told[holder], reply.Routes = true, append(reply.Routes, holder.hint())
 			}
-			return false
+			return result.Outcome == api.Outcome_STRADDLES && len(told) < maxStrayRoutes
 		})
 	}
 	n.answer(req, reply)

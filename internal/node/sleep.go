@@ -103,6 +103,7 @@ func (n *Node) tickReplica(r *replica) {
 	r.applyDue = true
 	if r.calls != nil {
 		n.repeatRound(r)
+		n.tickBlocked(r)
 	}
 	if r.installing {
 		return
@@ -113,7 +114,10 @@ func (n *Node) tickReplica(r *replica) {
 		r.leaderlessTicks = 0
 		return
 	}
-	if r.leaderlessTicks++; r.leaderlessTicks > patienceTicks {
+	if r.leaderlessTicks++; r.leaderlessTicks > electionTicks {
+		r.resumed = 0
+	}
+	if r.leaderlessTicks > patienceTicks {
 		r.leaderlessTicks = 0
 		n.inquire(r)
 		if r.calls == nil && r.raft.Leader() == 0 {
@@ -133,6 +137,7 @@ func (n *Node) peerLost(id meta.NodeID) {
 		case leader != 0 && nodeOf(leader) == id:
 			active := r.awake
 			r.raft.ForgetLeader()
+			r.resumed = 0
 			if active {
 				n.rouse(r)
 			} else {

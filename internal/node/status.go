@@ -16,7 +16,7 @@ type Status struct {
 	Ready bool
 	// Stalled says that the disk has stopped syncing.
 	Stalled bool
-	// ToHandOver counts the led shards that another node could take over.
+	// ToHandOver counts the led shards that another node could take over, and the transactions being coordinated.
 	ToHandOver int
 	// Elections counts those won since the start.
 	Elections uint64
@@ -33,7 +33,7 @@ func (n *Node) Elections() uint64 { return n.elections }
 
 // Status looks at every replica.
 func (n *Node) Status() Status {
-	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.elections}
+	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.elections, ToHandOver: n.errands.coordinating}
 	for r := range n.eachReplica {
 		status.Ready = status.Ready && r.ready()
 		if r.leads() && len(n.heirs(r)) > 0 {

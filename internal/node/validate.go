@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -19,6 +20,18 @@ func validate(request *api.Request, size int) error {
 		return validateKeys(op.Gets.GetKeys())
 	case *api.Request_Writes:
 		return validateWrites(op.Writes)
+	case *api.Request_Coordinate:
+		if writes := op.Coordinate.GetWrites().GetWrites(); len(writes) != 1 || writes[0].Kind != api.Write_TRANSACT {
+			return errors.New("only a single transaction can be coordinated")
+		}
+		return validateWrites(op.Coordinate.Writes)
+	case *api.Request_Read:
+		return validateRead(op.Read)
+	case *api.Request_Poll:
+		if len(op.Poll.GetSpans()) == 0 || len(op.Poll.Spans) > meta.MaxBatchCalls || op.Poll.After <= 0 {
+			return fmt.Errorf("a poll needs a revision, and 1 to %d spans", meta.MaxBatchCalls)
+		}
+		return meta.CheckSpans(op.Poll.Spans)
 	case *api.Request_Scan:
 		if op.Scan == nil || op.Scan.Revision < 0 || op.Scan.Limit < 0 {
 			return errors.New("a scan's revision and limit cannot be negative")
@@ -45,8 +58,8 @@ func validate(request *api.Request, size int) error {
 	return nil
 }
 
-// maxRequestBytes is a full batch and a largest last item, with room for their framing.
-const maxRequestBytes = 2*meta.BatchBytes + meta.MaxValueBytes
+// maxRequestBytes is a full batch and a largest transaction, with room for their framing.
+const maxRequestBytes = meta.MaxTransactionBytes + 10*meta.BatchBytes
 
 func validateCount(count int) error {
 	if count == 0 || count > meta.MaxBatchCalls {
@@ -69,17 +82,55 @@ func validateWrites(batch *api.Writes) error {
 		return fmt.Errorf("a session id has %d bytes", len(meta.SessionID{}))
 	}
 	for _, write := range batch.Writes {
-		if err := meta.CheckKey(len(write.Key)); err != nil {
+		if err := validateWrite(write); err != nil {
 			return err
-		}
-		if err := meta.CheckValue(len(write.Value)); err != nil {
-			return err
-		}
-		if write.Sequence == 0 || write.Kind < api.Write_PUT || write.Kind > api.Write_ADD {
-			return errors.New("a write needs a sequence number and a kind that this version knows")
 		}
 	}
 	return validateCount(len(batch.Writes))
+}
+
+var errMalformedStep = errors.New("a step of a transaction lacks some of its fields")
+
+func validateWrite(write *api.Write) error {
+	switch kind, t := write.Kind, write.Transaction; {
+	case write.Sequence == 0 || kind < api.Write_PUT || kind > api.Write_FORGET || kind == api.Write_HOLD || kind == api.Write_EXPIRE:
+		return errors.New("a write needs a sequence number and a kind that this version knows")
+	case (t != nil) != (kind == api.Write_TRANSACT || kind == api.Write_PREPARE || kind == api.Write_DECIDE),
+		(write.Attempt != nil) != (kind >= api.Write_PREPARE):
+		return errors.New("a write has fields that do not go with its kind")
+	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.Anchor(t)):
+		return errors.New("a transaction's key must be its anchor")
+	case t != nil:
+		if err := meta.CheckTransaction(t); err != nil {
+			return err
+		}
+	}
+	if write.Attempt == nil {
+		return meta.CheckWrite(write)
+	}
+	return validateAttempt(write.Kind, write.Attempt)
+}
+
+func validateAttempt(kind api.Write_Kind, a *api.Attempt) error {
+	origin := a.GetOrigin()
+	if len(a.Id) != len(meta.AttemptID{}) || a.Deadline <= 0 || len(a.Anchor) == 0 ||
+		kind == api.Write_RESOLVE && len(a.Prepared) != 1 ||
+		kind == api.Write_DECIDE && (len(origin.GetSession()) != len(meta.SessionID{}) || len(origin.GetWrites()) != 1) {
+		return errMalformedStep
+	}
+	return meta.CheckSpans(a.Prepared)
+}
+
+func validateRead(read *api.Read) error {
+	switch {
+	case read.GetRevision() < 0 || read.GetRevision() == 0 && !read.GetFresh():
+		return errors.New("a read needs a revision above zero, unless it is fresh")
+	case read.Span != nil && len(read.Keys) == 0:
+		return meta.CheckSpans([]*api.Span{read.Span})
+	case read.Span != nil || !slices.IsSortedFunc(read.Keys, bytes.Compare):
+		return errors.New("a read has either a span, or keys that ascend")
+	}
+	return validateKeys(read.Keys)
 }
 
 func validateSplit(shard meta.ShardID, keys [][]byte) error {

@@ -26,7 +26,7 @@ func TestValidateRefusesWhatCannotBeApplied(t *testing.T) {
 		"an unknown kind":       writes(&api.Write{Sequence: 1, Key: a, Kind: -1}),
 		"a long key":            writes(&api.Write{Sequence: 1, Key: long}),
 		"a long value":          writes(&api.Write{Sequence: 1, Key: a, Value: make([]byte, meta.MaxValueBytes+1)}),
-		"too many bytes":        writes(largest, largest),
+		"too many bytes":        writes(slices.Repeat([]*api.Write{largest}, 7)...),
 		"a negative limit":      scan(&api.ScanPage{Limit: -1}),
 		"a negative revision":   scan(&api.ScanPage{Revision: -1}),
 		"a split nowhere":       split(),

@@ -20,23 +20,29 @@ func (n *Node) proposeWrites(r *replica) {
 		c.writes = nil
 	}
 	for len(c.writes) > 0 && r.raft.HasRoom() && n.nodeHasRoom(r) {
-		var command wire.Command
-		size, writes := 0, 0
+		var batches []*api.Writes
+		size := 0
 		for _, req := range c.writes {
-			batch := req.GetWrites()
-			command.Writes = append(command.Writes, batch)
-			writes += len(batch.Writes)
+			batches = append(batches, req.GetWrites())
 			if size += req.size; size >= n.cfg.Limits.EntryBytes {
 				break
 			}
 		}
-		command.Revision = int64(n.clock.stamp(writes))
-		command.Floor = int64(n.clock.now.Add(-n.cfg.Limits.Retention))
-		command.Horizon = int64(n.horizon(r))
-		taken := len(command.Writes)
-		n.propose(r, &command, c.writes[:taken:taken])
+		taken := len(batches)
+		n.propose(r, n.stamp(r, batches), c.writes[:taken:taken])
 		c.writes = c.writes[taken:]
 	}
+}
+
+// stamp gives writes their revisions.
+func (n *Node) stamp(r *replica, batches []*api.Writes) *wire.Command {
+	writes := 0
+	for _, batch := range batches {
+		writes += len(batch.Writes)
+	}
+	command := &wire.Command{Writes: batches, Revision: int64(n.clock.stamp(writes))}
+	command.Floor, command.Horizon = int64(n.clock.now.Add(-n.cfg.Limits.Retention)), int64(n.horizon(r))
+	return command
 }
 
 // propose is for a leader that has room.

@@ -1,7 +1,6 @@
 package router
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -22,9 +21,7 @@ type alarms struct {
 }
 
 func newAlarms() alarms {
-	earlier := func(a, b *route) bool {
-		return cmp.Or(cmp.Compare(a.alarm.at, b.alarm.at), cmp.Compare(a.alarm.serial, b.alarm.serial)) < 0
-	}
+	earlier := func(a, b *route) bool { return a.alarm.before(b.alarm) }
 	return alarms{tree: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
 }
 

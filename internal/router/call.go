@@ -19,6 +19,13 @@ const (
 	Merge                // Key, the boundary
 	Move                 // Shard, From, To
 	Transfer             // Shard, To
+	Read                 // Snapshot, Keys; Results
+	Cover                // Snapshot, Range
+	Errand               // Errand; Result, which is nil if what came of it is not known
+
+	// The dispatcher makes these itself.
+	readPart
+	poll
 )
 
 // Change is what a write does to its key.
@@ -29,8 +36,15 @@ type Change struct {
 	Delta int64
 	// IfRevision, unless nil, is the revision that the key must have; 0 means absent.
 	IfRevision *int64
+	// TTL makes a put expire, and is a renewal's new one.
+	TTL time.Duration
+	// Transaction is for the kind TRANSACT, whose key is its anchor. It must be sorted and checked, and never change.
+	// If its outcome is OK or CONDITION_FAILED, the result has its revision.
+	Transaction *api.Transaction
 	// RequestID, unless empty, makes all writes with this key and id apply once, whichever client sends them.
 	RequestID string
+
+	attempt *api.Attempt
 }
 
 // Call is one operation. It belongs to the dispatcher from Submit until Done, and frames never refer to it,
@@ -42,8 +56,12 @@ type Call struct {
 	Key    string
 	Change Change
 	Scan   *api.ScanPage
-	// Keys ascend strictly, and there is at least one. The dispatcher drops those that are done.
-	Keys []string
+	// Keys ascend strictly, and there is at least one. A split drops those that are done.
+	Keys  []string
+	Range meta.Range
+	// Snapshot may be in only one call at a time.
+	Snapshot *Snapshot
+	Errand   *api.Errand
 	// Shard is the shard to move or transfer, as the caller last saw it.
 	Shard    *meta.Descriptor
 	From, To meta.NodeID
@@ -51,10 +69,12 @@ type Call struct {
 	// Done is called by Finished.Notify.
 	Done func(*Call)
 
-	// Result is the shard's definite answer. Its outcome is never ELSEWHERE or FORGOTTEN.
+	// Result is the shard's definite answer. Its outcome is never ELSEWHERE, FORGOTTEN, LOCKED, STRADDLES or LATE.
 	Result *api.Result
-	Page   *api.Page
-	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid or ErrCompacted.
+	// Results has one for each key, OK or NOT_FOUND.
+	Results []*api.Result
+	Page    *api.Page
+	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrCompacted or ErrStale.
 	Err error
 
 	submitted time.Duration
@@ -63,24 +83,40 @@ type Call struct {
 	uncertain bool
 	finished  bool
 
-	// An unfinished call is either in a queue or in a flight.
+	// hindrance is nil until the call has met a lock or a boundary.
+	hindrance *hindrance
+	// straddles says that a transaction needs several shards, as far as the map knows.
+	straddles bool
+
+	// then takes the place of Done in a call that the dispatcher has made. Parts is the calls that this one is made of.
+	then  func(*Call)
+	parts []*Call
+	// request and reply are for the kinds that only the dispatcher makes.
+	request *api.Request
+	reply   *api.Reply
+
+	// An unfinished call that has no parts is either in a queue or in a flight.
 	queue      *queue
 	prev, next *Call
 	flight     *flight
 	seat       int
 }
 
-func (c *Call) mutates() bool { return c.Kind != Get && c.Kind != Page }
+func (c *Call) mutates() bool { return c.Kind == Write || c.Kind >= Split && c.Kind <= Transfer }
 
 // unanswered records that a sending of the call will never be answered.
 func (c *Call) unanswered() { c.uncertain = c.mutates() }
 
 func (c *Call) lane() lane {
-	switch c.Kind {
-	case Get:
+	switch {
+	case c.Kind == Get && c.hindrance == nil:
 		return getLane
-	case Write:
+	case c.Kind == Write && !c.straddles:
 		return writeLane
+	case c.Kind == Get, c.Kind == Write, c.Kind == readPart:
+		return transactionLane
+	case c.Kind == poll:
+		return pollLane
 	default:
 		return otherLane
 	}

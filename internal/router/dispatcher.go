@@ -20,14 +20,18 @@ type Dispatcher struct {
 	rand *rand.Rand
 	now  time.Duration
 
-	routes routeMap
-	alarms alarms
-	search search
-	pins   pins
+	routes  routeMap
+	alarms  alarms
+	search  search
+	pins    pins
+	timers  timers
+	watches watches
 	// displaced holds the calls that must be routed again, until the end of the event.
-	displaced   queue
-	finished    queue
-	outstanding int
+	displaced queue
+	// paused holds those that have met a lock, and answered the dispatcher's own that have finished, until the end of the event.
+	paused, answered queue
+	finished         queue
+	outstanding      int
 
 	nodes []meta.NodeID // ascending, without the retired
 	links map[meta.NodeID]*link
@@ -37,6 +41,8 @@ type Dispatcher struct {
 	lastRequest uint64
 	stamper     stamper
 	observed    meta.Revision
+	// observedAt is when that last rose.
+	observedAt time.Duration
 }
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
@@ -44,6 +50,7 @@ func New(random *rand.Rand) *Dispatcher {
 	return &Dispatcher{
 		rand:    random,
 		alarms:  newAlarms(),
+		timers:  newTimers(),
 		search:  search{limit: firstLocateLimit},
 		links:   map[meta.NodeID]*link{},
 		stamper: stamper{rand: random},
@@ -63,27 +70,61 @@ func (d *Dispatcher) LearnNodes(members []*api.NodeAddress) {
 }
 
 // Observe makes every later write's revision larger than this one.
-func (d *Dispatcher) Observe(revision meta.Revision) { d.observed = max(d.observed, revision) }
+func (d *Dispatcher) Observe(revision meta.Revision) {
+	if revision > d.observed {
+		d.observed, d.observedAt = revision, d.now
+	}
+}
 
 // Idle reports whether no call is outstanding.
 func (d *Dispatcher) Idle() bool { return d.outstanding == 0 }
 
 // Submit starts a new call. It goes on until it is answered or cancelled.
 func (d *Dispatcher) Submit(call *Call) {
-	d.outstanding++
-	call.submitted = d.now
 	if call.Shard != nil {
 		// Otherwise a map from before a split would make the named shard look gone.
 		d.learnShard(*call.Shard)
 		d.reroute()
 	}
-	d.place(call, (*queue).pushBack)
+	d.start(call)
 	d.seek()
+}
+
+func (d *Dispatcher) start(call *Call) {
+	d.outstanding++
+	// A poll that waits as long as it asked to has not stalled.
+	call.submitted = d.now + time.Duration(call.request.GetPoll().GetWaitMs())*time.Millisecond
+	switch call.Kind {
+	case Read, Cover:
+		d.beginRead(call)
+	case Errand:
+		d.beginErrand(call)
+	default:
+		d.place(call, (*queue).pushBack)
+	}
+}
+
+// spawn starts one of the dispatcher's own calls. Then runs at the end of the event in which it finishes.
+func (d *Dispatcher) spawn(call *Call, then func(*Call)) *Call {
+	call.then = then
+	d.start(call)
+	return call
 }
 
 // Cancel finishes a call with an error that wraps cause, unless it has finished already.
 func (d *Dispatcher) Cancel(call *Call, cause error) {
+	d.cancel(call, cause)
+	d.reroute()
+}
+
+func (d *Dispatcher) cancel(call *Call, cause error) {
 	if call.finished {
+		return
+	}
+	if len(call.parts) > 0 {
+		for _, part := range call.parts {
+			d.cancel(part, cause)
+		}
 		return
 	}
 	if call.flight != nil {
@@ -92,17 +133,21 @@ func (d *Dispatcher) Cancel(call *Call, cause error) {
 	d.fail(call, ErrUnavailable, d.silence(call, cause))
 }
 
-// CancelAll cancels every outstanding call.
+// CancelAll cancels every outstanding call, and ends every watch.
 func (d *Dispatcher) CancelAll(cause error) {
-	var all queue
-	for _, r := range d.alarms.routes() { // Every busy route has an alarm.
-		d.vacate(r)
-	}
-	d.displaced.drainTo(&all)
-	d.search.unasked.drainTo(&all)
-	d.search.asked.drainTo(&all)
-	for !all.empty() {
-		d.Cancel(all.first, cause)
+	d.endWatches(cause)
+	for again := true; again; { // A cancelled step may lead to another.
+		var all queue
+		for _, r := range d.alarms.routes() { // Every busy route has an alarm.
+			d.vacate(r)
+		}
+		for _, q := range [...]*queue{&d.displaced, &d.paused, &d.search.unasked, &d.search.asked} {
+			q.drainTo(&all)
+		}
+		for again = !all.empty(); !all.empty(); {
+			d.cancel(all.first, cause)
+		}
+		d.reroute()
 	}
 }
 
@@ -119,15 +164,21 @@ func (d *Dispatcher) Tick(now time.Duration) {
 	for r := d.alarms.popDue(d.now); r != nil; r = d.alarms.popDue(d.now) {
 		d.attend(r)
 	}
+	if d.timers.runDue(d.now) {
+		d.reroute()
+	}
 	d.retrySearch()
 	d.renewPins()
 }
 
-// NextTick is when something is next due, if any call is outstanding or a scan is open.
+// NextTick is when something is next due, if anything is.
 func (d *Dispatcher) NextTick() (at time.Duration, needed bool) {
 	at, needed = d.nextForCalls()
-	if len(d.pins.scans) > 0 && (!needed || d.pins.dueAt < at) {
-		return d.pins.dueAt, true
+	if len(d.pins.held) > 0 && (!needed || d.pins.dueAt < at) {
+		at, needed = d.pins.dueAt, true
+	}
+	if due, set := d.timers.next(); set && (!needed || due < at) {
+		return due, true
 	}
 	return at, needed
 }
@@ -152,6 +203,9 @@ func (d *Dispatcher) place(call *Call, push func(*queue, *Call)) {
 	case call.Shard != nil && call.Shard.ID != r.shard.ID:
 		d.fail(call, ErrInvalid, fmt.Errorf("shard %d no longer starts where it did: see shardctl shards", call.Shard.ID))
 	default:
+		if t := call.Change.Transaction; call.Change.Kind == api.Write_TRANSACT {
+			call.straddles = !r.shard.Range.Covers(meta.Reach(t))
+		}
 		q := &r.queues[call.lane()]
 		first := q.empty()
 		push(q, call)
@@ -168,6 +222,13 @@ func (d *Dispatcher) reroute() {
 	for !d.displaced.empty() {
 		d.place(d.displaced.remove(d.displaced.last), (*queue).pushFront)
 	}
+	for !d.answered.empty() {
+		for !d.answered.empty() {
+			call := d.answered.remove(d.answered.first)
+			call.then(call)
+		}
+		d.pumpFeeds()
+	}
 	d.seek()
 }
 
@@ -181,7 +242,14 @@ func (d *Dispatcher) finish(call *Call) {
 	call.stamp.release()
 	call.finished = true
 	d.outstanding--
-	d.finished.pushBack(call)
+	if call.hindrance != nil {
+		d.timers.stop(call.hindrance.timer)
+	}
+	if call.then != nil {
+		d.answered.pushBack(call)
+	} else {
+		d.finished.pushBack(call)
+	}
 }
 
 func detach(call *Call) {

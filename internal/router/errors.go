@@ -19,6 +19,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrCompacted marks a read of a snapshot that is older than the history kept.
 	ErrCompacted = errors.New("compacted")
+	// ErrStale marks a read whose snapshot had to move on, past a change to something that was read from it earlier.
+	ErrStale = errors.New("the transaction conflicts with another, and must be run again")
 )
 
 // fail ends a call that has no result. No reason is definite once an earlier sending may have taken effect.
@@ -34,6 +36,9 @@ func (d *Dispatcher) fail(call *Call, kind, reason error) {
 // silence explains what a call was waiting for when it was given up.
 func (d *Dispatcher) silence(call *Call, cause error) error {
 	r := d.routes.find(call.position())
+	if h := call.hindrance; h != nil && h.reason != "" && (r == nil || len(r.down)+len(d.suspects(r.nodes())) == 0) {
+		return fmt.Errorf("%w, while it waited: %s", cause, h.reason)
+	}
 	if r == nil {
 		return fmt.Errorf("no node that holds the shard has answered (%w); %s", cause, advice(d.suspects(d.nodes)))
 	}

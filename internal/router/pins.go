@@ -15,24 +15,31 @@ const (
 	pinRenewal = time.Second
 )
 
-// pins keeps the snapshots of long scans readable. One Pin stands for all of them, and it goes to every node,
-// as any may come to lead a shard of the range. It is never withdrawn: it lapses.
+// hold is a scan's or a transaction's need for some keys at a revision.
+type hold struct {
+	keys     meta.Range
+	revision meta.Revision
+	since    time.Duration
+	// listed says that the pins have it. They drop it once it is released.
+	listed, released bool
+}
+
+// pins keeps the snapshots of long scans and transactions readable. One Pin stands for all of them, and it goes to every
+// node, as any may come to lead a shard of the range. It is never withdrawn: it lapses.
 type pins struct {
-	// scans is oldest first. Those that are done are dropped when a pin is due.
-	scans []watchedScan
+	// held is oldest first.
+	held  []*hold
 	dueAt time.Duration
 }
 
-type watchedScan struct {
-	*Scan
-	since time.Duration
-}
-
-func (p *pins) watch(scan *Scan, now time.Duration) {
-	if len(p.scans) == 0 {
+func (p *pins) keep(h *hold, revision meta.Revision, now time.Duration) {
+	if h.revision = revision; h.listed || h.released || revision == 0 {
+		return
+	}
+	if len(p.held) == 0 {
 		p.dueAt = now + pinAfter
 	}
-	p.scans = append(p.scans, watchedScan{Scan: scan, since: now})
+	h.listed, h.since, p.held = true, now, append(p.held, h)
 }
 
 // due returns the pin to send now, or nil.
@@ -40,27 +47,18 @@ func (p *pins) due(now time.Duration) *api.Pin {
 	if now < p.dueAt {
 		return nil
 	}
-	if p.scans = slices.DeleteFunc(p.scans, watchedScan.Done); len(p.scans) == 0 {
+	if p.held = slices.DeleteFunc(p.held, func(h *hold) bool { return h.released }); len(p.held) == 0 {
 		return nil
 	}
-	if p.dueAt = p.scans[0].since + pinAfter; now < p.dueAt {
+	if p.dueAt = p.held[0].since + pinAfter; now < p.dueAt {
 		return nil
 	}
 	p.dueAt = now + pinRenewal
-	keys, revision := p.scans[0].rest.Range, meta.Newest
-	for _, scan := range p.scans {
-		keys, revision = hull(keys, scan.rest.Range), min(revision, scan.revision)
+	keys, revision := p.held[0].keys, meta.Newest
+	for _, h := range p.held {
+		keys, revision = keys.Hull(h.keys), min(revision, h.revision)
 	}
 	return &api.Pin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(revision)}
-}
-
-// hull is the smallest range that covers both.
-func hull(a, b meta.Range) meta.Range {
-	both := meta.Range{Start: min(a.Start, b.Start)}
-	if a.End != "" && b.End != "" {
-		both.End = max(a.End, b.End)
-	}
-	return both
 }
 
 // renewPins awaits no replies: a pin that is lost is made good by the next.

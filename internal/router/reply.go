@@ -40,7 +40,7 @@ func (d *Dispatcher) settle(f *flight, reply *api.Reply) {
 	switch {
 	case reply.Refusal != nil:
 		d.settleRefusal(f, reply.Refusal)
-	case f.lane != otherLane:
+	case f.lane.batches(), f.calls[0] != nil && f.calls[0].Kind <= Write:
 		d.settleResults(f, reply.Results)
 	case f.calls[0] != nil:
 		d.settleSingle(f, reply)
@@ -80,7 +80,9 @@ func (d *Dispatcher) failFlight(f *flight, kind error, message string) {
 }
 
 func (d *Dispatcher) settleResults(f *flight, results []*api.Result) {
-	elsewhere := func(result *api.Result) bool { return result.Outcome == api.Outcome_ELSEWHERE }
+	elsewhere := func(result *api.Result) bool {
+		return result.Outcome == api.Outcome_ELSEWHERE || result.Outcome == api.Outcome_STRADDLES
+	}
 	if len(results) == 0 || slices.ContainsFunc(results, elsewhere) {
 		d.misrouted(f)
 	} else {
@@ -95,10 +97,14 @@ func (d *Dispatcher) settleResults(f *flight, results []*api.Result) {
 }
 
 func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
-	switch result.Outcome {
-	case api.Outcome_ELSEWHERE:
+	// The shard records whatever it tells a coordinator, which is for the coordinator to act on.
+	coordinating := call.Change.attempt != nil
+	switch outcome := result.Outcome; {
+	case outcome == api.Outcome_ELSEWHERE, outcome == api.Outcome_STRADDLES && !coordinating:
 		d.displace(call)
-	case api.Outcome_FORGOTTEN:
+	case (outcome == api.Outcome_LOCKED || outcome == api.Outcome_LATE) && !coordinating:
+		d.hinder(call, result)
+	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
 		if call.uncertain {
 			d.fail(call, ErrUnknownOutcome, fmt.Errorf("shard %d no longer knows whether it applied the write", f.route.shard.ID))
 			return
@@ -115,12 +121,17 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 
 func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {
 	call := f.calls[0]
-	if call.Kind == Page && reply.Page == nil || call.Kind == Split && reply.SplitKeys == 0 {
+	if (call.Kind == Page || call.Kind == readPart) && reply.Page == nil || call.Kind == poll && reply.Changes == nil ||
+		call.Kind == Split && reply.SplitKeys == 0 {
 		d.misrouted(f)
 		d.resend(f, true)
 		return
 	}
-	f.route.served()
+	if reply.Changes.GetStraddles() {
+		d.misrouted(f)
+	} else {
+		f.route.served()
+	}
 	if call.Kind == Split && int(reply.SplitKeys) < len(call.Keys) {
 		call.Keys = call.Keys[reply.SplitKeys:]
 		call.submitted = d.now
@@ -129,6 +140,6 @@ func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {
 		return
 	}
 	d.Observe(meta.Revision(reply.Page.GetRevision()))
-	call.Page = reply.Page
+	call.Page, call.reply = reply.Page, reply
 	d.finish(call)
 }

@@ -1,6 +1,8 @@
 package router
 
 import (
+	"time"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -54,9 +56,9 @@ func (d *Dispatcher) launch(r *route, l lane) (*api.Request, int) {
 	r.flying[l]++
 
 	request := &api.Request{Id: f.id, Shard: uint64(r.shard.ID)}
-	if l == otherLane {
+	if !l.batches() {
 		f.board(first)
-		fillSingle(request, first, r.shard.Range)
+		d.fillSingle(request, first, r.shard.Range)
 		return request, request.SizeVT() + itemOverhead
 	}
 	size := d.measure(first)
@@ -77,15 +79,19 @@ func (d *Dispatcher) launch(r *route, l lane) (*api.Request, int) {
 func (d *Dispatcher) measure(first *Call) batch {
 	var size batch
 	for call := first; call != nil && !size.full(); call = call.next {
-		if call.Kind == Write && call.stamp.session == nil {
-			call.stamp = d.stamper.stamp(call.Key, call.Change.RequestID, d.now)
-		}
-		if call.stamp.session != first.stamp.session {
+		if d.stampOnce(call); call.stamp.session != first.stamp.session {
 			break
 		}
 		size.add(call.Key, call.Change.Value)
+		size.bytes += call.Change.Transaction.SizeVT() + call.Change.attempt.SizeVT()
 	}
 	return size
+}
+
+func (d *Dispatcher) stampOnce(call *Call) {
+	if call.Kind == Write && call.stamp.session == nil {
+		call.stamp = d.stamper.stamp(call.Key, call.Change.RequestID, d.now)
+	}
 }
 
 func getsOf(calls []*Call, keys arena) *api.Gets {
@@ -104,14 +110,25 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 		w := &slab[i]
 		w.Sequence, w.Born = uint64(call.stamp.sequence), int64(call.stamp.born)
 		w.Kind, w.Key, w.Value = call.Change.Kind, keys.copy(call.Key), call.Change.Value
-		w.Delta, w.IfRevision = call.Change.Delta, call.Change.IfRevision
+		w.Delta, w.IfRevision, w.Ttl = call.Change.Delta, call.Change.IfRevision, Microseconds(call.Change.TTL)
+		w.Transaction, w.Attempt = call.Change.Transaction, call.Change.attempt
 		writes.Writes[i] = w
 	}
 	return writes
 }
 
-func fillSingle(request *api.Request, call *Call, shard meta.Range) {
+// Microseconds rounds a time to live up, so that none becomes 0 or ends early.
+func Microseconds(ttl time.Duration) int64 { return (ttl + time.Microsecond - 1).Microseconds() }
+
+func (d *Dispatcher) fillSingle(request *api.Request, call *Call, shard meta.Range) {
 	switch call.Kind {
+	case Get: // It has met a lock, and as a Read it can wait there.
+		request.Op = &api.Request_Read{Read: &api.Read{Keys: [][]byte{[]byte(call.Key)}, Fresh: true}}
+	case Write:
+		d.stampOnce(call)
+		request.Op = &api.Request_Coordinate{Coordinate: &api.Coordinate{Writes: writesOf([]*Call{call}, nil), Late: call.hindrance.lateness()}}
+	case readPart, poll:
+		request.Op = call.request.Op
 	case Page:
 		request.Op = &api.Request_Scan{Scan: call.Scan}
 	case Split:

@@ -14,12 +14,16 @@ const (
 	getLane lane = iota
 	writeLane
 	otherLane
+	transactionLane
+	pollLane
 	laneCount
 )
 
 // maxFlights is how many requests of a lane may be unanswered. Gets and writes have few, so that their batches grow.
-// Each other call is a request by itself.
-var maxFlights = [laneCount]int{getLane: 2, writeLane: 2, otherLane: 64}
+// Each other call is a request by itself. A poll may wait for seconds, so none waits for another.
+var maxFlights = [laneCount]int{getLane: 2, writeLane: 2, otherLane: 64, transactionLane: 1024, pollLane: math.MaxInt}
+
+func (l lane) batches() bool { return l <= writeLane }
 
 // route is what is known of one shard, and the calls that wait for it.
 type route struct {
@@ -90,8 +94,8 @@ func (r *route) sendable() (lane, bool) {
 // waitingSince is when the longest wait began, unless the route is idle.
 func (r *route) waitingSince() (since time.Duration, busy bool) {
 	since = math.MaxInt64
-	if len(r.flights) > 0 {
-		since = r.flights[0].since
+	for _, f := range r.flights {
+		since = min(since, f.since)
 	}
 	for l := range laneCount {
 		if first := r.queues[l].first; first != nil {

@@ -1,6 +1,8 @@
 package router
 
 import (
+	"iter"
+
 	"github.com/tidwall/btree"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -74,6 +76,28 @@ func (m *routeMap) cut(keys meta.Range, reverse bool) (piece, rest meta.Range, m
 		return above, below, true
 	}
 	return below, above, true
+}
+
+// around widens a range to the boundaries of its shards, as far as they are known.
+func (m *routeMap) around(keys meta.Range) meta.Range {
+	for _, r := range [...]*route{m.find(position{key: keys.Start}), m.findBelow(keys.End)} {
+		if r != nil {
+			keys = keys.Hull(r.shard.Range)
+		}
+	}
+	return keys
+}
+
+// pieces yields a range as the map divides it.
+func (m *routeMap) pieces(keys meta.Range) iter.Seq[meta.Range] {
+	return func(yield func(meta.Range) bool) {
+		for more := true; more; {
+			var piece meta.Range
+			if piece, keys, more = m.cut(keys, false); !yield(piece) {
+				return
+			}
+		}
+	}
 }
 
 // boundaryAfter is the end of the route or the gap that holds key; empty if that is unbounded.

@@ -15,6 +15,19 @@ type Query struct {
 	Limit    int64
 	Reverse  bool
 	KeysOnly bool
+	// Revision reads the past; 0 is the present.
+	Revision meta.Revision
+	// Delimiter, unless empty, groups the keys that have it after their first PrefixLength bytes.
+	Delimiter    string
+	PrefixLength int
+}
+
+// Row gives the keys that a key's row stands for: its group's, or itself alone.
+func (q Query) Row(key string) (keys meta.Range, grouped bool) {
+	if length := meta.GroupLength([]byte(key), q.PrefixLength, []byte(q.Delimiter)); length > 0 {
+		return meta.Prefix(key[:length]), true
+	}
+	return meta.Only(key), false
 }
 
 // Scan reads one snapshot of a range, page by page.
@@ -34,28 +47,28 @@ type Scan struct {
 	scouts      scouts
 	outstanding int
 	done        bool
-	// watched says that the dispatcher's pins have the scan.
-	watched bool
+	// hold is apart, so that the pins do not keep the rest of a scan that is over.
+	hold *hold
 }
 
 // NewScan starts a scan.
-func NewScan(query Query) *Scan { return &Scan{rest: query, done: query.Range.Empty()} }
+func NewScan(query Query) *Scan {
+	return &Scan{rest: query, revision: query.Revision, done: query.Range.Empty(), hold: &hold{}}
+}
 
 // Done reports whether every row has been given.
 func (s *Scan) Done() bool { return s.done }
 
 // Close ends a scan early. Its outstanding calls are the driver's to cancel.
-func (s *Scan) Close() { s.done = true }
+func (s *Scan) Close() { s.done, s.hold.released = true, true }
 
 // Revision is the snapshot's, once Finish has given rows or the scan is done.
 func (s *Scan) Revision() meta.Revision { return s.revision }
 
 // Next returns a call to submit, or nil if there is none until another has finished.
 func (s *Scan) Next(d *Dispatcher) *Call {
-	if s.revision != 0 && !s.done && !s.watched {
-		s.watched = true
-		d.pins.watch(s, d.now)
-	}
+	s.hold.keys, s.hold.released = s.rest.Range, s.done
+	d.pins.keep(s.hold, s.revision, d.now)
 	if s.revision == 0 && s.outstanding == 0 && len(s.unpolled) == 0 && !s.done && s.needsSeveralShards(d) {
 		s.unpolled = append(s.unpolled, s.rest.Range)
 	}
@@ -76,6 +89,7 @@ func (s *Scan) Next(d *Dispatcher) *Call {
 		page = &api.ScanPage{
 			Start: []byte(s.rest.Range.Start), End: []byte(s.rest.Range.End), Revision: int64(s.revision),
 			Limit: s.rest.Limit, Reverse: s.rest.Reverse, KeysOnly: s.rest.KeysOnly,
+			Delimiter: []byte(s.rest.Delimiter), PrefixLength: uint32(s.rest.PrefixLength),
 		}
 	default:
 		return nil
@@ -87,6 +101,7 @@ func (s *Scan) Next(d *Dispatcher) *Call {
 // Finish takes in a finished call and returns its rows, which follow all those before. An error ends the scan.
 func (s *Scan) Finish(call *Call) ([]*api.KeyValue, error) {
 	s.outstanding--
+	defer func() { s.hold.released = s.done }()
 	if call.Err != nil {
 		s.done = true
 		return nil, call.Err

@@ -3,6 +3,7 @@
 package rpc
 
 import (
+	"math"
 	"time"
 
 	"google.golang.org/grpc"
@@ -54,7 +55,8 @@ func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 		}),
 		grpc.WithDefaultCallOptions(
 			grpc.ForceCodecV2(codec{}),
-			grpc.MaxCallRecvMsgSize(meta.MaxMessageBytes),
+			// A watch gets each revision whole, and two large transactions may share one.
+			grpc.MaxCallRecvMsgSize(math.MaxInt32),
 			grpc.MaxCallSendMsgSize(meta.MaxMessageBytes),
 		),
 	}
@@ -66,7 +68,6 @@ func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{}),
 		grpc.MaxRecvMsgSize(meta.MaxMessageBytes),
-		grpc.MaxSendMsgSize(meta.MaxMessageBytes),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.ReadBufferSize(socketBuffer),

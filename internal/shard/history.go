@@ -71,9 +71,10 @@ func (h *history) record(written period, horizon meta.Revision) {
 	h.periods = periods
 }
 
-func (s *State) advanceHorizon(limit meta.Revision) {
-	h := &s.history
-	for len(h.periods) > 0 && h.periods[0].last <= limit {
+// advanceHorizon stops short of any lock, whose writes will land just above it and have yet to reach watchers.
+func (m *Machine) advanceHorizon(limit meta.Revision) {
+	s, h := &m.state, &m.state.history
+	for len(h.periods) > 0 && h.periods[0].last <= limit && h.periods[0].last < m.oldestLock() {
 		s.Horizon, h.passed = max(s.Horizon, h.periods[0].last), h.passed.Plus(h.periods[0].size)
 		h.periods = h.periods[1:]
 	}
@@ -113,9 +114,11 @@ func (m *Machine) clean(steps int) {
 	h := &m.state.history
 	if h.cleaning == 0 {
 		m.flush()
-		h.cleaning, h.passed = m.state.Horizon, store.Size{}
+		// A merge can bring a horizon above a lock, and no version may appear below a walk's.
+		h.cleaning, h.passed = min(m.state.Horizon, m.oldestLock()-1), store.Size{}
 	}
-	freed, next := m.table.Clean(store.Stretch{Keys: m.state.Descriptor.Range, From: h.cleanFrom, Steps: steps}, h.cleaning)
+	stretch := store.Stretch{Keys: m.state.Descriptor.Range, From: h.cleanFrom, Steps: steps, Expiries: m.state.NextExpiry != 0}
+	freed, next := m.table.Clean(stretch, h.cleaning)
 	m.state.Size, h.cleanFrom = m.state.Size.Minus(freed), next
 	if next == nil {
 		h.cleaning = 0

@@ -40,7 +40,7 @@ func TestTheHorizonStopsAtTheLastWrite(t *testing.T) {
 	if _, due := m.State().OldestPeriod(); due {
 		t.Error("the horizon is due to move again")
 	}
-	if _, err := m.Scan(&api.ScanPage{Revision: int64(last - 1)}, 0, 1); !errors.Is(err, ErrCompacted) {
+	if _, err := m.Scan(&api.ScanPage{Revision: int64(last - 1)}, &Reading{}, 1); !errors.Is(err, ErrCompacted) {
 		t.Errorf("a scan below the horizon gave %v", err)
 	}
 	if got := r.scan(&api.ScanPage{Revision: int64(last)}, 1); !slices.Equal(got, []string{"a=new"}) {
@@ -51,7 +51,7 @@ func TestTheHorizonStopsAtTheLastWrite(t *testing.T) {
 func (r *rig) checkSize(m *Machine) {
 	r.Helper()
 	m.flush()
-	stored, _ := m.table.Measure(store.Stretch{Keys: m.state.Descriptor.Range, Steps: 1 << 20}, meta.Newest)
+	stored, _, _ := m.table.Measure(store.Stretch{Keys: m.state.Descriptor.Range, Steps: 1 << 20}, meta.Newest)
 	if !m.state.Counting() && m.state.Size != stored {
 		r.Fatalf("%v claims %+v and stores %+v", m.state.Descriptor.Range, m.state.Size, stored)
 	}

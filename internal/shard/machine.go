@@ -20,15 +20,26 @@ type Machine struct {
 	state   State
 	table   *store.Table
 	sweep   sweep
-	// deletedBytes is the values that the command being applied has deleted, which its small markers do not show.
-	deletedBytes int64
+	// pending is nil while the replica has no locks or decisions, and recent while nobody watches it.
+	pending *pending
+	recent  *recent
+	// written is what the command being applied has added, and the values that it has deleted.
+	written store.Size
 }
 
 // Open resumes a replica from its stored state.
 func Open(st *store.Store, replica meta.ReplicaID, stored *wire.ReplicaState) *Machine {
 	state := StateFrom(stored)
 	owner := store.Address{Shard: state.Descriptor.ID, Replica: replica}
-	return &Machine{replica: replica, state: state, table: st.OpenTable(owner, stored)}
+	return newMachine(replica, state, st.OpenTable(owner, stored))
+}
+
+func newMachine(replica meta.ReplicaID, state State, table *store.Table) *Machine {
+	m := &Machine{replica: replica, state: state, table: table}
+	if state.Overdue != 0 {
+		m.loadPending()
+	}
+	return m
 }
 
 // State is the machine's state after the last entry applied.
@@ -67,7 +78,7 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	case len(command.Writes) > 0:
 		return Effect{Results: m.applyWrites(&command, wantResults)}
 	default:
-		m.state.advanceHorizon(meta.Revision(command.Horizon))
+		m.advanceHorizon(meta.Revision(command.Horizon))
 	}
 	return Effect{}
 }
@@ -99,10 +110,18 @@ func (m *Machine) Flush(cut raft.Position, idle bool) {
 	}
 	if idle {
 		m.table.Shrink()
+		m.shrinkPending()
 	}
 }
 
 func (m *Machine) flush() { m.table.Flush(m.state.Proto()) }
+
+// flushVersions lets the engine's iterators see them all.
+func (m *Machine) flushVersions() {
+	if m.table.HasUnflushedVersions() {
+		m.flush()
+	}
+}
 
 // Export starts a snapshot. It gives the state that the receiver will have, whose log is empty.
 func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {

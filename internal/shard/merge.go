@@ -38,8 +38,11 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s.history.restart(s.Size)
 	r.history.restart(r.Size)
 	s.history.absorb(r.history)
-	if s.Size = s.Size.Plus(r.Size); s.needsRecount() || r.needsRecount() {
-		s.Size, s.uncounted = store.Size{}, uncounted{revision: s.Revision}
+	unindexed := s.uncounted.unindexed || r.mayExpire()
+	if s.Size = s.Size.Plus(r.Size); s.needsRecount() || r.needsRecount() || unindexed {
+		s.Size, s.uncounted = store.Size{}, uncounted{revision: s.Revision, unindexed: unindexed}
 	}
+	m.absorbPending(right)
+	m.forgetRecent()
 	m.table.Absorb(s.Proto(), store.Address{Shard: r.Descriptor.ID, Replica: right.replica})
 }

@@ -3,20 +3,61 @@ package shard
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sort"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 )
 
-// The reasons why a scan fails.
+// The reasons why a read gives no answer.
 var (
-	ErrElsewhere = errors.New("the scan does not start in this shard")
+	ErrElsewhere = errors.New("the read does not start in this shard")
 	ErrCompacted = errors.New("no longer in the history")
+	// ErrWait asks for the read to be tried again when more has been applied.
+	ErrWait = errors.New("waiting for the log")
+	// ErrUnfinished asks for it to be carried on in another job.
+	ErrUnfinished = errors.New("more to walk")
 )
 
-// rowCost is charged for each key that a page passes, so that a stretch of deleted keys cannot make it take long.
-const rowCost = 64
+// Reading is what a read keeps from one try to the next.
+//
+// A transaction is acknowledged while some of its keys are still locked. So a read that must hold every acknowledged
+// write first waits for the locks that it finds, and only then picks its revision. Any read waits for the locks at or
+// below its revision, since their writes may land there.
+type Reading struct {
+	// AtLeast is a revision through which the caller knows that nothing more can be applied.
+	AtLeast meta.Revision
+	// Hurried says that the read has waited long enough for what it can do without.
+	Hurried bool
+
+	// found is the shard's revision at the first try in this generation, and chosen the one to read at.
+	generation    meta.Generation
+	found, chosen meta.Revision
+	// covers says that chosen holds every acknowledged write in the shard.
+	covers bool
+
+	// A poll has found nothing in its ranges through seen.
+	ranges []meta.Range
+	seen   meta.Revision
+	walk   *backlog
+}
+
+func (m *Machine) begin(r *Reading) {
+	if generation := m.state.Descriptor.Generation; r.generation != generation {
+		r.generation, r.found, r.chosen = generation, m.state.Revision, 0
+	}
+}
+
+func (m *Machine) newest(r *Reading) meta.Revision { return max(m.state.Revision, r.AtLeast) }
+
+func (m *Machine) checkReadable(revision meta.Revision) error {
+	if revision < m.state.Horizon {
+		return fmt.Errorf("revision %d is %w: the oldest that can be read is %d", revision, ErrCompacted, m.state.Horizon)
+	}
+	return nil
+}
 
 // Get reads the newest values of a prefix of keys: at least one, and no more once it has limit bytes.
 func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
@@ -30,13 +71,13 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 			results[i].Outcome = api.Outcome_ELSEWHERE
 			continue
 		}
+		if m.pending.writerOf(key) != meta.Newest {
+			results[i].Outcome = api.Outcome_LOCKED // The other keys must not wait with it.
+			continue
+		}
 		var v store.Version
 		v, values = m.table.Newest(key, values)
-		if v.Deleted {
-			results[i].Outcome = api.Outcome_NOT_FOUND
-		} else {
-			results[i].Value, results[i].Revision = v.Value, int64(v.Revision)
-		}
+		report(v, results[i])
 		if i == 0 && len(keys) > 1 {
 			// Values tend to be alike, so the first one is a good guess at the room for the rest.
 			values = make([]byte, 0, min(len(values)*(len(keys)-1), limit))
@@ -46,96 +87,71 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 	return results
 }
 
-// Scan reads one page of about limit bytes. If the request names no revision it reads at the shard's last,
-// or at one above that, atLeast, below which the caller knows that nothing more can appear.
-func (m *Machine) Scan(request *api.ScanPage, atLeast meta.Revision, limit int) (*api.Page, error) {
-	wanted, own := meta.Range{Start: string(request.Start), End: string(request.End)}, m.state.Descriptor.Range
+func report(v store.Version, result *api.Result) {
+	if v.Deleted {
+		result.Outcome = api.Outcome_NOT_FOUND
+	} else {
+		result.Value, result.Revision, result.Expires = v.Value, int64(v.Revision), int64(v.Expires)
+	}
+}
+
+// Read reads a prefix of the request's keys at one revision: at least one, and no more once it has limit bytes.
+func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*api.Result, error) {
+	own, span := m.state.Descriptor.Range, meta.RangeFrom(request.Span)
+	keys := request.Keys[:sort.Search(len(request.Keys), func(i int) bool { return own.End != "" && string(request.Keys[i]) >= own.End })]
+	if len(keys) > 0 {
+		span.Start = string(keys[0])
+	}
+	if !own.Contains(span.Start) || len(keys) == 0 && request.Span == nil || m.state.Descriptor.Frozen != nil {
+		return nil, nil, ErrElsewhere
+	}
+	writer := meta.Newest
+	for _, key := range keys {
+		writer = min(writer, m.pending.writerOf(key))
+	}
 	page := &api.Page{Revision: request.Revision}
-	if page.Revision == 0 {
-		page.Revision = int64(max(m.state.Revision, atLeast))
+	if request.Span != nil {
+		writer = m.pending.oldestWriter(span)
+		page.More, page.Resume = !own.Covers(span), []byte(own.End)
 	}
-	if wanted.Empty() {
-		return page, nil
+	if request.Fresh {
+		if m.begin(r); r.chosen == 0 && (writer <= r.found || request.Insist && !r.Hurried && m.oldestLock() <= r.found) {
+			return nil, nil, ErrWait
+		}
+		m.freshen(page, keys, r)
 	}
-	holdsEdge, boundary := own.Contains(wanted.Start), own.End
-	if request.Reverse {
-		holdsEdge, boundary = own.ContainsBelow(wanted.End), own.Start
+	revision := meta.Revision(page.Revision)
+	if err := m.checkReadable(revision); err != nil {
+		return nil, nil, err
 	}
-	if !holdsEdge || m.state.Descriptor.Frozen != nil {
-		return nil, ErrElsewhere
+	if len(keys) > 0 && writer <= revision {
+		return nil, nil, ErrWait
 	}
-	if meta.Revision(page.Revision) < m.state.Horizon {
-		return nil, fmt.Errorf("revision %d is %w: the oldest that can be read is %d", page.Revision, ErrCompacted, m.state.Horizon)
-	}
-	if page.More = !own.Covers(wanted); page.More {
-		page.Resume = []byte(boundary)
-	}
-	if request.RevisionOnly {
-		return page, nil
-	}
-	// This shard's revision may be below a write that another has acknowledged, so it serves only a scan that ends here.
-	mustFinish := request.Revision == 0 && page.More
-	if !mustFinish || request.Limit > 0 {
-		m.fill(page, request, wanted.Intersect(own), limit)
-	}
-	if mustFinish && page.More {
-		return &api.Page{Revision: page.Revision, More: true, Resume: []byte(boundary), Withheld: true}, nil
-	}
-	return page, nil
-}
-
-func (m *Machine) fill(page *api.Page, request *api.ScanPage, keys meta.Range, limit int) {
-	if m.table.HasUnflushedVersions() {
-		m.flush()
-	}
-	var rows rowMaker
-	for v := range m.table.Scan(keys, meta.Revision(page.Revision), request.Reverse) {
+	results := newResults(len(keys))
+	for i, key := range keys {
 		if limit <= 0 {
-			page.More, page.Resume = true, append([]byte(nil), v.Key...)
-			if request.Reverse {
-				page.Resume = append(page.Resume, 0) // An end is exclusive.
-			}
-			return
+			return page, results[:i], nil
 		}
-		limit -= rowCost
-		if v.Deleted {
-			continue
-		}
-		if request.KeysOnly {
-			v.Value = nil
-		}
-		limit -= int(v.Size().Bytes)
-		page.Rows = append(page.Rows, rows.copy(v))
-		if int64(len(page.Rows)) == request.Limit {
-			page.More, page.Resume = false, nil
-			return
-		}
+		report(m.table.At(key, revision, m.flush), results[i])
+		limit -= len(results[i].Value)
 	}
+	return page, results, nil
 }
 
-// rowMaker allocates rows and their bytes in blocks.
-type rowMaker struct {
-	rows  []api.KeyValue
-	bytes []byte
-}
-
-func (r *rowMaker) copy(v store.Version) *api.KeyValue {
-	const blockRows, blockBytes = 32, 8 << 10
-	if len(r.rows) == 0 {
-		r.rows = make([]api.KeyValue, blockRows)
+// freshen raises a page's revision if that would miss a write to the keys, or without keys any write.
+func (m *Machine) freshen(page *api.Page, keys [][]byte, r *Reading) {
+	if r.chosen == 0 {
+		asked := meta.Revision(page.Revision)
+		changed := func(key []byte) bool {
+			v, _ := m.table.Newest(key, nil)
+			return v.Revision > asked
+		}
+		if r.chosen = asked; asked == 0 || asked < m.state.Horizon || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
+			r.chosen = max(asked, m.newest(r))
+		}
+		r.covers = r.chosen >= m.state.Revision && (m.pending == nil || m.oldestLock() > r.found)
 	}
-	if size := int(v.Size().Bytes); len(r.bytes) < size {
-		r.bytes = make([]byte, max(size, blockBytes))
+	if page.Revision = int64(r.chosen); r.covers {
+		page.Covered = m.state.Descriptor.Range.Proto()
 	}
-	row := &r.rows[0]
-	r.rows = r.rows[1:]
-	row.Key, row.Value, row.Revision = r.keep(v.Key), r.keep(v.Value), int64(v.Revision)
-	return row
-}
-
-func (r *rowMaker) keep(b []byte) []byte {
-	n := copy(r.bytes, b)
-	kept := r.bytes[:n:n]
-	r.bytes = r.bytes[n:]
-	return kept
 }

@@ -68,13 +68,13 @@ func TestAShardPicksTheSnapshotOnlyForAScanThatEndsInIt(t *testing.T) {
 		{&api.ScanPage{Limit: 3}, 0},
 		{&api.ScanPage{}, 0},
 	} {
-		page, err := r.shards[0].Scan(c.request, r.now+5, 1000)
+		page, err := r.shards[0].Scan(c.request, &Reading{AtLeast: r.now + 5}, 1000)
 		if withheld := c.rows == 0; err != nil || len(page.Rows) != c.rows || page.Withheld != withheld || page.More != withheld || page.Revision != int64(r.now+5) {
 			t.Errorf("%v gave %v, %v", c.request, page, err)
 		}
 	}
 	for _, request := range []*api.ScanPage{{Start: []byte("m")}, {End: []byte("n"), Reverse: true}} {
-		if _, err := r.shards[0].Scan(request, 0, 1000); !errors.Is(err, ErrElsewhere) {
+		if _, err := r.shards[0].Scan(request, &Reading{}, 1000); !errors.Is(err, ErrElsewhere) {
 			t.Errorf("%v, which starts in the next shard, gave %v", request, err)
 		}
 	}

@@ -191,7 +191,7 @@ func (r *rig) scan(request *api.ScanPage, pageBytes int) (rows []string) {
 		if request.Reverse {
 			m = r.shards[slices.IndexFunc(r.shards, func(m *Machine) bool { return m.state.Descriptor.Range.ContainsBelow(string(request.End)) })]
 		}
-		page, err := m.Scan(request, 0, pageBytes)
+		page, err := m.Scan(request, &Reading{}, pageBytes)
 		if err != nil {
 			r.Fatal(err)
 		}

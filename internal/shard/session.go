@@ -22,7 +22,8 @@ type session struct {
 	highest meta.Sequence
 }
 
-func (m *Machine) openSession(batch *api.Writes) session {
+// openSession takes the revision of the batch's first write.
+func (m *Machine) openSession(batch *api.Writes, first meta.Revision) session {
 	if len(batch.Session) == 0 {
 		return session{}
 	}
@@ -43,13 +44,21 @@ func (m *Machine) openSession(batch *api.Writes) session {
 	for _, receipt := range record.Receipts {
 		s.highest = max(s.highest, meta.Sequence(receipt.HighestSequence))
 	}
-	s.receipt = &wire.Receipt{Revision: int64(m.state.Revision + 1), Sequences: make([]uint64, len(batch.Writes))}
+	s.receipt = &wire.Receipt{Revision: int64(first), Sequences: make([]uint64, len(batch.Writes))}
 	record.Receipts = append(record.Receipts, s.receipt)
 	return s
 }
 
 func (m *Machine) expired(record *wire.Session) bool {
 	return meta.Revision(record.Born) < m.state.Floor
+}
+
+// precluded gives the result of a write that must not be applied: it has been, or it is too old to tell.
+func (m *Machine) precluded(s *session, write *api.Write) (result, bool) {
+	if earlier, found := s.recall(meta.Sequence(write.Sequence)); found {
+		return earlier, true
+	}
+	return result{outcome: api.Outcome_FORGOTTEN}, write.Sequence < s.record.Mark || meta.Revision(write.Born) < m.state.Floor
 }
 
 func (s *session) recall(sequence meta.Sequence) (result, bool) {
@@ -75,7 +84,10 @@ func resultAt(receipt *wire.Receipt, position int) result {
 		return plainResult(receipt, position)
 	}
 	stored := receipt.Details[i].Result
-	return result{outcome: stored.GetOutcome(), revision: meta.Revision(stored.GetRevision()), sum: stored.GetSum()}
+	return result{
+		outcome: stored.GetOutcome(), revision: meta.Revision(stored.GetRevision()), sum: stored.GetSum(),
+		expires: meta.Revision(stored.GetExpires()), verdict: stored.GetVerdict(),
+	}
 }
 
 // plainResult is that of a write that went through and has nothing else to say, which a receipt need not spell out.

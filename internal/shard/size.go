@@ -23,7 +23,11 @@ func (m *Machine) Upkeep(steps int) {
 type uncounted struct {
 	revision meta.Revision
 	from     []byte
+	// unindexed says that some may expire and are missing from the index, which the same walk makes good.
+	unindexed bool
 }
+
+func (s State) mayExpire() bool { return s.NextExpiry != 0 || s.uncounted.unindexed }
 
 // Counting reports whether Size is still too low after a split.
 func (s State) Counting() bool { return s.needsRecount() }
@@ -31,18 +35,30 @@ func (s State) Counting() bool { return s.needsRecount() }
 func (s State) needsRecount() bool { return s.uncounted.revision != 0 }
 
 // forgetSize is for a flushed replica. Later writes are counted as they are applied.
-func (s *State) forgetSize() {
+func (s *State) forgetSize(unindexed bool) {
 	if s.Size.Versions > 0 || s.needsRecount() {
-		s.Size, s.uncounted = store.Size{}, uncounted{revision: s.Revision}
+		s.Size, s.uncounted = store.Size{}, uncounted{revision: s.Revision, unindexed: unindexed}
 	}
 }
 
 func (m *Machine) recount(steps int) {
 	u := &m.state.uncounted
-	size, next := m.table.Measure(store.Stretch{Keys: m.state.Descriptor.Range, From: u.from, Steps: steps}, u.revision)
-	m.state.Size, u.from = m.state.Size.Plus(size), next
+	stretch := store.Stretch{Keys: m.state.Descriptor.Range, From: u.from, Steps: steps, Expiries: u.unindexed}
+	m.flushVersions()
+	size, soonest, next := m.table.Measure(stretch, u.revision)
+	m.state.Size, m.state.NextExpiry, u.from = m.state.Size.Plus(size), meta.Sooner(m.state.NextExpiry, soonest), next
 	if next == nil {
-		u.revision = 0
+		*u = uncounted{}
+	}
+	if soonest != 0 {
+		m.flush()
+	}
+}
+
+// count adds a new version to the size, unless it is a transaction's that has landed where the recount will meet it.
+func (m *Machine) count(v store.Version) {
+	if u := &m.state.uncounted; v.Revision > u.revision || m.table.Precedes(v, u.from) {
+		m.state.Size = m.state.Size.Plus(v.Size())
 	}
 }
 

@@ -19,7 +19,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 	}
 	if len(keys) > 0 {
 		m.state.history.restart(m.state.Size)
-		m.state.forgetSize()
+		m.state.forgetSize(m.state.uncounted.unindexed)
 	}
 
 	// Going backwards, each child takes the top off what is left of the parent.
@@ -30,24 +30,31 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 			panic(fmt.Sprintf("shard %d: split at %q, outside %v", parent.ID, key, parent.Range))
 		}
 		child := m.state
-		child.Applied, child.Cut = Origin, Origin
+		child.Applied, child.Cut, child.NextExpiry, child.WatchedUntil = Origin, Origin, 0, 0
+		child.forgetSize(m.state.mayExpire())
 		child.Descriptor.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
 		child.Descriptor.Range.Start, child.Descriptor.Pinned = key, command.Pinned
 		states[i], parent.Range.End = child, key
 	}
 
+	bequests := m.bequeath(states)
+	m.trimPending()
 	children := make([]*Machine, len(states))
-	for i, table := range m.table.Split(m.state.Proto(), m.bequeath(states)) {
-		children[i] = &Machine{replica: m.replica, state: states[i], table: table}
+	for i, table := range m.table.Split(m.state.Proto(), bequests) {
+		children[i] = newMachine(m.replica, states[i], table)
 	}
 	return children
 }
 
-// bequeath gives each child the retry records of the clients that may have written to its keys.
+// bequeath gives each child the locks and decisions on its keys, and the retry records of the clients that may have written them.
 func (m *Machine) bequeath(states []State) []store.Child {
 	children := make([]store.Child, len(states))
-	for i, state := range states {
-		children[i] = store.Child{Address: store.Address{Shard: state.Descriptor.ID, Replica: m.replica}, State: state.Proto()}
+	for i := range states {
+		state, child := &states[i], &children[i]
+		if child.Locks, child.Decisions = m.pendingWithin(state.Descriptor.Range); len(child.Locks)+len(child.Decisions) == 0 {
+			state.Overdue = 0
+		}
+		child.Address, child.State = store.Address{Shard: state.Descriptor.ID, Replica: m.replica}, state.Proto()
 	}
 	startsAbove := func(key []byte) int {
 		return sort.Search(len(states), func(i int) bool { return states[i].Descriptor.Range.Start > string(key) })

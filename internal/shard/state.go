@@ -13,20 +13,25 @@ import (
 // so a replica that has no data can accept no entry, only a snapshot.
 var Origin = raft.Position{Index: 1, Term: 1}
 
-// State is all of a replica's applied state but its keys and retry records.
+// State is all of a replica's applied state but its keys, retry records and locks.
 type State struct {
 	Descriptor meta.Descriptor
 	Applied    raft.Position
 	// Cut is the entry before the stored log.
 	Cut raft.Position
-	// Revision is the last that a write was given. Nothing new can appear at or below it.
+	// Revision is the last that a write was given. Nothing new can appear at or below it, except on locked keys.
 	Revision meta.Revision
 	// Floor is the time of birth below which writes are no longer remembered.
 	Floor meta.Revision
 	// Horizon is the oldest revision that can be read.
 	Horizon meta.Revision
 	// Size is that of the versions that this replica stores, less any that it is still Counting.
-	Size      store.Size
+	Size store.Size
+	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
+	Overdue, NextExpiry meta.Revision
+	// WatchedUntil is when the replica may let go of its recent changes, or 0 if it keeps none. It is not stored.
+	WatchedUntil meta.Revision
+
 	uncounted uncounted
 	history   history
 }
@@ -61,6 +66,7 @@ func (s State) Proto() *wire.ReplicaState {
 		UncountedRevision: int64(s.uncounted.revision), UncountedKey: s.uncounted.from,
 		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
 		CleaningHorizon: int64(h.cleaning), CleaningKey: h.cleanFrom,
+		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
 	}
 	for _, period := range h.periods {
 		p.Periods = append(p.Periods, &wire.Period{
@@ -78,7 +84,8 @@ func StateFrom(p *wire.ReplicaState) State {
 		Cut:        raft.Position{Index: raft.Index(p.CutIndex), Term: raft.Term(p.CutTerm)},
 		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Horizon: meta.Revision(p.Horizon),
 		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
-		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey)},
+		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
+		Overdue:   meta.Revision(p.Overdue), NextExpiry: meta.Revision(p.NextExpiry),
 		history: history{
 			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
 			cleaning: meta.Revision(p.CleaningHorizon), cleanFrom: bytes.Clone(p.CleaningKey),

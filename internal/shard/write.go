@@ -1,9 +1,9 @@
 package shard
 
 import (
-	"bytes"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -16,10 +16,12 @@ type result struct {
 	outcome  api.Outcome
 	revision meta.Revision
 	sum      int64
+	expires  meta.Revision
+	verdict  *api.Verdict
 }
 
 func (r result) fill(p *api.Result) *api.Result {
-	p.Outcome, p.Revision, p.Sum = r.outcome, int64(r.revision), r.sum
+	p.Outcome, p.Revision, p.Sum, p.Expires, p.Verdict = r.outcome, int64(r.revision), r.sum, int64(r.expires), r.verdict
 	return p
 }
 
@@ -29,14 +31,14 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 	}
 	m.state.Revision = meta.Revision(command.Revision) - 1
 	m.state.Floor = max(m.state.Floor, meta.Revision(command.Floor))
-	m.state.advanceHorizon(meta.Revision(command.Horizon))
-	before := m.state.Size
+	m.advanceHorizon(meta.Revision(command.Horizon))
+	m.written = store.Size{}
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {
 			results = newResults(len(batch.Writes))
 		}
-		session := m.openSession(batch)
+		session := m.openSession(batch, m.state.Revision+1)
 		for i, write := range batch.Writes {
 			m.state.Revision++
 			if r := m.applyOnce(&session, i, write); wantResults {
@@ -47,8 +49,7 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 			all = append(all, results)
 		}
 	}
-	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, size: m.state.Size.Minus(before)}
-	written.size.Bytes, m.deletedBytes = written.size.Bytes+m.deletedBytes, 0
+	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, size: m.written}
 	m.state.history.record(written, meta.Revision(command.Horizon))
 	return all
 }
@@ -81,15 +82,20 @@ func (m *Machine) applyOnce(s *session, position int, write *api.Write) result {
 	if s.record == nil {
 		return m.execute(write)
 	}
-	if earlier, found := s.recall(meta.Sequence(write.Sequence)); found {
+	if earlier, precluded := m.precluded(s, write); precluded {
 		return earlier
 	}
-	if write.Sequence < s.record.Mark || meta.Revision(write.Born) < m.state.Floor {
-		return result{outcome: api.Outcome_FORGOTTEN}
-	}
 	r := m.execute(write)
-	s.remember(position, write, r)
+	// A client sends a write that met a lock again. A coordinator acts on every answer, so no late copy may get another.
+	if r.final() || write.Attempt != nil {
+		s.remember(position, write, r)
+	}
 	return r
+}
+
+// final reports whether the result is the end of a client's call.
+func (r result) final() bool {
+	return r.outcome != api.Outcome_LOCKED && r.outcome != api.Outcome_STRADDLES
 }
 
 // holds is Range.Contains, written so that the key is not copied.
@@ -99,50 +105,93 @@ func (m *Machine) holds(key []byte) bool {
 }
 
 func (m *Machine) execute(write *api.Write) result {
-	done := result{revision: m.state.Revision}
-	next := store.Version{Key: write.Key, Value: write.Value, Revision: done.revision}
+	switch write.Kind {
+	case api.Write_TRANSACT:
+		return m.transact(write.Transaction, nil)
+	case api.Write_PREPARE:
+		return m.prepare(write.Attempt, write.Transaction)
+	case api.Write_DECIDE:
+		return m.decide(write.Attempt, write.Transaction)
+	case api.Write_RESOLVE:
+		return m.resolve(write.Attempt)
+	case api.Write_INQUIRE:
+		return m.inquire(write.Attempt)
+	case api.Write_FORGET:
+		return m.forget(write.Attempt)
+	default:
+		return m.writeKey(write)
+	}
+}
+
+func (m *Machine) writeKey(write *api.Write) result {
+	if m.pending.blocksWrite(write.Key) {
+		return result{outcome: api.Outcome_LOCKED}
+	}
 	if write.IfRevision != nil {
 		if current, _ := m.table.Head(write.Key); current != meta.Revision(*write.IfRevision) {
 			return result{outcome: api.Outcome_CONDITION_FAILED, revision: current}
 		}
 	}
+	done := result{revision: m.state.Revision}
 	switch write.Kind {
 	case api.Write_PUT:
+		m.put(versionOf(write, done.revision))
 	case api.Write_DELETE:
-		current, valueBytes := m.table.Head(write.Key)
-		if current == 0 {
-			return done
-		}
-		next.Value, next.Deleted = nil, true
-		m.deletedBytes += int64(valueBytes)
+		m.delete(write.Key, done.revision)
 	case api.Write_ADD:
-		current, _ := m.table.Newest(write.Key, nil)
-		if done.sum, done.outcome = add(current, write.Delta); done.outcome != api.Outcome_OK {
-			return result{outcome: done.outcome, revision: current.Revision}
+		counter, _ := m.table.Newest(write.Key, nil)
+		if done.sum, done.outcome = add(counter, write.Delta); done.outcome != api.Outcome_OK {
+			return result{outcome: done.outcome, revision: counter.Revision}
 		}
-		next.Value = strconv.AppendInt(nil, done.sum, 10)
+		m.put(withCount(counter, done.sum, done.revision))
+	case api.Write_RENEW:
+		return m.renew(write)
+	case api.Write_EXPIRE:
+		m.expire(write.Key)
+	default:
+		panic(fmt.Sprintf("shard %d: a write of kind %v is in the log", m.state.Descriptor.ID, write.Kind))
 	}
-	m.put(next)
 	return done
+}
+
+// versionOf is what a put stores.
+func versionOf(put *api.Write, revision meta.Revision) store.Version {
+	v := store.Version{Key: put.Key, Value: put.Value, Revision: revision}
+	if put.Ttl != 0 {
+		v.TTL = time.Duration(put.Ttl) * time.Microsecond
+		v.Expires = revision.Add(v.TTL)
+	}
+	return v
+}
+
+// withCount is what an add stores. It keeps the counter's expiry.
+func withCount(counter store.Version, count int64, revision meta.Revision) store.Version {
+	counter.Value, counter.Revision, counter.Deleted = strconv.AppendInt(nil, count, 10), revision, false
+	return counter
 }
 
 func (m *Machine) put(v store.Version) {
 	m.table.Put(v)
-	m.state.Size = m.state.Size.Plus(v.Size())
+	m.count(v)
+	m.written = m.written.Plus(v.Size())
+	if v.Expires != 0 {
+		m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
+	}
+	if m.recent != nil {
+		m.recent.add(change{revision: v.Revision, key: string(v.Key)})
+	}
 }
 
-// add allows space around the number, since a value piped in from a shell ends with a newline.
+func (m *Machine) delete(key []byte, revision meta.Revision) {
+	if current, valueBytes := m.table.Head(key); current != 0 {
+		m.put(store.Version{Key: key, Revision: revision, Deleted: true})
+		m.written.Bytes += int64(valueBytes) // The small marker does not show how much there is to clean up.
+	}
+}
+
 func add(counter store.Version, delta int64) (int64, api.Outcome) {
 	if counter.Deleted {
 		return delta, api.Outcome_OK
 	}
-	count, err := strconv.ParseInt(string(bytes.Trim(counter.Value, " \t\r\n")), 10, 64)
-	if err != nil {
-		return 0, api.Outcome_NOT_A_NUMBER
-	}
-	sum := count + delta
-	if (sum < count) != (delta < 0) {
-		return 0, api.Outcome_OVERFLOW
-	}
-	return sum, api.Outcome_OK
+	return meta.Add(counter.Value, delta)
 }

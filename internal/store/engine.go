@@ -1,5 +1,7 @@
 package store
 
+import "github.com/shardd/shardd/internal/meta"
+
 // Engine is an ordered key-value store on a disk: Pebble in a server, a model in the simulator.
 //
 // Commits are atomic and visible at once, and a crash keeps a prefix of them that reaches at least to the last sync.
@@ -14,6 +16,8 @@ type Engine interface {
 	Get(key []byte) (value []byte, found bool)
 	// NewIterator sees the engine as it is now, whatever happens to it later.
 	NewIterator(span Span) Iterator
+	// NewRecentIterator may leave out any versions at or below a revision, so that its cost follows the newer ones.
+	NewRecentIterator(span Span, after meta.Revision) Iterator
 	// NewLoader starts to replace two spans: records, given here, and the data above it, given at the commit.
 	NewLoader(records Span) Loader
 	// Freed says that about this many bytes are being deleted from a span, so that the engine can give their space back.

@@ -20,13 +20,17 @@ const FormatVersion = 1
 //	'm' shard replica 'h'              term and vote                   wire.HardState
 //	'm' shard replica 'r'              applied state                   wire.ReplicaState
 //	'm' shard replica 's' session      retry record                    wire.Session
+//	'm' shard replica 't' attempt key  prepared transaction            wire.Lock
+//	'm' shard replica 'u' attempt      decision not yet delivered      api.Attempt
+//	'm' shard replica 'v' time rev key a version's expiry              nothing
 //	'm' shard replica 'w' index        log entry                       wire.Entry
 //	'r' shard                          tombstone: ids below are gone   8 bytes
 //	's' key 0x00 0x01 ^revision        system shard's version          kind, value
 //	'u' key 0x00 0x01 ^revision        user's version                  kind, value
 //
 // In a version's key each 0x00 of the user's key is written 0x00 0xff, and the revision is inverted so that the newest
-// comes first. Versions carry no shard id, so a split or a merge moves no data.
+// comes first. Versions carry no shard id, so a split or a merge moves no data. A version that expires has its time
+// and its time to live, 8 bytes of microseconds each, between the kind and the value.
 const (
 	clusterTag   = 'c'
 	ceilingTag   = 'h'
@@ -39,18 +43,23 @@ const (
 	hardStateTag = 'h'
 	stateTag     = 'r'
 	sessionTag   = 's'
+	lockTag      = 't'
+	decisionTag  = 'u'
+	expiryTag    = 'v'
 	logTag       = 'w'
 
 	replicaPrefixBytes = 1 + 8 + 8
 	terminator         = "\x00\x01"
 	escapedZero        = "\x00\xff"
 	revisionBytes      = 8
+	expiryBytes        = 16
 )
 
 // The first byte of a version's value.
 const (
-	kindValue   = 0
-	kindDeleted = 1
+	kindValue    = 0
+	kindDeleted  = 1
+	kindExpiring = 2
 )
 
 func tagSpan(tag byte) Span { return Span{Start: []byte{tag}, End: []byte{tag + 1}} }
@@ -89,6 +98,9 @@ func (a Address) logKey(index raft.Index) []byte {
 }
 
 func (a Address) sessionKey(id meta.SessionID) []byte { return append(a.key(sessionTag), id[:]...) }
+
+// recordKey takes the part of a key from its tag on.
+func (a Address) recordKey(name []byte) []byte { return append(a.key(name[0]), name[1:]...) }
 
 func parseReplicaKey(key []byte) (owner Address, tag byte, rest []byte) {
 	owner.Shard = meta.ShardID(binary.BigEndian.Uint64(key[1:]))
@@ -157,6 +169,15 @@ func PrefixLength(key []byte) int {
 		return cut
 	}
 	return len(key)
+}
+
+// RevisionOf is the revision in a stored key, if that is a version's.
+func RevisionOf(key []byte) (revision meta.Revision, versioned bool) {
+	if PrefixLength(key) == len(key) {
+		return 0, false
+	}
+	_, revision = parseVersionKey(key)
+	return revision, true
 }
 
 // Records spans the replicas' logs and state, which engines may store differently from versions.

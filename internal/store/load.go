@@ -9,7 +9,7 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// Replica is what the store holds of one replica, apart from its versions and retry records.
+// Replica is what the store holds of one replica, apart from what its Table reads.
 type Replica struct {
 	Address   Address
 	HardState raft.HardState
@@ -48,8 +48,8 @@ func readReplica(it Iterator) (replica Replica, more bool) {
 			replica.HardState = raft.HardState{Term: raft.Term(state.Term), Vote: raft.ID(state.Vote)}
 		case stateTag:
 			replica.State = decode[wire.ReplicaState](it.Value())
-		case sessionTag:
-			more = it.SeekGE(owner.key(sessionTag + 1))
+		case sessionTag, lockTag, decisionTag, expiryTag:
+			more = it.SeekGE(owner.key(logTag))
 			continue
 		case logTag:
 			index := raft.Index(binary.BigEndian.Uint64(rest))

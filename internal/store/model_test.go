@@ -147,7 +147,7 @@ func (r *rig) checkScans(within meta.Range, revision meta.Revision) {
 	}
 	for _, reverse := range []bool{false, true} {
 		var got []string
-		for v := range r.table.Scan(within, revision, reverse) {
+		for v := range r.table.Scan(&within, revision, reverse) {
 			if !v.Deleted {
 				got = append(got, describe(v))
 			}
@@ -164,7 +164,7 @@ func (r *rig) measure(within meta.Range, through meta.Revision) (total store.Siz
 	for stretch := (store.Stretch{Keys: within}); ; {
 		var size store.Size
 		stretch.Steps = 1 + r.random.IntN(8)
-		size, stretch.From = r.table.Measure(stretch, through)
+		size, _, stretch.From = r.table.Measure(stretch, through)
 		if total = total.Plus(size); stretch.From == nil {
 			return total
 		}

@@ -14,15 +14,15 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Export reads out a replica as it was at one moment, while the replica carries on.
 type Export struct {
-	sessions, versions         Iterator
-	moreSessions, moreVersions bool
+	records, versions         Iterator
+	moreRecords, moreVersions bool
 }
 
 // Export starts a snapshot of a table that has just been flushed.
 func (t *Table) Export(keys meta.Range) *Export {
-	sessions, versions := t.owner.span(sessionTag, sessionTag), t.space.span(keys)
-	e := &Export{sessions: t.store.engine.NewIterator(sessions), versions: t.store.engine.NewIterator(versions)}
-	e.moreSessions, e.moreVersions = e.sessions.SeekGE(sessions.Start), e.versions.SeekGE(versions.Start)
+	records, versions := t.owner.span(sessionTag, expiryTag), t.space.span(keys)
+	e := &Export{records: t.store.engine.NewIterator(records), versions: t.store.engine.NewIterator(versions)}
+	e.moreRecords, e.moreVersions = e.records.SeekGE(records.Start), e.versions.SeekGE(versions.Start)
 	return e
 }
 
@@ -38,9 +38,9 @@ func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
 		arena = append(arena, b...)
 		return arena[len(arena)-len(b):]
 	}
-	for ; e.moreSessions && limit > 0; e.moreSessions = e.sessions.Next() {
-		_, _, id := parseReplicaKey(e.sessions.Key())
-		chunk.SessionIds, chunk.Sessions = append(chunk.SessionIds, keep(id)), append(chunk.Sessions, keep(e.sessions.Value()))
+	for ; e.moreRecords && limit > 0; e.moreRecords = e.records.Next() {
+		chunk.RecordKeys = append(chunk.RecordKeys, keep(e.records.Key()[replicaPrefixBytes:]))
+		chunk.Records = append(chunk.Records, keep(e.records.Value()))
 	}
 	for ; e.moreVersions && limit > 0; e.moreVersions = e.versions.Next() {
 		chunk.VersionKeys = append(chunk.VersionKeys, keep(e.versions.Key()))
@@ -48,12 +48,12 @@ func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
 	}
 	part.Chunk = Encode(&chunk)
 	part.Checksum = crc32.Checksum(part.Chunk, castagnoli)
-	part.Last = !e.moreSessions && !e.moreVersions
+	part.Last = !e.moreRecords && !e.moreVersions
 }
 
 // Close lets go of the engine's files.
 func (e *Export) Close() {
-	e.sessions.Close()
+	e.records.Close()
 	e.versions.Close()
 }
 
@@ -81,8 +81,14 @@ func (im *Import) Add(part *wire.SnapshotPart) error {
 	if err := chunk.UnmarshalVTUnsafe(part.Chunk); err != nil {
 		return fmt.Errorf("a chunk is malformed: %w", err)
 	}
-	for i, id := range chunk.SessionIds {
-		im.loader.Set(im.owner.sessionKey(meta.SessionID(id)), chunk.Sessions[i])
+	if len(chunk.RecordKeys) != len(chunk.Records) || len(chunk.VersionKeys) != len(chunk.Versions) {
+		return errors.New("a chunk has keys without values")
+	}
+	for i, name := range chunk.RecordKeys {
+		if len(name) == 0 || name[0] < sessionTag || name[0] > expiryTag {
+			return errors.New("a chunk holds a record of no known kind")
+		}
+		im.loader.Set(im.owner.recordKey(name), chunk.Records[i])
 	}
 	for i, key := range chunk.VersionKeys {
 		if bytes.Compare(key, im.versions.Start) < 0 || bytes.Compare(key, im.versions.End) >= 0 {
@@ -93,7 +99,7 @@ func (im *Import) Add(part *wire.SnapshotPart) error {
 	return nil
 }
 
-// Install replaces the replica's state, log and retry records, and all versions in a range that takes in both what it
+// Install replaces the replica's state, log and other records, and all versions in a range that takes in both what it
 // had and what it gets. It is atomic, and durable on return.
 func (im *Import) Install(replaced meta.Range) {
 	im.loader.Commit(spaceOf(im.owner.Shard).span(replaced))

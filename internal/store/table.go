@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
@@ -41,6 +42,8 @@ type unflushed struct {
 	indexed int
 	// sessions holds the retry records that changed; nil is a deletion.
 	sessions map[meta.SessionID]*wire.Session
+	// records holds the other records that changed, by their key from its tag on.
+	records map[string]recordChange
 }
 
 // row is where one version's key and value lie in the arena.
@@ -58,9 +61,12 @@ func (t *Table) changes() *unflushed {
 	return t.unflushed
 }
 
-// Put adds a version above all earlier ones of its key. It reads nothing.
+// Put adds a version above all earlier ones of its key, or replaces the newest. It reads nothing.
 func (t *Table) Put(v Version) {
 	u := t.changes()
+	if v.Expires != 0 {
+		t.putExpiry(v.Expiry())
+	}
 	start := len(u.arena)
 	var keyBytes int
 	u.arena, keyBytes = t.space.appendVersion(u.arena, v)
@@ -95,7 +101,21 @@ func (t *Table) Newest(key, buffer []byte) (v Version, extended []byte) {
 	return parseBody(key, extended[start:]), extended
 }
 
-// Head gives a key's revision, or 0 if it is absent, and the length of its value. It reads no large value from the disk.
+// At finds the version in force at a revision. If that is not the newest, it first has the table flushed.
+func (t *Table) At(key []byte, revision meta.Revision, flush func()) Version {
+	if v, _ := t.Newest(key, nil); v.Revision <= revision {
+		return v
+	}
+	if t.HasUnflushedVersions() {
+		flush()
+	}
+	if !t.seekStored(t.space.appendPrefix(nil, key), revision) {
+		return Version{Key: key, Deleted: true}
+	}
+	return parseBody(key, t.appendStored(nil))
+}
+
+// Head gives a key's revision, or 0 if it is absent, and the length of its stored value. It reads no large value from the disk.
 func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
 	body, found := t.store.newest.HasGet(nil, t.cacheKey(key))
 	if !found {
@@ -109,7 +129,7 @@ func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
 		body = t.appendStored(nil)
 	}
 	if v := parseBody(key, body); !v.Deleted {
-		return v.Revision, len(v.Value)
+		return v.Revision, len(body) - revisionBytes - 1
 	}
 	return 0, 0
 }
@@ -129,13 +149,17 @@ func (t *Table) seek(key []byte) (body []byte, known bool) {
 			return u.body(r), true
 		}
 	}
-	if t.reader == nil {
-		t.reader = t.store.engine.NewIterator(tagSpan(byte(t.space)))
-	}
-	if !t.reader.SeekVersion(appendRevision(t.scratch, meta.Newest)) {
+	if !t.seekStored(t.scratch, meta.Newest) {
 		return appendBody(nil, Version{Deleted: true}), true
 	}
 	return nil, false
+}
+
+func (t *Table) seekStored(prefix []byte, revision meta.Revision) bool {
+	if t.reader == nil {
+		t.reader = t.store.engine.NewIterator(tagSpan(byte(t.space)))
+	}
+	return t.reader.SeekVersion(appendRevision(prefix, revision))
 }
 
 func (t *Table) appendStored(dst []byte) []byte {
@@ -185,10 +209,16 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 	batch := t.store.engine.NewBatch(len(u.arena) + perRecord*(len(u.rows)+len(u.doomed)))
 	batch.Set(t.owner.key(stateTag), Encode(state))
 	t.flushSessions(batch)
+	t.flushRecords(batch)
 	for ; t.cut < raft.Index(state.CutIndex); t.cut++ {
 		batch.Delete(t.owner.logKey(t.cut + 1))
 	}
-	slices.SortFunc(u.rows, func(a, b row) int { return bytes.Compare(u.arena[a.key:a.value], u.arena[b.key:b.value]) })
+	slices.SortFunc(u.rows, func(a, b row) int {
+		if order := bytes.Compare(u.arena[a.key:a.value], u.arena[b.key:b.value]); order != 0 {
+			return order
+		}
+		return int(a.key) - int(b.key) // A renewal goes after what it replaces.
+	})
 	for _, r := range u.rows {
 		batch.Set(u.arena[r.key:r.value], u.arena[r.value:r.end])
 	}
@@ -209,9 +239,11 @@ func reuse[T any](buffer []T) []T {
 
 // Child is a replica that a split creates.
 type Child struct {
-	Address  Address
-	State    *wire.ReplicaState
-	Sessions []StoredSession
+	Address   Address
+	State     *wire.ReplicaState
+	Sessions  []StoredSession
+	Locks     []*wire.Lock
+	Decisions []*api.Attempt
 }
 
 // Split flushes the table and creates the children in the same batch. That is durable on return: the children will
@@ -223,6 +255,12 @@ func (t *Table) Split(state *wire.ReplicaState, children []Child) []*Table {
 		batch.Set(child.Address.key(stateTag), Encode(child.State))
 		for _, s := range child.Sessions {
 			batch.Set(child.Address.sessionKey(s.ID), Encode(s.Session))
+		}
+		for _, lock := range child.Locks {
+			batch.Set(child.Address.recordKey([]byte(lockName(lock))), Encode(lock))
+		}
+		for _, decision := range child.Decisions {
+			batch.Set(child.Address.recordKey([]byte(decisionName(decision))), Encode(decision))
 		}
 		tables[i] = t.store.OpenTable(child.Address, child.State)
 		tables[i].epoch = t.epoch // The cached keys change owner and stay true.

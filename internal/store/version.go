@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"iter"
+	"time"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -12,12 +13,21 @@ import (
 type Version struct {
 	Key, Value []byte
 	Revision   meta.Revision
+	// Expires is 0 for a version that does not. TTL is how long before that it was written or last renewed.
+	Expires meta.Revision
+	TTL     time.Duration
 	// Deleted also stands for a key that was never written, whose Revision is 0.
 	Deleted bool
 }
 
 // Size is what the version adds to its shard's.
-func (v Version) Size() Size { return Size{Bytes: int64(len(v.Key) + len(v.Value)), Versions: 1} }
+func (v Version) Size() Size {
+	size := Size{Bytes: int64(len(v.Key) + len(v.Value)), Versions: 1}
+	if v.Expires != 0 {
+		size.Bytes += expiryBytes
+	}
+	return size
+}
 
 // appendVersion adds the stored key and then the stored value, and says how long the key is.
 func (s space) appendVersion(dst []byte, v Version) (extended []byte, keyBytes int) {
@@ -32,16 +42,25 @@ func appendBody(dst []byte, v Version) []byte {
 	if v.Deleted {
 		return append(dst, kindDeleted)
 	}
-	return append(append(dst, kindValue), v.Value...)
+	if v.Expires == 0 {
+		return append(append(dst, kindValue), v.Value...)
+	}
+	dst = binary.BigEndian.AppendUint64(append(dst, kindExpiring), uint64(v.Expires))
+	return append(binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds())), v.Value...)
 }
 
 func parseBody(key, body []byte) Version {
-	return Version{
-		Key:      key,
-		Value:    body[revisionBytes+1 : len(body) : len(body)],
-		Revision: meta.Revision(^binary.BigEndian.Uint64(body)),
-		Deleted:  body[revisionBytes] == kindDeleted,
+	return parseVersion(key, meta.Revision(^binary.BigEndian.Uint64(body)), body[revisionBytes:])
+}
+
+func parseVersion(key []byte, revision meta.Revision, stored []byte) Version {
+	v := Version{Key: key, Value: stored[1:len(stored):len(stored)], Revision: revision, Deleted: stored[0] == kindDeleted}
+	if stored[0] == kindExpiring {
+		v.Expires = meta.Revision(binary.BigEndian.Uint64(v.Value))
+		v.TTL = time.Duration(binary.BigEndian.Uint64(v.Value[8:])) * time.Microsecond
+		v.Value = v.Value[expiryBytes:]
 	}
+	return v
 }
 
 // cursor reads versions out of an iterator, into buffers that it reuses.
@@ -55,7 +74,7 @@ func (c *cursor) version() Version {
 	prefix, revision := parseVersionKey(c.Key())
 	c.key = appendUserKey(c.key[:0], prefix)
 	value := c.Value()
-	return Version{Key: c.key, Value: value[1:], Revision: revision, Deleted: value[0] == kindDeleted}
+	return parseVersion(c.key, revision, value)
 }
 
 func (c *cursor) onKey() bool { return bytes.HasPrefix(c.Key(), c.prefix) }
@@ -73,15 +92,25 @@ func (c *cursor) asOf(revision meta.Revision) (v Version, found, valid bool) {
 
 // Scan yields each key that has flushed versions in a range, as it was at a revision. It yields the keys that were
 // absent then too, as Deleted, so that the caller can bound its work. A version lasts until the next is yielded.
-func (t *Table) Scan(keys meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
+//
+// If the loop's body narrows the range, so as to skip keys, the scan goes on in what is left.
+func (t *Table) Scan(keys *meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
 	return func(yield func(Version) bool) {
-		span := t.space.span(keys)
-		c := cursor{Iterator: t.store.engine.NewIterator(span)}
+		c := cursor{Iterator: t.store.engine.NewIterator(t.space.span(*keys))}
 		defer c.Close()
-		if reverse {
-			c.backwards(span.End, revision, yield)
-		} else {
-			c.forwards(span.Start, revision, yield)
+		for narrowed := true; narrowed && !keys.Empty(); {
+			began := *keys
+			narrowed = false
+			visit := func(v Version) bool {
+				wanted := yield(v)
+				narrowed = wanted && *keys != began
+				return wanted && !narrowed
+			}
+			if span := t.space.span(began); reverse {
+				c.backwards(span.End, revision, visit)
+			} else {
+				c.forwards(span.Start, revision, visit)
+			}
 		}
 	}
 }

@@ -16,6 +16,8 @@ type Stretch struct {
 	From []byte
 	// Steps is how many versions to look at.
 	Steps int
+	// Expiries has the walk keep the index of expiries in step, for which it reads values too.
+	Expiries bool
 }
 
 // Size measures some versions.
@@ -45,14 +47,69 @@ func (t *Table) walk(s Stretch, visit func(it Iterator, prefix []byte, revision 
 	return nil
 }
 
-// Measure adds up the versions at or below a revision.
-func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, next []byte) {
-	next = t.walk(s, func(_ Iterator, _ []byte, revision meta.Revision, size Size) {
+// Measure adds up the versions at or below a revision. It also gives the soonest expiry that it has indexed, or 0.
+func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, soonest meta.Revision, next []byte) {
+	var last []byte
+	next = t.walk(s, func(it Iterator, prefix []byte, revision meta.Revision, size Size) {
 		if revision <= through {
 			total = total.Plus(size)
 		}
+		if !s.Expiries || bytes.Equal(prefix, last) {
+			return
+		}
+		last = append(last[:0], prefix...)
+		if e, expires := expiryAt(it); expires {
+			t.putExpiry(e)
+			soonest = meta.Sooner(soonest, e.Time)
+		}
 	})
-	return total, next
+	return total, soonest, next
+}
+
+// Precedes reports whether a walk that has reached a stored key has passed a version's place.
+func (t *Table) Precedes(v Version, reached []byte) bool {
+	return bytes.Compare(appendRevision(t.space.appendPrefix(nil, v.Key), v.Revision), reached) < 0
+}
+
+// Unflushed calls visit with the key of each version above a revision that Recent would miss.
+func (t *Table) Unflushed(after meta.Revision, visit func(key []byte)) {
+	u := t.changes()
+	var key []byte
+	for _, r := range u.rows {
+		if prefix, revision := parseVersionKey(u.arena[r.key:r.value]); revision > after {
+			key = appendUserKey(key[:0], prefix)
+			visit(key)
+		}
+	}
+}
+
+// Recent calls visit with each flushed version above a revision in some ranges, which ascend, until it returns false.
+// It goes on from a stored key, and returns the next one after that many steps, or else nil.
+func (t *Table) Recent(ranges []meta.Range, after meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision) bool) (next []byte) {
+	it := t.store.engine.NewRecentIterator(t.space.span(ranges[0].Hull(ranges[len(ranges)-1])), after)
+	defer it.Close()
+	var key []byte
+	for _, keys := range ranges {
+		span := t.space.span(keys)
+		if bytes.Compare(span.Start, from) < 0 {
+			span.Start = from
+		}
+		for valid := it.SeekGE(span.Start); valid && bytes.Compare(it.Key(), span.End) < 0; steps-- {
+			if steps <= 0 {
+				return bytes.Clone(it.Key())
+			}
+			prefix, revision := parseVersionKey(it.Key())
+			if revision <= after {
+				valid = it.NextKey()
+				continue
+			}
+			if key = appendUserKey(key[:0], prefix); !visit(key, revision) {
+				return nil
+			}
+			valid = it.Next()
+		}
+	}
+	return nil
 }
 
 // Sizes calls visit with each version's size and user's key, which lasts until the next call.
@@ -73,6 +130,12 @@ func (t *Table) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte
 		switch {
 		case bytes.Equal(prefix, c.prefix):
 			c.doom(it.Key(), size)
+			if !s.Expiries {
+				break
+			}
+			if e, expires := expiryAt(it); expires {
+				t.DropExpiry(e)
+			}
 		case revision <= horizon:
 			c.keep(it)
 		}

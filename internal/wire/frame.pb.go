@@ -1308,11 +1308,12 @@ func (x *SnapshotOffer) GetState() *ReplicaState {
 	return nil
 }
 
-// SnapshotChunk holds stored records in ascending order: sessions, by their id, before versions, by their stored key.
+// SnapshotChunk holds stored records in ascending order: the replica's own, by what follows its id in their
+// stored key, before versions, by their whole stored key.
 type SnapshotChunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionIds    [][]byte               `protobuf:"bytes,1,rep,name=session_ids,json=sessionIds,proto3" json:"session_ids,omitempty"`
-	Sessions      [][]byte               `protobuf:"bytes,2,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	RecordKeys    [][]byte               `protobuf:"bytes,1,rep,name=record_keys,json=recordKeys,proto3" json:"record_keys,omitempty"`
+	Records       [][]byte               `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
 	VersionKeys   [][]byte               `protobuf:"bytes,3,rep,name=version_keys,json=versionKeys,proto3" json:"version_keys,omitempty"`
 	Versions      [][]byte               `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1349,16 +1350,16 @@ func (*SnapshotChunk) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *SnapshotChunk) GetSessionIds() [][]byte {
+func (x *SnapshotChunk) GetRecordKeys() [][]byte {
 	if x != nil {
-		return x.SessionIds
+		return x.RecordKeys
 	}
 	return nil
 }
 
-func (x *SnapshotChunk) GetSessions() [][]byte {
+func (x *SnapshotChunk) GetRecords() [][]byte {
 	if x != nil {
-		return x.Sessions
+		return x.Records
 	}
 	return nil
 }
@@ -1572,11 +1573,11 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x122\n" +
-	"\x05state\x18\x04 \x01(\v2\x1c.shardd.wire.v1.ReplicaStateR\x05state\"\x8b\x01\n" +
+	"\x05state\x18\x04 \x01(\v2\x1c.shardd.wire.v1.ReplicaStateR\x05state\"\x89\x01\n" +
 	"\rSnapshotChunk\x12\x1f\n" +
-	"\vsession_ids\x18\x01 \x03(\fR\n" +
-	"sessionIds\x12\x1a\n" +
-	"\bsessions\x18\x02 \x03(\fR\bsessions\x12!\n" +
+	"\vrecord_keys\x18\x01 \x03(\fR\n" +
+	"recordKeys\x12\x18\n" +
+	"\arecords\x18\x02 \x03(\fR\arecords\x12!\n" +
 	"\fversion_keys\x18\x03 \x03(\fR\vversionKeys\x12\x1a\n" +
 	"\bversions\x18\x04 \x03(\fR\bversions\"}\n" +
 	"\vSnapshotAck\x12 \n" +

@@ -1341,20 +1341,20 @@ func (m *SnapshotChunk) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x1a
 		}
 	}
-	if len(m.Sessions) > 0 {
-		for iNdEx := len(m.Sessions) - 1; iNdEx >= 0; iNdEx-- {
-			i -= len(m.Sessions[iNdEx])
-			copy(dAtA[i:], m.Sessions[iNdEx])
-			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Sessions[iNdEx])))
+	if len(m.Records) > 0 {
+		for iNdEx := len(m.Records) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.Records[iNdEx])
+			copy(dAtA[i:], m.Records[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Records[iNdEx])))
 			i--
 			dAtA[i] = 0x12
 		}
 	}
-	if len(m.SessionIds) > 0 {
-		for iNdEx := len(m.SessionIds) - 1; iNdEx >= 0; iNdEx-- {
-			i -= len(m.SessionIds[iNdEx])
-			copy(dAtA[i:], m.SessionIds[iNdEx])
-			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SessionIds[iNdEx])))
+	if len(m.RecordKeys) > 0 {
+		for iNdEx := len(m.RecordKeys) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.RecordKeys[iNdEx])
+			copy(dAtA[i:], m.RecordKeys[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.RecordKeys[iNdEx])))
 			i--
 			dAtA[i] = 0xa
 		}
@@ -1956,14 +1956,14 @@ func (m *SnapshotChunk) SizeVT() (n int) {
 	}
 	var l int
 	_ = l
-	if len(m.SessionIds) > 0 {
-		for _, b := range m.SessionIds {
+	if len(m.RecordKeys) > 0 {
+		for _, b := range m.RecordKeys {
 			l = len(b)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Sessions) > 0 {
-		for _, b := range m.Sessions {
+	if len(m.Records) > 0 {
+		for _, b := range m.Records {
 			l = len(b)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -5138,7 +5138,7 @@ func (m *SnapshotChunk) UnmarshalVT(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field SessionIds", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RecordKeys", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -5165,12 +5165,12 @@ func (m *SnapshotChunk) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.SessionIds = append(m.SessionIds, make([]byte, postIndex-iNdEx))
-			copy(m.SessionIds[len(m.SessionIds)-1], dAtA[iNdEx:postIndex])
+			m.RecordKeys = append(m.RecordKeys, make([]byte, postIndex-iNdEx))
+			copy(m.RecordKeys[len(m.RecordKeys)-1], dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sessions", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Records", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -5197,8 +5197,8 @@ func (m *SnapshotChunk) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Sessions = append(m.Sessions, make([]byte, postIndex-iNdEx))
-			copy(m.Sessions[len(m.Sessions)-1], dAtA[iNdEx:postIndex])
+			m.Records = append(m.Records, make([]byte, postIndex-iNdEx))
+			copy(m.Records[len(m.Records)-1], dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {
@@ -8543,7 +8543,7 @@ func (m *SnapshotChunk) UnmarshalVTUnsafe(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field SessionIds", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RecordKeys", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -8570,11 +8570,11 @@ func (m *SnapshotChunk) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.SessionIds = append(m.SessionIds, dAtA[iNdEx:postIndex])
+			m.RecordKeys = append(m.RecordKeys, dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sessions", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Records", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -8601,7 +8601,7 @@ func (m *SnapshotChunk) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Sessions = append(m.Sessions, dAtA[iNdEx:postIndex])
+			m.Records = append(m.Records, dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 3:
 			if wireType != 2 {

@@ -811,8 +811,13 @@ type ReplicaState struct {
 	// A clean-up in progress: its horizon, and the stored key that it has reached.
 	CleaningHorizon int64  `protobuf:"varint,16,opt,name=cleaning_horizon,json=cleaningHorizon,proto3" json:"cleaning_horizon,omitempty"`
 	CleaningKey     []byte `protobuf:"bytes,17,opt,name=cleaning_key,json=cleaningKey,proto3" json:"cleaning_key,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// No lock or decision has an earlier deadline, and no expiry is earlier. 0 if there are none.
+	Overdue    int64 `protobuf:"varint,18,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	NextExpiry int64 `protobuf:"varint,19,opt,name=next_expiry,json=nextExpiry,proto3" json:"next_expiry,omitempty"`
+	// The uncounted versions may have expiries that the index lacks.
+	Unindexed     bool `protobuf:"varint,20,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaState) Reset() {
@@ -964,6 +969,89 @@ func (x *ReplicaState) GetCleaningKey() []byte {
 	return nil
 }
 
+func (x *ReplicaState) GetOverdue() int64 {
+	if x != nil {
+		return x.Overdue
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetNextExpiry() int64 {
+	if x != nil {
+		return x.NextExpiry
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetUnindexed() bool {
+	if x != nil {
+		return x.Unindexed
+	}
+	return false
+}
+
+// Lock is a shard's part of a transaction, from its prepare until it is resolved.
+type Lock struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *api.Attempt           `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The prepare's. The commit's is higher.
+	Revision      int64            `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Part          *api.Transaction `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lock) Reset() {
+	*x = Lock{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lock) ProtoMessage() {}
+
+func (x *Lock) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lock.ProtoReflect.Descriptor instead.
+func (*Lock) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Lock) GetAttempt() *api.Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Lock) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Lock) GetPart() *api.Transaction {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
 // Period sums up the writes from one revision to another.
 type Period struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -977,7 +1065,7 @@ type Period struct {
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1077,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1090,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -1050,7 +1138,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1150,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1163,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Session) GetMark() uint64 {
@@ -1129,7 +1217,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1229,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1242,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Receipt) GetRevision() int64 {
@@ -1195,7 +1283,7 @@ type ReceiptDetail struct {
 
 func (x *ReceiptDetail) Reset() {
 	*x = ReceiptDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1295,7 @@ func (x *ReceiptDetail) String() string {
 func (*ReceiptDetail) ProtoMessage() {}
 
 func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1308,7 @@ func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptDetail.ProtoReflect.Descriptor instead.
 func (*ReceiptDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReceiptDetail) GetPosition() uint32 {
@@ -1303,7 +1391,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
-	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xd9\x04\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xb2\x05\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1322,7 +1410,15 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\fpassed_bytes\x18\x0e \x01(\x03R\vpassedBytes\x12'\n" +
 	"\x0fpassed_versions\x18\x0f \x01(\x03R\x0epassedVersions\x12)\n" +
 	"\x10cleaning_horizon\x18\x10 \x01(\x03R\x0fcleaningHorizon\x12!\n" +
-	"\fcleaning_key\x18\x11 \x01(\fR\vcleaningKey\"d\n" +
+	"\fcleaning_key\x18\x11 \x01(\fR\vcleaningKey\x12\x18\n" +
+	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
+	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
+	"nextExpiry\x12\x1c\n" +
+	"\tunindexed\x18\x14 \x01(\bR\tunindexed\"|\n" +
+	"\x04Lock\x12,\n" +
+	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12*\n" +
+	"\x04part\x18\x03 \x01(\v2\x16.shardd.v1.TransactionR\x04part\"d\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
@@ -1358,27 +1454,30 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
-	(Member_State)(0),      // 0: shardd.wire.v1.Member.State
-	(*Identity)(nil),       // 1: shardd.wire.v1.Identity
-	(*Founding)(nil),       // 2: shardd.wire.v1.Founding
-	(*Cluster)(nil),        // 3: shardd.wire.v1.Cluster
-	(*Member)(nil),         // 4: shardd.wire.v1.Member
-	(*Settings)(nil),       // 5: shardd.wire.v1.Settings
-	(*HardState)(nil),      // 6: shardd.wire.v1.HardState
-	(*Membership)(nil),     // 7: shardd.wire.v1.Membership
-	(*Entry)(nil),          // 8: shardd.wire.v1.Entry
-	(*Command)(nil),        // 9: shardd.wire.v1.Command
-	(*SplitCommand)(nil),   // 10: shardd.wire.v1.SplitCommand
-	(*ReplicaState)(nil),   // 11: shardd.wire.v1.ReplicaState
-	(*Period)(nil),         // 12: shardd.wire.v1.Period
-	(*Session)(nil),        // 13: shardd.wire.v1.Session
-	(*Receipt)(nil),        // 14: shardd.wire.v1.Receipt
-	(*ReceiptDetail)(nil),  // 15: shardd.wire.v1.ReceiptDetail
-	(*api.Writes)(nil),     // 16: shardd.v1.Writes
-	(*api.Descriptor)(nil), // 17: shardd.v1.Descriptor
-	(*api.Result)(nil),     // 18: shardd.v1.Result
+	(Member_State)(0),       // 0: shardd.wire.v1.Member.State
+	(*Identity)(nil),        // 1: shardd.wire.v1.Identity
+	(*Founding)(nil),        // 2: shardd.wire.v1.Founding
+	(*Cluster)(nil),         // 3: shardd.wire.v1.Cluster
+	(*Member)(nil),          // 4: shardd.wire.v1.Member
+	(*Settings)(nil),        // 5: shardd.wire.v1.Settings
+	(*HardState)(nil),       // 6: shardd.wire.v1.HardState
+	(*Membership)(nil),      // 7: shardd.wire.v1.Membership
+	(*Entry)(nil),           // 8: shardd.wire.v1.Entry
+	(*Command)(nil),         // 9: shardd.wire.v1.Command
+	(*SplitCommand)(nil),    // 10: shardd.wire.v1.SplitCommand
+	(*ReplicaState)(nil),    // 11: shardd.wire.v1.ReplicaState
+	(*Lock)(nil),            // 12: shardd.wire.v1.Lock
+	(*Period)(nil),          // 13: shardd.wire.v1.Period
+	(*Session)(nil),         // 14: shardd.wire.v1.Session
+	(*Receipt)(nil),         // 15: shardd.wire.v1.Receipt
+	(*ReceiptDetail)(nil),   // 16: shardd.wire.v1.ReceiptDetail
+	(*api.Writes)(nil),      // 17: shardd.v1.Writes
+	(*api.Descriptor)(nil),  // 18: shardd.v1.Descriptor
+	(*api.Attempt)(nil),     // 19: shardd.v1.Attempt
+	(*api.Transaction)(nil), // 20: shardd.v1.Transaction
+	(*api.Result)(nil),      // 21: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	2,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -1387,19 +1486,21 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	5,  // 3: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
 	0,  // 4: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
 	7,  // 5: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	16, // 6: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
+	17, // 6: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
 	10, // 7: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	17, // 8: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	17, // 9: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	12, // 10: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	14, // 11: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	15, // 12: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	18, // 13: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	18, // 8: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	18, // 9: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	13, // 10: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	19, // 11: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	20, // 12: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
+	15, // 13: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	16, // 14: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	21, // 15: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
@@ -1413,7 +1514,7 @@ func file_shardd_wire_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

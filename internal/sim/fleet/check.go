@@ -94,7 +94,7 @@ func checkDisk(st *store.Store, views []node.ReplicaView, l layout) error {
 func storedKeys(st *store.Store) map[string]int {
 	everything := st.OpenTable(store.Address{Shard: meta.FirstShard}, shard.Founding(meta.FirstShard, nil).Proto())
 	valueBytes := make(map[string]int)
-	for v := range everything.Scan(meta.Range{}, meta.Newest, false) {
+	for v := range everything.Scan(&meta.Range{}, meta.Newest, false) {
 		valueBytes[string(v.Key)] = len(v.Value)
 	}
 	return valueBytes

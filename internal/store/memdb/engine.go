@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 )
 
@@ -68,6 +69,11 @@ func (e *Engine) Get(key []byte) ([]byte, bool) {
 		return nil, false
 	}
 	return []byte(value), true
+}
+
+// NewRecentIterator implements store.Engine. It leaves nothing out.
+func (e *Engine) NewRecentIterator(span store.Span, _ meta.Revision) store.Iterator {
+	return e.NewIterator(span)
 }
 
 // NewIterator implements store.Engine.

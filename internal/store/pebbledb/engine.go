@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.uber.org/zap"
 
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 )
 
@@ -92,7 +93,15 @@ func (e *engine) Get(key []byte) ([]byte, bool) {
 }
 
 func (e *engine) NewIterator(span store.Span) store.Iterator {
-	cursor, err := e.db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End})
+	return e.iterate(span, nil)
+}
+
+func (e *engine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
+	return e.iterate(span, blocksAfter(after))
+}
+
+func (e *engine) iterate(span store.Span, filters []pebble.BlockPropertyFilter) store.Iterator {
+	cursor, err := e.db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End, PointKeyFilters: filters})
 	e.health.check("read", err)
 	return &iterator{cursor: cursor, health: e.health}
 }

@@ -26,7 +26,8 @@ const (
 func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
 	memTable := min(max(cmp.Or(memory, defaultMemory)/(2*memTables), minMemTableBytes), maxMemTableBytes)
 	o := &pebble.Options{
-		Comparer: comparer,
+		Comparer:                comparer,
+		BlockPropertyCollectors: []func() pebble.BlockPropertyCollector{collectRevisions},
 		// Named, so that a newer Pebble does not change what is on the disk.
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		Logger:             health,

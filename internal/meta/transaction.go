@@ -1,0 +1,184 @@
+package meta
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/shardd/shardd/api"
+)
+
+// keyed is an item of one of a transaction's lists.
+type keyed interface {
+	*api.Condition | *api.Write
+	GetKey() []byte
+}
+
+func byKey[T keyed](a, b T) int { return bytes.Compare(a.GetKey(), b.GetKey()) }
+
+// SortTransaction puts conditions and operations in key order. Those on one key keep theirs.
+func SortTransaction(t *api.Transaction) {
+	slices.SortStableFunc(t.Conditions, byKey)
+	slices.SortStableFunc(t.Then, byKey)
+	slices.SortStableFunc(t.Otherwise, byKey)
+}
+
+// Anchor is the key whose shard decides a transaction and remembers its result: the lowest that it could write,
+// or else the lowest that it tests. It is empty if there is neither.
+func Anchor(t *api.Transaction) []byte {
+	switch {
+	case len(t.Then) > 0 && (len(t.Otherwise) == 0 || byKey(t.Then[0], t.Otherwise[0]) < 0):
+		return t.Then[0].Key
+	case len(t.Otherwise) > 0:
+		return t.Otherwise[0].Key
+	case len(t.Conditions) > 0:
+		return t.Conditions[0].Key
+	}
+	return nil
+}
+
+// Operations counts a transaction's conditions, scans and operations.
+func Operations(t *api.Transaction) int {
+	return len(t.GetConditions()) + len(t.GetScanned()) + len(t.GetThen()) + len(t.GetOtherwise())
+}
+
+// Reach is the smallest range that holds all the keys of a transaction, which must have some.
+func Reach(t *api.Transaction) Range {
+	ends := appendEnds(appendEnds(appendEnds(make([]Range, 0, 4), t.Conditions), t.Then), t.Otherwise)
+	if n := len(t.Scanned); n > 0 {
+		ends = append(ends, Range{Start: string(t.Scanned[0].Start), End: string(t.Scanned[n-1].End)})
+	}
+	reach := ends[0]
+	for _, r := range ends[1:] {
+		reach = reach.Hull(r)
+	}
+	return reach
+}
+
+func appendEnds[T keyed](ranges []Range, items []T) []Range {
+	if len(items) == 0 {
+		return ranges
+	}
+	return append(ranges, Range{Start: string(items[0].GetKey()), End: string(items[len(items)-1].GetKey()) + "\x00"})
+}
+
+// Part is what a transaction does within a range, or nil if that is nothing. It shares the transaction's items.
+func Part(t *api.Transaction, keys Range) *api.Transaction {
+	part := &api.Transaction{
+		Conditions: within(t.Conditions, keys), Then: within(t.Then, keys), Otherwise: within(t.Otherwise, keys),
+		ReadRevision: t.ReadRevision, Optimistic: t.Optimistic,
+	}
+	for _, span := range t.Scanned {
+		if shared := RangeFrom(span).Intersect(keys); !shared.Empty() {
+			part.Scanned = append(part.Scanned, shared.Proto())
+		}
+	}
+	if Operations(part) == 0 {
+		return nil
+	}
+	return part
+}
+
+func within[T keyed](items []T, keys Range) []T {
+	from := func(key string) int {
+		return sort.Search(len(items), func(i int) bool { return string(items[i].GetKey()) >= key })
+	}
+	if keys.End != "" {
+		items = items[:from(keys.End)]
+	}
+	return slices.Clip(items[from(keys.Start):])
+}
+
+// Commits reports whether an outcome means that one of a transaction's branches has run.
+func Commits(outcome api.Outcome, t *api.Transaction) bool {
+	return outcome == api.Outcome_OK || outcome == api.Outcome_CONDITION_FAILED && !t.Optimistic
+}
+
+// CheckTransaction refuses one that is past a limit, or that a shard could not apply.
+func CheckTransaction(t *api.Transaction) error {
+	if Operations(t) == 0 {
+		return errors.New("the transaction has no condition and no operation")
+	}
+	if err := CheckTransactionSize(Operations(t), transactionBytes(t)); err != nil {
+		return err
+	}
+	if !slices.IsSortedFunc(t.Conditions, byKey) || !slices.IsSortedFunc(t.Then, byKey) || !slices.IsSortedFunc(t.Otherwise, byKey) {
+		return errors.New("the lists of a transaction must be in key order")
+	}
+	if t.Optimistic && len(t.Otherwise) > 0 {
+		return errors.New("an optimistic transaction has no otherwise")
+	}
+	for _, condition := range t.Conditions {
+		if err := checkCondition(condition); err != nil {
+			return err
+		}
+	}
+	for _, op := range slices.Concat(t.Then, t.Otherwise) {
+		if err := checkOperation(op); err != nil {
+			return err
+		}
+	}
+	return CheckSpans(t.Scanned)
+}
+
+func transactionBytes(t *api.Transaction) (size int) {
+	for _, condition := range t.Conditions {
+		size += len(condition.Key) + len(condition.Value)
+	}
+	for _, span := range t.Scanned {
+		size += len(span.Start) + len(span.End)
+	}
+	for _, ops := range [...][]*api.Write{t.Then, t.Otherwise} {
+		for _, op := range ops {
+			size += len(op.Key) + len(op.Value)
+		}
+	}
+	return size
+}
+
+func checkCondition(c *api.Condition) error {
+	switch {
+	case (c.Revision == nil) == (c.Value == nil):
+		return errors.New("a condition tests either a revision or a value")
+	case c.GetRevision() < 0:
+		return fmt.Errorf("a condition's revision is %d; it cannot be negative, and 0 means absent", c.GetRevision())
+	case c.Is < api.Condition_EQUAL || c.Is > api.Condition_GREATER:
+		return errors.New("a condition has a comparison that this version does not know")
+	}
+	return errors.Join(CheckKey(len(c.Key)), CheckValue(len(c.Value)))
+}
+
+func checkOperation(op *api.Write) error {
+	known := op.Kind >= api.Write_PUT && op.Kind <= api.Write_ADD || op.Kind == api.Write_HOLD
+	if !known || op.IfRevision != nil || op.Transaction != nil || op.Attempt != nil {
+		return errors.New("a transaction's operation is a put, a delete, an add or a hold, with no condition of its own")
+	}
+	return CheckWrite(op)
+}
+
+// CheckWrite refuses a key, value or time to live that cannot be stored.
+func CheckWrite(write *api.Write) error {
+	if write.Ttl < 0 || write.Ttl > MaxTTL.Microseconds() {
+		return errors.New("a time to live is above zero, and at most 100 years")
+	}
+	if err := CheckKey(len(write.Key)); err != nil {
+		return err
+	}
+	return CheckValue(len(write.Value))
+}
+
+// MaxBoundBytes is the longest bound of a range that is sent. A longer one compares to every key as its beginning does.
+const MaxBoundBytes = MaxKeyBytes + 1
+
+// CheckSpans refuses spans that are empty, out of order or overlapping, or have overlong bounds.
+func CheckSpans(spans []*api.Span) error {
+	for i, span := range spans {
+		follows := i == 0 || len(spans[i-1].End) > 0 && bytes.Compare(spans[i-1].End, span.Start) <= 0
+		if !follows || RangeFrom(span).Empty() || max(len(span.Start), len(span.End)) > MaxBoundBytes {
+			return errors.New("spans must ascend, hold some keys each, and have bounds no longer than keys")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package node
+
+import (
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// maxSettling bounds the errands for overdue transactions. The others wait for their shard's next chores.
+const maxSettling = 1024
+
+// Errand is work in other shards, which takes a router and its streams.
+type Errand struct {
+	*api.Errand
+	finish func(*api.Result)
+}
+
+// Ran says that an errand is over. Its result is nil if the router could not find out what came of it.
+func (n *Node) Ran(errand *Errand, result *api.Result) { errand.finish(result) }
+
+type errands struct {
+	coordinating int
+	settling     map[settlement]bool
+}
+
+type settlement struct {
+	shard   meta.ShardID
+	attempt meta.AttemptID
+}
+
+func (n *Node) send(errand *api.Errand, finish func(*api.Result)) {
+	errand.Now = int64(n.clock.now)
+	n.out.Errands = append(n.out.Errands, &Errand{Errand: errand, finish: finish})
+}
+
+// coordinate could be done by any node. The anchor's leader saves a hop, and its client knows how to find a successor.
+func (n *Node) coordinate(req *request) {
+	n.errands.coordinating++
+	n.send(&api.Errand{Coordinate: req.GetCoordinate()}, func(result *api.Result) {
+		if n.errands.coordinating--; result == nil {
+			n.refuse(req, nil, api.Refusal_INTERRUPTED, "")
+		} else {
+			n.answer(req, &api.Reply{Results: []*api.Result{result}})
+		}
+	})
+}
+
+// settle finishes what a coordinator has left undone.
+func (n *Node) settle(r *replica, overdue *api.Attempt) {
+	which := settlement{shard: r.Shard, attempt: meta.AttemptID(overdue.Id)}
+	if settling := n.errands.settling; !settling[which] && len(settling) < maxSettling {
+		settling[which] = true
+		n.send(&api.Errand{Overdue: overdue}, func(*api.Result) { delete(settling, which) })
+	}
+}

@@ -1,0 +1,53 @@
+package router
+
+import (
+	"time"
+
+	"github.com/shardd/shardd/api"
+)
+
+// The pause before a write that met a lock is sent again is random, and its bound doubles between these.
+const (
+	minLockPause = time.Millisecond
+	maxLockPause = 64 * time.Millisecond
+)
+
+// hindrance is the history of a call that transactions have been in the way of.
+type hindrance struct {
+	// pause is the bound of the last one, and timer ends it.
+	pause time.Duration
+	timer *timer
+	// late counts the attempts that missed their deadlines.
+	late   uint32
+	reason string
+}
+
+func (h *hindrance) lateness() uint32 {
+	if h == nil {
+		return 0
+	}
+	return h.late
+}
+
+// hinder has a call sent again that was answered LOCKED or LATE. The other calls for its shard go on meanwhile.
+func (d *Dispatcher) hinder(call *Call, result *api.Result) {
+	if call.hindrance == nil {
+		call.hindrance = &hindrance{}
+	}
+	h := call.hindrance
+	h.reason = "another transaction had locked a key; allow more time, or see shardctl status"
+	if result.Outcome == api.Outcome_LATE {
+		h.late, h.reason = h.late+1, string(result.Value)
+	}
+	if call.Kind == Get {
+		d.displace(call)
+		return
+	}
+	detach(call)
+	d.paused.pushBack(call)
+	h.pause = min(max(2*h.pause, minLockPause), maxLockPause)
+	h.timer = d.timers.set(d.now+time.Duration(1+d.rand.Int64N(int64(h.pause))), func() {
+		call.submitted = d.now
+		d.displace(call)
+	})
+}

@@ -1,0 +1,97 @@
+package shard
+
+import (
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+)
+
+// A key with a time to live exists until its removal is applied, so applying and reading need no clock. Each replica keeps
+// an index of expiries, from which the leader proposes removals.
+
+// After an outage a key's holder gets the key's time to live, within these bounds, to renew it.
+const (
+	minGrace = 2 * time.Second
+	maxGrace = 10 * time.Second
+)
+
+// renew replaces the newest version under its own revision, so no reader or watcher sees a change.
+func (m *Machine) renew(write *api.Write) result {
+	v, _ := m.table.Newest(write.Key, nil)
+	switch {
+	case v.Deleted:
+		return result{outcome: api.Outcome_NOT_FOUND}
+	case v.Expires == 0:
+		return result{outcome: api.Outcome_PERMANENT, revision: v.Revision}
+	}
+	m.table.DropExpiry(v.Expiry())
+	if write.Ttl != 0 {
+		v.TTL = time.Duration(write.Ttl) * time.Microsecond
+	}
+	v.Expires = max(v.Expires, m.state.Revision.Add(v.TTL))
+	m.table.Put(v)
+	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
+	return result{revision: v.Revision, expires: v.Expires}
+}
+
+// expire does nothing to a key that has been renewed since its removal was proposed.
+func (m *Machine) expire(key []byte) {
+	if v, _ := m.table.Newest(key, nil); v.Expires != 0 && v.Expires <= m.state.Revision {
+		m.table.DropExpiry(v.Expiry())
+		m.delete(key, m.state.Revision)
+	}
+}
+
+// Sweep is one look at the keys whose time is up.
+type Sweep struct {
+	// Through is the latest expiry that is due, and Resumed when the shard's last outage ended.
+	Through, Resumed meta.Revision
+	// Steps is how many entries of the index to look at, and Bytes about how many bytes of keys to give.
+	Steps, Bytes int
+}
+
+// Expired lists the writes that would remove keys, and reports whether it stopped short and has made headway.
+// It drops the entries of the index that are out of date.
+func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
+	if m.state.NextExpiry == 0 || m.state.NextExpiry > s.Through {
+		return nil, false
+	}
+	m.flush()
+	var next meta.Revision
+	headway := false
+	for e := range m.table.Expiries(m.state.NextExpiry) {
+		if s.Steps--; e.Time > s.Through || s.Steps < 0 || s.Bytes <= 0 {
+			next, more = meta.Sooner(next, e.Time), headway && e.Time <= s.Through
+			break
+		}
+		v, current := m.indexed(e)
+		if !current {
+			m.table.DropExpiry(e)
+			headway = true
+			continue
+		}
+		if next = meta.Sooner(next, e.Time); !s.spares(v) && !m.pending.blocksWrite(v.Key) {
+			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, IfRevision: new(int64(v.Revision))})
+			headway, s.Bytes = true, s.Bytes-len(v.Key)
+		}
+	}
+	m.state.NextExpiry = next
+	return removals, more
+}
+
+// indexed finds the version that an entry stands for, if that is still its key's newest.
+func (m *Machine) indexed(e store.Expiry) (v store.Version, current bool) {
+	if !m.state.Descriptor.Range.Contains(e.Key) {
+		return v, false
+	}
+	v, _ = m.table.Newest([]byte(e.Key), nil)
+	return v, v.Revision == e.Revision && v.Expires == e.Time
+}
+
+// spares reports whether a key's holder has had too little time to renew it since an outage.
+func (s Sweep) spares(v store.Version) bool {
+	renewed := v.Expires.Add(-v.TTL)
+	return renewed < s.Resumed && s.Through < s.Resumed.Add(min(max(v.TTL, minGrace), maxGrace))
+}

@@ -1,0 +1,210 @@
+package shard
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/tidwall/btree"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// pending is a shard's share of the transactions that are under way. It is replicated state, and all of it is in memory
+// too, since every write looks at it. A nil pending has no locks.
+type pending struct {
+	// locks and decisions are by attempt. An attempt has several locks here only after a merge.
+	locks     btree.Map[string, []*wire.Lock]
+	decisions btree.Map[string, *api.Attempt]
+
+	// written has the revision of the one lock that may write each key, and read counts those that tested it.
+	written btree.Map[string, meta.Revision]
+	read    map[string]int
+	// scanning is the locks that have spans.
+	scanning []*wire.Lock
+}
+
+func (m *Machine) openPending(attempt *api.Attempt) *pending {
+	if m.pending == nil {
+		m.pending = &pending{read: make(map[string]int)}
+	}
+	m.state.Overdue = meta.Sooner(m.state.Overdue, meta.Revision(attempt.Deadline))
+	return m.pending
+}
+
+func (m *Machine) loadPending() {
+	for _, lock := range m.table.Locks() {
+		m.openPending(lock.Attempt).index(lock)
+	}
+	for _, decision := range m.table.Decisions() {
+		m.openPending(decision).decisions.Set(string(decision.Id), decision)
+	}
+}
+
+func (m *Machine) shrinkPending() {
+	if p := m.pending; p != nil && p.locks.Len()+p.decisions.Len() == 0 {
+		m.pending, m.state.Overdue = nil, 0
+	}
+}
+
+func (m *Machine) lock(lock *wire.Lock) {
+	m.openPending(lock.Attempt).index(lock)
+	m.table.PutLock(lock)
+}
+
+func (p *pending) index(lock *wire.Lock) {
+	id := string(lock.Attempt.Id)
+	others, _ := p.locks.Get(id)
+	p.locks.Set(id, append(others, lock))
+	for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
+		p.written.Set(string(op.Key), meta.Revision(lock.Revision))
+	}
+	for _, condition := range lock.Part.Conditions {
+		p.read[string(condition.Key)]++
+	}
+	if len(lock.Part.Scanned) > 0 {
+		p.scanning = append(p.scanning, lock)
+	}
+}
+
+// unlock releases all of an attempt's locks, and returns them.
+func (m *Machine) unlock(attempt []byte) []*wire.Lock {
+	p := m.pending
+	if p == nil {
+		return nil
+	}
+	locks, _ := p.locks.Delete(string(attempt))
+	for _, lock := range locks {
+		m.table.DropLock(lock)
+		for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
+			p.written.Delete(string(op.Key))
+		}
+		for _, condition := range lock.Part.Conditions {
+			if p.read[string(condition.Key)]--; p.read[string(condition.Key)] == 0 {
+				delete(p.read, string(condition.Key))
+			}
+		}
+		p.scanning = slices.DeleteFunc(p.scanning, func(other *wire.Lock) bool { return other == lock })
+	}
+	return locks
+}
+
+func (m *Machine) recordDecision(decision *api.Attempt) {
+	m.openPending(decision).decisions.Set(string(decision.Id), decision)
+	m.table.PutDecision(decision)
+}
+
+func (p *pending) decision(attempt []byte) *api.Attempt {
+	if p == nil {
+		return nil
+	}
+	decision, _ := p.decisions.Get(string(attempt))
+	return decision
+}
+
+func (m *Machine) dropDecision(decision *api.Attempt) {
+	m.pending.decisions.Delete(string(decision.Id))
+	m.table.DropDecision(decision)
+}
+
+// blocksWrite reports whether any transaction has locked a key.
+func (p *pending) blocksWrite(key []byte) bool {
+	if p == nil {
+		return false
+	}
+	return p.writerOf(key) != meta.Newest || p.read[string(key)] > 0 || slices.ContainsFunc(p.scanning, func(lock *wire.Lock) bool {
+		spans := lock.Part.Scanned
+		above := sort.Search(len(spans), func(i int) bool { return string(spans[i].Start) > string(key) })
+		return above > 0 && meta.RangeFrom(spans[above-1]).Contains(string(key))
+	})
+}
+
+// writerOf is the revision of the lock that may write a key, or Newest if there is none.
+func (p *pending) writerOf(key []byte) meta.Revision {
+	if p != nil && p.written.Len() > 0 {
+		if revision, locked := p.written.Get(string(key)); locked {
+			return revision
+		}
+	}
+	return meta.Newest
+}
+
+// oldestWriter is the lowest writerOf in a range.
+func (p *pending) oldestWriter(keys meta.Range) meta.Revision {
+	oldest := meta.Newest
+	if p != nil {
+		p.written.Ascend(keys.Start, func(key string, revision meta.Revision) bool {
+			inside := keys.Contains(key)
+			if inside {
+				oldest = min(oldest, revision)
+			}
+			return inside
+		})
+	}
+	return oldest
+}
+
+func (m *Machine) oldestLock() meta.Revision { return m.pending.oldestWriter(meta.Range{}) }
+
+func (p *pending) all() ([]*wire.Lock, []*api.Attempt) {
+	if p == nil {
+		return nil, nil
+	}
+	return slices.Concat(p.locks.Values()...), p.decisions.Values()
+}
+
+// pendingWithin cuts the locks down to a range. A decision goes with its anchor.
+func (m *Machine) pendingWithin(keys meta.Range) (locks []*wire.Lock, decisions []*api.Attempt) {
+	whole, decisions := m.pending.all()
+	for _, lock := range whole {
+		if part := meta.Part(lock.Part, keys); part != nil {
+			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Part: part})
+		}
+	}
+	return locks, slices.DeleteFunc(decisions, func(d *api.Attempt) bool { return !keys.Contains(string(d.Anchor)) })
+}
+
+// trimPending lets go of what a split has given away.
+func (m *Machine) trimPending() {
+	kept, _ := m.pendingWithin(m.state.Descriptor.Range)
+	locks, decisions := m.pending.all()
+	for _, lock := range locks {
+		m.unlock(lock.Attempt.Id)
+	}
+	for _, lock := range kept {
+		m.lock(lock)
+	}
+	for _, decision := range decisions {
+		if !m.holds(decision.Anchor) {
+			m.dropDecision(decision)
+		}
+	}
+}
+
+func (m *Machine) absorbPending(right *Machine) {
+	locks, decisions := right.pending.all()
+	for _, lock := range locks {
+		m.lock(lock)
+	}
+	for _, decision := range decisions {
+		m.recordDecision(decision)
+	}
+}
+
+// Overdue lists the locks and decisions whose attempts are past their deadlines, so that their coordinators may be gone.
+func (m *Machine) Overdue(now meta.Revision) (overdue []*api.Attempt) {
+	locks, attempts := m.pending.all()
+	for _, lock := range locks {
+		a := lock.Attempt
+		attempts = append(attempts, &api.Attempt{Id: a.Id, Anchor: a.Anchor, Deadline: a.Deadline, Prepared: []*api.Span{meta.Reach(lock.Part).Proto()}})
+	}
+	m.state.Overdue = 0
+	for _, attempt := range attempts {
+		deadline := meta.Revision(attempt.Deadline)
+		if m.state.Overdue = meta.Sooner(m.state.Overdue, deadline); deadline < now {
+			overdue = append(overdue, attempt)
+		}
+	}
+	return overdue
+}
