@@ -10,15 +10,16 @@ var (
 	// ErrConditionFailed means that [IfAbsent] or [IfRevision] did not hold, so nothing was written.
 	ErrConditionFailed = conn.ErrConditionFailed
 
-	// ErrTooLarge means that a key or value is past its limit. Nothing was sent.
+	// ErrTooLarge means that a key, value or transaction is past its limit. Nothing was sent.
 	ErrTooLarge = conn.ErrTooLarge
 
 	// ErrInvalid means that the call is wrong in another way, and changed nothing: an empty key, an option that does
-	// not apply, an Add to text or past int64, a shard or node that does not exist.
+	// not apply, an Add to text or past int64, a revision far in the future, a shard or node that does not exist.
 	ErrInvalid = conn.ErrInvalid
 
-	// ErrCompacted means that a snapshot is older than the history that the cluster keeps. A scan keeps its own
-	// readable for any time, unless its client is cut off or paused for longer than that. Start it again.
+	// ErrCompacted means that a revision is older than the history that the cluster keeps. A scan keeps its own
+	// readable for any time, unless its client is cut off or paused for longer than that. A watch does not: scan the
+	// range again, and watch from there.
 	ErrCompacted = conn.ErrCompacted
 
 	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or that the client

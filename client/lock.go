@@ -1,0 +1,144 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/flow"
+)
+
+const (
+	defaultLockTTL = 10 * time.Second
+	// renewalsPerTTL leaves time for two renewals to fail.
+	renewalsPerTTL = 3
+	// The holder stops trusting its lock a tenth of its time to live early, as its clock may run slow.
+	safetyShare = 10
+)
+
+// Lock is an ordinary key that its holder keeps from expiring. So it also serves to elect a leader, or to register a
+// service: others can get, scan and watch it. Its methods are safe for any number of goroutines.
+type Lock struct {
+	client *Client
+	key    string
+	fence  int64
+	ttl    time.Duration
+
+	// held ends when the key can no longer be counted on, and stop ends the renewing.
+	held       context.Context
+	lose, stop context.CancelFunc
+	stopped    chan struct{}
+}
+
+// Lock creates a key, waiting while it exists, and renews it until [Lock.Unlock] or [Client.Close]. The context bounds only
+// the wait. Waiters are served in no particular order.
+//
+// It takes [TTL], which is how long the key outlives a holder that has died (10 s unless given); [Value]; and [IfAbsent],
+// with which it fails with [ErrConditionFailed] rather than wait.
+func (c *Client) Lock(ctx context.Context, key string, opts ...WriteOption) (*Lock, error) {
+	put, wait := conn.Change{Kind: api.Write_PUT, TTL: defaultLockTTL, IfRevision: new(int64)}, true
+	for _, o := range opts {
+		switch {
+		case o.value != nil:
+			put.Value = []byte(*o.value)
+		case o.ifAbsent:
+			wait = false
+		case o.ifRevision != nil:
+			return nil, fmt.Errorf("%w: IfRevision does not apply to Lock", ErrInvalid)
+		default:
+			if err := o.apply(&put); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for {
+		lock, err := c.tryLock(ctx, key, put)
+		if !wait || !errors.Is(err, ErrConditionFailed) {
+			return lock, err
+		}
+		if err := c.awaitAbsence(ctx, key); err != nil && !errors.Is(err, ErrCompacted) {
+			return nil, fmt.Errorf("waiting for the lock %q, which another holds: %w", key, err)
+		}
+	}
+}
+
+func (c *Client) awaitAbsence(ctx context.Context, key string) error {
+	established := false
+	for change, err := range c.Watch(ctx, Key(key), 0) {
+		if err != nil || len(change.Events) > 0 && change.Events[0].Deleted {
+			return err
+		}
+		if !established {
+			established = true
+			if rows, err := c.GetMany(ctx, []string{key}); err != nil || rows[0].Revision == 0 {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Client) tryLock(ctx context.Context, key string, put conn.Change) (*Lock, error) {
+	sent := time.Now()
+	result, err := c.conn.Write(ctx, key, put)
+	if err != nil {
+		return nil, err
+	}
+	l := &Lock{client: c, key: key, fence: result.Revision, ttl: put.TTL, stopped: make(chan struct{})}
+	if time.Since(sent) > l.ttl/renewalsPerTTL { // The put rode out an outage, and may have been made at its start.
+		sent = time.Now()
+		if err := l.renew(ctx); errors.Is(err, ErrConditionFailed) {
+			return nil, err
+		} else if err != nil {
+			return nil, conn.InPart(err, "the key was made, and will expire")
+		}
+	}
+	var renewing context.Context
+	renewing, l.stop = context.WithCancel(c.conn.Life())
+	l.held, l.lose = context.WithCancel(renewing)
+	go l.keep(renewing, sent)
+	return l, nil
+}
+
+func (l *Lock) renew(ctx context.Context) error {
+	_, err := l.client.Renew(ctx, l.key, IfRevision(l.fence))
+	return err
+}
+
+// keep reckons from when each renewal was sent, which is before any node can have stamped it.
+func (l *Lock) keep(ctx context.Context, renewed time.Time) {
+	defer close(l.stopped)
+	defer l.stop()
+	safe := l.ttl - l.ttl/safetyShare
+	doubt := time.AfterFunc(time.Until(renewed.Add(safe)), l.lose)
+	defer doubt.Stop()
+	for flow.Sleep(ctx, time.Until(renewed.Add(l.ttl/renewalsPerTTL))) {
+		renewed = time.Now()
+		if err := l.renew(ctx); errors.Is(err, ErrConditionFailed) {
+			return
+		} else if err == nil {
+			doubt.Reset(time.Until(renewed.Add(safe)))
+		}
+	}
+}
+
+// Fence is the key's revision, which is larger for each holder than for the last. Pass it along with whatever the lock
+// guards, so that the work of a holder that was paused past its time can be refused. Within the store, that is a
+// condition on the key's revision.
+func (l *Lock) Fence() int64 { return l.fence }
+
+// Done is closed before the key can expire, and when it is found deleted or replaced, and at Unlock or Close.
+// The holder must then stop, and call Unlock: a key that has outlived an outage is renewed until then.
+func (l *Lock) Done() <-chan struct{} { return l.held.Done() }
+
+// Unlock stops the renewing and deletes the key. It is [ErrConditionFailed] if the key is no longer this lock's.
+// After any other error the key is left to expire.
+func (l *Lock) Unlock(ctx context.Context) error {
+	l.stop()
+	<-l.stopped
+	_, err := l.client.Delete(ctx, l.key, IfRevision(l.fence))
+	return err
+}

@@ -1,0 +1,235 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tidwall/btree"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+)
+
+// Uncommitted is the Revision of what a transaction has written, when it reads that back. Such a KV has no Expires.
+const Uncommitted int64 = math.MaxInt64
+
+// Tx is one run of the function of an [Client.Update] or a [Client.View]. It is for one goroutine at a time, and only
+// until the function returns. That should return any error of a read but [ErrNotFound]: it may mean "run me again".
+//
+// Writes are kept until the function returns. One that is wrong, or whose condition is false, fails the transaction then.
+type Tx struct {
+	conn     *conn.Conn
+	snapshot *conn.Snapshot
+	readOnly bool
+
+	// writes has each key's operations: a put or a delete or neither, and then adds.
+	writes btree.Map[string, []*api.Write]
+	// cleared is the deleted ranges, in order. Any writes in them came later.
+	cleared    []meta.Range
+	conditions []keyCondition
+	ops, bytes int
+
+	err              error
+	compacted, ended bool
+}
+
+type keyCondition struct {
+	key      string
+	revision int64
+}
+
+func (c keyCondition) check(revision int64) error {
+	if revision != c.revision {
+		return fmt.Errorf("%w: %q has revision %d and not %d, where 0 is absent", ErrConditionFailed, c.key, revision, c.revision)
+	}
+	return nil
+}
+
+// Get is [Client.Get] within the transaction. It takes no option.
+func (tx *Tx) Get(ctx context.Context, key string, opts ...ReadOption) (KV, error) {
+	rows, err := tx.read(ctx, []string{key}, opts)
+	if err == nil {
+		err = conn.Present(rows[0])
+	}
+	if err != nil {
+		return KV{}, err
+	}
+	return kvOf(rows[0]), nil
+}
+
+// GetMany is [Client.GetMany] within the transaction. It takes no option.
+func (tx *Tx) GetMany(ctx context.Context, keys []string, opts ...ReadOption) ([]KV, error) {
+	rows, err := tx.read(ctx, keys, opts)
+	if err != nil {
+		return nil, err
+	}
+	return kvsOf(rows), nil
+}
+
+func (tx *Tx) checkRead(at meta.Revision) error {
+	switch {
+	case tx.ended:
+		return fmt.Errorf("%w: the transaction's function has returned", ErrInvalid)
+	case at != 0:
+		return fmt.Errorf("%w: At does not apply within a transaction, which has one snapshot", ErrInvalid)
+	}
+	return nil
+}
+
+func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*api.KeyValue, error) {
+	at, err := revisionIn(opts)
+	if err = cmp.Or(err, tx.checkRead(at)); err != nil {
+		return nil, err
+	}
+	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.replaced))
+	if err != nil {
+		return nil, tx.noting(err)
+	}
+	rows := make([]*api.KeyValue, len(keys))
+	for i, key := range keys {
+		if tx.replaced(key) {
+			rows[i] = &api.KeyValue{Key: []byte(key)}
+		} else {
+			rows[i], stored = stored[0], stored[1:]
+		}
+		own, _ := tx.writes.Get(key)
+		if err := overlay(rows[i], own); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+// noting remembers that the snapshot was lost, whatever the function makes of the error.
+func (tx *Tx) noting(err error) error {
+	tx.compacted = tx.compacted || errors.Is(err, ErrCompacted)
+	return err
+}
+
+// replaced reports whether the transaction's own writes make it needless to read a key.
+func (tx *Tx) replaced(key string) bool {
+	if own, written := tx.writes.Get(key); written {
+		return own[0].Kind != api.Write_ADD
+	}
+	return meta.AnyContains(tx.cleared, key)
+}
+
+func overlay(row *api.KeyValue, own []*api.Write) error {
+	for _, op := range own {
+		if err := conn.Apply(row, op, meta.Revision(Uncommitted)); err != nil {
+			return err
+		}
+	}
+	if len(own) > 0 {
+		row.Value = bytes.Clone(row.Value)
+	}
+	return nil
+}
+
+// Put is [Client.Put] within the transaction.
+func (tx *Tx) Put(key string, value []byte, opts ...WriteOption) {
+	tx.write(key, conn.Change{Kind: api.Write_PUT, Value: value}, opts)
+}
+
+// Delete is [Client.Delete] within the transaction.
+func (tx *Tx) Delete(key string, opts ...WriteOption) {
+	tx.write(key, conn.Change{Kind: api.Write_DELETE}, opts)
+}
+
+// Add is [Client.Add] within the transaction. It does not read the key, so it conflicts with nothing.
+func (tx *Tx) Add(key string, delta int64) {
+	tx.write(key, conn.Change{Kind: api.Write_ADD, Delta: delta}, nil)
+}
+
+// DeleteRange deletes all the keys in a range, which needs an End. It conflicts as a scan of the range does, and each
+// key counts towards the transaction's limits.
+func (tx *Tx) DeleteRange(r Range) {
+	keys := conn.Clip(meta.Range(r))
+	if !tx.accept(r.checkBounded()) || keys.Empty() {
+		return
+	}
+	for _, own := range tx.writesIn(keys) {
+		tx.setWrites(string(own[0].Key), nil)
+	}
+	tx.cleared = meta.Union(append(tx.cleared, keys))
+}
+
+// accept reports whether a write can be made, and otherwise keeps the first reason.
+func (tx *Tx) accept(err error) bool {
+	if tx.ended {
+		panic("shardd: a write to a transaction whose function has returned")
+	}
+	if tx.readOnly {
+		err = fmt.Errorf("%w: View only reads; use Update to write", ErrInvalid)
+	}
+	tx.err = cmp.Or(tx.err, err)
+	return tx.err == nil
+}
+
+func (tx *Tx) write(key string, change conn.Change, opts []WriteOption) {
+	if !tx.accept(cmp.Or(conn.CheckKey(key), meta.CheckValue(len(change.Value)), applyAll(opts, &change))) {
+		return
+	}
+	own, written := tx.writes.Get(key)
+	if !written && meta.AnyContains(tx.cleared, key) {
+		own = []*api.Write{{Kind: api.Write_DELETE, Key: []byte(key)}}
+	}
+	if change.IfRevision != nil && !tx.accept(tx.require(keyCondition{key, *change.IfRevision}, own)) {
+		return
+	}
+	if change.Kind != api.Write_ADD {
+		own = nil
+	}
+	tx.setWrites(key, append(own, &api.Write{
+		Kind: change.Kind, Key: []byte(key), Value: bytes.Clone(change.Value), Delta: change.Delta, Ttl: router.Microseconds(change.TTL),
+	}))
+	tx.accept(meta.CheckTransactionSize(tx.ops, tx.bytes))
+}
+
+// require checks a condition on a key that the transaction has written, and leaves any other to its end.
+func (tx *Tx) require(c keyCondition, own []*api.Write) error {
+	switch {
+	case len(own) == 0:
+		tx.conditions = append(tx.conditions, c)
+		return conn.CheckRevision(meta.Revision(c.revision))
+	case own[len(own)-1].Kind == api.Write_DELETE:
+		return c.check(0)
+	default:
+		return c.check(Uncommitted)
+	}
+}
+
+// setWrites replaces a key's operations, of which only the first can have a value.
+func (tx *Tx) setWrites(key string, own []*api.Write) {
+	count := func(ops []*api.Write, sign int) {
+		if len(ops) > 0 {
+			tx.ops, tx.bytes = tx.ops+sign*len(ops), tx.bytes+sign*(len(ops)*len(key)+len(ops[0].Value))
+		}
+	}
+	var earlier []*api.Write
+	if len(own) == 0 {
+		earlier, _ = tx.writes.Delete(key)
+	} else {
+		earlier, _ = tx.writes.Set(key, own)
+	}
+	count(earlier, -1)
+	count(own, +1)
+}
+
+func (tx *Tx) writesIn(keys meta.Range) (writes [][]*api.Write) {
+	tx.writes.Ascend(keys.Start, func(key string, own []*api.Write) bool {
+		inside := keys.Contains(key)
+		if inside {
+			writes = append(writes, own)
+		}
+		return inside
+	})
+	return writes
+}
