@@ -2,6 +2,9 @@ package sim
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -14,9 +17,12 @@ var errCancelled = errors.New("the caller gave up")
 // client drives a real dispatcher over links, as package conn does over gRPC.
 type client struct {
 	*world
-	name       string
-	faults     linkFaults
-	cluster    *cluster
+	name    string
+	faults  linkFaults
+	cluster *cluster
+	// host is the process whose errands the client runs, or nil for a user's.
+	host       *process
+	dead       bool
 	dispatcher *router.Dispatcher
 	conns      map[meta.NodeID]*connection
 	// cutUntil says how long partitions keep the client from nodes.
@@ -49,6 +55,37 @@ func newClient(name string, faults linkFaults, c *cluster) *client {
 	return cl
 }
 
+// newCourier gives a process the router that runs its errands, and that pauses and dies with it.
+func (c *cluster) newCourier(p *process) *client {
+	courier := newClient(fmt.Sprint("the courier of ", p.id), c.scenario.Links, c)
+	courier.host = p
+	courier.dispatcher.AddNode(p.id)
+	return courier
+}
+
+// die ends the client where it stands. What it has sent may still arrive.
+func (c *client) die() {
+	c.dead = true
+	for _, id := range slices.Sorted(maps.Keys(c.conns)) {
+		c.conns[id].link.breakAfter(0)
+	}
+}
+
+func (c *client) later(delay time.Duration, action func()) {
+	if c.host != nil {
+		c.host.later(delay, action)
+	} else {
+		c.after(delay, action)
+	}
+}
+
+func (c *client) cutFrom(id meta.NodeID) bool {
+	if p := c.host; p != nil {
+		return p.paused && !p.ended || c.cluster.network.isCut(p.id, id) || c.cluster.network.isCut(id, p.id)
+	}
+	return c.stormy && c.now < c.cutUntil[id]
+}
+
 // submit starts a call. With patience above zero it is cancelled after that long, unless faults have stopped by then.
 func (c *client) submit(call *router.Call, patience time.Duration, done func()) {
 	call.Done = func(*router.Call) {
@@ -67,6 +104,9 @@ func (c *client) submit(call *router.Call, patience time.Duration, done func()) 
 
 // handle gives the dispatcher one event, and does what it asks for.
 func (c *client) handle(event func()) {
+	if c.dead {
+		return
+	}
 	c.dispatcher.Tick(c.now)
 	event()
 	for _, id := range c.dispatcher.Woken() {
@@ -84,7 +124,7 @@ func (c *client) handle(event func()) {
 
 func (c *client) setAlarm(at time.Duration) {
 	c.alarm = at
-	c.after(at-c.now, func() {
+	c.later(at-c.now, func() {
 		if c.alarm == at {
 			c.alarm = 0
 			c.handle(func() {})
@@ -94,7 +134,7 @@ func (c *client) setAlarm(at time.Duration) {
 
 func (c *client) connect(id meta.NodeID) {
 	conn := &connection{link: &link{world: c.world, client: c.name, faults: c.faults}}
-	conn.link.cut = func() bool { return c.stormy && c.now < c.cutUntil[id] }
+	conn.link.cut = func() bool { return c.cutFrom(id) }
 	conn.link.receive = func(frame *api.ReplyFrame) {
 		if !conn.open {
 			conn.open = true
@@ -105,23 +145,25 @@ func (c *client) connect(id meta.NodeID) {
 		}
 		c.handle(func() { c.dispatcher.Receive(id, frame) })
 	}
-	conn.link.down = func() {
-		c.logf("%s loses its link to %v", c.name, id)
-		delete(c.conns, id)
-		c.handle(func() {
-			if c.cluster.machine(id).gone {
-				c.dispatcher.AddNode(pick(c.world, c.cluster.staying()...).id) // Its next endpoint.
-			}
-			c.dispatcher.LinkDown(id)
-		})
-	}
+	conn.link.down = func() { c.later(0, func() { c.lose(id) }) }
 	c.conns[id] = conn
 	c.after(c.between(c.faults.Latency, 3*c.faults.Latency), func() { c.cluster.dial(id, conn.link) })
 }
 
+func (c *client) lose(id meta.NodeID) {
+	c.logf("%s loses its link to %v", c.name, id)
+	delete(c.conns, id)
+	c.handle(func() {
+		if c.cluster.machine(id).gone {
+			c.dispatcher.AddNode(pick(c.world, c.cluster.staying()...).id) // Its next endpoint.
+		}
+		c.dispatcher.LinkDown(id)
+	})
+}
+
 // sendSoon lags a little, as a sender's goroutine does, so that calls gather into batches.
 func (c *client) sendSoon(id meta.NodeID, conn *connection) {
-	c.after(c.upTo(200*time.Microsecond), func() {
+	c.later(c.upTo(200*time.Microsecond), func() {
 		if conn.link.broken {
 			return
 		}

@@ -42,7 +42,7 @@ func (c *cluster) addMachine() *machine {
 	m := &machine{
 		world: c.world, id: meta.NodeID(len(c.machines) + 1), zone: fmt.Sprint("zone ", c.random.IntN(s.Zones)),
 		faults: s.Machines, limits: s.Limits, disk: memdb.New(), capacity: largeDisk, skew: c.between(-s.Machines.Skew, s.Machines.Skew),
-		watch: c.watch, send: c.network.send, crashed: c.noticeCrash, learnt: c.noticeRecord,
+		watch: c.watch, send: c.network.send, crashed: c.noticeCrash, learnt: c.noticeRecord, newCourier: c.newCourier,
 	}
 	if c.chance(s.SmallDisks) {
 		m.capacity = pick[int64](c.world, 200, 2000, 10_000)

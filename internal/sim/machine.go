@@ -30,14 +30,15 @@ type machineFaults struct {
 // machine is what outlives a node's crashes: its disk and its wall clock.
 type machine struct {
 	*world
-	id      meta.NodeID
-	zone    string
-	faults  machineFaults
-	limits  node.Limits
-	watch   *watch
-	send    func(from meta.NodeID, frame node.PeerFrame)
-	crashed func(meta.NodeID)
-	learnt  func(*wire.Cluster)
+	id         meta.NodeID
+	zone       string
+	faults     machineFaults
+	limits     node.Limits
+	watch      *watch
+	send       func(from meta.NodeID, frame node.PeerFrame)
+	crashed    func(meta.NodeID)
+	learnt     func(*wire.Cluster)
+	newCourier func(*process) *client
 
 	disk         *memdb.Engine
 	capacity     int64

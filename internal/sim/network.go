@@ -49,10 +49,13 @@ func (n *network) cut(from, to meta.NodeID, length time.Duration) {
 	p.cutUntil = max(p.cutUntil, n.now+length)
 }
 
+func (n *network) isCut(from, to meta.NodeID) bool {
+	return from != to && n.stormy && n.now < n.path(from, to).cutUntil
+}
+
 func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 	n.watch(out.Frame)
-	p := n.path(from, out.To)
-	if n.stormy && n.now < p.cutUntil || n.mishap(n.faults.Lose) {
+	if n.isCut(from, out.To) || n.mishap(n.faults.Lose) {
 		if n.tracing() {
 			n.logf("%v loses for %v: %s", from, out.To, describeFrame(out.Frame))
 		}
@@ -66,6 +69,6 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 	if n.mishap(n.faults.Delay) {
 		n.after(n.upTo(n.faults.Lateness), arrive)
 	} else {
-		p.lanes[out.Lane].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
+		n.path(from, out.To).lanes[out.Lane].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/router"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
@@ -34,6 +35,7 @@ type process struct {
 	links   []*link
 	answers answerChecker
 	pins    *pinHolder
+	courier *client
 
 	// frozen is what fell due during a pause.
 	frozen        []func()
@@ -42,6 +44,7 @@ type process struct {
 
 func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
+	p.courier = m.newCourier(p)
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		m.watch.raft.loaded(view.Address.Shard, view.Raft)
@@ -86,6 +89,7 @@ func (p *process) resume() {
 
 func (p *process) end() {
 	p.ended = true
+	p.courier.die()
 	_ = p.store.Close() // Only frees the cache: a watchedEngine leaves the disk as it is.
 	for _, l := range p.links {
 		l.breakAfter(p.upTo(pick(p.world, 5*ms, 2*time.Second)))
@@ -124,12 +128,22 @@ func (p *process) turn() {
 	for _, job := range out.Jobs {
 		p.startJob(job)
 	}
+	for _, errand := range out.Errands {
+		p.runErrand(errand)
+	}
 	if out.Batch != nil {
 		p.write(out.Batch)
 	}
 	if out.Cluster != nil {
 		p.adopt(out.Cluster)
 	}
+}
+
+func (p *process) runErrand(errand *node.Errand) {
+	call := &router.Call{Kind: router.Errand, Errand: errand.Errand}
+	p.later(p.upTo(p.faults.Job/4), func() {
+		p.courier.submit(call, 0, func() { p.post(func() { p.node.Ran(errand, call.Result) }) })
+	})
 }
 
 // adopt tells the clients of the members, and stops a node that finds itself retired.

@@ -146,7 +146,7 @@ func drawLimits(w *world) node.Limits {
 	limits := node.LimitsFor(1 << 30)
 	for _, bytes := range []*int{
 		&limits.EntryBytes, &limits.WindowBytes, &limits.UncommittedBytes, &limits.UnappliedBytes, &limits.NodeUnappliedBytes,
-		&limits.FlushBytes, &limits.NodeUnflushedBytes, &limits.LogBytes,
+		&limits.FlushBytes, &limits.NodeUnflushedBytes, &limits.LogBytes, &limits.ChangeBytes,
 	} {
 		*bytes = pick(w, 1, 300, 2000, *bytes)
 	}
