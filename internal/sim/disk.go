@@ -40,7 +40,7 @@ func (p *process) commitFrom(group []store.Batch, next int) {
 }
 
 func (p *process) onceDiskMoves(action func()) {
-	if p.now < p.stalledUntil {
+	if p.now < p.stalledUntil || p.syncsHeld {
 		p.later(50*ms, func() { p.onceDiskMoves(action) })
 	} else {
 		action()
@@ -58,7 +58,9 @@ func (p *process) startJob(job *node.Job) {
 		p.later(p.duration(p.faults.Job), func() { p.post(func() { p.node.Finished(job) }) })
 	}
 	p.later(p.duration(p.faults.Job), func() {
-		if p.now < p.stalledUntil && p.chance(0.3) {
+		if p.jobsHeld {
+			p.later(50*ms, func() { p.startJob(job) })
+		} else if p.now < p.stalledUntil && p.chance(0.3) {
 			p.onceDiskMoves(run)
 		} else {
 			run()

@@ -13,6 +13,8 @@ type watchedEngine struct {
 	watch      *watch
 	crashInJob float64
 	inJob      bool
+	// fuse, if set, counts down the moments before and after jobs' writes, and the power fails at the last.
+	fuse int
 }
 
 type powerCut struct{}
@@ -68,7 +70,10 @@ func (e *watchedEngine) count(w *written) {
 }
 
 func (e *watchedEngine) cutPowerBy(chance float64) {
-	if e.inJob && e.world.mishap(chance) {
+	if !e.inJob {
+		return
+	}
+	if e.fuse--; e.fuse == 0 || e.world.mishap(chance) {
 		panic(powerCut{})
 	}
 }

@@ -44,6 +44,8 @@ type machine struct {
 	capacity     int64
 	stalledUntil time.Duration
 	skew         time.Duration
+	// A script may hold back every sync, or every job, for as long as it likes.
+	syncsHeld, jobsHeld bool
 	// process is nil while the node is down or starting.
 	process  *process
 	starting bool
