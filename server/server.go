@@ -5,7 +5,7 @@
 //	defer node.Close()
 //
 // A new node serves keys once the cluster has been initialised, with shardctl init or with the client's Admin.Init.
-// A node that is decommissioned stops by itself, which [Server.Done] tells.
+// A node that is decommissioned, or found to run on a copy of a directory, stops by itself, which [Server.Done] tells.
 // If its disk fails, a node ends the whole process: it cannot know what was lost.
 package server
 
@@ -51,6 +51,7 @@ type Server struct {
 	listeners listeners
 	store     *store.Store
 	book      *peer.Book
+	witness   *peer.Witness
 	pool      *peer.Pool
 	inbox     *loop.Inbox
 	transport *transport.Transport
@@ -80,7 +81,7 @@ func Start(cfg Config) (*Server, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	if err := checkNotRetired(cfg.Data); err != nil {
+	if err := checkNotBarred(cfg.Data); err != nil {
 		return nil, err
 	}
 	ports, err := listen(cfg)
@@ -132,19 +133,27 @@ func (s *Server) assemble(identity *wire.Identity) {
 	s.cancel, s.inbox = cancel, loop.NewInbox()
 	s.book = peer.NewBook(&wire.Card{
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
-		Address: address, Zone: cfg.Zone,
+		Address: address, Zone: cfg.Zone, Starts: identity.Starts,
 	})
-	guard := peer.NewGuard(s.book, log)
+	s.witness = peer.NewWitness(s.store.Sightings())
+	guard := peer.NewGuard(s.book, s.witness, log)
 	s.pool = peer.NewPool(guard, address, bound.String())
-	s.transport = transport.New(ctx, transport.Config{Book: s.book, Pool: s.pool, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log})
+	s.transport = transport.New(ctx, transport.Config{
+		Book: s.book, Pool: s.pool, Guard: guard, Witness: s.witness, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log,
+	})
 	s.exchange = exchange.New(s.book, s.pool, s.inbox, cfg.exchangeBytes())
 	s.bootstrap = bootstrap.New(bootstrap.Config{
 		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,
 		Launch: func() *conn.Conn { return s.launch(ctx) },
 	})
 	s.gossip = gossip.Start(ctx, s.book, s.pool, cfg.Join, log)
-	s.running.Go(func() { s.bootstrap.Run(ctx) })
-	s.running.Go(func() { s.stopWhenRetired(ctx) })
+	s.running.Go(func() {
+		if s.pool.Vet(ctx); guard.Cleared(ctx) == nil {
+			s.bootstrap.Run(ctx)
+		}
+	})
+	s.running.Go(func() { s.witness.Keep(ctx, s.store.SaveSightings) })
+	s.running.Go(func() { s.stopWhenBarred(ctx, guard.Rightful()) })
 	s.serve(ctx, guard)
 }
 

@@ -19,7 +19,7 @@ const (
 	handOverPause = 5 * time.Millisecond
 )
 
-// The reasons to stop, besides ErrRetired.
+// The reasons to stop, besides ErrRetired and ErrCopy.
 var (
 	errClosed         = errors.New("closed")
 	errClosedTogether = errors.New("closed with the whole cluster")
@@ -47,7 +47,8 @@ func closeFor(reason error, nodes ...*Server) (err error) {
 // Done is closed once the node has stopped, whether it was closed or has stopped by itself.
 func (s *Server) Done() <-chan struct{} { return s.done }
 
-// Err says why the node has stopped by itself: an [ErrRetired]. It is nil while the node runs, and after Close stopped it.
+// Err says why the node has stopped by itself: an [ErrRetired] or an [ErrCopy]. It is nil while the node runs,
+// and after Close stopped it.
 func (s *Server) Err() error {
 	select {
 	case <-s.done:
@@ -66,6 +67,8 @@ func (s *Server) supervise() {
 	case errors.Is(reason, errClosed):
 		s.handOver()
 		s.finishPlainCalls()
+	case errors.Is(reason, ErrCopy):
+		s.err = reason
 	default:
 		s.err = reason
 		s.finishPlainCalls()
@@ -120,6 +123,7 @@ func (s *Server) shutDown() error {
 	}
 	s.transport.Wait()
 	s.pool.Close()
+	s.store.SaveSightings(s.witness.Sightings())
 	s.store.Sync()
 	return s.store.Close()
 }

@@ -42,6 +42,7 @@ func Identify(st *store.Store, clusterName string) (*wire.Identity, error) {
 			identity.ClusterName, clusterName)
 	}
 	identity.Incarnation++
+	identity.Starts = peer.AddStart(identity.Starts, st.Syncs())
 	st.SaveIdentity(identity)
 	return identity, nil
 }

@@ -29,10 +29,10 @@ func (r *roster) covers(address string) bool {
 	return false
 }
 
-// NodeMeta is the node's card without the address, which is in its name and may be long.
+// NodeMeta is the node's card without what may be long: the address, which is in its name, and the starts.
 func (r *roster) NodeMeta(int) []byte {
 	card := peer.CopyCard(r.book.View().Self)
-	card.Address = ""
+	card.Address, card.Starts = "", nil
 	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
 	return data
 }

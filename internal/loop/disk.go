@@ -14,13 +14,16 @@ type disk struct {
 	batches *flow.Queue[store.Batch]
 	// synced counts the durable batches that the node has not been told of.
 	synced atomic.Int64
+	// syncs counts those of the store's whole life. Frames carry it, so that peers can tell an old copy of the store.
+	syncs atomic.Uint64
 
 	stopping chan struct{}
 	running  sync.WaitGroup
 }
 
-func startDisk(wake flow.Signal) *disk {
+func startDisk(syncs uint64, wake flow.Signal) *disk {
 	d := &disk{batches: flow.NewQueue[store.Batch](flow.NewSignal()), stopping: make(chan struct{})}
+	d.syncs.Store(syncs)
 	d.running.Go(func() {
 		for {
 			select {
@@ -40,11 +43,16 @@ func startDisk(wake flow.Signal) *disk {
 // commit reports whether any batch waited.
 func (d *disk) commit() bool {
 	batches := d.batches.Drain()
+	if len(batches) == 0 {
+		return false
+	}
+	store.PutSyncs(batches[len(batches)-1], d.syncs.Load()+1)
 	for i, batch := range batches {
 		batch.Commit(i == len(batches)-1)
 	}
+	d.syncs.Add(1)
 	d.synced.Add(int64(len(batches)))
-	return len(batches) > 0
+	return true
 }
 
 // stop returns once every batch is committed.

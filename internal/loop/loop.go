@@ -34,6 +34,7 @@ type Outlets struct {
 // Loop runs one node.
 type Loop struct {
 	node    *node.Node
+	store   *store.Store
 	started time.Time
 	inbox   *Inbox
 	outlets Outlets
@@ -51,7 +52,7 @@ type Loop struct {
 func Open(st *store.Store, cfg node.Config, inbox *Inbox, outlets Outlets) *Loop {
 	// Waiting out the ceiling keeps revisions from jumping ahead of the time at every restart.
 	time.Sleep(min(time.Until(time.UnixMicro(int64(st.Ceiling()))), maxCeilingWait))
-	l := &Loop{started: time.Now(), inbox: inbox, outlets: outlets}
+	l := &Loop{store: st, started: time.Now(), inbox: inbox, outlets: outlets}
 	l.node = node.Open(st, cfg, l.now())
 	return l
 }
@@ -61,7 +62,7 @@ const maxCeilingWait = 500 * time.Millisecond
 
 // Run takes turns until ctx ends. It then lets the disk and the workers finish, and closes the node.
 func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
-	l.disk, l.workers, l.notes = startDisk(l.inbox.wake), startWorkers(l.inbox.wake), startNotebook(log)
+	l.disk, l.workers, l.notes = startDisk(l.store.Syncs(), l.inbox.wake), startWorkers(l.inbox.wake), startNotebook(log)
 	l.interval = l.node.TickInterval()
 	l.ticker = time.AfterFunc(l.interval, func() {
 		l.tickDue.Store(true)
@@ -118,6 +119,7 @@ func (l *Loop) dispatch(out node.Output) {
 		l.disk.batches.Push(out.Batch)
 	}
 	for _, frame := range out.Frames {
+		frame.Frame.Syncs = l.disk.syncs.Load()
 		l.outlets.Send(frame)
 	}
 	l.workers.assign(out.Jobs)

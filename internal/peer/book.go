@@ -1,7 +1,8 @@
 // Package peer knows who the other nodes are and how to call them.
 //
 // Both ends of every call between nodes show a card. The Guard checks the other end's and files it in the Book, which
-// so learns where nodes are long before the cluster record says. The Pool holds the connections.
+// so learns where nodes are long before the cluster record says. The Pool holds the connections, and the Witness tells a
+// store from its copies.
 package peer
 
 import (

@@ -16,6 +16,10 @@ const (
 	cardKey = "shardd-card-bin"
 	// retiredKey, in a callee's header, tells the caller that it is retired.
 	retiredKey = "shardd-retired"
+	// copyKey, in a callee's header, tells the caller why it must be a copy of its store.
+	copyKey = "shardd-copy"
+	// vettingKey marks a call whose card is only to be checked, and not filed.
+	vettingKey = "shardd-vetting"
 )
 
 // ErrStranger marks a node that answered but is not one to talk to.

@@ -3,6 +3,7 @@ package peer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,16 +24,23 @@ const maxCauses = 1024
 
 // Guard checks the other end of every Peer call, made or received.
 type Guard struct {
-	book *Book
-	log  *zap.Logger
+	book    *Book
+	witness *Witness
+	log     *zap.Logger
+
+	vetted   chan struct{}
+	rightful context.Context
+	condemn  context.CancelCauseFunc
 
 	mu     sync.Mutex
 	logged map[string]bool
 }
 
-// NewGuard makes a guard that files the cards it accepts in book.
-func NewGuard(book *Book, log *zap.Logger) *Guard {
-	return &Guard{book: book, log: log, logged: map[string]bool{}}
+// NewGuard makes a guard that files the cards it accepts in book. Its calls wait for [Pool.Vet].
+func NewGuard(book *Book, witness *Witness, log *zap.Logger) *Guard {
+	g := &Guard{book: book, witness: witness, log: log, vetted: make(chan struct{}), logged: map[string]bool{}}
+	g.rightful, g.condemn = context.WithCancelCause(context.Background())
+	return g
 }
 
 // ServerOptions puts the guard before a gRPC server's Peer service.
@@ -74,12 +82,20 @@ func (g *Guard) admit(ctx context.Context, method string) error {
 	if !strings.HasPrefix(method, "/"+wire.Peer_ServiceDesc.ServiceName+"/") {
 		return nil
 	}
-	view, caller := g.book.View(), Caller(ctx)
+	md, _ := metadata.FromIncomingContext(ctx)
+	view, caller := g.book.View(), cardIn(md)
 	if caller == nil {
 		return status.Error(codes.PermissionDenied, "the Peer service is for nodes; use shardd.v1.KV")
 	}
 	header := metadata.Pairs(cardKey, encodeCard(view.Self))
-	refusal := g.check(view.Self, caller, checkMeant(view.Self, Meant(ctx)))
+	refusal := g.unmask(view.Self, caller, md)
+	switch {
+	case refusal != nil:
+		header.Set(copyKey, refusal.Error())
+		g.warnOnce(fmt.Sprintf("refusing the node at %q, whose directory is a copy of %v's: %v", caller.Address, meta.NodeID(caller.Node), refusal))
+	case len(md.Get(vettingKey)) == 0:
+		refusal = g.check(view.Self, caller, checkMeant(view.Self, Meant(ctx)))
+	}
 	if view.RetiredStore(caller.StoreId) {
 		// Nobody calls a retired node, so this is how one that was away finds out.
 		header.Set(retiredKey, "1")
@@ -112,10 +128,16 @@ func (g *Guard) check(self, other *wire.Card, misdirected error) error {
 		g.book.Learn(other)
 		err = misdirected
 	}
-	if errors.Is(err, ErrStranger) && g.firstTime(err.Error()) {
-		g.log.Warn(err.Error())
+	if errors.Is(err, ErrStranger) {
+		g.warnOnce(err.Error())
 	}
 	return err
+}
+
+func (g *Guard) warnOnce(cause string) {
+	if g.firstTime(cause) {
+		g.log.Warn(cause)
+	}
 }
 
 func (g *Guard) firstTime(cause string) bool {

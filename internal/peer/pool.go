@@ -130,25 +130,39 @@ func (c countedConn) Write(data []byte) (int, error) {
 type guarded struct {
 	pool   *Pool
 	target Target
+	// vetting is for the calls of Vet.
+	vetting bool
+}
+
+// begin gives a call its connection, and its context with this end's half of the handshake.
+func (g guarded) begin(ctx context.Context) (context.Context, *grpc.ClientConn, error) {
+	ctx = g.pool.guard.introduce(ctx, g.target.Node)
+	if g.vetting {
+		ctx = metadata.AppendToOutgoingContext(ctx, vettingKey, "1")
+	} else if err := g.pool.guard.Cleared(ctx); err != nil {
+		return nil, nil, err
+	}
+	conn, err := g.pool.Conn(g.target.Address, g.target.Purpose)
+	return ctx, conn, err
 }
 
 func (g guarded) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
-	conn, err := g.pool.Conn(g.target.Address, g.target.Purpose)
+	ctx, conn, err := g.begin(ctx)
 	if err != nil {
 		return err
 	}
 	var header metadata.MD
-	err = conn.Invoke(g.pool.guard.introduce(ctx, g.target.Node), method, request, reply, append(opts, grpc.Header(&header))...)
+	err = conn.Invoke(ctx, method, request, reply, append(opts, grpc.Header(&header))...)
 	return g.conclude(header, err)
 }
 
 // NewStream returns once the other end has shown its card. The caller cancels ctx whatever the result.
 func (g guarded) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	conn, err := g.pool.Conn(g.target.Address, g.target.Purpose)
+	ctx, conn, err := g.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := conn.NewStream(g.pool.guard.introduce(ctx, g.target.Node), desc, method, opts...)
+	stream, err := conn.NewStream(ctx, desc, method, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -168,6 +182,10 @@ func (g guarded) conclude(header metadata.MD, err error) error {
 	if len(header.Get(retiredKey)) > 0 {
 		g.pool.guard.book.dismiss()
 		return errors.New("this node is retired")
+	}
+	if reasons := header.Get(copyKey); len(reasons) > 0 {
+		g.pool.guard.condemn(fmt.Errorf("%w (%v at %q says that %s)", ErrCopy, meta.NodeID(callee.Node), callee.Address, reasons[0]))
+		return ErrCopy
 	}
 	if refusal := g.pool.guard.verify(callee, g.target.Node); refusal != nil {
 		return refusal

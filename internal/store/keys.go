@@ -24,6 +24,8 @@ const FormatVersion = 1
 //	'm' shard replica 'u' attempt      decision not yet delivered      api.Attempt
 //	'm' shard replica 'v' time rev key a version's expiry              nothing
 //	'm' shard replica 'w' index        log entry                       wire.Entry
+//	'n'                                how often the log was synced    8 bytes
+//	'p'                                what was seen of other stores   wire.Sightings
 //	'r' shard                          tombstone: ids below are gone   8 bytes
 //	's' key 0x00 0x01 ^revision        system shard's version          kind, value
 //	'u' key 0x00 0x01 ^revision        user's version                  kind, value
@@ -36,6 +38,8 @@ const (
 	ceilingTag   = 'h'
 	identityTag  = 'i'
 	replicaTag   = 'm'
+	syncsTag     = 'n'
+	sightingsTag = 'p'
 	tombstoneTag = 'r'
 	systemTag    = 's'
 	userTag      = 'u'

@@ -56,12 +56,34 @@ func (s *Store) SaveIdentity(identity *wire.Identity) {
 func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, []byte{clusterTag}) }
 
 // Ceiling is above every revision that the node has stored or promised to stay above.
-func (s *Store) Ceiling() meta.Revision {
-	value, found := s.engine.Get([]byte{ceilingTag})
+func (s *Store) Ceiling() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
+
+// Syncs is the last count that PutSyncs stored. An old copy of a store has a lower one.
+func (s *Store) Syncs() uint64 { return s.number(syncsTag) }
+
+// PutSyncs adds to a batch the count of the log's syncs, its own included.
+func PutSyncs(batch Batch, syncs uint64) {
+	batch.Set([]byte{syncsTag}, binary.BigEndian.AppendUint64(nil, syncs))
+}
+
+func (s *Store) number(tag byte) uint64 {
+	value, found := s.engine.Get([]byte{tag})
 	if !found {
 		return 0
 	}
-	return meta.Revision(binary.BigEndian.Uint64(value))
+	return binary.BigEndian.Uint64(value)
+}
+
+// Sightings is nil until some have been saved.
+func (s *Store) Sightings() *wire.Sightings {
+	return lookUp[wire.Sightings](s.engine, []byte{sightingsTag})
+}
+
+// SaveSightings returns once they are durable.
+func (s *Store) SaveSightings(sightings *wire.Sightings) {
+	journal := s.NewJournal()
+	journal.set([]byte{sightingsTag}, Encode(sightings))
+	journal.Take().Commit(true)
 }
 
 // Destroy deletes a replica's records and the versions in its range, which is nil if it has only voted.

@@ -23,9 +23,11 @@ import (
 
 // Config is what a transport works with.
 type Config struct {
-	Book  *peer.Book
-	Pool  *peer.Pool
-	Inbox *loop.Inbox
+	Book    *peer.Book
+	Pool    *peer.Pool
+	Guard   *peer.Guard
+	Witness *peer.Witness
+	Inbox   *loop.Inbox
 	// QueueBytes bounds the frames that wait to be sent in a lane to one peer, and those that a stream has received
 	// and the node has not yet taken.
 	QueueBytes int64
@@ -79,9 +81,13 @@ func (t *Transport) Wait() { t.running.Wait() }
 // Carry receives one lane from one peer. It implements that call of wire.PeerServer.
 func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Nothing]) error {
 	ctx := stream.Context()
-	from := meta.NodeID(peer.Caller(ctx).Node)
+	caller := peer.Caller(ctx)
+	from := meta.NodeID(caller.Node)
 	if from == 0 || peer.Meant(ctx) == 0 {
 		return status.Error(codes.FailedPrecondition, "frames go only from one member to another")
+	}
+	if err := t.cfg.Guard.Cleared(ctx); err != nil {
+		return err
 	}
 	t.hurry(from)
 	// A budget for each stream keeps heartbeats from waiting behind entries.
@@ -96,6 +102,9 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 		}
 		if frame.Heartbeat != nil && t.cfg.Book.View().Retired(from) {
 			return status.Errorf(codes.FailedPrecondition, "%v is retired", from) // Its redial will tell it.
+		}
+		if err := t.cfg.Witness.See(caller, frame.Syncs); err != nil {
+			return status.Error(codes.FailedPrecondition, err.Error()) // As will this one's.
 		}
 		t.cfg.Inbox.Receive(frame, unhandled)
 	}

@@ -51,10 +51,12 @@ type Frame struct {
 	MergePolls   []*api.Descriptor `protobuf:"bytes,17,rep,name=merge_polls,json=mergePolls,proto3" json:"merge_polls,omitempty"`
 	MergeAnswers []*MergeAnswer    `protobuf:"bytes,18,rep,name=merge_answers,json=mergeAnswers,proto3" json:"merge_answers,omitempty"`
 	// To and from the system shard's leader.
-	Report        *Report    `protobuf:"bytes,19,opt,name=report,proto3" json:"report,omitempty"`
-	ReportAck     *ReportAck `protobuf:"bytes,20,opt,name=report_ack,json=reportAck,proto3" json:"report_ack,omitempty"`
-	Orders        []*Order   `protobuf:"bytes,21,rep,name=orders,proto3" json:"orders,omitempty"`
-	FailedOrders  []*Order   `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
+	Report       *Report    `protobuf:"bytes,19,opt,name=report,proto3" json:"report,omitempty"`
+	ReportAck    *ReportAck `protobuf:"bytes,20,opt,name=report_ack,json=reportAck,proto3" json:"report_ack,omitempty"`
+	Orders       []*Order   `protobuf:"bytes,21,rep,name=orders,proto3" json:"orders,omitempty"`
+	FailedOrders []*Order   `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
+	// How often the sender's log has been synced, in all its runs. Any vote or acknowledgement here rests on those syncs.
+	Syncs         uint64 `protobuf:"varint,23,opt,name=syncs,proto3" json:"syncs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +243,13 @@ func (x *Frame) GetFailedOrders() []*Order {
 		return x.FailedOrders
 	}
 	return nil
+}
+
+func (x *Frame) GetSyncs() uint64 {
+	if x != nil {
+		return x.Syncs
+	}
+	return 0
 }
 
 type Heartbeat struct {
@@ -1452,7 +1461,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xc3\b\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd9\b\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -1478,7 +1487,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
 	"report_ack\x18\x14 \x01(\v2\x19.shardd.wire.v1.ReportAckR\treportAck\x12-\n" +
 	"\x06orders\x18\x15 \x03(\v2\x15.shardd.wire.v1.OrderR\x06orders\x12:\n" +
-	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\"\xc3\x02\n" +
+	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\x12\x14\n" +
+	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\"\xc3\x02\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +

@@ -30,11 +30,13 @@ type Card struct {
 	StoreId     string                 `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	ClusterName string                 `protobuf:"bytes,2,opt,name=cluster_name,json=clusterName,proto3" json:"cluster_name,omitempty"`
 	// Both unset until the node is a member.
-	ClusterId     string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Node          uint32 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
-	Incarnation   uint64 `protobuf:"varint,5,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Address       string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
-	Zone          string `protobuf:"bytes,7,opt,name=zone,proto3" json:"zone,omitempty"`
+	ClusterId   string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Node        uint32 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
+	Incarnation uint64 `protobuf:"varint,5,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Address     string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	Zone        string `protobuf:"bytes,7,opt,name=zone,proto3" json:"zone,omitempty"`
+	// As in the store's Identity. Gossip leaves them out.
+	Starts        []*Start `protobuf:"bytes,8,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -116,6 +118,13 @@ func (x *Card) GetZone() string {
 		return x.Zone
 	}
 	return ""
+}
+
+func (x *Card) GetStarts() []*Start {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
 }
 
 type Nothing struct {
@@ -351,7 +360,7 @@ var File_shardd_wire_v1_peer_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xc7\x01\n" +
+	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xf6\x01\n" +
 	"\x04Card\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -360,7 +369,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x04node\x18\x04 \x01(\rR\x04node\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\x04R\vincarnation\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04zone\x18\a \x01(\tR\x04zone\"\t\n" +
+	"\x04zone\x18\a \x01(\tR\x04zone\x12-\n" +
+	"\x06starts\x18\b \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\"\t\n" +
 	"\aNothing\"!\n" +
 	"\vGossipBytes\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"b\n" +
@@ -404,39 +414,41 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Greeting)(nil),          // 3: shardd.wire.v1.Greeting
 	(*Activation)(nil),        // 4: shardd.wire.v1.Activation
 	(*ReportPage)(nil),        // 5: shardd.wire.v1.ReportPage
-	(*api.NodeStatus)(nil),    // 6: shardd.v1.NodeStatus
-	(*api.ShardStatus)(nil),   // 7: shardd.v1.ShardStatus
-	(*Frame)(nil),             // 8: shardd.wire.v1.Frame
-	(*Founding)(nil),          // 9: shardd.wire.v1.Founding
-	(*api.SurveyRequest)(nil), // 10: shardd.v1.SurveyRequest
-	(*Cluster)(nil),           // 11: shardd.wire.v1.Cluster
+	(*Start)(nil),             // 6: shardd.wire.v1.Start
+	(*api.NodeStatus)(nil),    // 7: shardd.v1.NodeStatus
+	(*api.ShardStatus)(nil),   // 8: shardd.v1.ShardStatus
+	(*Frame)(nil),             // 9: shardd.wire.v1.Frame
+	(*Founding)(nil),          // 10: shardd.wire.v1.Founding
+	(*api.SurveyRequest)(nil), // 11: shardd.v1.SurveyRequest
+	(*Cluster)(nil),           // 12: shardd.wire.v1.Cluster
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
-	0,  // 0: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
-	0,  // 1: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
-	6,  // 2: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
-	7,  // 3: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
-	8,  // 4: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
-	2,  // 5: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
-	2,  // 6: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
-	1,  // 7: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
-	9,  // 8: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
-	9,  // 9: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
-	1,  // 10: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
-	10, // 11: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
-	1,  // 12: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 13: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 14: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 15: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	9,  // 16: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 17: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	11, // 18: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	5,  // 19: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	12, // [12:20] is the sub-list for method output_type
-	4,  // [4:12] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	6,  // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
+	0,  // 1: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
+	0,  // 2: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
+	7,  // 3: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
+	8,  // 4: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
+	9,  // 5: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
+	2,  // 6: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
+	2,  // 7: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
+	1,  // 8: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
+	10, // 9: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
+	10, // 10: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
+	1,  // 11: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
+	11, // 12: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
+	1,  // 13: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 14: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	2,  // 15: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	3,  // 16: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	10, // 17: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	4,  // 18: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	12, // 19: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	5,  // 20: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	13, // [13:21] is the sub-list for method output_type
+	5,  // [5:13] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_peer_proto_init() }

@@ -72,7 +72,7 @@ func (x Member_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Member_State.Descriptor instead.
 func (Member_State) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{3, 0}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{6, 0}
 }
 
 // Identity says whose data a store holds.
@@ -87,7 +87,9 @@ type Identity struct {
 	// Counts the node's starts.
 	Incarnation uint64 `protobuf:"varint,5,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// The first founding record that this store was offered.
-	Founding      *Founding `protobuf:"bytes,6,opt,name=founding,proto3" json:"founding,omitempty"`
+	Founding *Founding `protobuf:"bytes,6,opt,name=founding,proto3" json:"founding,omitempty"`
+	// The last few starts, ending with this one.
+	Starts        []*Start `protobuf:"bytes,7,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +166,181 @@ func (x *Identity) GetFounding() *Founding {
 	return nil
 }
 
+func (x *Identity) GetStarts() []*Start {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
+// Start tells one run of a store from a run of its copy.
+type Start struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nonce uint64                 `protobuf:"fixed64,1,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// How often the store's log had been synced before this run.
+	Syncs         uint64 `protobuf:"varint,2,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Start) Reset() {
+	*x = Start{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Start) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Start) ProtoMessage() {}
+
+func (x *Start) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Start.ProtoReflect.Descriptor instead.
+func (*Start) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Start) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
+func (x *Start) GetSyncs() uint64 {
+	if x != nil {
+		return x.Syncs
+	}
+	return 0
+}
+
+// Sightings is what a node remembers of the others' stores, in order of store id.
+type Sightings struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stores        []*Sighting            `protobuf:"bytes,1,rep,name=stores,proto3" json:"stores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sightings) Reset() {
+	*x = Sightings{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sightings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sightings) ProtoMessage() {}
+
+func (x *Sightings) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sightings.ProtoReflect.Descriptor instead.
+func (*Sightings) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Sightings) GetStores() []*Sighting {
+	if x != nil {
+		return x.Stores
+	}
+	return nil
+}
+
+// Sighting is the last run of a store that sent frames, and the most syncs that they showed.
+type Sighting struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	StoreId       string                 `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	Incarnation   uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Nonce         uint64                 `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Syncs         uint64                 `protobuf:"varint,4,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sighting) Reset() {
+	*x = Sighting{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sighting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sighting) ProtoMessage() {}
+
+func (x *Sighting) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
+func (*Sighting) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Sighting) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+func (x *Sighting) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Sighting) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
+func (x *Sighting) GetSyncs() uint64 {
+	if x != nil {
+		return x.Syncs
+	}
+	return 0
+}
+
 // Founding takes effect once all its members hold it.
 type Founding struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -176,7 +353,7 @@ type Founding struct {
 
 func (x *Founding) Reset() {
 	*x = Founding{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[1]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -188,7 +365,7 @@ func (x *Founding) String() string {
 func (*Founding) ProtoMessage() {}
 
 func (x *Founding) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[1]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -201,7 +378,7 @@ func (x *Founding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Founding.ProtoReflect.Descriptor instead.
 func (*Founding) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{1}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Founding) GetCluster() *Cluster {
@@ -233,7 +410,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +422,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +435,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{2}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Cluster) GetId() string {
@@ -302,7 +479,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -314,7 +491,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -327,7 +504,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{3}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Member) GetId() uint32 {
@@ -379,7 +556,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +568,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +581,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{4}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Settings) GetReplicas() uint32 {
@@ -459,7 +636,7 @@ type HardState struct {
 
 func (x *HardState) Reset() {
 	*x = HardState{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +648,7 @@ func (x *HardState) String() string {
 func (*HardState) ProtoMessage() {}
 
 func (x *HardState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +661,7 @@ func (x *HardState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HardState.ProtoReflect.Descriptor instead.
 func (*HardState) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HardState) GetTerm() uint64 {
@@ -512,7 +689,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +701,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +714,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -574,7 +751,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +763,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +776,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -643,7 +820,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +832,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +845,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Command) GetRevision() int64 {
@@ -734,7 +911,7 @@ type SplitCommand struct {
 
 func (x *SplitCommand) Reset() {
 	*x = SplitCommand{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +923,7 @@ func (x *SplitCommand) String() string {
 func (*SplitCommand) ProtoMessage() {}
 
 func (x *SplitCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +936,7 @@ func (x *SplitCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitCommand.ProtoReflect.Descriptor instead.
 func (*SplitCommand) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SplitCommand) GetKeys() [][]byte {
@@ -822,7 +999,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1011,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1024,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReplicaState) GetShard() *api.Descriptor {
@@ -1003,7 +1180,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1192,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1205,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Lock) GetAttempt() *api.Attempt {
@@ -1065,7 +1242,7 @@ type Period struct {
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1254,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1267,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -1138,7 +1315,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1327,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1340,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Session) GetMark() uint64 {
@@ -1217,7 +1394,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1406,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1419,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Receipt) GetRevision() int64 {
@@ -1283,7 +1460,7 @@ type ReceiptDetail struct {
 
 func (x *ReceiptDetail) Reset() {
 	*x = ReceiptDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1472,7 @@ func (x *ReceiptDetail) String() string {
 func (*ReceiptDetail) ProtoMessage() {}
 
 func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1485,7 @@ func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptDetail.ProtoReflect.Descriptor instead.
 func (*ReceiptDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReceiptDetail) GetPosition() uint32 {
@@ -1329,7 +1506,7 @@ var File_shardd_wire_v1_stored_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1bshardd/wire/v1/stored.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\"\xd3\x01\n" +
+	"\x1bshardd/wire/v1/stored.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\"\x82\x02\n" +
 	"\bIdentity\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -1337,7 +1514,18 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x12\n" +
 	"\x04node\x18\x04 \x01(\rR\x04node\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\x04R\vincarnation\x124\n" +
-	"\bfounding\x18\x06 \x01(\v2\x18.shardd.wire.v1.FoundingR\bfounding\"Y\n" +
+	"\bfounding\x18\x06 \x01(\v2\x18.shardd.wire.v1.FoundingR\bfounding\x12-\n" +
+	"\x06starts\x18\a \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\"3\n" +
+	"\x05Start\x12\x14\n" +
+	"\x05nonce\x18\x01 \x01(\x06R\x05nonce\x12\x14\n" +
+	"\x05syncs\x18\x02 \x01(\x04R\x05syncs\"=\n" +
+	"\tSightings\x120\n" +
+	"\x06stores\x18\x01 \x03(\v2\x18.shardd.wire.v1.SightingR\x06stores\"s\n" +
+	"\bSighting\x12\x19\n" +
+	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12 \n" +
+	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
+	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\x12\x14\n" +
+	"\x05syncs\x18\x04 \x01(\x04R\x05syncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
 	"\bfounders\x18\x02 \x03(\rR\bfounders\"\x9d\x01\n" +
@@ -1454,53 +1642,58 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(Member_State)(0),       // 0: shardd.wire.v1.Member.State
 	(*Identity)(nil),        // 1: shardd.wire.v1.Identity
-	(*Founding)(nil),        // 2: shardd.wire.v1.Founding
-	(*Cluster)(nil),         // 3: shardd.wire.v1.Cluster
-	(*Member)(nil),          // 4: shardd.wire.v1.Member
-	(*Settings)(nil),        // 5: shardd.wire.v1.Settings
-	(*HardState)(nil),       // 6: shardd.wire.v1.HardState
-	(*Membership)(nil),      // 7: shardd.wire.v1.Membership
-	(*Entry)(nil),           // 8: shardd.wire.v1.Entry
-	(*Command)(nil),         // 9: shardd.wire.v1.Command
-	(*SplitCommand)(nil),    // 10: shardd.wire.v1.SplitCommand
-	(*ReplicaState)(nil),    // 11: shardd.wire.v1.ReplicaState
-	(*Lock)(nil),            // 12: shardd.wire.v1.Lock
-	(*Period)(nil),          // 13: shardd.wire.v1.Period
-	(*Session)(nil),         // 14: shardd.wire.v1.Session
-	(*Receipt)(nil),         // 15: shardd.wire.v1.Receipt
-	(*ReceiptDetail)(nil),   // 16: shardd.wire.v1.ReceiptDetail
-	(*api.Writes)(nil),      // 17: shardd.v1.Writes
-	(*api.Descriptor)(nil),  // 18: shardd.v1.Descriptor
-	(*api.Attempt)(nil),     // 19: shardd.v1.Attempt
-	(*api.Transaction)(nil), // 20: shardd.v1.Transaction
-	(*api.Result)(nil),      // 21: shardd.v1.Result
+	(*Start)(nil),           // 2: shardd.wire.v1.Start
+	(*Sightings)(nil),       // 3: shardd.wire.v1.Sightings
+	(*Sighting)(nil),        // 4: shardd.wire.v1.Sighting
+	(*Founding)(nil),        // 5: shardd.wire.v1.Founding
+	(*Cluster)(nil),         // 6: shardd.wire.v1.Cluster
+	(*Member)(nil),          // 7: shardd.wire.v1.Member
+	(*Settings)(nil),        // 8: shardd.wire.v1.Settings
+	(*HardState)(nil),       // 9: shardd.wire.v1.HardState
+	(*Membership)(nil),      // 10: shardd.wire.v1.Membership
+	(*Entry)(nil),           // 11: shardd.wire.v1.Entry
+	(*Command)(nil),         // 12: shardd.wire.v1.Command
+	(*SplitCommand)(nil),    // 13: shardd.wire.v1.SplitCommand
+	(*ReplicaState)(nil),    // 14: shardd.wire.v1.ReplicaState
+	(*Lock)(nil),            // 15: shardd.wire.v1.Lock
+	(*Period)(nil),          // 16: shardd.wire.v1.Period
+	(*Session)(nil),         // 17: shardd.wire.v1.Session
+	(*Receipt)(nil),         // 18: shardd.wire.v1.Receipt
+	(*ReceiptDetail)(nil),   // 19: shardd.wire.v1.ReceiptDetail
+	(*api.Writes)(nil),      // 20: shardd.v1.Writes
+	(*api.Descriptor)(nil),  // 21: shardd.v1.Descriptor
+	(*api.Attempt)(nil),     // 22: shardd.v1.Attempt
+	(*api.Transaction)(nil), // 23: shardd.v1.Transaction
+	(*api.Result)(nil),      // 24: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
-	2,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
-	3,  // 1: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
-	4,  // 2: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
-	5,  // 3: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	0,  // 4: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
-	7,  // 5: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	17, // 6: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
-	10, // 7: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	18, // 8: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	18, // 9: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	13, // 10: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	19, // 11: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	20, // 12: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
-	15, // 13: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	16, // 14: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	21, // 15: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	5,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
+	2,  // 1: shardd.wire.v1.Identity.starts:type_name -> shardd.wire.v1.Start
+	4,  // 2: shardd.wire.v1.Sightings.stores:type_name -> shardd.wire.v1.Sighting
+	6,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
+	7,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
+	8,  // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
+	0,  // 6: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
+	10, // 7: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
+	20, // 8: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
+	13, // 9: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	21, // 10: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	21, // 11: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	16, // 12: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	22, // 13: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	23, // 14: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
+	18, // 15: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	19, // 16: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	24, // 17: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
@@ -1514,7 +1707,7 @@ func file_shardd_wire_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,67 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// vetTimeout is how long a starting node waits for members that neither answer nor refuse the connection.
+const vetTimeout = time.Second
+
+// ErrCopy marks the verdict of another node that this one runs on a copy of a store, and must stop.
+var ErrCopy = errors.New("a copy")
+
+// Vet asks every member whether this run is the rightful one of its store, and returns at once for a node that is
+// none itself. Until it has, the node makes no other call and takes no frame. So a copy that any member within
+// reach can tell never deals with those that cannot, nor disturbs the original.
+func (p *Pool) Vet(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, vetTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	// The record may well have this node at the address where the original runs.
+	for _, member := range p.guard.book.View().Record.GetMembers() {
+		if member.State != wire.Member_RETIRED {
+			asking.Go(func() {
+				// A verdict goes to the guard, and no other outcome matters.
+				_, _ = wire.NewPeerClient(guarded{pool: p, target: Target{Address: member.Address}, vetting: true}).Greet(ctx, &wire.Nothing{})
+			})
+		}
+	}
+	asking.Wait()
+	close(p.guard.vetted)
+}
+
+// Cleared waits until the node has been vetted, and fails if it has at any time been found to be a copy.
+func (g *Guard) Cleared(ctx context.Context) error {
+	select {
+	case <-g.vetted:
+		return context.Cause(g.rightful)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Rightful ends, with an ErrCopy as its cause, when another node finds that this one runs on a copy of a store.
+func (g *Guard) Rightful() context.Context { return g.rightful }
+
+// unmask says why a caller is a copy, if it is.
+func (g *Guard) unmask(self, caller *wire.Card, md metadata.MD) error {
+	if caller.StoreId != self.StoreId {
+		return g.witness.Check(caller)
+	}
+	select {
+	case <-g.vetted:
+		// Of two that both run, the other nodes know best which is right.
+		if len(md.Get(vettingKey)) > 0 && nonceOf(caller) != nonceOf(self) {
+			return errRunning
+		}
+	default:
+	}
+	return nil
+}

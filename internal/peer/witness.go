@@ -1,0 +1,129 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	// maxStarts is how many of its starts a store remembers.
+	maxStarts = 16
+	// savePause is the most of its sightings that a crash takes from a node.
+	savePause = time.Second
+)
+
+// Why a run is not the rightful one of its store. The words are for that run's operator.
+var (
+	errRunning    = errors.New("the node that it was copied from is running")
+	errSuperseded = errors.New("another copy of it has run since the two parted")
+	errRolledBack = errors.New("it lacks writes that its node has acknowledged")
+)
+
+// AddStart gives a store's starts with a new one, for a store whose log has been synced so many times.
+func AddStart(starts []*wire.Start, syncs uint64) []*wire.Start {
+	return append(starts[max(0, len(starts)+1-maxStarts):], &wire.Start{Nonce: rand.Uint64(), Syncs: syncs})
+}
+
+// Witness remembers how far each peer's store has got, so that a copy which knows less cannot take its place: it would
+// vote and acknowledge as if the difference had never been. Any goroutine may use it.
+type Witness struct {
+	mu      sync.Mutex
+	seen    map[string]*wire.Sighting // by store id
+	changed flow.Signal
+}
+
+// NewWitness takes what an earlier run saved, which may be nil.
+func NewWitness(saved *wire.Sightings) *Witness {
+	w := &Witness{seen: map[string]*wire.Sighting{}, changed: flow.NewSignal()}
+	for _, sighting := range saved.GetStores() {
+		w.seen[sighting.StoreId] = sighting
+	}
+	return w
+}
+
+// Check says why a run does not carry on from all that was seen of its store, if it does not.
+func (w *Witness) Check(run *wire.Card) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return continues(run, w.seen[run.StoreId])
+}
+
+// See is Check for a run that has sent a frame. One that passes is from then on what its store is held to.
+func (w *Witness) See(run *wire.Card, syncs uint64) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	seen := w.seen[run.StoreId]
+	if err := continues(run, seen); err != nil {
+		return err
+	}
+	switch {
+	case seen == nil && len(w.seen) >= maxCards:
+	case seen == nil || run.Incarnation > seen.Incarnation:
+		w.seen[run.StoreId] = &wire.Sighting{StoreId: run.StoreId, Incarnation: run.Incarnation, Nonce: nonceOf(run), Syncs: syncs}
+		w.changed.Raise()
+	case syncs > seen.Syncs:
+		seen.Syncs = syncs
+		w.changed.Raise()
+	}
+	return nil
+}
+
+func continues(run *wire.Card, seen *wire.Sighting) error {
+	if seen == nil {
+		return nil
+	}
+	if run.Incarnation < seen.Incarnation {
+		return errSuperseded
+	}
+	since := run.Starts
+	if later := run.Incarnation - seen.Incarnation; later < uint64(len(since)) {
+		at := len(since) - 1 - int(later)
+		if since[at].Nonce != seen.Nonce {
+			return errSuperseded
+		}
+		since = since[at+1:]
+	}
+	// Only the next start counts: a copy may since have made up the number with syncs of its own.
+	if len(since) > 0 && since[0].Syncs < seen.Syncs {
+		return errRolledBack
+	}
+	return nil
+}
+
+func nonceOf(run *wire.Card) uint64 {
+	if len(run.Starts) == 0 {
+		return 0
+	}
+	return run.Starts[len(run.Starts)-1].Nonce
+}
+
+// Keep saves the sightings as they change, until ctx ends.
+func (w *Witness) Keep(ctx context.Context, save func(*wire.Sightings)) {
+	for ctx.Err() == nil {
+		select {
+		case <-w.changed:
+			save(w.Sightings())
+			flow.Sleep(ctx, savePause)
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Sightings is a copy of all that the witness knows.
+func (w *Witness) Sightings() *wire.Sightings {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	stores := slices.SortedFunc(maps.Values(w.seen), func(a, b *wire.Sighting) int { return cmp.Compare(a.StoreId, b.StoreId) })
+	return proto.CloneOf(&wire.Sightings{Stores: stores})
+}

@@ -1,0 +1,63 @@
+package peer
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// restarted is the next run of a store whose log has by then been synced so many times.
+func restarted(run *wire.Card, syncs uint64) *wire.Card {
+	return &wire.Card{StoreId: "store", Incarnation: run.Incarnation + 1, Starts: AddStart(slices.Clone(run.Starts), syncs)}
+}
+
+func restartedOften(run *wire.Card, syncs uint64) *wire.Card {
+	for range 2 * maxStarts {
+		run = restarted(run, syncs)
+	}
+	return run
+}
+
+func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
+	first := restarted(&wire.Card{}, 0)
+	second := restarted(first, 10)
+	witness := NewWitness(nil)
+	if err := errors.Join(witness.See(first, 10), witness.See(second, 20), witness.See(second, 15)); err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		run  *wire.Card
+		want error
+	}{
+		"the same run":                            {second, nil},
+		"a restart":                               {restarted(second, 20), nil},
+		"a restart after syncs that nobody saw":   {restarted(second, 25), nil},
+		"more restarts than a store remembers":    {restartedOften(second, 20), nil},
+		"a run that has been replaced":            {first, errSuperseded},
+		"a twin":                                  {restarted(first, 10), errSuperseded},
+		"a twin that has restarted":               {restarted(restarted(first, 10), 99), errSuperseded},
+		"a copy from one sync ago":                {restarted(second, 19), errRolledBack},
+		"an old copy that has made up the number": {restarted(restarted(second, 19), 99), errRolledBack},
+		"an old copy that restarts in a loop":     {restartedOften(first, 10), errRolledBack},
+	} {
+		// The witness may have been restarted too.
+		for _, w := range []*Witness{witness, NewWitness(witness.Sightings())} {
+			if got := w.Check(c.run); !errors.Is(got, c.want) {
+				t.Errorf("%s: got %v, want %v", name, got, c.want)
+			}
+		}
+	}
+}
+
+func TestTheFirstTwinToSendAFrameShutsOutTheOther(t *testing.T) {
+	original := restarted(&wire.Card{}, 0)
+	twin, witness := restarted(original, 5), NewWitness(nil)
+	if err := errors.Join(witness.See(original, 5), witness.Check(twin), witness.See(original, 5), witness.See(twin, 5)); err != nil {
+		t.Fatal(err)
+	}
+	if err := witness.See(original, 6); !errors.Is(err, errSuperseded) {
+		t.Errorf("the original's next frame got %v", err)
+	}
+}

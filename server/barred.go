@@ -1,0 +1,70 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/peer"
+)
+
+// These mark a data directory that may never take part again. Such an error is an [ErrConfig] too.
+var (
+	// ErrRetired is for one whose node was decommissioned.
+	ErrRetired = errors.New("retired")
+	// ErrCopy is for a copy that was started beside its original, or that lacks what the original has acknowledged since.
+	ErrCopy = peer.ErrCopy
+)
+
+// These files let a directory be refused without opening anything in it, whichever other nodes are up.
+const (
+	retiredFile = "shardd.retired"
+	copyFile    = "shardd.copy"
+)
+
+func errRetired(dir string) error {
+	return refuse("the node in %s was decommissioned and is %w; delete the directory, "+
+		"and to add this machine again start it on an empty one with --join", dir, ErrRetired)
+}
+
+func errCopy(dir string, verdict error) error {
+	return refuse("the directory %s is %w, and to run it could lose writes; start the original instead, or else start "+
+		"on an empty directory with --join, and if the original is lost run `shardctl decommission` for its id", dir, verdict)
+}
+
+func checkNotBarred(dir string) error {
+	if _, err := os.Stat(filepath.Join(dir, retiredFile)); err == nil {
+		return errRetired(dir)
+	}
+	if _, err := os.Stat(filepath.Join(dir, copyFile)); err == nil {
+		return errCopy(dir, ErrCopy)
+	}
+	return nil
+}
+
+func (s *Server) stopWhenBarred(ctx, rightful context.Context) {
+	for view := s.book.View(); !view.RetiredStore(view.Self.StoreId); view = s.book.View() {
+		select {
+		case <-view.Outdated:
+		case <-rightful.Done():
+			reason := errCopy(s.cfg.Data, context.Cause(rightful))
+			s.cfg.Logger.Error("this node runs on a copy of a directory, and stops", zap.Error(reason))
+			s.bar(copyFile, "The cluster has refused this directory as a copy of a node's.\n", reason)
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+	s.cfg.Logger.Info("this node is retired, and stops; its directory can be deleted", zap.String("data", s.cfg.Data))
+	s.bar(retiredFile, "This node was decommissioned. The cluster needs nothing in this directory.\n", errRetired(s.cfg.Data))
+}
+
+func (s *Server) bar(file, note string, reason error) {
+	s.stop(reason)
+	if err := os.WriteFile(filepath.Join(s.cfg.Data, file), []byte(note), 0o600); err != nil {
+		s.cfg.Logger.Warn("cannot mark the directory as unusable", zap.Error(err))
+	}
+}
