@@ -8,12 +8,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )
 
 const (
-	// cardKey is the metadata that holds a wire.Card.
-	cardKey = "shardd-card-bin"
 	// retiredKey, in a callee's header, tells the caller that it is retired.
 	retiredKey = "shardd-retired"
 	// copyKey, in a callee's header, tells the caller why it must be a copy of its store.
@@ -66,7 +65,7 @@ func encodeCard(card *wire.Card) string {
 
 // cardIn finds the card in a call's metadata, or returns nil.
 func cardIn(md metadata.MD) *wire.Card {
-	values, card := md.Get(cardKey), &wire.Card{}
+	values, card := md.Get(rpc.CardKey), &wire.Card{}
 	if len(values) != 1 || card.UnmarshalVT([]byte(values[0])) != nil || card.StoreId == "" {
 		return nil
 	}

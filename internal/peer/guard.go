@@ -87,7 +87,7 @@ func (g *Guard) admit(ctx context.Context, method string) error {
 	if caller == nil {
 		return status.Error(codes.PermissionDenied, "the Peer service is for nodes; use shardd.v1.KV")
 	}
-	header := metadata.Pairs(cardKey, encodeCard(view.Self))
+	header := metadata.Pairs(rpc.CardKey, encodeCard(view.Self))
 	refusal := g.unmask(view.Self, caller, md)
 	switch {
 	case refusal != nil:
@@ -113,7 +113,7 @@ func (g *Guard) admit(ctx context.Context, method string) error {
 // introduce begins the caller's half of the handshake, and verify ends it.
 func (g *Guard) introduce(ctx context.Context, meant meta.NodeID) context.Context {
 	return metadata.NewOutgoingContext(ctx, metadata.Pairs(
-		cardKey, encodeCard(g.book.View().Self),
+		rpc.CardKey, encodeCard(g.book.View().Self),
 		rpc.NodeKey, strconv.FormatUint(uint64(meant), 10)))
 }
 

@@ -11,8 +11,12 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// vetTimeout is how long a starting node waits for members that neither answer nor refuse the connection.
-const vetTimeout = time.Second
+// How long a starting node waits at an address where its call is neither answered nor refused: that of another member,
+// or its own former one, where the original would be.
+const (
+	memberPatience   = time.Second
+	originalPatience = 3 * time.Second
+)
 
 // ErrCopy marks the verdict of another node that this one runs on a copy of a store, and must stop.
 var ErrCopy = errors.New("a copy")
@@ -21,20 +25,26 @@ var ErrCopy = errors.New("a copy")
 // none itself. Until it has, the node makes no other call and takes no frame. So a copy that any member within
 // reach can tell never deals with those that cannot, nor disturbs the original.
 func (p *Pool) Vet(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, vetTimeout)
-	defer cancel()
 	var asking sync.WaitGroup
-	// The record may well have this node at the address where the original runs.
-	for _, member := range p.guard.book.View().Record.GetMembers() {
-		if member.State != wire.Member_RETIRED {
-			asking.Go(func() {
-				// A verdict goes to the guard, and no other outcome matters.
-				_, _ = wire.NewPeerClient(guarded{pool: p, target: Target{Address: member.Address}, vetting: true}).Greet(ctx, &wire.Nothing{})
-			})
+	view := p.guard.book.View()
+	for _, member := range view.Record.GetMembers() {
+		switch {
+		case member.State == wire.Member_RETIRED:
+		case member.StoreId != view.Self.StoreId:
+			asking.Go(func() { p.ask(ctx, member.Address, memberPatience) })
+		case member.Address != view.Self.Address:
+			asking.Go(func() { p.ask(ctx, member.Address, originalPatience) })
 		}
 	}
 	asking.Wait()
 	close(p.guard.vetted)
+}
+
+// ask leaves any verdict with the guard. No other outcome matters.
+func (p *Pool) ask(ctx context.Context, address string, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, _ = wire.NewPeerClient(guarded{pool: p, target: Target{Address: address}, vetting: true}).Greet(ctx, &wire.Nothing{})
 }
 
 // Cleared waits until the node has been vetted, and fails if it has at any time been found to be a copy.

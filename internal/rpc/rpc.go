@@ -24,6 +24,8 @@ const (
 	RelayKey = "shardd-relay"
 	// CallerNodeKey is the caller's id, in decimal, if the caller is a node.
 	CallerNodeKey = "shardd-caller-node"
+	// CardKey is the wire.Card that each end of a call between nodes shows.
+	CardKey = "shardd-card-bin"
 )
 
 const (

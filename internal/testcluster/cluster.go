@@ -14,12 +14,19 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
-const pollInterval = 20 * time.Millisecond
+const (
+	pollInterval = 20 * time.Millisecond
+	// spareNode has the last ports of a block.
+	spareNode = maxNodes - 1
+)
 
 // Cluster is some nodes with their ports and directories.
 type Cluster struct {
 	// Nodes leaves out those that were abandoned.
-	Nodes     []*Node
+	Nodes []*Node
+	// Network is nil unless the cluster was started with one.
+	Network *Network
+
 	abandoned []*Node
 	program   string
 	seeds     []string
@@ -33,8 +40,15 @@ func Start(program string, count int, flags ...string) (*Cluster, error) {
 }
 
 // StartEach is Start for nodes whose flags differ.
-func StartEach(program string, flags [][]string) (_ *Cluster, err error) {
-	c := &Cluster{program: program}
+func StartEach(program string, flags [][]string) (*Cluster, error) { return start(program, flags, nil) }
+
+// StartProxied is Start for a cluster with a Network.
+func StartProxied(program string, count int, flags ...string) (*Cluster, error) {
+	return start(program, slices.Repeat([][]string{flags}, count), newNetwork())
+}
+
+func start(program string, flags [][]string, network *Network) (_ *Cluster, err error) {
+	c := &Cluster{program: program, Network: network}
 	if c.ports, err = ReservePorts(); err != nil {
 		return nil, err
 	}
@@ -60,12 +74,15 @@ func StartEach(program string, flags [][]string) (_ *Cluster, err error) {
 // Add runs one more node, with an empty directory.
 func (c *Cluster) Add(flags ...string) error {
 	i := len(c.Nodes) + len(c.abandoned)
-	if i == maxNodes {
-		return fmt.Errorf("a cluster has ports for only %d nodes", maxNodes)
+	if i == spareNode {
+		return fmt.Errorf("a cluster has ports for only %d nodes", spareNode)
 	}
-	node := &Node{
-		Address: c.ports.Address(i), HTTP: c.ports.SecondAddress(i), Data: filepath.Join(c.dir, fmt.Sprint("node", i)),
-		program: c.program, flags: append([]string{"--join", strings.Join(c.seeds, ",")}, flags...),
+	node := c.node(i, filepath.Join(c.dir, fmt.Sprint("node", i)), flags)
+	if c.Network != nil {
+		node.listen = c.ports.hiddenAddress(i)
+		if err := c.Network.forward(node.Address, node.listen); err != nil {
+			return err
+		}
 	}
 	if err := node.Start(); err != nil {
 		return err
@@ -73,6 +90,22 @@ func (c *Cluster) Add(flags ...string) error {
 	c.Nodes = append(c.Nodes, node)
 	return nil
 }
+
+func (c *Cluster) node(i int, data string, flags []string) *Node {
+	return &Node{
+		Place: Place{Address: c.ports.Address(i), HTTP: c.ports.SecondAddress(i), listen: c.ports.Address(i)}, Data: data,
+		program: c.program, flags: append([]string{"--join", strings.Join(c.seeds, ",")}, flags...),
+	}
+}
+
+// StartSpare runs a directory on the one address that no node has. The caller sees to it that the process ends.
+func (c *Cluster) StartSpare(data string) (*Node, error) {
+	node := c.node(spareNode, data, nil)
+	return node, node.Start()
+}
+
+// Dir holds the nodes' directories and logs.
+func (c *Cluster) Dir() string { return c.dir }
 
 // Abandon kills a node for good. The cluster is then expected to be healthy without it.
 func (c *Cluster) Abandon(node *Node) {
@@ -147,7 +180,8 @@ func (c *Cluster) learnIDs(ctx context.Context, admin *client.Admin) error {
 	members, err := admin.Nodes(ctx)
 	for _, member := range members {
 		for _, node := range c.Nodes {
-			if node.Address == member.Address {
+			// Of two that have had an address, the earlier may have been wiped or may have swapped it away.
+			if node.Address == member.Address && member.State == client.NodeLive {
 				node.ID = member.ID
 			}
 		}
@@ -166,10 +200,18 @@ func (c *Cluster) Logs() string {
 
 // Close kills the nodes and deletes their data.
 func (c *Cluster) Close() {
+	c.Stop()
+	os.RemoveAll(c.dir)
+}
+
+// Stop kills the nodes and leaves their data.
+func (c *Cluster) Stop() {
 	for _, node := range c.Nodes {
 		node.Kill()
 	}
-	os.RemoveAll(c.dir)
+	if c.Network != nil {
+		c.Network.close()
+	}
 	c.ports.Release()
 }
 

@@ -12,20 +12,30 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
+// logSuffix makes the name of a node's log from that of its directory.
+const logSuffix = ".log"
+
 // Node is one shardd process, which can be killed and started again.
 type Node struct {
 	*Process
 	// ID is known once the cluster has been healthy with the node.
-	ID                  client.NodeID
-	Address, HTTP, Data string
-	program             string
-	flags               []string
+	ID client.NodeID
+	Place
+	Data    string
+	program string
+	flags   []string
+}
+
+// Place is a node's ports. A node that is given another's starts there next.
+type Place struct {
+	Address, HTTP string
+	listen        string
 }
 
 // Start runs the node, on the data that it has. Any earlier process must have ended.
 func (n *Node) Start() error {
-	args := append([]string{"start", "--data", n.Data, "--listen", n.Address}, n.flags...)
-	process, err := StartProcess(n.Data+".log", n.program, args...)
+	args := append([]string{"start", "--data", n.Data, "--listen", n.listen, "--advertise", n.Address, "--http", n.HTTP}, n.flags...)
+	process, err := StartProcess(n.Data+logSuffix, n.program, args...)
 	if err == nil {
 		n.Process = process
 	}

@@ -13,9 +13,10 @@ const (
 	blockCount = 100
 	blockPorts = 200
 	// maxNodes is how many nodes a block serves.
-	maxNodes = 8
+	maxNodes = 9
 	// secondPortOffset is where shardd puts its HTTP port by default.
 	secondPortOffset = 100
+	hiddenPortOffset = 50
 )
 
 // Ports is a block of loopback ports. It listens on the block's first port, which keeps other test runs out of it.
@@ -42,7 +43,7 @@ func ReservePorts() (*Ports, error) {
 
 func (p *Ports) free() bool {
 	for node := range maxNodes {
-		for _, address := range []string{p.Address(node), p.SecondAddress(node)} {
+		for _, address := range []string{p.Address(node), p.SecondAddress(node), p.hiddenAddress(node)} {
 			listener, err := net.Listen("tcp", address)
 			if err != nil {
 				return false
@@ -61,6 +62,9 @@ func (p *Ports) Address(node int) string { return loopback(p.Port(node)) }
 
 // SecondAddress is one more address for a node.
 func (p *Ports) SecondAddress(node int) string { return loopback(p.Port(node) + secondPortOffset) }
+
+// hiddenAddress is where a node listens if a proxy has its main address.
+func (p *Ports) hiddenAddress(node int) string { return loopback(p.Port(node) + hiddenPortOffset) }
 
 // Release gives the block up.
 func (p *Ports) Release() { p.claim.Close() }

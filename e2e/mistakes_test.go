@@ -1,0 +1,131 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/shardd/shardd/internal/testcluster"
+)
+
+func (c *cluster) copyData(node *testcluster.Node) string {
+	c.t.Helper()
+	copied, err := node.CopyData()
+	check(c.t, err)
+	return copied
+}
+
+// wantRefusal takes the results of starting a node.
+func (c *cluster) wantRefusal(words ...string) func(*testcluster.Node, error) {
+	return func(node *testcluster.Node, err error) {
+		c.t.Helper()
+		check(c.t, err)
+		check(c.t, node.AwaitRefusal(testContext(c.t)))
+		for _, word := range append(words, "empty directory", "shardctl decommission") {
+			if !strings.Contains(node.Log(), word) {
+				c.t.Errorf("the refusal lacks %q:\n%s", word, node.LogTail())
+			}
+		}
+	}
+}
+
+func TestACopyStartedBesideItsOriginalStopsAndDisturbsNothing(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	original, other := c.Nodes[0], c.Nodes[1]
+	// The cluster is idle, so the copy lacks nothing, and only the original can tell.
+	copied := c.copyData(original)
+	c.wantRefusal()(c.StartSpare(copied))
+
+	other.Kill() // Every write now needs the original.
+	writers := startCounters(t, c.db, "k")
+	writers.awaitProgress()
+	writers.verify(c.db)
+}
+
+func TestAnOldCopyInANodesPlaceCannotUndoAWrite(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	restored, witness, laggard := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	c.ctl.ok("put", "k", "old")
+	laggard.Kill()
+	copied := c.copyData(restored)
+	c.ctl.ok("put", "k", "new")
+	restored.Kill()
+
+	// The witness is restarted, and must remember. Together, the copy and the laggard would be a majority without the write.
+	witness.Terminate()
+	check(t, witness.Start())
+	c.awaitAnswer(witness)
+	c.wantRefusal("lacks writes that its node has acknowledged", witness.ID.String())(restored.StartOn(copied))
+	witness.Kill()
+	check(t, laggard.Start())
+	c.wantRefusal()(restored.StartOn(copied))
+
+	check(t, restored.Start())
+	c.ctl.ok("get", "k").prints("new")
+	check(t, witness.Start())
+	c.awaitHealthy()
+}
+
+func TestADirectoryCanBeMovedButNotUsedTwice(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	node := c.Nodes[0]
+	node.Terminate()
+	left := node.Data
+	node.Data = c.copyData(node)
+	check(t, node.Start())
+	c.Nodes[1].Kill()
+	c.ctl.ok("put", "k", "needs the moved node")
+	node.Kill()
+	c.wantRefusal("another copy of it has run")(node.StartOn(left))
+}
+
+// awaitAnswer waits until a node serves its port, whatever the state of its shards.
+func (c *cluster) awaitAnswer(node *testcluster.Node) {
+	c.t.Helper()
+	shardctl{t: c.t, endpoints: node.Address}.ok("--timeout="+generous.String(), "nodes")
+}
+
+func TestAWipedVoterComesBackAsANewNodeAndCannotVoteAWriteAway(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	founder, holder, laggard := c.Node(1), c.Node(2), c.Node(3)
+	c.ctl.ok("put", "k", "old")
+	laggard.Kill()
+	c.ctl.ok("put", "k", "new")
+	holder.Kill()
+	check(t, founder.Wipe())
+	check(t, laggard.Start())
+	c.ctl.run("--timeout=2s", "get", "k").want(3)
+
+	check(t, holder.Start())
+	c.ctl.ok("get", "k").prints("new")
+	check(t, founder.AwaitReady(testContext(t)))
+	await(t, func() error { return c.db.Admin().Decommission(testContext(t), 1, nil) })
+	c.awaitHealthy()
+	if founder.ID != 4 {
+		t.Errorf("the wiped node is %v, want n4", founder.ID)
+	}
+}
+
+func TestTwoNodesSwapTheirPortsUnderLoad(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	writers := startCounters(t, c.db, c.cut(3)...)
+	writers.awaitProgress()
+	a, b := c.Nodes[0], c.Nodes[1]
+	ids := fmt.Sprint(a.ID, b.ID)
+	a.Kill()
+	b.Kill()
+	a.Place, b.Place = b.Place, a.Place
+	check(t, a.Start())
+	check(t, b.Start())
+	writers.awaitProgress()
+	c.awaitHealthy()
+	writers.verify(c.db)
+	if now := fmt.Sprint(a.ID, b.ID); now != ids {
+		t.Errorf("%s have become %s", ids, now)
+	}
+}
