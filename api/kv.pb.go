@@ -1242,7 +1242,7 @@ type TxnRequest struct {
 	// Each operation sees those before it.
 	Then []*Operation `protobuf:"bytes,2,rep,name=then,proto3" json:"then,omitempty"`
 	Else []*Operation `protobuf:"bytes,3,rep,name=else,proto3" json:"else,omitempty"`
-	// Transactions with the same keys and request id apply once, for ten minutes.
+	// Transactions with the same keys and request id apply once, for ten minutes. Give each its own id.
 	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Observed      int64  `protobuf:"varint,5,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1320,6 +1320,7 @@ type TxnResponse struct {
 	Succeeded bool  `protobuf:"varint,1,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
 	Revision  int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// One for each operation that ran: what a get found, or an add's sum. Only the key is set for the others.
+	// If their values pass 16 MiB the call fails, with UNKNOWN and the revision if it has written something.
 	Results       []*KeyValue `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

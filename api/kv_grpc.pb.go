@@ -39,19 +39,24 @@ const (
 // KV is the interface for any language. Every node accepts every call and forwards it to the shard's leader.
 //
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
-// INVALID_ARGUMENT (a limit), OUT_OF_RANGE (a revision older than the history kept),
+// INVALID_ARGUMENT (a limit, or a revision far in the future),
+// OUT_OF_RANGE (a revision older than the history kept),
 // UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
 // A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
 //
 // Revisions and expiry times are microseconds since 1970 on the cluster's clock.
+//
+// A call without a deadline gets ten seconds; Scan and DeleteRange get that for each step, and Watch has no limit.
+// Streams are cut into responses of 1 MiB, or of one larger row. To read a value close to the limit of 4 MiB, raise the
+// size of message that your gRPC library receives.
 type KVClient interface {
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
-	// GetMany reads keys from one snapshot.
+	// GetMany reads up to 100,000 keys, with 16 MiB of values, from one snapshot.
 	GetMany(ctx context.Context, in *GetManyRequest, opts ...grpc.CallOption) (*GetManyResponse, error)
 	Put(ctx context.Context, in *PutRequest, opts ...grpc.CallOption) (*PutResponse, error)
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
-	// DeleteRange deletes the keys that a range holds when it begins, in atomic pieces.
+	// DeleteRange deletes the keys that a range holds when it begins, in atomic pieces. After UNKNOWN, call it again.
 	DeleteRange(ctx context.Context, in *DeleteRangeRequest, opts ...grpc.CallOption) (*DeleteRangeResponse, error)
 	// Add changes a counter, which is stored as decimal text. An absent key counts as zero.
 	Add(ctx context.Context, in *AddRequest, opts ...grpc.CallOption) (*AddResponse, error)
@@ -61,7 +66,8 @@ type KVClient interface {
 	Txn(ctx context.Context, in *TxnRequest, opts ...grpc.CallOption) (*TxnResponse, error)
 	// Revision gives a revision at or above every acknowledged write in a range.
 	Revision(ctx context.Context, in *RevisionRequest, opts ...grpc.CallOption) (*RevisionResponse, error)
-	// Watch streams every change in a range once, in revision order.
+	// Watch streams every change in a range once, in revision order. A node that stops ends it with UNAVAILABLE:
+	// resume on another.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// Renew puts off a key's expiry. It changes no revision and makes no event.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
@@ -210,19 +216,24 @@ func (c *kVClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.Cal
 // KV is the interface for any language. Every node accepts every call and forwards it to the shard's leader.
 //
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
-// INVALID_ARGUMENT (a limit), OUT_OF_RANGE (a revision older than the history kept),
+// INVALID_ARGUMENT (a limit, or a revision far in the future),
+// OUT_OF_RANGE (a revision older than the history kept),
 // UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
 // A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
 //
 // Revisions and expiry times are microseconds since 1970 on the cluster's clock.
+//
+// A call without a deadline gets ten seconds; Scan and DeleteRange get that for each step, and Watch has no limit.
+// Streams are cut into responses of 1 MiB, or of one larger row. To read a value close to the limit of 4 MiB, raise the
+// size of message that your gRPC library receives.
 type KVServer interface {
 	Get(context.Context, *GetRequest) (*GetResponse, error)
-	// GetMany reads keys from one snapshot.
+	// GetMany reads up to 100,000 keys, with 16 MiB of values, from one snapshot.
 	GetMany(context.Context, *GetManyRequest) (*GetManyResponse, error)
 	Put(context.Context, *PutRequest) (*PutResponse, error)
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
-	// DeleteRange deletes the keys that a range holds when it begins, in atomic pieces.
+	// DeleteRange deletes the keys that a range holds when it begins, in atomic pieces. After UNKNOWN, call it again.
 	DeleteRange(context.Context, *DeleteRangeRequest) (*DeleteRangeResponse, error)
 	// Add changes a counter, which is stored as decimal text. An absent key counts as zero.
 	Add(context.Context, *AddRequest) (*AddResponse, error)
@@ -232,7 +243,8 @@ type KVServer interface {
 	Txn(context.Context, *TxnRequest) (*TxnResponse, error)
 	// Revision gives a revision at or above every acknowledged write in a range.
 	Revision(context.Context, *RevisionRequest) (*RevisionResponse, error)
-	// Watch streams every change in a range once, in revision order.
+	// Watch streams every change in a range once, in revision order. A node that stops ends it with UNAVAILABLE:
+	// resume on another.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// Renew puts off a key's expiry. It changes no revision and makes no event.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)

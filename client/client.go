@@ -178,5 +178,5 @@ func (c *Client) Revision(ctx context.Context, r Range) (int64, error) {
 // Observe tells the client of a revision that came from elsewhere, so that all its later writes get larger ones.
 //
 // Without it, writes by different clients to different shards are ordered only as well as the nodes' clocks agree.
-// Pass only revisions of this cluster: while one is far ahead of the cluster's time, calls fail with [ErrInvalid].
+// One that is far ahead of the cluster's time makes the next write fail with [ErrInvalid], and is then forgotten.
 func (c *Client) Observe(revision int64) { c.conn.Observe(meta.Revision(revision)) }

@@ -164,7 +164,9 @@ func TestObserve(t *testing.T) {
 	same(t, "the revision passed the one observed", revision > ahead, true)
 
 	c.Observe(revision + (24 * time.Hour).Microseconds())
-	wantError(t, errorOf(c.Put(ctx, "c", nil)), client.ErrInvalid)
+	check(t, errorOf(c.Get(ctx, "a")))
+	wantError(t, errorOf(c.Put(ctx, "c", nil)), client.ErrInvalid, "observed", "far ahead")
+	check(t, errorOf(c.Put(ctx, "c", nil, client.IfAbsent())))
 }
 
 func TestAddsApplyOnceWhileShardsSplitAndMove(t *testing.T) {

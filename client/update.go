@@ -68,7 +68,7 @@ func (c *Client) attempt(ctx context.Context, fn func(*Tx) error, readOnly bool)
 		case len(ops) == 0:
 			return int64(snapshot.Revision()), nil
 		default:
-			result, err := c.conn.Transact(ctx, snapshot.Transaction(ops), "")
+			result, err := c.conn.Transact(ctx, snapshot.Transaction(ops))
 			if result.GetOutcome() == api.Outcome_CONDITION_FAILED {
 				return 0, errConflict
 			}

@@ -2,9 +2,6 @@ package server_test
 
 import (
 	"context"
-	"errors"
-	"io"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -62,28 +59,11 @@ func TestRequestIDAppliesOnceWhicheverNodeGetsIt(t *testing.T) {
 }
 
 func TestPlainScanCrossesShards(t *testing.T) {
-	r := newRig(t)
-	n := r.cluster(1, 1)[0]
-	for _, key := range []string{"a", "b1", "b2", "b3", "c"} {
-		r.put(n, key, key)
-	}
-	r.must(r.dial(n).Admin().Split(r.ctx, "b2"))
-	scan := func(request *api.ScanRequest) (keys []string, err error) {
-		pages, err := api.NewKVClient(r.plain(n)).Scan(r.ctx, request)
-		for err == nil {
-			var page *api.ScanResponse
-			page, err = pages.Recv()
-			for _, row := range page.GetRows() {
-				keys = append(keys, string(row.Key))
-			}
-		}
-		return keys, err
-	}
-	if keys, err := scan(&api.ScanRequest{Prefix: []byte("b"), Reverse: true}); !errors.Is(err, io.EOF) || !slices.Equal(keys, []string{"b3", "b2", "b1"}) {
-		t.Errorf("the scan gave %q, %v", keys, err)
-	}
-	_, err := scan(&api.ScanRequest{Prefix: []byte("b"), End: []byte("c")})
-	r.wantStatus(err, codes.InvalidArgument, "either")
+	r := newPlainRig(t)
+	r.store("v", "a", "b1", "b2", "b3", "c")
+	r.must(r.dial(r.node).Admin().Split(r.ctx, "b2"))
+	r.wantScan(&api.ScanRequest{Prefix: []byte("b"), Reverse: true}, "b3=v b2=v b1=v")
+	r.wantStatus(failure(r.scan(&api.ScanRequest{Prefix: []byte("b"), End: []byte("c")})), codes.InvalidArgument, "either")
 }
 
 func TestPlainCallBeforeInitSaysWhatToDo(t *testing.T) {
@@ -129,5 +109,7 @@ func TestAFailedWriteWithARequestIDIsUnknown(t *testing.T) {
 	_, err := kv.Add(r.ctx, &api.AddRequest{Key: []byte("a"), Delta: 1})
 	r.wantStatus(err, codes.Unavailable, "init")
 	_, err = kv.Add(r.ctx, &api.AddRequest{Key: []byte("a"), Delta: 1, RequestId: "resent"})
+	r.wantStatus(err, codes.Unknown, "may have been applied")
+	_, err = kv.Txn(r.ctx, &api.TxnRequest{Then: []*api.Operation{addOp("a", 1)}, RequestId: "resent"})
 	r.wantStatus(err, codes.Unknown, "may have been applied")
 }

@@ -29,22 +29,27 @@ var waiters = sync.Pool{New: func() any {
 
 // Get reads a key. An absent one is ErrNotFound.
 func (c *Conn) Get(ctx context.Context, key string) (*api.Result, error) {
-	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key})
+	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key}, 0)
 }
 
 // GetSystem is Get in the system shard.
 func (c *Conn) GetSystem(ctx context.Context, key string) (*api.Result, error) {
-	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key, System: true})
+	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key, System: true}, 0)
 }
 
 // Write changes a key at most once. Any outcome but OK is an error.
 func (c *Conn) Write(ctx context.Context, key string, change Change) (*api.Result, error) {
-	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change})
+	return c.WriteAbove(ctx, key, change, 0)
+}
+
+// WriteAbove is Write at a revision above one that the caller has observed.
+func (c *Conn) WriteAbove(ctx context.Context, key string, change Change, observed meta.Revision) (*api.Result, error) {
+	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change}, observed)
 }
 
 // WriteSystem is Write in the system shard.
 func (c *Conn) WriteSystem(ctx context.Context, key string, change Change) (*api.Result, error) {
-	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change, System: true})
+	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change, System: true}, 0)
 }
 
 var verbs = [...]string{api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to", api.Write_RENEW: "renew"}
@@ -84,8 +89,12 @@ func (c *Conn) Transfer(ctx context.Context, shard meta.Descriptor, to meta.Node
 	return err
 }
 
-func (c *Conn) onKey(ctx context.Context, verb string, call *router.Call) (*api.Result, error) {
-	if err := checkLimits(call); err != nil {
+func (c *Conn) onKey(ctx context.Context, verb string, call *router.Call, observed meta.Revision) (*api.Result, error) {
+	err := checkLimits(call)
+	if err == nil && call.Kind == router.Write {
+		err = c.precedeWrite(ctx, call.Key, observed)
+	}
+	if err != nil {
 		return nil, &keyError{verb, call.Key, err}
 	}
 	// A frame may still be on its way out when a cancelled call returns.

@@ -45,18 +45,26 @@ type Conn struct {
 	joined   atomic.Bool
 	greeting chan struct{}
 
+	// maxAnswer, unless 0, bounds the bytes of values that one call may gather.
+	maxAnswer int
+	// doubted is the highest revision that was observed and has yet to be confirmed, or 0.
+	doubted atomic.Int64
+
 	mu         sync.Mutex
 	dispatcher *router.Dispatcher
 	senders    map[meta.NodeID]chan struct{}
 	timer      *time.Timer
 	// timerAt is when the timer fires, or 0 if it is stopped.
 	timerAt time.Duration
+	watches int
 	closed  bool
 }
 
 // ForNode connects a node to its own cluster. Only such a Conn may use the system shard.
+// It spends the node's memory on others' calls, so its answers are bounded.
 func ForNode(home Home) *Conn {
 	c := newConn(newDialer(nil, home))
+	c.maxAnswer = meta.MaxTransactionBytes
 	c.dispatcher.AddNode(home.Node)
 	c.joined.Store(true)
 	return c
@@ -90,12 +98,8 @@ func (c *Conn) Close() error {
 	return nil
 }
 
-// Observe makes every later write's revision larger than this one.
-func (c *Conn) Observe(revision meta.Revision) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.dispatcher.Observe(revision)
-}
+// Life ends when the Conn is closed.
+func (c *Conn) Life() context.Context { return c.life }
 
 // lock begins an event of the dispatcher.
 func (c *Conn) lock() {
@@ -134,7 +138,7 @@ func (c *Conn) tick() {
 func (c *Conn) submit(call *router.Call) {
 	c.mu.Lock()
 	defer c.unlock()
-	if c.dispatcher.Idle() { // Otherwise replies and the timer keep its time fresh enough.
+	if c.dispatcher.Idle() || c.watches > 0 { // Replies keep its time fresh enough, but a watch's may be seconds apart.
 		c.dispatcher.Tick(time.Since(c.origin))
 	}
 	c.dispatcher.Submit(call)

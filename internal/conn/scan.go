@@ -24,14 +24,19 @@ type Page struct {
 // Scan reads one snapshot of a range. Only the last page may be empty, and an error comes last.
 // The next page is fetched while the caller has the current one.
 func (c *Conn) Scan(ctx context.Context, query Query) iter.Seq2[Page, error] {
+	return c.ScanSteps(ctx, query, func() {})
+}
+
+// ScanSteps is Scan that calls step at each answer from a shard, as many may come between two pages.
+func (c *Conn) ScanSteps(ctx context.Context, query Query, step func()) iter.Seq2[Page, error] {
 	return func(yield func(Page, error) bool) {
-		if err := c.scan(ctx, query, yield); err != nil {
+		if err := c.scan(ctx, query, step, yield); err != nil {
 			yield(Page{}, fmt.Errorf("scan: %w", err))
 		}
 	}
 }
 
-func (c *Conn) scan(ctx context.Context, query Query, yield func(Page, error) bool) error {
+func (c *Conn) scan(ctx context.Context, query Query, step func(), yield func(Page, error) bool) error {
 	if query.Limit < 0 {
 		return fmt.Errorf("%w: the limit %d is negative; 0 means none", ErrInvalid, query.Limit)
 	}
@@ -50,6 +55,7 @@ func (c *Conn) scan(ctx context.Context, query Query, yield func(Page, error) bo
 			return err
 		}
 		s.advance()
+		step()
 		if (len(rows) > 0 || s.scan.Done()) && !yield(Page{Rows: rows, Revision: s.scan.Revision()}, nil) {
 			break
 		}

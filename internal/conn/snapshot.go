@@ -31,14 +31,19 @@ func (c *Conn) Read(ctx context.Context, snapshot *Snapshot, keys []string) ([]*
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	call := &router.Call{Kind: router.Read, Snapshot: snapshot, Keys: slices.Compact(slices.Sorted(slices.Values(keys)))}
+	call := &router.Call{Kind: router.Read, Snapshot: snapshot, Keys: slices.Compact(slices.Sorted(slices.Values(keys))), MaxBytes: c.maxAnswer}
 	if _, err := c.do(ctx, call); err != nil {
 		return nil, fmt.Errorf("get: %w", err)
 	}
 	rows := make([]*api.KeyValue, len(keys))
+	size := 0
 	for i, key := range keys {
 		at, _ := slices.BinarySearch(call.Keys, key)
 		result := call.Results[at]
+		size += len(result.Value)
+		if err := meta.CheckAnswer(size, c.maxAnswer); err != nil {
+			return nil, fmt.Errorf("get: %w", err)
+		}
 		rows[i] = &api.KeyValue{Key: []byte(key), Value: result.Value, Revision: result.Revision, Expires: result.Expires}
 		if len(call.Keys) < len(keys) {
 			rows[i].Value = bytes.Clone(result.Value) // A key that is named twice gets two values.

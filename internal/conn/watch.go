@@ -34,6 +34,7 @@ func (c *Conn) watch(ctx context.Context, keys meta.Range, after meta.Revision, 
 	}
 	ready := flow.NewSignal()
 	c.lock()
+	c.watches++
 	w := c.dispatcher.Watch(keys, after, ready.Raise)
 	if c.closed {
 		c.dispatcher.CancelAll(ErrClosed)
@@ -42,12 +43,13 @@ func (c *Conn) watch(ctx context.Context, keys meta.Range, after meta.Revision, 
 	defer func() {
 		c.lock()
 		defer c.unlock()
+		c.watches--
 		w.Close()
 	}()
 	defer context.AfterFunc(ctx, ready.Raise)()
 	for {
 		<-ready
-		c.mu.Lock()
+		c.lock()
 		batch, err := w.Take()
 		c.unlock()
 		for _, news := range batch {
@@ -63,6 +65,3 @@ func (c *Conn) watch(ctx context.Context, keys meta.Range, after meta.Revision, 
 		}
 	}
 }
-
-// Life ends when the Conn is closed.
-func (c *Conn) Life() context.Context { return c.life }

@@ -60,3 +60,11 @@ func CheckTransactionSize(count, size int) error {
 	}
 	return nil
 }
+
+// CheckAnswer refuses an answer with more bytes of values than a limit, unless that is 0.
+func CheckAnswer(size, limit int) error {
+	if limit > 0 && size > limit {
+		return fmt.Errorf("the answer is %w: its values pass the limit of %d bytes; read them in parts, at one revision", ErrTooLarge, limit)
+	}
+	return nil
+}

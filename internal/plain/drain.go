@@ -4,9 +4,6 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
 )
@@ -14,9 +11,9 @@ import (
 // drainPause is the time that the last answers get to leave the process.
 const drainPause = 10 * time.Millisecond
 
-// Drain refuses further calls, and returns when those in progress have been answered or ctx ends.
+// Drain ends the watches and refuses further calls, and returns when those in progress have been answered or ctx ends.
 func (s *Service) Drain(ctx context.Context) {
-	s.closing.Store(true)
+	s.close()
 	for {
 		if idle := s.calls.Load() == 0; !flow.Sleep(ctx, drainPause) || idle {
 			return
@@ -28,8 +25,8 @@ func (s *Service) Drain(ctx context.Context) {
 func (s *Service) begin() (*conn.Conn, error) {
 	s.calls.Add(1)
 	cluster, err := s.cluster()
-	if s.closing.Load() {
-		err = status.Error(codes.Unavailable, "the node is stopping; call another")
+	if s.open.Err() != nil {
+		err = errStopping
 	}
 	if err != nil {
 		s.end()

@@ -19,7 +19,7 @@ const (
 	Merge                // Key, the boundary
 	Move                 // Shard, From, To
 	Transfer             // Shard, To
-	Read                 // Snapshot, Keys; Results
+	Read                 // Snapshot, Keys, MaxBytes; Results
 	Cover                // Snapshot, Range
 	Errand               // Errand; Result, which is nil if what came of it is not known
 
@@ -59,6 +59,8 @@ type Call struct {
 	// Keys ascend strictly, and there is at least one. A split drops those that are done.
 	Keys  []string
 	Range meta.Range
+	// MaxBytes, unless 0, makes a Read fail with meta.ErrTooLarge as soon as it has found more bytes of values.
+	MaxBytes int
 	// Snapshot may be in only one call at a time.
 	Snapshot *Snapshot
 	Errand   *api.Errand

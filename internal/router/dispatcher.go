@@ -76,6 +76,15 @@ func (d *Dispatcher) Observe(revision meta.Revision) {
 	}
 }
 
+// ObserveIfPast is Observe for a revision that may be anything. It takes only one that the cluster's time is known to have passed.
+func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
+	past := revision <= max(d.observed, d.stamper.time(d.now))
+	if past {
+		d.Observe(revision)
+	}
+	return past
+}
+
 // Idle reports whether no call is outstanding.
 func (d *Dispatcher) Idle() bool { return d.outstanding == 0 }
 

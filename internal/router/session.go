@@ -67,8 +67,10 @@ func (s *stamper) setClock(clock meta.Revision, now time.Duration) {
 	}
 }
 
+func (s *stamper) time(now time.Duration) meta.Revision { return s.clock.Add(now - s.clockAt) }
+
 func (s *stamper) stamp(key, requestID string, now time.Duration) stamp {
-	clock := s.clock.Add(now - s.clockAt)
+	clock := s.time(now)
 	if requestID != "" {
 		return requestSession(key, requestID).next(clock)
 	}

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sort"
@@ -95,6 +96,7 @@ type reading struct {
 	// again says that all shards have had their say, and what is left is to read at the highest revision.
 	again   bool
 	running int
+	bytes   int
 	err     error
 }
 
@@ -134,6 +136,9 @@ func (r *reading) ask(key string, read *api.Read, then func(*api.Reply)) {
 				r.covered = append(r.covered, meta.RangeFrom(covered))
 			}
 			then(part.reply)
+			if r.err = cmp.Or(r.err, meta.CheckAnswer(r.bytes, r.call.MaxBytes)); r.err != nil {
+				r.d.cancel(r.call, r.err)
+			}
 		}
 		r.proceed()
 	}))
@@ -167,6 +172,7 @@ func (r *reading) read(keys []string, take func(key string, result *api.Result, 
 
 func (r *reading) keep(key string, result *api.Result, at meta.Revision) {
 	i, _ := slices.BinarySearch(r.call.Keys, key)
+	r.bytes += len(result.Value) - len(r.call.Results[i].GetValue())
 	r.call.Results[i], r.at[i] = result, at
 }
 

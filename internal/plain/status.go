@@ -1,0 +1,40 @@
+package plain
+
+import (
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/internal/conn"
+)
+
+var errStopping = status.Error(codes.Unavailable, "the node is stopping; call another")
+
+// toStatus gives the codes that kv.proto documents.
+func toStatus(err error) error {
+	code := codes.Unknown
+	switch {
+	case errors.Is(err, conn.ErrUnknownOutcome):
+	case errors.Is(err, conn.ErrNotFound):
+		code = codes.NotFound
+	case errors.Is(err, conn.ErrConditionFailed), errors.Is(err, conn.ErrCannotAdd):
+		code = codes.FailedPrecondition
+	case errors.Is(err, conn.ErrInvalid), errors.Is(err, conn.ErrTooLarge):
+		code = codes.InvalidArgument
+	case errors.Is(err, conn.ErrCompacted):
+		code = codes.OutOfRange
+	case errors.Is(err, conn.ErrUnavailable):
+		code = codes.Unavailable
+	}
+	return status.Error(code, err.Error())
+}
+
+// overAllSendings turns the status of one sending of a write into that of all that have its request id.
+func overAllSendings(err error, requestID string) error {
+	if requestID != "" && status.Code(err) == codes.Unavailable {
+		return status.Errorf(codes.Unknown, "this sending failed (%s), but another with its request id may have been applied; send it again",
+			status.Convert(err).Message())
+	}
+	return err
+}
