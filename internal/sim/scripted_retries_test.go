@@ -1,0 +1,99 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/raft"
+)
+
+func increment() *router.Change { return &router.Change{Kind: api.Write_ADD, Delta: 1} }
+
+// loseReply has a write applied and its client's link break before the answer. The client reaches nobody until it is freed.
+func (s *script) loseReply(key string, change *router.Change) (*client, *pending) {
+	id := s.shardOf(key)
+	leader := s.leader(id)
+	c, before := s.clientOf(leader), s.replica(leader, id).Raft.Last.Index
+	write := s.beginCall(c, key, change)
+	s.until("the write is in the log", func() bool { return s.replica(leader, id).Raft.Last.Index > before })
+	s.confine(c)
+	s.until("the write is applied", func() bool { return s.replica(leader, id).Raft.Applied > before })
+	c.conns[leader].link.breakAfter(0)
+	return c, write
+}
+
+func TestStoryAResentWriteGetsItsFirstResult(t *testing.T) {
+	for name, meanwhile := range map[string]func(*script){
+		"the leader dies": func(s *script) { s.crash(n1) },
+		"all restart":     func(s *script) { s.restart(n1, n2, n3) },
+		"a split":         func(s *script) { s.split("p") },
+		"a split and a restart": func(s *script) {
+			s.split("p")
+			s.restart(n1, n2, n3)
+		},
+		"a merge": func(s *script) { s.merge("m") },
+		"a snapshot": func(s *script) {
+			s.move(s.shardOf("z"), n1, n4)
+			s.transfer(s.shardOf("z"), n4)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 4, func(s *script) {
+				s.twoShards()
+				adder, add := s.loseReply("x", increment())
+				creator, create := s.loseReply("y", &router.Change{Kind: api.Write_PUT, Value: []byte("v"), IfRevision: new(int64(0))})
+				applied := s.put("z", "after both")
+				meanwhile(s)
+				s.expect(add.waits() && create.waits(), "neither write has been answered")
+				s.free(adder)
+				s.free(creator)
+				s.expect(s.await(add).result.Sum == 1 && add.revision() < applied, "the first result, not %v", add.what)
+				s.expect(s.await(create).wrote() && create.revision() < applied, "the first result, not %v", create.what)
+				s.expectValue("x", "1")
+			})
+		})
+	}
+}
+
+func TestStoryAWriteWhoseLeaderIsRemovedIsNotReportedAsFailed(t *testing.T) {
+	play(t, 4, func(s *script) {
+		s.untilQuiet(first, n1, n2, n3)
+		before := s.replica(n1, first).Raft.Last.Index
+		s.hold(anyNode, n1, raftOf(first))
+		c := s.clientOf(n1)
+		write := s.beginPut(c, "k", "v")
+		s.until("n2 holds the write", func() bool { return s.replica(n2, first).Raft.Synced > before })
+		s.hold(n1, anyNode, raftOf(first))
+		s.elect(first, n2)
+		notices := s.hold(anyNode, n1, removalNotices)
+		s.user = s.clientOf(n2, n3, n4)
+		s.move(first, n1, n4)
+		s.until("a notice is on its way to n1", notices.hasCaught)
+		s.expect(s.replica(n1, first).Raft.Role == raft.Leader && write.waits(), "the write still waits at n1")
+
+		notices.release()
+		s.until("n1 has lost its replica", func() bool { return !s.exists(n1, first) })
+		s.advance(failureTimeout)
+		s.giveUp(c)
+		s.expect(s.end(write) != nil && write.unknown(), "an unknown outcome, not %v", write.what)
+		s.expectValue("k", "v")
+	})
+}
+
+func TestStoryAWriteOlderThanItsRetryRecordIsNotAppliedAgain(t *testing.T) {
+	const retention = 2 * time.Second
+	play(t, 3, func(s *script) {
+		c, add := s.loseReply("x", increment())
+		s.advance(2 * retention)
+		s.put("k", "raises the floor")
+		s.advance(failureTimeout)
+		s.expect(meta.Revision(s.saved(n1, first).State.Floor) > epoch.Add(add.at+retention/2), "a floor above the write")
+		s.free(c)
+		s.expect(s.end(add) != nil && add.unknown(), "an unknown outcome, not %v", add.what)
+		s.expectValue("x", "1")
+		s.expect(s.await(s.beginCall(c, "x", increment())).result.Sum == 2, "the client goes on")
+	}, func(s *scenario) { s.Limits.Retention = retention })
+}
