@@ -9,8 +9,12 @@ import (
 	"github.com/shardd/shardd/api"
 )
 
-// peerPackage holds the messages that pass only between nodes.
-const peerPackage protoreflect.FullName = "shardd.wire.v1"
+const (
+	// peerPackage holds the messages that pass only between nodes.
+	peerPackage protoreflect.FullName = "shardd.wire.v1"
+	// peerFrame is read only from a stream that a member has opened.
+	peerFrame = peerPackage + ".Frame"
+)
 
 var (
 	// buffers has close tiers because a buffer is cleared whole at each use, and gRPC's own pool goes from 32 KiB to 1 MiB.
@@ -29,7 +33,10 @@ type generated interface {
 }
 
 // codec is protobuf without reflection. No message that it decodes refers to gRPC's buffers.
-type codec struct{}
+type codec struct {
+	// serving says that anyone may have sent what is decoded.
+	serving bool
+}
 
 func (codec) Name() string { return proto.Name }
 
@@ -46,17 +53,28 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{buffer}, nil
 }
 
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	message, ok := v.(generated)
 	if !ok {
 		return standard.Unmarshal(data, v)
 	}
 	if boundForNode(message) {
-		return message.UnmarshalVTUnsafe(data.Materialize())
+		return c.decode(message, data.Materialize(), generated.UnmarshalVTUnsafe)
 	}
 	buffer := data.MaterializeToBuffer(buffers)
 	defer buffer.Free()
-	return message.UnmarshalVT(buffer.ReadOnlyData())
+	return c.decode(message, buffer.ReadOnlyData(), generated.UnmarshalVT)
+}
+
+func (c codec) decode(message generated, encoded []byte, unmarshal func(generated, []byte) error) error {
+	if c.serving {
+		if kind := message.ProtoReflect().Descriptor(); kind.FullName() != peerFrame {
+			if err := shapeOf(kind).check(encoded); err != nil {
+				return err
+			}
+		}
+	}
+	return unmarshal(message, encoded)
 }
 
 func newBuffer(size int) mem.Buffer {

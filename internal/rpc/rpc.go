@@ -68,7 +68,7 @@ func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 // ServerOptions are the settings that match Dial's.
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.ForceServerCodecV2(codec{}),
+		grpc.ForceServerCodecV2(codec{serving: true}),
 		grpc.MaxRecvMsgSize(meta.MaxMessageBytes),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),

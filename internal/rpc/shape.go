@@ -1,0 +1,117 @@
+package rpc
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// The generated decoders have no limits of their own. Two bytes of input become a struct of a hundred or more, and
+// nested messages are decoded by recursion until the stack is full, which ends the process. So a request's shape is
+// checked first, against limits that no request of this project's making reaches.
+const (
+	maxDepth = 16
+	// maxChildren is the messages directly within one, a little above a transaction's operations.
+	maxChildren = 1 << 17
+	// maxItems is the messages and list items in all: two full batches of the very smallest, and a largest transaction.
+	maxItems = 700_000
+)
+
+var (
+	errMalformed = errors.New("the request is not valid protobuf")
+	errTooDeep   = fmt.Errorf("the request nests messages more than %d deep", maxDepth)
+	errTooMany   = fmt.Errorf("the request has more than %d messages in one, or %d items in all; send it in parts", maxChildren, maxItems)
+)
+
+// shape is which fields of a message cost more memory than their bytes.
+type shape struct {
+	// fields is by number.
+	fields []fieldShape
+}
+
+type fieldShape struct {
+	message *shape
+	list    bool
+}
+
+// shapes holds a *shape for each protoreflect.MessageDescriptor that has been received.
+var shapes sync.Map
+
+func shapeOf(message protoreflect.MessageDescriptor) *shape {
+	known, found := shapes.Load(message)
+	if !found {
+		known, _ = shapes.LoadOrStore(message, newShape(message, map[protoreflect.FullName]*shape{}))
+	}
+	return known.(*shape)
+}
+
+func newShape(message protoreflect.MessageDescriptor, begun map[protoreflect.FullName]*shape) *shape {
+	if s := begun[message.FullName()]; s != nil {
+		return s
+	}
+	s := &shape{}
+	begun[message.FullName()] = s
+	for i := range message.Fields().Len() {
+		field := message.Fields().Get(i)
+		s.fields = append(s.fields, make([]fieldShape, max(int(field.Number())+1-len(s.fields), 0))...)
+		s.fields[field.Number()].list = field.IsList()
+		if inner := field.Message(); inner != nil {
+			s.fields[field.Number()].message = newShape(inner, begun)
+		}
+	}
+	return s
+}
+
+// check refuses an encoding that is past a limit. It allocates nothing.
+func (s *shape) check(encoded []byte) error {
+	items := 0
+	return s.walk(encoded, 1, &items)
+}
+
+func (s *shape) walk(encoded []byte, depth int, items *int) error {
+	if depth > maxDepth {
+		return errTooDeep
+	}
+	for children := 0; len(encoded) > 0; {
+		number, body, size := nextField(encoded)
+		if size < 0 {
+			return errMalformed
+		}
+		if encoded = encoded[size:]; int(number) >= len(s.fields) {
+			continue
+		}
+		field := s.fields[number]
+		if field.message != nil {
+			children++
+			if err := field.message.walk(body, depth+1, items); err != nil {
+				return err
+			}
+		} else if !field.list {
+			continue
+		}
+		if *items++; *items > maxItems || children > maxChildren {
+			return errTooMany
+		}
+	}
+	return nil
+}
+
+// nextField gives a negative size for one that is malformed. Only a field with a length has a body.
+func nextField(encoded []byte) (number protowire.Number, body []byte, size int) {
+	number, kind, tagSize := protowire.ConsumeTag(encoded)
+	switch {
+	case tagSize < 0 || kind == protowire.StartGroupType:
+		return 0, nil, -1
+	case kind == protowire.BytesType:
+		body, size = protowire.ConsumeBytes(encoded[tagSize:])
+	default:
+		size = protowire.ConsumeFieldValue(number, kind, encoded[tagSize:])
+	}
+	if size < 0 {
+		return 0, nil, size
+	}
+	return number, body, tagSize + size
+}
