@@ -41,8 +41,6 @@ type Dispatcher struct {
 	lastRequest uint64
 	stamper     stamper
 	observed    meta.Revision
-	// observedAt is when that last rose.
-	observedAt time.Duration
 }
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
@@ -70,11 +68,7 @@ func (d *Dispatcher) LearnNodes(members []*api.NodeAddress) {
 }
 
 // Observe makes every later write's revision larger than this one.
-func (d *Dispatcher) Observe(revision meta.Revision) {
-	if revision > d.observed {
-		d.observed, d.observedAt = revision, d.now
-	}
-}
+func (d *Dispatcher) Observe(revision meta.Revision) { d.observed = max(d.observed, revision) }
 
 // ObserveIfPast is Observe for a revision that may be anything. It takes only one that the cluster's time is known to have passed.
 func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
