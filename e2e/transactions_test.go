@@ -1,0 +1,199 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/workload"
+)
+
+func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 4)
+	ctx, admin := testContext(t), c.db.Admin()
+	boundaries := []string{account(accounts / 2), "duty/1", "seat/1"}
+	check(t, admin.Split(ctx, append(boundaries, account(accounts/4), account(3*accounts/4))...))
+	bank := openBank(t, c.db)
+	// The auditors have a client of their own, which learns no revision from the transfers.
+	auditor, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints()})
+	check(t, err)
+	t.Cleanup(func() { auditor.Close() })
+	mirror := bank.mirror(auditor)
+
+	hot, callers := startCounters(t, c.db), startCounters(t, c.db)
+	hot.start("hot", 64, func(ctx context.Context) error { return increment(ctx, c.db, "hot") })
+	transfers := callers.start("transfers", 4, bank.transfer)
+	callers.start("scans", 1, func(ctx context.Context) error { return auditByScan(ctx, auditor) })
+	callers.start("views", 1, func(ctx context.Context) error { return auditByView(ctx, auditor) })
+	callers.start("write skew", 1, func(ctx context.Context) error { return tryWriteSkew(ctx, c.db) })
+	callers.start("phantoms", 1, func(ctx context.Context) error { return tryPhantom(ctx, c.db) })
+	progress := func() {
+		hot.awaitProgress()
+		callers.awaitProgress()
+	}
+
+	progress()
+	for _, key := range boundaries {
+		step(t, "kill the leader of "+key+", and split without it", func() {
+			victim := c.Node(c.locate(key).Leader)
+			victim.Kill()
+			check(t, admin.Split(ctx, key+"+"))
+			progress()
+			check(t, victim.Start())
+			c.awaitHealthy()
+		})
+		step(t, "merge and move", func() {
+			check(t, admin.Merge(ctx, key+"+"))
+			check(t, admin.Merge(ctx, key))
+			shard := c.locate(key)
+			_, outsider := c.Roles(shard)
+			check(t, admin.Move(ctx, shard.ID, shard.Leader, outsider.ID))
+		})
+		step(t, "split, and freeze the leader", func() {
+			check(t, admin.Split(ctx, key))
+			victim := c.Node(c.locate(key).Leader)
+			victim.Freeze()
+			progress()
+			victim.Thaw()
+		})
+	}
+	callers.stop()
+	hot.verify(c.db)
+	mirror.verify(transfers.Load())
+}
+
+// start adds callers whose successes are counted under a name.
+func (c *counters) start(name string, callers int, call func(context.Context) error) *atomic.Int64 {
+	count := &atomic.Int64{}
+	c.acknowledged[name] = count
+	for range callers {
+		c.repeat(func(ctx context.Context) error {
+			if err := call(ctx); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			count.Add(1)
+			return nil
+		})
+	}
+	return count
+}
+
+func increment(ctx context.Context, db *client.Client, key string) error {
+	_, err := db.Update(ctx, func(tx *client.Tx) error {
+		kv, err := tx.Get(ctx, key)
+		if err != nil && !errors.Is(err, client.ErrNotFound) {
+			return err
+		}
+		tx.Put(key, decimal(amount(kv)+1))
+		return nil
+	})
+	return err
+}
+
+// tryWriteSkew has two transactions each read both keys, and write only its own.
+func tryWriteSkew(ctx context.Context, db *client.Client) error {
+	return contend(ctx, db, "duty/", func(tx *client.Tx) (bool, error) {
+		rows, err := tx.GetMany(ctx, []string{"duty/0", "duty/1"})
+		return err == nil && rows[0].Revision == 0 && rows[1].Revision == 0, err
+	})
+}
+
+// tryPhantom has two transactions each find a range empty, and add a key to it.
+func tryPhantom(ctx context.Context, db *client.Client) error {
+	return contend(ctx, db, "seat/", func(tx *client.Tx) (bool, error) {
+		for _, err := range tx.Scan(ctx, client.Prefix("seat/")) {
+			return false, err
+		}
+		return true, nil
+	})
+}
+
+// contend runs two transactions, which each create a key if neither exists. Both have read before either commits, and
+// exactly one must write. It then deletes the key.
+func contend(ctx context.Context, db *client.Client, prefix string, vacant func(*client.Tx) (bool, error)) error {
+	var sides errgroup.Group
+	var reading sync.WaitGroup
+	reading.Add(2)
+	for side := range 2 {
+		sides.Go(func() error {
+			haveRead := sync.OnceFunc(reading.Done)
+			defer haveRead()
+			_, err := db.Update(ctx, func(tx *client.Tx) error {
+				free, err := vacant(tx)
+				if free {
+					haveRead()
+					reading.Wait()
+					tx.Put(prefix+strconv.Itoa(side), nil)
+				}
+				return err
+			})
+			return err
+		})
+	}
+	if err := sides.Wait(); err != nil {
+		return err
+	}
+	created, err := db.DeleteRange(ctx, client.Prefix(prefix))
+	if err == nil && created != 1 {
+		return fmt.Errorf("%d of the two transactions wrote, want 1", created)
+	}
+	return err
+}
+
+func TestAClientAndItsCoordinatorKilledMidTransactionLeaveNoKeyStuck(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	ctx, store := testContext(t), workload.Client{Client: c.db}
+	for _, coordinatorToo := range []bool{false, true} {
+		bank := dataset(fmt.Sprint(coordinatorToo, "/"), 600, 16)
+		keys := client.Prefix(bank.Data.Prefix)
+		check(t, c.db.Admin().Split(ctx, bank.Data.Boundaries(6)...))
+		// A transaction's lowest key picks its coordinator. With the other shards led elsewhere, their locks outlive it.
+		first := c.locate(bank.Data.Key(0))
+		bystander, _ := c.Roles(first)
+		for _, key := range bank.Data.Boundaries(6) {
+			check(t, c.db.Admin().Transfer(ctx, c.locate(key).ID, bystander.ID))
+		}
+		doomed := c.ctl.command("bench", "transfer", "--prefix", bank.Data.Prefix, "--keys=600", "--value-size=16", "--callers=64", "--duration=2m")
+		check(t, doomed.Start())
+		var before uint32
+		await(t, func() (err error) {
+			before, err = bank.Total(ctx, store)
+			return err
+		})
+		awaitChanges(t, c.db, keys, 200)
+
+		check(t, doomed.Process.Kill())
+		if coordinatorToo {
+			c.Node(first.Leader).Kill()
+		}
+		if err := doomed.Wait(); doomed.ProcessState.Exited() {
+			t.Fatalf("the client had ended before it was killed: %v", err)
+		}
+		step(t, "read and write every key", func() {
+			after, err := bank.Total(ctx, store)
+			if check(t, err); after != before {
+				t.Errorf("the total was %d, and is %d", before, after)
+			}
+			check(t, bank.Load(ctx, store))
+		})
+	}
+}
+
+func awaitChanges(t *testing.T, db *client.Client, keys client.Range, count int) {
+	t.Helper()
+	for change, err := range db.Watch(testContext(t), keys, 0) {
+		check(t, err)
+		if count -= len(change.Events); count <= 0 {
+			return
+		}
+	}
+}
