@@ -31,16 +31,17 @@ type benchJSON struct {
 func benchCommand(a *app) *cobra.Command {
 	w := workload.Workload{Data: workload.Standard()}
 	cmd := &cobra.Command{
-		Use:   "bench [put|get|mixed|scan]",
+		Use:   "bench [put|get|mixed|scan|transfer]",
 		Short: "Measure the cluster's speed",
-		Long: `Measure the cluster's speed with puts (the default), gets, half of each, or scans of 100 rows.
+		Long: `Measure the cluster's speed with puts (the default), gets, half of each, scans of 100 rows,
+or transactions that transfer an amount between two keys, whose total is checked afterwards.
 Each caller keeps one call in flight, on a key drawn uniformly, and checks what it reads.
 It works under a prefix that holds no keys yet, touches nothing else, and deletes its keys at the end.`,
 		Example: `  shardctl bench
   shardctl bench get --callers 1 --duration 5s
   shardctl bench put --value-size 4096 --keys 10000 --json`,
 		Args:      operands(0, 1),
-		ValidArgs: []string{"put", "get", "mixed", "scan"},
+		ValidArgs: []string{"put", "get", "mixed", "scan", "transfer"},
 		RunE: a.reading(func(args []string) (err error) {
 			w.Kind, w.Patience = workload.Put, a.timeout
 			if len(args) > 0 {
@@ -107,6 +108,10 @@ func (a *app) measure(ctx context.Context, store workload.Store, w workload.Work
 		}
 	}
 	w.Progress = showCalls(shown, fmt.Sprintf("measuring for %v", w.Duration))
+	return w.Audited(ctx, store, func() error { return a.runWorkload(ctx, store, w) })
+}
+
+func (a *app) runWorkload(ctx context.Context, store workload.Store, w workload.Workload) error {
 	result := w.Run(ctx, store)
 	if ctx.Err() != nil {
 		return errors.New("the benchmark was interrupted")

@@ -42,12 +42,14 @@ func newCaller(index int, store Store, data Dataset) *caller {
 	}
 }
 
-func (c *caller) call(ctx context.Context, kind Kind) error {
-	switch {
+func (c *caller) call(ctx context.Context, w *Workload) error {
+	switch kind := w.Kind; {
+	case kind == Transfer:
+		return c.transfer(ctx, max(w.Apart, 1))
 	case kind == Scan:
 		rows := min(ScanRows, c.data.Keys)
 		first := c.draw(c.data.Keys - rows + 1)
-		return c.data.scan(ctx, c.store, first, first+rows, 1)
+		return c.data.scan(ctx, c.store, first, first+rows, 1, func([]byte) {})
 	case kind == Put, kind == Mixed && c.draw(2) == 0:
 		return c.put(ctx, c.draw(c.data.Keys))
 	default:
@@ -67,7 +69,7 @@ func (c *caller) get(ctx context.Context, number int) error {
 	if err != nil {
 		return err
 	}
-	return c.data.check(number, value)
+	return c.data.Check(number, value)
 }
 
 // record notes the end of a call.

@@ -72,13 +72,17 @@ func (d Dataset) validate() error {
 
 // fill makes value a new value for the key with a given number.
 func fill(value []byte, number int, random *rand.ChaCha8) {
+	_, _ = random.Read(value[:len(value)-crc32.Size]) // never fails
+	seal(value, number)
+}
+
+func seal(value []byte, number int) {
 	body := value[:len(value)-crc32.Size]
-	_, _ = random.Read(body) // never fails
 	binary.LittleEndian.PutUint32(value[len(body):], checksum(number, body))
 }
 
-// check refuses a value that fill did not make for this key.
-func (d Dataset) check(number int, value []byte) error {
+// Check refuses a value that no workload wrote to the key with a given number.
+func (d Dataset) Check(number int, value []byte) error {
 	if len(value) != d.ValueBytes {
 		return fmt.Errorf("%w: %q has %d bytes, and %d were written", ErrWrongData, d.Key(number), len(value), d.ValueBytes)
 	}
@@ -91,18 +95,22 @@ func (d Dataset) check(number int, value []byte) error {
 
 // Verify checks that a store holds just the keys whose numbers are multiples of step, each with a value written to it.
 func (d Dataset) Verify(ctx context.Context, store Store, step int) error {
-	return d.scan(ctx, store, 0, d.Keys, step)
+	return d.scan(ctx, store, 0, d.Keys, step, func([]byte) {})
 }
 
 // scan names its end rather than a limit, since some stores walk a whole range whatever the limit.
-func (d Dataset) scan(ctx context.Context, store Store, first, end, step int) error {
+func (d Dataset) scan(ctx context.Context, store Store, first, end, step int, visit func(value []byte)) error {
 	next := first
 	err := store.Scan(ctx, d.Key(first), d.Key(end), func(key string, value []byte) error {
 		if !d.isKey(next, key) || next >= end {
 			return fmt.Errorf("%w: a scan returned %q in place of %q", ErrWrongData, key, d.Key(next))
 		}
+		if err := d.Check(next, value); err != nil {
+			return err
+		}
 		next += step
-		return d.check(next-step, value)
+		visit(value)
+		return nil
 	})
 	if err == nil && next < end {
 		return fmt.Errorf("%w: a scan from %q ended before %q", ErrWrongData, d.Key(first), d.Key(next))

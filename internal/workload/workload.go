@@ -37,10 +37,12 @@ const (
 	Mixed Kind = "mixed"
 	// Scan reads ScanRows consecutive rows.
 	Scan Kind = "scan"
+	// Transfer moves an amount between two keys in a transaction. It needs a Transactor.
+	Transfer Kind = "transfer"
 )
 
 // Kinds lists every Kind.
-var Kinds = []Kind{Put, Get, Mixed, Scan}
+var Kinds = []Kind{Put, Get, Mixed, Scan, Transfer}
 
 // Reads reports whether the dataset must be loaded first.
 func (k Kind) Reads() bool { return k != Put }
@@ -60,6 +62,8 @@ const (
 type Workload struct {
 	Kind Kind
 	Data Dataset
+	// Apart is the least distance between the numbers of a transfer's keys, so that they can be kept in different shards.
+	Apart int
 	// Callers each keep one call in flight.
 	Callers  int
 	Duration time.Duration
@@ -78,6 +82,8 @@ func (w Workload) Validate() error {
 		return fmt.Errorf("the number of callers is %d: it must be from 1 to %d", w.Callers, maxCallers)
 	case w.Duration <= 0:
 		return fmt.Errorf("the duration is %v: it must be above zero", w.Duration)
+	case w.Kind == Transfer && w.Data.Keys < 2*max(w.Apart, 1):
+		return fmt.Errorf("the number of keys is %d: transfers need at least %d", w.Data.Keys, 2*max(w.Apart, 1))
 	}
 	return w.Data.validate()
 }
@@ -115,7 +121,7 @@ func (w Workload) During(ctx context.Context, store Store, event func() error) (
 func (w Workload) run(ctx context.Context, store Store, goOn func(*caller) bool) Result {
 	return w.drive(ctx, store, w.Callers, func(ctx context.Context, c *caller) {
 		for goOn(c) {
-			err := c.call(ctx, w.Kind)
+			err := c.call(ctx, &w)
 			c.record(err)
 			if err != nil && ctx.Err() != nil {
 				return

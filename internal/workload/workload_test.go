@@ -20,6 +20,9 @@ type mapStore struct {
 	puts, gets int
 	// frozenUntil holds every call back.
 	frozenUntil time.Time
+	// torn makes transactions write only their first key.
+	torn    bool
+	updated [][2]string
 }
 
 func (s *mapStore) serve(ctx context.Context, answer func() error) error {
@@ -73,6 +76,17 @@ func (s *mapStore) Scan(ctx context.Context, start, end string, visit func(strin
 	})
 }
 
+func (s *mapStore) Update(ctx context.Context, keys [2]string, change func([2][]byte) error) error {
+	return s.serve(ctx, func() error {
+		s.updated = append(s.updated, keys)
+		values := [2][]byte{s.values[keys[0]], s.values[keys[1]]}
+		if s.torn {
+			values[1] = bytes.Clone(values[1])
+		}
+		return change(values)
+	})
+}
+
 func loaded(t *testing.T, kind Kind) (Workload, *mapStore) {
 	t.Helper()
 	w := Workload{
@@ -116,7 +130,7 @@ func TestEveryReadIsChecked(t *testing.T) {
 		"missing key":         func(values map[string][]byte, key, _ string) { delete(values, key) },
 	}
 	for name, damage := range damages {
-		for _, kind := range []Kind{Get, Scan} {
+		for _, kind := range []Kind{Get, Scan, Transfer} {
 			synctest.Test(t, func(t *testing.T) {
 				w, store := loaded(t, kind)
 				w.Data.Keys = 2
@@ -127,6 +141,39 @@ func TestEveryReadIsChecked(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnAuditFindsTransfersMadeByHalf(t *testing.T) {
+	for torn, want := range map[bool]error{false: nil, true: ErrWrongData} {
+		synctest.Test(t, func(t *testing.T) {
+			w, store := loaded(t, Transfer)
+			store.torn = torn
+			var result Result
+			err := w.Audited(t.Context(), store, func() error { result = w.Run(t.Context(), store); return nil })
+			if !errors.Is(err, want) || result.Errors > 0 {
+				t.Errorf("torn is %v: got %v after %+v, want %v", torn, err, result, want)
+			}
+		})
+	}
+}
+
+func TestTransfersKeptApartNeverStayInOnePart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, store := loaded(t, Transfer)
+		w.Apart = w.Data.Keys / 3
+		w.Run(t.Context(), store)
+		part := func(key string) int {
+			at, _ := slices.BinarySearch(w.Data.Boundaries(3), key+"\x00")
+			return at
+		}
+		pairs := map[[2]int]bool{}
+		for _, keys := range store.updated {
+			pairs[[2]int{part(keys[0]), part(keys[1])}] = true
+		}
+		if want := map[[2]int]bool{{0, 1}: true, {0, 2}: true, {1, 0}: true, {1, 2}: true, {2, 0}: true, {2, 1}: true}; !maps.Equal(pairs, want) {
+			t.Errorf("transfers went between the parts %v, want %v", pairs, want)
+		}
+	})
 }
 
 func TestAPauseIsMeasuredInFullPastTheEnd(t *testing.T) {
@@ -166,6 +213,7 @@ func TestValidateNamesTheFault(t *testing.T) {
 		"callers":     func(w *Workload) { w.Callers = 0 },
 		"duration":    func(w *Workload) { w.Duration = 0 },
 		"keys":        func(w *Workload) { w.Data.Keys = 0 },
+		"transfers":   func(w *Workload) { w.Kind, w.Data.Keys = Transfer, 1 },
 		"checksum":    func(w *Workload) { w.Data.ValueBytes = 1 },
 		"4 MiB":       func(w *Workload) { w.Data.ValueBytes = 5 << 20 },
 	} {
@@ -185,8 +233,9 @@ func (nullStore) Put(context.Context, string, []byte) error { return nil }
 func BenchmarkDriver(b *testing.B) {
 	c := newCaller(0, nullStore{}, Standard())
 	c.start = time.Now()
+	w := &Workload{Kind: Put}
 	for b.Loop() {
-		c.record(c.call(b.Context(), Put))
+		c.record(c.call(b.Context(), w))
 	}
 }
 
