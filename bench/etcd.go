@@ -122,6 +122,21 @@ func (c *etcdCluster) plain() workload.Store {
 	return etcdStore{clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(c.socket), nil)}
 }
 
+func (c *etcdCluster) watch(ctx context.Context, data workload.Dataset, established func(), visit func(string, []byte)) error {
+	for response := range c.toLeader.Watch(ctx, data.Prefix, clientv3.WithPrefix(), clientv3.WithCreatedNotify()) {
+		if err := response.Err(); err != nil {
+			return err
+		}
+		if response.Created {
+			established()
+		}
+		for _, event := range response.Events {
+			visit(string(event.Kv.Key), event.Kv.Value)
+		}
+	}
+	return ctx.Err()
+}
+
 func (c *etcdCluster) leader(ctx context.Context) (*testcluster.Process, error) {
 	leader, err := c.findLeader(ctx)
 	return c.processes[leader], err
@@ -183,6 +198,32 @@ func (s etcdStore) Scan(ctx context.Context, start, end string, visit func(strin
 		}
 	}
 	return nil
+}
+
+// Update takes two calls, which is the least. A commit that loses a conflict brings the new values back with it.
+func (s etcdStore) Update(ctx context.Context, keys [2]string, change func([2][]byte) error) error {
+	gets := []clientv3.Op{clientv3.OpGet(keys[0]), clientv3.OpGet(keys[1])}
+	response, err := s.kv.Txn(ctx).Then(gets...).Commit()
+	for err == nil {
+		var values [2][]byte
+		var unchanged [2]clientv3.Cmp
+		for i, key := range keys {
+			rows := response.Responses[i].GetResponseRange().Kvs
+			if len(rows) == 0 {
+				return fmt.Errorf("%q is absent", key)
+			}
+			values[i], unchanged[i] = rows[0].Value, clientv3.Compare(clientv3.ModRevision(key), "=", rows[0].ModRevision)
+		}
+		if err := change(values); err != nil {
+			return err
+		}
+		response, err = s.kv.Txn(ctx).If(unchanged[:]...).
+			Then(clientv3.OpPut(keys[0], string(values[0])), clientv3.OpPut(keys[1], string(values[1]))).Else(gets...).Commit()
+		if err == nil && response.Succeeded {
+			return nil
+		}
+	}
+	return err
 }
 
 // retryingPuts resends a put until it succeeds, each time to the next node. Unlike in shardd, it may then apply twice.

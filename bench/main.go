@@ -29,7 +29,7 @@ type options struct {
 	rounds  int
 	// duration, unless 0, replaces each row's own.
 	duration time.Duration
-	// scale multiplies the keys or shards of the rows that make their own.
+	// scale multiplies the keys, shards or watchers of the rows that make their own.
 	scale float64
 	// profiles, unless empty, is the directory for CPU profiles.
 	profiles string
@@ -63,7 +63,7 @@ func parseOptions() (options, error) {
 	only := flag.String("system", "", "measure only shardd or only etcd")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often to measure each row")
 	flag.DurationVar(&opts.duration, "duration", 0, "how long to measure each row (default the row's own time)")
-	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys or shards of the churn, idle, split and move rows by this `factor`")
+	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys, shards or watchers of the optional rows by this `factor`")
 	flag.StringVar(&opts.profiles, "profile", "", "save CPU profiles of the client and of each shardd node in this `directory`")
 	flag.StringVar(&opts.programs, "bin", filepath.Dir(self), "the `directory` that holds shardd and etcd")
 	flag.Usage = usage

@@ -41,8 +41,7 @@ func lasting(d time.Duration) func(context.Context) error {
 
 // splitPause alternates stretches of equal length with and without a split, so that both get the same noise.
 func splitPause(ctx context.Context, t trial) ([]figure, error) {
-	c, w, stretch := t.shardd(), over(workload.Standard()), t.duration/(2*splitCount)
-	w.Data.Keys = t.scaled(splitKeys)
+	c, w, stretch := t.shardd(), over(sized(t.scaled(splitKeys))), t.duration/(2*splitCount)
 	if err := w.Load(ctx, c.native()); err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ const (
 )
 
 var (
-	// readCluster serves its read rows straight after loading, and the one row that also writes last.
+	// readCluster serves its read rows straight after loading, and the rows that also write last.
 	readCluster = &setup{shards: 3, loaded: true}
 	// lightCluster serves the write rows that leave too little behind to slow the next.
 	lightCluster = emptyCluster(3)
@@ -51,6 +51,16 @@ var (
 var threeShards = &row{
 	name: "put-3-shards", title: "put over 3 shards, 1,024 callers", setup: emptyCluster(3), duration: medium,
 	measure: calls(workload.Put, 1024),
+}
+
+var crossShardTransfers = &row{
+	name: "transfer", title: "transfer across shards, 256 callers", setup: readCluster, duration: medium,
+	measure: transfers, targets: []target{atLeast(rate, 1.5, ofEtcd)},
+}
+
+var oneShardWatch = &row{
+	name: "watch", title: "put to 100 watchers, one shard", setup: emptyCluster(1), duration: short,
+	measure: watchDelay, targets: []target{atMost(median, 1, ofEtcd)},
 }
 
 var fullSpeed = &row{
@@ -88,6 +98,18 @@ var allRows = []*row{
 	{
 		name: "mixed", title: "half put, half get, 1,024 callers", setup: readCluster, duration: medium,
 		measure: calls(workload.Mixed, 1024), targets: []target{atLeast(rate, 8, ofEtcd)},
+	},
+	crossShardTransfers,
+	{
+		name: "transfer-1-shard", title: "transfer in one shard, 256 callers", setup: &setup{shards: 1, loaded: true}, duration: medium,
+		measure: transfers, targets: []target{atLeast(rate, 3, ofEtcd)},
+		baseline: crossShardTransfers, sharddOnly: true,
+	},
+	oneShardWatch,
+	{
+		name: "watch-100-shards", title: "put to 100 watchers, 100 shards", setup: emptyCluster(100), duration: short,
+		measure: watchDelay, targets: []target{atMost(median, 1.5, ofEtcd)},
+		baseline: oneShardWatch, sharddOnly: true,
 	},
 	{
 		name: "put-1", title: "put, 1 caller", setup: lightCluster, duration: short,
@@ -166,6 +188,41 @@ var allRows = []*row{
 	{
 		name: "move-4k", title: "move of 50,000 rows of 4 KiB", setup: &setup{shards: 1, spareNodes: 1}, duration: medium,
 		measure: move(50_000, 4<<10), targets: moveTargets,
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "big-txn", title: "100,000 writes over 50 shards at once", setup: emptyCluster(50),
+		measure:    bigTransaction,
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "slow-scan", title: "scan of 5 million keys, outlasting history", setup: emptyCluster(1), duration: 4 * minHistory,
+		measure: slowScan, targets: []target{atLeast(historiesScanned, 1, absolute), atMost(clientGrowth, levelMargin, absolute), atMost(memoryGrowth, levelMargin, absolute)},
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "listing", title: "listing of 100 small and 100 large groups", setup: emptyCluster(1), duration: time.Second,
+		measure:    listing,
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "delete-range", title: "deletion of 200,000 and 2 million keys", setup: emptyCluster(1),
+		measure:    deleteRange,
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "expiry", title: "1 million keys expire within a minute", setup: &setup{}, duration: time.Minute,
+		measure: expiry, targets: []target{atMost(earlyKeys, 0, absolute), atMost(worstLateness, 5, absolute)},
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "watchers", title: "put under 10,000 watchers, 1,024 callers", setup: emptyCluster(1), duration: medium,
+		measure: manyWatchers, targets: []target{atLeast(rateKept, 2.0/3, absolute)},
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "resume", title: "watcher cut off under full load", setup: emptyCluster(3), duration: time.Minute,
+		measure:    resume,
 		sharddOnly: true, optional: true,
 	},
 }

@@ -38,6 +38,8 @@ type cluster interface {
 	resilient() workload.Store
 	// plain is the system's generated gRPC stub, connected to one node.
 	plain() workload.Store
+	// watch calls established once it will see every later put to the dataset, and then visit for each, until ctx ends.
+	watch(ctx context.Context, data workload.Dataset, established func(), visit func(key string, value []byte)) error
 	// leader finds a process that leads some of the keys.
 	leader(context.Context) (*testcluster.Process, error)
 	// profilers lists the HTTP addresses to ask for CPU profiles.
@@ -112,7 +114,7 @@ func runRows(ctx context.Context, opts options, round int, sys system, rows []*r
 			return fmt.Errorf("%s: %w\n%s", r.name, err, c.logs())
 		}
 		measured.add(r, sys, figures)
-		log.Printf("round %d  %-15s  %-6s  %s", round, r.name, sys, describe(figures))
+		log.Printf("round %d  %-16s  %-6s  %s", round, r.name, sys, describe(figures))
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -46,19 +47,35 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 	if s.shards == 0 {
 		return c, nil
 	}
-	return c, c.layOut(ctx, s.shards)
+	return c, c.layOut(ctx, workload.Standard(), s.shards)
 }
 
-// layOut cuts the standard dataset into equal shards, deals their leaderships out, and has the cluster keep them so.
+// layOut cuts a dataset into equal shards, deals their leaderships out, and has the cluster keep them so.
 // Balancing stops first, since it would race with the transfers.
-func (c *sharddCluster) layOut(ctx context.Context, shards int) error {
+func (c *sharddCluster) layOut(ctx context.Context, data workload.Dataset, shards int) error {
 	if err := c.set(ctx, "balance", "off"); err != nil {
 		return err
 	}
-	if err := c.split(ctx, workload.Standard().Boundaries(shards)); err != nil {
+	if err := c.split(ctx, data.Boundaries(shards)); err != nil {
 		return err
 	}
 	return c.spreadLeaders(ctx)
+}
+
+// fill lays a dataset out with a shard for each node, and writes it.
+func (c *sharddCluster) fill(ctx context.Context, data workload.Dataset) error {
+	_, err := timed(ctx, func(ctx context.Context) error { return c.layOut(ctx, data, nodeCount) })
+	if err != nil {
+		return err
+	}
+	return over(data).Fill(ctx, workload.Client{Client: c.db}, nil)
+}
+
+// dial makes a client that shares nothing with the cluster's own.
+func (c *sharddCluster) dial(ctx context.Context) (*client.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return client.Dial(ctx, client.Config{Endpoints: c.Endpoints()})
 }
 
 func (c *sharddCluster) set(ctx context.Context, name, value string) error {
@@ -125,6 +142,20 @@ func (c *sharddCluster) resilient() workload.Store { return c.native() }
 
 // plain talks to a node that leads a third of the keys, and forwards the rest.
 func (c *sharddCluster) plain() workload.Store { return sharddStub{api.NewKVClient(c.socket)} }
+
+func (c *sharddCluster) watch(ctx context.Context, data workload.Dataset, established func(), visit func(string, []byte)) error {
+	established = sync.OnceFunc(established)
+	for change, err := range c.db.Watch(ctx, client.Prefix(data.Prefix), 0) {
+		if err != nil {
+			return err
+		}
+		established()
+		for _, event := range change.Events {
+			visit(event.Key, event.Value)
+		}
+	}
+	return nil
+}
 
 func (c *sharddCluster) leader(ctx context.Context) (*testcluster.Process, error) {
 	shard, err := c.locate(ctx, workload.Standard().Key(0))

@@ -48,6 +48,13 @@ func standard(kind workload.Kind, callers int) workload.Workload {
 	return w
 }
 
+// sized is the standard dataset with another number of keys.
+func sized(keys int) workload.Dataset {
+	data := workload.Standard()
+	data.Keys = keys
+	return data
+}
+
 // failure is for a healthy cluster, where any failed call makes the figures worthless.
 func failure(result workload.Result) error {
 	if result.Errors > 0 {
@@ -93,6 +100,17 @@ func calls(kind workload.Kind, callers int) func(context.Context, trial) ([]figu
 	return func(ctx context.Context, t trial) ([]figure, error) {
 		return t.speed(ctx, standard(kind, callers), t.cluster.native())
 	}
+}
+
+// transfers keeps each one's keys in different shards of three, where a free draw would leave a third within one.
+func transfers(ctx context.Context, t trial) (figures []figure, err error) {
+	w, store := standard(workload.Transfer, 256), t.cluster.native()
+	w.Apart = w.Data.Keys/nodeCount + 1
+	err = w.Audited(ctx, store, func() (err error) {
+		figures, err = t.speed(ctx, w, store)
+		return err
+	})
+	return figures, err
 }
 
 // putsLeftAlone also shows how far the cluster has split under the load.
