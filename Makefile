@@ -9,7 +9,7 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-grpcurl test-bench sim lint bench generate install clean
+.PHONY: build run test test-grpcurl test-bench sim mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -34,6 +34,10 @@ test-bench:
 
 sim:
 	go test ./internal/sim -timeout 0 -run TestSeeds -seeds=$(SEEDS)
+
+# Removes one safety rule at a time, and wants a test to fail for each. `make mutants ARGS=-help` lists the options.
+mutants:
+	go run ./tools/mutants $(ARGS)
 
 lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
