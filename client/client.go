@@ -128,10 +128,8 @@ func (c *Client) Renew(ctx context.Context, key string, opts ...WriteOption) (ex
 // it goes in atomic pieces of a few thousand keys, in order, so a failure can leave it deleted in part.
 // An empty End is refused; to go to the end of the key space, say [KeyMax].
 func (c *Client) DeleteRange(ctx context.Context, r Range) (deleted int64, err error) {
-	if err := r.checkBounded(); err != nil {
-		return 0, err
-	}
-	return c.conn.DeleteRange(ctx, meta.Range(r), func() {})
+	err = c.DeleteRangeWithProgress(ctx, r, func(d Deletion) { deleted = d.Deleted })
+	return deleted, err
 }
 
 // Add changes a counter by delta, atomically, and returns its new value. A counter is stored as decimal text, and an

@@ -47,9 +47,11 @@ func checkTransaction(t *api.Transaction) error {
 	return err
 }
 
-// DeleteRange deletes the keys that a range holds when it begins, a few thousand to a transaction. It calls step at each
-// sign of progress, and gives a count even if it fails.
-func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, step func()) (deleted int64, err error) {
+// DeleteRange deletes the keys that a range holds when it begins, a few thousand to a transaction. It reports at each
+// sign of progress, with the count so far and the revision reached, and gives a count even if it fails.
+func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int64, meta.Revision)) (deleted int64, err error) {
+	var reached meta.Revision
+	step := func() { report(deleted, reached) }
 	fail := func(err error) (int64, error) {
 		if err = fmt.Errorf("delete: %w", err); deleted > 0 {
 			err = InPart(err, fmt.Sprintf("%d keys have been deleted; run it again for the rest", deleted))
@@ -60,6 +62,7 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, step func()) (d
 		if err != nil {
 			return fail(err)
 		}
+		reached = max(reached, page.Revision)
 		for rows := range slices.Chunk(page.Rows, meta.MaxBatchCalls) {
 			piece := &api.Transaction{Then: make([]*api.Write, len(rows))}
 			for i, row := range rows {
@@ -69,9 +72,10 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, step func()) (d
 			if err != nil {
 				return fail(err)
 			}
-			deleted += result.Sum
+			deleted, reached = deleted+result.Sum, meta.Revision(result.Revision)
 			step()
 		}
 	}
+	step()
 	return deleted, nil
 }

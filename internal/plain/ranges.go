@@ -76,7 +76,7 @@ func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeReque
 	defer s.end()
 	job := newJob(ctx)
 	defer job.end()
-	deleted, err := cluster.DeleteRange(job, keys, job.step)
+	deleted, err := cluster.DeleteRange(job, keys, func(int64, meta.Revision) { job.step() })
 	if err != nil {
 		return nil, toStatus(err)
 	}
