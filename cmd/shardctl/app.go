@@ -18,10 +18,11 @@ import (
 
 const endpointsVariable = "SHARDCTL_ENDPOINTS"
 
-// app is what every command shares: the global flags and standard output.
+// app is what every command shares: the global flags, and standard input and output.
 type app struct {
 	endpoints string
 	timeout   time.Duration
+	in        *os.File
 	out       *output
 }
 

@@ -33,16 +33,19 @@ var negativeNumber = regexp.MustCompile(`^-[0-9]`)
 // it puts a command's flags first, then "--", then the other arguments in their order.
 func protectNegativeNumbers(root *cobra.Command, args []string) []string {
 	cmd, rest, err := root.Find(args)
-	if err != nil || cmd == root || !slices.ContainsFunc(rest, negativeNumber.MatchString) {
+	if err != nil || cmd == root {
 		return args
 	}
 	path := strings.Fields(cmd.CommandPath())[1:]
 	var flags, others []string
+	needed := false
 	for i := 0; i < len(rest); i++ {
 		switch arg := rest[i]; {
 		case arg == "--":
 			others, i = append(others, rest[i+1:]...), len(rest)
-		case arg == "-" || !strings.HasPrefix(arg, "-") || negativeNumber.MatchString(arg):
+		case negativeNumber.MatchString(arg):
+			others, needed = append(others, arg), true
+		case arg == "-" || !strings.HasPrefix(arg, "-"):
 			others = append(others, arg)
 		case !takesValue(cmd, arg):
 			flags = append(flags, arg)
@@ -51,6 +54,9 @@ func protectNegativeNumbers(root *cobra.Command, args []string) []string {
 		default:
 			return append(path, arg) // cobra says that the value is missing
 		}
+	}
+	if !needed {
+		return args
 	}
 	return slices.Concat(path, flags, []string{"--"}, others)
 }
@@ -102,4 +108,9 @@ func nodesCalled(nodes []client.Node, name string) (ids []client.NodeID) {
 		}
 	}
 	return ids
+}
+
+func exactlyOne(given ...bool) bool {
+	first := slices.Index(given, true)
+	return first >= 0 && !slices.Contains(given[first+1:], true)
 }

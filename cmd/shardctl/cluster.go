@@ -17,7 +17,7 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
-// pollInterval paces status --wait.
+// pollInterval paces the waits for what gives no notice, such as status --wait.
 const pollInterval = 200 * time.Millisecond
 
 func initCommand(a *app) *cobra.Command {

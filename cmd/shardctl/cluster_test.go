@@ -1,34 +1,14 @@
 package main
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/shardd/shardd/shardtest"
 )
 
-// execute runs a command line, and returns its exit code and all that it printed.
-func execute(t *testing.T, args []string) (exitCode, string) {
-	file, err := os.Create(filepath.Join(t.TempDir(), "out"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer file.Close()
-	root := rootCommand(&app{out: newOutput(file)})
-	root.SetArgs(protectNegativeNumbers(root, args))
-	cmd, err := root.ExecuteC()
-	code := report(file, cmd, err)
-	printed, err := os.ReadFile(file.Name())
-	if err != nil {
-		t.Fatal(err)
-	}
-	return code, string(printed)
-}
-
 func TestAnOperatorsCommands(t *testing.T) {
-	t.Setenv(endpointsVariable, shardtest.Start(t).Endpoints[0])
+	ctl := session{t: t, endpoints: shardtest.Start(t).Endpoints[0]}
 	for _, step := range []struct {
 		line  string
 		code  exitCode
@@ -57,8 +37,9 @@ func TestAnOperatorsCommands(t *testing.T) {
 		{"nodes --json", 0, `"load":`},
 		{"status --wait --json", 0, `"nodes":3,"live":3,"shards":1`},
 	} {
-		if code, printed := execute(t, strings.Fields(step.line)); code != step.code || !strings.Contains(printed, step.words) {
-			t.Errorf("shardctl %s exited %d with %q; want %d and %q", step.line, code, printed, step.code, step.words)
+		got := ctl.run("%s", step.line)
+		if printed := got.stdout + got.stderr; got.code != step.code || !strings.Contains(printed, step.words) {
+			t.Errorf("shardctl %s exited %d with %q; want %d and %q", step.line, got.code, printed, step.code, step.words)
 		}
 	}
 }

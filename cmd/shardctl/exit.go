@@ -34,6 +34,19 @@ func badInput(format string, args ...any) error {
 	return failure{fmt.Errorf(format, args...), exitBadInput}
 }
 
+// passedOn is the exit code of a command that shardctl ran, and that has said for itself what went wrong.
+type passedOn exitCode
+
+func (p passedOn) Error() string { return fmt.Sprintf("the command exited with %d", int(p)) }
+
+// blameAt makes bad input of an --at that is older than the history. Without one, a read only failed.
+func blameAt(at int64, err error) error {
+	if at != 0 && errors.Is(err, client.ErrCompacted) {
+		return badInput("%w; give a later --at ('shardctl config get history' shows how long the past is kept)", err)
+	}
+	return err
+}
+
 // classify gives an error its exit code.
 func classify(err error) error {
 	switch {
@@ -54,6 +67,9 @@ func classify(err error) error {
 func report(w io.Writer, cmd *cobra.Command, err error) exitCode {
 	if err == nil {
 		return exitDone
+	}
+	if code, ok := errors.AsType[passedOn](err); ok {
+		return exitCode(code)
 	}
 	message := escapeControls(strings.TrimSpace(err.Error()))
 	if f, ok := errors.AsType[failure](err); ok {
@@ -78,13 +94,17 @@ func (a *app) body(run func(args []string) error, unprinted exitCode) runFunc {
 		err := run(args)
 		// A buffered writer keeps its first error, so this also reports any that run met.
 		printErr := a.out.Flush()
-		switch {
-		case err != nil && !errors.Is(err, printErr):
+		if err != nil && !errors.Is(err, printErr) {
 			return classify(err)
-		case printErr == nil, errors.Is(printErr, syscall.EPIPE):
-			return nil
-		default:
-			return failure{fmt.Errorf("cannot print the result: %w", printErr), unprinted}
 		}
+		return printFailure(printErr, unprinted)
 	}
+}
+
+// printFailure judges an error of standard output. A reader that has left is none.
+func printFailure(err error, code exitCode) error {
+	if err == nil || errors.Is(err, syscall.EPIPE) {
+		return nil
+	}
+	return failure{fmt.Errorf("cannot print the result: %w", err), code}
 }

@@ -3,27 +3,27 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/meta"
 )
 
-// rowJSON is a key as get, scan and add print it.
+// rowJSON is a key as the data commands print it.
 type rowJSON struct {
-	Key         *string `json:"key,omitempty"`
-	KeyBase64   []byte  `json:"key_base64,omitempty"`
-	Value       *string `json:"value,omitempty"`
-	ValueBase64 []byte  `json:"value_base64,omitempty"`
-	Revision    int64   `json:"revision,omitempty"`
+	Key         *string   `json:"key,omitempty"`
+	KeyBase64   []byte    `json:"key_base64,omitempty"`
+	Value       *string   `json:"value,omitempty"`
+	ValueBase64 []byte    `json:"value_base64,omitempty"`
+	Revision    int64     `json:"revision,omitempty"`
+	Expires     time.Time `json:"expires,omitzero"`
+	IsPrefix    bool      `json:"is_prefix,omitempty"`
 }
 
 func keyJSON(kv client.KV) rowJSON {
-	row := rowJSON{Revision: kv.Revision}
+	row := rowJSON{Revision: kv.Revision, Expires: kv.Expires.UTC(), IsPrefix: kv.IsPrefix}
 	row.Key, row.KeyBase64 = textOrBase64(kv.Key)
 	return row
 }
@@ -34,6 +34,12 @@ func keyValueJSON(kv client.KV) rowJSON {
 	return row
 }
 
+// typedJSON is a row with what happened to it, as watch and txn print it.
+type typedJSON struct {
+	Type string `json:"type"`
+	rowJSON
+}
+
 func putCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "put KEY [VALUE]",
@@ -41,45 +47,27 @@ func putCommand(a *app) *cobra.Command {
 		Example: `  shardctl put greeting hello
   shardctl put photos/cat.jpg < cat.jpg
   shardctl put owner alice --if-absent
+  shardctl put sessions/42 alice --ttl 30m
   shardctl put --hex 00ff c0ffee
   shardctl put -- options --verbose`,
 		Args: operands(1, 2),
 	}
-	condition := addConditionFlags(cmd)
-	cmd.Flags().BoolVar(&condition.absent, "if-absent", false, "write only if the key does not exist")
+	var f writeFlags
+	f.addTTL(cmd, "let the key expire after this `time`; without it, a put clears any expiry")
+	f.addIfAbsent(cmd, "write only if the key does not exist")
+	f.addIfRevision(cmd, "write only if the key has this `revision`; 0 means absent")
 	cmd.MarkFlagsMutuallyExclusive("if-absent", "if-revision")
 	cmd.RunE = a.changing(func(args []string) error {
 		key, err := a.out.parseKey(args[0])
 		if err != nil {
 			return err
 		}
-		value, err := readValue(a.out.notation, args[1:])
+		value, err := a.readValue(args[1:])
 		if err != nil {
 			return err
 		}
 		return a.write(func(ctx context.Context, db *client.Client) (int64, error) {
-			return db.Put(ctx, key, value, condition.options()...)
-		})
-	})
-	return cmd
-}
-
-func delCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "del KEY",
-		Short: "Delete a key; it is no error if it does not exist",
-		Example: `  shardctl del greeting
-  shardctl del owner --if-revision 1798761600000123`,
-		Args: operands(1, 1),
-	}
-	condition := addConditionFlags(cmd)
-	cmd.RunE = a.changing(func(args []string) error {
-		key, err := a.out.parseKey(args[0])
-		if err != nil {
-			return err
-		}
-		return a.write(func(ctx context.Context, db *client.Client) (int64, error) {
-			return db.Delete(ctx, key, condition.options()...)
+			return db.Put(ctx, key, value, f.options()...)
 		})
 	})
 	return cmd
@@ -97,12 +85,14 @@ func (a *app) write(do func(context.Context, *client.Client) (revision int64, er
 }
 
 func getCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var at int64
+	cmd := &cobra.Command{
 		Use:   "get KEY",
 		Short: "Print a value's bytes; a newline follows only on a terminal",
 		Example: `  shardctl get greeting
   shardctl get photos/cat.jpg > cat.jpg
-  shardctl get greeting --json    # with its revision`,
+  shardctl get greeting --json    # with its revision, and its expiry if it has one
+  shardctl get greeting --at 1798761600000123`,
 		Args: operands(1, 1),
 		RunE: a.reading(func(args []string) error {
 			key, err := a.out.parseKey(args[0])
@@ -110,14 +100,16 @@ func getCommand(a *app) *cobra.Command {
 				return err
 			}
 			return a.call(func(ctx context.Context, db *client.Client) error {
-				kv, err := db.Get(ctx, key)
+				kv, err := db.Get(ctx, key, client.At(at))
 				if err != nil {
-					return err
+					return blameAt(at, err)
 				}
 				return printValue(a.out, kv)
 			})
 		}),
 	}
+	addAt(cmd, &at)
+	return cmd
 }
 
 func printValue(out *output, kv client.KV) error {
@@ -164,60 +156,31 @@ func addCommand(a *app) *cobra.Command {
 	}
 }
 
-// condition is the flags that make a write conditional.
-type condition struct {
-	absent   bool
-	revision *int64
-}
-
-func addConditionFlags(cmd *cobra.Command) *condition {
-	c := &condition{}
-	cmd.Flags().Func("if-revision", "write only if the key has this `revision`; 0 means absent", func(typed string) error {
-		revision, err := strconv.ParseInt(typed, 10, 64)
-		if err != nil || revision < 0 {
-			return badInput("a revision is a number from 0 up, as 'shardctl get --json' shows it")
-		}
-		c.revision = &revision
-		return nil
-	})
-	return c
-}
-
-func (c *condition) options() []client.WriteOption {
-	switch {
-	case c.absent:
-		return []client.WriteOption{client.IfAbsent()}
-	case c.revision != nil:
-		return []client.WriteOption{client.IfRevision(*c.revision)}
-	default:
-		return nil
+func renewCommand(a *app) *cobra.Command {
+	var f writeFlags
+	cmd := &cobra.Command{
+		Use:   "renew KEY",
+		Short: "Put off a key's expiry, and print the new time",
+		Long: `Put off a key's expiry, and print the new time. It never brings an expiry forward.
+The key keeps its revision, and no watch hears of it. It exits 1 if the key is absent or does not expire.`,
+		Example: `  shardctl renew sessions/42
+  shardctl renew sessions/42 --ttl 1h --if-revision 1798761600000123`,
+		Args: operands(1, 1),
+		RunE: a.changing(func(args []string) error {
+			key, err := a.out.parseKey(args[0])
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				expires, err := db.Renew(ctx, key, f.options()...)
+				if err != nil {
+					return err
+				}
+				return a.out.result(keyJSON(client.KV{Key: key, Expires: expires}), "ok, expires "+expires.UTC().Format(time.RFC3339))
+			})
+		}),
 	}
-}
-
-// maxInputBytes lets the size of a value somewhat past the limit be named, and still ends an endless input.
-const maxInputBytes = 16 * meta.MaxValueBytes
-
-// readValue takes the argument if there is one, and otherwise standard input.
-func readValue(n notation, args []string) ([]byte, error) {
-	if len(args) == 0 {
-		if isTerminal(os.Stdin) {
-			fmt.Fprintln(os.Stderr, "Type the value, and end it with Ctrl-D.")
-		}
-		input, err := io.ReadAll(io.LimitReader(os.Stdin, maxInputBytes+1))
-		if err != nil {
-			return nil, badInput("cannot read the value: %w", err)
-		}
-		if len(input) > maxInputBytes {
-			return nil, badInput("value is too large: over %d bytes, and the limit is %d (4 MiB); store it in parts", maxInputBytes, meta.MaxValueBytes)
-		}
-		args = []string{string(input)}
-	}
-	value, err := n.parse("the value", args[0])
-	if err != nil {
-		return nil, err
-	}
-	if err := meta.CheckValue(len(value)); err != nil {
-		return nil, failure{err, exitBadInput}
-	}
-	return []byte(value), nil
+	f.addTTL(cmd, "the `time` from now (default the one that the key was last given)")
+	f.addIfRevision(cmd, "renew only if the key still has this `revision`")
+	return cmd
 }

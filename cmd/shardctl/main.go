@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -20,12 +21,21 @@ const (
 )
 
 func main() {
+	if os.Args[0] == guardName {
+		guardGroup()
+		return
+	}
 	// A reader that leaves early, as head does, then shows up as EPIPE, which is no failure.
-	signal.Ignore(syscall.SIGPIPE)
-	root := rootCommand(&app{out: newOutput(os.Stdout)})
-	root.SetArgs(protectNegativeNumbers(root, os.Args[1:]))
+	// Ignoring the signal would do that too, but the command that lock runs would inherit it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	os.Exit(int(invoke(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)))
+}
+
+func invoke(args []string, stdin, stdout *os.File, stderr io.Writer) exitCode {
+	root := rootCommand(&app{in: stdin, out: newOutput(stdout)})
+	root.SetArgs(protectNegativeNumbers(root, args))
 	cmd, err := root.ExecuteC()
-	os.Exit(int(report(os.Stderr, cmd, err)))
+	return report(stderr, cmd, err)
 }
 
 func rootCommand(a *app) *cobra.Command {
@@ -54,7 +64,8 @@ Exit codes:
 	flags.BoolVar((*bool)(&a.out.notation), "hex", false, "read and show keys and values in hexadecimal (JSON output stays as it is)")
 
 	addGroup(root, &cobra.Group{ID: dataGroup, Title: "Data:"},
-		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a))
+		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a),
+		txnCommand(a), revisionCommand(a), watchCommand(a), renewCommand(a), lockCommand(a))
 	addGroup(root, &cobra.Group{ID: clusterGroup, Title: "Cluster:"},
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))

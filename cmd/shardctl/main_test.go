@@ -30,9 +30,10 @@ func TestNegativeNumbersAreArguments(t *testing.T) {
 		"add k -5":                       "add -- k -5",
 		"add -5 3":                       "add -- -5 3",
 		"--timeout 1s add k -5 --json":   "add --timeout 1s --json -- k -5",
-		"add --json k -- -5":             "add --json -- k -5",
+		"add --json k -- -5":             "add --json k -- -5",
+		"lock k --ttl -5s -- kill -9":    "lock k --ttl -5s -- kill -9",
 		"put k -1.5 --if-revision=7":     "put --if-revision=7 -- k -1.5",
-		"scan --from -9 --to -1 --count": "scan --from -9 --to -1 --count --",
+		"scan --from -9 --to -1 --count": "scan --from -9 --to -1 --count",
 		"config set history -5s":         "config set -- history -5s",
 		"nonsense -5":                    "nonsense -5",
 	} {

@@ -41,6 +41,18 @@ func (n notation) parseKey(typed string) (string, error) {
 	return key, nil
 }
 
+// parseValue also refuses a value that is too large.
+func (n notation) parseValue(typed string) ([]byte, error) {
+	value, err := n.parse("the value", typed)
+	if err != nil {
+		return nil, err
+	}
+	if err := meta.CheckValue(len(value)); err != nil {
+		return nil, failure{err, exitBadInput}
+	}
+	return []byte(value), nil
+}
+
 // show writes bytes so that they stay text on a terminal and in one column of one line.
 // Whatever could be misread is quoted, with Go's escapes.
 func (n notation) show(bytes string) string {

@@ -47,6 +47,11 @@ func (o *output) result(object any, words string) error {
 	return err
 }
 
+// showRow is a key, a tab and a value.
+func (o *output) showRow(kv client.KV) string {
+	return o.show(kv.Key) + "\t" + o.show(string(kv.Value))
+}
+
 // list prints each item's object with --json, and otherwise a table of their cells.
 func list[Item, Object any](o *output, items []Item, object func(Item) Object, header []string, cells func(Item) []string) error {
 	if o.json {

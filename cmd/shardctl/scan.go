@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"strconv"
@@ -18,7 +18,9 @@ import (
 const rowsPerUpdate = 1000
 
 type scanFlags struct {
-	prefix, from, to         string
+	rangeFlags
+	after, delimiter         string
+	at                       int64
 	limit                    int
 	reverse, keysOnly, count bool
 }
@@ -29,10 +31,15 @@ func scanCommand(a *app) *cobra.Command {
 		Use:   "scan",
 		Short: "List keys in order, from one snapshot of any number of shards",
 		Long: `List keys in order, from one snapshot of any number of shards.
-Each line is a key, a tab and a value; one that is not plain text is quoted and escaped.`,
+Each line is a key, a tab and a value; one that is not plain text is quoted and escaped.
+
+--delimiter lists a prefix like a directory: the keys that have the delimiter after the prefix make one row for each
+group. That row's key ends with the delimiter, and it has (group) for a value, or "is_prefix" in JSON.`,
 		Example: `  shardctl scan --prefix users/
   shardctl scan --from a --to m --keys-only
   shardctl scan --prefix events/ --reverse --limit 10
+  shardctl scan --prefix photos/ --delimiter /
+  shardctl scan --limit 100 --after users/ada --at 1798761600000123
   shardctl scan --json > export.jsonl`,
 		Args: operands(0, 0),
 		RunE: a.reading(func([]string) error {
@@ -40,53 +47,45 @@ Each line is a key, a tab and a value; one that is not plain text is quoted and 
 			if err != nil {
 				return err
 			}
-			if f.limit < 0 {
-				return badInput("--limit is %d: give a number of rows, or 0 for all", f.limit)
+			options, err := f.options(a.out.notation)
+			if err != nil {
+				return err
 			}
 			return a.job(func(ctx context.Context, db *client.Client) error {
 				return a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
-					return a.printRows(db.Scan(ctx, keys, f.options()...), f, stall)
+					return blameAt(f.at, a.printRows(db.Scan(ctx, keys, options...), f, stall))
 				})
 			})
 		}),
 	}
+	f.add(cmd)
+	addAt(cmd, &f.at)
 	flags := cmd.Flags()
-	flags.StringVar(&f.prefix, "prefix", "", "only keys that begin with this `text`")
-	flags.StringVar(&f.from, "from", "", "the first `key`")
-	flags.StringVar(&f.to, "to", "", "stop before this `key`")
+	flags.StringVar(&f.after, "after", "", "resume past this `key`, or past this whole group")
+	flags.StringVar(&f.delimiter, "delimiter", "", "group the keys that have this `text` after the prefix")
 	flags.IntVar(&f.limit, "limit", 0, "at most this many `rows` (default all)")
 	flags.BoolVar(&f.reverse, "reverse", false, "start from the range's last key")
 	flags.BoolVar(&f.keysOnly, "keys-only", false, "leave the values out")
 	flags.BoolVar(&f.count, "count", false, "print only the number of rows")
-	cmd.MarkFlagsMutuallyExclusive("prefix", "from")
-	cmd.MarkFlagsMutuallyExclusive("prefix", "to")
+	cmd.MarkFlagsMutuallyExclusive("delimiter", "from")
+	cmd.MarkFlagsMutuallyExclusive("delimiter", "to")
 	return cmd
 }
 
-func (f scanFlags) keyRange(n notation) (client.Range, error) {
-	if f.prefix != "" {
-		prefix, err := n.parse("--prefix", f.prefix)
-		return client.Prefix(prefix), err
+func (f scanFlags) options(n notation) ([]client.ReadOption, error) {
+	if f.limit < 0 {
+		return nil, badInput("--limit is %d: give a number of rows, or 0 for all", f.limit)
 	}
-	from, fromErr := n.parse("--from", f.from)
-	to, toErr := n.parse("--to", f.to)
-	if to != "" && from > to {
-		return client.Range{}, badInput("--from %s sorts after --to %s: --from is the lower bound, with --reverse too", n.show(from), n.show(to))
-	}
-	return client.Range{Start: from, End: to}, errors.Join(fromErr, toErr)
-}
-
-func (f scanFlags) options() (options []client.ReadOption) {
-	if f.limit > 0 {
-		options = append(options, client.Limit(f.limit))
-	}
+	after, afterErr := n.parse("--after", f.after)
+	delimiter, delimiterErr := n.parse("--delimiter", f.delimiter)
+	options := []client.ReadOption{client.At(f.at), client.Limit(f.limit), client.After(after), client.Delimiter(delimiter)}
 	if f.reverse {
 		options = append(options, client.Reverse())
 	}
 	if f.keysOnly || f.count {
 		options = append(options, client.KeysOnly())
 	}
-	return options
+	return options, cmp.Or(afterErr, delimiterErr)
 }
 
 func (a *app) printRows(scan iter.Seq2[client.KV, error], f scanFlags, stall *time.Timer) error {
@@ -118,14 +117,16 @@ func (a *app) printRows(scan iter.Seq2[client.KV, error], f scanFlags, stall *ti
 func (f scanFlags) print(out *output, kv client.KV) (err error) {
 	switch {
 	case f.count:
-	case out.json && f.keysOnly:
+	case out.json && (f.keysOnly || kv.IsPrefix):
 		err = out.encoder.Encode(keyJSON(kv))
 	case out.json:
 		err = out.encoder.Encode(keyValueJSON(kv))
 	case f.keysOnly:
 		_, err = out.WriteString(out.show(kv.Key) + "\n")
+	case kv.IsPrefix:
+		_, err = out.WriteString(out.show(kv.Key) + "\t(group)\n")
 	default:
-		_, err = out.WriteString(out.show(kv.Key) + "\t" + out.show(string(kv.Value)) + "\n")
+		_, err = out.WriteString(out.showRow(kv) + "\n")
 	}
 	return err
 }

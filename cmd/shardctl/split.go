@@ -12,8 +12,6 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/shardd/shardd/client"
 )
@@ -31,7 +29,7 @@ func splitCommand(a *app) *cobra.Command {
   shardctl split orders/ users/
   shardctl split --file boundaries.txt`,
 		RunE: a.changing(func(args []string) error {
-			keys, err := splitKeys(a.out.notation, args, file)
+			keys, err := a.splitKeys(args, file)
 			if err != nil {
 				return err
 			}
@@ -63,14 +61,14 @@ func (a *app) split(ctx context.Context, admin *client.Admin, keys []string) err
 }
 
 // splitKeys checks every key before any is used, and returns them in order, each once.
-func splitKeys(n notation, args []string, file string) (keys []string, err error) {
+func (a *app) splitKeys(args []string, file string) (keys []string, err error) {
 	if file != "" {
-		if keys, err = readKeyFile(n, file); err != nil {
+		if keys, err = a.readKeyFile(file); err != nil {
 			return nil, err
 		}
 	}
 	for _, arg := range args {
-		key, err := n.parseKey(arg)
+		key, err := a.out.parseKey(arg)
 		if err != nil {
 			return nil, err
 		}
@@ -83,21 +81,21 @@ func splitKeys(n notation, args []string, file string) (keys []string, err error
 	return slices.Compact(keys), nil
 }
 
-func readKeyFile(n notation, path string) ([]string, error) {
+func (a *app) readKeyFile(path string) ([]string, error) {
 	if path == "-" {
-		return readKeys(n, "standard input", os.Stdin)
+		return readKeys(a.out.notation, "standard input", a.in)
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, badInput("cannot read --file: %w", err)
 	}
 	defer file.Close()
-	return readKeys(n, path, file)
+	return readKeys(a.out.notation, path, file)
 }
 
-// readKeys takes one key from each line that is not blank. A byte order mark chooses the encoding.
+// readKeys takes one key from each line that is not blank.
 func readKeys(n notation, name string, r io.Reader) (keys []string, err error) {
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(decoded(r))
 	number := 1
 	for ; lines.Scan(); number++ {
 		line := lines.Text()

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// maxValueInput lets the size of a value somewhat past the limit be named, and still ends an endless input.
+const maxValueInput = 16 * meta.MaxValueBytes
+
+// readInput reads standard input to its end, or to one byte past a limit.
+func (a *app) readInput(what string, limit int64) ([]byte, error) {
+	if isTerminal(a.in) {
+		fmt.Fprintf(os.Stderr, "Type %s, and end it with Ctrl-D.\n", what)
+	}
+	input, err := io.ReadAll(io.LimitReader(a.in, limit+1))
+	if err != nil {
+		return nil, badInput("cannot read %s: %w", what, err)
+	}
+	return input, nil
+}
+
+// readValue takes the argument if there is one, and otherwise standard input.
+func (a *app) readValue(args []string) ([]byte, error) {
+	if len(args) > 0 {
+		return a.out.parseValue(args[0])
+	}
+	input, err := a.readInput("the value", maxValueInput)
+	if err != nil {
+		return nil, err
+	}
+	if len(input) > maxValueInput {
+		return nil, badInput("value is too large: over %d bytes, and the limit is %d (4 MiB); store it in parts", maxValueInput, meta.MaxValueBytes)
+	}
+	return a.out.parseValue(string(input))
+}
+
+// decoded lets a byte order mark choose the encoding of a text, and drops it.
+func decoded(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}

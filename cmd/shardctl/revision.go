@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+func revisionCommand(a *app) *cobra.Command {
+	var bounds rangeFlags
+	cmd := &cobra.Command{
+		Use:   "revision",
+		Short: "Print a revision at or above every acknowledged write, for --at and watch",
+		Long: `Print a revision at or above every acknowledged write, for --at and watch --after.
+Given a range, it asks only that range's shards, and speaks only for them.`,
+		Example: `  r=$(shardctl revision --prefix users/)
+  shardctl scan --prefix users/ --at $r && shardctl watch --prefix users/ --after $r`,
+		Args: operands(0, 0),
+		RunE: a.reading(func([]string) error {
+			keys, err := bounds.keyRange(a.out.notation)
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				revision, err := db.Revision(ctx, keys)
+				if err != nil {
+					return err
+				}
+				return a.out.result(rowJSON{Revision: revision}, strconv.FormatInt(revision, 10))
+			})
+		}),
+	}
+	bounds.add(cmd)
+	return cmd
+}

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/shardd/shardd/client"
+)
+
+// lastWords is how long a watch that was told to end waits for a reader to take the lines that it has begun.
+const lastWords = time.Second
+
+func watchCommand(a *app) *cobra.Command {
+	var (
+		bounds rangeFlags
+		after  int64
+	)
+	cmd := &cobra.Command{
+		Use:   "watch {KEY | --prefix P | --from A --to B}",
+		Short: "Print every change to a key or a range, in revision order",
+		Long: `Print every change to a key or a range, once and in revision order, until interrupted.
+Each line is a revision, put or delete, a key and any value, with tabs between. An expiry is a delete.
+
+With --json a "progress" line comes once the watch is established, after each revision's changes, and every five seconds
+while nothing changes. Its revision is safe for --after. A change's is not, since a transaction's changes share one.
+
+--timeout bounds only the start. From then on the watch rides out any outage.`,
+		Example: `  shardctl watch config/flags
+  shardctl watch --prefix users/ --json
+  shardctl watch --prefix "" --after 1798761600000123`,
+		Args: operands(0, 1),
+	}
+	bounds.add(cmd)
+	addRevision(cmd, "after", "begin with the changes after this `revision` (default from now)", func(revision int64) { after = revision })
+	cmd.RunE = a.reading(func(args []string) error {
+		if !exactlyOne(len(args) == 1, namesRange(cmd)) {
+			return badInput(`give exactly one of: a KEY, --prefix, or --from and --to; --prefix "" watches every key`)
+		}
+		keys, err := bounds.keyRange(a.out.notation)
+		if len(args) == 1 {
+			var key string
+			key, err = a.out.parseKey(args[0])
+			keys = client.Key(key)
+		}
+		if err != nil {
+			return err
+		}
+		return a.job(func(ctx context.Context, db *client.Client) error { return a.watch(ctx, db, keys, after) })
+	})
+	return cmd
+}
+
+// watch prints from a goroutine with a buffer of its own, which it can leave behind if the reader has stalled.
+func (a *app) watch(ctx context.Context, db *client.Client, keys client.Range, after int64) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	out := newOutput(a.out.file)
+	out.json, out.notation = a.out.json, a.out.notation
+	ended := make(chan error, 1)
+	go func() {
+		ended <- a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+			return follow(out, db.Watch(ctx, keys, after), after, stall)
+		})
+	}()
+	for ctx.Err() == nil && !out.abandoned() {
+		select {
+		case err := <-ended:
+			if ctx.Err() != nil {
+				return nil
+			}
+			return err
+		case <-ctx.Done():
+		case <-time.After(pollInterval):
+		}
+	}
+	cancel()
+	select {
+	case <-ended:
+	case <-time.After(lastWords):
+	}
+	return nil
+}
+
+func follow(out *output, changes iter.Seq2[client.Change, error], after int64, stall *time.Timer) error {
+	reached := after
+	for change, err := range changes {
+		if errors.Is(err, client.ErrCompacted) {
+			return missedChanges(err, after, reached)
+		}
+		if err != nil {
+			return err
+		}
+		stall.Stop()
+		if err := printChange(out, change); err != nil {
+			return printFailure(err, exitUnchanged)
+		}
+		reached = change.Revision
+	}
+	return nil
+}
+
+// missedChanges blames --after, unless the watch got beyond it and then fell behind.
+func missedChanges(err error, after, reached int64) error {
+	code := exitUnchanged
+	if after != 0 && reached == after {
+		code = exitBadInput
+	}
+	return failure{fmt.Errorf("%w; to start afresh, take R from 'shardctl revision', read the keys with 'scan --at R', and watch with --after R", err), code}
+}
+
+func printChange(out *output, change client.Change) error {
+	for _, event := range change.Events {
+		if err := printEvent(out, event); err != nil {
+			return err
+		}
+	}
+	if out.json {
+		if err := out.encoder.Encode(typedJSON{"progress", rowJSON{Revision: change.Revision}}); err != nil {
+			return err
+		}
+	}
+	return out.Flush()
+}
+
+func printEvent(out *output, e client.Event) (err error) {
+	switch {
+	case out.json && e.Deleted:
+		err = out.encoder.Encode(typedJSON{"delete", keyJSON(e.KV)})
+	case out.json:
+		err = out.encoder.Encode(typedJSON{"put", keyValueJSON(e.KV)})
+	case e.Deleted:
+		_, err = fmt.Fprintf(out, "%d\tdelete\t%s\n", e.Revision, out.show(e.Key))
+	default:
+		_, err = fmt.Fprintf(out, "%d\tput\t%s\n", e.Revision, out.showRow(e.KV))
+	}
+	return err
+}
+
+// abandoned reports whether the reader of a pipe has left, as head does. A quiet watch has no write to tell it so.
+func (o *output) abandoned() bool {
+	polled := []unix.PollFd{{Fd: int32(o.file.Fd()), Events: unix.POLLOUT}}
+	_, err := unix.Poll(polled, 0)
+	return err == nil && polled[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+}
