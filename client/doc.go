@@ -19,8 +19,25 @@
 //
 // # Consistency
 //
-// A call on one key is linearizable. A scan reads one snapshot, which holds every write acknowledged before it began.
-// An acknowledged write is on the disks of a majority of its shard's replicas.
+// A call on one key is linearizable. A scan, a [Client.GetMany] and a transaction each read one snapshot, which holds
+// every write acknowledged before they began. An acknowledged write is on the disks of a majority of its shard's replicas.
+//
+// # Transactions
+//
+// [Client.Update] runs a function as one serializable transaction over any shards, and runs it again after a conflict.
+// [Client.View] does so for reads alone. [Client.Commit] needs no reading first: it tests conditions and runs one of two
+// lists of operations. A transaction may have 100,000 reads and writes, with 16 MiB of keys and values.
+//
+// # History and watches
+//
+// Replaced versions stay readable for the cluster's history setting, five minutes unless changed. [At] reads them, and
+// [Client.Watch] yields every change after a revision. To keep a copy of a range, get a [Client.Revision], scan at it,
+// and watch after it.
+//
+// # Expiry and locks
+//
+// A key that is put with a [TTL] is deleted once that has passed, and never sooner. [Client.Renew] puts that off, and
+// [Client.Lock] keeps renewing a key for as long as its holder lives.
 //
 // # Failures
 //

@@ -7,7 +7,8 @@ var (
 	// ErrNotFound means that the key is absent.
 	ErrNotFound = conn.ErrNotFound
 
-	// ErrConditionFailed means that [IfAbsent] or [IfRevision] did not hold, so nothing was written.
+	// ErrConditionFailed means that [IfAbsent] or [IfRevision] did not hold, or that the key to renew does not expire.
+	// Nothing was written.
 	ErrConditionFailed = conn.ErrConditionFailed
 
 	// ErrTooLarge means that a key, value or transaction is past its limit. Nothing was sent.

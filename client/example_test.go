@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"strconv"
 	"time"
 
 	"github.com/shardd/shardd/client"
@@ -53,4 +54,97 @@ func ExampleIfRevision() {
 			log.Fatal(err)
 		}
 	}
+}
+
+// A transfer between two accounts, which may be in different shards.
+func ExampleClient_Update() {
+	ctx, c, stop := exampleCluster()
+	defer stop()
+	if _, err := c.Put(ctx, "checking", []byte("100")); err != nil {
+		log.Fatal(err)
+	}
+
+	errOverdrawn := errors.New("not enough money")
+	for range 2 {
+		_, err := c.Update(ctx, func(tx *client.Tx) error {
+			checking, err := tx.Get(ctx, "checking")
+			if err != nil {
+				return err
+			}
+			if balance, _ := strconv.Atoi(string(checking.Value)); balance < 70 {
+				return errOverdrawn
+			}
+			tx.Add("checking", -70)
+			tx.Add("savings", 70)
+			return nil
+		})
+		fmt.Println(err)
+	}
+	// Output:
+	// <nil>
+	// not enough money
+}
+
+// To keep a copy of a range, scan it at a revision and watch it after the same one.
+func ExampleClient_Watch() {
+	ctx, c, stop := exampleCluster()
+	defer stop()
+	if _, err := c.Put(ctx, "config/colour", []byte("red")); err != nil {
+		log.Fatal(err)
+	}
+
+	config := client.Prefix("config/")
+	revision, err := c.Revision(ctx, config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := c.Put(ctx, "config/colour", []byte("blue")); err != nil { // Anybody may write meanwhile.
+		log.Fatal(err)
+	}
+	for kv, err := range c.Scan(ctx, config, client.At(revision)) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Printf("%s was %s\n", kv.Key, kv.Value)
+	}
+	for change, err := range c.Watch(ctx, config, revision) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		for _, event := range change.Events {
+			fmt.Printf("%s is %s\n", event.Key, event.Value)
+		}
+		if len(change.Events) > 0 {
+			break
+		}
+	}
+	// Output:
+	// config/colour was red
+	// config/colour is blue
+}
+
+// An election. The leader makes its writes depend on the fence, so none is made once it has lost the lock.
+func ExampleClient_Lock() {
+	ctx, c, stop := exampleCluster()
+	defer stop()
+
+	lock, err := c.Lock(ctx, "leader", client.Value([]byte("worker-1")))
+	if err != nil {
+		log.Fatal(err)
+	}
+	work := client.Txn{
+		If:   []client.Condition{client.RevisionIs("leader", client.Equal, lock.Fence())},
+		Then: []client.Op{client.OpAdd("jobs/done", 1)},
+	}
+	result, err := c.Commit(ctx, work)
+	fmt.Println("as leader:", result.Succeeded, err)
+
+	if err := lock.Unlock(ctx); err != nil {
+		log.Fatal(err)
+	}
+	result, err = c.Commit(ctx, work)
+	fmt.Println("afterwards:", result.Succeeded, err)
+	// Output:
+	// as leader: true <nil>
+	// afterwards: false <nil>
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
-func TestAScanOutlastsTheHistory(t *testing.T) {
+func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 	ctx, c := start(t)
 	admin := c.Admin()
 	check(t, admin.Set(ctx, "history", "5s"))
@@ -25,6 +25,8 @@ func TestAScanOutlastsTheHistory(t *testing.T) {
 	}
 	write('a', keys...)
 	check(t, admin.Split(ctx, "witness"))
+	lost, err := c.Put(ctx, "witness", nil)
+	check(t, err)
 
 	read := 0
 	for kv, err := range c.Scan(ctx, client.Prefix("scanned/")) {
@@ -43,4 +45,8 @@ func TestAScanOutlastsTheHistory(t *testing.T) {
 		}
 	}
 	same(t, "rows", read, rows)
+
+	wantError(t, errorOf(c.Get(ctx, "witness", client.At(lost))), client.ErrCompacted, "oldest")
+	wantError(t, errorOf(collect(ctx, c, client.Key("witness"), client.At(lost))), client.ErrCompacted, "oldest")
+	wantError(t, watchError(ctx, c, client.Range{}, lost), client.ErrCompacted, "oldest")
 }

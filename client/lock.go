@@ -34,7 +34,7 @@ type Lock struct {
 }
 
 // Lock creates a key, waiting while it exists, and renews it until [Lock.Unlock] or [Client.Close]. The context bounds only
-// the wait. Waiters are served in no particular order.
+// the wait. Waiters are served in no particular order. After [ErrUnknownOutcome] the key may exist until it expires.
 //
 // It takes [TTL], which is how long the key outlives a holder that has died (10 s unless given); [Value]; and [IfAbsent],
 // with which it fails with [ErrConditionFailed] rather than wait.
@@ -130,8 +130,9 @@ func (l *Lock) keep(ctx context.Context, renewed time.Time) {
 // condition on the key's revision.
 func (l *Lock) Fence() int64 { return l.fence }
 
-// Done is closed before the key can expire, and when it is found deleted or replaced, and at Unlock or Close.
-// The holder must then stop, and call Unlock: a key that has outlived an outage is renewed until then.
+// Done is closed before the key can expire, and at Unlock or Close. It is also closed when a renewal finds the key deleted
+// or replaced; one comes every third of the time to live. The holder must then stop, and call Unlock: a key that has
+// outlived an outage is renewed until then.
 func (l *Lock) Done() <-chan struct{} { return l.held.Done() }
 
 // Unlock stops the renewing and deletes the key. It is [ErrConditionFailed] if the key is no longer this lock's.

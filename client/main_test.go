@@ -2,14 +2,20 @@ package client_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"log"
+	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/devcluster"
 	"github.com/shardd/shardd/shardtest"
 )
 
@@ -26,6 +32,85 @@ func unbalanced(ctx context.Context, t *testing.T) *shardtest.Cluster {
 	cluster := shardtest.Start(t)
 	check(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
 	return cluster
+}
+
+// exampleCluster stands in for Dial in the examples that are run.
+func exampleCluster() (ctx context.Context, c *client.Client, stop func()) {
+	data, err := os.MkdirTemp("", "shardd-example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	cluster, err := devcluster.Start(ctx, devcluster.Config{Nodes: 1, Data: data, Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	return ctx, cluster.Client, func() {
+		cancel()
+		if err := errors.Join(cluster.Close(), os.RemoveAll(data)); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+// sharing runs tests side by side on one cluster, each in keys of its own.
+func sharing(t *testing.T, tests map[string]func(*testing.T, space)) {
+	ctx := patient(t)
+	cluster := unbalanced(ctx, t)
+	var running sync.WaitGroup
+	defer running.Wait()
+	for name, test := range tests {
+		s := space{Client: cluster.Client, ctx: ctx, endpoints: cluster.Endpoints, prefix: name + "/"}
+		check(t, s.Admin().Split(ctx, s.key("h"), s.key("p")))
+		// They mostly wait, so they are not held to the number of processors as parallel tests are.
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, s) }) })
+	}
+}
+
+// space is one test's part of a shared cluster: a prefix, in which shards start at "h" and "p".
+type space struct {
+	*client.Client
+	ctx       context.Context
+	endpoints []string
+	prefix    string
+}
+
+func (s space) key(name string) string { return s.prefix + name }
+
+func (s space) all() client.Range { return client.Prefix(s.prefix) }
+
+// put stores one value under some names, at one revision.
+func (s space) put(t *testing.T, value string, names ...string) int64 {
+	t.Helper()
+	var txn client.Txn
+	for _, name := range names {
+		txn.Then = append(txn.Then, client.OpPut(s.key(name), []byte(value)))
+	}
+	result, err := s.Commit(s.ctx, txn)
+	check(t, err)
+	return result.Revision
+}
+
+func (s space) get(t *testing.T, name string) client.KV {
+	t.Helper()
+	kv, err := s.Get(s.ctx, s.key(name))
+	check(t, err)
+	return kv
+}
+
+func (s space) describe(rows []client.KV) string {
+	words := make([]string, len(rows))
+	for i, row := range rows {
+		words[i] = strings.TrimPrefix(row.Key, s.prefix) + "=" + string(row.Value)
+	}
+	return strings.Join(words, " ")
+}
+
+func (s space) wantAll(t *testing.T, want string, opts ...client.ReadOption) {
+	t.Helper()
+	rows, err := collect(s.ctx, s.Client, s.all(), opts...)
+	check(t, err)
+	same(t, "the keys", s.describe(rows), want)
 }
 
 func patient(t *testing.T) context.Context {

@@ -9,15 +9,14 @@ import (
 	"math"
 	"slices"
 
-	"github.com/tidwall/btree"
-
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 )
 
-// Uncommitted is the Revision of what a transaction has written, when it reads that back. Such a KV has no Expires.
+// Uncommitted is the Revision of what a transaction has written, when it reads that back. A [TTL] that it has given
+// does not show in Expires, as that runs from the commit.
 const Uncommitted int64 = math.MaxInt64
 
 // Tx is one run of the function of an [Client.Update] or a [Client.View]. It is for one goroutine at a time, and only
@@ -29,12 +28,9 @@ type Tx struct {
 	snapshot *conn.Snapshot
 	readOnly bool
 
-	// writes has each key's operations: a put or a delete or neither, and then adds.
-	writes btree.Map[string, []*api.Write]
-	// cleared is the deleted ranges, in order. Any writes in them came later.
-	cleared    []meta.Range
+	draft draft
+	// conditions are on keys that had not been written, so they are checked against the snapshot at the end.
 	conditions []keyCondition
-	ops, bytes int
 
 	err              error
 	compacted, ended bool
@@ -88,49 +84,36 @@ func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*ap
 	if err = cmp.Or(err, tx.checkRead(at)); err != nil {
 		return nil, err
 	}
-	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.replaced))
+	for _, key := range keys {
+		if err := conn.CheckKey(key); err != nil {
+			return nil, fmt.Errorf("get: %w", err)
+		}
+	}
+	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.draft.replaces))
 	if err != nil {
 		return nil, tx.noting(err)
 	}
 	rows := make([]*api.KeyValue, len(keys))
 	for i, key := range keys {
-		if tx.replaced(key) {
+		if tx.draft.replaces(key) {
 			rows[i] = &api.KeyValue{Key: []byte(key)}
 		} else {
 			rows[i], stored = stored[0], stored[1:]
 		}
-		own, _ := tx.writes.Get(key)
-		if err := overlay(rows[i], own); err != nil {
+		if err := tx.draft.overlay(rows[i]); err != nil {
 			return nil, err
 		}
 	}
 	return rows, nil
 }
 
-// noting remembers that the snapshot was lost, whatever the function makes of the error.
+// noting gives a read's error for the function. It remembers if the snapshot was lost, whatever the function makes of that.
 func (tx *Tx) noting(err error) error {
 	tx.compacted = tx.compacted || errors.Is(err, ErrCompacted)
+	if errors.Is(err, router.ErrStale) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
 	return err
-}
-
-// replaced reports whether the transaction's own writes make it needless to read a key.
-func (tx *Tx) replaced(key string) bool {
-	if own, written := tx.writes.Get(key); written {
-		return own[0].Kind != api.Write_ADD
-	}
-	return meta.AnyContains(tx.cleared, key)
-}
-
-func overlay(row *api.KeyValue, own []*api.Write) error {
-	for _, op := range own {
-		if err := conn.Apply(row, op, meta.Revision(Uncommitted)); err != nil {
-			return err
-		}
-	}
-	if len(own) > 0 {
-		row.Value = bytes.Clone(row.Value)
-	}
-	return nil
 }
 
 // Put is [Client.Put] within the transaction.
@@ -151,14 +134,10 @@ func (tx *Tx) Add(key string, delta int64) {
 // DeleteRange deletes all the keys in a range, which needs an End. It conflicts as a scan of the range does, and each
 // key counts towards the transaction's limits.
 func (tx *Tx) DeleteRange(r Range) {
-	keys := conn.Clip(meta.Range(r))
-	if !tx.accept(r.checkBounded()) || keys.Empty() {
-		return
+	if keys := conn.Clip(meta.Range(r)); tx.accept(r.checkBounded()) && !keys.Empty() {
+		tx.draft.clear(keys)
+		tx.accept(tx.draft.checkSize())
 	}
-	for _, own := range tx.writesIn(keys) {
-		tx.setWrites(string(own[0].Key), nil)
-	}
-	tx.cleared = meta.Union(append(tx.cleared, keys))
 }
 
 // accept reports whether a write can be made, and otherwise keeps the first reason.
@@ -177,59 +156,27 @@ func (tx *Tx) write(key string, change conn.Change, opts []WriteOption) {
 	if !tx.accept(cmp.Or(conn.CheckKey(key), meta.CheckValue(len(change.Value)), applyAll(opts, &change))) {
 		return
 	}
-	own, written := tx.writes.Get(key)
-	if !written && meta.AnyContains(tx.cleared, key) {
-		own = []*api.Write{{Kind: api.Write_DELETE, Key: []byte(key)}}
-	}
-	if change.IfRevision != nil && !tx.accept(tx.require(keyCondition{key, *change.IfRevision}, own)) {
+	if change.IfRevision != nil && !tx.accept(tx.require(keyCondition{key, *change.IfRevision})) {
 		return
 	}
-	if change.Kind != api.Write_ADD {
-		own = nil
-	}
-	tx.setWrites(key, append(own, &api.Write{
+	tx.draft.write(&api.Write{
 		Kind: change.Kind, Key: []byte(key), Value: bytes.Clone(change.Value), Delta: change.Delta, Ttl: router.Microseconds(change.TTL),
-	}))
-	tx.accept(meta.CheckTransactionSize(tx.ops, tx.bytes))
+	})
+	tx.accept(tx.draft.checkSize())
 }
 
 // require checks a condition on a key that the transaction has written, and leaves any other to its end.
-func (tx *Tx) require(c keyCondition, own []*api.Write) error {
-	switch {
+func (tx *Tx) require(c keyCondition) error {
+	if err := conn.CheckRevision(meta.Revision(c.revision)); err != nil {
+		return err
+	}
+	switch own := tx.draft.of(c.key); {
 	case len(own) == 0:
 		tx.conditions = append(tx.conditions, c)
-		return conn.CheckRevision(meta.Revision(c.revision))
+		return nil
 	case own[len(own)-1].Kind == api.Write_DELETE:
 		return c.check(0)
 	default:
 		return c.check(Uncommitted)
 	}
-}
-
-// setWrites replaces a key's operations, of which only the first can have a value.
-func (tx *Tx) setWrites(key string, own []*api.Write) {
-	count := func(ops []*api.Write, sign int) {
-		if len(ops) > 0 {
-			tx.ops, tx.bytes = tx.ops+sign*len(ops), tx.bytes+sign*(len(ops)*len(key)+len(ops[0].Value))
-		}
-	}
-	var earlier []*api.Write
-	if len(own) == 0 {
-		earlier, _ = tx.writes.Delete(key)
-	} else {
-		earlier, _ = tx.writes.Set(key, own)
-	}
-	count(earlier, -1)
-	count(own, +1)
-}
-
-func (tx *Tx) writesIn(keys meta.Range) (writes [][]*api.Write) {
-	tx.writes.Ascend(keys.Start, func(key string, own []*api.Write) bool {
-		inside := keys.Contains(key)
-		if inside {
-			writes = append(writes, own)
-		}
-		return inside
-	})
-	return writes
 }

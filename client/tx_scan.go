@@ -1,11 +1,12 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"iter"
+	"math"
 	"slices"
+	"strings"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
@@ -30,7 +31,7 @@ func (tx *Tx) Scan(ctx context.Context, r Range, opts ...ReadOption) iter.Seq2[K
 func (tx *Tx) scan(ctx context.Context, query conn.Query, yield func(KV, error) bool) error {
 	var count int64
 	var last meta.Range
-	for row, err := range tx.visible(ctx, query) {
+	for row, err := range tx.visible(ctx, tx.draft.copy(), query) {
 		if err != nil {
 			return err
 		}
@@ -57,51 +58,82 @@ func (tx *Tx) scan(ctx context.Context, query conn.Query, yield func(KV, error) 
 	return nil
 }
 
-// visible merges the transaction's writes into the stored rows. If there are any, it leaves grouping to the caller.
-func (tx *Tx) visible(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyValue, error] {
-	writes, cleared := tx.writesIn(query.Range), tx.cleared
-	overlaps := slices.ContainsFunc(cleared, query.Range.Overlaps)
-	if len(writes) == 0 && !overlaps {
+// visible yields the stored rows as a draft changes them. It leaves to its caller the limit, and the grouping of written keys.
+func (tx *Tx) visible(ctx context.Context, d *draft, query conn.Query) iter.Seq2[*api.KeyValue, error] {
+	written, clears := d.keysIn(query.Range), d.clears(query.Range)
+	if len(written) == 0 && !clears {
 		return tx.stored(ctx, query)
 	}
-	if overlaps || query.Delimiter != "" {
-		query.Limit = min(query.Limit, 0)
-	} else if query.Limit > 0 {
-		query.Limit += int64(len(writes))
+	if query.Limit > 0 {
+		// Each written key may hide a stored row, and a deleted range any number.
+		query.Limit += min(int64(len(written)), math.MaxInt64-query.Limit)
+		if clears {
+			query.Limit = 0
+		}
 	}
-	direction := 1
-	if query.Delimiter, query.KeysOnly = "", query.KeysOnly && !slices.ContainsFunc(writes, addsToStored); query.Reverse {
-		slices.Reverse(writes)
-		direction = -1
-	}
+	addsToStored := func(key string) bool { return !d.replaces(key) }
+	query.KeysOnly = query.KeysOnly && !slices.ContainsFunc(written, addsToStored)
 	return func(yield func(*api.KeyValue, error) bool) {
-		// giveOwn yields the next written key, if it is there after the writes.
-		giveOwn := func(row *api.KeyValue) bool {
-			err := overlay(row, writes[0])
-			writes = writes[1:]
-			return err == nil && row.Revision == 0 || yield(row, err) && err == nil
-		}
-		for row, err := range tx.stored(ctx, query) {
-			if err != nil {
-				yield(nil, err)
+		for row, err := range withKeys(tx.stored(ctx, query), written, query.Reverse) {
+			var present bool
+			switch {
+			case err != nil:
+			case row.IsPrefix:
+				present, err = tx.survives(ctx, d, meta.Prefix(string(row.Key)))
+			default:
+				err = d.overlay(row)
+				present = row.Revision != 0
+			}
+			if (present || err != nil) && !yield(row, err) || err != nil {
 				return
 			}
-			for len(writes) > 0 && direction*bytes.Compare(writes[0][0].Key, row.Key) < 0 {
-				if !giveOwn(&api.KeyValue{Key: writes[0][0].Key}) {
-					return
-				}
-			}
-			if own := len(writes) > 0 && bytes.Equal(writes[0][0].Key, row.Key); own && !giveOwn(row) ||
-				!own && !meta.AnyContains(cleared, string(row.Key)) && !yield(row, nil) {
-				return
-			}
-		}
-		for len(writes) > 0 && giveOwn(&api.KeyValue{Key: writes[0][0].Key}) { //nolint:revive // The condition does the work.
 		}
 	}
 }
 
-func addsToStored(own []*api.Write) bool { return own[0].Kind == api.Write_ADD }
+// survives reports whether a draft leaves any key in a group that has stored ones.
+func (tx *Tx) survives(ctx context.Context, d *draft, group meta.Range) (bool, error) {
+	if len(d.keysIn(group)) == 0 && !d.clears(group) {
+		return true, nil
+	}
+	for _, err := range tx.visible(ctx, d, conn.Query{Range: group, Limit: 1, KeysOnly: true}) {
+		return true, err
+	}
+	return false, nil
+}
+
+// withKeys adds an absent key's row for each of some keys, which ascend, that has none.
+func withKeys(rows iter.Seq2[*api.KeyValue, error], keys []string, reverse bool) iter.Seq2[*api.KeyValue, error] {
+	direction := 1
+	if reverse {
+		slices.Reverse(keys)
+		direction = -1
+	}
+	return func(yield func(*api.KeyValue, error) bool) {
+		for row, err := range rows {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for ; len(keys) > 0 && direction*strings.Compare(keys[0], string(row.Key)) < 0; keys = keys[1:] {
+				if !yield(&api.KeyValue{Key: []byte(keys[0])}, nil) {
+					return
+				}
+			}
+			if len(keys) > 0 && keys[0] == string(row.Key) && !row.IsPrefix {
+				keys = keys[1:]
+			}
+			if !yield(row, nil) {
+				return
+			}
+		}
+		for _, key := range keys {
+			if !yield(&api.KeyValue{Key: []byte(key)}, nil) {
+				return
+			}
+		}
+	}
+}
 
 // stored yields the snapshot's rows. An error comes last.
 func (tx *Tx) stored(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyValue, error] {

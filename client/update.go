@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -89,25 +90,29 @@ func (tx *Tx) run(ctx context.Context, fn func(*Tx) error) ([]*api.Write, error)
 	if err := tx.checkConditions(ctx); err != nil {
 		return nil, err
 	}
-	var ops []*api.Write
-	for _, keys := range tx.cleared {
-		for row, err := range tx.stored(ctx, conn.Query{Range: keys, KeysOnly: true, Limit: meta.MaxTransactionOps + 1}) {
-			if err != nil {
-				return nil, err
-			}
-			if len(ops) == meta.MaxTransactionOps {
-				return nil, fmt.Errorf("transaction is %w: it deletes more than %d keys; use Client.DeleteRange", ErrTooLarge, len(ops))
-			}
-			if _, written := tx.writes.Get(string(row.Key)); !written {
-				ops = append(ops, &api.Write{Kind: api.Write_DELETE, Key: row.Key})
-			}
+	for _, keys := range tx.draft.cleared {
+		if err := tx.deleteStored(ctx, keys); err != nil {
+			return nil, err
 		}
-		tx.snapshot.Scanned(keys)
 	}
-	for _, own := range tx.writes.Values() {
-		ops = append(ops, own...)
+	return slices.Concat(tx.draft.writes.Values()...), nil
+}
+
+// deleteStored names the keys of a deleted range, and has the commit depend on there being no others.
+func (tx *Tx) deleteStored(ctx context.Context, keys meta.Range) error {
+	for row, err := range tx.stored(ctx, conn.Query{Range: keys, KeysOnly: true}) {
+		if err != nil {
+			return err
+		}
+		if _, written := tx.draft.writes.Get(string(row.Key)); !written {
+			tx.draft.write(&api.Write{Kind: api.Write_DELETE, Key: row.Key})
+		}
+		if err := tx.draft.checkSize(); err != nil {
+			return fmt.Errorf("%w, or use Client.DeleteRange", err)
+		}
 	}
-	return ops, nil
+	tx.snapshot.Scanned(keys)
+	return nil
 }
 
 // checkConditions reads the keys, so that the commit depends on them.
