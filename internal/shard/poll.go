@@ -86,7 +86,7 @@ func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimi
 		m.flushVersions()
 		b = &backlog{ranges: r.ranges, after: after, through: through}
 	}
-	b.next = m.table.Recent(b.ranges, b.after, b.next, limits.Steps, func(key []byte, revision meta.Revision) bool {
+	b.next = m.table.Recent(b.ranges, b.after, b.through, b.next, limits.Steps, func(key []byte, revision meta.Revision) bool {
 		b.add(change{revision: revision, key: string(key)}, limits.Room)
 		return true
 	})

@@ -83,12 +83,12 @@ func (t *Table) Unflushed(after meta.Revision, visit func(key []byte)) {
 	}
 }
 
-// Recent calls visit with each flushed version above a revision in some ranges, which ascend, until it returns false.
-// It goes on from a stored key, and returns the next one after that many steps, or else nil.
-func (t *Table) Recent(ranges []meta.Range, after meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision) bool) (next []byte) {
+// Recent calls visit with each flushed version from above one revision through another in some ranges, which ascend, until
+// it returns false. It goes on from a stored key, and returns the next one after that many steps, or else nil.
+func (t *Table) Recent(ranges []meta.Range, after, through meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision) bool) (next []byte) {
 	it := t.store.engine.NewRecentIterator(t.space.span(ranges[0].Hull(ranges[len(ranges)-1])), after)
 	defer it.Close()
-	var key []byte
+	var key, target []byte
 	for _, keys := range ranges {
 		span := t.space.span(keys)
 		if bytes.Compare(span.Start, from) < 0 {
@@ -101,6 +101,11 @@ func (t *Table) Recent(ranges []meta.Range, after meta.Revision, from []byte, st
 			prefix, revision := parseVersionKey(it.Key())
 			if revision <= after {
 				valid = it.NextKey()
+				continue
+			}
+			if revision > through {
+				target = appendRevision(append(target[:0], prefix...), through)
+				valid = it.SeekGE(target)
 				continue
 			}
 			if key = appendUserKey(key[:0], prefix); !visit(key, revision) {
