@@ -37,8 +37,8 @@ func (m *Machine) renew(write *api.Write) result {
 }
 
 // expire does nothing to a key that has been renewed since its removal was proposed.
-func (m *Machine) expire(key []byte) {
-	if v, _ := m.table.Newest(key, nil); v.Expires != 0 && v.Expires <= m.state.Revision {
+func (m *Machine) expire(key []byte, due meta.Revision) {
+	if v, _ := m.table.Newest(key, nil); v.Expires == due {
 		m.table.DropExpiry(v.Expiry())
 		m.delete(key, m.state.Revision)
 	}
@@ -73,7 +73,7 @@ func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
 			continue
 		}
 		if next = meta.Sooner(next, e.Time); !s.spares(v) && !m.pending.blocksWrite(v.Key) {
-			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, IfRevision: new(int64(v.Revision))})
+			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, IfRevision: new(int64(v.Revision)), Delta: int64(v.Expires)})
 			headway, s.Bytes = true, s.Bytes-len(v.Key)
 		}
 	}

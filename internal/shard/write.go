@@ -147,7 +147,7 @@ func (m *Machine) writeKey(write *api.Write) result {
 	case api.Write_RENEW:
 		return m.renew(write)
 	case api.Write_EXPIRE:
-		m.expire(write.Key)
+		m.expire(write.Key, meta.Revision(write.Delta))
 	default:
 		panic(fmt.Sprintf("shard %d: a write of kind %v is in the log", m.state.Descriptor.ID, write.Kind))
 	}
