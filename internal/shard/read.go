@@ -48,6 +48,9 @@ func (m *Machine) begin(r *Reading) {
 	if generation := m.state.Descriptor.Generation; r.generation != generation {
 		r.generation, r.found, r.chosen = generation, m.state.Revision, 0
 	}
+	if r.chosen < m.state.Horizon {
+		r.chosen = 0 // The history moved on while it waited, and any later revision is as good.
+	}
 }
 
 func (m *Machine) newest(r *Reading) meta.Revision { return max(m.state.Revision, r.AtLeast) }
