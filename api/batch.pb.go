@@ -803,7 +803,8 @@ type Write struct {
 	Kind  Write_Kind `protobuf:"varint,3,opt,name=kind,proto3,enum=shardd.v1.Write_Kind" json:"kind,omitempty"`
 	Key   []byte     `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	Value []byte     `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
-	Delta int64      `protobuf:"zigzag64,6,opt,name=delta,proto3" json:"delta,omitempty"`
+	// For EXPIRE, the expiry that the key must still have.
+	Delta int64 `protobuf:"zigzag64,6,opt,name=delta,proto3" json:"delta,omitempty"`
 	// 0 means absent.
 	IfRevision *int64 `protobuf:"varint,7,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// In microseconds. 0 is none, or for RENEW the key's own.
@@ -1068,9 +1069,11 @@ type Attempt struct {
 	Commit    int64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
 	Otherwise bool  `protobuf:"varint,6,opt,name=otherwise,proto3" json:"otherwise,omitempty"`
 	// For DECIDE: the client's name for the transaction, what the prepared parts found, and their highest revision.
-	Origin        *Writes  `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
-	Verdict       *Verdict `protobuf:"bytes,8,opt,name=verdict,proto3" json:"verdict,omitempty"`
-	PreparedAt    int64    `protobuf:"varint,9,opt,name=prepared_at,json=preparedAt,proto3" json:"prepared_at,omitempty"`
+	Origin     *Writes  `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
+	Verdict    *Verdict `protobuf:"bytes,8,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	PreparedAt int64    `protobuf:"varint,9,opt,name=prepared_at,json=preparedAt,proto3" json:"prepared_at,omitempty"`
+	// When the client first sent the transaction. Of two attempts that want a key, the older waits and the younger gives up.
+	Born          int64 `protobuf:"varint,10,opt,name=born,proto3" json:"born,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1168,6 +1171,13 @@ func (x *Attempt) GetPreparedAt() int64 {
 	return 0
 }
 
+func (x *Attempt) GetBorn() int64 {
+	if x != nil {
+		return x.Born
+	}
+	return 0
+}
+
 // Verdict is what checking some of a transaction's keys found.
 type Verdict struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1177,7 +1187,9 @@ type Verdict struct {
 	// The result is not this attempt's: it comes from the client's retry record.
 	Recalled bool `protobuf:"varint,3,opt,name=recalled,proto3" json:"recalled,omitempty"`
 	// For DECIDE: the total of the prepared parts' sums.
-	Deletions     int64 `protobuf:"varint,4,opt,name=deletions,proto3" json:"deletions,omitempty"`
+	Deletions int64 `protobuf:"varint,4,opt,name=deletions,proto3" json:"deletions,omitempty"`
+	// With LOCKED: the attempt is older than all that are in its way.
+	Eldest        bool `protobuf:"varint,5,opt,name=eldest,proto3" json:"eldest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1238,6 +1250,13 @@ func (x *Verdict) GetDeletions() int64 {
 		return x.Deletions
 	}
 	return 0
+}
+
+func (x *Verdict) GetEldest() bool {
+	if x != nil {
+		return x.Eldest
+	}
+	return false
 }
 
 // Fault is an ADD that cannot be done.
@@ -2813,7 +2832,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\totherwise\x18\x05 \x03(\v2\x10.shardd.v1.WriteR\totherwise\x12\x1e\n" +
 	"\n" +
 	"optimistic\x18\x06 \x01(\bR\n" +
-	"optimistic\"\xaa\x02\n" +
+	"optimistic\"\xbe\x02\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
 	"\x06anchor\x18\x02 \x01(\fR\x06anchor\x12\x1a\n" +
@@ -2824,12 +2843,15 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06origin\x18\a \x01(\v2\x11.shardd.v1.WritesR\x06origin\x12,\n" +
 	"\averdict\x18\b \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x1f\n" +
 	"\vprepared_at\x18\t \x01(\x03R\n" +
-	"preparedAt\"\x85\x01\n" +
+	"preparedAt\x12\x12\n" +
+	"\x04born\x18\n" +
+	" \x01(\x03R\x04born\"\x9d\x01\n" +
 	"\aVerdict\x12\x16\n" +
 	"\x06failed\x18\x01 \x01(\bR\x06failed\x12(\n" +
 	"\x06faults\x18\x02 \x03(\v2\x10.shardd.v1.FaultR\x06faults\x12\x1a\n" +
 	"\brecalled\x18\x03 \x01(\bR\brecalled\x12\x1c\n" +
-	"\tdeletions\x18\x04 \x01(\x03R\tdeletions\"e\n" +
+	"\tdeletions\x18\x04 \x01(\x03R\tdeletions\x12\x16\n" +
+	"\x06eldest\x18\x05 \x01(\bR\x06eldest\"e\n" +
 	"\x05Fault\x12\x1c\n" +
 	"\totherwise\x18\x01 \x01(\bR\totherwise\x12,\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x10\n" +

@@ -17,6 +17,8 @@ import (
 //
 // Each step is a write that applies once and has one answer, whoever leads the shard by then. A coordinator keeps nothing
 // that matters: what it leaves undone, the shards have settled once the attempt's deadline has passed.
+//
+// An attempt that meets a lock gives up, unless it is older than the lock's. Then it asks again, until its deadline.
 
 const (
 	// An attempt has basePatience, and more for its size. Dead coordinators hold keys for that long.
@@ -63,7 +65,7 @@ func (d *Dispatcher) beginErrand(call *Call) {
 	patience := basePatience + time.Duration(whole.SizeVT())*patiencePerByte + time.Duration(meta.Operations(whole.Transaction))*patiencePerOp
 	patience <<= min(coordinate.Late, maxPatienceDoubles)
 	id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, d.rand.Uint64()), d.rand.Uint64())
-	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Revision(call.Errand.Now).Add(patience)), Verdict: &api.Verdict{}}
+	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Revision(call.Errand.Now).Add(patience)), Born: whole.Born, Verdict: &api.Verdict{}}
 	a.phase(patience, func() { a.prepare(whole.Transaction) }, a.decide)
 }
 
@@ -94,7 +96,7 @@ func (a *attempt) step(key string, change Change, then func(*Call)) {
 
 // name is the fields that every step carries.
 func (a *attempt) name() *api.Attempt {
-	return &api.Attempt{Id: a.record.Id, Anchor: a.record.Anchor, Deadline: a.record.Deadline}
+	return &api.Attempt{Id: a.record.Id, Anchor: a.record.Anchor, Deadline: a.record.Deadline, Born: a.record.Born}
 }
 
 // prepare cuts a part along the map. It keeps the anchor's piece, which needs no locks, for the decision.
@@ -122,7 +124,7 @@ func (a *attempt) prepared(step *Call) {
 	switch {
 	case step.Err != nil:
 		a.obstacle = lateBecause(step.Err)
-	case outcome == api.Outcome_STRADDLES && a.obstacle == nil:
+	case (outcome == api.Outcome_STRADDLES || step.Result.Verdict.GetEldest()) && a.obstacle == nil:
 		a.prepare(piece)
 	case outcome == api.Outcome_LOCKED && a.obstacle == nil:
 		a.obstacle = step.Result
@@ -182,6 +184,8 @@ func (a *attempt) decided(step *Call) {
 		part := a.anchored
 		a.anchored = nil
 		a.phase(basePatience, func() { a.prepare(part) }, a.decide)
+	case result.Verdict.GetEldest():
+		a.decide()
 	case result.Outcome == api.Outcome_LATE:
 		a.conclude(&api.Result{Outcome: api.Outcome_LATE, Value: []byte("the transaction's shards were too slow to commit it; see shardctl status")})
 	default:

@@ -2,7 +2,6 @@ package shard
 
 import (
 	"slices"
-	"sort"
 
 	"github.com/tidwall/btree"
 
@@ -18,16 +17,16 @@ type pending struct {
 	locks     btree.Map[string, []*wire.Lock]
 	decisions btree.Map[string, *api.Attempt]
 
-	// written has the revision of the one lock that may write each key, and read counts those that tested it.
-	written btree.Map[string, meta.Revision]
-	read    map[string]int
+	// written has the one lock that may write each key, and read those that tested it.
+	written btree.Map[string, *wire.Lock]
+	read    map[string][]*wire.Lock
 	// scanning is the locks that have spans.
 	scanning []*wire.Lock
 }
 
 func (m *Machine) openPending(attempt *api.Attempt) *pending {
 	if m.pending == nil {
-		m.pending = &pending{read: make(map[string]int)}
+		m.pending = &pending{read: make(map[string][]*wire.Lock)}
 	}
 	m.state.Overdue = meta.Sooner(m.state.Overdue, meta.Revision(attempt.Deadline))
 	return m.pending
@@ -58,10 +57,10 @@ func (p *pending) index(lock *wire.Lock) {
 	others, _ := p.locks.Get(id)
 	p.locks.Set(id, append(others, lock))
 	for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
-		p.written.Set(string(op.Key), meta.Revision(lock.Revision))
+		p.written.Set(string(op.Key), lock)
 	}
 	for _, condition := range lock.Part.Conditions {
-		p.read[string(condition.Key)]++
+		p.read[string(condition.Key)] = append(p.read[string(condition.Key)], lock)
 	}
 	if len(lock.Part.Scanned) > 0 {
 		p.scanning = append(p.scanning, lock)
@@ -77,15 +76,17 @@ func (m *Machine) unlock(attempt []byte) []*wire.Lock {
 	locks, _ := p.locks.Delete(string(attempt))
 	for _, lock := range locks {
 		m.table.DropLock(lock)
+		same := func(other *wire.Lock) bool { return other == lock }
 		for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
 			p.written.Delete(string(op.Key))
 		}
 		for _, condition := range lock.Part.Conditions {
-			if p.read[string(condition.Key)]--; p.read[string(condition.Key)] == 0 {
-				delete(p.read, string(condition.Key))
+			key := string(condition.Key)
+			if p.read[key] = slices.DeleteFunc(p.read[key], same); len(p.read[key]) == 0 {
+				delete(p.read, key)
 			}
 		}
-		p.scanning = slices.DeleteFunc(p.scanning, func(other *wire.Lock) bool { return other == lock })
+		p.scanning = slices.DeleteFunc(p.scanning, same)
 	}
 	return locks
 }
@@ -107,45 +108,6 @@ func (m *Machine) dropDecision(decision *api.Attempt) {
 	m.pending.decisions.Delete(string(decision.Id))
 	m.table.DropDecision(decision)
 }
-
-// blocksWrite reports whether any transaction has locked a key.
-func (p *pending) blocksWrite(key []byte) bool {
-	if p == nil {
-		return false
-	}
-	return p.writerOf(key) != meta.Newest || p.read[string(key)] > 0 || slices.ContainsFunc(p.scanning, func(lock *wire.Lock) bool {
-		spans := lock.Part.Scanned
-		above := sort.Search(len(spans), func(i int) bool { return string(spans[i].Start) > string(key) })
-		return above > 0 && meta.RangeFrom(spans[above-1]).Contains(string(key))
-	})
-}
-
-// writerOf is the revision of the lock that may write a key, or Newest if there is none.
-func (p *pending) writerOf(key []byte) meta.Revision {
-	if p != nil && p.written.Len() > 0 {
-		if revision, locked := p.written.Get(string(key)); locked {
-			return revision
-		}
-	}
-	return meta.Newest
-}
-
-// oldestWriter is the lowest writerOf in a range.
-func (p *pending) oldestWriter(keys meta.Range) meta.Revision {
-	oldest := meta.Newest
-	if p != nil {
-		p.written.Ascend(keys.Start, func(key string, revision meta.Revision) bool {
-			inside := keys.Contains(key)
-			if inside {
-				oldest = min(oldest, revision)
-			}
-			return inside
-		})
-	}
-	return oldest
-}
-
-func (m *Machine) oldestLock() meta.Revision { return m.pending.oldestWriter(meta.Range{}) }
 
 func (p *pending) all() ([]*wire.Lock, []*api.Attempt) {
 	if p == nil {

@@ -92,7 +92,7 @@ func (r *rig) sendTo(m *Machine, lowestAwaited uint64, writes ...*api.Write) (re
 	command := &wire.Command{Revision: int64(r.now + 1), Floor: int64(r.floor), Horizon: int64(r.horizon), Writes: []*api.Writes{batch}}
 	r.now += meta.Revision(len(writes))
 	for _, p := range apply(m, command).Results[0] {
-		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), sum: p.Sum})
+		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), sum: p.Sum, verdict: p.Verdict})
 	}
 	return results
 }

@@ -50,7 +50,7 @@ func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verd
 	if verdict.Failed && part.Optimistic {
 		return verdict, api.Outcome_OK
 	}
-	if m.pending.blocks(part) {
+	if m.pending.blocks(part, anyLock) {
 		return nil, api.Outcome_LOCKED
 	}
 	for _, otherwise := range [...]bool{false, true} {
@@ -64,11 +64,12 @@ func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verd
 	return verdict, api.Outcome_OK
 }
 
-func (p *pending) blocks(part *api.Transaction) bool {
-	writes := func(op *api.Write) bool { return p.blocksWrite(op.Key) }
-	return p != nil && (slices.ContainsFunc(part.Then, writes) || slices.ContainsFunc(part.Otherwise, writes) ||
-		slices.ContainsFunc(part.Conditions, func(c *api.Condition) bool { return p.writerOf(c.Key) != meta.Newest }) ||
-		slices.ContainsFunc(part.Scanned, func(span *api.Span) bool { return p.oldestWriter(meta.RangeFrom(span)) != meta.Newest }))
+// hindered tells an attempt whether to wait for the locks that it has met. Were all to give up, they could do so for ever.
+func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle api.Outcome) result {
+	if obstacle == api.Outcome_LOCKED && !m.pending.blocks(part, olderThan(attempt)) {
+		return result{outcome: obstacle, verdict: &api.Verdict{Eldest: true}}
+	}
+	return result{outcome: obstacle}
 }
 
 func (m *Machine) satisfies(part *api.Transaction) bool {
@@ -194,7 +195,7 @@ func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
 	verdict, obstacle := m.examine(part, false)
 	switch {
 	case obstacle != api.Outcome_OK:
-		return result{outcome: obstacle}
+		return m.hindered(attempt, part, obstacle)
 	case verdict.Failed && part.Optimistic:
 		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.Revision, verdict: verdict}
 	}
@@ -217,9 +218,11 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 		return result{outcome: api.Outcome_LATE}
 	}
 	r := m.transact(part, attempt.Verdict)
-	if r.sum += attempt.Verdict.GetDeletions(); r.final() {
-		origin.remember(0, call, r)
+	if !r.final() {
+		return m.hindered(attempt, part, r.outcome)
 	}
+	r.sum += attempt.Verdict.GetDeletions()
+	origin.remember(0, call, r)
 	if meta.Commits(r.outcome, part) && len(attempt.Prepared) > 0 {
 		m.recordDecision(&api.Attempt{
 			Id: attempt.Id, Anchor: attempt.Anchor, Deadline: attempt.Deadline, Prepared: attempt.Prepared,

@@ -1,0 +1,51 @@
+package router
+
+import (
+	"testing"
+
+	"github.com/shardd/shardd/api"
+)
+
+// lockedOut starts an attempt over two shards, and answers its prepare with LOCKED.
+func lockedOut(t *testing.T, eldest bool) (s script, errand *Call, prepare *api.Write) {
+	s = newScript(t, part(2, "", "m", 1), part(3, "m", "", 2))
+	whole := &api.Write{
+		Sequence: 1, Born: epoch - 7, Kind: api.Write_TRANSACT, Key: []byte("a"),
+		Transaction: &api.Transaction{Then: []*api.Write{{Key: []byte("a")}, {Key: []byte("z")}}},
+	}
+	errand = s.submit(&Call{Kind: Errand, Errand: &api.Errand{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{whole}}}}})
+	request := s.next()
+	prepare = request.GetWrites().Writes[0]
+	same(t, "the attempt's age", prepare.Attempt.Born, whole.Born)
+	s.reply(request, &api.Reply{Results: []*api.Result{{Outcome: api.Outcome_LOCKED, Verdict: &api.Verdict{Eldest: eldest}}}})
+	return s, errand, prepare
+}
+
+func TestYoungerAttemptGivesUpAtALock(t *testing.T) {
+	s, errand, _ := lockedOut(t, false)
+	s.wantEnd(errand, nil)
+	same(t, "the outcome", errand.Result.Outcome, api.Outcome_LOCKED)
+	same(t, "idle", s.Idle(), true)
+}
+
+func TestEldestAttemptWaitsForALock(t *testing.T) {
+	s, errand, first := lockedOut(t, true)
+	request := s.next()
+	again := request.GetWrites().Writes[0]
+	same(t, "the attempt", string(again.Attempt.Id), string(first.Attempt.Id))
+	same(t, "the sequence", again.Sequence, first.Sequence+1)
+	s.answer(request, api.Outcome_OK)
+
+	request = s.next()
+	same(t, "the next step", request.GetWrites().Writes[0].Kind, api.Write_DECIDE)
+	s.answer(request, api.Outcome_OK)
+	s.wantEnd(errand, nil)
+	same(t, "the outcome", errand.Result.Outcome, api.Outcome_OK)
+}
+
+func TestEldestAttemptWaitsOnlyUntilItsDeadline(t *testing.T) {
+	s, errand, _ := lockedOut(t, true)
+	s.Tick(2 * basePatience)
+	s.wantEnd(errand, nil)
+	same(t, "the outcome", errand.Result.Outcome, api.Outcome_LATE)
+}

@@ -1,0 +1,83 @@
+package shard
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// lockFilter picks the locks that count.
+type lockFilter func(*wire.Lock) bool
+
+func anyLock(*wire.Lock) bool { return true }
+
+// olderThan orders all attempts, so those that wait only for younger ones never wait in a circle.
+func olderThan(attempt *api.Attempt) lockFilter {
+	return func(lock *wire.Lock) bool {
+		return cmp.Or(cmp.Compare(lock.Attempt.Born, attempt.Born), bytes.Compare(lock.Attempt.Id, attempt.Id)) <= 0
+	}
+}
+
+// blocks reports whether a lock is in the way of a transaction's part.
+func (p *pending) blocks(part *api.Transaction, counts lockFilter) bool {
+	writes := func(op *api.Write) bool { return p.guards(op.Key, counts) }
+	tests := func(c *api.Condition) bool { return p.mayWrite(c.Key, counts) }
+	scans := func(span *api.Span) bool { return p.oldestAmong(meta.RangeFrom(span), counts) != meta.Newest }
+	return p != nil && (slices.ContainsFunc(part.Then, writes) || slices.ContainsFunc(part.Otherwise, writes) ||
+		slices.ContainsFunc(part.Conditions, tests) || slices.ContainsFunc(part.Scanned, scans))
+}
+
+// blocksWrite reports whether any transaction has locked a key.
+func (p *pending) blocksWrite(key []byte) bool { return p != nil && p.guards(key, anyLock) }
+
+func (p *pending) guards(key []byte, counts lockFilter) bool {
+	return p.mayWrite(key, counts) || slices.ContainsFunc(p.read[string(key)], counts) || slices.ContainsFunc(p.scanning, func(lock *wire.Lock) bool {
+		spans := lock.Part.Scanned
+		above := sort.Search(len(spans), func(i int) bool { return string(spans[i].Start) > string(key) })
+		return above > 0 && meta.RangeFrom(spans[above-1]).Contains(string(key)) && counts(lock)
+	})
+}
+
+func (p *pending) mayWrite(key []byte, counts lockFilter) bool {
+	lock := p.writer(key)
+	return lock != nil && counts(lock)
+}
+
+func (p *pending) writer(key []byte) (lock *wire.Lock) {
+	if p != nil && p.written.Len() > 0 {
+		lock, _ = p.written.Get(string(key))
+	}
+	return lock
+}
+
+// writerOf is the revision of the lock that may write a key, or Newest if there is none.
+func (p *pending) writerOf(key []byte) meta.Revision {
+	if lock := p.writer(key); lock != nil {
+		return meta.Revision(lock.Revision)
+	}
+	return meta.Newest
+}
+
+// oldestWriter is the lowest writerOf in a range.
+func (p *pending) oldestWriter(keys meta.Range) meta.Revision { return p.oldestAmong(keys, anyLock) }
+
+func (p *pending) oldestAmong(keys meta.Range, counts lockFilter) meta.Revision {
+	oldest := meta.Newest
+	if p != nil {
+		p.written.Ascend(keys.Start, func(key string, lock *wire.Lock) bool {
+			inside := keys.Contains(key)
+			if inside && counts(lock) {
+				oldest = min(oldest, meta.Revision(lock.Revision))
+			}
+			return inside
+		})
+	}
+	return oldest
+}
+
+func (m *Machine) oldestLock() meta.Revision { return m.pending.oldestWriter(meta.Range{}) }

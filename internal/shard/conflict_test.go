@@ -1,0 +1,82 @@
+package shard
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+func attemptOf(name byte, born int64) *api.Attempt {
+	return &api.Attempt{Id: bytes.Repeat([]byte{name}, len(meta.AttemptID{})), Anchor: []byte("a"), Deadline: 1 << 40, Born: born}
+}
+
+func putting(key string) *api.Transaction {
+	return &api.Transaction{Then: []*api.Write{{Key: []byte(key), Value: []byte("new")}}}
+}
+
+func (r *rig) step(kind api.Write_Kind, attempt *api.Attempt, part *api.Transaction) *api.Write {
+	return r.number(&api.Write{Kind: kind, Key: []byte("k"), Attempt: attempt, Transaction: part})
+}
+
+func TestOnlyAnAttemptOlderThanAllInItsWayWaits(t *testing.T) {
+	comparing := &api.Transaction{Conditions: []*api.Condition{{Key: []byte("k"), Revision: new(int64(0))}}}
+	scanning := &api.Transaction{Scanned: []*api.Span{{Start: []byte("j"), End: []byte("l")}}}
+	for name, c := range map[string]struct{ held, wanted *api.Transaction }{
+		"write, write": {putting("k"), putting("k")},
+		"write, test":  {putting("k"), comparing},
+		"write, scan":  {putting("k"), scanning},
+		"test, write":  {comparing, putting("k")},
+		"scan, write":  {scanning, putting("k")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.expect(r.step(api.Write_PREPARE, attemptOf('e', 1), putting("z")), api.Outcome_OK) // It is in nobody's way.
+			r.expect(r.step(api.Write_PREPARE, attemptOf('m', 20), c.held), api.Outcome_OK)
+			r.reopen()
+			for attempt, waits := range map[*api.Attempt]bool{attemptOf('x', 19): true, attemptOf('l', 20): true, attemptOf('n', 20): false, attemptOf('b', 21): false} {
+				attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
+				for _, kind := range []api.Write_Kind{api.Write_PREPARE, api.Write_DECIDE} {
+					if got := r.expect(r.step(kind, attempt, c.wanted), api.Outcome_LOCKED); got.verdict.GetEldest() != waits {
+						t.Errorf("%v of %c, born at %d, is told %v", kind, attempt.Id[0], attempt.Born, got.verdict)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestFreshReadOutlastsTheHistoryWhileItWaits(t *testing.T) {
+	r := newRig(t)
+	m, reading := r.shards[0], &Reading{}
+	read := func() ([]*api.Result, error) {
+		defer m.Rest()
+		_, results, err := m.Read(&api.Read{Keys: [][]byte{[]byte("k")}, Fresh: true}, reading, 1)
+		return results, err
+	}
+	// It waits for the lock that it finds, and then for one that was taken before it chose its revision.
+	var holder *api.Attempt
+	release := func() {
+		holder.Prepared, holder.Commit = []*api.Span{meta.Only("k").Proto()}, int64(r.now+1)
+		r.now++
+		r.expect(r.step(api.Write_RESOLVE, holder, nil), api.Outcome_OK)
+	}
+	for _, name := range []byte("xy") {
+		if holder != nil {
+			release()
+		}
+		holder = attemptOf(name, 1)
+		r.expect(r.step(api.Write_PREPARE, holder, putting("k")), api.Outcome_OK)
+		if _, err := read(); !errors.Is(err, ErrWait) {
+			t.Fatalf("the read of a locked key gave %v", err)
+		}
+	}
+	release()
+	r.horizon = r.now
+	r.expect(r.put("other", ""), api.Outcome_OK)
+	if results, err := read(); err != nil || results[0].Revision != holder.Commit {
+		t.Fatalf("the read gave %v and %v, want revision %d", results, err, holder.Commit)
+	}
+}
