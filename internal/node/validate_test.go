@@ -49,3 +49,59 @@ func TestValidateRefusesWhatCannotBeApplied(t *testing.T) {
 		}
 	}
 }
+
+func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
+	a, b, id := []byte("a"), []byte("b"), make([]byte, len(meta.AttemptID{}))
+	span, puts := &api.Span{Start: a, End: b}, &api.Transaction{Then: []*api.Write{{Key: a}, {Key: b}}}
+	transact := func(t *api.Transaction) *api.Request {
+		return writes(&api.Write{Sequence: 1, Kind: api.Write_TRANSACT, Key: a, Transaction: t})
+	}
+	step := func(kind api.Write_Kind, t *api.Transaction, prepared ...*api.Span) *api.Request {
+		return writes(&api.Write{Sequence: 1, Kind: kind, Transaction: t, Attempt: &api.Attempt{Id: id, Anchor: a, Deadline: 1, Prepared: prepared}})
+	}
+	coordinate := func(request *api.Request) *api.Request {
+		return &api.Request{Op: &api.Request_Coordinate{Coordinate: &api.Coordinate{Writes: request.GetWrites()}}}
+	}
+	read := func(r *api.Read) *api.Request { return &api.Request{Op: &api.Request_Read{Read: r}} }
+	poll := func(after int64, spans ...*api.Span) *api.Request {
+		return &api.Request{Op: &api.Request_Poll{Poll: &api.Poll{After: after, Spans: spans}}}
+	}
+	for name, request := range map[string]*api.Request{
+		"a hold by itself":           writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_HOLD}),
+		"an expiry":                  writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_EXPIRE}),
+		"a negative time to live":    writes(&api.Write{Sequence: 1, Key: a, Ttl: -1}),
+		"a put with a transaction":   writes(&api.Write{Sequence: 1, Key: a, Transaction: puts}),
+		"no transaction":             transact(nil),
+		"another anchor":             transact(&api.Transaction{Then: puts.Then[1:]}),
+		"operations out of order":    transact(&api.Transaction{Then: []*api.Write{{Key: a}, {Key: b}, {Key: a}}}),
+		"a renewal in a transaction": transact(&api.Transaction{Then: []*api.Write{{Key: a, Kind: api.Write_RENEW}}}),
+		"a condition on nothing":     transact(&api.Transaction{Conditions: []*api.Condition{{Key: a}}}),
+		"an optimistic otherwise":    transact(&api.Transaction{Otherwise: puts.Then, Optimistic: true}),
+		"overlapping scans":          transact(&api.Transaction{Then: puts.Then, Scanned: []*api.Span{span, span}}),
+		"an empty prepare":           step(api.Write_PREPARE, &api.Transaction{}),
+		"a nameless attempt":         writes(&api.Write{Sequence: 1, Kind: api.Write_INQUIRE, Attempt: &api.Attempt{Anchor: a, Deadline: 1}}),
+		"a decision with no origin":  step(api.Write_DECIDE, puts),
+		"a resolve with no span":     step(api.Write_RESOLVE, nil),
+		"nothing to coordinate":      coordinate(nil),
+		"a put to coordinate":        coordinate(writes(&api.Write{Sequence: 1, Key: a})),
+		"a read at no revision":      read(&api.Read{Keys: [][]byte{a}}),
+		"a read of nothing":          read(&api.Read{Fresh: true}),
+		"a descending read":          read(&api.Read{Keys: [][]byte{b, a}, Fresh: true}),
+		"a read of keys and a span":  read(&api.Read{Keys: [][]byte{a}, Span: span, Fresh: true}),
+		"a poll of nothing":          poll(1),
+		"a poll from no revision":    poll(0, span),
+		"a poll of an empty span":    poll(1, &api.Span{Start: b, End: a}),
+	} {
+		if validate(request, request.SizeVT()) == nil {
+			t.Errorf("a request with %s was let through", name)
+		}
+	}
+	for i, request := range []*api.Request{
+		transact(puts), coordinate(transact(puts)), step(api.Write_PREPARE, puts), step(api.Write_RESOLVE, nil, span), step(api.Write_FORGET, nil),
+		read(&api.Read{Keys: [][]byte{a, b}, Revision: 1}), read(&api.Read{Span: span, Fresh: true}), poll(1, span),
+	} {
+		if err := validate(request, request.SizeVT()); err != nil {
+			t.Errorf("good request %d was refused: %v", i, err)
+		}
+	}
+}
