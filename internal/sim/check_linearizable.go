@@ -61,8 +61,7 @@ func stepsOf(calls []*callRecord, made map[*callRecord]version) (steps []step) {
 		case call.err == nil, call.unknown() && call.change.Kind == api.Write_DELETE:
 			steps = append(steps, step{callRecord: call, answer: call.result})
 		case stored:
-			sum, _ := strconv.ParseInt(v.value, 10, 64) // 0 for a put, whose value is never a number
-			steps = append(steps, step{callRecord: call, answer: &api.Result{Revision: int64(v.revision), Sum: sum}})
+			steps = append(steps, step{callRecord: call, answer: &api.Result{Revision: int64(v.revision), Sum: sumOf(call.change, v)}})
 		}
 	}
 	// A write goes before the calls that saw it. Those may as well go in the order they began.
@@ -77,8 +76,16 @@ func stepsOf(calls []*callRecord, made map[*callRecord]version) (steps []step) {
 	return steps
 }
 
+// sumOf is the one in the answer to the write that made a version.
+func sumOf(change *router.Change, made version) (sum int64) {
+	if change.Kind == api.Write_ADD {
+		sum, _ = strconv.ParseInt(made.value, 10, 64)
+	}
+	return sum
+}
+
 func (s step) place() int64 {
-	if s.change != nil && s.answer.GetOutcome() == api.Outcome_OK {
+	if s.writes() && s.answer.GetOutcome() == api.Outcome_OK {
 		return 2 * s.answer.GetRevision()
 	}
 	return 2*s.answer.GetRevision() + 1
@@ -120,6 +127,7 @@ type register struct {
 	value string
 	// revision is 0 while the key is absent, and written is that of the last write of any kind.
 	revision, written meta.Revision
+	expiring          bool
 	rank              int
 }
 
@@ -132,7 +140,10 @@ func (r *register) take(s step) bool {
 	revision := meta.Revision(s.answer.GetRevision())
 	if s.change == nil {
 		found := s.answer.Outcome == api.Outcome_OK
-		return found == (r.revision != 0) && revision == r.revision && string(s.answer.Value) == r.value
+		return found == (r.revision != 0) && revision == r.revision && string(s.answer.Value) == r.value && (s.answer.Expires != 0) == r.expiring
+	}
+	if !s.writes() {
+		return s.answer.Outcome == r.renewal() && revision == r.revision
 	}
 	outcome, sum := r.apply(s.change, revision)
 	switch {
@@ -146,15 +157,25 @@ func (r *register) take(s step) bool {
 	return s.answer.Outcome == outcome && s.answer.Sum == sum && rises
 }
 
+func (r *register) renewal() api.Outcome {
+	switch {
+	case r.revision == 0:
+		return api.Outcome_NOT_FOUND
+	case !r.expiring:
+		return api.Outcome_PERMANENT
+	}
+	return api.Outcome_OK
+}
+
 func (r *register) apply(change *router.Change, revision meta.Revision) (outcome api.Outcome, sum int64) {
 	if change.IfRevision != nil && meta.Revision(*change.IfRevision) != r.revision {
 		return api.Outcome_CONDITION_FAILED, 0
 	}
 	switch change.Kind {
 	case api.Write_PUT:
-		r.value, r.revision = string(change.Value), revision
+		r.value, r.revision, r.expiring = string(change.Value), revision, change.TTL != 0
 	case api.Write_DELETE:
-		r.value, r.revision = "", 0
+		r.value, r.revision, r.expiring = "", 0, false
 	case api.Write_ADD:
 		count, err := strconv.ParseInt(r.value, 10, 64)
 		if r.revision != 0 && err != nil {

@@ -65,7 +65,7 @@ func (r *run) findUnrest() error {
 			}
 		}
 	}
-	return nil
+	return r.cluster.watch.expiry.checkNoneDue(r.cluster.watch.versions, r.cluster.staying()[0].process.node.Clock())
 }
 
 // checkMembers wants the nodes that were asked to leave gone, and the others running with the newest cluster record.
@@ -138,6 +138,9 @@ func checkGroup(views []node.ReplicaView, replicas int) error {
 func checkProcess(m *machine) error {
 	if owed := len(m.process.answers); owed > 0 {
 		return fmt.Errorf("has yet to answer %d requests", owed)
+	}
+	if !m.process.courier.dispatcher.Idle() {
+		return errors.New("has yet to finish an errand")
 	}
 	if status := m.process.node.Status(); !status.Ready || status.Stalled {
 		return fmt.Errorf("reports %+v", status)

@@ -34,10 +34,10 @@ type sighting struct {
 // fingerprint is all that applying decides. It leaves out what each replica does in its own time: counting, and
 // deleting what can no longer be read.
 type fingerprint struct {
-	descriptor                  string
-	term                        raft.Term
-	revision, floor, horizon    meta.Revision
-	periods, readable, sessions digest
+	descriptor                           string
+	term                                 raft.Term
+	revision, floor, horizon             meta.Revision
+	periods, readable, sessions, pending digest
 }
 
 type digest struct {
@@ -95,7 +95,7 @@ func (c *replicaChecker) merged(d meta.Descriptor) bool {
 
 func fingerprintOf(engine store.Engine, s stock) fingerprint {
 	f := fingerprint{
-		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest,
+		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest, pending: s.pending,
 		revision: meta.Revision(s.Revision), floor: meta.Revision(s.Floor), horizon: meta.Revision(s.Horizon),
 	}
 	for _, period := range s.Periods {

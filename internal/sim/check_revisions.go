@@ -25,7 +25,7 @@ func checkRevisions(h *history) {
 func checkAppliedOnce(h *history, versions ledger) map[*callRecord]version {
 	byKey, made := h.callsByKey(), map[*callRecord]version{}
 	for _, key := range slices.Sorted(maps.Keys(versions)) {
-		unused := slices.DeleteFunc(byKey[key], func(call *callRecord) bool { return !call.wrote() && !call.unknown() })
+		unused := slices.DeleteFunc(byKey[key], func(call *callRecord) bool { return !call.writes() || !call.wrote() && !call.unknown() })
 		for _, v := range versions[key] {
 			before := versions.asOf(key, v.revision-1)
 			i := findAuthor(unused, before, v)
@@ -78,8 +78,8 @@ func explains(call *callRecord, before, after version) bool {
 		return after.deleted
 	case api.Write_ADD:
 		count, err := strconv.ParseInt(before.value, 10, 64)
-		return (err == nil || before.deleted) && after.value == strconv.FormatInt(count+call.change.Delta, 10)
+		return (err == nil || before.deleted) && after.expiring == before.expiring && after.value == strconv.FormatInt(count+call.change.Delta, 10)
 	default:
-		return !after.deleted && after.value == string(call.change.Value)
+		return !after.deleted && after.expiring == (call.change.TTL != 0) && after.value == string(call.change.Value)
 	}
 }

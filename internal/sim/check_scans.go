@@ -3,7 +3,9 @@ package sim
 import (
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -16,14 +18,17 @@ func checkScans(h *history, versions ledger) {
 		}
 		var got []version
 		for _, row := range scan.rows {
-			got = append(got, version{key: string(row.Key), value: string(row.Value), revision: meta.Revision(row.Revision)})
+			got = append(got, rowOf(string(row.Key), row.Value, row.Revision, row.Expires))
+			if row.IsPrefix != (row.Revision == 0) {
+				failf("%v\n  gave the row %s", scan, describeProto(row))
+			}
 		}
 		if want := expectedRows(scan, keys, versions); !slices.Equal(got, want) {
 			failf("%v\n  gave:      %v\n  should be: %v", scan, got, want)
 		}
 		covered := coveredBy(scan)
 		for _, call := range h.calls {
-			if call.wrote() && call.ended < scan.began && covered.Contains(call.key) && call.revision() > scan.revision {
+			if call.wrote() && call.ended < scan.began && covered.Contains(call.key) && call.revision() > scan.revision && !scan.leapt(call.key) {
 				failf("%v\n  misses the earlier %v", scan, call)
 			}
 		}
@@ -36,9 +41,13 @@ func expectedRows(scan *scanRecord, keys []string, versions ledger) (rows []vers
 			if scan.query.KeysOnly {
 				v.value = ""
 			}
+			if group := scan.groupOf(key); group != "" {
+				v = rowOf(group, nil, 0, 0)
+			}
 			rows = append(rows, v)
 		}
 	}
+	rows = slices.Compact(rows)
 	if scan.query.Reverse {
 		slices.Reverse(rows)
 	}
@@ -57,10 +66,23 @@ func coveredBy(scan *scanRecord) meta.Range {
 	if len(scan.rows) == 0 || scan.err == nil && int64(len(scan.rows)) != scan.query.Limit {
 		return covered
 	}
-	if last := string(scan.rows[len(scan.rows)-1].Key); scan.query.Reverse {
-		covered.Start = last
-	} else {
-		covered.End = last + "\x00"
+	last, _ := scan.query.Row(string(scan.rows[len(scan.rows)-1].Key))
+	if scan.query.Reverse {
+		return covered.Intersect(meta.Range{Start: last.Start})
 	}
-	return covered
+	return covered.Intersect(meta.Range{End: last.End})
+}
+
+// groupOf is empty for a key that is listed by itself.
+func (s *scanRecord) groupOf(key string) string {
+	q := s.query
+	if before, _, found := strings.Cut(key[min(q.PrefixLength, len(key)):], q.Delimiter); found && q.Delimiter != "" {
+		return key[:q.PrefixLength] + before + q.Delimiter
+	}
+	return ""
+}
+
+// leapt reports whether a key lies in a group that the scan gave. One key is enough for that, so it need not see the others.
+func (s *scanRecord) leapt(key string) bool {
+	return slices.ContainsFunc(s.rows, func(row *api.KeyValue) bool { return row.IsPrefix && string(row.Key) == s.groupOf(key) })
 }

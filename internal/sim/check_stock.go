@@ -23,6 +23,9 @@ type stock struct {
 	counted  store.Size
 	// largestKey is the most bytes that the versions of one key have.
 	largestKey int64
+	// pending sums up the locks and decisions, and locked has the revision of the lock on each key that one may write.
+	pending digest
+	locked  map[string]meta.Revision
 }
 
 // storedState is nil if the disk has none.
@@ -37,6 +40,7 @@ func storedState(engine store.Engine, owner store.Address) *wire.ReplicaState {
 func takeStock(engine store.Engine, owner store.Address) stock {
 	s := stock{ReplicaState: storedState(engine, owner), owner: owner}
 	s.descriptor = meta.DescriptorFrom(s.Shard)
+	s.takePending(engine)
 	var name versionName
 	var prefix []byte
 	var keyBytes int64
@@ -65,6 +69,18 @@ func takeStock(engine store.Engine, owner store.Address) stock {
 	return s
 }
 
+func (s *stock) takePending(engine store.Engine) {
+	s.locked = map[string]meta.Revision{}
+	for key, value := range stored(engine, store.Span{Start: recordSpan(s.owner, lockTag).Start, End: recordSpan(s.owner, decisionTag).End}) {
+		if s.pending.add(key[recordTagAt:], value); key[recordTagAt] == lockTag {
+			lock := decode(value, &wire.Lock{})
+			for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
+				s.locked[string(op.Key)] = meta.Revision(lock.Revision)
+			}
+		}
+	}
+}
+
 func (s stock) String() string { return fmt.Sprintf("shard %d on %v", s.owner.Shard, s.owner.Replica) }
 
 func (s stock) checkSize() {
@@ -75,7 +91,7 @@ func (s stock) checkSize() {
 
 // checkReadable finds a clean-up that took too much, or took a deletion and left what that hid.
 func (s stock) checkReadable(versions ledger) {
-	want := versions.readable(s.descriptor.Range, meta.Revision(s.Horizon), meta.Revision(s.Revision))
+	want := versions.readable(s.descriptor.Range, meta.Revision(s.Horizon), meta.Revision(s.Revision), s.locked)
 	if !slices.Equal(s.readable, want) {
 		failf("%v, from its horizon %d,\n  reads:     %v\n  should be: %v", s, s.Horizon, s.readable, want)
 	}
@@ -85,6 +101,9 @@ func (s stock) checkReadable(versions ledger) {
 // that the horizon has passed are a 64th of its versions. Each of those makes at most two versions unreadable.
 func (s stock) checkTidy() error {
 	const smallShard, share = 1024, 64 / 2
+	if s.pending.count > 0 {
+		return fmt.Errorf("keeps %d locks and decisions in shard %d", s.pending.count, s.owner.Shard)
+	}
 	if garbage := s.versions - len(s.readable); garbage > 0 && (s.versions <= smallShard || garbage*share >= s.versions) {
 		return fmt.Errorf("keeps %d versions of shard %d that nobody can read", garbage, s.owner.Shard)
 	}

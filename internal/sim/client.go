@@ -66,6 +66,23 @@ func (c *cluster) newCourier(p *process) *client {
 // die ends the client where it stands. What it has sent may still arrive.
 func (c *client) die() {
 	c.dead = true
+	c.hangUp()
+}
+
+// restart is the death of a user's program, and the start of another that is told the last revision.
+func (c *client) restart() {
+	c.logf("%s dies", c.name)
+	c.stats[ClientDeaths]++
+	old := c.dispatcher
+	old.CancelAll(errCancelled)
+	c.hangUp()
+	c.dispatcher, c.conns, c.alarm = router.New(c.fork()), map[meta.NodeID]*connection{}, 0
+	c.dispatcher.AddNode(pick(c.world, c.cluster.staying()...).id)
+	c.dispatcher.Observe(c.seen)
+	old.Finished().Notify()
+}
+
+func (c *client) hangUp() {
 	for _, id := range slices.Sorted(maps.Keys(c.conns)) {
 		c.conns[id].link.breakAfter(0)
 	}
@@ -90,6 +107,9 @@ func (c *client) cutFrom(id meta.NodeID) bool {
 func (c *client) submit(call *router.Call, patience time.Duration, done func()) {
 	call.Done = func(*router.Call) {
 		c.seen = max(c.seen, meta.Revision(call.Result.GetRevision()), meta.Revision(call.Page.GetRevision()))
+		for _, result := range call.Results {
+			c.seen = max(c.seen, meta.Revision(result.GetRevision()))
+		}
 		done()
 	}
 	c.handle(func() { c.dispatcher.Submit(call) })
@@ -136,6 +156,9 @@ func (c *client) connect(id meta.NodeID) {
 	conn := &connection{link: &link{world: c.world, client: c.name, faults: c.faults}}
 	conn.link.cut = func() bool { return c.cutFrom(id) }
 	conn.link.receive = func(frame *api.ReplyFrame) {
+		if c.conns[id] != conn {
+			return
+		}
 		if !conn.open {
 			conn.open = true
 			c.sendSoon(id, conn)
@@ -145,12 +168,15 @@ func (c *client) connect(id meta.NodeID) {
 		}
 		c.handle(func() { c.dispatcher.Receive(id, frame) })
 	}
-	conn.link.down = func() { c.later(0, func() { c.lose(id) }) }
+	conn.link.down = func() { c.later(0, func() { c.lose(id, conn) }) }
 	c.conns[id] = conn
 	c.after(c.between(c.faults.Latency, 3*c.faults.Latency), func() { c.cluster.dial(id, conn.link) })
 }
 
-func (c *client) lose(id meta.NodeID) {
+func (c *client) lose(id meta.NodeID, conn *connection) {
+	if c.conns[id] != conn {
+		return
+	}
 	c.logf("%s loses its link to %v", c.name, id)
 	delete(c.conns, id)
 	c.handle(func() {
@@ -164,20 +190,23 @@ func (c *client) lose(id meta.NodeID) {
 // sendSoon lags a little, as a sender's goroutine does, so that calls gather into batches.
 func (c *client) sendSoon(id meta.NodeID, conn *connection) {
 	c.later(c.upTo(200*time.Microsecond), func() {
-		if conn.link.broken {
+		if conn.link.broken || c.conns[id] != conn {
 			return
 		}
 		c.handle(func() {
 			for frame := c.dispatcher.Take(id); frame != nil; frame = c.dispatcher.Take(id) {
-				c.countResends(frame)
+				c.count(frame)
 				conn.link.request(frame)
 			}
 		})
 	})
 }
 
-func (c *client) countResends(frame *api.RequestFrame) {
+func (c *client) count(frame *api.RequestFrame) {
 	for _, request := range frame.Requests {
+		if len(request.GetPoll().GetSpans()) > 1 {
+			c.stats[SharedPolls]++
+		}
 		for _, write := range request.GetWrites().GetWrites() {
 			id := writeID{meta.SessionID(request.GetWrites().Session), write.Sequence}
 			if c.sent[id] {

@@ -1,6 +1,9 @@
 package sim
 
 import (
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/memdb"
 )
@@ -13,6 +16,8 @@ type watchedEngine struct {
 	watch      *watch
 	crashInJob float64
 	inJob      bool
+	// asked is the requests that the process has yet to answer.
+	asked answerChecker
 	// fuse, if set, counts down the moments before and after jobs' writes, and the power fails at the last.
 	fuse int
 }
@@ -44,23 +49,30 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 	for _, v := range written.versions {
 		e.watch.versions.record(v)
 	}
+	for name, l := range written.leases {
+		e.watch.expiry.stored(name, l)
+	}
 	for _, owner := range written.states {
 		e.watch.replicas.observe(e.Engine, owner)
 	}
 	e.cutPowerBy(risk)
 }
 
-// count tells from a commit that ends a frozen replica how that came about.
+// count tells from a commit what became of locks, and if it ends a frozen replica how that came about.
 func (e *watchedEngine) count(w *written) {
 	stats := e.world.stats
 	if len(w.states) > 0 {
 		stats[VersionsCleaned] += w.deletedVersions
+	}
+	if len(w.states) > 1 && slices.ContainsFunc(w.locks, func(owner store.Address) bool { return owner != w.states[0] }) {
+		stats[LocksSplit]++
 	}
 	for _, owner := range w.ended {
 		switch {
 		case storedState(e.Engine, owner).GetShard().GetFrozen() == nil:
 		case len(w.states) > 0:
 			stats[Absorptions]++
+			stats[LocksMerged] += len(w.locks)
 		case w.tombstone:
 			stats[SnapshotsPastMerges]++
 		default:
@@ -86,11 +98,24 @@ func (e *watchedEngine) NewLoader(records store.Span) store.Loader {
 	return &watchedLoader{Loader: e.Engine.NewLoader(records), engine: e}
 }
 
+func (e *watchedEngine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
+	for _, request := range e.asked {
+		if request.GetPoll().GetAfter() == int64(after) {
+			e.world.stats[BacklogWalks]++
+			break
+		}
+	}
+	return e.Engine.NewRecentIterator(span, after)
+}
+
 func (e *watchedEngine) Close() error { return nil }
 
 // written is what the checkers need to know of one commit.
 type written struct {
 	versions []version
+	leases   map[versionName]lease
+	// locks is the replicas that it stores one for.
+	locks []store.Address
 	// states is the replicas whose state it stores, and ended those whose state it deletes.
 	states, ended   []store.Address
 	tombstone       bool
@@ -100,10 +125,21 @@ type written struct {
 func (w *written) add(key, value []byte) {
 	if owner, tag, ok := parseRecordKey(key); ok && tag == stateTag {
 		w.states = append(w.states, owner)
+	} else if ok && tag == lockTag {
+		w.locks = append(w.locks, owner)
 	} else if key[0] == userTag {
-		w.versions = append(w.versions, parseVersion(key, value))
+		w.addVersion(parseVersion(key, value), value)
 	}
 	w.tombstone = w.tombstone || key[0] == tombstoneTag
+}
+
+func (w *written) addVersion(v version, value []byte) {
+	if w.versions = append(w.versions, v); v.expiring {
+		if w.leases == nil {
+			w.leases = map[versionName]lease{}
+		}
+		w.leases[v.name()] = parseLease(value)
+	}
 }
 
 func (w *written) delete(key []byte) {
@@ -147,5 +183,6 @@ func (l *watchedLoader) Set(key, value []byte) {
 
 func (l *watchedLoader) Commit(data store.Span) {
 	l.engine.world.stats[Snapshots]++
+	l.engine.world.stats[LocksInSnapshots] += len(l.written.locks)
 	l.engine.commit(&l.written, true, func() { l.Loader.Commit(data) })
 }

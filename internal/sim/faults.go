@@ -24,6 +24,7 @@ const (
 	idleSpell    fault = "idle spell"
 	restart      fault = "drain and restart"
 	die          fault = "die"
+	killClient   fault = "kill a client"
 )
 
 type faultMix struct {
@@ -34,17 +35,24 @@ type faultMix struct {
 	Ambush float64
 	// MergeAmbush is the same for a step of a merge, and any node that takes part. The last step has more.
 	MergeAmbush float64
+	// TransactionAmbush is the same for a prepare or a decision.
+	TransactionAmbush float64
+	// Wild, unless 0, is the only node whose clock jumps, and Jump the furthest that any does.
+	Wild meta.NodeID
+	Jump time.Duration
 }
 
 func drawFaultMix(w *world) faultMix {
 	mix := faultMix{
-		Kinds:       []fault{idleSpell},
-		Gap:         pick(w, 400*ms, time.Second, 3*time.Second),
-		Length:      pick(w, 600*ms, 1500*ms, 4*time.Second),
-		Ambush:      pick(w, 0, 0.03, 0.15, 0.4),
-		MergeAmbush: pick(w, 0, 0.05, 0.15, 0.3),
+		Kinds:             []fault{idleSpell},
+		Gap:               pick(w, 400*ms, time.Second, 3*time.Second),
+		Length:            pick(w, 600*ms, 1500*ms, 4*time.Second),
+		Ambush:            pick(w, 0, 0.03, 0.15, 0.4),
+		MergeAmbush:       pick(w, 0, 0.05, 0.15, 0.3),
+		TransactionAmbush: pick(w, 0, 0.01, 0.05),
+		Jump:              pick(w, time.Hour, time.Hour, 5*year),
 	}
-	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart} {
+	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart, killClient} {
 		for range pick(w, 0, 0, 1, 3) {
 			mix.Kinds = append(mix.Kinds, kind)
 		}
@@ -64,6 +72,7 @@ type storm struct {
 
 func (s *storm) begin() {
 	s.cluster.watch.turningPoint, s.cluster.watch.mergeStep = s.ambush, s.ambushMerge
+	s.cluster.watch.transactionStep = s.ambushTransaction
 	s.continueLater()
 }
 
@@ -90,6 +99,18 @@ func (s *storm) ambushMerge(id meta.ShardID, last bool) {
 		s.strike(pick(s.world, crashOne, isolate, isolate, pause, pick(s.world, s.mix.Kinds...)), m, s.between(0, 4*time.Second))
 		if last && s.chance(0.4) {
 			s.operator.evict(pick(s.world, s.clients...), left, m.id)
+		}
+	})
+}
+
+// ambushTransaction leaves locks and decisions behind.
+func (s *storm) ambushTransaction(m *machine) {
+	if !s.mishap(s.mix.TransactionAmbush) {
+		return
+	}
+	s.after(s.upTo(30*ms), func() {
+		if s.stormy {
+			s.strike(pick(s.world, crashOne, isolate, pause, killClient), m, s.between(0, s.mix.Length))
 		}
 	})
 }
@@ -147,8 +168,9 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 			peer.reportRefusal(m.id)
 		}
 	case jumpClock:
-		m.skew += pick[time.Duration](s.world, -1, 1) * s.upTo(pick(s.world, time.Second, 20*time.Second, time.Hour))
-		s.logf("%v's clock is now %v off", m.id, m.skew)
+		s.jumpClock(m)
+	case killClient:
+		pick(s.world, s.clients...).restart()
 	case restart:
 		if m.process != nil {
 			end := s.schedule.begin(&task{"the restart of " + m.String()})
@@ -164,6 +186,15 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 			s.schedule.idleUntil = s.now + s.between(400*ms, 2*time.Second)
 		}
 	}
+}
+
+func (s *storm) jumpClock(m *machine) {
+	if s.mix.Wild != 0 {
+		m = s.cluster.machine(s.mix.Wild)
+		s.stats[WildJumps]++
+	}
+	m.skew += pick[time.Duration](s.world, -1, 1) * s.upTo(pick(s.world, time.Second, 20*time.Second, s.mix.Jump, s.mix.Jump))
+	s.logf("%v's clock is now %v off", m.id, m.skew)
 }
 
 func (s *storm) crashSeveral() {

@@ -12,8 +12,11 @@ import (
 
 // history is what the callers asked and what they were told.
 type history struct {
-	calls []*callRecord
-	scans []*scanRecord
+	calls        []*callRecord
+	scans        []*scanRecord
+	transactions []*transactionRecord
+	views        []*viewRecord
+	watches      []*watchRecord
 	// boundaries is the keys of the splits that were acknowledged.
 	boundaries []string
 	// merges is the keys of those that were asked for. A late request can take effect long after its caller has gone.
@@ -48,7 +51,15 @@ func (c *callRecord) unknown() bool { return errors.Is(c.err, router.ErrUnknownO
 
 // wrote reports whether the call is a write that was acknowledged as done.
 func (c *callRecord) wrote() bool {
-	return c.change != nil && c.result != nil && c.result.Outcome == api.Outcome_OK
+	return c.writes() && c.result != nil && c.result.Outcome == api.Outcome_OK
+}
+
+// writes is false for a renewal, which makes no version.
+func (c *callRecord) writes() bool { return c.change != nil && c.change.Kind != api.Write_RENEW }
+
+// stored is false for a delete that found no key.
+func (c *callRecord) stored(versions ledger) bool {
+	return c.wrote() && versions.asOf(c.key, c.revision()).revision == c.revision()
 }
 
 func (c *callRecord) revision() meta.Revision { return meta.Revision(c.result.GetRevision()) }
@@ -58,7 +69,7 @@ func (c *callRecord) String() string {
 	if c.change == nil {
 		text += fmt.Sprintf("GET %q", c.key)
 	} else {
-		text += fmt.Sprintf("%v %q value=%.12q delta=%d", c.change.Kind, c.key, c.change.Value, c.change.Delta)
+		text += fmt.Sprintf("%v %q value=%.12q delta=%d ttl=%v", c.change.Kind, c.key, c.change.Value, c.change.Delta, c.change.TTL)
 		if c.change.IfRevision != nil {
 			text += fmt.Sprintf(" if=%d", *c.change.IfRevision)
 		}
@@ -74,8 +85,9 @@ func (c *callRecord) String() string {
 
 // scanRecord is one scan, which may have been cancelled after some rows.
 type scanRecord struct {
-	client   string
-	query    router.Query
+	client string
+	query  router.Query
+	// began is that of its snapshot, or 0 for a scan of the past.
 	began    moment
 	at       time.Duration
 	rows     []*api.KeyValue

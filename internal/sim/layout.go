@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"strings"
+	"time"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
@@ -15,6 +16,9 @@ import (
 const (
 	replicaTag, systemTag, userTag = 'm', 's', 'u'
 	stateTag, sessionTag           = 'r', 's'
+	lockTag, decisionTag           = 't', 'u'
+	kindDeleted, kindExpiring      = 1, 2
+	expiryBytes                    = 16
 	tombstoneTag                   = 'r'
 	revisionBytes                  = 8
 	recordTagAt                    = 1 + 8 + 8
@@ -22,10 +26,25 @@ const (
 )
 
 type version struct {
-	key, value string
-	revision   meta.Revision
-	deleted    bool
+	key, value        string
+	revision          meta.Revision
+	deleted, expiring bool
 }
+
+// rowOf is what a read gave, in which revision 0 means absent.
+func rowOf(key string, value []byte, revision, expires int64) version {
+	return version{key: key, value: string(value), revision: meta.Revision(revision), deleted: revision == 0, expiring: expires != 0}
+}
+
+// row is what a read of the version gives.
+func (v version) row() version {
+	if v.deleted {
+		v.revision = 0
+	}
+	return v
+}
+
+func (v version) name() versionName { return versionName{v.key, v.revision} }
 
 func (v version) String() string {
 	if v.deleted {
@@ -43,7 +62,15 @@ type versionName struct {
 func (n versionName) String() string { return fmt.Sprintf("%q at %d", n.key, n.revision) }
 
 func parseVersion(key, value []byte) version {
-	return version{key: parseUserKey(key), value: string(value[1:]), revision: parseRevision(key), deleted: isDeletion(value)}
+	v := version{key: parseUserKey(key), value: string(value[1:]), revision: parseRevision(key), deleted: isDeletion(value)}
+	if v.expiring = value[0] == kindExpiring; v.expiring {
+		v.value = v.value[expiryBytes:]
+	}
+	return v
+}
+
+func parseLease(value []byte) lease {
+	return lease{expires: meta.Revision(binary.BigEndian.Uint64(value[1:])), ttl: time.Duration(binary.BigEndian.Uint64(value[9:])) * us}
 }
 
 func parseUserKey(key []byte) string {
@@ -54,7 +81,7 @@ func parseRevision(key []byte) meta.Revision {
 	return meta.Revision(^binary.BigEndian.Uint64(key[len(key)-revisionBytes:]))
 }
 
-func isDeletion(value []byte) bool { return value[0] != 0 }
+func isDeletion(value []byte) bool { return value[0] == kindDeleted }
 
 func versionSpan(d meta.Descriptor) store.Span {
 	tag := byte(userTag)

@@ -34,12 +34,13 @@ func (l ledger) asOf(key string, revision meta.Revision) version {
 }
 
 // readable lists what reads between two revisions can see of some keys: in order of key, and the newest first.
-func (l ledger) readable(keys meta.Range, horizon, newest meta.Revision) (names []versionName) {
+// A locked key has nothing yet above its lock's revision.
+func (l ledger) readable(keys meta.Range, horizon, newest meta.Revision, locked map[string]meta.Revision) (names []versionName) {
 	for _, key := range slices.Sorted(maps.Keys(l)) {
 		if !keys.Contains(key) {
 			continue
 		}
-		above, _ := l.search(key, newest+1)
+		above, _ := l.search(key, cmp.Or(locked[key], newest)+1)
 		for _, v := range slices.Backward(l[key][:above]) {
 			if v.revision > horizon || !v.deleted {
 				names = append(names, versionName{key, v.revision})
@@ -50,4 +51,27 @@ func (l ledger) readable(keys meta.Range, horizon, newest meta.Revision) (names 
 		}
 	}
 	return names
+}
+
+// between lists the changes to some keys after one revision and through another, by revision and then by key.
+func (l ledger) between(keys meta.Range, after, through meta.Revision) (changes []version) {
+	for key, versions := range l {
+		if keys.Contains(key) && after < through {
+			first, _ := l.search(key, after+1)
+			end, _ := l.search(key, through+1)
+			changes = append(changes, versions[first:end]...)
+		}
+	}
+	slices.SortFunc(changes, func(a, b version) int { return cmp.Or(cmp.Compare(a.revision, b.revision), cmp.Compare(a.key, b.key)) })
+	return changes
+}
+
+// newest is the revision of the last change to some keys, or 0.
+func (l ledger) newest(keys meta.Range) (revision meta.Revision) {
+	for key, versions := range l {
+		if keys.Contains(key) {
+			revision = max(revision, versions[len(versions)-1].revision)
+		}
+	}
+	return revision
 }

@@ -25,6 +25,8 @@ type machineFaults struct {
 	Downtime   time.Duration
 	// Skew is how far a wall clock may be off from the start.
 	Skew time.Duration
+	// SoundClocks says that all the wall clocks but one agree, and keep time.
+	SoundClocks bool
 }
 
 // machine is what outlives a node's crashes: its disk and its wall clock.
@@ -142,7 +144,9 @@ func (m *machine) drain(patience time.Duration, done func(handedOver bool)) {
 
 func (m *machine) pause(length time.Duration) {
 	if p := m.process; p != nil {
-		p.paused = true
+		if !p.paused {
+			p.paused, p.outages.pausedAt = true, m.now
+		}
 		m.after(length, p.resume)
 	}
 }

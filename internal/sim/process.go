@@ -36,6 +36,7 @@ type process struct {
 	answers answerChecker
 	pins    *pinHolder
 	courier *client
+	outages outages
 
 	// frozen is what fell due during a pause.
 	frozen        []func()
@@ -44,7 +45,8 @@ type process struct {
 
 func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
-	p.courier = m.newCourier(p)
+	p.courier, engine.asked = m.newCourier(p), p.answers
+	p.outages = outages{ended: instant{m.now, st.Ceiling()}, leaderless: map[meta.ShardID]time.Duration{}, led: map[meta.ShardID]instant{}}
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		m.watch.raft.loaded(view.Address.Shard, view.Raft)
@@ -57,6 +59,7 @@ func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 
 func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Ready, status raft.Status) {
 	p.watch.raft.observe(id, replica, ready, status)
+	p.outages.noteLeader(id, status.Leader != 0, instant{p.now, p.node.Clock()})
 	for _, entry := range ready.Entries {
 		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
 	}
@@ -80,6 +83,9 @@ func (p *process) later(delay time.Duration, action func()) {
 func (p *process) resume() {
 	if p.paused && !p.ended {
 		p.logf("%v resumes", p.id)
+		if p.now-p.outages.pausedAt >= outageLength {
+			p.outages.ended = instant{p.now, p.node.Clock()}
+		}
 	}
 	for _, action := range p.frozen {
 		p.later(p.upTo(ms), action)
@@ -111,6 +117,7 @@ func (p *process) turn() {
 	p.inbox = p.inbox[:0]
 	out := p.node.EndTurn()
 	p.pins.setClock(p.node.Clock())
+	p.checkClock()
 
 	for _, note := range out.Notes {
 		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)
@@ -140,6 +147,7 @@ func (p *process) turn() {
 }
 
 func (p *process) runErrand(errand *node.Errand) {
+	p.watch.errand(errand.Errand)
 	call := &router.Call{Kind: router.Errand, Errand: errand.Errand}
 	p.later(p.upTo(p.faults.Job/4), func() {
 		p.courier.submit(call, 0, func() { p.post(func() { p.node.Ran(errand, call.Result) }) })

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 )
 
@@ -42,7 +43,8 @@ type settings struct {
 
 const (
 	// never is a setting that no run outlasts, nor any jump of a clock.
-	never = 1000 * time.Hour
+	never = 50 * year
+	year  = 365 * 24 * time.Hour
 	// longestStorm is for all seeds but those that wait for placement.
 	longestStorm = 9 * time.Second
 
@@ -64,6 +66,7 @@ func drawScenario(w *world) scenario {
 		Calls: callMix{
 			Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms),
 			Cancel: pick(w, 0, 0.02, 0.1), Dawdle: pick(w, 0, 0, 0.1),
+			Transactions: pick(w, 0, 0.2, 0.5, 0.8), Watchers: pick(w, 0, 0, 1, 3, 8), Expiring: pick(w, 0, 0, 0.1, 0.6),
 		},
 		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
 		OperatorRest: pick(w, 100*ms, 400*ms, 1500*ms),
@@ -79,12 +82,12 @@ func drawScenario(w *world) scenario {
 			Sync: pick(w, 200*us, 3*ms, 25*ms), Job: pick(w, 100*us, 2*ms, 15*ms),
 			Slow: pick(w, 0, 0.002, 0.03), SlowLength: pick(w, 100*ms, time.Second),
 			CrashInJob: pick(w, 0, 0, 0.03, 0.15), Downtime: pick(w, 100*ms, time.Second, 4*time.Second),
-			Skew: pick(w, 0, 0, 20*ms, 400*ms, 3*time.Second),
+			Skew: pick(w, 0, 0, 20*ms, 400*ms, 3*time.Second, 3*time.Minute),
 		},
 		Faults: drawFaultMix(w),
 	}
 	if w.chance(0.25) {
-		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans)(&s)
+		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks)(&s)
 	} else if s.Settings.Balance && w.chance(0.5) {
 		s.favourBalancing(w)
 	}
@@ -98,7 +101,21 @@ func drawScenario(w *world) scenario {
 	for range 2 + w.random.IntN(3) {
 		s.Callers = append(s.Callers, 1+w.random.IntN(2))
 	}
+	s.drawClocks(w)
 	return s
+}
+
+// drawClocks may leave the faults of clocks to one node, and says what the callers can then count on.
+func (s *scenario) drawClocks(w *world) {
+	if w.chance(0.25) && !slices.Contains(s.Chores, decommission) { // A node that is left alone follows its own clock.
+		s.Machines.Skew, s.Faults.Wild, s.Faults.Jump = 0, meta.NodeID(1+w.random.IntN(s.Nodes)), 5*year
+		s.Faults.Kinds = append(s.Faults.Kinds, jumpClock, jumpClock)
+	}
+	steady := s.Faults.Wild != 0 || !slices.Contains(s.Faults.Kinds, jumpClock)
+	s.Machines.SoundClocks = steady && s.Machines.Skew <= 20*ms
+	if steady && s.Limits.Retention > time.Minute {
+		s.Calls.Twins = pick(w, 0, 0.1, 0.4)
+	}
 }
 
 // Some cases need so many things at once that independent draws would hardly ever bring them about.
@@ -108,6 +125,12 @@ func (s *scenario) favourScans() {
 	s.Settings.History, s.Storm, s.Merges, s.Operators = pinnableHistory, longestStorm, 0.7, 2
 	s.Calls.Dawdle, s.Calls.Rest, s.Limits.ReplyBytes = 0.9, 400*ms, 1
 	s.Nodes, s.Replicas, s.Network.Latency, s.Machines.Sync = 3, 3, 15*ms, 25*ms
+	s.Faults.Ambush, s.Faults.MergeAmbush, s.Faults.Gap = 0, 0, 3*time.Second
+}
+
+// favourLocks has coordinators fail while shards split and merge.
+func (s *scenario) favourLocks() {
+	s.Calls.Transactions, s.Faults.TransactionAmbush, s.Merges, s.Operators, s.OperatorRest = 0.8, 0.05, 0.4, 2, 100*ms
 	s.Faults.Ambush, s.Faults.MergeAmbush, s.Faults.Gap = 0, 0, 3*time.Second
 }
 

@@ -58,7 +58,10 @@ func newRun(w *world, s scenario) *run {
 	c, h, calls := newCluster(w, s), &history{}, &schedule{world: w}
 	return &run{
 		world: w, scenario: s, cluster: c, history: h, schedule: calls,
-		workload: &workload{schedule: calls, mix: s.Calls, history: h, pins: c.watch.pins, revisions: map[string][]int64{}},
+		workload: &workload{
+			schedule: calls, mix: s.Calls, history: h, pins: c.watch.pins, versions: c.watch.versions,
+			retention: s.Limits.Retention, revisions: map[string][]int64{},
+		},
 		operator: &operator{schedule: calls, cluster: c, history: h},
 	}
 }
@@ -77,6 +80,10 @@ func (r *run) weatherStorm() {
 		for range callers {
 			r.after(start, func() { r.workload.runCaller(c, onlyReads) })
 		}
+	}
+	r.workload.clients = storm.clients
+	for range s.Calls.Watchers {
+		r.after(r.upTo(s.Storm), func() { r.workload.runWatcher(pick(r.world, storm.clients[0], pick(r.world, storm.clients...))) })
 	}
 	for i := range s.Operators {
 		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
@@ -161,7 +168,14 @@ func (r *run) restartOne() {
 func (r *run) checkAfterwards() {
 	checkBoundaries(r.cluster, r.history)
 	r.cluster.shutDown()
-	checkRevisions(r.history)
-	checkLinearizable(r.history, checkAppliedOnce(r.history, r.cluster.watch.versions))
-	checkScans(r.history, r.cluster.watch.versions)
+	h, seen := r.history, r.cluster.watch
+	checkRevisions(h)
+	checkTransactions(h, seen.versions, seen.pins, r.stats)
+	seen.expiry.addRemovals(h, seen.versions, r.stats)
+	made := checkAppliedOnce(h, seen.versions)
+	checkLinearizable(h, made)
+	checkScans(h, seen.versions)
+	checkViews(h, seen.versions)
+	checkWatches(h, seen.versions, r.stats)
+	seen.expiry.check(h, seen.versions, made, r.scenario.Machines.SoundClocks, r.stats)
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/placement"
 	"github.com/shardd/shardd/internal/wire"
@@ -15,6 +16,7 @@ type watch struct {
 	raft     *raftChecker
 	replicas *replicaChecker
 	pins     *pinChecker
+	expiry   *expiryChecker
 	versions ledger
 	// stirred is when a node last logged an entry, or sent more than an idle one does.
 	stirred time.Duration
@@ -23,12 +25,15 @@ type watch struct {
 	turningPoint func(*machine)
 	// mergeStep is told when a leader logs one. The last is the entry that absorbs.
 	mergeStep func(id meta.ShardID, last bool)
+	// transactionStep is told when a leader logs a prepare or a decision.
+	transactionStep func(*machine)
 }
 
 func newWatch(w *world, history time.Duration) *watch {
 	versions := ledger{}
 	return &watch{
-		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions,
+		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions, transactionStep: func(*machine) {},
+		expiry:   &expiryChecker{leases: map[versionName]lease{}, removals: map[versionName]removal{}},
 		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
 	}
 }
@@ -61,7 +66,9 @@ func (w *watch) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool
 	if entry.Members != nil || leads && len(entry.Data) == 0 {
 		w.turningPoint(m)
 	} else if leads {
-		w.proposed(id, decode(entry.Data, &wire.Command{}))
+		command := decode(entry.Data, &wire.Command{})
+		w.proposed(id, command)
+		w.proposedWrites(m, id, command)
 	}
 }
 
@@ -74,5 +81,33 @@ func (w *watch) proposed(id meta.ShardID, command *wire.Command) {
 	}
 	if command.Absorb || command.Reshaped != nil {
 		w.mergeStep(id, command.Absorb)
+	}
+}
+
+func (w *watch) proposedWrites(m *machine, id meta.ShardID, command *wire.Command) {
+	revision := meta.Revision(command.Revision)
+	for _, batch := range command.Writes {
+		for _, write := range batch.Writes {
+			switch write.Kind {
+			case api.Write_EXPIRE:
+				w.expiry.removals[versionName{string(write.Key), revision}] = removal{at: w.now, resumed: m.process.outages.resumed(id)}
+			case api.Write_PREPARE, api.Write_DECIDE:
+				w.transactionStep(m)
+			default:
+			}
+			revision++
+		}
+	}
+}
+
+// errand counts the ways in which transactions are finished.
+func (w *watch) errand(errand *api.Errand) {
+	switch {
+	case errand.Overdue == nil:
+		w.stats[Attempts]++
+	case errand.Overdue.Commit == 0:
+		w.stats[LocksSettled]++
+	default:
+		w.stats[DecisionsDelivered]++
 	}
 }

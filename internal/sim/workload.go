@@ -3,11 +3,13 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 )
 
@@ -29,14 +31,25 @@ type callMix struct {
 	Dawdle float64
 	// Flood adds enough gets to make a shard hot.
 	Flood bool
+	// Transactions is the share of the calls that are transactions or read a snapshot.
+	Transactions float64
+	// Twins is the chance that another client sends a commit too, under the same request id.
+	Twins float64
+	// Expiring is the chance that a put has a time to live.
+	Expiring float64
+	Watchers int
 }
 
 // workload makes users' calls and keeps their history.
 type workload struct {
 	*schedule
-	mix     callMix
-	history *history
-	pins    *pinChecker
+	mix      callMix
+	history  *history
+	pins     *pinChecker
+	versions ledger
+	clients  []*client
+	// retention is how long shards keep retry records.
+	retention time.Duration
 	// revisions holds, for each key, those that calls have returned, the latest last.
 	revisions map[string][]int64
 }
@@ -84,40 +97,87 @@ func (w *workload) flood(c *client) {
 }
 
 func (w *workload) callAtRandom(c *client, onlyReads bool, done func()) {
-	i := w.random.IntN(len(w.mix.Keys))
+	key := pick(w.world, w.mix.Keys...)
 	switch draw := w.random.IntN(10); {
+	case w.chance(w.mix.Transactions):
+		w.transactAtRandom(c, onlyReads, done)
 	case draw == 0:
-		w.scan(c, w.drawQuery(), w.drawDawdle, func(error) { done() })
+		query := w.drawQuery()
+		query.Revision = pick(w.world, 0, 0, 0, w.pastRevision())
+		w.scan(c, query, w.drawDawdle, func(error) { done() })
 	case draw < 4 || onlyReads:
-		w.call(c, w.mix.Keys[i], nil, done)
+		w.call(c, key, nil, done)
+	case draw < 6 && w.chance(w.mix.Expiring):
+		w.call(c, key, &router.Change{Kind: api.Write_RENEW, TTL: pick(w.world, 0, w.drawTTL())}, done)
 	default:
-		w.call(c, w.mix.Keys[i], w.drawChange(w.mix.Keys[i], i%3 == 0), done)
+		w.call(c, key, w.drawChange(key, w.isCounter(key)), done)
 	}
 }
 
-// drawChange never gives the same value or delta twice, so a stored version shows which write made it.
+func (w *workload) transactAtRandom(c *client, onlyReads bool, done func()) {
+	switch draw := w.random.IntN(10); {
+	case draw == 0 || onlyReads:
+		w.update(c, plan{reads: w.drawPlan().reads}, pick(w.world, 0, 0, w.pastRevision()), done)
+	case draw < 4:
+		w.commit(c, w.drawConditional(), 0, done)
+	default:
+		w.update(c, w.drawPlan(), 0, done)
+	}
+}
+
+func (w *workload) isCounter(key string) bool { return slices.Index(w.mix.Keys, key)%3 == 0 }
+
+// pastRevision is at or just below one that some call has returned, or 0 if there is none.
+func (w *workload) pastRevision() meta.Revision {
+	known := w.revisions[pick(w.world, w.mix.Keys...)]
+	if len(known) == 0 {
+		return 0
+	}
+	return meta.Revision(pick(w.world, known[len(known)-1], pick(w.world, known...)) - pick[int64](w.world, 0, 1))
+}
+
+func (w *workload) learn(key string, revision int64) {
+	if revision != 0 {
+		w.revisions[key] = append(w.revisions[key], revision)
+	}
+}
+
 func (w *workload) drawChange(key string, counter bool) *router.Change {
-	change := &router.Change{}
+	change := w.drawStore(counter)
+	if !counter && w.chance(0.2) {
+		change = &router.Change{Kind: api.Write_DELETE}
+	}
 	if w.chance(0.05) {
-		change.RequestID = fmt.Sprint("request ", len(w.history.calls))
+		change.RequestID = fmt.Sprint("request ", w.history.moment())
 	}
-	if counter || w.chance(0.05) {
-		change.Kind, change.Delta = api.Write_ADD, int64(len(w.history.calls)+1)*pick[int64](w.world, 1, 1, -1)
-		return change
-	}
-	if w.chance(0.2) {
-		change.Kind = api.Write_DELETE
-	} else {
-		change.Value = w.uniqueValue()
-	}
-	if known := w.revisions[key]; len(known) > 0 && w.chance(0.3) {
+	if known := w.revisions[key]; len(known) > 0 && change.Kind != api.Write_ADD && w.chance(0.3) {
 		change.IfRevision = new(pick(w.world, 0, known[len(known)-1], known[len(known)-1], pick(w.world, known...)))
 	}
 	return change
 }
 
+// drawStore gives a put or an add. No two have the same value or delta, so a stored version shows which write made it.
+func (w *workload) drawStore(counter bool) *router.Change {
+	const spread = 1 << 48
+	number, expires := w.random.Int64N(spread)-spread/2, w.mishap(w.mix.Expiring)
+	switch {
+	case counter && expires && w.chance(0.3):
+		return &router.Change{Value: fmt.Append(nil, number), TTL: w.drawTTL()}
+	case counter || w.chance(0.05):
+		return &router.Change{Kind: api.Write_ADD, Delta: number}
+	case expires:
+		return &router.Change{Value: w.uniqueValue(), TTL: w.drawTTL()}
+	default:
+		return &router.Change{Value: w.uniqueValue()}
+	}
+}
+
+func (w *workload) drawTTL() time.Duration {
+	return pick(w.world, ms, 100*ms, 700*ms, 2500*ms, longTTL)
+}
+
 func (w *workload) uniqueValue() []byte {
-	return fmt.Appendf(nil, "v%d%s", len(w.history.calls), strings.Repeat(".", pick(w.world, 0, 0, 0, 0, 20, 20, 600)))
+	return fmt.Appendf(nil, "v%d%s", w.history.moment(), strings.Repeat(".", pick(w.world, 0, 0, 0, 0, 20, 20, 600)))
 }
 
 func (w *workload) patience() time.Duration {
@@ -138,9 +198,7 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 	end := w.beginCall(record)
 	c.submit(call, w.patience(), func() {
 		record.ended, record.result, record.err = w.history.moment(), call.Result, call.Err
-		if revision := call.Result.GetRevision(); revision != 0 {
-			w.revisions[key] = append(w.revisions[key], revision)
-		}
+		w.learn(key, call.Result.GetRevision())
 		if record.unknown() {
 			w.stats[UnknownOutcomes]++
 		}
@@ -153,11 +211,14 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 // giving up, a write that outlived its retry record, and a scan that lost its pin.
 func (w *workload) beginCall(call fmt.Stringer) func(error) {
 	w.stats[Calls]++
-	end, beganInStorm := w.begin(call), w.stormy
+	end, beganInStorm, began := w.begin(call), w.stormy, w.now
 	return func(err error) {
 		end()
-		if err != nil && !errors.Is(err, errCancelled) && !errors.Is(err, router.ErrCompacted) && (!beganInStorm || !errors.Is(err, router.ErrUnknownOutcome)) {
-			failf("a call failed: %v", call)
+		_, scans := call.(*scanRecord)
+		old := beganInStorm || w.now-began > w.retention/2
+		excused := errors.Is(err, errCancelled) || scans && errors.Is(err, router.ErrCompacted) || old && errors.Is(err, router.ErrUnknownOutcome)
+		if err != nil && !excused {
+			failf("a call failed: %v\n  %v", call, err)
 		}
 	}
 }

@@ -9,15 +9,23 @@ import (
 	"github.com/shardd/shardd/internal/router"
 )
 
-func (w *workload) drawQuery() router.Query {
+func (w *workload) drawRange() meta.Range {
 	bounds := []string{pick(w.world, awkwardKeys...), pick(w.world, awkwardKeys...)}
 	slices.Sort(bounds)
-	return router.Query{
-		Range:    meta.Range{Start: pick(w.world, "", bounds[0]), End: pick(w.world, "", bounds[1])},
-		Limit:    pick[int64](w.world, 0, 0, 0, 1, 2, 5),
-		Reverse:  w.chance(0.5),
-		KeysOnly: w.chance(0.2),
+	return meta.Range{Start: pick(w.world, "", bounds[0]), End: pick(w.world, "", bounds[1])}
+}
+
+func (w *workload) drawQuery() router.Query {
+	query := router.Query{Range: w.drawRange(), Limit: pick[int64](w.world, 0, 0, 0, 1, 2, 5), Reverse: w.chance(0.5), KeysOnly: w.chance(0.2)}
+	if w.chance(0.3) {
+		prefix := pick(w.world, "", "", "a")
+		query.Range, query.PrefixLength, query.Delimiter = meta.Prefix(prefix), len(prefix), pick(w.world, "\x00", "\xff", "a", "a\x00")
+		if w.chance(0.3) {
+			after, _ := query.Row(prefix + pick(w.world, awkwardKeys...))
+			query.Range = query.Range.Past(after, query.Reverse)
+		}
 	}
+	return query
 }
 
 func (w *workload) drawDawdle() time.Duration {
@@ -29,9 +37,16 @@ func (w *workload) drawDawdle() time.Duration {
 
 // scan reads a range to its end. Once it has its snapshot, dawdle says how long it waits before each page.
 func (w *workload) scan(c *client, query router.Query, dawdle func() time.Duration, done func(error)) {
-	record := &scanRecord{client: c.name, query: query, began: w.history.moment(), at: w.now}
+	record := &scanRecord{client: c.name, query: query, at: w.now}
+	if query.Revision == 0 {
+		record.began = w.history.moment()
+	}
+	w.runScan(c, record, dawdle, done)
+}
+
+func (w *workload) runScan(c *client, record *scanRecord, dawdle func() time.Duration, done func(error)) {
 	w.history.scans = append(w.history.scans, record)
-	scan, end, outstanding := router.NewScan(query), w.beginCall(record), 0
+	scan, end, outstanding := router.NewScan(record.query), w.beginCall(record), 0
 	var proceed func()
 	fetch := func(call *router.Call) {
 		c.submit(call, w.patience(), func() {
