@@ -88,7 +88,7 @@ func (a *app) deleteRange(keys client.Range) error {
 			})
 		})
 		if errors.Is(err, client.ErrUnknownOutcome) {
-			return fmt.Errorf("the range may be deleted in part (%s for certain): %w", countKeys(done.Deleted), err)
+			return fmt.Errorf("the range may be deleted in part: %w", err)
 		}
 		if err != nil {
 			return err

@@ -20,6 +20,8 @@ const (
 	fenceVariable = "SHARDD_FENCE"
 	// A lock counts as lost a tenth of its time to live before it can expire. The command gets half of that to stop.
 	graceShare = 20
+	// lostRelease bounds the release of a lost lock, whose cluster is likely out of reach.
+	lostRelease = time.Second
 )
 
 var forwardedSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
@@ -104,7 +106,7 @@ func (r *lockedRun) run(ctx context.Context, db *client.Client) error {
 	signal.Stop(signals)
 	switch {
 	case lost:
-		r.release(lock, min(r.timeout, r.ttl))
+		r.release(lock, min(r.timeout, lostRelease))
 		return r.loss("the command was stopped")
 	case r.release(lock, r.timeout):
 		return r.loss(fmt.Sprintf("the command ran to its end and exited with %d", code))
