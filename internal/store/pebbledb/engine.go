@@ -52,7 +52,7 @@ func Open(path string, opts Options) (store.Engine, error) {
 	if e.db, err = openPebble(dir.join(pebbleFolder), e.tuning); err != nil {
 		advice := "check the disk, its free space and the directory's permissions"
 		if pebble.IsCorruptionError(err) {
-			advice = "it is damaged, so start this node on an empty directory and move its replicas there"
+			advice = damagedAdvice
 		}
 		return nil, errors.Join(fmt.Errorf("cannot open the data in %s: %w; %s", path, err, advice), dir.release())
 	}
@@ -77,7 +77,6 @@ func (e *engine) NewBatch(size int) store.Batch {
 }
 
 func (e *engine) Sync() {
-	defer e.health.stopOnPanic()
 	e.health.check("sync", e.db.LogData(nil, pebble.Sync))
 }
 
@@ -136,7 +135,6 @@ func (b *batch) DeleteSpan(span store.Span) {
 
 func (b *batch) Commit(sync bool) {
 	health := b.engine.health
-	defer health.stopOnPanic()
 	switch {
 	case !sync:
 		health.check("write", b.changes.Commit(pebble.NoSync))

@@ -16,6 +16,8 @@ const (
 	troubleInterval = 10 * time.Second
 	// Trouble that lasts this long stops the node.
 	troubleLimit = time.Minute
+
+	damagedAdvice = "it is damaged, so start this node on an empty directory and move its replicas there"
 )
 
 // health hears of everything that goes wrong in the engine, and decides when the node must stop. It is Pebble's logger.
@@ -40,16 +42,12 @@ func (h *health) check(action string, err error) {
 
 // stop never returns, whatever hooks the logger has: Pebble would go on to report a lost write as done.
 func (h *health) stop(what string, err error) {
-	h.log.Fatal("stopping, because "+what+" in the data directory; check the disk and its free space, then restart the node",
-		zap.Error(err))
-	panic(err)
-}
-
-// stopOnPanic is deferred around commits, because Pebble panics when it cannot start a new log file.
-func (h *health) stopOnPanic() {
-	if cause := recover(); cause != nil {
-		h.stop("a write failed", fmt.Errorf("%v", cause))
+	advice := "check the disk and its free space, then restart the node"
+	if pebble.IsCorruptionError(err) {
+		advice = damagedAdvice
 	}
+	h.log.Fatal("stopping, because "+what+" in the data directory; "+advice, zap.Error(err))
+	panic(err)
 }
 
 func (h *health) Infof(format string, args ...any)  { h.log.Sugar().Debugf(format, args...) }
@@ -61,7 +59,8 @@ func (h *health) Fatalf(format string, args ...any) {
 func (h *health) listener() *pebble.EventListener {
 	return &pebble.EventListener{
 		BackgroundError: func(err error) { h.backgroundError(err, time.Now()) },
-		DataCorruption:  func(info pebble.DataCorruptionInfo) { h.stop("a file is damaged", info.Details) },
+		DataCorruption:  func(info pebble.DataCorruptionInfo) { h.stop("a read failed", info.Details) },
+		WALCreated:      func(info pebble.WALCreateInfo) { h.check("write", info.Err) }, // See watchedLogs.
 		DiskSlow: func(info pebble.DiskSlowInfo) {
 			// Pebble forbids I/O here, and the log may be on the same disk.
 			if h.reportingStall.CompareAndSwap(false, true) {
@@ -78,6 +77,9 @@ func (h *health) listener() *pebble.EventListener {
 func (h *health) backgroundError(err error, now time.Time) {
 	if errors.Is(err, pebble.ErrCancelledCompaction) {
 		return
+	}
+	if pebble.IsCorruptionError(err) {
+		h.stop("a read failed", err) // DataCorruption does not hear of every damaged blob file.
 	}
 	lasted, due := h.errors.seen(now)
 	if lasted >= troubleLimit {

@@ -36,22 +36,50 @@ func stops(action func()) bool {
 	return <-result
 }
 
+// hang stands for the end of the process, on whichever goroutine that comes.
+type hang chan string
+
+func (h hang) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
+	h <- entry.Message
+	select {}
+}
+
 func TestFailedSyncStopsTheNode(t *testing.T) {
-	var broken atomic.Bool
-	disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if broken.Load() && (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData) {
-			return syscall.EIO
+	commit := func(e *engine) {
+		b := e.NewBatch(0)
+		b.Set([]byte("i"), nil)
+		b.Commit(true)
+	}
+	changeLogs := func(e *engine) { _ = e.db.Flush() }
+	for name, c := range map[string]struct {
+		action func(*engine)
+		fails  errorfs.OpKind
+	}{
+		"syncing a commit":     {commit, errorfs.OpFileSyncData},
+		"writing a commit":     {commit, errorfs.OpFileWrite},
+		"syncing an old log":   {changeLogs, errorfs.OpFileSyncData},
+		"ending an old log":    {changeLogs, errorfs.OpFileWrite},
+		"reusing a log":        {changeLogs, errorfs.OpReuseForWrite},
+		"syncing a log's name": {changeLogs, errorfs.OpFileSync},
+	} {
+		var broken atomic.Bool
+		disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == c.fails && broken.CompareAndSwap(true, false) {
+				return syscall.EIO
+			}
+			return nil
+		}))
+		ended := make(hang, 2)
+		e, err := Open("data", Options{Memory: 1, FS: disk, Logger: zap.NewNop().WithOptions(zap.WithFatalHook(ended))})
+		must(t, err)
+		broken.Store(true)
+		go func() {
+			c.action(e.(*engine))
+			ended <- "it went on"
+		}()
+		if message := <-ended; !strings.Contains(message, "check the disk") {
+			t.Errorf("%s failed, and %s", name, message)
 		}
-		return nil
-	}))
-	logger, logs := watchedLogger()
-	e, err := Open("data", Options{Memory: 1, FS: disk, Logger: logger})
-	must(t, err)
-	broken.Store(true)
-	b := e.NewBatch(0)
-	b.Set([]byte("i"), nil)
-	if !stops(func() { b.Commit(true) }) || logs.FilterMessageSnippet("check the disk").Len() != 1 {
-		t.Errorf("the commit returned, or logged %v", logs.All())
 	}
 }
 

@@ -45,7 +45,6 @@ func (l *loader) Commit(data store.Span) {
 	l.finishTable()
 	// An ingestion can bypass the log, and would then survive a crash that loses the commits before it.
 	l.engine.Sync()
-	defer l.engine.health.stopOnPanic()
 	_, err := l.engine.db.IngestAndExcise(context.Background(), l.paths, nil, nil, pebble.KeyRange(data))
 	l.engine.health.check(loading, err)
 }

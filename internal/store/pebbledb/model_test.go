@@ -2,6 +2,7 @@ package pebbledb
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -12,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
 
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/memdb"
 )
@@ -26,9 +28,9 @@ var (
 		return slices.Concat([]byte{rapid.SampledFrom([]byte("su")).Draw(t, "space")}, key, []byte{0, 1})
 	})
 	versionKeys = rapid.Custom(func(t *rapid.T) []byte {
-		revision := rapid.SampledFrom([]uint64{0, 1, 2, 0xfffe, 0xfffe << 40, 1<<63 - 1}).Draw(t, "revision")
-		return binary.BigEndian.AppendUint64(prefixes.Draw(t, "prefix"), ^revision)
+		return binary.BigEndian.AppendUint64(prefixes.Draw(t, "prefix"), ^revisions.Draw(t, "revision"))
 	})
+	revisions    = rapid.SampledFrom([]uint64{0, 1, 2, 0xfffe, 0xfffe << 40, 1<<63 - 1})
 	awkwardBytes = rapid.SampledFrom([]byte{0, 1, 2, 'a', 0xff})
 	storedKeys   = rapid.OneOf(versionKeys, versionKeys, recordKeys)
 	spanBounds   = rapid.OneOf(prefixes, recordKeys, rapid.Just([]byte("v")))
@@ -100,6 +102,9 @@ func (p *pair) Check(t *rapid.T) {
 	if got, want := dump(p.real), dump(p.model); got != want {
 		t.Fatalf("Pebble holds\n%s\nand the model\n%s", got, want)
 	}
+	for _, after := range []meta.Revision{1, 0xfffe} {
+		p.checkRecent(t, everything, after)
+	}
 }
 
 func (p *pair) Commit(t *rapid.T) {
@@ -163,6 +168,56 @@ func (p *pair) Flush(t *rapid.T) {
 	if err := p.real.(*engine).db.Flush(); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func (p *pair) Compact(t *rapid.T) {
+	span := drawSpan(t, spanBounds)
+	if err := p.real.(*engine).db.Compact(context.Background(), span.Start, span.End, false); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// checkRecent walks as a watch does, leaping over a key's older versions. What it sees of those means nothing.
+func (p *pair) checkRecent(t *rapid.T, span store.Span, after meta.Revision) {
+	var seen []string
+	for _, e := range p.both() {
+		var rows []string
+		it := e.NewRecentIterator(span, after)
+		for found := it.SeekGE(span.Start); found; {
+			if revision, versioned := store.RevisionOf(it.Key()); versioned && revision > after {
+				rows, found = append(rows, describe(it)), it.Next()
+			} else {
+				found = it.NextKey()
+			}
+		}
+		it.Close()
+		seen = append(seen, strings.Join(rows, "\n"))
+	}
+	if seen[0] != seen[1] {
+		t.Fatalf("after %d in %q Pebble shows\n%s\nand the model\n%s", after, span, seen[0], seen[1])
+	}
+}
+
+func (p *pair) WalkRecent(t *rapid.T) {
+	p.checkRecent(t, drawSpan(t, prefixes), meta.Revision(revisions.Draw(t, "after")))
+}
+
+// Rewrite sets or deletes what is there, in a table of its own. Its few revisions let a filter skip that table, or those under it.
+func (p *pair) Rewrite(t *rapid.T) {
+	revision, deleting := meta.Revision(revisions.Draw(t, "revision")), rapid.Bool().Draw(t, "deleting")
+	for _, e := range p.both() {
+		b, it := e.NewBatch(0), p.model.NewIterator(everything)
+		for found := it.SeekGE(everything.Start); found; found = it.Next() {
+			if own, versioned := store.RevisionOf(it.Key()); versioned && own == revision && deleting {
+				b.Delete(it.Key())
+			} else if versioned && own == revision {
+				b.Set(it.Key(), []byte("again"))
+			}
+		}
+		it.Close()
+		b.Commit(true)
+	}
+	p.Flush(t)
 }
 
 func (p *pair) Reopen(t *rapid.T) {
