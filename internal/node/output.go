@@ -83,6 +83,8 @@ type outbox struct {
 	toClients   map[ConnID]filling
 	// own is for this node, which reads it in the same turn.
 	own *wire.Frame
+	// routeBytes is how much has been located for clients.
+	routeBytes int
 	// sealed says that the host has been given the output.
 	sealed bool
 }
@@ -167,7 +169,7 @@ func (o *outbox) reset() {
 		return
 	}
 	o.Output = Output{Frames: emptied(o.Frames), Replies: emptied(o.Replies), Jobs: emptied(o.Jobs)}
-	o.sealed = false
+	o.routeBytes, o.sealed = 0, false
 }
 
 // emptied keeps a slice's array for reuse, and nothing that was in it.

@@ -5,8 +5,13 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// maxRoutes bounds the routes in a reply.
-const maxRoutes = 4096
+const (
+	// maxRoutes bounds the routes in a reply.
+	maxRoutes = 4096
+	// turnRouteBytes bounds those of a turn, since a question of a few bytes can have a full reply. Past it a client
+	// is told of none, and asks again.
+	turnRouteBytes = 8 * meta.BatchBytes
+)
 
 func (r *replica) route() *api.Route {
 	return &api.Route{Shard: r.state.Descriptor.Proto(), Leader: uint32(nodeOf(r.raft.Leader())), Term: uint64(r.raft.Term())}
@@ -42,6 +47,9 @@ func (n *Node) downFrom(end string, yield func(*replica) bool) {
 }
 
 func (n *Node) locate(id meta.ShardID, locate *api.Locate) (routes []*api.Route) {
+	if n.out.routeBytes >= turnRouteBytes {
+		return nil
+	}
 	size := 0
 	add := func(r *replica) bool {
 		if r.removed {
@@ -66,6 +74,7 @@ func (n *Node) locate(id meta.ShardID, locate *api.Locate) (routes []*api.Route)
 	default:
 		n.upFrom(string(locate.Key), add)
 	}
+	n.out.routeBytes += size
 	return routes
 }
 
