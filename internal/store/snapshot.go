@@ -62,6 +62,8 @@ type Import struct {
 	owner    Address
 	versions Span
 	loader   Loader
+	// last is the highest key so far.
+	last []byte
 }
 
 // NewImport starts to receive a replica with this state and range.
@@ -85,18 +87,60 @@ func (im *Import) Add(part *wire.SnapshotPart) error {
 		return errors.New("a chunk has keys without values")
 	}
 	for i, name := range chunk.RecordKeys {
-		if len(name) == 0 || name[0] < sessionTag || name[0] > expiryTag {
+		if !isRecordName(name) {
 			return errors.New("a chunk holds a record of no known kind")
 		}
-		im.loader.Set(im.owner.recordKey(name), chunk.Records[i])
+		if err := im.set(im.owner.recordKey(name), chunk.Records[i]); err != nil {
+			return err
+		}
 	}
 	for i, key := range chunk.VersionKeys {
 		if bytes.Compare(key, im.versions.Start) < 0 || bytes.Compare(key, im.versions.End) >= 0 {
 			return errors.New("a chunk holds a key of another shard")
 		}
-		im.loader.Set(key, chunk.Versions[i])
+		if !isVersion(key, chunk.Versions[i]) {
+			return errors.New("a chunk holds a malformed version")
+		}
+		if err := im.set(key, chunk.Versions[i]); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func (im *Import) set(key, value []byte) error {
+	if bytes.Compare(key, im.last) <= 0 {
+		return errors.New("a chunk's keys are out of order")
+	}
+	im.last = append(im.last[:0], key...)
+	im.loader.Set(key, value)
+	return nil
+}
+
+// Once installed, whatever cannot be parsed would stop the node at every start.
+
+func isRecordName(name []byte) bool {
+	if len(name) == 0 {
+		return false
+	}
+	switch rest := len(name) - 1; name[0] {
+	case sessionTag:
+		return rest == len(meta.SessionID{})
+	case expiryTag:
+		return rest >= 2*revisionBytes
+	default:
+		return name[0] == lockTag || name[0] == decisionTag
+	}
+}
+
+func isVersion(key, value []byte) bool {
+	prefix := key[:PrefixLength(key)]
+	if len(prefix) == len(key) || len(value) == 0 {
+		return false
+	}
+	escaped := prefix[1 : len(prefix)-len(terminator)]
+	return bytes.Count(escaped, []byte{0}) == bytes.Count(escaped, []byte(escapedZero)) &&
+		(value[0] == kindValue || value[0] == kindDeleted || value[0] == kindExpiring && len(value) > expiryBytes)
 }
 
 // Install replaces the replica's state, log and other records, and all versions in a range that takes in both what it
