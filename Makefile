@@ -1,5 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SEEDS ?= 2000
+CUTS ?= 1000
+FUZZTIME ?= 20s
 ARGS ?=
 
 BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.stamped=$(VERSION)'
@@ -9,7 +11,7 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-grpcurl test-bench sim mutants lint bench generate install clean
+.PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -25,12 +27,25 @@ test:
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 ./e2e
 
-# These two are apart from `test` because they download grpcurl and etcd.
+# These three are apart from `test` because they download grpcurl and etcd.
 test-grpcurl:
 	go test -count=1 -tags grpcurl ./e2e -run Grpcurl
 
 test-bench:
 	go -C bench test .
+
+test-oracle:
+	go -C raft/oracle test . $(ARGS)
+
+power:
+	go test ./internal/power -count=1 -timeout 0 -v -run TestPowerCuts -cuts=$(CUTS)
+
+# Each fuzz target in turn. A failing input is saved under testdata/fuzz, where `make test` runs it from then on.
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's|/[^/]*:func | |' | while read -r package target; do \
+		echo "$$package $$target"; \
+		go test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $(ARGS) || exit; \
+	done
 
 sim:
 	go test ./internal/sim -timeout 0 -run TestSeeds -seeds=$(SEEDS)
@@ -43,8 +58,10 @@ lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
 	go vet -tags grpcurl ./...
 	go -C bench vet ./...
+	go -C raft/oracle vet ./...
 	$(LINT) run ./...
 	cd bench && $(LINT) run ./...
+	cd raft/oracle && $(LINT) run ./...
 
 # shardd beside etcd, in about 14 minutes. `make bench ARGS=-help` lists the rows and options.
 bench: build
