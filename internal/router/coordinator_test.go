@@ -2,6 +2,7 @@ package router
 
 import (
 	"testing"
+	"time"
 
 	"github.com/shardd/shardd/api"
 )
@@ -48,4 +49,22 @@ func TestEldestAttemptWaitsOnlyUntilItsDeadline(t *testing.T) {
 	s.Tick(2 * basePatience)
 	s.wantEnd(errand, nil)
 	same(t, "the outcome", errand.Result.Outcome, api.Outcome_LATE)
+}
+
+func TestOnlyTransactionsOverSeveralShardsPauseForLong(t *testing.T) {
+	for last, long := range map[string]bool{"b": false, "z": true} {
+		s := newScript(t, part(2, "", "m", 1), part(3, "m", "", 2))
+		whole := &api.Transaction{Then: []*api.Write{{Key: []byte("a")}, {Key: []byte(last)}}}
+		s.submit(&Call{Kind: Write, Key: "a", Change: Change{Kind: api.Write_TRANSACT, Transaction: whole}})
+		var longest time.Duration
+		for request := s.next(); s.now < 3*time.Second; {
+			refused := s.now
+			s.answer(request, api.Outcome_LOCKED)
+			request = s.await()
+			if longest = max(longest, s.now-refused); longest > max(refused/2, maxLockPause) {
+				t.Fatalf("after %v it paused for %v", refused, longest)
+			}
+		}
+		same(t, "a long pause", longest > maxLockPause, long)
+	}
 }

@@ -10,10 +10,14 @@ import (
 const (
 	minLockPause = time.Millisecond
 	maxLockPause = 64 * time.Millisecond
+	// An attempt takes locks itself, so many that come back soon keep even the eldest from its keys.
+	// Their bound goes on to half the time that they have waited, up to maxAttemptPause.
+	maxAttemptPause = 4 * time.Second
 )
 
 // hindrance is the history of a call that transactions have been in the way of.
 type hindrance struct {
+	since time.Duration
 	// pause is the bound of the last one, and timer ends it.
 	pause time.Duration
 	timer *timer
@@ -32,7 +36,7 @@ func (h *hindrance) lateness() uint32 {
 // hinder has a call sent again that was answered LOCKED or LATE. The other calls for its shard go on meanwhile.
 func (d *Dispatcher) hinder(call *Call, result *api.Result) {
 	if call.hindrance == nil {
-		call.hindrance = &hindrance{}
+		call.hindrance = &hindrance{since: d.now}
 	}
 	h := call.hindrance
 	h.reason = "another transaction had locked a key; allow more time, or see shardctl status"
@@ -45,7 +49,11 @@ func (d *Dispatcher) hinder(call *Call, result *api.Result) {
 	}
 	detach(call)
 	d.paused.pushBack(call)
-	h.pause = min(max(2*h.pause, minLockPause), maxLockPause)
+	bound := maxLockPause
+	if call.straddles && result.Outcome == api.Outcome_LOCKED {
+		bound = min(max((d.now-h.since)/2, maxLockPause), maxAttemptPause)
+	}
+	h.pause = min(max(2*h.pause, minLockPause), bound)
 	h.timer = d.timers.set(d.now+time.Duration(1+d.rand.Int64N(int64(h.pause))), func() {
 		call.submitted = d.now
 		d.displace(call)
