@@ -86,7 +86,11 @@ func (t trial) watched(ctx context.Context, w workload.Workload) (result workloa
 	ended := time.Now()
 	endStall()
 	watchers.Go(func() error {
-		_, err := c.db.DeleteRange(ctx, client.Prefix(w.Data.Prefix))
+		var ends client.Txn
+		for i := range store.tallies {
+			ends.Then = append(ends.Then, client.OpDelete(w.Data.Key(i*keysPerPrefix)))
+		}
+		_, err := c.db.Commit(ctx, ends)
 		return err
 	})
 	err = watchers.Wait()
