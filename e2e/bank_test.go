@@ -120,10 +120,12 @@ type mirror struct {
 	copied    ledger
 	transfers int64
 	ended     chan error
+	giveUp    context.CancelFunc
 }
 
 func (b bank) mirror(db *client.Client) *mirror {
-	m, ctx := &mirror{bank: b, copied: ledger{}, ended: make(chan error, 1)}, testContext(b.t)
+	ctx, giveUp := context.WithCancel(b.t.Context())
+	m := &mirror{bank: b, copied: ledger{}, ended: make(chan error, 1), giveUp: giveUp}
 	go func() { m.ended <- m.follow(db.Watch(ctx, allAccounts, b.opened-1)) }()
 	return m
 }
@@ -164,6 +166,7 @@ func (m *mirror) verify(acknowledged int64) {
 	check(m.t, final.read(m.db.Scan(ctx, allAccounts)))
 	_, err := m.db.Put(ctx, closingKey, nil)
 	check(m.t, err)
+	context.AfterFunc(ctx, m.giveUp)
 	check(m.t, <-m.ended)
 	if !reflect.DeepEqual(m.copied, final) {
 		m.t.Errorf("the watcher's copy is\n%v\nand a scan gives\n%v", m.copied, final)

@@ -42,6 +42,7 @@ func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.
 
 	progress()
 	for _, key := range boundaries {
+		ctx := testContext(t)
 		step(t, "kill the leader of "+key+", and split without it", func() {
 			victim := c.Node(c.locate(key).Leader)
 			victim.Kill()
