@@ -45,6 +45,8 @@ type attempt struct {
 
 	steps   []*Call
 	running int
+	// pause is the bound of the last wait for a lock.
+	pause time.Duration
 	// next follows when no step is running, and timer cancels the steps.
 	next  func()
 	timer *timer
@@ -94,6 +96,14 @@ func (a *attempt) step(key string, change Change, then func(*Call)) {
 	}))
 }
 
+// putOffLastStep keeps an attempt that waits for a lock from filling the shard's log.
+func (a *attempt) putOffLastStep() {
+	a.pause = min(max(2*a.pause, minLockPause), maxLockPause)
+	step := a.steps[len(a.steps)-1]
+	step.hindrance = &hindrance{pause: a.pause, reason: lockedReason}
+	a.d.putOff(step)
+}
+
 // name is the fields that every step carries.
 func (a *attempt) name() *api.Attempt {
 	return &api.Attempt{Id: a.record.Id, Anchor: a.record.Anchor, Deadline: a.record.Deadline, Born: a.record.Born}
@@ -124,8 +134,11 @@ func (a *attempt) prepared(step *Call) {
 	switch {
 	case step.Err != nil:
 		a.obstacle = lateBecause(step.Err)
-	case (outcome == api.Outcome_STRADDLES || step.Result.Verdict.GetEldest()) && a.obstacle == nil:
+	case outcome == api.Outcome_STRADDLES && a.obstacle == nil:
 		a.prepare(piece)
+	case step.Result.Verdict.GetEldest() && a.obstacle == nil:
+		a.prepare(piece)
+		a.putOffLastStep()
 	case outcome == api.Outcome_LOCKED && a.obstacle == nil:
 		a.obstacle = step.Result
 	default:
@@ -186,6 +199,7 @@ func (a *attempt) decided(step *Call) {
 		a.phase(basePatience, func() { a.prepare(part) }, a.decide)
 	case result.Verdict.GetEldest():
 		a.decide()
+		a.putOffLastStep()
 	case result.Outcome == api.Outcome_LATE:
 		a.conclude(&api.Result{Outcome: api.Outcome_LATE, Value: []byte("the transaction's shards were too slow to commit it; see shardctl status")})
 	default:

@@ -31,7 +31,8 @@ func TestYoungerAttemptGivesUpAtALock(t *testing.T) {
 
 func TestEldestAttemptWaitsForALock(t *testing.T) {
 	s, errand, first := lockedOut(t, true)
-	request := s.next()
+	s.expect(0)
+	request := s.await()
 	again := request.GetWrites().Writes[0]
 	same(t, "the attempt", string(again.Attempt.Id), string(first.Attempt.Id))
 	same(t, "the sequence", again.Sequence, first.Sequence+1)

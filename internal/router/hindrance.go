@@ -15,6 +15,8 @@ const (
 	maxAttemptPause = 4 * time.Second
 )
 
+const lockedReason = "another transaction had locked a key; allow more time, or see shardctl status"
+
 // hindrance is the history of a call that transactions have been in the way of.
 type hindrance struct {
 	since time.Duration
@@ -39,7 +41,7 @@ func (d *Dispatcher) hinder(call *Call, result *api.Result) {
 		call.hindrance = &hindrance{since: d.now}
 	}
 	h := call.hindrance
-	h.reason = "another transaction had locked a key; allow more time, or see shardctl status"
+	h.reason = lockedReason
 	if result.Outcome == api.Outcome_LATE {
 		h.late, h.reason = h.late+1, string(result.Value)
 	}
@@ -47,13 +49,19 @@ func (d *Dispatcher) hinder(call *Call, result *api.Result) {
 		d.displace(call)
 		return
 	}
-	detach(call)
-	d.paused.pushBack(call)
 	bound := maxLockPause
 	if call.straddles && result.Outcome == api.Outcome_LOCKED {
 		bound = min(max((d.now-h.since)/2, maxLockPause), maxAttemptPause)
 	}
 	h.pause = min(max(2*h.pause, minLockPause), bound)
+	d.putOff(call)
+}
+
+// putOff keeps a call back for a random part of its hindrance's pause.
+func (d *Dispatcher) putOff(call *Call) {
+	detach(call)
+	d.paused.pushBack(call)
+	h := call.hindrance
 	h.timer = d.timers.set(d.now+time.Duration(1+d.rand.Int64N(int64(h.pause))), func() {
 		call.submitted = d.now
 		d.displace(call)
