@@ -10,13 +10,14 @@ import (
 	"github.com/shardd/shardd/internal/router"
 )
 
-// pending is a call that a story has begun. A get or a write has a record, and a scan has rows.
+// pending is a call that a story has begun. It has the record of its kind, unless it is an operator's.
 type pending struct {
 	*callRecord
-	scan  *scanRecord
-	what  fmt.Stringer
-	done  bool
-	cause error
+	scan        *scanRecord
+	transaction *transactionRecord
+	what        fmt.Stringer
+	done        bool
+	cause       error
 }
 
 func (p *pending) finish(err error) { p.done, p.cause = true, err }

@@ -48,6 +48,8 @@ type script struct {
 	gates []*gate
 	// deliver passes the gates by.
 	deliver func(parcel)
+	// cleanups end what would keep the cluster from coming to rest.
+	cleanups []func()
 }
 
 // play starts a story with one shard of users' keys, on n1, n2 and n3, led by n1.
@@ -109,6 +111,9 @@ func (s *script) open() {
 
 func (s *script) close() {
 	s.logf("the story ends")
+	for _, cleanup := range s.cleanups {
+		cleanup()
+	}
 	s.heal()
 	for _, m := range s.cluster.machines {
 		m.syncsHeld, m.jobsHeld = false, false

@@ -107,6 +107,7 @@ func TestStoryALeaderThatReturnsStampsAboveItsSuccessor(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", "under n1")
 		s.node(n1).pause(never)
+		s.isolate(n1, everything)
 		s.node(n2).skew, s.node(n3).skew = time.Hour, time.Hour
 		s.advance(failureTimeout / 2)
 		s.elect(first, n2)
@@ -115,6 +116,8 @@ func TestStoryALeaderThatReturnsStampsAboveItsSuccessor(t *testing.T) {
 
 		s.node(n2).skew, s.node(n3).skew = 0, 0
 		s.restart(n2, n3)
+		s.advance(failureTimeout)
+		s.heal()
 		s.node(n1).process.resume()
 		s.transfer(first, n1)
 		last := s.await(s.beginPut(s.clientOf(n1), "k", "under n1 again")).revision()
