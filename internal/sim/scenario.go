@@ -66,7 +66,7 @@ func drawScenario(w *world) scenario {
 		Calls: callMix{
 			Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms),
 			Cancel: pick(w, 0, 0.02, 0.1), Dawdle: pick(w, 0, 0, 0.1),
-			Transactions: pick(w, 0, 0.2, 0.5, 0.8), Watchers: pick(w, 0, 0, 1, 3, 8), Expiring: pick(w, 0, 0, 0.1, 0.6),
+			Transactions: pick(w, 0, 0, 0.2, 0.5), Watchers: pick(w, 0, 0, 1, 3, 8), Expiring: pick(w, 0, 0, 0.1, 0.6),
 		},
 		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
 		OperatorRest: pick(w, 100*ms, 400*ms, 1500*ms),
@@ -86,8 +86,8 @@ func drawScenario(w *world) scenario {
 		},
 		Faults: drawFaultMix(w),
 	}
-	if w.chance(0.25) {
-		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks)(&s)
+	if w.chance(0.35) {
+		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks, (*scenario).favourExpiry)(&s)
 	} else if s.Settings.Balance && w.chance(0.5) {
 		s.favourBalancing(w)
 	}
@@ -132,6 +132,12 @@ func (s *scenario) favourScans() {
 func (s *scenario) favourLocks() {
 	s.Calls.Transactions, s.Faults.TransactionAmbush, s.Merges, s.Operators, s.OperatorRest = 0.8, 0.05, 0.4, 2, 100*ms
 	s.Faults.Ambush, s.Faults.MergeAmbush, s.Faults.Gap = 0, 0, 3*time.Second
+}
+
+// favourExpiry leaves keys alone for long enough to expire, with outages in between.
+func (s *scenario) favourExpiry() {
+	s.Calls.Expiring, s.Calls.Keys, s.Calls.Transactions, s.Calls.Rest = 0.9, awkwardKeys, min(s.Calls.Transactions, 0.2), 400*ms
+	s.Storm, s.Machines.Skew, s.Faults.Length = longestStorm, 0, 4*time.Second
 }
 
 // favourDepartures has shards with no replica to spare moved about while their nodes leave.

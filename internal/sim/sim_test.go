@@ -103,7 +103,9 @@ func TestRunsReachTheHardCases(t *testing.T) {
 	expect(runs/4,
 		Calls, Resends, UnknownOutcomes, ScansInPages, Elections, Splits, Moves, SystemMoves, Transfers,
 		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
-		Merges, Absorptions, VersionsCleaned, PagesPastHistory, Orders, Drains)
-	expect(runs/20, AbortedMerges, AutomaticSplits, Joins, Deaths, Retirements, ReplicaSettings)
-	expect(1, SnapshotsPastMerges, FrozenOrphans, ScansCompacted, AutomaticMerges)
+		Merges, Absorptions, VersionsCleaned, PagesPastHistory, Orders, Drains,
+		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksSettled, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
+		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps)
+	expect(runs/20, AbortedMerges, AutomaticSplits, Joins, Deaths, Retirements, ReplicaSettings, UnansweredCommits, DecisionsDelivered, Graces)
+	expect(1, SnapshotsPastMerges, FrozenOrphans, ScansCompacted, AutomaticMerges, ProgressNotices, WatchesCompacted)
 }
