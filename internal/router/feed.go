@@ -47,6 +47,8 @@ type segment struct {
 	mark   meta.Revision
 	heard  bool
 	events []*api.Event
+	// ahead is how many of those it may hold and still be polled: none, unless its last answer showed it to be far behind.
+	ahead int
 	// vigil waits for any change, and chase for the mark to reach an event elsewhere.
 	vigil, chase *Call
 	dropped      bool
@@ -78,7 +80,7 @@ func (d *Dispatcher) segment(ranges []meta.Range, mark meta.Revision) (segments 
 	return segments
 }
 
-// pump passes on what it can, and polls for more. A segment that holds events is not polled, which bounds them.
+// pump passes on what it can, and polls for more. A segment that holds an answer is not polled, which bounds the events.
 func (f *feed) pump() {
 	low, wanted, heard := meta.Newest, f.cursor, true
 	for _, s := range f.segments {
@@ -95,7 +97,7 @@ func (f *feed) pump() {
 	}
 	for _, s := range f.segments {
 		switch {
-		case len(s.events) > 0 || s.chase != nil:
+		case len(s.events) > s.ahead || s.chase != nil:
 		case !s.heard || s.mark < wanted:
 			s.chase = f.poll(s, wanted)
 		case s.vigil == nil:
@@ -153,10 +155,14 @@ func (f *feed) wait() time.Duration {
 	return min(max(time.Duration(len(f.segments))*waitPerSegment, minPollWait), maxPollWait)
 }
 
+func (f *feed) pollBytes() int {
+	return min(max(feedBytes/len(f.segments), minPollBytes), meta.BatchBytes)
+}
+
 func (f *feed) poll(s *segment, until meta.Revision) *Call {
 	request := &api.Poll{
 		Spans: s.spans, After: int64(s.mark), Until: int64(until),
-		WaitMs: uint32(f.wait().Milliseconds()), Bytes: uint32(max(feedBytes/len(f.segments), minPollBytes)),
+		WaitMs: uint32(f.wait().Milliseconds()), Bytes: uint32(f.pollBytes()),
 	}
 	call := &Call{Kind: poll, Key: string(s.spans[0].Start), request: &api.Request{Op: &api.Request_Poll{Poll: request}}}
 	return f.d.spawn(call, func(call *Call) {
@@ -182,6 +188,9 @@ func (f *feed) take(s *segment, call *Call, after meta.Revision) {
 	default:
 		fresh := sort.Search(len(changes.Events), func(i int) bool { return meta.Revision(changes.Events[i].Revision) > s.mark })
 		s.events, s.mark, s.heard = append(s.events, changes.Events[fresh:]...), max(s.mark, meta.Revision(changes.Mark)), true
+		if s.ahead = 0; changes.SizeVT() >= f.pollBytes()/2 {
+			s.ahead = len(changes.Events) - 1
+		}
 		f.d.Observe(s.mark)
 	}
 	if !f.stirred {

@@ -1,10 +1,13 @@
 package shard
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
 )
 
 // PollLimits bounds the work for one poll.
@@ -60,7 +63,8 @@ func (m *Machine) changesAfter(after meta.Revision, r *Reading, limits PollLimit
 	}
 	if after >= m.recent.from {
 		found, reached := m.recent.find(r.ranges, after, mark, limits.Bytes/rowCost)
-		return m.events(found, reached, limits.Bytes), nil
+		found, reached = page(found, reached, limits.Bytes)
+		return &api.Changes{Events: m.recentEvents(found), Mark: int64(reached)}, nil
 	}
 	b := m.recent.takeBacklog(r.ranges, after)
 	if b == nil || len(b.changes) == 0 {
@@ -68,15 +72,15 @@ func (m *Machine) changesAfter(after meta.Revision, r *Reading, limits PollLimit
 			return nil, ErrUnfinished
 		}
 	}
-	answer := m.events(b.changes, b.through, limits.Bytes)
-	if meta.Revision(answer.Mark) < b.through {
+	found, reached := page(b.changes, b.through, limits.Bytes)
+	if reached < b.through {
 		m.recent.keepBacklog(b)
 	}
-	if len(answer.Events) == 0 && b.through < mark {
+	if len(found) == 0 && b.through < mark {
 		r.seen = b.through // The shard has moved on during the walk.
 		return m.changesAfter(b.through, r, limits)
 	}
-	return answer, nil
+	return &api.Changes{Events: m.storedEvents(found), Mark: int64(reached)}, nil
 }
 
 // walk gives nil until it is finished. What it looks for is final, so it needs no snapshot between its stretches.
@@ -86,8 +90,8 @@ func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimi
 		m.flushVersions()
 		b = &backlog{ranges: r.ranges, after: after, through: through}
 	}
-	b.next = m.table.Recent(b.ranges, b.after, b.through, b.next, limits.Steps, func(key []byte, revision meta.Revision) bool {
-		b.add(change{revision: revision, key: string(key)}, limits.Room)
+	b.next = m.table.Recent(b.ranges, b.after, b.through, b.next, limits.Steps, func(key []byte, revision meta.Revision, valueBytes int) bool {
+		b.add(change{revision: revision, key: string(key), valueBytes: valueBytes}, limits.Room)
 		return true
 	})
 	if b.next == nil {
@@ -100,24 +104,50 @@ func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimi
 	return nil
 }
 
-// events reads the versions of whole revisions, through a mark or until it has about limit bytes.
-func (m *Machine) events(changes []change, mark meta.Revision, limit int) *api.Changes {
-	answer := &api.Changes{Mark: int64(mark)}
+// page cuts changes after a whole revision: at a mark, or sooner once their events have about limit bytes.
+func page(changes []change, mark meta.Revision, limit int) (first []change, reached meta.Revision) {
 	for i, c := range changes {
 		if c.revision > mark {
-			break
+			return changes[:i], mark
 		}
 		if i > 0 && limit <= 0 && c.revision != changes[i-1].revision {
-			answer.Mark = int64(c.revision - 1)
-			break
+			return changes[:i], c.revision - 1
 		}
-		v := m.table.At([]byte(c.key), c.revision, m.flush)
-		answer.Events = append(answer.Events, &api.Event{
-			Key: v.Key, Value: v.Value, Revision: int64(v.Revision), Expires: int64(v.Expires), Deleted: v.Deleted,
-		})
-		limit -= rowCost + int(v.Size().Bytes)
+		limit -= rowCost + len(c.key) + c.valueBytes
 	}
-	return answer
+	return changes, mark
+}
+
+// recentEvents finds most of the versions in the cache.
+func (m *Machine) recentEvents(changes []change) []*api.Event {
+	events := make([]*api.Event, len(changes))
+	for i, c := range changes {
+		events[i] = eventOf(m.table.At([]byte(c.key), c.revision, m.flush))
+	}
+	return events
+}
+
+// storedEvents reads flushed versions in the engine's order, which is several times faster than in their own.
+func (m *Machine) storedEvents(changes []change) []*api.Event {
+	if len(changes) == 0 {
+		return nil
+	}
+	events, order := make([]*api.Event, len(changes)), make([]int, len(changes))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Or(strings.Compare(changes[a].key, changes[b].key), b-a) })
+	keys := meta.Only(changes[order[0]].key).Hull(meta.Only(changes[order[len(order)-1]].key))
+	versions := m.table.NewPicker(keys, changes[0].revision-1)
+	defer versions.Close()
+	for _, i := range order {
+		events[i] = eventOf(versions.Pick([]byte(changes[i].key), changes[i].revision))
+	}
+	return events
+}
+
+func eventOf(v store.Version) *api.Event {
+	return &api.Event{Key: v.Key, Value: v.Value, Revision: int64(v.Revision), Expires: int64(v.Expires), Deleted: v.Deleted}
 }
 
 // ForgetWatchers frees the recent changes of a shard that nobody has polled for a while.

@@ -17,14 +17,15 @@ const (
 	// runLength is the changes that are sorted together, so that a poll finds its own without looking at the others.
 	runLength = 128
 	// changeBytes is what a change takes in memory besides its key.
-	changeBytes = 32
+	changeBytes = 40
 	maxBacklogs = 4
 )
 
 // change names a version.
 type change struct {
-	revision meta.Revision
-	key      string
+	revision   meta.Revision
+	key        string
+	valueBytes int
 }
 
 func (c change) bytes() int { return changeBytes + len(c.key) }

@@ -111,7 +111,7 @@ func (m *Machine) unchanged(spans []*api.Span, since meta.Revision) bool {
 	ranges := meta.Ranges(spans)
 	m.table.Unflushed(since, func(key []byte) { unchanged = unchanged && !meta.AnyContains(ranges, string(key)) })
 	if unchanged {
-		m.table.Recent(ranges, since, meta.Newest, nil, math.MaxInt, func([]byte, meta.Revision) bool {
+		m.table.Recent(ranges, since, meta.Newest, nil, math.MaxInt, func([]byte, meta.Revision, int) bool {
 			unchanged = false
 			return false
 		})

@@ -178,7 +178,7 @@ func (m *Machine) put(v store.Version) {
 		m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
 	}
 	if m.recent != nil {
-		m.recent.add(change{revision: v.Revision, key: string(v.Key)})
+		m.recent.add(change{revision: v.Revision, key: string(v.Key), valueBytes: len(v.Value)})
 	}
 }
 

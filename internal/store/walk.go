@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"fmt"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -85,7 +86,7 @@ func (t *Table) Unflushed(after meta.Revision, visit func(key []byte)) {
 
 // Recent calls visit with each flushed version from above one revision through another in some ranges, which ascend, until
 // it returns false. It goes on from a stored key, and returns the next one after that many steps, or else nil.
-func (t *Table) Recent(ranges []meta.Range, after, through meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision) bool) (next []byte) {
+func (t *Table) Recent(ranges []meta.Range, after, through meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision, valueBytes int) bool) (next []byte) {
 	it := t.store.engine.NewRecentIterator(t.space.span(ranges[0].Hull(ranges[len(ranges)-1])), after)
 	defer it.Close()
 	var key, target []byte
@@ -108,7 +109,7 @@ func (t *Table) Recent(ranges []meta.Range, after, through meta.Revision, from [
 				valid = it.SeekGE(target)
 				continue
 			}
-			if key = appendUserKey(key[:0], prefix); !visit(key, revision) {
+			if key = appendUserKey(key[:0], prefix); !visit(key, revision, it.ValueLength()-1) {
 				return nil
 			}
 			valid = it.Next()
@@ -116,6 +117,30 @@ func (t *Table) Recent(ranges []meta.Range, after, through meta.Revision, from [
 	}
 	return nil
 }
+
+// Picker reads single flushed versions, fastest in the order in which they are stored.
+type Picker struct {
+	space  space
+	it     Iterator
+	target []byte
+}
+
+// NewPicker is for versions in a range and above a revision.
+func (t *Table) NewPicker(keys meta.Range, after meta.Revision) *Picker {
+	return &Picker{space: t.space, it: t.store.engine.NewRecentIterator(t.space.span(keys), after)}
+}
+
+// Pick gives a version that is known to exist, with a value of its own.
+func (p *Picker) Pick(key []byte, revision meta.Revision) Version {
+	p.target = appendRevision(p.space.appendPrefix(p.target[:0], key), revision)
+	if !p.it.SeekGE(p.target) || !bytes.Equal(p.it.Key(), p.target) {
+		panic(fmt.Sprintf("store: revision %d of %q is in the history, and not in the engine", revision, key))
+	}
+	return parseVersion(key, revision, bytes.Clone(p.it.Value()))
+}
+
+// Close lets go of the engine's files.
+func (p *Picker) Close() { p.it.Close() }
 
 // Sizes calls visit with each version's size and user's key, which lasts until the next call.
 func (t *Table) Sizes(s Stretch, visit func(key []byte, size Size)) (next []byte) {
