@@ -29,7 +29,7 @@ func FuzzCards(f *testing.F) {
 				t.Fatalf("{%v} is checked with %v, and seen with %v", caller, checked, seen)
 			}
 			book.Learn(caller)
-			if view := book.View(); view.Address(1) != "a:1" || len(view.Nodes()) < 2 {
+			if view := book.View(); view.Self.Address != "a:1" || view.member(1) == nil || view.member(2) == nil {
 				t.Fatalf("after {%v} the nodes are %v", caller, view.Nodes())
 			}
 		}
