@@ -25,8 +25,8 @@ func TestStoryADeposedLeaderExpiresNoKeyThatItsSuccessorRenews(t *testing.T) {
 		s.untilQuiet(first, n1, n2, n3)
 		before := s.replica(n1, first).Raft.Last.Index
 		s.isolate(n1, raftOf(first))
-		s.elect(first, n2)
-		holder := s.clientOf(n2)
+		s.elect(first, n3)
+		holder := s.clientOf(n3)
 		renewFor := func(length time.Duration) {
 			for end := s.now + length; s.now < end; s.advance(leaseLength / 4) {
 				renewal := s.await(s.beginRenewal(holder))

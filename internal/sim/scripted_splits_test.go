@@ -60,13 +60,13 @@ func TestStoryALateSplitKeepsTheChildsTermAndVote(t *testing.T) {
 
 func TestStoryAChildsSnapshotWaitsForItsParentsSplit(t *testing.T) {
 	play(t, 3, func(s *script) {
-		refused := s.tap(n3, n1, refusedSnapshots)
-		child, lag := s.splitWithout(n3)
+		refused := s.tap(n2, n1, refusedSnapshots)
+		child, lag := s.splitWithout(n2)
 		s.put("z", "in the child")
-		s.until("n3 refuses the child's snapshot", refused.hasCaught)
-		s.expect(s.exists(n3, child) && !s.hasData(n3, child) && !s.hasSplit(n3), "the parent on n3 still owns the keys")
+		s.until("n2 refuses the child's snapshot", refused.hasCaught)
+		s.expect(s.exists(n2, child) && !s.hasData(n2, child) && !s.hasSplit(n2), "the parent on n2 still owns the keys")
 		lag.discard()
-		s.transfer(child, n3)
+		s.transfer(child, n2)
 		s.expectValue("z", "in the child")
 	})
 }
