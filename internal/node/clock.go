@@ -16,6 +16,8 @@ const (
 	wallTolerance = 500 * time.Millisecond
 	// observedLead is how far ahead a client's revision may be. It came from another node's clock, which is close to this one.
 	observedLead = 2 * time.Second
+	// birthLead is how far ahead the time at which a client says it first sent a write may be.
+	birthLead = 10 * time.Minute
 	// absurdLead is too far ahead even for a node that is cut off from the other clocks.
 	absurdLead = 24 * time.Hour
 )
@@ -26,7 +28,9 @@ type clock struct {
 	now meta.Revision
 	// ceiling is where a restart resumes; durable is the last one that was synced.
 	ceiling, durable meta.Revision
-	machine          Time
+	// borrowed is what stamps have added and time has yet to make up.
+	borrowed meta.Revision
+	machine  Time
 	// offset turns the machine's elapsed time into the wall time to follow. It is of use once set.
 	offset meta.Revision
 	set    bool
@@ -43,7 +47,9 @@ func (t Time) offset() meta.Revision { return t.Wall.Add(-t.Elapsed) }
 // setTime reports whether the wall clock has jumped.
 func (c *clock) setTime(t Time) (jumped bool) {
 	// Running a little slow lets the wall clock catch up with a clock that is ahead, while time never stops.
-	c.now = c.now.Add((t.Elapsed - c.machine.Elapsed) * 99 / 100)
+	passed := meta.Revision(0).Add((t.Elapsed - c.machine.Elapsed) * 99 / 100)
+	repaid := min(passed, c.borrowed)
+	c.now, c.borrowed = c.now+passed-repaid, c.borrowed-repaid
 	jumped = !within(t.offset(), c.machine.offset(), wallTolerance)
 	c.machine = t
 	return jumped
@@ -59,13 +65,14 @@ func (c *clock) followWall() {
 
 func (c *clock) adopt(seen meta.Revision) { c.now = max(c.now, seen) }
 
-// observe adopts a client's revision, unless it is too far ahead to have come from this cluster.
+// observe adopts a client's revision, unless it is too far ahead to have come from this cluster. That is measured from
+// the wall clock, or a client could push the hybrid one a little further with each request.
 func (c *clock) observe(seen meta.Revision) bool {
-	present := c.now
-	if !c.set {
-		present = max(present, c.machine.Wall)
+	present := max(c.now, c.machine.Wall)
+	if c.set {
+		present = c.offset.Add(c.machine.Elapsed)
 	}
-	if seen > present.Add(observedLead) {
+	if seen > max(c.now, present.Add(observedLead)) {
 		return false
 	}
 	c.adopt(seen)
@@ -76,6 +83,7 @@ func (c *clock) observe(seen meta.Revision) bool {
 func (c *clock) stamp(writes int) meta.Revision {
 	first := c.now + 1
 	c.now += meta.Revision(writes)
+	c.borrowed += meta.Revision(writes)
 	return first
 }
 

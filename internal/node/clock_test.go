@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -77,6 +78,40 @@ func TestOnlyALoneNodeTrustsItsWallClockUnchecked(t *testing.T) {
 		r := newRig(t, &wire.Member{Id: 2, State: state})
 		if followed := r.node.Clock() >= epoch; followed != lone {
 			t.Errorf("beside a silent %v member the clock is %d, and the wall clock %d", state, r.node.Clock(), epoch)
+		}
+	}
+}
+
+func TestWritesDoNotMakeTheClockRunFast(t *testing.T) {
+	c := newClock(epoch, Time{Wall: epoch})
+	c.offset, c.set = epoch, true
+	for elapsed := time.Millisecond; elapsed <= 10*time.Second; elapsed += time.Millisecond {
+		c.stamp(500)
+		c.setTime(Time{Wall: epoch.Add(elapsed), Elapsed: elapsed})
+		c.followWall()
+	}
+	if c.now != c.machine.Wall {
+		t.Errorf("after ten seconds of 500,000 writes each, the clock is %d µs ahead", c.now-c.machine.Wall)
+	}
+}
+
+func TestAClientCannotPushTheClockStepByStep(t *testing.T) {
+	r := newRig(t)
+	r.put("a", "1")
+	for range 10 {
+		r.call("a", scan(&api.ScanPage{Revision: int64(r.node.clock.now.Add(observedLead))}))
+	}
+	if revision := meta.Revision(r.put("a", "2")); revision > r.now.Wall.Add(observedLead+time.Millisecond) {
+		t.Errorf("a write's revision is %d µs ahead of the time", revision-r.now.Wall)
+	}
+}
+
+func TestAWriteBornFarInTheFutureIsRefused(t *testing.T) {
+	r := newRig(t)
+	for born, refused := range map[meta.Revision]bool{epoch.Add(time.Minute): false, epoch.Add(48 * time.Hour): true, meta.Newest: true} {
+		reply := r.call("a", writes(&api.Write{Sequence: r.sent + 1, Born: int64(born), Key: []byte("a")}))
+		if (reply.Refusal != nil) != refused || refused && reply.Refusal.Reason != api.Refusal_INVALID {
+			t.Errorf("a write born at %d got %v", born, reply)
 		}
 	}
 }

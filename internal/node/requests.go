@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -87,6 +88,10 @@ func highestNamed(request *api.Request) meta.Revision {
 			highest = max(highest, meta.Revision(a.Commit), meta.Revision(a.PreparedAt))
 		}
 	}
+	// A write's birth is only its client's guess at the time. One far in the future would be remembered until then.
+	for _, write := range cmp.Or(request.GetWrites(), request.GetCoordinate().GetWrites()).GetWrites() {
+		highest = max(highest, max(meta.Revision(write.Born), 0).Add(-birthLead))
+	}
 	return highest
 }
 
@@ -115,6 +120,8 @@ func (n *Node) enter(r *replica, req *request) {
 		n.queue(r, req)
 	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
 		r.waiting().held = append(r.waiting().held, req)
+	case r.leads() && req.observed <= n.clock.now.Add(observedLead):
+		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
 	case r.leads() && !n.hearsCluster() && req.observed < n.clock.now.Add(absurdLead):
 		n.refuse(req, r, api.Refusal_BUSY, "") // The revision may come from nodes whose clocks this one cannot hear.
 	case r.leads():
