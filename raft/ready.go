@@ -144,3 +144,8 @@ func (r *Raft) Applied(index Index) {
 
 // UnappliedBytes is the size of the entries that are still to be committed or applied.
 func (r *Raft) UnappliedBytes() int { return r.log.bytes(r.log.applied, r.log.last().Index) }
+
+// BacklogBytes is the size of the entries that wait only for the host, to be synced or applied.
+func (r *Raft) BacklogBytes() int {
+	return r.log.bytes(r.log.applied, r.log.commit) + r.log.bytes(max(r.log.synced, r.log.commit), r.log.last().Index)
+}

@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
@@ -22,6 +23,8 @@ type Inbox struct {
 	requests *flow.Queue[clientFrame]
 	errands  *flow.Queue[ranErrand]
 	visits   chan func(*node.Node)
+	// backlog is spent while the node is backlogged.
+	backlog *flow.Budget
 }
 
 type ranErrand struct {
@@ -50,6 +53,24 @@ func NewInbox() *Inbox {
 		requests: flow.NewQueue[clientFrame](wake),
 		errands:  flow.NewQueue[ranErrand](wake),
 		visits:   make(chan func(*node.Node), maxVisits),
+		backlog:  flow.NewBudget(1),
+	}
+}
+
+// AwaitRoom holds back a frame with entries, and so its stream, while the node's disk is far behind.
+func (in *Inbox) AwaitRoom(ctx context.Context, frame *wire.Frame) error {
+	if in.backlog.Spent() && slices.ContainsFunc(frame.Raft, func(m *wire.RaftMessage) bool { return len(m.Entries) > 0 }) {
+		return in.backlog.Wait(ctx)
+	}
+	return nil
+}
+
+func (in *Inbox) setBacklogged(backlogged bool) {
+	switch was := in.backlog.Spent(); {
+	case backlogged && !was:
+		in.backlog.Take(1)
+	case was && !backlogged:
+		in.backlog.Give(1)
 	}
 }
 

@@ -75,6 +75,7 @@ func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
 	for ctx.Err() == nil {
 		<-l.inbox.wake
 		l.turn()
+		l.inbox.setBacklogged(l.node.Backlogged())
 		l.inbox.answer(l.node)
 	}
 

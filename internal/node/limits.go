@@ -32,6 +32,8 @@ type Limits struct {
 	WindowBytes int
 	// UncommittedBytes and UnappliedBytes make a shard's callers wait, and NodeUnappliedBytes those of all led shards.
 	UncommittedBytes, UnappliedBytes, NodeUnappliedBytes int
+	// NodeBacklogBytes is what all followers together may have waiting to be synced or applied; see Backlogged.
+	NodeBacklogBytes int
 	// FlushBytes of applied entries make a shard flush its table. Past NodeUnflushedBytes in all, they flush sooner.
 	FlushBytes, NodeUnflushedBytes int
 	// LogBytes is the log that a shard keeps for a follower that is behind. One further behind gets a snapshot.
@@ -60,6 +62,7 @@ func LimitsFor(memory int64) Limits {
 		UncommittedBytes:   share(64, 32*mebibyte),
 		UnappliedBytes:     share(64, 32*mebibyte),
 		NodeUnappliedBytes: share(16, memory),
+		NodeBacklogBytes:   share(8, memory),
 		// Callers wait while their shard flushes, and larger batches than this gain little.
 		FlushBytes:         mebibyte / 4,
 		NodeUnflushedBytes: share(16, memory),
@@ -81,6 +84,8 @@ type budget struct {
 	unapplied int
 	// starved is the leaders that wait for unapplied to fall.
 	starved []*replica
+	// backlog counts the other shards, and only what needs no leader to go away.
+	backlog int
 	// unflushed is spread over dirty replicas.
 	unflushed, dirty int
 }
@@ -108,6 +113,20 @@ func (n *Node) nodeHasRoom(r *replica) bool {
 		n.budget.starved = append(n.budget.starved, r)
 	}
 	return false
+}
+
+// Backlogged asks the host to hold back the frames that carry entries. A window for each of thousands of shards is no
+// bound on a slow disk. It ends without any frame, as the disk and the jobs catch up.
+func (n *Node) Backlogged() bool { return n.budget.backlog > n.cfg.Limits.NodeBacklogBytes }
+
+// weighBacklog brings a replica's share up to date.
+func (n *Node) weighBacklog(r *replica) {
+	bytes := 0
+	if !r.removed && !r.leads() {
+		bytes = r.raft.BacklogBytes()
+	}
+	n.budget.backlog += bytes - r.backlog
+	r.backlog = bytes
 }
 
 func (n *Node) setUnflushed(r *replica, bytes int) {

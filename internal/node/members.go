@@ -59,6 +59,7 @@ func (n *Node) takeOutOfService(r *replica) {
 		n.replicas.Delete(r.Shard)
 	}
 	n.setUnapplied(r, 0)
+	n.weighBacklog(r)
 	n.clearChoreTimer(r)
 	if n.releaseCalls(r); r.calls != nil {
 		for _, req := range r.calls.held {

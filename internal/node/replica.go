@@ -27,8 +27,8 @@ type replica struct {
 	tasks []func()
 	// applyDue ends a follower's wait for more entries to apply in one job.
 	applyDue bool
-	// unapplied and unflushed are its shares of the node's budget.
-	unapplied, unflushed int
+	// These are its shares of the node's budget.
+	unapplied, backlog, unflushed int
 	// buffered says that its last flush kept the table's memory for more writes.
 	buffered bool
 
@@ -143,6 +143,7 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 
 // advance does all that the turn's events made possible for one replica.
 func (n *Node) advance(r *replica) {
+	n.weighBacklog(r)
 	if r.removed {
 		n.runTask(r)
 		return

@@ -106,6 +106,9 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 		if err := t.cfg.Witness.See(caller, frame.Syncs); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error()) // As will this one's.
 		}
+		if err := t.cfg.Inbox.AwaitRoom(ctx, frame); err != nil {
+			return err
+		}
 		t.cfg.Inbox.Receive(frame, unhandled)
 	}
 	return ctx.Err()
