@@ -162,7 +162,7 @@ func (s *Server) launch(ctx context.Context) *conn.Conn {
 	record, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
 	home := conn.Home{ClusterID: record.Id, Node: id, Open: s.exchange.Open}
 	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.courier = conn.ForNode(home)
+	s.courier = conn.ForNode(conn.Home{ClusterID: record.Id, Node: id, Errands: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.courier.Run})
@@ -188,7 +188,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
 	s.grpc = grpc.NewServer(append(options, guard.ServerOptions()...)...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
-	api.RegisterKVServer(s.grpc, s.plain)
+	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes()), s.plain)
 	api.RegisterAdminServer(s.grpc, &admin{standing: self, surveyor: survey.NewSurveyor(s.book, s.pool)})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap,

@@ -217,6 +217,9 @@ func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) bool {
 	if d.home.Node != 0 {
 		meant.Set(rpc.CallerNodeKey, decimal(d.home.Node))
 	}
+	if d.home.Errands {
+		meant.Set(rpc.ErrandsKey, "1")
+	}
 	exchange, err := api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, meant))
 	if err != nil {
 		return false

@@ -80,11 +80,27 @@ func (s *Service) Exchange(stream api.Batch_ExchangeServer) error {
 	if err := stream.SendHeader(naming(view.Self.ClusterId, self)); err != nil {
 		return err
 	}
-	return pipe(ctx, cancel, stream, s.open(ctx, peer.Metadata(ctx, rpc.CallerNodeKey) != ""))
+	return pipe(ctx, cancel, stream, s.open(ctx, originOf(ctx)))
+}
+
+func originOf(ctx context.Context) origin {
+	switch {
+	case peer.Metadata(ctx, rpc.CallerNodeKey) == "":
+		return fromClient
+	case peer.Metadata(ctx, rpc.ErrandsKey) == "":
+		return fromNode
+	default:
+		return fromErrands
+	}
 }
 
 // Open gives the node's own conn a stream that skips the network. It lasts until ctx ends.
-func (s *Service) Open(ctx context.Context) (conn.Stream, error) { return s.open(ctx, true), nil }
+func (s *Service) Open(ctx context.Context) (conn.Stream, error) { return s.open(ctx, fromNode), nil }
+
+// OpenErrands is Open for the conn that runs the node's errands.
+func (s *Service) OpenErrands(ctx context.Context) (conn.Stream, error) {
+	return s.open(ctx, fromErrands), nil
+}
 
 // Reply queues a frame of answers for its stream. It never blocks.
 func (s *Service) Reply(reply node.ClientFrame) {
@@ -96,12 +112,12 @@ func (s *Service) Reply(reply node.ClientFrame) {
 	}
 }
 
-func (s *Service) open(ctx context.Context, fromNode bool) *session {
+func (s *Service) open(ctx context.Context, from origin) *session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastConn++
 	opened := &session{
-		ctx: ctx, id: s.lastConn, fromNode: fromNode, book: s.book, inbox: s.inbox,
+		ctx: ctx, id: s.lastConn, origin: from, book: s.book, inbox: s.inbox,
 		own: newLoad(s.streamLimit), whole: s.whole,
 		changed: flow.NewSignal(), pending: map[uint64]pending{},
 	}
@@ -131,7 +147,9 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 		return status.Errorf(codes.Unavailable, "cannot relay to %v: %v", to, err)
 	}
 	md := naming(view.Self.ClusterId, to)
-	md.Set(rpc.CallerNodeKey, metadata.ValueFromIncomingContext(ctx, rpc.CallerNodeKey)...)
+	for _, key := range []string{rpc.CallerNodeKey, rpc.ErrandsKey} {
+		md.Set(key, metadata.ValueFromIncomingContext(ctx, key)...)
+	}
 	onward, err := api.NewBatchClient(link).Exchange(metadata.NewOutgoingContext(ctx, md))
 	if err != nil {
 		return err

@@ -26,13 +26,23 @@ const (
 	backlogFactor = 4
 )
 
+// origin is who is at the other end of a stream.
+type origin int
+
+const (
+	fromClient origin = iota
+	// fromNode is a node's own calls, and the plain ones that it makes for others.
+	fromNode
+	fromErrands
+)
+
 // session is the node's end of one stream. One goroutine may call Send while another calls Recv.
 type session struct {
-	ctx      context.Context
-	id       node.ConnID
-	fromNode bool
-	book     *peer.Book
-	inbox    *loop.Inbox
+	ctx    context.Context
+	id     node.ConnID
+	origin origin
+	book   *peer.Book
+	inbox  *loop.Inbox
 
 	own, whole load
 	// told is the view whose nodes the client has been sent.
@@ -63,7 +73,7 @@ func (s *session) Send(frame *api.RequestFrame) error {
 	}
 	// The node's unsent replies are not waited for, or clients that do not read could stop all the others.
 	budgets := []*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered}
-	if s.fromNode {
+	if s.origin == fromErrands {
 		budgets = budgets[:2] // The requests that fill the node may be transactions that wait for these.
 	}
 	for _, budget := range budgets {
@@ -88,7 +98,7 @@ func (s *session) admit(frame *api.RequestFrame) error {
 	defer func() { s.weigh(weight) }()
 	for _, request := range frame.Requests {
 		gets, writes := request.GetGets(), request.GetWrites()
-		if !s.fromNode && onlyForNodes(request) {
+		if s.origin == fromClient && onlyForNodes(request) {
 			return status.Error(codes.PermissionDenied, "only nodes may use the system shard's keys, or take the steps of a transaction")
 		}
 		if _, taken := s.pending[request.Id]; taken {

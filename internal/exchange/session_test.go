@@ -47,12 +47,12 @@ func flood(s *session) (admitted func() uint64) {
 func TestFloodingStreamLeavesRoomForOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
-		greedy := service.open(t.Context(), false)
+		greedy := service.open(t.Context(), fromClient)
 		admitted := flood(greedy)
 		if got := admitted(); got != 16 {
 			t.Fatalf("%d gets were admitted, want 16", got)
 		}
-		if got := flood(service.open(t.Context(), false))(); got != 16 {
+		if got := flood(service.open(t.Context(), fromClient))(); got != 16 {
 			t.Fatalf("%d gets of a second stream were admitted, want 16", got)
 		}
 		greedy.answer(value(0, 1))
@@ -67,9 +67,9 @@ func TestFullNodeAdmitsAgainWhenAStreamEnds(t *testing.T) {
 		service := newService()
 		ctx, hangUp := context.WithCancel(t.Context())
 		for range streamShare {
-			flood(service.open(ctx, false))()
+			flood(service.open(ctx, fromClient))()
 		}
-		admitted := flood(service.open(t.Context(), false))
+		admitted := flood(service.open(t.Context(), fromClient))
 		if got := admitted(); got != 0 {
 			t.Fatalf("a full node admitted %d gets", got)
 		}
@@ -80,9 +80,23 @@ func TestFullNodeAdmitsAgainWhenAStreamEnds(t *testing.T) {
 	})
 }
 
+func TestFullNodeHoldsBackPlainCallsButNotTheStepsOfTransactions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := newService()
+		for range streamShare {
+			flood(service.open(t.Context(), fromClient))()
+		}
+		for from, want := range map[origin]uint64{fromNode: 0, fromErrands: 16} {
+			if got := flood(service.open(t.Context(), from))(); got != want {
+				t.Errorf("a full node admitted %d gets of origin %d, want %d", got, from, want)
+			}
+		}
+	})
+}
+
 func TestRepliesForAClientThatDoesNotReadAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newService().open(t.Context(), false)
+		s := newService().open(t.Context(), fromClient)
 		admitted := flood(s)
 		// An answer may let one more request in, so the count is read afresh each time.
 		var answered uint64
@@ -109,7 +123,7 @@ func TestRepliesForAClientThatDoesNotReadAreBounded(t *testing.T) {
 }
 
 func TestRequestIDInUseIsRefused(t *testing.T) {
-	s := newService().open(t.Context(), false)
+	s := newService().open(t.Context(), fromClient)
 	if first, second := s.Send(get(1)), s.Send(get(1)); first != nil || status.Code(second) != codes.InvalidArgument {
 		t.Errorf("sending one id twice gave %v and %v", first, second)
 	}

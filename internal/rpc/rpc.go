@@ -24,6 +24,8 @@ const (
 	RelayKey = "shardd-relay"
 	// CallerNodeKey is the caller's id, in decimal, if the caller is a node.
 	CallerNodeKey = "shardd-caller-node"
+	// ErrandsKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
+	ErrandsKey = "shardd-errands"
 	// CardKey is the wire.Card that each end of a call between nodes shows.
 	CardKey = "shardd-card-bin"
 )
@@ -32,6 +34,8 @@ const (
 	// Fixed windows spare the pings that would measure the link, and hold a few of the largest batches.
 	streamWindow     = 8 << 20
 	connectionWindow = 32 << 20
+	// inboundWindow is what a node buffers of each stream that it is holding back. A message being read may be larger.
+	inboundWindow = meta.BatchBytes
 	// socketBuffer lets a typical batch pass in one system call.
 	socketBuffer = 128 << 10
 	// pingInterval is the shortest that gRPC allows. Pings only clear away dead connections; failover never waits for them.
@@ -70,7 +74,7 @@ func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{serving: true}),
 		grpc.MaxRecvMsgSize(meta.MaxMessageBytes),
-		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticStreamWindowSize(inboundWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.ReadBufferSize(socketBuffer),
 		grpc.WriteBufferSize(socketBuffer),
