@@ -2,6 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SEEDS ?= 2000
 CUTS ?= 1000
 FUZZTIME ?= 20s
+DURATION ?= 30m
 ARGS ?=
 
 BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.stamped=$(VERSION)'
@@ -11,7 +12,7 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim mutants lint bench generate install clean
+.PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim chaos overload mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -53,6 +54,14 @@ sim:
 # Removes one safety rule at a time, and wants a test to fail for each. `make mutants ARGS=-help` lists the options.
 mutants:
 	go run ./tools/mutants $(ARGS)
+
+# Real processes under faults, with every history checked. SEED=N draws the same faults and calls again.
+chaos:
+	go test ./e2e -count=1 -v -timeout 0 -run TestChaos -chaos=$(DURATION) -chaos-seed=$(or $(SEED),0)
+
+# Far more callers than a cluster can serve, at full size.
+overload:
+	go test ./e2e -count=1 -v -timeout 0 -run TestOverload -overload
 
 lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:

@@ -37,7 +37,7 @@ func (c *Conn) GetSystem(ctx context.Context, key string) (*api.Result, error) {
 	return c.onKey(ctx, "get", &router.Call{Kind: router.Get, Key: key, System: true}, 0)
 }
 
-// Write changes a key at most once. Any outcome but OK is an error.
+// Write changes a key at most once. Any outcome but OK is an error, which comes with the result.
 func (c *Conn) Write(ctx context.Context, key string, change Change) (*api.Result, error) {
 	return c.WriteAbove(ctx, key, change, 0)
 }
@@ -104,7 +104,7 @@ func (c *Conn) onKey(ctx context.Context, verb string, call *router.Call, observ
 		err = outcomeError(result)
 	}
 	if err != nil {
-		return nil, &keyError{verb, call.Key, err}
+		return result, &keyError{verb, call.Key, err}
 	}
 	return result, nil
 }

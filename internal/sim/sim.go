@@ -168,14 +168,18 @@ func (r *run) restartOne() {
 func (r *run) checkAfterwards() {
 	checkBoundaries(r.cluster, r.history)
 	r.cluster.shutDown()
-	h, seen := r.history, r.cluster.watch
+	checkHistory(r.history, r.cluster.watch, r.scenario.Machines.SoundClocks, r.stats)
+}
+
+// checkHistory holds what callers were told to what was stored.
+func checkHistory(h *history, seen *watch, soundClocks bool, stats Stats) {
 	checkRevisions(h)
-	checkTransactions(h, seen.versions, seen.pins, r.stats)
-	seen.expiry.addRemovals(h, seen.versions, r.stats)
+	checkTransactions(h, seen.versions, seen.pins, stats)
+	seen.expiry.addRemovals(h, seen.versions, stats)
 	made := checkAppliedOnce(h, seen.versions)
 	checkLinearizable(h, made)
 	checkScans(h, seen.versions)
 	checkViews(h, seen.versions)
-	checkWatches(h, seen.versions, r.stats)
-	seen.expiry.check(h, seen.versions, made, r.scenario.Machines.SoundClocks, r.stats)
+	checkWatches(h, seen.versions, stats)
+	seen.expiry.check(h, seen.versions, made, soundClocks, stats)
 }
