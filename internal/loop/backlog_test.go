@@ -33,7 +33,9 @@ type slowBatch struct {
 	letGo chan struct{}
 }
 
-func (e *slowEngine) NewBatch(size int) store.Batch { return slowBatch{e.Engine.NewBatch(size), e.letGo} }
+func (e *slowEngine) NewBatch(size int) store.Batch {
+	return slowBatch{e.Engine.NewBatch(size), e.letGo}
+}
 
 func (b slowBatch) Commit(sync bool) {
 	if sync && b.letGo != nil {

@@ -50,15 +50,11 @@ type Loop struct {
 
 // Open loads the node in a member's store. The caller must then call Run.
 func Open(st *store.Store, cfg node.Config, inbox *Inbox, outlets Outlets) *Loop {
-	// Waiting out the ceiling keeps revisions from jumping ahead of the time at every restart.
-	time.Sleep(min(time.Until(time.UnixMicro(int64(st.Ceiling()))), maxCeilingWait))
+	time.Sleep(node.OpenWait(st, meta.Revision(time.Now().UnixMicro())))
 	l := &Loop{store: st, started: time.Now(), inbox: inbox, outlets: outlets}
 	l.node = node.Open(st, cfg, l.now())
 	return l
 }
-
-// maxCeilingWait is how far ahead a ceiling can be unless the wall clock was set back.
-const maxCeilingWait = 500 * time.Millisecond
 
 // Run takes turns until ctx ends. It then lets the disk and the workers finish, and closes the node.
 func (l *Loop) Run(ctx context.Context, log *zap.Logger) {

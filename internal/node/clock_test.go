@@ -115,3 +115,15 @@ func TestAWriteBornFarInTheFutureIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestARestartWaitsForTheCeilingThoughTheMachinesClockIsAhead(t *testing.T) {
+	r := newRig(t, &wire.Member{Id: 2})
+	r.now.Wall = r.now.Wall.Add(time.Hour)
+	r.turn(func() {
+		r.node.clock.adopt(epoch)
+		r.node.afterSync(func() {})
+	})
+	if wait := OpenWait(r.node.store, r.now.Wall.Add(100*time.Millisecond)); wait != ceilingLead-100*time.Millisecond {
+		t.Errorf("a restart 100 ms after the ceiling was raised waits %v", wait)
+	}
+}

@@ -3,6 +3,7 @@ package node
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/shard"
@@ -33,6 +34,11 @@ func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, foun
 		store.Version{Key: []byte(meta.ShardCounterKey), Value: strconv.AppendUint(nil, uint64(meta.FirstShard), 10)})
 	found(meta.FirstShard)
 	journal.Take().Commit(true)
+}
+
+// OpenWait is how long to wait before Open, so that resuming at the ceiling does not put the clock ahead at each restart.
+func OpenWait(st *store.Store, wall meta.Revision) time.Duration {
+	return time.Duration(min(max(st.CeilingDue()-wall, 0), meta.Revision(0).Add(ceilingLead))) * time.Microsecond
 }
 
 // Open loads a member's store, whose incarnation the caller has raised and saved.

@@ -93,7 +93,7 @@ func (m *machine) start() {
 	identity := st.Identity()
 	identity.Incarnation++
 	st.SaveIdentity(identity)
-	m.after(min(time.Duration(max(st.Ceiling()-m.wall(), 0))*us, 500*ms), func() {
+	m.after(node.OpenWait(st, m.wall()), func() {
 		if m.gone {
 			return
 		}

@@ -15,6 +15,7 @@ const FormatVersion = 1
 // The whole key layout. Integers are big-endian, so byte order is numeric order.
 //
 //	'c'                                copy of the cluster record      wire.Cluster
+//	'd'                                machine's time at the ceiling   8 bytes
 //	'h'                                ceiling of the hybrid clock     8 bytes
 //	'i'                                identity                        wire.Identity
 //	'm' shard replica 'h'              term and vote                   wire.HardState
@@ -35,6 +36,7 @@ const FormatVersion = 1
 // and its time to live, 8 bytes of microseconds each, between the kind and the value.
 const (
 	clusterTag   = 'c'
+	dueTag       = 'd'
 	ceilingTag   = 'h'
 	identityTag  = 'i'
 	replicaTag   = 'm'

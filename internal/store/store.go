@@ -58,6 +58,9 @@ func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, 
 // Ceiling is above every revision that the node has stored or promised to stay above.
 func (s *Store) Ceiling() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
 
+// CeilingDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
+func (s *Store) CeilingDue() meta.Revision { return meta.Revision(s.number(dueTag)) }
+
 // Syncs is the last count that PutSyncs stored. An old copy of a store has a lower one.
 func (s *Store) Syncs() uint64 { return s.number(syncsTag) }
 
