@@ -97,8 +97,8 @@ func (c *client) later(delay time.Duration, action func()) {
 }
 
 func (c *client) cutFrom(id meta.NodeID) bool {
-	if p := c.host; p != nil {
-		return p.paused && !p.ended || c.cluster.network.isCut(p.id, id) || c.cluster.network.isCut(id, p.id)
+	if p := c.host; p != nil && (p.paused && !p.ended || c.cluster.network.isCut(p.id, id) || c.cluster.network.isCut(id, p.id)) {
+		return true
 	}
 	return c.stormy && c.now < c.cutUntil[id]
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/raft"
 )
@@ -12,19 +13,20 @@ import (
 type fault string
 
 const (
-	crashOne     fault = "crash one"
-	crashSeveral fault = "crash several"
-	pause        fault = "pause"
-	stallDisk    fault = "stall disk"
-	isolate      fault = "isolate"
-	partition    fault = "partition"
-	cutOnePath   fault = "cut one path"
-	falseRefusal fault = "false refusal"
-	jumpClock    fault = "jump clock"
-	idleSpell    fault = "idle spell"
-	restart      fault = "drain and restart"
-	die          fault = "die"
-	killClient   fault = "kill a client"
+	crashOne      fault = "crash one"
+	crashSeveral  fault = "crash several"
+	pause         fault = "pause"
+	stallDisk     fault = "stall disk"
+	isolate       fault = "isolate"
+	partition     fault = "partition"
+	cutOnePath    fault = "cut one path"
+	falseRefusal  fault = "false refusal"
+	jumpClock     fault = "jump clock"
+	idleSpell     fault = "idle spell"
+	restart       fault = "drain and restart"
+	die           fault = "die"
+	killClient    fault = "kill a client"
+	strandCourier fault = "strand the courier"
 )
 
 type faultMix struct {
@@ -73,6 +75,9 @@ type storm struct {
 func (s *storm) begin() {
 	s.cluster.watch.turningPoint, s.cluster.watch.mergeStep = s.ambush, s.ambushMerge
 	s.cluster.watch.transactionStep = s.ambushTransaction
+	if s.mix.Wild != 0 && s.chance(0.3) {
+		s.jumpClock(s.cluster.machine(s.mix.Wild))
+	}
 	s.continueLater()
 }
 
@@ -103,14 +108,19 @@ func (s *storm) ambushMerge(id meta.ShardID, last bool) {
 	})
 }
 
-// ambushTransaction leaves locks and decisions behind.
-func (s *storm) ambushTransaction(m *machine) {
+// ambushTransaction leaves locks and decisions behind, and may have a split move them.
+func (s *storm) ambushTransaction(m *machine, step *api.Write) {
 	if !s.mishap(s.mix.TransactionAmbush) {
 		return
 	}
-	s.after(s.upTo(30*ms), func() {
-		if s.stormy {
-			s.strike(pick(s.world, crashOne, isolate, pause, killClient), m, s.between(0, s.mix.Length))
+	kind := pick(s.world, crashOne, isolate, pause, killClient, strandCourier, strandCourier)
+	s.after(pick(s.world, 0, s.upTo(30*ms)), func() {
+		if !s.stormy {
+			return
+		}
+		s.strike(kind, m, s.between(0, s.mix.Length))
+		if len(step.Key) > 0 && s.chance(0.5) {
+			s.operator.splitAt(pick(s.world, s.clients...), []string{string(step.Key)}, func(error) {})
 		}
 	})
 }
@@ -169,6 +179,8 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		}
 	case jumpClock:
 		s.jumpClock(m)
+	case strandCourier:
+		s.strandCourier(m, length+time.Second)
 	case killClient:
 		pick(s.world, s.clients...).restart()
 	case restart:
@@ -184,6 +196,15 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 	case idleSpell:
 		if s.now >= s.schedule.idleUntil+time.Second {
 			s.schedule.idleUntil = s.now + s.between(400*ms, 2*time.Second)
+		}
+	}
+}
+
+// strandCourier stalls a coordinator's streams to other nodes, while its own goes on working.
+func (s *storm) strandCourier(m *machine, length time.Duration) {
+	if m.process != nil {
+		for _, other := range s.others(m) {
+			m.process.courier.cutUntil[other.id] = s.now + length
 		}
 	}
 }

@@ -87,7 +87,10 @@ func (o *operator) give(c *client, call *router.Call, text string, done func(err
 }
 
 func (o *operator) split(c *client, done func(error)) {
-	keys := drawKeys(o.world, pick(o.world, 1, 1, 1, 1, 2, 5))
+	o.splitAt(c, drawKeys(o.world, pick(o.world, 1, 1, 1, 1, 2, 5)), done)
+}
+
+func (o *operator) splitAt(c *client, keys []string, done func(error)) {
 	o.give(c, &router.Call{Kind: router.Split, Keys: keys}, fmt.Sprintf("SPLIT %q", keys), func(err error) {
 		if err == nil {
 			o.stats[Splits]++

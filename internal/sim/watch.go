@@ -26,13 +26,13 @@ type watch struct {
 	// mergeStep is told when a leader logs one. The last is the entry that absorbs.
 	mergeStep func(id meta.ShardID, last bool)
 	// transactionStep is told when a leader logs a prepare or a decision.
-	transactionStep func(*machine)
+	transactionStep func(*machine, *api.Write)
 }
 
 func newWatch(w *world, history time.Duration) *watch {
 	versions := ledger{}
 	return &watch{
-		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions, transactionStep: func(*machine) {},
+		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions, transactionStep: func(*machine, *api.Write) {},
 		expiry:   &expiryChecker{leases: map[versionName]lease{}, removals: map[versionName]removal{}},
 		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
 	}
@@ -92,7 +92,7 @@ func (w *watch) proposedWrites(m *machine, id meta.ShardID, command *wire.Comman
 			case api.Write_EXPIRE:
 				w.expiry.removals[versionName{string(write.Key), revision}] = removal{at: w.now, resumed: m.process.outages.resumed(id)}
 			case api.Write_PREPARE, api.Write_DECIDE:
-				w.transactionStep(m)
+				w.transactionStep(m, write)
 			default:
 			}
 			revision++
