@@ -47,7 +47,8 @@ type instant struct {
 }
 
 func (c *expiryChecker) stored(name versionName, l lease) {
-	if l.expires > c.leases[name].expires {
+	// A renewal for less than is left changes only the time to live.
+	if known := c.leases[name]; l.expires > known.expires || l.expires == known.expires && l.ttl < known.ttl {
 		c.leases[name] = l
 	}
 }
