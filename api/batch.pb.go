@@ -1188,7 +1188,7 @@ type Verdict struct {
 	Recalled bool `protobuf:"varint,3,opt,name=recalled,proto3" json:"recalled,omitempty"`
 	// For DECIDE: the total of the prepared parts' sums.
 	Deletions int64 `protobuf:"varint,4,opt,name=deletions,proto3" json:"deletions,omitempty"`
-	// With LOCKED: the attempt is older than all that are in its way.
+	// With LOCKED: the attempt is older than all that are in its way, and has claimed the keys.
 	Eldest        bool `protobuf:"varint,5,opt,name=eldest,proto3" json:"eldest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -127,8 +127,9 @@ func (a *attempt) prepare(part *api.Transaction) {
 
 func (a *attempt) prepared(step *Call) {
 	piece, r := step.Change.Transaction, a.record
-	outcome := step.Result.GetOutcome()
-	if step.Err != nil || outcome == api.Outcome_OK { // Without an answer it may be locked too.
+	outcome, claimed := step.Result.GetOutcome(), step.Result.GetVerdict().GetEldest()
+	// Without an answer it may be locked too, and a claim that is given up must be released.
+	if step.Err != nil || outcome == api.Outcome_OK || claimed && a.obstacle != nil {
 		r.Prepared = append(r.Prepared, meta.Reach(piece).Proto())
 	}
 	switch {
@@ -136,7 +137,7 @@ func (a *attempt) prepared(step *Call) {
 		a.obstacle = lateBecause(step.Err)
 	case outcome == api.Outcome_STRADDLES && a.obstacle == nil:
 		a.prepare(piece)
-	case step.Result.Verdict.GetEldest() && a.obstacle == nil:
+	case claimed && a.obstacle == nil:
 		a.prepare(piece)
 		a.putOffLastStep()
 	case outcome == api.Outcome_LOCKED && a.obstacle == nil:

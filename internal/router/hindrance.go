@@ -10,8 +10,8 @@ import (
 const (
 	minLockPause = time.Millisecond
 	maxLockPause = 64 * time.Millisecond
-	// An attempt takes locks itself, so many that come back soon keep even the eldest from its keys.
-	// Their bound goes on to half the time that they have waited, up to maxAttemptPause.
+	// An attempt that is turned away has cost a write or two in each of its shards.
+	// So its bound goes on to half the time that they have waited, up to maxAttemptPause.
 	maxAttemptPause = 4 * time.Second
 )
 

@@ -16,11 +16,37 @@ type lockFilter func(*wire.Lock) bool
 
 func anyLock(*wire.Lock) bool { return true }
 
+func isClaim(lock *wire.Lock) bool { return lock.Claim }
+
 // olderThan orders all attempts, so those that wait only for younger ones never wait in a circle.
 func olderThan(attempt *api.Attempt) lockFilter {
 	return func(lock *wire.Lock) bool {
 		return cmp.Or(cmp.Compare(lock.Attempt.Born, attempt.Born), bytes.Compare(lock.Attempt.Id, attempt.Id)) <= 0
 	}
+}
+
+// hindered has an attempt wait if it is older than all in its way, and else give up. Its claim keeps younger ones from
+// taking the keys in turn, so the eldest attempt always gets through.
+func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle api.Outcome) result {
+	if obstacle != api.Outcome_LOCKED || m.pending.blocks(part, olderThan(attempt)) || m.claimedBefore(attempt, part) {
+		return result{outcome: obstacle}
+	}
+	name := &api.Attempt{Id: attempt.Id, Anchor: attempt.Anchor, Deadline: attempt.Deadline, Born: attempt.Born}
+	m.lock(&wire.Lock{Attempt: name, Revision: int64(m.state.Revision), Part: part, Claim: true})
+	return result{outcome: obstacle, verdict: &api.Verdict{Eldest: true}}
+}
+
+// claimedBefore reports whether an older attempt waits for keys that a part would keep from it.
+func (m *Machine) claimedBefore(attempt *api.Attempt, part *api.Transaction) bool {
+	return m.pending != nil && slices.ContainsFunc(m.pending.claims, func(claim *wire.Lock) bool {
+		canCommit := meta.Revision(claim.Attempt.Deadline) > m.state.Revision
+		return canCommit && olderThan(attempt)(claim) && (writesInto(part, claim.Part) || writesInto(claim.Part, part))
+	})
+}
+
+func writesInto(writer, other *api.Transaction) bool {
+	touched := func(op *api.Write) bool { return meta.Part(other, meta.Only(string(op.Key))) != nil }
+	return slices.ContainsFunc(writer.Then, touched) || slices.ContainsFunc(writer.Otherwise, touched)
 }
 
 // blocks reports whether a lock is in the way of a transaction's part.

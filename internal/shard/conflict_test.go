@@ -36,7 +36,8 @@ func TestOnlyAnAttemptOlderThanAllInItsWayWaits(t *testing.T) {
 			r.expect(r.step(api.Write_PREPARE, attemptOf('e', 1), putting("z")), api.Outcome_OK) // It is in nobody's way.
 			r.expect(r.step(api.Write_PREPARE, attemptOf('m', 20), c.held), api.Outcome_OK)
 			r.reopen()
-			for attempt, waits := range map[*api.Attempt]bool{attemptOf('x', 19): true, attemptOf('l', 20): true, attemptOf('n', 20): false, attemptOf('b', 21): false} {
+			for i, attempt := range []*api.Attempt{attemptOf('b', 21), attemptOf('n', 20), attemptOf('l', 20), attemptOf('x', 19)} {
+				waits := i >= 2
 				attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
 				for _, kind := range []api.Write_Kind{api.Write_PREPARE, api.Write_DECIDE} {
 					if got := r.expect(r.step(kind, attempt, c.wanted), api.Outcome_LOCKED); got.verdict.GetEldest() != waits {
@@ -46,6 +47,32 @@ func TestOnlyAnAttemptOlderThanAllInItsWayWaits(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestClaimKeepsYoungerAttemptsOffAndNobodyElse(t *testing.T) {
+	r := newRig(t)
+	eldest, holder, rival := attemptOf('e', 1), attemptOf('h', 3), attemptOf('r', 2)
+	release := func(attempt *api.Attempt, commit meta.Revision) {
+		attempt.Prepared, attempt.Commit = []*api.Span{meta.Only("k").Proto()}, int64(commit)
+		r.expect(r.step(api.Write_RESOLVE, attempt, nil), api.Outcome_OK)
+	}
+	r.expect(r.step(api.Write_PREPARE, holder, putting("k")), api.Outcome_OK)
+	r.expect(r.step(api.Write_PREPARE, eldest, putting("k")), api.Outcome_LOCKED)
+	r.split("j")
+	r.reopen()
+	r.expect(r.step(api.Write_PREPARE, eldest, putting("k")), api.Outcome_LOCKED) // Replaces a stored claim.
+	release(holder, 0)
+
+	if got := r.expect(r.step(api.Write_PREPARE, rival, putting("k")), api.Outcome_LOCKED); got.verdict.GetEldest() {
+		t.Fatal("a younger attempt was told to wait")
+	}
+	r.expect(r.step(api.Write_PREPARE, attemptOf('o', 4), putting("other")), api.Outcome_OK)
+	r.expect(r.put("k", "old"), api.Outcome_OK)
+
+	release(eldest, r.now)
+	r.reopen()
+	r.expectValue("k", "old")
+	r.expect(r.step(api.Write_PREPARE, rival, putting("k")), api.Outcome_OK)
 }
 
 func TestFreshReadOutlastsTheHistoryWhileItWaits(t *testing.T) {

@@ -22,6 +22,8 @@ type pending struct {
 	read    map[string][]*wire.Lock
 	// scanning is the locks that have spans.
 	scanning []*wire.Lock
+	// claims are in none of those three.
+	claims []*wire.Lock
 }
 
 func (m *Machine) openPending(attempt *api.Attempt) *pending {
@@ -56,6 +58,10 @@ func (p *pending) index(lock *wire.Lock) {
 	id := string(lock.Attempt.Id)
 	others, _ := p.locks.Get(id)
 	p.locks.Set(id, append(others, lock))
+	if lock.Claim {
+		p.claims = append(p.claims, lock)
+		return
+	}
 	for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
 		p.written.Set(string(op.Key), lock)
 	}
@@ -67,28 +73,45 @@ func (p *pending) index(lock *wire.Lock) {
 	}
 }
 
-// unlock releases all of an attempt's locks, and returns them.
-func (m *Machine) unlock(attempt []byte) []*wire.Lock {
+// unlock releases some of an attempt's locks, and returns them.
+func (m *Machine) unlock(attempt []byte, which lockFilter) (released []*wire.Lock) {
 	p := m.pending
 	if p == nil {
 		return nil
 	}
 	locks, _ := p.locks.Delete(string(attempt))
+	var kept []*wire.Lock
 	for _, lock := range locks {
+		if !which(lock) {
+			kept = append(kept, lock)
+			continue
+		}
 		m.table.DropLock(lock)
-		same := func(other *wire.Lock) bool { return other == lock }
-		for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
-			p.written.Delete(string(op.Key))
-		}
-		for _, condition := range lock.Part.Conditions {
-			key := string(condition.Key)
-			if p.read[key] = slices.DeleteFunc(p.read[key], same); len(p.read[key]) == 0 {
-				delete(p.read, key)
-			}
-		}
-		p.scanning = slices.DeleteFunc(p.scanning, same)
+		p.unindex(lock)
+		released = append(released, lock)
 	}
-	return locks
+	if len(kept) > 0 {
+		p.locks.Set(string(attempt), kept)
+	}
+	return released
+}
+
+func (p *pending) unindex(lock *wire.Lock) {
+	same := func(other *wire.Lock) bool { return other == lock }
+	if lock.Claim {
+		p.claims = slices.DeleteFunc(p.claims, same)
+		return
+	}
+	for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
+		p.written.Delete(string(op.Key))
+	}
+	for _, condition := range lock.Part.Conditions {
+		key := string(condition.Key)
+		if p.read[key] = slices.DeleteFunc(p.read[key], same); len(p.read[key]) == 0 {
+			delete(p.read, key)
+		}
+	}
+	p.scanning = slices.DeleteFunc(p.scanning, same)
 }
 
 func (m *Machine) recordDecision(decision *api.Attempt) {
@@ -121,7 +144,7 @@ func (m *Machine) pendingWithin(keys meta.Range) (locks []*wire.Lock, decisions 
 	whole, decisions := m.pending.all()
 	for _, lock := range whole {
 		if part := meta.Part(lock.Part, keys); part != nil {
-			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Part: part})
+			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Part: part, Claim: lock.Claim})
 		}
 	}
 	return locks, slices.DeleteFunc(decisions, func(d *api.Attempt) bool { return !keys.Contains(string(d.Anchor)) })
@@ -132,7 +155,7 @@ func (m *Machine) trimPending() {
 	kept, _ := m.pendingWithin(m.state.Descriptor.Range)
 	locks, decisions := m.pending.all()
 	for _, lock := range locks {
-		m.unlock(lock.Attempt.Id)
+		m.unlock(lock.Attempt.Id, anyLock)
 	}
 	for _, lock := range kept {
 		m.lock(lock)

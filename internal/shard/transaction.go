@@ -64,14 +64,6 @@ func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verd
 	return verdict, api.Outcome_OK
 }
 
-// hindered tells an attempt whether to wait for the locks that it has met. Were all to give up, they could do so for ever.
-func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle api.Outcome) result {
-	if obstacle == api.Outcome_LOCKED && !m.pending.blocks(part, olderThan(attempt)) {
-		return result{outcome: obstacle, verdict: &api.Verdict{Eldest: true}}
-	}
-	return result{outcome: obstacle}
-}
-
 func (m *Machine) satisfies(part *api.Transaction) bool {
 	return !slices.ContainsFunc(part.Conditions, func(c *api.Condition) bool { return !m.meets(c) }) &&
 		m.unchanged(part.Scanned, meta.Revision(part.ReadRevision))
@@ -192,12 +184,15 @@ func (m *Machine) deletions(part *api.Transaction) (count int64) {
 }
 
 func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
+	m.unlock(attempt.Id, isClaim)
 	verdict, obstacle := m.examine(part, false)
 	switch {
 	case obstacle != api.Outcome_OK:
 		return m.hindered(attempt, part, obstacle)
 	case verdict.Failed && part.Optimistic:
 		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.Revision, verdict: verdict}
+	case m.claimedBefore(attempt, part):
+		return result{outcome: api.Outcome_LOCKED}
 	}
 	m.lock(&wire.Lock{Attempt: attempt, Revision: int64(m.state.Revision), Part: part})
 	if !verdict.Failed && len(verdict.Faults) == 0 {
@@ -209,6 +204,7 @@ func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
 // decide goes through the client's own retry record, as transact does when the client sends it,
 // so that the transaction applies once by either way and under any number of coordinators.
 func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
+	m.unlock(attempt.Id, isClaim)
 	origin, call := m.openSession(attempt.Origin, m.state.Revision), attempt.Origin.Writes[0]
 	if earlier, precluded := m.precluded(&origin, call); precluded {
 		earlier.verdict = &api.Verdict{Recalled: true, Faults: earlier.verdict.GetFaults()}
@@ -237,8 +233,8 @@ func (m *Machine) resolve(attempt *api.Attempt) result {
 	if !m.state.Descriptor.Range.Covers(meta.RangeFrom(attempt.Prepared[0])) {
 		return result{outcome: api.Outcome_STRADDLES}
 	}
-	for _, lock := range m.unlock(attempt.Id) {
-		if attempt.Commit > lock.Revision {
+	for _, lock := range m.unlock(attempt.Id, anyLock) {
+		if attempt.Commit > lock.Revision && !lock.Claim {
 			m.runBranch(lock.Part, attempt.Otherwise, meta.Revision(attempt.Commit))
 		}
 	}

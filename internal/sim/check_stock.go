@@ -75,7 +75,9 @@ func (s *stock) takePending(engine store.Engine) {
 		if s.pending.add(key[recordTagAt:], value); key[recordTagAt] == lockTag {
 			lock := decode(value, &wire.Lock{})
 			for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
-				s.locked[string(op.Key)] = meta.Revision(lock.Revision)
+				if !lock.Claim {
+					s.locked[string(op.Key)] = meta.Revision(lock.Revision)
+				}
 			}
 		}
 	}

@@ -16,6 +16,8 @@ type recordChange struct {
 	// value is nil for an expiry, which is all key.
 	value   Record
 	deleted bool
+	// replaces says that the engine has an earlier record of that name.
+	replaces bool
 }
 
 func (t *Table) putRecord(name string, change recordChange) {
@@ -23,12 +25,13 @@ func (t *Table) putRecord(name string, change recordChange) {
 	if u.records == nil {
 		u.records = make(map[string]recordChange)
 	}
+	change.replaces = u.records[name].deleted
 	u.records[name] = change
 }
 
-// dropRecord is for those that are put only once. Most come and go between two flushes, and never reach the engine.
+// dropRecord is for those that are never put twice in a row. Most come and go between two flushes, and never reach the engine.
 func (t *Table) dropRecord(name string) {
-	if change, unflushed := t.changes().records[name]; unflushed && !change.deleted {
+	if change, unflushed := t.changes().records[name]; unflushed && !change.deleted && !change.replaces {
 		delete(t.unflushed.records, name)
 	} else {
 		t.putRecord(name, recordChange{deleted: true})

@@ -1172,8 +1172,10 @@ type Lock struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt *api.Attempt           `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The prepare's. The commit's is higher.
-	Revision      int64            `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	Part          *api.Transaction `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
+	Revision int64            `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Part     *api.Transaction `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
+	// The attempt waits for these keys and holds none. Until it tries again, no younger one may lock them.
+	Claim         bool `protobuf:"varint,4,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1227,6 +1229,13 @@ func (x *Lock) GetPart() *api.Transaction {
 		return x.Part
 	}
 	return nil
+}
+
+func (x *Lock) GetClaim() bool {
+	if x != nil {
+		return x.Claim
+	}
+	return false
 }
 
 // Period sums up the writes from one revision to another.
@@ -1602,11 +1611,12 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
-	"\tunindexed\x18\x14 \x01(\bR\tunindexed\"|\n" +
+	"\tunindexed\x18\x14 \x01(\bR\tunindexed\"\x92\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12*\n" +
-	"\x04part\x18\x03 \x01(\v2\x16.shardd.v1.TransactionR\x04part\"d\n" +
+	"\x04part\x18\x03 \x01(\v2\x16.shardd.v1.TransactionR\x04part\x12\x14\n" +
+	"\x05claim\x18\x04 \x01(\bR\x05claim\"d\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
