@@ -86,7 +86,7 @@ func (d *directory) create(path string) error {
 	if err := d.fs.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	return d.syncFolder(parent)
+	return syncFolder(d.fs, parent)
 }
 
 // inspect only reads. It accepts a directory in this format, and one that holds no more than a crash in claim can leave.
@@ -157,11 +157,11 @@ func (d *directory) writeFormat() error {
 	if err := d.fs.Rename(d.join(draftFile), d.join(formatFile)); err != nil {
 		return err
 	}
-	return d.syncFolder(d.path)
+	return syncFolder(d.fs, d.path)
 }
 
-func (d *directory) syncFolder(path string) error {
-	folder, err := d.fs.OpenDir(path)
+func syncFolder(disk vfs.FS, path string) error {
+	folder, err := disk.OpenDir(path)
 	if err != nil {
 		return err
 	}

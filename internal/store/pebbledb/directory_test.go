@@ -119,6 +119,38 @@ func TestOpensAfterCrashAtEachStepOfCreation(t *testing.T) {
 	}
 }
 
+// Until a folder is synced, a power cut may keep any of its new names and lose the others.
+func TestOpensWhicheverUnsyncedNamesSurvive(t *testing.T) {
+	disk, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 1))
+	e := mustOpen(t, "data", disk)
+	b := e.NewBatch(0)
+	b.Set([]byte("i"), []byte("synced"))
+	b.Commit(true)
+	must(t, e.Close())
+
+	var mu sync.Mutex
+	var survivors []*vfs.MemFS
+	watched := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		for i := 0; i < 20 && op.Kind == errorfs.OpFileSync && op.Path == "data/"+pebbleFolder; i++ {
+			survivors = append(survivors, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: random}))
+		}
+		return nil
+	}))
+	must(t, mustOpen(t, "data", watched).Close())
+	if len(survivors) == 0 {
+		t.Fatal("opening never synced the folder")
+	}
+	for _, survivor := range survivors {
+		e := mustOpen(t, "data", survivor)
+		if value, _ := e.Get([]byte("i")); string(value) != "synced" {
+			t.Errorf("the key holds %q", value)
+		}
+		must(t, e.Close())
+	}
+}
+
 func TestOpenEmptiesScratchFolder(t *testing.T) {
 	path := t.TempDir()
 	must(t, mustOpen(t, path, nil).Close())

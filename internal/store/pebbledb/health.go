@@ -60,7 +60,7 @@ func (h *health) listener() *pebble.EventListener {
 	return &pebble.EventListener{
 		BackgroundError: func(err error) { h.backgroundError(err, time.Now()) },
 		DataCorruption:  func(info pebble.DataCorruptionInfo) { h.stop("a read failed", info.Details) },
-		WALCreated:      func(info pebble.WALCreateInfo) { h.check("write", info.Err) }, // See watchedLogs.
+		WALCreated:      func(info pebble.WALCreateInfo) { h.check("write", info.Err) }, // See logFile.
 		DiskSlow: func(info pebble.DiskSlowInfo) {
 			// Pebble forbids I/O here, and the log may be on the same disk.
 			if h.reportingStall.CompareAndSwap(false, true) {

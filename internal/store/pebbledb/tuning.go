@@ -57,7 +57,7 @@ func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
 	}
 	o.Levels[bottomLevel].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	separateLargeValues(o)
-	o.FS = watchedLogs{FS: fs, health: health}
+	o.FS = carefulDisk{FS: fs, health: health}
 	o.EnsureDefaults()
 	o.WithFSDefaults() // times each write, for health.diskSlow
 	return o
