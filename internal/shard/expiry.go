@@ -36,7 +36,18 @@ func (m *Machine) renew(write *api.Write) result {
 	return result{revision: v.Revision, expires: v.Expires}
 }
 
-// expire does nothing to a key that has been renewed since its removal was proposed.
+// index is for a version that expires and is about to be stored. An add keeps the expiry of the version before it, whose
+// entry it replaces: a busy counter would otherwise leave thousands that are all due at once.
+func (m *Machine) index(v store.Version) {
+	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
+	if inherited := v.Expires != v.Revision.Add(v.TTL); inherited {
+		before, _ := m.table.Newest(v.Key, nil)
+		m.table.DropExpiry(before.Expiry())
+	}
+}
+
+// expire does nothing to a key that has been put or renewed since its removal was proposed. Adds do not save a key,
+// or a busy counter would never expire.
 func (m *Machine) expire(key []byte, due meta.Revision) {
 	if v, _ := m.table.Newest(key, nil); v.Expires == due {
 		m.table.DropExpiry(v.Expiry())
@@ -73,7 +84,7 @@ func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
 			continue
 		}
 		if next = meta.Sooner(next, e.Time); !s.spares(v) && !m.pending.blocksWrite(v.Key) {
-			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, IfRevision: new(int64(v.Revision)), Delta: int64(v.Expires)})
+			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, Delta: int64(v.Expires)})
 			headway, s.Bytes = true, s.Bytes-len(v.Key)
 		}
 	}

@@ -6,26 +6,55 @@ import (
 	"github.com/shardd/shardd/api"
 )
 
+// sweep wants one short look to give one removal.
+func (r *rig) sweep() *api.Write {
+	r.Helper()
+	removals, _ := r.shards[0].Expired(Sweep{Through: r.now, Steps: 10, Bytes: 100})
+	if r.shards[0].Rest(); len(removals) != 1 {
+		r.Fatalf("the sweep gave %v", removals)
+	}
+	return r.number(removals[0])
+}
+
 func TestRemovalSparesAKeyRenewedSinceTheSweep(t *testing.T) {
 	r := newRig(t)
-	sweep := func() *api.Write {
-		removals, _ := r.shards[0].Expired(Sweep{Through: r.now, Steps: 10, Bytes: 100})
-		if r.shards[0].Rest(); len(removals) != 1 {
-			t.Fatalf("the sweep gave %v", removals)
-		}
-		return r.number(removals[0])
-	}
 	r.expect(r.number(&api.Write{Key: []byte("k"), Value: []byte("v"), Ttl: 100}), api.Outcome_OK)
 	r.now += 200
-	stale := sweep()
+	stale := r.sweep()
 	r.expect(r.number(&api.Write{Kind: api.Write_RENEW, Key: []byte("k")}), api.Outcome_OK)
 
 	r.now += 200 // The leader was paused, and owes the holder its grace.
 	r.send(stale)
 	r.expectValue("k", "v")
 
-	r.send(sweep())
+	r.send(r.sweep())
 	if got := r.get("k"); got.Outcome != api.Outcome_NOT_FOUND {
 		t.Fatalf("the key is still there: %v", got)
+	}
+}
+
+func TestACounterExpiresThoughItIsAddedToAllTheTime(t *testing.T) {
+	r := newRig(t)
+	r.expect(r.number(&api.Write{Key: []byte("k"), Value: []byte("0"), Ttl: 100}), api.Outcome_OK)
+	for range 200 {
+		r.expect(r.add("k", 1), api.Outcome_OK)
+	}
+	removal := r.sweep()
+	r.expect(r.add("k", 1), api.Outcome_OK)
+	r.send(removal)
+	if got := r.get("k"); got.Outcome != api.Outcome_NOT_FOUND {
+		t.Fatalf("the key is still there: %v", got)
+	}
+}
+
+func TestRemovalSparesAKeyPutSinceTheSweep(t *testing.T) {
+	for _, ttl := range []int64{0, 100} {
+		r := newRig(t)
+		r.expect(r.number(&api.Write{Key: []byte("k"), Value: []byte("old"), Ttl: 100}), api.Outcome_OK)
+		r.now += 200
+		stale := r.sweep()
+		r.expect(r.number(&api.Write{Key: []byte("k"), Value: []byte("new"), Ttl: ttl}), api.Outcome_OK)
+		r.send(stale)
+		r.expectValue("k", "new")
 	}
 }

@@ -171,12 +171,12 @@ func withCount(counter store.Version, count int64, revision meta.Revision) store
 }
 
 func (m *Machine) put(v store.Version) {
+	if v.Expires != 0 {
+		m.index(v)
+	}
 	m.table.Put(v)
 	m.count(v)
 	m.written = m.written.Plus(v.Size())
-	if v.Expires != 0 {
-		m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
-	}
 	if m.recent != nil {
 		m.recent.add(change{revision: v.Revision, key: string(v.Key), valueBytes: len(v.Value)})
 	}
