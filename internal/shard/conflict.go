@@ -58,6 +58,15 @@ func (p *pending) blocks(part *api.Transaction, counts lockFilter) bool {
 		slices.ContainsFunc(part.Conditions, tests) || slices.ContainsFunc(part.Scanned, scans))
 }
 
+// blocksChange reports whether a lock is in the way of a write to one key. A renewal changes nothing that a transaction
+// can test, so a holder whose transactions all test its fence does not keep itself from renewing.
+func (p *pending) blocksChange(write *api.Write) bool {
+	if write.Kind == api.Write_RENEW {
+		return p.writer(write.Key) != nil
+	}
+	return p.blocksWrite(write.Key)
+}
+
 // blocksWrite reports whether any transaction has locked a key.
 func (p *pending) blocksWrite(key []byte) bool { return p != nil && p.guards(key, anyLock) }
 

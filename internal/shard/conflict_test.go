@@ -107,3 +107,17 @@ func TestFreshReadOutlastsTheHistoryWhileItWaits(t *testing.T) {
 		t.Fatalf("the read gave %v and %v, want revision %d", results, err, holder.Commit)
 	}
 }
+
+func TestOnlyAWritersLockHoldsUpARenewal(t *testing.T) {
+	for held, want := range map[*api.Transaction]api.Outcome{
+		{Conditions: []*api.Condition{{Key: []byte("k"), Value: []byte("v")}}}:             api.Outcome_OK,
+		{Scanned: []*api.Span{{Start: []byte("j"), End: []byte("l")}}, ReadRevision: 2000}: api.Outcome_OK,
+		putting("k"): api.Outcome_LOCKED,
+	} {
+		r := newRig(t)
+		r.expect(r.number(&api.Write{Key: []byte("k"), Value: []byte("v"), Ttl: 100}), api.Outcome_OK)
+		r.expect(r.step(api.Write_PREPARE, attemptOf('x', 1), held), api.Outcome_OK)
+		r.expect(r.put("k", "other"), api.Outcome_LOCKED)
+		r.expect(r.number(&api.Write{Kind: api.Write_RENEW, Key: []byte("k")}), want)
+	}
+}

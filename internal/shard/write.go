@@ -124,7 +124,7 @@ func (m *Machine) execute(write *api.Write) result {
 }
 
 func (m *Machine) writeKey(write *api.Write) result {
-	if m.pending.blocksWrite(write.Key) {
+	if m.pending.blocksChange(write) {
 		return result{outcome: api.Outcome_LOCKED}
 	}
 	if write.IfRevision != nil {
