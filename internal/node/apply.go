@@ -216,7 +216,7 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
 	}
 	r.raft.Restore(shard.Origin, shard.Members(d))
 	n.setMachine(r, machine)
-	r.resumed = parent.resumed
+	r.outages = parent.outages
 	switch {
 	case known:
 		if r.early != nil {

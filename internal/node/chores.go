@@ -38,8 +38,12 @@ func newTimers() *btree.BTreeG[timer] {
 
 type chores struct {
 	timers *btree.BTreeG[timer]
-	// ticked is the clock at the last tick. Resumed is when it last leapt: the node was paused, or a clock was set.
-	ticked, resumed meta.Revision
+	// time is what keys expire by, as of the last tick, which came at ticked. It is the clock less what clients may have
+	// pushed that ahead of the wall.
+	time   meta.Revision
+	ticked time.Duration
+	// grace is for the node's pauses, and for leaps of its time.
+	grace shard.Grace
 }
 
 func (r *replica) nextChore() meta.Revision {
@@ -73,12 +77,22 @@ func (n *Node) clearChoreTimer(r *replica) {
 	}
 }
 
+// keepTime gives a leap the longest grace, since it takes time from keys that no holder knows of.
+func (c *chores) keepTime(clock *clock, interval time.Duration) {
+	passed := clock.machine.Elapsed - c.ticked
+	expected := c.time.Add(slowed(passed))
+	c.time, c.ticked = min(max(expected, clock.unpushed()), clock.now), clock.machine.Elapsed
+	switch {
+	case c.time > expected.Add(interval+expiryMargin+passed-slowed(passed)):
+		c.grace = c.grace.After(0, clock.now)
+	case passed > 2*interval+expiryMargin:
+		c.grace = c.grace.After(clock.now.Add(-passed), clock.now)
+	}
+}
+
 func (n *Node) tickChores() {
 	c, now := &n.chores, n.clock.now
-	if now > c.ticked.Add(2*n.TickInterval()+expiryMargin) {
-		c.resumed = now
-	}
-	c.ticked = now
+	c.keepTime(&n.clock, n.TickInterval())
 	for range n.cfg.Limits.WakesPerTick {
 		next, found := c.timers.Min()
 		if !found || next.revision > now {
@@ -91,17 +105,17 @@ func (n *Node) tickChores() {
 	}
 }
 
-// doChores takes the time of a tick, since only there is a leap of the clock noticed.
+// doChores goes by the time of a tick, since only there is a leap of the clock noticed.
 func (n *Node) doChores(r *replica, now meta.Revision) {
 	if r.removed || r.installing || r.state.Descriptor.Frozen != nil {
 		r.choreAfter = now.Add(chorePause)
 		return
 	}
 	term, limits := r.ledTerm, &n.cfg.Limits
-	sweep := shard.Sweep{Resumed: max(r.resumed, n.chores.resumed), Steps: sweepFactor * limits.WalkSteps, Bytes: limits.EntryBytes}
+	sweep := shard.Sweep{Grace: r.outages.grace.Join(n.chores.grace), Steps: sweepFactor * limits.WalkSteps, Bytes: limits.EntryBytes}
 	removing := r.state.Applied.Index < r.expiryIndex
 	if !removing {
-		sweep.Through = now.Add(-expiryMargin)
+		sweep.Through = n.chores.time.Add(-expiryMargin)
 	}
 	var removals []*api.Write
 	var overdue []*api.Attempt
@@ -129,7 +143,7 @@ func (n *Node) actOnChores(r *replica, removals []*api.Write, overdue []*api.Att
 	for _, attempt := range overdue {
 		n.settle(r, attempt)
 	}
-	if len(removals) > 0 && r.raft.HasRoom() {
+	if len(removals) > 0 && r.outages.began == 0 && r.raft.HasRoom() {
 		r.expiryIndex = n.propose(r, n.stamp(r, []*api.Writes{{Writes: removals}}), nil)
 	}
 }

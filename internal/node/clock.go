@@ -46,8 +46,7 @@ func (t Time) offset() meta.Revision { return t.Wall.Add(-t.Elapsed) }
 
 // setTime reports whether the wall clock has jumped.
 func (c *clock) setTime(t Time) (jumped bool) {
-	// Running a little slow lets the wall clock catch up with a clock that is ahead, while time never stops.
-	passed := meta.Revision(0).Add((t.Elapsed - c.machine.Elapsed) * 99 / 100)
+	passed := meta.Revision(0).Add(slowed(t.Elapsed - c.machine.Elapsed))
 	repaid := min(passed, c.borrowed)
 	c.now, c.borrowed = c.now+passed-repaid, c.borrowed-repaid
 	jumped = !within(t.offset(), c.machine.offset(), wallTolerance)
@@ -55,12 +54,24 @@ func (c *clock) setTime(t Time) (jumped bool) {
 	return jumped
 }
 
+// slowed lets the wall clock catch up with a clock that is ahead, while time never stops.
+func slowed(d time.Duration) time.Duration { return d * 99 / 100 }
+
 func within(a, b meta.Revision, d time.Duration) bool { return a <= b.Add(d) && b <= a.Add(d) }
 
 func (c *clock) followWall() {
 	if c.set {
 		c.adopt(c.offset.Add(c.machine.Elapsed))
 	}
+}
+
+// unpushed is a time that the clock would have reached had no client named a revision ahead of it.
+func (c *clock) unpushed() meta.Revision {
+	least := c.now.Add(-observedLead)
+	if c.set {
+		return max(least, c.offset.Add(c.machine.Elapsed))
+	}
+	return least
 }
 
 func (c *clock) adopt(seen meta.Revision) { c.now = max(c.now, seen) }

@@ -26,6 +26,7 @@ func (n *Node) addressee(address store.Address, create bool) *replica {
 		return nil
 	}
 	r = n.newReplica(address, raft.Saved{})
+	r.outages.began = n.clock.now.Add(-unseenOutage)
 	n.enrol(r)
 	n.touch(r)
 	return r

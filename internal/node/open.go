@@ -81,6 +81,7 @@ func (n *Node) load(stored store.Replica) {
 		saved.Cut, saved.Applied, saved.Members = state.Cut, state.Applied.Index, shard.Members(state.Descriptor)
 	}
 	r := n.newReplica(stored.Address, saved)
+	r.outages.began = longAgo
 	r.raft.Release()
 	if machine != nil {
 		n.setMachine(r, machine)

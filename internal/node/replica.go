@@ -49,8 +49,7 @@ type replica struct {
 	// readyAt is the leader's commit index when it was first heard.
 	readyAt         raft.Index
 	leaderlessTicks tick
-	// resumed is when it found a leader after its last outage, or 0 during one.
-	resumed meta.Revision
+	outages         outages
 	// choreAt is its entry in the node's timers, or 0, and choreAfter the soonest that the next may be.
 	choreAt, choreAfter meta.Revision
 
@@ -172,9 +171,8 @@ func (n *Node) followLeadership(r *replica) {
 	}
 	if r.raft.Leader() == 0 {
 		r.readyAt = 0
-	} else if r.resumed == 0 {
-		r.resumed = n.clock.now
 	}
+	n.noticeRecovery(r)
 	if term == r.ledTerm {
 		return
 	}

@@ -115,7 +115,7 @@ func (n *Node) tickReplica(r *replica) {
 		return
 	}
 	if r.leaderlessTicks++; r.leaderlessTicks > electionTicks {
-		r.resumed = 0
+		n.noticeOutage(r)
 	}
 	if r.leaderlessTicks > patienceTicks {
 		r.leaderlessTicks = 0
@@ -137,14 +137,16 @@ func (n *Node) peerLost(id meta.NodeID) {
 		case leader != 0 && nodeOf(leader) == id:
 			active := r.awake
 			r.raft.ForgetLeader()
-			r.resumed = 0
+			n.noticeOutage(r)
 			if active {
 				n.rouse(r)
 			} else {
 				n.park(r)
 			}
-		case r.leads() && r.raft.Quiet() && !n.majorityLive(r):
-			n.enqueue(r)
+		case n.cutOff(r):
+			if n.noticeOutage(r); r.raft.Quiet() {
+				n.enqueue(r)
+			}
 		}
 	}
 	n.wakeSleepers()

@@ -11,12 +11,6 @@ import (
 // A key with a time to live exists until its removal is applied, so applying and reading need no clock. Each replica keeps
 // an index of expiries, from which the leader proposes removals.
 
-// After an outage a key's holder gets the key's time to live, within these bounds, to renew it.
-const (
-	minGrace = 2 * time.Second
-	maxGrace = 10 * time.Second
-)
-
 // renew replaces the newest version under its own revision, so no reader or watcher sees a change.
 func (m *Machine) renew(write *api.Write) result {
 	v, _ := m.table.Newest(write.Key, nil)
@@ -57,8 +51,9 @@ func (m *Machine) expire(key []byte, due meta.Revision) {
 
 // Sweep is one look at the keys whose time is up.
 type Sweep struct {
-	// Through is the latest expiry that is due, and Resumed when the shard's last outage ended.
-	Through, Resumed meta.Revision
+	// Through is the latest expiry that is due.
+	Through meta.Revision
+	Grace   Grace
 	// Steps is how many entries of the index to look at, and Bytes about how many bytes of keys to give.
 	Steps, Bytes int
 }
@@ -83,7 +78,7 @@ func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
 			headway = true
 			continue
 		}
-		if next = meta.Sooner(next, e.Time); !s.spares(v) && !m.pending.blocksWrite(v.Key) {
+		if next = meta.Sooner(next, e.Time); !s.Grace.spares(v, s.Through) && !m.pending.blocksWrite(v.Key) {
 			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, Delta: int64(v.Expires)})
 			headway, s.Bytes = true, s.Bytes-len(v.Key)
 		}
@@ -99,10 +94,4 @@ func (m *Machine) indexed(e store.Expiry) (v store.Version, current bool) {
 	}
 	v, _ = m.table.Newest([]byte(e.Key), nil)
 	return v, v.Revision == e.Revision && v.Expires == e.Time
-}
-
-// spares reports whether a key's holder has had too little time to renew it since an outage.
-func (s Sweep) spares(v store.Version) bool {
-	renewed := v.Expires.Add(-v.TTL)
-	return renewed < s.Resumed && s.Through < s.Resumed.Add(min(max(v.TTL, minGrace), maxGrace))
 }

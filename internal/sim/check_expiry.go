@@ -15,7 +15,7 @@ import (
 const (
 	// outageLength is a gap in service that a node cannot fail to notice.
 	outageLength = time.Second
-	// After one, a holder has its key's time to live, within these bounds.
+	// After one, a holder has at least as long as it lasted or its key's time to live, whichever is less, within these bounds.
 	minGrace, maxGrace = 2 * time.Second, 10 * time.Second
 	// longTTL outlasts any run.
 	longTTL = time.Hour
@@ -37,13 +37,19 @@ type lease struct {
 // removal is a leader's proposal to remove a key: when that was, and when its last outage had ended.
 type removal struct {
 	at      time.Duration
-	resumed instant
+	resumed recovery
 }
 
 // instant is a true time, and what a node's clock showed then.
 type instant struct {
 	at    time.Duration
 	clock meta.Revision
+}
+
+// recovery is the end of an outage.
+type recovery struct {
+	instant
+	after time.Duration
 }
 
 func (c *expiryChecker) stored(name versionName, l lease) {
@@ -106,7 +112,7 @@ func (c *expiryChecker) checkRemoval(deletion, before version, soundClocks bool,
 		return
 	}
 	stats[Graces]++
-	if r.at < r.resumed.at+min(max(l.ttl, minGrace), maxGrace) {
+	if r.at < r.resumed.at+min(max(min(l.ttl, r.resumed.after), minGrace), maxGrace) {
 		failf("%v was removed at %.6f, too soon after an outage that ended at %.6f", before, r.at.Seconds(), r.resumed.at.Seconds())
 	}
 }
@@ -131,10 +137,10 @@ func (p *process) checkClock() {
 
 // outages is when a process last became able to serve, as a whole and for each shard.
 type outages struct {
-	ended      instant
+	ended      recovery
 	pausedAt   time.Duration
 	leaderless map[meta.ShardID]time.Duration
-	led        map[meta.ShardID]instant
+	led        map[meta.ShardID]recovery
 }
 
 func (o *outages) noteLeader(id meta.ShardID, known bool, now instant) {
@@ -143,12 +149,12 @@ func (o *outages) noteLeader(id meta.ShardID, known bool, now instant) {
 		o.leaderless[id] = now.at
 	case known && lacked:
 		if delete(o.leaderless, id); now.at-since >= outageLength {
-			o.led[id] = now
+			o.led[id] = recovery{now, now.at - since}
 		}
 	}
 }
 
-func (o *outages) resumed(id meta.ShardID) instant {
+func (o *outages) resumed(id meta.ShardID) recovery {
 	if o.led[id].at > o.ended.at {
 		return o.led[id]
 	}

@@ -46,7 +46,7 @@ type process struct {
 func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
 	p.courier, engine.asked = m.newCourier(p), p.answers
-	p.outages = outages{ended: instant{m.now, st.Ceiling()}, leaderless: map[meta.ShardID]time.Duration{}, led: map[meta.ShardID]instant{}}
+	p.outages = outages{ended: recovery{instant{m.now, st.Ceiling()}, maxGrace}, leaderless: map[meta.ShardID]time.Duration{}, led: map[meta.ShardID]recovery{}}
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		m.watch.raft.loaded(view.Address.Shard, view.Raft)
@@ -84,7 +84,7 @@ func (p *process) resume() {
 	if p.paused && !p.ended {
 		p.logf("%v resumes", p.id)
 		if p.now-p.outages.pausedAt >= outageLength {
-			p.outages.ended = instant{p.now, p.node.Clock()}
+			p.outages.ended = recovery{instant{p.now, p.node.Clock()}, p.now - p.outages.pausedAt}
 		}
 	}
 	for _, action := range p.frozen {

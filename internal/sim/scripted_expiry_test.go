@@ -57,3 +57,71 @@ func TestStoryARemovalBehindARenewalInTheLogDoesNothing(t *testing.T) {
 		s.expectValue("lease", "")
 	})
 }
+
+// promptly is how soon after its time a key goes if there has been no outage to speak of.
+const promptly = 3 * time.Second
+
+// takeLongLease takes one that may get the longest grace, and waits until it has only so long left.
+func (s *script) takeLongLease(left time.Duration) {
+	s.await(s.beginCall(s.user, "lease", &router.Change{Kind: api.Write_PUT, Value: []byte("held"), TTL: maxGrace}))
+	s.advance(maxGrace - left)
+}
+
+func TestStoryOnlyAnOutagePutsExpiryOffForLong(t *testing.T) {
+	for name, event := range map[string]func(*script){
+		"a move": func(s *script) {
+			s.move(first, n2, n4)
+			s.transfer(first, n4)
+		},
+		"a failover": func(s *script) { s.crash(n1) },
+		"a hiccup": func(s *script) {
+			for _, m := range s.cluster.machines {
+				m.pause(700 * ms)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 4, func(s *script) {
+				s.takeLongLease(0)
+				event(s)
+				s.advance(promptly)
+				s.expectValue("lease", "")
+			})
+		})
+	}
+}
+
+func TestStoryHiccupsDoNotKeepAKeyForEver(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.takeLongLease(0)
+		for _, length := range []time.Duration{maxGrace, 700 * ms, 700 * ms, 700 * ms, 700 * ms, 700 * ms, 700 * ms, 700 * ms} {
+			for _, m := range s.cluster.machines {
+				m.pause(length)
+			}
+			s.advance(length + 4*time.Second)
+		}
+		s.expectValue("lease", "")
+	})
+}
+
+func TestStoryAHolderHasItsTimeAfterAnOutage(t *testing.T) {
+	for name, aftermath := range map[string]func(*script){
+		"alone":  func(*script) {},
+		"hiccup": func(s *script) { s.node(s.leader(s.shardOf("lease"))).pause(700 * ms) },
+		"split":  func(s *script) { s.split("k") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 3, func(s *script) {
+				s.takeLongLease(time.Second)
+				s.node(n2).pause(maxGrace)
+				s.node(n3).pause(maxGrace)
+				s.advance(maxGrace + time.Second)
+				aftermath(s)
+				s.advance(maxGrace - 2*time.Second)
+				s.expectValue("lease", "held")
+				s.advance(time.Second + promptly)
+				s.expectValue("lease", "")
+			})
+		})
+	}
+}

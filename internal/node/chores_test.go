@@ -1,0 +1,43 @@
+package node
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/api"
+)
+
+// expectLife puts a key, lets something happen, and wants the key to go between two times.
+func (r *rig) expectLife(ttl, atLeast, atMost time.Duration, meanwhile func()) {
+	r.Helper()
+	r.wait(11 * time.Second) // The start's grace is over.
+	began, key := r.now.Elapsed, []byte("k")
+	r.do("k", writes(&api.Write{Sequence: r.sent + 1, Born: int64(r.now.Wall), Key: key, Ttl: ttl.Microseconds()}))
+	meanwhile()
+	for r.now.Elapsed-began <= atMost && r.do("k", gets(key)).Results[0].Outcome == api.Outcome_OK {
+		r.wait(r.node.TickInterval())
+	}
+	if lived := r.now.Elapsed - began; lived < atLeast || lived > atMost {
+		r.Errorf("the key lived for %v, want %v to %v", lived, atLeast, atMost)
+	}
+}
+
+func TestAClientThatPushesTheClockMovesNoExpiry(t *testing.T) {
+	const ttl = 5 * time.Second
+	for _, step := range []time.Duration{observedLead / 5, observedLead} {
+		r := newRig(t)
+		r.expectLife(ttl, ttl, ttl+time.Second, func() {
+			r.wait(2 * time.Second)
+			for lead := step; lead <= observedLead; lead += step {
+				r.do("k", scan(&api.ScanPage{Revision: int64(r.now.Wall.Add(lead))}))
+				r.wait(r.node.TickInterval())
+			}
+		})
+	}
+}
+
+func TestALeapOfTheClockGivesAKeyItsWholeGrace(t *testing.T) {
+	const ttl = 8 * time.Second
+	r := newRig(t)
+	r.expectLife(ttl, ttl, ttl+time.Second, func() { r.now.Wall = r.now.Wall.Add(2 * time.Second) })
+}
