@@ -37,6 +37,8 @@ type process struct {
 	pins    *pinHolder
 	courier *client
 	outages outages
+	// turnBegan is below the revisions that a new leader gives out in its first turn.
+	turnBegan instant
 
 	// frozen is what fell due during a pause.
 	frozen        []func()
@@ -59,7 +61,7 @@ func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 
 func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Ready, status raft.Status) {
 	p.watch.raft.observe(id, replica, ready, status)
-	p.outages.noteLeader(id, status.Leader != 0, instant{p.now, p.node.Clock()})
+	p.outages.noteLeader(id, status.Leader != 0, p.turnBegan)
 	for _, entry := range ready.Entries {
 		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
 	}
@@ -111,6 +113,7 @@ func (p *process) post(event func()) {
 
 func (p *process) turn() {
 	p.node.BeginTurn(p.time())
+	p.turnBegan = instant{p.now, p.node.Clock()}
 	for _, event := range p.inbox {
 		event()
 	}

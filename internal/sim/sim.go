@@ -149,7 +149,8 @@ func (r *run) scanSlowly(c *client) {
 		return first
 	}
 	r.workload.scan(c, router.Query{}, dawdleOnce, func(err error) {
-		if err != nil && history >= pinnableHistory {
+		// Clocks that disagree may still leap, when nodes come into touch. Whether that excuses the loss, the pins say.
+		if err != nil && history >= pinnableHistory && r.scenario.Machines.SoundClocks {
 			failf("a scan failed in a healthy cluster: %v", err)
 		}
 	})
