@@ -151,10 +151,9 @@ func (t *transactionRecord) checkConflict(versions ledger, pins *pinChecker) {
 // checkFault wants the key that it names to have had a value on which a branch fails in that way.
 func (t *transactionRecord) checkFault(versions ledger) {
 	for _, fault := range t.result.Verdict.GetFaults() {
-		key := string(fault.Key)
 		for _, otherwise := range [...]bool{false, true} {
-			ops := t.branch(otherwise)[key]
-			for _, v := range append(slices.Clip(versions[key]), version{deleted: true}) {
+			ops := t.branch(otherwise)[string(fault.Key)]
+			for _, v := range append(slices.Clip(versions[string(fault.Key)]), version{deleted: true}) {
 				if _, outcome := netChange(ops, v); outcome == t.result.Outcome {
 					return
 				}
