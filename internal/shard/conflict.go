@@ -115,4 +115,18 @@ func (p *pending) oldestAmong(keys meta.Range, counts lockFilter) meta.Revision 
 	return oldest
 }
 
-func (m *Machine) oldestLock() meta.Revision { return m.pending.oldestWriter(meta.Range{}) }
+// oldestLock is the oldestWriter of all keys. It goes by locks, since one may have a hundred thousand keys.
+func (m *Machine) oldestLock() meta.Revision {
+	oldest := meta.Newest
+	if m.pending != nil {
+		m.pending.locks.Scan(func(_ string, locks []*wire.Lock) bool {
+			for _, lock := range locks {
+				if !lock.Claim && len(lock.Part.Then)+len(lock.Part.Otherwise) > 0 {
+					oldest = min(oldest, meta.Revision(lock.Revision))
+				}
+			}
+			return true
+		})
+	}
+	return oldest
+}

@@ -78,9 +78,10 @@ func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
 			headway = true
 			continue
 		}
-		if next = meta.Sooner(next, e.Time); !s.Grace.spares(v, s.Through) && !m.pending.blocksWrite(v.Key) {
+		if next = meta.Sooner(next, e.Time); !s.Grace.spares(v, s.Through) {
 			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, Delta: int64(v.Expires)})
-			headway, s.Bytes = true, s.Bytes-len(v.Key)
+			// The removal of a locked key only claims it.
+			headway, s.Bytes = headway || !m.pending.blocksWrite(v.Key), s.Bytes-len(v.Key)
 		}
 	}
 	m.state.NextExpiry = next

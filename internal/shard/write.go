@@ -104,10 +104,10 @@ func (m *Machine) holds(key []byte) bool {
 	return string(key) >= keys.Start && (keys.End == "" || string(key) < keys.End)
 }
 
-func (m *Machine) execute(write *api.Write) result {
+func (m *Machine) execute(write *api.Write) (r result) {
 	switch write.Kind {
 	case api.Write_TRANSACT:
-		return m.transact(write.Transaction, nil)
+		r = m.transact(write.Transaction, nil)
 	case api.Write_PREPARE:
 		return m.prepare(write.Attempt, write.Transaction)
 	case api.Write_DECIDE:
@@ -119,8 +119,10 @@ func (m *Machine) execute(write *api.Write) result {
 	case api.Write_FORGET:
 		return m.forget(write.Attempt)
 	default:
-		return m.writeKey(write)
+		r = m.writeKey(write)
 	}
+	m.tendClaim(write, r.outcome)
+	return r
 }
 
 func (m *Machine) writeKey(write *api.Write) result {
