@@ -10,7 +10,8 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
 SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store
-CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./e2e),$(shell go list ./...))
+# The power cuts spend their time opening Pebble, which it would slow down many times over.
+CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
 .PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim chaos overload mutants lint bench generate install clean
 
@@ -23,7 +24,7 @@ run: build
 	bin/shardd dev $(ARGS)
 
 test:
-	go test $(SERIAL)
+	go test $(SERIAL) ./internal/power
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 ./e2e

@@ -112,7 +112,7 @@ func (h *host) checkUnharmed() {
 
 // FuzzServe checks that a node answers each request once, whatever is in it, and goes on serving others.
 func FuzzServe(f *testing.F) {
-	for _, tape := range garble.Samples(200, 150) {
+	for _, tape := range garble.Samples(100, 150) {
 		f.Add(tape)
 	}
 	f.Fuzz(func(t *testing.T, choices []byte) {

@@ -39,7 +39,7 @@ func nested(times int) []byte {
 
 func TestRequestsThatWouldFillTheStackOrTheHeapAreRefused(t *testing.T) {
 	empties := func(field protowire.Number, count int) []byte { return bytes.Repeat(within(nil, field), count) }
-	const fill = meta.MaxMessageBytes/2 - 16
+	const fill = maxItems + 1
 	for name, c := range map[string]struct {
 		encoded []byte
 		into    proto.Message
