@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -21,7 +23,10 @@ import (
 // generous is the deadline of whatever must succeed. It is there to end a hang, and measures nothing.
 const generous = 2 * time.Minute
 
-var binDir string
+var (
+	binDir      string
+	raceInNodes = flag.Bool("race-in-nodes", false, "build shardd with the race detector; with GORACE=halt_on_error=1 a race ends the node")
+)
 
 func TestMain(m *testing.M) {
 	var err error
@@ -35,6 +40,10 @@ func TestMain(m *testing.M) {
 var build = sync.OnceValues(func() ([]byte, error) {
 	cmd := exec.Command("go", "build", "-trimpath", "-o", binDir, "../cmd/...")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if *raceInNodes {
+		cmd.Args = slices.Insert(cmd.Args, 2, "-race")
+		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
+	}
 	return cmd.CombinedOutput()
 })
 
