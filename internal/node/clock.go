@@ -18,8 +18,8 @@ const (
 	observedLead = 2 * time.Second
 	// birthLead is how far ahead the time at which a client says it first sent a write may be.
 	birthLead = 10 * time.Minute
-	// absurdLead is too far ahead even for a node that is cut off from the other clocks.
-	absurdLead = 24 * time.Hour
+	// absurdLead is too far ahead even for a node that is cut off from the other clocks, which may be years wrong.
+	absurdLead = 100 * 365 * 24 * time.Hour
 )
 
 // clock is the hybrid clock that revisions come from. It never goes back, it is at or above every revision that the node

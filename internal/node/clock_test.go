@@ -127,3 +127,15 @@ func TestARestartWaitsForTheCeilingThoughTheMachinesClockIsAhead(t *testing.T) {
 		t.Errorf("a restart 100 ms after the ceiling was raised waits %v", wait)
 	}
 }
+
+func TestANodeThatIsCutOffDoesNotCallARevisionFalse(t *testing.T) {
+	r := newRig(t, &wire.Member{Id: 2})
+	r.node.peers.get(2).down = true
+	for revision, want := range map[meta.Revision]api.Refusal_Reason{
+		epoch.Add(5 * 365 * 24 * time.Hour): api.Refusal_BUSY, meta.Newest: api.Refusal_INVALID,
+	} {
+		if reply := r.call("a", scan(&api.ScanPage{Revision: int64(revision)})); reply.Refusal.GetReason() != want {
+			t.Errorf("a scan at %d got %v, want %v", revision, reply, want)
+		}
+	}
+}

@@ -123,7 +123,8 @@ func (n *Node) enter(r *replica, req *request) {
 	case r.leads() && req.observed <= n.clock.now.Add(observedLead):
 		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
 	case r.leads() && !n.hearsCluster() && req.observed < n.clock.now.Add(absurdLead):
-		n.refuse(req, r, api.Refusal_BUSY, "") // The revision may come from nodes whose clocks this one cannot hear.
+		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf(
+			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", req.observed, n.id, n.clock.now))
 	case r.leads():
 		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
 			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", req.observed, n.clock.now))
