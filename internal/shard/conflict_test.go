@@ -121,3 +121,17 @@ func TestOnlyAWritersLockHoldsUpARenewal(t *testing.T) {
 		r.expect(r.number(&api.Write{Kind: api.Write_RENEW, Key: []byte("k")}), want)
 	}
 }
+
+func TestDecisionFollowsItsAnchor(t *testing.T) {
+	r := newRig(t)
+	attempt := attemptOf('d', 1)
+	attempt.Anchor, attempt.Prepared = []byte("k"), []*api.Span{meta.Only("z").Proto()}
+	attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
+	commit := r.expect(r.step(api.Write_DECIDE, attempt, putting("k")), api.Outcome_OK).revision
+	for _, reshape := range []func(){func() { r.split("j") }, r.reopen, func() { r.merge(1) }, r.reopen} {
+		reshape()
+		if got := r.expect(r.step(api.Write_INQUIRE, attempt, nil), api.Outcome_OK); got.revision != commit {
+			t.Fatalf("the anchor says %d, and the commit was at %d", got.revision, commit)
+		}
+	}
+}
