@@ -19,9 +19,8 @@ const (
 	retriesPerStep = 256
 	// maxPollWait is the longest that a poll may ask to wait.
 	maxPollWait = 10 * time.Second
-	// A watched shard keeps up to five lists of changes, each of at most maxChangeBytes.
-	maxChangeBytes = 8 << 20
-	changeLists    = 5
+	// maxChangeBytes is the most of Limits.ChangeBytes that one shard gets.
+	maxChangeBytes = 16 << 20
 )
 
 // blocked is the confirmed reads that a job could not answer.
@@ -68,7 +67,7 @@ func (n *Node) takeReads(r *replica, reach raft.Index) (s reads) {
 	limits := &n.cfg.Limits
 	s.limits = shard.PollLimits{
 		Now: n.clock.now, Bytes: limits.ReplyBytes, Steps: limits.WalkSteps,
-		Room: min(limits.ChangeBytes/changeLists/max(len(n.awake), 1), maxChangeBytes),
+		Room: min(limits.ChangeBytes/max(len(n.awake), 1), maxChangeBytes),
 	}
 	return s
 }
@@ -96,6 +95,9 @@ func (s *reads) read(m *shard.Machine, req *request) (reply *api.Reply, err erro
 		reply.Page, reply.Results, err = m.Read(op.Read, &req.reading, limits.Bytes)
 	case *api.Request_Poll:
 		limits.Bytes, limits.HasTurn = min(limits.Bytes, int(op.Poll.Bytes)), req == s.walker
+		if limits.HasTurn {
+			limits.Steps *= maxStepsFactor // It gets one job to each of the writers', and must gain on them.
+		}
 		reply.Changes, err = m.Poll(op.Poll, &req.reading, limits)
 	}
 	return reply, err

@@ -13,7 +13,7 @@ import (
 // PollLimits bounds the work for one poll.
 type PollLimits struct {
 	Now meta.Revision
-	// Bytes cuts the answer, and Room each list of changes that the shard keeps.
+	// Bytes cuts the answer, and Room is about what the shard may use for lists of changes.
 	Bytes, Room int
 	// Steps is how many versions to walk. Only a poll that has the turn keeps what it has found if they run out.
 	Steps   int
@@ -39,7 +39,7 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 	if m.recent == nil {
 		m.recent = &recent{from: m.state.Revision}
 	}
-	m.recent.room, m.state.WatchedUntil = limits.Room, limits.Now.Add(watchedFor)
+	m.recent.room, m.state.WatchedUntil = limits.Room/recentShare, limits.Now.Add(watchedFor)
 	m.recent.trim(limits.Now)
 
 	answer, err := m.changesAfter(after, r, limits)
@@ -91,7 +91,7 @@ func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimi
 		b = &backlog{ranges: r.ranges, after: after, through: through}
 	}
 	b.next = m.table.Recent(b.ranges, b.after, b.through, b.next, limits.Steps, func(key []byte, revision meta.Revision, valueBytes int) bool {
-		b.add(change{revision: revision, key: string(key), valueBytes: valueBytes}, limits.Room)
+		b.add(change{revision: revision, key: string(key), valueBytes: valueBytes}, limits.Room/(1+len(m.recent.backlogs)))
 		return true
 	})
 	if b.next == nil {

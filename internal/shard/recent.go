@@ -19,6 +19,8 @@ const (
 	// changeBytes is what a change takes in memory besides its key.
 	changeBytes = 40
 	maxBacklogs = 4
+	// recentShare leaves most of a shard's room to backlogs: the longer they are, the fewer walks it takes to catch up.
+	recentShare = 4
 )
 
 // change names a version.
