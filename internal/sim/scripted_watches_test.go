@@ -15,18 +15,26 @@ import (
 type follower struct {
 	*watchRecord
 	err error
+	// A stalled one leaves its news lying until the story takes it.
+	stalled bool
+	take    func()
 }
 
 func (s *script) follow(c *client, after meta.Revision) *follower {
 	f := &follower{watchRecord: &watchRecord{client: c.name, after: after, began: s.history.moment(), at: s.now}}
 	s.history.watches = append(s.history.watches, f.watchRecord)
 	var watch *router.Watch
-	take := func() {
+	f.take = func() {
 		var news []router.News
 		c.handle(func() { news, f.err = watch.Take() })
 		f.news = append(f.news, news...)
 	}
-	c.handle(func() { watch = c.dispatcher.Watch(meta.Range{}, after, func() { s.after(0, take) }) })
+	ready := func() {
+		if !f.stalled {
+			s.after(0, f.take)
+		}
+	}
+	c.handle(func() { watch = c.dispatcher.Watch(meta.Range{}, after, ready) })
 	s.cleanups = append(s.cleanups, func() { c.handle(watch.Close) })
 	s.until("the watch has begun or failed", func() bool { return len(f.news) > 0 || f.err != nil })
 	return f
