@@ -1,5 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SEEDS ?= 2000
+FOR ?= 0
+FROM ?= 1
 CUTS ?= 1000
 FUZZTIME ?= 20s
 DURATION ?= 30m
@@ -13,7 +15,7 @@ SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placeme
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim chaos overload mutants lint bench generate install clean
+.PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -49,8 +51,18 @@ fuzz:
 		go test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x $(ARGS) || exit; \
 	done
 
+# SEEDS seeds on all cores, or with FOR=1h as many as fit in that time. FROM is the first.
 sim:
-	go test ./internal/sim -timeout 0 -run TestSeeds -seeds=$(SEEDS)
+	go test ./internal/sim -count=1 -v -timeout 0 -run TestSeeds -seeds=$(SEEDS) -for=$(FOR) -from=$(FROM)
+
+# How much of the core the seeds and stories reach, with no unit test. `go tool cover -html=bin/sim.cover` shows the rest.
+coverage: SEEDS = 500
+coverage:
+	rm -rf bin/coverage && mkdir -p bin/coverage
+	go test ./internal/sim -count=1 -timeout 0 -run 'TestSeed|TestStory' -coverpkg=./raft,./internal/shard,./internal/node,./internal/router \
+		-seeds=$(SEEDS) -from=$(FROM) -test.gocoverdir=$(CURDIR)/bin/coverage
+	go tool covdata textfmt -i=bin/coverage -o=bin/sim.cover
+	go tool covdata percent -i=bin/coverage
 
 # Removes one safety rule at a time, and wants a test to fail for each. `make mutants ARGS=-help` lists the options.
 mutants:

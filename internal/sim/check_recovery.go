@@ -139,11 +139,31 @@ func checkProcess(m *machine) error {
 	if owed := len(m.process.answers); owed > 0 {
 		return fmt.Errorf("has yet to answer %d requests", owed)
 	}
+	if m.process.node.Backlogged() || len(m.process.stuck) > 0 {
+		return errors.New("still holds entries back")
+	}
 	if !m.process.courier.dispatcher.Idle() {
 		return errors.New("has yet to finish an errand")
 	}
 	if status := m.process.node.Status(); !status.Ready || status.Stalled {
 		return fmt.Errorf("reports %+v", status)
+	}
+	return checkListing(m.process.node)
+}
+
+// checkListing wants an operator to be shown each shard of users' keys once.
+func checkListing(n *node.Node) error {
+	var held, listed []meta.ShardID
+	for view := range n.Replicas() {
+		if view.Address.Shard != meta.SystemShard {
+			held = append(held, view.Address.Shard)
+		}
+	}
+	for _, status := range n.Shards("", len(held)+1) {
+		listed = append(listed, meta.ShardID(status.Route.Shard.Id))
+	}
+	if slices.Sort(listed); !slices.Equal(held, listed) {
+		return fmt.Errorf("holds the shards %v, and lists %v", held, listed)
 	}
 	return nil
 }

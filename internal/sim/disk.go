@@ -22,13 +22,18 @@ func (p *process) keepWriting() {
 func (p *process) commitFrom(group []store.Batch, next int) {
 	if next < len(group) {
 		p.later(p.duration(p.faults.Sync/4), func() {
-			group[next].Commit(false)
-			p.commitFrom(group, next+1)
+			if !p.diskFails() {
+				group[next].Commit(false)
+				p.commitFrom(group, next+1)
+			}
 		})
 		return
 	}
 	p.later(p.duration(p.faults.Sync), func() {
 		p.onceDiskMoves(func() {
+			if p.diskFails() {
+				return
+			}
 			p.engine.Sync()
 			for range group {
 				p.post(p.node.Synced)
@@ -37,6 +42,18 @@ func (p *process) commitFrom(group []store.Batch, next int) {
 			p.keepWriting()
 		})
 	})
+}
+
+// diskFails may end the process, as an error from the engine does. Its peers already have the entries that it loses.
+func (p *process) diskFails() bool {
+	if !p.failing && !p.mishap(p.faults.Fail) {
+		return false
+	}
+	p.logf("%v's disk fails", p.id)
+	p.stats[DiskFailures]++
+	p.failing = false
+	p.crash()
+	return true
 }
 
 func (p *process) onceDiskMoves(action func()) {
@@ -50,6 +67,10 @@ func (p *process) onceDiskMoves(action func()) {
 // startJob puts a wait before the job and another after it, in which it has had its effect and the node does not know.
 func (p *process) startJob(job *node.Job) {
 	run := func() {
+		if p.mishap(p.faults.Evict) {
+			p.stats[Evictions]++
+			p.store.Evict()
+		}
 		if !p.engine.survives(job.Run) {
 			p.stats[CrashesInJobs]++
 			p.crash()

@@ -108,8 +108,6 @@ func (e *watchedEngine) NewRecentIterator(span store.Span, after meta.Revision) 
 	return e.Engine.NewRecentIterator(span, after)
 }
 
-func (e *watchedEngine) Close() error { return nil }
-
 // written is what the checkers need to know of one commit.
 type written struct {
 	versions []version

@@ -17,6 +17,7 @@ const (
 	crashSeveral  fault = "crash several"
 	pause         fault = "pause"
 	stallDisk     fault = "stall disk"
+	failDisk      fault = "fail disk"
 	isolate       fault = "isolate"
 	partition     fault = "partition"
 	cutOnePath    fault = "cut one path"
@@ -39,6 +40,8 @@ type faultMix struct {
 	MergeAmbush float64
 	// TransactionAmbush is the same for a prepare or a decision.
 	TransactionAmbush float64
+	// SnapshotAmbush is the same for each part of a snapshot, and either end.
+	SnapshotAmbush float64
 	// Wild, unless 0, is the only node whose clock jumps, and Jump the furthest that any does.
 	Wild meta.NodeID
 	Jump time.Duration
@@ -52,9 +55,12 @@ func drawFaultMix(w *world) faultMix {
 		Ambush:            pick(w, 0, 0.03, 0.15, 0.4),
 		MergeAmbush:       pick(w, 0, 0.05, 0.15, 0.3),
 		TransactionAmbush: pick(w, 0, 0.01, 0.05),
+		SnapshotAmbush:    pick(w, 0, 0, 0.03, 0.15),
 		Jump:              pick(w, time.Hour, time.Hour, 5*year),
 	}
-	for _, kind := range []fault{crashOne, crashSeveral, pause, stallDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart, killClient} {
+	for _, kind := range []fault{
+		crashOne, crashSeveral, pause, stallDisk, failDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart, killClient,
+	} {
 		for range pick(w, 0, 0, 1, 3) {
 			mix.Kinds = append(mix.Kinds, kind)
 		}
@@ -74,7 +80,7 @@ type storm struct {
 
 func (s *storm) begin() {
 	s.cluster.watch.turningPoint, s.cluster.watch.mergeStep = s.ambush, s.ambushMerge
-	s.cluster.watch.transactionStep = s.ambushTransaction
+	s.cluster.watch.transactionStep, s.cluster.watch.snapshotStep = s.ambushTransaction, s.ambushSnapshot
 	if s.mix.Wild != 0 && s.chance(0.3) {
 		s.jumpClock(s.cluster.machine(s.mix.Wild))
 	}
@@ -125,6 +131,21 @@ func (s *storm) ambushTransaction(m *machine, step *api.Write) {
 	})
 }
 
+// ambushSnapshot strikes an end of the transfer, or has the shard change under it.
+func (s *storm) ambushSnapshot(from, to meta.NodeID) {
+	if !s.mishap(s.mix.SnapshotAmbush) {
+		return
+	}
+	s.stats[SnapshotsAmbushed]++
+	s.after(s.upTo(30*ms), func() {
+		if s.stormy && s.chance(0.3) {
+			s.operator.act(pick(s.world, s.clients...), func(error) {})
+		} else {
+			s.strikeAtRandom(s.cluster.machine(pick(s.world, from, to)))
+		}
+	})
+}
+
 func (s *storm) strikeAtRandom(m *machine) {
 	if s.stormy {
 		s.strike(pick(s.world, s.mix.Kinds...), m, s.between(0, s.mix.Length))
@@ -167,6 +188,8 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		s.strandClients(s.others(m), length+100*ms)
 	case stallDisk:
 		m.stalledUntil = max(m.stalledUntil, s.now+length)
+	case failDisk:
+		m.failing, m.stalledUntil = true, max(m.stalledUntil, s.now+pick(s.world, 0, length))
 	case isolate:
 		s.cutOff(func(each *machine) bool { return each == m }, length)
 	case partition:

@@ -22,7 +22,11 @@ type machineFaults struct {
 	SlowLength time.Duration
 	// CrashInJob is the chance of a crash at a job's synced write. Unsynced ones, which are many, have a tenth of it.
 	CrashInJob float64
-	Downtime   time.Duration
+	// Fail is the chance that a write of the log or a sync fails, which ends the process.
+	Fail     float64
+	Downtime time.Duration
+	// Evict is the chance that a job finds the cache empty. The cache itself cannot be made small enough to fill.
+	Evict float64
 	// Skew is how far a wall clock may be off from the start.
 	Skew time.Duration
 	// SoundClocks says that all the wall clocks but one agree, and keep time.
@@ -45,7 +49,9 @@ type machine struct {
 	disk         *memdb.Engine
 	capacity     int64
 	stalledUntil time.Duration
-	skew         time.Duration
+	// failing says that the next write of the log or sync fails.
+	failing bool
+	skew    time.Duration
 	// A script may hold back every sync, or every job, for as long as it likes.
 	syncsHeld, jobsHeld bool
 	// process is nil while the node is down or starting.
@@ -153,7 +159,7 @@ func (m *machine) pause(length time.Duration) {
 
 // repair ends the machine's faults. A wrong clock stays wrong.
 func (m *machine) repair() {
-	m.stalledUntil = 0
+	m.stalledUntil, m.failing = 0, false
 	if m.process != nil {
 		m.process.resume()
 	}

@@ -15,6 +15,8 @@ type networkFaults struct {
 	// The chances that a frame is lost, doubled, or overtaken by later ones, and the longest that it is then late.
 	Lose, Double, Delay float64
 	Lateness            time.Duration
+	// Garble is the chance that a chunk of a snapshot has a bit flipped.
+	Garble float64
 }
 
 // network carries frames between nodes.
@@ -24,7 +26,7 @@ type network struct {
 	deliver func(to meta.NodeID, frame *wire.Frame)
 	paths   map[direction]*path
 	// watch sees every frame that is sent.
-	watch func(*wire.Frame)
+	watch func(to meta.NodeID, frame *wire.Frame)
 }
 
 type direction struct{ from, to meta.NodeID }
@@ -54,7 +56,7 @@ func (n *network) isCut(from, to meta.NodeID) bool {
 }
 
 func (n *network) send(from meta.NodeID, out node.PeerFrame) {
-	n.watch(out.Frame)
+	n.watch(out.To, out.Frame)
 	if n.isCut(from, out.To) || n.mishap(n.faults.Lose) {
 		if n.tracing() {
 			n.logf("%v loses for %v: %s", from, out.To, describeFrame(out.Frame))
@@ -62,7 +64,7 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 		return
 	}
 	// A server too encodes after the turn, so a node that changes a frame it has sent is found out.
-	arrive := func() { n.deliver(out.To, decode(store.Encode(out.Frame), &wire.Frame{})) }
+	arrive := func() { n.deliver(out.To, n.garble(decode(store.Encode(out.Frame), &wire.Frame{}))) }
 	if n.mishap(n.faults.Double) {
 		n.after(n.upTo(n.faults.Lateness), arrive)
 	}
@@ -71,4 +73,14 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 	} else {
 		n.path(from, out.To).lanes[out.Lane].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
 	}
+}
+
+func (n *network) garble(frame *wire.Frame) *wire.Frame {
+	for _, part := range frame.SnapshotParts {
+		if len(part.Chunk) > 0 && n.mishap(n.faults.Garble) {
+			n.stats[ChunksGarbled]++
+			part.Chunk[n.random.IntN(len(part.Chunk))] ^= 1 << n.random.IntN(8)
+		}
+	}
+	return frame
 }

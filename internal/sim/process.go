@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -27,6 +28,8 @@ type process struct {
 	// inbox is the events for the next turn.
 	inbox   []func()
 	tickDue bool
+	// stuck is the frames that wait on each peer's stream for the node's backlog to fall.
+	stuck []*wire.Frame
 	// batches have been handed over and not yet committed; writing says that the writer is busy.
 	batches []store.Batch
 	writing bool
@@ -98,7 +101,7 @@ func (p *process) resume() {
 func (p *process) end() {
 	p.ended = true
 	p.courier.die()
-	_ = p.store.Close() // Only frees the cache: a watchedEngine leaves the disk as it is.
+	p.store.Evict()
 	for _, l := range p.links {
 		l.breakAfter(p.upTo(pick(p.world, 5*ms, 2*time.Second)))
 	}
@@ -146,6 +149,12 @@ func (p *process) turn() {
 	}
 	if out.Cluster != nil {
 		p.adopt(out.Cluster)
+	}
+	if stuck := p.stuck; len(stuck) > 0 && !p.node.Backlogged() {
+		p.stuck = nil
+		for _, frame := range stuck {
+			p.receive(frame)
+		}
 	}
 }
 
@@ -204,12 +213,27 @@ func (p *process) receive(frame *wire.Frame) {
 	if p.paused && len(p.inbox) >= maxInbox {
 		return
 	}
+	if p.holdsBack(frame) {
+		if p.stats[FramesHeldBack]++; len(p.stuck) < maxInbox {
+			p.stuck = append(p.stuck, frame)
+		}
+		return
+	}
 	p.post(func() {
 		if p.tracing() && !idleTraffic(frame) {
 			p.logf("%v hears from n%d: %s", p.id, frame.From, describeFrame(frame))
 		}
 		p.node.Receive(frame)
 	})
+}
+
+// holdsBack stops a peer's log lane at a frame with entries, as a server does while its node is backlogged.
+func (p *process) holdsBack(frame *wire.Frame) bool {
+	if frame.Heartbeat != nil || frame.Cluster != nil || len(frame.SnapshotParts) > 0 {
+		return false
+	}
+	return slices.ContainsFunc(p.stuck, func(ahead *wire.Frame) bool { return ahead.From == frame.From }) ||
+		p.node.Backlogged() && slices.ContainsFunc(frame.Raft, func(m *wire.RaftMessage) bool { return len(m.Entries) > 0 })
 }
 
 func (p *process) accept(l *link) {

@@ -65,7 +65,7 @@ func drawScenario(w *world) scenario {
 		Storm:      w.between(3*time.Second, longestStorm),
 		Calls: callMix{
 			Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms),
-			Cancel: pick(w, 0, 0.02, 0.1), Dawdle: pick(w, 0, 0, 0.1),
+			Cancel: pick(w, 0, 0.02, 0.1), Dawdle: pick(w, 0, 0, 0.1), Large: pick(w, 0, 0, 0, 0, 0.02),
 			Transactions: pick(w, 0, 0, 0.2, 0.5), Watchers: pick(w, 0, 0, 1, 3, 8), Expiring: pick(w, 0, 0, 0.1, 0.6),
 		},
 		Operators:    pick(w, 0, 1, 1, 2, 2, 3),
@@ -73,6 +73,7 @@ func drawScenario(w *world) scenario {
 		Network: networkFaults{
 			Latency: pick(w, 200*us, 2*ms, 15*ms), Lateness: pick(w, 10*ms, 300*ms, 4*time.Second),
 			Lose: pick(w, 0, 0, 0.01, 0.05, 0.2), Double: pick(w, 0, 0.01, 0.1), Delay: pick(w, 0, 0.01, 0.2),
+			Garble: pick(w, 0, 0, 0.1),
 		},
 		Links: linkFaults{
 			Latency: pick(w, 200*us, 2*ms), StallLength: pick(w, 50*ms, 2*time.Second),
@@ -82,6 +83,7 @@ func drawScenario(w *world) scenario {
 			Sync: pick(w, 200*us, 3*ms, 25*ms), Job: pick(w, 100*us, 2*ms, 15*ms),
 			Slow: pick(w, 0, 0.002, 0.03), SlowLength: pick(w, 100*ms, time.Second),
 			CrashInJob: pick(w, 0, 0, 0.03, 0.15), Downtime: pick(w, 100*ms, time.Second, 4*time.Second),
+			Fail: pick(w, 0, 0, 0, 0.002), Evict: pick(w, 0, 0.01, 0.1),
 			Skew: pick(w, 0, 0, 20*ms, 400*ms, 3*time.Second, 3*time.Minute),
 		},
 		Faults: drawFaultMix(w),
@@ -175,7 +177,7 @@ func drawLimits(w *world) node.Limits {
 	limits := node.LimitsFor(1 << 30)
 	for _, bytes := range []*int{
 		&limits.EntryBytes, &limits.WindowBytes, &limits.UncommittedBytes, &limits.UnappliedBytes, &limits.NodeUnappliedBytes,
-		&limits.FlushBytes, &limits.NodeUnflushedBytes, &limits.LogBytes, &limits.ChangeBytes,
+		&limits.NodeBacklogBytes, &limits.FlushBytes, &limits.NodeUnflushedBytes, &limits.LogBytes, &limits.ChangeBytes,
 	} {
 		*bytes = pick(w, 1, 300, 2000, *bytes)
 	}

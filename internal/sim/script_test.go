@@ -98,7 +98,6 @@ func playOnce(t *testing.T, seed uint64, trace io.Writer, calm scenario, story f
 
 func (s *script) open() {
 	s.installGates()
-	s.cluster.watch.turningPoint, s.cluster.watch.mergeStep = func(*machine) {}, func(meta.ShardID, bool) {}
 	for _, m := range s.cluster.machines {
 		m.disk, m.crashed = memdb.New(), func(meta.NodeID) {}
 		m.admit(s.cluster.record, []meta.NodeID{n1, n2, n3})

@@ -9,15 +9,20 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
+const usualSeeds = 300
+
 var (
-	seeds = flag.Uint64("seeds", 300, "how many seeds TestSeeds runs")
-	from  = flag.Uint64("from", 1, "the first of those seeds")
-	seed  = flag.Uint64("seed", 0, "run only this seed, and print its trace")
+	seeds  = flag.Uint64("seeds", usualSeeds, "how many seeds TestSeeds runs")
+	length = flag.Duration("for", 0, "run seeds for this long, however many that is")
+	from   = flag.Uint64("from", 1, "the first seed")
+	seed   = flag.Uint64("seed", 0, "run only this seed, and print its trace")
 )
 
 func TestMain(m *testing.M) {
@@ -26,22 +31,25 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// runSeeds spreads seeds over the cores, and adds up their stats.
-func runSeeds(t *testing.T, first, count uint64) Stats {
+// runSeeds spreads seeds over the cores, from first on while more says so. It counts those that pass, and adds up their stats.
+func runSeeds(t *testing.T, first uint64, more func(begun uint64) bool) (passed int, total Stats) {
 	const maxFailures = 10
 	var next, failures atomic.Uint64
 	var mu sync.Mutex
 	var workers sync.WaitGroup
-	total := Stats{}
+	total = Stats{}
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for i := next.Add(1) - 1; i < count && failures.Load() < maxFailures; i = next.Add(1) - 1 {
+			for i := next.Add(1) - 1; more(i) && failures.Load() < maxFailures; i = next.Add(1) - 1 {
 				stats, err := Run(first+i, nil)
 				if err != nil {
 					failures.Add(1)
-					t.Errorf("seed %d fails %v\nreplay: go test ./internal/sim -run TestSeeds -seed=%[1]d", first+i, err)
+					t.Errorf("seed %d fails %v\nits trace ends:\n%sreplay: go test ./internal/sim -run TestSeeds -seed=%[1]d", first+i, err, endOfTrace(first+i))
 				}
 				mu.Lock()
+				if err == nil {
+					passed++
+				}
 				for occurrence, n := range stats {
 					total[occurrence] += n
 				}
@@ -50,12 +58,38 @@ func runSeeds(t *testing.T, first, count uint64) Stats {
 		})
 	}
 	workers.Wait()
-	return total
+	return passed, total
+}
+
+// lastLines is a trace that keeps only its end.
+type lastLines []string
+
+func (l *lastLines) Write(line []byte) (int, error) {
+	const kept = 30
+	*l = append((*l)[max(len(*l)+1-kept, 0):], string(line))
+	return len(line), nil
+}
+
+func endOfTrace(seed uint64) string {
+	var trace lastLines
+	_, _ = Run(seed, &trace) // It fails as it did without a trace.
+	return strings.Join(trace, "")
 }
 
 func TestSeeds(t *testing.T) {
 	if *seed == 0 {
-		t.Log(runSeeds(t, *from, *seeds))
+		began, more := time.Now(), func(begun uint64) bool { return begun < *seeds }
+		if *length > 0 {
+			more = func(uint64) bool { return time.Since(began) < *length }
+		}
+		passed, stats := runSeeds(t, *from, more)
+		took := time.Since(began)
+		t.Log(stats)
+		t.Logf("%d seeds passed, from seed %d, in %v: %.1f a second with GOMAXPROCS=%d",
+			passed, *from, took.Round(time.Second), float64(passed)/took.Seconds(), runtime.GOMAXPROCS(0))
+		if *from == 1 && passed >= usualSeeds {
+			expectHardCases(t, passed, stats)
+		}
 		return
 	}
 	trace := bufio.NewWriter(os.Stdout)
@@ -90,9 +124,8 @@ func TestSeedReplaysIdentically(t *testing.T) {
 	}
 }
 
-func TestRunsReachTheHardCases(t *testing.T) {
-	const runs = 200
-	stats := runSeeds(t, 1_000_000, runs)
+// expectHardCases fails if the seeds have stopped reaching the rare paths.
+func expectHardCases(t *testing.T, runs int, stats Stats) {
 	expect := func(least int, occurrences ...Occurrence) {
 		for _, occurrence := range occurrences {
 			if stats[occurrence] < least {
@@ -105,7 +138,8 @@ func TestRunsReachTheHardCases(t *testing.T) {
 		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
 		Merges, Absorptions, VersionsCleaned, PagesPastHistory, Orders, Drains,
 		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksSettled, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
-		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps)
+		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps, DiskFailures, Evictions, FramesHeldBack)
+	expect(runs/20, ChunksGarbled, SnapshotsAmbushed)
 	expect(runs/20, AbortedMerges, AutomaticSplits, Joins, Deaths, Retirements, ReplicaSettings, UnansweredCommits, DecisionsDelivered, Graces)
 	expect(1, SnapshotsPastMerges, FrozenOrphans, ScansCompacted, AutomaticMerges, ProgressNotices, WatchesCompacted)
 }

@@ -1,7 +1,23 @@
 package sim
 
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
 // Stats counts what a run came across, to show that it tests what it means to.
 type Stats map[Occurrence]int
+
+// String has a line for each count.
+func (s Stats) String() string {
+	var text strings.Builder
+	for _, occurrence := range slices.Sorted(maps.Keys(s)) {
+		fmt.Fprintf(&text, "\n%12d %s", s[occurrence], occurrence)
+	}
+	return text.String()
+}
 
 // Occurrence is one kind of thing that Stats counts.
 type Occurrence string
@@ -23,6 +39,12 @@ const (
 	LostCommits      Occurrence = "unsynced commits lost"
 	FaultsWhileQuiet Occurrence = "faults that met a quiet group"
 	ReplicasCompared Occurrence = "comparisons of replicas"
+
+	DiskFailures      Occurrence = "failed writes and syncs"
+	Evictions         Occurrence = "evictions of the cache"
+	FramesHeldBack    Occurrence = "frames held back by a backlog"
+	ChunksGarbled     Occurrence = "chunks garbled"
+	SnapshotsAmbushed Occurrence = "faults aimed at a snapshot"
 
 	Merges              Occurrence = "merges by an operator"
 	Absorptions         Occurrence = "frozen replicas absorbed"

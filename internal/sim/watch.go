@@ -21,24 +21,31 @@ type watch struct {
 	// stirred is when a node last logged an entry, or sent more than an idle one does.
 	stirred time.Duration
 
-	// turningPoint is told when a node begins to lead, logs a change of replicas, or notes something about a shard.
+	// turningPoint is told when a node begins to lead, logs a split or a change of replicas, or notes something about a shard.
 	turningPoint func(*machine)
 	// mergeStep is told when a leader logs one. The last is the entry that absorbs.
 	mergeStep func(id meta.ShardID, last bool)
 	// transactionStep is told when a leader logs a prepare or a decision.
 	transactionStep func(*machine, *api.Write)
+	// snapshotStep is told when a part of one is sent.
+	snapshotStep func(from, to meta.NodeID)
 }
 
 func newWatch(w *world, history time.Duration) *watch {
 	versions := ledger{}
 	return &watch{
-		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions, transactionStep: func(*machine, *api.Write) {},
+		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions,
+		turningPoint: func(*machine) {}, mergeStep: func(meta.ShardID, bool) {},
+		transactionStep: func(*machine, *api.Write) {}, snapshotStep: func(_, _ meta.NodeID) {},
 		expiry:   &expiryChecker{leases: map[versionName]lease{}, removals: map[versionName]removal{}},
 		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
 	}
 }
 
-func (w *watch) sent(frame *wire.Frame) {
+func (w *watch) sent(to meta.NodeID, frame *wire.Frame) {
+	if len(frame.SnapshotParts) > 0 {
+		w.snapshotStep(meta.NodeID(frame.From), to)
+	}
 	if !idleTraffic(frame) {
 		w.stirred = w.now
 	}
@@ -67,14 +74,16 @@ func (w *watch) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool
 		w.turningPoint(m)
 	} else if leads {
 		command := decode(entry.Data, &wire.Command{})
-		w.proposed(id, command)
+		w.proposed(m, id, command)
 		w.proposedWrites(m, id, command)
 	}
 }
 
-func (w *watch) proposed(id meta.ShardID, command *wire.Command) {
-	if split := command.Split; split != nil && !split.Pinned {
-		w.stats[AutomaticSplits]++
+func (w *watch) proposed(m *machine, id meta.ShardID, command *wire.Command) {
+	if split := command.Split; split != nil {
+		if w.turningPoint(m); !split.Pinned {
+			w.stats[AutomaticSplits]++
+		}
 	}
 	if command.Reshaped.GetAbsorbing().GetAborted() {
 		w.stats[AbortedMerges]++

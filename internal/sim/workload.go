@@ -37,8 +37,13 @@ type callMix struct {
 	Twins float64
 	// Expiring is the chance that a put has a time to live.
 	Expiring float64
+	// Large is the chance that a value has uncachedBytes.
+	Large    float64
 	Watchers int
 }
+
+// uncachedBytes is a value that a store keeps out of its cache.
+const uncachedBytes = 17 << 10
 
 // workload makes users' calls and keeps their history.
 type workload struct {
@@ -177,7 +182,11 @@ func (w *workload) drawTTL() time.Duration {
 }
 
 func (w *workload) uniqueValue() []byte {
-	return fmt.Appendf(nil, "v%d%s", w.history.moment(), strings.Repeat(".", pick(w.world, 0, 0, 0, 0, 20, 20, 600)))
+	padding := pick(w.world, 0, 0, 0, 0, 20, 20, 600)
+	if w.chance(w.mix.Large) {
+		padding = uncachedBytes
+	}
+	return fmt.Appendf(nil, "v%d%s", w.history.moment(), strings.Repeat(".", padding))
 }
 
 func (w *workload) patience() time.Duration {

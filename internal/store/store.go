@@ -34,9 +34,12 @@ func New(engine Engine, cacheBytes int) *Store {
 // Sync makes every commit so far durable.
 func (s *Store) Sync() { s.engine.Sync() }
 
+// Evict empties the cache, and frees its memory.
+func (s *Store) Evict() { s.newest.Reset() }
+
 // Close closes the engine.
 func (s *Store) Close() error {
-	s.newest.Reset()
+	s.Evict()
 	return s.engine.Close()
 }
 
