@@ -97,15 +97,11 @@ func (n *Node) disown(r *replica) {
 	n.setUnflushed(r, 0)
 }
 
-// noticeRemovals acts on a newly applied descriptor. The notices are only for speed: a replica that misses them asks.
+// noticeRemovals acts on a newly applied descriptor. No replica applies its own removal, which a leader neither
+// proposes nor sends to it. The notices are only for speed: a replica that misses them asks.
 func (n *Node) noticeRemovals(r *replica, before meta.Descriptor) {
 	for _, id := range before.Replicas() {
-		if id != r.Replica {
-			n.turnAway(r, id)
-		}
-	}
-	if r.state.Descriptor.Removed(r.Replica) {
-		n.remove(r)
+		n.turnAway(r, id)
 	}
 }
 
