@@ -95,3 +95,20 @@ func TestStoryRetryRecordsOfManyClientsAreAllSweptInTime(t *testing.T) {
 		s.until("only the last client's is left", func() bool { return records() == 1 })
 	})
 }
+
+func TestStoryATurnGivesOutOnlySoManyRoutesAndAClientStillFindsThemAll(t *testing.T) {
+	play(t, 3, func(s *script) {
+		var keys []string
+		for i := range 40 {
+			keys = append(keys, fmt.Sprintf("%02d%s", i, strings.Repeat(".", meta.MaxKeyBytes-2)))
+		}
+		s.await(s.beginOrder(s.user, &router.Call{Kind: router.Split, Keys: keys}, "SPLIT at %d long keys", len(keys)))
+		var questions []*api.Request
+		for range 30 {
+			questions = append(questions, &api.Request{Op: &api.Request_Locate{Locate: &api.Locate{Limit: 100}}})
+		}
+		replies := s.ask(n1, questions...)
+		s.expect(len(replies[0].Routes) == len(keys)+1 && len(replies[len(replies)-1].Routes) == 0, "all routes in the first reply, and none in the last")
+		s.await(s.beginScan(s.clientOf(n1, n2, n3)))
+	})
+}

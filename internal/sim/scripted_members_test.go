@@ -175,13 +175,8 @@ func TestStoryASnapshotIsInstalledWhollyOrNotAtAll(t *testing.T) {
 // failDuringInstall has n3, which a gate keeps behind in the first shard, need a snapshot, and cuts its power at a moment
 // of the install. It reports whether the disk then has the snapshot's state.
 func (s *script) failDuringInstall(lag *gate, moment int) (installed bool) {
-	last := s.hold(anyNode, n3, snapshotParts((*wire.SnapshotPart).GetLast))
-	s.put("missed", "v")
-	s.put("missed too", "v")
+	last := s.holdLastPart(lag)
 	before := s.replica(n3, first).Raft.Applied
-	lag.discard()
-	s.until("the snapshot's last part is sent", last.hasCaught)
-	s.advance(failureTimeout / 2) // Other jobs end, so that the fuse counts only the install's writes.
 	s.node(n3).process.engine.fuse = moment
 	last.release()
 	s.within(failureTimeout, "the power fails", func() bool { return s.node(n3).process == nil })

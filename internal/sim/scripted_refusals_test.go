@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 )
 
 // ask sends one frame on a link of its own, as a client with no router would, and gives the replies in its order.
@@ -23,7 +25,7 @@ func (s *script) ask(to meta.NodeID, requests ...*api.Request) []*api.Reply {
 		}
 	}
 	for i, request := range requests {
-		request.Id, request.Shard = uint64(i), max(request.Shard, uint64(first))
+		request.Id, request.Shard = uint64(i), cmp.Or(request.Shard, uint64(first))
 	}
 	s.cluster.dial(to, l)
 	l.request(&api.RequestFrame{Requests: requests})
@@ -52,6 +54,8 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 			{Op: &api.Request_Poll{Poll: &api.Poll{}}},
 			{Op: &api.Request_Scan{Scan: &api.ScanPage{Limit: -1}}},
 			{Op: &api.Request_Split{Split: &api.Split{Keys: [][]byte{k, k}}}},
+			{Op: &api.Request_Split{Split: &api.Split{Keys: [][]byte{k}}}, Shard: uint64(meta.SystemShard)},
+			{Op: &api.Request_Merge{Merge: &api.Merge{Key: k}}, Shard: uint64(meta.SystemShard)},
 			{Op: &api.Request_Move{Move: &api.Move{}}},
 			{Op: &api.Request_Pin{Pin: &api.Pin{Start: long}}},
 			writeRequest(&api.Write{Key: k, Kind: api.Write_EXPIRE}),
@@ -75,6 +79,10 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 		ahead := s.clientOf(n1)
 		ahead.dispatcher.Observe(epoch.Add(time.Hour))
 		s.expectRefusal(s.beginOrder(ahead, &router.Call{Kind: router.Get, Key: "k"}, "GET from the future"), router.ErrInvalid, "far ahead")
+		s.crash(n3)
+		s.advance(2 * failureTimeout)
+		reply := s.ask(n1, requests[len(requests)-1])[0]
+		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "patience with a revision that may be n3's, not %v", reply)
 	})
 }
 
@@ -93,6 +101,8 @@ func TestStoryImpossibleOrdersNameTheirCauseAndChangeNothing(t *testing.T) {
 		s.expectRefusal(s.beginMove(first, n4, n5), router.ErrUnavailable, "n4 has no replica")
 		s.expectRefusal(s.beginMove(first, n2, n6), router.ErrUnavailable, "there is no node n6")
 		s.expectRefusal(transfer(n4), router.ErrUnavailable, "n4 has no voting replica")
+		s.hold(n1, n2, raftOf(first, raft.TakeOver))
+		s.expectRefusal(transfer(n2), router.ErrUnavailable, "n2 did not take shard 2 over")
 		s.crash(n3)
 		s.advance(2 * failureTimeout)
 		s.expectRefusal(transfer(n3), router.ErrUnavailable, "n3 is down")
