@@ -11,9 +11,10 @@ const (
 	MaxKeyBytes = 4 << 10
 	// MaxValueBytes is the longest value.
 	MaxValueBytes = 4 << 20
-	// MaxTransactionBytes and MaxTransactionOps bound a transaction's conditions, scans and operations together.
+	// MaxTransactionBytes is the most keys, values and bounds that a transaction may hold.
 	MaxTransactionBytes = 16 << 20
-	MaxTransactionOps   = 100_000
+	// MaxTransactionOps is the most conditions, scans and operations together.
+	MaxTransactionOps = 100_000
 	// MaxTTL keeps an expiry far from overflowing.
 	MaxTTL = 100 * 365 * 24 * time.Hour
 	// BatchBytes is where requests, replies and frames are cut. Each may run over by its last item.
