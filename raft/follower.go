@@ -20,9 +20,11 @@ func (r *Raft) onAppend(m Message) {
 	}
 	r.appendAsFollower(m.Entries)
 	matched := max(m.Index+Index(len(m.Entries)), r.log.commit)
+	// What this message commits does not count, or the entry after each large one would wait for a heartbeat.
+	slow := r.log.bytes(r.log.applied, r.log.commit) > r.cfg.UnappliedBytes
 	r.log.commit = max(r.log.commit, min(m.Commit, matched))
 	r.replicated = m.Replicated
-	if r.log.bytes(r.log.applied, r.log.commit) > r.cfg.UnappliedBytes {
+	if slow {
 		// Silence fills the leader's window, which bounds what piles up here. A later heartbeat gets the answer.
 		return
 	}

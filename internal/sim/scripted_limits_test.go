@@ -112,3 +112,13 @@ func TestStoryATurnGivesOutOnlySoManyRoutesAndAClientStillFindsThemAll(t *testin
 		s.await(s.beginScan(s.clientOf(n1, n2, n3)))
 	})
 }
+
+func TestStoryEntriesLargerThanTheBoundOnUnappliedBytesWaitForNoHeartbeat(t *testing.T) {
+	play(t, 3, func(s *script) {
+		began := s.now
+		for range 10 {
+			s.put("k", "v")
+		}
+		s.expect(s.now-began < failureTimeout/2, "ten writes within four ticks, not %v", s.now-began)
+	}, func(s *scenario) { s.Limits.UnappliedBytes, s.Limits.EntryBytes = 1, 1 })
+}
