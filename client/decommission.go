@@ -30,7 +30,7 @@ type DecommissionProgress struct {
 }
 
 // Decommission moves every replica off a node, live or dead, and returns once its id is retired. A node that is running
-// then stops by itself. Unless progress is nil, it is told of each change.
+// then stops by itself. Unless progress is nil, it is told what the node holds, and of each change.
 //
 // The cluster does the work, and goes on with it if ctx ends. Calling again waits for the same decommission, and for a
 // node that is retired returns at once. It is [ErrInvalid] if fewer nodes would remain than a shard has replicas.
@@ -42,9 +42,14 @@ func (a *Admin) Decommission(ctx context.Context, node NodeID, progress func(Dec
 		}
 		last = now
 	}
+	var held DecommissionProgress
+	if progress != nil {
+		held = a.holdings(ctx, node)
+	}
 	if err := a.beginDecommission(ctx, node, report); err != nil {
 		return fmt.Errorf("decommission %v: %w", node, err)
 	}
+	report(held)
 	if err := a.followDecommission(ctx, node, report); err != nil {
 		if last.Blocked != "" {
 			err = fmt.Errorf("%s: %w", last.Blocked, err)
@@ -52,6 +57,14 @@ func (a *Admin) Decommission(ctx context.Context, node NodeID, progress func(Dec
 		return fmt.Errorf("decommission %v: %w", node, conn.InPart(err, "the cluster goes on with it, and asking again waits for the end"))
 	}
 	return nil
+}
+
+// holdings is where a decommission starts from, if the cluster can say. A quick one is over before the first look at it.
+func (a *Admin) holdings(ctx context.Context, node NodeID) DecommissionProgress {
+	ctx, cancel := context.WithTimeout(ctx, beginTimeout)
+	defer cancel()
+	survey, _ := a.conn.Glance(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
+	return DecommissionProgress{Replicas: int(survey.GetDeparture().GetReplicas()), Bytes: survey.GetDeparture().GetBytes()}
 }
 
 // beginDecommission returns the error that says the most about its attempts: the first, unless a later one may have worked.

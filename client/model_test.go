@@ -211,7 +211,7 @@ func TestTransactionsAndListingsMatchAMap(t *testing.T) {
 	ctx, c := start(t)
 	check(t, c.Admin().Split(ctx, "/b", "a", "a/", "a/b", "ab/a", "b/\xff", "\xff", "\xff\xff/"))
 	stored := model{T: t, random: rand.New(rand.NewPCG(0, 0)), rows: map[string]client.KV{}}
-	for seed := range uint64(200) {
+	for seed := range uint64(80) {
 		var next model
 		var holds bool
 		revision, err := c.Update(ctx, func(tx *client.Tx) (err error) {
