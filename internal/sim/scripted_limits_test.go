@@ -17,7 +17,7 @@ func TestStoryMorePinsThanANodeKeepsStillHoldAndStillLapse(t *testing.T) {
 	play(t, 3, func(s *script) {
 		old := s.put("k", "old")
 		pin := func(revision meta.Revision) {
-			s.ask(n1, &api.Request{Op: &api.Request_Pin{Pin: &api.Pin{Revision: int64(revision)}}})
+			s.ask(&api.Request{Op: &api.Request_Pin{Pin: &api.Pin{Revision: int64(revision)}}})
 		}
 		newer := s.put("k", "new")
 		for range 260 {
@@ -25,7 +25,7 @@ func TestStoryMorePinsThanANodeKeepsStillHoldAndStillLapse(t *testing.T) {
 		}
 		pin(old)
 		read := func() *api.Reply {
-			return s.ask(n1, readRequest(&api.Read{Keys: [][]byte{[]byte("k")}, Revision: int64(old)}))[0]
+			return s.ask(readRequest(&api.Read{Keys: [][]byte{[]byte("k")}, Revision: int64(old)}))[0]
 		}
 		s.advance(pinLife - time.Second)
 		reply := read()
@@ -107,7 +107,7 @@ func TestStoryATurnGivesOutOnlySoManyRoutesAndAClientStillFindsThemAll(t *testin
 		for range 30 {
 			questions = append(questions, &api.Request{Op: &api.Request_Locate{Locate: &api.Locate{Limit: 100}}})
 		}
-		replies := s.ask(n1, questions...)
+		replies := s.ask(questions...)
 		s.expect(len(replies[0].Routes) == len(keys)+1 && len(replies[len(replies)-1].Routes) == 0, "all routes in the first reply, and none in the last")
 		s.await(s.beginScan(s.clientOf(n1, n2, n3)))
 	})

@@ -14,13 +14,13 @@ func (s *script) twoShards() meta.ShardID {
 	return right
 }
 
-// mergeWithout has a node take its part in a merge, and then miss the entry that commits it.
-func (s *script) mergeWithout(laggard meta.NodeID, right meta.ShardID) (lag *gate) {
+// mergeWithoutN3 has that node take its part in a merge, and then miss the entry that commits it.
+func (s *script) mergeWithoutN3(right meta.ShardID) (lag *gate) {
 	merge := s.beginMerge("m")
-	s.until("the laggard knows of the merge", func() bool { return s.replica(laggard, first).Descriptor.Absorbing != nil })
-	lag = s.hold(anyNode, laggard, raftOf(first))
+	s.until("n3 knows of the merge", func() bool { return s.replica(n3, first).Descriptor.Absorbing != nil })
+	lag = s.hold(anyNode, n3, raftOf(first))
 	s.await(merge)
-	s.expect(s.frozen(laggard, right) && s.shardOf("z") == first, "the merge is done, but for the laggard")
+	s.expect(s.frozen(n3, right) && s.shardOf("z") == first, "the merge is done, but for n3")
 	return lag
 }
 
@@ -63,7 +63,7 @@ func TestStoryAFreezeIsDurableBeforeItIsReported(t *testing.T) {
 func TestStoryAFrozenReplicaStaysUntilItsNeighbourAbsorbsIt(t *testing.T) {
 	play(t, 3, func(s *script) {
 		right := s.twoShards()
-		lag := s.mergeWithout(n3, right)
+		lag := s.mergeWithoutN3(right)
 		for range 2 {
 			told := s.tap(anyNode, n3, removalNotices)
 			s.until("n3 is told that the right shard is no more", told.hasCaught)
@@ -81,7 +81,7 @@ func TestStoryASnapshotPastAMergeEndsTheFrozenReplicaThroughAnyCrash(t *testing.
 		t.Run(moment, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				right := s.twoShards()
-				installed := s.failDuringInstall(s.mergeWithout(n3, right), i+1)
+				installed := s.failDuringInstall(s.mergeWithoutN3(right), i+1)
 				s.expect(installed == (i > 0) && (s.saved(n3, right).State == nil) == (i == 3), "the power failed %s", moment)
 				s.start(n3)
 				s.expect(s.exists(n3, right) != installed && s.stores(n3, "z"), "exactly one replica owns the keys")
@@ -110,7 +110,7 @@ func TestStoryAStaleRouteToAMergedShardReadsNothingOld(t *testing.T) {
 		s.transfer(right, n3)
 		stale := s.clientOf(n3)
 		s.expectRead(s.beginGet(stale, "z"), "old")
-		s.mergeWithout(n3, right)
+		s.mergeWithoutN3(right)
 		s.await(s.beginPut(s.clientOf(n1), "z", "new"))
 		s.expect(s.leads(n3, right), "n3 still leads the merged shard")
 		get := s.beginGet(stale, "z")

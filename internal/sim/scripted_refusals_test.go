@@ -15,8 +15,8 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// ask sends one frame on a link of its own, as a client with no router would, and gives the replies in its order.
-func (s *script) ask(to meta.NodeID, requests ...*api.Request) []*api.Reply {
+// ask sends n1 one frame on a link of its own, as a client with no router would, and gives the replies in its order.
+func (s *script) ask(requests ...*api.Request) []*api.Reply {
 	replies := make([]*api.Reply, len(requests))
 	l := &link{world: s.world, client: "a bare client", faults: s.scenario.Links, cut: func() bool { return false }, down: func() {}}
 	l.receive = func(frame *api.ReplyFrame) {
@@ -27,7 +27,7 @@ func (s *script) ask(to meta.NodeID, requests ...*api.Request) []*api.Reply {
 	for i, request := range requests {
 		request.Id, request.Shard = uint64(i), cmp.Or(request.Shard, uint64(first))
 	}
-	s.cluster.dial(to, l)
+	s.cluster.dial(n1, l)
 	l.request(&api.RequestFrame{Requests: requests})
 	s.until("every request is answered", func() bool { return !slices.Contains(replies, nil) })
 	return replies
@@ -68,7 +68,7 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 			readRequest(&api.Read{Keys: [][]byte{k}, Revision: int64(epoch.Add(time.Hour))}),
 		}
 		before := s.replica(n1, first).Raft.Last
-		replies := s.ask(n1, requests...)
+		replies := s.ask(requests...)
 		s.expect(len(replies[0].Results) == 1 && string(replies[0].Results[0].Value) == "v", "the value, not %v", replies[0])
 		for _, reply := range replies[1:] {
 			s.expect(reply.Refusal.GetReason() == api.Refusal_INVALID && reply.Refusal.GetMessage() != "", "a refusal with its cause, not %v", reply)
@@ -81,7 +81,7 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 		s.expectRefusal(s.beginOrder(ahead, &router.Call{Kind: router.Get, Key: "k"}, "GET from the future"), router.ErrInvalid, "far ahead")
 		s.crash(n3)
 		s.advance(2 * failureTimeout)
-		reply := s.ask(n1, requests[len(requests)-1])[0]
+		reply := s.ask(requests[len(requests)-1])[0]
 		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "patience with a revision that may be n3's, not %v", reply)
 	})
 }

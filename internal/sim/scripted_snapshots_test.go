@@ -20,7 +20,7 @@ func (s *script) holdLastPart(lag *gate) (last *gate) {
 func TestStoryAReplicaRemovedJustBeforeItsInstallLeavesNothingBehind(t *testing.T) {
 	play(t, 4, func(s *script) {
 		right := s.twoShards()
-		last := s.holdLastPart(s.mergeWithout(n3, right))
+		last := s.holdLastPart(s.mergeWithoutN3(right))
 		s.node(n3).syncsHeld = true
 		last.release()
 		s.until("the frozen replica makes way for the install", func() bool { return !s.exists(n3, right) })

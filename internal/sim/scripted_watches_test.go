@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -115,4 +116,17 @@ func TestStoryAWatchFailsRatherThanMissADeletionThatWasCleanedUp(t *testing.T) {
 		s.expect(errors.Is(s.follow(c, written).err, router.ErrCompacted), "a watch from before the deletion fails")
 		s.expectEvents(s.follow(c, deleted), "later")
 	}, func(s *scenario) { s.Settings.History = time.Second })
+}
+
+func TestStoryAWalkThatFindsNothingGoesOnToWhatWasWrittenMeanwhile(t *testing.T) {
+	play(t, 3, func(s *script) {
+		var after meta.Revision
+		for i := range 300 {
+			after = s.put(fmt.Sprint("k", i), "v")
+		}
+		s.await(s.beginCall(s.user, "absent", &router.Change{Kind: api.Write_DELETE})) // A later revision, and no change.
+		s.after(20*ms, func() { s.beginPut(s.user, "during", "v") })
+		f := s.follow(s.user, after)
+		s.expect(s.stats[BacklogWalks] > 10 && slices.Equal(f.keys(), []string{"during"}), "a long walk, and the write in its answer, not %q", f.keys())
+	}, func(s *scenario) { s.Limits.WalkSteps, s.Machines.Job = 1, 15*ms })
 }
