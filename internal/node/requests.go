@@ -114,8 +114,12 @@ func (n *Node) enter(r *replica, req *request) {
 	// Holding a request through an election answers it the moment there is a leader, with no polling by the client.
 	// A leader holds one while its clock is yet to hear the others, which may be why a revision looks too far ahead.
 	patient := n.ticks-req.arrived <= failureTicks
+	// Until then the clock may be years behind, and a key would be due as soon as it caught up.
+	untimed := !n.clock.set && slices.ContainsFunc(req.GetWrites().GetWrites(), startsExpiry)
 	switch {
-	case r.leads() && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
+	case r.leads() && untimed && !patient:
+		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no other node since it started, so it cannot time an expiry", n.id))
+	case r.leads() && !untimed && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
 		n.count(r, req)
 		n.queue(r, req)
 	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
@@ -131,6 +135,11 @@ func (n *Node) enter(r *replica, req *request) {
 	default:
 		n.refuse(req, r, api.Refusal_NOT_LEADER, "")
 	}
+}
+
+func startsExpiry(w *api.Write) bool {
+	return w.Kind == api.Write_PUT && w.Ttl != 0 ||
+		slices.ContainsFunc(w.Transaction.GetThen(), startsExpiry) || slices.ContainsFunc(w.Transaction.GetOtherwise(), startsExpiry)
 }
 
 func (n *Node) queue(r *replica, req *request) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -124,4 +125,27 @@ func TestStoryAHolderHasItsTimeAfterAnOutage(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestStoryALoneLeaderThatHasHeardNoClockTimesNoExpiry(t *testing.T) {
+	play(t, 3, func(s *script) {
+		p := &pending{what: &task{"the change to one replica"}}
+		s.cluster.replicas = 1
+		s.operator.insist(s.user, func(record *wire.Cluster) { record.Settings.Replicas = 1 }, func(*wire.Cluster) { p.finish(nil) })
+		s.await(p)
+		s.awaitRest(shortRest)
+		lone := s.leader(first)
+		s.crash(lone)
+		s.advance(time.Minute)
+		s.isolate(lone, everything)
+		s.start(lone)
+		s.await(s.beginPut(s.clientOf(lone), "plain", "v"))
+		put := s.beginCall(s.clientOf(lone), "k", &router.Change{Value: []byte("v"), TTL: 30 * time.Second})
+		s.throughout(3*failureTimeout, "the put with a time to live waits", put.waits)
+		s.heal()
+		s.await(put)
+		s.advance(20 * time.Second)
+		s.expectValue("k", "v")
+		s.await(s.beginCall(s.user, "k", &router.Change{Kind: api.Write_DELETE}))
+	})
 }
