@@ -174,6 +174,9 @@ func (r *run) checkStates(m *machine) error {
 		switch state := storedState(m.disk, view.Address); {
 		case raft.Index(state.GetAppliedIndex()) != view.Raft.Applied:
 			return fmt.Errorf("has not stored all that it applied to shard %d", view.Address.Shard)
+		case r.scenario.Settings.Balance && m.process.node.Shard(view.Address.Shard).Load > 0:
+			// Placement's wait begins when the load has gone. Its own node reports that in no frame, so nothing stirs.
+			return fmt.Errorf("still measures a load on shard %d", view.Address.Shard)
 		case state.UncountedRevision != 0:
 			return fmt.Errorf("has not counted shard %d", view.Address.Shard)
 		case r.scenario.Settings.History != never && len(state.Periods) > 0 && state.Versions > 0:
