@@ -34,7 +34,7 @@ func newDev() *cobra.Command {
 
 Its data is kept for the next run. Shards have three replicas, or one if there are fewer than three nodes.`,
 		Example: `  shardd dev
-  shardd dev --nodes 5 --port 8400 --data /tmp/scratch`,
+  shardd dev --nodes 5 --port 8400 --data scratch`,
 		Args:    cobra.NoArgs,
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
