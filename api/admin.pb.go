@@ -21,6 +21,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Right is what a user may do. Each includes those before it.
+type Right int32
+
+const (
+	Right_NO_RIGHT Right = 0
+	Right_READ     Right = 1
+	Right_WRITE    Right = 2
+	// Everything, on every key: it takes no prefix.
+	Right_ADMIN Right = 3
+)
+
+// Enum value maps for Right.
+var (
+	Right_name = map[int32]string{
+		0: "NO_RIGHT",
+		1: "READ",
+		2: "WRITE",
+		3: "ADMIN",
+	}
+	Right_value = map[string]int32{
+		"NO_RIGHT": 0,
+		"READ":     1,
+		"WRITE":    2,
+		"ADMIN":    3,
+	}
+)
+
+func (x Right) Enum() *Right {
+	p := new(Right)
+	*p = x
+	return p
+}
+
+func (x Right) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Right) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_v1_admin_proto_enumTypes[0].Descriptor()
+}
+
+func (Right) Type() protoreflect.EnumType {
+	return &file_shardd_v1_admin_proto_enumTypes[0]
+}
+
+func (x Right) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Right.Descriptor instead.
+func (Right) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
 type HelloResponse_Phase int32
 
 const (
@@ -56,11 +110,11 @@ func (x HelloResponse_Phase) String() string {
 }
 
 func (HelloResponse_Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_shardd_v1_admin_proto_enumTypes[0].Descriptor()
+	return file_shardd_v1_admin_proto_enumTypes[1].Descriptor()
 }
 
 func (HelloResponse_Phase) Type() protoreflect.EnumType {
-	return &file_shardd_v1_admin_proto_enumTypes[0]
+	return &file_shardd_v1_admin_proto_enumTypes[1]
 }
 
 func (x HelloResponse_Phase) Number() protoreflect.EnumNumber {
@@ -105,11 +159,11 @@ func (x NodeStatus_Membership) String() string {
 }
 
 func (NodeStatus_Membership) Descriptor() protoreflect.EnumDescriptor {
-	return file_shardd_v1_admin_proto_enumTypes[1].Descriptor()
+	return file_shardd_v1_admin_proto_enumTypes[2].Descriptor()
 }
 
 func (NodeStatus_Membership) Type() protoreflect.EnumType {
-	return &file_shardd_v1_admin_proto_enumTypes[1]
+	return &file_shardd_v1_admin_proto_enumTypes[2]
 }
 
 func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
@@ -118,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21, 0}
 }
 
 type HelloRequest struct {
@@ -665,6 +719,326 @@ func (*DecommissionResponse) Descriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
+// Grant gives a user a right on the keys that begin with a prefix.
+type Grant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The common name in the user's certificate.
+	User          string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Right         Right  `protobuf:"varint,2,opt,name=right,proto3,enum=shardd.v1.Right" json:"right,omitempty"`
+	Prefix        []byte `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Grant) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Grant) GetRight() Right {
+	if x != nil {
+		return x.Right
+	}
+	return Right_NO_RIGHT
+}
+
+func (x *Grant) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+type GrantsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantsRequest) Reset() {
+	*x = GrantsRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantsRequest) ProtoMessage() {}
+
+func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantsRequest.ProtoReflect.Descriptor instead.
+func (*GrantsRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+type GrantsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By user, prefix and right.
+	Grants        []*Grant `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantsResponse) Reset() {
+	*x = GrantsResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantsResponse) ProtoMessage() {}
+
+func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantsResponse.ProtoReflect.Descriptor instead.
+func (*GrantsResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GrantsResponse) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+type GrantRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Grant         *Grant                 `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantRequest) Reset() {
+	*x = GrantRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantRequest) ProtoMessage() {}
+
+func (x *GrantRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
+func (*GrantRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GrantRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+type GrantResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantResponse) Reset() {
+	*x = GrantResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantResponse) ProtoMessage() {}
+
+func (x *GrantResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantResponse.ProtoReflect.Descriptor instead.
+func (*GrantResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+type RevokeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Grant         *Grant                 `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeRequest) Reset() {
+	*x = RevokeRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeRequest) ProtoMessage() {}
+
+func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
+func (*RevokeRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RevokeRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+type RevokeResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Removed []*Grant               `protobuf:"bytes,1,rep,name=removed,proto3" json:"removed,omitempty"`
+	// The nodes that did not confirm. Each follows as soon as it hears from the others.
+	Unconfirmed   []uint32 `protobuf:"varint,2,rep,packed,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeResponse) Reset() {
+	*x = RevokeResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeResponse) ProtoMessage() {}
+
+func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
+func (*RevokeResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RevokeResponse) GetRemoved() []*Grant {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *RevokeResponse) GetUnconfirmed() []uint32 {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return nil
+}
+
 type SurveyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this shard, if not 0.
@@ -681,7 +1055,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +1067,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +1080,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -752,7 +1126,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +1138,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +1151,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -821,7 +1195,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1207,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1220,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -896,7 +1270,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1282,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1295,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -1037,7 +1411,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1423,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1436,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -1116,7 +1490,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1502,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1515,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -1228,7 +1602,22 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vSetResponse\")\n" +
 	"\x13DecommissionRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\"\x16\n" +
-	"\x14DecommissionResponse\"o\n" +
+	"\x14DecommissionResponse\"[\n" +
+	"\x05Grant\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12&\n" +
+	"\x05right\x18\x02 \x01(\x0e2\x10.shardd.v1.RightR\x05right\x12\x16\n" +
+	"\x06prefix\x18\x03 \x01(\fR\x06prefix\"\x0f\n" +
+	"\rGrantsRequest\":\n" +
+	"\x0eGrantsResponse\x12(\n" +
+	"\x06grants\x18\x01 \x03(\v2\x10.shardd.v1.GrantR\x06grants\"6\n" +
+	"\fGrantRequest\x12&\n" +
+	"\x05grant\x18\x01 \x01(\v2\x10.shardd.v1.GrantR\x05grant\"\x0f\n" +
+	"\rGrantResponse\"7\n" +
+	"\rRevokeRequest\x12&\n" +
+	"\x05grant\x18\x01 \x01(\v2\x10.shardd.v1.GrantR\x05grant\"^\n" +
+	"\x0eRevokeResponse\x12*\n" +
+	"\aremoved\x18\x01 \x03(\v2\x10.shardd.v1.GrantR\aremoved\x12 \n" +
+	"\vunconfirmed\x18\x02 \x03(\rR\vunconfirmed\"o\n" +
 	"\rSurveyRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x18\n" +
@@ -1283,14 +1672,22 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vunavailable\x18\x03 \x01(\rR\vunavailable\x12)\n" +
 	"\x10under_replicated\x18\x04 \x01(\rR\x0funderReplicated\x12\x19\n" +
 	"\bcan_lose\x18\x05 \x01(\rR\acanLose\x12\x1a\n" +
-	"\bproblems\x18\x06 \x03(\tR\bproblems2\x89\x03\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblems*5\n" +
+	"\x05Right\x12\f\n" +
+	"\bNO_RIGHT\x10\x00\x12\b\n" +
+	"\x04READ\x10\x01\x12\t\n" +
+	"\x05WRITE\x10\x02\x12\t\n" +
+	"\x05ADMIN\x10\x032\xc3\x04\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
 	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12C\n" +
 	"\bSettings\x12\x1a.shardd.v1.SettingsRequest\x1a\x1b.shardd.v1.SettingsResponse\x124\n" +
 	"\x03Set\x12\x15.shardd.v1.SetRequest\x1a\x16.shardd.v1.SetResponse\x12O\n" +
-	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
+	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12=\n" +
+	"\x06Grants\x12\x18.shardd.v1.GrantsRequest\x1a\x19.shardd.v1.GrantsResponse\x12:\n" +
+	"\x05Grant\x12\x17.shardd.v1.GrantRequest\x1a\x18.shardd.v1.GrantResponse\x12=\n" +
+	"\x06Revoke\x12\x18.shardd.v1.RevokeRequest\x1a\x19.shardd.v1.RevokeResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
 var (
 	file_shardd_v1_admin_proto_rawDescOnce sync.Once
@@ -1304,58 +1701,77 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 	return file_shardd_v1_admin_proto_rawDescData
 }
 
-var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_shardd_v1_admin_proto_goTypes = []any{
-	(HelloResponse_Phase)(0),     // 0: shardd.v1.HelloResponse.Phase
-	(NodeStatus_Membership)(0),   // 1: shardd.v1.NodeStatus.Membership
-	(*HelloRequest)(nil),         // 2: shardd.v1.HelloRequest
-	(*HelloResponse)(nil),        // 3: shardd.v1.HelloResponse
-	(*InitRequest)(nil),          // 4: shardd.v1.InitRequest
-	(*InitResponse)(nil),         // 5: shardd.v1.InitResponse
-	(*SettingsRequest)(nil),      // 6: shardd.v1.SettingsRequest
-	(*SettingsResponse)(nil),     // 7: shardd.v1.SettingsResponse
-	(*Setting)(nil),              // 8: shardd.v1.Setting
-	(*SetRequest)(nil),           // 9: shardd.v1.SetRequest
-	(*SetResponse)(nil),          // 10: shardd.v1.SetResponse
-	(*DecommissionRequest)(nil),  // 11: shardd.v1.DecommissionRequest
-	(*DecommissionResponse)(nil), // 12: shardd.v1.DecommissionResponse
-	(*SurveyRequest)(nil),        // 13: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),       // 14: shardd.v1.SurveyResponse
-	(*Departure)(nil),            // 15: shardd.v1.Departure
-	(*NodeStatus)(nil),           // 16: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),          // 17: shardd.v1.ShardStatus
-	(*Health)(nil),               // 18: shardd.v1.Health
-	(*NodeAddress)(nil),          // 19: shardd.v1.NodeAddress
-	(*Route)(nil),                // 20: shardd.v1.Route
+	(Right)(0),                   // 0: shardd.v1.Right
+	(HelloResponse_Phase)(0),     // 1: shardd.v1.HelloResponse.Phase
+	(NodeStatus_Membership)(0),   // 2: shardd.v1.NodeStatus.Membership
+	(*HelloRequest)(nil),         // 3: shardd.v1.HelloRequest
+	(*HelloResponse)(nil),        // 4: shardd.v1.HelloResponse
+	(*InitRequest)(nil),          // 5: shardd.v1.InitRequest
+	(*InitResponse)(nil),         // 6: shardd.v1.InitResponse
+	(*SettingsRequest)(nil),      // 7: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),     // 8: shardd.v1.SettingsResponse
+	(*Setting)(nil),              // 9: shardd.v1.Setting
+	(*SetRequest)(nil),           // 10: shardd.v1.SetRequest
+	(*SetResponse)(nil),          // 11: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),  // 12: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil), // 13: shardd.v1.DecommissionResponse
+	(*Grant)(nil),                // 14: shardd.v1.Grant
+	(*GrantsRequest)(nil),        // 15: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),       // 16: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),         // 17: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),        // 18: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),        // 19: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),       // 20: shardd.v1.RevokeResponse
+	(*SurveyRequest)(nil),        // 21: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),       // 22: shardd.v1.SurveyResponse
+	(*Departure)(nil),            // 23: shardd.v1.Departure
+	(*NodeStatus)(nil),           // 24: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),          // 25: shardd.v1.ShardStatus
+	(*Health)(nil),               // 26: shardd.v1.Health
+	(*NodeAddress)(nil),          // 27: shardd.v1.NodeAddress
+	(*Route)(nil),                // 28: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
-	0,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	19, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
-	8,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
-	16, // 3: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	18, // 4: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	17, // 5: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	15, // 6: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	1,  // 7: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	20, // 8: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	2,  // 9: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	4,  // 10: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	13, // 11: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	6,  // 12: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	9,  // 13: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	11, // 14: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	3,  // 15: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	5,  // 16: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	14, // 17: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	7,  // 18: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	10, // 19: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	12, // 20: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	15, // [15:21] is the sub-list for method output_type
-	9,  // [9:15] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
+	27, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	9,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
+	0,  // 3: shardd.v1.Grant.right:type_name -> shardd.v1.Right
+	14, // 4: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
+	14, // 5: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
+	14, // 6: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
+	14, // 7: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
+	24, // 8: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	26, // 9: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	25, // 10: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	23, // 11: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	2,  // 12: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	28, // 13: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	3,  // 14: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	5,  // 15: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	21, // 16: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	7,  // 17: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	10, // 18: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	12, // 19: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	15, // 20: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	17, // 21: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	19, // 22: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	4,  // 23: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	6,  // 24: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	22, // 25: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	8,  // 26: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	11, // 27: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	13, // 28: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	16, // 29: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	18, // 30: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	20, // 31: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	23, // [23:32] is the sub-list for method output_type
+	14, // [14:23] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -1369,8 +1785,8 @@ func file_shardd_v1_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   17,
+			NumEnums:      3,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

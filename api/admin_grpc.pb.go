@@ -25,6 +25,9 @@ const (
 	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
 	Admin_Set_FullMethodName          = "/shardd.v1.Admin/Set"
 	Admin_Decommission_FullMethodName = "/shardd.v1.Admin/Decommission"
+	Admin_Grants_FullMethodName       = "/shardd.v1.Admin/Grants"
+	Admin_Grant_FullMethodName        = "/shardd.v1.Admin/Grant"
+	Admin_Revoke_FullMethodName       = "/shardd.v1.Admin/Revoke"
 )
 
 // AdminClient is the client API for Admin service.
@@ -44,6 +47,13 @@ type AdminClient interface {
 	Set(ctx context.Context, in *SetRequest, opts ...grpc.CallOption) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(ctx context.Context, in *DecommissionRequest, opts ...grpc.CallOption) (*DecommissionResponse, error)
+	// Grants answers from the node's own copy while the system shard is down.
+	Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error)
+	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
+	Grant(ctx context.Context, in *GrantRequest, opts ...grpc.CallOption) (*GrantResponse, error)
+	// Revoke removes the user's grants that lie within the prefix and give the right or a higher one. It refuses if a
+	// wider grant would still give that right there.
+	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
 }
 
 type adminClient struct {
@@ -123,6 +133,36 @@ func (c *adminClient) Decommission(ctx context.Context, in *DecommissionRequest,
 	return out, nil
 }
 
+func (c *adminClient) Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GrantsResponse)
+	err := c.cc.Invoke(ctx, Admin_Grants_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Grant(ctx context.Context, in *GrantRequest, opts ...grpc.CallOption) (*GrantResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GrantResponse)
+	err := c.cc.Invoke(ctx, Admin_Grant_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeResponse)
+	err := c.cc.Invoke(ctx, Admin_Revoke_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -140,6 +180,13 @@ type AdminServer interface {
 	Set(context.Context, *SetRequest) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error)
+	// Grants answers from the node's own copy while the system shard is down.
+	Grants(context.Context, *GrantsRequest) (*GrantsResponse, error)
+	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
+	Grant(context.Context, *GrantRequest) (*GrantResponse, error)
+	// Revoke removes the user's grants that lie within the prefix and give the right or a higher one. It refuses if a
+	// wider grant would still give that right there.
+	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -167,6 +214,15 @@ func (UnimplementedAdminServer) Set(context.Context, *SetRequest) (*SetResponse,
 }
 func (UnimplementedAdminServer) Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Decommission not implemented")
+}
+func (UnimplementedAdminServer) Grants(context.Context, *GrantsRequest) (*GrantsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Grants not implemented")
+}
+func (UnimplementedAdminServer) Grant(context.Context, *GrantRequest) (*GrantResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Grant not implemented")
+}
+func (UnimplementedAdminServer) Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Revoke not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -290,6 +346,60 @@ func _Admin_Decommission_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Grants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GrantsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Grants(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Grants_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Grants(ctx, req.(*GrantsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Grant_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GrantRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Grant(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Grant_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Grant(ctx, req.(*GrantRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Revoke_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Revoke(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Revoke_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Revoke(ctx, req.(*RevokeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -316,6 +426,18 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Decommission",
 			Handler:    _Admin_Decommission_Handler,
+		},
+		{
+			MethodName: "Grants",
+			Handler:    _Admin_Grants_Handler,
+		},
+		{
+			MethodName: "Grant",
+			Handler:    _Admin_Grant_Handler,
+		},
+		{
+			MethodName: "Revoke",
+			Handler:    _Admin_Revoke_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

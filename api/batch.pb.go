@@ -41,6 +41,8 @@ const (
 	Outcome_LATE Outcome = 9
 	// The key to renew does not expire.
 	Outcome_PERMANENT Outcome = 10
+	// The user lacks a right, which the result's value names, and this sending did nothing.
+	Outcome_DENIED Outcome = 20
 )
 
 // Enum value maps for Outcome.
@@ -57,6 +59,7 @@ var (
 		8:  "STRADDLES",
 		9:  "LATE",
 		10: "PERMANENT",
+		20: "DENIED",
 	}
 	Outcome_value = map[string]int32{
 		"OK":               0,
@@ -70,6 +73,7 @@ var (
 		"STRADDLES":        8,
 		"LATE":             9,
 		"PERMANENT":        10,
+		"DENIED":           20,
 	}
 )
 
@@ -201,18 +205,24 @@ const (
 	Refusal_FAILED Refusal_Reason = 5
 	// The revision is older than the history that the shard keeps.
 	Refusal_COMPACTED Refusal_Reason = 6
+	// The user lacks a right that the request needs, and nothing was done.
+	Refusal_DENIED Refusal_Reason = 20
+	// DENIED, for a user without any grant, who is not told where shards are either.
+	Refusal_NO_GRANTS Refusal_Reason = 21
 )
 
 // Enum value maps for Refusal_Reason.
 var (
 	Refusal_Reason_name = map[int32]string{
-		0: "NOT_LEADER",
-		1: "WRONG_SHARD",
-		2: "BUSY",
-		3: "INTERRUPTED",
-		4: "INVALID",
-		5: "FAILED",
-		6: "COMPACTED",
+		0:  "NOT_LEADER",
+		1:  "WRONG_SHARD",
+		2:  "BUSY",
+		3:  "INTERRUPTED",
+		4:  "INVALID",
+		5:  "FAILED",
+		6:  "COMPACTED",
+		20: "DENIED",
+		21: "NO_GRANTS",
 	}
 	Refusal_Reason_value = map[string]int32{
 		"NOT_LEADER":  0,
@@ -222,6 +232,8 @@ var (
 		"INVALID":     4,
 		"FAILED":      5,
 		"COMPACTED":   6,
+		"DENIED":      20,
+		"NO_GRANTS":   21,
 	}
 )
 
@@ -2917,11 +2929,11 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06routes\x18\x05 \x03(\v2\x10.shardd.v1.RouteR\x06routes\x12\x1d\n" +
 	"\n" +
 	"split_keys\x18\x06 \x01(\rR\tsplitKeys\x12,\n" +
-	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\"\xd8\x01\n" +
+	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\"\xf4\x01\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
-	"\x04down\x18\x03 \x03(\rR\x04down\"l\n" +
+	"\x04down\x18\x03 \x03(\rR\x04down\"\x87\x01\n" +
 	"\x06Reason\x12\x0e\n" +
 	"\n" +
 	"NOT_LEADER\x10\x00\x12\x0f\n" +
@@ -2931,7 +2943,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aINVALID\x10\x04\x12\n" +
 	"\n" +
 	"\x06FAILED\x10\x05\x12\r\n" +
-	"\tCOMPACTED\x10\x06\"\xc2\x01\n" +
+	"\tCOMPACTED\x10\x06\x12\n" +
+	"\n" +
+	"\x06DENIED\x10\x14\x12\r\n" +
+	"\tNO_GRANTS\x10\x15\"\xc2\x01\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
@@ -2976,7 +2991,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term*\xa8\x01\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term*\xb4\x01\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -2990,7 +3005,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tSTRADDLES\x10\b\x12\b\n" +
 	"\x04LATE\x10\t\x12\r\n" +
 	"\tPERMANENT\x10\n" +
-	"2G\n" +
+	"\x12\n" +
+	"\n" +
+	"\x06DENIED\x10\x142G\n" +
 	"\x05Batch\x12>\n" +
 	"\bExchange\x12\x17.shardd.v1.RequestFrame\x1a\x15.shardd.v1.ReplyFrame(\x010\x01B\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 

@@ -23,6 +23,10 @@ var (
 	// range again, and watch from there.
 	ErrCompacted = conn.ErrCompacted
 
+	// ErrPermission means that the certificate's user has not been granted a right that the call needs, or that the client
+	// and the cluster do not accept each other's certificates. Nothing was changed.
+	ErrPermission = conn.ErrPermission
+
 	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or that the client
 	// is closed. Nothing was changed, so the call is safe to repeat.
 	ErrUnavailable = conn.ErrUnavailable

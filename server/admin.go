@@ -14,6 +14,7 @@ import (
 	"github.com/shardd/shardd/internal/loop"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/settings"
@@ -28,6 +29,7 @@ const refreshTimeout = time.Second
 type admin struct {
 	api.UnimplementedAdminServer
 	standing
+	pool     *peer.Pool
 	surveyor *survey.Surveyor
 }
 
@@ -57,6 +59,15 @@ func (a *admin) Survey(request *api.SurveyRequest, stream api.Admin_SurveyServer
 }
 
 func (a *admin) Settings(ctx context.Context, _ *api.SettingsRequest) (*api.SettingsResponse, error) {
+	newest, err := a.refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &api.SettingsResponse{Settings: settings.Describe(newest.Settings)}, nil
+}
+
+// refresh gives the newest cluster record, or the node's own copy if the system shard does not answer.
+func (a *admin) refresh(ctx context.Context) (*wire.Cluster, error) {
 	cluster, err := a.conn()
 	if err != nil {
 		return nil, err
@@ -66,7 +77,7 @@ func (a *admin) Settings(ctx context.Context, _ *api.SettingsRequest) (*api.Sett
 	if newest, err := record.Read(ctx, cluster); err == nil {
 		a.book.SetRecord(newest)
 	}
-	return &api.SettingsResponse{Settings: settings.Describe(a.book.View().Record.Settings)}, nil
+	return a.book.View().Record, nil
 }
 
 func (a *admin) Set(ctx context.Context, request *api.SetRequest) (*api.SetResponse, error) {

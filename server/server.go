@@ -33,6 +33,7 @@ import (
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/plain"
+	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/pebbledb"
@@ -159,17 +160,17 @@ func (s *Server) assemble(identity *wire.Identity) {
 
 // launch runs the core, once the store is a member's.
 func (s *Server) launch(ctx context.Context) *conn.Conn {
-	record, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
-	home := conn.Home{ClusterID: record.Id, Node: id, Open: s.exchange.Open}
+	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
+	home := conn.Home{ClusterID: cluster.Id, Node: id, Open: s.exchange.Open}
 	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.courier = conn.ForNode(conn.Home{ClusterID: record.Id, Node: id, Errands: true, Open: s.exchange.OpenErrands})
+	s.courier = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Errands: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.courier.Run})
-	s.book.Enter(id, record)
+	s.book.Enter(id, cluster)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
 	s.running.Go(func() { survey.GaugeDisk(ctx, s.inbox, s.cfg.Data) })
-	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", record.Id))
+	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", cluster.Id))
 	return conn.ForNode(home)
 }
 
@@ -180,6 +181,7 @@ type peerService struct {
 	*gossip.Tunnel
 	*bootstrap.Bootstrap
 	*survey.Reporter
+	record.Adopter
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
@@ -189,10 +191,11 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	s.grpc = grpc.NewServer(append(options, guard.ServerOptions()...)...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
 	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes()), s.plain)
-	api.RegisterAdminServer(s.grpc, &admin{standing: self, surveyor: survey.NewSurveyor(s.book, s.pool)})
+	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: survey.NewSurveyor(s.book, s.pool)})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap,
 		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},
+		Adopter:  record.Adopter{Book: s.book},
 	})
 	reflection.Register(s.grpc)
 	setServing(s.checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -112,12 +113,14 @@ func survey(ctx context.Context, admin api.AdminClient, request *api.SurveyReque
 // adminCall returns gRPC's errors.
 type adminCall func(context.Context, api.AdminClient) error
 
+var refusals = []codes.Code{codes.InvalidArgument, codes.Aborted, codes.PermissionDenied, codes.Unauthenticated}
+
 // noting sets uncertain after any attempt that may have changed something. Only a node's own refusal shows that it did not.
 func noting(uncertain *bool, call adminCall) adminCall {
 	return func(ctx context.Context, admin api.AdminClient) error {
 		err := call(ctx, admin)
 		code := status.Code(err)
-		*uncertain = *uncertain || code != codes.InvalidArgument && code != codes.Aborted
+		*uncertain = *uncertain || !slices.Contains(refusals, code)
 		return err
 	}
 }
@@ -156,6 +159,8 @@ func (c *Conn) onAnyNode(ctx context.Context, how effort, call adminCall) error 
 			return nil
 		case codes.InvalidArgument, codes.NotFound:
 			return fmt.Errorf("%w: %s", ErrInvalid, s.Message())
+		case codes.PermissionDenied, codes.Unauthenticated:
+			return fmt.Errorf("%w: %s", ErrPermission, s.Message())
 		case codes.Aborted, codes.Unknown:
 			return fmt.Errorf("%w: %s", ErrUnavailable, s.Message())
 		case codes.Unavailable, codes.Canceled, codes.DeadlineExceeded:

@@ -146,3 +146,18 @@ func Ranges(spans []*api.Span) []Range {
 func (r Range) endsAbove(key string) bool { return r.End == "" || key < r.End }
 
 func (r Range) String() string { return fmt.Sprintf("[%q, %q)", r.Start, r.End) }
+
+// Words names the range in a message.
+func (r Range) Words() string {
+	switch {
+	case r == Range{}:
+		return "all keys"
+	case r == Only(r.Start):
+		return fmt.Sprintf("the key %.100q", r.Start)
+	case r == Prefix(r.Start):
+		return fmt.Sprintf("the keys under %.100q", r.Start)
+	case r.End == "":
+		return fmt.Sprintf("the keys from %.100q on", r.Start)
+	}
+	return fmt.Sprintf("the keys from %.100q to %.100q", r.Start, r.End)
+}

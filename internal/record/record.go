@@ -1,6 +1,6 @@
-// Package record reads and changes the cluster record: the one value in the system shard that holds the members and the
-// settings. A change is a conditional put, judged anew after a conflict, so rules that span the record hold however many
-// operators and nodes act at once.
+// Package record reads and changes the cluster record: the one value in the system shard that holds the members, the
+// settings and the grants. A change is a conditional put, judged anew after a conflict, so rules that span the record
+// hold however many operators and nodes act at once.
 package record
 
 import (

@@ -19,6 +19,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrCompacted marks a read of a snapshot that is older than the history kept.
 	ErrCompacted = errors.New("compacted")
+	// ErrPermission marks a call that its user may not make, and that changed nothing.
+	ErrPermission = errors.New("permission denied")
 	// ErrStale marks a read whose snapshot had to move on, past a change to something that was read from it earlier.
 	ErrStale = errors.New("the transaction conflicts with another, and must be run again")
 )

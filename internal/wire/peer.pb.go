@@ -383,7 +383,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"ReportPage\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.shardd.v1.NodeStatusR\x04node\x12.\n" +
-	"\x06shards\x18\x02 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards2\x8c\x04\n" +
+	"\x06shards\x18\x02 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards2\xc7\x04\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -391,7 +391,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x05Greet\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Greeting\x12;\n" +
 	"\x05Offer\x12\x18.shardd.wire.v1.Founding\x1a\x18.shardd.wire.v1.Founding\x12@\n" +
 	"\bActivate\x12\x18.shardd.wire.v1.Founding\x1a\x1a.shardd.wire.v1.Activation\x128\n" +
-	"\x04Join\x12\x17.shardd.wire.v1.Nothing\x1a\x17.shardd.wire.v1.Cluster\x12@\n" +
+	"\x04Join\x12\x17.shardd.wire.v1.Nothing\x1a\x17.shardd.wire.v1.Cluster\x129\n" +
+	"\x05Adopt\x12\x17.shardd.wire.v1.Cluster\x1a\x17.shardd.wire.v1.Nothing\x12@\n" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
@@ -419,8 +420,8 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*api.ShardStatus)(nil),   // 8: shardd.v1.ShardStatus
 	(*Frame)(nil),             // 9: shardd.wire.v1.Frame
 	(*Founding)(nil),          // 10: shardd.wire.v1.Founding
-	(*api.SurveyRequest)(nil), // 11: shardd.v1.SurveyRequest
-	(*Cluster)(nil),           // 12: shardd.wire.v1.Cluster
+	(*Cluster)(nil),           // 11: shardd.wire.v1.Cluster
+	(*api.SurveyRequest)(nil), // 12: shardd.v1.SurveyRequest
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	6,  // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
@@ -435,17 +436,19 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	10, // 9: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
 	10, // 10: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
 	1,  // 11: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
-	11, // 12: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
-	1,  // 13: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 14: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 15: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 16: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	10, // 17: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 18: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	12, // 19: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	5,  // 20: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	13, // [13:21] is the sub-list for method output_type
-	5,  // [5:13] is the sub-list for method input_type
+	11, // 12: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
+	12, // 13: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
+	1,  // 14: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 15: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	2,  // 16: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	3,  // 17: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	10, // 18: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	4,  // 19: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	11, // 20: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 21: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	5,  // 22: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	14, // [14:23] is the sub-list for method output_type
+	5,  // [5:14] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
 	5,  // [5:5] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name

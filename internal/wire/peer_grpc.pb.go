@@ -29,6 +29,7 @@ const (
 	Peer_Offer_FullMethodName        = "/shardd.wire.v1.Peer/Offer"
 	Peer_Activate_FullMethodName     = "/shardd.wire.v1.Peer/Activate"
 	Peer_Join_FullMethodName         = "/shardd.wire.v1.Peer/Join"
+	Peer_Adopt_FullMethodName        = "/shardd.wire.v1.Peer/Adopt"
 	Peer_Report_FullMethodName       = "/shardd.wire.v1.Peer/Report"
 )
 
@@ -51,6 +52,8 @@ type PeerClient interface {
 	Activate(ctx context.Context, in *Founding, opts ...grpc.CallOption) (*Activation, error)
 	// Join asks a member to list the caller, and answers with a cluster record that does.
 	Join(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (*Cluster, error)
+	// Adopt hands a member a new cluster record, ahead of the heartbeats that would bring it.
+	Adopt(ctx context.Context, in *Cluster, opts ...grpc.CallOption) (*Nothing, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(ctx context.Context, in *api.SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReportPage], error)
 }
@@ -139,6 +142,16 @@ func (c *peerClient) Join(ctx context.Context, in *Nothing, opts ...grpc.CallOpt
 	return out, nil
 }
 
+func (c *peerClient) Adopt(ctx context.Context, in *Cluster, opts ...grpc.CallOption) (*Nothing, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Nothing)
+	err := c.cc.Invoke(ctx, Peer_Adopt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Report(ctx context.Context, in *api.SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReportPage], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[2], Peer_Report_FullMethodName, cOpts...)
@@ -177,6 +190,8 @@ type PeerServer interface {
 	Activate(context.Context, *Founding) (*Activation, error)
 	// Join asks a member to list the caller, and answers with a cluster record that does.
 	Join(context.Context, *Nothing) (*Cluster, error)
+	// Adopt hands a member a new cluster record, ahead of the heartbeats that would bring it.
+	Adopt(context.Context, *Cluster) (*Nothing, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error
 	mustEmbedUnimplementedPeerServer()
@@ -209,6 +224,9 @@ func (UnimplementedPeerServer) Activate(context.Context, *Founding) (*Activation
 }
 func (UnimplementedPeerServer) Join(context.Context, *Nothing) (*Cluster, error) {
 	return nil, status.Error(codes.Unimplemented, "method Join not implemented")
+}
+func (UnimplementedPeerServer) Adopt(context.Context, *Cluster) (*Nothing, error) {
+	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
 }
 func (UnimplementedPeerServer) Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error {
 	return status.Error(codes.Unimplemented, "method Report not implemented")
@@ -338,6 +356,24 @@ func _Peer_Join_Handler(srv interface{}, ctx context.Context, dec func(interface
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Cluster)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Adopt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Adopt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Adopt(ctx, req.(*Cluster))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Report_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(api.SurveyRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -375,6 +411,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Join",
 			Handler:    _Peer_Join_Handler,
+		},
+		{
+			MethodName: "Adopt",
+			Handler:    _Peer_Adopt_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -402,8 +402,10 @@ type Cluster struct {
 	// In a copy, the revision of the value that it was made from.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// In order of id. None is ever dropped, so ids are not reused.
-	Members       []*Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
-	Settings      *Settings `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
+	Members  []*Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	Settings *Settings `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
+	// By user, prefix and right.
+	Grants        []*api.Grant `protobuf:"bytes,8,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -462,6 +464,13 @@ func (x *Cluster) GetMembers() []*Member {
 func (x *Cluster) GetSettings() *Settings {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Cluster) GetGrants() []*api.Grant {
+	if x != nil {
+		return x.Grants
 	}
 	return nil
 }
@@ -1515,7 +1524,7 @@ var File_shardd_wire_v1_stored_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1bshardd/wire/v1/stored.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\"\x82\x02\n" +
+	"\x1bshardd/wire/v1/stored.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x15shardd/v1/batch.proto\"\x82\x02\n" +
 	"\bIdentity\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -1537,12 +1546,13 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05syncs\x18\x04 \x01(\x04R\x05syncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
-	"\bfounders\x18\x02 \x03(\rR\bfounders\"\x9d\x01\n" +
+	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xc7\x01\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x120\n" +
 	"\amembers\x18\x03 \x03(\v2\x16.shardd.wire.v1.MemberR\amembers\x124\n" +
-	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\"\xc4\x01\n" +
+	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\x12(\n" +
+	"\x06grants\x18\b \x03(\v2\x10.shardd.v1.GrantR\x06grants\"\xc4\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12\x18\n" +
@@ -1674,11 +1684,12 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*Session)(nil),         // 17: shardd.wire.v1.Session
 	(*Receipt)(nil),         // 18: shardd.wire.v1.Receipt
 	(*ReceiptDetail)(nil),   // 19: shardd.wire.v1.ReceiptDetail
-	(*api.Writes)(nil),      // 20: shardd.v1.Writes
-	(*api.Descriptor)(nil),  // 21: shardd.v1.Descriptor
-	(*api.Attempt)(nil),     // 22: shardd.v1.Attempt
-	(*api.Transaction)(nil), // 23: shardd.v1.Transaction
-	(*api.Result)(nil),      // 24: shardd.v1.Result
+	(*api.Grant)(nil),       // 20: shardd.v1.Grant
+	(*api.Writes)(nil),      // 21: shardd.v1.Writes
+	(*api.Descriptor)(nil),  // 22: shardd.v1.Descriptor
+	(*api.Attempt)(nil),     // 23: shardd.v1.Attempt
+	(*api.Transaction)(nil), // 24: shardd.v1.Transaction
+	(*api.Result)(nil),      // 25: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	5,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -1687,23 +1698,24 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	6,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
 	7,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	8,  // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	0,  // 6: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
-	10, // 7: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	20, // 8: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
-	13, // 9: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	21, // 10: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	21, // 11: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	16, // 12: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	22, // 13: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	23, // 14: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
-	18, // 15: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	19, // 16: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	24, // 17: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	20, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
+	0,  // 7: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
+	10, // 8: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
+	21, // 9: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
+	13, // 10: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	22, // 11: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	22, // 12: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	16, // 13: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	23, // 14: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	24, // 15: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
+	18, // 16: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	19, // 17: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	25, // 18: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
