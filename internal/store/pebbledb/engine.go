@@ -61,6 +61,9 @@ func Open(path string, opts Options) (store.Engine, error) {
 }
 
 func openPebble(path string, tuning *pebble.Options) (*pebble.DB, error) {
+	if err := checkNewestLog(tuning.FS, path); err != nil {
+		return nil, err
+	}
 	db, err := pebble.Open(path, tuning)
 	if err != nil {
 		return nil, err
