@@ -22,6 +22,8 @@ type progress struct {
 	mode        mode
 	// probed says that a probe is out. If it is lost, heartbeats repeat the question.
 	probed bool
+	// restoring lasts from when it needs a snapshot until it is within a window of the log's end.
+	restoring bool
 	// loadTicks is how much longer to wait for entries that the host is fetching from disk, which nothing may overtake.
 	loadTicks    int
 	silentTicks  int
@@ -66,7 +68,9 @@ func (r *Raft) onAccepted(f *progress, index Index) {
 	case index+1 >= f.next:
 		f.next, f.loadTicks = index+1, 0
 	}
-	if last := r.log.last().Index; f.match >= f.round.target {
+	last := r.log.last().Index
+	f.restoring = f.restoring && (f.mode != replicating || r.log.bytes(f.match, last) > r.cfg.WindowBytes)
+	if f.match >= f.round.target {
 		f.round = catchUp{target: last, done: f.round.ticks <= r.cfg.ElectionTicks || f.match == last}
 	}
 }
@@ -87,7 +91,7 @@ func (r *Raft) feed(f *progress) {
 		return
 	}
 	if f.next <= r.log.cut.Index {
-		f.mode = snapshotting
+		f.mode, f.restoring = snapshotting, true
 		r.out.snapshots = append(r.out.snapshots, f.id)
 		return
 	}

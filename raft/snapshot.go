@@ -39,6 +39,20 @@ func (r *Raft) NeedsSnapshot(id ID) bool {
 	return f != nil && f.mode == snapshotting
 }
 
+// Restoring reports whether this replica leads, and a follower that was sent a snapshot still lacks much of what came
+// after it. A host that cuts that from the log will have to send another, and under steady writes so on for ever.
+func (r *Raft) Restoring() bool {
+	if r.role != Leader {
+		return false
+	}
+	for _, f := range r.lead.followers {
+		if f.restoring && f.mode != snapshotting && !r.down(f.id) {
+			return true
+		}
+	}
+	return false
+}
+
 // SnapshotEnded says that the host has stopped sending a follower its snapshot, well or badly.
 // The next heartbeat finds out which, and Ready asks for another if need be.
 func (r *Raft) SnapshotEnded(id ID) {

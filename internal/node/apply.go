@@ -12,7 +12,7 @@ import (
 )
 
 // snapshotLogFactor is how many times Limits.LogBytes a leader keeps while a follower loads a snapshot,
-// so that the entries after it are still there when it is done.
+// and then the entries after it.
 const snapshotLogFactor = 16
 
 // schedule starts a replica's next job, if its machine is free.
@@ -75,7 +75,7 @@ func (n *Node) useMachine(r *replica, run func(*shard.Machine), finish func()) {
 
 func (n *Node) flush(r *replica, idle bool) {
 	keep := n.cfg.Limits.LogBytes
-	if r.state.Descriptor.Moving() || n.snapshots.sendsFrom(r) {
+	if r.state.Descriptor.Moving() || n.snapshots.sendsFrom(r) || r.raft.Restoring() {
 		keep *= snapshotLogFactor
 	}
 	cut := r.raft.Compact(keep)

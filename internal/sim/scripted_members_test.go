@@ -149,12 +149,14 @@ func TestStoryASlowSnapshotIsSentOnceThoughTheLogIsCutEagerly(t *testing.T) {
 		s.start(n3)
 		s.until("the snapshot is under way", slow.hasCaught)
 		write("during ")
-		s.expect(uint64(s.replica(n2, first).Raft.Cut.Index) > offers.caught[0].frame.SnapshotParts[0].Offer.State.AppliedIndex,
-			"a replica that sends no snapshot has cut its log past this one")
+		offered := raft.Index(offers.caught[0].frame.SnapshotParts[0].Offer.State.AppliedIndex)
+		s.expect(s.replica(n2, first).Raft.Cut.Index > offered, "a replica that sends no snapshot has cut its log past this one")
 		slow.release()
+		s.until("the snapshot is installed", func() bool { return s.replica(n3, first).Raft.Applied >= offered })
+		write("after ") // It takes n3 many windows to catch up.
 		s.until("n3 has caught up", func() bool { return s.replica(n3, first).Raft.Applied == s.replica(n1, first).Raft.Applied })
 		s.expect(len(offers.caught) == 1, "one snapshot, not %d", len(offers.caught))
-	}, shortLogs, func(s *scenario) { s.Limits.LogBytes = logBytes })
+	}, shortLogs, func(s *scenario) { s.Limits.LogBytes, s.Limits.WindowBytes = logBytes, logBytes/4 })
 }
 
 func TestStoryASnapshotIsInstalledWhollyOrNotAtAll(t *testing.T) {
