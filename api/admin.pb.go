@@ -172,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23, 0}
 }
 
 type HelloRequest struct {
@@ -1039,6 +1039,113 @@ func (x *RevokeResponse) GetUnconfirmed() []uint32 {
 	return nil
 }
 
+type LastRestoreRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LastRestoreRequest) Reset() {
+	*x = LastRestoreRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LastRestoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LastRestoreRequest) ProtoMessage() {}
+
+func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
+func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+// RestoreMark is empty in a cluster that no restore has begun in.
+type RestoreMark struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ids of the backup, and of this try at restoring it.
+	Backup   string `protobuf:"bytes,1,opt,name=backup,proto3" json:"backup,omitempty"`
+	Run      string `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
+	Finished bool   `protobuf:"varint,3,opt,name=finished,proto3" json:"finished,omitempty"`
+	// MarkRestore replaces only the mark with this revision. It answers with the one that is there afterwards.
+	Revision      int64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreMark) Reset() {
+	*x = RestoreMark{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreMark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreMark) ProtoMessage() {}
+
+func (x *RestoreMark) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreMark.ProtoReflect.Descriptor instead.
+func (*RestoreMark) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RestoreMark) GetBackup() string {
+	if x != nil {
+		return x.Backup
+	}
+	return ""
+}
+
+func (x *RestoreMark) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *RestoreMark) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+func (x *RestoreMark) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type SurveyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this shard, if not 0.
@@ -1055,7 +1162,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1174,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1187,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -1126,7 +1233,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1245,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1258,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -1195,7 +1302,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1314,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1327,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -1270,7 +1377,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1389,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1402,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -1411,7 +1518,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1530,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1543,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -1490,7 +1597,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1609,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1622,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -1617,7 +1724,13 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x05grant\x18\x01 \x01(\v2\x10.shardd.v1.GrantR\x05grant\"^\n" +
 	"\x0eRevokeResponse\x12*\n" +
 	"\aremoved\x18\x01 \x03(\v2\x10.shardd.v1.GrantR\aremoved\x12 \n" +
-	"\vunconfirmed\x18\x02 \x03(\rR\vunconfirmed\"o\n" +
+	"\vunconfirmed\x18\x02 \x03(\rR\vunconfirmed\"\x14\n" +
+	"\x12LastRestoreRequest\"o\n" +
+	"\vRestoreMark\x12\x16\n" +
+	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
+	"\x03run\x18\x02 \x01(\tR\x03run\x12\x1a\n" +
+	"\bfinished\x18\x03 \x01(\bR\bfinished\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x03R\brevision\"o\n" +
 	"\rSurveyRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x18\n" +
@@ -1677,14 +1790,16 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\xc3\x04\n" +
+	"\x05ADMIN\x10\x032\xc8\x05\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
 	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12C\n" +
 	"\bSettings\x12\x1a.shardd.v1.SettingsRequest\x1a\x1b.shardd.v1.SettingsResponse\x124\n" +
 	"\x03Set\x12\x15.shardd.v1.SetRequest\x1a\x16.shardd.v1.SetResponse\x12O\n" +
-	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12=\n" +
+	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12D\n" +
+	"\vLastRestore\x12\x1d.shardd.v1.LastRestoreRequest\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
+	"\vMarkRestore\x12\x16.shardd.v1.RestoreMark\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
 	"\x06Grants\x12\x18.shardd.v1.GrantsRequest\x1a\x19.shardd.v1.GrantsResponse\x12:\n" +
 	"\x05Grant\x12\x17.shardd.v1.GrantRequest\x1a\x18.shardd.v1.GrantResponse\x12=\n" +
 	"\x06Revoke\x12\x18.shardd.v1.RevokeRequest\x1a\x19.shardd.v1.RevokeResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
@@ -1702,7 +1817,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                   // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),     // 1: shardd.v1.HelloResponse.Phase
@@ -1725,50 +1840,56 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*GrantResponse)(nil),        // 18: shardd.v1.GrantResponse
 	(*RevokeRequest)(nil),        // 19: shardd.v1.RevokeRequest
 	(*RevokeResponse)(nil),       // 20: shardd.v1.RevokeResponse
-	(*SurveyRequest)(nil),        // 21: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),       // 22: shardd.v1.SurveyResponse
-	(*Departure)(nil),            // 23: shardd.v1.Departure
-	(*NodeStatus)(nil),           // 24: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),          // 25: shardd.v1.ShardStatus
-	(*Health)(nil),               // 26: shardd.v1.Health
-	(*NodeAddress)(nil),          // 27: shardd.v1.NodeAddress
-	(*Route)(nil),                // 28: shardd.v1.Route
+	(*LastRestoreRequest)(nil),   // 21: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),          // 22: shardd.v1.RestoreMark
+	(*SurveyRequest)(nil),        // 23: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),       // 24: shardd.v1.SurveyResponse
+	(*Departure)(nil),            // 25: shardd.v1.Departure
+	(*NodeStatus)(nil),           // 26: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),          // 27: shardd.v1.ShardStatus
+	(*Health)(nil),               // 28: shardd.v1.Health
+	(*NodeAddress)(nil),          // 29: shardd.v1.NodeAddress
+	(*Route)(nil),                // 30: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	27, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	29, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	9,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
 	0,  // 3: shardd.v1.Grant.right:type_name -> shardd.v1.Right
 	14, // 4: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
 	14, // 5: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
 	14, // 6: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
 	14, // 7: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	24, // 8: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	26, // 9: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	25, // 10: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	23, // 11: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	26, // 8: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	28, // 9: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	27, // 10: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	25, // 11: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
 	2,  // 12: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	28, // 13: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	30, // 13: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
 	3,  // 14: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
 	5,  // 15: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	21, // 16: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	23, // 16: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
 	7,  // 17: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
 	10, // 18: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
 	12, // 19: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	15, // 20: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	17, // 21: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	19, // 22: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	4,  // 23: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	6,  // 24: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	22, // 25: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	8,  // 26: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	11, // 27: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	13, // 28: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	16, // 29: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	18, // 30: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	20, // 31: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	23, // [23:32] is the sub-list for method output_type
-	14, // [14:23] is the sub-list for method input_type
+	21, // 20: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	22, // 21: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	15, // 22: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	17, // 23: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	19, // 24: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	4,  // 25: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	6,  // 26: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	24, // 27: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	8,  // 28: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	11, // 29: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	13, // 30: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	22, // 31: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	22, // 32: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	16, // 33: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	18, // 34: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	20, // 35: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	25, // [25:36] is the sub-list for method output_type
+	14, // [14:25] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1786,7 +1907,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

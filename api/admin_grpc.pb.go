@@ -25,6 +25,8 @@ const (
 	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
 	Admin_Set_FullMethodName          = "/shardd.v1.Admin/Set"
 	Admin_Decommission_FullMethodName = "/shardd.v1.Admin/Decommission"
+	Admin_LastRestore_FullMethodName  = "/shardd.v1.Admin/LastRestore"
+	Admin_MarkRestore_FullMethodName  = "/shardd.v1.Admin/MarkRestore"
 	Admin_Grants_FullMethodName       = "/shardd.v1.Admin/Grants"
 	Admin_Grant_FullMethodName        = "/shardd.v1.Admin/Grant"
 	Admin_Revoke_FullMethodName       = "/shardd.v1.Admin/Revoke"
@@ -47,6 +49,9 @@ type AdminClient interface {
 	Set(ctx context.Context, in *SetRequest, opts ...grpc.CallOption) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(ctx context.Context, in *DecommissionRequest, opts ...grpc.CallOption) (*DecommissionResponse, error)
+	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
+	LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error)
+	MarkRestore(ctx context.Context, in *RestoreMark, opts ...grpc.CallOption) (*RestoreMark, error)
 	// Grants answers from the node's own copy while the system shard is down.
 	Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error)
 	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
@@ -133,6 +138,26 @@ func (c *adminClient) Decommission(ctx context.Context, in *DecommissionRequest,
 	return out, nil
 }
 
+func (c *adminClient) LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestoreMark)
+	err := c.cc.Invoke(ctx, Admin_LastRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) MarkRestore(ctx context.Context, in *RestoreMark, opts ...grpc.CallOption) (*RestoreMark, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestoreMark)
+	err := c.cc.Invoke(ctx, Admin_MarkRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GrantsResponse)
@@ -180,6 +205,9 @@ type AdminServer interface {
 	Set(context.Context, *SetRequest) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error)
+	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
+	LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error)
+	MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error)
 	// Grants answers from the node's own copy while the system shard is down.
 	Grants(context.Context, *GrantsRequest) (*GrantsResponse, error)
 	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
@@ -214,6 +242,12 @@ func (UnimplementedAdminServer) Set(context.Context, *SetRequest) (*SetResponse,
 }
 func (UnimplementedAdminServer) Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Decommission not implemented")
+}
+func (UnimplementedAdminServer) LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error) {
+	return nil, status.Error(codes.Unimplemented, "method LastRestore not implemented")
+}
+func (UnimplementedAdminServer) MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error) {
+	return nil, status.Error(codes.Unimplemented, "method MarkRestore not implemented")
 }
 func (UnimplementedAdminServer) Grants(context.Context, *GrantsRequest) (*GrantsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Grants not implemented")
@@ -346,6 +380,42 @@ func _Admin_Decommission_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_LastRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LastRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).LastRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_LastRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).LastRestore(ctx, req.(*LastRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_MarkRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestoreMark)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).MarkRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_MarkRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).MarkRestore(ctx, req.(*RestoreMark))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Grants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GrantsRequest)
 	if err := dec(in); err != nil {
@@ -426,6 +496,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Decommission",
 			Handler:    _Admin_Decommission_Handler,
+		},
+		{
+			MethodName: "LastRestore",
+			Handler:    _Admin_LastRestore_Handler,
+		},
+		{
+			MethodName: "MarkRestore",
+			Handler:    _Admin_MarkRestore_Handler,
 		},
 		{
 			MethodName: "Grants",

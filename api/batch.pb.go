@@ -115,7 +115,7 @@ const (
 	Write_TRANSACT Write_Kind = 4
 	// Only within a transaction, where it keeps others off the key.
 	Write_HOLD Write_Kind = 5
-	// The rest are for nodes alone. EXPIRE deletes a key whose time is up.
+	// From here through FORGET they are for nodes alone. EXPIRE deletes a key whose time is up.
 	Write_EXPIRE Write_Kind = 6
 	// Checks and locks a shard's part of a transaction.
 	Write_PREPARE Write_Kind = 7
@@ -127,6 +127,11 @@ const (
 	Write_INQUIRE Write_Kind = 10
 	// Drops a decision that every shard has applied.
 	Write_FORGET Write_Kind = 11
+	// Stores many keys at one revision. The value is packed rows, as in Page, and the key is the first row's. It stops
+	// at a row that is locked or in another shard, and the result's sum says how many bytes of rows it took.
+	Write_LOAD Write_Kind = 12
+	// Ends the history of the key's shard at this write, for a restore. The result's value is where the shard ends.
+	Write_SEAL Write_Kind = 13
 )
 
 // Enum value maps for Write_Kind.
@@ -144,6 +149,8 @@ var (
 		9:  "RESOLVE",
 		10: "INQUIRE",
 		11: "FORGET",
+		12: "LOAD",
+		13: "SEAL",
 	}
 	Write_Kind_value = map[string]int32{
 		"PUT":      0,
@@ -158,6 +165,8 @@ var (
 		"RESOLVE":  9,
 		"INQUIRE":  10,
 		"FORGET":   11,
+		"LOAD":     12,
+		"SEAL":     13,
 	}
 )
 
@@ -815,7 +824,7 @@ type Write struct {
 	Kind  Write_Kind `protobuf:"varint,3,opt,name=kind,proto3,enum=shardd.v1.Write_Kind" json:"kind,omitempty"`
 	Key   []byte     `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	Value []byte     `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
-	// For EXPIRE, the expiry that the key must still have.
+	// For EXPIRE, the expiry that the key must still have. For LOAD, unless 0, a revision that no SEAL may have followed.
 	Delta int64 `protobuf:"zigzag64,6,opt,name=delta,proto3" json:"delta,omitempty"`
 	// 0 means absent.
 	IfRevision *int64 `protobuf:"varint,7,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
@@ -1690,8 +1699,10 @@ type ScanPage struct {
 	// Asks for no rows, only for a revision at or above every write that the shard has acknowledged.
 	RevisionOnly bool `protobuf:"varint,7,opt,name=revision_only,json=revisionOnly,proto3" json:"revision_only,omitempty"`
 	// Groups the keys that have it after their first prefix_length bytes.
-	Delimiter     []byte `protobuf:"bytes,8,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
-	PrefixLength  uint32 `protobuf:"varint,9,opt,name=prefix_length,json=prefixLength,proto3" json:"prefix_length,omitempty"`
+	Delimiter    []byte `protobuf:"bytes,8,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	PrefixLength uint32 `protobuf:"varint,9,opt,name=prefix_length,json=prefixLength,proto3" json:"prefix_length,omitempty"`
+	// Asks for Page.packed in place of rows. It needs a revision, and takes no other option.
+	Packed        bool `protobuf:"varint,10,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1789,6 +1800,13 @@ func (x *ScanPage) GetPrefixLength() uint32 {
 	return 0
 }
 
+func (x *ScanPage) GetPacked() bool {
+	if x != nil {
+		return x.Packed
+	}
+	return false
+}
+
 // Locate asks any node for the shards that it holds, in key order from the one that holds or follows key.
 // A leaderless shard that holds key elects ahead of the others. With Request.shard naming the system shard, it asks for that.
 type Locate struct {
@@ -1854,8 +1872,10 @@ func (x *Locate) GetLimit() uint32 {
 
 // Split makes a prefix of keys, which ascend strictly, the starts of shards. The first must lie in the shard.
 type Split struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Keys  [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	// The cluster may remove the new boundaries, as it does its own.
+	Loose         bool `protobuf:"varint,2,opt,name=loose,proto3" json:"loose,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1895,6 +1915,13 @@ func (x *Split) GetKeys() [][]byte {
 		return x.Keys
 	}
 	return nil
+}
+
+func (x *Split) GetLoose() bool {
+	if x != nil {
+		return x.Loose
+	}
+	return false
 }
 
 // Move is answered once the shard has a replica on to_node and none on from_node.
@@ -2354,7 +2381,10 @@ type Page struct {
 	// The scan named no revision and needs other shards, so this page holds only what revision_only would give.
 	Withheld bool `protobuf:"varint,5,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	// For a fresh Read: the revision also holds every acknowledged write to these keys.
-	Covered       *Span `protobuf:"bytes,6,opt,name=covered,proto3" json:"covered,omitempty"`
+	Covered *Span `protobuf:"bytes,6,opt,name=covered,proto3" json:"covered,omitempty"`
+	// Rows in key order. Each is four varints and then its key and value: the lengths of those two, its expiry, and its
+	// time to live in microseconds.
+	Packed        []byte `protobuf:"bytes,7,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2427,6 +2457,13 @@ func (x *Page) GetWithheld() bool {
 func (x *Page) GetCovered() *Span {
 	if x != nil {
 		return x.Covered
+	}
+	return nil
+}
+
+func (x *Page) GetPacked() []byte {
+	if x != nil {
+		return x.Packed
 	}
 	return nil
 }
@@ -2798,7 +2835,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06Writes\x12\x18\n" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
-	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xe5\x03\n" +
+	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xf9\x03\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
@@ -2811,7 +2848,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03ttl\x18\b \x01(\x03R\x03ttl\x128\n" +
 	"\vtransaction\x18\t \x01(\v2\x16.shardd.v1.TransactionR\vtransaction\x12,\n" +
 	"\aattempt\x18\n" +
-	" \x01(\v2\x12.shardd.v1.AttemptR\aattempt\"\x92\x01\n" +
+	" \x01(\v2\x12.shardd.v1.AttemptR\aattempt\"\xa6\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -2829,7 +2866,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aINQUIRE\x10\n" +
 	"\x12\n" +
 	"\n" +
-	"\x06FORGET\x10\vB\x0e\n" +
+	"\x06FORGET\x10\v\x12\b\n" +
+	"\x04LOAD\x10\f\x12\b\n" +
+	"\x04SEAL\x10\rB\x0e\n" +
 	"\f_if_revision\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
@@ -2893,7 +2932,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aChanges\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12\x12\n" +
 	"\x04mark\x18\x02 \x01(\x03R\x04mark\x12\x1c\n" +
-	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x83\x02\n" +
+	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x9b\x02\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -2903,13 +2942,16 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tkeys_only\x18\x06 \x01(\bR\bkeysOnly\x12#\n" +
 	"\rrevision_only\x18\a \x01(\bR\frevisionOnly\x12\x1c\n" +
 	"\tdelimiter\x18\b \x01(\fR\tdelimiter\x12#\n" +
-	"\rprefix_length\x18\t \x01(\rR\fprefixLength\"J\n" +
+	"\rprefix_length\x18\t \x01(\rR\fprefixLength\x12\x16\n" +
+	"\x06packed\x18\n" +
+	" \x01(\bR\x06packed\"J\n" +
 	"\x06Locate\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\areverse\x18\x02 \x01(\bR\areverse\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"\x1b\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\"1\n" +
 	"\x05Split\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\fR\x04keys\"<\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x14\n" +
+	"\x05loose\x18\x02 \x01(\bR\x05loose\"<\n" +
 	"\x04Move\x12\x1b\n" +
 	"\tfrom_node\x18\x01 \x01(\rR\bfromNode\x12\x17\n" +
 	"\ato_node\x18\x02 \x01(\rR\x06toNode\"#\n" +
@@ -2953,14 +2995,15 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x10\n" +
 	"\x03sum\x18\x04 \x01(\x12R\x03sum\x12\x18\n" +
 	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12,\n" +
-	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\"\xbe\x01\n" +
+	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\"\xd6\x01\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x16\n" +
 	"\x06resume\x18\x04 \x01(\fR\x06resume\x12\x1a\n" +
 	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12)\n" +
-	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\"\xe4\x02\n" +
+	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\x12\x16\n" +
+	"\x06packed\x18\a \x01(\fR\x06packed\"\xe4\x02\n" +
 	"\n" +
 	"Descriptor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +

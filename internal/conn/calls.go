@@ -119,7 +119,7 @@ func checkLimits(call *router.Call) error {
 	return meta.CheckValue(len(call.Change.Value))
 }
 
-// do runs a copy of a call to its end, and gives the call its Results.
+// do runs a copy of a call to its end, and gives the call its Results and Page.
 func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
 	if err := c.begin(ctx); err != nil {
 		return nil, err
@@ -135,7 +135,7 @@ func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
 		<-w.wake
 	}
 	result, err := w.call.Result, w.call.Err
-	call.Results, w.call = w.call.Results, router.Call{}
+	call.Results, call.Page, w.call = w.call.Results, w.call.Page, router.Call{}
 	waiters.Put(w)
 	return result, err
 }

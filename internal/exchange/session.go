@@ -123,7 +123,9 @@ func onlyForNodes(request *api.Request) bool {
 	if meta.ShardID(request.Shard) == meta.SystemShard {
 		return readsKeys(request) || request.GetWrites() != nil || request.GetCoordinate() != nil
 	}
-	return slices.ContainsFunc(request.GetWrites().GetWrites(), func(write *api.Write) bool { return write.Kind >= api.Write_EXPIRE })
+	return slices.ContainsFunc(request.GetWrites().GetWrites(), func(write *api.Write) bool {
+		return write.Kind >= api.Write_EXPIRE && write.Kind <= api.Write_FORGET
+	})
 }
 
 // weigh counts requests as admitted, and lighten as answered.

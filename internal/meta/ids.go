@@ -29,6 +29,8 @@ const (
 	ClusterKey = "cluster"
 	// ShardCounterKey counts the shard ids given out, the founding two included.
 	ShardCounterKey = "shards"
+	// RestoreKey holds an api.RestoreMark.
+	RestoreKey = "restore"
 )
 
 // Generation orders the descriptors of a key: every split and change of replicas raises it.

@@ -94,8 +94,9 @@ func (n *Node) serveSplit(r *replica, req *request) (waitingFor string) {
 		children--
 	}
 	req.splitKeys = len(keys)
+	pinned := req.order == nil && !req.GetSplit().Loose
 	switch {
-	case children == 0 && d.Pinned && d.Frozen == nil:
+	case children == 0 && (d.Pinned || !pinned) && d.Frozen == nil:
 		n.answerSplit(r, req, nil)
 	case d.Changing() || !r.raft.HasRoom():
 		return anotherChange
@@ -103,7 +104,7 @@ func (n *Node) serveSplit(r *replica, req *request) (waitingFor string) {
 		n.askForIDs(r, req, children)
 		return "the system shard, which gives out shard ids"
 	default:
-		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first), Pinned: req.order == nil}
+		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first), Pinned: pinned}
 		r.changeIndex = n.propose(r, &wire.Command{Split: split}, []*request{req})
 	}
 	return ""

@@ -138,7 +138,7 @@ func (n *Node) enter(r *replica, req *request) {
 }
 
 func startsExpiry(w *api.Write) bool {
-	return w.Kind == api.Write_PUT && w.Ttl != 0 ||
+	return w.Kind == api.Write_PUT && w.Ttl != 0 || w.Kind == api.Write_LOAD ||
 		slices.ContainsFunc(w.Transaction.GetThen(), startsExpiry) || slices.ContainsFunc(w.Transaction.GetOtherwise(), startsExpiry)
 }
 

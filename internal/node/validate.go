@@ -36,6 +36,9 @@ func validate(request *api.Request, size int) error {
 		if op.Scan == nil || op.Scan.Revision < 0 || op.Scan.Limit < 0 {
 			return errors.New("a scan's revision and limit cannot be negative")
 		}
+		if s := op.Scan; s.Packed && (s.Revision == 0 || s.Limit != 0 || s.Reverse || s.KeysOnly || len(s.Delimiter) > 0) {
+			return errors.New("a scan for packed rows needs a revision, and takes no other option")
+		}
 	case *api.Request_Split:
 		return validateSplit(meta.ShardID(request.Shard), op.Split.GetKeys())
 	case *api.Request_Move:
@@ -93,11 +96,13 @@ var errMalformedStep = errors.New("a step of a transaction lacks some of its fie
 
 func validateWrite(write *api.Write) error {
 	switch kind, t := write.Kind, write.Transaction; {
-	case write.Sequence == 0 || kind < api.Write_PUT || kind > api.Write_FORGET || kind == api.Write_HOLD || kind == api.Write_EXPIRE:
+	case write.Sequence == 0 || kind < api.Write_PUT || kind > api.Write_SEAL || kind == api.Write_HOLD || kind == api.Write_EXPIRE:
 		return errors.New("a write needs a sequence number and a kind that this version knows")
 	case (t != nil) != (kind == api.Write_TRANSACT || kind == api.Write_PREPARE || kind == api.Write_DECIDE),
-		(write.Attempt != nil) != (kind >= api.Write_PREPARE):
+		(write.Attempt != nil) != (kind >= api.Write_PREPARE && kind <= api.Write_FORGET):
 		return errors.New("a write has fields that do not go with its kind")
+	case kind == api.Write_LOAD:
+		return validateLoad(write)
 	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.Anchor(t)):
 		return errors.New("a transaction's key must be its anchor")
 	case t != nil:
@@ -109,6 +114,20 @@ func validateWrite(write *api.Write) error {
 		return meta.CheckWrite(write)
 	}
 	return validateAttempt(write.Kind, write.Attempt)
+}
+
+func validateLoad(write *api.Write) error {
+	rows := meta.Rows(write.Value)
+	if err := rows.Check(); err != nil {
+		return err
+	}
+	if first, _ := rows.First(); !bytes.Equal(first.Key, write.Key) || write.IfRevision != nil || write.Ttl != 0 {
+		return errors.New("a load's key is that of its first row, and it has no condition or time to live of its own")
+	}
+	if _, rest := rows.Cut("", meta.BatchBytes); len(rest) > 0 {
+		return fmt.Errorf("a load ends once it has %d rows or %d bytes", meta.MaxBatchCalls, meta.BatchBytes)
+	}
+	return nil
 }
 
 func validateAttempt(kind api.Write_Kind, a *api.Attempt) error {

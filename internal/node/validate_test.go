@@ -50,6 +50,33 @@ func TestValidateRefusesWhatCannotBeApplied(t *testing.T) {
 	}
 }
 
+func TestValidateRefusesMalformedLoads(t *testing.T) {
+	row := func(key string, valueBytes int) meta.Rows {
+		return meta.Rows{}.Append(meta.Row{Key: []byte(key), Value: make([]byte, valueBytes)})
+	}
+	load := func(rows ...meta.Rows) *api.Request {
+		return writes(&api.Write{Sequence: 1, Kind: api.Write_LOAD, Key: []byte("a"), Value: slices.Concat(rows...)})
+	}
+	for name, request := range map[string]*api.Request{
+		"no rows":                load(),
+		"another first key":      load(row("b", 0)),
+		"a repeated key":         load(row("a", 0), row("a", 0)),
+		"descending keys":        load(row("a", 0), row("c", 0), row("b", 0)),
+		"a row that is cut":      load(row("a", 0), row("b", 9)[:8]),
+		"a long value":           load(row("a", meta.MaxValueBytes+1)),
+		"a row after a full one": load(row("a", meta.BatchBytes), row("b", 0)),
+		"a negative expiry":      load(meta.Rows{}.Append(meta.Row{Key: []byte("a"), Expires: -1})),
+		"packed rows of no time": scan(&api.ScanPage{Packed: true}),
+	} {
+		if validate(request, request.SizeVT()) == nil {
+			t.Errorf("a request with %s was let through", name)
+		}
+	}
+	if largest := load(row("a", 1000), row("b", meta.MaxValueBytes)); validate(largest, largest.SizeVT()) != nil {
+		t.Error("a load that ends with the largest value was refused")
+	}
+}
+
 func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 	a, b, id := []byte("a"), []byte("b"), make([]byte, len(meta.AttemptID{}))
 	span, puts := &api.Span{Start: a, End: b}, &api.Transaction{Then: []*api.Write{{Key: a}, {Key: b}}}

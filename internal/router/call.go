@@ -15,7 +15,7 @@ const (
 	Get      Kind = iota // Key, System; Result
 	Write                // Key, System, Change; Result
 	Page                 // Scan; Page. A Scan makes these.
-	Split                // Keys
+	Split                // Keys, Loose
 	Merge                // Key, the boundary
 	Move                 // Shard, From, To
 	Transfer             // Shard, To
@@ -59,6 +59,8 @@ type Call struct {
 	// Keys ascend strictly, and there is at least one. A split drops those that are done.
 	Keys  []string
 	Range meta.Range
+	// Loose leaves a split's boundaries for the cluster to remove as it sees fit.
+	Loose bool
 	// MaxBytes, unless 0, makes a Read fail with meta.ErrTooLarge as soon as it has found more bytes of values.
 	MaxBytes int
 	// Snapshot may be in only one call at a time.

@@ -79,6 +79,9 @@ func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
 	return past
 }
 
+// BoundaryAfter is where the map believes a key's shard to end. It is empty if the map knows of no such place.
+func (d *Dispatcher) BoundaryAfter(key string) string { return d.routes.boundaryAfter(key) }
+
 // Idle reports whether no call is outstanding.
 func (d *Dispatcher) Idle() bool { return d.outstanding == 0 }
 

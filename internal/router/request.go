@@ -132,7 +132,7 @@ func (d *Dispatcher) fillSingle(request *api.Request, call *Call, shard meta.Ran
 	case Page:
 		request.Op = &api.Request_Scan{Scan: call.Scan}
 	case Split:
-		request.Op = &api.Request_Split{Split: splitOf(call.Keys, shard)}
+		request.Op = &api.Request_Split{Split: splitOf(call, shard)}
 	case Merge:
 		request.Op = &api.Request_Merge{Merge: &api.Merge{Key: []byte(call.Key)}}
 	case Move:
@@ -142,10 +142,10 @@ func (d *Dispatcher) fillSingle(request *api.Request, call *Call, shard meta.Ran
 	}
 }
 
-func splitOf(keys []string, shard meta.Range) *api.Split {
-	split := &api.Split{}
+func splitOf(call *Call, shard meta.Range) *api.Split {
+	split := &api.Split{Loose: call.Loose}
 	var size batch
-	for _, key := range keys {
+	for _, key := range call.Keys {
 		if size.full() || !shard.Contains(key) {
 			break
 		}

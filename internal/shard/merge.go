@@ -35,6 +35,7 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	d.Range.End, d.Absorbing = r.Descriptor.Range.End, nil
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
 	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), max(s.Floor, r.Floor), max(s.Horizon, r.Horizon)
+	s.Sealed = max(s.Sealed, r.Sealed)
 	s.history.restart(s.Size)
 	r.history.restart(r.Size)
 	s.history.absorb(r.history)

@@ -58,6 +58,10 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 }
 
 func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range, limit int) {
+	if request.Packed {
+		m.pack(page, wanted, limit)
+		return
+	}
 	m.flushVersions()
 	var rows rowMaker
 	keys := wanted.Intersect(m.state.Descriptor.Range)

@@ -86,7 +86,7 @@ func resultAt(receipt *wire.Receipt, position int) result {
 	stored := receipt.Details[i].Result
 	return result{
 		outcome: stored.GetOutcome(), revision: meta.Revision(stored.GetRevision()), sum: stored.GetSum(),
-		expires: meta.Revision(stored.GetExpires()), verdict: stored.GetVerdict(),
+		expires: meta.Revision(stored.GetExpires()), verdict: stored.GetVerdict(), end: string(stored.GetValue()),
 	}
 }
 

@@ -15,7 +15,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 	parent.Generation++
 	keys := command.Keys
 	if string(keys[0]) == parent.Range.Start {
-		parent.Pinned, keys = true, keys[1:]
+		parent.Pinned, keys = parent.Pinned || command.Pinned, keys[1:]
 	}
 	if len(keys) > 0 {
 		m.state.history.restart(m.state.Size)

@@ -25,6 +25,8 @@ type State struct {
 	Floor meta.Revision
 	// Horizon is the oldest revision that can be read.
 	Horizon meta.Revision
+	// Sealed is when a restore last began or ended here.
+	Sealed meta.Revision
 	// Size is that of the versions that this replica stores, less any that it is still Counting.
 	Size store.Size
 	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
@@ -61,7 +63,7 @@ func (s State) Proto() *wire.ReplicaState {
 		Shard:        s.Descriptor.Proto(),
 		AppliedIndex: uint64(s.Applied.Index), AppliedTerm: uint64(s.Applied.Term),
 		CutIndex: uint64(s.Cut.Index), CutTerm: uint64(s.Cut.Term),
-		Revision: int64(s.Revision), Floor: int64(s.Floor), Horizon: int64(s.Horizon),
+		Revision: int64(s.Revision), Floor: int64(s.Floor), Horizon: int64(s.Horizon), Sealed: int64(s.Sealed),
 		Bytes: s.Size.Bytes, Versions: s.Size.Versions,
 		UncountedRevision: int64(s.uncounted.revision), UncountedKey: s.uncounted.from,
 		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
@@ -82,7 +84,7 @@ func StateFrom(p *wire.ReplicaState) State {
 		Descriptor: meta.DescriptorFrom(p.Shard),
 		Applied:    raft.Position{Index: raft.Index(p.AppliedIndex), Term: raft.Term(p.AppliedTerm)},
 		Cut:        raft.Position{Index: raft.Index(p.CutIndex), Term: raft.Term(p.CutTerm)},
-		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Horizon: meta.Revision(p.Horizon),
+		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Horizon: meta.Revision(p.Horizon), Sealed: meta.Revision(p.Sealed),
 		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
 		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
 		Overdue:   meta.Revision(p.Overdue), NextExpiry: meta.Revision(p.NextExpiry),

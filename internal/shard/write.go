@@ -18,10 +18,15 @@ type result struct {
 	sum      int64
 	expires  meta.Revision
 	verdict  *api.Verdict
+	// end is the shard's, for a seal.
+	end string
 }
 
 func (r result) fill(p *api.Result) *api.Result {
 	p.Outcome, p.Revision, p.Sum, p.Expires, p.Verdict = r.outcome, int64(r.revision), r.sum, int64(r.expires), r.verdict
+	if r.end != "" {
+		p.Value = []byte(r.end)
+	}
 	return p
 }
 
@@ -118,6 +123,10 @@ func (m *Machine) execute(write *api.Write) (r result) {
 		return m.inquire(write.Attempt)
 	case api.Write_FORGET:
 		return m.forget(write.Attempt)
+	case api.Write_LOAD:
+		r = m.load(write)
+	case api.Write_SEAL:
+		return m.seal()
 	default:
 		r = m.writeKey(write)
 	}
@@ -177,6 +186,11 @@ func (m *Machine) put(v store.Version) {
 		m.index(v)
 	}
 	m.table.Put(v)
+	m.account(v)
+}
+
+// account is for a version that has just been stored.
+func (m *Machine) account(v store.Version) {
 	m.count(v)
 	m.written = m.written.Plus(v.Size())
 	if m.recent != nil {

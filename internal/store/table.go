@@ -62,7 +62,15 @@ func (t *Table) changes() *unflushed {
 }
 
 // Put adds a version above all earlier ones of its key, or replaces the newest. It reads nothing.
-func (t *Table) Put(v Version) {
+func (t *Table) Put(v Version) { t.cache(v.Key, t.add(v)) }
+
+// PutUncached is Put for one of a great many, which would push the keys that are in use out of the cache.
+func (t *Table) PutUncached(v Version) {
+	t.add(v)
+	t.store.newest.Del(t.cacheKey(v.Key))
+}
+
+func (t *Table) add(v Version) (body []byte) {
 	u := t.changes()
 	if v.Expires != 0 {
 		t.putExpiry(v.Expiry())
@@ -72,7 +80,7 @@ func (t *Table) Put(v Version) {
 	u.arena, keyBytes = t.space.appendVersion(u.arena, v)
 	added := row{key: uint32(start), value: uint32(start + keyBytes), end: uint32(len(u.arena))}
 	u.rows = append(u.rows, added)
-	t.cache(v.Key, u.body(added))
+	return u.body(added)
 }
 
 func (u *unflushed) body(r row) []byte { return u.arena[r.value-revisionBytes : r.end] }

@@ -1001,7 +1001,9 @@ type ReplicaState struct {
 	Overdue    int64 `protobuf:"varint,18,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	NextExpiry int64 `protobuf:"varint,19,opt,name=next_expiry,json=nextExpiry,proto3" json:"next_expiry,omitempty"`
 	// The uncounted versions may have expiries that the index lacks.
-	Unindexed     bool `protobuf:"varint,20,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
+	Unindexed bool `protobuf:"varint,20,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
+	// The revision of the last SEAL, which is alike on all replicas.
+	Sealed        int64 `protobuf:"varint,21,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1174,6 +1176,13 @@ func (x *ReplicaState) GetUnindexed() bool {
 		return x.Unindexed
 	}
 	return false
+}
+
+func (x *ReplicaState) GetSealed() int64 {
+	if x != nil {
+		return x.Sealed
+	}
+	return 0
 }
 
 // Lock is a shard's part of a transaction, from its prepare until it is resolved.
@@ -1598,7 +1607,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
-	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xb2\x05\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xca\x05\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1621,7 +1630,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
-	"\tunindexed\x18\x14 \x01(\bR\tunindexed\"\x92\x01\n" +
+	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x16\n" +
+	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\"\x92\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12*\n" +

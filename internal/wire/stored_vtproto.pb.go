@@ -931,6 +931,13 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Sealed != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Sealed))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa8
+	}
 	if m.Unindexed {
 		i--
 		if m.Unindexed {
@@ -1850,6 +1857,9 @@ func (m *ReplicaState) SizeVT() (n int) {
 	}
 	if m.Unindexed {
 		n += 3
+	}
+	if m.Sealed != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Sealed))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4634,6 +4644,25 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Unindexed = bool(v != 0)
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Sealed", wireType)
+			}
+			m.Sealed = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Sealed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8126,6 +8155,25 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Unindexed = bool(v != 0)
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Sealed", wireType)
+			}
+			m.Sealed = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Sealed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1,0 +1,107 @@
+package meta
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"iter"
+	"math"
+	"time"
+)
+
+// MaxRowsBytes bounds a run of rows, which is cut at BatchBytes and may run over by its last.
+const MaxRowsBytes = BatchBytes + MaxKeyBytes + MaxValueBytes + 4*binary.MaxVarintLen64
+
+// Row is a key as it is backed up and loaded.
+type Row struct {
+	Key, Value []byte
+	// Expires is 0 for a key that does not. TTL is what a renewal gives it, or 0 if that is not known.
+	Expires Revision
+	TTL     time.Duration
+}
+
+// Rows is a run of rows in ascending key order, packed as api.Page describes. Pages, backups and loads all have this
+// form, so a row is never decoded into a message of its own.
+type Rows []byte
+
+var errMalformedRows = errors.New("the rows are malformed, or their keys do not ascend")
+
+// Append adds a row.
+func (rs Rows) Append(r Row) Rows {
+	for _, number := range [...]int64{int64(len(r.Key)), int64(len(r.Value)), int64(r.Expires), r.TTL.Microseconds()} {
+		rs = binary.AppendUvarint(rs, uint64(number))
+	}
+	return append(append(rs, r.Key...), r.Value...)
+}
+
+// First gives a row that shares the run's bytes, and how many it takes up. That is 0 if there is no well-formed one.
+func (rs Rows) First() (r Row, size int) {
+	var numbers [4]int64
+	for i := range numbers {
+		number, width := binary.Uvarint(rs[size:])
+		if width <= 0 || number > math.MaxInt64/4 {
+			return Row{}, 0
+		}
+		numbers[i], size = int64(number), size+width
+	}
+	if numbers[0]+numbers[1] > int64(len(rs)-size) || numbers[3] > MaxTTL.Microseconds() {
+		return Row{}, 0
+	}
+	value := size + int(numbers[0])
+	end := value + int(numbers[1])
+	return Row{Key: rs[size:value:value], Value: rs[value:end:end], Expires: Revision(numbers[2]), TTL: time.Duration(numbers[3]) * time.Microsecond}, end
+}
+
+// All yields each row with the offset of its end. It stops before one that is malformed.
+func (rs Rows) All() iter.Seq2[Row, int] {
+	return func(yield func(Row, int) bool) {
+		for end := 0; ; {
+			row, size := rs[end:].First()
+			if end += size; size == 0 || !yield(row, end) {
+				return
+			}
+		}
+	}
+}
+
+// Count is the number of rows.
+func (rs Rows) Count() (count int64) {
+	for range rs.All() {
+		count++
+	}
+	return count
+}
+
+// Cut ends a run before a key, unless that is empty, or sooner once it has MaxBatchCalls rows or about limit bytes.
+func (rs Rows) Cut(before string, limit int) (first, rest Rows) {
+	taken, count := 0, 0
+	for row, end := range rs.All() {
+		if taken >= limit || count == MaxBatchCalls || before != "" && string(row.Key) >= before {
+			break
+		}
+		taken, count = end, count+1
+	}
+	return rs[:taken:taken], rs[taken:]
+}
+
+// Check refuses a run that is empty, or that a shard could not store.
+func (rs Rows) Check() error {
+	var previous []byte
+	checked := 0
+	for row, end := range rs.All() {
+		if err := CheckKey(len(row.Key)); err != nil {
+			return err
+		}
+		if err := CheckValue(len(row.Value)); err != nil {
+			return err
+		}
+		if bytes.Compare(previous, row.Key) >= 0 {
+			return errMalformedRows
+		}
+		previous, checked = row.Key, end
+	}
+	if checked == 0 || checked < len(rs) {
+		return errMalformedRows
+	}
+	return nil
+}

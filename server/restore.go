@@ -1,0 +1,49 @@
+package server
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+)
+
+// maxMarkBytes is ample for a mark's two ids.
+const maxMarkBytes = 256
+
+func (a *admin) LastRestore(ctx context.Context, _ *api.LastRestoreRequest) (*api.RestoreMark, error) {
+	cluster, err := a.conn()
+	if err != nil {
+		return nil, err
+	}
+	mark := &api.RestoreMark{}
+	result, err := cluster.GetSystem(ctx, meta.RestoreKey)
+	if err != nil && !errors.Is(err, conn.ErrNotFound) {
+		return nil, status.Errorf(codes.Unavailable, "that needs the system shard: %s", conn.Reason(err))
+	}
+	if err := mark.UnmarshalVT(result.GetValue()); err != nil {
+		return nil, status.Errorf(codes.DataLoss, "the mark of the last restore is damaged: %v", err)
+	}
+	mark.Revision = result.GetRevision()
+	return mark, nil
+}
+
+func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.RestoreMark, error) {
+	cluster, err := a.conn()
+	if err != nil {
+		return nil, err
+	}
+	if mark.Revision < 0 || mark.SizeVT() > maxMarkBytes {
+		return nil, status.Error(codes.InvalidArgument, "a restore's mark has two short ids, and a revision that is not negative")
+	}
+	_, err = cluster.WriteSystem(ctx, meta.RestoreKey, conn.Change{Value: store.Encode(mark), IfRevision: new(mark.Revision)})
+	if err != nil && !errors.Is(err, conn.ErrConditionFailed) {
+		return nil, status.Errorf(codes.Unavailable, "that needs the system shard: %s", conn.Reason(err))
+	}
+	return a.LastRestore(ctx, nil)
+}
