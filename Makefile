@@ -15,7 +15,7 @@ SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placeme
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-grpcurl test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
+.PHONY: build run test test-browser screenshots test-grpcurl test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -30,6 +30,15 @@ test:
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 ./e2e
+
+# The status page, in headless Chromium.
+test-browser:
+	go test -count=1 -tags browser ./server -run TestPage
+
+# Pictures of that page in several states, in bin/screenshots.
+screenshots:
+	mkdir -p bin/screenshots
+	go test -count=1 -tags browser,screenshots ./server -run TestScreenshots -to=$(CURDIR)/bin/screenshots
 
 # These three are apart from `test` because they download grpcurl and etcd.
 test-grpcurl:
@@ -80,7 +89,7 @@ overload:
 
 lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
-	go vet -tags grpcurl ./...
+	go vet -tags grpcurl,browser,screenshots ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
 	$(LINT) run ./...

@@ -43,7 +43,8 @@ type Config struct {
 	Cluster string
 	// Zone names a group of nodes that may fail together. If it is empty, a member keeps the zone that it has.
 	Zone string
-	// HTTP is the address for /healthz, /readyz and /debug/pprof: by default loopback, on Listen's port plus 100.
+	// HTTP is the address for the status page, /metrics, /healthz, /readyz and /debug/pprof:
+	// by default loopback, on Listen's port plus 100.
 	HTTP string
 	// Memory is the bytes that the node's caches and queues are sized from.
 	Memory int64

@@ -8,10 +8,13 @@ import (
 	"net/netip"
 )
 
-func (s standing) routes() http.Handler {
+func (s standing) routes(watching monitors) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(s.healthy))
 	mux.Handle("GET /readyz", probe(s.ready))
+	mux.Handle("GET /metrics", watching.metrics)
+	mux.Handle("GET /{$}", loopbackOnly(watching.page.ServeHTTP))
+	mux.Handle("GET /status/", loopbackOnly(watching.page.ServeHTTP))
 	mux.Handle("/debug/pprof/", loopbackOnly(pprof.Index))
 	mux.Handle("/debug/pprof/profile", loopbackOnly(pprof.Profile))
 	mux.Handle("/debug/pprof/symbol", loopbackOnly(pprof.Symbol))

@@ -30,6 +30,7 @@ import (
 	"github.com/shardd/shardd/internal/gossip"
 	"github.com/shardd/shardd/internal/loop"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/metrics"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/plain"
@@ -51,6 +52,8 @@ type Server struct {
 	cfg       Config
 	listeners listeners
 	store     *store.Store
+	gauge     *pebbledb.Gauge
+	work      *metrics.Work
 	book      *peer.Book
 	witness   *peer.Witness
 	pool      *peer.Pool
@@ -89,12 +92,13 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	st, identity, err := openStore(cfg)
+	gauge := &pebbledb.Gauge{}
+	st, identity, err := openStore(cfg, gauge)
 	if err != nil {
 		ports.close()
 		return nil, err
 	}
-	s := &Server{cfg: cfg, listeners: ports, store: st, done: make(chan struct{})}
+	s := &Server{cfg: cfg, listeners: ports, store: st, gauge: gauge, work: metrics.NewWork(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.assemble(identity)
 	go s.supervise()
@@ -104,11 +108,11 @@ func Start(cfg Config) (*Server, error) {
 // Addr is the address at which clients and other nodes reach this one.
 func (s *Server) Addr() string { return s.book.View().Self.Address }
 
-// HTTPAddr is the address that serves /healthz and /readyz.
+// HTTPAddr is the address that serves the status page, /metrics, /healthz and /readyz.
 func (s *Server) HTTPAddr() string { return s.listeners.http.Addr().String() }
 
-func openStore(cfg Config) (*store.Store, *wire.Identity, error) {
-	engine, err := pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger})
+func openStore(cfg Config, gauge *pebbledb.Gauge) (*store.Store, *wire.Identity, error) {
+	engine, err := pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger, Gauge: gauge})
 	if errors.Is(err, pebbledb.ErrRefused) {
 		return nil, nil, configError{err}
 	}
@@ -166,7 +170,10 @@ func (s *Server) launch(ctx context.Context) *conn.Conn {
 	s.courier = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Errands: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
-		s.inbox, loop.Outlets{Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.courier.Run})
+		s.inbox, loop.Outlets{
+			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.courier.Run,
+			Turned: s.work.Turned, Synced: s.work.Synced,
+		})
 	s.book.Enter(id, cluster)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
 	s.running.Go(func() { survey.GaugeDisk(ctx, s.inbox, s.cfg.Data) })
@@ -181,7 +188,7 @@ type peerService struct {
 	*gossip.Tunnel
 	*bootstrap.Bootstrap
 	*survey.Reporter
-	record.Adopter
+	*metrics.Recorder
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
@@ -191,16 +198,18 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	s.grpc = grpc.NewServer(append(options, guard.ServerOptions()...)...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
 	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes()), s.plain)
-	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: survey.NewSurveyor(s.book, s.pool)})
+	surveyor := survey.NewSurveyor(s.book, s.pool)
+	watching := s.startMonitors(ctx, self, surveyor)
+	api.RegisterAdminServer(s.grpc, &admin{standing: self, surveyor: surveyor})
 	wire.RegisterPeerServer(s.grpc, peerService{
-		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap,
+		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: watching.recorder,
 		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},
 		Adopter:  record.Adopter{Book: s.book},
 	})
 	reflection.Register(s.grpc)
 	setServing(s.checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.checks)
-	s.http = &http.Server{Handler: self.routes(), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
+	s.http = &http.Server{Handler: self.routes(watching), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
 
 	s.running.Go(func() { self.serveWhenReady(ctx, s.checks) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })

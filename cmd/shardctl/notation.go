@@ -4,7 +4,6 @@ import (
 	"encoding/hex"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -54,23 +53,11 @@ func (n notation) parseValue(typed string) ([]byte, error) {
 }
 
 // show writes bytes so that they stay text on a terminal and in one column of one line.
-// Whatever could be misread is quoted, with Go's escapes.
 func (n notation) show(bytes string) string {
-	switch {
-	case n == asHex && bytes != "":
+	if n == asHex && bytes != "" {
 		return hex.EncodeToString([]byte(bytes))
-	case isPlain(bytes):
-		return bytes
-	default:
-		return strconv.Quote(bytes)
 	}
-}
-
-func isPlain(s string) bool {
-	if s == "" || s[0] == '"' || s[0] == ' ' || s[len(s)-1] == ' ' {
-		return false
-	}
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, unprintable)
+	return meta.Legible(bytes)
 }
 
 func unprintable(r rune) bool { return !strconv.IsPrint(r) }

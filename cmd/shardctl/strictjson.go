@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // strictJSON reads a document token by token. It refuses what json.Unmarshal lets pass, and what would change a write
@@ -30,7 +32,7 @@ func newStrictJSON(input []byte) *strictJSON {
 type place string
 
 func (p place) field(name string) place {
-	if !isPlain(name) || len(name) > 40 {
+	if meta.Legible(name) != name || len(name) > 40 {
 		name = fmt.Sprintf("%.40q", name)
 	}
 	return place(strings.TrimPrefix(string(p)+"."+name, "."))

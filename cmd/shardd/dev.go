@@ -69,7 +69,7 @@ func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	if err != nil {
 		return explainDev(cfg, err)
 	}
-	printWelcome(cmd.OutOrStdout(), cfg.Data, cluster.Endpoints)
+	printWelcome(cmd.OutOrStdout(), cfg.Data, cluster.Endpoints, cluster.StatusPage())
 	<-cmd.Context().Done()
 	// The nodes are about to miss each other, which is no news.
 	level.SetLevel(zap.ErrorLevel)
@@ -92,9 +92,9 @@ func explainDev(cfg devcluster.Config, err error) error {
 	}
 }
 
-func printWelcome(out io.Writer, data string, endpoints []string) {
-	fmt.Fprintf(out, "shardd is serving: %s at %s, with data in %s\n\nTry, in another terminal:\n\n",
-		english.Plural(len(endpoints), "node", ""), strings.Join(endpoints, ", "), data)
+func printWelcome(out io.Writer, data string, endpoints []string, page string) {
+	fmt.Fprintf(out, "shardd is serving: %s at %s, with data in %s\nIts status page is %s\n\nTry, in another terminal:\n\n",
+		english.Plural(len(endpoints), "node", ""), strings.Join(endpoints, ", "), data, page)
 	if endpoints[0] != server.DefaultListen {
 		fmt.Fprintf(out, "  export SHARDCTL_ENDPOINTS=%s\n", endpoints[0])
 	}

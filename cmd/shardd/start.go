@@ -58,7 +58,7 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 	flags.StringSliceVar(&cfg.Join, "join", nil, "the `ADDR,ADDR...` of other nodes; one that answers is enough")
 	flags.StringVar(&cfg.Cluster, "cluster", "", "the cluster's `NAME`; nodes whose names differ refuse each other (default \"shardd\")")
 	flags.StringVar(&cfg.Zone, "zone", "", "the `NAME` of the group of nodes that may fail with this one")
-	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
+	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
 	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from")
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
 	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")

@@ -85,6 +85,9 @@ func (c *Cluster) initialise(ctx context.Context) error {
 	return err
 }
 
+// StatusPage is the address of the first node's.
+func (c *Cluster) StatusPage() string { return "http://" + c.nodes[0].HTTPAddr() + "/" }
+
 // Close stops the client and the nodes.
 func (c *Cluster) Close() error {
 	var err error

@@ -20,6 +20,7 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/loop"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/metrics"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/rpc"
@@ -34,6 +35,8 @@ type Service struct {
 	book  *peer.Book
 	pool  *peer.Pool
 	inbox *loop.Inbox
+	// Requests counts and times all that the service answers.
+	Requests *metrics.Requests
 
 	whole       load
 	streamLimit int64
@@ -56,7 +59,7 @@ func newLoad(limit int64) load {
 // New makes a service that holds about limit bytes of requests, and as many of replies.
 func New(book *peer.Book, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Service {
 	return &Service{
-		book: book, pool: pool, inbox: inbox,
+		book: book, pool: pool, inbox: inbox, Requests: metrics.NewRequests(),
 		whole: newLoad(limit), streamLimit: limit / streamShare, sessions: map[node.ConnID]*session{},
 	}
 }
@@ -119,7 +122,7 @@ func (s *Service) open(ctx context.Context, from origin) *session {
 	opened := &session{
 		ctx: ctx, id: s.lastConn, origin: from, book: s.book, inbox: s.inbox,
 		own: newLoad(s.streamLimit), whole: s.whole,
-		changed: flow.NewSignal(), pending: map[uint64]pending{},
+		requests: s.Requests, changed: flow.NewSignal(), pending: map[uint64]pending{},
 	}
 	s.sessions[opened.id] = opened
 	context.AfterFunc(ctx, func() {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -13,6 +14,7 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/loop"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/metrics"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
 )
@@ -44,6 +46,7 @@ type session struct {
 	book   *peer.Book
 	inbox  *loop.Inbox
 
+	requests   *metrics.Requests
 	own, whole load
 	// told is the view whose nodes the client has been sent.
 	told    *peer.View
@@ -58,7 +61,10 @@ type session struct {
 
 type pending struct {
 	weight int64
-	isRead bool
+	// arrived is by the clock of the session's requests.
+	arrived time.Duration
+	kind    metrics.Kind
+	isRead  bool
 }
 
 type reply struct {
@@ -71,6 +77,7 @@ func (s *session) Send(frame *api.RequestFrame) error {
 	if len(frame.Requests) == 0 {
 		return nil
 	}
+	arrived := s.requests.Now()
 	// The node's unsent replies are not waited for, or clients that do not read could stop all the others.
 	budgets := []*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered}
 	if s.origin == fromErrands {
@@ -81,14 +88,14 @@ func (s *session) Send(frame *api.RequestFrame) error {
 			return err
 		}
 	}
-	if err := s.admit(frame); err != nil {
+	if err := s.admit(frame, arrived); err != nil {
 		return err
 	}
 	s.inbox.Serve(s.id, frame)
 	return nil
 }
 
-func (s *session) admit(frame *api.RequestFrame) error {
+func (s *session) admit(frame *api.RequestFrame, arrived time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pending == nil {
@@ -108,6 +115,7 @@ func (s *session) admit(frame *api.RequestFrame) error {
 		admitted := pending{
 			weight: int64(request.SizeVT() + calls*callWeight),
 			isRead: readsKeys(request) || request.GetLocate() != nil,
+			kind:   metrics.KindOf(request), arrived: arrived,
 		}
 		s.pending[request.Id] = admitted
 		weight += admitted.weight
@@ -151,6 +159,7 @@ func (s *session) answer(frame *api.ReplyFrame) {
 	}
 	var weight int64
 	overfull := s.own.unsent.Spent() && (s.whole.unsent.Spent() || s.own.unsent.Used() >= backlogFactor*s.own.unsent.Limit())
+	now := s.requests.Now()
 	for i, answered := range frame.Replies {
 		request := s.pending[answered.Id]
 		delete(s.pending, answered.Id)
@@ -159,6 +168,7 @@ func (s *session) answer(frame *api.ReplyFrame) {
 			refusal := &api.Refusal{Reason: api.Refusal_BUSY, Message: "earlier replies have not been read"}
 			frame.Replies[i] = &api.Reply{Id: answered.Id, Refusal: refusal}
 		}
+		s.requests.Answered(request.kind, frame.Replies[i], now-request.arrived)
 	}
 	bytes := int64(frame.SizeVT())
 	s.own.unsent.Take(bytes)

@@ -67,8 +67,10 @@ func TestASlowDiskUnderThousandsOfShardsHoldsTheirLeadersBack(t *testing.T) {
 		engine.letGo = make(chan struct{})
 
 		limits, inbox := node.LimitsFor(64<<20), NewInbox()
-		l := Open(st, node.Config{Limits: limits, Rand: rand.New(rand.NewPCG(1, 0))}, inbox,
-			Outlets{Send: func(node.PeerFrame) {}, SetRecord: func(*wire.Cluster) {}, Run: func(*api.Errand, func(*api.Result)) {}})
+		l := Open(st, node.Config{Limits: limits, Rand: rand.New(rand.NewPCG(1, 0))}, inbox, Outlets{
+			Send: func(node.PeerFrame) {}, SetRecord: func(*wire.Cluster) {}, Run: func(*api.Errand, func(*api.Result)) {},
+			Turned: func(time.Duration) {}, Synced: func(time.Duration) {},
+		})
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		var taken atomic.Int64

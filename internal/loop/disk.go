@@ -3,6 +3,7 @@ package loop
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/store"
@@ -21,15 +22,16 @@ type disk struct {
 	running  sync.WaitGroup
 }
 
-func startDisk(syncs uint64, wake flow.Signal) *disk {
+func startDisk(syncs uint64, wake flow.Signal, timed func(time.Duration)) *disk {
 	d := &disk{batches: flow.NewQueue[store.Batch](flow.NewSignal()), stopping: make(chan struct{})}
 	d.syncs.Store(syncs)
 	d.running.Go(func() {
 		for {
 			select {
 			case <-d.batches.Filled():
-				if d.commit() {
+				if began := time.Now(); d.commit() {
 					wake.Raise()
+					timed(time.Since(began))
 				}
 			case <-d.stopping:
 				d.commit()

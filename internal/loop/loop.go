@@ -29,6 +29,8 @@ type Outlets struct {
 	SetRecord func(*wire.Cluster)
 	// Run starts an errand, and has done called with its result, from any goroutine.
 	Run func(errand *api.Errand, done func(*api.Result))
+	// Turned and Synced are told how long each turn and each sync took. Synced runs on the disk's goroutine.
+	Turned, Synced func(time.Duration)
 }
 
 // Loop runs one node.
@@ -58,7 +60,7 @@ func Open(st *store.Store, cfg node.Config, inbox *Inbox, outlets Outlets) *Loop
 
 // Run takes turns until ctx ends. It then lets the disk and the workers finish, and closes the node.
 func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
-	l.disk, l.workers, l.notes = startDisk(l.store.Syncs(), l.inbox.wake), startWorkers(l.inbox.wake), startNotebook(log)
+	l.disk, l.workers, l.notes = startDisk(l.store.Syncs(), l.inbox.wake, l.outlets.Synced), startWorkers(l.inbox.wake), startNotebook(log)
 	l.interval = l.node.TickInterval()
 	l.ticker = time.AfterFunc(l.interval, func() {
 		l.tickDue.Store(true)
@@ -70,9 +72,11 @@ func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
 	l.dispatch(l.node.EndTurn())
 	for ctx.Err() == nil {
 		<-l.inbox.wake
-		l.turn()
+		began := l.now()
+		l.turn(began)
 		l.inbox.setBacklogged(l.node.Backlogged())
 		l.inbox.answer(l.node)
+		l.outlets.Turned(time.Since(l.started) - began.Elapsed)
 	}
 
 	l.ticker.Stop()
@@ -88,8 +92,8 @@ func (l *Loop) now() node.Time {
 }
 
 // turn ticks last, so that a heartbeat which has arrived counts before its absence does.
-func (l *Loop) turn() {
-	l.node.BeginTurn(l.now())
+func (l *Loop) turn(now node.Time) {
+	l.node.BeginTurn(now)
 	for range l.disk.synced.Swap(0) {
 		l.node.Synced()
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/shardd/shardd/internal/node"
 )
@@ -12,11 +13,13 @@ import (
 // notesPerSecond bounds the notes of each level that are logged. One failure can touch every shard.
 const notesPerSecond = 20
 
+var levels = [...]zapcore.Level{node.Routine: zap.DebugLevel, node.News: zap.InfoLevel, node.Warning: zap.WarnLevel}
+
 // notebook logs the node's notes from a goroutine of its own, since a write to a log can block.
 type notebook struct {
-	entries         chan entry
-	infos, warnings ration
-	running         sync.WaitGroup
+	entries chan entry
+	rations [len(levels)]ration
+	running sync.WaitGroup
 }
 
 type entry struct {
@@ -42,10 +45,7 @@ func startNotebook(log *zap.Logger) *notebook {
 }
 
 func (n *notebook) add(note node.Note) {
-	r := &n.infos
-	if note.Warning {
-		r = &n.warnings
-	}
+	r := &n.rations[note.Weight]
 	if now := time.Now(); now.Sub(r.since) >= time.Second {
 		r.since, r.logged = now, 0
 	}
@@ -63,10 +63,6 @@ func (n *notebook) stop() {
 }
 
 func (e entry) write(log *zap.Logger) {
-	level := zap.InfoLevel
-	if e.note.Warning {
-		level = zap.WarnLevel
-	}
 	var fields []zap.Field
 	if e.note.Shard != 0 {
 		fields = append(fields, zap.Uint64("shard", uint64(e.note.Shard)))
@@ -74,5 +70,5 @@ func (e entry) write(log *zap.Logger) {
 	if e.skipped > 0 {
 		fields = append(fields, zap.Int("skipped_before", e.skipped))
 	}
-	log.Log(level, e.note.Text, fields...)
+	log.Log(levels[e.note.Weight], e.note.Text, fields...)
 }

@@ -187,6 +187,9 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 		r.raft.Heartbeat()
 		n.announceFreeze(r)
 		n.noticeRemovals(r, before)
+		if r.leads() && len(before.Outgoing) > 0 && len(r.state.Descriptor.Outgoing) == 0 {
+			n.counts.Moves++
+		}
 	}
 }
 
@@ -200,7 +203,8 @@ func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, propose
 		n.adoptChild(parent, machine, proposed)
 	}
 	if parent.leads() {
-		n.out.inform(parent.Shard, fmt.Sprintf("split into %d shards", len(children)+1))
+		n.counts.Splits += uint64(len(children))
+		n.out.mention(parent.Shard, fmt.Sprintf("split into %d shards", len(children)+1))
 		n.wakeSleepers()
 	}
 }

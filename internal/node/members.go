@@ -81,7 +81,7 @@ func (n *Node) destroy(r *replica) {
 	n.occupy(r, func() { n.store.Destroy(r.Address, keys) }, func() {
 		if keys != nil {
 			n.disown(r)
-			n.out.inform(r.Shard, "deleted the replica that was moved away")
+			n.out.mention(r.Shard, "deleted the replica that was moved away")
 		}
 	})
 }

@@ -214,7 +214,8 @@ func (n *Node) finishAbsorbing(left *replica) {
 		n.disown(right)
 		left.outages.absorb(right.outages, n.clock.now)
 		if left.leads() {
-			n.out.inform(left.Shard, fmt.Sprintf("merged with shard %d", right.Shard))
+			n.counts.Merges++
+			n.out.mention(left.Shard, fmt.Sprintf("merged with shard %d", right.Shard))
 		}
 	}
 	left.absorbed = nil

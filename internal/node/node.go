@@ -61,7 +61,7 @@ type Node struct {
 	out    outbox
 	// drainUnsaid lasts from Drain, which may come between turns, until the end of one.
 	draining, drainUnsaid bool
-	elections             uint64
+	counts                Counts
 }
 
 // Config is what a node needs besides its store.

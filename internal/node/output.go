@@ -49,9 +49,20 @@ type ClientFrame struct {
 	Frame *api.ReplyFrame
 }
 
-// Note is a rare event for the operator's log.
+// Weight is how much a note matters.
+type Weight uint8
+
+// The weights.
+const (
+	// Routine is what a healthy cluster does all day, such as a split.
+	Routine Weight = iota
+	News
+	Warning
+)
+
+// Note is an event for the operator's log.
 type Note struct {
-	Warning bool
+	Weight Weight
 	// Shard is 0 if the note is about no one shard.
 	Shard meta.ShardID
 	Text  string
@@ -142,12 +153,16 @@ func (o *outbox) reply(conn ConnID, reply *api.Reply) {
 	frame.Replies = append(frame.Replies, reply)
 }
 
+func (o *outbox) mention(shard meta.ShardID, text string) {
+	o.Notes = append(o.Notes, Note{Weight: Routine, Shard: shard, Text: text})
+}
+
 func (o *outbox) inform(shard meta.ShardID, text string) {
-	o.Notes = append(o.Notes, Note{Shard: shard, Text: text})
+	o.Notes = append(o.Notes, Note{Weight: News, Shard: shard, Text: text})
 }
 
 func (o *outbox) warn(shard meta.ShardID, text string) {
-	o.Notes = append(o.Notes, Note{Warning: true, Shard: shard, Text: text})
+	o.Notes = append(o.Notes, Note{Weight: Warning, Shard: shard, Text: text})
 }
 
 // seal stamps the frames last, so that their clock is above every revision in them.

@@ -178,7 +178,7 @@ func (n *Node) followLeadership(r *replica) {
 	}
 	r.ledTerm, r.leading, r.choreAfter = term, leading{since: n.ticks}, 0
 	if term != 0 {
-		n.elections++
+		n.counts.Elections++
 	}
 	n.setUnapplied(r, 0)
 	n.releaseCalls(r)

@@ -168,7 +168,8 @@ func (n *Node) install(in *incoming) {
 		n.adoptClusterValue(cluster)
 		n.acknowledge(in.sender, in.expected, false)
 		n.endReceiving(in)
-		n.out.inform(r.Shard, fmt.Sprintf("installed a snapshot from %v", in.sender.node))
+		n.counts.SnapshotsInstalled++
+		n.out.mention(r.Shard, fmt.Sprintf("installed a snapshot from %v", in.sender.node))
 	})
 }
 

@@ -29,11 +29,11 @@ func (n *Node) Clock() meta.Revision { return n.clock.now }
 func (n *Node) Stalled() bool { return n.stalled() }
 
 // Elections counts those won since the start.
-func (n *Node) Elections() uint64 { return n.elections }
+func (n *Node) Elections() uint64 { return n.counts.Elections }
 
 // Status looks at every replica.
 func (n *Node) Status() Status {
-	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.elections, ToHandOver: n.errands.coordinating}
+	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.counts.Elections, ToHandOver: n.errands.coordinating}
 	for r := range n.eachReplica {
 		status.Ready = status.Ready && r.ready()
 		if r.leads() && len(n.heirs(r)) > 0 {

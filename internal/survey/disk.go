@@ -18,15 +18,15 @@ const gaugeInterval = 3 * time.Second
 // GaugeDisk keeps a node told how full the disk of its directory is, until ctx ends.
 func GaugeDisk(ctx context.Context, inbox *loop.Inbox, dir string) {
 	for {
-		free, capacity := measureDisk(dir)
+		free, capacity := MeasureDisk(dir)
 		if loop.Do(ctx, inbox, func(n *node.Node) { n.SetDisk(free, capacity) }) != nil || !flow.Sleep(ctx, gaugeInterval) {
 			return
 		}
 	}
 }
 
-// measureDisk gives a capacity of 0, which means unknown, for a disk that cannot say.
-func measureDisk(dir string) (free, capacity int64) {
+// MeasureDisk gives a capacity of 0, which means unknown, for a disk that cannot say.
+func MeasureDisk(dir string) (free, capacity int64) {
 	usage, _ := vfs.Default.GetDiskUsage(dir)
 	return int64(usage.AvailBytes), int64(usage.TotalBytes)
 }

@@ -37,7 +37,7 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 	if page == nil {
 		return status.Error(codes.Unavailable, "the node's disk is stalled")
 	}
-	page.Node.FreeBytes, page.Node.CapacityBytes = measureDisk(r.Dir)
+	page.Node.FreeBytes, page.Node.CapacityBytes = MeasureDisk(r.Dir)
 	page.Node.Version, page.Node.SentBytes = version.String(), r.Pool.SentBytes()
 	if err := stream.Send(page); err != nil || narrow(request) {
 		return err

@@ -356,6 +356,218 @@ func (x *ReportPage) GetShards() []*api.ShardStatus {
 	return nil
 }
 
+type TrafficRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only the samples of later slots.
+	After         int64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrafficRequest) Reset() {
+	*x = TrafficRequest{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrafficRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrafficRequest) ProtoMessage() {}
+
+func (x *TrafficRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrafficRequest.ProtoReflect.Descriptor instead.
+func (*TrafficRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TrafficRequest) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+type TrafficLog struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's wall clock, in milliseconds, by which its slots are numbered.
+	NowMs int64 `protobuf:"varint,1,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
+	// Ascending. A slot in which nothing was served has none.
+	Samples       []*TrafficSample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrafficLog) Reset() {
+	*x = TrafficLog{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrafficLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrafficLog) ProtoMessage() {}
+
+func (x *TrafficLog) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrafficLog.ProtoReflect.Descriptor instead.
+func (*TrafficLog) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TrafficLog) GetNowMs() int64 {
+	if x != nil {
+		return x.NowMs
+	}
+	return 0
+}
+
+func (x *TrafficLog) GetSamples() []*TrafficSample {
+	if x != nil {
+		return x.Samples
+	}
+	return nil
+}
+
+type TrafficSample struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Slot          int64                  `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	Reads         *Served                `protobuf:"bytes,2,opt,name=reads,proto3" json:"reads,omitempty"`
+	Writes        *Served                `protobuf:"bytes,3,opt,name=writes,proto3" json:"writes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrafficSample) Reset() {
+	*x = TrafficSample{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrafficSample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrafficSample) ProtoMessage() {}
+
+func (x *TrafficSample) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrafficSample.ProtoReflect.Descriptor instead.
+func (*TrafficSample) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TrafficSample) GetSlot() int64 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *TrafficSample) GetReads() *Served {
+	if x != nil {
+		return x.Reads
+	}
+	return nil
+}
+
+func (x *TrafficSample) GetWrites() *Served {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+type Served struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Calls uint64                 `protobuf:"varint,1,opt,name=calls,proto3" json:"calls,omitempty"`
+	// How many requests fell in each bucket of the latency histogram, and lastly beyond them all.
+	Latencies     []uint64 `protobuf:"varint,2,rep,packed,name=latencies,proto3" json:"latencies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Served) Reset() {
+	*x = Served{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Served) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Served) ProtoMessage() {}
+
+func (x *Served) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Served.ProtoReflect.Descriptor instead.
+func (*Served) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Served) GetCalls() uint64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Served) GetLatencies() []uint64 {
+	if x != nil {
+		return x.Latencies
+	}
+	return nil
+}
+
 var File_shardd_wire_v1_peer_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_peer_proto_rawDesc = "" +
@@ -383,7 +595,20 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"ReportPage\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.shardd.v1.NodeStatusR\x04node\x12.\n" +
-	"\x06shards\x18\x02 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards2\xc7\x04\n" +
+	"\x06shards\x18\x02 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards\"&\n" +
+	"\x0eTrafficRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x03R\x05after\"\\\n" +
+	"\n" +
+	"TrafficLog\x12\x15\n" +
+	"\x06now_ms\x18\x01 \x01(\x03R\x05nowMs\x127\n" +
+	"\asamples\x18\x02 \x03(\v2\x1d.shardd.wire.v1.TrafficSampleR\asamples\"\x81\x01\n" +
+	"\rTrafficSample\x12\x12\n" +
+	"\x04slot\x18\x01 \x01(\x03R\x04slot\x12,\n" +
+	"\x05reads\x18\x02 \x01(\v2\x16.shardd.wire.v1.ServedR\x05reads\x12.\n" +
+	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
+	"\x06Served\x12\x14\n" +
+	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x8e\x05\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -393,7 +618,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\bActivate\x12\x18.shardd.wire.v1.Founding\x1a\x1a.shardd.wire.v1.Activation\x128\n" +
 	"\x04Join\x12\x17.shardd.wire.v1.Nothing\x1a\x17.shardd.wire.v1.Cluster\x129\n" +
 	"\x05Adopt\x12\x17.shardd.wire.v1.Cluster\x1a\x17.shardd.wire.v1.Nothing\x12@\n" +
-	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x12E\n" +
+	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLogB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_peer_proto_rawDescOnce sync.Once
@@ -407,7 +633,7 @@ func file_shardd_wire_v1_peer_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_peer_proto_rawDescData
 }
 
-var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Card)(nil),              // 0: shardd.wire.v1.Card
 	(*Nothing)(nil),           // 1: shardd.wire.v1.Nothing
@@ -415,43 +641,52 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Greeting)(nil),          // 3: shardd.wire.v1.Greeting
 	(*Activation)(nil),        // 4: shardd.wire.v1.Activation
 	(*ReportPage)(nil),        // 5: shardd.wire.v1.ReportPage
-	(*Start)(nil),             // 6: shardd.wire.v1.Start
-	(*api.NodeStatus)(nil),    // 7: shardd.v1.NodeStatus
-	(*api.ShardStatus)(nil),   // 8: shardd.v1.ShardStatus
-	(*Frame)(nil),             // 9: shardd.wire.v1.Frame
-	(*Founding)(nil),          // 10: shardd.wire.v1.Founding
-	(*Cluster)(nil),           // 11: shardd.wire.v1.Cluster
-	(*api.SurveyRequest)(nil), // 12: shardd.v1.SurveyRequest
+	(*TrafficRequest)(nil),    // 6: shardd.wire.v1.TrafficRequest
+	(*TrafficLog)(nil),        // 7: shardd.wire.v1.TrafficLog
+	(*TrafficSample)(nil),     // 8: shardd.wire.v1.TrafficSample
+	(*Served)(nil),            // 9: shardd.wire.v1.Served
+	(*Start)(nil),             // 10: shardd.wire.v1.Start
+	(*api.NodeStatus)(nil),    // 11: shardd.v1.NodeStatus
+	(*api.ShardStatus)(nil),   // 12: shardd.v1.ShardStatus
+	(*Frame)(nil),             // 13: shardd.wire.v1.Frame
+	(*Founding)(nil),          // 14: shardd.wire.v1.Founding
+	(*Cluster)(nil),           // 15: shardd.wire.v1.Cluster
+	(*api.SurveyRequest)(nil), // 16: shardd.v1.SurveyRequest
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
-	6,  // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
+	10, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
 	0,  // 1: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
 	0,  // 2: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
-	7,  // 3: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
-	8,  // 4: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
-	9,  // 5: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
-	2,  // 6: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
-	2,  // 7: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
-	1,  // 8: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
-	10, // 9: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
-	10, // 10: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
-	1,  // 11: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
-	11, // 12: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
-	12, // 13: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
-	1,  // 14: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 15: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 16: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 17: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	10, // 18: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 19: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	11, // 20: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 21: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	5,  // 22: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	14, // [14:23] is the sub-list for method output_type
-	5,  // [5:14] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	11, // 3: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
+	12, // 4: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
+	8,  // 5: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
+	9,  // 6: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
+	9,  // 7: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
+	13, // 8: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
+	2,  // 9: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
+	2,  // 10: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
+	1,  // 11: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
+	14, // 12: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
+	14, // 13: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
+	1,  // 14: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
+	15, // 15: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
+	16, // 16: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
+	6,  // 17: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
+	1,  // 18: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 19: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	2,  // 20: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	3,  // 21: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	14, // 22: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	4,  // 23: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	15, // 24: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 25: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	5,  // 26: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	7,  // 27: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	18, // [18:28] is the sub-list for method output_type
+	8,  // [8:18] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_peer_proto_init() }
@@ -467,7 +702,7 @@ func file_shardd_wire_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_peer_proto_rawDesc), len(file_shardd_wire_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

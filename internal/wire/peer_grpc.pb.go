@@ -31,6 +31,7 @@ const (
 	Peer_Join_FullMethodName         = "/shardd.wire.v1.Peer/Join"
 	Peer_Adopt_FullMethodName        = "/shardd.wire.v1.Peer/Adopt"
 	Peer_Report_FullMethodName       = "/shardd.wire.v1.Peer/Report"
+	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
 )
 
 // PeerClient is the client API for Peer service.
@@ -56,6 +57,8 @@ type PeerClient interface {
 	Adopt(ctx context.Context, in *Cluster, opts ...grpc.CallOption) (*Nothing, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(ctx context.Context, in *api.SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReportPage], error)
+	// Traffic tells what a node has served in the last minutes, for the status page.
+	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
 }
 
 type peerClient struct {
@@ -171,6 +174,16 @@ func (c *peerClient) Report(ctx context.Context, in *api.SurveyRequest, opts ...
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_ReportClient = grpc.ServerStreamingClient[ReportPage]
 
+func (c *peerClient) Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TrafficLog)
+	err := c.cc.Invoke(ctx, Peer_Traffic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -194,6 +207,8 @@ type PeerServer interface {
 	Adopt(context.Context, *Cluster) (*Nothing, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error
+	// Traffic tells what a node has served in the last minutes, for the status page.
+	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -230,6 +245,9 @@ func (UnimplementedPeerServer) Adopt(context.Context, *Cluster) (*Nothing, error
 }
 func (UnimplementedPeerServer) Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error {
 	return status.Error(codes.Unimplemented, "method Report not implemented")
+}
+func (UnimplementedPeerServer) Traffic(context.Context, *TrafficRequest) (*TrafficLog, error) {
+	return nil, status.Error(codes.Unimplemented, "method Traffic not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -385,6 +403,24 @@ func _Peer_Report_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_ReportServer = grpc.ServerStreamingServer[ReportPage]
 
+func _Peer_Traffic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TrafficRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Traffic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Traffic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Traffic(ctx, req.(*TrafficRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -415,6 +451,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Adopt",
 			Handler:    _Peer_Adopt_Handler,
+		},
+		{
+			MethodName: "Traffic",
+			Handler:    _Peer_Traffic_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -30,6 +30,8 @@ type Options struct {
 	Logger *zap.Logger
 	// FS is the disk if nil.
 	FS vfs.FS
+	// Gauge, if not nil, will read this engine.
+	Gauge *Gauge
 }
 
 type engine struct {
@@ -38,6 +40,7 @@ type engine struct {
 	dir       *directory
 	health    *health
 	reclaimer *reclaimer
+	gauge     *Gauge
 	scratch   atomic.Uint64 // numbers the files in the scratch folder
 }
 
@@ -47,7 +50,7 @@ func Open(path string, opts Options) (store.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{dir: dir, health: newHealth(opts.Logger, path)}
+	e := &engine{dir: dir, health: newHealth(opts.Logger, path), gauge: opts.Gauge}
 	e.tuning = tune(opts.Memory, dir.fs, e.health)
 	if e.db, err = openPebble(dir.join(pebbleFolder), e.tuning); err != nil {
 		advice := "check the disk, its free space and the directory's permissions"
@@ -57,6 +60,7 @@ func Open(path string, opts Options) (store.Engine, error) {
 		return nil, errors.Join(fmt.Errorf("cannot open the data in %s: %w; %s", path, err, advice), dir.release())
 	}
 	e.reclaimer = newReclaimer(e.db, e.health)
+	e.gauge.attach(e.db)
 	return e, nil
 }
 
@@ -116,6 +120,7 @@ func (e *engine) NewLoader(records store.Span) store.Loader {
 func (e *engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
 
 func (e *engine) Close() error {
+	e.gauge.attach(nil)
 	e.reclaimer.stop()
 	return errors.Join(e.db.Close(), e.dir.release())
 }

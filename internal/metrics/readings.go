@@ -1,0 +1,81 @@
+package metrics
+
+import "github.com/prometheus/client_golang/prometheus"
+
+// sink takes the metrics that are read at a scrape.
+type sink chan<- prometheus.Metric
+
+func (out sink) put(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+	desc := prometheus.NewDesc("shardd_"+name, help, nil, labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	out <- metric
+}
+
+func (out sink) gauge(name, help string, value float64) {
+	out.put(prometheus.GaugeValue, name, help, value, nil)
+}
+
+func (out sink) counter(name, help string, value float64) {
+	out.put(prometheus.CounterValue, name, help, value, nil)
+}
+
+func (out sink) info(name, help string, labels prometheus.Labels) {
+	out.put(prometheus.GaugeValue, name, help, 1, labels)
+}
+
+func (out sink) flag(name, help string, set bool) {
+	value := 0.0
+	if set {
+		value = 1
+	}
+	out.gauge(name, help, value)
+}
+
+func (out sink) healthy(is bool) { out.flag("healthy", "1 while the node's loop and disk work.", is) }
+
+// core takes nil for a loop that does not answer.
+func (out sink) core(c *coreReading) {
+	if out.healthy(c != nil && !c.Stalled); c == nil {
+		return
+	}
+	out.gauge("replicas", "Replicas on this node.", float64(c.Replicas))
+	out.gauge("replica_bytes", "Size of their keys and values, replaced versions included.", float64(c.Bytes))
+	out.gauge("replicas_leaderless", "Replicas on this node that know of no leader.", float64(c.Leaderless))
+	out.gauge("leaders", "Shards that this node leads.", float64(c.Leaders))
+	out.gauge("shards_under_replicated", "Led shards that are short of a working replica.", float64(c.UnderReplicated))
+	out.gauge("shards_moving", "Led shards that are in the middle of a move.", float64(c.Moving))
+	out.gauge("snapshots_sending", "Snapshots on their way out.", float64(c.SnapshotsSending))
+	out.gauge("snapshots_receiving", "Snapshots on their way in.", float64(c.SnapshotsReceiving))
+	out.gauge("peers_down", "Nodes that this one needs and does not hear.", float64(c.PeersDown))
+	out.gauge("clock_error_seconds", "How far the machine's clock is ahead of the others', if too far off to be used, and else 0.",
+		c.ClockError.Seconds())
+
+	out.counter("elections_total", "Times that this node has come to lead a shard, for any reason.", float64(c.Elections))
+	out.counter("splits_total", "Shards that were split off those that this node led.", float64(c.Splits))
+	out.counter("merges_total", "Shards that were merged into those that this node led.", float64(c.Merges))
+	out.counter("moves_total", "Changes of replicas that were finished in shards that this node led.", float64(c.Moves))
+	out.counter("snapshots_installed_total", "Snapshots that this node has installed.", float64(c.SnapshotsInstalled))
+}
+
+// machine needs no answer from the loop.
+func (out sink) machine(from Sources) {
+	if free, capacity := from.Disk(); capacity > 0 {
+		out.gauge("disk_free_bytes", "Room left on the disk of the data directory.", float64(free))
+		out.gauge("disk_capacity_bytes", "Size of that disk.", float64(capacity))
+	}
+	out.counter("peer_sent_bytes_total", "Bytes sent to other nodes.", float64(from.Pool.SentBytes()))
+
+	e := from.Engine.Read()
+	out.gauge("engine_disk_bytes", "Size of the storage engine's files.", float64(e.DiskBytes))
+	out.gauge("engine_memtable_bytes", "Size of its memory tables.", float64(e.MemTableBytes))
+	out.gauge("engine_compaction_debt_bytes", "About how much it has yet to compact.", float64(e.CompactionDebt))
+	out.gauge("engine_l0_sublevels", "Sublevels in its level 0. At 48 it stops writes.", float64(e.Sublevels))
+	out.counter("engine_written_bytes_total", "Bytes that it has written, to its log and its tables.", float64(e.WrittenBytes))
+	out.counter("engine_flushes_total", "Memory tables that it has flushed.", float64(e.Flushes))
+	out.counter("engine_compactions_total", "Compactions that it has finished.", float64(e.Compactions))
+	out.counter("engine_cache_hits_total", "Blocks that it found in its cache.", float64(e.CacheHits))
+	out.counter("engine_cache_misses_total", "Blocks that it had to read.", float64(e.CacheMisses))
+}

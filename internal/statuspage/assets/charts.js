@@ -1,0 +1,104 @@
+// Throughput and latency over time.
+
+import { $, brush, el, fill, hideTip, onChoice, showTip, term, theme, withVariable } from "./dom.js";
+import { brief, clock, micros, roundUp } from "./format.js";
+
+const height = 168, left = 52, top = 8, bottom = 22, gridLines = 4;
+
+const charts = [
+  {
+    id: "throughput", format: brief, floor: 4,
+    lines: [{ name: "Reads", kind: "reads", field: "rate", filled: true }, { name: "Writes", kind: "writes", field: "rate", filled: true }],
+  },
+  {
+    id: "latency", format: micros, floor: 800, zeroIsNone: true,
+    lines: [
+      { name: "Read p50", kind: "reads", field: "p50" }, { name: "p99", title: "Read p99", kind: "reads", field: "p99", dashed: true },
+      { name: "Write p50", kind: "writes", field: "p50" }, { name: "p99", title: "Write p99", kind: "writes", field: "p99", dashed: true },
+    ],
+  },
+];
+
+let traffic, minutes = 5;
+
+const points = () => minutes * 60000 / traffic.step_ms;
+const valuesOf = line => traffic[line.kind][line.field].slice(-points());
+const timeOf = i => traffic.end_ms - (points() - 1 - i) * traffic.step_ms;
+const reading = (chart, line, i) => chart.zeroIsNone && !valuesOf(line).at(i) ? "–" : chart.format(valuesOf(line).at(i));
+
+export function showTraffic(latest = traffic) {
+  traffic = latest;
+  if (traffic) charts.forEach(draw);
+}
+
+function draw(chart) {
+  const canvas = $(chart.id), pen = brush(canvas, height), right = canvas.clientWidth - 4;
+  const step = roundUp(Math.max(chart.floor, ...chart.lines.flatMap(valuesOf)) / gridLines);
+  const highest = step * Math.ceil(Math.max(chart.floor, ...chart.lines.flatMap(valuesOf)) / step);
+  const x = i => left + (right - left) * i / (points() - 1);
+  const y = value => top + (height - top - bottom) * (1 - value / highest);
+
+  Object.assign(pen, { font: `11px ${theme("sans")}`, textAlign: "right", textBaseline: "middle" });
+  for (let value = 0; value <= highest; value += step) {
+    pen.fillStyle = theme("line");
+    pen.fillRect(left, Math.round(y(value)), right - left, 1);
+    pen.fillStyle = theme("soft");
+    pen.fillText(value ? chart.format(value) : "0", left - 8, y(value));
+  }
+  const everyMs = { 1: 20000, 5: 60000, 10: 120000 }[minutes];
+  pen.textAlign = "center";
+  for (let i = 0; i < points(); i++) {
+    if (timeOf(i) % everyMs === 0 && x(i) < right - 22) pen.fillText(clock(timeOf(i)).slice(0, minutes > 1 ? 5 : 8), x(i), height - 7);
+  }
+  for (const line of chart.lines) drawLine(pen, chart, line, x, y);
+  if (chart.pointer) point(pen, chart, Math.round((points() - 1) * (chart.pointer.x - left) / (right - left)), x);
+
+  fill($(`${chart.id}-legend`), ...chart.lines.map(line => el("span",
+    withVariable(el(line.dashed ? "i.stroke.dashed" : "i.stroke"), "--mark", `var(--${line.kind})`), line.name, el("b", reading(chart, line, -1)))));
+}
+
+function drawLine(pen, chart, line, x, y) {
+  const path = new Path2D(), colour = theme(line.kind), values = valuesOf(line);
+  const absent = i => i < 0 || chart.zeroIsNone && !values[i];
+  values.forEach((value, i) => {
+    if (absent(i)) return;
+    // The short lead makes a lone point visible.
+    if (absent(i - 1)) path.moveTo(x(i) - 1, y(value));
+    path.lineTo(x(i), y(value));
+  });
+  Object.assign(pen, { strokeStyle: colour, lineWidth: line.dashed ? 1.4 : 1.8, lineJoin: "round", lineCap: "round" });
+  pen.setLineDash(line.dashed ? [1.5, 3.5] : []);
+  pen.stroke(path);
+  if (line.filled) {
+    path.lineTo(x(values.length - 1), y(0));
+    path.lineTo(x(0), y(0));
+    pen.fillStyle = `${colour}1c`;
+    pen.fill(path);
+  }
+}
+
+function point(pen, chart, nearest, x) {
+  const i = Math.max(0, Math.min(points() - 1, nearest));
+  pen.fillStyle = theme("soft");
+  pen.fillRect(Math.round(x(i)), top, 1, height - top - bottom);
+  showTip($(chart.id), x(i), chart.pointer.y,
+    el("h5", clock(timeOf(i))), el("dl", ...chart.lines.flatMap(line => term(line.title ?? line.name, reading(chart, line, i)))));
+}
+
+for (const chart of charts) {
+  $(chart.id).addEventListener("pointermove", event => {
+    chart.pointer = { x: event.offsetX, y: event.offsetY };
+    draw(chart);
+  });
+  $(chart.id).addEventListener("pointerleave", () => {
+    chart.pointer = null;
+    hideTip();
+    draw(chart);
+  });
+}
+onChoice($("window"), chosen => {
+  minutes = Number(chosen);
+  showTraffic();
+});
+addEventListener("resize", () => showTraffic());
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => showTraffic());

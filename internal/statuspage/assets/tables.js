@@ -1,0 +1,50 @@
+// The nodes by zone, the busiest shards and the moves.
+
+import { $, bar, el, fill, keyText, term, withData, withVariable } from "./dom.js";
+import { brief, bytes, count, plural, shardName } from "./format.js";
+
+export function showNodes(nodes) {
+  const zones = [...Map.groupBy(nodes, node => node.zone)].sort(([a], [b]) => a.localeCompare(b));
+  const named = zones.filter(([zone]) => zone).length;
+  const mixed = new Set(nodes.filter(node => node.live).map(node => node.version)).size > 1;
+  fill($("zone-count"), named ? `in ${plural(named, "zone")}` : "with no zones set");
+  fill($("zones"), ...zones.map(([zone, members]) => withVariable(el("section.zone",
+    named ? el("h3", el("bdi", zone || "No zone")) : "",
+    el("div", ...members.map(node => nodeCard(node, mixed))),
+  ), "--nodes", members.length)));
+}
+
+function nodeCard(node, withVersion) {
+  const [tone, state] = !node.live ? ["bad", node.leaving ? "down, leaving" : "down"] : node.leaving ? ["warn", "leaving"] : ["good", "live"];
+  const ifLive = text => node.live ? text : "–";
+  const used = node.capacity ? 1 - node.free / node.capacity : 0;
+  return withData(el("article.node",
+    el("h4", node.id, el("bdi.note", node.address), el("span.badge", state)),
+    el("dl",
+      el("div", ...term("Replicas", count(node.replicas))),
+      el("div", ...term("Leaders", ifLive(count(node.leaders)))),
+      el("div", ...term("Calls/s", ifLive(brief(node.load))))),
+    withData(bar(used), used > 0.9 ? { state: used > 0.95 ? 3 : 2 } : {}),
+    el("p", el("span", `${bytes(node.bytes)} of data`), el("span", node.capacity ? `${bytes(node.free)} free on disk` : "")),
+    withVersion ? el("p", node.version) : "",
+  ), { tone });
+}
+
+function showRows(id, rows, ifNone) {
+  fill($(id), ...(rows.length > 0 ? rows : [el("p", ifNone)]));
+}
+
+export function showBusiest(shards) {
+  showRows("busiest", shards.map(shard => el("div",
+    el("b", shardName(shard)), keyText(shard.start, "the first keys"), bar(shard.load / shards[0].load), el("span", `${count(shard.load)}/s`),
+  )), "No shard is getting calls.");
+}
+
+export function showChanges(changes, all) {
+  const route = ({ from, to }) => from && to ? `${from} → ${to}` : to ? `onto ${to}` : from ? `off ${from}` : "with the next";
+  fill($("change-count"), all > changes.length ? `the first ${changes.length} of ${count(all)}` : "");
+  showRows("changes", changes.map(change => el("div",
+    el("b", shardName(change.shard)), keyText(change.shard.start, "the first keys"), el("span", route(change)),
+    el("span.note", `${change.step} ${change.step === "copying" ? bytes(change.shard.bytes) : ""}`),
+  )), "Nothing is moving.");
+}

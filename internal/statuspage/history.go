@@ -1,0 +1,113 @@
+package statuspage
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/metrics"
+	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	askTimeout = time.Second
+	// settling is how long after the end of a slot every node should have its sample.
+	settling = 500 * time.Millisecond
+)
+
+// history adds up the traffic that the nodes have recorded. It keeps what a node told before it went down.
+type history struct {
+	mu    sync.Mutex
+	slots map[int64]*slot
+	// told is the last slot that each node has told of, by its own clock.
+	told map[meta.NodeID]int64
+}
+
+type slot struct{ reads, writes metrics.Sum }
+
+// traffic is the cluster's, in points that are StepMs apart and end at EndMs.
+type traffic struct {
+	EndMs  int64  `json:"end_ms"`
+	StepMs int64  `json:"step_ms"`
+	Reads  series `json:"reads"`
+	Writes series `json:"writes"`
+}
+
+// series has calls a second, and latencies in microseconds that are 0 where there was no call.
+type series struct {
+	Rate []float64 `json:"rate"`
+	P50  []int     `json:"p50"`
+	P99  []int     `json:"p99"`
+}
+
+func newHistory() *history { return &history{slots: map[int64]*slot{}, told: map[meta.NodeID]int64{}} }
+
+// refresh asks every node for the samples that are new.
+func (h *history) refresh(ctx context.Context, view *peer.View, pool *peer.Pool) traffic {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	last := metrics.SlotAt(time.Now().Add(-settling))
+	var asking sync.WaitGroup
+	for _, member := range view.Members {
+		if id := meta.NodeID(member.Id); !view.Retired(id) {
+			asking.Go(func() {
+				client := pool.Peer(peer.Target{Address: member.Address, Node: id, Purpose: peer.Bulk})
+				if log, err := client.Traffic(ctx, &wire.TrafficRequest{After: h.lastTold(id)}); err == nil {
+					h.add(id, log, time.Now())
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return h.through(last)
+}
+
+func (h *history) lastTold(id meta.NodeID) int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.told[id]
+}
+
+// add moves a node's samples by as many whole slots as its clock is off.
+func (h *history) add(id meta.NodeID, log *wire.TrafficLog, now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	theirs := time.UnixMilli(log.NowMs)
+	shift := int64(now.Sub(theirs).Round(metrics.SlotLength) / metrics.SlotLength)
+	h.told[id] = min(h.told[id], metrics.SlotAt(theirs)+1) // Its clock may have been set back.
+	for _, sample := range log.Samples {
+		at := sample.Slot + shift
+		if h.slots[at] == nil {
+			h.slots[at] = &slot{}
+		}
+		h.slots[at].reads.Add(sample.Reads)
+		h.slots[at].writes.Add(sample.Writes)
+		h.told[id] = sample.Slot
+	}
+}
+
+// through forgets the slots that are too old to be shown with last.
+func (h *history) through(last int64) traffic {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first, step := last-metrics.Slots+1, metrics.SlotLength.Milliseconds()
+	maps.DeleteFunc(h.slots, func(at int64, _ *slot) bool { return at < first || at > last+metrics.Slots })
+	t := traffic{EndMs: last * step, StepMs: step}
+	for at := first; at <= last; at++ {
+		s := h.slots[at]
+		if s == nil {
+			s = &slot{}
+		}
+		t.Reads.add(&s.reads)
+		t.Writes.add(&s.writes)
+	}
+	return t
+}
+
+func (s *series) add(sum *metrics.Sum) {
+	s.Rate = append(s.Rate, float64(sum.Calls)/metrics.SlotLength.Seconds())
+	s.P50, s.P99 = append(s.P50, int(sum.Latency(0.5)*1e6)), append(s.P99, int(sum.Latency(0.99)*1e6))
+}

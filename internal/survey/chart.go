@@ -1,0 +1,55 @@
+package survey
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+)
+
+// Chart is a survey of the whole cluster, with a verdict on each part of the key space.
+type Chart struct {
+	Nodes  []*api.NodeStatus
+	Health *api.Health
+	// Plots cover all users' keys, in order.
+	Plots []Plot
+}
+
+// Plot is a shard, or a range of keys that no live node holds.
+type Plot struct {
+	Start, End []byte
+	// Shard is nil for such a range.
+	Shard *api.ShardStatus
+	// Available and Whole are what Health counts the lack of.
+	Available, Whole bool
+}
+
+// Chart takes one.
+func (s *Surveyor) Chart(ctx context.Context) (Chart, error) {
+	found, err := s.look(ctx, &api.SurveyRequest{})
+	if err != nil {
+		return Chart{}, err
+	}
+	return ChartOf(found, int(s.book.View().Record.Settings.Replicas)), nil
+}
+
+// ChartOf judges the shards of a whole survey by the number of replicas that each should have.
+func ChartOf(found *api.SurveyResponse, replicas int) Chart {
+	chart := Chart{Nodes: found.Nodes, Health: found.Health, Plots: make([]Plot, 0, len(found.Shards))}
+	e := examination{nodes: rosterOf(found.Nodes), replicas: replicas, health: &api.Health{}}
+	for _, shard := range found.Shards {
+		if !isSystem(shard) {
+			plot := Plot{Start: shard.Route.Shard.Start, End: shard.Route.Shard.End, Shard: shard}
+			plot.Available, plot.Whole = e.examine(shard)
+			chart.Plots = append(chart.Plots, plot)
+		}
+	}
+	if missing := gaps(found.Shards); len(missing) > 0 {
+		for _, gap := range missing {
+			chart.Plots = append(chart.Plots, Plot{Start: []byte(gap.Start), End: []byte(gap.End)})
+		}
+		slices.SortFunc(chart.Plots, func(a, b Plot) int { return bytes.Compare(a.Start, b.Start) })
+	}
+	return chart
+}
