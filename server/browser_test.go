@@ -129,7 +129,7 @@ func TestPageZoomsIntoTenThousandShards(t *testing.T) {
 	b.click("#map")
 	b.sees("#zoomed", "625 shards, from user/0")
 	b.click("#map")
-	b.sees("#zoomed", "60 shards")
+	b.sees("#zoomed", "50 shards")
 	b.click("#zoom-out")
 	b.sees("#zoomed", "625 shards")
 	b.enter("#key", "user/07777/name")

@@ -189,6 +189,7 @@ type peerService struct {
 	*bootstrap.Bootstrap
 	*survey.Reporter
 	*metrics.Recorder
+	record.Adopter
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
@@ -200,7 +201,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes()), s.plain)
 	surveyor := survey.NewSurveyor(s.book, s.pool)
 	watching := s.startMonitors(ctx, self, surveyor)
-	api.RegisterAdminServer(s.grpc, &admin{standing: self, surveyor: surveyor})
+	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: surveyor})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: watching.recorder,
 		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},

@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxCells bounds a map, however many shards it shows. Only one of up to maxLabelled cells has room for keys.
-	maxCells    = 12000
+	maxCells    = 4096
 	maxLabelled = 120
 	// maxTextBytes is how much of a key is shown.
 	maxTextBytes = 160

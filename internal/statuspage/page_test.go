@@ -87,7 +87,7 @@ func TestViewersOfManyShardsShareOneSurveyAndGetASmallMap(t *testing.T) {
 		var viewers sync.WaitGroup
 		for range 10 {
 			viewers.Go(func() {
-				if size := s.get("/status/report?cells=99999999").Body.Len(); size > 64<<10 {
+				if size := s.get("/status/report?cells=99999999").Body.Len(); size > 32<<10 {
 					t.Errorf("a report has %d bytes", size)
 				}
 			})

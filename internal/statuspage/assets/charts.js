@@ -3,15 +3,28 @@
 import { $, brush, el, fill, hideTip, onChoice, showTip, term, theme, withVariable } from "./dom.js";
 import { brief, clock, micros, roundUp } from "./format.js";
 
-const height = 168, left = 52, top = 8, bottom = 22, gridLines = 4;
+const height = 168, left = 52, top = 8, bottom = 22;
+
+// An axis has its grid lines, and places a value between 0 at the bottom and 1 at the top.
+function linear(values) {
+  const most = Math.max(4, ...values), step = roundUp(most / 4), steps = Math.ceil(most / step);
+  return { ticks: Array.from({ length: steps + 1 }, (_, i) => i * step), place: value => value / (steps * step) };
+}
+
+// logarithmic keeps one slow moment from flattening all the others.
+function logarithmic(values) {
+  const powers = (values.some(Boolean) ? values.filter(Boolean) : [500, 5000]).map(Math.log10);
+  const low = Math.floor(Math.min(...powers)), decades = Math.max(2, Math.ceil(Math.max(...powers)) - low);
+  return { ticks: Array.from({ length: decades + 1 }, (_, i) => 10 ** (low + i)), place: value => (Math.log10(value) - low) / decades };
+}
 
 const charts = [
   {
-    id: "throughput", format: brief, floor: 4,
+    id: "throughput", format: brief, axis: linear,
     lines: [{ name: "Reads", kind: "reads", field: "rate", filled: true }, { name: "Writes", kind: "writes", field: "rate", filled: true }],
   },
   {
-    id: "latency", format: micros, floor: 800, zeroIsNone: true,
+    id: "latency", format: micros, axis: logarithmic, zeroIsNone: true,
     lines: [
       { name: "Read p50", kind: "reads", field: "p50" }, { name: "p99", title: "Read p99", kind: "reads", field: "p99", dashed: true },
       { name: "Write p50", kind: "writes", field: "p50" }, { name: "p99", title: "Write p99", kind: "writes", field: "p99", dashed: true },
@@ -33,17 +46,16 @@ export function showTraffic(latest = traffic) {
 
 function draw(chart) {
   const canvas = $(chart.id), pen = brush(canvas, height), right = canvas.clientWidth - 4;
-  const step = roundUp(Math.max(chart.floor, ...chart.lines.flatMap(valuesOf)) / gridLines);
-  const highest = step * Math.ceil(Math.max(chart.floor, ...chart.lines.flatMap(valuesOf)) / step);
+  const axis = chart.axis(chart.lines.flatMap(valuesOf));
   const x = i => left + (right - left) * i / (points() - 1);
-  const y = value => top + (height - top - bottom) * (1 - value / highest);
+  const y = value => top + (height - top - bottom) * (1 - axis.place(value));
 
   Object.assign(pen, { font: `11px ${theme("sans")}`, textAlign: "right", textBaseline: "middle" });
-  for (let value = 0; value <= highest; value += step) {
+  for (const value of axis.ticks) {
     pen.fillStyle = theme("line");
     pen.fillRect(left, Math.round(y(value)), right - left, 1);
     pen.fillStyle = theme("soft");
-    pen.fillText(value ? chart.format(value) : "0", left - 8, y(value));
+    pen.fillText(chart.format(value), left - 8, y(value));
   }
   const everyMs = { 1: 20000, 5: 60000, 10: 120000 }[minutes];
   pen.textAlign = "center";

@@ -7,6 +7,9 @@ export const mapHeight = 264;
 const tileWidth = 112, tileHeight = 56, mostTileRows = 7;
 const well = "0", unavailable = "3";
 
+// tilesFor is how many labelled cells fill the map.
+export const tilesFor = width => Math.floor(width / tileWidth) * 5;
+
 // layOut gives cells the room for a label where it can, and else makes them square.
 export function layOut(map, width) {
   const cells = map.values.length, fitting = Math.floor(width / tileWidth);
@@ -25,14 +28,12 @@ export function boxOf(grid, cell) {
   return [x, Math.floor(cell / grid.columns) * grid.height, Math.round((column + 1) * grid.width) - x - grid.gap, grid.height - grid.gap];
 }
 
-// scaleFor is logarithmic for loads, which differ by orders of magnitude.
+// scaleFor goes by the square root, so that a hot shard stands out and the others still differ.
 export function scaleFor(by, top) {
-  if (by === "size") return { unit: "Size", least: "1 B", most: bytes(top), none: "empty", format: bytes, share: value => value / top };
-  const most = roundUp(Math.max(top, 100));
-  return {
-    unit: "Calls a second", least: "1", most: count(most), none: "idle",
-    format: value => `${count(value)}/s`, share: value => Math.log(value) / Math.log(most),
-  };
+  const [none, most, format] = by === "size"
+    ? ["empty", Math.max(top, 1024), bytes]
+    : ["idle", roundUp(Math.max(top, 100)), calls => `${count(calls)}/s`];
+  return { none, most: format(most), format, share: value => Math.sqrt(value / most) };
 }
 
 // shades blends the theme's ramp into many steps, each with an ink that can be read on it.
@@ -75,7 +76,7 @@ function fillBox(pen, box, colour) {
 
 // mark shows a state and leaves the cell's own colour to be seen.
 function mark(pen, [x, y, width, height], colour, labelled) {
-  const side = labelled ? 10 : Math.max(2, Math.round(height * 0.36));
+  const side = labelled ? 10 : Math.min(10, Math.round(height / 2));
   const corner = labelled ? [x + width - side - 9, y + height - side - 11] : [x + Math.floor((width - side) / 2), y + Math.floor((height - side) / 2)];
   fillBox(pen, [...corner, side, side], colour);
 }

@@ -39,7 +39,7 @@ function verdict({ healthy, problems, shards, unavailable, can_lose: canLose, no
     return [problems ? "warn" : "good", problems ? "Healthy, but needs attention" : "Healthy", `Every shard has a leader and all its replicas. ${margin}`];
   }
   const margin = canLose === 0 ? "Another failure could cause an outage." : `${plural(canLose, "more node")} can fail without an outage.`;
-  return ["warn", down > 0 ? `Serving, with ${plural(down, "node")} down` : "Serving, but not yet healthy", `Every key can be read and written. ${margin}`];
+  return ["warn", down > 0 ? `Serving, with ${plural(down, "node")} down` : "Serving, but not yet healthy", `Every key is available. ${margin}`];
 }
 
 export function showHealth({ overview, traffic }) {

@@ -3,9 +3,9 @@
 import { ask } from "./ask.js";
 import { $, el, fill, hideTip, keyText, onChoice, showTip, term, withData } from "./dom.js";
 import { bytes, count, plural, shardName } from "./format.js";
-import { boxOf, layOut, mapHeight, paint, scaleFor } from "./grid.js";
+import { boxOf, layOut, mapHeight, paint, scaleFor, tilesFor } from "./grid.js";
 
-const zoomFactor = 16, pixelsPerCell = 25;
+const zoomFactor = 16, pixelsPerCell = 81;
 const stateNames = ["healthy", "moving", "short of a replica", "unavailable"];
 const canvas = $("map");
 
@@ -23,11 +23,10 @@ export function mapQuery() {
 
 export function showMap(map, shards, query) {
   shown = { map, query };
-  const { unit, least, most, none } = scaleFor(query.by, map.top), zoomed = map.count < shards;
+  const { most, none } = scaleFor(query.by, map.top), zoomed = map.count < shards;
   $("scale").style.visibility = query.by === "health" ? "hidden" : "";
   $("well").hidden = query.by !== "health";
-  fill($("unit"), unit);
-  fill($("ramp"), least, el("i.swatch.gradient"), most, el("i.swatch.idle"), none);
+  fill($("scale"), el("i.swatch.idle"), none, el("i.swatch.gradient"), `up to ${most}`);
   fill($("extent"), `${plural(shards, "shard")} in key order`, map.per_cell > 1 ? `, ${count(map.per_cell)} to a cell` : "");
   $("zoomed").hidden = !zoomed;
   fill($("stretch"), `${count(map.count)} shards, from `, keyText(map.start, "the first key"), " to ", keyText(map.end, "the last key"));
@@ -98,7 +97,7 @@ function details(shard) {
 
 function zoomIn() {
   if (pointed === null || shown.grid.labelled) return;
-  const { map } = shown, labelled = Math.min(60, 6 * Math.floor(canvas.clientWidth / 112));
+  const { map } = shown, labelled = tilesFor(canvas.clientWidth);
   const shards = Math.floor(map.count / zoomFactor) > 4 * labelled ? Math.floor(map.count / zoomFactor) : labelled;
   zooms.push({ from: Math.max(0, map.from + Math.floor((pointed + 0.5) * map.per_cell - shards / 2)), count: shards });
   point(null);

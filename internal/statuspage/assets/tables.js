@@ -23,9 +23,10 @@ function nodeCard(node, withVersion) {
     el("dl",
       el("div", ...term("Replicas", count(node.replicas))),
       el("div", ...term("Leaders", ifLive(count(node.leaders)))),
-      el("div", ...term("Calls/s", ifLive(brief(node.load))))),
+      el("div", ...term("Calls/s", ifLive(brief(node.load)))),
+      el("div", ...term("Data", bytes(node.bytes)))),
     withData(bar(used), used > 0.9 ? { state: used > 0.95 ? 3 : 2 } : {}),
-    el("p", el("span", `${bytes(node.bytes)} of data`), el("span", node.capacity ? `${bytes(node.free)} free on disk` : "")),
+    node.capacity ? el("p", el("span", `Disk ${Math.round(100 * used)}% full`), el("span", `${bytes(node.free)} free`)) : el("p", "Disk unknown"),
     withVersion ? el("p", node.version) : "",
   ), { tone });
 }
@@ -45,6 +46,6 @@ export function showChanges(changes, all) {
   fill($("change-count"), all > changes.length ? `the first ${changes.length} of ${count(all)}` : "");
   showRows("changes", changes.map(change => el("div",
     el("b", shardName(change.shard)), keyText(change.shard.start, "the first keys"), el("span", route(change)),
-    el("span.note", `${change.step} ${change.step === "copying" ? bytes(change.shard.bytes) : ""}`),
+    el("span.note", `${change.step} ${change.step === "copying" && change.shard.bytes ? bytes(change.shard.bytes) : ""}`),
   )), "Nothing is moving.");
 }
