@@ -65,10 +65,11 @@ Exit codes:
 
 	addGroup(root, &cobra.Group{ID: dataGroup, Title: "Data:"},
 		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a),
-		txnCommand(a), revisionCommand(a), watchCommand(a), renewCommand(a), lockCommand(a))
+		txnCommand(a), revisionCommand(a), watchCommand(a), renewCommand(a), lockCommand(a), importCommand(a))
 	addGroup(root, &cobra.Group{ID: clusterGroup, Title: "Cluster:"},
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
+	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
 	root.SetHelpCommand(helpCommand())
 	return root

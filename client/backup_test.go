@@ -1,0 +1,293 @@
+package client_test
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/backup"
+	"github.com/shardd/shardd/internal/devcluster"
+)
+
+// lone starts a cluster of one node.
+func lone(ctx context.Context, t *testing.T) *client.Client {
+	cluster, err := devcluster.Start(ctx, devcluster.Config{Nodes: 1, Data: t.TempDir(), Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()})
+	check(t, err)
+	t.Cleanup(func() { check(t, cluster.Close()) })
+	return cluster.Client
+}
+
+func backUp(ctx context.Context, t *testing.T, c *client.Client, report func(client.Progress)) (dir string, b client.Backup) {
+	t.Helper()
+	dir = filepath.Join(t.TempDir(), "backup")
+	b, err := c.Admin().Backup(ctx, dir, report)
+	check(t, err)
+	return dir, b
+}
+
+// once calls f when a job first reports progress of some kind. The job waits for it.
+func once(when func(client.Progress) bool, f func()) func(client.Progress) {
+	f = sync.OnceFunc(f)
+	return func(p client.Progress) {
+		if when(p) {
+			f()
+		}
+	}
+}
+
+func copying(p client.Progress) bool { return p.Stage == client.StageCopying }
+
+func midway(p client.Progress) bool { return copying(p) && p.Keys > 0 }
+
+func contents(ctx context.Context, t *testing.T, c *client.Client) string {
+	t.Helper()
+	rows, err := collect(ctx, c, client.Range{})
+	check(t, err)
+	return space{}.describe(rows)
+}
+
+func setting(ctx context.Context, t *testing.T, c *client.Client, name string) string {
+	settings, err := c.Admin().Settings(ctx)
+	check(t, err)
+	return settings[slices.IndexFunc(settings, func(s client.Setting) bool { return s.Name == name })].Value
+}
+
+func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T) {
+	t.Parallel()
+	const accounts = 24
+	ctx, source := start(t)
+	account := func(i int) string { return fmt.Sprintf("account/%02d", i%accounts) }
+	for i := range accounts {
+		check(t, errorOf(source.Add(ctx, account(i), 100)))
+		if i%2 == 1 {
+			check(t, source.Admin().Split(ctx, account(i)))
+		}
+	}
+	transferred, stop := make(chan struct{}), make(chan struct{})
+	var tellers sync.WaitGroup
+	for teller := range 4 {
+		tellers.Go(func() {
+			for i := teller; ; i += 5 {
+				if _, err := source.Commit(ctx, client.Txn{Then: []client.Op{client.OpAdd(account(i), -int64(i)), client.OpAdd(account(i+11), int64(i))}}); err != nil {
+					t.Error(err)
+				}
+				select {
+				case transferred <- struct{}{}:
+				case <-stop:
+					return
+				}
+			}
+		})
+	}
+	// Money moves before and between all the backup's steps.
+	dir, taken := backUp(ctx, t, source, func(client.Progress) {
+		for range 4 {
+			<-transferred
+		}
+	})
+	close(stop)
+	tellers.Wait()
+
+	target := lone(ctx, t)
+	restored, err := target.Admin().Restore(ctx, dir, nil)
+	check(t, err)
+	if notes := strings.Join(restored.Notes, "\n"); !strings.Contains(notes, "replicas was 3, which is not restored: 3 replicas need as many nodes") {
+		t.Errorf("the notes are %q", notes)
+	}
+	rows, err := collect(ctx, target, client.Range{})
+	check(t, err)
+	total := 0
+	for _, row := range rows {
+		balance, err := strconv.Atoi(string(row.Value))
+		check(t, err)
+		total += balance
+	}
+	same(t, "the total", total, accounts*100)
+	then, err := collect(ctx, source, client.Range{}, client.At(taken.Revision))
+	check(t, err)
+	same(t, "the accounts", space{}.describe(rows), space{}.describe(then))
+
+	// And back, from one replica to three.
+	dir, _ = backUp(ctx, t, target, nil)
+	check(t, errorOf(source.DeleteRange(ctx, client.Prefix("account/"))))
+	check(t, errorOf(source.Admin().Restore(ctx, dir, nil)))
+	same(t, "the accounts", contents(ctx, t, source), space{}.describe(then))
+	same(t, "replicas", setting(ctx, t, source, "replicas"), "3")
+}
+
+// boundariesIn lists a backup's, with a star on those made by hand.
+func boundariesIn(t *testing.T, dir string) (list string) {
+	r, err := backup.Open(dir)
+	check(t, err)
+	defer r.Close()
+	for _, part := range r.Parts {
+		if list += " " + string(part.Start); part.Pinned {
+			list += "*"
+		}
+	}
+	return list
+}
+
+func TestARestoreBringsBackAllButHistory(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+	source, target := lone(ctx, t), lone(ctx, t)
+	for _, s := range [][2]string{{"balance", "off"}, {"shard-size", "1MiB"}, {"history", "1h"}} {
+		check(t, source.Admin().Set(ctx, s[0], s[1]))
+	}
+	// The backup's failure-timeout is too long for this until its repair-after has been restored.
+	check(t, target.Admin().Set(ctx, "repair-after", "1s"))
+	check(t, source.Admin().Set(ctx, "failure-timeout", "1100ms"))
+	grant := client.Grant{User: "ada", Right: client.RightWrite, Prefix: "\xffada/"}
+	check(t, source.Admin().Grant(ctx, grant))
+	check(t, source.Admin().Split(ctx, "m"))
+	var input strings.Builder
+	for _, key := range []string{"a", "b", "x"} {
+		check(t, json.NewEncoder(&input).Encode(map[string]string{"key": key, "value": strings.Repeat(key, 600<<10)}))
+	}
+	check(t, errorOf(source.Admin().Import(ctx, strings.NewReader(input.String()), nil)))
+	check(t, errorOf(source.Put(ctx, "\x00", nil)))
+	check(t, errorOf(source.Put(ctx, "session", []byte("1"), client.TTL(time.Hour))))
+	session, err := source.Get(ctx, "session")
+	check(t, err)
+	dir, taken := backUp(ctx, t, source, nil)
+	same(t, "the boundaries after a split and an import", boundariesIn(t, dir), "  b m*")
+
+	before, err := target.Revision(ctx, client.Range{})
+	check(t, err)
+	var during int64
+	restored, err := target.Admin().Restore(ctx, dir, once(func(p client.Progress) bool { return p.Stage == client.StageFinishing }, func() {
+		during, _ = target.Revision(ctx, client.Range{})
+	}))
+	check(t, err)
+	same(t, "notes", len(restored.Notes), 0)
+	same(t, "equal contents", contents(ctx, t, target) == contents(ctx, t, source), true)
+	for _, name := range []string{"balance", "shard-size", "history", "failure-timeout", "repair-after"} {
+		same(t, name, setting(ctx, t, target, name), setting(ctx, t, source, name))
+	}
+	grants, err := target.Admin().Grants(ctx)
+	check(t, err)
+	same(t, "grants", fmt.Sprint(grants), fmt.Sprint([]client.Grant{grant}))
+	again, _ := backUp(ctx, t, target, nil)
+	same(t, "the boundaries", boundariesIn(t, again), boundariesIn(t, dir))
+
+	got, err := target.Get(ctx, "session", client.At(restored.Revision))
+	check(t, err)
+	same(t, "the expiry", got.Expires, session.Expires)
+	same(t, "a revision above the backup's", got.Revision > taken.Revision, true)
+	renewed, err := target.Renew(ctx, "session")
+	check(t, err)
+	same(t, "renewed for an hour", !renewed.Before(time.UnixMicro(restored.Revision).Add(time.Hour)), true)
+	for _, revision := range []int64{taken.Revision, before, during} {
+		for _, key := range []string{"a", "b", "x"} {
+			wantError(t, errorOf(target.Get(ctx, key, client.At(revision))), client.ErrCompacted)
+			var last error
+			for change, err := range target.Watch(ctx, client.Key(key), revision) {
+				if last = err; len(change.Events) > 0 {
+					break
+				}
+			}
+			wantError(t, last, client.ErrCompacted)
+		}
+	}
+}
+
+func TestInterruptedBackupsAndRestores(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+	db := lone(ctx, t)
+	admin := db.Admin()
+	check(t, admin.Set(ctx, "balance", "off"))
+	check(t, admin.Split(ctx, "b", "c"))
+	for _, key := range []string{"a", "b", "c"} {
+		check(t, errorOf(db.Put(ctx, key, []byte("1"))))
+	}
+	other, _ := backUp(ctx, t, db, nil)
+	check(t, errorOf(db.Put(ctx, "d", []byte("1"), client.TTL(time.Hour))))
+	const all = "a=1 b=1 c=1 d=1"
+	empty := func() { check(t, errorOf(db.DeleteRange(ctx, client.Range{End: client.KeyMax}))) }
+
+	dir := t.TempDir()
+	doomed, cancel := context.WithCancel(ctx)
+	wantError(t, errorOf(admin.Backup(doomed, dir, once(copying, cancel))), client.ErrUnavailable)
+	wantError(t, errorOf(client.VerifyBackup(ctx, dir, nil)), client.ErrInvalid, "holds no backup")
+	check(t, errorOf(admin.Backup(ctx, dir, nil)))
+	wantError(t, errorOf(admin.Backup(ctx, dir, nil)), client.ErrInvalid, "already holds a backup")
+	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, "the cluster holds keys")
+
+	empty()
+	doomed, cancel = context.WithCancel(ctx)
+	wantError(t, errorOf(admin.Restore(doomed, dir, once(midway, cancel))), client.ErrUnknownOutcome, "can be run again")
+	if got := contents(ctx, t, db); got == "" || got == all {
+		t.Fatalf("the interrupted restore left %q", got)
+	}
+	wantError(t, errorOf(admin.Restore(ctx, other, nil)), client.ErrInvalid, "unfinished restore of another backup")
+	check(t, errorOf(admin.Restore(ctx, dir, nil)))
+	same(t, "the keys", contents(ctx, t, db), all)
+	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, "has finished in it already")
+
+	// A run that was only paused must not write over what follows the run that took its place.
+	empty()
+	wantError(t, errorOf(admin.Restore(ctx, dir, once(copying, func() {
+		check(t, errorOf(admin.Restore(ctx, dir, nil)))
+		check(t, errorOf(db.Put(ctx, "b", []byte("2"))))
+	}))), client.ErrUnknownOutcome, "another restore has begun")
+	same(t, "the keys", contents(ctx, t, db), "a=1 b=2 c=1 d=1")
+
+	empty()
+	path := filepath.Join(dir, "data-2")
+	check(t, os.WriteFile(path, []byte("damage"), 0o600))
+	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, path)
+	same(t, "the keys after a damaged backup", contents(ctx, t, db), "")
+}
+
+func TestABackupOutlastsTheHistory(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+	db := lone(ctx, t)
+	check(t, db.Admin().Set(ctx, "history", "5s"))
+	check(t, errorOf(db.Put(ctx, "a", nil)))
+	_, taken := backUp(ctx, t, db, once(copying, func() {
+		check(t, errorOf(db.Delete(ctx, "a")))
+		time.Sleep(5500 * time.Millisecond)
+		check(t, errorOf(db.Put(ctx, "b", nil))) // A write takes the horizon as far as it may go.
+	}))
+	same(t, "the keys", taken.Keys, 1)
+}
+
+func TestAnImportRidesOutSplitsThatItsMapLacks(t *testing.T) {
+	t.Parallel()
+	const keys = 6000
+	ctx := patient(t)
+	cluster := unbalanced(ctx, t)
+	db := dial(ctx, t, cluster.Endpoints...)
+	check(t, errorOf(db.Put(ctx, "00007", []byte("cached"))))
+	var input strings.Builder
+	for i := range keys + 10 {
+		fmt.Fprintf(&input, `{"key":"%05d","value":"%d"}`+"\n", i*7%keys, i)
+	}
+	done, err := db.Admin().Import(ctx, strings.NewReader(input.String()), once(copying, func() {
+		check(t, cluster.Client.Admin().Split(ctx, "00100", "00101", "04500"))
+	}))
+	check(t, err)
+	same(t, "rows", done.Keys, keys+10)
+	rows, err := collect(ctx, db, client.Range{})
+	check(t, err)
+	same(t, "keys", len(rows), keys)
+	for i := 10; i < keys+10; i++ {
+		same(t, "the last value", string(rows[i*7%keys].Value), strconv.Itoa(i))
+	}
+	wantValue(ctx, t, db, "00007", strconv.Itoa(keys+1))
+}

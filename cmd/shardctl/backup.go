@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+type backupJSON struct {
+	ID       string    `json:"id"`
+	Taken    time.Time `json:"taken"`
+	Revision int64     `json:"revision"`
+	Keys     int64     `json:"keys"`
+	Bytes    int64     `json:"bytes"`
+	Shards   int       `json:"shards"`
+	Grants   int       `json:"grants"`
+}
+
+type restoredJSON struct {
+	Keys     int64      `json:"keys"`
+	Revision int64      `json:"revision"`
+	Backup   backupJSON `json:"backup"`
+	Notes    []string   `json:"notes,omitempty"`
+}
+
+func backupCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup DIR",
+		Short: "Write one snapshot of the whole cluster to a directory",
+		Long: `Write one snapshot of the whole cluster to a directory on this machine: keys, expiries, settings, grants and boundaries.
+The cluster serves as usual meanwhile. DIR is made if need be, and must not hold a backup. Only you can read the files.`,
+		Example: `  shardctl backup backups/$(date +%F)
+  shardctl restore backups/2027-01-31 --verify`,
+		Args: operands(1, 1),
+		RunE: a.changing(func(args []string) error {
+			return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
+				b, err := admin.Backup(ctx, args[0], report)
+				if err != nil {
+					return err
+				}
+				return a.out.result(backupJSON(b), "ok, backed up "+describeBackup(b))
+			})
+		}),
+	}
+}
+
+func describeBackup(b client.Backup) string {
+	return fmt.Sprintf("%s in %s, %s, as of revision %d (%s)", countKeys(b.Keys), english.Plural(b.Shards, "shard", ""),
+		humanize.IBytes(uint64(b.Bytes)), b.Revision, b.Taken.Format(time.RFC3339))
+}
+
+func restoreCommand(a *app) *cobra.Command {
+	var verify bool
+	cmd := &cobra.Command{
+		Use:   "restore DIR",
+		Short: "Load a backup into an empty cluster of any size",
+		Long: `Check a backup, then load it into a cluster of any size that is initialised and holds no keys.
+Keys get new revisions, and reads and watches from before are told that their history is gone.
+If it fails part of the way it exits 4; run it again before anything else writes to the cluster.`,
+		Example: `  shardctl restore backups/2027-01-31
+  shardctl restore backups/2027-01-31 --verify`,
+		Args: operands(1, 1),
+	}
+	cmd.Flags().BoolVar(&verify, "verify", false, "only check the backup, with no cluster")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if verify {
+			return a.reading(a.verify)(cmd, args)
+		}
+		return a.changing(a.restore)(cmd, args)
+	}
+	return cmd
+}
+
+func (a *app) verify(args []string) error {
+	ctx, stop := interruptible()
+	defer stop()
+	shown := startProgress(string(client.StageVerifying))
+	b, err := client.VerifyBackup(ctx, args[0], func(p client.Progress) { shown.set(describeProgress(p)) })
+	if shown.finish(); err != nil {
+		return err
+	}
+	return a.out.result(backupJSON(b), "ok, the backup is whole: "+describeBackup(b))
+}
+
+func (a *app) restore(args []string) error {
+	var done client.Restored
+	err := a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) (err error) {
+		done, err = admin.Restore(ctx, args[0], report)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	summary := fmt.Sprintf("ok, restored %s; history begins at revision %d", describeBackup(done.Backup), done.Revision)
+	words := strings.Join(append([]string{summary}, done.Notes...), "\nnote: ")
+	return a.out.result(restoredJSON{done.Backup.Keys, done.Revision, backupJSON(done.Backup), done.Notes}, escapeControls(words))
+}
+
+// tracked runs a job that reports its progress. --timeout bounds only its waits for the cluster.
+func (a *app) tracked(work func(context.Context, *client.Admin, func(client.Progress)) error) error {
+	return a.job(func(ctx context.Context, db *client.Client) error {
+		shown := startProgress(string(client.StagePreparing))
+		defer shown.finish()
+		return a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+			return work(ctx, db.Admin(), func(p client.Progress) {
+				if stall.Stop(); p.Stage.NeedsCluster() {
+					stall.Reset(a.timeout)
+				}
+				shown.set(describeProgress(p))
+			})
+		})
+	})
+}
+
+func describeProgress(p client.Progress) string {
+	if p.Total > 0 {
+		return fmt.Sprintf("%s of %s; %s", humanize.Comma(p.Keys), countKeys(p.Total), p.Stage)
+	}
+	return fmt.Sprintf("%s; %s", countKeys(p.Keys), p.Stage)
+}

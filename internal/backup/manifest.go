@@ -1,0 +1,172 @@
+// Package backup is the format of a backup's directory. It knows nothing of clusters.
+//
+//	manifest.json   what the backup holds, and where; written last
+//	data-0 ...      parts, one after another
+//
+// A part is one shard's rows, as a series of blocks: a length, a checksum, and that many bytes of meta.Rows.
+package backup
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+const (
+	format       = 1
+	manifestName = "manifest.json"
+	// headerBytes is a block's length and checksum, both little-endian.
+	headerBytes = 8
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Manifest describes a whole backup.
+type Manifest struct {
+	// ID is random.
+	ID       string        `json:"id"`
+	Taken    time.Time     `json:"taken"`
+	Revision meta.Revision `json:"revision"`
+	Settings []Setting     `json:"settings"`
+	Grants   []Grant       `json:"grants"`
+	// Files has the size of each data file.
+	Files []int64 `json:"files"`
+	// Parts ascend, and cover all keys.
+	Parts []Part `json:"parts"`
+}
+
+// Setting has its value as people write it.
+type Setting struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Grant has its right by name.
+type Grant struct {
+	User   string `json:"user"`
+	Right  string `json:"right"`
+	Prefix []byte `json:"prefix_base64"`
+}
+
+// Part is the keys from its start to the next part's.
+type Part struct {
+	Start []byte `json:"start_base64"`
+	// Pinned says that an operator made the boundary at Start.
+	Pinned bool  `json:"pinned,omitempty"`
+	File   int   `json:"file"`
+	Offset int64 `json:"offset"`
+	Bytes  int64 `json:"bytes"`
+	// Keys counts them all, and Expiring those that expire.
+	Keys     int64 `json:"keys"`
+	Expiring int64 `json:"expiring,omitempty"`
+}
+
+// Range is the keys of a part.
+func (m *Manifest) Range(part int) meta.Range {
+	keys := meta.Range{Start: string(m.Parts[part].Start)}
+	if part+1 < len(m.Parts) {
+		keys.End = string(m.Parts[part+1].Start)
+	}
+	return keys
+}
+
+// Totals sums the parts up.
+func (m *Manifest) Totals() (keys, size int64) {
+	for _, part := range m.Parts {
+		keys, size = keys+part.Keys, size+part.Bytes
+	}
+	return keys, size
+}
+
+// seed begins a part's checksums. Each block's carries on from the last, so none can pass in another place or backup.
+func (m *Manifest) seed(part int) uint32 {
+	return crc32.Checksum(fmt.Appendf(nil, "%s %d", m.ID, part), castagnoli)
+}
+
+func dataPath(dir string, file int) string { return filepath.Join(dir, fmt.Sprint("data-", file)) }
+
+// envelope is all that later formats must keep.
+type envelope struct {
+	Format int `json:"shardd_backup_format"`
+	// SHA256 is of Backup without its blank space.
+	SHA256 string          `json:"sha256"`
+	Backup json.RawMessage `json:"backup"`
+}
+
+func digest(body []byte) string {
+	sum := sha256.Sum256(body)
+	return hex.EncodeToString(sum[:])
+}
+
+func (m *Manifest) encode() ([]byte, error) {
+	body, err := json.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.MarshalIndent(envelope{Format: format, SHA256: digest(body), Backup: body}, "", " ")
+	return append(encoded, '\n'), err
+}
+
+func readManifest(dir string) (*Manifest, error) {
+	path := filepath.Join(dir, manifestName)
+	encoded, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, noManifest(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var outer envelope
+	var body bytes.Buffer
+	if err := json.Unmarshal(encoded, &outer); err != nil {
+		return nil, fmt.Errorf("%s is damaged or cut short: %w", path, err)
+	}
+	switch {
+	case outer.Format > format:
+		return nil, fmt.Errorf("%s is in format %d, and this version reads up to %d; use a newer one", dir, outer.Format, format)
+	case outer.Format < 1:
+		return nil, fmt.Errorf("%s is damaged, or is not a shardd backup's: it names no format", path)
+	case json.Compact(&body, outer.Backup) != nil || digest(body.Bytes()) != outer.SHA256:
+		return nil, fmt.Errorf("%s is damaged: it does not match its checksum", path)
+	}
+	m := &Manifest{}
+	if err := json.Unmarshal(outer.Backup, m); err != nil || !m.wellFormed() {
+		return nil, fmt.Errorf("%s is damaged: it does not describe a backup", path)
+	}
+	return m, nil
+}
+
+func noManifest(dir string) error {
+	if _, err := os.Stat(dir); err != nil {
+		return fmt.Errorf("there is no directory %s", dir)
+	}
+	if holdsData(dir) {
+		return fmt.Errorf("%s has no %s, so the backup was interrupted, is still running, or was copied in part", dir, manifestName)
+	}
+	return fmt.Errorf("%s holds no backup: it has no %s", dir, manifestName)
+}
+
+func holdsData(dir string) bool {
+	_, err := os.Lstat(dataPath(dir, 0))
+	return err == nil
+}
+
+func (m *Manifest) wellFormed() bool {
+	for i, p := range m.Parts {
+		follows := i == 0 && len(p.Start) == 0 || i > 0 && bytes.Compare(m.Parts[i-1].Start, p.Start) < 0
+		if !follows || len(p.Start) > meta.MaxKeyBytes || p.File < 0 || p.File >= len(m.Files) || p.Offset < 0 || p.Bytes < 0 {
+			return false
+		}
+	}
+	return m.ID != "" && m.Revision > 0 && len(m.Parts) > 0
+}
