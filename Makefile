@@ -15,7 +15,7 @@ SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placeme
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-grpcurl test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -39,6 +39,10 @@ test-browser:
 screenshots:
 	mkdir -p bin/screenshots
 	go test -count=1 -tags browser,screenshots ./server -run TestScreenshots -to=$(CURDIR)/bin/screenshots
+
+# Imports what a real etcd dumps. It wants etcd and etcdctl on PATH.
+test-etcd:
+	go test -count=1 -tags etcd ./cmd/shardctl -run Etcd
 
 # These three are apart from `test` because they download grpcurl and etcd.
 test-grpcurl:
@@ -89,7 +93,7 @@ overload:
 
 lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
-	go vet -tags grpcurl,browser,screenshots ./...
+	go vet -tags etcd,grpcurl,browser,screenshots ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
 	$(LINT) run ./...

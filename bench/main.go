@@ -33,7 +33,7 @@ type options struct {
 	scale float64
 	// profiles, unless empty, is the directory for CPU profiles.
 	profiles string
-	// programs is the directory that holds shardd and etcd.
+	// programs is the directory that holds shardd, shardctl and etcd.
 	programs string
 }
 
@@ -65,7 +65,7 @@ func parseOptions() (options, error) {
 	flag.DurationVar(&opts.duration, "duration", 0, "how long to measure each row (default the row's own time)")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys, shards or watchers of the optional rows by this `factor`")
 	flag.StringVar(&opts.profiles, "profile", "", "save CPU profiles of the client and of each shardd node in this `directory`")
-	flag.StringVar(&opts.programs, "bin", filepath.Dir(self), "the `directory` that holds shardd and etcd")
+	flag.StringVar(&opts.programs, "bin", filepath.Dir(self), "the `directory` that holds shardd, shardctl and etcd")
 	flag.Usage = usage
 	flag.Parse()
 	switch {

@@ -211,6 +211,16 @@ var allRows = []*row{
 		sharddOnly: true, optional: true,
 	},
 	{
+		name: "backup", title: "backup, restore and import of 1 million keys", setup: &setup{}, duration: 10 * time.Second,
+		measure: backUpAndBack(1_000_000), targets: backupTargets(),
+		sharddOnly: true, optional: true,
+	},
+	{
+		name: "backup-10m", title: "the same, of 10 million keys", setup: &setup{}, duration: 10 * time.Second,
+		measure: backUpAndBack(10_000_000), targets: backupTargets(),
+		sharddOnly: true, optional: true,
+	},
+	{
 		name: "expiry", title: "1 million keys expire within a minute", setup: &setup{}, duration: time.Minute,
 		measure: expiry, targets: []target{atMost(earlyKeys, 0, absolute), atMost(worstLateness, 5, absolute)},
 		sharddOnly: true, optional: true,

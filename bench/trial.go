@@ -22,10 +22,12 @@ type trial struct {
 	scale    float64
 	// profiles, unless empty, begins the path of each CPU profile.
 	profiles string
+	// programs is the directory that holds shardd and shardctl.
+	programs string
 }
 
 func newTrial(opts options, c cluster, r *row, name string) trial {
-	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration), scale: opts.scale}
+	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration), scale: opts.scale, programs: opts.programs}
 	if opts.profiles != "" {
 		t.profiles = filepath.Join(opts.profiles, name)
 	}
