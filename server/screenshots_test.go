@@ -48,13 +48,14 @@ func TestScreenshots(t *testing.T) {
 	b.window(1280, "dark")
 	many := numbered("users/9/%05d", 10000-len(keys)-1)
 	r.must(db.Admin().Split(ctx, many...))
+	r.keepBusy(db, keys, 2)
 	for range 24 {
 		first := random.IntN(len(many) - 500)
 		r.keepBusy(db, many[first:first+500], 1+random.IntN(4))
 	}
 	b.sees("#extent", "10,0")
 	time.Sleep(15 * time.Second)
-	b.point("#map", 0.62, 0.1)
+	b.point("#map", 0.02, 0.01)
 	b.sees("#tip", "Shard")
 	b.screenshot(*pictures, "many-shards")
 }

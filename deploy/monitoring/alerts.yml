@@ -8,8 +8,8 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "At least {{ $value }} shards of {{ $labels.job }} have no leader"
-          description: Their keys can be neither read nor written. Restart the nodes that are down; `shardctl status` names them.
+          summary: "A node of {{ $labels.job }} finds no leader for {{ $value }} shards"
+          description: Unless that node is cut off from the others, their keys are unavailable. `shardctl status` names the nodes to restart.
 
       - alert: SharddNodeStalled
         expr: shardd_healthy == 0

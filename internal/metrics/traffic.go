@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// SlotLength is the time that one sample of traffic covers, and Slots how many a node keeps.
+	// SlotLength is the time that one sample of traffic covers.
 	SlotLength = 2 * time.Second
-	Slots      = 300
+	// Slots is how many of those a node keeps.
+	Slots = 300
 )
 
 // SlotAt numbers the last slot to have ended. Slots end at the same time on all nodes, as far as their clocks agree.

@@ -32,7 +32,7 @@ export function boxOf(grid, cell) {
 export function scaleFor(by, top) {
   const [none, most, format] = by === "size"
     ? ["empty", Math.max(top, 1024), bytes]
-    : ["idle", roundUp(Math.max(top, 100)), calls => `${count(calls)}/s`];
+    : ["idle", roundUp(Math.max(top, 20)), calls => `${count(calls)}/s`];
   return { none, most: format(most), format, share: value => Math.sqrt(value / most) };
 }
 

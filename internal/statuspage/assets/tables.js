@@ -26,7 +26,7 @@ function nodeCard(node, withVersion) {
       el("div", ...term("Calls/s", ifLive(brief(node.load)))),
       el("div", ...term("Data", bytes(node.bytes)))),
     withData(bar(used), used > 0.9 ? { state: used > 0.95 ? 3 : 2 } : {}),
-    node.capacity ? el("p", el("span", `Disk ${Math.round(100 * used)}% full`), el("span", `${bytes(node.free)} free`)) : el("p", "Disk unknown"),
+    node.capacity ? el("p", el("span", `Disk ${Math.round(100 * used)}% full`), el("span", `${bytes(node.free)} free`)) : el("p", node.live ? "Disk of unknown size" : "Does not answer"),
     withVersion ? el("p", node.version) : "",
   ), { tone });
 }
