@@ -150,8 +150,6 @@ func (n *Node) compareClocks() {
 	c.followWall()
 }
 
-// hearsCluster reports whether the other nodes' clocks reach this one, at least through the system shard's leader.
-func (n *Node) hearsCluster() bool {
-	leader, _ := n.systemLeader()
-	return leader != 0 && !slices.ContainsFunc(n.peers.all, func(p *peer) bool { return p.down && !p.retired })
-}
+// heardClusterSince reports whether every node's clock has reached this one since a tick. A node that is cut off may be
+// giving out revisions that are far ahead, and this one need not share a shard with it.
+func (n *Node) heardClusterSince(since tick) bool { return n.peers.heardAllAt > since }

@@ -19,6 +19,8 @@ type peer struct {
 	silentTicks tick
 	// heard is its last heartbeat, and echoed the last of this node's that it has confirmed.
 	heard, echoed heartbeatSequence
+	// echoedAt is when it last confirmed one, or 0.
+	echoedAt tick
 
 	// shared counts the shards that have replicas on both. Without any, heartbeats go on
 	// while this node has other business with it (neededUntil) or it says that it has (wantedUntil).
@@ -44,6 +46,8 @@ type peers struct {
 	byID map[meta.NodeID]*peer
 	// sent is the last heartbeat sent.
 	sent heartbeatSequence
+	// heardAllAt is a tick after which every member's clock has reached this node, through the system shard's leader.
+	heardAllAt tick
 }
 
 // get presumes a new peer live until it has had time to answer.
@@ -77,12 +81,7 @@ func (n *Node) share(d meta.Descriptor, delta int) {
 
 func (n *Node) tickPeers() {
 	if n.systemTerm() != 0 {
-		// This keeps nodes that hold no shard in touch, and their copy of the cluster record fresh.
-		for _, member := range n.cluster.Members {
-			if id := meta.NodeID(member.Id); id != n.id && member.State != wire.Member_RETIRED {
-				n.need(n.peers.get(id))
-			}
-		}
+		n.needEveryMember()
 	}
 	n.peers.sent++
 	audited, audit := n.nextAudit()
@@ -103,6 +102,18 @@ func (n *Node) tickPeers() {
 	}
 }
 
+// needEveryMember keeps the nodes that hold no shard in touch, and their copy of the cluster record fresh.
+func (n *Node) needEveryMember() {
+	n.peers.heardAllAt = n.ticks
+	for _, member := range n.cluster.Members {
+		if id := meta.NodeID(member.Id); id != n.id && member.State != wire.Member_RETIRED {
+			p := n.peers.get(id)
+			n.need(p)
+			n.peers.heardAllAt = min(n.peers.heardAllAt, p.echoedAt)
+		}
+	}
+}
+
 // sendHeartbeat sends nothing while the disk is stuck: a node that cannot work must look dead.
 func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 	if n.stalled() || p.retired {
@@ -112,6 +123,9 @@ func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 		Sequence: uint64(n.peers.sent), EchoIncarnation: uint64(p.incarnation), EchoSequence: uint64(p.heard),
 		WallClock: int64(n.clock.machine.Wall), ClusterRevision: n.cluster.Revision,
 		Wanted: p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
+	}
+	if heartbeat.SystemTerm != 0 && n.peers.heardAllAt > 0 {
+		heartbeat.HeardAllWithin = uint64(n.ticks - n.peers.heardAllAt + 1)
 	}
 	n.out.frame(p.id, ControlLane, 0).Heartbeat = heartbeat
 	return heartbeat
@@ -128,8 +142,12 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 		p.wantedUntil = n.ticks + patienceTicks
 	}
 	if echo := heartbeatSequence(h.EchoSequence); meta.Incarnation(h.EchoIncarnation) == n.incarnation && echo > p.echoed {
-		p.echoed = echo
+		p.echoed, p.echoedAt = echo, n.ticks
 		n.setLive(p)
+		if h.HeardAllWithin != 0 {
+			// The heartbeat may be late, but is younger than the one that it echoes.
+			n.peers.heardAllAt = max(n.peers.heardAllAt, n.ticks-tick(n.peers.sent-echo)-tick(h.HeardAllWithin))
+		}
 	}
 	// An answer at once fetches a newer cluster record, which may ask for far more heartbeats than this node sends.
 	if first || h.ClusterRevision > n.cluster.Revision {

@@ -126,7 +126,7 @@ func (n *Node) enter(r *replica, req *request) {
 		r.waiting().held = append(r.waiting().held, req)
 	case r.leads() && req.observed <= n.clock.now.Add(observedLead):
 		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
-	case r.leads() && !n.hearsCluster() && req.observed < n.clock.now.Add(absurdLead):
+	case r.leads() && !n.heardClusterSince(req.arrived) && req.observed < n.clock.now.Add(absurdLead):
 		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf(
 			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", req.observed, n.id, n.clock.now))
 	case r.leads():

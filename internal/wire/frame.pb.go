@@ -267,9 +267,11 @@ type Heartbeat struct {
 	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader.
 	Audit *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
 	// The sender is about to stop, and wants no leaderships.
-	Draining      bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Draining bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
+	// From the system shard's leader: within this many ticks it has heard every member. 0 if there is one that it never has.
+	HeardAllWithin uint64 `protobuf:"varint,20,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
@@ -363,6 +365,13 @@ func (x *Heartbeat) GetDraining() bool {
 		return x.Draining
 	}
 	return false
+}
+
+func (x *Heartbeat) GetHeardAllWithin() uint64 {
+	if x != nil {
+		return x.HeardAllWithin
+	}
+	return 0
 }
 
 type RaftMessage struct {
@@ -1488,7 +1497,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"report_ack\x18\x14 \x01(\v2\x19.shardd.wire.v1.ReportAckR\treportAck\x12-\n" +
 	"\x06orders\x18\x15 \x03(\v2\x15.shardd.wire.v1.OrderR\x06orders\x12:\n" +
 	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\x12\x14\n" +
-	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\"\xc3\x02\n" +
+	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\"\xed\x02\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -1500,7 +1509,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\vsystem_term\x18\a \x01(\x04R\n" +
 	"systemTerm\x12+\n" +
 	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\x12\x1a\n" +
-	"\bdraining\x18\t \x01(\bR\bdraining\"\xcf\x02\n" +
+	"\bdraining\x18\t \x01(\bR\bdraining\x12(\n" +
+	"\x10heard_all_within\x18\x14 \x01(\x04R\x0eheardAllWithin\"\xcf\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
