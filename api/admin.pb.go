@@ -172,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26, 0}
 }
 
 type HelloRequest struct {
@@ -1146,6 +1146,184 @@ func (x *RestoreMark) GetRevision() int64 {
 	return 0
 }
 
+type RecoverRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Apply bool                   `protobuf:"varint,1,opt,name=apply,proto3" json:"apply,omitempty"`
+	// The nodes that may be written off. It is refused if any other would have to be.
+	WriteOff      []uint32 `protobuf:"varint,2,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverRequest) Reset() {
+	*x = RecoverRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverRequest) ProtoMessage() {}
+
+func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
+func (*RecoverRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RecoverRequest) GetApply() bool {
+	if x != nil {
+		return x.Apply
+	}
+	return false
+}
+
+func (x *RecoverRequest) GetWriteOff() []uint32 {
+	if x != nil {
+		return x.WriteOff
+	}
+	return nil
+}
+
+type RecoverResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first response.
+	WriteOff []uint32 `protobuf:"varint,1,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
+	// The system shard first, and then in key order.
+	Losses        []*Loss `protobuf:"bytes,2,rep,name=losses,proto3" json:"losses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverResponse) Reset() {
+	*x = RecoverResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverResponse) ProtoMessage() {}
+
+func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
+func (*RecoverResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RecoverResponse) GetWriteOff() []uint32 {
+	if x != nil {
+		return x.WriteOff
+	}
+	return nil
+}
+
+func (x *RecoverResponse) GetLosses() []*Loss {
+	if x != nil {
+		return x.Losses
+	}
+	return nil
+}
+
+// Loss is keys that may have lost writes.
+type Loss struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 if no replica is left of a shard of users' keys.
+	Shard uint64 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Keys  *Span  `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	// The node whose replica they go on from, and the revision of its last write. Both are 0 if there is none.
+	Survivor      uint32 `protobuf:"varint,3,opt,name=survivor,proto3" json:"survivor,omitempty"`
+	Revision      int64  `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Loss) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *Loss) GetKeys() *Span {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Loss) GetSurvivor() uint32 {
+	if x != nil {
+		return x.Survivor
+	}
+	return 0
+}
+
+func (x *Loss) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type SurveyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this shard, if not 0.
@@ -1162,7 +1340,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1352,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1365,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -1233,7 +1411,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1423,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1436,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -1302,7 +1480,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1492,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1505,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -1377,7 +1555,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1567,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1580,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -1518,7 +1696,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1708,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,7 +1721,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -1597,7 +1775,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1787,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1800,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -1730,6 +1908,17 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x1a\n" +
 	"\bfinished\x18\x03 \x01(\bR\bfinished\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x03R\brevision\"C\n" +
+	"\x0eRecoverRequest\x12\x14\n" +
+	"\x05apply\x18\x01 \x01(\bR\x05apply\x12\x1b\n" +
+	"\twrite_off\x18\x02 \x03(\rR\bwriteOff\"W\n" +
+	"\x0fRecoverResponse\x12\x1b\n" +
+	"\twrite_off\x18\x01 \x03(\rR\bwriteOff\x12'\n" +
+	"\x06losses\x18\x02 \x03(\v2\x0f.shardd.v1.LossR\x06losses\"y\n" +
+	"\x04Loss\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12#\n" +
+	"\x04keys\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1a\n" +
+	"\bsurvivor\x18\x03 \x01(\rR\bsurvivor\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x03R\brevision\"o\n" +
 	"\rSurveyRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x10\n" +
@@ -1790,14 +1979,15 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\xc8\x05\n" +
+	"\x05ADMIN\x10\x032\x8c\x06\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
 	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12C\n" +
 	"\bSettings\x12\x1a.shardd.v1.SettingsRequest\x1a\x1b.shardd.v1.SettingsResponse\x124\n" +
 	"\x03Set\x12\x15.shardd.v1.SetRequest\x1a\x16.shardd.v1.SetResponse\x12O\n" +
-	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12D\n" +
+	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12B\n" +
+	"\aRecover\x12\x19.shardd.v1.RecoverRequest\x1a\x1a.shardd.v1.RecoverResponse0\x01\x12D\n" +
 	"\vLastRestore\x12\x1d.shardd.v1.LastRestoreRequest\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
 	"\vMarkRestore\x12\x16.shardd.v1.RestoreMark\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
 	"\x06Grants\x12\x18.shardd.v1.GrantsRequest\x1a\x19.shardd.v1.GrantsResponse\x12:\n" +
@@ -1817,7 +2007,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                   // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),     // 1: shardd.v1.HelloResponse.Phase
@@ -1842,57 +2032,65 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*RevokeResponse)(nil),       // 20: shardd.v1.RevokeResponse
 	(*LastRestoreRequest)(nil),   // 21: shardd.v1.LastRestoreRequest
 	(*RestoreMark)(nil),          // 22: shardd.v1.RestoreMark
-	(*SurveyRequest)(nil),        // 23: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),       // 24: shardd.v1.SurveyResponse
-	(*Departure)(nil),            // 25: shardd.v1.Departure
-	(*NodeStatus)(nil),           // 26: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),          // 27: shardd.v1.ShardStatus
-	(*Health)(nil),               // 28: shardd.v1.Health
-	(*NodeAddress)(nil),          // 29: shardd.v1.NodeAddress
-	(*Route)(nil),                // 30: shardd.v1.Route
+	(*RecoverRequest)(nil),       // 23: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),      // 24: shardd.v1.RecoverResponse
+	(*Loss)(nil),                 // 25: shardd.v1.Loss
+	(*SurveyRequest)(nil),        // 26: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),       // 27: shardd.v1.SurveyResponse
+	(*Departure)(nil),            // 28: shardd.v1.Departure
+	(*NodeStatus)(nil),           // 29: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),          // 30: shardd.v1.ShardStatus
+	(*Health)(nil),               // 31: shardd.v1.Health
+	(*NodeAddress)(nil),          // 32: shardd.v1.NodeAddress
+	(*Span)(nil),                 // 33: shardd.v1.Span
+	(*Route)(nil),                // 34: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	29, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	32, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	9,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
 	0,  // 3: shardd.v1.Grant.right:type_name -> shardd.v1.Right
 	14, // 4: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
 	14, // 5: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
 	14, // 6: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
 	14, // 7: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	26, // 8: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	28, // 9: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	27, // 10: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	25, // 11: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	2,  // 12: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	30, // 13: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	3,  // 14: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	5,  // 15: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	23, // 16: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	7,  // 17: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	10, // 18: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	12, // 19: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	21, // 20: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	22, // 21: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	15, // 22: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	17, // 23: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	19, // 24: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	4,  // 25: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	6,  // 26: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	24, // 27: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	8,  // 28: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	11, // 29: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	13, // 30: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	22, // 31: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	22, // 32: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	16, // 33: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	18, // 34: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	20, // 35: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	25, // [25:36] is the sub-list for method output_type
-	14, // [14:25] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	25, // 8: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	33, // 9: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	29, // 10: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	31, // 11: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	30, // 12: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	28, // 13: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	2,  // 14: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	34, // 15: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	3,  // 16: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	5,  // 17: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	26, // 18: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	7,  // 19: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	10, // 20: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	12, // 21: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	23, // 22: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	21, // 23: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	22, // 24: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	15, // 25: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	17, // 26: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	19, // 27: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	4,  // 28: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	6,  // 29: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	27, // 30: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	8,  // 31: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	11, // 32: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	13, // 33: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	24, // 34: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	22, // 35: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	22, // 36: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	16, // 37: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	18, // 38: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	20, // 39: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	28, // [28:40] is the sub-list for method output_type
+	16, // [16:28] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -1907,7 +2105,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
 	Admin_Set_FullMethodName          = "/shardd.v1.Admin/Set"
 	Admin_Decommission_FullMethodName = "/shardd.v1.Admin/Decommission"
+	Admin_Recover_FullMethodName      = "/shardd.v1.Admin/Recover"
 	Admin_LastRestore_FullMethodName  = "/shardd.v1.Admin/LastRestore"
 	Admin_MarkRestore_FullMethodName  = "/shardd.v1.Admin/MarkRestore"
 	Admin_Grants_FullMethodName       = "/shardd.v1.Admin/Grants"
@@ -49,6 +50,8 @@ type AdminClient interface {
 	Set(ctx context.Context, in *SetRequest, opts ...grpc.CallOption) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(ctx context.Context, in *DecommissionRequest, opts ...grpc.CallOption) (*DecommissionResponse, error)
+	// Recover plans, or carries out, new starts for the shards that have lost their majority. It is safe to repeat.
+	Recover(ctx context.Context, in *RecoverRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RecoverResponse], error)
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error)
 	MarkRestore(ctx context.Context, in *RestoreMark, opts ...grpc.CallOption) (*RestoreMark, error)
@@ -138,6 +141,25 @@ func (c *adminClient) Decommission(ctx context.Context, in *DecommissionRequest,
 	return out, nil
 }
 
+func (c *adminClient) Recover(ctx context.Context, in *RecoverRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RecoverResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_Recover_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RecoverRequest, RecoverResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_RecoverClient = grpc.ServerStreamingClient[RecoverResponse]
+
 func (c *adminClient) LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RestoreMark)
@@ -205,6 +227,8 @@ type AdminServer interface {
 	Set(context.Context, *SetRequest) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error)
+	// Recover plans, or carries out, new starts for the shards that have lost their majority. It is safe to repeat.
+	Recover(*RecoverRequest, grpc.ServerStreamingServer[RecoverResponse]) error
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error)
 	MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error)
@@ -242,6 +266,9 @@ func (UnimplementedAdminServer) Set(context.Context, *SetRequest) (*SetResponse,
 }
 func (UnimplementedAdminServer) Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Decommission not implemented")
+}
+func (UnimplementedAdminServer) Recover(*RecoverRequest, grpc.ServerStreamingServer[RecoverResponse]) error {
+	return status.Error(codes.Unimplemented, "method Recover not implemented")
 }
 func (UnimplementedAdminServer) LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error) {
 	return nil, status.Error(codes.Unimplemented, "method LastRestore not implemented")
@@ -379,6 +406,17 @@ func _Admin_Decommission_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Admin_Recover_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RecoverRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).Recover(m, &grpc.GenericServerStream[RecoverRequest, RecoverResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_RecoverServer = grpc.ServerStreamingServer[RecoverResponse]
 
 func _Admin_LastRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(LastRestoreRequest)
@@ -522,6 +560,11 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Survey",
 			Handler:       _Admin_Survey_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Recover",
+			Handler:       _Admin_Recover_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -270,7 +270,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type RequestFrame struct {
@@ -467,6 +467,7 @@ type Request struct {
 	//	*Request_Read
 	//	*Request_Coordinate
 	//	*Request_Poll
+	//	*Request_Check
 	Op            isRequest_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -631,6 +632,15 @@ func (x *Request) GetPoll() *Poll {
 	return nil
 }
 
+func (x *Request) GetCheck() *Check {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Check); ok {
+			return x.Check
+		}
+	}
+	return nil
+}
+
 type isRequest_Op interface {
 	isRequest_Op()
 }
@@ -683,6 +693,10 @@ type Request_Poll struct {
 	Poll *Poll `protobuf:"bytes,14,opt,name=poll,proto3,oneof"`
 }
 
+type Request_Check struct {
+	Check *Check `protobuf:"bytes,17,opt,name=check,proto3,oneof"`
+}
+
 func (*Request_Gets) isRequest_Op() {}
 
 func (*Request_Writes) isRequest_Op() {}
@@ -706,6 +720,8 @@ func (*Request_Read) isRequest_Op() {}
 func (*Request_Coordinate) isRequest_Op() {}
 
 func (*Request_Poll) isRequest_Op() {}
+
+func (*Request_Check) isRequest_Op() {}
 
 // Gets is answered with results for a prefix of its keys, as many as fit in a reply and at least one.
 type Gets struct {
@@ -2068,6 +2084,190 @@ func (x *Merge) GetKey() []byte {
 	return nil
 }
 
+// Check has the replicas of the shard that holds key hash themselves at one log index. One that differs from a majority
+// is then replaced.
+type Check struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Hashes at a pace that callers do not notice.
+	Slowly        bool `protobuf:"varint,2,opt,name=slowly,proto3" json:"slowly,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Check) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Check) GetSlowly() bool {
+	if x != nil {
+		return x.Slowly
+	}
+	return false
+}
+
+type Checked struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Shard  *Descriptor            `protobuf:"bytes,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Index  uint64                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Hashes []*ReplicaHash         `protobuf:"bytes,3,rep,name=hashes,proto3" json:"hashes,omitempty"`
+	// The nodes whose replicas differ from a majority, and those that gave no hash.
+	Odd           []uint32 `protobuf:"varint,4,rep,packed,name=odd,proto3" json:"odd,omitempty"`
+	Unchecked     []uint32 `protobuf:"varint,5,rep,packed,name=unchecked,proto3" json:"unchecked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checked) Reset() {
+	*x = Checked{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checked) ProtoMessage() {}
+
+func (x *Checked) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checked.ProtoReflect.Descriptor instead.
+func (*Checked) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Checked) GetShard() *Descriptor {
+	if x != nil {
+		return x.Shard
+	}
+	return nil
+}
+
+func (x *Checked) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Checked) GetHashes() []*ReplicaHash {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
+func (x *Checked) GetOdd() []uint32 {
+	if x != nil {
+		return x.Odd
+	}
+	return nil
+}
+
+func (x *Checked) GetUnchecked() []uint32 {
+	if x != nil {
+		return x.Unchecked
+	}
+	return nil
+}
+
+type ReplicaHash struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          uint32                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Hash          uint64                 `protobuf:"fixed64,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplicaHash) Reset() {
+	*x = ReplicaHash{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplicaHash) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplicaHash) ProtoMessage() {}
+
+func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplicaHash.ProtoReflect.Descriptor instead.
+func (*ReplicaHash) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ReplicaHash) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *ReplicaHash) GetHash() uint64 {
+	if x != nil {
+		return x.Hash
+	}
+	return 0
+}
+
 // Pin asks any node to keep a range readable at a revision, in the shards that it leads or comes to lead, for ten
 // seconds. It replaces the stream's earlier pin.
 type Pin struct {
@@ -2081,7 +2281,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2093,7 +2293,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2306,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Pin) GetStart() []byte {
@@ -2141,13 +2341,14 @@ type Reply struct {
 	// How many of a Split's keys now start shards.
 	SplitKeys     uint32   `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
 	Changes       *Changes `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
+	Checked       *Checked `protobuf:"bytes,10,opt,name=checked,proto3" json:"checked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2159,7 +2360,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2172,7 +2373,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -2224,6 +2425,13 @@ func (x *Reply) GetChanges() *Changes {
 	return nil
 }
 
+func (x *Reply) GetChecked() *Checked {
+	if x != nil {
+		return x.Checked
+	}
+	return nil
+}
+
 type Refusal struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Reason  Refusal_Reason         `protobuf:"varint,1,opt,name=reason,proto3,enum=shardd.v1.Refusal_Reason" json:"reason,omitempty"`
@@ -2236,7 +2444,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2456,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2469,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -2301,7 +2509,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2521,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2534,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -2391,7 +2599,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2611,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2624,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -2489,7 +2697,7 @@ type Descriptor struct {
 
 func (x *Descriptor) Reset() {
 	*x = Descriptor{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2501,7 +2709,7 @@ func (x *Descriptor) String() string {
 func (*Descriptor) ProtoMessage() {}
 
 func (x *Descriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2514,7 +2722,7 @@ func (x *Descriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Descriptor.ProtoReflect.Descriptor instead.
 func (*Descriptor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Descriptor) GetId() uint64 {
@@ -2616,7 +2824,7 @@ type Absorbing struct {
 
 func (x *Absorbing) Reset() {
 	*x = Absorbing{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2628,7 +2836,7 @@ func (x *Absorbing) String() string {
 func (*Absorbing) ProtoMessage() {}
 
 func (x *Absorbing) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2641,7 +2849,7 @@ func (x *Absorbing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
 func (*Absorbing) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Absorbing) GetRight() uint64 {
@@ -2690,7 +2898,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2702,7 +2910,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2715,7 +2923,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Frozen) GetLeft() uint64 {
@@ -2745,7 +2953,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2757,7 +2965,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2770,7 +2978,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -2810,7 +3018,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\aretired\x18\x03 \x01(\bR\aretired\"\xba\x04\n" +
+	"\aretired\x18\x03 \x01(\bR\aretired\"\xe4\x04\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12%\n" +
@@ -2828,7 +3036,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\n" +
 	"coordinate\x18\r \x01(\v2\x15.shardd.v1.CoordinateH\x00R\n" +
 	"coordinate\x12%\n" +
-	"\x04poll\x18\x0e \x01(\v2\x0f.shardd.v1.PollH\x00R\x04pollB\x04\n" +
+	"\x04poll\x18\x0e \x01(\v2\x0f.shardd.v1.PollH\x00R\x04poll\x12(\n" +
+	"\x05check\x18\x11 \x01(\v2\x10.shardd.v1.CheckH\x00R\x05checkB\x04\n" +
 	"\x02op\"\x1a\n" +
 	"\x04Gets\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\"s\n" +
@@ -2958,11 +3167,23 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\bTransfer\x12\x17\n" +
 	"\ato_node\x18\x01 \x01(\rR\x06toNode\"\x19\n" +
 	"\x05Merge\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\fR\x03key\"I\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\"1\n" +
+	"\x05Check\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
+	"\x06slowly\x18\x02 \x01(\bR\x06slowly\"\xac\x01\n" +
+	"\aChecked\x12+\n" +
+	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\x12.\n" +
+	"\x06hashes\x18\x03 \x03(\v2\x16.shardd.v1.ReplicaHashR\x06hashes\x12\x10\n" +
+	"\x03odd\x18\x04 \x03(\rR\x03odd\x12\x1c\n" +
+	"\tunchecked\x18\x05 \x03(\rR\tunchecked\"5\n" +
+	"\vReplicaHash\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\x06R\x04hash\"I\n" +
 	"\x03Pin\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x03R\brevision\"\x8e\x02\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"\xbc\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\arefusal\x18\x02 \x01(\v2\x12.shardd.v1.RefusalR\arefusal\x12+\n" +
@@ -2971,7 +3192,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06routes\x18\x05 \x03(\v2\x10.shardd.v1.RouteR\x06routes\x12\x1d\n" +
 	"\n" +
 	"split_keys\x18\x06 \x01(\rR\tsplitKeys\x12,\n" +
-	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\"\xf4\x01\n" +
+	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\x12,\n" +
+	"\achecked\x18\n" +
+	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\"\xf4\x01\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
@@ -3067,7 +3290,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Outcome)(0),         // 0: shardd.v1.Outcome
 	(Write_Kind)(0),      // 1: shardd.v1.Write.Kind
@@ -3095,22 +3318,25 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Move)(nil),         // 23: shardd.v1.Move
 	(*Transfer)(nil),     // 24: shardd.v1.Transfer
 	(*Merge)(nil),        // 25: shardd.v1.Merge
-	(*Pin)(nil),          // 26: shardd.v1.Pin
-	(*Reply)(nil),        // 27: shardd.v1.Reply
-	(*Refusal)(nil),      // 28: shardd.v1.Refusal
-	(*Result)(nil),       // 29: shardd.v1.Result
-	(*Page)(nil),         // 30: shardd.v1.Page
-	(*Descriptor)(nil),   // 31: shardd.v1.Descriptor
-	(*Absorbing)(nil),    // 32: shardd.v1.Absorbing
-	(*Frozen)(nil),       // 33: shardd.v1.Frozen
-	(*Route)(nil),        // 34: shardd.v1.Route
-	(*Condition)(nil),    // 35: shardd.v1.Condition
-	(*Event)(nil),        // 36: shardd.v1.Event
-	(*KeyValue)(nil),     // 37: shardd.v1.KeyValue
+	(*Check)(nil),        // 26: shardd.v1.Check
+	(*Checked)(nil),      // 27: shardd.v1.Checked
+	(*ReplicaHash)(nil),  // 28: shardd.v1.ReplicaHash
+	(*Pin)(nil),          // 29: shardd.v1.Pin
+	(*Reply)(nil),        // 30: shardd.v1.Reply
+	(*Refusal)(nil),      // 31: shardd.v1.Refusal
+	(*Result)(nil),       // 32: shardd.v1.Result
+	(*Page)(nil),         // 33: shardd.v1.Page
+	(*Descriptor)(nil),   // 34: shardd.v1.Descriptor
+	(*Absorbing)(nil),    // 35: shardd.v1.Absorbing
+	(*Frozen)(nil),       // 36: shardd.v1.Frozen
+	(*Route)(nil),        // 37: shardd.v1.Route
+	(*Condition)(nil),    // 38: shardd.v1.Condition
+	(*Event)(nil),        // 39: shardd.v1.Event
+	(*KeyValue)(nil),     // 40: shardd.v1.KeyValue
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	27, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	30, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
 	5,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
 	7,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
 	8,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
@@ -3120,49 +3346,53 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	23, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
 	24, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
 	25, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
-	26, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.Pin
+	29, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.Pin
 	17, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
 	15, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
 	18, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
-	9,  // 15: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
-	1,  // 16: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
-	11, // 17: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
-	12, // 18: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	35, // 19: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	10, // 20: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
-	9,  // 21: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
-	9,  // 22: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
-	10, // 23: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
-	8,  // 24: shardd.v1.Attempt.origin:type_name -> shardd.v1.Writes
-	13, // 25: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
-	14, // 26: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
-	0,  // 27: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
-	8,  // 28: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	15, // 29: shardd.v1.Errand.coordinate:type_name -> shardd.v1.Coordinate
-	12, // 30: shardd.v1.Errand.overdue:type_name -> shardd.v1.Attempt
-	10, // 31: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	10, // 32: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	36, // 33: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	28, // 34: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	29, // 35: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	30, // 36: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	34, // 37: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	19, // 38: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	2,  // 39: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	0,  // 40: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	13, // 41: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	37, // 42: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	10, // 43: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	32, // 44: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	33, // 45: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	31, // 46: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 47: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 48: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	48, // [48:49] is the sub-list for method output_type
-	47, // [47:48] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	26, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
+	9,  // 16: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
+	1,  // 17: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
+	11, // 18: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
+	12, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	38, // 20: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	10, // 21: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	9,  // 22: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
+	9,  // 23: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
+	10, // 24: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
+	8,  // 25: shardd.v1.Attempt.origin:type_name -> shardd.v1.Writes
+	13, // 26: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
+	14, // 27: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
+	0,  // 28: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
+	8,  // 29: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
+	15, // 30: shardd.v1.Errand.coordinate:type_name -> shardd.v1.Coordinate
+	12, // 31: shardd.v1.Errand.overdue:type_name -> shardd.v1.Attempt
+	10, // 32: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	10, // 33: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	39, // 34: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	34, // 35: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	28, // 36: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	31, // 37: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	32, // 38: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	33, // 39: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	37, // 40: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	19, // 41: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	27, // 42: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	2,  // 43: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	0,  // 44: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	13, // 45: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	40, // 46: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	10, // 47: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	35, // 48: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	36, // 49: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	34, // 50: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 51: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 52: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	52, // [52:53] is the sub-list for method output_type
+	51, // [51:52] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -3184,6 +3414,7 @@ func file_shardd_v1_batch_proto_init() {
 		(*Request_Read)(nil),
 		(*Request_Coordinate)(nil),
 		(*Request_Poll)(nil),
+		(*Request_Check)(nil),
 	}
 	file_shardd_v1_batch_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
@@ -3192,7 +3423,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -13,7 +13,7 @@ import (
 
 // These mark a data directory that may never take part again. Such an error is an [ErrConfig] too.
 var (
-	// ErrRetired is for one whose node was decommissioned.
+	// ErrRetired is for one whose node was decommissioned, or written off by a recovery.
 	ErrRetired = errors.New("retired")
 	// ErrCopy is for a copy that was started beside its original, or that lacks what the original has acknowledged since.
 	ErrCopy = peer.ErrCopy
@@ -26,7 +26,7 @@ const (
 )
 
 func errRetired(dir string) error {
-	return refuse("the node in %s was decommissioned and is %w; delete the directory, "+
+	return refuse("the node in %s was decommissioned or written off, and is %w; delete the directory, "+
 		"and to add this machine again start it on an empty one with --join", dir, ErrRetired)
 }
 
@@ -59,7 +59,7 @@ func (s *Server) stopWhenBarred(ctx, rightful context.Context) {
 		}
 	}
 	s.cfg.Logger.Info("this node is retired, and stops; its directory can be deleted", zap.String("data", s.cfg.Data))
-	s.bar(retiredFile, "This node was decommissioned. The cluster needs nothing in this directory.\n", errRetired(s.cfg.Data))
+	s.bar(retiredFile, "This node was decommissioned or written off. The cluster needs nothing in this directory.\n", errRetired(s.cfg.Data))
 }
 
 func (s *Server) bar(file, note string, reason error) {

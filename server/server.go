@@ -35,6 +35,7 @@ import (
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/plain"
 	"github.com/shardd/shardd/internal/record"
+	"github.com/shardd/shardd/internal/recovery"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/pebbledb"
@@ -190,6 +191,7 @@ type peerService struct {
 	*survey.Reporter
 	*metrics.Recorder
 	record.Adopter
+	recovery.Holder
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
@@ -204,6 +206,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: surveyor})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: watching.recorder,
+		Holder:   recovery.Holder{Inbox: s.inbox},
 		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},
 		Adopter:  record.Adopter{Book: s.book},
 	})

@@ -18,6 +18,7 @@ import (
 const (
 	dataGroup    = "data"
 	clusterGroup = "cluster"
+	repairGroup  = "repair"
 )
 
 func main() {
@@ -46,7 +47,7 @@ func rootCommand(a *app) *cobra.Command {
 
 Exit codes:
   0  done
-  1  the answer is no: key absent, condition false, cluster unhealthy
+  1  the answer is no: key absent, condition false, cluster unhealthy, replicas differ
   2  wrong usage or bad input
   3  failed, and nothing was changed
   4  failed, and the change may have been made, whole or (for a long job) in part`,
@@ -70,6 +71,7 @@ Exit codes:
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
+	addGroup(root, &cobra.Group{ID: repairGroup, Title: "Repair:"}, checkCommand(a), recoverCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
 	root.SetHelpCommand(helpCommand())
 	return root

@@ -12,19 +12,29 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+type rangeJSON struct {
+	Start       *string `json:"start,omitempty"`
+	StartBase64 []byte  `json:"start_base64,omitempty"`
+	End         *string `json:"end,omitempty"`
+	EndBase64   []byte  `json:"end_base64,omitempty"`
+}
+
+func rangeObject(keys client.Range) (object rangeJSON) {
+	object.Start, object.StartBase64 = textOrBase64(keys.Start)
+	object.End, object.EndBase64 = textOrBase64(keys.End)
+	return object
+}
+
 type shardJSON struct {
-	ID               client.ShardID `json:"id"`
-	Start            *string        `json:"start,omitempty"`
-	StartBase64      []byte         `json:"start_base64,omitempty"`
-	End              *string        `json:"end,omitempty"`
-	EndBase64        []byte         `json:"end_base64,omitempty"`
-	Leader           string         `json:"leader"`
-	Replicas         []string       `json:"replicas"`
-	Learners         []string       `json:"learners"`
-	Bytes            int64          `json:"bytes"`
-	Load             int            `json:"load"`
-	HottestKey       *string        `json:"hottest_key,omitempty"`
-	HottestKeyBase64 []byte         `json:"hottest_key_base64,omitempty"`
+	ID client.ShardID `json:"id"`
+	rangeJSON
+	Leader           string   `json:"leader"`
+	Replicas         []string `json:"replicas"`
+	Learners         []string `json:"learners"`
+	Bytes            int64    `json:"bytes"`
+	Load             int      `json:"load"`
+	HottestKey       *string  `json:"hottest_key,omitempty"`
+	HottestKeyBase64 []byte   `json:"hottest_key_base64,omitempty"`
 }
 
 func shardsCommand(a *app) *cobra.Command {
@@ -104,23 +114,23 @@ func printShards(out *output, shards ...client.Shard) error {
 		}
 		return []string{
 			fmt.Sprint(s.ID), out.show(s.Range.Start), out.show(s.Range.End),
-			textCell(leaderName(s)), textCell(joinIDs(s.Replicas)), textCell(joinIDs(s.Learners)), sizeCell(s.Bytes),
+			textCell(nodeName(s.Leader)), textCell(joinIDs(s.Replicas)), textCell(joinIDs(s.Learners)), sizeCell(s.Bytes),
 			loadCell(s.Load), hottest,
 		}
 	})
 }
 
 func shardObject(s client.Shard) shardJSON {
-	object := shardJSON{ID: s.ID, Leader: leaderName(s), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners), Bytes: s.Bytes, Load: s.Load}
-	object.Start, object.StartBase64 = textOrBase64(s.Range.Start)
-	object.End, object.EndBase64 = textOrBase64(s.Range.End)
+	object := shardJSON{ID: s.ID, Leader: nodeName(s.Leader), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners), Bytes: s.Bytes, Load: s.Load}
+	object.rangeJSON = rangeObject(s.Range)
 	object.HottestKey, object.HottestKeyBase64 = textOrBase64(s.HottestKey)
 	return object
 }
 
-func leaderName(s client.Shard) string {
-	if s.Leader == 0 {
+// nodeName is empty for no node.
+func nodeName(id client.NodeID) string {
+	if id == 0 {
 		return ""
 	}
-	return s.Leader.String()
+	return id.String()
 }

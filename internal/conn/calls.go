@@ -89,6 +89,13 @@ func (c *Conn) Transfer(ctx context.Context, shard meta.Descriptor, to meta.Node
 	return err
 }
 
+// Check compares the replicas of the shard that holds a key, or of the system shard.
+func (c *Conn) Check(ctx context.Context, key string, system bool) (*api.Checked, error) {
+	call := &router.Call{Kind: router.Check, Key: key, System: system}
+	_, err := c.do(ctx, call)
+	return call.Checked, err
+}
+
 func (c *Conn) onKey(ctx context.Context, verb string, call *router.Call, observed meta.Revision) (*api.Result, error) {
 	err := checkLimits(call)
 	if err == nil && call.Kind == router.Write {
@@ -135,7 +142,7 @@ func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
 		<-w.wake
 	}
 	result, err := w.call.Result, w.call.Err
-	call.Results, call.Page, w.call = w.call.Results, w.call.Page, router.Call{}
+	call.Results, call.Page, call.Checked, w.call = w.call.Results, w.call.Page, w.call.Checked, router.Call{}
 	waiters.Put(w)
 	return result, err
 }

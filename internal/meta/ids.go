@@ -93,3 +93,8 @@ func Convert[To, From ~uint32 | ~uint64](ids []From) []To {
 
 // AttemptID names one try at committing a transaction over several shards.
 type AttemptID [16]byte
+
+// Hash stands for all that can be read from a replica.
+type Hash uint64
+
+func (h Hash) String() string { return fmt.Sprintf("%016x", uint64(h)) }

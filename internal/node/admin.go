@@ -15,7 +15,7 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// serveAdmin takes each waiting split, merge, move and transfer as far as it can go now. All are idempotent,
+// serveAdmin takes each waiting split, merge, move, transfer and check as far as it can go now. All are idempotent,
 // so a client that loses the answer, or the leader, just asks again.
 func (n *Node) serveAdmin(r *replica) {
 	r.calls.admin = slices.DeleteFunc(r.calls.admin, func(req *request) bool {
@@ -31,6 +31,9 @@ func (n *Node) serveAdmin(r *replica) {
 func (n *Node) serveChange(r *replica, req *request) (waitingFor string) {
 	if req.order != nil && !req.begun && meta.Generation(req.order.Generation) != r.state.Descriptor.Generation {
 		return n.fail(r, req, "the shard has changed")
+	}
+	if req.GetCheck() != nil {
+		return n.serveCheck(r, req)
 	}
 	if req.order == nil && req.checkedIn != r.ledTerm {
 		return n.checkLeadership(r, req)

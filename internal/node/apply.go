@@ -171,6 +171,9 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 		unflushed += itemBytes + len(e.Data)
 		n.adoptChildren(r, s.effects[i].Children, e.Term == r.ledTerm)
 		n.answerProposal(r, e, s.effects[i])
+		if s.effects[i].Digest != nil {
+			n.beginDigest(r, e.Index, s.effects[i])
+		}
 	}
 	if s.right != nil {
 		n.finishAbsorbing(r)

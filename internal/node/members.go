@@ -214,13 +214,8 @@ func (n *Node) owners(d meta.Descriptor) (owners []*replica) {
 // nextAudit goes round the replicas, one a tick. A quiet follower that missed every message about its removal would
 // otherwise trust a live node for ever. At one to a heartbeat, the cost is the same for any number of shards.
 func (n *Node) nextAudit() (leader meta.NodeID, audit *wire.Claim) {
-	var r *replica
-	n.replicas.Ascend(n.sleepers.audited+1, func(_ meta.ShardID, next *replica) bool {
-		r = next
-		return false
-	})
+	r := n.replicaAfter(n.sleepers.audited)
 	if r == nil {
-		n.sleepers.audited = 0
 		return 0, nil
 	}
 	n.sleepers.audited = r.Shard

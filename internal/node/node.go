@@ -54,6 +54,9 @@ type Node struct {
 	upkeep    upkeep
 	chores    chores
 	errands   errands
+	checks    checks
+	digests   digests
+	rescues   rescues
 	meters    meters
 	reporter  reporter
 	// placer is nil unless the node leads the system shard.
@@ -117,12 +120,15 @@ func (n *Node) Tick() {
 	n.ticks++
 	n.tickPeers()
 	n.compareClocks()
+	n.tickRescues()
 	n.tickReplicas()
 	n.tickSnapshots()
 	n.tickIDCalls()
 	n.upkeep.spent = 0
 	n.tickHorizons()
 	n.tickChores()
+	n.tickChecks()
+	n.tickDigests()
 	n.tickMeters()
 	n.tickPlacer()
 	n.tickReports()
@@ -187,6 +193,12 @@ func (n *Node) receivePlacement(from meta.NodeID, incarnation meta.Incarnation, 
 	for _, answer := range frame.MergeAnswers {
 		n.onMergeAnswer(from, answer)
 	}
+	for _, wanted := range frame.DigestsWanted {
+		n.onDigestWanted(from, wanted)
+	}
+	for _, digest := range frame.Digests {
+		n.onDigest(digest)
+	}
 	if frame.Report != nil {
 		n.onReport(from, incarnation, frame.Report)
 	}
@@ -201,8 +213,11 @@ func (n *Node) receivePlacement(from meta.NodeID, incarnation meta.Incarnation, 
 	}
 }
 
-// Close releases what open snapshots hold. No job may be running.
-func (n *Node) Close() { n.snapshots.close() }
+// Close releases what open snapshots and checks hold. No job may be running.
+func (n *Node) Close() {
+	n.snapshots.close()
+	n.digests.close()
+}
 
 func (n *Node) touch(r *replica) {
 	if !r.touched {

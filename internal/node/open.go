@@ -2,7 +2,6 @@ package node
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -23,15 +22,12 @@ func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, foun
 		if !founder {
 			return
 		}
-		for i := range versions {
-			versions[i].Revision = state.Revision
-			state.Size = state.Size.Plus(versions[i].Size())
+		for _, v := range versions {
+			state.Size = state.Size.Plus(v.Size())
 		}
 		journal.PutFounding(store.Address{Shard: id, Replica: replica}, state.Proto(), versions...)
 	}
-	found(meta.SystemShard,
-		store.Version{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster)},
-		store.Version{Key: []byte(meta.ShardCounterKey), Value: strconv.AppendUint(nil, uint64(meta.FirstShard), 10)})
+	found(meta.SystemShard, systemVersions(cluster, meta.FirstShard, shard.FoundingRevision)...)
 	found(meta.FirstShard)
 	journal.Take().Commit(true)
 }
@@ -73,14 +69,20 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 }
 
 func (n *Node) load(stored store.Replica) {
-	saved := raft.Saved{HardState: stored.HardState, Entries: stored.Entries}
 	var machine *shard.Machine
 	if stored.State != nil {
 		machine = shard.Open(n.store, stored.Address.Replica, stored.State)
+	}
+	n.resume(stored.Address, raft.Saved{HardState: stored.HardState, Entries: stored.Entries}, machine)
+}
+
+// resume puts a stored replica into service. Its machine is nil if it has no data.
+func (n *Node) resume(address store.Address, saved raft.Saved, machine *shard.Machine) *replica {
+	if machine != nil {
 		state := machine.State()
 		saved.Cut, saved.Applied, saved.Members = state.Cut, state.Applied.Index, shard.Members(state.Descriptor)
 	}
-	r := n.newReplica(stored.Address, saved)
+	r := n.newReplica(address, saved)
 	r.outages.began = longAgo
 	r.raft.Release()
 	if machine != nil {
@@ -92,4 +94,5 @@ func (n *Node) load(stored store.Replica) {
 			n.touch(r)
 		}
 	}
+	return r
 }

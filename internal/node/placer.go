@@ -1,7 +1,6 @@
 package node
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -186,15 +185,7 @@ func orderFrom(order *wire.Order, leader meta.NodeID) placement.Order {
 
 // retire needs no answer: if the write fails, the record or its leader has changed, and either brings another pass.
 func (n *Node) retire(nodes []meta.NodeID) {
-	cluster := &wire.Cluster{}
-	if err := cluster.UnmarshalVT(store.Encode(n.cluster)); err != nil {
-		panic(fmt.Sprintf("node: copying the cluster record: %v", err))
-	}
-	for _, member := range cluster.Members {
-		if member.State == wire.Member_LEAVING && slices.Contains(nodes, meta.NodeID(member.Id)) {
-			member.State = wire.Member_RETIRED
-		}
-	}
+	cluster := n.cluster.Retiring(nodes)
 	put := &api.Write{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster), IfRevision: &cluster.Revision}
 	n.dispatch(&request{Request: systemWrite(0, put), peer: n.id, arrived: n.ticks})
 }

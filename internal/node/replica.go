@@ -70,6 +70,8 @@ type leading struct {
 	indivisibleBelow int64
 	leaderHeldUntil  meta.Revision
 	reported         reported
+	// odd is the replicas that a check has found to differ, and that are yet to be removed.
+	odd []meta.ReplicaID
 }
 
 func (r *replica) leads() bool { return r.raft.Leader() == raft.ID(r.Replica) }
@@ -80,6 +82,16 @@ func (n *Node) newReplica(address store.Address, saved raft.Saved) *replica {
 
 func (n *Node) replica(id meta.ShardID) *replica {
 	r, _ := n.replicas.Get(id)
+	return r
+}
+
+// replicaAfter goes round in order of id. It is nil if there are none.
+func (n *Node) replicaAfter(id meta.ShardID) *replica {
+	_, r, _ := n.replicas.Min()
+	n.replicas.Ascend(id+1, func(_ meta.ShardID, next *replica) bool {
+		r = next
+		return false
+	})
 	return r
 }
 
@@ -192,6 +204,7 @@ func (n *Node) lead(r *replica) {
 		n.proposeWrites(r)
 		n.confirmReads(r)
 	}
+	n.removeOdd(r)
 	if n.draining {
 		n.handOver(r)
 	}

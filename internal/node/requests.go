@@ -31,6 +31,7 @@ type request struct {
 	// A split takes splitKeys of the request's keys, and needs shardIDs for them.
 	splitKeys int
 	shardIDs  idGrant
+	check     *check
 }
 
 // calls is the requests that wait at one replica.

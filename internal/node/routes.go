@@ -96,6 +96,8 @@ func firstKey(request *api.Request) *api.Locate {
 		return &api.Locate{Key: op.Poll.Spans[0].Start}
 	case *api.Request_Split:
 		return &api.Locate{Key: op.Split.Keys[0]}
+	case *api.Request_Check:
+		return &api.Locate{Key: op.Check.Key}
 	case *api.Request_Merge:
 		return &api.Locate{Key: op.Merge.Key, Reverse: true}
 	case *api.Request_Scan:

@@ -54,6 +54,10 @@ func validate(request *api.Request, size int) error {
 		if len(op.Pin.GetStart())+len(op.Pin.GetEnd()) > 4*meta.MaxKeyBytes {
 			return errors.New("the bounds of a pin are longer than any key")
 		}
+	case *api.Request_Check:
+		if op.Check == nil {
+			return errors.New("the check is empty")
+		}
 	case *api.Request_Transfer, *api.Request_Locate:
 	default:
 		return errors.New("the request names no operation that this version knows")

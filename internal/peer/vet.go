@@ -37,7 +37,10 @@ func (p *Pool) Vet(ctx context.Context) {
 		}
 	}
 	asking.Wait()
-	close(p.guard.vetted)
+	// Nodes that were written off together would otherwise have time to elect a leader among themselves.
+	if view = p.guard.book.View(); !view.RetiredStore(view.Self.StoreId) {
+		close(p.guard.vetted)
+	}
 }
 
 // ask leaves any verdict with the guard. No other outcome matters.

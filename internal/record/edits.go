@@ -45,7 +45,8 @@ func Set(name, value string) Edit {
 		if err := settings.Set(record.Settings, name, value); err != nil {
 			return err
 		}
-		if replicas, nodes := int(record.Settings.Replicas), len(inState(record, wire.Member_ACTIVE)); replicas > nodes {
+		// After a recovery there may be too few nodes, whatever is being set.
+		if replicas, nodes := int(record.Settings.Replicas), len(inState(record, wire.Member_ACTIVE)); replicas > nodes && name == settings.Replicas {
 			return fmt.Errorf("%d replicas need as many nodes, and the cluster has %d%s; start %s first",
 				replicas, nodes, withoutLeavers(record), english.Plural(replicas-nodes, "more node", ""))
 		}
@@ -68,6 +69,14 @@ func Leave(node meta.NodeID) Edit {
 				rest, withoutLeavers(record), english.Plural(replicas, "replica", ""))
 		}
 		record.Members[i].State = wire.Member_LEAVING
+		return nil
+	}
+}
+
+// WriteOff retires members at once, whatever they hold.
+func WriteOff(nodes []meta.NodeID) Edit {
+	return func(record *wire.Cluster) error {
+		record.Members = record.Retiring(nodes).Members
 		return nil
 	}
 }

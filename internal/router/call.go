@@ -22,6 +22,7 @@ const (
 	Read                 // Snapshot, Keys, MaxBytes; Results
 	Cover                // Snapshot, Range
 	Errand               // Errand; Result, which is nil if what came of it is not known
+	Check                // Key, System; Checked
 
 	// The dispatcher makes these itself.
 	readPart
@@ -78,6 +79,7 @@ type Call struct {
 	// Results has one for each key, OK or NOT_FOUND.
 	Results []*api.Result
 	Page    *api.Page
+	Checked *api.Checked
 	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrCompacted or ErrStale.
 	Err error
 

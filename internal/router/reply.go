@@ -122,7 +122,7 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {
 	call := f.calls[0]
 	if (call.Kind == Page || call.Kind == readPart) && reply.Page == nil || call.Kind == poll && reply.Changes == nil ||
-		call.Kind == Split && reply.SplitKeys == 0 {
+		call.Kind == Split && reply.SplitKeys == 0 || call.Kind == Check && reply.Checked == nil {
 		d.misrouted(f)
 		d.resend(f, true)
 		return
@@ -140,6 +140,6 @@ func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {
 		return
 	}
 	d.Observe(meta.Revision(reply.Page.GetRevision()))
-	call.Page, call.reply = reply.Page, reply
+	call.Page, call.Checked, call.reply = reply.Page, reply.Checked, reply
 	d.finish(call)
 }

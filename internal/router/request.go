@@ -135,6 +135,8 @@ func (d *Dispatcher) fillSingle(request *api.Request, call *Call, shard meta.Ran
 		request.Op = &api.Request_Split{Split: splitOf(call, shard)}
 	case Merge:
 		request.Op = &api.Request_Merge{Merge: &api.Merge{Key: []byte(call.Key)}}
+	case Check:
+		request.Op = &api.Request_Check{Check: &api.Check{Key: []byte(call.Key)}}
 	case Move:
 		request.Op = &api.Request_Move{Move: &api.Move{FromNode: uint32(call.From), ToNode: uint32(call.To)}}
 	case Transfer:

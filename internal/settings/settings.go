@@ -36,6 +36,7 @@ func of(s *wire.Settings) []setting {
 			duration(&s.FailureTimeoutMs, 100*time.Millisecond, time.Minute)},
 		{"repair-after", "5m", "silence after which a node's replicas are rebuilt elsewhere", duration(&s.RepairAfterMs, time.Second, month)},
 		{"balance", "on", "off stops automatic moves, transfers, splits and merges, but not repair", onOrOff(&s.Balance)},
+		{"check-interval", "24h", "time in which the replicas of every shard are compared once", duration(&s.CheckIntervalMs, time.Second, month)},
 	}
 }
 

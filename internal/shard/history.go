@@ -38,6 +38,9 @@ func (p period) plus(later period) period {
 	return period{first: cmp.Or(p.first, later.first), last: later.last, size: p.size.Plus(later.size)}
 }
 
+// everything, as the writes that the horizon has passed, makes a clean-up worthwhile in a shard of any size.
+var everything = store.Size{Bytes: 1 << 40, Versions: 1 << 40}
+
 // history is a shard's account of its replaced versions.
 type history struct {
 	// periods is the writes above the horizon, oldest first. Copies of a State share it, so it is never changed in place.

@@ -54,6 +54,9 @@ type Effect struct {
 	Results [][]*api.Result
 	// Children are the shards that a split made, in key order.
 	Children []*Machine
+	// Digest is what a check has begun, and Slowly how it wants that done. The caller must close it.
+	Digest *store.Digest
+	Slowly bool
 }
 
 // Apply applies the next entry of the log. Only the replica that proposed it has a use for its results.
@@ -75,6 +78,8 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	case m.state.Descriptor.Frozen != nil:
 		// Replicas are absorbed wherever they have got to after the freeze, so nothing there may make a difference.
 		return Effect{Results: turnAway(command.Writes)}
+	case command.Check != nil:
+		return Effect{Digest: m.digest(), Slowly: command.Check.Slowly}
 	case len(command.Writes) > 0:
 		return Effect{Results: m.applyWrites(&command, wantResults)}
 	default:
@@ -129,4 +134,13 @@ func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {
 	state := m.state
 	state.Cut = state.Applied
 	return state.Proto(), m.table.Export(state.Descriptor.Range)
+}
+
+// digest leaves out the parts of the state in which replicas may differ.
+func (m *Machine) digest() *store.Digest {
+	m.flush()
+	s := &m.state
+	return m.table.Digest(s.Descriptor.Range, s.Horizon, &wire.ReplicaState{
+		Shard: s.Descriptor.Proto(), Revision: int64(s.Revision), Floor: int64(s.Floor), Horizon: int64(s.Horizon), Sealed: int64(s.Sealed),
+	})
 }

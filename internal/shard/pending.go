@@ -89,6 +89,9 @@ func (m *Machine) unlock(attempt []byte, which lockFilter) (released []*wire.Loc
 		m.table.DropLock(lock)
 		p.unindex(lock)
 		released = append(released, lock)
+		if meta.Revision(lock.Revision) <= m.state.Horizon {
+			m.state.history.passed = everything // It may have held a clean-up back.
+		}
 	}
 	if len(kept) > 0 {
 		p.locks.Set(string(attempt), kept)

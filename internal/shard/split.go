@@ -37,7 +37,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 		states[i], parent.Range.End = child, key
 	}
 
-	bequests := m.bequeath(states)
+	bequests := m.bequeath(m.replica, states)
 	m.trimPending()
 	children := make([]*Machine, len(states))
 	for i, table := range m.table.Split(m.state.Proto(), bequests) {
@@ -47,14 +47,14 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 }
 
 // bequeath gives each child the locks and decisions on its keys, and the retry records of the clients that may have written them.
-func (m *Machine) bequeath(states []State) []store.Child {
+func (m *Machine) bequeath(replica meta.ReplicaID, states []State) []store.Child {
 	children := make([]store.Child, len(states))
 	for i := range states {
 		state, child := &states[i], &children[i]
 		if child.Locks, child.Decisions = m.pendingWithin(state.Descriptor.Range); len(child.Locks)+len(child.Decisions) == 0 {
 			state.Overdue = 0
 		}
-		child.Address, child.State = store.Address{Shard: state.Descriptor.ID, Replica: m.replica}, state.Proto()
+		child.Address, child.State = store.Address{Shard: state.Descriptor.ID, Replica: replica}, state.Proto()
 	}
 	startsAbove := func(key []byte) int {
 		return sort.Search(len(states), func(i int) bool { return states[i].Descriptor.Range.Start > string(key) })

@@ -38,13 +38,16 @@ type State struct {
 	history   history
 }
 
+// FoundingRevision is that of the keys that a cluster starts with.
+const FoundingRevision meta.Revision = 1
+
 // Founding is the state in which a founding shard starts.
 func Founding(id meta.ShardID, founders []meta.NodeID) State {
 	d := meta.Descriptor{ID: id, Generation: 1}
 	for _, node := range founders {
 		d.Voters = append(d.Voters, meta.NewReplicaID(d.Generation, node))
 	}
-	return State{Descriptor: d, Applied: Origin, Cut: Origin, Revision: 1}
+	return State{Descriptor: d, Applied: Origin, Cut: Origin, Revision: FoundingRevision}
 }
 
 // Members is a descriptor's replicas as Raft sees them.

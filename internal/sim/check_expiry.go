@@ -130,7 +130,7 @@ func (c *expiryChecker) checkNoneDue(versions ledger, clock meta.Revision) error
 // checkClock is for sound clocks. One that ran ahead would expire keys and discard history.
 func (p *process) checkClock() {
 	const lead = 2 * time.Second
-	if clock := p.node.Clock(); p.faults.SoundClocks && clock > epoch.Add(p.now+p.faults.Skew+lead) {
+	if clock := p.node.Clock(); p.faults.SoundClocks && !p.tampered && clock > epoch.Add(p.now+p.faults.Skew+lead) {
 		failf("%v's clock, %d, is far ahead of the true time, %d", p.id, clock, epoch.Add(p.now))
 	}
 }

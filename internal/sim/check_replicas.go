@@ -54,7 +54,9 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (c *replicaChecker) observe(engine store.Engine, owner store.Address) stock {
 	stock := takeStock(engine, owner)
-	stock.checkSize()
+	if stock.checkSize(); c.tampered {
+		return stock
+	}
 	if owner.Shard != meta.SystemShard {
 		stock.checkReadable(c.versions)
 	}

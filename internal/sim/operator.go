@@ -13,7 +13,7 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// operator splits, merges, moves and transfers shards, and edits the cluster record.
+// operator splits, merges, moves, transfers and checks shards, and edits the cluster record.
 // It goes by what some replica believes, so in a storm its orders may be out of date, and be refused.
 type operator struct {
 	*schedule
@@ -52,6 +52,8 @@ func (o *operator) act(c *client, done func(error)) {
 	}
 	d := pick(o.world, known...)
 	switch draw, free := o.random.IntN(12), o.targets(d); {
+	case o.chance(0.1):
+		o.check(c, d, done)
 	case draw < 3:
 		o.split(c, done)
 	case draw < 8 && len(free) > 0:
@@ -172,6 +174,17 @@ func (o *operator) transfer(c *client, d meta.Descriptor, done func(error)) {
 		if err == nil {
 			o.stats[Transfers]++
 			checkTransferred(o.cluster.watch.raft.group(d.ID), call)
+		}
+		done(err)
+	})
+}
+
+// check leaves the verdict to the leader's process, which also hears of those that nobody waits for.
+func (o *operator) check(c *client, d meta.Descriptor, done func(error)) {
+	call := &router.Call{Kind: router.Check, Key: d.Range.Start, System: d.ID == meta.SystemShard}
+	o.give(c, call, fmt.Sprintf("CHECK the shard that holds %q, as shard %d does", call.Key, d.ID), func(err error) {
+		if len(call.Checked.GetHashes()) > 1 {
+			o.stats[Checks]++
 		}
 		done(err)
 	})

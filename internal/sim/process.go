@@ -54,7 +54,9 @@ func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p.outages = outages{ended: recovery{instant{m.now, st.Ceiling()}, maxGrace}, leaderless: map[meta.ShardID]time.Duration{}, led: map[meta.ShardID]recovery{}}
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
-		m.watch.raft.loaded(view.Address.Shard, view.Raft)
+		if !m.tampered {
+			m.watch.raft.loaded(view.Address.Shard, view.Raft)
+		}
 	}
 	p.turn()
 	p.tickLater()
@@ -63,7 +65,9 @@ func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 }
 
 func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Ready, status raft.Status) {
-	p.watch.raft.observe(id, replica, ready, status)
+	if !p.tampered {
+		p.watch.raft.observe(id, replica, ready, status)
+	}
 	p.outages.noteLeader(id, status.Leader != 0, p.turnBegan)
 	for _, entry := range ready.Entries {
 		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
@@ -124,6 +128,9 @@ func (p *process) turn() {
 	out := p.node.EndTurn()
 	p.pins.setClock(p.node.Clock())
 	p.checkClock()
+	if p.node.Checks().Differed > 0 && !p.tampered {
+		failf("%v has found replicas that differ: %v", p.id, out.Notes)
+	}
 
 	for _, note := range out.Notes {
 		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)

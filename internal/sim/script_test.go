@@ -50,6 +50,8 @@ type script struct {
 	deliver func(parcel)
 	// cleanups end what would keep the cluster from coming to rest.
 	cleanups []func()
+	// unhealable marks a story that loses writes on purpose, and so judges its own end.
+	unhealable bool
 }
 
 // play starts a story with one shard of users' keys, on n1, n2 and n3, led by n1.
@@ -80,20 +82,23 @@ func playOnce(t *testing.T, seed uint64, trace io.Writer, calm scenario, story f
 	t.Helper()
 	s := &script{run: newRun(newWorld(seed, trace), calm)}
 	defer s.cluster.release()
-	defer func() {
-		cause := recover()
-		if cause == nil {
-			return
-		}
-		state := describeCluster(s.cluster)
-		if _, checked := cause.(violation); !checked {
-			state = string(debug.Stack())
-		}
-		t.Errorf("at %.6f: %v\n%sreplay: go test ./internal/sim -run '^%s$' -seed=%d", s.now.Seconds(), cause, state, t.Name(), seed)
-	}()
+	defer func() { s.report(t, seed, recover()) }()
 	s.open()
-	story(s)
-	s.close()
+	if story(s); !s.unhealable {
+		s.close()
+	}
+}
+
+// report fails the test if the story has panicked.
+func (s *script) report(t *testing.T, seed uint64, cause any) {
+	if cause == nil {
+		return
+	}
+	state := describeCluster(s.cluster)
+	if _, checked := cause.(violation); !checked {
+		state = string(debug.Stack())
+	}
+	t.Errorf("at %.6f: %v\n%sreplay: go test ./internal/sim -run '^%s$' -seed=%d", s.now.Seconds(), cause, state, t.Name(), seed)
 }
 
 func (s *script) open() {

@@ -86,6 +86,15 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 	})
 }
 
+func TestStoryARevisionFromANodeThatOnlyOthersMissIsNotCalledInvalid(t *testing.T) {
+	play(t, 5, func(s *script) {
+		s.transfer(meta.SystemShard, n2)
+		s.isolate(n5, everything)
+		reply := s.ask(readRequest(&api.Read{Keys: [][]byte{[]byte("k")}, Revision: int64(epoch.Add(time.Hour))}))[0]
+		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "patience with a revision that may be n5's, not %v", reply)
+	})
+}
+
 func (s *script) expectRefusal(p *pending, kind error, cause string) {
 	err := s.end(p)
 	s.expect(errors.Is(err, kind) && strings.Contains(err.Error(), cause), "%q and %q from %v", kind, cause, p.what)

@@ -51,6 +51,7 @@ type run struct {
 	schedule *schedule
 	workload *workload
 	operator *operator
+	clients  []*client
 }
 
 func newRun(w *world, s scenario) *run {
@@ -66,9 +67,12 @@ func newRun(w *world, s scenario) *run {
 	}
 }
 
-func (r *run) newClient(name string) *client { return newClient(name, r.scenario.Links, r.cluster) }
+func (r *run) newClient(name string) *client {
+	r.clients = append(r.clients, newClient(name, r.scenario.Links, r.cluster))
+	return r.clients[len(r.clients)-1]
+}
 
-func (r *run) weatherStorm() {
+func (r *run) beginStorm() {
 	s := r.scenario
 	r.cluster.startAll()
 	storm := &storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule, operator: r.operator}
@@ -95,8 +99,11 @@ func (r *run) weatherStorm() {
 		r.operator.doChores(r.newClient("chores"), s.Chores)
 	}
 	storm.begin()
-	r.advance(s.Storm)
+}
 
+func (r *run) weatherStorm() {
+	r.beginStorm()
+	r.advance(r.scenario.Storm)
 	r.logf("faults stop")
 	r.stormy = false
 	r.cluster.repair()

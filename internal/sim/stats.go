@@ -33,6 +33,7 @@ const (
 	Moves            Occurrence = "moves"
 	SystemMoves      Occurrence = "moves of the system shard"
 	Transfers        Occurrence = "transfers"
+	Checks           Occurrence = "checks of several replicas' hashes"
 	Snapshots        Occurrence = "snapshots installed"
 	Crashes          Occurrence = "crashes"
 	CrashesInJobs    Occurrence = "crashes within a job"

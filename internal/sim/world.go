@@ -19,6 +19,8 @@ type world struct {
 	stats  Stats
 	// stormy is true until faults stop.
 	stormy bool
+	// tampered says that a story has lost or changed committed data on purpose, so that nothing is held to the past.
+	tampered bool
 
 	agenda    agenda
 	scheduled int

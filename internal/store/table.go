@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
@@ -221,6 +220,12 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 	for ; t.cut < raft.Index(state.CutIndex); t.cut++ {
 		batch.Delete(t.owner.logKey(t.cut + 1))
 	}
+	t.flushVersions(batch)
+	return batch
+}
+
+func (t *Table) flushVersions(batch Batch) {
+	u := t.changes()
 	slices.SortFunc(u.rows, func(a, b row) int {
 		if order := bytes.Compare(u.arena[a.key:a.value], u.arena[b.key:b.value]); order != 0 {
 			return order
@@ -234,7 +239,6 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 		batch.Delete(u.arena[r.key:r.value])
 	}
 	u.arena, u.rows, u.doomed, u.newest, u.indexed = reuse(u.arena), reuse(u.rows), reuse(u.doomed), nil, 0
-	return batch
 }
 
 // reuse empties a buffer. One that was mostly unused is dropped, or every shard would keep what its busiest moment took.
@@ -243,45 +247,4 @@ func reuse[T any](buffer []T) []T {
 		return nil
 	}
 	return buffer[:0]
-}
-
-// Child is a replica that a split creates.
-type Child struct {
-	Address   Address
-	State     *wire.ReplicaState
-	Sessions  []StoredSession
-	Locks     []*wire.Lock
-	Decisions []*api.Attempt
-}
-
-// Split flushes the table and creates the children in the same batch. That is durable on return: the children will
-// write to their keys, and a parent that replayed its log after a crash would write under them.
-func (t *Table) Split(state *wire.ReplicaState, children []Child) []*Table {
-	batch := t.flushInto(state)
-	tables := make([]*Table, len(children))
-	for i, child := range children {
-		batch.Set(child.Address.key(stateTag), Encode(child.State))
-		for _, s := range child.Sessions {
-			batch.Set(child.Address.sessionKey(s.ID), Encode(s.Session))
-		}
-		for _, lock := range child.Locks {
-			batch.Set(child.Address.recordKey([]byte(lockName(lock))), Encode(lock))
-		}
-		for _, decision := range child.Decisions {
-			batch.Set(child.Address.recordKey([]byte(decisionName(decision))), Encode(decision))
-		}
-		tables[i] = t.store.OpenTable(child.Address, child.State)
-		tables[i].epoch = t.epoch // The cached keys change owner and stay true.
-	}
-	batch.Commit(true)
-	return tables
-}
-
-// Absorb flushes the table and ends the replica whose keys it has taken over, in one batch that is durable on return.
-func (t *Table) Absorb(state *wire.ReplicaState, right Address) {
-	batch := t.flushInto(state)
-	t.store.dissolve(batch, right)
-	batch.Commit(true)
-	// The cache may hold what was true of those keys before an earlier split.
-	t.epoch = t.store.epochs.Add(1)
 }

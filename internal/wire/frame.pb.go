@@ -56,7 +56,10 @@ type Frame struct {
 	Orders       []*Order   `protobuf:"bytes,21,rep,name=orders,proto3" json:"orders,omitempty"`
 	FailedOrders []*Order   `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
 	// How often the sender's log has been synced, in all its runs. Any vote or acknowledgement here rests on those syncs.
-	Syncs         uint64 `protobuf:"varint,23,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	Syncs uint64 `protobuf:"varint,23,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	// A leader's questions about a check, and the replicas' answers.
+	DigestsWanted []*Digest `protobuf:"bytes,30,rep,name=digests_wanted,json=digestsWanted,proto3" json:"digests_wanted,omitempty"`
+	Digests       []*Digest `protobuf:"bytes,31,rep,name=digests,proto3" json:"digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +255,90 @@ func (x *Frame) GetSyncs() uint64 {
 	return 0
 }
 
+func (x *Frame) GetDigestsWanted() []*Digest {
+	if x != nil {
+		return x.DigestsWanted
+	}
+	return nil
+}
+
+func (x *Frame) GetDigests() []*Digest {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// Digest is a replica's hash at the log index of a check.
+type Digest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Shard   uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Replica uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	Index   uint64                 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	// Unset if the replica is past that index and has none.
+	Hash          *uint64 `protobuf:"fixed64,4,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Digest) Reset() {
+	*x = Digest{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Digest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Digest) ProtoMessage() {}
+
+func (x *Digest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Digest.ProtoReflect.Descriptor instead.
+func (*Digest) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Digest) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *Digest) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+func (x *Digest) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Digest) GetHash() uint64 {
+	if x != nil && x.Hash != nil {
+		return *x.Hash
+	}
+	return 0
+}
+
 type Heartbeat struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -276,7 +363,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +375,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +388,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{1}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Heartbeat) GetSequence() uint64 {
@@ -395,7 +482,7 @@ type RaftMessage struct {
 
 func (x *RaftMessage) Reset() {
 	*x = RaftMessage{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +494,7 @@ func (x *RaftMessage) String() string {
 func (*RaftMessage) ProtoMessage() {}
 
 func (x *RaftMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +507,7 @@ func (x *RaftMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaftMessage.ProtoReflect.Descriptor instead.
 func (*RaftMessage) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{2}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RaftMessage) GetShard() uint64 {
@@ -527,7 +614,7 @@ type Round struct {
 
 func (x *Round) Reset() {
 	*x = Round{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +626,7 @@ func (x *Round) String() string {
 func (*Round) ProtoMessage() {}
 
 func (x *Round) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +639,7 @@ func (x *Round) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Round.ProtoReflect.Descriptor instead.
 func (*Round) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Round) GetId() uint64 {
@@ -588,7 +675,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +687,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +700,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Claim) GetShard() uint64 {
@@ -651,7 +738,7 @@ type RoundAnswer struct {
 
 func (x *RoundAnswer) Reset() {
 	*x = RoundAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +750,7 @@ func (x *RoundAnswer) String() string {
 func (*RoundAnswer) ProtoMessage() {}
 
 func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +763,7 @@ func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoundAnswer.ProtoReflect.Descriptor instead.
 func (*RoundAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RoundAnswer) GetIncarnation() uint64 {
@@ -720,7 +807,7 @@ type Inquiry struct {
 
 func (x *Inquiry) Reset() {
 	*x = Inquiry{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +819,7 @@ func (x *Inquiry) String() string {
 func (*Inquiry) ProtoMessage() {}
 
 func (x *Inquiry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +832,7 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
 func (*Inquiry) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Inquiry) GetShard() uint64 {
@@ -782,7 +869,7 @@ type MergeAnswer struct {
 
 func (x *MergeAnswer) Reset() {
 	*x = MergeAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +881,7 @@ func (x *MergeAnswer) String() string {
 func (*MergeAnswer) ProtoMessage() {}
 
 func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +894,7 @@ func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergeAnswer.ProtoReflect.Descriptor instead.
 func (*MergeAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MergeAnswer) GetLeft() uint64 {
@@ -850,7 +937,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +949,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +962,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Report) GetTerm() uint64 {
@@ -944,7 +1031,7 @@ type ShardReport struct {
 
 func (x *ShardReport) Reset() {
 	*x = ShardReport{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1043,7 @@ func (x *ShardReport) String() string {
 func (*ShardReport) ProtoMessage() {}
 
 func (x *ShardReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1056,7 @@ func (x *ShardReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardReport.ProtoReflect.Descriptor instead.
 func (*ShardReport) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ShardReport) GetShard() *api.Descriptor {
@@ -1045,7 +1132,7 @@ type ReportAck struct {
 
 func (x *ReportAck) Reset() {
 	*x = ReportAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1144,7 @@ func (x *ReportAck) String() string {
 func (*ReportAck) ProtoMessage() {}
 
 func (x *ReportAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1157,7 @@ func (x *ReportAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAck.ProtoReflect.Descriptor instead.
 func (*ReportAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReportAck) GetIncarnation() uint64 {
@@ -1102,7 +1189,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1201,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1214,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Order) GetKind() uint32 {
@@ -1188,7 +1275,7 @@ type SnapshotPart struct {
 
 func (x *SnapshotPart) Reset() {
 	*x = SnapshotPart{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1287,7 @@ func (x *SnapshotPart) String() string {
 func (*SnapshotPart) ProtoMessage() {}
 
 func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1300,7 @@ func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotPart.ProtoReflect.Descriptor instead.
 func (*SnapshotPart) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SnapshotPart) GetTransfer() uint64 {
@@ -1270,7 +1357,7 @@ type SnapshotOffer struct {
 
 func (x *SnapshotOffer) Reset() {
 	*x = SnapshotOffer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1369,7 @@ func (x *SnapshotOffer) String() string {
 func (*SnapshotOffer) ProtoMessage() {}
 
 func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1382,7 @@ func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotOffer.ProtoReflect.Descriptor instead.
 func (*SnapshotOffer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SnapshotOffer) GetFrom() uint64 {
@@ -1340,7 +1427,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1439,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1452,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SnapshotChunk) GetRecordKeys() [][]byte {
@@ -1410,7 +1497,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1509,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1522,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -1470,7 +1557,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd9\b\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xca\t\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -1497,7 +1584,15 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"report_ack\x18\x14 \x01(\v2\x19.shardd.wire.v1.ReportAckR\treportAck\x12-\n" +
 	"\x06orders\x18\x15 \x03(\v2\x15.shardd.wire.v1.OrderR\x06orders\x12:\n" +
 	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\x12\x14\n" +
-	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\"\xed\x02\n" +
+	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\x12=\n" +
+	"\x0edigests_wanted\x18\x1e \x03(\v2\x16.shardd.wire.v1.DigestR\rdigestsWanted\x120\n" +
+	"\adigests\x18\x1f \x03(\v2\x16.shardd.wire.v1.DigestR\adigests\"p\n" +
+	"\x06Digest\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
+	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
+	"\x05_hash\"\xed\x02\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -1618,64 +1713,67 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_frame_proto_rawDescData
 }
 
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*Frame)(nil),          // 0: shardd.wire.v1.Frame
-	(*Heartbeat)(nil),      // 1: shardd.wire.v1.Heartbeat
-	(*RaftMessage)(nil),    // 2: shardd.wire.v1.RaftMessage
-	(*Round)(nil),          // 3: shardd.wire.v1.Round
-	(*Claim)(nil),          // 4: shardd.wire.v1.Claim
-	(*RoundAnswer)(nil),    // 5: shardd.wire.v1.RoundAnswer
-	(*Inquiry)(nil),        // 6: shardd.wire.v1.Inquiry
-	(*MergeAnswer)(nil),    // 7: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),         // 8: shardd.wire.v1.Report
-	(*ShardReport)(nil),    // 9: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),      // 10: shardd.wire.v1.ReportAck
-	(*Order)(nil),          // 11: shardd.wire.v1.Order
-	(*SnapshotPart)(nil),   // 12: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),  // 13: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),  // 14: shardd.wire.v1.SnapshotChunk
-	(*SnapshotAck)(nil),    // 15: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 16: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 17: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 18: shardd.v1.Request
-	(*api.Reply)(nil),      // 19: shardd.v1.Reply
-	(*Entry)(nil),          // 20: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 21: shardd.wire.v1.ReplicaState
+	(*Digest)(nil),         // 1: shardd.wire.v1.Digest
+	(*Heartbeat)(nil),      // 2: shardd.wire.v1.Heartbeat
+	(*RaftMessage)(nil),    // 3: shardd.wire.v1.RaftMessage
+	(*Round)(nil),          // 4: shardd.wire.v1.Round
+	(*Claim)(nil),          // 5: shardd.wire.v1.Claim
+	(*RoundAnswer)(nil),    // 6: shardd.wire.v1.RoundAnswer
+	(*Inquiry)(nil),        // 7: shardd.wire.v1.Inquiry
+	(*MergeAnswer)(nil),    // 8: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),         // 9: shardd.wire.v1.Report
+	(*ShardReport)(nil),    // 10: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),      // 11: shardd.wire.v1.ReportAck
+	(*Order)(nil),          // 12: shardd.wire.v1.Order
+	(*SnapshotPart)(nil),   // 13: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),  // 14: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),  // 15: shardd.wire.v1.SnapshotChunk
+	(*SnapshotAck)(nil),    // 16: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil), // 17: shardd.v1.Descriptor
+	(*Cluster)(nil),        // 18: shardd.wire.v1.Cluster
+	(*api.Request)(nil),    // 19: shardd.v1.Request
+	(*api.Reply)(nil),      // 20: shardd.v1.Reply
+	(*Entry)(nil),          // 21: shardd.wire.v1.Entry
+	(*ReplicaState)(nil),   // 22: shardd.wire.v1.ReplicaState
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
-	1,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
-	2,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
-	3,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
-	5,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
-	6,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
-	16, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
-	12, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	15, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	17, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	18, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	19, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	4,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
-	16, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
-	7,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
-	8,  // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
-	10, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	11, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
-	11, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
-	4,  // 18: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
-	20, // 19: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	4,  // 20: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	4,  // 21: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	16, // 22: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	9,  // 23: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	16, // 24: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	13, // 25: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	21, // 26: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	2,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
+	3,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
+	4,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
+	6,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
+	7,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
+	17, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	13, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	16, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	18, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	19, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	20, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	5,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
+	17, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	8,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	9,  // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	11, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	12, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
+	12, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
+	1,  // 18: shardd.wire.v1.Frame.digests_wanted:type_name -> shardd.wire.v1.Digest
+	1,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
+	5,  // 20: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
+	21, // 21: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	5,  // 22: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	5,  // 23: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	17, // 24: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	10, // 25: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	17, // 26: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	14, // 27: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	22, // 28: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -1684,13 +1782,14 @@ func file_shardd_wire_v1_frame_proto_init() {
 		return
 	}
 	file_shardd_wire_v1_stored_proto_init()
+	file_shardd_wire_v1_frame_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -572,7 +572,7 @@ var File_shardd_wire_v1_peer_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xf6\x01\n" +
+	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xf6\x01\n" +
 	"\x04Card\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -608,7 +608,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x8e\x05\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x8c\x06\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -619,7 +619,9 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x04Join\x12\x17.shardd.wire.v1.Nothing\x1a\x17.shardd.wire.v1.Cluster\x129\n" +
 	"\x05Adopt\x12\x17.shardd.wire.v1.Cluster\x1a\x17.shardd.wire.v1.Nothing\x12@\n" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x12E\n" +
-	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLogB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
+	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12:\n" +
+	"\x06Rescue\x12\x17.shardd.wire.v1.Rescues\x1a\x17.shardd.wire.v1.NothingB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_peer_proto_rawDescOnce sync.Once
@@ -652,6 +654,8 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Founding)(nil),          // 14: shardd.wire.v1.Founding
 	(*Cluster)(nil),           // 15: shardd.wire.v1.Cluster
 	(*api.SurveyRequest)(nil), // 16: shardd.v1.SurveyRequest
+	(*Rescues)(nil),           // 17: shardd.wire.v1.Rescues
+	(*Holdings)(nil),          // 18: shardd.wire.v1.Holdings
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	10, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
@@ -672,18 +676,22 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	15, // 15: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
 	16, // 16: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
 	6,  // 17: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
-	1,  // 18: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 19: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 20: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 21: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	14, // 22: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 23: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	15, // 24: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 25: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	5,  // 26: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	7,  // 27: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
-	18, // [18:28] is the sub-list for method output_type
-	8,  // [8:18] is the sub-list for method input_type
+	1,  // 18: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
+	17, // 19: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
+	1,  // 20: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 21: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	2,  // 22: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	3,  // 23: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	14, // 24: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	4,  // 25: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	15, // 26: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 27: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	5,  // 28: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	7,  // 29: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	18, // 30: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
+	1,  // 31: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
+	20, // [20:32] is the sub-list for method output_type
+	8,  // [8:20] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -695,6 +703,7 @@ func file_shardd_wire_v1_peer_proto_init() {
 		return
 	}
 	file_shardd_wire_v1_frame_proto_init()
+	file_shardd_wire_v1_recovery_proto_init()
 	file_shardd_wire_v1_stored_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

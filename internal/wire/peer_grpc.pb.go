@@ -32,6 +32,8 @@ const (
 	Peer_Adopt_FullMethodName        = "/shardd.wire.v1.Peer/Adopt"
 	Peer_Report_FullMethodName       = "/shardd.wire.v1.Peer/Report"
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
+	Peer_Inventory_FullMethodName    = "/shardd.wire.v1.Peer/Inventory"
+	Peer_Rescue_FullMethodName       = "/shardd.wire.v1.Peer/Rescue"
 )
 
 // PeerClient is the client API for Peer service.
@@ -59,6 +61,9 @@ type PeerClient interface {
 	Report(ctx context.Context, in *api.SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReportPage], error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
+	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
+	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
+	Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallOption) (*Nothing, error)
 }
 
 type peerClient struct {
@@ -184,6 +189,35 @@ func (c *peerClient) Traffic(ctx context.Context, in *TrafficRequest, opts ...gr
 	return out, nil
 }
 
+func (c *peerClient) Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[3], Peer_Inventory_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Nothing, Holdings]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_InventoryClient = grpc.ServerStreamingClient[Holdings]
+
+func (c *peerClient) Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallOption) (*Nothing, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Nothing)
+	err := c.cc.Invoke(ctx, Peer_Rescue_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -209,6 +243,9 @@ type PeerServer interface {
 	Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
+	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
+	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
+	Rescue(context.Context, *Rescues) (*Nothing, error)
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -248,6 +285,12 @@ func (UnimplementedPeerServer) Report(*api.SurveyRequest, grpc.ServerStreamingSe
 }
 func (UnimplementedPeerServer) Traffic(context.Context, *TrafficRequest) (*TrafficLog, error) {
 	return nil, status.Error(codes.Unimplemented, "method Traffic not implemented")
+}
+func (UnimplementedPeerServer) Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error {
+	return status.Error(codes.Unimplemented, "method Inventory not implemented")
+}
+func (UnimplementedPeerServer) Rescue(context.Context, *Rescues) (*Nothing, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rescue not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -421,6 +464,35 @@ func _Peer_Traffic_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Inventory_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(Nothing)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PeerServer).Inventory(m, &grpc.GenericServerStream[Nothing, Holdings]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_InventoryServer = grpc.ServerStreamingServer[Holdings]
+
+func _Peer_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Rescues)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Rescue(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Rescue_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Rescue(ctx, req.(*Rescues))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -456,6 +528,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Traffic",
 			Handler:    _Peer_Traffic_Handler,
 		},
+		{
+			MethodName: "Rescue",
+			Handler:    _Peer_Rescue_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -472,6 +548,11 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Report",
 			Handler:       _Peer_Report_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Inventory",
+			Handler:       _Peer_Inventory_Handler,
 			ServerStreams: true,
 		},
 	},

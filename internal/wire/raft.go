@@ -8,12 +8,8 @@ import (
 // EntryFrom is an entry as it is stored and sent. It shares the entry's data.
 func EntryFrom(e raft.Entry) *Entry {
 	entry := &Entry{Term: uint64(e.Term), Data: e.Data}
-	if m := e.Members; m != nil {
-		entry.Membership = &Membership{
-			Voters:   meta.Convert[uint64](m.Voters),
-			Outgoing: meta.Convert[uint64](m.Outgoing),
-			Learners: meta.Convert[uint64](m.Learners),
-		}
+	if e.Members != nil {
+		entry.Membership = MembershipFrom(*e.Members)
 	}
 	return entry
 }
@@ -21,14 +17,22 @@ func EntryFrom(e raft.Entry) *Entry {
 // At is the reverse of EntryFrom.
 func (x *Entry) At(index raft.Index) raft.Entry {
 	entry := raft.Entry{Index: index, Term: raft.Term(x.Term), Data: x.Data}
-	if m := x.Membership; m != nil {
-		entry.Members = &raft.Membership{
-			Voters:   meta.Convert[raft.ID](m.Voters),
-			Outgoing: meta.Convert[raft.ID](m.Outgoing),
-			Learners: meta.Convert[raft.ID](m.Learners),
-		}
+	if x.Membership != nil {
+		entry.Members = new(x.Membership.Members())
 	}
 	return entry
+}
+
+// MembershipFrom is a membership as it is stored and sent.
+func MembershipFrom(m raft.Membership) *Membership {
+	return &Membership{Voters: meta.Convert[uint64](m.Voters), Outgoing: meta.Convert[uint64](m.Outgoing), Learners: meta.Convert[uint64](m.Learners)}
+}
+
+// Members is the reverse of MembershipFrom.
+func (x *Membership) Members() raft.Membership {
+	return raft.Membership{
+		Voters: meta.Convert[raft.ID](x.GetVoters()), Outgoing: meta.Convert[raft.ID](x.GetOutgoing()), Learners: meta.Convert[raft.ID](x.GetLearners()),
+	}
 }
 
 // MessageFrom is a shard's Raft message as it is sent.

@@ -559,6 +559,7 @@ type Settings struct {
 	HistoryMs        int64                  `protobuf:"varint,4,opt,name=history_ms,json=historyMs,proto3" json:"history_ms,omitempty"`
 	RepairAfterMs    int64                  `protobuf:"varint,5,opt,name=repair_after_ms,json=repairAfterMs,proto3" json:"repair_after_ms,omitempty"`
 	Balance          bool                   `protobuf:"varint,6,opt,name=balance,proto3" json:"balance,omitempty"`
+	CheckIntervalMs  int64                  `protobuf:"varint,7,opt,name=check_interval_ms,json=checkIntervalMs,proto3" json:"check_interval_ms,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -633,6 +634,13 @@ func (x *Settings) GetBalance() bool {
 		return x.Balance
 	}
 	return false
+}
+
+func (x *Settings) GetCheckIntervalMs() int64 {
+	if x != nil {
+		return x.CheckIntervalMs
+	}
+	return 0
 }
 
 type HardState struct {
@@ -822,7 +830,9 @@ type Command struct {
 	// Versions replaced at or below it may go.
 	Horizon int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	// Takes in the frozen shard that the descriptor names.
-	Absorb        bool `protobuf:"varint,7,opt,name=absorb,proto3" json:"absorb,omitempty"`
+	Absorb bool `protobuf:"varint,7,opt,name=absorb,proto3" json:"absorb,omitempty"`
+	// Has every replica hash itself.
+	Check         *api.Check `protobuf:"bytes,10,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -904,6 +914,13 @@ func (x *Command) GetAbsorb() bool {
 		return x.Absorb
 	}
 	return false
+}
+
+func (x *Command) GetCheck() *api.Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
 }
 
 type SplitCommand struct {
@@ -1572,7 +1589,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"\x06ACTIVE\x10\x00\x12\v\n" +
 	"\aLEAVING\x10\x01\x12\v\n" +
-	"\aRETIRED\x10\x02\"\xd6\x01\n" +
+	"\aRETIRED\x10\x02\"\x82\x02\n" +
 	"\bSettings\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12,\n" +
 	"\x12failure_timeout_ms\x18\x02 \x01(\rR\x10failureTimeoutMs\x12\x1f\n" +
@@ -1581,7 +1598,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"history_ms\x18\x04 \x01(\x03R\thistoryMs\x12&\n" +
 	"\x0frepair_after_ms\x18\x05 \x01(\x03R\rrepairAfterMs\x12\x18\n" +
-	"\abalance\x18\x06 \x01(\bR\abalance\"3\n" +
+	"\abalance\x18\x06 \x01(\bR\abalance\x12*\n" +
+	"\x11check_interval_ms\x18\a \x01(\x03R\x0fcheckIntervalMs\"3\n" +
 	"\tHardState\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
 	"\x04vote\x18\x02 \x01(\x04R\x04vote\"\\\n" +
@@ -1595,7 +1613,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x02 \x01(\v2\x1a.shardd.wire.v1.MembershipR\n" +
 	"membership\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xff\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xa7\x02\n" +
 	"\aCommand\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\x12)\n" +
@@ -1603,7 +1621,9 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05split\x18\x04 \x01(\v2\x1c.shardd.wire.v1.SplitCommandR\x05split\x121\n" +
 	"\breshaped\x18\x05 \x01(\v2\x15.shardd.v1.DescriptorR\breshaped\x12\x18\n" +
 	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\x12\x16\n" +
-	"\x06absorb\x18\a \x01(\bR\x06absorb\"U\n" +
+	"\x06absorb\x18\a \x01(\bR\x06absorb\x12&\n" +
+	"\x05check\x18\n" +
+	" \x01(\v2\x10.shardd.v1.CheckR\x05check\"U\n" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
@@ -1697,9 +1717,10 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*api.Grant)(nil),       // 20: shardd.v1.Grant
 	(*api.Writes)(nil),      // 21: shardd.v1.Writes
 	(*api.Descriptor)(nil),  // 22: shardd.v1.Descriptor
-	(*api.Attempt)(nil),     // 23: shardd.v1.Attempt
-	(*api.Transaction)(nil), // 24: shardd.v1.Transaction
-	(*api.Result)(nil),      // 25: shardd.v1.Result
+	(*api.Check)(nil),       // 23: shardd.v1.Check
+	(*api.Attempt)(nil),     // 24: shardd.v1.Attempt
+	(*api.Transaction)(nil), // 25: shardd.v1.Transaction
+	(*api.Result)(nil),      // 26: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	5,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -1714,18 +1735,19 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	21, // 9: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
 	13, // 10: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
 	22, // 11: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	22, // 12: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	16, // 13: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	23, // 14: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	24, // 15: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
-	18, // 16: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	19, // 17: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	25, // 18: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	23, // 12: shardd.wire.v1.Command.check:type_name -> shardd.v1.Check
+	22, // 13: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	16, // 14: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	24, // 15: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	25, // 16: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
+	18, // 17: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	19, // 18: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	26, // 19: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }

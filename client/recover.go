@@ -1,0 +1,60 @@
+package client
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Recovery is what it takes, or took, to go on without the nodes that are down. It is empty if no shard has lost its majority.
+type Recovery struct {
+	// WriteOff is the nodes that may never take part again.
+	WriteOff []NodeID
+	// Losses has the system shard first, and then users' keys in order.
+	Losses []Loss
+}
+
+// Loss is keys whose shard has lost its majority, and so perhaps some acknowledged writes.
+type Loss struct {
+	// Shard is 0 if no replica is left to tell.
+	Shard ShardID
+	// System marks the cluster's own shard, which holds the nodes, settings and grants.
+	System bool
+	Range  Range
+	// Survivor has the replica that the keys go on from. It is 0 if there is none: users' keys then start empty, and the
+	// system shard from the newest copy that any node has kept.
+	Survivor NodeID
+	// Revision is that of the last write which the survivor has applied. Later ones may be lost.
+	Revision int64
+}
+
+// PlanRecovery finds the shards that cannot elect a leader without the nodes that are down. It changes nothing.
+func (a *Admin) PlanRecovery(ctx context.Context) (Recovery, error) {
+	return a.recover(ctx, &api.RecoverRequest{})
+}
+
+// Recover retires the nodes that a plan writes off, starts the shards that have lost their majority again from their most
+// advanced survivors, and returns what it did. This can lose acknowledged writes and cannot be undone, so it is for nodes
+// that are gone for good. It fails rather than write off a node that the plan does not name, and is safe to repeat.
+//
+// A watch or a read of the recovered keys from an earlier revision gets [ErrCompacted].
+func (a *Admin) Recover(ctx context.Context, plan Recovery) (Recovery, error) {
+	return a.recover(ctx, &api.RecoverRequest{Apply: true, WriteOff: meta.Convert[uint32](plan.WriteOff)})
+}
+
+func (a *Admin) recover(ctx context.Context, request *api.RecoverRequest) (Recovery, error) {
+	response, err := a.conn.Recover(ctx, request)
+	if err != nil {
+		return Recovery{}, fmt.Errorf("recover: %w", err)
+	}
+	recovery := Recovery{WriteOff: meta.Convert[NodeID](response.WriteOff)}
+	for _, loss := range response.Losses {
+		recovery.Losses = append(recovery.Losses, Loss{
+			Shard: ShardID(loss.Shard), System: ShardID(loss.Shard) == meta.SystemShard, Range: Range(meta.RangeFrom(loss.Keys)),
+			Survivor: NodeID(loss.Survivor), Revision: loss.Revision,
+		})
+	}
+	return recovery, nil
+}

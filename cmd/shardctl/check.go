@@ -1,0 +1,113 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+type checkJSON struct {
+	Shard     client.ShardID    `json:"shard"`
+	Index     uint64            `json:"index"`
+	Agree     bool              `json:"agree"`
+	Hashes    map[string]string `json:"hashes"`
+	Odd       []string          `json:"odd"`
+	Unchecked []string          `json:"unchecked"`
+}
+
+func checkCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "check",
+		Short: "Compare the replicas of every shard, and replace any that differs",
+		Long: `Have the replicas of every shard hash themselves at one index of their log, and compare the hashes. The shards serve meanwhile.
+A replica that differs from a majority is named, and the cluster replaces it. If any differ, it exits 1.
+The cluster also does this by itself, slowly, once in each check-interval.`,
+		Example: "  shardctl check",
+		Args:    operands(0, 0),
+		RunE: a.reading(func([]string) error {
+			return a.job(func(ctx context.Context, db *client.Client) error { return a.check(ctx, db.Admin()) })
+		}),
+	}
+}
+
+func (a *app) check(ctx context.Context, admin *client.Admin) error {
+	var checks []client.ShardCheck
+	shown := startProgress("checking")
+	err := a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+		go a.resetWhileLed(ctx, stall, func(ctx context.Context) ([]client.Shard, error) {
+			system, err := admin.SystemShards(ctx)
+			if err != nil {
+				return nil, err
+			}
+			shards, err := admin.Shards(ctx)
+			if len(system) == 0 || checkCovered(shards) != nil {
+				return nil, err
+			}
+			return append(system, shards...), err
+		}, func(client.Shard) bool { return true })
+		return admin.Check(ctx, func(check client.ShardCheck) {
+			checks = append(checks, check)
+			stall.Reset(a.timeout)
+			shown.set("checked " + english.Plural(len(checks), "shard", ""))
+		})
+	})
+	shown.finish()
+	slices.SortFunc(checks, func(a, b client.ShardCheck) int { return cmp.Compare(a.Shard, b.Shard) })
+	differing := slices.DeleteFunc(slices.Clone(checks), client.ShardCheck.Agree)
+	switch {
+	case a.out.json:
+		err = errors.Join(err, list(a.out, checks, checkObject, nil, nil))
+	case len(differing) > 0:
+		err = errors.Join(err, list(a.out, differing, checkObject, []string{"SHARD", "INDEX", "HASHES", "VERDICT"}, checkCells))
+	case err == nil:
+		_, err = fmt.Fprintln(a.out, agreement(checks))
+	}
+	if len(differing) > 0 {
+		return failure{errors.Join(fmt.Errorf("the replicas of %s differ", english.Plural(len(differing), "shard", "")), err), exitNo}
+	}
+	return err
+}
+
+// agreement counts users' shards, as status does.
+func agreement(checks []client.ShardCheck) string {
+	var unchecked []client.NodeID
+	for _, check := range checks {
+		unchecked = append(unchecked, check.Unchecked...)
+	}
+	words := fmt.Sprintf("ok, the replicas agree in %s and the system shard", english.Plural(len(checks)-1, "shard", ""))
+	if len(unchecked) > 0 {
+		words += fmt.Sprintf("; %s on %s could not be checked, being down or far behind", english.Plural(len(unchecked), "replica", ""),
+			english.WordSeries(idStrings(slices.Compact(slices.Sorted(slices.Values(unchecked)))), "and"))
+	}
+	return words
+}
+
+func checkObject(c client.ShardCheck) checkJSON {
+	object := checkJSON{Shard: c.Shard, Index: c.Index, Agree: c.Agree(), Hashes: map[string]string{}, Odd: idStrings(c.Odd), Unchecked: idStrings(c.Unchecked)}
+	for node, hash := range c.Hashes {
+		object.Hashes[node.String()] = hash.String()
+	}
+	return object
+}
+
+func checkCells(c client.ShardCheck) []string {
+	var hashes []string
+	for _, node := range slices.Sorted(maps.Keys(c.Hashes)) {
+		hashes = append(hashes, fmt.Sprintf("%v=%v", node, c.Hashes[node]))
+	}
+	verdict := "no majority agrees, so nothing is replaced"
+	if len(c.Odd) > 0 {
+		verdict = "replacing the replica on " + english.WordSeries(idStrings(c.Odd), "and")
+	}
+	return []string{fmt.Sprint(c.Shard), fmt.Sprint(c.Index), strings.Join(hashes, " "), verdict}
+}

@@ -1,0 +1,32 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/shardd/shardd/api"
+)
+
+// Recover has some node plan a recovery or carry one out, and joins the parts of its answer.
+func (c *Conn) Recover(ctx context.Context, request *api.RecoverRequest) (whole *api.RecoverResponse, err error) {
+	call := func(ctx context.Context, admin api.AdminClient) error {
+		parts, err := admin.Recover(ctx, request)
+		for whole = (&api.RecoverResponse{}); err == nil; {
+			var part *api.RecoverResponse
+			part, err = parts.Recv()
+			whole.WriteOff, whole.Losses = append(whole.WriteOff, part.GetWriteOff()...), append(whole.Losses, part.GetLosses()...)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	}
+	if request.Apply {
+		// A second attempt would not know which losses the first had dealt with.
+		err = c.change(ctx, once, call)
+	} else {
+		err = c.onAnyMember(ctx, persistent, call)
+	}
+	return whole, err
+}

@@ -1,0 +1,295 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/internal/salvage"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+var disasters = flag.Uint64("disasters", 20, "how many storms end in a disaster and a recovery")
+
+// lose ends nodes for good. From then on the past may be undone.
+func (s *script) lose(nodes ...meta.NodeID) {
+	for _, id := range nodes {
+		s.node(id).stopForGood()
+	}
+	s.tampered = true
+}
+
+// look waits until every node that is left runs.
+func (s *script) look() *salvage.Look {
+	s.advance(100 * ms)
+	s.until("the survivors are up", func() bool {
+		return len(s.cluster.where(func(m *machine) bool { return !m.gone && m.process == nil })) == 0
+	})
+	var nodes []salvage.Node
+	for _, m := range s.cluster.where(func(m *machine) bool { return !m.gone }) {
+		holdings := m.process.node.Inventory()
+		holdings.Replicas = m.process.node.Holdings(0, math.MaxInt)
+		nodes = append(nodes, salvage.Node{ID: m.id, Holdings: holdings})
+	}
+	return salvage.NewLook(nodes)
+}
+
+// recover does what a server does for an operator, and calls between after each step.
+func (s *script) recover(between func()) (losses []*api.Loss) {
+	operator, deadline := s.newClient("recovery"), s.now+time.Minute
+	for earlier := (salvage.Step{}); ; {
+		next := s.look().Next()
+		step := next.Confirm(earlier)
+		s.expect(s.now < deadline, "an end to the recovery, not %v", next)
+		if earlier = next; step.Done() {
+			return losses
+		}
+		if !step.Wait {
+			s.logf("recovery: %v", step)
+			s.take(operator, step)
+			for _, order := range step.Orders {
+				losses = append(losses, order.Losses...)
+			}
+			earlier = salvage.Step{}
+			between()
+		}
+	}
+}
+
+func (s *script) take(operator *client, step salvage.Step) {
+	if len(step.Orders) == 0 {
+		s.edit(operator, func(record *wire.Cluster) { record.Members = record.Retiring(step.WriteOff).Members })
+	}
+	for _, heir := range step.Unnamed() {
+		call := &router.Call{Kind: router.Write, System: true, Key: meta.ShardCounterKey, Change: router.Change{Kind: api.Write_ADD, Delta: 1}}
+		s.await(s.beginOrder(operator, call, "ADD to the shard counter"))
+		heir.Id = uint64(call.Result.Sum)
+	}
+	for _, order := range step.Orders {
+		if p := s.node(order.Node).process; p != nil {
+			p.node.Rescue([]*wire.Rescue{decode(store.Encode(order.Rescue), &wire.Rescue{})})
+		}
+	}
+}
+
+func (s *script) edit(c *client, change func(*wire.Cluster)) (record *wire.Cluster) {
+	s.operator.insist(c, change, func(changed *wire.Cluster) { record = changed })
+	s.until("the record is changed", func() bool { return record != nil })
+	return record
+}
+
+// replenish adds nodes until every shard can have its replicas, and wants them all whole, alike, and alone on their disks.
+func (s *script) replenish() {
+	c := s.newClient("afterwards")
+	for len(s.cluster.staying()) < s.cluster.replicas {
+		m := s.cluster.addMachine()
+		m.capacity = largeDisk
+		m.admit(s.edit(c, func(record *wire.Cluster) { record.Members = append(record.Members[:m.id-1], m.member()) }), nil)
+		m.start()
+	}
+	s.cluster.repair()
+	var unrest error
+	for deadline := s.now + balancingLimit; s.now < deadline; s.advance(500 * ms) {
+		unrest = checkShards(s.cluster)
+		for _, m := range s.cluster.staying() {
+			if unrest == nil {
+				unrest = checkDisk(m)
+			}
+		}
+		if unrest == nil {
+			break
+		}
+	}
+	s.expect(unrest == nil, "a whole cluster, but %v", unrest)
+	for view := range s.node(s.cluster.staying()[0].id).views() {
+		defer func() {
+			call := &router.Call{Kind: router.Check, Key: view.Descriptor.Range.Start, System: view.Descriptor.ID == meta.SystemShard}
+			s.await(s.beginOrder(c, call, "CHECK"))
+			s.expect(agree(call.Checked, len(call.Checked.Hashes)), "replicas that agree, not %v", call.Checked)
+		}()
+	}
+}
+
+// read is a get that no checker of histories sees.
+func (s *script) read(c *client, key string) *api.Result {
+	call := &router.Call{Kind: router.Get, Key: key}
+	s.await(s.beginOrder(c, call, "GET %q", key))
+	return call.Result
+}
+
+// playDisaster is play for a story whose history is not meant to hold.
+func playDisaster(t *testing.T, nodes int, story func(*script)) {
+	t.Helper()
+	play(t, nodes, func(s *script) {
+		s.unhealable = true
+		story(s)
+		s.replenish()
+	})
+}
+
+func (s *script) expectLosses(got []*api.Loss, want ...string) {
+	var names []string
+	salvage.SortLosses(got)
+	for _, loss := range got {
+		names = append(names, fmt.Sprintf("shard %d %v from n%d", loss.Shard, meta.RangeFrom(loss.Keys), loss.Survivor))
+	}
+	s.expect(slices.Equal(names, want), "the losses %q, not %q", want, names)
+}
+
+func (s *script) expectSurvivor(key, value string) {
+	s.expect(string(s.read(s.user, key).Value) == value, "%q under %q", value, key)
+}
+
+func TestStoryARecoveryKeepsAWriteThatTheSurvivorNeverKnewToBeCommitted(t *testing.T) {
+	playDisaster(t, 3, func(s *script) {
+		before := s.put("k", "old")
+		s.untilQuiet(first, n1, n2, n3)
+		s.crash(n2)
+		known := s.replica(n3, first).Raft.Commit
+		s.hold(n1, n3, messages(first, func(m raft.Message) bool { return m.Commit > known }))
+		s.put("k", "acknowledged")
+		s.lose(n1, n2)
+		s.heal()
+		s.expect(s.replica(n3, first).Raft.Commit == known, "n3 has not heard of the commit")
+		s.expect(slices.Equal(s.look().Plan().WriteOff, []meta.NodeID{n1, n2}), "a plan to write off n1 and n2")
+		s.expectLosses(s.recover(func() {}), `shard 1 ["", "") from n3`, `shard 2 ["", "") from n3`)
+		s.expectSurvivor("k", "acknowledged")
+		past := &router.Call{Kind: router.Page, Scan: &api.ScanPage{Revision: int64(before)}}
+		s.expectRefusal(s.beginOrder(s.user, past, "SCAN of the past"), router.ErrCompacted, "")
+	})
+}
+
+func TestStoryARecoveryTakesFromAnOldReplicaOnlyTheKeysThatNoLivingShardHolds(t *testing.T) {
+	playDisaster(t, 6, func(s *script) {
+		for _, key := range []string{"a", "m", "x"} {
+			s.put(key, "old")
+		}
+		s.untilQuiet(first, n1, n2, n3)
+		s.crash(n3)
+		s.split("t")
+		middle := s.split("g")
+		s.move(middle, n3, n4)
+		s.move(middle, n2, n5)
+		s.put("m", "new")
+		s.put("x", "lost")
+		s.lose(n1, n2)
+		s.start(n3)
+		s.expectLosses(s.recover(func() {}), `shard 1 ["", "") from n3`, `shard 2 ["", "g") from n3`, `shard 2 ["t", "") from n3`)
+		s.expectSurvivor("a", "old")
+		s.expectSurvivor("m", "new")
+		s.expectSurvivor("x", "old")
+	})
+}
+
+func TestStoryARecoveryStartsEmptyWhatNoNodeHasAndKeepsTheSettings(t *testing.T) {
+	playDisaster(t, 4, func(s *script) {
+		s.put("k", "lost")
+		s.edit(s.user, func(record *wire.Cluster) { record.Settings.ShardBytes = 12345678 })
+		s.until("n4 has the record", func() bool { return s.node(n4).process.record.Settings.ShardBytes == 12345678 })
+		s.lose(n1, n2, n3)
+		s.expectLosses(s.recover(func() {}), `shard 1 ["", "") from n0`, `shard 0 ["", "") from n0`)
+		s.expect(s.read(s.user, "k").Outcome == api.Outcome_NOT_FOUND, "no key")
+		s.expect(s.edit(s.user, func(*wire.Cluster) {}).Settings.ShardBytes == 12345678, "the setting")
+	})
+}
+
+func TestStoryARecoveryChangesNothingWhileEveryShardHasAMajority(t *testing.T) {
+	play(t, 4, func(s *script) {
+		s.split("m")
+		s.crash(n1)
+		s.node(n1).gone = true
+		look := s.look()
+		s.node(n1).gone = false
+		s.expect(len(look.Plan().WriteOff) == 0 && look.Next().Done(), "nothing to do, not %v", look.Next())
+	})
+}
+
+// A seed's storm is cut short by the death of some nodes, whatever the shards are in the middle of.
+func TestARecoveryInAnyStateGivesAWholeClusterAndNamesEveryRangeThatLostAWrite(t *testing.T) {
+	if *seed != 0 {
+		playStormAndDisaster(t, *seed, os.Stdout)
+		return
+	}
+	for i := range *disasters {
+		playStormAndDisaster(t, *from+i, nil)
+	}
+}
+
+func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
+	w := newWorld(seed, trace)
+	drawn := drawScenario(w)
+	// No key expires, so that one which is missing was lost.
+	drawn.Chores, drawn.Calls.Flood, drawn.Calls.Expiring, drawn.SmallDisks = nil, false, 0, 0
+	s := &script{run: newRun(w, drawn)}
+	defer s.cluster.release()
+	defer func() { s.report(t, seed, recover()) }()
+	s.beginStorm()
+	s.advance(s.between(time.Second, max(drawn.Storm, 2*time.Second)))
+	s.stormy, s.schedule.stopped = false, true
+	for _, c := range s.clients {
+		c.die()
+	}
+	applied := map[string]meta.Revision{}
+	for _, key := range drawn.Calls.Keys {
+		applied[key] = s.cluster.watch.versions.newest(meta.Only(key))
+	}
+	for _, call := range s.history.calls {
+		if call.wrote() && call.change.Kind != api.Write_DELETE {
+			applied[call.key] = max(applied[call.key], call.revision())
+		}
+	}
+	running := s.cluster.staying()
+	for _, i := range s.random.Perm(len(running))[:1+s.random.IntN(len(running)-1)] {
+		s.lose(running[i].id)
+	}
+	s.cluster.repair()
+
+	// Some nodes lose their power in the middle of each step.
+	losses := s.recover(func() {
+		if s.chance(0.3) {
+			s.advance(s.upTo(100 * ms))
+			m := pick(s.world, s.cluster.staying()...)
+			m.crash()
+			m.start()
+		}
+	})
+	c := s.newClient("reader")
+	s.edit(c, func(record *wire.Cluster) {
+		for _, member := range record.Members {
+			if s.node(meta.NodeID(member.Id)).gone && member.State == wire.Member_ACTIVE {
+				member.State = wire.Member_LEAVING
+			}
+		}
+	})
+	found := map[string]*api.Result{}
+	for _, key := range drawn.Calls.Keys {
+		found[key] = s.read(c, key)
+	}
+	s.replenish()
+	for _, key := range drawn.Calls.Keys {
+		s.expectNoSilentLoss(key, applied[key], found[key], losses)
+	}
+}
+
+// expectNoSilentLoss takes the key's last write that was acknowledged, or stored by any replica.
+func (s *script) expectNoSilentLoss(key string, applied meta.Revision, found *api.Result, losses []*api.Loss) {
+	if slices.ContainsFunc(losses, func(loss *api.Loss) bool { return loss.Shard != 1 && meta.RangeFrom(loss.Keys).Contains(key) }) {
+		return
+	}
+	since := s.cluster.watch.versions.between(meta.Only(key), applied-1, meta.Newest-1)
+	kept := meta.Revision(found.Revision) >= applied
+	if found.Outcome == api.Outcome_NOT_FOUND {
+		kept = applied == 0 || slices.ContainsFunc(since, func(v version) bool { return v.deleted })
+	}
+	s.expect(kept, "one of %v, not %v", since, found)
+}

@@ -1,0 +1,14 @@
+package raft
+
+import "math"
+
+// Uncommitted returns the entries that this replica does not know to be committed.
+func (r *Raft) Uncommitted() []Entry {
+	return r.log.entries(r.log.commit, r.log.last().Index, math.MaxInt)
+}
+
+// Salvage takes entries for committed on the host's word, to get at what a lost majority may have acknowledged.
+// It voids every promise of Raft's, so no replica of the group may ever lead again.
+func (r *Raft) Salvage(through Index) {
+	r.log.commit = max(r.log.commit, min(through, r.log.last().Index))
+}
