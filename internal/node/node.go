@@ -44,6 +44,7 @@ type Node struct {
 	budget         budget
 
 	clock     clock
+	floor     floor
 	peers     peers
 	disk      disk
 	round     round
@@ -120,6 +121,7 @@ func (n *Node) Tick() {
 	n.ticks++
 	n.tickPeers()
 	n.compareClocks()
+	n.floor.tick(&n.clock, n.cfg.Limits.Retention)
 	n.tickRescues()
 	n.tickReplicas()
 	n.tickSnapshots()

@@ -41,7 +41,7 @@ func (n *Node) stamp(r *replica, batches []*api.Writes) *wire.Command {
 		writes += len(batch.Writes)
 	}
 	command := &wire.Command{Writes: batches, Revision: int64(n.clock.stamp(writes))}
-	command.Floor, command.Horizon = int64(n.clock.now.Add(-n.cfg.Limits.Retention)), int64(n.horizon(r))
+	command.Floor, command.Horizon = int64(min(n.floor.revision, n.clock.now.Add(-n.cfg.Limits.Retention))), int64(n.horizon(r))
 	return command
 }
 

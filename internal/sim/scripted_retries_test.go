@@ -97,3 +97,20 @@ func TestStoryAWriteOlderThanItsRetryRecordIsNotAppliedAgain(t *testing.T) {
 		s.expect(s.await(s.beginCall(c, "x", increment())).result.Sum == 2, "the client goes on")
 	}, func(s *scenario) { s.Limits.Retention = retention })
 }
+
+func TestStoryARequestIDStillProtectsAfterEveryClockLeapsAhead(t *testing.T) {
+	play(t, 3, func(s *script) {
+		add := func(c *client) *api.Result {
+			call := &router.Call{Kind: router.Write, System: true, Key: "n", Change: router.Change{Kind: api.Write_ADD, Delta: 1, RequestID: "once"}}
+			s.await(s.beginOrder(c, call, "ADD under a request id"))
+			return call.Result
+		}
+		add(s.user)
+		for _, m := range s.cluster.machines {
+			m.skew += time.Hour
+		}
+		s.until("the clock has leapt", func() bool { return s.node(n1).process.node.Clock() > epoch.Add(time.Hour) })
+		s.advance(failureTimeout)
+		s.expect(add(s.newClient("twin")).Sum == 1, "the first result again")
+	})
+}
