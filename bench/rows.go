@@ -133,6 +133,11 @@ var allRows = []*row{
 	},
 	threeShards,
 	{
+		name: "put-50k", title: "the same, 50,000 callers", setup: emptyCluster(3), duration: medium,
+		measure: calls(workload.Put, 50_000), targets: []target{atLeast(rate, 0.7, ofBaseline)},
+		baseline: threeShards, sharddOnly: true,
+	},
+	{
 		name: "put-48-shards", title: "put over 48 shards, 1,024 callers", setup: emptyCluster(48), duration: medium,
 		measure: calls(workload.Put, 1024), targets: []target{atLeast(rate, 0.75, ofBaseline)},
 		baseline: threeShards, sharddOnly: true,

@@ -4,7 +4,12 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +20,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/testcluster"
 )
 
 var fullOverload = flag.Bool("overload", false, "run the tests of overload at full size")
@@ -32,6 +38,8 @@ type flooded struct {
 	*cluster
 	memory int
 	keys   []string
+	// hangUp closes the connections that the test has made since the start.
+	hangUp *[]io.Closer
 }
 
 func startFlooded(t *testing.T) flooded {
@@ -39,7 +47,52 @@ func startFlooded(t *testing.T) flooded {
 	c := startFixedCluster(t, 3, "--memory", fmt.Sprint(memory))
 	// A machine that runs the callers too can starve a node for longer than the default.
 	c.set("failure-timeout", "5s")
-	return flooded{cluster: c, memory: memory, keys: c.cut(16)}
+	f := flooded{cluster: c, memory: memory, keys: c.cut(16), hangUp: new([]io.Closer)}
+	before := make([]holdings, len(c.Nodes))
+	for i, node := range c.Nodes {
+		before[i] = f.holdings(node)
+	}
+	t.Cleanup(func() { f.checkNoLeak(before) })
+	return f
+}
+
+// holdings is a node's goroutines, and its open files apart from those in its directory.
+type holdings struct{ goroutines, files int }
+
+func (f flooded) holdings(node *testcluster.Node) (h holdings) {
+	response, err := http.Get("http://" + node.HTTP + "/debug/pprof/goroutine?debug=1")
+	check(f.t, err)
+	defer response.Body.Close()
+	_, err = fmt.Fscanf(response.Body, "goroutine profile: total %d", &h.goroutines)
+	check(f.t, err)
+	// Only Linux lists them.
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", node.PID()))
+	for _, link := range links {
+		if path, _ := os.Readlink(link); !strings.HasPrefix(path, node.Data) || strings.HasSuffix(path, "(deleted)") {
+			h.files++
+		}
+	}
+	return h
+}
+
+// checkNoLeak allows for the connections that nodes open to each other when they first need them, and keep.
+func (f flooded) checkNoLeak(before []holdings) {
+	const spareGoroutines, spareFiles = 80, 12
+	for _, connection := range *f.hangUp {
+		connection.Close()
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(f.t.Context()), generous)
+	defer cancel()
+	for i, node := range f.Nodes {
+		var now holdings
+		check(f.t, testcluster.Await(ctx, func() error {
+			if now = f.holdings(node); now.goroutines > before[i].goroutines+spareGoroutines || now.files > before[i].files+spareFiles {
+				return fmt.Errorf("%v had %+v before the flood, and keeps %+v", node.ID, before[i], now)
+			}
+			return nil
+		}))
+		f.t.Logf("%v had %+v before the flood, and %+v after", node.ID, before[i], now)
+	}
 }
 
 func (f flooded) key(caller int) string { return fmt.Sprint(f.keys[caller%len(f.keys)], "/", caller) }
@@ -47,14 +100,14 @@ func (f flooded) key(caller int) string { return fmt.Sprint(f.keys[caller%len(f.
 func (f flooded) dial() *client.Client {
 	db, err := client.Dial(testContext(f.t), client.Config{Endpoints: f.Endpoints()})
 	check(f.t, err)
-	f.t.Cleanup(func() { db.Close() })
+	*f.hangUp = append(*f.hangUp, db)
 	return db
 }
 
 func (f flooded) dialPlain(node int) api.KVClient {
 	socket, err := grpc.NewClient("passthrough:///"+f.Nodes[node%len(f.Nodes)].Address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(f.t, err)
-	f.t.Cleanup(func() { socket.Close() })
+	*f.hangUp = append(*f.hangUp, socket)
 	return api.NewKVClient(socket)
 }
 

@@ -154,7 +154,7 @@ func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
 	}
 	for _, claim := range frame.Disowned {
 		r := n.replica(meta.ShardID(claim.Shard))
-		if r != nil && r.raft.Term() == raft.Term(claim.Term) && nodeOf(r.raft.Leader()) == p.id {
+		if r != nil && r.raft.Term() == raft.Term(claim.Term) && (r.leads() || nodeOf(r.raft.Leader()) == p.id) {
 			r.raft.ForgetLeader()
 			n.rouse(r)
 		}
@@ -211,24 +211,30 @@ func (n *Node) owners(d meta.Descriptor) (owners []*replica) {
 	return owners
 }
 
-// nextAudit goes round the replicas, one a tick. A quiet follower that missed every message about its removal would
-// otherwise trust a live node for ever. At one to a heartbeat, the cost is the same for any number of shards.
-func (n *Node) nextAudit() (leader meta.NodeID, audit *wire.Claim) {
+// nextAudit goes round the replicas, one a tick. A quiet replica that missed every message about its removal would
+// otherwise trust live nodes for ever. At one to a heartbeat, the cost is the same for any number of shards.
+func (n *Node) nextAudit() (to meta.NodeID, audit *wire.Claim) {
 	r := n.replicaAfter(n.sleepers.audited)
 	if r == nil {
 		return 0, nil
 	}
 	n.sleepers.audited = r.Shard
-	if !r.raft.Quiet() || r.leads() {
+	if !r.raft.Quiet() {
 		return 0, nil
 	}
-	return nodeOf(r.raft.Leader()), &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Term: uint64(r.raft.Term())}
+	if to = nodeOf(r.raft.Leader()); r.leads() {
+		voters := r.state.Descriptor.Voters
+		to = voters[n.cfg.Rand.IntN(len(voters))].Node()
+	}
+	return to, &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Term: uint64(r.raft.Term())}
 }
 
 func (n *Node) onAudit(p *peer, audit *wire.Claim) {
-	r := n.replica(meta.ShardID(audit.Shard))
-	if r != nil && (n.turnAway(r, meta.ReplicaID(audit.Replica)) || r.leads() && r.raft.Term() == raft.Term(audit.Term)) {
-		return
+	if r := n.replica(meta.ShardID(audit.Shard)); r != nil {
+		inStep := r.raft.Term() == raft.Term(audit.Term) && (r.leads() || r.raft.Leader() == raft.ID(audit.Replica))
+		if n.turnAway(r, meta.ReplicaID(audit.Replica)) || inStep {
+			return
+		}
 	}
 	frame := n.out.frame(p.id, LogLane, 0)
 	frame.Disowned = append(frame.Disowned, audit)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestDefaults(t *testing.T) {
-	want := &wire.Settings{Replicas: 3, ShardBytes: 256 << 20, HistoryMs: 300_000, FailureTimeoutMs: 400, RepairAfterMs: 300_000, Balance: true}
+	want := &wire.Settings{Replicas: 3, ShardBytes: 256 << 20, HistoryMs: 300_000, FailureTimeoutMs: 400, RepairAfterMs: 300_000, Balance: true, CheckIntervalMs: 86_400_000}
 	if got := Defaults(); !proto.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -55,7 +55,7 @@ func TestWhatIsPrintedCanBeSetAgain(t *testing.T) {
 
 func TestRefusalsSayWhatWouldDo(t *testing.T) {
 	for _, test := range [][3]string{
-		{"histroy", "5m", "replicas, shard-size, history, failure-timeout, repair-after and balance"},
+		{"histroy", "5m", "replicas, shard-size, history, failure-timeout, repair-after, balance and check-interval"},
 		{"replicas", "2", "1, 3, 5 or 7"},
 		{"replicas", "4294967299", "1, 3, 5 or 7"},
 		{"shard-size", "256", "from 1MiB to 64GiB"},

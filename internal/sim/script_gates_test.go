@@ -147,3 +147,10 @@ func mergeAnswers(frame, caught *wire.Frame) {
 func removalNotices(frame, caught *wire.Frame) {
 	caught.Removals, caught.Dissolved, frame.Removals, frame.Dissolved = frame.Removals, frame.Dissolved, nil, nil
 }
+
+// audits would tell a quiet replica that the others have gone on without it.
+func audits(frame, _ *wire.Frame) {
+	if frame.Heartbeat != nil {
+		frame.Heartbeat.Audit = nil
+	}
+}

@@ -26,6 +26,7 @@ func TestStoryADeposedLeaderExpiresNoKeyThatItsSuccessorRenews(t *testing.T) {
 		s.untilQuiet(first, n1, n2, n3)
 		before := s.replica(n1, first).Raft.Last.Index
 		s.isolate(n1, raftOf(first))
+		s.isolate(n1, audits)
 		s.elect(first, n3)
 		holder := s.clientOf(n3)
 		renewFor := func(length time.Duration) {

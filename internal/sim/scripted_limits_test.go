@@ -70,6 +70,7 @@ func TestStoryAHotShardIsSplitByLoadAndAHotKeyIsNamed(t *testing.T) {
 }
 
 func TestStoryRetryRecordsOfManyClientsAreAllSweptInTime(t *testing.T) {
+	const retention = 5 * time.Second
 	play(t, 3, func(s *script) {
 		records := func() (count int) {
 			for range stored(s.node(n1).disk, recordSpan(s.replica(n1, first).Address, sessionTag)) {
@@ -85,15 +86,13 @@ func TestStoryRetryRecordsOfManyClientsAreAllSweptInTime(t *testing.T) {
 		s.await(last)
 		s.untilQuiet(first, n1)
 		s.until("each has its record", func() bool { return records() == clients })
-		for _, m := range s.cluster.machines {
-			m.skew += time.Hour
-		}
+		s.advance(2 * retention)
 		for _, value := range []string{"1", "2", "3"} {
 			s.advance(failureTimeout)
 			s.put("later", value)
 		}
 		s.until("only the last client's is left", func() bool { return records() == 1 })
-	})
+	}, func(s *scenario) { s.Limits.Retention = retention })
 }
 
 func TestStoryATurnGivesOutOnlySoManyRoutesAndAClientStillFindsThemAll(t *testing.T) {

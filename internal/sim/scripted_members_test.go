@@ -187,3 +187,22 @@ func (s *script) failDuringInstall(lag *gate, moment int) (installed bool) {
 	s.expect(!installed || len(saved.Entries) == 0 && saved.HardState.Term >= raft.Term(saved.State.AppliedTerm), "the snapshot's log and term go with it")
 	return installed
 }
+
+func TestStoryAQuietLeaderThatMissedItsOwnRemovalIsDeleted(t *testing.T) {
+	play(t, 4, func(s *script) {
+		s.put("k", "v")
+		s.untilQuiet(first, n1, n2, n3)
+		// Only heartbeats reach n1, so it never misses a node.
+		unheard := []*gate{s.hold(anyNode, n1, raftOf(first, raft.PreVote, raft.Vote, raft.Append, raft.AppendReply)), s.hold(anyNode, n1, removalNotices), s.hold(n1, anyNode, audits)}
+		s.elect(first, n2)
+		s.user = s.clientOf(n2, n3, n4)
+		s.move(first, n1, n4)
+		s.advance(inquiryTime)
+		s.expect(s.leads(n1, first) && s.replica(n1, first).Quiet, "n1 still takes itself for the leader")
+		for _, g := range unheard {
+			g.discard()
+		}
+		s.until("n1 has deleted its replica", func() bool { return !s.exists(n1, first) })
+		s.free(s.user)
+	})
+}

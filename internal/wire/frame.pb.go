@@ -43,7 +43,7 @@ type Frame struct {
 	// A node's own calls on the system shard.
 	Requests []*api.Request `protobuf:"bytes,13,rep,name=requests,proto3" json:"requests,omitempty"`
 	Replies  []*api.Reply   `protobuf:"bytes,14,rep,name=replies,proto3" json:"replies,omitempty"`
-	// Audits that the sender failed: it does not lead those shards.
+	// Audits that the sender failed: it does not lead, or follow, those replicas.
 	Disowned []*Claim `protobuf:"bytes,15,rep,name=disowned,proto3" json:"disowned,omitempty"`
 	// Shards that the receiver asked about, and that a merge has ended.
 	Dissolved []uint64 `protobuf:"varint,16,rep,packed,name=dissolved,proto3" json:"dissolved,omitempty"`
@@ -351,7 +351,7 @@ type Heartbeat struct {
 	Wanted bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	// The term in which the sender leads the system shard, or 0.
 	SystemTerm uint64 `protobuf:"varint,7,opt,name=system_term,json=systemTerm,proto3" json:"system_term,omitempty"`
-	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader.
+	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader or follower.
 	Audit *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
 	// The sender is about to stop, and wants no leaderships.
 	Draining bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
