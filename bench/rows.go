@@ -29,6 +29,8 @@ type setup struct {
 	spareNodes int
 	// loaded says that the standard dataset is written first.
 	loaded bool
+	// tls says that shardd runs with certificates.
+	tls bool
 }
 
 func emptyCluster(shards int) *setup { return &setup{shards: shards} }
@@ -136,6 +138,10 @@ var allRows = []*row{
 		name: "put-50k", title: "the same, 50,000 callers", setup: emptyCluster(3), duration: medium,
 		measure: calls(workload.Put, 50_000), targets: []target{atLeast(rate, 0.7, ofBaseline)},
 		baseline: threeShards, sharddOnly: true,
+	},
+	{
+		name: "put-tls", title: "put with TLS and a grant, 1,024 callers", setup: &setup{shards: 3, tls: true}, duration: medium,
+		measure: grantedPuts, baseline: threeShards, sharddOnly: true,
 	},
 	{
 		name: "put-48-shards", title: "put over 48 shards, 1,024 callers", setup: emptyCluster(48), duration: medium,

@@ -29,7 +29,11 @@ type sharddCluster struct {
 
 func startShardd(ctx context.Context, program string, s setup) (_ cluster, err error) {
 	c := &sharddCluster{}
-	if c.Cluster, err = testcluster.Start(program, nodeCount+s.spareNodes); err != nil {
+	launch := testcluster.Start
+	if s.tls {
+		launch = testcluster.StartSecure
+	}
+	if c.Cluster, err = launch(program, nodeCount+s.spareNodes); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -75,7 +79,7 @@ func (c *sharddCluster) fill(ctx context.Context, data workload.Dataset) error {
 func (c *sharddCluster) dial(ctx context.Context) (*client.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return client.Dial(ctx, client.Config{Endpoints: c.Endpoints()})
+	return client.Dial(ctx, c.ClientConfig())
 }
 
 func (c *sharddCluster) set(ctx context.Context, name, value string) error {

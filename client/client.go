@@ -15,6 +15,9 @@ type Config struct {
 	// Endpoints are the addresses (host:port) of some of the nodes. One that is live is enough: the client learns the
 	// others from it. Where it cannot reach a node, as behind a forwarded port, its calls go through one that it can.
 	Endpoints []string
+	// Certs is a directory with ca.crt, tls.crt and tls.key, for a cluster that runs with certificates. The files are read
+	// again for each new connection, so they can be replaced while the client runs.
+	Certs string
 }
 
 // Client is a connection to a cluster. It is safe for any number of goroutines, and keeps no slice that it was passed
@@ -54,9 +57,10 @@ func timeOf(expires int64) time.Time {
 
 // Dial connects to a cluster, trying until an endpoint answers or ctx ends. After that ctx has no effect on the client.
 //
-// It succeeds on nodes that are not initialised, so that [Admin.Init] can be called.
+// It succeeds on nodes that are not initialised, so that [Admin.Init] can be called. It fails at once with
+// [ErrPermission] if the client and the nodes do not accept each other's certificates.
 func Dial(ctx context.Context, cfg Config) (*Client, error) {
-	c, err := conn.Dial(ctx, cfg.Endpoints)
+	c, err := conn.Dial(ctx, cfg.Endpoints, cfg.Certs)
 	if err != nil {
 		return nil, err
 	}

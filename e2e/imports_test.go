@@ -26,7 +26,7 @@ var core = map[string][]string{
 }
 
 // clientSide is all of this module that a program with a client links.
-var clientSide = []string{"api", "internal/meta", "internal/router", "internal/rpc", "internal/flow", "internal/conn", "internal/backup", "internal/dump"}
+var clientSide = []string{"api", "internal/meta", "internal/router", "internal/rpc", "internal/flow", "internal/certs", "internal/conn", "internal/backup", "internal/dump"}
 
 type goPackage struct {
 	ImportPath, Dir        string

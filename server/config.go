@@ -48,7 +48,10 @@ type Config struct {
 	HTTP string
 	// Memory is the bytes that the node's caches and queues are sized from.
 	Memory int64
-	// Insecure allows listening beyond loopback, where anyone who can connect can read and write everything.
+	// Certs is a directory with ca.crt, tls.crt and tls.key, which are reread when they change. With it every connection
+	// is mutual TLS, and users have only the rights that they were granted.
+	Certs string
+	// Insecure allows listening beyond loopback without Certs, where anyone who can connect can read and write everything.
 	Insecure bool
 	// Logger may be nil, for no logs.
 	Logger *zap.Logger
@@ -79,6 +82,9 @@ func (c Config) check() error {
 	}
 	if c.Memory < minMemory {
 		return refuse("--memory is too small: give at least %s", humanize.IBytes(minMemory))
+	}
+	if c.Certs != "" && c.Insecure {
+		return refuse("--certs and --insecure contradict each other; give one")
 	}
 	errs := []error{checkLabel("--cluster", c.Cluster), checkLabel("--zone", c.Zone)}
 	if c.Advertise != "" {
@@ -116,9 +122,9 @@ func (c Config) listenAddress() (*net.TCPAddr, error) {
 	switch {
 	case err != nil:
 		return nil, refuse("--listen %q: %w; give a host and a port, such as %s", c.Listen, err, DefaultListen)
-	case !address.IP.IsLoopback() && !c.Insecure:
+	case !address.IP.IsLoopback() && c.Certs == "" && !c.Insecure:
 		return nil, refuse("--listen %s is beyond loopback, where anyone who can connect can read and write every key; "+
-			"add --insecure if the network is trusted", c.Listen)
+			"add --certs (see shardctl certs create), or --insecure if the network is trusted", c.Listen)
 	case (address.IP == nil || address.IP.IsUnspecified()) && c.Advertise == "":
 		return nil, refuse("--listen %s is a wildcard; add --advertise with the address at which others reach this node", c.Listen)
 	}

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/shardd/shardd/api"
@@ -38,6 +39,8 @@ type rig struct {
 	name string
 	// anyPort is an address to listen on.
 	anyPort string
+	// certs is empty, or holds a directory for each user. The nodes then use TLS, and the rig acts as root.
+	certs string
 }
 
 func newRig(t *testing.T) *rig {
@@ -68,7 +71,7 @@ type node struct {
 }
 
 func (r *rig) config(join ...*node) server.Config {
-	cfg := server.Config{Data: r.TempDir(), Listen: r.anyPort, HTTP: "127.0.0.1:0", Cluster: r.name, Memory: 64 << 20}
+	cfg := server.Config{Data: r.TempDir(), Listen: r.anyPort, HTTP: "127.0.0.1:0", Cluster: r.name, Memory: 64 << 20, Certs: r.certsOf("node")}
 	for _, other := range join {
 		cfg.Join = append(cfg.Join, other.Addr())
 	}
@@ -125,7 +128,7 @@ func (r *rig) cluster(count, replicas int) []*node {
 
 func (r *rig) dial(n *node) *client.Client {
 	r.Helper()
-	c, err := client.Dial(r.ctx, client.Config{Endpoints: []string{n.Addr()}})
+	c, err := client.Dial(r.ctx, client.Config{Endpoints: []string{n.Addr()}, Certs: r.certsOf("root")})
 	r.must(err)
 	r.Cleanup(func() { _ = c.Close() })
 	return c
@@ -134,7 +137,15 @@ func (r *rig) dial(n *node) *client.Client {
 // plain connects as a program in another language would, with none of the project's settings.
 func (r *rig) plain(n *node) *grpc.ClientConn {
 	r.Helper()
-	conn, err := grpc.NewClient("passthrough:///"+n.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if r.certs != "" {
+		return r.plainAs(n, "root")
+	}
+	return r.plainWith(n, insecure.NewCredentials())
+}
+
+func (r *rig) plainWith(n *node, security credentials.TransportCredentials) *grpc.ClientConn {
+	r.Helper()
+	conn, err := grpc.NewClient("passthrough:///"+n.Addr(), grpc.WithTransportCredentials(security))
 	r.must(err)
 	r.Cleanup(func() { _ = conn.Close() })
 	return conn

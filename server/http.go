@@ -5,20 +5,21 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
-	"net/netip"
+
+	"github.com/shardd/shardd/internal/access"
 )
 
-func (s standing) routes(watching monitors) http.Handler {
+func (s standing) routes(watching monitors, gate *access.Gate) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(s.healthy))
 	mux.Handle("GET /readyz", probe(s.ready))
 	mux.Handle("GET /metrics", watching.metrics)
-	mux.Handle("GET /{$}", loopbackOnly(watching.page.ServeHTTP))
-	mux.Handle("GET /status/", loopbackOnly(watching.page.ServeHTTP))
-	mux.Handle("/debug/pprof/", loopbackOnly(pprof.Index))
-	mux.Handle("/debug/pprof/profile", loopbackOnly(pprof.Profile))
-	mux.Handle("/debug/pprof/symbol", loopbackOnly(pprof.Symbol))
-	mux.Handle("/debug/pprof/trace", loopbackOnly(pprof.Trace))
+	mux.Handle("GET /{$}", gate.AdminsOnly(watching.page))
+	mux.Handle("GET /status/", gate.AdminsOnly(watching.page))
+	mux.Handle("/debug/pprof/", gate.AdminsOnly(http.HandlerFunc(pprof.Index)))
+	mux.Handle("/debug/pprof/profile", gate.AdminsOnly(http.HandlerFunc(pprof.Profile)))
+	mux.Handle("/debug/pprof/symbol", gate.AdminsOnly(http.HandlerFunc(pprof.Symbol)))
+	mux.Handle("/debug/pprof/trace", gate.AdminsOnly(http.HandlerFunc(pprof.Trace)))
 	return mux
 }
 
@@ -29,15 +30,5 @@ func probe(check func(context.Context) error) http.HandlerFunc {
 			return
 		}
 		fmt.Fprintln(w, "ok")
-	}
-}
-
-func loopbackOnly(handle http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if caller, err := netip.ParseAddrPort(r.RemoteAddr); err != nil || !caller.Addr().IsLoopback() {
-			http.Error(w, "profiles are served only to the node's own machine, over loopback", http.StatusForbidden)
-			return
-		}
-		handle(w, r)
 	}
 }

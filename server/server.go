@@ -14,6 +14,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +25,9 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/bootstrap"
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/exchange"
 	"github.com/shardd/shardd/internal/gossip"
@@ -50,7 +53,9 @@ const greetingTimeout = 5 * time.Second
 
 // Server is a running node.
 type Server struct {
-	cfg       Config
+	cfg Config
+	// certs is nil for a node without TLS.
+	certs     *certs.Dir
 	listeners listeners
 	store     *store.Store
 	gauge     *pebbledb.Gauge
@@ -89,6 +94,10 @@ func Start(cfg Config) (*Server, error) {
 	if err := checkNotBarred(cfg.Data); err != nil {
 		return nil, err
 	}
+	dir, err := certs.OpenNode(cfg.Certs, cfg.Logger)
+	if err != nil {
+		return nil, refuse("--certs: %w", err)
+	}
 	ports, err := listen(cfg)
 	if err != nil {
 		return nil, err
@@ -99,7 +108,7 @@ func Start(cfg Config) (*Server, error) {
 		ports.close()
 		return nil, err
 	}
-	s := &Server{cfg: cfg, listeners: ports, store: st, gauge: gauge, work: metrics.NewWork(), done: make(chan struct{})}
+	s := &Server{cfg: cfg, certs: dir, listeners: ports, store: st, gauge: gauge, work: metrics.NewWork(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.assemble(identity)
 	go s.supervise()
@@ -143,7 +152,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 	})
 	s.witness = peer.NewWitness(s.store.Sightings())
 	guard := peer.NewGuard(s.book, s.witness, log)
-	s.pool = peer.NewPool(guard, address, bound.String())
+	s.pool = peer.NewPool(guard, s.certs, address, bound.String())
 	s.transport = transport.New(ctx, transport.Config{
 		Book: s.book, Pool: s.pool, Guard: guard, Witness: s.witness, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log,
 	})
@@ -166,9 +175,9 @@ func (s *Server) assemble(identity *wire.Identity) {
 // launch runs the core, once the store is a member's.
 func (s *Server) launch(ctx context.Context) *conn.Conn {
 	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
-	home := conn.Home{ClusterID: cluster.Id, Node: id, Open: s.exchange.Open}
+	home := conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.exchange.Open}
 	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.courier = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Errands: true, Open: s.exchange.OpenErrands})
+	s.courier = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Errands: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{
@@ -198,9 +207,10 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	self := standing{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox, stopping: s.stopping}
 	s.plain, s.checks = plain.New(self.conn), health.NewServer()
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
-	s.grpc = grpc.NewServer(append(options, guard.ServerOptions()...)...)
+	gate := access.NewGate(s.book, s.certs)
+	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(), guard.ServerOptions())...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
-	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes()), s.plain)
+	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
 	surveyor := survey.NewSurveyor(s.book, s.pool)
 	watching := s.startMonitors(ctx, self, surveyor)
 	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: surveyor})
@@ -213,11 +223,11 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	reflection.Register(s.grpc)
 	setServing(s.checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.checks)
-	s.http = &http.Server{Handler: self.routes(watching), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
+	s.http = &http.Server{Handler: self.routes(watching, gate), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
 
 	s.running.Go(func() { self.serveWhenReady(ctx, s.checks) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })
-	s.running.Go(func() { s.stoppedServing(ctx, s.http.Serve(s.listeners.http)) })
+	s.running.Go(func() { s.stoppedServing(ctx, s.certs.ServeWeb(s.http, s.listeners.http)) })
 }
 
 func (s *Server) stoppedServing(ctx context.Context, err error) {

@@ -16,11 +16,15 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
-const endpointsVariable = "SHARDCTL_ENDPOINTS"
+const (
+	endpointsVariable = "SHARDCTL_ENDPOINTS"
+	certsVariable     = "SHARDCTL_CERTS"
+)
 
 // app is what every command shares: the global flags, and standard input and output.
 type app struct {
 	endpoints string
+	certs     string
 	timeout   time.Duration
 	in        *os.File
 	out       *output
@@ -66,7 +70,7 @@ func (a *app) dial(ctx context.Context) (*client.Client, error) {
 		return nil, err
 	}
 	return within(ctx, a.timeout, func(ctx context.Context) (*client.Client, error) {
-		return client.Dial(ctx, client.Config{Endpoints: endpoints})
+		return client.Dial(ctx, client.Config{Endpoints: endpoints, Certs: a.certs})
 	})
 }
 

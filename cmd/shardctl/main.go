@@ -60,6 +60,7 @@ Exit codes:
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.endpoints, "endpoints", defaultEndpoints(), "`addresses` of nodes, with commas between; one live node is enough ($"+endpointsVariable+")")
+	flags.StringVar(&a.certs, "certs", os.Getenv(certsVariable), "`directory` with ca.crt, tls.crt and tls.key, for a cluster that uses TLS ($"+certsVariable+")")
 	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "limit for one call; a long job may take any time while it makes progress")
 	flags.BoolVar(&a.out.json, "json", false, "print each result as one JSON object on a line")
 	flags.BoolVar((*bool)(&a.out.notation), "hex", false, "read and show keys and values in hexadecimal (JSON output stays as it is)")
@@ -72,6 +73,7 @@ Exit codes:
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
 	addGroup(root, &cobra.Group{ID: repairGroup, Title: "Repair:"}, checkCommand(a), recoverCommand(a))
+	addGroup(root, &cobra.Group{ID: "access", Title: "Access:"}, certsCommand(a), grantCommand(a), revokeCommand(a), grantsCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
 	root.SetHelpCommand(helpCommand())
 	return root

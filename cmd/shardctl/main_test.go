@@ -109,6 +109,7 @@ func TestExitCodes(t *testing.T) {
 		client.ErrTooLarge:        2,
 		client.ErrInvalid:         2,
 		client.ErrUnavailable:     3,
+		client.ErrPermission:      3,
 		client.ErrUnknownOutcome:  4,
 	} {
 		if got, _ := errors.AsType[failure](classify(fmt.Errorf("put: %w", err))); got.code != want {

@@ -31,8 +31,8 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
   shardd start --data node3 --listen 127.0.0.1:7402 --join 127.0.0.1:7400
   shardctl init
 
-  # One of several machines on a trusted network:
-  shardd start --data /var/lib/shardd --listen :7400 --advertise db1:7400 --join db1:7400,db2:7400,db3:7400 --insecure`,
+  # One of several machines, with the directory node from 'shardctl certs create':
+  shardd start --data /var/lib/shardd --listen :7400 --advertise db1:7400 --join db1:7400,db2:7400,db3:7400 --certs /etc/shardd/node`,
 		Args:    cobra.NoArgs,
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -60,6 +60,7 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 	flags.StringVar(&cfg.Zone, "zone", "", "the `NAME` of the group of nodes that may fail with this one")
 	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
 	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from")
+	flags.StringVar(&cfg.Certs, "certs", "", "the `DIR` with ca.crt, tls.crt and tls.key, for mutual TLS and grants; see 'shardctl certs create'")
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
 	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")
 	return cmd

@@ -110,3 +110,11 @@ groups:
         annotations:
           summary: "The clock of {{ $labels.instance }} is {{ $value | humanizeDuration }} off the others'"
           description: The node follows the others' clocks meanwhile. Repair its time service.
+
+      - alert: SharddCertificateExpiring
+        expr: shardd_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends in {{ $value | humanizeDuration }}"
+          description: The other nodes will then refuse it. Run `shardctl certs create --renew`, and copy the new tls.crt to the node.

@@ -90,7 +90,7 @@ func (r *run) found(ctx context.Context) (err error) {
 	}
 	r.nemesis = &nemesis{cluster: r.cluster, admin: r.db.Admin(), random: r.fork(), logf: r.Logf, struck: map[string]int{}}
 	for range clientCount {
-		c, err := conn.Dial(ctx, r.cluster.Endpoints())
+		c, err := conn.Dial(ctx, r.cluster.Endpoints(), "")
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 )
@@ -27,6 +28,7 @@ type Stream interface {
 type Home struct {
 	ClusterID string
 	Node      meta.NodeID
+	Certs     *certs.Dir
 	// Errands says that the Conn is only for Run. Nodes then take its requests even when they are full.
 	Errands bool
 	// Open starts a stream to the node within the process. Like any other it begins with a frame that lists the nodes,
@@ -65,7 +67,7 @@ type Conn struct {
 // ForNode connects a node to its own cluster. Only such a Conn may use the system shard.
 // It spends the node's memory on others' calls, so its answers are bounded.
 func ForNode(home Home) *Conn {
-	c := newConn(newDialer(nil, home))
+	c := newConn(newDialer(nil, home, home.Certs))
 	c.maxAnswer = meta.MaxTransactionBytes
 	c.dispatcher.AddNode(home.Node)
 	c.joined.Store(true)

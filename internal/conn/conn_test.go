@@ -20,14 +20,14 @@ const (
 
 func TestDialRefusesBadEndpoints(t *testing.T) {
 	for _, endpoints := range [][]string{nil, {""}, {"127.0.0.1"}, {"127.0.0.1:"}, {"http://127.0.0.1:1"}} {
-		_, err := Dial(t.Context(), endpoints)
+		_, err := Dial(t.Context(), endpoints, "")
 		wantError(t, err, ErrInvalid, "host:port")
 	}
 }
 
 func TestDialNamesTheAddressesThatFailed(t *testing.T) {
 	first, second := listen(t).Addr().String(), listen(t).Addr().String()
-	_, err := Dial(briefly(t), []string{first, second})
+	_, err := Dial(briefly(t), []string{first, second}, "")
 	wantError(t, err, ErrUnavailable, first, second, "shardd dev")
 	wantError(t, err, context.DeadlineExceeded)
 }

@@ -1,7 +1,10 @@
 package conn
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -9,10 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
@@ -36,7 +39,7 @@ type stream struct {
 	// end makes ctx end, and Send and Recv fail.
 	ctx    context.Context
 	end    context.CancelFunc
-	socket *grpc.ClientConn // nil within the process
+	socket *socket // nil within the process
 }
 
 // close releases a stream, if there is one.
@@ -54,6 +57,7 @@ func (s *stream) close() {
 type dialer struct {
 	endpoints []string
 	home      Home
+	certs     *certs.Dir
 
 	mu        sync.Mutex
 	clusterID string
@@ -61,8 +65,8 @@ type dialer struct {
 	addresses map[meta.NodeID]string
 }
 
-func newDialer(endpoints []string, home Home) *dialer {
-	return &dialer{endpoints: endpoints, home: home, clusterID: home.ClusterID, addresses: map[meta.NodeID]string{}}
+func newDialer(endpoints []string, home Home, dir *certs.Dir) *dialer {
+	return &dialer{endpoints: endpoints, home: home, certs: dir, clusterID: home.ClusterID, addresses: map[meta.NodeID]string{}}
 }
 
 // adopt settles which cluster is meant, and reports whether it is this one.
@@ -120,27 +124,41 @@ func (d *dialer) anyAddresses(except string) []string {
 	return slices.DeleteFunc(slices.Concat(d.endpoints, spare[:min(len(spare), spareNodes)]), unwanted)
 }
 
+// attempt is a stream, or else nil and perhaps the fault of certificates that kept it from opening.
+type attempt struct {
+	stream  *stream
+	refusal error
+}
+
 // open returns a stream to a node, which lasts no longer than life, or nil. If the node's own address fails or is slow,
-// it calls unreachable, so that no call waits for the relays that it then tries.
-func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()) *stream {
+// it calls unreachable, so that no call waits for the relays that it then tries. The error is for when most of
+// the nodes that it tried do not accept this end's certificate, or this end theirs.
+func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()) (*stream, error) {
 	if d.retired(node) {
-		return nil
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(life, dialTimeout)
 	defer cancel()
-	attempts := make(chan *stream)
-	pending := 0
+	attempts := make(chan attempt)
+	tried, pending := 0, 0
 	try := func(address string, relayed bool) {
-		pending++
+		tried, pending = tried+1, pending+1
 		go func() { attempts <- d.connect(ctx, life, node, address, relayed) }()
+	}
+	var refusals []error
+	take := func(a attempt) *stream {
+		if pending--; a.refusal != nil {
+			refusals = append(refusals, a.refusal)
+		}
+		return a.stream
 	}
 
 	address := d.address(node)
 	try(address, false)
 	select {
-	case s := <-attempts:
-		if pending--; s != nil {
-			return s
+	case a := <-attempts:
+		if s := take(a); s != nil {
+			return s, nil
 		}
 	case <-time.After(directPatience):
 	}
@@ -152,22 +170,25 @@ func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()
 	}
 
 	var winner *stream
-	for range pending {
-		if s := <-attempts; winner == nil && s != nil {
+	for pending > 0 {
+		if s := take(<-attempts); winner == nil && s != nil {
 			winner = s
 			cancel()
 		} else {
 			s.close()
 		}
 	}
-	return winner
+	if winner == nil && 2*len(refusals) > tried {
+		return nil, refusals[0]
+	}
+	return winner, nil
 }
 
 // awaitDirect returns once a node can be reached at its own address, or ctx ends.
 func (d *dialer) awaitDirect(ctx context.Context, node meta.NodeID) {
 	for pause := directPatience; flow.Sleep(ctx, pause); pause = min(2*pause, maxDirectPause) {
-		attempt, cancel := context.WithTimeout(ctx, directPatience)
-		s := d.connect(attempt, ctx, node, d.address(node), false)
+		brief, cancel := context.WithTimeout(ctx, directPatience)
+		s := d.connect(brief, ctx, node, d.address(node), false).stream
 		cancel()
 		if s != nil {
 			s.close()
@@ -176,38 +197,43 @@ func (d *dialer) awaitDirect(ctx context.Context, node meta.NodeID) {
 	}
 }
 
-// connect makes one attempt, for as long as ctx lasts. Why it failed makes no difference to what is done next.
-func (d *dialer) connect(ctx, life context.Context, node meta.NodeID, address string, relayed bool) *stream {
+// connect makes one attempt, for as long as ctx lasts.
+func (d *dialer) connect(ctx, life context.Context, node meta.NodeID, address string, relayed bool) (a attempt) {
 	s := &stream{relayed: relayed}
 	s.ctx, s.end = context.WithCancel(life)
 	inTime := context.AfterFunc(ctx, s.end)
-	var opened bool
+	var err error
 	if node == d.home.Node {
-		opened = d.openHome(s)
+		s.Stream, err = d.home.Open(s.ctx)
 	} else {
-		opened = address != "" && d.openRemote(s, node, address)
+		err = d.openRemote(s, node, address)
 	}
-	if opened {
-		s.first, _ = s.Recv()
+	if err == nil {
+		s.first, err = s.Recv()
 	}
-	if !inTime() || s.first == nil {
-		s.close()
-		return nil
+	if inTime() && err == nil {
+		return attempt{stream: s}
 	}
-	return s
+	if s.socket != nil {
+		if cause := s.socket.refusal(err); cause != nil {
+			a.refusal = errRefused(address, cause)
+		}
+	}
+	s.close()
+	return a
 }
 
-func (d *dialer) openHome(s *stream) bool {
-	var err error
-	s.Stream, err = d.home.Open(s.ctx)
-	return err == nil
-}
+func errRefused(address string, cause error) error { return fmt.Errorf("at %s, %w", address, cause) }
+
+var errNotThere = errors.New("the node is not at that address")
 
 // openRemote uses a new ClientConn each time, which has no backoff left from earlier failures.
-func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) bool {
-	var err error
-	if s.socket, err = rpc.Dial(address); err != nil {
-		return false
+func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) (err error) {
+	if address == "" {
+		return errNotThere
+	}
+	if s.socket, err = d.dial(address); err != nil {
+		return err
 	}
 	clusterID := d.cluster()
 	meant := metadata.Pairs(rpc.ClusterIDKey, clusterID, rpc.NodeKey, decimal(node))
@@ -222,13 +248,19 @@ func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) bool {
 	}
 	exchange, err := api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, meant))
 	if err != nil {
-		return false
+		return err
 	}
 	s.Stream = exchange
-	header, err := exchange.Header()
+	header, _ := exchange.Header()
+	if header == nil {
+		_, err = exchange.Recv()
+		return cmp.Or(err, errNotThere)
+	}
 	// A relay answers under its own name, and checks the node's itself.
-	return err == nil && slices.Contains(header.Get(rpc.ClusterIDKey), clusterID) &&
-		(s.relayed || slices.Contains(header.Get(rpc.NodeKey), decimal(node)))
+	if !slices.Contains(header.Get(rpc.ClusterIDKey), clusterID) || !s.relayed && !slices.Contains(header.Get(rpc.NodeKey), decimal(node)) {
+		return errNotThere
+	}
+	return nil
 }
 
 func decimal(node meta.NodeID) string { return strconv.FormatUint(uint64(node), 10) }

@@ -9,13 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/flow"
-	"github.com/shardd/shardd/internal/rpc"
 )
 
 const (
@@ -27,8 +26,8 @@ const (
 )
 
 // Dial connects to the cluster that the endpoints (host:port) belong to, trying until one answers or ctx ends.
-// The cluster need not be initialised yet.
-func Dial(ctx context.Context, endpoints []string) (*Conn, error) {
+// The cluster need not be initialised yet. Without a directory of certificates it uses no TLS.
+func Dial(ctx context.Context, endpoints []string, certsDir string) (*Conn, error) {
 	if len(endpoints) == 0 {
 		return nil, fmt.Errorf("%w: no endpoints: give the host:port of at least one node", ErrInvalid)
 	}
@@ -37,7 +36,11 @@ func Dial(ctx context.Context, endpoints []string) (*Conn, error) {
 			return nil, fmt.Errorf("%w: endpoint %q is not host:port, such as 127.0.0.1:7400", ErrInvalid, endpoint)
 		}
 	}
-	c := newConn(newDialer(slices.Clone(endpoints), Home{}))
+	dir, err := certs.Open(certsDir)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	c := newConn(newDialer(slices.Clone(endpoints), Home{}, dir))
 	g, err := c.reach(ctx)
 	if err != nil {
 		c.Close()
@@ -50,9 +53,11 @@ func Dial(ctx context.Context, endpoints []string) (*Conn, error) {
 // greeting is the outcome of a Hello: the answer and the connection that it came on, or an error.
 type greeting struct {
 	address string
-	socket  *grpc.ClientConn
+	socket  *socket
 	hello   *api.HelloResponse
 	err     error
+	// refused says that err is a fault of certificates.
+	refused bool
 }
 
 func (g greeting) close() {
@@ -100,9 +105,13 @@ func (c *Conn) cause(ctx context.Context) error {
 func (c *Conn) reach(ctx context.Context) (greeting, error) {
 	var failures []string
 	for addresses := c.dialer.endpoints; ; addresses = c.dialer.anyAddresses("") {
-		g, failed := c.greetAll(ctx, addresses)
+		g, failed, refusals := c.greetAll(ctx, addresses)
 		if g.hello != nil {
 			return g, nil
+		}
+		// Certificates that have worked are not given up on for one node's sake.
+		if len(refusals) > 0 && (!c.joined.Load() || 2*len(refusals) > len(addresses)) {
+			return greeting{}, fmt.Errorf("%w: %w", ErrPermission, refusals[0])
 		}
 		if ctx.Err() == nil || failures == nil { // A round that was cut short says less than the one before.
 			failures = failed
@@ -115,7 +124,7 @@ func (c *Conn) reach(ctx context.Context) (greeting, error) {
 }
 
 // greetAll returns the answer of the node that is furthest into membership, and describes each failure.
-func (c *Conn) greetAll(ctx context.Context, addresses []string) (best greeting, failures []string) {
+func (c *Conn) greetAll(ctx context.Context, addresses []string) (best greeting, failures []string, refusals []error) {
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
 	greetings := make(chan greeting)
@@ -127,6 +136,9 @@ func (c *Conn) greetAll(ctx context.Context, addresses []string) (best greeting,
 		switch {
 		case g.err != nil:
 			failures = append(failures, fmt.Sprintf("%s [%v]", g.address, g.err))
+			if g.refused {
+				refusals = append(refusals, errRefused(g.address, g.err))
+			}
 		case g.hello.Phase == api.HelloResponse_MEMBER && best.hello.GetPhase() != g.hello.Phase:
 			best, g = g, best
 			cancel()
@@ -137,16 +149,18 @@ func (c *Conn) greetAll(ctx context.Context, addresses []string) (best greeting,
 		g.close()
 	}
 	slices.Sort(failures)
-	return best, failures
+	return best, failures, refusals
 }
 
 func (c *Conn) greet(ctx context.Context, address string) greeting {
 	g := greeting{address: address}
-	if g.socket, g.err = rpc.Dial(address); g.err != nil {
+	if g.socket, g.err = c.dialer.dial(address); g.err != nil {
 		return g
 	}
 	hello, err := api.NewAdminClient(g.socket).Hello(ctx, &api.HelloRequest{})
-	switch code := status.Code(err); {
+	switch code, refusal := status.Code(err), g.socket.refusal(err); {
+	case refusal != nil:
+		g.err, g.refused = refusal, true
 	case code == codes.DeadlineExceeded || code == codes.Canceled:
 		g.err = errors.New("silent")
 	case code == codes.Unavailable:

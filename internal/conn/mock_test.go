@@ -136,7 +136,7 @@ func (m *mock) answer(ctx context.Context, r *api.Request) *api.Reply {
 func (r request) succeed() { r.reply <- &api.Reply{Results: []*api.Result{{Revision: 7}}} }
 
 func dial(t *testing.T, endpoints ...string) *Conn {
-	c, err := Dial(t.Context(), endpoints)
+	c, err := Dial(t.Context(), endpoints, "")
 	if err != nil {
 		t.Fatal(err)
 	}

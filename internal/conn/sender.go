@@ -42,7 +42,12 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 		case <-c.life.Done():
 			return
 		}
-		s := c.dialer.open(c.life, node, linkDown)
+		s, refusal := c.dialer.open(c.life, node, linkDown)
+		if refusal != nil && c.dialer.home.Node == 0 { // To a node's own callers, that is an outage like any other.
+			c.lock()
+			c.dispatcher.ShutOut(refusal)
+			c.unlock()
+		}
 		if s != nil {
 			c.exchange(node, s, wake)
 			pause = minRedialPause

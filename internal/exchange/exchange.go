@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/loop"
@@ -88,7 +89,7 @@ func (s *Service) Exchange(stream api.Batch_ExchangeServer) error {
 
 func originOf(ctx context.Context) origin {
 	switch {
-	case peer.Metadata(ctx, rpc.CallerNodeKey) == "":
+	case peer.Metadata(ctx, rpc.CallerNodeKey) == "", !access.UserOf(ctx).IsNode():
 		return fromClient
 	case peer.Metadata(ctx, rpc.ErrandsKey) == "":
 		return fromNode
@@ -124,6 +125,9 @@ func (s *Service) open(ctx context.Context, from origin) *session {
 		own: newLoad(s.streamLimit), whole: s.whole,
 		requests: s.Requests, changed: flow.NewSignal(), pending: map[uint64]pending{},
 	}
+	if from == fromClient {
+		opened.user = access.UserOf(ctx)
+	}
 	s.sessions[opened.id] = opened
 	context.AfterFunc(ctx, func() {
 		opened.close()
@@ -152,6 +156,9 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	md := naming(view.Self.ClusterId, to)
 	for _, key := range []string{rpc.CallerNodeKey, rpc.ErrandsKey} {
 		md.Set(key, metadata.ValueFromIncomingContext(ctx, key)...)
+	}
+	if user := access.UserOf(ctx); user != nil {
+		md.Set(rpc.UserKey, user.Name)
 	}
 	onward, err := api.NewBatchClient(link).Exchange(metadata.NewOutgoingContext(ctx, md))
 	if err != nil {

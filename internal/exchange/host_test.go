@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/router"
@@ -131,7 +132,7 @@ func (h *host) hear(frame *api.ReplyFrame) {
 
 // serve passes on what a client's session would admit.
 func (h *host) serve(frame *api.RequestFrame) {
-	frame.Requests = slices.DeleteFunc(frame.Requests, onlyForNodes)
+	frame.Requests = slices.DeleteFunc(frame.Requests, access.OnlyForNodes)
 	for _, request := range frame.Requests {
 		h.lastID++
 		request.Id, h.unanswered[h.lastID] = h.lastID, request

@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -11,9 +12,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/loop"
-	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/metrics"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
@@ -43,8 +44,10 @@ type session struct {
 	ctx    context.Context
 	id     node.ConnID
 	origin origin
-	book   *peer.Book
-	inbox  *loop.Inbox
+	// user is nil unless the requests must be screened.
+	user  *access.User
+	book  *peer.Book
+	inbox *loop.Inbox
 
 	requests   *metrics.Requests
 	own, whole load
@@ -65,6 +68,7 @@ type pending struct {
 	arrived time.Duration
 	kind    metrics.Kind
 	isRead  bool
+	ruling  *access.Ruling
 }
 
 type reply struct {
@@ -91,8 +95,37 @@ func (s *session) Send(frame *api.RequestFrame) error {
 	if err := s.admit(frame, arrived); err != nil {
 		return err
 	}
-	s.inbox.Serve(s.id, frame)
+	if s.user != nil {
+		s.screen(frame)
+	}
+	if len(frame.Requests) > 0 {
+		s.inbox.Serve(s.id, frame)
+	}
 	return nil
+}
+
+// screen takes out of an admitted frame what its user may not do, and answers the requests of which nothing is left.
+func (s *session) screen(frame *api.RequestFrame) {
+	var refused []*api.Reply
+	frame.Requests = slices.DeleteFunc(frame.Requests, func(request *api.Request) bool {
+		ruling := s.user.Screen(request)
+		if ruling == nil {
+			return false
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if admitted, open := s.pending[request.Id]; open {
+			admitted.ruling = ruling
+			s.pending[request.Id] = admitted
+		}
+		if ruling.Final() {
+			refused = append(refused, &api.Reply{Id: request.Id})
+		}
+		return ruling.Final()
+	})
+	if len(refused) > 0 {
+		s.answer(&api.ReplyFrame{Replies: refused})
+	}
 }
 
 func (s *session) admit(frame *api.RequestFrame, arrived time.Duration) error {
@@ -105,7 +138,7 @@ func (s *session) admit(frame *api.RequestFrame, arrived time.Duration) error {
 	defer func() { s.weigh(weight) }()
 	for _, request := range frame.Requests {
 		gets, writes := request.GetGets(), request.GetWrites()
-		if s.origin == fromClient && onlyForNodes(request) {
+		if s.origin == fromClient && access.OnlyForNodes(request) {
 			return status.Error(codes.PermissionDenied, "only nodes may use the system shard's keys, or take the steps of a transaction")
 		}
 		if _, taken := s.pending[request.Id]; taken {
@@ -125,15 +158,6 @@ func (s *session) admit(frame *api.RequestFrame, arrived time.Duration) error {
 
 func readsKeys(request *api.Request) bool {
 	return request.GetGets() != nil || request.GetScan() != nil || request.GetRead() != nil || request.GetPoll() != nil
-}
-
-func onlyForNodes(request *api.Request) bool {
-	if meta.ShardID(request.Shard) == meta.SystemShard {
-		return readsKeys(request) || request.GetWrites() != nil || request.GetCoordinate() != nil
-	}
-	return slices.ContainsFunc(request.GetWrites().GetWrites(), func(write *api.Write) bool {
-		return write.Kind >= api.Write_EXPIRE && write.Kind <= api.Write_FORGET
-	})
 }
 
 // weigh counts requests as admitted, and lighten as answered.
@@ -164,6 +188,7 @@ func (s *session) answer(frame *api.ReplyFrame) {
 		request := s.pending[answered.Id]
 		delete(s.pending, answered.Id)
 		weight += request.weight
+		frame.Replies[i] = request.ruling.Amend(answered)
 		if overfull && request.isRead {
 			refusal := &api.Refusal{Reason: api.Refusal_BUSY, Message: "earlier replies have not been read"}
 			frame.Replies[i] = &api.Reply{Id: answered.Id, Refusal: refusal}
@@ -214,7 +239,7 @@ func (s *session) next() (*api.ReplyFrame, error) {
 			break
 		}
 		merged.frame.Replies = append(merged.frame.Replies, later.frame.Replies...)
-		merged.frame.Clock = later.frame.Clock
+		merged.frame.Clock = cmp.Or(later.frame.Clock, merged.frame.Clock)
 		merged.bytes += later.bytes
 		taken++
 	}

@@ -70,7 +70,7 @@ func startNodes(t *testing.T, count int) (nodes []*testNode, record *wire.Cluste
 
 func startNode(t *testing.T, book *peer.Book, listener net.Listener) *testNode {
 	guard, address := peer.NewGuard(book, peer.NewWitness(nil), zap.NewNop()), listener.Addr().String()
-	pool := peer.NewPool(guard, address, address)
+	pool := peer.NewPool(guard, nil, address, address)
 	pool.Vet(context.Background())
 	n := &testNode{Gossip: start(t.Context(), book, pool, nil, zap.NewNop(), hasty())}
 	n.ignore()

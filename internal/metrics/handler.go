@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/loop"
 	"github.com/shardd/shardd/internal/meta"
@@ -37,6 +38,7 @@ type Sources struct {
 	Pool     *peer.Pool
 	Inbox    *loop.Inbox
 	Engine   *pebbledb.Gauge
+	Certs    *certs.Dir
 	Disk     func() (free, capacity int64)
 }
 

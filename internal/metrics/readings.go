@@ -1,6 +1,10 @@
 package metrics
 
-import "github.com/prometheus/client_golang/prometheus"
+import (
+	"math"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
 
 // sink takes the metrics that are read at a scrape.
 type sink chan<- prometheus.Metric
@@ -67,6 +71,11 @@ func (out sink) machine(from Sources) {
 		out.gauge("disk_capacity_bytes", "Size of that disk.", float64(capacity))
 	}
 	out.counter("peer_sent_bytes_total", "Bytes sent to other nodes.", float64(from.Pool.SentBytes()))
+	expiry := math.Inf(1)
+	if from.Certs != nil {
+		expiry = float64(from.Certs.Expiry().Unix())
+	}
+	out.gauge("certificate_expiry_timestamp_seconds", "When the node's certificate or its authority's ends, or +Inf without TLS.", expiry)
 
 	e := from.Engine.Read()
 	out.gauge("engine_disk_bytes", "Size of the storage engine's files.", float64(e.DiskBytes))

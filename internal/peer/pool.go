@@ -9,9 +9,12 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
@@ -42,6 +45,7 @@ type Target struct {
 // Pool holds a node's connections to other nodes.
 type Pool struct {
 	guard                *Guard
+	certs                *certs.Dir
 	advertised, listened string
 	sent                 atomic.Uint64
 
@@ -56,8 +60,8 @@ type connKey struct {
 
 // NewPool makes a pool whose calls pass the guard. Calls to the node's own advertised address go to the one that it
 // listens on, since the first may be reachable only from outside.
-func NewPool(guard *Guard, advertised, listened string) *Pool {
-	return &Pool{guard: guard, advertised: advertised, listened: listened, conns: map[connKey]*grpc.ClientConn{}}
+func NewPool(guard *Guard, dir *certs.Dir, advertised, listened string) *Pool {
+	return &Pool{guard: guard, certs: dir, advertised: advertised, listened: listened, conns: map[connKey]*grpc.ClientConn{}}
 }
 
 // Peer makes calls to a target. An error from one wraps ErrStranger if the wrong node answered.
@@ -84,13 +88,17 @@ func (p *Pool) Conn(address string, purpose Purpose) (*grpc.ClientConn, error) {
 	}
 	key := connKey{address: address, purpose: purpose}
 	if p.conns[key] == nil {
-		conn, err := rpc.Dial(address, grpc.WithContextDialer(p.dial))
+		conn, err := rpc.Dial(address, grpc.WithContextDialer(p.dial), p.certs.DialOption(func(cause error) { p.warnRefused(address, cause.Error()) }))
 		if err != nil {
 			return nil, err
 		}
 		p.conns[key] = conn
 	}
 	return p.conns[key], nil
+}
+
+func (p *Pool) warnRefused(address, cause string) {
+	p.guard.warnOnce(fmt.Sprintf("cannot connect to the node at %q: %s", address, cause))
 }
 
 // Close ends every connection.
@@ -167,6 +175,9 @@ func (g guarded) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 		return nil, err
 	}
 	header, err := stream.Header()
+	if header == nil { // The stream has ended, and its status says why.
+		err = stream.RecvMsg(&wire.Nothing{})
+	}
 	if err := g.conclude(header, err); err != nil {
 		return nil, err
 	}
@@ -177,6 +188,9 @@ func (g guarded) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 func (g guarded) conclude(header metadata.MD, err error) error {
 	callee := cardIn(header)
 	if callee == nil {
+		if refusal := status.Convert(err); refusal.Code() == codes.Unauthenticated {
+			g.pool.warnRefused(g.target.Address, refusal.Message())
+		}
 		return errors.Join(fmt.Errorf("no node answered at %s", g.target.Address), err)
 	}
 	if len(header.Get(retiredKey)) > 0 {

@@ -23,9 +23,9 @@ const (
 
 // Gated describes the KV service so that calls which carry values wait their turn, unread, while about limit bytes of
 // such calls are unanswered. gRPC reads a unary call whole before any code sees it, so these are served as streams of
-// one message, which on the wire is the same.
-func Gated(limit int64) *grpc.ServiceDesc {
-	g := &gate{reading: make(chan struct{}, maxReading), unanswered: flow.NewBudget(limit)}
+// one message, which on the wire is the same. gRPC gives those to no interceptor, so they go to intercept, if that is set.
+func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc {
+	g := &gate{reading: make(chan struct{}, maxReading), unanswered: flow.NewBudget(limit), intercept: intercept}
 	service := api.KV_ServiceDesc
 	service.Methods, service.Streams = nil, slices.Clone(service.Streams)
 	for _, method := range api.KV_ServiceDesc.Methods {
@@ -42,6 +42,7 @@ func Gated(limit int64) *grpc.ServiceDesc {
 type gate struct {
 	reading    chan struct{}
 	unanswered *flow.Budget
+	intercept  grpc.UnaryServerInterceptor
 }
 
 func (g *gate) before(handle grpc.MethodHandler) grpc.StreamHandler {
@@ -58,7 +59,7 @@ func (g *gate) before(handle grpc.MethodHandler) grpc.StreamHandler {
 			size = int64(proto.Size(request.(proto.Message)))
 			g.unanswered.Take(size)
 			return err
-		}, nil)
+		}, g.intercept)
 		if err != nil {
 			return err
 		}

@@ -9,14 +9,15 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// rangeRequest names keys by a prefix or by bounds.
-type rangeRequest interface {
+// RangeRequest names keys by a prefix or by bounds.
+type RangeRequest interface {
 	GetPrefix() []byte
 	GetStart() []byte
 	GetEnd() []byte
 }
 
-func rangeOf(request rangeRequest) (meta.Range, error) {
+// RangeOf is the keys that a request names.
+func RangeOf(request RangeRequest) (meta.Range, error) {
 	bounds := meta.Range{Start: string(request.GetStart()), End: string(request.GetEnd())}
 	switch prefix := string(request.GetPrefix()); {
 	case prefix == "":
@@ -55,7 +56,7 @@ func (s *Service) Scan(request *api.ScanRequest, stream api.KV_ScanServer) error
 }
 
 func queryOf(request *api.ScanRequest) (conn.Query, error) {
-	keys, err := rangeOf(request)
+	keys, err := RangeOf(request)
 	if err != nil {
 		return conn.Query{}, err
 	}
@@ -85,7 +86,7 @@ func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeReque
 
 // doomedRange never lets a field that was left out widen a deletion.
 func doomedRange(request *api.DeleteRangeRequest) (meta.Range, error) {
-	keys, err := rangeOf(request)
+	keys, err := RangeOf(request)
 	switch {
 	case err != nil:
 	case request.All && keys != meta.Range{}:

@@ -14,7 +14,7 @@ import (
 // Watch streams the changes in a range until the caller or the node stops.
 // A caller that does not read blocks Send, and the connection then stops reading ahead for it.
 func (s *Service) Watch(request *api.WatchRequest, stream api.KV_WatchServer) error {
-	keys, err := watchedRange(request)
+	keys, err := WatchedRange(request)
 	if err != nil {
 		return toStatus(err)
 	}
@@ -44,8 +44,9 @@ func (s *Service) Watch(request *api.WatchRequest, stream api.KV_WatchServer) er
 	return nil
 }
 
-func watchedRange(request *api.WatchRequest) (meta.Range, error) {
-	keys, err := rangeOf(request)
+// WatchedRange is the keys that a watch names.
+func WatchedRange(request *api.WatchRequest) (meta.Range, error) {
+	keys, err := RangeOf(request)
 	switch key := string(request.Key); {
 	case key == "":
 		return keys, err

@@ -74,13 +74,13 @@ type Call struct {
 	// Done is called by Finished.Notify.
 	Done func(*Call)
 
-	// Result is the shard's definite answer. Its outcome is never ELSEWHERE, FORGOTTEN, LOCKED, STRADDLES or LATE.
+	// Result is the shard's definite answer. Its outcome is never DENIED, ELSEWHERE, FORGOTTEN, LOCKED, STRADDLES or LATE.
 	Result *api.Result
 	// Results has one for each key, OK or NOT_FOUND.
 	Results []*api.Result
 	Page    *api.Page
 	Checked *api.Checked
-	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrCompacted or ErrStale.
+	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrPermission, ErrCompacted or ErrStale.
 	Err error
 
 	submitted time.Duration
@@ -88,6 +88,8 @@ type Call struct {
 	// uncertain says that an earlier sending may have changed something.
 	uncertain bool
 	finished  bool
+	// lostAfter is the last request that was made before the call was found to have no route.
+	lostAfter uint64
 
 	// hindrance is nil until the call has met a lock or a boundary.
 	hindrance *hindrance

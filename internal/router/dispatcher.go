@@ -1,6 +1,7 @@
 package router
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -136,12 +137,16 @@ func (d *Dispatcher) cancel(call *Call, cause error) {
 	if call.flight != nil {
 		call.unanswered()
 	}
+	if refusal, ok := errors.AsType[shutOut](cause); ok {
+		d.fail(call, ErrPermission, refusal)
+		return
+	}
 	d.fail(call, ErrUnavailable, d.silence(call, cause))
 }
 
 // CancelAll cancels every outstanding call, and ends every watch.
 func (d *Dispatcher) CancelAll(cause error) {
-	d.endWatches(cause)
+	d.endWatches(ErrUnavailable, cause)
 	for again := true; again; { // A cancelled step may lead to another.
 		var all queue
 		for _, r := range d.alarms.routes() { // Every busy route has an alarm.

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -30,6 +31,9 @@ func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
 			d.schedule(f.route)
 		} else {
 			d.search.heard(reply)
+			if reply.Refusal.GetReason() == api.Refusal_NO_GRANTS {
+				d.denyLost(reply)
+			}
 		}
 	}
 	d.reroute()
@@ -57,6 +61,8 @@ func (d *Dispatcher) settleRefusal(f *flight, refusal *api.Refusal) {
 		d.failFlight(f, ErrUnavailable, refusal.Message)
 	case api.Refusal_COMPACTED:
 		d.failFlight(f, ErrCompacted, refusal.Message)
+	case api.Refusal_DENIED, api.Refusal_NO_GRANTS:
+		d.failAll(f, ErrPermission, errors.New(refusal.Message))
 	case api.Refusal_BUSY:
 		r.busy = refusal.Message
 		d.pause(r, f.since)
@@ -71,7 +77,10 @@ func (d *Dispatcher) settleRefusal(f *flight, refusal *api.Refusal) {
 }
 
 func (d *Dispatcher) failFlight(f *flight, kind error, message string) {
-	reason := fmt.Errorf("shard %d on %v: %s", f.route.shard.ID, f.node, message)
+	d.failAll(f, kind, fmt.Errorf("shard %d on %v: %s", f.route.shard.ID, f.node, message))
+}
+
+func (d *Dispatcher) failAll(f *flight, kind, reason error) {
 	for _, call := range f.calls {
 		if call != nil {
 			d.fail(call, kind, reason)
@@ -104,6 +113,8 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 		d.displace(call)
 	case (outcome == api.Outcome_LOCKED || outcome == api.Outcome_LATE) && !coordinating:
 		d.hinder(call, result)
+	case outcome == api.Outcome_DENIED:
+		d.fail(call, ErrPermission, errors.New(string(result.Value)))
 	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
 		if call.uncertain {
 			d.fail(call, ErrUnknownOutcome, fmt.Errorf("shard %d no longer knows whether it applied the write", f.route.shard.ID))

@@ -148,7 +148,7 @@ func (s script) wantEnd(call *Call, want error) {
 	if !call.finished || want == nil && call.Err != nil {
 		s.t.Fatalf("finished is %v with error %v, want an end with %v", call.finished, call.Err, want)
 	}
-	for _, kind := range []error{ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrCompacted} {
+	for _, kind := range []error{ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrCompacted, ErrPermission} {
 		if errors.Is(call.Err, kind) != errors.Is(want, kind) {
 			s.t.Fatalf("the error is %v, want %v", call.Err, want)
 		}

@@ -50,6 +50,7 @@ func (d *Dispatcher) lose(call *Call) {
 	if !s.active() {
 		s.open, s.retries, s.retryAt = 0, 0, d.now+searchPatience
 	}
+	call.lostAfter = d.lastRequest
 	s.unasked.pushBack(call)
 }
 

@@ -118,9 +118,9 @@ func (w *Watch) end(err error) {
 	w.ready()
 }
 
-func (d *Dispatcher) endWatches(cause error) {
+func (d *Dispatcher) endWatches(kind, cause error) {
 	for _, w := range d.watches.open.Values() {
-		w.end(fmt.Errorf("%w: %w", ErrUnavailable, cause))
+		w.end(fmt.Errorf("%w: %w", kind, cause))
 	}
 }
 

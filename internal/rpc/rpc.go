@@ -24,6 +24,8 @@ const (
 	RelayKey = "shardd-relay"
 	// CallerNodeKey is the caller's id, in decimal, if the caller is a node.
 	CallerNodeKey = "shardd-caller-node"
+	// UserKey is the user whose stream a node relays.
+	UserKey = "shardd-user-bin"
 	// ErrandsKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
 	ErrandsKey = "shardd-errands"
 	// CardKey is the wire.Card that each end of a call between nodes shows.
@@ -44,6 +46,7 @@ const (
 )
 
 // Dial prepares a connection to host:port. It connects on first use, and resolves the name at every attempt.
+// It has no TLS unless an option adds that.
 func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/certs"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
@@ -26,6 +28,8 @@ type Cluster struct {
 	Nodes []*Node
 	// Network is nil unless the cluster was started with one.
 	Network *Network
+	// Certs is empty unless the cluster was started with TLS. It then holds the directories node and root.
+	Certs string
 
 	abandoned []*Node
 	program   string
@@ -40,15 +44,21 @@ func Start(program string, count int, flags ...string) (*Cluster, error) {
 }
 
 // StartEach is Start for nodes whose flags differ.
-func StartEach(program string, flags [][]string) (*Cluster, error) { return start(program, flags, nil) }
+func StartEach(program string, flags [][]string) (*Cluster, error) {
+	return start(&Cluster{program: program}, flags, false)
+}
 
 // StartProxied is Start for a cluster with a Network.
 func StartProxied(program string, count int, flags ...string) (*Cluster, error) {
-	return start(program, slices.Repeat([][]string{flags}, count), newNetwork())
+	return start(&Cluster{program: program, Network: newNetwork()}, slices.Repeat([][]string{flags}, count), false)
 }
 
-func start(program string, flags [][]string, network *Network) (_ *Cluster, err error) {
-	c := &Cluster{program: program, Network: network}
+// StartSecure is Start for a cluster with certificates.
+func StartSecure(program string, count int, flags ...string) (*Cluster, error) {
+	return start(&Cluster{program: program}, slices.Repeat([][]string{flags}, count), true)
+}
+
+func start(c *Cluster, flags [][]string, secure bool) (_ *Cluster, err error) {
 	if c.ports, err = ReservePorts(); err != nil {
 		return nil, err
 	}
@@ -59,6 +69,12 @@ func start(program string, flags [][]string, network *Network) (_ *Cluster, err 
 	}()
 	if c.dir, err = os.MkdirTemp("", "shardd-cluster-"); err != nil {
 		return nil, err
+	}
+	if secure {
+		c.Certs = filepath.Join(c.dir, "certs")
+		if _, err := certs.Create(c.Certs, certs.Order{}); err != nil {
+			return nil, err
+		}
 	}
 	for i := range flags {
 		c.seeds = append(c.seeds, c.ports.Address(i))
@@ -92,6 +108,9 @@ func (c *Cluster) Add(flags ...string) error {
 }
 
 func (c *Cluster) node(i int, data string, flags []string) *Node {
+	if c.Certs != "" {
+		flags = append([]string{"--certs", filepath.Join(c.Certs, meta.NodeUser)}, flags...)
+	}
 	return &Node{
 		Place: Place{Address: c.ports.Address(i), HTTP: c.ports.SecondAddress(i), listen: c.ports.Address(i)}, Data: data,
 		program: c.program, flags: append([]string{"--join", strings.Join(c.seeds, ",")}, flags...),
@@ -123,6 +142,15 @@ func (c *Cluster) Endpoints() []string {
 	return endpoints
 }
 
+// ClientConfig is for a client with every right.
+func (c *Cluster) ClientConfig() client.Config {
+	cfg := client.Config{Endpoints: c.Endpoints()}
+	if c.Certs != "" {
+		cfg.Certs = filepath.Join(c.Certs, meta.RootUser)
+	}
+	return cfg
+}
+
 // Node finds a node by its id.
 func (c *Cluster) Node(id client.NodeID) *Node {
 	for _, node := range c.Nodes {
@@ -148,7 +176,7 @@ func (c *Cluster) Roles(shard client.Shard) (follower, outsider *Node) {
 
 // Init founds the cluster with three replicas, and returns a client once every node is a live member.
 func (c *Cluster) Init(ctx context.Context) (*client.Client, error) {
-	db, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints()})
+	db, err := client.Dial(ctx, c.ClientConfig())
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+type grantJSON struct {
+	User         string       `json:"user"`
+	Right        client.Right `json:"right"`
+	Prefix       *string      `json:"prefix,omitempty"`
+	PrefixBase64 []byte       `json:"prefix_base64,omitempty"`
+}
+
+type revocationJSON struct {
+	Removed     []grantJSON `json:"removed"`
+	Unconfirmed []string    `json:"unconfirmed"`
+}
+
+func grantObject(g client.Grant) grantJSON {
+	object := grantJSON{User: g.User, Right: g.Right}
+	object.Prefix, object.PrefixBase64 = textOrBase64(g.Prefix)
+	return object
+}
+
+func (o *output) showGrant(g client.Grant) string {
+	switch {
+	case g.Right == client.RightAdmin:
+		return "admin"
+	case g.Prefix == "":
+		return g.Right.String() + " on all keys"
+	}
+	return g.Right.String() + " on the keys under " + o.show(g.Prefix)
+}
+
+// parseGrant reads USER [RIGHT [PREFIX]]. The right is the lowest unless it is given.
+func parseGrant(n notation, args []string) (grant client.Grant, err error) {
+	grant = client.Grant{User: args[0], Right: client.RightRead}
+	if len(args) > 1 && grant.Right.UnmarshalText([]byte(args[1])) != nil {
+		return grant, badInput("there is no right %q: write read, write or admin after the user", args[1])
+	}
+	if len(args) > 2 {
+		if grant.Prefix, err = n.parse("the prefix", args[2]); err != nil {
+			return grant, err
+		}
+	}
+	if err := meta.CheckGrant(&api.Grant{User: grant.User, Right: api.Right(grant.Right), Prefix: []byte(grant.Prefix)}); err != nil {
+		return grant, failure{err, exitBadInput}
+	}
+	return grant, nil
+}
+
+func grantCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "grant USER read|write|admin [PREFIX]",
+		Short: "Give a user a right on the keys with a prefix, or on all",
+		Long: `Give a user a right on the keys that begin with PREFIX, or on all. USER is the common name in a certificate.
+
+  read   get, scan and watch, and test keys in a transaction
+  write  that, and put, del, add, renew and lock
+  admin  everything, on every key and on the cluster; it takes no prefix
+
+Only nodes that run with --certs enforce grants.`,
+		Example: `  shardctl --certs certs/root grant billing write invoices/
+  shardctl --certs certs/root grant alice read`,
+		Args: operands(2, 3),
+		RunE: a.changing(func(args []string) error {
+			grant, err := parseGrant(a.out.notation, args)
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				if err := db.Admin().Grant(ctx, grant); err != nil {
+					return err
+				}
+				words := fmt.Sprintf("ok, %s has %s", grant.User, a.out.showGrant(grant))
+				if a.certs == "" {
+					words += "; nothing enforces grants until the nodes run with --certs"
+				}
+				return a.out.result(grantObject(grant), words)
+			})
+		}),
+	}
+}
+
+func revokeCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke USER [read|write|admin [PREFIX]]",
+		Short: "Take a right from a user, or all their rights",
+		Long: `Leave a user without a right on the keys that begin with PREFIX, or on all. That removes their grants of the right,
+or of a higher one, within the prefix. With only USER it removes them all. It refuses if a wider grant would still
+give the right there.
+
+Once it returns, every node that it does not name refuses the user's further calls, and their watches end.`,
+		Example: `  shardctl --certs certs/root revoke billing write invoices/
+  shardctl --certs certs/root revoke alice`,
+		Args: operands(1, 3),
+		RunE: a.changing(func(args []string) error {
+			grant, err := parseGrant(a.out.notation, args)
+			if err != nil {
+				return err
+			}
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				revocation, err := db.Admin().Revoke(ctx, grant)
+				if err != nil {
+					return err
+				}
+				return printRevocation(a.out, grant.User, revocation)
+			})
+		}),
+	}
+}
+
+func printRevocation(out *output, user string, r client.Revocation) error {
+	object, lines := revocationJSON{Removed: []grantJSON{}, Unconfirmed: idStrings(r.Unconfirmed)}, []string{}
+	for _, grant := range r.Removed {
+		object.Removed = append(object.Removed, grantObject(grant))
+		lines = append(lines, fmt.Sprintf("ok, took from %s the grant of %s", user, out.showGrant(grant)))
+	}
+	if len(lines) == 0 {
+		lines = append(lines, fmt.Sprintf("nothing changed: %s has no such grant ('shardctl grants' lists them)", user))
+	}
+	if len(r.Unconfirmed) > 0 {
+		lines = append(lines, fmt.Sprintf("no answer from %s; a node follows as soon as it hears from the others", joinIDs(r.Unconfirmed)))
+	}
+	return out.result(object, strings.Join(lines, "\n"))
+}
+
+func grantsCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "grants [USER]",
+		Short: "List the grants, or one user's",
+		Long:  "List the grants, or one user's. The built-in users node and root have every right, and are not listed.",
+		Example: `  shardctl --certs certs/root grants
+  shardctl --certs certs/root grants alice --json`,
+		Args: operands(0, 1),
+		RunE: a.reading(func(args []string) error {
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				grants, err := db.Admin().Grants(ctx)
+				if err != nil {
+					return err
+				}
+				grants = slices.DeleteFunc(grants, func(g client.Grant) bool { return len(args) > 0 && g.User != args[0] })
+				return list(a.out, grants, grantObject, []string{"USER", "RIGHT", "PREFIX"}, func(g client.Grant) []string {
+					return []string{textCell(g.User), g.Right.String(), a.out.show(g.Prefix)}
+				})
+			})
+		}),
+	}
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/shardd/shardd/server"
+)
+
+func TestSecuringACluster(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	ctl := session{t: t, endpoints: "127.0.0.1:1"}
+	ctl.run("certs create %s --user ../up", dir).want(exitBadInput, "user's name")
+	ctl.ok("certs create %s --user alice", dir)
+	node, err := server.Start(server.Config{Data: t.TempDir(), Listen: "127.0.0.1:0", Certs: dir + "/node", Memory: 64 << 20})
+	check(t, err)
+	defer node.Close()
+	ctl.endpoints = node.Addr()
+	ctl.run("get k").want(exitUnchanged, "requires TLS", "--certs")
+	ctl.run("get k --certs %s", dir).want(exitBadInput, "tls.crt")
+
+	for _, step := range []struct {
+		user, line string
+		code       exitCode
+		words      string
+	}{
+		{"root", "init --replicas 1", 0, ""},
+		{"alice", "put a/k 1", 3, `put "a/k": permission denied: the user "alice" lacks the read, write and admin rights`},
+		{"root", "grant alice write a/", 0, "alice has write on the keys under a/"},
+		{"root", "grant alice read", 0, "alice has read on all keys"},
+		{"root", "grant alice read ff --hex --json", 0, `{"user":"alice","right":"read","prefix_base64":"/w=="}`},
+		{"root", "grant alice own", 2, "read, write or admin"},
+		{"root", "grant alice admin a/", 2, "takes no prefix"},
+		{"root", "revoke root", 2, "built in"},
+		{"root", "grants", 0, "alice  write  a/"},
+		{"alice", "put a/k 1", 0, ""},
+		{"alice", "put b 1", 3, `the user "alice" lacks the write right on the key "b"`},
+		{"alice", "status", 3, "lacks the admin right"},
+		{"alice", "status --wait", 3, "lacks the admin right"},
+		{"alice", "init", 3, "lacks the admin right"},
+		{"alice", "decommission n1", 3, "lacks the admin right"},
+		{"alice", "config set history 1h", 3, "lacks the admin right"},
+		{"alice", "grant alice admin", 3, "lacks the admin right"},
+		{"root", "revoke alice read a/", 2, "wider grant of read on all keys"},
+		{"root", "revoke alice write", 0, "took from alice the grant of write on the keys under a/"},
+		{"root", "revoke alise", 0, "nothing changed"},
+		{"alice", "get a/k", 0, "1"},
+		{"alice", "del --prefix a/", 3, "lacks the write right"},
+		{"alice", "lock a/l -- true", 3, "lacks the write right"},
+		{"root", "revoke alice --json", 0, `{"removed":[{"user":"alice","right":"read","prefix":""},`},
+		{"alice", "scan", 3, "lacks the read"},
+		{"alice", "watch a/k", 3, "lacks the read"},
+	} {
+		got := ctl.run("--certs %s/%s %s", dir, step.user, step.line).want(step.code)
+		if !strings.Contains(got.stdout+got.stderr, step.words) {
+			t.Errorf("%s as %s lacks %q: %s%s", step.line, step.user, step.words, got.stdout, got.stderr)
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package certs
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+)
+
+var errPlainNode = errors.New("the node does not use TLS, and the caller does; start it with --certs, or leave that out here")
+
+// DialOption makes a connection use the directory's certificates. Each time that the node is not acceptable, refused
+// is told why, since gRPC would bury that in text of its own.
+func (d *Dir) DialOption(refused func(cause error)) grpc.DialOption {
+	if d == nil {
+		return grpc.EmptyDialOption{}
+	}
+	return grpc.WithTransportCredentials(dialing{TransportCredentials: credentials.NewTLS(nil), dir: d, refused: refused})
+}
+
+type dialing struct {
+	credentials.TransportCredentials
+	dir     *Dir
+	refused func(error)
+}
+
+func (d dialing) Clone() credentials.TransportCredentials { return d }
+
+func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	var refusal error
+	ring := d.dir.keyring(0)
+	config := ring.config("h2")
+	// The certificate is shown even to a node that will not have it, which can then say why.
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &ring.own, nil }
+	config.InsecureSkipVerify = true // VerifyConnection takes the place of the check by host name.
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		refusal = ring.verifyNode("the node's certificate", state.PeerCertificates)
+		return refusal
+	}
+	secured := tls.Client(raw, config)
+	err := secured.HandshakeContext(ctx)
+	if err == nil {
+		return abrupt{Conn: secured, raw: raw}, Caller{}, nil
+	}
+	if errors.As(err, &tls.RecordHeaderError{}) {
+		refusal = errPlainNode
+	}
+	if refusal != nil {
+		d.refused(refusal)
+	}
+	return nil, nil, err
+}
+
+// config has what both ends share. No session is resumed, so each connection's certificates are judged anew.
+func (k *keyring) config(protocol string) *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{k.own}, NextProtos: []string{protocol}, MinVersion: tls.VersionTLS13,
+		SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
+	}
+}
+
+// abrupt closes without TLS's farewell, which can wait for seconds on a frozen peer, and which HTTP/2 does not need.
+type abrupt struct {
+	net.Conn
+	raw net.Conn
+}
+
+func (a abrupt) Close() error { return a.raw.Close() }

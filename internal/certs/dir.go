@@ -1,0 +1,94 @@
+// Package certs is mutual TLS from a directory of three files: making them, rereading them, and the handshakes.
+//
+// A certificate's common name is its holder. Nodes are known by the name "node" and not by their host names, so one
+// certificate serves them all, on any address. Whoever is refused is told why, in words that say what to do.
+package certs
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// staleAfter is how long the files go unread for anything but a handshake.
+const staleAfter = time.Second
+
+// Dir is a directory with ca.crt, tls.crt and tls.key, which it reads again at each handshake. While they are not a
+// usable set, as when they are half replaced, it keeps to the last that was. A nil Dir means no TLS.
+type Dir struct {
+	path string
+	// serves says that the certificate must be a node's.
+	serves bool
+	log    *complaints
+
+	mu     sync.Mutex
+	ring   *keyring
+	readAt time.Time
+}
+
+// Open reads a client's directory. Whether the certificate will do is for the nodes to say. An empty path gives nil.
+func Open(path string) (*Dir, error) {
+	if path == "" {
+		return nil, nil
+	}
+	files, err := readFiles(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dir{path: path, log: newComplaints(zap.NewNop())}
+	d.ring, err = files.parse(path)
+	return d, err
+}
+
+// OpenNode is Open for a node, whose certificate must be one that other nodes will accept.
+func OpenNode(path string, log *zap.Logger) (*Dir, error) {
+	d, err := Open(path)
+	if d == nil || err != nil {
+		return nil, err
+	}
+	d.serves, d.log = true, newComplaints(log)
+	return d, d.vet(d.ring)
+}
+
+// Expiry is when the certificate in use ends, or one above it if that is sooner.
+func (d *Dir) Expiry() time.Time { return d.keyring(staleAfter).expiry }
+
+// keyring gives the files as they were at most age ago.
+func (d *Dir) keyring(age time.Duration) *keyring {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.readAt) >= age {
+		if err := d.reread(); err != nil {
+			d.log.warn("keeping the certificates in use, since the new files are not usable", err)
+		}
+		d.readAt = time.Now()
+	}
+	return d.ring
+}
+
+func (d *Dir) reread() error {
+	files, err := readFiles(d.path)
+	if err != nil || files == d.ring.files {
+		return err
+	}
+	ring, err := files.parse(d.path)
+	if err == nil {
+		err = d.vet(ring)
+	}
+	if err == nil {
+		d.ring = ring
+		d.log.logger.Info("using new certificates", zap.String("certs", d.path), zap.Time("expires", ring.expiry))
+	}
+	return err
+}
+
+func (d *Dir) vet(ring *keyring) error {
+	whose := "the certificate in " + d.path
+	if !d.serves {
+		return checkDates(whose, ring.own.Leaf)
+	}
+	_, asClient := ring.verifyCaller(whose, ring.chain)
+	return cmp.Or(ring.verifyNode(whose, ring.chain), asClient)
+}

@@ -1,0 +1,147 @@
+package certs
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/shardd/shardd/internal/flow"
+)
+
+const (
+	// handshakeRecord is the first byte that a TLS client sends.
+	handshakeRecord = 0x16
+	// reviewEvery is how often a connection's certificate is judged again, and how long one that is refused stays open.
+	reviewEvery = 5 * time.Second
+)
+
+var (
+	errPlainCaller = errors.New("the node requires TLS, and the caller does not use it; give the caller a certificate, as with --certs")
+	errAnonymous   = errors.New("the caller has shown no certificate, and the node requires one")
+)
+
+// Caller is who is at the other end of a connection to a node.
+type Caller struct {
+	User string
+	// Err is set instead of User if there is no valid certificate. Such a connection is only for saying so:
+	// a failed handshake cannot carry a cause, and often shows as no more than a broken pipe.
+	Err error
+}
+
+// AuthType implements credentials.AuthInfo.
+func (Caller) AuthType() string { return "tls" }
+
+// ServerOption gives each of a gRPC server's connections a Caller as its AuthInfo. The server must heed its Err.
+func (d *Dir) ServerOption() grpc.ServerOption {
+	return grpc.Creds(serving{TransportCredentials: credentials.NewTLS(nil), dir: d})
+}
+
+type serving struct {
+	credentials.TransportCredentials
+	dir *Dir
+}
+
+func (s serving) Clone() credentials.TransportCredentials { return s }
+
+func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	from := zap.Stringer("from", raw.RemoteAddr())
+	conn, err := s.dir.accept(raw, "h2")
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		s.dir.log.warn("a caller does not accept this node's certificate", err, from)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	p := &pass{dir: s.dir, conn: conn}
+	caller := p.caller()
+	open, closed := context.WithCancel(context.Background())
+	go func() {
+		defer raw.Close()
+		refusal := caller.Err
+		for refusal == nil && flow.Sleep(open, reviewEvery) {
+			refusal = p.caller().Err
+		}
+		if refusal != nil {
+			s.dir.log.warn("refusing a caller", refusal, from)
+		}
+		if caller.Err != nil {
+			flow.Sleep(open, reviewEvery)
+		}
+	}()
+	return reviewed{abrupt: abrupt{Conn: conn, raw: raw}, closed: closed}, caller, nil
+}
+
+type reviewed struct {
+	abrupt
+	closed context.CancelFunc
+}
+
+func (r reviewed) Close() error {
+	r.closed()
+	return r.abrupt.Close()
+}
+
+// accept makes a handshake if the caller begins one, and then gives a *tls.Conn.
+func (d *Dir) accept(raw net.Conn, protocol string) (net.Conn, error) {
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(raw, first); err != nil {
+		return nil, err
+	}
+	whole := peeked{Conn: raw, reader: io.MultiReader(bytes.NewReader(first), raw)}
+	if first[0] != handshakeRecord {
+		return whole, nil
+	}
+	config := d.keyring(0).config(protocol)
+	config.ClientAuth = tls.RequestClientCert
+	secured := tls.Server(whole, config)
+	return secured, secured.Handshake()
+}
+
+type peeked struct {
+	net.Conn
+	reader io.Reader
+}
+
+func (p peeked) Read(into []byte) (int, error) { return p.reader.Read(into) }
+
+// pass judges one connection's certificate, and again only when that ends or the files change.
+type pass struct {
+	dir  *Dir
+	conn net.Conn
+
+	verdict Caller
+	ring    *keyring
+	until   time.Time
+}
+
+func (p *pass) caller() Caller {
+	secured, ok := p.conn.(*tls.Conn)
+	if !ok {
+		return Caller{Err: errPlainCaller}
+	}
+	if ring := p.dir.keyring(staleAfter); ring != p.ring || time.Now().After(p.until) {
+		p.ring = ring
+		p.judge(secured.ConnectionState().PeerCertificates)
+	}
+	return p.verdict
+}
+
+func (p *pass) judge(chain []*x509.Certificate) {
+	if p.verdict = (Caller{Err: errAnonymous}); len(chain) == 0 {
+		return
+	}
+	user := chain[0].Subject.CommonName
+	if p.until, p.verdict.Err = p.ring.verifyCaller(fmt.Sprintf("the certificate of %.64q", user), chain); p.verdict.Err == nil {
+		p.verdict.User = user
+	}
+}
