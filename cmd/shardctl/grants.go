@@ -69,8 +69,8 @@ func grantCommand(a *app) *cobra.Command {
   admin  everything, on every key and on the cluster; it takes no prefix
 
 Only nodes that run with --certs enforce grants.`,
-		Example: `  shardctl --certs certs/root grant billing write invoices/
-  shardctl --certs certs/root grant alice read`,
+		Example: `  shardctl grant billing write invoices/ --certs certs/root
+  shardctl grant alice read --certs certs/root`,
 		Args: operands(2, 3),
 		RunE: a.changing(func(args []string) error {
 			grant, err := parseGrant(a.out.notation, args)
@@ -100,8 +100,8 @@ or of a higher one, within the prefix. With only USER it removes them all. It re
 give the right there.
 
 Once it returns, every node that it does not name refuses the user's further calls, and their watches end.`,
-		Example: `  shardctl --certs certs/root revoke billing write invoices/
-  shardctl --certs certs/root revoke alice`,
+		Example: `  shardctl revoke billing write invoices/ --certs certs/root
+  shardctl revoke alice --certs certs/root`,
 		Args: operands(1, 3),
 		RunE: a.changing(func(args []string) error {
 			grant, err := parseGrant(a.out.notation, args)
@@ -139,8 +139,8 @@ func grantsCommand(a *app) *cobra.Command {
 		Use:   "grants [USER]",
 		Short: "List the grants, or one user's",
 		Long:  "List the grants, or one user's. The built-in users node and root have every right, and are not listed.",
-		Example: `  shardctl --certs certs/root grants
-  shardctl --certs certs/root grants alice --json`,
+		Example: `  shardctl grants --certs certs/root
+  shardctl grants alice --json --certs certs/root`,
 		Args: operands(0, 1),
 		RunE: a.reading(func(args []string) error {
 			return a.call(func(ctx context.Context, db *client.Client) error {
