@@ -19,6 +19,7 @@ import (
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/backup"
 	"github.com/shardd/shardd/internal/devcluster"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // lone starts a cluster of one node.
@@ -247,6 +248,12 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	same(t, "the keys", contents(ctx, t, db), "a=1 b=2 c=1 d=1")
 
 	empty()
+	future := t.TempDir()
+	w, err := backup.Create(future)
+	check(t, err)
+	check(t, w.Commit(&backup.Manifest{ID: "future", Revision: meta.Revision(time.Now().Add(time.Hour).UnixMicro()), Parts: []backup.Part{{}}}))
+	wantError(t, errorOf(admin.Restore(ctx, future, nil)), client.ErrInvalid, "set the nodes' clocks right")
+
 	path := filepath.Join(dir, "data-2")
 	check(t, os.WriteFile(path, []byte("damage"), 0o600))
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, path)

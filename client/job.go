@@ -1,8 +1,11 @@
 package client
 
 import (
+	"errors"
+	"fmt"
 	"sync"
 
+	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -60,3 +63,18 @@ func (t *tracker) count(rows meta.Rows) {
 	keys := rows.Count()
 	t.update(func() { t.Keys += keys })
 }
+
+// unfinished is the error of a job that has changed something.
+func unfinished(err error, advice string) error {
+	if errors.Is(err, ErrUnknownOutcome) {
+		return partial{fmt.Errorf("%w; %s", err, advice)}
+	}
+	return partial{conn.InPart(err, advice)}
+}
+
+// partial is an ErrUnknownOutcome whose message leaves those words out, since its advice says what was done.
+type partial struct{ error }
+
+func (p partial) Error() string { return conn.Reason(p.error) }
+
+func (p partial) Unwrap() error { return p.error }

@@ -45,14 +45,6 @@ func (a *Admin) Restore(ctx context.Context, dir string, report func(Progress)) 
 	return Restored{Backup: backupOf(source.Manifest), Revision: int64(r.sealed), Notes: r.notes}, nil
 }
 
-// unfinished is the error of a job that has changed something. It has the advice even if a step's outcome was unknown.
-func unfinished(err error, advice string) error {
-	if errors.Is(err, ErrUnknownOutcome) {
-		return fmt.Errorf("%w; %s", err, advice)
-	}
-	return conn.InPart(err, advice)
-}
-
 // restore is one run. A mark in the system shard says which backup the cluster's keys are from until that is all there,
 // and a seal in each shard stops the loads of all earlier runs, however long their processes were paused.
 type restore struct {

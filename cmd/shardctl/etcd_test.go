@@ -74,11 +74,11 @@ func (e etcd) ctl(stdin string, args ...string) string {
 // put goes through txn, whose quoted strings can hold any bytes.
 func (e etcd) put(pairs map[string]string) {
 	for chunk := range slices.Chunk(slices.Sorted(maps.Keys(pairs)), 100) {
-		script := "\n"
+		var script strings.Builder
 		for _, key := range chunk {
-			script += fmt.Sprintf("put -- %s %s\n", escaped(key), escaped(pairs[key]))
+			fmt.Fprintf(&script, "put -- %s %s\n", escaped(key), escaped(pairs[key]))
 		}
-		e.ctl(script+"\n\n", "txn")
+		e.ctl("\n"+script.String()+"\n\n", "txn")
 	}
 }
 

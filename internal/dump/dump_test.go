@@ -38,6 +38,7 @@ func TestWhatIsRead(t *testing.T) {
 		`{"key":"b","value":"1"} {"key":"a","value":"2"} {"key":"b","value":"3"}`:             `"a"="2" "b"="3" [1 replaced, 0 leased, limited false]`,
 		`{"key":"a","value":"","expires":"2027-01-01T01:00:00.0000001+01:00"}`:                `"a"="" (1798761600000001, 0s)`,
 		`{"key":"a","value":"","expires":"2027-01-01T00:00:30Z","revision":1798761600000000}`: `"a"="" (1798761630000000, 30s)`,
+		`{"key":"a","value":"","expires":"2027-01-01 01:00:00+0100"}`:                         `"a"="" (1798761600000000, 0s)`,
 		`{"header":{"cluster_id":14841639068965178418}}`:                                      "",
 		`{"count":3,"more":true,"kvs":[{"key":"YQ==","lease":"0"},{"key":"Yg==","lease":7}]}`: `"a"="" [0 replaced, 1 leased, limited true]`,
 	} {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -182,11 +183,15 @@ func readInteger(into *int64, raw jsontext.Value) (err error) {
 }
 
 func readExpiry(r *row, raw jsontext.Value) error {
-	var expires time.Time
 	text, err := textOf(raw)
-	if err != nil || expires.UnmarshalText(text) != nil || expires.Unix() <= 0 {
-		return fmt.Errorf("%.40s is not a time since 1970 in RFC 3339, such as \"2027-01-31T12:00:00Z\"", []byte(raw))
+	if err != nil {
+		return err
 	}
-	r.Expires = meta.Revision(expires.Add(time.Microsecond - 1).UnixMicro())
-	return nil
+	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		if expires, err := time.Parse(layout, strings.Replace(string(text), " ", "T", 1)); err == nil && expires.Unix() > 0 {
+			r.Expires = meta.Revision(expires.Add(time.Microsecond - 1).UnixMicro())
+			return nil
+		}
+	}
+	return fmt.Errorf(`%.40q is not a time since 1970 in RFC 3339, such as "2027-01-31T12:00:00Z"`, text)
 }
