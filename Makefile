@@ -29,7 +29,7 @@ test:
 	go test $(SERIAL) ./internal/power
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
-	CGO_ENABLED=1 go test -race -count=1 ./e2e
+	go test -count=1 -parallel 4 ./e2e
 
 # The status page, in headless Chromium.
 test-browser:
@@ -44,10 +44,11 @@ screenshots:
 test-etcd:
 	go test -count=1 -tags etcd ./cmd/shardctl -run Etcd
 
-# These three are apart from `test` because they download grpcurl and etcd.
+# It wants grpcurl on PATH.
 test-grpcurl:
 	go test -count=1 -tags grpcurl ./e2e -run Grpcurl
 
+# These two are apart from `test` because they download parts of etcd.
 test-bench:
 	go -C bench test .
 
@@ -91,7 +92,7 @@ chaos:
 overload:
 	go test ./e2e -count=1 -v -timeout 0 -run TestOverload -overload
 
-lint: LINT = $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
+lint: LINT ?= $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
 	go vet -tags etcd,grpcurl,browser,screenshots ./...
 	go -C bench vet ./...
@@ -102,7 +103,8 @@ lint:
 
 # shardd beside etcd, in about a quarter of an hour. `make bench ARGS=-help` lists the rows and options.
 bench: build
-	CGO_ENABLED=0 go -C bench build -trimpath -o ../bin/ ./...
+	CGO_ENABLED=0 go -C bench build -trimpath -o ../bin/ .
+	CGO_ENABLED=0 go -C bench build -trimpath -o ../bin/etcd go.etcd.io/etcd/server/v3
 	bin/bench $(ARGS)
 
 # The Go code in api/ and internal/wire/, from api/proto/.

@@ -15,6 +15,7 @@ import (
 
 // None of these may need a cluster, so there is none.
 func TestWrongUsageIsExit2(t *testing.T) {
+	t.Parallel()
 	ctl := nowhere(t)
 	for line, words := range map[string][]string{
 		"gte k":                               {`unknown command "gte"`, "get"},
@@ -52,11 +53,13 @@ func TestWrongUsageIsExit2(t *testing.T) {
 }
 
 func TestNoNodeAtTheEndpoint(t *testing.T) {
+	t.Parallel()
 	ctl := nowhere(t)
 	ctl.run("put", "k", "v", "--timeout=300ms").want(3, ctl.endpoints, "shardd dev")
 }
 
 func TestAClusterThatIsNotInitialisedSaysSo(t *testing.T) {
+	t.Parallel()
 	ctl := startNodes(t, 3).ctl
 	for _, line := range []string{"get k", "put k v", "scan", "status", "nodes", "split m"} {
 		// With this --timeout, waiting for it would fail the test.
@@ -69,6 +72,7 @@ func TestAClusterThatIsNotInitialisedSaysSo(t *testing.T) {
 }
 
 func TestRefusalsLeaveARunningClusterAsItWas(t *testing.T) {
+	t.Parallel()
 	c := startFixedCluster(t, 4, "--cluster", "blue")
 	c.ctl.ok("put", "k", "v")
 	c.ctl.ok("split", "m")

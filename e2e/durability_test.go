@@ -19,6 +19,7 @@ import (
 )
 
 func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
+	t.Parallel()
 	files := readTree(t, filepath.Join(goOutput(t, "env", "GOROOT"), "src"), "net")
 	c := startFixedCluster(t, 4)
 	ctx, admin := testContext(t), c.db.Admin()
@@ -116,6 +117,7 @@ func verifyFiles(t *testing.T, db *client.Client, files map[string][]byte) {
 }
 
 func TestDevKeepsItsDataOverARestart(t *testing.T) {
+	t.Parallel()
 	ports, dir := reservePorts(t), t.TempDir()
 	ctl := shardctl{t: t, endpoints: ports.Address(0)}
 	start := func(name string) *testcluster.Process {

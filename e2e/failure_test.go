@@ -13,6 +13,7 @@ import (
 )
 
 func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
+	t.Parallel()
 	faults := map[string]struct {
 		strike func(*testcluster.Node)
 		heal   func(*testcluster.Node) error
@@ -42,6 +43,7 @@ func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
 }
 
 func TestWithNoMajorityACallFailsAtItsDeadlineAndNamesWhatIsDown(t *testing.T) {
+	t.Parallel()
 	c := startFixedCluster(t, 4)
 	c.ctl.ok("put", "k", "before")
 	shard := c.locate("k")

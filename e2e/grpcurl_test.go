@@ -12,10 +12,10 @@ import (
 )
 
 func TestGrpcurlPutsAndGetsThroughANodeThatDoesNotLead(t *testing.T) {
-	path := goOutput(t, "-C", "..", "tool", "-modfile=tools/proto/go.mod", "-n", "grpcurl")
+	t.Parallel()
 	c := startCluster(t, 4)
 	grpcurl := func(node *testcluster.Node, method, request string) outcome {
-		return execute(t, exec.CommandContext(testContext(t), path, "-plaintext", "-d", request, node.Address, method))
+		return execute(t, exec.CommandContext(testContext(t), "grpcurl", "-plaintext", "-d", request, node.Address, method))
 	}
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 

@@ -65,6 +65,7 @@ func allowOnly(t *testing.T, name string, imports, allowed []string) {
 }
 
 func TestClientsLinkNoServerCode(t *testing.T) {
+	t.Parallel()
 	packages := listPackages(t)
 	for name, allowed := range map[string][]string{
 		"client":       clientSide,
@@ -81,6 +82,7 @@ func TestClientsLinkNoServerCode(t *testing.T) {
 }
 
 func TestImportsRunOneWay(t *testing.T) {
+	t.Parallel()
 	packages := listPackages(t)
 	for name, allowed := range core {
 		allowOnly(t, name, lookUp(t, packages, name).Imports, allowed)
@@ -97,6 +99,7 @@ func TestImportsRunOneWay(t *testing.T) {
 }
 
 func TestTheCoreIsDeterministic(t *testing.T) {
+	t.Parallel()
 	packages := listPackages(t)
 	for name := range core {
 		p := lookUp(t, packages, name)

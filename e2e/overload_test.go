@@ -43,6 +43,9 @@ type flooded struct {
 }
 
 func startFlooded(t *testing.T) flooded {
+	if !*fullOverload {
+		t.Parallel()
+	}
 	memory := sized(512<<20, 1<<30)
 	c := startFixedCluster(t, 3, "--memory", fmt.Sprint(memory))
 	// A machine that runs the callers too can starve a node for longer than the default.

@@ -74,6 +74,7 @@ func (s shardctl) hold(key, script string, flags ...string) (holder *running, li
 }
 
 func TestLock(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 3)
 	for name, test := range map[string]func(shardctl, string){
 		"exit code":        lockPassesOnTheExitCode,
@@ -159,6 +160,7 @@ func lockLeavesSIGPIPEAlone(ctl shardctl, key string) {
 }
 
 func TestLongCommandsThroughAnOutage(t *testing.T) {
+	t.Parallel()
 	c := startFixedCluster(t, 3)
 	ctl := c.ctl
 	ctl.ok("put", "doomed/a", "v")
@@ -188,6 +190,7 @@ func TestLongCommandsThroughAnOutage(t *testing.T) {
 }
 
 func TestAWatchEndsOnSIGTERMThoughNobodyReadsIt(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 3)
 	revision, err := c.db.Put(testContext(t), "large", []byte(strings.Repeat("v", 1<<20)))
 	check(t, err)

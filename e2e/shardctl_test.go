@@ -20,6 +20,7 @@ type shardJSON struct {
 }
 
 func TestDataCommands(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 3)
 	for name, test := range map[string]func(shardctl){
 		"put, get and del": putGetDel,
@@ -126,6 +127,7 @@ func closedPipe(ctl shardctl) {
 }
 
 func TestClusterCommands(t *testing.T) {
+	t.Parallel()
 	c := startFixedCluster(t, 4)
 	ctl := c.ctl
 	ctl.ok("status", "--json").prints(`{"healthy":true,"nodes":4,"live":4,"shards":1,"unavailable":0,"under_replicated":0,"can_lose":1}` + "\n")
@@ -168,6 +170,7 @@ func TestClusterCommands(t *testing.T) {
 }
 
 func TestBenchLeavesNoKeysAndTouchesNoOthers(t *testing.T) {
+	t.Parallel()
 	ctl := startCluster(t, 3).ctl
 	ctl.ok("put", "bench/00000001", "mine")
 	before := ctl.ok("scan", "--json").stdout
@@ -182,6 +185,7 @@ func TestBenchLeavesNoKeysAndTouchesNoOthers(t *testing.T) {
 }
 
 func TestVersionAndCompletionNeedNoCluster(t *testing.T) {
+	t.Parallel()
 	ctl := nowhere(t)
 	ctl.ok("version").shows("shardctl ")
 	ctl.ok("version", "--json").shows(`{"version":"`)
