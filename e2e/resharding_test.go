@@ -107,8 +107,8 @@ func (c *cluster) awaitCleaned(data workload.Dataset) {
 
 // A shard splits by load only at thousands of calls a second, so this test has the machine to itself.
 // The hot key is the busier and has the head start, so the log's splits show that it had the time to cause one.
+// It runs alone, since it has to make a shard hot.
 func TestKeysThatArriveInOrderAreSharedOutAndOneHotKeyCausesNoSplit(t *testing.T) {
-	t.Parallel()
 	const appenders, hotWriters = 96, 128
 	c := startCluster(t, 3)
 	check(t, c.db.Admin().Split(testContext(t), "log/"))
