@@ -15,7 +15,7 @@ SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placeme
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -54,6 +54,10 @@ test-bench:
 
 test-oracle:
 	go -C raft/oracle test . $(ARGS)
+
+# Real nodes on small file systems that fill. These are mounted in a namespace, for which any user may stand in as root.
+test-fulldisk:
+	unshare --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) go test -count=1 -parallel 3 -tags fulldisk ./e2e -run FullDisk $(ARGS)
 
 power:
 	go test ./internal/power -count=1 -timeout 0 -v -run TestPowerCuts -cuts=$(CUTS)
@@ -94,7 +98,7 @@ overload:
 
 lint: LINT ?= $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
-	go vet -tags etcd,grpcurl,browser,screenshots ./...
+	go vet -tags etcd,fulldisk,grpcurl,browser,screenshots ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
 	$(LINT) run ./...

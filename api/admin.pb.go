@@ -172,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type HelloRequest struct {
@@ -719,6 +719,147 @@ func (*DecommissionResponse) Descriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
+type CompactRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompactRequest) Reset() {
+	*x = CompactRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompactRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompactRequest) ProtoMessage() {}
+
+func (x *CompactRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
+func (*CompactRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+// Compaction is how far one node has got. Its last has done or failure set.
+type Compaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  uint32                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The replicas that are still deleting versions older than the history. The files are rewritten after that.
+	Cleaning uint32 `protobuf:"varint,2,opt,name=cleaning,proto3" json:"cleaning,omitempty"`
+	// How much of the files has been gone through, from 0 to 1.
+	Share float64 `protobuf:"fixed64,3,opt,name=share,proto3" json:"share,omitempty"`
+	// The space that the node took at the start, and takes now.
+	BeforeBytes int64  `protobuf:"varint,4,opt,name=before_bytes,json=beforeBytes,proto3" json:"before_bytes,omitempty"`
+	UsedBytes   int64  `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	Done        bool   `protobuf:"varint,6,opt,name=done,proto3" json:"done,omitempty"`
+	Failure     string `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The failure is that the disk had no room to rewrite a file.
+	NoSpace       bool `protobuf:"varint,8,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Compaction) Reset() {
+	*x = Compaction{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Compaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Compaction) ProtoMessage() {}
+
+func (x *Compaction) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
+func (*Compaction) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Compaction) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *Compaction) GetCleaning() uint32 {
+	if x != nil {
+		return x.Cleaning
+	}
+	return 0
+}
+
+func (x *Compaction) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *Compaction) GetBeforeBytes() int64 {
+	if x != nil {
+		return x.BeforeBytes
+	}
+	return 0
+}
+
+func (x *Compaction) GetUsedBytes() int64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *Compaction) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *Compaction) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *Compaction) GetNoSpace() bool {
+	if x != nil {
+		return x.NoSpace
+	}
+	return false
+}
+
 // Grant gives a user a right on the keys that begin with a prefix.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -732,7 +873,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +885,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +898,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Grant) GetUser() string {
@@ -789,7 +930,7 @@ type GrantsRequest struct {
 
 func (x *GrantsRequest) Reset() {
 	*x = GrantsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +942,7 @@ func (x *GrantsRequest) String() string {
 func (*GrantsRequest) ProtoMessage() {}
 
 func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +955,7 @@ func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsRequest.ProtoReflect.Descriptor instead.
 func (*GrantsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 type GrantsResponse struct {
@@ -827,7 +968,7 @@ type GrantsResponse struct {
 
 func (x *GrantsResponse) Reset() {
 	*x = GrantsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +980,7 @@ func (x *GrantsResponse) String() string {
 func (*GrantsResponse) ProtoMessage() {}
 
 func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +993,7 @@ func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsResponse.ProtoReflect.Descriptor instead.
 func (*GrantsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GrantsResponse) GetGrants() []*Grant {
@@ -871,7 +1012,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +1024,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +1037,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GrantRequest) GetGrant() *Grant {
@@ -914,7 +1055,7 @@ type GrantResponse struct {
 
 func (x *GrantResponse) Reset() {
 	*x = GrantResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +1067,7 @@ func (x *GrantResponse) String() string {
 func (*GrantResponse) ProtoMessage() {}
 
 func (x *GrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1080,7 @@ func (x *GrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantResponse.ProtoReflect.Descriptor instead.
 func (*GrantResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 type RevokeRequest struct {
@@ -951,7 +1092,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1104,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1117,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RevokeRequest) GetGrant() *Grant {
@@ -997,7 +1138,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1150,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1163,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RevokeResponse) GetRemoved() []*Grant {
@@ -1047,7 +1188,7 @@ type LastRestoreRequest struct {
 
 func (x *LastRestoreRequest) Reset() {
 	*x = LastRestoreRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1200,7 @@ func (x *LastRestoreRequest) String() string {
 func (*LastRestoreRequest) ProtoMessage() {}
 
 func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1213,7 @@ func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
 func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 // RestoreMark is empty in a cluster that no restore has begun in.
@@ -1090,7 +1231,7 @@ type RestoreMark struct {
 
 func (x *RestoreMark) Reset() {
 	*x = RestoreMark{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1243,7 @@ func (x *RestoreMark) String() string {
 func (*RestoreMark) ProtoMessage() {}
 
 func (x *RestoreMark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1256,7 @@ func (x *RestoreMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreMark.ProtoReflect.Descriptor instead.
 func (*RestoreMark) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RestoreMark) GetBackup() string {
@@ -1157,7 +1298,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1310,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1323,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RecoverRequest) GetApply() bool {
@@ -1211,7 +1352,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1364,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1377,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RecoverResponse) GetWriteOff() []uint32 {
@@ -1268,7 +1409,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1280,7 +1421,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1293,7 +1434,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -1340,7 +1481,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1493,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1506,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -1411,7 +1552,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1564,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1577,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -1480,7 +1621,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1492,7 +1633,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1505,7 +1646,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -1548,14 +1689,19 @@ type NodeStatus struct {
 	// The size of its disk, or 0 if that is unknown.
 	CapacityBytes int64 `protobuf:"varint,13,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
 	// Calls a second, on the users' shards that it leads.
-	Load          uint64 `protobuf:"varint,14,opt,name=load,proto3" json:"load,omitempty"`
+	Load uint64 `protobuf:"varint,14,opt,name=load,proto3" json:"load,omitempty"`
+	// What its directory takes on the disk, and the free space below which its shards refuse new writes.
+	UsedBytes    int64 `protobuf:"varint,30,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	ReserveBytes int64 `protobuf:"varint,31,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
+	// Its shards refuse new writes.
+	Full          bool `protobuf:"varint,32,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1713,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1726,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -1681,6 +1827,27 @@ func (x *NodeStatus) GetLoad() uint64 {
 	return 0
 }
 
+func (x *NodeStatus) GetUsedBytes() int64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetReserveBytes() int64 {
+	if x != nil {
+		return x.ReserveBytes
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
 type ShardStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -1696,7 +1863,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1875,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1888,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -1775,7 +1942,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1954,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1967,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -1887,7 +2054,19 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vSetResponse\")\n" +
 	"\x13DecommissionRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\"\x16\n" +
-	"\x14DecommissionResponse\"[\n" +
+	"\x14DecommissionResponse\"\x10\n" +
+	"\x0eCompactRequest\"\xdd\x01\n" +
+	"\n" +
+	"Compaction\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12\x1a\n" +
+	"\bcleaning\x18\x02 \x01(\rR\bcleaning\x12\x14\n" +
+	"\x05share\x18\x03 \x01(\x01R\x05share\x12!\n" +
+	"\fbefore_bytes\x18\x04 \x01(\x03R\vbeforeBytes\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\x12\x12\n" +
+	"\x04done\x18\x06 \x01(\bR\x04done\x12\x18\n" +
+	"\afailure\x18\a \x01(\tR\afailure\x12\x19\n" +
+	"\bno_space\x18\b \x01(\bR\anoSpace\"[\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12&\n" +
 	"\x05right\x18\x02 \x01(\x0e2\x10.shardd.v1.RightR\x05right\x12\x16\n" +
@@ -1933,7 +2112,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\tDeparture\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xd1\x03\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xa9\x04\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -1954,7 +2133,11 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"membership\x18\f \x01(\x0e2 .shardd.v1.NodeStatus.MembershipR\n" +
 	"membership\x12%\n" +
 	"\x0ecapacity_bytes\x18\r \x01(\x03R\rcapacityBytes\x12\x12\n" +
-	"\x04load\x18\x0e \x01(\x04R\x04load\"2\n" +
+	"\x04load\x18\x0e \x01(\x04R\x04load\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x1e \x01(\x03R\tusedBytes\x12#\n" +
+	"\rreserve_bytes\x18\x1f \x01(\x03R\freserveBytes\x12\x12\n" +
+	"\x04full\x18  \x01(\bR\x04full\"2\n" +
 	"\n" +
 	"Membership\x12\n" +
 	"\n" +
@@ -1979,7 +2162,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\x8c\x06\n" +
+	"\x05ADMIN\x10\x032\xcb\x06\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
@@ -1990,6 +2173,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\aRecover\x12\x19.shardd.v1.RecoverRequest\x1a\x1a.shardd.v1.RecoverResponse0\x01\x12D\n" +
 	"\vLastRestore\x12\x1d.shardd.v1.LastRestoreRequest\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
 	"\vMarkRestore\x12\x16.shardd.v1.RestoreMark\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
+	"\aCompact\x12\x19.shardd.v1.CompactRequest\x1a\x15.shardd.v1.Compaction0\x01\x12=\n" +
 	"\x06Grants\x12\x18.shardd.v1.GrantsRequest\x1a\x19.shardd.v1.GrantsResponse\x12:\n" +
 	"\x05Grant\x12\x17.shardd.v1.GrantRequest\x1a\x18.shardd.v1.GrantResponse\x12=\n" +
 	"\x06Revoke\x12\x18.shardd.v1.RevokeRequest\x1a\x19.shardd.v1.RevokeResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
@@ -2007,7 +2191,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                   // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),     // 1: shardd.v1.HelloResponse.Phase
@@ -2023,71 +2207,75 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*SetResponse)(nil),          // 11: shardd.v1.SetResponse
 	(*DecommissionRequest)(nil),  // 12: shardd.v1.DecommissionRequest
 	(*DecommissionResponse)(nil), // 13: shardd.v1.DecommissionResponse
-	(*Grant)(nil),                // 14: shardd.v1.Grant
-	(*GrantsRequest)(nil),        // 15: shardd.v1.GrantsRequest
-	(*GrantsResponse)(nil),       // 16: shardd.v1.GrantsResponse
-	(*GrantRequest)(nil),         // 17: shardd.v1.GrantRequest
-	(*GrantResponse)(nil),        // 18: shardd.v1.GrantResponse
-	(*RevokeRequest)(nil),        // 19: shardd.v1.RevokeRequest
-	(*RevokeResponse)(nil),       // 20: shardd.v1.RevokeResponse
-	(*LastRestoreRequest)(nil),   // 21: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),          // 22: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),       // 23: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),      // 24: shardd.v1.RecoverResponse
-	(*Loss)(nil),                 // 25: shardd.v1.Loss
-	(*SurveyRequest)(nil),        // 26: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),       // 27: shardd.v1.SurveyResponse
-	(*Departure)(nil),            // 28: shardd.v1.Departure
-	(*NodeStatus)(nil),           // 29: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),          // 30: shardd.v1.ShardStatus
-	(*Health)(nil),               // 31: shardd.v1.Health
-	(*NodeAddress)(nil),          // 32: shardd.v1.NodeAddress
-	(*Span)(nil),                 // 33: shardd.v1.Span
-	(*Route)(nil),                // 34: shardd.v1.Route
+	(*CompactRequest)(nil),       // 14: shardd.v1.CompactRequest
+	(*Compaction)(nil),           // 15: shardd.v1.Compaction
+	(*Grant)(nil),                // 16: shardd.v1.Grant
+	(*GrantsRequest)(nil),        // 17: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),       // 18: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),         // 19: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),        // 20: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),        // 21: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),       // 22: shardd.v1.RevokeResponse
+	(*LastRestoreRequest)(nil),   // 23: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),          // 24: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),       // 25: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),      // 26: shardd.v1.RecoverResponse
+	(*Loss)(nil),                 // 27: shardd.v1.Loss
+	(*SurveyRequest)(nil),        // 28: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),       // 29: shardd.v1.SurveyResponse
+	(*Departure)(nil),            // 30: shardd.v1.Departure
+	(*NodeStatus)(nil),           // 31: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),          // 32: shardd.v1.ShardStatus
+	(*Health)(nil),               // 33: shardd.v1.Health
+	(*NodeAddress)(nil),          // 34: shardd.v1.NodeAddress
+	(*Span)(nil),                 // 35: shardd.v1.Span
+	(*Route)(nil),                // 36: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	32, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	34, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	9,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
 	0,  // 3: shardd.v1.Grant.right:type_name -> shardd.v1.Right
-	14, // 4: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
-	14, // 5: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
-	14, // 6: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
-	14, // 7: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	25, // 8: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	33, // 9: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	29, // 10: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	31, // 11: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	30, // 12: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	28, // 13: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	16, // 4: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
+	16, // 5: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
+	16, // 6: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
+	16, // 7: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
+	27, // 8: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	35, // 9: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	31, // 10: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	33, // 11: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	32, // 12: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	30, // 13: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
 	2,  // 14: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	34, // 15: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	36, // 15: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
 	3,  // 16: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
 	5,  // 17: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	26, // 18: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	28, // 18: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
 	7,  // 19: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
 	10, // 20: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
 	12, // 21: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	23, // 22: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	21, // 23: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	22, // 24: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	15, // 25: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	17, // 26: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	19, // 27: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	4,  // 28: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	6,  // 29: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	27, // 30: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	8,  // 31: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	11, // 32: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	13, // 33: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	24, // 34: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	22, // 35: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	22, // 36: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	16, // 37: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	18, // 38: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	20, // 39: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	28, // [28:40] is the sub-list for method output_type
-	16, // [16:28] is the sub-list for method input_type
+	25, // 22: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	23, // 23: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	24, // 24: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	14, // 25: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	17, // 26: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	19, // 27: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	21, // 28: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	4,  // 29: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	6,  // 30: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	29, // 31: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	8,  // 32: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	11, // 33: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	13, // 34: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	26, // 35: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	24, // 36: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	24, // 37: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	15, // 38: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	18, // 39: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	20, // 40: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	22, // 41: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	29, // [29:42] is the sub-list for method output_type
+	16, // [16:29] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
 	16, // [16:16] is the sub-list for extension extendee
 	0,  // [0:16] is the sub-list for field type_name
@@ -2105,7 +2293,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

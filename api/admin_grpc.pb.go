@@ -28,6 +28,7 @@ const (
 	Admin_Recover_FullMethodName      = "/shardd.v1.Admin/Recover"
 	Admin_LastRestore_FullMethodName  = "/shardd.v1.Admin/LastRestore"
 	Admin_MarkRestore_FullMethodName  = "/shardd.v1.Admin/MarkRestore"
+	Admin_Compact_FullMethodName      = "/shardd.v1.Admin/Compact"
 	Admin_Grants_FullMethodName       = "/shardd.v1.Admin/Grants"
 	Admin_Grant_FullMethodName        = "/shardd.v1.Admin/Grant"
 	Admin_Revoke_FullMethodName       = "/shardd.v1.Admin/Revoke"
@@ -55,6 +56,8 @@ type AdminClient interface {
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error)
 	MarkRestore(ctx context.Context, in *RestoreMark, opts ...grpc.CallOption) (*RestoreMark, error)
+	// Compact has every member give its unused disk space back, and passes on how far each has got. It is safe to repeat.
+	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Compaction], error)
 	// Grants answers from the node's own copy while the system shard is down.
 	Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error)
 	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
@@ -180,6 +183,25 @@ func (c *adminClient) MarkRestore(ctx context.Context, in *RestoreMark, opts ...
 	return out, nil
 }
 
+func (c *adminClient) Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Compaction], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_Compact_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CompactRequest, Compaction]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_CompactClient = grpc.ServerStreamingClient[Compaction]
+
 func (c *adminClient) Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GrantsResponse)
@@ -232,6 +254,8 @@ type AdminServer interface {
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error)
 	MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error)
+	// Compact has every member give its unused disk space back, and passes on how far each has got. It is safe to repeat.
+	Compact(*CompactRequest, grpc.ServerStreamingServer[Compaction]) error
 	// Grants answers from the node's own copy while the system shard is down.
 	Grants(context.Context, *GrantsRequest) (*GrantsResponse, error)
 	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
@@ -275,6 +299,9 @@ func (UnimplementedAdminServer) LastRestore(context.Context, *LastRestoreRequest
 }
 func (UnimplementedAdminServer) MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error) {
 	return nil, status.Error(codes.Unimplemented, "method MarkRestore not implemented")
+}
+func (UnimplementedAdminServer) Compact(*CompactRequest, grpc.ServerStreamingServer[Compaction]) error {
+	return status.Error(codes.Unimplemented, "method Compact not implemented")
 }
 func (UnimplementedAdminServer) Grants(context.Context, *GrantsRequest) (*GrantsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Grants not implemented")
@@ -454,6 +481,17 @@ func _Admin_MarkRestore_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Compact_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CompactRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).Compact(m, &grpc.GenericServerStream[CompactRequest, Compaction]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_CompactServer = grpc.ServerStreamingServer[Compaction]
+
 func _Admin_Grants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GrantsRequest)
 	if err := dec(in); err != nil {
@@ -565,6 +603,11 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Recover",
 			Handler:       _Admin_Recover_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Compact",
+			Handler:       _Admin_Compact_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -41,6 +41,8 @@ const (
 	Outcome_LATE Outcome = 9
 	// The key to renew does not expire.
 	Outcome_PERMANENT Outcome = 10
+	// A replica's disk was full, and no sending of the write will be applied. The result's value may say more.
+	Outcome_NO_SPACE Outcome = 11
 	// The user lacks a right, which the result's value names, and this sending did nothing.
 	Outcome_DENIED Outcome = 20
 )
@@ -59,6 +61,7 @@ var (
 		8:  "STRADDLES",
 		9:  "LATE",
 		10: "PERMANENT",
+		11: "NO_SPACE",
 		20: "DENIED",
 	}
 	Outcome_value = map[string]int32{
@@ -73,6 +76,7 @@ var (
 		"STRADDLES":        8,
 		"LATE":             9,
 		"PERMANENT":        10,
+		"NO_SPACE":         11,
 		"DENIED":           20,
 	}
 )
@@ -214,6 +218,8 @@ const (
 	Refusal_FAILED Refusal_Reason = 5
 	// The revision is older than the history that the shard keeps.
 	Refusal_COMPACTED Refusal_Reason = 6
+	// A replica's disk is full, and nothing was done.
+	Refusal_NO_SPACE Refusal_Reason = 7
 	// The user lacks a right that the request needs, and nothing was done.
 	Refusal_DENIED Refusal_Reason = 20
 	// DENIED, for a user without any grant, who is not told where shards are either.
@@ -230,6 +236,7 @@ var (
 		4:  "INVALID",
 		5:  "FAILED",
 		6:  "COMPACTED",
+		7:  "NO_SPACE",
 		20: "DENIED",
 		21: "NO_GRANTS",
 	}
@@ -241,6 +248,7 @@ var (
 		"INVALID":     4,
 		"FAILED":      5,
 		"COMPACTED":   6,
+		"NO_SPACE":    7,
 		"DENIED":      20,
 		"NO_GRANTS":   21,
 	}
@@ -845,9 +853,13 @@ type Write struct {
 	// 0 means absent.
 	IfRevision *int64 `protobuf:"varint,7,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// In microseconds. 0 is none, or for RENEW the key's own.
-	Ttl           int64        `protobuf:"varint,8,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	Transaction   *Transaction `protobuf:"bytes,9,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	Attempt       *Attempt     `protobuf:"bytes,10,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Ttl         int64        `protobuf:"varint,8,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Transaction *Transaction `protobuf:"bytes,9,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Attempt     *Attempt     `protobuf:"bytes,10,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// An earlier sending may have been applied, so only the retry record can refuse this one.
+	Resent bool `protobuf:"varint,14,opt,name=resent,proto3" json:"resent,omitempty"`
+	// A full disk refuses the write. Its result is the recorded one if there is any, and otherwise NO_SPACE.
+	NoSpace       bool `protobuf:"varint,15,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -950,6 +962,20 @@ func (x *Write) GetAttempt() *Attempt {
 		return x.Attempt
 	}
 	return nil
+}
+
+func (x *Write) GetResent() bool {
+	if x != nil {
+		return x.Resent
+	}
+	return false
+}
+
+func (x *Write) GetNoSpace() bool {
+	if x != nil {
+		return x.NoSpace
+	}
+	return false
 }
 
 // Span is the keys from start up to, but without, end. An empty end is unbounded.
@@ -3044,7 +3070,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06Writes\x12\x18\n" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
-	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xf9\x03\n" +
+	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xac\x04\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
@@ -3057,7 +3083,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03ttl\x18\b \x01(\x03R\x03ttl\x128\n" +
 	"\vtransaction\x18\t \x01(\v2\x16.shardd.v1.TransactionR\vtransaction\x12,\n" +
 	"\aattempt\x18\n" +
-	" \x01(\v2\x12.shardd.v1.AttemptR\aattempt\"\xa6\x01\n" +
+	" \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x16\n" +
+	"\x06resent\x18\x0e \x01(\bR\x06resent\x12\x19\n" +
+	"\bno_space\x18\x0f \x01(\bR\anoSpace\"\xa6\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3194,11 +3222,11 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"split_keys\x18\x06 \x01(\rR\tsplitKeys\x12,\n" +
 	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\x12,\n" +
 	"\achecked\x18\n" +
-	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\"\xf4\x01\n" +
+	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\"\x82\x02\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
-	"\x04down\x18\x03 \x03(\rR\x04down\"\x87\x01\n" +
+	"\x04down\x18\x03 \x03(\rR\x04down\"\x95\x01\n" +
 	"\x06Reason\x12\x0e\n" +
 	"\n" +
 	"NOT_LEADER\x10\x00\x12\x0f\n" +
@@ -3208,7 +3236,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aINVALID\x10\x04\x12\n" +
 	"\n" +
 	"\x06FAILED\x10\x05\x12\r\n" +
-	"\tCOMPACTED\x10\x06\x12\n" +
+	"\tCOMPACTED\x10\x06\x12\f\n" +
+	"\bNO_SPACE\x10\a\x12\n" +
 	"\n" +
 	"\x06DENIED\x10\x14\x12\r\n" +
 	"\tNO_GRANTS\x10\x15\"\xc2\x01\n" +
@@ -3257,7 +3286,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term*\xb4\x01\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term*\xc2\x01\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -3271,7 +3300,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tSTRADDLES\x10\b\x12\b\n" +
 	"\x04LATE\x10\t\x12\r\n" +
 	"\tPERMANENT\x10\n" +
-	"\x12\n" +
+	"\x12\f\n" +
+	"\bNO_SPACE\x10\v\x12\n" +
 	"\n" +
 	"\x06DENIED\x10\x142G\n" +
 	"\x05Batch\x12>\n" +

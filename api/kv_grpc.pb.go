@@ -42,6 +42,7 @@ const (
 // INVALID_ARGUMENT (a limit, or a revision far in the future),
 // OUT_OF_RANGE (a revision older than the history kept),
 // UNAUTHENTICATED (no valid certificate), PERMISSION_DENIED (no grant; it says nothing of an earlier sending),
+// RESOURCE_EXHAUSTED (a disk is full; the write was not applied, and is tried again only under a new request_id),
 // UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
 // A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
@@ -220,6 +221,7 @@ func (c *kVClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.Cal
 // INVALID_ARGUMENT (a limit, or a revision far in the future),
 // OUT_OF_RANGE (a revision older than the history kept),
 // UNAUTHENTICATED (no valid certificate), PERMISSION_DENIED (no grant; it says nothing of an earlier sending),
+// RESOURCE_EXHAUSTED (a disk is full; the write was not applied, and is tried again only under a new request_id),
 // UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
 // A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.

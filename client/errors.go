@@ -27,6 +27,10 @@ var (
 	// and the cluster do not accept each other's certificates. Nothing was changed.
 	ErrPermission = conn.ErrPermission
 
+	// ErrNoSpace means that the disk of one of the shard's nodes is full. Nothing was written. Reads, deletes and
+	// renewals go on, and writes are taken again by themselves once there is room.
+	ErrNoSpace = conn.ErrNoSpace
+
 	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or that the client
 	// is closed. Nothing was changed, so the call is safe to repeat.
 	ErrUnavailable = conn.ErrUnavailable

@@ -51,8 +51,14 @@ type Node struct {
 	State                  NodeState
 	// Replicas counts the users' shards that the node holds, and Leaders those that it leads.
 	Replicas, Leaders int
-	// Bytes is the size of those replicas, and FreeBytes the room left on the node's disk.
-	Bytes, FreeBytes int64
+	// Bytes is what is live in those replicas: the keys and values, with the versions that the history keeps.
+	Bytes int64
+	// UsedBytes is what the node's directory takes on its disk, and FreeBytes the room left there.
+	UsedBytes, FreeBytes int64
+	// Full says that the shards with a replica on the node refuse new writes, with [ErrNoSpace].
+	// That begins when FreeBytes falls below ReserveBytes.
+	Full         bool
+	ReserveBytes int64
 	// Load is the calls a second on the shards that it leads.
 	Load int
 	// Elections counts those that the node has won since it started, and SentBytes what it has sent to other nodes.
@@ -155,6 +161,7 @@ func nodeFrom(status *api.NodeStatus) Node {
 	return Node{
 		ID: NodeID(status.Id), Address: status.Address, Zone: status.Zone, Version: status.Version, State: stateOf(status),
 		Replicas: int(status.Replicas), Leaders: int(status.Leaders), Bytes: status.Bytes, FreeBytes: status.FreeBytes,
+		UsedBytes: status.UsedBytes, Full: status.Full, ReserveBytes: status.ReserveBytes,
 		Load: int(status.Load), Elections: int64(status.Elections), SentBytes: int64(status.SentBytes),
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
 
@@ -55,6 +56,9 @@ type Config struct {
 	Insecure bool
 	// Logger may be nil, for no logs.
 	Logger *zap.Logger
+
+	// disk takes the place of the real one, unless it is nil.
+	disk vfs.FS
 }
 
 // ErrConfig marks a Config that cannot work as it is: a bad value, a port that is taken, or a data directory that is

@@ -24,7 +24,7 @@ func (s *Server) startMonitors(ctx context.Context, self standing, surveyor *sur
 		recorder: recorder,
 		metrics: metrics.Handler(ctx, metrics.Sources{
 			Requests: s.exchange.Requests, Work: s.work, Book: s.book, Pool: s.pool, Inbox: s.inbox, Engine: s.gauge, Certs: s.certs,
-			Disk: func() (free, capacity int64) { return survey.MeasureDisk(s.cfg.Data) },
+			Disk: s.engine.MeasureDisk,
 		}),
 		page: statuspage.Handler(ctx, statuspage.Config{
 			Book: s.book, Pool: s.pool, Chart: surveyor.Chart,

@@ -40,6 +40,7 @@ import (
 	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/recovery"
 	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/space"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/pebbledb"
 	"github.com/shardd/shardd/internal/survey"
@@ -57,6 +58,7 @@ type Server struct {
 	// certs is nil for a node without TLS.
 	certs     *certs.Dir
 	listeners listeners
+	engine    *pebbledb.Engine
 	store     *store.Store
 	gauge     *pebbledb.Gauge
 	work      *metrics.Work
@@ -102,13 +104,12 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	gauge := &pebbledb.Gauge{}
-	st, identity, err := openStore(cfg, gauge)
+	s := &Server{cfg: cfg, certs: dir, listeners: ports, gauge: &pebbledb.Gauge{}, work: metrics.NewWork(), done: make(chan struct{})}
+	identity, err := s.openStore()
 	if err != nil {
 		ports.close()
 		return nil, err
 	}
-	s := &Server{cfg: cfg, certs: dir, listeners: ports, store: st, gauge: gauge, work: metrics.NewWork(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.assemble(identity)
 	go s.supervise()
@@ -121,20 +122,20 @@ func (s *Server) Addr() string { return s.book.View().Self.Address }
 // HTTPAddr is the address that serves the status page, /metrics, /healthz and /readyz.
 func (s *Server) HTTPAddr() string { return s.listeners.http.Addr().String() }
 
-func openStore(cfg Config, gauge *pebbledb.Gauge) (*store.Store, *wire.Identity, error) {
-	engine, err := pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger, Gauge: gauge})
+func (s *Server) openStore() (identity *wire.Identity, err error) {
+	cfg := s.cfg
+	s.engine, err = pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger, FS: cfg.disk, Gauge: s.gauge})
 	if errors.Is(err, pebbledb.ErrRefused) {
-		return nil, nil, configError{err}
+		return nil, configError{err}
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	st := store.New(engine, cfg.cacheBytes())
-	identity, err := bootstrap.Identify(st, cfg.Cluster)
-	if err != nil {
-		return nil, nil, errors.Join(refuse("%w %s: %w", pebbledb.ErrRefused, cfg.Data, err), st.Close())
+	s.store = store.New(s.engine, cfg.cacheBytes())
+	if identity, err = bootstrap.Identify(s.store, cfg.Cluster); err != nil {
+		return nil, errors.Join(refuse("%w %s: %w", pebbledb.ErrRefused, cfg.Data, err), s.store.Close())
 	}
-	return st, identity, nil
+	return identity, nil
 }
 
 // assemble makes the node's parts and sets them going.
@@ -179,14 +180,14 @@ func (s *Server) launch(ctx context.Context) *conn.Conn {
 	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
 	s.courier = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Errands: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
-		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
+		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{
 			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.courier.Run,
 			Turned: s.work.Turned, Synced: s.work.Synced,
 		})
 	s.book.Enter(id, cluster)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
-	s.running.Go(func() { survey.GaugeDisk(ctx, s.inbox, s.cfg.Data) })
+	s.running.Go(func() { space.Gauge(ctx, s.engine, s.inbox) })
 	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", cluster.Id))
 	return conn.ForNode(home)
 }
@@ -199,6 +200,7 @@ type peerService struct {
 	*bootstrap.Bootstrap
 	*survey.Reporter
 	*metrics.Recorder
+	*space.Compactor
 	record.Adopter
 	recovery.Holder
 }
@@ -216,9 +218,10 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: surveyor})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: watching.recorder,
-		Holder:   recovery.Holder{Inbox: s.inbox},
-		Reporter: &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Dir: s.cfg.Data},
-		Adopter:  record.Adopter{Book: s.book},
+		Holder:    recovery.Holder{Inbox: s.inbox},
+		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
+		Compactor: &space.Compactor{Inbox: s.inbox, Engine: s.engine},
+		Adopter:   record.Adopter{Book: s.book},
 	})
 	reflection.Register(s.grpc)
 	setServing(s.checks, grpc_health_v1.HealthCheckResponse_NOT_SERVING)

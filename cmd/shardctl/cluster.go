@@ -150,16 +150,19 @@ func printStatus(out *output, s client.Status) error {
 }
 
 type nodeJSON struct {
-	ID        string           `json:"id"`
-	Address   string           `json:"address"`
-	Zone      string           `json:"zone"`
-	State     client.NodeState `json:"state"`
-	Replicas  int              `json:"replicas"`
-	Leaders   int              `json:"leaders"`
-	Bytes     int64            `json:"bytes"`
-	FreeBytes int64            `json:"free_bytes"`
-	Load      int              `json:"load"`
-	Version   string           `json:"version"`
+	ID           string           `json:"id"`
+	Address      string           `json:"address"`
+	Zone         string           `json:"zone"`
+	State        client.NodeState `json:"state"`
+	Replicas     int              `json:"replicas"`
+	Leaders      int              `json:"leaders"`
+	Bytes        int64            `json:"bytes"`
+	UsedBytes    int64            `json:"used_bytes"`
+	FreeBytes    int64            `json:"free_bytes"`
+	ReserveBytes int64            `json:"reserve_bytes"`
+	Full         bool             `json:"full"`
+	Load         int              `json:"load"`
+	Version      string           `json:"version"`
 }
 
 func nodesCommand(a *app) *cobra.Command {
@@ -167,7 +170,9 @@ func nodesCommand(a *app) *cobra.Command {
 		Use:   "nodes",
 		Short: "List the nodes and what each holds",
 		Long: `List the nodes and what each holds.
-STATE is live, down, leaving or retired. LOAD is calls a second, on the shards that the node leads.`,
+STATE is live, down, leaving or retired. LOAD is calls a second, on the shards that the node leads.
+LIVE is the size of its keys and values, with the versions that the history keeps. USED is what its directory takes on
+the disk, which compact may lower. FREE says "full" while the node's shards refuse new writes.`,
 		Example: `  shardctl nodes
   shardctl nodes --json`,
 		Args: operands(0, 0),
@@ -177,7 +182,7 @@ STATE is live, down, leaving or retired. LOAD is calls a second, on the shards t
 				if err != nil {
 					return err
 				}
-				header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "SIZE", "FREE", "LOAD", "VERSION"}
+				header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "LIVE", "USED", "FREE", "LOAD", "VERSION"}
 				return list(a.out, nodes, nodeObject, header, nodeCells)
 			})
 		}),
@@ -187,14 +192,19 @@ STATE is live, down, leaving or retired. LOAD is calls a second, on the shards t
 func nodeObject(n client.Node) nodeJSON {
 	return nodeJSON{
 		ID: n.ID.String(), Address: n.Address, Zone: n.Zone, State: n.State,
-		Replicas: n.Replicas, Leaders: n.Leaders, Bytes: n.Bytes, FreeBytes: n.FreeBytes, Load: n.Load, Version: n.Version,
+		Replicas: n.Replicas, Leaders: n.Leaders, Load: n.Load, Version: n.Version,
+		Bytes: n.Bytes, UsedBytes: n.UsedBytes, FreeBytes: n.FreeBytes, ReserveBytes: n.ReserveBytes, Full: n.Full,
 	}
 }
 
 func nodeCells(n client.Node) []string {
+	free := sizeCell(n.FreeBytes)
+	if n.Full {
+		free += " (full)"
+	}
 	return []string{
 		n.ID.String(), textCell(n.Address), textCell(n.Zone), string(n.State),
-		strconv.Itoa(n.Replicas), strconv.Itoa(n.Leaders), sizeCell(n.Bytes), sizeCell(n.FreeBytes),
+		strconv.Itoa(n.Replicas), strconv.Itoa(n.Leaders), sizeCell(n.Bytes), sizeCell(n.UsedBytes), free,
 		loadCell(n.Load), textCell(n.Version),
 	}
 }

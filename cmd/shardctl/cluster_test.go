@@ -35,6 +35,9 @@ func TestAnOperatorsCommands(t *testing.T) {
 		{"decommission n3", 2, "too few nodes"},
 		{"nodes", 0, "retired"},
 		{"nodes --json", 0, `"load":`},
+		{"nodes --json", 0, `"used_bytes":`},
+		{"compact", 0, "FREED"},
+		{"compact --json", 0, `{"id":"n4","done":true,"before_bytes":`},
 		{"status --wait --json", 0, `"nodes":3,"live":3,"shards":1`},
 	} {
 		got := ctl.run("%s", step.line)

@@ -72,7 +72,7 @@ Exit codes:
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
-	addGroup(root, &cobra.Group{ID: repairGroup, Title: "Repair:"}, checkCommand(a), recoverCommand(a))
+	addGroup(root, &cobra.Group{ID: repairGroup, Title: "Repair:"}, checkCommand(a), compactCommand(a), recoverCommand(a))
 	addGroup(root, &cobra.Group{ID: "access", Title: "Access:"}, certsCommand(a), grantCommand(a), revokeCommand(a), grantsCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
 	root.SetHelpCommand(helpCommand())

@@ -19,6 +19,14 @@ groups:
           summary: "{{ $labels.instance }} runs, but its disk or its loop does not work"
           description: Its /healthz says which. Check the disk, then restart the node.
 
+      - alert: SharddDiskFull
+        expr: shardd_disk_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full, and its shards refuse new writes"
+          description: Delete keys, free or add space there, or add nodes. Writes are then taken again by themselves.
+
       - alert: SharddNodeDown
         expr: up{job=~"shardd.*"} == 0
         for: 2m

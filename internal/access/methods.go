@@ -53,6 +53,7 @@ var methods = map[string]audience{
 	api.Admin_Settings_FullMethodName:     admins,
 	api.Admin_Set_FullMethodName:          admins,
 	api.Admin_Decommission_FullMethodName: admins,
+	api.Admin_Compact_FullMethodName:      admins,
 	api.Admin_Recover_FullMethodName:      admins,
 	api.Admin_Grants_FullMethodName:       admins,
 	api.Admin_Grant_FullMethodName:        admins,
@@ -70,6 +71,7 @@ var methods = map[string]audience{
 	wire.Peer_Adopt_FullMethodName:        nodes,
 	wire.Peer_Report_FullMethodName:       nodes,
 	wire.Peer_Inventory_FullMethodName:    nodes,
+	wire.Peer_Compact_FullMethodName:      nodes,
 	wire.Peer_Rescue_FullMethodName:       nodes,
 	wire.Peer_Traffic_FullMethodName:      nodes,
 }

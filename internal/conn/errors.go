@@ -24,6 +24,7 @@ var (
 	ErrUnavailable     = router.ErrUnavailable
 	ErrUnknownOutcome  = router.ErrUnknownOutcome
 	ErrCompacted       = router.ErrCompacted
+	ErrNoSpace         = router.ErrNoSpace
 	ErrPermission      = router.ErrPermission
 	// ErrCannotAdd is the kind of ErrInvalid that depends on the stored value: text, or a sum past int64.
 	ErrCannotAdd = fmt.Errorf("%w", ErrInvalid)

@@ -147,13 +147,15 @@ func (n *Node) serveMove(r *replica, req *request, from, to meta.NodeID) (waitin
 	case to == 0:
 	case n.member(to).GetState() != wire.Member_ACTIVE:
 		return n.fail(r, req, fmt.Sprintf("%v is being decommissioned; choose another node", to))
+	case req.begun && r.crowded == to || n.roomOf(to).full():
+		return n.fail(r, req, fmt.Sprintf("the disk of %v has no room for shard %d; free space there, or choose another node", to, r.Shard))
 	case req.begun || n.peers.down(to):
 		return n.failUnlessNews(r, req, fmt.Sprintf("%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from))
 	case n.member(to) == nil:
 		return n.failUnlessNews(r, req, fmt.Sprintf("there is no node %v; `shardctl nodes` lists them", to))
 	}
 	next := placement.Begin(d, leaving, to)
-	if req.order != nil {
+	if r.crowded = 0; req.order != nil {
 		n.reshape(r, next)
 		n.answer(req, &api.Reply{})
 		return ""
@@ -172,7 +174,8 @@ func (n *Node) continueMove(r *replica) {
 		Leader:   r.Replica,
 		CaughtUp: func(id meta.ReplicaID) bool { return r.raft.CaughtUp(raft.ID(id)) },
 		Lost: func(id meta.NodeID) bool {
-			return n.peers.get(id).silentTicks > lostTicks || n.member(id).GetState() != wire.Member_ACTIVE
+			return n.peers.get(id).silentTicks > lostTicks || n.member(id).GetState() != wire.Member_ACTIVE ||
+				id == r.crowded || n.roomOf(id).full()
 		},
 	})
 	switch {

@@ -20,6 +20,9 @@ func (n *Node) schedule(r *replica) {
 	if n.runTask(r); !r.free() || r.machine == nil || r.installing {
 		return
 	}
+	if n.space.full() && r.tidying == tidy && r.state.Untidy() {
+		r.tidying = tidyWanted
+	}
 	idle := r.raft.Quiet() || r.parked
 	switch {
 	case n.flushDue(r):

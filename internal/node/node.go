@@ -47,6 +47,7 @@ type Node struct {
 	floor     floor
 	peers     peers
 	disk      disk
+	space     space
 	round     round
 	snapshots snapshots
 	loads     loads
@@ -72,6 +73,8 @@ type Node struct {
 type Config struct {
 	Limits Limits
 	Rand   *rand.Rand
+	// Space is the first reading of the disk.
+	Space store.Space
 	// Observe, if set, sees every Ready that is taken from a replica.
 	Observe func(meta.ShardID, meta.ReplicaID, raft.Ready, raft.Status)
 }
@@ -95,6 +98,9 @@ func (n *Node) BeginTurn(now Time) {
 func (n *Node) EndTurn() Output {
 	if n.drainUnsaid {
 		n.beginDrain()
+	}
+	if n.space.unjudged {
+		n.judgeSpace()
 	}
 	// Advancing a replica may touch others, or itself again, or send this node a frame.
 	for again := true; again; {
@@ -126,7 +132,7 @@ func (n *Node) Tick() {
 	n.tickReplicas()
 	n.tickSnapshots()
 	n.tickIDCalls()
-	n.upkeep.spent = 0
+	n.upkeep.spent, n.space.spent = 0, 0
 	n.tickHorizons()
 	n.tickChores()
 	n.tickChecks()

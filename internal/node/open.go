@@ -63,6 +63,8 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 	n.dropAbsorbed()
 	n.noteRetired()
 	n.compareClocks()
+	n.SetSpace(cfg.Space)
+	n.judgeSpace()
 	n.tickPeers()
 	n.wakeSleepers()
 	return n

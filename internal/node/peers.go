@@ -32,6 +32,7 @@ type peer struct {
 	draining, retired bool
 	clockOffset       meta.Revision
 	clockKnown        bool
+	room              room
 }
 
 type heartbeatSequence uint64
@@ -92,8 +93,8 @@ func (n *Node) tickPeers() {
 		} else if p.silentTicks++; p.silentTicks > failureTicks {
 			n.setDown(p, "it has gone silent")
 		}
-		if !p.inTouch(n.ticks) {
-			p.systemTerm, p.clockKnown, p.draining = 0, false, false
+		if p.room.spent = 0; !p.inTouch(n.ticks) {
+			p.systemTerm, p.clockKnown, p.draining, p.room = 0, false, false, room{}
 			continue
 		}
 		if heartbeat := n.sendHeartbeat(p); heartbeat != nil && p.id == audited {
@@ -123,6 +124,7 @@ func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 		Sequence: uint64(n.peers.sent), EchoIncarnation: uint64(p.incarnation), EchoSequence: uint64(p.heard),
 		WallClock: int64(n.clock.machine.Wall), ClusterRevision: n.cluster.Revision,
 		Wanted: p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
+		Fullness: n.space.fullness, Allowance: n.space.allowance,
 	}
 	if heartbeat.SystemTerm != 0 && n.peers.heardAllAt > 0 {
 		heartbeat.HeardAllWithin = uint64(n.ticks - n.peers.heardAllAt + 1)
@@ -138,6 +140,7 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 	first := p.heard == 0
 	p.heard, p.systemTerm, p.draining = heartbeatSequence(h.Sequence), raft.Term(h.SystemTerm), h.Draining
 	p.clockOffset, p.clockKnown = Time{Wall: meta.Revision(h.WallClock), Elapsed: n.clock.machine.Elapsed}.offset(), true
+	p.room.fullness, p.room.allowance = h.Fullness, h.Allowance
 	if h.Wanted {
 		p.wantedUntil = n.ticks + patienceTicks
 	}

@@ -34,6 +34,7 @@ type replica struct {
 
 	// owedSteps is the upkeep that its other jobs have put off.
 	owedSteps int
+	tidying   tidying
 	// absorbed holds the frozen replicas withdrawn for this one's next merge or snapshot, awaited of which are still busy.
 	absorbed []*replica
 	awaited  int
@@ -72,6 +73,8 @@ type leading struct {
 	reported         reported
 	// odd is the replicas that a check has found to differ, and that are yet to be removed.
 	odd []meta.ReplicaID
+	// crowded is a node that had no room for a snapshot since the last move began.
+	crowded meta.NodeID
 }
 
 func (r *replica) leads() bool { return r.raft.Leader() == raft.ID(r.Replica) }

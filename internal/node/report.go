@@ -42,8 +42,6 @@ type reporter struct {
 	unacknowledged *wire.Report
 	made           uint64
 	sent           tick
-
-	freeBytes, capacityBytes int64
 }
 
 // reported is what placement was last told of a shard.
@@ -59,11 +57,6 @@ type reported struct {
 type summary struct {
 	counting, oversized, indivisible, loadDivisible, lagging bool
 	leaderHeldUntil                                          meta.Revision
-}
-
-// SetDisk says how large the node's disk is, and how much of it is free.
-func (n *Node) SetDisk(free, capacity int64) {
-	n.reporter.freeBytes, n.reporter.capacityBytes = free, capacity
 }
 
 func (n *Node) describe(r *replica) reported {
@@ -130,7 +123,7 @@ func (n *Node) nextReport() *wire.Report {
 	rp.made++
 	report := &wire.Report{
 		Term: uint64(rp.census.term), Departures: rp.census.departures, Number: rp.made,
-		FreeBytes: rp.freeBytes, CapacityBytes: rp.capacityBytes,
+		FreeBytes: n.space.usable(), CapacityBytes: n.space.Capacity,
 	}
 	taken, size := 0, 0
 	for ; taken < min(len(rp.changed), shardsPerReport) && size < meta.BatchBytes; taken++ {

@@ -24,6 +24,8 @@ type request struct {
 	answered bool
 
 	reading shard.Reading
+	// shortage says in words why a full disk has refused some of its writes.
+	shortage string
 	// checkedIn is the term in which an entry was proposed after a split, merge, move or transfer had arrived.
 	checkedIn raft.Term
 	// begun says that this leader has seen the request's move, merge or transfer under way.
@@ -146,7 +148,9 @@ func startsExpiry(w *api.Write) bool {
 func (n *Node) queue(r *replica, req *request) {
 	switch c := r.waiting(); req.Op.(type) {
 	case *api.Request_Coordinate:
-		n.coordinate(req)
+		if !n.refuseOutright(req, n.rationOf(r, make([]*room, 0, 8)), req.GetCoordinate().Writes) {
+			n.coordinate(req)
+		}
 	case *api.Request_Writes:
 		c.writes = append(c.writes, req)
 	case *api.Request_Gets, *api.Request_Scan, *api.Request_Read, *api.Request_Poll:

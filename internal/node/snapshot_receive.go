@@ -32,10 +32,19 @@ type snapshotSender struct {
 	transfer    transferID
 }
 
-func (n *Node) acknowledge(to snapshotSender, number uint32, refused bool) {
+// reception is what a receiver makes of a part.
+type reception uint8
+
+const (
+	taken reception = iota
+	unwanted
+	noSpace
+)
+
+func (n *Node) acknowledge(to snapshotSender, number uint32, how reception) {
 	frame := n.out.frame(to.node, LogLane, 0)
 	frame.SnapshotAcks = append(frame.SnapshotAcks, &wire.SnapshotAck{
-		Incarnation: uint64(to.incarnation), Transfer: uint64(to.transfer), Number: number, Refused: refused,
+		Incarnation: uint64(to.incarnation), Transfer: uint64(to.transfer), Number: number, Refused: how != taken, NoSpace: how == noSpace,
 	})
 }
 
@@ -43,24 +52,33 @@ func (n *Node) onSnapshotPart(p *peer, part *wire.SnapshotPart) {
 	sender := snapshotSender{node: p.id, incarnation: p.incarnation, transfer: transferID(part.Transfer)}
 	i := slices.IndexFunc(n.snapshots.receiving, func(in *incoming) bool { return in.sender == sender })
 	if i < 0 {
-		n.acknowledge(sender, part.Number, part.Offer == nil || !n.takeOffer(sender, part.Offer))
+		n.acknowledge(sender, part.Number, n.takeOffer(sender, part.Offer))
 		return
 	}
 	in := n.snapshots.receiving[i]
 	in.silentTicks = 0
 	switch {
 	case part.Number < in.expected:
-		n.acknowledge(sender, part.Number, false)
-	case part.Number == in.expected && !in.working:
+		n.acknowledge(sender, part.Number, taken)
+	case part.Number > in.expected || in.working:
+	case !n.admits(in):
+		n.refuseRest(in, noSpace)
+	default:
 		n.addPart(in, part)
 	}
 }
 
-func (n *Node) takeOffer(sender snapshotSender, offer *wire.SnapshotOffer) bool {
+func (n *Node) takeOffer(sender snapshotSender, offer *wire.SnapshotOffer) reception {
+	if offer == nil {
+		return unwanted
+	}
 	in := &incoming{sender: sender, offer: offer, state: shard.StateFrom(offer.State), expected: 1}
 	in.replica = n.addressee(store.Address{Shard: in.state.Descriptor.ID, Replica: meta.ReplicaID(offer.To)}, true)
 	if in.replica == nil || !n.wants(in) {
-		return false
+		return unwanted
+	}
+	if !n.admits(in) {
+		return noSpace
 	}
 	n.learnDescriptor(in.state.Descriptor)
 	// An earlier transfer to the same replica has been given up by its sender, or is from a deposed one.
@@ -70,10 +88,10 @@ func (n *Node) takeOffer(sender snapshotSender, offer *wire.SnapshotOffer) bool 
 		}
 	}
 	if len(n.snapshots.receiving) >= n.cfg.Limits.Snapshots || n.contested(in) {
-		return false
+		return unwanted
 	}
 	n.snapshots.receiving = append(n.snapshots.receiving, in)
-	return true
+	return taken
 }
 
 func (n *Node) wants(in *incoming) bool {
@@ -115,10 +133,10 @@ func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 		switch {
 		case err != nil:
 			n.out.warn(in.replica.Shard, fmt.Sprintf("dropped a snapshot from %v: %v", in.sender.node, err))
-			n.refuseRest(in)
+			n.refuseRest(in, unwanted)
 		case !part.Last:
 			in.working = false
-			n.acknowledge(in.sender, in.expected, false)
+			n.acknowledge(in.sender, in.expected, taken)
 			in.expected++
 		case n.wants(in) && !n.contested(in):
 			for _, owner := range n.owners(in.state.Descriptor) {
@@ -130,7 +148,7 @@ func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 			in.replica.installing = true
 			n.afterSync(func() { n.addTask(in.replica, func() { n.install(in) }) })
 		default:
-			n.refuseRest(in)
+			n.refuseRest(in, unwanted)
 		}
 	})
 }
@@ -138,7 +156,7 @@ func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 func (n *Node) install(in *incoming) {
 	r := in.replica
 	if r.removed {
-		n.refuseRest(in)
+		n.refuseRest(in, unwanted)
 		return
 	}
 	// A replica that skips a split this way also loses the keys that went to the other half.
@@ -166,15 +184,15 @@ func (n *Node) install(in *incoming) {
 		r.raft.Restore(in.state.Applied, shard.Members(in.state.Descriptor))
 		r.installing = false
 		n.adoptClusterValue(cluster)
-		n.acknowledge(in.sender, in.expected, false)
+		n.acknowledge(in.sender, in.expected, taken)
 		n.endReceiving(in)
 		n.counts.SnapshotsInstalled++
 		n.out.mention(r.Shard, fmt.Sprintf("installed a snapshot from %v", in.sender.node))
 	})
 }
 
-func (n *Node) refuseRest(in *incoming) {
-	n.acknowledge(in.sender, in.expected, true)
+func (n *Node) refuseRest(in *incoming, why reception) {
+	n.acknowledge(in.sender, in.expected, why)
 	n.endReceiving(in)
 }
 

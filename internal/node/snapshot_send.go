@@ -18,7 +18,9 @@ import (
 
 type snapshots struct {
 	// wanted holds each follower at most once a term, since Raft asks only once.
-	wanted    []*outgoing
+	wanted []*outgoing
+	// putOff found no room at the receiver, and are offered again now and then.
+	putOff    []*outgoing
 	sending   []*outgoing
 	receiving []*incoming
 	last      transferID
@@ -40,6 +42,7 @@ type outgoing struct {
 	silentTicks        tick
 	// While a job is working on it, it can be marked ended but not yet closed.
 	working, ended bool
+	noSpace        bool
 }
 
 func (s *snapshots) sendsFrom(r *replica) bool {
@@ -123,7 +126,7 @@ func (n *Node) onSnapshotAck(ack *wire.SnapshotAck) {
 		return
 	}
 	o.ended = o.ended || ack.Refused || o.part.Last
-	o.part, o.silentTicks = nil, 0
+	o.part, o.silentTicks, o.noSpace = nil, 0, ack.NoSpace
 	o.acknowledged++
 	n.continueSending(o)
 }
@@ -135,9 +138,15 @@ func (n *Node) endSending(o *outgoing) {
 	if o.export != nil {
 		o.export.Close()
 	}
-	if o.needed() {
-		o.replica.raft.SnapshotEnded(raft.ID(o.to))
-		n.touch(o.replica)
+	switch r := o.replica; {
+	case !o.needed():
+	case o.noSpace:
+		r.crowded = o.to.Node()
+		n.snapshots.putOff = append(n.snapshots.putOff, &outgoing{replica: r, to: o.to, term: o.term})
+		n.touch(r)
+	default:
+		r.raft.SnapshotEnded(raft.ID(o.to))
+		n.touch(r)
 	}
 	n.snapshots.sending = slices.DeleteFunc(n.snapshots.sending, func(other *outgoing) bool { return other == o })
 	n.startSnapshots()
@@ -147,6 +156,11 @@ func (n *Node) endSending(o *outgoing) {
 const snapshotTicks = 5 * patienceTicks
 
 func (n *Node) tickSnapshots() {
+	s := &n.snapshots
+	if s.putOff = slices.DeleteFunc(s.putOff, func(o *outgoing) bool { return !o.needed() }); n.ticks%patienceTicks == 0 {
+		s.wanted, s.putOff = append(s.wanted, s.putOff...), nil
+		n.startSnapshots()
+	}
 	for _, o := range slices.Clone(n.snapshots.sending) {
 		if o.part != nil {
 			o.silentTicks++

@@ -16,6 +16,8 @@ type Status struct {
 	Ready bool
 	// Stalled says that the disk has stopped syncing.
 	Stalled bool
+	// DiskFull says that the shards with a replica here refuse new writes.
+	DiskFull bool
 	// ToHandOver counts the led shards that another node could take over, and the transactions being coordinated.
 	ToHandOver int
 	// Elections counts those won since the start.
@@ -34,6 +36,7 @@ func (n *Node) Elections() uint64 { return n.counts.Elections }
 // Status looks at every replica.
 func (n *Node) Status() Status {
 	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.counts.Elections, ToHandOver: n.errands.coordinating}
+	status.DiskFull = n.DiskFull()
 	for r := range n.eachReplica {
 		status.Ready = status.Ready && r.ready()
 		if r.leads() && len(n.heirs(r)) > 0 {

@@ -29,7 +29,41 @@ type upkeep struct {
 
 func (u *upkeep) hasRoom() bool { return u.running < maxIdleWalks && u.spent < idleWalksPerTick }
 
-func (r *replica) needsUpkeep() bool { return r.division != nil || r.state.NeedsUpkeep() }
+func (r *replica) needsUpkeep() bool {
+	return r.division != nil || r.tidying == tidyWanted || r.state.NeedsUpkeep()
+}
+
+// tidying is how far a replica has got with a clean-up that it would not have found worthwhile by itself.
+type tidying uint8
+
+const (
+	tidy tidying = iota
+	tidyWanted
+	tidyBegun
+)
+
+// Tidy has every replica delete all its versions that are older than the history, however few they are.
+func (n *Node) Tidy() {
+	for r := range n.eachReplica {
+		switch {
+		case r.state.Untidy():
+			r.tidying = tidyWanted
+			n.touch(r)
+		case r.state.Cleaning():
+			r.tidying = tidyBegun
+		}
+	}
+}
+
+// Tidying counts the replicas that have yet to finish what Tidy asked for.
+func (n *Node) Tidying() (count int) {
+	for r := range n.eachReplica {
+		if r.tidying == tidyWanted || r.tidying == tidyBegun && r.state.Cleaning() {
+			count++
+		}
+	}
+	return count
+}
 
 // owe notes a job's work against the replica's upkeep.
 func (r *replica) owe(bytes int) {
@@ -77,6 +111,7 @@ func (n *Node) resumeUpkeep() {
 func (n *Node) walk(r *replica, steps int, finish func()) {
 	r.owedSteps = max(r.owedSteps-steps, 0)
 	division := r.division
+	begins := r.tidying == tidyWanted && division == nil && !r.state.Counting() && !r.state.Cleaning()
 	n.useMachine(r, func(m *shard.Machine) {
 		if division != nil {
 			m.Divide(division.Division, steps)
@@ -84,6 +119,12 @@ func (n *Node) walk(r *replica, steps int, finish func()) {
 			m.Upkeep(steps)
 		}
 	}, func() {
+		if begins {
+			r.tidying = tidyBegun
+		}
+		if r.tidying == tidyBegun && !r.state.Cleaning() {
+			r.tidying = tidy
+		}
 		finish()
 		n.setUnflushed(r, r.unflushed+1)
 		if division != nil && division.Done {

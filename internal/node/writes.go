@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/shard"
@@ -19,16 +20,22 @@ func (n *Node) proposeWrites(r *replica) {
 		}
 		c.writes = nil
 	}
-	for len(c.writes) > 0 && r.raft.HasRoom() && n.nodeHasRoom(r) {
+	if len(c.writes) == 0 {
+		return
+	}
+	ration := n.rationOf(r, make([]*room, 0, 8))
+	c.writes = slices.DeleteFunc(c.writes, func(req *request) bool { return n.refuseOutright(req, ration, req.GetWrites()) })
+	for len(c.writes) > 0 && r.raft.HasRoom() && !ration.overdrawn() && n.nodeHasRoom(r) {
 		var batches []*api.Writes
 		size := 0
 		for _, req := range c.writes {
-			batches = append(batches, req.GetWrites())
+			batches = append(batches, ration.writesOf(req))
 			if size += req.size; size >= n.cfg.Limits.EntryBytes {
 				break
 			}
 		}
 		taken := len(batches)
+		ration.spend(size)
 		n.propose(r, n.stamp(r, batches), c.writes[:taken:taken])
 		c.writes = c.writes[taken:]
 	}
@@ -72,6 +79,7 @@ func (n *Node) answerProposal(r *replica, entry raft.Entry, effect shard.Effect)
 			continue
 		}
 		writes := req.GetWrites().Writes
+		req.explainRefusals(effect.Results[i])
 		n.answerResults(r, req, &api.Reply{Results: effect.Results[i]}, func(i int) []byte { return writes[i].Key })
 	}
 }

@@ -28,7 +28,7 @@ func swap(d meta.Descriptor) meta.Descriptor {
 type View struct {
 	Leader   meta.ReplicaID
 	CaughtUp func(meta.ReplicaID) bool
-	// Lost says that a node is leaving, or has been down for too long to wait for.
+	// Lost says that a node is leaving, has no room, or has been down for too long to wait for.
 	Lost func(meta.NodeID) bool
 }
 

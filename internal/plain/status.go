@@ -24,6 +24,8 @@ func toStatus(err error) error {
 		code = codes.InvalidArgument
 	case errors.Is(err, conn.ErrCompacted):
 		code = codes.OutOfRange
+	case errors.Is(err, conn.ErrNoSpace):
+		code = codes.ResourceExhausted
 	case errors.Is(err, conn.ErrUnavailable):
 		code = codes.Unavailable
 	}

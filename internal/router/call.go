@@ -46,6 +46,8 @@ type Change struct {
 	RequestID string
 
 	attempt *api.Attempt
+	// noSpace makes a decision record that a full disk has refused a part of the transaction.
+	noSpace bool
 }
 
 // Call is one operation. It belongs to the dispatcher from Submit until Done, and frames never refer to it,
@@ -74,13 +76,14 @@ type Call struct {
 	// Done is called by Finished.Notify.
 	Done func(*Call)
 
-	// Result is the shard's definite answer. Its outcome is never DENIED, ELSEWHERE, FORGOTTEN, LOCKED, STRADDLES or LATE.
+	// Result is the shard's definite answer. Its outcome is never DENIED, NO_SPACE, ELSEWHERE, FORGOTTEN, LOCKED, STRADDLES or LATE.
 	Result *api.Result
 	// Results has one for each key, OK or NOT_FOUND.
 	Results []*api.Result
 	Page    *api.Page
 	Checked *api.Checked
-	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrPermission, ErrCompacted or ErrStale.
+	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrPermission,
+	// ErrNoSpace, ErrCompacted or ErrStale.
 	Err error
 
 	submitted time.Duration

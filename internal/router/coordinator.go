@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -42,6 +43,8 @@ type attempt struct {
 	anchored *api.Transaction
 	// obstacle is the answer for the client if the attempt has to be given up.
 	obstacle *api.Result
+	// shortage is the error of a prepare that a full disk has refused.
+	shortage error
 
 	steps   []*Call
 	running int
@@ -133,6 +136,8 @@ func (a *attempt) prepared(step *Call) {
 		r.Prepared = append(r.Prepared, meta.Reach(piece).Proto())
 	}
 	switch {
+	case errors.Is(step.Err, ErrNoSpace):
+		a.shortage = step.Err
 	case step.Err != nil:
 		a.obstacle = lateBecause(step.Err)
 	case outcome == api.Outcome_STRADDLES && a.obstacle == nil:
@@ -150,14 +155,17 @@ func (a *attempt) prepared(step *Call) {
 	}
 }
 
-func lateBecause(err error) *api.Result {
+func lateBecause(err error) *api.Result { return endedBy(err, api.Outcome_LATE) }
+
+func endedBy(err error, outcome api.Outcome) *api.Result {
 	// What became of a step is no concern of the client's, whose transaction has not committed.
 	reason, _, _ := strings.Cut(err.Error(), "; the change may have been made")
 	_, reason, _ = strings.Cut(reason, ": ")
-	return &api.Result{Outcome: api.Outcome_LATE, Value: []byte(reason)}
+	return &api.Result{Outcome: outcome, Value: []byte(reason)}
 }
 
 // decide is asked even when a condition is known to be false, for the cause may be another attempt at the same transaction.
+// So it is when a disk is full: an earlier attempt may have committed.
 func (a *attempt) decide() {
 	if a.obstacle != nil {
 		a.conclude(a.obstacle)
@@ -173,8 +181,9 @@ func (a *attempt) decide() {
 		Writes: []*api.Write{{Sequence: whole.Sequence, Born: whole.Born, Key: whole.Key}},
 	}
 	var answer *Call
+	change := Change{Kind: api.Write_DECIDE, Transaction: a.anchored, attempt: decision, noSpace: a.shortage != nil}
 	a.phase(settlePatience, func() {
-		a.step(string(r.Anchor), Change{Kind: api.Write_DECIDE, Transaction: a.anchored, attempt: decision}, func(step *Call) { answer = step })
+		a.step(string(r.Anchor), change, func(step *Call) { answer = step })
 	}, func() { a.decided(answer) })
 }
 
@@ -192,6 +201,8 @@ func (a *attempt) decided(step *Call) {
 	switch result := step.Result; {
 	case errors.Is(step.Err, ErrUnknownOutcome):
 		a.d.finish(a.errand)
+	case errors.Is(step.Err, ErrNoSpace):
+		a.conclude(endedBy(cmp.Or(a.shortage, step.Err), api.Outcome_NO_SPACE))
 	case step.Err != nil:
 		a.conclude(lateBecause(step.Err))
 	case result.Outcome == api.Outcome_STRADDLES:

@@ -21,6 +21,8 @@ var (
 	ErrCompacted = errors.New("compacted")
 	// ErrPermission marks a call that its user may not make, and that changed nothing.
 	ErrPermission = errors.New("permission denied")
+	// ErrNoSpace marks a write that a full disk has refused, and that changed nothing.
+	ErrNoSpace = errors.New("no space")
 	// ErrStale marks a read whose snapshot had to move on, past a change to something that was read from it earlier.
 	ErrStale = errors.New("the transaction conflicts with another, and must be run again")
 )

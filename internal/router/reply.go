@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
+
+const refusedEarlier = "a disk was full when this write was sent before; see shardctl status, and send it as a new write"
 
 // Receive takes in a frame from a node. Finished calls point into it.
 func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
@@ -63,6 +66,8 @@ func (d *Dispatcher) settleRefusal(f *flight, refusal *api.Refusal) {
 		d.failFlight(f, ErrCompacted, refusal.Message)
 	case api.Refusal_DENIED, api.Refusal_NO_GRANTS:
 		d.failAll(f, ErrPermission, errors.New(refusal.Message))
+	case api.Refusal_NO_SPACE:
+		d.failAll(f, ErrNoSpace, errors.New(refusal.Message))
 	case api.Refusal_BUSY:
 		r.busy = refusal.Message
 		d.pause(r, f.since)
@@ -115,6 +120,10 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 		d.hinder(call, result)
 	case outcome == api.Outcome_DENIED:
 		d.fail(call, ErrPermission, errors.New(string(result.Value)))
+	case outcome == api.Outcome_NO_SPACE:
+		// This comes from the retry record, so it holds for every sending.
+		call.uncertain = false
+		d.fail(call, ErrNoSpace, errors.New(cmp.Or(string(result.Value), refusedEarlier)))
 	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
 		if call.uncertain {
 			d.fail(call, ErrUnknownOutcome, fmt.Errorf("shard %d no longer knows whether it applied the write", f.route.shard.ID))

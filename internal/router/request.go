@@ -112,6 +112,7 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 		w.Kind, w.Key, w.Value = call.Change.Kind, keys.copy(call.Key), call.Change.Value
 		w.Delta, w.IfRevision, w.Ttl = call.Change.Delta, call.Change.IfRevision, Microseconds(call.Change.TTL)
 		w.Transaction, w.Attempt = call.Change.Transaction, call.Change.attempt
+		w.Resent, w.NoSpace = call.uncertain || call.Change.RequestID != "", call.Change.noSpace
 		writes.Writes[i] = w
 	}
 	return writes

@@ -110,8 +110,14 @@ func (s State) needsCleaning() bool {
 		share = idleShare
 	}
 	worthwhile := h.passed.Bytes*share >= s.Size.Bytes || h.passed.Versions*share >= s.Size.Versions || s.Size.Versions <= smallShard
-	return h.cleaning != 0 || h.passed.Versions > 0 && s.Size.Versions > 0 && worthwhile
+	return s.Cleaning() || s.Untidy() && worthwhile
 }
+
+// Untidy reports whether a new clean-up might find anything, however little.
+func (s State) Untidy() bool { return s.history.passed.Versions > 0 && s.Size.Versions > 0 }
+
+// Cleaning reports whether a clean-up is in progress.
+func (s State) Cleaning() bool { return s.history.cleaning != 0 }
 
 func (m *Machine) clean(steps int) {
 	h := &m.state.history

@@ -205,9 +205,8 @@ func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
 // so that the transaction applies once by either way and under any number of coordinators.
 func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 	m.unlock(attempt.Id, isClaim)
-	origin, call := m.openSession(attempt.Origin, m.state.Revision), attempt.Origin.Writes[0]
-	if earlier, precluded := m.precluded(&origin, call); precluded {
-		earlier.verdict = &api.Verdict{Recalled: true, Faults: earlier.verdict.GetFaults()}
+	origin, earlier, precluded := m.openOrigin(attempt)
+	if precluded {
 		return earlier
 	}
 	if m.state.Revision > meta.Revision(attempt.Deadline) {
@@ -218,7 +217,7 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 		return m.hindered(attempt, part, r.outcome)
 	}
 	r.sum += attempt.Verdict.GetDeletions()
-	origin.remember(0, call, r)
+	origin.remember(0, attempt.Origin.Writes[0], r)
 	if meta.Commits(r.outcome, part) && len(attempt.Prepared) > 0 {
 		m.recordDecision(&api.Attempt{
 			Id: attempt.Id, Anchor: attempt.Anchor, Deadline: attempt.Deadline, Prepared: attempt.Prepared,
@@ -226,6 +225,15 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 		})
 	}
 	return r
+}
+
+// openOrigin opens the client's retry record, and gives the transaction's result if that is already settled.
+func (m *Machine) openOrigin(attempt *api.Attempt) (origin session, earlier result, precluded bool) {
+	origin = m.openSession(attempt.Origin, m.state.Revision)
+	if earlier, precluded = m.precluded(&origin, attempt.Origin.Writes[0]); precluded {
+		earlier.verdict = &api.Verdict{Recalled: true, Faults: earlier.verdict.GetFaults()}
+	}
+	return origin, earlier, precluded
 }
 
 // resolve has a revision above the commit's, so whatever follows it on these keys does too.

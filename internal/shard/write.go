@@ -110,6 +110,9 @@ func (m *Machine) holds(key []byte) bool {
 }
 
 func (m *Machine) execute(write *api.Write) (r result) {
+	if write.NoSpace {
+		return m.refuseForSpace(write)
+	}
 	switch write.Kind {
 	case api.Write_TRANSACT:
 		r = m.transact(write.Transaction, nil)

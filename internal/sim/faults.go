@@ -18,6 +18,7 @@ const (
 	pause         fault = "pause"
 	stallDisk     fault = "stall disk"
 	failDisk      fault = "fail disk"
+	fillDisk      fault = "fill disk"
 	isolate       fault = "isolate"
 	partition     fault = "partition"
 	cutOnePath    fault = "cut one path"
@@ -59,7 +60,7 @@ func drawFaultMix(w *world) faultMix {
 		Jump:              pick(w, time.Hour, time.Hour, 5*year),
 	}
 	for _, kind := range []fault{
-		crashOne, crashSeveral, pause, stallDisk, failDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart, killClient,
+		crashOne, crashSeveral, pause, stallDisk, failDisk, fillDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart, killClient,
 	} {
 		for range pick(w, 0, 0, 1, 3) {
 			mix.Kinds = append(mix.Kinds, kind)
@@ -190,6 +191,8 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		m.stalledUntil = max(m.stalledUntil, s.now+length)
 	case failDisk:
 		m.failing, m.stalledUntil = true, max(m.stalledUntil, s.now+pick(s.world, 0, length))
+	case fillDisk:
+		m.fill(length)
 	case isolate:
 		s.cutOff(func(each *machine) bool { return each == m }, length)
 	case partition:

@@ -49,6 +49,7 @@ type machine struct {
 	disk         *memdb.Engine
 	capacity     int64
 	stalledUntil time.Duration
+	filledUntil  time.Duration
 	// failing says that the next write of the log or sync fails.
 	failing bool
 	skew    time.Duration
@@ -82,6 +83,22 @@ func (m *machine) freeBytes() int64 {
 		}
 	}
 	return max(free, 0)
+}
+
+// space has a reserve only while the disk is filled. The small disks that test placement would otherwise refuse writes.
+func (m *machine) space() store.Space {
+	if m.now < m.filledUntil {
+		return store.Space{Free: m.capacity / 4, Capacity: m.capacity, Reserve: m.capacity / 2}
+	}
+	return store.Space{Free: m.freeBytes(), Capacity: m.capacity}
+}
+
+// fill has another program take most of the disk for a while.
+func (m *machine) fill(length time.Duration) {
+	m.everFilled = true
+	if m.filledUntil = m.now + length; m.process != nil {
+		m.process.gauge()
+	}
 }
 
 func (m *machine) String() string { return m.id.String() }
@@ -160,6 +177,9 @@ func (m *machine) pause(length time.Duration) {
 // repair ends the machine's faults. A wrong clock stays wrong.
 func (m *machine) repair() {
 	m.stalledUntil, m.failing = 0, false
+	if m.now < m.filledUntil {
+		m.fill(0)
+	}
 	if m.process != nil {
 		m.process.resume()
 	}

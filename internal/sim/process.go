@@ -52,7 +52,7 @@ func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
 	p.courier, engine.asked = m.newCourier(p), p.answers
 	p.outages = outages{ended: recovery{instant{m.now, st.Ceiling()}, maxGrace}, leaderless: map[meta.ShardID]time.Duration{}, led: map[meta.ShardID]recovery{}}
-	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Observe: p.observe}, p.time())
+	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Space: m.space(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		if !m.tampered {
 			m.watch.raft.loaded(view.Address.Shard, view.Raft)
@@ -195,8 +195,10 @@ func (p *process) greet(l *link) {
 	l.reply(frame)
 }
 
+func (p *process) gauge() { p.post(func() { p.node.SetSpace(p.space()) }) }
+
 func (p *process) measureDisk() {
-	p.post(func() { p.node.SetDisk(p.freeBytes(), p.capacity) })
+	p.gauge()
 	p.later(time.Second, p.measureDisk)
 }
 

@@ -42,6 +42,7 @@ const (
 	ReplicasCompared Occurrence = "comparisons of replicas"
 
 	DiskFailures      Occurrence = "failed writes and syncs"
+	RefusedForSpace   Occurrence = "writes refused for space"
 	Evictions         Occurrence = "evictions of the cache"
 	FramesHeldBack    Occurrence = "frames held back by a backlog"
 	ChunksGarbled     Occurrence = "chunks garbled"

@@ -217,7 +217,7 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 }
 
 // beginCall returns what ends the call. Calls ride out every fault, so the only errors allowed are the caller's own
-// giving up, a write that outlived its retry record, and a scan that lost its pin.
+// giving up, a write that outlived its retry record or met a full disk, and a scan that lost its pin.
 func (w *workload) beginCall(call fmt.Stringer) func(error) {
 	w.stats[Calls]++
 	end, beganInStorm, began := w.begin(call), w.stormy, w.now
@@ -226,7 +226,9 @@ func (w *workload) beginCall(call fmt.Stringer) func(error) {
 		_, scans := call.(*scanRecord)
 		old := beganInStorm || w.now-began > w.retention/2
 		excused := errors.Is(err, errCancelled) || scans && errors.Is(err, router.ErrCompacted) || old && errors.Is(err, router.ErrUnknownOutcome)
-		if err != nil && !excused {
+		if errors.Is(err, router.ErrNoSpace) && w.everFilled {
+			w.stats[RefusedForSpace]++
+		} else if err != nil && !excused {
 			failf("a call failed: %v\n  %v", call, err)
 		}
 	}

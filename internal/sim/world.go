@@ -21,6 +21,8 @@ type world struct {
 	stormy bool
 	// tampered says that a story has lost or changed committed data on purpose, so that nothing is held to the past.
 	tampered bool
+	// everFilled says that some disk has been full.
+	everFilled bool
 
 	agenda    agenda
 	scheduled int

@@ -34,8 +34,10 @@ type unflushed struct {
 	// arena holds the versions in their stored form. Free of pointers, it costs the collector nothing.
 	arena []byte
 	rows  []row
-	// doomed is the keys of versions to delete.
-	doomed []row
+	// doomed is the keys of versions to delete, which have doomedBytes and lie in the range doomedIn.
+	doomed      []row
+	doomedBytes int64
+	doomedIn    meta.Range
 	// newest indexes the first indexed rows by prefix. Plain puts never need it, so it is built when a read misses the cache.
 	newest  map[string]row
 	indexed int
@@ -237,6 +239,10 @@ func (t *Table) flushVersions(batch Batch) {
 	}
 	for _, r := range u.doomed {
 		batch.Delete(u.arena[r.key:r.value])
+	}
+	if u.doomedBytes > 0 {
+		t.store.engine.Freed(t.space.span(u.doomedIn), u.doomedBytes)
+		u.doomedBytes = 0
 	}
 	u.arena, u.rows, u.doomed, u.newest, u.indexed = reuse(u.arena), reuse(u.rows), reuse(u.doomed), nil, 0
 }

@@ -175,7 +175,8 @@ func (t *Table) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte
 		c.finishKey()
 	}
 	if c.freed.Bytes > 0 {
-		t.store.engine.Freed(t.space.span(s.Keys), c.freed.Bytes)
+		u := t.changes()
+		u.doomedBytes, u.doomedIn = u.doomedBytes+c.freed.Bytes, s.Keys
 	}
 	return c.freed, next
 }

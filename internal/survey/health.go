@@ -99,7 +99,7 @@ func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *a
 
 // nodeProblems are worth saying, and make a cluster unhealthy only through its shards.
 func nodeProblems(nodes []*api.NodeStatus) []string {
-	var down, leaving, full roll
+	var down, leaving, full, filling roll
 	for _, n := range nodes {
 		id := meta.NodeID(n.Id)
 		if !n.Live && n.Membership != api.NodeStatus_RETIRED {
@@ -108,13 +108,16 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 		if n.Membership == api.NodeStatus_LEAVING {
 			leaving.add(id.String())
 		}
-		if !hasRoom(n, 0) {
-			full.add(fmt.Sprintf("%v (%s free)", id, humanize.IBytes(uint64(n.FreeBytes))))
+		if name := fmt.Sprintf("%v (%s free)", id, humanize.IBytes(uint64(n.FreeBytes))); n.Full {
+			full.add(name)
+		} else if !hasRoom(n, 0) {
+			filling.add(name)
 		}
 	}
 	return slices.Concat(down.says("down"),
 		leaving.says("leaving; shardctl decommission shows how far that has got"),
-		full.says("nearly out of disk space; free some, or add nodes"))
+		full.says("out of disk space, so the shards there refuse new writes; delete keys, free space, or add nodes"),
+		filling.says("nearly out of disk space; free some, or add nodes"))
 }
 
 func (e *examination) examineUsers(shards []*api.ShardStatus) {

@@ -9,6 +9,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/store/pebbledb"
 	"github.com/shardd/shardd/internal/version"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -18,10 +19,9 @@ const pageShards = 2048
 
 // Reporter answers other nodes' surveys.
 type Reporter struct {
-	Inbox *loop.Inbox
-	Pool  *peer.Pool
-	// Dir is the data directory, whose disk's free space is reported.
-	Dir string
+	Inbox  *loop.Inbox
+	Pool   *peer.Pool
+	Engine *pebbledb.Engine
 }
 
 // Report implements that call of wire.PeerServer.
@@ -37,7 +37,11 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 	if page == nil {
 		return status.Error(codes.Unavailable, "the node's disk is stalled")
 	}
-	page.Node.FreeBytes, page.Node.CapacityBytes = MeasureDisk(r.Dir)
+	space := r.Engine.Space()
+	page.Node.FreeBytes, page.Node.CapacityBytes, page.Node.ReserveBytes = space.Free, space.Capacity, space.Reserve
+	if !narrow(request) {
+		page.Node.UsedBytes = r.Engine.Used()
+	}
 	page.Node.Version, page.Node.SentBytes = version.String(), r.Pool.SentBytes()
 	if err := stream.Send(page); err != nil || narrow(request) {
 		return err
@@ -65,7 +69,7 @@ func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {
 	if n.Stalled() {
 		return nil
 	}
-	page := &wire.ReportPage{Node: &api.NodeStatus{Elections: n.Elections()}}
+	page := &wire.ReportPage{Node: &api.NodeStatus{Elections: n.Elections(), Full: n.DiskFull()}}
 	if key := string(request.Key); key != "" {
 		if next := n.Shards(key, 1); len(next) > 0 && meta.DescriptorFrom(next[0].Route.Shard).Range.Contains(key) {
 			page.Shards = next

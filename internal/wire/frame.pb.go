@@ -24,6 +24,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Fullness is what a node's disk has room for.
+type Fullness int32
+
+const (
+	Fullness_ROOMY Fullness = 0
+	// Only writes that add no data.
+	Fullness_FULL Fullness = 1
+	// No deletes either, until earlier ones have given their space back.
+	Fullness_CRAMMED Fullness = 2
+)
+
+// Enum value maps for Fullness.
+var (
+	Fullness_name = map[int32]string{
+		0: "ROOMY",
+		1: "FULL",
+		2: "CRAMMED",
+	}
+	Fullness_value = map[string]int32{
+		"ROOMY":   0,
+		"FULL":    1,
+		"CRAMMED": 2,
+	}
+)
+
+func (x Fullness) Enum() *Fullness {
+	p := new(Fullness)
+	*p = x
+	return p
+}
+
+func (x Fullness) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Fullness) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_wire_v1_frame_proto_enumTypes[0].Descriptor()
+}
+
+func (Fullness) Type() protoreflect.EnumType {
+	return &file_shardd_wire_v1_frame_proto_enumTypes[0]
+}
+
+func (x Fullness) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Fullness.Descriptor instead.
+func (Fullness) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{0}
+}
+
 type Frame struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	From        uint32                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
@@ -356,9 +408,12 @@ type Heartbeat struct {
 	// The sender is about to stop, and wants no leaderships.
 	Draining bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
 	// From the system shard's leader: within this many ticks it has heard every member. 0 if there is one that it never has.
-	HeardAllWithin uint64 `protobuf:"varint,20,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	HeardAllWithin uint64   `protobuf:"varint,20,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
+	Fullness       Fullness `protobuf:"varint,10,opt,name=fullness,proto3,enum=shardd.wire.v1.Fullness" json:"fullness,omitempty"`
+	// The bytes that the receiver may propose in a tick to the shards that the sender has replicas of. 0 is any number.
+	Allowance     int64 `protobuf:"varint,11,opt,name=allowance,proto3" json:"allowance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
@@ -457,6 +512,20 @@ func (x *Heartbeat) GetDraining() bool {
 func (x *Heartbeat) GetHeardAllWithin() uint64 {
 	if x != nil {
 		return x.HeardAllWithin
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetFullness() Fullness {
+	if x != nil {
+		return x.Fullness
+	}
+	return Fullness_ROOMY
+}
+
+func (x *Heartbeat) GetAllowance() int64 {
+	if x != nil {
+		return x.Allowance
 	}
 	return 0
 }
@@ -1490,7 +1559,9 @@ type SnapshotAck struct {
 	Transfer    uint64 `protobuf:"varint,2,opt,name=transfer,proto3" json:"transfer,omitempty"`
 	Number      uint32 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
 	// The receiver wants no more of this transfer.
-	Refused       bool `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	Refused bool `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	// The reason is that its disk has no room for it.
+	NoSpace       bool `protobuf:"varint,5,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1553,6 +1624,13 @@ func (x *SnapshotAck) GetRefused() bool {
 	return false
 }
 
+func (x *SnapshotAck) GetNoSpace() bool {
+	if x != nil {
+		return x.NoSpace
+	}
+	return false
+}
+
 var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
@@ -1592,7 +1670,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
 	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
-	"\x05_hash\"\xed\x02\n" +
+	"\x05_hash\"\xc1\x03\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -1605,7 +1683,10 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"systemTerm\x12+\n" +
 	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\x12\x1a\n" +
 	"\bdraining\x18\t \x01(\bR\bdraining\x12(\n" +
-	"\x10heard_all_within\x18\x14 \x01(\x04R\x0eheardAllWithin\"\xcf\x02\n" +
+	"\x10heard_all_within\x18\x14 \x01(\x04R\x0eheardAllWithin\x124\n" +
+	"\bfullness\x18\n" +
+	" \x01(\x0e2\x18.shardd.wire.v1.FullnessR\bfullness\x12\x1c\n" +
+	"\tallowance\x18\v \x01(\x03R\tallowance\"\xcf\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -1694,12 +1775,17 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"recordKeys\x12\x18\n" +
 	"\arecords\x18\x02 \x03(\fR\arecords\x12!\n" +
 	"\fversion_keys\x18\x03 \x03(\fR\vversionKeys\x12\x1a\n" +
-	"\bversions\x18\x04 \x03(\fR\bversions\"}\n" +
+	"\bversions\x18\x04 \x03(\fR\bversions\"\x98\x01\n" +
 	"\vSnapshotAck\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x1a\n" +
 	"\btransfer\x18\x02 \x01(\x04R\btransfer\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\rR\x06number\x12\x18\n" +
-	"\arefused\x18\x04 \x01(\bR\arefusedB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\arefused\x18\x04 \x01(\bR\arefused\x12\x19\n" +
+	"\bno_space\x18\x05 \x01(\bR\anoSpace*,\n" +
+	"\bFullness\x12\t\n" +
+	"\x05ROOMY\x10\x00\x12\b\n" +
+	"\x04FULL\x10\x01\x12\v\n" +
+	"\aCRAMMED\x10\x02B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_frame_proto_rawDescOnce sync.Once
@@ -1713,67 +1799,70 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_frame_proto_rawDescData
 }
 
+var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
-	(*Frame)(nil),          // 0: shardd.wire.v1.Frame
-	(*Digest)(nil),         // 1: shardd.wire.v1.Digest
-	(*Heartbeat)(nil),      // 2: shardd.wire.v1.Heartbeat
-	(*RaftMessage)(nil),    // 3: shardd.wire.v1.RaftMessage
-	(*Round)(nil),          // 4: shardd.wire.v1.Round
-	(*Claim)(nil),          // 5: shardd.wire.v1.Claim
-	(*RoundAnswer)(nil),    // 6: shardd.wire.v1.RoundAnswer
-	(*Inquiry)(nil),        // 7: shardd.wire.v1.Inquiry
-	(*MergeAnswer)(nil),    // 8: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),         // 9: shardd.wire.v1.Report
-	(*ShardReport)(nil),    // 10: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),      // 11: shardd.wire.v1.ReportAck
-	(*Order)(nil),          // 12: shardd.wire.v1.Order
-	(*SnapshotPart)(nil),   // 13: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),  // 14: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),  // 15: shardd.wire.v1.SnapshotChunk
-	(*SnapshotAck)(nil),    // 16: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 17: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 18: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 19: shardd.v1.Request
-	(*api.Reply)(nil),      // 20: shardd.v1.Reply
-	(*Entry)(nil),          // 21: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 22: shardd.wire.v1.ReplicaState
+	(Fullness)(0),          // 0: shardd.wire.v1.Fullness
+	(*Frame)(nil),          // 1: shardd.wire.v1.Frame
+	(*Digest)(nil),         // 2: shardd.wire.v1.Digest
+	(*Heartbeat)(nil),      // 3: shardd.wire.v1.Heartbeat
+	(*RaftMessage)(nil),    // 4: shardd.wire.v1.RaftMessage
+	(*Round)(nil),          // 5: shardd.wire.v1.Round
+	(*Claim)(nil),          // 6: shardd.wire.v1.Claim
+	(*RoundAnswer)(nil),    // 7: shardd.wire.v1.RoundAnswer
+	(*Inquiry)(nil),        // 8: shardd.wire.v1.Inquiry
+	(*MergeAnswer)(nil),    // 9: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),         // 10: shardd.wire.v1.Report
+	(*ShardReport)(nil),    // 11: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),      // 12: shardd.wire.v1.ReportAck
+	(*Order)(nil),          // 13: shardd.wire.v1.Order
+	(*SnapshotPart)(nil),   // 14: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),  // 15: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),  // 16: shardd.wire.v1.SnapshotChunk
+	(*SnapshotAck)(nil),    // 17: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil), // 18: shardd.v1.Descriptor
+	(*Cluster)(nil),        // 19: shardd.wire.v1.Cluster
+	(*api.Request)(nil),    // 20: shardd.v1.Request
+	(*api.Reply)(nil),      // 21: shardd.v1.Reply
+	(*Entry)(nil),          // 22: shardd.wire.v1.Entry
+	(*ReplicaState)(nil),   // 23: shardd.wire.v1.ReplicaState
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
-	2,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
-	3,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
-	4,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
-	6,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
-	7,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
-	17, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
-	13, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	16, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	18, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	19, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	20, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	5,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
-	17, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
-	8,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
-	9,  // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
-	11, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	12, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
-	12, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
-	1,  // 18: shardd.wire.v1.Frame.digests_wanted:type_name -> shardd.wire.v1.Digest
-	1,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
-	5,  // 20: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
-	21, // 21: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	5,  // 22: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	5,  // 23: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	17, // 24: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	10, // 25: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	17, // 26: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	14, // 27: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	22, // 28: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
+	4,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
+	5,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
+	7,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
+	8,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
+	18, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	14, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	17, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	19, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	20, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	21, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	6,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
+	18, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	9,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	10, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	12, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	13, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
+	13, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
+	2,  // 18: shardd.wire.v1.Frame.digests_wanted:type_name -> shardd.wire.v1.Digest
+	2,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
+	6,  // 20: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
+	0,  // 21: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
+	22, // 22: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	6,  // 23: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	6,  // 24: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	18, // 25: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	11, // 26: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	18, // 27: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	15, // 28: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	23, // 29: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -1788,13 +1877,14 @@ func file_shardd_wire_v1_frame_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_shardd_wire_v1_frame_proto_goTypes,
 		DependencyIndexes: file_shardd_wire_v1_frame_proto_depIdxs,
+		EnumInfos:         file_shardd_wire_v1_frame_proto_enumTypes,
 		MessageInfos:      file_shardd_wire_v1_frame_proto_msgTypes,
 	}.Build()
 	File_shardd_wire_v1_frame_proto = out.File

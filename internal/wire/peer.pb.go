@@ -608,7 +608,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x8c\x06\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\xcb\x06\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -621,7 +621,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x12E\n" +
 	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
 	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12:\n" +
-	"\x06Rescue\x12\x17.shardd.wire.v1.Rescues\x1a\x17.shardd.wire.v1.NothingB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\x06Rescue\x12\x17.shardd.wire.v1.Rescues\x1a\x17.shardd.wire.v1.Nothing\x12=\n" +
+	"\aCompact\x12\x19.shardd.v1.CompactRequest\x1a\x15.shardd.v1.Compaction0\x01B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_peer_proto_rawDescOnce sync.Once
@@ -637,25 +638,27 @@ func file_shardd_wire_v1_peer_proto_rawDescGZIP() []byte {
 
 var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_shardd_wire_v1_peer_proto_goTypes = []any{
-	(*Card)(nil),              // 0: shardd.wire.v1.Card
-	(*Nothing)(nil),           // 1: shardd.wire.v1.Nothing
-	(*GossipBytes)(nil),       // 2: shardd.wire.v1.GossipBytes
-	(*Greeting)(nil),          // 3: shardd.wire.v1.Greeting
-	(*Activation)(nil),        // 4: shardd.wire.v1.Activation
-	(*ReportPage)(nil),        // 5: shardd.wire.v1.ReportPage
-	(*TrafficRequest)(nil),    // 6: shardd.wire.v1.TrafficRequest
-	(*TrafficLog)(nil),        // 7: shardd.wire.v1.TrafficLog
-	(*TrafficSample)(nil),     // 8: shardd.wire.v1.TrafficSample
-	(*Served)(nil),            // 9: shardd.wire.v1.Served
-	(*Start)(nil),             // 10: shardd.wire.v1.Start
-	(*api.NodeStatus)(nil),    // 11: shardd.v1.NodeStatus
-	(*api.ShardStatus)(nil),   // 12: shardd.v1.ShardStatus
-	(*Frame)(nil),             // 13: shardd.wire.v1.Frame
-	(*Founding)(nil),          // 14: shardd.wire.v1.Founding
-	(*Cluster)(nil),           // 15: shardd.wire.v1.Cluster
-	(*api.SurveyRequest)(nil), // 16: shardd.v1.SurveyRequest
-	(*Rescues)(nil),           // 17: shardd.wire.v1.Rescues
-	(*Holdings)(nil),          // 18: shardd.wire.v1.Holdings
+	(*Card)(nil),               // 0: shardd.wire.v1.Card
+	(*Nothing)(nil),            // 1: shardd.wire.v1.Nothing
+	(*GossipBytes)(nil),        // 2: shardd.wire.v1.GossipBytes
+	(*Greeting)(nil),           // 3: shardd.wire.v1.Greeting
+	(*Activation)(nil),         // 4: shardd.wire.v1.Activation
+	(*ReportPage)(nil),         // 5: shardd.wire.v1.ReportPage
+	(*TrafficRequest)(nil),     // 6: shardd.wire.v1.TrafficRequest
+	(*TrafficLog)(nil),         // 7: shardd.wire.v1.TrafficLog
+	(*TrafficSample)(nil),      // 8: shardd.wire.v1.TrafficSample
+	(*Served)(nil),             // 9: shardd.wire.v1.Served
+	(*Start)(nil),              // 10: shardd.wire.v1.Start
+	(*api.NodeStatus)(nil),     // 11: shardd.v1.NodeStatus
+	(*api.ShardStatus)(nil),    // 12: shardd.v1.ShardStatus
+	(*Frame)(nil),              // 13: shardd.wire.v1.Frame
+	(*Founding)(nil),           // 14: shardd.wire.v1.Founding
+	(*Cluster)(nil),            // 15: shardd.wire.v1.Cluster
+	(*api.SurveyRequest)(nil),  // 16: shardd.v1.SurveyRequest
+	(*Rescues)(nil),            // 17: shardd.wire.v1.Rescues
+	(*api.CompactRequest)(nil), // 18: shardd.v1.CompactRequest
+	(*Holdings)(nil),           // 19: shardd.wire.v1.Holdings
+	(*api.Compaction)(nil),     // 20: shardd.v1.Compaction
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	10, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
@@ -678,20 +681,22 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	6,  // 17: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
 	1,  // 18: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
 	17, // 19: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
-	1,  // 20: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 21: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 22: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 23: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	14, // 24: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 25: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	15, // 26: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 27: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	5,  // 28: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	7,  // 29: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
-	18, // 30: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
-	1,  // 31: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
-	20, // [20:32] is the sub-list for method output_type
-	8,  // [8:20] is the sub-list for method input_type
+	18, // 20: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
+	1,  // 21: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 22: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	2,  // 23: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	3,  // 24: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	14, // 25: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	4,  // 26: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	15, // 27: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 28: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	5,  // 29: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	7,  // 30: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	19, // 31: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
+	1,  // 32: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
+	20, // 33: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
+	21, // [21:34] is the sub-list for method output_type
+	8,  // [8:21] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name

@@ -34,6 +34,7 @@ const (
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
 	Peer_Inventory_FullMethodName    = "/shardd.wire.v1.Peer/Inventory"
 	Peer_Rescue_FullMethodName       = "/shardd.wire.v1.Peer/Rescue"
+	Peer_Compact_FullMethodName      = "/shardd.wire.v1.Peer/Compact"
 )
 
 // PeerClient is the client API for Peer service.
@@ -64,6 +65,8 @@ type PeerClient interface {
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
 	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
 	Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallOption) (*Nothing, error)
+	// Compact gives this node's unused disk space back.
+	Compact(ctx context.Context, in *api.CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[api.Compaction], error)
 }
 
 type peerClient struct {
@@ -218,6 +221,25 @@ func (c *peerClient) Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallO
 	return out, nil
 }
 
+func (c *peerClient) Compact(ctx context.Context, in *api.CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[api.Compaction], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[4], Peer_Compact_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[api.CompactRequest, api.Compaction]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_CompactClient = grpc.ServerStreamingClient[api.Compaction]
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -246,6 +268,8 @@ type PeerServer interface {
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
 	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
 	Rescue(context.Context, *Rescues) (*Nothing, error)
+	// Compact gives this node's unused disk space back.
+	Compact(*api.CompactRequest, grpc.ServerStreamingServer[api.Compaction]) error
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -291,6 +315,9 @@ func (UnimplementedPeerServer) Inventory(*Nothing, grpc.ServerStreamingServer[Ho
 }
 func (UnimplementedPeerServer) Rescue(context.Context, *Rescues) (*Nothing, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rescue not implemented")
+}
+func (UnimplementedPeerServer) Compact(*api.CompactRequest, grpc.ServerStreamingServer[api.Compaction]) error {
+	return status.Error(codes.Unimplemented, "method Compact not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -493,6 +520,17 @@ func _Peer_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Compact_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(api.CompactRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PeerServer).Compact(m, &grpc.GenericServerStream[api.CompactRequest, api.Compaction]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_CompactServer = grpc.ServerStreamingServer[api.Compaction]
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -553,6 +591,11 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Inventory",
 			Handler:       _Peer_Inventory_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Compact",
+			Handler:       _Peer_Compact_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,7 @@ const (
 	formatFile    = "shardd.format"
 	draftFile     = "shardd.format.new"
 	lockFile      = "shardd.lock"
+	ballastFolder = "ballast"
 	pebbleFolder  = "pebble"
 	scratchFolder = "scratch"
 
@@ -64,10 +66,16 @@ func (d *directory) claim() error {
 			return err
 		}
 	}
-	if err := d.fs.RemoveAll(d.join(scratchFolder)); err != nil {
-		return err
+	return cmp.Or(d.create(d.join(ballastFolder)), d.create(d.join(scratchFolder)), d.empty(d.join(scratchFolder)))
+}
+
+// empty keeps the folder itself, which a full disk might not let it make again.
+func (d *directory) empty(folder string) error {
+	names, err := d.fs.List(folder)
+	for _, name := range names {
+		err = cmp.Or(err, d.fs.RemoveAll(d.fs.PathJoin(folder, name)))
 	}
-	return d.create(d.join(scratchFolder))
+	return err
 }
 
 // create makes a folder and its missing parents, durably.

@@ -4,6 +4,7 @@
 //
 //	shardd.format  the format version, checked before anything else is read
 //	shardd.lock    locked while a node runs
+//	ballast/       space that is held back for when the disk fills
 //	pebble/        the database
 //	scratch/       large snapshots on their way in
 package pebbledb
@@ -34,24 +35,30 @@ type Options struct {
 	Gauge *Gauge
 }
 
-type engine struct {
+// Engine is a store.Engine that also looks after the space on its disk.
+type Engine struct {
 	db        *pebble.DB
 	tuning    *pebble.Options
 	dir       *directory
 	health    *health
+	disk      *patientDisk
 	reclaimer *reclaimer
 	gauge     *Gauge
 	scratch   atomic.Uint64 // numbers the files in the scratch folder
 }
 
 // Open opens the data directory at path, creating it if it is missing or empty.
-func Open(path string, opts Options) (store.Engine, error) {
+func Open(path string, opts Options) (*Engine, error) {
 	dir, err := claimDirectory(opts.FS, path)
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{dir: dir, health: newHealth(opts.Logger, path), gauge: opts.Gauge}
-	e.tuning = tune(opts.Memory, dir.fs, e.health)
+	e := &Engine{dir: dir, health: newHealth(opts.Logger, path), gauge: opts.Gauge}
+	_, capacity := e.MeasureDisk()
+	memTable := memTableBytes(opts.Memory, capacity)
+	e.disk = &patientDisk{FS: dir.fs, ballast: findBallast(dir, memTable), health: e.health}
+	e.reclaimer = newReclaimer(e.health, tableBytesFor(memTable))
+	e.tuning = tune(opts.Memory, memTable, e.disk, e.health, e.reclaimer.garbageRatio)
 	if e.db, err = openPebble(dir.join(pebbleFolder), e.tuning); err != nil {
 		advice := "check the disk, its free space and the directory's permissions"
 		if pebble.IsCorruptionError(err) {
@@ -59,7 +66,7 @@ func Open(path string, opts Options) (store.Engine, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("cannot open the data in %s: %w; %s", path, err, advice), dir.release())
 	}
-	e.reclaimer = newReclaimer(e.db, e.health)
+	e.reclaimer.db = e.db
 	e.gauge.attach(e.db)
 	return e, nil
 }
@@ -79,15 +86,18 @@ func openPebble(path string, tuning *pebble.Options) (*pebble.DB, error) {
 	return db, nil
 }
 
-func (e *engine) NewBatch(size int) store.Batch {
+// NewBatch implements store.Engine.
+func (e *Engine) NewBatch(size int) store.Batch {
 	return &batch{changes: e.db.NewBatchWithSize(size), engine: e}
 }
 
-func (e *engine) Sync() {
+// Sync implements store.Engine.
+func (e *Engine) Sync() {
 	e.health.check("sync", e.db.LogData(nil, pebble.Sync))
 }
 
-func (e *engine) Get(key []byte) ([]byte, bool) {
+// Get implements store.Engine.
+func (e *Engine) Get(key []byte) ([]byte, bool) {
 	value, closer, err := e.db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, false
@@ -98,28 +108,33 @@ func (e *engine) Get(key []byte) ([]byte, bool) {
 	return value, true
 }
 
-func (e *engine) NewIterator(span store.Span) store.Iterator {
+// NewIterator implements store.Engine.
+func (e *Engine) NewIterator(span store.Span) store.Iterator {
 	return e.iterate(span, nil)
 }
 
-func (e *engine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
+// NewRecentIterator implements store.Engine.
+func (e *Engine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
 	return e.iterate(span, blocksAfter(after))
 }
 
-func (e *engine) iterate(span store.Span, filters []pebble.BlockPropertyFilter) store.Iterator {
+func (e *Engine) iterate(span store.Span, filters []pebble.BlockPropertyFilter) store.Iterator {
 	cursor, err := e.db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End, PointKeyFilters: filters})
 	e.health.check("read", err)
 	return &iterator{cursor: cursor, health: e.health}
 }
 
-func (e *engine) NewLoader(records store.Span) store.Loader {
+// NewLoader implements store.Engine.
+func (e *Engine) NewLoader(records store.Span) store.Loader {
 	records = store.Span{Start: bytes.Clone(records.Start), End: bytes.Clone(records.End)}
 	return &loader{engine: e, records: records, held: e.db.NewBatch()}
 }
 
-func (e *engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
+// Freed implements store.Engine.
+func (e *Engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
 
-func (e *engine) Close() error {
+// Close implements store.Engine.
+func (e *Engine) Close() error {
 	e.gauge.attach(nil)
 	e.reclaimer.stop()
 	return errors.Join(e.db.Close(), e.dir.release())
@@ -127,7 +142,7 @@ func (e *engine) Close() error {
 
 type batch struct {
 	changes *pebble.Batch
-	engine  *engine
+	engine  *Engine
 }
 
 func (b *batch) Set(key, value []byte) {

@@ -22,9 +22,11 @@ const (
 
 // health hears of everything that goes wrong in the engine, and decides when the node must stop. It is Pebble's logger.
 type health struct {
-	log            *zap.Logger
-	errors, stalls trouble
-	reportingStall atomic.Bool
+	log                       *zap.Logger
+	errors, stalls, shortages trouble
+	reportingStall            atomic.Bool
+	// awaitingSpace counts the writes that wait for the disk to have room.
+	awaitingSpace atomic.Int64
 }
 
 func newHealth(log *zap.Logger, path string) *health {
@@ -78,6 +80,10 @@ func (h *health) backgroundError(err error, now time.Time) {
 	if errors.Is(err, pebble.ErrCancelledCompaction) {
 		return
 	}
+	if IsNoSpace(err) {
+		h.noSpace(err, now)
+		return
+	}
 	if pebble.IsCorruptionError(err) {
 		h.stop("a read failed", err) // DataCorruption does not hear of every damaged blob file.
 	}
@@ -90,8 +96,18 @@ func (h *health) backgroundError(err error, now time.Time) {
 	}
 }
 
+// noSpace never stops the node, which has lost nothing and goes on when there is room.
+func (h *health) noSpace(err error, now time.Time) {
+	if _, due := h.shortages.seen(now); due {
+		h.log.Error("the disk has no space left, and a write waits until it has; free some", zap.Error(err))
+	}
+}
+
 // diskSlow wants repeated reports before it stops the node: to a process that was paused, any write looks stuck once.
 func (h *health) diskSlow(info pebble.DiskSlowInfo, now time.Time) {
+	if h.awaitingSpace.Load() > 0 {
+		return
+	}
 	lasted, due := h.stalls.seen(now)
 	if min(lasted, info.Duration) >= troubleLimit {
 		h.stop("a write is stuck", errors.New(info.String()))

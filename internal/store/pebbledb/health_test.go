@@ -45,14 +45,14 @@ func (h hang) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
 }
 
 func TestFailedSyncStopsTheNode(t *testing.T) {
-	commit := func(e *engine) {
+	commit := func(e *Engine) {
 		b := e.NewBatch(0)
 		b.Set([]byte("i"), nil)
 		b.Commit(true)
 	}
-	changeLogs := func(e *engine) { _ = e.db.Flush() }
+	changeLogs := func(e *Engine) { _ = e.db.Flush() }
 	for name, c := range map[string]struct {
-		action func(*engine)
+		action func(*Engine)
 		fails  errorfs.OpKind
 	}{
 		"syncing a commit":     {commit, errorfs.OpFileSyncData},
@@ -74,7 +74,7 @@ func TestFailedSyncStopsTheNode(t *testing.T) {
 		must(t, err)
 		broken.Store(true)
 		go func() {
-			c.action(e.(*engine))
+			c.action(e)
 			ended <- "it went on"
 		}()
 		if message := <-ended; !strings.Contains(message, "check the disk") {

@@ -16,7 +16,7 @@ import (
 // loader holds a snapshot in memory while it is small, because an ingestion stalls every other commit.
 // Past that it writes tables: one for the records, which also deletes the old ones, and the rest for the data.
 type loader struct {
-	engine  *engine
+	engine  *Engine
 	records store.Span
 	held    *pebble.Batch // nil once the keys go to tables
 	table   *sstable.Writer
@@ -105,7 +105,7 @@ func (l *loader) tableEndsBefore(key []byte) bool {
 func (l *loader) startTable() {
 	e := l.engine
 	path := e.dir.fs.PathJoin(e.dir.join(scratchFolder), fmt.Sprintf("%d.sst", e.scratch.Add(1)))
-	file, err := e.dir.fs.Create(path, vfs.WriteCategoryUnspecified)
+	file, err := e.disk.Create(path, vfs.WriteCategoryUnspecified)
 	e.health.check(loading, err)
 	// Written out in steps, a table does not hold up the log's syncs when it is finished.
 	file = vfs.NewSyncingFile(file, vfs.SyncingFileOptions{BytesPerSync: e.tuning.BytesPerSync})

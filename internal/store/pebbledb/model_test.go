@@ -165,14 +165,14 @@ func (p *pair) Load(t *rapid.T) {
 }
 
 func (p *pair) Flush(t *rapid.T) {
-	if err := p.real.(*engine).db.Flush(); err != nil {
+	if err := p.real.(*Engine).db.Flush(); err != nil {
 		t.Fatal(err)
 	}
 }
 
 func (p *pair) Compact(t *rapid.T) {
 	span := drawSpan(t, spanBounds)
-	if err := p.real.(*engine).db.Compact(context.Background(), span.Start, span.End, false); err != nil {
+	if err := p.real.(*Engine).db.Compact(context.Background(), span.Start, span.End, false); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -3,11 +3,12 @@ package pebbledb
 import (
 	"bytes"
 	"context"
-	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/shardd/shardd/internal/store"
 )
@@ -19,29 +20,38 @@ const (
 	// which bounds the work for each byte freed.
 	reclaimShare    = 4
 	minReclaimBytes = 8 << 20
+	// When space is short, a table's worth of deletions is worth any work, and waits only for urgentPause.
+	urgentPause = time.Second
 )
 
 // reclaimer gives the space of deleted data back. Pebble compacts only as it is written to,
 // so a node that falls idle after a large deletion would keep that space for good.
 type reclaimer struct {
-	db     *pebble.DB
-	health *health
-	ctx    context.Context
-	cancel context.CancelFunc
-	timer  *time.Timer
-	// running is held through a compaction.
-	running sync.Mutex
+	db         *pebble.DB
+	health     *health
+	tableBytes int64
+	ctx        context.Context
+	cancel     context.CancelFunc
+	timer      *time.Timer
+	// running lets one compaction run at a time, since the reserve has room for no more.
+	running *semaphore.Weighted
+	// thorough is set while even a little garbage among the large values is worth a rewrite.
+	thorough atomic.Bool
 
 	mu sync.Mutex
 	// span takes in all that was deleted since the last compaction, about bytes of it.
 	span  store.Span
 	bytes int64
+	// urgent says that space is short, and hurried that the timer is set for that.
+	urgent, hurried bool
+	gauged          bool
 }
 
-func newReclaimer(db *pebble.DB, health *health) *reclaimer {
-	r := &reclaimer{db: db, health: health}
+func newReclaimer(health *health, tableBytes int64) *reclaimer {
+	r := &reclaimer{health: health, tableBytes: tableBytes, running: semaphore.NewWeighted(1)}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.timer = time.AfterFunc(reclaimLull, r.compact)
+	r.timer = time.AfterFunc(time.Hour, r.compact)
+	r.timer.Stop()
 	return r
 }
 
@@ -54,8 +64,30 @@ func (r *reclaimer) note(span store.Span, deleted int64) {
 	if bytes.Compare(span.End, r.span.End) > 0 {
 		r.span.End = bytes.Clone(span.End)
 	}
-	r.bytes += deleted
-	r.timer.Reset(reclaimLull)
+	switch r.bytes += deleted; {
+	case !r.urgent:
+		r.timer.Reset(reclaimLull)
+	case !r.hurried:
+		r.hurry()
+	}
+}
+
+func (r *reclaimer) setUrgent(urgent bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if urgent && !r.gauged {
+		// A restart has forgotten what was deleted.
+		r.span, r.bytes = allKeys, r.bytes+r.tableBytes
+	}
+	if urgent && !r.urgent {
+		r.hurry()
+	}
+	r.urgent, r.gauged = urgent, true
+}
+
+func (r *reclaimer) hurry() {
+	r.hurried = true
+	r.timer.Reset(urgentPause)
 }
 
 func (r *reclaimer) size(span store.Span) int64 {
@@ -64,32 +96,39 @@ func (r *reclaimer) size(span store.Span) int64 {
 	return int64(size)
 }
 
-// takeDue returns the span to compact, if that is worthwhile.
-func (r *reclaimer) takeDue() (span store.Span, due bool) {
+// takeDue returns the span to compact, and the bytes deleted in it, which are 0 if that is not worthwhile.
+func (r *reclaimer) takeDue() (span store.Span, deleted int64, urgent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if due = r.bytes >= minReclaimBytes && r.bytes*reclaimShare >= r.size(r.span); due {
-		span, r.span, r.bytes = r.span, store.Span{}, 0
+	if r.hurried = false; r.urgent && r.bytes >= r.tableBytes || r.bytes >= minReclaimBytes && r.bytes*reclaimShare >= r.size(r.span) {
+		span, deleted, r.span, r.bytes = r.span, r.bytes, store.Span{}, 0
 	}
-	return span, due
+	return span, deleted, r.urgent
 }
 
 func (r *reclaimer) compact() {
-	r.running.Lock()
-	defer r.running.Unlock()
-	if r.ctx.Err() != nil {
+	if r.running.Acquire(r.ctx, 1) != nil {
 		return
 	}
-	if span, due := r.takeDue(); due {
-		if err := r.db.Compact(r.ctx, span.Start, span.End, true); err != nil && !errors.Is(err, context.Canceled) {
-			r.health.backgroundError(err, time.Now())
+	defer r.running.Release(1)
+	span, deleted, urgent := r.takeDue()
+	var err error
+	if urgent {
+		// Log entries are deleted all the time, and nobody notes that.
+		err = r.rewrite(r.ctx, store.Records(), false, func(float64) {})
+	}
+	if deleted > 0 {
+		if err = r.rewrite(r.ctx, span, urgent, func(float64) {}); err != nil && r.ctx.Err() == nil {
+			r.note(span, deleted)
 		}
+	}
+	if err != nil && r.ctx.Err() == nil {
+		r.health.backgroundError(err, time.Now())
 	}
 }
 
 func (r *reclaimer) stop() {
 	r.cancel()
 	r.timer.Stop()
-	r.running.Lock()
-	defer r.running.Unlock()
+	_ = r.running.Acquire(context.Background(), 1) // Only its context could make it fail.
 }

@@ -11,12 +11,12 @@ import (
 )
 
 func TestDeletedSpaceComesBackWithNoFurtherWrites(t *testing.T) {
-	opened, err := Open("data", Options{FS: vfs.NewMem()})
+	e, err := Open("data", Options{FS: vfs.NewMem()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer opened.Close()
-	e, span := opened.(*engine), store.Span{Start: []byte("u"), End: []byte("v")}
+	defer e.Close()
+	span := store.Span{Start: []byte("u"), End: []byte("v")}
 	const rows = 40_000
 	value, random := make([]byte, 500), rand.NewChaCha8([32]byte{})
 	puts, deletes := e.NewBatch(0), e.NewBatch(0)

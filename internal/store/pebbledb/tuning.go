@@ -19,12 +19,22 @@ const (
 	memTables        = 3
 	minMemTableBytes = 1 << 20
 	maxMemTableBytes = 256 << 20
-	tableBytes       = 16 << 20
-	bottomLevel      = len(pebble.Options{}.Levels) - 1
+	// On a small disk it gets no more than this share, since the logs, the tables and the reserve all follow its size.
+	diskShare     = 128
+	minTableBytes = 512 << 10
+	tableBytes    = 16 << 20
+	bottomLevel   = len(pebble.Options{}.Levels) - 1
 )
 
-func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
-	memTable := min(max(cmp.Or(memory, defaultMemory)/(2*memTables), minMemTableBytes), maxMemTableBytes)
+// memTableBytes takes a capacity of 0 for unknown.
+func memTableBytes(memory, capacity int64) int64 {
+	fitting := min(cmp.Or(memory, defaultMemory)/(2*memTables), cmp.Or(capacity/diskShare, maxMemTableBytes))
+	return min(max(fitting, minMemTableBytes), maxMemTableBytes)
+}
+
+func tableBytesFor(memTable int64) int64 { return min(max(memTable/4, minTableBytes), tableBytes) }
+
+func tune(memory, memTable int64, fs vfs.FS, health *health, garbageRatio func() float64) *pebble.Options {
 	o := &pebble.Options{
 		Comparer:                comparer,
 		BlockPropertyCollectors: []func() pebble.BlockPropertyCollector{collectRevisions},
@@ -47,7 +57,7 @@ func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
 		// A range deletion slows every read for as long as it is in a memory table.
 		FlushDelayDeleteRange: 10 * time.Second,
 	}
-	o.TargetFileSizes[0], o.TargetFileSizes[1] = tableBytes, tableBytes
+	o.TargetFileSizes[0], o.TargetFileSizes[1] = tableBytesFor(memTable), tableBytesFor(memTable)
 	o.Levels[0] = pebble.LevelOptions{
 		// Larger blocks make scans over much-replaced keys ten times slower.
 		BlockSize:      4 << 10,
@@ -56,7 +66,7 @@ func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
 		Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
 	}
 	o.Levels[bottomLevel].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
-	separateLargeValues(o)
+	separateLargeValues(o, garbageRatio)
 	o.FS = carefulDisk{FS: fs, health: health}
 	o.EnsureDefaults()
 	o.WithFSDefaults() // times each write, for health.diskSlow
@@ -64,14 +74,14 @@ func tune(memory int64, fs vfs.FS, health *health) *pebble.Options {
 }
 
 // separateLargeValues spares compactions from copying them. Log entries die too young to gain by it.
-func separateLargeValues(o *pebble.Options) {
+func separateLargeValues(o *pebble.Options, garbageRatio func() float64) {
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		return pebble.ValueSeparationPolicy{
 			Enabled:               true,
 			MinimumSize:           1 << 10,
 			MaxBlobReferenceDepth: 10,
 			RewriteMinimumAge:     reclaimLull,
-			TargetGarbageRatio:    0.2,
+			TargetGarbageRatio:    garbageRatio(),
 		}
 	}
 	inPlace := pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency}

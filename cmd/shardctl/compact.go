@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+)
+
+type compactionJSON struct {
+	ID          string `json:"id"`
+	Done        bool   `json:"done"`
+	BeforeBytes int64  `json:"before_bytes"`
+	AfterBytes  int64  `json:"after_bytes"`
+	Error       string `json:"error,omitempty"`
+}
+
+func compactCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "compact",
+		Short: "Give unused disk space back on every node",
+		Long: `Give unused disk space back on every node, and show what each took before and after.
+All that can be read is kept, so a deleted or replaced value goes only once it is older than the history setting.
+Calls go on meanwhile. It is safe on a full disk, and safe to interrupt and to repeat.
+
+Nodes do this by themselves when much has been deleted, or when their disk is nearly full.`,
+		Example: `  shardctl compact
+  shardctl compact --json`,
+		Args: operands(0, 0),
+		RunE: a.changing(func([]string) error {
+			return a.job(func(ctx context.Context, db *client.Client) error {
+				shown := startProgress("compacting")
+				nodes, err := db.Admin().Compact(ctx, func(nodes []client.Compaction) { shown.set(compactionProgress(nodes)) })
+				if shown.finish(); len(nodes) == 0 {
+					return err
+				}
+				return cmp.Or(err, list(a.out, nodes, compactionObject, []string{"NODE", "BEFORE", "AFTER", "FREED", "STATE"}, compactionCells))
+			})
+		}),
+	}
+}
+
+func compactionProgress(nodes []client.Compaction) string {
+	var cleaning int
+	var share float64
+	var freed int64
+	for _, n := range nodes {
+		cleaning, share, freed = cleaning+n.Cleaning, share+n.Share, freed+n.BeforeBytes-n.AfterBytes
+	}
+	if cleaning > 0 {
+		return "compacting: cleaning up " + english.Plural(cleaning, "replica", "")
+	}
+	return fmt.Sprintf("compacting: %.0f%%, %s freed", 100*share/float64(len(nodes)), sizeCell(freed))
+}
+
+func compactionObject(c client.Compaction) compactionJSON {
+	object := compactionJSON{ID: c.Node.String(), Done: c.Done, BeforeBytes: c.BeforeBytes, AfterBytes: c.AfterBytes}
+	if c.Err != nil {
+		object.Error = c.Err.Error()
+	}
+	return object
+}
+
+func compactionCells(c client.Compaction) []string {
+	state := "done"
+	if !c.Done {
+		state = "unfinished"
+	}
+	return []string{c.Node.String(), sizeCell(c.BeforeBytes), sizeCell(c.AfterBytes), sizeCell(c.BeforeBytes - c.AfterBytes), state}
+}

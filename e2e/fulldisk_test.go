@@ -1,0 +1,194 @@
+//go:build fulldisk && linux
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/testcluster"
+)
+
+// These tests mount file systems, so they need a mount namespace of their own, which `make test-fulldisk` gives them.
+
+const smallDiskBytes = 96 << 20
+
+// mountSmallDisk puts a tmpfs where a stopped node has its directory.
+func mountSmallDisk(t *testing.T, node *testcluster.Node) {
+	t.Helper()
+	check(t, os.MkdirAll(node.Data, 0o700))
+	if err := syscall.Mount("tmpfs", node.Data, "tmpfs", 0, fmt.Sprint("size=", smallDiskBytes)); err != nil {
+		t.Fatalf("cannot mount a tmpfs: %v; run this test with make test-fulldisk", err)
+	}
+	t.Cleanup(func() { check(t, syscall.Unmount(node.Data, syscall.MNT_DETACH)) })
+}
+
+// startOnSmallDisks runs three nodes with the default memory, whose memory tables alone would fill such a disk.
+func startOnSmallDisks(t *testing.T, small int) *cluster {
+	t.Helper()
+	c := startNodes(t, 3)
+	for _, node := range c.Nodes {
+		node.Kill()
+	}
+	for i, node := range c.Nodes {
+		if check(t, os.RemoveAll(node.Data)); i < small {
+			mountSmallDisk(t, node)
+		}
+		check(t, node.Start())
+	}
+	c.init().set("history", "5s")
+	return c
+}
+
+// putUntilRefused writes values that do not compress from many callers at once, and returns how many were taken.
+func (c *cluster) putUntilRefused(prefix string, valueBytes int) int64 {
+	ctx := testContext(c.t)
+	var taken atomic.Int64
+	var callers sync.WaitGroup
+	for caller := range 256 {
+		callers.Go(func() {
+			value, random := make([]byte, valueBytes), rand.NewChaCha8([32]byte{byte(caller)})
+			for {
+				_, _ = random.Read(value)
+				if _, err := c.db.Put(ctx, fmt.Sprintf("%s%016x", prefix, random.Uint64()), value); err != nil {
+					if !errors.Is(err, client.ErrNoSpace) {
+						c.t.Errorf("a put failed with %v, want ErrNoSpace", err)
+					}
+					return
+				}
+				taken.Add(1)
+			}
+		})
+	}
+	callers.Wait()
+	return taken.Load()
+}
+
+// takeAllSpace is another program that fills a node's disk to the last block. It returns what ends that.
+func takeAllSpace(t *testing.T, node *testcluster.Node, name string) (giveBack func()) {
+	t.Helper()
+	path := filepath.Join(node.Data, name)
+	file, err := os.Create(path)
+	check(t, err)
+	defer file.Close()
+	for block := make([]byte, 1<<20); err == nil; {
+		_, err = file.Write(block)
+	}
+	if !errors.Is(err, syscall.ENOSPC) {
+		t.Fatal(err)
+	}
+	return func() { check(t, os.Remove(path)) }
+}
+
+func (c *cluster) awaitPut(want error) {
+	c.t.Helper()
+	await(c.t, func() error {
+		if _, err := c.db.Put(testContext(c.t), "probe", nil); !errors.Is(err, want) {
+			return fmt.Errorf("a put ended with %w, want %w", err, want)
+		}
+		return nil
+	})
+}
+
+func (c *cluster) wantNoCrash() {
+	c.t.Helper()
+	for _, node := range c.Nodes {
+		if node.Exited() {
+			c.t.Fatalf("%v has exited", node.ID)
+		}
+	}
+}
+
+func TestFullDiskRefusesWritesAndRecoversAfterDeletes(t *testing.T) {
+	t.Parallel()
+	for name, valueBytes := range map[string]int{"values in tables": 900, "values in files of their own": 64 << 10} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, ctx := startOnSmallDisks(t, 3), testContext(t)
+			c.ctl.ok("put", "kept", "safe")
+			lock, err := c.db.Lock(ctx, "lock", client.TTL(3*time.Second))
+			check(t, err)
+
+			var taken int64
+			step(t, "filling", func() { taken = c.putUntilRefused("bulk/", valueBytes) })
+			if filled := taken * int64(valueBytes); filled < smallDiskBytes/4 {
+				t.Errorf("writes were refused after only %d bytes", filled)
+			}
+			t.Logf("%d MiB were taken\n%s", taken*int64(valueBytes)>>20, c.ctl.ok("nodes").stdout)
+			c.ctl.ok("get", "kept").prints("safe")
+
+			step(t, "deleting", func() {
+				deleted, err := c.db.DeleteRange(ctx, client.Prefix("bulk/"))
+				if check(t, err); deleted != taken {
+					t.Errorf("%d keys were there, and %d puts were acknowledged", deleted, taken)
+				}
+			})
+			step(t, "recovering", func() { c.awaitSpace(smallDiskBytes / 3) })
+			c.awaitPut(nil)
+			c.ctl.ok("get", "kept").prints("safe")
+			select {
+			case <-lock.Done():
+				t.Error("the lock was not renewed")
+			default:
+			}
+			c.wantNoCrash()
+			if logs := c.Logs(); strings.Contains(logs, "no space left") {
+				t.Error("the reserve was not enough")
+			}
+		})
+	}
+}
+
+// awaitSpace waits until no node uses more.
+func (c *cluster) awaitSpace(bytes int64) {
+	c.t.Helper()
+	await(c.t, func() error {
+		nodes, err := c.db.Admin().Nodes(testContext(c.t))
+		for _, node := range nodes {
+			if node.State != client.NodeLive || node.UsedBytes > bytes {
+				return fmt.Errorf("the space is not back: %+v", node)
+			}
+		}
+		return err
+	})
+}
+
+func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
+	t.Parallel()
+	c, ctx := startOnSmallDisks(t, 1), testContext(t)
+	node := c.Nodes[0]
+	c.ctl.ok("put", "kept", "safe")
+	c.ctl.ok("put", "doomed", "v")
+	giveBack := takeAllSpace(t, node, "filler")
+
+	c.awaitPut(client.ErrNoSpace)
+	c.ctl.run("put", "new", "v").want(3, "no space", fmt.Sprintf("the disk of %v is full", node.ID), "delete keys")
+	c.ctl.ok("status").shows(fmt.Sprintf("problem %v (", node.ID), "out of disk space, so the shards there refuse new writes")
+	c.ctl.ok("nodes").shows("(full)")
+	c.ctl.ok("del", "doomed")
+	c.ctl.ok("compact").shows("done")
+	c.wantNoCrash()
+
+	node.Kill()
+	giveBackMore := takeAllSpace(t, node, "more")
+	check(t, node.Start())
+	check(t, node.AwaitReady(ctx))
+	c.awaitPut(client.ErrNoSpace)
+	c.ctl.ok("get", "kept").prints("safe")
+
+	giveBack()
+	giveBackMore()
+	c.awaitPut(nil)
+	c.awaitHealthy()
+	c.wantNoCrash()
+}

@@ -1,0 +1,26 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/shardd/shardd/api"
+)
+
+// Compact has some node compact all members, and passes on their reports. If that node dies, another starts over.
+func (c *Conn) Compact(ctx context.Context, take func(*api.Compaction)) error {
+	return c.onAnyMember(ctx, persistent, func(ctx context.Context, admin api.AdminClient) error {
+		reports, err := admin.Compact(ctx, &api.CompactRequest{})
+		for err == nil {
+			var report *api.Compaction
+			if report, err = reports.Recv(); err == nil {
+				take(report)
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+}

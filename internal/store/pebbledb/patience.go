@@ -1,0 +1,129 @@
+package pebbledb
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	spacePause = 20 * time.Millisecond
+	// compactionPause follows a compaction that ran out of space. Pebble would try it again at once.
+	compactionPause = time.Second
+)
+
+// IsNoSpace reports whether an error says that the disk, or the user's quota on it, is used up.
+func IsNoSpace(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// patientDisk has a write that finds no space take the ballast's, and then wait. A node that waits for its log looks dead
+// to the others, and carries on when there is room. Only a compaction fails instead, which frees what it has written.
+//
+// A sync is never tried again, whatever its error: the system may have dropped the pages that it could not write.
+type patientDisk struct {
+	vfs.FS
+	ballast *ballast
+	health  *health
+	// compactionFailed is cleared by the pause.
+	compactionFailed atomic.Bool
+	// names keeps a file from being reused or removed while it is emptied.
+	names sync.RWMutex
+}
+
+func (d *patientDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f := &patientFile{disk: d, compaction: category == "pebble-compaction" || category == "pebble-blob-file-rewrite"}
+	if f.compaction && d.compactionFailed.Swap(false) {
+		time.Sleep(compactionPause)
+	}
+	return f.open(func() (vfs.File, error) { return d.FS.Create(name, category) })
+}
+
+func (d *patientDisk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f := &patientFile{disk: d}
+	return f.open(func() (vfs.File, error) {
+		d.names.RLock()
+		defer d.names.RUnlock()
+		return d.FS.ReuseForWrite(old, name, category)
+	})
+}
+
+func (d *patientDisk) Rename(old, name string) error {
+	return d.persist(false, func() error { return d.FS.Rename(old, name) })
+}
+
+func (d *patientDisk) Remove(name string) error {
+	d.names.RLock()
+	defer d.names.RUnlock()
+	return d.FS.Remove(name)
+}
+
+// empty frees a file's space and keeps its name, unless that has gone.
+func (d *patientDisk) empty(name string) error {
+	d.names.Lock()
+	defer d.names.Unlock()
+	if _, err := d.Stat(name); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	// Creating it anew would lose the name, if the disk then refused the new file.
+	draft := d.PathJoin(d.PathDir(name), "empty")
+	file, err := d.FS.Create(draft, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Close(), d.FS.Rename(draft, name))
+}
+
+func (d *patientDisk) Unwrap() vfs.FS { return d.FS }
+
+func (d *patientDisk) persist(compaction bool, action func() error) error {
+	err := action()
+	for IsNoSpace(err) && d.ballast.release() {
+		err = action()
+	}
+	if !IsNoSpace(err) {
+		return err
+	}
+	if compaction {
+		d.compactionFailed.Store(true)
+		return err
+	}
+	d.health.awaitingSpace.Add(1)
+	defer d.health.awaitingSpace.Add(-1)
+	for ; IsNoSpace(err); err = action() {
+		d.health.noSpace(err, time.Now())
+		time.Sleep(spacePause)
+	}
+	return err
+}
+
+type patientFile struct {
+	vfs.File
+	disk       *patientDisk
+	compaction bool
+}
+
+func (f *patientFile) open(open func() (vfs.File, error)) (vfs.File, error) {
+	err := f.disk.persist(f.compaction, func() (err error) {
+		f.File, err = open()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *patientFile) Write(data []byte) (written int, err error) {
+	err = f.disk.persist(f.compaction, func() error {
+		n, err := f.File.Write(data[written:])
+		written += n
+		return err
+	})
+	return written, err
+}
