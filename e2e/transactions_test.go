@@ -15,8 +15,8 @@ import (
 	"github.com/shardd/shardd/internal/workload"
 )
 
+// It runs alone, since its callers contend for one key and need both cores.
 func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.T) {
-	t.Parallel()
 	c := startFixedCluster(t, 4)
 	ctx, admin := testContext(t), c.db.Admin()
 	boundaries := []string{account(accounts / 2), "duty/1", "seat/1"}
