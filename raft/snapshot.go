@@ -77,6 +77,17 @@ func (r *Raft) WantsSnapshot(leader ID, term Term, at Position) bool {
 	return false
 }
 
+// LearnCommitted takes the host's word that an entry is committed, even one beyond this log. The entries of its term
+// before it then are too, and it returns the last of those that this log has, or 0.
+func (r *Raft) LearnCommitted(at Position) Index {
+	shared := r.log.couldMatch(at)
+	if shared.Term != at.Term {
+		return 0
+	}
+	r.log.commit = max(r.log.commit, shared.Index)
+	return shared.Index
+}
+
 // Restore says that the host has durably replaced its state machine with a snapshot, and deleted the whole stored log.
 func (r *Raft) Restore(at Position, members Membership) {
 	if at.Index <= r.log.commit || r.log.synced < r.log.last().Index {

@@ -24,6 +24,20 @@ type Descriptor struct {
 	// During a merge the left shard is Absorbing, and the right one Frozen: it serves nothing.
 	Absorbing *Absorbing
 	Frozen    *Attempt
+	// Splits tells a replica that is far behind whether a split in its log was committed. It has the last few terms that had one.
+	Splits []SplitEntry
+}
+
+// SplitEntry is where in a shard's log the last split of a term lies.
+type SplitEntry struct{ Index, Term uint64 }
+
+// splitTerms is enough for a new shard to have reached a majority long since.
+const splitTerms = 8
+
+// NoteSplit adds the latest to Splits.
+func (d *Descriptor) NoteSplit(entry SplitEntry) {
+	earlier := slices.DeleteFunc(slices.Clone(d.Splits), func(e SplitEntry) bool { return e.Term == entry.Term })
+	d.Splits = append(earlier[max(len(earlier)+1-splitTerms, 0):], entry)
 }
 
 // Attempt names one try at a merge, by the left shard and its generation that began it.
@@ -112,6 +126,9 @@ func (d Descriptor) Proto() *api.Descriptor {
 			Attempt: uint32(a.Generation), Aborted: a.Aborted,
 		}
 	}
+	for _, split := range d.Splits {
+		p.Splits = append(p.Splits, &api.SplitEntry{Index: split.Index, Term: split.Term})
+	}
 	if f := d.Frozen; f != nil {
 		p.Frozen = &api.Frozen{Left: uint64(f.Left), Attempt: uint32(f.Generation)}
 	}
@@ -137,6 +154,9 @@ func DescriptorFrom(p *api.Descriptor) Descriptor {
 			Right:   ShardID(a.Right), RightGeneration: Generation(a.RightGeneration), RightReplicas: Convert[ReplicaID](a.RightReplicas),
 			Aborted: a.Aborted,
 		}
+	}
+	for _, split := range p.GetSplits() {
+		d.Splits = append(d.Splits, SplitEntry{Index: split.GetIndex(), Term: split.GetTerm()})
 	}
 	if f := p.GetFrozen(); f != nil {
 		d.Frozen = &Attempt{Left: ShardID(f.Left), Generation: Generation(f.Attempt)}

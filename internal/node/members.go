@@ -25,6 +25,9 @@ func (n *Node) addressee(address store.Address, create bool) *replica {
 	if !create || outdated || address.Replica.Node() != n.id {
 		return nil
 	}
+	if r != nil && r.mayOweSplit() {
+		return nil // It has no leader, so it asks for the descriptor that removed it.
+	}
 	r = n.newReplica(address, raft.Saved{})
 	r.outages.began = n.clock.now.Add(-unseenOutage)
 	n.enrol(r)
@@ -184,7 +187,7 @@ func (n *Node) onInquiry(p *peer, inquiry *wire.Inquiry) {
 // learnDescriptor removes the replicas that a committed descriptor shows to be gone.
 func (n *Node) learnDescriptor(d meta.Descriptor) {
 	if r := n.replica(d.ID); r != nil && d.Removed(r.Replica) {
-		n.remove(r)
+		n.removeAfterSplits(r, d)
 	}
 	for _, r := range n.owners(d) {
 		if !r.removed && d.Supersedes(r.state.Descriptor) {

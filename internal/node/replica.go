@@ -47,6 +47,8 @@ type replica struct {
 	// installing keeps all input from Raft while a snapshot replaces its log.
 	installing bool
 	removed    bool
+	// removeAt, unless 0, is how far a replica that knows of its removal has yet to apply.
+	removeAt raft.Index
 	// readyAt is the leader's commit index when it was first heard.
 	readyAt         raft.Index
 	leaderlessTicks tick
@@ -130,7 +132,7 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 	m := wired.Message()
 	asks := m.Kind == raft.Append || m.Kind == raft.Vote || m.Kind == raft.PreVote
 	r := n.addressee(store.Address{Shard: meta.ShardID(wired.Shard), Replica: meta.ReplicaID(m.To)}, asks)
-	if r == nil || r.installing || n.turnAway(r, meta.ReplicaID(m.From)) {
+	if r == nil || r.installing || r.removeAt != 0 || n.turnAway(r, meta.ReplicaID(m.From)) {
 		return
 	}
 	n.need(p)
@@ -158,6 +160,9 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 // advance does all that the turn's events made possible for one replica.
 func (n *Node) advance(r *replica) {
 	n.weighBacklog(r)
+	if r.removeAt != 0 && r.state.Applied.Index >= r.removeAt && !r.removed {
+		n.remove(r)
+	}
 	if r.removed {
 		n.runTask(r)
 		return

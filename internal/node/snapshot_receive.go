@@ -101,7 +101,7 @@ func (n *Node) wants(in *incoming) bool {
 	}
 	r.parked = false
 	n.touch(r)
-	return r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied)
+	return r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied) && n.owedSplit(r, in.state.Descriptor) == 0
 }
 
 // contested reports whether another replica or snapshot has any of the keys: most often a parent that has yet to apply

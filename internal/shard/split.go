@@ -7,7 +7,14 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 )
+
+// Splits reports whether an entry is a split.
+func Splits(entry raft.Entry) bool {
+	var command wire.Command
+	return command.UnmarshalVTUnsafe(entry.Data) == nil && command.Split != nil
+}
 
 // split makes each key the start of a shard. No data moves, so its time does not depend on the shard's size.
 func (m *Machine) split(command *wire.SplitCommand) []*Machine {
@@ -18,6 +25,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 		parent.Pinned, keys = parent.Pinned || command.Pinned, keys[1:]
 	}
 	if len(keys) > 0 {
+		parent.NoteSplit(meta.SplitEntry{Index: uint64(m.state.Applied.Index), Term: uint64(m.state.Applied.Term)})
 		m.state.history.restart(m.state.Size)
 		m.state.forgetSize(m.state.uncounted.unindexed)
 	}
@@ -33,7 +41,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 		child.Applied, child.Cut, child.NextExpiry, child.WatchedUntil = Origin, Origin, 0, 0
 		child.forgetSize(m.state.mayExpire())
 		child.Descriptor.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
-		child.Descriptor.Range.Start, child.Descriptor.Pinned = key, command.Pinned
+		child.Descriptor.Range.Start, child.Descriptor.Pinned, child.Descriptor.Splits = key, command.Pinned, nil
 		states[i], parent.Range.End = child, key
 	}
 
