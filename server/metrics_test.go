@@ -104,12 +104,17 @@ func TestRoutineWorkIsCountedAndNotLogged(t *testing.T) {
 		}
 	}
 
+	r.must(db.Admin().Check(r.ctx, func(client.ShardCheck) {}))
+	if checks := r.scrape(nodes...)["shardd_checks_total"]; checks < 1 {
+		t.Errorf("%v checks are counted after one", checks)
+	}
 	r.must(db.Admin().Split(r.ctx, numbered("k%03d", 200)...))
 	r.must(db.Admin().Merge(r.ctx, "k200"))
 	shard, err := db.Admin().Locate(r.ctx, "0")
 	r.must(err)
 	r.must(db.Admin().Move(r.ctx, shard.ID, shard.Replicas[0], 4))
 	r.awaitMetrics(nodes, map[string]float64{
+		"shardd_checks_differed_total": 0, "shardd_disk_full": 0,
 		"shardd_splits_total": 200, "shardd_merges_total": 1, "shardd_moves_total": 1, "shardd_snapshots_installed_total": 1,
 		"shardd_leaders": 201, "shardd_replicas": 3 * 201, "shardd_shards_under_replicated": 0, "shardd_shards_moving": 0, "shardd_healthy": 4,
 	})

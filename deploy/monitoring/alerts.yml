@@ -27,6 +27,13 @@ groups:
           summary: "The disk of {{ $labels.instance }} is full, and its shards refuse new writes"
           description: Delete keys, free or add space there, or add nodes. Writes are then taken again by themselves.
 
+      - alert: SharddReplicasDiffered
+        expr: increase(shardd_checks_differed_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found replicas of a shard that differ"
+          description: Its log names the shard and the odd node. Run `shardctl check`, and test that node's disk and memory.
+
       - alert: SharddNodeDown
         expr: up{job=~"shardd.*"} == 0
         for: 2m

@@ -63,6 +63,8 @@ func (out sink) core(c *coreReading) {
 	out.counter("merges_total", "Shards that were merged into those that this node led.", float64(c.Merges))
 	out.counter("moves_total", "Changes of replicas that were finished in shards that this node led.", float64(c.Moves))
 	out.counter("snapshots_installed_total", "Snapshots that this node has installed.", float64(c.SnapshotsInstalled))
+	out.counter("checks_total", "Comparisons of a shard's replicas that this node has led.", float64(c.Checks.Done))
+	out.counter("checks_differed_total", "Those that found replicas which differ.", float64(c.Checks.Differed))
 }
 
 // machine needs no answer from the loop.

@@ -17,6 +17,7 @@ type Counts struct {
 // Vitals is the figures that cost the same for any number of shards.
 type Vitals struct {
 	Counts
+	Checks            CheckCounts
 	Stalled, DiskFull bool
 	// PeersDown counts the members that this node needs and does not hear.
 	PeersDown                            int
@@ -28,7 +29,7 @@ type Vitals struct {
 // Vitals reads them.
 func (n *Node) Vitals() Vitals {
 	v := Vitals{
-		Counts: n.counts, Stalled: n.stalled(), DiskFull: n.DiskFull(),
+		Counts: n.counts, Checks: n.Checks(), Stalled: n.stalled(), DiskFull: n.DiskFull(),
 		SnapshotsSending: len(n.snapshots.sending), SnapshotsReceiving: len(n.snapshots.receiving),
 	}
 	for _, p := range n.peers.all {

@@ -45,6 +45,7 @@ type nodeInfo struct {
 	Version  string `json:"version"`
 	Live     bool   `json:"live"`
 	Leaving  bool   `json:"leaving"`
+	Full     bool   `json:"full"`
 	Replicas uint32 `json:"replicas"`
 	Leaders  uint32 `json:"leaders"`
 	Load     uint64 `json:"load"`
@@ -100,7 +101,7 @@ func describeNode(n *api.NodeStatus) nodeInfo {
 	return nodeInfo{
 		ID: meta.NodeID(n.Id).String(), Address: text(n.Address), Zone: text(n.Zone), Version: text(n.Version),
 		Live: n.Live, Leaving: n.Membership == api.NodeStatus_LEAVING, Replicas: n.Replicas, Leaders: n.Leaders, Load: n.Load,
-		Bytes: n.Bytes, Free: n.FreeBytes, Capacity: n.CapacityBytes,
+		Full: n.Full, Bytes: n.Bytes, Free: n.FreeBytes, Capacity: n.CapacityBytes,
 	}
 }
 

@@ -34,6 +34,8 @@ function verdict({ healthy, problems, shards, unavailable, can_lose: canLose, no
     const which = unavailable === shards ? "No shard is available" : `${plural(unavailable, "shard")} of ${count(shards)} ${unavailable === 1 ? "is" : "are"} unavailable`;
     return ["bad", which, "Those keys can be neither read nor written."];
   }
+  const full = nodes.filter(node => node.full).length;
+  if (full > 0) return ["bad", `Out of disk space on ${plural(full, "node")}`, "The shards there refuse new writes. Reads go on."];
   if (healthy) {
     const margin = canLose === 0 ? "No node can be spared." : `Any ${canLose === 1 ? "one node" : `${canLose} nodes`} can fail without an outage.`;
     return [problems ? "warn" : "good", problems ? "Healthy, but needs attention" : "Healthy", `Every shard has a leader and all its replicas. ${margin}`];

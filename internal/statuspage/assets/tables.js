@@ -14,8 +14,14 @@ export function showNodes(nodes) {
   ), "--nodes", members.length)));
 }
 
+function stateOf(node) {
+  if (!node.live) return ["bad", node.leaving ? "down, leaving" : "down"];
+  if (node.full) return ["bad", "disk full"];
+  return node.leaving ? ["warn", "leaving"] : ["good", "live"];
+}
+
 function nodeCard(node, withVersion) {
-  const [tone, state] = !node.live ? ["bad", node.leaving ? "down, leaving" : "down"] : node.leaving ? ["warn", "leaving"] : ["good", "live"];
+  const [tone, state] = stateOf(node);
   const ifLive = text => node.live ? text : "–";
   const used = node.capacity ? 1 - node.free / node.capacity : 0;
   return withData(el("article.node",
@@ -25,7 +31,7 @@ function nodeCard(node, withVersion) {
       el("div", ...term("Leaders", ifLive(count(node.leaders)))),
       el("div", ...term("Calls/s", ifLive(brief(node.load)))),
       el("div", ...term("Data", bytes(node.bytes)))),
-    withData(bar(used), used > 0.9 ? { state: used > 0.95 ? 3 : 2 } : {}),
+    withData(bar(used), node.full ? { state: 3 } : used > 0.85 ? { state: 2 } : {}),
     node.capacity ? el("p", el("span", `Disk ${Math.round(100 * used)}% full`), el("span", `${bytes(node.free)} free`)) : el("p", node.live ? "Disk of unknown size" : "Does not answer"),
     withVersion ? el("p", node.version) : "",
   ), { tone });
