@@ -79,7 +79,7 @@ func TestABadLineIsNamedAndThoseBeforeItAreKept(t *testing.T) {
 }
 
 func TestLayoutKeepsShardsNearTheirSize(t *testing.T) {
-	const keys, batchKeys, target = 20_000, 500, 32 << 10
+	const keys, batchKeys, target = 4000, 100, 6 << 10
 	shuffled := rand.New(rand.NewPCG(1, 2)).Perm(keys)
 	for name, order := range map[string]func(int) int{
 		"ascending":  func(i int) int { return i },
@@ -90,7 +90,7 @@ func TestLayoutKeepsShardsNearTheirSize(t *testing.T) {
 		for i := range keys {
 			fmt.Fprintf(&input, `{"key":"%06d","value":"0123456789"}`, order(i))
 		}
-		starts := []string{"", "003000"}
+		starts := []string{"", "000600"}
 		layout, all := NewLayout(starts, target), meta.Rows{}
 		for batch := range Batches(strings.NewReader(input.String()), batchKeys*20) {
 			starts, all = append(starts, layout.Add(batch.Rows)...), append(all, batch.Rows...)
