@@ -116,7 +116,10 @@ func TestPagesBeyondLoopbackNeedAnAdmin(t *testing.T) {
 		}
 		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, c.scheme+"://"+listener.Addr().String()+c.path, nil))
 		response, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
-		body := string(must(io.ReadAll(must(response, err).Body)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		body := string(must(io.ReadAll(response.Body)))
 		_ = response.Body.Close()
 		if !strings.Contains(body, c.want) || (response.StatusCode == http.StatusOK) != (c.want == "the page") {
 			t.Errorf("%+v gave %s: %s", c, response.Status, body)

@@ -54,7 +54,7 @@ func (k *keyring) verify(whose string, chain []*x509.Certificate, usage x509.Ext
 	case isInvalid && invalid.Reason == x509.IncompatibleUsage:
 		return nil, fmt.Errorf("%s lacks the extended key usage %s; a node's needs serverAuth and clientAuth, and a user's clientAuth", whose, usageNames[usage])
 	case errors.As(err, &x509.UnknownAuthorityError{}):
-		return nil, fmt.Errorf("%s is signed by an unknown authority (%.64q), which is not in %s; both ends need certificates from the cluster's own",
+		return nil, fmt.Errorf("%s is signed by an unknown authority (%.64q), which is not in %s; both ends need certificates from the same one",
 			whose, leaf.Issuer.CommonName, caFile)
 	}
 	return nil, fmt.Errorf("%s is not valid: %w", whose, err)
