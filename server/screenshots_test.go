@@ -55,7 +55,7 @@ func TestScreenshots(t *testing.T) {
 	}
 	b.sees("#extent", "10,0")
 	time.Sleep(15 * time.Second)
-	b.point("#map", 0.02, 0.01)
+	b.point("#map", 0.358, 0.06)
 	b.sees("#tip", "Shard")
 	b.screenshot(*pictures, "many-shards")
 }

@@ -26,7 +26,11 @@ type history struct {
 	told map[meta.NodeID]int64
 }
 
-type slot struct{ reads, writes metrics.Sum }
+type slot struct {
+	reads, writes metrics.Sum
+	// rates has each node's calls a second.
+	rates map[string]float64
+}
 
 // traffic is the cluster's, in points that are StepMs apart and end at EndMs.
 type traffic struct {
@@ -34,6 +38,8 @@ type traffic struct {
 	StepMs int64  `json:"step_ms"`
 	Reads  series `json:"reads"`
 	Writes series `json:"writes"`
+	// Nodes has each one's calls a second at the last point. Adding up its shards' loads would miss those that round to 0.
+	Nodes map[string]float64 `json:"nodes,omitempty"`
 }
 
 // series has calls a second, and latencies in microseconds that are 0 where there was no call.
@@ -81,10 +87,11 @@ func (h *history) add(id meta.NodeID, log *wire.TrafficLog, now time.Time) {
 	for _, sample := range log.Samples {
 		at := sample.Slot + shift
 		if h.slots[at] == nil {
-			h.slots[at] = &slot{}
+			h.slots[at] = &slot{rates: map[string]float64{}}
 		}
 		h.slots[at].reads.Add(sample.Reads)
 		h.slots[at].writes.Add(sample.Writes)
+		h.slots[at].rates[id.String()] = perSecond(sample.Reads.GetCalls() + sample.Writes.GetCalls())
 		h.told[id] = sample.Slot
 	}
 }
@@ -102,12 +109,16 @@ func (h *history) through(last int64) traffic {
 			s = &slot{}
 		}
 		t.Reads.add(&s.reads)
-		t.Writes.add(&s.writes)
+		if t.Writes.add(&s.writes); at == last {
+			t.Nodes = maps.Clone(s.rates)
+		}
 	}
 	return t
 }
 
 func (s *series) add(sum *metrics.Sum) {
-	s.Rate = append(s.Rate, float64(sum.Calls)/metrics.SlotLength.Seconds())
+	s.Rate = append(s.Rate, perSecond(sum.Calls))
 	s.P50, s.P99 = append(s.P50, int(sum.Latency(0.5)*1e6)), append(s.P99, int(sum.Latency(0.99)*1e6))
 }
+
+func perSecond(calls uint64) float64 { return float64(calls) / metrics.SlotLength.Seconds() }

@@ -48,7 +48,6 @@ type nodeInfo struct {
 	Full     bool   `json:"full"`
 	Replicas uint32 `json:"replicas"`
 	Leaders  uint32 `json:"leaders"`
-	Load     uint64 `json:"load"`
 	Bytes    int64  `json:"bytes"`
 	Free     int64  `json:"free"`
 	Capacity int64  `json:"capacity"`
@@ -100,7 +99,7 @@ func digest(chart survey.Chart) *surveyed {
 func describeNode(n *api.NodeStatus) nodeInfo {
 	return nodeInfo{
 		ID: meta.NodeID(n.Id).String(), Address: text(n.Address), Zone: text(n.Zone), Version: text(n.Version),
-		Live: n.Live, Leaving: n.Membership == api.NodeStatus_LEAVING, Replicas: n.Replicas, Leaders: n.Leaders, Load: n.Load,
+		Live: n.Live, Leaving: n.Membership == api.NodeStatus_LEAVING, Replicas: n.Replicas, Leaders: n.Leaders,
 		Full: n.Full, Bytes: n.Bytes, Free: n.FreeBytes, Capacity: n.CapacityBytes,
 	}
 }

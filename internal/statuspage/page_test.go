@@ -183,6 +183,9 @@ func TestTrafficAddsUpOverNodesWhoseClocksDiffer(t *testing.T) {
 	if r := got.Reads; r.Rate[last] != 300 || r.P50[last] != 375 || r.P99[last] != 497 || r.Rate[last-1] != 0 || got.Writes.P50[last] != 0 {
 		t.Errorf("reads come at %v a second, with a median of %d µs and a p99 of %d", r.Rate[last], r.P50[last], r.P99[last])
 	}
+	if len(got.Nodes) != 3 || got.Nodes["n2"] != 100 {
+		t.Errorf("the nodes' rates are %v", got.Nodes)
+	}
 	if h.through(metrics.SlotAt(now) + metrics.Slots); len(h.slots) > 0 {
 		t.Error("slots are kept for ever")
 	}

@@ -59,7 +59,7 @@ export function paint(canvas, map, grid, by, ringed) {
   });
   Object.assign(pen, { strokeStyle: theme("ink"), lineWidth: 2 });
   for (const [x, y, width, height] of ringed.map(cell => boxOf(grid, cell))) {
-    const inset = height > 10 ? 1 : -1;
+    const inset = height > 10 ? 1 : 0;
     pen.beginPath();
     pen.roundRect(x + inset, y + inset, width - 2 * inset, height - 2 * inset, Math.min(5, height / 5));
     pen.stroke();

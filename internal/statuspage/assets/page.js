@@ -33,7 +33,7 @@ function show(report, query) {
   showHealth(report);
   showMap(report.map, report.overview.shards, query);
   showTraffic(report.traffic);
-  showNodes(report.overview.nodes);
+  showNodes(report.overview.nodes, report.traffic.nodes ?? {});
   showBusiest(report.overview.busiest ?? []);
   showChanges(report.overview.changes ?? [], report.overview.changing);
 }

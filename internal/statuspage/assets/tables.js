@@ -3,14 +3,14 @@
 import { $, bar, el, fill, keyText, term, withData, withVariable } from "./dom.js";
 import { brief, bytes, count, plural, shardName } from "./format.js";
 
-export function showNodes(nodes) {
+export function showNodes(nodes, rates) {
   const zones = [...Map.groupBy(nodes, node => node.zone)].sort(([a], [b]) => a.localeCompare(b));
   const named = zones.filter(([zone]) => zone).length;
   const mixed = new Set(nodes.filter(node => node.live).map(node => node.version)).size > 1;
   fill($("zone-count"), named ? `in ${plural(named, "zone")}` : "with no zones set");
   fill($("zones"), ...zones.map(([zone, members]) => withVariable(el("section.zone",
     named ? el("h3", el("bdi", zone || "No zone")) : "",
-    el("div", ...members.map(node => nodeCard(node, mixed))),
+    el("div", ...members.map(node => nodeCard(node, rates[node.id] ?? 0, mixed))),
   ), "--nodes", members.length)));
 }
 
@@ -20,7 +20,7 @@ function stateOf(node) {
   return node.leaving ? ["warn", "leaving"] : ["good", "live"];
 }
 
-function nodeCard(node, withVersion) {
+function nodeCard(node, rate, withVersion) {
   const [tone, state] = stateOf(node);
   const ifLive = text => node.live ? text : "–";
   const used = node.capacity ? 1 - node.free / node.capacity : 0;
@@ -29,7 +29,7 @@ function nodeCard(node, withVersion) {
     el("dl",
       el("div", ...term("Replicas", count(node.replicas))),
       el("div", ...term("Leaders", ifLive(count(node.leaders)))),
-      el("div", ...term("Calls/s", ifLive(brief(node.load)))),
+      el("div", ...term("Calls/s", ifLive(brief(Math.round(rate))))),
       el("div", ...term("Data", bytes(node.bytes)))),
     withData(bar(used), node.full ? { state: 3 } : used > 0.85 ? { state: 2 } : {}),
     node.capacity ? el("p", el("span", `Disk ${Math.round(100 * used)}% full`), el("span", `${bytes(node.free)} free`)) : el("p", node.live ? "Disk of unknown size" : "Does not answer"),
