@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -21,7 +22,10 @@ import (
 
 // These tests mount file systems, so they need a mount namespace of their own, which `make test-fulldisk` gives them.
 
-const smallDiskBytes = 96 << 20
+const (
+	smallDiskBytes = 96 << 20
+	callerCount    = 256
+)
 
 // mountSmallDisk puts a tmpfs where a stopped node has its directory.
 func mountSmallDisk(t *testing.T, node *testcluster.Node) {
@@ -55,7 +59,7 @@ func (c *cluster) putUntilRefused(prefix string, valueBytes int) int64 {
 	ctx := testContext(c.t)
 	var taken atomic.Int64
 	var callers sync.WaitGroup
-	for caller := range 256 {
+	for caller := range callerCount {
 		callers.Go(func() {
 			value, random := make([]byte, valueBytes), rand.NewChaCha8([32]byte{byte(caller)})
 			for {
@@ -116,8 +120,6 @@ func TestFullDiskRefusesWritesAndRecoversAfterDeletes(t *testing.T) {
 			t.Parallel()
 			c, ctx := startOnSmallDisks(t, 3), testContext(t)
 			c.ctl.ok("put", "kept", "safe")
-			lock, err := c.db.Lock(ctx, "lock", client.TTL(3*time.Second))
-			check(t, err)
 
 			var taken int64
 			step(t, "filling", func() { taken = c.putUntilRefused("bulk/", valueBytes) })
@@ -136,11 +138,6 @@ func TestFullDiskRefusesWritesAndRecoversAfterDeletes(t *testing.T) {
 			step(t, "recovering", func() { c.awaitSpace(smallDiskBytes / 3) })
 			c.awaitPut(nil)
 			c.ctl.ok("get", "kept").prints("safe")
-			select {
-			case <-lock.Done():
-				t.Error("the lock was not renewed")
-			default:
-			}
 			c.wantNoCrash()
 			if logs := c.Logs(); strings.Contains(logs, "no space left") {
 				t.Error("the reserve was not enough")
@@ -169,6 +166,7 @@ func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
 	node := c.Nodes[0]
 	c.ctl.ok("put", "kept", "safe")
 	c.ctl.ok("put", "doomed", "v")
+	c.ctl.ok("put", "lease", "v", "--ttl", "1h")
 	giveBack := takeAllSpace(t, node, "filler")
 
 	c.awaitPut(client.ErrNoSpace)
@@ -176,6 +174,7 @@ func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
 	c.ctl.ok("status").shows(fmt.Sprintf("problem %v (", node.ID), "out of disk space, so the shards there refuse new writes")
 	c.ctl.ok("nodes").shows("(full)")
 	c.ctl.ok("del", "doomed")
+	c.ctl.ok("renew", "lease")
 	c.ctl.ok("compact").shows("done")
 	c.wantNoCrash()
 
@@ -190,5 +189,52 @@ func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
 	giveBackMore()
 	c.awaitPut(nil)
 	c.awaitHealthy()
+	c.wantNoCrash()
+}
+
+// keepTakingSpace is a program that also takes whatever the node gives up. It returns what ends that.
+func keepTakingSpace(t *testing.T, node *testcluster.Node) (giveBack func()) {
+	t.Helper()
+	file, err := os.Create(filepath.Join(node.Data, "filler"))
+	check(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for block := make([]byte, 1<<20); ctx.Err() == nil; {
+			if _, err := file.Write(block); err != nil {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	})
+	return func() {
+		stop()
+		writing.Wait()
+		check(t, errors.Join(file.Close(), os.Remove(file.Name())))
+	}
+}
+
+func TestFullDiskWithNothingLeftMakesItsNodeWait(t *testing.T) {
+	t.Parallel()
+	c, ctx := startOnSmallDisks(t, 1), testContext(t)
+	node, giveBack := c.Nodes[0], keepTakingSpace(t, c.Nodes[0])
+	absent := client.Txn{}
+	for i := range 100 {
+		absent.Then = append(absent.Then, client.OpDelete(fmt.Sprintf("%04000d", i)))
+	}
+	// Once the node looks down, the other two take writes again.
+	await(t, func() error {
+		if _, err := c.db.Commit(ctx, absent); err != nil {
+			return err
+		}
+		if !strings.Contains(node.Log(), "a write waits") {
+			return errors.New("the node has not run out of space")
+		}
+		_, err := c.db.Put(ctx, "meanwhile", []byte("v"))
+		return err
+	})
+	giveBack()
+	c.awaitHealthy()
+	c.awaitPut(nil)
+	c.ctl.ok("check")
 	c.wantNoCrash()
 }

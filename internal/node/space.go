@@ -85,9 +85,9 @@ func (s *space) judge(now, history time.Duration) {
 		s.baseline = s.Stored
 	}
 	switch {
-	case s.Free >= needed:
+	case s.Spare() >= needed:
 		s.fullness = wire.Fullness_ROOMY
-	case s.Stored-s.baseline <= s.Free+s.Ballast:
+	case s.Stored-s.baseline <= s.Spare()+s.Ballast:
 		s.fullness = wire.Fullness_FULL
 	case s.fullness != wire.Fullness_CRAMMED:
 		s.fullness, s.crammedAt = wire.Fullness_CRAMMED, now
@@ -99,7 +99,7 @@ func (s *space) usable() int64 {
 	if s.full() {
 		return 0
 	}
-	return s.Free - s.Reserve
+	return s.Spare() - s.Reserve
 }
 
 func shortage(id meta.NodeID, fullness wire.Fullness) string {

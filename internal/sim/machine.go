@@ -55,6 +55,8 @@ type machine struct {
 	skew    time.Duration
 	// A script may hold back every sync, or every job, for as long as it likes.
 	syncsHeld, jobsHeld bool
+	// reading, if a script sets it, is what the disk says of itself.
+	reading *store.Space
 	// process is nil while the node is down or starting.
 	process  *process
 	starting bool
@@ -87,6 +89,9 @@ func (m *machine) freeBytes() int64 {
 
 // space has a reserve only while the disk is filled. The small disks that test placement would otherwise refuse writes.
 func (m *machine) space() store.Space {
+	if m.reading != nil {
+		return *m.reading
+	}
 	if m.now < m.filledUntil {
 		return store.Space{Free: m.capacity / 4, Capacity: m.capacity, Reserve: m.capacity / 2}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/internal/store"
 )
 
 // fill returns once the other nodes have heard of it.
@@ -158,4 +159,17 @@ func TestStoryAFullReplicaThatIsLeftBehindHoldsNobodyUpAndTakesOnlyASmallerSnaps
 		s.await(s.beginCall(s.user, "large", deletion()))
 		s.until("n3 has given the space back", func() bool { return s.stores(n3, "missed") && !s.stores(n3, "large") })
 	}, shortLogs, func(s *scenario) { s.Settings.History = pinnableHistory })
+}
+
+func TestStoryWritesSlowDownForAFollowerWithLittleRoom(t *testing.T) {
+	play(t, 3, func(s *script) {
+		const free, writes, tick = 32_000, 5, failureTimeout / 8
+		s.node(n3).reading = &store.Space{Free: free, Capacity: largeDisk, Reserve: 1}
+		s.advance(2 * time.Second)
+		began := s.now
+		for range writes {
+			s.put("k", strings.Repeat(".", free/16))
+		}
+		s.expect(s.now-began > (writes-2)*tick, "one write in a tick, not all in %v", s.now-began)
+	})
 }

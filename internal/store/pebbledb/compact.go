@@ -36,7 +36,7 @@ func (e *Engine) Compact(ctx context.Context, progress func(share float64)) erro
 	if err := e.reclaimer.rewrite(ctx, allKeys, true, progress); err != nil {
 		return err
 	}
-	if space := e.Space(); space.Free < space.Ample() {
+	if space := e.Space(); space.Spare() < space.Ample() {
 		return nil // The space that old logs hold is then the surest that new ones have.
 	}
 	return e.emptyOldLogs(ctx)

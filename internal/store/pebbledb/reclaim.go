@@ -22,6 +22,9 @@ const (
 	minReclaimBytes = 8 << 20
 	// When space is short, a table's worth of deletions is worth any work, and waits only for urgentPause.
 	urgentPause = time.Second
+	// Log entries are deleted all the time, and nobody notes that. They are compacted as the disk comes near to full.
+	nearReserves        = 3
+	logPassesPerReserve = 8
 )
 
 // reclaimer gives the space of deleted data back. Pebble compacts only as it is written to,
@@ -44,7 +47,9 @@ type reclaimer struct {
 	bytes int64
 	// urgent says that space is short, and hurried that the timer is set for that.
 	urgent, hurried bool
-	gauged          bool
+	gauged, logsDue bool
+	// mostSpare is the most space that there has been since the logs were last due.
+	mostSpare int64
 }
 
 func newReclaimer(health *health, tableBytes int64) *reclaimer {
@@ -72,9 +77,12 @@ func (r *reclaimer) note(span store.Span, deleted int64) {
 	}
 }
 
-func (r *reclaimer) setUrgent(urgent bool) {
+// heed takes a reading of the disk.
+func (r *reclaimer) heed(space store.Space) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	spare := space.Spare()
+	urgent := spare < space.Ample()
 	if urgent && !r.gauged {
 		// A restart has forgotten what was deleted.
 		r.span, r.bytes = allKeys, r.bytes+r.tableBytes
@@ -82,7 +90,12 @@ func (r *reclaimer) setUrgent(urgent bool) {
 	if urgent && !r.urgent {
 		r.hurry()
 	}
-	r.urgent, r.gauged = urgent, true
+	r.urgent, r.gauged, r.mostSpare = urgent, true, max(r.mostSpare, spare)
+	// Otherwise a disk could be called full for what is only old log entries.
+	if spare < nearReserves*space.Reserve && spare < r.mostSpare-space.Reserve/logPassesPerReserve {
+		r.logsDue, r.mostSpare = true, spare
+		r.timer.Reset(0)
+	}
 }
 
 func (r *reclaimer) hurry() {
@@ -96,14 +109,23 @@ func (r *reclaimer) size(span store.Span) int64 {
 	return int64(size)
 }
 
-// takeDue returns the span to compact, and the bytes deleted in it, which are 0 if that is not worthwhile.
-func (r *reclaimer) takeDue() (span store.Span, deleted int64, urgent bool) {
+// due is the work of one pass.
+type due struct {
+	logs, urgent bool
+	// deleted is about how many bytes were deleted in the span, or 0 if it is not worth compacting.
+	span    store.Span
+	deleted int64
+}
+
+func (r *reclaimer) takeDue() due {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.hurried = false; r.urgent && r.bytes >= r.tableBytes || r.bytes >= minReclaimBytes && r.bytes*reclaimShare >= r.size(r.span) {
-		span, deleted, r.span, r.bytes = r.span, r.bytes, store.Span{}, 0
+	d := due{logs: r.logsDue || r.urgent, urgent: r.urgent}
+	r.hurried, r.logsDue = false, false
+	if r.urgent && r.bytes >= r.tableBytes || r.bytes >= minReclaimBytes && r.bytes*reclaimShare >= r.size(r.span) {
+		d.span, d.deleted, r.span, r.bytes = r.span, r.bytes, store.Span{}, 0
 	}
-	return span, deleted, r.urgent
+	return d
 }
 
 func (r *reclaimer) compact() {
@@ -111,20 +133,23 @@ func (r *reclaimer) compact() {
 		return
 	}
 	defer r.running.Release(1)
-	span, deleted, urgent := r.takeDue()
-	var err error
-	if urgent {
-		// Log entries are deleted all the time, and nobody notes that.
-		err = r.rewrite(r.ctx, store.Records(), false, func(float64) {})
+	d := r.takeDue()
+	if d.logs {
+		r.try(store.Records(), false)
 	}
-	if deleted > 0 {
-		if err = r.rewrite(r.ctx, span, urgent, func(float64) {}); err != nil && r.ctx.Err() == nil {
-			r.note(span, deleted)
-		}
+	if d.deleted > 0 && !r.try(d.span, d.urgent) {
+		r.note(d.span, d.deleted)
 	}
-	if err != nil && r.ctx.Err() == nil {
-		r.health.backgroundError(err, time.Now())
+}
+
+// try reports false if the span should be tried again.
+func (r *reclaimer) try(span store.Span, thorough bool) bool {
+	err := r.rewrite(r.ctx, span, thorough, func(float64) {})
+	if err == nil || r.ctx.Err() != nil {
+		return true
 	}
+	r.health.backgroundError(err, time.Now())
+	return false
 }
 
 func (r *reclaimer) stop() {

@@ -20,12 +20,12 @@ func (e *Engine) Space() (space store.Space) {
 	if space.Free, space.Capacity = e.MeasureDisk(); space.Capacity == 0 {
 		return space
 	}
-	metrics := e.db.Metrics()
-	space.Stored = int64(metrics.Table.Local.LiveSize + metrics.BlobFiles.Local.LiveSize)
-	space.Reserve = reserveMemTables*int64(e.tuning.MemTableSize) + space.Stored/reserveShare
+	live, passing := e.tableSizes()
+	space.Reserve = reserveMemTables*int64(e.tuning.MemTableSize) + live/reserveShare
+	space.Stored, space.Borrowed = live, min(passing, space.Reserve/2)
 	taken, held := e.disk.ballast.refill(space.Free - space.Reserve/2)
 	space.Free, space.Ballast = space.Free-taken, held
-	e.reclaimer.setUrgent(space.Free < space.Ample())
+	e.reclaimer.heed(space)
 	return space
 }
 
@@ -38,9 +38,8 @@ func (e *Engine) MeasureDisk() (free, capacity int64) {
 // Used is the space that the directory takes on its disk.
 func (e *Engine) Used() int64 {
 	// Pebble knows the sizes of its many tables. Its few other files may hold more than their length.
-	metrics := e.db.Metrics()
-	tables, blobs := metrics.Table.Local, metrics.BlobFiles.Local
-	used := int64(tables.LiveSize + tables.ObsoleteSize + tables.ZombieSize + blobs.LiveSize + blobs.ObsoleteSize + blobs.ZombieSize)
+	live, passing := e.tableSizes()
+	used := live + passing
 	for _, folder := range []string{pebbleFolder, scratchFolder, ballastFolder} {
 		names, _ := e.dir.fs.List(e.dir.join(folder))
 		for _, name := range names {
@@ -50,6 +49,14 @@ func (e *Engine) Used() int64 {
 		}
 	}
 	return used
+}
+
+// tableSizes counts as passing the files that a compaction is still writing, or has replaced.
+func (e *Engine) tableSizes() (live, passing int64) {
+	metrics := e.db.Metrics()
+	tables, blobs := metrics.Table.Local, metrics.BlobFiles.Local
+	replaced := tables.ObsoleteSize + tables.ZombieSize + blobs.ObsoleteSize + blobs.ZombieSize
+	return int64(tables.LiveSize + blobs.LiveSize), int64(replaced) + metrics.Compact.InProgressBytes
 }
 
 // allocated is 0 for a file that has just been deleted.
