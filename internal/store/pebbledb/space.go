@@ -66,7 +66,7 @@ func (e *Engine) allocated(path string) int64 {
 	if err != nil {
 		return 0
 	}
-	if stat, real := info.Sys().(*syscall.Stat_t); real {
+	if stat, onDisk := info.Sys().(*syscall.Stat_t); onDisk {
 		return stat.Blocks * blockBytes
 	}
 	return info.Size()
