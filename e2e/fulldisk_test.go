@@ -23,7 +23,7 @@ import (
 // These tests mount file systems, so they need a mount namespace of their own, which `make test-fulldisk` gives them.
 
 const (
-	smallDiskBytes = 96 << 20
+	smallDiskBytes = 80 << 20
 	callerCount    = 256
 )
 

@@ -141,7 +141,7 @@ func (n *Node) compareClocks() {
 		apart := time.Duration(own-median) * time.Microsecond
 		n.out.warn(0, fmt.Sprintf("this machine's clock is %v off the other nodes'; following theirs until it is set right", apart))
 	} else if c.distrusted && !distrusted {
-		n.out.inform(0, "this machine's clock agrees with the other nodes' again")
+		n.out.inform("this machine's clock agrees with the other nodes' again")
 	}
 	c.offset, c.set, c.distrusted = own, true, distrusted
 	if distrusted {

@@ -157,8 +157,8 @@ func (o *outbox) mention(shard meta.ShardID, text string) {
 	o.Notes = append(o.Notes, Note{Weight: Routine, Shard: shard, Text: text})
 }
 
-func (o *outbox) inform(shard meta.ShardID, text string) {
-	o.Notes = append(o.Notes, Note{Weight: News, Shard: shard, Text: text})
+func (o *outbox) inform(text string) {
+	o.Notes = append(o.Notes, Note{Weight: News, Text: text})
 }
 
 func (o *outbox) warn(shard meta.ShardID, text string) {

@@ -194,7 +194,7 @@ func (n *Node) setDown(p *peer, why string) {
 	if !p.down {
 		p.down = true
 		if p.draining || p.retired {
-			n.out.inform(0, fmt.Sprintf("%v has stopped", p.id))
+			n.out.inform(fmt.Sprintf("%v has stopped", p.id))
 		} else {
 			n.out.warn(0, fmt.Sprintf("%v is down: %s", p.id, why))
 		}
@@ -206,7 +206,7 @@ func (n *Node) setLive(p *peer) {
 	p.silentTicks = 0
 	if p.down {
 		p.down = false
-		n.out.inform(0, fmt.Sprintf("%v is back", p.id))
+		n.out.inform(fmt.Sprintf("%v is back", p.id))
 		n.peerReturned(p.id)
 	}
 }

@@ -62,7 +62,7 @@ func (n *Node) judgeSpace() {
 	}
 	switch {
 	case !s.full():
-		n.out.inform(0, "the disk has room again, and writes are taken")
+		n.out.inform("the disk has room again, and writes are taken")
 	case s.fullness > was:
 		n.out.warn(0, shortage(n.id, s.fullness))
 		n.Tidy()
