@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -93,7 +94,10 @@ func (p *process) run() error {
 		courier.submit(&router.Call{Kind: router.Errand, Errand: errand, Done: func(call *router.Call) { done(call.Result) }})
 	}
 	core := loop.Open(st, node.Config{Limits: p.cluster.limits, Rand: newRandom()}, p.inbox,
-		loop.Outlets{Send: p.send, Reply: p.reply, Run: run, SetRecord: func(*wire.Cluster) {}})
+		loop.Outlets{
+			Send: p.send, Reply: p.reply, Run: run,
+			SetRecord: func(*wire.Cluster) {}, Turned: func(time.Duration) {}, Synced: func(time.Duration) {},
+		})
 	p.serving.Store(true)
 	core.Run(p.life, log)
 	return nil
