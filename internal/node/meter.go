@@ -81,10 +81,11 @@ func (n *Node) tickMeters() {
 	})
 }
 
+// closeWindow rounds up while there are calls, or a shard with one a second would seem idle.
 func (m *meter) closeWindow(length time.Duration) {
-	rate := int(time.Duration(m.calls) * time.Second / length)
+	rate := int((time.Duration(m.calls)*time.Second + length/2) / length)
 	slices.Sort(m.samples)
-	*m = meter{rate: (m.rate + rate) / 2, sampled: m.samples, stride: max(m.calls/sampledKeys, 1)}
+	*m = meter{rate: (m.rate + rate + min(m.calls, 1)) / 2, sampled: m.samples, stride: max(m.calls/sampledKeys, 1)}
 }
 
 func (m *meter) load() int {

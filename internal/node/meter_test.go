@@ -67,3 +67,13 @@ func TestSamplesAreNoLongerThanKeys(t *testing.T) {
 		t.Errorf("a sample has %d bytes", len(sample))
 	}
 }
+
+func TestOneCallASecondIsALoadUntilItStops(t *testing.T) {
+	m := &meter{stride: 1}
+	for window, calls := range []int{1, 1, 1, 0} {
+		m.calls = calls
+		if m.closeWindow(meterWindow + 20*time.Millisecond); m.load() != calls {
+			t.Errorf("window %d, of %d calls, gives a load of %d", window, calls, m.load())
+		}
+	}
+}
