@@ -85,10 +85,12 @@ func (c *chores) keepTime(clock *clock, interval time.Duration) {
 	switch {
 	case c.time > expected.Add(interval+expiryMargin+passed-slowed(passed)):
 		c.grace = c.grace.After(0, clock.now)
-	case passed > 2*interval+expiryMargin:
+	case isPause(passed, interval):
 		c.grace = c.grace.After(clock.now.Add(-passed), clock.now)
 	}
 }
+
+func isPause(sinceTick, interval time.Duration) bool { return sinceTick > 2*interval+expiryMargin }
 
 func (n *Node) tickChores() {
 	c, now := &n.chores, n.clock.now
@@ -112,7 +114,7 @@ func (n *Node) doChores(r *replica, now meta.Revision) {
 		return
 	}
 	term, limits := r.ledTerm, &n.cfg.Limits
-	sweep := shard.Sweep{Grace: r.outages.grace.Join(n.chores.grace), Steps: sweepFactor * limits.WalkSteps, Bytes: limits.EntryBytes}
+	sweep := shard.Sweep{Grace: n.grace(r), Steps: sweepFactor * limits.WalkSteps, Bytes: limits.EntryBytes}
 	removing := r.state.Applied.Index < r.expiryIndex
 	if !removing {
 		sweep.Through = n.chores.time.Add(-expiryMargin)
@@ -129,6 +131,9 @@ func (n *Node) doChores(r *replica, now meta.Revision) {
 		case r.removed:
 			return
 		case term != 0 && term == r.ledTerm && r.leads():
+			if n.grace(r) != sweep.Grace || isPause(n.clock.machine.Elapsed-n.chores.ticked, n.TickInterval()) {
+				removals = nil // An outage has come between.
+			}
 			n.actOnChores(r, removals, overdue)
 		case term == r.ledTerm:
 			r.choreAfter, more = now.Add(followerPause), more && len(removals) == 0
@@ -138,6 +143,8 @@ func (n *Node) doChores(r *replica, now meta.Revision) {
 		}
 	})
 }
+
+func (n *Node) grace(r *replica) shard.Grace { return r.outages.grace.Join(n.chores.grace) }
 
 func (n *Node) actOnChores(r *replica, removals []*api.Write, overdue []*api.Attempt) {
 	for _, attempt := range overdue {

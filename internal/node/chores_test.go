@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // expectLife puts a key, lets something happen, and wants the key to go between two times.
@@ -40,4 +41,16 @@ func TestALeapOfTheClockGivesAKeyItsWholeGrace(t *testing.T) {
 	const ttl = 8 * time.Second
 	r := newRig(t)
 	r.expectLife(ttl, ttl, ttl+time.Second, func() { r.now.Wall = r.now.Wall.Add(2 * time.Second) })
+}
+
+func TestAPauseBetweenFindingAKeyDueAndRemovingItGivesItsGrace(t *testing.T) {
+	const ttl, pause = time.Second, 3 * time.Second
+	r := newRig(t)
+	r.expectLife(ttl, ttl+pause+2*time.Second, ttl+pause+4*time.Second, func() {
+		r.everyTurn = func() {
+			if r.holder("k").choreAfter == meta.Newest {
+				r.now, r.everyTurn = Time{Wall: r.now.Wall.Add(pause), Elapsed: r.now.Elapsed + pause}, func() {}
+			}
+		}
+	})
 }
