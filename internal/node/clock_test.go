@@ -106,11 +106,11 @@ func TestAClientCannotPushTheClockStepByStep(t *testing.T) {
 	}
 }
 
-func TestAWriteBornFarInTheFutureIsRefused(t *testing.T) {
+func TestAWriteBornFarInTheFutureIsToldToStartAgain(t *testing.T) {
 	r := newRig(t)
 	for born, refused := range map[meta.Revision]bool{epoch.Add(time.Minute): false, epoch.Add(48 * time.Hour): true, meta.Newest: true} {
 		reply := r.call("a", writes(&api.Write{Sequence: r.sent + 1, Born: int64(born), Key: []byte("a")}))
-		if (reply.Refusal != nil) != refused || refused && reply.Refusal.Reason != api.Refusal_INVALID {
+		if len(reply.Results) != 1 || (reply.Results[0].Outcome == api.Outcome_FORGOTTEN) != refused {
 			t.Errorf("a write born at %d got %v", born, reply)
 		}
 	}

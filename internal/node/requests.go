@@ -91,11 +91,27 @@ func highestNamed(request *api.Request) meta.Revision {
 			highest = max(highest, meta.Revision(a.Commit), meta.Revision(a.PreparedAt))
 		}
 	}
-	// A write's birth is only its client's guess at the time. One far in the future would be remembered until then.
-	for _, write := range cmp.Or(request.GetWrites(), request.GetCoordinate().GetWrites()).GetWrites() {
-		highest = max(highest, max(meta.Revision(write.Born), 0).Add(-birthLead))
-	}
 	return highest
+}
+
+// turnAwayUnborn answers a batch that has a write born far in the future, which would be remembered until then.
+// A birth is only a client's guess, perhaps from a node whose wrong clock has since been put right. So the client is
+// told to start that write again, and to send the others as they are.
+func (n *Node) turnAwayUnborn(req *request) (answered bool) {
+	writes, latest := cmp.Or(req.GetWrites(), req.GetCoordinate().GetWrites()).GetWrites(), int64(n.clock.now.Add(birthLead))
+	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.Born > latest }) {
+		return false
+	}
+	reply := &api.Reply{}
+	for _, write := range writes {
+		outcome := api.Outcome_ELSEWHERE
+		if write.Born > latest {
+			outcome = api.Outcome_FORGOTTEN
+		}
+		reply.Results = append(reply.Results, &api.Result{Outcome: outcome})
+	}
+	n.answer(req, reply)
+	return true
 }
 
 // dispatch queues a request at its replica, or refuses it.
@@ -123,8 +139,10 @@ func (n *Node) enter(r *replica, req *request) {
 	case r.leads() && untimed && !patient:
 		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no other node since it started, so it cannot time an expiry", n.id))
 	case r.leads() && !untimed && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
-		n.count(r, req)
-		n.queue(r, req)
+		if !n.turnAwayUnborn(req) {
+			n.count(r, req)
+			n.queue(r, req)
+		}
 	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
 		r.waiting().held = append(r.waiting().held, req)
 	case r.leads() && req.observed <= n.clock.now.Add(observedLead):

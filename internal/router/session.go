@@ -14,6 +14,9 @@ import (
 // so one stuck write would otherwise make every shard keep ever more.
 const sessionWindow = 1 << 16
 
+// birthSlack is how far the cluster's time may fall below a session's last birth before a new session begins.
+const birthSlack = time.Minute
+
 // stamp names a write, however often it is sent. The zero value is that of a write not sent yet.
 type stamp struct {
 	session  *session
@@ -74,7 +77,7 @@ func (s *stamper) stamp(key, requestID string, now time.Duration) stamp {
 	if requestID != "" {
 		return requestSession(key, requestID).next(clock)
 	}
-	if s.current == nil || len(s.current.released) >= sessionWindow {
+	if s.current == nil || len(s.current.released) >= sessionWindow || s.current.lastBorn > clock.Add(birthSlack) {
 		s.current = &session{lowestAwaited: 1}
 		binary.BigEndian.PutUint64(s.current.id[:8], s.rand.Uint64())
 		binary.BigEndian.PutUint64(s.current.id[8:], s.rand.Uint64())

@@ -98,9 +98,21 @@ func TestBornFollowsTheClusterAndNeverFalls(t *testing.T) {
 	s.put("a")
 	want := epoch + time.Hour.Microseconds()
 	same(t, "born after an hour's silence", s.next().name().born, want)
-	s.Receive(2, &api.ReplyFrame{Clock: epoch})
+	s.Receive(2, &api.ReplyFrame{Clock: want - time.Second.Microseconds()})
 	s.put("b")
 	same(t, "born after a frame with an earlier clock", s.next().name().born, want)
+}
+
+func TestAClockThatWasFarAheadDoesNotSpoilLaterWrites(t *testing.T) {
+	s := oneShard(t)
+	s.Receive(2, &api.ReplyFrame{Clock: epoch + time.Hour.Microseconds()})
+	s.put("a")
+	misled := s.next().name()
+	s.Receive(2, &api.ReplyFrame{Clock: epoch})
+	s.put("b")
+	later := s.next().name()
+	same(t, "born", later.born, epoch)
+	same(t, "in the same session", later.session == misled.session, false)
 }
 
 func TestStuckWriteHoldsTheMarkUntilTheSessionIsReplaced(t *testing.T) {
