@@ -32,7 +32,7 @@ func (g *Gauge) Read() Figures {
 	if g.db == nil {
 		return Figures{}
 	}
-	m := g.db.Metrics()
+	m := metricsOf(g.db)
 	all := m.Total()
 	return Figures{
 		DiskBytes: m.DiskSpaceUsage(), MemTableBytes: m.MemTable.Size, CompactionDebt: m.Compact.EstimatedDebt,

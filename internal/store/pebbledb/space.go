@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2"
+
 	"github.com/shardd/shardd/internal/store"
 )
 
@@ -53,10 +55,17 @@ func (e *Engine) Used() int64 {
 
 // tableSizes counts as passing the files that a compaction is still writing, or has replaced.
 func (e *Engine) tableSizes() (live, passing int64) {
-	metrics := e.db.Metrics()
+	metrics := metricsOf(e.db)
 	tables, blobs := metrics.Table.Local, metrics.BlobFiles.Local
 	replaced := tables.ObsoleteSize + tables.ZombieSize + blobs.ObsoleteSize + blobs.ZombieSize
 	return int64(tables.LiveSize + blobs.LiveSize), int64(replaced) + metrics.Compact.InProgressBytes
+}
+
+// metricsOf makes good a figure that Pebble starts from 0 at each opening, whatever files there are.
+func metricsOf(db *pebble.DB) *pebble.Metrics {
+	metrics := db.Metrics()
+	metrics.BlobFiles.Local.LiveSize = metrics.BlobFiles.LiveSize
+	return metrics
 }
 
 // allocated is 0 for a file that has just been deleted.

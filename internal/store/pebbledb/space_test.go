@@ -140,3 +140,21 @@ func TestCompactGoesInStepsAndKeepsWhatIsNotDeleted(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeValuesStillCountAfterARestart(t *testing.T) {
+	options := Options{Memory: 1, FS: newSmallDisk(""), Gauge: &Gauge{}}
+	e, err := Open("data", options)
+	must(t, err)
+	value, b := make([]byte, 400<<10), e.NewBatch(0)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(value)
+	b.Set([]byte("u"), value)
+	b.Commit(true)
+	must(t, e.db.Flush())
+	must(t, e.Close())
+	e, err = Open("data", options)
+	must(t, err)
+	defer e.Close()
+	if stored, used, shown := e.Space().Stored, e.Used(), options.Gauge.Read().DiskBytes; min(stored, used, int64(shown)) < int64(len(value)) {
+		t.Errorf("with a value of %d bytes, %d are stored, %d used and %d in the metrics", len(value), stored, used, shown)
+	}
+}
