@@ -11,13 +11,15 @@ type election struct {
 	// barrenTerms counts the terms since there was a leader. Waiting longer after each lets slow disks finish a vote.
 	barrenTerms int
 	granted     []ID
+	// drafted says that this learner has refused its vote to a replica that counts on it, for having the better log.
+	drafted bool
 }
 
 func (r *Raft) restartElectionTimer() {
 	e := &r.election
 	e.elapsed, e.granted = 0, nil
 	if r.leader != 0 {
-		e.barrenTerms = 0
+		e.barrenTerms, e.drafted = 0, false
 		return
 	}
 	least := r.cfg.ElectionTicks << min(max(e.barrenTerms-1, 0), maxBackoff)
@@ -83,9 +85,10 @@ func (r *Raft) Appoint(origin Position) bool {
 }
 
 // mayCampaign includes a voter whose removal is not known to be committed: its log may be the only one that can win.
+// So may a learner's, if a rival holds a promotion that a later leader overwrote. Neither counts its own vote.
 func (r *Raft) mayCampaign() bool {
 	committed, _ := r.log.membersAt(r.log.commit)
-	return r.role != Leader && (r.log.members.IsVoter(r.id) || committed.IsVoter(r.id))
+	return r.role != Leader && (r.log.members.IsVoter(r.id) || committed.IsVoter(r.id) || r.election.drafted)
 }
 
 func (r *Raft) otherVoters() []ID {
@@ -119,6 +122,7 @@ func (r *Raft) onPreVote(m Message) {
 	case open && r.role == PreCandidate:
 		r.askPreVote(m.From)
 	case open && r.role == Follower:
+		r.election.drafted = slices.Contains(r.log.members.Learners, r.id)
 		r.Campaign()
 	}
 }

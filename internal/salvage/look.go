@@ -93,7 +93,7 @@ func (l *Look) enter(n Node) {
 // electable asks what Raft would. A replica that has yet to be made votes as an empty log.
 func (l *Look) electable(candidate *replica) bool {
 	members := candidate.Members.Members()
-	stands := members.IsVoter(raft.ID(candidate.Replica)) || slices.Contains(slices.Concat(candidate.shard.Voters, candidate.shard.Outgoing), candidate.id())
+	stands := slices.Contains(members.All(), raft.ID(candidate.Replica)) || slices.Contains(candidate.shard.Replicas(), candidate.id())
 	return stands && members.Majority(func(member raft.ID) bool {
 		id := meta.ReplicaID(member)
 		at := place{id.Node(), candidate.shard.ID}
