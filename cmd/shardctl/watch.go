@@ -81,7 +81,7 @@ func (a *app) watch(ctx context.Context, db *client.Client, keys client.Range, a
 	}
 	cancel()
 	select {
-	case <-ended: //nolint:errcheck // It can only say that the watch was ended.
+	case <-ended: // It can only say that the watch was ended.
 	case <-time.After(lastWords):
 	}
 	return nil

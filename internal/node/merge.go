@@ -232,6 +232,20 @@ func (n *Node) dissolve(r *replica) {
 	n.remove(r)
 }
 
+// inheritTombstones lets the news of a merge outlive the nodes that made it. A replica that never had data knows no
+// key to ask about, so nothing else would tell it.
+func (n *Node) inheritTombstones(absorbed []meta.ShardID) {
+	for _, id := range absorbed {
+		switch r := n.replica(id); {
+		case r == nil && n.tombstones[id] != store.Dissolved:
+			n.tombstones[id] = store.Dissolved
+			n.disk.journal.PutTombstone(id, store.Dissolved)
+		case r != nil && r.machine == nil:
+			n.dissolve(r)
+		}
+	}
+}
+
 // dropAbsorbed finishes, at a start, what a crash cut short: a snapshot took over a frozen replica's keys,
 // and that replica's records are still there.
 func (n *Node) dropAbsorbed() {

@@ -184,6 +184,7 @@ func (n *Node) install(in *incoming) {
 		r.raft.Restore(in.state.Applied, shard.Members(in.state.Descriptor))
 		r.installing = false
 		n.adoptClusterValue(cluster)
+		n.inheritTombstones(in.state.Absorbed)
 		n.acknowledge(in.sender, in.expected, taken)
 		n.endReceiving(in)
 		n.counts.SnapshotsInstalled++

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
@@ -11,6 +12,8 @@ import (
 
 // absorbCommand is the whole of the entry that commits a merge; the descriptor says the rest.
 var absorbCommand = string(store.Encode(&wire.Command{Absorb: true}))
+
+const maxAbsorbed = 16
 
 // Absorbs reports whether an entry commits a merge, and so is for Absorb and not for Apply.
 func Absorbs(entry raft.Entry) bool { return string(entry.Data) == absorbCommand }
@@ -36,6 +39,8 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
 	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), max(s.Floor, r.Floor), max(s.Horizon, r.Horizon)
 	s.Sealed = max(s.Sealed, r.Sealed)
+	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
+	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
 	s.history.restart(s.Size)
 	r.history.restart(r.Size)
 	s.history.absorb(r.history)

@@ -38,7 +38,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 			panic(fmt.Sprintf("shard %d: split at %q, outside %v", parent.ID, key, parent.Range))
 		}
 		child := m.state
-		child.Applied, child.Cut, child.NextExpiry, child.WatchedUntil = Origin, Origin, 0, 0
+		child.Applied, child.Cut, child.NextExpiry, child.WatchedUntil, child.Absorbed = Origin, Origin, 0, 0, nil
 		child.forgetSize(m.state.mayExpire())
 		child.Descriptor.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
 		child.Descriptor.Range.Start, child.Descriptor.Pinned, child.Descriptor.Splits = key, command.Pinned, nil

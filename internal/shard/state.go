@@ -33,6 +33,8 @@ type State struct {
 	Overdue, NextExpiry meta.Revision
 	// WatchedUntil is when the replica may let go of its recent changes, or 0 if it keeps none. It is not stored.
 	WatchedUntil meta.Revision
+	// Absorbed is the last few shards that were merged into this one. Copies share it.
+	Absorbed []meta.ShardID
 
 	uncounted uncounted
 	history   history
@@ -72,6 +74,7 @@ func (s State) Proto() *wire.ReplicaState {
 		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
 		CleaningHorizon: int64(h.cleaning), CleaningKey: h.cleanFrom,
 		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
+		Absorbed: meta.Convert[uint64](s.Absorbed),
 	}
 	for _, period := range h.periods {
 		p.Periods = append(p.Periods, &wire.Period{
@@ -90,7 +93,7 @@ func StateFrom(p *wire.ReplicaState) State {
 		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Horizon: meta.Revision(p.Horizon), Sealed: meta.Revision(p.Sealed),
 		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
 		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
-		Overdue:   meta.Revision(p.Overdue), NextExpiry: meta.Revision(p.NextExpiry),
+		Overdue:   meta.Revision(p.Overdue), NextExpiry: meta.Revision(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
 		history: history{
 			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
 			cleaning: meta.Revision(p.CleaningHorizon), cleanFrom: bytes.Clone(p.CleaningKey),

@@ -120,3 +120,26 @@ func TestStoryAStaleRouteToAMergedShardReadsNothingOld(t *testing.T) {
 		s.expectRead(get, "new")
 	})
 }
+
+func TestStoryAReplicaThatNeverHadDataLearnsOfItsShardsMergeFromTheHeirs(t *testing.T) {
+	play(t, 6, func(s *script) {
+		right := s.split("m")
+		snapshots := s.hold(anyNode, n4, snapshotParts(isOffer))
+		s.beginMove(right, n3, n4)
+		s.until("n4 has a replica without data", func() bool { return s.exists(n4, right) })
+		s.until("that is stored", func() bool { return s.saved(n4, right).HardState.Term != 0 })
+		s.node(n4).disk.Sync()
+		s.crash(n4)
+		s.giveUp(s.user)
+		s.until("the move is given up", func() bool { return !s.descriptor(right).Moving() })
+		snapshots.discard()
+		s.merge("m")
+		s.move(first, n1, n5)
+		for _, old := range []meta.NodeID{n1, n2, n3} {
+			s.hold(old, n4, removalNotices)
+		}
+		s.start(n4)
+		s.expect(s.exists(n4, right), "n4 still has its replica")
+		s.until("it is gone", func() bool { return !s.exists(n4, right) })
+	})
+}

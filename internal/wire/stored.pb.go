@@ -1019,6 +1019,8 @@ type ReplicaState struct {
 	NextExpiry int64 `protobuf:"varint,19,opt,name=next_expiry,json=nextExpiry,proto3" json:"next_expiry,omitempty"`
 	// The uncounted versions may have expiries that the index lacks.
 	Unindexed bool `protobuf:"varint,20,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
+	// The last few shards that merges have ended, for nodes that hold nothing else of them.
+	Absorbed []uint64 `protobuf:"varint,30,rep,packed,name=absorbed,proto3" json:"absorbed,omitempty"`
 	// The revision of the last SEAL, which is alike on all replicas.
 	Sealed        int64 `protobuf:"varint,21,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1193,6 +1195,13 @@ func (x *ReplicaState) GetUnindexed() bool {
 		return x.Unindexed
 	}
 	return false
+}
+
+func (x *ReplicaState) GetAbsorbed() []uint64 {
+	if x != nil {
+		return x.Absorbed
+	}
+	return nil
 }
 
 func (x *ReplicaState) GetSealed() int64 {
@@ -1627,7 +1636,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
-	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xca\x05\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xe6\x05\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1650,7 +1659,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
-	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x16\n" +
+	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x1a\n" +
+	"\babsorbed\x18\x1e \x03(\x04R\babsorbed\x12\x16\n" +
 	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\"\x92\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
