@@ -174,7 +174,7 @@ func TestBenchLeavesNoKeysAndTouchesNoOthers(t *testing.T) {
 	ctl := startCluster(t, 3).ctl
 	ctl.ok("put", "bench/00000001", "mine")
 	before := ctl.ok("scan", "--json").stdout
-	for _, kind := range []string{"put", "get", "mixed", "scan", "transfer"} {
+	for _, kind := range []string{"put", "get", "mixed", "scan", "transfer", "ycsb-d", "ycsb-e"} {
 		result := object[struct{ Calls, Errors int }](ctl.ok("bench", kind, "--keys=300", "--callers=8", "--duration=200ms", "--json"))
 		if result.Calls == 0 || result.Errors > 0 {
 			t.Errorf("bench %s: got %+v, want calls and no errors", kind, result)

@@ -31,17 +31,29 @@ type benchJSON struct {
 func benchCommand(a *app) *cobra.Command {
 	w := workload.Workload{Data: workload.Standard()}
 	cmd := &cobra.Command{
-		Use:   "bench [put|get|mixed|scan|transfer]",
+		Use:   "bench [WORKLOAD]",
 		Short: "Measure the cluster's speed",
-		Long: `Measure the cluster's speed with puts (the default), gets, half of each, scans of 100 rows,
-or transactions that transfer an amount between two keys, whose total is checked afterwards.
-Each caller keeps one call in flight, on a key drawn uniformly, and checks what it reads.
+		Long: `Measure the cluster's speed with one of these workloads:
+
+  put       puts (the default)
+  get       gets
+  mixed     half puts, half gets
+  scan      scans of 100 rows
+  transfer  transactions that move an amount between two keys, whose total is checked afterwards
+  ycsb-a    50% gets, 50% puts
+  ycsb-b    95% gets, 5% puts
+  ycsb-c    gets
+  ycsb-d    95% gets, mostly of the latest keys, 5% inserts
+  ycsb-e    95% scans of 1 to 100 rows, 5% inserts
+  ycsb-f    50% gets, 50% a get and then a put of the same key
+
+Each caller keeps one call in flight, and checks what it reads. Keys are drawn uniformly, and for YCSB by Zipf's law.
 It works under a prefix that holds no keys yet, touches nothing else, and deletes its keys at the end.`,
 		Example: `  shardctl bench
   shardctl bench get --callers 1 --duration 5s
-  shardctl bench put --value-size 4096 --keys 10000 --json`,
-		Args:      operands(0, 1),
-		ValidArgs: []string{"put", "get", "mixed", "scan", "transfer"},
+  shardctl bench ycsb-a --value-size 1000
+  shardctl bench put --distribution sequential --value-size 4096 --keys 10000 --json`,
+		Args: operands(0, 1),
 		RunE: a.reading(func(args []string) (err error) {
 			w.Kind, w.Patience = workload.Put, a.timeout
 			if len(args) > 0 {
@@ -59,7 +71,11 @@ It works under a prefix that holds no keys yet, touches nothing else, and delete
 			return a.job(func(ctx context.Context, db *client.Client) error { return a.bench(ctx, db, w) })
 		}),
 	}
+	for _, kind := range workload.Kinds {
+		cmd.ValidArgs = append(cmd.ValidArgs, string(kind))
+	}
 	flags := cmd.Flags()
+	flags.StringVar((*string)(&w.Distribution), "distribution", "", "`how` keys are drawn: uniform, zipfian, latest or sequential (default the workload's own)")
 	flags.IntVar(&w.Callers, "callers", 256, "calls in flight at once")
 	flags.DurationVar(&w.Duration, "duration", 10*time.Second, "how long to measure")
 	flags.IntVar(&w.Data.Keys, "keys", w.Data.Keys, "how many keys to spread the calls over")
@@ -75,7 +91,7 @@ func (a *app) bench(ctx context.Context, db *client.Client, w workload.Workload)
 	shown := startProgress("starting")
 	defer shown.finish()
 	store := workload.Client{Client: db}
-	err := a.measure(ctx, store, w, shown)
+	err := a.measure(ctx, store, &w, shown)
 
 	w.Progress = showCalls(shown, "deleting its keys")
 	if clearErr := w.Clear(context.WithoutCancel(ctx), store); clearErr != nil {
@@ -100,7 +116,8 @@ func (a *app) checkUnused(ctx context.Context, db *client.Client, prefix string)
 	return nil
 }
 
-func (a *app) measure(ctx context.Context, store workload.Store, w workload.Workload, shown *progress) error {
+// measure adds the keys that it inserts to the workload's dataset.
+func (a *app) measure(ctx context.Context, store workload.Store, w *workload.Workload, shown *progress) error {
 	if w.Kind.Reads() {
 		w.Progress = showCalls(shown, "loading")
 		if err := w.Load(ctx, store); err != nil {
@@ -111,12 +128,13 @@ func (a *app) measure(ctx context.Context, store workload.Store, w workload.Work
 	return w.Audited(ctx, store, func() error { return a.runWorkload(ctx, store, w) })
 }
 
-func (a *app) runWorkload(ctx context.Context, store workload.Store, w workload.Workload) error {
+func (a *app) runWorkload(ctx context.Context, store workload.Store, w *workload.Workload) error {
 	result := w.Run(ctx, store)
+	w.Data.Keys += result.Inserted
 	if ctx.Err() != nil {
 		return errors.New("the benchmark was interrupted")
 	}
-	err := printBench(a.out, w, result)
+	err := printBench(a.out, *w, result)
 	if result.Errors > 0 {
 		return fmt.Errorf("%d calls failed, the first with: %w", result.Errors, result.FirstError)
 	}

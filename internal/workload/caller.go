@@ -17,6 +17,10 @@ type caller struct {
 	data   Dataset
 	random *rand.ChaCha8
 	value  []byte
+	// turns counts its sequential keys.
+	turns int
+	// inserting, unless 0, is the number of a new key that it has yet to write.
+	inserting int
 
 	start time.Time
 	// elapsed is when the last call ended, and so when the next began.
@@ -42,19 +46,37 @@ func newCaller(index int, store Store, data Dataset) *caller {
 	}
 }
 
-func (c *caller) call(ctx context.Context, w *Workload) error {
-	switch kind := w.Kind; {
-	case kind == Transfer:
-		return c.transfer(ctx, max(w.Apart, 1))
-	case kind == Scan:
-		rows := min(ScanRows, c.data.Keys)
-		first := c.draw(c.data.Keys - rows + 1)
-		return c.data.scan(ctx, c.store, first, first+rows, 1, func([]byte) {})
-	case kind == Put, kind == Mixed && c.draw(2) == 0:
-		return c.put(ctx, c.draw(c.data.Keys))
-	default:
-		return c.get(ctx, c.draw(c.data.Keys))
+func (c *caller) call(ctx context.Context, p *plan) error {
+	op := p.usual
+	if p.otherPercent > 0 && c.draw(100) < p.otherPercent {
+		op = p.other
 	}
+	if op == opInsert {
+		return c.insert(ctx, p.inserts)
+	}
+	switch number := c.choose(p); op {
+	case opTransfer:
+		return c.transfer(ctx, number, p.apart)
+	case opScan:
+		return c.scan(ctx, number, ScanRows, p.inserts.present())
+	case opShortScan:
+		return c.scan(ctx, number, 1+c.draw(ScanRows), p.inserts.present())
+	case opReadModifyWrite:
+		if err := c.get(ctx, number); err != nil {
+			return err
+		}
+		return c.put(ctx, number)
+	case opPut:
+		return c.put(ctx, number)
+	default:
+		return c.get(ctx, number)
+	}
+}
+
+// scan starts earlier where too few rows follow.
+func (c *caller) scan(ctx context.Context, first, rows, present int) error {
+	end := min(first+rows, present)
+	return c.data.scan(ctx, c.store, max(end-rows, 0), end, 1, func([]byte) {})
 }
 
 func (c *caller) draw(below int) int { return int(c.random.Uint64() % uint64(below)) }

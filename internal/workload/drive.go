@@ -29,6 +29,8 @@ type Result struct {
 	// Errors counts failed calls and reads of wrong data.
 	Errors     int64
 	FirstError error
+	// Inserted is how many keys after the dataset's last may have been written.
+	Inserted int
 }
 
 // Rate is the successful calls in a second.

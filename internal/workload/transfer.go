@@ -15,12 +15,12 @@ type Transactor interface {
 	Update(ctx context.Context, keys [2]string, change func(values [2][]byte) error) error
 }
 
-func (c *caller) transfer(ctx context.Context, apart int) error {
+func (c *caller) transfer(ctx context.Context, from, apart int) error {
 	store, able := c.store.(Transactor)
 	if !able {
 		return fmt.Errorf("%T has no transactions", c.store)
 	}
-	from, amount := c.draw(c.data.Keys), uint32(c.random.Uint64())
+	amount := uint32(c.random.Uint64())
 	to := (from + apart + c.draw(c.data.Keys-2*apart+1)) % c.data.Keys
 	return store.Update(ctx, [2]string{c.data.Key(from), c.data.Key(to)}, func(values [2][]byte) error {
 		if err := c.data.credit(from, values[0], -amount); err != nil {

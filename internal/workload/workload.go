@@ -1,11 +1,12 @@
 // Package workload drives a key-value store with many blocking callers and measures what they see.
 // Both shardctl bench and the comparison with etcd run on it, so their figures mean the same.
 //
-// The driver shares its cores with the system that it measures. So callers share nothing while they run,
+// The driver shares its cores with the system that it measures. So callers share nothing while they run, inserts aside,
 // and a call costs one reading of the clock and no context, timer or lock.
 package workload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,27 +27,6 @@ type Store interface {
 // ErrWrongData marks a read that returned something other than what was written.
 var ErrWrongData = errors.New("wrong data")
 
-// Kind is what callers do, each time on a key drawn uniformly.
-type Kind string
-
-// The kinds of workload.
-const (
-	Put Kind = "put"
-	Get Kind = "get"
-	// Mixed is half puts and half gets.
-	Mixed Kind = "mixed"
-	// Scan reads ScanRows consecutive rows.
-	Scan Kind = "scan"
-	// Transfer moves an amount between two keys in a transaction. It needs a Transactor.
-	Transfer Kind = "transfer"
-)
-
-// Kinds lists every Kind.
-var Kinds = []Kind{Put, Get, Mixed, Scan, Transfer}
-
-// Reads reports whether the dataset must be loaded first.
-func (k Kind) Reads() bool { return k != Put }
-
 const (
 	// ScanRows is the length of one scan.
 	ScanRows = 100
@@ -62,6 +42,8 @@ const (
 type Workload struct {
 	Kind Kind
 	Data Dataset
+	// Distribution, if set, replaces the kind's own.
+	Distribution Distribution
 	// Apart is the least distance between the numbers of a transfer's keys, so that they can be kept in different shards.
 	Apart int
 	// Callers each keep one call in flight.
@@ -78,6 +60,8 @@ func (w Workload) Validate() error {
 	switch {
 	case !slices.Contains(Kinds, w.Kind):
 		return fmt.Errorf("there is no workload %q: choose one of %v", w.Kind, Kinds)
+	case w.Distribution != "" && !slices.Contains(Distributions, w.Distribution):
+		return fmt.Errorf("there is no distribution %q: choose one of %v", w.Distribution, Distributions)
 	case w.Callers < 1 || w.Callers > maxCallers:
 		return fmt.Errorf("the number of callers is %d: it must be from 1 to %d", w.Callers, maxCallers)
 	case w.Duration <= 0:
@@ -91,6 +75,24 @@ func (w Workload) Validate() error {
 // Load writes every key of the dataset once.
 func (w Workload) Load(ctx context.Context, store Store) error {
 	return w.eachKey(ctx, store, func(ctx context.Context, c *caller, number int) error { return c.put(ctx, number) })
+}
+
+// LoadMissing writes the keys of the dataset that are absent.
+func (w Workload) LoadMissing(ctx context.Context, store Store) error {
+	present := map[string]bool{}
+	err := store.Scan(ctx, w.Data.Key(0), w.Data.Key(w.Data.Keys), func(key string, _ []byte) error {
+		present[key] = true
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return w.eachKey(ctx, store, func(ctx context.Context, c *caller, number int) error {
+		if present[w.Data.Key(number)] {
+			return nil
+		}
+		return c.put(ctx, number)
+	})
 }
 
 // eachKey makes one call for every key, many at once.
@@ -119,13 +121,30 @@ func (w Workload) During(ctx context.Context, store Store, event func() error) (
 }
 
 func (w Workload) run(ctx context.Context, store Store, goOn func(*caller) bool) Result {
-	return w.drive(ctx, store, w.Callers, func(ctx context.Context, c *caller) {
+	p := w.plan()
+	result := w.drive(ctx, store, w.Callers, func(ctx context.Context, c *caller) {
 		for goOn(c) {
-			err := c.call(ctx, &w)
+			err := c.call(ctx, p)
 			c.record(err)
 			if err != nil && ctx.Err() != nil {
 				return
 			}
 		}
 	})
+	result.Inserted = p.inserts.claimed() - w.Data.Keys
+	return result
+}
+
+// plan is what the callers of one run have in common.
+type plan struct {
+	mix
+	callers, apart int
+	zipf           zipf
+	inserts        *inserts
+}
+
+func (w Workload) plan() *plan {
+	p := &plan{mix: mixes[w.Kind], callers: w.Callers, apart: max(w.Apart, 1), zipf: newZipf(w.Data.Keys), inserts: newInserts(w.Data.Keys)}
+	p.distribution = cmp.Or(w.Distribution, p.distribution)
+	return p
 }

@@ -105,7 +105,7 @@ func loaded(t *testing.T, kind Kind) (Workload, *mapStore) {
 }
 
 func TestFiguresMatchAStoreOfKnownSpeed(t *testing.T) {
-	for _, kind := range Kinds {
+	for _, kind := range []Kind{Put, Get, Mixed, Scan, Transfer} {
 		synctest.Test(t, func(t *testing.T) {
 			w, store := loaded(t, kind)
 			got := w.Run(t.Context(), store)
@@ -209,13 +209,14 @@ func TestStandardKeys(t *testing.T) {
 
 func TestValidateNamesTheFault(t *testing.T) {
 	for want, spoil := range map[string]func(*Workload){
-		"no workload": func(w *Workload) { w.Kind = "delete" },
-		"callers":     func(w *Workload) { w.Callers = 0 },
-		"duration":    func(w *Workload) { w.Duration = 0 },
-		"keys":        func(w *Workload) { w.Data.Keys = 0 },
-		"transfers":   func(w *Workload) { w.Kind, w.Data.Keys = Transfer, 1 },
-		"checksum":    func(w *Workload) { w.Data.ValueBytes = 1 },
-		"4 MiB":       func(w *Workload) { w.Data.ValueBytes = 5 << 20 },
+		"no workload":  func(w *Workload) { w.Kind = "delete" },
+		"distribution": func(w *Workload) { w.Distribution = "normal" },
+		"callers":      func(w *Workload) { w.Callers = 0 },
+		"duration":     func(w *Workload) { w.Duration = 0 },
+		"keys":         func(w *Workload) { w.Data.Keys = 0 },
+		"transfers":    func(w *Workload) { w.Kind, w.Data.Keys = Transfer, 1 },
+		"checksum":     func(w *Workload) { w.Data.ValueBytes = 1 },
+		"4 MiB":        func(w *Workload) { w.Data.ValueBytes = 5 << 20 },
 	} {
 		w := Workload{Kind: Put, Data: Standard(), Callers: 1, Duration: time.Second}
 		spoil(&w)
@@ -233,9 +234,9 @@ func (nullStore) Put(context.Context, string, []byte) error { return nil }
 func BenchmarkDriver(b *testing.B) {
 	c := newCaller(0, nullStore{}, Standard())
 	c.start = time.Now()
-	w := &Workload{Kind: Put}
+	p := Workload{Kind: Put, Data: Standard()}.plan()
 	for b.Loop() {
-		c.record(c.call(b.Context(), w))
+		c.record(c.call(b.Context(), p))
 	}
 }
 
