@@ -105,7 +105,7 @@ lint:
 	cd bench && $(LINT) run ./...
 	cd raft/oracle && $(LINT) run ./...
 
-# shardd beside etcd, in about a quarter of an hour. `make bench ARGS=-help` lists the rows and options.
+# shardd beside etcd, on the rows that have targets. `make bench ARGS=-help` lists the other groups of rows, and the options.
 bench: build
 	CGO_ENABLED=0 go -C bench build -trimpath -o ../bin/ .
 	CGO_ENABLED=0 go -C bench build -trimpath -o ../bin/etcd go.etcd.io/etcd/server/v3

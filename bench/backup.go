@@ -4,20 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
-	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
-
-	"github.com/shardd/shardd/internal/testcluster"
 	"github.com/shardd/shardd/internal/workload"
 )
-
-const memorySampling = 20 * time.Millisecond
 
 func againstPuts(job string) metric { return metric{job + " against puts", factor} }
 
@@ -29,14 +20,14 @@ func backupTargets() (targets []target) {
 }
 
 // backUpAndBack gives each step that writes a fresh cluster, with no other running, and reads every key back after it.
-func backUpAndBack(keys int) func(context.Context, trial) ([]figure, error) {
+func backUpAndBack(keys int) measure {
 	return func(ctx context.Context, t trial) ([]figure, error) {
 		dir, err := os.MkdirTemp("", "shardd-bench-backup")
 		if err != nil {
 			return nil, err
 		}
 		defer os.RemoveAll(dir)
-		puts := t.drive(ctx, standard(workload.Put, 1024), t.cluster.native())
+		puts := t.drive(ctx, t.standard(workload.Put, 1024), t.cluster.native())
 		if err := failure(puts); err != nil {
 			return nil, err
 		}
@@ -87,7 +78,7 @@ func (j *jobs) source(ctx context.Context, c *sharddCluster, backup, export stri
 	if err != nil {
 		return err
 	}
-	_, err = j.shardctl(ctx, c, file, "scan", "--json")
+	_, err = j.shardctl(ctx, c, invocation{args: []string{"scan", "--json"}, stdout: file})
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
@@ -99,36 +90,11 @@ func (j *jobs) time(ctx context.Context, c *sharddCluster, job, path string) err
 	defer t.profile(ctx)()
 	var peak float64
 	took, err := timed(ctx, func(ctx context.Context) (err error) {
-		peak, err = j.shardctl(ctx, c, nil, job, path)
+		peak, err = j.shardctl(ctx, c, invocation{args: []string{job, path}})
 		return err
 	})
 	rate := float64(j.data.Keys) / took
 	j.figures = append(j.figures, figure{metric{job, perSecond}, rate}, figure{againstPuts(job), rate / j.putRate},
 		figure{metric{job + ", peak memory of shardctl", bytes}, peak})
 	return err
-}
-
-// shardctl samples the child's memory, since the peak that the system keeps for it starts at its parent's.
-func (j *jobs) shardctl(ctx context.Context, c *sharddCluster, stdout io.Writer, args ...string) (peakBytes float64, err error) {
-	var stderr strings.Builder
-	cmd := exec.CommandContext(ctx, filepath.Join(j.programs, "shardctl"), append(args, "--endpoints", strings.Join(c.Endpoints(), ","))...)
-	cmd.Stdout, cmd.Stderr, cmd.Env = stdout, &stderr, testcluster.Environ()
-	if err := cmd.Start(); err != nil {
-		return 0, err
-	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
-	for child := (&process.Process{Pid: int32(cmd.Process.Pid)}); ; {
-		select {
-		case err := <-exited:
-			if err != nil {
-				return 0, fmt.Errorf("shardctl %s: %w: %s", args[0], err, &stderr)
-			}
-			return peakBytes, nil
-		case <-time.After(memorySampling):
-			if memory, err := child.MemoryInfoWithContext(ctx); err == nil {
-				peakBytes = max(peakBytes, float64(memory.RSS))
-			}
-		}
-	}
 }

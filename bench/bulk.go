@@ -18,7 +18,7 @@ const groupCount = 100
 
 // bigTransaction spreads the most writes that a transaction may have evenly over the dataset, and so over its shards.
 func bigTransaction(ctx context.Context, t trial) ([]figure, error) {
-	c, data, writes := t.shardd(), workload.Standard(), min(t.scaled(meta.MaxTransactionOps), meta.MaxTransactionOps)
+	c, data, writes := t.shardd(), t.data, min(t.scaled(meta.MaxTransactionOps), meta.MaxTransactionOps)
 	ctx, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
 	key := func(i int) string { return data.Key(i * data.Keys / writes) }

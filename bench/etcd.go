@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,16 +24,19 @@ import (
 const attemptLimit = 100 * time.Millisecond
 
 type etcdCluster struct {
-	ports     *testcluster.Ports
-	dir       string
+	ports *testcluster.Ports
+	dir   string
+	nodes int
+	// network is nil unless there is a delay.
+	network   *testcluster.Network
 	processes []*testcluster.Process
 	// everyone knows all nodes; toLeader and socket only the leader.
 	everyone, toLeader *clientv3.Client
 	socket             *grpc.ClientConn
 }
 
-func startEtcd(ctx context.Context, program string) (_ cluster, err error) {
-	c := &etcdCluster{}
+func startEtcd(ctx context.Context, program string, s setup) (_ cluster, err error) {
+	c := &etcdCluster{nodes: s.copies()}
 	if c.ports, err = testcluster.ReservePorts(); err != nil {
 		return nil, err
 	}
@@ -45,6 +49,9 @@ func startEtcd(ctx context.Context, program string) (_ cluster, err error) {
 	if c.dir, err = os.MkdirTemp("", "etcd-cluster-"); err != nil {
 		return nil, err
 	}
+	if s.delay > 0 {
+		c.network = testcluster.NewNetwork(s.delay)
+	}
 	if err := c.startNodes(program); err != nil {
 		return nil, err
 	}
@@ -53,16 +60,22 @@ func startEtcd(ctx context.Context, program string) (_ cluster, err error) {
 
 func (c *etcdCluster) startNodes(program string) error {
 	var members []string
-	for node := range nodeCount {
+	for node := range c.nodes {
 		members = append(members, fmt.Sprintf("e%d=http://%s", node, c.ports.SecondAddress(node)))
 	}
 	for node, member := range members {
 		name, peerURL, _ := strings.Cut(member, "=")
 		data, clientURL := filepath.Join(c.dir, name), "http://"+c.ports.Address(node)
+		listenAs, err := c.hide(node)
+		if err != nil {
+			return err
+		}
 		process, err := testcluster.StartProcess(data+".log", program,
 			"--name", name, "--data-dir", data, "--initial-cluster", strings.Join(members, ","),
-			"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-			"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
+			"--listen-client-urls", "http://"+c.ports.Address(listenAs), "--advertise-client-urls", clientURL,
+			"--listen-peer-urls", "http://"+c.ports.SecondAddress(listenAs), "--initial-advertise-peer-urls", peerURL,
+			// At its default of 2 GiB it would refuse the largest rows.
+			"--quota-backend-bytes", "8589934592",
 			// Under load it would spend its time warning of each slow call.
 			"--log-level", "error")
 		if err != nil {
@@ -73,9 +86,20 @@ func (c *etcdCluster) startNodes(program string) error {
 	return nil
 }
 
+// hide puts a node behind the network, if there is one, on the ports of a node that does not exist. It returns whose ports to listen on.
+func (c *etcdCluster) hide(node int) (listenAs int, err error) {
+	if c.network == nil {
+		return node, nil
+	}
+	listenAs = node + c.nodes
+	return listenAs, errors.Join(
+		c.network.Forward(c.ports.Address(node), c.ports.Address(listenAs)),
+		c.network.Forward(c.ports.SecondAddress(node), c.ports.SecondAddress(listenAs)))
+}
+
 func (c *etcdCluster) connect(ctx context.Context) (err error) {
 	var endpoints []string
-	for node := range nodeCount {
+	for node := range c.nodes {
 		endpoints = append(endpoints, c.ports.Address(node))
 	}
 	if c.everyone, err = dialEtcd(endpoints...); err != nil {
@@ -100,7 +124,7 @@ func dialEtcd(endpoints ...string) (*clientv3.Client, error) {
 func (c *etcdCluster) findLeader(ctx context.Context) (leader int, err error) {
 	err = testcluster.Await(ctx, func() error {
 		leaderless := errors.New("no etcd node leads")
-		for node := range nodeCount {
+		for node := range c.nodes {
 			status, err := c.everyone.Status(ctx, c.ports.Address(node))
 			if err != nil {
 				return err
@@ -118,8 +142,13 @@ func (c *etcdCluster) native() workload.Store { return etcdStore{c.toLeader} }
 
 func (c *etcdCluster) resilient() workload.Store { return retryingPuts{etcdStore{c.everyone}} }
 
-func (c *etcdCluster) plain() workload.Store {
+func (c *etcdCluster) plain() stub {
 	return etcdStore{clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(c.socket), nil)}
+}
+
+func (c *etcdCluster) another(context.Context) (workload.Store, io.Closer, error) {
+	db, err := dialEtcd(c.toLeader.Endpoints()...)
+	return etcdStore{db}, db, err
 }
 
 func (c *etcdCluster) watch(ctx context.Context, data workload.Dataset, established func(), visit func(string, []byte)) error {
@@ -164,6 +193,9 @@ func (c *etcdCluster) close() {
 	for _, process := range c.processes {
 		process.Kill()
 	}
+	if c.network != nil {
+		c.network.Close()
+	}
 	os.RemoveAll(c.dir)
 	c.ports.Release()
 }
@@ -185,6 +217,11 @@ func (s etcdStore) Get(ctx context.Context, key string) ([]byte, error) {
 		return nil, fmt.Errorf("%q is absent", key)
 	}
 	return response.Kvs[0].Value, nil
+}
+
+func (s etcdStore) Delete(ctx context.Context, key string) error {
+	_, err := s.kv.Delete(ctx, key)
+	return err
 }
 
 func (s etcdStore) Scan(ctx context.Context, start, end string, visit func(string, []byte) error) error {

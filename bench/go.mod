@@ -6,6 +6,7 @@ replace github.com/shardd/shardd => ../
 
 require (
 	github.com/dustin/go-humanize v1.1.0
+	github.com/google/pprof v0.0.0-20261207092506-5fc685c84086
 	github.com/shardd/shardd v0.0.0
 	github.com/shirou/gopsutil/v4 v4.26.10
 	go.etcd.io/etcd/api/v3 v3.7.4

@@ -47,7 +47,7 @@ func idleTargets() []target {
 
 // idle watches a cluster that nobody calls, before and after its shards are multiplied, and then loses a node of it.
 // Balancing is on, so that what it costs is counted. Boundaries made by hand keep the number of shards.
-func idle(shards int) func(context.Context, trial) ([]figure, error) {
+func idle(shards int) measure {
 	return func(ctx context.Context, t trial) ([]figure, error) {
 		c, few := t.shardd(), t
 		if err := c.set(ctx, "balance", "on"); err != nil {

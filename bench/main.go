@@ -17,7 +17,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 )
@@ -29,10 +28,12 @@ type options struct {
 	rounds  int
 	// duration, unless 0, replaces each row's own.
 	duration time.Duration
-	// scale multiplies the keys, shards or watchers of the rows that make their own.
+	// scale multiplies the keys, shards or watchers of each row.
 	scale float64
 	// profiles, unless empty, is the directory for CPU profiles.
 	profiles string
+	// chart, unless empty, is the file for a picture of the ratios.
+	chart string
 	// programs is the directory that holds shardd, shardctl and etcd.
 	programs string
 }
@@ -48,7 +49,11 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	measured, err := run(ctx, opts)
 	stop()
-	if err = errors.Join(err, measured.print(os.Stdout, opts.rows)); err != nil {
+	err = errors.Join(err, measured.print(os.Stdout, opts.rows))
+	if opts.chart != "" {
+		err = errors.Join(err, measured.saveChart(opts.chart, opts.rows))
+	}
+	if err != nil {
 		log.Fatal("bench: ", err)
 	}
 }
@@ -59,12 +64,13 @@ func parseOptions() (options, error) {
 	if err != nil {
 		return opts, err
 	}
-	rows := flag.String("rows", "", "the rows to measure, with commas between (default all that are not optional)")
+	rows := flag.String("rows", groups[0].name, "the rows and groups to measure, with commas between")
 	only := flag.String("system", "", "measure only shardd or only etcd")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often to measure each row")
 	flag.DurationVar(&opts.duration, "duration", 0, "how long to measure each row (default the row's own time)")
-	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys, shards or watchers of the optional rows by this `factor`")
+	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys, or a row's idle shards or watchers, by this `factor`: 10 gives 2 million keys")
 	flag.StringVar(&opts.profiles, "profile", "", "save CPU profiles of the client and of each shardd node in this `directory`")
+	flag.StringVar(&opts.chart, "chart", "", "draw the ratios to etcd against their targets in this SVG `file`")
 	flag.StringVar(&opts.programs, "bin", filepath.Dir(self), "the `directory` that holds shardd, shardctl and etcd")
 	flag.Usage = usage
 	flag.Parse()
@@ -75,6 +81,8 @@ func parseOptions() (options, error) {
 		return opts, errors.New("-rounds and -duration must be above zero")
 	case !(opts.scale >= 0.01 && opts.scale <= 10):
 		return opts, errors.New("-scale must be from 0.01 to 10")
+	case opts.chart != "" && *only != "":
+		return opts, errors.New("-chart needs both systems: leave -system out")
 	case slices.Contains(opts.systems, system(*only)):
 		opts.systems = []system{system(*only)}
 	case *only != "":
@@ -84,29 +92,17 @@ func parseOptions() (options, error) {
 	return opts, err
 }
 
-// chooseRows keeps the table's order, on which the sharing of clusters depends.
-func chooseRows(list string) ([]*row, error) {
-	if list == "" {
-		return slices.DeleteFunc(slices.Clone(allRows), func(r *row) bool { return r.optional }), nil
-	}
-	names := strings.Split(list, ",")
-	for _, name := range names {
-		if !slices.ContainsFunc(allRows, func(r *row) bool { return r.name == name }) {
-			return nil, fmt.Errorf("there is no row %q: -help lists them", name)
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(allRows), func(r *row) bool { return !slices.Contains(names, r.name) }), nil
-}
-
 func usage() {
 	log.Print("Usage: make bench ARGS='-rows put,get -rounds 1 -duration 5s -system shardd'\n\n")
 	flag.PrintDefaults()
-	log.Print("\nRows:")
-	for _, r := range allRows {
-		note := ""
-		if r.optional {
-			note = " (optional)"
+	for _, g := range groups {
+		log.Printf("\nGroup %s, %s:", g.name, g.about)
+		for _, r := range g.rows {
+			note := ""
+			if r.once {
+				note = " (one round)"
+			}
+			log.Printf("  %-18s %-5v %s%s", r.name, r.duration, r.title, note)
 		}
-		log.Printf("  %-16s %-5v %s%s", r.name, r.duration, r.title, note)
 	}
 }

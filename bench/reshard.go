@@ -68,7 +68,7 @@ func splitPause(ctx context.Context, t trial) ([]figure, error) {
 }
 
 // move takes a follower's replica to the spare node, first when idle and then under load.
-func move(keys, valueBytes int) func(context.Context, trial) ([]figure, error) {
+func move(keys, valueBytes int) measure {
 	return func(ctx context.Context, t trial) ([]figure, error) {
 		c, w := t.shardd(), over(workload.Standard())
 		w.Data.Keys, w.Data.ValueBytes = t.scaled(keys), valueBytes

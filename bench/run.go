@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"path/filepath"
 	"slices"
@@ -37,7 +38,9 @@ type cluster interface {
 	// resilient is that client, set up to ride out the loss of a node.
 	resilient() workload.Store
 	// plain is the system's generated gRPC stub, connected to one node.
-	plain() workload.Store
+	plain() stub
+	// another is a new client like native, with connections of its own.
+	another(context.Context) (workload.Store, io.Closer, error)
 	// watch calls established once it will see every later put to the dataset, and then visit for each, until ctx ends.
 	watch(ctx context.Context, data workload.Dataset, established func(), visit func(key string, value []byte)) error
 	// leader finds a process that leads some of the keys.
@@ -48,12 +51,19 @@ type cluster interface {
 	close()
 }
 
+// stub has the calls that both systems' gRPC services offer.
+type stub interface {
+	workload.Store
+	workload.Transactor
+	Delete(ctx context.Context, key string) error
+}
+
 func start(ctx context.Context, sys system, programs string, s setup) (cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	program := filepath.Join(programs, string(sys))
 	if sys == etcd {
-		return startEtcd(ctx, program)
+		return startEtcd(ctx, program, s)
 	}
 	return startShardd(ctx, program, s)
 }
@@ -94,17 +104,19 @@ func bySetup(rows []*row) (groups [][]*row) {
 
 // runRows measures rows that share a setup, on one fresh cluster.
 func runRows(ctx context.Context, opts options, round int, sys system, rows []*row, measured results) error {
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.sharddOnly && sys != shardd })
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.sharddOnly && sys != shardd || r.once && round > 1 })
 	if len(rows) == 0 {
 		return nil
 	}
-	c, err := start(ctx, sys, opts.programs, *rows[0].setup)
+	s := *rows[0].setup
+	s.data = s.dataset(opts.scale)
+	c, err := start(ctx, sys, opts.programs, s)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	if rows[0].setup.loaded {
-		if err := over(workload.Standard()).Load(ctx, c.native()); err != nil {
+	if s.loaded {
+		if err := over(s.data).Load(ctx, c.native()); err != nil {
 			return fmt.Errorf("load: %w\n%s", err, c.logs())
 		}
 	}
@@ -114,7 +126,7 @@ func runRows(ctx context.Context, opts options, round int, sys system, rows []*r
 			return fmt.Errorf("%s: %w\n%s", r.name, err, c.logs())
 		}
 		measured.add(r, sys, figures)
-		log.Printf("round %d  %-16s  %-6s  %s", round, r.name, sys, describe(figures))
+		log.Printf("round %d  %-18s  %-6s  %s", round, r.name, sys, describe(figures))
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -10,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
@@ -30,10 +28,15 @@ type sharddCluster struct {
 func startShardd(ctx context.Context, program string, s setup) (_ cluster, err error) {
 	c := &sharddCluster{}
 	launch := testcluster.Start
-	if s.tls {
+	switch {
+	case s.tls:
 		launch = testcluster.StartSecure
+	case s.delay > 0:
+		launch = func(program string, count int, flags ...string) (*testcluster.Cluster, error) {
+			return testcluster.StartOver(testcluster.NewNetwork(s.delay), program, count, flags...)
+		}
 	}
-	if c.Cluster, err = launch(program, nodeCount+s.spareNodes); err != nil {
+	if c.Cluster, err = launch(program, s.copies()+s.spareNodes); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -42,7 +45,7 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 			c.close()
 		}
 	}()
-	if c.db, err = c.Init(ctx); err != nil {
+	if c.db, err = c.InitWith(ctx, s.copies()); err != nil {
 		return nil, err
 	}
 	if c.socket, err = dialPlain(c.Nodes[0].Address); err != nil {
@@ -51,7 +54,7 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 	if s.shards == 0 {
 		return c, nil
 	}
-	return c, c.layOut(ctx, workload.Standard(), s.shards)
+	return c, c.layOut(ctx, s.data, s.shards)
 }
 
 // layOut cuts a dataset into equal shards, deals their leaderships out, and has the cluster keep them so.
@@ -145,7 +148,12 @@ func (c *sharddCluster) native() workload.Store { return workload.Client{Client:
 func (c *sharddCluster) resilient() workload.Store { return c.native() }
 
 // plain talks to a node that leads a third of the keys, and forwards the rest.
-func (c *sharddCluster) plain() workload.Store { return sharddStub{api.NewKVClient(c.socket)} }
+func (c *sharddCluster) plain() stub { return sharddStub{api.NewKVClient(c.socket)} }
+
+func (c *sharddCluster) another(ctx context.Context) (workload.Store, io.Closer, error) {
+	db, err := c.dial(ctx)
+	return workload.Client{Client: db}, db, err
+}
 
 func (c *sharddCluster) watch(ctx context.Context, data workload.Dataset, established func(), visit func(string, []byte)) error {
 	established = sync.OnceFunc(established)
@@ -193,38 +201,4 @@ func (c *sharddCluster) close() {
 		c.db.Close()
 	}
 	c.Close()
-}
-
-// dialPlain connects with gRPC's default settings and codec, as a program with no client library would.
-func dialPlain(address string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-}
-
-type sharddStub struct{ kv api.KVClient }
-
-func (s sharddStub) Put(ctx context.Context, key string, value []byte) error {
-	_, err := s.kv.Put(ctx, &api.PutRequest{Key: []byte(key), Value: value})
-	return err
-}
-
-func (s sharddStub) Get(ctx context.Context, key string) ([]byte, error) {
-	response, err := s.kv.Get(ctx, &api.GetRequest{Key: []byte(key)})
-	return response.GetValue(), err
-}
-
-func (s sharddStub) Scan(ctx context.Context, start, end string, visit func(string, []byte) error) error {
-	pages, err := s.kv.Scan(ctx, &api.ScanRequest{Start: []byte(start), End: []byte(end)})
-	for err == nil {
-		var page *api.ScanResponse
-		page, err = pages.Recv()
-		for _, row := range page.GetRows() {
-			if err := visit(string(row.Key), row.Value); err != nil {
-				return err
-			}
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }

@@ -12,7 +12,7 @@ import (
 
 const (
 	// historiesPerRun sets history from the trial's duration, down to minHistory.
-	historiesPerRun = 20
+	historiesPerRun = 18
 	minHistory      = 5 * time.Second
 	sampleInterval  = 250 * time.Millisecond
 	// levelMargin allows for compactions, whose peaks differ from one to the next.
@@ -26,7 +26,7 @@ var (
 
 func sustainTargets() []target {
 	return []target{
-		atLeast(rate, 0.85, ofBaseline), atMost(failedCalls, 0, absolute),
+		atLeast(rate, 0.85, ofBaseline), atMost(longestPause, 0.250, absolute), atMost(failedCalls, 0, absolute),
 		atMost(diskGrowth, levelMargin, absolute), atMost(memoryGrowth, levelMargin, absolute),
 	}
 }
@@ -39,7 +39,7 @@ func sustain(ctx context.Context, t trial) ([]figure, error) {
 	}
 	defer t.profile(ctx)()
 	var quarters [4]footprints
-	result, err := standard(workload.Put, 1024).During(ctx, c.native(), func() (err error) {
+	result, err := t.standard(workload.Put, 1024).During(ctx, c.native(), func() (err error) {
 		for i := 0; i < len(quarters) && err == nil; i++ {
 			quarters[i], err = c.peaks(ctx, t.duration/4)
 		}

@@ -12,7 +12,7 @@ import (
 // grantedPuts writes as a user with a grant, so that each key is checked against it.
 func grantedPuts(ctx context.Context, t trial) ([]figure, error) {
 	const user = "bench"
-	c, w := t.shardd(), standard(workload.Put, 1024)
+	c, w := t.shardd(), t.standard(workload.Put, 1024)
 	if _, err := certs.Create(c.Certs, certs.Order{Users: []string{user}}); err != nil {
 		return nil, err
 	}

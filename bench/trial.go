@@ -20,6 +20,8 @@ type trial struct {
 	cluster  cluster
 	duration time.Duration
 	scale    float64
+	// data is the dataset that the cluster was laid out for.
+	data workload.Dataset
 	// profiles, unless empty, begins the path of each CPU profile.
 	profiles string
 	// programs is the directory that holds shardd and shardctl.
@@ -27,7 +29,7 @@ type trial struct {
 }
 
 func newTrial(opts options, c cluster, r *row, name string) trial {
-	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration), scale: opts.scale, programs: opts.programs}
+	t := trial{cluster: c, duration: cmp.Or(opts.duration, r.duration), scale: r.setup.scale(opts.scale), data: r.setup.dataset(opts.scale), programs: opts.programs}
 	if opts.profiles != "" {
 		t.profiles = filepath.Join(opts.profiles, name)
 	}
@@ -44,17 +46,10 @@ func over(data workload.Dataset) workload.Workload {
 	return workload.Workload{Kind: workload.Put, Data: data, Callers: fewCallers, Patience: patience}
 }
 
-func standard(kind workload.Kind, callers int) workload.Workload {
-	w := over(workload.Standard())
+func (t trial) standard(kind workload.Kind, callers int) workload.Workload {
+	w := over(t.data)
 	w.Kind, w.Callers = kind, callers
 	return w
-}
-
-// sized is the standard dataset with another number of keys.
-func sized(keys int) workload.Dataset {
-	data := workload.Standard()
-	data.Keys = keys
-	return data
 }
 
 // failure is for a healthy cluster, where any failed call makes the figures worthless.
@@ -98,23 +93,6 @@ func (t trial) speed(ctx context.Context, w workload.Workload, store workload.St
 	return []figure{{rate, result.Rate()}, {p99, result.P99.Seconds()}}, nil
 }
 
-func calls(kind workload.Kind, callers int) func(context.Context, trial) ([]figure, error) {
-	return func(ctx context.Context, t trial) ([]figure, error) {
-		return t.speed(ctx, standard(kind, callers), t.cluster.native())
-	}
-}
-
-// transfers keeps each one's keys in different shards of three, where a free draw would leave a third within one.
-func transfers(ctx context.Context, t trial) (figures []figure, err error) {
-	w, store := standard(workload.Transfer, 256), t.cluster.native()
-	w.Apart = w.Data.Keys/nodeCount + 1
-	err = w.Audited(ctx, store, func() (err error) {
-		figures, err = t.speed(ctx, w, store)
-		return err
-	})
-	return figures, err
-}
-
 // putsLeftAlone also shows how far the cluster has split under the load.
 func putsLeftAlone(ctx context.Context, t trial) ([]figure, error) {
 	figures, err := calls(workload.Put, 1024)(ctx, t)
@@ -123,18 +101,6 @@ func putsLeftAlone(ctx context.Context, t trial) ([]figure, error) {
 	}
 	shards, err := t.shardd().shardCount(ctx)
 	return append(figures, figure{finalShards, shards}), err
-}
-
-func plainCalls(kind workload.Kind, callers int) func(context.Context, trial) ([]figure, error) {
-	return func(ctx context.Context, t trial) ([]figure, error) {
-		return t.speed(ctx, standard(kind, callers), t.cluster.plain())
-	}
-}
-
-func largePuts(valueBytes, callers int) func(context.Context, trial) ([]figure, error) {
-	w := standard(workload.Put, callers)
-	w.Data.ValueBytes = valueBytes
-	return func(ctx context.Context, t trial) ([]figure, error) { return t.speed(ctx, w, t.cluster.native()) }
 }
 
 func leaderKilled(ctx context.Context, t trial) ([]figure, error) {
@@ -153,7 +119,7 @@ func (t trial) failover(ctx context.Context, strike func(*testcluster.Process)) 
 	}
 	t.profiles = "" // the victim would never deliver its own
 	defer time.AfterFunc(t.duration/3, func() { strike(leader) }).Stop()
-	return disturbances(t.drive(ctx, standard(workload.Put, fewCallers), t.cluster.resilient())), nil
+	return disturbances(t.drive(ctx, t.standard(workload.Put, fewCallers), t.cluster.resilient())), nil
 }
 
 func disturbances(result workload.Result) []figure {
@@ -170,7 +136,7 @@ func soak(ctx context.Context, t trial) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	result := t.drive(ctx, standard(workload.Put, 1024), c.native())
+	result := t.drive(ctx, t.standard(workload.Put, 1024), c.native())
 	after, err := c.counters(ctx)
 	figures := []figure{{elections, float64(after.elections - before.elections)}, {rate, result.Rate()}, {p99, result.P99.Seconds()}}
 	return append(figures, disturbances(result)...), err

@@ -41,7 +41,7 @@ func watchDelay(ctx context.Context, t trial) ([]figure, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 
-	a := audience{t.cluster.native(), workload.Standard(), make(chan receipt, audienceSize)}
+	a := audience{t.cluster.native(), t.data, make(chan receipt, audienceSize)}
 	for range audienceSize {
 		watchers.Go(func() { stop(a.watch(ctx, t.cluster)) })
 	}

@@ -23,7 +23,7 @@ var rateKept = metric{"rate, with against without", factor}
 
 // manyWatchers measures without watchers both before and after, since a cluster's rate drifts as it fills.
 func manyWatchers(ctx context.Context, t trial) ([]figure, error) {
-	c, w := t.shardd(), standard(workload.Put, 1024)
+	c, w := t.shardd(), t.standard(workload.Put, 1024)
 	w.Data, w.Duration = sized(t.scaled(watcherCount)*keysPerPrefix), t.duration
 	if err := c.fill(ctx, w.Data); err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (t trial) watched(ctx context.Context, w workload.Workload) (result workloa
 
 // resume has a watcher lose its client, and come back with another. The load goes on until it has made up for the gap.
 func resume(ctx context.Context, t trial) ([]figure, error) {
-	c, w := t.shardd(), standard(workload.Put, 1024)
+	c, w := t.shardd(), t.standard(workload.Put, 1024)
 	ctx, cancel := context.WithTimeout(ctx, t.duration+settleLimit)
 	defer cancel()
 	store, f := c.tallying(w.Data, w.Data.Keys), &follower{keys: client.Prefix(w.Data.Prefix)}

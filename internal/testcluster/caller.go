@@ -29,7 +29,9 @@ func (c *caller) party() party {
 
 // identify passes on what comes before the first call, and returns the rest of the connection, from that call on.
 func (c *caller) identify(from io.Reader, to io.Writer) io.Reader {
-	if _, err := io.CopyN(to, from, int64(len(http2.ClientPreface))); err != nil {
+	var preface bytes.Buffer
+	_, err := io.CopyN(io.MultiWriter(to, &preface), from, int64(len(http2.ClientPreface)))
+	if err != nil || preface.String() != http2.ClientPreface {
 		return from
 	}
 	var held bytes.Buffer

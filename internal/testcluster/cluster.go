@@ -50,7 +50,12 @@ func StartEach(program string, flags [][]string) (*Cluster, error) {
 
 // StartProxied is Start for a cluster with a Network.
 func StartProxied(program string, count int, flags ...string) (*Cluster, error) {
-	return start(&Cluster{program: program, Network: newNetwork()}, slices.Repeat([][]string{flags}, count), false)
+	return StartOver(NewNetwork(0), program, count, flags...)
+}
+
+// StartOver is StartProxied with a given Network, which the cluster then owns.
+func StartOver(network *Network, program string, count int, flags ...string) (*Cluster, error) {
+	return start(&Cluster{program: program, Network: network}, slices.Repeat([][]string{flags}, count), false)
 }
 
 // StartSecure is Start for a cluster with certificates.
@@ -96,7 +101,7 @@ func (c *Cluster) Add(flags ...string) error {
 	node := c.node(i, filepath.Join(c.dir, fmt.Sprint("node", i)), flags)
 	if c.Network != nil {
 		node.listen = c.ports.hiddenAddress(i)
-		if err := c.Network.forward(node.Address, node.listen); err != nil {
+		if err := c.Network.Forward(node.Address, node.listen); err != nil {
 			return err
 		}
 	}
@@ -175,12 +180,15 @@ func (c *Cluster) Roles(shard client.Shard) (follower, outsider *Node) {
 }
 
 // Init founds the cluster with three replicas, and returns a client once every node is a live member.
-func (c *Cluster) Init(ctx context.Context) (*client.Client, error) {
+func (c *Cluster) Init(ctx context.Context) (*client.Client, error) { return c.InitWith(ctx, 3) }
+
+// InitWith is Init for any number of replicas.
+func (c *Cluster) InitWith(ctx context.Context, replicas int) (*client.Client, error) {
 	db, err := client.Dial(ctx, c.ClientConfig())
 	if err != nil {
 		return nil, err
 	}
-	if _, err = db.Admin().Init(ctx, 3, nil); err == nil {
+	if _, err = db.Admin().Init(ctx, replicas, nil); err == nil {
 		err = c.AwaitHealthy(ctx, db.Admin())
 	}
 	if err != nil {
@@ -238,7 +246,7 @@ func (c *Cluster) Stop() {
 		node.Kill()
 	}
 	if c.Network != nil {
-		c.Network.close()
+		c.Network.Close()
 	}
 	c.ports.Release()
 }

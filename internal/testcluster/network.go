@@ -6,7 +6,10 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 )
+
+const chunkBytes = 64 << 10
 
 // Network is a proxy before each node, at the address that the node advertises, so links can be cut without privileges.
 // A cut link holds its bytes until it is healed, as TCP does when packets are lost.
@@ -14,6 +17,7 @@ type Network struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	delay   time.Duration
 
 	mu     sync.Mutex
 	cut    map[link]bool
@@ -35,8 +39,9 @@ func parties(n *Node) []party {
 	return []party{party(n.Address), party(n.ID.String())}
 }
 
-func newNetwork() *Network {
-	n := &Network{cut: map[link]bool{}, healed: make(chan struct{})}
+// NewNetwork makes a network in which bytes take delay longer to arrive, each way.
+func NewNetwork(delay time.Duration) *Network {
+	n := &Network{delay: delay, cut: map[link]bool{}, healed: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	return n
 }
@@ -85,8 +90,8 @@ func (n *Network) await(l link) {
 	}
 }
 
-// forward passes the connections to one address on to another.
-func (n *Network) forward(front, back string) error {
+// Forward passes the connections to one address on to another.
+func (n *Network) Forward(front, back string) error {
 	listener, err := net.Listen("tcp", front)
 	if err != nil {
 		return err
@@ -114,7 +119,7 @@ func (n *Network) relay(near net.Conn, callee party, back string) {
 	var who caller
 	pump := func(to io.Writer, from io.Reader, way func() link) {
 		defer hangUp()
-		buffer := make([]byte, 64<<10)
+		buffer := make([]byte, chunkBytes)
 		for {
 			count, err := from.Read(buffer)
 			n.await(way()) // Not even the end of a connection crosses a cut.
@@ -123,11 +128,12 @@ func (n *Network) relay(near net.Conn, callee party, back string) {
 			}
 		}
 	}
-	n.running.Go(func() { pump(near, far, func() link { return link{callee, who.party()} }) })
-	pump(far, who.identify(near, far), func() link { return link{who.party(), callee} })
+	n.running.Go(func() { pump(near, n.delayed(ctx, far), func() link { return link{callee, who.party()} }) })
+	pump(far, who.identify(n.delayed(ctx, near), far), func() link { return link{who.party(), callee} })
 }
 
-func (n *Network) close() {
+// Close ends every connection.
+func (n *Network) Close() {
 	n.stop()
 	n.running.Wait()
 }
