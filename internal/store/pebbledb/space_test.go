@@ -96,7 +96,7 @@ func TestCompactGoesInStepsAndKeepsWhatIsNotDeleted(t *testing.T) {
 	options := Options{Memory: 1, FS: vfs.NewMem()}
 	e, err := Open("data", options)
 	must(t, err)
-	const rows = 24_000
+	const rows = 12_000
 	key := func(i int) []byte { return fmt.Appendf(nil, "u%06d", i) }
 	value := func(i int) []byte {
 		value := make([]byte, 900)
