@@ -57,7 +57,7 @@ test-oracle:
 
 # Real nodes on small file systems that fill. These are mounted in a namespace, for which any user may stand in as root.
 test-fulldisk:
-	unshare --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) go test -count=1 -parallel 3 -tags fulldisk ./e2e -run FullDisk $(ARGS)
+	unshare --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) go test -count=1 -parallel 4 -tags fulldisk ./e2e -run FullDisk $(ARGS)
 
 power:
 	go test ./internal/power -count=1 -timeout 0 -v -run TestPowerCuts -cuts=$(CUTS)

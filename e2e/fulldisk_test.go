@@ -216,16 +216,11 @@ func keepTakingSpace(t *testing.T, node *testcluster.Node) (giveBack func()) {
 func TestFullDiskWithNothingLeftMakesItsNodeWait(t *testing.T) {
 	t.Parallel()
 	c, ctx := startOnSmallDisks(t, 1), testContext(t)
+	c.ctl.reading(strings.Repeat(".", 1<<20)).ok("put", "lease", "--ttl", "1h")
 	node, giveBack := c.Nodes[0], keepTakingSpace(t, c.Nodes[0])
-	absent := client.Txn{}
-	for i := range 100 {
-		absent.Then = append(absent.Then, client.OpDelete(fmt.Sprintf("%04000d", i)))
-	}
-	// Once the node looks down, the other two take writes again.
+	// A renewal is never refused, and writes its value again. Once the node looks down, the other two take new writes.
 	await(t, func() error {
-		if _, err := c.db.Commit(ctx, absent); err != nil {
-			return err
-		}
+		c.ctl.ok("renew", "lease")
 		if !strings.Contains(node.Log(), "a write waits") {
 			return errors.New("the node has not run out of space")
 		}
