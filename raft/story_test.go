@@ -114,9 +114,9 @@ func describeEntries(entries []raft.Entry) string {
 	if len(entries) == 0 {
 		return "heartbeat"
 	}
-	text := "append"
+	words := []string{"append"}
 	for _, e := range entries {
-		text += " " + describePosition(raft.Position{Index: e.Index, Term: e.Term})
+		words = append(words, describePosition(raft.Position{Index: e.Index, Term: e.Term}))
 	}
-	return text
+	return strings.Join(words, " ")
 }

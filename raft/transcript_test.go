@@ -45,11 +45,11 @@ func TestTranscripts(t *testing.T) {
 				}
 			}()
 			s.story = nil
-			first := d.Cmd
+			first := []string{d.Cmd}
 			for _, arg := range d.CmdArgs {
-				first += " " + arg.String()
+				first = append(first, arg.String())
 			}
-			for line := range strings.Lines(first + "\n" + d.Input) {
+			for line := range strings.Lines(strings.Join(first, " ") + "\n" + d.Input) {
 				s.run(strings.Fields(line))
 			}
 			return strings.Join(s.story, "\n")

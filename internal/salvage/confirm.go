@@ -44,11 +44,11 @@ func lossName(loss *api.Loss) string {
 }
 
 func orderName(o Order) string {
-	name := fmt.Sprint(o.Node, o.From.GetShard(), o.From.GetLastIndex(), o.From.GetLastTerm(), o.Finish)
+	name := fmt.Append(nil, o.Node, o.From.GetShard(), o.From.GetLastIndex(), o.From.GetLastTerm(), o.Finish)
 	for _, loss := range o.Losses {
-		name += lossName(loss)
+		name = append(name, lossName(loss)...)
 	}
-	return name
+	return string(name)
 }
 
 // Unnamed lists the heirs in a step that are to be given new shard ids.

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"fmt"
+	"slices"
 	"sort"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -32,8 +33,8 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 
 	// Going backwards, each child takes the top off what is left of the parent.
 	states := make([]State, len(keys))
-	for i := len(keys) - 1; i >= 0; i-- {
-		key := string(keys[i])
+	for i, start := range slices.Backward(keys) {
+		key := string(start)
 		if key == parent.Range.Start || !parent.Range.Contains(key) {
 			panic(fmt.Sprintf("shard %d: split at %q, outside %v", parent.ID, key, parent.Range))
 		}

@@ -26,13 +26,13 @@ func (s *script) alter(on meta.NodeID, key string, last byte) {
 	m.process.store.Evict()
 }
 
-func (s *script) beginCheck(key string) (*pending, *router.Call) {
-	call := &router.Call{Kind: router.Check, Key: key}
-	return s.beginOrder(s.user, call, "CHECK %q", key), call
+func (s *script) beginCheck() (*pending, *router.Call) {
+	call := &router.Call{Kind: router.Check}
+	return s.beginOrder(s.user, call, "CHECK the first shard"), call
 }
 
-func (s *script) check(key string) *api.Checked {
-	p, call := s.beginCheck(key)
+func (s *script) check() *api.Checked {
+	p, call := s.beginCheck()
 	s.await(p)
 	return call.Checked
 }
@@ -60,12 +60,12 @@ func TestStoryAReplicaThatDiffersIsNamedAndReplacedWithNoSpareNode(t *testing.T)
 		t.Run(name, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.put("k", "right")
-				s.expect(agree(s.check("k"), 3), "agreement at first")
+				s.expect(agree(s.check(), 3), "agreement at first")
 				s.alter(odd, "k", 'X')
 				old := s.replica(odd, first).Address.Replica
-				s.expect(slices.Equal(s.check("k").Odd, []uint32{uint32(odd)}), "%v is named", odd)
+				s.expect(slices.Equal(s.check().Odd, []uint32{uint32(odd)}), "%v is named", odd)
 				s.untilReplaced(old)
-				s.expect(agree(s.check("k"), 3), "agreement again")
+				s.expect(agree(s.check(), 3), "agreement again")
 				s.transfer(first, odd)
 				s.expectValue("k", "right")
 			})
@@ -81,7 +81,7 @@ func TestStoryTheCheckInTheBackgroundReplacesAReplicaThatDiffers(t *testing.T) {
 		s.setCheckInterval(2 * time.Second)
 		s.untilReplaced(old)
 		s.setCheckInterval(0)
-		s.expect(agree(s.check("k"), 3), "agreement again")
+		s.expect(agree(s.check(), 3), "agreement again")
 	})
 }
 
@@ -91,7 +91,7 @@ func TestStoryNoReplicaIsReplacedUnlessAMajorityAgrees(t *testing.T) {
 		s.alter(n2, "k", 'X')
 		generation := s.descriptor(first).Generation
 		s.crash(n3)
-		checked := s.check("k")
+		checked := s.check()
 		s.expect(!agree(checked, 2) && len(checked.Odd) == 0 && slices.Equal(checked.Unchecked, []uint32{3}), "no verdict, not %v", checked)
 		s.throughout(inquiryTime, "the replicas stay", func() bool { return s.descriptor(first).Generation == generation })
 	})
@@ -101,7 +101,7 @@ func TestStoryACheckIsRepeatedForAReplicaThatRestartedWithoutItsHash(t *testing.
 	play(t, 3, func(s *script) {
 		s.put("k", "v")
 		lost := s.hold(n3, n1, func(frame, caught *wire.Frame) { caught.Digests, frame.Digests = frame.Digests, nil })
-		p, call := s.beginCheck("k")
+		p, call := s.beginCheck()
 		s.until("n3 has hashed", lost.hasCaught)
 		s.node(n3).disk.Sync()
 		s.restart(n3)
