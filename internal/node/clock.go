@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/wire"
 )
 
 const (
@@ -36,6 +35,8 @@ type clock struct {
 	set    bool
 	// distrusted says that the offset is the other nodes' and not the machine's.
 	distrusted bool
+	// confirmed says that no single wrong clock can have kept this one far behind since the start.
+	confirmed bool
 }
 
 func newClock(ceiling meta.Revision, now Time) clock {
@@ -129,12 +130,14 @@ func (n *Node) compareClocks() {
 			offsets = append(offsets, p.clockOffset)
 		}
 	}
-	fellow := func(m *wire.Member) bool { return meta.NodeID(m.Id) != n.id && m.State != wire.Member_RETIRED }
-	if len(offsets) == 1 && slices.ContainsFunc(n.cluster.Members, fellow) {
+	unheard := len(offsets) < 3 && len(offsets) < n.cluster.Serving()
+	if len(offsets) == 1 && unheard {
 		// With nobody to compare with, it keeps to the last clock that others agreed on, if there is one.
 		return
 	}
 	slices.Sort(offsets)
+	// Of two that differ, either may be the wrong one.
+	c.confirmed = c.confirmed || !unheard || within(offsets[0], offsets[1], wallTolerance)
 	median := offsets[(len(offsets)-1)/2]
 	distrusted := !within(own, median, wallTolerance)
 	if distrusted && !c.distrusted {

@@ -122,7 +122,7 @@ func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 	}
 	heartbeat := &wire.Heartbeat{
 		Sequence: uint64(n.peers.sent), EchoIncarnation: uint64(p.incarnation), EchoSequence: uint64(p.heard),
-		WallClock: int64(n.clock.machine.Wall), ClusterRevision: n.cluster.Revision,
+		WallClock: int64(n.clock.machine.Wall), ClockConfirmed: n.clock.confirmed, ClusterRevision: n.cluster.Revision,
 		Wanted: p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
 		Fullness: n.space.fullness, Allowance: n.space.allowance,
 	}
@@ -156,7 +156,8 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 	if first || h.ClusterRevision > n.cluster.Revision {
 		n.sendHeartbeat(p)
 	}
-	if !n.clock.set {
+	if !n.clock.confirmed {
+		n.clock.confirmed = h.ClockConfirmed // The frame has brought its clock.
 		n.compareClocks()
 		n.touchAwake()
 	}

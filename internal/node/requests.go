@@ -134,10 +134,10 @@ func (n *Node) enter(r *replica, req *request) {
 	// A leader holds one while its clock is yet to hear the others, which may be why a revision looks too far ahead.
 	patient := n.ticks-req.arrived <= failureTicks
 	// Until then the clock may be years behind, and a key would be due as soon as it caught up.
-	untimed := !n.clock.set && slices.ContainsFunc(req.GetWrites().GetWrites(), startsExpiry)
+	untimed := !n.clock.confirmed && slices.ContainsFunc(req.GetWrites().GetWrites(), startsExpiry)
 	switch {
 	case r.leads() && untimed && !patient:
-		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no other node since it started, so it cannot time an expiry", n.id))
+		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no clock that confirms its own since it started, so it cannot time an expiry", n.id))
 	case r.leads() && !untimed && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
 		if !n.turnAwayUnborn(req) {
 			n.count(r, req)

@@ -123,14 +123,7 @@ func (l *Look) down() (down []meta.NodeID) {
 
 // agreedOnRetired reports whether every live node would refuse every retired one.
 func (l *Look) agreedOnRetired() bool {
-	retired := func(record *wire.Cluster) (count int) {
-		for _, member := range record.Members {
-			if member.State == wire.Member_RETIRED {
-				count++
-			}
-		}
-		return count
-	}
+	retired := func(record *wire.Cluster) int { return len(record.Members) - record.Serving() }
 	return !slices.ContainsFunc(l.nodes, func(n Node) bool { return retired(n.Cluster) < retired(l.record) })
 }
 

@@ -150,3 +150,20 @@ func TestStoryALoneLeaderThatHasHeardNoClockTimesNoExpiry(t *testing.T) {
 		s.await(s.beginCall(s.user, "k", &router.Change{Kind: api.Write_DELETE}))
 	})
 }
+
+func TestStoryTwoNodesWhoseClocksDifferTimeNoExpiryUntilAThirdIsHeard(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.crash(n1, n2, n3)
+		s.advance(time.Minute)
+		s.node(n2).skew = -time.Hour
+		s.start(n1, n2)
+		s.put("plain", "v")
+		put := s.beginCall(s.user, "k", &router.Change{Value: []byte("v"), TTL: 30 * time.Second})
+		s.throughout(3*failureTimeout, "the put with a time to live waits", put.waits)
+		s.start(n3)
+		s.await(put)
+		s.advance(20 * time.Second)
+		s.expectValue("k", "v")
+		s.await(s.beginCall(s.user, "k", &router.Change{Kind: api.Write_DELETE}))
+	})
+}

@@ -18,3 +18,13 @@ func (x *Cluster) Retiring(nodes []meta.NodeID) *Cluster {
 	}
 	return changed
 }
+
+// Serving counts the members that are not retired.
+func (x *Cluster) Serving() (count int) {
+	for _, member := range x.Members {
+		if member.State != Member_RETIRED {
+			count++
+		}
+	}
+	return count
+}

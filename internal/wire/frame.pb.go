@@ -406,14 +406,16 @@ type Heartbeat struct {
 	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader or follower.
 	Audit *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
 	// The sender is about to stop, and wants no leaderships.
-	Draining bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
-	// From the system shard's leader: within this many ticks it has heard every member. 0 if there is one that it never has.
-	HeardAllWithin uint64   `protobuf:"varint,20,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
-	Fullness       Fullness `protobuf:"varint,10,opt,name=fullness,proto3,enum=shardd.wire.v1.Fullness" json:"fullness,omitempty"`
+	Draining bool     `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
+	Fullness Fullness `protobuf:"varint,10,opt,name=fullness,proto3,enum=shardd.wire.v1.Fullness" json:"fullness,omitempty"`
 	// The bytes that the receiver may propose in a tick to the shards that the sender has replicas of. 0 is any number.
-	Allowance     int64 `protobuf:"varint,11,opt,name=allowance,proto3" json:"allowance,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Allowance int64 `protobuf:"varint,11,opt,name=allowance,proto3" json:"allowance,omitempty"`
+	// Since it started, the sender's clock has been more than one other machine's word.
+	ClockConfirmed bool `protobuf:"varint,12,opt,name=clock_confirmed,json=clockConfirmed,proto3" json:"clock_confirmed,omitempty"`
+	// From the system shard's leader: within this many ticks it has heard every member. 0 if there is one that it never has.
+	HeardAllWithin uint64 `protobuf:"varint,13,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
@@ -509,13 +511,6 @@ func (x *Heartbeat) GetDraining() bool {
 	return false
 }
 
-func (x *Heartbeat) GetHeardAllWithin() uint64 {
-	if x != nil {
-		return x.HeardAllWithin
-	}
-	return 0
-}
-
 func (x *Heartbeat) GetFullness() Fullness {
 	if x != nil {
 		return x.Fullness
@@ -526,6 +521,20 @@ func (x *Heartbeat) GetFullness() Fullness {
 func (x *Heartbeat) GetAllowance() int64 {
 	if x != nil {
 		return x.Allowance
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetClockConfirmed() bool {
+	if x != nil {
+		return x.ClockConfirmed
+	}
+	return false
+}
+
+func (x *Heartbeat) GetHeardAllWithin() uint64 {
+	if x != nil {
+		return x.HeardAllWithin
 	}
 	return 0
 }
@@ -1670,7 +1679,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
 	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
-	"\x05_hash\"\xc1\x03\n" +
+	"\x05_hash\"\xea\x03\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -1682,11 +1691,12 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\vsystem_term\x18\a \x01(\x04R\n" +
 	"systemTerm\x12+\n" +
 	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\x12\x1a\n" +
-	"\bdraining\x18\t \x01(\bR\bdraining\x12(\n" +
-	"\x10heard_all_within\x18\x14 \x01(\x04R\x0eheardAllWithin\x124\n" +
+	"\bdraining\x18\t \x01(\bR\bdraining\x124\n" +
 	"\bfullness\x18\n" +
 	" \x01(\x0e2\x18.shardd.wire.v1.FullnessR\bfullness\x12\x1c\n" +
-	"\tallowance\x18\v \x01(\x03R\tallowance\"\xcf\x02\n" +
+	"\tallowance\x18\v \x01(\x03R\tallowance\x12'\n" +
+	"\x0fclock_confirmed\x18\f \x01(\bR\x0eclockConfirmed\x12(\n" +
+	"\x10heard_all_within\x18\r \x01(\x04R\x0eheardAllWithin\"\xcf\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +

@@ -481,9 +481,17 @@ func (m *Heartbeat) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.HeardAllWithin != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.HeardAllWithin))
 		i--
-		dAtA[i] = 0x1
+		dAtA[i] = 0x68
+	}
+	if m.ClockConfirmed {
 		i--
-		dAtA[i] = 0xa0
+		if m.ClockConfirmed {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x60
 	}
 	if m.Allowance != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Allowance))
@@ -1763,8 +1771,11 @@ func (m *Heartbeat) SizeVT() (n int) {
 	if m.Allowance != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Allowance))
 	}
+	if m.ClockConfirmed {
+		n += 2
+	}
 	if m.HeardAllWithin != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.HeardAllWithin))
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.HeardAllWithin))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3470,7 +3481,27 @@ func (m *Heartbeat) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-		case 20:
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ClockConfirmed", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.ClockConfirmed = bool(v != 0)
+		case 13:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field HeardAllWithin", wireType)
 			}
@@ -7161,7 +7192,27 @@ func (m *Heartbeat) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-		case 20:
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ClockConfirmed", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.ClockConfirmed = bool(v != 0)
+		case 13:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field HeardAllWithin", wireType)
 			}
