@@ -17,7 +17,7 @@ type Restored struct {
 	Backup Backup
 	// Revision is where the cluster's history now begins.
 	Revision int64
-	// Notes says in words which settings were not restored, and why.
+	// Notes says in words which settings were not restored and why, and who gained grants.
 	Notes []string
 }
 

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardd/shardd/internal/backup"
 	"github.com/shardd/shardd/internal/conn"
@@ -61,6 +64,7 @@ func (r *restore) restoreGrants(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	gained := map[string]bool{}
 	for _, g := range r.source.Grants {
 		grant := Grant{User: g.User, Prefix: string(g.Prefix)}
 		if err := grant.Right.UnmarshalText([]byte(g.Right)); err != nil {
@@ -72,7 +76,12 @@ func (r *restore) restoreGrants(ctx context.Context) error {
 		if err := r.Grant(ctx, grant); err != nil {
 			return err
 		}
+		gained[grant.User] = true
 		r.tracker.step()
+	}
+	if len(gained) > 0 {
+		users := english.WordSeries(slices.Sorted(maps.Keys(gained)), "and")
+		r.notes = append(r.notes, fmt.Sprintf("the backup gave grants to %s; any that were revoked since it was taken must be revoked again", users))
 	}
 	return nil
 }
