@@ -100,3 +100,9 @@ func TestTheAuthorityIsReplacedWithoutARestart(t *testing.T) {
 	_, err = client.Dial(r.ctx, client.Config{Endpoints: []string{n.Addr()}, Certs: old})
 	r.wantError(err, client.ErrPermission, "unknown authority")
 }
+
+func TestInitWithAUsersCertificateFailsAtOnce(t *testing.T) {
+	r := newSecureRig(t, "alice")
+	_, err := r.dialAs(r.start(r.config()), "alice").Admin().Found(r.ctx, 1, nil)
+	r.wantError(err, client.ErrPermission, `"alice" cannot found a cluster`, "DIR/root")
+}

@@ -87,6 +87,9 @@ func (u *User) mayCall(method string, request any) error {
 		if !u.IsNode() {
 			denial = fmt.Errorf("the user %q is not a node, and only nodes may call %s", u.Name, method)
 		}
+	case !r.admin && !u.gate.book.View().IsMember() && method == api.Admin_Init_FullMethodName:
+		// Waiting would not cure this one.
+		denial = fmt.Errorf("the user %q cannot found a cluster; give root's certificate, as with --certs DIR/root", u.Name)
 	case !r.admin && !u.gate.book.View().IsMember():
 		return status.Error(codes.Unavailable, "the node is not a member of a cluster yet, and knows no grants; if the cluster is new, root must run `shardctl init`")
 	case allowed == admins:

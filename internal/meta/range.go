@@ -147,8 +147,13 @@ func (r Range) endsAbove(key string) bool { return r.End == "" || key < r.End }
 
 func (r Range) String() string { return fmt.Sprintf("[%q, %q)", r.Start, r.End) }
 
+var lastKey = strings.Repeat("\xff", MaxKeyBytes)
+
 // Words names the range in a message.
 func (r Range) Words() string {
+	if r.End > lastKey {
+		r.End = ""
+	}
 	switch {
 	case r == Range{}:
 		return "all keys"
