@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -31,17 +33,44 @@ type Loss struct {
 }
 
 // PlanRecovery finds the shards that cannot elect a leader without the nodes that are down. It changes nothing.
+// It fails if one of those nodes answers this client, and so is only cut off from the others.
 func (a *Admin) PlanRecovery(ctx context.Context) (Recovery, error) {
-	return a.recover(ctx, &api.RecoverRequest{})
+	plan, err := a.recover(ctx, &api.RecoverRequest{})
+	if err != nil {
+		return Recovery{}, err
+	}
+	if err := a.checkGone(ctx, plan.WriteOff); err != nil {
+		return Recovery{}, err
+	}
+	return plan, nil
 }
 
 // Recover retires the nodes that a plan writes off, starts the shards that have lost their majority again from their most
 // advanced survivors, and returns what it did. This can lose acknowledged writes and cannot be undone, so it is for nodes
-// that are gone for good. It fails rather than write off a node that the plan does not name, and is safe to repeat.
+// that are gone for good. It fails rather than write off a node that the plan does not name, or one that answers this
+// client. It is safe to repeat.
 //
 // A watch or a read of the recovered keys from an earlier revision gets [ErrCompacted].
 func (a *Admin) Recover(ctx context.Context, plan Recovery) (Recovery, error) {
+	if err := a.checkGone(ctx, plan.WriteOff); err != nil {
+		return Recovery{}, err
+	}
 	return a.recover(ctx, &api.RecoverRequest{Apply: true, WriteOff: meta.Convert[uint32](plan.WriteOff)})
+}
+
+// checkGone is a second opinion. To a node that is cut off, a majority that still serves looks lost, and a recovery would fork its shards.
+func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
+	var asking errgroup.Group
+	for _, node := range nodes {
+		asking.Go(func() error {
+			if address, answers := a.conn.Answers(ctx, node); answers {
+				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, look at the plan again, "+
+					"and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, address)
+			}
+			return nil
+		})
+	}
+	return asking.Wait()
 }
 
 func (a *Admin) recover(ctx context.Context, request *api.RecoverRequest) (Recovery, error) {

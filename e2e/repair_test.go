@@ -73,6 +73,13 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 	c.ctl.ok("recover").shows("nothing to recover")
 	c.ctl.ok("recover", "--apply").shows("nothing to recover")
 
+	// The survivor may never hear that the last writes were committed, so the plan dates its losses by these.
+	for _, key := range keys {
+		_, err := c.db.Put(testContext(t), key, []byte("earlier"))
+		check(t, err)
+	}
+	c.ctl.ok("check")
+
 	// With one node down, every acknowledged write is on both the others.
 	survivor, lost := c.Nodes[0], c.Nodes[1:3:3]
 	lost[0].Kill()
@@ -95,10 +102,17 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 
 	plan := c.ctl.ok("recover")
 	plan.shows("system - - "+survivor.ID.String(), keys[1]+" "+keys[2]+" "+survivor.ID.String()+" writes after", "This plan writes off")
-	c.ctl.run("status", "--json").want(1).shows(`"nodes":3`, `"unavailable":4`)
+	plan.shows("may be left half done", "A recent revoke or setting may be undone")
+	c.ctl.run("status", "--json").want(1).shows(`"nodes":3`, `"unavailable":4`, "see shardctl recover")
 	if _, err := c.db.Admin().Recover(testContext(t), client.Recovery{WriteOff: []client.NodeID{lost[0].ID}}); !errors.Is(err, client.ErrUnavailable) ||
 		!strings.Contains(err.Error(), lost[1].ID.String()+" is down too") {
 		t.Fatalf("a recovery that would write off a node beyond its plan ended with %v", err)
+	}
+	// A node that is cut off takes live ones for lost.
+	rival := client.Recovery{WriteOff: []client.NodeID{survivor.ID, lost[0].ID, lost[1].ID}}
+	if _, err := c.db.Admin().Recover(testContext(t), rival); !errors.Is(err, client.ErrUnavailable) ||
+		!strings.Contains(err.Error(), survivor.ID.String()+" answers at") {
+		t.Fatalf("a recovery that would write off a live node ended with %v", err)
 	}
 	done := object[struct {
 		Applied  bool

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -88,16 +89,32 @@ func printRecovery(out *output, r client.Recovery, applied bool) error {
 	if err := list(out, r.Losses, lossObject, header, func(loss client.Loss) []string { return lossCells(out, loss) }); err != nil {
 		return err
 	}
+	return out.result(nil, "\n"+hazards(r.Losses)+nextStep(r, applied))
+}
+
+// hazards is the harm that reaches beyond the rows of the table.
+func hazards(losses []client.Loss) (lines string) {
+	if slices.ContainsFunc(losses, func(loss client.Loss) bool { return !loss.System }) {
+		lines += "A transaction that wrote to these keys may be left half done, here or in any other keys that it wrote to.\n"
+	}
+	if slices.ContainsFunc(losses, func(loss client.Loss) bool { return loss.System }) {
+		lines += "A recent revoke or setting may be undone: compare 'shardctl grants' and 'shardctl config get' with what you expect.\n"
+	}
+	return lines
+}
+
+func nextStep(r client.Recovery, applied bool) string {
+	const recovered = "ok, these shards are recovered, and each serves as soon as it has elected a leader"
 	nodes := english.WordSeries(idStrings(r.WriteOff), "and")
 	switch {
 	case applied && nodes != "":
-		return out.result(nil, fmt.Sprintf("\nok, these shards serve again, and %s can never come back; start new nodes with --join to replace them", nodes))
+		return fmt.Sprintf("%s; %s can never come back, so start new nodes with --join", recovered, nodes)
 	case applied:
-		return out.result(nil, "\nok, these shards serve again")
+		return recovered
 	case nodes != "":
-		return out.result(nil, fmt.Sprintf("\nThis plan writes off %s for good. Start any that can be started, and only then run 'shardctl recover --apply'.", nodes))
+		return fmt.Sprintf("This plan writes off %s for good. Start any that can be started, and only then run 'shardctl recover --apply'.", nodes)
 	}
-	return out.result(nil, "\nRun 'shardctl recover --apply' to carry this plan out.")
+	return "Run 'shardctl recover --apply' to carry this plan out."
 }
 
 func lossObject(loss client.Loss) lossJSON {

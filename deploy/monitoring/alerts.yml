@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A node of {{ $labels.job }} finds no leader for {{ $value }} shards"
-          description: Unless that node is cut off from the others, their keys are unavailable. `shardctl status` names the nodes to restart.
+          description: Unless that node is cut off from the others, their keys are unavailable. `shardctl status` names the nodes to restart. If a majority is gone for good, see `shardctl recover`.
 
       - alert: SharddNodeStalled
         expr: shardd_healthy == 0

@@ -6,7 +6,20 @@ import (
 	"io"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
+
+// Answers reports whether this end can reach a member at its address, whatever the other nodes can.
+func (c *Conn) Answers(ctx context.Context, node meta.NodeID) (address string, answers bool) {
+	if address = c.dialer.address(node); address == "" {
+		return "", false
+	}
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	g := c.greet(ctx, address)
+	defer g.close()
+	return address, meta.NodeID(g.hello.GetNode()) == node
+}
 
 // Recover has some node plan a recovery or carry one out, and joins the parts of its answer.
 func (c *Conn) Recover(ctx context.Context, request *api.RecoverRequest) (whole *api.RecoverResponse, err error) {

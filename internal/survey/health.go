@@ -27,10 +27,12 @@ const (
 	faultKinds
 )
 
+const remedy = "restart the nodes that are down, or if they are gone for good, see shardctl recover"
+
 // wording ends the sentence that names the shards with a fault.
 var wording = [faultKinds]string{
-	unreported:       "on no live node; restart the nodes that are down",
-	noMajority:       "without a live majority; restart the nodes that are down",
+	unreported:       "on no live node; " + remedy,
+	noMajority:       "without a live majority; " + remedy,
 	noLeader:         "without a leader",
 	replicaDown:      "short of a replica, whose node is down; restart it, or wait for repair-after",
 	awaitingSnapshot: "waiting for a snapshot to reach a replica",
