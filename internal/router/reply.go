@@ -125,6 +125,7 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 		call.uncertain = false
 		d.fail(call, ErrNoSpace, errors.New(cmp.Or(string(result.Value), refusedEarlier)))
 	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
+		d.stamper.birthLead = 0 // It may have been born too late, and this leader's clock is the one that counts.
 		if call.uncertain {
 			d.fail(call, ErrUnknownOutcome, fmt.Errorf("shard %d no longer knows whether it applied the write", f.route.shard.ID))
 			return

@@ -14,8 +14,12 @@ import (
 // so one stuck write would otherwise make every shard keep ever more.
 const sessionWindow = 1 << 16
 
-// birthSlack is how far the cluster's time may fall below a session's last birth before a new session begins.
-const birthSlack = time.Minute
+const (
+	// lateFrame is how far a frame's clock may be behind the reckoned time, and still correct it.
+	lateFrame = time.Second
+	// birthSlack is how far the cluster's time may fall below a session's last birth before a new session begins.
+	birthSlack = time.Minute
+)
 
 // stamp names a write, however often it is sent. The zero value is that of a write not sent yet.
 type stamp struct {
@@ -62,18 +66,28 @@ type stamper struct {
 	current *session
 	clock   meta.Revision
 	clockAt time.Duration
+	// birthLead is how far births are ahead of that, after a frame whose clock was well behind the others'. A node that has
+	// just started may have yet to learn the time, and a write born too early would be forgotten too soon.
+	birthLead meta.Revision
 }
 
 func (s *stamper) setClock(clock meta.Revision, now time.Duration) {
-	if clock != 0 {
-		s.clock, s.clockAt = clock, now
+	if clock == 0 {
+		return
 	}
+	born := s.birth(now)
+	if s.birthLead = 0; s.clock != 0 && clock.Add(lateFrame) < born {
+		s.birthLead = born - clock
+	}
+	s.clock, s.clockAt = clock, now
 }
+
+func (s *stamper) birth(now time.Duration) meta.Revision { return s.time(now) + s.birthLead }
 
 func (s *stamper) time(now time.Duration) meta.Revision { return s.clock.Add(now - s.clockAt) }
 
 func (s *stamper) stamp(key, requestID string, now time.Duration) stamp {
-	clock := s.time(now)
+	clock := s.birth(now)
 	if requestID != "" {
 		return requestSession(key, requestID).next(clock)
 	}

@@ -107,12 +107,18 @@ func TestAClockThatWasFarAheadDoesNotSpoilLaterWrites(t *testing.T) {
 	s := oneShard(t)
 	s.Receive(2, &api.ReplyFrame{Clock: epoch + time.Hour.Microseconds()})
 	s.put("a")
-	misled := s.next().name()
-	s.Receive(2, &api.ReplyFrame{Clock: epoch})
-	s.put("b")
-	later := s.next().name()
-	same(t, "born", later.born, epoch)
-	same(t, "in the same session", later.session == misled.session, false)
+	misled := s.next()
+	s.Receive(1, &api.ReplyFrame{Clock: epoch, Replies: []*api.Reply{{Id: misled.Id, Results: []*api.Result{{Outcome: api.Outcome_FORGOTTEN}}}}})
+	again := s.next().name()
+	same(t, "born", again.born, epoch)
+	same(t, "in the same session", again.session == misled.name().session, false)
+}
+
+func TestANodeThatHasYetToLearnTheTimeMakesNoWriteLookOld(t *testing.T) {
+	s := oneShard(t)
+	s.Receive(2, &api.ReplyFrame{Clock: 140_000})
+	s.put("a")
+	same(t, "born", s.next().name().born, epoch)
 }
 
 func TestStuckWriteHoldsTheMarkUntilTheSessionIsReplaced(t *testing.T) {
