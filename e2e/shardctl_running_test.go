@@ -117,7 +117,7 @@ func lockWaitsForTheHolder(ctl shardctl, key string) {
 }
 
 func lockForwardsSignals(ctl shardctl, key string) {
-	holder, _ := ctl.hold(key, `trap "echo hangup" HUP; trap "exit 9" TERM; echo ready; for i in $(seq 3000); do sleep 0.1; done`)
+	holder, _ := ctl.hold(key, `trap "echo hangup" HUP; trap "exit 9" TERM; set -- $(seq 3000); echo ready; for i; do sleep 0.1; done`)
 	if got := holder.signal(syscall.SIGHUP).line(); got != "hangup" {
 		ctl.t.Errorf("the command printed %q", got)
 	}

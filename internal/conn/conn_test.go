@@ -60,13 +60,14 @@ func TestCallsFailBeforeInitAndWaitForAJoin(t *testing.T) {
 	wantError(t, <-ended, nil)
 }
 
-func TestWriteIsResentUnchangedAfterItsStreamBreaks(t *testing.T) {
+func TestWriteIsResentAsTheSameWriteAfterItsStreamBreaks(t *testing.T) {
 	m := startMock(t, member)
 	ended := startPut(t.Context(), dial(t, m.address))
 	first := <-m.requests
 	first.reply <- nil
 	second := <-m.requests
-	if !proto.Equal(first.GetWrites(), second.GetWrites()) {
+	want := proto.CloneOf(first.GetWrites())
+	if want.Writes[0].Resent = true; !proto.Equal(want, second.GetWrites()) {
 		t.Errorf("%v was resent as %v", first.GetWrites(), second.GetWrites())
 	}
 	second.succeed()
