@@ -91,8 +91,9 @@ func TestStoryAQuietGroupNoticesARestartTooQuickToLookLikeAFailure(t *testing.T)
 				s.put("k", "v")
 				s.advance(time.Second)
 				s.untilQuiet(first, n1, n2, n3)
-				// Its own campaign would wake the group too.
+				// Its own campaign would wake the group too, and so would an audit, which among many shards comes late.
 				s.hold(id, anyNode, raftOf(first, raft.PreVote))
+				s.hold(anyNode, anyNode, audits)
 				stopped := s.now
 				s.restart(id)
 				s.expect(s.now-stopped < failureTimeout/8 && s.replica(id, first).Raft.Leader == 0, "it is back within a heartbeat, with no leader")

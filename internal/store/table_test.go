@@ -125,6 +125,17 @@ func TestAFlushCutsTheLog(t *testing.T) {
 	}
 }
 
+func TestAShorterLogLeavesNoOverwrittenTail(t *testing.T) {
+	r := newRig(t, nil)
+	r.journal(5)
+	journal := r.store.NewJournal()
+	journal.PutReady(owner, raft.Ready{Entries: []raft.Entry{{Index: 3, Term: 4}}, DeleteThrough: 5})
+	journal.Take().Commit(true)
+	if log := slices.Collect(r.store.Replicas())[0].Entries; len(log) != 3 || log[2].Term != 4 {
+		t.Errorf("overwritten from entry 3 of 5, the log is %+v", log)
+	}
+}
+
 func TestASnapshotReplacesItsRangeAndRecordsButNotTheTerm(t *testing.T) {
 	eachSeed(t, func(sender *rig) {
 		receiver, within := newRig(sender.T, sender.random), sender.someRange()
