@@ -15,7 +15,7 @@ SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placeme
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -98,7 +98,7 @@ overload:
 
 lint: LINT ?= $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
-	go vet -tags etcd,fulldisk,grpcurl,browser,screenshots ./...
+	go vet -tags etcd,fulldisk,grpcurl,browser,screenshots,sample ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
 	$(LINT) run ./...
@@ -114,6 +114,10 @@ bench: build
 # The Go code in api/ and internal/wire/, from api/proto/.
 generate:
 	$(PROTO_TOOL) buf generate
+
+# A data directory and a backup as this build writes them, for every later one to open: make sample NAME=2
+sample:
+	go test -count=1 -v -tags sample ./server -run TestWriteSample -name=$(NAME)
 
 # Into GOBIN, or else ~/go/bin.
 install:

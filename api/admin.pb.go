@@ -123,7 +123,7 @@ func (x HelloResponse_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HelloResponse_Phase.Descriptor instead.
 func (HelloResponse_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{1, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{2, 0}
 }
 
 type NodeStatus_Membership int32
@@ -172,7 +172,62 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29, 0}
+}
+
+// Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
+// A caller may state its own in the metadata shardd-protocol, such as "1-2". If the node shares none of them, the call
+// fails with FAILED_PRECONDITION and the node's Protocol as a detail. A caller that states none is served.
+type Protocol struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Oldest        uint32                 `protobuf:"varint,1,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	Newest        uint32                 `protobuf:"varint,2,opt,name=newest,proto3" json:"newest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Protocol) Reset() {
+	*x = Protocol{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Protocol) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Protocol) ProtoMessage() {}
+
+func (x *Protocol) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Protocol.ProtoReflect.Descriptor instead.
+func (*Protocol) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Protocol) GetOldest() uint32 {
+	if x != nil {
+		return x.Oldest
+	}
+	return 0
+}
+
+func (x *Protocol) GetNewest() uint32 {
+	if x != nil {
+		return x.Newest
+	}
+	return 0
 }
 
 type HelloRequest struct {
@@ -183,7 +238,7 @@ type HelloRequest struct {
 
 func (x *HelloRequest) Reset() {
 	*x = HelloRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[0]
+	mi := &file_shardd_v1_admin_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +250,7 @@ func (x *HelloRequest) String() string {
 func (*HelloRequest) ProtoMessage() {}
 
 func (x *HelloRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[0]
+	mi := &file_shardd_v1_admin_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +263,7 @@ func (x *HelloRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelloRequest.ProtoReflect.Descriptor instead.
 func (*HelloRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{1}
 }
 
 type HelloResponse struct {
@@ -219,13 +274,14 @@ type HelloResponse struct {
 	Node          uint32                 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
 	Nodes         []*NodeAddress         `protobuf:"bytes,5,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	Clock         int64                  `protobuf:"varint,6,opt,name=clock,proto3" json:"clock,omitempty"`
+	Protocol      *Protocol              `protobuf:"bytes,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HelloResponse) Reset() {
 	*x = HelloResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[1]
+	mi := &file_shardd_v1_admin_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -237,7 +293,7 @@ func (x *HelloResponse) String() string {
 func (*HelloResponse) ProtoMessage() {}
 
 func (x *HelloResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[1]
+	mi := &file_shardd_v1_admin_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -250,7 +306,7 @@ func (x *HelloResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelloResponse.ProtoReflect.Descriptor instead.
 func (*HelloResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *HelloResponse) GetPhase() HelloResponse_Phase {
@@ -295,6 +351,13 @@ func (x *HelloResponse) GetClock() int64 {
 	return 0
 }
 
+func (x *HelloResponse) GetProtocol() *Protocol {
+	if x != nil {
+		return x.Protocol
+	}
+	return nil
+}
+
 type InitRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Replicas      uint32                 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
@@ -304,7 +367,7 @@ type InitRequest struct {
 
 func (x *InitRequest) Reset() {
 	*x = InitRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[2]
+	mi := &file_shardd_v1_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +379,7 @@ func (x *InitRequest) String() string {
 func (*InitRequest) ProtoMessage() {}
 
 func (x *InitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[2]
+	mi := &file_shardd_v1_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +392,7 @@ func (x *InitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitRequest.ProtoReflect.Descriptor instead.
 func (*InitRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *InitRequest) GetReplicas() uint32 {
@@ -352,7 +415,7 @@ type InitResponse struct {
 
 func (x *InitResponse) Reset() {
 	*x = InitResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[3]
+	mi := &file_shardd_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +427,7 @@ func (x *InitResponse) String() string {
 func (*InitResponse) ProtoMessage() {}
 
 func (x *InitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[3]
+	mi := &file_shardd_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +440,7 @@ func (x *InitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitResponse.ProtoReflect.Descriptor instead.
 func (*InitResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *InitResponse) GetWaitingFor() string {
@@ -409,7 +472,7 @@ type SettingsRequest struct {
 
 func (x *SettingsRequest) Reset() {
 	*x = SettingsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[4]
+	mi := &file_shardd_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +484,7 @@ func (x *SettingsRequest) String() string {
 func (*SettingsRequest) ProtoMessage() {}
 
 func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[4]
+	mi := &file_shardd_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +497,7 @@ func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettingsRequest.ProtoReflect.Descriptor instead.
 func (*SettingsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 type SettingsResponse struct {
@@ -446,7 +509,7 @@ type SettingsResponse struct {
 
 func (x *SettingsResponse) Reset() {
 	*x = SettingsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	mi := &file_shardd_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +521,7 @@ func (x *SettingsResponse) String() string {
 func (*SettingsResponse) ProtoMessage() {}
 
 func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	mi := &file_shardd_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +534,7 @@ func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettingsResponse.ProtoReflect.Descriptor instead.
 func (*SettingsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SettingsResponse) GetSettings() []*Setting {
@@ -494,7 +557,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +569,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +582,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Setting) GetName() string {
@@ -561,7 +624,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +636,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +649,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetRequest) GetName() []byte {
@@ -611,7 +674,7 @@ type SetResponse struct {
 
 func (x *SetResponse) Reset() {
 	*x = SetResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +686,7 @@ func (x *SetResponse) String() string {
 func (*SetResponse) ProtoMessage() {}
 
 func (x *SetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +699,7 @@ func (x *SetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetResponse.ProtoReflect.Descriptor instead.
 func (*SetResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 type DecommissionRequest struct {
@@ -648,7 +711,7 @@ type DecommissionRequest struct {
 
 func (x *DecommissionRequest) Reset() {
 	*x = DecommissionRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +723,7 @@ func (x *DecommissionRequest) String() string {
 func (*DecommissionRequest) ProtoMessage() {}
 
 func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +736,7 @@ func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DecommissionRequest) GetNode() uint32 {
@@ -691,7 +754,7 @@ type DecommissionResponse struct {
 
 func (x *DecommissionResponse) Reset() {
 	*x = DecommissionResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +766,7 @@ func (x *DecommissionResponse) String() string {
 func (*DecommissionResponse) ProtoMessage() {}
 
 func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +779,7 @@ func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type CompactRequest struct {
@@ -727,7 +790,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +802,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +815,7 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 // Compaction is how far one node has got. Its last has done or failure set.
@@ -776,7 +839,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +851,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +864,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Compaction) GetNode() uint32 {
@@ -873,7 +936,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +948,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +961,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Grant) GetUser() string {
@@ -930,7 +993,7 @@ type GrantsRequest struct {
 
 func (x *GrantsRequest) Reset() {
 	*x = GrantsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1005,7 @@ func (x *GrantsRequest) String() string {
 func (*GrantsRequest) ProtoMessage() {}
 
 func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1018,7 @@ func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsRequest.ProtoReflect.Descriptor instead.
 func (*GrantsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 type GrantsResponse struct {
@@ -968,7 +1031,7 @@ type GrantsResponse struct {
 
 func (x *GrantsResponse) Reset() {
 	*x = GrantsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1043,7 @@ func (x *GrantsResponse) String() string {
 func (*GrantsResponse) ProtoMessage() {}
 
 func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1056,7 @@ func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsResponse.ProtoReflect.Descriptor instead.
 func (*GrantsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GrantsResponse) GetGrants() []*Grant {
@@ -1012,7 +1075,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1087,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1100,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GrantRequest) GetGrant() *Grant {
@@ -1055,7 +1118,7 @@ type GrantResponse struct {
 
 func (x *GrantResponse) Reset() {
 	*x = GrantResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1130,7 @@ func (x *GrantResponse) String() string {
 func (*GrantResponse) ProtoMessage() {}
 
 func (x *GrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1143,7 @@ func (x *GrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantResponse.ProtoReflect.Descriptor instead.
 func (*GrantResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 type RevokeRequest struct {
@@ -1092,7 +1155,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1167,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1180,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RevokeRequest) GetGrant() *Grant {
@@ -1138,7 +1201,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1213,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1226,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RevokeResponse) GetRemoved() []*Grant {
@@ -1188,7 +1251,7 @@ type LastRestoreRequest struct {
 
 func (x *LastRestoreRequest) Reset() {
 	*x = LastRestoreRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1263,7 @@ func (x *LastRestoreRequest) String() string {
 func (*LastRestoreRequest) ProtoMessage() {}
 
 func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1276,7 @@ func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
 func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 // RestoreMark is empty in a cluster that no restore has begun in.
@@ -1231,7 +1294,7 @@ type RestoreMark struct {
 
 func (x *RestoreMark) Reset() {
 	*x = RestoreMark{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1306,7 @@ func (x *RestoreMark) String() string {
 func (*RestoreMark) ProtoMessage() {}
 
 func (x *RestoreMark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1319,7 @@ func (x *RestoreMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreMark.ProtoReflect.Descriptor instead.
 func (*RestoreMark) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RestoreMark) GetBackup() string {
@@ -1298,7 +1361,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1373,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1386,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RecoverRequest) GetApply() bool {
@@ -1352,7 +1415,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1427,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1440,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RecoverResponse) GetWriteOff() []uint32 {
@@ -1409,7 +1472,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1484,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1497,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -1481,7 +1544,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1556,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1569,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -1552,7 +1615,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1627,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1640,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -1621,7 +1684,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1696,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1709,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -1701,7 +1764,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1776,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1789,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -1863,7 +1926,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +1938,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +1951,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -1942,7 +2005,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2017,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2030,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -2016,8 +2079,11 @@ var File_shardd_v1_admin_proto protoreflect.FileDescriptor
 
 const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15shardd/v1/admin.proto\x12\tshardd.v1\x1a\x15shardd/v1/batch.proto\"\x0e\n" +
-	"\fHelloRequest\"\x94\x02\n" +
+	"\x15shardd/v1/admin.proto\x12\tshardd.v1\x1a\x15shardd/v1/batch.proto\":\n" +
+	"\bProtocol\x12\x16\n" +
+	"\x06oldest\x18\x01 \x01(\rR\x06oldest\x12\x16\n" +
+	"\x06newest\x18\x02 \x01(\rR\x06newest\"\x0e\n" +
+	"\fHelloRequest\"\xc5\x02\n" +
 	"\rHelloResponse\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.shardd.v1.HelloResponse.PhaseR\x05phase\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -2025,7 +2091,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x12\n" +
 	"\x04node\x18\x04 \x01(\rR\x04node\x12,\n" +
 	"\x05nodes\x18\x05 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\x12\x14\n" +
-	"\x05clock\x18\x06 \x01(\x03R\x05clock\"3\n" +
+	"\x05clock\x18\x06 \x01(\x03R\x05clock\x12/\n" +
+	"\bprotocol\x18\a \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\"3\n" +
 	"\x05Phase\x12\x11\n" +
 	"\rUNINITIALISED\x10\x00\x12\v\n" +
 	"\aJOINING\x10\x01\x12\n" +
@@ -2191,94 +2258,96 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                   // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),     // 1: shardd.v1.HelloResponse.Phase
 	(NodeStatus_Membership)(0),   // 2: shardd.v1.NodeStatus.Membership
-	(*HelloRequest)(nil),         // 3: shardd.v1.HelloRequest
-	(*HelloResponse)(nil),        // 4: shardd.v1.HelloResponse
-	(*InitRequest)(nil),          // 5: shardd.v1.InitRequest
-	(*InitResponse)(nil),         // 6: shardd.v1.InitResponse
-	(*SettingsRequest)(nil),      // 7: shardd.v1.SettingsRequest
-	(*SettingsResponse)(nil),     // 8: shardd.v1.SettingsResponse
-	(*Setting)(nil),              // 9: shardd.v1.Setting
-	(*SetRequest)(nil),           // 10: shardd.v1.SetRequest
-	(*SetResponse)(nil),          // 11: shardd.v1.SetResponse
-	(*DecommissionRequest)(nil),  // 12: shardd.v1.DecommissionRequest
-	(*DecommissionResponse)(nil), // 13: shardd.v1.DecommissionResponse
-	(*CompactRequest)(nil),       // 14: shardd.v1.CompactRequest
-	(*Compaction)(nil),           // 15: shardd.v1.Compaction
-	(*Grant)(nil),                // 16: shardd.v1.Grant
-	(*GrantsRequest)(nil),        // 17: shardd.v1.GrantsRequest
-	(*GrantsResponse)(nil),       // 18: shardd.v1.GrantsResponse
-	(*GrantRequest)(nil),         // 19: shardd.v1.GrantRequest
-	(*GrantResponse)(nil),        // 20: shardd.v1.GrantResponse
-	(*RevokeRequest)(nil),        // 21: shardd.v1.RevokeRequest
-	(*RevokeResponse)(nil),       // 22: shardd.v1.RevokeResponse
-	(*LastRestoreRequest)(nil),   // 23: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),          // 24: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),       // 25: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),      // 26: shardd.v1.RecoverResponse
-	(*Loss)(nil),                 // 27: shardd.v1.Loss
-	(*SurveyRequest)(nil),        // 28: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),       // 29: shardd.v1.SurveyResponse
-	(*Departure)(nil),            // 30: shardd.v1.Departure
-	(*NodeStatus)(nil),           // 31: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),          // 32: shardd.v1.ShardStatus
-	(*Health)(nil),               // 33: shardd.v1.Health
-	(*NodeAddress)(nil),          // 34: shardd.v1.NodeAddress
-	(*Span)(nil),                 // 35: shardd.v1.Span
-	(*Route)(nil),                // 36: shardd.v1.Route
+	(*Protocol)(nil),             // 3: shardd.v1.Protocol
+	(*HelloRequest)(nil),         // 4: shardd.v1.HelloRequest
+	(*HelloResponse)(nil),        // 5: shardd.v1.HelloResponse
+	(*InitRequest)(nil),          // 6: shardd.v1.InitRequest
+	(*InitResponse)(nil),         // 7: shardd.v1.InitResponse
+	(*SettingsRequest)(nil),      // 8: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),     // 9: shardd.v1.SettingsResponse
+	(*Setting)(nil),              // 10: shardd.v1.Setting
+	(*SetRequest)(nil),           // 11: shardd.v1.SetRequest
+	(*SetResponse)(nil),          // 12: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),  // 13: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil), // 14: shardd.v1.DecommissionResponse
+	(*CompactRequest)(nil),       // 15: shardd.v1.CompactRequest
+	(*Compaction)(nil),           // 16: shardd.v1.Compaction
+	(*Grant)(nil),                // 17: shardd.v1.Grant
+	(*GrantsRequest)(nil),        // 18: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),       // 19: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),         // 20: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),        // 21: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),        // 22: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),       // 23: shardd.v1.RevokeResponse
+	(*LastRestoreRequest)(nil),   // 24: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),          // 25: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),       // 26: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),      // 27: shardd.v1.RecoverResponse
+	(*Loss)(nil),                 // 28: shardd.v1.Loss
+	(*SurveyRequest)(nil),        // 29: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),       // 30: shardd.v1.SurveyResponse
+	(*Departure)(nil),            // 31: shardd.v1.Departure
+	(*NodeStatus)(nil),           // 32: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),          // 33: shardd.v1.ShardStatus
+	(*Health)(nil),               // 34: shardd.v1.Health
+	(*NodeAddress)(nil),          // 35: shardd.v1.NodeAddress
+	(*Span)(nil),                 // 36: shardd.v1.Span
+	(*Route)(nil),                // 37: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	34, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
-	9,  // 2: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
-	0,  // 3: shardd.v1.Grant.right:type_name -> shardd.v1.Right
-	16, // 4: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
-	16, // 5: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
-	16, // 6: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
-	16, // 7: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	27, // 8: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	35, // 9: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	31, // 10: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	33, // 11: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	32, // 12: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	30, // 13: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	2,  // 14: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	36, // 15: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	3,  // 16: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	5,  // 17: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	28, // 18: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	7,  // 19: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	10, // 20: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	12, // 21: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	25, // 22: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	23, // 23: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	24, // 24: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	14, // 25: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	17, // 26: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	19, // 27: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	21, // 28: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	4,  // 29: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	6,  // 30: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	29, // 31: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	8,  // 32: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	11, // 33: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	13, // 34: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	26, // 35: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	24, // 36: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	24, // 37: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	15, // 38: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	18, // 39: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	20, // 40: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	22, // 41: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	29, // [29:42] is the sub-list for method output_type
-	16, // [16:29] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	35, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	3,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
+	10, // 3: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
+	0,  // 4: shardd.v1.Grant.right:type_name -> shardd.v1.Right
+	17, // 5: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
+	17, // 6: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
+	17, // 7: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
+	17, // 8: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
+	28, // 9: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	36, // 10: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	32, // 11: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	34, // 12: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	33, // 13: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	31, // 14: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	2,  // 15: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	37, // 16: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	4,  // 17: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	6,  // 18: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	29, // 19: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	8,  // 20: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	11, // 21: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	13, // 22: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	26, // 23: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	24, // 24: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	25, // 25: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	15, // 26: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	18, // 27: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	20, // 28: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	22, // 29: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	5,  // 30: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	7,  // 31: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	30, // 32: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	9,  // 33: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	12, // 34: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	14, // 35: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	27, // 36: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	25, // 37: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	25, // 38: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	16, // 39: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	19, // 40: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	21, // 41: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	23, // 42: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	30, // [30:43] is the sub-list for method output_type
+	17, // [17:30] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -2293,7 +2362,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -58,7 +58,8 @@ func timeOf(expires int64) time.Time {
 // Dial connects to a cluster, trying until an endpoint answers or ctx ends. After that ctx has no effect on the client.
 //
 // It succeeds on nodes that are not initialised, so that [Admin.Init] can be called. It fails at once with
-// [ErrPermission] if the client and the nodes do not accept each other's certificates.
+// [ErrPermission] if the client and the nodes do not accept each other's certificates, and with [ErrUnavailable] if
+// their releases share no version of the protocol.
 func Dial(ctx context.Context, cfg Config) (*Client, error) {
 	c, err := conn.Dial(ctx, cfg.Endpoints, cfg.Certs)
 	if err != nil {

@@ -31,8 +31,9 @@ var (
 	// renewals go on, and writes are taken again by themselves once there is room.
 	ErrNoSpace = conn.ErrNoSpace
 
-	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or that the client
-	// is closed. Nothing was changed, so the call is safe to repeat.
+	// ErrUnavailable means that the cluster could not serve the call in time, or is not initialised, or speaks no
+	// version of the protocol that the client does, or that the client is closed.
+	// Nothing was changed, so the call is safe to repeat.
 	ErrUnavailable = conn.ErrUnavailable
 
 	// ErrUnknownOutcome means that a change was sent and no answer came in time. It may have been made, or may yet be,

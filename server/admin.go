@@ -35,7 +35,7 @@ type admin struct {
 
 func (a *admin) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloResponse, error) {
 	phase, view := a.phase(), a.book.View()
-	hello := &api.HelloResponse{Phase: phase, ClusterName: view.Self.ClusterName}
+	hello := &api.HelloResponse{Phase: phase, ClusterName: view.Self.ClusterName, Protocol: view.Self.Protocol}
 	if phase != api.HelloResponse_MEMBER {
 		return hello, nil
 	}

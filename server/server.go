@@ -149,7 +149,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 	s.cancel, s.inbox = cancel, loop.NewInbox()
 	s.book = peer.NewBook(&wire.Card{
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
-		Address: address, Zone: cfg.Zone, Starts: identity.Starts,
+		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})
 	s.witness = peer.NewWitness(s.store.Sightings())
 	guard := peer.NewGuard(s.book, s.witness, log)

@@ -124,7 +124,7 @@ func (d *dialer) anyAddresses(except string) []string {
 	return slices.DeleteFunc(slices.Concat(d.endpoints, spare[:min(len(spare), spareNodes)]), unwanted)
 }
 
-// attempt is a stream, or else nil and perhaps the fault of certificates that kept it from opening.
+// attempt is a stream, or else nil and perhaps the fault of certificates or versions that kept it from opening.
 type attempt struct {
 	stream  *stream
 	refusal error
@@ -132,7 +132,7 @@ type attempt struct {
 
 // open returns a stream to a node, which lasts no longer than life, or nil. If the node's own address fails or is slow,
 // it calls unreachable, so that no call waits for the relays that it then tries. The error is for when most of
-// the nodes that it tried do not accept this end's certificate, or this end theirs.
+// the nodes that it tried do not accept this end's certificate or protocol, or this end their certificates.
 func (d *dialer) open(life context.Context, node meta.NodeID, unreachable func()) (*stream, error) {
 	if d.retired(node) {
 		return nil, nil
@@ -236,7 +236,7 @@ func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) (err er
 		return err
 	}
 	clusterID := d.cluster()
-	meant := metadata.Pairs(rpc.ClusterIDKey, clusterID, rpc.NodeKey, decimal(node))
+	meant := metadata.Pairs(rpc.ClusterIDKey, clusterID, rpc.NodeKey, decimal(node), rpc.ProtocolKey, rpc.StatedProtocol())
 	if s.relayed {
 		meant.Set(rpc.RelayKey, "1")
 	}

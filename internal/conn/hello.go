@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/rpc"
 )
 
 const (
@@ -56,7 +58,7 @@ type greeting struct {
 	socket  *socket
 	hello   *api.HelloResponse
 	err     error
-	// refused says that err is a fault of certificates.
+	// refused says that err is a fault of certificates or versions.
 	refused bool
 }
 
@@ -109,9 +111,13 @@ func (c *Conn) reach(ctx context.Context) (greeting, error) {
 		if g.hello != nil {
 			return g, nil
 		}
-		// Certificates that have worked are not given up on for one node's sake.
+		// Certificates and versions that have worked are not given up on for one node's sake.
 		if len(refusals) > 0 && (!c.joined.Load() || 2*len(refusals) > len(addresses)) {
-			return greeting{}, fmt.Errorf("%w: %w", ErrPermission, refusals[0])
+			kind := ErrPermission
+			if errors.Is(refusals[0], rpc.ErrProtocol) {
+				kind = ErrUnavailable
+			}
+			return greeting{}, fmt.Errorf("%w: %w", kind, refusals[0])
 		}
 		if ctx.Err() == nil || failures == nil { // A round that was cut short says less than the one before.
 			failures = failed
@@ -157,6 +163,7 @@ func (c *Conn) greet(ctx context.Context, address string) greeting {
 	if g.socket, g.err = c.dialer.dial(address); g.err != nil {
 		return g
 	}
+	ctx = metadata.AppendToOutgoingContext(ctx, rpc.ProtocolKey, rpc.StatedProtocol())
 	hello, err := api.NewAdminClient(g.socket).Hello(ctx, &api.HelloRequest{})
 	switch code, refusal := status.Code(err), g.socket.refusal(err); {
 	case refusal != nil:

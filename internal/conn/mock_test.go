@@ -33,8 +33,10 @@ type mock struct {
 	advertised atomic.Value
 	// freezes makes the next Survey hang, and every Hello after it.
 	freezes, frozen atomic.Bool
-	hellos          chan struct{}
-	requests        chan request
+	// upgraded makes the node speak only a later protocol.
+	upgraded atomic.Bool
+	hellos   chan struct{}
+	requests chan request
 }
 
 // request is answered by one reply, or by nil to break its stream.
@@ -79,6 +81,9 @@ func (m *mock) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloRespon
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
+	if err := m.checkProtocol(ctx); err != nil {
+		return nil, err
+	}
 	hello := &api.HelloResponse{Phase: api.HelloResponse_Phase(m.phase.Load()), ClusterId: m.clusterID.Load().(string), Nodes: m.nodes()}
 	select {
 	case m.hellos <- struct{}{}:
@@ -99,6 +104,9 @@ func (m *mock) Survey(_ *api.SurveyRequest, stream api.Admin_SurveyServer) error
 }
 
 func (m *mock) Exchange(stream api.Batch_ExchangeServer) error {
+	if err := m.checkProtocol(stream.Context()); err != nil {
+		return err
+	}
 	err := errors.Join(
 		stream.SendHeader(metadata.Pairs(rpc.ClusterIDKey, m.clusterID.Load().(string), rpc.NodeKey, "1")),
 		stream.Send(&api.ReplyFrame{Clock: 1, Nodes: m.nodes()}),

@@ -1,12 +1,14 @@
 package conn
 
 import (
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
 )
 
 // The pause before a node is dialled again doubles between these.
@@ -44,9 +46,7 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 		}
 		s, refusal := c.dialer.open(c.life, node, linkDown)
 		if refusal != nil && c.dialer.home.Node == 0 { // To a node's own callers, that is an outage like any other.
-			c.lock()
-			c.dispatcher.ShutOut(refusal)
-			c.unlock()
+			c.giveUp(refusal)
 		}
 		if s != nil {
 			c.exchange(node, s, wake)
@@ -55,6 +55,17 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 		linkDown()
 		s.close()
 		flow.Sleep(c.life, pause)
+	}
+}
+
+// giveUp ends every call and watch of a client that the cluster will not have.
+func (c *Conn) giveUp(refusal error) {
+	c.lock()
+	defer c.unlock()
+	if errors.Is(refusal, rpc.ErrProtocol) {
+		c.dispatcher.CancelAll(refusal)
+	} else {
+		c.dispatcher.ShutOut(refusal)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/shardd/shardd/internal/rpc"
 )
 
-// socket is a connection that can tell a fault of certificates, which no wait cures, from a node that is down.
+// socket is a connection that can tell a fault of certificates or versions, which no wait cures, from a node that is down.
 type socket struct {
 	*grpc.ClientConn
 	distrust atomic.Pointer[error]
@@ -34,5 +34,5 @@ func (s *socket) refusal(failure error) error {
 	if status.Code(failure) == codes.Unauthenticated {
 		return errors.New(status.Convert(failure).Message())
 	}
-	return nil
+	return rpc.ProtocolRefusal(failure)
 }

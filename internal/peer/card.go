@@ -38,6 +38,9 @@ func Compatible(self, other *wire.Card) error {
 		return fmt.Errorf("%w at %q: its cluster is named %q and this node's %q; check --cluster and --join",
 			ErrStranger, other.Address, other.ClusterName, self.ClusterName)
 	}
+	if err := rpc.Agree(rpc.Speaker{Name: "this node", Protocol: self.Protocol}, rpc.Speaker{Name: "that node", Protocol: other.Protocol}); err != nil {
+		return fmt.Errorf("%w at %q: %w", ErrStranger, other.Address, err)
+	}
 	if self.ClusterId != "" && other.ClusterId != "" && other.ClusterId != self.ClusterId {
 		return fmt.Errorf("%w at %q: it belongs to another cluster (id %q, not %q); check --join and --data",
 			ErrStranger, other.Address, other.ClusterId, self.ClusterId)

@@ -22,7 +22,7 @@ import (
 // maxCauses bounds the refusals that a guard remembers having logged.
 const maxCauses = 1024
 
-// Guard checks the other end of every Peer call, made or received.
+// Guard checks the other end of every Peer call, made or received, and the protocol that a client states.
 type Guard struct {
 	book    *Book
 	witness *Witness
@@ -80,7 +80,7 @@ func Metadata(ctx context.Context, key string) string {
 // admit is the callee's half of the handshake. A refused caller gets the card too, so that it can log the cause.
 func (g *Guard) admit(ctx context.Context, method string) error {
 	if !strings.HasPrefix(method, "/"+wire.Peer_ServiceDesc.ServiceName+"/") {
-		return nil
+		return g.admitClient(ctx)
 	}
 	md, _ := metadata.FromIncomingContext(ctx)
 	view, caller := g.book.View(), cardIn(md)
@@ -106,6 +106,24 @@ func (g *Guard) admit(ctx context.Context, method string) error {
 	}
 	if refusal != nil {
 		return status.Error(codes.FailedPrecondition, refusal.Error())
+	}
+	return nil
+}
+
+// admitClient serves a caller that states no protocol: the plain services only ever gain fields and calls.
+func (g *Guard) admitClient(ctx context.Context) error {
+	stated := Metadata(ctx, rpc.ProtocolKey)
+	if stated == "" {
+		return nil
+	}
+	theirs, err := rpc.ParseProtocol(stated)
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	own := g.book.View().Self.Protocol
+	if err := rpc.Agree(rpc.Speaker{Name: "the node", Protocol: own}, rpc.Speaker{Name: "the client", Protocol: theirs}); err != nil {
+		g.warnOnce("refusing a client: " + err.Error())
+		return rpc.RefuseProtocol(own, err)
 	}
 	return nil
 }

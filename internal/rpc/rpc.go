@@ -28,6 +28,8 @@ const (
 	UserKey = "shardd-user-bin"
 	// ErrandsKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
 	ErrandsKey = "shardd-errands"
+	// ProtocolKey is the versions that a caller speaks, as "oldest-newest". Plain gRPC callers leave it out.
+	ProtocolKey = "shardd-protocol"
 	// CardKey is the wire.Card that each end of a call between nodes shows.
 	CardKey = "shardd-card-bin"
 )

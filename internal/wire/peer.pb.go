@@ -36,7 +36,8 @@ type Card struct {
 	Address     string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	Zone        string `protobuf:"bytes,7,opt,name=zone,proto3" json:"zone,omitempty"`
 	// As in the store's Identity. Gossip leaves them out.
-	Starts        []*Start `protobuf:"bytes,8,rep,name=starts,proto3" json:"starts,omitempty"`
+	Starts        []*Start      `protobuf:"bytes,8,rep,name=starts,proto3" json:"starts,omitempty"`
+	Protocol      *api.Protocol `protobuf:"bytes,9,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -123,6 +124,13 @@ func (x *Card) GetZone() string {
 func (x *Card) GetStarts() []*Start {
 	if x != nil {
 		return x.Starts
+	}
+	return nil
+}
+
+func (x *Card) GetProtocol() *api.Protocol {
+	if x != nil {
+		return x.Protocol
 	}
 	return nil
 }
@@ -572,7 +580,7 @@ var File_shardd_wire_v1_peer_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xf6\x01\n" +
+	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa7\x02\n" +
 	"\x04Card\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -582,7 +590,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\vincarnation\x18\x05 \x01(\x04R\vincarnation\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04zone\x18\a \x01(\tR\x04zone\x12-\n" +
-	"\x06starts\x18\b \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\"\t\n" +
+	"\x06starts\x18\b \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\x12/\n" +
+	"\bprotocol\x18\t \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\"\t\n" +
 	"\aNothing\"!\n" +
 	"\vGossipBytes\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"b\n" +
@@ -649,57 +658,59 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*TrafficSample)(nil),      // 8: shardd.wire.v1.TrafficSample
 	(*Served)(nil),             // 9: shardd.wire.v1.Served
 	(*Start)(nil),              // 10: shardd.wire.v1.Start
-	(*api.NodeStatus)(nil),     // 11: shardd.v1.NodeStatus
-	(*api.ShardStatus)(nil),    // 12: shardd.v1.ShardStatus
-	(*Frame)(nil),              // 13: shardd.wire.v1.Frame
-	(*Founding)(nil),           // 14: shardd.wire.v1.Founding
-	(*Cluster)(nil),            // 15: shardd.wire.v1.Cluster
-	(*api.SurveyRequest)(nil),  // 16: shardd.v1.SurveyRequest
-	(*Rescues)(nil),            // 17: shardd.wire.v1.Rescues
-	(*api.CompactRequest)(nil), // 18: shardd.v1.CompactRequest
-	(*Holdings)(nil),           // 19: shardd.wire.v1.Holdings
-	(*api.Compaction)(nil),     // 20: shardd.v1.Compaction
+	(*api.Protocol)(nil),       // 11: shardd.v1.Protocol
+	(*api.NodeStatus)(nil),     // 12: shardd.v1.NodeStatus
+	(*api.ShardStatus)(nil),    // 13: shardd.v1.ShardStatus
+	(*Frame)(nil),              // 14: shardd.wire.v1.Frame
+	(*Founding)(nil),           // 15: shardd.wire.v1.Founding
+	(*Cluster)(nil),            // 16: shardd.wire.v1.Cluster
+	(*api.SurveyRequest)(nil),  // 17: shardd.v1.SurveyRequest
+	(*Rescues)(nil),            // 18: shardd.wire.v1.Rescues
+	(*api.CompactRequest)(nil), // 19: shardd.v1.CompactRequest
+	(*Holdings)(nil),           // 20: shardd.wire.v1.Holdings
+	(*api.Compaction)(nil),     // 21: shardd.v1.Compaction
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	10, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
-	0,  // 1: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
-	0,  // 2: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
-	11, // 3: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
-	12, // 4: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
-	8,  // 5: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
-	9,  // 6: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
-	9,  // 7: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
-	13, // 8: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
-	2,  // 9: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
-	2,  // 10: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
-	1,  // 11: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
-	14, // 12: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
-	14, // 13: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
-	1,  // 14: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
-	15, // 15: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
-	16, // 16: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
-	6,  // 17: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
-	1,  // 18: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
-	17, // 19: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
-	18, // 20: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
-	1,  // 21: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 22: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 23: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 24: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	14, // 25: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 26: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	15, // 27: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 28: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	5,  // 29: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	7,  // 30: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
-	19, // 31: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
-	1,  // 32: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
-	20, // 33: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
-	21, // [21:34] is the sub-list for method output_type
-	8,  // [8:21] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 1: shardd.wire.v1.Card.protocol:type_name -> shardd.v1.Protocol
+	0,  // 2: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
+	0,  // 3: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
+	12, // 4: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
+	13, // 5: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
+	8,  // 6: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
+	9,  // 7: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
+	9,  // 8: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
+	14, // 9: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
+	2,  // 10: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
+	2,  // 11: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
+	1,  // 12: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
+	15, // 13: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
+	15, // 14: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
+	1,  // 15: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
+	16, // 16: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
+	17, // 17: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
+	6,  // 18: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
+	1,  // 19: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
+	18, // 20: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
+	19, // 21: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
+	1,  // 22: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 23: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	2,  // 24: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	3,  // 25: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	15, // 26: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	4,  // 27: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	16, // 28: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 29: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	5,  // 30: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	7,  // 31: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	20, // 32: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
+	1,  // 33: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
+	21, // 34: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
+	22, // [22:35] is the sub-list for method output_type
+	9,  // [9:22] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_peer_proto_init() }
