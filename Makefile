@@ -11,7 +11,7 @@ BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.s
 PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
-SERIAL = ./raft/... $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store ./tools/mutants
+SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store ./tools/mutants
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 

@@ -85,6 +85,32 @@ func ExampleClient_Update() {
 	// not enough money
 }
 
+// A delimiter lists keys like a directory, and After resumes at the next page.
+func ExampleClient_Scan() {
+	ctx, c, stop := exampleCluster()
+	defer stop()
+	for _, key := range []string{"photos/2025/a.jpg", "photos/2025/b.jpg", "photos/2026/c.jpg", "photos/index"} {
+		if _, err := c.Put(ctx, key, nil); err != nil {
+			log.Fatal(err)
+		}
+	}
+
+	last := ""
+	for page := 1; page <= 2; page++ {
+		for kv, err := range c.Scan(ctx, client.Prefix("photos/"), client.Delimiter("/"), client.After(last), client.Limit(2)) {
+			if err != nil {
+				log.Fatal(err)
+			}
+			fmt.Println(page, kv.Key)
+			last = kv.Key
+		}
+	}
+	// Output:
+	// 1 photos/2025/
+	// 1 photos/2026/
+	// 2 photos/index
+}
+
 // To keep a copy of a range, scan it at a revision and watch it after the same one.
 func ExampleClient_Watch() {
 	ctx, c, stop := exampleCluster()

@@ -89,7 +89,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 	// Only what starts whole nodes stands above the server.
 	for name, p := range packages {
-		if slices.Contains(p.Imports, module+"server") && !slices.Contains([]string{"cmd/shardd", "shardtest", "internal/devcluster"}, name) {
+		if slices.Contains(p.Imports, module+"server") && !slices.Contains([]string{"cmd/shardd", "shardtest", "internal/devcluster", "examples/embedded"}, name) {
 			t.Errorf("%s imports server", name)
 		}
 	}

@@ -1,0 +1,148 @@
+// Package examples_test tries the examples that need a cluster, all on one.
+package examples_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/examples/cache"
+	"github.com/shardd/shardd/examples/election"
+	"github.com/shardd/shardd/examples/filesystem"
+	"github.com/shardd/shardd/shardtest"
+)
+
+func TestExamples(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	db := shardtest.Start(t).Client
+	// The cache comes first, as its test empties and restores the cluster.
+	t.Run("cache", func(t *testing.T) { testCache(ctx, t, db) })
+	must(t, db.Admin().Split(ctx, "fs/root/"))
+	t.Run("filesystem", func(t *testing.T) { testFilesystem(ctx, t, db) })
+	t.Run("election", func(t *testing.T) { testElection(ctx, t, db) })
+}
+
+func testCache(ctx context.Context, t *testing.T, db *client.Client) {
+	file, keys := filepath.Join(t.TempDir(), "cache"), client.Prefix("config/")
+	commit := func(ops ...client.Op) {
+		_, err := db.Commit(ctx, client.Txn{Then: ops})
+		must(t, err)
+	}
+	// run is one life of a process, which must start with some values and come to have others.
+	run := func(first, last string) {
+		t.Helper()
+		c, err := cache.Open(file, keys)
+		must(t, err)
+		values := func() string { return fmt.Sprintf("%s", c.Snapshot().Values) }
+		if values() != first {
+			t.Fatalf("the cache starts with %s, want %s", values(), first)
+		}
+		following, stop := context.WithCancel(ctx)
+		ended := make(chan error, 1)
+		go func() { ended <- c.Follow(following, db) }()
+		for values() != last && len(ended) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		stop()
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			t.Fatalf("the cache ended with %v at %s, want %s", err, values(), last)
+		}
+	}
+
+	commit(client.OpPut("config/a", []byte("1")), client.OpPut("other", nil))
+	run("map[]", "map[config/a:1]")
+	commit(client.OpDelete("config/a"), client.OpPut("config/b", []byte("2")))
+	run("map[config/a:1]", "map[config/b:2]")
+
+	// A restore ends the history, so the cache has to list again.
+	commit(client.OpDelete("config/b"), client.OpPut("config/c", []byte("3")))
+	backup := t.TempDir()
+	_, err := db.Admin().Backup(ctx, backup, nil)
+	must(t, err)
+	commit(client.OpDelete("config/c"), client.OpDelete("other"))
+	_, err = db.Admin().Restore(ctx, backup, nil)
+	must(t, err)
+	run("map[config/b:2]", "map[config/c:3]")
+}
+
+func testFilesystem(ctx context.Context, t *testing.T, db *client.Client) {
+	tree := filesystem.Tree{DB: db}
+	for _, dir := range []string{"home", "home/ada", "left", "right"} {
+		must(t, tree.Create(ctx, dir, true))
+	}
+	for _, name := range []string{"c", "ab", "a"} {
+		must(t, tree.Create(ctx, "home/ada/"+name, false))
+	}
+	wantError(t, tree.Create(ctx, "home", false), fs.ErrExist)
+	wantError(t, tree.Create(ctx, "home/ada/a/b", false), fs.ErrInvalid)
+	wantError(t, tree.Rename(ctx, "home", "home/ada/home"), fs.ErrInvalid)
+	wantError(t, tree.Rename(ctx, "home/ada", "left"), fs.ErrExist)
+	wantError(t, tree.Remove(ctx, "home"), filesystem.ErrNotEmpty)
+	must(t, tree.Rename(ctx, "home/ada", "ada"))
+	must(t, tree.Remove(ctx, "home"))
+	wantError(t, tree.Remove(ctx, "home"), fs.ErrNotExist)
+
+	for after, want := range map[string][]string{"": {"a", "ab"}, "a": {"ab", "c"}, "ab": {"c"}, "c": nil} {
+		page, err := tree.List(ctx, "ada", after, 2)
+		must(t, err)
+		if !slices.EqualFunc(page, want, func(e filesystem.Entry, name string) bool { return e.Name == name }) {
+			t.Errorf("the page after %q is %v, want %q", after, page, want)
+		}
+	}
+
+	// If both of these were made, the two directories would hold each other, and be lost.
+	var errs [2]error
+	var racing sync.WaitGroup
+	racing.Go(func() { errs[0] = tree.Rename(ctx, "left", "right/left") })
+	racing.Go(func() { errs[1] = tree.Rename(ctx, "right", "left/right") })
+	racing.Wait()
+	if wantError(t, errors.Join(errs[:]...), fs.ErrNotExist); !slices.Contains(errs[:], nil) {
+		t.Errorf("both renames failed: %v", errs)
+	}
+}
+
+func testElection(ctx context.Context, t *testing.T, db *client.Client) {
+	e := election.Election{DB: db, Key: "leader"}
+	work := func(tx *client.Tx) error {
+		tx.Add("jobs", 1)
+		return nil
+	}
+	must(t, e.Lead(ctx, "first", func(_ context.Context, first election.Term) error {
+		must(t, first.Update(ctx, work))
+		// The key goes, as it would during a long pause, and another leader is elected.
+		_, err := db.Delete(ctx, e.Key)
+		must(t, err)
+		return e.Lead(ctx, "second", func(_ context.Context, second election.Term) error {
+			if name, err := e.Leader(ctx); name != "second" || second.Fence <= first.Fence {
+				t.Errorf("the leader is %q (%v), with the fence %d after %d", name, err, second.Fence, first.Fence)
+			}
+			wantError(t, first.Update(ctx, work), election.ErrDeposed)
+			return second.Update(ctx, work)
+		})
+	}))
+	_, err := e.Leader(ctx)
+	wantError(t, err, client.ErrNotFound)
+	if jobs, err := db.Get(ctx, "jobs"); string(jobs.Value) != "2" {
+		t.Errorf("%q jobs were done (%v), want 2", jobs.Value, err)
+	}
+}
+
+func wantError(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("the error is %v, want %v", err, want)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	wantError(t, err, nil)
+}
