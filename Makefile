@@ -5,6 +5,7 @@ FROM ?= 1
 CUTS ?= 1000
 FUZZTIME ?= 20s
 DURATION ?= 30m
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ARGS ?=
 
 BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.stamped=$(VERSION)'
@@ -15,7 +16,7 @@ SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard 
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -118,6 +119,24 @@ generate:
 # A data directory and a backup as this build writes them, for every later one to open: make sample NAME=2
 sample:
 	go test -count=1 -v -tags sample ./server -run TestWriteSample -name=$(NAME)
+
+# In bin/dist, an archive for each of PLATFORMS, and their checksums. This machine's build prints the completions.
+dist: RELEASE = shardd-$(or $(VERSION),devel)
+dist: build
+	rm -rf bin/dist bin/completions && mkdir -p bin/dist bin/completions
+	set -e; for program in shardd shardctl; do \
+		bin/$$program completion bash >bin/completions/$$program.bash; \
+		bin/$$program completion fish >bin/completions/$$program.fish; \
+		bin/$$program completion zsh >bin/completions/_$$program; \
+	done
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name=$(RELEASE)-$$os-$$arch; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build $(BUILD_FLAGS) -o bin/dist/$$name/ ./cmd/...; \
+		cp -R README.md CHANGELOG.md docs deploy bin/completions bin/dist/$$name; \
+		tar -C bin/dist --owner=0 --group=0 --numeric-owner -czf bin/dist/$$name.tar.gz $$name; \
+		rm -r bin/dist/$$name; \
+	done
+	cd bin/dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz >SHA256SUMS
 
 # Into GOBIN, or else ~/go/bin.
 install:

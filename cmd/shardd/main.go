@@ -75,19 +75,39 @@ func newRoot() *cobra.Command {
 Every flag is also an environment variable: --data is SHARDD_DATA, --log-level is SHARDD_LOG_LEVEL. The flag wins.`,
 		Example: `  shardd dev                  # a whole cluster on this machine
   shardd start --data data    # one node`,
-		Version:           version.String(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("shardd {{.Version}}\n")
 	root.AddCommand(newDev(), newStart(), &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  cobra.NoArgs,
-		Run:   func(cmd *cobra.Command, _ []string) { cmd.Println("shardd", root.Version) },
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  shardd version",
+		Args:    cobra.NoArgs,
+		Run:     func(cmd *cobra.Command, _ []string) { cmd.Println("shardd", root.Version) },
 	})
+	addBuiltIns(root)
 	return root
+}
+
+// addBuiltIns adds cobra's own commands early, to give them examples.
+func addBuiltIns(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Example = "  shardd help start"
+		case "completion":
+			cmd.Example = "  source <(shardd completion bash)"
+			// A command that cannot run has no arguments checked, and would exit 0 for an unknown shell.
+			cmd.RunE = func(*cobra.Command, []string) error { return errors.New("name a shell: bash, zsh, fish or powershell") }
+			for _, shell := range cmd.Commands() {
+				shell.Example = fmt.Sprintf("  %s > shardd.%s", shell.CommandPath(), shell.Name())
+			}
+		}
+	}
 }
 
 // readEnvironment sets each flag that the command line left out from its variable, unless that is empty.

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 func TestExitCodesAndAdvice(t *testing.T) {
@@ -29,6 +31,7 @@ func TestExitCodesAndAdvice(t *testing.T) {
 		{[]string{"version"}, 0, "shardd "},
 		{[]string{"start", "--help"}, 0, "(default 1GiB)"},
 		{[]string{"star"}, 2, "start"},
+		{[]string{"completion", "csh"}, 2, "shardd completion --help"},
 		{[]string{"start"}, 2, "--data"},
 		{[]string{"start", "--data", data, "--bogus"}, 2, "shardd start --help"},
 		{[]string{"start", "--data", data, "--memory", "lots"}, 2, "512MiB"},
@@ -41,6 +44,14 @@ func TestExitCodesAndAdvice(t *testing.T) {
 		var out strings.Builder
 		if code := run(t.Context(), test.args, &out, &out); code != test.code || !strings.Contains(out.String(), test.advice) {
 			t.Errorf("shardd %v exited %d with %q; want %d and %q", test.args, code, &out, test.code, test.advice)
+		}
+	}
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	for commands := []*cobra.Command{newRoot()}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
+		if cmd := commands[0]; !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has no example of itself", cmd.CommandPath())
 		}
 	}
 }
