@@ -136,8 +136,15 @@ func (n *Node) setUnflushed(r *replica, bytes int) {
 	r.unflushed = bytes
 }
 
+// followerFlushFactor gives the engine longer sorted runs where no caller waits for them.
+const followerFlushFactor = 16
+
 // flushDue picks, when the node is over its budget, the tables that are larger than most.
 func (n *Node) flushDue(r *replica) bool {
 	b, limits := &n.budget, &n.cfg.Limits
-	return r.unflushed >= limits.FlushBytes || b.unflushed >= limits.NodeUnflushedBytes && r.unflushed*b.dirty >= b.unflushed
+	due := limits.FlushBytes
+	if !r.leads() {
+		due *= followerFlushFactor
+	}
+	return r.unflushed >= due || b.unflushed >= limits.NodeUnflushedBytes && r.unflushed*b.dirty >= b.unflushed
 }

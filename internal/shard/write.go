@@ -38,6 +38,7 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 	m.state.Floor = max(m.state.Floor, meta.Revision(command.Floor))
 	m.advanceHorizon(meta.Revision(command.Horizon))
 	m.written = store.Size{}
+	m.table.ExpectReads(wantResults)
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {

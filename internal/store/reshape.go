@@ -32,7 +32,7 @@ func (t *Table) putChildren(batch Batch, children []Child) []*Table {
 			batch.Set(child.Address.recordKey([]byte(decisionName(decision))), Encode(decision))
 		}
 		tables[i] = t.store.OpenTable(child.Address, child.State)
-		tables[i].epoch = t.epoch // The cached keys change owner and stay true.
+		tables[i].cache.epoch = t.cache.epoch // The cached keys change owner and stay true.
 	}
 	return tables
 }
@@ -52,7 +52,7 @@ func (t *Table) Absorb(state *wire.ReplicaState, right Address) {
 	t.store.dissolve(batch, right)
 	batch.Commit(true)
 	// The cache may hold what was true of those keys before an earlier split.
-	t.epoch = t.store.epochs.Add(1)
+	t.cache.clear()
 }
 
 // Bequeath ends a replica that has been flushed, and has its heirs start in a term. It stores what has been Put since,

@@ -21,7 +21,7 @@ import (
 // Store is one node's data. It is safe for concurrent use.
 type Store struct {
 	engine Engine
-	// newest caches each key's newest version, under the epoch of the Table that owns the key.
+	// newest caches each key's newest version, under the epoch of the Table that owns the key; see cache.go.
 	newest *fastcache.Cache
 	epochs atomic.Uint64
 }

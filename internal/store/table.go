@@ -2,16 +2,12 @@ package store
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
-
-// maxCachedBytes keeps large values from pushing many small ones out of the cache.
-const maxCachedBytes = 16 << 10
 
 // Table is one replica's applied data: what the engine holds, and in front of it what has not been flushed.
 // Inserting in large sorted batches costs the engine a fraction of what inserting in order of arrival does.
@@ -20,8 +16,7 @@ type Table struct {
 	store *Store
 	owner Address
 	space space
-	// epoch tags the table's entries in the cache. A new one disowns them all.
-	epoch uint64
+	cache cache
 	// cut is the entry before the stored log.
 	cut raft.Index
 	// unflushed is nil in an idle table, which keeps that small.
@@ -52,7 +47,7 @@ type row struct{ key, value, end uint32 }
 
 // OpenTable gives access to a replica's stored data.
 func (s *Store) OpenTable(owner Address, state *wire.ReplicaState) *Table {
-	return &Table{store: s, owner: owner, space: spaceOf(owner.Shard), epoch: s.epochs.Add(1), cut: raft.Index(state.CutIndex)}
+	return &Table{store: s, owner: owner, space: spaceOf(owner.Shard), cache: s.newCache(), cut: raft.Index(state.CutIndex)}
 }
 
 func (t *Table) changes() *unflushed {
@@ -63,13 +58,16 @@ func (t *Table) changes() *unflushed {
 }
 
 // Put adds a version above all earlier ones of its key, or replaces the newest. It reads nothing.
-func (t *Table) Put(v Version) { t.cache(v.Key, t.add(v)) }
+func (t *Table) Put(v Version) { t.cache.write(v.Key, t.add(v)) }
 
 // PutUncached is Put for one of a great many, which would push the keys that are in use out of the cache.
 func (t *Table) PutUncached(v Version) {
 	t.add(v)
-	t.store.newest.Del(t.cacheKey(v.Key))
+	t.cache.drop(v.Key)
 }
+
+// ExpectReads says whether the next puts are a leader's, whose callers may read them.
+func (t *Table) ExpectReads(expected bool) { t.cache.expectReads = expected }
 
 func (t *Table) add(v Version) (body []byte) {
 	u := t.changes()
@@ -86,26 +84,13 @@ func (t *Table) add(v Version) (body []byte) {
 
 func (u *unflushed) body(r row) []byte { return u.arena[r.value-revisionBytes : r.end] }
 
-func (t *Table) cacheKey(key []byte) []byte {
-	t.scratch = append(binary.AppendUvarint(t.scratch[:0], t.epoch), key...)
-	return t.scratch
-}
-
-func (t *Table) cache(key, body []byte) {
-	if len(body) > maxCachedBytes {
-		t.store.newest.Del(t.cacheKey(key))
-	} else {
-		t.store.newest.Set(t.cacheKey(key), body)
-	}
-}
-
 // Newest finds a key's newest version. It appends the value to buffer, so that many reads can share an allocation.
 func (t *Table) Newest(key, buffer []byte) (v Version, extended []byte) {
 	start := len(buffer)
-	extended, cached := t.store.newest.HasGet(buffer, t.cacheKey(key))
+	extended, cached := t.cache.get(buffer, key)
 	if !cached {
 		extended = t.appendNewest(buffer, key)
-		t.cache(key, extended[start:])
+		t.cache.set(key, extended[start:])
 	}
 	return parseBody(key, extended[start:]), extended
 }
@@ -126,7 +111,7 @@ func (t *Table) At(key []byte, revision meta.Revision, flush func()) Version {
 
 // Head gives a key's revision, or 0 if it is absent, and the length of its stored value. It reads no large value from the disk.
 func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
-	body, found := t.store.newest.HasGet(nil, t.cacheKey(key))
+	body, found := t.cache.get(nil, key)
 	if !found {
 		body, found = t.seek(key)
 	}
@@ -209,7 +194,7 @@ func (t *Table) FlushDurably(state *wire.ReplicaState) { t.flushInto(state).Comm
 func (t *Table) Doomed() int { return len(t.changes().doomed) }
 
 // Shrink gives up the memory of a flushed table that is going idle.
-func (t *Table) Shrink() { t.unflushed, t.scratch = nil, nil }
+func (t *Table) Shrink() { t.unflushed, t.scratch, t.cache.key = nil, nil, nil }
 
 func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 	t.Rest()
