@@ -201,3 +201,17 @@ func TestDestroyLeavesOtherKeys(t *testing.T) {
 		}
 	})
 }
+
+func TestAFollowerThatStopsCachingNeverServesWhatItCachedBefore(t *testing.T) {
+	r, key := newRig(t, nil), []byte("k")
+	revision := meta.Revision(0)
+	for puts := range 100 {
+		for range puts + 1 {
+			revision++
+			r.table.Put(store.Version{Key: key, Revision: revision})
+		}
+		if v, _ := r.table.Newest(key, nil); v.Revision != revision {
+			t.Fatalf("after %d puts in a row it gives revision %d, want %d", puts+1, v.Revision, revision)
+		}
+	}
+}
