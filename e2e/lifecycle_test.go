@@ -59,6 +59,7 @@ func (c *cluster) awaitEven() {
 	await(c.t, func() error {
 		shards := c.shards()
 		replicas, leaders = make([]int, len(c.Nodes)), make([]int, len(c.Nodes))
+		loads := make([]int, len(c.Nodes))
 		for _, shard := range shards {
 			if len(shard.Replicas) != 3 || len(shard.Learners) > 0 || shard.Leader == 0 {
 				return fmt.Errorf("a shard is changing: %+v", shard)
@@ -69,11 +70,12 @@ func (c *cluster) awaitEven() {
 				}
 				if shard.Leader == node.ID {
 					leaders[i]++
+					loads[i] += shard.Load
 				}
 			}
 		}
 		if !even(replicas, 3*len(shards)) || !even(leaders, len(shards)) {
-			return fmt.Errorf("the nodes have %v replicas and %v leaders", replicas, leaders)
+			return fmt.Errorf("the nodes have %v replicas, %v leaders and %v calls a second", replicas, leaders, loads)
 		}
 		return nil
 	})

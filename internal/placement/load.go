@@ -55,7 +55,7 @@ func (t *tally) meanLoad() float64 {
 // keepsLoadEven reports whether a new leader would give evenLoad nothing to undo.
 func (p *pass) keepsLoadEven(g *group, to *node) bool {
 	after := to.load + g.load
-	return g.load < idleLoad/2 || to.ID != g.relieved && float64(after) <= max(float64(g.leader.load), p.usualLoad)
+	return g.load < idleLoad/2 || to.ID != g.relieved && float64(after) <= max(float64(g.leader.load), (1+loadTolerance/2)*p.usualLoad)
 }
 
 func (p *pass) overloaded(n *node) bool {
@@ -111,7 +111,7 @@ func (p *pass) relieveByTransfers(n *node, led []*group) {
 	for _, g := range led {
 		if to := g.coolestFollower(); to != nil && p.overloaded(n) && p.canRunErrand(n) && p.relieves(g, to.load) {
 			p.transfer(g, to)
-			g.relieved = n.ID
+			p.noteRelief(g, n)
 		}
 	}
 }
@@ -124,10 +124,18 @@ func (p *pass) relieveByMove(n *node, led []*group) {
 		for _, g := range led {
 			if p.relieves(g, to.load) && p.canMove(g, n, to) && g.staysSpread(n, to.zone) && p.released(g, n) {
 				p.move(g, n, to)
-				g.relieved = n.ID
+				p.noteRelief(g, n)
 				return
 			}
 		}
+	}
+}
+
+// noteRelief keeps a shard from going back, unless the node was only busy for leading too many. The founder of a cluster
+// would otherwise never again lead most of its shards.
+func (p *pass) noteRelief(g *group, n *node) {
+	if n.leaders.amount*float64(len(p.where((*node).active))) < float64(len(p.groups)) {
+		g.relieved = n.ID
 	}
 }
 

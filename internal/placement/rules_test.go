@@ -363,3 +363,26 @@ func TestLoadOutlastsATransfer(t *testing.T) {
 		}
 	}
 }
+
+func TestAFounderThatLedEverythingMayLeadItsShardsAgain(t *testing.T) {
+	s := newScene("aaa", strings.Repeat("123 ", 12))
+	loads(slices.Repeat([]int{1000}, 12)...)(s)
+	s.learn()
+	s.planAfter(0)
+	if len(s.planAfter(10*time.Second).Orders) == 0 {
+		t.Fatal("the founder keeps every shard")
+	}
+	for _, shard := range s.shards {
+		if s.planner.directory.byID[shard.ID].relieved != 0 {
+			t.Errorf("shard %d may never go back", shard.ID)
+		}
+	}
+}
+
+func TestANodeWithTooFewLeadersGetsOneThoughItsLoadIsUsual(t *testing.T) {
+	s := newScene("aaa", strings.Repeat("123 ", 8)+strings.Repeat("231 ", 11)+strings.Repeat("312 ", 11))
+	loads(slices.Concat(slices.Repeat([]int{550}, 8), slices.Repeat([]int{400}, 22))...)(s)
+	if orders := s.firstPlan().Orders; len(orders) == 0 || orders[0].To != 1 {
+		t.Errorf("got %+v", orders)
+	}
+}
