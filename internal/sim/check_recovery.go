@@ -19,9 +19,10 @@ const (
 	// Balancing takes longer, as it waits before each round of merges.
 	recoveryLimit  = 45 * time.Second
 	balancingLimit = 3 * time.Minute
-	// shortRest is longer than a node waits before it acts by itself, and longRest longer than placement does.
+	// shortRest is longer than a node waits before it acts by itself, and longRest longer than placement does,
+	// even after refused orders.
 	shortRest = 600 * ms
-	longRest  = 11 * time.Second
+	longRest  = 34 * time.Second
 )
 
 // awaitRest wants the cluster to recover, and then for a while to log nothing and send only what idle nodes do.
