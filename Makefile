@@ -30,7 +30,7 @@ test:
 	go test $(SERIAL) ./internal/power
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
-	go test -count=1 -parallel 4 ./e2e
+	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./e2e
 
 # The status page, in headless Chromium.
 test-browser:
