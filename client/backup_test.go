@@ -1,9 +1,9 @@
 package client_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -154,11 +154,11 @@ func TestARestoreBringsBackAllButHistory(t *testing.T) {
 	grant := client.Grant{User: "ada", Right: client.RightWrite, Prefix: "\xffada/"}
 	check(t, source.Admin().Grant(ctx, grant))
 	check(t, source.Admin().Split(ctx, "m"))
-	var input strings.Builder
+	var input []client.KV
 	for _, key := range []string{"a", "b", "x"} {
-		check(t, json.NewEncoder(&input).Encode(map[string]string{"key": key, "value": strings.Repeat(key, 600<<10)}))
+		input = append(input, client.KV{Key: key, Value: bytes.Repeat([]byte(key), 600<<10)})
 	}
-	check(t, errorOf(source.Admin().Import(ctx, strings.NewReader(input.String()), nil)))
+	check(t, errorOf(source.Admin().Import(ctx, rowsOf(input...), nil)))
 	check(t, errorOf(source.Put(ctx, "\x00", nil)))
 	check(t, errorOf(source.Put(ctx, "session", []byte("1"), client.TTL(time.Hour))))
 	session, err := source.Get(ctx, "session")
@@ -272,29 +272,4 @@ func TestABackupOutlastsTheHistory(t *testing.T) {
 		check(t, errorOf(db.Put(ctx, "b", nil))) // A write takes the horizon as far as it may go.
 	}))
 	same(t, "the keys", taken.Keys, 1)
-}
-
-func TestAnImportRidesOutSplitsThatItsMapLacks(t *testing.T) {
-	t.Parallel()
-	const keys = 6000
-	ctx := patient(t)
-	cluster := unbalanced(ctx, t)
-	db := dial(ctx, t, cluster.Endpoints...)
-	check(t, errorOf(db.Put(ctx, "00007", []byte("cached"))))
-	var input strings.Builder
-	for i := range keys + 10 {
-		fmt.Fprintf(&input, `{"key":"%05d","value":"%d"}`+"\n", i*7%keys, i)
-	}
-	done, err := db.Admin().Import(ctx, strings.NewReader(input.String()), once(copying, func() {
-		check(t, cluster.Client.Admin().Split(ctx, "00100", "00101", "04500"))
-	}))
-	check(t, err)
-	same(t, "rows", done.Keys, keys+10)
-	rows, err := collect(ctx, db, client.Range{})
-	check(t, err)
-	same(t, "keys", len(rows), keys)
-	for i := 10; i < keys+10; i++ {
-		same(t, "the last value", string(rows[i*7%keys].Value), strconv.Itoa(i))
-	}
-	wantValue(ctx, t, db, "00007", strconv.Itoa(keys+1))
 }

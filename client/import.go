@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/shardd/shardd/internal/dump"
+	"github.com/shardd/shardd/internal/bulk"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -23,48 +23,42 @@ const (
 	splitPatience = 15 * time.Second
 )
 
-// Imported is what came of [Admin.Import].
-type Imported struct {
-	// Keys counts the rows that were stored, a repeated key each time. Leased counts etcd's keys that were skipped.
-	Keys, Leased int64
-	// Limited says that an etcd dump was made with --limit, and lacks some keys of its range.
-	Limited bool
-}
-
-// Import stores the keys in the output of shardctl scan --json, or of etcdctl get -w json, in bounded memory. Rows
-// replace the keys' values as puts would, the last for a key winning, so it is safe to repeat. It is not atomic.
-// Expiries are kept, and etcd's keys with a lease are skipped. It needs only the right to write the keys, and given
-// that of an admin it also splits shards ahead of them.
+// Import stores any number of rows in bounded memory, much faster than puts would, and counts them. They may come in any
+// order, and may be another cluster's [Client.Scan]. Rows replace the keys' values as puts would, the last for a key
+// winning, so it is safe to repeat. It is not atomic. It needs only the right to write the keys, and given that of an
+// admin it also splits shards ahead of them.
 //
-// It stops at a bad row, having stored all those before. That is [ErrInvalid] if there were none, and like any failure
-// after some were stored, [ErrUnknownOutcome] otherwise. After a failure, a Read of in may still be in progress.
-func (a *Admin) Import(ctx context.Context, in io.Reader, report func(Progress)) (Imported, error) {
+// A row keeps its Expires and gets a new revision. The time from its old Revision to its Expires, if it has both, is
+// the time to live for a later [Client.Renew].
+//
+// It stops at a row that cannot be stored, or at an error from rows, having stored all those before. Any failure after
+// some were stored is [ErrUnknownOutcome]. It loops over rows in a goroutine of its own, which a failure does not wait for.
+func (a *Admin) Import(ctx context.Context, rows iter.Seq2[KV, error], report func(Progress)) (imported int64, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	im := &importer{Admin: a, tracker: &tracker{report: report}}
-	err := im.run(ctx, readAhead(ctx, in))
-	done := im.Imported
-	done.Keys = im.tracker.Keys
+	err = im.run(ctx, readAhead(ctx, checkedRows(rows)))
+	imported = im.tracker.Keys
 	switch {
 	case err == nil:
-		return done, nil
-	case done.Keys == 0 && !errors.Is(err, ErrUnknownOutcome):
-		return done, fmt.Errorf("import: %w; nothing was imported", err)
+		return imported, nil
+	case imported == 0 && !errors.Is(err, ErrUnknownOutcome):
+		return imported, fmt.Errorf("import: %w; nothing was imported", err)
 	}
-	count := humanize.Comma(done.Keys) + " " + english.PluralWord(int(done.Keys), "key was", "keys were")
-	return done, fmt.Errorf("import: %w", unfinished(err, count+" imported, and it is safe to import the whole input again"))
+	count := humanize.Comma(imported) + " " + english.PluralWord(int(imported), "key was", "keys were")
+	return imported, fmt.Errorf("import: %w", unfinished(err, count+" imported, and it is safe to import the whole input again"))
 }
 
 type batchOrError struct {
-	dump.Batch
+	bulk.Batch
 	err error
 }
 
-// readAhead decodes a batch while the one before is stored. It closes the channel only at the end of the input.
-func readAhead(ctx context.Context, in io.Reader) <-chan batchOrError {
+// readAhead gathers a batch while the one before is stored. It closes the channel only at the end of the input.
+func readAhead(ctx context.Context, rows iter.Seq2[meta.Row, error]) <-chan batchOrError {
 	batches := make(chan batchOrError)
 	go func() {
-		for batch, err := range dump.Batches(in, importBatchBytes) {
+		for batch, err := range bulk.Batches(rows, importBatchBytes) {
 			select {
 			case batches <- batchOrError{batch, err}:
 			case <-ctx.Done():
@@ -78,10 +72,9 @@ func readAhead(ctx context.Context, in io.Reader) <-chan batchOrError {
 
 type importer struct {
 	*Admin
-	Imported
 	tracker *tracker
 	// layout is nil if the splitting is left to the cluster.
-	layout *dump.Layout
+	layout *bulk.Layout
 }
 
 func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error {
@@ -98,7 +91,7 @@ func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error 
 				return nil
 			}
 			if batch.err != nil {
-				return fmt.Errorf("%w: %s", ErrInvalid, batch.err.Error())
+				return batch.err
 			}
 			if err := im.store(ctx, batch.Batch); err != nil {
 				return err
@@ -107,14 +100,13 @@ func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error 
 	}
 }
 
-func (im *importer) store(ctx context.Context, batch dump.Batch) error {
+func (im *importer) store(ctx context.Context, batch bulk.Batch) error {
 	im.splitAhead(ctx, batch.Rows)
 	im.tracker.enter(StageCopying)
 	if err := im.conn.Load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
 		return err
 	}
 	im.tracker.Keys += batch.Replaced
-	im.Leased, im.Limited = im.Leased+batch.Leased, batch.Limited
 	return nil
 }
 
@@ -131,7 +123,7 @@ func (im *importer) survey(ctx context.Context) error {
 	}
 	for _, s := range settings {
 		if size, err := humanize.ParseBytes(s.Value); s.Name == "shard-size" && err == nil {
-			im.layout = dump.NewLayout(slices.Sorted(maps.Keys(starts)), int64(size/2))
+			im.layout = bulk.NewLayout(slices.Sorted(maps.Keys(starts)), int64(size/2))
 		}
 	}
 	return err

@@ -26,7 +26,12 @@ var core = map[string][]string{
 }
 
 // clientSide is all of this module that a program with a client links.
-var clientSide = []string{"api", "internal/meta", "internal/router", "internal/rpc", "internal/flow", "internal/certs", "internal/conn", "internal/backup", "internal/dump"}
+var clientSide = []string{"api", "internal/meta", "internal/router", "internal/rpc", "internal/flow", "internal/certs", "internal/conn", "internal/backup", "internal/bulk"}
+
+// clientLibraries is all that such a program links of other modules, by the start of their paths.
+var clientLibraries = []string{
+	"google.golang.org/", "golang.org/x/", "github.com/planetscale/vtprotobuf", "github.com/tidwall/btree", "github.com/dustin/go-humanize",
+}
 
 type goPackage struct {
 	ImportPath, Dir        string
@@ -69,7 +74,7 @@ func TestClientsLinkNoServerCode(t *testing.T) {
 	packages := listPackages(t)
 	for name, allowed := range map[string][]string{
 		"client":       clientSide,
-		"cmd/shardctl": append([]string{"client", "internal/version", "internal/workload"}, clientSide...),
+		"cmd/shardctl": append([]string{"client", "internal/dump", "internal/version", "internal/workload"}, clientSide...),
 	} {
 		deps := lookUp(t, packages, name).Deps
 		allowOnly(t, name, deps, allowed)
@@ -77,6 +82,17 @@ func TestClientsLinkNoServerCode(t *testing.T) {
 			if strings.Contains(dep, "cockroachdb/pebble") || strings.Contains(dep, "hashicorp/memberlist") {
 				t.Errorf("%s links %s", name, dep)
 			}
+		}
+	}
+}
+
+func TestAClientLinksFewLibraries(t *testing.T) {
+	t.Parallel()
+	for _, dep := range lookUp(t, listPackages(t), "client").Deps {
+		host, _, _ := strings.Cut(dep, "/")
+		within := func(library string) bool { return strings.HasPrefix(dep, library) }
+		if strings.Contains(host, ".") && !within(module) && !slices.ContainsFunc(clientLibraries, within) {
+			t.Errorf("client links %s", dep)
 		}
 	}
 }

@@ -96,7 +96,7 @@ func Start(cfg Config) (*Server, error) {
 	if err := checkNotBarred(cfg.Data); err != nil {
 		return nil, err
 	}
-	dir, err := certs.OpenNode(cfg.Certs, cfg.Logger)
+	dir, err := certs.OpenNode(cfg.Certs, cfg.Logger.Sugar())
 	if err != nil {
 		return nil, refuse("--certs: %w", err)
 	}

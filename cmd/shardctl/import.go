@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/dump"
 )
 
 type importedJSON struct {
@@ -50,17 +51,18 @@ It stops at a bad line, with all before it imported: it exits 2 if that is nothi
 
 func (a *app) importFrom(file *os.File) error {
 	return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
-		done, err := admin.Import(ctx, file, report)
+		var omitted dump.Omitted
+		imported, err := admin.Import(ctx, dump.Rows(file, &omitted), report)
 		if err != nil {
 			return err
 		}
-		words := "ok, imported " + countKeys(done.Keys)
-		if done.Leased > 0 {
-			words += ", and skipped " + countKeys(done.Leased) + " with a lease"
+		words := "ok, imported " + countKeys(imported)
+		if omitted.Leased > 0 {
+			words += ", and skipped " + countKeys(omitted.Leased) + " with a lease"
 		}
-		if done.Limited {
+		if omitted.Limited {
 			words += "\nnote: the dump was made with a limit, and etcd has more keys in its range"
 		}
-		return a.out.result(importedJSON(done), words)
+		return a.out.result(importedJSON{Keys: imported, Leased: omitted.Leased, Limited: omitted.Limited}, words)
 	})
 }

@@ -97,7 +97,9 @@ func TestPagesBeyondLoopbackNeedAnAdmin(t *testing.T) {
 		page.ServeHTTP(w, r)
 	})}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	go func() { _ = must(certs.OpenNode(filepath.Join(dir, "node"), zap.NewNop())).ServeWeb(server, listener) }()
+	go func() {
+		_ = must(certs.OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())).ServeWeb(server, listener)
+	}()
 	defer server.Close()
 
 	for _, c := range []struct{ scheme, path, user, want string }{

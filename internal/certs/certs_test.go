@@ -81,7 +81,7 @@ func TestCreateAgainKeepsEveryKey(t *testing.T) {
 			t.Errorf("%s was replaced", name)
 		}
 	}
-	node := must(OpenNode(filepath.Join(dir, "node"), zap.NewNop())).ring
+	node := must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())).ring
 	for _, host := range []string{"node", "localhost", "127.0.0.1", "a.db.example.com", "10.0.0.5"} {
 		must(0, node.own.Leaf.VerifyHostname(host))
 	}
@@ -110,7 +110,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, name := range []string{"ca.crt", "ca.key", "node/ca.crt", "node/tls.crt", "node/tls.key"} {
 		write("\ufeff"+strings.ReplaceAll(strings.TrimSpace(read(dir, name)), "\n", "\r\n"), dir, name)
 	}
-	must(OpenNode(filepath.Join(dir, "node"), zap.NewNop()))
+	must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
 	must(Create(dir, Order{Renew: true}))
 }
 
@@ -134,10 +134,10 @@ func TestANodeRefusesUnusableFilesAndKeepsToItsLast(t *testing.T) {
 	} {
 		dir := created(t)
 		core, logs := observer.New(zap.InfoLevel)
-		running := must(OpenNode(filepath.Join(dir, "node"), zap.New(core)))
+		running := must(OpenNode(filepath.Join(dir, "node"), zap.New(core).Sugar()))
 		before := running.keyring(0)
 		spoil(dir)
-		_, err := OpenNode(filepath.Join(dir, "node"), zap.NewNop())
+		_, err := OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())
 		wantError(t, err, cause)
 		for range 3 {
 			if running.keyring(0) != before || logs.Len() != 1 {
@@ -185,7 +185,7 @@ func TestAConnectionEndsWithItsCertificate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := created(t, "alice")
 		reissue(dir, "alice", func(c *x509.Certificate) { c.NotAfter = time.Now().Add(time.Minute) })
-		alice, node := must(Open(filepath.Join(dir, "alice"))), must(OpenNode(filepath.Join(dir, "node"), zap.NewNop()))
+		alice, node := must(Open(filepath.Join(dir, "alice"))), must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
 		began := time.Now()
 		conn, caller, refusal := connect(t, alice, node)
 		if caller != (Caller{User: "alice"}) || refusal != nil {

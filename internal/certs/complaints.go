@@ -3,8 +3,6 @@ package certs
 import (
 	"sync"
 	"time"
-
-	"go.uber.org/zap"
 )
 
 // Within one period each cause is logged once, and only so many causes, since strangers choose their words.
@@ -13,20 +11,29 @@ const (
 	maxComplaints   = 16
 )
 
-// complaints logs the faults that recur at every dial.
+// Logger is what a node's directory needs of a zap.SugaredLogger. Naming that type would link zap into every client.
+type Logger interface {
+	Infow(message string, keysAndValues ...any)
+	Warnw(message string, keysAndValues ...any)
+}
+
+// complaints logs the faults that recur at every dial. A client's is nil, and logs nothing.
 type complaints struct {
-	logger *zap.Logger
+	logger Logger
 
 	mu     sync.Mutex
 	since  time.Time
 	logged map[string]bool
 }
 
-func newComplaints(logger *zap.Logger) *complaints {
+func newComplaints(logger Logger) *complaints {
 	return &complaints{logger: logger, logged: map[string]bool{}}
 }
 
-func (c *complaints) warn(message string, cause error, fields ...zap.Field) {
+func (c *complaints) warn(message string, cause error, keysAndValues ...any) {
+	if c == nil {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.since) > complaintPeriod {
@@ -35,6 +42,6 @@ func (c *complaints) warn(message string, cause error, fields ...zap.Field) {
 	}
 	if key := cause.Error(); !c.logged[key] && len(c.logged) < maxComplaints {
 		c.logged[key] = true
-		c.logger.Warn(message, append(fields, zap.Error(cause))...)
+		c.logger.Warnw(message, append(keysAndValues, "error", cause)...)
 	}
 }

@@ -8,8 +8,6 @@ import (
 	"cmp"
 	"sync"
 	"time"
-
-	"go.uber.org/zap"
 )
 
 // staleAfter is how long the files go unread for anything but a handshake.
@@ -37,13 +35,13 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path, log: newComplaints(zap.NewNop())}
+	d := &Dir{path: path}
 	d.ring, err = files.parse(path)
 	return d, err
 }
 
 // OpenNode is Open for a node, whose certificate must be one that other nodes will accept.
-func OpenNode(path string, log *zap.Logger) (*Dir, error) {
+func OpenNode(path string, log Logger) (*Dir, error) {
 	d, err := Open(path)
 	if d == nil || err != nil {
 		return nil, err
@@ -77,11 +75,13 @@ func (d *Dir) reread() error {
 	if err == nil {
 		err = d.vet(ring)
 	}
-	if err == nil {
-		d.ring = ring
-		d.log.logger.Info("using new certificates", zap.String("certs", d.path), zap.Time("expires", ring.expiry))
+	if err != nil {
+		return err
 	}
-	return err
+	if d.ring = ring; d.serves {
+		d.log.logger.Infow("using new certificates", "certs", d.path, "expires", ring.expiry)
+	}
+	return nil
 }
 
 func (d *Dir) vet(ring *keyring) error {

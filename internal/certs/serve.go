@@ -11,7 +11,6 @@ import (
 	"net"
 	"time"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
@@ -54,10 +53,10 @@ type serving struct {
 func (s serving) Clone() credentials.TransportCredentials { return s }
 
 func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	from := zap.Stringer("from", raw.RemoteAddr())
+	from := raw.RemoteAddr().String()
 	conn, err := s.dir.accept(raw, "h2")
 	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
-		s.dir.log.warn("a caller does not accept this node's certificate", err, from)
+		s.dir.log.warn("a caller does not accept this node's certificate", err, "from", from)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -72,7 +71,7 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 			refusal = p.caller().Err
 		}
 		if refusal != nil {
-			s.dir.log.warn("refusing a caller", refusal, from)
+			s.dir.log.warn("refusing a caller", refusal, "from", from)
 		}
 		if caller.Err != nil {
 			flow.Sleep(open, reviewEvery)

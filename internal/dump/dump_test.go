@@ -1,30 +1,31 @@
 package dump
 
 import (
+	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"slices"
-	"sort"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
+	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// describe puts each batch's rows in words.
-func describe(in io.Reader, batchBytes int) (words string, failure error) {
-	for batch, err := range Batches(in, batchBytes) {
-		for row := range batch.Rows.All() {
-			if words += fmt.Sprintf("%q=%q ", row.Key, row.Value); row.Expires != 0 {
-				words += fmt.Sprintf("(%d, %v) ", row.Expires, row.TTL)
-			}
+// describe puts the rows in words.
+func describe(in io.Reader) (words string, failure error) {
+	var omitted Omitted
+	for row, err := range Rows(in, &omitted) {
+		if failure = err; err != nil {
+			break
 		}
-		if batch.Replaced+batch.Leased > 0 || batch.Limited {
-			words += fmt.Sprintf("[%d replaced, %d leased, limited %v] ", batch.Replaced, batch.Leased, batch.Limited)
+		if words += fmt.Sprintf("%q=%q ", row.Key, row.Value); !row.Expires.IsZero() {
+			words += fmt.Sprintf("(%d to %s) ", row.Revision, row.Expires.UTC().Format(time.RFC3339Nano))
 		}
-		failure = err
+	}
+	if omitted != (Omitted{}) {
+		words += fmt.Sprintf("%+v", omitted)
 	}
 	return strings.TrimSpace(words), failure
 }
@@ -35,14 +36,14 @@ func TestWhatIsRead(t *testing.T) {
 		`{"value":"\u00e9\n","key":"a\"","revision":5}`:                                       `"a\""="é\n"`,
 		`{"key_base64":"/w==","value_base64":"AP8="}`:                                         `"\xff"="\x00\xff"`,
 		"{\n \"key\": \"a\",\n \"value\": \"\", \"expires\": null}":                           `"a"=""`,
-		`{"key":"b","value":"1"} {"key":"a","value":"2"} {"key":"b","value":"3"}`:             `"a"="2" "b"="3" [1 replaced, 0 leased, limited false]`,
-		`{"key":"a","value":"","expires":"2027-01-01T01:00:00.0000001+01:00"}`:                `"a"="" (1798761600000001, 0s)`,
-		`{"key":"a","value":"","expires":"2027-01-01T00:00:30Z","revision":1798761600000000}`: `"a"="" (1798761630000000, 30s)`,
-		`{"key":"a","value":"","expires":"2027-01-01 01:00:00+0100"}`:                         `"a"="" (1798761600000000, 0s)`,
+		`{"key":"b","value":"1"} {"key":"a","value":"2"} {"key":"b","value":"3"}`:             `"b"="1" "a"="2" "b"="3"`,
+		`{"key":"a","value":"","expires":"2027-01-01T01:00:00.0000001+01:00"}`:                `"a"="" (0 to 2027-01-01T00:00:00.0000001Z)`,
+		`{"key":"a","value":"","expires":"2027-01-01T00:00:30Z","revision":1798761600000000}`: `"a"="" (1798761600000000 to 2027-01-01T00:00:30Z)`,
+		`{"key":"a","value":"","expires":"2027-01-01 01:00:00+0100"}`:                         `"a"="" (0 to 2027-01-01T00:00:00Z)`,
 		`{"header":{"cluster_id":14841639068965178418}}`:                                      "",
-		`{"count":3,"more":true,"kvs":[{"key":"YQ==","lease":"0"},{"key":"Yg==","lease":7}]}`: `"a"="" [0 replaced, 1 leased, limited true]`,
+		`{"count":3,"more":true,"kvs":[{"key":"YQ==","lease":"0"},{"key":"Yg==","lease":7}]}`: `"a"="" {Leased:1 Limited:true}`,
 	} {
-		if got, err := describe(iotest.OneByteReader(strings.NewReader(input)), 1<<10); got != want || err != nil {
+		if got, err := describe(iotest.OneByteReader(strings.NewReader(input))); got != want || err != nil {
 			t.Errorf("%s\n gave %s, %v\n want %s", input, got, err, want)
 		}
 	}
@@ -68,51 +69,23 @@ func TestABadLineIsNamedAndThoseBeforeItAreKept(t *testing.T) {
 		`{"kvs":[{"key":"Yg==","lease":1},` + "\n" + `{"key":"?"}]}`:            `line 303, key number 2: "key": illegal base64`,
 		`{"key":"` + strings.Repeat("k", meta.MaxKeyBytes+1) + `","value":"1"}`: "line 302: key is too large: 4097 bytes",
 	} {
-		got, err := describe(strings.NewReader(strings.Repeat(good, 300)+"\n"+line+"\n"+good), 1<<20)
-		if !strings.HasPrefix(got, `"a"="1" [299 replaced`) || err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%.50s\n gave %s, %v\n want %s", line, got, err, want)
+		got, err := describe(strings.NewReader(strings.Repeat(good, 300) + "\n" + line + "\n" + good))
+		if strings.Count(got, `"a"="1"`) != 300 || !errors.Is(err, client.ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.50s\n gave %.50s, %v\n want %s", line, got, err, want)
 		}
 	}
-	if _, err := describe(strings.NewReader(`{"kvs":[{"key":"YQ=="}`), 1); err == nil || !strings.Contains(err.Error(), "cut short") {
+	if _, err := describe(strings.NewReader(`{"kvs":[{"key":"YQ=="}`)); err == nil || !strings.Contains(err.Error(), "cut short") {
 		t.Errorf("a dump that is cut short gave %v", err)
 	}
 }
 
-func TestLayoutKeepsShardsNearTheirSize(t *testing.T) {
-	const keys, batchKeys, target = 4000, 100, 6 << 10
-	shuffled := rand.New(rand.NewPCG(1, 2)).Perm(keys)
-	for name, order := range map[string]func(int) int{
-		"ascending":  func(i int) int { return i },
-		"descending": func(i int) int { return keys - i },
-		"shuffled":   func(i int) int { return shuffled[i] },
-	} {
-		var input strings.Builder
-		for i := range keys {
-			fmt.Fprintf(&input, `{"key":"%06d","value":"0123456789"}`, order(i))
-		}
-		starts := []string{"", "000600"}
-		layout, all := NewLayout(starts, target), meta.Rows{}
-		for batch := range Batches(strings.NewReader(input.String()), batchKeys*20) {
-			starts, all = append(starts, layout.Add(batch.Rows)...), append(all, batch.Rows...)
-		}
-		slices.Sort(starts)
-		sizes := make([]int, len(starts))
-		for row := range all.All() {
-			sizes[sort.SearchStrings(starts, string(row.Key)+"\x00")-1] += len(all) / keys
-		}
-		if slices.Max(sizes) > 2*target || len(starts) > 3*len(all)/target {
-			t.Errorf("%s keys make shards of %v bytes", name, sizes)
-		}
-	}
-}
-
-func FuzzBatches(f *testing.F) {
+func FuzzRows(f *testing.F) {
 	f.Add(`{"key":"b","value":"1"}{"key_base64":"/w==","value":"","expires":"9999-01-01T00:00:00Z","revision":1798761600000000}`)
 	f.Add(`{"header":{},"kvs":[{"key":"Yg==","value":"MQ=="},{"key":"YQ==","lease":1}],"more":true}`)
 	f.Fuzz(func(t *testing.T, input string) {
-		for batch := range Batches(strings.NewReader(input), 16) {
-			if err := batch.Rows.Check(); len(batch.Rows) > 0 && err != nil {
-				t.Errorf("a shard would refuse %q: %v", batch.Rows, err)
+		for row, err := range Rows(strings.NewReader(input), &Omitted{}) {
+			if refusal := meta.CheckKey(len(row.Key)); err == nil && refusal != nil {
+				t.Errorf("a shard would refuse %q: %v", row.Key, refusal)
 			}
 		}
 	})

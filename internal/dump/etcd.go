@@ -8,8 +8,8 @@ import (
 
 // etcd leaves out an empty value, and a lease of 0.
 var etcdRules = []rule{
-	{"key", keyField, func(r *row, raw jsontext.Value) error { return readBase64(&r.Key, raw) }},
-	{"value", valueField, func(r *row, raw jsontext.Value) error { return readBase64(&r.Value, raw) }},
+	{"key", keyField, func(r *row, raw jsontext.Value) error { return readBase64(&r.key, raw) }},
+	{"value", valueField, func(r *row, raw jsontext.Value) error { return readBase64(&r.value, raw) }},
 	{"lease", leaseField, func(r *row, raw jsontext.Value) error { return readInteger(&r.lease, raw) }},
 }
 
@@ -37,7 +37,7 @@ func (p *parser) etcdField(name []byte) error {
 	case string(name) == "kvs":
 		return p.etcdKeys()
 	case string(name) == "more":
-		p.limited = p.limited || p.PeekKind() == 't'
+		p.omitted.Limited = p.omitted.Limited || p.PeekKind() == 't'
 	case !inEtcdDump(name):
 		return fmt.Errorf("the output of etcdctl get has no field %.40q", name)
 	}
@@ -79,7 +79,7 @@ func (p *parser) etcdKey() error {
 		}
 	}
 	if p.row.lease != 0 {
-		p.leased, p.rowLine = p.leased+1, 0
+		p.omitted.Leased, p.rowLine = p.omitted.Leased+1, 0
 		return nil
 	}
 	return p.endRow()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -37,32 +38,30 @@ type rule struct {
 }
 
 var ownRules = []rule{
-	{"key", keyField, func(r *row, raw jsontext.Value) error { return readText(&r.Key, raw) }},
-	{"value", valueField, func(r *row, raw jsontext.Value) error { return readText(&r.Value, raw) }},
+	{"key", keyField, func(r *row, raw jsontext.Value) error { return readText(&r.key, raw) }},
+	{"value", valueField, func(r *row, raw jsontext.Value) error { return readText(&r.value, raw) }},
 	{"revision", revisionField, func(r *row, raw jsontext.Value) error { return readInteger(&r.revision, raw) }},
-	{"key_base64", keyField, func(r *row, raw jsontext.Value) error { return readBase64(&r.Key, raw) }},
-	{"value_base64", valueField, func(r *row, raw jsontext.Value) error { return readBase64(&r.Value, raw) }},
+	{"key_base64", keyField, func(r *row, raw jsontext.Value) error { return readBase64(&r.key, raw) }},
+	{"value_base64", valueField, func(r *row, raw jsontext.Value) error { return readBase64(&r.value, raw) }},
 	{"expires", expiresField, readExpiry},
 }
 
 // row is one that is being read. Its buffers serve the next too.
 type row struct {
-	meta.Row
+	key, value      []byte
+	expires         time.Time
 	given           field
 	revision, lease int64
 }
 
 type parser struct {
 	*source
-	take func(meta.Row) error
+	take func(client.KV) (more bool)
 	row  row
 	// rowLine is where the row that is being read began, and entry its number in an etcd dump. Either may be 0.
 	rowLine, entry int64
-	leased         int64
-	limited        bool
+	omitted        *Omitted
 }
-
-func newParser(in io.Reader) *parser { return &parser{source: newSource(in)} }
 
 // run's error says where it happened.
 func (p *parser) run() error {
@@ -107,7 +106,6 @@ func (p *parser) object() error {
 	if p.row.given&(keyField|valueField) == keyField {
 		return errors.New(`it has no "value" or "value_base64"; the output of scan --keys-only cannot be imported`)
 	}
-	p.row.TTL = timeToLive(meta.Revision(p.row.revision), p.row.Expires)
 	return p.endRow()
 }
 
@@ -121,7 +119,7 @@ func ruleFor(name []byte, rules []rule) *rule {
 }
 
 func (p *parser) beginRow() {
-	p.row, p.rowLine = row{Row: meta.Row{Key: p.row.Key[:0], Value: p.row.Value[:0]}}, p.line()
+	p.row, p.rowLine = row{key: p.row.key[:0], value: p.row.value[:0]}, p.line()
 }
 
 // field takes a null for a field that is not there.
@@ -144,20 +142,14 @@ func (p *parser) endRow() error {
 	if p.row.given&keyField == 0 {
 		return errors.New(`it has no "key"`)
 	}
-	if err := cmp.Or(meta.CheckKey(len(p.row.Key)), meta.CheckValue(len(p.row.Value))); err != nil {
+	if err := cmp.Or(meta.CheckKey(len(p.row.key)), meta.CheckValue(len(p.row.value))); err != nil {
 		return err
 	}
 	p.rowLine = 0
-	return p.take(p.row.Row)
-}
-
-// timeToLive is exact for a key that was never renewed or added to. It is 0 if the revision is no time.
-func timeToLive(revision, expires meta.Revision) time.Duration {
-	const year2020 = 1_577_836_800_000_000
-	if revision < year2020 || revision >= expires {
-		return 0
+	if !p.take(client.KV{Key: string(p.row.key), Value: p.row.value, Revision: p.row.revision, Expires: p.row.expires}) {
+		return errStopped
 	}
-	return time.Duration(min(expires, revision.Add(meta.MaxTTL))-revision) * time.Microsecond
+	return nil
 }
 
 func readText(into *[]byte, raw jsontext.Value) error {
@@ -189,7 +181,7 @@ func readExpiry(r *row, raw jsontext.Value) error {
 	}
 	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
 		if expires, err := time.Parse(layout, strings.Replace(string(text), " ", "T", 1)); err == nil && expires.Unix() > 0 {
-			r.Expires = meta.Revision(expires.Add(time.Microsecond - 1).UnixMicro())
+			r.expires = expires
 			return nil
 		}
 	}

@@ -1,13 +1,9 @@
-// Package dump reads the files that can be imported: the rows of shardctl scan --json, and etcdctl get -w json.
-//
-// Both are a stream of JSON objects to it, however they are laid out in lines, so it holds one row at a time.
-package dump
+// Package bulk prepares an import's rows for the cluster: it sorts them in batches, and picks boundaries ahead of them.
+package bulk
 
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"io"
 	"iter"
 	"slices"
 
@@ -21,35 +17,28 @@ const maxBatchRows = 64 << 10
 type Batch struct {
 	// Rows is the caller's to keep.
 	Rows meta.Rows
-	// Replaced counts the rows that were left out for a later one with the same key, and Leased etcd's keys with a lease.
-	Replaced, Leased int64
-	// Limited says that an etcd dump says it lacks some keys of its range.
-	Limited bool
+	// Replaced counts the rows that were left out for a later one with the same key.
+	Replaced int64
 }
 
-// Batches yields the input in batches of about some bytes. An error comes last, after all that was read before it.
-func Batches(in io.Reader, size int) iter.Seq2[Batch, error] {
+// Batches copies rows into batches of about size bytes. An error comes last, after all the rows before it.
+func Batches(rows iter.Seq2[meta.Row, error], size int) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
 		var g gatherer
-		p := newParser(in)
-		flush := func() bool {
-			batch := g.take()
-			batch.Leased, batch.Limited, p.leased = p.leased, p.limited, 0
-			return yield(batch, nil)
-		}
-		p.take = func(row meta.Row) error {
-			if g.add(row); (len(g.rows) >= size || len(g.index) == maxBatchRows) && !flush() {
-				return errStopped
+		for row, err := range rows {
+			if err != nil {
+				if yield(g.take(), nil) {
+					yield(Batch{}, err)
+				}
+				return
 			}
-			return nil
+			if g.add(row); (len(g.rows) >= size || len(g.index) == maxBatchRows) && !yield(g.take(), nil) {
+				return
+			}
 		}
-		if err := p.run(); !errors.Is(err, errStopped) && flush() && err != nil {
-			yield(Batch{}, err)
-		}
+		yield(g.take(), nil)
 	}
 }
-
-var errStopped = errors.New("no more is wanted")
 
 // gatherer holds rows in the order of their arrival.
 type gatherer struct {
