@@ -1,6 +1,8 @@
 // Package api holds the generated code for shardd's gRPC services; the definitions are in proto/shardd/v1.
 //
-// KV is for any language. Batch and Admin serve the Go client, which is easier to use than either.
+// Only the KV service is for programs, in any language: start at [KVClient]. A Go program is better served by package
+// client, which is faster and resends for it. Batch and Admin, and most of the messages here, are that client's own
+// protocol, and may change with any release.
 //
 // Any node takes any call of KV, so a plain connection is enough:
 //

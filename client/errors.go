@@ -1,8 +1,12 @@
 package client
 
-import "github.com/shardd/shardd/internal/conn"
+import (
+	"errors"
 
-// Every error of this package wraps exactly one of these.
+	"github.com/shardd/shardd/internal/conn"
+)
+
+// A call that fails wraps exactly one of these.
 var (
 	// ErrNotFound means that the key is absent.
 	ErrNotFound = conn.ErrNotFound
@@ -40,3 +44,6 @@ var (
 	// at most once. Read the key to find out, or repeat the write with [IfRevision].
 	ErrUnknownOutcome = conn.ErrUnknownOutcome
 )
+
+// ErrLockLost is the [context.Cause] of a [Lock.Context] whose lock can no longer be counted on, or was given up.
+var ErrLockLost = errors.New("the lock is no longer held")

@@ -1,7 +1,6 @@
 package client_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -34,26 +33,41 @@ func Example() {
 
 // To change a value without losing another client's change, write it back only if its revision is still the one read.
 func ExampleIfRevision() {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-	defer cancel()
-	c, err := client.Dial(ctx, client.Config{Endpoints: []string{"127.0.0.1:7400"}})
+	ctx, c, stop := exampleCluster()
+	defer stop()
+	revision, err := c.Put(ctx, "users/ada", []byte("Ada Byron"))
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer c.Close()
 
-	for {
-		kv, err := c.Get(ctx, "users/ada")
-		if err == nil {
-			_, err = c.Put(ctx, kv.Key, bytes.ToUpper(kv.Value), client.IfRevision(kv.Revision))
-		}
-		if err == nil {
-			return
-		}
-		if !errors.Is(err, client.ErrConditionFailed) {
+	for _, name := range []string{"Ada Lovelace", "Ada King"} {
+		_, err := c.Put(ctx, "users/ada", []byte(name), client.IfRevision(revision))
+		fmt.Println(name, "came too late:", errors.Is(err, client.ErrConditionFailed))
+	}
+	// Output:
+	// Ada Lovelace came too late: false
+	// Ada King came too late: true
+}
+
+// To create a key or else read it takes one call.
+func ExampleClient_Commit() {
+	ctx, c, stop := exampleCluster()
+	defer stop()
+
+	for _, name := range []string{"ada", "grace"} {
+		result, err := c.Commit(ctx, client.Txn{
+			If:   []client.Condition{client.RevisionIs("owner", client.Equal, 0)},
+			Then: []client.Op{client.OpPut("owner", []byte(name)), client.OpAdd("claims", 1)},
+			Else: []client.Op{client.OpGet("owner")},
+		})
+		if err != nil {
 			log.Fatal(err)
 		}
+		if !result.Succeeded {
+			fmt.Printf("%s finds that %s owns it\n", name, result.Results[0].Value)
+		}
 	}
+	// Output: grace finds that ada owns it
 }
 
 // A transfer between two accounts, which may be in different shards.
@@ -173,4 +187,20 @@ func ExampleClient_Lock() {
 	// Output:
 	// as leader: true <nil>
 	// afterwards: false <nil>
+}
+
+// Rows can come from anywhere. To copy a range from another cluster, pass that one's Scan.
+func ExampleAdmin_Import() {
+	ctx, c, stop := exampleCluster()
+	defer stop()
+
+	squares := func(yield func(client.KV, error) bool) {
+		for i := range 1000 {
+			if !yield(client.KV{Key: fmt.Sprint("squares/", i), Value: fmt.Append(nil, i*i)}, nil) {
+				return
+			}
+		}
+	}
+	fmt.Println(c.Admin().Import(ctx, squares, nil))
+	// Output: 1000 <nil>
 }

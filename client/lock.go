@@ -59,7 +59,10 @@ func (c *Client) Lock(ctx context.Context, key string, opts ...WriteOption) (*Lo
 		if !wait || !errors.Is(err, ErrConditionFailed) {
 			return lock, err
 		}
-		if err := c.awaitAbsence(ctx, key); err != nil && !errors.Is(err, ErrCompacted) {
+		switch err := c.awaitAbsence(ctx, key); {
+		case err != nil && ctx.Err() != nil:
+			return nil, fmt.Errorf("lock %q: %w: another held it when last seen (%w)", key, ErrUnavailable, ctx.Err())
+		case err != nil && !errors.Is(err, ErrCompacted):
 			return nil, fmt.Errorf("waiting for the lock %q, which another holds: %w", key, err)
 		}
 	}
@@ -134,6 +137,20 @@ func (l *Lock) Fence() int64 { return l.fence }
 // or replaced; one comes every third of the time to live. The holder must then stop, and call Unlock: a key that has
 // outlived an outage is renewed until then.
 func (l *Lock) Done() <-chan struct{} { return l.held.Done() }
+
+// Context is for the work that the lock guards. It ends when parent does, or with the cause [ErrLockLost] when
+// [Lock.Done] is closed. Cancelling it does not unlock.
+func (l *Lock) Context(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	if l.held.Err() != nil {
+		cancel(ErrLockLost)
+	}
+	forget := context.AfterFunc(l.held, func() { cancel(ErrLockLost) })
+	return ctx, func() {
+		forget()
+		cancel(nil)
+	}
+}
 
 // Unlock stops the renewing and deletes the key. It is [ErrConditionFailed] if the key is no longer this lock's.
 // After any other error the key is left to expire.

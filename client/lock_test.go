@@ -41,8 +41,14 @@ func aLockIsAKeyWithAFence(t *testing.T, s space) {
 	defer cancel()
 	same(t, "a waiter gave up", errors.Is(errorOf(s.Lock(brief, s.key("a"))), context.DeadlineExceeded), true)
 
+	early, stop := lock.Context(s.ctx)
+	same(t, "its context while held", early.Err(), nil)
+	stop()
 	same(t, "done while held", done(lock), false)
 	check(t, lock.Unlock(s.ctx))
+	late, stop := lock.Context(s.ctx)
+	defer stop()
+	same(t, "its context after Unlock", context.Cause(late), client.ErrLockLost)
 	same(t, "done after Unlock", done(lock), true)
 	wantError(t, lock.Unlock(s.ctx), client.ErrConditionFailed)
 }
@@ -78,13 +84,13 @@ func aLockIsRenewedWithoutEvents(t *testing.T, s space) {
 
 func aLockIsDoneOnceDeleted(t *testing.T, s space) {
 	lost := s.lock(t, client.TTL(3*time.Second))
+	guarded, stop := lost.Context(s.ctx)
+	defer stop()
 	check(t, errorOf(s.Delete(s.ctx, s.key("a"))))
 	s.lock(t, client.Value([]byte("next")), client.TTL(time.Hour))
-	select {
-	case <-lost.Done():
-	case <-s.ctx.Done():
-		t.Fatal("the lock is not done")
-	}
+	<-guarded.Done()
+	same(t, "the cause", context.Cause(guarded), client.ErrLockLost)
+	same(t, "done", done(lost), true)
 	wantError(t, lost.Unlock(s.ctx), client.ErrConditionFailed)
 	s.wantAll(t, "a=next")
 }

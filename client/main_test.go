@@ -2,17 +2,13 @@ package client_test
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"log"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
-	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/devcluster"
@@ -36,21 +32,8 @@ func unbalanced(ctx context.Context, t *testing.T) *shardtest.Cluster {
 
 // exampleCluster stands in for Dial in the examples that are run.
 func exampleCluster() (ctx context.Context, c *client.Client, stop func()) {
-	data, err := os.MkdirTemp("", "shardd-example")
-	if err != nil {
-		log.Fatal(err)
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	cluster, err := devcluster.Start(ctx, devcluster.Config{Nodes: 1, Data: data, Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()})
-	if err != nil {
-		log.Fatal(err)
-	}
-	return ctx, cluster.Client, func() {
-		cancel()
-		if err := errors.Join(cluster.Close(), os.RemoveAll(data)); err != nil {
-			log.Fatal(err)
-		}
-	}
+	ctx, cluster, stop := devcluster.ForExample()
+	return ctx, cluster.Client, stop
 }
 
 // sharing runs tests side by side on one cluster, each in keys of its own.

@@ -6,11 +6,14 @@
 //			t.Fatal(err)
 //		}
 //	}
+//
+// [Cluster.Stop] and [Cluster.Restart] show what the code under test makes of a failover, or of an outage.
 package shardtest
 
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"testing"
 	"time"
 
@@ -34,6 +37,11 @@ type Cluster struct {
 	Client *client.Client
 	// Endpoints are the nodes' addresses in order of id, for further clients or for plain gRPC.
 	Endpoints []string
+
+	t       testing.TB
+	running *devcluster.Cluster
+	// order has each node's place in running, which lists them as they were started.
+	order []int
 }
 
 // Start returns a new cluster that serves, or fails the test. The cluster and its data go when the test ends.
@@ -60,9 +68,38 @@ func Start(t testing.TB) *Cluster {
 	if err != nil {
 		t.Fatalf("list the shardd cluster's nodes: %v", err)
 	}
-	started := &Cluster{Client: cluster.Client}
+	started := &Cluster{Client: cluster.Client, t: t, running: cluster}
 	for _, member := range members {
 		started.Endpoints = append(started.Endpoints, member.Address)
+		started.order = append(started.order, slices.Index(cluster.Endpoints, member.Address))
 	}
 	return started
+}
+
+// Stop takes one of n1 to n4 down and keeps its data. As after a crash, the shards that it led must elect new leaders,
+// and one that has lost its majority serves nothing until a [Cluster.Restart]. Call it from the test's goroutine.
+func (c *Cluster) Stop(node client.NodeID) {
+	c.t.Helper()
+	if err := c.running.Stop(c.find(node)); err != nil {
+		c.t.Fatalf("stop the shardd node %v: %v", node, err)
+	}
+}
+
+// Restart starts a node again on its data, having stopped it if it was running. It keeps its address, unless another
+// program has taken that; Endpoints then has the new one. Call it from the test's goroutine.
+func (c *Cluster) Restart(node client.NodeID) {
+	c.t.Helper()
+	i := c.find(node)
+	if err := c.running.Restart(i); err != nil {
+		c.t.Fatalf("restart the shardd node %v: %v", node, err)
+	}
+	c.Endpoints[node-1] = c.running.Endpoints[i]
+}
+
+func (c *Cluster) find(node client.NodeID) int {
+	c.t.Helper()
+	if node < 1 || node > nodes {
+		c.t.Fatalf("the shardd cluster has no node %v, only n1 to n%d", node, nodes)
+	}
+	return c.order[node-1]
 }

@@ -1,12 +1,18 @@
 package shardtest_test
 
 import (
+	"context"
+	"errors"
+	"net"
 	"testing"
+	"time"
 
+	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/shardtest"
 )
 
 func TestStartGivesAClusterThatServes(t *testing.T) {
+	t.Parallel()
 	cluster := shardtest.Start(t)
 	revision, err := cluster.Client.Put(t.Context(), "greeting", []byte("hello"))
 	if err != nil {
@@ -18,5 +24,38 @@ func TestStartGivesAClusterThatServes(t *testing.T) {
 	nodes, err := cluster.Client.Admin().Nodes(t.Context())
 	if err != nil || len(nodes) != 4 || nodes[3].Address != cluster.Endpoints[3] || nodes[3].Replicas != 0 {
 		t.Errorf("the nodes are %+v, %v; want four, the last without a replica", nodes, err)
+	}
+}
+
+func TestTheExample(t *testing.T) {
+	t.Parallel()
+	testFailover(t)
+}
+
+func TestNodesStopAndComeBack(t *testing.T) {
+	t.Parallel()
+	cluster := shardtest.Start(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	if _, err := cluster.Client.Add(ctx, "visits", 1); err != nil {
+		t.Fatal(err)
+	}
+	cluster.Stop(1)
+	cluster.Stop(2)
+	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	if _, err := cluster.Client.Get(brief, "visits"); !errors.Is(err, client.ErrUnavailable) {
+		t.Errorf("without a majority, a get gave %v", err)
+	}
+
+	squatter, err := net.Listen("tcp", cluster.Endpoints[0])
+	if err == nil { // Otherwise another program has been quicker, which does as well.
+		defer squatter.Close()
+	}
+	former := cluster.Endpoints[0]
+	cluster.Restart(1)
+	cluster.Restart(3)
+	if visits, err := cluster.Client.Add(ctx, "visits", 1); visits != 2 || squatter != nil && cluster.Endpoints[0] == former {
+		t.Errorf("after the restarts there are %d visits (%v), and n1 has gone from %s to %s", visits, err, former, cluster.Endpoints[0])
 	}
 }

@@ -46,12 +46,8 @@ func (e Election) Lead(ctx context.Context, name string, work func(context.Conte
 	}
 	defer resign(ctx, lock)
 
-	leading, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	go func() {
-		<-lock.Done()
-		stop(ErrDeposed)
-	}()
+	leading, stop := lock.Context(ctx)
+	defer stop()
 	return work(leading, Term{election: e, Fence: lock.Fence()})
 }
 

@@ -33,6 +33,8 @@ type Cluster struct {
 	Client    *client.Client
 	Endpoints []string
 	nodes     []*server.Server
+	// configs has what each node was started with.
+	configs []server.Config
 }
 
 // Start returns once the cluster serves, having initialised it if it is new. ctx bounds only that wait.
@@ -51,10 +53,11 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 			port = cfg.Port + i
 		}
 		name := fmt.Sprintf("node%d", i+1)
-		node, err := server.Start(server.Config{
+		own := server.Config{
 			Data: filepath.Join(cfg.Data, name), Listen: fmt.Sprintf("127.0.0.1:%d", port), Join: slices.Clone(c.Endpoints),
 			Cluster: cfg.Name, Memory: cfg.Memory, Logger: cfg.Logger.Named(name),
-		})
+		}
+		node, err := server.Start(own)
 		if errors.Is(err, server.ErrRetired) {
 			cfg.Logger.Warn("leaving out a node that was decommissioned", zap.String("directory", name))
 			continue
@@ -62,7 +65,7 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 		if err != nil {
 			return err
 		}
-		c.nodes, c.Endpoints = append(c.nodes, node), append(c.Endpoints, node.Addr())
+		c.nodes, c.configs, c.Endpoints = append(c.nodes, node), append(c.configs, own), append(c.Endpoints, node.Addr())
 	}
 	if c.Client, err = client.Dial(ctx, client.Config{Endpoints: c.Endpoints}); err != nil {
 		return err
@@ -82,6 +85,28 @@ func (c *Cluster) initialise(ctx context.Context) error {
 		replicas = 1
 	}
 	_, err = last.Admin().Init(ctx, replicas, nil)
+	return err
+}
+
+// Stop stops the node at Endpoints[i], which hands nothing over first.
+func (c *Cluster) Stop(i int) error { return server.CloseCluster(c.nodes[i]) }
+
+// Restart stops that node if it runs, and starts it on its data. If its port has been taken meanwhile, it gets another.
+func (c *Cluster) Restart(i int) error {
+	if err := c.Stop(i); err != nil {
+		return err
+	}
+	const anyPort = "127.0.0.1:0"
+	cfg := c.configs[i]
+	cfg.Listen, cfg.HTTP = c.Endpoints[i], anyPort
+	node, err := server.Start(cfg)
+	if _, taken := errors.AsType[*server.PortTakenError](err); taken {
+		cfg.Listen = anyPort
+		node, err = server.Start(cfg)
+	}
+	if err == nil {
+		c.nodes[i], c.Endpoints[i] = node, node.Addr()
+	}
 	return err
 }
 
