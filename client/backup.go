@@ -41,7 +41,8 @@ func backupOf(m *backup.Manifest) Backup {
 // settings, grants and boundaries. It holds every write acknowledged before the call, and is synced on return.
 // It may take any time, while the cluster serves as usual. If it fails it removes what it wrote.
 //
-// It is [ErrInvalid] if the directory holds a backup, whole or not, or cannot be written to.
+// It is [ErrInvalid] if the directory holds a backup, whole or not, or cannot be written to; or if a restore into the
+// cluster has not finished, which it cannot tell while the system shard is down.
 func (a *Admin) Backup(ctx context.Context, dir string, report func(Progress)) (Backup, error) {
 	w, err := backup.Create(dir)
 	if err != nil {
@@ -67,6 +68,10 @@ func (a *Admin) backUp(ctx context.Context, w *backup.Writer, t *tracker) (*back
 		return nil, err
 	}
 	defer release()
+	// Asked after the snapshot is taken: a restore that begins or ends later ends the history, and so this backup.
+	if err := a.checkNotRestoring(ctx); err != nil {
+		return nil, err
+	}
 	m.Revision = at
 	t.enter(StageCopying)
 	if err := a.copyParts(ctx, w, m, t); err != nil {
@@ -74,6 +79,19 @@ func (a *Admin) backUp(ctx context.Context, w *backup.Writer, t *tracker) (*back
 	}
 	t.enter(StageSyncing)
 	return m, onDisk(w.Commit(m))
+}
+
+// checkNotRestoring does not wait for a system shard that is down, since that is when a backup is needed most.
+func (a *Admin) checkNotRestoring(ctx context.Context) error {
+	system, err := a.SystemShards(ctx)
+	if err != nil || len(system) == 0 || system[0].Leader == 0 {
+		return err
+	}
+	last, err := a.conn.LastRestore(ctx)
+	if err == nil && backup.Unfinished(last) {
+		return fmt.Errorf("%w: %s", ErrInvalid, backup.Warning(last))
+	}
+	return err
 }
 
 func onDisk(err error) error {

@@ -235,8 +235,10 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 		t.Fatalf("the interrupted restore left %q", got)
 	}
 	wantError(t, errorOf(admin.Restore(ctx, other, nil)), client.ErrInvalid, "unfinished restore of another backup")
+	wantError(t, errorOf(admin.Backup(ctx, t.TempDir(), nil)), client.ErrInvalid, "has not finished")
 	check(t, errorOf(admin.Restore(ctx, dir, nil)))
 	same(t, "the keys", contents(ctx, t, db), all)
+	backUp(ctx, t, db, nil)
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, "has finished in it already")
 
 	// A run that was only paused must not write over what follows the run that took its place.
@@ -247,7 +249,13 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	}))), client.ErrUnknownOutcome, "another restore has begun")
 	same(t, "the keys", contents(ctx, t, db), "a=1 b=2 c=1 d=1")
 
+	// Nor may one that was abandoned.
 	empty()
+	wantError(t, errorOf(admin.Restore(ctx, dir, once(copying, func() {
+		check(t, errorOf(admin.AbandonRestore(ctx)))
+	}))), client.ErrUnknownOutcome)
+	same(t, "the keys", contents(ctx, t, db), "")
+
 	future := t.TempDir()
 	w, err := backup.Create(future)
 	check(t, err)
@@ -258,6 +266,24 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	check(t, os.WriteFile(path, []byte("damage"), 0o600))
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, path)
 	same(t, "the keys after a damaged backup", contents(ctx, t, db), "")
+}
+
+func TestABackupDoesWithoutTheSystemShard(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+	cluster := unbalanced(ctx, t)
+	db := cluster.Client
+	check(t, errorOf(db.Put(ctx, "a", nil)))
+	check(t, db.Admin().Move(ctx, meta.FirstShard, 1, 4))
+	cluster.Stop(1)
+	cluster.Stop(2)
+	for led := true; led; {
+		system, err := db.Admin().SystemShards(ctx)
+		check(t, err)
+		led = system[0].Leader != 0
+	}
+	_, taken := backUp(ctx, t, db, nil)
+	same(t, "the keys", taken.Keys, 1)
 }
 
 func TestABackupOutlastsTheHistory(t *testing.T) {

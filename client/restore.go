@@ -45,6 +45,27 @@ func (a *Admin) Restore(ctx context.Context, dir string, report func(Progress)) 
 	return Restored{Backup: backupOf(source.Manifest), Revision: int64(r.sealed), Notes: r.notes}, nil
 }
 
+// AbandonRestore gives up a restore that has not finished, and reports whether there was one. The keys stay as they
+// are, and count from then on as the cluster's own, so [Admin.Status] and [Admin.Backup] no longer mind them.
+// Like the end of a restore it ends the history, and a run that is still alive can store nothing more.
+func (a *Admin) AbandonRestore(ctx context.Context) (abandoned bool, err error) {
+	last, err := a.conn.LastRestore(ctx)
+	if err != nil {
+		return false, fmt.Errorf("abandon the restore: %w", err)
+	}
+	if !backup.Unfinished(last) {
+		return false, nil
+	}
+	a.conn.Observe(meta.Revision(last.Revision)) // So these seals are above those of the run that left the mark.
+	if _, err = a.conn.Seal(ctx, func() {}); err == nil {
+		err = a.conn.MarkRestore(ctx, &api.RestoreMark{Run: rand.Text(), Revision: last.Revision})
+	}
+	if err != nil {
+		return false, fmt.Errorf("abandon the restore: %w", unfinished(err, "no key was changed, and it is safe to repeat"))
+	}
+	return true, nil
+}
+
 // restore is one run. A mark in the system shard says which backup the cluster's keys are from until that is all there,
 // and a seal in each shard stops the loads of all earlier runs, however long their processes were paused.
 type restore struct {
@@ -98,7 +119,7 @@ func (r *restore) checkVacant(ctx context.Context, last *api.RestoreMark) error 
 	switch {
 	case last.Backup == r.source.ID:
 		return fmt.Errorf("%w: the cluster holds keys, and a restore of this backup has finished in it already; to start over, %s", ErrInvalid, remedy)
-	case last.Backup != "" && !last.Finished:
+	case backup.Unfinished(last):
 		return fmt.Errorf("%w: the cluster holds keys from an unfinished restore of another backup, %s; run that again, %s", ErrInvalid, last.Backup, remedy)
 	default:
 		return fmt.Errorf("%w: the cluster holds keys; %s", ErrInvalid, remedy)

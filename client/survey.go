@@ -27,7 +27,8 @@ type Status struct {
 	Shards, Unavailable, UnderReplicated int
 	// CanLose is how many more nodes may fail, whichever they are, with every shard still available.
 	CanLose int
-	// Problems says in words what is wrong. A healthy cluster may have some too, such as a disk that is nearly full.
+	// Problems says in words what is wrong. A healthy cluster may have some too, such as a disk that is nearly full,
+	// or a restore that has not finished.
 	Problems []string
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/store"
 )
 
@@ -21,16 +22,18 @@ func (a *admin) LastRestore(ctx context.Context, _ *api.LastRestoreRequest) (*ap
 	if err != nil {
 		return nil, err
 	}
-	mark := &api.RestoreMark{}
-	result, err := cluster.GetSystem(ctx, meta.RestoreKey)
-	if err != nil && !errors.Is(err, conn.ErrNotFound) {
-		return nil, status.Errorf(codes.Unavailable, "that needs the system shard: %s", conn.Reason(err))
+	mark, err := record.LastRestore(ctx, cluster)
+	switch {
+	case errors.Is(err, record.ErrBadMark):
+		return nil, status.Error(codes.DataLoss, err.Error())
+	case err != nil:
+		return nil, errNoSystemShard(err)
 	}
-	if err := mark.UnmarshalVT(result.GetValue()); err != nil {
-		return nil, status.Errorf(codes.DataLoss, "the mark of the last restore is damaged: %v", err)
-	}
-	mark.Revision = result.GetRevision()
 	return mark, nil
+}
+
+func errNoSystemShard(cause error) error {
+	return status.Errorf(codes.Unavailable, "that needs the system shard: %s", conn.Reason(cause))
 }
 
 func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.RestoreMark, error) {
@@ -43,7 +46,7 @@ func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.Re
 	}
 	_, err = cluster.WriteSystem(ctx, meta.RestoreKey, conn.Change{Value: store.Encode(mark), IfRevision: new(mark.Revision)})
 	if err != nil && !errors.Is(err, conn.ErrConditionFailed) {
-		return nil, status.Errorf(codes.Unavailable, "that needs the system shard: %s", conn.Reason(err))
+		return nil, errNoSystemShard(err)
 	}
 	return a.LastRestore(ctx, nil)
 }

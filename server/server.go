@@ -213,7 +213,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(), guard.ServerOptions())...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
 	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
-	surveyor := survey.NewSurveyor(s.book, s.pool)
+	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
 	watching := s.startMonitors(ctx, self, surveyor)
 	api.RegisterAdminServer(s.grpc, &admin{standing: self, pool: s.pool, surveyor: surveyor})
 	wire.RegisterPeerServer(s.grpc, peerService{

@@ -35,7 +35,8 @@ func backupCommand(a *app) *cobra.Command {
 		Use:   "backup DIR",
 		Short: "Write one snapshot of the whole cluster to a directory",
 		Long: `Write one snapshot of the whole cluster to a directory on this machine: keys, expiries, settings, grants and boundaries.
-The cluster serves as usual meanwhile. DIR is made if need be, and must not hold a backup. Only you can read the files.`,
+The cluster serves as usual meanwhile. DIR is made if need be, and must not hold a backup. Only you can read the files.
+It refuses a cluster whose restore has not finished.`,
 		Example: `  shardctl backup backups/$(date +%F)
   shardctl restore backups/2027-01-31 --verify`,
 		Args: operands(1, 1),
@@ -57,23 +58,35 @@ func describeBackup(b client.Backup) string {
 }
 
 func restoreCommand(a *app) *cobra.Command {
-	var verify bool
+	var verify, abandon bool
 	cmd := &cobra.Command{
-		Use:   "restore DIR",
+		Use:   "restore {DIR | --abandon}",
 		Short: "Load a backup into an empty cluster of any size",
 		Long: `Check a backup, then load it into a cluster of any size that is initialised and holds no keys.
 Keys get new revisions, and reads and watches from before are told that their history is gone.
-If it fails part of the way it exits 4; run it again before anything else writes to the cluster.`,
+If it fails part of the way it exits 4; run it again before anything else writes to the cluster.
+Until it has finished, or you --abandon it, status says so and backup refuses.`,
 		Example: `  shardctl restore backups/2027-01-31
   shardctl restore backups/2027-01-31 --verify`,
-		Args: operands(1, 1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if abandon {
+				return operands(0, 0)(cmd, args)
+			}
+			return operands(1, 1)(cmd, args)
+		},
 	}
 	cmd.Flags().BoolVar(&verify, "verify", false, "only check the backup, with no cluster")
+	cmd.Flags().BoolVar(&abandon, "abandon", false, "give up a restore that has not finished, and keep the keys as they are")
+	cmd.MarkFlagsMutuallyExclusive("verify", "abandon")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if verify {
+		switch {
+		case verify:
 			return a.reading(a.verify)(cmd, args)
+		case abandon:
+			return a.changing(a.abandonRestore)(cmd, args)
+		default:
+			return a.changing(a.restore)(cmd, args)
 		}
-		return a.changing(a.restore)(cmd, args)
 	}
 	return cmd
 }
@@ -101,6 +114,20 @@ func (a *app) restore(args []string) error {
 	summary := fmt.Sprintf("ok, restored %s; history begins at revision %d", describeBackup(done.Backup), done.Revision)
 	words := strings.Join(append([]string{summary}, done.Notes...), "\nnote: ")
 	return a.out.result(restoredJSON{done.Backup.Keys, done.Revision, backupJSON(done.Backup), done.Notes}, escapeControls(words))
+}
+
+func (a *app) abandonRestore([]string) error {
+	return a.call(func(ctx context.Context, db *client.Client) error {
+		abandoned, err := db.Admin().AbandonRestore(ctx)
+		if err != nil {
+			return err
+		}
+		words := "no restore is unfinished; nothing was changed"
+		if abandoned {
+			words = "ok, the restore is given up, and the keys stay as they are"
+		}
+		return a.out.result(map[string]bool{"abandoned": abandoned}, words)
+	})
 }
 
 // tracked runs a job that reports its progress. --timeout bounds only its waits for the cluster.

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -90,6 +92,23 @@ func TestImportBackupAndRestore(t *testing.T) {
 	s.ok("del --all")
 	same(t, "the backup restored", decode[restoredJSON](t, s.ok("restore %s --json", dir).stdout).Backup, taken)
 	s.ok("scan").prints("%s", before)
+
+	s.ok("del --all")
+	interrupted, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	_, err = db.Admin().Restore(interrupted, dir, func(p client.Progress) {
+		if p.Stage == client.StageFinishing {
+			interrupt()
+		}
+	})
+	same(t, "the restore was interrupted", errors.Is(err, client.ErrUnknownOutcome), true)
+	unfinished := "the restore of backup " + taken.ID + " has not finished"
+	same(t, "status tells of it", strings.Contains(s.ok("status").stdout, unfinished), true)
+	s.run("backup %s-2", dir).want(exitBadInput, unfinished, "--abandon")
+	s.ok("restore --abandon --json").prints(`{"abandoned":true}` + "\n")
+	s.ok("restore --abandon --json").prints(`{"abandoned":false}` + "\n")
+	same(t, "status tells of it", strings.Contains(s.ok("status").stdout, "restore"), false)
+	same(t, "the keys backed up", decode[backupJSON](t, s.ok("backup %s-2 --json", dir).stdout).Keys, 9)
 
 	offline := session{t: t}
 	same(t, "the backup verified", decode[backupJSON](t, offline.ok("restore %s --verify --json", dir).stdout), taken)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
@@ -30,14 +31,16 @@ const (
 
 // Surveyor takes a member's surveys.
 type Surveyor struct {
-	book  *peer.Book
-	pool  *peer.Pool
-	whole *semaphore.Weighted
+	book *peer.Book
+	pool *peer.Pool
+	// cluster gives the node's own connection, or nil until it has one.
+	cluster func() *conn.Conn
+	whole   *semaphore.Weighted
 }
 
 // NewSurveyor makes a surveyor of the members in a book.
-func NewSurveyor(book *peer.Book, pool *peer.Pool) *Surveyor {
-	return &Surveyor{book: book, pool: pool, whole: semaphore.NewWeighted(maxWhole)}
+func NewSurveyor(book *peer.Book, pool *peer.Pool, cluster func() *conn.Conn) *Surveyor {
+	return &Surveyor{book: book, pool: pool, cluster: cluster, whole: semaphore.NewWeighted(maxWhole)}
 }
 
 // Take surveys the members and passes the result to send, in responses of bounded size.
@@ -79,6 +82,7 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 	if !narrow(request) {
 		creditAbsent(nodes, shards)
 		response.Health = assess(nodes, shards, replicas)
+		response.Health.Problems = append(response.Health.Problems, s.restoreProblems(ctx, nodes, shards)...)
 	}
 	if request.Departing != 0 {
 		response.Departure = depart(meta.NodeID(request.Departing), nodes, shards, replicas)
