@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -251,7 +252,10 @@ func execute(t *testing.T, cmd *exec.Cmd) outcome {
 	return outcome{t: t, line: line, code: cmd.ProcessState.ExitCode(), stdout: stdout.String(), stderr: stderr.String()}
 }
 
-// want checks the exit code, and that standard error holds each of the words and no raw gRPC status.
+// jargon is what no message may show: a gRPC status, a stack trace, or Go's words for an ended context or a bad number.
+var jargon = regexp.MustCompile(`rpc error|goroutine \d|context canceled|deadline exceeded|strconv\.`)
+
+// want checks the exit code, and that standard error holds each of the words and no jargon.
 func (o outcome) want(code int, words ...string) outcome {
 	o.t.Helper()
 	if o.code != code {
@@ -262,8 +266,8 @@ func (o outcome) want(code int, words ...string) outcome {
 			o.t.Errorf("%s: the message lacks %q: %s", o.line, word, o.stderr)
 		}
 	}
-	if strings.Contains(o.stderr, "rpc error") {
-		o.t.Errorf("%s: the message shows a gRPC status: %s", o.line, o.stderr)
+	if found := jargon.FindString(o.stderr); found != "" {
+		o.t.Errorf("%s: the message shows %q: %s", o.line, found, o.stderr)
 	}
 	return o
 }

@@ -74,7 +74,7 @@ func TestClientsLinkNoServerCode(t *testing.T) {
 	packages := listPackages(t)
 	for name, allowed := range map[string][]string{
 		"client":       clientSide,
-		"cmd/shardctl": append([]string{"client", "internal/dump", "internal/version", "internal/workload"}, clientSide...),
+		"cmd/shardctl": append([]string{"client", "internal/cli", "internal/dump", "internal/version", "internal/workload"}, clientSide...),
 	} {
 		deps := lookUp(t, packages, name).Deps
 		allowOnly(t, name, deps, allowed)

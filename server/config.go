@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"strconv"
@@ -90,7 +91,10 @@ func (c Config) check() error {
 	if c.Certs != "" && c.Insecure {
 		return refuse("--certs and --insecure contradict each other; give one")
 	}
-	errs := []error{checkLabel("--cluster", c.Cluster), checkLabel("--zone", c.Zone)}
+	errs := []error{checkLabel("--cluster", c.Cluster), checkLabel("--zone", c.Zone), checkAddress("--listen", c.Listen)}
+	if c.HTTP != "" {
+		errs = append(errs, checkAddress("--http", c.HTTP))
+	}
 	if c.Advertise != "" {
 		errs = append(errs, checkDialable("--advertise", c.Advertise))
 	}
@@ -103,6 +107,13 @@ func (c Config) check() error {
 func checkLabel(flag, label string) error {
 	if len(label) > maxLabelBytes || !utf8.ValidString(label) {
 		return refuse("%s %q must be text of at most %d bytes", flag, label, maxLabelBytes)
+	}
+	return nil
+}
+
+func checkAddress(flag, address string) error {
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return refuse("%s %q is not an address; give a host and a port, such as %s", flag, address, DefaultListen)
 	}
 	return nil
 }
@@ -131,6 +142,8 @@ func (c Config) listenAddress() (*net.TCPAddr, error) {
 			"add --certs (see shardctl certs create), or --insecure if the network is trusted", c.Listen)
 	case (address.IP == nil || address.IP.IsUnspecified()) && c.Advertise == "":
 		return nil, refuse("--listen %s is a wildcard; add --advertise with the address at which others reach this node", c.Listen)
+	case c.HTTP == "" && address.Port+httpPortOffset > math.MaxUint16:
+		return nil, refuse("--listen %s leaves no port %d above it for the status page; choose a lower one, or add --http", c.Listen, httpPortOffset)
 	}
 	return address, nil
 }

@@ -12,10 +12,12 @@ package server
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -125,7 +127,7 @@ func (s *Server) HTTPAddr() string { return s.listeners.http.Addr().String() }
 func (s *Server) openStore() (identity *wire.Identity, err error) {
 	cfg := s.cfg
 	s.engine, err = pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger, FS: cfg.disk, Gauge: s.gauge})
-	if errors.Is(err, pebbledb.ErrRefused) {
+	if errors.Is(err, pebbledb.ErrRefused) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, configError{err}
 	}
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/signal"
@@ -46,8 +45,9 @@ func (a *app) call(work func(context.Context, *client.Client) error) error {
 func (a *app) job(work func(context.Context, *client.Client) error) error {
 	ctx, stop := interruptible()
 	defer stop()
+	shown := startProgress("waiting for a node to answer at " + a.endpoints)
 	db, err := a.dial(ctx)
-	if err != nil {
+	if shown.finish(); err != nil {
 		return err
 	}
 	defer db.Close()
@@ -81,28 +81,19 @@ func within[T any](ctx context.Context, limit time.Duration, call func(context.C
 	return call(ctx)
 }
 
+var errStalled = errors.New("no progress")
+
 // watched ends a long job that goes for --timeout without progress. The job resets the timer whenever it makes some.
 func (a *app) watched(ctx context.Context, work func(ctx context.Context, stall *time.Timer) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stalled := fmt.Errorf("no progress for %v (--timeout)", a.timeout)
-	stall := time.AfterFunc(a.timeout, func() { cancel(stalled) })
+	stall := time.AfterFunc(a.timeout, func() { cancel(errStalled) })
 	defer stall.Stop()
 	err := work(ctx, stall)
-	if err != nil && errors.Is(context.Cause(ctx), stalled) {
-		return fmt.Errorf("%w: %w", stalled, err)
+	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
+		return stalled{err, a.timeout}
 	}
 	return err
-}
-
-// pause reports whether ctx has outlasted it.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 func parseEndpoints(list string) ([]string, error) {

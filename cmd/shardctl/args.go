@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"regexp"
 	"slices"
@@ -13,19 +12,6 @@ import (
 
 	"github.com/shardd/shardd/client"
 )
-
-// operands checks the number of arguments, and shows the expected ones if it is wrong.
-func operands(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return fmt.Errorf("too few arguments for: %s", cmd.UseLine())
-		case len(args) > most:
-			return fmt.Errorf("argument %q is one too many for: %s", args[most], cmd.UseLine())
-		}
-		return nil
-	}
-}
 
 var negativeNumber = regexp.MustCompile(`^-[0-9]`)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 type backupJSON struct {
@@ -39,7 +40,7 @@ The cluster serves as usual meanwhile. DIR is made if need be, and must not hold
 It refuses a cluster whose restore has not finished.`,
 		Example: `  shardctl backup backups/$(date +%F)
   shardctl restore backups/2027-01-31 --verify`,
-		Args: operands(1, 1),
+		Args: cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
 				b, err := admin.Backup(ctx, args[0], report)
@@ -70,9 +71,9 @@ Until it has finished, or you --abandon it, status says so and backup refuses.`,
   shardctl restore backups/2027-01-31 --verify`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if abandon {
-				return operands(0, 0)(cmd, args)
+				return cli.Operands(0, 0)(cmd, args)
 			}
-			return operands(1, 1)(cmd, args)
+			return cli.Operands(1, 1)(cmd, args)
 		},
 	}
 	cmd.Flags().BoolVar(&verify, "verify", false, "only check the backup, with no cluster")

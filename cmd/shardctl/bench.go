@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -53,7 +54,7 @@ It works under a prefix that holds no keys yet, touches nothing else, and delete
   shardctl bench get --callers 1 --duration 5s
   shardctl bench ycsb-a --value-size 1000
   shardctl bench put --distribution sequential --value-size 4096 --keys 10000 --json`,
-		Args: operands(0, 1),
+		Args: cli.Operands(0, 1),
 		RunE: a.reading(func(args []string) (err error) {
 			w.Kind, w.Patience = workload.Put, a.timeout
 			if len(args) > 0 {
@@ -98,6 +99,9 @@ func (a *app) bench(ctx context.Context, db *client.Client, w workload.Workload)
 		left := fmt.Errorf("the benchmark's keys may be left under %s: %w", a.out.show(w.Data.Prefix), clearErr)
 		return failure{errors.Join(err, left), exitMaybeChanged}
 	}
+	if errors.Is(err, context.Canceled) { // What became of its last calls no longer matters.
+		err = errors.New("the benchmark was interrupted")
+	}
 	if err != nil {
 		return failure{err, exitUnchanged}
 	}
@@ -132,7 +136,7 @@ func (a *app) runWorkload(ctx context.Context, store workload.Store, w *workload
 	result := w.Run(ctx, store)
 	w.Data.Keys += result.Inserted
 	if ctx.Err() != nil {
-		return errors.New("the benchmark was interrupted")
+		return ctx.Err()
 	}
 	err := printBench(a.out, *w, result)
 	if result.Errors > 0 {

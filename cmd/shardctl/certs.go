@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/internal/certs"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 const (
@@ -53,7 +54,7 @@ A user has no rights until 'shardctl grant' gives some.`,
 
   # Before they expire:
   shardctl certs create certs --renew --user alice --user billing`,
-		Args: operands(1, 1),
+		Args: cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			if args[0] == "" {
 				return badInput("DIR is empty: name a directory, such as certs")

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 type checkJSON struct {
@@ -33,7 +34,7 @@ func checkCommand(a *app) *cobra.Command {
 A replica that differs from a majority is named, and the cluster replaces it. If any differ, it exits 1.
 The cluster also does this by itself, slowly, once in each check-interval.`,
 		Example: "  shardctl check",
-		Args:    operands(0, 0),
+		Args:    cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
 			return a.job(func(ctx context.Context, db *client.Client) error { return a.check(ctx, db.Admin()) })
 		}),

@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 )
 
 // pollInterval paces the waits for what gives no notice, such as status --wait.
@@ -30,7 +32,7 @@ It waits for as many nodes as there are replicas, and for each --join address to
 Running it again changes nothing.`,
 		Example: `  shardctl init
   shardctl init --replicas 5 --endpoints db1:7400`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.changing(func([]string) error {
 			if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
 				return badInput("--replicas is %d: it must be 1, 3, 5 or 7", replicas)
@@ -75,15 +77,17 @@ Healthy means that every shard has a leader and as many replicas as it should, a
 snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.`,
 		Example: `  shardctl status
   shardctl status --wait && echo ready`,
-		Args: operands(0, 0),
-		RunE: a.reading(func([]string) error {
-			ask := a.status
+		Args: cli.Operands(0, 0),
+		RunE: a.reading(func([]string) (err error) {
+			var status client.Status
 			if wait {
-				ask = a.awaitHealth
+				status, err = a.awaitHealth()
+			} else {
+				err = a.call(func(ctx context.Context, db *client.Client) (err error) {
+					status, err = db.Admin().Status(ctx)
+					return err
+				})
 			}
-			ctx, stop := interruptible()
-			defer stop()
-			status, err := ask(ctx)
 			if err != nil {
 				return err
 			}
@@ -94,7 +98,8 @@ snapshot, and, given three zones, no majority in one. A move or a merge in progr
 	return cmd
 }
 
-func (a *app) status(ctx context.Context) (client.Status, error) {
+// pollStatus connects anew each time, since there may be no node yet.
+func (a *app) pollStatus(ctx context.Context) (client.Status, error) {
 	return within(ctx, a.timeout, func(ctx context.Context) (client.Status, error) {
 		db, err := a.dial(ctx)
 		if err != nil {
@@ -106,11 +111,13 @@ func (a *app) status(ctx context.Context) (client.Status, error) {
 }
 
 // awaitHealth also waits out nodes that are not started or not initialised yet.
-func (a *app) awaitHealth(ctx context.Context) (client.Status, error) {
+func (a *app) awaitHealth() (client.Status, error) {
+	ctx, stop := interruptible()
+	defer stop()
 	shown := startProgress("waiting for the cluster")
 	defer shown.finish()
 	for {
-		status, err := a.status(ctx)
+		status, err := a.pollStatus(ctx)
 		switch {
 		case errors.Is(err, client.ErrUnavailable):
 			shown.waiting(err.Error())
@@ -119,7 +126,7 @@ func (a *app) awaitHealth(ctx context.Context) (client.Status, error) {
 		default:
 			shown.waiting(strings.Join(status.Problems, "; "))
 		}
-		if !pause(ctx, pollInterval) {
+		if !flow.Sleep(ctx, pollInterval) {
 			return status, err
 		}
 	}
@@ -175,7 +182,7 @@ LIVE is the size of its keys and values, with the versions that the history keep
 the disk, which compact may lower. FREE says "full" while the node's shards refuse new writes.`,
 		Example: `  shardctl nodes
   shardctl nodes --json`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
 			return a.call(func(ctx context.Context, db *client.Client) error {
 				nodes, err := db.Admin().Nodes(ctx)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 type compactionJSON struct {
@@ -30,7 +31,7 @@ Calls go on meanwhile. It is safe on a full disk, and safe to interrupt and to r
 Nodes do this by themselves when much has been deleted, or when their disk is nearly full.`,
 		Example: `  shardctl compact
   shardctl compact --json`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.changing(func([]string) error {
 			return a.job(func(ctx context.Context, db *client.Client) error {
 				shown := startProgress("compacting")

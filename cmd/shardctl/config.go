@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 type settingJSON struct {
@@ -39,7 +40,7 @@ func configGetCommand(a *app) *cobra.Command {
 		Long:  "List the settings, or print one's value. While the system shard is down, a node answers from its own copy.",
 		Example: `  shardctl config get
   shardctl config get shard-size`,
-		Args: operands(0, 1),
+		Args: cli.Operands(0, 1),
 		RunE: a.reading(func(args []string) error {
 			return a.call(func(ctx context.Context, db *client.Client) error {
 				settings, err := db.Admin().Settings(ctx)
@@ -82,7 +83,7 @@ After a change of replicas, 'shardctl status --wait' returns once every shard ha
 		Example: `  shardctl config set shard-size 64MiB
   shardctl config set repair-after 30m
   shardctl config set balance off`,
-		Args: operands(2, 2),
+		Args: cli.Operands(2, 2),
 		RunE: a.changing(func(args []string) error {
 			name, value := args[0], args[1]
 			return a.call(func(ctx context.Context, db *client.Client) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 func decommissionCommand(a *app) *cobra.Command {
@@ -20,7 +21,7 @@ It is refused if fewer nodes would remain than a shard has replicas. NODE is an 
 It waits for as long as that takes, and says what blocks it. The cluster carries on if it is interrupted, and running it
 again waits for the end. A node that is running then stops by itself, and its directory can be deleted.`,
 		Example: "  shardctl decommission n4",
-		Args:    operands(1, 1),
+		Args:    cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			return a.job(func(ctx context.Context, db *client.Client) error { return a.decommission(ctx, db.Admin(), args[0]) })
 		}),

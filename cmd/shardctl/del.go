@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 type deletionJSON struct {
@@ -35,7 +36,7 @@ progress for --timeout, it exits 4, and running it again deletes the rest.`,
   shardctl del owner --if-revision 1798761600000123
   shardctl del --prefix sessions/
   shardctl del --from logs/2025 --to logs/2026`,
-		Args: operands(0, 1),
+		Args: cli.Operands(0, 1),
 	}
 	condition.addIfRevision(cmd, "delete KEY only if it has this `revision`")
 	bounds.add(cmd)

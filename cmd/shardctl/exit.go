@@ -71,7 +71,7 @@ func report(w io.Writer, cmd *cobra.Command, err error) exitCode {
 	if code, ok := errors.AsType[passedOn](err); ok {
 		return exitCode(code)
 	}
-	message := escapeControls(strings.TrimSpace(err.Error()))
+	message := forPeople(strings.TrimSpace(err.Error()))
 	if f, ok := errors.AsType[failure](err); ok {
 		fmt.Fprintf(w, "shardctl: %s\n", message)
 		return f.code

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -71,7 +72,7 @@ func grantCommand(a *app) *cobra.Command {
 Only nodes that run with --certs enforce grants.`,
 		Example: `  shardctl grant billing write invoices/ --certs certs/root
   shardctl grant alice read --certs certs/root`,
-		Args: operands(2, 3),
+		Args: cli.Operands(2, 3),
 		RunE: a.changing(func(args []string) error {
 			grant, err := parseGrant(a.out.notation, args)
 			if err != nil {
@@ -102,7 +103,7 @@ give the right there.
 Once it returns, every node that it does not name refuses the user's further calls, and their watches end.`,
 		Example: `  shardctl revoke billing write invoices/ --certs certs/root
   shardctl revoke alice --certs certs/root`,
-		Args: operands(1, 3),
+		Args: cli.Operands(1, 3),
 		RunE: a.changing(func(args []string) error {
 			grant, err := parseGrant(a.out.notation, args)
 			if err != nil {
@@ -141,7 +142,7 @@ func grantsCommand(a *app) *cobra.Command {
 		Long:  "List the grants, or one user's. The built-in users node and root have every right, and are not listed.",
 		Example: `  shardctl grants --certs certs/root
   shardctl grants alice --json --certs certs/root`,
-		Args: operands(0, 1),
+		Args: cli.Operands(0, 1),
 		RunE: a.reading(func(args []string) error {
 			return a.call(func(ctx context.Context, db *client.Client) error {
 				grants, err := db.Admin().Grants(ctx)

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/dump"
 )
 
@@ -28,7 +29,7 @@ It stops at a bad line, with all before it imported: it exits 2 if that is nothi
 		Example: `  shardctl import export.jsonl
   etcdctl get "" --prefix -w json | shardctl import -
   shardctl --endpoints old:7400 scan --prefix users/ --json | shardctl import -`,
-		Args: operands(1, 1),
+		Args: cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			if args[0] == "-" {
 				if isTerminal(a.in) {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 // rowJSON is a key as the data commands print it.
@@ -50,7 +51,7 @@ func putCommand(a *app) *cobra.Command {
   shardctl put sessions/42 alice --ttl 30m
   shardctl put --hex 00ff c0ffee
   shardctl put -- options --verbose`,
-		Args: operands(1, 2),
+		Args: cli.Operands(1, 2),
 	}
 	var f writeFlags
 	f.addTTL(cmd, "let the key expire after this `time`; without it, a put clears any expiry")
@@ -93,7 +94,7 @@ func getCommand(a *app) *cobra.Command {
   shardctl get photos/cat.jpg > cat.jpg
   shardctl get greeting --json    # with its revision, and its expiry if it has one
   shardctl get greeting --at 1798761600000123`,
-		Args: operands(1, 1),
+		Args: cli.Operands(1, 1),
 		RunE: a.reading(func(args []string) error {
 			key, err := a.out.parseKey(args[0])
 			if err != nil {
@@ -134,7 +135,7 @@ func addCommand(a *app) *cobra.Command {
 		Long:  "Add to a counter atomically, and print its new value.\nA counter is stored as decimal text, and an absent key counts as zero.",
 		Example: `  shardctl add visits 1
   shardctl add stock/apples -5`,
-		Args: operands(2, 2),
+		Args: cli.Operands(2, 2),
 		RunE: a.changing(func(args []string) error {
 			key, err := a.out.parseKey(args[0])
 			if err != nil {
@@ -165,7 +166,7 @@ func renewCommand(a *app) *cobra.Command {
 The key keeps its revision, and no watch hears of it. It exits 1 if the key is absent or does not expire.`,
 		Example: `  shardctl renew sessions/42
   shardctl renew sessions/42 --ttl 1h --if-revision 1798761600000123`,
-		Args: operands(1, 1),
+		Args: cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			key, err := a.out.parseKey(args[0])
 			if err != nil {

@@ -174,7 +174,7 @@ func (r *lockedRun) release(lock *client.Lock, limit time.Duration) (gone bool) 
 	defer cancel()
 	err := lock.Unlock(ctx)
 	if gone = errors.Is(err, client.ErrConditionFailed); err != nil && !gone {
-		fmt.Fprintln(os.Stderr, "shardctl: the lock is left to expire:", escapeControls(err.Error()))
+		fmt.Fprintln(os.Stderr, "shardctl: the lock is left to expire:", forPeople(err.Error()))
 	}
 	return gone
 }

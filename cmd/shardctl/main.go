@@ -3,7 +3,6 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -12,13 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/version"
-)
-
-const (
-	dataGroup    = "data"
-	clusterGroup = "cluster"
-	repairGroup  = "repair"
 )
 
 func main() {
@@ -40,7 +34,7 @@ func invoke(args []string, stdin, stdout *os.File, stderr io.Writer) exitCode {
 }
 
 func rootCommand(a *app) *cobra.Command {
-	root := &cobra.Command{
+	root := cli.Root(&cobra.Command{
 		Use:   "shardctl",
 		Short: "Read and write a shardd cluster's keys, and look after its shards",
 		Long: `shardctl reads and writes a shardd cluster's keys, and looks after its shards.
@@ -54,10 +48,7 @@ Exit codes:
 		Example: `  shardctl put greeting hello
   shardctl get greeting
   shardctl --endpoints db1:7400,db2:7400 status`,
-		Version:       version.String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
+	}, "  shardctl help scan")
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.endpoints, "endpoints", defaultEndpoints(), "`addresses` of nodes, with commas between; one live node is enough ($"+endpointsVariable+")")
 	flags.StringVar(&a.certs, "certs", os.Getenv(certsVariable), "`directory` with ca.crt, tls.crt and tls.key, for a cluster that uses TLS ($"+certsVariable+")")
@@ -65,17 +56,16 @@ Exit codes:
 	flags.BoolVar(&a.out.json, "json", false, "print each result as one JSON object on a line")
 	flags.BoolVar((*bool)(&a.out.notation), "hex", false, "read and show keys and values in hexadecimal (JSON output stays as it is)")
 
-	addGroup(root, &cobra.Group{ID: dataGroup, Title: "Data:"},
+	addGroup(root, &cobra.Group{ID: "data", Title: "Data:"},
 		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a),
 		txnCommand(a), revisionCommand(a), watchCommand(a), renewCommand(a), lockCommand(a), importCommand(a))
-	addGroup(root, &cobra.Group{ID: clusterGroup, Title: "Cluster:"},
+	addGroup(root, &cobra.Group{ID: "cluster", Title: "Cluster:"},
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
-	addGroup(root, &cobra.Group{ID: repairGroup, Title: "Repair:"}, checkCommand(a), compactCommand(a), recoverCommand(a))
+	addGroup(root, &cobra.Group{ID: "repair", Title: "Repair:"}, checkCommand(a), compactCommand(a), recoverCommand(a))
 	addGroup(root, &cobra.Group{ID: "access", Title: "Access:"}, certsCommand(a), grantCommand(a), revokeCommand(a), grantsCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
-	root.SetHelpCommand(helpCommand())
 	return root
 }
 
@@ -92,7 +82,7 @@ func versionCommand(a *app) *cobra.Command {
 		Use:     "version",
 		Short:   "Print shardctl's version; the nodes command shows the nodes' versions",
 		Example: "  shardctl version",
-		Args:    operands(0, 0),
+		Args:    cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
 			return a.out.result(map[string]string{"version": version.String()}, "shardctl "+version.String())
 		}),
@@ -106,7 +96,7 @@ func completionCommand(a *app) *cobra.Command {
 		Short: "Print the completion script for bash, zsh, fish or powershell",
 		Example: `  source <(shardctl completion bash)
   shardctl completion fish > ~/.config/fish/completions/shardctl.fish`,
-		Args:      operands(1, 1),
+		Args:      cli.Operands(1, 1),
 		ValidArgs: []string{"bash", "zsh", "fish", "powershell"},
 	}
 	cmd.RunE = a.reading(func(args []string) error {
@@ -124,21 +114,4 @@ func completionCommand(a *app) *cobra.Command {
 		}
 	})
 	return cmd
-}
-
-// helpCommand replaces cobra's own, which exits 0 when it is given an unknown command.
-func helpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "help [COMMAND]",
-		Short:   "Explain a command",
-		Example: "  shardctl help scan",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			topic, _, err := cmd.Root().Find(args)
-			if err != nil {
-				return fmt.Errorf("no help: %w", err)
-			}
-			topic.InitDefaultHelpFlag()
-			return topic.Help()
-		},
-	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,7 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/shardd/shardd/client"
@@ -17,8 +20,8 @@ import (
 func TestEveryCommandHasAnExample(t *testing.T) {
 	root := rootCommand(&app{out: newOutput(os.Stdout)})
 	root.InitDefaultHelpCmd()
-	for _, cmd := range append(root.Commands(), root) {
-		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+	for commands := []*cobra.Command{root}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
+		if cmd := commands[0]; !strings.Contains(cmd.UsageString(), "Examples:\n"+cmd.Example) || !strings.Contains(cmd.Example, cmd.CommandPath()) {
 			t.Errorf("%s has no example of itself", cmd.CommandPath())
 		}
 	}
@@ -64,6 +67,13 @@ func TestShownBytesStayText(t *testing.T) {
 	if got, want := escapeControls("a\x1b[2J\r\nb"), `a\x1b[2J\r`+"\nb"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestNoMessageSpeaksOfContexts(t *testing.T) {
+	cancelled := fmt.Errorf(`get "\" context canceled": no answer [context canceled] (%w)`, context.Canceled)
+	same(t, "after Ctrl-C", forPeople(cancelled.Error()), `get "\" context canceled": no answer (interrupted)`)
+	same(t, "after a stall", forPeople(stalled{cancelled, time.Second}.Error()), `get "\" context canceled": no answer (no progress for 1s, the --timeout)`)
+	same(t, "after --timeout", forPeople("no answer (context deadline exceeded)"), "no answer (timed out)")
 }
 
 func TestKeyFilesAsPeopleSaveThem(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 func mergeCommand(a *app) *cobra.Command {
@@ -17,7 +18,7 @@ func mergeCommand(a *app) *cobra.Command {
 If they are on different nodes, the smaller one's replicas are moved first. Both serve throughout.
 A merged shard that is too large or too hot is split again, unless the setting balance is off.`,
 		Example: "  shardctl merge m",
-		Args:    operands(1, 1),
+		Args:    cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			key, err := a.out.parseKey(args[0])
 			if err != nil {

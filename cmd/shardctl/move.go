@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -28,7 +30,7 @@ func moveCommand(a *app) *cobra.Command {
 The shard serves throughout. NODE is an id or an address.`,
 		Example: `  shardctl move 2 --from n1 --to n4
   shardctl move 2 --from 127.0.0.1:7400 --to 127.0.0.1:7403`,
-		Args: operands(1, 1),
+		Args: cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			shard, err := parseShard(args[0])
 			if err != nil {
@@ -72,7 +74,7 @@ func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardI
 
 // resetWhileLed lets a change take any time while the shards that it concerns have leaders to drive it.
 func (a *app) resetWhileLed(ctx context.Context, stall *time.Timer, ask func(context.Context) ([]client.Shard, error), concerns func(client.Shard) bool) {
-	for pause(ctx, a.timeout/4) {
+	for flow.Sleep(ctx, a.timeout/4) {
 		shards, _ := ask(ctx) // no answer is no sign of a leader
 		shards = slices.DeleteFunc(shards, func(s client.Shard) bool { return !concerns(s) })
 		if len(shards) > 0 && !slices.ContainsFunc(shards, func(s client.Shard) bool { return s.Leader == 0 }) {
@@ -88,7 +90,7 @@ func transferCommand(a *app) *cobra.Command {
 		Short:   "Hand a shard's leadership to another of its replicas",
 		Long:    "Hand a shard's leadership to another of its replicas. NODE is an id or an address.",
 		Example: "  shardctl transfer 2 --to n3",
-		Args:    operands(1, 1),
+		Args:    cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
 			shard, err := parseShard(args[0])
 			if err != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/hex"
-	"strconv"
 	"strings"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -58,19 +57,4 @@ func (n notation) show(bytes string) string {
 		return hex.EncodeToString([]byte(bytes))
 	}
 	return meta.Legible(bytes)
-}
-
-func unprintable(r rune) bool { return !strconv.IsPrint(r) }
-
-// escapeControls makes a message safe for a terminal, whatever bytes it quotes. Its lines and tabs stay.
-func escapeControls(message string) string {
-	var escaped strings.Builder
-	for _, r := range message {
-		if unprintable(r) && r != '\n' && r != '\t' {
-			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			escaped.WriteRune(r)
-		}
-	}
-	return escaped.String()
 }

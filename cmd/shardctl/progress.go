@@ -57,7 +57,7 @@ func (p *progress) log() {
 		p.mu.Unlock()
 		if reason != "" && reason != logged && time.Since(p.start) > longWait {
 			logged = reason
-			fmt.Fprintln(os.Stderr, "shardctl: waiting:", escapeControls(reason))
+			fmt.Fprintln(os.Stderr, "shardctl: waiting:", forPeople(reason))
 		}
 	}
 }
@@ -79,9 +79,12 @@ func (p *progress) finish() {
 }
 
 func (p *progress) draw() {
-	defer fmt.Fprint(os.Stderr, clearLine)
-	for p.sleep() {
+	drawn := false
+	for ; p.sleep(); drawn = true {
 		fmt.Fprint(os.Stderr, clearLine, p.line())
+	}
+	if drawn { // Otherwise the line may be another program's.
+		fmt.Fprint(os.Stderr, clearLine)
 	}
 }
 
@@ -89,7 +92,7 @@ func (p *progress) draw() {
 func (p *progress) line() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	text := strings.Join(strings.Fields(escapeControls(p.text)), " ")
+	text := strings.Join(strings.Fields(forPeople(p.text)), " ")
 	line := []rune(fmt.Sprintf("[%v] %s", time.Since(p.start).Truncate(time.Second), text))
 	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 1 {
 		line = line[:min(len(line), width-1)]

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 type recoveryJSON struct {
@@ -39,7 +40,7 @@ Applying cannot be undone. It writes off every node that is down, so first start
 that the others are stopped and not only cut off. If it is interrupted, run it again.`,
 		Example: `  shardctl recover
   shardctl recover --apply`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 	}
 	run := func([]string) error {
 		return a.job(func(ctx context.Context, db *client.Client) error { return a.recover(ctx, db.Admin(), apply) })

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 func revisionCommand(a *app) *cobra.Command {
@@ -18,7 +19,7 @@ func revisionCommand(a *app) *cobra.Command {
 Given a range, it asks only that range's shards, and speaks only for them.`,
 		Example: `  r=$(shardctl revision --prefix users/)
   shardctl scan --prefix users/ --at $r && shardctl watch --prefix users/ --after $r`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
 			keys, err := bounds.keyRange(a.out.notation)
 			if err != nil {

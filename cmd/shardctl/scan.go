@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 // rowsPerUpdate keeps the cost of showing progress out of a fast scan.
@@ -41,7 +42,7 @@ group. That row's key ends with the delimiter, and it has (group) for a value, o
   shardctl scan --prefix photos/ --delimiter /
   shardctl scan --limit 100 --after users/ada --at 1798761600000123
   shardctl scan --json > export.jsonl`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
 			keys, err := f.keyRange(a.out.notation)
 			if err != nil {

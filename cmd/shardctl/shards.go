@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -48,7 +49,7 @@ LOAD is calls a second, and HOTTEST the key that gets the most of them, if one s
 If some keys are on no live node, it names them and exits 1.`,
 		Example: `  shardctl shards
   shardctl shards --system --json`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
 			return a.call(func(ctx context.Context, db *client.Client) error {
 				ask := db.Admin().Shards
@@ -88,7 +89,7 @@ func locateCommand(a *app) *cobra.Command {
 		Use:     "locate KEY",
 		Short:   "Show the shard that holds a key, or would hold it",
 		Example: "  shardctl locate users/alice",
-		Args:    operands(1, 1),
+		Args:    cli.Operands(1, 1),
 		RunE: a.reading(func(args []string) error {
 			key, err := a.out.parseKey(args[0])
 			if err != nil {

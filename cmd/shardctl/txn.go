@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -42,7 +43,7 @@ For bytes that are not UTF-8, write key_base64, value_base64, put_base64 and so 
 It prints the revision, then a line for each get and add: the key and, unless it is absent, a tab and its value.`,
 		Example: `  echo '{"if":[{"key":"a","revision":0}],"then":[{"put":"a","value":"1"}],"else":[{"get":"a"}]}' | shardctl txn
   shardctl txn --json < transfer.json`,
-		Args: operands(0, 0),
+		Args: cli.Operands(0, 0),
 		RunE: a.changing(func([]string) error {
 			input, err := a.readInput("the transaction", maxTxnInput)
 			if err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 )
 
 // lastWords is how long a watch that was told to end waits for a reader to take the lines that it has begun.
@@ -34,7 +35,7 @@ while nothing changes. Its revision is safe for --after. A change's is not, sinc
 		Example: `  shardctl watch config/flags
   shardctl watch --prefix users/ --json
   shardctl watch --prefix "" --after 1798761600000123`,
-		Args: operands(0, 1),
+		Args: cli.Operands(0, 1),
 	}
 	bounds.add(cmd)
 	addRevision(cmd, "after", "begin with the changes after this `revision` (default from now)", func(revision int64) { after = revision })

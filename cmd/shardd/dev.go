@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/internal/devcluster"
 	"github.com/shardd/shardd/server"
 )
@@ -35,7 +36,7 @@ func newDev() *cobra.Command {
 Its data is kept for the next run. Shards have three replicas, or one if there are fewer than three nodes.`,
 		Example: `  shardd dev
   shardd dev --nodes 5 --port 8400 --data scratch`,
-		Args:    cobra.NoArgs,
+		Args:    cli.Operands(0, 0),
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cfg.Nodes < 1 || cfg.Nodes > maxDevNodes {

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shardd/shardd/internal/version"
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/server"
 )
 
@@ -60,6 +60,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitRefused
 	case errors.As(err, &failure{}):
 		return exitFailed
+	case cmd == root:
+		fmt.Fprintln(stderr, "Run 'shardd --help' for usage. To work with a running cluster, use shardctl.")
+		return exitRefused
 	default:
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitRefused
@@ -67,7 +70,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 func newRoot() *cobra.Command {
-	root := &cobra.Command{
+	root := cli.Root(&cobra.Command{
 		Use:   "shardd",
 		Short: "A sharded, replicated key-value store",
 		Long: `shardd is a sharded, replicated key-value store. Use shardctl to work with a running cluster.
@@ -75,38 +78,27 @@ func newRoot() *cobra.Command {
 Every flag is also an environment variable: --data is SHARDD_DATA, --log-level is SHARDD_LOG_LEVEL. The flag wins.`,
 		Example: `  shardd dev                  # a whole cluster on this machine
   shardd start --data data    # one node`,
-		Version:       version.String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	root.SetVersionTemplate("shardd {{.Version}}\n")
+	}, "  shardd help start")
 	root.AddCommand(newDev(), newStart(), &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version",
 		Example: "  shardd version",
-		Args:    cobra.NoArgs,
+		Args:    cli.Operands(0, 0),
 		Run:     func(cmd *cobra.Command, _ []string) { cmd.Println("shardd", root.Version) },
 	})
-	addBuiltIns(root)
+	addCompletion(root)
 	return root
 }
 
-// addBuiltIns adds cobra's own commands early, to give them examples.
-func addBuiltIns(root *cobra.Command) {
-	root.InitDefaultHelpCmd()
+// addCompletion adds cobra's own command early, to give it examples.
+func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
-	for _, cmd := range root.Commands() {
-		switch cmd.Name() {
-		case "help":
-			cmd.Example = "  shardd help start"
-		case "completion":
-			cmd.Example = "  source <(shardd completion bash)"
-			// A command that cannot run has no arguments checked, and would exit 0 for an unknown shell.
-			cmd.RunE = func(*cobra.Command, []string) error { return errors.New("name a shell: bash, zsh, fish or powershell") }
-			for _, shell := range cmd.Commands() {
-				shell.Example = fmt.Sprintf("  %s > shardd.%s", shell.CommandPath(), shell.Name())
-			}
-		}
+	cmd, _, _ := root.Find([]string{"completion"})
+	cmd.Example = "  source <(shardd completion bash)"
+	// A command that cannot run has no arguments checked, and would exit 0 for an unknown shell.
+	cmd.RunE = func(*cobra.Command, []string) error { return errors.New("name a shell: bash, zsh, fish or powershell") }
+	for _, shell := range cmd.Commands() {
+		shell.Example = fmt.Sprintf("  %s > shardd.%s", shell.CommandPath(), shell.Name())
 	}
 }
 
@@ -116,7 +108,7 @@ func readEnvironment(cmd *cobra.Command, _ []string) (err error) {
 		name := "SHARDD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
 			if err = cmd.Flags().Set(flag.Name, value); err != nil {
-				err = fmt.Errorf("%s: %w", name, err)
+				err = fmt.Errorf("%s: %w", name, cli.ExplainFlag(err))
 			}
 		}
 	})

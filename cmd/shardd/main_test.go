@@ -49,8 +49,10 @@ func TestExitCodesAndAdvice(t *testing.T) {
 }
 
 func TestEveryCommandHasAnExample(t *testing.T) {
-	for commands := []*cobra.Command{newRoot()}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
-		if cmd := commands[0]; !strings.Contains(cmd.Example, cmd.CommandPath()) {
+	root := newRoot()
+	root.InitDefaultHelpCmd()
+	for commands := []*cobra.Command{root}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
+		if cmd := commands[0]; !strings.Contains(cmd.UsageString(), "Examples:\n"+cmd.Example) || !strings.Contains(cmd.Example, cmd.CommandPath()) {
 			t.Errorf("%s has no example of itself", cmd.CommandPath())
 		}
 	}

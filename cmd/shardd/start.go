@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"github.com/shardd/shardd/internal/cli"
 	"github.com/shardd/shardd/server"
 )
 
@@ -33,7 +34,7 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 
   # One of several machines, with the directory node from 'shardctl certs create':
   shardd start --data /var/lib/shardd --listen :7400 --advertise db1:7400 --join db1:7400,db2:7400,db3:7400 --certs /etc/shardd/node`,
-		Args:    cobra.NoArgs,
+		Args:    cli.Operands(0, 0),
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg.Logger = newLogger(cmd.ErrOrStderr(), level.AtomicLevel)

@@ -17,6 +17,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -120,7 +121,7 @@ func (m *Manifest) encode() ([]byte, error) {
 func readManifest(dir string) (*Manifest, error) {
 	path := filepath.Join(dir, manifestName)
 	encoded, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, noManifest(dir)
 	}
 	if err != nil {
@@ -147,10 +148,12 @@ func readManifest(dir string) (*Manifest, error) {
 }
 
 func noManifest(dir string) error {
-	if _, err := os.Stat(dir); err != nil {
+	switch info, err := os.Stat(dir); {
+	case err != nil:
 		return fmt.Errorf("there is no directory %s", dir)
-	}
-	if holdsData(dir) {
+	case !info.IsDir():
+		return fmt.Errorf("%s is a file, and a backup is a directory; for the output of scan --json, use shardctl import", dir)
+	case holdsData(dir):
 		return fmt.Errorf("%s has no %s, so the backup was interrupted, is still running, or was copied in part", dir, manifestName)
 	}
 	return fmt.Errorf("%s holds no backup: it has no %s", dir, manifestName)

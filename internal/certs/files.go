@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -41,7 +42,7 @@ func readFiles(dir string) (f files, err error) {
 		return text
 	}
 	f = files{ca: read(caFile), cert: read(certFile), key: read(keyFile)}
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		err = fmt.Errorf("%w; a directory of certificates holds %s, %s and %s, like DIR/node and DIR/root after `shardctl certs create DIR`",
 			err, caFile, certFile, keyFile)
 	}
