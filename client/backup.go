@@ -78,7 +78,7 @@ func (a *Admin) backUp(ctx context.Context, w *backup.Writer, t *tracker) (*back
 		return nil, err
 	}
 	t.enter(StageSyncing)
-	return m, onDisk(w.Commit(m))
+	return m, diskError(w.Commit(m))
 }
 
 // checkNotRestoring does not wait for a system shard that is down, since that is when a backup is needed most.
@@ -94,7 +94,7 @@ func (a *Admin) checkNotRestoring(ctx context.Context) error {
 	return err
 }
 
-func onDisk(err error) error {
+func diskError(err error) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
@@ -142,7 +142,7 @@ func (a *Admin) copyParts(ctx context.Context, w *backup.Writer, m *backup.Manif
 	files := min(backupReaders, len(m.Parts))
 	for range files - 1 {
 		if err := w.AddFile(); err != nil {
-			return onDisk(err)
+			return diskError(err)
 		}
 	}
 	var taken atomic.Int64
@@ -154,7 +154,7 @@ func (a *Admin) copyParts(ctx context.Context, w *backup.Writer, m *backup.Manif
 				add := w.Part(m, part, file)
 				err = a.conn.Dump(ctx, m.Range(part), m.Revision, func(rows meta.Rows) error {
 					t.count(rows)
-					return onDisk(add(rows))
+					return diskError(add(rows))
 				})
 			}
 			return err

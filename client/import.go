@@ -46,7 +46,7 @@ func (a *Admin) Import(ctx context.Context, rows iter.Seq2[KV, error], report fu
 		return imported, fmt.Errorf("import: %w; nothing was imported", err)
 	}
 	count := humanize.Comma(imported) + " " + english.PluralWord(int(imported), "key was", "keys were")
-	return imported, fmt.Errorf("import: %w", unfinished(err, count+" imported, and it is safe to import the whole input again"))
+	return imported, fmt.Errorf("import: %w", errInPart(err, count+" imported, and it is safe to import the whole input again"))
 }
 
 type batchOrError struct {

@@ -64,8 +64,8 @@ func (t *tracker) count(rows meta.Rows) {
 	t.update(func() { t.Keys += keys })
 }
 
-// unfinished is the error of a job that has changed something.
-func unfinished(err error, advice string) error {
+// errInPart is the error of a job that has changed something.
+func errInPart(err error, advice string) error {
 	if errors.Is(err, ErrUnknownOutcome) {
 		return partial{fmt.Errorf("%w; %s", err, advice)}
 	}

@@ -39,7 +39,7 @@ func Delimiter(delimiter string) ReadOption { return ReadOption{delimiter: delim
 // After makes a scan resume past a row that an earlier one gave: past that key, or past that whole group.
 func After(key string) ReadOption { return ReadOption{after: key} }
 
-func merged(opts []ReadOption) (all ReadOption) {
+func mergeOptions(opts []ReadOption) (all ReadOption) {
 	for _, o := range opts {
 		all = ReadOption{
 			at: cmp.Or(o.at, all.at), limit: cmp.Or(o.limit, all.limit), reverse: o.reverse || all.reverse, keysOnly: o.keysOnly || all.keysOnly,
@@ -50,7 +50,7 @@ func merged(opts []ReadOption) (all ReadOption) {
 }
 
 func revisionIn(opts []ReadOption) (meta.Revision, error) {
-	o := merged(opts)
+	o := mergeOptions(opts)
 	if o != (ReadOption{at: o.at}) {
 		return 0, fmt.Errorf("get: %w: Limit, Reverse, KeysOnly, Delimiter and After apply only to Scan", ErrInvalid)
 	}
@@ -58,7 +58,7 @@ func revisionIn(opts []ReadOption) (meta.Revision, error) {
 }
 
 func queryOf(r Range, opts []ReadOption) (conn.Query, error) {
-	o := merged(opts)
+	o := mergeOptions(opts)
 	query := conn.Query{Range: meta.Range(r), Revision: o.at, Limit: o.limit, Reverse: o.reverse, KeysOnly: o.keysOnly}
 	return conn.Listing(query, o.delimiter, o.after)
 }

@@ -40,7 +40,7 @@ func (a *Admin) Restore(ctx context.Context, dir string, report func(Progress)) 
 		return Restored{}, fmt.Errorf("restore: %w", err)
 	}
 	if err := r.run(ctx); err != nil {
-		return Restored{}, fmt.Errorf("restore: %w", unfinished(err, "the cluster is restored in part, and the same restore can be run again"))
+		return Restored{}, fmt.Errorf("restore: %w", errInPart(err, "the cluster is restored in part, and the same restore can be run again"))
 	}
 	return Restored{Backup: backupOf(source.Manifest), Revision: int64(r.sealed), Notes: r.notes}, nil
 }
@@ -61,7 +61,7 @@ func (a *Admin) AbandonRestore(ctx context.Context) (abandoned bool, err error) 
 		err = a.conn.MarkRestore(ctx, &api.RestoreMark{Run: rand.Text(), Revision: last.Revision})
 	}
 	if err != nil {
-		return false, fmt.Errorf("abandon the restore: %w", unfinished(err, "no key was changed, and it is safe to repeat"))
+		return false, fmt.Errorf("abandon the restore: %w", errInPart(err, "no key was changed, and it is safe to repeat"))
 	}
 	return true, nil
 }

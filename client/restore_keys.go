@@ -26,7 +26,7 @@ func (r *restore) loadPermanent(ctx context.Context) error {
 	loaders.Go(func() (err error) {
 		for part, bounded := 0, 0; part < len(r.source.Parts) && err == nil; part++ {
 			if part == bounded {
-				bounded, err = r.bound(ctx, part)
+				bounded, err = r.makeBoundaries(ctx, part)
 			}
 			if p := r.source.Parts[part]; p.Keys > p.Expiring && err == nil {
 				loaders.Go(func() error { return r.loadPart(ctx, part, false) })
@@ -48,8 +48,8 @@ func (r *restore) loadExpiring(ctx context.Context) error {
 	return loaders.Wait()
 }
 
-// bound makes the boundaries at the ends of some parts from this one on, and gives the first part that it has left.
-func (r *restore) bound(ctx context.Context, from int) (next int, err error) {
+// makeBoundaries makes those at the ends of some parts from this one on, and gives the first part that it has left.
+func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err error) {
 	var loose, pinned []string
 	var size int64
 	parts := r.source.Parts
@@ -80,7 +80,7 @@ func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
 				return fmt.Errorf("%w: the backup has changed since it was verified: %w", ErrInvalid, err)
 			}
 			r.tracker.step()
-			return r.conn.Load(ctx, sift(rows, r.source.Parts[part], expiring), r.sealed, r.tracker.count)
+			return r.conn.Load(ctx, rowsToLoad(rows, r.source.Parts[part], expiring), r.sealed, r.tracker.count)
 		})
 		if ctx.Err() != nil {
 			loads.Go(func() error { return fmt.Errorf("%w: stopped (%w)", ErrUnavailable, ctx.Err()) })
@@ -90,7 +90,7 @@ func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
 	return loads.Wait()
 }
 
-func sift(rows meta.Rows, part backup.Part, expiring bool) (kept meta.Rows) {
+func rowsToLoad(rows meta.Rows, part backup.Part, expiring bool) (kept meta.Rows) {
 	if part.Expiring == 0 || part.Expiring == part.Keys {
 		return rows
 	}

@@ -91,7 +91,7 @@ func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*ap
 	}
 	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.draft.replaces))
 	if err != nil {
-		return nil, tx.noting(err)
+		return nil, tx.noteError(err)
 	}
 	rows := make([]*api.KeyValue, len(keys))
 	for i, key := range keys {
@@ -107,8 +107,8 @@ func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*ap
 	return rows, nil
 }
 
-// noting gives a read's error for the function. It remembers if the snapshot was lost, whatever the function makes of that.
-func (tx *Tx) noting(err error) error {
+// noteError gives a read's error for the function. It remembers if the snapshot was lost, whatever the function makes of that.
+func (tx *Tx) noteError(err error) error {
 	tx.compacted = tx.compacted || errors.Is(err, ErrCompacted)
 	if errors.Is(err, router.ErrStale) {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)

@@ -139,13 +139,13 @@ func withKeys(rows iter.Seq2[*api.KeyValue, error], keys []string, reverse bool)
 func (tx *Tx) stored(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyValue, error] {
 	return func(yield func(*api.KeyValue, error) bool) {
 		if err := tx.conn.Cover(ctx, tx.snapshot, query.Range); err != nil {
-			yield(nil, tx.noting(err))
+			yield(nil, tx.noteError(err))
 			return
 		}
 		query.Revision = tx.snapshot.Revision()
 		for page, err := range tx.conn.Scan(ctx, query) {
 			if err != nil {
-				yield(nil, tx.noting(err))
+				yield(nil, tx.noteError(err))
 				return
 			}
 			for _, row := range page.Rows {

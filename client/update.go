@@ -127,5 +127,5 @@ func (tx *Tx) checkConditions(ctx context.Context) error {
 			return err
 		}
 	}
-	return tx.noting(err)
+	return tx.noteError(err)
 }

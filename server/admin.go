@@ -18,6 +18,7 @@ import (
 	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/settings"
+	"github.com/shardd/shardd/internal/space"
 	"github.com/shardd/shardd/internal/survey"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -28,7 +29,7 @@ const refreshTimeout = time.Second
 // admin implements api.AdminServer.
 type admin struct {
 	api.UnimplementedAdminServer
-	standing
+	readiness
 	pool     *peer.Pool
 	surveyor *survey.Surveyor
 }
@@ -119,4 +120,11 @@ func (a *admin) update(ctx context.Context, edit record.Edit) error {
 		code = codes.Unknown
 	}
 	return status.Errorf(code, "that needs the system shard: %s", conn.Reason(errors.Unwrap(err)))
+}
+
+func (a *admin) Compact(_ *api.CompactRequest, stream api.Admin_CompactServer) error {
+	if _, err := a.conn(); err != nil {
+		return err
+	}
+	return space.CompactAll(stream.Context(), a.book.View().Members, a.pool, stream.Send)
 }

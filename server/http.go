@@ -6,16 +6,21 @@ import (
 	"net/http"
 	"net/http/pprof"
 
+	"google.golang.org/grpc/status"
+
 	"github.com/shardd/shardd/internal/access"
+	"github.com/shardd/shardd/internal/metrics"
+	"github.com/shardd/shardd/internal/statuspage"
+	"github.com/shardd/shardd/internal/survey"
 )
 
-func (s standing) routes(watching monitors, gate *access.Gate) http.Handler {
+func (s readiness) routes(m monitors, gate *access.Gate) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(s.healthy))
 	mux.Handle("GET /readyz", probe(s.ready))
-	mux.Handle("GET /metrics", watching.metrics)
-	mux.Handle("GET /{$}", gate.AdminsOnly(watching.page))
-	mux.Handle("GET /status/", gate.AdminsOnly(watching.page))
+	mux.Handle("GET /metrics", m.metrics)
+	mux.Handle("GET /{$}", gate.AdminsOnly(m.page))
+	mux.Handle("GET /status/", gate.AdminsOnly(m.page))
 	mux.Handle("/debug/pprof/", gate.AdminsOnly(http.HandlerFunc(pprof.Index)))
 	mux.Handle("/debug/pprof/profile", gate.AdminsOnly(http.HandlerFunc(pprof.Profile)))
 	mux.Handle("/debug/pprof/symbol", gate.AdminsOnly(http.HandlerFunc(pprof.Symbol)))
@@ -30,5 +35,30 @@ func probe(check func(context.Context) error) http.HandlerFunc {
 			return
 		}
 		fmt.Fprintln(w, "ok")
+	}
+}
+
+// monitors is what shows people and Prometheus how the cluster does.
+type monitors struct {
+	metrics, page http.Handler
+	recorder      *metrics.Recorder
+}
+
+func (s *Server) startMonitors(ctx context.Context, self readiness, surveyor *survey.Surveyor) monitors {
+	recorder := metrics.NewRecorder(s.exchange.Requests)
+	s.running.Go(func() { recorder.Run(ctx) })
+	return monitors{
+		recorder: recorder,
+		metrics: metrics.Handler(ctx, metrics.Sources{
+			Requests: s.exchange.Requests, Work: s.work, Book: s.book, Pool: s.pool, Inbox: s.inbox, Engine: s.gauge, Certs: s.certs,
+			Disk: s.engine.MeasureDisk,
+		}),
+		page: statuspage.Handler(ctx, statuspage.Config{
+			Book: s.book, Pool: s.pool, Chart: surveyor.Chart,
+			Waiting: func() string {
+				_, err := self.conn()
+				return status.Convert(err).Message()
+			},
+		}),
 	}
 }

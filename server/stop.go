@@ -61,7 +61,7 @@ func (s *Server) Err() error {
 func (s *Server) supervise() {
 	defer close(s.done)
 	<-s.stopping.Done()
-	s.checks.Shutdown()
+	s.grpcHealth.Shutdown()
 	switch reason := context.Cause(s.stopping); {
 	case errors.Is(reason, errClosedTogether):
 	case errors.Is(reason, errClosed):
@@ -118,8 +118,8 @@ func (s *Server) shutDown() error {
 	if own := s.bootstrap.Conn(); own != nil {
 		_ = own.Close()
 	}
-	if s.courier != nil {
-		_ = s.courier.Close()
+	if s.errands != nil {
+		_ = s.errands.Close()
 	}
 	s.transport.Wait()
 	s.pool.Close()

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"os"
 	"os/signal"
@@ -79,21 +78,6 @@ func within[T any](ctx context.Context, limit time.Duration, call func(context.C
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return call(ctx)
-}
-
-var errStalled = errors.New("no progress")
-
-// watched ends a long job that goes for --timeout without progress. The job resets the timer whenever it makes some.
-func (a *app) watched(ctx context.Context, work func(ctx context.Context, stall *time.Timer) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stall := time.AfterFunc(a.timeout, func() { cancel(errStalled) })
-	defer stall.Stop()
-	err := work(ctx, stall)
-	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
-		return stalled{err, a.timeout}
-	}
-	return err
 }
 
 func parseEndpoints(list string) ([]string, error) {

@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // forPeople makes a message fit for standard error.
@@ -31,23 +29,13 @@ func withoutContexts(message, cancelled string) string {
 	})
 }
 
-// stalled is the error of a job that was cancelled for making no progress.
-type stalled struct {
-	error
-	limit time.Duration
-}
-
-func (s stalled) Error() string {
-	return withoutContexts(s.error.Error(), fmt.Sprintf("no progress for %v, the --timeout", s.limit))
-}
-
-func (s stalled) Unwrap() error { return s.error }
+func unprintable(r rune) bool { return !strconv.IsPrint(r) }
 
 // escapeControls makes a message safe for a terminal, whatever bytes it quotes. Its lines and tabs stay.
 func escapeControls(message string) string {
 	var escaped strings.Builder
 	for _, r := range message {
-		if !strconv.IsPrint(r) && r != '\n' && r != '\t' {
+		if unprintable(r) && r != '\n' && r != '\t' {
 			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {
 			escaped.WriteRune(r)

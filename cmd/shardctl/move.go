@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/cli"
-	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -70,17 +68,6 @@ func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardI
 	}
 	return a.out.result(moveJSON{Shard: shard, From: from.String(), To: to.String()},
 		fmt.Sprintf("ok, shard %d moved from %v to %v", shard, from, to))
-}
-
-// resetWhileLed lets a change take any time while the shards that it concerns have leaders to drive it.
-func (a *app) resetWhileLed(ctx context.Context, stall *time.Timer, ask func(context.Context) ([]client.Shard, error), concerns func(client.Shard) bool) {
-	for flow.Sleep(ctx, a.timeout/4) {
-		shards, _ := ask(ctx) // no answer is no sign of a leader
-		shards = slices.DeleteFunc(shards, func(s client.Shard) bool { return !concerns(s) })
-		if len(shards) > 0 && !slices.ContainsFunc(shards, func(s client.Shard) bool { return s.Leader == 0 }) {
-			stall.Reset(a.timeout)
-		}
-	}
 }
 
 func transferCommand(a *app) *cobra.Command {

@@ -2,13 +2,16 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf8"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
 
 	"github.com/shardd/shardd/client"
@@ -87,3 +90,9 @@ func idStrings(ids []client.NodeID) []string {
 }
 
 func joinIDs(ids []client.NodeID) string { return strings.Join(idStrings(ids), ",") }
+
+func textCell(text string) string { return asText.show(cmp.Or(text, "-")) }
+
+func sizeCell(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func loadCell(calls int) string { return strconv.Itoa(calls) + "/s" }

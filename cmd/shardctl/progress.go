@@ -7,7 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
+
+	"github.com/shardd/shardd/client"
 )
 
 const (
@@ -98,4 +101,11 @@ func (p *progress) line() string {
 		line = line[:min(len(line), width-1)]
 	}
 	return string(line)
+}
+
+func describeProgress(p client.Progress) string {
+	if p.Total > 0 {
+		return fmt.Sprintf("%s of %s; %s", humanize.Comma(p.Keys), countKeys(p.Total), p.Stage)
+	}
+	return fmt.Sprintf("%s; %s", countKeys(p.Keys), p.Stage)
 }

@@ -2,15 +2,15 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize/english"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -19,13 +19,12 @@ import (
 // unnoticed: a field that is repeated, null or in the wrong case, and text that is not Unicode.
 type strictJSON struct {
 	input   []byte
-	decoder *json.Decoder
+	decoder *jsontext.Decoder
 }
 
 func newStrictJSON(input []byte) *strictJSON {
-	decoder := json.NewDecoder(bytes.NewReader(input))
-	decoder.UseNumber()
-	return &strictJSON{input: input, decoder: decoder}
+	// A repeated name is left to object, which can say where it is.
+	return &strictJSON{input: input, decoder: jsontext.NewDecoder(bytes.NewReader(input), jsontext.AllowDuplicateNames(true))}
 }
 
 // place is where a value is in the document, such as then[2].value. The whole document's is empty.
@@ -47,10 +46,10 @@ func (p place) errorf(format string, args ...any) error {
 
 // object calls read for each field, which must be one of the known, and come once.
 func (s *strictJSON) object(at place, known []string, read func(name string, at place) error) error {
-	if err := s.open(at, '{'); err != nil {
+	if _, err := s.token(at, '{'); err != nil {
 		return err
 	}
-	for seen := []string(nil); s.decoder.More(); {
+	for seen := []string(nil); s.decoder.PeekKind() != '}'; {
 		name, err := s.text(at)
 		switch {
 		case err != nil:
@@ -65,70 +64,32 @@ func (s *strictJSON) object(at place, known []string, read func(name string, at 
 			return err
 		}
 	}
-	_, err := s.token(at)
+	_, err := s.token(at, '}')
 	return err
 }
 
 // list calls read for each item.
 func (s *strictJSON) list(at place, read func(at place) error) error {
-	if err := s.open(at, '['); err != nil {
+	if _, err := s.token(at, '['); err != nil {
 		return err
 	}
-	for i := 0; s.decoder.More(); i++ {
+	for i := 0; s.decoder.PeekKind() != ']'; i++ {
 		if err := read(at + place("["+strconv.Itoa(i)+"]")); err != nil {
 			return err
 		}
 	}
-	_, err := s.token(at)
+	_, err := s.token(at, ']')
 	return err
 }
 
-func (s *strictJSON) open(at place, bracket json.Delim) error {
-	token, err := s.token(at)
-	if err == nil && token != bracket {
-		return at.errorf("it must be %s, not %s", kindOf(bracket), kindOf(token))
-	}
-	return err
-}
-
-func (s *strictJSON) text(at place) (string, error) {
-	start := s.decoder.InputOffset()
-	token, err := s.token(at)
-	text, ok := token.(string)
-	switch {
-	case err != nil:
-		return "", err
-	case !ok:
-		return "", at.errorf("it must be a string, not %s", kindOf(token))
-	case mended(text, s.input[start:s.decoder.InputOffset()]):
-		return "", at.errorf("the text is not valid UTF-8; give other bytes in a _base64 field")
-	}
-	return text, nil
-}
-
-var escapedReplacement = regexp.MustCompile(`\\u(?i:fffd)`)
-
-// mended reports whether the decoder put U+FFFD in the place of a stray byte, or of half a surrogate pair.
-func mended(text string, source []byte) bool {
-	const replacement = "\ufffd"
-	found := strings.Count(text, replacement)
-	if found == 0 {
-		return false
-	}
-	source = bytes.ReplaceAll(source, []byte(`\\`), []byte(" "))
-	return found > bytes.Count(source, []byte(replacement))+len(escapedReplacement.FindAllIndex(source, found))
-}
+func (s *strictJSON) text(at place) (string, error) { return s.token(at, '"') }
 
 func (s *strictJSON) integer(at place) (int64, error) {
-	token, err := s.token(at)
+	number, err := s.token(at, '0')
 	if err != nil {
 		return 0, err
 	}
-	number, ok := token.(json.Number)
-	if !ok {
-		return 0, at.errorf("it must be a number, not %s", kindOf(token))
-	}
-	n, err := number.Int64()
+	n, err := strconv.ParseInt(number, 10, 64)
 	if err != nil {
 		return 0, at.errorf("it must be a whole number that fits in 64 bits, not %.40s", number)
 	}
@@ -143,34 +104,23 @@ func (s *strictJSON) end() error {
 	return nil
 }
 
-func (s *strictJSON) token(at place) (json.Token, error) {
-	token, err := s.decoder.Token()
-	if err == nil {
-		return token, nil
-	}
-	// The decoder's own offsets leave out what it read as tokens.
-	syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(s.input, new(json.RawMessage)))
-	if !ok {
-		return nil, at.errorf("malformed JSON: %w", err)
-	}
-	line := 1 + bytes.Count(s.input[:max(syntax.Offset-1, 0)], []byte("\n"))
-	return nil, at.errorf("malformed JSON on line %d: %w", line, syntax)
-}
+var kindNames = map[jsontext.Kind]string{'{': "an object", '[': "a list", '"': "a string", '0': "a number", 't': "true", 'f': "false", 'n': "null"}
 
-func kindOf(token json.Token) string {
-	switch token := token.(type) {
-	case json.Delim:
-		if token == '{' {
-			return "an object"
-		}
-		return "a list"
-	case string:
-		return "a string"
-	case json.Number:
-		return "a number"
-	case bool:
-		return strconv.FormatBool(token)
-	default:
-		return "null"
+// token gives the text of the next one, which must be of a kind.
+func (s *strictJSON) token(at place, want jsontext.Kind) (string, error) {
+	token, err := s.decoder.ReadToken()
+	line := func(offset int64) int {
+		return 1 + bytes.Count(s.input[:min(offset, int64(len(s.input)))], []byte("\n"))
 	}
+	switch syntax, malformed := errors.AsType[*jsontext.SyntacticError](err); {
+	case malformed && want == '"' && !utf8.Valid(s.input):
+		return "", at.errorf("malformed JSON on line %d: %w; bytes that are not UTF-8 go in a _base64 field", line(syntax.ByteOffset), syntax.Err)
+	case malformed:
+		return "", at.errorf("malformed JSON on line %d: %w", line(syntax.ByteOffset), syntax.Err)
+	case err != nil:
+		return "", at.errorf("malformed JSON: %w", err)
+	case token.Kind() != want:
+		return "", at.errorf("it must be %s, not %s", kindNames[want], kindNames[token.Kind()])
+	}
+	return token.String(), nil
 }

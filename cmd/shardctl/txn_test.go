@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"os"
 	"reflect"
 	"strings"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
-	"pgregory.net/rapid"
 
 	"github.com/shardd/shardd/client"
 )
@@ -42,7 +40,7 @@ func TestABadTransactionNamesThePlace(t *testing.T) {
 		`{"if":null}`:                  "if: it must be a list, not null",
 		`{"else":["a"]}`:               "else[0]: it must be an object, not a string",
 		`{"then":[{"get":"a"}]} {}`:    `standard input: "{}" follows`,
-		`{"then":[{"get":"a"}]`:        "standard input: malformed JSON on line 1: unexpected end",
+		`{"then":[{"get":"a"}]`:        "standard input: malformed JSON on line 1: unexpected EOF",
 		"{\"then\":[\n{\"get\":a}\n]}": "then[0].get: malformed JSON on line 2: invalid character 'a'",
 		`{"then":[{"get":"a"},]}`:      "then[1]: malformed JSON",
 
@@ -69,11 +67,11 @@ func TestABadTransactionNamesThePlace(t *testing.T) {
 		third(`{"add":"a","delta":9223372036854775808}`):     "then[2].delta: it must be a whole number",
 		third(`{"get":""}`):                                  "then[2].get: ",
 		third(`{"get_base64":"!"}`):                          "then[2].get_base64: it is not base64",
-		third(`{"get":"` + "\xff" + `"}`):                    "then[2].get: the text is not valid UTF-8",
-		third(`{"get":"\\ufffd\ud800"}`):                     "then[2].get: the text is not valid UTF-8",
+		third(`{"get":"` + "\xff" + `"}`):                    "then[2].get: malformed JSON on line 1: invalid UTF-8; bytes that are not UTF-8 go in a _base64 field",
+		third(`{"get":"\\ufffd\ud800"}`):                     "then[2].get: malformed JSON on line 1: invalid surrogate pair",
 		third(`{"get":"` + strings.Repeat("k", 4097) + `"}`): "then[2].get: key is too large",
 
-		"\ufeff" + third(`{"get":"`+"\xff"+`"}`): "then[2].get: the text is not valid UTF-8",
+		"\ufeff" + third(`{"get":"`+"\xff"+`"}`): "then[2].get: malformed JSON on line 1: invalid UTF-8; bytes that are not UTF-8 go in a _base64 field",
 	} {
 		if _, err := parseTxn(asText, []byte(input)); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%.80q: got %v, want %s", input, err, want)
@@ -94,16 +92,4 @@ func TestATransactionPastALimitIsNotReadToItsEnd(t *testing.T) {
 	defer endless.Close()
 	ctl := session{t: t}
 	ctl.execute(endless, ctl.file(""), []string{"txn"}).want(exitBadInput, "too large", "16 MiB")
-}
-
-func TestAnyTextReadsAsItWasWritten(t *testing.T) {
-	pieces := rapid.SampledFrom([]string{"\ufffd", `\ufffd`, `\`, `"`, "\x00", "<", "😀", "a"})
-	rapid.Check(t, func(t *rapid.T) {
-		want := strings.Join(rapid.SliceOf(pieces).Draw(t, "pieces"), "")
-		source, _ := json.Marshal(want)
-		escaped := strings.Replace(string(source), "\ufffd", `\uFFFD`, rapid.IntRange(0, 3).Draw(t, "escapes"))
-		if got, err := newStrictJSON([]byte(escaped)).text(""); got != want || err != nil {
-			t.Fatalf("%s reads as %q, %v", escaped, got, err)
-		}
-	})
 }

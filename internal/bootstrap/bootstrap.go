@@ -28,15 +28,15 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// DefaultClusterName is the name of a cluster that was given none.
-const DefaultClusterName = "shardd"
+// defaultClusterName is the name of a cluster that was given none.
+const defaultClusterName = "shardd"
 
 // Identify counts a start of the store and returns its identity, which it makes if the store is new.
 // A store keeps its cluster's name once it has any part in one; an empty clusterName accepts that name.
 func Identify(st *store.Store, clusterName string) (*wire.Identity, error) {
 	identity := cmp.Or(st.Identity(), &wire.Identity{StoreId: rand.Text()})
 	if identity.ClusterId == "" && identity.Founding == nil {
-		identity.ClusterName = cmp.Or(clusterName, DefaultClusterName)
+		identity.ClusterName = cmp.Or(clusterName, defaultClusterName)
 	} else if clusterName != "" && clusterName != identity.ClusterName {
 		return nil, fmt.Errorf("it belongs to the cluster named %q, not %q; leave out --cluster, or give an empty directory",
 			identity.ClusterName, clusterName)

@@ -43,7 +43,7 @@ func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (n
 	secured := tls.Client(raw, config)
 	err := secured.HandshakeContext(ctx)
 	if err == nil {
-		return abrupt{Conn: secured, raw: raw}, Caller{}, nil
+		return rawCloser{Conn: secured, raw: raw}, Caller{}, nil
 	}
 	if errors.As(err, &tls.RecordHeaderError{}) {
 		refusal = errPlainNode
@@ -62,10 +62,10 @@ func (k *keyring) config(protocol string) *tls.Config {
 	}
 }
 
-// abrupt closes without TLS's farewell, which can wait for seconds on a frozen peer, and which HTTP/2 does not need.
-type abrupt struct {
+// rawCloser closes without TLS's farewell, which can wait for seconds on a frozen peer, and which HTTP/2 does not need.
+type rawCloser struct {
 	net.Conn
 	raw net.Conn
 }
 
-func (a abrupt) Close() error { return a.raw.Close() }
+func (a rawCloser) Close() error { return a.raw.Close() }

@@ -77,17 +77,17 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 			flow.Sleep(open, reviewEvery)
 		}
 	}()
-	return reviewed{abrupt: abrupt{Conn: conn, raw: raw}, closed: closed}, caller, nil
+	return reviewed{rawCloser: rawCloser{Conn: conn, raw: raw}, closed: closed}, caller, nil
 }
 
 type reviewed struct {
-	abrupt
+	rawCloser
 	closed context.CancelFunc
 }
 
 func (r reviewed) Close() error {
 	r.closed()
-	return r.abrupt.Close()
+	return r.rawCloser.Close()
 }
 
 // accept makes a handshake if the caller begins one, and then gives a *tls.Conn.

@@ -163,23 +163,20 @@ func (r *Recovery) gather(ctx context.Context, view *peer.View) (live []salvage.
 	return live
 }
 
-func inventory(ctx context.Context, client wire.PeerClient) (*wire.Holdings, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	timeout := time.AfterFunc(silence, cancel)
-	defer timeout.Stop()
-	stream, err := client.Inventory(ctx, &wire.Nothing{})
-	if err != nil {
-		return nil, err
+// inventory joins a node's pages, of which only the first has more than replicas and tombstones.
+func inventory(ctx context.Context, client wire.PeerClient) (whole *wire.Holdings, err error) {
+	open := func(ctx context.Context) (wire.Peer_InventoryClient, error) {
+		return client.Inventory(ctx, &wire.Nothing{})
 	}
-	whole, err := stream.Recv()
-	for err == nil {
-		var page *wire.Holdings
-		if page, err = stream.Recv(); errors.Is(err, io.EOF) {
-			return whole, nil
+	err = peer.Receive(ctx, silence, silence, open, func(page *wire.Holdings) {
+		if whole == nil {
+			whole = page
+		} else {
+			whole.Replicas, whole.Tombstones = append(whole.Replicas, page.Replicas...), append(whole.Tombstones, page.Tombstones...)
 		}
-		timeout.Reset(silence)
-		whole.Replicas, whole.Tombstones = append(whole.Replicas, page.GetReplicas()...), append(whole.Tombstones, page.GetTombstones()...)
+	})
+	if err == nil && whole == nil {
+		err = io.ErrUnexpectedEOF
 	}
-	return nil, err
+	return whole, err
 }

@@ -8,6 +8,9 @@
 // to its end. That may split or merge it, which is why each step is decided from a new look. The keys then start again
 // as Raft groups of one voter, in a generation far above any other. Placement gives them their other replicas.
 //
+// The names are those of a will. An estate is the keys that one surviving replica leaves, and its heirs are the shards
+// that start with them.
+//
 // No step depends on memory of the last, so a recovery that is cut short can simply be run again.
 package salvage
 
@@ -90,7 +93,7 @@ func (l *Look) Next() Step {
 	case len(down) > 0:
 		return Step{}
 	}
-	return Step{Orders: append(leftovers(users), l.stillborn()...)}
+	return Step{Orders: append(leftovers(users), l.neverFilled()...)}
 }
 
 // rescue has all logs finished before any keys are handed on.
@@ -144,9 +147,9 @@ func leftovers(estates []estate) (orders []Order) {
 	return orders
 }
 
-// stillborn removes the replicas that wait for the data of a shard that has ended. One that a split on its own node may
+// neverFilled removes the replicas that wait for the data of a shard that has ended. One that a split on its own node may
 // yet fill is spared.
-func (l *Look) stillborn() (orders []Order) {
+func (l *Look) neverFilled() (orders []Order) {
 	for _, n := range l.nodes {
 		parents := map[uint64]bool{}
 		for _, h := range n.Replicas {

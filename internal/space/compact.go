@@ -2,7 +2,6 @@ package space
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/loop"
-	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/store/pebbledb"
@@ -106,53 +104,4 @@ func (c *compaction) lastReport(err error) *api.Compaction {
 		report.Failure = err.Error()
 	}
 	return report
-}
-
-// CompactAll has all members compact at once. It passes on their reports, of which each member's last says how it ended.
-func CompactAll(ctx context.Context, members []*wire.Member, pool *peer.Pool, send func(*api.Compaction) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, member := range members {
-		if member.State == wire.Member_RETIRED {
-			continue
-		}
-		client := pool.Peer(peer.Target{Address: member.Address, Node: meta.NodeID(member.Id), Purpose: peer.Bulk})
-		pass := func(report *api.Compaction) {
-			mu.Lock()
-			defer mu.Unlock()
-			report.Node = member.Id
-			if err := send(report); err != nil {
-				cancel(err)
-			}
-		}
-		asking.Go(func() {
-			if follow(ctx, client, pass) != nil {
-				pass(&api.Compaction{Failure: fmt.Sprintf("it does not answer at %s; start it", member.Address)})
-			}
-		})
-	}
-	asking.Wait()
-	return context.Cause(ctx)
-}
-
-func follow(ctx context.Context, client wire.PeerClient, pass func(*api.Compaction)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	silence := time.AfterFunc(silenceLimit, cancel)
-	defer silence.Stop()
-	stream, err := client.Compact(ctx, &api.CompactRequest{})
-	for err == nil {
-		var report *api.Compaction
-		if report, err = stream.Recv(); err != nil {
-			break
-		}
-		silence.Stop()
-		if pass(report); report.Done || report.Failure != "" {
-			return nil
-		}
-		silence.Reset(silenceLimit)
-	}
-	return err
 }

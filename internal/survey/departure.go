@@ -7,8 +7,8 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// depart finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
-func depart(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
+// departureOf finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
+func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
 	known, departure := rosterOf(nodes), &api.Departure{}
 	var lost, stuck, leaderless, homeless roll
 	if len(shards) == 0 || !isSystem(shards[0]) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/placement"
 )
 
 // roster is the nodes by id.
@@ -63,4 +64,9 @@ func count(ids []meta.ReplicaID, matches func(meta.ReplicaID) bool) (n int) {
 		}
 	}
 	return n
+}
+
+// hasRoom judges a disk as placement does.
+func hasRoom(n *api.NodeStatus, bytes int64) bool {
+	return !n.Full && placement.Node{Free: n.FreeBytes - n.ReserveBytes, Capacity: n.CapacityBytes}.CanTake(bytes)
 }

@@ -4,8 +4,6 @@ package survey
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -73,7 +71,7 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 		defer s.whole.Release(1)
 	}
 	view := s.book.View()
-	nodes := presume(view.Members)
+	nodes := presumeLive(view.Members)
 	shards := collect(ctx, s.pool, nodes, request)
 	if unsettled(shards, narrow(request)) && flow.Sleep(ctx, racePause) {
 		shards = combine(shards, collect(ctx, s.pool, nodes, request), nodes)
@@ -85,7 +83,7 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 		response.Health.Problems = append(response.Health.Problems, s.restoreProblems(ctx, nodes, shards)...)
 	}
 	if request.Departing != 0 {
-		response.Departure = depart(meta.NodeID(request.Departing), nodes, shards, replicas)
+		response.Departure = departureOf(meta.NodeID(request.Departing), nodes, shards, replicas)
 	}
 	if len(request.Key) > 0 && len(shards) > 1 {
 		// Those before the last were reported by nodes that had yet to split the key off.
@@ -101,8 +99,8 @@ var memberships = map[wire.Member_State]api.NodeStatus_Membership{
 	wire.Member_LEAVING: api.NodeStatus_LEAVING, wire.Member_RETIRED: api.NodeStatus_RETIRED,
 }
 
-// presume takes every member that is not retired for live, until it has been asked.
-func presume(members []*wire.Member) []*api.NodeStatus {
+// presumeLive takes every member that is not retired for live, until it has been asked.
+func presumeLive(members []*wire.Member) []*api.NodeStatus {
 	nodes := make([]*api.NodeStatus, len(members))
 	for i, m := range members {
 		nodes[i] = &api.NodeStatus{Id: m.Id, Address: m.Address, Zone: m.Zone, Membership: memberships[m.State], Live: m.State != wire.Member_RETIRED}
@@ -135,7 +133,8 @@ func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, requ
 func ask(ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *api.SurveyRequest, take func(*api.ShardStatus)) *api.NodeStatus {
 	id, status := meta.NodeID(known.Id), &api.NodeStatus{}
 	client := pool.Peer(peer.Target{Address: known.Address, Node: id, Purpose: peer.Bulk})
-	err := readReport(ctx, client, request, func(page *wire.ReportPage) {
+	open := func(ctx context.Context) (wire.Peer_ReportClient, error) { return client.Report(ctx, request) }
+	err := peer.Receive(ctx, firstPageTimeout, pageTimeout, open, func(page *wire.ReportPage) {
 		status = cmp.Or(page.Node, status)
 		for _, shard := range page.Shards {
 			credit(status, id, shard)
@@ -148,28 +147,6 @@ func ask(ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *a
 	status.Id, status.Address, status.Zone, status.Membership = known.Id, known.Address, known.Zone, known.Membership
 	status.Live = err == nil
 	return status
-}
-
-func readReport(ctx context.Context, client wire.PeerClient, request *api.SurveyRequest, take func(*wire.ReportPage)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	timeout := time.AfterFunc(firstPageTimeout, cancel)
-	defer timeout.Stop()
-	stream, err := client.Report(ctx, request)
-	if err != nil {
-		return err
-	}
-	for {
-		page, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		timeout.Reset(pageTimeout)
-		take(page)
-	}
 }
 
 // credit counts a user's shard for a node that holds it.

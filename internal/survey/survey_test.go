@@ -227,7 +227,7 @@ func TestWhatBlocksADeparture(t *testing.T) {
 		"no majority elsewhere": {"..lAA", []*api.ShardStatus{system, shard(2, "", "", 0, voters(1, 4, 5))}, 1, "shard 2 is without a live majority"},
 		"keys on no node":       {"..L.", []*api.ShardStatus{system, shard(2, "", "m", 1, voters(1, 2, 4))}, 1, `the range ["m", "") is on no live node`},
 	} {
-		got := depart(3, nodes(test.nodes), test.shards, 3)
+		got := departureOf(3, nodes(test.nodes), test.shards, 3)
 		obstacles := strings.Join(got.Obstacles, "\n")
 		if got.Replicas != test.replicas || !strings.Contains(obstacles, test.obstacle) || (obstacles == "") != (test.obstacle == "") {
 			t.Errorf("%s: got %v, want %d replicas and %q", name, got, test.replicas, test.obstacle)

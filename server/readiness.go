@@ -27,8 +27,8 @@ const (
 	readyPause  = 50 * time.Millisecond
 )
 
-// standing answers questions about how far the node has got and whether it works.
-type standing struct {
+// readiness answers questions about how far the node has got and whether it works.
+type readiness struct {
 	bootstrap *bootstrap.Bootstrap
 	gossip    *gossip.Gossip
 	book      *peer.Book
@@ -36,7 +36,7 @@ type standing struct {
 	stopping  context.Context
 }
 
-func (s standing) phase() api.HelloResponse_Phase {
+func (s readiness) phase() api.HelloResponse_Phase {
 	// Asked first, since a node that stops joining has become a member.
 	joining := s.bootstrap.Joining() || s.gossip.Searching()
 	switch {
@@ -50,7 +50,7 @@ func (s standing) phase() api.HelloResponse_Phase {
 }
 
 // conn is the node's own connection to the cluster. The error is a gRPC status that says why there is none yet.
-func (s standing) conn() (*conn.Conn, error) {
+func (s readiness) conn() (*conn.Conn, error) {
 	if own := s.bootstrap.Conn(); own != nil {
 		return own, nil
 	}
@@ -63,7 +63,7 @@ func (s standing) conn() (*conn.Conn, error) {
 }
 
 // inspect fails if the loop or the disk does not work, and otherwise gives check's verdict.
-func (s standing) inspect(ctx context.Context, check func(*node.Node) error) error {
+func (s readiness) inspect(ctx context.Context, check func(*node.Node) error) error {
 	ctx, cancel := context.WithTimeout(ctx, loopTimeout)
 	defer cancel()
 	verdict, err := loop.Ask(ctx, s.inbox, func(n *node.Node) error {
@@ -79,7 +79,7 @@ func (s standing) inspect(ctx context.Context, check func(*node.Node) error) err
 }
 
 // healthy holds for a node that is not a member, which has nothing that could fail.
-func (s standing) healthy(ctx context.Context) error {
+func (s readiness) healthy(ctx context.Context) error {
 	if s.bootstrap.Conn() == nil {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (s standing) healthy(ctx context.Context) error {
 }
 
 // ready holds while the node waits for init too: whoever runs init may first wait for the nodes to be ready.
-func (s standing) ready(ctx context.Context) error {
+func (s readiness) ready(ctx context.Context) error {
 	// Asked in the order in which they change, so that no step of joining falls between two questions.
 	introduced := s.gossip.Introduced()
 	switch awaiting := s.bootstrap.Awaiting(); {
@@ -109,17 +109,17 @@ func (s standing) ready(ctx context.Context) error {
 }
 
 // serveWhenReady turns the gRPC health service to SERVING once the node is a member and has caught up.
-func (s standing) serveWhenReady(ctx context.Context, checks *health.Server) {
+func (s readiness) serveWhenReady(ctx context.Context, grpcHealth *health.Server) {
 	for asked := time.Now(); s.bootstrap.Conn() == nil || s.ready(ctx) != nil; asked = time.Now() {
 		// The question looks at every replica, and must not slow their catching up.
 		if !flow.Sleep(ctx, max(readyPause, min(10*time.Since(asked), time.Second))) {
 			return
 		}
 	}
-	setServing(checks, grpc_health_v1.HealthCheckResponse_SERVING)
+	setServing(grpcHealth, grpc_health_v1.HealthCheckResponse_SERVING)
 }
 
-func setServing(checks *health.Server, serving grpc_health_v1.HealthCheckResponse_ServingStatus) {
-	checks.SetServingStatus("", serving)
-	checks.SetServingStatus(api.KV_ServiceDesc.ServiceName, serving)
+func setServing(grpcHealth *health.Server, serving grpc_health_v1.HealthCheckResponse_ServingStatus) {
+	grpcHealth.SetServingStatus("", serving)
+	grpcHealth.SetServingStatus(api.KV_ServiceDesc.ServiceName, serving)
 }

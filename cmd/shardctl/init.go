@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
+)
+
+func initCommand(a *app) *cobra.Command {
+	var replicas int
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Found the cluster, once its nodes are started",
+		Long: `Found the cluster, once its nodes are started.
+It waits for as many nodes as there are replicas, and for each --join address to answer.
+Running it again changes nothing.`,
+		Example: `  shardctl init
+  shardctl init --replicas 5 --endpoints db1:7400`,
+		Args: cli.Operands(0, 0),
+		RunE: a.changing(func([]string) error {
+			if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
+				return badInput("--replicas is %d: it must be 1, 3, 5 or 7", replicas)
+			}
+			return a.job(func(ctx context.Context, db *client.Client) error {
+				shown := startProgress("initialising")
+				defer shown.finish()
+				created, err := db.Admin().Found(ctx, replicas, shown.waiting)
+				if err != nil {
+					return err
+				}
+				words := "the cluster was already initialised; nothing was changed"
+				if created {
+					words = "the cluster is initialised"
+				}
+				return a.out.result(map[string]bool{"created": created}, words)
+			})
+		}),
+	}
+	cmd.Flags().IntVar(&replicas, "replicas", 3, "copies of each shard: 1, 3, 5 or 7")
+	return cmd
+}

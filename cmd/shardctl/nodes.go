@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
+)
+
+type nodeJSON struct {
+	ID           string           `json:"id"`
+	Address      string           `json:"address"`
+	Zone         string           `json:"zone"`
+	State        client.NodeState `json:"state"`
+	Replicas     int              `json:"replicas"`
+	Leaders      int              `json:"leaders"`
+	Bytes        int64            `json:"bytes"`
+	UsedBytes    int64            `json:"used_bytes"`
+	FreeBytes    int64            `json:"free_bytes"`
+	ReserveBytes int64            `json:"reserve_bytes"`
+	Full         bool             `json:"full"`
+	Load         int              `json:"load"`
+	Version      string           `json:"version"`
+}
+
+func nodesCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "nodes",
+		Short: "List the nodes and what each holds",
+		Long: `List the nodes and what each holds.
+STATE is live, down, leaving or retired. LOAD is calls a second, on the shards that the node leads.
+LIVE is the size of its keys and values, with the versions that the history keeps. USED is what its directory takes on
+the disk, which compact may lower. FREE says "full" while the node's shards refuse new writes.`,
+		Example: `  shardctl nodes
+  shardctl nodes --json`,
+		Args: cli.Operands(0, 0),
+		RunE: a.reading(func([]string) error {
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				nodes, err := db.Admin().Nodes(ctx)
+				if err != nil {
+					return err
+				}
+				header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "LIVE", "USED", "FREE", "LOAD", "VERSION"}
+				return list(a.out, nodes, nodeObject, header, nodeCells)
+			})
+		}),
+	}
+}
+
+func nodeObject(n client.Node) nodeJSON {
+	return nodeJSON{
+		ID: n.ID.String(), Address: n.Address, Zone: n.Zone, State: n.State,
+		Replicas: n.Replicas, Leaders: n.Leaders, Load: n.Load, Version: n.Version,
+		Bytes: n.Bytes, UsedBytes: n.UsedBytes, FreeBytes: n.FreeBytes, ReserveBytes: n.ReserveBytes, Full: n.Full,
+	}
+}
+
+func nodeCells(n client.Node) []string {
+	free := sizeCell(n.FreeBytes)
+	if n.Full {
+		free += " (full)"
+	}
+	return []string{
+		n.ID.String(), textCell(n.Address), textCell(n.Zone), string(n.State),
+		strconv.Itoa(n.Replicas), strconv.Itoa(n.Leaders), sizeCell(n.Bytes), sizeCell(n.UsedBytes), free,
+		loadCell(n.Load), textCell(n.Version),
+	}
+}

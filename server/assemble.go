@@ -1,0 +1,97 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/bootstrap"
+	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/exchange"
+	"github.com/shardd/shardd/internal/gossip"
+	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/space"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/store/pebbledb"
+	"github.com/shardd/shardd/internal/transport"
+	"github.com/shardd/shardd/internal/version"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+func (s *Server) openStore() (identity *wire.Identity, err error) {
+	cfg := s.cfg
+	s.engine, err = pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger, FS: cfg.disk, Gauge: s.gauge})
+	if errors.Is(err, pebbledb.ErrRefused) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, configError{err}
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.store = store.New(s.engine, cfg.cacheBytes())
+	if identity, err = bootstrap.Identify(s.store, cfg.Cluster); err != nil {
+		return nil, errors.Join(refuse("%w %s: %w", pebbledb.ErrRefused, cfg.Data, err), s.store.Close())
+	}
+	return identity, nil
+}
+
+// assemble makes the node's parts and sets them going.
+func (s *Server) assemble(identity *wire.Identity) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cfg, log, bound := s.cfg, s.cfg.Logger, s.listeners.grpc.Addr()
+	address := cfg.advertised(bound)
+	log.Info("starting", zap.String("version", version.String()), zap.String("address", address),
+		zap.String("http", s.HTTPAddr()), zap.String("data", cfg.Data))
+
+	s.cancel, s.inbox = cancel, loop.NewInbox()
+	s.book = peer.NewBook(&wire.Card{
+		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
+		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
+	})
+	s.witness = peer.NewWitness(s.store.Sightings())
+	guard := peer.NewGuard(s.book, s.witness, log)
+	s.pool = peer.NewPool(guard, s.certs, address, bound.String())
+	s.transport = transport.New(ctx, transport.Config{
+		Book: s.book, Pool: s.pool, Guard: guard, Witness: s.witness, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log,
+	})
+	s.exchange = exchange.New(s.book, s.pool, s.inbox, cfg.exchangeBytes())
+	s.bootstrap = bootstrap.New(bootstrap.Config{
+		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,
+		Launch: func() *conn.Conn { return s.launch(ctx) },
+	})
+	s.gossip = gossip.Start(ctx, s.book, s.pool, cfg.Join, log)
+	s.running.Go(func() {
+		if s.pool.Vet(ctx); guard.Cleared(ctx) == nil {
+			s.bootstrap.Run(ctx)
+		}
+	})
+	s.running.Go(func() { s.witness.Keep(ctx, s.store.SaveSightings) })
+	s.running.Go(func() { s.stopWhenBarred(ctx, guard.Rightful()) })
+	s.serve(ctx, guard)
+}
+
+// launch runs the core, once the store is a member's.
+func (s *Server) launch(ctx context.Context) *conn.Conn {
+	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
+	home := conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.exchange.Open}
+	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
+	s.errands = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Errands: true, Open: s.exchange.OpenErrands})
+	core := loop.Open(s.store,
+		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
+		s.inbox, loop.Outlets{
+			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.errands.Run,
+			Turned: s.work.Turned, Synced: s.work.Synced,
+		})
+	s.book.Enter(id, cluster)
+	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
+	s.running.Go(func() { space.Gauge(ctx, s.engine, s.inbox) })
+	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", cluster.Id))
+	return conn.ForNode(home)
+}

@@ -1,0 +1,75 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/access"
+	"github.com/shardd/shardd/internal/bootstrap"
+	"github.com/shardd/shardd/internal/gossip"
+	"github.com/shardd/shardd/internal/metrics"
+	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/plain"
+	"github.com/shardd/shardd/internal/record"
+	"github.com/shardd/shardd/internal/recovery"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/space"
+	"github.com/shardd/shardd/internal/survey"
+	"github.com/shardd/shardd/internal/transport"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// peerService is the Peer service, each call answered by the part that it concerns.
+type peerService struct {
+	wire.UnsafePeerServer
+	*transport.Transport
+	*gossip.Tunnel
+	*bootstrap.Bootstrap
+	*survey.Reporter
+	*metrics.Recorder
+	*space.Compactor
+	record.Adopter
+	recovery.Holder
+}
+
+func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
+	self := readiness{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox, stopping: s.stopping}
+	s.plain, s.grpcHealth = plain.New(self.conn), health.NewServer()
+	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
+	gate := access.NewGate(s.book, s.certs)
+	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(), guard.ServerOptions())...)
+	api.RegisterBatchServer(s.grpc, s.exchange)
+	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
+	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
+	monitors := s.startMonitors(ctx, self, surveyor)
+	api.RegisterAdminServer(s.grpc, &admin{readiness: self, pool: s.pool, surveyor: surveyor})
+	wire.RegisterPeerServer(s.grpc, peerService{
+		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: monitors.recorder,
+		Holder:    recovery.Holder{Inbox: s.inbox},
+		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
+		Compactor: &space.Compactor{Inbox: s.inbox, Engine: s.engine},
+		Adopter:   record.Adopter{Book: s.book},
+	})
+	reflection.Register(s.grpc)
+	setServing(s.grpcHealth, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.grpcHealth)
+	s.http = &http.Server{Handler: self.routes(monitors, gate), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
+
+	s.running.Go(func() { self.serveWhenReady(ctx, s.grpcHealth) })
+	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })
+	s.running.Go(func() { s.stoppedServing(ctx, s.certs.ServeWeb(s.http, s.listeners.http)) })
+}
+
+func (s *Server) stoppedServing(ctx context.Context, err error) {
+	if ctx.Err() == nil {
+		s.cfg.Logger.Error("a port no longer accepts connections; restart the node", zap.Error(err))
+	}
+}
