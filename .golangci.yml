@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [etcd, grpcurl, browser, screenshots, sample]
+  build-tags: [etcd, grpcurl, manual, production, browser, screenshots, sample]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, intrange, misspell, modernize, nilerr, nolintlint, revive, unconvert, unparam, usetesting]

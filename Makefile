@@ -16,7 +16,7 @@ SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard 
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -48,6 +48,15 @@ test-etcd:
 # It wants grpcurl on PATH.
 test-grpcurl:
 	go test -count=1 -tags grpcurl ./e2e -run Grpcurl
+
+# The manual's examples, with those that `test` leaves out. It wants grpcurl, etcd, etcdctl, curl, openssl, and python3 with grpcio-tools.
+test-manual:
+	go test -count=1 -tags manual ./e2e -run ManualWithOtherPrograms $(ARGS)
+
+# docs/production.md, on hosts that exist only inside new namespaces. It wants root.
+# Those have no way to the network, so `build` first downloads what the programs need.
+test-production: build
+	go test -count=1 -tags production -exec 'unshare --mount --net --pid --kill-child --mount-proc' ./e2e -run ProductionGuide $(ARGS)
 
 # These two are apart from `test` because they download parts of etcd.
 test-bench:
@@ -99,7 +108,7 @@ overload:
 
 lint: LINT ?= $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
-	go vet -tags etcd,fulldisk,grpcurl,browser,screenshots,sample ./...
+	go vet -tags etcd,fulldisk,grpcurl,manual,production,browser,screenshots,sample ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
 	$(LINT) run ./...
@@ -133,6 +142,7 @@ dist: build
 		os=$${platform%/*}; arch=$${platform#*/}; name=$(RELEASE)-$$os-$$arch; \
 		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build $(BUILD_FLAGS) -o bin/dist/$$name/ ./cmd/...; \
 		cp -R README.md CHANGELOG.md docs deploy bin/completions bin/dist/$$name; \
+		mkdir -p bin/dist/$$name/api/proto/shardd/v1; cp api/proto/shardd/v1/kv.proto bin/dist/$$name/api/proto/shardd/v1; \
 		tar -C bin/dist --owner=0 --group=0 --numeric-owner -czf bin/dist/$$name.tar.gz $$name; \
 		rm -r bin/dist/$$name; \
 	done
