@@ -1,0 +1,60 @@
+package pebbledb
+
+import (
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// smallSync is the size below which a sync's time goes more to the file's metadata than to its data.
+const smallSync = 32 << 10
+
+var zeros [256 << 10]byte
+
+// logFile is one of Pebble's logs. It stops the node as soon as a write fails. Pebble reports such an error to a commit,
+// but if it is changing logs at that moment it panics, in a way that cannot be recovered and that names no remedy.
+type logFile struct {
+	vfs.File
+	health *health
+	// The file has size bytes, which may be an earlier log's. This log has written some, and synced some of those.
+	size, written, synced int64
+}
+
+func openLog(file vfs.File, health *health) (vfs.File, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &logFile{File: file, health: health, size: info.Size()}, nil
+}
+
+func (f *logFile) Write(data []byte) (int, error) {
+	n, err := f.File.Write(data)
+	f.written += int64(n)
+	f.size = max(f.size, f.written)
+	return n, f.checked("write", err)
+}
+
+// SyncData keeps zeros ahead of small writes. A sync that neither grows the file nor fills new blocks has no metadata
+// to write, and takes about half as long. To Pebble the zeros end the log, as an earlier log's remains do.
+func (f *logFile) SyncData() error {
+	if f.written == f.size && f.written-f.synced < smallSync {
+		n, _ := f.WriteAt(zeros[:], f.size) // Without them the log is only slower, and a bad disk fails the sync.
+		f.size += int64(n)
+	}
+	f.synced = f.written
+	return f.checked("sync", f.File.SyncData())
+}
+
+func (f *logFile) SyncTo(length int64) (bool, error) {
+	whole, err := f.File.SyncTo(length)
+	return whole, f.checked("sync", err)
+}
+
+func (f *logFile) Sync() error  { return f.checked("sync", f.File.Sync()) }
+func (f *logFile) Close() error { return f.checked("write", f.File.Close()) }
+
+func (f *logFile) checked(action string, err error) error {
+	f.health.check(action, err)
+	return nil
+}
