@@ -175,7 +175,7 @@ func (n *Node) Receive(frame *wire.Frame) {
 		n.onRound(p, round)
 	}
 	for _, answer := range frame.Answers {
-		n.onAnswer(answer)
+		n.onAnswer(p, answer)
 	}
 	n.receiveMembership(p, frame)
 	for _, part := range frame.SnapshotParts {

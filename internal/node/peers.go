@@ -21,6 +21,8 @@ type peer struct {
 	heard, echoed heartbeatSequence
 	// echoedAt is when it last confirmed one, or 0.
 	echoedAt tick
+	// outrun says that its last answer to a round, in this tick, came after the others had made a majority.
+	outrun bool
 
 	// shared counts the shards that have replicas on both. Without any, heartbeats go on
 	// while this node has other business with it (neededUntil) or it says that it has (wantedUntil).
@@ -87,7 +89,7 @@ func (n *Node) tickPeers() {
 	n.peers.sent++
 	audited, audit := n.nextAudit()
 	for _, p := range n.peers.all {
-		if !p.needed(n.ticks) {
+		if p.outrun = false; !p.needed(n.ticks) {
 			// It was not asked for heartbeats, so its silence means nothing.
 			p.down, p.silentTicks = p.retired, 0
 		} else if p.silentTicks++; p.silentTicks > failureTicks {

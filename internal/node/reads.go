@@ -13,6 +13,9 @@ import (
 // A leader may have been deposed without knowing it, so a read waits for a round that began after it arrived:
 // one message to each peer, for the reads of all shards in the turn. No clock is trusted, and no group is woken.
 //
+// A lone read asks only the peers that have been answering first, if those make a majority. The others are asked as
+// soon as a second read or a tick finds it still waiting.
+//
 // A read at a revision that the shard has not reached must also see to it that nothing appears there later. Its round
 // carries the revision as a fence: a majority promises to keep its clocks above it, so every later leader stamps
 // higher, and the read waits until all that this leader has stamped is applied.
@@ -38,6 +41,8 @@ type readBatch struct {
 	fence    meta.Revision
 	began    tick
 	vouched  []raft.ID
+	// narrow says that the round left the slower peers out.
+	narrow bool
 	// confirmed leaves only Index to be applied.
 	confirmed bool
 }
@@ -77,7 +82,13 @@ func (n *Node) beginReads(r *replica, read raft.Read) {
 			n.touch(r)
 		}
 	})
+	batch.narrow = len(r.calls.confirming) == 1 && r.raft.Members().Majority(n.answersPromptly)
 	n.claim(r, batch)
+}
+
+func (n *Node) answersPromptly(id raft.ID) bool {
+	p := n.peers.byID[nodeOf(id)]
+	return p == nil || !p.down && !p.outrun
 }
 
 // revisionOf is the one that a read names, or 0.
@@ -104,7 +115,7 @@ func (n *Node) claim(r *replica, batch *readBatch) {
 	n.round.fence = max(n.round.fence, batch.fence)
 	members := r.raft.Members()
 	for _, id := range slices.Concat(members.Voters, members.Outgoing) {
-		if node := nodeOf(id); node != n.id && !n.peers.down(node) {
+		if node := nodeOf(id); node != n.id && !n.peers.down(node) && (!batch.narrow || n.answersPromptly(id)) {
 			round := n.roundFor(node)
 			round.Claims = append(round.Claims, &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)})
 		}
@@ -131,15 +142,16 @@ func (n *Node) sendRound() {
 func (n *Node) repeatRound(r *replica) {
 	var overdue *readBatch
 	for _, batch := range r.calls.confirming {
-		if !batch.confirmed && n.ticks > batch.began+1 && (overdue == nil || batch.fence > overdue.fence) {
+		if !batch.confirmed && (batch.narrow || n.ticks > batch.began+1) && (overdue == nil || batch.fence > overdue.fence) {
 			overdue = batch
 		}
 	}
 	if overdue == nil {
 		return
 	}
+	overdue.narrow = false
 	n.claim(r, overdue)
-	if r.raft.Quiet() {
+	if r.raft.Quiet() && n.ticks > overdue.began+1 {
 		r.raft.Wake() // If it has been deposed or cut off, its heartbeats will find out.
 	}
 }
@@ -157,10 +169,11 @@ func (n *Node) onRound(p *peer, asked *wire.Round) {
 	})
 }
 
-func (n *Node) onAnswer(answer *wire.RoundAnswer) {
+func (n *Node) onAnswer(p *peer, answer *wire.RoundAnswer) {
 	if meta.Incarnation(answer.Incarnation) != n.incarnation {
 		return
 	}
+	p.outrun = true
 	for _, claim := range answer.Vouched {
 		r := n.replica(meta.ShardID(claim.Shard))
 		if r == nil || r.calls == nil {
@@ -170,6 +183,7 @@ func (n *Node) onAnswer(answer *wire.RoundAnswer) {
 			covered := batch.round <= roundID(answer.Id) && batch.fence <= meta.Revision(answer.Fence) && batch.Term == raft.Term(claim.Term)
 			if covered && !batch.confirmed && !slices.Contains(batch.vouched, raft.ID(claim.Replica)) {
 				batch.vouched = append(batch.vouched, raft.ID(claim.Replica))
+				p.outrun = false
 				n.touch(r)
 			}
 		}

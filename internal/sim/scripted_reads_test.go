@@ -124,3 +124,26 @@ func TestStoryALeaderThatReturnsStampsAboveItsSuccessor(t *testing.T) {
 		s.expect(last > between, "a revision above %d, not %d", between, last)
 	})
 }
+
+func TestStoryALoneReadSparesTheSlowerFollowerUntilTheQuickerFails(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.put("k", "v")
+		s.untilQuiet(first, n1, n2, n3)
+		// The slower follower's answer comes when the read is over. A tick forgets that, so it may take another try.
+		for tries := 0; ; tries++ {
+			s.expect(tries < 20, "n3 is left out of a round")
+			slow := s.hold(n3, n1, roundAnswers)
+			s.expectValue("k", "v")
+			if !s.runUntil(failureTimeout/64, slow.hasCaught) {
+				s.heal()
+				break
+			}
+			slow.release()
+			s.advance(failureTimeout / 64)
+		}
+		s.hold(n2, n1, roundAnswers)
+		get := s.beginGet(s.user, "k")
+		s.within(failureTimeout/4, "n3 is asked after all", func() bool { return !get.waits() })
+		s.expectRead(get, "v")
+	})
+}
