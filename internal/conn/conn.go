@@ -14,6 +14,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/certs"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 )
@@ -53,10 +54,12 @@ type Conn struct {
 	maxAnswer int
 	// doubted is the highest revision that was observed and has yet to be confirmed, or 0.
 	doubted atomic.Int64
+	// crowded says that the last frame answered several calls.
+	crowded atomic.Bool
 
 	mu         sync.Mutex
 	dispatcher *router.Dispatcher
-	senders    map[meta.NodeID]chan struct{}
+	senders    map[meta.NodeID]flow.Signal
 	timer      *time.Timer
 	// timerAt is when the timer fires, or 0 if it is stopped.
 	timerAt time.Duration
@@ -82,7 +85,7 @@ func newConn(dialer *dialer) *Conn {
 		origin:     time.Now(),
 		greeting:   make(chan struct{}, 1),
 		dispatcher: router.New(rand.New(rand.NewChaCha8(seed))),
-		senders:    map[meta.NodeID]chan struct{}{},
+		senders:    map[meta.NodeID]flow.Signal{},
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.timer = time.AfterFunc(time.Hour, c.tick)

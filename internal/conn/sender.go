@@ -2,6 +2,7 @@ package conn
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -21,14 +22,11 @@ const (
 func (c *Conn) wakeSender(node meta.NodeID) {
 	wake := c.senders[node]
 	if wake == nil {
-		wake = make(chan struct{}, 1)
+		wake = flow.NewSignal()
 		c.senders[node] = wake
 		c.workers.Go(func() { c.runSender(node, wake) })
 	}
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	wake.Raise()
 }
 
 // runSender dials a node whenever there is something for it and no stream.
@@ -93,6 +91,10 @@ func (c *Conn) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) {
 		case <-s.ctx.Done():
 			return
 		}
+		if c.crowded.Load() {
+			// The first of many callers that one reply woke would otherwise take a whole request for itself.
+			runtime.Gosched()
+		}
 	}
 }
 
@@ -116,6 +118,7 @@ func (c *Conn) receive(node meta.NodeID, frame *api.ReplyFrame) {
 	if len(frame.Nodes) > 0 {
 		c.dialer.learn(frame.Nodes)
 	}
+	c.crowded.Store(len(frame.Replies) > 1 || len(frame.Replies) == 1 && len(frame.Replies[0].Results) > 1)
 	c.lock()
 	defer c.unlock()
 	c.dispatcher.Receive(node, frame)
