@@ -72,7 +72,7 @@ func commands(ctx context.Context, t trial) (figures []figure, err error) {
 	follower, outsider := c.Roles(shard)
 	id, middle, backup := fmt.Sprint(shard.ID), t.data.Key(t.data.Keys/2), filepath.Join(c.Dir(), "backup")
 	txn := typed("txn")
-	txn.stdin = `{"if":[{"key":"a","revision":0}],"then":[{"put":"a","value":"1"}],"else":[{"delete":"a"}]}`
+	txn.stdin = `{"if":[{"key":"absent","revision":0}],"then":[{"put":"a","value":"1"},{"get":"a"}]}`
 	quick := []command{
 		typed("version"), typed("get", middle), typed("put", "key", "value", "--ttl", "1h"), typed("renew", "key"), typed("del", "key"),
 		typed("add", "counter", "1"), txn, typed("lock", "lock", "--", "true"), typed("revision"), typed("scan --limit 100"),

@@ -6,8 +6,6 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
-
-	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
 // caller is one goroutine's state. Only succeeded may be read while it runs.
@@ -24,8 +22,10 @@ type caller struct {
 
 	start time.Time
 	// elapsed is when the last call ended, and so when the next began.
-	elapsed    time.Duration
-	latencies  *hdrhistogram.Histogram
+	elapsed   time.Duration
+	latencies *latencies
+	// samples have yet to be added to latencies.
+	samples    []time.Duration
 	longest    time.Duration
 	succeeded  atomic.Int64
 	errors     int64
@@ -33,7 +33,7 @@ type caller struct {
 	failedAt   time.Duration
 }
 
-func newCaller(index int, store Store, data Dataset) *caller {
+func newCaller(index int, store Store, data Dataset, shared *latencies) *caller {
 	var seed [32]byte
 	binary.LittleEndian.PutUint64(seed[:], rand.Uint64())
 	return &caller{
@@ -42,7 +42,8 @@ func newCaller(index int, store Store, data Dataset) *caller {
 		data:      data,
 		random:    rand.NewChaCha8(seed),
 		value:     make([]byte, data.ValueBytes),
-		latencies: newHistogram(),
+		latencies: shared,
+		samples:   make([]time.Duration, 0, samplesPerAdd),
 	}
 }
 
@@ -106,6 +107,9 @@ func (c *caller) record(err error) {
 		}
 		return
 	}
-	_ = c.latencies.RecordValue(min(took, histogramLimit).Microseconds()) // fails only past the limit
+	if c.samples = append(c.samples, took); len(c.samples) == samplesPerAdd {
+		c.latencies.add(c.samples)
+		c.samples = c.samples[:0]
+	}
 	c.succeeded.Add(1)
 }

@@ -6,14 +6,9 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
-const (
-	watchInterval  = 100 * time.Millisecond
-	histogramLimit = time.Minute
-)
+const watchInterval = 100 * time.Millisecond
 
 var errStalled = errors.New("no call succeeded")
 
@@ -38,9 +33,9 @@ func (r Result) Rate() float64 { return float64(r.Calls) / r.Elapsed.Seconds() }
 
 // drive runs work on count callers at once.
 func (w Workload) drive(ctx context.Context, store Store, count int, work func(context.Context, *caller)) Result {
-	callers := make([]*caller, count)
+	callers, shared := make([]*caller, count), newLatencies()
 	for i := range callers {
-		callers[i] = newCaller(i, store, w.Data)
+		callers[i] = newCaller(i, store, w.Data, shared)
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	var watching, working sync.WaitGroup
@@ -59,7 +54,7 @@ func (w Workload) drive(ctx context.Context, store Store, count int, work func(c
 	elapsed := time.Since(start)
 	stop(nil)
 	watching.Wait()
-	result := summarise(callers, elapsed)
+	result := summarise(callers, shared, elapsed)
 	if result.FirstError != nil && errors.Is(context.Cause(ctx), errStalled) {
 		result.FirstError = fmt.Errorf("%w for %v: %w", errStalled, w.Patience, result.FirstError)
 	}
@@ -94,23 +89,17 @@ func succeeded(callers []*caller) (calls int64) {
 	return calls
 }
 
-func summarise(callers []*caller, elapsed time.Duration) Result {
+func summarise(callers []*caller, shared *latencies, elapsed time.Duration) Result {
 	result := Result{Calls: succeeded(callers), Elapsed: elapsed}
-	latencies, failedAt := newHistogram(), elapsed
+	failedAt := elapsed
 	for _, c := range callers {
-		latencies.Merge(c.latencies)
+		shared.add(c.samples)
 		result.LongestPause = max(result.LongestPause, c.longest)
 		result.Errors += c.errors
 		if c.errors > 0 && c.failedAt <= failedAt {
 			result.FirstError, failedAt = c.firstError, c.failedAt
 		}
 	}
-	result.Median = time.Duration(latencies.ValueAtQuantile(50)) * time.Microsecond
-	result.P99 = time.Duration(latencies.ValueAtQuantile(99)) * time.Microsecond
+	result.Median, result.P99 = shared.percentile(50), shared.percentile(99)
 	return result
-}
-
-// newHistogram counts microseconds to two significant digits.
-func newHistogram() *hdrhistogram.Histogram {
-	return hdrhistogram.New(1, histogramLimit.Microseconds(), 2)
 }

@@ -1,8 +1,8 @@
 // Package workload drives a key-value store with many blocking callers and measures what they see.
 // Both shardctl bench and the comparison with etcd run on it, so their figures mean the same.
 //
-// The driver shares its cores with the system that it measures. So callers share nothing while they run, inserts aside,
-// and a call costs one reading of the clock and no context, timer or lock.
+// The driver shares its cores with the system that it measures. So callers share almost nothing while they run,
+// and a call costs one reading of the clock and no context or timer.
 package workload
 
 import (
@@ -30,7 +30,7 @@ var ErrWrongData = errors.New("wrong data")
 const (
 	// ScanRows is the length of one scan.
 	ScanRows = 100
-	// maxCallers bounds the memory for callers, each of which has a histogram of its own.
+	// maxCallers bounds the memory for callers, each of which has a value and a stack of its own.
 	maxCallers = 16384
 	// loadCallers keeps a store busy, whatever the number of callers that will be measured.
 	loadCallers = 1024

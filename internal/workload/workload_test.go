@@ -232,7 +232,7 @@ func (nullStore) Put(context.Context, string, []byte) error { return nil }
 
 // BenchmarkDriver shows what the driver itself adds to a put.
 func BenchmarkDriver(b *testing.B) {
-	c := newCaller(0, nullStore{}, Standard())
+	c := newCaller(0, nullStore{}, Standard(), newLatencies())
 	c.start = time.Now()
 	p := Workload{Kind: Put, Data: Standard()}.plan()
 	for b.Loop() {

@@ -54,7 +54,7 @@ func TestDistributionsChooseAmongTheKeysThatAreThere(t *testing.T) {
 	for _, keys := range []int{1, 2, 3, 1000} {
 		for _, distribution := range Distributions {
 			w := Workload{Kind: Get, Distribution: distribution, Data: Dataset{Keys: keys}, Callers: 1}
-			c, p, hits := newCaller(0, nil, w.Data), w.plan(), make([]int, keys)
+			c, p, hits := newCaller(0, nil, w.Data, newLatencies()), w.plan(), make([]int, keys)
 			for range 5 * keys {
 				hits[c.choose(p)]++
 			}
