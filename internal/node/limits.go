@@ -136,8 +136,9 @@ func (n *Node) setUnflushed(r *replica, bytes int) {
 	r.unflushed = bytes
 }
 
-// followerFlushFactor gives the engine longer sorted runs where no caller waits for them.
-const followerFlushFactor = 16
+// followerFlushFactor gives the engine longer sorted runs where no caller waits for them. With much longer ones the
+// log's syncs would wait, since the engine finishes commits in order.
+const followerFlushFactor = 4
 
 // flushDue picks, when the node is over its budget, the tables that are larger than most.
 func (n *Node) flushDue(r *replica) bool {

@@ -5,8 +5,9 @@ import "encoding/binary"
 const (
 	// maxCachedBytes keeps large values from pushing many small ones out of the cache.
 	maxCachedBytes = 16 << 10
-	// maxUnread is how many puts in a row a follower caches though it reads nothing. Plain puts never do.
-	maxUnread = 32
+	// A table stops caching its puts after this many in a row with no read. On a follower, plain puts never read.
+	maxUnreadFollowing = 32
+	maxUnreadLeading   = 1 << 17
 )
 
 // cache is one table's share of the store's cache of newest versions.
@@ -15,9 +16,11 @@ type cache struct {
 	// epoch tags its entries. A new one disowns them all.
 	epoch       uint64
 	expectReads bool
-	// unread counts the puts since a read. Past maxUnread the cache is empty, and stays so.
+	// unread counts the puts since a read.
 	unread int
-	key    []byte
+	// dormant says that the cache is empty, and stays so until the next read.
+	dormant bool
+	key     []byte
 }
 
 func (s *Store) newCache() cache { return cache{store: s, epoch: s.epochs.Add(1)} }
@@ -30,19 +33,22 @@ func (c *cache) tagged(key []byte) []byte {
 }
 
 func (c *cache) get(dst, key []byte) (extended []byte, found bool) {
-	c.unread = 0
+	c.unread, c.dormant = 0, false
 	return c.store.newest.HasGet(dst, c.tagged(key))
 }
 
 // write is for a new version, and set for one that a get has just missed.
 func (c *cache) write(key, body []byte) {
-	if c.unread++; c.expectReads {
-		c.unread = 0
+	limit := maxUnreadFollowing
+	if c.expectReads {
+		limit = maxUnreadLeading
 	}
-	switch {
-	case c.unread <= maxUnread:
+	switch c.unread++; {
+	case c.unread <= limit:
+		c.dormant = false
 		c.set(key, body)
-	case c.unread == maxUnread+1:
+	case !c.dormant:
+		c.dormant = true
 		c.clear()
 	}
 }

@@ -2,6 +2,8 @@ package store
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -43,7 +45,11 @@ type unflushed struct {
 }
 
 // row is where one version's key and value lie in the arena.
-type row struct{ key, value, end uint32 }
+type row struct {
+	key, value, end uint32
+	// rank is set for sorting.
+	rank uint64
+}
 
 // OpenTable gives access to a replica's stored data.
 func (s *Store) OpenTable(owner Address, state *wire.ReplicaState) *Table {
@@ -82,6 +88,7 @@ func (t *Table) add(v Version) (body []byte) {
 	return u.body(added)
 }
 
+func (u *unflushed) key(r row) []byte  { return u.arena[r.key:r.value] }
 func (u *unflushed) body(r row) []byte { return u.arena[r.value-revisionBytes : r.end] }
 
 // Newest finds a key's newest version. It appends the value to buffer, so that many reads can share an allocation.
@@ -213,23 +220,43 @@ func (t *Table) flushInto(state *wire.ReplicaState) Batch {
 
 func (t *Table) flushVersions(batch Batch) {
 	u := t.changes()
-	slices.SortFunc(u.rows, func(a, b row) int {
-		if order := bytes.Compare(u.arena[a.key:a.value], u.arena[b.key:b.value]); order != 0 {
-			return order
-		}
-		return int(a.key) - int(b.key) // A renewal goes after what it replaces.
-	})
+	u.sortRows()
 	for _, r := range u.rows {
-		batch.Set(u.arena[r.key:r.value], u.arena[r.value:r.end])
+		batch.Set(u.key(r), u.arena[r.value:r.end])
 	}
 	for _, r := range u.doomed {
-		batch.Delete(u.arena[r.key:r.value])
+		batch.Delete(u.key(r))
 	}
 	if u.doomedBytes > 0 {
 		t.store.engine.Freed(t.space.span(u.doomedIn), u.doomedBytes)
 		u.doomedBytes = 0
 	}
 	u.arena, u.rows, u.doomed, u.newest, u.indexed = reuse(u.arena), reuse(u.rows), reuse(u.doomed), nil, 0
+}
+
+// sortRows ranks each by the eight bytes after those that all keys share, so that few comparisons reach into the arena.
+func (u *unflushed) sortRows() {
+	if len(u.rows) < 2 {
+		return
+	}
+	shared := u.key(u.rows[0])
+	for _, r := range u.rows {
+		for !bytes.HasPrefix(u.key(r), shared) {
+			shared = shared[:len(shared)-1]
+		}
+	}
+	for i, r := range u.rows {
+		var rank [8]byte
+		copy(rank[:], u.key(r)[len(shared):])
+		u.rows[i].rank = binary.BigEndian.Uint64(rank[:])
+	}
+	slices.SortFunc(u.rows, func(a, b row) int {
+		if a.rank != b.rank {
+			return cmp.Compare(a.rank, b.rank)
+		}
+		// A renewal goes after what it replaces.
+		return cmp.Or(bytes.Compare(u.key(a), u.key(b)), cmp.Compare(a.key, b.key))
+	})
 }
 
 // reuse empties a buffer. One that was mostly unused is dropped, or every shard would keep what its busiest moment took.

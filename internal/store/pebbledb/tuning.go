@@ -49,7 +49,7 @@ func tune(memory, memTable int64, fs vfs.FS, health *health, garbageRatio func()
 		MemTableStopWritesThreshold: memTables,
 
 		// Few, large compactions: they are most of what a follower does.
-		L0CompactionThreshold:      8,
+		L0CompactionThreshold:      16,
 		L0StopWritesThreshold:      48,
 		LBaseMaxBytes:              4 * memTable,
 		BytesPerSync:               8 << 20,
