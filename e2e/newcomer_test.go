@@ -60,7 +60,7 @@ func TestAWrongEndpointOrCertificateIsExplained(t *testing.T) {
 		words    string
 	}{
 		{nowhere(t).endpoints, "", 100 * time.Millisecond, client.ErrUnavailable, "correct the endpoints"},
-		{plain.HTTP, "", 100 * time.Millisecond, client.ErrUnavailable, "correct the endpoints"},
+		{plain.HTTP, "", 2 * time.Second, client.ErrUnavailable, "an HTTP port"},
 		{plain.Address, "", generous, client.ErrUnavailable, "shardctl init"},
 		{plain.Address, root, generous, client.ErrPermission, "does not use TLS"},
 		{secure.Address, "", generous, client.ErrPermission, "requires TLS"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,7 +35,8 @@ func Dial(ctx context.Context, endpoints []string, certsDir string) (*Conn, erro
 		return nil, fmt.Errorf("%w: no endpoints: give the host:port of at least one node", ErrInvalid)
 	}
 	for _, endpoint := range endpoints {
-		if _, port, err := net.SplitHostPort(endpoint); err != nil || port == "" {
+		_, port, _ := net.SplitHostPort(endpoint)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 			return nil, fmt.Errorf("%w: endpoint %q is not host:port, such as 127.0.0.1:7400", ErrInvalid, endpoint)
 		}
 	}
@@ -170,6 +172,8 @@ func (c *Conn) greet(ctx context.Context, address string) greeting {
 		g.err, g.refused = refusal, true
 	case code == codes.DeadlineExceeded || code == codes.Canceled:
 		g.err = errors.New("silent")
+	case code == codes.Unavailable && answersHTTP(err):
+		g.err = errors.New("an HTTP port; a node's own is by default 100 lower")
 	case code == codes.Unavailable:
 		g.err = errors.New(rootCause(err))
 	case err != nil:
@@ -180,6 +184,11 @@ func (c *Conn) greet(ctx context.Context, address string) greeting {
 		g.hello = hello
 	}
 	return g
+}
+
+// answersHTTP knows a web server, without TLS or with it, by the words of gRPC and of TLS, which give no other sign.
+func answersHTTP(err error) bool {
+	return strings.Contains(err.Error(), "HTTP/1.1 header") || strings.Contains(err.Error(), "no application protocol")
 }
 
 // accept learns from a Hello. The first member to answer settles which cluster is meant; after that only its members count.
