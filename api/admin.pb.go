@@ -1757,7 +1757,9 @@ type NodeStatus struct {
 	UsedBytes    int64 `protobuf:"varint,30,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	ReserveBytes int64 `protobuf:"varint,31,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
 	// Its shards refuse new writes.
-	Full          bool `protobuf:"varint,32,opt,name=full,proto3" json:"full,omitempty"`
+	Full bool `protobuf:"varint,32,opt,name=full,proto3" json:"full,omitempty"`
+	// The nodes that it needs and does not hear.
+	Unheard       []uint32 `protobuf:"varint,33,rep,packed,name=unheard,proto3" json:"unheard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1909,6 +1911,13 @@ func (x *NodeStatus) GetFull() bool {
 		return x.Full
 	}
 	return false
+}
+
+func (x *NodeStatus) GetUnheard() []uint32 {
+	if x != nil {
+		return x.Unheard
+	}
+	return nil
 }
 
 type ShardStatus struct {
@@ -2179,7 +2188,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\tDeparture\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xa9\x04\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xc3\x04\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -2204,7 +2213,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"used_bytes\x18\x1e \x01(\x03R\tusedBytes\x12#\n" +
 	"\rreserve_bytes\x18\x1f \x01(\x03R\freserveBytes\x12\x12\n" +
-	"\x04full\x18  \x01(\bR\x04full\"2\n" +
+	"\x04full\x18  \x01(\bR\x04full\x12\x18\n" +
+	"\aunheard\x18! \x03(\rR\aunheard\"2\n" +
 	"\n" +
 	"Membership\x12\n" +
 	"\n" +

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,6 +90,27 @@ func TestReplicasAgreeAfterCutsThatHealDuringWrites(t *testing.T) {
 			c.transfer(shard, node)
 		}
 		writers.verify(c.db)
+	}
+}
+
+func TestStatusNamesABrokenLinkBetweenTwoOtherNodes(t *testing.T) {
+	t.Parallel()
+	c := startProxiedCluster(t, 3)
+	witness, a, b := c.ctl, c.Node(2), c.Node(3)
+	witness.endpoints = c.Node(1).Address
+	c.Network.Isolate(a, b)
+	await(t, func() error {
+		if out := witness.run("status").stdout; !strings.Contains(out, "the link between n2 and n3 is broken") {
+			return fmt.Errorf("status prints:\n%s", out)
+		}
+		return nil
+	})
+	witness.run("status").want(1).shows("3 of 3 live")
+
+	c.Network.Heal()
+	witness.ok("status", "--wait")
+	for _, heir := range []*testcluster.Node{a, b, a} {
+		c.transfer(c.locate("k"), heir)
 	}
 }
 

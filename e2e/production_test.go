@@ -81,7 +81,7 @@ func (g *guide) cutOffAndReconnect(writers *counters) {
 		g.t.Errorf("on the host that is cut off, a get printed %q, want only exit 3", stale)
 	}
 	g.reconnect("db1")
-	g.awaitReunion()
+	g.admin("shardctl status --wait")
 
 	// Now reads come from db1's replicas, and no write commits without them.
 	g.makeLeader("db1")
@@ -90,16 +90,8 @@ func (g *guide) cutOffAndReconnect(writers *counters) {
 	writers.awaitProgress()
 	g.wantOutput("shardctl get app/news", "new")
 	g.reconnect("db2")
-	g.awaitReunion()
+	g.admin("shardctl status --wait")
 	g.wantOutput("shardctl check", "ok, the replicas agree")
-}
-
-// awaitReunion returns once every node hears the others again, and has caught up.
-func (g *guide) awaitReunion() {
-	g.admin(`for host in db1 db2 db3; do
-		until curl -fs $host:7500/metrics | grep -x 'shardd_peers_down 0' && curl -fs $host:7500/readyz; do sleep 0.1; done
-	done
-	shardctl status --wait`)
 }
 
 // makeLeader has a host lead all the application's shards.

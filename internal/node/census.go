@@ -29,13 +29,8 @@ type Vitals struct {
 // Vitals reads them.
 func (n *Node) Vitals() Vitals {
 	v := Vitals{
-		Counts: n.counts, Checks: n.Checks(), Stalled: n.stalled(), DiskFull: n.DiskFull(),
+		Counts: n.counts, Checks: n.Checks(), Stalled: n.stalled(), DiskFull: n.DiskFull(), PeersDown: len(n.Unheard()),
 		SnapshotsSending: len(n.snapshots.sending), SnapshotsReceiving: len(n.snapshots.receiving),
-	}
-	for _, p := range n.peers.all {
-		if p.down && !p.retired {
-			v.PeersDown++
-		}
 	}
 	if n.clock.distrusted {
 		v.ClockError = time.Duration(n.clock.machine.offset()-n.clock.offset) * time.Microsecond

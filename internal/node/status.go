@@ -33,6 +33,16 @@ func (n *Node) Stalled() bool { return n.stalled() }
 // Elections counts those won since the start.
 func (n *Node) Elections() uint64 { return n.counts.Elections }
 
+// Unheard lists the members that this node needs and does not hear.
+func (n *Node) Unheard() (ids []meta.NodeID) {
+	for _, p := range n.peers.all {
+		if p.down && !p.retired {
+			ids = append(ids, p.id)
+		}
+	}
+	return ids
+}
+
 // Status looks at every replica.
 func (n *Node) Status() Status {
 	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.counts.Elections, ToHandOver: n.errands.coordinating}

@@ -20,6 +20,7 @@ const (
 	noMajority
 	noLeader
 	replicaDown
+	linkBroken
 	awaitingSnapshot
 	tooFewReplicas
 	tooManyReplicas
@@ -35,6 +36,7 @@ var wording = [faultKinds]string{
 	noMajority:       "without a live majority; " + remedy,
 	noLeader:         "without a leader",
 	replicaDown:      "short of a replica, whose node is down; restart it, or wait for repair-after",
+	linkBroken:       "at risk, with replicas that do not hear each other",
 	awaitingSnapshot: "waiting for a snapshot to reach a replica",
 	tooFewReplicas:   "waiting for more replicas, to have as many as the setting says",
 	tooManyReplicas:  "waiting to give up replicas, to have as few as the setting says",
@@ -49,9 +51,11 @@ type examination struct {
 	nodes    roster
 	replicas int
 	// zoned says that there are enough zones for no majority to lie in one.
-	zoned  bool
-	health *api.Health
-	faults [faultKinds]roll
+	zoned bool
+	// severed says that some link is broken. Otherwise no shard need be searched for one.
+	severed bool
+	health  *api.Health
+	faults  [faultKinds]roll
 }
 
 // roll counts things and remembers the names of the first few.
@@ -82,7 +86,7 @@ func (r *roll) says(predicate string) []string {
 // The counts are of users' shards, in which a gap is one unavailable shard. The rest covers the system shard too.
 func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Health {
 	e := examination{nodes: rosterOf(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32}}
-	e.zoned = e.nodes.zones() >= 3
+	e.zoned, e.severed = e.nodes.zones() >= 3, brokenLinks(nodes).count > 0
 	if len(shards) > 0 && isSystem(shards[0]) {
 		e.examine(shards[0])
 		shards = shards[1:]
@@ -116,7 +120,9 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 			filling.add(name)
 		}
 	}
+	links := brokenLinks(nodes)
 	return slices.Concat(down.says("down"),
+		links.says("broken; if that lasts, check the network"),
 		leaving.says("leaving; shardctl decommission shows how far that has got"),
 		full.says("out of disk space, so the shards there refuse new writes; delete keys, free space, or add nodes"),
 		filling.says("nearly out of disk space; free some, or add nodes"))
@@ -153,7 +159,12 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		return e.nodes.down(id) || slices.Contains(shard.AwaitingSnapshot, uint32(id.Node()))
 	}
 	hasMajority := e.nodes.hasMajority(desc)
-	e.health.CanLose = min(e.health.CanLose, uint32(max(0, spare(desc, unfit))))
+	var estranged []meta.ReplicaID
+	if e.severed {
+		estranged = e.nodes.estranged(desc)
+	}
+	margin := spare(desc, func(id meta.ReplicaID) bool { return unfit(id) || slices.Contains(estranged, id) })
+	e.health.CanLose = min(e.health.CanLose, uint32(max(0, margin)))
 
 	switch {
 	case !hasMajority:
@@ -162,6 +173,8 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		e.faults[noLeader].add(shardName(desc.ID))
 	case slices.ContainsFunc(desc.Voters, e.nodes.down):
 		e.faults[replicaDown].add(shardName(desc.ID))
+	case len(estranged) > 0:
+		e.faults[linkBroken].add(shardName(desc.ID))
 	case len(shard.AwaitingSnapshot) > 0:
 		e.faults[awaitingSnapshot].add(shardName(desc.ID))
 	case len(desc.Voters) < e.replicas:

@@ -182,6 +182,41 @@ func TestHealth(t *testing.T) {
 	}
 }
 
+func TestBrokenLinksCountAgainstHealth(t *testing.T) {
+	type unheard = map[int][]uint32
+	three, five := voters(1, 2, 3), voters(1, 2, 3, 4, 5)
+	for name, test := range map[string]struct {
+		nodes   string
+		voters  func(*api.ShardStatus)
+		unheard unheard
+		healthy bool
+		canLose uint32
+		links   string
+	}{
+		"seen from one end":        {"...", three, unheard{3: {2}}, false, 0, "the link between n2 and n3 is"},
+		"seen from both ends":      {"...", three, unheard{2: {3}, 3: {2}}, false, 0, "the link between n2 and n3 is"},
+		"to a node that is down":   {"aaA", three, unheard{1: {3}, 2: {3}}, false, 0, ""},
+		"to a node with no shard":  {"....", three, unheard{1: {4}}, true, 1, "the link between n1 and n4 is"},
+		"two to the same node":     {".....", five, unheard{2: {3, 4}}, false, 1, "the link between n2 and n3 and the link between n2 and n4 are"},
+		"two with no node in both": {".....", five, unheard{2: {3}, 4: {5}}, false, 0, "the link between n2 and n3 and the link between n4 and n5 are"},
+	} {
+		statuses := nodes(test.nodes)
+		for id, peers := range test.unheard {
+			statuses[id-1].Unheard = peers
+		}
+		shards := []*api.ShardStatus{shard(meta.SystemShard, "", "", 1, test.voters), shard(2, "", "", 1, test.voters)}
+		got, links := assess(statuses, shards, len(shards[0].Route.Shard.Voters)), ""
+		for _, problem := range got.Problems {
+			if subject, _, found := strings.Cut(problem, " broken"); found {
+				links = subject
+			}
+		}
+		if got.Healthy != test.healthy || got.CanLose != test.canLose || links != test.links {
+			t.Errorf("%s: got %v; want healthy %v, can lose %d, and %q broken", name, got, test.healthy, test.canLose, test.links)
+		}
+	}
+}
+
 func TestManySickShardsMakeOneSentence(t *testing.T) {
 	shards := []*api.ShardStatus{shard(meta.SystemShard, "", "", 1)}
 	bounds := strings.Split(",a,b,c,d,e,f,g,", ",")
