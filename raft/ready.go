@@ -118,11 +118,6 @@ func (r *Raft) Synced() {
 	}
 }
 
-// Syncing reports whether some of the replica's state or log is not yet durable.
-func (r *Raft) Syncing() bool {
-	return len(r.out.writes) > 0 || r.state != r.out.writtenState || r.log.written < r.log.last().Index
-}
-
 // Committed returns the next entries to apply, about limit bytes of them, and the same ones until Applied is called.
 // They are also synced here, so that after a crash the state machine is never ahead of the log.
 func (r *Raft) Committed(limit int) []Entry {

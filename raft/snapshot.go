@@ -64,8 +64,8 @@ func (r *Raft) SnapshotEnded(id ID) {
 }
 
 // WantsSnapshot takes a leader's offer of its state machine as of an entry, and reports whether that is of any use.
-// The host asks again just before it installs one, waits until the replica is not Syncing, and then gives it no input
-// until Restore.
+// The host asks again just before it installs one, waits until all that the replica has had it write is synced, and
+// then gives it no input until Restore.
 func (r *Raft) WantsSnapshot(leader ID, term Term, at Position) bool {
 	useful := term >= r.state.Term && at.Index > r.log.commit && !r.log.holds(at)
 	if useful {
