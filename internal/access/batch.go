@@ -19,9 +19,17 @@ func OnlyForNodes(request *api.Request) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(request.GetWrites().GetWrites(), func(write *api.Write) bool {
-		return write.Kind >= api.Write_EXPIRE && write.Kind <= api.Write_FORGET
-	})
+	return slices.ContainsFunc(request.GetWrites().GetWrites(), writeOfNodes)
+}
+
+// writeOfNodes picks out the removal of an expired key, and the steps of a transaction's coordinator.
+func writeOfNodes(write *api.Write) bool {
+	switch write.Kind {
+	case api.Write_EXPIRE, api.Write_PREPARE, api.Write_DECIDE, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
+		return true
+	default:
+		return false
+	}
 }
 
 // Screen judges a request on a client's stream, and takes out of it what the user may not do. It gives nil if the
