@@ -145,21 +145,13 @@ func (c *Conn) SplitLoosely(ctx context.Context, keys []string) (err error) {
 }
 
 // LastRestore asks some node for the mark that the last restore left.
-func (c *Conn) LastRestore(ctx context.Context) (mark *api.RestoreMark, err error) {
-	err = c.onAnyMember(ctx, persistent, func(ctx context.Context, admin api.AdminClient) (err error) {
-		mark, err = admin.LastRestore(ctx, &api.LastRestoreRequest{})
-		return err
-	})
-	return mark, err
+func (c *Conn) LastRestore(ctx context.Context) (*api.RestoreMark, error) {
+	return ask(ctx, c, api.AdminClient.LastRestore, &api.LastRestoreRequest{})
 }
 
 // MarkRestore replaces the mark that has this one's revision, and gives it its own. If that is gone it is ErrSuperseded.
 func (c *Conn) MarkRestore(ctx context.Context, mark *api.RestoreMark) error {
-	var found *api.RestoreMark
-	err := c.change(ctx, persistent, func(ctx context.Context, admin api.AdminClient) (err error) {
-		found, err = admin.MarkRestore(ctx, mark)
-		return err
-	})
+	found, err := order(ctx, c, persistent, api.AdminClient.MarkRestore, mark)
 	if err != nil {
 		return err
 	}

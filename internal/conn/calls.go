@@ -79,13 +79,13 @@ func (c *Conn) Merge(ctx context.Context, key string) error {
 
 // Move returns once the shard has a replica on one node and none on the other.
 func (c *Conn) Move(ctx context.Context, shard meta.Descriptor, from, to meta.NodeID) error {
-	_, err := c.do(ctx, &router.Call{Kind: router.Move, Shard: &shard, From: from, To: to})
+	_, err := c.do(ctx, &router.Call{Kind: router.Move, Handover: &router.Handover{Shard: shard, From: from, To: to}})
 	return err
 }
 
 // Transfer returns once a node leads the shard.
 func (c *Conn) Transfer(ctx context.Context, shard meta.Descriptor, to meta.NodeID) error {
-	_, err := c.do(ctx, &router.Call{Kind: router.Transfer, Shard: &shard, To: to})
+	_, err := c.do(ctx, &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: shard, To: to}})
 	return err
 }
 

@@ -2,8 +2,6 @@ package conn
 
 import (
 	"context"
-	"errors"
-	"io"
 
 	"github.com/shardd/shardd/api"
 )
@@ -12,15 +10,9 @@ import (
 func (c *Conn) Compact(ctx context.Context, take func(*api.Compaction)) error {
 	return c.onAnyMember(ctx, persistent, func(ctx context.Context, admin api.AdminClient) error {
 		reports, err := admin.Compact(ctx, &api.CompactRequest{})
-		for err == nil {
-			var report *api.Compaction
-			if report, err = reports.Recv(); err == nil {
-				take(report)
-			}
+		if err != nil {
+			return err
 		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		return err
+		return receiveAll(reports, take)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,12 +66,13 @@ func InPart(err error, advice string) error {
 	if errors.Is(err, ErrUnknownOutcome) {
 		return err
 	}
-	for _, cause := range []error{context.Canceled, context.DeadlineExceeded, ErrClosed} {
-		if before, after, found := strings.Cut(Reason(err), cause.Error()); found && errors.Is(err, cause) {
-			return fmt.Errorf("%w: %s%w%s; %s", ErrUnknownOutcome, before, cause, after, advice)
-		}
+	// It must not wrap the step's own kind, which would say that nothing changed.
+	failure := &router.Failure{Kind: ErrUnknownOutcome, Reason: Reason(err), Advice: advice}
+	endings := []error{context.Canceled, context.DeadlineExceeded, ErrClosed}
+	if i := slices.IndexFunc(endings, func(ending error) bool { return errors.Is(err, ending) }); i >= 0 {
+		failure.Cause = endings[i]
 	}
-	return fmt.Errorf("%w: %s; %s", ErrUnknownOutcome, Reason(err), advice)
+	return failure
 }
 
 // CheckKey refuses a key that cannot be stored, with ErrTooLarge or ErrInvalid.

@@ -9,34 +9,30 @@ import (
 )
 
 // Grants asks some node for the cluster's grants.
-func (c *Conn) Grants(ctx context.Context) (response *api.GrantsResponse, err error) {
-	err = c.onAnyMember(ctx, persistent, func(ctx context.Context, admin api.AdminClient) (err error) {
-		response, err = admin.Grants(ctx, &api.GrantsRequest{})
-		return err
-	})
-	return response, err
+func (c *Conn) Grants(ctx context.Context) (*api.GrantsResponse, error) {
+	return ask(ctx, c, api.AdminClient.Grants, &api.GrantsRequest{})
 }
 
 // Grant has some node add a grant.
 func (c *Conn) Grant(ctx context.Context, grant *api.Grant) error {
-	return c.changeGrants(ctx, grant, func(ctx context.Context, admin api.AdminClient) error {
-		_, err := admin.Grant(ctx, &api.GrantRequest{Grant: grant})
+	if err := checkGrant(grant); err != nil {
 		return err
-	})
+	}
+	_, err := order(ctx, c, once, api.AdminClient.Grant, &api.GrantRequest{Grant: grant})
+	return err
 }
 
 // Revoke has some node remove the grants that give a right on a prefix.
-func (c *Conn) Revoke(ctx context.Context, grant *api.Grant) (response *api.RevokeResponse, err error) {
-	err = c.changeGrants(ctx, grant, func(ctx context.Context, admin api.AdminClient) (err error) {
-		response, err = admin.Revoke(ctx, &api.RevokeRequest{Grant: grant})
-		return err
-	})
-	return response, err
+func (c *Conn) Revoke(ctx context.Context, grant *api.Grant) (*api.RevokeResponse, error) {
+	if err := checkGrant(grant); err != nil {
+		return nil, err
+	}
+	return order(ctx, c, once, api.AdminClient.Revoke, &api.RevokeRequest{Grant: grant})
 }
 
-func (c *Conn) changeGrants(ctx context.Context, grant *api.Grant, call adminCall) error {
+func checkGrant(grant *api.Grant) error {
 	if err := meta.CheckGrant(grant); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	return c.change(ctx, once, call)
+	return nil
 }

@@ -2,8 +2,6 @@ package conn
 
 import (
 	"context"
-	"errors"
-	"io"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -24,16 +22,14 @@ func (c *Conn) Answers(ctx context.Context, node meta.NodeID) (address string, a
 // Recover has some node plan a recovery or carry one out, and joins the parts of its answer.
 func (c *Conn) Recover(ctx context.Context, request *api.RecoverRequest) (whole *api.RecoverResponse, err error) {
 	call := func(ctx context.Context, admin api.AdminClient) error {
+		whole = &api.RecoverResponse{}
 		parts, err := admin.Recover(ctx, request)
-		for whole = (&api.RecoverResponse{}); err == nil; {
-			var part *api.RecoverResponse
-			part, err = parts.Recv()
-			whole.WriteOff, whole.Losses = append(whole.WriteOff, part.GetWriteOff()...), append(whole.Losses, part.GetLosses()...)
+		if err != nil {
+			return err
 		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		return err
+		return receiveAll(parts, func(part *api.RecoverResponse) {
+			whole.WriteOff, whole.Losses = append(whole.WriteOff, part.WriteOff...), append(whole.Losses, part.Losses...)
+		})
 	}
 	if request.Apply {
 		// A second attempt would not know which losses the first had dealt with.

@@ -17,8 +17,8 @@ const (
 	Page                 // Scan; Page. A Scan makes these.
 	Split                // Keys, Loose
 	Merge                // Key, the boundary
-	Move                 // Shard, From, To
-	Transfer             // Shard, To
+	Move                 // Handover
+	Transfer             // Handover, without From
 	Read                 // Snapshot, Keys, MaxBytes; Results
 	Cover                // Snapshot, Range
 	Errand               // Errand; Result, which is nil if what came of it is not known
@@ -28,6 +28,20 @@ const (
 	readPart
 	poll
 )
+
+// onOneKey reports whether a call is answered by a Result.
+func (k Kind) onOneKey() bool { return k == Get || k == Write }
+
+func (k Kind) mutates() bool {
+	return k == Write || k == Split || k == Merge || k == Move || k == Transfer
+}
+
+// Handover passes a replica, or the leadership, from one node to another.
+type Handover struct {
+	// Shard is as the caller last saw it.
+	Shard    meta.Descriptor
+	From, To meta.NodeID
+}
 
 // Change is what a write does to its key.
 type Change struct {
@@ -69,9 +83,7 @@ type Call struct {
 	// Snapshot may be in only one call at a time.
 	Snapshot *Snapshot
 	Errand   *api.Errand
-	// Shard is the shard to move or transfer, as the caller last saw it.
-	Shard    *meta.Descriptor
-	From, To meta.NodeID
+	Handover *Handover
 
 	// Done is called by Finished.Notify.
 	Done func(*Call)
@@ -86,37 +98,48 @@ type Call struct {
 	// ErrNoSpace, ErrCompacted or ErrStale.
 	Err error
 
-	submitted time.Duration
-	stamp     stamp
-	// uncertain says that an earlier sending may have changed something.
-	uncertain bool
-	finished  bool
-	// lostAfter is the last request that was made before the call was found to have no route.
-	lostAfter uint64
-
-	// hindrance is nil until the call has met a lock or a boundary.
-	hindrance *hindrance
-	// straddles says that a transaction needs several shards, as far as the map knows.
-	straddles bool
-
-	// then takes the place of Done in a call that the dispatcher has made. Parts is the calls that this one is made of.
-	then  func(*Call)
-	parts []*Call
 	// request and reply are for the kinds that only the dispatcher makes.
 	request *api.Request
 	reply   *api.Reply
 
-	// An unfinished call that has no parts is either in a queue or in a flight.
+	progress
+	family
+	whereabouts
+}
+
+// progress is what has happened to a call so far.
+type progress struct {
+	submitted time.Duration
+	stamp     stamp
+	// lostAfter is the last request that was made before the call was found to have no route.
+	lostAfter uint64
+	// hindrance is nil until the call has met a lock or a boundary.
+	hindrance *hindrance
+	// straddles says that a transaction needs several shards, as far as the map knows.
+	straddles bool
+	// uncertain says that an earlier sending may have changed something.
+	uncertain bool
+	finished  bool
+}
+
+// family joins a call to those that the dispatcher makes for it.
+type family struct {
+	// parts is the calls that this one is made of.
+	parts []*Call
+	// then takes the place of Done in a call that the dispatcher has made.
+	then func(*Call)
+}
+
+// whereabouts is a queue or a flight, for an unfinished call that has no parts.
+type whereabouts struct {
 	queue      *queue
 	prev, next *Call
 	flight     *flight
 	seat       int
 }
 
-func (c *Call) mutates() bool { return c.Kind == Write || c.Kind >= Split && c.Kind <= Transfer }
-
 // unanswered records that a sending of the call will never be answered.
-func (c *Call) unanswered() { c.uncertain = c.mutates() }
+func (c *Call) unanswered() { c.uncertain = c.Kind.mutates() }
 
 func (c *Call) lane() lane {
 	switch {
@@ -145,7 +168,7 @@ func (c *Call) position() position {
 	case Merge:
 		return position{key: c.Key, below: true}
 	case Move, Transfer:
-		return startOf(*c.Shard)
+		return startOf(c.Handover.Shard)
 	default:
 		return position{key: c.Key, system: c.System}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -157,10 +156,12 @@ func (a *attempt) prepared(step *Call) {
 
 func lateBecause(err error) *api.Result { return endedBy(err, api.Outcome_LATE) }
 
+// endedBy passes on only a step's reason. What became of it is no concern of the client's, whose transaction has not committed.
 func endedBy(err error, outcome api.Outcome) *api.Result {
-	// What became of a step is no concern of the client's, whose transaction has not committed.
-	reason, _, _ := strings.Cut(err.Error(), "; the change may have been made")
-	_, reason, _ = strings.Cut(reason, ": ")
+	reason := err.Error()
+	if failure, ok := errors.AsType[*Failure](err); ok {
+		reason = failure.Reason
+	}
 	return &api.Result{Outcome: outcome, Value: []byte(reason)}
 }
 

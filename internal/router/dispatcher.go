@@ -88,9 +88,9 @@ func (d *Dispatcher) Idle() bool { return d.outstanding == 0 }
 
 // Submit starts a new call. It goes on until it is answered or cancelled.
 func (d *Dispatcher) Submit(call *Call) {
-	if call.Shard != nil {
+	if call.Handover != nil {
 		// Otherwise a map from before a split would make the named shard look gone.
-		d.learnShard(*call.Shard)
+		d.learnShard(call.Handover.Shard)
 		d.reroute()
 	}
 	d.start(call)
@@ -211,8 +211,8 @@ func (d *Dispatcher) place(call *Call, push func(*queue, *Call)) {
 	switch {
 	case r == nil:
 		d.lose(call)
-	case call.Shard != nil && call.Shard.ID != r.shard.ID:
-		d.fail(call, ErrInvalid, fmt.Errorf("shard %d no longer starts where it did: see shardctl shards", call.Shard.ID))
+	case call.Handover != nil && call.Handover.Shard.ID != r.shard.ID:
+		d.fail(call, ErrInvalid, fmt.Errorf("shard %d no longer starts where it did: see shardctl shards", call.Handover.Shard.ID))
 	default:
 		if t := call.Change.Transaction; call.Change.Kind == api.Write_TRANSACT {
 			call.straddles = !r.shard.Range.Covers(meta.Reach(t))

@@ -204,7 +204,7 @@ func TestSplitContinuesShardByShard(t *testing.T) {
 func TestMoveGoesOnlyToTheShardNamed(t *testing.T) {
 	s := oneShard(t)
 	child := describe(3, "m", "", 2)
-	move := s.submit(&Call{Kind: Move, Shard: &child, From: 1, To: 4})
+	move := s.submit(&Call{Kind: Move, Handover: &Handover{Shard: child, From: 1, To: 4}})
 	request := s.next()
 	same(t, "shard, though the map was older", request.Shard, 3)
 	s.refuse(request, api.Refusal_WRONG_SHARD, &api.Route{Shard: describe(2, "", "", 3).Proto()})

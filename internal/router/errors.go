@@ -27,13 +27,37 @@ var (
 	ErrStale = errors.New("the transaction conflicts with another, and must be run again")
 )
 
-// fail ends a call that has no result. No reason is definite once an earlier sending may have taken effect.
-func (d *Dispatcher) fail(call *Call, kind, reason error) {
-	if call.uncertain {
-		call.Err = fmt.Errorf("%w: %w; the change may have been made, so check before you repeat it", ErrUnknownOutcome, reason)
-	} else {
-		call.Err = fmt.Errorf("%w: %w", kind, reason)
+// Failure is an error in parts, so that whoever passes it on can change its kind or its advice.
+type Failure struct {
+	// Kind is one of the errors above.
+	Kind   error
+	Reason string
+	// Cause and Advice are optional. The reason has the cause's words already.
+	Cause  error
+	Advice string
+}
+
+func (f *Failure) Error() string {
+	if f.Advice == "" {
+		return fmt.Sprintf("%v: %s", f.Kind, f.Reason)
 	}
+	return fmt.Sprintf("%v: %s; %s", f.Kind, f.Reason, f.Advice)
+}
+
+func (f *Failure) Unwrap() []error {
+	if f.Cause == nil {
+		return []error{f.Kind}
+	}
+	return []error{f.Kind, f.Cause}
+}
+
+// fail ends a call that has no result. No reason is definite once an earlier sending may have taken effect.
+func (d *Dispatcher) fail(call *Call, kind, cause error) {
+	failure := &Failure{Kind: kind, Reason: cause.Error(), Cause: cause}
+	if call.uncertain {
+		failure.Kind, failure.Advice = ErrUnknownOutcome, "the change may have been made, so check before you repeat it"
+	}
+	call.Err = failure
 	d.finish(call)
 }
 

@@ -47,7 +47,7 @@ func (d *Dispatcher) settle(f *flight, reply *api.Reply) {
 	switch {
 	case reply.Refusal != nil:
 		d.settleRefusal(f, reply.Refusal)
-	case f.lane.batches(), f.calls[0] != nil && f.calls[0].Kind <= Write:
+	case f.lane.batches(), f.calls[0] != nil && f.calls[0].Kind.onOneKey():
 		d.settleResults(f, reply.Results)
 	case f.calls[0] != nil:
 		d.settleSingle(f, reply)

@@ -41,7 +41,7 @@ func (l *liar) startSome() {
 		&Call{Kind: Write, Key: "a", Change: Change{Kind: api.Write_TRANSACT, Transaction: transaction}},
 		&Call{Kind: Split, Keys: []string{key, "zz"}},
 		&Call{Kind: Merge, Key: key},
-		&Call{Kind: Transfer, Shard: new(meta.DescriptorFrom(liarRoutes[0].Shard)), To: 2},
+		&Call{Kind: Transfer, Handover: &Handover{Shard: meta.DescriptorFrom(liarRoutes[0].Shard), To: 2}},
 		&Call{Kind: Read, Snapshot: NewSnapshot(0), Keys: []string{"0", key, "zz"}},
 		&Call{Kind: Cover, Snapshot: NewSnapshot(0), Range: meta.Range{Start: key}},
 		&Call{Kind: Errand, Errand: &api.Errand{Now: epoch, Overdue: overdue}},
@@ -68,7 +68,7 @@ func (l *liar) scanOn(scan *Scan, pages int) {
 
 // checkAnswered looks at what a caller would use without checking.
 func (l *liar) checkAnswered(call *Call) {
-	missing := call.Kind <= Write && call.Result == nil
+	missing := call.Kind.onOneKey() && call.Result == nil
 	for i := range call.Keys {
 		missing = missing || call.Kind == Read && call.Results[i] == nil
 	}

@@ -139,9 +139,9 @@ func (d *Dispatcher) fillSingle(request *api.Request, call *Call, shard meta.Ran
 	case Check:
 		request.Op = &api.Request_Check{Check: &api.Check{Key: []byte(call.Key)}}
 	case Move:
-		request.Op = &api.Request_Move{Move: &api.Move{FromNode: uint32(call.From), ToNode: uint32(call.To)}}
+		request.Op = &api.Request_Move{Move: &api.Move{FromNode: uint32(call.Handover.From), ToNode: uint32(call.Handover.To)}}
 	case Transfer:
-		request.Op = &api.Request_Transfer{Transfer: &api.Transfer{ToNode: uint32(call.To)}}
+		request.Op = &api.Request_Transfer{Transfer: &api.Transfer{ToNode: uint32(call.Handover.To)}}
 	}
 }
 

@@ -23,7 +23,7 @@ const (
 // Each other call is a request by itself. A poll may wait for seconds, so none waits for another.
 var maxFlights = [laneCount]int{getLane: 2, writeLane: 2, otherLane: 64, transactionLane: 1024, pollLane: math.MaxInt}
 
-func (l lane) batches() bool { return l <= writeLane }
+func (l lane) batches() bool { return l == getLane || l == writeLane }
 
 // route is what is known of one shard, and the calls that wait for it.
 type route struct {

@@ -12,11 +12,11 @@ import (
 // These hold an operator's acknowledged orders to what the cluster did. Another operator may have undone a move or a
 // transfer before its answer arrives, so it is enough that the order was fulfilled at some time.
 
-func checkMoved(g *groupRecord, move *router.Call) {
+func checkMoved(g *groupRecord, move *router.Handover) {
 	on := func(node meta.NodeID) func(raft.ID) bool {
 		return func(id raft.ID) bool { return meta.ReplicaID(id).Node() == node }
 	}
-	members := shard.Members(*move.Shard)
+	members := shard.Members(move.Shard)
 	for _, at := range g.committed {
 		if e := g.entries[at.Position]; e.Members != nil {
 			members = *e.Members
@@ -28,7 +28,7 @@ func checkMoved(g *groupRecord, move *router.Call) {
 	failf("shard %d was reported moved from %v to %v, and no committed membership shows it", g.id, move.From, move.To)
 }
 
-func checkTransferred(g *groupRecord, transfer *router.Call) {
+func checkTransferred(g *groupRecord, transfer *router.Handover) {
 	for _, leader := range g.leaders {
 		if meta.ReplicaID(leader).Node() == transfer.To {
 			return

@@ -78,10 +78,10 @@ func (o *operator) targets(d meta.Descriptor) []*machine {
 func (o *operator) give(c *client, call *router.Call, text string, done func(error)) {
 	given := &order{client: c, text: text, call: call}
 	end := o.begin(given)
-	o.history.held = o.history.held || call.Shard != nil
+	o.history.held = o.history.held || call.Handover != nil
 	c.submit(call, pick(o.world, 0, 3*time.Second, 1+o.upTo(time.Second)), func() {
 		end()
-		if errors.Is(call.Err, router.ErrInvalid) && (call.Shard == nil || !o.cluster.watch.replicas.merged(*call.Shard)) {
+		if errors.Is(call.Err, router.ErrInvalid) && (call.Handover == nil || !o.cluster.watch.replicas.merged(call.Handover.Shard)) {
 			failf("a valid call was refused: %v", given)
 		}
 		done(call.Err)
@@ -148,14 +148,14 @@ func (o *operator) merge(c *client, left, right meta.Descriptor, done func(error
 }
 
 func (o *operator) move(c *client, d meta.Descriptor, from, to meta.NodeID, done func(error)) {
-	call := &router.Call{Kind: router.Move, Shard: &d, From: from, To: to}
-	o.give(c, call, fmt.Sprintf("MOVE shard %d from %v to %v", d.ID, call.From, call.To), func(err error) {
+	call := &router.Call{Kind: router.Move, Handover: &router.Handover{Shard: d, From: from, To: to}}
+	o.give(c, call, fmt.Sprintf("MOVE shard %d from %v to %v", d.ID, call.Handover.From, call.Handover.To), func(err error) {
 		if err == nil {
 			o.stats[Moves]++
 			if d.ID == meta.SystemShard {
 				o.stats[SystemMoves]++
 			}
-			checkMoved(o.cluster.watch.raft.group(d.ID), call)
+			checkMoved(o.cluster.watch.raft.group(d.ID), call.Handover)
 		}
 		done(err)
 	})
@@ -169,11 +169,11 @@ func (o *operator) evict(c *client, d meta.Descriptor, from meta.NodeID) {
 }
 
 func (o *operator) transfer(c *client, d meta.Descriptor, done func(error)) {
-	call := &router.Call{Kind: router.Transfer, Shard: &d, To: pick(o.world, d.Voters...).Node()}
-	o.give(c, call, fmt.Sprintf("TRANSFER shard %d to %v", d.ID, call.To), func(err error) {
+	call := &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: d, To: pick(o.world, d.Voters...).Node()}}
+	o.give(c, call, fmt.Sprintf("TRANSFER shard %d to %v", d.ID, call.Handover.To), func(err error) {
 		if err == nil {
 			o.stats[Transfers]++
-			checkTransferred(o.cluster.watch.raft.group(d.ID), call)
+			checkTransferred(o.cluster.watch.raft.group(d.ID), call.Handover)
 		}
 		done(err)
 	})

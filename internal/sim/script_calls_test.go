@@ -122,12 +122,12 @@ func (s *script) beginMerge(key string) *pending {
 func (s *script) merge(key string) { s.await(s.beginMerge(key)) }
 
 func (s *script) beginMove(id meta.ShardID, from, to meta.NodeID) *pending {
-	call := &router.Call{Kind: router.Move, Shard: new(s.descriptor(id)), From: from, To: to}
+	call := &router.Call{Kind: router.Move, Handover: &router.Handover{Shard: s.descriptor(id), From: from, To: to}}
 	return s.beginOrder(s.user, call, "MOVE shard %d from %v to %v", id, from, to)
 }
 
 func (s *script) move(id meta.ShardID, from, to meta.NodeID) { s.await(s.beginMove(id, from, to)) }
 
 func (s *script) transfer(id meta.ShardID, to meta.NodeID) {
-	s.await(s.beginOrder(s.user, &router.Call{Kind: router.Transfer, Shard: new(s.descriptor(id)), To: to}, "TRANSFER shard %d to %v", id, to))
+	s.await(s.beginOrder(s.user, &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: s.descriptor(id), To: to}}, "TRANSFER shard %d to %v", id, to))
 }

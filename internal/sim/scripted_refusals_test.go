@@ -104,7 +104,7 @@ func TestStoryImpossibleOrdersNameTheirCauseAndChangeNothing(t *testing.T) {
 	play(t, 5, func(s *script) {
 		before := s.descriptor(first)
 		transfer := func(to meta.NodeID) *pending {
-			return s.beginOrder(s.user, &router.Call{Kind: router.Transfer, Shard: &before, To: to}, "TRANSFER to %v", to)
+			return s.beginOrder(s.user, &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: before, To: to}}, "TRANSFER to %v", to)
 		}
 		s.expectRefusal(s.beginMove(first, n2, n3), router.ErrUnavailable, "n3 already has a replica")
 		s.expectRefusal(s.beginMove(first, n4, n5), router.ErrUnavailable, "n4 has no replica")
