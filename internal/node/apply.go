@@ -7,7 +7,6 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -25,7 +24,7 @@ func (n *Node) schedule(r *replica) {
 	}
 	idle := r.raft.Quiet() || r.parked
 	switch {
-	case n.flushDue(r):
+	case n.budget.flushDue(r):
 		n.flush(r, false)
 	case n.upkeepOverdue(r):
 		n.catchUpUpkeep(r)
@@ -58,7 +57,7 @@ func (n *Node) runTask(r *replica) {
 // occupy starts a job that no other job of the replica overlaps.
 func (n *Node) occupy(r *replica, run, finish func()) {
 	r.busy = true
-	n.start(run, func() {
+	n.startJob(run, func() {
 		r.busy = false
 		n.touch(r)
 		finish()
@@ -83,7 +82,7 @@ func (n *Node) flush(r *replica, idle bool) {
 	}
 	cut := r.raft.Compact(keep)
 	r.buffered = !idle
-	n.useMachine(r, func(m *shard.Machine) { m.Flush(cut, idle) }, func() { n.setUnflushed(r, 0) })
+	n.useMachine(r, func(m *shard.Machine) { m.Flush(cut, idle) }, func() { n.budget.setUnflushed(r, 0) })
 }
 
 // step is one job's worth of applying, and of the reads that it makes safe.
@@ -186,7 +185,7 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 		return
 	}
 	r.owe(unflushed - r.unflushed)
-	n.setUnflushed(r, unflushed)
+	n.budget.setUnflushed(r, unflushed)
 	r.raft.Applied(r.state.Applied.Index)
 	r.raft.Release()
 	if r.state.Descriptor.Generation != before.Generation {
@@ -195,50 +194,6 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 		n.noticeRemovals(r, before)
 		if r.leads() && len(before.Outgoing) > 0 && len(r.state.Descriptor.Outgoing) == 0 {
 			n.counts.Moves++
-		}
-	}
-}
-
-// adoptChildren brings the shards that a split made to life. The leader that proposed it leads each without an election:
-// there is only one such, and it gets here only once, since the split is durable by now.
-func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, proposed bool) {
-	if len(children) == 0 {
-		return
-	}
-	for _, machine := range children {
-		n.adoptChild(parent, machine, proposed)
-	}
-	if parent.leads() {
-		n.counts.Splits += uint64(len(children))
-		n.out.mention(parent.Shard, fmt.Sprintf("split into %d shards", len(children)+1))
-		n.wakeSleepers()
-	}
-}
-
-func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
-	d := machine.State().Descriptor
-	address := store.Address{Shard: d.ID, Replica: parent.Replica}
-	// It exists already if its leader was quicker than this split. It then keeps its term and vote.
-	r := n.replica(d.ID)
-	known := r != nil && r.Address == address
-	if !known {
-		r = n.newReplica(address, raft.Saved{HardState: raft.HardState{Term: shard.Origin.Term}})
-	}
-	r.raft.Restore(shard.Origin, shard.Members(d))
-	n.setMachine(r, machine)
-	r.outages = parent.outages
-	switch {
-	case known:
-		if r.early != nil {
-			r.raft.Step(*r.early)
-			r.early, r.parked = nil, false
-		}
-		n.touch(r)
-	case n.enrol(r):
-		r.heir = heir
-		n.park(r)
-		if r.needsUpkeep() {
-			n.touch(r)
 		}
 	}
 }

@@ -50,7 +50,7 @@ type check struct {
 	hashes  []*api.ReplicaHash
 }
 
-func (n *Node) serveCheck(r *replica, req *request) (waitingFor string) {
+func (n *Node) serveCheck(r *replica, req *request) wait {
 	c := req.check
 	if c == nil {
 		return n.beginCheck(r, req)
@@ -66,10 +66,10 @@ func (n *Node) serveCheck(r *replica, req *request) (waitingFor string) {
 		return n.beginCheck(r, req)
 	}
 	n.answer(req, &api.Reply{Checked: n.judge(r, c)})
-	return ""
+	return noWait
 }
 
-func (n *Node) beginCheck(r *replica, req *request) (waitingFor string) {
+func (n *Node) beginCheck(r *replica, req *request) wait {
 	d, cs := r.state.Descriptor, &n.checks
 	cs.led = slices.DeleteFunc(cs.led, func(other *request) bool { return other.answered })
 	switch {
@@ -77,7 +77,7 @@ func (n *Node) beginCheck(r *replica, req *request) (waitingFor string) {
 		return anotherChange
 	case !d.Range.Contains(string(req.GetCheck().Key)):
 		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d does not hold the key", r.Shard))
-		return ""
+		return noWait
 	case req.check == nil && len(cs.led) >= maxChecks:
 		return "other checks to finish"
 	case req.check == nil:
@@ -101,41 +101,54 @@ func (n *Node) askForDigests(c *check) {
 }
 
 func (n *Node) onDigest(digest *wire.Digest) {
-	id := meta.ReplicaID(digest.Replica)
 	for _, req := range n.checks.led {
-		c := req.check
-		i := slices.Index(c.awaited, id)
-		if req.answered || i < 0 || c.shard.ID != meta.ShardID(digest.Shard) || c.index != raft.Index(digest.Index) {
-			continue
+		if !req.answered && req.check.take(digest) {
+			n.touch(n.replica(req.check.shard.ID))
 		}
-		if c.awaited = slices.Delete(c.awaited, i, i+1); digest.Hash == nil {
-			c.missed = true
-		} else {
-			c.hashes = append(c.hashes, &api.ReplicaHash{Node: uint32(id.Node()), Hash: *digest.Hash})
-		}
-		n.touch(n.replica(c.shard.ID))
 	}
 }
 
-func (n *Node) judge(r *replica, c *check) *api.Checked {
+// take reports whether the check was waiting for a replica's answer.
+func (c *check) take(digest *wire.Digest) bool {
+	id := meta.ReplicaID(digest.Replica)
+	i := slices.Index(c.awaited, id)
+	if i < 0 || c.shard.ID != meta.ShardID(digest.Shard) || c.index != raft.Index(digest.Index) {
+		return false
+	}
+	if c.awaited = slices.Delete(c.awaited, i, i+1); digest.Hash == nil {
+		c.missed = true
+	} else {
+		c.hashes = append(c.hashes, &api.ReplicaHash{Node: uint32(id.Node()), Hash: *digest.Hash})
+	}
+	return true
+}
+
+// compare finds the replicas that differ from a majority, and whether any two differ at all.
+func (c *check) compare() (checked *api.Checked, odd []meta.ReplicaID, differ bool) {
 	slices.SortFunc(c.hashes, func(a, b *api.ReplicaHash) int { return int(a.Node) - int(b.Node) })
-	checked := &api.Checked{Shard: c.shard.Proto(), Index: uint64(c.index), Hashes: c.hashes}
+	checked = &api.Checked{Shard: c.shard.Proto(), Index: uint64(c.index), Hashes: c.hashes}
 	votes, most := make(map[uint64]int), 0
 	for _, h := range c.hashes {
 		votes[h.Hash]++
 		most = max(most, votes[h.Hash])
 	}
-	var odd []meta.ReplicaID
 	for _, id := range c.shard.Voters {
 		switch i := slices.IndexFunc(c.hashes, func(h *api.ReplicaHash) bool { return meta.NodeID(h.Node) == id.Node() }); {
 		case i < 0:
 			checked.Unchecked = append(checked.Unchecked, uint32(id.Node()))
 		case most > len(c.shard.Voters)/2 && votes[c.hashes[i].Hash] < most:
 			checked.Odd, odd = append(checked.Odd, uint32(id.Node())), append(odd, id)
-			n.out.warn(r.Shard, fmt.Sprintf("the replica on %v differs from the others at index %d, and is being replaced", id.Node(), c.index))
 		}
 	}
-	if n.checks.counts.Done++; len(votes) > 1 {
+	return checked, odd, len(votes) > 1
+}
+
+func (n *Node) judge(r *replica, c *check) *api.Checked {
+	checked, odd, differ := c.compare()
+	for _, id := range odd {
+		n.out.warn(r.Shard, fmt.Sprintf("the replica on %v differs from the others at index %d, and is being replaced", id.Node(), c.index))
+	}
+	if n.checks.counts.Done++; differ {
 		n.checks.counts.Differed++
 	}
 	switch {
@@ -144,7 +157,7 @@ func (n *Node) judge(r *replica, c *check) *api.Checked {
 		r.odd = []meta.ReplicaID{r.Replica}
 	case len(odd) > 0:
 		r.odd = odd
-	case len(votes) > 1:
+	case differ:
 		n.out.warn(r.Shard, fmt.Sprintf("its replicas differ at index %d, and no majority agrees; see shardctl check", c.index))
 	}
 	return checked
@@ -163,7 +176,7 @@ func (n *Node) removeOdd(r *replica) {
 		return
 	}
 	rest := placement.Begin(d, odd, 0)
-	if (raft.Membership{Voters: meta.Convert[raft.ID](rest.Voters)}).Majority(func(id raft.ID) bool { return !n.peers.down(nodeOf(id)) }) {
+	if n.peers.majorityLive(raft.Membership{Voters: meta.Convert[raft.ID](rest.Voters)}) {
 		n.reshape(r, rest)
 	}
 }

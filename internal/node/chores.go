@@ -138,7 +138,7 @@ func (n *Node) doChores(r *replica, now meta.Revision) {
 		case term == r.ledTerm:
 			r.choreAfter, more = now.Add(followerPause), more && len(removals) == 0
 		}
-		if n.setUnflushed(r, r.unflushed+1); more || removing {
+		if n.budget.setUnflushed(r, r.unflushed+1); more || removing {
 			r.choreAfter = now
 		}
 	})

@@ -39,49 +39,76 @@ type digest struct {
 	hash   *uint64
 }
 
-func (n *Node) beginDigest(r *replica, index raft.Index, effect shard.Effect) {
-	ds := &n.digests
-	d := &digest{Digest: effect.Digest, replica: r, index: index, slowly: effect.Slowly, worked: -1}
-	if len(ds.open)+len(ds.working) >= maxDigests {
-		d.Close()
-		return
+func (ds *digests) full() bool { return len(ds.open)+len(ds.working) >= maxDigests }
+
+// next takes the digest that is to get a job now, if there is one.
+func (ds *digests) next(now tick) *digest {
+	i := slices.IndexFunc(ds.open, func(d *digest) bool { return !d.slowly || d.worked < now })
+	if i < 0 || len(ds.working) >= maxDigestJobs {
+		return nil
 	}
-	ds.open = append(ds.open, d)
-	n.continueDigests()
+	d := ds.open[i]
+	ds.open, ds.working, d.worked = slices.Delete(ds.open, i, i+1), append(ds.working, d), now
+	return d
 }
 
-func (n *Node) continueDigests() {
-	ds, limits := &n.digests, &n.cfg.Limits
-	for len(ds.working) < maxDigestJobs {
-		i := slices.IndexFunc(ds.open, func(d *digest) bool { return !d.slowly || d.worked < n.ticks })
-		if i < 0 {
-			return
-		}
-		d := ds.open[i]
-		ds.open, ds.working, d.worked = slices.Delete(ds.open, i, i+1), append(ds.working, d), n.ticks
-		var more bool
-		n.start(func() { more = d.Advance(digestFactor*limits.WalkSteps, limits.ChunkBytes) }, func() {
-			ds.working = slices.DeleteFunc(ds.working, func(other *digest) bool { return other == d })
-			n.digestAdvanced(d, more)
-			n.continueDigests()
-		})
-	}
-}
-
-func (n *Node) digestAdvanced(d *digest, more bool) {
-	ds, r := &n.digests, d.replica
+// advanced takes a digest back from its job. It has a hash if that was its last.
+func (ds *digests) advanced(d *digest, more bool) {
+	ds.working = slices.DeleteFunc(ds.working, func(other *digest) bool { return other == d })
 	switch {
-	case r.removed:
+	case d.replica.removed:
 		d.Close()
 	case more:
 		ds.open = append(ds.open, d)
 	default:
 		d.hash = new(uint64(d.Close()))
 		ds.finished = append(ds.finished[max(len(ds.finished)+1-maxDigests, 0):], d)
-		if leader := r.raft.Leader(); leader != 0 {
-			n.sendDigest(nodeOf(leader), &wire.Digest{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Index: uint64(d.index), Hash: d.hash})
-		}
 	}
+}
+
+// find gives a replica's hash at an index, which is nil if it is yet to come or was missed.
+func (ds *digests) find(r *replica, index raft.Index) (hash *uint64, coming bool) {
+	matches := func(d *digest) bool { return d.replica == r && d.index == index }
+	if r.state.Applied.Index < index || slices.ContainsFunc(ds.open, matches) || slices.ContainsFunc(ds.working, matches) {
+		return nil, true
+	}
+	if i := slices.IndexFunc(ds.finished, matches); i >= 0 {
+		return ds.finished[i].hash, false
+	}
+	return nil, false
+}
+
+func (ds *digests) close() {
+	for _, d := range slices.Concat(ds.open, ds.working) {
+		d.Close()
+	}
+}
+
+func (n *Node) beginDigest(r *replica, index raft.Index, effect shard.Effect) {
+	if n.digests.full() {
+		effect.Digest.Close()
+		return
+	}
+	n.digests.open = append(n.digests.open, &digest{Digest: effect.Digest, replica: r, index: index, slowly: effect.Slowly, worked: -1})
+	n.continueDigests()
+}
+
+func (n *Node) continueDigests() {
+	limits := &n.cfg.Limits
+	for d := n.digests.next(n.ticks); d != nil; d = n.digests.next(n.ticks) {
+		n.advanceDigest(d, digestFactor*limits.WalkSteps, limits.ChunkBytes)
+	}
+}
+
+func (n *Node) advanceDigest(d *digest, steps, bytes int) {
+	var more bool
+	n.startJob(func() { more = d.Advance(steps, bytes) }, func() {
+		n.digests.advanced(d, more)
+		if r := d.replica; d.hash != nil && r.raft.Leader() != 0 {
+			n.sendDigest(nodeOf(r.raft.Leader()), &wire.Digest{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Index: uint64(d.index), Hash: d.hash})
+		}
+		n.continueDigests()
+	})
 }
 
 func (n *Node) sendDigest(to meta.NodeID, digest *wire.Digest) {
@@ -91,26 +118,18 @@ func (n *Node) sendDigest(to meta.NodeID, digest *wire.Digest) {
 
 // onDigestWanted is silent while the hash is yet to come.
 func (n *Node) onDigestWanted(from meta.NodeID, wanted *wire.Digest) {
-	ds, r := &n.digests, n.replica(meta.ShardID(wanted.Shard))
-	matches := func(d *digest) bool { return d.replica == r && d.index == raft.Index(wanted.Index) }
-	if r == nil || r.Replica != meta.ReplicaID(wanted.Replica) || r.state.Applied.Index < raft.Index(wanted.Index) ||
-		slices.ContainsFunc(ds.open, matches) || slices.ContainsFunc(ds.working, matches) {
+	r := n.replica(meta.ShardID(wanted.Shard))
+	if r == nil || r.Replica != meta.ReplicaID(wanted.Replica) {
 		return
 	}
-	if i := slices.IndexFunc(ds.finished, matches); i >= 0 {
-		wanted.Hash = ds.finished[i].hash
+	if hash, coming := n.digests.find(r, raft.Index(wanted.Index)); !coming {
+		wanted.Hash = hash
+		n.sendDigest(from, wanted)
 	}
-	n.sendDigest(from, wanted)
 }
 
 func (n *Node) tickDigests() {
 	ds := &n.digests
 	ds.finished = slices.DeleteFunc(ds.finished, func(d *digest) bool { return n.ticks-d.worked > patienceTicks })
 	n.continueDigests()
-}
-
-func (ds *digests) close() {
-	for _, d := range slices.Concat(ds.open, ds.working) {
-		d.Close()
-	}
 }

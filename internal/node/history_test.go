@@ -12,7 +12,7 @@ func TestAnIdleShardCleansUpOnceItsPinHasLapsed(t *testing.T) {
 	r := newRig(t)
 	old := r.put("a", "old")
 	r.put("a", "new")
-	r.node.pin(1, &api.Pin{Revision: old})
+	r.node.pins.set(1, &api.Pin{Revision: old}, r.now.Elapsed)
 	r.wait(pinLife)
 	if rows := r.do("a", scan(&api.ScanPage{Revision: old})).Page.Rows; string(rows[0].Value) != "old" {
 		t.Fatalf("the pinned revision reads %v", rows)
@@ -32,7 +32,7 @@ func TestAMergeDoesNotPassAPinOnOneSide(t *testing.T) {
 	r.wait(pinGrace)
 	old := r.put("n", "old")
 	r.put("n", "new")
-	r.node.pin(1, &api.Pin{Start: []byte("m"), Revision: old})
+	r.node.pins.set(1, &api.Pin{Start: []byte("m"), Revision: old}, r.now.Elapsed)
 	r.wait(2 * testHistory)
 	// A write to the left shard follows every step of the merge into its log, and brings a horizon with it.
 	r.everyTurn = func() {
@@ -51,18 +51,18 @@ func TestPinsBeyondTheLimitHoldAndThenLapse(t *testing.T) {
 	keys := meta.Range{Start: "a", End: "b"}
 	pinMany := func() {
 		for conn := range ConnID(2 * maxPins) {
-			r.node.pin(conn+1, &api.Pin{Start: []byte("x"), Revision: int64(r.now.Wall)})
+			r.node.pins.set(conn+1, &api.Pin{Start: []byte("x"), Revision: int64(r.now.Wall)}, r.now.Elapsed)
 		}
 	}
 	pinMany()
-	r.node.pin(3*maxPins, &api.Pin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: 7})
+	r.node.pins.set(3*maxPins, &api.Pin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: 7}, r.now.Elapsed)
 	for r.now.Elapsed < 3*pinLife {
-		if pinMany(); r.now.Elapsed <= pinLife && r.node.pinned(keys) != 7 || len(r.node.horizons.pins) > maxPins+3 {
-			t.Fatalf("after %v, %d pins hold revision %d", r.now.Elapsed, len(r.node.horizons.pins), r.node.pinned(keys))
+		if pinMany(); r.now.Elapsed <= pinLife && r.node.pins.oldest(keys) != 7 || len(r.node.pins.held) > maxPins+3 {
+			t.Fatalf("after %v, %d pins hold revision %d", r.now.Elapsed, len(r.node.pins.held), r.node.pins.oldest(keys))
 		}
 		r.wait(time.Second)
 	}
-	if r.node.pinned(keys) == 7 {
+	if r.node.pins.oldest(keys) == 7 {
 		t.Error("a pin that was never renewed still holds")
 	}
 }

@@ -32,7 +32,7 @@ func (n *Node) startLoads() {
 		next, filled := ls.waiting[0], false
 		ls.waiting[0], ls.waiting = load{}, ls.waiting[1:]
 		ls.running++
-		n.start(func() { filled = n.store.FillEntries(next.replica.Address, next.message.Entries) }, func() {
+		n.startJob(func() { filled = n.store.FillEntries(next.replica.Address, next.message.Entries) }, func() {
 			ls.running--
 			if r := next.replica; filled && !r.removed && r.leads() && r.raft.Term() == next.message.Term {
 				n.sendRaft(r, next.message)

@@ -63,7 +63,7 @@ func (n *Node) takeOutOfService(r *replica) {
 		n.replicas.Delete(r.Shard)
 	}
 	n.setUnapplied(r, 0)
-	n.weighBacklog(r)
+	n.budget.weighBacklog(r)
 	n.clearChoreTimer(r)
 	if n.releaseCalls(r); r.calls != nil {
 		for _, req := range r.calls.held {
@@ -97,7 +97,7 @@ func (n *Node) disown(r *replica) {
 		n.ranges.Delete(r.state.Descriptor.Range.Start)
 	}
 	n.share(r.state.Descriptor, -1)
-	n.setUnflushed(r, 0)
+	n.budget.setUnflushed(r, 0)
 }
 
 // noticeRemovals acts on a newly applied descriptor. No replica applies its own removal, which a leader neither

@@ -32,7 +32,7 @@ type mergeProgress struct {
 	pastFreezing  bool
 }
 
-func (n *Node) serveMerge(r *replica, req *request, key string) (waitingFor string) {
+func (n *Node) serveMerge(r *replica, req *request, key string) wait {
 	d := r.state.Descriptor
 	right, _ := n.ranges.Get(key)
 	switch {
@@ -40,10 +40,10 @@ func (n *Node) serveMerge(r *replica, req *request, key string) (waitingFor stri
 		return anotherChange
 	case key > d.Range.Start && d.Range.Contains(key):
 		n.answer(req, &api.Reply{Routes: []*api.Route{r.route()}})
-		return ""
+		return noWait
 	case key != d.Range.End || key == "":
 		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d does not end at the key", r.Shard))
-		return ""
+		return noWait
 	case d.Absorbing != nil && !d.Absorbing.Aborted:
 		req.begun = true
 		return "the merge to finish"
@@ -79,7 +79,7 @@ func (n *Node) endsScan(left, right *replica) bool {
 	if lower.Horizon > higher.Horizon {
 		lower, higher = higher, lower
 	}
-	return lower.Horizon < higher.Horizon && (n.awaitsPins() || n.pinned(lower.Descriptor.Range) < higher.Horizon)
+	return lower.Horizon < higher.Horizon && (n.awaitsPins() || n.pins.oldest(lower.Descriptor.Range) < higher.Horizon)
 }
 
 // redefine proposes the next generation of a descriptor, with the same range and replicas.

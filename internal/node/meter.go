@@ -32,20 +32,21 @@ type meters struct {
 	since    time.Duration
 }
 
-func (n *Node) count(r *replica, req *request) {
+// record counts a request's calls in its shard's meter.
+func (ms *meters) record(r *replica, req *request, random *rand.Rand) {
 	if r.meter == nil {
 		r.meter = &meter{stride: 1}
-		n.meters.replicas = append(n.meters.replicas, r)
+		ms.replicas = append(ms.replicas, r)
 	}
 	switch op := req.Op.(type) {
 	case *api.Request_Gets:
-		r.meter.count(len(op.Gets.Keys), func(i int) []byte { return op.Gets.Keys[i] }, n.cfg.Rand)
+		r.meter.count(len(op.Gets.Keys), func(i int) []byte { return op.Gets.Keys[i] }, random)
 	case *api.Request_Writes:
-		r.meter.count(len(op.Writes.Writes), func(i int) []byte { return asKey(op.Writes.Writes[i].Key) }, n.cfg.Rand)
+		r.meter.count(len(op.Writes.Writes), func(i int) []byte { return asKey(op.Writes.Writes[i].Key) }, random)
 	case *api.Request_Read:
-		r.meter.count(len(op.Read.Keys), func(i int) []byte { return op.Read.Keys[i] }, n.cfg.Rand)
+		r.meter.count(len(op.Read.Keys), func(i int) []byte { return op.Read.Keys[i] }, random)
 	case *api.Request_Scan:
-		r.meter.count(1, func(int) []byte { return asKey(op.Scan.Start) }, n.cfg.Rand)
+		r.meter.count(1, func(int) []byte { return asKey(op.Scan.Start) }, random)
 	}
 }
 

@@ -1,12 +1,3 @@
-// Package node is one node's many shards as a single deterministic state machine.
-//
-//	Receive, Serve, Tick,          ┌──────┐            one Batch to sync
-//	Synced, Finished, Refused, ──► │ turn │ ─► Output: a frame for each peer, replies for clients
-//	Ran                            └──────┘            jobs that apply, read and copy; errands in other shards
-//
-// An event only changes the replicas that it names and marks them touched. EndTurn then advances each of those once,
-// so work is done per batch, and a shard that nothing touches costs nothing. Time and randomness are inputs:
-// the server and the simulator run this same code.
 package node
 
 import (
@@ -53,6 +44,7 @@ type Node struct {
 	loads     loads
 	idCalls   idCalls
 	horizons  horizons
+	pins      pins
 	upkeep    upkeep
 	chores    chores
 	errands   errands
@@ -113,7 +105,7 @@ func (n *Node) EndTurn() Output {
 		n.touched = emptied(n.touched)
 		own := n.out.takeOwn()
 		if again = own != nil; again {
-			n.receivePlacement(n.id, n.incarnation, own)
+			n.receiveFromAnyNode(n.id, n.incarnation, own)
 		}
 	}
 	n.sendRound()
@@ -184,16 +176,19 @@ func (n *Node) Receive(frame *wire.Frame) {
 	for _, ack := range frame.SnapshotAcks {
 		n.onSnapshotAck(ack)
 	}
-	n.receivePlacement(p.id, p.incarnation, frame)
+	n.receiveFromAnyNode(p.id, p.incarnation, frame)
 }
 
-// receivePlacement takes the parts of a frame that a node may also send to itself.
-func (n *Node) receivePlacement(from meta.NodeID, incarnation meta.Incarnation, frame *wire.Frame) {
+// receiveFromAnyNode takes the parts of a frame that a node may also send to itself: calls for shard ids, and all
+// that merges, checks and placement say.
+func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation, frame *wire.Frame) {
 	for _, call := range frame.Requests {
 		n.dispatch(&request{Request: call, peer: from, arrived: n.ticks})
 	}
 	for _, reply := range frame.Replies {
-		n.onIDReply(reply)
+		if r := n.idCalls.take(reply); r != nil {
+			n.touch(r)
+		}
 	}
 	for _, poll := range frame.MergePolls {
 		n.onMergePoll(from, meta.DescriptorFrom(poll).Absorbing)

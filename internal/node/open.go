@@ -49,7 +49,7 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 		chores: chores{timers: newTimers()}, errands: errands{settling: make(map[settlement]bool)},
 		disk: disk{journal: st.NewJournal()}, peers: peers{byID: make(map[meta.NodeID]*peer)},
 	}
-	n.out = newOutbox(n.id, n.incarnation)
+	n.out, n.budget.limits = newOutbox(n.id, n.incarnation), &n.cfg.Limits
 	n.raftConfig = &raft.Config{
 		ElectionTicks: electionTicks, PatienceTicks: patienceTicks, QuietTicks: quietTicks,
 		MessageBytes: cfg.Limits.EntryBytes, WindowBytes: cfg.Limits.WindowBytes,

@@ -35,7 +35,7 @@ func (n *Node) noticeRecovery(r *replica) {
 	}
 }
 
-func (n *Node) cutOff(r *replica) bool { return r.leads() && !n.majorityLive(r) }
+func (n *Node) cutOff(r *replica) bool { return r.leads() && !n.peers.majorityLive(r.raft.Members()) }
 
 func (o *outages) end(now meta.Revision) {
 	if o.began != 0 {

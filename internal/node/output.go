@@ -81,7 +81,7 @@ func (j *Job) Run() { j.run() }
 // Finished says that a job's Run has returned.
 func (n *Node) Finished(job *Job) { job.finish() }
 
-func (n *Node) start(run, finish func()) {
+func (n *Node) startJob(run, finish func()) {
 	n.out.Jobs = append(n.out.Jobs, &Job{run: run, finish: finish})
 }
 

@@ -69,6 +69,15 @@ func (ps *peers) down(id meta.NodeID) bool {
 	return p != nil && p.down
 }
 
+func (ps *peers) majorityLive(members raft.Membership) bool {
+	return members.Majority(func(id raft.ID) bool { return !ps.down(nodeOf(id)) })
+}
+
+func (ps *peers) answersPromptly(id raft.ID) bool {
+	p := ps.byID[nodeOf(id)]
+	return p == nil || !p.down && !p.outrun
+}
+
 func nodeOf(id raft.ID) meta.NodeID { return meta.ReplicaID(id).Node() }
 
 func (n *Node) need(p *peer) { p.neededUntil = n.ticks + patienceTicks }

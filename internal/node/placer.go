@@ -51,10 +51,10 @@ type nodeReport struct {
 	free, capacity int64
 }
 
-func (n *Node) onReport(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) {
-	p := n.placer
-	if p == nil || p.census != (census{raft.Term(report.Term), report.Departures}) || p.unreadShards > maxUnreadShards {
-		return
+// take reports whether a report is to be acknowledged.
+func (p *placer) take(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) bool {
+	if p.census != (census{raft.Term(report.Term), report.Departures}) || p.unreadShards > maxUnreadShards {
+		return false
 	}
 	// A late copy of an earlier report would put old sizes back.
 	if last := p.disks[from]; last.incarnation != incarnation || last.number < report.Number {
@@ -66,7 +66,36 @@ func (n *Node) onReport(from meta.NodeID, incarnation meta.Incarnation, report *
 			p.unread, p.unreadShards = append(p.unread, heard{from, report}), p.unreadShards+len(report.Shards)
 		}
 	}
-	n.out.frame(from, LogLane, 0).ReportAck = &wire.ReportAck{Incarnation: uint64(incarnation), Number: report.Number}
+	return true
+}
+
+// hasNews reports whether a pass would be told anything that the last was not.
+func (p *placer) hasNews(cluster placement.Cluster, record meta.Revision) bool {
+	return len(p.unread)+len(p.failed) > 0 || p.clusterSeen != record || !slices.EqualFunc(cluster.Nodes, p.planned.Nodes, alike)
+}
+
+// beginPass hands the news to a function that a job can run.
+func (p *placer) beginPass(cluster placement.Cluster, record meta.Revision) func() placement.Plan {
+	unread, failed := p.unread, p.failed
+	p.unread, p.unreadShards, p.failed = nil, 0, nil
+	p.running, p.planned, p.clusterSeen = true, cluster, record
+	return func() placement.Plan {
+		for _, h := range unread {
+			for _, report := range h.report.Shards {
+				p.planner.Learn(shardFrom(report, h.from))
+			}
+		}
+		for _, order := range failed {
+			p.planner.Failed(order)
+		}
+		return p.planner.Plan(cluster)
+	}
+}
+
+func (n *Node) onReport(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) {
+	if n.placer != nil && n.placer.take(from, incarnation, report) {
+		n.out.frame(from, LogLane, 0).ReportAck = &wire.ReportAck{Incarnation: uint64(incarnation), Number: report.Number}
+	}
 }
 
 func (n *Node) onFailedOrder(from meta.NodeID, order *wire.Order) {
@@ -91,8 +120,7 @@ func (n *Node) tickPlacer() {
 	}
 	cluster := n.surveyNodes(p)
 	due := p.againAt != 0 && n.clock.machine.Elapsed >= p.againAt
-	if due || len(p.unread)+len(p.failed) > 0 || p.clusterSeen != meta.Revision(n.cluster.Revision) ||
-		!slices.EqualFunc(cluster.Nodes, p.planned.Nodes, alike) {
+	if due || p.hasNews(cluster, meta.Revision(n.cluster.Revision)) {
 		n.plan(p, cluster)
 	}
 }
@@ -129,21 +157,9 @@ func (n *Node) surveyNodes(p *placer) placement.Cluster {
 }
 
 func (n *Node) plan(p *placer, cluster placement.Cluster) {
-	unread, failed, began := p.unread, p.failed, n.ticks
-	p.unread, p.unreadShards, p.failed = nil, 0, nil
-	p.running, p.planned, p.clusterSeen = true, cluster, meta.Revision(n.cluster.Revision)
+	pass, began := p.beginPass(cluster, meta.Revision(n.cluster.Revision)), n.ticks
 	var plan placement.Plan
-	n.start(func() {
-		for _, h := range unread {
-			for _, report := range h.report.Shards {
-				p.planner.Learn(shardFrom(report, h.from))
-			}
-		}
-		for _, order := range failed {
-			p.planner.Failed(order)
-		}
-		plan = p.planner.Plan(cluster)
-	}, func() {
+	n.startJob(func() { plan = pass() }, func() {
 		p.running, p.rests, p.againAt = false, n.ticks+max(minPlanTicks, restFactor*(n.ticks-began)), 0
 		if plan.Again > 0 {
 			p.againAt = n.clock.machine.Elapsed + plan.Again

@@ -82,13 +82,8 @@ func (n *Node) beginReads(r *replica, read raft.Read) {
 			n.touch(r)
 		}
 	})
-	batch.narrow = len(r.calls.confirming) == 1 && r.raft.Members().Majority(n.answersPromptly)
-	n.claim(r, batch)
-}
-
-func (n *Node) answersPromptly(id raft.ID) bool {
-	p := n.peers.byID[nodeOf(id)]
-	return p == nil || !p.down && !p.outrun
+	batch.narrow = len(r.calls.confirming) == 1 && r.raft.Members().Majority(n.peers.answersPromptly)
+	n.addToRound(r, batch)
 }
 
 // revisionOf is the one that a read names, or 0.
@@ -110,12 +105,12 @@ func (n *Node) needs(req *request) (revision meta.Revision, fresh bool) {
 	}
 }
 
-// claim adds a batch's question to this turn's round.
-func (n *Node) claim(r *replica, batch *readBatch) {
+// addToRound adds a batch's question to this turn's round.
+func (n *Node) addToRound(r *replica, batch *readBatch) {
 	n.round.fence = max(n.round.fence, batch.fence)
 	members := r.raft.Members()
 	for _, id := range slices.Concat(members.Voters, members.Outgoing) {
-		if node := nodeOf(id); node != n.id && !n.peers.down(node) && (!batch.narrow || n.answersPromptly(id)) {
+		if node := nodeOf(id); node != n.id && !n.peers.down(node) && (!batch.narrow || n.peers.answersPromptly(id)) {
 			round := n.roundFor(node)
 			round.Claims = append(round.Claims, &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)})
 		}
@@ -150,7 +145,7 @@ func (n *Node) repeatRound(r *replica) {
 		return
 	}
 	overdue.narrow = false
-	n.claim(r, overdue)
+	n.addToRound(r, overdue)
 	if r.raft.Quiet() && n.ticks > overdue.began+1 {
 		r.raft.Wake() // If it has been deposed or cut off, its heartbeats will find out.
 	}

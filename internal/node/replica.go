@@ -21,42 +21,53 @@ type replica struct {
 	// ledTerm is the term that the calls were taken in as leader, or 0.
 	ledTerm raft.Term
 	leading
+	work
+	shares
+	passage
+	listed
 
-	// busy says that a job has the machine, and tasks wait for it ahead of applying and reading.
-	busy  bool
-	tasks []func()
-	// applyDue ends a follower's wait for more entries to apply in one job.
-	applyDue bool
-	// These are its shares of the node's budget.
-	unapplied, backlog, unflushed int
-	// buffered says that its last flush kept the table's memory for more writes.
-	buffered bool
-
-	// owedSteps is the upkeep that its other jobs have put off.
-	owedSteps int
-	tidying   tidying
-	// absorbed holds the frozen replicas withdrawn for this one's next merge or snapshot, awaited of which are still busy.
-	absorbed []*replica
-	awaited  int
-	meter    *meter
-
-	// early is an append that came before the split that creates this replica.
-	early *raft.Message
-	// heir marks a new shard whose split was proposed here, until it takes the lead.
-	heir bool
-	// installing keeps all input from Raft while a snapshot replaces its log.
-	installing bool
-	removed    bool
-	// removeAt, unless 0, is how far a replica that knows of its removal has yet to apply.
-	removeAt raft.Index
+	meter *meter
 	// readyAt is the leader's commit index when it was first heard.
 	readyAt         raft.Index
 	leaderlessTicks tick
 	outages         outages
 	// choreAt is its entry in the node's timers, or 0, and choreAfter the soonest that the next may be.
 	choreAt, choreAfter meta.Revision
+}
 
-	// These say which of the node's lists it is in; see sleep.go.
+// work is what decides a replica's next job; see schedule.
+type work struct {
+	// tasks wait for the machine ahead of applying and reading.
+	tasks []func()
+	// absorbed holds the frozen replicas withdrawn for this one's next merge or snapshot, awaited of which are still busy.
+	absorbed []*replica
+	awaited  int
+	// owedSteps is the upkeep that its other jobs have put off.
+	owedSteps int
+	tidying   tidying
+	// busy says that a job has the machine.
+	busy bool
+	// applyDue ends a follower's wait for more entries to apply in one job.
+	applyDue bool
+	// buffered says that its last flush kept the table's memory for more writes.
+	buffered bool
+}
+
+// passage is a replica's way into service, and out of it.
+type passage struct {
+	// early is an append that came before the split that creates this replica.
+	early *raft.Message
+	// removeAt, unless 0, is how far a replica that knows of its removal has yet to apply.
+	removeAt raft.Index
+	// heir marks a new shard whose split was proposed here, until it takes the lead.
+	heir bool
+	// installing keeps all input from Raft while a snapshot replaces its log.
+	installing bool
+	removed    bool
+}
+
+// listed says which of the node's lists a replica is in; see sleep.go.
+type listed struct {
 	touched, awake, parked, queued, starved, timed, changed, awaitsUpkeep bool
 }
 
@@ -159,7 +170,7 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 
 // advance does all that the turn's events made possible for one replica.
 func (n *Node) advance(r *replica) {
-	n.weighBacklog(r)
+	n.budget.weighBacklog(r)
 	if r.removeAt != 0 && r.state.Applied.Index >= r.removeAt && !r.removed {
 		n.remove(r)
 	}

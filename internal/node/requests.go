@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -73,45 +72,12 @@ func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) {
 		case asked.GetLocate() != nil:
 			n.answer(req, &api.Reply{Routes: n.locate(meta.ShardID(asked.Shard), asked.GetLocate())})
 		case asked.GetPin() != nil:
-			n.pin(conn, asked.GetPin())
+			n.pins.set(conn, asked.GetPin(), n.clock.machine.Elapsed)
 			n.answer(req, &api.Reply{})
 		default:
 			n.dispatch(req)
 		}
 	}
-}
-
-// highestNamed is a revision that the leader's clock must pass before it takes the request.
-func highestNamed(request *api.Request) meta.Revision {
-	highest := max(revisionOf(request), meta.Revision(request.GetPoll().GetAfter()))
-	for _, write := range request.GetWrites().GetWrites() {
-		if a := write.Attempt; a != nil && write.Kind == api.Write_INQUIRE {
-			highest = max(highest, meta.Revision(a.Deadline))
-		} else if a != nil {
-			highest = max(highest, meta.Revision(a.Commit), meta.Revision(a.PreparedAt))
-		}
-	}
-	return highest
-}
-
-// turnAwayUnborn answers a batch that has a write born far in the future, which would be remembered until then.
-// A birth is only a client's guess, perhaps from a node whose wrong clock has since been put right. So the client is
-// told to start that write again, and to send the others as they are.
-func (n *Node) turnAwayUnborn(req *request) (answered bool) {
-	writes, latest := cmp.Or(req.GetWrites(), req.GetCoordinate().GetWrites()).GetWrites(), int64(n.clock.now.Add(birthLead))
-	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.Born > latest }) {
-		return false
-	}
-	reply := &api.Reply{}
-	for _, write := range writes {
-		outcome := api.Outcome_ELSEWHERE
-		if write.Born > latest {
-			outcome = api.Outcome_FORGOTTEN
-		}
-		reply.Results = append(reply.Results, &api.Result{Outcome: outcome})
-	}
-	n.answer(req, reply)
-	return true
 }
 
 // dispatch queues a request at its replica, or refuses it.
@@ -133,34 +99,19 @@ func (n *Node) enter(r *replica, req *request) {
 	// Holding a request through an election answers it the moment there is a leader, with no polling by the client.
 	// A leader holds one while its clock is yet to hear the others, which may be why a revision looks too far ahead.
 	patient := n.ticks-req.arrived <= failureTicks
-	// Until then the clock may be years behind, and a key would be due as soon as it caught up.
-	untimed := !n.clock.confirmed && slices.ContainsFunc(req.GetWrites().GetWrites(), startsExpiry)
 	switch {
-	case r.leads() && untimed && !patient:
-		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no clock that confirms its own since it started, so it cannot time an expiry", n.id))
-	case r.leads() && !untimed && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed):
+	case r.leads() && n.clockAdmits(req):
 		if !n.turnAwayUnborn(req) {
-			n.count(r, req)
+			n.meters.record(r, req, n.cfg.Rand)
 			n.queue(r, req)
 		}
-	case patient && (r.leads() || r.raft.Leader() == 0 && n.majorityLive(r)):
+	case patient && (r.leads() || r.raft.Leader() == 0 && n.peers.majorityLive(r.raft.Members())):
 		r.waiting().held = append(r.waiting().held, req)
-	case r.leads() && req.observed <= n.clock.now.Add(observedLead):
-		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
-	case r.leads() && !n.heardClusterSince(req.arrived) && req.observed < n.clock.now.Add(absurdLead):
-		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf(
-			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", req.observed, n.id, n.clock.now))
 	case r.leads():
-		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
-			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", req.observed, n.clock.now))
+		n.refuseForClock(r, req)
 	default:
 		n.refuse(req, r, api.Refusal_NOT_LEADER, "")
 	}
-}
-
-func startsExpiry(w *api.Write) bool {
-	return w.Kind == api.Write_PUT && w.Ttl != 0 || w.Kind == api.Write_LOAD ||
-		slices.ContainsFunc(w.Transaction.GetThen(), startsExpiry) || slices.ContainsFunc(w.Transaction.GetOtherwise(), startsExpiry)
 }
 
 func (n *Node) queue(r *replica, req *request) {
@@ -245,10 +196,4 @@ func (n *Node) refuse(req *request, r *replica, reason api.Refusal_Reason, messa
 		reply.Routes = append(reply.Routes, n.locate(0, firstKey(req.Request))...)
 	}
 	n.answer(req, reply)
-}
-
-// proposal is the requests in one entry.
-type proposal struct {
-	entry    raft.Position
-	requests []*request
 }

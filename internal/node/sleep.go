@@ -3,7 +3,6 @@ package node
 import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/raft"
 )
 
 // A replica is in one of three conditions:
@@ -124,10 +123,6 @@ func (n *Node) tickReplica(r *replica) {
 			n.park(r)
 		}
 	}
-}
-
-func (n *Node) majorityLive(r *replica) bool {
-	return r.raft.Members().Majority(func(id raft.ID) bool { return !n.peers.down(nodeOf(id)) })
 }
 
 // peerLost ends the leaderships of a node that went down or restarted, and those here that depended on it.

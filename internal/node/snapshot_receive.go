@@ -124,7 +124,7 @@ func (n *Node) contested(in *incoming) bool {
 func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 	in.working = true
 	var err error
-	n.start(func() {
+	n.startJob(func() {
 		if in.data == nil {
 			in.data = n.store.NewImport(in.replica.Address, in.offer.State, in.state.Descriptor.Range)
 		}
@@ -180,7 +180,7 @@ func (n *Node) install(in *incoming) {
 	}, func() {
 		n.finishAbsorbing(r)
 		n.setMachine(r, machine)
-		n.setUnflushed(r, 0)
+		n.budget.setUnflushed(r, 0)
 		r.raft.Restore(in.state.Applied, shard.Members(in.state.Descriptor))
 		r.installing = false
 		n.adoptClusterValue(cluster)
@@ -208,7 +208,7 @@ func (n *Node) tickReceiving(in *incoming) {
 func (n *Node) endReceiving(in *incoming) {
 	n.snapshots.receiving = slices.DeleteFunc(n.snapshots.receiving, func(other *incoming) bool { return other == in })
 	if in.data != nil {
-		n.start(in.discard, func() {})
+		n.startJob(in.discard, func() {})
 	}
 }
 

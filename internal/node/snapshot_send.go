@@ -107,7 +107,7 @@ func (n *Node) continueSending(o *outgoing) {
 	if o.next == nil && o.acknowledged > 0 && !o.working && !o.exhausted {
 		o.working = true
 		part, limit := &wire.SnapshotPart{}, n.cfg.Limits.ChunkBytes
-		n.start(func() { o.export.Fill(part, limit) }, func() { n.partRead(o, part) })
+		n.startJob(func() { o.export.Fill(part, limit) }, func() { n.partRead(o, part) })
 	}
 }
 

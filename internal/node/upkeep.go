@@ -126,7 +126,7 @@ func (n *Node) walk(r *replica, steps int, finish func()) {
 			r.tidying = tidy
 		}
 		finish()
-		n.setUnflushed(r, r.unflushed+1)
+		n.budget.setUnflushed(r, r.unflushed+1)
 		if division != nil && division.Done {
 			n.finishDivision(r, division)
 		}

@@ -98,12 +98,31 @@ func validateWrites(batch *api.Writes) error {
 
 var errMalformedStep = errors.New("a step of a transaction lacks some of its fields")
 
+// sendable leaves out HOLD, which is only for use within a transaction, and EXPIRE, which a leader proposes by itself.
+func sendable(kind api.Write_Kind) bool {
+	switch kind {
+	case api.Write_PUT, api.Write_DELETE, api.Write_ADD, api.Write_RENEW, api.Write_TRANSACT, api.Write_LOAD, api.Write_SEAL:
+		return true
+	default:
+		return stepOfAttempt(kind)
+	}
+}
+
+func stepOfAttempt(kind api.Write_Kind) bool {
+	switch kind {
+	case api.Write_PREPARE, api.Write_DECIDE, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
+		return true
+	default:
+		return false
+	}
+}
+
 func validateWrite(write *api.Write) error {
 	switch kind, t := write.Kind, write.Transaction; {
-	case write.Sequence == 0 || kind < api.Write_PUT || kind > api.Write_SEAL || kind == api.Write_HOLD || kind == api.Write_EXPIRE:
+	case write.Sequence == 0 || !sendable(kind):
 		return errors.New("a write needs a sequence number and a kind that this version knows")
 	case (t != nil) != (kind == api.Write_TRANSACT || kind == api.Write_PREPARE || kind == api.Write_DECIDE),
-		(write.Attempt != nil) != (kind >= api.Write_PREPARE && kind <= api.Write_FORGET):
+		(write.Attempt != nil) != stepOfAttempt(kind):
 		return errors.New("a write has fields that do not go with its kind")
 	case kind == api.Write_LOAD:
 		return validateLoad(write)

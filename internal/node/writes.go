@@ -11,6 +11,12 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
+// proposal is the requests in one entry.
+type proposal struct {
+	entry    raft.Position
+	requests []*request
+}
+
 // proposeWrites puts all the waiting writes, of any number of clients, into as few entries as their size allows.
 func (n *Node) proposeWrites(r *replica) {
 	c := r.calls
@@ -25,7 +31,7 @@ func (n *Node) proposeWrites(r *replica) {
 	}
 	ration := n.rationOf(r, make([]*room, 0, 8))
 	c.writes = slices.DeleteFunc(c.writes, func(req *request) bool { return n.refuseOutright(req, ration, req.GetWrites()) })
-	for len(c.writes) > 0 && r.raft.HasRoom() && !ration.overdrawn() && n.nodeHasRoom(r) {
+	for len(c.writes) > 0 && r.raft.HasRoom() && !ration.overdrawn() && n.budget.admits(r) {
 		var batches []*api.Writes
 		size := 0
 		for _, req := range c.writes {

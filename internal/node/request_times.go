@@ -1,0 +1,76 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// A request names revisions, births and times to live. A leader takes it only if its own clock can stand behind those.
+
+// clockAdmits reports whether it can, and if so has moved the clock past the revisions that the request names.
+func (n *Node) clockAdmits(req *request) bool {
+	return !n.clock.cannotTime(req) && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed)
+}
+
+// refuseForClock says why clockAdmits did not.
+func (n *Node) refuseForClock(r *replica, req *request) {
+	switch now := n.clock.now; {
+	case n.clock.cannotTime(req):
+		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no clock that confirms its own since it started, so it cannot time an expiry", n.id))
+	case req.observed <= now.Add(observedLead):
+		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
+	case !n.heardClusterSince(req.arrived) && req.observed < now.Add(absurdLead):
+		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf(
+			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", req.observed, n.id, now))
+	default:
+		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
+			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", req.observed, now))
+	}
+}
+
+// cannotTime holds until the clock is confirmed. It may be years behind, and a key would be due as soon as it caught up.
+func (c *clock) cannotTime(req *request) bool {
+	return !c.confirmed && slices.ContainsFunc(req.GetWrites().GetWrites(), startsExpiry)
+}
+
+func startsExpiry(w *api.Write) bool {
+	return w.Kind == api.Write_PUT && w.Ttl != 0 || w.Kind == api.Write_LOAD ||
+		slices.ContainsFunc(w.Transaction.GetThen(), startsExpiry) || slices.ContainsFunc(w.Transaction.GetOtherwise(), startsExpiry)
+}
+
+// highestNamed is a revision that the leader's clock must pass before it takes the request.
+func highestNamed(request *api.Request) meta.Revision {
+	highest := max(revisionOf(request), meta.Revision(request.GetPoll().GetAfter()))
+	for _, write := range request.GetWrites().GetWrites() {
+		if a := write.Attempt; a != nil && write.Kind == api.Write_INQUIRE {
+			highest = max(highest, meta.Revision(a.Deadline))
+		} else if a != nil {
+			highest = max(highest, meta.Revision(a.Commit), meta.Revision(a.PreparedAt))
+		}
+	}
+	return highest
+}
+
+// turnAwayUnborn answers a batch that has a write born far in the future, which would be remembered until then.
+// A birth is only a client's guess, perhaps from a node whose wrong clock has since been put right. So the client is
+// told to start that write again, and to send the others as they are.
+func (n *Node) turnAwayUnborn(req *request) (answered bool) {
+	writes, latest := cmp.Or(req.GetWrites(), req.GetCoordinate().GetWrites()).GetWrites(), int64(n.clock.now.Add(birthLead))
+	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.Born > latest }) {
+		return false
+	}
+	reply := &api.Reply{}
+	for _, write := range writes {
+		outcome := api.Outcome_ELSEWHERE
+		if write.Born > latest {
+			outcome = api.Outcome_FORGOTTEN
+		}
+		reply.Results = append(reply.Results, &api.Result{Outcome: outcome})
+	}
+	n.answer(req, reply)
+	return true
+}
