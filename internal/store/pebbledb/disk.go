@@ -22,19 +22,26 @@ func (d carefulDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 		}
 	}
 	file, err := d.FS.Create(name, category)
-	return d.watch(name, file, err)
+	return d.wrap(name, file, err)
 }
 
 func (d carefulDisk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := d.FS.ReuseForWrite(old, name, category)
-	return d.watch(name, file, err)
+	return d.wrap(name, file, err)
 }
 
 func (d carefulDisk) Unwrap() vfs.FS { return d.FS }
 
-func (d carefulDisk) watch(name string, file vfs.File, err error) (vfs.File, error) {
-	if err != nil || filepath.Ext(name) != ".log" {
-		return file, err
+func (d carefulDisk) wrap(name string, file vfs.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
 	}
-	return openLog(file, d.health)
+	switch filepath.Ext(name) {
+	case ".log":
+		return openLog(file, d.health)
+	case ".sst", ".blob":
+		return bufferTable(file), nil
+	default:
+		return file, nil
+	}
 }

@@ -108,7 +108,7 @@ func (l *loader) startTable() {
 	file, err := e.disk.Create(path, vfs.WriteCategoryUnspecified)
 	e.health.check(loading, err)
 	// Written out in steps, a table does not hold up the log's syncs when it is finished.
-	file = vfs.NewSyncingFile(file, vfs.SyncingFileOptions{BytesPerSync: e.tuning.BytesPerSync})
+	file = vfs.NewSyncingFile(bufferTable(file), vfs.SyncingFileOptions{BytesPerSync: e.tuning.BytesPerSync})
 	l.table = sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.tuning.MakeWriterOptions(bottomLevel, e.db.TableFormat()))
 	l.paths = append(l.paths, path)
 }
