@@ -57,10 +57,13 @@ func tune(memory, memTable int64, fs vfs.FS, health *health, garbageRatio func()
 		// A range deletion slows every read for as long as it is in a memory table.
 		FlushDelayDeleteRange: 10 * time.Second,
 	}
-	o.TargetFileSizes[0], o.TargetFileSizes[1] = tableBytesFor(memTable), tableBytesFor(memTable)
+	// Until a table is finished, Pebble keeps each block of replaced values in 32 KiB of memory. So tables stay small
+	// in the lower levels too, and blocks are no smaller than this; larger ones slow the gets that miss the cache.
+	for level := range o.TargetFileSizes {
+		o.TargetFileSizes[level] = tableBytesFor(memTable) * int64(min(max(level, 1), 2))
+	}
 	o.Levels[0] = pebble.LevelOptions{
-		// Larger blocks make scans over much-replaced keys ten times slower.
-		BlockSize:      4 << 10,
+		BlockSize:      8 << 10,
 		IndexBlockSize: 64 << 10,
 		FilterPolicy:   bloom.FilterPolicy(10),
 		Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
