@@ -42,6 +42,8 @@ const (
 	inboundWindow = meta.BatchBytes
 	// socketBuffer lets a typical batch pass in one system call.
 	socketBuffer = 128 << 10
+	// callWorkers keep their stacks from one plain call to the next. Calls beyond them get new goroutines.
+	callWorkers = 128
 	// pingInterval is the shortest that gRPC allows. Pings only clear away dead connections; failover never waits for them.
 	pingInterval = 10 * time.Second
 	pingTimeout  = 5 * time.Second
@@ -78,6 +80,7 @@ func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{serving: true}),
+		grpc.NumStreamWorkers(callWorkers),
 		grpc.MaxRecvMsgSize(meta.MaxMessageBytes),
 		grpc.StaticStreamWindowSize(inboundWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
