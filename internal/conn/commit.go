@@ -29,6 +29,9 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 		return nil, err
 	}
 	t := &api.Transaction{Conditions: slices.Clone(request.If), Then: slices.Clone(then), Otherwise: slices.Clone(otherwise)}
+	if len(t.Conditions) == 0 && request.RequestId == "" && request.Observed == 0 && len(then) > 0 && onlyGets(then) && len(otherwise) == 0 {
+		return c.readOnly(ctx, t)
+	}
 	result, err := c.transact(ctx, t, request.RequestId, meta.Revision(request.Observed))
 	if err != nil {
 		return nil, err
@@ -41,10 +44,31 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 	switch {
 	case err == nil:
 		return response, nil
-	case slices.ContainsFunc(then, func(op *api.Write) bool { return op.Kind != api.Write_HOLD }):
+	case !onlyGets(then):
 		return nil, InPart(err, fmt.Sprintf("the transaction did commit, at revision %d, and only its results are missing", result.Revision))
 	}
 	return nil, err
+}
+
+func onlyGets(ops []*api.Write) bool {
+	return !slices.ContainsFunc(ops, func(op *api.Write) bool { return op.Kind != api.Write_HOLD })
+}
+
+// readOnly answers a transaction of nothing but gets from a snapshot, which needs no locks and no log.
+func (c *Conn) readOnly(ctx context.Context, t *api.Transaction) (*api.TxnResponse, error) {
+	keys := make([]string, len(t.Then))
+	for i, get := range t.Then {
+		keys[i] = string(get.Key)
+	}
+	meta.SortTransaction(t)
+	if err := checkTransaction(t); err != nil {
+		return nil, err
+	}
+	rows, revision, err := c.GetMany(ctx, keys, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &api.TxnResponse{Succeeded: true, Revision: int64(revision), Results: rows}, nil
 }
 
 func writesOf(branch string, ops []*api.Operation) ([]*api.Write, error) {
