@@ -151,7 +151,7 @@ func checkCondition(c *api.Condition) error {
 }
 
 func checkOperation(op *api.Write) error {
-	known := op.Kind >= api.Write_PUT && op.Kind <= api.Write_ADD || op.Kind == api.Write_HOLD
+	known := op.Kind == api.Write_PUT || op.Kind == api.Write_DELETE || op.Kind == api.Write_ADD || op.Kind == api.Write_HOLD
 	if !known || op.IfRevision != nil || op.Transaction != nil || op.Attempt != nil {
 		return errors.New("a transaction's operation is a put, a delete, an add or a hold, with no condition of its own")
 	}

@@ -23,8 +23,8 @@ const (
 	idleShare = 64
 	// smallShard is the number of versions that are not worth counting shares of.
 	smallShard = 1024
-	// doomedPerFlush bounds the deletions that wait in memory.
-	doomedPerFlush = 32 << 10
+	// doomedPerFlush bounds the deletions that wait in memory, and how long callers wait for their flush.
+	doomedPerFlush = 8 << 10
 )
 
 // period sums up the writes from one revision to another. The horizon moves a period at a time, to its last write.
@@ -109,8 +109,17 @@ func (s State) needsCleaning() bool {
 	if len(h.periods) == 0 {
 		share = idleShare
 	}
-	worthwhile := h.passed.Bytes*share >= s.Size.Bytes || h.passed.Versions*share >= s.Size.Versions || s.Size.Versions <= smallShard
-	return s.Cleaning() || s.Untidy() && worthwhile
+	fairShare := h.passed.Bytes*share >= s.Size.Bytes || h.passed.Versions*share >= s.Size.Versions
+	return s.Cleaning() || s.Untidy() && (s.Size.Versions <= smallShard || fairShare && h.passedOutweighsKept())
+}
+
+// passedOutweighsKept holds a shard that is mostly history to about one walk for each length of it.
+func (h history) passedOutweighsKept() bool {
+	var kept store.Size
+	for _, p := range h.periods {
+		kept = kept.Plus(p.size)
+	}
+	return h.passed.Bytes >= kept.Bytes || h.passed.Versions >= kept.Versions
 }
 
 // Untidy reports whether a new clean-up might find anything, however little.

@@ -57,6 +57,10 @@ func tune(memory, memTable int64, fs vfs.FS, health *health, garbageRatio func()
 		// A range deletion slows every read for as long as it is in a memory table.
 		FlushDelayDeleteRange: 10 * time.Second,
 	}
+	// A second compaction takes a core from callers, so it starts only when the first is well behind.
+	o.Experimental.L0CompactionConcurrency = 20
+	// Off: cleaning up history puts deletions in every table, and Pebble would rewrite ten tables for each of those.
+	o.Experimental.TombstoneDenseCompactionThreshold = -1
 	// Until a table is finished, Pebble keeps each block of replaced values in 32 KiB of memory. So tables stay small
 	// in the lower levels too, and blocks are no smaller than this; larger ones slow the gets that miss the cache.
 	for level := range o.TargetFileSizes {
