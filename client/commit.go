@@ -79,7 +79,7 @@ func OpGet(key string) Op { return Op{&api.Operation{Key: &api.Operation_Get{Get
 type TxnResult struct {
 	// Succeeded says that all the conditions held, so Then ran.
 	Succeeded bool
-	// Revision is that of all its writes.
+	// Revision is that of all its writes. A transaction of gets alone has that of the snapshot which it read.
 	Revision int64
 	// Results has one for each operation that ran: what a get found, with Revision 0 if nothing, or an add's sum.
 	// Those of puts and deletes have only a Key.

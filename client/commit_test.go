@@ -16,6 +16,7 @@ func TestTransactionCalls(t *testing.T) {
 	sharing(t, map[string]func(*testing.T, space){
 		"conditions":   conditionsChooseTheBranch,
 		"results":      eachOperationSeesThoseBeforeIt,
+		"only-gets":    getsAloneReadOneSnapshot,
 		"past":         theKeysAreReadableAsTheyWere,
 		"delete-range": deleteRangeGoesInPieces,
 		"bad-update":   aBadUpdateWritesNothing,
@@ -60,6 +61,19 @@ func conditionsChooseTheBranch(t *testing.T, s space) {
 		check(t, err)
 		same(t, fmt.Sprint("condition ", i, " alone"), result.Succeeded, c.holds)
 	}
+}
+
+func getsAloneReadOneSnapshot(t *testing.T, s space) {
+	s.put(t, "1", "a")
+	last := s.put(t, "2", "z")
+	a, i, z := s.key("a"), s.key("i"), s.key("z")
+	result, err := s.Commit(s.ctx, client.Txn{Then: []client.Op{client.OpGet(z), client.OpGet(i), client.OpGet(a), client.OpGet(z)}})
+	check(t, err)
+	same(t, "succeeded", result.Succeeded, true)
+	same(t, "results", s.describe(result.Results), "z=2 i= a=1 z=2")
+	same(t, "the absent key's revision", result.Results[1].Revision, 0)
+	same(t, "the revision holds the last write", result.Revision >= last, true)
+	same(t, "the next write is above it", s.put(t, "3", "a") > result.Revision, true)
 }
 
 func eachOperationSeesThoseBeforeIt(t *testing.T, s space) {
