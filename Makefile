@@ -9,6 +9,8 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ARGS ?=
 
 BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.stamped=$(VERSION)'
+# What an archive holds beside the programs: the manual, and all that it links to.
+SHIPPED = README.md CHANGELOG.md CONTRIBUTING.md docs deploy examples api/proto
 PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
@@ -141,8 +143,8 @@ dist: build
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*}; arch=$${platform#*/}; name=$(RELEASE)-$$os-$$arch; \
 		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build $(BUILD_FLAGS) -o bin/dist/$$name/ ./cmd/...; \
-		cp -R README.md CHANGELOG.md docs deploy bin/completions bin/dist/$$name; \
-		mkdir -p bin/dist/$$name/api/proto/shardd/v1; cp api/proto/shardd/v1/kv.proto bin/dist/$$name/api/proto/shardd/v1; \
+		for path in $(SHIPPED); do mkdir -p bin/dist/$$name/$$(dirname $$path); cp -R $$path bin/dist/$$name/$$path; done; \
+		cp -R bin/completions bin/dist/$$name; \
 		tar -C bin/dist --owner=0 --group=0 --numeric-owner -czf bin/dist/$$name.tar.gz $$name; \
 		rm -r bin/dist/$$name; \
 	done

@@ -13,11 +13,13 @@ import (
 var (
 	linkTarget  = regexp.MustCompile(`\]\(([^)]+)\)`)
 	notInAnchor = regexp.MustCompile(`[^a-z0-9 _-]`)
+	shippedList = regexp.MustCompile(`(?m)^SHIPPED = (.*)`)
 )
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	pages := manual(t)
+	shipped := strings.Fields(submatches(shippedList, readMakefile(t))[0])
 	linked := map[string]bool{}
 	for _, p := range pages {
 		for _, link := range submatches(linkTarget, p.prose) {
@@ -35,6 +37,9 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			} else if anchor != "" && !slices.Contains(anchors(readPage(t, target)), anchor) {
 				t.Errorf("%s links to %s, but there is no such heading", p.name, link)
 			}
+			if !slices.ContainsFunc(shipped, func(path string) bool { return strings.HasPrefix(target+"/", path+"/") }) {
+				t.Errorf("%s links to %s, which make dist leaves out", p.name, link)
+			}
 		}
 	}
 	for _, p := range pages {
@@ -42,6 +47,12 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			t.Errorf("README.md does not link to %s", p.name)
 		}
 	}
+}
+
+func readMakefile(t *testing.T) string {
+	text, err := os.ReadFile(filepath.Join(checkout, "Makefile"))
+	check(t, err)
+	return string(text)
 }
 
 // anchors names the headings as GitHub does.
@@ -62,8 +73,7 @@ var (
 // Commands within sentences have placeholders, so they cannot be run. Their names and flags can be checked.
 func TestTheCommandsThatTheManualNamesExist(t *testing.T) {
 	t.Parallel()
-	makefile, err := os.ReadFile(filepath.Join(checkout, "Makefile"))
-	check(t, err)
+	makefile := readMakefile(t)
 	helps := map[string]string{}
 	for _, p := range manual(t) {
 		for _, quoted := range submatches(quotedCommand, p.prose) {
@@ -86,7 +96,7 @@ func TestTheCommandsThatTheManualNamesExist(t *testing.T) {
 			targets = append(targets, submatches(makeTarget, b.text)...)
 		}
 		for _, target := range targets {
-			if !strings.Contains(string(makefile), "\n"+target+":") {
+			if !strings.Contains(makefile, "\n"+target+":") {
 				t.Errorf("%s names make %s, which is no target", p.name, target)
 			}
 		}
