@@ -252,7 +252,7 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	// Nor may one that was abandoned.
 	empty()
 	wantError(t, errorOf(admin.Restore(ctx, dir, once(copying, func() {
-		check(t, errorOf(admin.AbandonRestore(ctx)))
+		check(t, errorOf(admin.AbandonRestore(ctx, nil)))
 	}))), client.ErrUnknownOutcome)
 	same(t, "the keys", contents(ctx, t, db), "")
 

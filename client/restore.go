@@ -48,7 +48,9 @@ func (a *Admin) Restore(ctx context.Context, dir string, report func(Progress)) 
 // AbandonRestore gives up a restore that has not finished, and reports whether there was one. The keys stay as they
 // are, and count from then on as the cluster's own, so [Admin.Status] and [Admin.Backup] no longer mind them.
 // Like the end of a restore it ends the history, and a run that is still alive can store nothing more.
-func (a *Admin) AbandonRestore(ctx context.Context) (abandoned bool, err error) {
+func (a *Admin) AbandonRestore(ctx context.Context, report func(Progress)) (abandoned bool, err error) {
+	t := &tracker{report: report}
+	t.enter(StageFinishing)
 	last, err := a.conn.LastRestore(ctx)
 	if err != nil {
 		return false, fmt.Errorf("abandon the restore: %w", err)
@@ -57,7 +59,7 @@ func (a *Admin) AbandonRestore(ctx context.Context) (abandoned bool, err error) 
 		return false, nil
 	}
 	a.conn.Observe(meta.Revision(last.Revision)) // So these seals are above those of the run that left the mark.
-	if _, err = a.conn.Seal(ctx, func() {}); err == nil {
+	if _, err = a.conn.Seal(ctx, t.step); err == nil {
 		err = a.conn.MarkRestore(ctx, &api.RestoreMark{Run: rand.Text(), Revision: last.Revision})
 	}
 	if err != nil {

@@ -28,7 +28,8 @@ Keys get new revisions, and reads and watches from before are told that their hi
 If it fails part of the way it exits 4; run it again before anything else writes to the cluster.
 Until it has finished, or you --abandon it, status says so and backup refuses.`,
 		Example: `  shardctl restore backups/2027-01-31
-  shardctl restore backups/2027-01-31 --verify`,
+  shardctl restore backups/2027-01-31 --verify
+  shardctl restore --abandon`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if abandon {
 				return cli.Operands(0, 0)(cmd, args)
@@ -78,8 +79,8 @@ func (a *app) restore(args []string) error {
 }
 
 func (a *app) abandonRestore([]string) error {
-	return a.call(func(ctx context.Context, db *client.Client) error {
-		abandoned, err := db.Admin().AbandonRestore(ctx)
+	return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
+		abandoned, err := admin.AbandonRestore(ctx, report)
 		if err != nil {
 			return err
 		}
