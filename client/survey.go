@@ -18,8 +18,8 @@ type ShardID = meta.ShardID
 
 // Status sums up a cluster's health. Its counts of shards are of users' shards.
 type Status struct {
-	// Healthy means that every shard has a leader and as many replicas as it should, all live and none waiting for a
-	// snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.
+	// Healthy means that every shard has a leader and as many replicas as it should, none of them down, cut off from
+	// another or waiting for a snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.
 	Healthy bool
 	// Nodes counts the nodes that are not retired, and Live those that answer.
 	Nodes, Live int

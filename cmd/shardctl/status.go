@@ -35,8 +35,8 @@ func statusCommand(a *app) *cobra.Command {
 		Use:   "status",
 		Short: "Say whether the cluster is healthy, and exit 1 if it is not",
 		Long: `Say whether the cluster is healthy, and exit 1 if it is not.
-Healthy means that every shard has a leader and as many replicas as it should, all live and none waiting for a
-snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.`,
+Healthy means that every shard has a leader and as many replicas as it should, none of them down, cut off from
+another or waiting for a snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.`,
 		Example: `  shardctl status
   shardctl status --wait && echo ready`,
 		Args: cli.Operands(0, 0),
