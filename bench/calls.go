@@ -31,13 +31,15 @@ func drawn(distribution workload.Distribution, kind workload.Kind) measure {
 	}
 }
 
-// scanAfterPuts first writes the keys that the puts happened to miss, so that each scan has all its rows.
-func scanAfterPuts(ctx context.Context, t trial) ([]figure, error) {
-	_, err := timed(ctx, func(ctx context.Context) error { return over(t.data).LoadMissing(ctx, t.cluster.native()) })
-	if err != nil {
-		return nil, err
+// afterPuts first writes the keys that the puts happened to miss, so that each read finds its rows. That takes one scan of them all.
+func afterPuts(kind workload.Kind, callers int) measure {
+	return func(ctx context.Context, t trial) ([]figure, error) {
+		_, err := timed(ctx, func(ctx context.Context) error { return over(t.data).LoadMissing(ctx, t.cluster.native()) })
+		if err != nil {
+			return nil, err
+		}
+		return calls(kind, callers)(ctx, t)
 	}
-	return calls(workload.Scan, 64)(ctx, t)
 }
 
 func transfers(ctx context.Context, t trial) ([]figure, error) {

@@ -32,6 +32,10 @@ var alsoRows = []*row{
 		measure: plainCalls(workload.Scan, 64), targets: []target{atLeast(rate, 1, ofEtcd)},
 	},
 	{
+		name: "grpc-rest", title: "the other plain gRPC calls, 1 caller", setup: otherReads, duration: short,
+		measure: plainRest, sharddOnly: true,
+	},
+	{
 		name: "get-zipfian", title: "get of zipfian keys, 1,024 callers", setup: otherReads, duration: medium,
 		measure: drawn(workload.Zipfian, workload.Get),
 	},

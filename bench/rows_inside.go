@@ -22,6 +22,11 @@ var insideRows = []*row{
 		measure: syncs, targets: []target{atMost(unsyncedPuts, 0, absolute)},
 		sharddOnly: true, once: true,
 	},
+	{
+		name: "slow-syncs", title: "syncs of two nodes delayed by 20 ms, 1,024 callers", setup: emptyCluster(3), duration: 5 * time.Second,
+		measure: slowSyncs, targets: []target{atLeast(fastestPut, syncDelay.Seconds(), absolute)},
+		sharddOnly: true, once: true,
+	},
 }
 
 var oneLeader = &setup{shards: 1, loaded: true}

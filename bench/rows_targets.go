@@ -25,7 +25,7 @@ var crossShardTransfers = &row{
 }
 
 var oneShardWatch = &row{
-	name: "watch", title: "put to 100 watchers, one shard", setup: emptyCluster(1), duration: short,
+	name: "watch", title: "put to 100 watchers in a client, one shard", setup: emptyCluster(1), duration: short,
 	measure: watchDelay, targets: []target{atMost(median, 1, ofEtcd)},
 }
 
@@ -37,9 +37,13 @@ var fullSpeed = &row{
 var targetRows = []*row{
 	fullSpeed,
 	{
-		name: "scan-after-puts", title: "scan straight after the 30 s of puts", setup: fullSpeed.setup, duration: medium,
-		measure: scanAfterPuts, targets: []target{atLeast(rate, 1.5, ofEtcd)},
+		name: "scan-after-puts", title: "scan after the 30 s of puts", setup: fullSpeed.setup, duration: medium,
+		measure: afterPuts(workload.Scan, 64), targets: []target{atLeast(rate, 1.5, ofEtcd)},
 		after: fullSpeed,
+	},
+	{
+		name: "get-after-puts", title: "get after those puts and scans", setup: fullSpeed.setup, duration: medium,
+		measure: afterPuts(workload.Get, 1024), after: fullSpeed,
 	},
 	{
 		name: "put-left-alone", title: "put, cluster left to itself", setup: &setup{}, duration: fullSpeed.duration,
@@ -75,7 +79,7 @@ var targetRows = []*row{
 	},
 	oneShardWatch,
 	{
-		name: "watch-100-shards", title: "put to 100 watchers, 100 shards", setup: emptyCluster(100), duration: short,
+		name: "watch-100-shards", title: "put to 100 watchers in a client, 100 shards", setup: emptyCluster(100), duration: short,
 		measure: watchDelay, targets: []target{atMost(median, 1.5, ofEtcd)},
 		baseline: oneShardWatch, sharddOnly: true,
 	},
@@ -88,7 +92,7 @@ var targetRows = []*row{
 		measure: calls(workload.Put, 64), targets: []target{atLeast(rate, 4, ofEtcd)},
 	},
 	{
-		name: "put-4k", title: "put of 4 KiB, 256 callers", setup: &setup{shards: 3, data: shaped(16, 4<<10)}, duration: medium,
+		name: "put-4k", title: "put of 4 KiB, 256 callers", setup: &setup{shards: 3, data: shaped(16, 4<<10)}, duration: 15 * time.Second,
 		measure: calls(workload.Put, 256), targets: []target{atLeast(rate, 1.5, ofEtcd)},
 	},
 	threeShards,

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,19 +11,28 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/shardd/shardd/internal/testcluster"
 	"github.com/shardd/shardd/internal/workload"
 )
 
-var unsyncedPuts = metric{"puts with syncs on under two nodes", count}
+// syncDelay is added to each sync in the row that slows them.
+const syncDelay = 20 * time.Millisecond
 
-// syncLine is a sync that succeeded, with when it began and how long it took.
-var syncLine = regexp.MustCompile(`(?m)^(\d+\.\d+) f(?:data)?sync\(\d+\) += 0 <(\d+\.\d+)>$`)
+var (
+	unsyncedPuts = metric{"puts with syncs on under two nodes", count}
+	fastestPut   = metric{"fastest put", seconds}
+)
+
+// syncLine is a sync of a log that succeeded, with when it began and how long it took.
+var syncLine = regexp.MustCompile(`(?m)^(\d+\.\d+) f(?:data)?sync\(\d+<.*\.log>\) += 0 <(\d+\.\d+)>$`)
 
 // span is a stretch of the wall clock, which is the one that strace reads.
 type span struct{ began, ended time.Time }
+
+func (s span) length() time.Duration { return s.ended.Sub(s.began) }
 
 func (s span) holds(inner span) bool {
 	return !inner.began.Before(s.began) && !inner.ended.After(s.ended)
@@ -58,6 +68,24 @@ func syncs(ctx context.Context, t trial) ([]figure, error) {
 	return append(figures, figure{unsyncedPuts, float64(withoutMajority(puts.spans, nodes))}), nil
 }
 
+// slowSyncs delays the syncs of all nodes but one. However many puts share a sync, none can then be quicker than that delay.
+func slowSyncs(ctx context.Context, t trial) ([]figure, error) {
+	c := t.shardd()
+	for _, node := range c.Nodes[1:] {
+		tracer, err := traceSyncs(ctx, node, "-e", fmt.Sprint("inject=fsync,fdatasync:delay_enter=", syncDelay.Microseconds()))
+		if err != nil {
+			return nil, err
+		}
+		defer tracer.Terminate()
+	}
+	puts := &timedPuts{Store: c.native()}
+	if err := failure(t.drive(ctx, t.standard(workload.Put, 1024), puts)); err != nil {
+		return nil, err
+	}
+	fastest := slices.MinFunc(puts.spans, func(a, b span) int { return cmp.Compare(a.length(), b.length()) })
+	return []figure{{metric{"puts", count}, float64(len(puts.spans))}, {fastestPut, fastest.length().Seconds()}}, nil
+}
+
 func withoutMajority(puts []span, nodes [][]span) (lacking int) {
 	for _, put := range puts {
 		copies := 0
@@ -73,25 +101,29 @@ func withoutMajority(puts []span, nodes [][]span) (lacking int) {
 	return lacking
 }
 
-// timedPuts notes when each put of a single caller was in flight.
+// timedPuts notes when each put was in flight.
 type timedPuts struct {
 	workload.Store
+	mu    sync.Mutex
 	spans []span
 }
 
 func (p *timedPuts) Put(ctx context.Context, key string, value []byte) error {
 	began := time.Now()
 	err := p.Store.Put(ctx, key, value)
-	p.spans = append(p.spans, span{began, time.Now()})
+	flight := span{began, time.Now()}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spans = append(p.spans, flight)
 	return err
 }
 
 // tracePrefix begins the names of a node's traces. Each thread has its own, so that no line is broken by another.
 func tracePrefix(node *testcluster.Node) string { return node.Data + "-syncs" }
 
-func traceSyncs(ctx context.Context, node *testcluster.Node) (*testcluster.Process, error) {
-	tracer, err := testcluster.StartProcess(node.Data+"-strace.log", "strace",
-		"-ff", "-ttt", "-T", "-e", "trace=fsync,fdatasync", "-o", tracePrefix(node), "-p", strconv.Itoa(node.PID()))
+func traceSyncs(ctx context.Context, node *testcluster.Node, options ...string) (*testcluster.Process, error) {
+	options = append(options, "-ff", "-ttt", "-T", "-y", "-e", "trace=fsync,fdatasync", "-o", tracePrefix(node), "-p", strconv.Itoa(node.PID()))
+	tracer, err := testcluster.StartProcess(node.Data+"-strace.log", "strace", options...)
 	if err != nil {
 		return nil, err
 	}
