@@ -97,7 +97,7 @@ func (l *loader) write(key, value []byte) {
 
 func (l *loader) tableEndsBefore(key []byte) bool {
 	if l.inData {
-		return l.table.Raw().EstimatedSize() >= 2*tableBytes
+		return l.table.Raw().EstimatedSize() >= uint64(l.engine.tuning.TargetFileSizes[bottomLevel])
 	}
 	return bytes.Compare(key, l.records.End) >= 0
 }
