@@ -1317,8 +1317,9 @@ func (x *TxnRequest) GetObserved() int64 {
 type TxnResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All the conditions held, so `then` ran.
-	Succeeded bool  `protobuf:"varint,1,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
-	Revision  int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Succeeded bool `protobuf:"varint,1,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	// That of all its writes. Gets alone, with no request_id or observed, have that of the snapshot which they read.
+	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// One for each operation that ran: what a get found, or an add's sum. Only the key is set for the others.
 	// If their values pass 16 MiB the call fails, with UNKNOWN and the revision if it has written something.
 	Results       []*KeyValue `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
