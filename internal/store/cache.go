@@ -5,9 +5,8 @@ import "encoding/binary"
 const (
 	// maxCachedBytes keeps large values from pushing many small ones out of the cache.
 	maxCachedBytes = 16 << 10
-	// A table stops caching its puts after this many in a row with no read. On a follower, plain puts never read.
-	maxUnreadFollowing = 32
-	maxUnreadLeading   = 1 << 17
+	// maxUnread is how many puts in a row a follower caches though it reads nothing. Plain puts never do.
+	maxUnread = 32
 )
 
 // cache is one table's share of the store's cache of newest versions.
@@ -16,11 +15,9 @@ type cache struct {
 	// epoch tags its entries. A new one disowns them all.
 	epoch       uint64
 	expectReads bool
-	// unread counts the puts since a read.
+	// unread counts the puts since a read. Past maxUnread the cache is empty, and stays so.
 	unread int
-	// dormant says that the cache is empty, and stays so until the next read.
-	dormant bool
-	key     []byte
+	key    []byte
 }
 
 func (s *Store) newCache() cache { return cache{store: s, epoch: s.epochs.Add(1)} }
@@ -33,22 +30,19 @@ func (c *cache) tagged(key []byte) []byte {
 }
 
 func (c *cache) get(dst, key []byte) (extended []byte, found bool) {
-	c.unread, c.dormant = 0, false
+	c.unread = 0
 	return c.store.newest.HasGet(dst, c.tagged(key))
 }
 
 // write is for a new version, and set for one that a get has just missed.
 func (c *cache) write(key, body []byte) {
-	limit := maxUnreadFollowing
-	if c.expectReads {
-		limit = maxUnreadLeading
+	if c.unread++; c.expectReads {
+		c.unread = 0
 	}
-	switch c.unread++; {
-	case c.unread <= limit:
-		c.dormant = false
+	switch {
+	case c.unread <= maxUnread:
 		c.set(key, body)
-	case !c.dormant:
-		c.dormant = true
+	case c.unread == maxUnread+1:
 		c.clear()
 	}
 }

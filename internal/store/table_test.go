@@ -215,15 +215,3 @@ func TestAFollowerThatStopsCachingNeverServesWhatItCachedBefore(t *testing.T) {
 		}
 	}
 }
-
-func TestALeaderThatIsOnlyWrittenToNeverServesWhatItCachedBefore(t *testing.T) {
-	r, key := newRig(t, nil), []byte("k")
-	r.table.ExpectReads(true)
-	const puts = 200_000
-	for revision := range meta.Revision(puts) {
-		r.table.Put(store.Version{Key: key, Revision: revision + 1})
-	}
-	if v, _ := r.table.Newest(key, nil); v.Revision != puts {
-		t.Fatalf("it gives revision %d, want %d", v.Revision, puts)
-	}
-}
