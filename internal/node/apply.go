@@ -168,9 +168,10 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 	if len(s.entries) == 0 {
 		return
 	}
-	unflushed := r.unflushed
+	unflushed, versions := r.unflushed, 0
 	for i, e := range s.entries {
 		unflushed += itemBytes + len(e.Data)
+		versions += s.effects[i].Versions
 		n.adoptChildren(r, s.effects[i].Children, e.Term == r.ledTerm)
 		n.answerProposal(r, e, s.effects[i])
 		if s.effects[i].Digest != nil {
@@ -184,7 +185,7 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 	if r.removed {
 		return
 	}
-	r.owe(unflushed - r.unflushed)
+	r.owe(versions, unflushed-r.unflushed)
 	n.budget.setUnflushed(r, unflushed)
 	r.raft.Applied(r.state.Applied.Index)
 	r.raft.Release()

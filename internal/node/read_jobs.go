@@ -104,7 +104,7 @@ func (s *reads) read(m *shard.Machine, req *request) (reply *api.Reply, err erro
 }
 
 func (n *Node) finishReads(r *replica, s *reads) {
-	r.owe(itemBytes * len(s.tries))
+	r.owe(1+len(s.tries), 0)
 	for i, t := range s.tries {
 		switch req := s.requests[i]; {
 		case t.err == nil:

@@ -13,8 +13,10 @@ const (
 	// A tick allows this many short idle walks. One that is cut off before its shard's end counts as longWalk of them.
 	idleWalksPerTick = 256
 	longWalk         = 32
-	// bytesPerStep makes about ten steps for a small write, well above the four or five that clean-up needs.
-	bytesPerStep = 16
+	// Clean-up needs up to four steps for each version written. Many more would bunch it up, and callers would feel that.
+	// Bytes count as well, so that a few large values do not wait for a whole stretch to be owed.
+	stepsPerItem = 4
+	bytesPerStep = 256
 	// maxStepsFactor times Limits.WalkSteps is the most that one job walks to catch up.
 	maxStepsFactor = 8
 )
@@ -66,9 +68,9 @@ func (n *Node) Tidying() (count int) {
 }
 
 // owe notes a job's work against the replica's upkeep.
-func (r *replica) owe(bytes int) {
+func (r *replica) owe(items, bytes int) {
 	if r.needsUpkeep() {
-		r.owedSteps += (itemBytes + bytes) / bytesPerStep
+		r.owedSteps += items*stepsPerItem + bytes/bytesPerStep
 	}
 }
 

@@ -52,6 +52,8 @@ func (m *Machine) Rest() { m.table.Rest() }
 type Effect struct {
 	// Results has a list for each batch of writes, if they were asked for.
 	Results [][]*api.Result
+	// Versions is how many the writes added.
+	Versions int
 	// Children are the shards that a split made, in key order.
 	Children []*Machine
 	// Digest is what a check has begun, and Slowly how it wants that done. The caller must close it.
@@ -81,7 +83,8 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	case command.Check != nil:
 		return Effect{Digest: m.digest(), Slowly: command.Check.Slowly}
 	case len(command.Writes) > 0:
-		return Effect{Results: m.applyWrites(&command, wantResults)}
+		results := m.applyWrites(&command, wantResults)
+		return Effect{Results: results, Versions: int(m.written.Versions)}
 	default:
 		m.advanceHorizon(meta.Revision(command.Horizon))
 	}
