@@ -22,6 +22,11 @@ type Engine interface {
 	NewLoader(records Span) Loader
 	// Freed says that about this many bytes are being deleted from a span, so that the engine can give their space back.
 	Freed(span Span, bytes int64)
+	// MayHaveLostWrites reports whether the engine, as it opened, could not prove that it holds every write that was
+	// ever synced. It then holds a prefix of the commits. The answer outlasts stops and crashes, until LossRecorded.
+	MayHaveLostWrites() bool
+	// LossRecorded says that the node has durably noted the possible loss in its own records, so the engine may forget it.
+	LossRecorded()
 	Close() error
 }
 

@@ -26,6 +26,8 @@ type Engine struct {
 	// unsynced holds, for each commit since the last sync, the changes that undo it.
 	unsynced  [][]change
 	iterators int
+	// doubtful is the answer of MayHaveLostWrites.
+	doubtful bool
 }
 
 // New returns an empty engine.
@@ -35,7 +37,7 @@ func New() *Engine { return &Engine{tree: btree.NewMap[string, string](treeDegre
 func (e *Engine) Clone() *Engine {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return &Engine{tree: e.tree.Copy()}
+	return &Engine{tree: e.tree.Copy(), doubtful: e.doubtful}
 }
 
 // Crash keeps a random prefix of the unsynced commits, and returns how many it lost.
@@ -52,6 +54,28 @@ func (e *Engine) Crash(random *rand.Rand) (lost int) {
 	}
 	e.unsynced, e.iterators = nil, 0
 	return lost
+}
+
+// Doubt makes the engine say that it may have lost writes, as a real one does whose log ends in damage.
+// To lose some as well, call it on an earlier Clone.
+func (e *Engine) Doubt() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.doubtful = true
+}
+
+// MayHaveLostWrites implements store.Engine.
+func (e *Engine) MayHaveLostWrites() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.doubtful
+}
+
+// LossRecorded implements store.Engine.
+func (e *Engine) LossRecorded() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.doubtful = false
 }
 
 // NewBatch implements store.Engine.

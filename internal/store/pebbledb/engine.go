@@ -133,6 +133,12 @@ func (e *Engine) NewLoader(records store.Span) store.Loader {
 // Freed implements store.Engine.
 func (e *Engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
 
+// MayHaveLostWrites implements store.Engine.
+func (e *Engine) MayHaveLostWrites() bool { return false }
+
+// LossRecorded implements store.Engine.
+func (e *Engine) LossRecorded() {}
+
 // Close implements store.Engine.
 func (e *Engine) Close() error {
 	e.gauge.attach(nil)
