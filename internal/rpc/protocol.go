@@ -15,7 +15,7 @@ import (
 // The versions of the protocol that this build speaks, to clients and to other nodes. A change that an earlier build
 // would misread raises newestProtocol. For a rolling upgrade, that release keeps oldestProtocol, and uses what is new
 // only with those that state it.
-const oldestProtocol, newestProtocol = 1, 1
+const oldestProtocol, newestProtocol = 2, 2
 
 // ErrProtocol marks two ends that share no version.
 var ErrProtocol = errors.New("the protocol versions differ")

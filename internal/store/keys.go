@@ -10,7 +10,7 @@ import (
 )
 
 // FormatVersion names the layout below together with the records in stored.proto.
-const FormatVersion = 1
+const FormatVersion = 2
 
 // The whole key layout. Integers are big-endian, so byte order is numeric order.
 //

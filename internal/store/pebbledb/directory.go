@@ -33,6 +33,8 @@ type directory struct {
 	fs   vfs.FS
 	path string
 	lock io.Closer
+	// format is what the format file says. It is below store.FormatVersion until upgrade has run.
+	format int
 }
 
 func claimDirectory(disk vfs.FS, path string) (*directory, error) {
@@ -132,6 +134,19 @@ func (d *directory) checkFormat() error {
 	if version > store.FormatVersion {
 		return d.refuse(fmt.Sprintf("it is in format %d, and this shardd reads only up to %d; run a newer shardd", version, store.FormatVersion))
 	}
+	d.format = version
+	return nil
+}
+
+// upgrade moves a directory of an earlier format to this one, which earlier releases refuse. Every record keeps its
+// meaning, so only the format file changes, in one rename.
+func (d *directory) upgrade() error {
+	if d.format == store.FormatVersion {
+		return nil
+	}
+	if err := d.writeFormat(); err != nil {
+		return fmt.Errorf("cannot upgrade %s from format %d: %w; check the disk and its free space", d.path, d.format, err)
+	}
 	return nil
 }
 
@@ -165,6 +180,7 @@ func (d *directory) writeFormat() error {
 	if err := d.fs.Rename(d.join(draftFile), d.join(formatFile)); err != nil {
 		return err
 	}
+	d.format = store.FormatVersion
 	return syncFolder(d.fs, d.path)
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 func FuzzFormatFile(f *testing.F) {
-	for _, version := range []int{-1, 0, store.FormatVersion, store.FormatVersion + 1} {
+	for _, version := range []int{-1, 0, 1, store.FormatVersion, store.FormatVersion + 1} {
 		f.Add(fmt.Sprintf(formatLine, version))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -22,8 +22,10 @@ func FuzzFormatFile(f *testing.F) {
 		must(t, err)
 		_, err = file.Write([]byte(text))
 		must(t, errors.Join(err, file.Close()))
-		err = (&directory{fs: disk}).checkFormat()
-		if err == nil && !strings.Contains(text, strconv.Itoa(store.FormatVersion)) || err != nil && !errors.Is(err, ErrRefused) {
+		dir := &directory{fs: disk}
+		err = dir.checkFormat()
+		known := dir.format >= 1 && dir.format <= store.FormatVersion && strings.Contains(text, strconv.Itoa(dir.format))
+		if err == nil && !known || err != nil && !errors.Is(err, ErrRefused) {
 			t.Fatalf("%q gives %v", text, err)
 		}
 	})

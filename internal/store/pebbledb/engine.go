@@ -68,6 +68,10 @@ func Open(path string, opts Options) (*Engine, error) {
 	}
 	e.reclaimer.db = e.db
 	e.gauge.attach(e.db)
+	// This comes last, so that a directory which does not open is still one that its own release accepts.
+	if err := dir.upgrade(); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
 	return e, nil
 }
 
