@@ -20,7 +20,7 @@ var core = map[string][]string{
 	"internal/router":    {"api", "internal/meta"},
 	"internal/placement": {"api", "internal/meta"},
 	"internal/salvage":   {"api", "internal/meta", "internal/wire", "raft"},
-	"internal/store":     {"api", "internal/meta", "internal/wire", "raft"},
+	"internal/store":     {"api", "internal/bytecache", "internal/meta", "internal/wire", "raft"},
 	"internal/shard":     {"api", "internal/meta", "internal/wire", "raft", "internal/store"},
 	"internal/node":      {"api", "internal/meta", "internal/wire", "raft", "internal/store", "internal/shard", "internal/placement"},
 }

@@ -23,8 +23,9 @@ const (
 	DefaultListen = "127.0.0.1:7400"
 	// DefaultMemory is a node's memory budget unless it is given one.
 	DefaultMemory = 1 << 30
+	// MinMemory is the least budget that a node accepts.
+	MinMemory = 64 << 20
 
-	minMemory = 64 << 20
 	// maxLabelBytes lets a cluster's name and a zone fit in what gossip can say of a node.
 	maxLabelBytes = 128
 	// httpPortOffset is how far above the node's own port its HTTP port is by default.
@@ -62,8 +63,9 @@ type Config struct {
 	disk vfs.FS
 }
 
-// ErrConfig marks a Config that cannot work as it is: a bad value, a port that is taken, or a data directory that is
-// refused. The message says what to change.
+// ErrConfig marks a Config that cannot work as it is: a bad value, a port on which another program listens, or a data
+// directory that is refused. The message says what to change. What may cure itself, such as an address or a clock that is
+// not ready at boot, is not an ErrConfig.
 var ErrConfig = errors.New("bad configuration")
 
 // configError is an ErrConfig that adds nothing to its cause's message.
@@ -85,8 +87,8 @@ func (c Config) check() error {
 	if c.Data == "" {
 		return refuse("a node needs a data directory; give one with --data")
 	}
-	if c.Memory < minMemory {
-		return refuse("--memory is too small: give at least %s", humanize.IBytes(minMemory))
+	if c.Memory < MinMemory {
+		return refuse("--memory is too small: give at least %s", humanize.IBytes(MinMemory))
 	}
 	if c.Certs != "" && c.Insecure {
 		return refuse("--certs and --insecure contradict each other; give one")
@@ -112,7 +114,11 @@ func checkLabel(flag, label string) error {
 }
 
 func checkAddress(flag, address string) error {
-	if _, _, err := net.SplitHostPort(address); err != nil {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil {
 		return refuse("%s %q is not an address; give a host and a port, such as %s", flag, address, DefaultListen)
 	}
 	return nil
@@ -136,7 +142,7 @@ func (c Config) listenAddress() (*net.TCPAddr, error) {
 	address, err := net.ResolveTCPAddr("tcp", c.Listen)
 	switch {
 	case err != nil:
-		return nil, refuse("--listen %q: %w; give a host and a port, such as %s", c.Listen, err, DefaultListen)
+		return nil, errNotUp("--listen", err)
 	case !address.IP.IsLoopback() && c.Certs == "" && !c.Insecure:
 		return nil, refuse("--listen %s is beyond loopback, where anyone who can connect can read and write every key; "+
 			"add --certs (see shardctl certs create), or --insecure if the network is trusted", c.Listen)

@@ -3,23 +3,39 @@ package server
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"syscall"
+	"time"
 )
 
-// PortTakenError is the kind of ErrConfig that another address, or a later try, may cure.
+// knockTimeout bounds a connection to one of this machine's own ports.
+const knockTimeout = time.Second
+
+// PortTakenError says that a node cannot have its port. It is an ErrConfig if another program listens there.
 type PortTakenError struct {
 	Address string
 	// Flag is the setting that chose the address.
 	Flag string
+	// Lingering says that nothing listens there. A connection holds the port, as in TIME-WAIT, so a later try may succeed.
+	Lingering bool
 }
 
 func (e *PortTakenError) Error() string {
+	if e.Lingering {
+		return fmt.Sprintf("%s is in use, probably by a connection that is open or has just closed; "+
+			"try again in a minute, or choose another port with %s", e.Address, e.Flag)
+	}
 	return fmt.Sprintf("%s is in use; stop the program that listens there, or choose another port with %s", e.Address, e.Flag)
 }
 
-// Unwrap gives ErrConfig.
-func (*PortTakenError) Unwrap() error { return ErrConfig }
+// Unwrap gives ErrConfig, unless the port may come free by itself.
+func (e *PortTakenError) Unwrap() error {
+	if e.Lingering {
+		return nil
+	}
+	return ErrConfig
+}
 
 // listeners are a node's two ports.
 type listeners struct{ grpc, http net.Listener }
@@ -43,13 +59,30 @@ func listen(cfg Config) (listeners, error) {
 
 func bind(flag, address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, &PortTakenError{Address: address, Flag: flag}
-	}
-	if err != nil {
+	switch {
+	case err == nil:
+		return listener, nil
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, &PortTakenError{Address: address, Flag: flag, Lingering: !hasListener(address)}
+	case errors.Is(err, fs.ErrPermission):
 		return nil, refuse("%w; choose another address with %s", err, flag)
+	default:
+		return nil, errNotUp(flag, err)
 	}
-	return listener, nil
+}
+
+func hasListener(address string) bool {
+	conn, err := net.DialTimeout("tcp", address, knockTimeout)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+// errNotUp is for a name that does not resolve, or an address that the machine does not have. At boot either may be
+// a matter of time, so it is no ErrConfig.
+func errNotUp(flag string, cause error) error {
+	return fmt.Errorf("%w; try again once the network is up, or choose another address with %s", cause, flag)
 }
 
 func (l listeners) close() {

@@ -11,6 +11,8 @@ package server
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -80,6 +82,10 @@ func Start(cfg Config) (*Server, error) {
 		return nil, err
 	}
 	dir, err := certs.OpenNode(cfg.Certs, cfg.Logger.Sugar())
+	if errors.Is(err, certs.ErrDates) {
+		// The clock may not have been set yet, or a renewal may be on its way.
+		return nil, fmt.Errorf("--certs: %w", err)
+	}
 	if err != nil {
 		return nil, refuse("--certs: %w", err)
 	}

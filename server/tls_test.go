@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"crypto/tls"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -105,4 +106,14 @@ func TestInitWithAUsersCertificateFailsAtOnce(t *testing.T) {
 	r := newSecureRig(t, "alice")
 	_, err := r.dialAs(r.start(r.config()), "alice").Admin().Found(r.ctx, 1, nil)
 	r.wantError(err, client.ErrPermission, `"alice" cannot found a cluster`, "DIR/root")
+}
+
+func TestACertificateOutsideItsDatesIsWorthAnotherTry(t *testing.T) {
+	r := newRig(t)
+	r.certs = t.TempDir()
+	_, err := certs.Create(r.certs, certs.Order{Lifetime: time.Nanosecond})
+	r.must(err)
+	if _, err = server.Start(r.config()); !errors.Is(err, certs.ErrDates) || errors.Is(err, server.ErrConfig) {
+		t.Errorf("got %v, want a fault of dates that is no ErrConfig", err)
+	}
 }

@@ -62,7 +62,10 @@ Its data is kept for the next run. Shards have three replicas, or one if there a
 func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	level := zap.NewAtomicLevelAt(zap.WarnLevel)
 	cfg.Logger = newLogger(cmd.ErrOrStderr(), level)
-	defer governMemory(max(server.DefaultMemory, int64(cfg.Nodes)*cfg.Memory))()
+	nodes := int64(cfg.Nodes)
+	plan := readMemoryLimits(cfg.Logger).plan(max(server.DefaultMemory, nodes*cfg.Memory), false)
+	cfg.Memory = max(min(cfg.Memory, plan.budget/nodes), server.MinMemory)
+	defer governMemory(plan.goLimit)()
 
 	starting, cancel := context.WithTimeout(cmd.Context(), devStartTimeout)
 	defer cancel()
@@ -84,7 +87,7 @@ func explainDev(cfg devcluster.Config, err error) error {
 	case errors.Is(err, context.Canceled):
 		return nil
 	case errors.As(err, &taken):
-		return &server.PortTakenError{Address: taken.Address, Flag: "--port"}
+		return &server.PortTakenError{Address: taken.Address, Flag: "--port", Lingering: taken.Lingering}
 	case errors.Is(err, client.ErrUnavailable):
 		return fmt.Errorf("the cluster in %s has not come up in %v; if it was made with more than %d nodes, raise --nodes",
 			cfg.Data, devStartTimeout, cfg.Nodes)

@@ -19,12 +19,15 @@ import (
 )
 
 const (
+	// exitFailed is for what another try may cure, so a supervisor should start the node again.
 	exitFailed = 1
 	// exitRefused is for what will fail again until the command line or the machine is changed.
 	exitRefused = 2
 )
 
 func main() {
+	// Neither a hook that sends SIGHUP after renewing certificates, nor the loss of the log's reader, may stop a node.
+	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal a second one kills, in case closing hangs on the disk.
 	context.AfterFunc(ctx, stop)

@@ -38,7 +38,10 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg.Logger = newLogger(cmd.ErrOrStderr(), level.AtomicLevel)
-			defer governMemory(cfg.Memory)()
+			plan := readMemoryLimits(cfg.Logger).plan(cfg.Memory, cmd.Flags().Changed("memory"))
+			plan.log(cfg.Logger)
+			cfg.Memory = plan.budget
+			defer governMemory(plan.goLimit)()
 			node, err := server.Start(cfg)
 			if err != nil {
 				return fail(err)
@@ -60,7 +63,7 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 	flags.StringVar(&cfg.Cluster, "cluster", "", "the cluster's `NAME`; nodes whose names differ refuse each other (default \"shardd\")")
 	flags.StringVar(&cfg.Zone, "zone", "", "the `NAME` of the group of nodes that may fail with this one")
 	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
-	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from")
+	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from; it is lowered to fit GOMEMLIMIT and a cgroup's limit")
 	flags.StringVar(&cfg.Certs, "certs", "", "the `DIR` with ca.crt, tls.crt and tls.key, for mutual TLS and grants; see 'shardctl certs create'")
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
 	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")

@@ -60,12 +60,20 @@ func (k *keyring) verify(whose string, chain []*x509.Certificate, usage x509.Ext
 	return nil, fmt.Errorf("%s is not valid: %w", whose, err)
 }
 
+// ErrDates marks a certificate that has expired or is not valid yet, by this machine's clock.
+var ErrDates = errors.New("a certificate is outside its dates")
+
+// datesError is an ErrDates that adds nothing to its cause's message.
+type datesError struct{ error }
+
+func (datesError) Unwrap() error { return ErrDates }
+
 func checkDates(whose string, certificate *x509.Certificate) error {
 	switch now := time.Now(); {
 	case now.After(certificate.NotAfter):
-		return fmt.Errorf("%s expired at %s; renew it", whose, certificate.NotAfter.Format(time.RFC3339))
+		return datesError{fmt.Errorf("%s expired at %s; renew it", whose, certificate.NotAfter.Format(time.RFC3339))}
 	case now.Before(certificate.NotBefore):
-		return fmt.Errorf("%s is not valid yet, and starts at %s; check the clocks", whose, certificate.NotBefore.Format(time.RFC3339))
+		return datesError{fmt.Errorf("%s is not valid yet, and starts at %s; check the clocks", whose, certificate.NotBefore.Format(time.RFC3339))}
 	}
 	return nil
 }

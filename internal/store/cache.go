@@ -31,7 +31,7 @@ func (c *cache) tagged(key []byte) []byte {
 
 func (c *cache) get(dst, key []byte) (extended []byte, found bool) {
 	c.unread = 0
-	return c.store.newest.HasGet(dst, c.tagged(key))
+	return c.store.newest.Get(dst, c.tagged(key))
 }
 
 // write is for a new version, and set for one that a get has just missed.
@@ -55,4 +55,4 @@ func (c *cache) set(key, body []byte) {
 	}
 }
 
-func (c *cache) drop(key []byte) { c.store.newest.Del(c.tagged(key)) }
+func (c *cache) drop(key []byte) { c.store.newest.Delete(c.tagged(key)) }

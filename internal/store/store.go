@@ -12,8 +12,7 @@ import (
 	"math"
 	"sync/atomic"
 
-	"github.com/VictoriaMetrics/fastcache"
-
+	"github.com/shardd/shardd/internal/bytecache"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -22,13 +21,13 @@ import (
 type Store struct {
 	engine Engine
 	// newest caches each key's newest version, under the epoch of the Table that owns the key; see cache.go.
-	newest *fastcache.Cache
+	newest *bytecache.Cache
 	epochs atomic.Uint64
 }
 
 // New takes over an engine.
 func New(engine Engine, cacheBytes int) *Store {
-	return &Store{engine: engine, newest: fastcache.New(max(cacheBytes, 1))}
+	return &Store{engine: engine, newest: bytecache.New(cacheBytes)}
 }
 
 // Sync makes every commit so far durable.
