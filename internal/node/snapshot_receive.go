@@ -126,7 +126,7 @@ func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
 	var err error
 	n.startJob(func() {
 		if in.data == nil {
-			in.data = n.store.NewImport(in.replica.Address, in.offer.State, in.state.Descriptor.Range)
+			in.data = n.store.NewImport(in.replica.Address, shard.Received(in.offer.State), in.state.Descriptor.Range)
 		}
 		err = in.data.Add(part)
 	}, func() {
@@ -174,7 +174,7 @@ func (n *Node) install(in *incoming) {
 		for _, right := range absorbed {
 			n.store.Dissolve(right.Address)
 		}
-		machine = shard.Open(n.store, r.Replica, in.offer.State)
+		machine = shard.Open(n.store, r.Replica, shard.Received(in.offer.State))
 		cluster = readCluster(machine)
 		machine.Rest()
 	}, func() {

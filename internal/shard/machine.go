@@ -130,20 +130,3 @@ func (m *Machine) flushVersions() {
 		m.flush()
 	}
 }
-
-// Export starts a snapshot. It gives the state that the receiver will have, whose log is empty.
-func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {
-	m.flush()
-	state := m.state
-	state.Cut = state.Applied
-	return state.Proto(), m.table.Export(state.Descriptor.Range)
-}
-
-// digest leaves out the parts of the state in which replicas may differ.
-func (m *Machine) digest() *store.Digest {
-	m.flush()
-	s := &m.state
-	return m.table.Digest(s.Descriptor.Range, s.Horizon, &wire.ReplicaState{
-		Shard: s.Descriptor.Proto(), Revision: int64(s.Revision), Floor: int64(s.Floor), Horizon: int64(s.Horizon), Sealed: int64(s.Sealed),
-	})
-}

@@ -6,58 +6,85 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 )
 
-// Digest hashes a replica as it was at one moment, while the replica carries on. It takes in only what can be read,
+// Digest hashes a replica as it was at one moment, while the replica carries on. It takes in records and rows as a
+// snapshot carries them, so the hash does not depend on how they are stored. It takes in only what can be read,
 // since each replica cleans up in its own time.
 type Digest struct {
 	hash     *xxhash.Digest
-	horizon  meta.Revision
-	versions Iterator
-	more     bool
+	contents *contents
+	readable Readable
+	scratch  []byte
 }
 
-// Digest starts on a table that has just been flushed, with what its owner wants hashed besides.
-func (t *Table) Digest(keys meta.Range, horizon meta.Revision, state Record) *Digest {
-	span := t.space.span(keys)
-	d := &Digest{hash: xxhash.New(), horizon: horizon, versions: t.store.engine.NewIterator(span)}
-	d.more = d.versions.SeekGE(span.Start)
-	d.add(nil, Encode(state))
-	for _, tag := range []byte{lockTag, decisionTag} {
-		for name, record := range t.flushedRecords(string(tag)) {
-			d.add(name, record)
-		}
-	}
+// Readable is the part of what a replica stores that still counts.
+type Readable struct {
+	Keys meta.Range
+	// Horizon is the oldest revision that can be read.
+	Horizon meta.Revision
+	// Expired reports whether a retry record counts as gone. It is called from the digest's jobs.
+	Expired func(*wire.Session) bool
+}
+
+// Digest starts on a table that has just been flushed, with the replicated part of its owner's state.
+func (t *Table) Digest(readable Readable, state *wire.ReplicaState) *Digest {
+	d := &Digest{hash: xxhash.New(), contents: t.contents(readable.Keys), readable: readable}
+	d.addMessage(state)
 	return d
 }
 
-func (d *Digest) add(key, value []byte) {
-	var lengths [8]byte
-	binary.BigEndian.PutUint64(lengths[:], uint64(len(key))<<32|uint64(len(value)))
-	for _, part := range [...][]byte{lengths[:], key, value} {
-		_, _ = d.hash.Write(part) // It never fails.
+// Advance goes on for about this many records and versions, or bytes, and reports whether any remain.
+func (d *Digest) Advance(steps, bytes int) (more bool) {
+	for ; d.contents.more() && steps > 0 && bytes > 0; steps-- {
+		if d.contents.moreRecords {
+			bytes -= d.takeRecord()
+		} else {
+			bytes -= d.takeVersion()
+		}
 	}
+	return d.contents.more()
 }
 
-// Advance goes on for about this many versions or bytes, and reports whether any remain.
-func (d *Digest) Advance(steps, bytes int) (more bool) {
-	for it := d.versions; d.more && steps > 0 && bytes > 0; steps-- {
-		_, revision := parseVersionKey(it.Key())
-		value := it.Value()
-		if bytes -= len(value); revision > d.horizon || len(value) == 0 || value[0] != kindDeleted {
-			d.add(it.Key(), value)
-		}
-		if revision > d.horizon {
-			d.more = it.Next()
-		} else {
-			d.more = it.NextKey()
-		}
+func (d *Digest) takeRecord() (size int) {
+	record := d.contents.takeRecord()
+	if record.Session == nil || !d.readable.Expired(record.Session) {
+		d.addMessage(record)
 	}
-	return d.more
+	return record.SizeVT()
+}
+
+func (d *Digest) takeVersion() (size int) {
+	c := d.contents
+	v := c.versions.version()
+	recent := v.Revision > d.readable.Horizon
+	if recent || !v.Deleted {
+		d.scratch = appendRowHead(d.scratch[:0], v)
+		d.add(d.scratch, v.Value)
+	}
+	if recent {
+		c.moreVersions = c.versions.Next()
+	} else {
+		c.moreVersions = c.versions.NextKey()
+	}
+	return len(v.Value)
+}
+
+func (d *Digest) addMessage(message Record) {
+	encoded := Encode(message)
+	d.scratch = binary.BigEndian.AppendUint64(d.scratch[:0], uint64(len(encoded)))
+	d.add(d.scratch, encoded)
+}
+
+func (d *Digest) add(head, body []byte) {
+	// Neither write can fail.
+	_, _ = d.hash.Write(head)
+	_, _ = d.hash.Write(body)
 }
 
 // Close lets go of the engine's files, and gives the hash of all that was seen.
 func (d *Digest) Close() meta.Hash {
-	d.versions.Close()
+	d.contents.close()
 	return meta.Hash(d.hash.Sum64())
 }

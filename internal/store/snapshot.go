@@ -14,48 +14,34 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Export reads out a replica as it was at one moment, while the replica carries on.
 type Export struct {
-	records, versions         Iterator
-	moreRecords, moreVersions bool
+	contents *contents
+	// rows is the buffer of the last chunk's.
+	rows []byte
 }
 
 // Export starts a snapshot of a table that has just been flushed.
-func (t *Table) Export(keys meta.Range) *Export {
-	records, versions := t.owner.span(sessionTag, expiryTag), t.space.span(keys)
-	e := &Export{records: t.store.engine.NewIterator(records), versions: t.store.engine.NewIterator(versions)}
-	e.moreRecords, e.moreVersions = e.records.SeekGE(records.Start), e.versions.SeekGE(versions.Start)
-	return e
-}
+func (t *Table) Export(keys meta.Range) *Export { return &Export{contents: t.contents(keys)} }
 
 // Fill gives a part its next chunk, of about limit bytes.
 func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
-	var chunk wire.SnapshotChunk
-	arena := make([]byte, 0, min(limit, 4096))
-	keep := func(b []byte) []byte {
-		limit -= len(b)
-		if len(b) > cap(arena)-len(arena) {
-			arena = make([]byte, 0, max(len(b), min(limit, 2*cap(arena))))
-		}
-		arena = append(arena, b...)
-		return arena[len(arena)-len(b):]
+	c, chunk := e.contents, wire.SnapshotChunk{Rows: e.rows[:0]}
+	for c.moreRecords && limit > 0 {
+		record := c.takeRecord()
+		chunk.Records = append(chunk.Records, record)
+		limit -= record.SizeVT()
 	}
-	for ; e.moreRecords && limit > 0; e.moreRecords = e.records.Next() {
-		chunk.RecordKeys = append(chunk.RecordKeys, keep(e.records.Key()[replicaPrefixBytes:]))
-		chunk.Records = append(chunk.Records, keep(e.records.Value()))
+	for ; c.moreVersions && len(chunk.Rows) < limit; c.moreVersions = c.versions.Next() {
+		v := c.versions.version()
+		chunk.Rows = append(appendRowHead(chunk.Rows, v), v.Value...)
 	}
-	for ; e.moreVersions && limit > 0; e.moreVersions = e.versions.Next() {
-		chunk.VersionKeys = append(chunk.VersionKeys, keep(e.versions.Key()))
-		chunk.Versions = append(chunk.Versions, keep(e.versions.Value()))
-	}
+	e.rows = chunk.Rows
 	part.Chunk = Encode(&chunk)
 	part.Checksum = crc32.Checksum(part.Chunk, castagnoli)
-	part.Last = !e.moreRecords && !e.moreVersions
+	part.Last = !c.more()
 }
 
 // Close lets go of the engine's files.
-func (e *Export) Close() {
-	e.records.Close()
-	e.versions.Close()
-}
+func (e *Export) Close() { e.contents.close() }
 
 // Import gathers a snapshot out of sight. It ends with Install or Abort.
 type Import struct {
@@ -63,7 +49,8 @@ type Import struct {
 	versions Span
 	loader   Loader
 	// last is the highest key so far.
-	last []byte
+	last    []byte
+	scratch []byte
 }
 
 // NewImport starts to receive a replica with this state and range.
@@ -83,27 +70,41 @@ func (im *Import) Add(part *wire.SnapshotPart) error {
 	if err := chunk.UnmarshalVTUnsafe(part.Chunk); err != nil {
 		return fmt.Errorf("a chunk is malformed: %w", err)
 	}
-	if len(chunk.RecordKeys) != len(chunk.Records) || len(chunk.VersionKeys) != len(chunk.Versions) {
-		return errors.New("a chunk has keys without values")
+	if err := im.addRecords(chunk.Records); err != nil {
+		return err
 	}
-	for i, name := range chunk.RecordKeys {
-		if !isRecordName(name) {
-			return errors.New("a chunk holds a record of no known kind")
+	return im.addRows(chunk.Rows)
+}
+
+func (im *Import) addRecords(records []*wire.ReplicaRecord) error {
+	for _, record := range records {
+		key, value, err := im.owner.storedRecord(record)
+		if err != nil {
+			return err
 		}
-		if err := im.set(im.owner.recordKey(name), chunk.Records[i]); err != nil {
+		if err := im.set(key, value); err != nil {
 			return err
 		}
 	}
-	for i, key := range chunk.VersionKeys {
+	return nil
+}
+
+func (im *Import) addRows(rows []byte) error {
+	space := spaceOf(im.owner.Shard)
+	for len(rows) > 0 {
+		v, rest, err := cutRow(rows)
+		if err != nil {
+			return err
+		}
+		stored, keyBytes := space.appendVersion(im.scratch[:0], v)
+		key, value := stored[:keyBytes], stored[keyBytes:]
 		if bytes.Compare(key, im.versions.Start) < 0 || bytes.Compare(key, im.versions.End) >= 0 {
 			return errors.New("a chunk holds a key of another shard")
 		}
-		if !isVersion(key, chunk.Versions[i]) {
-			return errors.New("a chunk holds a malformed version")
-		}
-		if err := im.set(key, chunk.Versions[i]); err != nil {
+		if err := im.set(key, value); err != nil {
 			return err
 		}
+		rows, im.scratch = rest, stored
 	}
 	return nil
 }
@@ -115,32 +116,6 @@ func (im *Import) set(key, value []byte) error {
 	im.last = append(im.last[:0], key...)
 	im.loader.Set(key, value)
 	return nil
-}
-
-// Once installed, whatever cannot be parsed would stop the node at every start.
-
-func isRecordName(name []byte) bool {
-	if len(name) == 0 {
-		return false
-	}
-	switch rest := len(name) - 1; name[0] {
-	case sessionTag:
-		return rest == len(meta.SessionID{})
-	case expiryTag:
-		return rest >= 2*revisionBytes
-	default:
-		return name[0] == lockTag || name[0] == decisionTag
-	}
-}
-
-func isVersion(key, value []byte) bool {
-	prefix := key[:PrefixLength(key)]
-	if len(prefix) == len(key) || len(value) == 0 {
-		return false
-	}
-	escaped := prefix[1 : len(prefix)-len(terminator)]
-	return bytes.Count(escaped, []byte{0}) == bytes.Count(escaped, []byte(escapedZero)) &&
-		(value[0] == kindValue || value[0] == kindDeleted || value[0] == kindExpiring && len(value) > expiryBytes)
 }
 
 // Install replaces the replica's state, log and other records, and all versions in a range that takes in both what it

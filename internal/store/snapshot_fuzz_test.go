@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"testing"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/memdb"
@@ -13,17 +14,16 @@ import (
 
 // FuzzImport checks that a chunk with a good checksum is refused, or else leaves versions that can be read.
 func FuzzImport(f *testing.F) {
-	const version = "ub\x00\x01\xff\xff\xff\xff\xff\xff\xff\xf0"
-	for _, keys := range [][]string{{version}, {version, version}, {"ub"}, {"ub\x00" + version[2:]}} {
-		for _, value := range []string{"\x00v", "\x01", "\x02sixteen bytes of expiry", "\x02", ""} {
-			chunk := &wire.SnapshotChunk{RecordKeys: [][]byte{[]byte("vsixteen bytes and a key")}, Records: [][]byte{nil}}
-			for _, key := range keys {
-				chunk.VersionKeys, chunk.Versions = append(chunk.VersionKeys, []byte(key)), append(chunk.Versions, []byte(value))
-			}
-			f.Add(store.Encode(chunk))
-		}
+	const revision = "\x00\x00\x00\x00\x00\x00\x00\x0f"
+	const put, deletion, expiring = "\x00\x01\x01" + revision + "bv", "\x01\x02\x00" + revision + "b\x00", "\x02\x01\x01" + revision + revision + revision + "cv"
+	for _, rows := range []string{put + deletion + expiring, put + put, expiring + put, put[:len(put)-1], "\x04" + put[1:], "\x00\xff"} {
+		f.Add(store.Encode(&wire.SnapshotChunk{Rows: []byte(rows)}))
 	}
-	f.Add(store.Encode(&wire.SnapshotChunk{RecordKeys: [][]byte{[]byte("s"), []byte("v")}, Records: [][]byte{nil, nil}}))
+	for _, record := range []*wire.ReplicaRecord{
+		{}, {Session: &wire.Session{}}, {Lock: &wire.Lock{}}, {Lock: &wire.Lock{Attempt: &api.Attempt{}, Part: &api.Transaction{}}}, {Decision: &api.Attempt{}},
+	} {
+		f.Add(store.Encode(&wire.SnapshotChunk{Records: []*wire.ReplicaRecord{record}}))
+	}
 	f.Fuzz(func(t *testing.T, chunk []byte) {
 		st, keys, state := store.New(memdb.New(), 1), meta.Range{Start: "a", End: "z"}, &wire.ReplicaState{}
 		defer st.Close()
@@ -41,8 +41,8 @@ func FuzzImport(f *testing.F) {
 			}
 			last = bytes.Clone(v.Key)
 		}
-		for expiry := range table.Expiries(0) {
-			table.DropExpiry(expiry)
+		for _, lock := range table.Locks() {
+			table.DropLock(lock)
 		}
 	})
 }

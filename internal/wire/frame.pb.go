@@ -1491,14 +1491,19 @@ func (x *SnapshotOffer) GetState() *ReplicaState {
 	return nil
 }
 
-// SnapshotChunk holds stored records in ascending order: the replica's own, by what follows its id in their
-// stored key, before versions, by their whole stored key.
+// SnapshotChunk holds a replica's contents, and says nothing of how either node stores them. All the records come
+// before any row. Indexes are left out, and the receiver builds its own.
 type SnapshotChunk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RecordKeys    [][]byte               `protobuf:"bytes,1,rep,name=record_keys,json=recordKeys,proto3" json:"record_keys,omitempty"`
-	Records       [][]byte               `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
-	VersionKeys   [][]byte               `protobuf:"bytes,3,rep,name=version_keys,json=versionKeys,proto3" json:"version_keys,omitempty"`
-	Versions      [][]byte               `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sessions by id, then locks by attempt and first key, then decisions by attempt.
+	Records []*ReplicaRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	// Versions by key, each key's newest first. A row is:
+	//
+	//	one byte of flags: 1 for a deletion, 2 for a value that expires
+	//	the lengths of the key and of the value, as varints
+	//	the revision, and with flag 2 the expiry and the time to live in microseconds, as 8 big-endian bytes each
+	//	the key and the value
+	Rows          []byte `protobuf:"bytes,2,opt,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1533,30 +1538,85 @@ func (*SnapshotChunk) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *SnapshotChunk) GetRecordKeys() [][]byte {
-	if x != nil {
-		return x.RecordKeys
-	}
-	return nil
-}
-
-func (x *SnapshotChunk) GetRecords() [][]byte {
+func (x *SnapshotChunk) GetRecords() []*ReplicaRecord {
 	if x != nil {
 		return x.Records
 	}
 	return nil
 }
 
-func (x *SnapshotChunk) GetVersionKeys() [][]byte {
+func (x *SnapshotChunk) GetRows() []byte {
 	if x != nil {
-		return x.VersionKeys
+		return x.Rows
 	}
 	return nil
 }
 
-func (x *SnapshotChunk) GetVersions() [][]byte {
+// ReplicaRecord is a session with its id, a lock or a decision.
+type ReplicaRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     []byte                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Session       *Session               `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	Lock          *Lock                  `protobuf:"bytes,3,opt,name=lock,proto3" json:"lock,omitempty"`
+	Decision      *api.Attempt           `protobuf:"bytes,4,opt,name=decision,proto3" json:"decision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplicaRecord) Reset() {
+	*x = ReplicaRecord{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplicaRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplicaRecord) ProtoMessage() {}
+
+func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
-		return x.Versions
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
+func (*ReplicaRecord) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReplicaRecord) GetSessionId() []byte {
+	if x != nil {
+		return x.SessionId
+	}
+	return nil
+}
+
+func (x *ReplicaRecord) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *ReplicaRecord) GetLock() *Lock {
+	if x != nil {
+		return x.Lock
+	}
+	return nil
+}
+
+func (x *ReplicaRecord) GetDecision() *api.Attempt {
+	if x != nil {
+		return x.Decision
 	}
 	return nil
 }
@@ -1577,7 +1637,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1649,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1662,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -1779,13 +1839,16 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x122\n" +
-	"\x05state\x18\x04 \x01(\v2\x1c.shardd.wire.v1.ReplicaStateR\x05state\"\x89\x01\n" +
-	"\rSnapshotChunk\x12\x1f\n" +
-	"\vrecord_keys\x18\x01 \x03(\fR\n" +
-	"recordKeys\x12\x18\n" +
-	"\arecords\x18\x02 \x03(\fR\arecords\x12!\n" +
-	"\fversion_keys\x18\x03 \x03(\fR\vversionKeys\x12\x1a\n" +
-	"\bversions\x18\x04 \x03(\fR\bversions\"\x98\x01\n" +
+	"\x05state\x18\x04 \x01(\v2\x1c.shardd.wire.v1.ReplicaStateR\x05state\"\\\n" +
+	"\rSnapshotChunk\x127\n" +
+	"\arecords\x18\x01 \x03(\v2\x1d.shardd.wire.v1.ReplicaRecordR\arecords\x12\x12\n" +
+	"\x04rows\x18\x02 \x01(\fR\x04rows\"\xbb\x01\n" +
+	"\rReplicaRecord\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\fR\tsessionId\x121\n" +
+	"\asession\x18\x02 \x01(\v2\x17.shardd.wire.v1.SessionR\asession\x12(\n" +
+	"\x04lock\x18\x03 \x01(\v2\x14.shardd.wire.v1.LockR\x04lock\x12.\n" +
+	"\bdecision\x18\x04 \x01(\v2\x12.shardd.v1.AttemptR\bdecision\"\x98\x01\n" +
 	"\vSnapshotAck\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x1a\n" +
 	"\btransfer\x18\x02 \x01(\x04R\btransfer\x12\x16\n" +
@@ -1810,7 +1873,7 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(Fullness)(0),          // 0: shardd.wire.v1.Fullness
 	(*Frame)(nil),          // 1: shardd.wire.v1.Frame
@@ -1829,13 +1892,17 @@ var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*SnapshotPart)(nil),   // 14: shardd.wire.v1.SnapshotPart
 	(*SnapshotOffer)(nil),  // 15: shardd.wire.v1.SnapshotOffer
 	(*SnapshotChunk)(nil),  // 16: shardd.wire.v1.SnapshotChunk
-	(*SnapshotAck)(nil),    // 17: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 18: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 19: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 20: shardd.v1.Request
-	(*api.Reply)(nil),      // 21: shardd.v1.Reply
-	(*Entry)(nil),          // 22: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 23: shardd.wire.v1.ReplicaState
+	(*ReplicaRecord)(nil),  // 17: shardd.wire.v1.ReplicaRecord
+	(*SnapshotAck)(nil),    // 18: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil), // 19: shardd.v1.Descriptor
+	(*Cluster)(nil),        // 20: shardd.wire.v1.Cluster
+	(*api.Request)(nil),    // 21: shardd.v1.Request
+	(*api.Reply)(nil),      // 22: shardd.v1.Reply
+	(*Entry)(nil),          // 23: shardd.wire.v1.Entry
+	(*ReplicaState)(nil),   // 24: shardd.wire.v1.ReplicaState
+	(*Session)(nil),        // 25: shardd.wire.v1.Session
+	(*Lock)(nil),           // 26: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),    // 27: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
@@ -1843,14 +1910,14 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	5,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
 	7,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
 	8,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
-	18, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	19, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
 	14, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	17, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	19, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	20, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	21, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	18, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	20, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	21, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	22, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
 	6,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
-	18, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	19, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
 	9,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
 	10, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
 	12, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
@@ -1860,19 +1927,23 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	2,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
 	6,  // 20: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
 	0,  // 21: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
-	22, // 22: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	23, // 22: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
 	6,  // 23: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
 	6,  // 24: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	18, // 25: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	19, // 25: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
 	11, // 26: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	18, // 27: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	19, // 27: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
 	15, // 28: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	23, // 29: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	24, // 29: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	17, // 30: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	25, // 31: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	26, // 32: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	27, // 33: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -1888,7 +1959,7 @@ func file_shardd_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
