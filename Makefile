@@ -18,7 +18,7 @@ SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard 
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -59,6 +59,11 @@ test-manual:
 # Those have no way to the network, so `build` first downloads what the programs need.
 test-production: build
 	go test -count=1 -tags production -exec 'unshare --mount --net --pid --kill-child --mount-proc' ./e2e -run ProductionGuide $(ARGS)
+
+# The Helm chart, on a real API server, with its pods in such namespaces. It also wants helm, kubectl, kube-apiserver,
+# kube-controller-manager, etcd and openssl on PATH.
+test-kubernetes: build
+	CGO_ENABLED=0 go test -count=1 -tags kubernetes -exec 'unshare --mount --net --pid --kill-child --mount-proc' ./e2e -run Kubernetes $(ARGS)
 
 # These two are apart from `test` because they download parts of etcd.
 test-bench:
@@ -110,7 +115,7 @@ overload:
 
 lint: LINT ?= $(shell go tool -modfile=tools/lint/go.mod -n golangci-lint)
 lint:
-	go vet -tags etcd,fulldisk,grpcurl,manual,production,browser,screenshots,sample ./...
+	go vet -tags etcd,fulldisk,grpcurl,manual,production,kubernetes,browser,screenshots,sample ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
 	$(LINT) run ./...

@@ -19,7 +19,7 @@ const productionGuide = "docs/production.md"
 // exempt is the whole list of the blocks that are not run against shardd dev.
 func exempt(b block) bool {
 	begins := func(prefix string) bool { return strings.HasPrefix(b.text, prefix) }
-	return b.page == productionGuide || // make test-production follows it
+	return b.page == productionGuide || // make test-production and make test-kubernetes follow it
 		b.language == "text" || // a diagram, or what a disaster looks like
 		b.language == "yaml" || // Prometheus's configuration
 		begins("make ") || // it would start these tests again, or take minutes; its targets are checked

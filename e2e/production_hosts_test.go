@@ -1,4 +1,4 @@
-//go:build production && linux
+//go:build (production || kubernetes) && linux
 
 package e2e
 
@@ -24,14 +24,16 @@ type site struct {
 	// outside is a terminal in the test's own namespaces, and hosts has one on each host.
 	outside *terminal
 	hosts   map[string]*terminal
+	// addresses has each host's on the bridge.
+	addresses map[string]string
 }
 
 func buildSite(t *testing.T, names ...string) *site {
 	if os.Getpid() != 1 {
-		t.Fatal("this test changes mounts and networks, so it needs namespaces of its own: run it with make test-production")
+		t.Fatal("this test changes mounts and networks, so it needs namespaces of its own: run it with its make target")
 	}
 	env := []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-	s := &site{t: t, hosts: map[string]*terminal{}}
+	s := &site{t: t, hosts: map[string]*terminal{}, addresses: map[string]string{}}
 	s.outside = openTerminal(t, checkout, env, "bash")
 	s.outside.run(fmt.Sprintf(`site=%q shardd=%q shardctl=%q
 		mount -t tmpfs tmpfs /run
@@ -43,7 +45,8 @@ func buildSite(t *testing.T, names ...string) *site {
 	t.Cleanup(func() { s.showLogs(names) })
 
 	for i, name := range names {
-		s.outside.run(fmt.Sprintf(`name=%s address=10.0.0.%d root=%q unpacked=%q
+		s.addresses[name] = fmt.Sprint("10.0.0.", i+1)
+		s.outside.run(fmt.Sprintf(`name=%s address=%s root=%q unpacked=%q
 			echo $address $name >>"$site/hosts"
 			ip netns add $name
 			ip link add $name up master switch type veth peer name eth0 netns $name
@@ -60,7 +63,7 @@ func buildSite(t *testing.T, names ...string) *site {
 			cp -R "$shardd" "$shardctl" deploy "$root$unpacked"
 			cp e2e/testdata/systemctl "$root"
 			touch "$root/etc/hosts"
-			mount --bind "$site/hosts" "$root/etc/hosts"`, name, i+1, s.path(name, "/"), unpacked))
+			mount --bind "$site/hosts" "$root/etc/hosts"`, name, s.addresses[name], s.path(name, "/"), unpacked))
 		s.hosts[name] = openTerminal(t, "/", env, "ip", "netns", "exec", name, "chroot", s.path(name, "/"), "bash")
 		s.hosts[name].run("mv /systemctl /usr/local/bin; cd " + unpacked)
 	}
@@ -84,3 +87,6 @@ func (s *site) showLogs(hosts []string) {
 func (s *site) cutOff(host string) { s.outside.run("ip link set " + host + " nomaster") }
 
 func (s *site) reconnect(host string) { s.outside.run("ip link set " + host + " master switch") }
+
+// forKubernetes picks the blocks of the production guide that are for the Helm chart.
+func forKubernetes(b block) bool { return strings.HasPrefix(b.text, "# With kubectl\n") }

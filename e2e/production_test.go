@@ -60,7 +60,7 @@ func TestTheProductionGuideMakesAClusterThatSurvivesTheLossOfAHost(t *testing.T)
 	g.admin("shardctl check")
 
 	for _, b := range g.page.blocks {
-		if !g.followed[b] {
+		if !g.followed[b] && !forKubernetes(b) {
 			t.Errorf("%v was not followed", b)
 		}
 	}

@@ -38,6 +38,9 @@ func TestExitCodesAndAdvice(t *testing.T) {
 		{[]string{"start", "--data", data, "--log-level", "loud"}, 2, "debug, info"},
 		{[]string{"start", "--data", data, "--listen", taken.Addr().String()}, 2, "--listen"},
 		{[]string{"start", "--data", foreign, "--listen", "127.0.0.1:0"}, 2, foreign},
+		{[]string{"start", "--data", data, "--zone-file", filepath.Join(foreign, "none")}, 1, "no such file"},
+		{[]string{"start", "--data", data, "--zone-file", filepath.Join(foreign, "notes.txt")}, 1, "is empty"},
+		{[]string{"start", "--data", data, "--zone-file", "zone", "--zone", "a"}, 2, "give one"},
 		{[]string{"dev", "--nodes", "0"}, 2, "--nodes"},
 		{[]string{"dev", "--data", data, "--port", strconv.Itoa(taken.Addr().(*net.TCPAddr).Port)}, 2, "--port"},
 	} {

@@ -2,7 +2,9 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"math"
+	"os"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -16,6 +18,7 @@ import (
 func newStart() *cobra.Command {
 	cfg := server.Config{Memory: server.DefaultMemory}
 	level := logLevel{zap.NewAtomicLevel()}
+	var zoneFile string
 	cmd := &cobra.Command{
 		Use:   "start --data DIR",
 		Short: "Run one node",
@@ -37,6 +40,11 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 		Args:    cli.Operands(0, 0),
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if zoneFile != "" {
+				if err := readZone(&cfg, zoneFile); err != nil {
+					return err
+				}
+			}
 			cfg.Logger = newLogger(cmd.ErrOrStderr(), level.AtomicLevel)
 			plan := readMemoryLimits(cfg.Logger).plan(cfg.Memory, cmd.Flags().Changed("memory"))
 			plan.log(cfg.Logger)
@@ -62,12 +70,28 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 	flags.StringSliceVar(&cfg.Join, "join", nil, "the `ADDR,ADDR...` of other nodes; one that answers is enough")
 	flags.StringVar(&cfg.Cluster, "cluster", "", "the cluster's `NAME`; nodes whose names differ refuse each other (default \"shardd\")")
 	flags.StringVar(&cfg.Zone, "zone", "", "the `NAME` of the group of nodes that may fail with this one")
+	flags.StringVar(&zoneFile, "zone-file", "", "a `FILE` that holds the zone's name, in place of --zone")
 	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
 	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from; it is lowered to fit GOMEMLIMIT and a cgroup's limit")
 	flags.StringVar(&cfg.Certs, "certs", "", "the `DIR` with ca.crt, tls.crt and tls.key, for mutual TLS and grants; see 'shardctl certs create'")
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
 	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")
 	return cmd
+}
+
+func readZone(cfg *server.Config, path string) error {
+	if cfg.Zone != "" {
+		return errors.New("--zone and --zone-file contradict each other; give one")
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		// Whatever writes the file may not have run yet.
+		return fail(fmt.Errorf("--zone-file: %w", err))
+	}
+	if cfg.Zone = strings.TrimSpace(string(text)); cfg.Zone == "" {
+		return fail(fmt.Errorf("--zone-file: %s is empty", path))
+	}
+	return nil
 }
 
 // byteSize is a flag such as 512MiB.
