@@ -21,7 +21,9 @@ const (
 	// Files of large values are rewritten while more than this share of them is garbage.
 	usualGarbage    = 0.2
 	thoroughGarbage = 0.02
-	settlePause     = 20 * time.Millisecond
+	// A compaction copies the large values too, if neighbouring keys have theirs in more files than this.
+	usualReferenceDepth = 10
+	settlePause         = 20 * time.Millisecond
 )
 
 var allKeys = store.Span{Start: []byte{0}, End: []byte{0xff}}
@@ -62,11 +64,31 @@ func (r *reclaimer) garbageRatio() float64 {
 	return usualGarbage
 }
 
+// referenceDepth keeps the steps of a rewrite from copying large values. A blob file has values from all over the keys,
+// so none would be freed before the last step, however small the steps. Their garbage goes afterwards, a file at a time.
+func (r *reclaimer) referenceDepth() int {
+	if r.stepping.Load() {
+		return math.MaxInt
+	}
+	return usualReferenceDepth
+}
+
 // rewrite compacts a span in steps, each of which frees its old files before the next begins.
 func (r *reclaimer) rewrite(ctx context.Context, span store.Span, thorough bool, progress func(share float64)) error {
 	if err := r.flush(ctx); err != nil {
 		return err
 	}
+	if err := r.compactInSteps(ctx, span, progress); err != nil || !thorough {
+		return err
+	}
+	r.thorough.Store(true)
+	defer r.thorough.Store(false)
+	return r.settle(ctx)
+}
+
+func (r *reclaimer) compactInSteps(ctx context.Context, span store.Span, progress func(share float64)) error {
+	r.stepping.Store(true)
+	defer r.stepping.Store(false)
 	bounds, err := r.stepBounds(span)
 	for i := 1; i < len(bounds) && err == nil; i++ {
 		if err = ctx.Err(); err == nil {
@@ -74,12 +96,7 @@ func (r *reclaimer) rewrite(ctx context.Context, span store.Span, thorough bool,
 			progress(float64(i) / float64(len(bounds)))
 		}
 	}
-	if err != nil || !thorough {
-		return err
-	}
-	r.thorough.Store(true)
-	defer r.thorough.Store(false)
-	return r.settle(ctx)
+	return err
 }
 
 func (r *reclaimer) flush(ctx context.Context) error {

@@ -9,23 +9,28 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/shardd/shardd/internal/store"
 )
 
-// ErrRefused marks a directory that is in use, in a newer format, or not a data directory. It was left untouched.
+// ErrRefused marks a directory that is in use, damaged, in a newer format, or not a data directory. It was left untouched.
 var ErrRefused = errors.New("refusing the data directory")
 
 const (
 	formatFile    = "shardd.format"
-	draftFile     = "shardd.format.new"
+	marksFile     = "shardd.synced"
 	lockFile      = "shardd.lock"
 	ballastFolder = "ballast"
 	pebbleFolder  = "pebble"
 	scratchFolder = "scratch"
 
 	formatLine = "shardd data, format %d\n"
+	// draftSuffix is on a file until it is whole.
+	draftSuffix = ".new"
+	// From this format on, a directory without marksFile is damaged.
+	firstMarkedFormat = 2
 )
 
 // directory is a data directory that this engine has to itself.
@@ -40,7 +45,7 @@ type directory struct {
 func claimDirectory(disk vfs.FS, path string) (*directory, error) {
 	d := &directory{fs: disk, path: path}
 	if disk == nil {
-		d.fs = vfs.Default
+		d.fs = privateDisk{vfs.Default}
 	}
 	err := d.claim()
 	if err == nil {
@@ -63,11 +68,16 @@ func (d *directory) claim() error {
 	if err := d.acquireLock(); err != nil {
 		return err
 	}
-	if !formatted {
-		if err := d.writeFormat(); err != nil {
-			return err
-		}
+	if formatted {
+		return nil
 	}
+	if err := d.replace(d.fs, marksFile, new(marks).wholeFile()); err != nil {
+		return err
+	}
+	return d.writeFormat()
+}
+
+func (d *directory) prepareFolders() error {
 	return cmp.Or(d.create(d.join(ballastFolder)), d.create(d.join(scratchFolder)), d.empty(d.join(scratchFolder)))
 }
 
@@ -93,7 +103,7 @@ func (d *directory) create(path string) error {
 	if err := d.create(parent); err != nil {
 		return err
 	}
-	if err := d.fs.MkdirAll(path, 0o700); err != nil {
+	if err := d.fs.MkdirAll(path, privateFolder); err != nil {
 		return err
 	}
 	return syncFolder(d.fs, parent)
@@ -109,8 +119,11 @@ func (d *directory) inspect() (formatted bool, err error) {
 		return true, d.checkFormat()
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return name == "lost+found" || name == lockFile || name == draftFile
+		return slices.Contains([]string{"lost+found", lockFile, marksFile, marksFile + draftSuffix, formatFile + draftSuffix}, name)
 	})
+	if slices.Contains(names, pebbleFolder) {
+		return false, d.refuse("its file " + formatFile + " is missing; restore that file, or give --data an empty directory")
+	}
 	if len(names) > 0 {
 		return false, d.refuse(fmt.Sprintf("it holds %q and is not shardd's; give --data an empty or a new directory", slices.Min(names)))
 	}
@@ -132,7 +145,8 @@ func (d *directory) checkFormat() error {
 		return d.refuse("its file " + formatFile + " names no format; restore that file, or give --data an empty directory")
 	}
 	if version > store.FormatVersion {
-		return d.refuse(fmt.Sprintf("it is in format %d, and this shardd reads only up to %d; run a newer shardd", version, store.FormatVersion))
+		return d.refuse(fmt.Sprintf("its file %s says format %d, and this shardd reads only up to %d; run a newer shardd",
+			formatFile, version, store.FormatVersion))
 	}
 	d.format = version
 	return nil
@@ -152,7 +166,7 @@ func (d *directory) upgrade() error {
 
 func (d *directory) acquireLock() (err error) {
 	path := d.path
-	if d.fs == vfs.Default {
+	if d.real() {
 		// Within a process locks go by name, so every way to the directory must give the same one.
 		if path, err = filepath.Abs(path); err != nil {
 			return err
@@ -169,19 +183,44 @@ func (d *directory) acquireLock() (err error) {
 }
 
 func (d *directory) writeFormat() error {
-	draft, err := d.fs.Create(d.join(draftFile), vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(draft, formatLine, store.FormatVersion)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	if err := d.fs.Rename(d.join(draftFile), d.join(formatFile)); err != nil {
+	if err := d.replace(d.fs, formatFile, fmt.Appendf(nil, formatLine, store.FormatVersion)); err != nil {
 		return err
 	}
 	d.format = store.FormatVersion
-	return syncFolder(d.fs, d.path)
+	return nil
+}
+
+// replace writes a whole file, atomically and durably.
+func (d *directory) replace(disk vfs.FS, name string, data []byte) error {
+	path := d.join(name)
+	draft, err := disk.Create(path+draftSuffix, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(data)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := disk.Rename(path+draftSuffix, path); err != nil {
+		return err
+	}
+	return syncFolder(disk, d.path)
+}
+
+// readFile reads a whole file, into buffer if that is large enough.
+func readFile(disk vfs.FS, path string, buffer []byte) ([]byte, error) {
+	file, err := disk.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	buffer = slices.Grow(buffer[:0], int(info.Size()))[:info.Size()]
+	_, err = io.ReadFull(file, buffer)
+	return buffer, err
 }
 
 func syncFolder(disk vfs.FS, path string) error {
@@ -193,6 +232,20 @@ func syncFolder(disk vfs.FS, path string) error {
 }
 
 func (d *directory) refuse(why string) error { return fmt.Errorf("%w %s: %s", ErrRefused, d.path, why) }
+
+// explain adds to an error from opening the database what the operator should do.
+func (d *directory) explain(err error) error {
+	switch {
+	case errors.Is(err, ErrRefused):
+		return err
+	case pebble.IsCorruptionError(err):
+		return d.refuse(fmt.Sprintf("%v; %s", err, damagedAdvice))
+	default:
+		return fmt.Errorf("cannot open the data in %s: %w; check the disk, its free space and the directory's permissions", d.path, err)
+	}
+}
+
+func (d *directory) real() bool { return vfs.Root(d.fs) == vfs.Default }
 
 func (d *directory) join(name string) string { return d.fs.PathJoin(d.path, name) }
 

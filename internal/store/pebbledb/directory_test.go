@@ -100,21 +100,28 @@ func TestRefusesDirectoryInUse(t *testing.T) {
 	must(t, mustOpen(t, alias, nil).Close())
 }
 
-func TestOpensAfterCrashAtEachStepOfCreation(t *testing.T) {
-	disk := vfs.NewCrashableMem()
+// crashAtEachStep gathers what a crash would leave before each change to the disk that it returns.
+func crashAtEachStep(disk *vfs.MemFS) (watched vfs.FS, survivors *[]*vfs.MemFS) {
 	var mu sync.Mutex
-	var survivors []*vfs.MemFS
-	watched := errorfs.Wrap(disk, errorfs.InjectorFunc(func(errorfs.Op) error {
+	survivors = new([]*vfs.MemFS)
+	return errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind.ReadOrWrite() == errorfs.OpIsRead {
+			return nil
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		for _, percent := range []int{0, 100} {
 			cfg := vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(1, 1))}
-			survivors = append(survivors, disk.CrashClone(cfg))
+			*survivors = append(*survivors, disk.CrashClone(cfg))
 		}
 		return nil
-	}))
+	})), survivors
+}
+
+func TestOpensAfterCrashAtEachStepOfCreation(t *testing.T) {
+	watched, survivors := crashAtEachStep(vfs.NewCrashableMem())
 	must(t, mustOpen(t, "a/b/data", watched).Close())
-	for _, survivor := range survivors {
+	for _, survivor := range *survivors {
 		must(t, mustOpen(t, "a/b/data", survivor).Close())
 	}
 }

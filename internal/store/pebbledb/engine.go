@@ -4,6 +4,7 @@
 //
 //	shardd.format  the format version, checked before anything else is read
 //	shardd.lock    locked while a node runs
+//	shardd.synced  how far the database's logs and manifest were synced, which tells damage from a crash
 //	ballast/       space that is held back for when the disk fills
 //	pebble/        the database
 //	scratch/       large snapshots on their way in
@@ -12,7 +13,6 @@ package pebbledb
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -31,6 +31,8 @@ type Options struct {
 	Logger *zap.Logger
 	// FS is the disk if nil.
 	FS vfs.FS
+	// Boot names the run of the operating system, for an FS that is not the disk. Without it, any crash may have been a power cut.
+	Boot string
 	// Gauge, if not nil, will read this engine.
 	Gauge *Gauge
 }
@@ -42,6 +44,7 @@ type Engine struct {
 	dir       *directory
 	health    *health
 	disk      *patientDisk
+	marker    *marker
 	reclaimer *reclaimer
 	gauge     *Gauge
 	scratch   atomic.Uint64 // numbers the files in the scratch folder
@@ -57,14 +60,12 @@ func Open(path string, opts Options) (*Engine, error) {
 	_, capacity := e.MeasureDisk()
 	memTable := memTableBytes(opts.Memory, capacity)
 	e.disk = &patientDisk{FS: dir.fs, ballast: findBallast(dir, memTable), health: e.health}
+	e.marker = &marker{disk: e.disk, boot: currentBoot(opts)}
+	e.health.foundDamage = e.marker.noteDamage
 	e.reclaimer = newReclaimer(e.health, tableBytesFor(memTable))
-	e.tuning = tune(opts.Memory, memTable, e.disk, e.health, e.reclaimer.garbageRatio)
-	if e.db, err = openPebble(dir.join(pebbleFolder), e.tuning); err != nil {
-		advice := "check the disk, its free space and the directory's permissions"
-		if pebble.IsCorruptionError(err) {
-			advice = damagedAdvice
-		}
-		return nil, errors.Join(fmt.Errorf("cannot open the data in %s: %w; %s", path, err, advice), dir.release())
+	e.tuning = tune(opts.Memory, memTable, newCarefulDisk(e.disk, e.marker), e.reclaimer)
+	if err := e.open(); err != nil {
+		return nil, errors.Join(dir.explain(err), e.marker.close(false), dir.release())
 	}
 	e.reclaimer.db = e.db
 	e.gauge.attach(e.db)
@@ -75,19 +76,30 @@ func Open(path string, opts Options) (*Engine, error) {
 	return e, nil
 }
 
-func openPebble(path string, tuning *pebble.Options) (*pebble.DB, error) {
-	if err := checkNewestLog(tuning.FS, path); err != nil {
-		return nil, err
-	}
-	db, err := pebble.Open(path, tuning)
+// open changes nothing until the directory has passed its audit.
+func (e *Engine) open() error {
+	start, err := auditDirectory(e.dir, e.tuning, e.marker.boot, e.health.log)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	if err := e.dir.makePrivate(); err != nil {
+		e.health.log.Warn("cannot make the data directory private; give it to the node's user", zap.Error(err))
+	}
+	if err := e.dir.prepareFolders(); err != nil {
+		return err
+	}
+	// Any doubt is durable before Pebble drops the log that caused it.
+	if err := e.marker.open(e.dir, start); err != nil {
+		return err
+	}
+	if e.db, err = pebble.Open(e.dir.join(pebbleFolder), e.tuning); err != nil {
+		return err
 	}
 	// A new database starts its first log in an old format, in which damage passes for the log's end. This starts another.
-	if err := db.Flush(); err != nil {
-		return nil, errors.Join(err, db.Close())
+	if err := e.db.Flush(); err != nil {
+		return errors.Join(err, e.db.Close())
 	}
-	return db, nil
+	return nil
 }
 
 // NewBatch implements store.Engine.
@@ -138,16 +150,26 @@ func (e *Engine) NewLoader(records store.Span) store.Loader {
 func (e *Engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
 
 // MayHaveLostWrites implements store.Engine.
-func (e *Engine) MayHaveLostWrites() bool { return false }
+func (e *Engine) MayHaveLostWrites() bool { return e.marker.doubtful() }
 
 // LossRecorded implements store.Engine.
-func (e *Engine) LossRecorded() {}
+func (e *Engine) LossRecorded() { e.marker.forgetDoubt() }
 
 // Close implements store.Engine.
 func (e *Engine) Close() error {
 	e.gauge.attach(nil)
 	e.reclaimer.stop()
-	return errors.Join(e.db.Close(), e.dir.release())
+	err := errors.Join(e.settleIngestions(), e.db.Close())
+	return errors.Join(err, e.marker.close(err == nil), e.dir.release())
+}
+
+// settleIngestions gets the tables of a snapshot into the manifest, where the next audit finds them. Until the memory
+// tables before them are flushed, only the log names them.
+func (e *Engine) settleIngestions() error {
+	if e.scratch.Load() == 0 || e.db.Metrics().MemTable.Count == 1 {
+		return nil
+	}
+	return e.db.Flush()
 }
 
 type batch struct {

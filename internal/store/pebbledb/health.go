@@ -27,13 +27,15 @@ type health struct {
 	reportingStall            atomic.Bool
 	// awaitingSpace counts the writes that wait for the disk to have room.
 	awaitingSpace atomic.Int64
+	// foundDamage is called before the node stops for that.
+	foundDamage func()
 }
 
 func newHealth(log *zap.Logger, path string) *health {
 	if log == nil {
 		log = zap.NewNop()
 	}
-	return &health{log: log.With(zap.String("data", path))}
+	return &health{log: log.With(zap.String("data", path)), foundDamage: func() {}}
 }
 
 func (h *health) check(action string, err error) {
@@ -47,6 +49,7 @@ func (h *health) stop(what string, err error) {
 	advice := "check the disk and its free space, then restart the node"
 	if pebble.IsCorruptionError(err) {
 		advice = damagedAdvice
+		h.foundDamage()
 	}
 	h.log.Fatal("stopping, because "+what+" in the data directory; "+advice, zap.Error(err))
 	panic(err)
@@ -61,8 +64,10 @@ func (h *health) Fatalf(format string, args ...any) {
 func (h *health) listener() *pebble.EventListener {
 	return &pebble.EventListener{
 		BackgroundError: func(err error) { h.backgroundError(err, time.Now()) },
-		DataCorruption:  func(info pebble.DataCorruptionInfo) { h.stop("a read failed", info.Details) },
-		WALCreated:      func(info pebble.WALCreateInfo) { h.check("write", info.Err) }, // See logFile.
+		DataCorruption: func(info pebble.DataCorruptionInfo) {
+			h.stop("a read failed", fmt.Errorf("%s: %w", info.Path, info.Details))
+		},
+		WALCreated: func(info pebble.WALCreateInfo) { h.check("write", info.Err) }, // See logFile.
 		DiskSlow: func(info pebble.DiskSlowInfo) {
 			// Pebble forbids I/O here, and the log may be on the same disk.
 			if h.reportingStall.CompareAndSwap(false, true) {

@@ -3,6 +3,7 @@ package pebbledb
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,10 +40,12 @@ func stops(action func()) bool {
 // hang stands for the end of the process, on whichever goroutine that comes.
 type hang chan string
 
-func (h hang) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
-	h <- entry.Message
+func (h hang) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+	h <- fmt.Sprint(entry.Message, ": ", fields[0].Interface)
 	select {}
 }
+
+func (h hang) logger() *zap.Logger { return zap.NewNop().WithOptions(zap.WithFatalHook(h)) }
 
 func TestFailedSyncStopsTheNode(t *testing.T) {
 	commit := func(e *Engine) {
@@ -70,7 +73,7 @@ func TestFailedSyncStopsTheNode(t *testing.T) {
 			return nil
 		}))
 		ended := make(hang, 2)
-		e, err := Open("data", Options{Memory: 1, FS: disk, Logger: zap.NewNop().WithOptions(zap.WithFatalHook(ended))})
+		e, err := Open("data", Options{Memory: 1, FS: disk, Logger: ended.logger()})
 		must(t, err)
 		broken.Store(true)
 		go func() {

@@ -1,102 +1,157 @@
 package pebbledb
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
-
-	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/cockroachdb/pebble/v2/wal"
+	"slices"
 )
-
-// Pebble takes a bad chunk in its newest log for a torn write, and drops all from there on, unless a chunk in a later
-// block says that the log was synced past it. But the offset that chunks give leaves out every write that fills a block.
-// It falls ever further behind, and under large writes damage to most of the log would pass.
-//
-// That offset does change only when a sync has ended, and syncs run one at a time. So if it changes twice in the chunks
-// after a bad one, the second of those syncs began after the bad chunk was written, and no power cut can have torn that.
 
 const (
 	logBlockBytes = 32 << 10
 	// A chunk's header is its checksum (4 bytes), length (2), kind (1), the log's number (4) and the synced offset (8).
-	chunkHeaderBytes = 19
-	// offsetsAsProof is how many different ones make two changes.
+	chunkLengthAt, chunkKindAt, chunkNumberAt, chunkOffsetAt = 4, 6, 7, 11
+	chunkHeaderBytes                                         = 19
+	// A log that Pebble has closed ends in a header of an older kind, without the offset, that bears the next number.
+	trailerKind, trailerBytes = 5, 11
+	// firstLog is the number that a new database gives its first log.
+	firstLog = 2
+	// offsetsAsProof is how many different ones make two changes; see logScan.syncedPastEnd.
 	offsetsAsProof = 3
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// checkNewestLog fails if synced writes in it are damaged. Pebble itself lets nothing pass in the older logs.
-func checkNewestLog(disk vfs.FS, folder string) error {
-	logs, err := wal.Scan(wal.Dir{FS: disk, Dirname: folder})
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil || len(logs) == 0 {
-		return err
-	}
-	newest := logs[len(logs)-1]
-	_, path := newest.SegmentLocation(0)
-	file, err := disk.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := checkLog(file, uint32(newest.Num)); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
+// logScan is what Pebble will make of a log, and what lies beyond that.
+type logScan struct {
+	name string
+	// length is where the good chunks at the start of the file end.
+	length int64
+	// ended says that the last of those is the trailer.
+	ended bool
+	// torn says that what follows is more than zeros or an earlier log's remains, or that nothing follows.
+	// logFile keeps every log longer than what it has synced, so the second may be a file that was cut short.
+	torn bool
+	// syncedPastEnd proves that this is no torn write. Each chunk gives an offset that changes only when a sync has
+	// ended, and syncs run one at a time. So if it changes twice in the chunks after a bad one, the second of those
+	// syncs began after the bad chunk was written. Pebble's own check trusts the offset's value, which leaves out every
+	// write that fills a block, and so falls ever further behind.
+	syncedPastEnd bool
 }
 
-func checkLog(file io.Reader, number uint32) error {
-	check, block := logCheck{number: number, firstBad: -1}, make([]byte, logBlockBytes)
-	for start := int64(0); ; start += logBlockBytes {
+func scanLog(file io.Reader, number fileNumber) (logScan, error) {
+	s := logScanner{number: binary.LittleEndian.AppendUint32(nil, uint32(number))}
+	s.name = logName(number)
+	s.trailer = binary.LittleEndian.AppendUint32([]byte{chunkKindAt: trailerKind}, uint32(number)+1)
+	block := make([]byte, logBlockBytes)
+	for !s.ended {
 		n, err := io.ReadFull(file, block)
-		if check.read(block[:n], start); check.offsets >= offsetsAsProof {
-			return fmt.Errorf("%w: the chunk at byte %d was synced, and cannot be read", pebble.ErrCorruption, check.firstBad)
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return logScan{}, err
 		}
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil
-		}
-		if err != nil {
-			return err
+		s.read(block[:n])
+		if n < logBlockBytes {
+			break
 		}
 	}
+	return s.logScan, nil
 }
 
-type logCheck struct {
-	number   uint32
-	firstBad int64
-	// offsets counts the different ones in the good chunks since firstBad, of which synced is the last.
+type logScanner struct {
+	logScan
+	number, trailer []byte
+	// pastEnd says that a chunk was bad.
+	pastEnd bool
+	// offsets counts the different ones in the good chunks since then, of which synced is the last.
 	offsets int
 	synced  uint64
 }
 
-// read goes on past a bad chunk as long as its header looks like one of this log's.
-func (c *logCheck) read(block []byte, start int64) {
-	for at := 0; len(block)-at >= chunkHeaderBytes; {
-		rest := block[at:]
-		size := chunkHeaderBytes + int(binary.LittleEndian.Uint16(rest[4:]))
-		ours := binary.LittleEndian.Uint32(rest[7:]) == c.number && size <= len(rest)
-		good := ours && binary.LittleEndian.Uint32(rest) == chunkChecksum(rest[6:size])
-		switch synced := binary.LittleEndian.Uint64(rest[11:]); {
-		case !good && c.firstBad < 0:
-			c.firstBad = start + int64(at)
-		case good && c.firstBad >= 0 && (c.offsets == 0 || synced > c.synced):
-			c.offsets, c.synced = c.offsets+1, synced
-		}
-		if !ours {
-			return
-		}
-		at += size
+func (s *logScanner) read(block []byte) {
+	if !s.pastEnd {
+		block = s.readGood(block)
+	}
+	if s.pastEnd {
+		s.torn = s.torn || s.holdsChunk(block)
+		s.seekProof(block)
 	}
 }
 
-func chunkChecksum(covered []byte) uint32 {
+// readGood returns what is left of a block after its good chunks.
+func (s *logScanner) readGood(block []byte) []byte {
+	whole := len(block) == logBlockBytes
+	for size := s.goodChunk(block); size > 0; size = s.goodChunk(block) {
+		s.length += int64(size)
+		block = block[size:]
+	}
+	switch {
+	case whole && len(block) < chunkHeaderBytes && bytes.Equal(block, zeros[:len(block)]):
+		s.length += int64(len(block)) // A block is padded where no header fits.
+	case bytes.HasPrefix(block, s.trailer):
+		s.length += trailerBytes
+		s.ended = true
+	default:
+		s.pastEnd = true
+		s.torn = len(block) < chunkHeaderBytes || s.wasChunk(block)
+	}
+	return block
+}
+
+// wasChunk recognises a bad chunk of this log: it bears the log's number, or that is all that is wrong with it.
+func (s *logScanner) wasChunk(data []byte) bool {
+	return s.bearsNumber(data) || s.goodChunk(slices.Concat(data[:chunkNumberAt], s.number, data[chunkOffsetAt:])) > 0
+}
+
+// holdsChunk looks for a good chunk anywhere. That might be part of a user's value, so it is no proof of damage.
+func (s *logScanner) holdsChunk(data []byte) bool {
+	for len(data) >= chunkHeaderBytes {
+		at := bytes.Index(data[chunkNumberAt:], s.number)
+		if at < 0 {
+			return false
+		}
+		if s.goodChunk(data[at:]) > 0 {
+			return true
+		}
+		data = data[at+1:]
+	}
+	return false
+}
+
+// seekProof goes on past a bad chunk as long as its header looks like one of this log's.
+func (s *logScanner) seekProof(data []byte) {
+	for ; s.bearsNumber(data) && chunkSize(data) <= len(data); data = data[chunkSize(data):] {
+		if synced := binary.LittleEndian.Uint64(data[chunkOffsetAt:]); s.goodChunk(data) > 0 && (s.offsets == 0 || synced > s.synced) {
+			s.offsets++
+			s.synced = synced
+		}
+	}
+	s.syncedPastEnd = s.offsets >= offsetsAsProof
+}
+
+func (s *logScanner) bearsNumber(data []byte) bool {
+	return len(data) >= chunkHeaderBytes && bytes.Equal(data[chunkNumberAt:chunkOffsetAt], s.number)
+}
+
+// goodChunk is the size of the one that data begins with, or else 0.
+func (s *logScanner) goodChunk(data []byte) int {
+	if !s.bearsNumber(data) {
+		return 0
+	}
+	size := chunkSize(data)
+	if size > len(data) || binary.LittleEndian.Uint32(data) != pebbleChecksum(data[chunkKindAt:size]) {
+		return 0
+	}
+	return size
+}
+
+func chunkSize(header []byte) int {
+	return chunkHeaderBytes + int(binary.LittleEndian.Uint16(header[chunkLengthAt:]))
+}
+
+// pebbleChecksum is the masked CRC-32C that Pebble uses in all its files.
+func pebbleChecksum(covered []byte) uint32 {
 	sum := crc32.Checksum(covered, castagnoli)
 	return (sum>>15 | sum<<17) + 0xa282ead8
 }

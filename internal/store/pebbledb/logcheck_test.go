@@ -16,7 +16,7 @@ import (
 type loggedDisk struct {
 	*vfs.MemFS
 	path   string
-	number uint32
+	number fileNumber
 	log    []byte
 }
 
@@ -24,12 +24,16 @@ func writeLog(t testing.TB, valueBytes, synced, unsynced int) loggedDisk {
 	disk := vfs.NewMem()
 	e, err := Open("data", Options{Memory: 1, FS: disk})
 	must(t, err)
+	e.Sync()
+	marks := imageOf(t, disk)[marksFile]
 	for i := range synced + unsynced {
 		b := e.NewBatch(0)
 		b.Set([]byte{'m', byte(i)}, bytes.Repeat([]byte{byte(i + 1)}, valueBytes))
 		b.Commit(i < synced)
 	}
 	must(t, e.Close())
+	// A power cut has taken the later marks.
+	disk = imageOf(t, disk).with(marksFile, marks).disk(t)
 	logs, err := wal.Scan(wal.Dir{FS: disk, Dirname: "data/" + pebbleFolder})
 	must(t, err)
 	newest := logs[len(logs)-1]
@@ -38,7 +42,7 @@ func writeLog(t testing.TB, valueBytes, synced, unsynced int) loggedDisk {
 	must(t, err)
 	log, err := io.ReadAll(file)
 	must(t, errors.Join(err, file.Close()))
-	return loggedDisk{MemFS: disk, path: path, number: uint32(newest.Num), log: log}
+	return loggedDisk{MemFS: disk, path: path, number: fileNumber(newest.Num), log: log}
 }
 
 func (d loggedDisk) openWithDamage(t *testing.T, value int) error {
@@ -78,6 +82,8 @@ func FuzzTornLog(f *testing.F) {
 	f.Add(uint(20_000), disk.log[:40])
 	f.Fuzz(func(t *testing.T, end uint, stale []byte) {
 		torn := slices.Concat(disk.log[:end%uint(len(disk.log))], stale)
-		must(t, checkLog(bytes.NewReader(torn), disk.number))
+		if scan, err := scanLog(bytes.NewReader(torn), disk.number); err != nil || scan.syncedPastEnd {
+			t.Fatalf("got %+v, %v", scan, err)
+		}
 	})
 }

@@ -16,16 +16,18 @@ var zeros [256 << 10]byte
 type logFile struct {
 	vfs.File
 	health *health
+	// mark is told the length of each sync, before Pebble is.
+	mark func(length int64)
 	// The file has size bytes, which may be an earlier log's. This log has written some, and synced some of those.
 	size, written, synced int64
 }
 
-func openLog(file vfs.File, health *health) (vfs.File, error) {
+func openLog(file vfs.File, health *health, mark func(length int64)) (vfs.File, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &logFile{File: file, health: health, size: info.Size()}, nil
+	return &logFile{File: file, health: health, mark: mark, size: info.Size()}, nil
 }
 
 func (f *logFile) Write(data []byte) (int, error) {
@@ -37,13 +39,21 @@ func (f *logFile) Write(data []byte) (int, error) {
 
 // SyncData keeps zeros ahead of small writes. A sync that neither grows the file nor fills new blocks has no metadata
 // to write, and takes about half as long. To Pebble the zeros end the log, as an earlier log's remains do.
+//
+// A large write gets just a header's worth, so that a log which was cut short can be told from one that ends.
 func (f *logFile) SyncData() error {
-	if f.written == f.size && f.written-f.synced < smallSync {
-		n, _ := f.WriteAt(zeros[:], f.size) // Without them the log is only slower, and a bad disk fails the sync.
+	if f.size-f.written < chunkHeaderBytes {
+		ahead := zeros[:]
+		if f.written-f.synced >= smallSync {
+			ahead = ahead[:chunkHeaderBytes]
+		}
+		n, _ := f.WriteAt(ahead, f.size) // Without them the log is only slower or in doubt, and a bad disk fails the sync.
 		f.size += int64(n)
 	}
+	f.health.check("sync", f.File.SyncData())
 	f.synced = f.written
-	return f.checked("sync", f.File.SyncData())
+	f.mark(f.synced)
+	return nil
 }
 
 func (f *logFile) SyncTo(length int64) (bool, error) {
@@ -51,7 +61,7 @@ func (f *logFile) SyncTo(length int64) (bool, error) {
 	return whole, f.checked("sync", err)
 }
 
-func (f *logFile) Sync() error  { return f.checked("sync", f.File.Sync()) }
+func (f *logFile) Sync() error  { return f.SyncData() }
 func (f *logFile) Close() error { return f.checked("write", f.File.Close()) }
 
 func (f *logFile) checked(action string, err error) error {

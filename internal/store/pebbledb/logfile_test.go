@@ -12,7 +12,7 @@ func TestZerosGoAheadOfSmallSyncsAndNeverOverData(t *testing.T) {
 	for _, test := range []struct{ earlier, syncBytes, syncs, size int }{
 		{syncBytes: 100, syncs: 50, size: 100 + len(zeros)},
 		{syncBytes: 1000, syncs: 300, size: 264_000 + len(zeros)},
-		{syncBytes: smallSync, syncs: 3, size: 3 * smallSync},
+		{syncBytes: smallSync, syncs: 3, size: 3*smallSync + chunkHeaderBytes},
 		{earlier: 5000, syncBytes: 100, syncs: 10, size: 5000},
 	} {
 		disk := vfs.NewMem()
@@ -20,7 +20,7 @@ func TestZerosGoAheadOfSmallSyncsAndNeverOverData(t *testing.T) {
 		must(t, err)
 		_, err = file.WriteAt(make([]byte, test.earlier), 0)
 		must(t, err)
-		log, err := openLog(file, newHealth(nil, "data"))
+		log, err := openLog(file, newHealth(nil, "data"), func(int64) {})
 		must(t, err)
 		for range test.syncs {
 			_, err := log.Write(bytes.Repeat([]byte{1}, test.syncBytes))

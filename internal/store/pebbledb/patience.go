@@ -37,7 +37,7 @@ type patientDisk struct {
 }
 
 func (d *patientDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f := &patientFile{disk: d, compaction: category == "pebble-compaction" || category == "pebble-blob-file-rewrite"}
+	f := &patientFile{disk: d, compaction: category == "pebble-compaction" || category == blobRewriteCategory}
 	if f.compaction && d.compactionFailed.Swap(false) {
 		time.Sleep(compactionPause)
 	}

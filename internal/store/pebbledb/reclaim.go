@@ -40,6 +40,8 @@ type reclaimer struct {
 	running *semaphore.Weighted
 	// thorough is set while even a little garbage among the large values is worth a rewrite.
 	thorough atomic.Bool
+	// stepping is set while a span is being compacted.
+	stepping atomic.Bool
 
 	mu sync.Mutex
 	// span takes in all that was deleted since the last compaction, about bytes of it.

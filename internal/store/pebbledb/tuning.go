@@ -8,7 +8,6 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/shardd/shardd/internal/store"
 )
@@ -34,14 +33,14 @@ func memTableBytes(memory, capacity int64) int64 {
 
 func tableBytesFor(memTable int64) int64 { return min(max(memTable/4, minTableBytes), tableBytes) }
 
-func tune(memory, memTable int64, fs vfs.FS, health *health, garbageRatio func() float64) *pebble.Options {
+func tune(memory, memTable int64, disk carefulDisk, reclaimer *reclaimer) *pebble.Options {
 	o := &pebble.Options{
 		Comparer:                comparer,
 		BlockPropertyCollectors: []func() pebble.BlockPropertyCollector{collectRevisions},
 		// Named, so that a newer Pebble does not change what is on the disk.
 		FormatMajorVersion: pebble.FormatValueSeparation,
-		Logger:             health,
-		EventListener:      health.listener(),
+		Logger:             disk.health,
+		EventListener:      disk.listener(),
 
 		// Memory tables are charged to the cache.
 		CacheSize:                   max(memory, 2*memTables*memTable),
@@ -73,22 +72,22 @@ func tune(memory, memTable int64, fs vfs.FS, health *health, garbageRatio func()
 		Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
 	}
 	o.Levels[bottomLevel].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
-	separateLargeValues(o, garbageRatio)
-	o.FS = carefulDisk{FS: fs, health: health}
+	separateLargeValues(o, reclaimer)
+	o.FS = disk
 	o.EnsureDefaults()
 	o.WithFSDefaults() // times each write, for health.diskSlow
 	return o
 }
 
 // separateLargeValues spares compactions from copying them. Log entries die too young to gain by it.
-func separateLargeValues(o *pebble.Options, garbageRatio func() float64) {
+func separateLargeValues(o *pebble.Options, reclaimer *reclaimer) {
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		return pebble.ValueSeparationPolicy{
 			Enabled:               true,
 			MinimumSize:           1 << 10,
-			MaxBlobReferenceDepth: 10,
+			MaxBlobReferenceDepth: reclaimer.referenceDepth(),
 			RewriteMinimumAge:     reclaimLull,
-			TargetGarbageRatio:    garbageRatio(),
+			TargetGarbageRatio:    reclaimer.garbageRatio(),
 		}
 	}
 	inPlace := pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency}

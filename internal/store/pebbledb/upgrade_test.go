@@ -3,13 +3,10 @@ package pebbledb
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/shardd/shardd/internal/store"
 )
@@ -30,20 +27,10 @@ func writeFormatOne(t *testing.T, disk vfs.FS, path, key, value string) {
 func TestUpgradesFormatOneDespiteACrashAtAnyStep(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	writeFormatOne(t, disk, "data", "i", "kept")
-	var mu sync.Mutex
-	var survivors []*vfs.MemFS
-	watched := errorfs.Wrap(disk, errorfs.InjectorFunc(func(errorfs.Op) error {
-		mu.Lock()
-		defer mu.Unlock()
-		for _, percent := range []int{0, 100} {
-			cfg := vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(1, 1))}
-			survivors = append(survivors, disk.CrashClone(cfg))
-		}
-		return nil
-	}))
+	watched, survivors := crashAtEachStep(disk)
 	must(t, mustOpen(t, "data", watched).Close())
 
-	for step, survivor := range survivors {
+	for step, survivor := range *survivors {
 		e := mustOpen(t, "data", survivor)
 		value, _ := e.Get([]byte("i"))
 		dir := &directory{fs: survivor.CrashClone(vfs.CrashCloneCfg{}), path: "data"}

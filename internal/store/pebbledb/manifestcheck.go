@@ -1,0 +1,87 @@
+package pebbledb
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2/record"
+)
+
+// An edit of the manifest is a series of tagged fields. These two come first, if it has them.
+const (
+	comparerTag  = 1
+	oldestLogTag = 2
+)
+
+// manifestScan is what Pebble will make of a manifest.
+type manifestScan struct {
+	name string
+	// length is where its last good record ends, and torn says that something follows.
+	length int64
+	torn   bool
+	// oldestLog is the first that has not been flushed.
+	oldestLog fileNumber
+}
+
+// checkManifest accepts one that is newer than the marked one: a crash came before the mark, and so before any use of it.
+func (a *audit) checkManifest(name string) (manifestScan, error) {
+	synced := a.marks.Manifest
+	if numberOf(name) < synced.File {
+		return manifestScan{}, missing(inPebble(fmt.Sprintf("marker.manifest.*.%s%06d", manifestPrefix, synced.File)))
+	}
+	data, err := readFile(a.dir.fs, a.dir.join(name), nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		return manifestScan{}, missing(name)
+	}
+	if err != nil {
+		return manifestScan{}, err
+	}
+	manifest := scanManifest(name, data)
+	if numberOf(name) == synced.File && manifest.length < synced.Length {
+		return manifestScan{}, cutOff(name, manifest.length, synced.Length)
+	}
+	if manifest.length == 0 {
+		return manifestScan{}, damaged(name, "has no record that can be read")
+	}
+	return manifest, nil
+}
+
+func scanManifest(name string, data []byte) manifestScan {
+	scan := manifestScan{name: name}
+	records := record.NewReader(bytes.NewReader(data), 0)
+	for {
+		var edit []byte
+		next, err := records.Next()
+		if err == nil {
+			edit, err = io.ReadAll(next)
+		}
+		if err != nil {
+			scan.torn = scan.length < int64(len(data))
+			return scan
+		}
+		scan.length = records.Offset()
+		scan.oldestLog = max(scan.oldestLog, oldestLogIn(edit))
+	}
+}
+
+// oldestLogIn is 0 for an edit that does not change it.
+func oldestLogIn(edit []byte) fileNumber {
+	fields := bytes.NewBuffer(edit)
+	next := func() uint64 {
+		value, _ := binary.ReadUvarint(fields) // The edit has passed its checksum, and 0 is no tag.
+		return value
+	}
+	tag := next()
+	if tag == comparerTag {
+		fields.Next(int(next()))
+		tag = next()
+	}
+	if tag != oldestLogTag {
+		return 0
+	}
+	return fileNumber(next())
+}
