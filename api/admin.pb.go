@@ -1759,7 +1759,9 @@ type NodeStatus struct {
 	// Its shards refuse new writes.
 	Full bool `protobuf:"varint,32,opt,name=full,proto3" json:"full,omitempty"`
 	// The nodes that it needs and does not hear.
-	Unheard       []uint32 `protobuf:"varint,33,rep,packed,name=unheard,proto3" json:"unheard,omitempty"`
+	Unheard []uint32 `protobuf:"varint,33,rep,packed,name=unheard,proto3" json:"unheard,omitempty"`
+	// It is live by its heartbeats, but the survey could not reach it, so it has only the figures that others know.
+	Unreached     bool `protobuf:"varint,70,opt,name=unreached,proto3" json:"unreached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1918,6 +1920,13 @@ func (x *NodeStatus) GetUnheard() []uint32 {
 		return x.Unheard
 	}
 	return nil
+}
+
+func (x *NodeStatus) GetUnreached() bool {
+	if x != nil {
+		return x.Unreached
+	}
+	return false
 }
 
 type ShardStatus struct {
@@ -2188,7 +2197,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\tDeparture\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xc3\x04\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xe1\x04\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -2214,7 +2223,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"used_bytes\x18\x1e \x01(\x03R\tusedBytes\x12#\n" +
 	"\rreserve_bytes\x18\x1f \x01(\x03R\freserveBytes\x12\x12\n" +
 	"\x04full\x18  \x01(\bR\x04full\x12\x18\n" +
-	"\aunheard\x18! \x03(\rR\aunheard\"2\n" +
+	"\aunheard\x18! \x03(\rR\aunheard\x12\x1c\n" +
+	"\tunreached\x18F \x01(\bR\tunreached\"2\n" +
 	"\n" +
 	"Membership\x12\n" +
 	"\n" +

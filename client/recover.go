@@ -63,7 +63,12 @@ func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 	var asking errgroup.Group
 	for _, node := range nodes {
 		asking.Go(func() error {
-			if address, answers := a.conn.Answers(ctx, node); answers {
+			address, answers, err := a.conn.Answers(ctx, node)
+			if err != nil {
+				return fmt.Errorf("recover: %w: %v could not be asked at %s, so it cannot be written off (%w); "+
+					"mend the name service, or list the name in this machine's hosts file", ErrUnavailable, node, address, err)
+			}
+			if answers {
 				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, look at the plan again, "+
 					"and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, address)
 			}

@@ -21,7 +21,7 @@ type Status struct {
 	// Healthy means that every shard has a leader and as many replicas as it should, none of them down, cut off from
 	// another or waiting for a snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.
 	Healthy bool
-	// Nodes counts the nodes that are not retired, and Live those that answer.
+	// Nodes counts the nodes that are not retired, and Live those that answer or whose heartbeats arrive.
 	Nodes, Live int
 	// Shards counts all shards, Unavailable those that cannot serve, and UnderReplicated those that lack a replica.
 	Shards, Unavailable, UnderReplicated int

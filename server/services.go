@@ -15,6 +15,7 @@ import (
 	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/bootstrap"
 	"github.com/shardd/shardd/internal/gossip"
+	"github.com/shardd/shardd/internal/liveness"
 	"github.com/shardd/shardd/internal/metrics"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/plain"
@@ -38,6 +39,7 @@ type peerService struct {
 	*space.Compactor
 	record.Adopter
 	recovery.Holder
+	liveness.Listener
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
@@ -54,6 +56,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: monitors.recorder,
 		Holder:    recovery.Holder{Inbox: s.inbox},
+		Listener:  liveness.Listener{Inbox: s.inbox},
 		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
 		Compactor: &space.Compactor{Inbox: s.inbox, Engine: s.engine},
 		Adopter:   record.Adopter{Book: s.book},

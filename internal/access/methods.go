@@ -70,6 +70,7 @@ var methods = map[string]audience{
 	wire.Peer_Join_FullMethodName:         nodes,
 	wire.Peer_Adopt_FullMethodName:        nodes,
 	wire.Peer_Report_FullMethodName:       nodes,
+	wire.Peer_Listen_FullMethodName:       nodes,
 	wire.Peer_Inventory_FullMethodName:    nodes,
 	wire.Peer_Compact_FullMethodName:      nodes,
 	wire.Peer_Rescue_FullMethodName:       nodes,

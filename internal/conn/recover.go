@@ -2,21 +2,45 @@ package conn
 
 import (
 	"context"
+	"errors"
+	"net"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// lookupTimeout is how long a name server has to say whether a name exists.
+const lookupTimeout = 10 * time.Second
+
 // Answers reports whether this end can reach a member at its address, whatever the other nodes can.
-func (c *Conn) Answers(ctx context.Context, node meta.NodeID) (address string, answers bool) {
+// The error says that the member could not be asked, because no name server said where it is or that it is nowhere.
+func (c *Conn) Answers(ctx context.Context, node meta.NodeID) (address string, answers bool, err error) {
 	if address = c.dialer.address(node); address == "" {
-		return "", false
+		return "", false, nil
+	}
+	if err := checkNameService(ctx, net.DefaultResolver, address); err != nil {
+		return address, false, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
 	g := c.greet(ctx, address)
 	defer g.close()
-	return address, meta.NodeID(g.hello.GetNode()) == node
+	return address, meta.NodeID(g.hello.GetNode()) == node, nil
+}
+
+func checkNameService(ctx context.Context, resolver *net.Resolver, address string) error {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	_, err = resolver.LookupHost(ctx, host)
+	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
+		return nil
+	}
+	return err
 }
 
 // Recover has some node plan a recovery or carry one out, and joins the parts of its answer.

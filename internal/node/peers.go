@@ -19,8 +19,8 @@ type peer struct {
 	silentTicks tick
 	// heard is its last heartbeat, and echoed the last of this node's that it has confirmed.
 	heard, echoed heartbeatSequence
-	// echoedAt is when it last confirmed one, or 0.
-	echoedAt tick
+	// heardAt is when it last sent one, and echoedAt when it last confirmed one. Either is 0 if it never has.
+	heardAt, echoedAt tick
 	// outrun says that its last answer to a round, in this tick, came after the others had made a majority.
 	outrun bool
 
@@ -149,6 +149,7 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 		return
 	}
 	first := p.heard == 0
+	p.heardAt = n.ticks
 	p.heard, p.systemTerm, p.draining = heartbeatSequence(h.Sequence), raft.Term(h.SystemTerm), h.Draining
 	p.clockOffset, p.clockKnown = Time{Wall: meta.Revision(h.WallClock), Elapsed: n.clock.machine.Elapsed}.offset(), true
 	p.room.fullness, p.room.allowance = h.Fullness, h.Allowance

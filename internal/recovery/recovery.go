@@ -15,6 +15,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/liveness"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/record"
@@ -23,8 +24,10 @@ import (
 )
 
 const (
-	// silence is how long a node may take over a page before it counts as down. Writing one off cannot be undone.
+	// silence is how long a node may take over a page.
 	silence = 5 * time.Second
+	// maxMisses is how many times a look may fail to reach a node that is alive, which may only just have started.
+	maxMisses = 2
 	// lookPause separates two looks.
 	lookPause = 100 * time.Millisecond
 )
@@ -127,7 +130,7 @@ func (r *Recovery) peer(id meta.NodeID) wire.PeerClient {
 
 // look asks every member, including any that only the others know of.
 func (r *Recovery) look(ctx context.Context) (*salvage.Look, error) {
-	for flow.Sleep(ctx, lookPause) {
+	for misses := 0; flow.Sleep(ctx, lookPause); {
 		view := r.Book.View()
 		live := r.gather(ctx, view)
 		if ctx.Err() != nil {
@@ -136,12 +139,37 @@ func (r *Recovery) look(ctx context.Context) (*salvage.Look, error) {
 		if !slices.ContainsFunc(live, func(n salvage.Node) bool { return n.ID == meta.NodeID(view.Self.Node) }) {
 			return nil, errors.New("the node that was asked cannot reach its own port")
 		}
+		if err := r.checkRestAreDown(ctx, view, live); err != nil {
+			if misses++; misses == maxMisses {
+				return nil, err
+			}
+			continue
+		}
 		look := salvage.NewLook(live)
 		if r.Book.SetRecord(look.Record()); look.Record().Revision <= view.Record.Revision {
 			return look, nil
 		}
 	}
 	return nil, ctx.Err()
+}
+
+// checkRestAreDown goes by heartbeats. Writing a node off cannot be undone, and a failed call is no proof that it is gone.
+func (r *Recovery) checkRestAreDown(ctx context.Context, view *peer.View, live []salvage.Node) error {
+	var listeners, missing []meta.NodeID
+	for _, n := range live {
+		listeners = append(listeners, n.ID)
+	}
+	for _, member := range view.Members {
+		if id := meta.NodeID(member.Id); member.State != wire.Member_RETIRED && !slices.Contains(listeners, id) {
+			missing = append(missing, id)
+		}
+	}
+	heard, err := liveness.Heard(ctx, r.Pool, view, listeners, missing)
+	if len(heard) > 0 {
+		return fmt.Errorf("%v is alive, for its heartbeats arrive, but could not be asked at %s; "+
+			"check that names resolve, and that new connections get through", heard[0], view.Address(heard[0]))
+	}
+	return err
 }
 
 func (r *Recovery) gather(ctx context.Context, view *peer.View) (live []salvage.Node) {

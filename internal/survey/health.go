@@ -17,6 +17,7 @@ type fault int
 
 const (
 	unreported fault = iota
+	unsurveyed
 	noMajority
 	noLeader
 	replicaDown
@@ -33,6 +34,7 @@ const remedy = "restart the nodes that are down, or if they are gone for good, s
 // wording ends the sentence that names the shards with a fault.
 var wording = [faultKinds]string{
 	unreported:       "on no live node; " + remedy,
+	unsurveyed:       "on no node that could be asked",
 	noMajority:       "without a live majority; " + remedy,
 	noLeader:         "without a leader",
 	replicaDown:      "short of a replica, whose node is down; restart it, or wait for repair-after",
@@ -122,6 +124,7 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 	}
 	links := brokenLinks(nodes)
 	return slices.Concat(down.says("down"),
+		unreachedProblems(nodes),
 		links.says("broken; if that lasts, check the network"),
 		leaving.says("leaving; shardctl decommission shows how far that has got"),
 		full.says("out of disk space, so the shards there refuse new writes; delete keys, free space, or add nodes"),
@@ -132,7 +135,9 @@ func (e *examination) examineUsers(shards []*api.ShardStatus) {
 	for _, gap := range gaps(shards) {
 		e.missing("the range " + gap.String())
 		e.health.Shards++
-		e.health.Unavailable++
+		if !e.nodes.anyUnreached() {
+			e.health.Unavailable++
+		}
 	}
 	for _, shard := range shards {
 		available, whole := e.examine(shard)
@@ -147,7 +152,11 @@ func (e *examination) examineUsers(shards []*api.ShardStatus) {
 }
 
 func (e *examination) missing(name string) {
-	e.faults[unreported].add(name)
+	if e.nodes.anyUnreached() {
+		e.faults[unsurveyed].add(name)
+	} else {
+		e.faults[unreported].add(name)
+	}
 	e.health.CanLose = 0
 }
 

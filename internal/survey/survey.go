@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// A node is down if its first page takes longer than firstPageTimeout, or a later one than pageTimeout.
+	// A node is not reached if its first page takes longer than firstPageTimeout, or a later one than pageTimeout.
 	firstPageTimeout = time.Second
 	pageTimeout      = 5 * time.Second
 	// racePause is the wait before a second look at a cluster that was caught in the middle of a change.
@@ -72,9 +72,9 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 	}
 	view := s.book.View()
 	nodes := presumeLive(view.Members)
-	shards := collect(ctx, s.pool, nodes, request)
+	shards := s.collect(ctx, view, nodes, request)
 	if unsettled(shards, narrow(request)) && flow.Sleep(ctx, racePause) {
-		shards = combine(shards, collect(ctx, s.pool, nodes, request), nodes)
+		shards = combine(shards, s.collect(ctx, view, nodes, request), nodes)
 	}
 	response, replicas := &api.SurveyResponse{Nodes: nodes}, int(view.Record.Settings.Replicas)
 	if !narrow(request) {
@@ -108,17 +108,19 @@ func presumeLive(members []*wire.Member) []*api.NodeStatus {
 	return nodes
 }
 
-// collect asks at once all the nodes that are not known to be down, and replaces their statuses.
-func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, request *api.SurveyRequest) []*api.ShardStatus {
+// collect asks at once all the nodes that have not yet failed to answer, and replaces their statuses.
+func (s *Surveyor) collect(ctx context.Context, view *peer.View, nodes []*api.NodeStatus, request *api.SurveyRequest) []*api.ShardStatus {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	seen := tally{}
+	var asked []meta.NodeID
 	for i, known := range nodes {
-		if !known.Live {
+		if !answered(known) {
 			continue
 		}
+		asked = append(asked, meta.NodeID(known.Id))
 		asking.Go(func() {
-			nodes[i] = ask(ctx, pool, known, request, func(shard *api.ShardStatus) {
+			nodes[i] = ask(ctx, s.pool, known, request, func(shard *api.ShardStatus) {
 				mu.Lock()
 				defer mu.Unlock()
 				seen.add(meta.NodeID(known.Id), shard)
@@ -126,6 +128,7 @@ func collect(ctx context.Context, pool *peer.Pool, nodes []*api.NodeStatus, requ
 		})
 	}
 	asking.Wait()
+	s.listenForMissing(ctx, view, rosterOf(nodes), asked)
 	return seen.shards(rosterOf(nodes))
 }
 
@@ -167,7 +170,7 @@ func creditAbsent(nodes []*api.NodeStatus, shards []*api.ShardStatus) {
 	known := rosterOf(nodes)
 	for _, shard := range shards {
 		for _, replica := range meta.DescriptorFrom(shard.Route.Shard).Replicas() {
-			if status := known[replica.Node()]; status != nil && !status.Live {
+			if status := known[replica.Node()]; status != nil && !answered(status) {
 				credit(status, replica.Node(), shard)
 			}
 		}

@@ -17,7 +17,8 @@ type sighting struct {
 	// newest has the highest generation and, of those, the highest term.
 	newest *api.ShardStatus
 	// claim is the report of highest term in which a node names itself as the leader. Hearsay does not count: the
-	// followers of a quiet shard may not have noticed that their leader is gone.
+	// followers of a quiet shard may not have noticed that their leader is gone. It has to do for a leader
+	// that is alive and could not be asked.
 	claim *api.ShardStatus
 }
 
@@ -47,7 +48,7 @@ func (t tally) shards(nodes roster) []*api.ShardStatus {
 		shard, route := seen.newest, seen.newest.Route
 		if claim := seen.claim.GetRoute(); claim != nil && claim.Term >= route.Term && nodes.live(meta.NodeID(claim.Leader)) {
 			lead(shard, seen.claim)
-		} else {
+		} else if !nodes.unreached(meta.NodeID(route.Leader)) {
 			route.Leader, shard.Load, shard.HottestKey = 0, 0, nil
 		}
 		shards = append(shards, shard)

@@ -171,6 +171,50 @@ func (*Nothing) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{1}
 }
 
+type Nodes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []uint32               `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Nodes) Reset() {
+	*x = Nodes{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Nodes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Nodes) ProtoMessage() {}
+
+func (x *Nodes) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Nodes.ProtoReflect.Descriptor instead.
+func (*Nodes) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Nodes) GetIds() []uint32 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type GossipBytes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -180,7 +224,7 @@ type GossipBytes struct {
 
 func (x *GossipBytes) Reset() {
 	*x = GossipBytes{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -192,7 +236,7 @@ func (x *GossipBytes) String() string {
 func (*GossipBytes) ProtoMessage() {}
 
 func (x *GossipBytes) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -205,7 +249,7 @@ func (x *GossipBytes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GossipBytes.ProtoReflect.Descriptor instead.
 func (*GossipBytes) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GossipBytes) GetData() []byte {
@@ -225,7 +269,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -237,7 +281,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -250,7 +294,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Greeting) GetSelf() *Card {
@@ -277,7 +321,7 @@ type Activation struct {
 
 func (x *Activation) Reset() {
 	*x = Activation{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -289,7 +333,7 @@ func (x *Activation) String() string {
 func (*Activation) ProtoMessage() {}
 
 func (x *Activation) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -302,7 +346,7 @@ func (x *Activation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activation.ProtoReflect.Descriptor instead.
 func (*Activation) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Activation) GetAdmitted() bool {
@@ -322,7 +366,7 @@ type ReportPage struct {
 
 func (x *ReportPage) Reset() {
 	*x = ReportPage{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +378,7 @@ func (x *ReportPage) String() string {
 func (*ReportPage) ProtoMessage() {}
 
 func (x *ReportPage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +391,7 @@ func (x *ReportPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportPage.ProtoReflect.Descriptor instead.
 func (*ReportPage) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReportPage) GetNode() *api.NodeStatus {
@@ -374,7 +418,7 @@ type TrafficRequest struct {
 
 func (x *TrafficRequest) Reset() {
 	*x = TrafficRequest{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +430,7 @@ func (x *TrafficRequest) String() string {
 func (*TrafficRequest) ProtoMessage() {}
 
 func (x *TrafficRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +443,7 @@ func (x *TrafficRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrafficRequest.ProtoReflect.Descriptor instead.
 func (*TrafficRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TrafficRequest) GetAfter() int64 {
@@ -421,7 +465,7 @@ type TrafficLog struct {
 
 func (x *TrafficLog) Reset() {
 	*x = TrafficLog{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +477,7 @@ func (x *TrafficLog) String() string {
 func (*TrafficLog) ProtoMessage() {}
 
 func (x *TrafficLog) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +490,7 @@ func (x *TrafficLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrafficLog.ProtoReflect.Descriptor instead.
 func (*TrafficLog) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TrafficLog) GetNowMs() int64 {
@@ -474,7 +518,7 @@ type TrafficSample struct {
 
 func (x *TrafficSample) Reset() {
 	*x = TrafficSample{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +530,7 @@ func (x *TrafficSample) String() string {
 func (*TrafficSample) ProtoMessage() {}
 
 func (x *TrafficSample) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +543,7 @@ func (x *TrafficSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrafficSample.ProtoReflect.Descriptor instead.
 func (*TrafficSample) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TrafficSample) GetSlot() int64 {
@@ -534,7 +578,7 @@ type Served struct {
 
 func (x *Served) Reset() {
 	*x = Served{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +590,7 @@ func (x *Served) String() string {
 func (*Served) ProtoMessage() {}
 
 func (x *Served) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +603,7 @@ func (x *Served) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Served.ProtoReflect.Descriptor instead.
 func (*Served) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Served) GetCalls() uint64 {
@@ -592,7 +636,9 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x04zone\x18\a \x01(\tR\x04zone\x12-\n" +
 	"\x06starts\x18\b \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\x12/\n" +
 	"\bprotocol\x18\t \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\"\t\n" +
-	"\aNothing\"!\n" +
+	"\aNothing\"\x19\n" +
+	"\x05Nodes\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\rR\x03ids\"!\n" +
 	"\vGossipBytes\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"b\n" +
 	"\bGreeting\x12(\n" +
@@ -617,7 +663,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\xcb\x06\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x83\a\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -627,7 +673,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\bActivate\x12\x18.shardd.wire.v1.Founding\x1a\x1a.shardd.wire.v1.Activation\x128\n" +
 	"\x04Join\x12\x17.shardd.wire.v1.Nothing\x1a\x17.shardd.wire.v1.Cluster\x129\n" +
 	"\x05Adopt\x12\x17.shardd.wire.v1.Cluster\x1a\x17.shardd.wire.v1.Nothing\x12@\n" +
-	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x12E\n" +
+	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x126\n" +
+	"\x06Listen\x12\x15.shardd.wire.v1.Nodes\x1a\x15.shardd.wire.v1.Nodes\x12E\n" +
 	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
 	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12:\n" +
 	"\x06Rescue\x12\x17.shardd.wire.v1.Rescues\x1a\x17.shardd.wire.v1.Nothing\x12=\n" +
@@ -645,69 +692,72 @@ func file_shardd_wire_v1_peer_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_peer_proto_rawDescData
 }
 
-var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Card)(nil),               // 0: shardd.wire.v1.Card
 	(*Nothing)(nil),            // 1: shardd.wire.v1.Nothing
-	(*GossipBytes)(nil),        // 2: shardd.wire.v1.GossipBytes
-	(*Greeting)(nil),           // 3: shardd.wire.v1.Greeting
-	(*Activation)(nil),         // 4: shardd.wire.v1.Activation
-	(*ReportPage)(nil),         // 5: shardd.wire.v1.ReportPage
-	(*TrafficRequest)(nil),     // 6: shardd.wire.v1.TrafficRequest
-	(*TrafficLog)(nil),         // 7: shardd.wire.v1.TrafficLog
-	(*TrafficSample)(nil),      // 8: shardd.wire.v1.TrafficSample
-	(*Served)(nil),             // 9: shardd.wire.v1.Served
-	(*Start)(nil),              // 10: shardd.wire.v1.Start
-	(*api.Protocol)(nil),       // 11: shardd.v1.Protocol
-	(*api.NodeStatus)(nil),     // 12: shardd.v1.NodeStatus
-	(*api.ShardStatus)(nil),    // 13: shardd.v1.ShardStatus
-	(*Frame)(nil),              // 14: shardd.wire.v1.Frame
-	(*Founding)(nil),           // 15: shardd.wire.v1.Founding
-	(*Cluster)(nil),            // 16: shardd.wire.v1.Cluster
-	(*api.SurveyRequest)(nil),  // 17: shardd.v1.SurveyRequest
-	(*Rescues)(nil),            // 18: shardd.wire.v1.Rescues
-	(*api.CompactRequest)(nil), // 19: shardd.v1.CompactRequest
-	(*Holdings)(nil),           // 20: shardd.wire.v1.Holdings
-	(*api.Compaction)(nil),     // 21: shardd.v1.Compaction
+	(*Nodes)(nil),              // 2: shardd.wire.v1.Nodes
+	(*GossipBytes)(nil),        // 3: shardd.wire.v1.GossipBytes
+	(*Greeting)(nil),           // 4: shardd.wire.v1.Greeting
+	(*Activation)(nil),         // 5: shardd.wire.v1.Activation
+	(*ReportPage)(nil),         // 6: shardd.wire.v1.ReportPage
+	(*TrafficRequest)(nil),     // 7: shardd.wire.v1.TrafficRequest
+	(*TrafficLog)(nil),         // 8: shardd.wire.v1.TrafficLog
+	(*TrafficSample)(nil),      // 9: shardd.wire.v1.TrafficSample
+	(*Served)(nil),             // 10: shardd.wire.v1.Served
+	(*Start)(nil),              // 11: shardd.wire.v1.Start
+	(*api.Protocol)(nil),       // 12: shardd.v1.Protocol
+	(*api.NodeStatus)(nil),     // 13: shardd.v1.NodeStatus
+	(*api.ShardStatus)(nil),    // 14: shardd.v1.ShardStatus
+	(*Frame)(nil),              // 15: shardd.wire.v1.Frame
+	(*Founding)(nil),           // 16: shardd.wire.v1.Founding
+	(*Cluster)(nil),            // 17: shardd.wire.v1.Cluster
+	(*api.SurveyRequest)(nil),  // 18: shardd.v1.SurveyRequest
+	(*Rescues)(nil),            // 19: shardd.wire.v1.Rescues
+	(*api.CompactRequest)(nil), // 20: shardd.v1.CompactRequest
+	(*Holdings)(nil),           // 21: shardd.wire.v1.Holdings
+	(*api.Compaction)(nil),     // 22: shardd.v1.Compaction
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
-	10, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
-	11, // 1: shardd.wire.v1.Card.protocol:type_name -> shardd.v1.Protocol
+	11, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
+	12, // 1: shardd.wire.v1.Card.protocol:type_name -> shardd.v1.Protocol
 	0,  // 2: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
 	0,  // 3: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
-	12, // 4: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
-	13, // 5: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
-	8,  // 6: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
-	9,  // 7: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
-	9,  // 8: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
-	14, // 9: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
-	2,  // 10: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
-	2,  // 11: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
+	13, // 4: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
+	14, // 5: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
+	9,  // 6: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
+	10, // 7: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
+	10, // 8: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
+	15, // 9: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
+	3,  // 10: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
+	3,  // 11: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
 	1,  // 12: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
-	15, // 13: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
-	15, // 14: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
+	16, // 13: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
+	16, // 14: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
 	1,  // 15: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
-	16, // 16: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
-	17, // 17: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
-	6,  // 18: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
-	1,  // 19: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
-	18, // 20: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
-	19, // 21: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
-	1,  // 22: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 23: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	2,  // 24: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	3,  // 25: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	15, // 26: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	4,  // 27: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	16, // 28: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 29: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	5,  // 30: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	7,  // 31: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
-	20, // 32: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
-	1,  // 33: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
-	21, // 34: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
-	22, // [22:35] is the sub-list for method output_type
-	9,  // [9:22] is the sub-list for method input_type
+	17, // 16: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
+	18, // 17: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
+	2,  // 18: shardd.wire.v1.Peer.Listen:input_type -> shardd.wire.v1.Nodes
+	7,  // 19: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
+	1,  // 20: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
+	19, // 21: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
+	20, // 22: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
+	1,  // 23: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 24: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	3,  // 25: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	4,  // 26: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	16, // 27: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	5,  // 28: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	17, // 29: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 30: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	6,  // 31: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	2,  // 32: shardd.wire.v1.Peer.Listen:output_type -> shardd.wire.v1.Nodes
+	8,  // 33: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	21, // 34: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
+	1,  // 35: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
+	22, // 36: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
+	23, // [23:37] is the sub-list for method output_type
+	9,  // [9:23] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name
@@ -727,7 +777,7 @@ func file_shardd_wire_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_peer_proto_rawDesc), len(file_shardd_wire_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,7 @@ const (
 	Peer_Join_FullMethodName         = "/shardd.wire.v1.Peer/Join"
 	Peer_Adopt_FullMethodName        = "/shardd.wire.v1.Peer/Adopt"
 	Peer_Report_FullMethodName       = "/shardd.wire.v1.Peer/Report"
+	Peer_Listen_FullMethodName       = "/shardd.wire.v1.Peer/Listen"
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
 	Peer_Inventory_FullMethodName    = "/shardd.wire.v1.Peer/Inventory"
 	Peer_Rescue_FullMethodName       = "/shardd.wire.v1.Peer/Rescue"
@@ -60,6 +61,8 @@ type PeerClient interface {
 	Adopt(ctx context.Context, in *Cluster, opts ...grpc.CallOption) (*Nothing, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(ctx context.Context, in *api.SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReportPage], error)
+	// Listen answers with those of the nodes whose heartbeats arrive. For the others it waits out the failure timeout.
+	Listen(ctx context.Context, in *Nodes, opts ...grpc.CallOption) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
@@ -182,6 +185,16 @@ func (c *peerClient) Report(ctx context.Context, in *api.SurveyRequest, opts ...
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_ReportClient = grpc.ServerStreamingClient[ReportPage]
 
+func (c *peerClient) Listen(ctx context.Context, in *Nodes, opts ...grpc.CallOption) (*Nodes, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Nodes)
+	err := c.cc.Invoke(ctx, Peer_Listen_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TrafficLog)
@@ -263,6 +276,8 @@ type PeerServer interface {
 	Adopt(context.Context, *Cluster) (*Nothing, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error
+	// Listen answers with those of the nodes whose heartbeats arrive. For the others it waits out the failure timeout.
+	Listen(context.Context, *Nodes) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
@@ -306,6 +321,9 @@ func (UnimplementedPeerServer) Adopt(context.Context, *Cluster) (*Nothing, error
 }
 func (UnimplementedPeerServer) Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error {
 	return status.Error(codes.Unimplemented, "method Report not implemented")
+}
+func (UnimplementedPeerServer) Listen(context.Context, *Nodes) (*Nodes, error) {
+	return nil, status.Error(codes.Unimplemented, "method Listen not implemented")
 }
 func (UnimplementedPeerServer) Traffic(context.Context, *TrafficRequest) (*TrafficLog, error) {
 	return nil, status.Error(codes.Unimplemented, "method Traffic not implemented")
@@ -473,6 +491,24 @@ func _Peer_Report_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_ReportServer = grpc.ServerStreamingServer[ReportPage]
 
+func _Peer_Listen_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Nodes)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Listen(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Listen_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Listen(ctx, req.(*Nodes))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Traffic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(TrafficRequest)
 	if err := dec(in); err != nil {
@@ -561,6 +597,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Adopt",
 			Handler:    _Peer_Adopt_Handler,
+		},
+		{
+			MethodName: "Listen",
+			Handler:    _Peer_Listen_Handler,
 		},
 		{
 			MethodName: "Traffic",
