@@ -45,6 +45,8 @@ const (
 	Outcome_NO_SPACE Outcome = 11
 	// The user lacks a right, which the result's value names, and this sending did nothing.
 	Outcome_DENIED Outcome = 20
+	// The request id is on record for a different write, so no sending of this one is applied.
+	Outcome_REUSED Outcome = 90
 )
 
 // Enum value maps for Outcome.
@@ -63,6 +65,7 @@ var (
 		10: "PERMANENT",
 		11: "NO_SPACE",
 		20: "DENIED",
+		90: "REUSED",
 	}
 	Outcome_value = map[string]int32{
 		"OK":               0,
@@ -78,6 +81,7 @@ var (
 		"PERMANENT":        10,
 		"NO_SPACE":         11,
 		"DENIED":           20,
+		"REUSED":           90,
 	}
 )
 
@@ -283,7 +287,8 @@ func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
 
 type RequestFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The highest revision that the client has seen.
+	// The highest revision that the cluster has given the client. A leader's clock moves up to it, so it is never one
+	// that a user has merely named.
 	Observed      int64      `protobuf:"varint,1,opt,name=observed,proto3" json:"observed,omitempty"`
 	Requests      []*Request `protobuf:"bytes,2,rep,name=requests,proto3" json:"requests,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -784,6 +789,8 @@ type Writes struct {
 	// The session awaits no write below this sequence number, on any shard.
 	LowestAwaited uint64   `protobuf:"varint,2,opt,name=lowest_awaited,json=lowestAwaited,proto3" json:"lowest_awaited,omitempty"`
 	Writes        []*Write `protobuf:"bytes,3,rep,name=writes,proto3" json:"writes,omitempty"`
+	// For the session of a request id, which has one write: a hash of what that write does. 0 for any other.
+	Fingerprint   uint64 `protobuf:"fixed64,90,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -837,6 +844,13 @@ func (x *Writes) GetWrites() []*Write {
 		return x.Writes
 	}
 	return nil
+}
+
+func (x *Writes) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
 }
 
 type Write struct {
@@ -1131,7 +1145,7 @@ type Attempt struct {
 	// The revision at which it committed, or 0, and whether its conditions were false.
 	Commit    int64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
 	Otherwise bool  `protobuf:"varint,6,opt,name=otherwise,proto3" json:"otherwise,omitempty"`
-	// For DECIDE: the client's name for the transaction, what the prepared parts found, and their highest revision.
+	// For DECIDE: the client's name for the transaction, what the prepared parts found, and a revision to commit above.
 	Origin     *Writes  `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
 	Verdict    *Verdict `protobuf:"bytes,8,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	PreparedAt int64    `protobuf:"varint,9,opt,name=prepared_at,json=preparedAt,proto3" json:"prepared_at,omitempty"`
@@ -3127,11 +3141,12 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05check\x18\x11 \x01(\v2\x10.shardd.v1.CheckH\x00R\x05checkB\x04\n" +
 	"\x02op\"\x1a\n" +
 	"\x04Gets\x12\x12\n" +
-	"\x04keys\x18\x01 \x03(\fR\x04keys\"s\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\"\x95\x01\n" +
 	"\x06Writes\x12\x18\n" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
-	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\"\xac\x04\n" +
+	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xac\x04\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
@@ -3352,7 +3367,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term*\xc2\x01\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term*\xce\x01\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -3369,7 +3384,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x12\f\n" +
 	"\bNO_SPACE\x10\v\x12\n" +
 	"\n" +
-	"\x06DENIED\x10\x142G\n" +
+	"\x06DENIED\x10\x14\x12\n" +
+	"\n" +
+	"\x06REUSED\x10Z2G\n" +
 	"\x05Batch\x12>\n" +
 	"\bExchange\x12\x17.shardd.v1.RequestFrame\x1a\x15.shardd.v1.ReplyFrame(\x010\x01B\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 

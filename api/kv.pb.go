@@ -1030,7 +1030,9 @@ type Condition struct {
 	Revision *int64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// How the key's revision or value must compare to the one given.
-	Is            Condition_Comparison `protobuf:"varint,4,opt,name=is,proto3,enum=shardd.v1.Condition_Comparison" json:"is,omitempty"`
+	Is Condition_Comparison `protobuf:"varint,4,opt,name=is,proto3,enum=shardd.v1.Condition_Comparison" json:"is,omitempty"`
+	// Unless 0, the key must also have exactly this expiry. A renewal changes that, and not the revision.
+	Expires       int64 `protobuf:"varint,90,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1091,6 +1093,13 @@ func (x *Condition) GetIs() Condition_Comparison {
 		return x.Is
 	}
 	return Condition_EQUAL
+}
+
+func (x *Condition) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
 }
 
 type Operation struct {
@@ -1893,12 +1902,13 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x05after\x18\t \x01(\fR\x05after\"S\n" +
 	"\fScanResponse\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"\xe0\x01\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\xfa\x01\n" +
 	"\tCondition\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1f\n" +
 	"\brevision\x18\x02 \x01(\x03H\x00R\brevision\x88\x01\x01\x12\x19\n" +
 	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12/\n" +
-	"\x02is\x18\x04 \x01(\x0e2\x1f.shardd.v1.Condition.ComparisonR\x02is\"=\n" +
+	"\x02is\x18\x04 \x01(\x0e2\x1f.shardd.v1.Condition.ComparisonR\x02is\x12\x18\n" +
+	"\aexpires\x18Z \x01(\x03R\aexpires\"=\n" +
 	"\n" +
 	"Comparison\x12\t\n" +
 	"\x05EQUAL\x10\x00\x12\r\n" +

@@ -31,6 +31,7 @@ type Tx struct {
 	draft draft
 	// conditions are on keys that had not been written, so they are checked against the snapshot at the end.
 	conditions []keyCondition
+	expiries   expiries
 
 	err              error
 	compacted, ended bool
@@ -99,12 +100,20 @@ func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*ap
 			rows[i] = &api.KeyValue{Key: []byte(key)}
 		} else {
 			rows[i], stored = stored[0], stored[1:]
+			tx.show(rows[i])
 		}
 		if err := tx.draft.overlay(rows[i]); err != nil {
 			return nil, err
 		}
 	}
 	return rows, nil
+}
+
+// show is for a stored row that the function is about to see.
+func (tx *Tx) show(row *api.KeyValue) {
+	if !tx.readOnly {
+		tx.expiries.note(row)
+	}
 }
 
 // noteError gives a read's error for the function. It remembers if the snapshot was lost, whatever the function makes of that.

@@ -62,7 +62,7 @@ func (tx *Tx) scan(ctx context.Context, query conn.Query, yield func(KV, error) 
 func (tx *Tx) visible(ctx context.Context, d *draft, query conn.Query) iter.Seq2[*api.KeyValue, error] {
 	written, clears := d.keysIn(query.Range), d.clears(query.Range)
 	if len(written) == 0 && !clears {
-		return tx.stored(ctx, query)
+		return tx.shown(ctx, query)
 	}
 	if query.Limit > 0 {
 		// Each written key may hide a stored row, and a deleted range any number.
@@ -74,7 +74,7 @@ func (tx *Tx) visible(ctx context.Context, d *draft, query conn.Query) iter.Seq2
 	addsToStored := func(key string) bool { return !d.replaces(key) }
 	query.KeysOnly = query.KeysOnly && !slices.ContainsFunc(written, addsToStored)
 	return func(yield func(*api.KeyValue, error) bool) {
-		for row, err := range withKeys(tx.stored(ctx, query), written, query.Reverse) {
+		for row, err := range withKeys(tx.shown(ctx, query), written, query.Reverse) {
 			var present bool
 			switch {
 			case err != nil:
@@ -129,6 +129,20 @@ func withKeys(rows iter.Seq2[*api.KeyValue, error], keys []string, reverse bool)
 		}
 		for _, key := range keys {
 			if !yield(&api.KeyValue{Key: []byte(key)}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// shown is stored, for rows that the function will see.
+func (tx *Tx) shown(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyValue, error] {
+	return func(yield func(*api.KeyValue, error) bool) {
+		for row, err := range tx.stored(ctx, query) {
+			if err == nil {
+				tx.show(row)
+			}
+			if !yield(row, err) {
 				return
 			}
 		}

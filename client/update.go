@@ -27,7 +27,8 @@ var errConflict = errors.New("what the transaction read has changed")
 //
 // fn reads one snapshot, and its own writes. Those are made when it returns, if nothing that it read has changed.
 // Otherwise fn is run again, until ctx ends, so it should do nothing else that cannot be repeated. A scan conflicts only
-// on the part that was consumed, and adds never conflict with each other.
+// on the part that was consumed, and adds never conflict with each other. A renewal conflicts if fn got the key, or
+// scanned it and writes it.
 //
 // An error from fn is returned as it is, and a panic goes on up; either way nothing is written.
 // If fn writes nothing, the revision is the snapshot's.
@@ -69,7 +70,9 @@ func (c *Client) attempt(ctx context.Context, fn func(*Tx) error, readOnly bool)
 		case len(ops) == 0:
 			return int64(snapshot.Revision()), nil
 		default:
-			result, err := c.conn.Transact(ctx, snapshot.Transaction(ops))
+			t := snapshot.Transaction(ops)
+			tx.expiries.guard(t)
+			result, err := c.conn.Transact(ctx, t)
 			if result.GetOutcome() == api.Outcome_CONDITION_FAILED {
 				return 0, errConflict
 			}

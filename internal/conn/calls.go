@@ -131,6 +131,7 @@ func (c *Conn) do(ctx context.Context, call *router.Call) (*api.Result, error) {
 	if err := c.begin(ctx); err != nil {
 		return nil, err
 	}
+	call.Change.Fingerprint() // Hashing a large value under the lock would hold up all other calls.
 	w := waiters.Get().(*waiter)
 	w.call = *call
 	w.call.Done = w.done

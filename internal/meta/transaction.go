@@ -144,6 +144,8 @@ func checkCondition(c *api.Condition) error {
 		return errors.New("a condition tests either a revision or a value")
 	case c.GetRevision() < 0:
 		return fmt.Errorf("a condition's revision is %d; it cannot be negative, and 0 means absent", c.GetRevision())
+	case c.Expires < 0:
+		return fmt.Errorf("a condition's expiry is %d; it cannot be negative, and 0 tests none", c.Expires)
 	case c.Is < api.Condition_EQUAL || c.Is > api.Condition_GREATER:
 		return errors.New("a condition has a comparison that this version does not know")
 	}

@@ -30,7 +30,7 @@ func TestAClientThatPushesTheClockMovesNoExpiry(t *testing.T) {
 		r.expectLife(ttl, ttl, ttl+time.Second, func() {
 			r.wait(2 * time.Second)
 			for lead := step; lead <= observedLead; lead += step {
-				r.do("k", scan(&api.ScanPage{Revision: int64(r.now.Wall.Add(lead))}))
+				r.push(r.now.Wall.Add(lead))
 				r.wait(r.node.TickInterval())
 			}
 		})

@@ -99,7 +99,7 @@ func TestAClientCannotPushTheClockStepByStep(t *testing.T) {
 	r := newRig(t)
 	r.put("a", "1")
 	for range 10 {
-		r.call("a", scan(&api.ScanPage{Revision: int64(r.node.clock.now.Add(observedLead))}))
+		r.push(r.node.clock.now.Add(observedLead))
 	}
 	if revision := meta.Revision(r.put("a", "2")); revision > r.now.Wall.Add(observedLead+time.Millisecond) {
 		t.Errorf("a write's revision is %d µs ahead of the time", revision-r.now.Wall)

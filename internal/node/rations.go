@@ -82,7 +82,7 @@ func (ra ration) writesOf(req *request) *api.Writes {
 		return batch
 	}
 	req.shortage = shortage(ra.tightest, ra.fullness)
-	kept := &api.Writes{Session: batch.Session, LowestAwaited: batch.LowestAwaited, Writes: slices.Clone(batch.Writes)}
+	kept := &api.Writes{Session: batch.Session, LowestAwaited: batch.LowestAwaited, Fingerprint: batch.Fingerprint, Writes: slices.Clone(batch.Writes)}
 	for i, w := range kept.Writes {
 		if ra.refuses(w) {
 			kept.Writes[i] = &api.Write{Sequence: w.Sequence, Born: w.Born, Kind: w.Kind, Key: w.Key, Attempt: w.Attempt, NoSpace: true}

@@ -11,24 +11,38 @@ import (
 
 // A request names revisions, births and times to live. A leader takes it only if its own clock can stand behind those.
 
-// clockAdmits reports whether it can, and if so has moved the clock past the revisions that the request names.
+// clockAdmits reports whether it can, and if so has moved the clock past the revisions that the sender has observed.
+// The revision of a read may be any that a user has named, so it moves no clock: a clock that was pushed ahead of the
+// others would stamp its writes above later ones elsewhere.
 func (n *Node) clockAdmits(req *request) bool {
-	return !n.clock.cannotTime(req) && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed)
+	return !n.clock.cannotTime(req) && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed) &&
+		readsAt(req.Request) <= n.clock.now
+}
+
+// readsAt is the revision that the leader's clock must have reached for a read, or 0.
+func readsAt(request *api.Request) meta.Revision {
+	return max(revisionOf(request), meta.Revision(request.GetPoll().GetAfter()))
+}
+
+// nears reports whether a revision is ahead of the clock, but close enough to wait for.
+func (c *clock) nears(revision meta.Revision) bool {
+	return c.now < revision && revision <= c.now.Add(observedLead)
 }
 
 // refuseForClock says why clockAdmits did not.
 func (n *Node) refuseForClock(r *replica, req *request) {
+	named := max(req.observed, readsAt(req.Request))
 	switch now := n.clock.now; {
 	case n.clock.cannotTime(req):
 		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no clock that confirms its own since it started, so it cannot time an expiry", n.id))
-	case req.observed <= now.Add(observedLead):
+	case named <= now.Add(observedLead):
 		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
-	case !n.heardClusterSince(req.arrived) && req.observed < now.Add(absurdLead):
+	case !n.heardClusterSince(req.arrived) && named < now.Add(absurdLead):
 		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf(
-			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", req.observed, n.id, now))
+			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", named, n.id, now))
 	default:
 		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
-			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", req.observed, now))
+			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", named, now))
 	}
 }
 
@@ -42,9 +56,8 @@ func startsExpiry(w *api.Write) bool {
 		slices.ContainsFunc(w.Transaction.GetThen(), startsExpiry) || slices.ContainsFunc(w.Transaction.GetOtherwise(), startsExpiry)
 }
 
-// highestNamed is a revision that the leader's clock must pass before it takes the request.
-func highestNamed(request *api.Request) meta.Revision {
-	highest := max(revisionOf(request), meta.Revision(request.GetPoll().GetAfter()))
+// highestNamed is a revision from another node's clock, which the leader's must pass before it takes a step of a transaction.
+func highestNamed(request *api.Request) (highest meta.Revision) {
 	for _, write := range request.GetWrites().GetWrites() {
 		if a := write.Attempt; a != nil && write.Kind == api.Write_INQUIRE {
 			highest = max(highest, meta.Revision(a.Deadline))

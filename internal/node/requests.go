@@ -98,6 +98,7 @@ func (n *Node) dispatch(req *request) {
 func (n *Node) enter(r *replica, req *request) {
 	// Holding a request through an election answers it the moment there is a leader, with no polling by the client.
 	// A leader holds one while its clock is yet to hear the others, which may be why a revision looks too far ahead.
+	// It also holds a read of the near future, until its clock gets there.
 	patient := n.ticks-req.arrived <= failureTicks
 	switch {
 	case r.leads() && n.clockAdmits(req):
@@ -105,7 +106,7 @@ func (n *Node) enter(r *replica, req *request) {
 			n.meters.record(r, req, n.cfg.Rand)
 			n.queue(r, req)
 		}
-	case patient && (r.leads() || r.raft.Leader() == 0 && n.peers.majorityLive(r.raft.Members())):
+	case r.leads() && n.clock.nears(readsAt(req.Request)), patient && (r.leads() || r.raft.Leader() == 0 && n.peers.majorityLive(r.raft.Members())):
 		r.waiting().held = append(r.waiting().held, req)
 	case r.leads():
 		n.refuseForClock(r, req)

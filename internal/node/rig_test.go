@@ -112,6 +112,14 @@ func (r *rig) call(key string, requests ...*api.Request) *api.Reply {
 	return nil
 }
 
+// push sends a get from a client that says it has observed a revision, and does not wait for the answer.
+func (r *rig) push(observed meta.Revision) {
+	r.sent++
+	request := gets([]byte("a"))
+	request.Id, request.Shard = r.sent, uint64(r.holder("a").Shard)
+	r.turn(func() { r.node.Serve(1, &api.RequestFrame{Observed: int64(observed), Requests: []*api.Request{request}}) })
+}
+
 func (r *rig) do(key string, request *api.Request) *api.Reply {
 	r.Helper()
 	reply := r.call(key, request)

@@ -57,9 +57,11 @@ type Change struct {
 	// If its outcome is OK or CONDITION_FAILED, the result has its revision.
 	Transaction *api.Transaction
 	// RequestID, unless empty, makes all writes with this key and id apply once, whichever client sends them.
+	// One that differs from the write on record fails with ErrInvalid.
 	RequestID string
 
-	attempt *api.Attempt
+	fingerprint uint64
+	attempt     *api.Attempt
 	// noSpace makes a decision record that a full disk has refused a part of the transaction.
 	noSpace bool
 }
@@ -88,7 +90,7 @@ type Call struct {
 	// Done is called by Finished.Notify.
 	Done func(*Call)
 
-	// Result is the shard's definite answer. Its outcome is never DENIED, NO_SPACE, ELSEWHERE, FORGOTTEN, LOCKED, STRADDLES or LATE.
+	// Result is the shard's definite answer. Its outcome is never DENIED, NO_SPACE, ELSEWHERE, FORGOTTEN, REUSED, LOCKED, STRADDLES or LATE.
 	Result *api.Result
 	// Results has one for each key, OK or NOT_FOUND.
 	Results []*api.Result

@@ -70,6 +70,8 @@ func (d *Dispatcher) beginErrand(call *Call) {
 	patience <<= min(coordinate.Late, maxPatienceDoubles)
 	id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, d.rand.Uint64()), d.rand.Uint64())
 	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Revision(call.Errand.Now).Add(patience)), Born: whole.Born, Verdict: &api.Verdict{}}
+	// This node's clock has passed all that the client has seen. The decision must too, even if another leader makes it.
+	a.record.PreparedAt = call.Errand.Now
 	a.phase(patience, func() { a.prepare(whole.Transaction) }, a.decide)
 }
 
@@ -178,7 +180,7 @@ func (a *attempt) decide() {
 	decision.Prepared, decision.PreparedAt = slices.Clone(r.Prepared), r.PreparedAt
 	decision.Verdict = &api.Verdict{Failed: r.Verdict.Failed, Faults: firstFaults(r.Verdict.Faults), Deletions: r.Verdict.Deletions}
 	decision.Origin = &api.Writes{
-		Session: writes.Session, LowestAwaited: writes.LowestAwaited,
+		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint,
 		Writes: []*api.Write{{Sequence: whole.Sequence, Born: whole.Born, Key: whole.Key}},
 	}
 	var answer *Call

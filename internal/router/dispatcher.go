@@ -71,9 +71,10 @@ func (d *Dispatcher) LearnNodes(members []*api.NodeAddress) {
 // Observe makes every later write's revision larger than this one.
 func (d *Dispatcher) Observe(revision meta.Revision) { d.observed = max(d.observed, revision) }
 
-// ObserveIfPast is Observe for a revision that may be anything. It takes only one that the cluster's time is known to have passed.
+// ObserveIfPast is Observe for a revision that may be anything. It takes only one that some node's clock has been seen
+// to reach, since leaders move their clocks up to what a client has observed.
 func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
-	past := revision <= max(d.observed, d.stamper.time(d.now))
+	past := revision <= max(d.observed, d.stamper.clock)
 	if past {
 		d.Observe(revision)
 	}

@@ -124,6 +124,9 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 		// This comes from the retry record, so it holds for every sending.
 		call.uncertain = false
 		d.fail(call, ErrNoSpace, errors.New(cmp.Or(string(result.Value), refusedEarlier)))
+	case outcome == api.Outcome_REUSED && !coordinating:
+		call.uncertain = false // The retry record refuses every sending.
+		d.fail(call, ErrInvalid, errReusedID)
 	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
 		d.stamper.birthLead = 0 // It may have been born too late, and this leader's clock is the one that counts.
 		if call.uncertain {

@@ -115,6 +115,7 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 		w.Resent, w.NoSpace = call.uncertain || call.Change.RequestID != "", call.Change.noSpace
 		writes.Writes[i] = w
 	}
+	writes.Fingerprint = calls[0].Change.Fingerprint()
 	return writes
 }
 

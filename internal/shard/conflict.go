@@ -58,13 +58,21 @@ func (p *pending) blocks(part *api.Transaction, counts lockFilter) bool {
 		slices.ContainsFunc(part.Conditions, tests) || slices.ContainsFunc(part.Scanned, scans))
 }
 
-// blocksChange reports whether a lock is in the way of a write to one key. A renewal changes nothing that a transaction
-// can test, so a holder whose transactions all test its fence does not keep itself from renewing.
+// blocksChange reports whether a lock is in the way of a write to one key. A renewal changes only the expiry,
+// so a holder whose transactions all test its fence does not keep itself from renewing.
 func (p *pending) blocksChange(write *api.Write) bool {
 	if write.Kind == api.Write_RENEW {
-		return p.writer(write.Key) != nil
+		return p.writer(write.Key) != nil || p.testsExpiry(write.Key)
 	}
 	return p.blocksWrite(write.Key)
+}
+
+// testsExpiry reports whether a prepared transaction depends on when a key expires.
+func (p *pending) testsExpiry(key []byte) bool {
+	return p != nil && slices.ContainsFunc(p.read[string(key)], func(lock *wire.Lock) bool {
+		onKey := meta.Part(lock.Part, meta.Only(string(key))).Conditions
+		return slices.ContainsFunc(onKey, func(c *api.Condition) bool { return c.Expires != 0 })
+	})
 }
 
 // blocksWrite reports whether any transaction has locked a key.

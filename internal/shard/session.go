@@ -20,6 +20,8 @@ type session struct {
 	receipt *wire.Receipt
 	// highest is the highest sequence number on record. A write above it, as nearly all are, is new without a search.
 	highest meta.Sequence
+	// fingerprint is this batch's, if its session is that of a request id.
+	fingerprint uint64
 }
 
 // openSession takes the revision of the batch's first write.
@@ -40,7 +42,7 @@ func (m *Machine) openSession(batch *api.Writes, first meta.Revision) session {
 	}
 	record.Receipts = slices.DeleteFunc(record.Receipts, func(r *wire.Receipt) bool { return r.HighestSequence < max(record.Mark, 1) })
 
-	s := session{record: record}
+	s := session{record: record, fingerprint: batch.Fingerprint}
 	for _, receipt := range record.Receipts {
 		s.highest = max(s.highest, meta.Sequence(receipt.HighestSequence))
 	}
@@ -53,8 +55,12 @@ func (m *Machine) expired(record *wire.Session) bool {
 	return meta.Revision(record.Born) < m.state.Floor
 }
 
-// precluded gives the result of a write that must not be applied: it has been, or it is too old to tell.
+// precluded gives the result of a write that must not be applied: it has been, it is too old to tell,
+// or its request id stands for another write.
 func (m *Machine) precluded(s *session, write *api.Write) (result, bool) {
+	if s.record.Fingerprint != 0 && s.record.Fingerprint != s.fingerprint {
+		return result{outcome: api.Outcome_REUSED}, true
+	}
 	if earlier, found := s.recall(meta.Sequence(write.Sequence)); found {
 		return earlier, true
 	}
@@ -96,6 +102,7 @@ func plainResult(receipt *wire.Receipt, position int) result {
 }
 
 func (s *session) remember(position int, write *api.Write, r result) {
+	s.record.Fingerprint = s.fingerprint
 	s.receipt.Sequences[position] = write.Sequence
 	s.receipt.HighestSequence = max(s.receipt.HighestSequence, write.Sequence)
 	s.highest = max(s.highest, meta.Sequence(write.Sequence))
@@ -119,6 +126,7 @@ func (m *Machine) inherit(other store.StoredSession) {
 	record := other.Session
 	if own := m.table.Session(other.ID); own != nil && !m.expired(own) {
 		record.Mark, record.Born = max(record.Mark, own.Mark), max(record.Born, own.Born)
+		record.Fingerprint = cmp.Or(record.Fingerprint, own.Fingerprint)
 		widen(record, own.LowestKey)
 		widen(record, own.HighestKey)
 		// Those from before a split are in both, and would double at every split and merge.

@@ -70,6 +70,11 @@ func (m *Machine) satisfies(part *api.Transaction) bool {
 }
 
 func (m *Machine) meets(c *api.Condition) bool {
+	if c.Expires != 0 {
+		if v, _ := m.table.Newest(c.Key, nil); int64(v.Expires) != c.Expires {
+			return false
+		}
+	}
 	var order int
 	if c.Revision != nil {
 		revision, _ := m.table.Head(c.Key)

@@ -1359,9 +1359,11 @@ type Session struct {
 	// The latest birth among its writes.
 	Born int64 `protobuf:"varint,2,opt,name=born,proto3" json:"born,omitempty"`
 	// Every key that it wrote lies between these two, so a split copies it only where it matters.
-	LowestKey     []byte     `protobuf:"bytes,3,opt,name=lowest_key,json=lowestKey,proto3" json:"lowest_key,omitempty"`
-	HighestKey    []byte     `protobuf:"bytes,4,opt,name=highest_key,json=highestKey,proto3" json:"highest_key,omitempty"`
-	Receipts      []*Receipt `protobuf:"bytes,5,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	LowestKey  []byte     `protobuf:"bytes,3,opt,name=lowest_key,json=lowestKey,proto3" json:"lowest_key,omitempty"`
+	HighestKey []byte     `protobuf:"bytes,4,opt,name=highest_key,json=highestKey,proto3" json:"highest_key,omitempty"`
+	Receipts   []*Receipt `protobuf:"bytes,5,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	// That of the write which a request id stands for. A record without one answers any write that names it.
+	Fingerprint   uint64 `protobuf:"fixed64,90,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1429,6 +1431,13 @@ func (x *Session) GetReceipts() []*Receipt {
 		return x.Receipts
 	}
 	return nil
+}
+
+func (x *Session) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
 }
 
 // Receipt holds the results of one batch of writes.
@@ -1671,7 +1680,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1a\n" +
-	"\bversions\x18\x04 \x01(\x03R\bversions\"\xa6\x01\n" +
+	"\bversions\x18\x04 \x01(\x03R\bversions\"\xc8\x01\n" +
 	"\aSession\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x03R\x04born\x12\x1d\n" +
@@ -1679,7 +1688,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"lowest_key\x18\x03 \x01(\fR\tlowestKey\x12\x1f\n" +
 	"\vhighest_key\x18\x04 \x01(\fR\n" +
 	"highestKey\x123\n" +
-	"\breceipts\x18\x05 \x03(\v2\x17.shardd.wire.v1.ReceiptR\breceipts\"\xa7\x01\n" +
+	"\breceipts\x18\x05 \x03(\v2\x17.shardd.wire.v1.ReceiptR\breceipts\x12 \n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xa7\x01\n" +
 	"\aReceipt\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1c\n" +
 	"\tsequences\x18\x02 \x03(\x04R\tsequences\x12)\n" +
