@@ -74,7 +74,11 @@ func (l *Layout) divide(p piece, rows meta.Rows) []piece {
 	for row, end := range rows.All() {
 		if p.bytes >= limit {
 			p.highest = max(highest, string(last))
-			full, p = append(full, p), piece{start: string(row.Key)}
+			below := highest
+			if last != nil {
+				below = string(last)
+			}
+			full, p = append(full, p), piece{start: meta.Separator(below, string(row.Key))}
 		}
 		p.bytes, start, last = p.bytes+weight*float64(end-start), end, row.Key
 	}

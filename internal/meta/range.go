@@ -28,6 +28,16 @@ func Prefix(p string) Range {
 // Only is the range that holds one key.
 func Only(key string) Range { return Range{Start: key, End: key + "\x00"} }
 
+// Separator is the shortest boundary that leaves below on its left and above, which is the higher key, on its right.
+// It is a prefix of above, so a boundary gives away as little of a key as it can.
+func Separator(below, above string) string {
+	shared := 0
+	for shared < len(below) && below[shared] == above[shared] {
+		shared++
+	}
+	return above[:shared+1]
+}
+
 // GroupLength is how much of a key ends with the first delimiter after its prefix, or 0 if there is none.
 func GroupLength(key []byte, prefixLength int, delimiter []byte) int {
 	if len(delimiter) > 0 && prefixLength < len(key) {

@@ -116,7 +116,7 @@ func (m *meter) above(key string) int {
 	return sort.Search(len(m.sampled), func(i int) bool { return m.sampled[i] > key })
 }
 
-// middle is the key that comes closest to halving the calls, unless that leaves one side under a quarter of them.
+// middle is the boundary that comes closest to halving the calls, unless that leaves one side under a quarter of them.
 func (m *meter) middle() (key string, found bool) {
 	if m == nil || len(m.sampled) < hotShare {
 		return "", false
@@ -130,5 +130,5 @@ func (m *meter) middle() (key string, found bool) {
 	if min(cut, all-cut) < all/4 {
 		return "", false
 	}
-	return m.sampled[cut], true
+	return meta.Separator(m.sampled[cut-1], m.sampled[cut]), true
 }

@@ -50,6 +50,12 @@ func TestTwoKeysInTurnAreDividedBetweenThem(t *testing.T) {
 	}
 }
 
+func TestTheMiddleIsTheShortestSeparator(t *testing.T) {
+	if middle, _ := metered(t, func(call int) int { return 123 + call%2*333 }).middle(); middle != "4" {
+		t.Errorf("the middle of 123 and 456 is %q", middle)
+	}
+}
+
 func TestAnIdleShardLosesItsMeter(t *testing.T) {
 	r := newRig(t)
 	for range 10 {

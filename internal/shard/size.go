@@ -71,8 +71,8 @@ type Division struct {
 	pieceBytes int64
 	maxKeys    int
 	from       []byte
-	// key is the one that the walk is in, with keyBytes so far. The piece has earlierBytes before it.
-	key                    []byte
+	// key is the one that the walk is in, with keyBytes so far. It follows previous, and the piece has earlierBytes before it.
+	previous, key          []byte
 	keyBytes, earlierBytes int64
 }
 
@@ -90,7 +90,7 @@ func (m *Machine) Divide(d *Division, steps int) {
 	d.from = m.table.Sizes(store.Stretch{Keys: m.state.Descriptor.Range, From: d.from, Steps: steps}, func(key []byte, size store.Size) {
 		if !bytes.Equal(key, d.key) {
 			d.finishKey()
-			d.key = append(d.key[:0], key...)
+			d.previous, d.key = d.key, append(d.previous[:0], key...)
 		}
 		d.keyBytes += size.Bytes
 	})
@@ -103,7 +103,8 @@ func (m *Machine) Divide(d *Division, steps int) {
 // finishKey starts a new piece with the key if most of it lies beyond the present one's share.
 func (d *Division) finishKey() {
 	if d.earlierBytes > 0 && d.earlierBytes+d.keyBytes/2 >= d.pieceBytes && len(d.Keys) < d.maxKeys {
-		d.Keys, d.earlierBytes = append(d.Keys, bytes.Clone(d.key)), 0
+		d.Keys = append(d.Keys, []byte(meta.Separator(string(d.previous), string(d.key))))
+		d.earlierBytes = 0
 	}
 	d.earlierBytes, d.keyBytes = d.earlierBytes+d.keyBytes, 0
 }

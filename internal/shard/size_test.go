@@ -37,3 +37,17 @@ func TestDivision(t *testing.T) {
 		}
 	}
 }
+
+func TestADivisionCutsAtTheShortestSeparator(t *testing.T) {
+	r := newRig(t)
+	for _, key := range []string{"sessions/A3F9", "sessions/K27C", "sessions/KX41", "sessions/Q88D"} {
+		r.send(r.put(key, strings.Repeat("x", 99)))
+	}
+	d := NewDivision(r.shards[0].State().Size.Bytes, 400)
+	for !d.Done {
+		r.shards[0].Divide(d, 1)
+	}
+	if got := fmt.Sprintf("%s", d.Keys); got != "[sessions/KX]" {
+		t.Errorf("the boundaries are %s", got)
+	}
+}
