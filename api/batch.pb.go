@@ -2379,9 +2379,12 @@ type Reply struct {
 	// Answers a Locate, and comes with whatever shows that the client's map is out of date.
 	Routes []*Route `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
 	// How many of a Split's keys now start shards.
-	SplitKeys     uint32   `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
-	Changes       *Changes `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
-	Checked       *Checked `protobuf:"bytes,10,opt,name=checked,proto3" json:"checked,omitempty"`
+	SplitKeys uint32   `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
+	Changes   *Changes `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
+	Checked   *Checked `protobuf:"bytes,10,opt,name=checked,proto3" json:"checked,omitempty"`
+	// Answers a Locate for a key that the user may not read: the keys around it that they may not read either. They are
+	// not told which shards hold those, and any node refuses a call on them.
+	Ungranted     *Span `protobuf:"bytes,80,opt,name=ungranted,proto3" json:"ungranted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2468,6 +2471,13 @@ func (x *Reply) GetChanges() *Changes {
 func (x *Reply) GetChecked() *Checked {
 	if x != nil {
 		return x.Checked
+	}
+	return nil
+}
+
+func (x *Reply) GetUngranted() *Span {
+	if x != nil {
+		return x.Ungranted
 	}
 	return nil
 }
@@ -3041,7 +3051,8 @@ func (x *Frozen) GetAttempt() uint32 {
 	return 0
 }
 
-// Route is what one node knows of a shard.
+// Route is what one node knows of a shard. A user who may not read all keys gets a range that is narrowed to their
+// grants, so one generation's range can differ from one answer to the next.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Shard *Descriptor            `protobuf:"bytes,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -3287,7 +3298,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03Pin\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x03R\brevision\"\xbc\x02\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"\xeb\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\arefusal\x18\x02 \x01(\v2\x12.shardd.v1.RefusalR\arefusal\x12+\n" +
@@ -3298,7 +3309,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"split_keys\x18\x06 \x01(\rR\tsplitKeys\x12,\n" +
 	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\x12,\n" +
 	"\achecked\x18\n" +
-	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\"\x82\x02\n" +
+	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\x12-\n" +
+	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\x82\x02\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
@@ -3492,22 +3504,23 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	38, // 40: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
 	19, // 41: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
 	27, // 42: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	2,  // 43: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	0,  // 44: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	13, // 45: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	41, // 46: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	10, // 47: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	36, // 48: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	37, // 49: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	35, // 50: shardd.v1.Descriptor.splits:type_name -> shardd.v1.SplitEntry
-	34, // 51: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 52: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 53: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	53, // [53:54] is the sub-list for method output_type
-	52, // [52:53] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	10, // 43: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	2,  // 44: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	0,  // 45: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	13, // 46: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	41, // 47: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	10, // 48: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	36, // 49: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	37, // 50: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	35, // 51: shardd.v1.Descriptor.splits:type_name -> shardd.v1.SplitEntry
+	34, // 52: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 53: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 54: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	54, // [54:55] is the sub-list for method output_type
+	53, // [53:54] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/pprof"
 
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/metrics"
+	"github.com/shardd/shardd/internal/profiles"
 	"github.com/shardd/shardd/internal/statuspage"
 	"github.com/shardd/shardd/internal/survey"
 )
@@ -19,12 +19,9 @@ func (s readiness) routes(m monitors, gate *access.Gate) http.Handler {
 	mux.Handle("GET /healthz", probe(s.healthy))
 	mux.Handle("GET /readyz", probe(s.ready))
 	mux.Handle("GET /metrics", m.metrics)
-	mux.Handle("GET /{$}", gate.AdminsOnly(m.page))
-	mux.Handle("GET /status/", gate.AdminsOnly(m.page))
-	mux.Handle("/debug/pprof/", gate.AdminsOnly(http.HandlerFunc(pprof.Index)))
-	mux.Handle("/debug/pprof/profile", gate.AdminsOnly(http.HandlerFunc(pprof.Profile)))
-	mux.Handle("/debug/pprof/symbol", gate.AdminsOnly(http.HandlerFunc(pprof.Symbol)))
-	mux.Handle("/debug/pprof/trace", gate.AdminsOnly(http.HandlerFunc(pprof.Trace)))
+	mux.Handle("GET /{$}", gate.AdminsAndLoopback(m.page))
+	mux.Handle("GET /status/", gate.AdminsAndLoopback(m.page))
+	mux.Handle(profiles.Path, gate.AdminsOnly(profiles.Handler()))
 	return mux
 }
 
@@ -54,7 +51,7 @@ func (s *Server) startMonitors(ctx context.Context, self readiness, surveyor *su
 			Disk: s.engine.MeasureDisk,
 		}),
 		page: statuspage.Handler(ctx, statuspage.Config{
-			Book: s.book, Pool: s.pool, Chart: surveyor.Chart,
+			Book: s.book, Pool: s.pool, Chart: surveyor.Chart, HidesKeys: access.HidesKeys,
 			Waiting: func() string {
 				_, err := self.conn()
 				return status.Convert(err).Message()

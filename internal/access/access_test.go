@@ -40,13 +40,12 @@ func alice(right api.Right, prefix string) *api.Grant {
 }
 
 func TestRightsAreThoseOfThePrefixes(t *testing.T) {
-	text := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]byte{0, 'a', 'b', 0xff}), 0, 3), func(b []byte) string { return string(b) })
 	right := rapid.SampledFrom([]api.Right{api.Right_READ, api.Right_WRITE})
-	grant := rapid.Custom(func(t *rapid.T) *api.Grant { return alice(right.Draw(t, "right"), text.Draw(t, "prefix")) })
+	grant := rapid.Custom(func(t *rapid.T) *api.Grant { return alice(right.Draw(t, "right"), shortKey.Draw(t, "prefix")) })
 	rapid.Check(t, func(t *rapid.T) {
 		grants, needed := rapid.SliceOfN(grant, 0, 4).Draw(t, "grants"), right.Draw(t, "needed")
-		r, keys := gateWith(grants...).rightsOf("alice"), meta.Range{Start: text.Draw(t, "start"), End: text.Draw(t, "end")}
-		for _, key := range rapid.SliceOfN(text, 20, 20).Draw(t, "keys") {
+		r, keys := gateWith(grants...).rightsOf("alice"), meta.Range{Start: shortKey.Draw(t, "start"), End: shortKey.Draw(t, "end")}
+		for _, key := range rapid.SliceOfN(shortKey, 20, 20).Draw(t, "keys") {
 			granted := slices.ContainsFunc(grants, func(g *api.Grant) bool { return g.Right >= needed && strings.HasPrefix(key, string(g.Prefix)) })
 			if (r.onKeys(needed, []byte(key)) == nil) != granted || !granted && keys.Contains(key) && r.onRange(needed, keys) == nil {
 				t.Fatalf("%q is misjudged; granted is %v", key, granted)
@@ -85,31 +84,43 @@ func TestAllowedBatchesCostNoAllocation(t *testing.T) {
 	}
 }
 
-func TestPagesBeyondLoopbackNeedAnAdmin(t *testing.T) {
+func TestOnlyAnAdminsCertificateShowsKeysAndProfiles(t *testing.T) {
 	dir := t.TempDir()
 	must(certs.Create(dir, certs.Order{Users: []string{"alice", "bob"}}))
 	gate := gateWith(alice(api.Right_ADMIN, ""), &api.Grant{User: "bob", Right: api.Right_WRITE})
-	page := gate.AdminsOnly(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "the page") }))
+	gate.certs = must(certs.OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
+	page := gate.AdminsAndLoopback(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, map[bool]string{true: "the bare page", false: "the whole page"}[HidesKeys(r)])
+	}))
+	profile := gate.AdminsOnly(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "the profile") }))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/afar" {
+		switch r.URL.Path {
+		case "/profile":
+			profile.ServeHTTP(w, r)
+		case "/afar":
 			r.RemoteAddr = "192.0.2.1:5000"
+			page.ServeHTTP(w, r)
+		default:
+			page.ServeHTTP(w, r)
 		}
-		page.ServeHTTP(w, r)
 	})}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	go func() {
-		_ = must(certs.OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())).ServeWeb(server, listener)
-	}()
+	go func() { _ = gate.certs.ServeWeb(server, listener) }()
 	defer server.Close()
 
 	for _, c := range []struct{ scheme, path, user, want string }{
-		{"http", "/", "", "the page"},
-		{"https", "/", "", "the page"},
+		{"http", "/", "", "the bare page"},
+		{"https", "/", "", "the bare page"},
+		{"https", "/", "bob", "the bare page"},
+		{"https", "/", "alice", "the whole page"},
 		{"http", "/afar", "", "requires TLS"},
 		{"https", "/afar", "", "no certificate"},
 		{"https", "/afar", "bob", "lacks the admin right"},
-		{"https", "/afar", "alice", "the page"},
-		{"https", "/afar", "root", "the page"},
+		{"https", "/afar", "alice", "the whole page"},
+		{"https", "/afar", "root", "the whole page"},
+		{"http", "/profile", "", "requires TLS"},
+		{"https", "/profile", "bob", "lacks the admin right"},
+		{"https", "/profile", "root", "the profile"},
 	} {
 		config := &tls.Config{RootCAs: x509.NewCertPool()}
 		config.RootCAs.AppendCertsFromPEM(must(os.ReadFile(filepath.Join(dir, "ca.crt"))))
@@ -123,7 +134,7 @@ func TestPagesBeyondLoopbackNeedAnAdmin(t *testing.T) {
 		}
 		body := string(must(io.ReadAll(response.Body)))
 		_ = response.Body.Close()
-		if !strings.Contains(body, c.want) || (response.StatusCode == http.StatusOK) != (c.want == "the page") {
+		if !strings.Contains(body, c.want) || (response.StatusCode == http.StatusOK) != strings.HasPrefix(c.want, "the ") {
 			t.Errorf("%+v gave %s: %s", c, response.Status, body)
 		}
 	}

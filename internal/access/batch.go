@@ -57,7 +57,7 @@ func (u *User) Screen(request *api.Request) *Ruling {
 	case *api.Request_Pin:
 		return refuse(r.confine(op.Pin))
 	case *api.Request_Locate:
-		return r.onLocate()
+		return r.onLocate(meta.ShardID(request.Shard), op.Locate)
 	case *api.Request_Split, *api.Request_Merge, *api.Request_Move, *api.Request_Transfer, *api.Request_Check:
 		return refuse(r.onCluster())
 	}
@@ -105,16 +105,6 @@ func (r *rights) confine(pin *api.Pin) error {
 	kept := asked.Intersect(readable[0].Hull(readable[len(readable)-1]))
 	pin.Start, pin.End = []byte(kept.Start), []byte(kept.End)
 	return nil
-}
-
-// onLocate shows the shards' boundaries to whoever has any grant. A client cannot route without them.
-func (r *rights) onLocate() *Ruling {
-	if len(r.readable) > 0 {
-		return nil
-	}
-	return &Ruling{refusal: &api.Refusal{
-		Reason: api.Refusal_NO_GRANTS, Message: fmt.Sprintf("the user %q lacks the read, write and admin rights on every key; an admin can give one with `shardctl grant`", r.user),
-	}}
 }
 
 // adoptSession gives each user sessions of their own. Whoever could name another's could be given its results, or have

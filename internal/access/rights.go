@@ -135,6 +135,10 @@ func (r *rights) lacks(right api.Right, keys meta.Range) error {
 	return fmt.Errorf("the user %q lacks the %s right on %s; %s", r.user, meta.RightName(right), keys.Words(), advice)
 }
 
+func (r *rights) lacksAll() error {
+	return fmt.Errorf("the user %q lacks the read, write and admin rights on every key; an admin can give one with `shardctl grant`", r.user)
+}
+
 func errNoRule(what string) error {
 	return fmt.Errorf("this node has no rule for %.100s, so nobody may use it", what)
 }

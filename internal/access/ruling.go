@@ -15,6 +15,9 @@ type Ruling struct {
 	// polled is judged again when it is answered, as a poll may outwait its grant.
 	user   *User
 	polled []*api.Span
+	// ungranted is the keys around the one that a Locate asked for. With lastGap, no granted key lies beyond them.
+	ungranted *api.Span
+	lastGap   bool
 }
 
 func refuse(denial error) *Ruling {
@@ -45,7 +48,7 @@ func sift[Call any](batch *[]Call, judge func(Call) error) *Ruling {
 
 // Final reports whether nothing is left for the node to do. The reply is then what Amend makes of an empty one.
 func (r *Ruling) Final() bool {
-	return r != nil && (r.refusal != nil || r.denials != nil && !slices.Contains(r.denials, nil))
+	return r != nil && (r.refusal != nil || r.lastGap || r.denials != nil && !slices.Contains(r.denials, nil))
 }
 
 // Amend makes the client's reply of the node's.
@@ -54,6 +57,8 @@ func (r *Ruling) Amend(reply *api.Reply) *api.Reply {
 	case r == nil:
 	case r.refusal != nil:
 		return &api.Reply{Id: reply.Id, Refusal: r.refusal}
+	case r.ungranted != nil:
+		reply.Ungranted = r.ungranted
 	case r.user != nil:
 		now := r.user.rights()
 		return refuse(now.onSpans(r.polled...)).Amend(reply)

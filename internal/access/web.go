@@ -1,6 +1,7 @@
 package access
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -10,28 +11,48 @@ import (
 	"github.com/shardd/shardd/internal/certs"
 )
 
-// AdminsOnly guards a page that shows keys or memory. The node's own machine needs no certificate.
+// AdminsOnly guards a page that can show keys or memory. Without certificates, whoever is on the node's own machine
+// counts as an admin, as they do on the node's port.
 func (g *Gate) AdminsOnly(page http.Handler) http.Handler {
+	if g.certs == nil {
+		return g.AdminsAndLoopback(page)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := g.maySee(r); err != nil {
-			http.Error(w, "beyond loopback this page needs an admin's certificate, over https: "+err.Error(), http.StatusForbidden)
+		if err := g.checkAdmin(r); err != nil {
+			http.Error(w, "this page needs an admin's certificate, over https: "+err.Error(), http.StatusForbidden)
 			return
 		}
 		page.ServeHTTP(w, r)
 	})
 }
 
-func (g *Gate) maySee(r *http.Request) error {
-	from, err := netip.ParseAddrPort(r.RemoteAddr)
-	local := err == nil && from.Addr().IsLoopback()
-	if local && isOwnName(r.Host) {
-		return nil
-	}
+// AdminsAndLoopback guards a page that leaves keys out if [HidesKeys] says so. The node's own machine needs no certificate.
+func (g *Gate) AdminsAndLoopback(page http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		from, err := netip.ParseAddrPort(r.RemoteAddr)
+		loopback := err == nil && from.Addr().IsLoopback()
+		switch denial := g.checkAdmin(r); {
+		case denial == nil, loopback && isOwnName(r.Host) && g.certs == nil:
+			page.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), showsKeysKey{}, true)))
+		case loopback && isOwnName(r.Host):
+			page.ServeHTTP(w, r)
+		case loopback:
+			http.Error(w, fmt.Sprintf("the name %q counts as beyond loopback; on this machine, use localhost or an IP address, "+
+				"or else an admin's certificate: %v", r.Host, denial), http.StatusForbidden)
+		default:
+			http.Error(w, "beyond loopback this page needs an admin's certificate, over https: "+denial.Error(), http.StatusForbidden)
+		}
+	})
+}
+
+type showsKeysKey struct{}
+
+// HidesKeys reports whether a request must be answered without any key. That is so unless the gate has found an admin.
+func HidesKeys(r *http.Request) bool { return r.Context().Value(showsKeysKey{}) == nil }
+
+func (g *Gate) checkAdmin(r *http.Request) error {
 	caller := certs.WebCaller(r)
-	switch {
-	case caller.Err != nil && local:
-		return fmt.Errorf("the name %q counts as beyond loopback; on this machine, use localhost or an IP address", r.Host)
-	case caller.Err != nil:
+	if caller.Err != nil {
 		return caller.Err
 	}
 	held := g.rightsOf(caller.User)

@@ -188,6 +188,7 @@ func (s *session) answer(frame *api.ReplyFrame) {
 		request := s.pending[answered.Id]
 		delete(s.pending, answered.Id)
 		weight += request.weight
+		s.user.Redact(answered)
 		frame.Replies[i] = request.ruling.Amend(answered)
 		if overfull && request.isRead {
 			refusal := &api.Refusal{Reason: api.Refusal_BUSY, Message: "earlier replies have not been read"}

@@ -49,3 +49,30 @@ func TestARefusedRouteFailsOnlyTheCallsBeforeIt(t *testing.T) {
 	s.wantEnd(earlier, ErrPermission)
 	same(t, "the later call has finished", later.finished, false)
 }
+
+func TestACallOnUngrantedKeysIsDeniedByAnyNodeUntilTheyAreGranted(t *testing.T) {
+	s := newScript(t)
+	denied := s.put("k")
+	_, locates := s.drain()
+	s.Receive(locates[0].node, &api.ReplyFrame{Replies: []*api.Reply{{Id: locates[0].Id, Ungranted: &api.Span{Start: []byte("b")}}}})
+	s.answer(s.next(), api.Outcome_DENIED)
+	s.wantEnd(denied, ErrPermission)
+
+	granted := s.put("k")
+	s.next()
+	s.tell(4, part(3, "k", "l", 2))
+	request := s.next()
+	same(t, "the shard", request.Shard, 3)
+	s.answer(request, api.Outcome_DENIED)
+	s.wantEnd(granted, ErrPermission) // The sending that named no shard left no doubt.
+}
+
+func TestARouteGrowsWithItsUsersGrants(t *testing.T) {
+	s := newScript(t, part(3, "b", "c", 1), part(3, "m", "n", 1))
+	s.tell(4, part(3, "b", "x", 1))
+	s.tell(4, part(3, "b", "c", 1))
+	s.get("d")
+	s.get("m")
+	s.get("w")
+	same(t, "the keys in one request", len(s.next().GetGets().Keys), 3)
+}

@@ -284,7 +284,7 @@ func (d *Dispatcher) land(f *flight) {
 // abandon gives up on a request that may yet take effect, and has its calls sent again.
 func (d *Dispatcher) abandon(f *flight) {
 	d.land(f)
-	d.resend(f, true)
+	d.resend(f, !f.route.placeholder()) // A placeholder names no shard that could apply it.
 }
 
 // resend displaces the calls that are still in a flight.

@@ -29,6 +29,9 @@ func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
 		for _, report := range reply.Routes {
 			d.learn(report)
 		}
+		if reply.Ungranted != nil {
+			d.learnUngranted(meta.RangeFrom(reply.Ungranted))
+		}
 		if f := answered[i]; f != nil {
 			d.settle(f, reply)
 			d.schedule(f.route)

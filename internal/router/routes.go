@@ -115,11 +115,12 @@ func (m *routeMap) boundaryAfter(key string) (boundary string) {
 // insert adds a descriptor unless one that overlaps it is as new. It returns the shard's route, which stays the same
 // over the shard's generations and is nil if there is none, and the routes of other shards that had to go.
 func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) {
+	shard, widened := m.widen(shard)
 	rivals := m.overlapping(shard)
 	stale := false
 	for _, r := range rivals {
-		stale = stale || r.shard.Generation >= shard.Generation
-		if r.shard.ID == shard.ID {
+		stale = stale || r.shard.Generation >= shard.Generation && !(widened && sameDescriptor(r.shard, shard))
+		if r.shard.ID == shard.ID && own == nil {
 			own = r
 		} else {
 			evicted = append(evicted, r)
@@ -142,6 +143,20 @@ func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) 
 	own.shard = shard
 	return own, evicted
 }
+
+// widen joins the parts of one descriptor's range that the map has been shown, which differ if the user's grants have
+// changed. It reports whether the result is more than any one route has.
+func (m *routeMap) widen(shard meta.Descriptor) (_ meta.Descriptor, widened bool) {
+	for _, r := range m.overlapping(shard) {
+		if sameDescriptor(r.shard, shard) {
+			shard.Range = shard.Range.Hull(r.shard.Range)
+			widened = widened || shard.Range != r.shard.Range
+		}
+	}
+	return shard, widened
+}
+
+func sameDescriptor(a, b meta.Descriptor) bool { return a.ID == b.ID && a.Generation == b.Generation }
 
 func (m *routeMap) overlapping(shard meta.Descriptor) []*route {
 	var found []*route

@@ -20,6 +20,8 @@ type surveyed struct {
 	// These have an item for each plot, and are all that drawing a map walks.
 	loads, sizes []int64
 	states       []state
+	// keyless gives the same survey for the viewers who may see no keys.
+	keyless func() *surveyed
 }
 
 // overview is the part of a report that is the same for all viewers.

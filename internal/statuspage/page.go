@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/shardd/shardd/internal/flow"
@@ -44,6 +45,8 @@ type Config struct {
 	// Waiting says why the node is not yet a member of a cluster, or is empty if it is.
 	Waiting func() string
 	Chart   func(context.Context) (survey.Chart, error)
+	// HidesKeys picks out the viewers who may see no key, nor find out which shard holds one.
+	HidesKeys func(*http.Request) bool
 }
 
 type page struct {
@@ -61,7 +64,13 @@ func Handler(ctx context.Context, cfg Config) http.Handler {
 		if err != nil {
 			return nil, 0
 		}
-		return digest(chart), max(minKeep, time.Duration(len(chart.Plots))*keepPerShard)
+		found := digest(chart)
+		found.keyless = sync.OnceValue(func() *surveyed {
+			keyless := digest(withoutKeys(chart))
+			keyless.at = found.at
+			return keyless
+		})
+		return found, max(minKeep, time.Duration(len(chart.Plots))*keepPerShard)
 	})
 	history := newHistory()
 	p.traffic = flow.NewMemo(func() (traffic, time.Duration) { return history.refresh(ctx, cfg.Book.View(), cfg.Pool), minKeep })
@@ -109,7 +118,7 @@ func (p *page) serveReport(w http.ResponseWriter, r *http.Request) {
 		}
 		answer.Traffic, _ = p.traffic.Get(r.Context()) // It fails only for a viewer that has left.
 		answer.Node, answer.AgeMs = meta.NodeID(self.Node).String(), time.Since(found.at).Milliseconds()
-		answer.Overview, answer.Map = &found.overview, found.draw(viewFrom(r.URL.Query()))
+		answer.Overview, answer.Map = &found.overview, found.draw(p.viewOf(r))
 	}
 	respond(w, answer)
 }
@@ -118,7 +127,7 @@ func (p *page) serveShards(w http.ResponseWriter, r *http.Request) {
 	if waiting := p.Waiting(); waiting != "" {
 		http.Error(w, waiting, http.StatusServiceUnavailable)
 	} else if found := p.survey(w, r); found != nil {
-		respond(w, found.describe(viewFrom(r.URL.Query())))
+		respond(w, found.describe(p.viewOf(r)))
 	}
 }
 
@@ -127,8 +136,18 @@ func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
 	found, _ := p.surveys.Get(r.Context())
 	if found == nil {
 		http.Error(w, "the node is stopping", http.StatusServiceUnavailable)
+	} else if p.HidesKeys(r) {
+		return found.keyless()
 	}
 	return found
+}
+
+func (p *page) viewOf(r *http.Request) view {
+	v := viewFrom(r.URL.Query())
+	if p.HidesKeys(r) {
+		v.key = ""
+	}
+	return v
 }
 
 func respond[T report | stretch](w http.ResponseWriter, answer T) {

@@ -57,6 +57,7 @@ func newSite(t *testing.T, found *api.SurveyResponse) *site {
 	s := &site{T: t}
 	s.Handler = Handler(t.Context(), Config{
 		Book: peer.NewBook(&wire.Card{}), Waiting: func() string { return "" },
+		HidesKeys: func(*http.Request) bool { return false },
 		Chart: func(context.Context) (survey.Chart, error) {
 			s.surveys.Add(1)
 			return survey.ChartOf(found, 3), nil
