@@ -15,6 +15,9 @@
 // leadership transfer, learners, confirmed reads, and changes of membership, one at a time or joint, which take effect
 // when they are appended. For hosts with many groups, an idle group goes quiet and needs no ticks: see Raft.Quiet.
 //
+// A replica whose disk may have lost synced writes can rejoin safely: see HardState.InDoubt. One that finds a committed
+// entry contradicted stops, and does not panic: see Raft.Stop.
+//
 // There are no leases, so safety never depends on time. Snapshots and the questions that confirm a read travel by the
 // host's own means, since only it can stream the one and batch the other across groups.
 package raft

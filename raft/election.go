@@ -10,9 +10,23 @@ type election struct {
 	elapsed, timeout int
 	// barrenTerms counts the terms since there was a leader. Waiting longer after each lets slow disks finish a vote.
 	barrenTerms int
-	granted     []ID
+	granted     []ballot
 	// drafted says that this learner has refused its vote to a replica that counts on it, for having the better log.
 	drafted bool
+}
+
+// ballot is a vote or a pre-vote that was granted.
+type ballot struct {
+	voter ID
+	doubt Nonce
+}
+
+// ballotOf is zero if the voter has granted none.
+func (e *election) ballotOf(voter ID) ballot {
+	if i := slices.IndexFunc(e.granted, func(b ballot) bool { return b.voter == voter }); i >= 0 {
+		return e.granted[i]
+	}
+	return ballot{}
 }
 
 func (r *Raft) restartElectionTimer() {
@@ -48,6 +62,9 @@ func (r *Raft) ForgetLeader() {
 
 // Campaign starts an election with a pre-vote, which fails without a trace if a majority still hears a leader.
 func (r *Raft) Campaign() {
+	if r.stopped != nil {
+		r.announceStop()
+	}
 	if !r.mayCampaign() {
 		return
 	}
@@ -56,7 +73,7 @@ func (r *Raft) Campaign() {
 	for _, id := range r.otherVoters() {
 		r.askPreVote(id)
 	}
-	r.count(r.id)
+	r.count(ballot{voter: r.id, doubt: r.nonce})
 }
 
 // CampaignNow starts an election with no pre-vote, which deposes any leader.
@@ -68,7 +85,7 @@ func (r *Raft) CampaignNow() {
 	r.role, r.state.Vote = Candidate, r.id
 	// The requests describe a log that a crash must not shorten, and the own vote counts once it cannot be forgotten.
 	last := r.log.last()
-	r.sendSynced(Message{Kind: VoteReply, To: r.id})
+	r.sendSynced(Message{Kind: VoteReply, To: r.id, Echo: r.nonce})
 	for _, id := range r.otherVoters() {
 		r.sendSynced(Message{Kind: Vote, To: id, Index: last.Index, LogTerm: last.Term})
 	}
@@ -88,7 +105,7 @@ func (r *Raft) Appoint(origin Position) bool {
 // So may a learner's, if a rival holds a promotion that a later leader overwrote. Neither counts its own vote.
 func (r *Raft) mayCampaign() bool {
 	committed, _ := r.log.membersAt(r.log.commit)
-	return r.role != Leader && (r.log.members.IsVoter(r.id) || committed.IsVoter(r.id) || r.election.drafted)
+	return r.role != Leader && r.stopped == nil && (r.log.members.IsVoter(r.id) || committed.IsVoter(r.id) || r.election.drafted)
 }
 
 func (r *Raft) otherVoters() []ID {
@@ -140,30 +157,33 @@ func (r *Raft) betterCandidate(rival Message) bool {
 }
 
 func (r *Raft) onVote(m Message) {
-	free := r.state.Vote == m.From || r.state.Vote == 0 && r.leader == 0
+	// A candidate in doubt may have forgotten that it won this term already, so it is not granted a vote again.
+	again := r.state.Vote == m.From && m.Doubt == 0
+	free := again || r.state.Vote == 0 && r.leader == 0
 	if !free || m.position().behind(r.log.last()) {
 		r.send(Message{Kind: VoteReply, To: m.From, Rejected: true})
 		return
 	}
 	r.becomeFollower(r.state.Term, r.leader)
 	r.state.Vote = m.From
-	r.sendSynced(Message{Kind: VoteReply, To: m.From})
+	r.sendSynced(Message{Kind: VoteReply, To: m.From, Echo: m.Doubt})
 }
 
 func (r *Raft) onBallot(m Message) {
 	preVote := m.Kind == PreVoteReply && r.role == PreCandidate && m.Term == r.state.Term+1
-	vote := m.Kind == VoteReply && r.role == Candidate
+	vote := m.Kind == VoteReply && r.role == Candidate && m.Echo == r.nonce
 	if (preVote || vote) && !m.Rejected {
-		r.count(m.From)
+		r.count(ballot{voter: m.From, doubt: m.Doubt})
 	}
 }
 
-func (r *Raft) count(voter ID) {
+func (r *Raft) count(b ballot) {
 	e := &r.election
-	if !slices.Contains(e.granted, voter) {
-		e.granted = append(e.granted, voter)
+	granted := func(id ID) bool { return e.ballotOf(id).voter != 0 }
+	if !granted(b.voter) {
+		e.granted = append(e.granted, b)
 	}
-	if !r.log.members.Majority(func(id ID) bool { return slices.Contains(e.granted, id) }) {
+	if !r.log.members.Quorum(granted, func(id ID) bool { return e.ballotOf(id).doubt != 0 }) {
 		return
 	}
 	if r.role == PreCandidate {

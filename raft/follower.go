@@ -1,17 +1,14 @@
 package raft
 
-import "fmt"
-
-// follow takes note of a message that only the leader of this term can have sent.
-func (r *Raft) follow(leader ID) {
-	if r.role == Leader {
-		panic(fmt.Sprintf("raft: %d and %d both lead term %d", r.id, leader, r.state.Term))
-	}
-	r.becomeFollower(r.state.Term, leader)
-}
-
 func (r *Raft) onAppend(m Message) {
-	r.follow(m.From)
+	if err := r.conflict(m); err != nil {
+		r.Stop(err)
+		return
+	}
+	r.becomeFollower(r.state.Term, m.From)
+	if r.state.InDoubt && m.Echo == r.nonce {
+		r.endDoubt()
+	}
 	// Committed entries match every leader's, even where they have been cut from the log.
 	if m.Index >= r.log.commit && !r.log.holds(m.position()) {
 		hint := r.log.couldMatch(m.position())
@@ -19,10 +16,13 @@ func (r *Raft) onAppend(m Message) {
 		return
 	}
 	r.appendAsFollower(m.Entries)
-	matched := max(m.Index+Index(len(m.Entries)), r.log.commit)
+	matched := Position{Index: m.Index + Index(len(m.Entries))}
+	if matched.Index < r.log.commit {
+		matched = r.log.position(r.log.commit)
+	}
 	// What this message commits does not count, or the entry after each large one would wait for a heartbeat.
 	slow := r.log.bytes(r.log.applied, r.log.commit) > r.cfg.UnappliedBytes
-	r.log.commit = max(r.log.commit, min(m.Commit, matched))
+	r.log.commit = max(r.log.commit, min(m.Commit, matched.Index))
 	r.replicated = m.Replicated
 	if slow {
 		// Silence fills the leader's window, which bounds what piles up here. A later heartbeat gets the answer.
@@ -30,7 +30,7 @@ func (r *Raft) onAppend(m Message) {
 	}
 	// A late heartbeat may outlive its sender, whose death the host will not report twice.
 	r.quiet = m.Quiet && r.log.commit == r.log.last().Index && !r.down(m.From)
-	r.sendSynced(Message{Kind: AppendReply, To: m.From, Index: matched, Quiet: r.quiet})
+	r.sendSynced(Message{Kind: AppendReply, To: m.From, Index: matched.Index, LogTerm: matched.Term, Quiet: r.quiet})
 }
 
 // appendAsFollower drops entries only where they conflict, since a late message may end before the log does (§5.3).

@@ -27,10 +27,13 @@ func (l *leadership) follower(id ID) *progress {
 
 func (r *Raft) becomeLeader() {
 	r.role, r.leader = Leader, r.id
-	r.restartElectionTimer()
 	r.lead = &leadership{}
 	r.trackMembers()
 	r.lead.termStart = r.appendAsLeader(Entry{})
+	for _, f := range r.lead.followers {
+		f.doubt = doubt{nonce: r.election.ballotOf(f.id).doubt, endsAt: r.lead.termStart}
+	}
+	r.restartElectionTimer()
 }
 
 // trackMembers makes the list of followers agree with the membership.
@@ -87,10 +90,17 @@ func (r *Raft) onAppendReply(m Message) {
 	if f == nil {
 		return
 	}
-	f.silentTicks = 0
-	if m.Rejected {
+	f.silentTicks, f.stopped = 0, false
+	diverged := r.diverged(m)
+	r.noteDoubt(f, m.Doubt)
+	switch {
+	case m.Rejected:
 		r.onRejected(f, m)
-	} else {
+	case diverged:
+		// The next heartbeat shows it the conflict, and it stops.
+		f.probeFrom(min(m.Index, r.log.last().Index) + 1)
+		f.probed = true
+	default:
 		r.onAccepted(f, m.Index)
 	}
 	r.noteQuiet(f, m)
@@ -99,18 +109,19 @@ func (r *Raft) onAppendReply(m Message) {
 }
 
 func (r *Raft) advanceCommit() {
-	agreed := r.log.members.agreed(func(id ID) Index {
+	agreed := r.log.members.agreedDespite(r.doubts, func(id ID) Index {
 		if id == r.id {
 			return r.log.synced
 		}
 		return r.lead.follower(id).match
 	})
 	// A later leader can still overwrite an earlier term's entry that a majority holds, so only this term's count (§5.4.2).
-	if agreed <= r.log.commit || agreed < r.lead.termStart {
-		return
+	advances := agreed > r.log.commit && agreed >= r.lead.termStart
+	if advances {
+		r.log.commit = agreed
 	}
-	r.log.commit = agreed
-	if agreed >= r.log.membersIndex && !r.log.members.IsVoter(r.id) {
+	r.settleDoubts()
+	if advances && agreed >= r.log.membersIndex && !r.log.members.IsVoter(r.id) {
 		r.resign()
 	}
 }
@@ -140,7 +151,7 @@ func (r *Raft) tickLeader() {
 	heard := func(id ID) bool {
 		return id == r.id || !r.down(id) && r.lead.follower(id).silentTicks < r.cfg.PatienceTicks
 	}
-	if !r.log.members.Majority(heard) {
+	if !r.log.members.Quorum(heard, r.doubts) {
 		r.becomeFollower(r.state.Term, 0)
 		return
 	}

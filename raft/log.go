@@ -70,6 +70,14 @@ func (l *log) holds(p Position) bool {
 	return p.Index >= l.cut.Index && p.Index <= l.last().Index && l.position(p.Index) == p
 }
 
+// contradicts reports whether a log that holds p must differ from this one in a committed entry.
+func (l *log) contradicts(p Position) bool {
+	if p.Index < l.cut.Index {
+		return p.Term > l.cut.Term // Terms never fall along a log.
+	}
+	return p.Index <= l.commit && !l.holds(p)
+}
+
 // bytes is the size of the entries above one index and through another.
 func (l *log) bytes(above, through Index) int { return int(l.total(through) - l.total(above)) }
 

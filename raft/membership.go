@@ -2,6 +2,7 @@ package raft
 
 import (
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -39,13 +40,37 @@ func (m Membership) agreed(reached func(ID) Index) Index {
 }
 
 // Majority reports whether a majority of the voters says yes, or of both sets if the membership is joint.
-func (m Membership) Majority(yes func(ID) bool) bool {
-	return m.agreed(func(id ID) Index {
+func (m Membership) Majority(yes func(ID) bool) bool { return m.agreed(oneIf(yes)) > 0 }
+
+// Quorum is Majority for a group in which some voters may be in doubt. Those count only if every voter says yes.
+func (m Membership) Quorum(yes, inDoubt func(ID) bool) bool {
+	return m.agreedDespite(inDoubt, oneIf(yes)) > 0
+}
+
+// agreedDespite is the highest index that every voter has reached, or a majority without those in doubt.
+func (m Membership) agreedDespite(inDoubt func(ID) bool, reached func(ID) Index) Index {
+	if !slices.ContainsFunc(m.Voters, inDoubt) && !slices.ContainsFunc(m.Outgoing, inDoubt) {
+		return m.agreed(reached)
+	}
+	byAll := Index(math.MaxUint64)
+	for _, id := range slices.Concat(m.Voters, m.Outgoing) {
+		byAll = min(byAll, reached(id))
+	}
+	return max(byAll, m.agreed(func(id ID) Index {
+		if inDoubt(id) {
+			return 0
+		}
+		return reached(id)
+	}))
+}
+
+func oneIf(yes func(ID) bool) func(ID) Index {
+	return func(id ID) Index {
 		if yes(id) {
 			return 1
 		}
 		return 0
-	}) > 0
+	}
 }
 
 func median(voters []ID, reached func(ID) Index) Index {

@@ -15,10 +15,12 @@ const (
 	AppendReply
 	// TakeOver tells a follower to campaign at once, on its leader's wish.
 	TakeOver
+	// Stopped says that the sender takes no further part.
+	Stopped
 )
 
 func (k Kind) String() string {
-	return [...]string{"pre-vote", "pre-vote-reply", "vote", "vote-reply", "append", "append-reply", "take-over"}[k]
+	return [...]string{"pre-vote", "pre-vote-reply", "vote", "vote-reply", "append", "append-reply", "take-over", "stopped"}[k]
 }
 
 // Message goes from one replica to another. It may be lost, late or doubled.
@@ -28,6 +30,7 @@ type Message struct {
 	Term     Term
 	// Index and LogTerm are a candidate's last entry, or the entry before an Append's first.
 	// In an AppendReply, Index is how far the logs match, or the Index of the Append that is rejected.
+	// A match that goes beyond the Append comes with its LogTerm, for the leader to check.
 	Index   Index
 	LogTerm Term
 	Entries []Entry
@@ -39,6 +42,9 @@ type Message struct {
 	Rejected bool
 	// Quiet proposes, or in a reply agrees, to go quiet.
 	Quiet bool
+	// Doubt is the sender's nonce, and Echo the receiver's: in a VoteReply that of the request, and in an Append
+	// that of a doubt which has ended.
+	Doubt, Echo Nonce
 }
 
 func (m Message) position() Position { return Position{Index: m.Index, Term: m.LogTerm} }

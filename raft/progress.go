@@ -30,6 +30,8 @@ type progress struct {
 	sentThisTick bool
 	quiet        bool
 	round        catchUp
+	doubt        doubt
+	stopped      bool
 }
 
 // catchUp judges a follower in rounds, each of which ends when it holds what the leader had at the start.
@@ -49,6 +51,14 @@ func (f *progress) tick(cfg *Config) {
 
 func (f *progress) probeFrom(next Index) {
 	f.mode, f.next, f.probed, f.loadTicks = probing, next, false, 0
+}
+
+// forgetMatch is for a follower that may no longer hold what it has acknowledged.
+func (f *progress) forgetMatch() {
+	f.match = 0
+	if f.mode != snapshotting {
+		f.probeFrom(f.next)
+	}
 }
 
 // CaughtUp reports whether this replica leads and the follower is keeping up with it.
@@ -87,7 +97,7 @@ func (r *Raft) onRejected(f *progress, m Message) {
 
 // feed sends a follower whatever its mode and window allow.
 func (r *Raft) feed(f *progress) {
-	if f.mode == snapshotting || r.down(f.id) {
+	if f.mode == snapshotting || f.stopped || r.down(f.id) {
 		return
 	}
 	if f.next <= r.log.cut.Index {
@@ -152,10 +162,14 @@ func (r *Raft) heartbeat(f *progress) {
 }
 
 func (r *Raft) appendAfter(f *progress, previous Index) Message {
-	return Message{
+	m := Message{
 		Kind: Append, From: r.id, To: f.id, Term: r.state.Term,
 		Index: previous, LogTerm: r.log.position(previous).Term, Commit: r.log.commit, Replicated: r.replicatedIndex(),
 	}
+	if r.recovered(f) {
+		m.Echo = f.doubt.nonce
+	}
+	return m
 }
 
 func (r *Raft) replicatedIndex() Index {

@@ -14,7 +14,8 @@ func (r *Raft) Quiet() bool { return r.quiet }
 func (r *Raft) Wake() {
 	if r.quiet && r.role == Follower {
 		// Withdrawing its agreement wakes the leader, whose sleep this replica would otherwise take for silence.
-		r.sendSynced(Message{Kind: AppendReply, To: r.leader, Index: r.log.commit})
+		at := r.log.position(r.log.commit)
+		r.sendSynced(Message{Kind: AppendReply, To: r.leader, Index: at.Index, LogTerm: at.Term})
 	}
 	r.quiet = false
 	if r.role == Leader {
@@ -38,7 +39,7 @@ func (r *Raft) seekLeader() {
 
 func (r *Raft) readyForQuiet() bool {
 	last := r.log.last().Index
-	behind := func(f *progress) bool { return f.match != last && !r.down(f.id) }
+	behind := func(f *progress) bool { return (f.match != last || r.recovered(f)) && !r.down(f.id) }
 	return r.cfg.QuietTicks > 0 && r.lead.idleTicks >= r.cfg.QuietTicks && r.lead.transferee == 0 &&
 		r.log.commit == last && !slices.ContainsFunc(r.lead.followers, behind)
 }
@@ -51,5 +52,5 @@ func (r *Raft) noteQuiet(f *progress, reply Message) {
 func (r *Raft) settleQuiet() {
 	awake := func(f *progress) bool { return !f.quiet && !r.down(f.id) }
 	reachable := func(id ID) bool { return id == r.id || !r.down(id) }
-	r.quiet = r.readyForQuiet() && !slices.ContainsFunc(r.lead.followers, awake) && r.log.members.Majority(reachable)
+	r.quiet = r.readyForQuiet() && !slices.ContainsFunc(r.lead.followers, awake) && r.log.members.Quorum(reachable, r.doubts)
 }

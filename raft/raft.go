@@ -13,6 +13,8 @@ type Raft struct {
 	quiet  bool
 	// replicated is how far every member is known to hold the log.
 	replicated Index
+	nonce      Nonce
+	stopped    error
 
 	election election
 	// lead is nil unless this replica leads, so nothing of one term's leadership survives into the next.
@@ -23,6 +25,7 @@ type Raft struct {
 func New(id ID, cfg *Config, saved Saved) *Raft {
 	r := &Raft{id: id, cfg: cfg, state: saved.HardState, log: newLog(saved)}
 	r.out.writtenState, r.out.syncedTerm = saved.HardState, saved.Term
+	r.drawNonce()
 	r.becomeFollower(max(r.state.Term, r.log.last().Term), 0)
 	return r
 }
@@ -63,6 +66,12 @@ func (r *Raft) Step(m Message) {
 	if m.Term > r.state.Term && !hypothetical {
 		r.becomeFollower(m.Term, 0)
 	}
+	if r.stopped != nil {
+		if m.Kind == Append {
+			r.send(Message{Kind: Stopped, To: m.From})
+		}
+		return
+	}
 	switch m.Kind {
 	case PreVote:
 		r.onPreVote(m)
@@ -76,6 +85,8 @@ func (r *Raft) Step(m Message) {
 		r.onAppendReply(m)
 	case TakeOver:
 		r.CampaignNow()
+	case Stopped:
+		r.onStopped(m)
 	}
 }
 
@@ -96,7 +107,7 @@ func (r *Raft) rejectStale(m Message) {
 
 func (r *Raft) becomeFollower(term Term, leader ID) {
 	if term > r.state.Term {
-		r.state = HardState{Term: term}
+		r.state = HardState{Term: term, InDoubt: r.state.InDoubt}
 		r.election.barrenTerms++
 	}
 	r.role, r.leader, r.lead, r.quiet = Follower, leader, nil, false

@@ -70,7 +70,8 @@ type chaos struct {
 	*cluster
 	rand *rand.Rand
 	// severed holds the routes that lose everything.
-	severed map[route]bool
+	severed      map[route]bool
+	hadSoleVoter bool
 }
 
 type route struct{ from, to raft.ID }
@@ -83,6 +84,7 @@ func newChaos(seed uint64) *chaos {
 	c.config.UncommittedBytes, c.config.UnappliedBytes = bound(), bound()
 	c.config.QuietTicks = c.rand.IntN(4)
 	c.found(raft.Membership{Voters: []raft.ID{1, 2, 3, 4, 5}[:1+c.rand.IntN(5)]})
+	c.hadSoleVoter = len(c.replicas) == 1
 	for len(c.replicas) < maxReplicas {
 		c.add(raft.Membership{})
 	}
@@ -112,6 +114,7 @@ func (c *chaos) events() []event {
 		{sometimes(1), (*replica).Campaign},
 		{sometimes(1), (*replica).CampaignNow},
 		{sometimes(2), c.crash},
+		{sometimes(1), c.damage},
 		{sometimes(4), c.stall},
 		{sometimes(2), c.sever},
 		{sometimes(3), c.coup},
@@ -217,7 +220,9 @@ func (c *chaos) changeMembers(r *replica) {
 	if c.oneIn(2) {
 		next.Outgoing = now.Voters
 	}
-	_, _ = r.ProposeMembers(next, nil)
+	if _, err := r.ProposeMembers(next, nil); err == nil && len(next.Voters) == 1 {
+		c.hadSoleVoter = true
+	}
 }
 
 // crash keeps some of the oldest unsynced writes, as a disk may.
@@ -227,6 +232,18 @@ func (c *chaos) crash(r *replica) {
 	}
 	c.tell(r, "crashes")
 	r.crash()
+}
+
+// damage is a crash that leaves the replica in doubt. It also takes synced writes, if others are sure to have them:
+// no other disk is missing any, and the group has never had a sole voter.
+func (c *chaos) damage(r *replica) {
+	c.crash(r)
+	lost := 0
+	if !c.hadSoleVoter && !slices.ContainsFunc(c.replicas, func(other *replica) bool { return other != r && other.damaged }) {
+		lost = c.rand.IntN(min(len(r.past), 1<<c.rand.IntN(6)) + 1)
+	}
+	c.tell(r, "loses %d synced writes", lost)
+	r.lose(lost)
 }
 
 // restart is noticed by the other hosts, as Raft.Quiet requires.
@@ -345,7 +362,7 @@ func (c *chaos) agreedLeader() *replica {
 	for _, leader := range c.running() {
 		differs := func(id raft.ID) bool {
 			r := c.replica(id)
-			return r.Leader() != leader.id || r.applied != leader.Status().Last
+			return r.Leader() != leader.id || r.applied != leader.Status().Last || r.InDoubt()
 		}
 		current := leader.Settled() && int(leader.applied.Index) == len(c.safety.committed)
 		if current && !leader.Members().Joint() && !slices.ContainsFunc(leader.Members().All(), differs) {

@@ -19,7 +19,10 @@ func (r *Raft) BeginRead() (Read, bool) {
 }
 
 // Vouches reports whether the replica knows of no term after this one, and so has helped no later leader.
-func (r *Raft) Vouches(term Term) bool { return r.state.Term <= term }
+// One in doubt may have forgotten that it did.
+func (r *Raft) Vouches(term Term) bool {
+	return r.state.Term <= term && !r.state.InDoubt && r.stopped == nil
+}
 
 // Confirmed reports whether those who vouched, which may include this replica, are a majority.
 func (r *Raft) Confirmed(read Read, vouched func(ID) bool) bool {

@@ -49,7 +49,7 @@ func (o *outbox) dropAbove(keep Index) {
 }
 
 func (r *Raft) stamp(m Message) Message {
-	m.From = r.id
+	m.From, m.Doubt = r.id, r.nonce
 	if m.Term == 0 {
 		m.Term = r.state.Term
 	}
@@ -64,7 +64,9 @@ func (r *Raft) sendSynced(m Message) { r.out.vouching = hold(r.out.vouching, r.s
 // hold lets one acknowledgement stand for those before it, so a stuck disk does not gather one for each heartbeat.
 func hold(held []Message, m Message) []Message {
 	if n := len(held) - 1; n >= 0 && m.Kind == AppendReply && held[n].Kind == AppendReply && held[n].Term == m.Term {
-		m.Index = max(m.Index, held[n].Index)
+		if held[n].Index > m.Index {
+			m.Index, m.LogTerm = held[n].Index, held[n].LogTerm
+		}
 		held = held[:n]
 	}
 	return append(held, m)

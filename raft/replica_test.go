@@ -27,9 +27,33 @@ type replica struct {
 	applied raft.Position
 	members raft.Membership
 
+	// past is what the disk held at earlier moments, oldest first, and damaged says that it has gone back to one.
+	past    []image
+	damaged bool
+
 	stalled  map[work]bool
 	suspects map[raft.ID]bool
 	told     view
+}
+
+// image is all that survives a crash.
+type image struct {
+	disk    disk
+	applied raft.Position
+	members raft.Membership
+}
+
+func (r *replica) remember() { r.past = append(r.past, image{r.durable, r.applied, r.members}) }
+
+// lose takes a crashed replica's last synced writes from it, which may be none, and leaves it in doubt.
+func (r *replica) lose(writes int) {
+	if writes > 0 {
+		kept := len(r.past) - writes
+		then := r.past[kept]
+		r.durable, r.applied, r.members = then.disk, then.applied, then.members
+		r.past, r.damaged = r.past[:kept], true
+	}
+	r.durable.state.InDoubt = true
 }
 
 func (r *replica) start(config raft.Config) {
@@ -51,7 +75,9 @@ func (r *replica) write(ready raft.Ready) {
 
 // sync makes the oldest unsynced write durable.
 func (r *replica) sync() {
+	r.remember()
 	r.durable.write(r.unsynced[0])
+	r.damaged = r.damaged && r.durable.state.InDoubt
 	r.unsynced = r.unsynced[1:]
 	r.Synced()
 }

@@ -15,6 +15,8 @@ type safety struct {
 	written   map[raft.Position]link
 	committed []commit // from index 1
 	reads     int
+	// void is for a story in which disks lose writes unnoticed, so that nothing is promised.
+	void bool
 }
 
 type reign struct {
@@ -45,6 +47,9 @@ func require(ok bool, r *replica, format string, args ...any) {
 }
 
 func (s *safety) checkWritten(r *replica, entries []raft.Entry) {
+	if s.void {
+		return
+	}
 	for _, e := range entries {
 		at, found := r.written.position(e.Index), link{entry: e, previous: r.written.position(e.Index - 1)}
 		if known, ok := s.written[at]; ok {
@@ -56,7 +61,11 @@ func (s *safety) checkWritten(r *replica, entries []raft.Entry) {
 
 // checkReplica is called after each Ready, when the written log is the replica's own.
 func (s *safety) checkReplica(r *replica) {
+	if s.void {
+		return
+	}
 	status := r.Status()
+	require(r.Stopped() == nil, r, "its run: %v", r.Stopped())
 	require(status.Last == r.written.last(), r, "its disk: the log ends at %v, not %v", r.written.last(), status.Last)
 	require(status.Synced <= r.durable.last().Index, r, "durability: it takes entry %d for synced", status.Synced)
 	require(r.Syncing() == (len(r.unsynced) > 0), r, "its disk: %d writes are unsynced", len(r.unsynced))
@@ -88,6 +97,9 @@ func (s *safety) checkLeader(r *replica, status raft.Status) {
 }
 
 func (s *safety) checkApplied(r *replica, e raft.Entry) {
+	if s.void {
+		return
+	}
 	want := s.written[s.committed[r.applied.Index].Position].entry
 	require(reflect.DeepEqual(e, want), r, "state machine safety: it applies %+v, not %+v", e, want)
 }
@@ -110,9 +122,9 @@ func checkVouched(r *replica, m raft.Message) {
 	}
 	switch m.Kind {
 	case raft.Vote:
-		require(r.durable.state == raft.HardState{Term: m.Term, Vote: r.id}, r, "durability: %+v is early", m)
+		require(r.durable.state.Term == m.Term && r.durable.state.Vote == r.id, r, "durability: %+v is early", m)
 	case raft.VoteReply:
-		require(r.durable.state == raft.HardState{Term: m.Term, Vote: m.To}, r, "durability: %+v is early", m)
+		require(r.durable.state.Term == m.Term && r.durable.state.Vote == m.To, r, "durability: %+v is early", m)
 	case raft.AppendReply:
 		require(r.durable.state.Term == m.Term && r.durable.last().Index >= m.Index, r, "durability: %+v is early", m)
 	default:

@@ -67,7 +67,7 @@ func (r *Raft) SnapshotEnded(id ID) {
 // The host asks again just before it installs one, waits until all that the replica has had it write is synced, and
 // then gives it no input until Restore.
 func (r *Raft) WantsSnapshot(leader ID, term Term, at Position) bool {
-	useful := term >= r.state.Term && at.Index > r.log.commit && !r.log.holds(at)
+	useful := r.stopped == nil && term >= r.state.Term && at.Index > r.log.commit && !r.log.holds(at)
 	if useful {
 		r.becomeFollower(term, leader)
 		return true

@@ -12,11 +12,16 @@ type view struct {
 	role, members string
 	commit        raft.Index
 	quiet         bool
+	inDoubt       bool
+	stopped       error
 }
 
 func viewOf(r *replica) view {
 	status := r.Status()
-	return view{role: describeRole(status), members: describeMembers(r.Members()), commit: status.Commit, quiet: r.Quiet()}
+	return view{
+		role: describeRole(status), members: describeMembers(r.Members()), commit: status.Commit,
+		quiet: r.Quiet(), inDoubt: r.InDoubt(), stopped: r.Stopped(),
+	}
 }
 
 func (c *cluster) tellChanges(r *replica) {
@@ -32,6 +37,8 @@ func (c *cluster) tellChanges(r *replica) {
 	note(was.role != now.role, now.role)
 	note(was.members != now.members, "members "+now.members)
 	note(was.commit != now.commit, fmt.Sprint("commit ", now.commit))
+	note(was.inDoubt && !now.inDoubt, "out of doubt")
+	note(was.stopped == nil && now.stopped != nil, fmt.Sprint("stops: ", now.stopped))
 	note(!was.quiet && now.quiet, "quiet")
 	if len(changes) > 0 {
 		c.tell(r, "%s", strings.Join(changes, ", "))
@@ -93,7 +100,7 @@ func describeMessage(m raft.Message) string {
 		text = fmt.Sprintf("%v term=%d last=%s", m.Kind, m.Term, at)
 	case m.Kind == raft.Append:
 		text = fmt.Sprintf("%s after=%s commit=%d", describeEntries(m.Entries), at, m.Commit)
-	case m.Kind == raft.TakeOver:
+	case m.Kind == raft.TakeOver || m.Kind == raft.Stopped:
 		text = m.Kind.String()
 	case m.Kind == raft.AppendReply && !m.Rejected:
 		text = fmt.Sprint("ack ", m.Index)
@@ -103,6 +110,9 @@ func describeMessage(m raft.Message) string {
 		text = fmt.Sprint("refuse term=", m.Term)
 	default:
 		text = "grant"
+	}
+	if m.Doubt != 0 {
+		text += " in-doubt"
 	}
 	if m.Quiet {
 		text += " quiet"

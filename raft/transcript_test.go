@@ -33,8 +33,9 @@ import (
 //	propose n1 a b, transfer n1 n2, compact n1 keep=2, change n1 n1 n3 outgoing n1 n2
 //	stall n1 sync|apply|leave, resume n1 sync|apply|leave, sync n1 (one write)
 //	suspect n1 n2, trust n1 n2     n1's host finds that n2's machine is down, or up again
+//	lose n1 2, lose-unnoticed n1 2 restart without the last synced writes: in doubt, or not knowing it
 //	show                           the log as terms, each with its data or a * for members, after any "..cut"
-//	caught-up n1 n2, memory, synced
+//	caught-up n1 n2, has-stopped n1 n2, memory, synced
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		s := &script{cluster: newCluster(1)}
@@ -221,6 +222,15 @@ func (s *script) runOn(r *replica, command string, args []string) {
 		r.crash()
 	case "restart":
 		r.start(s.config)
+	case "lose":
+		r.lose(parseNumber(args[0]))
+		r.start(s.config)
+	case "lose-unnoticed":
+		r.lose(parseNumber(args[0]))
+		r.durable.state.InDoubt, s.safety.void = false, true
+		r.start(s.config)
+	case "has-stopped":
+		s.tell(r, "%s has stopped: %t", args[0], r.HasStopped(parseID(args[0])))
 	case "stall", "resume":
 		r.stalled[parseWork(args[0])] = command == "stall"
 	case "sync":

@@ -33,7 +33,7 @@ func (r *Raft) Transferee() ID {
 }
 
 func (r *Raft) offerLeadership(f *progress) {
-	if f.id == r.lead.transferee && f.match == r.log.last().Index {
+	if f.id == r.lead.transferee && f.match == r.log.last().Index && f.doubt.nonce == 0 {
 		r.send(Message{Kind: TakeOver, To: f.id})
 	}
 }

@@ -25,7 +25,7 @@ func (p Position) behind(other Position) bool {
 	return p.Term < other.Term || p.Term == other.Term && p.Index < other.Index
 }
 
-// Entry is one record of the log. The first entry of each term has neither Members nor Data.
+// Entry is one record of the log. Those that Raft adds itself, such as the first of each term, have neither Members nor Data.
 type Entry struct {
 	Index Index
 	Term  Term
@@ -38,6 +38,10 @@ type Entry struct {
 type HardState struct {
 	Term Term
 	Vote ID
+	// InDoubt is set by a host whose disk may have gone back to an earlier state, in what it has stored and before New.
+	// A replica that may have been lost altogether starts with nothing else. Until a leader has caught it up, which
+	// clears this, the replica counts only in elections and commits that every voter takes part in.
+	InDoubt bool
 }
 
 // Saved is what a replica starts from. A new group needs only Members; a replica that joins later needs nothing.
@@ -94,6 +98,9 @@ type Status struct {
 	Cut, Last               Position
 	Synced, Commit, Applied Index
 }
+
+// ErrConflict is why a replica stops by itself.
+var ErrConflict = errors.New("raft: conflict with the leader")
 
 // The reasons for refusing a proposal or a transfer. Nothing was changed.
 var (

@@ -1,0 +1,78 @@
+package raft
+
+// A replica is in doubt when its disk may have lost writes that it had synced: see HardState.InDoubt. It may have
+// forgotten entries that it acknowledged, a vote, or a term that it led, so a majority that rests on it proves nothing.
+// The remedy follows protocol-aware recovery (Alagappan et al., FAST 2018):
+//
+//   - An election or a commit needs a majority of voters that are not in doubt, or else every voter. Either set includes
+//     one that remembers what any earlier majority did, unless all of that majority have lost it.
+//   - The doubt ends when the replica holds a committed entry that was appended after the leader heard of the doubt.
+//     It then has all that it ever acknowledged, and no candidate that got a forgotten vote can still win.
+
+// Nonce names one run of a replica in doubt, so that a late message from or to another run is not taken for this one's.
+// It is 0 for a replica that is not in doubt.
+type Nonce uint64
+
+// doubt is what a leader knows of a follower's. It is zero if there is none.
+type doubt struct {
+	nonce Nonce
+	// endsAt is an entry that was appended after the leader heard the nonce.
+	endsAt Index
+	// told says that the follower has been sent word of the end.
+	told bool
+}
+
+// InDoubt reports whether the replica has yet to regain whatever its disk may have lost.
+func (r *Raft) InDoubt() bool { return r.state.InDoubt }
+
+func (r *Raft) drawNonce() {
+	if r.state.InDoubt {
+		r.nonce = Nonce(r.cfg.Rand.Uint64() | 1)
+	}
+}
+
+func (r *Raft) endDoubt() {
+	r.state.InDoubt = false
+	r.nonce = 0
+}
+
+// doubts reports whether this leader takes a member to be in doubt.
+func (r *Raft) doubts(id ID) bool {
+	if id == r.id {
+		return r.state.InDoubt
+	}
+	return r.lead.follower(id).doubt.nonce != 0
+}
+
+// noteDoubt takes the nonce in a follower's reply.
+func (r *Raft) noteDoubt(f *progress, nonce Nonce) {
+	if nonce == f.doubt.nonce {
+		return
+	}
+	if nonce != 0 || !r.recovered(f) {
+		// The reply is from another run than the earlier ones, whose log may have been longer.
+		f.forgetMatch()
+	}
+	f.doubt = doubt{nonce: nonce}
+	if nonce != 0 {
+		f.doubt.endsAt = r.appendAsLeader(Entry{})
+	}
+}
+
+// recovered reports whether a follower is in doubt and need no longer be. Every Append then tells it so.
+func (r *Raft) recovered(f *progress) bool {
+	return f.doubt.nonce != 0 && min(f.match, r.log.commit) >= f.doubt.endsAt
+}
+
+// settleDoubts ends those that can be, without waiting for a tick: reads need replicas that can vouch.
+func (r *Raft) settleDoubts() {
+	if r.state.InDoubt && r.log.commit >= r.lead.termStart {
+		r.endDoubt()
+	}
+	for _, f := range r.lead.followers {
+		if r.recovered(f) && !f.doubt.told {
+			f.doubt.told = true
+			r.heartbeat(f)
+		}
+	}
+}

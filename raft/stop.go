@@ -1,0 +1,72 @@
+package raft
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Stop takes the replica out of its group for the rest of its run. It no longer leads, votes, vouches or takes entries,
+// and it tells the leader so, whose host should replace it. A replica stops by itself, with ErrConflict, when a leader
+// contradicts what it knows to be committed.
+func (r *Raft) Stop(cause error) {
+	if r.stopped == nil {
+		r.stopped = cause
+		r.becomeFollower(r.state.Term, 0)
+		r.announceStop()
+	}
+}
+
+// Stopped says why the replica has stopped, or is nil.
+func (r *Raft) Stopped() error { return r.stopped }
+
+// HasStopped reports whether this replica leads, and a follower has said that it has stopped.
+func (r *Raft) HasStopped(id ID) bool {
+	return r.role == Leader && slices.ContainsFunc(r.lead.followers, func(f *progress) bool { return f.id == id && f.stopped })
+}
+
+// announceStop reaches a quiet leader too, which sends nothing that could be answered.
+func (r *Raft) announceStop() {
+	r.restartElectionTimer()
+	for _, id := range r.otherVoters() {
+		r.send(Message{Kind: Stopped, To: id})
+	}
+}
+
+func (r *Raft) onStopped(m Message) {
+	if m.From == r.leader {
+		r.ForgetLeader()
+	}
+	if r.role != Leader {
+		return
+	}
+	if f := r.lead.follower(m.From); f != nil && !f.stopped {
+		f.stopped = true
+		f.forgetMatch()
+		r.Wake()
+	}
+}
+
+// conflict says how an Append shows that Raft's promises have been broken, if it does. That takes a disk which lost
+// synced writes unnoticed, or the same loss on a whole majority.
+func (r *Raft) conflict(m Message) error {
+	if r.role == Leader {
+		return fmt.Errorf("%w: another replica also leads term %d", ErrConflict, m.Term)
+	}
+	at := m.position()
+	for _, e := range m.Entries {
+		if e.Index > r.log.commit {
+			break
+		}
+		at = Position{Index: e.Index, Term: e.Term}
+	}
+	if r.log.contradicts(at) {
+		return fmt.Errorf("%w: the leader of term %d has entry %d of term %d, and this replica has committed others through %d",
+			ErrConflict, m.Term, at.Index, at.Term, r.log.commit)
+	}
+	return nil
+}
+
+// diverged reports whether a follower acknowledges an entry that this leader's log lacks.
+func (r *Raft) diverged(ack Message) bool {
+	return ack.Index > r.log.last().Index || ack.LogTerm != 0 && ack.Index >= r.log.cut.Index && !r.log.holds(ack.position())
+}
