@@ -1936,8 +1936,11 @@ type ShardStatus struct {
 	// The nodes whose replicas wait for a snapshot, as the leader sees it.
 	AwaitingSnapshot []uint32 `protobuf:"varint,3,rep,packed,name=awaiting_snapshot,json=awaitingSnapshot,proto3" json:"awaiting_snapshot,omitempty"`
 	// Only the leader knows these: calls a second, and the key that gets the most, if one stands out.
-	Load          uint32 `protobuf:"varint,4,opt,name=load,proto3" json:"load,omitempty"`
-	HottestKey    []byte `protobuf:"bytes,5,opt,name=hottest_key,json=hottestKey,proto3" json:"hottest_key,omitempty"`
+	Load       uint32 `protobuf:"varint,4,opt,name=load,proto3" json:"load,omitempty"`
+	HottestKey []byte `protobuf:"bytes,5,opt,name=hottest_key,json=hottestKey,proto3" json:"hottest_key,omitempty"`
+	// The nodes whose replicas may have lost writes and have yet to be caught up, and those whose replicas have stopped.
+	InDoubt       []uint32 `protobuf:"varint,55,rep,packed,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Stopped       []uint32 `protobuf:"varint,56,rep,packed,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2003,6 +2006,20 @@ func (x *ShardStatus) GetLoad() uint32 {
 func (x *ShardStatus) GetHottestKey() []byte {
 	if x != nil {
 		return x.HottestKey
+	}
+	return nil
+}
+
+func (x *ShardStatus) GetInDoubt() []uint32 {
+	if x != nil {
+		return x.InDoubt
+	}
+	return nil
+}
+
+func (x *ShardStatus) GetStopped() []uint32 {
+	if x != nil {
+		return x.Stopped
 	}
 	return nil
 }
@@ -2230,14 +2247,16 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x06ACTIVE\x10\x00\x12\v\n" +
 	"\aLEAVING\x10\x01\x12\v\n" +
-	"\aRETIRED\x10\x02\"\xad\x01\n" +
+	"\aRETIRED\x10\x02\"\xe2\x01\n" +
 	"\vShardStatus\x12&\n" +
 	"\x05route\x18\x01 \x01(\v2\x10.shardd.v1.RouteR\x05route\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12+\n" +
 	"\x11awaiting_snapshot\x18\x03 \x03(\rR\x10awaitingSnapshot\x12\x12\n" +
 	"\x04load\x18\x04 \x01(\rR\x04load\x12\x1f\n" +
 	"\vhottest_key\x18\x05 \x01(\fR\n" +
-	"hottestKey\"\xbe\x01\n" +
+	"hottestKey\x12\x19\n" +
+	"\bin_doubt\x187 \x03(\rR\ainDoubt\x12\x18\n" +
+	"\astopped\x188 \x03(\rR\astopped\"\xbe\x01\n" +
 	"\x06Health\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12 \n" +

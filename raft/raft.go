@@ -33,8 +33,9 @@ func New(id ID, cfg *Config, saved Saved) *Raft {
 // Status is the replica's state in brief.
 func (r *Raft) Status() Status {
 	return Status{
-		ID: r.id, Role: r.role, Term: r.state.Term, Leader: r.leader,
+		ID: r.id, Role: r.role, Term: r.state.Term, Vote: r.state.Vote, Leader: r.leader,
 		Cut: r.log.cut, Last: r.log.last(), Synced: r.log.synced, Commit: r.log.commit, Applied: r.log.applied,
+		InDoubt: r.state.InDoubt, Stopped: r.stopped != nil,
 	}
 }
 

@@ -93,10 +93,12 @@ type Status struct {
 	ID     ID
 	Role   Role
 	Term   Term
+	Vote   ID
 	Leader ID
 	// The log holds the entries above Cut, through Last.
 	Cut, Last               Position
 	Synced, Commit, Applied Index
+	InDoubt, Stopped        bool
 }
 
 // ErrConflict is why a replica stops by itself.

@@ -41,8 +41,7 @@ func Identify(st *store.Store, clusterName string) (*wire.Identity, error) {
 		return nil, fmt.Errorf("it belongs to the cluster named %q, not %q; leave out --cluster, or give an empty directory",
 			identity.ClusterName, clusterName)
 	}
-	identity.Incarnation++
-	identity.Starts = peer.AddStart(identity.Starts, st.Syncs())
+	peer.CountStart(identity, st.Syncs(), st.MayHaveLostWrites())
 	st.SaveIdentity(identity)
 	return identity, nil
 }

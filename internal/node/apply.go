@@ -1,7 +1,6 @@
 package node
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/shardd/shardd/api"
@@ -108,8 +107,7 @@ func (n *Node) applyAndRead(r *replica) bool {
 	case merge > 0:
 		s.entries = s.entries[:merge]
 	case merge == 0 && len(r.absorbed) == 0:
-		n.withdraw(n.frozenBeside(r), r)
-		return true
+		return n.prepareToAbsorb(r)
 	case merge == 0:
 		s.entries, s.right = s.entries[:1], r.absorbed[0].machine
 	}
@@ -128,13 +126,18 @@ func (n *Node) applyAndRead(r *replica) bool {
 	return true
 }
 
-func (n *Node) frozenBeside(left *replica) *replica {
+// prepareToAbsorb reports whether it could. Every node had synced the freeze before the merge was proposed.
+func (n *Node) prepareToAbsorb(left *replica) bool {
 	merge := left.state.Descriptor.Absorbing
 	right := n.replica(merge.Right)
-	if !frozenFor(right, merge.Attempt) {
-		panic(fmt.Sprintf("node: shard %d has committed its merge, and shard %d is not frozen here", left.Shard, merge.Right))
+	frozen := frozenFor(right, merge.Attempt)
+	if frozen {
+		n.withdraw(right, left)
+	} else if !left.stopped {
+		left.raft.Stop(errLostFreeze)
+		n.touch(left)
 	}
-	return right
+	return frozen
 }
 
 func (n *Node) startStep(r *replica, s step) {

@@ -48,7 +48,7 @@ func (n *Node) Backlogged() bool { return n.budget.backlog > n.cfg.Limits.NodeBa
 // weighBacklog brings a replica's share up to date.
 func (b *budget) weighBacklog(r *replica) {
 	bytes := 0
-	if !r.removed && !r.leads() {
+	if !r.removed && !r.stopped && !r.leads() {
 		bytes = r.raft.BacklogBytes()
 	}
 	b.backlog += bytes - r.backlog

@@ -28,7 +28,7 @@ func (n *Node) addressee(address store.Address, create bool) *replica {
 	if r != nil && r.mayOweSplit() {
 		return nil // It has no leader, so it asks for the descriptor that removed it.
 	}
-	r = n.newReplica(address, raft.Saved{})
+	r = n.newUnstoredReplica(address, 0)
 	r.outages.began = n.clock.now.Add(-unseenOutage)
 	n.enrol(r)
 	n.touch(r)

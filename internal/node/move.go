@@ -62,7 +62,8 @@ func (n *Node) continueMove(r *replica) {
 		Leader:   r.Replica,
 		CaughtUp: func(id meta.ReplicaID) bool { return r.raft.CaughtUp(raft.ID(id)) },
 		Lost: func(id meta.NodeID) bool {
-			return n.peers.get(id).silentTicks > lostTicks || n.member(id).GetState() != wire.Member_ACTIVE ||
+			replica, _ := r.state.Descriptor.ReplicaOn(id)
+			return r.raft.HasStopped(raft.ID(replica)) || n.peers.get(id).silentTicks > lostTicks || n.member(id).GetState() != wire.Member_ACTIVE ||
 				id == r.crowded || n.roomOf(id).full()
 		},
 	})

@@ -51,6 +51,8 @@ type Node struct {
 	checks    checks
 	digests   digests
 	rescues   rescues
+	doubts    doubts
+	rollCall  rollCall
 	meters    meters
 	reporter  reporter
 	// placer is nil unless the node leads the system shard.
@@ -121,6 +123,7 @@ func (n *Node) Tick() {
 	n.compareClocks()
 	n.floor.tick(&n.clock, n.cfg.Limits.Retention)
 	n.tickRescues()
+	n.tickDoubts()
 	n.tickReplicas()
 	n.tickSnapshots()
 	n.tickIDCalls()
@@ -170,6 +173,12 @@ func (n *Node) Receive(frame *wire.Frame) {
 		n.onAnswer(p, answer)
 	}
 	n.receiveMembership(p, frame)
+	if frame.RollCall != nil {
+		n.onRollCall(p, frame.RollCall)
+	}
+	if frame.Roll != nil {
+		n.onRoll(p, frame.Roll)
+	}
 	for _, part := range frame.SnapshotParts {
 		n.onSnapshotPart(p, part)
 	}

@@ -57,10 +57,12 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 		Rand: cfg.Rand,
 		Down: func(id raft.ID) bool { return n.peers.down(nodeOf(id)) },
 	}
+	n.rollCall = newRollCall(st)
 	for stored := range st.Replicas() {
 		n.load(stored)
 	}
 	n.dropAbsorbed()
+	n.beginDoubts()
 	n.noteRetired()
 	n.compareClocks()
 	n.SetSpace(cfg.Space)
@@ -75,7 +77,7 @@ func (n *Node) load(stored store.Replica) {
 	if stored.State != nil {
 		machine = shard.Open(n.store, stored.Address.Replica, stored.State)
 	}
-	n.resume(stored.Address, raft.Saved{HardState: stored.HardState, Entries: stored.Entries}, machine)
+	n.resume(stored.Address, raft.Saved{HardState: n.storedState(stored), Entries: stored.Entries}, machine)
 }
 
 // resume puts a stored replica into service. Its machine is nil if it has no data.

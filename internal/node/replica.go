@@ -64,6 +64,8 @@ type passage struct {
 	// installing keeps all input from Raft while a snapshot replaces its log.
 	installing bool
 	removed    bool
+	// stopped says that its Raft has, and that the operator has been told.
+	stopped bool
 }
 
 // listed says which of the node's lists a replica is in; see sleep.go.
@@ -166,12 +168,16 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 	r.early = nil
 	r.raft.Step(m)
 	n.followLeadership(r)
+	if m.Kind == raft.Stopped {
+		n.replaceStopped(r, meta.ReplicaID(m.From))
+	}
 }
 
 // advance does all that the turn's events made possible for one replica.
 func (n *Node) advance(r *replica) {
+	n.noticeStop(r)
 	n.budget.weighBacklog(r)
-	if r.removeAt != 0 && r.state.Applied.Index >= r.removeAt && !r.removed {
+	if r.removeAt != 0 && (r.state.Applied.Index >= r.removeAt || r.stopped) && !r.removed {
 		n.remove(r)
 	}
 	if r.removed {

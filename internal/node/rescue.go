@@ -23,7 +23,7 @@ type rescues struct {
 
 // Inventory is all of the node's holdings but its replicas.
 func (n *Node) Inventory() *wire.Holdings {
-	holdings := &wire.Holdings{Cluster: n.cluster, Busy: len(n.rescues.ordered)+n.rescues.running > 0}
+	holdings := &wire.Holdings{Cluster: n.cluster, Busy: len(n.rescues.ordered)+n.rescues.running > 0, RollCall: n.rollCall.open}
 	for _, id := range slices.Sorted(maps.Keys(n.tombstones)) {
 		holdings.Tombstones = append(holdings.Tombstones, &wire.Tombstone{Shard: uint64(id), Below: uint64(n.tombstones[id])})
 	}
@@ -45,6 +45,11 @@ func (n *Node) holding(r *replica) *wire.Holding {
 		Shard: uint64(r.Shard), Replica: uint64(r.Replica), Members: wire.MembershipFrom(r.raft.Members()),
 		Term: uint64(status.Term), LastIndex: uint64(status.Last.Index), LastTerm: uint64(status.Last.Term), Revision: int64(r.state.Revision),
 		Applying: status.Applied < status.Commit || r.installing, Unfinished: n.salvageable(r) > status.Commit, Ready: r.ready(),
+	}
+	holding.InDoubt, holding.Stopped = r.raft.InDoubt(), r.stopped
+	if r.stopped {
+		// It may be unable to apply any more, and must not be waited for.
+		holding.Applying, holding.Unfinished = false, false
 	}
 	if r.machine != nil {
 		holding.Applied = r.state.Descriptor.Proto()

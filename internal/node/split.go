@@ -75,8 +75,11 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
 	// It exists already if its leader was quicker than this split. It then keeps its term and vote.
 	r := n.replica(d.ID)
 	known := r != nil && r.Address == address
-	if !known {
+	if !known && heir {
+		// This run of the node proposed the split, so the disk cannot have lost the replica.
 		r = n.newReplica(address, raft.Saved{HardState: raft.HardState{Term: shard.Origin.Term}})
+	} else if !known {
+		r = n.newUnstoredReplica(address, shard.Origin.Term)
 	}
 	r.raft.Restore(shard.Origin, shard.Members(d))
 	n.setMachine(r, machine)

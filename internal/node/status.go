@@ -61,7 +61,7 @@ func (r *replica) ready() bool {
 		_, serving := r.raft.BeginRead()
 		return serving
 	}
-	return r.raft.Leader() != 0 && r.readyAt != 0 && r.state.Applied.Index >= r.readyAt
+	return r.raft.Leader() != 0 && !r.raft.InDoubt() && r.readyAt != 0 && r.state.Applied.Index >= r.readyAt
 }
 
 // Shards describes up to limit users' shards that are held here, from the one that holds or follows a key.
@@ -84,10 +84,16 @@ func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
 }
 
 func (r *replica) status() *api.ShardStatus {
-	return &api.ShardStatus{
+	status := &api.ShardStatus{
 		Route: r.route(), Bytes: r.state.Size.Bytes, AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
 		Load: uint32(r.meter.load()), HottestKey: []byte(r.meter.hottest()),
 	}
+	if r.stopped {
+		status.Stopped = []uint32{uint32(r.Replica.Node())}
+	} else if r.raft.InDoubt() {
+		status.InDoubt = []uint32{uint32(r.Replica.Node())}
+	}
+	return status
 }
 
 // ReplicaView is a replica as a checker sees it.

@@ -30,13 +30,21 @@ var (
 	errRolledBack = errors.New("it lacks writes that its node has acknowledged")
 )
 
-// AddStart gives a store's starts with a new one, for a store whose log has been synced so many times.
-func AddStart(starts []*wire.Start, syncs uint64) []*wire.Start {
-	return append(starts[max(0, len(starts)+1-maxStarts):], &wire.Start{Nonce: rand.Uint64(), Syncs: syncs})
+// CountStart adds a start to the identity of a store whose log has been synced so many times. If the store may have lost
+// writes, its last start may be among them, so an incarnation is left out for that one.
+func CountStart(identity *wire.Identity, syncs uint64, inDoubt bool) {
+	added := []*wire.Start{{Nonce: rand.Uint64(), Syncs: syncs, InDoubt: inDoubt}}
+	if inDoubt {
+		added = slices.Insert(added, 0, &wire.Start{Syncs: syncs, InDoubt: true, Lost: true})
+	}
+	starts := slices.Concat(identity.Starts, added)
+	identity.Starts = starts[max(0, len(starts)-maxStarts):]
+	identity.Incarnation += uint64(len(added))
 }
 
 // Witness remembers how far each peer's store has got, so that a copy which knows less cannot take its place: it would
-// vote and acknowledge as if the difference had never been. Any goroutine may use it.
+// vote and acknowledge as if the difference had never been. A run that knows that it may have lost writes does no such
+// thing, and is let in to be caught up. Any goroutine may use it.
 type Witness struct {
 	mu      sync.Mutex
 	seen    map[string]*wire.Sighting // by store id
@@ -70,7 +78,9 @@ func (w *Witness) See(run *wire.Card, syncs uint64) error {
 	switch {
 	case seen == nil && len(w.seen) >= maxCards:
 	case seen == nil || run.Incarnation > seen.Incarnation:
-		w.seen[run.StoreId] = &wire.Sighting{StoreId: run.StoreId, Incarnation: run.Incarnation, Nonce: nonceOf(run), Syncs: syncs}
+		w.seen[run.StoreId] = &wire.Sighting{
+			StoreId: run.StoreId, Incarnation: run.Incarnation, Nonce: nonceOf(run), Syncs: syncs, StartSyncs: startOf(run).GetSyncs(),
+		}
 		w.changed.Raise()
 	case syncs > seen.Syncs:
 		seen.Syncs = syncs
@@ -89,23 +99,34 @@ func continues(run *wire.Card, seen *wire.Sighting) error {
 	since := run.Starts
 	if later := run.Incarnation - seen.Incarnation; later < uint64(len(since)) {
 		at := len(since) - 1 - int(later)
-		if since[at].Nonce != seen.Nonce {
+		if !began(since[at], seen) {
 			return errSuperseded
 		}
 		since = since[at+1:]
 	}
 	// Only the next start counts: a copy may since have made up the number with syncs of its own.
-	if len(since) > 0 && since[0].Syncs < seen.Syncs {
+	if len(since) > 0 && since[0].Syncs < seen.Syncs && !since[0].InDoubt {
 		return errRolledBack
 	}
 	return nil
 }
 
-func nonceOf(run *wire.Card) uint64 {
-	if len(run.Starts) == 0 {
-		return 0
+// began reports whether a start is that of the run which was seen. A store that has lost a start is back where that run
+// began, which tells it from an older copy.
+func began(start *wire.Start, seen *wire.Sighting) bool {
+	if start.Lost {
+		return start.Syncs == seen.StartSyncs
 	}
-	return run.Starts[len(run.Starts)-1].Nonce
+	return start.Nonce == seen.Nonce
+}
+
+func nonceOf(run *wire.Card) uint64 { return startOf(run).GetNonce() }
+
+func startOf(run *wire.Card) *wire.Start {
+	if len(run.Starts) == 0 {
+		return nil
+	}
+	return run.Starts[len(run.Starts)-1]
 }
 
 // Keep saves the sightings as they change, until ctx ends.

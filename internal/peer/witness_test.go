@@ -2,15 +2,21 @@ package peer
 
 import (
 	"errors"
-	"slices"
 	"testing"
 
 	"github.com/shardd/shardd/internal/wire"
 )
 
 // restarted is the next run of a store whose log has by then been synced so many times.
-func restarted(run *wire.Card, syncs uint64) *wire.Card {
-	return &wire.Card{StoreId: "store", Incarnation: run.Incarnation + 1, Starts: AddStart(slices.Clone(run.Starts), syncs)}
+func restarted(run *wire.Card, syncs uint64) *wire.Card { return next(run, syncs, false) }
+
+// torn is the same for a store whose log ends in damage.
+func torn(run *wire.Card, syncs uint64) *wire.Card { return next(run, syncs, true) }
+
+func next(run *wire.Card, syncs uint64, inDoubt bool) *wire.Card {
+	identity := &wire.Identity{Incarnation: run.Incarnation, Starts: run.Starts}
+	CountStart(identity, syncs, inDoubt)
+	return &wire.Card{StoreId: "store", Incarnation: identity.Incarnation, Starts: identity.Starts}
 }
 
 func restartedOften(run *wire.Card, syncs uint64) *wire.Card {
@@ -41,6 +47,11 @@ func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
 		"a copy from one sync ago":                {restarted(second, 19), errRolledBack},
 		"an old copy that has made up the number": {restarted(restarted(second, 19), 99), errRolledBack},
 		"an old copy that restarts in a loop":     {restartedOften(first, 10), errRolledBack},
+		"a torn log":                              {torn(second, 12), nil},
+		"a torn log, and a restart since":         {restarted(torn(second, 12), 13), nil},
+		"a torn log that lost the start":          {torn(first, 10), nil},
+		"a torn copy from an earlier run":         {torn(first, 9), errSuperseded},
+		"an old copy that is torn later":          {torn(restarted(second, 19), 99), errRolledBack},
 	} {
 		// The witness may have been restarted too.
 		for _, w := range []*Witness{witness, NewWitness(witness.Sightings())} {

@@ -94,14 +94,22 @@ func (l *Look) enter(n Node) {
 func (l *Look) electable(candidate *replica) bool {
 	members := candidate.Members.Members()
 	stands := slices.Contains(members.All(), raft.ID(candidate.Replica)) || slices.Contains(candidate.shard.Replicas(), candidate.id())
-	return stands && members.Majority(func(member raft.ID) bool {
+	grants := func(member raft.ID) bool {
 		id := meta.ReplicaID(member)
 		at := place{id.Node(), candidate.shard.ID}
 		if voter := l.held[at]; voter != nil && voter.id() >= id {
-			return voter.id() == id && compareLogs(candidate, voter) >= 0
+			return voter.id() == id && !voter.Stopped && compareLogs(candidate, voter) >= 0
 		}
 		return l.live(id.Node()) && l.tombstones[at] <= id
-	})
+	}
+	inDoubt := func(member raft.ID) bool {
+		id := meta.ReplicaID(member)
+		if voter := l.held[place{id.Node(), candidate.shard.ID}]; voter != nil && voter.id() == id {
+			return voter.InDoubt
+		}
+		return slices.ContainsFunc(l.nodes, func(n Node) bool { return n.ID == id.Node() && n.RollCall })
+	}
+	return stands && !candidate.Stopped && members.Quorum(grants, inDoubt)
 }
 
 func (l *Look) live(id meta.NodeID) bool {

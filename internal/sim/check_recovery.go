@@ -146,6 +146,9 @@ func checkProcess(m *machine) error {
 	if !m.process.courier.dispatcher.Idle() {
 		return errors.New("has yet to finish an errand")
 	}
+	if m.process.node.InDoubt() {
+		return errors.New("is still in doubt")
+	}
 	if status := m.process.node.Status(); !status.Ready || status.Stalled {
 		return fmt.Errorf("reports %+v", status)
 	}

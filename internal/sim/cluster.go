@@ -44,6 +44,7 @@ func (c *cluster) addMachine() *machine {
 		faults: s.Machines, limits: s.Limits, disk: memdb.New(), capacity: largeDisk, skew: c.between(-s.Machines.Skew, s.Machines.Skew),
 		watch: c.watch, send: c.network.send, crashed: c.noticeCrash, learnt: c.noticeRecord, newCourier: c.newCourier,
 	}
+	m.tail.kept = slices.Contains(s.Faults.Kinds, damageTail)
 	if c.chance(s.SmallDisks) {
 		m.capacity = pick[int64](c.world, 200, 2000, 10_000)
 	}
@@ -87,7 +88,8 @@ func (c *cluster) canSpare(m *machine) bool {
 // canLose reports whether every shard is sure to keep its majority if a machine dies now.
 // An earlier death counts until that node is retired.
 func (c *cluster) canLose(m *machine) bool {
-	return m.admitted && !m.gone && c.canSpare(m) && c.fewestReplicas >= 3 && !c.mourns()
+	return m.admitted && !m.gone && c.canSpare(m) && c.fewestReplicas >= 3 && !c.mourns() &&
+		!slices.ContainsFunc(c.machines, func(other *machine) bool { return other.inDoubt })
 }
 
 func (c *cluster) mourns() bool {

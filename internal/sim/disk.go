@@ -15,6 +15,7 @@ func (p *process) keepWriting() {
 	if !p.writing && len(p.batches) > 0 {
 		group := p.batches
 		p.writing, p.batches = true, nil
+		p.tail.remember(p.disk)
 		p.commitFrom(group, 0)
 	}
 }

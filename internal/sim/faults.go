@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -18,6 +19,8 @@ const (
 	pause         fault = "pause"
 	stallDisk     fault = "stall disk"
 	failDisk      fault = "fail disk"
+	damageTail    fault = "damage the log's tail"
+	cutPower      fault = "cut the power"
 	fillDisk      fault = "fill disk"
 	isolate       fault = "isolate"
 	partition     fault = "partition"
@@ -61,10 +64,14 @@ func drawFaultMix(w *world) faultMix {
 	}
 	for _, kind := range []fault{
 		crashOne, crashSeveral, pause, stallDisk, failDisk, fillDisk, isolate, partition, cutOnePath, falseRefusal, jumpClock, restart, killClient,
+		damageTail,
 	} {
 		for range pick(w, 0, 0, 1, 3) {
 			mix.Kinds = append(mix.Kinds, kind)
 		}
+	}
+	if slices.Contains(mix.Kinds, damageTail) && w.chance(0.3) {
+		mix.Kinds = append(mix.Kinds, cutPower)
 	}
 	return mix
 }
@@ -191,6 +198,10 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		m.stalledUntil = max(m.stalledUntil, s.now+length)
 	case failDisk:
 		m.failing, m.stalledUntil = true, max(m.stalledUntil, s.now+pick(s.world, 0, length))
+	case damageTail:
+		s.damageTail(m)
+	case cutPower:
+		s.cutPower()
 	case fillDisk:
 		m.fill(length)
 	case isolate:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/store/memdb"
 	"github.com/shardd/shardd/internal/wire"
@@ -50,6 +51,9 @@ type machine struct {
 	capacity     int64
 	stalledUntil time.Duration
 	filledUntil  time.Duration
+	tail         tail
+	// inDoubt lasts from damage to the log until the node has got over it.
+	inDoubt bool
 	// failing says that the next write of the log or sync fails.
 	failing bool
 	skew    time.Duration
@@ -119,7 +123,9 @@ func (m *machine) start() {
 	engine := &watchedEngine{Engine: m.disk, world: m.world, watch: m.watch, crashInJob: m.faults.CrashInJob}
 	st := store.New(engine, 0)
 	identity := st.Identity()
-	identity.Incarnation++
+	m.tail.begin(m.disk)
+	peer.CountStart(identity, 0, st.MayHaveLostWrites())
+	identity.Starts = nil // They are random, and for the servers alone.
 	st.SaveIdentity(identity)
 	m.after(node.OpenWait(st, m.wall()), func() {
 		if m.gone {
@@ -191,11 +197,11 @@ func (m *machine) repair() {
 	m.start()
 }
 
-func (m *machine) reportRefusal(peer meta.NodeID) {
-	if p := m.process; p != nil && peer != m.id {
+func (m *machine) reportRefusal(by meta.NodeID) {
+	if p := m.process; p != nil && by != m.id {
 		p.post(func() {
-			m.logf("%v is refused by %v", m.id, peer)
-			p.node.Refused(peer)
+			m.logf("%v is refused by %v", m.id, by)
+			p.node.Refused(by)
 		})
 	}
 }

@@ -68,6 +68,9 @@ func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Re
 	if !p.tampered {
 		p.watch.raft.observe(id, replica, ready, status)
 	}
+	if status.Stopped && !p.tail.ever && !p.tampered {
+		failf("shard %d has stopped on %v, whose disk has lost nothing", id, p.id)
+	}
 	p.outages.noteLeader(id, status.Leader != 0, p.turnBegan)
 	for _, entry := range ready.Entries {
 		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
@@ -154,6 +157,7 @@ func (p *process) turn() {
 	if out.Batch != nil {
 		p.write(out.Batch)
 	}
+	p.noteRecovery()
 	if out.Cluster != nil {
 		p.adopt(out.Cluster)
 	}

@@ -138,7 +138,8 @@ func expectHardCases(t *testing.T, runs int, stats Stats) {
 		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
 		Merges, Absorptions, VersionsCleaned, PagesPastHistory, Orders, Drains,
 		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksSettled, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
-		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps, DiskFailures, Evictions, FramesHeldBack)
+		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps, DiskFailures, Evictions, FramesHeldBack,
+		DamagedTails, LostSyncs)
 	expect(runs/20, Checks, RefusedForSpace, ChunksGarbled, SnapshotsAmbushed)
 	expect(runs/20, AbortedMerges, AutomaticSplits, Joins, Deaths, Retirements, ReplicaSettings, UnansweredCommits, DecisionsDelivered, Graces)
 	expect(1, SnapshotsPastMerges, FrozenOrphans, ScansCompacted, AutomaticMerges, ProgressNotices, WatchesCompacted)

@@ -42,6 +42,8 @@ const (
 	ReplicasCompared Occurrence = "comparisons of replicas"
 
 	DiskFailures      Occurrence = "failed writes and syncs"
+	DamagedTails      Occurrence = "logs that ended in damage"
+	LostSyncs         Occurrence = "syncs lost with a damaged log"
 	RefusedForSpace   Occurrence = "writes refused for space"
 	Evictions         Occurrence = "evictions of the cache"
 	FramesHeldBack    Occurrence = "frames held back by a backlog"

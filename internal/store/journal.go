@@ -40,7 +40,7 @@ func (j *Journal) set(key, value []byte) {
 // PutReady stores what a replica's Raft asks to have stored.
 func (j *Journal) PutReady(owner Address, ready raft.Ready) {
 	if state := ready.State; state != nil {
-		j.set(owner.key(hardStateTag), Encode(&wire.HardState{Term: uint64(state.Term), Vote: uint64(state.Vote)}))
+		j.set(owner.key(hardStateTag), Encode(&wire.HardState{Term: uint64(state.Term), Vote: uint64(state.Vote), InDoubt: state.InDoubt}))
 	}
 	if len(ready.Entries) == 0 {
 		return
@@ -72,6 +72,15 @@ func (j *Journal) PutTombstone(shard meta.ShardID, below meta.ReplicaID) {
 func (j *Journal) PutCeiling(ceiling, due meta.Revision) {
 	j.set([]byte{dueTag}, binary.BigEndian.AppendUint64(nil, uint64(due)))
 	j.set([]byte{ceilingTag}, binary.BigEndian.AppendUint64(nil, uint64(ceiling)))
+}
+
+// PutRollCall stores whether the node has yet to find out which replicas it may have lost.
+func (j *Journal) PutRollCall(open bool) {
+	value := uint64(0)
+	if open {
+		value = 1
+	}
+	j.set([]byte{rollCallTag}, binary.BigEndian.AppendUint64(nil, value))
 }
 
 // PutCluster stores the node's copy of the cluster record.

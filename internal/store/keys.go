@@ -27,6 +27,7 @@ const FormatVersion = 2
 //	'm' shard replica 'w' index        log entry                       wire.Entry
 //	'n'                                how often the log was synced    8 bytes
 //	'p'                                what was seen of other stores   wire.Sightings
+//	'q'                                1 while a roll call is open     8 bytes
 //	'r' shard                          tombstone: ids below are gone   8 bytes
 //	's' key 0x00 0x01 ^revision        system shard's version          kind, value
 //	'u' key 0x00 0x01 ^revision        user's version                  kind, value
@@ -42,6 +43,7 @@ const (
 	replicaTag   = 'm'
 	syncsTag     = 'n'
 	sightingsTag = 'p'
+	rollCallTag  = 'q'
 	tombstoneTag = 'r'
 	systemTag    = 's'
 	userTag      = 'u'

@@ -45,7 +45,7 @@ func readReplica(it Iterator) (replica Replica, more bool) {
 		switch tag {
 		case hardStateTag:
 			state := decode[wire.HardState](it.Value())
-			replica.HardState = raft.HardState{Term: raft.Term(state.Term), Vote: raft.ID(state.Vote)}
+			replica.HardState = raft.HardState{Term: raft.Term(state.Term), Vote: raft.ID(state.Vote), InDoubt: state.InDoubt}
 		case stateTag:
 			replica.State = decode[wire.ReplicaState](it.Value())
 		case sessionTag, lockTag, decisionTag, expiryTag:

@@ -63,6 +63,15 @@ func (s *Store) Ceiling() meta.Revision { return meta.Revision(s.number(ceilingT
 // CeilingDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
 func (s *Store) CeilingDue() meta.Revision { return meta.Revision(s.number(dueTag)) }
 
+// MayHaveLostWrites reports whether the store may lack writes that it had synced, until LossRecorded.
+func (s *Store) MayHaveLostWrites() bool { return s.engine.MayHaveLostWrites() }
+
+// LossRecorded says that the replicas have durably stored their doubt.
+func (s *Store) LossRecorded() { s.engine.LossRecorded() }
+
+// RollCall is what PutRollCall last stored.
+func (s *Store) RollCall() (open bool) { return s.number(rollCallTag) != 0 }
+
 // Syncs is the last count that PutSyncs stored. An old copy of a store has a lower one.
 func (s *Store) Syncs() uint64 { return s.number(syncsTag) }
 

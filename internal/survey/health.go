@@ -19,7 +19,10 @@ const (
 	unreported fault = iota
 	unsurveyed
 	noMajority
+	waitingInDoubt
 	noLeader
+	replicaStopped
+	replicaInDoubt
 	replicaDown
 	linkBroken
 	awaitingSnapshot
@@ -36,7 +39,10 @@ var wording = [faultKinds]string{
 	unreported:       "on no live node; " + remedy,
 	unsurveyed:       "on no node that could be asked",
 	noMajority:       "without a live majority; " + remedy,
+	waitingInDoubt:   "waiting for every replica, since one may have lost writes when its node crashed; " + remedy,
 	noLeader:         "without a leader",
+	replicaStopped:   "short of a replica, which has stopped and is to be replaced; see its node's log",
+	replicaInDoubt:   "at risk until a replica, which may have lost writes when its node crashed, has caught up",
 	replicaDown:      "short of a replica, whose node is down; restart it, or wait for repair-after",
 	linkBroken:       "at risk, with replicas that do not hear each other",
 	awaitingSnapshot: "waiting for a snapshot to reach a replica",
@@ -165,7 +171,7 @@ func (e *examination) missing(name string) {
 func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 	desc := meta.DescriptorFrom(shard.Route.Shard)
 	unfit := func(id meta.ReplicaID) bool {
-		return e.nodes.down(id) || slices.Contains(shard.AwaitingSnapshot, uint32(id.Node()))
+		return e.nodes.down(id) || on(shard.AwaitingSnapshot)(id) || on(shard.InDoubt)(id) || on(shard.Stopped)(id)
 	}
 	hasMajority := e.nodes.hasMajority(desc)
 	var estranged []meta.ReplicaID
@@ -178,8 +184,14 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 	switch {
 	case !hasMajority:
 		e.faults[noMajority].add(shardName(desc.ID))
+	case shard.Route.Leader == 0 && len(shard.InDoubt) > 0 && slices.ContainsFunc(desc.Replicas(), e.nodes.down):
+		e.faults[waitingInDoubt].add(shardName(desc.ID))
 	case shard.Route.Leader == 0:
 		e.faults[noLeader].add(shardName(desc.ID))
+	case slices.ContainsFunc(desc.Voters, on(shard.Stopped)):
+		e.faults[replicaStopped].add(shardName(desc.ID))
+	case slices.ContainsFunc(desc.Voters, on(shard.InDoubt)):
+		e.faults[replicaInDoubt].add(shardName(desc.ID))
 	case slices.ContainsFunc(desc.Voters, e.nodes.down):
 		e.faults[replicaDown].add(shardName(desc.ID))
 	case len(estranged) > 0:
@@ -194,6 +206,11 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		e.faults[oneZone].add(shardName(desc.ID))
 	}
 	return hasMajority && shard.Route.Leader != 0, len(desc.Voters) >= e.replicas && !slices.ContainsFunc(desc.Voters, unfit)
+}
+
+// on picks the replicas on some nodes.
+func on(nodes []uint32) func(meta.ReplicaID) bool {
+	return func(id meta.ReplicaID) bool { return slices.Contains(nodes, uint32(id.Node())) }
 }
 
 func shardName(id meta.ShardID) string {

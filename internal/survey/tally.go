@@ -20,6 +20,8 @@ type sighting struct {
 	// followers of a quiet shard may not have noticed that their leader is gone. It has to do for a leader
 	// that is alive and could not be asked.
 	claim *api.ShardStatus
+	// Each node speaks only for its own replica.
+	inDoubt, stopped []uint32
 }
 
 // add takes one node's report of one shard.
@@ -38,6 +40,8 @@ func (t tally) add(reporter meta.NodeID, report *api.ShardStatus) {
 			seen.newest = report
 		}
 	}
+	seen.inDoubt = append(seen.inDoubt, report.InDoubt...)
+	seen.stopped = append(seen.stopped, report.Stopped...)
 	t[id] = seen
 }
 
@@ -51,6 +55,9 @@ func (t tally) shards(nodes roster) []*api.ShardStatus {
 		} else if !nodes.unreached(meta.NodeID(route.Leader)) {
 			route.Leader, shard.Load, shard.HottestKey = 0, 0, nil
 		}
+		slices.Sort(seen.inDoubt)
+		slices.Sort(seen.stopped)
+		shard.InDoubt, shard.Stopped = seen.inDoubt, seen.stopped
 		shards = append(shards, shard)
 	}
 	slices.SortFunc(shards, inKeyOrder)

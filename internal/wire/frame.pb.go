@@ -112,6 +112,9 @@ type Frame struct {
 	// A leader's questions about a check, and the replicas' answers.
 	DigestsWanted []*Digest `protobuf:"bytes,30,rep,name=digests_wanted,json=digestsWanted,proto3" json:"digests_wanted,omitempty"`
 	Digests       []*Digest `protobuf:"bytes,31,rep,name=digests,proto3" json:"digests,omitempty"`
+	// The question of a node whose disk may have lost whole replicas, and its answer.
+	RollCall      *RollCall `protobuf:"bytes,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	Roll          *Roll     `protobuf:"bytes,56,opt,name=roll,proto3" json:"roll,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,6 +320,20 @@ func (x *Frame) GetDigestsWanted() []*Digest {
 func (x *Frame) GetDigests() []*Digest {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *Frame) GetRollCall() *RollCall {
+	if x != nil {
+		return x.RollCall
+	}
+	return nil
+}
+
+func (x *Frame) GetRoll() *Roll {
+	if x != nil {
+		return x.Roll
 	}
 	return nil
 }
@@ -554,6 +571,8 @@ type RaftMessage struct {
 	Hint          uint64                 `protobuf:"varint,11,opt,name=hint,proto3" json:"hint,omitempty"`
 	Rejected      bool                   `protobuf:"varint,12,opt,name=rejected,proto3" json:"rejected,omitempty"`
 	Quiet         bool                   `protobuf:"varint,13,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	Doubt         uint64                 `protobuf:"fixed64,55,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	Echo          uint64                 `protobuf:"fixed64,56,opt,name=echo,proto3" json:"echo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -679,6 +698,197 @@ func (x *RaftMessage) GetQuiet() bool {
 	return false
 }
 
+func (x *RaftMessage) GetDoubt() uint64 {
+	if x != nil {
+		return x.Doubt
+	}
+	return 0
+}
+
+func (x *RaftMessage) GetEcho() uint64 {
+	if x != nil {
+		return x.Echo
+	}
+	return 0
+}
+
+// RollCall asks which replicas the sender should have, of the shards that the receiver holds from an id on.
+type RollCall struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          uint64                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollCall) Reset() {
+	*x = RollCall{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollCall) ProtoMessage() {}
+
+func (x *RollCall) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollCall.ProtoReflect.Descriptor instead.
+func (*RollCall) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RollCall) GetFrom() uint64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+// Roll is one page of the answer.
+type Roll struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The asker's incarnation and question.
+	Incarnation uint64       `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	From        uint64       `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	Shards      []*RollEntry `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	// Where the next page begins, or 0 after the last.
+	Next          uint64 `protobuf:"varint,4,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Roll) Reset() {
+	*x = Roll{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Roll) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Roll) ProtoMessage() {}
+
+func (x *Roll) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Roll.ProtoReflect.Descriptor instead.
+func (*Roll) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Roll) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Roll) GetFrom() uint64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Roll) GetShards() []*RollEntry {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *Roll) GetNext() uint64 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
+}
+
+type RollEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The shard's replica on the asker's node, or else an id below which any there have been removed.
+	Replica       uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	GoneBelow     uint64 `protobuf:"varint,3,opt,name=gone_below,json=goneBelow,proto3" json:"gone_below,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollEntry) Reset() {
+	*x = RollEntry{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollEntry) ProtoMessage() {}
+
+func (x *RollEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollEntry.ProtoReflect.Descriptor instead.
+func (*RollEntry) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RollEntry) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *RollEntry) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+func (x *RollEntry) GetGoneBelow() uint64 {
+	if x != nil {
+		return x.GoneBelow
+	}
+	return 0
+}
+
 // Round asks a node whether the sender still leads some shards.
 type Round struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -692,7 +902,7 @@ type Round struct {
 
 func (x *Round) Reset() {
 	*x = Round{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +914,7 @@ func (x *Round) String() string {
 func (*Round) ProtoMessage() {}
 
 func (x *Round) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +927,7 @@ func (x *Round) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Round.ProtoReflect.Descriptor instead.
 func (*Round) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Round) GetId() uint64 {
@@ -753,7 +963,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +975,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +988,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Claim) GetShard() uint64 {
@@ -816,7 +1026,7 @@ type RoundAnswer struct {
 
 func (x *RoundAnswer) Reset() {
 	*x = RoundAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +1038,7 @@ func (x *RoundAnswer) String() string {
 func (*RoundAnswer) ProtoMessage() {}
 
 func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +1051,7 @@ func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoundAnswer.ProtoReflect.Descriptor instead.
 func (*RoundAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RoundAnswer) GetIncarnation() uint64 {
@@ -885,7 +1095,7 @@ type Inquiry struct {
 
 func (x *Inquiry) Reset() {
 	*x = Inquiry{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1107,7 @@ func (x *Inquiry) String() string {
 func (*Inquiry) ProtoMessage() {}
 
 func (x *Inquiry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1120,7 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
 func (*Inquiry) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Inquiry) GetShard() uint64 {
@@ -947,7 +1157,7 @@ type MergeAnswer struct {
 
 func (x *MergeAnswer) Reset() {
 	*x = MergeAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1169,7 @@ func (x *MergeAnswer) String() string {
 func (*MergeAnswer) ProtoMessage() {}
 
 func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1182,7 @@ func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergeAnswer.ProtoReflect.Descriptor instead.
 func (*MergeAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MergeAnswer) GetLeft() uint64 {
@@ -1015,7 +1225,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1237,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1250,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Report) GetTerm() uint64 {
@@ -1109,7 +1319,7 @@ type ShardReport struct {
 
 func (x *ShardReport) Reset() {
 	*x = ShardReport{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1331,7 @@ func (x *ShardReport) String() string {
 func (*ShardReport) ProtoMessage() {}
 
 func (x *ShardReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1344,7 @@ func (x *ShardReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardReport.ProtoReflect.Descriptor instead.
 func (*ShardReport) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ShardReport) GetShard() *api.Descriptor {
@@ -1210,7 +1420,7 @@ type ReportAck struct {
 
 func (x *ReportAck) Reset() {
 	*x = ReportAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1432,7 @@ func (x *ReportAck) String() string {
 func (*ReportAck) ProtoMessage() {}
 
 func (x *ReportAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1445,7 @@ func (x *ReportAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAck.ProtoReflect.Descriptor instead.
 func (*ReportAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReportAck) GetIncarnation() uint64 {
@@ -1267,7 +1477,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1489,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1502,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Order) GetKind() uint32 {
@@ -1353,7 +1563,7 @@ type SnapshotPart struct {
 
 func (x *SnapshotPart) Reset() {
 	*x = SnapshotPart{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1575,7 @@ func (x *SnapshotPart) String() string {
 func (*SnapshotPart) ProtoMessage() {}
 
 func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1588,7 @@ func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotPart.ProtoReflect.Descriptor instead.
 func (*SnapshotPart) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SnapshotPart) GetTransfer() uint64 {
@@ -1435,7 +1645,7 @@ type SnapshotOffer struct {
 
 func (x *SnapshotOffer) Reset() {
 	*x = SnapshotOffer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1657,7 @@ func (x *SnapshotOffer) String() string {
 func (*SnapshotOffer) ProtoMessage() {}
 
 func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1670,7 @@ func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotOffer.ProtoReflect.Descriptor instead.
 func (*SnapshotOffer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SnapshotOffer) GetFrom() uint64 {
@@ -1510,7 +1720,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1522,7 +1732,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1535,7 +1745,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SnapshotChunk) GetRecords() []*ReplicaRecord {
@@ -1565,7 +1775,7 @@ type ReplicaRecord struct {
 
 func (x *ReplicaRecord) Reset() {
 	*x = ReplicaRecord{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1787,7 @@ func (x *ReplicaRecord) String() string {
 func (*ReplicaRecord) ProtoMessage() {}
 
 func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1800,7 @@ func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
 func (*ReplicaRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReplicaRecord) GetSessionId() []byte {
@@ -1637,7 +1847,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +1859,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +1872,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -1704,7 +1914,8 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xca\t\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xab\n" +
+	"\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -1733,7 +1944,9 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\x12\x14\n" +
 	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\x12=\n" +
 	"\x0edigests_wanted\x18\x1e \x03(\v2\x16.shardd.wire.v1.DigestR\rdigestsWanted\x120\n" +
-	"\adigests\x18\x1f \x03(\v2\x16.shardd.wire.v1.DigestR\adigests\"p\n" +
+	"\adigests\x18\x1f \x03(\v2\x16.shardd.wire.v1.DigestR\adigests\x125\n" +
+	"\troll_call\x187 \x01(\v2\x18.shardd.wire.v1.RollCallR\brollCall\x12(\n" +
+	"\x04roll\x188 \x01(\v2\x14.shardd.wire.v1.RollR\x04roll\"p\n" +
 	"\x06Digest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
@@ -1756,7 +1969,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	" \x01(\x0e2\x18.shardd.wire.v1.FullnessR\bfullness\x12\x1c\n" +
 	"\tallowance\x18\v \x01(\x03R\tallowance\x12'\n" +
 	"\x0fclock_confirmed\x18\f \x01(\bR\x0eclockConfirmed\x12(\n" +
-	"\x10heard_all_within\x18\r \x01(\x04R\x0eheardAllWithin\"\xcf\x02\n" +
+	"\x10heard_all_within\x18\r \x01(\x04R\x0eheardAllWithin\"\xf9\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -1773,7 +1986,21 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"replicated\x12\x12\n" +
 	"\x04hint\x18\v \x01(\x04R\x04hint\x12\x1a\n" +
 	"\brejected\x18\f \x01(\bR\brejected\x12\x14\n" +
-	"\x05quiet\x18\r \x01(\bR\x05quiet\"\\\n" +
+	"\x05quiet\x18\r \x01(\bR\x05quiet\x12\x14\n" +
+	"\x05doubt\x187 \x01(\x06R\x05doubt\x12\x12\n" +
+	"\x04echo\x188 \x01(\x06R\x04echo\"\x1e\n" +
+	"\bRollCall\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\x04R\x04from\"\x83\x01\n" +
+	"\x04Roll\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\x04R\x04from\x121\n" +
+	"\x06shards\x18\x03 \x03(\v2\x19.shardd.wire.v1.RollEntryR\x06shards\x12\x12\n" +
+	"\x04next\x18\x04 \x01(\x04R\x04next\"Z\n" +
+	"\tRollEntry\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x1d\n" +
+	"\n" +
+	"gone_below\x18\x03 \x01(\x04R\tgoneBelow\"\\\n" +
 	"\x05Round\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05fence\x18\x02 \x01(\x03R\x05fence\x12-\n" +
@@ -1873,77 +2100,83 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(Fullness)(0),          // 0: shardd.wire.v1.Fullness
 	(*Frame)(nil),          // 1: shardd.wire.v1.Frame
 	(*Digest)(nil),         // 2: shardd.wire.v1.Digest
 	(*Heartbeat)(nil),      // 3: shardd.wire.v1.Heartbeat
 	(*RaftMessage)(nil),    // 4: shardd.wire.v1.RaftMessage
-	(*Round)(nil),          // 5: shardd.wire.v1.Round
-	(*Claim)(nil),          // 6: shardd.wire.v1.Claim
-	(*RoundAnswer)(nil),    // 7: shardd.wire.v1.RoundAnswer
-	(*Inquiry)(nil),        // 8: shardd.wire.v1.Inquiry
-	(*MergeAnswer)(nil),    // 9: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),         // 10: shardd.wire.v1.Report
-	(*ShardReport)(nil),    // 11: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),      // 12: shardd.wire.v1.ReportAck
-	(*Order)(nil),          // 13: shardd.wire.v1.Order
-	(*SnapshotPart)(nil),   // 14: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),  // 15: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),  // 16: shardd.wire.v1.SnapshotChunk
-	(*ReplicaRecord)(nil),  // 17: shardd.wire.v1.ReplicaRecord
-	(*SnapshotAck)(nil),    // 18: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 19: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 20: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 21: shardd.v1.Request
-	(*api.Reply)(nil),      // 22: shardd.v1.Reply
-	(*Entry)(nil),          // 23: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 24: shardd.wire.v1.ReplicaState
-	(*Session)(nil),        // 25: shardd.wire.v1.Session
-	(*Lock)(nil),           // 26: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),    // 27: shardd.v1.Attempt
+	(*RollCall)(nil),       // 5: shardd.wire.v1.RollCall
+	(*Roll)(nil),           // 6: shardd.wire.v1.Roll
+	(*RollEntry)(nil),      // 7: shardd.wire.v1.RollEntry
+	(*Round)(nil),          // 8: shardd.wire.v1.Round
+	(*Claim)(nil),          // 9: shardd.wire.v1.Claim
+	(*RoundAnswer)(nil),    // 10: shardd.wire.v1.RoundAnswer
+	(*Inquiry)(nil),        // 11: shardd.wire.v1.Inquiry
+	(*MergeAnswer)(nil),    // 12: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),         // 13: shardd.wire.v1.Report
+	(*ShardReport)(nil),    // 14: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),      // 15: shardd.wire.v1.ReportAck
+	(*Order)(nil),          // 16: shardd.wire.v1.Order
+	(*SnapshotPart)(nil),   // 17: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),  // 18: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),  // 19: shardd.wire.v1.SnapshotChunk
+	(*ReplicaRecord)(nil),  // 20: shardd.wire.v1.ReplicaRecord
+	(*SnapshotAck)(nil),    // 21: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil), // 22: shardd.v1.Descriptor
+	(*Cluster)(nil),        // 23: shardd.wire.v1.Cluster
+	(*api.Request)(nil),    // 24: shardd.v1.Request
+	(*api.Reply)(nil),      // 25: shardd.v1.Reply
+	(*Entry)(nil),          // 26: shardd.wire.v1.Entry
+	(*ReplicaState)(nil),   // 27: shardd.wire.v1.ReplicaState
+	(*Session)(nil),        // 28: shardd.wire.v1.Session
+	(*Lock)(nil),           // 29: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),    // 30: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
 	4,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
-	5,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
-	7,  // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
-	8,  // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
-	19, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
-	14, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	18, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	20, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	21, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	22, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	6,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
-	19, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
-	9,  // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
-	10, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
-	12, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	13, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
-	13, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
+	8,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
+	10, // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
+	11, // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
+	22, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	17, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	21, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	23, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	24, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	25, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	9,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
+	22, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	12, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	13, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	15, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	16, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
+	16, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
 	2,  // 18: shardd.wire.v1.Frame.digests_wanted:type_name -> shardd.wire.v1.Digest
 	2,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
-	6,  // 20: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
-	0,  // 21: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
-	23, // 22: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	6,  // 23: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	6,  // 24: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	19, // 25: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	11, // 26: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	19, // 27: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	15, // 28: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	24, // 29: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	17, // 30: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	25, // 31: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	26, // 32: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	27, // 33: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	5,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
+	6,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
+	9,  // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
+	0,  // 23: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
+	26, // 24: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	7,  // 25: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
+	9,  // 26: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	9,  // 27: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	22, // 28: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	14, // 29: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	22, // 30: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	18, // 31: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	27, // 32: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	20, // 33: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	28, // 34: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	29, // 35: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	30, // 36: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -1959,7 +2192,7 @@ func file_shardd_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

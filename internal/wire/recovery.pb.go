@@ -29,9 +29,11 @@ type Holdings struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster *Cluster               `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// It has rescues to finish.
-	Busy          bool         `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
-	Replicas      []*Holding   `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
-	Tombstones    []*Tombstone `protobuf:"bytes,4,rep,name=tombstones,proto3" json:"tombstones,omitempty"`
+	Busy       bool         `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
+	Replicas   []*Holding   `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	Tombstones []*Tombstone `protobuf:"bytes,4,rep,name=tombstones,proto3" json:"tombstones,omitempty"`
+	// Any replica that it has yet to make will be in doubt.
+	RollCall      bool `protobuf:"varint,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,6 +96,13 @@ func (x *Holdings) GetTombstones() []*Tombstone {
 	return nil
 }
 
+func (x *Holdings) GetRollCall() bool {
+	if x != nil {
+		return x.RollCall
+	}
+	return false
+}
+
 // Holding is one replica.
 type Holding struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -112,7 +121,10 @@ type Holding struct {
 	Applying   bool `protobuf:"varint,9,opt,name=applying,proto3" json:"applying,omitempty"`
 	Unfinished bool `protobuf:"varint,10,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	// It has caught up with a leader.
-	Ready         bool `protobuf:"varint,11,opt,name=ready,proto3" json:"ready,omitempty"`
+	Ready bool `protobuf:"varint,11,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its vote counts only if every voter takes part, or not at all.
+	InDoubt       bool `protobuf:"varint,55,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Stopped       bool `protobuf:"varint,56,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -220,6 +232,20 @@ func (x *Holding) GetUnfinished() bool {
 func (x *Holding) GetReady() bool {
 	if x != nil {
 		return x.Ready
+	}
+	return false
+}
+
+func (x *Holding) GetInDoubt() bool {
+	if x != nil {
+		return x.InDoubt
+	}
+	return false
+}
+
+func (x *Holding) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
 	}
 	return false
 }
@@ -414,14 +440,15 @@ var File_shardd_wire_v1_recovery_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1dshardd/wire/v1/recovery.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xc1\x01\n" +
+	"\x1dshardd/wire/v1/recovery.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xde\x01\n" +
 	"\bHoldings\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x123\n" +
 	"\breplicas\x18\x03 \x03(\v2\x17.shardd.wire.v1.HoldingR\breplicas\x129\n" +
 	"\n" +
 	"tombstones\x18\x04 \x03(\v2\x19.shardd.wire.v1.TombstoneR\n" +
-	"tombstones\"\xde\x02\n" +
+	"tombstones\x12\x1b\n" +
+	"\troll_call\x187 \x01(\bR\brollCall\"\x93\x03\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12/\n" +
@@ -437,7 +464,9 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"unfinished\x18\n" +
 	" \x01(\bR\n" +
 	"unfinished\x12\x14\n" +
-	"\x05ready\x18\v \x01(\bR\x05ready\"7\n" +
+	"\x05ready\x18\v \x01(\bR\x05ready\x12\x19\n" +
+	"\bin_doubt\x187 \x01(\bR\ainDoubt\x12\x18\n" +
+	"\astopped\x188 \x01(\bR\astopped\"7\n" +
 	"\tTombstone\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05below\x18\x02 \x01(\x04R\x05below\"9\n" +

@@ -178,7 +178,11 @@ type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Nonce uint64                 `protobuf:"fixed64,1,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// How often the store's log had been synced before this run.
-	Syncs         uint64 `protobuf:"varint,2,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	Syncs uint64 `protobuf:"varint,2,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	// The run knows that the store may have lost synced writes, so its replicas are in doubt.
+	InDoubt bool `protobuf:"varint,55,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// This stands for a start that may have been among those writes. Its nonce is unknown.
+	Lost          bool `protobuf:"varint,56,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -225,6 +229,20 @@ func (x *Start) GetSyncs() uint64 {
 		return x.Syncs
 	}
 	return 0
+}
+
+func (x *Start) GetInDoubt() bool {
+	if x != nil {
+		return x.InDoubt
+	}
+	return false
+}
+
+func (x *Start) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
 }
 
 // Sightings is what a node remembers of the others' stores, in order of store id.
@@ -274,11 +292,13 @@ func (x *Sightings) GetStores() []*Sighting {
 
 // Sighting is the last run of a store that sent frames, and the most syncs that they showed.
 type Sighting struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	StoreId       string                 `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
-	Incarnation   uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Nonce         uint64                 `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
-	Syncs         uint64                 `protobuf:"varint,4,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	StoreId     string                 `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Nonce       uint64                 `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Syncs       uint64                 `protobuf:"varint,4,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	// Those that the run started with.
+	StartSyncs    uint64 `protobuf:"varint,55,opt,name=start_syncs,json=startSyncs,proto3" json:"start_syncs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +357,13 @@ func (x *Sighting) GetNonce() uint64 {
 func (x *Sighting) GetSyncs() uint64 {
 	if x != nil {
 		return x.Syncs
+	}
+	return 0
+}
+
+func (x *Sighting) GetStartSyncs() uint64 {
+	if x != nil {
+		return x.StartSyncs
 	}
 	return 0
 }
@@ -644,9 +671,11 @@ func (x *Settings) GetCheckIntervalMs() int64 {
 }
 
 type HardState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	Vote          uint64                 `protobuf:"varint,2,opt,name=vote,proto3" json:"vote,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Term  uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Vote  uint64                 `protobuf:"varint,2,opt,name=vote,proto3" json:"vote,omitempty"`
+	// The disk may have lost synced writes, and no leader has caught the replica up since.
+	InDoubt       bool `protobuf:"varint,55,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -693,6 +722,13 @@ func (x *HardState) GetVote() uint64 {
 		return x.Vote
 	}
 	return 0
+}
+
+func (x *HardState) GetInDoubt() bool {
+	if x != nil {
+		return x.InDoubt
+	}
+	return false
 }
 
 type Membership struct {
@@ -1577,17 +1613,21 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04node\x18\x04 \x01(\rR\x04node\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\x04R\vincarnation\x124\n" +
 	"\bfounding\x18\x06 \x01(\v2\x18.shardd.wire.v1.FoundingR\bfounding\x12-\n" +
-	"\x06starts\x18\a \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\"3\n" +
+	"\x06starts\x18\a \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\"b\n" +
 	"\x05Start\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\x06R\x05nonce\x12\x14\n" +
-	"\x05syncs\x18\x02 \x01(\x04R\x05syncs\"=\n" +
+	"\x05syncs\x18\x02 \x01(\x04R\x05syncs\x12\x19\n" +
+	"\bin_doubt\x187 \x01(\bR\ainDoubt\x12\x12\n" +
+	"\x04lost\x188 \x01(\bR\x04lost\"=\n" +
 	"\tSightings\x120\n" +
-	"\x06stores\x18\x01 \x03(\v2\x18.shardd.wire.v1.SightingR\x06stores\"s\n" +
+	"\x06stores\x18\x01 \x03(\v2\x18.shardd.wire.v1.SightingR\x06stores\"\x94\x01\n" +
 	"\bSighting\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\x12\x14\n" +
-	"\x05syncs\x18\x04 \x01(\x04R\x05syncs\"Y\n" +
+	"\x05syncs\x18\x04 \x01(\x04R\x05syncs\x12\x1f\n" +
+	"\vstart_syncs\x187 \x01(\x04R\n" +
+	"startSyncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
 	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xc7\x01\n" +
@@ -1617,10 +1657,11 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"history_ms\x18\x04 \x01(\x03R\thistoryMs\x12&\n" +
 	"\x0frepair_after_ms\x18\x05 \x01(\x03R\rrepairAfterMs\x12\x18\n" +
 	"\abalance\x18\x06 \x01(\bR\abalance\x12*\n" +
-	"\x11check_interval_ms\x18\a \x01(\x03R\x0fcheckIntervalMs\"3\n" +
+	"\x11check_interval_ms\x18\a \x01(\x03R\x0fcheckIntervalMs\"N\n" +
 	"\tHardState\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04vote\x18\x02 \x01(\x04R\x04vote\"\\\n" +
+	"\x04vote\x18\x02 \x01(\x04R\x04vote\x12\x19\n" +
+	"\bin_doubt\x187 \x01(\bR\ainDoubt\"\\\n" +
 	"\n" +
 	"Membership\x12\x16\n" +
 	"\x06voters\x18\x01 \x03(\x04R\x06voters\x12\x1a\n" +

@@ -138,6 +138,30 @@ func (m *Start) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Lost {
+		i--
+		if m.Lost {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xc0
+	}
+	if m.InDoubt {
+		i--
+		if m.InDoubt {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb8
+	}
 	if m.Syncs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Syncs))
 		i--
@@ -226,6 +250,13 @@ func (m *Sighting) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.StartSyncs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.StartSyncs))
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb8
 	}
 	if m.Syncs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Syncs))
@@ -573,6 +604,18 @@ func (m *HardState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.InDoubt {
+		i--
+		if m.InDoubt {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb8
 	}
 	if m.Vote != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Vote))
@@ -1540,6 +1583,12 @@ func (m *Start) SizeVT() (n int) {
 	if m.Syncs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Syncs))
 	}
+	if m.InDoubt {
+		n += 3
+	}
+	if m.Lost {
+		n += 3
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1578,6 +1627,9 @@ func (m *Sighting) SizeVT() (n int) {
 	}
 	if m.Syncs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Syncs))
+	}
+	if m.StartSyncs != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.StartSyncs))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1713,6 +1765,9 @@ func (m *HardState) SizeVT() (n int) {
 	}
 	if m.Vote != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Vote))
+	}
+	if m.InDoubt {
+		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2398,6 +2453,46 @@ func (m *Start) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field InDoubt", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.InDoubt = bool(v != 0)
+		case 56:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Lost", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Lost = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -2610,6 +2705,25 @@ func (m *Sighting) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Syncs |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field StartSyncs", wireType)
+			}
+			m.StartSyncs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.StartSyncs |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3450,6 +3564,26 @@ func (m *HardState) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field InDoubt", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.InDoubt = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6048,6 +6182,46 @@ func (m *Start) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field InDoubt", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.InDoubt = bool(v != 0)
+		case 56:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Lost", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Lost = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6264,6 +6438,25 @@ func (m *Sighting) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Syncs |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field StartSyncs", wireType)
+			}
+			m.StartSyncs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.StartSyncs |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7120,6 +7313,26 @@ func (m *HardState) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field InDoubt", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.InDoubt = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
