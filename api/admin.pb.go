@@ -267,14 +267,16 @@ func (*HelloRequest) Descriptor() ([]byte, []int) {
 }
 
 type HelloResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Phase         HelloResponse_Phase    `protobuf:"varint,1,opt,name=phase,proto3,enum=shardd.v1.HelloResponse_Phase" json:"phase,omitempty"`
-	ClusterName   string                 `protobuf:"bytes,2,opt,name=cluster_name,json=clusterName,proto3" json:"cluster_name,omitempty"`
-	ClusterId     string                 `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Node          uint32                 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
-	Nodes         []*NodeAddress         `protobuf:"bytes,5,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	Clock         int64                  `protobuf:"varint,6,opt,name=clock,proto3" json:"clock,omitempty"`
-	Protocol      *Protocol              `protobuf:"bytes,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Phase       HelloResponse_Phase    `protobuf:"varint,1,opt,name=phase,proto3,enum=shardd.v1.HelloResponse_Phase" json:"phase,omitempty"`
+	ClusterName string                 `protobuf:"bytes,2,opt,name=cluster_name,json=clusterName,proto3" json:"cluster_name,omitempty"`
+	ClusterId   string                 `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Node        uint32                 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
+	Nodes       []*NodeAddress         `protobuf:"bytes,5,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Clock       int64                  `protobuf:"varint,6,opt,name=clock,proto3" json:"clock,omitempty"`
+	Protocol    *Protocol              `protobuf:"bytes,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Why a node is JOINING, in words that follow "the node".
+	NotJoined     string `protobuf:"bytes,100,opt,name=not_joined,json=notJoined,proto3" json:"not_joined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +358,13 @@ func (x *HelloResponse) GetProtocol() *Protocol {
 		return x.Protocol
 	}
 	return nil
+}
+
+func (x *HelloResponse) GetNotJoined() string {
+	if x != nil {
+		return x.NotJoined
+	}
+	return ""
 }
 
 type InitRequest struct {
@@ -2118,7 +2127,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bProtocol\x12\x16\n" +
 	"\x06oldest\x18\x01 \x01(\rR\x06oldest\x12\x16\n" +
 	"\x06newest\x18\x02 \x01(\rR\x06newest\"\x0e\n" +
-	"\fHelloRequest\"\xc5\x02\n" +
+	"\fHelloRequest\"\xe4\x02\n" +
 	"\rHelloResponse\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.shardd.v1.HelloResponse.PhaseR\x05phase\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -2127,7 +2136,9 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x04node\x18\x04 \x01(\rR\x04node\x12,\n" +
 	"\x05nodes\x18\x05 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\x12\x14\n" +
 	"\x05clock\x18\x06 \x01(\x03R\x05clock\x12/\n" +
-	"\bprotocol\x18\a \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\"3\n" +
+	"\bprotocol\x18\a \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\x12\x1d\n" +
+	"\n" +
+	"not_joined\x18d \x01(\tR\tnotJoined\"3\n" +
 	"\x05Phase\x12\x11\n" +
 	"\rUNINITIALISED\x10\x00\x12\v\n" +
 	"\aJOINING\x10\x01\x12\n" +

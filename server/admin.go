@@ -37,6 +37,9 @@ type admin struct {
 func (a *admin) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloResponse, error) {
 	phase, view := a.phase(), a.book.View()
 	hello := &api.HelloResponse{Phase: phase, ClusterName: view.Self.ClusterName, Protocol: view.Self.Protocol}
+	if phase == api.HelloResponse_JOINING {
+		hello.NotJoined = a.notJoined()
+	}
 	if phase != api.HelloResponse_MEMBER {
 		return hello, nil
 	}

@@ -23,12 +23,14 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/mocknet"
 	"github.com/shardd/shardd/server"
 )
 
 func TestMain(m *testing.M) {
+	mocknet.Names()
 	// memberlist's Shutdown does not interrupt a probe that is waiting for its answer.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"))
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"), goleak.IgnoreAnyFunction(mocknet.Serving))
 }
 
 // rig starts the nodes of one test. Its cluster name keeps them apart from those of tests that run beside it.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ type readiness struct {
 
 func (s readiness) phase() api.HelloResponse_Phase {
 	// Asked first, since a node that stops joining has become a member.
-	joining := s.bootstrap.Joining() || s.gossip.Searching()
+	joining := s.bootstrap.Joining() || s.gossip.Alone() != ""
 	switch {
 	case s.bootstrap.Conn() != nil:
 		return api.HelloResponse_MEMBER
@@ -57,9 +58,12 @@ func (s readiness) conn() (*conn.Conn, error) {
 	if s.phase() == api.HelloResponse_UNINITIALISED {
 		return nil, status.Error(codes.Unavailable, "the cluster is not initialised; run `shardctl init`")
 	}
-	return nil, status.Errorf(codes.Unavailable,
-		"the node at %s has not joined a cluster yet; check its --join addresses, and if the cluster is new run `shardctl init`",
-		s.book.View().Self.Address)
+	return nil, status.Errorf(codes.Unavailable, "the node at %s %s; check its --join addresses and its log", s.book.View().Self.Address, s.notJoined())
+}
+
+// notJoined says why the node's phase is JOINING, in words that follow "the node".
+func (s readiness) notJoined() string {
+	return cmp.Or(s.gossip.Alone(), "has not joined its cluster yet")
 }
 
 // inspect fails if the loop or the disk does not work, and otherwise gives check's verdict.

@@ -16,7 +16,7 @@ func initCommand(a *app) *cobra.Command {
 		Use:   "init",
 		Short: "Found the cluster, once its nodes are started",
 		Long: `Found the cluster, once its nodes are started.
-It waits for as many nodes as there are replicas, and for each --join address to answer.
+It waits for as many nodes as there are replicas, and for each --join address to answer, for up to --timeout.
 Running it again changes nothing.`,
 		Example: `  shardctl init
   shardctl init --replicas 5 --endpoints db1:7400`,
@@ -25,7 +25,7 @@ Running it again changes nothing.`,
 			if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
 				return badInput("--replicas is %d: it must be 1, 3, 5 or 7", replicas)
 			}
-			return a.job(func(ctx context.Context, db *client.Client) error {
+			return a.call(func(ctx context.Context, db *client.Client) error {
 				shown := startProgress("initialising")
 				defer shown.finish()
 				created, err := db.Admin().Found(ctx, replicas, shown.waiting)

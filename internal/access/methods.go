@@ -92,7 +92,7 @@ func (u *User) mayCall(method string, request any) error {
 		// Waiting would not cure this one.
 		denial = fmt.Errorf("the user %q cannot found a cluster; give root's certificate, as with --certs DIR/root", u.Name)
 	case !r.admin && !u.gate.book.View().IsMember():
-		return status.Error(codes.Unavailable, "the node is not a member of a cluster yet, and knows no grants; if the cluster is new, root must run `shardctl init`")
+		return status.Error(codes.Unavailable, "the node is not a member of a cluster yet, and knows no grants; root's `shardctl status` says why")
 	case allowed == admins:
 		denial = r.onCluster()
 	case request != nil:

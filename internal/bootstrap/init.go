@@ -31,7 +31,7 @@ func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, 
 	if self.ClusterId != "" {
 		return &api.InitResponse{ClusterId: self.ClusterId}, nil
 	}
-	found := takeCensus(ctx, b.cfg.Pool, append([]string{self.Address}, b.cfg.Seeds...))
+	found := takeCensus(ctx, b.cfg.Pool, self, b.cfg.Seeds)
 	if id := found.clusterID(); id != "" {
 		return &api.InitResponse{ClusterId: id}, nil
 	}
@@ -43,9 +43,12 @@ func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, 
 		return waiting("an answer from the --join %s %s",
 			english.PluralWord(len(silent), "address", "addresses"), english.WordSeries(silent, "and")), nil
 	}
-	if len(found.nodes) < replicas {
-		return waiting("%s, to have %d; start nodes with --join %s",
-			english.Plural(replicas-len(found.nodes), "more node", ""), replicas, self.Address), nil
+	if lacking := replicas - len(found.nodes); lacking > 0 {
+		advice := "start nodes with --join " + self.Address
+		if len(found.nodes) == 1 && len(b.cfg.Seeds) > 0 {
+			advice = fmt.Sprintf("the node at %s has found only itself at its --join addresses", self.Address)
+		}
+		return waiting("%s, to have %d; %s", english.Plural(lacking, "more node", ""), replicas, advice), nil
 	}
 	return b.found(ctx, found, newFounding(slices.Collect(maps.Values(found.nodes)), replicas)), nil
 }

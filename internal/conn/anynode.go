@@ -112,7 +112,7 @@ func (c *Conn) onAnyNode(ctx context.Context, how effort, call adminCall) error 
 		if err != nil {
 			return err
 		}
-		err = whileAlive(ctx, api.NewAdminClient(g.socket), call)
+		err = whileAlive(ctx, g, call)
 		g.close()
 		switch s := status.Convert(err); s.Code() {
 		case codes.OK:
@@ -147,7 +147,8 @@ func (c *Conn) look(ctx context.Context, how effort) (greeting, error) {
 }
 
 // whileAlive gives a call any time that it needs, for as long as its node answers Hello.
-func whileAlive(ctx context.Context, admin api.AdminClient, call adminCall) error {
+func whileAlive(ctx context.Context, g greeting, call adminCall) error {
+	admin := api.NewAdminClient(g.socket)
 	var watchdog sync.WaitGroup
 	defer watchdog.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -155,10 +156,12 @@ func whileAlive(ctx context.Context, admin api.AdminClient, call adminCall) erro
 	watchdog.Go(func() {
 		defer cancel()
 		for alive := true; alive && flow.Sleep(ctx, directPatience); {
-			ping, done := context.WithTimeout(ctx, helloTimeout)
+			ping, done := context.WithTimeout(ctx, helloTimeout+g.took)
+			reads := g.socket.watchdog.Reads()
 			_, err := admin.Hello(ping, &api.HelloRequest{})
+			// On a slow link, the Hello's answer may be queued behind the call's.
+			alive = err == nil || ping.Err() != nil && g.socket.watchdog.Reads() > reads
 			done()
-			alive = err == nil
 		}
 	})
 	return call(ctx, admin)

@@ -49,6 +49,8 @@ type Conn struct {
 	// joined says that the cluster's id is known. Until then, callers take turns by greeting to ask for it.
 	joined   atomic.Bool
 	greeting chan struct{}
+	// lost is raised when a node cannot be reached, so that the list of nodes may be out of date.
+	lost flow.Signal
 
 	// maxAnswer, unless 0, bounds the bytes of values that one call may gather.
 	maxAnswer int
@@ -84,6 +86,7 @@ func newConn(dialer *dialer) *Conn {
 		dialer:     dialer,
 		origin:     time.Now(),
 		greeting:   make(chan struct{}, 1),
+		lost:       flow.NewSignal(),
 		dispatcher: router.New(rand.New(rand.NewChaCha8(seed))),
 		senders:    map[meta.NodeID]flow.Signal{},
 	}
@@ -102,6 +105,7 @@ func (c *Conn) Close() error {
 	c.unlock()
 	c.stop()
 	c.workers.Wait()
+	c.dialer.names.Close()
 	return nil
 }
 

@@ -7,12 +7,9 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/certs"
@@ -21,9 +18,8 @@ import (
 )
 
 const (
+	// helloTimeout is how long a node that is connected has to answer, on top of the time that connecting took.
 	helloTimeout = time.Second
-	// memberGrace is how long the other addresses get once a node that is no member has answered.
-	memberGrace = 100 * time.Millisecond
 	// helloPause separates the rounds of Hello while no answer will do.
 	helloPause = 50 * time.Millisecond
 )
@@ -51,23 +47,8 @@ func Dial(ctx context.Context, endpoints []string, certsDir string) (*Conn, erro
 		return nil, err
 	}
 	g.close()
+	c.workers.Go(c.rediscover)
 	return c, nil
-}
-
-// greeting is the outcome of a Hello: the answer and the connection that it came on, or an error.
-type greeting struct {
-	address string
-	socket  *socket
-	hello   *api.HelloResponse
-	err     error
-	// refused says that err is a fault of certificates or versions.
-	refused bool
-}
-
-func (g greeting) close() {
-	if g.socket != nil {
-		g.socket.Close()
-	}
 }
 
 // awaitCluster returns once a member has answered. It waits for nodes that are joining, but not for init.
@@ -80,8 +61,12 @@ func (c *Conn) awaitCluster(caller context.Context) error {
 	case <-ctx.Done():
 		return fmt.Errorf("%w: no member of the cluster has answered (%w)", ErrUnavailable, c.cause(ctx))
 	}
+	var joining greeting
 	for !c.joined.Load() {
 		g, err := c.reach(ctx)
+		if err != nil && ctx.Err() != nil && joining.hello != nil {
+			return c.errJoining(ctx, joining)
+		}
 		if err != nil {
 			return err
 		}
@@ -89,12 +74,20 @@ func (c *Conn) awaitCluster(caller context.Context) error {
 		if g.hello.Phase == api.HelloResponse_UNINITIALISED {
 			return ErrNotInitialised
 		}
-		if g.hello.Phase == api.HelloResponse_JOINING && !flow.Sleep(ctx, helloPause) {
-			return fmt.Errorf("%w: the node at %s has not joined its cluster yet (%w); check its --join addresses and its log",
-				ErrUnavailable, g.address, c.cause(ctx))
+		if g.hello.Phase != api.HelloResponse_JOINING {
+			continue
+		}
+		c.lost.Raise() // A member at another endpoint may be slower than memberGrace.
+		if joining = g; !flow.Sleep(ctx, helloPause) {
+			return c.errJoining(ctx, joining)
 		}
 	}
 	return nil
+}
+
+func (c *Conn) errJoining(ctx context.Context, g greeting) error {
+	return fmt.Errorf("%w: the node at %s %s (%w); check its --join addresses and its log",
+		ErrUnavailable, g.address, g.hello.NotJoined, c.cause(ctx))
 }
 
 // cause is why a context from bound has ended.
@@ -105,104 +98,55 @@ func (c *Conn) cause(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// rediscover asks the endpoints for the list of nodes whenever one cannot be reached, as a new client would: every node
+// that this one knows may have been replaced. It hears all of them out, since the quickest may be cut off from the rest.
+func (c *Conn) rediscover() {
+	var rounds sync.WaitGroup
+	defer rounds.Wait()
+	for number := 0; ; number++ {
+		select {
+		case <-c.lost:
+		case <-c.life.Done():
+			return
+		}
+		rounds.Go(func() {
+			ctx, cancel := context.WithTimeout(c.life, roundTimeout(number))
+			defer cancel()
+			for g := range c.greetEach(ctx, c.dialer.anyAddresses("")) {
+				g.close()
+			}
+		})
+		flow.Sleep(c.life, roundInterval)
+	}
+}
+
 // reach finds a node that answers: an endpoint if possible, or else another node. The caller closes the greeting.
 func (c *Conn) reach(ctx context.Context) (greeting, error) {
-	var failures []string
-	for addresses := c.dialer.endpoints; ; addresses = c.dialer.anyAddresses("") {
-		g, failed, refusals := c.greetAll(ctx, addresses)
-		if g.hello != nil {
-			return g, nil
+	var widened atomic.Bool
+	round := func(ctx context.Context) roll {
+		if widened.Swap(true) {
+			return c.greetAll(ctx, c.dialer.anyAddresses(""))
 		}
-		// Certificates and versions that have worked are not given up on for one node's sake.
-		if len(refusals) > 0 && (!c.joined.Load() || 2*len(refusals) > len(addresses)) {
+		return c.greetAll(ctx, c.dialer.endpoints)
+	}
+	var failed roll
+	for {
+		r := inRounds(ctx, round)
+		if r.best.hello != nil {
+			return r.best, nil
+		}
+		if r.refusal != nil {
 			kind := ErrPermission
-			if errors.Is(refusals[0], rpc.ErrProtocol) {
+			if errors.Is(r.refusal, rpc.ErrProtocol) {
 				kind = ErrUnavailable
 			}
-			return greeting{}, fmt.Errorf("%w: %w", kind, refusals[0])
+			return greeting{}, fmt.Errorf("%w: %w", kind, r.refusal)
 		}
-		if ctx.Err() == nil || failures == nil { // A round that was cut short says less than the one before.
-			failures = failed
+		if ctx.Err() == nil || failed.failures == nil { // A round that was cut short says less than the one before.
+			failed = r
 		}
 		if !flow.Sleep(ctx, helloPause) {
-			return greeting{}, fmt.Errorf("%w: no node answered at %s (%w); start one, as with shardd dev, or correct the endpoints",
-				ErrUnavailable, strings.Join(failures, ", "), c.cause(ctx))
+			return greeting{}, failed.explain(c.cause(ctx))
 		}
 	}
-}
-
-// greetAll returns the answer of the node that is furthest into membership, and describes each failure.
-func (c *Conn) greetAll(ctx context.Context, addresses []string) (best greeting, failures []string, refusals []error) {
-	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
-	defer cancel()
-	greetings := make(chan greeting)
-	for _, address := range addresses {
-		go func() { greetings <- c.greet(ctx, address) }()
-	}
-	for range addresses {
-		g := <-greetings
-		switch {
-		case g.err != nil:
-			failures = append(failures, fmt.Sprintf("%s [%v]", g.address, g.err))
-			if g.refused {
-				refusals = append(refusals, errRefused(g.address, g.err))
-			}
-		case g.hello.Phase == api.HelloResponse_MEMBER && best.hello.GetPhase() != g.hello.Phase:
-			best, g = g, best
-			cancel()
-		case best.hello == nil || g.hello.Phase > best.hello.Phase:
-			best, g = g, best
-			defer time.AfterFunc(memberGrace, cancel).Stop()
-		}
-		g.close()
-	}
-	slices.Sort(failures)
-	return best, failures, refusals
-}
-
-func (c *Conn) greet(ctx context.Context, address string) greeting {
-	g := greeting{address: address}
-	if g.socket, g.err = c.dialer.dial(address); g.err != nil {
-		return g
-	}
-	ctx = metadata.AppendToOutgoingContext(ctx, rpc.ProtocolKey, rpc.StatedProtocol())
-	hello, err := api.NewAdminClient(g.socket).Hello(ctx, &api.HelloRequest{})
-	switch code, refusal := status.Code(err), g.socket.refusal(err); {
-	case refusal != nil:
-		g.err, g.refused = refusal, true
-	case code == codes.DeadlineExceeded || code == codes.Canceled:
-		g.err = errors.New("silent")
-	case code == codes.Unavailable && answersHTTP(err):
-		g.err = errors.New("an HTTP port; a node's own is by default 100 lower")
-	case code == codes.Unavailable:
-		g.err = errors.New(rootCause(err))
-	case err != nil:
-		g.err = errors.New("not a shardd node")
-	case !c.accept(hello):
-		g.err = errors.New("not a member of this cluster")
-	default:
-		g.hello = hello
-	}
-	return g
-}
-
-// answersHTTP knows a web server, without TLS or with it, by the words of gRPC and of TLS, which give no other sign.
-func answersHTTP(err error) bool {
-	return strings.Contains(err.Error(), "HTTP/1.1 header") || strings.Contains(err.Error(), "no application protocol")
-}
-
-// accept learns from a Hello. The first member to answer settles which cluster is meant; after that only its members count.
-func (c *Conn) accept(hello *api.HelloResponse) bool {
-	if hello.Phase != api.HelloResponse_MEMBER {
-		return !c.joined.Load()
-	}
-	if !c.dialer.adopt(hello.ClusterId) {
-		return false
-	}
-	c.dialer.learn(hello.Nodes)
-	c.lock()
-	defer c.unlock()
-	c.dispatcher.LearnNodes(hello.Nodes)
-	c.joined.Store(true)
-	return true
 }

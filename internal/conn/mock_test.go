@@ -15,10 +15,14 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/mocknet"
 	"github.com/shardd/shardd/internal/rpc"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	mocknet.Names()
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(mocknet.Serving))
+}
 
 // mock is node n1 of a cluster of one. It locates keys by itself, and leaves other requests to the test.
 type mock struct {
@@ -107,6 +111,9 @@ func (m *mock) Exchange(stream api.Batch_ExchangeServer) error {
 	if err := m.checkProtocol(stream.Context()); err != nil {
 		return err
 	}
+	if m.phase.Load() != int32(member) {
+		return errors.New("not a member")
+	}
 	err := errors.Join(
 		stream.SendHeader(metadata.Pairs(rpc.ClusterIDKey, m.clusterID.Load().(string), rpc.NodeKey, "1")),
 		stream.Send(&api.ReplyFrame{Clock: 1, Nodes: m.nodes()}),
@@ -144,7 +151,7 @@ func (m *mock) answer(ctx context.Context, r *api.Request) *api.Reply {
 func (r request) succeed() { r.reply <- &api.Reply{Results: []*api.Result{{Revision: 7}}} }
 
 func dial(t *testing.T, endpoints ...string) *Conn {
-	c, err := Dial(t.Context(), endpoints, "")
+	c, err := Dial(patient(t), endpoints, "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -42,16 +42,22 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 		case <-c.life.Done():
 			return
 		}
-		s, refusal := c.dialer.open(c.life, node, linkDown)
-		if refusal != nil && c.dialer.home.Node == 0 { // To a node's own callers, that is an outage like any other.
-			c.giveUp(refusal)
+		opened := c.dialer.open(c.life, c.life, node, func() {
+			linkDown()
+			c.lost.Raise()
+		})
+		if opened.refusal != nil && c.dialer.home.Node == 0 { // To a node's own callers, that is an outage like any other.
+			c.giveUp(opened.refusal)
 		}
-		if s != nil {
-			c.exchange(node, s, wake)
-			pause = minRedialPause
+		if opened.stream == nil {
+			linkDown()
 		}
-		linkDown()
-		s.close()
+		for s := opened.stream; s != nil; pause = minRedialPause {
+			successor := c.exchange(node, s, wake)
+			linkDown() // The calls in flight are sent again, on the successor if there is one.
+			s.close()
+			s = successor
+		}
 		flow.Sleep(c.life, pause)
 	}
 }
@@ -67,24 +73,30 @@ func (c *Conn) giveUp(refusal error) {
 	}
 }
 
-// exchange sends and receives until the stream ends.
-func (c *Conn) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) {
+// exchange sends and receives until the stream ends. If that is because a better one has been opened, it returns that.
+func (c *Conn) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) (successor *stream) {
 	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer s.end()
 	c.receive(node, s.first)
 	helpers.Go(func() {
 		defer s.end()
 		for frame, err := s.Recv(); err == nil; frame, err = s.Recv() {
+			s.unanswered.Add(-int64(len(frame.Replies)))
 			c.receive(node, frame)
 		}
 	})
-	if s.relayed {
-		helpers.Go(func() {
-			defer s.end() // The next dial is direct, and the calls in flight are resent on it.
-			c.dialer.awaitDirect(s.ctx, node)
-		})
-	}
+	helpers.Go(func() {
+		if successor = c.awaitSuccessor(node, s); successor != nil {
+			s.end()
+		}
+	})
+	c.feed(node, s, wake)
+	s.end()
+	helpers.Wait()
+	return successor
+}
+
+// feed sends whatever there is for a node, until the stream ends.
+func (c *Conn) feed(node meta.NodeID, s *stream, wake <-chan struct{}) {
 	for c.sendAll(node, s) {
 		select {
 		case <-wake:
@@ -107,6 +119,7 @@ func (c *Conn) sendAll(node meta.NodeID, s *stream) bool {
 		if frame == nil {
 			return true
 		}
+		s.unanswered.Add(int64(len(frame.Requests)))
 		if s.Send(frame) != nil {
 			break
 		}

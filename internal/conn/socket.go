@@ -1,7 +1,9 @@
 package conn
 
 import (
+	"context"
 	"errors"
+	"net"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -14,16 +16,23 @@ import (
 // socket is a connection that can tell a fault of certificates or versions, which no wait cures, from a node that is down.
 type socket struct {
 	*grpc.ClientConn
+	watchdog *rpc.Watchdog
 	distrust atomic.Pointer[error]
 }
 
+// dial takes an ip:port.
 func (d *dialer) dial(address string) (*socket, error) {
-	s := &socket{}
+	s := &socket{watchdog: rpc.NewWatchdog()}
+	security := d.certs.DialOption(func(cause error) { s.distrust.Store(&cause) })
 	var err error
-	if s.ClientConn, err = rpc.Dial(address, d.certs.DialOption(func(cause error) { s.distrust.Store(&cause) })); err != nil {
+	if s.ClientConn, err = rpc.Dial(address, security, s.watchdog.DialOption(dialTCP), rpc.ConnectTimeout(longestRound)); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+func dialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 // refusal says why one end does not accept the other, if that is why a call has failed.

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -22,14 +21,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-const (
-	// A seed is tried until it answers, at pauses that double from firstPause to absentPause.
-	firstPause = 50 * time.Millisecond
-	// absentPause paces the tries of a node that is missing. memberlist itself gives up on one after a while.
-	absentPause = time.Second
-	// seedPause paces the tries of a seed that has answered, whose name may by now stand for another node.
-	seedPause = 30 * time.Second
-)
+// absentPause paces the tries of a node that is missing. memberlist itself gives up on one after a while.
+const absentPause = time.Second
 
 // Gossip is one node's part in the gossip.
 type Gossip struct {
@@ -39,8 +32,7 @@ type Gossip struct {
 	list    *memberlist.Memberlist
 	log     *zap.Logger
 	running sync.WaitGroup
-	// silentSeeds counts the seeds that have never answered, and untriedSeeds those whose first try has yet to end.
-	silentSeeds, untriedSeeds atomic.Int64
+	seeds   []*seed
 }
 
 // Start gossips until ctx ends, beginning with the addresses in seeds.
@@ -68,21 +60,33 @@ func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 		// With a transport that binds nothing, only a mistake in the settings above can fail.
 		panic(fmt.Sprintf("memberlist refused its settings: %v", err))
 	}
-	g.silentSeeds.Store(int64(len(seeds)))
-	g.untriedSeeds.Store(int64(len(seeds)))
-	for _, seed := range seeds {
-		g.running.Go(func() { g.followSeed(ctx, seed) })
+	for _, address := range seeds {
+		s := &seed{address: address, book: book, pool: pool, meet: g.meet, log: log}
+		g.seeds = append(g.seeds, s)
+		g.running.Go(func() { s.follow(ctx) })
 	}
 	g.running.Go(func() { g.seekAbsent(ctx) })
 	g.running.Go(func() { g.announceEntry(ctx, view) })
 	return g
 }
 
-// Searching reports whether the node has heard of no other, and a seed has yet to answer.
-func (g *Gossip) Searching() bool { return g.silentSeeds.Load() > 0 && len(g.book.View().Others) == 0 }
+// Alone says what the node has found at its seeds, in words that follow "the node", if it has heard of no other node.
+// It is empty otherwise, and for a node without seeds.
+func (g *Gossip) Alone() string {
+	if len(g.seeds) == 0 || len(g.book.View().Others) > 0 {
+		return ""
+	}
+	var findings []string
+	for _, s := range g.seeds {
+		findings = append(findings, s.String())
+	}
+	return "was told to --join " + strings.Join(findings, ", ") + ", and has found only itself"
+}
 
 // Introduced reports whether every seed has been tried once, so that the node knows of a cluster if they do.
-func (g *Gossip) Introduced() bool { return g.untriedSeeds.Load() == 0 }
+func (g *Gossip) Introduced() bool {
+	return !slices.ContainsFunc(g.seeds, func(s *seed) bool { return !s.tried.Load() })
+}
 
 // Wait returns once the gossip has stopped, after its context has ended.
 func (g *Gossip) Wait() {
@@ -111,28 +115,6 @@ func (g *Gossip) meet(address string) bool {
 	}
 	met, _ := g.list.Join([]string{name("", address) + "/" + placeholder.String()})
 	return met > 0
-}
-
-func (g *Gossip) followSeed(ctx context.Context, seed string) {
-	warning := time.AfterFunc(10*absentPause, func() {
-		if !g.book.View().IsMember() {
-			g.log.Warn("no node of this cluster answers at a --join address; still trying", zap.String("address", seed))
-		}
-	})
-	defer warning.Stop()
-	met := g.meet(seed)
-	g.untriedSeeds.Add(-1)
-	for pause := firstPause; !met; pause = min(2*pause, absentPause) {
-		if !flow.Sleep(ctx, pause) {
-			return
-		}
-		met = g.meet(seed)
-	}
-	warning.Stop()
-	g.silentSeeds.Add(-1)
-	for flow.Sleep(ctx, seedPause) {
-		g.meet(seed)
-	}
 }
 
 // seekAbsent heals long partitions, and finds the cluster after a restart without seeds.

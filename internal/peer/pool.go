@@ -46,11 +46,13 @@ type Target struct {
 type Pool struct {
 	guard                *Guard
 	certs                *certs.Dir
+	names                *rpc.Names
 	advertised, listened string
 	sent                 atomic.Uint64
+	watching             sync.WaitGroup
 
 	mu    sync.Mutex
-	conns map[connKey]*grpc.ClientConn // nil once closed
+	conns map[connKey]*connection // nil once closed
 }
 
 type connKey struct {
@@ -61,7 +63,10 @@ type connKey struct {
 // NewPool makes a pool whose calls pass the guard. Calls to the node's own advertised address go to the one that it
 // listens on, since the first may be reachable only from outside.
 func NewPool(guard *Guard, dir *certs.Dir, advertised, listened string) *Pool {
-	return &Pool{guard: guard, certs: dir, advertised: advertised, listened: listened, conns: map[connKey]*grpc.ClientConn{}}
+	return &Pool{
+		guard: guard, certs: dir, names: rpc.NewNames(), advertised: advertised, listened: listened,
+		conns: map[connKey]*connection{},
+	}
 }
 
 // Peer makes calls to a target. An error from one wraps ErrStranger if the wrong node answered.
@@ -82,19 +87,36 @@ func (p *Pool) Conn(address string, purpose Purpose) (*grpc.ClientConn, error) {
 	}
 	for key, conn := range p.conns {
 		if conn.GetState() == connectivity.TransientFailure {
-			_ = conn.Close()
-			delete(p.conns, key)
+			p.remove(key)
 		}
 	}
 	key := connKey{address: address, purpose: purpose}
 	if p.conns[key] == nil {
-		conn, err := rpc.Dial(address, grpc.WithContextDialer(p.dial), p.certs.DialOption(func(cause error) { p.warnRefused(address, cause.Error()) }))
+		conn, err := p.connect(address)
 		if err != nil {
 			return nil, err
 		}
-		p.conns[key] = conn
+		p.add(key, conn)
 	}
-	return p.conns[key], nil
+	return p.conns[key].ClientConn, nil
+}
+
+// add and remove need the lock.
+func (p *Pool) add(key connKey, conn *connection) {
+	p.conns[key] = conn
+	p.watching.Go(func() { p.watch(key, conn) })
+}
+
+func (p *Pool) remove(key connKey) {
+	p.conns[key].close()
+	delete(p.conns, key)
+}
+
+// hangUp makes the next call to a target dial anew.
+func (p *Pool) hangUp(target Target) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.remove(connKey{address: target.Address, purpose: target.Purpose})
 }
 
 func (p *Pool) warnRefused(address, cause string) {
@@ -104,34 +126,21 @@ func (p *Pool) warnRefused(address, cause string) {
 // Close ends every connection.
 func (p *Pool) Close() {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, conn := range p.conns {
-		_ = conn.Close()
+	for key := range p.conns {
+		p.remove(key)
 	}
 	p.conns = nil
+	p.mu.Unlock()
+	p.watching.Wait()
+	p.names.Close()
 }
 
-func (p *Pool) dial(ctx context.Context, address string) (net.Conn, error) {
-	var dialer net.Dialer
+// Resolve gives the addresses that a host:port stands for. The node's own needs no name server.
+func (p *Pool) Resolve(ctx context.Context, address string) rpc.Resolution {
 	if address == p.advertised {
-		return dialer.DialContext(ctx, "tcp", p.listened)
+		return rpc.Resolution{Addresses: []string{address}}
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	return countedConn{TCPConn: conn.(*net.TCPConn), sent: &p.sent}, nil
-}
-
-type countedConn struct {
-	*net.TCPConn
-	sent *atomic.Uint64
-}
-
-func (c countedConn) Write(data []byte) (int, error) {
-	n, err := c.TCPConn.Write(data)
-	c.sent.Add(uint64(n))
-	return n, err
+	return p.names.Resolve(ctx, address)
 }
 
 // guarded is a grpc.ClientConnInterface that adds the handshake to every call.
@@ -202,6 +211,9 @@ func (g guarded) conclude(header metadata.MD, err error) error {
 		return ErrCopy
 	}
 	if refusal := g.pool.guard.verify(callee, g.target.Node); refusal != nil {
+		if callee.Address != g.target.Address {
+			g.pool.hangUp(g.target) // The name led to another node, and may by now lead to the right one.
+		}
 		return refusal
 	}
 	return err

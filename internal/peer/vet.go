@@ -45,6 +45,7 @@ func (p *Pool) Vet(ctx context.Context) {
 
 // ask leaves any verdict with the guard. No other outcome matters.
 func (p *Pool) ask(ctx context.Context, address string, patience time.Duration) {
+	p.Resolve(ctx, address) // A slow name server must not use up the member's time.
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	_, _ = wire.NewPeerClient(guarded{pool: p, target: Target{Address: address}, vetting: true}).Greet(ctx, &wire.Nothing{})

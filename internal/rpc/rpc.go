@@ -4,6 +4,7 @@ package rpc
 
 import (
 	"math"
+	"net/url"
 	"time"
 
 	"google.golang.org/grpc"
@@ -44,9 +45,12 @@ const (
 	socketBuffer = 128 << 10
 	// callWorkers keep their stacks from one plain call to the next. Calls beyond them get new goroutines.
 	callWorkers = 128
-	// pingInterval is the shortest that gRPC allows. Pings only clear away dead connections; failover never waits for them.
+	// pingInterval is the shortest that gRPC allows. These pings only clear away dead connections;
+	// failover never waits for them, and a Watchdog is quicker.
 	pingInterval = 10 * time.Second
 	pingTimeout  = 5 * time.Second
+	// defaultConnectTimeout covers TCP, TLS and the greeting of HTTP/2.
+	defaultConnectTimeout = 5 * time.Second
 )
 
 // Dial prepares a connection to host:port. It connects on first use, and resolves the name at every attempt.
@@ -62,10 +66,7 @@ func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 		grpc.WithReadBufferSize(socketBuffer),
 		grpc.WithWriteBufferSize(socketBuffer),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingTimeout, PermitWithoutStream: true}),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
-			MinConnectTimeout: 5 * time.Second,
-		}),
+		ConnectTimeout(defaultConnectTimeout),
 		grpc.WithDefaultCallOptions(
 			grpc.ForceCodecV2(codec{}),
 			// A watch gets each revision whole, and two large transactions may share one.
@@ -73,7 +74,17 @@ func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 			grpc.MaxCallSendMsgSize(meta.MaxMessageBytes),
 		),
 	}
-	return grpc.NewClient("passthrough:///"+address, append(options, extra...)...)
+	// gRPC parses the target as a URL, in which the % before an IPv6 zone must be escaped.
+	target := url.URL{Scheme: "passthrough", Path: "/" + address}
+	return grpc.NewClient(target.String(), append(options, extra...)...)
+}
+
+// ConnectTimeout sets how long one attempt to connect may take.
+func ConnectTimeout(timeout time.Duration) grpc.DialOption {
+	return grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+		MinConnectTimeout: timeout,
+	})
 }
 
 // ServerOptions are the settings that match Dial's.

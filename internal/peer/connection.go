@@ -1,0 +1,108 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
+
+	"github.com/shardd/shardd/internal/rpc"
+)
+
+const (
+	// quietPatience is how long a peer may leave what it is sent unanswered before it is pinged. Frames have no answers,
+	// so this is also how often a lane in use is pinged.
+	quietPatience = time.Second
+	// redialTimeout is how long a new connection has to show that it is better than a silent one.
+	redialTimeout = 2 * time.Second
+)
+
+// connection is a gRPC connection to another node, and the watchdog over it.
+type connection struct {
+	*grpc.ClientConn
+	watchdog *rpc.Watchdog
+	// life ends when the connection is closed.
+	life context.Context
+	end  context.CancelFunc
+}
+
+// close releases a connection, if there is one.
+func (c *connection) close() {
+	if c != nil {
+		c.end()
+		_ = c.Close()
+	}
+}
+
+// connect prepares a connection, which is dialled at its first use.
+func (p *Pool) connect(address string) (*connection, error) {
+	c := &connection{watchdog: rpc.NewWatchdog()}
+	security := p.certs.DialOption(func(cause error) { p.warnRefused(address, cause.Error()) })
+	var err error
+	if c.ClientConn, err = rpc.Dial(address, c.watchdog.DialOption(p.dial), security); err != nil {
+		return nil, err
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// watch replaces a connection that has been dropped without notice. The calls on it then fail, and are made again.
+func (p *Pool) watch(key connKey, old *connection) {
+	var fresh *connection
+	dropped := old.watchdog.AwaitDrop(p.guard.introduce(old.life, 0), rpc.Watch{
+		Conn: old.ClientConn, Quiet: quietPatience,
+		// A relay does not know which of its streams wait for answers.
+		Expecting: func() bool { return key.purpose == Relay && old.GetState() == connectivity.Ready },
+		Redial: func(ctx context.Context) bool {
+			ctx, cancel := context.WithTimeout(ctx, redialTimeout)
+			defer cancel()
+			fresh.close()
+			var err error
+			fresh, err = p.connect(key.address)
+			if err == nil && !rpc.Ping(ctx, fresh.ClientConn) {
+				fresh.close()
+				fresh = nil
+			}
+			return fresh != nil
+		},
+	})
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !dropped || p.conns[key] != old {
+		fresh.close()
+		return
+	}
+	fresh.watchdog.Succeed(old.watchdog)
+	p.remove(key)
+	p.add(key, fresh)
+}
+
+func (p *Pool) dial(ctx context.Context, address string) (net.Conn, error) {
+	if address == p.advertised {
+		return new(net.Dialer).DialContext(ctx, "tcp", p.listened)
+	}
+	conn, err := p.names.Dial(ctx, address)
+	if lookup, failed := errors.AsType[*rpc.LookupError](err); failed && !errors.Is(ctx.Err(), context.Canceled) {
+		p.warnRefused(address, lookup.Error())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return countedConn{TCPConn: conn, sent: &p.sent}, nil
+}
+
+type countedConn struct {
+	*net.TCPConn
+	sent *atomic.Uint64
+}
+
+func (c countedConn) Write(data []byte) (int, error) {
+	n, err := c.TCPConn.Write(data)
+	c.sent.Add(uint64(n))
+	return n, err
+}
