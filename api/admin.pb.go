@@ -2042,7 +2042,11 @@ type Health struct {
 	// How many more nodes may fail, whichever they are, with every shard still available.
 	CanLose uint32 `protobuf:"varint,5,opt,name=can_lose,json=canLose,proto3" json:"can_lose,omitempty"`
 	// What is wrong, in words.
-	Problems      []string `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	Problems []string `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	// The cluster's version: the newest version of the protocol that all its nodes have stated.
+	Version uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
+	// The nodes that have stated an older version than some other has.
+	NotUpgraded   []uint32 `protobuf:"varint,61,rep,packed,name=not_upgraded,json=notUpgraded,proto3" json:"not_upgraded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2115,6 +2119,20 @@ func (x *Health) GetCanLose() uint32 {
 func (x *Health) GetProblems() []string {
 	if x != nil {
 		return x.Problems
+	}
+	return nil
+}
+
+func (x *Health) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Health) GetNotUpgraded() []uint32 {
+	if x != nil {
+		return x.NotUpgraded
 	}
 	return nil
 }
@@ -2267,14 +2285,16 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vhottest_key\x18\x05 \x01(\fR\n" +
 	"hottestKey\x12\x19\n" +
 	"\bin_doubt\x187 \x03(\rR\ainDoubt\x12\x18\n" +
-	"\astopped\x188 \x03(\rR\astopped\"\xbe\x01\n" +
+	"\astopped\x188 \x03(\rR\astopped\"\xfb\x01\n" +
 	"\x06Health\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12 \n" +
 	"\vunavailable\x18\x03 \x01(\rR\vunavailable\x12)\n" +
 	"\x10under_replicated\x18\x04 \x01(\rR\x0funderReplicated\x12\x19\n" +
 	"\bcan_lose\x18\x05 \x01(\rR\acanLose\x12\x1a\n" +
-	"\bproblems\x18\x06 \x03(\tR\bproblems*5\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblems\x12\x18\n" +
+	"\aversion\x18< \x01(\rR\aversion\x12!\n" +
+	"\fnot_upgraded\x18= \x03(\rR\vnotUpgraded*5\n" +
 	"\x05Right\x12\f\n" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +

@@ -27,6 +27,9 @@ type Status struct {
 	Shards, Unavailable, UnderReplicated int
 	// CanLose is how many more nodes may fail, whichever they are, with every shard still available.
 	CanLose int
+	// Version is the cluster's. It rises once every node runs a newer release, and NotUpgraded is those that are yet to.
+	Version     int
+	NotUpgraded []NodeID
 	// Problems says in words what is wrong. A healthy cluster may have some too, such as a disk that is nearly full,
 	// or a restore that has not finished.
 	Problems []string
@@ -95,6 +98,8 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 		Unavailable:     int(health.GetUnavailable()),
 		UnderReplicated: int(health.GetUnderReplicated()),
 		CanLose:         int(health.GetCanLose()),
+		Version:         int(health.GetVersion()),
+		NotUpgraded:     meta.Convert[NodeID](health.GetNotUpgraded()),
 		Problems:        health.GetProblems(),
 	}
 	for _, node := range survey.Nodes {

@@ -130,7 +130,7 @@ func TestClusterCommands(t *testing.T) {
 	t.Parallel()
 	c := startFixedCluster(t, 4)
 	ctl := c.ctl
-	ctl.ok("status", "--json").prints(`{"healthy":true,"nodes":4,"live":4,"shards":1,"unavailable":0,"under_replicated":0,"can_lose":1}` + "\n")
+	ctl.ok("status", "--json").prints(`{"healthy":true,"nodes":4,"live":4,"shards":1,"unavailable":0,"under_replicated":0,"can_lose":1,"version":2}` + "\n")
 	ctl.ok("status").shows("status healthy", "4 of 4 live")
 	ctl.ok("nodes").shows("NODE ADDRESS", "n1 "+c.Node(1).Address+" - live")
 	ctl.ok("nodes", "--json").shows(`{"id":"n4","address":"`+c.Node(4).Address+`","zone":"","state":"live","replicas":`, `"leaders":`, `"bytes":`)

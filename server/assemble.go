@@ -36,6 +36,9 @@ func (s *Server) openStore() (identity *wire.Identity, err error) {
 		return nil, err
 	}
 	s.store = store.New(s.engine, cfg.cacheBytes())
+	if err := checkVersion(s.store.Cluster()); err != nil {
+		return nil, errors.Join(err, s.store.Close())
+	}
 	if identity, err = bootstrap.Identify(s.store, cfg.Cluster); err != nil {
 		return nil, errors.Join(refuse("%w %s: %w", pebbledb.ErrRefused, cfg.Data, err), s.store.Close())
 	}
@@ -74,6 +77,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 	})
 	s.running.Go(func() { s.witness.Keep(ctx, s.store.SaveSightings) })
 	s.running.Go(func() { s.stopWhenBarred(ctx, guard.Rightful()) })
+	s.running.Go(func() { s.stopWhenTooOld(ctx) })
 	s.serve(ctx, guard)
 }
 
@@ -87,7 +91,7 @@ func (s *Server) launch(ctx context.Context) *conn.Conn {
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{
 			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.errands.Run,
-			Turned: s.work.Turned, Synced: s.work.Synced,
+			Turned: s.work.Turned, Synced: s.work.Synced, TooOld: s.stopAsTooOld,
 		})
 	s.book.Enter(id, cluster)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })

@@ -47,8 +47,8 @@ func closeFor(reason error, nodes ...*Server) (err error) {
 // Done is closed once the node has stopped, whether it was closed or has stopped by itself.
 func (s *Server) Done() <-chan struct{} { return s.done }
 
-// Err says why the node has stopped by itself: an [ErrRetired] or an [ErrCopy]. It is nil while the node runs,
-// and after Close stopped it.
+// Err says why the node has stopped by itself: an [ErrRetired], an [ErrCopy], or another [ErrConfig] if its release is
+// too old for its cluster. It is nil while the node runs, and after Close stopped it.
 func (s *Server) Err() error {
 	select {
 	case <-s.done:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,6 +27,8 @@ type statusJSON struct {
 	Unavailable     int      `json:"unavailable"`
 	UnderReplicated int      `json:"under_replicated"`
 	CanLose         int      `json:"can_lose"`
+	Version         int      `json:"version"`
+	NotUpgraded     []string `json:"not_upgraded,omitempty"`
 	Problems        []string `json:"problems,omitempty"`
 }
 
@@ -104,6 +107,7 @@ func printStatus(out *output, s client.Status) error {
 		fmt.Sprintf("nodes     %d of %d live", s.Live, s.Nodes),
 		fmt.Sprintf("shards    %d (%d unavailable, %d under-replicated)", s.Shards, s.Unavailable, s.UnderReplicated),
 		"can lose  " + english.Plural(s.CanLose, "more node", ""),
+		"version   " + describeVersion(s),
 	}
 	for _, problem := range s.Problems {
 		lines = append(lines, "problem   "+escapeControls(problem))
@@ -111,9 +115,24 @@ func printStatus(out *output, s client.Status) error {
 	err := out.result(statusJSON{
 		Healthy: s.Healthy, Nodes: s.Nodes, Live: s.Live, Shards: s.Shards,
 		Unavailable: s.Unavailable, UnderReplicated: s.UnderReplicated, CanLose: s.CanLose, Problems: s.Problems,
+		Version: s.Version, NotUpgraded: notUpgraded(s),
 	}, strings.Join(lines, "\n"))
 	if !s.Healthy {
 		return failure{errors.New("the cluster is unhealthy"), exitNo}
 	}
 	return err
+}
+
+func describeVersion(s client.Status) string {
+	if len(s.NotUpgraded) == 0 {
+		return strconv.Itoa(s.Version)
+	}
+	return fmt.Sprintf("%d (%s yet to be upgraded)", s.Version, english.WordSeries(notUpgraded(s), "and"))
+}
+
+func notUpgraded(s client.Status) (names []string) {
+	for _, node := range s.NotUpgraded {
+		names = append(names, node.String())
+	}
+	return names
 }

@@ -21,6 +21,7 @@ func newFounding(nodes []*wire.Card, replicas int) *wire.Founding {
 	for i, card := range slices.SortedFunc(slices.Values(nodes), byAddress) {
 		cluster.Members = append(cluster.Members, peer.Member(meta.NodeID(i+1), card))
 	}
+	cluster.RaiseVersion()
 	return &wire.Founding{Cluster: cluster, Founders: chooseFounders(cluster.Members, replicas)}
 }
 

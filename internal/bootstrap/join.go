@@ -30,7 +30,7 @@ func (b *Bootstrap) Run(ctx context.Context) {
 		view := b.cfg.Book.View()
 		switch {
 		case view.IsMember() && !lists(view.Record, view.Self):
-			b.persist(ctx, "cannot record this node's new address or zone yet; that needs the system shard", b.correctEntry)
+			b.persist(ctx, "cannot record this node's new address, zone or version yet; that needs the system shard", b.correctEntry)
 		case b.Joining():
 			b.persist(ctx, "cannot join the cluster yet; still trying", b.join)
 		}
@@ -101,8 +101,9 @@ func (b *Bootstrap) enrol(ctx context.Context, card *wire.Card) (*wire.Cluster, 
 	return record.Update(ctx, cluster, record.Enrol(card))
 }
 
-// lists reports whether a record has a store at its present address, and in its zone if it was given one.
+// lists reports whether a record has a store at its present address and version, and in its zone if it was given one.
 func lists(cluster *wire.Cluster, card *wire.Card) bool {
 	member := record.MemberOf(cluster, card.StoreId)
-	return member != nil && member.Address == card.Address && (card.Zone == "" || member.Zone == card.Zone)
+	return member != nil && member.Address == card.Address && member.Version == card.Protocol.GetNewest() &&
+		(card.Zone == "" || member.Zone == card.Zone)
 }

@@ -29,6 +29,8 @@ type Outlets struct {
 	SetRecord func(*wire.Cluster)
 	// Run starts an errand, and has done called with its result, from any goroutine.
 	Run func(errand *api.Errand, done func(*api.Result))
+	// TooOld has the node stopped, since it cannot apply a committed entry.
+	TooOld func(error)
 	// Turned and Synced are told how long each turn and each sync took. Synced runs on the disk's goroutine.
 	Turned, Synced func(time.Duration)
 }
@@ -115,6 +117,9 @@ func (l *Loop) dispatch(out node.Output) {
 			l.interval = interval
 			l.ticker.Reset(interval)
 		}
+	}
+	if out.TooOld != nil {
+		l.outlets.TooOld(out.TooOld)
 	}
 	if out.Batch != nil {
 		l.disk.batches.Push(out.Batch)

@@ -95,6 +95,8 @@ type step struct {
 	reads   reads
 	// cluster is the system shard's record of that name, after the entries.
 	cluster *api.Result
+	// unknown is why the step was cut short before an entry, if it was.
+	unknown error
 }
 
 func (n *Node) applyAndRead(r *replica) bool {
@@ -148,6 +150,11 @@ func (n *Node) startStep(r *replica, s step) {
 	before := r.state.Descriptor
 	n.useMachine(r, s.run, func() {
 		n.finishEntries(r, &s, before)
+		if s.unknown != nil {
+			n.out.TooOld = s.unknown
+			r.awaited++ // It gets no more jobs.
+			return
+		}
 		n.finishReads(r, &s.reads)
 	})
 }
@@ -159,6 +166,10 @@ func (s *step) run(m *shard.Machine) {
 			m.Absorb(e, s.right)
 		} else {
 			s.effects[i] = m.Apply(e, s.wanted[i])
+		}
+		if s.unknown = s.effects[i].Unknown; s.unknown != nil {
+			s.entries = s.entries[:i]
+			return
 		}
 	}
 	if len(s.entries) > 0 {

@@ -21,6 +21,8 @@ type Output struct {
 	Notes   []Note
 	// Cluster is set when the node's copy of the record has changed.
 	Cluster *wire.Cluster
+	// TooOld is set when a replica has met a command that this build does not know. The host must stop the node.
+	TooOld error
 }
 
 // Lane separates traffic that must not wait behind other traffic.

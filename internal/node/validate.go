@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 // validate keeps out of the log whatever a replica could not apply. The Go client sends none of it.
@@ -87,6 +88,9 @@ func validateKeys(keys [][]byte) error {
 func validateWrites(batch *api.Writes) error {
 	if len(batch.GetSession()) != len(meta.SessionID{}) {
 		return fmt.Errorf("a session id has %d bytes", len(meta.SessionID{}))
+	}
+	if err := wire.CheckWritesKnown(batch); err != nil {
+		return fmt.Errorf("the batch has %w, which this version does not know", err)
 	}
 	for _, write := range batch.Writes {
 		if err := validateWrite(write); err != nil {

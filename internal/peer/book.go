@@ -148,12 +148,16 @@ func (b *Book) Learn(card *wire.Card) {
 	}
 }
 
-// newer orders the cards of one store. Within an incarnation a card changes once, when its node gets an id.
+// newer orders the cards of one store. Within an incarnation only one change matters: its node gets an id.
 func newer(a, b *wire.Card) bool {
 	return cmp.Or(cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Node, b.Node)) > 0
 }
 
 func (b *Book) publish() {
+	if version := b.record.GetVersion(); version > b.self.ClusterVersion {
+		b.self = CopyCard(b.self)
+		b.self.ClusterVersion = version
+	}
 	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{}), retired: map[string]bool{b.self.StoreId: b.dismissed}}
 	for _, member := range b.record.GetMembers() {
 		if member.State == wire.Member_RETIRED {

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -29,7 +30,7 @@ func CopyCard(card *wire.Card) *wire.Card { return proto.CloneOf(card) }
 
 // Member is a node's entry in the cluster record.
 func Member(id meta.NodeID, card *wire.Card) *wire.Member {
-	return &wire.Member{Id: uint32(id), StoreId: card.StoreId, Address: card.Address, Zone: card.Zone}
+	return &wire.Member{Id: uint32(id), StoreId: card.StoreId, Address: card.Address, Zone: card.Zone, Version: card.Protocol.GetNewest()}
 }
 
 // Compatible says why two nodes cannot be in one cluster, if they cannot.
@@ -38,7 +39,8 @@ func Compatible(self, other *wire.Card) error {
 		return fmt.Errorf("%w at %q: its cluster is named %q and this node's %q; check --cluster and --join",
 			ErrStranger, other.Address, other.ClusterName, self.ClusterName)
 	}
-	if err := rpc.Agree(rpc.Speaker{Name: "this node", Protocol: self.Protocol}, rpc.Speaker{Name: "that node", Protocol: other.Protocol}); err != nil {
+	this, that := rpc.Speaker{Name: "this node", Protocol: self.Protocol}, rpc.Speaker{Name: "that node", Protocol: other.Protocol}
+	if err := cmp.Or(rpc.Agree(this, that), rpc.FitsCluster(this, other.ClusterVersion), rpc.FitsCluster(that, self.ClusterVersion)); err != nil {
 		return fmt.Errorf("%w at %q: %w", ErrStranger, other.Address, err)
 	}
 	if self.ClusterId != "" && other.ClusterId != "" && other.ClusterId != self.ClusterId {

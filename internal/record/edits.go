@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/settings"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -26,6 +27,9 @@ func MemberOf(record *wire.Cluster, storeID string) *wire.Member {
 // Enrol lists a store as its card describes it. A store that is listed keeps its id, and its zone if the card has none.
 func Enrol(card *wire.Card) Edit {
 	return func(record *wire.Cluster) error {
+		if err := rpc.FitsCluster(rpc.Speaker{Name: "the node", Protocol: card.Protocol}, record.Version); err != nil {
+			return err
+		}
 		switch member := MemberOf(record, card.StoreId); {
 		case member == nil:
 			last := record.Members[len(record.Members)-1]
@@ -34,7 +38,9 @@ func Enrol(card *wire.Card) Edit {
 			return fmt.Errorf("%v is retired", meta.NodeID(member.Id))
 		default:
 			member.Address, member.Zone = card.Address, cmp.Or(card.Zone, member.Zone)
+			member.Version = card.Protocol.GetNewest()
 		}
+		record.RaiseVersion()
 		return nil
 	}
 }
@@ -77,6 +83,7 @@ func Leave(node meta.NodeID) Edit {
 func WriteOff(nodes []meta.NodeID) Edit {
 	return func(record *wire.Cluster) error {
 		record.Members = record.Retiring(nodes).Members
+		record.RaiseVersion()
 		return nil
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 // The versions of the protocol that this build speaks, to clients and to other nodes. A change that an earlier build
 // would misread raises newestProtocol. For a rolling upgrade, that release keeps oldestProtocol, and uses what is new
-// only with those that state it.
+// only once the cluster's version has risen to it.
 const oldestProtocol, newestProtocol = 2, 2
 
 // ErrProtocol marks two ends that share no version.
@@ -61,6 +61,15 @@ func Agree(older, newer Speaker) error {
 	}
 	return fmt.Errorf("%w: %s speaks %s and %s %s; upgrade %s, or run the same release on both",
 		ErrProtocol, older.Name, older.versions(), newer.Name, newer.versions(), older.Name)
+}
+
+// FitsCluster is an ErrProtocol if a node is too old for the cluster's version.
+func FitsCluster(node Speaker, clusterVersion uint32) error {
+	if node.Protocol.GetNewest() >= clusterVersion {
+		return nil
+	}
+	return fmt.Errorf("%w: the cluster is at version %d, and %s speaks only %s; upgrade %s",
+		ErrProtocol, clusterVersion, node.Name, node.versions(), node.Name)
 }
 
 // RefuseProtocol is the status with which a node that speaks own ends a call, for the reason that Agree gave.

@@ -59,6 +59,8 @@ type Effect struct {
 	// Digest is what a check has begun, and Slowly how it wants that done. The caller must close it.
 	Digest *store.Digest
 	Slowly bool
+	// Unknown says what this build does not know of the entry, which is then not applied. Nor can any later one be.
+	Unknown error
 }
 
 // Apply applies the next entry of the log. Only the replica that proposed it has a use for its results.
@@ -66,6 +68,9 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	var command wire.Command
 	if err := command.UnmarshalVTUnsafe(entry.Data); err != nil {
 		panic(fmt.Sprintf("shard %d: entry %d is damaged: %v", m.state.Descriptor.ID, entry.Index, err))
+	}
+	if err := command.CheckKnown(); err != nil {
+		return Effect{Unknown: fmt.Errorf("entry %d of shard %d has %w, which this release does not know; run a newer shardd", entry.Index, m.state.Descriptor.ID, err)}
 	}
 	if command.Split != nil {
 		// The children's retry records are copied from the stored ones. This batch must not claim the split's index.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 func TestConditions(t *testing.T) {
@@ -157,4 +158,15 @@ func TestAWriteRepeatedInOneBatchAppliesOnce(t *testing.T) {
 		t.Errorf("one write has the results %+v", results)
 	}
 	r.expectValue("n", "1")
+}
+
+func TestAnUnknownCommandIsNotApplied(t *testing.T) {
+	r := newRig(t)
+	m := r.shards[0]
+	before := m.State().Applied
+	writes := &api.Writes{Writes: []*api.Write{r.put("a", "v"), {Kind: 99, Key: []byte("b")}}}
+	effect := apply(m, &wire.Command{Revision: int64(r.now), Writes: []*api.Writes{writes}})
+	if effect.Unknown == nil || m.State().Applied != before || r.get("a").Outcome != api.Outcome_NOT_FOUND {
+		t.Errorf("applying gave %+v, and reached %+v", effect, m.State().Applied)
+	}
 }

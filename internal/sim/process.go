@@ -135,6 +135,9 @@ func (p *process) turn() {
 		failf("%v has found replicas that differ: %v", p.id, out.Notes)
 	}
 
+	if out.TooOld != nil {
+		failf("%v stops: %v", p.id, out.TooOld)
+	}
 	for _, note := range out.Notes {
 		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)
 		if note.Shard != 0 {

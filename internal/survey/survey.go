@@ -80,6 +80,7 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 	if !narrow(request) {
 		creditAbsent(nodes, shards)
 		response.Health = assess(nodes, shards, replicas)
+		response.Health.Version, response.Health.NotUpgraded = view.Record.VersionInForce(), meta.Convert[uint32](view.Record.NotUpgraded())
 		response.Health.Problems = append(response.Health.Problems, s.restoreProblems(ctx, nodes, shards)...)
 	}
 	if request.Departing != 0 {

@@ -36,10 +36,12 @@ type Card struct {
 	Address     string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	Zone        string `protobuf:"bytes,7,opt,name=zone,proto3" json:"zone,omitempty"`
 	// As in the store's Identity. Gossip leaves them out.
-	Starts        []*Start      `protobuf:"bytes,8,rep,name=starts,proto3" json:"starts,omitempty"`
-	Protocol      *api.Protocol `protobuf:"bytes,9,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Starts   []*Start      `protobuf:"bytes,8,rep,name=starts,proto3" json:"starts,omitempty"`
+	Protocol *api.Protocol `protobuf:"bytes,9,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// The version in its copy of the cluster record.
+	ClusterVersion uint32 `protobuf:"varint,60,opt,name=cluster_version,json=clusterVersion,proto3" json:"cluster_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Card) Reset() {
@@ -133,6 +135,13 @@ func (x *Card) GetProtocol() *api.Protocol {
 		return x.Protocol
 	}
 	return nil
+}
+
+func (x *Card) GetClusterVersion() uint32 {
+	if x != nil {
+		return x.ClusterVersion
+	}
+	return 0
 }
 
 type Nothing struct {
@@ -624,7 +633,7 @@ var File_shardd_wire_v1_peer_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa7\x02\n" +
+	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd0\x02\n" +
 	"\x04Card\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -635,7 +644,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04zone\x18\a \x01(\tR\x04zone\x12-\n" +
 	"\x06starts\x18\b \x03(\v2\x15.shardd.wire.v1.StartR\x06starts\x12/\n" +
-	"\bprotocol\x18\t \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\"\t\n" +
+	"\bprotocol\x18\t \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\x12'\n" +
+	"\x0fcluster_version\x18< \x01(\rR\x0eclusterVersion\"\t\n" +
 	"\aNothing\"\x19\n" +
 	"\x05Nodes\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\rR\x03ids\"!\n" +

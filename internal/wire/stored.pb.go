@@ -432,7 +432,10 @@ type Cluster struct {
 	Members  []*Member `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
 	Settings *Settings `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
 	// By user, prefix and right.
-	Grants        []*api.Grant `protobuf:"bytes,8,rep,name=grants,proto3" json:"grants,omitempty"`
+	Grants []*api.Grant `protobuf:"bytes,8,rep,name=grants,proto3" json:"grants,omitempty"`
+	// The newest version of the protocol that all members speak. It never falls, and a node that speaks only older ones
+	// is refused, so what that version brings may be sent and logged. Unset in a record of format 1.
+	Version       uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -502,13 +505,22 @@ func (x *Cluster) GetGrants() []*api.Grant {
 	return nil
 }
 
+func (x *Cluster) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 type Member struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	StoreId       string                 `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
-	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
-	Zone          string                 `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
-	State         Member_State           `protobuf:"varint,5,opt,name=state,proto3,enum=shardd.wire.v1.Member_State" json:"state,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	StoreId string                 `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	Address string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	Zone    string                 `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
+	State   Member_State           `protobuf:"varint,5,opt,name=state,proto3,enum=shardd.wire.v1.Member_State" json:"state,omitempty"`
+	// The newest version of the protocol that it has stated.
+	Version       uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -576,6 +588,13 @@ func (x *Member) GetState() Member_State {
 		return x.State
 	}
 	return Member_ACTIVE
+}
+
+func (x *Member) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
 }
 
 type Settings struct {
@@ -1630,19 +1649,21 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"startSyncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
-	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xc7\x01\n" +
+	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xe1\x01\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x120\n" +
 	"\amembers\x18\x03 \x03(\v2\x16.shardd.wire.v1.MemberR\amembers\x124\n" +
 	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\x12(\n" +
-	"\x06grants\x18\b \x03(\v2\x10.shardd.v1.GrantR\x06grants\"\xc4\x01\n" +
+	"\x06grants\x18\b \x03(\v2\x10.shardd.v1.GrantR\x06grants\x12\x18\n" +
+	"\aversion\x18< \x01(\rR\aversion\"\xde\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04zone\x18\x04 \x01(\tR\x04zone\x122\n" +
-	"\x05state\x18\x05 \x01(\x0e2\x1c.shardd.wire.v1.Member.StateR\x05state\"-\n" +
+	"\x05state\x18\x05 \x01(\x0e2\x1c.shardd.wire.v1.Member.StateR\x05state\x12\x18\n" +
+	"\aversion\x18< \x01(\rR\aversion\"-\n" +
 	"\x05State\x12\n" +
 	"\n" +
 	"\x06ACTIVE\x10\x00\x12\v\n" +

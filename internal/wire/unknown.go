@@ -1,0 +1,110 @@
+package wire
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/shardd/shardd/api"
+)
+
+// A replica that skipped what it does not know of a command would differ from those that know it, and nobody would
+// notice. Every entry is searched for such parts, so the search is written out: reflection would cost more than applying.
+
+// CheckKnown names a part of the command that this build does not know, if there is one.
+func (x *Command) CheckKnown() error {
+	var s search
+	s.fields(x)
+	for _, batch := range x.Writes {
+		s.batch(batch)
+	}
+	if x.Split != nil {
+		s.fields(x.Split)
+	}
+	if d := x.Reshaped; d != nil {
+		s.fields(d)
+		s.fields(d.Absorbing)
+		s.fields(d.Frozen)
+		for _, split := range d.Splits {
+			s.fields(split)
+		}
+	}
+	if x.Check != nil {
+		s.fields(x.Check)
+	}
+	return s.unknown
+}
+
+// CheckWritesKnown is Command.CheckKnown for a batch that is yet to be put in a command.
+func CheckWritesKnown(batch *api.Writes) error {
+	var s search
+	s.batch(batch)
+	return s.unknown
+}
+
+// search keeps the last unknown part that it has met.
+type search struct{ unknown error }
+
+// fields looks at a message, which may be nil, and not into those that it holds.
+func (s *search) fields(message proto.Message) {
+	reflected := message.ProtoReflect()
+	if unknown := reflected.GetUnknown(); len(unknown) > 0 {
+		number, _, _ := protowire.ConsumeTag(unknown)
+		s.unknown = fmt.Errorf("field %d of %s", number, reflected.Descriptor().Name())
+	}
+}
+
+// enum skips 0, which every enum has and most writes use.
+func (s *search) enum(value protoreflect.Enum) {
+	if number := value.Number(); number != 0 && value.Descriptor().Values().ByNumber(number) == nil {
+		s.unknown = fmt.Errorf("value %d of %s", number, value.Descriptor().FullName())
+	}
+}
+
+func (s *search) batch(batch *api.Writes) {
+	s.fields(batch)
+	s.writes(batch.GetWrites())
+}
+
+func (s *search) writes(writes []*api.Write) {
+	for _, write := range writes {
+		s.fields(write)
+		s.enum(write.Kind)
+		if write.Transaction != nil {
+			s.transaction(write.Transaction)
+		}
+		if write.Attempt != nil {
+			s.attempt(write.Attempt)
+		}
+	}
+}
+
+func (s *search) transaction(t *api.Transaction) {
+	s.fields(t)
+	for _, condition := range t.Conditions {
+		s.fields(condition)
+		s.enum(condition.Is)
+	}
+	s.spans(t.Scanned)
+	s.writes(t.Then)
+	s.writes(t.Otherwise)
+}
+
+func (s *search) attempt(attempt *api.Attempt) {
+	s.fields(attempt)
+	s.spans(attempt.Prepared)
+	s.batch(attempt.Origin)
+	s.fields(attempt.Verdict)
+	for _, fault := range attempt.Verdict.GetFaults() {
+		s.fields(fault)
+		s.enum(fault.Outcome)
+	}
+}
+
+func (s *search) spans(spans []*api.Span) {
+	for _, span := range spans {
+		s.fields(span)
+	}
+}
