@@ -28,7 +28,9 @@ import (
 
 func (s *Server) openStore() (identity *wire.Identity, err error) {
 	cfg := s.cfg
-	s.engine, err = pebbledb.Open(cfg.Data, pebbledb.Options{Memory: cfg.engineBytes(), Logger: cfg.Logger, FS: cfg.disk, Gauge: s.gauge})
+	s.engine, err = pebbledb.Open(cfg.Data, pebbledb.Options{
+		Memory: cfg.engineBytes(), OpenFiles: cfg.fileBudget().Engine, Logger: cfg.Logger, FS: cfg.disk, Gauge: s.gauge,
+	})
 	if errors.Is(err, pebbledb.ErrRefused) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, configError{err}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
 
+	"github.com/shardd/shardd/internal/admission"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -26,6 +27,8 @@ const (
 	// MinMemory is the least budget that a node accepts.
 	MinMemory = 64 << 20
 
+	// minOpenFiles leaves something beside the 64 tables that Pebble keeps open under any limit.
+	minOpenFiles = 128
 	// maxLabelBytes lets a cluster's name and a zone fit in what gossip can say of a node.
 	maxLabelBytes = 128
 	// httpPortOffset is how far above the node's own port its HTTP port is by default.
@@ -51,6 +54,9 @@ type Config struct {
 	HTTP string
 	// Memory is the bytes that the node's caches and queues are sized from.
 	Memory int64
+	// OpenFiles is how many file descriptors the node may use for its engine and its connections: by default the whole
+	// limit of the process. Give less if the program has other nodes, or many files of its own.
+	OpenFiles int
 	// Certs is a directory with ca.crt, tls.crt and tls.key, which are reread when they change. With it every connection
 	// is mutual TLS, and users have only the rights that they were granted.
 	Certs string
@@ -77,6 +83,7 @@ func refuse(format string, args ...any) error { return configError{fmt.Errorf(fo
 
 func (c Config) withDefaults() Config {
 	c.Listen, c.Memory = cmp.Or(c.Listen, DefaultListen), cmp.Or(c.Memory, DefaultMemory)
+	c.OpenFiles = cmp.Or(c.OpenFiles, admission.FileLimit())
 	if c.Logger == nil {
 		c.Logger = zap.NewNop()
 	}
@@ -89,6 +96,9 @@ func (c Config) check() error {
 	}
 	if c.Memory < MinMemory {
 		return refuse("--memory is too small: give at least %s", humanize.IBytes(MinMemory))
+	}
+	if c.OpenFiles < minOpenFiles {
+		return refuse("the node may open only %d files, and needs at least %d; raise the limit, as with ulimit -n or LimitNOFILE", c.OpenFiles, minOpenFiles)
 	}
 	if c.Certs != "" && c.Insecure {
 		return refuse("--certs and --insecure contradict each other; give one")
@@ -170,6 +180,8 @@ func (c Config) httpAddress(listen net.TCPAddr) string {
 	}
 	return cmp.Or(c.HTTP, listen.String())
 }
+
+func (c Config) fileBudget() admission.Budget { return admission.NewBudget(c.OpenFiles, c.Memory) }
 
 // How the memory budget is shared out. The core takes another 3/8, and the garbage collector gets what is idle.
 

@@ -7,6 +7,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"github.com/shardd/shardd/internal/admission"
 )
 
 // knockTimeout bounds a connection to one of this machine's own ports.
@@ -38,7 +40,7 @@ func (e *PortTakenError) Unwrap() error {
 }
 
 // listeners are a node's two ports.
-type listeners struct{ grpc, http net.Listener }
+type listeners struct{ grpc, http *admission.Listener }
 
 func listen(cfg Config) (listeners, error) {
 	address, err := cfg.listenAddress()
@@ -54,7 +56,8 @@ func listen(cfg Config) (listeners, error) {
 		_ = main.Close()
 		return listeners{}, err
 	}
-	return listeners{grpc: main, http: web}, nil
+	files := cfg.fileBudget()
+	return listeners{grpc: admission.Limit(main, files.GRPC, cfg.Logger), http: admission.Limit(web, files.HTTP, cfg.Logger)}, nil
 }
 
 func bind(flag, address string) (net.Listener, error) {

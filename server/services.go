@@ -47,7 +47,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	s.plain, s.grpcHealth = plain.New(self.conn), health.NewServer()
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
 	gate := access.NewGate(s.book, s.certs)
-	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(), guard.ServerOptions())...)
+	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(s.listeners.grpc.Tap), guard.ServerOptions())...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
 	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
 	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)

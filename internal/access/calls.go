@@ -37,13 +37,20 @@ func (u *User) IsNode() bool { return u == nil || u.Name == meta.NodeUser }
 
 func (u *User) rights() rights { return u.gate.rightsOf(u.Name) }
 
-// ServerOptions put TLS and the gate before all of a gRPC server.
-func (g *Gate) ServerOptions() []grpc.ServerOption {
+// ServerOptions put TLS and the gate before all of a gRPC server. A server has only one tap, so this one goes on to next.
+func (g *Gate) ServerOptions(next tap.ServerInHandle) []grpc.ServerOption {
 	if g.certs == nil {
-		return nil
+		return []grpc.ServerOption{grpc.InTapHandle(next)}
+	}
+	both := func(ctx context.Context, call *tap.Info) (context.Context, error) {
+		ctx, err := g.admit(ctx, call)
+		if err != nil {
+			return ctx, err
+		}
+		return next(ctx, call)
 	}
 	return []grpc.ServerOption{
-		g.certs.ServerOption(), grpc.InTapHandle(g.admit), grpc.ChainUnaryInterceptor(guardUnary), grpc.ChainStreamInterceptor(guardStream),
+		g.certs.ServerOption(), grpc.InTapHandle(both), grpc.ChainUnaryInterceptor(guardUnary), grpc.ChainStreamInterceptor(guardStream),
 	}
 }
 

@@ -49,6 +49,8 @@ type Conn struct {
 	// joined says that the cluster's id is known. Until then, callers take turns by greeting to ask for it.
 	joined   atomic.Bool
 	greeting chan struct{}
+	// served says that some stream has been opened.
+	served atomic.Bool
 	// lost is raised when a node cannot be reached, so that the list of nodes may be out of date.
 	lost flow.Signal
 

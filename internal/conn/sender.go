@@ -18,6 +18,11 @@ const (
 	maxRedialPause = 200 * time.Millisecond
 )
 
+// fullRedialPause is the pause after a node had no room.
+const fullRedialPause = 500 * time.Millisecond
+
+var errTurnedAway = errors.New("the client was turned away")
+
 // wakeSender tells a node's sender that there is something to take, and starts it the first time. The lock is held.
 func (c *Conn) wakeSender(node meta.NodeID) {
 	wake := c.senders[node]
@@ -46,8 +51,9 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 			linkDown()
 			c.lost.Raise()
 		})
-		if opened.refusal != nil && c.dialer.home.Node == 0 { // To a node's own callers, that is an outage like any other.
-			c.giveUp(opened.refusal)
+		c.heed(node, opened.refusal)
+		if errors.Is(opened.refusal, rpc.ErrFull) {
+			pause = fullRedialPause
 		}
 		if opened.stream == nil {
 			linkDown()
@@ -62,13 +68,23 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 	}
 }
 
-// giveUp ends every call and watch of a client that the cluster will not have.
-func (c *Conn) giveUp(refusal error) {
+// heed acts on the refusal, if any, with which a dial has ended. It ends every call and watch of a client that the
+// cluster will not have. A client that is already at work waits for room, though, as it would through an outage.
+func (c *Conn) heed(node meta.NodeID, refusal error) {
 	c.lock()
 	defer c.unlock()
-	if errors.Is(refusal, rpc.ErrProtocol) {
+	c.dispatcher.Refused(node, nil)
+	switch {
+	case errors.Is(refusal, rpc.ErrFull):
+		c.dispatcher.Refused(node, refusal)
+		if !c.served.Load() && c.dialer.home.Node == 0 {
+			c.dispatcher.CancelAll(errTurnedAway)
+		}
+	case refusal == nil:
+	case c.dialer.home.Node != 0: // To a node's own callers, that is an outage like any other.
+	case errors.Is(refusal, rpc.ErrProtocol):
 		c.dispatcher.CancelAll(refusal)
-	} else {
+	default:
 		c.dispatcher.ShutOut(refusal)
 	}
 }
@@ -76,6 +92,7 @@ func (c *Conn) giveUp(refusal error) {
 // exchange sends and receives until the stream ends. If that is because a better one has been opened, it returns that.
 func (c *Conn) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) (successor *stream) {
 	var helpers sync.WaitGroup
+	c.served.Store(true)
 	c.receive(node, s.first)
 	helpers.Go(func() {
 		defer s.end()

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -13,7 +14,8 @@ import (
 	"github.com/shardd/shardd/internal/rpc"
 )
 
-// socket is a connection that can tell a fault of certificates or versions, which no wait cures, from a node that is down.
+// socket is a connection that can tell a node that refuses it, for its certificate, its version or lack of room, from one
+// that is down.
 type socket struct {
 	*grpc.ClientConn
 	watchdog *rpc.Watchdog
@@ -43,5 +45,5 @@ func (s *socket) refusal(failure error) error {
 	if status.Code(failure) == codes.Unauthenticated {
 		return errors.New(status.Convert(failure).Message())
 	}
-	return rpc.ProtocolRefusal(failure)
+	return cmp.Or(rpc.ProtocolRefusal(failure), rpc.FullRefusal(failure))
 }

@@ -49,7 +49,7 @@ func (s *stream) close() {
 	}
 }
 
-// attempt is a stream, or else nil and perhaps the fault of certificates or versions that kept it from opening.
+// attempt is a stream, or else nil and perhaps the refusal that kept it from opening.
 type attempt struct {
 	stream  *stream
 	refusal error
@@ -108,7 +108,7 @@ func (r *race) finish(enoughRefusals int) attempt {
 
 // open tries for a stream to a node, which lasts no longer than life. Whenever the node's own address fails or is slow,
 // it calls unreachable, so that no call waits for the relays that it then tries. A refusal is for when most of
-// the nodes that it tried do not accept this end's certificate or protocol, or this end their certificates.
+// the nodes that it tried will not have this end, or this end does not accept their certificates.
 func (d *dialer) open(ctx, life context.Context, node meta.NodeID, unreachable func()) attempt {
 	return inRounds(ctx, func(ctx context.Context) attempt {
 		if d.retired(node) {

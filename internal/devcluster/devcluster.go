@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/admission"
 	"github.com/shardd/shardd/server"
 )
 
@@ -55,7 +56,7 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 		name := fmt.Sprintf("node%d", i+1)
 		own := server.Config{
 			Data: filepath.Join(cfg.Data, name), Listen: fmt.Sprintf("127.0.0.1:%d", port), Join: slices.Clone(c.Endpoints),
-			Cluster: cfg.Name, Memory: cfg.Memory, Logger: cfg.Logger.Named(name),
+			Cluster: cfg.Name, Memory: cfg.Memory, OpenFiles: admission.FileLimit() / cfg.Nodes, Logger: cfg.Logger.Named(name),
 		}
 		node, err := server.Start(own)
 		if errors.Is(err, server.ErrRetired) {

@@ -154,6 +154,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 		return status.Errorf(codes.Unavailable, "cannot relay to %v: %v", to, err)
 	}
 	md := naming(view.Self.ClusterId, to)
+	md.Set(rpc.RelayedKey, "1")
 	for _, key := range []string{rpc.CallerNodeKey, rpc.ErrandsKey, rpc.ProtocolKey} {
 		md.Set(key, metadata.ValueFromIncomingContext(ctx, key)...)
 	}

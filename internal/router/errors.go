@@ -68,19 +68,22 @@ func (d *Dispatcher) silence(call *Call, cause error) error {
 		return fmt.Errorf("%w, while it waited: %s", cause, h.reason)
 	}
 	if r == nil {
-		return fmt.Errorf("no node that holds the shard has answered (%w); %s", cause, advice(d.suspects(d.nodes)))
+		return fmt.Errorf("no node that holds the shard has answered (%w); %s", cause, d.advice(d.suspects(d.nodes)))
 	}
 	if r.busy != "" {
-		return fmt.Errorf("%s (%w); %s", r.busy, cause, advice(r.down))
+		return fmt.Errorf("%s (%w); %s", r.busy, cause, d.advice(r.down))
 	}
 	down := append(d.suspects(r.nodes()), r.down...)
-	return fmt.Errorf("shard %d has not answered (%w); %s", r.shard.ID, cause, advice(down))
+	return fmt.Errorf("shard %d has not answered (%w); %s", r.shard.ID, cause, d.advice(down))
 }
 
-func advice(down []meta.NodeID) string {
+func (d *Dispatcher) advice(down []meta.NodeID) string {
 	slices.Sort(down)
 	var names []string
 	for _, node := range slices.Compact(down) {
+		if l := d.links[node]; l != nil && l.refusal != nil {
+			return l.refusal.Error()
+		}
 		names = append(names, node.String())
 	}
 	switch len(names) {

@@ -15,6 +15,8 @@ type link struct {
 	node meta.NodeID
 	// suspect lasts from LinkDown until the next frame.
 	suspect bool
+	// refusal is why the node, though it is up, did not take the last stream.
+	refusal error
 	// awake lasts from the node's appearing in Woken until it has nothing to take.
 	awake bool
 	// ready lists the routes with something to send. An entry counts only while the route's listed field agrees.
@@ -80,7 +82,7 @@ func (d *Dispatcher) takeCalls(l *link, frame *api.RequestFrame) {
 func (d *Dispatcher) LinkDown(node meta.NodeID) {
 	l := d.link(node)
 	stranded := slices.DeleteFunc(l.ready, func(r *route) bool { return r.listed != node })
-	*l = link{node: node, suspect: true}
+	*l = link{node: node, suspect: true, refusal: l.refusal}
 	for _, r := range stranded {
 		r.listed = 0
 	}
@@ -95,6 +97,9 @@ func (d *Dispatcher) LinkDown(node meta.NodeID) {
 	}
 	d.reroute()
 }
+
+// Refused tells why a node that is up has refused a stream, for the errors of the calls that need it. Nil withdraws that.
+func (d *Dispatcher) Refused(node meta.NodeID, refusal error) { d.link(node).refusal = refusal }
 
 func (d *Dispatcher) link(node meta.NodeID) *link {
 	l := d.links[node]

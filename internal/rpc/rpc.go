@@ -23,6 +23,8 @@ const (
 	NodeKey = "shardd-node"
 	// RelayKey, with any value, asks a receiver that is not the node meant to pipe the stream to that node.
 	RelayKey = "shardd-relay"
+	// RelayedKey, with any value, marks the stream by which a node passes on a relayed one.
+	RelayedKey = "shardd-relayed"
 	// CallerNodeKey is the caller's id, in decimal, if the caller is a node.
 	CallerNodeKey = "shardd-caller-node"
 	// UserKey is the user whose stream a node relays.

@@ -27,6 +27,8 @@ import (
 type Options struct {
 	// Memory is the bytes for memory tables and the block cache together; 384 MiB if zero.
 	Memory int64
+	// OpenFiles is about how many files the engine keeps open; 1,000 if zero.
+	OpenFiles int
 	// Logger's Fatal is how the engine stops the node.
 	Logger *zap.Logger
 	// FS is the disk if nil.
@@ -64,6 +66,7 @@ func Open(path string, opts Options) (*Engine, error) {
 	e.health.foundDamage = e.marker.noteDamage
 	e.reclaimer = newReclaimer(e.health, tableBytesFor(memTable))
 	e.tuning = tune(opts.Memory, memTable, newCarefulDisk(e.disk, e.marker), e.reclaimer)
+	e.tuning.MaxOpenFiles = opts.OpenFiles
 	if err := e.open(); err != nil {
 		return nil, errors.Join(dir.explain(err), e.marker.close(false), dir.release())
 	}

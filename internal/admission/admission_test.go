@@ -1,0 +1,71 @@
+package admission
+
+import (
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+func TestABudgetFitsItsLimit(t *testing.T) {
+	for _, files := range []int{256, 1000, 1024, 4096, 65536, 1 << 20, 1<<31 - 1} {
+		b := NewBudget(files, 1<<30)
+		taken := b.Engine + b.GRPC.Peers + b.GRPC.Clients + b.GRPC.Pending + b.HTTP.Pending
+		if spare := files - taken; spare < 48 || spare < b.GRPC.Peers || b.Engine < 64 || b.GRPC.Clients < min(files/4, 8192) {
+			t.Errorf("%d files are shared out as %+v", files, b)
+		}
+	}
+	if b := NewBudget(1<<20, 64<<20); b.GRPC.Clients != 512 {
+		t.Errorf("64 MiB takes %d clients", b.GRPC.Clients)
+	}
+}
+
+func TestAFullPortKeepsRoomForPeers(t *testing.T) {
+	inner, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	l := Limit(inner, Limits{Peers: 1, Clients: 1, Pending: 1}, zap.NewNop())
+	defer l.Close()
+	connect := func() (caller, accepted net.Conn) {
+		caller, err := net.Dial("tcp", l.Addr().String())
+		must(t, err)
+		accepted, err = l.Accept()
+		must(t, err)
+		t.Cleanup(func() { _ = errors.Join(caller.Close(), accepted.Close()) })
+		return caller, accepted
+	}
+	admit := func(what string, conn net.Conn, kind Kind, want bool) {
+		t.Helper()
+		if got := l.Admit(conn.RemoteAddr(), kind); got != want || l.Admitted(conn.RemoteAddr()) != want {
+			t.Fatalf("%s: admitted is %v", what, got)
+		}
+	}
+
+	_, client := connect()
+	admit("the first client", client, Client, true)
+	excessCaller, excess := connect()
+	admit("a second client", excess, Client, false)
+	_, peer := connect()
+	admit("a peer", peer, Peer, true)
+	must(t, excessCaller.SetReadDeadline(time.Now().Add(time.Minute)))
+	if _, err := excessCaller.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the pending connection was not closed to make room: %v", err)
+	}
+
+	must(t, client.Close())
+	_, next := connect()
+	for deadline := time.Now().Add(time.Minute); !l.Admit(next.RemoteAddr(), Client); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("a client that has closed still takes room")
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,167 @@
+package admission
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	// firstCallGrace is the least time that a connection has to make its first call. Newer ones wait in the kernel's queue.
+	firstCallGrace = 50 * time.Millisecond
+	// sweepSpacing keeps the search for closed connections to a tenth of the time.
+	sweepSpacing = 10
+	warnInterval = time.Minute
+)
+
+// Kind is what a connection is admitted as.
+type Kind int
+
+// The kinds of caller.
+const (
+	Client Kind = iota
+	Peer
+)
+
+// Listener bounds the connections that are open on a TCP port.
+//
+// Who has connected shows only in the first call, so every connection is accepted, and is pending until Admit counts
+// it as a client's or a peer's. When the port is full, the oldest pending connection is closed to make room. So neither
+// clients nor connections that never speak can keep out a peer.
+//
+// Connections are not wrapped, since gRPC spares only a *net.TCPConn a read buffer of its own while it is idle.
+// The listener looks for the closed ones when it needs their room.
+type Listener struct {
+	net.Listener
+	limits Limits
+	log    *zap.Logger
+	// byAddress finds a *connection by the very value of its RemoteAddr, which gRPC hands on to each call.
+	byAddress sync.Map
+
+	mu sync.Mutex
+	// Each list has the oldest first, and may hold connections that have been closed.
+	pending, clients, peers []*connection
+	nextSweep, nextWarning  time.Time
+}
+
+type connection struct {
+	*net.TCPConn
+	accepted time.Time
+	admitted atomic.Bool
+}
+
+func (c *connection) closed() bool {
+	raw, err := c.SyscallConn()
+	return err != nil || raw.Control(func(uintptr) {}) != nil
+}
+
+// Limit holds a TCP listener to some limits.
+func Limit(listener net.Listener, limits Limits, log *zap.Logger) *Listener {
+	return &Listener{Listener: listener, limits: limits, log: log}
+}
+
+// Accept returns the next connection, once there is room for it.
+func (l *Listener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	for wait := l.add(conn.(*net.TCPConn)); wait > 0; wait = l.add(conn.(*net.TCPConn)) {
+		time.Sleep(wait)
+	}
+	return conn, nil
+}
+
+// add lists a connection as pending, or else says how long to wait for room.
+func (l *Listener) add(conn *net.TCPConn) (wait time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	full := func() bool { return len(l.pending)+len(l.clients) >= l.limits.Pending+l.limits.Clients }
+	if full() {
+		l.sweep()
+	}
+	if full() {
+		oldest := l.pending[0]
+		if wait := firstCallGrace - time.Since(oldest.accepted); wait > 0 {
+			return wait
+		}
+		l.pending = l.pending[1:]
+		l.byAddress.Delete(oldest.RemoteAddr())
+		_ = oldest.Close()
+		l.warn(oldest)
+	}
+	c := &connection{TCPConn: conn, accepted: time.Now()}
+	l.pending = append(l.pending, c)
+	l.byAddress.Store(conn.RemoteAddr(), c)
+	return 0
+}
+
+// Admitted reports whether the connection from an address has been admitted. It takes no lock.
+func (l *Listener) Admitted(from net.Addr) bool {
+	c, known := l.byAddress.Load(from)
+	return known && c.(*connection).admitted.Load()
+}
+
+// Admit reports whether there is room for the connection from an address. If so, it keeps that room until it closes.
+func (l *Listener) Admit(from net.Addr, kind Kind) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	found, known := l.byAddress.Load(from)
+	if !known {
+		return false
+	}
+	c := found.(*connection)
+	if c.admitted.Load() {
+		return true
+	}
+	if kind == Peer && len(l.peers) >= l.limits.Peers || kind == Client && len(l.clients) >= l.limits.Clients {
+		l.sweep()
+	}
+	switch at := slices.Index(l.pending, c); {
+	case at < 0: // It has just closed.
+		return false
+	case kind == Peer && len(l.peers) < l.limits.Peers:
+		l.pending, l.peers = slices.Delete(l.pending, at, at+1), append(l.peers, c)
+	case len(l.clients) < l.limits.Clients:
+		l.pending, l.clients = slices.Delete(l.pending, at, at+1), append(l.clients, c)
+	default:
+		l.warn(c)
+		return false
+	}
+	c.admitted.Store(true)
+	return true
+}
+
+// sweep forgets the connections that have been closed.
+func (l *Listener) sweep() {
+	began := time.Now()
+	if began.Before(l.nextSweep) {
+		return
+	}
+	forget := func(c *connection) bool {
+		closed := c.closed()
+		if closed {
+			l.byAddress.Delete(c.RemoteAddr())
+		}
+		return closed
+	}
+	l.pending = slices.DeleteFunc(l.pending, forget)
+	l.clients = slices.DeleteFunc(l.clients, forget)
+	l.peers = slices.DeleteFunc(l.peers, forget)
+	// A sweep that made room is not held against the next, so only a port that is really full waits for one.
+	if len(l.clients) >= l.limits.Clients && l.limits.Clients > 0 {
+		l.nextSweep = began.Add(sweepSpacing * time.Since(began))
+	}
+}
+
+func (l *Listener) warn(example *connection) {
+	if now := time.Now(); now.After(l.nextWarning) {
+		l.nextWarning = now.Add(warnInterval)
+		l.log.Warn("a port has too many connections, and turns some away; look for a program that leaks them, or raise the limit on open files or --memory",
+			zap.Stringer("port", l.Addr()), zap.Int("open", len(l.pending)+len(l.clients)+len(l.peers)), zap.Stringer("latest_from", example.RemoteAddr()))
+	}
+}
