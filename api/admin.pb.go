@@ -1770,7 +1770,16 @@ type NodeStatus struct {
 	// The nodes that it needs and does not hear.
 	Unheard []uint32 `protobuf:"varint,33,rep,packed,name=unheard,proto3" json:"unheard,omitempty"`
 	// It is live by its heartbeats, but the survey could not reach it, so it has only the figures that others know.
-	Unreached     bool `protobuf:"varint,70,opt,name=unreached,proto3" json:"unreached,omitempty"`
+	Unreached bool `protobuf:"varint,70,opt,name=unreached,proto3" json:"unreached,omitempty"`
+	// The cluster's time of day as the node keeps it, in microseconds since 1970. The rest are microseconds too.
+	Time int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
+	// How far the nodes' clocks have leapt ahead of that time, which follows them after leap_hold more.
+	ClockLeap int64 `protobuf:"varint,41,opt,name=clock_leap,json=clockLeap,proto3" json:"clock_leap,omitempty"`
+	LeapHold  int64 `protobuf:"varint,42,opt,name=leap_hold,json=leapHold,proto3" json:"leap_hold,omitempty"`
+	// How far its machine's clock is ahead of the other nodes', or 0 within half a second.
+	ClockError int64 `protobuf:"varint,43,opt,name=clock_error,json=clockError,proto3" json:"clock_error,omitempty"`
+	// How far its revisions are ahead of the cluster's time, or 0 within a minute.
+	RevisionLead  int64 `protobuf:"varint,44,opt,name=revision_lead,json=revisionLead,proto3" json:"revision_lead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1936,6 +1945,41 @@ func (x *NodeStatus) GetUnreached() bool {
 		return x.Unreached
 	}
 	return false
+}
+
+func (x *NodeStatus) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetClockLeap() int64 {
+	if x != nil {
+		return x.ClockLeap
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetLeapHold() int64 {
+	if x != nil {
+		return x.LeapHold
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetClockError() int64 {
+	if x != nil {
+		return x.ClockError
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetRevisionLead() int64 {
+	if x != nil {
+		return x.RevisionLead
+	}
+	return 0
 }
 
 type ShardStatus struct {
@@ -2243,7 +2287,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\tDeparture\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xe1\x04\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xf7\x05\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -2270,7 +2314,14 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\rreserve_bytes\x18\x1f \x01(\x03R\freserveBytes\x12\x12\n" +
 	"\x04full\x18  \x01(\bR\x04full\x12\x18\n" +
 	"\aunheard\x18! \x03(\rR\aunheard\x12\x1c\n" +
-	"\tunreached\x18F \x01(\bR\tunreached\"2\n" +
+	"\tunreached\x18F \x01(\bR\tunreached\x12\x12\n" +
+	"\x04time\x18( \x01(\x03R\x04time\x12\x1d\n" +
+	"\n" +
+	"clock_leap\x18) \x01(\x03R\tclockLeap\x12\x1b\n" +
+	"\tleap_hold\x18* \x01(\x03R\bleapHold\x12\x1f\n" +
+	"\vclock_error\x18+ \x01(\x03R\n" +
+	"clockError\x12#\n" +
+	"\rrevision_lead\x18, \x01(\x03R\frevisionLead\"2\n" +
 	"\n" +
 	"Membership\x12\n" +
 	"\n" +

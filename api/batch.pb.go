@@ -43,6 +43,8 @@ const (
 	Outcome_PERMANENT Outcome = 10
 	// A replica's disk was full, and no sending of the write will be applied. The result's value may say more.
 	Outcome_NO_SPACE Outcome = 11
+	// This sending did nothing, and the write's first_sent is too far from now to tell whether an earlier one did.
+	Outcome_TOO_OLD Outcome = 40
 	// The user lacks a right, which the result's value names, and this sending did nothing.
 	Outcome_DENIED Outcome = 20
 	// The request id is on record for a different write, so no sending of this one is applied.
@@ -64,6 +66,7 @@ var (
 		9:  "LATE",
 		10: "PERMANENT",
 		11: "NO_SPACE",
+		40: "TOO_OLD",
 		20: "DENIED",
 		90: "REUSED",
 	}
@@ -80,6 +83,7 @@ var (
 		"LATE":             9,
 		"PERMANENT":        10,
 		"NO_SPACE":         11,
+		"TOO_OLD":          40,
 		"DENIED":           20,
 		"REUSED":           90,
 	}
@@ -140,6 +144,8 @@ const (
 	Write_LOAD Write_Kind = 12
 	// Ends the history of the key's shard at this write, for a restore. The result's value is where the shard ends.
 	Write_SEAL Write_Kind = 13
+	// For nodes alone. Corrects the expiry of a key that was put or renewed while the clocks were wrong.
+	Write_RETIME Write_Kind = 40
 )
 
 // Enum value maps for Write_Kind.
@@ -159,6 +165,7 @@ var (
 		11: "FORGET",
 		12: "LOAD",
 		13: "SEAL",
+		40: "RETIME",
 	}
 	Write_Kind_value = map[string]int32{
 		"PUT":      0,
@@ -175,6 +182,7 @@ var (
 		"FORGET":   11,
 		"LOAD":     12,
 		"SEAL":     13,
+		"RETIME":   40,
 	}
 )
 
@@ -341,11 +349,13 @@ func (x *RequestFrame) GetRequests() []*Request {
 
 type ReplyFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The cluster's time, as a revision.
+	// The node's clock of revisions.
 	Clock   int64    `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
 	Replies []*Reply `protobuf:"bytes,2,rep,name=replies,proto3" json:"replies,omitempty"`
 	// Every node of the cluster: in a stream's first frame, and after a change.
-	Nodes         []*NodeAddress `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Nodes []*NodeAddress `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The cluster's uptime, in which writes are born. It is 0 until a node that has just started has learnt it.
+	Uptime        int64 `protobuf:"varint,15,opt,name=uptime,proto3" json:"uptime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +409,13 @@ func (x *ReplyFrame) GetNodes() []*NodeAddress {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *ReplyFrame) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
 }
 
 type NodeAddress struct {
@@ -857,12 +874,13 @@ type Write struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From 1.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// The cluster's time at the first sending. Within a session it never falls as sequence rises.
+	// The cluster's uptime at the first sending. Within a session it never falls as sequence rises.
 	Born  int64      `protobuf:"fixed64,2,opt,name=born,proto3" json:"born,omitempty"`
 	Kind  Write_Kind `protobuf:"varint,3,opt,name=kind,proto3,enum=shardd.v1.Write_Kind" json:"kind,omitempty"`
 	Key   []byte     `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	Value []byte     `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	// For EXPIRE, the expiry that the key must still have. For LOAD, unless 0, a revision that no SEAL may have followed.
+	// For SEAL, a revision that its own is to be above, however far ahead that is.
 	Delta int64 `protobuf:"zigzag64,6,opt,name=delta,proto3" json:"delta,omitempty"`
 	// 0 means absent.
 	IfRevision *int64 `protobuf:"varint,7,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
@@ -873,7 +891,9 @@ type Write struct {
 	// An earlier sending may have been applied, so only the retry record can refuse this one.
 	Resent bool `protobuf:"varint,14,opt,name=resent,proto3" json:"resent,omitempty"`
 	// A full disk refuses the write. Its result is the recorded one if there is any, and otherwise NO_SPACE.
-	NoSpace       bool `protobuf:"varint,15,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
+	NoSpace bool `protobuf:"varint,15,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
+	// Unless 0, the time of day at which a caller says that it first sent the write's request id.
+	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -990,6 +1010,13 @@ func (x *Write) GetNoSpace() bool {
 		return x.NoSpace
 	}
 	return false
+}
+
+func (x *Write) GetFirstSent() int64 {
+	if x != nil {
+		return x.FirstSent
+	}
+	return 0
 }
 
 // Span is the keys from start up to, but without, end. An empty end is unbounded.
@@ -1138,7 +1165,7 @@ type Attempt struct {
 	// 16 random bytes.
 	Id     []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Anchor []byte `protobuf:"bytes,2,opt,name=anchor,proto3" json:"anchor,omitempty"`
-	// It can commit only at or below this revision, so past it an undecided attempt is aborted for good.
+	// It can commit only until the anchor's shard has logged a later uptime, so past it an undecided attempt is aborted for good.
 	Deadline int64 `protobuf:"varint,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The keys that are locked.
 	Prepared []*Span `protobuf:"bytes,4,rep,name=prepared,proto3" json:"prepared,omitempty"`
@@ -1149,8 +1176,10 @@ type Attempt struct {
 	Origin     *Writes  `protobuf:"bytes,7,opt,name=origin,proto3" json:"origin,omitempty"`
 	Verdict    *Verdict `protobuf:"bytes,8,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	PreparedAt int64    `protobuf:"varint,9,opt,name=prepared_at,json=preparedAt,proto3" json:"prepared_at,omitempty"`
-	// When the client first sent the transaction. Of two attempts that want a key, the older waits and the younger gives up.
-	Born          int64 `protobuf:"varint,10,opt,name=born,proto3" json:"born,omitempty"`
+	// The uptime at which the client first sent the transaction. Of two attempts that want a key, the older waits and the younger gives up.
+	Born int64 `protobuf:"varint,10,opt,name=born,proto3" json:"born,omitempty"`
+	// The time of day at which it committed, unless that is equal to the revision.
+	CommitTime    int64 `protobuf:"varint,40,opt,name=commit_time,json=commitTime,proto3" json:"commit_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1251,6 +1280,13 @@ func (x *Attempt) GetPreparedAt() int64 {
 func (x *Attempt) GetBorn() int64 {
 	if x != nil {
 		return x.Born
+	}
+	return 0
+}
+
+func (x *Attempt) GetCommitTime() int64 {
+	if x != nil {
+		return x.CommitTime
 	}
 	return 0
 }
@@ -1455,11 +1491,13 @@ func (x *Coordinate) GetLate() uint32 {
 // Errand is work that a node's core needs done in other shards. It goes to the node's own router, not over the network.
 type Errand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The cluster's time.
+	// The node's clock of revisions.
 	Now        int64       `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	Coordinate *Coordinate `protobuf:"bytes,2,opt,name=coordinate,proto3" json:"coordinate,omitempty"`
 	// Or else: a lock or a decision whose attempt is past its deadline.
-	Overdue       *Attempt `protobuf:"bytes,3,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	Overdue *Attempt `protobuf:"bytes,3,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// The cluster's uptime, from which an attempt's deadline is reckoned.
+	Uptime        int64 `protobuf:"varint,40,opt,name=uptime,proto3" json:"uptime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1513,6 +1551,13 @@ func (x *Errand) GetOverdue() *Attempt {
 		return x.Overdue
 	}
 	return nil
+}
+
+func (x *Errand) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
 }
 
 // Read reads keys at a revision. It is answered with a page that has no rows, and with results for a prefix of the keys:
@@ -2550,9 +2595,11 @@ type Result struct {
 	Revision int64  `protobuf:"fixed64,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// An ADD's sum, or how many of the deletes in a transaction's first branch found a key.
-	Sum           int64    `protobuf:"zigzag64,4,opt,name=sum,proto3" json:"sum,omitempty"`
-	Expires       int64    `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
-	Verdict       *Verdict `protobuf:"bytes,6,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	Sum     int64    `protobuf:"zigzag64,4,opt,name=sum,proto3" json:"sum,omitempty"`
+	Expires int64    `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	Verdict *Verdict `protobuf:"bytes,6,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	// The time of day at which a transaction committed, unless that is equal to the revision.
+	Time          int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2627,6 +2674,13 @@ func (x *Result) GetVerdict() *Verdict {
 		return x.Verdict
 	}
 	return nil
+}
+
+func (x *Result) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
 }
 
 type Page struct {
@@ -3121,12 +3175,13 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x15shardd/v1/batch.proto\x12\tshardd.v1\x1a\x12shardd/v1/kv.proto\"Z\n" +
 	"\fRequestFrame\x12\x1a\n" +
 	"\bobserved\x18\x01 \x01(\x03R\bobserved\x12.\n" +
-	"\brequests\x18\x02 \x03(\v2\x12.shardd.v1.RequestR\brequests\"|\n" +
+	"\brequests\x18\x02 \x03(\v2\x12.shardd.v1.RequestR\brequests\"\x94\x01\n" +
 	"\n" +
 	"ReplyFrame\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12*\n" +
 	"\areplies\x18\x02 \x03(\v2\x10.shardd.v1.ReplyR\areplies\x12,\n" +
-	"\x05nodes\x18\x03 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\"Q\n" +
+	"\x05nodes\x18\x03 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\x12\x16\n" +
+	"\x06uptime\x18\x0f \x01(\x03R\x06uptime\"Q\n" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -3157,7 +3212,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
 	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xac\x04\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xd7\x04\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
@@ -3172,7 +3227,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aattempt\x18\n" +
 	" \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x16\n" +
 	"\x06resent\x18\x0e \x01(\bR\x06resent\x12\x19\n" +
-	"\bno_space\x18\x0f \x01(\bR\anoSpace\"\xa6\x01\n" +
+	"\bno_space\x18\x0f \x01(\bR\anoSpace\x12\x1d\n" +
+	"\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\"\xb2\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3192,7 +3249,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\n" +
 	"\x06FORGET\x10\v\x12\b\n" +
 	"\x04LOAD\x10\f\x12\b\n" +
-	"\x04SEAL\x10\rB\x0e\n" +
+	"\x04SEAL\x10\r\x12\n" +
+	"\n" +
+	"\x06RETIME\x10(B\x0e\n" +
 	"\f_if_revision\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
@@ -3207,7 +3266,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\totherwise\x18\x05 \x03(\v2\x10.shardd.v1.WriteR\totherwise\x12\x1e\n" +
 	"\n" +
 	"optimistic\x18\x06 \x01(\bR\n" +
-	"optimistic\"\xbe\x02\n" +
+	"optimistic\"\xdf\x02\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
 	"\x06anchor\x18\x02 \x01(\fR\x06anchor\x12\x1a\n" +
@@ -3220,7 +3279,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\vprepared_at\x18\t \x01(\x03R\n" +
 	"preparedAt\x12\x12\n" +
 	"\x04born\x18\n" +
-	" \x01(\x03R\x04born\"\x9d\x01\n" +
+	" \x01(\x03R\x04born\x12\x1f\n" +
+	"\vcommit_time\x18( \x01(\x03R\n" +
+	"commitTime\"\x9d\x01\n" +
 	"\aVerdict\x12\x16\n" +
 	"\x06failed\x18\x01 \x01(\bR\x06failed\x12(\n" +
 	"\x06faults\x18\x02 \x03(\v2\x10.shardd.v1.FaultR\x06faults\x12\x1a\n" +
@@ -3234,13 +3295,14 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\n" +
 	"Coordinate\x12)\n" +
 	"\x06writes\x18\x01 \x01(\v2\x11.shardd.v1.WritesR\x06writes\x12\x12\n" +
-	"\x04late\x18\x02 \x01(\rR\x04late\"\x7f\n" +
+	"\x04late\x18\x02 \x01(\rR\x04late\"\x97\x01\n" +
 	"\x06Errand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x125\n" +
 	"\n" +
 	"coordinate\x18\x02 \x01(\v2\x15.shardd.v1.CoordinateR\n" +
 	"coordinate\x12,\n" +
-	"\aoverdue\x18\x03 \x01(\v2\x12.shardd.v1.AttemptR\aoverdue\"\x89\x01\n" +
+	"\aoverdue\x18\x03 \x01(\v2\x12.shardd.v1.AttemptR\aoverdue\x12\x16\n" +
+	"\x06uptime\x18( \x01(\x03R\x06uptime\"\x89\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12#\n" +
 	"\x04span\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x1a\n" +
@@ -3328,14 +3390,15 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\bNO_SPACE\x10\a\x12\n" +
 	"\n" +
 	"\x06DENIED\x10\x14\x12\r\n" +
-	"\tNO_GRANTS\x10\x15\"\xc2\x01\n" +
+	"\tNO_GRANTS\x10\x15\"\xd6\x01\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x10\n" +
 	"\x03sum\x18\x04 \x01(\x12R\x03sum\x12\x18\n" +
 	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12,\n" +
-	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\"\xd6\x01\n" +
+	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x12\n" +
+	"\x04time\x18( \x01(\x03R\x04time\"\xd6\x01\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -3379,7 +3442,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term*\xce\x01\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term*\xdb\x01\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -3394,7 +3457,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04LATE\x10\t\x12\r\n" +
 	"\tPERMANENT\x10\n" +
 	"\x12\f\n" +
-	"\bNO_SPACE\x10\v\x12\n" +
+	"\bNO_SPACE\x10\v\x12\v\n" +
+	"\aTOO_OLD\x10(\x12\n" +
 	"\n" +
 	"\x06DENIED\x10\x14\x12\n" +
 	"\n" +

@@ -377,12 +377,15 @@ type PutRequest struct {
 	IfAbsent bool                   `protobuf:"varint,3,opt,name=if_absent,json=ifAbsent,proto3" json:"if_absent,omitempty"`
 	// Write only if the key has this revision; 0 means absent.
 	IfRevision *int64 `protobuf:"varint,4,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
-	// Calls with the same key and request id apply once, for ten minutes.
+	// Calls with the same key and request id apply once, for ten minutes in which the keys' shard serves.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The key expires after this long. Without it, a put clears an expiry.
 	TtlMs *int64 `protobuf:"varint,6,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
 	// A revision that the write's must be above, from an earlier answer.
-	Observed      int64 `protobuf:"varint,7,opt,name=observed,proto3" json:"observed,omitempty"`
+	Observed int64 `protobuf:"varint,7,opt,name=observed,proto3" json:"observed,omitempty"`
+	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// An id that is too old to be remembered is then refused, and never applied again.
+	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -466,6 +469,13 @@ func (x *PutRequest) GetObserved() int64 {
 	return 0
 }
 
+func (x *PutRequest) GetFirstSent() int64 {
+	if x != nil {
+		return x.FirstSent
+	}
+	return 0
+}
+
 type PutResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -511,11 +521,14 @@ func (x *PutResponse) GetRevision() int64 {
 }
 
 type DeleteRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	IfRevision    *int64                 `protobuf:"varint,2,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
-	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Observed      int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Key        []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	IfRevision *int64                 `protobuf:"varint,2,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	RequestId  string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Observed   int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
+	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// An id that is too old to be remembered is then refused, and never applied again.
+	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -574,6 +587,13 @@ func (x *DeleteRequest) GetRequestId() string {
 func (x *DeleteRequest) GetObserved() int64 {
 	if x != nil {
 		return x.Observed
+	}
+	return 0
+}
+
+func (x *DeleteRequest) GetFirstSent() int64 {
+	if x != nil {
+		return x.FirstSent
 	}
 	return 0
 }
@@ -737,11 +757,14 @@ func (x *DeleteRangeResponse) GetDeleted() int64 {
 }
 
 type AddRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Delta         int64                  `protobuf:"varint,2,opt,name=delta,proto3" json:"delta,omitempty"`
-	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Observed      int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Key       []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Delta     int64                  `protobuf:"varint,2,opt,name=delta,proto3" json:"delta,omitempty"`
+	RequestId string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Observed  int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
+	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// An id that is too old to be remembered is then refused, and never applied again.
+	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -800,6 +823,13 @@ func (x *AddRequest) GetRequestId() string {
 func (x *AddRequest) GetObserved() int64 {
 	if x != nil {
 		return x.Observed
+	}
+	return 0
+}
+
+func (x *AddRequest) GetFirstSent() int64 {
+	if x != nil {
+		return x.FirstSent
 	}
 	return 0
 }
@@ -1251,9 +1281,12 @@ type TxnRequest struct {
 	// Each operation sees those before it.
 	Then []*Operation `protobuf:"bytes,2,rep,name=then,proto3" json:"then,omitempty"`
 	Else []*Operation `protobuf:"bytes,3,rep,name=else,proto3" json:"else,omitempty"`
-	// Transactions with the same keys and request id apply once, for ten minutes. Give each its own id.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Observed      int64  `protobuf:"varint,5,opt,name=observed,proto3" json:"observed,omitempty"`
+	// Transactions with the same keys and request id apply once, for ten minutes in which the keys' shard serves. Give each its own id.
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Observed  int64  `protobuf:"varint,5,opt,name=observed,proto3" json:"observed,omitempty"`
+	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// An id that is too old to be remembered is then refused, and never applied again.
+	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1319,6 +1352,13 @@ func (x *TxnRequest) GetRequestId() string {
 func (x *TxnRequest) GetObserved() int64 {
 	if x != nil {
 		return x.Observed
+	}
+	return 0
+}
+
+func (x *TxnRequest) GetFirstSent() int64 {
+	if x != nil {
+		return x.FirstSent
 	}
 	return 0
 }
@@ -1847,7 +1887,7 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\"V\n" +
 	"\x0fGetManyResponse\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"\xe9\x01\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\x88\x02\n" +
 	"\n" +
 	"PutRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
@@ -1858,18 +1898,22 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x1a\n" +
 	"\x06ttl_ms\x18\x06 \x01(\x03H\x01R\x05ttlMs\x88\x01\x01\x12\x1a\n" +
-	"\bobserved\x18\a \x01(\x03R\bobservedB\x0e\n" +
+	"\bobserved\x18\a \x01(\x03R\bobserved\x12\x1d\n" +
+	"\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSentB\x0e\n" +
 	"\f_if_revisionB\t\n" +
 	"\a_ttl_ms\")\n" +
 	"\vPutResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x03R\brevision\"\x92\x01\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"\xb1\x01\n" +
 	"\rDeleteRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12$\n" +
 	"\vif_revision\x18\x02 \x01(\x03H\x00R\n" +
 	"ifRevision\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1a\n" +
-	"\bobserved\x18\x04 \x01(\x03R\bobservedB\x0e\n" +
+	"\bobserved\x18\x04 \x01(\x03R\bobserved\x12\x1d\n" +
+	"\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSentB\x0e\n" +
 	"\f_if_revision\",\n" +
 	"\x0eDeleteResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\"f\n" +
@@ -1879,14 +1923,16 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x06prefix\x18\x03 \x01(\fR\x06prefix\x12\x10\n" +
 	"\x03all\x18\x04 \x01(\bR\x03all\"/\n" +
 	"\x13DeleteRangeResponse\x12\x18\n" +
-	"\adeleted\x18\x01 \x01(\x03R\adeleted\"o\n" +
+	"\adeleted\x18\x01 \x01(\x03R\adeleted\"\x8e\x01\n" +
 	"\n" +
 	"AddRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05delta\x18\x02 \x01(\x03R\x05delta\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1a\n" +
-	"\bobserved\x18\x04 \x01(\x03R\bobserved\";\n" +
+	"\bobserved\x18\x04 \x01(\x03R\bobserved\x12\x1d\n" +
+	"\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\";\n" +
 	"\vAddResponse\x12\x10\n" +
 	"\x03sum\x18\x01 \x01(\x03R\x03sum\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\"\xde\x01\n" +
@@ -1926,7 +1972,7 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x06ttl_ms\x18\x06 \x01(\x03H\x01R\x05ttlMs\x88\x01\x01\x12\x14\n" +
 	"\x05delta\x18\a \x01(\x03R\x05deltaB\x05\n" +
 	"\x03keyB\t\n" +
-	"\a_ttl_ms\"\xc1\x01\n" +
+	"\a_ttl_ms\"\xe0\x01\n" +
 	"\n" +
 	"TxnRequest\x12$\n" +
 	"\x02if\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\x02if\x12(\n" +
@@ -1934,7 +1980,9 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x04else\x18\x03 \x03(\v2\x14.shardd.v1.OperationR\x04else\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1a\n" +
-	"\bobserved\x18\x05 \x01(\x03R\bobserved\"v\n" +
+	"\bobserved\x18\x05 \x01(\x03R\bobserved\x12\x1d\n" +
+	"\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\"v\n" +
 	"\vTxnResponse\x12\x1c\n" +
 	"\tsucceeded\x18\x01 \x01(\bR\tsucceeded\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12-\n" +

@@ -40,6 +40,7 @@ const (
 //
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
 // INVALID_ARGUMENT (a limit, or a revision far in the future),
+// ABORTED (first_sent is too old to tell whether the write was applied; do not send it again),
 // OUT_OF_RANGE (a revision older than the history kept),
 // UNAUTHENTICATED (no valid certificate), PERMISSION_DENIED (no grant; it says nothing of an earlier sending),
 // RESOURCE_EXHAUSTED (a disk is full; the write was not applied, and is tried again only under a new request_id),
@@ -47,7 +48,7 @@ const (
 // A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
 //
-// Revisions and expiry times are microseconds since 1970 on the cluster's clock.
+// Expiry times are microseconds since 1970 on the cluster's clock, and revisions are close to that unless it has been wrong.
 //
 // A call without a deadline gets ten seconds; Scan and DeleteRange get that for each step, and Watch has no limit.
 // Streams are cut into responses of 1 MiB, or of one larger row. To read a value close to the limit of 4 MiB, raise the
@@ -219,6 +220,7 @@ func (c *kVClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.Cal
 //
 // Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
 // INVALID_ARGUMENT (a limit, or a revision far in the future),
+// ABORTED (first_sent is too old to tell whether the write was applied; do not send it again),
 // OUT_OF_RANGE (a revision older than the history kept),
 // UNAUTHENTICATED (no valid certificate), PERMISSION_DENIED (no grant; it says nothing of an earlier sending),
 // RESOURCE_EXHAUSTED (a disk is full; the write was not applied, and is tried again only under a new request_id),
@@ -226,7 +228,7 @@ func (c *kVClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.Cal
 // A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
 // A call that the caller's own deadline or connection cut short may also have been applied.
 //
-// Revisions and expiry times are microseconds since 1970 on the cluster's clock.
+// Expiry times are microseconds since 1970 on the cluster's clock, and revisions are close to that unless it has been wrong.
 //
 // A call without a deadline gets ten seconds; Scan and DeleteRange get that for each step, and Watch has no limit.
 // Streams are cut into responses of 1 MiB, or of one larger row. To read a value close to the limit of 4 MiB, raise the

@@ -308,6 +308,13 @@ func (m *PutRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.FirstSent != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FirstSent))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0xc0
+	}
 	if m.Observed != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Observed))
 		i--
@@ -424,6 +431,13 @@ func (m *DeleteRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.FirstSent != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FirstSent))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0xc0
 	}
 	if m.Observed != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Observed))
@@ -621,6 +635,13 @@ func (m *AddRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.FirstSent != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FirstSent))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0xc0
 	}
 	if m.Observed != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Observed))
@@ -1048,6 +1069,13 @@ func (m *TxnRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.FirstSent != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FirstSent))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0xc0
 	}
 	if m.Observed != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Observed))
@@ -1670,6 +1698,9 @@ func (m *PutRequest) SizeVT() (n int) {
 	if m.Observed != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Observed))
 	}
+	if m.FirstSent != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.FirstSent))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1706,6 +1737,9 @@ func (m *DeleteRequest) SizeVT() (n int) {
 	}
 	if m.Observed != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Observed))
+	}
+	if m.FirstSent != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.FirstSent))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1781,6 +1815,9 @@ func (m *AddRequest) SizeVT() (n int) {
 	}
 	if m.Observed != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Observed))
+	}
+	if m.FirstSent != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.FirstSent))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1983,6 +2020,9 @@ func (m *TxnRequest) SizeVT() (n int) {
 	}
 	if m.Observed != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Observed))
+	}
+	if m.FirstSent != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.FirstSent))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2977,6 +3017,25 @@ func (m *PutRequest) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3199,6 +3258,25 @@ func (m *DeleteRequest) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Observed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3667,6 +3745,25 @@ func (m *AddRequest) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Observed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4796,6 +4893,25 @@ func (m *TxnRequest) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Observed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6693,6 +6809,25 @@ func (m *PutRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6916,6 +7051,25 @@ func (m *DeleteRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Observed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7376,6 +7530,25 @@ func (m *AddRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Observed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -8481,6 +8654,25 @@ func (m *TxnRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Observed |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 40:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSent", wireType)
+			}
+			m.FirstSent = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstSent |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

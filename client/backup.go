@@ -117,7 +117,9 @@ func (a *Admin) describeCluster(ctx context.Context, m *backup.Manifest) error {
 	for _, s := range settings {
 		m.Settings = append(m.Settings, backup.Setting{Name: s.Name, Value: s.Value})
 	}
-	pinned, err := a.boundaries(ctx)
+	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{})
+	m.Time = clusterTime(survey.GetNodes())
+	pinned := boundaries(survey.GetShards())
 	for _, start := range slices.Sorted(maps.Keys(pinned)) {
 		m.Parts = append(m.Parts, backup.Part{Start: []byte(start), Pinned: pinned[start]})
 	}
@@ -126,15 +128,14 @@ func (a *Admin) describeCluster(ctx context.Context, m *backup.Manifest) error {
 
 // boundaries says of each shard's start whether an operator made it. Going by starts alone, the ranges between them
 // cover every key once, even if shards changed while they were listed.
-func (a *Admin) boundaries(ctx context.Context) (pinned map[string]bool, err error) {
-	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{})
+func boundaries(shards []*api.ShardStatus) (pinned map[string]bool) {
 	pinned = map[string]bool{}
-	for _, status := range survey.GetShards() {
+	for _, status := range shards {
 		shard := meta.DescriptorFrom(status.Route.GetShard())
 		pinned[shard.Range.Start] = shard.Pinned
 	}
 	pinned[""] = false
-	return pinned, err
+	return pinned
 }
 
 // copyParts gives each reader a file of its own.

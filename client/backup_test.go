@@ -256,16 +256,42 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	}))), client.ErrUnknownOutcome)
 	same(t, "the keys", contents(ctx, t, db), "")
 
-	future := t.TempDir()
-	w, err := backup.Create(future)
-	check(t, err)
-	check(t, w.Commit(&backup.Manifest{ID: "future", Revision: meta.Revision(time.Now().Add(time.Hour).UnixMicro()), Parts: []backup.Part{{}}}))
-	wantError(t, errorOf(admin.Restore(ctx, future, nil)), client.ErrInvalid, "set the nodes' clocks right")
-
 	path := filepath.Join(dir, "data-2")
 	check(t, os.WriteFile(path, []byte("damage"), 0o600))
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, path)
 	same(t, "the keys after a damaged backup", contents(ctx, t, db), "")
+}
+
+func TestABackupFromClocksThatWereAheadRestores(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+	db := unbalanced(ctx, t).Client
+	then := meta.TimeOf(time.Now().Add(365 * 24 * time.Hour))
+	dir, manifest := t.TempDir(), &backup.Manifest{ID: "future", Revision: meta.Revision(then), Parts: []backup.Part{{}}}
+	w, err := backup.Create(dir)
+	check(t, err)
+	rows := meta.Rows{}.Append(meta.Row{Key: []byte("lock"), Expires: then.Add(time.Hour), TTL: time.Hour}).
+		Append(meta.Row{Key: []byte("renewed for less"), Expires: then.Add(time.Hour), TTL: time.Second})
+	check(t, w.Part(manifest, 0, 0)(rows))
+	check(t, w.Commit(manifest))
+
+	check(t, errorOf(db.Admin().Restore(ctx, dir, nil)))
+	for _, key := range []string{"lock", "renewed for less"} {
+		kv, err := db.Get(ctx, key)
+		if check(t, err); kv.Revision <= int64(then) || (time.Until(kv.Expires)-time.Hour).Abs() > time.Minute {
+			t.Errorf("%+v should have a revision above %d, and an hour to live", kv, then)
+		}
+	}
+	txn, err := db.Commit(ctx, client.Txn{Then: []client.Op{client.OpPutTTL("new", nil, time.Hour), client.OpGet("new")}})
+	check(t, err)
+	stored, err := db.Get(ctx, "new")
+	if check(t, err); !txn.Results[1].Expires.Equal(stored.Expires) || time.Until(stored.Expires) > time.Hour+time.Second {
+		t.Errorf("a transaction said that its put expires at %v, and it does at %v", txn.Results[1].Expires, stored.Expires)
+	}
+	status, err := db.Admin().Status(ctx)
+	if check(t, err); !strings.Contains(strings.Join(status.Problems, "; "), "revisions are 365 days ahead") {
+		t.Errorf("the status does not name the revisions' lead: %q", status.Problems)
+	}
 }
 
 func TestABackupDoesWithoutTheSystemShard(t *testing.T) {

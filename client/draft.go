@@ -45,7 +45,7 @@ func (d *draft) replaces(key string) bool {
 func (d *draft) overlay(row *api.KeyValue) error {
 	own := d.of(string(row.Key))
 	for _, op := range own {
-		if err := conn.Apply(row, op, meta.Revision(Uncommitted)); err != nil {
+		if err := conn.Apply(row, op, meta.Revision(Uncommitted), 0); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/bulk"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -114,10 +115,11 @@ func (im *importer) store(ctx context.Context, batch bulk.Batch) error {
 func (im *importer) survey(ctx context.Context) error {
 	im.tracker.enter(StagePreparing)
 	settings, err := im.Settings(ctx)
-	var starts map[string]bool
+	var survey *api.SurveyResponse
 	if err == nil {
-		starts, err = im.boundaries(ctx)
+		survey, err = im.conn.Survey(ctx, &api.SurveyRequest{})
 	}
+	starts := boundaries(survey.GetShards())
 	if errors.Is(err, ErrPermission) {
 		return nil
 	}

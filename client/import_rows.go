@@ -24,8 +24,8 @@ func checkedRows(rows iter.Seq2[KV, error]) iter.Seq2[meta.Row, error] {
 			key = append(key[:0], kv.Key...)
 			row := meta.Row{Key: key, Value: kv.Value}
 			if !kv.Expires.IsZero() {
-				row.Expires = meta.Revision(kv.Expires.Add(time.Microsecond - 1).UnixMicro())
-				row.TTL = timeToLive(meta.Revision(kv.Revision), row.Expires)
+				row.Expires = meta.TimeOf(kv.Expires.Add(time.Microsecond - 1))
+				row.TTL = timeToLive(meta.Time(kv.Revision), row.Expires)
 			}
 			if !yield(row, err) {
 				return
@@ -48,10 +48,10 @@ func checkRow(kv KV) error {
 }
 
 // timeToLive is exact for a key that was never renewed or added to. It is 0 if the revision is no time.
-func timeToLive(revision, expires meta.Revision) time.Duration {
+func timeToLive(revision, expires meta.Time) time.Duration {
 	const year2020 = 1_577_836_800_000_000
 	if revision < year2020 || revision >= expires {
 		return 0
 	}
-	return time.Duration(min(expires, revision.Add(meta.MaxTTL))-revision) * time.Microsecond
+	return min(expires.Sub(revision), meta.MaxTTL)
 }

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 
 	"github.com/shardd/shardd/api"
@@ -59,7 +58,7 @@ func (a *Admin) AbandonRestore(ctx context.Context, report func(Progress)) (aban
 		return false, nil
 	}
 	a.conn.Observe(meta.Revision(last.Revision)) // So these seals are above those of the run that left the mark.
-	if _, err = a.conn.Seal(ctx, t.step); err == nil {
+	if _, err = a.conn.Seal(ctx, 0, t.step); err == nil {
 		err = a.conn.MarkRestore(ctx, &api.RestoreMark{Run: rand.Text(), Revision: last.Revision})
 	}
 	if err != nil {
@@ -78,6 +77,8 @@ type restore struct {
 	// sealed is the highest revision of this run's last seals.
 	sealed meta.Revision
 	notes  []string
+	// ahead is how far the backup's clocks were ahead of this cluster's time.
+	ahead clockLead
 }
 
 // begin changes no key. Its mark replaces only the one that it read before its seals, so a run that gets through has
@@ -91,13 +92,10 @@ func (r *restore) begin(ctx context.Context) error {
 	if err := r.checkVacant(ctx, last); err != nil {
 		return err
 	}
-	if err := r.conn.Pass(ctx, r.source.Revision); errors.Is(err, ErrInvalid) {
-		return fmt.Errorf("%w: the backup's revision, %d, is from %v, which the cluster's time has not reached; set the nodes' clocks right",
-			ErrInvalid, r.source.Revision, timeOf(int64(r.source.Revision)).UTC())
-	} else if err != nil {
+	if r.ahead, err = r.backupAhead(ctx); err != nil {
 		return err
 	}
-	if r.sealed, err = r.conn.Seal(ctx, r.tracker.step); err != nil {
+	if r.sealed, err = r.conn.Seal(ctx, r.source.Revision, r.tracker.step); err != nil {
 		return err
 	}
 	// Another run may have been about to store its first keys.
@@ -144,7 +142,7 @@ func (r *restore) run(ctx context.Context) (err error) {
 	if err := r.restoreGrants(ctx); err != nil {
 		return err
 	}
-	if r.sealed, err = r.conn.Seal(ctx, r.tracker.step); err != nil {
+	if r.sealed, err = r.conn.Seal(ctx, r.source.Revision, r.tracker.step); err != nil {
 		return err
 	}
 	r.mark.Finished = true

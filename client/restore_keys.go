@@ -80,7 +80,7 @@ func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
 				return fmt.Errorf("%w: the backup has changed since it was verified: %w", ErrInvalid, err)
 			}
 			r.tracker.step()
-			return r.conn.Load(ctx, rowsToLoad(rows, r.source.Parts[part], expiring), r.sealed, r.tracker.count)
+			return r.conn.Load(ctx, r.rowsToLoad(rows, r.source.Parts[part], expiring), r.sealed, r.tracker.count)
 		})
 		if ctx.Err() != nil {
 			loads.Go(func() error { return fmt.Errorf("%w: stopped (%w)", ErrUnavailable, ctx.Err()) })
@@ -90,13 +90,13 @@ func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
 	return loads.Wait()
 }
 
-func rowsToLoad(rows meta.Rows, part backup.Part, expiring bool) (kept meta.Rows) {
-	if part.Expiring == 0 || part.Expiring == part.Keys {
+func (r *restore) rowsToLoad(rows meta.Rows, part backup.Part, expiring bool) (kept meta.Rows) {
+	if part.Expiring == 0 || part.Expiring == part.Keys && r.ahead.by == 0 {
 		return rows
 	}
 	for row := range rows.All() {
 		if (row.Expires != 0) == expiring {
-			kept = kept.Append(row)
+			kept = kept.Append(r.ahead.correct(row))
 		}
 	}
 	return kept

@@ -108,7 +108,7 @@ func requestProbes() map[protoreflect.Name][]probe {
 			least = asReader
 		case kind == api.Write_SEAL:
 			least = asAdmin
-		case kind >= api.Write_EXPIRE && kind <= api.Write_FORGET:
+		case kind >= api.Write_EXPIRE && kind <= api.Write_FORGET, kind == api.Write_RETIME:
 			least = asNobody
 		}
 		probes["writes"] = append(probes["writes"],
@@ -240,7 +240,7 @@ func (r *rig) ask(conn *grpc.ClientConn, request *api.Request, pairs ...string) 
 	r.must(err)
 	request = proto.CloneOf(request)
 	for _, write := range request.GetWrites().GetWrites() {
-		write.Sequence, write.Born = 1, first.Clock
+		write.Sequence, write.Born = 1, first.Uptime
 	}
 	r.must(stream.Send(&api.RequestFrame{Requests: []*api.Request{request}}))
 	for {

@@ -118,6 +118,14 @@ groups:
           summary: "The shards of {{ $labels.job }} keep changing leaders"
           description: Look in the logs for a node that goes down and comes back. On a slow network, raise failure-timeout.
 
+      - alert: SharddClocksLeapt
+        expr: shardd_clock_leap_seconds > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The clocks that {{ $labels.instance }} hears have leapt {{ $value | humanizeDuration }} ahead"
+          description: The cluster keeps its own time for an hour, and then expires keys and drops history by theirs. If they are wrong, put them back before then.
+
       - alert: SharddClockOff
         expr: shardd_clock_error_seconds != 0
         for: 5m

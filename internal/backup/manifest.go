@@ -38,8 +38,10 @@ type Manifest struct {
 	ID       string        `json:"id"`
 	Taken    time.Time     `json:"taken"`
 	Revision meta.Revision `json:"revision"`
-	Settings []Setting     `json:"settings"`
-	Grants   []Grant       `json:"grants"`
+	// Time is the cluster's time of day, by which the expiries were set. Format 1 has none.
+	Time     meta.Time `json:"time,omitempty"`
+	Settings []Setting `json:"settings"`
+	Grants   []Grant   `json:"grants"`
 	// Files has the size of each data file.
 	Files []int64 `json:"files"`
 	// Parts ascend, and cover all keys.

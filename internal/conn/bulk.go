@@ -92,9 +92,10 @@ func (c *Conn) boundaryAfter(key string) string {
 	return c.dispatcher.BoundaryAfter(key)
 }
 
-// Seal ends the history of every shard, each at a revision above all that this client has seen, and gives the highest.
+// Seal ends the history of every shard, each at a revision above the given one and all that this client has seen, and
+// gives the highest. The cluster's revisions go on from there, however far ahead of its time that is.
 // It calls step after each shard, from any goroutine.
-func (c *Conn) Seal(ctx context.Context, step func()) (meta.Revision, error) {
+func (c *Conn) Seal(ctx context.Context, above meta.Revision, step func()) (meta.Revision, error) {
 	var mu sync.Mutex
 	var highest meta.Revision
 	calls := newFanOut()
@@ -102,7 +103,7 @@ func (c *Conn) Seal(ctx context.Context, step func()) (meta.Revision, error) {
 		keys := meta.Range{Start: start, End: c.boundaryAfter(start)}
 		start = keys.End
 		calls.start(func() error {
-			return c.sealInTurn(ctx, keys, func(revision meta.Revision) {
+			return c.sealInTurn(ctx, keys, above, func(revision meta.Revision) {
 				mu.Lock()
 				defer mu.Unlock()
 				highest = max(highest, revision)
@@ -116,9 +117,9 @@ func (c *Conn) Seal(ctx context.Context, step func()) (meta.Revision, error) {
 
 const lowestKey = "\x00"
 
-func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, sealed func(meta.Revision)) error {
+func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, above meta.Revision, sealed func(meta.Revision)) error {
 	for keys.Start != "" && !keys.Empty() {
-		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: keys.Start, Change: Change{Kind: api.Write_SEAL}})
+		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: keys.Start, Change: Change{Kind: api.Write_SEAL, Delta: int64(above)}})
 		if err == nil {
 			err = outcomeError(result)
 		}
@@ -129,11 +130,6 @@ func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, sealed func(meta
 		keys.Start = string(result.Value)
 	}
 	return nil
-}
-
-// Pass is Observe for a revision that the cluster's time may be too far behind, which is ErrInvalid here and now.
-func (c *Conn) Pass(ctx context.Context, revision meta.Revision) error {
-	return c.confirm(ctx, lowestKey, revision)
 }
 
 // SplitLoosely is Split at keys that ascend strictly, for boundaries that the cluster may remove again.

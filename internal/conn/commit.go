@@ -32,7 +32,8 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 	if len(t.Conditions) == 0 && request.RequestId == "" && request.Observed == 0 && len(then) > 0 && onlyGets(then) && len(otherwise) == 0 {
 		return c.readOnly(ctx, t)
 	}
-	result, err := c.transact(ctx, t, request.RequestId, meta.Revision(request.Observed))
+	change := Change{Kind: api.Write_TRANSACT, Transaction: t, RequestID: request.RequestId, FirstSent: meta.Time(request.FirstSent)}
+	result, err := c.transact(ctx, change, meta.Revision(request.Observed))
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +41,7 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 	if !response.Succeeded {
 		then = otherwise
 	}
-	response.Results, err = c.replay(ctx, then, meta.Revision(result.Revision))
+	response.Results, err = c.replay(ctx, then, meta.Revision(result.Revision), meta.Time(cmp.Or(result.Time, result.Revision)))
 	switch {
 	case err == nil:
 		return response, nil
@@ -109,7 +110,7 @@ func writeOf(op *api.Operation) (*api.Write, error) {
 
 // replay works out what a branch's gets and adds found, from the keys as they were just before it. The transaction held
 // those keys, so that is exact; and no shard has to keep values for a client that might ask again.
-func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revision) ([]*api.KeyValue, error) {
+func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revision, at meta.Time) ([]*api.KeyValue, error) {
 	var needed []string
 	rows := make(map[string]*api.KeyValue)
 	for _, op := range ops {
@@ -130,7 +131,7 @@ func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revis
 	size := 0
 	for i, op := range ops {
 		row := rows[string(op.Key)]
-		if err := Apply(row, op, revision); err != nil {
+		if err := Apply(row, op, revision, at); err != nil {
 			return nil, err
 		}
 		if results[i] = (&api.KeyValue{Key: op.Key}); op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
@@ -144,13 +145,14 @@ func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revis
 	return results, nil
 }
 
-// Apply changes a row as a shard would, for an operation of a transaction with this revision.
-func Apply(row *api.KeyValue, op *api.Write, revision meta.Revision) error {
+// Apply changes a row as a shard would, for an operation of a transaction with this revision and time of day.
+// The time is 0 while it is not known.
+func Apply(row *api.KeyValue, op *api.Write, revision meta.Revision, at meta.Time) error {
 	switch op.Kind {
 	case api.Write_PUT:
 		row.Value, row.Revision, row.Expires = op.Value, int64(revision), 0
-		if op.Ttl != 0 && revision != meta.Newest {
-			row.Expires = row.Revision + op.Ttl
+		if op.Ttl != 0 && at != 0 {
+			row.Expires = int64(at) + op.Ttl
 		}
 	case api.Write_DELETE:
 		row.Value, row.Revision, row.Expires = nil, 0, 0

@@ -24,6 +24,7 @@ var (
 	ErrInvalid         = router.ErrInvalid
 	ErrUnavailable     = router.ErrUnavailable
 	ErrUnknownOutcome  = router.ErrUnknownOutcome
+	ErrTooOld          = router.ErrTooOld
 	ErrCompacted       = router.ErrCompacted
 	ErrNoSpace         = router.ErrNoSpace
 	ErrPermission      = router.ErrPermission

@@ -13,10 +13,11 @@ import (
 
 // Transact commits a transaction at most once, and keeps its memory. A false condition is no error: see the outcome.
 func (c *Conn) Transact(ctx context.Context, t *api.Transaction) (*api.Result, error) {
-	return c.transact(ctx, t, "", 0)
+	return c.transact(ctx, Change{Kind: api.Write_TRANSACT, Transaction: t}, 0)
 }
 
-func (c *Conn) transact(ctx context.Context, t *api.Transaction, requestID string, observed meta.Revision) (*api.Result, error) {
+func (c *Conn) transact(ctx context.Context, change Change, observed meta.Revision) (*api.Result, error) {
+	t := change.Transaction
 	meta.SortTransaction(t)
 	if err := checkTransaction(t); err != nil {
 		return nil, err
@@ -25,7 +26,6 @@ func (c *Conn) transact(ctx context.Context, t *api.Transaction, requestID strin
 	if err := c.precedeWrite(ctx, anchor, observed); err != nil {
 		return nil, fmt.Errorf("commit: %w", err)
 	}
-	change := Change{Kind: api.Write_TRANSACT, Transaction: t, RequestID: requestID}
 	result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: anchor, Change: change})
 	if err == nil && result.Outcome != api.Outcome_CONDITION_FAILED {
 		err = outcomeError(result)

@@ -44,7 +44,7 @@ type host struct {
 }
 
 func newHost(t *testing.T) *host {
-	h := &host{T: t, store: store.New(memdb.New(), 1), now: node.Time{Wall: epoch}, unanswered: map[uint64]*api.Request{}}
+	h := &host{T: t, store: store.New(memdb.New(), 1), now: node.Time{Wall: meta.Time(epoch)}, unanswered: map[uint64]*api.Request{}}
 	t.Cleanup(func() {
 		h.node.Close()
 		if err := h.store.Close(); err != nil && !t.Failed() {

@@ -61,7 +61,7 @@ func (s *stranger) request() *api.Request {
 func (s *stranger) writes(batch ...*api.Write) *api.Writes {
 	for _, write := range batch {
 		s.sequence++
-		write.Sequence, write.Born = s.sequence, int64(s.now)
+		write.Sequence, write.Born = s.sequence, int64(s.now-epoch)
 	}
 	return &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: 1, Writes: batch}
 }
@@ -91,7 +91,7 @@ func (h *host) checkServes(value string) {
 		if got := h.do(&router.Call{Kind: router.Get, Key: key}); string(got.Value) != value || got.Revision != put.Revision {
 			h.Fatalf("%s was put with {%v}, and reads as {%v}", key, put, got)
 		}
-		if lead := time.Duration(meta.Revision(put.Revision)-h.now.Wall) * time.Microsecond; lead.Abs() > hostPatience {
+		if lead := time.Duration(meta.Time(put.Revision)-h.now.Wall) * time.Microsecond; lead.Abs() > hostPatience {
 			h.Fatalf("revisions are %v ahead of the time", lead)
 		}
 	}

@@ -209,8 +209,12 @@ func (s *session) Recv() (*api.ReplyFrame, error) {
 	for {
 		if view := s.book.View(); view != s.told {
 			s.told = view
-			clock, err := loop.Ask(s.ctx, s.inbox, (*node.Node).Clock)
-			return &api.ReplyFrame{Clock: int64(clock), Nodes: view.Nodes()}, err
+			greeting, err := loop.Ask(s.ctx, s.inbox, (*node.Node).Greeting)
+			if err != nil {
+				return nil, err
+			}
+			greeting.Nodes = view.Nodes()
+			return greeting, nil
 		}
 		if frame, err := s.next(); frame != nil || err != nil {
 			return frame, err
@@ -241,6 +245,7 @@ func (s *session) next() (*api.ReplyFrame, error) {
 		}
 		merged.frame.Replies = append(merged.frame.Replies, later.frame.Replies...)
 		merged.frame.Clock = cmp.Or(later.frame.Clock, merged.frame.Clock)
+		merged.frame.Uptime = cmp.Or(later.frame.Uptime, merged.frame.Uptime)
 		merged.bytes += later.bytes
 		taken++
 	}

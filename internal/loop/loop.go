@@ -54,7 +54,7 @@ type Loop struct {
 
 // Open loads the node in a member's store. The caller must then call Run.
 func Open(st *store.Store, cfg node.Config, inbox *Inbox, outlets Outlets) *Loop {
-	time.Sleep(node.OpenWait(st, meta.Revision(time.Now().UnixMicro())))
+	time.Sleep(node.OpenWait(st, meta.TimeOf(time.Now())))
 	l := &Loop{store: st, started: time.Now(), inbox: inbox, outlets: outlets}
 	l.node = node.Open(st, cfg, l.now())
 	return l
@@ -90,7 +90,7 @@ func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
 
 func (l *Loop) now() node.Time {
 	now := time.Now()
-	return node.Time{Wall: meta.Revision(now.UnixMicro()), Elapsed: now.Sub(l.started)}
+	return node.Time{Wall: meta.TimeOf(now), Elapsed: now.Sub(l.started)}
 }
 
 // turn ticks last, so that a heartbeat which has arrived counts before its absence does.

@@ -53,7 +53,7 @@ func (id ReplicaID) Added() Generation { return Generation(id >> 32) }
 
 func (id ReplicaID) String() string { return fmt.Sprintf("%v.%d", id.Node(), id.Added()) }
 
-// Revision orders the writes to a key. It is close to the time in microseconds since 1970.
+// Revision orders the writes to a key. It is close to the time in microseconds since 1970, and never below it for long.
 type Revision int64
 
 // Newest is above every revision.
@@ -61,14 +61,6 @@ const Newest Revision = math.MaxInt64
 
 // Add moves a revision by a length of time.
 func (r Revision) Add(d time.Duration) Revision { return r + Revision(d.Microseconds()) }
-
-// Sooner is the earlier of two times, of which 0 means never.
-func Sooner(a, b Revision) Revision {
-	if a == 0 || b == 0 {
-		return a + b
-	}
-	return min(a, b)
-}
 
 // SessionID names a client's series of writes, so that each applies once.
 type SessionID [16]byte
@@ -98,3 +90,9 @@ type AttemptID [16]byte
 type Hash uint64
 
 func (h Hash) String() string { return fmt.Sprintf("%016x", uint64(h)) }
+
+// Version numbers the rules by which a cluster's logs are applied. Each release that changes them has a higher one.
+type Version uint32
+
+// RulesVersion is the newest that this build knows.
+const RulesVersion Version = 2

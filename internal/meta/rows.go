@@ -16,7 +16,7 @@ const MaxRowsBytes = BatchBytes + MaxKeyBytes + MaxValueBytes + 4*binary.MaxVari
 type Row struct {
 	Key, Value []byte
 	// Expires is 0 for a key that does not. TTL is what a renewal gives it, or 0 if that is not known.
-	Expires Revision
+	Expires Time
 	TTL     time.Duration
 }
 
@@ -49,7 +49,7 @@ func (rs Rows) First() (r Row, size int) {
 	}
 	value := size + int(numbers[0])
 	end := value + int(numbers[1])
-	return Row{Key: rs[size:value:value], Value: rs[value:end:end], Expires: Revision(numbers[2]), TTL: time.Duration(numbers[3]) * time.Microsecond}, end
+	return Row{Key: rs[size:value:value], Value: rs[value:end:end], Expires: Time(numbers[2]), TTL: time.Duration(numbers[3]) * time.Microsecond}, end
 }
 
 // All yields each row with the offset of its end. It stops before one that is malformed.

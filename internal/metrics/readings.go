@@ -56,7 +56,10 @@ func (out sink) core(c *coreReading) {
 	out.gauge("peers_down", "Nodes that this one needs and does not hear.", float64(c.PeersDown))
 	out.flag("disk_full", "1 while the shards on this node refuse new writes for lack of space.", c.DiskFull)
 	out.gauge("clock_error_seconds", "How far the machine's clock is ahead of the others', if too far off to be used, and else 0.",
-		c.ClockError.Seconds())
+		c.Clocks.MachineError.Seconds())
+	out.gauge("clock_leap_seconds", "How far the nodes' clocks have leapt ahead of the cluster's time, which follows them an hour later.",
+		c.Clocks.Leap.Seconds())
+	out.gauge("revision_lead_seconds", "How far revisions are ahead of the cluster's time, or 0 within a minute.", c.Clocks.RevisionLead.Seconds())
 
 	out.counter("elections_total", "Times that this node has come to lead a shard, for any reason.", float64(c.Elections))
 	out.counter("splits_total", "Shards that were split off those that this node led.", float64(c.Splits))

@@ -203,6 +203,7 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 	n.budget.setUnflushed(r, unflushed)
 	r.raft.Applied(r.state.Applied.Index)
 	r.raft.Release()
+	n.noteCommits(r, r.state.Applied.Term)
 	if r.state.Descriptor.Generation != before.Generation {
 		r.raft.Heartbeat()
 		n.announceFreeze(r)

@@ -22,20 +22,38 @@ type Vitals struct {
 	// PeersDown counts the members that this node needs and does not hear.
 	PeersDown                            int
 	SnapshotsSending, SnapshotsReceiving int
-	// ClockError is how far the machine's clock is from the other nodes', if too far to be used, and else 0.
-	ClockError time.Duration
+	Clocks                               Clocks
 }
 
 // Vitals reads them.
 func (n *Node) Vitals() Vitals {
-	v := Vitals{
+	return Vitals{
 		Counts: n.counts, Checks: n.Checks(), Stalled: n.stalled(), DiskFull: n.DiskFull(), PeersDown: len(n.Unheard()),
-		SnapshotsSending: len(n.snapshots.sending), SnapshotsReceiving: len(n.snapshots.receiving),
+		SnapshotsSending: len(n.snapshots.sending), SnapshotsReceiving: len(n.snapshots.receiving), Clocks: n.Clocks(),
 	}
-	if n.clock.distrusted {
-		v.ClockError = time.Duration(n.clock.machine.offset()-n.clock.offset) * time.Microsecond
+}
+
+// Clocks is what is amiss with time, as one node sees it. The zero value is nothing.
+type Clocks struct {
+	// Unconfirmed says that the node has yet to hear enough other clocks to be sure of the time.
+	Unconfirmed bool
+	// MachineError is how far the machine's clock is ahead of the other nodes', if too far off to be used.
+	MachineError time.Duration
+	// Leap is how far the nodes' clocks have leapt ahead of the cluster's time, which follows them after LeapHold more.
+	Leap, LeapHold time.Duration
+	// RevisionLead is how far revisions are ahead of the cluster's time, if by over a minute.
+	RevisionLead time.Duration
+}
+
+// Clocks reads them.
+func (n *Node) Clocks() Clocks {
+	w := &n.clock.wall
+	clocks := Clocks{Unconfirmed: !w.confirmed, MachineError: w.machineError, RevisionLead: n.clock.revisionLead()}
+	if w.leap.by > 0 {
+		clocks.Leap = w.leap.by
+		clocks.LeapHold = w.leap.followedAt().Sub(n.clock.time())
 	}
-	return v
+	return clocks
 }
 
 // Census counts a node's replicas that have data, the system shard's included.

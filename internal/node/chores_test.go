@@ -13,7 +13,7 @@ func (r *rig) expectLife(ttl, atLeast, atMost time.Duration, meanwhile func()) {
 	r.Helper()
 	r.wait(11 * time.Second) // The start's grace is over.
 	began, key := r.now.Elapsed, []byte("k")
-	r.do("k", writes(&api.Write{Sequence: r.sent + 1, Born: int64(r.now.Wall), Key: key, Ttl: ttl.Microseconds()}))
+	r.do("k", writes(&api.Write{Sequence: r.sent + 1, Born: int64(r.node.Uptime()), Key: key, Ttl: ttl.Microseconds()}))
 	meanwhile()
 	for r.now.Elapsed-began <= atMost && r.do("k", gets(key)).Results[0].Outcome == api.Outcome_OK {
 		r.wait(r.node.TickInterval())
@@ -30,14 +30,14 @@ func TestAClientThatPushesTheClockMovesNoExpiry(t *testing.T) {
 		r.expectLife(ttl, ttl, ttl+time.Second, func() {
 			r.wait(2 * time.Second)
 			for lead := step; lead <= observedLead; lead += step {
-				r.push(r.now.Wall.Add(lead))
+				r.push(meta.Revision(r.now.Wall.Add(lead)))
 				r.wait(r.node.TickInterval())
 			}
 		})
 	}
 }
 
-func TestALeapOfTheClockGivesAKeyItsWholeGrace(t *testing.T) {
+func TestALeapOfTheClockTakesNoTimeFromAKey(t *testing.T) {
 	const ttl = 8 * time.Second
 	r := newRig(t)
 	r.expectLife(ttl, ttl, ttl+time.Second, func() { r.now.Wall = r.now.Wall.Add(2 * time.Second) })
@@ -48,7 +48,7 @@ func TestAPauseBetweenFindingAKeyDueAndRemovingItGivesItsGrace(t *testing.T) {
 	r := newRig(t)
 	r.expectLife(ttl, ttl+pause+2*time.Second, ttl+pause+4*time.Second, func() {
 		r.everyTurn = func() {
-			if r.holder("k").choreAfter == meta.Newest {
+			if h := r.holder("k"); h.doingChores && h.state.NextExpiry.Add(expiryMargin) <= r.node.Time() {
 				r.now, r.everyTurn = Time{Wall: r.now.Wall.Add(pause), Elapsed: r.now.Elapsed + pause}, func() {}
 			}
 		}

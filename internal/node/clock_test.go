@@ -1,6 +1,7 @@
 package node
 
 import (
+	"math"
 	"testing"
 	"time"
 
@@ -9,23 +10,34 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
+// at is a reading of right clocks, so long after the epoch.
+func at(elapsed time.Duration) Time {
+	return Time{Wall: meta.Time(epoch).Add(elapsed), Elapsed: elapsed}
+}
+
+// loneClock is that of a cluster's only node.
+func loneClock(ceiling meta.Revision) *clock {
+	c := newClock(ceiling, nil, at(0))
+	c.wall.follow(at(0), nil, 1)
+	return &c
+}
+
 func TestAClockThatIsAheadRunsSlowUntilTheWallCatchesUp(t *testing.T) {
-	c := newClock(epoch.Add(time.Second), Time{Wall: epoch})
-	c.offset, c.set = epoch, true
+	c := loneClock(epoch.Add(time.Second))
 	for elapsed := time.Second; elapsed <= 101*time.Second; elapsed += time.Second {
 		before := c.now
-		jumped := c.setTime(Time{Wall: epoch.Add(elapsed), Elapsed: elapsed})
-		if c.followWall(); jumped || c.now < before.Add(990*time.Millisecond) {
-			t.Fatalf("in second %v the clock went from %d to %d (jumped: %v)", elapsed, before, c.now, jumped)
+		c.setTime(at(elapsed), time.Minute)
+		if c.now < before.Add(990*time.Millisecond) {
+			t.Fatalf("in second %v the clock went from %d to %d", elapsed, before, c.now)
 		}
 	}
-	if c.now != c.machine.Wall {
-		t.Errorf("the clock is still %d µs ahead", c.now-c.machine.Wall)
+	if c.now != meta.Revision(c.machine.Wall) {
+		t.Errorf("the clock is still %d µs ahead", c.now-meta.Revision(c.machine.Wall))
 	}
 }
 
 func TestStampsRiseAboveWhatWasObserved(t *testing.T) {
-	c := newClock(epoch, Time{Wall: epoch})
+	c := loneClock(epoch)
 	seen := epoch.Add(observedLead)
 	if c.observe(seen+1) || c.observe(meta.Newest) || !c.observe(seen) || !c.observe(-1) {
 		t.Error("only revisions up to the allowed lead should be observed")
@@ -36,7 +48,7 @@ func TestStampsRiseAboveWhatWasObserved(t *testing.T) {
 }
 
 func TestTheCeilingStaysAheadAndMovesRarely(t *testing.T) {
-	c, raised := newClock(epoch, Time{}), 0
+	c, raised := loneClock(epoch), 0
 	for range 1000 {
 		c.adopt(c.now.Add(time.Millisecond))
 		if c.raiseCeiling() {
@@ -51,28 +63,6 @@ func TestTheCeilingStaysAheadAndMovesRarely(t *testing.T) {
 	}
 }
 
-func TestTheWallClockIsFollowedOnlyNearTheMedian(t *testing.T) {
-	for _, c := range []struct {
-		// peers and want are how far clocks are ahead of this machine's.
-		peers []time.Duration
-		want  time.Duration
-	}{
-		{[]time.Duration{wallTolerance, wallTolerance}, 0},
-		{[]time.Duration{time.Hour, 0}, 0},
-		{[]time.Duration{time.Hour}, 0},
-		{[]time.Duration{-time.Hour}, -time.Hour},
-		{[]time.Duration{time.Hour, 2 * time.Hour}, time.Hour},
-	} {
-		n := &Node{cluster: &wire.Cluster{}, clock: newClock(0, Time{Wall: epoch})}
-		for _, ahead := range c.peers {
-			n.peers.all = append(n.peers.all, &peer{shared: 1, clockKnown: true, clockOffset: epoch.Add(ahead)})
-		}
-		if n.compareClocks(); n.Clock() != epoch.Add(c.want) || (len(n.out.Notes) > 0) != (c.want != 0) {
-			t.Errorf("among %v the clock is %d µs ahead, want %v; notes: %v", c.peers, n.Clock()-epoch, c.want, n.out.Notes)
-		}
-	}
-}
-
 func TestOnlyALoneNodeTrustsItsWallClockUnchecked(t *testing.T) {
 	for state, lone := range map[wire.Member_State]bool{wire.Member_ACTIVE: false, wire.Member_RETIRED: true} {
 		r := newRig(t, &wire.Member{Id: 2, State: state})
@@ -83,15 +73,13 @@ func TestOnlyALoneNodeTrustsItsWallClockUnchecked(t *testing.T) {
 }
 
 func TestWritesDoNotMakeTheClockRunFast(t *testing.T) {
-	c := newClock(epoch, Time{Wall: epoch})
-	c.offset, c.set = epoch, true
+	c := loneClock(epoch)
 	for elapsed := time.Millisecond; elapsed <= 10*time.Second; elapsed += time.Millisecond {
 		c.stamp(500)
-		c.setTime(Time{Wall: epoch.Add(elapsed), Elapsed: elapsed})
-		c.followWall()
+		c.setTime(at(elapsed), time.Minute)
 	}
-	if c.now != c.machine.Wall {
-		t.Errorf("after ten seconds of 500,000 writes each, the clock is %d µs ahead", c.now-c.machine.Wall)
+	if c.now != meta.Revision(c.machine.Wall) {
+		t.Errorf("after ten seconds of 500,000 writes each, the clock is %d µs ahead", c.now-meta.Revision(c.machine.Wall))
 	}
 }
 
@@ -101,14 +89,14 @@ func TestAClientCannotPushTheClockStepByStep(t *testing.T) {
 	for range 10 {
 		r.push(r.node.clock.now.Add(observedLead))
 	}
-	if revision := meta.Revision(r.put("a", "2")); revision > r.now.Wall.Add(observedLead+time.Millisecond) {
+	if revision := meta.Time(r.put("a", "2")); revision > r.now.Wall.Add(observedLead+time.Millisecond) {
 		t.Errorf("a write's revision is %d µs ahead of the time", revision-r.now.Wall)
 	}
 }
 
 func TestAWriteBornFarInTheFutureIsToldToStartAgain(t *testing.T) {
 	r := newRig(t)
-	for born, refused := range map[meta.Revision]bool{epoch.Add(time.Minute): false, epoch.Add(48 * time.Hour): true, meta.Newest: true} {
+	for born, refused := range map[meta.Uptime]bool{r.node.Uptime().Add(time.Minute): false, r.node.Uptime().Add(48 * time.Hour): true, math.MaxInt64: true} {
 		reply := r.call("a", writes(&api.Write{Sequence: r.sent + 1, Born: int64(born), Key: []byte("a")}))
 		if len(reply.Results) != 1 || (reply.Results[0].Outcome == api.Outcome_FORGOTTEN) != refused {
 			t.Errorf("a write born at %d got %v", born, reply)

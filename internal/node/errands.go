@@ -29,6 +29,7 @@ type settlement struct {
 
 func (n *Node) send(errand *api.Errand, finish func(*api.Result)) {
 	errand.Now = int64(n.clock.now)
+	errand.Uptime = int64(n.clock.uptime())
 	n.out.Errands = append(n.out.Errands, &Errand{Errand: errand, finish: finish})
 }
 

@@ -21,7 +21,7 @@ type horizons struct {
 	// opens is when this node may first move one.
 	opens time.Duration
 	// timers holds the led shards that have history. Busy ones move their horizons with their writes; these are for the rest.
-	// A timer fires when its revision is older than the history. It holds no time, so a change of that setting moves it.
+	// A timer fires when its time is older than the history, so a change of that setting moves it.
 	timers *btree.BTreeG[timer]
 }
 
@@ -31,26 +31,26 @@ func newHorizons(now Time) horizons {
 
 func (n *Node) awaitsPins() bool { return n.clock.machine.Elapsed < n.horizons.opens }
 
-func (n *Node) historyStart() meta.Revision {
+func (n *Node) historyStart() meta.Time {
 	if n.awaitsPins() {
 		return 0
 	}
-	return n.clock.now.Add(-time.Duration(n.cluster.Settings.HistoryMs) * time.Millisecond)
+	return n.clock.time().Add(-time.Duration(n.cluster.Settings.HistoryMs) * time.Millisecond)
 }
 
-// horizon is the highest that a leader may propose.
+// horizon is the highest that the pins let a leader propose.
 func (n *Node) horizon(r *replica) meta.Revision {
 	keys := r.state.Descriptor.Range
 	if r.state.Descriptor.Absorbing != nil || !r.settled() {
 		keys.End = "" // By the time that the command is applied, a merge may have brought in the keys above.
 	}
-	return min(n.historyStart(), n.pins.oldest(keys))
+	return n.pins.oldest(keys)
 }
 
 func (n *Node) setHorizonTimer(r *replica) {
-	if oldest, due := r.state.OldestPeriod(); due && !r.timed {
+	if _, oldest, due := r.state.OldestPeriod(); due && !r.timed {
 		r.timed = true
-		n.horizons.timers.Set(timer{revision: max(oldest, n.historyStart().Add(horizonRetry)), replica: r})
+		n.horizons.timers.Set(timer{at: max(min(oldest, n.clock.time()), n.historyStart().Add(horizonRetry)), replica: r})
 	}
 }
 
@@ -59,7 +59,7 @@ func (n *Node) tickHorizons() {
 	n.pins.expire(n.clock.machine.Elapsed)
 	for range n.cfg.Limits.WakesPerTick {
 		next, found := h.timers.Min()
-		if !found || next.revision > n.historyStart() {
+		if !found || next.at > n.historyStart() {
 			return
 		}
 		h.timers.Delete(next)
@@ -68,8 +68,8 @@ func (n *Node) tickHorizons() {
 			continue
 		}
 		n.touch(r)
-		oldest, due := r.state.OldestPeriod()
-		if horizon := n.horizon(r); due && oldest <= horizon && r.state.Descriptor.Frozen == nil && r.raft.HasRoom() {
+		oldest, written, due := r.state.OldestPeriod()
+		if horizon := n.horizon(r); due && oldest <= horizon && written <= n.historyStart() && r.state.Descriptor.Frozen == nil && r.raft.HasRoom() {
 			n.propose(r, &wire.Command{Horizon: int64(horizon)}, nil)
 		}
 	}

@@ -29,7 +29,6 @@ func (n *Node) addressee(address store.Address, create bool) *replica {
 		return nil // It has no leader, so it asks for the descriptor that removed it.
 	}
 	r = n.newUnstoredReplica(address, 0)
-	r.outages.began = n.clock.now.Add(-unseenOutage)
 	n.enrol(r)
 	n.touch(r)
 	return r

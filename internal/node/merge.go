@@ -212,7 +212,6 @@ func (n *Node) withdraw(right, left *replica) {
 func (n *Node) finishAbsorbing(left *replica) {
 	for _, right := range left.absorbed {
 		n.disown(right)
-		left.outages.absorb(right.outages, n.clock.now)
 		if left.leads() {
 			n.counts.Merges++
 			n.out.mention(left.Shard, fmt.Sprintf("merged with shard %d", right.Shard))

@@ -35,7 +35,6 @@ type Node struct {
 	budget         budget
 
 	clock     clock
-	floor     floor
 	peers     peers
 	disk      disk
 	space     space
@@ -75,17 +74,14 @@ type Config struct {
 
 // Time is a reading of the machine's two clocks.
 type Time struct {
-	Wall    meta.Revision
+	Wall    meta.Time
 	Elapsed time.Duration
 }
 
 // BeginTurn precedes a turn's events.
 func (n *Node) BeginTurn(now Time) {
 	n.out.reset()
-	if jumped := n.clock.setTime(now); jumped {
-		n.compareClocks()
-	}
-	n.clock.followWall()
+	n.clock.setTime(now, n.slowCommit())
 }
 
 // EndTurn advances what the turn's events touched, and returns the work that results.
@@ -112,7 +108,7 @@ func (n *Node) EndTurn() Output {
 	}
 	n.sendRound()
 	n.out.Batch = n.takeBatch()
-	return n.out.seal(n.clock.now)
+	return n.out.seal(n.clock.now, n.Uptime())
 }
 
 // Tick says that TickInterval has passed. The node counts ticks and not time,
@@ -121,7 +117,6 @@ func (n *Node) Tick() {
 	n.ticks++
 	n.tickPeers()
 	n.compareClocks()
-	n.floor.tick(&n.clock, n.cfg.Limits.Retention)
 	n.tickRescues()
 	n.tickDoubts()
 	n.tickReplicas()

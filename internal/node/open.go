@@ -33,8 +33,8 @@ func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, foun
 }
 
 // OpenWait is how long to wait before Open, so that resuming at the ceiling does not put the clock ahead at each restart.
-func OpenWait(st *store.Store, wall meta.Revision) time.Duration {
-	return time.Duration(min(max(st.CeilingDue()-wall, 0), meta.Revision(0).Add(ceilingLead))) * time.Microsecond
+func OpenWait(st *store.Store, wall meta.Time) time.Duration {
+	return min(max(st.CeilingDue().Sub(wall), 0), ceilingLead)
 }
 
 // Open loads a member's store, whose incarnation the caller has raised and saved.
@@ -44,7 +44,7 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 	n := &Node{
 		id: meta.NodeID(identity.Node), incarnation: meta.Incarnation(identity.Incarnation),
 		cfg: cfg, store: st, cluster: st.Cluster(), tombstones: st.Tombstones(),
-		clock:    newClock(st.Ceiling(), now),
+		clock:    newClock(st.Ceiling(), st.Clocks(), now),
 		horizons: newHorizons(now), meters: meters{since: now.Elapsed},
 		chores: chores{timers: newTimers()}, errands: errands{settling: make(map[settlement]bool)},
 		disk: disk{journal: st.NewJournal()}, peers: peers{byID: make(map[meta.NodeID]*peer)},
@@ -87,7 +87,6 @@ func (n *Node) resume(address store.Address, saved raft.Saved, machine *shard.Ma
 		saved.Cut, saved.Applied, saved.Members = state.Cut, state.Applied.Index, shard.Members(state.Descriptor)
 	}
 	r := n.newReplica(address, saved)
-	r.outages.began = longAgo
 	r.raft.Release()
 	if machine != nil {
 		n.setMachine(r, machine)

@@ -168,13 +168,14 @@ func (o *outbox) warn(shard meta.ShardID, text string) {
 }
 
 // seal stamps the frames last, so that their clock is above every revision in them.
-func (o *outbox) seal(clock meta.Revision) Output {
+func (o *outbox) seal(clock meta.Revision, uptime meta.Uptime) Output {
 	for _, f := range o.Frames {
 		f.Frame.Clock = int64(clock)
 		delete(o.toPeers, laneTo(f.To, f.Lane))
 	}
 	for _, f := range o.Replies {
 		f.Frame.Clock = int64(clock)
+		f.Frame.Uptime = int64(uptime)
 		delete(o.toClients, f.Conn)
 	}
 	o.sealed = true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
@@ -32,9 +33,10 @@ type peer struct {
 	// systemTerm is the term in which it says that it leads the system shard, or 0.
 	systemTerm        raft.Term
 	draining, retired bool
-	clockOffset       meta.Revision
-	clockKnown        bool
-	room              room
+	// clocks is nil until they have been read. sentAtOffset turns this machine's elapsed time into the echo of the peer's.
+	clocks       *peerClocks
+	sentAtOffset time.Duration
+	room         room
 }
 
 type heartbeatSequence uint64
@@ -105,7 +107,7 @@ func (n *Node) tickPeers() {
 			n.setDown(p, "it has gone silent")
 		}
 		if p.room.spent = 0; !p.inTouch(n.ticks) {
-			p.systemTerm, p.clockKnown, p.draining, p.room = 0, false, false, room{}
+			p.systemTerm, p.clocks, p.draining, p.room = 0, nil, false, room{}
 			continue
 		}
 		if heartbeat := n.sendHeartbeat(p); heartbeat != nil && p.id == audited {
@@ -133,8 +135,10 @@ func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 	}
 	heartbeat := &wire.Heartbeat{
 		Sequence: uint64(n.peers.sent), EchoIncarnation: uint64(p.incarnation), EchoSequence: uint64(p.heard),
-		WallClock: int64(n.clock.machine.Wall), ClockConfirmed: n.clock.confirmed, ClusterRevision: n.cluster.Revision,
-		Wanted: p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
+		WallClock: int64(n.clock.machine.Wall), ClockConfirmed: n.clock.wall.confirmed, Clocks: n.clock.proto(),
+		SentAt: n.clock.machine.Elapsed.Microseconds(), EchoSentAt: (n.clock.machine.Elapsed + p.sentAtOffset).Microseconds(),
+		ClusterRevision: n.cluster.Revision,
+		Wanted:          p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
 		Fullness: n.space.fullness, Allowance: n.space.allowance,
 	}
 	if heartbeat.SystemTerm != 0 && n.peers.heardAllAt > 0 {
@@ -151,7 +155,7 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 	first := p.heard == 0
 	p.heardAt = n.ticks
 	p.heard, p.systemTerm, p.draining = heartbeatSequence(h.Sequence), raft.Term(h.SystemTerm), h.Draining
-	p.clockOffset, p.clockKnown = Time{Wall: meta.Revision(h.WallClock), Elapsed: n.clock.machine.Elapsed}.offset(), true
+	n.readClocks(p, h)
 	p.room.fullness, p.room.allowance = h.Fullness, h.Allowance
 	if h.Wanted {
 		p.wantedUntil = n.ticks + patienceTicks
@@ -167,11 +171,6 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 	// An answer at once fetches a newer cluster record, which may ask for far more heartbeats than this node sends.
 	if first || h.ClusterRevision > n.cluster.Revision {
 		n.sendHeartbeat(p)
-	}
-	if !n.clock.confirmed {
-		n.clock.confirmed = h.ClockConfirmed // The frame has brought its clock.
-		n.compareClocks()
-		n.touchAwake()
 	}
 	if h.ClusterRevision < n.cluster.Revision {
 		n.out.frame(p.id, ControlLane, 0).Cluster = n.cluster

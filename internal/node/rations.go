@@ -54,7 +54,7 @@ func (ra ration) spend(bytes int) {
 
 func (ra ration) refuses(w *api.Write) bool {
 	switch w.Kind {
-	case api.Write_RENEW, api.Write_HOLD, api.Write_EXPIRE, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
+	case api.Write_RENEW, api.Write_HOLD, api.Write_EXPIRE, api.Write_RETIME, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
 		return false
 	case api.Write_DELETE:
 		return ra.fullness == wire.Fullness_CRAMMED
@@ -85,7 +85,7 @@ func (ra ration) writesOf(req *request) *api.Writes {
 	kept := &api.Writes{Session: batch.Session, LowestAwaited: batch.LowestAwaited, Fingerprint: batch.Fingerprint, Writes: slices.Clone(batch.Writes)}
 	for i, w := range kept.Writes {
 		if ra.refuses(w) {
-			kept.Writes[i] = &api.Write{Sequence: w.Sequence, Born: w.Born, Kind: w.Kind, Key: w.Key, Attempt: w.Attempt, NoSpace: true}
+			kept.Writes[i] = &api.Write{Sequence: w.Sequence, Born: w.Born, FirstSent: w.FirstSent, Kind: w.Kind, Key: w.Key, Attempt: w.Attempt, NoSpace: true}
 		}
 	}
 	return kept

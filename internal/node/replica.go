@@ -30,9 +30,10 @@ type replica struct {
 	// readyAt is the leader's commit index when it was first heard.
 	readyAt         raft.Index
 	leaderlessTicks tick
-	outages         outages
 	// choreAt is its entry in the node's timers, or 0, and choreAfter the soonest that the next may be.
-	choreAt, choreAfter meta.Revision
+	choreAt, choreAfter meta.Time
+	// doingChores keeps it out of those timers.
+	doingChores bool
 }
 
 // work is what decides a replica's next job; see schedule.
@@ -78,10 +79,12 @@ type leading struct {
 	since tick
 	// changeIndex is the last entry proposed that changes the descriptor and not the membership, or checks it for a request.
 	changeIndex raft.Index
-	// expiryIndex is the last entry proposed that removes expired keys.
-	expiryIndex raft.Index
-	merge       *mergeProgress
-	division    *division
+	// choreIndex is the last entry that its chores have proposed.
+	choreIndex raft.Index
+	service    service
+	correction shard.CorrectionWalk
+	merge      *mergeProgress
+	division   *division
 	// indivisibleBelow spares a shard that holds a single key another division until it has grown.
 	indivisibleBelow int64
 	leaderHeldUntil  meta.Revision
@@ -138,6 +141,7 @@ func (n *Node) setState(r *replica, state shard.State) {
 	if r.meter != nil && state.Descriptor.Range != r.state.Descriptor.Range {
 		*r.meter = meter{stride: r.meter.stride}
 	}
+	n.clock.adoptUptime(state.Timeline.Uptime)
 	r.state = state
 }
 
@@ -209,7 +213,6 @@ func (n *Node) followLeadership(r *replica) {
 	if r.raft.Leader() == 0 {
 		r.readyAt = 0
 	}
-	n.noticeRecovery(r)
 	if term == r.ledTerm {
 		return
 	}

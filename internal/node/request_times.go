@@ -9,13 +9,13 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// A request names revisions, births and times to live. A leader takes it only if its own clock can stand behind those.
+// A request names revisions and births. A leader takes it only if its own clock can stand behind those.
 
 // clockAdmits reports whether it can, and if so has moved the clock past the revisions that the sender has observed.
 // The revision of a read may be any that a user has named, so it moves no clock: a clock that was pushed ahead of the
 // others would stamp its writes above later ones elsewhere.
 func (n *Node) clockAdmits(req *request) bool {
-	return !n.clock.cannotTime(req) && (n.clock.set || n.ticks > failureTicks) && n.clock.observe(req.observed) &&
+	return !n.awaitsClocks() && n.clock.observe(req.observed) &&
 		readsAt(req.Request) <= n.clock.now
 }
 
@@ -33,8 +33,6 @@ func (c *clock) nears(revision meta.Revision) bool {
 func (n *Node) refuseForClock(r *replica, req *request) {
 	named := max(req.observed, readsAt(req.Request))
 	switch now := n.clock.now; {
-	case n.clock.cannotTime(req):
-		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("%v has heard no clock that confirms its own since it started, so it cannot time an expiry", n.id))
 	case named <= now.Add(observedLead):
 		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
 	case !n.heardClusterSince(req.arrived) && named < now.Add(absurdLead):
@@ -46,22 +44,23 @@ func (n *Node) refuseForClock(r *replica, req *request) {
 	}
 }
 
-// cannotTime holds until the clock is confirmed. It may be years behind, and a key would be due as soon as it caught up.
-func (c *clock) cannotTime(req *request) bool {
-	return !c.confirmed && slices.ContainsFunc(req.GetWrites().GetWrites(), startsExpiry)
-}
+// awaitsClocks reports whether the node has just started, and may yet hear the other nodes' clocks.
+func (n *Node) awaitsClocks() bool { return !n.clock.wall.set && n.ticks <= failureTicks }
 
-func startsExpiry(w *api.Write) bool {
-	return w.Kind == api.Write_PUT && w.Ttl != 0 || w.Kind == api.Write_LOAD ||
-		slices.ContainsFunc(w.Transaction.GetThen(), startsExpiry) || slices.ContainsFunc(w.Transaction.GetOtherwise(), startsExpiry)
+// passSeals moves the clock past the revisions that a restore's seals name. Those are from another cluster, whose
+// clocks may have been any distance ahead, and the restored keys' revisions must be higher still.
+func (c *clock) passSeals(request *api.Request) {
+	for _, write := range request.GetWrites().GetWrites() {
+		if write.Kind == api.Write_SEAL {
+			c.adopt(meta.Revision(write.Delta))
+		}
+	}
 }
 
 // highestNamed is a revision from another node's clock, which the leader's must pass before it takes a step of a transaction.
 func highestNamed(request *api.Request) (highest meta.Revision) {
 	for _, write := range request.GetWrites().GetWrites() {
-		if a := write.Attempt; a != nil && write.Kind == api.Write_INQUIRE {
-			highest = max(highest, meta.Revision(a.Deadline))
-		} else if a != nil {
+		if a := write.Attempt; a != nil {
 			highest = max(highest, meta.Revision(a.Commit), meta.Revision(a.PreparedAt))
 		}
 	}
@@ -69,10 +68,10 @@ func highestNamed(request *api.Request) (highest meta.Revision) {
 }
 
 // turnAwayUnborn answers a batch that has a write born far in the future, which would be remembered until then.
-// A birth is only a client's guess, perhaps from a node whose wrong clock has since been put right. So the client is
+// A birth is only a client's guess, and may have run on through a long outage. So the client is
 // told to start that write again, and to send the others as they are.
 func (n *Node) turnAwayUnborn(req *request) (answered bool) {
-	writes, latest := cmp.Or(req.GetWrites(), req.GetCoordinate().GetWrites()).GetWrites(), int64(n.clock.now.Add(birthLead))
+	writes, latest := cmp.Or(req.GetWrites(), req.GetCoordinate().GetWrites()).GetWrites(), int64(n.clock.uptime().Add(birthLead))
 	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.Born > latest }) {
 		return false
 	}

@@ -103,6 +103,7 @@ func (n *Node) enter(r *replica, req *request) {
 	switch {
 	case r.leads() && n.clockAdmits(req):
 		if !n.turnAwayUnborn(req) {
+			n.clock.passSeals(req.Request)
 			n.meters.record(r, req, n.cfg.Rand)
 			n.queue(r, req)
 		}

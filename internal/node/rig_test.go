@@ -38,7 +38,7 @@ func newRig(t *testing.T, others ...*wire.Member) *rig {
 		Members:  append([]*wire.Member{{Id: 1}}, others...),
 		Settings: &wire.Settings{Replicas: 1, FailureTimeoutMs: 400, ShardBytes: 1 << 30, HistoryMs: testHistory.Milliseconds()},
 	}, []meta.NodeID{1})
-	r := &rig{T: t, now: Time{Wall: epoch}, replies: make(map[uint64]*api.Reply), everyTurn: func() {}}
+	r := &rig{T: t, now: Time{Wall: meta.Time(epoch)}, replies: make(map[uint64]*api.Reply), everyTurn: func() {}}
 	r.node = Open(st, Config{Limits: LimitsFor(64 << 20), Rand: rand.New(rand.NewPCG(1, 0))}, r.now)
 	r.turn(func() {})
 	t.Cleanup(func() {
@@ -117,7 +117,9 @@ func (r *rig) push(observed meta.Revision) {
 	r.sent++
 	request := gets([]byte("a"))
 	request.Id, request.Shard = r.sent, uint64(r.holder("a").Shard)
-	r.turn(func() { r.node.Serve(1, &api.RequestFrame{Observed: int64(observed), Requests: []*api.Request{request}}) })
+	r.turn(func() {
+		r.node.Serve(1, &api.RequestFrame{Observed: int64(observed), Requests: []*api.Request{request}})
+	})
 }
 
 func (r *rig) do(key string, request *api.Request) *api.Reply {
@@ -149,6 +151,6 @@ func merge(key string) *api.Request {
 
 func (r *rig) put(key, value string) (revision int64) {
 	r.Helper()
-	write := &api.Write{Sequence: r.sent + 1, Born: int64(r.now.Wall), Key: []byte(key), Value: []byte(value)}
+	write := &api.Write{Sequence: r.sent + 1, Born: int64(r.node.Uptime()), Key: []byte(key), Value: []byte(value)}
 	return r.do(key, writes(write)).Results[0].Revision
 }

@@ -107,15 +107,16 @@ func (n *Node) tickReplica(r *replica) {
 	if r.installing {
 		return
 	}
+	if r.leads() {
+		n.watchService(r)
+	}
 	r.raft.Tick()
 	// Frozen replicas that missed their merge may well have a leader among them.
 	if r.raft.Leader() != 0 && r.state.Descriptor.Frozen == nil {
 		r.leaderlessTicks = 0
 		return
 	}
-	if r.leaderlessTicks++; r.leaderlessTicks > electionTicks {
-		n.noticeOutage(r)
-	}
+	r.leaderlessTicks++
 	if r.leaderlessTicks > patienceTicks {
 		r.leaderlessTicks = 0
 		n.inquire(r)
@@ -125,6 +126,8 @@ func (n *Node) tickReplica(r *replica) {
 	}
 }
 
+func (n *Node) cutOff(r *replica) bool { return r.leads() && !n.peers.majorityLive(r.raft.Members()) }
+
 // peerLost ends the leaderships of a node that went down or restarted, and those here that depended on it.
 func (n *Node) peerLost(id meta.NodeID) {
 	for r := range n.eachReplica {
@@ -132,14 +135,14 @@ func (n *Node) peerLost(id meta.NodeID) {
 		case leader != 0 && nodeOf(leader) == id:
 			active := r.awake
 			r.raft.ForgetLeader()
-			n.noticeOutage(r)
 			if active {
 				n.rouse(r)
 			} else {
 				n.park(r)
 			}
 		case n.cutOff(r):
-			if n.noticeOutage(r); r.raft.Quiet() {
+			r.service.interrupt()
+			if r.raft.Quiet() {
 				n.enqueue(r)
 			}
 		}

@@ -83,7 +83,6 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
 	}
 	r.raft.Restore(shard.Origin, shard.Members(d))
 	n.setMachine(r, machine)
-	r.outages = parent.outages
 	switch {
 	case known:
 		if r.early != nil {

@@ -24,8 +24,24 @@ type Status struct {
 	Elections uint64
 }
 
-// Clock is the cluster's time as far as the node knows.
+// Clock is the node's clock of revisions.
 func (n *Node) Clock() meta.Revision { return n.clock.now }
+
+// Time is the cluster's time of day, as far as the node knows.
+func (n *Node) Time() meta.Time { return n.clock.time() }
+
+// Uptime is the cluster's, or 0 while a node that has just started waits to hear it.
+func (n *Node) Uptime() meta.Uptime {
+	if n.awaitsClocks() {
+		return 0
+	}
+	return n.clock.uptime()
+}
+
+// Greeting is a frame for a client with only the node's clocks.
+func (n *Node) Greeting() *api.ReplyFrame {
+	return &api.ReplyFrame{Clock: int64(n.clock.now), Uptime: int64(n.Uptime())}
+}
 
 // Stalled is that part of Status, without its cost.
 func (n *Node) Stalled() bool { return n.stalled() }

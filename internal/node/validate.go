@@ -100,9 +100,12 @@ func validateWrites(batch *api.Writes) error {
 	return validateCount(len(batch.Writes))
 }
 
+// maxSealed leaves room for 100,000 years of revisions above it.
+const maxSealed = meta.Newest / 2
+
 var errMalformedStep = errors.New("a step of a transaction lacks some of its fields")
 
-// sendable leaves out HOLD, which is only for use within a transaction, and EXPIRE, which a leader proposes by itself.
+// sendable leaves out HOLD, which is only for use within a transaction, and EXPIRE and RETIME, which a leader proposes by itself.
 func sendable(kind api.Write_Kind) bool {
 	switch kind {
 	case api.Write_PUT, api.Write_DELETE, api.Write_ADD, api.Write_RENEW, api.Write_TRANSACT, api.Write_LOAD, api.Write_SEAL:
@@ -128,6 +131,8 @@ func validateWrite(write *api.Write) error {
 	case (t != nil) != (kind == api.Write_TRANSACT || kind == api.Write_PREPARE || kind == api.Write_DECIDE),
 		(write.Attempt != nil) != stepOfAttempt(kind):
 		return errors.New("a write has fields that do not go with its kind")
+	case kind == api.Write_SEAL && meta.Revision(write.Delta) > maxSealed:
+		return fmt.Errorf("no cluster can have given out the revision %d", write.Delta)
 	case kind == api.Write_LOAD:
 		return validateLoad(write)
 	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.Anchor(t)):

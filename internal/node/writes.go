@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
@@ -53,13 +54,22 @@ func (n *Node) stamp(r *replica, batches []*api.Writes) *wire.Command {
 	for _, batch := range batches {
 		writes += len(batch.Writes)
 	}
-	command := &wire.Command{Writes: batches, Revision: int64(n.clock.stamp(writes))}
-	command.Floor, command.Horizon = int64(min(n.floor.revision, n.clock.now.Add(-n.cfg.Limits.Retention))), int64(n.horizon(r))
-	return command
+	return &wire.Command{Writes: batches, Revision: int64(n.clock.stamp(writes)), Horizon: int64(n.horizon(r))}
 }
 
-// propose is for a leader that has room.
+// propose is for a leader that has room. It adds the stamp to a command that lacks one, and makes it the upgrade entry
+// if the shard has yet to apply that.
 func (n *Node) propose(r *replica, command *wire.Command, requests []*request) raft.Index {
+	if !command.Absorb { // That entry is known by its exact bytes.
+		if command.Stamp == nil {
+			command.Stamp = n.stampFor(r, meta.Revision(command.Revision)).Proto()
+		}
+		// No node of an earlier version can run beside this one, so the upgrade need not wait for the cluster's version.
+		if r.state.Version < meta.RulesVersion {
+			command.Version = uint32(meta.RulesVersion)
+		}
+	}
+	r.service.proposed(&n.clock)
 	index, err := r.raft.Propose(store.Encode(command))
 	if err != nil {
 		panic(fmt.Sprintf("node: shard %d had room and refused a proposal: %v", r.Shard, err))

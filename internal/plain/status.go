@@ -15,6 +15,8 @@ var errStopping = status.Error(codes.Unavailable, "the node is stopping; call an
 func toStatus(err error) error {
 	code := codes.Unknown
 	switch {
+	case errors.Is(err, conn.ErrTooOld):
+		code = codes.Aborted
 	case errors.Is(err, conn.ErrUnknownOutcome):
 	case errors.Is(err, conn.ErrNotFound):
 		code = codes.NotFound

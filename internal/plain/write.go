@@ -53,11 +53,12 @@ func (s *Service) Add(ctx context.Context, request *api.AddRequest) (*api.AddRes
 type writeRequest interface {
 	GetKey() []byte
 	GetRequestId() string
+	GetFirstSent() int64
 	GetObserved() int64
 }
 
 func (s *Service) write(ctx context.Context, request writeRequest, change conn.Change) (*api.Result, error) {
-	change.RequestID = request.GetRequestId()
+	change.RequestID, change.FirstSent = request.GetRequestId(), meta.Time(request.GetFirstSent())
 	result, err := forward(ctx, s, func(ctx context.Context, cluster *conn.Conn) (*api.Result, error) {
 		return cluster.WriteAbove(ctx, string(request.GetKey()), change, meta.Revision(request.GetObserved()))
 	})

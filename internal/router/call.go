@@ -59,6 +59,8 @@ type Change struct {
 	// RequestID, unless empty, makes all writes with this key and id apply once, whichever client sends them.
 	// One that differs from the write on record fails with ErrInvalid.
 	RequestID string
+	// FirstSent, unless 0, is when the RequestID was first sent. One that is too old to be on record fails with ErrTooOld.
+	FirstSent meta.Time
 
 	fingerprint uint64
 	attempt     *api.Attempt
@@ -121,7 +123,9 @@ type progress struct {
 	straddles bool
 	// uncertain says that an earlier sending may have changed something.
 	uncertain bool
-	finished  bool
+	// renewedAgain says that a renewal's first answer came too late to be passed on.
+	renewedAgain bool
+	finished     bool
 }
 
 // family joins a call to those that the dispatcher makes for it.

@@ -59,7 +59,7 @@ func (d *Dispatcher) beginErrand(call *Call) {
 	if overdue := call.Errand.Overdue; overdue != nil {
 		a.record = &api.Attempt{
 			Id: overdue.Id, Anchor: overdue.Anchor, Deadline: overdue.Deadline,
-			Prepared: overdue.Prepared, Commit: overdue.Commit, Otherwise: overdue.Otherwise,
+			Prepared: overdue.Prepared, Commit: overdue.Commit, CommitTime: overdue.CommitTime, Otherwise: overdue.Otherwise,
 		}
 		a.settle()
 		return
@@ -69,7 +69,7 @@ func (d *Dispatcher) beginErrand(call *Call) {
 	patience := basePatience + time.Duration(whole.SizeVT())*patiencePerByte + time.Duration(meta.Operations(whole.Transaction))*patiencePerOp
 	patience <<= min(coordinate.Late, maxPatienceDoubles)
 	id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, d.rand.Uint64()), d.rand.Uint64())
-	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Revision(call.Errand.Now).Add(patience)), Born: whole.Born, Verdict: &api.Verdict{}}
+	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Uptime(call.Errand.Uptime).Add(patience)), Born: whole.Born, Verdict: &api.Verdict{}}
 	// This node's clock has passed all that the client has seen. The decision must too, even if another leader makes it.
 	a.record.PreparedAt = call.Errand.Now
 	a.phase(patience, func() { a.prepare(whole.Transaction) }, a.decide)
@@ -181,7 +181,7 @@ func (a *attempt) decide() {
 	decision.Verdict = &api.Verdict{Failed: r.Verdict.Failed, Faults: firstFaults(r.Verdict.Faults), Deletions: r.Verdict.Deletions}
 	decision.Origin = &api.Writes{
 		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint,
-		Writes: []*api.Write{{Sequence: whole.Sequence, Born: whole.Born, Key: whole.Key}},
+		Writes: []*api.Write{{Sequence: whole.Sequence, Born: whole.Born, FirstSent: whole.FirstSent, Key: whole.Key}},
 	}
 	var answer *Call
 	change := Change{Kind: api.Write_DECIDE, Transaction: a.anchored, attempt: decision, noSpace: a.shortage != nil}
@@ -220,8 +220,9 @@ func (a *attempt) decided(step *Call) {
 	default:
 		if !result.Verdict.GetRecalled() && meta.Commits(result.Outcome, a.anchored) {
 			a.record.Commit, a.record.Otherwise = result.Revision, result.Outcome != api.Outcome_OK
+			a.record.CommitTime = result.Time
 		}
-		answer := &api.Result{Outcome: result.Outcome, Revision: result.Revision, Sum: result.Sum}
+		answer := &api.Result{Outcome: result.Outcome, Revision: result.Revision, Time: result.Time, Sum: result.Sum}
 		if faults := result.Verdict.GetFaults(); len(faults) > 0 {
 			answer.Verdict = &api.Verdict{Faults: faults}
 		}
@@ -253,6 +254,7 @@ func (a *attempt) settle() {
 			return
 		}
 		a.record.Commit, a.record.Otherwise = answer.Result.Revision, answer.Result.Outcome == api.Outcome_CONDITION_FAILED
+		a.record.CommitTime = answer.Result.Time
 		a.phase(settlePatience, func() { a.resolve(a.record.Prepared) }, done)
 	})
 }
@@ -274,6 +276,7 @@ func (a *attempt) resolve(spans []*api.Span) {
 		for keys := range a.d.routes.pieces(meta.RangeFrom(span)) {
 			outcome := a.name()
 			outcome.Prepared, outcome.Commit, outcome.Otherwise = []*api.Span{keys.Proto()}, a.record.Commit, a.record.Otherwise
+			outcome.CommitTime = a.record.CommitTime
 			a.step(keys.Start, Change{Kind: api.Write_RESOLVE, attempt: outcome}, func(step *Call) {
 				if step.Err != nil {
 					a.obstacle = lateBecause(step.Err)

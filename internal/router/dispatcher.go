@@ -42,6 +42,9 @@ type Dispatcher struct {
 	lastRequest uint64
 	stamper     stamper
 	observed    meta.Revision
+	// clock is the highest that a node's clock of revisions has been seen at, and clockAt when that was.
+	clock   meta.Revision
+	clockAt time.Duration
 }
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
@@ -74,7 +77,7 @@ func (d *Dispatcher) Observe(revision meta.Revision) { d.observed = max(d.observ
 // ObserveIfPast is Observe for a revision that may be anything. It takes only one that some node's clock has been seen
 // to reach, since leaders move their clocks up to what a client has observed.
 func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
-	past := revision <= max(d.observed, d.stamper.clock)
+	past := revision <= max(d.observed, d.clock)
 	if past {
 		d.Observe(revision)
 	}

@@ -27,6 +27,10 @@ var (
 	ErrStale = errors.New("the transaction conflicts with another, and must be run again")
 )
 
+// ErrTooOld is the cause of an ErrUnknownOutcome that no further sending can settle.
+var ErrTooOld = errors.New("first_sent is over ten minutes ago, or in the future, so the shard cannot tell whether this request id " +
+	"was applied; this sending was not, so read the keys to find out, and see that the caller's clock is right")
+
 // Failure is an error in parts, so that whoever passes it on can change its kind or its advice.
 type Failure struct {
 	// Kind is one of the errors above.

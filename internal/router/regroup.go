@@ -55,7 +55,7 @@ func (d *Dispatcher) regroupSoon() {
 }
 
 func (f *feed) current() bool {
-	return !f.held && f.cursor.Add(f.wait()+caughtUp) >= f.d.stamper.clock &&
+	return !f.held && f.cursor.Add(f.wait()+caughtUp) >= f.d.clock &&
 		!slices.ContainsFunc(f.segments, func(s *segment) bool { return !s.heard })
 }
 

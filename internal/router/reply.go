@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -15,7 +16,10 @@ const refusedEarlier = "a disk was full when this write was sent before; see sha
 // Receive takes in a frame from a node. Finished calls point into it.
 func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
 	d.link(node).suspect = false
-	d.stamper.setClock(meta.Revision(frame.Clock), d.now)
+	d.stamper.hear(meta.Uptime(frame.Uptime), d.now)
+	if clock := meta.Revision(frame.Clock); clock > d.clock {
+		d.clock, d.clockAt = clock, d.now
+	}
 	d.LearnNodes(frame.Nodes)
 	// All land before anything is learnt, or news in one reply would abandon a request that the next one answers.
 	answered := make([]*flight, len(frame.Replies))
@@ -130,8 +134,10 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 	case outcome == api.Outcome_REUSED && !coordinating:
 		call.uncertain = false // The retry record refuses every sending.
 		d.fail(call, ErrInvalid, errReusedID)
+	case outcome == api.Outcome_TOO_OLD && !coordinating:
+		d.fail(call, ErrUnknownOutcome, ErrTooOld)
 	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
-		d.stamper.birthLead = 0 // It may have been born too late, and this leader's clock is the one that counts.
+		d.stamper.trustLast(d.now) // It may have been born too late, and this leader's clock is the one that counts.
 		if call.uncertain {
 			d.fail(call, ErrUnknownOutcome, fmt.Errorf("shard %d no longer knows whether it applied the write", f.route.shard.ID))
 			return
@@ -139,11 +145,25 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 		// Every sending was refused, so it can start again as a new write.
 		call.stamp.release()
 		d.displace(call)
+	case d.renewalIsStale(call, result):
+		call.stamp.release()
+		call.uncertain = true
+		call.renewedAgain = true
+		d.displace(call)
 	default:
 		d.Observe(meta.Revision(result.Revision))
 		call.Result = result
 		d.finish(call)
 	}
+}
+
+// slowRenewal is how long a renewal may take and still count from when it was stamped.
+const slowRenewal = time.Second
+
+// renewalIsStale reports whether a renewal must be made again before it is acknowledged. One that has waited through
+// an outage may have been stamped at its start, and would not last its time.
+func (d *Dispatcher) renewalIsStale(call *Call, result *api.Result) bool {
+	return call.Change.Kind == api.Write_RENEW && result.Outcome == api.Outcome_OK && !call.renewedAgain && d.now-call.submitted > slowRenewal
 }
 
 func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {

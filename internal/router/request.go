@@ -111,6 +111,9 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 		w.Sequence, w.Born = uint64(call.stamp.sequence), int64(call.stamp.born)
 		w.Kind, w.Key, w.Value = call.Change.Kind, keys.copy(call.Key), call.Change.Value
 		w.Delta, w.IfRevision, w.Ttl = call.Change.Delta, call.Change.IfRevision, Microseconds(call.Change.TTL)
+		if call.Change.RequestID != "" {
+			w.FirstSent = int64(call.Change.FirstSent)
+		}
 		w.Transaction, w.Attempt = call.Change.Transaction, call.Change.attempt
 		w.Resent, w.NoSpace = call.uncertain || call.Change.RequestID != "", call.Change.noSpace
 		writes.Writes[i] = w

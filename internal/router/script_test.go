@@ -122,7 +122,7 @@ func (s script) tickNext() {
 
 func (s script) reply(to sent, reply *api.Reply) {
 	reply.Id = to.Id
-	s.Receive(to.node, &api.ReplyFrame{Clock: epoch + s.now.Microseconds(), Replies: []*api.Reply{reply}})
+	s.Receive(to.node, &api.ReplyFrame{Clock: epoch + s.now.Microseconds(), Uptime: epoch + s.now.Microseconds(), Replies: []*api.Reply{reply}})
 }
 
 // tell answers a Locate.

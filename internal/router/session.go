@@ -14,18 +14,14 @@ import (
 // so one stuck write would otherwise make every shard keep ever more.
 const sessionWindow = 1 << 16
 
-const (
-	// lateFrame is how far a frame's clock may be behind the reckoned time, and still correct it.
-	lateFrame = time.Second
-	// birthSlack is how far the cluster's time may fall below a session's last birth before a new session begins.
-	birthSlack = time.Minute
-)
+// birthSlack is how far the reckoned uptime may fall below a session's last birth before a new session begins.
+const birthSlack = time.Minute
 
 // stamp names a write, however often it is sent. The zero value is that of a write not sent yet.
 type stamp struct {
 	session  *session
 	sequence meta.Sequence
-	born     meta.Revision
+	born     meta.Uptime
 }
 
 // release says that the write is awaited no longer.
@@ -42,10 +38,10 @@ type session struct {
 	lowestAwaited meta.Sequence
 	// released has an entry for each write from lowestAwaited on.
 	released []bool
-	lastBorn meta.Revision
+	lastBorn meta.Uptime
 }
 
-func (s *session) next(clock meta.Revision) stamp {
+func (s *session) next(clock meta.Uptime) stamp {
 	sequence := s.lowestAwaited + meta.Sequence(len(s.released))
 	s.released = append(s.released, false)
 	s.lastBorn = max(s.lastBorn, clock)
@@ -60,31 +56,35 @@ func (s *session) release(sequence meta.Sequence) {
 	}
 }
 
-// stamper gives writes their stamps. It reckons the cluster's time from the last frame, never from the client's wall clock.
+// stamper gives writes their stamps. It reckons the cluster's uptime from the nodes' frames, never from the client's wall clock.
 type stamper struct {
 	rand    *rand.Rand
 	current *session
-	clock   meta.Revision
-	clockAt time.Duration
-	// birthLead is how far births are ahead of that, after a frame whose clock was well behind the others'. A node that has
-	// just started may have yet to learn the time, and a write born too early would be forgotten too soon.
-	birthLead meta.Revision
+	// uptime is the highest that a frame has given, and heardAt when it came.
+	uptime  meta.Uptime
+	heardAt time.Duration
+	// lastUptime is the last frame's.
+	lastUptime meta.Uptime
 }
 
-func (s *stamper) setClock(clock meta.Revision, now time.Duration) {
-	if clock == 0 {
-		return
+// hear goes by the highest uptime. A node that is cut off since its start may be far behind, and a write that is born too
+// early is taken for one that has been forgotten.
+func (s *stamper) hear(uptime meta.Uptime, now time.Duration) {
+	s.lastUptime = uptime
+	if uptime >= s.uptime {
+		s.trustLast(now)
 	}
-	born := s.birth(now)
-	if s.birthLead = 0; s.clock != 0 && clock.Add(lateFrame) < born {
-		s.birthLead = born - clock
-	}
-	s.clock, s.clockAt = clock, now
 }
 
-func (s *stamper) birth(now time.Duration) meta.Revision { return s.time(now) + s.birthLead }
+// trustLast goes by the last frame, whatever came before.
+func (s *stamper) trustLast(now time.Duration) {
+	if s.lastUptime != 0 {
+		s.uptime = s.lastUptime
+		s.heardAt = now
+	}
+}
 
-func (s *stamper) time(now time.Duration) meta.Revision { return s.clock.Add(now - s.clockAt) }
+func (s *stamper) birth(now time.Duration) meta.Uptime { return s.uptime.Add(now - s.heardAt) }
 
 func (s *stamper) stamp(key, requestID string, now time.Duration) stamp {
 	clock := s.birth(now)

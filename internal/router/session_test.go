@@ -98,17 +98,17 @@ func TestBornFollowsTheClusterAndNeverFalls(t *testing.T) {
 	s.put("a")
 	want := epoch + time.Hour.Microseconds()
 	same(t, "born after an hour's silence", s.next().name().born, want)
-	s.Receive(2, &api.ReplyFrame{Clock: want - time.Second.Microseconds()})
+	s.Receive(2, &api.ReplyFrame{Uptime: want - time.Second.Microseconds()})
 	s.put("b")
 	same(t, "born after a frame with an earlier clock", s.next().name().born, want)
 }
 
 func TestAClockThatWasFarAheadDoesNotSpoilLaterWrites(t *testing.T) {
 	s := oneShard(t)
-	s.Receive(2, &api.ReplyFrame{Clock: epoch + time.Hour.Microseconds()})
+	s.Receive(2, &api.ReplyFrame{Uptime: epoch + time.Hour.Microseconds()})
 	s.put("a")
 	misled := s.next()
-	s.Receive(1, &api.ReplyFrame{Clock: epoch, Replies: []*api.Reply{{Id: misled.Id, Results: []*api.Result{{Outcome: api.Outcome_FORGOTTEN}}}}})
+	s.Receive(1, &api.ReplyFrame{Uptime: epoch, Replies: []*api.Reply{{Id: misled.Id, Results: []*api.Result{{Outcome: api.Outcome_FORGOTTEN}}}}})
 	again := s.next().name()
 	same(t, "born", again.born, epoch)
 	same(t, "in the same session", again.session == misled.name().session, false)
@@ -116,7 +116,7 @@ func TestAClockThatWasFarAheadDoesNotSpoilLaterWrites(t *testing.T) {
 
 func TestANodeThatHasYetToLearnTheTimeMakesNoWriteLookOld(t *testing.T) {
 	s := oneShard(t)
-	s.Receive(2, &api.ReplyFrame{Clock: 140_000})
+	s.Receive(2, &api.ReplyFrame{Uptime: 140_000})
 	s.put("a")
 	same(t, "born", s.next().name().born, epoch)
 }

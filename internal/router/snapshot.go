@@ -103,7 +103,7 @@ type reading struct {
 func (d *Dispatcher) beginRead(call *Call) {
 	s := call.Snapshot
 	r := &reading{d: d, call: call, before: s.revision, at: make([]meta.Revision, len(call.Keys))}
-	if s.revision == 0 && d.observed.Add(recentEnough) > d.stamper.time(d.now) {
+	if s.revision == 0 && d.observed.Add(recentEnough) > d.clock.Add(d.now-d.clockAt) {
 		s.revision = d.observed
 	}
 	call.Results = make([]*api.Result, len(call.Keys))

@@ -24,7 +24,7 @@ const (
 type Event struct {
 	Key     string
 	Value   []byte
-	Expires meta.Revision
+	Expires meta.Time
 	Deleted bool
 }
 
@@ -144,7 +144,7 @@ func (w *Watch) hear(event *api.Event, shared bool) {
 		last++
 	}
 	w.queue[last].Events = append(w.queue[last].Events, Event{
-		Key: string(event.Key), Value: bytes.Clone(event.Value), Expires: meta.Revision(event.Expires), Deleted: event.Deleted,
+		Key: string(event.Key), Value: bytes.Clone(event.Value), Expires: meta.Time(event.Expires), Deleted: event.Deleted,
 	})
 	size := eventBytes + len(event.Key) + len(event.Value)
 	w.bytes, w.d.watches.bytes = w.bytes+size, w.d.watches.bytes+size

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"math"
 	"testing"
 
 	"github.com/shardd/shardd/api"
@@ -58,13 +59,13 @@ func TestTheClaimOfAWriteThatWasGivenUpLapses(t *testing.T) {
 	r.now = r.now.Add(claimLife)
 	r.abort(r.readKey('b', api.Outcome_OK))
 
-	overdue := r.shards[0].Overdue(r.now)
+	overdue := r.shards[0].Overdue(meta.Uptime(r.now))
 	if len(overdue) != 1 {
 		t.Fatalf("%v are overdue, want the claim", overdue)
 	}
 	r.expect(r.step(api.Write_INQUIRE, overdue[0], nil), api.Outcome_LATE)
 	r.abort(overdue[0])
-	if left := r.shards[0].Overdue(meta.Newest); len(left) > 0 {
+	if left := r.shards[0].Overdue(math.MaxInt64); len(left) > 0 {
 		t.Fatalf("%v are left", left)
 	}
 }

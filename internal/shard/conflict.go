@@ -39,7 +39,7 @@ func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle
 // claimedBefore reports whether an older attempt waits for keys that a part would keep from it.
 func (m *Machine) claimedBefore(attempt *api.Attempt, part *api.Transaction) bool {
 	return m.pending != nil && slices.ContainsFunc(m.pending.claims, func(claim *wire.Lock) bool {
-		canCommit := meta.Revision(claim.Attempt.Deadline) > m.state.Revision
+		canCommit := meta.Uptime(claim.Attempt.Deadline) > m.state.uptime()
 		return canCommit && olderThan(attempt)(claim) && (writesInto(part, claim.Part) || writesInto(claim.Part, part))
 	})
 }

@@ -20,29 +20,44 @@ func (m *Machine) renew(write *api.Write) result {
 	case v.Expires == 0:
 		return result{outcome: api.Outcome_PERMANENT, revision: v.Revision}
 	}
-	m.table.DropExpiry(v.Expiry())
+	now := m.now().time
+	renewed := m.state.Timeline.retimed(v, now)
 	if write.Ttl != 0 {
-		v.TTL = time.Duration(write.Ttl) * time.Microsecond
+		renewed.TTL = time.Duration(write.Ttl) * time.Microsecond
 	}
-	v.Expires = max(v.Expires, m.state.Revision.Add(v.TTL))
-	m.table.Put(v)
-	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
-	return result{revision: v.Revision, expires: v.Expires}
+	renewed = m.withExpiry(renewed, max(renewed.Expires, now.Add(renewed.TTL)))
+	m.rewrite(v, renewed)
+	return result{revision: v.Revision, expires: renewed.Expires}
 }
 
-// index is for a version that expires and is about to be stored. An add keeps the expiry of the version before it, whose
-// entry it replaces: a busy counter would otherwise leave thousands that are all due at once.
-func (m *Machine) index(v store.Version) {
+// withExpiry gives a version an expiry, as of the write that is being applied. Format 1 did not record when that was.
+func (m *Machine) withExpiry(v store.Version, expires meta.Time) store.Version {
+	if !m.state.timed() {
+		v.Expires = expires
+		return v
+	}
+	return v.WithExpiry(expires, m.now().time)
+}
+
+// rewrite replaces a key's newest version with one that differs only in how it expires.
+func (m *Machine) rewrite(old, v store.Version) {
+	m.table.DropExpiry(old.Expiry())
+	m.table.Put(v)
+	m.count(v, v.Size().Minus(old.Size()))
 	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
-	if inherited := v.Expires != v.Revision.Add(v.TTL); inherited {
-		before, _ := m.table.Newest(v.Key, nil)
-		m.table.DropExpiry(before.Expiry())
+}
+
+// unindexReplaced is for a version whose expiry an add is about to take over. A busy counter would otherwise leave
+// thousands of entries in the index that are all due at once.
+func (m *Machine) unindexReplaced(counter store.Version) {
+	if counter.Expires != 0 {
+		m.table.DropExpiry(counter.Expiry())
 	}
 }
 
 // expire does nothing to a key that has been put or renewed since its removal was proposed. Adds do not save a key,
 // or a busy counter would never expire.
-func (m *Machine) expire(key []byte, due meta.Revision) {
+func (m *Machine) expire(key []byte, due meta.Time) {
 	if v, _ := m.table.Newest(key, nil); v.Expires == due {
 		m.table.DropExpiry(v.Expiry())
 		m.delete(key, m.state.Revision)
@@ -51,25 +66,32 @@ func (m *Machine) expire(key []byte, due meta.Revision) {
 
 // Sweep is one look at the keys whose time is up.
 type Sweep struct {
-	// Through is the latest expiry that is due.
-	Through meta.Revision
-	Grace   Grace
+	// Now is the leader's time of day, and Through the latest expiry that is due by it.
+	Now, Through meta.Time
+	// Outage is one that the leader has measured and the log lacks, or zero.
+	Outage Outage
 	// Steps is how many entries of the index to look at, and Bytes about how many bytes of keys to give.
 	Steps, Bytes int
 }
 
 // Expired lists the writes that would remove keys, and reports whether it stopped short and has made headway.
-// It drops the entries of the index that are out of date.
+// It drops the entries of the index that are out of date, and leaves NextExpiry at the first that is not.
+//
+// A key is due only once the shard has committed a command that was stamped after its time and its grace. So an outage
+// that began before then has ended, and has been measured.
 func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
-	if m.state.NextExpiry == 0 || m.state.NextExpiry > s.Through {
+	if m.state.NextExpiry == 0 {
 		return nil, false
 	}
 	m.flush()
-	var next meta.Revision
+	t := &m.state.Timeline
+	proven := min(s.Now, t.Time)
+	through := min(s.Through, t.Time)
+	var next meta.Time
 	headway := false
-	for e := range m.table.Expiries(m.state.NextExpiry) {
-		if s.Steps--; e.Time > s.Through || s.Steps < 0 || s.Bytes <= 0 {
-			next, more = meta.Sooner(next, e.Time), headway && e.Time <= s.Through
+	for e := range m.table.Expiries(store.Expiry{Time: m.state.NextExpiry}) {
+		if s.Steps--; s.Steps < 0 || s.Bytes <= 0 {
+			next, more = meta.Sooner(next, e.Time), headway
 			break
 		}
 		v, current := m.indexed(e)
@@ -78,11 +100,21 @@ func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
 			headway = true
 			continue
 		}
-		if next = meta.Sooner(next, e.Time); !s.Grace.spares(v, s.Through) {
-			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, Delta: int64(v.Expires)})
-			// The removal of a locked key only claims it.
-			headway, s.Bytes = headway || !m.pending.blocksWrite(v.Key), s.Bytes-len(v.Key)
+		next = meta.Sooner(next, e.Time)
+		if e.Time > through {
+			break
 		}
+		switch {
+		case m.needsRetiming(v):
+			removals = append(removals, retiming(v.Key))
+			headway = true
+		case t.frozenSince != 0 || s.Outage.spares(v, proven) || t.outages.spare(v, proven):
+			continue
+		default:
+			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, Delta: int64(v.Expires)})
+			headway = headway || !m.pending.blocksWrite(v.Key) // The removal of a locked key only claims it.
+		}
+		s.Bytes -= len(v.Key)
 	}
 	m.state.NextExpiry = next
 	return removals, more

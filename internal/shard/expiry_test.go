@@ -4,12 +4,15 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 // sweep wants one short look to give one removal.
 func (r *rig) sweep() *api.Write {
 	r.Helper()
-	removals, _ := r.shards[0].Expired(Sweep{Through: r.now, Steps: 10, Bytes: 100})
+	apply(r.shards[0], &wire.Command{Stamp: r.stamp()})
+	removals, _ := r.shards[0].Expired(Sweep{Now: meta.Time(r.now), Through: meta.Time(r.now), Steps: 10, Bytes: 100})
 	if r.shards[0].Rest(); len(removals) != 1 {
 		r.Fatalf("the sweep gave %v", removals)
 	}

@@ -3,6 +3,7 @@ package shard
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
@@ -31,11 +32,13 @@ const (
 // So it passes a revision only when a later write is older than the history, however long the shard was idle in between.
 type period struct {
 	first, last meta.Revision
-	size        store.Size
+	// time is the last write's time of day.
+	time meta.Time
+	size store.Size
 }
 
 func (p period) plus(later period) period {
-	return period{first: cmp.Or(p.first, later.first), last: later.last, size: p.size.Plus(later.size)}
+	return period{first: cmp.Or(p.first, later.first), last: later.last, time: max(p.time, later.time), size: p.size.Plus(later.size)}
 }
 
 // everything, as the writes that the horizon has passed, makes a clean-up worthwhile in a shard of any size.
@@ -52,21 +55,31 @@ type history struct {
 	cleanFrom []byte
 }
 
-// OldestPeriod is the revision that a command's horizon must reach to move the shard's, if there is anything to gain.
-func (s State) OldestPeriod() (meta.Revision, bool) {
+// OldestPeriod is the revision and the time of day that a command must let go of to move the shard's horizon,
+// if there is anything to gain.
+func (s State) OldestPeriod() (meta.Revision, meta.Time, bool) {
 	if len(s.history.periods) == 0 || s.Size.Versions == 0 && !s.needsRecount() {
-		return 0, false
+		return 0, 0, false
 	}
-	return s.history.periods[0].last, true
+	return s.history.periods[0].last, s.history.periods[0].time, true
 }
 
-// record adds a command's writes. The distance to its horizon tells how long the history is.
-func (h *history) record(written period, horizon meta.Revision) {
+// horizonLimit is how far a command lets the horizon move: to no revision that is pinned, and to no write within the history.
+type horizonLimit struct {
+	revision meta.Revision
+	time     meta.Time
+}
+
+func (l horizonLimit) passes(p period) bool { return p.last <= l.revision && p.time <= l.time }
+
+// record adds a command's writes. The distance to its limit tells how long the history is.
+func (h *history) record(written period, limit horizonLimit) {
 	if written.size.Versions == 0 {
 		return
 	}
 	periods := slices.Clone(h.periods)
-	if n := len(periods) - 1; n >= 0 && (written.last-periods[n].first < (written.last-horizon)/periodsPerHistory || n+1 >= maxPeriods) {
+	length := max(written.last-limit.revision, meta.Revision(written.time-limit.time))
+	if n := len(periods) - 1; n >= 0 && (written.last-periods[n].first < length/periodsPerHistory || n+1 >= maxPeriods) {
 		periods[n] = periods[n].plus(written)
 	} else {
 		periods = append(periods, written)
@@ -75,14 +88,32 @@ func (h *history) record(written period, horizon meta.Revision) {
 }
 
 // advanceHorizon stops short of any lock, whose writes will land just above it and have yet to reach watchers.
-func (m *Machine) advanceHorizon(limit meta.Revision) {
+func (m *Machine) advanceHorizon(limit horizonLimit) {
 	s, h := &m.state, &m.state.history
-	for len(h.periods) > 0 && h.periods[0].last <= limit && h.periods[0].last < m.oldestLock() {
+	for len(h.periods) > 0 && limit.passes(h.periods[0]) && h.periods[0].last < m.oldestLock() {
 		s.Horizon, h.passed = max(s.Horizon, h.periods[0].last), h.passed.Plus(h.periods[0].size)
 		h.periods = h.periods[1:]
 	}
 	if len(h.periods) == 0 {
 		h.periods = nil
+	}
+}
+
+// putBack follows a fall of the time of day, so that no write seems to lie in the future and stays for longer.
+func (h *history) putBack(now meta.Time) {
+	h.periods = slices.Clone(h.periods)
+	for i := range h.periods {
+		h.periods[i].time = min(h.periods[i].time, now)
+	}
+}
+
+// postpone follows a rise of the time of day to now, for the writes that were made since it had been behind.
+func (h *history) postpone(since meta.Time, by time.Duration, now meta.Time) {
+	h.periods = slices.Clone(h.periods)
+	for i, p := range h.periods {
+		if p.time >= since {
+			h.periods[i].time = min(p.time.Add(by), now)
+		}
 	}
 }
 

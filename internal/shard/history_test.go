@@ -33,11 +33,11 @@ func TestTheHorizonStopsAtTheLastWrite(t *testing.T) {
 	m := r.shards[0]
 	r.send(r.put("a", "old"))
 	last := r.send(r.put("a", "new")).revision
-	if oldest, due := m.State().OldestPeriod(); !due || oldest != last {
+	if oldest, _, due := m.State().OldestPeriod(); !due || oldest != last {
 		t.Fatalf("the oldest period ends at %d (due: %v), want %d", oldest, due, last)
 	}
 	apply(m, &wire.Command{Horizon: int64(last + 1000)})
-	if _, due := m.State().OldestPeriod(); due {
+	if _, _, due := m.State().OldestPeriod(); due {
 		t.Error("the horizon is due to move again")
 	}
 	if _, err := m.Scan(&api.ScanPage{Revision: int64(last - 1)}, &Reading{}, 1); !errors.Is(err, ErrCompacted) {

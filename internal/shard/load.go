@@ -2,7 +2,6 @@ package shard
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -20,7 +19,7 @@ func (m *Machine) load(write *api.Write) result {
 		if !m.holds(row.Key) || m.pending.blocksWrite(row.Key) {
 			break
 		}
-		v := loaded(row, m.state.Revision)
+		v := m.loaded(row)
 		m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
 		m.table.PutUncached(v)
 		m.account(v)
@@ -33,14 +32,14 @@ func (m *Machine) load(write *api.Write) result {
 }
 
 // loaded keeps a row's expiry, except that its holder gets the grace that follows a long outage.
-func loaded(row meta.Row, now meta.Revision) store.Version {
-	v := store.Version{Key: row.Key, Value: row.Value, Revision: now}
-	if row.Expires != 0 {
-		left := time.Duration(min(max(row.Expires, now.Add(minGrace)), now.Add(meta.MaxTTL))-now) * time.Microsecond
-		v.TTL = cmp.Or(row.TTL, left)
-		v.Expires = max(row.Expires, now.Add(min(max(v.TTL, minGrace), maxGrace)))
+func (m *Machine) loaded(row meta.Row) store.Version {
+	v := store.Version{Key: row.Key, Value: row.Value, Revision: m.state.Revision}
+	if row.Expires == 0 {
+		return v
 	}
-	return v
+	now := m.now().time
+	v.TTL = cmp.Or(row.TTL, min(max(row.Expires.Sub(now), minGrace), meta.MaxTTL))
+	return m.withExpiry(v, max(row.Expires, now.Add(min(max(v.TTL, minGrace), MaxGrace))))
 }
 
 // seal refuses every read and watch from before it, whatever is pinned: what they have seen may have been rolled back.

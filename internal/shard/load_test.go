@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 func rowsOf(value string, keys ...string) (rows meta.Rows) {
@@ -98,7 +99,7 @@ func TestLoadedKeysKeepTheirExpiriesOrGetAGrace(t *testing.T) {
 	const hour, second = time.Hour, time.Second
 	for _, c := range []struct{ left, ttl, wantLeft, wantTTL time.Duration }{
 		{hour, 2 * hour, hour, 2 * hour},
-		{-hour, hour, maxGrace, hour},
+		{-hour, hour, MaxGrace, hour},
 		{second, 5 * second, 5 * second, 5 * second},
 		{-hour, time.Millisecond, minGrace, time.Millisecond},
 		{hour, 0, hour, hour},
@@ -106,14 +107,15 @@ func TestLoadedKeysKeepTheirExpiriesOrGetAGrace(t *testing.T) {
 	} {
 		r := newRig(t)
 		r.now = r.now.Add(24 * hour)
-		now := r.now + 1
+		now := meta.Time(r.now + 1)
 		r.expect(r.load(meta.Rows{}.Append(meta.Row{Key: []byte("a"), Expires: now.Add(c.left), TTL: c.ttl}), 0), api.Outcome_OK)
 		due := now.Add(c.wantLeft)
 		if row, _ := r.dump(100).First(); row.Expires != due || row.TTL != c.wantTTL {
 			t.Errorf("%+v: it expires at %d with %v to live, want %d", c, row.Expires, row.TTL, due)
 		}
-		for through, want := range map[meta.Revision]int{due - 1: 0, due: 1} {
-			if removals, _ := r.shards[0].Expired(Sweep{Through: through, Steps: 10, Bytes: 10}); len(removals) != want {
+		apply(r.shards[0], &wire.Command{Stamp: Stamp{Time: due}.Proto()})
+		for through, want := range map[meta.Time]int{due - 1: 0, due: 1} {
+			if removals, _ := r.shards[0].Expired(Sweep{Now: through, Through: through, Steps: 10, Bytes: 10}); len(removals) != want {
 				t.Errorf("%+v: %d removals through %d, want %d", c, len(removals), through, want)
 			}
 		}

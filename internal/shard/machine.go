@@ -25,6 +25,8 @@ type Machine struct {
 	recent  *recent
 	// written is what the command being applied has added, and the values that it has deleted.
 	written store.Size
+	// lead is how far that command's revisions are ahead of their times of day.
+	lead meta.Revision
 }
 
 // Open resumes a replica from its stored state.
@@ -77,6 +79,10 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		m.flush()
 	}
 	m.advanceTo(entry)
+	limit := horizonLimit{revision: meta.Revision(command.Horizon)}
+	if m.state.Descriptor.Frozen == nil {
+		limit.time = m.takeStamp(&command)
+	}
 	switch {
 	case command.Split != nil:
 		return Effect{Children: m.split(command.Split)}
@@ -88,10 +94,10 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	case command.Check != nil:
 		return Effect{Digest: m.digest(), Slowly: command.Check.Slowly}
 	case len(command.Writes) > 0:
-		results := m.applyWrites(&command, wantResults)
+		results := m.applyWrites(&command, limit, wantResults)
 		return Effect{Results: results, Versions: int(m.written.Versions)}
 	default:
-		m.advanceHorizon(meta.Revision(command.Horizon))
+		m.advanceHorizon(limit)
 	}
 	return Effect{}
 }

@@ -29,15 +29,27 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	m.flush()
 	right.flush()
 	m.advanceTo(entry)
+	s.upgrade(r.Version)
+	r.upgrade(s.Version)
+	if s.timed() {
+		s.Timeline.absorb(r.Timeline)
+	}
+	floor := max(s.Floor, r.Floor)
+	for stored := range m.table.Sessions(meta.SessionID{}) {
+		if s.outlive(stored.Session, s.Floor, floor) {
+			m.table.PutSession(stored.ID, stored.Session)
+		}
+	}
 	for stored := range right.table.Sessions(meta.SessionID{}) {
 		if !right.expired(stored.Session) {
+			s.outlive(stored.Session, r.Floor, floor)
 			m.inherit(stored)
 		}
 	}
 
 	d.Range.End, d.Absorbing = r.Descriptor.Range.End, nil
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
-	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), max(s.Floor, r.Floor), max(s.Horizon, r.Horizon)
+	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), floor, max(s.Horizon, r.Horizon)
 	s.Sealed = max(s.Sealed, r.Sealed)
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]

@@ -30,7 +30,7 @@ func (m *Machine) openPending(attempt *api.Attempt) *pending {
 	if m.pending == nil {
 		m.pending = &pending{read: make(map[string][]*wire.Lock)}
 	}
-	m.state.Overdue = meta.Sooner(m.state.Overdue, meta.Revision(attempt.Deadline))
+	m.state.Overdue = meta.Sooner(m.state.Overdue, meta.Uptime(attempt.Deadline))
 	return m.pending
 }
 
@@ -147,7 +147,7 @@ func (m *Machine) pendingWithin(keys meta.Range) (locks []*wire.Lock, decisions 
 	whole, decisions := m.pending.all()
 	for _, lock := range whole {
 		if part := meta.Part(lock.Part, keys); part != nil {
-			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Part: part, Claim: lock.Claim})
+			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Time: lock.Time, Part: part, Claim: lock.Claim})
 		}
 	}
 	return locks, slices.DeleteFunc(decisions, func(d *api.Attempt) bool { return !keys.Contains(string(d.Anchor)) })
@@ -181,7 +181,7 @@ func (m *Machine) absorbPending(right *Machine) {
 }
 
 // Overdue lists the locks and decisions whose attempts are past their deadlines, so that their coordinators may be gone.
-func (m *Machine) Overdue(now meta.Revision) (overdue []*api.Attempt) {
+func (m *Machine) Overdue(now meta.Uptime) (overdue []*api.Attempt) {
 	locks, attempts := m.pending.all()
 	for _, lock := range locks {
 		a := lock.Attempt
@@ -189,7 +189,7 @@ func (m *Machine) Overdue(now meta.Revision) (overdue []*api.Attempt) {
 	}
 	m.state.Overdue = 0
 	for _, attempt := range attempts {
-		deadline := meta.Revision(attempt.Deadline)
+		deadline := meta.Uptime(attempt.Deadline)
 		if m.state.Overdue = meta.Sooner(m.state.Overdue, deadline); deadline < now {
 			overdue = append(overdue, attempt)
 		}

@@ -19,7 +19,7 @@ type Rebirth struct {
 }
 
 // Empty is the state of an heir that gets no data.
-func (b Rebirth) Empty() State { return b.heir(State{}, b.Heirs[0]) }
+func (b Rebirth) Empty() State { return b.heir(State{Version: meta.RulesVersion}, b.Heirs[0]) }
 
 func (b Rebirth) heir(s State, d meta.Descriptor) State {
 	s.history = history{passed: everything}

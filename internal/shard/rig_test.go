@@ -14,7 +14,8 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// rig stands in for a node that leads every shard. Its commands carry its floor and horizon.
+// rig stands in for a node that leads every shard. Its commands carry its floor and horizon, and its one
+// clock gives revisions, the time of day and the uptime alike.
 type rig struct {
 	*testing.T
 	store *store.Store
@@ -23,6 +24,8 @@ type rig struct {
 	lastID              meta.ShardID
 	now, floor, horizon meta.Revision
 	sequence            uint64
+	// format1 leaves the stamps out.
+	format1 bool
 }
 
 var replica = meta.NewReplicaID(1, 1)
@@ -87,9 +90,16 @@ func onlyAt(revision meta.Revision, write *api.Write) *api.Write {
 	return write
 }
 
+func (r *rig) stamp() *wire.Stamp {
+	if r.format1 {
+		return nil
+	}
+	return Stamp{Time: meta.Time(r.now + 1), Uptime: meta.Uptime(r.now + 1), HistoryStart: meta.Time(r.horizon)}.Proto()
+}
+
 func (r *rig) sendTo(m *Machine, lowestAwaited uint64, writes ...*api.Write) (results []result) {
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: lowestAwaited, Writes: writes}
-	command := &wire.Command{Revision: int64(r.now + 1), Floor: int64(r.floor), Horizon: int64(r.horizon), Writes: []*api.Writes{batch}}
+	command := &wire.Command{Revision: int64(r.now + 1), Floor: int64(r.floor), Horizon: int64(r.horizon), Stamp: r.stamp(), Writes: []*api.Writes{batch}}
 	r.now += meta.Revision(len(writes))
 	for _, p := range apply(m, command).Results[0] {
 		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), sum: p.Sum, verdict: p.Verdict})

@@ -22,6 +22,8 @@ type session struct {
 	highest meta.Sequence
 	// fingerprint is this batch's, if its session is that of a request id.
 	fingerprint uint64
+	// now is the shard's uptime, or 0 under the rules of format 1.
+	now meta.Uptime
 }
 
 // openSession takes the revision of the batch's first write.
@@ -42,7 +44,7 @@ func (m *Machine) openSession(batch *api.Writes, first meta.Revision) session {
 	}
 	record.Receipts = slices.DeleteFunc(record.Receipts, func(r *wire.Receipt) bool { return r.HighestSequence < max(record.Mark, 1) })
 
-	s := session{record: record, fingerprint: batch.Fingerprint}
+	s := session{record: record, fingerprint: batch.Fingerprint, now: m.state.Timeline.Uptime}
 	for _, receipt := range record.Receipts {
 		s.highest = max(s.highest, meta.Sequence(receipt.HighestSequence))
 	}
@@ -52,7 +54,7 @@ func (m *Machine) openSession(batch *api.Writes, first meta.Revision) session {
 }
 
 func (m *Machine) expired(record *wire.Session) bool {
-	return meta.Revision(record.Born) < m.state.Floor
+	return meta.Uptime(record.Born) < m.state.Floor
 }
 
 // precluded gives the result of a write that must not be applied: it has been, it is too old to tell,
@@ -64,7 +66,10 @@ func (m *Machine) precluded(s *session, write *api.Write) (result, bool) {
 	if earlier, found := s.recall(meta.Sequence(write.Sequence)); found {
 		return earlier, true
 	}
-	return result{outcome: api.Outcome_FORGOTTEN}, write.Sequence < s.record.Mark || meta.Revision(write.Born) < m.state.Floor
+	if write.FirstSent != 0 && !m.state.Timeline.remembersSince(meta.Time(write.FirstSent)) {
+		return result{outcome: api.Outcome_TOO_OLD}, true
+	}
+	return result{outcome: api.Outcome_FORGOTTEN}, write.Sequence < s.record.Mark || meta.Uptime(write.Born) < m.state.Floor
 }
 
 func (s *session) recall(sequence meta.Sequence) (result, bool) {
@@ -92,7 +97,7 @@ func resultAt(receipt *wire.Receipt, position int) result {
 	stored := receipt.Details[i].Result
 	return result{
 		outcome: stored.GetOutcome(), revision: meta.Revision(stored.GetRevision()), sum: stored.GetSum(),
-		expires: meta.Revision(stored.GetExpires()), verdict: stored.GetVerdict(), end: string(stored.GetValue()),
+		expires: meta.Time(stored.GetExpires()), time: stored.GetTime(), verdict: stored.GetVerdict(), end: string(stored.GetValue()),
 	}
 }
 
@@ -103,6 +108,7 @@ func plainResult(receipt *wire.Receipt, position int) result {
 
 func (s *session) remember(position int, write *api.Write, r result) {
 	s.record.Fingerprint = s.fingerprint
+	s.record.Born = max(s.record.Born, int64(s.now)) // The write may have waited long since its birth.
 	s.receipt.Sequences[position] = write.Sequence
 	s.receipt.HighestSequence = max(s.receipt.HighestSequence, write.Sequence)
 	s.highest = max(s.highest, meta.Sequence(write.Sequence))
@@ -139,11 +145,22 @@ func (m *Machine) inherit(other store.StoredSession) {
 	m.table.PutSession(other.ID, record)
 }
 
+// outlive keeps a record alive through a merge that raises its floor, and reports whether it had to. The other shard may
+// have served while the record's own could not, so the record starts its time again.
+func (s *State) outlive(record *wire.Session, oldFloor, newFloor meta.Uptime) bool {
+	born := meta.Uptime(record.Born)
+	doomed := s.timed() && oldFloor <= born && born < newFloor
+	if doomed {
+		record.Born = int64(max(s.uptime(), newFloor))
+	}
+	return doomed
+}
+
 // sweep is a replica's progress in deleting expired retry records, which each does in its own time.
 type sweep struct {
 	next meta.SessionID
 	// due is the floor at which the next pass starts.
-	due meta.Revision
+	due meta.Uptime
 }
 
 const (

@@ -29,6 +29,11 @@ type uncounted struct {
 
 func (s State) mayExpire() bool { return s.NextExpiry != 0 || s.uncounted.unindexed }
 
+// MayExpireBy reports whether any key may expire at or before a time.
+func (s State) MayExpireBy(t meta.Time) bool {
+	return s.uncounted.unindexed || s.NextExpiry != 0 && s.NextExpiry <= t
+}
+
 // Counting reports whether Size is still too low after a split.
 func (s State) Counting() bool { return s.needsRecount() }
 
@@ -55,10 +60,11 @@ func (m *Machine) recount(steps int) {
 	}
 }
 
-// count adds a new version to the size, unless it is a transaction's that has landed where the recount will meet it.
-func (m *Machine) count(v store.Version) {
+// count adds to the size what a version has gained, unless it lies where the recount will meet it. That can be a
+// transaction's, or one that is rewritten.
+func (m *Machine) count(v store.Version, gain store.Size) {
 	if u := &m.state.uncounted; v.Revision > u.revision || m.table.Precedes(v, u.from) {
-		m.state.Size = m.state.Size.Plus(v.Size())
+		m.state.Size = m.state.Size.Plus(gain)
 	}
 }
 

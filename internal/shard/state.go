@@ -21,8 +21,11 @@ type State struct {
 	Cut raft.Position
 	// Revision is the last that a write was given. Nothing new can appear at or below it, except on locked keys.
 	Revision meta.Revision
-	// Floor is the time of birth below which writes are no longer remembered.
-	Floor meta.Revision
+	// Version is that of the last upgrade entry. Entries are applied by its rules.
+	Version  meta.Version
+	Timeline Timeline
+	// Floor is the birth below which writes are no longer remembered.
+	Floor meta.Uptime
 	// Horizon is the oldest revision that can be read.
 	Horizon meta.Revision
 	// Sealed is when a restore last began or ended here.
@@ -30,7 +33,8 @@ type State struct {
 	// Size is that of the versions that this replica stores, less any that it is still Counting.
 	Size store.Size
 	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
-	Overdue, NextExpiry meta.Revision
+	Overdue    meta.Uptime
+	NextExpiry meta.Time
 	// WatchedUntil is when the replica may let go of its recent changes, or 0 if it keeps none. It is not stored.
 	WatchedUntil meta.Revision
 	// Absorbed is the last few shards that were merged into this one. Copies share it.
@@ -49,7 +53,7 @@ func Founding(id meta.ShardID, founders []meta.NodeID) State {
 	for _, node := range founders {
 		d.Voters = append(d.Voters, meta.NewReplicaID(d.Generation, node))
 	}
-	return State{Descriptor: d, Applied: Origin, Cut: Origin, Revision: FoundingRevision}
+	return State{Descriptor: d, Applied: Origin, Cut: Origin, Revision: FoundingRevision, Version: meta.RulesVersion}
 }
 
 // Members is a descriptor's replicas as Raft sees them.
@@ -74,11 +78,15 @@ func (s State) Proto() *wire.ReplicaState {
 		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
 		CleaningHorizon: int64(h.cleaning), CleaningKey: h.cleanFrom,
 		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
-		Absorbed: meta.Convert[uint64](s.Absorbed),
+		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
+	}
+	if s.timed() {
+		p.Timeline = s.Timeline.proto()
 	}
 	for _, period := range h.periods {
 		p.Periods = append(p.Periods, &wire.Period{
 			First: int64(period.first), Last: int64(period.last), Bytes: period.size.Bytes, Versions: period.size.Versions,
+			Time: moment{revision: period.last, time: period.time}.differingTime(),
 		})
 	}
 	return p
@@ -90,10 +98,11 @@ func StateFrom(p *wire.ReplicaState) State {
 		Descriptor: meta.DescriptorFrom(p.Shard),
 		Applied:    raft.Position{Index: raft.Index(p.AppliedIndex), Term: raft.Term(p.AppliedTerm)},
 		Cut:        raft.Position{Index: raft.Index(p.CutIndex), Term: raft.Term(p.CutTerm)},
-		Revision:   meta.Revision(p.Revision), Floor: meta.Revision(p.Floor), Horizon: meta.Revision(p.Horizon), Sealed: meta.Revision(p.Sealed),
+		Revision:   meta.Revision(p.Revision), Floor: meta.Uptime(p.Floor), Horizon: meta.Revision(p.Horizon), Sealed: meta.Revision(p.Sealed),
 		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
 		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
-		Overdue:   meta.Revision(p.Overdue), NextExpiry: meta.Revision(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
+		Version:   meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
+		Overdue: meta.Uptime(p.Overdue), NextExpiry: meta.Time(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
 		history: history{
 			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
 			cleaning: meta.Revision(p.CleaningHorizon), cleanFrom: bytes.Clone(p.CleaningKey),
@@ -102,6 +111,7 @@ func StateFrom(p *wire.ReplicaState) State {
 	for _, stored := range p.Periods {
 		s.history.periods = append(s.history.periods, period{
 			first: meta.Revision(stored.First), last: meta.Revision(stored.Last), size: store.Size{Bytes: stored.Bytes, Versions: stored.Versions},
+			time: momentFrom(stored.Last, stored.Time).time,
 		})
 	}
 	return s

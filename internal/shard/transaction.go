@@ -33,8 +33,8 @@ func (m *Machine) transact(part *api.Transaction, others *api.Verdict) result {
 			return result{outcome: fault.Outcome, verdict: &api.Verdict{Faults: []*api.Fault{kept}}}
 		}
 	}
-	done := result{revision: m.state.Revision, sum: m.deletions(part)}
-	m.runBranch(part, own.Failed, m.state.Revision)
+	done := result{revision: m.state.Revision, time: m.now().differingTime(), sum: m.deletions(part)}
+	m.runBranch(part, own.Failed, m.now())
 	if own.Failed {
 		done.outcome = api.Outcome_CONDITION_FAILED
 	}
@@ -55,7 +55,7 @@ func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verd
 	}
 	for _, otherwise := range [...]bool{false, true} {
 		for ops := range byKey(branch(part, otherwise)) {
-			if _, outcome := m.fold(ops, m.state.Revision); outcome != api.Outcome_OK {
+			if _, outcome := m.fold(ops, m.now()); outcome != api.Outcome_OK {
 				verdict.Faults = append(verdict.Faults, &api.Fault{Otherwise: otherwise, Outcome: outcome, Key: bytes.Clone(ops[0].Key)})
 				break
 			}
@@ -140,13 +140,13 @@ func byKey(ops []*api.Write) iter.Seq[[]*api.Write] {
 }
 
 // fold gives the one version that a key's operations leave, whose revision is 0 if they only hold it.
-func (m *Machine) fold(ops []*api.Write, revision meta.Revision) (v store.Version, outcome api.Outcome) {
+func (m *Machine) fold(ops []*api.Write, at moment) (v store.Version, outcome api.Outcome) {
 	for _, op := range ops {
 		switch op.Kind {
 		case api.Write_PUT:
-			v = versionOf(op, revision)
+			v = versionOf(op, at)
 		case api.Write_DELETE:
-			v = store.Version{Key: op.Key, Revision: revision, Deleted: true}
+			v = store.Version{Key: op.Key, Revision: at.revision, Deleted: true}
 		case api.Write_ADD:
 			if v.Revision == 0 {
 				v, _ = m.table.Newest(op.Key, nil)
@@ -155,7 +155,7 @@ func (m *Machine) fold(ops []*api.Write, revision meta.Revision) (v store.Versio
 			if outcome != api.Outcome_OK {
 				return v, outcome
 			}
-			v = withCount(v, sum, revision)
+			v = withCount(v, sum, at.revision)
 		default:
 		}
 	}
@@ -163,14 +163,18 @@ func (m *Machine) fold(ops []*api.Write, revision meta.Revision) (v store.Versio
 }
 
 // runBranch is for one that has been examined, and whose keys have not changed since.
-func (m *Machine) runBranch(part *api.Transaction, otherwise bool, revision meta.Revision) {
+func (m *Machine) runBranch(part *api.Transaction, otherwise bool, at moment) {
 	for ops := range byKey(branch(part, otherwise)) {
-		switch v, _ := m.fold(ops, revision); {
+		switch v, _ := m.fold(ops, at); {
 		case v.Revision == 0:
 		case !v.Deleted:
+			if v.Expires != 0 && v.Renewed() != at.time {
+				counter, _ := m.table.Newest(v.Key, nil)
+				m.unindexReplaced(counter)
+			}
 			m.put(v)
 		default:
-			m.delete(v.Key, revision)
+			m.delete(v.Key, at.revision)
 		}
 	}
 }
@@ -199,7 +203,7 @@ func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
 	case m.claimedBefore(attempt, part):
 		return result{outcome: api.Outcome_LOCKED}
 	}
-	m.lock(&wire.Lock{Attempt: attempt, Revision: int64(m.state.Revision), Part: part})
+	m.lock(&wire.Lock{Attempt: attempt, Revision: int64(m.state.Revision), Time: m.now().differingTime(), Part: part})
 	if !verdict.Failed && len(verdict.Faults) == 0 {
 		verdict = nil // Spares the retry record the usual case.
 	}
@@ -214,7 +218,7 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 	if precluded {
 		return earlier
 	}
-	if m.state.Revision > meta.Revision(attempt.Deadline) {
+	if m.state.uptime() > meta.Uptime(attempt.Deadline) {
 		return result{outcome: api.Outcome_LATE}
 	}
 	r := m.transact(part, attempt.Verdict)
@@ -226,7 +230,7 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 	if meta.Commits(r.outcome, part) && len(attempt.Prepared) > 0 {
 		m.recordDecision(&api.Attempt{
 			Id: attempt.Id, Anchor: attempt.Anchor, Deadline: attempt.Deadline, Prepared: attempt.Prepared,
-			Commit: int64(r.revision), Otherwise: r.outcome != api.Outcome_OK,
+			Commit: int64(r.revision), CommitTime: r.time, Otherwise: r.outcome != api.Outcome_OK,
 		})
 	}
 	return r
@@ -248,22 +252,38 @@ func (m *Machine) resolve(attempt *api.Attempt) result {
 	}
 	for _, lock := range m.unlock(attempt.Id, anyLock) {
 		if attempt.Commit > lock.Revision && !lock.Claim {
-			m.runBranch(lock.Part, attempt.Otherwise, meta.Revision(attempt.Commit))
+			m.runBranch(lock.Part, attempt.Otherwise, m.commitMoment(attempt))
 		}
+		m.graceAfterLock(lock)
 	}
 	return result{revision: m.state.Revision}
 }
 
-// inquire answers as decide did, or LATE. Its own revision is past the deadline.
-func (m *Machine) inquire(attempt *api.Attempt) result {
-	switch decision := m.pending.decision(attempt.Id); {
-	case decision == nil:
-		return result{outcome: api.Outcome_LATE}
-	case decision.Otherwise:
-		return result{outcome: api.Outcome_CONDITION_FAILED, revision: meta.Revision(decision.Commit)}
-	default:
-		return result{revision: meta.Revision(decision.Commit)}
+// commitMoment is when a prepared part's writes take effect. If it is resolved late, or the clocks have stepped since,
+// its times to live count from now: nobody could renew the keys while they were locked.
+func (m *Machine) commitMoment(attempt *api.Attempt) moment {
+	at := momentFrom(attempt.Commit, attempt.CommitTime)
+	if now := m.now().time; m.state.timed() && !now.Near(at.time, slowLock) {
+		at.time = now
 	}
+	return at
+}
+
+// inquire answers as decide did, or LATE. The asker's uptime has passed the deadline, so the shard's does too,
+// and no decision can follow whatever the clock of a later leader says.
+func (m *Machine) inquire(attempt *api.Attempt) result {
+	if t := &m.state.Timeline; m.state.timed() {
+		t.Uptime = max(t.Uptime, meta.Uptime(attempt.Deadline)+1)
+	}
+	decision := m.pending.decision(attempt.Id)
+	if decision == nil {
+		return result{outcome: api.Outcome_LATE}
+	}
+	r := result{revision: meta.Revision(decision.Commit), time: decision.CommitTime}
+	if decision.Otherwise {
+		r.outcome = api.Outcome_CONDITION_FAILED
+	}
+	return r
 }
 
 func (m *Machine) forget(attempt *api.Attempt) result {

@@ -16,27 +16,29 @@ type result struct {
 	outcome  api.Outcome
 	revision meta.Revision
 	sum      int64
-	expires  meta.Revision
-	verdict  *api.Verdict
+	expires  meta.Time
+	// time is a transaction's differingTime.
+	time    int64
+	verdict *api.Verdict
 	// end is the shard's, for a seal.
 	end string
 }
 
 func (r result) fill(p *api.Result) *api.Result {
 	p.Outcome, p.Revision, p.Sum, p.Expires, p.Verdict = r.outcome, int64(r.revision), r.sum, int64(r.expires), r.verdict
+	p.Time = r.time
 	if r.end != "" {
 		p.Value = []byte(r.end)
 	}
 	return p
 }
 
-func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]*api.Result) {
+func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantResults bool) (all [][]*api.Result) {
 	if meta.Revision(command.Revision) <= m.state.Revision {
 		panic(fmt.Sprintf("shard %d: revision %d does not rise above %d", m.state.Descriptor.ID, command.Revision, m.state.Revision))
 	}
 	m.state.Revision = meta.Revision(command.Revision) - 1
-	m.state.Floor = max(m.state.Floor, meta.Revision(command.Floor))
-	m.advanceHorizon(meta.Revision(command.Horizon))
+	m.advanceHorizon(limit)
 	m.written = store.Size{}
 	m.table.ExpectReads(wantResults)
 	for _, batch := range command.Writes {
@@ -55,8 +57,8 @@ func (m *Machine) applyWrites(command *wire.Command, wantResults bool) (all [][]
 			all = append(all, results)
 		}
 	}
-	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, size: m.written}
-	m.state.history.record(written, meta.Revision(command.Horizon))
+	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, time: m.now().time, size: m.written}
+	m.state.history.record(written, limit)
 	return all
 }
 
@@ -129,6 +131,9 @@ func (m *Machine) execute(write *api.Write) (r result) {
 		return m.forget(write.Attempt)
 	case api.Write_LOAD:
 		r = m.load(write)
+	case api.Write_RETIME:
+		m.retime(write.Key)
+		return result{revision: m.state.Revision}
 	case api.Write_SEAL:
 		return m.seal()
 	default:
@@ -150,7 +155,7 @@ func (m *Machine) writeKey(write *api.Write) result {
 	done := result{revision: m.state.Revision}
 	switch write.Kind {
 	case api.Write_PUT:
-		m.put(versionOf(write, done.revision))
+		m.put(versionOf(write, m.now()))
 	case api.Write_DELETE:
 		m.delete(write.Key, done.revision)
 	case api.Write_ADD:
@@ -158,11 +163,12 @@ func (m *Machine) writeKey(write *api.Write) result {
 		if done.sum, done.outcome = add(counter, write.Delta); done.outcome != api.Outcome_OK {
 			return result{outcome: done.outcome, revision: counter.Revision}
 		}
+		m.unindexReplaced(counter)
 		m.put(withCount(counter, done.sum, done.revision))
 	case api.Write_RENEW:
 		return m.renew(write)
 	case api.Write_EXPIRE:
-		m.expire(write.Key, meta.Revision(write.Delta))
+		m.expire(write.Key, meta.Time(write.Delta))
 	default:
 		panic(fmt.Sprintf("shard %d: a write of kind %v is in the log", m.state.Descriptor.ID, write.Kind))
 	}
@@ -170,11 +176,11 @@ func (m *Machine) writeKey(write *api.Write) result {
 }
 
 // versionOf is what a put stores.
-func versionOf(put *api.Write, revision meta.Revision) store.Version {
-	v := store.Version{Key: put.Key, Value: put.Value, Revision: revision}
+func versionOf(put *api.Write, at moment) store.Version {
+	v := store.Version{Key: put.Key, Value: put.Value, Revision: at.revision}
 	if put.Ttl != 0 {
 		v.TTL = time.Duration(put.Ttl) * time.Microsecond
-		v.Expires = revision.Add(v.TTL)
+		v.Expires = at.time.Add(v.TTL)
 	}
 	return v
 }
@@ -186,16 +192,14 @@ func withCount(counter store.Version, count int64, revision meta.Revision) store
 }
 
 func (m *Machine) put(v store.Version) {
-	if v.Expires != 0 {
-		m.index(v)
-	}
+	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
 	m.table.Put(v)
 	m.account(v)
 }
 
 // account is for a version that has just been stored.
 func (m *Machine) account(v store.Version) {
-	m.count(v)
+	m.count(v, v.Size())
 	m.written = m.written.Plus(v.Size())
 	if m.recent != nil {
 		m.recent.add(change{revision: v.Revision, key: string(v.Key), valueBytes: len(v.Value)})

@@ -113,6 +113,7 @@ func TestAMergeTakesTheHigherFloor(t *testing.T) {
 	r.split("m")
 	write := r.add("n", 1)
 	r.send(write)
+	r.now++
 	r.floor = r.now
 	r.expect(write, api.Outcome_FORGOTTEN)
 	r.floor = 0

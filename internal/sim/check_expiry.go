@@ -10,12 +10,11 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/internal/store"
 )
 
 const (
-	// outageLength is a gap in service that a node cannot fail to notice.
-	outageLength = time.Second
-	// After one, a holder has at least as long as it lasted or its key's time to live, whichever is less, within these bounds.
+	// The bounds of a grace.
 	minGrace, maxGrace = 2 * time.Second, 10 * time.Second
 	// longTTL outlasts any run.
 	longTTL = time.Hour
@@ -23,39 +22,47 @@ const (
 
 // expiryChecker gathers what the disks and the logs show of keys that expire.
 type expiryChecker struct {
-	// leases has the last expiry that each version was stored with.
-	leases map[versionName]lease
+	// leases has each expiry that a version has been stored with.
+	leases map[versionName][]lease
 	// removals is named by the deletion that each would make.
 	removals map[versionName]removal
+	// outages has an entry for each key that has been given a time to live.
+	outages map[string][]outage
+}
+
+func newExpiryChecker() *expiryChecker {
+	return &expiryChecker{leases: map[versionName][]lease{}, removals: map[versionName]removal{}, outages: map[string][]outage{}}
 }
 
 type lease struct {
-	expires meta.Revision
-	ttl     time.Duration
+	version          versionName
+	renewed, expires meta.Time
+	ttl              time.Duration
 }
 
-// removal is a leader's proposal to remove a key: when that was, and when its last outage had ended.
+// removal is a leader's proposal to remove a key that has a certain expiry.
 type removal struct {
-	at      time.Duration
-	resumed recovery
+	expires meta.Time
+	// at is the true time, believed the leader's time of day then, and stamped the command's.
+	at                time.Duration
+	believed, stamped meta.Time
 }
 
-// instant is a true time, and what a node's clock showed then.
-type instant struct {
-	at    time.Duration
-	clock meta.Revision
+// trueTime converts a time of day by the leader's clock.
+func (r removal) trueTime(t meta.Time) time.Duration { return r.at + t.Sub(r.believed) }
+
+func (c *expiryChecker) stored(l lease) {
+	if !slices.Contains(c.leases[l.version], l) {
+		c.leases[l.version] = append(c.leases[l.version], l)
+	}
 }
 
-// recovery is the end of an outage.
-type recovery struct {
-	instant
-	after time.Duration
-}
-
-func (c *expiryChecker) stored(name versionName, l lease) {
-	// A renewal for less than is left changes only the time to live.
-	if known := c.leases[name]; l.expires > known.expires || l.expires == known.expires && l.ttl < known.ttl {
-		c.leases[name] = l
+func (c *expiryChecker) logged(write *api.Write) {
+	if _, known := c.outages[string(write.Key)]; !known && write.Ttl != 0 {
+		c.outages[string(write.Key)] = nil
+	}
+	for _, op := range slices.Concat(write.Transaction.GetThen(), write.Transaction.GetOtherwise()) {
+		c.logged(op)
 	}
 }
 
@@ -73,16 +80,16 @@ func (c *expiryChecker) addRemovals(h *history, versions ledger, stats Stats) {
 	}
 }
 
-// check holds each removal to the time that its key's holder was promised. That is always so by the cluster's clock,
+// check holds each removal to the time that its key's holder was promised. That is always so by the cluster's time,
 // and also in true time if the clocks were sound.
-func (c *expiryChecker) check(h *history, versions ledger, made map[*callRecord]version, soundClocks bool, stats Stats) {
+func (c *expiryChecker) check(h *history, versions ledger, made map[*callRecord]version, clocks *clockWatch, stats Stats) {
 	added := map[versionName]bool{}
 	for call, v := range made {
 		added[v.name()] = call.change.Kind == api.Write_ADD
 	}
 	for _, call := range h.calls {
 		if call.client == "expiry" {
-			c.checkRemoval(made[call], versions.asOf(call.key, call.revision()-1), soundClocks, stats)
+			c.checkRemoval(made[call], versions.asOf(call.key, call.revision()-1), clocks, stats)
 		}
 		if call.change == nil || call.change.TTL == 0 || call.result == nil || call.result.Outcome != api.Outcome_OK {
 			continue
@@ -96,67 +103,65 @@ func (c *expiryChecker) check(h *history, versions ledger, made map[*callRecord]
 		if len(later) == 0 || !later[0].deleted {
 			continue
 		}
-		promised := max(call.revision().Add(call.change.TTL), meta.Revision(call.result.Expires))
-		if r, expired := c.removals[later[0].name()]; expired && (later[0].revision < promised || soundClocks && r.at < call.at+call.change.TTL) {
+		if r, expired := c.removals[later[0].name()]; expired && clocks.endsEarly(call, r) {
 			failf("%v\n  expired early, at %.6f: %v", call, r.at.Seconds(), later[0])
 		}
 	}
 }
 
-func (c *expiryChecker) checkRemoval(deletion, before version, soundClocks bool, stats Stats) {
-	r, l := c.removals[deletion.name()], c.leases[before.name()]
-	if !before.expiring || deletion.revision < l.expires {
-		failf("%v, which expires at %d, was removed at %d", before, l.expires, deletion.revision)
+// endsEarly reports whether a removal broke what an acknowledged put or renewal had promised. Clocks that are not sound
+// may have been put back since, and then the answer's expiry no longer holds either.
+func (c *clockWatch) endsEarly(call *callRecord, r removal) bool {
+	if c.sound && r.at < call.at+call.change.TTL {
+		return true
 	}
-	if !soundClocks || l.expires.Add(-l.ttl) >= r.resumed.clock {
+	return (c.sound && !c.fell || r.at == 0) && r.stamped < meta.Time(call.result.Expires)
+}
+
+func (c *expiryChecker) checkRemoval(deletion, before version, clocks *clockWatch, stats Stats) {
+	r := c.removals[deletion.name()]
+	// Of renewals that left the expiry as it was, the last counts.
+	var l lease
+	for _, stored := range c.leases[before.name()] {
+		if stored.expires == r.expires && (l.expires == 0 || stored.renewed > l.renewed) {
+			l = stored
+		}
+	}
+	if !before.expiring || l.expires == 0 || r.stamped < l.expires {
+		failf("%v, with the expiries %v, was removed at %d", before, c.leases[before.name()], r.stamped)
+	}
+	if !clocks.sound || clocks.fell {
 		return
 	}
-	stats[Graces]++
-	if r.at < r.resumed.at+min(max(min(l.ttl, r.resumed.after), minGrace), maxGrace) {
-		failf("%v was removed at %.6f, too soon after an outage that ended at %.6f", before, r.at.Seconds(), r.resumed.at.Seconds())
+	due := r.trueTime(l.expires)
+	for _, o := range c.outages[before.key] {
+		if grace := o.grace(l.ttl); grace != 0 && o.began < due-clockSlack && r.trueTime(l.renewed) < o.ended-clockSlack {
+			stats[Graces]++
+			due = max(due, o.ended+grace)
+			if r.at < due-clockSlack {
+				failf("%v was removed at %.6f, too soon after an outage from %.6f to %.6f", before, r.at.Seconds(), o.began.Seconds(), o.ended.Seconds())
+			}
+		}
 	}
 }
 
-// checkNoneDue is for a cluster at rest.
-func (c *expiryChecker) checkNoneDue(versions ledger, clock meta.Revision) error {
-	for _, key := range slices.Sorted(maps.Keys(versions)) {
-		if v := versions.asOf(key, meta.Newest-1); v.expiring && c.leases[v.name()].expires < clock.Add(maxGrace) {
-			return fmt.Errorf("%v expires at %d, and is still there at %d", v, c.leases[v.name()].expires, clock)
+// checkExpiriesAtRest wants no key to be about to expire, and none to have more time left than it was last given.
+func checkExpiriesAtRest(c *cluster) error {
+	const leapTolerance = 3 * time.Second
+	for _, m := range c.staying() {
+		now := m.process.node.Time()
+		var last string
+		for key, value := range stored(m.disk, store.Span{Start: []byte{userTag}, End: []byte{userTag + 1}}) {
+			v := parseVersion(key, value)
+			newest := v.key != last
+			last = v.key
+			if !newest || !v.expiring {
+				continue
+			}
+			if l := parseLease(v.name(), value); l.expires < now.Add(2*maxGrace) || l.renewed > now.Add(leapTolerance) {
+				return fmt.Errorf("%v holds %v at %d, which was renewed at %d and expires at %d", m.id, v, now, l.renewed, l.expires)
+			}
 		}
 	}
 	return nil
-}
-
-// checkClock is for sound clocks. One that ran ahead would expire keys and discard history.
-func (p *process) checkClock() {
-	const lead = 2 * time.Second
-	if clock := p.node.Clock(); p.faults.SoundClocks && !p.tampered && clock > epoch.Add(p.now+p.faults.Skew+lead) {
-		failf("%v's clock, %d, is far ahead of the true time, %d", p.id, clock, epoch.Add(p.now))
-	}
-}
-
-// outages is when a process last became able to serve, as a whole and for each shard.
-type outages struct {
-	ended      recovery
-	pausedAt   time.Duration
-	leaderless map[meta.ShardID]time.Duration
-	led        map[meta.ShardID]recovery
-}
-
-func (o *outages) noteLeader(id meta.ShardID, known bool, now instant) {
-	switch since, lacked := o.leaderless[id]; {
-	case !known && !lacked:
-		o.leaderless[id] = now.at
-	case known && lacked:
-		if delete(o.leaderless, id); now.at-since >= outageLength {
-			o.led[id] = recovery{now, now.at - since}
-		}
-	}
-}
-
-func (o *outages) resumed(id meta.ShardID) recovery {
-	if o.led[id].at > o.ended.at {
-		return o.led[id]
-	}
-	return o.ended
 }

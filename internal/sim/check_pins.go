@@ -20,14 +20,25 @@ const (
 type pinChecker struct {
 	history time.Duration
 	holders []*pinHolder
+	// writes is the commands with writes that leaders have logged.
+	writes []loggedWrite
+}
+
+// loggedWrite is a command's last revision, its stamp's time of day, and the true time.
+type loggedWrite struct {
+	revision meta.Revision
+	stamped  meta.Time
+	at       time.Duration
 }
 
 // pinHolder is the pins that one life of a node was given.
 type pinHolder struct {
 	*world
-	history, started time.Duration
-	// historyStart is how far the node may have moved a horizon where nothing was pinned.
-	historyStart meta.Revision
+	checker *pinChecker
+	started time.Duration
+	// ranUntil is the true time of its last turn, and believed the latest time of day that it has had reason to believe.
+	ranUntil time.Duration
+	believed meta.Time
 	// spells has all that each client has pinned, in order. The last still lasts.
 	spells map[string][]pinSpell
 }
@@ -40,21 +51,33 @@ type pinSpell struct {
 }
 
 func (c *pinChecker) newHolder(w *world) *pinHolder {
-	h := &pinHolder{world: w, history: c.history, started: w.now, spells: map[string][]pinSpell{}}
+	h := &pinHolder{world: w, checker: c, started: w.now, spells: map[string][]pinSpell{}}
 	c.holders = append(c.holders, h)
 	return h
 }
 
-func (h *pinHolder) setClock(clock meta.Revision) {
+func (h *pinHolder) setTime(believed meta.Time) {
 	if h.now >= h.started+pinGrace {
-		h.historyStart = clock.Add(-h.history)
+		h.ranUntil, h.believed = h.now, max(h.believed, believed)
 	}
 }
 
-func (h *pinHolder) asked(client string, frame *api.RequestFrame, clock meta.Revision) {
+// historyStart is how far the node may have moved a horizon where nothing was pinned: to the last write that is older
+// than the history, truly or by clocks that have misled it.
+func (h *pinHolder) historyStart() (revision meta.Revision) {
+	history := h.checker.history - clockSlack
+	for _, w := range h.checker.writes {
+		if h.ranUntil != 0 && (w.at <= h.ranUntil-history || w.stamped <= h.believed.Add(-history)) {
+			revision = max(revision, w.revision)
+		}
+	}
+	return revision
+}
+
+func (h *pinHolder) asked(client string, frame *api.RequestFrame, believed meta.Time) {
 	for _, request := range frame.Requests {
 		if pin := request.GetPin(); pin != nil {
-			h.setClock(clock)
+			h.setTime(believed)
 			h.begin(client, pin)
 			h.after(pinLife, func() {
 				if spells := h.spells[client]; spells[len(spells)-1].pin == pin {
@@ -70,7 +93,7 @@ func (h *pinHolder) spellsOf(client string) []pinSpell {
 		h.spells[client] = []pinSpell{{}}
 	}
 	spells := h.spells[client]
-	spells[len(spells)-1].reached = h.historyStart
+	spells[len(spells)-1].reached = h.historyStart()
 	return spells
 }
 
@@ -93,5 +116,5 @@ func (c *pinChecker) mayHaveLost(client string, page *api.ScanPage) bool {
 
 // outlived reports whether a revision is older than the history.
 func (c *pinChecker) outlived(revision meta.Revision) bool {
-	return slices.ContainsFunc(c.holders, func(h *pinHolder) bool { return h.historyStart > revision })
+	return slices.ContainsFunc(c.holders, func(h *pinHolder) bool { return h.historyStart() > revision })
 }

@@ -66,7 +66,7 @@ func (r *run) findUnrest() error {
 			}
 		}
 	}
-	return r.cluster.watch.expiry.checkNoneDue(r.cluster.watch.versions, r.cluster.staying()[0].process.node.Clock())
+	return checkExpiriesAtRest(r.cluster)
 }
 
 // checkMembers wants the nodes that were asked to leave gone, and the others running with the newest cluster record.

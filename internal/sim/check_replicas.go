@@ -36,7 +36,9 @@ type sighting struct {
 type fingerprint struct {
 	descriptor                           string
 	term                                 raft.Term
-	revision, floor, horizon             meta.Revision
+	revision, horizon                    meta.Revision
+	floor                                meta.Uptime
+	timeline                             string
 	periods, readable, sessions, pending digest
 }
 
@@ -98,7 +100,7 @@ func (c *replicaChecker) merged(d meta.Descriptor) bool {
 func fingerprintOf(engine store.Engine, s stock) fingerprint {
 	f := fingerprint{
 		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest, pending: s.pending,
-		revision: meta.Revision(s.Revision), floor: meta.Revision(s.Floor), horizon: meta.Revision(s.Horizon),
+		revision: meta.Revision(s.Revision), floor: meta.Uptime(s.Floor), horizon: meta.Revision(s.Horizon), timeline: string(store.Encode(s.Timeline)),
 	}
 	for _, period := range s.Periods {
 		f.periods.add(nil, store.Encode(period))

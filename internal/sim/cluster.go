@@ -33,6 +33,8 @@ func newCluster(w *world, s scenario) *cluster {
 		c.addMachine()
 	}
 	c.found()
+	c.watch.clocks.sound = s.Machines.SoundClocks
+	c.watchService()
 	return c
 }
 

@@ -49,8 +49,8 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 	for _, v := range written.versions {
 		e.watch.versions.record(v)
 	}
-	for name, l := range written.leases {
-		e.watch.expiry.stored(name, l)
+	for _, l := range written.leases {
+		e.watch.expiry.stored(l)
 	}
 	for _, owner := range written.states {
 		e.watch.replicas.observe(e.Engine, owner)
@@ -111,7 +111,7 @@ func (e *watchedEngine) NewRecentIterator(span store.Span, after meta.Revision) 
 // written is what the checkers need to know of one commit.
 type written struct {
 	versions []version
-	leases   map[versionName]lease
+	leases   []lease
 	// locks is the replicas that it stores one for.
 	locks []store.Address
 	// states is the replicas whose state it stores, and ended those whose state it deletes.
@@ -133,10 +133,7 @@ func (w *written) add(key, value []byte) {
 
 func (w *written) addVersion(v version, value []byte) {
 	if w.versions = append(w.versions, v); v.expiring {
-		if w.leases == nil {
-			w.leases = map[versionName]lease{}
-		}
-		w.leases[v.name()] = parseLease(value)
+		w.leases = append(w.leases, parseLease(v.name(), value))
 	}
 }
 

@@ -27,6 +27,7 @@ const (
 	cutOnePath    fault = "cut one path"
 	falseRefusal  fault = "false refusal"
 	jumpClock     fault = "jump clock"
+	leapClocks    fault = "leap most clocks"
 	idleSpell     fault = "idle spell"
 	restart       fault = "drain and restart"
 	die           fault = "die"
@@ -216,6 +217,8 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		}
 	case jumpClock:
 		s.jumpClock(m)
+	case leapClocks:
+		s.leapClocks(pick(s.world, length, length, 2*length+4*time.Second))
 	case strandCourier:
 		s.strandCourier(m, length+time.Second)
 	case killClient:
@@ -253,6 +256,18 @@ func (s *storm) jumpClock(m *machine) {
 	}
 	m.skew += pick[time.Duration](s.world, -1, 1) * s.upTo(pick(s.world, time.Second, 20*time.Second, s.mix.Jump, s.mix.Jump))
 	s.logf("%v's clock is now %v off", m.id, m.skew)
+}
+
+// leapClocks has most or all clocks wrong by the same amount for a while, as a bad time source does.
+func (s *storm) leapClocks(length time.Duration) {
+	spared := pick(s.world, nil, pick(s.world, s.cluster.machines...))
+	leapers := s.others(spared)
+	by := pick[time.Duration](s.world, -1, 1, 1) * s.between(3*time.Second, pick(s.world, 20*time.Second, s.mix.Jump))
+	if s.cluster.watch.clocks.leaping {
+		return
+	}
+	s.stats[Leaps]++
+	s.after(length, s.cluster.leap(by, leapers))
 }
 
 func (s *storm) crashSeveral() {

@@ -18,7 +18,8 @@ const (
 	stateTag, sessionTag           = 'r', 's'
 	lockTag, decisionTag           = 't', 'u'
 	kindDeleted, kindExpiring      = 1, 2
-	expiryBytes                    = 16
+	kindExtra                      = 3
+	expiryBytes, extraBytes        = 16, 8
 	tombstoneTag                   = 'r'
 	revisionBytes                  = 8
 	recordTagAt                    = 1 + 8 + 8
@@ -63,14 +64,25 @@ func (n versionName) String() string { return fmt.Sprintf("%q at %d", n.key, n.r
 
 func parseVersion(key, value []byte) version {
 	v := version{key: parseUserKey(key), value: string(value[1:]), revision: parseRevision(key), deleted: isDeletion(value)}
-	if v.expiring = value[0] == kindExpiring; v.expiring {
+	v.expiring = value[0] == kindExpiring || value[0] == kindExtra
+	if value[0] == kindExtra {
+		v.value = v.value[extraBytes:]
+	}
+	if v.expiring {
 		v.value = v.value[expiryBytes:]
 	}
 	return v
 }
 
-func parseLease(value []byte) lease {
-	return lease{expires: meta.Revision(binary.BigEndian.Uint64(value[1:])), ttl: time.Duration(binary.BigEndian.Uint64(value[9:])) * us}
+func parseLease(name versionName, value []byte) lease {
+	var extra time.Duration
+	fields := value[1:]
+	if value[0] == kindExtra {
+		extra, fields = time.Duration(binary.BigEndian.Uint64(fields))*us, fields[extraBytes:]
+	}
+	l := lease{version: name, expires: meta.Time(binary.BigEndian.Uint64(fields)), ttl: time.Duration(binary.BigEndian.Uint64(fields[8:])) * us}
+	l.renewed = l.expires.Add(-l.ttl - extra)
+	return l
 }
 
 func parseUserKey(key []byte) string {

@@ -30,7 +30,7 @@ type machineFaults struct {
 	Evict float64
 	// Skew is how far a wall clock may be off from the start.
 	Skew time.Duration
-	// SoundClocks says that all the wall clocks but one agree, and keep time.
+	// SoundClocks says that all the wall clocks but one agree and keep time, apart from leaps that are soon corrected.
 	SoundClocks bool
 }
 
@@ -112,7 +112,10 @@ func (m *machine) fill(length time.Duration) {
 
 func (m *machine) String() string { return m.id.String() }
 
-func (m *machine) wall() meta.Revision { return epoch.Add(m.now + m.skew) }
+func (m *machine) wall() meta.Time { return trueTime(m.now + m.skew) }
+
+// trueTime is what a right clock shows so long into a run.
+func trueTime(at time.Duration) meta.Time { return meta.Time(epoch).Add(at) }
 
 // start does what a server does: it takes a new incarnation, waits briefly for the wall clock, and opens the node.
 func (m *machine) start() {
@@ -178,9 +181,7 @@ func (m *machine) drain(patience time.Duration, done func(handedOver bool)) {
 
 func (m *machine) pause(length time.Duration) {
 	if p := m.process; p != nil {
-		if !p.paused {
-			p.paused, p.outages.pausedAt = true, m.now
-		}
+		p.paused = true
 		m.after(length, p.resume)
 	}
 }

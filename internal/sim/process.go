@@ -39,9 +39,6 @@ type process struct {
 	answers answerChecker
 	pins    *pinHolder
 	courier *client
-	outages outages
-	// turnBegan is below the revisions that a new leader gives out in its first turn.
-	turnBegan instant
 
 	// frozen is what fell due during a pause.
 	frozen        []func()
@@ -51,7 +48,7 @@ type process struct {
 func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
 	p.courier, engine.asked = m.newCourier(p), p.answers
-	p.outages = outages{ended: recovery{instant{m.now, st.Ceiling()}, maxGrace}, leaderless: map[meta.ShardID]time.Duration{}, led: map[meta.ShardID]recovery{}}
+	m.watch.clocks.started()
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Space: m.space(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		if !m.tampered {
@@ -71,7 +68,6 @@ func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Re
 	if status.Stopped && !p.tail.ever && !p.tampered {
 		failf("shard %d has stopped on %v, whose disk has lost nothing", id, p.id)
 	}
-	p.outages.noteLeader(id, status.Leader != 0, p.turnBegan)
 	for _, entry := range ready.Entries {
 		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
 	}
@@ -95,9 +91,6 @@ func (p *process) later(delay time.Duration, action func()) {
 func (p *process) resume() {
 	if p.paused && !p.ended {
 		p.logf("%v resumes", p.id)
-		if p.now-p.outages.pausedAt >= outageLength {
-			p.outages.ended = recovery{instant{p.now, p.node.Clock()}, p.now - p.outages.pausedAt}
-		}
 	}
 	for _, action := range p.frozen {
 		p.later(p.upTo(ms), action)
@@ -123,13 +116,12 @@ func (p *process) post(event func()) {
 
 func (p *process) turn() {
 	p.node.BeginTurn(p.time())
-	p.turnBegan = instant{p.now, p.node.Clock()}
 	for _, event := range p.inbox {
 		event()
 	}
 	p.inbox = p.inbox[:0]
 	out := p.node.EndTurn()
-	p.pins.setClock(p.node.Clock())
+	p.pins.setTime(p.believedTime())
 	p.checkClock()
 	if p.node.Checks().Differed > 0 && !p.tampered {
 		failf("%v has found replicas that differ: %v", p.id, out.Notes)
@@ -195,7 +187,7 @@ func (p *process) adopt(record *wire.Cluster) {
 }
 
 func (p *process) greet(l *link) {
-	frame := &api.ReplyFrame{Clock: int64(p.node.Clock())}
+	frame := p.node.Greeting()
 	for _, member := range p.record.Members {
 		frame.Nodes = append(frame.Nodes, &api.NodeAddress{Id: member.Id, Retired: member.State == wire.Member_RETIRED})
 	}
@@ -261,7 +253,7 @@ func (p *process) accept(l *link) {
 				p.logf("%v is asked on link %d: %s", p.id, conn, describeProto(frame))
 			}
 			p.answers.asked(conn, frame)
-			p.pins.asked(l.client, frame, p.node.Clock())
+			p.pins.asked(l.client, frame, p.believedTime())
 			p.node.Serve(conn, frame)
 		})
 	}

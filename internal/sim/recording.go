@@ -114,14 +114,15 @@ func (r *Recording) Check(changes []router.News) (err error) {
 	for _, news := range changes {
 		for _, e := range news.Events {
 			v := version{key: e.Key, value: string(e.Value), revision: news.Revision, deleted: e.Deleted, expiring: e.Expires != 0}
-			if v.deleted && seen.versions.asOf(v.key, v.revision-1).expiring {
-				seen.expiry.removals[v.name()] = removal{}
+			if before := seen.versions.asOf(v.key, v.revision-1); v.deleted && before.expiring {
+				// These nodes share one clock, so a revision is the time.
+				seen.expiry.removals[v.name()] = removal{stamped: meta.Time(v.revision), expires: seen.expiry.leases[before.name()][0].expires}
 			}
-			seen.expiry.stored(v.name(), lease{expires: e.Expires})
+			seen.expiry.stored(lease{version: v.name(), expires: e.Expires})
 			seen.versions.record(v)
 		}
 	}
-	checkHistory(&r.history, seen, false, r.stats)
+	checkHistory(&r.history, seen, r.stats)
 	return nil
 }
 

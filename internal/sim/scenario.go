@@ -107,11 +107,14 @@ func drawScenario(w *world) scenario {
 	return s
 }
 
-// drawClocks may leave the faults of clocks to one node, and says what the callers can then count on.
+// drawClocks may leave the faults of clocks to one node, or to leaps that are corrected, and says what the callers can then count on.
 func (s *scenario) drawClocks(w *world) {
 	if w.chance(0.25) && !slices.Contains(s.Chores, decommission) { // A node that is left alone follows its own clock.
 		s.Machines.Skew, s.Faults.Wild, s.Faults.Jump = 0, meta.NodeID(1+w.random.IntN(s.Nodes)), 5*year
 		s.Faults.Kinds = append(s.Faults.Kinds, jumpClock, jumpClock)
+	} else if w.chance(0.2) {
+		s.Machines.Skew = 0
+		s.Faults.Kinds = append(slices.DeleteFunc(s.Faults.Kinds, func(kind fault) bool { return kind == jumpClock }), leapClocks, leapClocks)
 	}
 	steady := s.Faults.Wild != 0 || !slices.Contains(s.Faults.Kinds, jumpClock)
 	s.Machines.SoundClocks = steady && s.Machines.Skew <= 20*ms

@@ -36,7 +36,7 @@ func TestStoryADeposedLeaderExpiresNoKeyThatItsSuccessorRenews(t *testing.T) {
 			}
 		}
 		renewFor(3 * leaseLength / 2)
-		s.expect(s.leads(n1, first) && s.replica(n1, first).Raft.Last.Index > before, "n1 has proposed the key's removal")
+		s.expect(s.replica(n1, first).Raft.Last.Index > before, "n1 has tried to commit what must precede the key's removal")
 		s.node(n1).pause(2 * leaseLength)
 		s.heal()
 		renewFor(4 * leaseLength)
@@ -46,16 +46,16 @@ func TestStoryADeposedLeaderExpiresNoKeyThatItsSuccessorRenews(t *testing.T) {
 
 func TestStoryARemovalBehindARenewalInTheLogDoesNothing(t *testing.T) {
 	play(t, 3, func(s *script) {
+		s.untilQuiet(first, n1, n2, n3)
 		s.takeLease()
-		s.advance(leaseLength)
-		before := s.replica(n1, first).Raft.Last.Index
+		s.advance(leaseLength + 350*ms)
 		acks := s.hold(anyNode, n1, raftOf(first, raft.AppendReply))
 		renewal := s.beginRenewal(s.user)
-		s.within(leaseLength, "a removal follows the renewal", func() bool { return s.replica(n1, first).Raft.Last.Index == before+2 })
+		s.within(leaseLength, "a removal follows the renewal", func() bool { return len(s.cluster.watch.expiry.removals) > 0 })
 		acks.release()
 		s.expect(s.await(renewal).result.Outcome == api.Outcome_OK, "the renewal is in time")
 		s.expectValue("lease", "held")
-		s.advance(2 * leaseLength)
+		s.advance(leaseLength + promptly)
 		s.expectValue("lease", "")
 	})
 }
@@ -111,9 +111,18 @@ func TestStoryAHolderHasItsTimeAfterAnOutage(t *testing.T) {
 		"alone":  func(*script) {},
 		"hiccup": func(s *script) { s.node(s.leader(s.shardOf("lease"))).pause(700 * ms) },
 		"split":  func(s *script) { s.split("k") },
+		"move": func(s *script) {
+			s.put("a", "v")
+			s.move(first, n2, n4)
+			s.transfer(first, n4)
+		},
+		"merge": func(s *script) {
+			s.split("k")
+			s.merge("k")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 3, func(s *script) {
+			play(t, 4, func(s *script) {
 				s.takeLongLease(time.Second)
 				s.node(n2).pause(maxGrace)
 				s.node(n3).pause(maxGrace)
@@ -128,42 +137,100 @@ func TestStoryAHolderHasItsTimeAfterAnOutage(t *testing.T) {
 	}
 }
 
-func TestStoryALoneLeaderThatHasHeardNoClockTimesNoExpiry(t *testing.T) {
+func (s *script) lease(key string, ttl time.Duration) {
+	s.await(s.beginCall(s.user, key, &router.Change{Kind: api.Write_PUT, Value: []byte("held"), TTL: ttl}))
+}
+
+// expectLife wants a key to go between two times from now.
+func (s *script) expectLife(key string, least, most time.Duration) {
+	s.advance(least)
+	s.expectValue(key, "held")
+	s.advance(most - least)
+	s.expectValue(key, "")
+}
+
+func (s *script) expectWholeGrace(key string) { s.expectLife(key, maxGrace-500*ms, maxGrace+promptly) }
+
+func TestStoryAShardThatCannotCommitIsInAnOutageThoughItHasALeader(t *testing.T) {
+	for name, c := range map[string]struct {
+		// The lease has so long left when the outage begins.
+		left, outage time.Duration
+		renews       bool
+	}{
+		"past the key's time":            {left: 9 * time.Second, outage: 20 * time.Second},
+		"just before the key's time":     {left: 9 * time.Second, outage: 8500 * ms},
+		"from just before the key's end": {left: 100 * ms, outage: 6 * time.Second},
+		"with a renewal waiting":         {left: 9 * time.Second, outage: 20 * time.Second, renews: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 3, func(s *script) {
+				s.crash(n3)
+				s.put("y", "outruns the log")
+				s.put("y", "and is flushed")
+				slow := s.hold(n1, n3, snapshotParts(func(*wire.SnapshotPart) bool { return true }))
+				s.start(n3)
+				s.takeLongLease(c.left)
+				s.crash(n2)
+				var renewal *pending
+				if c.renews {
+					renewal = s.beginRenewal(s.clientOf(n1))
+				}
+				s.advance(c.outage)
+				slow.discard()
+				s.start(n2)
+				if s.put("a", "v"); c.renews {
+					s.expect(s.await(renewal).result.Outcome == api.Outcome_OK, "the renewal is acknowledged")
+				}
+				s.expectWholeGrace("lease")
+			}, shortLogs)
+		})
+	}
+}
+
+func TestStoryAnOutageThatNoCallerMeetsGetsItsGrace(t *testing.T) {
 	play(t, 3, func(s *script) {
-		p := &pending{what: &task{"the change to one replica"}}
-		s.cluster.replicas = 1
-		s.operator.insist(s.user, func(record *wire.Cluster) { record.Settings.Replicas = 1 }, func(*wire.Cluster) { p.finish(nil) })
-		s.await(p)
-		s.awaitRest(shortRest)
-		lone := s.leader(first)
-		s.crash(lone)
-		s.advance(time.Minute)
-		s.isolate(lone, everything)
-		s.start(lone)
-		s.await(s.beginPut(s.clientOf(lone), "plain", "v"))
-		put := s.beginCall(s.clientOf(lone), "k", &router.Change{Value: []byte("v"), TTL: 30 * time.Second})
-		s.throughout(3*failureTimeout, "the put with a time to live waits", put.waits)
-		s.heal()
-		s.await(put)
-		s.advance(20 * time.Second)
-		s.expectValue("k", "v")
-		s.await(s.beginCall(s.user, "k", &router.Change{Kind: api.Write_DELETE}))
+		s.lease("lease", 30*time.Second)
+		s.advance(22 * time.Second)
+		lost := s.hold(anyNode, anyNode, raftOf(first, raft.AppendReply))
+		s.advance(6 * time.Second)
+		lost.discard()
+		s.expectLife("lease", maxGrace-500*ms, maxGrace+2*promptly)
 	})
 }
 
-func TestStoryTwoNodesWhoseClocksDifferTimeNoExpiryUntilAThirdIsHeard(t *testing.T) {
+func TestStoryARenewalThatWaitsThroughAnOutageLastsFromItsAnswer(t *testing.T) {
+	const ttl = 20 * time.Second
 	play(t, 3, func(s *script) {
-		s.crash(n1, n2, n3)
-		s.advance(time.Minute)
-		s.node(n2).skew = -time.Hour
+		s.lease("lease", ttl)
+		acks := s.hold(anyNode, n1, raftOf(first, raft.AppendReply))
+		renewal := s.beginRenewal(s.clientOf(n1))
+		s.advance(ttl)
+		acks.release()
+		s.await(renewal)
+		s.expectLife("lease", ttl-100*ms, ttl+promptly)
+	})
+}
+
+func TestStoryALockThatKeepsAKeyFromBeingRenewedIsAnOutage(t *testing.T) {
+	play(t, 5, func(s *script) {
+		right := s.openBank()
+		s.move(right, n1, n4)
+		s.move(right, n2, n5)
+		s.transfer(right, n4)
+		s.await(s.beginCommit(s.user, adds(1, 1), 0))
+		s.lease("session", maxGrace)
+		s.lease("unlocked", maxGrace)
+		decide, c := s.holdSteps(api.Write_DECIDE), s.clientOf(n1)
+		s.beginCommit(c, &api.Transaction{Then: []*api.Write{
+			{Kind: api.Write_ADD, Key: []byte("a"), Delta: 7}, {Kind: api.Write_HOLD, Key: []byte("session")},
+		}}, 0)
+		s.until("the decision is on its way", decide.hasCaught)
+		s.giveUp(c)
+		s.crash(n1, n2)
+		s.advance(2 * maxGrace)
+		s.expectRead(s.beginGet(s.clientOf(n3, n4, n5), "unlocked"), "")
 		s.start(n1, n2)
-		s.put("plain", "v")
-		put := s.beginCall(s.user, "k", &router.Change{Value: []byte("v"), TTL: 30 * time.Second})
-		s.throughout(3*failureTimeout, "the put with a time to live waits", put.waits)
-		s.start(n3)
-		s.await(put)
-		s.advance(20 * time.Second)
-		s.expectValue("k", "v")
-		s.await(s.beginCall(s.user, "k", &router.Change{Kind: api.Write_DELETE}))
+		s.expectValue("session", "held") // This waits for the lock to go.
+		s.expectWholeGrace("session")
 	})
 }

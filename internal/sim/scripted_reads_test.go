@@ -109,6 +109,7 @@ func TestStoryALeaderThatReturnsStampsAboveItsSuccessor(t *testing.T) {
 		s.node(n1).pause(never)
 		s.isolate(n1, everything)
 		s.node(n2).skew, s.node(n3).skew = time.Hour, time.Hour
+		s.restart(n2, n3)
 		s.advance(failureTimeout / 2)
 		s.elect(first, n2)
 		between := s.await(s.beginPut(s.clientOf(n2), "k", "under n2")).revision()

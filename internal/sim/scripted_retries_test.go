@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -90,7 +91,7 @@ func TestStoryAWriteOlderThanItsRetryRecordIsNotAppliedAgain(t *testing.T) {
 		s.advance(2 * retention)
 		s.put("k", "raises the floor")
 		s.advance(failureTimeout)
-		s.expect(meta.Revision(s.saved(n1, first).State.Floor) > epoch.Add(add.at+retention/2), "a floor above the write")
+		s.expect(meta.Uptime(s.saved(n1, first).State.Floor) > meta.Uptime(0).Add(add.at+retention/2), "a floor above the write")
 		s.free(c)
 		s.expect(s.end(add) != nil && add.unknown(), "an unknown outcome, not %v", add.what)
 		s.expectValue("x", "1")
@@ -106,11 +107,74 @@ func TestStoryARequestIDStillProtectsAfterEveryClockLeapsAhead(t *testing.T) {
 			return call.Result
 		}
 		add(s.user)
-		for _, m := range s.cluster.machines {
-			m.skew += time.Hour
-		}
+		s.crash(n1, n2, n3)
+		s.cluster.leap(time.Hour, s.cluster.machines)
+		s.start(n1, n2, n3)
 		s.until("the clock has leapt", func() bool { return s.node(n1).process.node.Clock() > epoch.Add(time.Hour) })
 		s.advance(failureTimeout)
 		s.expect(add(s.newClient("twin")).Sum == 1, "the first result again")
 	})
+}
+
+func shortRetention(s *scenario) { s.Limits.Retention = 4 * time.Second }
+
+// addOnce is a plain caller's add, each sending of which goes through a router of its own.
+func (s *script) addOnce(key string, firstSent meta.Time) *router.Call {
+	change := router.Change{Kind: api.Write_ADD, Delta: 1, RequestID: "payment", FirstSent: firstSent}
+	call := &router.Call{Kind: router.Write, Key: key, Change: change}
+	_ = s.end(s.beginOrder(s.newClient("a node"), call, "ADD under a request id"))
+	return call
+}
+
+func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
+	const outage = 10 * time.Second
+	for name, suffer := range map[string]func(*script){
+		"no majority": func(s *script) {
+			s.crash(n2, n3)
+			s.advance(outage)
+			s.start(n2, n3)
+			s.put("x", "raises the floor")
+			s.transfer(s.shardOf("x"), n1)
+		},
+		"a pause": func(s *script) {
+			for _, m := range s.cluster.machines {
+				m.pause(outage)
+			}
+			s.advance(outage + failureTimeout)
+		},
+		"a stuck log, and a merge with a shard that served": func(s *script) {
+			stuck := s.hold(anyNode, anyNode, raftOf(s.shardOf("x")))
+			put := s.beginPut(s.newClient("other"), "x", "waits")
+			s.advance(outage)
+			s.put("a", "raises the left shard's floor")
+			stuck.discard()
+			s.await(put)
+			s.merge("m")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 3, func(s *script) {
+				s.unhealable = true // The adds are not in the history.
+				s.twoShards()
+				s.addOnce("y", 0)
+				suffer(s)
+				s.put("x", "raises the floor")
+				s.expect(s.addOnce("y", 0).Result.GetSum() == 1, "the first result again")
+			}, shortRetention)
+		})
+	}
+}
+
+func TestStoryARequestIDThatIsTooOldIsAnError(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.unhealable = true // The adds are not in the history.
+		sent := trueTime(s.now)
+		s.expect(errors.Is(s.addOnce("y", sent.Add(time.Hour)).Err, router.ErrTooOld), "an error for a first sending in the future")
+		s.expect(s.addOnce("y", sent).Result.GetSum() == 1, "a sum of 1")
+		s.advance(30 * time.Second)
+		s.expect(s.addOnce("y", sent).Result.GetSum() == 1, "the first result again")
+		s.advance(2 * time.Minute)
+		s.expect(errors.Is(s.addOnce("y", sent).Err, router.ErrTooOld), "an error once the id is forgotten")
+		s.expectValue("y", "1")
+	}, func(s *scenario) { s.Limits.Retention = 90 * time.Second })
 }

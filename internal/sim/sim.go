@@ -157,7 +157,7 @@ func (r *run) scanSlowly(c *client) {
 	}
 	r.workload.scan(c, router.Query{}, dawdleOnce, func(err error) {
 		// Clocks that disagree may still leap, when nodes come into touch. Whether that excuses the loss, the pins say.
-		if err != nil && history >= pinnableHistory && r.scenario.Machines.SoundClocks {
+		if err != nil && history >= pinnableHistory && r.cluster.watch.clocks.sound {
 			failf("a scan failed in a healthy cluster: %v", err)
 		}
 	})
@@ -176,11 +176,11 @@ func (r *run) restartOne() {
 func (r *run) checkAfterwards() {
 	checkBoundaries(r.cluster, r.history)
 	r.cluster.shutDown()
-	checkHistory(r.history, r.cluster.watch, r.scenario.Machines.SoundClocks, r.stats)
+	checkHistory(r.history, r.cluster.watch, r.stats)
 }
 
 // checkHistory holds what callers were told to what was stored.
-func checkHistory(h *history, seen *watch, soundClocks bool, stats Stats) {
+func checkHistory(h *history, seen *watch, stats Stats) {
 	checkRevisions(h)
 	checkTransactions(h, seen.versions, seen.pins, stats)
 	seen.expiry.addRemovals(h, seen.versions, stats)
@@ -189,5 +189,5 @@ func checkHistory(h *history, seen *watch, soundClocks bool, stats Stats) {
 	checkScans(h, seen.versions)
 	checkViews(h, seen.versions)
 	checkWatches(h, seen.versions, stats)
-	seen.expiry.check(h, seen.versions, made, soundClocks, stats)
+	seen.expiry.check(h, seen.versions, made, seen.clocks, stats)
 }

@@ -82,6 +82,8 @@ const (
 	SharedPolls      Occurrence = "polls for regrouped watches"
 
 	Expirations Occurrence = "keys expired"
+	Retimings   Occurrence = "expiries corrected after a step of the clocks"
+	Leaps       Occurrence = "leaps of most clocks that were corrected"
 	Graces      Occurrence = "keys expired after an outage"
 	WildJumps   Occurrence = "jumps of a lone wild clock"
 

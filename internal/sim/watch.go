@@ -17,6 +17,7 @@ type watch struct {
 	replicas *replicaChecker
 	pins     *pinChecker
 	expiry   *expiryChecker
+	clocks   *clockWatch
 	versions ledger
 	// stirred is when a node last logged an entry, or sent more than an idle one does.
 	stirred time.Duration
@@ -37,7 +38,7 @@ func newWatch(w *world, history time.Duration) *watch {
 		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions,
 		turningPoint: func(*machine) {}, mergeStep: func(meta.ShardID, bool) {},
 		transactionStep: func(*machine, *api.Write) {}, snapshotStep: func(_, _ meta.NodeID) {},
-		expiry:   &expiryChecker{leases: map[versionName]lease{}, removals: map[versionName]removal{}},
+		expiry: newExpiryChecker(), clocks: &clockWatch{},
 		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
 	}
 }
@@ -75,7 +76,7 @@ func (w *watch) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool
 	} else if leads {
 		command := decode(entry.Data, &wire.Command{})
 		w.proposed(m, id, command)
-		w.proposedWrites(m, id, command)
+		w.proposedWrites(m, command)
 	}
 }
 
@@ -93,19 +94,27 @@ func (w *watch) proposed(m *machine, id meta.ShardID, command *wire.Command) {
 	}
 }
 
-func (w *watch) proposedWrites(m *machine, id meta.ShardID, command *wire.Command) {
+func (w *watch) proposedWrites(m *machine, command *wire.Command) {
 	revision := meta.Revision(command.Revision)
 	for _, batch := range command.Writes {
 		for _, write := range batch.Writes {
 			switch write.Kind {
 			case api.Write_EXPIRE:
-				w.expiry.removals[versionName{string(write.Key), revision}] = removal{at: w.now, resumed: m.process.outages.resumed(id)}
+				w.expiry.removals[versionName{string(write.Key), revision}] = removal{
+					at: w.now, stamped: meta.Time(command.Stamp.Time), expires: meta.Time(write.Delta), believed: m.process.node.Time(),
+				}
+			case api.Write_RETIME:
+				w.stats[Retimings]++
 			case api.Write_PREPARE, api.Write_DECIDE:
 				w.transactionStep(m, write)
 			default:
 			}
+			w.expiry.logged(write)
 			revision++
 		}
+	}
+	if len(command.Writes) > 0 {
+		w.pins.writes = append(w.pins.writes, loggedWrite{revision: revision - 1, stamped: meta.Time(command.Stamp.GetTime()), at: w.now})
 	}
 }
 

@@ -69,7 +69,7 @@ func (j *Journal) PutTombstone(shard meta.ShardID, below meta.ReplicaID) {
 }
 
 // PutCeiling stores the ceiling of the hybrid clock, and what the machine's clock will show when that is reached.
-func (j *Journal) PutCeiling(ceiling, due meta.Revision) {
+func (j *Journal) PutCeiling(ceiling meta.Revision, due meta.Time) {
 	j.set([]byte{dueTag}, binary.BigEndian.AppendUint64(nil, uint64(due)))
 	j.set([]byte{ceilingTag}, binary.BigEndian.AppendUint64(nil, uint64(ceiling)))
 }
@@ -82,6 +82,9 @@ func (j *Journal) PutRollCall(open bool) {
 	}
 	j.set([]byte{rollCallTag}, binary.BigEndian.AppendUint64(nil, value))
 }
+
+// PutClocks stores the cluster's time of day and uptime, from which a restart carries on.
+func (j *Journal) PutClocks(clocks *wire.Clocks) { j.set([]byte{clocksTag}, Encode(clocks)) }
 
 // PutCluster stores the node's copy of the cluster record.
 func (j *Journal) PutCluster(cluster *wire.Cluster) { j.set([]byte{clusterTag}, Encode(cluster)) }

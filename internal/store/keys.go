@@ -18,6 +18,7 @@ const FormatVersion = 2
 //	'd'                                machine's time at the ceiling   8 bytes
 //	'h'                                ceiling of the hybrid clock     8 bytes
 //	'i'                                identity                        wire.Identity
+//	'k'                                cluster's time and uptime       wire.Clocks
 //	'm' shard replica 'h'              term and vote                   wire.HardState
 //	'm' shard replica 'r'              applied state                   wire.ReplicaState
 //	'm' shard replica 's' session      retry record                    wire.Session
@@ -34,12 +35,14 @@ const FormatVersion = 2
 //
 // In a version's key each 0x00 of the user's key is written 0x00 0xff, and the revision is inverted so that the newest
 // comes first. Versions carry no shard id, so a split or a merge moves no data. A version that expires has its time
-// and its time to live, 8 bytes of microseconds each, between the kind and the value.
+// and its time to live, 8 bytes of microseconds each, between the kind and the value, and one kind has Version.Extra
+// before those.
 const (
 	clusterTag   = 'c'
 	dueTag       = 'd'
 	ceilingTag   = 'h'
 	identityTag  = 'i'
+	clocksTag    = 'k'
 	replicaTag   = 'm'
 	syncsTag     = 'n'
 	sightingsTag = 'p'
@@ -61,6 +64,7 @@ const (
 	escapedZero        = "\x00\xff"
 	revisionBytes      = 8
 	expiryBytes        = 16
+	extraBytes         = 8
 )
 
 // The first byte of a version's value.
@@ -68,6 +72,8 @@ const (
 	kindValue    = 0
 	kindDeleted  = 1
 	kindExpiring = 2
+	// kindExtra is kindExpiring with Version.Extra in front.
+	kindExtra = 3
 )
 
 func tagSpan(tag byte) Span { return Span{Start: []byte{tag}, End: []byte{tag + 1}} }

@@ -16,10 +16,11 @@ func FuzzVersionsParseBack(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key, value []byte, revision, expires, ttl int64, deleted bool) {
 		want := Version{Key: key, Revision: meta.Revision(revision), Deleted: deleted}
 		if !deleted {
-			want.Value, want.Expires = value, meta.Revision(expires)
+			want.Value, want.Expires = value, meta.Time(expires)
 		}
 		if want.Expires != 0 {
 			want.TTL = time.Duration(ttl).Truncate(time.Microsecond)
+			want.Extra = time.Duration(revision%3-1) * time.Second
 		}
 		stored, keyBytes := space(userTag).appendVersion(nil, want)
 		prefix, at := parseVersionKey(stored[:keyBytes])
@@ -28,7 +29,7 @@ func FuzzVersionsParseBack(f *testing.F) {
 		}
 		for _, got := range []Version{parseVersion(appendUserKey(nil, prefix), at, stored[keyBytes:]), parseBody(key, appendBody(nil, want))} {
 			if !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) ||
-				got.Revision != want.Revision || got.Expires != want.Expires || got.TTL != want.TTL || got.Deleted != want.Deleted {
+				got.Revision != want.Revision || got.Expires != want.Expires || got.TTL != want.TTL || got.Extra != want.Extra || got.Deleted != want.Deleted {
 				t.Fatalf("%+v came back as %+v", want, got)
 			}
 		}
@@ -52,7 +53,7 @@ func FuzzRecordNamesParseBack(f *testing.F) {
 	f.Add(uint64(2), uint64(1<<32|1), int64(5), int64(4), "k\x00\x01eightmore")
 	f.Fuzz(func(t *testing.T, shard, replica uint64, expires, revision int64, key string) {
 		owner := Address{Shard: meta.ShardID(shard), Replica: meta.ReplicaID(replica)}
-		name := Expiry{Time: meta.Revision(expires), Revision: meta.Revision(revision), Key: key}.name()
+		name := Expiry{Time: meta.Time(expires), Revision: meta.Revision(revision), Key: key}.name()
 		stored := owner.recordKey([]byte(name))
 		got, tag, rest := parseReplicaKey(stored)
 		if _, versioned := RevisionOf(stored); got != owner || string(tag)+string(rest) != name || versioned {

@@ -106,8 +106,9 @@ func (t *Table) Decisions() (decisions []*api.Attempt) {
 // Expiry is an entry in a replica's index of the versions that expire. It is only a hint: the key may have been
 // written, renewed or split off since.
 type Expiry struct {
-	Time, Revision meta.Revision
-	Key            string
+	Time     meta.Time
+	Revision meta.Revision
+	Key      string
 }
 
 // Expiry is the version's entry in the index.
@@ -125,12 +126,12 @@ func (t *Table) putExpiry(e Expiry) { t.putRecord(e.name(), recordChange{}) }
 // DropExpiry has the next flush take an entry out of the index.
 func (t *Table) DropExpiry(e Expiry) { t.putRecord(e.name(), recordChange{deleted: true}) }
 
-// Expiries yields the flushed entries from a time on, soonest first.
-func (t *Table) Expiries(from meta.Revision) iter.Seq[Expiry] {
+// Expiries yields the flushed entries from one on, soonest first.
+func (t *Table) Expiries(from Expiry) iter.Seq[Expiry] {
 	return func(yield func(Expiry) bool) {
-		for key := range t.flushedRecords(Expiry{Time: from}.name()) {
+		for key := range t.flushedRecords(from.name()) {
 			time, revision := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[revisionBytes:])
-			if !yield(Expiry{Time: meta.Revision(time), Revision: meta.Revision(revision), Key: string(key[2*revisionBytes:])}) {
+			if !yield(Expiry{Time: meta.Time(time), Revision: meta.Revision(revision), Key: string(key[2*revisionBytes:])}) {
 				return
 			}
 		}
@@ -139,7 +140,7 @@ func (t *Table) Expiries(from meta.Revision) iter.Seq[Expiry] {
 
 // expiryAt reads the entry for the version that an iterator is on, if that expires.
 func expiryAt(it Iterator) (Expiry, bool) {
-	if it.ValueLength() <= expiryBytes || it.Value()[0] != kindExpiring {
+	if it.ValueLength() <= expiryBytes || !expires(it.Value()[0]) {
 		return Expiry{}, false
 	}
 	prefix, revision := parseVersionKey(it.Key())

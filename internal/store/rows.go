@@ -15,6 +15,7 @@ import (
 const (
 	rowDeleted = 1 << iota
 	rowExpires
+	rowExtra
 )
 
 var errMalformedRow = errors.New("a chunk holds a malformed row")
@@ -25,6 +26,8 @@ func appendRowHead(dst []byte, v Version) []byte {
 	switch {
 	case v.Deleted:
 		flags = rowDeleted
+	case v.Extra != 0:
+		flags = rowExpires | rowExtra
 	case v.Expires != 0:
 		flags = rowExpires
 	}
@@ -32,9 +35,12 @@ func appendRowHead(dst []byte, v Version) []byte {
 	dst = binary.AppendUvarint(dst, uint64(len(v.Key)))
 	dst = binary.AppendUvarint(dst, uint64(len(v.Value)))
 	dst = binary.BigEndian.AppendUint64(dst, uint64(v.Revision))
-	if flags == rowExpires {
+	if flags&rowExpires != 0 {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Expires))
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds()))
+	}
+	if flags&rowExtra != 0 {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Extra.Microseconds()))
 	}
 	return append(dst, v.Key...)
 }
@@ -52,9 +58,12 @@ func cutRow(rows []byte) (v Version, rest []byte, err error) {
 	case 0:
 	case rowDeleted:
 		v.Deleted = true
-	case rowExpires:
-		v.Expires = meta.Revision(in.number())
+	case rowExpires, rowExpires | rowExtra:
+		v.Expires = meta.Time(in.number())
 		v.TTL = time.Duration(in.number()) * time.Microsecond
+		if flags[0]&rowExtra != 0 {
+			v.Extra = time.Duration(in.number()) * time.Microsecond
+		}
 	default:
 		return v, nil, errors.New("a chunk holds a row of a kind that this release does not know")
 	}

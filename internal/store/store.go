@@ -61,7 +61,16 @@ func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, 
 func (s *Store) Ceiling() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
 
 // CeilingDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
-func (s *Store) CeilingDue() meta.Revision { return meta.Revision(s.number(dueTag)) }
+func (s *Store) CeilingDue() meta.Time { return meta.Time(s.number(dueTag)) }
+
+// Clocks is the last that were put. Format 1 kept none, and had its times of day and its births in revisions,
+// so there both carry on from the ceiling.
+func (s *Store) Clocks() *wire.Clocks {
+	if clocks := lookUp[wire.Clocks](s.engine, []byte{clocksTag}); clocks != nil {
+		return clocks
+	}
+	return &wire.Clocks{Time: int64(s.Ceiling()), Uptime: int64(s.Ceiling())}
+}
 
 // MayHaveLostWrites reports whether the store may lack writes that it had synced, until LossRecorded.
 func (s *Store) MayHaveLostWrites() bool { return s.engine.MayHaveLostWrites() }

@@ -13,11 +13,23 @@ import (
 type Version struct {
 	Key, Value []byte
 	Revision   meta.Revision
-	// Expires is 0 for a version that does not. TTL is how long before that it was written or last renewed.
-	Expires meta.Revision
+	// Expires is 0 for a version that does not. TTL is what a renewal gives it.
+	Expires meta.Time
 	TTL     time.Duration
+	// Extra is how much more than TTL it had left when it was written or last renewed. That is 0 for most.
+	Extra time.Duration
 	// Deleted also stands for a key that was never written, whose Revision is 0.
 	Deleted bool
+}
+
+// Renewed is when a version that expires was written or last renewed.
+func (v Version) Renewed() meta.Time { return v.Expires.Add(-v.TTL).Add(-v.Extra) }
+
+// WithExpiry is the version with a new expiry, which counts as given at the time renewed.
+func (v Version) WithExpiry(expires, renewed meta.Time) Version {
+	v.Expires = expires
+	v.Extra = expires.Sub(renewed.Add(v.TTL))
+	return v
 }
 
 // Size is what the version adds to its shard's.
@@ -25,6 +37,9 @@ func (v Version) Size() Size {
 	size := Size{Bytes: int64(len(v.Key) + len(v.Value)), Versions: 1}
 	if v.Expires != 0 {
 		size.Bytes += expiryBytes
+	}
+	if v.Extra != 0 {
+		size.Bytes += extraBytes
 	}
 	return size
 }
@@ -45,7 +60,12 @@ func appendBody(dst []byte, v Version) []byte {
 	if v.Expires == 0 {
 		return append(append(dst, kindValue), v.Value...)
 	}
-	dst = binary.BigEndian.AppendUint64(append(dst, kindExpiring), uint64(v.Expires))
+	if v.Extra == 0 {
+		dst = append(dst, kindExpiring)
+	} else {
+		dst = binary.BigEndian.AppendUint64(append(dst, kindExtra), uint64(v.Extra.Microseconds()))
+	}
+	dst = binary.BigEndian.AppendUint64(dst, uint64(v.Expires))
 	return append(binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds())), v.Value...)
 }
 
@@ -55,13 +75,19 @@ func parseBody(key, body []byte) Version {
 
 func parseVersion(key []byte, revision meta.Revision, stored []byte) Version {
 	v := Version{Key: key, Value: stored[1:len(stored):len(stored)], Revision: revision, Deleted: stored[0] == kindDeleted}
-	if stored[0] == kindExpiring {
-		v.Expires = meta.Revision(binary.BigEndian.Uint64(v.Value))
+	if stored[0] == kindExtra {
+		v.Extra = time.Duration(binary.BigEndian.Uint64(v.Value)) * time.Microsecond
+		v.Value = v.Value[extraBytes:]
+	}
+	if expires(stored[0]) {
+		v.Expires = meta.Time(binary.BigEndian.Uint64(v.Value))
 		v.TTL = time.Duration(binary.BigEndian.Uint64(v.Value[8:])) * time.Microsecond
 		v.Value = v.Value[expiryBytes:]
 	}
 	return v
 }
+
+func expires(kind byte) bool { return kind == kindExpiring || kind == kindExtra }
 
 // cursor reads versions out of an iterator, into buffers that it reuses.
 type cursor struct {

@@ -49,7 +49,7 @@ func (t *Table) walk(s Stretch, visit func(it Iterator, prefix []byte, revision 
 }
 
 // Measure adds up the versions at or below a revision. It also gives the soonest expiry that it has indexed, or 0.
-func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, soonest meta.Revision, next []byte) {
+func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, soonest meta.Time, next []byte) {
 	var last []byte
 	next = t.walk(s, func(it Iterator, prefix []byte, revision meta.Revision, size Size) {
 		if revision <= through {

@@ -132,6 +132,7 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 	return slices.Concat(down.says("down"),
 		unreachedProblems(nodes),
 		links.says("broken; if that lasts, check the network"),
+		clockProblems(nodes),
 		leaving.says("leaving; shardctl decommission shows how far that has got"),
 		full.says("out of disk space, so the shards there refuse new writes; delete keys, free space, or add nodes"),
 		filling.says("nearly out of disk space; free some, or add nodes"))

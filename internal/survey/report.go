@@ -70,6 +70,7 @@ func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {
 		return nil
 	}
 	page := &wire.ReportPage{Node: &api.NodeStatus{Elections: n.Elections(), Full: n.DiskFull(), Unheard: meta.Convert[uint32](n.Unheard())}}
+	reportClocks(page.Node, n)
 	if key := string(request.Key); key != "" {
 		if next := n.Shards(key, 1); len(next) > 0 && meta.DescriptorFrom(next[0].Route.Shard).Range.Contains(key) {
 			page.Shards = next

@@ -414,8 +414,9 @@ type Heartbeat struct {
 	// The last heartbeat that the sender got from the receiver.
 	EchoIncarnation uint64 `protobuf:"varint,2,opt,name=echo_incarnation,json=echoIncarnation,proto3" json:"echo_incarnation,omitempty"`
 	EchoSequence    uint64 `protobuf:"varint,3,opt,name=echo_sequence,json=echoSequence,proto3" json:"echo_sequence,omitempty"`
-	WallClock       int64  `protobuf:"varint,4,opt,name=wall_clock,json=wallClock,proto3" json:"wall_clock,omitempty"`
-	ClusterRevision int64  `protobuf:"varint,5,opt,name=cluster_revision,json=clusterRevision,proto3" json:"cluster_revision,omitempty"`
+	// The sender's machine's clock.
+	WallClock       int64 `protobuf:"varint,4,opt,name=wall_clock,json=wallClock,proto3" json:"wall_clock,omitempty"`
+	ClusterRevision int64 `protobuf:"varint,5,opt,name=cluster_revision,json=clusterRevision,proto3" json:"cluster_revision,omitempty"`
 	// The sender has a use for the receiver's heartbeats.
 	Wanted bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	// The term in which the sender leads the system shard, or 0.
@@ -427,12 +428,17 @@ type Heartbeat struct {
 	Fullness Fullness `protobuf:"varint,10,opt,name=fullness,proto3,enum=shardd.wire.v1.Fullness" json:"fullness,omitempty"`
 	// The bytes that the receiver may propose in a tick to the shards that the sender has replicas of. 0 is any number.
 	Allowance int64 `protobuf:"varint,11,opt,name=allowance,proto3" json:"allowance,omitempty"`
-	// Since it started, the sender's clock has been more than one other machine's word.
+	// No single wrong clock can have misled the sender about the cluster's time of day.
 	ClockConfirmed bool `protobuf:"varint,12,opt,name=clock_confirmed,json=clockConfirmed,proto3" json:"clock_confirmed,omitempty"`
 	// From the system shard's leader: within this many ticks it has heard every member. 0 if there is one that it never has.
-	HeardAllWithin uint64 `protobuf:"varint,13,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	HeardAllWithin uint64  `protobuf:"varint,13,opt,name=heard_all_within,json=heardAllWithin,proto3" json:"heard_all_within,omitempty"`
+	Clocks         *Clocks `protobuf:"bytes,40,opt,name=clocks,proto3" json:"clocks,omitempty"`
+	// The sender's elapsed time, in microseconds. The echo is that of the echoed heartbeat plus the time for which the
+	// sender has held it, which gives the receiver the round trip.
+	SentAt        int64 `protobuf:"varint,41,opt,name=sent_at,json=sentAt,proto3" json:"sent_at,omitempty"`
+	EchoSentAt    int64 `protobuf:"varint,42,opt,name=echo_sent_at,json=echoSentAt,proto3" json:"echo_sent_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
@@ -552,6 +558,27 @@ func (x *Heartbeat) GetClockConfirmed() bool {
 func (x *Heartbeat) GetHeardAllWithin() uint64 {
 	if x != nil {
 		return x.HeardAllWithin
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetClocks() *Clocks {
+	if x != nil {
+		return x.Clocks
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetSentAt() int64 {
+	if x != nil {
+		return x.SentAt
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetEchoSentAt() int64 {
+	if x != nil {
+		return x.EchoSentAt
 	}
 	return 0
 }
@@ -1709,9 +1736,10 @@ type SnapshotChunk struct {
 	Records []*ReplicaRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	// Versions by key, each key's newest first. A row is:
 	//
-	//	one byte of flags: 1 for a deletion, 2 for a value that expires
+	//	one byte of flags: 1 for a deletion, 2 for a value that expires, and with that 4 if it has extra time
 	//	the lengths of the key and of the value, as varints
 	//	the revision, and with flag 2 the expiry and the time to live in microseconds, as 8 big-endian bytes each
+	//	with flag 4, likewise: how much more than its time to live it had left when it was last renewed
 	//	the key and the value
 	Rows          []byte `protobuf:"bytes,2,opt,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1952,7 +1980,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
 	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
-	"\x05_hash\"\xea\x03\n" +
+	"\x05_hash\"\xd5\x04\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -1969,7 +1997,11 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	" \x01(\x0e2\x18.shardd.wire.v1.FullnessR\bfullness\x12\x1c\n" +
 	"\tallowance\x18\v \x01(\x03R\tallowance\x12'\n" +
 	"\x0fclock_confirmed\x18\f \x01(\bR\x0eclockConfirmed\x12(\n" +
-	"\x10heard_all_within\x18\r \x01(\x04R\x0eheardAllWithin\"\xf9\x02\n" +
+	"\x10heard_all_within\x18\r \x01(\x04R\x0eheardAllWithin\x12.\n" +
+	"\x06clocks\x18( \x01(\v2\x16.shardd.wire.v1.ClocksR\x06clocks\x12\x17\n" +
+	"\asent_at\x18) \x01(\x03R\x06sentAt\x12 \n" +
+	"\fecho_sent_at\x18* \x01(\x03R\n" +
+	"echoSentAt\"\xf9\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -2128,11 +2160,12 @@ var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*Cluster)(nil),        // 23: shardd.wire.v1.Cluster
 	(*api.Request)(nil),    // 24: shardd.v1.Request
 	(*api.Reply)(nil),      // 25: shardd.v1.Reply
-	(*Entry)(nil),          // 26: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 27: shardd.wire.v1.ReplicaState
-	(*Session)(nil),        // 28: shardd.wire.v1.Session
-	(*Lock)(nil),           // 29: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),    // 30: shardd.v1.Attempt
+	(*Clocks)(nil),         // 26: shardd.wire.v1.Clocks
+	(*Entry)(nil),          // 27: shardd.wire.v1.Entry
+	(*ReplicaState)(nil),   // 28: shardd.wire.v1.ReplicaState
+	(*Session)(nil),        // 29: shardd.wire.v1.Session
+	(*Lock)(nil),           // 30: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),    // 31: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
@@ -2159,24 +2192,25 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	6,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
 	9,  // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
 	0,  // 23: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
-	26, // 24: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	7,  // 25: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
-	9,  // 26: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	9,  // 27: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	22, // 28: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	14, // 29: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	22, // 30: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	18, // 31: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	27, // 32: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	20, // 33: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	28, // 34: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	29, // 35: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	30, // 36: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	26, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
+	27, // 25: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	7,  // 26: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
+	9,  // 27: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	9,  // 28: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	22, // 29: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	14, // 30: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	22, // 31: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	18, // 32: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	28, // 33: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	20, // 34: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	29, // 35: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	30, // 36: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	31, // 37: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }

@@ -876,18 +876,22 @@ type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The writes take the revisions from this one up, one each.
 	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	// Writes born below it are no longer remembered.
+	// Only in format 1, whose commands have no stamp: writes born below this revision are no longer remembered.
 	Floor  int64         `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
 	Writes []*api.Writes `protobuf:"bytes,3,rep,name=writes,proto3" json:"writes,omitempty"`
 	Split  *SplitCommand `protobuf:"bytes,4,opt,name=split,proto3" json:"split,omitempty"`
 	// The next descriptor, with the same range: a change of membership, or a step of a merge.
 	Reshaped *api.Descriptor `protobuf:"bytes,5,opt,name=reshaped,proto3" json:"reshaped,omitempty"`
-	// Versions replaced at or below it may go.
+	// Versions replaced at or below it may go, if they are also older than the stamp's history_start.
 	Horizon int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	// Takes in the frozen shard that the descriptor names.
 	Absorb bool `protobuf:"varint,7,opt,name=absorb,proto3" json:"absorb,omitempty"`
 	// Has every replica hash itself.
-	Check         *api.Check `protobuf:"bytes,10,opt,name=check,proto3" json:"check,omitempty"`
+	Check *api.Check `protobuf:"bytes,10,opt,name=check,proto3" json:"check,omitempty"`
+	// Every command has one from version 2 on, except that which absorbs.
+	Stamp *Stamp `protobuf:"bytes,15,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// Makes this the upgrade entry, from which the shard follows the rules of that version.
+	Version       uint32 `protobuf:"varint,40,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -978,6 +982,584 @@ func (x *Command) GetCheck() *api.Check {
 	return nil
 }
 
+func (x *Command) GetStamp() *Stamp {
+	if x != nil {
+		return x.Stamp
+	}
+	return nil
+}
+
+func (x *Command) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// Stamp is a leader's clocks as it proposed a command. Times of day are microseconds since 1970, and uptimes and lengths
+// are microseconds too.
+type Stamp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time of day of the first write.
+	Time   int64 `protobuf:"fixed64,1,opt,name=time,proto3" json:"time,omitempty"`
+	Uptime int64 `protobuf:"varint,2,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	// The time of day may be behind the true one.
+	Provisional bool `protobuf:"varint,3,opt,name=provisional,proto3" json:"provisional,omitempty"`
+	// Versions replaced before this time of day may go.
+	HistoryStart int64 `protobuf:"fixed64,4,opt,name=history_start,json=historyStart,proto3" json:"history_start,omitempty"`
+	// For how much of the shard's service a retry record is kept.
+	RetentionMs int64 `protobuf:"varint,5,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	// The last time of day at which the shard is known to have served, and how long it has served without a break.
+	Served     int64   `protobuf:"fixed64,6,opt,name=served,proto3" json:"served,omitempty"`
+	ServingFor int64   `protobuf:"varint,7,opt,name=serving_for,json=servingFor,proto3" json:"serving_for,omitempty"`
+	Outage     *Outage `protobuf:"bytes,8,opt,name=outage,proto3" json:"outage,omitempty"`
+	// Ends the correction with this id.
+	Corrected int64 `protobuf:"varint,9,opt,name=corrected,proto3" json:"corrected,omitempty"`
+	// The leader has yet to hear enough other nodes since its start, so the uptime may be behind too.
+	Unconfirmed   bool `protobuf:"varint,10,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stamp) Reset() {
+	*x = Stamp{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stamp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stamp) ProtoMessage() {}
+
+func (x *Stamp) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
+func (*Stamp) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Stamp) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Stamp) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
+}
+
+func (x *Stamp) GetProvisional() bool {
+	if x != nil {
+		return x.Provisional
+	}
+	return false
+}
+
+func (x *Stamp) GetHistoryStart() int64 {
+	if x != nil {
+		return x.HistoryStart
+	}
+	return 0
+}
+
+func (x *Stamp) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+func (x *Stamp) GetServed() int64 {
+	if x != nil {
+		return x.Served
+	}
+	return 0
+}
+
+func (x *Stamp) GetServingFor() int64 {
+	if x != nil {
+		return x.ServingFor
+	}
+	return 0
+}
+
+func (x *Stamp) GetOutage() *Outage {
+	if x != nil {
+		return x.Outage
+	}
+	return nil
+}
+
+func (x *Stamp) GetCorrected() int64 {
+	if x != nil {
+		return x.Corrected
+	}
+	return 0
+}
+
+func (x *Stamp) GetUnconfirmed() bool {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return false
+}
+
+// Outage is a time in which a shard could not have acknowledged a write.
+type Outage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ended         int64                  `protobuf:"varint,1,opt,name=ended,proto3" json:"ended,omitempty"`
+	Length        int64                  `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outage) Reset() {
+	*x = Outage{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outage) ProtoMessage() {}
+
+func (x *Outage) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outage.ProtoReflect.Descriptor instead.
+func (*Outage) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Outage) GetEnded() int64 {
+	if x != nil {
+		return x.Ended
+	}
+	return 0
+}
+
+func (x *Outage) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+// Timeline is what a shard keeps of its commands' stamps. It is alike on all replicas.
+type Timeline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last command's time of day, and the highest uptime.
+	Time   int64 `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Uptime int64 `protobuf:"varint,2,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	// The outages until served whose grace may still last.
+	Served  int64     `protobuf:"varint,3,opt,name=served,proto3" json:"served,omitempty"`
+	Outages []*Outage `protobuf:"bytes,4,rep,name=outages,proto3" json:"outages,omitempty"`
+	// From a merge until the next command: when the absorbed shard last served.
+	FrozenSince int64 `protobuf:"varint,5,opt,name=frozen_since,json=frozenSince,proto3" json:"frozen_since,omitempty"`
+	// The floor's next values, the service since the last of them, and the time of day at the floor.
+	Marks           []*Mark     `protobuf:"bytes,6,rep,name=marks,proto3" json:"marks,omitempty"`
+	ServedSinceMark int64       `protobuf:"varint,7,opt,name=served_since_mark,json=servedSinceMark,proto3" json:"served_since_mark,omitempty"`
+	FloorTime       int64       `protobuf:"varint,8,opt,name=floor_time,json=floorTime,proto3" json:"floor_time,omitempty"`
+	Steps           *ClockSteps `protobuf:"bytes,9,opt,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Timeline) Reset() {
+	*x = Timeline{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timeline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timeline) ProtoMessage() {}
+
+func (x *Timeline) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timeline.ProtoReflect.Descriptor instead.
+func (*Timeline) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Timeline) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Timeline) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
+}
+
+func (x *Timeline) GetServed() int64 {
+	if x != nil {
+		return x.Served
+	}
+	return 0
+}
+
+func (x *Timeline) GetOutages() []*Outage {
+	if x != nil {
+		return x.Outages
+	}
+	return nil
+}
+
+func (x *Timeline) GetFrozenSince() int64 {
+	if x != nil {
+		return x.FrozenSince
+	}
+	return 0
+}
+
+func (x *Timeline) GetMarks() []*Mark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Timeline) GetServedSinceMark() int64 {
+	if x != nil {
+		return x.ServedSinceMark
+	}
+	return 0
+}
+
+func (x *Timeline) GetFloorTime() int64 {
+	if x != nil {
+		return x.FloorTime
+	}
+	return 0
+}
+
+func (x *Timeline) GetSteps() *ClockSteps {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+// Mark is one moment, as an uptime and as a time of day.
+type Mark struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Uptime        int64                  `protobuf:"varint,1,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	Time          int64                  `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mark) Reset() {
+	*x = Mark{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mark) ProtoMessage() {}
+
+func (x *Mark) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mark.ProtoReflect.Descriptor instead.
+func (*Mark) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Mark) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
+}
+
+func (x *Mark) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+// ClockSteps is what a shard remembers of the steps of the time of day.
+type ClockSteps struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first of an unbroken run of provisional stamps.
+	ProvisionalSince int64 `protobuf:"varint,1,opt,name=provisional_since,json=provisionalSince,proto3" json:"provisional_since,omitempty"`
+	// A fall that has not been undone.
+	FellTo int64 `protobuf:"varint,2,opt,name=fell_to,json=fellTo,proto3" json:"fell_to,omitempty"`
+	FellBy int64 `protobuf:"varint,3,opt,name=fell_by,json=fellBy,proto3" json:"fell_by,omitempty"`
+	// Unless 0, the id of a correction of the expiries that is under way. It postpones the keys that were renewed in a span of time.
+	Correction      int64 `protobuf:"varint,4,opt,name=correction,proto3" json:"correction,omitempty"`
+	PostponeFrom    int64 `protobuf:"varint,5,opt,name=postpone_from,json=postponeFrom,proto3" json:"postpone_from,omitempty"`
+	PostponeThrough int64 `protobuf:"varint,6,opt,name=postpone_through,json=postponeThrough,proto3" json:"postpone_through,omitempty"`
+	PostponeBy      int64 `protobuf:"varint,7,opt,name=postpone_by,json=postponeBy,proto3" json:"postpone_by,omitempty"`
+	// The last stamp was unconfirmed.
+	Unconfirmed   bool `protobuf:"varint,8,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClockSteps) Reset() {
+	*x = ClockSteps{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClockSteps) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClockSteps) ProtoMessage() {}
+
+func (x *ClockSteps) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClockSteps.ProtoReflect.Descriptor instead.
+func (*ClockSteps) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ClockSteps) GetProvisionalSince() int64 {
+	if x != nil {
+		return x.ProvisionalSince
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetFellTo() int64 {
+	if x != nil {
+		return x.FellTo
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetFellBy() int64 {
+	if x != nil {
+		return x.FellBy
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetCorrection() int64 {
+	if x != nil {
+		return x.Correction
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetPostponeFrom() int64 {
+	if x != nil {
+		return x.PostponeFrom
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetPostponeThrough() int64 {
+	if x != nil {
+		return x.PostponeThrough
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetPostponeBy() int64 {
+	if x != nil {
+		return x.PostponeBy
+	}
+	return 0
+}
+
+func (x *ClockSteps) GetUnconfirmed() bool {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return false
+}
+
+// Clocks is a node's reading of the cluster's time of day and uptime.
+type Clocks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Uptime        int64                  `protobuf:"varint,2,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	Leap          *Leap                  `protobuf:"bytes,3,opt,name=leap,proto3" json:"leap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Clocks) Reset() {
+	*x = Clocks{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Clocks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Clocks) ProtoMessage() {}
+
+func (x *Clocks) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Clocks.ProtoReflect.Descriptor instead.
+func (*Clocks) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Clocks) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Clocks) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
+}
+
+func (x *Clocks) GetLeap() *Leap {
+	if x != nil {
+		return x.Leap
+	}
+	return nil
+}
+
+// Leap is a step of the machines' clocks that the cluster's time of day has yet to follow.
+type Leap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	By    int64                  `protobuf:"varint,1,opt,name=by,proto3" json:"by,omitempty"`
+	// The cluster's time of day when it was first seen.
+	SeenAt        int64 `protobuf:"varint,2,opt,name=seen_at,json=seenAt,proto3" json:"seen_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Leap) Reset() {
+	*x = Leap{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Leap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Leap) ProtoMessage() {}
+
+func (x *Leap) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Leap.ProtoReflect.Descriptor instead.
+func (*Leap) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Leap) GetBy() int64 {
+	if x != nil {
+		return x.By
+	}
+	return 0
+}
+
+func (x *Leap) GetSeenAt() int64 {
+	if x != nil {
+		return x.SeenAt
+	}
+	return 0
+}
+
 type SplitCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A key equal to the shard's start only pins that boundary, and takes no id.
@@ -992,7 +1574,7 @@ type SplitCommand struct {
 
 func (x *SplitCommand) Reset() {
 	*x = SplitCommand{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1586,7 @@ func (x *SplitCommand) String() string {
 func (*SplitCommand) ProtoMessage() {}
 
 func (x *SplitCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1599,7 @@ func (x *SplitCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitCommand.ProtoReflect.Descriptor instead.
 func (*SplitCommand) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SplitCommand) GetKeys() [][]byte {
@@ -1051,7 +1633,8 @@ type ReplicaState struct {
 	CutIndex uint64 `protobuf:"varint,4,opt,name=cut_index,json=cutIndex,proto3" json:"cut_index,omitempty"`
 	CutTerm  uint64 `protobuf:"varint,5,opt,name=cut_term,json=cutTerm,proto3" json:"cut_term,omitempty"`
 	Revision int64  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
-	Floor    int64  `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
+	// An uptime: writes born below it are no longer remembered.
+	Floor int64 `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
 	// The size of the shard's versions. After a split it lacks those up to uncounted_revision, from the stored key
 	// uncounted_key on, until they have been counted again.
 	Bytes             int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
@@ -1077,14 +1660,17 @@ type ReplicaState struct {
 	// The last few shards that merges have ended, for nodes that hold nothing else of them.
 	Absorbed []uint64 `protobuf:"varint,30,rep,packed,name=absorbed,proto3" json:"absorbed,omitempty"`
 	// The revision of the last SEAL, which is alike on all replicas.
-	Sealed        int64 `protobuf:"varint,21,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Sealed int64 `protobuf:"varint,21,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	// That of the last upgrade entry, whose rules the shard follows. It is 0 in format 1.
+	Version       uint32    `protobuf:"varint,40,opt,name=version,proto3" json:"version,omitempty"`
+	Timeline      *Timeline `protobuf:"bytes,41,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1682,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1695,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReplicaState) GetShard() *api.Descriptor {
@@ -1266,6 +1852,20 @@ func (x *ReplicaState) GetSealed() int64 {
 	return 0
 }
 
+func (x *ReplicaState) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetTimeline() *Timeline {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
+}
+
 // Lock is a shard's part of a transaction, from its prepare until it is resolved.
 type Lock struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1274,14 +1874,16 @@ type Lock struct {
 	Revision int64            `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	Part     *api.Transaction `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
 	// The attempt waits for these keys and holds none. Until it tries again, no younger one may lock them.
-	Claim         bool `protobuf:"varint,4,opt,name=claim,proto3" json:"claim,omitempty"`
+	Claim bool `protobuf:"varint,4,opt,name=claim,proto3" json:"claim,omitempty"`
+	// The prepare's time of day, unless that is equal to its revision.
+	Time          int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1895,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1908,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Lock) GetAttempt() *api.Attempt {
@@ -1337,20 +1939,29 @@ func (x *Lock) GetClaim() bool {
 	return false
 }
 
+func (x *Lock) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 // Period sums up the writes from one revision to another.
 type Period struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	First         int64                  `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
-	Last          int64                  `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
-	Bytes         int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Versions      int64                  `protobuf:"varint,4,opt,name=versions,proto3" json:"versions,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	First    int64                  `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last     int64                  `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	Bytes    int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Versions int64                  `protobuf:"varint,4,opt,name=versions,proto3" json:"versions,omitempty"`
+	// The last write's time of day, unless that is equal to its revision.
+	Time          int64 `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1973,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1986,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -1406,12 +2017,19 @@ func (x *Period) GetVersions() int64 {
 	return 0
 }
 
+func (x *Period) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 // Session is what a shard remembers of one client's writes.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// No write below this sequence number is applied.
 	Mark uint64 `protobuf:"varint,1,opt,name=mark,proto3" json:"mark,omitempty"`
-	// The latest birth among its writes.
+	// The latest uptime at which one of its writes was born or applied.
 	Born int64 `protobuf:"varint,2,opt,name=born,proto3" json:"born,omitempty"`
 	// Every key that it wrote lies between these two, so a split copies it only where it matters.
 	LowestKey  []byte     `protobuf:"bytes,3,opt,name=lowest_key,json=lowestKey,proto3" json:"lowest_key,omitempty"`
@@ -1425,7 +2043,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +2055,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +2068,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{16}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Session) GetMark() uint64 {
@@ -1511,7 +2129,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +2141,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +2154,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{17}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Receipt) GetRevision() int64 {
@@ -1577,7 +2195,7 @@ type ReceiptDetail struct {
 
 func (x *ReceiptDetail) Reset() {
 	*x = ReceiptDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +2207,7 @@ func (x *ReceiptDetail) String() string {
 func (*ReceiptDetail) ProtoMessage() {}
 
 func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +2220,7 @@ func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptDetail.ProtoReflect.Descriptor instead.
 func (*ReceiptDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{18}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReceiptDetail) GetPosition() uint32 {
@@ -1693,7 +2311,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x02 \x01(\v2\x1a.shardd.wire.v1.MembershipR\n" +
 	"membership\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xa7\x02\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xee\x02\n" +
 	"\aCommand\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\x12)\n" +
@@ -1703,11 +2321,63 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\x12\x16\n" +
 	"\x06absorb\x18\a \x01(\bR\x06absorb\x12&\n" +
 	"\x05check\x18\n" +
-	" \x01(\v2\x10.shardd.v1.CheckR\x05check\"U\n" +
+	" \x01(\v2\x10.shardd.v1.CheckR\x05check\x12+\n" +
+	"\x05stamp\x18\x0f \x01(\v2\x15.shardd.wire.v1.StampR\x05stamp\x12\x18\n" +
+	"\aversion\x18( \x01(\rR\aversion\"\xc6\x02\n" +
+	"\x05Stamp\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x10R\x04time\x12\x16\n" +
+	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\x12 \n" +
+	"\vprovisional\x18\x03 \x01(\bR\vprovisional\x12#\n" +
+	"\rhistory_start\x18\x04 \x01(\x10R\fhistoryStart\x12!\n" +
+	"\fretention_ms\x18\x05 \x01(\x03R\vretentionMs\x12\x16\n" +
+	"\x06served\x18\x06 \x01(\x10R\x06served\x12\x1f\n" +
+	"\vserving_for\x18\a \x01(\x03R\n" +
+	"servingFor\x12.\n" +
+	"\x06outage\x18\b \x01(\v2\x16.shardd.wire.v1.OutageR\x06outage\x12\x1c\n" +
+	"\tcorrected\x18\t \x01(\x03R\tcorrected\x12 \n" +
+	"\vunconfirmed\x18\n" +
+	" \x01(\bR\vunconfirmed\"6\n" +
+	"\x06Outage\x12\x14\n" +
+	"\x05ended\x18\x01 \x01(\x03R\x05ended\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\x03R\x06length\"\xcc\x02\n" +
+	"\bTimeline\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
+	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\x12\x16\n" +
+	"\x06served\x18\x03 \x01(\x03R\x06served\x120\n" +
+	"\aoutages\x18\x04 \x03(\v2\x16.shardd.wire.v1.OutageR\aoutages\x12!\n" +
+	"\ffrozen_since\x18\x05 \x01(\x03R\vfrozenSince\x12*\n" +
+	"\x05marks\x18\x06 \x03(\v2\x14.shardd.wire.v1.MarkR\x05marks\x12*\n" +
+	"\x11served_since_mark\x18\a \x01(\x03R\x0fservedSinceMark\x12\x1d\n" +
+	"\n" +
+	"floor_time\x18\b \x01(\x03R\tfloorTime\x120\n" +
+	"\x05steps\x18\t \x01(\v2\x1a.shardd.wire.v1.ClockStepsR\x05steps\"2\n" +
+	"\x04Mark\x12\x16\n" +
+	"\x06uptime\x18\x01 \x01(\x03R\x06uptime\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\"\x9e\x02\n" +
+	"\n" +
+	"ClockSteps\x12+\n" +
+	"\x11provisional_since\x18\x01 \x01(\x03R\x10provisionalSince\x12\x17\n" +
+	"\afell_to\x18\x02 \x01(\x03R\x06fellTo\x12\x17\n" +
+	"\afell_by\x18\x03 \x01(\x03R\x06fellBy\x12\x1e\n" +
+	"\n" +
+	"correction\x18\x04 \x01(\x03R\n" +
+	"correction\x12#\n" +
+	"\rpostpone_from\x18\x05 \x01(\x03R\fpostponeFrom\x12)\n" +
+	"\x10postpone_through\x18\x06 \x01(\x03R\x0fpostponeThrough\x12\x1f\n" +
+	"\vpostpone_by\x18\a \x01(\x03R\n" +
+	"postponeBy\x12 \n" +
+	"\vunconfirmed\x18\b \x01(\bR\vunconfirmed\"^\n" +
+	"\x06Clocks\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
+	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\x12(\n" +
+	"\x04leap\x18\x03 \x01(\v2\x14.shardd.wire.v1.LeapR\x04leap\"/\n" +
+	"\x04Leap\x12\x0e\n" +
+	"\x02by\x18\x01 \x01(\x03R\x02by\x12\x17\n" +
+	"\aseen_at\x18\x02 \x01(\x03R\x06seenAt\"U\n" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
-	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xe6\x05\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xb6\x06\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -1732,17 +2402,21 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"nextExpiry\x12\x1c\n" +
 	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x1a\n" +
 	"\babsorbed\x18\x1e \x03(\x04R\babsorbed\x12\x16\n" +
-	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\"\x92\x01\n" +
+	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\x12\x18\n" +
+	"\aversion\x18( \x01(\rR\aversion\x124\n" +
+	"\btimeline\x18) \x01(\v2\x18.shardd.wire.v1.TimelineR\btimeline\"\xa6\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12*\n" +
 	"\x04part\x18\x03 \x01(\v2\x16.shardd.v1.TransactionR\x04part\x12\x14\n" +
-	"\x05claim\x18\x04 \x01(\bR\x05claim\"d\n" +
+	"\x05claim\x18\x04 \x01(\bR\x05claim\x12\x12\n" +
+	"\x04time\x18( \x01(\x03R\x04time\"x\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1a\n" +
-	"\bversions\x18\x04 \x01(\x03R\bversions\"\xc8\x01\n" +
+	"\bversions\x18\x04 \x01(\x03R\bversions\x12\x12\n" +
+	"\x04time\x18\x05 \x01(\x03R\x04time\"\xc8\x01\n" +
 	"\aSession\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x03R\x04born\x12\x1d\n" +
@@ -1774,7 +2448,7 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(Member_State)(0),       // 0: shardd.wire.v1.Member.State
 	(*Identity)(nil),        // 1: shardd.wire.v1.Identity
@@ -1789,20 +2463,27 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*Membership)(nil),      // 10: shardd.wire.v1.Membership
 	(*Entry)(nil),           // 11: shardd.wire.v1.Entry
 	(*Command)(nil),         // 12: shardd.wire.v1.Command
-	(*SplitCommand)(nil),    // 13: shardd.wire.v1.SplitCommand
-	(*ReplicaState)(nil),    // 14: shardd.wire.v1.ReplicaState
-	(*Lock)(nil),            // 15: shardd.wire.v1.Lock
-	(*Period)(nil),          // 16: shardd.wire.v1.Period
-	(*Session)(nil),         // 17: shardd.wire.v1.Session
-	(*Receipt)(nil),         // 18: shardd.wire.v1.Receipt
-	(*ReceiptDetail)(nil),   // 19: shardd.wire.v1.ReceiptDetail
-	(*api.Grant)(nil),       // 20: shardd.v1.Grant
-	(*api.Writes)(nil),      // 21: shardd.v1.Writes
-	(*api.Descriptor)(nil),  // 22: shardd.v1.Descriptor
-	(*api.Check)(nil),       // 23: shardd.v1.Check
-	(*api.Attempt)(nil),     // 24: shardd.v1.Attempt
-	(*api.Transaction)(nil), // 25: shardd.v1.Transaction
-	(*api.Result)(nil),      // 26: shardd.v1.Result
+	(*Stamp)(nil),           // 13: shardd.wire.v1.Stamp
+	(*Outage)(nil),          // 14: shardd.wire.v1.Outage
+	(*Timeline)(nil),        // 15: shardd.wire.v1.Timeline
+	(*Mark)(nil),            // 16: shardd.wire.v1.Mark
+	(*ClockSteps)(nil),      // 17: shardd.wire.v1.ClockSteps
+	(*Clocks)(nil),          // 18: shardd.wire.v1.Clocks
+	(*Leap)(nil),            // 19: shardd.wire.v1.Leap
+	(*SplitCommand)(nil),    // 20: shardd.wire.v1.SplitCommand
+	(*ReplicaState)(nil),    // 21: shardd.wire.v1.ReplicaState
+	(*Lock)(nil),            // 22: shardd.wire.v1.Lock
+	(*Period)(nil),          // 23: shardd.wire.v1.Period
+	(*Session)(nil),         // 24: shardd.wire.v1.Session
+	(*Receipt)(nil),         // 25: shardd.wire.v1.Receipt
+	(*ReceiptDetail)(nil),   // 26: shardd.wire.v1.ReceiptDetail
+	(*api.Grant)(nil),       // 27: shardd.v1.Grant
+	(*api.Writes)(nil),      // 28: shardd.v1.Writes
+	(*api.Descriptor)(nil),  // 29: shardd.v1.Descriptor
+	(*api.Check)(nil),       // 30: shardd.v1.Check
+	(*api.Attempt)(nil),     // 31: shardd.v1.Attempt
+	(*api.Transaction)(nil), // 32: shardd.v1.Transaction
+	(*api.Result)(nil),      // 33: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	5,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -1811,25 +2492,32 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	6,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
 	7,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	8,  // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	20, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
+	27, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
 	0,  // 7: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
 	10, // 8: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	21, // 9: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
-	13, // 10: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	22, // 11: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	23, // 12: shardd.wire.v1.Command.check:type_name -> shardd.v1.Check
-	22, // 13: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	16, // 14: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	24, // 15: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	25, // 16: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
-	18, // 17: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	19, // 18: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	26, // 19: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	28, // 9: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
+	20, // 10: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	29, // 11: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	30, // 12: shardd.wire.v1.Command.check:type_name -> shardd.v1.Check
+	13, // 13: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
+	14, // 14: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
+	14, // 15: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
+	16, // 16: shardd.wire.v1.Timeline.marks:type_name -> shardd.wire.v1.Mark
+	17, // 17: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
+	19, // 18: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
+	29, // 19: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	23, // 20: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	15, // 21: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
+	31, // 22: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	32, // 23: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
+	25, // 24: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	26, // 25: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	33, // 26: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
@@ -1843,7 +2531,7 @@ func file_shardd_wire_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // A replica that skipped what it does not know of a command would differ from those that know it, and nobody would
@@ -30,6 +31,13 @@ func (x *Command) CheckKnown() error {
 		for _, split := range d.Splits {
 			s.fields(split)
 		}
+	}
+	if x.Stamp != nil {
+		s.fields(x.Stamp)
+		s.fields(x.Stamp.Outage)
+	}
+	if meta.Version(x.Version) > meta.RulesVersion {
+		s.unknown = fmt.Errorf("the upgrade to version %d", x.Version)
 	}
 	if x.Check != nil {
 		s.fields(x.Check)

@@ -36,7 +36,9 @@ type inbox struct {
 
 func newMachine(id meta.NodeID) *machine { return &machine{id: id, store: store.New(memdb.New(), 0)} }
 
-func timeAt(now time.Duration) node.Time { return node.Time{Wall: epoch.Add(now), Elapsed: now} }
+func timeAt(now time.Duration) node.Time {
+	return node.Time{Wall: meta.Time(epoch).Add(now), Elapsed: now}
+}
 
 func (m *machine) start(now time.Duration, cfg node.Config) {
 	m.node = node.Open(m.store, cfg, timeAt(now))

@@ -1,0 +1,190 @@
+package node
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	// wallTolerance is the largest step of the clocks that is followed at once. A larger one is a leap.
+	wallTolerance = 500 * time.Millisecond
+	// A leap is followed once it has lasted for its hold. Following one forwards deletes keys and history, which cannot be
+	// undone, so an operator gets an hour to put the clocks right. Following one backwards deletes nothing.
+	forwardHold  = time.Hour
+	backwardHold = 5 * time.Second
+	// sameLeap is how much the size of a leap may change before its hold starts again.
+	sameLeap = time.Minute
+	// promptRoundTrip is the longest round trip of heartbeats whose reading of a peer's clocks can confirm the time.
+	promptRoundTrip = time.Second
+)
+
+// wallClock is the cluster's time of day, as one node keeps it. It runs on the machine's elapsed time, and follows the
+// median of the machines' clocks, so one wrong clock among three changes nothing.
+//
+// Each clock is held as an offset: the time that it showed when this machine's elapsed time was zero.
+type wallClock struct {
+	offset meta.Time
+	// resumed is the offset that carries on from the time at which the node last stopped. It breaks ties between clocks.
+	resumed meta.Time
+	// set says that the offset rests on more than this machine's word, or that there is no other machine.
+	set bool
+	// confirmed says that no single wrong clock can have misled the node since it started.
+	confirmed bool
+	leap      leap
+	// machineError is how far the machine's own clock is ahead of the median, or 0 within wallTolerance.
+	machineError time.Duration
+}
+
+// leap is a step of the median clock that the cluster's time has yet to follow. The zero value is none.
+type leap struct {
+	by time.Duration
+	// seenAt is the cluster's time when a node first saw it.
+	seenAt meta.Time
+}
+
+func leapFrom(p *wire.Leap) leap {
+	return leap{by: meta.Time(p.GetBy()).Sub(0), seenAt: meta.Time(p.GetSeenAt())}
+}
+
+func (l leap) proto() *wire.Leap {
+	if l.by == 0 {
+		return nil
+	}
+	return &wire.Leap{By: l.by.Microseconds(), SeenAt: int64(l.seenAt)}
+}
+
+func (l leap) resembles(other leap) bool {
+	return l.by != 0 && other.by != 0 && (l.by > 0) == (other.by > 0) && (l.by-other.by).Abs() <= sameLeap
+}
+
+// followedAt is the cluster's time at which the hold ends.
+func (l leap) followedAt() meta.Time {
+	if l.by > 0 {
+		return l.seenAt.Add(forwardHold)
+	}
+	return l.seenAt.Add(backwardHold)
+}
+
+// peerClocks is what a heartbeat told of a peer's clocks.
+type peerClocks struct {
+	// machine and cluster are the offsets of the peer's machine and of its wallClock, had the heartbeat taken no time.
+	machine, cluster meta.Time
+	// roundTrip is the longest that the heartbeat can have taken.
+	roundTrip time.Duration
+	confirmed bool
+	leap      leap
+}
+
+// nearest is the offset closest to a guess that the reading allows. So a late heartbeat never looks like a step of a clock.
+func (p peerClocks) nearest(reading, guess meta.Time) meta.Time {
+	return min(max(guess, reading), reading.Add(p.roundTrip))
+}
+
+// newWallClock resumes at the stored time, which is a lower bound unless the clocks were wrong then. A new node has none.
+func newWallClock(stored *wire.Clocks, now Time) wallClock {
+	w := wallClock{resumed: meta.Time(stored.GetTime()).Add(-now.Elapsed), leap: leapFrom(stored.GetLeap())}
+	w.offset = w.resumed
+	if stored.GetTime() == 0 {
+		w.offset = now.offset()
+	}
+	return w
+}
+
+func (w *wallClock) at(elapsed time.Duration) meta.Time { return w.offset.Add(elapsed) }
+
+// provisional reports whether the time may yet step forwards without any time having passed.
+func (w *wallClock) provisional() bool { return !w.confirmed || w.leap.by > 0 }
+
+// follow takes in the readings of the peers that are heard, out of so many members in all.
+func (w *wallClock) follow(now Time, peers []peerClocks, members int) {
+	if len(peers) == 0 && members > 1 {
+		return // With nobody to compare with, the node keeps to the last time that others agreed on.
+	}
+	w.set = true
+	if !w.confirmed {
+		w.findTime(now, peers, members)
+	}
+	agreed := medianMachine(now, peers, w.offset, w.offset)
+	w.machineError = 0
+	if !now.offset().Near(agreed, wallTolerance) {
+		w.machineError = now.offset().Sub(agreed)
+	}
+	if w.confirmed {
+		w.joinMajority(peers)
+		w.approach(agreed, now, peers)
+	}
+}
+
+// findTime is for a node that has just started. It takes the time from peers that are sure of it, since they may be
+// holding out against a leap, and otherwise from the machines' clocks.
+func (w *wallClock) findTime(now Time, peers []peerClocks, members int) {
+	own := now.offset()
+	prompt := slices.DeleteFunc(slices.Clone(peers), func(p peerClocks) bool { return p.roundTrip > promptRoundTrip })
+	if times := confirmedTimes(peers, own); len(times) > 0 {
+		w.offset = median(times, w.resumed)
+		w.confirmed = slices.ContainsFunc(prompt, func(p peerClocks) bool { return p.confirmed })
+		return
+	}
+	w.offset = medianMachine(now, peers, own, w.resumed)
+	if held := w.offset.Add(-w.leap.by); w.leap.by > 0 && held >= w.resumed.Add(-wallTolerance) {
+		w.offset = held // The node stopped during a hold, and the clocks are still as far ahead.
+	}
+	// Of two clocks that differ, either may be the wrong one.
+	pairAgrees := len(prompt) == 1 && own.Near(prompt[0].nearest(prompt[0].machine, own), wallTolerance)
+	w.confirmed = pairAgrees || len(prompt) >= min(members-1, 2)
+}
+
+// joinMajority takes the time that most nodes keep. A node can lose it when its machine is suspended, which stops
+// elapsed time, or by starting while the others hold out against a leap.
+func (w *wallClock) joinMajority(peers []peerClocks) {
+	if kept := median(append(confirmedTimes(peers, w.offset), w.offset), w.offset); !kept.Near(w.offset, wallTolerance) {
+		w.offset = kept
+	}
+}
+
+// approach follows the machines' agreed clock at once over a small step, and over a leap when its hold has passed.
+func (w *wallClock) approach(agreed meta.Time, now Time, peers []peerClocks) {
+	seen := leap{by: agreed.Sub(w.offset), seenAt: w.at(now.Elapsed)}
+	if seen.resembles(w.leap) {
+		seen.seenAt = min(seen.seenAt, w.leap.seenAt)
+	}
+	for _, p := range peers {
+		if seen.resembles(p.leap) {
+			seen.seenAt = min(seen.seenAt, p.leap.seenAt) // So that all nodes follow it together.
+		}
+	}
+	w.leap = seen
+	if seen.by.Abs() <= wallTolerance || w.at(now.Elapsed) >= seen.followedAt() {
+		w.offset = agreed
+		w.leap = leap{}
+	}
+}
+
+func confirmedTimes(peers []peerClocks, guess meta.Time) (offsets []meta.Time) {
+	for _, p := range peers {
+		if p.confirmed {
+			offsets = append(offsets, p.nearest(p.cluster, guess))
+		}
+	}
+	return offsets
+}
+
+func medianMachine(now Time, peers []peerClocks, guess, tieBreak meta.Time) meta.Time {
+	offsets := []meta.Time{now.offset()}
+	for _, p := range peers {
+		offsets = append(offsets, p.nearest(p.machine, guess))
+	}
+	return median(offsets, tieBreak)
+}
+
+// median counts tieBreak as one more offset if their number is even.
+func median(offsets []meta.Time, tieBreak meta.Time) meta.Time {
+	if len(offsets)%2 == 0 {
+		offsets = append(offsets, tieBreak)
+	}
+	slices.Sort(offsets)
+	return offsets[len(offsets)/2]
+}

@@ -1,0 +1,58 @@
+package survey
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+)
+
+func reportClocks(status *api.NodeStatus, n *node.Node) {
+	clocks := n.Clocks()
+	status.Time = int64(n.Time())
+	status.ClockLeap = clocks.Leap.Microseconds()
+	status.LeapHold = clocks.LeapHold.Microseconds()
+	status.ClockError = clocks.MachineError.Microseconds()
+	status.RevisionLead = clocks.RevisionLead.Microseconds()
+}
+
+// clockProblems names a leap that the cluster is holding out against, single clocks that are wrong, and revisions that
+// have been left ahead of the time.
+func clockProblems(nodes []*api.NodeStatus) (problems []string) {
+	var wrong roll
+	leapt, lead := &api.NodeStatus{}, int64(0)
+	for _, n := range nodes {
+		if n.ClockLeap > leapt.ClockLeap {
+			leapt = n
+		}
+		if n.ClockError != 0 {
+			wrong.add(fmt.Sprintf("the clock of %v (by %s)", meta.NodeID(n.Id), lengthOf(n.ClockError)))
+		}
+		lead = max(lead, n.RevisionLead)
+	}
+	if leapt.ClockLeap != 0 {
+		problems = append(problems, fmt.Sprintf("the nodes' clocks have leapt %s ahead; if they are wrong, put them back within %s, "+
+			"after which keys expire and history goes by them", lengthOf(leapt.ClockLeap), lengthOf(leapt.LeapHold)))
+	}
+	problems = append(problems, wrong.says("off the other nodes'; repair the time service")...)
+	if lead != 0 {
+		problems = append(problems, fmt.Sprintf("revisions are %s ahead of the time, since clocks were once that far ahead; "+
+			"nothing need be done, but do not read a revision as a time", lengthOf(lead)))
+	}
+	return problems
+}
+
+// lengthOf words the size of so many microseconds.
+func lengthOf(microseconds int64) string {
+	const day = 24 * time.Hour
+	switch length := meta.Time(microseconds).Sub(0).Abs(); {
+	case length >= 2*day:
+		return fmt.Sprintf("%d days", length.Round(day)/day)
+	case length >= 10*time.Second:
+		return length.Round(time.Second).String()
+	default:
+		return length.Round(time.Millisecond).String()
+	}
+}
