@@ -154,3 +154,6 @@ func audits(frame, _ *wire.Frame) {
 		frame.Heartbeat.Audit = nil
 	}
 }
+
+// rolls is the answers to a roll call.
+func rolls(frame, caught *wire.Frame) { caught.Roll, frame.Roll = frame.Roll, nil }

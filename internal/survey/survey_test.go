@@ -145,6 +145,18 @@ func TestHealth(t *testing.T) {
 			"...", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.AwaitingSnapshot = []uint32{3} })),
 			&api.Health{Shards: 1, UnderReplicated: 1}, "snapshot",
 		},
+		"a voter in doubt": {
+			"...", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.InDoubt = []uint32{3} })),
+			&api.Health{Shards: 1, UnderReplicated: 1}, "shard 2 is at risk until a replica, which may have lost writes",
+		},
+		"a voter in doubt and another down": {
+			"aAa", with(shard(2, "", "", 0, func(s *api.ShardStatus) { s.InDoubt = []uint32{3} })),
+			&api.Health{Shards: 1, Unavailable: 1, UnderReplicated: 1}, "shard 2 is waiting for every replica",
+		},
+		"a voter that has stopped": {
+			"...", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.Stopped = []uint32{3} })),
+			&api.Health{Shards: 1, UnderReplicated: 1}, "has stopped",
+		},
 		"a joint change that lost its old majority": {
 			"aaaAA", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.Route.Shard.Outgoing = []uint64{1, 4, 5} })),
 			&api.Health{Shards: 1, Unavailable: 1}, "shard 2 is without a live majority",

@@ -45,6 +45,8 @@ func (l *loader) Commit(data store.Span) {
 	l.finishTable()
 	// An ingestion can bypass the log, and would then survive a crash that loses the commits before it.
 	l.engine.Sync()
+	// Damage to those must not pass for a torn tail either, or what is left would be no prefix of the commits.
+	l.engine.marker.sync()
 	_, err := l.engine.db.IngestAndExcise(context.Background(), l.paths, nil, nil, pebble.KeyRange(data))
 	l.engine.health.check(loading, err)
 }

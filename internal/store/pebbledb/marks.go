@@ -149,6 +149,9 @@ func (m *marker) manifestSwitched() {
 	m.mustChange(func(marks *marks) { marks.Manifest = m.nextManifest })
 }
 
+// sync makes the newest log's mark outlast a power cut.
+func (m *marker) sync() { m.mustChange(func(*marks) {}) }
+
 func (m *marker) doubtful() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
