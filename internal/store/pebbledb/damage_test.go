@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/shardd/shardd/internal/store"
 )
 
 var places = flag.Int("places", 6, "at how many places to damage each file, besides its ends")
@@ -318,6 +320,19 @@ func TestATornWriteCausesDoubtOnlyIfTheMarksMayBeBehind(t *testing.T) {
 		if got := h.meet(t, c.files, c.boot, "nothing"); got != c.want {
 			t.Errorf("in boot %q the engine %s, and should be one that %s", c.boot, got, c.want)
 		}
+	}
+}
+
+// What was ingested would outlast the writes before it, and the node would be in a state that it never was in.
+func TestDamageBeforeAnIngestionIsNotTakenForATornWrite(t *testing.T) {
+	h, begins, ends := lastWrite(t, 100)
+	loader := h.NewLoader(store.Span{Start: []byte("a"), End: []byte("b")})
+	loader.Set([]byte("x"), make([]byte, h.tuning.MemTableSize/8))
+	loader.Commit(store.Span{Start: []byte("x"), End: []byte("y")})
+	files := h.unpowered()
+	name := files.newest(".log")
+	if got := h.meet(t, files.with(name, files[name][:(begins+ends)/2]), secondBoot, name); got != refused {
+		t.Errorf("the engine %s", got)
 	}
 }
 
