@@ -3,6 +3,7 @@ SEEDS ?= 2000
 FOR ?= 0
 FROM ?= 1
 CUTS ?= 1000
+PLACES ?= 4
 FUZZTIME ?= 20s
 DURATION ?= 30m
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -18,7 +19,7 @@ SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard 
 # The power cuts spend their time opening Pebble, which it would slow down many times over.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -78,6 +79,12 @@ test-fulldisk:
 
 power:
 	go test ./internal/power -count=1 -timeout 0 -v -run TestPowerCuts -cuts=$(CUTS)
+
+# Every file of a directory deleted, cut short and with a bit flipped: at PLACES places under real nodes, and at a hundred
+# times as many under the engine alone.
+damage:
+	go test ./internal/store/pebbledb -count=1 -timeout 0 -v -run 'EveryFileDeleted|FormatOneIsChecked' -places=$(PLACES)00
+	go test ./e2e -count=1 -timeout 0 -run TestDamageAfter -places=$(PLACES)
 
 # Each fuzz target in turn. A failing input is saved under testdata/fuzz, where `make test` runs it from then on.
 fuzz:
