@@ -57,7 +57,7 @@ func TestPowerCutsLoseNoAcknowledgedWriteAndRepeatNone(t *testing.T) {
 // The network outlasts the disks, so whatever is acknowledged ahead of its sync gets out.
 type fuse struct {
 	victims []*machine
-	// left counts down the operations that change a disk. One that is not on the log counts for many, being rarer.
+	// left counts down the operations that change a disk. One that is not on the log or its marks counts for many, being rarer.
 	left  atomic.Int64
 	lit   atomic.Pointer[errorfs.Op]
 	blown chan struct{}
@@ -74,7 +74,7 @@ func (f *fuse) burn(op errorfs.Op) error {
 		return nil
 	}
 	weight := int64(10)
-	if path.Ext(op.Path) == ".log" {
+	if kind := path.Ext(op.Path); kind == ".log" || kind == ".synced" {
 		weight = 1
 	}
 	if f.left.Add(-weight) <= 0 {
@@ -100,7 +100,7 @@ func kindOfFile(name string) string {
 	switch kind := path.Ext(name); {
 	case strings.Contains(name, "scratch/"):
 		return "a snapshot"
-	case kind == ".log" || kind == ".sst" || kind == ".blob":
+	case kind == ".log" || kind == ".synced" || kind == ".sst" || kind == ".blob":
 		return kind
 	default:
 		return "a folder or manifest"
@@ -113,7 +113,7 @@ func (c *cluster) cutAndRecover(met *tally) {
 		victims = append(victims, c.machines[i])
 	}
 	met.add(fmt.Sprintf("cuts of %d in %d", len(victims), len(c.machines)), 1)
-	load, first := c.startLoad(), newFuse(victims, 200*int64(len(victims)))
+	load, first := c.startLoad(), newFuse(victims, 300*int64(len(victims)))
 	for _, m := range victims {
 		m.process.Load().fault.Store(new(errorfs.InjectorFunc(first.burn)))
 	}

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -99,7 +100,7 @@ func TestAFlippedBitIsNeitherServedNorSpread(t *testing.T) {
 				c.restart(damaged) // Opening turns the log into tables.
 				cutPower(damaged)
 			}
-			c.flipBit(damaged.disk, damage.file, value[:32])
+			c.alter(damaged.disk, damage.file, value[:32], flipBit)
 
 			c.restart(behind)
 			c.start(damaged, nil)
@@ -117,8 +118,48 @@ func TestAFlippedBitIsNeitherServedNorSpread(t *testing.T) {
 	}
 }
 
-// flipBit damages every copy of some bytes in one kind of file.
-func (c *cluster) flipBit(disk *vfs.MemFS, kind string, within []byte) {
+// The power cut takes the marks of the last syncs, so that nothing proves that the log was ever longer.
+func TestALogThatLosesItsEndInAPowerCutElectsNoLeaderThatLacksIt(t *testing.T) {
+	for _, cutShort := range []bool{false, true} {
+		t.Run(fmt.Sprint("cut short: ", cutShort), func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, 3, 32<<20)
+			damaged, away, behind := c.machines[0], c.machines[1], c.machines[2]
+			c.handOver(away)
+			c.put("earlier", randomValue(200))
+			cutPower(behind)
+			value := randomValue(200)
+			c.put("target", value)
+			damaged.process.Load().end(nil)
+			cutPower(away)
+			damaged.disk = damaged.disk.CrashClone(vfs.CrashCloneCfg{})
+			if !cutShort {
+				c.restart(damaged, behind)
+				c.audit(damaged)
+				return
+			}
+			c.alter(damaged.disk, ".log", value, func(data []byte, at int) []byte { return data[:at] })
+			damaged.syncsClaimed.Store(0)
+
+			c.restart(damaged, behind)
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			if err := c.readBack(ctx); err == nil || errors.Is(err, errMisread) {
+				t.Fatalf("reading from the two nodes that lack a write gave %v", err)
+			}
+			c.restart(away)
+			c.audit(c.machines...)
+		})
+	}
+}
+
+func flipBit(data []byte, at int) []byte {
+	data[at] ^= 1 << rand.IntN(8)
+	return data
+}
+
+// alter damages every copy of some bytes in one kind of file.
+func (c *cluster) alter(disk *vfs.MemFS, kind string, within []byte, damage func(data []byte, at int) []byte) {
 	must := func(err error) {
 		if err != nil {
 			c.Fatal(err)
@@ -126,24 +167,25 @@ func (c *cluster) flipBit(disk *vfs.MemFS, kind string, within []byte) {
 	}
 	names, err := disk.List("data/pebble")
 	must(err)
-	flipped := 0
+	copies := 0
 	for _, name := range names {
 		if path.Ext(name) != kind {
 			continue
 		}
-		file, err := disk.OpenReadWrite("data/pebble/"+name, vfs.WriteCategoryUnspecified)
+		file, err := disk.Open("data/pebble/" + name)
 		must(err)
 		data, err := io.ReadAll(file)
-		must(err)
+		must(errors.Join(err, file.Close()))
 		for at := bytes.Index(data, within); at >= 0; at = bytes.Index(data, within) {
-			data[at] ^= 1 << rand.IntN(8)
-			_, err := file.WriteAt(data[at:at+1], int64(at))
-			must(err)
-			flipped++
+			data = damage(data, at)
+			copies++
 		}
-		must(errors.Join(file.Sync(), file.Close()))
+		file, err = disk.Create("data/pebble/"+name, vfs.WriteCategoryUnspecified)
+		must(err)
+		_, err = file.Write(data)
+		must(errors.Join(err, file.Sync(), file.Close()))
 	}
-	if flipped == 0 {
+	if copies == 0 {
 		c.Fatalf("no %s file holds the value: %v", kind, names)
 	}
 }

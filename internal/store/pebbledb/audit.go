@@ -11,24 +11,6 @@ import (
 	"go.uber.org/zap"
 )
 
-// damage is proof that a file is not as the engine left it.
-type damage struct{ file, what string }
-
-func (d damage) Error() string { return "its file " + d.file + " " + d.what }
-
-// Is makes damage one of Pebble's corruption errors.
-func (d damage) Is(target error) bool { return target == pebble.ErrCorruption }
-
-func damaged(file, format string, args ...any) error {
-	return damage{file: file, what: fmt.Sprintf(format, args...)}
-}
-
-func missing(file string) error { return damaged(file, "is missing") }
-
-func inPebble(name string) string { return filepath.Join(pebbleFolder, name) }
-
-func logName(log fileNumber) string { return inPebble(fmt.Sprintf("%06d.log", log)) }
-
 // audit decides whether a directory is whole. It only reads, and comes before Pebble's own opening,
 // which drops what it cannot read and then deletes the evidence.
 type audit struct {

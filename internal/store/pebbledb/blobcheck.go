@@ -2,7 +2,6 @@ package pebbledb
 
 import (
 	"encoding/binary"
-	"fmt"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/sstable/block"
@@ -17,8 +16,6 @@ const (
 	// The index is a count (4 bytes) and two columns. The second has the offset of each block, and of the end of the last.
 	blobIndexHeaderBytes, blobOffsetsColumn = 4, 1
 )
-
-func blobName(blob fileNumber) string { return inPebble(fmt.Sprintf("%06d.blob", blob)) }
 
 func checkBlobFile(name string, data []byte) error {
 	index, err := blobIndex(name, data[max(0, len(data)-blobFooterBytes):])

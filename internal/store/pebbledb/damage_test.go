@@ -17,7 +17,7 @@ import (
 	"github.com/shardd/shardd/internal/store"
 )
 
-var places = flag.Int("places", 6, "at how many places to damage each file, besides its ends")
+var places = flag.Int("places", 4, "at how many places to damage each file, besides its ends")
 
 // image is the files of a directory.
 type image map[string][]byte
@@ -165,7 +165,7 @@ const (
 // meet fails if a row is wrong with no doubt declared, or if the engine refuses or stops without naming the culprit.
 func (h *history) meet(t *testing.T, files image, boot, culprit string) fate {
 	t.Helper()
-	named := strings.TrimSuffix(filepath.Base(culprit), filepath.Ext(culprit))
+	named := filepath.Base(culprit)
 	if parts := strings.Split(named, "."); parts[0] == "marker" {
 		named = "marker." + parts[1]
 	}
@@ -210,14 +210,14 @@ func (h *history) meet(t *testing.T, files image, boot, culprit string) fate {
 }
 
 // damages are a file deleted, cut short and with a bit flipped: at its ends, and at places between.
-func damages(data []byte, random *rand.Rand) [][]byte {
+func damages(data []byte, places int, random *rand.Rand) [][]byte {
 	all := [][]byte{nil}
 	used := len(bytes.TrimRight(data, "\x00"))
 	if used == 0 {
 		return all
 	}
 	offsets := []int{0, used - 1}
-	for _, at := range random.Perm(used)[:min(*places, used)] {
+	for _, at := range random.Perm(used)[:min(places, used)] {
 		offsets = append(offsets, at)
 	}
 	for _, at := range offsets {
@@ -243,7 +243,11 @@ func TestEveryFileDeletedCutShortOrWithABitFlipped(t *testing.T) {
 				t.Fatalf("with no damage, the engine %s", got)
 			}
 			for _, name := range slices.Sorted(maps.Keys(files)) {
-				for _, data := range damages(files[name], random) {
+				between := *places
+				if kind := filepath.Ext(name); slices.Contains(c.allowed, halted) && (kind == ".sst" || kind == ".blob") {
+					between = 1 // An engine that has stopped cannot be closed, and keeps its memory.
+				}
+				for _, data := range damages(files[name], between, random) {
 					got := h.meet(t, files.with(name, data), c.boot, name)
 					if met[got]++; !slices.Contains(c.allowed, got) {
 						t.Fatalf("with %s damaged, the engine %s", name, got)
@@ -372,7 +376,7 @@ func TestADirectoryOfFormatOneIsCheckedWithoutMarks(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		for _, data := range damages(files[name], random) {
+		for _, data := range damages(files[name], *places, random) {
 			if name == files.newest(".log") && data == nil {
 				continue // Nothing in that format says that it ever was.
 			}

@@ -2,21 +2,11 @@ package pebbledb
 
 import (
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
-
-const manifestPrefix = "MANIFEST-"
-
-// numberOf is 0 for a file whose name has none.
-func numberOf(path string) fileNumber {
-	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
-	number, _ := strconv.ParseUint(strings.TrimPrefix(name, manifestPrefix), 10, 64)
-	return fileNumber(number)
-}
 
 // carefulDisk is the file system as Pebble gets it.
 type carefulDisk struct {

@@ -63,7 +63,7 @@ func Open(path string, opts Options) (*Engine, error) {
 	memTable := memTableBytes(opts.Memory, capacity)
 	e.disk = &patientDisk{FS: dir.fs, ballast: findBallast(dir, memTable), health: e.health}
 	e.marker = &marker{disk: e.disk, boot: currentBoot(opts)}
-	e.health.foundDamage = e.marker.noteDamage
+	e.health.foundDamage = e.foundDamage
 	e.reclaimer = newReclaimer(e.health, tableBytesFor(memTable))
 	e.tuning = tune(opts.Memory, memTable, newCarefulDisk(e.disk, e.marker), e.reclaimer)
 	e.tuning.MaxOpenFiles = opts.OpenFiles
@@ -103,6 +103,12 @@ func (e *Engine) open() error {
 		return errors.Join(err, e.db.Close())
 	}
 	return nil
+}
+
+// foundDamage makes sure that the next start refuses the directory, and gives the error the file's name.
+func (e *Engine) foundDamage(err error) error {
+	e.marker.noteDamage()
+	return nameDamagedFile(e.dir, err)
 }
 
 // NewBatch implements store.Engine.

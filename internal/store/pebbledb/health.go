@@ -27,15 +27,15 @@ type health struct {
 	reportingStall            atomic.Bool
 	// awaitingSpace counts the writes that wait for the disk to have room.
 	awaitingSpace atomic.Int64
-	// foundDamage is called before the node stops for that.
-	foundDamage func()
+	// foundDamage is called before the node stops for that, and may add to the error.
+	foundDamage func(error) error
 }
 
 func newHealth(log *zap.Logger, path string) *health {
 	if log == nil {
 		log = zap.NewNop()
 	}
-	return &health{log: log.With(zap.String("data", path)), foundDamage: func() {}}
+	return &health{log: log.With(zap.String("data", path)), foundDamage: func(err error) error { return err }}
 }
 
 func (h *health) check(action string, err error) {
@@ -49,7 +49,7 @@ func (h *health) stop(what string, err error) {
 	advice := "check the disk and its free space, then restart the node"
 	if pebble.IsCorruptionError(err) {
 		advice = damagedAdvice
-		h.foundDamage()
+		err = h.foundDamage(err)
 	}
 	h.log.Fatal("stopping, because "+what+" in the data directory; "+advice, zap.Error(err))
 	panic(err)
@@ -65,7 +65,7 @@ func (h *health) listener() *pebble.EventListener {
 	return &pebble.EventListener{
 		BackgroundError: func(err error) { h.backgroundError(err, time.Now()) },
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
-			h.stop("a read failed", fmt.Errorf("%s: %w", info.Path, info.Details))
+			h.stop("a read failed", info.Details)
 		},
 		WALCreated: func(info pebble.WALCreateInfo) { h.check("write", info.Err) }, // See logFile.
 		DiskSlow: func(info pebble.DiskSlowInfo) {

@@ -25,9 +25,6 @@ const (
 	markedLogs = 24
 )
 
-// fileNumber is the number in the name of one of Pebble's files.
-type fileNumber uint64
-
 // mark says that a file was synced up to a length.
 type mark struct {
 	File   fileNumber
@@ -95,12 +92,13 @@ type marker struct {
 	disk *patientDisk
 	boot bootID
 	file vfs.File
+	// currentManifest is 0 until this run has made one. nextManifest has been synced, and is not yet current.
+	currentManifest fileNumber
+	nextManifest    mark
 
-	mu    sync.Mutex
-	marks marks
-	// nextManifest is one that has been synced, and is not yet current.
-	nextManifest mark
-	encoded      []byte
+	mu      sync.Mutex
+	marks   marks
+	encoded []byte
 }
 
 // open makes durable the marks with which the engine starts.
@@ -134,19 +132,19 @@ func (m *marker) logSynced(log mark) {
 	})
 }
 
+// manifestSynced is called by one goroutine at a time, as is manifestSwitched.
 func (m *marker) manifestSynced(manifest mark) {
-	m.mustChange(func(marks *marks) {
-		if marks.Manifest.File == manifest.File {
-			marks.Manifest = manifest
-		} else {
-			m.nextManifest = manifest
-		}
-	})
+	if manifest.File == m.currentManifest {
+		m.mustChange(func(marks *marks) { marks.Manifest = manifest })
+	} else {
+		m.nextManifest = manifest
+	}
 }
 
 // manifestSwitched follows the move of Pebble's own marker file to the manifest that was synced last.
 func (m *marker) manifestSwitched() {
-	m.mustChange(func(marks *marks) { marks.Manifest = m.nextManifest })
+	m.currentManifest = m.nextManifest.File
+	m.manifestSynced(m.nextManifest)
 }
 
 // sync makes the newest log's mark outlast a power cut.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -90,7 +89,7 @@ func (a *audit) liveFiles() (files []liveFile, err error) {
 	version := db.DebugCurrentVersion()
 	for _, level := range version.Levels {
 		for table := range level.All() {
-			files = append(files, liveFile{name: inPebble(fmt.Sprintf("%s.sst", table.TableBacking.DiskFileNum)), size: int64(table.TableBacking.Size)})
+			files = append(files, liveFile{name: tableName(fileNumber(table.TableBacking.DiskFileNum)), size: int64(table.TableBacking.Size)})
 		}
 	}
 	for blob := range version.BlobFiles.All() {
