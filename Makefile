@@ -35,14 +35,14 @@ test:
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./e2e
 
-# The status page, in headless Chromium.
+# The status page, in headless Chromium. To give that certificates, it wants openssl, certutil and pk12util.
 test-browser:
 	go test -count=1 -tags browser ./server -run TestPage
 
 # Pictures of that page in several states, in bin/screenshots.
 screenshots:
 	mkdir -p bin/screenshots
-	go test -count=1 -tags browser,screenshots ./server -run TestScreenshots -to=$(CURDIR)/bin/screenshots
+	go test -count=1 -tags browser,screenshots ./server -run 'TestScreenshots|TestPage' -to=$(CURDIR)/bin/screenshots
 
 # Imports what a real etcd dumps. It wants etcd and etcdctl on PATH.
 test-etcd:

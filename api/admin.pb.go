@@ -172,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31, 0}
 }
 
 // Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
@@ -1680,6 +1680,121 @@ func (x *SurveyResponse) GetDeparture() *Departure {
 	return nil
 }
 
+type CheckStopRequest struct {
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Targets       []*CheckStopRequest_Target `protobuf:"bytes,1,rep,name=targets,proto3" json:"targets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStopRequest) Reset() {
+	*x = CheckStopRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStopRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStopRequest) ProtoMessage() {}
+
+func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStopRequest.ProtoReflect.Descriptor instead.
+func (*CheckStopRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *CheckStopRequest) GetTargets() []*CheckStopRequest_Target {
+	if x != nil {
+		return x.Targets
+	}
+	return nil
+}
+
+type CheckStopResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Safe  bool                   `protobuf:"varint,1,opt,name=safe,proto3" json:"safe,omitempty"`
+	// The nodes that the targets stand for.
+	Nodes []uint32 `protobuf:"varint,2,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
+	// Why it is not safe, in words.
+	Obstacles []string `protobuf:"bytes,3,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
+	// If the node that was asked is cut off, as in Health: it, and those that it is in touch with.
+	Minority      []uint32 `protobuf:"varint,4,rep,packed,name=minority,proto3" json:"minority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStopResponse) Reset() {
+	*x = CheckStopResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStopResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStopResponse) ProtoMessage() {}
+
+func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStopResponse.ProtoReflect.Descriptor instead.
+func (*CheckStopResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *CheckStopResponse) GetSafe() bool {
+	if x != nil {
+		return x.Safe
+	}
+	return false
+}
+
+func (x *CheckStopResponse) GetNodes() []uint32 {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *CheckStopResponse) GetObstacles() []string {
+	if x != nil {
+		return x.Obstacles
+	}
+	return nil
+}
+
+func (x *CheckStopResponse) GetMinority() []uint32 {
+	if x != nil {
+		return x.Minority
+	}
+	return nil
+}
+
 // Departure is what a leaving node has yet to give up, the system shard included.
 type Departure struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1693,7 +1808,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1820,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1833,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -1779,14 +1894,16 @@ type NodeStatus struct {
 	// How far its machine's clock is ahead of the other nodes', or 0 within half a second.
 	ClockError int64 `protobuf:"varint,43,opt,name=clock_error,json=clockError,proto3" json:"clock_error,omitempty"`
 	// How far its revisions are ahead of the cluster's time, or 0 within a minute.
-	RevisionLead  int64 `protobuf:"varint,44,opt,name=revision_lead,json=revisionLead,proto3" json:"revision_lead,omitempty"`
+	RevisionLead int64 `protobuf:"varint,44,opt,name=revision_lead,json=revisionLead,proto3" json:"revision_lead,omitempty"`
+	// It did not answer, and may hold shards that no other node knows of, so replicas and bytes are lower bounds.
+	Partial       bool `protobuf:"varint,110,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1915,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1928,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -1982,6 +2099,13 @@ func (x *NodeStatus) GetRevisionLead() int64 {
 	return 0
 }
 
+func (x *NodeStatus) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
 type ShardStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -2000,7 +2124,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2136,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2149,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -2090,14 +2214,18 @@ type Health struct {
 	// The cluster's version: the newest version of the protocol that all its nodes have stated.
 	Version uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
 	// The nodes that have stated an older version than some other has.
-	NotUpgraded   []uint32 `protobuf:"varint,61,rep,packed,name=not_upgraded,json=notUpgraded,proto3" json:"not_upgraded,omitempty"`
+	NotUpgraded []uint32 `protobuf:"varint,61,rep,packed,name=not_upgraded,json=notUpgraded,proto3" json:"not_upgraded,omitempty"`
+	// The ranges of keys on no node that answered. Each counts as one shard, so the counts above are then lower bounds.
+	UnknownRanges uint32 `protobuf:"varint,110,opt,name=unknown_ranges,json=unknownRanges,proto3" json:"unknown_ranges,omitempty"`
+	// Most nodes are out of touch with the one that was asked. They may be down, or serving behind a partition.
+	CutOff        bool `protobuf:"varint,111,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2109,7 +2237,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2122,7 +2250,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -2177,6 +2305,74 @@ func (x *Health) GetVersion() uint32 {
 func (x *Health) GetNotUpgraded() []uint32 {
 	if x != nil {
 		return x.NotUpgraded
+	}
+	return nil
+}
+
+func (x *Health) GetUnknownRanges() uint32 {
+	if x != nil {
+		return x.UnknownRanges
+	}
+	return 0
+}
+
+func (x *Health) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
+type CheckStopRequest_Target struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A node's id, address or host, or a zone. One that is none of these is INVALID_ARGUMENT.
+	Name []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Other addresses by which the node may be known.
+	Addresses     []string `protobuf:"bytes,2,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStopRequest_Target) Reset() {
+	*x = CheckStopRequest_Target{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStopRequest_Target) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStopRequest_Target) ProtoMessage() {}
+
+func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStopRequest_Target.ProtoReflect.Descriptor instead.
+func (*CheckStopRequest_Target) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28, 0}
+}
+
+func (x *CheckStopRequest_Target) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *CheckStopRequest_Target) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
 	}
 	return nil
 }
@@ -2283,11 +2479,21 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x05nodes\x18\x01 \x03(\v2\x15.shardd.v1.NodeStatusR\x05nodes\x12)\n" +
 	"\x06health\x18\x02 \x01(\v2\x11.shardd.v1.HealthR\x06health\x12.\n" +
 	"\x06shards\x18\x03 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards\x122\n" +
-	"\tdeparture\x18\x04 \x01(\v2\x14.shardd.v1.DepartureR\tdeparture\"[\n" +
+	"\tdeparture\x18\x04 \x01(\v2\x14.shardd.v1.DepartureR\tdeparture\"\x8c\x01\n" +
+	"\x10CheckStopRequest\x12<\n" +
+	"\atargets\x18\x01 \x03(\v2\".shardd.v1.CheckStopRequest.TargetR\atargets\x1a:\n" +
+	"\x06Target\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12\x1c\n" +
+	"\taddresses\x18\x02 \x03(\tR\taddresses\"w\n" +
+	"\x11CheckStopResponse\x12\x12\n" +
+	"\x04safe\x18\x01 \x01(\bR\x04safe\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\rR\x05nodes\x12\x1c\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\x12\x1a\n" +
+	"\bminority\x18\x04 \x03(\rR\bminority\"[\n" +
 	"\tDeparture\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xf7\x05\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\x91\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -2321,7 +2527,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\tleap_hold\x18* \x01(\x03R\bleapHold\x12\x1f\n" +
 	"\vclock_error\x18+ \x01(\x03R\n" +
 	"clockError\x12#\n" +
-	"\rrevision_lead\x18, \x01(\x03R\frevisionLead\"2\n" +
+	"\rrevision_lead\x18, \x01(\x03R\frevisionLead\x12\x18\n" +
+	"\apartial\x18n \x01(\bR\apartial\"2\n" +
 	"\n" +
 	"Membership\x12\n" +
 	"\n" +
@@ -2336,7 +2543,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vhottest_key\x18\x05 \x01(\fR\n" +
 	"hottestKey\x12\x19\n" +
 	"\bin_doubt\x187 \x03(\rR\ainDoubt\x12\x18\n" +
-	"\astopped\x188 \x03(\rR\astopped\"\xfb\x01\n" +
+	"\astopped\x188 \x03(\rR\astopped\"\xbb\x02\n" +
 	"\x06Health\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12 \n" +
@@ -2345,16 +2552,19 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bcan_lose\x18\x05 \x01(\rR\acanLose\x12\x1a\n" +
 	"\bproblems\x18\x06 \x03(\tR\bproblems\x12\x18\n" +
 	"\aversion\x18< \x01(\rR\aversion\x12!\n" +
-	"\fnot_upgraded\x18= \x03(\rR\vnotUpgraded*5\n" +
+	"\fnot_upgraded\x18= \x03(\rR\vnotUpgraded\x12%\n" +
+	"\x0eunknown_ranges\x18n \x01(\rR\runknownRanges\x12\x17\n" +
+	"\acut_off\x18o \x01(\bR\x06cutOff*5\n" +
 	"\x05Right\x12\f\n" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\xcb\x06\n" +
+	"\x05ADMIN\x10\x032\x93\a\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
-	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12C\n" +
+	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12F\n" +
+	"\tCheckStop\x12\x1b.shardd.v1.CheckStopRequest\x1a\x1c.shardd.v1.CheckStopResponse\x12C\n" +
 	"\bSettings\x12\x1a.shardd.v1.SettingsRequest\x1a\x1b.shardd.v1.SettingsResponse\x124\n" +
 	"\x03Set\x12\x15.shardd.v1.SetRequest\x1a\x16.shardd.v1.SetResponse\x12O\n" +
 	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12B\n" +
@@ -2379,50 +2589,53 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_shardd_v1_admin_proto_goTypes = []any{
-	(Right)(0),                   // 0: shardd.v1.Right
-	(HelloResponse_Phase)(0),     // 1: shardd.v1.HelloResponse.Phase
-	(NodeStatus_Membership)(0),   // 2: shardd.v1.NodeStatus.Membership
-	(*Protocol)(nil),             // 3: shardd.v1.Protocol
-	(*HelloRequest)(nil),         // 4: shardd.v1.HelloRequest
-	(*HelloResponse)(nil),        // 5: shardd.v1.HelloResponse
-	(*InitRequest)(nil),          // 6: shardd.v1.InitRequest
-	(*InitResponse)(nil),         // 7: shardd.v1.InitResponse
-	(*SettingsRequest)(nil),      // 8: shardd.v1.SettingsRequest
-	(*SettingsResponse)(nil),     // 9: shardd.v1.SettingsResponse
-	(*Setting)(nil),              // 10: shardd.v1.Setting
-	(*SetRequest)(nil),           // 11: shardd.v1.SetRequest
-	(*SetResponse)(nil),          // 12: shardd.v1.SetResponse
-	(*DecommissionRequest)(nil),  // 13: shardd.v1.DecommissionRequest
-	(*DecommissionResponse)(nil), // 14: shardd.v1.DecommissionResponse
-	(*CompactRequest)(nil),       // 15: shardd.v1.CompactRequest
-	(*Compaction)(nil),           // 16: shardd.v1.Compaction
-	(*Grant)(nil),                // 17: shardd.v1.Grant
-	(*GrantsRequest)(nil),        // 18: shardd.v1.GrantsRequest
-	(*GrantsResponse)(nil),       // 19: shardd.v1.GrantsResponse
-	(*GrantRequest)(nil),         // 20: shardd.v1.GrantRequest
-	(*GrantResponse)(nil),        // 21: shardd.v1.GrantResponse
-	(*RevokeRequest)(nil),        // 22: shardd.v1.RevokeRequest
-	(*RevokeResponse)(nil),       // 23: shardd.v1.RevokeResponse
-	(*LastRestoreRequest)(nil),   // 24: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),          // 25: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),       // 26: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),      // 27: shardd.v1.RecoverResponse
-	(*Loss)(nil),                 // 28: shardd.v1.Loss
-	(*SurveyRequest)(nil),        // 29: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),       // 30: shardd.v1.SurveyResponse
-	(*Departure)(nil),            // 31: shardd.v1.Departure
-	(*NodeStatus)(nil),           // 32: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),          // 33: shardd.v1.ShardStatus
-	(*Health)(nil),               // 34: shardd.v1.Health
-	(*NodeAddress)(nil),          // 35: shardd.v1.NodeAddress
-	(*Span)(nil),                 // 36: shardd.v1.Span
-	(*Route)(nil),                // 37: shardd.v1.Route
+	(Right)(0),                      // 0: shardd.v1.Right
+	(HelloResponse_Phase)(0),        // 1: shardd.v1.HelloResponse.Phase
+	(NodeStatus_Membership)(0),      // 2: shardd.v1.NodeStatus.Membership
+	(*Protocol)(nil),                // 3: shardd.v1.Protocol
+	(*HelloRequest)(nil),            // 4: shardd.v1.HelloRequest
+	(*HelloResponse)(nil),           // 5: shardd.v1.HelloResponse
+	(*InitRequest)(nil),             // 6: shardd.v1.InitRequest
+	(*InitResponse)(nil),            // 7: shardd.v1.InitResponse
+	(*SettingsRequest)(nil),         // 8: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),        // 9: shardd.v1.SettingsResponse
+	(*Setting)(nil),                 // 10: shardd.v1.Setting
+	(*SetRequest)(nil),              // 11: shardd.v1.SetRequest
+	(*SetResponse)(nil),             // 12: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),     // 13: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil),    // 14: shardd.v1.DecommissionResponse
+	(*CompactRequest)(nil),          // 15: shardd.v1.CompactRequest
+	(*Compaction)(nil),              // 16: shardd.v1.Compaction
+	(*Grant)(nil),                   // 17: shardd.v1.Grant
+	(*GrantsRequest)(nil),           // 18: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),          // 19: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),            // 20: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),           // 21: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),           // 22: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),          // 23: shardd.v1.RevokeResponse
+	(*LastRestoreRequest)(nil),      // 24: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),             // 25: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),          // 26: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),         // 27: shardd.v1.RecoverResponse
+	(*Loss)(nil),                    // 28: shardd.v1.Loss
+	(*SurveyRequest)(nil),           // 29: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),          // 30: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),        // 31: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),       // 32: shardd.v1.CheckStopResponse
+	(*Departure)(nil),               // 33: shardd.v1.Departure
+	(*NodeStatus)(nil),              // 34: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),             // 35: shardd.v1.ShardStatus
+	(*Health)(nil),                  // 36: shardd.v1.Health
+	(*CheckStopRequest_Target)(nil), // 37: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),             // 38: shardd.v1.NodeAddress
+	(*Span)(nil),                    // 39: shardd.v1.Span
+	(*Route)(nil),                   // 40: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	35, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	38, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	3,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
 	10, // 3: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
 	0,  // 4: shardd.v1.Grant.right:type_name -> shardd.v1.Right
@@ -2431,44 +2644,47 @@ var file_shardd_v1_admin_proto_depIdxs = []int32{
 	17, // 7: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
 	17, // 8: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
 	28, // 9: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	36, // 10: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	32, // 11: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	34, // 12: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	33, // 13: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	31, // 14: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	2,  // 15: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	37, // 16: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	4,  // 17: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	6,  // 18: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	29, // 19: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	8,  // 20: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	11, // 21: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	13, // 22: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	26, // 23: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	24, // 24: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	25, // 25: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	15, // 26: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	18, // 27: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	20, // 28: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	22, // 29: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	5,  // 30: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	7,  // 31: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	30, // 32: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	9,  // 33: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	12, // 34: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	14, // 35: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	27, // 36: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	25, // 37: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	25, // 38: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	16, // 39: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	19, // 40: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	21, // 41: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	23, // 42: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	30, // [30:43] is the sub-list for method output_type
-	17, // [17:30] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	39, // 10: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	34, // 11: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	36, // 12: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	35, // 13: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	33, // 14: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	37, // 15: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	2,  // 16: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	40, // 17: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	4,  // 18: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	6,  // 19: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	29, // 20: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	31, // 21: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	8,  // 22: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	11, // 23: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	13, // 24: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	26, // 25: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	24, // 26: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	25, // 27: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	15, // 28: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	18, // 29: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	20, // 30: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	22, // 31: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	5,  // 32: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	7,  // 33: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	30, // 34: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	32, // 35: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	9,  // 36: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	12, // 37: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	14, // 38: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	27, // 39: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	25, // 40: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	25, // 41: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	16, // 42: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	19, // 43: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	21, // 44: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	23, // 45: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	32, // [32:46] is the sub-list for method output_type
+	18, // [18:32] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -2483,7 +2699,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	Admin_Hello_FullMethodName        = "/shardd.v1.Admin/Hello"
 	Admin_Init_FullMethodName         = "/shardd.v1.Admin/Init"
 	Admin_Survey_FullMethodName       = "/shardd.v1.Admin/Survey"
+	Admin_CheckStop_FullMethodName    = "/shardd.v1.Admin/CheckStop"
 	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
 	Admin_Set_FullMethodName          = "/shardd.v1.Admin/Set"
 	Admin_Decommission_FullMethodName = "/shardd.v1.Admin/Decommission"
@@ -45,6 +46,8 @@ type AdminClient interface {
 	Init(ctx context.Context, in *InitRequest, opts ...grpc.CallOption) (*InitResponse, error)
 	// Survey asks every node what it holds. It sends the nodes first, then the shards in key order.
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
+	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
+	CheckStop(ctx context.Context, in *CheckStopRequest, opts ...grpc.CallOption) (*CheckStopResponse, error)
 	// Settings answers from the node's own copy while the system shard is down.
 	Settings(ctx context.Context, in *SettingsRequest, opts ...grpc.CallOption) (*SettingsResponse, error)
 	// Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
@@ -113,6 +116,16 @@ func (c *adminClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grp
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_SurveyClient = grpc.ServerStreamingClient[SurveyResponse]
+
+func (c *adminClient) CheckStop(ctx context.Context, in *CheckStopRequest, opts ...grpc.CallOption) (*CheckStopResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckStopResponse)
+	err := c.cc.Invoke(ctx, Admin_CheckStop_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *adminClient) Settings(ctx context.Context, in *SettingsRequest, opts ...grpc.CallOption) (*SettingsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -243,6 +256,8 @@ type AdminServer interface {
 	Init(context.Context, *InitRequest) (*InitResponse, error)
 	// Survey asks every node what it holds. It sends the nodes first, then the shards in key order.
 	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
+	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
+	CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error)
 	// Settings answers from the node's own copy while the system shard is down.
 	Settings(context.Context, *SettingsRequest) (*SettingsResponse, error)
 	// Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
@@ -281,6 +296,9 @@ func (UnimplementedAdminServer) Init(context.Context, *InitRequest) (*InitRespon
 }
 func (UnimplementedAdminServer) Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error {
 	return status.Error(codes.Unimplemented, "method Survey not implemented")
+}
+func (UnimplementedAdminServer) CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckStop not implemented")
 }
 func (UnimplementedAdminServer) Settings(context.Context, *SettingsRequest) (*SettingsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Settings not implemented")
@@ -379,6 +397,24 @@ func _Admin_Survey_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_SurveyServer = grpc.ServerStreamingServer[SurveyResponse]
+
+func _Admin_CheckStop_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckStopRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CheckStop(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CheckStop_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CheckStop(ctx, req.(*CheckStopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _Admin_Settings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SettingsRequest)
@@ -560,6 +596,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Init",
 			Handler:    _Admin_Init_Handler,
+		},
+		{
+			MethodName: "CheckStop",
+			Handler:    _Admin_CheckStop_Handler,
 		},
 		{
 			MethodName: "Settings",

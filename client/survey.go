@@ -25,6 +25,12 @@ type Status struct {
 	Nodes, Live int
 	// Shards counts all shards, Unavailable those that cannot serve, and UnderReplicated those that lack a replica.
 	Shards, Unavailable, UnderReplicated int
+	// UnknownRanges counts the ranges of keys on no node that answered. Nobody can tell how many shards they have, so each
+	// counts as one, and those three figures are lower bounds.
+	UnknownRanges int
+	// CutOff says that the answer is from a node that is out of touch with most others. They may be down, or serving
+	// behind a partition.
+	CutOff bool
 	// CanLose is how many more nodes may fail, whichever they are, with every shard still available.
 	CanLose int
 	// Version is the cluster's. It rises once every node runs a newer release, and NotUpgraded is those that are yet to.
@@ -53,6 +59,9 @@ type Node struct {
 	ID                     NodeID
 	Address, Zone, Version string
 	State                  NodeState
+	// Answered is false for a node that could not be asked. Of its figures only Replicas and Bytes are then known,
+	// from the other nodes. With Partial it may hold shards that they know nothing of, and those two are lower bounds.
+	Answered, Partial bool
 	// Replicas counts the users' shards that the node holds, and Leaders those that it leads.
 	Replicas, Leaders int
 	// Bytes is what is live in those replicas: the keys and values, with the versions that the history keeps.
@@ -100,6 +109,8 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 		CanLose:         int(health.GetCanLose()),
 		Version:         int(health.GetVersion()),
 		NotUpgraded:     meta.Convert[NodeID](health.GetNotUpgraded()),
+		UnknownRanges:   int(health.GetUnknownRanges()),
+		CutOff:          health.GetCutOff(),
 		Problems:        health.GetProblems(),
 	}
 	for _, node := range survey.Nodes {
@@ -168,6 +179,7 @@ func nodeFrom(status *api.NodeStatus) Node {
 		ID: NodeID(status.Id), Address: status.Address, Zone: status.Zone, Version: status.Version, State: stateOf(status),
 		Replicas: int(status.Replicas), Leaders: int(status.Leaders), Bytes: status.Bytes, FreeBytes: status.FreeBytes,
 		UsedBytes: status.UsedBytes, Full: status.Full, ReserveBytes: status.ReserveBytes,
+		Answered: status.Live && !status.Unreached, Partial: status.Partial,
 		Load: int(status.Load), Elections: int64(status.Elections), SentBytes: int64(status.SentBytes),
 	}
 }

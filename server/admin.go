@@ -62,6 +62,13 @@ func (a *admin) Survey(request *api.SurveyRequest, stream api.Admin_SurveyServer
 	return a.surveyor.Take(stream.Context(), request, stream.Send)
 }
 
+func (a *admin) CheckStop(ctx context.Context, request *api.CheckStopRequest) (*api.CheckStopResponse, error) {
+	if _, err := a.conn(); err != nil {
+		return nil, err
+	}
+	return a.surveyor.CheckStop(ctx, request)
+}
+
 func (a *admin) Settings(ctx context.Context, _ *api.SettingsRequest) (*api.SettingsResponse, error) {
 	newest, err := a.refresh(ctx)
 	if err != nil {

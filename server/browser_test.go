@@ -78,6 +78,41 @@ func (b *browser) fitsANarrowWindow() {
 	b.awaitTrue("getComputedStyle(document.body).backgroundColor.match(/\\d+/g).every(channel => channel < 64)")
 }
 
+// isLegible wants a contrast of 4.5:1 for every text in both themes, and for a badge of each tone on a node's card.
+func (b *browser) isLegible() {
+	b.Helper()
+	const measure = `(() => {
+		const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+		const luminance = colours => {
+			for (const colour of ["#fff", ...colours]) Object.assign(pen, {fillStyle: colour}).fillRect(0, 0, 1, 1);
+			const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(c => c <= 10 ? c / 3295 : ((c / 255 + 0.055) / 1.055) ** 2.4);
+			return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+		};
+		const grounds = e => e ? [...grounds(e.parentElement), getComputedStyle(e).backgroundColor] : [];
+		const card = document.querySelector(".node"), own = card.dataset.tone, faint = [];
+		let measured = 0;
+		for (card.dataset.tone of ["good", "warn", "bad", own]) {
+			for (const e of document.querySelectorAll("body *")) {
+				if (!e.checkVisibility() || e.ariaHidden || ![...e.childNodes].some(n => n.data?.trim())) continue;
+				const ratio = luminance([...grounds(e), getComputedStyle(e).color]) / luminance(grounds(e));
+				if (Math.max(ratio, 1 / ratio) < 4.5) faint.push(e.outerHTML + " when " + card.dataset.tone);
+				measured++;
+			}
+		}
+		return {measured, faint};
+	})()`
+	for _, scheme := range []string{"dark", "light"} {
+		b.window(1280, scheme)
+		got := eval[struct {
+			Measured int
+			Faint    []string
+		}](b, measure)
+		if got.Measured == 0 || len(got.Faint) > 0 {
+			b.Errorf("of %d texts in the %s theme, these are faint: %q", got.Measured, scheme, got.Faint)
+		}
+	}
+}
+
 func TestPageFollowsAClusterThroughItsLife(t *testing.T) {
 	b := newRig(t).browser()
 	nodes, db := b.zonedCluster("east", "west", trap+"\x1b[31m", "east")
@@ -88,6 +123,7 @@ func TestPageFollowsAClusterThroughItsLife(t *testing.T) {
 	b.must(db.Admin().Split(b.ctx, keys...))
 	stop := b.keepBusy(db, keys, 2)
 	b.sees("#busiest", trap, `"b\x1b[2J\u202e"`, `"c\xff"`, "éé…")
+	b.isLegible()
 	b.point("#map", 0.3, 0.5)
 	b.sees("#tip", trap, `"b\x1b[2J\u202e"`, "(leader)")
 	holder, err := db.Admin().Locate(b.ctx, "c\xff!")
@@ -126,19 +162,54 @@ func TestPageZoomsIntoTenThousandShards(t *testing.T) {
 	b.must(db.Admin().Split(b.ctx, numbered("user/%05d", 9999)...))
 	b.sees("#extent", "10,000 shards in key order")
 	b.paints("#map", "idle")
-	b.click("#map")
+	// However quickly the first half of a double click is answered, the second does nothing.
+	x, y := b.point("#map", 0.5, 0.5)
+	b.clickAt(x, y, 1)
 	b.sees("#zoomed", "625 shards, from user/0")
+	b.clickAt(x, y, 2)
+	x, y = b.point("#zoom-out", 0.5, 0.5)
+	b.clickAt(x, y, 2)
 	b.click("#map")
 	b.sees("#zoomed", "50 shards")
 	b.click("#zoom-out")
 	b.sees("#zoomed", "625 shards")
 	b.enter("#key", "user/07777/name")
 	b.sees("#found", "belongs to shard")
+	b.sees("#zoomed", "50 shards, from user/0775")
 	b.paints("#map", "ink")
+	b.isLegible()
+	b.picture("found")
+	b.enter("#key", `"user/0\7"`)
+	b.sees("#found", "not a key in quotes")
+	b.click("#zoom-out")
 	b.click("#colouring [value=health]")
 	b.paints("#map", "state-0")
 	b.fitsANarrowWindow()
 	b.sees("#extent", "to a cell")
 	b.point("#map", 0.5, 0.5)
 	b.sees("#tip", " shards\n", "user/0")
+}
+
+func TestPageOnAPhone(t *testing.T) {
+	b := newRig(t).browser()
+	_, db := b.zonedCluster("")
+	stem := strings.Repeat("tenants/acme/", 20)
+	keys := []string{stem + "carts/" + stem, stem + "orders/" + stem}
+	b.must(db.Admin().Split(b.ctx, keys...))
+	b.keepBusy(db, keys, 2)
+	b.fitsANarrowWindow()
+	b.do("Emulation.setTouchEmulationEnabled", params{"enabled": true})
+	b.sees("#busiest", "carts/", "orders/")
+	b.awaitTrue(`[...document.querySelectorAll("#busiest .key")].every(key => key.scrollWidth <= key.clientWidth)`)
+
+	const dismissed = `document.querySelector("#tip").hidden`
+	b.tap("#map")
+	b.sees("#tip", "Shard")
+	b.tap("#headline")
+	b.awaitTrue(dismissed)
+	b.tap("#map")
+	b.sees("#tip", "Shard")
+	eval[struct{}](b, "scrollBy(0, 600)")
+	b.awaitTrue(dismissed)
+	b.picture("phone")
 }

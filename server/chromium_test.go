@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -29,16 +30,24 @@ type browser struct {
 // params is a JSON object.
 type params map[string]any
 
-func (r *rig) browser() *browser {
+// profileDir is where in its home directory the browser keeps its settings.
+const profileDir = "profile"
+
+var pictures = flag.String("to", "", "the `directory` for screenshots, if any are wanted")
+
+func (r *rig) browser() *browser { return r.browserAt(r.TempDir()) }
+
+func (r *rig) browserAt(home string) *browser {
 	r.Helper()
 	program, err := exec.LookPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium"))
 	if err != nil {
 		r.Fatalf("%v; install Chromium, or name it in CHROMIUM", err)
 	}
-	cmd := exec.Command(program, "--headless", "--remote-debugging-pipe", "--user-data-dir="+r.TempDir(),
+	cmd := exec.Command(program, "--headless", "--remote-debugging-pipe", "--user-data-dir="+filepath.Join(home, profileDir),
 		"--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--disable-extensions", "--disable-dev-shm-usage", "--hide-scrollbars", "--no-proxy-server",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*", "about:blank")
+	cmd.Env = append(os.Environ(), "HOME="+home)
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // It does not start as root otherwise.
 	}
@@ -133,6 +142,14 @@ func (b *browser) sees(selector string, texts ...string) {
 	}
 }
 
+// lacks checks that an element does not have a text in it now.
+func (b *browser) lacks(selector, text string) {
+	b.Helper()
+	if shown := eval[string](b, fmt.Sprintf("document.querySelector(%q).innerText", selector)); strings.Contains(shown, text) {
+		b.Errorf("%s shows %q, want no %q in it", selector, shown, text)
+	}
+}
+
 func (b *browser) awaitTrue(expression string) {
 	b.Helper()
 	b.await(expression, func() bool { return eval[bool](b, expression) })
@@ -151,9 +168,22 @@ func (b *browser) point(selector string, across, down float64) (x, y float64) {
 func (b *browser) click(selector string) {
 	b.Helper()
 	x, y := b.point(selector, 0.5, 0.5)
+	b.clickAt(x, y, 1)
+}
+
+// clickAt takes a count of 2 for the second half of a double click.
+func (b *browser) clickAt(x, y float64, count int) {
 	for _, kind := range []string{"mousePressed", "mouseReleased"} {
-		b.do("Input.dispatchMouseEvent", params{"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1})
+		b.do("Input.dispatchMouseEvent", params{"type": kind, "x": x, "y": y, "button": "left", "clickCount": count})
 	}
+}
+
+// tap puts a finger on the middle of an element, and lifts it.
+func (b *browser) tap(selector string) {
+	b.Helper()
+	at := eval[[2]float64](b, fmt.Sprintf("(r => [r.x + r.width / 2, r.y + r.height / 2])(document.querySelector(%q).getBoundingClientRect())", selector))
+	b.do("Input.dispatchTouchEvent", params{"type": "touchStart", "touchPoints": []params{{"x": at[0], "y": at[1]}}})
+	b.do("Input.dispatchTouchEvent", params{"type": "touchEnd", "touchPoints": []params{}})
 }
 
 // enter replaces the text of an input.
@@ -164,10 +194,14 @@ func (b *browser) enter(selector, text string) {
 	b.do("Input.insertText", params{"text": text})
 }
 
-func (b *browser) screenshot(dir, name string) {
+// picture saves a screenshot of the whole page, if they are wanted.
+func (b *browser) picture(name string) {
 	b.Helper()
+	if *pictures == "" {
+		return
+	}
 	size := eval[[2]float64](b, "[innerWidth, document.body.offsetHeight]")
 	b.do("Emulation.setDeviceMetricsOverride", params{"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": false})
 	image := call[struct{ Data []byte }](b, "Page.captureScreenshot", params{})
-	b.must(os.WriteFile(filepath.Join(dir, name+".png"), image.Data, 0o644))
+	b.must(os.WriteFile(filepath.Join(*pictures, name+".png"), image.Data, 0o644))
 }

@@ -42,7 +42,7 @@ type monitors struct {
 }
 
 func (s *Server) startMonitors(ctx context.Context, self readiness, surveyor *survey.Surveyor) monitors {
-	recorder := metrics.NewRecorder(s.exchange.Requests)
+	recorder := metrics.NewRecorder(s.exchange.Requests, s.book.View().Self.Incarnation > 1)
 	s.running.Go(func() { recorder.Run(ctx) })
 	return monitors{
 		recorder: recorder,

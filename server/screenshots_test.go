@@ -4,7 +4,6 @@ package server_test
 
 import (
 	"context"
-	"flag"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/shardd/shardd/server"
 )
-
-var pictures = flag.String("to", ".", "the `directory` for the screenshots")
 
 // TestScreenshots saves the status page with four nodes, with one of them dead, and with 10,000 shards.
 func TestScreenshots(t *testing.T) {
@@ -33,15 +30,15 @@ func TestScreenshots(t *testing.T) {
 	b.click("#window [value='1']")
 	time.Sleep(time.Minute)
 	b.sees("#headline", "Healthy")
-	b.screenshot(*pictures, "four-nodes")
+	b.picture("four-nodes")
 
 	r.must(server.CloseCluster(nodes[1].Server))
 	b.sees("#headline", "1 node down")
 	time.Sleep(5 * time.Second)
-	b.screenshot(*pictures, "dead-node")
+	b.picture("dead-node")
 	b.window(390, "dark")
 	time.Sleep(time.Second)
-	b.screenshot(*pictures, "narrow")
+	b.picture("narrow")
 
 	stop()
 	r.awaitHealthy(r.restart(nodes[1], nodes[1].Addr()), 4)
@@ -57,5 +54,5 @@ func TestScreenshots(t *testing.T) {
 	time.Sleep(15 * time.Second)
 	b.point("#map", 0.358, 0.06)
 	b.sees("#tip", "Shard")
-	b.screenshot(*pictures, "many-shards")
+	b.picture("many-shards")
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -24,6 +25,8 @@ type nodeJSON struct {
 	Full         bool             `json:"full"`
 	Load         int              `json:"load"`
 	Version      string           `json:"version"`
+	// Unknown names the fields above whose values are only placeholders or lower bounds.
+	Unknown []string `json:"unknown,omitempty"`
 }
 
 func nodesCommand(a *app) *cobra.Command {
@@ -33,7 +36,8 @@ func nodesCommand(a *app) *cobra.Command {
 		Long: `List the nodes and what each holds.
 STATE is live, down, leaving or retired. LOAD is calls a second, on the shards that the node leads.
 LIVE is the size of its keys and values, with the versions that the history keeps. USED is what its directory takes on
-the disk, which compact may lower. FREE says "full" while the node's shards refuse new writes.`,
+the disk, which compact may lower. FREE says "full" while the node's shards refuse new writes.
+What only a node that does not answer could tell is shown as "unknown".`,
 		Example: `  shardctl nodes
   shardctl nodes --json`,
 		Args: cli.Operands(0, 0),
@@ -55,17 +59,38 @@ func nodeObject(n client.Node) nodeJSON {
 		ID: n.ID.String(), Address: n.Address, Zone: n.Zone, State: n.State,
 		Replicas: n.Replicas, Leaders: n.Leaders, Load: n.Load, Version: n.Version,
 		Bytes: n.Bytes, UsedBytes: n.UsedBytes, FreeBytes: n.FreeBytes, ReserveBytes: n.ReserveBytes, Full: n.Full,
+		Unknown: unknownFields(n),
 	}
 }
+
+func unknownFields(n client.Node) (fields []string) {
+	if n.Partial {
+		fields = append(fields, "replicas", "bytes")
+	}
+	if silent(n) {
+		fields = append(fields, "leaders", "used_bytes", "free_bytes", "reserve_bytes", "full", "load", "version")
+	}
+	return fields
+}
+
+// silent leaves out a retired node, which is not asked and holds nothing.
+func silent(n client.Node) bool { return !n.Answered && n.State != client.NodeRetired }
 
 func nodeCells(n client.Node) []string {
 	free := sizeCell(n.FreeBytes)
 	if n.Full {
 		free += " (full)"
 	}
+	unknown := unknownFields(n)
+	cell := func(field, text string) string {
+		if slices.Contains(unknown, field) {
+			return "unknown"
+		}
+		return text
+	}
 	return []string{
 		n.ID.String(), textCell(n.Address), textCell(n.Zone), string(n.State),
-		strconv.Itoa(n.Replicas), strconv.Itoa(n.Leaders), sizeCell(n.Bytes), sizeCell(n.UsedBytes), free,
-		loadCell(n.Load), textCell(n.Version),
+		cell("replicas", strconv.Itoa(n.Replicas)), cell("leaders", strconv.Itoa(n.Leaders)), cell("bytes", sizeCell(n.Bytes)),
+		cell("used_bytes", sizeCell(n.UsedBytes)), cell("free_bytes", free), cell("load", loadCell(n.Load)), cell("version", textCell(n.Version)),
 	}
 }

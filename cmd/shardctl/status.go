@@ -29,110 +29,168 @@ type statusJSON struct {
 	CanLose         int      `json:"can_lose"`
 	Version         int      `json:"version"`
 	NotUpgraded     []string `json:"not_upgraded,omitempty"`
+	UnknownRanges   int      `json:"unknown_ranges,omitempty"`
+	CutOff          bool     `json:"cut_off,omitempty"`
 	Problems        []string `json:"problems,omitempty"`
+}
+
+type stopJSON struct {
+	Safe     bool     `json:"safe"`
+	Without  []string `json:"without"`
+	Problems []string `json:"problems,omitempty"`
 }
 
 func statusCommand(a *app) *cobra.Command {
 	var wait bool
+	var without []string
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Say whether the cluster is healthy, and exit 1 if it is not",
 		Long: `Say whether the cluster is healthy, and exit 1 if it is not.
 Healthy means that every shard has a leader and as many replicas as it should, none of them down, cut off from
-another or waiting for a snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.`,
+another or waiting for a snapshot, and, given three zones, no majority in one. A move or a merge in progress is no ill health.
+
+With --without, say instead whether it is safe to stop some nodes: exit 0 if every shard has a leader, and a majority of
+working replicas on the other nodes, and else 1. That changes nothing, and any user may ask.`,
 		Example: `  shardctl status
-  shardctl status --wait && echo ready`,
+  shardctl status --wait && echo ready
+  shardctl status --without db2 --wait && ssh db2 reboot`,
 		Args: cli.Operands(0, 0),
-		RunE: a.reading(func([]string) (err error) {
-			var status client.Status
-			if wait {
-				status, err = a.awaitHealth()
-			} else {
-				err = a.call(func(ctx context.Context, db *client.Client) (err error) {
-					status, err = db.Admin().Status(ctx)
-					return err
-				})
-			}
-			if err != nil {
-				return err
-			}
-			return printStatus(a.out, status)
-		}),
 	}
-	cmd.Flags().BoolVar(&wait, "wait", false, "return only once the cluster is healthy, however long that takes")
+	cmd.RunE = a.reading(func([]string) error {
+		if cmd.Flags().Changed("without") {
+			return a.answer(wait, func(ctx context.Context, admin *client.Admin) (verdict, error) {
+				check, err := admin.CheckStop(ctx, without...)
+				return stopVerdict(check), err
+			})
+		}
+		return a.answer(wait, func(ctx context.Context, admin *client.Admin) (verdict, error) {
+			status, err := admin.Status(ctx)
+			return healthVerdict(status), err
+		})
+	})
+	cmd.Flags().BoolVar(&wait, "wait", false, "return only once the answer is yes, however long that takes")
+	cmd.Flags().StringArrayVar(&without, "without", nil, "ask whether this `NODE|ZONE` can be stopped; repeat it for several at once")
 	return cmd
 }
 
-// pollStatus connects anew each time, since there may be no node yet.
-func (a *app) pollStatus(ctx context.Context) (client.Status, error) {
-	return within(ctx, a.timeout, func(ctx context.Context) (client.Status, error) {
+// verdict is the answer to a question of yes or no about the cluster.
+type verdict struct {
+	// refusal is nil for yes.
+	refusal         error
+	lines, problems []string
+	object          any
+}
+
+type question func(context.Context, *client.Admin) (verdict, error)
+
+// answer prints a verdict, and makes it the exit code.
+func (a *app) answer(wait bool, ask question) (err error) {
+	var v verdict
+	if wait {
+		v, err = a.awaitYes(ask)
+	} else {
+		err = a.call(func(ctx context.Context, db *client.Client) (err error) {
+			v, err = ask(ctx, db.Admin())
+			return err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	for _, problem := range v.problems {
+		v.lines = append(v.lines, "problem   "+escapeControls(problem))
+	}
+	err = a.out.result(v.object, strings.Join(v.lines, "\n"))
+	if v.refusal != nil {
+		return failure{v.refusal, exitNo}
+	}
+	return err
+}
+
+// poll connects anew each time, since there may be no node yet.
+func (a *app) poll(ctx context.Context, ask question) (verdict, error) {
+	return within(ctx, a.timeout, func(ctx context.Context) (verdict, error) {
 		db, err := a.dial(ctx)
 		if err != nil {
-			return client.Status{}, err
+			return verdict{}, err
 		}
 		defer db.Close()
-		return db.Admin().Status(ctx)
+		return ask(ctx, db.Admin())
 	})
 }
 
-// awaitHealth also waits out nodes that are not started or not initialised yet.
-func (a *app) awaitHealth() (client.Status, error) {
+// awaitYes also waits out nodes that are not started or not initialised yet.
+func (a *app) awaitYes(ask question) (verdict, error) {
 	ctx, stop := interruptible()
 	defer stop()
 	shown := startProgress("waiting for the cluster")
 	defer shown.finish()
 	for {
-		status, err := a.pollStatus(ctx)
+		v, err := a.poll(ctx, ask)
 		switch {
 		case errors.Is(err, client.ErrUnavailable):
 			shown.waiting(err.Error())
-		case err != nil || status.Healthy:
-			return status, err
+		case err != nil || v.refusal == nil:
+			return v, err
 		default:
-			shown.waiting(strings.Join(status.Problems, "; "))
+			shown.waiting(strings.Join(v.problems, "; "))
 		}
 		if !flow.Sleep(ctx, pollInterval) {
-			return status, err
+			return v, err
 		}
 	}
 }
 
-func printStatus(out *output, s client.Status) error {
-	verdict := "healthy"
+func healthVerdict(s client.Status) verdict {
+	v := verdict{problems: s.Problems, object: statusJSON{
+		Healthy: s.Healthy, Nodes: s.Nodes, Live: s.Live, Shards: s.Shards, Unavailable: s.Unavailable,
+		UnderReplicated: s.UnderReplicated, CanLose: s.CanLose, UnknownRanges: s.UnknownRanges, CutOff: s.CutOff, Problems: s.Problems,
+		Version: s.Version, NotUpgraded: idStrings(s.NotUpgraded),
+	}}
+	state := "healthy"
 	if !s.Healthy {
-		verdict = "unhealthy"
+		state = "unhealthy"
 	}
-	lines := []string{
-		"status    " + verdict,
+	if s.CutOff {
+		state += ", as seen from a minority of the nodes"
+	}
+	if !s.Healthy {
+		v.refusal = errors.New("the cluster is " + state)
+	}
+	v.lines = []string{
+		"status    " + state,
 		fmt.Sprintf("nodes     %d of %d live", s.Live, s.Nodes),
-		fmt.Sprintf("shards    %d (%d unavailable, %d under-replicated)", s.Shards, s.Unavailable, s.UnderReplicated),
+		"shards    " + countShards(s),
 		"can lose  " + english.Plural(s.CanLose, "more node", ""),
 		"version   " + describeVersion(s),
 	}
-	for _, problem := range s.Problems {
-		lines = append(lines, "problem   "+escapeControls(problem))
+	return v
+}
+
+func countShards(s client.Status) string {
+	if s.UnknownRanges == 0 {
+		return fmt.Sprintf("%d (%d unavailable, %d under-replicated)", s.Shards, s.Unavailable, s.UnderReplicated)
 	}
-	err := out.result(statusJSON{
-		Healthy: s.Healthy, Nodes: s.Nodes, Live: s.Live, Shards: s.Shards,
-		Unavailable: s.Unavailable, UnderReplicated: s.UnderReplicated, CanLose: s.CanLose, Problems: s.Problems,
-		Version: s.Version, NotUpgraded: notUpgraded(s),
-	}, strings.Join(lines, "\n"))
-	if !s.Healthy {
-		return failure{errors.New("the cluster is unhealthy"), exitNo}
-	}
-	return err
+	return fmt.Sprintf("unknown: %d seen, and an unknown number in %s of keys on no node that answers",
+		s.Shards-s.UnknownRanges, english.Plural(s.UnknownRanges, "range", ""))
 }
 
 func describeVersion(s client.Status) string {
 	if len(s.NotUpgraded) == 0 {
 		return strconv.Itoa(s.Version)
 	}
-	return fmt.Sprintf("%d (%s yet to be upgraded)", s.Version, english.WordSeries(notUpgraded(s), "and"))
+	return fmt.Sprintf("%d (%s yet to be upgraded)", s.Version, english.WordSeries(idStrings(s.NotUpgraded), "and"))
 }
 
-func notUpgraded(s client.Status) (names []string) {
-	for _, node := range s.NotUpgraded {
-		names = append(names, node.String())
+func stopVerdict(check client.StopCheck) verdict {
+	names := idStrings(check.Nodes)
+	v := verdict{problems: check.Obstacles, object: stopJSON{Safe: check.Safe, Without: names, Problems: check.Obstacles}}
+	state := "safe to stop " + english.WordSeries(names, "and")
+	if !check.Safe {
+		state = "not " + state
+		v.refusal = errors.New("it is " + state)
 	}
-	return names
+	v.lines = []string{"status    " + state}
+	return v
 }

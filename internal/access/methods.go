@@ -33,6 +33,9 @@ var methods = map[string]audience{
 	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      anyUser,
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyUser,
 
+	// Its answer has no keys, so the scripts that restart nodes need no right.
+	api.Admin_CheckStop_FullMethodName: anyUser,
+
 	// Each request on the stream is screened.
 	api.Batch_Exchange_FullMethodName: anyUser,
 

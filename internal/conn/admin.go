@@ -37,8 +37,22 @@ func (c *Conn) Decommission(ctx context.Context, node meta.NodeID) error {
 
 // Survey asks some node about the whole cluster, and joins the parts of its answer.
 func (c *Conn) Survey(ctx context.Context, request *api.SurveyRequest) (whole *api.SurveyResponse, err error) {
-	err = c.onAnyMember(ctx, persistent, survey(request, &whole))
-	return whole, err
+	call := func(response **api.SurveyResponse) adminCall { return survey(request, response) }
+	if err := c.onAnyMember(ctx, persistent, call(&whole)); err != nil {
+		return nil, err
+	}
+	return secondOpinion(ctx, c, whole, minorityOfSurvey, call), nil
+}
+
+// CheckStop asks some node whether others can be stopped.
+func (c *Conn) CheckStop(ctx context.Context, request *api.CheckStopRequest) (verdict *api.CheckStopResponse, err error) {
+	call := func(response **api.CheckStopResponse) adminCall {
+		return unary(api.AdminClient.CheckStop, request, response)
+	}
+	if err := c.onAnyMember(ctx, persistent, call(&verdict)); err != nil {
+		return nil, err
+	}
+	return secondOpinion(ctx, c, verdict, (*api.CheckStopResponse).GetMinority, call), nil
 }
 
 // Glance is Survey for a caller that polls. It fails with context.DeadlineExceeded if no node answers for a few seconds,

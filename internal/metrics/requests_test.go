@@ -33,7 +33,7 @@ func TestATransactionAndItsStepsAreNotCountedTwice(t *testing.T) {
 func TestRecorderKeepsTheLastMinutesBySlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		requests := NewRequests()
-		recorder := NewRecorder(requests)
+		recorder := NewRecorder(requests, false)
 		go recorder.Run(t.Context())
 		after := func(slot int64) []*wire.TrafficSample {
 			log, _ := recorder.Traffic(t.Context(), &wire.TrafficRequest{After: slot})

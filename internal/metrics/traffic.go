@@ -25,13 +25,21 @@ func SlotAt(t time.Time) int64 { return t.UnixMilli() / SlotLength.Milliseconds(
 // Recorder keeps what a node has served lately, so that the status page has a past from the moment it is opened.
 type Recorder struct {
 	requests *Requests
+	// lostThrough is the slot in which the node was restarted, or 0 in its first run.
+	lostThrough int64
 
 	mu      sync.Mutex
 	samples []*wire.TrafficSample
 }
 
-// NewRecorder makes one that is yet to be run.
-func NewRecorder(requests *Requests) *Recorder { return &Recorder{requests: requests} }
+// NewRecorder makes one that is yet to be run. If the node has run before, what it served then is lost.
+func NewRecorder(requests *Requests, ranBefore bool) *Recorder {
+	r := &Recorder{requests: requests}
+	if ranBefore {
+		r.lostThrough = SlotAt(time.Now()) + 1
+	}
+	return r
+}
 
 // Run takes a sample at the end of each slot, until ctx ends.
 func (r *Recorder) Run(ctx context.Context) {
@@ -50,6 +58,7 @@ func (r *Recorder) keep(sample *wire.TrafficSample) {
 	defer r.mu.Unlock()
 	// Later slots are there only if the clock was set back.
 	r.samples = slices.DeleteFunc(r.samples, func(s *wire.TrafficSample) bool { return s.Slot <= sample.Slot-Slots || s.Slot >= sample.Slot })
+	r.lostThrough = min(r.lostThrough, sample.Slot)
 	if sample.Reads.Calls+sample.Writes.Calls > 0 {
 		r.samples = append(r.samples, sample)
 	}
@@ -59,7 +68,7 @@ func (r *Recorder) keep(sample *wire.TrafficSample) {
 func (r *Recorder) Traffic(_ context.Context, request *wire.TrafficRequest) (*wire.TrafficLog, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	log := &wire.TrafficLog{NowMs: time.Now().UnixMilli()}
+	log := &wire.TrafficLog{NowMs: time.Now().UnixMilli(), LostThrough: r.lostThrough}
 	for _, sample := range r.samples {
 		if sample.Slot > request.After {
 			log.Samples = append(log.Samples, sample)

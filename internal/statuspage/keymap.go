@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"sort"
-	"unicode/utf8"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/survey"
@@ -14,8 +13,6 @@ const (
 	// maxCells bounds a map, however many shards it shows. Only one of up to maxLabelled cells has room for keys.
 	maxCells    = 4096
 	maxLabelled = 120
-	// maxTextBytes is how much of a key is shown.
-	maxTextBytes = 160
 )
 
 // state is a digit, and the worst is the highest.
@@ -26,10 +23,13 @@ const (
 	moving
 	underReplicated
 	unavailable
+	unknown
 )
 
 func stateOf(plot survey.Plot) state {
 	switch {
+	case plot.Unknown:
+		return unknown
 	case !plot.Available:
 		return unavailable
 	case !plot.Whole:
@@ -47,8 +47,10 @@ type view struct {
 	// cells is the most that the viewer has room for.
 	cells  int
 	bySize bool
-	// key is one to find.
+	// key is one to find, as it was typed.
 	key string
+	// mayNotFind says that the viewer asked for one, and may see no keys.
+	mayNotFind bool
 }
 
 // bounds keeps a view on the map, which merges may have shortened.
@@ -71,8 +73,13 @@ type keyMap struct {
 	// Top is the highest value of all shards, so that colours keep their meaning at any zoom.
 	Top    int64    `json:"top"`
 	Labels []string `json:"labels,omitempty"`
-	// Found holds the key that was asked for.
-	Found *shardInfo `json:"found,omitempty"`
+	// Partial says that some of the stretch has figures that are not known. Obscure lists such cells, of those with labels.
+	Partial bool  `json:"partial,omitempty"`
+	Obscure []int `json:"obscure,omitempty"`
+	// Found holds Sought, the key that was asked for. Or else NotSought says why it was not looked for.
+	Found     *shardInfo `json:"found,omitempty"`
+	Sought    string     `json:"sought,omitempty"`
+	NotSought string     `json:"not_sought,omitempty"`
 }
 
 func (s *surveyed) draw(v view) *keyMap {
@@ -83,21 +90,44 @@ func (s *surveyed) draw(v view) *keyMap {
 	}
 	m := &keyMap{
 		From: from, Count: to - from, PerCell: (to - from + cells - 1) / cells, Top: slices.Max(values),
-		Start: text(s.plots[from].Start), End: text(s.plots[to-1].End),
+		Start: text(s.plots[from].Start), End: text(s.plots[to-1].End), Partial: s.partial(from, to),
 	}
 	var states []byte
 	for first := from; first < to; first += m.PerCell {
 		end := min(first+m.PerCell, to)
 		m.Values, states = append(m.Values, slices.Max(values[first:end])), append(states, byte(slices.Max(s.states[first:end])))
 		if m.Count <= maxLabelled {
+			if s.partial(first, end) {
+				m.Obscure = append(m.Obscure, len(m.Labels))
+			}
 			m.Labels = append(m.Labels, text(s.plots[first].Start))
 		}
 	}
 	m.States = string(states)
 	if v.key != "" {
-		m.Found = new(s.describeShard(sort.Search(len(s.plots), func(i int) bool { return string(s.plots[i].Start) > v.key }) - 1))
+		s.find(v.key, m)
+	}
+	if v.mayNotFind {
+		m.NotSought = "To find a key, open this page with an admin's certificate."
 	}
 	return m
+}
+
+func (s *surveyed) find(typed string, m *keyMap) {
+	key, ok := parseKey(typed)
+	if !ok {
+		m.NotSought = quotingAdvice
+		return
+	}
+	place := sort.Search(len(s.plots), func(i int) bool { return string(s.plots[i].Start) > key }) - 1
+	m.Found, m.Sought = new(s.describeShard(place)), text(key)
+}
+
+// partial reports whether the figures of some plots are not all known: no node that answered holds one,
+// or it may be serving behind a partition.
+func (s *surveyed) partial(from, to int) bool {
+	unknown := func(plot survey.Plot) bool { return plot.Shard == nil || s.overview.CutOff && !plot.Available }
+	return (s.overview.UnknownRanges > 0 || s.overview.CutOff) && slices.ContainsFunc(s.plots[from:to], unknown)
 }
 
 // stretch is the details of some neighbouring shards.
@@ -107,6 +137,8 @@ type stretch struct {
 	End   string `json:"end"`
 	Load  int64  `json:"load"`
 	Bytes int64  `json:"bytes"`
+	// Partial makes those three figures lower bounds.
+	Partial bool `json:"partial,omitempty"`
 	// Notable is the one in the worst state and, of those, the busiest.
 	Notable shardInfo `json:"notable"`
 }
@@ -120,11 +152,11 @@ func (s *surveyed) describe(v view) stretch {
 			notable = i
 		}
 	}
-	all.Notable = s.describeShard(notable)
+	all.Notable, all.Partial = s.describeShard(notable), s.partial(from, to)
 	return all
 }
 
-// shardInfo has no ID if it stands for keys that no live node holds.
+// shardInfo has no ID if it stands for keys on no node that answered.
 type shardInfo struct {
 	ID       meta.ShardID `json:"id,omitempty"`
 	Place    int          `json:"place"`
@@ -133,9 +165,13 @@ type shardInfo struct {
 	State    string       `json:"state"`
 	Leader   string       `json:"leader,omitempty"`
 	Replicas []string     `json:"replicas,omitempty"`
+	Learners []string     `json:"learners,omitempty"`
+	Partial  bool         `json:"partial,omitempty"`
 	Load     int64        `json:"load"`
 	Bytes    int64        `json:"bytes"`
 	Hottest  string       `json:"hottest,omitempty"`
+	// Label is Start, abridged to tell it from the others in a list.
+	Label string `json:"label,omitempty"`
 }
 
 func (s *surveyed) describeShard(i int) shardInfo {
@@ -144,28 +180,17 @@ func (s *surveyed) describeShard(i int) shardInfo {
 	d := meta.DescriptorFrom(route.GetShard())
 	info := shardInfo{
 		ID: d.ID, Place: i, Start: text(plot.Start), End: text(plot.End), State: string(s.states[i]),
-		Load: s.loads[i], Bytes: s.sizes[i], Hottest: text(plot.Shard.GetHottestKey()),
+		Load: s.loads[i], Bytes: s.sizes[i], Hottest: text(plot.Shard.GetHottestKey()), Partial: s.partial(i, i+1),
 	}
 	if leader := route.GetLeader(); leader != 0 {
 		info.Leader = meta.NodeID(leader).String()
 	}
 	for _, id := range d.Replicas() {
-		info.Replicas = append(info.Replicas, id.Node().String())
+		if slices.Contains(d.Learners, id) {
+			info.Learners = append(info.Learners, id.Node().String())
+		} else {
+			info.Replicas = append(info.Replicas, id.Node().String())
+		}
 	}
 	return info
-}
-
-// text shows any bytes as shardctl does, cut short if they are many. None stay none.
-func text[Bytes string | []byte](bytes Bytes) string {
-	if len(bytes) == 0 {
-		return ""
-	}
-	if len(bytes) <= maxTextBytes {
-		return meta.Legible(string(bytes))
-	}
-	cut := maxTextBytes
-	for cut > maxTextBytes-utf8.UTFMax && !utf8.RuneStart(bytes[cut]) {
-		cut--
-	}
-	return meta.Legible(string(bytes[:cut])) + "…"
 }

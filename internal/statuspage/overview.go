@@ -33,6 +33,8 @@ type overview struct {
 	UnderReplicated uint32     `json:"under_replicated"`
 	CanLose         uint32     `json:"can_lose"`
 	Bytes           int64      `json:"bytes"`
+	UnknownRanges   uint32     `json:"unknown_ranges"`
+	CutOff          bool       `json:"cut_off"`
 	Nodes           []nodeInfo `json:"nodes"`
 	// Changing counts the moves and merges in progress, of which Changes has the first few.
 	Changing int         `json:"changing"`
@@ -53,6 +55,9 @@ type nodeInfo struct {
 	Bytes    int64  `json:"bytes"`
 	Free     int64  `json:"free"`
 	Capacity int64  `json:"capacity"`
+	// Without Answered, only Replicas and Bytes are known. Partial makes those lower bounds.
+	Answered bool `json:"answered"`
+	Partial  bool `json:"partial"`
 }
 
 // change is a move or a merge. A move may lack either end.
@@ -69,7 +74,7 @@ func digest(chart survey.Chart) *surveyed {
 		at: time.Now(), plots: chart.Plots, loads: make([]int64, count), sizes: make([]int64, count), states: make([]state, count),
 		overview: overview{
 			Healthy: health.Healthy, Problems: health.Problems, Shards: health.Shards, Unavailable: health.Unavailable,
-			UnderReplicated: health.UnderReplicated, CanLose: health.CanLose,
+			UnderReplicated: health.UnderReplicated, CanLose: health.CanLose, UnknownRanges: health.UnknownRanges, CutOff: health.CutOff,
 		},
 	}
 	o := &s.overview
@@ -95,14 +100,27 @@ func digest(chart survey.Chart) *surveyed {
 	for _, i := range busiest[:min(listed, len(busiest))] {
 		o.Busiest = append(o.Busiest, s.describeShard(i))
 	}
+	label(s, o.Busiest, func(shard *shardInfo) *shardInfo { return shard })
+	label(s, o.Changes, func(c *change) *shardInfo { return &c.Shard })
 	return s
+}
+
+// label names the shards in the rows of one list.
+func label[Row any](s *surveyed, rows []Row, shardOf func(*Row) *shardInfo) {
+	starts := make([]string, len(rows))
+	for i := range rows {
+		starts[i] = string(s.plots[shardOf(&rows[i]).Place].Start)
+	}
+	for i := range rows {
+		shardOf(&rows[i]).Label = distinguish(starts[i], starts)
+	}
 }
 
 func describeNode(n *api.NodeStatus) nodeInfo {
 	return nodeInfo{
 		ID: meta.NodeID(n.Id).String(), Address: text(n.Address), Zone: text(n.Zone), Version: text(n.Version),
 		Live: n.Live, Leaving: n.Membership == api.NodeStatus_LEAVING, Replicas: n.Replicas, Leaders: n.Leaders,
-		Full: n.Full, Bytes: n.Bytes, Free: n.FreeBytes, Capacity: n.CapacityBytes,
+		Full: n.Full, Bytes: n.Bytes, Free: n.FreeBytes, Capacity: n.CapacityBytes, Answered: n.Live && !n.Unreached, Partial: n.Partial,
 	}
 }
 

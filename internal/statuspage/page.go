@@ -73,6 +73,7 @@ func Handler(ctx context.Context, cfg Config) http.Handler {
 		return found, max(minKeep, time.Duration(len(chart.Plots))*keepPerShard)
 	})
 	history := newHistory()
+	go history.noteRetirements(ctx, cfg.Book)
 	p.traffic = flow.NewMemo(func() (traffic, time.Duration) { return history.refresh(ctx, cfg.Book.View(), cfg.Pool), minKeep })
 
 	mux := http.NewServeMux()
@@ -145,6 +146,7 @@ func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
 func (p *page) viewOf(r *http.Request) view {
 	v := viewFrom(r.URL.Query())
 	if p.HidesKeys(r) {
+		v.mayNotFind = v.key != ""
 		v.key = ""
 	}
 	return v
@@ -161,10 +163,5 @@ func viewFrom(query url.Values) view {
 		n, _ := strconv.Atoi(query.Get(name))
 		return max(n, 0)
 	}
-	v := view{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size", key: query.Get("key")}
-	// A key can be pasted as the page shows it.
-	if unquoted, err := strconv.Unquote(v.key); err == nil && v.key[0] == '"' {
-		v.key = unquoted
-	}
-	return v
+	return view{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size", key: query.Get("key")}
 }

@@ -129,6 +129,9 @@ func TestStatesAndChanges(t *testing.T) {
 	if gap := r.Map.Found; gap.ID != 0 || gap.Start != "k000004" || gap.End != "k000005" {
 		t.Errorf("a key that no live node holds is found in %+v", gap)
 	}
+	if moving := r.Overview.Changes[0].Shard; fmt.Sprint(moving.Replicas, moving.Learners) != "[n1 n2 n3] [n4]" {
+		t.Errorf("a shard that is being copied to n4 is %+v", moving)
+	}
 	var changes []string
 	for _, c := range r.Overview.Changes {
 		changes = append(changes, fmt.Sprintf("%d %s %s>%s", c.Shard.ID, c.Step, c.From, c.To))
@@ -152,7 +155,7 @@ func TestAnyQueryGivesAMap(t *testing.T) {
 			t.Errorf("%q shows %d shards from %d, want %v", query, m.Count, m.From, want)
 		}
 	}
-	for key, place := range map[string]int{"\x00": 0, "k000003": 3, "\xff": 9, `"k000003\xff"`: 3, `"`: 0, "'z'": 0} {
+	for key, place := range map[string]int{"\x00": 0, "k000003": 3, "\xff": 9, `"k000003\xff"`: 3, " \"k000003\" ": 3, "'z'": 0} {
 		if found := s.report("key=" + url.QueryEscape(key)).Map.Found; found.Place != place {
 			t.Errorf("%q is found in shard number %d, want %d", key, found.Place, place)
 		}
@@ -180,14 +183,56 @@ func TestTrafficAddsUpOverNodesWhoseClocksDiffer(t *testing.T) {
 			t.Errorf("%v would be asked for the same sample again", id)
 		}
 	}
-	got, last := h.through(metrics.SlotAt(now)), metrics.Slots-1
+	got, last := h.through(metrics.SlotAt(now), nil), metrics.Slots-1
 	if r := got.Reads; r.Rate[last] != 300 || r.P50[last] != 375 || r.P99[last] != 497 || r.Rate[last-1] != 0 || got.Writes.P50[last] != 0 {
 		t.Errorf("reads come at %v a second, with a median of %d µs and a p99 of %d", r.Rate[last], r.P50[last], r.P99[last])
 	}
 	if len(got.Nodes) != 3 || got.Nodes["n2"] != 100 {
 		t.Errorf("the nodes' rates are %v", got.Nodes)
 	}
-	if h.through(metrics.SlotAt(now) + metrics.Slots); len(h.slots) > 0 {
+	if h.through(metrics.SlotAt(now)+metrics.Slots, nil); len(h.slots) > 0 {
 		t.Error("slots are kept for ever")
+	}
+}
+
+func TestAKeyWithFaultyQuotesIsNotTakenForAnother(t *testing.T) {
+	s := newSite(t, cluster(10))
+	for _, typed := range []string{`"`, `""`, `"k000003`, `"k000003\q"`, `"k000003\xf"`, `"k000003"x`, ` "k0" "3"`, `"k000003"…`} {
+		if m := s.report("key=" + url.QueryEscape(typed)).Map; m.Found != nil || m.NotSought == "" {
+			t.Errorf("%s is found in %+v", typed, m.Found)
+		}
+	}
+	if m := s.report("key=+k000003").Map; m.Sought != `" k000003"` {
+		t.Errorf("a key that begins with a space is shown as %s", m.Sought)
+	}
+}
+
+func TestLongKeysInAListCanBeToldApart(t *testing.T) {
+	long := strings.Repeat("é/", 200)
+	keys := []string{long, long + "a" + long + "1" + long, long + "a" + long + "2" + long, long + "b" + long + "1" + long, long + "\xff", "short"}
+	seen := map[string]bool{}
+	for _, key := range keys {
+		label := distinguish(key, keys)
+		if seen[label] || len(label) > 80 || strings.Contains(label, `\xc3`) || strings.Contains(label, `\xa9`) {
+			t.Errorf("the label %s is another's too, or long, or cuts a character", label)
+		}
+		seen[label] = true
+	}
+}
+
+func TestTrafficThatANodeHasNotToldIsMarkedAsMissing(t *testing.T) {
+	now, h := time.UnixMilli(1_800_000_000_700), newHistory()
+	last := metrics.SlotAt(now)
+	tell := func(id meta.NodeID, slotsAgo, lostThrough int64) {
+		then := now.Add(-time.Duration(slotsAgo) * metrics.SlotLength)
+		h.add(id, &wire.TrafficLog{NowMs: then.UnixMilli(), LostThrough: lostThrough}, then)
+	}
+	tell(1, 0, 0)        // idle all along
+	tell(2, 0, last-100) // restarted
+	tell(3, 10, 0)       // died while the page was open
+	h.retired[4] = last - 200
+	want := "[{0 100 [n2 n4]} {100 200 [n2]} {290 300 [n3]}]"
+	if got := fmt.Sprint(h.through(last, []meta.NodeID{1, 2, 3}).Gaps); got != want {
+		t.Errorf("the gaps are %s, want %s", got, want)
 	}
 }

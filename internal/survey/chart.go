@@ -23,6 +23,8 @@ type Plot struct {
 	Shard *api.ShardStatus
 	// Available and Whole are what Health counts the lack of.
 	Available, Whole bool
+	// Unknown marks such a range if it may be on a live node that could not be asked.
+	Unknown bool
 }
 
 // Chart takes one.
@@ -47,7 +49,7 @@ func ChartOf(found *api.SurveyResponse, replicas int) Chart {
 	}
 	if missing := gaps(found.Shards); len(missing) > 0 {
 		for _, gap := range missing {
-			chart.Plots = append(chart.Plots, Plot{Start: []byte(gap.Start), End: []byte(gap.End)})
+			chart.Plots = append(chart.Plots, Plot{Start: []byte(gap.Start), End: []byte(gap.End), Unknown: e.nodes.anyUnreached()})
 		}
 		slices.SortFunc(chart.Plots, func(a, b Plot) int { return bytes.Compare(a.Start, b.Start) })
 	}

@@ -9,8 +9,8 @@ import (
 
 // departureOf finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
 func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
-	known, departure := rosterOf(nodes), &api.Departure{}
-	var lost, stuck, leaderless, homeless roll
+	known, targets, departure := rosterOf(nodes), takers(nodes), &api.Departure{}
+	var lost, stuck, leaderless, stranded roll
 	if len(shards) == 0 || !isSystem(shards[0]) {
 		lost.add(shardName(meta.SystemShard))
 	}
@@ -25,21 +25,17 @@ func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.Shar
 			departure.Replicas++
 			departure.Bytes += shard.Bytes
 		}
-		canTake := func(n *api.NodeStatus) bool {
-			_, taken := desc.ReplicaOn(meta.NodeID(n.Id))
-			return n.Live && n.Membership == api.NodeStatus_ACTIVE && !taken && hasRoom(n, shard.Bytes)
-		}
 		switch {
 		// A node is retired only when every shard has a leader to say that the node has no replica of it.
 		case !known.hasMajority(desc):
 			stuck.add(shardName(desc.ID))
 		case shard.Route.Leader == 0:
 			leaderless.add(shardName(desc.ID))
-		case held && !desc.Moving() && len(desc.Voters) <= replicas && !slices.ContainsFunc(nodes, canTake):
-			homeless.add(shardName(desc.ID))
+		case held && !desc.Moving() && len(desc.Voters) <= replicas && homeless(shard, desc, targets):
+			stranded.add(shardName(desc.ID))
 		}
 	}
 	departure.Obstacles = slices.Concat(lost.says(wording[unreported]), stuck.says(wording[noMajority]), leaderless.says(wording[noLeader]),
-		homeless.says("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
+		stranded.says("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
 	return departure
 }

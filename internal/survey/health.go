@@ -24,9 +24,11 @@ const (
 	replicaStopped
 	replicaInDoubt
 	replicaDown
+	replicaDownNoSpare
 	linkBroken
 	awaitingSnapshot
 	tooFewReplicas
+	tooFewNodes
 	tooManyReplicas
 	oneZone
 	faultKinds
@@ -36,19 +38,21 @@ const remedy = "restart the nodes that are down, or if they are gone for good, s
 
 // wording ends the sentence that names the shards with a fault.
 var wording = [faultKinds]string{
-	unreported:       "on no live node; " + remedy,
-	unsurveyed:       "on no node that could be asked",
-	noMajority:       "without a live majority; " + remedy,
-	waitingInDoubt:   "waiting for every replica, since one may have lost writes when its node crashed; " + remedy,
-	noLeader:         "without a leader",
-	replicaStopped:   "short of a replica, which has stopped and is to be replaced; see its node's log",
-	replicaInDoubt:   "at risk until a replica, which may have lost writes when its node crashed, has caught up",
-	replicaDown:      "short of a replica, whose node is down; restart it, or wait for repair-after",
-	linkBroken:       "at risk, with replicas that do not hear each other",
-	awaitingSnapshot: "waiting for a snapshot to reach a replica",
-	tooFewReplicas:   "waiting for more replicas, to have as many as the setting says",
-	tooManyReplicas:  "waiting to give up replicas, to have as few as the setting says",
-	oneZone:          "at risk, with a majority in one zone, until a replica is moved to another",
+	unreported:         "on no live node; " + remedy,
+	unsurveyed:         "on no node that could be asked",
+	noMajority:         "without a live majority; " + remedy,
+	waitingInDoubt:     "waiting for every replica, since one may have lost writes when its node crashed; " + remedy,
+	noLeader:           "without a leader",
+	replicaStopped:     "short of a replica, which has stopped and is to be replaced; see its node's log",
+	replicaInDoubt:     "at risk until a replica, which may have lost writes when its node crashed, has caught up",
+	replicaDown:        "short of a replica, whose node is down; restart it, or wait for repair-after",
+	replicaDownNoSpare: "short of a replica, whose node is down; restart it, or add a node, since none is spare to take the replica",
+	linkBroken:         "at risk, with replicas that do not hear each other",
+	awaitingSnapshot:   "waiting for a snapshot to reach a replica",
+	tooFewReplicas:     "waiting for more replicas, to have as many as the setting says",
+	tooFewNodes:        "short of the replicas that the setting asks for; add a node, since none is spare to take one",
+	tooManyReplicas:    "waiting to give up replicas, to have as few as the setting says",
+	oneZone:            "at risk, with a majority in one zone, until a replica is moved to another",
 }
 
 // maxExamples is how many shards or nodes a sentence names.
@@ -56,7 +60,9 @@ const maxExamples = 5
 
 // examination gathers the faults of a cluster's shards.
 type examination struct {
-	nodes    roster
+	nodes roster
+	// takers are the nodes that may be given replicas.
+	takers   []*api.NodeStatus
 	replicas int
 	// zoned says that there are enough zones for no majority to lie in one.
 	zoned bool
@@ -93,7 +99,7 @@ func (r *roll) says(predicate string) []string {
 // assess judges a cluster by its nodes and by all its shards, in the order that a tally gives them.
 // The counts are of users' shards, in which a gap is one unavailable shard. The rest covers the system shard too.
 func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Health {
-	e := examination{nodes: rosterOf(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32}}
+	e := examination{nodes: rosterOf(nodes), takers: takers(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32, CutOff: cutOff(nodes)}}
 	e.zoned, e.severed = e.nodes.zones() >= 3, brokenLinks(nodes).count > 0
 	if len(shards) > 0 && isSystem(shards[0]) {
 		e.examine(shards[0])
@@ -113,12 +119,9 @@ func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *a
 
 // nodeProblems are worth saying, and make a cluster unhealthy only through its shards.
 func nodeProblems(nodes []*api.NodeStatus) []string {
-	var down, leaving, full, filling roll
+	var leaving, full, filling roll
 	for _, n := range nodes {
 		id := meta.NodeID(n.Id)
-		if !n.Live && n.Membership != api.NodeStatus_RETIRED {
-			down.add(fmt.Sprintf("%v (%s)", id, n.Address))
-		}
 		if n.Membership == api.NodeStatus_LEAVING {
 			leaving.add(id.String())
 		}
@@ -129,8 +132,7 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 		}
 	}
 	links := brokenLinks(nodes)
-	return slices.Concat(down.says("down"),
-		unreachedProblems(nodes),
+	return slices.Concat(absences(nodes),
 		links.says("broken; if that lasts, check the network"),
 		clockProblems(nodes),
 		leaving.says("leaving; shardctl decommission shows how far that has got"),
@@ -141,6 +143,7 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 func (e *examination) examineUsers(shards []*api.ShardStatus) {
 	for _, gap := range gaps(shards) {
 		e.missing("the range " + gap.String())
+		e.health.UnknownRanges++
 		e.health.Shards++
 		if !e.nodes.anyUnreached() {
 			e.health.Unavailable++
@@ -171,15 +174,9 @@ func (e *examination) missing(name string) {
 // Learners and outgoing voters belong to a move, and count only where a majority needs them, or as too many.
 func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 	desc := meta.DescriptorFrom(shard.Route.Shard)
-	unfit := func(id meta.ReplicaID) bool {
-		return e.nodes.down(id) || on(shard.AwaitingSnapshot)(id) || on(shard.InDoubt)(id) || on(shard.Stopped)(id)
-	}
+	unfit := e.nodes.unfit(shard)
 	hasMajority := e.nodes.hasMajority(desc)
-	var estranged []meta.ReplicaID
-	if e.severed {
-		estranged = e.nodes.estranged(desc)
-	}
-	margin := spare(desc, func(id meta.ReplicaID) bool { return unfit(id) || slices.Contains(estranged, id) })
+	margin := e.nodes.margin(shard, desc, e.severed)
 	e.health.CanLose = min(e.health.CanLose, uint32(max(0, margin)))
 
 	switch {
@@ -193,12 +190,16 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		e.faults[replicaStopped].add(shardName(desc.ID))
 	case slices.ContainsFunc(desc.Voters, on(shard.InDoubt)):
 		e.faults[replicaInDoubt].add(shardName(desc.ID))
+	case slices.ContainsFunc(desc.Voters, e.nodes.down) && len(desc.Voters) <= e.replicas && homeless(shard, desc, e.takers):
+		e.faults[replicaDownNoSpare].add(shardName(desc.ID))
 	case slices.ContainsFunc(desc.Voters, e.nodes.down):
 		e.faults[replicaDown].add(shardName(desc.ID))
-	case len(estranged) > 0:
+	case e.severed && len(e.nodes.estranged(desc)) > 0:
 		e.faults[linkBroken].add(shardName(desc.ID))
 	case len(shard.AwaitingSnapshot) > 0:
 		e.faults[awaitingSnapshot].add(shardName(desc.ID))
+	case len(desc.Voters) < e.replicas && homeless(shard, desc, e.takers):
+		e.faults[tooFewNodes].add(shardName(desc.ID))
 	case len(desc.Voters) < e.replicas:
 		e.faults[tooFewReplicas].add(shardName(desc.ID))
 	case max(len(desc.Voters), len(desc.Outgoing)) > e.replicas:

@@ -26,6 +26,24 @@ func (r roster) down(id meta.ReplicaID) bool { return !r.live(id.Node()) }
 
 func (r roster) hasMajority(desc meta.Descriptor) bool { return spare(desc, r.down) >= 0 }
 
+// unfit picks a shard's replicas that cannot be counted on for a majority.
+func (r roster) unfit(shard *api.ShardStatus) func(meta.ReplicaID) bool {
+	return func(id meta.ReplicaID) bool {
+		return r.down(id) || on(shard.AwaitingSnapshot)(id) || on(shard.InDoubt)(id) || on(shard.Stopped)(id)
+	}
+}
+
+// margin is how many more voters a shard can lose, and negative if it has no working majority.
+// Broken links are looked for only if severed says that there are any.
+func (r roster) margin(shard *api.ShardStatus, desc meta.Descriptor, severed bool) int {
+	var estranged []meta.ReplicaID
+	if severed {
+		estranged = r.estranged(desc)
+	}
+	unfit := r.unfit(shard)
+	return spare(desc, func(id meta.ReplicaID) bool { return unfit(id) || slices.Contains(estranged, id) })
+}
+
 // zones counts those that the cluster will keep.
 func (r roster) zones() int {
 	zones := map[string]bool{}
@@ -64,6 +82,19 @@ func count(ids []meta.ReplicaID, matches func(meta.ReplicaID) bool) (n int) {
 		}
 	}
 	return n
+}
+
+// takers picks the nodes that may be given replicas.
+func takers(nodes []*api.NodeStatus) []*api.NodeStatus {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n *api.NodeStatus) bool { return !n.Live || n.Membership != api.NodeStatus_ACTIVE })
+}
+
+// homeless reports whether a shard has nowhere to put another replica: no taker has room for it and no vote in it yet.
+func homeless(shard *api.ShardStatus, desc meta.Descriptor, takers []*api.NodeStatus) bool {
+	return !slices.ContainsFunc(takers, func(n *api.NodeStatus) bool {
+		replica, held := desc.ReplicaOn(meta.NodeID(n.Id))
+		return slices.Contains(desc.Learners, replica) || !held && hasRoom(n, shard.Bytes)
+	})
 }
 
 // hasRoom judges a disk as placement does.

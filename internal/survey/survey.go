@@ -167,8 +167,12 @@ func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus
 }
 
 // creditAbsent counts for each node that did not answer the users' shards that the others say it holds.
+// If some keys are on no node that answered, or it may be serving behind a partition, it may hold more.
 func creditAbsent(nodes []*api.NodeStatus, shards []*api.ShardStatus) {
-	known := rosterOf(nodes)
+	known, partial := rosterOf(nodes), len(gaps(shards)) > 0 || cutOff(nodes)
+	for _, n := range nodes {
+		n.Partial = partial && !answered(n) && n.Membership != api.NodeStatus_RETIRED
+	}
 	for _, shard := range shards {
 		for _, replica := range meta.DescriptorFrom(shard.Route.Shard).Replicas() {
 			if status := known[replica.Node()]; status != nil && !answered(status) {

@@ -131,15 +131,15 @@ func TestHealth(t *testing.T) {
 			"aaA", with(whole), &api.Health{Shards: 1, UnderReplicated: 1}, "the system shard and shard 2 are short of a replica",
 		},
 		"a leader without a majority": {
-			"aAA", with(whole), &api.Health{Shards: 1, Unavailable: 1, UnderReplicated: 1}, "without a live majority",
+			"aAA", with(whole), &api.Health{Shards: 1, Unavailable: 1, UnderReplicated: 1, CutOff: true}, "without a live majority",
 		},
 		"no leader": {
 			"...", with(shard(2, "", "", 0)), &api.Health{Shards: 1, Unavailable: 1, CanLose: 1}, "shard 2 is without a leader",
 		},
 		"gaps": {
-			"...", with(shard(2, "a", "b", 1), shard(3, "c", "d", 1)), &api.Health{Shards: 5, Unavailable: 3}, `the range ["b", "c")`,
+			"...", with(shard(2, "a", "b", 1), shard(3, "c", "d", 1)), &api.Health{Shards: 5, Unavailable: 3, UnknownRanges: 3}, `the range ["b", "c")`,
 		},
-		"no shards":       {"...", with(), &api.Health{Shards: 1, Unavailable: 1}, "on no live node"},
+		"no shards":       {"...", with(), &api.Health{Shards: 1, Unavailable: 1, UnknownRanges: 1}, "on no live node"},
 		"no system shard": {"...", []*api.ShardStatus{whole}, &api.Health{Shards: 1}, "the system shard is on no live node"},
 		"a voter waits for a snapshot": {
 			"...", with(shard(2, "", "", 1, func(s *api.ShardStatus) { s.AwaitingSnapshot = []uint32{3} })),

@@ -467,7 +467,9 @@ type TrafficLog struct {
 	// The node's wall clock, in milliseconds, by which its slots are numbered.
 	NowMs int64 `protobuf:"varint,1,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
 	// Ascending. A slot in which nothing was served has none.
-	Samples       []*TrafficSample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
+	Samples []*TrafficSample `protobuf:"bytes,2,rep,name=samples,proto3" json:"samples,omitempty"`
+	// What the node served up to this slot was lost with its last run. It is 0 if there was none.
+	LostThrough   int64 `protobuf:"varint,110,opt,name=lost_through,json=lostThrough,proto3" json:"lost_through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,6 +516,13 @@ func (x *TrafficLog) GetSamples() []*TrafficSample {
 		return x.Samples
 	}
 	return nil
+}
+
+func (x *TrafficLog) GetLostThrough() int64 {
+	if x != nil {
+		return x.LostThrough
+	}
+	return 0
 }
 
 type TrafficSample struct {
@@ -662,11 +671,12 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\v2\x15.shardd.v1.NodeStatusR\x04node\x12.\n" +
 	"\x06shards\x18\x02 \x03(\v2\x16.shardd.v1.ShardStatusR\x06shards\"&\n" +
 	"\x0eTrafficRequest\x12\x14\n" +
-	"\x05after\x18\x01 \x01(\x03R\x05after\"\\\n" +
+	"\x05after\x18\x01 \x01(\x03R\x05after\"\x7f\n" +
 	"\n" +
 	"TrafficLog\x12\x15\n" +
 	"\x06now_ms\x18\x01 \x01(\x03R\x05nowMs\x127\n" +
-	"\asamples\x18\x02 \x03(\v2\x1d.shardd.wire.v1.TrafficSampleR\asamples\"\x81\x01\n" +
+	"\asamples\x18\x02 \x03(\v2\x1d.shardd.wire.v1.TrafficSampleR\asamples\x12!\n" +
+	"\flost_through\x18n \x01(\x03R\vlostThrough\"\x81\x01\n" +
 	"\rTrafficSample\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\x03R\x04slot\x12,\n" +
 	"\x05reads\x18\x02 \x01(\v2\x16.shardd.wire.v1.ServedR\x05reads\x12.\n" +

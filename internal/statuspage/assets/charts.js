@@ -1,7 +1,7 @@
 // Throughput and latency over time.
 
 import { $, brush, el, fill, hideTip, onChoice, showTip, term, theme, withVariable } from "./dom.js";
-import { brief, clock, micros, roundUp } from "./format.js";
+import { atLeast, brief, clock, micros, roundUp } from "./format.js";
 
 const height = 168, left = 52, top = 8, bottom = 22;
 
@@ -37,7 +37,19 @@ let traffic, minutes = 5;
 const points = () => minutes * 60000 / traffic.step_ms;
 const valuesOf = line => traffic[line.kind][line.field].slice(-points());
 const timeOf = i => traffic.end_ms - (points() - 1 - i) * traffic.step_ms;
-const reading = (chart, line, i) => chart.zeroIsNone && !valuesOf(line).at(i) ? "–" : chart.format(valuesOf(line).at(i));
+const missing = i => missingAt(traffic, i - points());
+
+// missingAt names the nodes whose traffic is not known at a point, which is counted back from -1 for the last.
+export function missingAt({ gaps = [], reads }, back) {
+  const i = reads.rate.length + back;
+  return gaps.find(gap => gap.from <= i && i < gap.to)?.nodes ?? [];
+}
+
+function reading(chart, line, i) {
+  const value = valuesOf(line)[i];
+  if (chart.zeroIsNone) return value ? chart.format(value) : "–";
+  return atLeast(missing(i).length > 0, value, chart.format);
+}
 
 export function showTraffic(latest = traffic) {
   traffic = latest;
@@ -62,16 +74,39 @@ function draw(chart) {
   for (let i = 0; i < points(); i++) {
     if (timeOf(i) % everyMs === 0 && x(i) < right - 22) pen.fillText(clock(timeOf(i)).slice(0, minutes > 1 ? 5 : 8), x(i), height - 7);
   }
+  const absentees = hatchGaps(pen, x, right);
   for (const line of chart.lines) drawLine(pen, chart, line, x, y);
   if (chart.pointer) point(pen, chart, Math.round((points() - 1) * (chart.pointer.x - left) / (right - left)), x);
 
   fill($(`${chart.id}-legend`), ...chart.lines.map(line => el("span",
-    withVariable(el(line.dashed ? "i.stroke.dashed" : "i.stroke"), "--mark", `var(--${line.kind})`), line.name, el("b", reading(chart, line, -1)))));
+    withVariable(el(line.dashed ? "i.stroke.dashed" : "i.stroke"), "--mark", `var(--${line.kind})`), line.name, el("b", reading(chart, line, points() - 1)))),
+  absentees.length > 0 ? el("span", el("i.swatch.hatched"), `Incomplete, without ${absentees.join(", ")}`) : "");
+}
+
+// hatchGaps marks the periods in view that lack some node's traffic, and names those nodes.
+function hatchGaps(pen, x, right) {
+  const hidden = traffic.reads.rate.length - points(), depth = height - top - bottom;
+  const gaps = (traffic.gaps ?? []).filter(gap => gap.to > hidden), periods = new Path2D(), stripes = new Path2D();
+  for (const gap of gaps) {
+    const from = Math.max(left, x(gap.from - hidden - 0.5)), to = Math.min(right, x(gap.to - hidden - 0.5));
+    periods.rect(from, top, to - from, depth);
+  }
+  for (let at = left - depth; at < right; at += 9) {
+    stripes.moveTo(at, top + depth);
+    stripes.lineTo(at + depth, top);
+  }
+  pen.save();
+  pen.clip(periods);
+  Object.assign(pen, { strokeStyle: theme("hatch"), lineWidth: 2.5 });
+  pen.stroke(stripes);
+  pen.restore();
+  return [...new Set(gaps.flatMap(gap => gap.nodes))];
 }
 
 function drawLine(pen, chart, line, x, y) {
   const path = new Path2D(), colour = theme(line.kind), values = valuesOf(line);
-  const absent = i => i < 0 || chart.zeroIsNone && !values[i];
+  // Where traffic is missing, a zero is no measurement.
+  const absent = i => i < 0 || !values[i] && (chart.zeroIsNone || missing(i).length > 0);
   values.forEach((value, i) => {
     if (absent(i)) return;
     // The short lead makes a lone point visible.
@@ -82,10 +117,12 @@ function drawLine(pen, chart, line, x, y) {
   pen.setLineDash(line.dashed ? [1.5, 3.5] : []);
   pen.stroke(path);
   if (line.filled) {
-    path.lineTo(x(values.length - 1), y(0));
-    path.lineTo(x(0), y(0));
+    const area = new Path2D();
+    area.moveTo(x(0), y(0));
+    values.forEach((value, i) => area.lineTo(x(i), y(value)));
+    area.lineTo(x(values.length - 1), y(0));
     pen.fillStyle = `${colour}1c`;
-    pen.fill(path);
+    pen.fill(area);
   }
 }
 
@@ -94,7 +131,8 @@ function point(pen, chart, nearest, x) {
   pen.fillStyle = theme("soft");
   pen.fillRect(Math.round(x(i)), top, 1, height - top - bottom);
   showTip($(chart.id), x(i), chart.pointer.y,
-    el("h5", clock(timeOf(i))), el("dl", ...chart.lines.flatMap(line => term(line.title ?? line.name, reading(chart, line, i)))));
+    el("h5", clock(timeOf(i))), el("dl", ...chart.lines.flatMap(line => term(line.title ?? line.name, reading(chart, line, i)))),
+    missing(i).length > 0 ? el("p.note", `Without ${missing(i).join(", ")}`) : "");
 }
 
 for (const chart of charts) {

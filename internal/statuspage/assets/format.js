@@ -5,7 +5,13 @@ export const count = n => Math.round(n).toLocaleString("en");
 export const brief = n => compact.format(n).replace("K", "k");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const clock = ms => new Date(ms).toLocaleTimeString("en-GB");
-export const shardName = shard => shard.id ? `Shard ${shard.id}` : "Keys on no live node";
+export const shardName = shard => shard.id ? `Shard ${shard.id}` : "Keys on no node that answers";
+
+// atLeast formats a figure of which only a part may be known.
+export function atLeast(partial, n, format) {
+  if (!partial) return format(n);
+  return n > 0 ? `≥ ${format(n)}` : "unknown";
+}
 
 export function bytes(n) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];

@@ -5,7 +5,8 @@ import { bytes, count, roundUp } from "./format.js";
 
 export const mapHeight = 264;
 const tileWidth = 112, tileHeight = 56, mostTileRows = 7;
-const well = "0", unavailable = "3";
+const well = "0", unavailable = "3", unknown = "4";
+const darkInk = "#000", lightInk = "#fff";
 
 // tilesFor is how many labelled cells fill the map.
 export const tilesFor = width => Math.floor(width / tileWidth) * 5;
@@ -42,20 +43,28 @@ function shades() {
   return Array.from({ length: 65 }, (_, step) => {
     const below = Math.min(step >> 4, 3), part = step / 16 - below;
     const [r, g, b] = stops[below].map((channel, i) => Math.round(channel + (stops[below + 1][i] - channel) * part));
-    return { paint: `rgb(${r} ${g} ${b})`, ink: 0.3 * r + 0.59 * g + 0.11 * b > 135 ? "#10162a" : "#fff" };
+    return { paint: `rgb(${r} ${g} ${b})`, ink: inkOn(r, g, b) };
   });
+}
+
+// inkOn picks the ink with more contrast, by WCAG's relative luminance. At the turning point either has 4.58:1.
+function inkOn(...channels) {
+  const [r, g, b] = channels.map(channel => ((channel / 255 + 0.055) / 1.055) ** 2.4);
+  return 0.2126 * r + 0.7152 * g + 0.0722 * b > 0.179 ? darkInk : lightInk;
 }
 
 export function paint(canvas, map, grid, by, ringed) {
   const pen = brush(canvas, grid.rows * grid.height - grid.gap), scale = scaleFor(by, map.top), ramp = shades();
   const idle = { paint: theme("idle"), ink: theme("soft") }, fonts = { key: `500 11.5px ${theme("mono")}`, value: `600 12.5px ${theme("sans")}` };
-  const states = [theme("ink"), "#10162a", "#10162a", "#fff"].map((ink, state) => ({ paint: theme(`state-${state}`), ink }));
+  const states = [theme("ink"), darkInk, darkInk, darkInk, darkInk].map((ink, state) => ({ paint: theme(`state-${state}`), ink }));
   map.values.forEach((value, cell) => {
-    const state = map.states[cell], box = boxOf(grid, cell), plain = by === "health" || state === unavailable;
+    const state = map.states[cell], box = boxOf(grid, cell), plain = by === "health" || state === unavailable || state === unknown;
     const shade = plain ? states[state] : value > 0 ? ramp[Math.round(64 * scale.share(value))] : idle;
     fillBox(pen, box, shade.paint);
     if (!plain && state !== well) mark(pen, box, states[state].paint, grid.labelled);
-    if (grid.labelled) label(pen, box, shade.ink, fonts, map.labels[cell] || "(first)", value > 0 ? scale.format(value) : scale.none);
+    if (!grid.labelled) return;
+    const figure = map.obscure?.includes(cell) ? "unknown" : value > 0 ? scale.format(value) : scale.none;
+    label(pen, box, shade.ink, fonts, map.labels[cell] || "(first)", figure);
   });
   Object.assign(pen, { strokeStyle: theme("ink"), lineWidth: 2 });
   for (const [x, y, width, height] of ringed.map(cell => boxOf(grid, cell))) {

@@ -31,10 +31,10 @@ function show(report, query) {
   for (const part of document.querySelectorAll(".surveyed")) part.hidden = !report.overview;
   if (!report.overview) return showWaiting(report.waiting);
   showHealth(report);
-  showMap(report.map, report.overview.shards, query);
+  showMap(report.map, report.overview, query);
   showTraffic(report.traffic);
-  showNodes(report.overview.nodes, report.traffic.nodes ?? {});
-  showBusiest(report.overview.busiest ?? []);
+  showNodes(report.overview, report.traffic.nodes ?? {});
+  showBusiest(report.overview.busiest ?? [], report.overview.cut_off || report.overview.unknown_ranges > 0);
   showChanges(report.overview.changes ?? [], report.overview.changing);
 }
 

@@ -1,0 +1,93 @@
+package survey
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// CheckStop says whether every shard would stay available without some nodes. Its answer holds no keys.
+func (s *Surveyor) CheckStop(ctx context.Context, request *api.CheckStopRequest) (*api.CheckStopResponse, error) {
+	stopping, err := nodesNamed(presumeLive(s.book.View().Members), request.Targets)
+	if err != nil {
+		return nil, err
+	}
+	found, err := s.look(ctx, &api.SurveyRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return judgeStop(stopping, found.Nodes, found.Shards), nil
+}
+
+// nodesNamed takes all that each name could mean, so a zone that is called like a node errs on the safe side.
+func nodesNamed(nodes []*api.NodeStatus, targets []*api.CheckStopRequest_Target) (ids []meta.NodeID, err error) {
+	if len(targets) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "name a node or a zone")
+	}
+	for _, target := range targets {
+		name, before := string(target.Name), len(ids)
+		for _, n := range nodes {
+			id := meta.NodeID(n.Id)
+			host, _, _ := net.SplitHostPort(n.Address)
+			if name != "" && slices.Contains([]string{id.String(), n.Address, host, n.Zone}, name) || slices.Contains(target.Addresses, n.Address) {
+				ids = append(ids, id)
+			}
+		}
+		if len(ids) == before {
+			return nil, status.Errorf(codes.InvalidArgument,
+				"there is no node or zone %.200q: give an id (such as n2), an address or a zone from 'shardctl nodes'", name)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// judgeStop counts only on what the survey has seen to work, so whatever is unknown makes a stop unsafe.
+func judgeStop(stopping []meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus) *api.CheckStopResponse {
+	now, after := rosterOf(nodes), roster{}
+	for id, n := range now {
+		after[id] = proto.CloneOf(n)
+		after[id].Live = answered(n) && !slices.Contains(stopping, id)
+	}
+	severed := brokenLinks(nodes).count > 0
+	var unknown, leaderless, endangered roll
+	if len(shards) == 0 || !isSystem(shards[0]) {
+		unknown.add(shardName(meta.SystemShard))
+	}
+	if len(gaps(shards)) > 0 {
+		unknown.add("part of the key space")
+	}
+	for _, shard := range shards {
+		desc := meta.DescriptorFrom(shard.Route.Shard)
+		switch {
+		case after.margin(shard, desc, severed) < 0:
+			endangered.add(shardName(desc.ID))
+		case !answered(now[meta.NodeID(shard.Route.Leader)]):
+			// Only a leader knows which replicas have their data.
+			leaderless.add(shardName(desc.ID))
+		}
+	}
+	response := &api.CheckStopResponse{Nodes: meta.Convert[uint32](stopping)}
+	if cutOff(nodes) {
+		for _, n := range nodes {
+			if n.Live {
+				response.Minority = append(response.Minority, n.Id)
+			}
+		}
+	}
+	obstacles := slices.Concat(
+		endangered.says("short of a working majority on the other nodes"),
+		leaderless.says("without a leader that answers"),
+		unknown.says("on no node that answers"))
+	if response.Safe = len(obstacles) == 0; !response.Safe {
+		response.Obstacles = slices.Concat(absences(nodes), obstacles)
+	}
+	return response
+}
