@@ -172,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40, 0}
 }
 
 // Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
@@ -936,9 +936,11 @@ func (x *Compaction) GetNoSpace() bool {
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The common name in the user's certificate.
-	User          string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Right         Right  `protobuf:"varint,2,opt,name=right,proto3,enum=shardd.v1.Right" json:"right,omitempty"`
-	Prefix        []byte `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	User   string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Right  Right  `protobuf:"varint,2,opt,name=right,proto3,enum=shardd.v1.Right" json:"right,omitempty"`
+	Prefix []byte `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// It gives nothing until an admin reinstates it: a restore or a recovery could not tell whether it had been revoked.
+	Withheld      bool `protobuf:"varint,80,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -992,6 +994,13 @@ func (x *Grant) GetPrefix() []byte {
 		return x.Prefix
 	}
 	return nil
+}
+
+func (x *Grant) GetWithheld() bool {
+	if x != nil {
+		return x.Withheld
+	}
+	return false
 }
 
 type GrantsRequest struct {
@@ -1202,8 +1211,10 @@ func (x *RevokeRequest) GetGrant() *Grant {
 type RevokeResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Removed []*Grant               `protobuf:"bytes,1,rep,name=removed,proto3" json:"removed,omitempty"`
-	// The nodes that did not confirm. Each follows as soon as it hears from the others.
-	Unconfirmed   []uint32 `protobuf:"varint,2,rep,packed,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// The nodes that did not confirm. Unless it is pending, they serve no user until they have caught up.
+	Unconfirmed []uint32 `protobuf:"varint,2,rep,packed,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// The change is stored, but nodes that are cut off may not honour it yet. Repeat the call.
+	Pending       bool `protobuf:"varint,80,opt,name=pending,proto3" json:"pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1252,6 +1263,422 @@ func (x *RevokeResponse) GetUnconfirmed() []uint32 {
 	return nil
 }
 
+func (x *RevokeResponse) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
+type ReinstateRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Users         []string               `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReinstateRequest) Reset() {
+	*x = ReinstateRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReinstateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReinstateRequest) ProtoMessage() {}
+
+func (x *ReinstateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReinstateRequest.ProtoReflect.Descriptor instead.
+func (*ReinstateRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ReinstateRequest) GetUsers() []string {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+type ReinstateResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reinstated    []*Grant               `protobuf:"bytes,1,rep,name=reinstated,proto3" json:"reinstated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReinstateResponse) Reset() {
+	*x = ReinstateResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReinstateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReinstateResponse) ProtoMessage() {}
+
+func (x *ReinstateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReinstateResponse.ProtoReflect.Descriptor instead.
+func (*ReinstateResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ReinstateResponse) GetReinstated() []*Grant {
+	if x != nil {
+		return x.Reinstated
+	}
+	return nil
+}
+
+// Certificate is known by its key, so it stays the same when it is renewed.
+type Certificate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The SHA-256 of the DER form of its SubjectPublicKeyInfo, in lowercase hex.
+	Fingerprint string `protobuf:"bytes,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// Its common name, if that is known. It is only for people to read.
+	User          string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Certificate) Reset() {
+	*x = Certificate{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Certificate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Certificate) ProtoMessage() {}
+
+func (x *Certificate) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
+func (*Certificate) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Certificate) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *Certificate) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+type BarsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BarsRequest) Reset() {
+	*x = BarsRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BarsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BarsRequest) ProtoMessage() {}
+
+func (x *BarsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BarsRequest.ProtoReflect.Descriptor instead.
+func (*BarsRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+}
+
+type BarsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By fingerprint.
+	Barred        []*Certificate `protobuf:"bytes,1,rep,name=barred,proto3" json:"barred,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BarsResponse) Reset() {
+	*x = BarsResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BarsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BarsResponse) ProtoMessage() {}
+
+func (x *BarsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BarsResponse.ProtoReflect.Descriptor instead.
+func (*BarsResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *BarsResponse) GetBarred() []*Certificate {
+	if x != nil {
+		return x.Barred
+	}
+	return nil
+}
+
+type BarRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Certificate   *Certificate           `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BarRequest) Reset() {
+	*x = BarRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BarRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BarRequest) ProtoMessage() {}
+
+func (x *BarRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BarRequest.ProtoReflect.Descriptor instead.
+func (*BarRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *BarRequest) GetCertificate() *Certificate {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+// BarResponse has the fields that RevokeResponse describes.
+type BarResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Unconfirmed   []uint32               `protobuf:"varint,1,rep,packed,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	Pending       bool                   `protobuf:"varint,2,opt,name=pending,proto3" json:"pending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BarResponse) Reset() {
+	*x = BarResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BarResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BarResponse) ProtoMessage() {}
+
+func (x *BarResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BarResponse.ProtoReflect.Descriptor instead.
+func (*BarResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *BarResponse) GetUnconfirmed() []uint32 {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return nil
+}
+
+func (x *BarResponse) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
+type UnbarRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Fingerprint   string                 `protobuf:"bytes,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnbarRequest) Reset() {
+	*x = UnbarRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnbarRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnbarRequest) ProtoMessage() {}
+
+func (x *UnbarRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnbarRequest.ProtoReflect.Descriptor instead.
+func (*UnbarRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *UnbarRequest) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+type UnbarResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	WasBarred     bool                   `protobuf:"varint,1,opt,name=was_barred,json=wasBarred,proto3" json:"was_barred,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnbarResponse) Reset() {
+	*x = UnbarResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnbarResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnbarResponse) ProtoMessage() {}
+
+func (x *UnbarResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnbarResponse.ProtoReflect.Descriptor instead.
+func (*UnbarResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *UnbarResponse) GetWasBarred() bool {
+	if x != nil {
+		return x.WasBarred
+	}
+	return false
+}
+
 type LastRestoreRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1260,7 +1687,7 @@ type LastRestoreRequest struct {
 
 func (x *LastRestoreRequest) Reset() {
 	*x = LastRestoreRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +1699,7 @@ func (x *LastRestoreRequest) String() string {
 func (*LastRestoreRequest) ProtoMessage() {}
 
 func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +1712,7 @@ func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
 func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 // RestoreMark is empty in a cluster that no restore has begun in.
@@ -1303,7 +1730,7 @@ type RestoreMark struct {
 
 func (x *RestoreMark) Reset() {
 	*x = RestoreMark{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1742,7 @@ func (x *RestoreMark) String() string {
 func (*RestoreMark) ProtoMessage() {}
 
 func (x *RestoreMark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1755,7 @@ func (x *RestoreMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreMark.ProtoReflect.Descriptor instead.
 func (*RestoreMark) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RestoreMark) GetBackup() string {
@@ -1370,7 +1797,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1809,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1822,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RecoverRequest) GetApply() bool {
@@ -1424,7 +1851,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1863,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1876,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RecoverResponse) GetWriteOff() []uint32 {
@@ -1481,7 +1908,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1920,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1933,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -1553,7 +1980,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1992,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +2005,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -1624,7 +2051,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +2063,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +2076,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -1689,7 +2116,7 @@ type CheckStopRequest struct {
 
 func (x *CheckStopRequest) Reset() {
 	*x = CheckStopRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1701,7 +2128,7 @@ func (x *CheckStopRequest) String() string {
 func (*CheckStopRequest) ProtoMessage() {}
 
 func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1714,7 +2141,7 @@ func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CheckStopRequest) GetTargets() []*CheckStopRequest_Target {
@@ -1739,7 +2166,7 @@ type CheckStopResponse struct {
 
 func (x *CheckStopResponse) Reset() {
 	*x = CheckStopResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +2178,7 @@ func (x *CheckStopResponse) String() string {
 func (*CheckStopResponse) ProtoMessage() {}
 
 func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +2191,7 @@ func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopResponse.ProtoReflect.Descriptor instead.
 func (*CheckStopResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CheckStopResponse) GetSafe() bool {
@@ -1808,7 +2235,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +2247,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +2260,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -1903,7 +2330,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1915,7 +2342,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1928,7 +2355,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -2124,7 +2551,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[32]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2136,7 +2563,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[32]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2149,7 +2576,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -2225,7 +2652,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[33]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2664,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[33]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2677,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -2335,7 +2762,7 @@ type CheckStopRequest_Target struct {
 
 func (x *CheckStopRequest_Target) Reset() {
 	*x = CheckStopRequest_Target{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2774,7 @@ func (x *CheckStopRequest_Target) String() string {
 func (*CheckStopRequest_Target) ProtoMessage() {}
 
 func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2787,7 @@ func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest_Target.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest_Target) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37, 0}
 }
 
 func (x *CheckStopRequest_Target) GetName() []byte {
@@ -2437,11 +2864,12 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\x12\x12\n" +
 	"\x04done\x18\x06 \x01(\bR\x04done\x12\x18\n" +
 	"\afailure\x18\a \x01(\tR\afailure\x12\x19\n" +
-	"\bno_space\x18\b \x01(\bR\anoSpace\"[\n" +
+	"\bno_space\x18\b \x01(\bR\anoSpace\"w\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12&\n" +
 	"\x05right\x18\x02 \x01(\x0e2\x10.shardd.v1.RightR\x05right\x12\x16\n" +
-	"\x06prefix\x18\x03 \x01(\fR\x06prefix\"\x0f\n" +
+	"\x06prefix\x18\x03 \x01(\fR\x06prefix\x12\x1a\n" +
+	"\bwithheld\x18P \x01(\bR\bwithheld\"\x0f\n" +
 	"\rGrantsRequest\":\n" +
 	"\x0eGrantsResponse\x12(\n" +
 	"\x06grants\x18\x01 \x03(\v2\x10.shardd.v1.GrantR\x06grants\"6\n" +
@@ -2449,10 +2877,34 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x05grant\x18\x01 \x01(\v2\x10.shardd.v1.GrantR\x05grant\"\x0f\n" +
 	"\rGrantResponse\"7\n" +
 	"\rRevokeRequest\x12&\n" +
-	"\x05grant\x18\x01 \x01(\v2\x10.shardd.v1.GrantR\x05grant\"^\n" +
+	"\x05grant\x18\x01 \x01(\v2\x10.shardd.v1.GrantR\x05grant\"x\n" +
 	"\x0eRevokeResponse\x12*\n" +
 	"\aremoved\x18\x01 \x03(\v2\x10.shardd.v1.GrantR\aremoved\x12 \n" +
-	"\vunconfirmed\x18\x02 \x03(\rR\vunconfirmed\"\x14\n" +
+	"\vunconfirmed\x18\x02 \x03(\rR\vunconfirmed\x12\x18\n" +
+	"\apending\x18P \x01(\bR\apending\"(\n" +
+	"\x10ReinstateRequest\x12\x14\n" +
+	"\x05users\x18\x01 \x03(\tR\x05users\"E\n" +
+	"\x11ReinstateResponse\x120\n" +
+	"\n" +
+	"reinstated\x18\x01 \x03(\v2\x10.shardd.v1.GrantR\n" +
+	"reinstated\"C\n" +
+	"\vCertificate\x12 \n" +
+	"\vfingerprint\x18\x01 \x01(\tR\vfingerprint\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"\r\n" +
+	"\vBarsRequest\">\n" +
+	"\fBarsResponse\x12.\n" +
+	"\x06barred\x18\x01 \x03(\v2\x16.shardd.v1.CertificateR\x06barred\"F\n" +
+	"\n" +
+	"BarRequest\x128\n" +
+	"\vcertificate\x18\x01 \x01(\v2\x16.shardd.v1.CertificateR\vcertificate\"I\n" +
+	"\vBarResponse\x12 \n" +
+	"\vunconfirmed\x18\x01 \x03(\rR\vunconfirmed\x12\x18\n" +
+	"\apending\x18\x02 \x01(\bR\apending\"0\n" +
+	"\fUnbarRequest\x12 \n" +
+	"\vfingerprint\x18\x01 \x01(\tR\vfingerprint\".\n" +
+	"\rUnbarResponse\x12\x1d\n" +
+	"\n" +
+	"was_barred\x18\x01 \x01(\bR\twasBarred\"\x14\n" +
 	"\x12LastRestoreRequest\"o\n" +
 	"\vRestoreMark\x12\x16\n" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
@@ -2559,7 +3011,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\x93\a\n" +
+	"\x05ADMIN\x10\x032\x86\t\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
@@ -2574,7 +3026,11 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\aCompact\x12\x19.shardd.v1.CompactRequest\x1a\x15.shardd.v1.Compaction0\x01\x12=\n" +
 	"\x06Grants\x12\x18.shardd.v1.GrantsRequest\x1a\x19.shardd.v1.GrantsResponse\x12:\n" +
 	"\x05Grant\x12\x17.shardd.v1.GrantRequest\x1a\x18.shardd.v1.GrantResponse\x12=\n" +
-	"\x06Revoke\x12\x18.shardd.v1.RevokeRequest\x1a\x19.shardd.v1.RevokeResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
+	"\x06Revoke\x12\x18.shardd.v1.RevokeRequest\x1a\x19.shardd.v1.RevokeResponse\x12F\n" +
+	"\tReinstate\x12\x1b.shardd.v1.ReinstateRequest\x1a\x1c.shardd.v1.ReinstateResponse\x127\n" +
+	"\x04Bars\x12\x16.shardd.v1.BarsRequest\x1a\x17.shardd.v1.BarsResponse\x124\n" +
+	"\x03Bar\x12\x15.shardd.v1.BarRequest\x1a\x16.shardd.v1.BarResponse\x12:\n" +
+	"\x05Unbar\x12\x17.shardd.v1.UnbarRequest\x1a\x18.shardd.v1.UnbarResponseB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
 var (
 	file_shardd_v1_admin_proto_rawDescOnce sync.Once
@@ -2589,7 +3045,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                      // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),        // 1: shardd.v1.HelloResponse.Phase
@@ -2615,27 +3071,36 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*GrantResponse)(nil),           // 21: shardd.v1.GrantResponse
 	(*RevokeRequest)(nil),           // 22: shardd.v1.RevokeRequest
 	(*RevokeResponse)(nil),          // 23: shardd.v1.RevokeResponse
-	(*LastRestoreRequest)(nil),      // 24: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),             // 25: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),          // 26: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),         // 27: shardd.v1.RecoverResponse
-	(*Loss)(nil),                    // 28: shardd.v1.Loss
-	(*SurveyRequest)(nil),           // 29: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),          // 30: shardd.v1.SurveyResponse
-	(*CheckStopRequest)(nil),        // 31: shardd.v1.CheckStopRequest
-	(*CheckStopResponse)(nil),       // 32: shardd.v1.CheckStopResponse
-	(*Departure)(nil),               // 33: shardd.v1.Departure
-	(*NodeStatus)(nil),              // 34: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),             // 35: shardd.v1.ShardStatus
-	(*Health)(nil),                  // 36: shardd.v1.Health
-	(*CheckStopRequest_Target)(nil), // 37: shardd.v1.CheckStopRequest.Target
-	(*NodeAddress)(nil),             // 38: shardd.v1.NodeAddress
-	(*Span)(nil),                    // 39: shardd.v1.Span
-	(*Route)(nil),                   // 40: shardd.v1.Route
+	(*ReinstateRequest)(nil),        // 24: shardd.v1.ReinstateRequest
+	(*ReinstateResponse)(nil),       // 25: shardd.v1.ReinstateResponse
+	(*Certificate)(nil),             // 26: shardd.v1.Certificate
+	(*BarsRequest)(nil),             // 27: shardd.v1.BarsRequest
+	(*BarsResponse)(nil),            // 28: shardd.v1.BarsResponse
+	(*BarRequest)(nil),              // 29: shardd.v1.BarRequest
+	(*BarResponse)(nil),             // 30: shardd.v1.BarResponse
+	(*UnbarRequest)(nil),            // 31: shardd.v1.UnbarRequest
+	(*UnbarResponse)(nil),           // 32: shardd.v1.UnbarResponse
+	(*LastRestoreRequest)(nil),      // 33: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),             // 34: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),          // 35: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),         // 36: shardd.v1.RecoverResponse
+	(*Loss)(nil),                    // 37: shardd.v1.Loss
+	(*SurveyRequest)(nil),           // 38: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),          // 39: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),        // 40: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),       // 41: shardd.v1.CheckStopResponse
+	(*Departure)(nil),               // 42: shardd.v1.Departure
+	(*NodeStatus)(nil),              // 43: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),             // 44: shardd.v1.ShardStatus
+	(*Health)(nil),                  // 45: shardd.v1.Health
+	(*CheckStopRequest_Target)(nil), // 46: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),             // 47: shardd.v1.NodeAddress
+	(*Span)(nil),                    // 48: shardd.v1.Span
+	(*Route)(nil),                   // 49: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	38, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	47, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	3,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
 	10, // 3: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
 	0,  // 4: shardd.v1.Grant.right:type_name -> shardd.v1.Right
@@ -2643,48 +3108,59 @@ var file_shardd_v1_admin_proto_depIdxs = []int32{
 	17, // 6: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
 	17, // 7: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
 	17, // 8: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	28, // 9: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	39, // 10: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	34, // 11: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	36, // 12: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	35, // 13: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	33, // 14: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	37, // 15: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	2,  // 16: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	40, // 17: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	4,  // 18: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	6,  // 19: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	29, // 20: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	31, // 21: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	8,  // 22: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	11, // 23: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	13, // 24: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	26, // 25: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	24, // 26: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	25, // 27: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	15, // 28: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	18, // 29: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	20, // 30: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	22, // 31: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	5,  // 32: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	7,  // 33: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	30, // 34: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	32, // 35: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	9,  // 36: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	12, // 37: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	14, // 38: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	27, // 39: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	25, // 40: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	25, // 41: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	16, // 42: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	19, // 43: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	21, // 44: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	23, // 45: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	32, // [32:46] is the sub-list for method output_type
-	18, // [18:32] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	17, // 9: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
+	26, // 10: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
+	26, // 11: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
+	37, // 12: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	48, // 13: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	43, // 14: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	45, // 15: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	44, // 16: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	42, // 17: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	46, // 18: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	2,  // 19: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	49, // 20: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	4,  // 21: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	6,  // 22: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	38, // 23: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	40, // 24: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	8,  // 25: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	11, // 26: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	13, // 27: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	35, // 28: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	33, // 29: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	34, // 30: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	15, // 31: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	18, // 32: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	20, // 33: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	22, // 34: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	24, // 35: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	27, // 36: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	29, // 37: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	31, // 38: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	5,  // 39: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	7,  // 40: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	39, // 41: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	41, // 42: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	9,  // 43: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	12, // 44: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	14, // 45: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	36, // 46: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	34, // 47: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	34, // 48: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	16, // 49: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	19, // 50: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	21, // 51: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	23, // 52: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	25, // 53: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	28, // 54: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	30, // 55: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	32, // 56: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	39, // [39:57] is the sub-list for method output_type
+	21, // [21:39] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -2699,7 +3175,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   35,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,6 +33,10 @@ const (
 	Admin_Grants_FullMethodName       = "/shardd.v1.Admin/Grants"
 	Admin_Grant_FullMethodName        = "/shardd.v1.Admin/Grant"
 	Admin_Revoke_FullMethodName       = "/shardd.v1.Admin/Revoke"
+	Admin_Reinstate_FullMethodName    = "/shardd.v1.Admin/Reinstate"
+	Admin_Bars_FullMethodName         = "/shardd.v1.Admin/Bars"
+	Admin_Bar_FullMethodName          = "/shardd.v1.Admin/Bar"
+	Admin_Unbar_FullMethodName        = "/shardd.v1.Admin/Unbar"
 )
 
 // AdminClient is the client API for Admin service.
@@ -68,6 +72,14 @@ type AdminClient interface {
 	// Revoke removes the user's grants that lie within the prefix and give the right or a higher one. It refuses if a
 	// wider grant would still give that right there.
 	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
+	// Reinstate puts some users' withheld grants in force.
+	Reinstate(ctx context.Context, in *ReinstateRequest, opts ...grpc.CallOption) (*ReinstateResponse, error)
+	// Bars answers from the node's own copy while the system shard is down.
+	Bars(ctx context.Context, in *BarsRequest, opts ...grpc.CallOption) (*BarsResponse, error)
+	// Bar shuts out whoever holds a certificate's key, and closes their connections. It answers and fails as Revoke does.
+	// It refuses the caller's own certificate, and one that an active node is using.
+	Bar(ctx context.Context, in *BarRequest, opts ...grpc.CallOption) (*BarResponse, error)
+	Unbar(ctx context.Context, in *UnbarRequest, opts ...grpc.CallOption) (*UnbarResponse, error)
 }
 
 type adminClient struct {
@@ -245,6 +257,46 @@ func (c *adminClient) Revoke(ctx context.Context, in *RevokeRequest, opts ...grp
 	return out, nil
 }
 
+func (c *adminClient) Reinstate(ctx context.Context, in *ReinstateRequest, opts ...grpc.CallOption) (*ReinstateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReinstateResponse)
+	err := c.cc.Invoke(ctx, Admin_Reinstate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Bars(ctx context.Context, in *BarsRequest, opts ...grpc.CallOption) (*BarsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BarsResponse)
+	err := c.cc.Invoke(ctx, Admin_Bars_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Bar(ctx context.Context, in *BarRequest, opts ...grpc.CallOption) (*BarResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BarResponse)
+	err := c.cc.Invoke(ctx, Admin_Bar_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Unbar(ctx context.Context, in *UnbarRequest, opts ...grpc.CallOption) (*UnbarResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnbarResponse)
+	err := c.cc.Invoke(ctx, Admin_Unbar_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -278,6 +330,14 @@ type AdminServer interface {
 	// Revoke removes the user's grants that lie within the prefix and give the right or a higher one. It refuses if a
 	// wider grant would still give that right there.
 	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
+	// Reinstate puts some users' withheld grants in force.
+	Reinstate(context.Context, *ReinstateRequest) (*ReinstateResponse, error)
+	// Bars answers from the node's own copy while the system shard is down.
+	Bars(context.Context, *BarsRequest) (*BarsResponse, error)
+	// Bar shuts out whoever holds a certificate's key, and closes their connections. It answers and fails as Revoke does.
+	// It refuses the caller's own certificate, and one that an active node is using.
+	Bar(context.Context, *BarRequest) (*BarResponse, error)
+	Unbar(context.Context, *UnbarRequest) (*UnbarResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -329,6 +389,18 @@ func (UnimplementedAdminServer) Grant(context.Context, *GrantRequest) (*GrantRes
 }
 func (UnimplementedAdminServer) Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Revoke not implemented")
+}
+func (UnimplementedAdminServer) Reinstate(context.Context, *ReinstateRequest) (*ReinstateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reinstate not implemented")
+}
+func (UnimplementedAdminServer) Bars(context.Context, *BarsRequest) (*BarsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Bars not implemented")
+}
+func (UnimplementedAdminServer) Bar(context.Context, *BarRequest) (*BarResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Bar not implemented")
+}
+func (UnimplementedAdminServer) Unbar(context.Context, *UnbarRequest) (*UnbarResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Unbar not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -582,6 +654,78 @@ func _Admin_Revoke_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Reinstate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReinstateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Reinstate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Reinstate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Reinstate(ctx, req.(*ReinstateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Bars_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BarsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Bars(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Bars_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Bars(ctx, req.(*BarsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Bar_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BarRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Bar(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Bar_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Bar(ctx, req.(*BarRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Unbar_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnbarRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Unbar(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Unbar_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Unbar(ctx, req.(*UnbarRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -632,6 +776,22 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Revoke",
 			Handler:    _Admin_Revoke_Handler,
+		},
+		{
+			MethodName: "Reinstate",
+			Handler:    _Admin_Reinstate_Handler,
+		},
+		{
+			MethodName: "Bars",
+			Handler:    _Admin_Bars_Handler,
+		},
+		{
+			MethodName: "Bar",
+			Handler:    _Admin_Bar_Handler,
+		},
+		{
+			MethodName: "Unbar",
+			Handler:    _Admin_Unbar_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

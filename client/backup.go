@@ -38,7 +38,7 @@ func backupOf(m *backup.Manifest) Backup {
 }
 
 // Backup writes one snapshot of all keys to a directory on this machine, with their expiries and the cluster's
-// settings, grants and boundaries. It holds every write acknowledged before the call, and is synced on return.
+// settings, grants, bars and boundaries. It holds every write acknowledged before the call, and is synced on return.
 // It may take any time, while the cluster serves as usual. If it fails it removes what it wrote.
 //
 // It is [ErrInvalid] if the directory holds a backup, whole or not, or cannot be written to; or if a restore into the
@@ -110,6 +110,14 @@ func (a *Admin) describeCluster(ctx context.Context, m *backup.Manifest) error {
 	for _, g := range grants {
 		m.Grants = append(m.Grants, backup.Grant{User: g.User, Right: g.Right.String(), Prefix: []byte(g.Prefix)})
 	}
+	barred, err := a.Bars(ctx)
+	if err != nil {
+		return err
+	}
+	for _, certificate := range barred {
+		m.Barred = append(m.Barred, backup.Certificate(certificate))
+	}
+	m.Cluster = a.conn.ClusterID()
 	settings, err := a.Settings(ctx)
 	if err != nil {
 		return err

@@ -173,7 +173,7 @@ func TestARestoreBringsBackAllButHistory(t *testing.T) {
 		during, _ = target.Revision(ctx, client.Range{})
 	}))
 	check(t, err)
-	same(t, "notes", strings.Join(restored.Notes, "\n"), "the backup gave grants to ada; any that were revoked since it was taken must be revoked again")
+	same(t, "notes", strings.Join(restored.Notes, "\n"), "grants of ada are withheld, in case they were revoked after the backup; check shardctl grants, and run shardctl reinstate")
 	same(t, "equal contents", contents(ctx, t, target) == contents(ctx, t, source), true)
 	for _, name := range []string{"balance", "shard-size", "history", "failure-timeout", "repair-after"} {
 		same(t, name, setting(ctx, t, target, name), setting(ctx, t, source, name))

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -58,7 +59,8 @@ func grantsOf(sent []*api.Grant) []Grant {
 	return grants
 }
 
-// Grants lists them all, by user, prefix and right. While the system shard is down it gives the copy that some node keeps.
+// Grants lists them all, by user, prefix and right, and so also those that [Admin.Withheld] lists. While the system shard
+// is down it gives the copy that some node keeps.
 func (a *Admin) Grants(ctx context.Context) ([]Grant, error) {
 	response, err := a.conn.Grants(ctx)
 	if err != nil {
@@ -67,7 +69,27 @@ func (a *Admin) Grants(ctx context.Context) ([]Grant, error) {
 	return grantsOf(response.Grants), nil
 }
 
-// Grant adds a grant, and returns once every node within reach honours it. One that exists is no error.
+// Withheld lists the grants that give nothing for now. A restore or a recovery has brought them back from a past in
+// which they were in force, and could not tell whether they were revoked afterwards.
+func (a *Admin) Withheld(ctx context.Context) ([]Grant, error) {
+	response, err := a.conn.Grants(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the withheld grants: %w", err)
+	}
+	return grantsOf(slices.DeleteFunc(response.Grants, func(g *api.Grant) bool { return !g.Withheld })), nil
+}
+
+// Reinstate puts some users' withheld grants in force, and lists them. [Admin.Revoke] drops those that are not wanted.
+func (a *Admin) Reinstate(ctx context.Context, users ...string) ([]Grant, error) {
+	response, err := a.conn.Reinstate(ctx, users)
+	if err != nil {
+		return nil, fmt.Errorf("reinstate: %w", err)
+	}
+	return grantsOf(response.Reinstated), nil
+}
+
+// Grant adds a grant, and returns once every node within reach honours it. One that exists is no error, and one that
+// is withheld is reinstated.
 //
 // It is [ErrInvalid] for the built-in users, node and root, who have every right.
 func (a *Admin) Grant(ctx context.Context, grant Grant) error {
@@ -77,16 +99,19 @@ func (a *Admin) Grant(ctx context.Context, grant Grant) error {
 	return nil
 }
 
-// Revocation is what came of [Admin.Revoke].
+// Revocation is what came of [Admin.Revoke] or [Admin.Bar].
 type Revocation struct {
-	// Removed is empty if the user had no such grant.
+	// Removed is empty if the user had no such grant, and after a bar.
 	Removed []Grant
-	// Unconfirmed is the nodes that are down or out of reach. Each follows as soon as it hears from the others.
+	// Unconfirmed is the nodes that are down or out of reach. Each serves no user but root until it has caught up.
 	Unconfirmed []NodeID
+	// Pending says that the change is stored, but that those nodes may still serve by the old rights: they are half of
+	// the cluster or more, or the context left no time to wait for them. Repeat the call until it is false.
+	Pending bool
 }
 
 // Revoke leaves a user without a right on a prefix, by removing the grants of that right or a higher one that lie
-// within the prefix. So [RightRead] with no prefix removes them all. It returns once every node within reach refuses
+// within the prefix. So [RightRead] with no prefix removes them all. It returns once every node refuses
 // the user's further calls; their watches then end with [ErrPermission].
 //
 // It is [ErrInvalid] if a wider grant would still give the right there.
@@ -95,5 +120,5 @@ func (a *Admin) Revoke(ctx context.Context, grant Grant) (Revocation, error) {
 	if err != nil {
 		return Revocation{}, fmt.Errorf("revoke: %w", err)
 	}
-	return Revocation{Removed: grantsOf(response.Removed), Unconfirmed: meta.Convert[NodeID](response.Unconfirmed)}, nil
+	return Revocation{Removed: grantsOf(response.Removed), Unconfirmed: meta.Convert[NodeID](response.Unconfirmed), Pending: response.Pending}, nil
 }

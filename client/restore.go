@@ -16,13 +16,16 @@ type Restored struct {
 	Backup Backup
 	// Revision is where the cluster's history now begins.
 	Revision int64
-	// Notes says in words which settings were not restored and why, and who gained grants.
+	// Notes says in words which settings were not restored and why, and whose grants were left out or withheld.
 	Notes []string
 }
 
 // Restore verifies a backup and loads it into a cluster of any size. The keys get new revisions, above the backup's,
 // and any read or watch from before the end of the restore fails with [ErrCompacted]. They keep their expiries, except
 // that holders first get the time to renew that follows an outage.
+//
+// It lets nobody in. The backup's bars are added, and its grants are left out if it is this cluster's own. Otherwise
+// they are withheld until [Admin.Reinstate].
 //
 // It is [ErrInvalid] if the backup is not sound, or if the cluster holds keys, unless those are from a restore of the
 // same backup that did not finish. So after [ErrUnknownOutcome], call it again. Nothing else should write meanwhile.
@@ -127,6 +130,10 @@ func (r *restore) checkVacant(ctx context.Context, last *api.RestoreMark) error 
 }
 
 func (r *restore) run(ctx context.Context) (err error) {
+	// These come first, so that no barred certificate can read the keys.
+	if err := r.restoreBars(ctx); err != nil {
+		return err
+	}
 	r.tracker.enter(StageCopying)
 	if err := r.loadPermanent(ctx); err != nil {
 		return err

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardd/shardd/internal/backup"
 	"github.com/shardd/shardd/internal/conn"
@@ -56,32 +53,4 @@ func (r *restore) set(ctx context.Context, s backup.Setting) error {
 
 func (r *restore) note(s backup.Setting, reason string) {
 	r.notes = append(r.notes, fmt.Sprintf("%s was %s, which is not restored: %s", s.Name, s.Value, reason))
-}
-
-// restoreGrants adds to the cluster's own, among which may be the one that lets this restore run.
-func (r *restore) restoreGrants(ctx context.Context) error {
-	present, err := r.Grants(ctx)
-	if err != nil {
-		return err
-	}
-	gained := map[string]bool{}
-	for _, g := range r.source.Grants {
-		grant := Grant{User: g.User, Prefix: string(g.Prefix)}
-		if err := grant.Right.UnmarshalText([]byte(g.Right)); err != nil {
-			return err
-		}
-		if slices.Contains(present, grant) {
-			continue
-		}
-		if err := r.Grant(ctx, grant); err != nil {
-			return err
-		}
-		gained[grant.User] = true
-		r.tracker.step()
-	}
-	if len(gained) > 0 {
-		users := english.WordSeries(slices.Sorted(maps.Keys(gained)), "and")
-		r.notes = append(r.notes, fmt.Sprintf("the backup gave grants to %s; any that were revoked since it was taken must be revoked again", users))
-	}
-	return nil
 }

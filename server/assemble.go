@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/shardd/shardd/internal/access"
 	"github.com/shardd/shardd/internal/bootstrap"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/exchange"
@@ -60,6 +61,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
 		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})
+	s.certs.Heed(access.BarsIn(s.book))
 	s.witness = peer.NewWitness(s.store.Sightings())
 	guard := peer.NewGuard(s.book, s.witness, log)
 	s.pool = peer.NewPool(guard, s.certs, address, bound.String())

@@ -29,6 +29,13 @@ func (r *rig) authority(users ...string) (dir string) {
 	return dir
 }
 
+// issue makes the certificates that the rig's directory lacks, and one for each of some nodes.
+func (r *rig) issue(nodes ...string) {
+	r.Helper()
+	_, err := certs.Create(r.certs, certs.Order{Nodes: nodes})
+	r.must(err)
+}
+
 func (r *rig) certsOf(user string) string {
 	if r.certs == "" {
 		return ""

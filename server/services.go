@@ -46,7 +46,9 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	self := readiness{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox, stopping: s.stopping}
 	s.plain, s.grpcHealth = plain.New(self.conn), health.NewServer()
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
-	gate := access.NewGate(s.book, s.certs)
+	lease := record.NewLease(s.book, s.pool, guard, s.bootstrap.Conn)
+	s.running.Go(func() { lease.Run(ctx) })
+	gate := access.NewGate(s.book, s.certs, lease)
 	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(s.listeners.grpc.Tap), guard.ServerOptions())...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
 	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
@@ -59,7 +61,7 @@ func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 		Listener:  liveness.Listener{Inbox: s.inbox},
 		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
 		Compactor: &space.Compactor{Inbox: s.inbox, Engine: s.engine},
-		Adopter:   record.Adopter{Book: s.book},
+		Adopter:   record.Adopter{Book: s.book, Inbox: s.inbox, Certs: s.certs},
 	})
 	reflection.Register(s.grpc)
 	setServing(s.grpcHealth, grpc_health_v1.HealthCheckResponse_NOT_SERVING)

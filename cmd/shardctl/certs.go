@@ -43,7 +43,8 @@ func certsCreateCommand(a *app) *cobra.Command {
 		Long: `Make a certificate authority in DIR, and DIR/node, DIR/root and DIR/NAME for each user, each fit for --certs.
 It needs no cluster. Run it again to add users: it keeps what exists, and never replaces a key.
 
-Give DIR/node to every node. Keep DIR/ca.key to yourself, since it can make anyone root.
+Give DIR/node to every node, or with --node give each its own, which can be barred alone.
+Keep DIR/ca.key to yourself, since it can make anyone root.
 A user has no rights until 'shardctl grant' gives some.`,
 		Example: `  shardctl certs create certs --user alice --user billing
   shardd start --data node1 --certs certs/node
@@ -77,8 +78,9 @@ A user has no rights until 'shardctl grant' gives some.`,
 		}),
 	}
 	cmd.Flags().StringArrayVar(&order.Users, "user", nil, "also make a certificate for this `name`; may be repeated")
+	cmd.Flags().StringArrayVar(&order.Nodes, "node", nil, "also make a certificate for one node, in DIR/node-`name`; may be repeated")
 	cmd.Flags().StringSliceVar(&order.Hosts, "host", nil, "add a host `name` or address to the nodes' certificate; shardd's own clients need none")
 	cmd.Flags().IntVar(&days, "days", int(certs.DefaultLifetime/day), "how long new certificates last")
-	cmd.Flags().BoolVar(&order.Renew, "renew", false, "sign the certificates of node, root and each --user anew, with the keys that they have")
+	cmd.Flags().BoolVar(&order.Renew, "renew", false, "sign the certificates of node, root and each --user and --node anew, with the keys that they have")
 	return cmd
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,11 +20,13 @@ type grantJSON struct {
 	Right        client.Right `json:"right"`
 	Prefix       *string      `json:"prefix,omitempty"`
 	PrefixBase64 []byte       `json:"prefix_base64,omitempty"`
+	Withheld     bool         `json:"withheld,omitempty"`
 }
 
 type revocationJSON struct {
 	Removed     []grantJSON `json:"removed"`
 	Unconfirmed []string    `json:"unconfirmed"`
+	Pending     bool        `json:"pending,omitempty"`
 }
 
 func grantObject(g client.Grant) grantJSON {
@@ -100,7 +103,8 @@ func revokeCommand(a *app) *cobra.Command {
 or of a higher one, within the prefix. With only USER it removes them all. It refuses if a wider grant would still
 give the right there.
 
-Once it returns, every node that it does not name refuses the user's further calls, and their watches end.`,
+Once it exits 0, no node serves the user's further calls, and their watches end. It exits 4 if it cannot be sure of
+that, as when half of the nodes do not answer; then run it again.`,
 		Example: `  shardctl revoke billing write invoices/ --certs certs/root
   shardctl revoke alice --certs certs/root`,
 		Args: cli.Operands(1, 3),
@@ -121,7 +125,7 @@ Once it returns, every node that it does not name refuses the user's further cal
 }
 
 func printRevocation(out *output, user string, r client.Revocation) error {
-	object, lines := revocationJSON{Removed: []grantJSON{}, Unconfirmed: idStrings(r.Unconfirmed)}, []string{}
+	object, lines := revocationJSON{Removed: []grantJSON{}, Unconfirmed: idStrings(r.Unconfirmed), Pending: r.Pending}, []string{}
 	for _, grant := range r.Removed {
 		object.Removed = append(object.Removed, grantObject(grant))
 		lines = append(lines, fmt.Sprintf("ok, took from %s the grant of %s", user, out.showGrant(grant)))
@@ -129,17 +133,30 @@ func printRevocation(out *output, user string, r client.Revocation) error {
 	if len(lines) == 0 {
 		lines = append(lines, fmt.Sprintf("nothing changed: %s has no such grant ('shardctl grants' lists them)", user))
 	}
-	if len(r.Unconfirmed) > 0 {
-		lines = append(lines, fmt.Sprintf("no answer from %s; a node follows as soon as it hears from the others", joinIDs(r.Unconfirmed)))
+	return errors.Join(out.result(object, strings.Join(lines, "\n")+unconfirmedLine(r)), checkSettled(r))
+}
+
+func unconfirmedLine(r client.Revocation) string {
+	if len(r.Unconfirmed) == 0 || r.Pending {
+		return ""
 	}
-	return out.result(object, strings.Join(lines, "\n"))
+	return fmt.Sprintf("\nno answer from %s; such a node serves no user but root until it has caught up", joinIDs(r.Unconfirmed))
+}
+
+func checkSettled(r client.Revocation) error {
+	if !r.Pending {
+		return nil
+	}
+	return failure{fmt.Errorf("the change is stored, but %s did not answer, and may still serve by the old rights; "+
+		"start them or decommission them, and run this again", joinIDs(r.Unconfirmed)), exitMaybeChanged}
 }
 
 func grantsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "grants [USER]",
 		Short: "List the grants, or one user's",
-		Long:  "List the grants, or one user's. The built-in users node and root have every right, and are not listed.",
+		Long: `List the grants, or one user's. The built-in users node and root have every right, and are not listed.
+A grant that is marked as withheld gives nothing until 'shardctl reinstate'.`,
 		Example: `  shardctl grants --certs certs/root
   shardctl grants alice --json --certs certs/root`,
 		Args: cli.Operands(0, 1),
@@ -149,11 +166,32 @@ func grantsCommand(a *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
+				withheld, err := db.Admin().Withheld(ctx)
+				if err != nil {
+					return err
+				}
 				grants = slices.DeleteFunc(grants, func(g client.Grant) bool { return len(args) > 0 && g.User != args[0] })
-				return list(a.out, grants, grantObject, []string{"USER", "RIGHT", "PREFIX"}, func(g client.Grant) []string {
-					return []string{textCell(g.User), g.Right.String(), a.out.show(g.Prefix)}
-				})
+				return printGrants(a.out, grants, withheld)
 			})
 		}),
 	}
+}
+
+func printGrants(out *output, grants, withheld []client.Grant) error {
+	isWithheld := map[client.Grant]bool{}
+	for _, g := range withheld {
+		isWithheld[g] = true
+	}
+	object := func(g client.Grant) grantJSON {
+		object := grantObject(g)
+		object.Withheld = isWithheld[g]
+		return object
+	}
+	return list(out, grants, object, []string{"USER", "RIGHT", "PREFIX"}, func(g client.Grant) []string {
+		right := g.Right.String()
+		if isWithheld[g] {
+			right += " (withheld)"
+		}
+		return []string{textCell(g.User), right, out.show(g.Prefix)}
+	})
 }

@@ -64,7 +64,8 @@ Exit codes:
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
 	addGroup(root, &cobra.Group{ID: "repair", Title: "Repair:"}, checkCommand(a), compactCommand(a), recoverCommand(a))
-	addGroup(root, &cobra.Group{ID: "access", Title: "Access:"}, certsCommand(a), grantCommand(a), revokeCommand(a), grantsCommand(a))
+	addGroup(root, &cobra.Group{ID: "access", Title: "Access:"}, certsCommand(a), grantCommand(a), revokeCommand(a), grantsCommand(a),
+		reinstateCommand(a), barCommand(a), unbarCommand(a), barsCommand(a))
 	root.AddCommand(benchCommand(a), completionCommand(a), versionCommand(a))
 	return root
 }

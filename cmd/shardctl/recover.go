@@ -99,7 +99,7 @@ func hazards(losses []client.Loss) (lines string) {
 		lines += "A transaction that wrote to these keys may be left half done, here or in any other keys that it wrote to.\n"
 	}
 	if slices.ContainsFunc(losses, func(loss client.Loss) bool { return loss.System }) {
-		lines += "A recent revoke or setting may be undone: compare 'shardctl grants' and 'shardctl config get' with what you expect.\n"
+		lines += "A recent bar or setting may be lost, and grants may be withheld: check 'shardctl bars', 'config get' and 'grants', then 'reinstate'.\n"
 	}
 	return lines
 }

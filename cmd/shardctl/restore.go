@@ -25,6 +25,7 @@ func restoreCommand(a *app) *cobra.Command {
 		Short: "Load a backup into an empty cluster of any size",
 		Long: `Check a backup, then load it into a cluster of any size that is initialised and holds no keys.
 Keys get new revisions, and reads and watches from before are told that their history is gone.
+It lets nobody in: another cluster's grants are withheld until 'shardctl reinstate'.
 If it fails part of the way it exits 4; run it again before anything else writes to the cluster.
 Until it has finished, or you --abandon it, status says so and backup refuses.`,
 		Example: `  shardctl restore backups/2027-01-31

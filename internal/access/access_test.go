@@ -32,7 +32,7 @@ func must[T any](value T, err error) T {
 func gateWith(grants ...*api.Grant) *Gate {
 	book := peer.NewBook(&wire.Card{})
 	book.Enter(1, &wire.Cluster{Id: "cluster", Grants: grants})
-	return NewGate(book, nil)
+	return NewGate(book, nil, &fixedLease{})
 }
 
 func alice(right api.Right, prefix string) *api.Grant {

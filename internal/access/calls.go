@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -19,6 +20,8 @@ import (
 // User is who has made one call.
 type User struct {
 	Name string
+	// Key is that of their certificate.
+	Key  meta.Fingerprint
 	gate *Gate
 	// session is the last that a stream's writes have named, and ownSession what stands for it.
 	session, ownSession []byte
@@ -35,7 +38,15 @@ func UserOf(ctx context.Context) *User {
 // IsNode reports whether a caller may be believed if it says that it is a node. Without certificates, anyone is.
 func (u *User) IsNode() bool { return u == nil || u.Name == meta.NodeUser }
 
-func (u *User) rights() rights { return u.gate.rightsOf(u.Name) }
+func (u *User) barred() bool { return u.gate.book.View().Record.Bars(u.Key) }
+
+// rights is none for a barred certificate, whose connection may be another node's or not yet closed.
+func (u *User) rights() rights {
+	if u.barred() {
+		return rights{user: u.Name}
+	}
+	return u.gate.rightsOf(u.Name)
+}
 
 // ServerOptions put TLS and the gate before all of a gRPC server. A server has only one tap, so this one goes on to next.
 func (g *Gate) ServerOptions(next tap.ServerInHandle) []grpc.ServerOption {
@@ -73,27 +84,30 @@ func (g *Gate) admit(ctx context.Context, call *tap.Info) (context.Context, erro
 	if caller.Err != nil {
 		return ctx, status.Error(codes.Unauthenticated, caller.Err.Error())
 	}
-	user := &User{Name: caller.User, gate: g}
+	user := &User{Name: caller.User, Key: caller.Key, gate: g}
 	if relayed := call.Header.Get(rpc.UserKey); user.IsNode() && len(relayed) > 0 {
-		user.Name = relayed[0]
+		user.Name, user.Key = relayed[0], meta.Fingerprint(strings.Join(call.Header.Get(rpc.FingerprintKey), ""))
 	}
 	return context.WithValue(ctx, userKey{}, user), user.mayCall(call.FullMethodName, nil)
 }
 
 func guardUnary(ctx context.Context, request any, call *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if err := UserOf(ctx).receive(call.FullMethod, request); err != nil {
+	if err := UserOf(ctx).receive(ctx, call.FullMethod, request); err != nil {
 		return nil, err
 	}
 	return handle(ctx, request)
 }
 
-func (u *User) receive(method string, request any) error {
+func (u *User) receive(ctx context.Context, method string, request any) error {
 	u.ownRequestID(request)
-	return u.mayCall(method, request)
+	return u.mayCallNow(ctx, method, request)
 }
 
 func guardStream(service any, stream grpc.ServerStream, call *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	if methods[call.FullMethod] != grantees {
+		if err := UserOf(stream.Context()).mayCallNow(stream.Context(), call.FullMethod, nil); err != nil {
+			return err
+		}
 		return handle(service, stream)
 	}
 	ctx, end := context.WithCancelCause(stream.Context())
@@ -125,7 +139,7 @@ func (s *guardedStream) RecvMsg(request any) error {
 	if err := s.ServerStream.RecvMsg(request); err != nil {
 		return err
 	}
-	err := s.user.receive(s.method, request)
+	err := s.user.receive(s.ctx, s.method, request)
 	if err == nil {
 		s.request = request
 		s.watching.Go(s.endWhenRevoked)
@@ -134,7 +148,7 @@ func (s *guardedStream) RecvMsg(request any) error {
 }
 
 func (s *guardedStream) SendMsg(response any) error {
-	if err := s.user.mayCall(s.method, s.request); err != nil {
+	if err := s.user.mayCallNow(s.ctx, s.method, s.request); err != nil {
 		return err
 	}
 	return s.ServerStream.SendMsg(response)

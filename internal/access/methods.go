@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -61,6 +62,10 @@ var methods = map[string]audience{
 	api.Admin_Grants_FullMethodName:       admins,
 	api.Admin_Grant_FullMethodName:        admins,
 	api.Admin_Revoke_FullMethodName:       admins,
+	api.Admin_Reinstate_FullMethodName:    admins,
+	api.Admin_Bars_FullMethodName:         admins,
+	api.Admin_Bar_FullMethodName:          admins,
+	api.Admin_Unbar_FullMethodName:        admins,
 	api.Admin_LastRestore_FullMethodName:  admins,
 	api.Admin_MarkRestore_FullMethodName:  admins,
 
@@ -72,6 +77,7 @@ var methods = map[string]audience{
 	wire.Peer_Activate_FullMethodName:     nodes,
 	wire.Peer_Join_FullMethodName:         nodes,
 	wire.Peer_Adopt_FullMethodName:        nodes,
+	wire.Peer_Compare_FullMethodName:      nodes,
 	wire.Peer_Report_FullMethodName:       nodes,
 	wire.Peer_Listen_FullMethodName:       nodes,
 	wire.Peer_Inventory_FullMethodName:    nodes,
@@ -84,6 +90,8 @@ var methods = map[string]audience{
 func (u *User) mayCall(method string, request any) error {
 	var denial error
 	switch r, allowed := u.rights(), methods[method]; {
+	case u.barred():
+		return status.Error(codes.Unauthenticated, certs.Barred(u.Name).Error())
 	case allowed == nobody:
 		denial = errNoRule(method)
 	case allowed == anyUser:

@@ -21,11 +21,22 @@ import (
 type Gate struct {
 	book  *peer.Book
 	certs *certs.Dir
+	lease Lease
 	index atomic.Pointer[index]
 }
 
 // NewGate makes the gate of the node that keeps book. Without certificates it stands open, and is on no call's path.
-func NewGate(book *peer.Book, dir *certs.Dir) *Gate { return &Gate{book: book, certs: dir} }
+func NewGate(book *peer.Book, dir *certs.Dir, lease Lease) *Gate {
+	return &Gate{book: book, certs: dir, lease: lease}
+}
+
+// BarsIn gives the bars of a book's record, as it changes.
+func BarsIn(book *peer.Book) certs.Bars {
+	return func(key meta.Fingerprint) (bool, <-chan struct{}) {
+		view := book.View()
+		return view.Record.Bars(key), view.Outdated
+	}
+}
 
 // index is one record's grants, by user.
 type index struct {
@@ -35,8 +46,10 @@ type index struct {
 
 // rights is what one user may do at one time. The ranges ascend and do not touch.
 type rights struct {
-	user               string
-	admin              bool
+	user  string
+	admin bool
+	// withheld says that the user has grants which are not in force.
+	withheld           bool
 	readable, writable []meta.Range
 }
 
@@ -60,6 +73,11 @@ func newIndex(record *wire.Cluster) *index {
 	users := map[string]rights{}
 	for _, grant := range record.GetGrants() {
 		r, keys := users[grant.User], meta.Prefix(string(grant.Prefix))
+		if grant.Withheld {
+			r.withheld = true
+			users[grant.User] = r
+			continue
+		}
 		r.admin, r.readable = r.admin || grant.Right == api.Right_ADMIN, append(r.readable, keys)
 		if grant.Right >= api.Right_WRITE {
 			r.writable = append(r.writable, keys)
@@ -124,19 +142,24 @@ func (r *rights) onConditions(conditions []*api.Condition) error {
 
 func (r *rights) onCluster() error {
 	if !r.admin {
-		return fmt.Errorf("the user %q lacks the admin right on the cluster; %s", r.user, advice)
+		return fmt.Errorf("the user %q lacks the admin right on the cluster; %s", r.user, r.advice())
 	}
 	return nil
 }
 
-const advice = "an admin can give it with `shardctl grant`"
+func (r *rights) advice() string {
+	if r.withheld {
+		return "a restore or a recovery has withheld grants of theirs, which an admin can give back with `shardctl reinstate`"
+	}
+	return "an admin can give it with `shardctl grant`"
+}
 
 func (r *rights) lacks(right api.Right, keys meta.Range) error {
-	return fmt.Errorf("the user %q lacks the %s right on %s; %s", r.user, meta.RightName(right), keys.Words(), advice)
+	return fmt.Errorf("the user %q lacks the %s right on %s; %s", r.user, meta.RightName(right), keys.Words(), r.advice())
 }
 
 func (r *rights) lacksAll() error {
-	return fmt.Errorf("the user %q lacks the read, write and admin rights on every key; an admin can give one with `shardctl grant`", r.user)
+	return fmt.Errorf("the user %q lacks the read, write and admin rights on every key; %s", r.user, r.advice())
 }
 
 func errNoRule(what string) error {

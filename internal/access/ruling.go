@@ -59,6 +59,8 @@ func (r *Ruling) Amend(reply *api.Reply) *api.Reply {
 		return &api.Reply{Id: reply.Id, Refusal: r.refusal}
 	case r.ungranted != nil:
 		reply.Ungranted = r.ungranted
+	case r.user != nil && !r.user.leased():
+		return putOff(errRenewing).Amend(reply)
 	case r.user != nil:
 		now := r.user.rights()
 		return refuse(now.onSpans(r.polled...)).Amend(reply)

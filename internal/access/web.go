@@ -55,7 +55,11 @@ func (g *Gate) checkAdmin(r *http.Request) error {
 	if caller.Err != nil {
 		return caller.Err
 	}
-	held := g.rightsOf(caller.User)
+	viewer := &User{Name: caller.User, Key: caller.Key, gate: g}
+	if err := viewer.awaitLease(r.Context()); err != nil {
+		return err
+	}
+	held := viewer.rights()
 	return held.onCluster()
 }
 

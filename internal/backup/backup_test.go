@@ -134,7 +134,7 @@ func TestDamageIsNamed(t *testing.T) {
 		"data-1 is missing":                 func(dir string) error { return os.Remove(dataPath(dir, 1)) },
 		"data-0 is cut short: it has 5 byt": func(dir string) error { return os.Truncate(dataPath(dir, 0), 5) },
 		"data-1 is damaged in the block":    func(dir string) error { return os.Rename(dataPath(whole(t), 1), dataPath(dir, 1)) },
-		"is in format 2":                    func(dir string) error { return edit(dir, `format": 1`, `format": 2`) },
+		"is in format 3":                    func(dir string) error { return edit(dir, `format": 2`, `format": 3`) },
 		"does not match its checksum":       func(dir string) error { return edit(dir, `"pinned": true`, `"pinned": false`) },
 	} {
 		dir := whole(t)

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	format       = 1
+	format       = 2
 	manifestName = "manifest.json"
 	// headerBytes is a block's length and checksum, both little-endian.
 	headerBytes = 8
@@ -42,6 +42,9 @@ type Manifest struct {
 	Time     meta.Time `json:"time,omitempty"`
 	Settings []Setting `json:"settings"`
 	Grants   []Grant   `json:"grants"`
+	// Cluster is the id of the one that the backup is from. Format 1 has neither that nor Barred.
+	Cluster string        `json:"cluster"`
+	Barred  []Certificate `json:"barred"`
 	// Files has the size of each data file.
 	Files []int64 `json:"files"`
 	// Parts ascend, and cover all keys.
@@ -59,6 +62,12 @@ type Grant struct {
 	User   string `json:"user"`
 	Right  string `json:"right"`
 	Prefix []byte `json:"prefix_base64"`
+}
+
+// Certificate has its fingerprint in hex.
+type Certificate struct {
+	Fingerprint string `json:"fingerprint"`
+	User        string `json:"user"`
 }
 
 // Part is the keys from its start to the next part's.

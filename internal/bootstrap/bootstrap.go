@@ -92,7 +92,7 @@ func membersIn(view *peer.View) []*wire.Card {
 // Greet implements that call of wire.PeerServer.
 func (b *Bootstrap) Greet(context.Context, *wire.Nothing) (*wire.Greeting, error) {
 	view := b.cfg.Book.View()
-	return &wire.Greeting{Self: view.Self, Others: view.Others}, nil
+	return &wire.Greeting{Self: view.Self, Others: view.Others, Record: view.Record}, nil
 }
 
 // Offer implements that call of wire.PeerServer.

@@ -188,7 +188,7 @@ func TestAConnectionEndsWithItsCertificate(t *testing.T) {
 		alice, node := must(Open(filepath.Join(dir, "alice"))), must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
 		began := time.Now()
 		conn, caller, refusal := connect(t, alice, node)
-		if caller != (Caller{User: "alice"}) || refusal != nil {
+		if caller != (Caller{User: "alice", Key: alice.Fingerprint()}) || refusal != nil {
 			t.Fatalf("the handshake gave %+v and %v", caller, refusal)
 		}
 		_, _ = io.Copy(io.Discard, conn)

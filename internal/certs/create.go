@@ -34,6 +34,8 @@ var (
 // Order says what Create is to make, besides the authority, node and root.
 type Order struct {
 	Users []string
+	// Nodes each get a certificate with a key of its own, which can be barred alone. That of NAME is in node-NAME.
+	Nodes []string
 	// Hosts are added to the names and addresses in the nodes' certificate.
 	Hosts    []string
 	Lifetime time.Duration
@@ -67,20 +69,40 @@ func Create(dir string, order Order) (issued []Issued, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, user := range slices.Concat([]string{meta.NodeUser, meta.RootUser}, order.Users) {
-		if slices.ContainsFunc(issued, func(done Issued) bool { return done.User == user }) {
-			continue
-		}
-		holder, err := ca.provide(filepath.Join(dir, user), user, order)
+	for _, h := range order.holders() {
+		provided, err := ca.provide(filepath.Join(dir, h.folder), h.user, order)
 		if err != nil {
 			return issued, err
 		}
-		issued = append(issued, holder)
+		issued = append(issued, provided)
 	}
 	return issued, nil
 }
 
+type holder struct{ folder, user string }
+
+// holders lists each once.
+func (o Order) holders() (all []holder) {
+	add := func(h holder) {
+		if !slices.Contains(all, h) {
+			all = append(all, h)
+		}
+	}
+	for _, user := range slices.Concat([]string{meta.NodeUser, meta.RootUser}, o.Users) {
+		add(holder{folder: user, user: user})
+	}
+	for _, name := range o.Nodes {
+		add(holder{folder: meta.NodeUser + "-" + name, user: meta.NodeUser})
+	}
+	return all
+}
+
 func (o Order) check() error {
+	for _, name := range o.Nodes {
+		if meta.CheckUser(name) != nil || !userName.MatchString(name) {
+			return fmt.Errorf("%.80q will not do as the name of a node's directory; use up to 64 letters, digits and _.@+-", name)
+		}
+	}
 	for _, user := range o.Users {
 		if meta.CheckUser(user) != nil || !userName.MatchString(user) || user == caFile || user == caKeyFile {
 			return fmt.Errorf("%.80q will not do as a user's name and a directory's; use up to 64 letters, digits and _.@+-", user)

@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,6 +9,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+
+	"github.com/shardd/shardd/internal/meta"
 )
 
 var errPlainNode = errors.New("the node does not use TLS, and the caller does; start it with --certs, or leave that out here")
@@ -31,17 +34,22 @@ func (d dialing) Clone() credentials.TransportCredentials { return d }
 
 func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	var refusal error
+	var key meta.Fingerprint
 	ring := d.dir.keyring(0)
 	config := ring.config("h2")
 	// The certificate is shown even to a node that will not have it, which can then say why.
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &ring.own, nil }
 	config.InsecureSkipVerify = true // VerifyConnection takes the place of the check by host name.
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		refusal = ring.verifyNode("the node's certificate", state.PeerCertificates)
+		key = fingerprintOf(state.PeerCertificates[0])
+		refusal = cmp.Or(ring.verifyNode("the node's certificate", state.PeerCertificates), d.dir.checkBar(meta.NodeUser, key))
 		return refusal
 	}
 	secured := tls.Client(raw, config)
 	err := secured.HandshakeContext(ctx)
+	if err == nil && d.dir.bars != nil {
+		return d.dir.closeWhenBarred(rawCloser{Conn: secured, raw: raw}, key), Caller{}, nil
+	}
 	if err == nil {
 		return rawCloser{Conn: secured, raw: raw}, Caller{}, nil
 	}

@@ -20,6 +20,8 @@ type Dir struct {
 	// serves says that the certificate must be a node's.
 	serves bool
 	log    *complaints
+	// bars is nil for a client, which knows of none.
+	bars Bars
 
 	mu     sync.Mutex
 	ring   *keyring

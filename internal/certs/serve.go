@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
@@ -32,7 +33,8 @@ var (
 // Caller is who is at the other end of a connection to a node.
 type Caller struct {
 	User string
-	// Err is set instead of User if there is no valid certificate. Such a connection is only for saying so:
+	Key  meta.Fingerprint
+	// Err is set instead of those if there is no valid certificate. Such a connection is only for saying so:
 	// a failed handshake cannot carry a cause, and often shows as no more than a broken pipe.
 	Err error
 }
@@ -67,8 +69,8 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	go func() {
 		defer raw.Close()
 		refusal := caller.Err
-		for refusal == nil && flow.Sleep(open, reviewEvery) {
-			refusal = p.caller().Err
+		if refusal == nil {
+			refusal = s.dir.review(open, caller.Key, func() error { return p.caller().Err })
 		}
 		if refusal != nil {
 			s.dir.log.warn("refusing a caller", refusal, "from", from)
@@ -132,6 +134,9 @@ func (p *pass) caller() Caller {
 		p.ring = ring
 		p.judge(secured.ConnectionState().PeerCertificates)
 	}
+	if err := p.dir.checkBar(p.verdict.User, p.verdict.Key); err != nil {
+		return Caller{Err: err}
+	}
 	return p.verdict
 }
 
@@ -141,6 +146,6 @@ func (p *pass) judge(chain []*x509.Certificate) {
 	}
 	user := chain[0].Subject.CommonName
 	if p.until, p.verdict.Err = p.ring.verifyCaller(fmt.Sprintf("the certificate of %.64q", user), chain); p.verdict.Err == nil {
-		p.verdict.User = user
+		p.verdict.User, p.verdict.Key = user, fingerprintOf(chain[0])
 	}
 }

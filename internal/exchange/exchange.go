@@ -160,6 +160,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	}
 	if user := access.UserOf(ctx); user != nil {
 		md.Set(rpc.UserKey, user.Name)
+		md.Set(rpc.FingerprintKey, string(user.Key))
 	}
 	onward, err := api.NewBatchClient(link).Exchange(metadata.NewOutgoingContext(ctx, md))
 	if err != nil {

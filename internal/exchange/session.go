@@ -107,8 +107,12 @@ func (s *session) Send(frame *api.RequestFrame) error {
 // screen takes out of an admitted frame what its user may not do, and answers the requests of which nothing is left.
 func (s *session) screen(frame *api.RequestFrame) {
 	var refused []*api.Reply
+	unleased := s.user.AwaitLease(s.ctx)
 	frame.Requests = slices.DeleteFunc(frame.Requests, func(request *api.Request) bool {
-		ruling := s.user.Screen(request)
+		ruling := unleased
+		if ruling == nil {
+			ruling = s.user.Screen(request)
+		}
 		if ruling == nil {
 			return false
 		}

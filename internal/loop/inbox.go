@@ -23,8 +23,14 @@ type Inbox struct {
 	requests *flow.Queue[clientFrame]
 	errands  *flow.Queue[ranErrand]
 	visits   chan func(*node.Node)
+	records  chan adoption
 	// backlog is spent while the node is backlogged.
 	backlog *flow.Budget
+}
+
+type adoption struct {
+	record *wire.Cluster
+	synced chan struct{}
 }
 
 type ranErrand struct {
@@ -53,6 +59,7 @@ func NewInbox() *Inbox {
 		requests: flow.NewQueue[clientFrame](wake),
 		errands:  flow.NewQueue[ranErrand](wake),
 		visits:   make(chan func(*node.Node), maxVisits),
+		records:  make(chan adoption, maxVisits),
 		backlog:  flow.NewBudget(1),
 	}
 }
@@ -87,6 +94,22 @@ func (in *Inbox) Refused(peer meta.NodeID) { in.refusals.Push(peer) }
 // Serve posts a client's frame. The caller bounds the requests that it has posted and that are not yet answered.
 func (in *Inbox) Serve(conn node.ConnID, frame *api.RequestFrame) {
 	in.requests.Push(clientFrame{conn: conn, frame: frame})
+}
+
+// Adopt hands the node a copy of the cluster record, and waits until it has synced that or a newer one.
+func (in *Inbox) Adopt(ctx context.Context, record *wire.Cluster) error {
+	synced := make(chan struct{})
+	select {
+	case in.records <- adoption{record: record, synced: synced}:
+		in.wake.Raise()
+	case <-ctx.Done():
+	}
+	select {
+	case <-synced:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Ask runs a brief query on the loop's goroutine, between two turns.
@@ -125,6 +148,10 @@ func (in *Inbox) deliver(n *node.Node) {
 	}
 	for _, peer := range refusals {
 		n.Refused(peer)
+	}
+	for range len(in.records) {
+		adopted := <-in.records
+		n.Adopt(adopted.record, func() { close(adopted.synced) })
 	}
 	for _, ran := range in.errands.Drain() {
 		n.Ran(ran.errand, ran.result)

@@ -47,5 +47,26 @@ func CheckGrant(grant *api.Grant) error {
 	return CheckUser(grant.User)
 }
 
+// Fingerprint names a certificate's key: the SHA-256 of its SubjectPublicKeyInfo, in lowercase hex.
+type Fingerprint string
+
+const fingerprintLength = 64
+
+// Check refuses what cannot be a fingerprint.
+func (f Fingerprint) Check() error {
+	if len(f) != fingerprintLength || strings.Trim(string(f), "0123456789abcdef") != "" {
+		return fmt.Errorf("%.80q is not a certificate's fingerprint, which is %d lowercase hex digits", f, fingerprintLength)
+	}
+	return nil
+}
+
+// CheckCertificate refuses one that cannot be barred.
+func CheckCertificate(certificate *api.Certificate) error {
+	if err := Fingerprint(certificate.GetFingerprint()).Check(); err != nil || certificate.User == "" {
+		return err
+	}
+	return CheckUser(certificate.User)
+}
+
 // RightName is a right as people write it.
 func RightName(right api.Right) string { return strings.ToLower(right.String()) }

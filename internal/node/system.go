@@ -73,6 +73,12 @@ func (n *Node) adoptCluster(cluster *wire.Cluster) {
 	}
 }
 
+// Adopt takes a copy of the cluster record within a turn, and calls synced once that or a newer one is durable.
+func (n *Node) Adopt(cluster *wire.Cluster, synced func()) {
+	n.adoptCluster(cluster)
+	n.afterSync(synced)
+}
+
 func (n *Node) noteRetired() {
 	for _, member := range n.cluster.Members {
 		if id := meta.NodeID(member.Id); member.State == wire.Member_RETIRED && id != n.id {

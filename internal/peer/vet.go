@@ -43,12 +43,15 @@ func (p *Pool) Vet(ctx context.Context) {
 	}
 }
 
-// ask leaves any verdict with the guard. No other outcome matters.
+// ask leaves any verdict with the guard, and a newer record, which may bar certificates, with the book.
 func (p *Pool) ask(ctx context.Context, address string, patience time.Duration) {
 	p.Resolve(ctx, address) // A slow name server must not use up the member's time.
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, _ = wire.NewPeerClient(guarded{pool: p, target: Target{Address: address}, vetting: true}).Greet(ctx, &wire.Nothing{})
+	greeting, err := wire.NewPeerClient(guarded{pool: p, target: Target{Address: address}, vetting: true}).Greet(ctx, &wire.Nothing{})
+	if err == nil && greeting.Record != nil {
+		p.guard.book.SetRecord(greeting.Record)
+	}
 }
 
 // Cleared waits until the node has been vetted, and fails if it has at any time been found to be a copy.

@@ -18,14 +18,15 @@ func compareGrants(a, b *api.Grant) int {
 	return cmp.Or(cmp.Compare(a.User, b.User), bytes.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Right, b.Right))
 }
 
-// Grant adds a grant, unless the record has it.
+// Grant adds a grant, unless the record has it. It reinstates one that is withheld, and never withholds one that is in force.
 func Grant(grant *api.Grant) Edit {
 	return func(record *wire.Cluster) error {
 		at, found := slices.BinarySearchFunc(record.Grants, grant, compareGrants)
 		if found {
+			record.Grants[at].Withheld = record.Grants[at].Withheld && grant.Withheld
 			return nil
 		}
-		record.Grants = slices.Insert(record.Grants, at, &api.Grant{User: grant.User, Right: grant.Right, Prefix: grant.Prefix})
+		record.Grants = slices.Insert(record.Grants, at, &api.Grant{User: grant.User, Right: grant.Right, Prefix: grant.Prefix, Withheld: grant.Withheld})
 		if (&wire.Cluster{Grants: record.Grants}).SizeVT() > maxGrantBytes {
 			return fmt.Errorf("the cluster's %d grants fill the 1 MiB that they may take; revoke some, or grant shorter prefixes", len(record.Grants)-1)
 		}
@@ -51,6 +52,21 @@ func Revoke(unwanted *api.Grant, removed *[]*api.Grant) Edit {
 			}
 		}
 		record.Grants = kept
+		return nil
+	}
+}
+
+// Reinstate puts some users' withheld grants in force, and lists them.
+func Reinstate(users []string, reinstated *[]*api.Grant) Edit {
+	sorted := slices.Sorted(slices.Values(users))
+	return func(record *wire.Cluster) error {
+		*reinstated = nil
+		for _, grant := range record.Grants {
+			if _, named := slices.BinarySearch(sorted, grant.User); named && grant.Withheld {
+				grant.Withheld = false
+				*reinstated = append(*reinstated, grant)
+			}
+		}
 		return nil
 	}
 }

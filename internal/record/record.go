@@ -1,5 +1,5 @@
 // Package record reads and changes the cluster record: the one value in the system shard that holds the members, the
-// settings and the grants. A change is a conditional put, judged anew after a conflict, so rules that span the record
+// settings, the grants and the bars. A change is a conditional put, judged anew after a conflict, so rules that span the record
 // hold however many operators and nodes act at once.
 package record
 

@@ -6,47 +6,76 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// spreadTimeout is how long a silent node holds up a change of grants.
-const spreadTimeout = 2 * time.Second
+const (
+	// spreadTimeout is how long a silent node holds up a change of grants.
+	spreadTimeout = 2 * time.Second
+	// leaseMargin allows for another node's clock running slower than this one's.
+	leaseMargin = leaseTime / 20
+)
 
-// Spread hands the view's record to every other member, and lists those that did not confirm that they have it.
-func Spread(ctx context.Context, view *peer.View, pool *peer.Pool) (unconfirmed []uint32) {
-	ctx, cancel := context.WithTimeout(ctx, min(spreadTimeout, rpc.Patience(ctx, spreadTimeout)))
+// Reach is how far a record has spread.
+type Reach struct {
+	// Unconfirmed is the members that did not confirm that they have synced it, in order.
+	Unconfirmed []meta.NodeID
+	// settled is when a majority had, or zero.
+	settled time.Time
+}
+
+// Spread hands the view's record to every member, this node included.
+func Spread(ctx context.Context, view *peer.View, pool *peer.Pool) (reach Reach) {
+	ctx, cancel := withSpreadTimeout(ctx)
 	defer cancel()
 	var calls sync.WaitGroup
-	unconfirmed = make([]uint32, len(view.Members))
-	for i, member := range view.Members {
-		if member.Id == view.Self.Node || member.State == wire.Member_RETIRED {
-			continue
-		}
+	var mu sync.Mutex
+	confirmed := 0
+	for _, member := range serving(view) {
 		calls.Go(func() {
-			target := peer.Target{Address: member.Address, Node: meta.NodeID(member.Id), Purpose: peer.Bulk}
-			if _, err := pool.Peer(target).Adopt(ctx, view.Record); err != nil {
-				unconfirmed[i] = member.Id
+			_, err := pool.Peer(targetOf(member, peer.Bulk)).Adopt(ctx, view.Record)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				reach.Unconfirmed = append(reach.Unconfirmed, meta.NodeID(member.Id))
+				return
+			}
+			confirmed++
+			if reach.settled.IsZero() && view.Record.Settles(confirmed) {
+				reach.settled = time.Now()
 			}
 		})
 	}
 	calls.Wait()
-	return slices.DeleteFunc(unconfirmed, func(id uint32) bool { return id == 0 })
+	slices.Sort(reach.Unconfirmed)
+	return reach
 }
 
-// Adopter is the other end of Spread.
-type Adopter struct{ Book *peer.Book }
-
-// Adopt implements that call of wire.PeerServer.
-func (a Adopter) Adopt(_ context.Context, record *wire.Cluster) (*wire.Nothing, error) {
-	if view := a.Book.View(); !view.IsMember() || record.Id != view.Self.ClusterId || record.Settings == nil {
-		return nil, status.Error(codes.FailedPrecondition, "that is not a record of this node's cluster")
+// AwaitLeases waits until no member can hold a [Lease] on an older record. It reports false if there may be one still,
+// because too few members have confirmed, or because ctx leaves too little time.
+func (r Reach) AwaitLeases(ctx context.Context) bool {
+	if len(r.Unconfirmed) == 0 {
+		return true
 	}
-	a.Book.SetRecord(record)
-	return &wire.Nothing{}, nil
+	wait := time.Until(r.settled.Add(leaseTime + leaseMargin))
+	return !r.settled.IsZero() && wait <= rpc.Patience(ctx, wait) && flow.Sleep(ctx, wait)
+}
+
+func withSpreadTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(spreadTimeout, rpc.Patience(ctx, spreadTimeout)))
+}
+
+// serving lists the members of the view's record that are not retired, at their newest addresses.
+func serving(view *peer.View) []*wire.Member {
+	return slices.DeleteFunc(slices.Clone(view.Members), func(member *wire.Member) bool {
+		return member.State == wire.Member_RETIRED || MemberOf(view.Record, member.StoreId) == nil
+	})
+}
+
+func targetOf(member *wire.Member, purpose peer.Purpose) peer.Target {
+	return peer.Target{Address: member.Address, Node: meta.NodeID(member.Id), Purpose: purpose}
 }

@@ -29,6 +29,8 @@ const (
 	CallerNodeKey = "shardd-caller-node"
 	// UserKey is the user whose stream a node relays.
 	UserKey = "shardd-user-bin"
+	// FingerprintKey is that of the same user's certificate.
+	FingerprintKey = "shardd-fingerprint"
 	// ErrandsKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
 	ErrandsKey = "shardd-errands"
 	// ProtocolKey is the versions that a caller speaks, as "oldest-newest". Plain gRPC callers leave it out.

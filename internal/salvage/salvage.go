@@ -132,7 +132,7 @@ func (l *Look) bequeath(e estate) Order {
 		order.Heirs = append(order.Heirs, heir.Proto())
 	}
 	if e.system {
-		order.Cluster, order.LastShardId = l.record.Retiring(l.down()), uint64(l.lastShard+leap)
+		order.Cluster, order.LastShardId = l.heirsRecord(), uint64(l.lastShard+leap)
 	}
 	return order
 }

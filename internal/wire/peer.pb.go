@@ -269,9 +269,11 @@ func (x *GossipBytes) GetData() []byte {
 }
 
 type Greeting struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Self          *Card                  `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
-	Others        []*Card                `protobuf:"bytes,2,rep,name=others,proto3" json:"others,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Self   *Card                  `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
+	Others []*Card                `protobuf:"bytes,2,rep,name=others,proto3" json:"others,omitempty"`
+	// A member's copy, from which a node that starts learns of the certificates that were barred while it was down.
+	Record        *Cluster `protobuf:"bytes,80,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -320,6 +322,112 @@ func (x *Greeting) GetOthers() []*Card {
 	return nil
 }
 
+func (x *Greeting) GetRecord() *Cluster {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+type CompareRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the caller's copy.
+	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompareRequest) Reset() {
+	*x = CompareRequest{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompareRequest) ProtoMessage() {}
+
+func (x *CompareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompareRequest.ProtoReflect.Descriptor instead.
+func (*CompareRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CompareRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type Comparison struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset unless it is newer.
+	Record *Cluster `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
+	// That of the certificate which the member shows, if it has one.
+	Fingerprint   string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Comparison) Reset() {
+	*x = Comparison{}
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Comparison) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Comparison) ProtoMessage() {}
+
+func (x *Comparison) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Comparison.ProtoReflect.Descriptor instead.
+func (*Comparison) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Comparison) GetRecord() *Cluster {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Comparison) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
 type Activation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// False if the node was a member already.
@@ -330,7 +438,7 @@ type Activation struct {
 
 func (x *Activation) Reset() {
 	*x = Activation{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +450,7 @@ func (x *Activation) String() string {
 func (*Activation) ProtoMessage() {}
 
 func (x *Activation) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,7 +463,7 @@ func (x *Activation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activation.ProtoReflect.Descriptor instead.
 func (*Activation) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Activation) GetAdmitted() bool {
@@ -375,7 +483,7 @@ type ReportPage struct {
 
 func (x *ReportPage) Reset() {
 	*x = ReportPage{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -387,7 +495,7 @@ func (x *ReportPage) String() string {
 func (*ReportPage) ProtoMessage() {}
 
 func (x *ReportPage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -400,7 +508,7 @@ func (x *ReportPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportPage.ProtoReflect.Descriptor instead.
 func (*ReportPage) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReportPage) GetNode() *api.NodeStatus {
@@ -427,7 +535,7 @@ type TrafficRequest struct {
 
 func (x *TrafficRequest) Reset() {
 	*x = TrafficRequest{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +547,7 @@ func (x *TrafficRequest) String() string {
 func (*TrafficRequest) ProtoMessage() {}
 
 func (x *TrafficRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +560,7 @@ func (x *TrafficRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrafficRequest.ProtoReflect.Descriptor instead.
 func (*TrafficRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TrafficRequest) GetAfter() int64 {
@@ -476,7 +584,7 @@ type TrafficLog struct {
 
 func (x *TrafficLog) Reset() {
 	*x = TrafficLog{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +596,7 @@ func (x *TrafficLog) String() string {
 func (*TrafficLog) ProtoMessage() {}
 
 func (x *TrafficLog) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +609,7 @@ func (x *TrafficLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrafficLog.ProtoReflect.Descriptor instead.
 func (*TrafficLog) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TrafficLog) GetNowMs() int64 {
@@ -536,7 +644,7 @@ type TrafficSample struct {
 
 func (x *TrafficSample) Reset() {
 	*x = TrafficSample{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +656,7 @@ func (x *TrafficSample) String() string {
 func (*TrafficSample) ProtoMessage() {}
 
 func (x *TrafficSample) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +669,7 @@ func (x *TrafficSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrafficSample.ProtoReflect.Descriptor instead.
 func (*TrafficSample) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TrafficSample) GetSlot() int64 {
@@ -596,7 +704,7 @@ type Served struct {
 
 func (x *Served) Reset() {
 	*x = Served{}
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +716,7 @@ func (x *Served) String() string {
 func (*Served) ProtoMessage() {}
 
 func (x *Served) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_peer_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +729,7 @@ func (x *Served) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Served.ProtoReflect.Descriptor instead.
 func (*Served) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Served) GetCalls() uint64 {
@@ -659,10 +767,17 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x05Nodes\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\rR\x03ids\"!\n" +
 	"\vGossipBytes\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"b\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x93\x01\n" +
 	"\bGreeting\x12(\n" +
 	"\x04self\x18\x01 \x01(\v2\x14.shardd.wire.v1.CardR\x04self\x12,\n" +
-	"\x06others\x18\x02 \x03(\v2\x14.shardd.wire.v1.CardR\x06others\"(\n" +
+	"\x06others\x18\x02 \x03(\v2\x14.shardd.wire.v1.CardR\x06others\x12/\n" +
+	"\x06record\x18P \x01(\v2\x17.shardd.wire.v1.ClusterR\x06record\",\n" +
+	"\x0eCompareRequest\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"_\n" +
+	"\n" +
+	"Comparison\x12/\n" +
+	"\x06record\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\x06record\x12 \n" +
+	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\"(\n" +
 	"\n" +
 	"Activation\x12\x1a\n" +
 	"\badmitted\x18\x01 \x01(\bR\badmitted\"g\n" +
@@ -683,7 +798,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x83\a\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\xca\a\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -692,7 +807,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x05Offer\x12\x18.shardd.wire.v1.Founding\x1a\x18.shardd.wire.v1.Founding\x12@\n" +
 	"\bActivate\x12\x18.shardd.wire.v1.Founding\x1a\x1a.shardd.wire.v1.Activation\x128\n" +
 	"\x04Join\x12\x17.shardd.wire.v1.Nothing\x1a\x17.shardd.wire.v1.Cluster\x129\n" +
-	"\x05Adopt\x12\x17.shardd.wire.v1.Cluster\x1a\x17.shardd.wire.v1.Nothing\x12@\n" +
+	"\x05Adopt\x12\x17.shardd.wire.v1.Cluster\x1a\x17.shardd.wire.v1.Nothing\x12E\n" +
+	"\aCompare\x12\x1e.shardd.wire.v1.CompareRequest\x1a\x1a.shardd.wire.v1.Comparison\x12@\n" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x126\n" +
 	"\x06Listen\x12\x15.shardd.wire.v1.Nodes\x1a\x15.shardd.wire.v1.Nodes\x12E\n" +
 	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
@@ -712,75 +828,81 @@ func file_shardd_wire_v1_peer_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_peer_proto_rawDescData
 }
 
-var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Card)(nil),               // 0: shardd.wire.v1.Card
 	(*Nothing)(nil),            // 1: shardd.wire.v1.Nothing
 	(*Nodes)(nil),              // 2: shardd.wire.v1.Nodes
 	(*GossipBytes)(nil),        // 3: shardd.wire.v1.GossipBytes
 	(*Greeting)(nil),           // 4: shardd.wire.v1.Greeting
-	(*Activation)(nil),         // 5: shardd.wire.v1.Activation
-	(*ReportPage)(nil),         // 6: shardd.wire.v1.ReportPage
-	(*TrafficRequest)(nil),     // 7: shardd.wire.v1.TrafficRequest
-	(*TrafficLog)(nil),         // 8: shardd.wire.v1.TrafficLog
-	(*TrafficSample)(nil),      // 9: shardd.wire.v1.TrafficSample
-	(*Served)(nil),             // 10: shardd.wire.v1.Served
-	(*Start)(nil),              // 11: shardd.wire.v1.Start
-	(*api.Protocol)(nil),       // 12: shardd.v1.Protocol
-	(*api.NodeStatus)(nil),     // 13: shardd.v1.NodeStatus
-	(*api.ShardStatus)(nil),    // 14: shardd.v1.ShardStatus
-	(*Frame)(nil),              // 15: shardd.wire.v1.Frame
-	(*Founding)(nil),           // 16: shardd.wire.v1.Founding
-	(*Cluster)(nil),            // 17: shardd.wire.v1.Cluster
-	(*api.SurveyRequest)(nil),  // 18: shardd.v1.SurveyRequest
-	(*Rescues)(nil),            // 19: shardd.wire.v1.Rescues
-	(*api.CompactRequest)(nil), // 20: shardd.v1.CompactRequest
-	(*Holdings)(nil),           // 21: shardd.wire.v1.Holdings
-	(*api.Compaction)(nil),     // 22: shardd.v1.Compaction
+	(*CompareRequest)(nil),     // 5: shardd.wire.v1.CompareRequest
+	(*Comparison)(nil),         // 6: shardd.wire.v1.Comparison
+	(*Activation)(nil),         // 7: shardd.wire.v1.Activation
+	(*ReportPage)(nil),         // 8: shardd.wire.v1.ReportPage
+	(*TrafficRequest)(nil),     // 9: shardd.wire.v1.TrafficRequest
+	(*TrafficLog)(nil),         // 10: shardd.wire.v1.TrafficLog
+	(*TrafficSample)(nil),      // 11: shardd.wire.v1.TrafficSample
+	(*Served)(nil),             // 12: shardd.wire.v1.Served
+	(*Start)(nil),              // 13: shardd.wire.v1.Start
+	(*api.Protocol)(nil),       // 14: shardd.v1.Protocol
+	(*Cluster)(nil),            // 15: shardd.wire.v1.Cluster
+	(*api.NodeStatus)(nil),     // 16: shardd.v1.NodeStatus
+	(*api.ShardStatus)(nil),    // 17: shardd.v1.ShardStatus
+	(*Frame)(nil),              // 18: shardd.wire.v1.Frame
+	(*Founding)(nil),           // 19: shardd.wire.v1.Founding
+	(*api.SurveyRequest)(nil),  // 20: shardd.v1.SurveyRequest
+	(*Rescues)(nil),            // 21: shardd.wire.v1.Rescues
+	(*api.CompactRequest)(nil), // 22: shardd.v1.CompactRequest
+	(*Holdings)(nil),           // 23: shardd.wire.v1.Holdings
+	(*api.Compaction)(nil),     // 24: shardd.v1.Compaction
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
-	11, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
-	12, // 1: shardd.wire.v1.Card.protocol:type_name -> shardd.v1.Protocol
+	13, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
+	14, // 1: shardd.wire.v1.Card.protocol:type_name -> shardd.v1.Protocol
 	0,  // 2: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
 	0,  // 3: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
-	13, // 4: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
-	14, // 5: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
-	9,  // 6: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
-	10, // 7: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
-	10, // 8: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
-	15, // 9: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
-	3,  // 10: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
-	3,  // 11: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
-	1,  // 12: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
-	16, // 13: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
-	16, // 14: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
-	1,  // 15: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
-	17, // 16: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
-	18, // 17: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
-	2,  // 18: shardd.wire.v1.Peer.Listen:input_type -> shardd.wire.v1.Nodes
-	7,  // 19: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
-	1,  // 20: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
-	19, // 21: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
-	20, // 22: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
-	1,  // 23: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 24: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	3,  // 25: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	4,  // 26: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	16, // 27: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	5,  // 28: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	17, // 29: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 30: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	6,  // 31: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	2,  // 32: shardd.wire.v1.Peer.Listen:output_type -> shardd.wire.v1.Nodes
-	8,  // 33: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
-	21, // 34: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
-	1,  // 35: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
-	22, // 36: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
-	23, // [23:37] is the sub-list for method output_type
-	9,  // [9:23] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 4: shardd.wire.v1.Greeting.record:type_name -> shardd.wire.v1.Cluster
+	15, // 5: shardd.wire.v1.Comparison.record:type_name -> shardd.wire.v1.Cluster
+	16, // 6: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
+	17, // 7: shardd.wire.v1.ReportPage.shards:type_name -> shardd.v1.ShardStatus
+	11, // 8: shardd.wire.v1.TrafficLog.samples:type_name -> shardd.wire.v1.TrafficSample
+	12, // 9: shardd.wire.v1.TrafficSample.reads:type_name -> shardd.wire.v1.Served
+	12, // 10: shardd.wire.v1.TrafficSample.writes:type_name -> shardd.wire.v1.Served
+	18, // 11: shardd.wire.v1.Peer.Carry:input_type -> shardd.wire.v1.Frame
+	3,  // 12: shardd.wire.v1.Peer.GossipPacket:input_type -> shardd.wire.v1.GossipBytes
+	3,  // 13: shardd.wire.v1.Peer.GossipStream:input_type -> shardd.wire.v1.GossipBytes
+	1,  // 14: shardd.wire.v1.Peer.Greet:input_type -> shardd.wire.v1.Nothing
+	19, // 15: shardd.wire.v1.Peer.Offer:input_type -> shardd.wire.v1.Founding
+	19, // 16: shardd.wire.v1.Peer.Activate:input_type -> shardd.wire.v1.Founding
+	1,  // 17: shardd.wire.v1.Peer.Join:input_type -> shardd.wire.v1.Nothing
+	15, // 18: shardd.wire.v1.Peer.Adopt:input_type -> shardd.wire.v1.Cluster
+	5,  // 19: shardd.wire.v1.Peer.Compare:input_type -> shardd.wire.v1.CompareRequest
+	20, // 20: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
+	2,  // 21: shardd.wire.v1.Peer.Listen:input_type -> shardd.wire.v1.Nodes
+	9,  // 22: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
+	1,  // 23: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
+	21, // 24: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
+	22, // 25: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
+	1,  // 26: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 27: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	3,  // 28: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	4,  // 29: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	19, // 30: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	7,  // 31: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	15, // 32: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 33: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	6,  // 34: shardd.wire.v1.Peer.Compare:output_type -> shardd.wire.v1.Comparison
+	8,  // 35: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	2,  // 36: shardd.wire.v1.Peer.Listen:output_type -> shardd.wire.v1.Nodes
+	10, // 37: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	23, // 38: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
+	1,  // 39: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
+	24, // 40: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
+	26, // [26:41] is the sub-list for method output_type
+	11, // [11:26] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_peer_proto_init() }
@@ -797,7 +919,7 @@ func file_shardd_wire_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_peer_proto_rawDesc), len(file_shardd_wire_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,6 +30,7 @@ const (
 	Peer_Activate_FullMethodName     = "/shardd.wire.v1.Peer/Activate"
 	Peer_Join_FullMethodName         = "/shardd.wire.v1.Peer/Join"
 	Peer_Adopt_FullMethodName        = "/shardd.wire.v1.Peer/Adopt"
+	Peer_Compare_FullMethodName      = "/shardd.wire.v1.Peer/Compare"
 	Peer_Report_FullMethodName       = "/shardd.wire.v1.Peer/Report"
 	Peer_Listen_FullMethodName       = "/shardd.wire.v1.Peer/Listen"
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
@@ -57,8 +58,10 @@ type PeerClient interface {
 	Activate(ctx context.Context, in *Founding, opts ...grpc.CallOption) (*Activation, error)
 	// Join asks a member to list the caller, and answers with a cluster record that does.
 	Join(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (*Cluster, error)
-	// Adopt hands a member a new cluster record, ahead of the heartbeats that would bring it.
+	// Adopt hands a member a new cluster record, ahead of the heartbeats that would bring it. It answers once that is synced.
 	Adopt(ctx context.Context, in *Cluster, opts ...grpc.CallOption) (*Nothing, error)
+	// Compare asks a member whether it has a newer cluster record than the caller.
+	Compare(ctx context.Context, in *CompareRequest, opts ...grpc.CallOption) (*Comparison, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(ctx context.Context, in *api.SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReportPage], error)
 	// Listen answers with those of the nodes whose heartbeats arrive. For the others it waits out the failure timeout.
@@ -160,6 +163,16 @@ func (c *peerClient) Adopt(ctx context.Context, in *Cluster, opts ...grpc.CallOp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Nothing)
 	err := c.cc.Invoke(ctx, Peer_Adopt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) Compare(ctx context.Context, in *CompareRequest, opts ...grpc.CallOption) (*Comparison, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Comparison)
+	err := c.cc.Invoke(ctx, Peer_Compare_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -272,8 +285,10 @@ type PeerServer interface {
 	Activate(context.Context, *Founding) (*Activation, error)
 	// Join asks a member to list the caller, and answers with a cluster record that does.
 	Join(context.Context, *Nothing) (*Cluster, error)
-	// Adopt hands a member a new cluster record, ahead of the heartbeats that would bring it.
+	// Adopt hands a member a new cluster record, ahead of the heartbeats that would bring it. It answers once that is synced.
 	Adopt(context.Context, *Cluster) (*Nothing, error)
+	// Compare asks a member whether it has a newer cluster record than the caller.
+	Compare(context.Context, *CompareRequest) (*Comparison, error)
 	// Report tells what a node holds. The first page comes at once and has the node's own status.
 	Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error
 	// Listen answers with those of the nodes whose heartbeats arrive. For the others it waits out the failure timeout.
@@ -318,6 +333,9 @@ func (UnimplementedPeerServer) Join(context.Context, *Nothing) (*Cluster, error)
 }
 func (UnimplementedPeerServer) Adopt(context.Context, *Cluster) (*Nothing, error) {
 	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
+}
+func (UnimplementedPeerServer) Compare(context.Context, *CompareRequest) (*Comparison, error) {
+	return nil, status.Error(codes.Unimplemented, "method Compare not implemented")
 }
 func (UnimplementedPeerServer) Report(*api.SurveyRequest, grpc.ServerStreamingServer[ReportPage]) error {
 	return status.Error(codes.Unimplemented, "method Report not implemented")
@@ -480,6 +498,24 @@ func _Peer_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Compare_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CompareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Compare(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Compare_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Compare(ctx, req.(*CompareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Report_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(api.SurveyRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -597,6 +633,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Adopt",
 			Handler:    _Peer_Adopt_Handler,
+		},
+		{
+			MethodName: "Compare",
+			Handler:    _Peer_Compare_Handler,
 		},
 		{
 			MethodName: "Listen",

@@ -435,7 +435,9 @@ type Cluster struct {
 	Grants []*api.Grant `protobuf:"bytes,8,rep,name=grants,proto3" json:"grants,omitempty"`
 	// The newest version of the protocol that all members speak. It never falls, and a node that speaks only older ones
 	// is refused, so what that version brings may be sent and logged. Unset in a record of format 1.
-	Version       uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
+	// By fingerprint.
+	Barred        []*api.Certificate `protobuf:"bytes,80,rep,name=barred,proto3" json:"barred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +512,13 @@ func (x *Cluster) GetVersion() uint32 {
 		return x.Version
 	}
 	return 0
+}
+
+func (x *Cluster) GetBarred() []*api.Certificate {
+	if x != nil {
+		return x.Barred
+	}
+	return nil
 }
 
 type Member struct {
@@ -2267,14 +2276,15 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"startSyncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
-	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xe1\x01\n" +
+	"\bfounders\x18\x02 \x03(\rR\bfounders\"\x91\x02\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x120\n" +
 	"\amembers\x18\x03 \x03(\v2\x16.shardd.wire.v1.MemberR\amembers\x124\n" +
 	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\x12(\n" +
 	"\x06grants\x18\b \x03(\v2\x10.shardd.v1.GrantR\x06grants\x12\x18\n" +
-	"\aversion\x18< \x01(\rR\aversion\"\xde\x01\n" +
+	"\aversion\x18< \x01(\rR\aversion\x12.\n" +
+	"\x06barred\x18P \x03(\v2\x16.shardd.v1.CertificateR\x06barred\"\xde\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12\x18\n" +
@@ -2478,12 +2488,13 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*Receipt)(nil),         // 25: shardd.wire.v1.Receipt
 	(*ReceiptDetail)(nil),   // 26: shardd.wire.v1.ReceiptDetail
 	(*api.Grant)(nil),       // 27: shardd.v1.Grant
-	(*api.Writes)(nil),      // 28: shardd.v1.Writes
-	(*api.Descriptor)(nil),  // 29: shardd.v1.Descriptor
-	(*api.Check)(nil),       // 30: shardd.v1.Check
-	(*api.Attempt)(nil),     // 31: shardd.v1.Attempt
-	(*api.Transaction)(nil), // 32: shardd.v1.Transaction
-	(*api.Result)(nil),      // 33: shardd.v1.Result
+	(*api.Certificate)(nil), // 28: shardd.v1.Certificate
+	(*api.Writes)(nil),      // 29: shardd.v1.Writes
+	(*api.Descriptor)(nil),  // 30: shardd.v1.Descriptor
+	(*api.Check)(nil),       // 31: shardd.v1.Check
+	(*api.Attempt)(nil),     // 32: shardd.v1.Attempt
+	(*api.Transaction)(nil), // 33: shardd.v1.Transaction
+	(*api.Result)(nil),      // 34: shardd.v1.Result
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	5,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -2493,31 +2504,32 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	7,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	8,  // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
 	27, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
-	0,  // 7: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
-	10, // 8: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	28, // 9: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
-	20, // 10: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	29, // 11: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
-	30, // 12: shardd.wire.v1.Command.check:type_name -> shardd.v1.Check
-	13, // 13: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
-	14, // 14: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
-	14, // 15: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
-	16, // 16: shardd.wire.v1.Timeline.marks:type_name -> shardd.wire.v1.Mark
-	17, // 17: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
-	19, // 18: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
-	29, // 19: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	23, // 20: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	15, // 21: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
-	31, // 22: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	32, // 23: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
-	25, // 24: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	26, // 25: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	33, // 26: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	28, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
+	0,  // 8: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
+	10, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
+	29, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
+	20, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	30, // 12: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	31, // 13: shardd.wire.v1.Command.check:type_name -> shardd.v1.Check
+	13, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
+	14, // 15: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
+	14, // 16: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
+	16, // 17: shardd.wire.v1.Timeline.marks:type_name -> shardd.wire.v1.Mark
+	17, // 18: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
+	19, // 19: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
+	30, // 20: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	23, // 21: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	15, // 22: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
+	32, // 23: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	33, // 24: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
+	25, // 25: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
+	26, // 26: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
+	34, // 27: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+type barJSON struct {
+	Fingerprint string `json:"fingerprint"`
+	User        string `json:"user"`
+}
+
+type barredJSON struct {
+	barJSON
+	Unconfirmed []string `json:"unconfirmed"`
+	Pending     bool     `json:"pending,omitempty"`
+}
+
+type unbarredJSON struct {
+	barJSON
+	WasBarred bool `json:"was_barred"`
+}
+
+// parseCertificate takes a fingerprint, or else a path.
+func parseCertificate(arg string) (client.Certificate, error) {
+	if meta.Fingerprint(arg).Check() == nil {
+		return client.Certificate{Fingerprint: arg}, nil
+	}
+	certificate, err := client.ReadCertificate(arg)
+	if err != nil {
+		return certificate, badInput("%w; give a certificate's file or directory, or a fingerprint as 'shardctl bars' shows them", err)
+	}
+	return certificate, nil
+}
+
+func showCertificate(c client.Certificate) string {
+	if c.User == "" {
+		return "the certificate " + c.Fingerprint
+	}
+	return fmt.Sprintf("the certificate of %s, %s,", meta.Legible(c.User), c.Fingerprint)
+}
+
+// onCertificate runs a command that changes the bar of its one operand.
+func (a *app) onCertificate(change func(context.Context, *client.Admin, client.Certificate) error) func(*cobra.Command, []string) error {
+	return a.changing(func(args []string) error {
+		certificate, err := parseCertificate(args[0])
+		if err != nil {
+			return err
+		}
+		return a.call(func(ctx context.Context, db *client.Client) error { return change(ctx, db.Admin(), certificate) })
+	})
+}
+
+func barCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "bar CERTIFICATE",
+		Short: "Shut out a certificate whose key has leaked: a user's, root's or a node's",
+		Long: `Shut out whoever holds a certificate's key, and close their connections. CERTIFICATE is a PEM file, a directory with
+tls.crt, or a fingerprint. The user keeps their grants, for a certificate with a new key.
+
+It refuses the certificate that it is run with, and one that an active node is using. It exits 4 if it cannot be sure
+that every node honours the bar, as when half of the nodes do not answer; then run it again.`,
+		Example: `  mv certs/root certs/root.leaked && shardctl certs create certs
+  shardctl bar certs/root.leaked --certs certs/root`,
+		Args: cli.Operands(1, 1),
+		RunE: a.onCertificate(func(ctx context.Context, admin *client.Admin, certificate client.Certificate) error {
+			r, err := admin.Bar(ctx, certificate)
+			if err != nil {
+				return err
+			}
+			words := fmt.Sprintf("ok, %s is barred", showCertificate(certificate))
+			if a.certs == "" {
+				words += "; nothing enforces that until the nodes run with --certs"
+			}
+			object := barredJSON{barJSON: barJSON(certificate), Unconfirmed: idStrings(r.Unconfirmed), Pending: r.Pending}
+			return errors.Join(a.out.result(object, words+unconfirmedLine(r)), checkSettled(r))
+		}),
+	}
+}
+
+func unbarCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "unbar CERTIFICATE",
+		Short:   "Let a barred certificate in again",
+		Long:    "Let a barred certificate in again. CERTIFICATE is a PEM file, a directory with tls.crt, or a fingerprint.",
+		Example: "  shardctl unbar certs/alice --certs certs/root",
+		Args:    cli.Operands(1, 1),
+		RunE: a.onCertificate(func(ctx context.Context, admin *client.Admin, certificate client.Certificate) error {
+			wasBarred, err := admin.Unbar(ctx, certificate)
+			if err != nil {
+				return err
+			}
+			words := "nothing changed: %s is not barred"
+			if wasBarred {
+				words = "ok, %s is no longer barred"
+			}
+			return a.out.result(unbarredJSON{barJSON: barJSON(certificate), WasBarred: wasBarred}, fmt.Sprintf(words, showCertificate(certificate)))
+		}),
+	}
+}
+
+func barsCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "bars",
+		Short:   "List the barred certificates",
+		Example: "  shardctl bars --certs certs/root",
+		Args:    cli.Operands(0, 0),
+		RunE: a.reading(func([]string) error {
+			return a.call(func(ctx context.Context, db *client.Client) error {
+				barred, err := db.Admin().Bars(ctx)
+				if err != nil {
+					return err
+				}
+				object := func(c client.Certificate) barJSON { return barJSON(c) }
+				return list(a.out, barred, object, []string{"USER", "FINGERPRINT"}, func(c client.Certificate) []string {
+					return []string{textCell(c.User), c.Fingerprint}
+				})
+			})
+		}),
+	}
+}
