@@ -113,7 +113,7 @@ func (r *Raft) feed(f *progress) {
 	for f.next <= last && f.loadTicks == 0 && r.window(f) > 0 {
 		m := r.appendAfter(f, f.next-1)
 		if f.next <= r.log.released {
-			m.Entries = r.log.entries(m.Index, r.log.released, r.window(f))
+			m.Entries = r.loadable(m.Index, r.window(f))
 			r.out.loads = append(r.out.loads, m)
 			f.loadTicks = r.cfg.PatienceTicks
 		} else {
@@ -123,6 +123,17 @@ func (r *Raft) feed(f *progress) {
 		f.next += Index(len(m.Entries))
 		f.sentThisTick = true
 	}
+}
+
+// loadable is the released entries that one load takes. A large one that would pass the window waits for a load of its own,
+// or the message could be as large as the window and the largest entry together, which is more than a host's transport expects.
+func (r *Raft) loadable(above Index, window int) []Entry {
+	entries := r.log.entries(above, r.log.released, window)
+	last := above + Index(len(entries))
+	if len(entries) > 1 && r.log.bytes(above, last) > window+r.cfg.MessageBytes {
+		return entries[:len(entries)-1]
+	}
+	return entries
 }
 
 // window is how many more bytes a follower may be sent. Once entries in flight have been cut their size is unknown,
