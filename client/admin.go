@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/shardd/shardd/internal/conn"
@@ -12,6 +13,11 @@ type Admin struct{ conn *conn.Conn }
 
 // Admin returns the administrative side of the client. It works until the client is closed.
 func (c *Client) Admin() *Admin { return &Admin{conn: c.conn} }
+
+// hopeless reports whether an error would come again however long a call went on trying.
+func hopeless(err error) bool {
+	return errors.Is(err, ErrPermission) || errors.Is(err, conn.ErrClosed) || errors.Is(err, conn.ErrNotInitialised)
+}
 
 // Split makes each key the start of a shard. The keys may come in any order, and one that starts a shard already is no
 // error, so a Split that failed is safe to repeat. No data is copied, and calls go on meanwhile.

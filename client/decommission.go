@@ -67,7 +67,8 @@ func (a *Admin) holdings(ctx context.Context, node NodeID) DecommissionProgress 
 	return DecommissionProgress{Replicas: int(survey.GetDeparture().GetReplicas()), Bytes: survey.GetDeparture().GetBytes()}
 }
 
-// beginDecommission returns the error that says the most about its attempts: the first, unless a later one may have worked.
+// beginDecommission returns the error that says the most about its attempts: one that may have worked, or else
+// a denial, or else the first.
 func (a *Admin) beginDecommission(ctx context.Context, node NodeID, report func(DecommissionProgress)) (failure error) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, beginTimeout)
@@ -76,10 +77,11 @@ func (a *Admin) beginDecommission(ctx context.Context, node NodeID, report func(
 		if err == nil || errors.Is(err, ErrInvalid) {
 			return err
 		}
-		if failure == nil || errors.Is(err, ErrUnknownOutcome) {
+		denied := errors.Is(err, ErrPermission) && !errors.Is(failure, ErrUnknownOutcome)
+		if failure == nil || denied || errors.Is(err, ErrUnknownOutcome) {
 			failure = err
 		}
-		if errors.Is(err, conn.ErrClosed) || errors.Is(err, conn.ErrNotInitialised) || !flow.Sleep(ctx, followPause) {
+		if hopeless(err) || !flow.Sleep(ctx, followPause) {
 			return failure
 		}
 		report(DecommissionProgress{Blocked: conn.Reason(err)})

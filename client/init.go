@@ -48,6 +48,9 @@ func (a *Admin) Found(ctx context.Context, replicas int, waiting func(reason str
 }
 
 func errNotServing(kind, cause error) error {
+	if errors.Is(cause, ErrPermission) && errors.Is(kind, ErrUnavailable) {
+		return fmt.Errorf("init: %w", cause)
+	}
 	return fmt.Errorf("init: %w: the cluster exists, but does not serve yet (%w); see shardctl status", kind, cause)
 }
 
@@ -96,7 +99,7 @@ func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *wait) (create
 	}
 }
 
-// awaitLeaders waits for the two shards that a cluster is founded with. It fails only if ctx ends or the client is closed.
+// awaitLeaders waits for the two shards that a cluster is founded with. It fails only if ctx ends, the client is closed or its user is denied.
 func (a *Admin) awaitLeaders(ctx context.Context, w *wait) error {
 	for _, id := range []ShardID{meta.SystemShard, meta.FirstShard} {
 		for {
@@ -108,6 +111,8 @@ func (a *Admin) awaitLeaders(ctx context.Context, w *wait) error {
 			switch {
 			case errors.Is(err, conn.ErrClosed):
 				return conn.ErrClosed
+			case errors.Is(err, ErrPermission):
+				return err
 			case noNodeAnswered(ctx, err):
 				w.because("a node to answer: " + conn.Reason(err))
 			default:

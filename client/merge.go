@@ -61,7 +61,7 @@ func (m *merger) run(ctx context.Context) error {
 			continue
 		}
 		m.changed = m.changed || errors.Is(err, ErrUnknownOutcome)
-		if setbacks++; setbacks == maxMergeSetbacks || !flow.Sleep(ctx, rand.N(2*mergePause)) {
+		if setbacks++; hopeless(err) || setbacks == maxMergeSetbacks || !flow.Sleep(ctx, rand.N(2*mergePause)) {
 			return err
 		}
 	}
@@ -72,7 +72,7 @@ func (m *merger) step(ctx context.Context) (done bool, err error) {
 	right, err := m.admin.viewAt(ctx, m.key)
 	switch {
 	case err != nil:
-		return errors.Is(err, conn.ErrClosed) || errors.Is(err, conn.ErrNotInitialised), err
+		return false, err
 	case right.shard.Range.Start != m.key && m.seen:
 		return true, nil
 	case right.shard.Range.Start != m.key:
