@@ -1680,9 +1680,11 @@ func (x *UnbarResponse) GetWasBarred() bool {
 }
 
 type LastRestoreRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The caller needs only the backup of an unfinished restore, which any node knows even while the system shard is down.
+	OnlyUnfinished bool `protobuf:"varint,90,opt,name=only_unfinished,json=onlyUnfinished,proto3" json:"only_unfinished,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LastRestoreRequest) Reset() {
@@ -1713,6 +1715,13 @@ func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
 func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *LastRestoreRequest) GetOnlyUnfinished() bool {
+	if x != nil {
+		return x.OnlyUnfinished
+	}
+	return false
 }
 
 // RestoreMark is empty in a cluster that no restore has begun in.
@@ -2904,8 +2913,9 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vfingerprint\x18\x01 \x01(\tR\vfingerprint\".\n" +
 	"\rUnbarResponse\x12\x1d\n" +
 	"\n" +
-	"was_barred\x18\x01 \x01(\bR\twasBarred\"\x14\n" +
-	"\x12LastRestoreRequest\"o\n" +
+	"was_barred\x18\x01 \x01(\bR\twasBarred\"=\n" +
+	"\x12LastRestoreRequest\x12'\n" +
+	"\x0fonly_unfinished\x18Z \x01(\bR\x0eonlyUnfinished\"o\n" +
 	"\vRestoreMark\x12\x16\n" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x1a\n" +

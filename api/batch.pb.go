@@ -2354,12 +2354,16 @@ func (x *ReplicaHash) GetHash() uint64 {
 }
 
 // Pin asks any node to keep a range readable at a revision, in the shards that it leads or comes to lead, for ten
-// seconds. It replaces the stream's earlier pin.
+// seconds. It replaces the stream's earlier pin in the same slot. A node that is short of disk space may disregard it.
 type Pin struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
-	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
-	Revision      int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Start    []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End      []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	Revision int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Below 32.
+	Slot uint32 `protobuf:"varint,90,opt,name=slot,proto3" json:"slot,omitempty"`
+	// It stands for several readers, so it counts even in a shard whose history has passed its revision.
+	Folded        bool `protobuf:"varint,91,opt,name=folded,proto3" json:"folded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2413,6 +2417,20 @@ func (x *Pin) GetRevision() int64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *Pin) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *Pin) GetFolded() bool {
+	if x != nil {
+		return x.Folded
+	}
+	return false
 }
 
 type Reply struct {
@@ -2532,7 +2550,9 @@ type Refusal struct {
 	Reason  Refusal_Reason         `protobuf:"varint,1,opt,name=reason,proto3,enum=shardd.v1.Refusal_Reason" json:"reason,omitempty"`
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// The shard's nodes that this node does not hear.
-	Down          []uint32 `protobuf:"varint,3,rep,packed,name=down,proto3" json:"down,omitempty"`
+	Down []uint32 `protobuf:"varint,3,rep,packed,name=down,proto3" json:"down,omitempty"`
+	// With BUSY: a revision is far ahead of this node's clock, and is false unless a node that it cannot hear gave it out.
+	FarAhead      bool `protobuf:"varint,90,opt,name=far_ahead,json=farAhead,proto3" json:"far_ahead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2586,6 +2606,13 @@ func (x *Refusal) GetDown() []uint32 {
 		return x.Down
 	}
 	return nil
+}
+
+func (x *Refusal) GetFarAhead() bool {
+	if x != nil {
+		return x.FarAhead
+	}
+	return false
 }
 
 type Result struct {
@@ -2696,7 +2723,9 @@ type Page struct {
 	Covered *Span `protobuf:"bytes,6,opt,name=covered,proto3" json:"covered,omitempty"`
 	// Rows in key order. Each is four varints and then its key and value: the lengths of those two, its expiry, and its
 	// time to live in microseconds.
-	Packed        []byte `protobuf:"bytes,7,opt,name=packed,proto3" json:"packed,omitempty"`
+	Packed []byte `protobuf:"bytes,7,opt,name=packed,proto3" json:"packed,omitempty"`
+	// For a fresh Read: the revision was raised because the history had passed the one asked for.
+	Outlived      bool `protobuf:"varint,90,opt,name=outlived,proto3" json:"outlived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2778,6 +2807,13 @@ func (x *Page) GetPacked() []byte {
 		return x.Packed
 	}
 	return nil
+}
+
+func (x *Page) GetOutlived() bool {
+	if x != nil {
+		return x.Outlived
+	}
+	return false
 }
 
 // Descriptor is a shard's replicated definition. A replica id holds its node's id in the low 32 bits.
@@ -3356,11 +3392,13 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tunchecked\x18\x05 \x03(\rR\tunchecked\"5\n" +
 	"\vReplicaHash\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12\x12\n" +
-	"\x04hash\x18\x02 \x01(\x06R\x04hash\"I\n" +
+	"\x04hash\x18\x02 \x01(\x06R\x04hash\"u\n" +
 	"\x03Pin\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x03R\brevision\"\xeb\x02\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x12\n" +
+	"\x04slot\x18Z \x01(\rR\x04slot\x12\x16\n" +
+	"\x06folded\x18[ \x01(\bR\x06folded\"\xeb\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\arefusal\x18\x02 \x01(\v2\x12.shardd.v1.RefusalR\arefusal\x12+\n" +
@@ -3372,11 +3410,12 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\x12,\n" +
 	"\achecked\x18\n" +
 	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\x12-\n" +
-	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\x82\x02\n" +
+	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\x9f\x02\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
-	"\x04down\x18\x03 \x03(\rR\x04down\"\x95\x01\n" +
+	"\x04down\x18\x03 \x03(\rR\x04down\x12\x1b\n" +
+	"\tfar_ahead\x18Z \x01(\bR\bfarAhead\"\x95\x01\n" +
 	"\x06Reason\x12\x0e\n" +
 	"\n" +
 	"NOT_LEADER\x10\x00\x12\x0f\n" +
@@ -3398,7 +3437,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03sum\x18\x04 \x01(\x12R\x03sum\x12\x18\n" +
 	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12,\n" +
 	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x12\n" +
-	"\x04time\x18( \x01(\x03R\x04time\"\xd6\x01\n" +
+	"\x04time\x18( \x01(\x03R\x04time\"\xf2\x01\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -3406,7 +3445,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06resume\x18\x04 \x01(\fR\x06resume\x12\x1a\n" +
 	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12)\n" +
 	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\x12\x16\n" +
-	"\x06packed\x18\a \x01(\fR\x06packed\"\x93\x03\n" +
+	"\x06packed\x18\a \x01(\fR\x06packed\x12\x1a\n" +
+	"\boutlived\x18Z \x01(\bR\boutlived\"\x93\x03\n" +
 	"\n" +
 	"Descriptor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +

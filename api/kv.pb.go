@@ -378,10 +378,11 @@ type PutRequest struct {
 	// Write only if the key has this revision; 0 means absent.
 	IfRevision *int64 `protobuf:"varint,4,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// Calls with the same key and request id apply once, for ten minutes in which the keys' shard serves.
+	// One that is a different write is refused.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The key expires after this long. Without it, a put clears an expiry.
 	TtlMs *int64 `protobuf:"varint,6,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
-	// A revision that the write's must be above, from an earlier answer.
+	// A revision that the write's must be above, from an earlier answer. The write waits for one that is a little ahead.
 	Observed int64 `protobuf:"varint,7,opt,name=observed,proto3" json:"observed,omitempty"`
 	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
 	// An id that is too old to be remembered is then refused, and never applied again.

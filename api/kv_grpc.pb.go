@@ -38,15 +38,17 @@ const (
 //
 // KV is the interface for any language. Every node accepts every call and forwards it to the shard's leader.
 //
-// Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
-// INVALID_ARGUMENT (a limit, or a revision far in the future),
-// ABORTED (first_sent is too old to tell whether the write was applied; do not send it again),
-// OUT_OF_RANGE (a revision older than the history kept),
-// UNAUTHENTICATED (no valid certificate), PERMISSION_DENIED (no grant; it says nothing of an earlier sending),
-// RESOURCE_EXHAUSTED (a disk is full; the write was not applied, and is tried again only under a new request_id),
-// UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
-// A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
-// A call that the caller's own deadline or connection cut short may also have been applied.
+// These errors come only from a node, and say that the call changed nothing:
+// NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
+// INVALID_ARGUMENT (a limit, a revision far in the future, or a request_id that stands for a different write),
+// OUT_OF_RANGE (a revision older than the history kept), and
+// RESOURCE_EXHAUSTED with a message that begins "disk full: " (try again later, under a new request_id).
+//
+// After any other error a write may have been applied, since gRPC libraries and proxies give those codes too, even in
+// place of an answer. Send it again only with the same request_id. That goes for UNAVAILABLE, UNKNOWN, DEADLINE_EXCEEDED,
+// CANCELLED, INTERNAL and UNIMPLEMENTED, for UNAUTHENTICATED (no valid certificate) and PERMISSION_DENIED (no grant),
+// and for any other RESOURCE_EXHAUSTED (a message larger than its receiver takes).
+// After ABORTED, first_sent is too old to tell whether the write was applied: do not send it again.
 //
 // Expiry times are microseconds since 1970 on the cluster's clock, and revisions are close to that unless it has been wrong.
 //
@@ -218,15 +220,17 @@ func (c *kVClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.Cal
 //
 // KV is the interface for any language. Every node accepts every call and forwards it to the shard's leader.
 //
-// Errors: NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
-// INVALID_ARGUMENT (a limit, or a revision far in the future),
-// ABORTED (first_sent is too old to tell whether the write was applied; do not send it again),
-// OUT_OF_RANGE (a revision older than the history kept),
-// UNAUTHENTICATED (no valid certificate), PERMISSION_DENIED (no grant; it says nothing of an earlier sending),
-// RESOURCE_EXHAUSTED (a disk is full; the write was not applied, and is tried again only under a new request_id),
-// UNAVAILABLE (the write was not applied and never will be), and UNKNOWN (it may have been).
-// A write with a request_id gets UNKNOWN in place of UNAVAILABLE, since an earlier sending may have been applied.
-// A call that the caller's own deadline or connection cut short may also have been applied.
+// These errors come only from a node, and say that the call changed nothing:
+// NOT_FOUND (absent key), FAILED_PRECONDITION (false condition, or Add on text or past int64),
+// INVALID_ARGUMENT (a limit, a revision far in the future, or a request_id that stands for a different write),
+// OUT_OF_RANGE (a revision older than the history kept), and
+// RESOURCE_EXHAUSTED with a message that begins "disk full: " (try again later, under a new request_id).
+//
+// After any other error a write may have been applied, since gRPC libraries and proxies give those codes too, even in
+// place of an answer. Send it again only with the same request_id. That goes for UNAVAILABLE, UNKNOWN, DEADLINE_EXCEEDED,
+// CANCELLED, INTERNAL and UNIMPLEMENTED, for UNAUTHENTICATED (no valid certificate) and PERMISSION_DENIED (no grant),
+// and for any other RESOURCE_EXHAUSTED (a message larger than its receiver takes).
+// After ABORTED, first_sent is too old to tell whether the write was applied: do not send it again.
 //
 // Expiry times are microseconds since 1970 on the cluster's clock, and revisions are close to that unless it has been wrong.
 //

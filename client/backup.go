@@ -42,7 +42,7 @@ func backupOf(m *backup.Manifest) Backup {
 // It may take any time, while the cluster serves as usual. If it fails it removes what it wrote.
 //
 // It is [ErrInvalid] if the directory holds a backup, whole or not, or cannot be written to; or if a restore into the
-// cluster has not finished, which it cannot tell while the system shard is down.
+// cluster has not finished.
 func (a *Admin) Backup(ctx context.Context, dir string, report func(Progress)) (Backup, error) {
 	w, err := backup.Create(dir)
 	if err != nil {
@@ -81,13 +81,9 @@ func (a *Admin) backUp(ctx context.Context, w *backup.Writer, t *tracker) (*back
 	return m, diskError(w.Commit(m))
 }
 
-// checkNotRestoring does not wait for a system shard that is down, since that is when a backup is needed most.
+// checkNotRestoring does not need the system shard, since a backup is needed most when that is down.
 func (a *Admin) checkNotRestoring(ctx context.Context) error {
-	system, err := a.SystemShards(ctx)
-	if err != nil || len(system) == 0 || system[0].Leader == 0 {
-		return err
-	}
-	last, err := a.conn.LastRestore(ctx)
+	last, err := a.conn.UnfinishedRestore(ctx)
 	if err == nil && backup.Unfinished(last) {
 		return fmt.Errorf("%w: %s", ErrInvalid, backup.Warning(last))
 	}

@@ -325,3 +325,22 @@ func TestABackupOutlastsTheHistory(t *testing.T) {
 	}))
 	same(t, "the keys", taken.Keys, 1)
 }
+
+func TestABackupRefusesAHalfRestoredClusterWithoutTheSystemShard(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+	cluster := unbalanced(ctx, t)
+	db, admin := cluster.Client, cluster.Client.Admin()
+	check(t, errorOf(db.Put(ctx, "a", nil)))
+	check(t, admin.Move(ctx, meta.FirstShard, 1, 4))
+	dir, _ := backUp(ctx, t, db, nil)
+	check(t, errorOf(db.Delete(ctx, "a")))
+	doomed, cancel := context.WithCancel(ctx)
+	wantError(t, errorOf(admin.Restore(doomed, dir, once(copying, cancel))), client.ErrUnknownOutcome)
+	cluster.Stop(1)
+	cluster.Stop(2)
+	wantError(t, errorOf(admin.Backup(ctx, t.TempDir(), nil)), client.ErrInvalid, "has not finished")
+	status, err := admin.Status(ctx)
+	check(t, err)
+	same(t, "status tells of the restore", strings.Contains(strings.Join(status.Problems, "; "), "has not finished"), true)
+}

@@ -99,7 +99,7 @@ func theKeysAreReadableAsTheyWere(t *testing.T, s space) {
 	s.put(t, "new", "a", "i")
 	deleted, err := s.Delete(s.ctx, s.key("z"))
 	check(t, err)
-	present, err := dial(s.ctx, t, s.endpoints...).Revision(s.ctx, s.all())
+	present, err := s.dial(t).Revision(s.ctx, s.all())
 	check(t, err)
 	same(t, "the revision holds the last write", present >= deleted, true)
 

@@ -97,7 +97,7 @@ func aLockIsDoneOnceDeleted(t *testing.T, s space) {
 
 func aClosedClientsLockExpires(t *testing.T, s space) {
 	holder := s
-	holder.Client = dial(s.ctx, t, s.endpoints...)
+	holder.Client = s.dial(t)
 	abandoned := holder.lock(t, client.TTL(time.Second))
 	check(t, holder.Close())
 	same(t, "done after Close", done(abandoned), true)

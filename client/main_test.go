@@ -2,15 +2,22 @@ package client_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/devcluster"
 	"github.com/shardd/shardd/shardtest"
 )
@@ -36,26 +43,62 @@ func exampleCluster() (ctx context.Context, c *client.Client, stop func()) {
 	return ctx, cluster.Client, stop
 }
 
-// sharing runs tests side by side on one cluster, each in keys of its own.
+// sharing runs tests side by side on one cluster, each in keys of its own, as a user who has a right to no others.
+// So a call that the client makes for itself fails the test if it needs more than the user's own call does.
 func sharing(t *testing.T, tests map[string]func(*testing.T, space)) {
 	ctx := patient(t)
-	cluster := unbalanced(ctx, t)
+	cluster := startSecure(ctx, t, slices.Collect(maps.Keys(tests))...)
 	var running sync.WaitGroup
 	defer running.Wait()
 	for name, test := range tests {
-		s := space{Client: cluster.Client, ctx: ctx, endpoints: cluster.Endpoints, prefix: name + "/"}
-		check(t, s.Admin().Split(ctx, s.key("h"), s.key("p")))
+		s := cluster.spaceOf(ctx, t, name)
 		// They mostly wait, so they are not held to the number of processors as parallel tests are.
 		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, s) }) })
 	}
 }
 
-// space is one test's part of a shared cluster: a prefix, in which shards start at "h" and "p".
+// secureCluster has TLS, and shards that stay put. Its Client is root's.
+type secureCluster struct {
+	*devcluster.Cluster
+	certs string
+}
+
+func startSecure(ctx context.Context, t *testing.T, users ...string) secureCluster {
+	dir := t.TempDir()
+	check(t, errorOf(certs.Create(dir, certs.Order{Users: users})))
+	cluster, err := devcluster.Start(ctx, devcluster.Config{
+		Nodes: 4, Data: t.TempDir(), Name: "test-" + rand.Text(), Certs: dir, Memory: 128 << 20,
+		Logger: zaptest.NewLogger(t, zaptest.Level(zap.WarnLevel)),
+	})
+	check(t, err)
+	t.Cleanup(func() { check(t, cluster.Close()) })
+	check(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
+	return secureCluster{Cluster: cluster, certs: dir}
+}
+
+func (c secureCluster) spaceOf(ctx context.Context, t *testing.T, user string) space {
+	s := space{root: c.Client, ctx: ctx, prefix: user + "/", config: client.Config{Endpoints: c.Endpoints, Certs: filepath.Join(c.certs, user)}}
+	check(t, s.root.Admin().Grant(ctx, client.Grant{User: user, Right: client.RightWrite, Prefix: s.prefix}))
+	check(t, s.root.Admin().Split(ctx, s.key("h"), s.key("p")))
+	s.Client = s.dial(t)
+	return s
+}
+
+// space is one user's part of a shared cluster: a prefix, in which shards start at "h" and "p".
 type space struct {
 	*client.Client
-	ctx       context.Context
-	endpoints []string
-	prefix    string
+	root   *client.Client
+	ctx    context.Context
+	config client.Config
+	prefix string
+}
+
+// dial gives the user another client.
+func (s space) dial(t *testing.T) *client.Client {
+	c, err := client.Dial(s.ctx, s.config)
+	check(t, err)
+	t.Cleanup(func() { c.Close() })
+	return c
 }
 
 func (s space) key(name string) string { return s.prefix + name }

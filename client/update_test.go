@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -80,6 +81,7 @@ func TestIsolation(t *testing.T) {
 		"adds":       addsNeverRerun,
 		"increments": contendedIncrementsAllFinish,
 		"view":       aViewReadsOneSnapshot,
+		"renewals":   aRenewalConflictsWithWhatCouldDependOnIt,
 	})
 }
 
@@ -187,7 +189,7 @@ func contendedIncrementsAllFinish(t *testing.T, s space) {
 func aViewReadsOneSnapshot(t *testing.T, s space) {
 	s.put(t, "old", "a", "z")
 	other := s
-	other.Client = dial(s.ctx, t, s.endpoints...)
+	other.Client = s.dial(t)
 	meanwhile := sync.OnceFunc(func() { other.put(t, "new", "a", "z") })
 	var first, second client.KV
 	revision, err := s.View(s.ctx, func(tx *client.Tx) (err error) {
@@ -202,4 +204,40 @@ func aViewReadsOneSnapshot(t *testing.T, s space) {
 	})
 	check(t, err)
 	s.wantAll(t, s.describe([]client.KV{first, second}), client.At(revision))
+}
+
+func aRenewalConflictsWithWhatCouldDependOnIt(t *testing.T, s space) {
+	lease := s.key("z")
+	get := func(tx *client.Tx) error { return errorOf(tx.Get(s.ctx, lease)) }
+	scan := func(tx *client.Tx) error {
+		for _, err := range tx.Scan(s.ctx, client.Key(lease)) {
+			return err
+		}
+		return nil
+	}
+	for _, c := range []struct {
+		what    string
+		read    func(*client.Tx) error
+		deleted string
+		runs    int
+	}{
+		{"it gets and deletes the lease", get, lease, 2},
+		{"it gets the lease and deletes a key in another shard", get, s.key("a"), 2},
+		{"it scans and deletes the lease", scan, lease, 2},
+		{"it only scans the lease", scan, s.key("a"), 1},
+	} {
+		check(t, errorOf(s.Put(s.ctx, lease, nil, client.TTL(time.Hour))))
+		runs := 0
+		check(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
+			if err := c.read(tx); err != nil {
+				return err
+			}
+			if runs++; runs == 1 {
+				check(t, errorOf(s.Renew(s.ctx, lease, client.TTL(2*time.Hour))))
+			}
+			tx.Delete(c.deleted)
+			return nil
+		})))
+		same(t, "runs when "+c.what, runs, c.runs)
+	}
 }

@@ -87,9 +87,9 @@ func aWatchGivesWholeTransactionsAndResumes(t *testing.T, s space) {
 	live, twin := s.watch(t, 0), s.watch(t, 0)
 	same(t, "the watch starts at the present", live.established >= before, true)
 	first := s.put(t, "1", "z", "a", "i")
-	check(t, errorOf(s.Put(s.ctx, "outside", nil)))
+	check(t, errorOf(s.root.Put(s.ctx, "outside", nil)))
 	check(t, errorOf(s.Delete(s.ctx, s.key("absent"))))
-	check(t, s.Admin().Split(s.ctx, s.key("b")))
+	check(t, s.root.Admin().Split(s.ctx, s.key("b")))
 	check(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
 		tx.Delete(s.key("a"))
 		tx.Add(s.key("z"), 1)
@@ -130,7 +130,7 @@ func aStalledWatcherHoldsUpNobodyAndMissesNothing(t *testing.T, s space) {
 }
 
 func aWatchEndsWithItsContextOrItsClient(t *testing.T, s space) {
-	c := dial(s.ctx, t, s.endpoints...)
+	c := s.dial(t)
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	var last error

@@ -9,23 +9,29 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
-	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/record"
-	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/rpc"
 )
 
 // maxMarkBytes is ample for a mark's two ids.
 const maxMarkBytes = 256
 
-func (a *admin) LastRestore(ctx context.Context, _ *api.LastRestoreRequest) (*api.RestoreMark, error) {
+func (a *admin) LastRestore(ctx context.Context, request *api.LastRestoreRequest) (*api.RestoreMark, error) {
 	cluster, err := a.conn()
 	if err != nil {
 		return nil, err
+	}
+	if request.GetOnlyUnfinished() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, min(refreshTimeout, rpc.Patience(ctx, refreshTimeout)))
+		defer cancel()
 	}
 	mark, err := record.LastRestore(ctx, cluster)
 	switch {
 	case errors.Is(err, record.ErrBadMark):
 		return nil, status.Error(codes.DataLoss, err.Error())
+	case err != nil && request.GetOnlyUnfinished():
+		return record.UnfinishedRestore(a.book.View().Record), nil
 	case err != nil:
 		return nil, errNoSystemShard(err)
 	}
@@ -44,9 +50,12 @@ func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.Re
 	if mark.Revision < 0 || mark.SizeVT() > maxMarkBytes {
 		return nil, status.Error(codes.InvalidArgument, "a restore's mark has two short ids, and a revision that is not negative")
 	}
-	_, err = cluster.WriteSystem(ctx, meta.RestoreKey, conn.Change{Value: store.Encode(mark), IfRevision: new(mark.Revision)})
-	if err != nil && !errors.Is(err, conn.ErrConditionFailed) {
+	newest, err := record.MarkRestore(ctx, cluster, mark)
+	if err != nil {
 		return nil, errNoSystemShard(err)
 	}
+	// Every node that can be reached knows of a restore before it stores a key. Heartbeats tell the others.
+	a.book.SetRecord(newest)
+	record.Spread(ctx, a.book.View(), a.pool)
 	return a.LastRestore(ctx, nil)
 }

@@ -47,7 +47,8 @@ func TestAFullDiskRefusesNewWritesUntilItHasRoom(t *testing.T) {
 	_, err = db.Update(r.ctx, func(tx *client.Tx) error { tx.Put("k", nil); return nil })
 	r.wantError(err, client.ErrNoSpace, "n1")
 	for _, id := range []string{"", "during"} {
-		if _, err := kv.Put(r.ctx, &api.PutRequest{Key: []byte("k"), RequestId: id}); status.Code(err) != codes.ResourceExhausted {
+		if _, err := kv.Put(r.ctx, &api.PutRequest{Key: []byte("k"), RequestId: id}); status.Code(err) != codes.ResourceExhausted ||
+			!strings.HasPrefix(status.Convert(err).Message(), diskFullMark) {
 			t.Errorf("a plain put with the id %q ended with %v", id, err)
 		}
 	}

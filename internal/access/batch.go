@@ -95,7 +95,7 @@ func (r *rights) onWrites(writes []*api.Write) error {
 	return nil
 }
 
-// confine narrows a pin instead of refusing it, since one stands for all of a client's snapshots and spans the gaps between.
+// confine narrows a pin instead of refusing it, since it may stand for whole shards, or for several snapshots and the gaps between.
 func (r *rights) confine(pin *api.Pin) error {
 	asked := meta.Range{Start: string(pin.Start), End: string(pin.End)}
 	readable := slices.DeleteFunc(slices.Clone(r.readable), func(granted meta.Range) bool { return asked.Intersect(granted).Empty() })

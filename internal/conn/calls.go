@@ -52,7 +52,7 @@ func (c *Conn) WriteSystem(ctx context.Context, key string, change Change) (*api
 	return c.onKey(ctx, verbs[change.Kind], &router.Call{Kind: router.Write, Key: key, Change: change, System: true}, 0)
 }
 
-var verbs = [...]string{api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to", api.Write_RENEW: "renew"}
+var verbs = [...]string{api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to", api.Write_RENEW: "renew", api.Write_TRANSACT: "commit at"}
 
 // Split makes each key the start of a shard. Failing after some are done is ErrUnknownOutcome.
 func (c *Conn) Split(ctx context.Context, keys []string) error {
@@ -98,7 +98,8 @@ func (c *Conn) Check(ctx context.Context, key string, system bool) (*api.Checked
 
 func (c *Conn) onKey(ctx context.Context, verb string, call *router.Call, observed meta.Revision) (*api.Result, error) {
 	err := checkLimits(call)
-	if err == nil && call.Kind == router.Write {
+	// A renewal gets no revision. A lock renews in the background, where nobody would hear of a false one.
+	if err == nil && call.Kind == router.Write && call.Change.Kind != api.Write_RENEW {
 		err = c.precedeWrite(ctx, call.Key, observed)
 	}
 	if err != nil {

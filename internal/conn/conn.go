@@ -56,8 +56,7 @@ type Conn struct {
 
 	// maxAnswer, unless 0, bounds the bytes of values that one call may gather.
 	maxAnswer int
-	// doubted is the highest revision that was observed and has yet to be confirmed, or 0.
-	doubted atomic.Int64
+	doubts    doubts
 	// crowded says that the last frame answered several calls.
 	crowded atomic.Bool
 

@@ -24,9 +24,18 @@ type Config struct {
 	Data string
 	// Name may be empty, for the default.
 	Name string
+	// Certs, unless empty, has a directory of certificates for each user. The nodes then use TLS, and Client is root.
+	Certs string
 	// Memory is the budget of each node.
 	Memory int64
 	Logger *zap.Logger
+}
+
+func (cfg Config) certsOf(user string) string {
+	if cfg.Certs == "" {
+		return ""
+	}
+	return filepath.Join(cfg.Certs, user)
 }
 
 // Cluster is the running nodes and a client of them.
@@ -57,6 +66,7 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 		own := server.Config{
 			Data: filepath.Join(cfg.Data, name), Listen: fmt.Sprintf("127.0.0.1:%d", port), Join: slices.Clone(c.Endpoints),
 			Cluster: cfg.Name, Memory: cfg.Memory, OpenFiles: admission.FileLimit() / cfg.Nodes, Logger: cfg.Logger.Named(name),
+			Certs: cfg.certsOf("node"),
 		}
 		node, err := server.Start(own)
 		if errors.Is(err, server.ErrRetired) {
@@ -68,15 +78,15 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 		}
 		c.nodes, c.configs, c.Endpoints = append(c.nodes, node), append(c.configs, own), append(c.Endpoints, node.Addr())
 	}
-	if c.Client, err = client.Dial(ctx, client.Config{Endpoints: c.Endpoints}); err != nil {
+	if c.Client, err = client.Dial(ctx, client.Config{Endpoints: c.Endpoints, Certs: cfg.certsOf("root")}); err != nil {
 		return err
 	}
-	return c.initialise(ctx)
+	return c.initialise(ctx, cfg.certsOf("root"))
 }
 
 // initialise asks the last node, which has all the others to join and so founds the cluster with every one.
-func (c *Cluster) initialise(ctx context.Context) error {
-	last, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints[len(c.Endpoints)-1:]})
+func (c *Cluster) initialise(ctx context.Context, certs string) error {
+	last, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints[len(c.Endpoints)-1:], Certs: certs})
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ const (
 	BatchBytes = 1 << 20
 	// MaxBatchCalls is the most gets, writes or split keys in one request.
 	MaxBatchCalls = 4096
+	// PinSlots is how many pins one client may have at a node.
+	PinSlots = 32
 	// MaxMessageBytes is the largest gRPC message, well above any batch and its last item.
 	MaxMessageBytes = 32 << 20
 )

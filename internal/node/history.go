@@ -44,7 +44,7 @@ func (n *Node) horizon(r *replica) meta.Revision {
 	if r.state.Descriptor.Absorbing != nil || !r.settled() {
 		keys.End = "" // By the time that the command is applied, a merge may have brought in the keys above.
 	}
-	return n.pins.oldest(keys)
+	return n.pinnedLimit(r, keys)
 }
 
 func (n *Node) setHorizonTimer(r *replica) {
@@ -57,6 +57,7 @@ func (n *Node) setHorizonTimer(r *replica) {
 func (n *Node) tickHorizons() {
 	h := &n.horizons
 	n.pins.expire(n.clock.machine.Elapsed)
+	n.weighPinnedHistory()
 	for range n.cfg.Limits.WakesPerTick {
 		next, found := h.timers.Min()
 		if !found || next.at > n.historyStart() {

@@ -49,6 +49,7 @@ func TestAMergeDoesNotPassAPinOnOneSide(t *testing.T) {
 func TestPinsBeyondTheLimitHoldAndThenLapse(t *testing.T) {
 	r := newRig(t)
 	keys := meta.Range{Start: "a", End: "b"}
+	oldest := func() meta.Revision { return r.node.pins.limit(keys, 0, meta.Newest) }
 	pinMany := func() {
 		for conn := range ConnID(2 * maxPins) {
 			r.node.pins.set(conn+1, &api.Pin{Start: []byte("x"), Revision: int64(r.now.Wall)}, r.now.Elapsed)
@@ -57,12 +58,12 @@ func TestPinsBeyondTheLimitHoldAndThenLapse(t *testing.T) {
 	pinMany()
 	r.node.pins.set(3*maxPins, &api.Pin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: 7}, r.now.Elapsed)
 	for r.now.Elapsed < 3*pinLife {
-		if pinMany(); r.now.Elapsed <= pinLife && r.node.pins.oldest(keys) != 7 || len(r.node.pins.held) > maxPins+3 {
-			t.Fatalf("after %v, %d pins hold revision %d", r.now.Elapsed, len(r.node.pins.held), r.node.pins.oldest(keys))
+		if pinMany(); r.now.Elapsed <= pinLife && oldest() != 7 || len(r.node.pins.held) > maxPins+3 {
+			t.Fatalf("after %v, %d pins hold revision %d", r.now.Elapsed, len(r.node.pins.held), oldest())
 		}
 		r.wait(time.Second)
 	}
-	if r.node.pins.oldest(keys) == 7 {
+	if oldest() == 7 {
 		t.Error("a pin that was never renewed still holds")
 	}
 }

@@ -79,7 +79,7 @@ func (n *Node) endsScan(left, right *replica) bool {
 	if lower.Horizon > higher.Horizon {
 		lower, higher = higher, lower
 	}
-	return lower.Horizon < higher.Horizon && (n.awaitsPins() || n.pins.oldest(lower.Descriptor.Range) < higher.Horizon)
+	return lower.Horizon < higher.Horizon && (n.awaitsPins() || n.pins.limit(lower.Descriptor.Range, lower.Horizon, higher.Horizon) < higher.Horizon)
 }
 
 // redefine proposes the next generation of a descriptor, with the same range and replicas.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -12,47 +13,65 @@ const (
 	// pinLife is how long a pin holds unless it is renewed.
 	pinLife = 10 * time.Second
 	// maxPins is where further pins are folded together, which protects more than it must.
-	maxPins = 256
+	maxPins = 1024
 )
 
-// pins is what running scans and transactions still read. No horizon passes them.
-type pins struct{ held []pin }
+// pins is what running scans and transactions still read. No horizon passes them while the disks have room.
+type pins struct {
+	// held is in order of revision.
+	held []pin
+}
 
 // pin keeps a range readable at a revision.
 type pin struct {
+	// conn and slot name it. A pin that this node has folded has no conn.
 	conn     ConnID
+	slot     uint32
 	keys     meta.Range
 	revision meta.Revision
-	expires  time.Duration
+	// folded says that it stands for several readers, some of them at later revisions.
+	folded  bool
+	expires time.Duration
 }
 
-// set replaces a connection's pin.
+// set replaces the pin in one of a connection's slots.
 func (ps *pins) set(conn ConnID, asked *api.Pin, now time.Duration) {
 	added := pin{
-		conn: conn, keys: meta.Range{Start: string(asked.GetStart()), End: string(asked.GetEnd())},
-		revision: meta.Revision(asked.GetRevision()), expires: now + pinLife,
+		conn: conn, slot: asked.GetSlot(), keys: meta.Range{Start: string(asked.GetStart()), End: string(asked.GetEnd())},
+		revision: meta.Revision(asked.GetRevision()), folded: asked.GetFolded(), expires: now + pinLife,
 	}
-	ps.held = slices.DeleteFunc(ps.held, func(p pin) bool { return p.conn == conn })
+	ps.held = slices.DeleteFunc(ps.held, func(p pin) bool { return p.conn == conn && p.slot == added.slot })
 	if len(ps.held) >= maxPins {
-		// Folding never puts an expiry off again, or the oldest revision would be handed on for ever.
-		added = pin{revision: added.revision, expires: added.expires.Truncate(pinLife) + pinLife}
-		if i := slices.IndexFunc(ps.held, func(p pin) bool { return p.conn == 0 && p.expires == added.expires }); i >= 0 {
-			ps.held[i].revision = min(ps.held[i].revision, added.revision)
-			return
-		}
+		added = ps.fold(added)
 	}
-	ps.held = append(ps.held, added)
+	at, _ := slices.BinarySearchFunc(ps.held, added.revision, func(p pin, revision meta.Revision) int { return cmp.Compare(p.revision, revision) })
+	ps.held = slices.Insert(ps.held, at, added)
 }
 
-// oldest is the lowest revision that some of these keys must stay readable at.
-func (ps *pins) oldest(keys meta.Range) meta.Revision {
-	oldest := meta.Newest
-	for _, p := range ps.held {
-		if p.revision < oldest && p.keys.Overlaps(keys) {
-			oldest = p.revision
+// fold takes out the folded pin that expires with a new one, if there is any, and returns one that stands for both.
+// It never puts an expiry off again, or the oldest revision would be handed on for ever.
+func (ps *pins) fold(added pin) pin {
+	both := pin{keys: added.keys, revision: added.revision, folded: true, expires: added.expires.Truncate(pinLife) + pinLife}
+	if i := slices.IndexFunc(ps.held, func(p pin) bool { return p.conn == 0 && p.expires == both.expires }); i >= 0 {
+		both.keys = both.keys.Hull(ps.held[i].keys)
+		both.revision = min(both.revision, ps.held[i].revision)
+		ps.held = slices.Delete(ps.held, i, i+1)
+	}
+	return both
+}
+
+// limit is how far a horizon over some keys may move, from where it is towards where it is wanted.
+// A pin that it has passed already does not count: its reader has lost the snapshot, though it may not know that yet.
+func (ps *pins) limit(keys meta.Range, horizon, wanted meta.Revision) meta.Revision {
+	for i := range ps.held {
+		switch p := &ps.held[i]; {
+		case p.revision >= wanted:
+			return wanted
+		case (p.revision >= horizon || p.folded) && p.keys.Overlaps(keys):
+			return p.revision
 		}
 	}
-	return oldest
+	return wanted
 }
 
 func (ps *pins) expire(now time.Duration) {

@@ -36,8 +36,10 @@ func (n *Node) refuseForClock(r *replica, req *request) {
 	case named <= now.Add(observedLead):
 		n.refuse(req, r, api.Refusal_BUSY, "") // The clock is ahead of the wall as it is, and will soon be there.
 	case !n.heardClusterSince(req.arrived) && named < now.Add(absurdLead):
-		n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf(
+		reply := n.refusal(req, r, api.Refusal_BUSY, fmt.Sprintf(
 			"revision %d is far ahead of %v's time, %d, and may come from a node that it cannot hear", named, n.id, now))
+		reply.Refusal.FarAhead = true
+		n.answer(req, reply)
 	default:
 		n.refuse(req, nil, api.Refusal_INVALID, fmt.Sprintf(
 			"revision %d is far ahead of the cluster's time, %d; pass only revisions that this cluster gave out", named, now))

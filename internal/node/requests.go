@@ -183,8 +183,12 @@ func (n *Node) answer(req *request, reply *api.Reply) {
 	}
 }
 
-// refuse adds what this node knows of the replica, if one is given, and of the shard that holds the request's first key.
 func (n *Node) refuse(req *request, r *replica, reason api.Refusal_Reason, message string) {
+	n.answer(req, n.refusal(req, r, reason, message))
+}
+
+// refusal adds what this node knows of the replica, if one is given, and of the shard that holds the request's first key.
+func (n *Node) refusal(req *request, r *replica, reason api.Refusal_Reason, message string) *api.Reply {
 	reply := &api.Reply{Refusal: &api.Refusal{Reason: reason, Message: message}}
 	if r != nil {
 		reply.Routes = append(reply.Routes, r.route())
@@ -197,5 +201,5 @@ func (n *Node) refuse(req *request, r *replica, reason api.Refusal_Reason, messa
 	if reason == api.Refusal_WRONG_SHARD && meta.ShardID(req.Shard) != meta.SystemShard {
 		reply.Routes = append(reply.Routes, n.locate(0, firstKey(req.Request))...)
 	}
-	n.answer(req, reply)
+	return reply
 }

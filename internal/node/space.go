@@ -30,6 +30,8 @@ type room struct {
 	fullness wire.Fullness
 	// allowance is what it may propose for that node in a tick, or 0 for any amount.
 	allowance, spent int64
+	// overpinned says that pins keep more history there than it has room for.
+	overpinned bool
 }
 
 func (r *room) full() bool { return r.fullness != wire.Fullness_ROOMY }
@@ -42,6 +44,8 @@ type space struct {
 	// baseline is the least that has been stored since the disk filled, and crammedAt when deletes were stopped.
 	baseline  int64
 	crammedAt time.Duration
+	// weighAt is when pinned history is next weighed.
+	weighAt time.Duration
 }
 
 // SetSpace takes a new reading of the disk.

@@ -55,6 +55,9 @@ func validate(request *api.Request, size int) error {
 		if len(op.Pin.GetStart())+len(op.Pin.GetEnd()) > 4*meta.MaxKeyBytes {
 			return errors.New("the bounds of a pin are longer than any key")
 		}
+		if op.Pin.GetSlot() >= meta.PinSlots {
+			return fmt.Errorf("a stream has %d slots for pins", meta.PinSlots)
+		}
 	case *api.Request_Check:
 		if op.Check == nil {
 			return errors.New("the check is empty")

@@ -11,6 +11,10 @@ import (
 
 var errStopping = status.Error(codes.Unavailable, "the node is stopping; call another")
 
+// diskFullMark begins the message of a write that a full disk has refused. gRPC libraries and proxies give the same code
+// for a message that is too large, which may be the answer to a write that was applied.
+const diskFullMark = "disk full: "
+
 // toStatus gives the codes that kv.proto documents.
 func toStatus(err error) error {
 	code := codes.Unknown
@@ -27,7 +31,7 @@ func toStatus(err error) error {
 	case errors.Is(err, conn.ErrCompacted):
 		code = codes.OutOfRange
 	case errors.Is(err, conn.ErrNoSpace):
-		code = codes.ResourceExhausted
+		return status.Error(codes.ResourceExhausted, diskFullMark+err.Error())
 	case errors.Is(err, conn.ErrUnavailable):
 		code = codes.Unavailable
 	}

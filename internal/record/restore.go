@@ -6,8 +6,11 @@ import (
 	"fmt"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/backup"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 // ErrBadMark is an error of LastRestore that no wait cures.
@@ -25,4 +28,52 @@ func LastRestore(ctx context.Context, cluster *conn.Conn) (*api.RestoreMark, err
 	}
 	mark.Revision = result.GetRevision()
 	return mark, nil
+}
+
+// UnfinishedRestore is as much of the mark as a copy of the record has. It is empty unless a restore is unfinished.
+func UnfinishedRestore(record *wire.Cluster) *api.RestoreMark {
+	return &api.RestoreMark{Backup: record.GetRestoring()}
+}
+
+// MarkRestore replaces the mark that has this one's revision, unless that is gone, and returns the newest record.
+// The record says in the same step whether a restore is unfinished, so that every node's copy does.
+func MarkRestore(ctx context.Context, cluster *conn.Conn, mark *api.RestoreMark) (*wire.Cluster, error) {
+	for {
+		record, err := Read(ctx, cluster)
+		if err != nil {
+			return nil, err
+		}
+		last, err := cluster.GetSystem(ctx, meta.RestoreKey)
+		if err != nil && !errors.Is(err, conn.ErrNotFound) {
+			return nil, err
+		}
+		if last.GetRevision() != mark.Revision {
+			return Read(ctx, cluster)
+		}
+		both := marking(record, mark)
+		_, err = cluster.WriteSystem(ctx, string(meta.Anchor(both)), conn.Change{Kind: api.Write_TRANSACT, Transaction: both})
+		if err != nil && !errors.Is(err, conn.ErrConditionFailed) {
+			return nil, err
+		}
+	}
+}
+
+// marking stores a mark and the record that goes with it, if neither has changed since it was read.
+func marking(record *wire.Cluster, mark *api.RestoreMark) *api.Transaction {
+	record.Restoring = ""
+	if backup.Unfinished(mark) {
+		record.Restoring = mark.Backup
+	}
+	t := &api.Transaction{
+		Conditions: []*api.Condition{
+			{Key: []byte(meta.ClusterKey), Revision: new(record.Revision)},
+			{Key: []byte(meta.RestoreKey), Revision: new(mark.Revision)},
+		},
+		Then: []*api.Write{
+			{Key: []byte(meta.ClusterKey), Value: store.Encode(record)},
+			{Key: []byte(meta.RestoreKey), Value: store.Encode(mark)},
+		},
+	}
+	meta.SortTransaction(t)
+	return t
 }

@@ -84,6 +84,9 @@ type Call struct {
 	Loose bool
 	// MaxBytes, unless 0, makes a Read fail with meta.ErrTooLarge as soon as it has found more bytes of values.
 	MaxBytes int
+	// Doubted makes a Page fail with ErrInvalid if its revision is far ahead, even while a node that might have given that
+	// out cannot be heard. Any other call waits for that node.
+	Doubted bool
 	// Snapshot may be in only one call at a time.
 	Snapshot *Snapshot
 	Errand   *api.Errand
@@ -153,7 +156,7 @@ func (c *Call) lane() lane {
 		return getLane
 	case c.Kind == Write && !c.straddles:
 		return writeLane
-	case c.Kind == Get, c.Kind == Write, c.Kind == readPart:
+	case c.Kind == Get, c.Kind == Write, c.Kind == readPart, c.Doubted:
 		return transactionLane
 	case c.Kind == poll:
 		return pollLane

@@ -22,7 +22,7 @@ type link struct {
 	// ready lists the routes with something to send. An entry counts only while the route's listed field agrees.
 	ready   []*route
 	locates []locate
-	pin     *api.Request
+	pins    []*api.Request
 }
 
 // Woken lists the nodes that have come to have something to take. The driver owes each either calls of Take until it
@@ -36,7 +36,7 @@ func (d *Dispatcher) Woken() []meta.NodeID {
 // Take returns the next frame for a node, or nil. From then on its writes count as sent, so connect first.
 func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
 	l := d.link(node)
-	if len(l.ready) == 0 && len(l.locates) == 0 && l.pin == nil {
+	if len(l.ready) == 0 && len(l.locates) == 0 && len(l.pins) == 0 {
 		l.awake = false
 		return nil
 	}
@@ -49,10 +49,8 @@ func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
 	for _, question := range l.locates {
 		frame.Requests = append(frame.Requests, question.request())
 	}
-	if l.pin != nil {
-		frame.Requests = append(frame.Requests, l.pin)
-	}
-	l.locates, l.pin = nil, nil
+	frame.Requests = append(frame.Requests, l.pins...)
+	l.locates, l.pins = nil, nil
 	if len(frame.Requests) == 0 {
 		l.awake = false
 		return nil

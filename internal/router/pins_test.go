@@ -1,6 +1,8 @@
 package router
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -21,39 +23,54 @@ func (s script) openScan(keys meta.Range, revision int64, resume string) *Scan {
 	return scan
 }
 
-func (s script) wantPins(at time.Duration, keys meta.Range, revision int64, nodes ...meta.NodeID) {
+// wantPins takes the pins that each of some nodes gets, by slot.
+func (s script) wantPins(at time.Duration, nodes []meta.NodeID, want ...pin) {
 	s.t.Helper()
 	s.tickNext()
 	for s.now < at {
 		s.expect(0)
 		s.tickNext()
 	}
-	pins := s.expect(len(nodes))
-	for _, pin := range pins {
-		got := pin.GetPin()
-		same(s.t, "pinned range", meta.Range{Start: string(got.GetStart()), End: string(got.GetEnd())}, keys)
-		same(s.t, "pinned revision", got.GetRevision(), revision)
+	sent := s.expect(len(nodes) * len(want))
+	for _, request := range sent {
+		got := request.GetPin()
+		keys := meta.Range{Start: string(got.Start), End: string(got.End)}
+		same(s.t, "pin", pin{keys: keys, revision: meta.Revision(got.Revision), folded: got.Folded}, want[got.Slot])
 	}
-	same(s.t, "time of the pin", s.now, at)
-	sameList(s.t, "pinned nodes", nodesOf(pins), nodes...)
+	same(s.t, "time of the pins", s.now, at)
+	sameList(s.t, "pinned nodes", slices.Compact(nodesOf(sent)), nodes...)
 }
 
-func TestOnePinCoversTheOpenScansUntilTheyEnd(t *testing.T) {
+func TestEachSlowScanPinsItsOwnRangeUntilItEnds(t *testing.T) {
 	s := oneShard(t)
 	early := s.openScan(meta.Range{Start: "a", End: "f"}, epoch, "c")
 	s.Tick(100 * ms)
 	late := s.openScan(meta.Range{Start: "p"}, epoch+7, "q")
-	s.wantPins(500*ms, meta.Range{Start: "c"}, epoch, allNodes...)
+	ofEarly, ofLate := pin{keys: meta.Range{Start: "c", End: "f"}, revision: epoch}, pin{keys: meta.Range{Start: "q"}, revision: epoch + 7}
+	s.wantPins(500*ms, allNodes, ofEarly, fold([]pin{ofLate}))
+	s.wantPins(1500*ms, allNodes, ofEarly, ofLate)
 
 	early.Close()
 	s.LearnNodes([]*api.NodeAddress{{Id: 4, Retired: true}, {Id: 5}})
-	s.wantPins(1500*ms, meta.Range{Start: "q"}, epoch+7, 1, 2, 3, 5)
+	s.wantPins(2500*ms, []meta.NodeID{1, 2, 3, 5}, ofLate)
 
 	late.Close()
 	s.tickNext()
 	s.expect(0)
 	_, needed := s.NextTick()
 	same(t, "a tick is wanted", needed, false)
+}
+
+func TestTheLatestScansShareAPinWhenTheSlotsRunOut(t *testing.T) {
+	s := oneShard(t)
+	var want []pin
+	for i := range meta.PinSlots + 2 {
+		keys := meta.Prefix(fmt.Sprintf("%02d/", i))
+		s.openScan(keys, epoch+int64(i), keys.Start)
+		want = append(want, pin{keys: keys, revision: epoch + meta.Revision(i)})
+	}
+	shared := pin{keys: meta.Range{Start: "31/", End: "330"}, revision: epoch + 31, folded: true}
+	s.wantPins(500*ms, allNodes, append(want[:meta.PinSlots-1], shared)...)
 }
 
 func TestShortScansPinNothing(t *testing.T) {

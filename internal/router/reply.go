@@ -76,6 +76,10 @@ func (d *Dispatcher) settleRefusal(f *flight, refusal *api.Refusal) {
 	case api.Refusal_NO_SPACE:
 		d.failAll(f, ErrNoSpace, errors.New(refusal.Message))
 	case api.Refusal_BUSY:
+		if refusal.FarAhead && f.calls[0] != nil && f.calls[0].Doubted {
+			d.failFlight(f, ErrInvalid, refusal.Message)
+			return
+		}
 		r.busy = refusal.Message
 		d.pause(r, f.since)
 		d.resend(f, false)

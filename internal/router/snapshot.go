@@ -35,11 +35,15 @@ type Snapshot struct {
 	// stale says that those may not hold at the revision.
 	stale bool
 	hold  hold
+	// outlived says that the history has passed the snapshot in a shard that it came to late.
+	outlived bool
 }
 
-// NewSnapshot starts one at a revision, or with 0 at the present. It is kept readable from its first call until Close.
+// NewSnapshot starts one at a revision, or with 0 at the present. What it has read is kept readable until Close.
 func NewSnapshot(at meta.Revision) *Snapshot {
-	return &Snapshot{revision: at, fixed: at != 0, seen: map[string]int64{}}
+	s := &Snapshot{revision: at, fixed: at != 0, seen: map[string]int64{}}
+	s.hold.snapshot = s
+	return s
 }
 
 // Revision is 0 until the first call has finished, and may rise with each.
@@ -83,6 +87,26 @@ func (s *Snapshot) Transaction(ops []*api.Write) *api.Transaction {
 func (s *Snapshot) covers(keys meta.Range) bool {
 	above := sort.Search(len(s.covered), func(i int) bool { return s.covered[i].Start > keys.Start })
 	return s.fixed || above > 0 && s.covered[above-1].Covers(keys)
+}
+
+// needs is the ranges to keep readable: the shards that the snapshot has read from. Any other shard raises the revision
+// if its history has passed that. This can cost a rerun for each shard, so from the first time on it needs them all.
+func (s *Snapshot) needs(routes *routeMap) []meta.Range {
+	if s.outlived {
+		return []meta.Range{{}}
+	}
+	var shards []meta.Range
+	for _, key := range slices.Sorted(maps.Keys(s.seen)) {
+		if last := len(shards) - 1; last >= 0 && shards[last].Contains(key) {
+			continue
+		}
+		if r := routes.find(position{key: key}); r != nil {
+			shards = append(shards, r.shard.Range)
+		} else {
+			shards = append(shards, meta.Only(key))
+		}
+	}
+	return meta.Union(append(shards, s.covered...))
 }
 
 // reading is the progress of a Read or a Cover.
@@ -132,6 +156,7 @@ func (r *reading) ask(key string, read *api.Read, then func(*api.Reply)) {
 			r.d.cancel(r.call, part.Err)
 		default:
 			s.revision = max(s.revision, meta.Revision(part.Page.Revision))
+			s.outlived = s.outlived || part.Page.Outlived && r.before != 0
 			if covered := part.Page.Covered; covered != nil {
 				r.covered = append(r.covered, meta.RangeFrom(covered))
 			}

@@ -64,6 +64,14 @@ func (s State) OldestPeriod() (meta.Revision, meta.Time, bool) {
 	return s.history.periods[0].last, s.history.periods[0].time, true
 }
 
+// HistoryBytes is the size of the writes above the horizon.
+func (s State) HistoryBytes() (bytes int64) {
+	for _, p := range s.history.periods {
+		bytes += p.size.Bytes
+	}
+	return bytes
+}
+
 // horizonLimit is how far a command lets the horizon move: to no revision that is pinned, and to no write within the history.
 type horizonLimit struct {
 	revision meta.Revision

@@ -154,6 +154,7 @@ func (m *Machine) freshen(page *api.Page, keys [][]byte, r *Reading) {
 		}
 		r.covers = r.chosen >= m.state.Revision && (m.pending == nil || m.oldestLock() > r.found)
 	}
+	page.Outlived = page.Revision != 0 && meta.Revision(page.Revision) < m.state.Horizon
 	if page.Revision = int64(r.chosen); r.covers {
 		page.Covered = m.state.Descriptor.Range.Proto()
 	}

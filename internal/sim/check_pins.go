@@ -43,9 +43,9 @@ type pinHolder struct {
 	spells map[string][]pinSpell
 }
 
-// pinSpell is a time with one pin, or with none.
+// pinSpell is a time in which a client's pins stayed the same.
 type pinSpell struct {
-	pin *api.Pin
+	pins [meta.PinSlots]*api.Pin
 	// reached is historyStart when it ended.
 	reached meta.Revision
 }
@@ -76,12 +76,12 @@ func (h *pinHolder) historyStart() (revision meta.Revision) {
 
 func (h *pinHolder) asked(client string, frame *api.RequestFrame, believed meta.Time) {
 	for _, request := range frame.Requests {
-		if pin := request.GetPin(); pin != nil {
+		if pin := request.GetPin(); pin != nil && pin.Slot < meta.PinSlots {
 			h.setTime(believed)
-			h.begin(client, pin)
+			h.begin(client, pin.Slot, pin)
 			h.after(pinLife, func() {
-				if spells := h.spells[client]; spells[len(spells)-1].pin == pin {
-					h.begin(client, nil)
+				if spells := h.spells[client]; spells[len(spells)-1].pins[pin.Slot] == pin {
+					h.begin(client, pin.Slot, nil)
 				}
 			})
 		}
@@ -97,14 +97,23 @@ func (h *pinHolder) spellsOf(client string) []pinSpell {
 	return spells
 }
 
-func (h *pinHolder) begin(client string, pin *api.Pin) {
-	h.spells[client] = append(h.spellsOf(client), pinSpell{pin: pin})
+func (h *pinHolder) begin(client string, slot uint32, pin *api.Pin) {
+	spells := h.spellsOf(client)
+	next := pinSpell{pins: spells[len(spells)-1].pins}
+	next.pins[slot] = pin
+	if last := len(spells) - 1; last > 0 && spells[last-1].reached == spells[last].reached {
+		spells = spells[:last] // No horizon moved in it, as between two pins of one frame.
+	}
+	h.spells[client] = append(spells, next)
 }
 
 func (s pinSpell) exposes(page *api.ScanPage) bool {
-	pinned := meta.Range{Start: string(s.pin.GetStart()), End: string(s.pin.GetEnd())}
-	holds := s.pin != nil && s.pin.Revision <= page.Revision && pinned.Covers(meta.Range{Start: string(page.Start), End: string(page.End)})
-	return !holds && s.reached > meta.Revision(page.Revision)
+	holds := func(pin *api.Pin) bool {
+		pinned := meta.Range{Start: string(pin.GetStart()), End: string(pin.GetEnd())}
+		readable := pin != nil && (pin.Revision == page.Revision || pin.Folded && pin.Revision < page.Revision)
+		return readable && pinned.Covers(meta.Range{Start: string(page.Start), End: string(page.End)})
+	}
+	return !slices.ContainsFunc(s.pins[:], holds) && s.reached > meta.Revision(page.Revision)
 }
 
 // mayHaveLost reports whether a page may rightly be refused as compacted.

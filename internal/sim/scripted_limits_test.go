@@ -20,7 +20,7 @@ func TestStoryMorePinsThanANodeKeepsStillHoldAndStillLapse(t *testing.T) {
 			s.ask(&api.Request{Op: &api.Request_Pin{Pin: &api.Pin{Revision: int64(revision)}}})
 		}
 		newer := s.put("k", "new")
-		for range 260 {
+		for range 1030 {
 			pin(newer)
 		}
 		pin(old)

@@ -80,7 +80,8 @@ func (w *workload) takePage(record *scanRecord, scan *router.Scan, call *router.
 	rows, err := scan.Finish(call)
 	switch revision := meta.Revision(call.Scan.Revision); {
 	case errors.Is(err, router.ErrCompacted):
-		if !w.pins.mayHaveLost(record.client, call.Scan) {
+		yielded := w.everFilled && w.pins.outlived(revision) // Pins give way to a disk that is short of space.
+		if !yielded && !w.pins.mayHaveLost(record.client, call.Scan) {
 			failf("%v\n  lost its snapshot, which every node had a pin for: %v", record, err)
 		}
 		w.stats[ScansCompacted]++

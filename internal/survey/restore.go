@@ -9,19 +9,27 @@ import (
 	"github.com/shardd/shardd/internal/record"
 )
 
-// restoreProblems tells of a restore that is running or was interrupted. Only the system shard knows, so while that is
-// down, which is a problem in itself, nothing is said and nothing waited for.
+// restoreProblems tells of a restore that is running or was interrupted. While the system shard is down it waits for
+// nothing, and goes by the node's copy of the record.
 func (s *Surveyor) restoreProblems(ctx context.Context, nodes []*api.NodeStatus, shards []*api.ShardStatus) []string {
-	cluster := s.cluster()
+	cluster, copied := s.cluster(), record.UnfinishedRestore(s.book.View().Record)
 	if cluster == nil || len(shards) == 0 || !isSystem(shards[0]) {
-		return nil
+		return problemsOf(copied)
 	}
 	if system := shards[0].Route; system.Leader == 0 || !rosterOf(nodes).hasMajority(meta.DescriptorFrom(system.Shard)) {
-		return nil
+		return problemsOf(copied)
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstPageTimeout)
 	defer cancel()
-	if mark, _ := record.LastRestore(ctx, cluster); backup.Unfinished(mark) {
+	mark, err := record.LastRestore(ctx, cluster)
+	if err != nil {
+		return problemsOf(copied)
+	}
+	return problemsOf(mark)
+}
+
+func problemsOf(mark *api.RestoreMark) []string {
+	if backup.Unfinished(mark) {
 		return []string{backup.Warning(mark)}
 	}
 	return nil

@@ -428,6 +428,8 @@ type Heartbeat struct {
 	Fullness Fullness `protobuf:"varint,10,opt,name=fullness,proto3,enum=shardd.wire.v1.Fullness" json:"fullness,omitempty"`
 	// The bytes that the receiver may propose in a tick to the shards that the sender has replicas of. 0 is any number.
 	Allowance int64 `protobuf:"varint,11,opt,name=allowance,proto3" json:"allowance,omitempty"`
+	// Pins keep more history on the sender's disk than it has room for.
+	Overpinned bool `protobuf:"varint,90,opt,name=overpinned,proto3" json:"overpinned,omitempty"`
 	// No single wrong clock can have misled the sender about the cluster's time of day.
 	ClockConfirmed bool `protobuf:"varint,12,opt,name=clock_confirmed,json=clockConfirmed,proto3" json:"clock_confirmed,omitempty"`
 	// From the system shard's leader: within this many ticks it has heard every member. 0 if there is one that it never has.
@@ -546,6 +548,13 @@ func (x *Heartbeat) GetAllowance() int64 {
 		return x.Allowance
 	}
 	return 0
+}
+
+func (x *Heartbeat) GetOverpinned() bool {
+	if x != nil {
+		return x.Overpinned
+	}
+	return false
 }
 
 func (x *Heartbeat) GetClockConfirmed() bool {
@@ -1980,7 +1989,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
 	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
-	"\x05_hash\"\xd5\x04\n" +
+	"\x05_hash\"\xf5\x04\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -1995,7 +2004,10 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\bdraining\x18\t \x01(\bR\bdraining\x124\n" +
 	"\bfullness\x18\n" +
 	" \x01(\x0e2\x18.shardd.wire.v1.FullnessR\bfullness\x12\x1c\n" +
-	"\tallowance\x18\v \x01(\x03R\tallowance\x12'\n" +
+	"\tallowance\x18\v \x01(\x03R\tallowance\x12\x1e\n" +
+	"\n" +
+	"overpinned\x18Z \x01(\bR\n" +
+	"overpinned\x12'\n" +
 	"\x0fclock_confirmed\x18\f \x01(\bR\x0eclockConfirmed\x12(\n" +
 	"\x10heard_all_within\x18\r \x01(\x04R\x0eheardAllWithin\x12.\n" +
 	"\x06clocks\x18( \x01(\v2\x16.shardd.wire.v1.ClocksR\x06clocks\x12\x17\n" +

@@ -437,7 +437,9 @@ type Cluster struct {
 	// is refused, so what that version brings may be sent and logged. Unset in a record of format 1.
 	Version uint32 `protobuf:"varint,60,opt,name=version,proto3" json:"version,omitempty"`
 	// By fingerprint.
-	Barred        []*api.Certificate `protobuf:"bytes,80,rep,name=barred,proto3" json:"barred,omitempty"`
+	Barred []*api.Certificate `protobuf:"bytes,80,rep,name=barred,proto3" json:"barred,omitempty"`
+	// The backup whose restore has not finished, if any. It changes together with the restore's mark.
+	Restoring     string `protobuf:"bytes,90,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -519,6 +521,13 @@ func (x *Cluster) GetBarred() []*api.Certificate {
 		return x.Barred
 	}
 	return nil
+}
+
+func (x *Cluster) GetRestoring() string {
+	if x != nil {
+		return x.Restoring
+	}
+	return ""
 }
 
 type Member struct {
@@ -2276,7 +2285,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"startSyncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
-	"\bfounders\x18\x02 \x03(\rR\bfounders\"\x91\x02\n" +
+	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xaf\x02\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x120\n" +
@@ -2284,7 +2293,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\bsettings\x18\x04 \x01(\v2\x18.shardd.wire.v1.SettingsR\bsettings\x12(\n" +
 	"\x06grants\x18\b \x03(\v2\x10.shardd.v1.GrantR\x06grants\x12\x18\n" +
 	"\aversion\x18< \x01(\rR\aversion\x12.\n" +
-	"\x06barred\x18P \x03(\v2\x16.shardd.v1.CertificateR\x06barred\"\xde\x01\n" +
+	"\x06barred\x18P \x03(\v2\x16.shardd.v1.CertificateR\x06barred\x12\x1c\n" +
+	"\trestoring\x18Z \x01(\tR\trestoring\"\xde\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12\x18\n" +
