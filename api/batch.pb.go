@@ -2818,20 +2818,23 @@ func (x *Page) GetOutlived() bool {
 
 // Descriptor is a shard's replicated definition. A replica id holds its node's id in the low 32 bits.
 type Descriptor struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Start         []byte                 `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
-	End           []byte                 `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
-	Generation    uint32                 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
-	Voters        []uint64               `protobuf:"varint,5,rep,packed,name=voters,proto3" json:"voters,omitempty"`
-	Outgoing      []uint64               `protobuf:"varint,6,rep,packed,name=outgoing,proto3" json:"outgoing,omitempty"`
-	Learners      []uint64               `protobuf:"varint,7,rep,packed,name=learners,proto3" json:"learners,omitempty"`
-	Leaving       uint64                 `protobuf:"varint,8,opt,name=leaving,proto3" json:"leaving,omitempty"`
-	Pinned        bool                   `protobuf:"varint,9,opt,name=pinned,proto3" json:"pinned,omitempty"`
-	HeldUntil     int64                  `protobuf:"varint,10,opt,name=held_until,json=heldUntil,proto3" json:"held_until,omitempty"`
-	Absorbing     *Absorbing             `protobuf:"bytes,11,opt,name=absorbing,proto3" json:"absorbing,omitempty"`
-	Frozen        *Frozen                `protobuf:"bytes,12,opt,name=frozen,proto3" json:"frozen,omitempty"`
-	Splits        []*SplitEntry          `protobuf:"bytes,13,rep,name=splits,proto3" json:"splits,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Start      []byte                 `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	End        []byte                 `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	Generation uint32                 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
+	Voters     []uint64               `protobuf:"varint,5,rep,packed,name=voters,proto3" json:"voters,omitempty"`
+	Outgoing   []uint64               `protobuf:"varint,6,rep,packed,name=outgoing,proto3" json:"outgoing,omitempty"`
+	Learners   []uint64               `protobuf:"varint,7,rep,packed,name=learners,proto3" json:"learners,omitempty"`
+	Leaving    uint64                 `protobuf:"varint,8,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Pinned     bool                   `protobuf:"varint,9,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	HeldUntil  int64                  `protobuf:"varint,10,opt,name=held_until,json=heldUntil,proto3" json:"held_until,omitempty"`
+	Absorbing  *Absorbing             `protobuf:"bytes,11,opt,name=absorbing,proto3" json:"absorbing,omitempty"`
+	Frozen     *Frozen                `protobuf:"bytes,12,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	// Log entries of format 1 may have it, and it is ignored.
+	Splits [][]byte `protobuf:"bytes,13,rep,name=splits,proto3" json:"splits,omitempty"`
+	// The shard that a split made at end, or 0 if that is not recorded.
+	Next          uint64 `protobuf:"varint,14,opt,name=next,proto3" json:"next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2950,62 +2953,16 @@ func (x *Descriptor) GetFrozen() *Frozen {
 	return nil
 }
 
-func (x *Descriptor) GetSplits() []*SplitEntry {
+func (x *Descriptor) GetSplits() [][]byte {
 	if x != nil {
 		return x.Splits
 	}
 	return nil
 }
 
-// SplitEntry is where in a shard's log the last split of a term lies.
-type SplitEntry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SplitEntry) Reset() {
-	*x = SplitEntry{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[32]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SplitEntry) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SplitEntry) ProtoMessage() {}
-
-func (x *SplitEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[32]
+func (x *Descriptor) GetNext() uint64 {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SplitEntry.ProtoReflect.Descriptor instead.
-func (*SplitEntry) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
-}
-
-func (x *SplitEntry) GetIndex() uint64 {
-	if x != nil {
-		return x.Index
-	}
-	return 0
-}
-
-func (x *SplitEntry) GetTerm() uint64 {
-	if x != nil {
-		return x.Term
+		return x.Next
 	}
 	return 0
 }
@@ -3025,7 +2982,7 @@ type Absorbing struct {
 
 func (x *Absorbing) Reset() {
 	*x = Absorbing{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[33]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +2994,7 @@ func (x *Absorbing) String() string {
 func (*Absorbing) ProtoMessage() {}
 
 func (x *Absorbing) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[33]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3007,7 @@ func (x *Absorbing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
 func (*Absorbing) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Absorbing) GetRight() uint64 {
@@ -3099,7 +3056,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[34]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +3068,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[34]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +3081,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{34}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Frozen) GetLeft() uint64 {
@@ -3155,7 +3112,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[35]
+	mi := &file_shardd_v1_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3167,7 +3124,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[35]
+	mi := &file_shardd_v1_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3180,7 +3137,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{35}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -3446,7 +3403,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12)\n" +
 	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\x12\x16\n" +
 	"\x06packed\x18\a \x01(\fR\x06packed\x12\x1a\n" +
-	"\boutlived\x18Z \x01(\bR\boutlived\"\x93\x03\n" +
+	"\boutlived\x18Z \x01(\bR\boutlived\"\x90\x03\n" +
 	"\n" +
 	"Descriptor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
@@ -3464,12 +3421,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"held_until\x18\n" +
 	" \x01(\x03R\theldUntil\x122\n" +
 	"\tabsorbing\x18\v \x01(\v2\x14.shardd.v1.AbsorbingR\tabsorbing\x12)\n" +
-	"\x06frozen\x18\f \x01(\v2\x11.shardd.v1.FrozenR\x06frozen\x12-\n" +
-	"\x06splits\x18\r \x03(\v2\x15.shardd.v1.SplitEntryR\x06splits\"6\n" +
-	"\n" +
-	"SplitEntry\x12\x14\n" +
-	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\"\xa7\x01\n" +
+	"\x06frozen\x18\f \x01(\v2\x11.shardd.v1.FrozenR\x06frozen\x12\x16\n" +
+	"\x06splits\x18\r \x03(\fR\x06splits\x12\x12\n" +
+	"\x04next\x18\x0e \x01(\x04R\x04next\"\xa7\x01\n" +
 	"\tAbsorbing\x12\x14\n" +
 	"\x05right\x18\x01 \x01(\x04R\x05right\x12)\n" +
 	"\x10right_generation\x18\x02 \x01(\rR\x0frightGeneration\x12%\n" +
@@ -3519,7 +3473,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Outcome)(0),         // 0: shardd.v1.Outcome
 	(Write_Kind)(0),      // 1: shardd.v1.Write.Kind
@@ -3556,13 +3510,12 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Result)(nil),       // 32: shardd.v1.Result
 	(*Page)(nil),         // 33: shardd.v1.Page
 	(*Descriptor)(nil),   // 34: shardd.v1.Descriptor
-	(*SplitEntry)(nil),   // 35: shardd.v1.SplitEntry
-	(*Absorbing)(nil),    // 36: shardd.v1.Absorbing
-	(*Frozen)(nil),       // 37: shardd.v1.Frozen
-	(*Route)(nil),        // 38: shardd.v1.Route
-	(*Condition)(nil),    // 39: shardd.v1.Condition
-	(*Event)(nil),        // 40: shardd.v1.Event
-	(*KeyValue)(nil),     // 41: shardd.v1.KeyValue
+	(*Absorbing)(nil),    // 35: shardd.v1.Absorbing
+	(*Frozen)(nil),       // 36: shardd.v1.Frozen
+	(*Route)(nil),        // 37: shardd.v1.Route
+	(*Condition)(nil),    // 38: shardd.v1.Condition
+	(*Event)(nil),        // 39: shardd.v1.Event
+	(*KeyValue)(nil),     // 40: shardd.v1.KeyValue
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
@@ -3585,7 +3538,7 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	1,  // 17: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
 	11, // 18: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
 	12, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	39, // 20: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	38, // 20: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
 	10, // 21: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	9,  // 22: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
 	9,  // 23: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
@@ -3599,32 +3552,31 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	12, // 31: shardd.v1.Errand.overdue:type_name -> shardd.v1.Attempt
 	10, // 32: shardd.v1.Read.span:type_name -> shardd.v1.Span
 	10, // 33: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	40, // 34: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	39, // 34: shardd.v1.Changes.events:type_name -> shardd.v1.Event
 	34, // 35: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
 	28, // 36: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
 	31, // 37: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
 	32, // 38: shardd.v1.Reply.results:type_name -> shardd.v1.Result
 	33, // 39: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	38, // 40: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	37, // 40: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
 	19, // 41: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
 	27, // 42: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
 	10, // 43: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
 	2,  // 44: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
 	0,  // 45: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
 	13, // 46: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	41, // 47: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	40, // 47: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
 	10, // 48: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	36, // 49: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	37, // 50: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	35, // 51: shardd.v1.Descriptor.splits:type_name -> shardd.v1.SplitEntry
-	34, // 52: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 53: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 54: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	54, // [54:55] is the sub-list for method output_type
-	53, // [53:54] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	35, // 49: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	36, // 50: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	34, // 51: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 52: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 53: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	53, // [53:54] is the sub-list for method output_type
+	52, // [52:53] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -3655,7 +3607,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   36,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,20 +24,9 @@ type Descriptor struct {
 	// During a merge the left shard is Absorbing, and the right one Frozen: it serves nothing.
 	Absorbing *Absorbing
 	Frozen    *Attempt
-	// Splits tells a replica that is far behind whether a split in its log was committed. It has the last few terms that had one.
-	Splits []SplitEntry
-}
-
-// SplitEntry is where in a shard's log the last split of a term lies.
-type SplitEntry struct{ Index, Term uint64 }
-
-// splitTerms is enough for a new shard to have reached a majority long since.
-const splitTerms = 8
-
-// NoteSplit adds the latest to Splits.
-func (d *Descriptor) NoteSplit(entry SplitEntry) {
-	earlier := slices.DeleteFunc(slices.Clone(d.Splits), func(e SplitEntry) bool { return e.Term == entry.Term })
-	d.Splits = append(earlier[max(len(earlier)+1-splitTerms, 0):], entry)
+	// Next is the shard that a split made at the end of the range, or 0 if that is not recorded. It stays with that boundary
+	// through later splits and merges, as proof for a replica that has the split in its log and never heard of its commit.
+	Next ShardID
 }
 
 // Attempt names one try at a merge, by the left shard and its generation that began it.
@@ -98,6 +87,18 @@ func (d Descriptor) Supersedes(other Descriptor) bool {
 		d.Generation > other.Generation && d.Range.Contains(other.Range.Start)
 }
 
+// Attests reports whether the descriptor proves that a split which would make a child was committed.
+// No two splits are given the same shard id.
+func (d Descriptor) Attests(child Descriptor) bool {
+	return d.ID == child.ID && d.Range.Start == child.Range.Start || d.Next == child.ID && d.Range.End == child.Range.Start
+}
+
+// Outdates reports whether the descriptor proves that a split's child was never made, or has changed since.
+func (d Descriptor) Outdates(child Descriptor) bool {
+	cutByAnother := d.Range.End == child.Range.Start && d.Next != 0
+	return d.ID != SystemShard && d.Generation >= child.Generation && !d.Attests(child) && (d.Range.Overlaps(child.Range) || cutByAnother)
+}
+
 // SameNodes reports whether two shards have their voters on the same nodes, as a merge needs.
 func (d Descriptor) SameNodes(other Descriptor) bool {
 	return len(d.Voters) == len(other.Voters) && !slices.ContainsFunc(d.Voters, func(id ReplicaID) bool {
@@ -119,15 +120,13 @@ func (d Descriptor) Proto() *api.Descriptor {
 		Leaving:    uint64(d.Leaving),
 		Pinned:     d.Pinned,
 		HeldUntil:  int64(d.HeldUntil),
+		Next:       uint64(d.Next),
 	}
 	if a := d.Absorbing; a != nil {
 		p.Absorbing = &api.Absorbing{
 			Right: uint64(a.Right), RightGeneration: uint32(a.RightGeneration), RightReplicas: Convert[uint64](a.RightReplicas),
 			Attempt: uint32(a.Generation), Aborted: a.Aborted,
 		}
-	}
-	for _, split := range d.Splits {
-		p.Splits = append(p.Splits, &api.SplitEntry{Index: split.Index, Term: split.Term})
 	}
 	if f := d.Frozen; f != nil {
 		p.Frozen = &api.Frozen{Left: uint64(f.Left), Attempt: uint32(f.Generation)}
@@ -147,6 +146,7 @@ func DescriptorFrom(p *api.Descriptor) Descriptor {
 		Leaving:    ReplicaID(p.GetLeaving()),
 		Pinned:     p.GetPinned(),
 		HeldUntil:  Revision(p.GetHeldUntil()),
+		Next:       ShardID(p.GetNext()),
 	}
 	if a := p.GetAbsorbing(); a != nil {
 		d.Absorbing = &Absorbing{
@@ -154,9 +154,6 @@ func DescriptorFrom(p *api.Descriptor) Descriptor {
 			Right:   ShardID(a.Right), RightGeneration: Generation(a.RightGeneration), RightReplicas: Convert[ReplicaID](a.RightReplicas),
 			Aborted: a.Aborted,
 		}
-	}
-	for _, split := range p.GetSplits() {
-		d.Splits = append(d.Splits, SplitEntry{Index: split.GetIndex(), Term: split.GetTerm()})
 	}
 	if f := p.GetFrozen(); f != nil {
 		d.Frozen = &Attempt{Left: ShardID(f.Left), Generation: Generation(f.Attempt)}

@@ -13,7 +13,7 @@ import (
 
 // A replica comes into being when a message names it, and goes only on proof that it was removed: a committed descriptor
 // without it, a later replica of the same shard for this node, or a merge that has ended its shard.
-// Its tombstone then keeps late messages from reviving it.
+// Its keys need proof of their own; see custody.go. Its tombstone then keeps late messages from reviving it.
 
 // addressee finds the replica that a message is for, and may create it.
 func (n *Node) addressee(address store.Address, create bool) *replica {
@@ -25,8 +25,8 @@ func (n *Node) addressee(address store.Address, create bool) *replica {
 	if !create || outdated || address.Replica.Node() != n.id {
 		return nil
 	}
-	if r != nil && r.mayOweSplit() {
-		return nil // It has no leader, so it asks for the descriptor that removed it.
+	if r != nil && !n.mayDropKeys(r) {
+		return nil
 	}
 	r = n.newUnstoredReplica(address, 0)
 	n.enrol(r)
@@ -48,7 +48,7 @@ func (n *Node) enrol(r *replica) bool {
 	return true
 }
 
-// remove ends a replica. Its data goes once the tombstone is durable, and after its other jobs.
+// remove ends a replica for which mayDropKeys holds. Its data goes once the tombstone is durable, and after its other jobs.
 func (n *Node) remove(r *replica) {
 	n.takeOutOfService(r)
 	n.tombstones[r.Shard] = max(n.tombstones[r.Shard], r.Replica+1)
@@ -117,9 +117,19 @@ func (n *Node) turnAway(r *replica, other meta.ReplicaID) bool {
 	return removed
 }
 
-// inquire is for a replica that has long been without a leader. All the members that it knows may have left too,
-// so it also asks a few other nodes.
-func (n *Node) inquire(r *replica) {
+// inquire is for a replica that has long been without a leader.
+func (n *Node) inquire(r *replica) { n.askAround(r, r.inquiry()) }
+
+func (r *replica) inquiry() *wire.Inquiry {
+	inquiry := &wire.Inquiry{Shard: uint64(r.Shard), Replica: uint64(r.Replica)}
+	if r.machine != nil {
+		inquiry.Known = r.state.Descriptor.Proto()
+	}
+	return inquiry
+}
+
+// askAround asks the members that a replica knows. They may all have left, so it also asks a few other nodes.
+func (n *Node) askAround(r *replica, inquiry *wire.Inquiry) {
 	const strangers = 8
 	var asked []meta.NodeID
 	for _, id := range r.raft.Members().All() {
@@ -128,10 +138,6 @@ func (n *Node) inquire(r *replica) {
 	members := n.cluster.Members
 	for i, first := 0, n.cfg.Rand.IntN(len(members)); i < min(strangers, len(members)); i++ {
 		asked = append(asked, meta.NodeID(members[(first+i)%len(members)].Id))
-	}
-	inquiry := &wire.Inquiry{Shard: uint64(r.Shard), Replica: uint64(r.Replica)}
-	if r.machine != nil {
-		inquiry.Known = r.state.Descriptor.Proto()
 	}
 	slices.Sort(asked)
 	for _, id := range slices.Compact(asked) {
@@ -164,6 +170,9 @@ func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
 }
 
 func (n *Node) onInquiry(p *peer, inquiry *wire.Inquiry) {
+	if inquiry.Keys != nil {
+		n.sendProofs(p.id, inquiry)
+	}
 	id := meta.ShardID(inquiry.Shard)
 	if r := n.replica(id); r != nil {
 		n.turnAway(r, meta.ReplicaID(inquiry.Replica))
@@ -185,12 +194,13 @@ func (n *Node) onInquiry(p *peer, inquiry *wire.Inquiry) {
 
 // learnDescriptor removes the replicas that a committed descriptor shows to be gone.
 func (n *Node) learnDescriptor(d meta.Descriptor) {
-	if r := n.replica(d.ID); r != nil && d.Removed(r.Replica) {
-		n.removeAfterSplits(r, d)
+	if r := n.replica(d.ID); r != nil && d.Removed(r.Replica) && n.mayDropKeys(r, d) {
+		n.remove(r)
 	}
 	for _, r := range n.owners(d) {
+		n.weighProof(r, d)
 		if !r.removed && d.Supersedes(r.state.Descriptor) {
-			n.dissolve(r)
+			n.dissolve(r, d)
 		}
 	}
 }

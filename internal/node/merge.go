@@ -221,14 +221,16 @@ func (n *Node) finishAbsorbing(left *replica) {
 }
 
 // dissolve removes a replica of a shard that a merge has ended, unless the left replica here has yet to absorb it.
-func (n *Node) dissolve(r *replica) {
+func (n *Node) dissolve(r *replica, proofs ...meta.Descriptor) {
 	if attempt := r.state.Descriptor.Frozen; attempt != nil {
 		if left := n.replica(attempt.Left); left != nil && left.machine != nil && left.state.Descriptor.Generation <= attempt.Generation {
 			return
 		}
 	}
-	n.tombstones[r.Shard] = store.Dissolved
-	n.remove(r)
+	if n.mayDropKeys(r, proofs...) {
+		n.tombstones[r.Shard] = store.Dissolved
+		n.remove(r)
+	}
 }
 
 // inheritTombstones lets the news of a merge outlive the nodes that made it. A replica that never had data knows no

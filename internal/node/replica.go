@@ -58,8 +58,8 @@ type work struct {
 type passage struct {
 	// early is an append that came before the split that creates this replica.
 	early *raft.Message
-	// removeAt, unless 0, is how far a replica that knows of its removal has yet to apply.
-	removeAt raft.Index
+	// owed is a split in its log that keeps it from dropping its keys; see custody.go.
+	owed *owedSplit
 	// heir marks a new shard whose split was proposed here, until it takes the lead.
 	heir bool
 	// installing keeps all input from Raft while a snapshot replaces its log.
@@ -136,7 +136,7 @@ func (n *Node) setState(r *replica, state shard.State) {
 	if state.Descriptor.Generation != r.state.Descriptor.Generation {
 		n.share(r.state.Descriptor, -1)
 		n.share(state.Descriptor, +1)
-		r.division = nil
+		r.division, r.owed = nil, nil
 	}
 	if r.meter != nil && state.Descriptor.Range != r.state.Descriptor.Range {
 		*r.meter = meter{stride: r.meter.stride}
@@ -149,7 +149,7 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 	m := wired.Message()
 	asks := m.Kind == raft.Append || m.Kind == raft.Vote || m.Kind == raft.PreVote
 	r := n.addressee(store.Address{Shard: meta.ShardID(wired.Shard), Replica: meta.ReplicaID(m.To)}, asks)
-	if r == nil || r.installing || r.removeAt != 0 || n.turnAway(r, meta.ReplicaID(m.From)) {
+	if r == nil || r.installing || n.turnAway(r, meta.ReplicaID(m.From)) {
 		return
 	}
 	n.need(p)
@@ -181,9 +181,6 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 func (n *Node) advance(r *replica) {
 	n.noticeStop(r)
 	n.budget.weighBacklog(r)
-	if r.removeAt != 0 && (r.state.Applied.Index >= r.removeAt || r.stopped) && !r.removed {
-		n.remove(r)
-	}
 	if r.removed {
 		n.runTask(r)
 		return

@@ -61,8 +61,7 @@ func (n *Node) holding(r *replica) *wire.Holding {
 func (n *Node) salvageable(r *replica) raft.Index {
 	status, tail := r.raft.Status(), r.raft.Uncommitted()
 	for i, entry := range tail {
-		merge := r.state.Descriptor.Absorbing
-		if shard.Absorbs(entry) && (i > 0 || merge == nil || !frozenFor(n.replica(merge.Right), merge.Attempt)) {
+		if shard.Absorbs(entry) && (i > 0 || !n.canAbsorb(r)) {
 			return entry.Index - 1
 		}
 	}
@@ -95,6 +94,7 @@ func (n *Node) rescue(order *wire.Rescue) {
 		r.raft.Salvage(n.salvageable(r))
 		r.applyDue = true
 		n.touch(r)
+	case !n.mayDropKeys(r, heirsOf(order)...):
 	case len(order.Heirs) == 0:
 		n.remove(r)
 	default:
@@ -102,12 +102,16 @@ func (n *Node) rescue(order *wire.Rescue) {
 	}
 }
 
+func heirsOf(order *wire.Rescue) (heirs []meta.Descriptor) {
+	for _, heir := range order.Heirs {
+		heirs = append(heirs, meta.DescriptorFrom(heir))
+	}
+	return heirs
+}
+
 func (n *Node) rebirth(order *wire.Rescue) shard.Rebirth {
 	n.clock.adopt(meta.Revision(order.Cluster.GetRevision()))
-	b := shard.Rebirth{Term: raft.Term(order.Term), Revision: n.clock.stamp(1)}
-	for _, heir := range order.Heirs {
-		b.Heirs = append(b.Heirs, meta.DescriptorFrom(heir))
-	}
+	b := shard.Rebirth{Term: raft.Term(order.Term), Revision: n.clock.stamp(1), Heirs: heirsOf(order)}
 	if order.Cluster != nil {
 		b.Versions = systemVersions(order.Cluster, meta.ShardID(order.LastShardId), b.Revision)
 	}

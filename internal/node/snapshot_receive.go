@@ -101,7 +101,12 @@ func (n *Node) wants(in *incoming) bool {
 	}
 	r.parked = false
 	n.touch(r)
-	return r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied) && n.owedSplit(r, in.state.Descriptor) == 0
+	if !r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied) {
+		return false
+	}
+	// In the replica's own generation a snapshot has all its keys, and overrules any split in its log.
+	d := in.state.Descriptor
+	return d.Generation == r.state.Descriptor.Generation || n.mayDropKeys(r, d)
 }
 
 // contested reports whether another replica or snapshot has any of the keys: most often a parent that has yet to apply
@@ -115,7 +120,7 @@ func (n *Node) contested(in *incoming) bool {
 	}
 	holdsOn := func(owner *replica) bool {
 		frozen := owner.state.Descriptor.Frozen
-		merged := !owner.removed && frozen != nil && frozen.Left == r.Shard && d.Supersedes(owner.state.Descriptor)
+		merged := !owner.removed && frozen != nil && frozen.Left == r.Shard && d.Supersedes(owner.state.Descriptor) && n.mayDropKeys(owner, d)
 		return owner != r && !merged && !slices.Contains(r.absorbed, owner)
 	}
 	return slices.ContainsFunc(n.snapshots.receiving, rival) || slices.ContainsFunc(n.owners(d), holdsOn)

@@ -36,7 +36,7 @@ func (n *Node) serveSplit(r *replica, req *request) wait {
 		n.askForIDs(r, req, children)
 		return "the system shard, which gives out shard ids"
 	default:
-		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first), Pinned: pinned}
+		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first), Pinned: pinned, Linked: true}
 		r.changeIndex = n.propose(r, &wire.Command{Split: split}, []*request{req})
 	}
 	return noWait

@@ -47,7 +47,7 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 		}
 	}
 
-	d.Range.End, d.Absorbing = r.Descriptor.Range.End, nil
+	d.Range.End, d.Next, d.Absorbing = r.Descriptor.Range.End, r.Descriptor.Next, nil
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
 	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), floor, max(s.Horizon, r.Horizon)
 	s.Sealed = max(s.Sealed, r.Sealed)

@@ -12,38 +12,71 @@ import (
 )
 
 // Splits reports whether an entry is a split.
-func Splits(entry raft.Entry) bool {
-	var command wire.Command
-	return command.UnmarshalVTUnsafe(entry.Data) == nil && command.Split != nil
+func Splits(entry raft.Entry) bool { return peek(entry).Split != nil }
+
+// Reshapes reports whether an entry changes its shard's descriptor.
+func Reshapes(entry raft.Entry) bool {
+	command := peek(entry)
+	return command.Split != nil || command.Reshaped != nil || command.Absorb
 }
 
-// split makes each key the start of a shard. No data moves, so its time does not depend on the shard's size.
-func (m *Machine) split(command *wire.SplitCommand) []*Machine {
-	parent := &m.state.Descriptor
+// Offspring lists the shards that a split would make, if it were the next change to a descriptor.
+func Offspring(d meta.Descriptor, split raft.Entry) []meta.Descriptor {
+	_, children := cut(d, peek(split).Split)
+	return children
+}
+
+// peek decodes an entry that is yet to be applied. It leaves a damaged one for Apply to report.
+func peek(entry raft.Entry) *wire.Command {
+	command := &wire.Command{}
+	if command.UnmarshalVTUnsafe(entry.Data) != nil {
+		return &wire.Command{}
+	}
+	return command
+}
+
+// cut gives the descriptors after a split, the children's in key order.
+func cut(parent meta.Descriptor, command *wire.SplitCommand) (rest meta.Descriptor, children []meta.Descriptor) {
 	parent.Generation++
 	keys := command.Keys
 	if string(keys[0]) == parent.Range.Start {
 		parent.Pinned, keys = parent.Pinned || command.Pinned, keys[1:]
 	}
-	if len(keys) > 0 {
-		parent.NoteSplit(meta.SplitEntry{Index: uint64(m.state.Applied.Index), Term: uint64(m.state.Applied.Term)})
-		m.state.history.restart(m.state.Size)
-		m.state.forgetSize(m.state.uncounted.unindexed)
-	}
-
 	// Going backwards, each child takes the top off what is left of the parent.
-	states := make([]State, len(keys))
+	children = make([]meta.Descriptor, len(keys))
 	for i, start := range slices.Backward(keys) {
 		key := string(start)
 		if key == parent.Range.Start || !parent.Range.Contains(key) {
 			panic(fmt.Sprintf("shard %d: split at %q, outside %v", parent.ID, key, parent.Range))
 		}
+		child := parent
+		child.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
+		child.Range.Start, child.Pinned = key, command.Pinned
+		children[i] = child
+		parent.Range.End, parent.Next = key, 0
+		if command.Linked {
+			parent.Next = child.ID
+		}
+	}
+	return parent, children
+}
+
+// split makes each key the start of a shard. No data moves, so its time does not depend on the shard's size.
+func (m *Machine) split(command *wire.SplitCommand) []*Machine {
+	var offspring []meta.Descriptor
+	m.state.Descriptor, offspring = cut(m.state.Descriptor, command)
+	if len(offspring) > 0 {
+		m.state.history.restart(m.state.Size)
+		m.state.forgetSize(m.state.uncounted.unindexed)
+	}
+
+	states := make([]State, len(offspring))
+	for i, d := range offspring {
 		child := m.state
 		child.Applied, child.Cut, child.NextExpiry, child.WatchedUntil, child.Absorbed = Origin, Origin, 0, 0, nil
 		child.forgetSize(m.state.mayExpire())
-		child.Descriptor.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
-		child.Descriptor.Range.Start, child.Descriptor.Pinned, child.Descriptor.Splits = key, command.Pinned, nil
-		states[i], parent.Range.End = child, key
+		child.Descriptor = d
+		states[i] = child
 	}
 
 	bequests := m.bequeath(m.replica, states)

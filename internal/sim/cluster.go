@@ -29,6 +29,7 @@ type cluster struct {
 func newCluster(w *world, s scenario) *cluster {
 	c := &cluster{world: w, scenario: s, replicas: s.Replicas, fewestReplicas: s.Replicas, watch: newWatch(w, s.Settings.History)}
 	c.network = &network{world: w, faults: s.Network, paths: map[direction]*path{}, deliver: c.deliver, watch: c.watch.sent}
+	c.watch.copies = &copyChecker{watch: c.watch, machine: c.machine}
 	for range s.Nodes {
 		c.addMachine()
 	}

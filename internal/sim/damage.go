@@ -45,6 +45,7 @@ func (m *machine) damage(syncs int) {
 		m.tail.lost, m.tail.ever = true, true
 	}
 	m.disk.Doubt()
+	m.everDamaged = true
 	m.inDoubt = true
 }
 

@@ -45,6 +45,10 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 	}
 	e.cutPowerBy(risk)
 	e.count(written)
+	var before storedCopies
+	if (written.snapshot || len(written.ended) > 0) && !e.world.tampered {
+		before = copiesOn(e.Engine)
+	}
 	commit()
 	for _, v := range written.versions {
 		e.watch.versions.record(v)
@@ -54,6 +58,9 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 	}
 	for _, owner := range written.states {
 		e.watch.replicas.observe(e.Engine, owner)
+	}
+	if len(before) > 0 {
+		e.watch.copies.dropped(before, copiesOn(e.Engine))
 	}
 	e.cutPowerBy(risk)
 }
@@ -95,7 +102,7 @@ func (e *watchedEngine) NewBatch(size int) store.Batch {
 }
 
 func (e *watchedEngine) NewLoader(records store.Span) store.Loader {
-	return &watchedLoader{Loader: e.Engine.NewLoader(records), engine: e}
+	return &watchedLoader{Loader: e.Engine.NewLoader(records), engine: e, written: written{snapshot: true}}
 }
 
 func (e *watchedEngine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
@@ -115,9 +122,9 @@ type written struct {
 	// locks is the replicas that it stores one for.
 	locks []store.Address
 	// states is the replicas whose state it stores, and ended those whose state it deletes.
-	states, ended   []store.Address
-	tombstone       bool
-	deletedVersions int
+	states, ended       []store.Address
+	tombstone, snapshot bool
+	deletedVersions     int
 }
 
 func (w *written) add(key, value []byte) {

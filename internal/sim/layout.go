@@ -17,6 +17,7 @@ const (
 	replicaTag, systemTag, userTag = 'm', 's', 'u'
 	stateTag, sessionTag           = 'r', 's'
 	lockTag, decisionTag           = 't', 'u'
+	logTag                         = 'w'
 	kindDeleted, kindExpiring      = 1, 2
 	kindExtra                      = 3
 	expiryBytes, extraBytes        = 16, 8

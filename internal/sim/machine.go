@@ -54,6 +54,8 @@ type machine struct {
 	tail         tail
 	// inDoubt lasts from damage to the log until the node has got over it.
 	inDoubt bool
+	// everDamaged says that the disk may have lost synced writes at some time.
+	everDamaged bool
 	// failing says that the next write of the log or sync fails.
 	failing bool
 	skew    time.Duration

@@ -5,7 +5,6 @@ import (
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/raft"
 )
 
 // splitWithout splits the first shard at "m" while a node hears nothing of it, until the gate is taken away.
@@ -119,45 +118,4 @@ func TestStoryASnapshotPastASplitClearsTheOtherHalf(t *testing.T) {
 		s.until("n3 has the narrower shard", func() bool { return s.hasSplit(n3) })
 		s.expect(!s.stores(n3, "z"), "the keys that it gave up are gone")
 	}, shortLogs)
-}
-
-// strandSplit leaves the keys from m on with only two nodes: n1 has applied their split, and n2 has it in its log
-// and is down. n3 is past it by a snapshot.
-func (s *script) strandSplit() {
-	s.transfer(meta.SystemShard, n1)
-	s.crash(n3)
-	s.put("x", "acknowledged")
-	s.untilQuiet(first, n1, n2)
-	// The split follows the entry with which its leader checks that it still leads.
-	split := s.replica(n1, first).Raft.Last.Index + 2
-	s.hold(n1, n2, messages(first, func(m raft.Message) bool { return m.Commit >= split }))
-	s.beginSplit("m")
-	s.until("n1 has split", func() bool { return s.shardOf("x") != first })
-	s.giveUp(s.user)
-	s.expect(s.replica(n2, first).Raft.Last.Index == split && s.replica(n2, first).Raft.Commit < split, "n2 has the split, and not its commit")
-	s.crash(n2)
-	s.heal()
-	s.isolate(n1, raftOf(s.shardOf("x")))
-	s.start(n3)
-	s.put("a", "1")
-	s.put("a", "2")
-	s.untilQuiet(first, n1, n3)
-	s.expect(!s.stores(n3, "x") && s.replica(n3, first).Raft.Cut.Index > split, "n3 has neither the key nor the split")
-}
-
-func TestStoryAReplicaAppliesASplitThatItAcknowledgedBeforeItGivesUpTheKeys(t *testing.T) {
-	for name, meanwhile := range map[string]func(*script){
-		"to a snapshot":  func(*script) {},
-		"to its removal": func(s *script) { s.move(first, n2, n4) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			play(t, 4, func(s *script) {
-				s.strandSplit()
-				meanwhile(s)
-				s.crash(n1)
-				s.start(n2)
-				s.expectValue("x", "acknowledged")
-			}, shortLogs)
-		})
-	}
 }

@@ -18,6 +18,7 @@ type watch struct {
 	pins     *pinChecker
 	expiry   *expiryChecker
 	clocks   *clockWatch
+	copies   *copyChecker
 	versions ledger
 	// stirred is when a node last logged an entry, or sent more than an idle one does.
 	stirred time.Duration

@@ -1124,7 +1124,10 @@ type Inquiry struct {
 	Shard   uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	Replica uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
 	// If the replica has data. Whoever holds its first key now can tell whether the shard still exists.
-	Known         *api.Descriptor `protobuf:"bytes,3,opt,name=known,proto3" json:"known,omitempty"`
+	Known *api.Descriptor `protobuf:"bytes,3,opt,name=known,proto3" json:"known,omitempty"`
+	// If the replica has a split in its log: asks for the descriptors at these keys that are of this generation or later.
+	Keys          *api.Span `protobuf:"bytes,60,opt,name=keys,proto3" json:"keys,omitempty"`
+	Generation    uint32    `protobuf:"varint,61,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1178,6 +1181,20 @@ func (x *Inquiry) GetKnown() *api.Descriptor {
 		return x.Known
 	}
 	return nil
+}
+
+func (x *Inquiry) GetKeys() *api.Span {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Inquiry) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
 }
 
 // MergeAnswer is where one node stands in a merge.
@@ -2057,11 +2074,15 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05fence\x18\x03 \x01(\x03R\x05fence\x12/\n" +
-	"\avouched\x18\x04 \x03(\v2\x15.shardd.wire.v1.ClaimR\avouched\"f\n" +
+	"\avouched\x18\x04 \x03(\v2\x15.shardd.wire.v1.ClaimR\avouched\"\xab\x01\n" +
 	"\aInquiry\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12+\n" +
-	"\x05known\x18\x03 \x01(\v2\x15.shardd.v1.DescriptorR\x05known\"S\n" +
+	"\x05known\x18\x03 \x01(\v2\x15.shardd.v1.DescriptorR\x05known\x12#\n" +
+	"\x04keys\x18< \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1e\n" +
+	"\n" +
+	"generation\x18= \x01(\rR\n" +
+	"generation\"S\n" +
 	"\vMergeAnswer\x12\x12\n" +
 	"\x04left\x18\x01 \x01(\x04R\x04left\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x16\n" +
@@ -2174,10 +2195,11 @@ var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*api.Reply)(nil),      // 25: shardd.v1.Reply
 	(*Clocks)(nil),         // 26: shardd.wire.v1.Clocks
 	(*Entry)(nil),          // 27: shardd.wire.v1.Entry
-	(*ReplicaState)(nil),   // 28: shardd.wire.v1.ReplicaState
-	(*Session)(nil),        // 29: shardd.wire.v1.Session
-	(*Lock)(nil),           // 30: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),    // 31: shardd.v1.Attempt
+	(*api.Span)(nil),       // 28: shardd.v1.Span
+	(*ReplicaState)(nil),   // 29: shardd.wire.v1.ReplicaState
+	(*Session)(nil),        // 30: shardd.wire.v1.Session
+	(*Lock)(nil),           // 31: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),    // 32: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
@@ -2210,19 +2232,20 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	9,  // 27: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
 	9,  // 28: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
 	22, // 29: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	14, // 30: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	22, // 31: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	18, // 32: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	28, // 33: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	20, // 34: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	29, // 35: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	30, // 36: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	31, // 37: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	28, // 30: shardd.wire.v1.Inquiry.keys:type_name -> shardd.v1.Span
+	14, // 31: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	22, // 32: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	18, // 33: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	29, // 34: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	20, // 35: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	30, // 36: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	31, // 37: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	32, // 38: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }

@@ -1585,7 +1585,9 @@ type SplitCommand struct {
 	// The new shards take the ids from this one up.
 	FirstId uint64 `protobuf:"varint,2,opt,name=first_id,json=firstId,proto3" json:"first_id,omitempty"`
 	// An operator asked for these boundaries.
-	Pinned        bool `protobuf:"varint,3,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	Pinned bool `protobuf:"varint,3,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	// Sets Descriptor.next at each new boundary. Entries of format 1 lack it, and some replicas have applied them without.
+	Linked        bool `protobuf:"varint,60,opt,name=linked,proto3" json:"linked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1637,6 +1639,13 @@ func (x *SplitCommand) GetFirstId() uint64 {
 func (x *SplitCommand) GetPinned() bool {
 	if x != nil {
 		return x.Pinned
+	}
+	return false
+}
+
+func (x *SplitCommand) GetLinked() bool {
+	if x != nil {
+		return x.Linked
 	}
 	return false
 }
@@ -2393,11 +2402,12 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04leap\x18\x03 \x01(\v2\x14.shardd.wire.v1.LeapR\x04leap\"/\n" +
 	"\x04Leap\x12\x0e\n" +
 	"\x02by\x18\x01 \x01(\x03R\x02by\x12\x17\n" +
-	"\aseen_at\x18\x02 \x01(\x03R\x06seenAt\"U\n" +
+	"\aseen_at\x18\x02 \x01(\x03R\x06seenAt\"m\n" +
 	"\fSplitCommand\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
-	"\x06pinned\x18\x03 \x01(\bR\x06pinned\"\xb6\x06\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\xb6\x06\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +

@@ -28,9 +28,6 @@ func (x *Command) CheckKnown() error {
 		s.fields(d)
 		s.fields(d.Absorbing)
 		s.fields(d.Frozen)
-		for _, split := range d.Splits {
-			s.fields(split)
-		}
 	}
 	if x.Stamp != nil {
 		s.fields(x.Stamp)
