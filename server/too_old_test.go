@@ -21,14 +21,16 @@ import (
 )
 
 // editStore changes the directory of a node that has stopped.
-func (r *rig) editStore(n *node, edit func(*store.Store, *store.Journal)) {
+func (r *rig) editStore(data string, edit func(*store.Store, *store.Journal)) {
 	r.Helper()
-	engine, err := pebbledb.Open(n.cfg.Data, pebbledb.Options{Memory: 32 << 20, Logger: zap.NewNop()})
+	engine, err := pebbledb.Open(data, pebbledb.Options{Memory: 32 << 20, Logger: zap.NewNop()})
 	r.must(err)
 	st := store.New(engine, 1)
 	journal := st.NewJournal()
 	edit(st, journal)
-	journal.Take().Commit(true)
+	if !journal.Empty() {
+		journal.Take().Commit(true)
+	}
 	r.must(st.Close())
 }
 
@@ -56,7 +58,7 @@ func TestAnUnknownCommandStopsTheNodeAtEachStart(t *testing.T) {
 	n := r.cluster(1, 1)[0]
 	r.put(n, "k", "v")
 	r.must(n.Close())
-	r.editStore(n, func(st *store.Store, journal *store.Journal) {
+	r.editStore(n.cfg.Data, func(st *store.Store, journal *store.Journal) {
 		for replica := range st.Replicas() {
 			if replica.Address.Shard == meta.FirstShard {
 				last := raft.Index(replica.State.CutIndex) + raft.Index(len(replica.Entries))
@@ -77,17 +79,9 @@ func TestAWriteWithAnUnknownFieldIsKeptOutOfTheLog(t *testing.T) {
 	r.put(n, "k", "v")
 	write := &api.Write{Sequence: 1, Born: r.hello(n).Clock, Key: []byte("k"), Value: []byte("changed")}
 	write.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
-	writes := &api.Writes{Session: make([]byte, len(meta.SessionID{})), Writes: []*api.Write{write}}
-	stream, err := api.NewBatchClient(r.plain(n)).Exchange(r.ctx)
-	r.must(err)
-	r.must(stream.Send(&api.RequestFrame{Requests: []*api.Request{{Id: 1, Shard: uint64(meta.FirstShard), Op: &api.Request_Writes{Writes: writes}}}}))
-	frame := &api.ReplyFrame{}
-	for len(frame.Replies) == 0 {
-		frame, err = stream.Recv()
-		r.must(err)
-	}
-	if refusal := frame.Replies[0].Refusal; refusal.GetReason() != api.Refusal_INVALID || !strings.Contains(refusal.Message, "field 999 of Write") {
-		t.Errorf("the reply is %v", frame.Replies[0])
+	reply := r.sendWrite(n, make([]byte, len(meta.SessionID{})), write)
+	if refusal := reply.Refusal; refusal.GetReason() != api.Refusal_INVALID || !strings.Contains(refusal.Message, "field 999 of Write") {
+		t.Errorf("the reply is %v", reply)
 	}
 	r.wantValue(n, "k", "v")
 }
@@ -112,7 +106,7 @@ func TestANodeTooOldForItsClusterStopsAndDoesNotStartAgain(t *testing.T) {
 	record.Revision++
 	_, _ = later.Adopt(r.ctx, record) // The node may stop before it answers.
 	r.wantError(r.awaitStop(n), server.ErrConfig, "the cluster is at version 99", "upgrade this node")
-	r.editStore(n, func(_ *store.Store, journal *store.Journal) { journal.PutCluster(record) })
+	r.editStore(n.cfg.Data, func(_ *store.Store, journal *store.Journal) { journal.PutCluster(record) })
 	_, err = server.Start(n.cfg)
 	r.wantError(err, server.ErrConfig, "the cluster is at version 99", "upgrade this node")
 }

@@ -71,7 +71,8 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	if err := command.UnmarshalVTUnsafe(entry.Data); err != nil {
 		panic(fmt.Sprintf("shard %d: entry %d is damaged: %v", m.state.Descriptor.ID, entry.Index, err))
 	}
-	if err := command.CheckKnown(); err != nil {
+	// Format 1 let a caller's unknown fields into the log and ignored them, and its entries keep that meaning.
+	if err := command.CheckKnown(); err != nil && (m.state.timed() || command.Version != 0) {
 		return Effect{Unknown: fmt.Errorf("entry %d of shard %d has %w, which this release does not know; run a newer shardd", entry.Index, m.state.Descriptor.ID, err)}
 	}
 	if command.Split != nil {

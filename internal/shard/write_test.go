@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
@@ -170,4 +172,14 @@ func TestAnUnknownCommandIsNotApplied(t *testing.T) {
 	if effect.Unknown == nil || m.State().Applied != before || r.get("a").Outcome != api.Outcome_NOT_FOUND {
 		t.Errorf("applying gave %+v, and reached %+v", effect, m.State().Applied)
 	}
+}
+
+func TestAnEntryOfFormatOneIsAppliedDespiteAnUnknownField(t *testing.T) {
+	r := newRig(t)
+	m := r.shards[0]
+	m.state.Version = 0
+	put := r.put("a", "v")
+	put.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
+	apply(m, &wire.Command{Revision: int64(r.now), Writes: []*api.Writes{{Writes: []*api.Write{put}}}})
+	r.expectValue("a", "v")
 }
