@@ -216,11 +216,7 @@ func damages(data []byte, places int, random *rand.Rand) [][]byte {
 	if used == 0 {
 		return all
 	}
-	offsets := []int{0, used - 1}
-	for _, at := range random.Perm(used)[:min(places, used)] {
-		offsets = append(offsets, at)
-	}
-	for _, at := range offsets {
+	for _, at := range append([]int{0, used - 1}, random.Perm(used)[:min(places, used)]...) {
 		all = append(all, data[:at], flipped(data, at, random.IntN(8)))
 	}
 	return all
