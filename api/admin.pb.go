@@ -172,7 +172,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42, 0}
 }
 
 // Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
@@ -1799,7 +1799,11 @@ type RecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Apply bool                   `protobuf:"varint,1,opt,name=apply,proto3" json:"apply,omitempty"`
 	// The nodes that may be written off. It is refused if any other would have to be.
-	WriteOff      []uint32 `protobuf:"varint,2,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
+	WriteOff []uint32 `protobuf:"varint,2,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
+	// If transactions would be torn, it is refused without one of these: to keep every surviving write, or the revision
+	// that the plan would roll back to. It goes no further back than that.
+	KeepWrites    bool  `protobuf:"varint,3,opt,name=keep_writes,json=keepWrites,proto3" json:"keep_writes,omitempty"`
+	RollBackTo    int64 `protobuf:"varint,4,opt,name=roll_back_to,json=rollBackTo,proto3" json:"roll_back_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1848,12 +1852,32 @@ func (x *RecoverRequest) GetWriteOff() []uint32 {
 	return nil
 }
 
+func (x *RecoverRequest) GetKeepWrites() bool {
+	if x != nil {
+		return x.KeepWrites
+	}
+	return false
+}
+
+func (x *RecoverRequest) GetRollBackTo() int64 {
+	if x != nil {
+		return x.RollBackTo
+	}
+	return 0
+}
+
 type RecoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the first response.
 	WriteOff []uint32 `protobuf:"varint,1,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
 	// The system shard first, and then in key order.
-	Losses        []*Loss `protobuf:"bytes,2,rep,name=losses,proto3" json:"losses,omitempty"`
+	Losses []*Loss `protobuf:"bytes,2,rep,name=losses,proto3" json:"losses,omitempty"`
+	// By revision. A transaction with many keys goes on in the next response.
+	Torn []*TornTransaction `protobuf:"bytes,3,rep,name=torn,proto3" json:"torn,omitempty"`
+	// The keys that a rollback changes, in order, or the first of very many.
+	UndoneKeys [][]byte `protobuf:"bytes,4,rep,name=undone_keys,json=undoneKeys,proto3" json:"undone_keys,omitempty"`
+	// In the first response.
+	Transactions  *TransactionReport `protobuf:"bytes,5,opt,name=transactions,proto3" json:"transactions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1902,6 +1926,205 @@ func (x *RecoverResponse) GetLosses() []*Loss {
 	return nil
 }
 
+func (x *RecoverResponse) GetTorn() []*TornTransaction {
+	if x != nil {
+		return x.Torn
+	}
+	return nil
+}
+
+func (x *RecoverResponse) GetUndoneKeys() [][]byte {
+	if x != nil {
+		return x.UndoneKeys
+	}
+	return nil
+}
+
+func (x *RecoverResponse) GetTransactions() *TransactionReport {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+// TornTransaction has writes that survive, and writes that are lost.
+type TornTransaction struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Revision int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Kept     [][]byte               `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
+	// Most hold a single key. If a run of writes is lost, only the first of them is known.
+	Lost []*Span `protobuf:"bytes,3,rep,name=lost,proto3" json:"lost,omitempty"`
+	// These are more keys of the transaction before it.
+	Continued     bool `protobuf:"varint,4,opt,name=continued,proto3" json:"continued,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TornTransaction) Reset() {
+	*x = TornTransaction{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TornTransaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TornTransaction) ProtoMessage() {}
+
+func (x *TornTransaction) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TornTransaction.ProtoReflect.Descriptor instead.
+func (*TornTransaction) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *TornTransaction) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *TornTransaction) GetKept() [][]byte {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *TornTransaction) GetLost() []*Span {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+func (x *TornTransaction) GetContinued() bool {
+	if x != nil {
+		return x.Continued
+	}
+	return false
+}
+
+// TransactionReport sums up what a recovery does to transactions.
+type TransactionReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that the disaster left holding locks: the ones that are known to have committed, and the rest.
+	Finished uint32 `protobuf:"varint,1,opt,name=finished,proto3" json:"finished,omitempty"`
+	Aborted  uint32 `protobuf:"varint,2,opt,name=aborted,proto3" json:"aborted,omitempty"`
+	// There are too many torn ones to list them all.
+	MoreTorn bool `protobuf:"varint,3,opt,name=more_torn,json=moreTorn,proto3" json:"more_torn,omitempty"`
+	// Unless 0, some history before this revision is gone, and with it any torn transaction whose keys were all written again.
+	UncheckedBefore int64 `protobuf:"varint,4,opt,name=unchecked_before,json=uncheckedBefore,proto3" json:"unchecked_before,omitempty"`
+	// The latest revision at which none is torn, or 0 if none is, or the history no longer reaches it.
+	RollbackRevision int64 `protobuf:"varint,5,opt,name=rollback_revision,json=rollbackRevision,proto3" json:"rollback_revision,omitempty"`
+	// The writes after that revision, and how many keys they are to.
+	UndoneWrites int64 `protobuf:"varint,6,opt,name=undone_writes,json=undoneWrites,proto3" json:"undone_writes,omitempty"`
+	UndoneKeys   int64 `protobuf:"varint,7,opt,name=undone_keys,json=undoneKeys,proto3" json:"undone_keys,omitempty"`
+	// The rollback has begun: in a plan it is yet to be finished, and in a result it has been.
+	RollbackBegun bool `protobuf:"varint,8,opt,name=rollback_begun,json=rollbackBegun,proto3" json:"rollback_begun,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactionReport) Reset() {
+	*x = TransactionReport{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactionReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactionReport) ProtoMessage() {}
+
+func (x *TransactionReport) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactionReport.ProtoReflect.Descriptor instead.
+func (*TransactionReport) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *TransactionReport) GetFinished() uint32 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
+}
+
+func (x *TransactionReport) GetAborted() uint32 {
+	if x != nil {
+		return x.Aborted
+	}
+	return 0
+}
+
+func (x *TransactionReport) GetMoreTorn() bool {
+	if x != nil {
+		return x.MoreTorn
+	}
+	return false
+}
+
+func (x *TransactionReport) GetUncheckedBefore() int64 {
+	if x != nil {
+		return x.UncheckedBefore
+	}
+	return 0
+}
+
+func (x *TransactionReport) GetRollbackRevision() int64 {
+	if x != nil {
+		return x.RollbackRevision
+	}
+	return 0
+}
+
+func (x *TransactionReport) GetUndoneWrites() int64 {
+	if x != nil {
+		return x.UndoneWrites
+	}
+	return 0
+}
+
+func (x *TransactionReport) GetUndoneKeys() int64 {
+	if x != nil {
+		return x.UndoneKeys
+	}
+	return 0
+}
+
+func (x *TransactionReport) GetRollbackBegun() bool {
+	if x != nil {
+		return x.RollbackBegun
+	}
+	return false
+}
+
 // Loss is keys that may have lost writes.
 type Loss struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1917,7 +2140,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2152,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2165,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -1989,7 +2212,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2001,7 +2224,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2014,7 +2237,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -2060,7 +2283,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[36]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2295,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[36]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2308,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -2125,7 +2348,7 @@ type CheckStopRequest struct {
 
 func (x *CheckStopRequest) Reset() {
 	*x = CheckStopRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[37]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2360,7 @@ func (x *CheckStopRequest) String() string {
 func (*CheckStopRequest) ProtoMessage() {}
 
 func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[37]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2373,7 @@ func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CheckStopRequest) GetTargets() []*CheckStopRequest_Target {
@@ -2175,7 +2398,7 @@ type CheckStopResponse struct {
 
 func (x *CheckStopResponse) Reset() {
 	*x = CheckStopResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2410,7 @@ func (x *CheckStopResponse) String() string {
 func (*CheckStopResponse) ProtoMessage() {}
 
 func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2423,7 @@ func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopResponse.ProtoReflect.Descriptor instead.
 func (*CheckStopResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CheckStopResponse) GetSafe() bool {
@@ -2244,7 +2467,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2479,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2492,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -2339,7 +2562,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2351,7 +2574,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2364,7 +2587,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -2560,7 +2783,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2795,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2808,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -2661,7 +2884,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2896,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +2909,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -2771,7 +2994,7 @@ type CheckStopRequest_Target struct {
 
 func (x *CheckStopRequest_Target) Reset() {
 	*x = CheckStopRequest_Target{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2783,7 +3006,7 @@ func (x *CheckStopRequest_Target) String() string {
 func (*CheckStopRequest_Target) ProtoMessage() {}
 
 func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2796,7 +3019,7 @@ func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest_Target.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest_Target) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39, 0}
 }
 
 func (x *CheckStopRequest_Target) GetName() []byte {
@@ -2920,13 +3143,36 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x1a\n" +
 	"\bfinished\x18\x03 \x01(\bR\bfinished\x12\x1a\n" +
-	"\brevision\x18\x04 \x01(\x03R\brevision\"C\n" +
+	"\brevision\x18\x04 \x01(\x03R\brevision\"\x86\x01\n" +
 	"\x0eRecoverRequest\x12\x14\n" +
 	"\x05apply\x18\x01 \x01(\bR\x05apply\x12\x1b\n" +
-	"\twrite_off\x18\x02 \x03(\rR\bwriteOff\"W\n" +
+	"\twrite_off\x18\x02 \x03(\rR\bwriteOff\x12\x1f\n" +
+	"\vkeep_writes\x18\x03 \x01(\bR\n" +
+	"keepWrites\x12 \n" +
+	"\froll_back_to\x18\x04 \x01(\x03R\n" +
+	"rollBackTo\"\xea\x01\n" +
 	"\x0fRecoverResponse\x12\x1b\n" +
 	"\twrite_off\x18\x01 \x03(\rR\bwriteOff\x12'\n" +
-	"\x06losses\x18\x02 \x03(\v2\x0f.shardd.v1.LossR\x06losses\"y\n" +
+	"\x06losses\x18\x02 \x03(\v2\x0f.shardd.v1.LossR\x06losses\x12.\n" +
+	"\x04torn\x18\x03 \x03(\v2\x1a.shardd.v1.TornTransactionR\x04torn\x12\x1f\n" +
+	"\vundone_keys\x18\x04 \x03(\fR\n" +
+	"undoneKeys\x12@\n" +
+	"\ftransactions\x18\x05 \x01(\v2\x1c.shardd.v1.TransactionReportR\ftransactions\"\x84\x01\n" +
+	"\x0fTornTransaction\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
+	"\x04kept\x18\x02 \x03(\fR\x04kept\x12#\n" +
+	"\x04lost\x18\x03 \x03(\v2\x0f.shardd.v1.SpanR\x04lost\x12\x1c\n" +
+	"\tcontinued\x18\x04 \x01(\bR\tcontinued\"\xab\x02\n" +
+	"\x11TransactionReport\x12\x1a\n" +
+	"\bfinished\x18\x01 \x01(\rR\bfinished\x12\x18\n" +
+	"\aaborted\x18\x02 \x01(\rR\aaborted\x12\x1b\n" +
+	"\tmore_torn\x18\x03 \x01(\bR\bmoreTorn\x12)\n" +
+	"\x10unchecked_before\x18\x04 \x01(\x03R\x0funcheckedBefore\x12+\n" +
+	"\x11rollback_revision\x18\x05 \x01(\x03R\x10rollbackRevision\x12#\n" +
+	"\rundone_writes\x18\x06 \x01(\x03R\fundoneWrites\x12\x1f\n" +
+	"\vundone_keys\x18\a \x01(\x03R\n" +
+	"undoneKeys\x12%\n" +
+	"\x0erollback_begun\x18\b \x01(\bR\rrollbackBegun\"y\n" +
 	"\x04Loss\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12#\n" +
 	"\x04keys\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1a\n" +
@@ -3055,7 +3301,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                      // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),        // 1: shardd.v1.HelloResponse.Phase
@@ -3094,23 +3340,25 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*RestoreMark)(nil),             // 34: shardd.v1.RestoreMark
 	(*RecoverRequest)(nil),          // 35: shardd.v1.RecoverRequest
 	(*RecoverResponse)(nil),         // 36: shardd.v1.RecoverResponse
-	(*Loss)(nil),                    // 37: shardd.v1.Loss
-	(*SurveyRequest)(nil),           // 38: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),          // 39: shardd.v1.SurveyResponse
-	(*CheckStopRequest)(nil),        // 40: shardd.v1.CheckStopRequest
-	(*CheckStopResponse)(nil),       // 41: shardd.v1.CheckStopResponse
-	(*Departure)(nil),               // 42: shardd.v1.Departure
-	(*NodeStatus)(nil),              // 43: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),             // 44: shardd.v1.ShardStatus
-	(*Health)(nil),                  // 45: shardd.v1.Health
-	(*CheckStopRequest_Target)(nil), // 46: shardd.v1.CheckStopRequest.Target
-	(*NodeAddress)(nil),             // 47: shardd.v1.NodeAddress
-	(*Span)(nil),                    // 48: shardd.v1.Span
-	(*Route)(nil),                   // 49: shardd.v1.Route
+	(*TornTransaction)(nil),         // 37: shardd.v1.TornTransaction
+	(*TransactionReport)(nil),       // 38: shardd.v1.TransactionReport
+	(*Loss)(nil),                    // 39: shardd.v1.Loss
+	(*SurveyRequest)(nil),           // 40: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),          // 41: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),        // 42: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),       // 43: shardd.v1.CheckStopResponse
+	(*Departure)(nil),               // 44: shardd.v1.Departure
+	(*NodeStatus)(nil),              // 45: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),             // 46: shardd.v1.ShardStatus
+	(*Health)(nil),                  // 47: shardd.v1.Health
+	(*CheckStopRequest_Target)(nil), // 48: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),             // 49: shardd.v1.NodeAddress
+	(*Span)(nil),                    // 50: shardd.v1.Span
+	(*Route)(nil),                   // 51: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	47, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	49, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	3,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
 	10, // 3: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
 	0,  // 4: shardd.v1.Grant.right:type_name -> shardd.v1.Right
@@ -3121,56 +3369,59 @@ var file_shardd_v1_admin_proto_depIdxs = []int32{
 	17, // 9: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
 	26, // 10: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
 	26, // 11: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
-	37, // 12: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	48, // 13: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	43, // 14: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	45, // 15: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	44, // 16: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	42, // 17: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	46, // 18: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	2,  // 19: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	49, // 20: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	4,  // 21: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	6,  // 22: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	38, // 23: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	40, // 24: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	8,  // 25: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	11, // 26: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	13, // 27: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	35, // 28: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	33, // 29: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	34, // 30: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	15, // 31: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	18, // 32: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	20, // 33: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	22, // 34: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	24, // 35: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
-	27, // 36: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
-	29, // 37: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
-	31, // 38: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
-	5,  // 39: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	7,  // 40: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	39, // 41: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	41, // 42: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	9,  // 43: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	12, // 44: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	14, // 45: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	36, // 46: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	34, // 47: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	34, // 48: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	16, // 49: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	19, // 50: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	21, // 51: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	23, // 52: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	25, // 53: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
-	28, // 54: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
-	30, // 55: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
-	32, // 56: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
-	39, // [39:57] is the sub-list for method output_type
-	21, // [21:39] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	39, // 12: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	37, // 13: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
+	38, // 14: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
+	50, // 15: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
+	50, // 16: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	45, // 17: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	47, // 18: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	46, // 19: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	44, // 20: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	48, // 21: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	2,  // 22: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	51, // 23: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	4,  // 24: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	6,  // 25: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	40, // 26: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	42, // 27: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	8,  // 28: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	11, // 29: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	13, // 30: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	35, // 31: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	33, // 32: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	34, // 33: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	15, // 34: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	18, // 35: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	20, // 36: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	22, // 37: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	24, // 38: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	27, // 39: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	29, // 40: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	31, // 41: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	5,  // 42: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	7,  // 43: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	41, // 44: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	43, // 45: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	9,  // 46: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	12, // 47: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	14, // 48: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	36, // 49: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	34, // 50: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	34, // 51: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	16, // 52: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	19, // 53: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	21, // 54: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	23, // 55: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	25, // 56: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	28, // 57: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	30, // 58: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	32, // 59: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	42, // [42:60] is the sub-list for method output_type
+	24, // [24:42] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -3185,7 +3436,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   44,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -146,6 +146,12 @@ const (
 	Write_SEAL Write_Kind = 13
 	// For nodes alone. Corrects the expiry of a key that was put or renewed while the clocks were wrong.
 	Write_RETIME Write_Kind = 40
+	// For a recovery that rolls back to the revision in delta. The result's value is the key to go on from, or empty at the end.
+	// HALT stops the key's shard from serving, ROLL_BACK undoes the later writes to some keys from this one on, and RESUME
+	// ends the halt, and the shard's history.
+	Write_HALT      Write_Kind = 70
+	Write_ROLL_BACK Write_Kind = 71
+	Write_RESUME    Write_Kind = 72
 )
 
 // Enum value maps for Write_Kind.
@@ -166,23 +172,29 @@ var (
 		12: "LOAD",
 		13: "SEAL",
 		40: "RETIME",
+		70: "HALT",
+		71: "ROLL_BACK",
+		72: "RESUME",
 	}
 	Write_Kind_value = map[string]int32{
-		"PUT":      0,
-		"DELETE":   1,
-		"ADD":      2,
-		"RENEW":    3,
-		"TRANSACT": 4,
-		"HOLD":     5,
-		"EXPIRE":   6,
-		"PREPARE":  7,
-		"DECIDE":   8,
-		"RESOLVE":  9,
-		"INQUIRE":  10,
-		"FORGET":   11,
-		"LOAD":     12,
-		"SEAL":     13,
-		"RETIME":   40,
+		"PUT":       0,
+		"DELETE":    1,
+		"ADD":       2,
+		"RENEW":     3,
+		"TRANSACT":  4,
+		"HOLD":      5,
+		"EXPIRE":    6,
+		"PREPARE":   7,
+		"DECIDE":    8,
+		"RESOLVE":   9,
+		"INQUIRE":   10,
+		"FORGET":    11,
+		"LOAD":      12,
+		"SEAL":      13,
+		"RETIME":    40,
+		"HALT":      70,
+		"ROLL_BACK": 71,
+		"RESUME":    72,
 	}
 )
 
@@ -1082,9 +1094,12 @@ type Transaction struct {
 	Then         []*Write `protobuf:"bytes,4,rep,name=then,proto3" json:"then,omitempty"`
 	Otherwise    []*Write `protobuf:"bytes,5,rep,name=otherwise,proto3" json:"otherwise,omitempty"`
 	// The client runs it again if a condition is false, so that needs no locks and has no otherwise.
-	Optimistic    bool `protobuf:"varint,6,opt,name=optimistic,proto3" json:"optimistic,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Optimistic bool `protobuf:"varint,6,opt,name=optimistic,proto3" json:"optimistic,omitempty"`
+	// For nodes alone. Unless empty, they have an item for each operation: what ties its key to the transaction's others.
+	ThenLinks      [][]byte `protobuf:"bytes,14,rep,name=then_links,json=thenLinks,proto3" json:"then_links,omitempty"`
+	OtherwiseLinks [][]byte `protobuf:"bytes,15,rep,name=otherwise_links,json=otherwiseLinks,proto3" json:"otherwise_links,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Transaction) Reset() {
@@ -1157,6 +1172,20 @@ func (x *Transaction) GetOptimistic() bool {
 		return x.Optimistic
 	}
 	return false
+}
+
+func (x *Transaction) GetThenLinks() [][]byte {
+	if x != nil {
+		return x.ThenLinks
+	}
+	return nil
+}
+
+func (x *Transaction) GetOtherwiseLinks() [][]byte {
+	if x != nil {
+		return x.OtherwiseLinks
+	}
+	return nil
 }
 
 // Attempt is one try at committing a transaction over several shards. Each step sets what it knows and needs.
@@ -3205,7 +3234,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
 	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xd7\x04\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xfc\x04\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
 	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
@@ -3222,7 +3251,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06resent\x18\x0e \x01(\bR\x06resent\x12\x19\n" +
 	"\bno_space\x18\x0f \x01(\bR\anoSpace\x12\x1d\n" +
 	"\n" +
-	"first_sent\x18( \x01(\x03R\tfirstSent\"\xb2\x01\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\"\xd7\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3244,11 +3273,15 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04LOAD\x10\f\x12\b\n" +
 	"\x04SEAL\x10\r\x12\n" +
 	"\n" +
-	"\x06RETIME\x10(B\x0e\n" +
+	"\x06RETIME\x10(\x12\b\n" +
+	"\x04HALT\x10F\x12\r\n" +
+	"\tROLL_BACK\x10G\x12\n" +
+	"\n" +
+	"\x06RESUME\x10HB\x0e\n" +
 	"\f_if_revision\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\fR\x03end\"\x89\x02\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\"\xd1\x02\n" +
 	"\vTransaction\x124\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\n" +
@@ -3259,7 +3292,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\totherwise\x18\x05 \x03(\v2\x10.shardd.v1.WriteR\totherwise\x12\x1e\n" +
 	"\n" +
 	"optimistic\x18\x06 \x01(\bR\n" +
-	"optimistic\"\xdf\x02\n" +
+	"optimistic\x12\x1d\n" +
+	"\n" +
+	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
+	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\"\xdf\x02\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
 	"\x06anchor\x18\x02 \x01(\fR\x06anchor\x12\x1a\n" +

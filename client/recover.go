@@ -16,6 +16,54 @@ type Recovery struct {
 	WriteOff []NodeID
 	// Losses has the system shard first, and then users' keys in order.
 	Losses []Loss
+
+	// Finished and Aborted count the transactions that the disaster left holding locks: those that a survivor knows to
+	// have committed, and the rest.
+	Finished, Aborted int
+	// Torn is the transactions of which some writes survive and others are lost, oldest first.
+	// MoreTorn says that there are too many to list them all.
+	Torn     []TornTransaction
+	MoreTorn bool
+	// UncheckedBefore, unless 0, says that some history before this revision is gone. A transaction from before it is
+	// found to be torn only if one of its surviving keys has not been written since.
+	UncheckedBefore int64
+	// Rollback is nil if nothing is torn, or the history no longer reaches back before what is.
+	Rollback *Rollback
+
+	// Choice must be set in a plan that has torn transactions, before [Admin.Recover] will carry it out.
+	Choice RecoveryChoice
+}
+
+// RecoveryChoice says what becomes of torn transactions.
+type RecoveryChoice int
+
+const (
+	// KeepWrites keeps every surviving write, and so leaves the transactions torn.
+	KeepWrites RecoveryChoice = iota + 1
+	// RollBack undoes every write after the plan's [Rollback] revision, in the shards that kept their majority too.
+	RollBack
+)
+
+// TornTransaction is one that committed, and of which a part is lost.
+type TornTransaction struct {
+	Revision int64
+	// Kept is the keys whose writes survive.
+	Kept []string
+	// Lost holds keys whose writes may be lost. Most of its ranges are a single key. Of several such keys that follow each
+	// other in the transaction, only the first is known.
+	Lost []Range
+}
+
+// Rollback takes all keys back to the latest revision at which no transaction is torn.
+type Rollback struct {
+	Revision int64
+	// Writes counts the later writes, which it undoes, and KeyCount their keys. Both go on growing while shards serve.
+	Writes, KeyCount int64
+	// Keys is the lowest 10,000 of those.
+	Keys []string
+	// Begun says of a plan that an interrupted recovery has halted shards for this rollback, which [Admin.Recover] will
+	// finish whatever the choice. Of a result it says that the rollback was made.
+	Begun bool
 }
 
 // Loss is keys whose shard has lost its majority, and so perhaps some acknowledged writes.
@@ -32,8 +80,9 @@ type Loss struct {
 	Revision int64
 }
 
-// PlanRecovery finds the shards that cannot elect a leader without the nodes that are down. It changes nothing.
-// It fails if one of those nodes answers this client, and so is only cut off from the others.
+// PlanRecovery finds the shards that cannot elect a leader without the nodes that are down, and the transactions
+// that going on would tear. It changes nothing. It fails if one of those nodes may be alive: another node gets its
+// heartbeats, it answers this client, or no name server says where it is.
 func (a *Admin) PlanRecovery(ctx context.Context) (Recovery, error) {
 	plan, err := a.recover(ctx, &api.RecoverRequest{})
 	if err != nil {
@@ -47,15 +96,24 @@ func (a *Admin) PlanRecovery(ctx context.Context) (Recovery, error) {
 
 // Recover retires the nodes that a plan writes off, starts the shards that have lost their majority again from their most
 // advanced survivors, and returns what it did. This can lose acknowledged writes and cannot be undone, so it is for nodes
-// that are gone for good. It fails rather than write off a node that the plan does not name, or one that answers this
-// client. It is safe to repeat.
+// that are gone for good. It fails rather than write off a node that the plan does not name, or one that may be
+// alive. It is safe to repeat.
 //
-// A watch or a read of the recovered keys from an earlier revision gets [ErrCompacted].
+// If transactions would be torn and the plan has no Choice, it fails with [ErrInvalid]. So it does rather than roll back
+// further than the plan says. Shards serve nobody during a rollback, so after an interruption call it again.
+//
+// A watch or a read from an earlier revision gets [ErrCompacted]: of the recovered keys, or after a rollback of any.
 func (a *Admin) Recover(ctx context.Context, plan Recovery) (Recovery, error) {
 	if err := a.checkGone(ctx, plan.WriteOff); err != nil {
 		return Recovery{}, err
 	}
-	return a.recover(ctx, &api.RecoverRequest{Apply: true, WriteOff: meta.Convert[uint32](plan.WriteOff)})
+	request := &api.RecoverRequest{Apply: true, WriteOff: meta.Convert[uint32](plan.WriteOff), KeepWrites: plan.Choice == KeepWrites}
+	if plan.Choice == RollBack && plan.Rollback != nil {
+		request.RollBackTo = plan.Rollback.Revision
+	}
+	done, err := a.recover(ctx, request)
+	done.Choice = plan.Choice
+	return done, err
 }
 
 // checkGone is a second opinion. To a node that is cut off, a majority that still serves looks lost, and a recovery would fork its shards.
@@ -90,5 +148,36 @@ func (a *Admin) recover(ctx context.Context, request *api.RecoverRequest) (Recov
 			Survivor: NodeID(loss.Survivor), Revision: loss.Revision,
 		})
 	}
+	recovery.addTransactions(response)
 	return recovery, nil
+}
+
+func (r *Recovery) addTransactions(response *api.RecoverResponse) {
+	report := response.Transactions
+	r.Finished, r.Aborted = int(report.GetFinished()), int(report.GetAborted())
+	r.MoreTorn, r.UncheckedBefore = report.GetMoreTorn(), report.GetUncheckedBefore()
+	for _, piece := range response.Torn {
+		if !piece.Continued || len(r.Torn) == 0 {
+			r.Torn = append(r.Torn, TornTransaction{Revision: piece.Revision})
+		}
+		torn := &r.Torn[len(r.Torn)-1]
+		torn.Kept = append(torn.Kept, keyStrings(piece.Kept)...)
+		for _, span := range piece.Lost {
+			torn.Lost = append(torn.Lost, Range(meta.RangeFrom(span)))
+		}
+	}
+	if report.GetRollbackRevision() != 0 {
+		r.Rollback = &Rollback{
+			Revision: report.RollbackRevision, Writes: report.UndoneWrites, KeyCount: report.UndoneKeys,
+			Keys: keyStrings(response.UndoneKeys), Begun: report.RollbackBegun,
+		}
+	}
+}
+
+func keyStrings(keys [][]byte) []string {
+	texts := make([]string, len(keys))
+	for i, key := range keys {
+		texts[i] = string(key)
+	}
+	return texts
 }

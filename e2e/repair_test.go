@@ -102,7 +102,7 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 
 	plan := c.ctl.ok("recover")
 	plan.shows("system - - "+survivor.ID.String(), keys[1]+" "+keys[2]+" "+survivor.ID.String()+" writes after", "This plan writes off")
-	plan.shows("may be left half done", "grants may be withheld")
+	plan.shows("grants may be withheld")
 	c.ctl.run("status", "--json").want(1).shows(`"nodes":3`, `"unavailable":4`, "see shardctl recover")
 	if _, err := c.db.Admin().Recover(testContext(t), client.Recovery{WriteOff: []client.NodeID{lost[0].ID}}); !errors.Is(err, client.ErrUnavailable) ||
 		!strings.Contains(err.Error(), lost[1].ID.String()+" is down too") {

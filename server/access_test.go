@@ -109,7 +109,7 @@ func requestProbes() map[protoreflect.Name][]probe {
 			least = asReader
 		case kind == api.Write_SEAL:
 			least = asAdmin
-		case kind >= api.Write_EXPIRE && kind <= api.Write_FORGET, kind == api.Write_RETIME:
+		case kind >= api.Write_EXPIRE && kind <= api.Write_FORGET, kind == api.Write_RETIME, kind >= api.Write_HALT && kind <= api.Write_RESUME:
 			least = asNobody
 		}
 		probes["writes"] = append(probes["writes"],

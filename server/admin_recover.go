@@ -13,30 +13,66 @@ import (
 	"github.com/shardd/shardd/internal/salvage"
 )
 
-// lossesPerResponse keeps a response small even with the longest keys.
-const lossesPerResponse = 512
+// itemsPerResponse keeps a response small even with the longest keys.
+const itemsPerResponse = 256
 
 func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverServer) error {
+	if request.RollBackTo < 0 || request.RollBackTo != 0 && request.KeepWrites {
+		return status.Error(codes.InvalidArgument, "a recovery either keeps every surviving write, or rolls back to a revision above zero")
+	}
 	cluster, err := a.conn()
 	if err != nil {
 		return err
 	}
-	run := &recovery.Recovery{Book: a.book, Pool: a.pool, Cluster: cluster}
+	run := (&recovery.Recovery{Book: a.book, Pool: a.pool, Conn: cluster}).Run(stream.Context())
 	var plan salvage.Plan
 	if request.Apply {
-		plan, err = run.Apply(stream.Context(), meta.Convert[meta.NodeID](request.WriteOff))
+		choice := salvage.Choice{KeepWrites: request.KeepWrites, RollBackTo: meta.Revision(request.RollBackTo)}
+		plan, err = run.Apply(meta.Convert[meta.NodeID](request.WriteOff), choice)
 	} else {
-		plan, err = run.Plan(stream.Context())
+		plan, err = run.Plan()
 	}
 	switch {
 	case err != nil && run.Begun:
 		return status.Error(codes.Unknown, err.Error())
+	case errors.Is(err, salvage.ErrChoice):
+		return status.Error(codes.InvalidArgument, err.Error())
 	case err != nil:
 		return status.Error(codes.Aborted, err.Error())
 	}
-	err = stream.Send(&api.RecoverResponse{WriteOff: meta.Convert[uint32](plan.WriteOff)})
-	for page := range slices.Chunk(plan.Losses, lossesPerResponse) {
-		err = errors.Join(err, stream.Send(&api.RecoverResponse{Losses: page}))
+	for _, response := range responsesOf(plan) {
+		if err := stream.Send(response); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+func responsesOf(plan salvage.Plan) []*api.RecoverResponse {
+	responses := []*api.RecoverResponse{{WriteOff: meta.Convert[uint32](plan.WriteOff), Transactions: plan.Report}}
+	for page := range slices.Chunk(plan.Losses, itemsPerResponse) {
+		responses = append(responses, &api.RecoverResponse{Losses: page})
+	}
+	for _, torn := range plan.Torn {
+		for _, piece := range piecesOf(torn) {
+			responses = append(responses, &api.RecoverResponse{Torn: []*api.TornTransaction{piece}})
+		}
+	}
+	for page := range slices.Chunk(plan.UndoneKeys, itemsPerResponse) {
+		responses = append(responses, &api.RecoverResponse{UndoneKeys: page})
+	}
+	return responses
+}
+
+func piecesOf(torn *api.TornTransaction) (pieces []*api.TornTransaction) {
+	if len(torn.Kept)+len(torn.Lost) <= itemsPerResponse {
+		return []*api.TornTransaction{torn}
+	}
+	for page := range slices.Chunk(torn.Kept, itemsPerResponse) {
+		pieces = append(pieces, &api.TornTransaction{Revision: torn.Revision, Kept: page, Continued: len(pieces) > 0})
+	}
+	for page := range slices.Chunk(torn.Lost, itemsPerResponse) {
+		pieces = append(pieces, &api.TornTransaction{Revision: torn.Revision, Lost: page, Continued: true})
+	}
+	return pieces
 }

@@ -18,6 +18,7 @@ type recoveryJSON struct {
 	Applied  bool       `json:"applied"`
 	WriteOff []string   `json:"write_off"`
 	Losses   []lossJSON `json:"losses"`
+	transactionsJSON
 }
 
 type lossJSON struct {
@@ -28,34 +29,74 @@ type lossJSON struct {
 	Revision int64  `json:"revision"`
 }
 
+// recoverFlags is what the command was told to do.
+type recoverFlags struct {
+	apply, keepWrites bool
+	rollBackTo        int64
+}
+
 func recoverCommand(a *app) *cobra.Command {
-	var apply bool
+	var flags recoverFlags
 	cmd := &cobra.Command{
 		Use:   "recover",
 		Short: "Bring back the shards that have lost their majority for good",
 		Long: `Bring back the shards that have lost their majority for good, each from its most advanced survivor.
-Without --apply it only shows the plan: the nodes to write off, and the keys that may have lost writes.
+Without --apply it only shows the plan: the nodes to write off, the keys that may have lost writes, and the keys of any
+transaction that would be torn. If there is one, --apply needs --keep-writes or --roll-back-to.
 
 Applying cannot be undone. It writes off every node that is down, so first start all that can be started, and make sure
 that the others are stopped and not only cut off. If it is interrupted, run it again.`,
 		Example: `  shardctl recover
-  shardctl recover --apply`,
+  shardctl recover --apply
+  shardctl recover --apply --keep-writes`,
 		Args: cli.Operands(0, 0),
 	}
 	run := func([]string) error {
-		return a.job(func(ctx context.Context, db *client.Client) error { return a.recover(ctx, db.Admin(), apply) })
+		if err := flags.check(cmd.Flags().Changed("roll-back-to")); err != nil {
+			return err
+		}
+		return a.job(func(ctx context.Context, db *client.Client) error { return a.recover(ctx, db.Admin(), flags) })
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if apply {
+		if flags.apply {
 			return a.changing(run)(cmd, args)
 		}
 		return a.reading(run)(cmd, args)
 	}
-	cmd.Flags().BoolVar(&apply, "apply", false, "carry the plan out")
+	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry the plan out")
+	cmd.Flags().BoolVar(&flags.keepWrites, "keep-writes", false, "keep every surviving write, though that leaves transactions torn")
+	cmd.Flags().Int64Var(&flags.rollBackTo, "roll-back-to", 0, "undo in every shard all writes after the `REVISION` that the plan names")
 	return cmd
 }
 
-func (a *app) recover(ctx context.Context, admin *client.Admin, apply bool) error {
+func (f recoverFlags) check(rollsBack bool) error {
+	switch {
+	case rollsBack && f.keepWrites:
+		return badInput("give either --keep-writes or --roll-back-to")
+	case rollsBack && f.rollBackTo <= 0:
+		return badInput("--roll-back-to is %d: give the revision that the plan names", f.rollBackTo)
+	case (rollsBack || f.keepWrites) && !f.apply:
+		return badInput("--keep-writes and --roll-back-to need --apply; without them the plan shows both choices")
+	}
+	return nil
+}
+
+// choose refuses a rollback other than the plan's, so that none undoes what the operator has not been shown.
+func (f recoverFlags) choose(plan client.Recovery) (client.RecoveryChoice, error) {
+	switch {
+	case !tears(plan) || rollbackBegun(plan):
+		return 0, nil
+	case f.keepWrites:
+		return client.KeepWrites, nil
+	case plan.Rollback == nil:
+		return 0, badInput("this plan tears transactions, and it is too late to roll back; add --keep-writes to accept that")
+	case f.rollBackTo != plan.Rollback.Revision:
+		return 0, badInput("this plan tears transactions; add --keep-writes, or --roll-back-to %d", plan.Rollback.Revision)
+	}
+	return client.RollBack, nil
+}
+
+func (a *app) recover(ctx context.Context, admin *client.Admin, flags recoverFlags) error {
 	shown := startProgress("asking the nodes what they hold")
 	plan, err := admin.PlanRecovery(ctx)
 	if err != nil {
@@ -63,7 +104,10 @@ func (a *app) recover(ctx context.Context, admin *client.Admin, apply bool) erro
 		return err
 	}
 	applied := false
-	if apply {
+	if flags.apply {
+		plan.Choice, err = flags.choose(plan)
+	}
+	if flags.apply && err == nil {
 		shown.set("recovering")
 		var done client.Recovery
 		if done, err = admin.Recover(ctx, plan); err == nil {
@@ -77,45 +121,68 @@ func (a *app) recover(ctx context.Context, admin *client.Admin, apply bool) erro
 
 func printRecovery(out *output, r client.Recovery, applied bool) error {
 	if out.json {
-		object := recoveryJSON{Applied: applied, WriteOff: idStrings(r.WriteOff), Losses: []lossJSON{}}
+		object := recoveryJSON{Applied: applied, WriteOff: idStrings(r.WriteOff), Losses: []lossJSON{}, transactionsJSON: transactionsObject(r)}
 		for _, loss := range r.Losses {
 			object.Losses = append(object.Losses, lossObject(loss))
 		}
 		return out.encoder.Encode(object)
 	}
-	if len(r.Losses) == 0 {
+	if len(r.Losses) == 0 && !rollbackBegun(r) {
 		return out.result(nil, "nothing to recover: every shard has a live majority")
 	}
-	header := []string{"SHARD", "START", "END", "SURVIVOR", "MAY HAVE LOST"}
-	if err := list(out, r.Losses, lossObject, header, func(loss client.Loss) []string { return lossCells(out, loss) }); err != nil {
-		return err
+	if len(r.Losses) > 0 {
+		header := []string{"SHARD", "START", "END", "SURVIVOR", "MAY HAVE LOST"}
+		if err := list(out, r.Losses, lossObject, header, func(loss client.Loss) []string { return lossCells(out, loss) }); err != nil {
+			return err
+		}
+		fmt.Fprintln(out)
 	}
-	return out.result(nil, "\n"+hazards(r.Losses)+nextStep(r, applied))
+	if len(r.Torn) > 0 {
+		if err := printTorn(out, r.Torn); err != nil {
+			return err
+		}
+		fmt.Fprintln(out)
+	}
+	if applied {
+		return out.result(nil, hazards(r)+recovered(out, r))
+	}
+	return out.result(nil, hazards(r)+nextStep(out, r))
 }
 
-// hazards is the harm that reaches beyond the rows of the table.
-func hazards(losses []client.Loss) (lines string) {
-	if slices.ContainsFunc(losses, func(loss client.Loss) bool { return !loss.System }) {
-		lines += "A transaction that wrote to these keys may be left half done, here or in any other keys that it wrote to.\n"
-	}
-	if slices.ContainsFunc(losses, func(loss client.Loss) bool { return loss.System }) {
+// hazards is the harm that reaches beyond the rows of the tables.
+func hazards(r client.Recovery) string {
+	lines := transactionNotes(r)
+	if slices.ContainsFunc(r.Losses, func(loss client.Loss) bool { return loss.System }) {
 		lines += "A recent bar or setting may be lost, and grants may be withheld: check 'shardctl bars', 'config get' and 'grants', then 'reinstate'.\n"
 	}
 	return lines
 }
 
-func nextStep(r client.Recovery, applied bool) string {
-	const recovered = "ok, these shards are recovered, and each serves as soon as it has elected a leader"
-	nodes := english.WordSeries(idStrings(r.WriteOff), "and")
+func nextStep(out *output, r client.Recovery) (lines string) {
 	switch {
-	case applied && nodes != "":
-		return fmt.Sprintf("%s; %s can never come back, so start new nodes with --join", recovered, nodes)
-	case applied:
-		return recovered
-	case nodes != "":
-		return fmt.Sprintf("This plan writes off %s for good. Start any that can be started, and only then run 'shardctl recover --apply'.", nodes)
+	case rollbackBegun(r):
+		lines = fmt.Sprintf("A rollback to revision %d was interrupted, and shards serve nobody until it is finished.\n", r.Rollback.Revision)
+	case tears(r):
+		lines = choices(out, r)
 	}
-	return "Run 'shardctl recover --apply' to carry this plan out."
+	if nodes := english.WordSeries(idStrings(r.WriteOff), "and"); nodes != "" {
+		return lines + fmt.Sprintf("This plan writes off %s for good. Start any that can be started, and only then run 'shardctl recover --apply'.", nodes)
+	}
+	return lines + "Run 'shardctl recover --apply' to carry this plan out."
+}
+
+func recovered(out *output, r client.Recovery) (lines string) {
+	switch {
+	case rollbackBegun(r):
+		lines = rolledBack(out, r.Rollback)
+	case tears(r):
+		lines = "These transactions are left half done.\n"
+	}
+	lines += "ok, these shards are recovered, and each serves as soon as it has elected a leader"
+	if nodes := english.WordSeries(idStrings(r.WriteOff), "and"); nodes != "" {
+		lines += fmt.Sprintf("; %s can never come back, so start new nodes with --join", nodes)
+	}
+	return lines
 }
 
 func lossObject(loss client.Loss) lossJSON {
@@ -123,7 +190,7 @@ func lossObject(loss client.Loss) lossJSON {
 }
 
 func lossCells(out *output, loss client.Loss) []string {
-	shard, lost := fmt.Sprint(loss.Shard), "writes after "+time.UnixMicro(loss.Revision).UTC().Format(time.RFC3339)
+	shard, lost := fmt.Sprint(loss.Shard), "writes after "+timeOfRevision(loss.Revision)
 	switch {
 	case loss.System:
 		return []string{"system", "-", "-", textCell(nodeName(loss.Survivor)), "the last changes to nodes, settings and grants"}

@@ -80,6 +80,7 @@ var methods = map[string]audience{
 	wire.Peer_Compare_FullMethodName:      nodes,
 	wire.Peer_Report_FullMethodName:       nodes,
 	wire.Peer_Listen_FullMethodName:       nodes,
+	wire.Peer_Trace_FullMethodName:        nodes,
 	wire.Peer_Inventory_FullMethodName:    nodes,
 	wire.Peer_Compact_FullMethodName:      nodes,
 	wire.Peer_Rescue_FullMethodName:       nodes,

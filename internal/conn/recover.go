@@ -6,8 +6,11 @@ import (
 	"net"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/router"
 )
 
 // lookupTimeout is how long a name server has to say whether a name exists.
@@ -52,7 +55,7 @@ func (c *Conn) Recover(ctx context.Context, request *api.RecoverRequest) (whole 
 			return err
 		}
 		return receiveAll(parts, func(part *api.RecoverResponse) {
-			whole.WriteOff, whole.Losses = append(whole.WriteOff, part.WriteOff...), append(whole.Losses, part.Losses...)
+			proto.Merge(whole, part)
 		})
 	}
 	if request.Apply {
@@ -62,4 +65,9 @@ func (c *Conn) Recover(ctx context.Context, request *api.RecoverRequest) (whole 
 		err = c.onAnyMember(ctx, persistent, call)
 	}
 	return whole, err
+}
+
+// RecoveryStep makes one of a recovery's own writes in a key's shard. Any definite outcome is a result and no error.
+func (c *Conn) RecoveryStep(ctx context.Context, key string, change Change) (*api.Result, error) {
+	return c.do(ctx, &router.Call{Kind: router.Write, Key: key, Change: change})
 }

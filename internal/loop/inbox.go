@@ -139,6 +139,12 @@ func Do(ctx context.Context, in *Inbox, action func(*node.Node)) error {
 	return err
 }
 
+// Start is Do for an action that leaves work to the next turn, which it has begin at once.
+func Start(ctx context.Context, in *Inbox, action func(*node.Node)) error {
+	defer in.wake.Raise()
+	return Do(ctx, in, action)
+}
+
 // deliver hands the node every event that waits. Refusals follow frames, so a dead peer's last words do not revive it.
 func (in *Inbox) deliver(n *node.Node) {
 	refusals := in.refusals.Drain()

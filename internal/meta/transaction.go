@@ -70,6 +70,7 @@ func Part(t *api.Transaction, keys Range) *api.Transaction {
 		Conditions: within(t.Conditions, keys), Then: within(t.Then, keys), Otherwise: within(t.Otherwise, keys),
 		ReadRevision: t.ReadRevision, Optimistic: t.Optimistic,
 	}
+	part.ThenLinks, part.OtherwiseLinks = linksWithin(t.ThenLinks, t.Then, keys), linksWithin(t.OtherwiseLinks, t.Otherwise, keys)
 	for _, span := range t.Scanned {
 		if shared := RangeFrom(span).Intersect(keys); !shared.Empty() {
 			part.Scanned = append(part.Scanned, shared.Proto())
@@ -82,13 +83,26 @@ func Part(t *api.Transaction, keys Range) *api.Transaction {
 }
 
 func within[T keyed](items []T, keys Range) []T {
+	first, end := placesWithin(items, keys)
+	return slices.Clip(items[first:end])
+}
+
+func linksWithin(links [][]byte, ops []*api.Write, keys Range) [][]byte {
+	if len(links) == 0 {
+		return nil
+	}
+	first, end := placesWithin(ops, keys)
+	return slices.Clip(links[first:end])
+}
+
+func placesWithin[T keyed](items []T, keys Range) (first, end int) {
 	from := func(key string) int {
 		return sort.Search(len(items), func(i int) bool { return string(items[i].GetKey()) >= key })
 	}
 	if keys.End != "" {
 		items = items[:from(keys.End)]
 	}
-	return slices.Clip(items[from(keys.Start):])
+	return from(keys.Start), len(items)
 }
 
 // Commits reports whether an outcome means that one of a transaction's branches has run.
@@ -106,6 +120,9 @@ func CheckTransaction(t *api.Transaction) error {
 	}
 	if !slices.IsSortedFunc(t.Conditions, byKey) || !slices.IsSortedFunc(t.Then, byKey) || !slices.IsSortedFunc(t.Otherwise, byKey) {
 		return errors.New("the lists of a transaction must be in key order")
+	}
+	if !linksFit(t.ThenLinks, t.Then) || !linksFit(t.OtherwiseLinks, t.Otherwise) {
+		return errors.New("the links of a transaction do not fit its operations")
 	}
 	if t.Optimistic && len(t.Otherwise) > 0 {
 		return errors.New("an optimistic transaction has no otherwise")

@@ -20,6 +20,14 @@ func (n *Node) Ran(errand *Errand, result *api.Result) { errand.finish(result) }
 type errands struct {
 	coordinating int
 	settling     map[settlement]bool
+	// losses counts the peers that were lost, and beforeLoss the transactions being coordinated since before the last.
+	// Those may have prepared in a shard that is now gone, so a recovery waits to see whether they commit.
+	losses, beforeLoss int
+}
+
+func (e *errands) notePeerLost() {
+	e.losses++
+	e.beforeLoss = e.coordinating
 }
 
 type settlement struct {
@@ -36,7 +44,11 @@ func (n *Node) send(errand *api.Errand, finish func(*api.Result)) {
 // coordinate could be done by any node. The anchor's leader saves a hop, and its client knows how to find a successor.
 func (n *Node) coordinate(req *request) {
 	n.errands.coordinating++
+	losses := n.errands.losses
 	n.send(&api.Errand{Coordinate: req.GetCoordinate()}, func(result *api.Result) {
+		if losses != n.errands.losses {
+			n.errands.beforeLoss--
+		}
 		if n.errands.coordinating--; result == nil {
 			n.refuse(req, nil, api.Refusal_INTERRUPTED, "")
 		} else {

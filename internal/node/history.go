@@ -32,7 +32,7 @@ func newHorizons(now Time) horizons {
 func (n *Node) awaitsPins() bool { return n.clock.machine.Elapsed < n.horizons.opens }
 
 func (n *Node) historyStart() meta.Time {
-	if n.awaitsPins() {
+	if n.awaitsPins() || n.holdsHistory() {
 		return 0
 	}
 	return n.clock.time().Add(-time.Duration(n.cluster.Settings.HistoryMs) * time.Millisecond)

@@ -43,6 +43,7 @@ type Node struct {
 	loads     loads
 	idCalls   idCalls
 	horizons  horizons
+	hold      historyHold
 	pins      pins
 	upkeep    upkeep
 	chores    chores
@@ -123,6 +124,7 @@ func (n *Node) Tick() {
 	n.tickSnapshots()
 	n.tickIDCalls()
 	n.upkeep.spent, n.space.spent = 0, 0
+	n.tickHistoryHold()
 	n.tickHorizons()
 	n.tickChores()
 	n.tickChecks()

@@ -37,6 +37,7 @@ type peer struct {
 	clocks       *peerClocks
 	sentAtOffset time.Duration
 	room         room
+	hold         *wire.HistoryHold
 }
 
 type heartbeatSequence uint64
@@ -139,7 +140,7 @@ func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 		SentAt: n.clock.machine.Elapsed.Microseconds(), EchoSentAt: (n.clock.machine.Elapsed + p.sentAtOffset).Microseconds(),
 		ClusterRevision: n.cluster.Revision,
 		Wanted:          p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
-		Fullness: n.space.fullness, Allowance: n.space.allowance, Overpinned: n.space.overpinned,
+		Fullness: n.space.fullness, Allowance: n.space.allowance, Overpinned: n.space.overpinned, Hold: n.holdToState(),
 	}
 	if heartbeat.SystemTerm != 0 && n.peers.heardAllAt > 0 {
 		heartbeat.HeardAllWithin = uint64(n.ticks - n.peers.heardAllAt + 1)
@@ -153,7 +154,7 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 		return
 	}
 	first := p.heard == 0
-	p.heardAt = n.ticks
+	p.heardAt, p.hold = n.ticks, h.Hold
 	p.heard, p.systemTerm, p.draining = heartbeatSequence(h.Sequence), raft.Term(h.SystemTerm), h.Draining
 	n.readClocks(p, h)
 	p.room.fullness, p.room.allowance, p.room.overpinned = h.Fullness, h.Allowance, h.Overpinned

@@ -56,7 +56,9 @@ func (ra ration) refuses(w *api.Write) bool {
 	switch w.Kind {
 	case api.Write_RENEW, api.Write_HOLD, api.Write_EXPIRE, api.Write_RETIME, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
 		return false
-	case api.Write_DELETE:
+	case api.Write_HALT, api.Write_RESUME:
+		return false
+	case api.Write_DELETE, api.Write_ROLL_BACK:
 		return ra.fullness == wire.Fullness_CRAMMED
 	case api.Write_TRANSACT, api.Write_PREPARE, api.Write_DECIDE:
 		return slices.ContainsFunc(w.Transaction.GetThen(), ra.refuses) || slices.ContainsFunc(w.Transaction.GetOtherwise(), ra.refuses)

@@ -24,6 +24,7 @@ type rescues struct {
 // Inventory is all of the node's holdings but its replicas.
 func (n *Node) Inventory() *wire.Holdings {
 	holdings := &wire.Holdings{Cluster: n.cluster, Busy: len(n.rescues.ordered)+n.rescues.running > 0, RollCall: n.rollCall.open}
+	holdings.Coordinating = n.errands.beforeLoss > 0
 	for _, id := range slices.Sorted(maps.Keys(n.tombstones)) {
 		holdings.Tombstones = append(holdings.Tombstones, &wire.Tombstone{Shard: uint64(id), Below: uint64(n.tombstones[id])})
 	}
@@ -45,6 +46,7 @@ func (n *Node) holding(r *replica) *wire.Holding {
 		Shard: uint64(r.Shard), Replica: uint64(r.Replica), Members: wire.MembershipFrom(r.raft.Members()),
 		Term: uint64(status.Term), LastIndex: uint64(status.Last.Index), LastTerm: uint64(status.Last.Term), Revision: int64(r.state.Revision),
 		Applying: status.Applied < status.Commit || r.installing, Unfinished: n.salvageable(r) > status.Commit, Ready: r.ready(),
+		Leads: r.leads(), HaltedFor: int64(r.state.HaltedFor), SalvagedAfter: int64(r.state.SalvagedAfter),
 	}
 	holding.InDoubt, holding.Stopped = r.raft.InDoubt(), r.stopped
 	if r.stopped {
@@ -91,15 +93,33 @@ func (n *Node) rescue(order *wire.Rescue) {
 		n.foundEmpty(order)
 	case r == nil || string(store.Encode(n.holding(r))) != string(store.Encode(order.From)):
 	case order.Finish:
-		r.raft.Salvage(n.salvageable(r))
-		r.applyDue = true
-		n.touch(r)
+		n.prepareRescue(r, (*shard.Machine).NoteSalvage, func() {
+			r.raft.Salvage(n.salvageable(r))
+			r.applyDue = true
+		})
+	case len(order.Commits) > 0:
+		n.prepareRescue(r, func(m *shard.Machine) { m.NoteCommits(order.Commits) }, func() {})
 	case !n.mayDropKeys(r, heirsOf(order)...):
 	case len(order.Heirs) == 0:
 		n.remove(r)
 	default:
 		n.refound(r, order)
 	}
+}
+
+// prepareRescue runs a job on a replica that stays in service, and keeps the node busy until that is done.
+func (n *Node) prepareRescue(r *replica, run func(*shard.Machine), finish func()) {
+	n.rescues.running++
+	n.addTask(r, func() {
+		if r.removed || r.installing {
+			n.rescues.running--
+			return
+		}
+		n.useMachine(r, run, func() {
+			n.rescues.running--
+			finish()
+		})
+	})
 }
 
 func heirsOf(order *wire.Rescue) (heirs []meta.Descriptor) {
@@ -110,8 +130,8 @@ func heirsOf(order *wire.Rescue) (heirs []meta.Descriptor) {
 }
 
 func (n *Node) rebirth(order *wire.Rescue) shard.Rebirth {
-	n.clock.adopt(meta.Revision(order.Cluster.GetRevision()))
-	b := shard.Rebirth{Term: raft.Term(order.Term), Revision: n.clock.stamp(1), Heirs: heirsOf(order)}
+	n.clock.adopt(meta.Revision(max(order.Cluster.GetRevision(), order.Above)))
+	b := shard.Rebirth{Term: raft.Term(order.Term), Revision: n.clock.stamp(1), Heirs: heirsOf(order), HaltedFor: meta.Revision(order.HaltedFor)}
 	if order.Cluster != nil {
 		b.Versions = systemVersions(order.Cluster, meta.ShardID(order.LastShardId), b.Revision)
 	}

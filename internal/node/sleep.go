@@ -130,6 +130,7 @@ func (n *Node) cutOff(r *replica) bool { return r.leads() && !n.peers.majorityLi
 
 // peerLost ends the leaderships of a node that went down or restarted, and those here that depended on it.
 func (n *Node) peerLost(id meta.NodeID) {
+	n.errands.notePeerLost()
 	for r := range n.eachReplica {
 		switch leader := r.raft.Leader(); {
 		case leader != 0 && nodeOf(leader) == id:

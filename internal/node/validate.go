@@ -113,6 +113,8 @@ func sendable(kind api.Write_Kind) bool {
 	switch kind {
 	case api.Write_PUT, api.Write_DELETE, api.Write_ADD, api.Write_RENEW, api.Write_TRANSACT, api.Write_LOAD, api.Write_SEAL:
 		return true
+	case api.Write_HALT, api.Write_ROLL_BACK, api.Write_RESUME:
+		return true
 	default:
 		return stepOfAttempt(kind)
 	}
@@ -136,6 +138,8 @@ func validateWrite(write *api.Write) error {
 		return errors.New("a write has fields that do not go with its kind")
 	case kind == api.Write_SEAL && meta.Revision(write.Delta) > maxSealed:
 		return fmt.Errorf("no cluster can have given out the revision %d", write.Delta)
+	case (kind == api.Write_HALT || kind == api.Write_ROLL_BACK) && write.Delta <= 0:
+		return errors.New("a rollback needs a revision above zero")
 	case kind == api.Write_LOAD:
 		return validateLoad(write)
 	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.Anchor(t)):

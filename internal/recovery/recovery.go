@@ -7,18 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/liveness"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/peer"
-	"github.com/shardd/shardd/internal/record"
 	"github.com/shardd/shardd/internal/salvage"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -36,92 +33,8 @@ const (
 type Recovery struct {
 	Book *peer.Book
 	Pool *peer.Pool
-	// Cluster is the node's own connection.
-	Cluster *conn.Conn
-	// Begun says that something may have been changed.
-	Begun bool
-}
-
-// Plan changes nothing.
-func (r *Recovery) Plan(ctx context.Context) (salvage.Plan, error) {
-	first, err := r.look(ctx)
-	if err != nil {
-		return salvage.Plan{}, err
-	}
-	earlier := first.Plan()
-	if len(earlier.Losses) == 0 {
-		return earlier, nil
-	}
-	second, err := r.look(ctx)
-	if err != nil {
-		return salvage.Plan{}, err
-	}
-	return second.Plan().Confirm(earlier), nil
-}
-
-// Apply returns what it has done, once every key is in a shard that can elect a leader.
-func (r *Recovery) Apply(ctx context.Context, expendable []meta.NodeID) (done salvage.Plan, err error) {
-	losses := map[string]*api.Loss{}
-	var earlier salvage.Step
-	for {
-		look, err := r.look(ctx)
-		if err != nil {
-			return done, err
-		}
-		next := look.Next()
-		step := next.Confirm(earlier)
-		if earlier = next; step.Done() {
-			break
-		}
-		if i := slices.IndexFunc(step.WriteOff, func(id meta.NodeID) bool { return !slices.Contains(expendable, id) }); i >= 0 {
-			return done, fmt.Errorf("%v is down too, and the plan did not write it off; start it, or look at the plan again", step.WriteOff[i])
-		}
-		if step.Wait {
-			continue
-		}
-		if err := r.take(ctx, step); err != nil {
-			return done, err
-		}
-		done.WriteOff, earlier = append(done.WriteOff, step.WriteOff...), salvage.Step{}
-		for _, order := range step.Orders {
-			for _, loss := range order.Losses {
-				// An order that was void is given again, perhaps to another node.
-				losses[fmt.Sprint(order.Cluster != nil, meta.RangeFrom(loss.Keys))] = loss
-			}
-		}
-	}
-	done.WriteOff, done.Losses = slices.Compact(slices.Sorted(slices.Values(done.WriteOff))), slices.Collect(maps.Values(losses))
-	salvage.SortLosses(done.Losses)
-	return done, nil
-}
-
-func (r *Recovery) take(ctx context.Context, step salvage.Step) error {
-	r.Begun = true
-	if len(step.Orders) == 0 {
-		_, err := record.Update(ctx, r.Cluster, record.WriteOff(step.WriteOff))
-		return err
-	}
-	if heirs := step.Unnamed(); len(heirs) > 0 {
-		counted, err := r.Cluster.WriteSystem(ctx, meta.ShardCounterKey, conn.Change{Kind: api.Write_ADD, Delta: int64(len(heirs))})
-		if err != nil {
-			return err
-		}
-		for i, heir := range heirs {
-			heir.Id = uint64(counted.Sum) - uint64(len(heirs)-1-i)
-		}
-	}
-	byNode := map[meta.NodeID][]*wire.Rescue{}
-	for _, order := range step.Orders {
-		byNode[order.Node] = append(byNode[order.Node], order.Rescue)
-	}
-	for id, orders := range byNode {
-		for page := range slices.Chunk(orders, pageItems) {
-			if _, err := r.peer(id).Rescue(ctx, &wire.Rescues{Orders: page}); err != nil {
-				return fmt.Errorf("%v did not take its orders", id)
-			}
-		}
-	}
-	return nil
+	// Conn is the node's own connection.
+	Conn *conn.Conn
 }
 
 func (r *Recovery) peer(id meta.NodeID) wire.PeerClient {

@@ -68,6 +68,11 @@ type Change struct {
 	noSpace bool
 }
 
+// Resolution is the change that takes an attempt's outcome to the one span that it names as prepared.
+func Resolution(outcome *api.Attempt) Change {
+	return Change{Kind: api.Write_RESOLVE, attempt: outcome}
+}
+
 // Call is one operation. It belongs to the dispatcher from Submit until Done, and frames never refer to it,
 // so it may then be overwritten and used again.
 type Call struct {

@@ -72,7 +72,7 @@ func (d *Dispatcher) beginErrand(call *Call) {
 	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Uptime(call.Errand.Uptime).Add(patience)), Born: whole.Born, Verdict: &api.Verdict{}}
 	// This node's clock has passed all that the client has seen. The decision must too, even if another leader makes it.
 	a.record.PreparedAt = call.Errand.Now
-	a.phase(patience, func() { a.prepare(whole.Transaction) }, a.decide)
+	a.phase(patience, func() { a.prepare(meta.WithLinks(whole.Transaction)) }, a.decide)
 }
 
 // phase starts some steps, and goes on when they and any that they lead to have finished or run out of time.

@@ -51,8 +51,8 @@ func orderName(o Order) string {
 	return string(name)
 }
 
-// Unnamed lists the heirs in a step that are to be given new shard ids.
-func (s Step) Unnamed() (heirs []*api.Descriptor) {
+// unnamed lists the heirs in a step that are to be given new shard ids.
+func (s Step) unnamed() (heirs []*api.Descriptor) {
 	for _, order := range s.Orders {
 		for _, heir := range order.Heirs {
 			if heir.Id == 0 {

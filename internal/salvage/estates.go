@@ -41,9 +41,9 @@ func (l *Look) systemEstate() []estate {
 	return []estate{{from: l.longest[meta.SystemShard], keys: []meta.Range{{}}, system: true, broken: true}}
 }
 
-// estates shares out the keys that no living shard holds. Each goes to the replica that had it last, which may be one
-// that missed a split, or its own removal. Replicas that get none are listed too.
-func (l *Look) estates() (estates []estate) {
+// share gives the keys of each living shard, with its newest replica, and shares out the rest. Each of those goes to the
+// replica that had it last, which may be one that missed a split, or its own removal. Replicas that get none are listed too.
+func (l *Look) share() (living, estates []estate) {
 	newest := map[meta.ShardID]*replica{}
 	for _, r := range l.replicas {
 		if known := newest[r.shard.ID]; known == nil || r.shard.Generation > known.shard.Generation {
@@ -57,7 +57,7 @@ func (l *Look) estates() (estates []estate) {
 		switch {
 		case r.shard.ID == meta.SystemShard:
 		case serves(r) && r.shard.Frozen == nil:
-			vacant.take(r.shard.Range)
+			living = append(living, estate{from: r, keys: vacant.take(r.shard.Range)})
 		// A frozen shard may have a leader though it has been absorbed, so it has to compete.
 		case serves(r), !l.alive[r.shard.ID], newest[r.shard.ID].shard.Removed(r.id()):
 			claimants = append(claimants, r)
@@ -73,7 +73,9 @@ func (l *Look) estates() (estates []estate) {
 	slices.SortStableFunc(claimants, func(a, b *replica) int { return cmp.Or(cmp.Compare(generation(b), generation(a)), compareLogs(b, a)) })
 	giving := map[meta.ShardID]bool{}
 	for _, r := range claimants {
-		if keys := vacant.take(r.shard.Range); !serves(r) {
+		if keys := vacant.take(r.shard.Range); serves(r) {
+			living = append(living, estate{from: r, keys: keys})
+		} else {
 			estates = append(estates, estate{from: r, keys: keys, broken: !l.alive[r.shard.ID], first: !giving[r.shard.ID]})
 			giving[r.shard.ID] = giving[r.shard.ID] || len(keys) > 0
 		}
@@ -81,7 +83,7 @@ func (l *Look) estates() (estates []estate) {
 	for _, keys := range vacant.take(meta.Range{}) {
 		estates = append(estates, estate{keys: []meta.Range{keys}})
 	}
-	return estates
+	return living, estates
 }
 
 // vacancies is ranges that do not overlap, by their start.

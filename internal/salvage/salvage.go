@@ -1,12 +1,17 @@
-// Package salvage decides how a cluster goes on after shards have lost their majority for good. It is pure: from a Look
-// at what the live nodes hold, it gives the Plan for people, or the next Step for the nodes.
+// Package salvage decides how a cluster goes on after shards have lost their majority for good. From a Look
+// at what the live nodes hold, it gives the Plan for people, or the next Step for the nodes. A Run takes those steps through
+// a Cluster, which does all the I/O.
 //
 //	finish the system shard's log ─► start it again, with the lost nodes retired ─► every live node knows that
-//	        ─► finish the other logs ─► start their keys again ─► drop what is left over
+//	        ─► finish the other logs ─► finish the transactions that are known to have committed ─► (halt the living shards)
+//	        ─► start the lost keys again ─► drop what is left over ─► (roll back)
 //
 // A follower holds acknowledged writes that it does not know to be committed, so the longest log of each shard is applied
 // to its end. That may split or merge it, which is why each step is decided from a new look. The keys then start again
 // as Raft groups of one voter, in a generation far above any other. Placement gives them their other replicas.
+//
+// A transaction is torn if some of its writes survive and others do not. The links of its versions show that, and the
+// operator then has a Choice.
 //
 // The names are those of a will. An estate is the keys that one surviving replica leaves, and its heirs are the shards
 // that start with them.
@@ -32,11 +37,15 @@ type Plan struct {
 	WriteOff []meta.NodeID
 	// Losses has the system shard first, and then the others in key order.
 	Losses []*api.Loss
+	Findings
+	// begun is the revision of a rollback that has yet to be finished, or 0.
+	begun meta.Revision
 }
 
-// Plan is empty if every key is in a shard that can elect a leader.
+// Plan has no findings, and is empty if every key is in a shard that can elect a leader.
 func (l *Look) Plan() (plan Plan) {
-	for _, e := range slices.Concat(l.systemEstate(), l.estates()) {
+	_, estates := l.share()
+	for _, e := range slices.Concat(l.systemEstate(), estates) {
 		plan.Losses = append(plan.Losses, e.losses()...)
 	}
 	if SortLosses(plan.Losses); len(plan.Losses) > 0 {
@@ -68,6 +77,10 @@ type Step struct {
 // Done reports whether there is nothing left to do.
 func (s Step) Done() bool { return !s.Wait && len(s.WriteOff)+len(s.Orders) == 0 }
 
+func (s Step) bequeathsUsersKeys() bool {
+	return slices.ContainsFunc(s.Orders, func(o Order) bool { return len(o.Heirs) > 0 && o.Cluster == nil })
+}
+
 // Order is for one node. The heirs that have no id are to be given new ones.
 type Order struct {
 	Node meta.NodeID
@@ -77,7 +90,8 @@ type Order struct {
 
 // Next decides the next step.
 func (l *Look) Next() Step {
-	system, users := l.systemEstate(), l.estates()
+	system := l.systemEstate()
+	_, users := l.share()
 	inherited := slices.DeleteFunc(slices.Clone(users), func(e estate) bool { return len(e.keys) == 0 })
 	switch down := l.down(); {
 	case l.busy():

@@ -97,6 +97,9 @@ func (h *history) record(written period, limit horizonLimit) {
 
 // advanceHorizon stops short of any lock, whose writes will land just above it and have yet to reach watchers.
 func (m *Machine) advanceHorizon(limit horizonLimit) {
+	if m.halted() {
+		return
+	}
 	s, h := &m.state, &m.state.history
 	for len(h.periods) > 0 && limit.passes(h.periods[0]) && h.periods[0].last < m.oldestLock() {
 		s.Horizon, h.passed = max(s.Horizon, h.periods[0].last), h.passed.Plus(h.periods[0].size)
@@ -124,6 +127,9 @@ func (h *history) postpone(since meta.Time, by time.Duration, now meta.Time) {
 		}
 	}
 }
+
+// passAll is for a horizon that has been moved past every write.
+func (h *history) passAll() { h.periods, h.passed = nil, everything }
 
 // restart is for a range that has changed, in which a clean-up's place means nothing.
 func (h *history) restart(whole store.Size) {

@@ -79,6 +79,9 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		// The children's retry records are copied from the stored ones. This batch must not claim the split's index.
 		m.flush()
 	}
+	if m.halted() {
+		m.flush() // A rollback searches what is unflushed for each key.
+	}
 	m.advanceTo(entry)
 	limit := horizonLimit{revision: meta.Revision(command.Horizon)}
 	if m.state.Descriptor.Frozen == nil {
@@ -95,7 +98,9 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	case command.Check != nil:
 		return Effect{Digest: m.digest(), Slowly: command.Check.Slowly}
 	case len(command.Writes) > 0:
+		wasHalted := m.halted()
 		results := m.applyWrites(&command, limit, wantResults)
+		m.syncNewHalt(wasHalted)
 		return Effect{Results: results, Versions: int(m.written.Versions)}
 	default:
 		m.advanceHorizon(limit)

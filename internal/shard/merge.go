@@ -50,7 +50,8 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	d.Range.End, d.Next, d.Absorbing = r.Descriptor.Range.End, r.Descriptor.Next, nil
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
 	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), floor, max(s.Horizon, r.Horizon)
-	s.Sealed = max(s.Sealed, r.Sealed)
+	s.Sealed, s.Linked = max(s.Sealed, r.Sealed), max(s.Linked, r.Linked)
+	s.HaltedFor, s.SalvagedAfter = meta.Sooner(s.HaltedFor, r.HaltedFor), meta.Sooner(s.SalvagedAfter, r.SalvagedAfter)
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
 	s.history.restart(s.Size)

@@ -56,6 +56,9 @@ func (m *Machine) begin(r *Reading) {
 func (m *Machine) newest(r *Reading) meta.Revision { return max(m.state.Revision, r.AtLeast) }
 
 func (m *Machine) checkReadable(revision meta.Revision) error {
+	if m.halted() {
+		return ErrWait
+	}
 	if revision < m.state.Horizon {
 		return fmt.Errorf("revision %d is %w: the oldest that can be read is %d", revision, ErrCompacted, m.state.Horizon)
 	}
@@ -74,7 +77,7 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 			results[i].Outcome = api.Outcome_ELSEWHERE
 			continue
 		}
-		if m.pending.writerOf(key) != meta.Newest {
+		if m.halted() || m.pending.writerOf(key) != meta.Newest {
 			results[i].Outcome = api.Outcome_LOCKED // The other keys must not wait with it.
 			continue
 		}

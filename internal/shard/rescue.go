@@ -14,6 +14,8 @@ type Rebirth struct {
 	// Revision is above any that the lost replicas gave out. The heirs' history begins there, since writes below it may
 	// have been seen and are gone.
 	Revision meta.Revision
+	// HaltedFor, unless 0, has the heirs start halted. They then keep their history until they are rolled back.
+	HaltedFor meta.Revision
 	// Versions is what the system shard's heir holds from then on.
 	Versions []store.Version
 }
@@ -22,9 +24,14 @@ type Rebirth struct {
 func (b Rebirth) Empty() State { return b.heir(State{Version: meta.RulesVersion}, b.Heirs[0]) }
 
 func (b Rebirth) heir(s State, d meta.Descriptor) State {
-	s.history = history{passed: everything}
+	s.history = history{}
 	s.uncounted = uncounted{revision: b.Revision, unindexed: s.mayExpire()}
-	s.Descriptor, s.Applied, s.Cut, s.Revision, s.Horizon = d, Origin, Origin, b.Revision, b.Revision
+	s.Descriptor, s.Applied, s.Cut, s.Revision = d, Origin, Origin, b.Revision
+	s.HaltedFor, s.SalvagedAfter = b.HaltedFor, 0
+	if b.HaltedFor == 0 {
+		s.Horizon = b.Revision
+		s.history.passAll()
+	}
 	s.Size, s.NextExpiry, s.WatchedUntil = store.Size{}, 0, 0
 	return s
 }
@@ -35,9 +42,14 @@ func (m *Machine) Rescue(b Rebirth) []*Machine {
 	for _, v := range b.Versions {
 		m.table.Put(v)
 	}
-	states, kept := make([]State, len(b.Heirs)), make([]meta.Range, len(b.Heirs))
+	kept := make([]meta.Range, len(b.Heirs))
 	for i, d := range b.Heirs {
-		states[i], kept[i] = b.heir(m.state, d), d.Range
+		kept[i] = d.Range
+	}
+	m.finishCommitted(kept)
+	states := make([]State, len(b.Heirs))
+	for i, d := range b.Heirs {
+		states[i] = b.heir(m.state, d)
 	}
 	var dropped []meta.Range
 	for _, gap := range meta.Gaps(kept) {

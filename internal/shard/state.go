@@ -30,6 +30,12 @@ type State struct {
 	Horizon meta.Revision
 	// Sealed is when a restore last began or ended here.
 	Sealed meta.Revision
+	// Linked is at or above the revision of every version that has a link.
+	Linked meta.Revision
+	// HaltedFor, unless 0, is the revision that a recovery is rolling back to. Until that is done the shard serves nobody.
+	HaltedFor meta.Revision
+	// SalvagedAfter, unless 0, is the revision after which a recovery has applied entries that may never have been committed.
+	SalvagedAfter meta.Revision
 	// Size is that of the versions that this replica stores, less any that it is still Counting.
 	Size store.Size
 	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
@@ -79,6 +85,7 @@ func (s State) Proto() *wire.ReplicaState {
 		CleaningHorizon: int64(h.cleaning), CleaningKey: h.cleanFrom,
 		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
+		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), SalvagedAfter: int64(s.SalvagedAfter),
 	}
 	if s.timed() {
 		p.Timeline = s.Timeline.proto()
@@ -103,6 +110,7 @@ func StateFrom(p *wire.ReplicaState) State {
 		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
 		Version:   meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
 		Overdue: meta.Uptime(p.Overdue), NextExpiry: meta.Time(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
+		Linked: meta.Revision(p.Linked), HaltedFor: meta.Revision(p.HaltedFor), SalvagedAfter: meta.Revision(p.SalvagedAfter),
 		history: history{
 			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
 			cleaning: meta.Revision(p.CleaningHorizon), cleanFrom: bytes.Clone(p.CleaningKey),

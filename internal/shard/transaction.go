@@ -22,7 +22,9 @@ import (
 // needs no record of aborts: past the deadline, an attempt that it does not know will never commit.
 
 // transact checks a shard's part and, going by what the other parts found too, runs one of its branches.
-func (m *Machine) transact(part *api.Transaction, others *api.Verdict) result {
+// The attempt is nil if there are no other parts.
+func (m *Machine) transact(part *api.Transaction, attempt *api.Attempt) result {
+	others := attempt.GetVerdict()
 	own, obstacle := m.examine(part, others.GetFailed())
 	if obstacle != api.Outcome_OK {
 		return result{outcome: obstacle}
@@ -34,7 +36,7 @@ func (m *Machine) transact(part *api.Transaction, others *api.Verdict) result {
 		}
 	}
 	done := result{revision: m.state.Revision, time: m.now().differingTime(), sum: m.deletions(part)}
-	m.runBranch(part, own.Failed, m.now())
+	m.runBranch(part, attempt, own.Failed, m.now())
 	if own.Failed {
 		done.outcome = api.Outcome_CONDITION_FAILED
 	}
@@ -163,9 +165,19 @@ func (m *Machine) fold(ops []*api.Write, at moment) (v store.Version, outcome ap
 }
 
 // runBranch is for one that has been examined, and whose keys have not changed since.
-func (m *Machine) runBranch(part *api.Transaction, otherwise bool, at moment) {
+func (m *Machine) runBranch(part *api.Transaction, attempt *api.Attempt, otherwise bool, at moment) {
+	links := part.ThenLinks
+	if otherwise {
+		links = part.OtherwiseLinks
+	}
 	for ops := range byKey(branch(part, otherwise)) {
-		switch v, _ := m.fold(ops, at); {
+		v, _ := m.fold(ops, at)
+		if len(links) > 0 {
+			v.Link = meta.Link(links[0]).Of(attempt, otherwise)
+			links = links[len(ops):]
+			m.state.Linked = max(m.state.Linked, at.revision)
+		}
+		switch {
 		case v.Revision == 0:
 		case !v.Deleted:
 			if v.Expires != 0 && v.Renewed() != at.time {
@@ -174,7 +186,7 @@ func (m *Machine) runBranch(part *api.Transaction, otherwise bool, at moment) {
 			}
 			m.put(v)
 		default:
-			m.delete(v.Key, at.revision)
+			m.putMarker(v)
 		}
 	}
 }
@@ -221,7 +233,7 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 	if m.state.uptime() > meta.Uptime(attempt.Deadline) {
 		return result{outcome: api.Outcome_LATE}
 	}
-	r := m.transact(part, attempt.Verdict)
+	r := m.transact(part, attempt)
 	if !r.final() {
 		return m.hindered(attempt, part, r.outcome)
 	}
@@ -252,7 +264,7 @@ func (m *Machine) resolve(attempt *api.Attempt) result {
 	}
 	for _, lock := range m.unlock(attempt.Id, anyLock) {
 		if attempt.Commit > lock.Revision && !lock.Claim {
-			m.runBranch(lock.Part, attempt.Otherwise, m.commitMoment(attempt))
+			m.runBranch(lock.Part, attempt, attempt.Otherwise, m.commitMoment(attempt))
 		}
 		m.graceAfterLock(lock)
 	}

@@ -20,7 +20,7 @@ type result struct {
 	// time is a transaction's differingTime.
 	time    int64
 	verdict *api.Verdict
-	// end is the shard's, for a seal.
+	// end is the key from which a pass over the shards goes on.
 	end string
 }
 
@@ -49,6 +49,10 @@ func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantRes
 		session := m.openSession(batch, m.state.Revision+1)
 		for i, write := range batch.Writes {
 			m.state.Revision++
+			// An entry of format 1 has no stamp, and other replicas may have applied it without links.
+			if write.Kind == api.Write_TRANSACT && command.Stamp != nil && !write.NoSpace {
+				meta.SetLinks(write.Transaction)
+			}
 			if r := m.applyOnce(&session, i, write); wantResults {
 				r.fill(results[i])
 			}
@@ -116,6 +120,9 @@ func (m *Machine) execute(write *api.Write) (r result) {
 	if write.NoSpace {
 		return m.refuseForSpace(write)
 	}
+	if m.halted() && !passesHalt(write.Kind) {
+		return result{outcome: api.Outcome_LOCKED}
+	}
 	switch write.Kind {
 	case api.Write_TRANSACT:
 		r = m.transact(write.Transaction, nil)
@@ -136,6 +143,12 @@ func (m *Machine) execute(write *api.Write) (r result) {
 		return result{revision: m.state.Revision}
 	case api.Write_SEAL:
 		return m.seal()
+	case api.Write_HALT:
+		return m.halt(meta.Revision(write.Delta))
+	case api.Write_ROLL_BACK:
+		return m.rollBack(write.Key, meta.Revision(write.Delta))
+	case api.Write_RESUME:
+		return m.resume()
 	default:
 		r = m.writeKey(write)
 	}
@@ -188,6 +201,7 @@ func versionOf(put *api.Write, at moment) store.Version {
 // withCount is what an add stores. It keeps the counter's expiry.
 func withCount(counter store.Version, count int64, revision meta.Revision) store.Version {
 	counter.Value, counter.Revision, counter.Deleted = strconv.AppendInt(nil, count, 10), revision, false
+	counter.Link = nil
 	return counter
 }
 
@@ -207,8 +221,13 @@ func (m *Machine) account(v store.Version) {
 }
 
 func (m *Machine) delete(key []byte, revision meta.Revision) {
-	if current, valueBytes := m.table.Head(key); current != 0 {
-		m.put(store.Version{Key: key, Revision: revision, Deleted: true})
+	m.putMarker(store.Version{Key: key, Revision: revision, Deleted: true})
+}
+
+// putMarker stores a deletion, unless the key is absent.
+func (m *Machine) putMarker(marker store.Version) {
+	if current, valueBytes := m.table.Head(marker.Key); current != 0 {
+		m.put(marker)
 		m.written.Bytes += int64(valueBytes) // The small marker does not show how much there is to clean up.
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"slices"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
 	"github.com/shardd/shardd/internal/salvage"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -27,59 +25,6 @@ func (s *script) lose(nodes ...meta.NodeID) {
 		s.node(id).stopForGood()
 	}
 	s.tampered = true
-}
-
-// look waits until every node that is left runs.
-func (s *script) look() *salvage.Look {
-	s.advance(100 * ms)
-	s.until("the survivors are up", func() bool {
-		return len(s.cluster.where(func(m *machine) bool { return !m.gone && m.process == nil })) == 0
-	})
-	var nodes []salvage.Node
-	for _, m := range s.cluster.where(func(m *machine) bool { return !m.gone }) {
-		holdings := m.process.node.Inventory()
-		holdings.Replicas = m.process.node.Holdings(0, math.MaxInt)
-		nodes = append(nodes, salvage.Node{ID: m.id, Holdings: holdings})
-	}
-	return salvage.NewLook(nodes)
-}
-
-// recover does what a server does for an operator, and calls between after each step.
-func (s *script) recover(between func()) (losses []*api.Loss) {
-	operator, deadline := s.newClient("recovery"), s.now+time.Minute
-	for earlier := (salvage.Step{}); ; {
-		next := s.look().Next()
-		step := next.Confirm(earlier)
-		s.expect(s.now < deadline, "an end to the recovery, not %v", next)
-		if earlier = next; step.Done() {
-			return losses
-		}
-		if !step.Wait {
-			s.logf("recovery: %v", step)
-			s.take(operator, step)
-			for _, order := range step.Orders {
-				losses = append(losses, order.Losses...)
-			}
-			earlier = salvage.Step{}
-			between()
-		}
-	}
-}
-
-func (s *script) take(operator *client, step salvage.Step) {
-	if len(step.Orders) == 0 {
-		s.edit(operator, func(record *wire.Cluster) { record.Members = record.Retiring(step.WriteOff).Members })
-	}
-	for _, heir := range step.Unnamed() {
-		call := &router.Call{Kind: router.Write, System: true, Key: meta.ShardCounterKey, Change: router.Change{Kind: api.Write_ADD, Delta: 1}}
-		s.await(s.beginOrder(operator, call, "ADD to the shard counter"))
-		heir.Id = uint64(call.Result.Sum)
-	}
-	for _, order := range step.Orders {
-		if p := s.node(order.Node).process; p != nil {
-			p.node.Rescue([]*wire.Rescue{decode(store.Encode(order.Rescue), &wire.Rescue{})})
-		}
-	}
 }
 
 func (s *script) edit(c *client, change func(*wire.Cluster)) (record *wire.Cluster) {
@@ -128,13 +73,13 @@ func (s *script) read(c *client, key string) *api.Result {
 }
 
 // playDisaster is play for a story whose history is not meant to hold.
-func playDisaster(t *testing.T, nodes int, story func(*script)) {
+func playDisaster(t *testing.T, nodes int, story func(*script), changes ...func(*scenario)) {
 	t.Helper()
 	play(t, nodes, func(s *script) {
 		s.unhealable = true
 		story(s)
 		s.replenish()
-	})
+	}, changes...)
 }
 
 func (s *script) expectLosses(got []*api.Loss, want ...string) {
@@ -162,7 +107,7 @@ func TestStoryARecoveryKeepsAWriteThatTheSurvivorNeverKnewToBeCommitted(t *testi
 		s.heal()
 		s.expect(s.replica(n3, first).Raft.Commit == known, "n3 has not heard of the commit")
 		s.expect(slices.Equal(s.look().Plan().WriteOff, []meta.NodeID{n1, n2}), "a plan to write off n1 and n2")
-		s.expectLosses(s.recover(func() {}), `shard 1 ["", "") from n3`, `shard 2 ["", "") from n3`)
+		s.expectLosses(s.recover(), `shard 1 ["", "") from n3`, `shard 2 ["", "") from n3`)
 		s.expectSurvivor("k", "acknowledged")
 		past := &router.Call{Kind: router.Page, Scan: &api.ScanPage{Revision: int64(before)}}
 		s.expectRefusal(s.beginOrder(s.user, past, "SCAN of the past"), router.ErrCompacted, "")
@@ -184,7 +129,7 @@ func TestStoryARecoveryTakesFromAnOldReplicaOnlyTheKeysThatNoLivingShardHolds(t 
 		s.put("x", "lost")
 		s.lose(n1, n2)
 		s.start(n3)
-		s.expectLosses(s.recover(func() {}), `shard 1 ["", "") from n3`, `shard 2 ["", "g") from n3`, `shard 2 ["t", "") from n3`)
+		s.expectLosses(s.recover(), `shard 1 ["", "") from n3`, `shard 2 ["", "g") from n3`, `shard 2 ["t", "") from n3`)
 		s.expectSurvivor("a", "old")
 		s.expectSurvivor("m", "new")
 		s.expectSurvivor("x", "old")
@@ -197,7 +142,7 @@ func TestStoryARecoveryStartsEmptyWhatNoNodeHasAndKeepsTheSettings(t *testing.T)
 		s.edit(s.user, func(record *wire.Cluster) { record.Settings.ShardBytes = 12345678 })
 		s.until("n4 has the record", func() bool { return s.node(n4).process.record.Settings.ShardBytes == 12345678 })
 		s.lose(n1, n2, n3)
-		s.expectLosses(s.recover(func() {}), `shard 1 ["", "") from n0`, `shard 0 ["", "") from n0`)
+		s.expectLosses(s.recover(), `shard 1 ["", "") from n0`, `shard 0 ["", "") from n0`)
 		s.expect(s.read(s.user, "k").Outcome == api.Outcome_NOT_FOUND, "no key")
 		s.expect(s.edit(s.user, func(*wire.Cluster) {}).Settings.ShardBytes == 12345678, "the setting")
 	})
@@ -215,7 +160,7 @@ func TestStoryARecoveryChangesNothingWhileEveryShardHasAMajority(t *testing.T) {
 }
 
 // A seed's storm is cut short by the death of some nodes, whatever the shards are in the middle of.
-func TestARecoveryInAnyStateGivesAWholeClusterAndNamesEveryRangeThatLostAWrite(t *testing.T) {
+func TestARecoveryInAnyStateGivesAWholeClusterAndNamesAllThatIsLostOrTorn(t *testing.T) {
 	if *seed != 0 {
 		playStormAndDisaster(t, *seed, os.Stdout)
 		return
@@ -225,16 +170,32 @@ func TestARecoveryInAnyStateGivesAWholeClusterAndNamesEveryRangeThatLostAWrite(t
 	}
 }
 
+// favourTears has many transactions get through, over shards that are spread out.
+func (s *scenario) favourTears(w *world) {
+	s.Nodes, s.Replicas, s.Operators, s.OperatorRest = max(s.Nodes, 5), 3, 2, 100*ms
+	s.Calls.Transactions, s.Calls.Rest, s.Calls.Keys, s.Calls.Watchers = 0.8, 40*ms, drawKeys(w, 12), 0
+	s.Network.Lose, s.Machines.CrashInJob, s.Machines.Downtime = min(s.Network.Lose, 0.01), 0, 4*time.Second
+}
+
 func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 	w := newWorld(seed, trace)
 	drawn := drawScenario(w)
 	// No key expires, so that one which is missing was lost.
 	drawn.Chores, drawn.Calls.Flood, drawn.Calls.Expiring, drawn.SmallDisks = nil, false, 0, 0
+	if w.chance(0.7) {
+		drawn.favourTears(w)
+	}
 	s := &script{run: newRun(w, drawn)}
 	defer s.cluster.release()
 	defer func() { s.report(t, seed, recover()) }()
 	s.beginStorm()
 	s.advance(s.between(time.Second, max(drawn.Storm, 2*time.Second)))
+	absent := pick(s.world, s.cluster.staying()...)
+	if s.chance(0.6) {
+		// What this node misses is lost if it turns out to be a shard's only survivor.
+		absent.crash()
+		s.advance(s.upTo(2 * time.Second))
+	}
 	s.stormy, s.schedule.stopped = false, true
 	for _, c := range s.clients {
 		c.die()
@@ -254,15 +215,7 @@ func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 	}
 	s.cluster.repair()
 
-	// Some nodes lose their power in the middle of each step.
-	losses := s.recover(func() {
-		if s.chance(0.3) {
-			s.advance(s.upTo(100 * ms))
-			m := pick(s.world, s.cluster.staying()...)
-			m.crash()
-			m.start()
-		}
-	})
+	after := s.recoverStubbornly()
 	c := s.newClient("reader")
 	s.edit(c, func(record *wire.Cluster) {
 		for _, member := range record.Members {
@@ -271,25 +224,17 @@ func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 			}
 		}
 	})
-	found := map[string]*api.Result{}
+	s.advance(5 * pastDeadline) // The keys are read one by one, so no transaction may still be under way.
+	after.found = map[string]*api.Result{}
 	for _, key := range drawn.Calls.Keys {
-		found[key] = s.read(c, key)
+		after.found[key] = s.read(c, key)
 	}
 	s.replenish()
 	for _, key := range drawn.Calls.Keys {
-		s.expectNoSilentLoss(key, applied[key], found[key], losses)
+		after.checkKey(key, applied[key])
 	}
-}
-
-// expectNoSilentLoss takes the key's last write that was acknowledged, or stored by any replica.
-func (s *script) expectNoSilentLoss(key string, applied meta.Revision, found *api.Result, losses []*api.Loss) {
-	if slices.ContainsFunc(losses, func(loss *api.Loss) bool { return loss.Shard != 1 && meta.RangeFrom(loss.Keys).Contains(key) }) {
-		return
+	for _, transaction := range s.history.transactions {
+		after.checkTransaction(transaction)
 	}
-	since := s.cluster.watch.versions.between(meta.Only(key), applied-1, meta.Newest-1)
-	kept := meta.Revision(found.Revision) >= applied
-	if found.Outcome == api.Outcome_NOT_FOUND {
-		kept = applied == 0 || slices.ContainsFunc(since, func(v version) bool { return v.deleted })
-	}
-	s.expect(kept, "one of %v, not %v", since, found)
+	after.checkAlarms()
 }

@@ -19,6 +19,7 @@ const (
 	lockTag, decisionTag           = 't', 'u'
 	logTag                         = 'w'
 	kindDeleted, kindExpiring      = 1, 2
+	kindLinked                     = 0x80
 	kindExtra                      = 3
 	expiryBytes, extraBytes        = 16, 8
 	tombstoneTag                   = 'r'
@@ -65,12 +66,15 @@ func (n versionName) String() string { return fmt.Sprintf("%q at %d", n.key, n.r
 
 func parseVersion(key, value []byte) version {
 	v := version{key: parseUserKey(key), value: string(value[1:]), revision: parseRevision(key), deleted: isDeletion(value)}
-	v.expiring = value[0] == kindExpiring || value[0] == kindExtra
-	if value[0] == kindExtra {
+	v.expiring = kindOf(value) == kindExpiring || kindOf(value) == kindExtra
+	if kindOf(value) == kindExtra {
 		v.value = v.value[extraBytes:]
 	}
 	if v.expiring {
 		v.value = v.value[expiryBytes:]
+	}
+	if value[0]&kindLinked != 0 {
+		v.value = v.value[1+int(v.value[0]):]
 	}
 	return v
 }
@@ -78,7 +82,7 @@ func parseVersion(key, value []byte) version {
 func parseLease(name versionName, value []byte) lease {
 	var extra time.Duration
 	fields := value[1:]
-	if value[0] == kindExtra {
+	if kindOf(value) == kindExtra {
 		extra, fields = time.Duration(binary.BigEndian.Uint64(fields))*us, fields[extraBytes:]
 	}
 	l := lease{version: name, expires: meta.Time(binary.BigEndian.Uint64(fields)), ttl: time.Duration(binary.BigEndian.Uint64(fields[8:])) * us}
@@ -94,7 +98,9 @@ func parseRevision(key []byte) meta.Revision {
 	return meta.Revision(^binary.BigEndian.Uint64(key[len(key)-revisionBytes:]))
 }
 
-func isDeletion(value []byte) bool { return value[0] == kindDeleted }
+func kindOf(value []byte) byte { return value[0] &^ kindLinked }
+
+func isDeletion(value []byte) bool { return kindOf(value) == kindDeleted }
 
 func versionSpan(d meta.Descriptor) store.Span {
 	tag := byte(userTag)

@@ -96,7 +96,7 @@ func TestStoryAShardThatWaitsInDoubtCanBeRecovered(t *testing.T) {
 		s.tear(n2)
 		s.start(n2)
 		s.lose(n3)
-		s.expectLosses(s.recover(func() {})[:1], `shard 1 ["", "") from n1`)
+		s.expectLosses(s.recover()[:1], `shard 1 ["", "") from n1`)
 		s.expectSurvivor("k", "acknowledged")
 	})
 }

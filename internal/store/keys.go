@@ -36,7 +36,7 @@ const FormatVersion = 2
 // In a version's key each 0x00 of the user's key is written 0x00 0xff, and the revision is inverted so that the newest
 // comes first. Versions carry no shard id, so a split or a merge moves no data. A version that expires has its time
 // and its time to live, 8 bytes of microseconds each, between the kind and the value, and one kind has Version.Extra
-// before those.
+// before those. If the kind has the bit kindLinked, a byte of length and a meta.Link come last before the value.
 const (
 	clusterTag   = 'c'
 	dueTag       = 'd'
@@ -74,6 +74,8 @@ const (
 	kindExpiring = 2
 	// kindExtra is kindExpiring with Version.Extra in front.
 	kindExtra = 3
+	// kindLinked is a bit that any kind may have.
+	kindLinked = 0x80
 )
 
 func tagSpan(tag byte) Span { return Span{Start: []byte{tag}, End: []byte{tag + 1}} }

@@ -140,7 +140,7 @@ func (t *Table) Expiries(from Expiry) iter.Seq[Expiry] {
 
 // expiryAt reads the entry for the version that an iterator is on, if that expires.
 func expiryAt(it Iterator) (Expiry, bool) {
-	if it.ValueLength() <= expiryBytes || !expires(it.Value()[0]) {
+	if it.ValueLength() <= expiryBytes || !expires(kindOf(it.Value())) {
 		return Expiry{}, false
 	}
 	prefix, revision := parseVersionKey(it.Key())

@@ -16,6 +16,7 @@ const (
 	rowDeleted = 1 << iota
 	rowExpires
 	rowExtra
+	rowLinked
 )
 
 var errMalformedRow = errors.New("a chunk holds a malformed row")
@@ -31,6 +32,9 @@ func appendRowHead(dst []byte, v Version) []byte {
 	case v.Expires != 0:
 		flags = rowExpires
 	}
+	if len(v.Link) > 0 {
+		flags |= rowLinked
+	}
 	dst = append(dst, flags)
 	dst = binary.AppendUvarint(dst, uint64(len(v.Key)))
 	dst = binary.AppendUvarint(dst, uint64(len(v.Value)))
@@ -41,6 +45,9 @@ func appendRowHead(dst []byte, v Version) []byte {
 	}
 	if flags&rowExtra != 0 {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Extra.Microseconds()))
+	}
+	if flags&rowLinked != 0 {
+		dst = append(binary.AppendUvarint(dst, uint64(len(v.Link))), v.Link...)
 	}
 	return append(dst, v.Key...)
 }
@@ -54,7 +61,7 @@ func cutRow(rows []byte) (v Version, rest []byte, err error) {
 	if in.failed {
 		return v, nil, errMalformedRow
 	}
-	switch flags[0] {
+	switch flags[0] &^ rowLinked {
 	case 0:
 	case rowDeleted:
 		v.Deleted = true
@@ -67,9 +74,12 @@ func cutRow(rows []byte) (v Version, rest []byte, err error) {
 	default:
 		return v, nil, errors.New("a chunk holds a row of a kind that this release does not know")
 	}
+	if flags[0]&rowLinked != 0 {
+		v.Link = in.bytes(in.length())
+	}
 	v.Key = in.bytes(keyBytes)
 	v.Value = in.bytes(valueBytes)
-	if in.failed {
+	if in.failed || len(v.Link) > meta.MaxLinkBytes {
 		return v, nil, errMalformedRow
 	}
 	return v, in.rest, nil

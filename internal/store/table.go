@@ -25,6 +25,8 @@ type Table struct {
 	unflushed *unflushed
 	reader    Iterator
 	scratch   []byte
+	// rehearses marks a Scratch.
+	rehearses bool
 }
 
 type unflushed struct {
@@ -122,7 +124,7 @@ func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
 	if !found {
 		body, found = t.seek(key)
 	}
-	if !found && t.reader.ValueLength() > 1 {
+	if !found && t.reader.ValueLength() > maxMarkerBytes {
 		_, revision = parseVersionKey(t.reader.Key())
 		return revision, t.reader.ValueLength() - 1
 	}
@@ -192,10 +194,16 @@ func (t *Table) Rest() {
 func (t *Table) HasUnflushedVersions() bool { return t.unflushed != nil && len(t.unflushed.rows) > 0 }
 
 // Flush writes what has gathered, the state that describes it, and the cut of the log, in one unsynced batch.
-func (t *Table) Flush(state *wire.ReplicaState) { t.flushInto(state).Commit(false) }
+func (t *Table) Flush(state *wire.ReplicaState) { t.flush(state, false) }
 
 // FlushDurably is Flush with a sync.
-func (t *Table) FlushDurably(state *wire.ReplicaState) { t.flushInto(state).Commit(true) }
+func (t *Table) FlushDurably(state *wire.ReplicaState) { t.flush(state, true) }
+
+func (t *Table) flush(state *wire.ReplicaState, sync bool) {
+	if !t.rehearses {
+		t.flushInto(state).Commit(sync)
+	}
+}
 
 // Doomed counts the versions that the next flush will delete.
 func (t *Table) Doomed() int { return len(t.changes().doomed) }

@@ -20,6 +20,8 @@ type Version struct {
 	Extra time.Duration
 	// Deleted also stands for a key that was never written, whose Revision is 0.
 	Deleted bool
+	// Link is empty unless a transaction wrote other keys too.
+	Link meta.Link
 }
 
 // Renewed is when a version that expires was written or last renewed.
@@ -41,6 +43,9 @@ func (v Version) Size() Size {
 	if v.Extra != 0 {
 		size.Bytes += extraBytes
 	}
+	if len(v.Link) > 0 {
+		size.Bytes += int64(1 + len(v.Link))
+	}
 	return size
 }
 
@@ -54,35 +59,56 @@ func (s space) appendVersion(dst []byte, v Version) (extended []byte, keyBytes i
 // appendBody adds all that follows the key's prefix. The cache holds versions in this form.
 func appendBody(dst []byte, v Version) []byte {
 	dst = appendRevision(dst, v.Revision)
+	var linked byte
+	if len(v.Link) > 0 {
+		linked = kindLinked
+	}
+	switch {
+	case v.Deleted:
+		dst = append(dst, kindDeleted|linked)
+	case v.Expires == 0:
+		dst = append(dst, kindValue|linked)
+	default:
+		if v.Extra == 0 {
+			dst = append(dst, kindExpiring|linked)
+		} else {
+			dst = binary.BigEndian.AppendUint64(append(dst, kindExtra|linked), uint64(v.Extra.Microseconds()))
+		}
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Expires))
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds()))
+	}
+	if linked != 0 {
+		dst = append(append(dst, byte(len(v.Link))), v.Link...)
+	}
 	if v.Deleted {
-		return append(dst, kindDeleted)
+		return dst
 	}
-	if v.Expires == 0 {
-		return append(append(dst, kindValue), v.Value...)
-	}
-	if v.Extra == 0 {
-		dst = append(dst, kindExpiring)
-	} else {
-		dst = binary.BigEndian.AppendUint64(append(dst, kindExtra), uint64(v.Extra.Microseconds()))
-	}
-	dst = binary.BigEndian.AppendUint64(dst, uint64(v.Expires))
-	return append(binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds())), v.Value...)
+	return append(dst, v.Value...)
 }
+
+func kindOf(stored []byte) byte { return stored[0] &^ kindLinked }
+
+// maxMarkerBytes is the longest stored value that may be a deletion's. A longer one need not be read to know that it is not.
+const maxMarkerBytes = 2 + meta.MaxLinkBytes
 
 func parseBody(key, body []byte) Version {
 	return parseVersion(key, meta.Revision(^binary.BigEndian.Uint64(body)), body[revisionBytes:])
 }
 
 func parseVersion(key []byte, revision meta.Revision, stored []byte) Version {
-	v := Version{Key: key, Value: stored[1:len(stored):len(stored)], Revision: revision, Deleted: stored[0] == kindDeleted}
-	if stored[0] == kindExtra {
+	v := Version{Key: key, Value: stored[1:len(stored):len(stored)], Revision: revision, Deleted: kindOf(stored) == kindDeleted}
+	if kindOf(stored) == kindExtra {
 		v.Extra = time.Duration(binary.BigEndian.Uint64(v.Value)) * time.Microsecond
 		v.Value = v.Value[extraBytes:]
 	}
-	if expires(stored[0]) {
+	if expires(kindOf(stored)) {
 		v.Expires = meta.Time(binary.BigEndian.Uint64(v.Value))
 		v.TTL = time.Duration(binary.BigEndian.Uint64(v.Value[8:])) * time.Microsecond
 		v.Value = v.Value[expiryBytes:]
+	}
+	if stored[0]&kindLinked != 0 {
+		end := 1 + int(v.Value[0])
+		v.Link, v.Value = v.Value[1:end:end], v.Value[end:]
 	}
 	return v
 }
@@ -161,6 +187,7 @@ func (c *cursor) backwards(end []byte, revision meta.Revision, yield func(Versio
 	for valid := c.SeekLT(end); valid; {
 		v := c.version()
 		c.value = append(c.value[:0], v.Value...)
+		v.Link = nil // It would not outlast the next move.
 		v.Value, v.Deleted = c.value, v.Deleted || v.Revision > revision
 		prefix, _ := parseVersionKey(c.Key())
 		c.prefix = append(c.prefix[:0], prefix...)

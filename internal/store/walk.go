@@ -185,6 +185,7 @@ type cleaner struct {
 	table *Table
 	// prefix is the key whose version in force at the horizon has been met, and marker that version if it is a deletion.
 	prefix, marker []byte
+	markerBytes    int
 	freed          Size
 }
 
@@ -205,14 +206,15 @@ func (c *cleaner) keep(it Iterator) {
 	c.finishKey()
 	prefix, _ := parseVersionKey(it.Key())
 	c.prefix = append(c.prefix[:0], prefix...)
-	if it.ValueLength() == 1 && it.Value()[0] == kindDeleted {
+	if it.ValueLength() <= maxMarkerBytes && kindOf(it.Value()) == kindDeleted {
+		c.markerBytes = userKeyLength(prefix) + it.ValueLength() - 1
 		c.marker = append(c.marker, it.Key()...)
 	}
 }
 
 func (c *cleaner) finishKey() {
 	if len(c.marker) > 0 {
-		c.doom(c.marker, Size{Bytes: int64(userKeyLength(c.prefix)), Versions: 1})
+		c.doom(c.marker, Size{Bytes: int64(c.markerBytes), Versions: 1})
 		c.marker = c.marker[:0]
 	}
 }

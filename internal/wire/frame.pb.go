@@ -437,8 +437,9 @@ type Heartbeat struct {
 	Clocks         *Clocks `protobuf:"bytes,40,opt,name=clocks,proto3" json:"clocks,omitempty"`
 	// The sender's elapsed time, in microseconds. The echo is that of the echoed heartbeat plus the time for which the
 	// sender has held it, which gives the receiver the round trip.
-	SentAt        int64 `protobuf:"varint,41,opt,name=sent_at,json=sentAt,proto3" json:"sent_at,omitempty"`
-	EchoSentAt    int64 `protobuf:"varint,42,opt,name=echo_sent_at,json=echoSentAt,proto3" json:"echo_sent_at,omitempty"`
+	SentAt        int64        `protobuf:"varint,41,opt,name=sent_at,json=sentAt,proto3" json:"sent_at,omitempty"`
+	EchoSentAt    int64        `protobuf:"varint,42,opt,name=echo_sent_at,json=echoSentAt,proto3" json:"echo_sent_at,omitempty"`
+	Hold          *HistoryHold `protobuf:"bytes,70,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -592,6 +593,68 @@ func (x *Heartbeat) GetEchoSentAt() int64 {
 	return 0
 }
 
+func (x *Heartbeat) GetHold() *HistoryHold {
+	if x != nil {
+		return x.Hold
+	}
+	return nil
+}
+
+// HistoryHold is a node's say in whether history is kept for a recovery.
+type HistoryHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Some shard has no live majority.
+	Wanted bool `protobuf:"varint,1,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// The sender's disk has no room for more history.
+	ShortOfSpace  bool `protobuf:"varint,2,opt,name=short_of_space,json=shortOfSpace,proto3" json:"short_of_space,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryHold) Reset() {
+	*x = HistoryHold{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryHold) ProtoMessage() {}
+
+func (x *HistoryHold) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryHold.ProtoReflect.Descriptor instead.
+func (*HistoryHold) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *HistoryHold) GetWanted() bool {
+	if x != nil {
+		return x.Wanted
+	}
+	return false
+}
+
+func (x *HistoryHold) GetShortOfSpace() bool {
+	if x != nil {
+		return x.ShortOfSpace
+	}
+	return false
+}
+
 type RaftMessage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Shard         uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -615,7 +678,7 @@ type RaftMessage struct {
 
 func (x *RaftMessage) Reset() {
 	*x = RaftMessage{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +690,7 @@ func (x *RaftMessage) String() string {
 func (*RaftMessage) ProtoMessage() {}
 
 func (x *RaftMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +703,7 @@ func (x *RaftMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaftMessage.ProtoReflect.Descriptor instead.
 func (*RaftMessage) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RaftMessage) GetShard() uint64 {
@@ -758,7 +821,7 @@ type RollCall struct {
 
 func (x *RollCall) Reset() {
 	*x = RollCall{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +833,7 @@ func (x *RollCall) String() string {
 func (*RollCall) ProtoMessage() {}
 
 func (x *RollCall) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +846,7 @@ func (x *RollCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollCall.ProtoReflect.Descriptor instead.
 func (*RollCall) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RollCall) GetFrom() uint64 {
@@ -808,7 +871,7 @@ type Roll struct {
 
 func (x *Roll) Reset() {
 	*x = Roll{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +883,7 @@ func (x *Roll) String() string {
 func (*Roll) ProtoMessage() {}
 
 func (x *Roll) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +896,7 @@ func (x *Roll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roll.ProtoReflect.Descriptor instead.
 func (*Roll) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Roll) GetIncarnation() uint64 {
@@ -876,7 +939,7 @@ type RollEntry struct {
 
 func (x *RollEntry) Reset() {
 	*x = RollEntry{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +951,7 @@ func (x *RollEntry) String() string {
 func (*RollEntry) ProtoMessage() {}
 
 func (x *RollEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +964,7 @@ func (x *RollEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollEntry.ProtoReflect.Descriptor instead.
 func (*RollEntry) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RollEntry) GetShard() uint64 {
@@ -938,7 +1001,7 @@ type Round struct {
 
 func (x *Round) Reset() {
 	*x = Round{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1013,7 @@ func (x *Round) String() string {
 func (*Round) ProtoMessage() {}
 
 func (x *Round) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1026,7 @@ func (x *Round) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Round.ProtoReflect.Descriptor instead.
 func (*Round) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Round) GetId() uint64 {
@@ -999,7 +1062,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1074,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1087,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Claim) GetShard() uint64 {
@@ -1062,7 +1125,7 @@ type RoundAnswer struct {
 
 func (x *RoundAnswer) Reset() {
 	*x = RoundAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1137,7 @@ func (x *RoundAnswer) String() string {
 func (*RoundAnswer) ProtoMessage() {}
 
 func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1150,7 @@ func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoundAnswer.ProtoReflect.Descriptor instead.
 func (*RoundAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RoundAnswer) GetIncarnation() uint64 {
@@ -1134,7 +1197,7 @@ type Inquiry struct {
 
 func (x *Inquiry) Reset() {
 	*x = Inquiry{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1209,7 @@ func (x *Inquiry) String() string {
 func (*Inquiry) ProtoMessage() {}
 
 func (x *Inquiry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1222,7 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
 func (*Inquiry) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Inquiry) GetShard() uint64 {
@@ -1210,7 +1273,7 @@ type MergeAnswer struct {
 
 func (x *MergeAnswer) Reset() {
 	*x = MergeAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1285,7 @@ func (x *MergeAnswer) String() string {
 func (*MergeAnswer) ProtoMessage() {}
 
 func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1298,7 @@ func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergeAnswer.ProtoReflect.Descriptor instead.
 func (*MergeAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MergeAnswer) GetLeft() uint64 {
@@ -1278,7 +1341,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1353,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1366,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Report) GetTerm() uint64 {
@@ -1372,7 +1435,7 @@ type ShardReport struct {
 
 func (x *ShardReport) Reset() {
 	*x = ShardReport{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1447,7 @@ func (x *ShardReport) String() string {
 func (*ShardReport) ProtoMessage() {}
 
 func (x *ShardReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1460,7 @@ func (x *ShardReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardReport.ProtoReflect.Descriptor instead.
 func (*ShardReport) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ShardReport) GetShard() *api.Descriptor {
@@ -1473,7 +1536,7 @@ type ReportAck struct {
 
 func (x *ReportAck) Reset() {
 	*x = ReportAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1548,7 @@ func (x *ReportAck) String() string {
 func (*ReportAck) ProtoMessage() {}
 
 func (x *ReportAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1561,7 @@ func (x *ReportAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAck.ProtoReflect.Descriptor instead.
 func (*ReportAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReportAck) GetIncarnation() uint64 {
@@ -1530,7 +1593,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1605,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1618,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Order) GetKind() uint32 {
@@ -1616,7 +1679,7 @@ type SnapshotPart struct {
 
 func (x *SnapshotPart) Reset() {
 	*x = SnapshotPart{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1691,7 @@ func (x *SnapshotPart) String() string {
 func (*SnapshotPart) ProtoMessage() {}
 
 func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1704,7 @@ func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotPart.ProtoReflect.Descriptor instead.
 func (*SnapshotPart) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SnapshotPart) GetTransfer() uint64 {
@@ -1698,7 +1761,7 @@ type SnapshotOffer struct {
 
 func (x *SnapshotOffer) Reset() {
 	*x = SnapshotOffer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1773,7 @@ func (x *SnapshotOffer) String() string {
 func (*SnapshotOffer) ProtoMessage() {}
 
 func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1786,7 @@ func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotOffer.ProtoReflect.Descriptor instead.
 func (*SnapshotOffer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SnapshotOffer) GetFrom() uint64 {
@@ -1762,10 +1825,11 @@ type SnapshotChunk struct {
 	Records []*ReplicaRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	// Versions by key, each key's newest first. A row is:
 	//
-	//	one byte of flags: 1 for a deletion, 2 for a value that expires, and with that 4 if it has extra time
+	//	one byte of flags: 1 for a deletion, 2 for a value that expires, and with that 4 if it has extra time, 8 for a link
 	//	the lengths of the key and of the value, as varints
 	//	the revision, and with flag 2 the expiry and the time to live in microseconds, as 8 big-endian bytes each
 	//	with flag 4, likewise: how much more than its time to live it had left when it was last renewed
+	//	with flag 8 the length of the link, as a varint, and the link
 	//	the key and the value
 	Rows          []byte `protobuf:"bytes,2,opt,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1774,7 +1838,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +1850,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +1863,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SnapshotChunk) GetRecords() []*ReplicaRecord {
@@ -1829,7 +1893,7 @@ type ReplicaRecord struct {
 
 func (x *ReplicaRecord) Reset() {
 	*x = ReplicaRecord{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +1905,7 @@ func (x *ReplicaRecord) String() string {
 func (*ReplicaRecord) ProtoMessage() {}
 
 func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +1918,7 @@ func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
 func (*ReplicaRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReplicaRecord) GetSessionId() []byte {
@@ -1901,7 +1965,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1977,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1990,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -2006,7 +2070,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
 	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
-	"\x05_hash\"\xf5\x04\n" +
+	"\x05_hash\"\xa6\x05\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -2030,7 +2094,11 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x06clocks\x18( \x01(\v2\x16.shardd.wire.v1.ClocksR\x06clocks\x12\x17\n" +
 	"\asent_at\x18) \x01(\x03R\x06sentAt\x12 \n" +
 	"\fecho_sent_at\x18* \x01(\x03R\n" +
-	"echoSentAt\"\xf9\x02\n" +
+	"echoSentAt\x12/\n" +
+	"\x04hold\x18F \x01(\v2\x1b.shardd.wire.v1.HistoryHoldR\x04hold\"K\n" +
+	"\vHistoryHold\x12\x16\n" +
+	"\x06wanted\x18\x01 \x01(\bR\x06wanted\x12$\n" +
+	"\x0eshort_of_space\x18\x02 \x01(\bR\fshortOfSpace\"\xf9\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -2165,87 +2233,89 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(Fullness)(0),          // 0: shardd.wire.v1.Fullness
 	(*Frame)(nil),          // 1: shardd.wire.v1.Frame
 	(*Digest)(nil),         // 2: shardd.wire.v1.Digest
 	(*Heartbeat)(nil),      // 3: shardd.wire.v1.Heartbeat
-	(*RaftMessage)(nil),    // 4: shardd.wire.v1.RaftMessage
-	(*RollCall)(nil),       // 5: shardd.wire.v1.RollCall
-	(*Roll)(nil),           // 6: shardd.wire.v1.Roll
-	(*RollEntry)(nil),      // 7: shardd.wire.v1.RollEntry
-	(*Round)(nil),          // 8: shardd.wire.v1.Round
-	(*Claim)(nil),          // 9: shardd.wire.v1.Claim
-	(*RoundAnswer)(nil),    // 10: shardd.wire.v1.RoundAnswer
-	(*Inquiry)(nil),        // 11: shardd.wire.v1.Inquiry
-	(*MergeAnswer)(nil),    // 12: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),         // 13: shardd.wire.v1.Report
-	(*ShardReport)(nil),    // 14: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),      // 15: shardd.wire.v1.ReportAck
-	(*Order)(nil),          // 16: shardd.wire.v1.Order
-	(*SnapshotPart)(nil),   // 17: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),  // 18: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),  // 19: shardd.wire.v1.SnapshotChunk
-	(*ReplicaRecord)(nil),  // 20: shardd.wire.v1.ReplicaRecord
-	(*SnapshotAck)(nil),    // 21: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 22: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 23: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 24: shardd.v1.Request
-	(*api.Reply)(nil),      // 25: shardd.v1.Reply
-	(*Clocks)(nil),         // 26: shardd.wire.v1.Clocks
-	(*Entry)(nil),          // 27: shardd.wire.v1.Entry
-	(*api.Span)(nil),       // 28: shardd.v1.Span
-	(*ReplicaState)(nil),   // 29: shardd.wire.v1.ReplicaState
-	(*Session)(nil),        // 30: shardd.wire.v1.Session
-	(*Lock)(nil),           // 31: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),    // 32: shardd.v1.Attempt
+	(*HistoryHold)(nil),    // 4: shardd.wire.v1.HistoryHold
+	(*RaftMessage)(nil),    // 5: shardd.wire.v1.RaftMessage
+	(*RollCall)(nil),       // 6: shardd.wire.v1.RollCall
+	(*Roll)(nil),           // 7: shardd.wire.v1.Roll
+	(*RollEntry)(nil),      // 8: shardd.wire.v1.RollEntry
+	(*Round)(nil),          // 9: shardd.wire.v1.Round
+	(*Claim)(nil),          // 10: shardd.wire.v1.Claim
+	(*RoundAnswer)(nil),    // 11: shardd.wire.v1.RoundAnswer
+	(*Inquiry)(nil),        // 12: shardd.wire.v1.Inquiry
+	(*MergeAnswer)(nil),    // 13: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),         // 14: shardd.wire.v1.Report
+	(*ShardReport)(nil),    // 15: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),      // 16: shardd.wire.v1.ReportAck
+	(*Order)(nil),          // 17: shardd.wire.v1.Order
+	(*SnapshotPart)(nil),   // 18: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),  // 19: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),  // 20: shardd.wire.v1.SnapshotChunk
+	(*ReplicaRecord)(nil),  // 21: shardd.wire.v1.ReplicaRecord
+	(*SnapshotAck)(nil),    // 22: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil), // 23: shardd.v1.Descriptor
+	(*Cluster)(nil),        // 24: shardd.wire.v1.Cluster
+	(*api.Request)(nil),    // 25: shardd.v1.Request
+	(*api.Reply)(nil),      // 26: shardd.v1.Reply
+	(*Clocks)(nil),         // 27: shardd.wire.v1.Clocks
+	(*Entry)(nil),          // 28: shardd.wire.v1.Entry
+	(*api.Span)(nil),       // 29: shardd.v1.Span
+	(*ReplicaState)(nil),   // 30: shardd.wire.v1.ReplicaState
+	(*Session)(nil),        // 31: shardd.wire.v1.Session
+	(*Lock)(nil),           // 32: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),    // 33: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
-	4,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
-	8,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
-	10, // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
-	11, // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
-	22, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
-	17, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	21, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	23, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	24, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	25, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	9,  // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
-	22, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
-	12, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
-	13, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
-	15, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	16, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
-	16, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
+	5,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
+	9,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
+	11, // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
+	12, // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
+	23, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	18, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	22, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	24, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	25, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	26, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	10, // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
+	23, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	13, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	14, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	16, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	17, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
+	17, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
 	2,  // 18: shardd.wire.v1.Frame.digests_wanted:type_name -> shardd.wire.v1.Digest
 	2,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
-	5,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
-	6,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
-	9,  // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
+	6,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
+	7,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
+	10, // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
 	0,  // 23: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
-	26, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
-	27, // 25: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	7,  // 26: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
-	9,  // 27: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	9,  // 28: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	22, // 29: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	28, // 30: shardd.wire.v1.Inquiry.keys:type_name -> shardd.v1.Span
-	14, // 31: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	22, // 32: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	18, // 33: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	29, // 34: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	20, // 35: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	30, // 36: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	31, // 37: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	32, // 38: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	27, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
+	4,  // 25: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
+	28, // 26: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	8,  // 27: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
+	10, // 28: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
+	10, // 29: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
+	23, // 30: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
+	29, // 31: shardd.wire.v1.Inquiry.keys:type_name -> shardd.v1.Span
+	15, // 32: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	23, // 33: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	19, // 34: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	30, // 35: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	21, // 36: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	31, // 37: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	32, // 38: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	33, // 39: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -2261,7 +2331,7 @@ func file_shardd_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

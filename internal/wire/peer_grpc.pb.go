@@ -36,6 +36,7 @@ const (
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
 	Peer_Inventory_FullMethodName    = "/shardd.wire.v1.Peer/Inventory"
 	Peer_Rescue_FullMethodName       = "/shardd.wire.v1.Peer/Rescue"
+	Peer_Trace_FullMethodName        = "/shardd.wire.v1.Peer/Trace"
 	Peer_Compact_FullMethodName      = "/shardd.wire.v1.Peer/Compact"
 )
 
@@ -71,6 +72,8 @@ type PeerClient interface {
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
 	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
 	Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallOption) (*Nothing, error)
+	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
+	Trace(ctx context.Context, in *TraceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Traces], error)
 	// Compact gives this node's unused disk space back.
 	Compact(ctx context.Context, in *api.CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[api.Compaction], error)
 }
@@ -247,9 +250,28 @@ func (c *peerClient) Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallO
 	return out, nil
 }
 
+func (c *peerClient) Trace(ctx context.Context, in *TraceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Traces], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[4], Peer_Trace_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TraceRequest, Traces]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_TraceClient = grpc.ServerStreamingClient[Traces]
+
 func (c *peerClient) Compact(ctx context.Context, in *api.CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[api.Compaction], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[4], Peer_Compact_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[5], Peer_Compact_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -298,6 +320,8 @@ type PeerServer interface {
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
 	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
 	Rescue(context.Context, *Rescues) (*Nothing, error)
+	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
+	Trace(*TraceRequest, grpc.ServerStreamingServer[Traces]) error
 	// Compact gives this node's unused disk space back.
 	Compact(*api.CompactRequest, grpc.ServerStreamingServer[api.Compaction]) error
 	mustEmbedUnimplementedPeerServer()
@@ -351,6 +375,9 @@ func (UnimplementedPeerServer) Inventory(*Nothing, grpc.ServerStreamingServer[Ho
 }
 func (UnimplementedPeerServer) Rescue(context.Context, *Rescues) (*Nothing, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rescue not implemented")
+}
+func (UnimplementedPeerServer) Trace(*TraceRequest, grpc.ServerStreamingServer[Traces]) error {
+	return status.Error(codes.Unimplemented, "method Trace not implemented")
 }
 func (UnimplementedPeerServer) Compact(*api.CompactRequest, grpc.ServerStreamingServer[api.Compaction]) error {
 	return status.Error(codes.Unimplemented, "method Compact not implemented")
@@ -592,6 +619,17 @@ func _Peer_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Trace_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(TraceRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PeerServer).Trace(m, &grpc.GenericServerStream[TraceRequest, Traces]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_TraceServer = grpc.ServerStreamingServer[Traces]
+
 func _Peer_Compact_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(api.CompactRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -671,6 +709,11 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Inventory",
 			Handler:       _Peer_Inventory_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Trace",
+			Handler:       _Peer_Trace_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -33,7 +33,9 @@ type Holdings struct {
 	Replicas   []*Holding   `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	Tombstones []*Tombstone `protobuf:"bytes,4,rep,name=tombstones,proto3" json:"tombstones,omitempty"`
 	// Any replica that it has yet to make will be in doubt.
-	RollCall      bool `protobuf:"varint,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	RollCall bool `protobuf:"varint,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	// It still coordinates a transaction that began before it lost a peer, and that may yet commit.
+	Coordinating  bool `protobuf:"varint,70,opt,name=coordinating,proto3" json:"coordinating,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +105,13 @@ func (x *Holdings) GetRollCall() bool {
 	return false
 }
 
+func (x *Holdings) GetCoordinating() bool {
+	if x != nil {
+		return x.Coordinating
+	}
+	return false
+}
+
 // Holding is one replica.
 type Holding struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -123,8 +132,12 @@ type Holding struct {
 	// It has caught up with a leader.
 	Ready bool `protobuf:"varint,11,opt,name=ready,proto3" json:"ready,omitempty"`
 	// Its vote counts only if every voter takes part, or not at all.
-	InDoubt       bool `protobuf:"varint,55,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
-	Stopped       bool `protobuf:"varint,56,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	InDoubt bool `protobuf:"varint,55,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Stopped bool `protobuf:"varint,56,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	Leads   bool `protobuf:"varint,70,opt,name=leads,proto3" json:"leads,omitempty"`
+	// As in ReplicaState.
+	HaltedFor     int64 `protobuf:"varint,71,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
+	SalvagedAfter int64 `protobuf:"varint,72,opt,name=salvaged_after,json=salvagedAfter,proto3" json:"salvaged_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +263,27 @@ func (x *Holding) GetStopped() bool {
 	return false
 }
 
+func (x *Holding) GetLeads() bool {
+	if x != nil {
+		return x.Leads
+	}
+	return false
+}
+
+func (x *Holding) GetHaltedFor() int64 {
+	if x != nil {
+		return x.HaltedFor
+	}
+	return 0
+}
+
+func (x *Holding) GetSalvagedAfter() int64 {
+	if x != nil {
+		return x.SalvagedAfter
+	}
+	return 0
+}
+
 // Tombstone says that a shard's replicas with lower ids are gone from the node.
 type Tombstone struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -358,8 +392,14 @@ type Rescue struct {
 	Heirs []*api.Descriptor `protobuf:"bytes,3,rep,name=heirs,proto3" json:"heirs,omitempty"`
 	Term  uint64            `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
 	// What the system shard's heir is to hold.
-	Cluster       *Cluster `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	LastShardId   uint64   `protobuf:"varint,6,opt,name=last_shard_id,json=lastShardId,proto3" json:"last_shard_id,omitempty"`
+	Cluster     *Cluster `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	LastShardId uint64   `protobuf:"varint,6,opt,name=last_shard_id,json=lastShardId,proto3" json:"last_shard_id,omitempty"`
+	// Only notes in the replica's locks that these attempts have committed. Its heirs will finish them.
+	Commits []*api.Attempt `protobuf:"bytes,7,rep,name=commits,proto3" json:"commits,omitempty"`
+	// The heirs' revisions are to be above this one.
+	Above int64 `protobuf:"varint,8,opt,name=above,proto3" json:"above,omitempty"`
+	// Unless 0, the heirs start halted, to be rolled back to this revision.
+	HaltedFor     int64 `protobuf:"varint,9,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,11 +476,428 @@ func (x *Rescue) GetLastShardId() uint64 {
 	return 0
 }
 
+func (x *Rescue) GetCommits() []*api.Attempt {
+	if x != nil {
+		return x.Commits
+	}
+	return nil
+}
+
+func (x *Rescue) GetAbove() int64 {
+	if x != nil {
+		return x.Above
+	}
+	return 0
+}
+
+func (x *Rescue) GetHaltedFor() int64 {
+	if x != nil {
+		return x.HaltedFor
+	}
+	return 0
+}
+
+// TraceRequest asks a node what some of its replicas know of transactions.
+type TraceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sieve         *Sieve                 `protobuf:"bytes,1,opt,name=sieve,proto3" json:"sieve,omitempty"`
+	Sources       []*Source              `protobuf:"bytes,2,rep,name=sources,proto3" json:"sources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TraceRequest) Reset() {
+	*x = TraceRequest{}
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TraceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TraceRequest) ProtoMessage() {}
+
+func (x *TraceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TraceRequest.ProtoReflect.Descriptor instead.
+func (*TraceRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *TraceRequest) GetSieve() *Sieve {
+	if x != nil {
+		return x.Sieve
+	}
+	return nil
+}
+
+func (x *TraceRequest) GetSources() []*Source {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+// Source is the replica that has the last word on some keys.
+type Source struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Keys  *api.Span              `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	// All its log counts, committed or not.
+	WholeLog      bool `protobuf:"varint,3,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Source) Reset() {
+	*x = Source{}
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Source) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Source) ProtoMessage() {}
+
+func (x *Source) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Source.ProtoReflect.Descriptor instead.
+func (*Source) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Source) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *Source) GetKeys() *api.Span {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Source) GetWholeLog() bool {
+	if x != nil {
+		return x.WholeLog
+	}
+	return false
+}
+
+// Sieve picks versions above a revision: all of them, or those with a link that any of its lists asks for.
+type Sieve struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	After      int64                  `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	Everything bool                   `protobuf:"varint,2,opt,name=everything,proto3" json:"everything,omitempty"`
+	// Versions that lie in a gap, or link into one.
+	Gaps []*Gap `protobuf:"bytes,3,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	// The versions of attempts, by tag, and of transactions within one shard, by revision. Both ascend.
+	Attempts      []uint64 `protobuf:"fixed64,4,rep,packed,name=attempts,proto3" json:"attempts,omitempty"`
+	Revisions     []int64  `protobuf:"varint,5,rep,packed,name=revisions,proto3" json:"revisions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sieve) Reset() {
+	*x = Sieve{}
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sieve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sieve) ProtoMessage() {}
+
+func (x *Sieve) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sieve.ProtoReflect.Descriptor instead.
+func (*Sieve) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Sieve) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Sieve) GetEverything() bool {
+	if x != nil {
+		return x.Everything
+	}
+	return false
+}
+
+func (x *Sieve) GetGaps() []*Gap {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
+func (x *Sieve) GetAttempts() []uint64 {
+	if x != nil {
+		return x.Attempts
+	}
+	return nil
+}
+
+func (x *Sieve) GetRevisions() []int64 {
+	if x != nil {
+		return x.Revisions
+	}
+	return nil
+}
+
+// Gap is keys that may lack any write after a revision.
+type Gap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          *api.Span              `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	After         int64                  `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gap) Reset() {
+	*x = Gap{}
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gap) ProtoMessage() {}
+
+func (x *Gap) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gap.ProtoReflect.Descriptor instead.
+func (*Gap) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Gap) GetKeys() *api.Span {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Gap) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+// Traces is some of what one replica knows of transactions.
+type Traces struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is without its values.
+	Locks     []*Lock        `protobuf:"bytes,1,rep,name=locks,proto3" json:"locks,omitempty"`
+	Decisions []*api.Attempt `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	Versions  []*Trace       `protobuf:"bytes,3,rep,name=versions,proto3" json:"versions,omitempty"`
+	// As in ReplicaState, or 0 if other traces of the replica have them.
+	Horizon int64 `protobuf:"varint,4,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	Linked  int64 `protobuf:"varint,5,opt,name=linked,proto3" json:"linked,omitempty"`
+	// The replica has changed, so the question must be asked anew.
+	Stale         bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traces) Reset() {
+	*x = Traces{}
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traces) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traces) ProtoMessage() {}
+
+func (x *Traces) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traces.ProtoReflect.Descriptor instead.
+func (*Traces) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Traces) GetLocks() []*Lock {
+	if x != nil {
+		return x.Locks
+	}
+	return nil
+}
+
+func (x *Traces) GetDecisions() []*api.Attempt {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+func (x *Traces) GetVersions() []*Trace {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+func (x *Traces) GetHorizon() int64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *Traces) GetLinked() int64 {
+	if x != nil {
+		return x.Linked
+	}
+	return 0
+}
+
+func (x *Traces) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+// Trace is a version without its value.
+type Trace struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Revision      int64                  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Link          []byte                 `protobuf:"bytes,3,opt,name=link,proto3" json:"link,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trace) Reset() {
+	*x = Trace{}
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trace) ProtoMessage() {}
+
+func (x *Trace) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trace.ProtoReflect.Descriptor instead.
+func (*Trace) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Trace) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Trace) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Trace) GetLink() []byte {
+	if x != nil {
+		return x.Link
+	}
+	return nil
+}
+
 var File_shardd_wire_v1_recovery_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1dshardd/wire/v1/recovery.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xde\x01\n" +
+	"\x1dshardd/wire/v1/recovery.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\x82\x02\n" +
 	"\bHoldings\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x123\n" +
@@ -448,7 +905,8 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\n" +
 	"tombstones\x18\x04 \x03(\v2\x19.shardd.wire.v1.TombstoneR\n" +
 	"tombstones\x12\x1b\n" +
-	"\troll_call\x187 \x01(\bR\brollCall\"\x93\x03\n" +
+	"\troll_call\x187 \x01(\bR\brollCall\x12\"\n" +
+	"\fcoordinating\x18F \x01(\bR\fcoordinating\"\xef\x03\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12/\n" +
@@ -466,19 +924,56 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"unfinished\x12\x14\n" +
 	"\x05ready\x18\v \x01(\bR\x05ready\x12\x19\n" +
 	"\bin_doubt\x187 \x01(\bR\ainDoubt\x12\x18\n" +
-	"\astopped\x188 \x01(\bR\astopped\"7\n" +
+	"\astopped\x188 \x01(\bR\astopped\x12\x14\n" +
+	"\x05leads\x18F \x01(\bR\x05leads\x12\x1d\n" +
+	"\n" +
+	"halted_for\x18G \x01(\x03R\thaltedFor\x12%\n" +
+	"\x0esalvaged_after\x18H \x01(\x03R\rsalvagedAfter\"7\n" +
 	"\tTombstone\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05below\x18\x02 \x01(\x04R\x05below\"9\n" +
 	"\aRescues\x12.\n" +
-	"\x06orders\x18\x01 \x03(\v2\x16.shardd.wire.v1.RescueR\x06orders\"\xe5\x01\n" +
+	"\x06orders\x18\x01 \x03(\v2\x16.shardd.wire.v1.RescueR\x06orders\"\xc8\x02\n" +
 	"\x06Rescue\x12+\n" +
 	"\x04from\x18\x01 \x01(\v2\x17.shardd.wire.v1.HoldingR\x04from\x12\x16\n" +
 	"\x06finish\x18\x02 \x01(\bR\x06finish\x12+\n" +
 	"\x05heirs\x18\x03 \x03(\v2\x15.shardd.v1.DescriptorR\x05heirs\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x121\n" +
 	"\acluster\x18\x05 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\"\n" +
-	"\rlast_shard_id\x18\x06 \x01(\x04R\vlastShardIdB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\rlast_shard_id\x18\x06 \x01(\x04R\vlastShardId\x12,\n" +
+	"\acommits\x18\a \x03(\v2\x12.shardd.v1.AttemptR\acommits\x12\x14\n" +
+	"\x05above\x18\b \x01(\x03R\x05above\x12\x1d\n" +
+	"\n" +
+	"halted_for\x18\t \x01(\x03R\thaltedFor\"m\n" +
+	"\fTraceRequest\x12+\n" +
+	"\x05sieve\x18\x01 \x01(\v2\x15.shardd.wire.v1.SieveR\x05sieve\x120\n" +
+	"\asources\x18\x02 \x03(\v2\x16.shardd.wire.v1.SourceR\asources\"`\n" +
+	"\x06Source\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12#\n" +
+	"\x04keys\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1b\n" +
+	"\twhole_log\x18\x03 \x01(\bR\bwholeLog\"\xa0\x01\n" +
+	"\x05Sieve\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x03R\x05after\x12\x1e\n" +
+	"\n" +
+	"everything\x18\x02 \x01(\bR\n" +
+	"everything\x12'\n" +
+	"\x04gaps\x18\x03 \x03(\v2\x13.shardd.wire.v1.GapR\x04gaps\x12\x1a\n" +
+	"\battempts\x18\x04 \x03(\x06R\battempts\x12\x1c\n" +
+	"\trevisions\x18\x05 \x03(\x03R\trevisions\"@\n" +
+	"\x03Gap\x12#\n" +
+	"\x04keys\x18\x01 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\x03R\x05after\"\xe1\x01\n" +
+	"\x06Traces\x12*\n" +
+	"\x05locks\x18\x01 \x03(\v2\x14.shardd.wire.v1.LockR\x05locks\x120\n" +
+	"\tdecisions\x18\x02 \x03(\v2\x12.shardd.v1.AttemptR\tdecisions\x121\n" +
+	"\bversions\x18\x03 \x03(\v2\x15.shardd.wire.v1.TraceR\bversions\x12\x18\n" +
+	"\ahorizon\x18\x04 \x01(\x03R\ahorizon\x12\x16\n" +
+	"\x06linked\x18\x05 \x01(\x03R\x06linked\x12\x14\n" +
+	"\x05stale\x18\x06 \x01(\bR\x05stale\"I\n" +
+	"\x05Trace\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
+	"\x04link\x18\x03 \x01(\fR\x04linkB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_recovery_proto_rawDescOnce sync.Once
@@ -492,32 +987,50 @@ func file_shardd_wire_v1_recovery_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_recovery_proto_rawDescData
 }
 
-var file_shardd_wire_v1_recovery_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_shardd_wire_v1_recovery_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_shardd_wire_v1_recovery_proto_goTypes = []any{
 	(*Holdings)(nil),       // 0: shardd.wire.v1.Holdings
 	(*Holding)(nil),        // 1: shardd.wire.v1.Holding
 	(*Tombstone)(nil),      // 2: shardd.wire.v1.Tombstone
 	(*Rescues)(nil),        // 3: shardd.wire.v1.Rescues
 	(*Rescue)(nil),         // 4: shardd.wire.v1.Rescue
-	(*Cluster)(nil),        // 5: shardd.wire.v1.Cluster
-	(*api.Descriptor)(nil), // 6: shardd.v1.Descriptor
-	(*Membership)(nil),     // 7: shardd.wire.v1.Membership
+	(*TraceRequest)(nil),   // 5: shardd.wire.v1.TraceRequest
+	(*Source)(nil),         // 6: shardd.wire.v1.Source
+	(*Sieve)(nil),          // 7: shardd.wire.v1.Sieve
+	(*Gap)(nil),            // 8: shardd.wire.v1.Gap
+	(*Traces)(nil),         // 9: shardd.wire.v1.Traces
+	(*Trace)(nil),          // 10: shardd.wire.v1.Trace
+	(*Cluster)(nil),        // 11: shardd.wire.v1.Cluster
+	(*api.Descriptor)(nil), // 12: shardd.v1.Descriptor
+	(*Membership)(nil),     // 13: shardd.wire.v1.Membership
+	(*api.Attempt)(nil),    // 14: shardd.v1.Attempt
+	(*api.Span)(nil),       // 15: shardd.v1.Span
+	(*Lock)(nil),           // 16: shardd.wire.v1.Lock
 }
 var file_shardd_wire_v1_recovery_proto_depIdxs = []int32{
-	5, // 0: shardd.wire.v1.Holdings.cluster:type_name -> shardd.wire.v1.Cluster
-	1, // 1: shardd.wire.v1.Holdings.replicas:type_name -> shardd.wire.v1.Holding
-	2, // 2: shardd.wire.v1.Holdings.tombstones:type_name -> shardd.wire.v1.Tombstone
-	6, // 3: shardd.wire.v1.Holding.applied:type_name -> shardd.v1.Descriptor
-	7, // 4: shardd.wire.v1.Holding.members:type_name -> shardd.wire.v1.Membership
-	4, // 5: shardd.wire.v1.Rescues.orders:type_name -> shardd.wire.v1.Rescue
-	1, // 6: shardd.wire.v1.Rescue.from:type_name -> shardd.wire.v1.Holding
-	6, // 7: shardd.wire.v1.Rescue.heirs:type_name -> shardd.v1.Descriptor
-	5, // 8: shardd.wire.v1.Rescue.cluster:type_name -> shardd.wire.v1.Cluster
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	11, // 0: shardd.wire.v1.Holdings.cluster:type_name -> shardd.wire.v1.Cluster
+	1,  // 1: shardd.wire.v1.Holdings.replicas:type_name -> shardd.wire.v1.Holding
+	2,  // 2: shardd.wire.v1.Holdings.tombstones:type_name -> shardd.wire.v1.Tombstone
+	12, // 3: shardd.wire.v1.Holding.applied:type_name -> shardd.v1.Descriptor
+	13, // 4: shardd.wire.v1.Holding.members:type_name -> shardd.wire.v1.Membership
+	4,  // 5: shardd.wire.v1.Rescues.orders:type_name -> shardd.wire.v1.Rescue
+	1,  // 6: shardd.wire.v1.Rescue.from:type_name -> shardd.wire.v1.Holding
+	12, // 7: shardd.wire.v1.Rescue.heirs:type_name -> shardd.v1.Descriptor
+	11, // 8: shardd.wire.v1.Rescue.cluster:type_name -> shardd.wire.v1.Cluster
+	14, // 9: shardd.wire.v1.Rescue.commits:type_name -> shardd.v1.Attempt
+	7,  // 10: shardd.wire.v1.TraceRequest.sieve:type_name -> shardd.wire.v1.Sieve
+	6,  // 11: shardd.wire.v1.TraceRequest.sources:type_name -> shardd.wire.v1.Source
+	15, // 12: shardd.wire.v1.Source.keys:type_name -> shardd.v1.Span
+	8,  // 13: shardd.wire.v1.Sieve.gaps:type_name -> shardd.wire.v1.Gap
+	15, // 14: shardd.wire.v1.Gap.keys:type_name -> shardd.v1.Span
+	16, // 15: shardd.wire.v1.Traces.locks:type_name -> shardd.wire.v1.Lock
+	14, // 16: shardd.wire.v1.Traces.decisions:type_name -> shardd.v1.Attempt
+	10, // 17: shardd.wire.v1.Traces.versions:type_name -> shardd.wire.v1.Trace
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_recovery_proto_init() }
@@ -532,7 +1045,7 @@ func file_shardd_wire_v1_recovery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_recovery_proto_rawDesc), len(file_shardd_wire_v1_recovery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1689,8 +1689,14 @@ type ReplicaState struct {
 	// The revision of the last SEAL, which is alike on all replicas.
 	Sealed int64 `protobuf:"varint,21,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	// That of the last upgrade entry, whose rules the shard follows. It is 0 in format 1.
-	Version       uint32    `protobuf:"varint,40,opt,name=version,proto3" json:"version,omitempty"`
-	Timeline      *Timeline `protobuf:"bytes,41,opt,name=timeline,proto3" json:"timeline,omitempty"`
+	Version  uint32    `protobuf:"varint,40,opt,name=version,proto3" json:"version,omitempty"`
+	Timeline *Timeline `protobuf:"bytes,41,opt,name=timeline,proto3" json:"timeline,omitempty"`
+	// No version with a link has a higher revision.
+	Linked int64 `protobuf:"varint,70,opt,name=linked,proto3" json:"linked,omitempty"`
+	// Unless 0, the shard serves nobody until a recovery has rolled it back to this revision.
+	HaltedFor int64 `protobuf:"varint,71,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
+	// Unless 0, a recovery has had this replica apply entries after this revision that may never have been committed.
+	SalvagedAfter int64 `protobuf:"varint,72,opt,name=salvaged_after,json=salvagedAfter,proto3" json:"salvaged_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1891,6 +1897,27 @@ func (x *ReplicaState) GetTimeline() *Timeline {
 		return x.Timeline
 	}
 	return nil
+}
+
+func (x *ReplicaState) GetLinked() int64 {
+	if x != nil {
+		return x.Linked
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetHaltedFor() int64 {
+	if x != nil {
+		return x.HaltedFor
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetSalvagedAfter() int64 {
+	if x != nil {
+		return x.SalvagedAfter
+	}
+	return 0
 }
 
 // Lock is a shard's part of a transaction, from its prepare until it is resolved.
@@ -2407,7 +2434,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06linked\x18< \x01(\bR\x06linked\"\xb6\x06\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\x94\a\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -2434,7 +2461,11 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\babsorbed\x18\x1e \x03(\x04R\babsorbed\x12\x16\n" +
 	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\x12\x18\n" +
 	"\aversion\x18( \x01(\rR\aversion\x124\n" +
-	"\btimeline\x18) \x01(\v2\x18.shardd.wire.v1.TimelineR\btimeline\"\xa6\x01\n" +
+	"\btimeline\x18) \x01(\v2\x18.shardd.wire.v1.TimelineR\btimeline\x12\x16\n" +
+	"\x06linked\x18F \x01(\x03R\x06linked\x12\x1d\n" +
+	"\n" +
+	"halted_for\x18G \x01(\x03R\thaltedFor\x12%\n" +
+	"\x0esalvaged_after\x18H \x01(\x03R\rsalvagedAfter\"\xa6\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12*\n" +
