@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/mocknet"
 	"github.com/shardd/shardd/internal/testcluster"
 )
 
@@ -30,6 +31,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	mocknet.Names()
 	var err error
 	if binDir, err = os.MkdirTemp("", "shardd-e2e-"); err != nil {
 		log.Fatal(err)
@@ -38,15 +40,17 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var build = sync.OnceValues(func() ([]byte, error) {
-	cmd := exec.Command("go", "build", "-trimpath", "-o", binDir, "../cmd/...")
+var build = sync.OnceValues(func() ([]byte, error) { return goBuild("-o", binDir, "../cmd/...") })
+
+func goBuild(args ...string) ([]byte, error) {
+	cmd := exec.Command("go", append([]string{"build", "-trimpath"}, args...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if *raceInNodes {
 		cmd.Args = slices.Insert(cmd.Args, 2, "-race")
 		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
 	}
 	return cmd.CombinedOutput()
-})
+}
 
 // program is the path of shardd or shardctl, built as make builds it.
 func program(t *testing.T, name string) string {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/mocknet"
 	"github.com/shardd/shardd/internal/testcluster"
 )
 
@@ -29,8 +30,9 @@ const (
 
 // Config describes a run.
 type Config struct {
-	// Program is the path of shardd.
+	// Program is the path of a shardd that asks Names, as this process must too.
 	Program string
+	Names   *mocknet.NameServer
 	// Seed draws the faults and the calls. Their timing is the machine's, so a run cannot be replayed exactly.
 	Seed     uint64
 	Duration time.Duration
@@ -50,7 +52,7 @@ type run struct {
 
 // Run returns the first thing that goes wrong. It then leaves the nodes' logs and directories, and the epoch's history.
 func Run(ctx context.Context, cfg Config) error {
-	cluster, err := testcluster.StartProxied(cfg.Program, nodeCount, "--memory", "256MiB")
+	cluster, err := testcluster.StartNamed(cfg.Names, cfg.Program, nodeCount, "--memory", "256MiB")
 	if err != nil {
 		return err
 	}
@@ -88,7 +90,7 @@ func (r *run) found(ctx context.Context) (err error) {
 	if r.db, err = r.cluster.Init(ctx); err != nil {
 		return err
 	}
-	r.nemesis = &nemesis{cluster: r.cluster, admin: r.db.Admin(), random: r.fork(), logf: r.Logf, struck: map[string]int{}}
+	r.nemesis = &nemesis{cluster: r.cluster, db: r.db, admin: r.db.Admin(), random: r.fork(), logf: r.Logf, struck: map[string]int{}}
 	for range clientCount {
 		c, err := conn.Dial(ctx, r.cluster.Endpoints(), "")
 		if err != nil {

@@ -23,6 +23,7 @@ const (
 // nemesis deals the faults from a shuffled deck, so that each comes as often as any other.
 type nemesis struct {
 	cluster *testcluster.Cluster
+	db      *client.Client
 	admin   *client.Admin
 	random  *rand.Rand
 	logf    func(format string, args ...any)
@@ -51,10 +52,13 @@ var faults = map[string]func(blow, context.Context) error{
 	"hide replies": func(b blow, ctx context.Context) error {
 		return b.cut(ctx, b.victims[:1], []*testcluster.Node{nil}, false)
 	},
-	"swap ports": blow.swap,
-	"wipe":       blow.wipe,
-	"twin":       blow.twin,
-	"old copy":   blow.restore,
+	"drop connections": blow.drop,
+	"slow names":       blow.slowNames,
+	"no names":         blow.noNames,
+	"swap ports":       blow.swap,
+	"wipe":             blow.wipe,
+	"twin":             blow.twin,
+	"old copy":         blow.restore,
 }
 
 func (n *nemesis) strike(ctx context.Context) error {

@@ -13,6 +13,9 @@ import (
 	"github.com/shardd/shardd/internal/router"
 )
 
+// answerTimeout is how long a member has to be connected to and to answer, even from far away.
+const answerTimeout = 3 * time.Second
+
 // lookupTimeout is how long a name server has to say whether a name exists.
 const lookupTimeout = 10 * time.Second
 
@@ -25,7 +28,8 @@ func (c *Conn) Answers(ctx context.Context, node meta.NodeID) (address string, a
 	if err := checkNameService(ctx, net.DefaultResolver, address); err != nil {
 		return address, false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	c.dialer.names.Resolve(ctx, address) // A slow name server must not use up the member's time.
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	g := c.greet(ctx, address)
 	defer g.close()

@@ -63,8 +63,11 @@ func (s *seed) follow(ctx context.Context) {
 	}
 }
 
-// try meets every address that the seed stands for.
+// try meets every address that the seed stands for, unless it is that of a retired node.
 func (s *seed) try(ctx context.Context) {
+	if s.book.View().Vacated(s.address) {
+		return
+	}
 	lookup, cancel := context.WithTimeout(ctx, meetTimeout)
 	defer cancel()
 	resolved := s.pool.Resolve(lookup, s.address)

@@ -1,8 +1,8 @@
 package mocknet
 
 import (
-	"bytes"
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -11,17 +11,15 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 )
 
-const (
-	chunkBytes = 16 << 10
-	// chunksInFlight bounds what a proxy holds of each direction of a connection.
-	chunksInFlight = 1024
-)
+const chunkBytes = 64 << 10
 
 // Path is what a proxy does to the bytes that it passes on, in each direction.
 type Path struct {
 	Delay time.Duration
 	// BytesPerSecond is for each connection, and unlimited if 0.
 	BytesPerSecond int
+	// Tap, if set, may wrap the two directions of each connection. What it writes to back goes ahead of the requests.
+	Tap func(back io.Writer) (requests, replies func(io.Reader) io.Reader)
 }
 
 // Proxy passes TCP connections on, as a middlebox does.
@@ -67,41 +65,47 @@ func (p *Proxy) Close() {
 }
 
 func (p *Proxy) relay(near net.Conn, number int64) {
-	context.AfterFunc(p.ctx, func() { _ = near.Close() })
 	far, err := net.Dial("tcp", p.back)
 	if err != nil {
 		_ = near.Close()
 		return
 	}
-	context.AfterFunc(p.ctx, func() { _ = far.Close() })
-	p.running.Go(func() { p.pump(near, far, number) })
-	p.pump(far, near, number)
+	ctx, hangUp := context.WithCancel(p.ctx)
+	context.AfterFunc(ctx, func() {
+		_ = near.Close()
+		_ = far.Close()
+	})
+	dropped := func() bool { return number <= p.dropped.Load() }
+	var ended atomic.Int32
+	pump := func(to io.Writer, from io.Reader, tap func(io.Reader) io.Reader) {
+		if from = p.delayed(ctx, from); tap != nil {
+			from = tap(from)
+		}
+		p.copy(to, from, dropped)
+		// Neither end of a dropped connection hears that the other has closed it.
+		if ended.Add(1) == 2 || !dropped() {
+			hangUp()
+		}
+	}
+	var requests, replies func(io.Reader) io.Reader
+	if p.path.Tap != nil {
+		requests, replies = p.path.Tap(far)
+	}
+	p.running.Go(func() { pump(near, far, replies) })
+	pump(far, near, requests)
 }
 
-// pump reads on while bytes are delayed, so the delay does not cap the rate.
-func (p *Proxy) pump(to, from net.Conn, number int64) {
-	type chunk struct {
-		data []byte
-		due  time.Time
-	}
-	inFlight := make(chan chunk, chunksInFlight)
-	p.running.Go(func() {
-		defer close(inFlight)
-		buffer := make([]byte, chunkBytes)
-		for count, err := from.Read(buffer); err == nil; count, err = from.Read(buffer) {
-			inFlight <- chunk{bytes.Clone(buffer[:count]), time.Now().Add(p.path.Delay)}
-		}
-	})
-	for c := range inFlight {
-		wait := max(0, time.Until(c.due))
+func (p *Proxy) copy(to io.Writer, from io.Reader, dropped func() bool) {
+	buffer := make([]byte, chunkBytes)
+	for count, err := from.Read(buffer); err == nil; count, err = from.Read(buffer) {
 		if p.path.BytesPerSecond > 0 {
-			wait += time.Second * time.Duration(len(c.data)) / time.Duration(p.path.BytesPerSecond)
+			flow.Sleep(p.ctx, time.Second*time.Duration(count)/time.Duration(p.path.BytesPerSecond))
 		}
-		if flow.Sleep(p.ctx, wait) && number > p.dropped.Load() {
-			_, _ = to.Write(c.data) // It fails only after a hang-up, which the other pump passes on.
+		if dropped() {
+			continue
 		}
-	}
-	if number > p.dropped.Load() {
-		_ = to.Close()
+		if _, err := to.Write(buffer[:count]); err != nil {
+			return
+		}
 	}
 }

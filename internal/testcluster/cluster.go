@@ -14,6 +14,7 @@ import (
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/mocknet"
 )
 
 const (
@@ -30,6 +31,9 @@ type Cluster struct {
 	Network *Network
 	// Certs is empty unless the cluster was started with TLS. It then holds the directories node and root.
 	Certs string
+
+	// Names is nil unless the nodes go by host names.
+	Names *mocknet.NameServer
 
 	abandoned []*Node
 	program   string
@@ -58,6 +62,12 @@ func StartOver(network *Network, program string, count int, flags ...string) (*C
 	return start(&Cluster{program: program, Network: network}, slices.Repeat([][]string{flags}, count), false)
 }
 
+// StartNamed is StartProxied for nodes that know each other by host names. The program and this process must both
+// ask the given name server.
+func StartNamed(names *mocknet.NameServer, program string, count int, flags ...string) (*Cluster, error) {
+	return start(&Cluster{program: program, Network: NewNetwork(0), Names: names}, slices.Repeat([][]string{flags}, count), false)
+}
+
 // StartSecure is Start for a cluster with certificates.
 func StartSecure(program string, count int, flags ...string) (*Cluster, error) {
 	return start(&Cluster{program: program}, slices.Repeat([][]string{flags}, count), true)
@@ -82,7 +92,7 @@ func start(c *Cluster, flags [][]string, secure bool) (_ *Cluster, err error) {
 		}
 	}
 	for i := range flags {
-		c.seeds = append(c.seeds, c.ports.Address(i))
+		c.seeds = append(c.seeds, c.address(i))
 	}
 	for _, own := range flags {
 		if err := c.Add(own...); err != nil {
@@ -112,12 +122,22 @@ func (c *Cluster) Add(flags ...string) error {
 	return nil
 }
 
+// address is what a node advertises.
+func (c *Cluster) address(i int) string {
+	if c.Names == nil {
+		return c.ports.Address(i)
+	}
+	host := fmt.Sprintf("host%d.test", c.ports.Port(i))
+	c.Names.Set(host, "127.0.0.1")
+	return fmt.Sprintf("%s:%d", host, c.ports.Port(i))
+}
+
 func (c *Cluster) node(i int, data string, flags []string) *Node {
 	if c.Certs != "" {
 		flags = append([]string{"--certs", filepath.Join(c.Certs, meta.NodeUser)}, flags...)
 	}
 	return &Node{
-		Place: Place{Address: c.ports.Address(i), HTTP: c.ports.SecondAddress(i), listen: c.ports.Address(i)}, Data: data,
+		Place: Place{Address: c.address(i), HTTP: c.ports.SecondAddress(i), listen: c.ports.Address(i)}, Data: data,
 		program: c.program, flags: append([]string{"--join", strings.Join(c.seeds, ",")}, flags...),
 	}
 }

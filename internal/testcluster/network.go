@@ -3,25 +3,24 @@ package testcluster
 import (
 	"context"
 	"io"
-	"net"
 	"slices"
 	"sync"
 	"time"
-)
 
-const chunkBytes = 64 << 10
+	"github.com/shardd/shardd/internal/mocknet"
+)
 
 // Network is a proxy before each node, at the address that the node advertises, so links can be cut without privileges.
 // A cut link holds its bytes until it is healed, as TCP does when packets are lost.
 type Network struct {
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
-	delay   time.Duration
+	ctx   context.Context
+	stop  context.CancelFunc
+	delay time.Duration
 
-	mu     sync.Mutex
-	cut    map[link]bool
-	healed chan struct{}
+	mu      sync.Mutex
+	cut     map[link]bool
+	healed  chan struct{}
+	proxies map[party]*mocknet.Proxy
 }
 
 // party is an end of a connection: a node's address, a node's id, or the clients.
@@ -41,7 +40,7 @@ func parties(n *Node) []party {
 
 // NewNetwork makes a network in which bytes take delay longer to arrive, each way.
 func NewNetwork(delay time.Duration) *Network {
-	n := &Network{delay: delay, cut: map[link]bool{}, healed: make(chan struct{})}
+	n := &Network{delay: delay, cut: map[link]bool{}, healed: make(chan struct{}), proxies: map[party]*mocknet.Proxy{}}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	return n
 }
@@ -90,50 +89,51 @@ func (n *Network) await(l link) {
 	}
 }
 
+// Drop makes the connections that have been made to a node go silent for good, without closing. Later ones work.
+func (n *Network) Drop(to *Node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.proxies[party(to.Address)].Drop()
+}
+
 // Forward passes the connections to one address on to another.
 func (n *Network) Forward(front, back string) error {
-	listener, err := net.Listen("tcp", front)
+	callee := party(front)
+	tap := func(back io.Writer) (requests, replies func(io.Reader) io.Reader) {
+		var who caller
+		requests = func(from io.Reader) io.Reader {
+			return held{who.identify(from, back), func() { n.await(link{who.party(), callee}) }}
+		}
+		replies = func(from io.Reader) io.Reader {
+			return held{from, func() { n.await(link{callee, who.party()}) }}
+		}
+		return requests, replies
+	}
+	proxy, err := mocknet.StartProxy(front, back, mocknet.Path{Delay: n.delay, Tap: tap})
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(n.ctx, func() { listener.Close() })
-	n.running.Go(func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			n.running.Go(func() { n.relay(conn, party(front), back) })
-		}
-	})
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.proxies[callee] = proxy
 	return nil
 }
 
-func (n *Network) relay(near net.Conn, callee party, back string) {
-	defer near.Close()
-	far, err := net.Dial("tcp", back)
-	if err != nil {
-		return
-	}
-	ctx, hangUp := context.WithCancel(n.ctx)
-	context.AfterFunc(ctx, func() {
-		near.Close()
-		far.Close()
-	})
-	var who caller
-	pump := func(to io.Writer, from io.Reader, way func() link) {
-		defer hangUp()
-		buffer := make([]byte, chunkBytes)
-		for {
-			count, err := from.Read(buffer)
-			n.await(way()) // Not even the end of a connection crosses a cut.
-			if _, unsent := to.Write(buffer[:count]); err != nil || unsent != nil {
-				return
-			}
-		}
-	}
-	n.running.Go(func() { pump(near, n.delayed(ctx, far), func() link { return link{callee, who.party()} }) })
-	pump(far, who.identify(n.delayed(ctx, near), far), func() link { return link{who.party(), callee} })
+// held gives what it reads only after await returns. Not even the end of a connection crosses a cut.
+type held struct {
+	io.Reader
+	await func()
+}
+
+func (h held) Read(into []byte) (int, error) {
+	defer h.await()
+	return h.Reader.Read(into)
 }
 
 // Close ends every connection.
 func (n *Network) Close() {
 	n.stop()
-	n.running.Wait()
+	for _, proxy := range n.proxies {
+		proxy.Close()
+	}
 }

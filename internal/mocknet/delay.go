@@ -1,4 +1,4 @@
-package testcluster
+package mocknet
 
 import (
 	"bytes"
@@ -10,9 +10,9 @@ import (
 // chunksInFlight bounds what a slow link holds.
 const chunksInFlight = 1024
 
-// delayed gives what it reads only after the network's delay. It reads on meanwhile, so the delay does not cap the rate.
-func (n *Network) delayed(ctx context.Context, from io.Reader) io.Reader {
-	if n.delay == 0 {
+// delayed gives what it reads only after the path's delay. It reads on meanwhile, so the delay does not cap the rate.
+func (p *Proxy) delayed(ctx context.Context, from io.Reader) io.Reader {
+	if p.path.Delay == 0 {
 		return from
 	}
 	type chunk struct {
@@ -20,16 +20,16 @@ func (n *Network) delayed(ctx context.Context, from io.Reader) io.Reader {
 		due  time.Time
 	}
 	inFlight := make(chan chunk, chunksInFlight)
-	n.running.Go(func() {
+	p.running.Go(func() {
 		defer close(inFlight)
 		buffer := make([]byte, chunkBytes)
 		for count, err := from.Read(buffer); err == nil; count, err = from.Read(buffer) {
-			inFlight <- chunk{bytes.Clone(buffer[:count]), time.Now().Add(n.delay)}
+			inFlight <- chunk{bytes.Clone(buffer[:count]), time.Now().Add(p.path.Delay)}
 		}
 	})
 	arrived, arriving := io.Pipe()
 	context.AfterFunc(ctx, func() { arrived.Close() })
-	n.running.Go(func() {
+	p.running.Go(func() {
 		defer arriving.Close()
 		for c := range inFlight {
 			time.Sleep(time.Until(c.due))
