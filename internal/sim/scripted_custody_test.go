@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/salvage"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -133,9 +134,13 @@ func TestStoryARecoveryDropsNoKeysOfASplitThatItsSurvivorAcknowledged(t *testing
 		s.start(n2)
 		s.hold(anyNode, n2, removalNotices)
 		s.after(inquiryTime, s.heal)
-		s.recover(func() {
+		r := s.newRescuer()
+		r.afterChange = func(string) error {
 			s.throughout(failureTimeout, "n2 keeps the child's key", func() bool { return s.stores(n2, "x") })
-		})
+			return nil
+		}
+		_, err := r.apply(r.plan(), salvage.Choice{})
+		s.expect(err == nil, "a recovery, not %v", err)
 		s.expect(s.shardOf("x") == child, "the child lives on")
 		s.expectSurvivor("x", "acknowledged")
 	}, shortLogs)

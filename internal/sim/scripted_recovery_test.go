@@ -209,7 +209,7 @@ func TestStoryARecoveryNamesADecisionThatWasNeverCommitted(t *testing.T) {
 	})
 }
 
-func shortHistory(s *scenario) { s.Settings.History = 5 * time.Second }
+func fiveSecondsOfHistory(s *scenario) { s.Settings.History = 5 * time.Second }
 
 // outlastHistory keeps writing to a shard that has its majority.
 func (s *script) outlastHistory() {
@@ -229,7 +229,7 @@ func TestStoryHistoryIsHeldWhileAShardHasNoMajority(t *testing.T) {
 		s.outlastHistory()
 		s.expectTorn(s.recoverBy(salvage.Choice{RollBackTo: revision - 1}), lacksA)
 		s.expectSurvivors("100", "100")
-	}, shortHistory)
+	}, fiveSecondsOfHistory)
 }
 
 func TestStoryHeldHistoryYieldsToDiskSpace(t *testing.T) {
@@ -241,5 +241,5 @@ func TestStoryHeldHistoryYieldsToDiskSpace(t *testing.T) {
 		s.expect(plan.Report.RollbackRevision == 0 && plan.Report.UncheckedBefore >= int64(revision), "word that history is gone, not %v", plan.Report)
 		s.node(n5).reading = nil
 		s.recoverBy(salvage.Choice{KeepWrites: true})
-	}, shortHistory)
+	}, fiveSecondsOfHistory)
 }
