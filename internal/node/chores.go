@@ -197,34 +197,34 @@ func (n *Node) actOnChores(r *replica, job *choreJob) {
 	if !job.sweeps || !r.raft.HasRoom() {
 		return
 	}
-	now := n.clock.time()
 	r.service.check(&n.clock, n.slowCommit())
-	command := &wire.Command{}
-	switch {
-	case !r.service.steady:
+	if !r.service.steady {
 		// What the job found may be owed a grace. An empty command ends the outage, and gives its length.
-		if len(job.writes) == 0 && job.correction.ID == 0 && !n.wantsStamp(r, now) {
-			return
+		if len(job.writes) > 0 || job.correction.ID != 0 || n.wantsStamp(r) {
+			r.choreIndex = n.propose(r, &wire.Command{}, nil)
 		}
-	case len(job.writes) > 0:
-		r.correction = job.correction
-		command = n.stamp(r, []*api.Writes{{Writes: job.writes}})
-	case job.correction.Done:
-		stamp := n.stampFor(r, 0)
-		stamp.Corrected = job.correction.ID
-		command.Stamp = stamp.Proto()
-	default:
-		r.correction = job.correction
-		if !n.wantsStamp(r, now) {
-			return
-		}
+		return
 	}
+	// A walk that was done before this job has had all its writes applied.
+	corrected := r.correction.Done && r.correction == job.correction
+	r.correction = job.correction
+	command := &wire.Command{}
+	if len(job.writes) > 0 {
+		command = n.stamp(r, []*api.Writes{{Writes: job.writes}})
+	} else if !corrected && !n.wantsStamp(r) {
+		return
+	}
+	stamp := n.stampFor(r, meta.Revision(command.Revision))
+	if corrected {
+		stamp.Corrected = job.correction.ID
+	}
+	command.Stamp = stamp.Proto()
 	r.choreIndex = n.propose(r, command, nil)
 }
 
 // wantsStamp reports whether a shard needs a command only for the times that it would carry.
-func (n *Node) wantsStamp(r *replica, now meta.Time) bool {
-	state := &r.state
+func (n *Node) wantsStamp(r *replica) bool {
+	state, now := &r.state, n.clock.time()
 	unproven := state.NextExpiry != 0 && (n.nextProbe(r) <= now || state.Timeline.Time < state.NextExpiry && state.NextExpiry <= now)
 	return unproven || state.FellSince(now)
 }
