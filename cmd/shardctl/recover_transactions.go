@@ -143,4 +143,6 @@ func rolledBack(out *output, b *client.Rollback) string {
 	return fmt.Sprintf("Every shard is rolled back to revision %d, so no transaction is torn. That undid %s.\n", b.Revision, undone(out, b))
 }
 
-func timeOfRevision(revision int64) string { return time.UnixMicro(revision).UTC().Format(time.RFC3339) }
+func timeOfRevision(revision int64) string {
+	return time.UnixMicro(revision).UTC().Format(time.RFC3339)
+}
