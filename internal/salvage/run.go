@@ -18,6 +18,10 @@ const (
 	patientLooks = 30
 )
 
+// errPassingGap is for a look that shows a loss which the one before did not. If that is only a shard on its way,
+// the transactions that wrote to it would seem torn.
+const errPassingGap = unsettled("the shards keep changing")
+
 // Cluster is how a recovery reaches the live nodes. Each call returns when it is done.
 type Cluster interface {
 	// Look first lets a moment pass.
@@ -81,8 +85,12 @@ func (r *Run) tryPlan() (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := second.Plan().Confirm(earlier)
+	later := second.Plan()
+	plan := later.Confirm(earlier)
 	if slices.ContainsFunc(plan.Losses, func(loss *api.Loss) bool { return meta.ShardID(loss.Shard) != meta.SystemShard }) {
+		if len(plan.Losses) < len(later.Losses) {
+			return Plan{}, errPassingGap
+		}
 		if plan.Findings, err = r.examine(second); err != nil {
 			return Plan{}, err
 		}
@@ -126,10 +134,13 @@ func (r *Run) Apply(expendable []meta.NodeID, choice Choice) (Plan, error) {
 			continue
 		}
 		r.Begun, earlier = true, Step{}
-		if step.bequeathsUsersKeys() {
-			err = r.bequeath(look, step, choice)
-		} else {
+		switch {
+		case !step.bequeathsUsersKeys():
 			err = r.take(step)
+		case len(step.Orders) < len(next.Orders):
+			err = errPassingGap
+		default:
+			err = r.bequeath(look, step, choice)
 		}
 		if err != nil && !r.triesAgain(err) {
 			return Plan{}, err

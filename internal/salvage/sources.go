@@ -28,6 +28,9 @@ func (l *Look) sources(patient bool) (sources, error) {
 	if i := slices.IndexFunc(l.nodes, func(n Node) bool { return n.Coordinating }); i >= 0 {
 		return sources{}, unsettled(fmt.Sprintf("%v is still in the middle of a transaction from before the loss", l.nodes[i].ID))
 	}
+	if slices.ContainsFunc(l.nodes, func(n Node) bool { return n.Busy }) {
+		return sources{}, unsettled("the nodes are still carrying out an earlier recovery's orders")
+	}
 	s := sources{byNode: map[meta.NodeID][]*wire.Source{}}
 	add := func(r *replica, keys meta.Range, wholeLog bool) {
 		s.byNode[r.node()] = append(s.byNode[r.node()], &wire.Source{Shard: r.Shard, Keys: keys.Proto(), WholeLog: wholeLog && !r.Stopped})
