@@ -87,10 +87,10 @@ func (r *Run) tryPlan() (Plan, error) {
 	}
 	later := second.Plan()
 	plan := later.Confirm(earlier)
+	if len(plan.Losses) < len(later.Losses) {
+		return Plan{}, errPassingGap
+	}
 	if slices.ContainsFunc(plan.Losses, func(loss *api.Loss) bool { return meta.ShardID(loss.Shard) != meta.SystemShard }) {
-		if len(plan.Losses) < len(later.Losses) {
-			return Plan{}, errPassingGap
-		}
 		if plan.Findings, err = r.examine(second); err != nil {
 			return Plan{}, err
 		}
