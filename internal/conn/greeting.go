@@ -93,7 +93,7 @@ func (c *Conn) greetAll(ctx context.Context, addresses []string) (r roll) {
 			cancel()
 		case r.best.hello == nil || g.hello.Phase > r.best.hello.Phase:
 			r.best, g = g, r.best
-			defer time.AfterFunc(memberGrace, cancel).Stop()
+			time.AfterFunc(memberGrace, cancel)
 		}
 		g.close()
 	}
