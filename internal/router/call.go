@@ -131,9 +131,10 @@ type progress struct {
 	straddles bool
 	// uncertain says that an earlier sending may have changed something.
 	uncertain bool
-	// renewedAgain says that a renewal's first answer came too late to be passed on.
-	renewedAgain bool
-	finished     bool
+	// renewals counts the answers to a renewal that came too late to be passed on, the last at renewedAt.
+	renewals  uint8
+	renewedAt time.Duration
+	finished  bool
 }
 
 // family joins a call to those that the dispatcher makes for it.

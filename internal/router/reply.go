@@ -152,7 +152,8 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 	case d.renewalIsStale(call, result):
 		call.stamp.release()
 		call.uncertain = true
-		call.renewedAgain = true
+		call.renewals++
+		call.renewedAt = d.now
 		d.displace(call)
 	default:
 		d.Observe(meta.Revision(result.Revision))
@@ -161,13 +162,15 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 	}
 }
 
-// slowRenewal is how long a renewal may take and still count from when it was stamped.
+// slowRenewal is how long a renewal may take and still count from when it was stamped. That doubles with each repeat,
+// so a renewal ends however slow the network is.
 const slowRenewal = time.Second
 
 // renewalIsStale reports whether a renewal must be made again before it is acknowledged. One that has waited through
 // an outage may have been stamped at its start, and would not last its time.
 func (d *Dispatcher) renewalIsStale(call *Call, result *api.Result) bool {
-	return call.Change.Kind == api.Write_RENEW && result.Outcome == api.Outcome_OK && !call.renewedAgain && d.now-call.submitted > slowRenewal
+	return call.Change.Kind == api.Write_RENEW && result.Outcome == api.Outcome_OK &&
+		d.now-max(call.submitted, call.renewedAt) > slowRenewal<<call.renewals
 }
 
 func (d *Dispatcher) settleSingle(f *flight, reply *api.Reply) {

@@ -16,7 +16,8 @@ import (
 // affected retimed:
 //
 //   - After a fall, a key that was renewed in what is now the future keeps the time that it was given, from now.
-//   - After a rise, a key that was renewed while the time was known to be in doubt is postponed by the rise.
+//   - After a rise, a key that was renewed while the time was known to be in doubt is postponed by the rise. So is one that
+//     was renewed since a fall which the rise undoes.
 //
 // Any other rise is time that passed while the cluster was down, or a leap that has outlasted its hold.
 
@@ -89,15 +90,22 @@ func (s *State) followStep(stamp Stamp, elapsed time.Duration) {
 	}
 	switch undoesFall := c.fellBy > 0 && step >= c.fellBy/2; {
 	case stamp.Time < t.Time.Add(-fallTolerance):
-		c.fall(stamp.Time, -step, t.Uptime)
+		c.noteFall(stamp.Time, -step)
+		c.correctFall(stamp.Time, t.Uptime)
 		s.putBack(stamp.Time, -step)
+	case step < -fallTolerance:
+		c.noteFall(stamp.Time, -step) // The shard was idle for longer than the fall, so nothing here lies in the future.
 	case undoesFall || c.provisionalSince != 0 && step > riseTolerance:
 		rise := correction{id: t.Uptime, from: c.provisionalSince, through: expected.Add(commandSpan), by: step}
+		if c.provisionalSince == 0 {
+			rise.by = min(step, c.fellBy) // The rest is time for which the cluster was down.
+		}
 		if undoesFall {
 			rise.from = meta.Sooner(rise.from, c.fellTo)
 			c.fellTo, c.fellBy = 0, 0
 		}
-		s.history.postpone(rise.from, step, stamp.Time)
+		s.history.postpone(rise.from, rise.by, stamp.Time)
+		t.aging = t.aging.shifted(rise.by)
 		c.correction = c.correction.join(rise)
 		c.provisionalSince = 0
 	}
@@ -111,13 +119,27 @@ func (s *State) followStep(stamp Stamp, elapsed time.Duration) {
 	}
 }
 
-func (c *clockSteps) fall(to meta.Time, by time.Duration, uptime meta.Uptime) {
-	c.provisionalSince = min(c.provisionalSince, to)
+func (c *clockSteps) noteFall(to meta.Time, by time.Duration) {
 	c.fellTo = meta.Sooner(c.fellTo, to)
 	c.fellBy = sum(c.fellBy, by)
+}
+
+// correctFall begins a correction, for a fall that has left some of the shard's times in the future.
+func (c *clockSteps) correctFall(to meta.Time, uptime meta.Uptime) {
+	c.provisionalSince = min(c.provisionalSince, to)
 	c.correction = c.correction.join(correction{id: uptime})
 	c.correction.from = min(c.correction.from, to)
 	c.correction.through = min(c.correction.through, to)
+}
+
+// catchUp is for a merge. It shows a shard any step that the other has logged since this one's last command.
+func (s *State) catchUp(other Timeline) {
+	if elapsed := other.Uptime.Sub(s.Timeline.Uptime); elapsed > 0 {
+		steps := other.clockSteps()
+		s.Timeline.Uptime = other.Uptime
+		s.followStep(Stamp{Time: other.Time, Provisional: steps.provisionalSince != 0, Unconfirmed: steps.unconfirmed}, elapsed)
+		s.Timeline.Time = other.Time
+	}
 }
 
 // sum adds the sizes of two steps, without overflow.
@@ -132,7 +154,7 @@ func (s *State) putBack(now meta.Time, by time.Duration) {
 	for i := range t.outages {
 		t.outages[i].Ended = min(t.outages[i].Ended, now)
 	}
-	t.aging = t.aging.putBack(by)
+	t.aging = t.aging.shifted(-by)
 	s.history.putBack(now)
 }
 
@@ -159,12 +181,14 @@ func (t *Timeline) joinSteps(right Timeline) *clockSteps {
 
 // retimed gives a version the expiry that it would have had with right clocks. Doing that twice changes nothing more.
 func (t *Timeline) retimed(v store.Version, now meta.Time) store.Version {
-	c, renewed := t.clockSteps().correction, v.Renewed()
+	steps, renewed := t.clockSteps(), v.Renewed()
+	c := steps.correction
 	switch {
 	case c.id == 0 || v.Expires == 0:
 		return v
-	case renewed > now.Add(fallTolerance):
-		return v.WithExpiry(v.Expires.Add(now.Sub(renewed)), now)
+	case steps.fellBy > 0 && renewed > now.Add(fallTolerance):
+		// In format 1, a key that was renewed for less than it had left also seems to have been renewed in the future.
+		return v.WithExpiry(v.Expires.Add(-min(renewed.Sub(now), steps.fellBy)), now)
 	case c.by > 0 && c.from <= renewed && renewed <= c.through:
 		return v.WithExpiry(v.Expires.Add(min(c.by, max(now.Sub(renewed), 0))), max(now, c.through+1))
 	default:

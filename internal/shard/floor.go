@@ -62,12 +62,12 @@ func (a aging) join(other aging) aging {
 	return joined
 }
 
-// putBack follows a fall of the time of day.
-func (a aging) putBack(by time.Duration) aging {
-	a.floorTime = a.floorTime.Add(-by)
+// shifted follows a correction of the time of day.
+func (a aging) shifted(by time.Duration) aging {
+	a.floorTime = a.floorTime.Add(by)
 	a.marks = slices.Clone(a.marks)
 	for i := range a.marks {
-		a.marks[i].time = a.marks[i].time.Add(-by)
+		a.marks[i].time = a.marks[i].time.Add(by)
 	}
 	return a
 }

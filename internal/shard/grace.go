@@ -90,6 +90,11 @@ func (os outages) spare(v store.Version, now meta.Time) bool {
 	return slices.ContainsFunc(os, func(o Outage) bool { return o.spares(v, now) })
 }
 
+// longGraceEnd is when a key's grace would be over after a long outage that ended now.
+func (m *Machine) longGraceEnd(v store.Version) meta.Time {
+	return Outage{Ended: m.now().time, Length: LongOutage}.graceEndFor(v)
+}
+
 // graceAfterLock gives a grace to the keys that a lock, just released, has kept from being renewed for long. It moves
 // their own expiries, since a grace for the whole shard would let a series of slow transactions keep all its keys for ever.
 func (m *Machine) graceAfterLock(lock *wire.Lock) {

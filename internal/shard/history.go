@@ -17,6 +17,8 @@ const (
 	// periodsPerHistory makes history overstay by at most an eighth.
 	periodsPerHistory = 8
 	maxPeriods        = 2 * periodsPerHistory
+	// shortestHold keeps the periods from being tiny when a hold on the history begins.
+	shortestHold = 5 * time.Second
 
 	// A clean-up walks the whole shard, so it waits until the writes that it might find replaced are a fair share of it.
 	// That makes its cost a constant for each write. An idle shard can afford to be tidier.
@@ -76,6 +78,8 @@ func (s State) HistoryBytes() (bytes int64) {
 type horizonLimit struct {
 	revision meta.Revision
 	time     meta.Time
+	// stamped is false for a command of format 1.
+	stamped bool
 }
 
 func (l horizonLimit) passes(p period) bool { return p.last <= l.revision && p.time <= l.time }
@@ -87,12 +91,26 @@ func (h *history) record(written period, limit horizonLimit) {
 	}
 	periods := slices.Clone(h.periods)
 	length := max(written.last-limit.revision, meta.Revision(written.time-limit.time))
-	if n := len(periods) - 1; n >= 0 && (written.last-periods[n].first < length/periodsPerHistory || n+1 >= maxPeriods) {
-		periods[n] = periods[n].plus(written)
+	if limit.stamped && limit.time == 0 && len(periods) > 0 {
+		// All history is being held, for who knows how long. When that ends, most of it must be able to go at once.
+		length = max(written.last-periods[0].first, meta.Revision(0).Add(shortestHold))
+	}
+	last := len(periods) - 1
+	if last >= 0 && (written.last-periods[last].first < length/periodsPerHistory || !limit.stamped && last+1 >= maxPeriods) {
+		periods[last] = periods[last].plus(written)
 	} else {
 		periods = append(periods, written)
 	}
-	h.periods = periods
+	h.periods = joinOldest(periods)
+}
+
+// joinOldest brings a list down to maxPeriods, in place.
+func joinOldest(periods []period) []period {
+	for len(periods) > maxPeriods {
+		periods[1] = periods[0].plus(periods[1])
+		periods = periods[1:]
+	}
+	return periods
 }
 
 // advanceHorizon stops short of any lock, whose writes will land just above it and have yet to reach watchers.
@@ -142,10 +160,7 @@ func (h *history) absorb(other history) {
 	h.periods = slices.SortedStableFunc(slices.Values(slices.Concat(h.periods, other.periods)), func(a, b period) int {
 		return cmp.Compare(a.last, b.last)
 	})
-	for len(h.periods) > maxPeriods {
-		h.periods[1] = h.periods[0].plus(h.periods[1])
-		h.periods = h.periods[1:]
-	}
+	h.periods = joinOldest(h.periods)
 	h.passed = h.passed.Plus(other.passed)
 }
 

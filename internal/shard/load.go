@@ -39,7 +39,7 @@ func (m *Machine) loaded(row meta.Row) store.Version {
 	}
 	now := m.now().time
 	v.TTL = cmp.Or(row.TTL, min(max(row.Expires.Sub(now), minGrace), meta.MaxTTL))
-	return m.withExpiry(v, max(row.Expires, now.Add(min(max(v.TTL, minGrace), MaxGrace))))
+	return m.withExpiry(v, max(row.Expires, m.longGraceEnd(v)))
 }
 
 // seal refuses every read and watch from before it, whatever is pinned: what they have seen may have been rolled back.

@@ -83,7 +83,7 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		m.flush() // A rollback searches what is unflushed for each key.
 	}
 	m.advanceTo(entry)
-	limit := horizonLimit{revision: meta.Revision(command.Horizon)}
+	limit := horizonLimit{revision: meta.Revision(command.Horizon), stamped: command.Stamp != nil}
 	if m.state.Descriptor.Frozen == nil {
 		limit.time = m.takeStamp(&command)
 	}

@@ -32,6 +32,8 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s.upgrade(r.Version)
 	r.upgrade(s.Version)
 	if s.timed() {
+		s.catchUp(r.Timeline)
+		r.catchUp(s.Timeline)
 		s.Timeline.absorb(r.Timeline)
 	}
 	floor := max(s.Floor, r.Floor)

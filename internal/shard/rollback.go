@@ -103,6 +103,11 @@ func (m *Machine) undo(key []byte, revision meta.Revision) (size int) {
 	}
 	v.Revision = m.state.Revision
 	v.Link = nil
+	if v.Expires != 0 {
+		// Its holder has been renewing the later version, and is owed that time and a grace.
+		later, _ := m.table.Newest(key, nil)
+		v = m.withExpiry(v, max(v.Expires, later.Expires, m.longGraceEnd(v)))
+	}
 	m.put(v)
 	return len(key) + len(v.Value)
 }
