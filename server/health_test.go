@@ -52,7 +52,7 @@ func TestRestartedNodeIsReadyOnlyOnceItHasLeaders(t *testing.T) {
 	r.wantHTTP(alone, "/healthz", http.StatusOK)
 	r.wantHTTP(alone, "/readyz", http.StatusServiceUnavailable)
 	status, err := r.dial(alone).Admin().Status(r.ctx)
-	if r.must(err); status.Healthy || status.Unavailable != 1 || !strings.Contains(status.Problems[0], nodes[1].Addr()) {
+	if r.must(err); status.Healthy || status.Unavailable != 1 || !status.CutOff || !strings.Contains(status.Problems[1], nodes[1].Addr()) {
 		t.Errorf("with two of three nodes down the status is %+v", status)
 	}
 

@@ -22,10 +22,13 @@ func OnlyForNodes(request *api.Request) bool {
 	return slices.ContainsFunc(request.GetWrites().GetWrites(), writeOfNodes)
 }
 
-// writeOfNodes picks out the removal or retiming of a key that expires, and the steps of a transaction's coordinator.
+// writeOfNodes picks out the removal or retiming of a key that expires, the steps of a transaction's coordinator,
+// and those of a recovery's rollback.
 func writeOfNodes(write *api.Write) bool {
 	switch write.Kind {
 	case api.Write_EXPIRE, api.Write_RETIME, api.Write_PREPARE, api.Write_DECIDE, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
+		return true
+	case api.Write_HALT, api.Write_ROLL_BACK, api.Write_RESUME:
 		return true
 	default:
 		return false

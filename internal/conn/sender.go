@@ -86,6 +86,11 @@ func (c *Conn) heed(node meta.NodeID, refusal error) {
 		c.dispatcher.CancelAll(refusal)
 	default:
 		c.dispatcher.ShutOut(refusal)
+		// Those calls may have asked for another dial. Its refusal would fail the next call, whose files may be newer.
+		select {
+		case <-c.senders[node]:
+		default:
+		}
 	}
 }
 

@@ -136,9 +136,12 @@ func (c *Cluster) node(i int, data string, flags []string) *Node {
 	if c.Certs != "" {
 		flags = append([]string{"--certs", filepath.Join(c.Certs, meta.NodeUser)}, flags...)
 	}
+	if !slices.Equal(c.seeds, []string{c.address(i)}) { // A lone node has nobody to join.
+		flags = append([]string{"--join", strings.Join(c.seeds, ",")}, flags...)
+	}
 	return &Node{
 		Place: Place{Address: c.address(i), HTTP: c.ports.SecondAddress(i), listen: c.ports.Address(i)}, Data: data,
-		program: c.program, flags: append([]string{"--join", strings.Join(c.seeds, ",")}, flags...),
+		program: c.program, flags: flags,
 	}
 }
 
