@@ -13,10 +13,10 @@ import (
 	"github.com/shardd/shardd/internal/testcluster"
 )
 
-// startProxiedCluster has links that can be cut, and keeps its layout.
-func startProxiedCluster(t *testing.T, count int) *cluster {
+// startProxiedCluster has three nodes with links that can be cut, and keeps its layout.
+func startProxiedCluster(t *testing.T) *cluster {
 	t.Helper()
-	nodes, err := testcluster.StartProxied(program(t, "shardd"), count)
+	nodes, err := testcluster.StartProxied(program(t, "shardd"), 3)
 	check(t, err)
 	c := adopt(t, nodes).init()
 	c.set("balance", "off")
@@ -38,7 +38,7 @@ func rawStream(t *testing.T, node *testcluster.Node) api.Batch_ExchangeClient {
 
 func TestADeposedLeaderAnswersNoQueuedReadFromItsOwnState(t *testing.T) {
 	t.Parallel()
-	c := startProxiedCluster(t, 3)
+	c := startProxiedCluster(t)
 	c.ctl.ok("put", "k", "old")
 	shard := c.locate("k")
 	deposed := c.Node(shard.Leader)
@@ -65,7 +65,7 @@ func TestADeposedLeaderAnswersNoQueuedReadFromItsOwnState(t *testing.T) {
 
 func TestReplicasAgreeAfterCutsThatHealDuringWrites(t *testing.T) {
 	t.Parallel()
-	c := startProxiedCluster(t, 3)
+	c := startProxiedCluster(t)
 	keys := c.cut(3)
 	writers := startCounters(t, c.db, keys...)
 	for _, cut := range []func(leader, other *testcluster.Node){
@@ -95,7 +95,7 @@ func TestReplicasAgreeAfterCutsThatHealDuringWrites(t *testing.T) {
 
 func TestStatusNamesABrokenLinkBetweenTwoOtherNodes(t *testing.T) {
 	t.Parallel()
-	c := startProxiedCluster(t, 3)
+	c := startProxiedCluster(t)
 	witness, a, b := c.ctl, c.Node(2), c.Node(3)
 	witness.endpoints = c.Node(1).Address
 	c.Network.Isolate(a, b)

@@ -69,7 +69,7 @@ func TestStatusSaysWhatOnlyADeadNodeKnew(t *testing.T) {
 
 func TestStatusPrefersTheMajorityToANodeThatIsCutOff(t *testing.T) {
 	t.Parallel()
-	c := startProxiedCluster(t, 3)
+	c := startProxiedCluster(t)
 	isolated := c.Nodes[0]
 	ctl := shardctl{t: t, endpoints: isolated.Address}
 	c.Network.Isolate(isolated, c.Nodes...)

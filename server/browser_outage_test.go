@@ -54,7 +54,7 @@ func TestPageUnderTLSShowsKeysOnlyToAnAdmin(t *testing.T) {
 			b.sees("#health", "Healthy", "3 of 3")
 			b.point("#map", 0.75, 0.5)
 			b.sees("#tip", "From\n"+viewer.boundary)
-			b.enter("#key", "secret/1")
+			b.enterKey("secret/1")
 			b.sees("#found", viewer.found)
 		})
 	}

@@ -186,10 +186,10 @@ func (b *browser) tap(selector string) {
 	b.do("Input.dispatchTouchEvent", params{"type": "touchEnd", "touchPoints": []params{}})
 }
 
-// enter replaces the text of an input.
-func (b *browser) enter(selector, text string) {
+// enterKey replaces the key to find.
+func (b *browser) enterKey(text string) {
 	b.Helper()
-	b.click(selector)
+	b.click("#key")
 	eval[struct{}](b, "document.activeElement.select()")
 	b.do("Input.insertText", params{"text": text})
 }

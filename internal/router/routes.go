@@ -119,7 +119,7 @@ func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) 
 	rivals := m.overlapping(shard)
 	stale := false
 	for _, r := range rivals {
-		stale = stale || r.shard.Generation >= shard.Generation && !(widened && sameDescriptor(r.shard, shard))
+		stale = stale || r.shard.Generation >= shard.Generation && (!widened || !sameDescriptor(r.shard, shard))
 		if r.shard.ID == shard.ID && own == nil {
 			own = r
 		} else {

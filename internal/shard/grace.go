@@ -14,8 +14,9 @@ import (
 // A grace is the time after an outage that holders have to renew their keys.
 
 const (
-	// No key gets more grace than its time to live, taken within these bounds.
+	// minGrace is the grace that a key may get though its time to live is shorter. No other gets more than its time to live.
 	minGrace = 2 * time.Second
+	// MaxGrace is the longest grace.
 	MaxGrace = 10 * time.Second
 	// GraceFactor times an outage's length is its grace. Were each to get the longest, a hiccup every few seconds would
 	// keep every key for ever.
@@ -72,7 +73,7 @@ func (os outages) with(added Outage) outages {
 	all := append(slices.Clone(os), added)
 	slices.SortStableFunc(all, func(a, b Outage) int { return cmp.Compare(a.Ended, b.Ended) })
 	if len(all) > maxOutages {
-		return outages(all[2:]).with(all[0].Join(all[1]))
+		return all[2:].with(all[0].Join(all[1]))
 	}
 	return all
 }

@@ -118,10 +118,10 @@ func TestStoryARequestIDStillProtectsAfterEveryClockLeapsAhead(t *testing.T) {
 
 func shortRetention(s *scenario) { s.Limits.Retention = 4 * time.Second }
 
-// addOnce is a plain caller's add, each sending of which goes through a router of its own.
-func (s *script) addOnce(key string, firstSent meta.Time) *router.Call {
+// addOnce is a plain caller's add to y, each sending of which goes through a router of its own.
+func (s *script) addOnce(firstSent meta.Time) *router.Call {
 	change := router.Change{Kind: api.Write_ADD, Delta: 1, RequestID: "payment", FirstSent: firstSent}
-	call := &router.Call{Kind: router.Write, Key: key, Change: change}
+	call := &router.Call{Kind: router.Write, Key: "y", Change: change}
 	_ = s.end(s.beginOrder(s.newClient("a node"), call, "ADD under a request id"))
 	return call
 }
@@ -156,10 +156,10 @@ func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.unhealable = true // The adds are not in the history.
 				s.twoShards()
-				s.addOnce("y", 0)
+				s.addOnce(0)
 				suffer(s)
 				s.put("x", "raises the floor")
-				s.expect(s.addOnce("y", 0).Result.GetSum() == 1, "the first result again")
+				s.expect(s.addOnce(0).Result.GetSum() == 1, "the first result again")
 			}, shortRetention)
 		})
 	}
@@ -169,12 +169,12 @@ func TestStoryARequestIDThatIsTooOldIsAnError(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.unhealable = true // The adds are not in the history.
 		sent := trueTime(s.now)
-		s.expect(errors.Is(s.addOnce("y", sent.Add(time.Hour)).Err, router.ErrTooOld), "an error for a first sending in the future")
-		s.expect(s.addOnce("y", sent).Result.GetSum() == 1, "a sum of 1")
+		s.expect(errors.Is(s.addOnce(sent.Add(time.Hour)).Err, router.ErrTooOld), "an error for a first sending in the future")
+		s.expect(s.addOnce(sent).Result.GetSum() == 1, "a sum of 1")
 		s.advance(30 * time.Second)
-		s.expect(s.addOnce("y", sent).Result.GetSum() == 1, "the first result again")
+		s.expect(s.addOnce(sent).Result.GetSum() == 1, "the first result again")
 		s.advance(2 * time.Minute)
-		s.expect(errors.Is(s.addOnce("y", sent).Err, router.ErrTooOld), "an error once the id is forgotten")
+		s.expect(errors.Is(s.addOnce(sent).Err, router.ErrTooOld), "an error once the id is forgotten")
 		s.expectValue("y", "1")
 	}, func(s *scenario) { s.Limits.Retention = 90 * time.Second })
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -10,9 +11,9 @@ import (
 func (t *Table) Past(key []byte, revision meta.Revision) Version {
 	prefix, u := t.space.appendPrefix(nil, key), t.changes()
 	// A key's rows ascend, and all are later than what the engine has of it.
-	for i := len(u.rows) - 1; i >= 0; i-- {
-		if found, at := parseVersionKey(u.key(u.rows[i])); at <= revision && bytes.Equal(found, prefix) {
-			return parseBody(key, bytes.Clone(u.body(u.rows[i])))
+	for _, r := range slices.Backward(u.rows) {
+		if found, at := parseVersionKey(u.key(r)); at <= revision && bytes.Equal(found, prefix) {
+			return parseBody(key, bytes.Clone(u.body(r)))
 		}
 	}
 	if !t.seekStored(prefix, revision) {
