@@ -28,12 +28,22 @@ func (l *leadership) follower(id ID) *progress {
 func (r *Raft) becomeLeader() {
 	r.role, r.leader = Leader, r.id
 	r.lead = &leadership{}
+	r.inferCommit()
 	r.trackMembers()
 	r.lead.termStart = r.appendAsLeader(Entry{})
 	for _, f := range r.lead.followers {
 		f.doubt = doubt{nonce: r.election.ballotOf(f.id).doubt, endsAt: r.lead.termStart}
 	}
 	r.restartElectionTimer()
+}
+
+// inferCommit advances the commit index to the last change of membership but one. A leader appends a change only once the
+// one before is committed. A new voter may need a snapshot that lists it before this leader can commit anything itself.
+func (r *Raft) inferCommit() {
+	if r.log.membersIndex > r.log.commit {
+		_, previous := r.log.membersAt(r.log.membersIndex - 1)
+		r.log.commit = max(r.log.commit, previous)
+	}
 }
 
 // trackMembers makes the list of followers agree with the membership.

@@ -1,0 +1,22 @@
+package raft
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+func TestANewLeaderKnowsThatAChangeOfMembersWhichAnotherFollowsIsCommitted(t *testing.T) {
+	cfg := &Config{ElectionTicks: 3, PatienceTicks: 30, MessageBytes: 1000, WindowBytes: 1000, Rand: rand.New(rand.NewPCG(1, 0))}
+	r := New(1, cfg, Saved{HardState: HardState{Term: 1}, Members: Membership{Voters: []ID{1, 2}}, Entries: []Entry{
+		{Index: 1, Term: 1, Members: &Membership{Voters: []ID{1, 2}, Learners: []ID{3}}},
+		{Index: 2, Term: 1},
+		{Index: 3, Term: 1, Members: &Membership{Voters: []ID{1, 2, 3}}},
+	}})
+	r.CampaignNow()
+	r.Ready()
+	r.Synced()
+	r.Step(Message{Kind: VoteReply, From: 2, To: 1, Term: 2})
+	if status := r.Status(); status.Role != Leader || status.Commit != 1 {
+		t.Errorf("want a leader that has committed the learner's addition and no more, not %+v", status)
+	}
+}
