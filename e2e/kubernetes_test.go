@@ -64,9 +64,13 @@ func TestTheChartMakesAClusterOnKubernetes(t *testing.T) {
 	wantOutput(shardctl+"get greeting", "hello")
 
 	backups := siteDir + "/claims/" + control.run("kubectl get --output jsonpath={.metadata.uid} pvc shardd-backups")
-	control.run("mkdir " + backups + "/{partial-failed,backup-2001-01-0{1..7}}")
+	control.run("mkdir " + backups + "/{partial-failed,partial-running,backup-2001-01-0{1..7}}")
+	control.run("touch --date '13 hours ago' " + backups + "/partial-failed")
 	follow("Backups and upgrades")
 	k.settle(3, 1)
+	wantOutput("ls "+backups+" | grep partial", "partial-running")
+	control.run("rmdir " + backups + "/partial-running")
+	wantOutput("kubectl get job shardd-backup-now --output jsonpath={.spec.activeDeadlineSeconds}", "43200")
 	wantOutput("ls "+backups+" | sed -n '1p; $='", "backup-2001-01-02 7")
 	control.run("shardctl restore --verify $(ls -d " + backups + "/* | tail -n 1) | grep '1 key'")
 	if len(blocks) > 0 {

@@ -47,6 +47,8 @@ storage:
 backup:
   enabled: true
   schedule: "0 3 * * *"
+  # A Job that has not finished in this time fails, so that it does not hold up the next.
+  deadlineMinutes: 720
   # How many backups to keep.
   keep: 7
   # A PersistentVolumeClaim of your own. Without one the chart makes NAME-backups, which outlasts the release.

@@ -4,5 +4,5 @@ set -eu
 cd /backups
 mv "partial-$POD_NAME" "backup-$(date -u +%Y-%m-%d-%H%M%S)"
 ls -d backup-* | sort -r | tail -n "+$((KEEP + 1))" | while read -r old; do
-  rm -r "$old"
+  rm -rf "$old"
 done

@@ -10,7 +10,7 @@
 {{ include "shardd.name" . }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
 {{- end }}
 
-{{/* The first three nodes. They stay the same as the cluster grows, so growing restarts no pod. */}}
+{{/* The first three nodes. They stay the same as a cluster of three or more grows, so that restarts no pod. */}}
 {{- define "shardd.seeds" -}}
 {{- range $i := until (int (min .Values.nodes 3)) -}}
 {{ if $i }},{{ end }}{{ include "shardd.name" $ }}-{{ $i }}.{{ include "shardd.domain" $ }}:7400

@@ -10,6 +10,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
+      activeDeadlineSeconds: {{ mul .Values.backup.deadlineMinutes 60 }}
       template:
         metadata:
           labels: {{- include "shardd.labels" . | nindent 12 }}
@@ -21,7 +22,11 @@ spec:
             - name: remove-failed
               image: {{ quote .Values.toolsImage }}
               {{- include "shardd.container" . | nindent 14 }}
-              command: [sh, -c, rm -rf /backups/partial-*]
+              # Anything newer may belong to another Job that is running, or has just been told to stop.
+              command:
+                - sh
+                - -c
+                - find /backups -maxdepth 1 -name 'partial-*' -mmin +{{ add .Values.backup.deadlineMinutes 5 }} -exec rm -rf {} +
               volumeMounts:
                 - {name: backups, mountPath: /backups}
             - name: backup
