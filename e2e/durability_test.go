@@ -6,10 +6,12 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -144,7 +146,21 @@ func TestDevKeepsItsDataOverARestart(t *testing.T) {
 		t.Fatalf("exit %d after SIGTERM, want 0:\n%s", code, dev.Log())
 	}
 
-	start("second")
+	// While this process handles SIGHUP, its children do not inherit an order to ignore it, as under nohup.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	dev = start("second")
+	signal.Stop(hangups)
 	ctl.ok("get", "greeting").prints("hello")
 	ctl.ok("status", "--wait", "--json").shows(`"nodes":4`, `"shards":2`)
+	dev.HangUp()
+	await(t, func() error {
+		if !dev.Exited() {
+			return errors.New("shardd dev outlives its terminal")
+		}
+		return nil
+	})
+	if code := dev.Wait(); code != 0 {
+		t.Errorf("exit %d after SIGHUP, want 0:\n%s", code, dev.Log())
+	}
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -31,7 +33,7 @@ func newDev() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a whole cluster in one process",
-		Long: `Run an initialised cluster in one process, on consecutive loopback ports, until SIGTERM or SIGINT.
+		Long: `Run an initialised cluster in one process, on consecutive loopback ports, until SIGTERM, SIGINT or SIGHUP.
 
 Its data is kept for the next run. Shards have three replicas, or one if there are fewer than three nodes.`,
 		Example: `  shardd dev
@@ -60,6 +62,13 @@ Its data is kept for the next run. Shards have three replicas, or one if there a
 }
 
 func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
+	ctx := cmd.Context()
+	// The cluster ends with its terminal, unless it was started with nohup.
+	if !signal.Ignored(syscall.SIGHUP) {
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	level := zap.NewAtomicLevelAt(zap.WarnLevel)
 	cfg.Logger = newLogger(cmd.ErrOrStderr(), level)
 	nodes := int64(cfg.Nodes)
@@ -67,14 +76,14 @@ func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	cfg.Memory = max(min(cfg.Memory, plan.budget/nodes), server.MinMemory)
 	defer governMemory(plan.goLimit)()
 
-	starting, cancel := context.WithTimeout(cmd.Context(), devStartTimeout)
+	starting, cancel := context.WithTimeout(ctx, devStartTimeout)
 	defer cancel()
 	cluster, err := devcluster.Start(starting, cfg)
 	if err != nil {
 		return explainDev(cfg, err)
 	}
 	printWelcome(cmd.OutOrStdout(), cfg.Data, cluster.Endpoints, cluster.StatusPage())
-	<-cmd.Context().Done()
+	<-ctx.Done()
 	// The nodes are about to miss each other, which is no news.
 	level.SetLevel(zap.ErrorLevel)
 	return cluster.Close()

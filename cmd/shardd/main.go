@@ -26,8 +26,8 @@ const (
 )
 
 func main() {
-	// Neither a hook that sends SIGHUP after renewing certificates, nor the loss of the log's reader, may stop a node.
-	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
+	// The loss of the log's reader may not stop a node.
+	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal a second one kills, in case closing hangs on the disk.
 	context.AfterFunc(ctx, stop)

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -40,6 +42,8 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 		Args:    cli.Operands(0, 0),
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// A hook that sends SIGHUP after renewing certificates may not stop a node.
+			signal.Ignore(syscall.SIGHUP)
 			if zoneFile != "" {
 				if err := readZone(&cfg, zoneFile); err != nil {
 					return err

@@ -71,6 +71,9 @@ func (p *Process) Terminate() int {
 	return p.Wait()
 }
 
+// HangUp sends what the closing of a terminal does.
+func (p *Process) HangUp() { p.signal(syscall.SIGHUP) }
+
 // Wait returns the exit code once the process has ended.
 func (p *Process) Wait() int {
 	<-p.exited
