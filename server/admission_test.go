@@ -4,6 +4,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -96,4 +99,19 @@ func TestConnectionsThatNeverSpeakMakeWay(t *testing.T) {
 		code, _ := r.fetch(n, "/healthz")
 		return code == http.StatusOK
 	})
+}
+
+func TestPebbleGetsItsShareOfTheOpenFiles(t *testing.T) {
+	r := newRig(t)
+	cfg := r.config()
+	cfg.OpenFiles = 2048
+	r.start(cfg)
+	names, err := filepath.Glob(filepath.Join(cfg.Data, "*", "OPTIONS-*"))
+	if r.must(err); len(names) != 1 {
+		t.Fatalf("Pebble's options are in %v", names)
+	}
+	options, err := os.ReadFile(names[0])
+	if r.must(err); !strings.Contains(string(options), "max_open_files=512\n") {
+		t.Errorf("Pebble was not given a quarter of the files:\n%s", options)
+	}
 }

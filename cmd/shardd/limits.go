@@ -24,12 +24,17 @@ type memoryLimits struct {
 }
 
 func readMemoryLimits(log *zap.Logger) memoryLimits {
+	return memoryLimitsFrom(log, memlimit.FromCgroup, memlimit.FromSystem)
+}
+
+// memoryLimitsFrom takes the least that any provider gives for the hard limit.
+func memoryLimitsFrom(log *zap.Logger, providers ...memlimit.Provider) memoryLimits {
 	limits := memoryLimits{hard: unlimited}
 	if os.Getenv("GOMEMLIMIT") != "" {
 		// The runtime has parsed the variable, and a negative argument only reads the result.
 		limits.soft, limits.softSet = debug.SetMemoryLimit(-1), true
 	}
-	for _, read := range []memlimit.Provider{memlimit.FromCgroup, memlimit.FromSystem} {
+	for _, read := range providers {
 		switch bytes, err := read(); {
 		case err == nil:
 			limits.hard = int64(min(uint64(limits.hard), bytes))

@@ -1,6 +1,36 @@
 package main
 
-import "testing"
+import (
+	"io/fs"
+	"math"
+	"testing"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+)
+
+func TestTheHardLimitIsTheLesserOfTheCgroupsAndTheMachines(t *testing.T) {
+	const machine = 8 << 30
+	failing := func(err error) memlimit.Provider { return func() (uint64, error) { return 0, err } }
+	for name, test := range map[string]struct {
+		cgroup memlimit.Provider
+		want   int64
+		logged int
+	}{
+		"a small cgroup":          {memlimit.Limit(384 << 20), 384 << 20, 0},
+		"one beyond an int64":     {memlimit.Limit(math.MaxUint64), machine, 0},
+		"one without a limit":     {failing(memlimit.ErrNoLimit), machine, 0},
+		"no cgroup":               {failing(memlimit.ErrNoCgroup), machine, 0},
+		"a system without them":   {failing(memlimit.ErrCgroupsNotSupported), machine, 0},
+		"one that cannot be read": {failing(fs.ErrPermission), machine, 1},
+	} {
+		core, logs := observer.New(zap.InfoLevel)
+		if got := memoryLimitsFrom(zap.New(core), test.cgroup, memlimit.Limit(machine)); got.hard != test.want || logs.Len() != test.logged {
+			t.Errorf("%s: the limit is %d, want %d; the log has %v", name, got.hard, test.want, logs.All())
+		}
+	}
+}
 
 func TestTheBudgetFitsTheLimits(t *testing.T) {
 	const mib = 1 << 20

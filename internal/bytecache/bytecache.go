@@ -1,5 +1,6 @@
 // Package bytecache is a cache of byte strings whose entries and index together stay within a given size,
-// however small the entries are.
+// however small the entries are. It stands in for a library because fastcache, the nearest, takes at least 32 MiB
+// and lets its index grow outside the size that it is given.
 //
 // It is divided into stripes of one size, each with its own lock. A stripe appends entries to a ring, where the newest
 // overwrite the oldest, and finds them through a set-associative index. Neither holds pointers for the collector to follow.
