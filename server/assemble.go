@@ -65,6 +65,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 	s.witness = peer.NewWitness(s.store.Sightings())
 	guard := peer.NewGuard(s.book, s.witness, log)
 	s.pool = peer.NewPool(guard, s.certs, address, bound.String())
+	s.listeners.grpc.Favour(s.pool.HasDialled)
 	s.transport = transport.New(ctx, transport.Config{
 		Book: s.book, Pool: s.pool, Guard: guard, Witness: s.witness, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log,
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -60,6 +61,47 @@ func TestAFullPortKeepsRoomForPeers(t *testing.T) {
 		if time.Now().After(deadline) {
 			t.Fatal("a client that has closed still takes room")
 		}
+	}
+}
+
+func TestASlowPeerOutlastsCallersThatRedial(t *testing.T) {
+	for name, othersCall := range map[string]bool{"they are refused, and its host is unknown": true, "they are silent, and its host is known": false} {
+		t.Run(name, func(t *testing.T) {
+			inner, err := net.Listen("tcp", "127.0.0.1:0")
+			must(t, err)
+			l := Limit(inner, Limits{Peers: 1, Pending: 4}, zap.NewNop())
+			defer l.Close()
+			connect := func(hostIsKnown bool) net.Addr {
+				l.Favour(func(host netip.Addr) bool { return hostIsKnown && host.String() == "127.0.0.1" })
+				caller, err := net.Dial("tcp", l.Addr().String())
+				must(t, err)
+				accepted, err := l.Accept()
+				must(t, err)
+				t.Cleanup(func() { _ = errors.Join(caller.Close(), accepted.Close()) })
+				return accepted.RemoteAddr()
+			}
+			peer := connect(!othersCall)
+			for range 20 { // That takes five times the grace.
+				if other := connect(false); othersCall && l.Admit(other, Client) {
+					t.Fatal("a client was admitted")
+				}
+			}
+			if !l.Admit(peer, Peer) {
+				t.Error("the peer was closed before its first call")
+			}
+		})
+	}
+}
+
+func TestNoMoreThanHalfOfTheRoomIsSpared(t *testing.T) {
+	now := time.Now()
+	old := func(s standing) *connection { return &connection{standing: s, since: now.Add(-time.Hour)} }
+	fresh := &connection{standing: refused, since: now}
+	if at, wait := chooseVictim([]*connection{old(fromPeerHost), old(unknown), fresh, fresh}, now); wait != grace {
+		t.Errorf("with half refused, the victim is %d after %v", at, wait)
+	}
+	if at, wait := chooseVictim([]*connection{old(fromPeerHost), old(unknown), old(unknown), fresh}, now); at != 1 || wait != 0 {
+		t.Errorf("with a quarter refused, the victim is %d after %v", at, wait)
 	}
 }
 

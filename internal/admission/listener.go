@@ -2,6 +2,7 @@ package admission
 
 import (
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,8 +12,6 @@ import (
 )
 
 const (
-	// firstCallGrace is the least time that a connection has to make its first call. Newer ones wait in the kernel's queue.
-	firstCallGrace = 50 * time.Millisecond
 	// sweepSpacing keeps the search for closed connections to a tenth of the time.
 	sweepSpacing = 10
 	warnInterval = time.Minute
@@ -30,8 +29,8 @@ const (
 // Listener bounds the connections that are open on a TCP port.
 //
 // Who has connected shows only in the first call, so every connection is accepted, and is pending until Admit counts
-// it as a client's or a peer's. When the port is full, the oldest pending connection is closed to make room. So neither
-// clients nor connections that never speak can keep out a peer.
+// it as a client's or a peer's. When the port is full, a pending connection is closed to make room, and those that may be
+// a peer's go last. So neither clients nor connections that never speak can keep out a peer.
 //
 // Connections are not wrapped, since gRPC spares only a *net.TCPConn a read buffer of its own while it is idle.
 // The listener looks for the closed ones when it needs their room.
@@ -46,12 +45,15 @@ type Listener struct {
 	// Each list has the oldest first, and may hold connections that have been closed.
 	pending, clients, peers []*connection
 	nextSweep, nextWarning  time.Time
+	isPeerHost              func(netip.Addr) bool
 }
 
 type connection struct {
 	*net.TCPConn
-	accepted time.Time
 	admitted atomic.Bool
+	// standing, and since when it has held, matter while the connection is pending. They need the listener's lock.
+	standing standing
+	since    time.Time
 }
 
 func (c *connection) closed() bool {
@@ -61,7 +63,14 @@ func (c *connection) closed() bool {
 
 // Limit holds a TCP listener to some limits.
 func Limit(listener net.Listener, limits Limits, log *zap.Logger) *Listener {
-	return &Listener{Listener: listener, limits: limits, log: log}
+	return &Listener{Listener: listener, limits: limits, log: log, isPeerHost: func(netip.Addr) bool { return false }}
+}
+
+// Favour has the pending connections from some hosts closed last. isPeerHost must be quick.
+func (l *Listener) Favour(isPeerHost func(netip.Addr) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.isPeerHost = isPeerHost
 }
 
 // Accept returns the next connection, once there is room for it.
@@ -85,16 +94,20 @@ func (l *Listener) add(conn *net.TCPConn) (wait time.Duration) {
 		l.sweep()
 	}
 	if full() {
-		oldest := l.pending[0]
-		if wait := firstCallGrace - time.Since(oldest.accepted); wait > 0 {
+		at, wait := chooseVictim(l.pending, time.Now())
+		if wait > 0 {
 			return wait
 		}
-		l.pending = l.pending[1:]
-		l.byAddress.Delete(oldest.RemoteAddr())
-		_ = oldest.Close()
-		l.warn(oldest)
+		victim := l.pending[at]
+		l.pending = slices.Delete(l.pending, at, at+1)
+		l.byAddress.Delete(victim.RemoteAddr())
+		_ = victim.Close()
+		l.warn(victim)
 	}
-	c := &connection{TCPConn: conn, accepted: time.Now()}
+	c := &connection{TCPConn: conn, standing: unknown, since: time.Now()}
+	if from, known := conn.RemoteAddr().(*net.TCPAddr); known && l.isPeerHost(from.AddrPort().Addr().Unmap()) {
+		c.standing = fromPeerHost
+	}
 	l.pending = append(l.pending, c)
 	l.byAddress.Store(conn.RemoteAddr(), c)
 	return 0
@@ -129,6 +142,10 @@ func (l *Listener) Admit(from net.Addr, kind Kind) bool {
 	case len(l.clients) < l.limits.Clients:
 		l.pending, l.clients = slices.Delete(l.pending, at, at+1), append(l.clients, c)
 	default:
+		if c.standing != refused {
+			c.standing = refused
+			c.since = time.Now()
+		}
 		l.warn(c)
 		return false
 	}

@@ -149,7 +149,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	if address == "" {
 		return status.Errorf(codes.FailedPrecondition, "the node at %s knows of no node %v", view.Self.Address, to)
 	}
-	link, err := s.pool.Conn(address, peer.Relay)
+	link, err := s.pool.Relay(ctx, address)
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "cannot relay to %v: %v", to, err)
 	}

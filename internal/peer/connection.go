@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,10 @@ const (
 type connection struct {
 	*grpc.ClientConn
 	watchdog *rpc.Watchdog
+	// host is where the address led, or nil until it has been dialled.
+	host atomic.Pointer[netip.Addr]
+	// relays counts the clients' streams that are being passed on.
+	relays atomic.Int64
 	// life ends when the connection is closed.
 	life context.Context
 	end  context.CancelFunc
@@ -42,8 +47,18 @@ func (c *connection) close() {
 func (p *Pool) connect(address string) (*connection, error) {
 	c := &connection{watchdog: rpc.NewWatchdog()}
 	security := p.certs.DialOption(func(cause error) { p.warnRefused(address, cause.Error()) })
+	dial := func(ctx context.Context, address string) (net.Conn, error) {
+		conn, err := p.dial(ctx, address)
+		if err != nil {
+			return nil, err
+		}
+		if remote, known := conn.RemoteAddr().(*net.TCPAddr); known {
+			c.host.Store(new(remote.AddrPort().Addr().Unmap()))
+		}
+		return conn, nil
+	}
 	var err error
-	if c.ClientConn, err = rpc.Dial(address, c.watchdog.DialOption(p.dial), security); err != nil {
+	if c.ClientConn, err = rpc.Dial(address, c.watchdog.DialOption(dial), security); err != nil {
 		return nil, err
 	}
 	c.life, c.end = context.WithCancel(context.Background())
@@ -56,7 +71,7 @@ func (p *Pool) watch(key connKey, old *connection) {
 	dropped := old.watchdog.AwaitDrop(p.guard.introduce(old.life, 0), rpc.Watch{
 		Conn: old.ClientConn, Quiet: quietPatience,
 		// A relay does not know which of its streams wait for answers.
-		Expecting: func() bool { return key.purpose == Relay && old.GetState() == connectivity.Ready },
+		Expecting: func() bool { return old.relays.Load() > 0 && old.GetState() == connectivity.Ready },
 		Redial: func(ctx context.Context) bool {
 			ctx, cancel := context.WithTimeout(ctx, redialTimeout)
 			defer cancel()

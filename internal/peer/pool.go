@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -77,9 +78,32 @@ func (p *Pool) Peer(target Target) wire.PeerClient {
 // SentBytes is what has been written to the connections to other nodes.
 func (p *Pool) SentBytes() uint64 { return p.sent.Load() }
 
-// Conn gives a connection that is up or about to be dialled. One whose dial failed is dropped: gRPC would go on
+// HasDialled reports whether one of the pool's connections leads to a host, which is then likely to call back.
+func (p *Pool) HasDialled(host netip.Addr) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, conn := range p.conns {
+		if dialled := conn.host.Load(); dialled != nil && *dialled == host {
+			return true
+		}
+	}
+	return false
+}
+
+// Relay gives the connection on which to pass on a client's stream. Answers are expected on it until ctx ends.
+func (p *Pool) Relay(ctx context.Context, address string) (*grpc.ClientConn, error) {
+	conn, err := p.conn(address, Relay)
+	if err != nil {
+		return nil, err
+	}
+	conn.relays.Add(1)
+	context.AfterFunc(ctx, func() { conn.relays.Add(-1) })
+	return conn.ClientConn, nil
+}
+
+// conn gives a connection that is up or about to be dialled. One whose dial failed is dropped: gRPC would go on
 // redialling it unasked, and until its backoff had passed would fail every call without trying.
-func (p *Pool) Conn(address string, purpose Purpose) (*grpc.ClientConn, error) {
+func (p *Pool) conn(address string, purpose Purpose) (*connection, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.conns == nil {
@@ -98,7 +122,7 @@ func (p *Pool) Conn(address string, purpose Purpose) (*grpc.ClientConn, error) {
 		}
 		p.add(key, conn)
 	}
-	return p.conns[key].ClientConn, nil
+	return p.conns[key], nil
 }
 
 // add and remove need the lock.
@@ -152,14 +176,14 @@ type guarded struct {
 }
 
 // begin gives a call its connection, and its context with this end's half of the handshake.
-func (g guarded) begin(ctx context.Context) (context.Context, *grpc.ClientConn, error) {
+func (g guarded) begin(ctx context.Context) (context.Context, *connection, error) {
 	ctx = g.pool.guard.introduce(ctx, g.target.Node)
 	if g.vetting {
 		ctx = metadata.AppendToOutgoingContext(ctx, vettingKey, "1")
 	} else if err := g.pool.guard.Cleared(ctx); err != nil {
 		return nil, nil, err
 	}
-	conn, err := g.pool.Conn(g.target.Address, g.target.Purpose)
+	conn, err := g.pool.conn(g.target.Address, g.target.Purpose)
 	return ctx, conn, err
 }
 
