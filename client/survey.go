@@ -28,7 +28,7 @@ type Status struct {
 	// UnknownRanges counts the ranges of keys on no node that answered. Nobody can tell how many shards they have, so each
 	// counts as one, and those three figures are lower bounds.
 	UnknownRanges int
-	// CutOff says that the answer is from a node that is out of touch with most others. They may be down, or serving
+	// CutOff says that the answer is from a node that is out of touch with at least half. They may be down, or serving
 	// behind a partition.
 	CutOff bool
 	// CanLose is how many more nodes may fail, whichever they are, with every shard still available.

@@ -59,7 +59,7 @@ func TestStatusSaysWhatOnlyADeadNodeKnew(t *testing.T) {
 		}
 	}
 	dead.Kill()
-	c.ctl.run("status").want(1).shows("shards unknown: 1 seen, and an unknown number in 1 range")
+	c.ctl.run("status").want(1).shows("shards unknown: 1 seen, and an unknown number in 1 range", "as seen from half of the nodes", "may be cut off")
 	c.ctl.run("status", "--json").want(1).shows(`"unknown_ranges":1`)
 	c.ctl.ok("nodes", "--json").shows(`"unknown":["replicas","bytes",`)
 	if table := strings.Join(strings.Fields(c.ctl.ok("nodes").stdout), " "); !strings.Contains(table, "down unknown unknown unknown") {

@@ -123,7 +123,7 @@ func TestPageOpenedAfterANodeDiedSaysWhatIsUnknown(t *testing.T) {
 
 	b.window(1280, "light")
 	b.open(nodes[home-1])
-	b.sees("#health", "An unknown number of shards are unavailable", "Shards\nunknown", "Data\nunknown", boundary)
+	b.sees("#health", "An unknown number of shards are unavailable", "may be cut off", "Shards\nunknown", "Data\nunknown", boundary)
 	b.sees("#zones [data-tone=bad]", "Replicas\nunknown", "Data\nunknown")
 	b.sees("#extent", "1 known shard and 1 range")
 	b.sees("#throughput-legend", fmt.Sprint("Incomplete, without ", 3-home), "unknown")

@@ -152,7 +152,10 @@ func healthVerdict(s client.Status) verdict {
 	if !s.Healthy {
 		state = "unhealthy"
 	}
-	if s.CutOff {
+	switch {
+	case s.CutOff && 2*s.Live == s.Nodes:
+		state += ", as seen from half of the nodes"
+	case s.CutOff:
 		state += ", as seen from a minority of the nodes"
 	}
 	if !s.Healthy {

@@ -22,11 +22,11 @@ func attendance(nodes []*api.NodeStatus) (live, absent roll) {
 	return live, absent
 }
 
-// cutOff reports whether a survey was taken in a minority of the members. From there, a majority that is down looks
-// the same as one that is serving behind a partition.
+// cutOff reports whether a survey was taken among no more than half of the members. From there, the rest look the same
+// whether they are down or serving behind a partition.
 func cutOff(nodes []*api.NodeStatus) bool {
 	live, absent := attendance(nodes)
-	return live.count < absent.count
+	return live.count <= absent.count
 }
 
 // absences are the problems that name the members which gave no answer.
@@ -36,7 +36,7 @@ func absences(nodes []*api.NodeStatus) []string {
 		return slices.Concat(absent.says("down"), unreachedProblems(nodes))
 	}
 	return slices.Concat(
-		live.says("out of touch with most nodes, and may be cut off from a cluster that is still serving; "+
+		live.says("out of touch with at least half of the nodes, and may be cut off from a cluster that is still serving; "+
 			"all this is only as seen from there, so ask another node before you act"),
 		absent.says("down, or out of reach"), unreachedProblems(nodes))
 }

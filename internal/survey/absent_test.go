@@ -23,7 +23,7 @@ func TestRepairIsPromisedOnlyIfANodeIsSpare(t *testing.T) {
 
 func TestAMinoritySaysThatItMayBeCutOff(t *testing.T) {
 	shards := []*api.ShardStatus{shard(meta.SystemShard, "", "", 1), shard(2, "", "", 1)}
-	for letters, want := range map[string]bool{"aAA": true, "aaAAA": true, "aaA": false, "aaAA": false, "aaARR": false} {
+	for letters, want := range map[string]bool{"aAA": true, "aaAAA": true, "aaA": false, "aaAA": true, "aA": true, "aaaAA": false, "aaARR": false} {
 		if got := assess(nodes(letters), shards, 3); got.CutOff != want || strings.Contains(got.Problems[0], "may be cut off") != want {
 			t.Errorf("with the nodes %s, the health is %v", letters, got)
 		}

@@ -4,6 +4,7 @@ package survey
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,9 +19,12 @@ import (
 )
 
 const (
-	// A node is not reached if its first page takes longer than firstPageTimeout, or a later one than pageTimeout.
+	// A node is missing if its first page takes longer than firstPageTimeout, or a later one than pageTimeout.
 	firstPageTimeout = time.Second
 	pageTimeout      = 5 * time.Second
+	// heardTimeout is how much longer the first page may take from a node whose heartbeats are heard. A new connection
+	// with TLS needs four round trips for it.
+	heardTimeout = 3 * time.Second
 	// racePause is the wait before a second look at a cluster that was caught in the middle of a change.
 	racePause = 20 * time.Millisecond
 	// maxWhole bounds the surveys of all shards that a node takes at once, as each holds a report of every shard.
@@ -111,34 +115,48 @@ func presumeLive(members []*wire.Member) []*api.NodeStatus {
 
 // collect asks at once all the nodes that have not yet failed to answer, and replaces their statuses.
 func (s *Surveyor) collect(ctx context.Context, view *peer.View, nodes []*api.NodeStatus, request *api.SurveyRequest) []*api.ShardStatus {
-	var asking sync.WaitGroup
 	var mu sync.Mutex
-	seen := tally{}
-	var asked []meta.NodeID
-	for i, known := range nodes {
-		if !answered(known) {
-			continue
-		}
-		asked = append(asked, meta.NodeID(known.Id))
-		asking.Go(func() {
-			nodes[i] = ask(ctx, s.pool, known, request, func(shard *api.ShardStatus) {
-				mu.Lock()
-				defer mu.Unlock()
-				seen.add(meta.NodeID(known.Id), shard)
+	seen, reported := tally{}, map[meta.NodeID]bool{}
+	askEach := func(ids []meta.NodeID, patience time.Duration) {
+		var asking sync.WaitGroup
+		for i, known := range nodes {
+			id := meta.NodeID(known.Id)
+			if !slices.Contains(ids, id) {
+				continue
+			}
+			asking.Go(func() {
+				nodes[i] = ask(ctx, s.pool, known, request, patience, func(shard *api.ShardStatus) {
+					mu.Lock()
+					defer mu.Unlock()
+					seen.add(id, shard)
+					reported[id] = true
+				})
 			})
-		})
+		}
+		asking.Wait()
 	}
-	asking.Wait()
-	s.listenForMissing(ctx, view, rosterOf(nodes), asked)
+	var asked []meta.NodeID
+	for _, n := range nodes {
+		if answered(n) {
+			asked = append(asked, meta.NodeID(n.Id))
+		}
+	}
+	askEach(asked, firstPageTimeout)
+	// Only a node that is known to be alive gets longer, so that one which is dead or frozen does not hold up the survey.
+	heard := s.listenForMissing(ctx, view, rosterOf(nodes), asked)
+	askEach(slices.DeleteFunc(slices.Clone(heard), func(id meta.NodeID) bool { return reported[id] }), heardTimeout)
+	rosterOf(nodes).markUnreached(heard)
 	return seen.shards(rosterOf(nodes))
 }
 
-// ask passes one node's shards to take, and returns its status.
-func ask(ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *api.SurveyRequest, take func(*api.ShardStatus)) *api.NodeStatus {
+// ask passes one node's shards to take, and returns its status. patience is for the first page.
+func ask(
+	ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *api.SurveyRequest, patience time.Duration, take func(*api.ShardStatus),
+) *api.NodeStatus {
 	id, status := meta.NodeID(known.Id), &api.NodeStatus{}
 	client := pool.Peer(peer.Target{Address: known.Address, Node: id, Purpose: peer.Bulk})
 	open := func(ctx context.Context) (wire.Peer_ReportClient, error) { return client.Report(ctx, request) }
-	err := peer.Receive(ctx, firstPageTimeout, pageTimeout, open, func(page *wire.ReportPage) {
+	err := peer.Receive(ctx, patience, pageTimeout, open, func(page *wire.ReportPage) {
 		status = cmp.Or(page.Node, status)
 		for _, shard := range page.Shards {
 			credit(status, id, shard)

@@ -15,8 +15,8 @@ import (
 
 func answered(n *api.NodeStatus) bool { return n.GetLive() && !n.GetUnreached() }
 
-// listenForMissing marks as live and unreached those that were asked, gave no answer, and are heard by one that did.
-func (s *Surveyor) listenForMissing(ctx context.Context, view *peer.View, nodes roster, asked []meta.NodeID) {
+// listenForMissing gives those that were asked, gave no answer, and are heard by one that did.
+func (s *Surveyor) listenForMissing(ctx context.Context, view *peer.View, nodes roster, asked []meta.NodeID) []meta.NodeID {
 	var listeners, missing []meta.NodeID
 	for _, id := range asked {
 		if nodes.live(id) {
@@ -27,8 +27,13 @@ func (s *Surveyor) listenForMissing(ctx context.Context, view *peer.View, nodes 
 	}
 	// A listener that fails now is one more node in trouble, which is no reason to give no survey.
 	heard, _ := liveness.Heard(ctx, s.pool, view, listeners, missing)
+	return heard
+}
+
+// markUnreached marks as live and unreached those that are heard and have still given no answer.
+func (r roster) markUnreached(heard []meta.NodeID) {
 	for _, id := range heard {
-		if n := nodes[id]; n != nil {
+		if n := r[id]; n != nil && !n.Live {
 			n.Live = true
 			n.Unreached = true
 		}

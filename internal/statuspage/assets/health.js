@@ -31,7 +31,8 @@ export function showSilence(error, heard) {
 function outage({ shards, unavailable, unknown_ranges: ranges, cut_off: cutOff }, self) {
   const none = unavailable === shards;
   if (cutOff) {
-    return ["bad", none ? `No shard is available through ${self}` : `${self} is out of touch with most nodes`,
+    const partly = ranges > 0 ? `An unknown number of shards are unavailable through ${self}` : `${self} is out of touch with at least half of the nodes`;
+    return ["bad", none ? `No shard is available through ${self}` : partly,
       `${self} may be cut off from a cluster that is still serving. Open this page on another node to find out.`];
   }
   if (unavailable === 0) {
