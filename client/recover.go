@@ -121,14 +121,18 @@ func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 	var asking errgroup.Group
 	for _, node := range nodes {
 		asking.Go(func() error {
-			address, answers, err := a.conn.Answers(ctx, node)
+			probe, err := a.conn.Probe(ctx, node)
 			if err != nil {
 				return fmt.Errorf("recover: %w: %v could not be asked at %s, so it cannot be written off (%w); "+
-					"mend the name service, or list the name in this machine's hosts file", ErrUnavailable, node, address, err)
+					"mend the name service, or list the name in this machine's hosts file", ErrUnavailable, node, probe.Address, err)
 			}
-			if answers {
+			if probe.Answers {
 				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, look at the plan again, "+
-					"and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, address)
+					"and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, probe.Address)
+			}
+			if probe.Refusal != nil {
+				return fmt.Errorf("recover: %w: %v cannot be written off, since a node runs at its address %s and refuses this client (%w); "+
+					"mend that and look at the plan again, or stop that node", ErrUnavailable, node, probe.Address, probe.Refusal)
 			}
 			return nil
 		})

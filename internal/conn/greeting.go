@@ -126,11 +126,6 @@ func (c *Conn) greetEach(ctx context.Context, addresses []string) <-chan greetin
 	return greetings
 }
 
-// greet gives the best answer at one host:port, or a greeting without a Hello.
-func (c *Conn) greet(ctx context.Context, address string) greeting {
-	return c.greetAll(ctx, []string{address}).best
-}
-
 func (c *Conn) greetAt(ctx context.Context, address, ipAndPort string) greeting {
 	g, began := greeting{address: address}, time.Now()
 	if g.socket, g.err = c.dialer.dial(ipAndPort); g.err != nil {

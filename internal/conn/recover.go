@@ -19,21 +19,40 @@ const answerTimeout = 3 * time.Second
 // lookupTimeout is how long a name server has to say whether a name exists.
 const lookupTimeout = 10 * time.Second
 
-// Answers reports whether this end can reach a member at its address, whatever the other nodes can.
+// Probe is what this end has found at a member's address.
+type Probe struct {
+	Address string
+	// Answers says that the member has answered under its own name.
+	Answers bool
+	// Refusal is why a node there has turned this end away. It comes before the node's name, so it may well be the member's.
+	Refusal error
+}
+
+// Probe looks for a sign of life at a member's address, whatever the other nodes can reach.
 // The error says that the member could not be asked, because no name server said where it is or that it is nowhere.
-func (c *Conn) Answers(ctx context.Context, node meta.NodeID) (address string, answers bool, err error) {
-	if address = c.dialer.address(node); address == "" {
-		return "", false, nil
+func (c *Conn) Probe(ctx context.Context, node meta.NodeID) (Probe, error) {
+	probe := Probe{Address: c.dialer.address(node)}
+	if probe.Address == "" {
+		return probe, nil
 	}
-	if err := checkNameService(ctx, net.DefaultResolver, address); err != nil {
-		return address, false, err
+	if err := checkNameService(ctx, net.DefaultResolver, probe.Address); err != nil {
+		return probe, err
 	}
-	c.dialer.names.Resolve(ctx, address) // A slow name server must not use up the member's time.
+	c.dialer.names.Resolve(ctx, probe.Address) // A slow name server must not use up the member's time.
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	g := c.greet(ctx, address)
-	defer g.close()
-	return address, meta.NodeID(g.hello.GetNode()) == node, nil
+	for g := range c.greetEach(ctx, []string{probe.Address}) {
+		g.close()
+		switch {
+		case g.refused:
+			probe.Refusal = g.err
+			cancel()
+		case meta.NodeID(g.hello.GetNode()) == node:
+			probe.Answers = true
+			cancel()
+		}
+	}
+	return probe, nil
 }
 
 func checkNameService(ctx context.Context, resolver *net.Resolver, address string) error {
