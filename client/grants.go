@@ -106,7 +106,8 @@ type Revocation struct {
 	// Unconfirmed is the nodes that are down or out of reach. Each serves no user but root until it has caught up.
 	Unconfirmed []NodeID
 	// Pending says that the change is stored, but that those nodes may still serve by the old rights: they are half of
-	// the cluster or more, or the context left no time to wait for them. Repeat the call until it is false.
+	// the cluster as it is or once may have been, or the context left no time to wait for them.
+	// Repeat the call until it is false.
 	Pending bool
 }
 

@@ -155,6 +155,18 @@ func TestARevokeThatHalfOfTheNodesMissIsPending(t *testing.T) {
 	r.must(r.getAs(nodes[0], "alice", "k"))
 }
 
+// By the record that they have, n3 and n4 are half of the cluster, and could renew each other's leases.
+func TestANewcomerDoesNotSettleARevokeThatHalfOfTheEarlierNodesMiss(t *testing.T) {
+	r := newSecureRig(t)
+	nodes := r.cluster(4, 1)
+	r.grant(nodes[0], "bob", client.RightRead, "")
+	r.must(errors.Join(nodes[2].Close(), nodes[3].Close()))
+	r.awaitMember(r.start(r.config(nodes[0])))
+	if revocation := r.revoke(nodes[0], "bob"); !revocation.Pending {
+		t.Errorf("the revocation is %+v", revocation)
+	}
+}
+
 func TestARecoveryDoesNotUndoARevokeThatItsSurvivorMissed(t *testing.T) {
 	r := newSecureRig(t, "leaked", "alice")
 	nodes := r.cluster(3, 3)

@@ -66,7 +66,7 @@ func barCommand(a *app) *cobra.Command {
 tls.crt, or a fingerprint. The user keeps their grants, for a certificate with a new key.
 
 It refuses the certificate that it is run with, and one that an active node is using. It exits 4 if it cannot be sure
-that every node honours the bar, as when half of the nodes do not answer; then run it again.`,
+that every node honours the bar, as when too many nodes do not answer; then run it again.`,
 		Example: `  mv certs/root certs/root.leaked && shardctl certs create certs
   shardctl bar certs/root.leaked --certs certs/root`,
 		Args: cli.Operands(1, 1),

@@ -104,7 +104,7 @@ or of a higher one, within the prefix. With only USER it removes them all. It re
 give the right there.
 
 Once it exits 0, no node serves the user's further calls, and their watches end. It exits 4 if it cannot be sure of
-that, as when half of the nodes do not answer; then run it again.`,
+that, as when too many nodes do not answer; then run it again.`,
 		Example: `  shardctl revoke billing write invoices/ --certs certs/root
   shardctl revoke alice --certs certs/root`,
 		Args: cli.Operands(1, 3),

@@ -2,6 +2,7 @@ package record
 
 import (
 	"context"
+	"math/bits"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,15 +25,51 @@ func TestTwoAdminsCannotBothBeBarredByEachOther(t *testing.T) {
 	}
 }
 
-func TestEveryLeaseMeetsEverySettledRevoke(t *testing.T) {
-	record := &wire.Cluster{Members: []*wire.Member{{State: wire.Member_RETIRED}}}
-	for members := 1; members <= 7; members++ {
-		record.Members = append(record.Members, &wire.Member{})
-		for confirmed := range members + 1 {
-			for heard := range members + 1 {
-				if record.Settles(confirmed) && record.KnownTo(heard) && confirmed+heard <= members {
-					t.Errorf("of %d members, %d settle a revoke and %d others give a lease", members, confirmed, heard)
+// nodeSet has a bit for each node, from n1 up.
+type nodeSet uint
+
+func (s nodeSet) ids() (ids []meta.NodeID) {
+	for ; s != 0; s &= s - 1 {
+		ids = append(ids, meta.NodeID(bits.TrailingZeros(uint(s))+1))
+	}
+	return ids
+}
+
+func recordOf(members int, retired nodeSet) *wire.Cluster {
+	record := &wire.Cluster{}
+	for id := range uint32(members) {
+		record.Members = append(record.Members, &wire.Member{Id: id + 1})
+	}
+	return record.Retiring(retired.ids())
+}
+
+func TestEveryLeaseOnAnyEarlierRecordMeetsEverySettledRevoke(t *testing.T) {
+	const members, all = 6, nodeSet(1<<6 - 1)
+	for retired := range all {
+		record := recordOf(members, retired)
+		for confirmed := range all + 1 {
+			if confirmed&retired != 0 || !record.Settles(confirmed.ids()) {
+				continue
+			}
+			for then := 1; then <= members; then++ {
+				for retiredThen := range nodeSet(1 << then) {
+					silent := (1<<then - 1) &^ confirmed &^ retiredThen
+					if retiredThen&^retired == 0 && silent&^retired != 0 && recordOf(then, retiredThen).KnownTo(len(silent.ids())) {
+						t.Fatalf("%v settle a revoke with %v retired, yet %v have a lease on the record of %d members less %v",
+							confirmed.ids(), retired.ids(), silent.ids(), then, retiredThen.ids())
+					}
 				}
+			}
+		}
+	}
+}
+
+func TestOneSilentNodeHoldsUpNeitherARevokeNorALease(t *testing.T) {
+	for members := 3; members <= 7; members++ {
+		record := recordOf(members, 0)
+		for silent := range members {
+			if confirmed := nodeSet(1<<members-1) &^ (1 << silent); !record.Settles(confirmed.ids()) {
+				t.Errorf("%v of %d members settle nothing", confirmed.ids(), members)
 			}
 		}
 		if !record.KnownTo((members + 1) / 2) {

@@ -30,8 +30,8 @@ const (
 var ErrCutOff = errors.New("this node reaches neither half of the cluster's nodes nor the system shard, so it cannot tell whose rights have been revoked")
 
 // Lease is a node's assurance that its copy of the record lacks no revoke or bar that has been reported as done. The
-// node renews it by comparing copies with half of the members, or else by reading the system shard. It starts without
-// one, and renews it only while users call.
+// node renews it by comparing copies with half of the members and at least one other, or else by reading the system shard.
+// It starts without one, and renews it only while users call.
 type Lease struct {
 	book    *peer.Book
 	pool    *peer.Pool
@@ -146,8 +146,15 @@ func (l *Lease) renew(ctx context.Context) bool {
 		}
 	}
 	asking.Go(func() {
-		if flow.Sleep(ctx, askAgainAfter) && l.readSystemShard(ctx) {
-			close(read)
+		pause := askAgainAfter
+		if len(members) == 1 {
+			pause = 0 // There is nobody to compare with.
+		}
+		for ; flow.Sleep(ctx, pause); pause = askAgainAfter {
+			if l.readSystemShard(ctx) {
+				close(read)
+				return
+			}
 		}
 	})
 

@@ -24,7 +24,7 @@ const (
 type Reach struct {
 	// Unconfirmed is the members that did not confirm that they have synced it, in order.
 	Unconfirmed []meta.NodeID
-	// settled is when a majority had, or zero.
+	// settled is when enough had, or zero.
 	settled time.Time
 }
 
@@ -34,7 +34,7 @@ func Spread(ctx context.Context, view *peer.View, pool *peer.Pool) (reach Reach)
 	defer cancel()
 	var calls sync.WaitGroup
 	var mu sync.Mutex
-	confirmed := 0
+	var confirmed []meta.NodeID
 	for _, member := range serving(view) {
 		calls.Go(func() {
 			_, err := pool.Peer(targetOf(member, peer.Bulk)).Adopt(ctx, view.Record)
@@ -44,7 +44,7 @@ func Spread(ctx context.Context, view *peer.View, pool *peer.Pool) (reach Reach)
 				reach.Unconfirmed = append(reach.Unconfirmed, meta.NodeID(member.Id))
 				return
 			}
-			confirmed++
+			confirmed = append(confirmed, meta.NodeID(member.Id))
 			if reach.settled.IsZero() && view.Record.Settles(confirmed) {
 				reach.settled = time.Now()
 			}

@@ -20,3 +20,10 @@ func TestSurvivorsThatMayHaveMissedARevokeWithholdTheGrants(t *testing.T) {
 		}
 	}
 }
+
+func TestALoneSurvivorOfTwoWithholdsTheGrants(t *testing.T) {
+	record := &wire.Cluster{Members: []*wire.Member{{Id: 1}, {Id: 2}}, Grants: []*api.Grant{{User: "alice"}}}
+	if got := NewLook([]Node{{ID: 2, Holdings: &wire.Holdings{Cluster: record}}}).heirsRecord().Grants[0]; !got.Withheld {
+		t.Errorf("the grant is {%v}", got)
+	}
+}

@@ -21,11 +21,30 @@ func (x *Cluster) Bars(key meta.Fingerprint) bool {
 	return barred
 }
 
-// A revoke or a bar is settled once a majority of the members have synced it. Any half of the members includes one of
-// those, so the newest copy of the record among them has it.
+// A revoke or a bar is settled once the members that lack it cannot make a quorum, in any copy of the record that one of
+// them may hold. So the newest copy in any quorum has every settled change.
 
-// Settles reports whether a change is settled once this many members have it.
-func (x *Cluster) Settles(members int) bool { return 2*members > x.Serving() }
+// isQuorum asks for half of the members, and never for only one. A node alone would otherwise be a quorum of the record
+// that it had as the first or second member, and nothing could be settled while it is down.
+func isQuorum(some, members int) bool { return some >= 2 && 2*some >= members }
 
 // KnownTo reports whether every settled change is known to at least one of any this many members.
-func (x *Cluster) KnownTo(members int) bool { return !x.Settles(x.Serving() - members) }
+func (x *Cluster) KnownTo(members int) bool { return isQuorum(members, x.Serving()) }
+
+// Settles reports whether a change is settled once these members have it.
+//
+// A member that lacks it may have been cut off ever since it joined. Members are only appended, so its copy lists some
+// prefix of them that includes itself. In that copy those that have since been retired may still serve, and be cut off with it.
+func (x *Cluster) Settles(confirmed []meta.NodeID) bool {
+	lacking, anyServes := 0, false
+	for i, member := range x.Members {
+		if !slices.Contains(confirmed, meta.NodeID(member.Id)) {
+			lacking++
+			anyServes = anyServes || member.State != Member_RETIRED
+		}
+		if anyServes && isQuorum(lacking, i+1) {
+			return false
+		}
+	}
+	return true
+}
