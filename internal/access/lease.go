@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/record"
@@ -63,7 +60,7 @@ func (u *User) mayCallNow(ctx context.Context, method string, request any) error
 		ctx, cancel := context.WithTimeout(ctx, rpc.Patience(ctx, maxLeaseWait))
 		defer cancel()
 		if err := u.awaitLease(ctx); err != nil {
-			return status.Error(codes.Unavailable, errUnleased(err).Error())
+			return rpc.RefuseUnleased(errUnleased(err))
 		}
 	}
 	return u.mayCall(method, request)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/record"
+	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func TestANodeThatIsCutOffServesOnlyRoot(t *testing.T) {
 		gate.lease = &fixedLease{cutOff: true}
 		for what, got := range map[string]bool{
 			"a plain call":          user.mayCallNow(t.Context(), api.KV_Get_FullMethodName, &api.GetRequest{}) == nil,
-			"an admin's call":       user.mayCallNow(t.Context(), api.Admin_Recover_FullMethodName, nil) == nil,
+			"an admin's call":       !rpc.IsUnleased(user.mayCallNow(t.Context(), api.Admin_Recover_FullMethodName, nil)),
 			"a frame":               user.AwaitLease(t.Context()) == nil,
 			"a poll that was begun": poll.Amend(&api.Reply{}).Refusal == nil,
 		} {

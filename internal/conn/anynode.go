@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/rpc"
 )
 
 // lookTimeout is how long a brief call looks for a node that answers.
@@ -80,7 +81,7 @@ func noting(uncertain *bool, call adminCall) adminCall {
 	return func(ctx context.Context, admin api.AdminClient) error {
 		err := call(ctx, admin)
 		code := status.Code(err)
-		*uncertain = *uncertain || !slices.Contains(refusals, code)
+		*uncertain = *uncertain || !slices.Contains(refusals, code) && !rpc.IsUnleased(err)
 		return err
 	}
 }
@@ -107,13 +108,30 @@ func (c *Conn) onAnyMember(ctx context.Context, how effort, call adminCall) erro
 func (c *Conn) onAnyNode(ctx context.Context, how effort, call adminCall) error {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
+	var unleased error
 	for {
 		g, err := c.look(ctx, how)
+		if err != nil && unleased != nil && ctx.Err() != nil {
+			return fmt.Errorf("%w (%w)", unleased, c.cause(ctx))
+		}
 		if err != nil {
 			return err
 		}
 		err = whileAlive(ctx, g, call)
 		g.close()
+		if rpc.IsUnleased(err) {
+			unleased = errNodeRefused(g, err)
+			g, err = c.onOtherMembers(ctx, g, err, call)
+		}
+		if rpc.IsUnleased(err) {
+			if how == once {
+				return unleased
+			}
+			if !flow.Sleep(ctx, helloPause) {
+				return fmt.Errorf("%w (%w)", unleased, c.cause(ctx))
+			}
+			continue
+		}
 		switch s := status.Convert(err); s.Code() {
 		case codes.OK:
 			return nil
@@ -132,9 +150,33 @@ func (c *Conn) onAnyNode(ctx context.Context, how effort, call adminCall) error 
 					ErrUnavailable, g.address, rootCause(err), c.cause(ctx))
 			}
 		default:
-			return fmt.Errorf("%w: the node at %s refused: %s", ErrUnavailable, g.address, s.Message())
+			return errNodeRefused(g, err)
 		}
 	}
+}
+
+func errNodeRefused(g greeting, refusal error) error {
+	return fmt.Errorf("%w: the node at %s refused: %s", ErrUnavailable, g.address, status.Convert(refusal).Message())
+}
+
+// onOtherMembers follows the refusal of a node that has no lease. That node may be cut off, yet it answers Hello as well
+// as any. So this offers the call to each other member until one admits it, and gives the last outcome and whose it is.
+func (c *Conn) onOtherMembers(ctx context.Context, last greeting, outcome error, call adminCall) (greeting, error) {
+	looking, stopLooking := context.WithTimeout(ctx, lookTimeout)
+	defer stopLooking()
+	asked := []uint32{last.hello.Node}
+	for g := range c.greetEach(looking, c.dialer.allAddresses()) {
+		untried := g.hello.GetPhase() == api.HelloResponse_MEMBER && !slices.Contains(asked, g.hello.Node)
+		if untried && rpc.IsUnleased(outcome) && ctx.Err() == nil {
+			asked = append(asked, g.hello.Node)
+			last, outcome = g, whileAlive(ctx, g, call)
+		}
+		if !rpc.IsUnleased(outcome) {
+			stopLooking()
+		}
+		g.close()
+	}
+	return last, outcome
 }
 
 func (c *Conn) look(ctx context.Context, how effort) (greeting, error) {

@@ -79,6 +79,15 @@ func (d *dialer) address(node meta.NodeID) string {
 	return d.addresses[node]
 }
 
+// allAddresses lists the endpoints and every member.
+func (d *dialer) allAddresses() []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	all := slices.AppendSeq(slices.Clone(d.endpoints), maps.Values(d.addresses))
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(address string) bool { return address == "" })
+}
+
 // anyAddresses lists the endpoints and a few nodes chosen at random, without one address.
 func (d *dialer) anyAddresses(except string) []string {
 	d.mu.Lock()

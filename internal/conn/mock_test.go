@@ -39,6 +39,9 @@ type mock struct {
 	freezes, frozen atomic.Bool
 	// upgraded makes the node speak only a later protocol.
 	upgraded atomic.Bool
+	// cutOff makes it refuse a Revoke for want of a lease, and id is the node that it claims to be in a Hello.
+	cutOff   atomic.Bool
+	id       atomic.Uint32
 	hellos   chan struct{}
 	requests chan request
 }
@@ -89,6 +92,7 @@ func (m *mock) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloRespon
 		return nil, err
 	}
 	hello := &api.HelloResponse{Phase: api.HelloResponse_Phase(m.phase.Load()), ClusterId: m.clusterID.Load().(string), Nodes: m.nodes()}
+	hello.Node = m.id.Load()
 	select {
 	case m.hellos <- struct{}{}:
 	default:
