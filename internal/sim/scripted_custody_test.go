@@ -145,3 +145,32 @@ func TestStoryARecoveryDropsNoKeysOfASplitThatItsSurvivorAcknowledged(t *testing
 		s.expectSurvivor("x", "acknowledged")
 	}, shortLogs)
 }
+
+// The survivor is a removed replica of a living shard, so nobody has it finish its log before it hands on the lost keys.
+func TestStoryARecoveryFromAnOldReplicaDropsNoKeysOfASplitThatItAcknowledged(t *testing.T) {
+	play(t, 6, func(s *script) {
+		s.unhealable = true
+		s.strandSplit(first)
+		child, lost := s.shardOf("x"), s.split("f")
+		s.move(first, n2, n4)
+		s.move(lost, n2, n4)
+		s.move(lost, n3, n5)
+		s.move(lost, n1, n6)
+		s.advance(inquiryTime)
+		s.lose(n4, n5, n6)
+		s.hold(anyNode, n2, removalNotices)
+		s.start(n2)
+		r := s.newRescuer()
+		r.afterChange = func(what string) error {
+			if what == "orders" {
+				s.throughout(failureTimeout, "n2 keeps the child's key", func() bool { return s.stores(n2, "x") })
+				s.heal()
+			}
+			return nil
+		}
+		_, err := r.apply(r.plan(), salvage.Choice{})
+		s.expect(err == nil, "a recovery, not %v", err)
+		s.expect(s.shardOf("x") == child, "the child lives on")
+		s.expectSurvivor("x", "acknowledged")
+	}, shortLogs)
+}
