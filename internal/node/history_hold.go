@@ -3,6 +3,7 @@ package node
 import (
 	"slices"
 
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -16,10 +17,15 @@ import (
 // clean-up begins, well before any write is refused.
 const reservesForHold = 2
 
+// leaderlessLooks is how many looks in a row, a failure timeout apart, show that what is missing is more than an election.
+const leaderlessLooks = 3
+
 type historyHold struct {
-	// stranded says that a replica here has no live majority.
+	// stranded says that a replica here has no majority that can elect a leader.
 	stranded bool
-	holding  bool
+	// leaderless counts the looks in a row that have found a replica with a voter down and no leader.
+	leaderless int
+	holding    bool
 }
 
 // holdsHistory reports whether the shards that this node leads must keep their horizons where they are.
@@ -27,23 +33,31 @@ func (n *Node) holdsHistory() bool { return n.hold.holding }
 
 func (n *Node) tickHistoryHold() {
 	if n.ticks%failureTicks == 0 {
-		n.hold.stranded = n.hasStrandedReplica()
+		n.lookForStranded()
 	}
 	leader, _ := n.systemLeader()
 	wanted := leader == 0 || n.hold.stranded || n.anyPeerSays((*wire.HistoryHold).GetWanted)
 	n.hold.holding = wanted && !n.shortOfSpace() && !n.anyPeerSays((*wire.HistoryHold).GetShortOfSpace)
 }
 
-func (n *Node) hasStrandedReplica() bool {
-	if !slices.ContainsFunc(n.peers.all, func(p *peer) bool { return p.down && p.shared > 0 }) {
-		return false
-	}
-	for r := range n.eachReplica {
-		if r.machine != nil && !n.peers.majorityLive(r.raft.Members()) {
-			return true
+// lookForStranded also goes by the lack of a leader, since a live voter that is in doubt or has stopped may elect nobody.
+func (n *Node) lookForStranded() {
+	outnumbered, leaderless := false, false
+	if slices.ContainsFunc(n.peers.all, func(p *peer) bool { return p.down && p.shared > 0 }) {
+		down := func(voter meta.ReplicaID) bool { return n.peers.down(voter.Node()) }
+		for r := range n.eachReplica {
+			if outnumbered = r.machine != nil && !n.peers.majorityLive(r.raft.Members()); outnumbered {
+				break
+			}
+			leaderless = leaderless || (r.raft.Leader() == 0 || r.stopped) && slices.ContainsFunc(r.state.Descriptor.Voters, down)
 		}
 	}
-	return false
+	if outnumbered || leaderless {
+		n.hold.leaderless++
+	} else {
+		n.hold.leaderless = 0
+	}
+	n.hold.stranded = outnumbered || n.hold.leaderless >= leaderlessLooks
 }
 
 func (n *Node) shortOfSpace() bool {

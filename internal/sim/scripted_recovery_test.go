@@ -232,6 +232,25 @@ func TestStoryHistoryIsHeldWhileAShardHasNoMajority(t *testing.T) {
 	}, fiveSecondsOfHistory)
 }
 
+func TestStoryHistoryIsHeldWhileAShardWaitsInDoubt(t *testing.T) {
+	playDisaster(t, 6, func(s *script) {
+		s.move(meta.SystemShard, n2, n5)
+		s.move(meta.SystemShard, n3, n6)
+		s.transfer(meta.SystemShard, n6)
+		s.openBanksApart()
+		s.crash(n3)
+		before := s.diskNow(n2)
+		transfer := s.await(s.beginCommit(s.user, adds(-30, 30), 0))
+		s.advance(pastDeadline)
+		s.lose(n1)
+		s.loseSince(before)
+		s.start(n2, n3)
+		s.outlastHistory()
+		s.expectTorn(s.recoverBy(salvage.Choice{RollBackTo: meta.Revision(transfer.transaction.result.Revision) - 1}), lacksA)
+		s.expectSurvivors("100", "100")
+	}, fiveSecondsOfHistory)
+}
+
 func TestStoryHeldHistoryYieldsToDiskSpace(t *testing.T) {
 	playDisaster(t, 5, func(s *script) {
 		revision := s.tearTransfer()
