@@ -20,7 +20,7 @@ type audit struct {
 	// names are the files in Pebble's folder.
 	names []string
 	marks marks
-	// exact says that no sync was reported beyond the marks.
+	// exact says that no sync was reported beyond the marks, unless the page cache was lost without a reboot.
 	exact bool
 }
 
@@ -86,8 +86,12 @@ func (a *audit) holds(kinds ...string) bool {
 	return slices.ContainsFunc(a.names, func(name string) bool { return slices.Contains(kinds, filepath.Ext(name)) })
 }
 
-// holdsLoggedWrites tells a database that has been used from one that was being created, which has a single log at most.
+// holdsLoggedWrites tells a database of format 1 that has been used from one that was being created, which has a single
+// log at most. In later formats the marks tell, however many logs interrupted starts have left.
 func (a *audit) holdsLoggedWrites() bool {
+	if a.dir.format >= firstMarkedFormat {
+		return false
+	}
 	logs := a.logsFrom(0)
 	return len(logs) > 1 || len(logs) == 1 && logs[0] != firstLog
 }
@@ -137,7 +141,7 @@ func (a *audit) checkMarkedLogs(manifest manifestScan) error {
 		if log.length < synced.Length {
 			return cutOff(log.name, log.length, synced.Length)
 		}
-		if age == 0 && !a.exact {
+		if age == 0 {
 			if err := a.checkTail(log); err != nil {
 				return err
 			}
@@ -158,6 +162,7 @@ func (a *audit) checkUnmarkedLogs(manifest manifestScan) error {
 		return nil
 	}
 	var log logScan
+	var written []logScan
 	for i, number := range numbers {
 		var err error
 		if log, err = a.scanLog(number); err != nil {
@@ -170,6 +175,9 @@ func (a *audit) checkUnmarkedLogs(manifest manifestScan) error {
 		if !log.ended && i < len(numbers)-1 {
 			return damaged(log.name, "is not the newest log, and can be read only up to byte %d", log.length)
 		}
+		if log.firstSequence != 0 {
+			written = append(written, log)
+		}
 	}
 	a.marks.Closed = log.ended
 	if manifest.torn && log.ended {
@@ -178,15 +186,41 @@ func (a *audit) checkUnmarkedLogs(manifest manifestScan) error {
 	if manifest.torn {
 		a.doubt(manifest.name, "ends in a record that cannot be read")
 	}
+	if err := a.checkSequence(written, manifest); err != nil {
+		return err
+	}
 	return a.checkTail(log)
 }
 
-// checkTail judges the end of a log whose last syncs may have no mark.
+// checkSequence finds a missing log by the sequence numbers that it took. An ingestion also takes some, and may log
+// nothing. So a gap is proof only if the manifest has recorded no ingestion that late, and no crash cut one short.
+func (a *audit) checkSequence(logs []logScan, manifest manifestScan) error {
+	if len(logs) == 0 {
+		return nil
+	}
+	last := logs[0]
+	for _, log := range logs[1:] {
+		if log.firstSequence > last.nextSequence {
+			if a.marks.Closed && log.firstSequence > manifest.nextSequence {
+				return damaged(log.name, "does not continue from %s, so a log between them is missing", last.name)
+			}
+			a.doubt(log.name, "does not continue from the log before it")
+		}
+		last = log
+	}
+	if a.marks.Closed && manifest.nextSequence > last.nextSequence {
+		a.doubt(manifest.name, "knows of later writes than any log holds")
+	}
+	return nil
+}
+
+// checkTail judges the end of a log whose last syncs may have no mark. Even exact marks may lack them, since a volume
+// that is detached and mounted again loses its page cache within one boot. A kill leaves no chunk after the one it tore.
 func (a *audit) checkTail(log logScan) error {
 	if log.syncedPastEnd {
 		return damaged(log.name, "was synced past byte %d, and cannot be read from there on", log.length)
 	}
-	if log.torn {
+	if log.resumes || log.torn && !a.exact {
 		a.doubt(log.name, fmt.Sprintf("is torn or damaged at byte %d", log.length))
 	}
 	return nil

@@ -403,3 +403,130 @@ func TestDamageThatAReadHasMetIsRefusedFromThenOn(t *testing.T) {
 		}
 	}
 }
+
+// withLogs is a directory of format 1 that was stopped cleanly. fill writes to it, and may begin other logs.
+func withLogs(t *testing.T, fill func(h *history, nextLog func())) (h *history, files image, logs []string) {
+	h = newHistory(t)
+	must(t, h.Close())
+	// Only large memory tables are flushed. The first are small, and each has a log.
+	var err error
+	h.Engine, err = Open("data", Options{Memory: 1 << 30, FS: h.disk, Boot: firstBoot})
+	must(t, err)
+	fill(h, func() {
+		h.put(1, 100)
+		current := h.marker.marks.Logs[0].File
+		for h.marker.marks.Logs[0].File == current {
+			h.put(1, 50_000)
+		}
+		logs = append(logs, logName(current))
+	})
+	logs = append(logs, logName(h.marker.marks.Logs[0].File))
+	must(t, h.db.Close())
+	return h, imageOf(t, h.disk).inFormatOne(), logs
+}
+
+// ingest takes sequence numbers and logs nothing, since its key is far from the others.
+func (h *history) ingest() {
+	loader := h.NewLoader(store.Span{Start: []byte("a"), End: []byte("b")})
+	loader.Set([]byte("x"), make([]byte, h.tuning.MemTableSize/15))
+	loader.Commit(store.Span{Start: []byte("x"), End: []byte("y")})
+}
+
+func TestAMissingMiddleLogOfFormatOneIsNoticed(t *testing.T) {
+	h, files, logs := withLogs(t, func(_ *history, nextLog func()) {
+		nextLog()
+		nextLog()
+	})
+	newest := files[logs[2]]
+	scan, err := scanLog(bytes.NewReader(newest), numberOf(filepath.Base(logs[2])))
+	must(t, err)
+	killed := files.with(logs[2], slices.Concat(newest[:scan.length-trailerBytes], zeros[:100]))
+	for _, c := range []struct {
+		files image
+		want  fate
+	}{{files, whole}, {killed, whole}, {files.with(logs[1], nil), refused}, {killed.with(logs[1], nil), doubting}} {
+		if got := h.meet(t, c.files, firstBoot, logs[2]); got != c.want {
+			t.Errorf("the engine %s, and should be one that %s", got, c.want)
+		}
+	}
+}
+
+func TestAMissingNewestLogOfFormatOneIsNoticedIfTheManifestKnowsOfIt(t *testing.T) {
+	h, files, logs := withLogs(t, func(h *history, nextLog func()) {
+		nextLog()
+		h.ingest()
+		h.put(1, 100)
+	})
+	if got := h.meet(t, files, firstBoot, "nothing"); got != whole {
+		t.Errorf("with no damage, the engine %s", got)
+	}
+	if got := h.meet(t, files.with(logs[1], nil), firstBoot, logs[1]); got != doubting {
+		t.Errorf("the engine %s", got)
+	}
+}
+
+func TestAnIngestionBetweenTwoLogsOfFormatOneIsNotRefused(t *testing.T) {
+	h, files, _ := withLogs(t, func(h *history, _ func()) {
+		h.put(1, 100)
+		h.ingest()
+		h.put(1, 4<<20) // It does not fit in the memory table, so it begins a log.
+	})
+	if got := h.meet(t, files, firstBoot, "nothing"); got != doubting {
+		t.Errorf("the engine %s", got)
+	}
+}
+
+// A volume that is detached and mounted again has lost the latest marks, although the boot is the same.
+func TestDamageBeyondTheMarksIsNoticedWithinOneBoot(t *testing.T) {
+	for laterWrites, want := range map[int]fate{1: doubting, 4: refused} {
+		h, begins, ends := lastWrite(t, 100)
+		h.put(laterWrites, 100)
+		files := h.unpowered()
+		name := files.newest(".log")
+		if got := h.meet(t, files.with(name, flipped(files[name], (begins+ends)/2, 0)), firstBoot, name); got != want {
+			t.Errorf("with %d writes after the damage, the engine %s", laterWrites, got)
+		}
+	}
+}
+
+func TestAKillThatTearsAValueWhichLooksLikeTheLogCausesNoDoubt(t *testing.T) {
+	h, begins, ends := lastWrite(t, 100)
+	files := imageOf(t, h.disk)
+	name := files.newest(".log")
+	b := h.NewBatch(0)
+	b.Set([]byte("torn"), slices.Concat(files[name][begins:ends], bytes.Repeat([]byte{1}, 100)))
+	b.Commit(true)
+	torn := int(h.marker.marks.Logs[0].Length) - 50
+	copy(files[name][:torn], h.killed()[name])
+	if got := h.meet(t, files, firstBoot, "nothing"); got != whole {
+		t.Errorf("the engine %s", got)
+	}
+}
+
+func TestOpensAfterTwoInterruptedFirstStarts(t *testing.T) {
+	// interrupt gives what a start can leave that has made a log, and has yet to record Pebble's format.
+	interrupt := func(disk *vfs.MemFS) (left []*vfs.MemFS) {
+		watched, survivors := crashAtEachStep(disk)
+		must(t, mustOpen(t, "data", watched).Close())
+		seen := map[string]bool{}
+		for _, survivor := range *survivors {
+			names, _ := survivor.List("data/" + pebbleFolder)
+			listing := strings.Join(slices.Sorted(slices.Values(names)), " ")
+			if !seen[listing] && strings.Contains(listing, ".log") && !strings.Contains(listing, "marker.format-version") {
+				seen[listing] = true
+				left = append(left, survivor)
+			}
+		}
+		return left
+	}
+	opened := 0
+	for _, once := range interrupt(vfs.NewCrashableMem()) {
+		for _, twice := range interrupt(once) {
+			must(t, mustOpen(t, "data", twice).Close())
+			opened++
+		}
+	}
+	if opened == 0 {
+		t.Error("no start was interrupted at that step")
+	}
+}

@@ -2,6 +2,7 @@ package pebbledb
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -16,6 +17,9 @@ const (
 	chunkHeaderBytes                                         = 19
 	// A log that Pebble has closed ends in a header of an older kind, without the offset, that bears the next number.
 	trailerKind, trailerBytes = 5, 11
+	// A batch is one whole chunk, or begins with a first one. Its header is its sequence number (8 bytes) and count (4).
+	wholeKind, firstKind           = 9, 10
+	batchCountAt, batchHeaderBytes = 8, 12
 	// firstLog is the number that a new database gives its first log.
 	firstLog = 2
 	// offsetsAsProof is how many different ones make two changes; see logScan.syncedPastEnd.
@@ -23,6 +27,9 @@ const (
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// sequence is the number that Pebble gives each key that is written. They rise by one, and none is 0.
+type sequence uint64
 
 // logScan is what Pebble will make of a log, and what lies beyond that.
 type logScan struct {
@@ -34,11 +41,15 @@ type logScan struct {
 	// torn says that what follows is more than zeros or an earlier log's remains, or that nothing follows.
 	// logFile keeps every log longer than what it has synced, so the second may be a file that was cut short.
 	torn bool
+	// resumes says that a good chunk follows the bad one.
+	resumes bool
 	// syncedPastEnd proves that this is no torn write. Each chunk gives an offset that changes only when a sync has
 	// ended, and syncs run one at a time. So if it changes twice in the chunks after a bad one, the second of those
 	// syncs began after the bad chunk was written. Pebble's own check trusts the offset's value, which leaves out every
 	// write that fills a block, and so falls ever further behind.
 	syncedPastEnd bool
+	// firstSequence is that of the first batch, and nextSequence follows the last. Both are 0 if there is no batch.
+	firstSequence, nextSequence sequence
 }
 
 func scanLog(file io.Reader, number fileNumber) (logScan, error) {
@@ -62,6 +73,8 @@ func scanLog(file io.Reader, number fileNumber) (logScan, error) {
 type logScanner struct {
 	logScan
 	number, trailer []byte
+	// batchHeader is as much of the current batch's as has been read. The end of a block may divide it.
+	batchHeader []byte
 	// pastEnd says that a chunk was bad.
 	pastEnd bool
 	// offsets counts the different ones in the good chunks since then, of which synced is the last.
@@ -70,11 +83,14 @@ type logScanner struct {
 }
 
 func (s *logScanner) read(block []byte) {
+	beyond := block
 	if !s.pastEnd {
 		block = s.readGood(block)
+		beyond = s.afterBadChunk(block)
 	}
 	if s.pastEnd {
 		s.torn = s.torn || s.holdsChunk(block)
+		s.resumes = s.resumes || s.holdsChunk(beyond)
 		s.seekProof(block)
 	}
 }
@@ -83,6 +99,7 @@ func (s *logScanner) read(block []byte) {
 func (s *logScanner) readGood(block []byte) []byte {
 	whole := len(block) == logBlockBytes
 	for size := s.goodChunk(block); size > 0; size = s.goodChunk(block) {
+		s.noteBatch(block[:size])
 		s.length += int64(size)
 		block = block[size:]
 	}
@@ -97,6 +114,28 @@ func (s *logScanner) readGood(block []byte) []byte {
 		s.torn = len(block) < chunkHeaderBytes || s.wasChunk(block)
 	}
 	return block
+}
+
+// noteBatch takes the sequence numbers from a good chunk that completes a batch's header.
+func (s *logScanner) noteBatch(chunk []byte) {
+	if kind := chunk[chunkKindAt]; kind == wholeKind || kind == firstKind {
+		s.batchHeader = s.batchHeader[:0]
+	}
+	payload := chunk[chunkHeaderBytes:]
+	s.batchHeader = append(s.batchHeader, payload[:min(len(payload), batchHeaderBytes-len(s.batchHeader))]...)
+	if len(s.batchHeader) == batchHeaderBytes {
+		first := sequence(binary.LittleEndian.Uint64(s.batchHeader))
+		s.firstSequence = cmp.Or(s.firstSequence, first)
+		s.nextSequence = first + sequence(binary.LittleEndian.Uint32(s.batchHeader[batchCountAt:]))
+	}
+}
+
+// afterBadChunk skips the one that data begins with, if its header was written. A user's value in it may look like a chunk.
+func (s *logScanner) afterBadChunk(data []byte) []byte {
+	if !s.bearsNumber(data) {
+		return data
+	}
+	return data[min(chunkSize(data), len(data)):]
 }
 
 // wasChunk recognises a bad chunk of this log: it bears the log's number, or that is all that is wrong with it.

@@ -11,10 +11,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/record"
 )
 
-// An edit of the manifest is a series of tagged fields. These two come first, if it has them.
+// An edit of the manifest is a series of tagged fields. These come first, if it has them.
 const (
-	comparerTag  = 1
-	oldestLogTag = 2
+	comparerTag       = 1
+	oldestLogTag      = 2
+	nextFileTag       = 3
+	lastSequenceTag   = 4
+	createdBackingTag = 105
+	removedBackingTag = 106
 )
 
 // manifestScan is what Pebble will make of a manifest.
@@ -25,6 +29,8 @@ type manifestScan struct {
 	torn   bool
 	// oldestLog is the first that has not been flushed.
 	oldestLog fileNumber
+	// nextSequence follows all that had been given out at the last edit, to batches and to ingestions.
+	nextSequence sequence
 }
 
 // checkManifest accepts one that is newer than the marked one: a crash came before the mark, and so before any use of it.
@@ -64,24 +70,32 @@ func scanManifest(name string, data []byte) manifestScan {
 			return scan
 		}
 		scan.length = records.Offset()
-		scan.oldestLog = max(scan.oldestLog, oldestLogIn(edit))
+		scan.noteEdit(edit)
 	}
 }
 
-// oldestLogIn is 0 for an edit that does not change it.
-func oldestLogIn(edit []byte) fileNumber {
+// noteEdit reads an edit's leading fields, up to the first that it does not know.
+func (s *manifestScan) noteEdit(edit []byte) {
 	fields := bytes.NewBuffer(edit)
 	next := func() uint64 {
 		value, _ := binary.ReadUvarint(fields) // The edit has passed its checksum, and 0 is no tag.
 		return value
 	}
-	tag := next()
-	if tag == comparerTag {
-		fields.Next(int(next()))
-		tag = next()
+	for {
+		switch next() {
+		case comparerTag:
+			fields.Next(int(next()))
+		case oldestLogTag:
+			s.oldestLog = max(s.oldestLog, fileNumber(next()))
+		case nextFileTag, removedBackingTag:
+			next()
+		case createdBackingTag:
+			next() // its number
+			next() // its size
+		case lastSequenceTag:
+			s.nextSequence = max(s.nextSequence, sequence(next())+1)
+		default:
+			return
+		}
 	}
-	if tag != oldestLogTag {
-		return 0
-	}
-	return fileNumber(next())
 }
