@@ -25,6 +25,9 @@ type doubt struct {
 // InDoubt reports whether the replica has yet to regain whatever its disk may have lost.
 func (r *Raft) InDoubt() bool { return r.state.InDoubt }
 
+// DismissDoubt is for a host that has proof that the replica's group began after the loss, so that it has forgotten nothing.
+func (r *Raft) DismissDoubt() { r.endDoubt() }
+
 func (r *Raft) drawNonce() {
 	if r.state.InDoubt {
 		r.nonce = Nonce(r.cfg.Rand.Uint64() | 1)

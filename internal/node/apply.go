@@ -186,7 +186,7 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 	for i, e := range s.entries {
 		unflushed += itemBytes + len(e.Data)
 		versions += s.effects[i].Versions
-		n.adoptChildren(r, s.effects[i].Children, e.Term == r.ledTerm)
+		n.adoptChildren(r, s.effects[i].Children, e)
 		n.answerProposal(r, e, s.effects[i])
 		if s.effects[i].Digest != nil {
 			n.beginDigest(r, e.Index, s.effects[i])

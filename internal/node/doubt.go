@@ -37,6 +37,7 @@ func (n *Node) storedState(stored store.Replica) raft.HardState {
 func (n *Node) beginDoubts() {
 	soleVoters := 0
 	for r := range n.eachReplica {
+		n.noteSoundLog(r)
 		if r.raft.InDoubt() {
 			n.recordDoubt(r)
 			if len(r.state.Descriptor.Replicas()) == 1 {
@@ -64,6 +65,16 @@ func (n *Node) newUnstoredReplica(address store.Address, term raft.Term) *replic
 		n.recordDoubt(r)
 	}
 	return r
+}
+
+// newSoundReplica makes one that the disk cannot have lost. During a roll call it stores its term at once, since a
+// restart would put a replica without one in doubt.
+func (n *Node) newSoundReplica(address store.Address, term raft.Term) *replica {
+	state := raft.HardState{Term: term}
+	if n.rollCall.open {
+		n.disk.journal.PutReady(address, raft.Ready{State: &state})
+	}
+	return n.newReplica(address, raft.Saved{HardState: state})
 }
 
 func (n *Node) recordDoubt(r *replica) {

@@ -20,6 +20,8 @@ type replica struct {
 	calls *calls
 	// ledTerm is the term that the calls were taken in as leader, or 0.
 	ledTerm raft.Term
+	// newFrom is the first index that cannot have been committed before a loss of writes, or 0 if unknown; see roll_call.go.
+	newFrom raft.Index
 	leading
 	work
 	shares
@@ -239,6 +241,7 @@ func (n *Node) lead(r *replica) {
 }
 
 func (n *Node) takeReady(r *replica) {
+	n.noteSoundLog(r)
 	ready := r.raft.Ready()
 	if n.cfg.Observe != nil {
 		n.cfg.Observe(r.Shard, r.Replica, ready, r.raft.Status())

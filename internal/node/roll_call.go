@@ -4,12 +4,16 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 )
 
 // Lost writes may have held whole replicas, or the tombstones of some. A split or a message would make those again with
 // no memory of their votes. So a node in doubt asks every member which replicas it should have, makes the missing ones
 // empty and in doubt, and takes tombstones for the other shards. Until all have answered, every replica that it makes
 // is in doubt. After that, one that it does not have is new.
+//
+// A member may stay away for long, so the children of a split that provably came after the loss are exempt. A replica's
+// doubt ends with a committed entry that was appended after the loss, so no later entry was committed before the loss.
 
 // rollPage is how many shards one answer covers.
 const rollPage = 4096
@@ -30,6 +34,16 @@ type rollProgress struct {
 func newRollCall(st *store.Store) rollCall {
 	return rollCall{open: st.MayHaveLostWrites() || st.RollCall(), members: make(map[meta.NodeID]*rollProgress)}
 }
+
+// noteSoundLog sets newFrom once a replica is out of doubt. Its log then reaches the entry that ended the doubt.
+func (n *Node) noteSoundLog(r *replica) {
+	if n.rollCall.open && r.newFrom == 0 && !r.raft.InDoubt() {
+		r.newFrom = r.raft.Status().Last.Index + 1
+	}
+}
+
+// followsLoss reports whether an entry is known to have been committed after any loss of writes on this node.
+func (r *replica) followsLoss(entry raft.Index) bool { return r.newFrom != 0 && entry >= r.newFrom }
 
 // continueRollCall asks the members that have yet to answer, and ends the roll call if there are none.
 func (n *Node) continueRollCall() {

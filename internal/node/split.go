@@ -55,12 +55,12 @@ func (n *Node) answerSplit(r *replica, req *request, children []*shard.Machine) 
 
 // adoptChildren brings the shards that a split made to life. The leader that proposed it leads each without an election:
 // there is only one such, and it gets here only once, since the split is durable by now.
-func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, proposed bool) {
+func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, split raft.Entry) {
 	if len(children) == 0 {
 		return
 	}
 	for _, machine := range children {
-		n.adoptChild(parent, machine, proposed)
+		n.adoptChild(parent, machine, split)
 	}
 	if parent.leads() {
 		n.counts.Splits += uint64(len(children))
@@ -69,19 +69,25 @@ func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, propose
 	}
 }
 
-func (n *Node) adoptChild(parent *replica, machine *shard.Machine, heir bool) {
+func (n *Node) adoptChild(parent *replica, machine *shard.Machine, split raft.Entry) {
+	heir := split.Term == parent.ledTerm
+	// The disk cannot have lost the replica if this run of the node proposed the split, or if that came after the loss.
+	sound := heir || parent.followsLoss(split.Index)
 	d := machine.State().Descriptor
 	address := store.Address{Shard: d.ID, Replica: parent.Replica}
 	// It exists already if its leader was quicker than this split. It then keeps its term and vote.
 	r := n.replica(d.ID)
 	known := r != nil && r.Address == address
-	if !known && heir {
-		// This run of the node proposed the split, so the disk cannot have lost the replica.
-		r = n.newReplica(address, raft.Saved{HardState: raft.HardState{Term: shard.Origin.Term}})
-	} else if !known {
+	switch {
+	case known && sound:
+		r.raft.DismissDoubt()
+	case sound:
+		r = n.newSoundReplica(address, shard.Origin.Term)
+	case !known:
 		r = n.newUnstoredReplica(address, shard.Origin.Term)
 	}
 	r.raft.Restore(shard.Origin, shard.Members(d))
+	n.noteSoundLog(r)
 	n.setMachine(r, machine)
 	switch {
 	case known:

@@ -211,6 +211,47 @@ func TestStoryASplitThatIsAppliedAgainMakesItsReplicaInDoubt(t *testing.T) {
 	}
 }
 
+// catchUpN2WithoutN4 leaves n2 out of doubt with its roll call open, and n3 down.
+func (s *script) catchUpN2WithoutN4() {
+	s.untilQuiet(first, n1, n2, n3)
+	s.crash(n4)
+	s.tear(n2)
+	s.start(n2)
+	s.until("n2 is caught up", func() bool { return !s.replica(n2, first).Raft.InDoubt })
+	s.untilQuiet(first, n1, n2, n3)
+	s.crash(n3)
+	s.expect(s.node(n2).process.node.Inventory().RollCall, "the roll call waits for n4")
+}
+
+func TestStoryASplitAfterTheLossCausesNoDoubtWhileAMemberIsAway(t *testing.T) {
+	play(t, 4, func(s *script) {
+		s.catchUpN2WithoutN4()
+		child := s.split("m")
+		s.put("z", "v")
+		s.untilQuiet(child, n1, n2)
+		s.restart(n2)
+		s.put("z", "after a restart")
+		s.split("t")
+		s.put("z", "in a grandchild")
+	})
+}
+
+func TestStoryASplitAfterTheLossEndsTheDoubtOfAChildThatAMessageMade(t *testing.T) {
+	play(t, 4, func(s *script) {
+		s.catchUpN2WithoutN4()
+		last := s.replica(n2, first).Raft.Last.Index
+		split := s.beginSplit("m")
+		s.until("n2 has the leader's empty entry and the split", func() bool { return s.replica(n2, first).Raft.Last.Index == last+2 })
+		s.hold(n1, n2, raftOf(first))
+		s.await(split)
+		child := s.shardOf("z")
+		put := s.beginPut(s.user, "z", "v")
+		s.until("a message has made the replica in doubt", func() bool { return s.replica(n2, child).Raft.InDoubt })
+		s.heal()
+		s.await(put)
+	})
+}
+
 func TestStoryARollCallRestoresALostTombstone(t *testing.T) {
 	play(t, 5, func(s *script) {
 		before := s.diskNow(n4)
