@@ -190,7 +190,7 @@ func lossObject(loss client.Loss) lossJSON {
 }
 
 func lossCells(out *output, loss client.Loss) []string {
-	shard, lost := fmt.Sprint(loss.Shard), "writes after "+timeOfRevision(loss.Revision)
+	shard, lost := fmt.Sprint(loss.Shard), fmt.Sprintf("writes after revision %d", loss.Revision)
 	switch {
 	case loss.System:
 		return []string{"system", "-", "-", textCell(nodeName(loss.Survivor)), "the last changes to nodes, settings and grants"}

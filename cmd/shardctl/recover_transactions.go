@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -108,8 +107,8 @@ func transactionNotes(r client.Recovery) (lines string) {
 		lines += fmt.Sprintf("Of the transactions that were under way: %d finished, %d aborted.\n", r.Finished, r.Aborted)
 	}
 	if r.UncheckedBefore != 0 {
-		lines += fmt.Sprintf("History before %s is gone, so an older transaction is checked only through the keys that have not been written since.\n",
-			timeOfRevision(r.UncheckedBefore))
+		lines += fmt.Sprintf("History before revision %d is gone, so an older transaction is checked only through the keys that have not been written since.\n",
+			r.UncheckedBefore)
 	}
 	return lines
 }
@@ -120,9 +119,9 @@ func choices(out *output, r client.Recovery) string {
 	if r.Rollback == nil {
 		return "The history no longer reaches back before the torn transactions, so one choice is left:\n" + keep
 	}
-	return fmt.Sprintf("This plan tears transactions, so choose one of:\n%s  --apply --roll-back-to %d\n      takes every shard back to %s, "+
+	return fmt.Sprintf("This plan tears transactions, so choose one of:\n%s  --apply --roll-back-to %d\n      takes every shard back to that revision, "+
 		"and so undoes %s.\n      It also undoes whatever is written until then.\n",
-		keep, r.Rollback.Revision, timeOfRevision(r.Rollback.Revision), undone(out, r.Rollback))
+		keep, r.Rollback.Revision, undone(out, r.Rollback))
 }
 
 func undone(out *output, b *client.Rollback) string {
@@ -141,8 +140,4 @@ func rolledBack(out *output, b *client.Rollback) string {
 		return fmt.Sprintf("The rollback to revision %d is finished.\n", b.Revision)
 	}
 	return fmt.Sprintf("Every shard is rolled back to revision %d, so no transaction is torn. That undid %s.\n", b.Revision, undone(out, b))
-}
-
-func timeOfRevision(revision int64) string {
-	return time.UnixMicro(revision).UTC().Format(time.RFC3339)
 }
