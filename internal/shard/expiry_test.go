@@ -61,3 +61,13 @@ func TestRemovalSparesAKeyPutSinceTheSweep(t *testing.T) {
 		r.expectValue("k", "new")
 	}
 }
+
+func TestAKeyIsNotDueUntilACommandFromAfterItsTimeHasCommitted(t *testing.T) {
+	r := newRig(t)
+	r.expect(r.number(&api.Write{Key: []byte("k"), Ttl: 100}), api.Outcome_OK)
+	r.now += 200
+	if removals, _ := r.shards[0].Expired(Sweep{Now: meta.Time(r.now), Through: meta.Time(r.now), Steps: 10, Bytes: 100}); len(removals) > 0 {
+		t.Errorf("the shard may have been out since the put, and the sweep gave %v", removals)
+	}
+	r.sweep()
+}

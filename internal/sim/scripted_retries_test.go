@@ -142,6 +142,14 @@ func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
 			}
 			s.advance(outage + failureTimeout)
 		},
+		"a leader that applies nothing": func(s *script) {
+			leader := s.node(s.leader(s.shardOf("x")))
+			leader.jobsHeld = true
+			put := s.beginPut(s.clientOf(leader.id), "x", "waits")
+			s.advance(outage)
+			leader.jobsHeld = false
+			s.await(put)
+		},
 		"a stuck log, and a merge with a shard that served": func(s *script) {
 			stuck := s.hold(anyNode, anyNode, raftOf(s.shardOf("x")))
 			put := s.beginPut(s.newClient("other"), "x", "waits")
