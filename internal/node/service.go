@@ -65,8 +65,9 @@ func (s *service) committed(c *clock, state *shard.State, more bool) {
 // endOutage takes the time through which the log says that the shard served. A new leader knows no more than that.
 func (s *service) endOutage(c *clock, logged meta.Time) {
 	ended := shard.Outage{Ended: c.time(), Length: c.time().Sub(max(s.through, logged))}
-	if s.through == 0 && ended.Length > c.machine.Elapsed-c.openedAt {
-		ended.Length = shard.LongOutage // The node has restarted meanwhile, and its clients have to find it again.
+	// After a restart, clients have to find the node again. One that is not yet sure of the time cannot tell how long it was down.
+	if s.through == 0 && (ended.Length > c.machine.Elapsed-c.openedAt || !c.wall.confirmed) {
+		ended.Length = shard.LongOutage
 	}
 	if s.outage.Ended > logged {
 		ended = ended.Join(s.outage)

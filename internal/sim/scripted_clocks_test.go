@@ -171,3 +171,23 @@ func TestStoryALoneLeaderThatHasHeardNoClockExpiresNothingEarly(t *testing.T) {
 		s.expectValue("long", "held")
 	})
 }
+
+func TestStoryALoneLeaderThatCannotTellHowLongItWasDownGivesTheWholeGrace(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.cluster.replicas = 1
+		s.configure(func(settings *wire.Settings) { settings.Replicas = 1 })
+		s.awaitRest(shortRest)
+		s.takeLongLease(time.Second)
+		for range 5 {
+			s.put("k", "the log is ahead of the stored time")
+			s.advance(20 * ms)
+		}
+		lone := s.leader(first)
+		s.crash(lone)
+		s.advance(time.Minute)
+		s.isolate(lone, everything)
+		s.start(lone)
+		s.user = s.clientOf(lone)
+		s.expectWholeGrace("lease")
+	})
+}
