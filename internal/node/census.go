@@ -51,7 +51,7 @@ func (n *Node) Clocks() Clocks {
 	clocks := Clocks{Unconfirmed: !w.confirmed, MachineError: w.machineError, RevisionLead: n.clock.revisionLead()}
 	if w.leap.by > 0 {
 		clocks.Leap = w.leap.by
-		clocks.LeapHold = w.leap.followedAt().Sub(n.clock.time())
+		clocks.LeapHold = max(w.leap.followedAt().Sub(n.clock.time()), 0)
 	}
 	return clocks
 }

@@ -64,7 +64,10 @@ func (s *service) committed(c *clock, state *shard.State, more bool) {
 
 // endOutage takes the time through which the log says that the shard served. A new leader knows no more than that.
 func (s *service) endOutage(c *clock, logged meta.Time) {
-	ended := shard.Outage{Ended: c.time(), Length: c.time().Sub(max(s.through, logged))}
+	// An outage is logged only if it ends after that time, which another leader's clock, or this one's before a restart, may
+	// have put a little ahead.
+	now := max(c.time(), min(logged+1, c.time().Add(shard.FallTolerance)))
+	ended := shard.Outage{Ended: now, Length: now.Sub(max(s.through, logged))}
 	// After a restart, clients have to find the node again. One that is not yet sure of the time cannot tell how long it was down.
 	if s.through == 0 && (ended.Length > c.machine.Elapsed-c.openedAt || !c.wall.confirmed) {
 		ended.Length = shard.LongOutage
@@ -73,7 +76,7 @@ func (s *service) endOutage(c *clock, logged meta.Time) {
 		ended = ended.Join(s.outage)
 	}
 	s.outage = ended
-	s.through = c.time()
+	s.through = now
 	s.steady = true
 	s.steadySince = c.machine.Elapsed
 }
@@ -128,7 +131,7 @@ func (n *Node) stampFor(r *replica, first meta.Revision) shard.Stamp {
 	if s.steady {
 		stamp.ServingFor = c.machine.Elapsed - s.steadySince
 		if !r.state.MayExpireBy(stamp.Time.Add(unprobedLead)) {
-			s.through = stamp.Time // No key's grace depends on the time since the last commit.
+			s.through = max(s.through, stamp.Time) // No key's grace depends on the time since the last commit.
 		}
 	}
 	stamp.Served = s.through

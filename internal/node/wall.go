@@ -157,10 +157,26 @@ func (w *wallClock) approach(agreed meta.Time, now Time, peers []peerClocks) {
 		}
 	}
 	w.leap = seen
-	if seen.by.Abs() <= wallTolerance || w.at(now.Elapsed) >= seen.followedAt() {
+	if seen.by.Abs() <= wallTolerance || w.at(now.Elapsed) >= seen.followedAt() && seen.isCommon(agreed, peers) {
 		w.offset = agreed
 		w.leap = leap{}
 	}
+}
+
+// isCommon reports whether most nodes see a leap too, or have followed it to an offset. Nodes that hear different peers can
+// find different medians, and one that followed its own alone would be pulled back by the majority, over and over.
+func (l leap) isCommon(offset meta.Time, peers []peerClocks) bool {
+	margin := 1
+	for _, p := range peers {
+		switch {
+		case !p.confirmed:
+		case l.resembles(p.leap) || p.nearest(p.cluster, offset).Near(offset, wallTolerance):
+			margin++
+		default:
+			margin--
+		}
+	}
+	return margin > 0
 }
 
 func confirmedTimes(peers []peerClocks, guess meta.Time) (offsets []meta.Time) {

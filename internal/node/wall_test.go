@@ -135,6 +135,17 @@ func TestLateHeartbeatsAreNoStepOfAClock(t *testing.T) {
 	m.expect(0, 0)
 }
 
+func TestANodeKeepsTheMajoritysTimeThoughTheClocksThatItHearsHaveAnotherMedian(t *testing.T) {
+	m := startMachines(t, 0, 0, 0)
+	behind := peerClocks{machine: meta.Time(epoch).Add(-time.Minute), cluster: meta.Time(epoch), confirmed: true}
+	for range 4 * backwardHold / time.Second {
+		m.elapsed += time.Second
+		if m.walls[0].follow(m.reading(0), []peerClocks{behind, behind}, 5); m.walls[0].offset != meta.Time(epoch) {
+			t.Fatalf("at %v the node has left the time that its peers keep", m.elapsed)
+		}
+	}
+}
+
 func TestOfTwoClocksThatDifferTheOneNearerTheLastKnownTimeCounts(t *testing.T) {
 	const downtime = time.Minute
 	for skew, want := range map[time.Duration]time.Duration{year: 0, -year: -downtime} {

@@ -22,8 +22,8 @@ import (
 // Any other rise is time that passed while the cluster was down, or a leap that has outlasted its hold.
 
 const (
-	// fallTolerance is how far the time may fall without a correction. Two leaders' clocks can differ by less.
-	fallTolerance = 2 * time.Second
+	// FallTolerance is how far the time may fall without a correction. Two leaders' clocks can differ by less.
+	FallTolerance = 2 * time.Second
 	// riseTolerance is the margin that every expiry has anyway.
 	riseTolerance = 500 * time.Millisecond
 	// commandSpan covers the microseconds by which a command's last write follows its first.
@@ -71,7 +71,7 @@ func (t *Timeline) Correction() meta.Uptime { return t.clockSteps().correction.i
 
 // FellSince reports whether the time of day has fallen so far since the last command that the shard must be told.
 func (s *State) FellSince(now meta.Time) bool {
-	return now < s.Timeline.Time.Add(-fallTolerance) && (s.mayExpire() || len(s.history.periods) > 0)
+	return now < s.Timeline.Time.Add(-FallTolerance) && (s.mayExpire() || len(s.history.periods) > 0)
 }
 
 // followStep takes a stamp whose time is not yet the timeline's, and the uptime that has passed since the last.
@@ -89,11 +89,11 @@ func (s *State) followStep(stamp Stamp, elapsed time.Duration) {
 		c.correction = correction{}
 	}
 	switch undoesFall := c.fellBy > 0 && step >= c.fellBy/2; {
-	case stamp.Time < t.Time.Add(-fallTolerance):
+	case stamp.Time < t.Time.Add(-FallTolerance):
 		c.noteFall(stamp.Time, -step)
 		c.correctFall(stamp.Time, t.Uptime)
 		s.putBack(stamp.Time, -step)
-	case step < -fallTolerance:
+	case step < -FallTolerance:
 		c.noteFall(stamp.Time, -step) // The shard was idle for longer than the fall, so nothing here lies in the future.
 	case undoesFall || c.provisionalSince != 0 && step > riseTolerance:
 		rise := correction{id: t.Uptime, from: c.provisionalSince, through: expected.Add(commandSpan), by: step}
@@ -186,7 +186,7 @@ func (t *Timeline) retimed(v store.Version, now meta.Time) store.Version {
 	switch {
 	case c.id == 0 || v.Expires == 0:
 		return v
-	case steps.fellBy > 0 && renewed > now.Add(fallTolerance):
+	case steps.fellBy > 0 && renewed > now.Add(FallTolerance):
 		// In format 1, a key that was renewed for less than it had left also seems to have been renewed in the future.
 		return v.WithExpiry(v.Expires.Add(-min(renewed.Sub(now), steps.fellBy)), now)
 	case c.by > 0 && c.from <= renewed && renewed <= c.through:

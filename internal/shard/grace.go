@@ -80,7 +80,7 @@ func (os outages) with(added Outage) outages {
 
 // lastingPast leaves out those whose grace is over. It allows for the next leader's clock being a little behind.
 func (os outages) lastingPast(now meta.Time) outages {
-	over := func(o Outage) bool { return o.graceEnd().Add(fallTolerance) < now }
+	over := func(o Outage) bool { return o.graceEnd().Add(FallTolerance) < now }
 	if !slices.ContainsFunc(os, over) {
 		return os
 	}
