@@ -10,7 +10,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/router"
-	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/raft"
 )
 
 const (
@@ -146,22 +146,34 @@ func (c *expiryChecker) checkRemoval(deletion, before version, clocks *clockWatc
 }
 
 // checkExpiriesAtRest wants no key to be about to expire, and none to have more time left than it was last given.
+// It goes by each leader's time, since nodes can differ for an hour when most clocks have jumped in different ways.
 func checkExpiriesAtRest(c *cluster) error {
 	const leapTolerance = 3 * time.Second
 	for _, m := range c.staying() {
-		now := m.process.node.Time()
-		var last string
-		for key, value := range stored(m.disk, store.Span{Start: []byte{userTag}, End: []byte{userTag + 1}}) {
-			v := parseVersion(key, value)
-			newest := v.key != last
-			last = v.key
-			if !newest || !v.expiring {
+		for view := range m.views() {
+			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard {
 				continue
 			}
-			if l := parseLease(v.name(), value); l.expires < now.Add(2*maxGrace) || l.renewed > now.Add(leapTolerance) {
-				return fmt.Errorf("%v holds %v at %d, which was renewed at %d and expires at %d", m.id, v, now, l.renewed, l.expires)
+			now := m.process.node.Time()
+			for _, l := range m.newestLeases(view.Descriptor) {
+				if l.expires < now.Add(2*maxGrace) || l.renewed > now.Add(leapTolerance) {
+					return fmt.Errorf("%v holds %v at %d, which was renewed at %d and expires at %d", m.id, l.version, now, l.renewed, l.expires)
+				}
 			}
 		}
 	}
 	return nil
+}
+
+// newestLeases lists the expiries that the keys of a shard have now.
+func (m *machine) newestLeases(d meta.Descriptor) (leases []lease) {
+	var last string
+	for key, value := range stored(m.disk, versionSpan(d)) {
+		v := parseVersion(key, value)
+		if v.key != last && v.expiring {
+			leases = append(leases, parseLease(v.name(), value))
+		}
+		last = v.key
+	}
+	return leases
 }
