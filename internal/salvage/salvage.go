@@ -162,12 +162,16 @@ func leftovers(estates []estate) (orders []Order) {
 }
 
 // neverFilled removes the replicas that wait for the data of a shard that has ended. One that a split on its own node may
-// yet fill is spared.
+// yet fill is spared. A leader that has applied all its log has made the children of any such split, and they would be alive.
 func (l *Look) neverFilled() (orders []Order) {
+	applied := map[meta.ShardID]bool{}
+	for _, r := range l.replicas {
+		applied[r.shard.ID] = applied[r.shard.ID] || r.Leads && r.Ready && !r.Applying
+	}
 	for _, n := range l.nodes {
 		parents := map[uint64]bool{}
 		for _, h := range n.Replicas {
-			parents[h.Replica] = parents[h.Replica] || h.Applied != nil && !h.Ready
+			parents[h.Replica] = parents[h.Replica] || h.Applied != nil && !h.Ready && !applied[meta.ShardID(h.Shard)]
 		}
 		for _, h := range n.Replicas {
 			if h.Applied == nil && !l.alive[meta.ShardID(h.Shard)] && !parents[h.Replica] {
