@@ -107,7 +107,9 @@ func (l *Look) Next() Step {
 	case len(down) > 0:
 		return Step{}
 	}
-	return Step{Orders: append(leftovers(users), l.neverFilled()...)}
+	unfilled, undecided := l.neverFilled()
+	orders := append(leftovers(users), unfilled...)
+	return Step{Orders: orders, Wait: undecided && len(orders) == 0}
 }
 
 // rescue has all logs finished before any keys are handed on.
@@ -162,22 +164,31 @@ func leftovers(estates []estate) (orders []Order) {
 }
 
 // neverFilled removes the replicas that wait for the data of a shard that has ended. One that a split on its own node may
-// yet fill is spared. A leader that has applied all its log has made the children of any such split, and they would be alive.
-func (l *Look) neverFilled() (orders []Order) {
+// yet fill is spared. It is undecided if that would be a living shard's split: once that shard's leader has applied its
+// log, the children of any such split are alive.
+func (l *Look) neverFilled() (orders []Order, undecided bool) {
 	applied := map[meta.ShardID]bool{}
 	for _, r := range l.replicas {
 		applied[r.shard.ID] = applied[r.shard.ID] || r.Leads && r.Ready && !r.Applying
 	}
 	for _, n := range l.nodes {
-		parents := map[uint64]bool{}
+		// A split gives its children the replica id of their parent.
+		maySplit, livingMaySplit := map[uint64]bool{}, map[uint64]bool{}
 		for _, h := range n.Replicas {
-			parents[h.Replica] = parents[h.Replica] || h.Applied != nil && !h.Ready && !applied[meta.ShardID(h.Shard)]
+			if id := meta.ShardID(h.Shard); h.Applied != nil && !h.Ready && !applied[id] {
+				maySplit[h.Replica] = true
+				livingMaySplit[h.Replica] = livingMaySplit[h.Replica] || l.alive[id]
+			}
 		}
 		for _, h := range n.Replicas {
-			if h.Applied == nil && !l.alive[meta.ShardID(h.Shard)] && !parents[h.Replica] {
+			switch {
+			case h.Applied != nil || l.alive[meta.ShardID(h.Shard)]:
+			case maySplit[h.Replica]:
+				undecided = undecided || livingMaySplit[h.Replica]
+			default:
 				orders = append(orders, Order{Node: n.ID, Rescue: &wire.Rescue{From: h}})
 			}
 		}
 	}
-	return orders
+	return orders, undecided
 }
