@@ -91,7 +91,7 @@ func (c *cluster) canSpare(m *machine) bool {
 // canLose reports whether every shard is sure to keep its majority if a machine dies now.
 // An earlier death counts until that node is retired.
 func (c *cluster) canLose(m *machine) bool {
-	return m.admitted && !m.gone && c.canSpare(m) && c.fewestReplicas >= 3 && !c.mourns() &&
+	return m.admitted && !m.gone && c.canSpare(m) && c.fewestReplicas >= 3 && !c.mourns() && !c.watch.replicaStopped &&
 		!slices.ContainsFunc(c.machines, func(other *machine) bool { return other.inDoubt })
 }
 

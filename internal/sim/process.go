@@ -65,6 +65,7 @@ func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Re
 	if !p.tampered {
 		p.watch.raft.observe(id, replica, ready, status)
 	}
+	p.watch.replicaStopped = p.watch.replicaStopped || status.Stopped
 	if status.Stopped && !p.tail.ever && !p.tampered {
 		failf("shard %d has stopped on %v, whose disk has lost nothing", id, p.id)
 	}

@@ -20,6 +20,8 @@ type watch struct {
 	clocks   *clockWatch
 	copies   *copyChecker
 	versions ledger
+	// replicaStopped says that one has, so its shard may be short of a voter and unable to spare another.
+	replicaStopped bool
 	// stirred is when a node last logged an entry, or sent more than an idle one does.
 	stirred time.Duration
 
