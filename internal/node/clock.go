@@ -61,7 +61,7 @@ func (c *clock) adoptUptime(seen meta.Uptime) {
 }
 
 func (c *clock) proto() *wire.Clocks {
-	return &wire.Clocks{Time: int64(c.time()), Uptime: int64(c.uptime()), Leap: c.wall.leap.proto()}
+	return &wire.Clocks{Time: int64(c.wall.toStore(c.machine.Elapsed)), Uptime: int64(c.uptime()), Leap: c.wall.leap.proto()}
 }
 
 // setTime begins a turn. One that comes more than a pause after the last shows that the process was stopped.

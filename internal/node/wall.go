@@ -31,6 +31,8 @@ type wallClock struct {
 	resumed meta.Time
 	// set says that the offset rests on more than this machine's word, or that there is no other machine.
 	set bool
+	// guessed says that the node is new, so its offset is only its machine's until it is set.
+	guessed bool
 	// confirmed says that no single wrong clock can have misled the node since it started.
 	confirmed bool
 	leap      leap
@@ -89,11 +91,20 @@ func newWallClock(stored *wire.Clocks, now Time) wallClock {
 	w.offset = w.resumed
 	if stored.GetTime() == 0 {
 		w.offset = now.offset()
+		w.guessed = true
 	}
 	return w
 }
 
 func (w *wallClock) at(elapsed time.Duration) meta.Time { return w.offset.Add(elapsed) }
+
+// toStore is the time for a restart to carry on from, or 0. A guess is left out, or a wrong clock would get two votes.
+func (w *wallClock) toStore(elapsed time.Duration) meta.Time {
+	if w.guessed && !w.set {
+		return 0
+	}
+	return w.at(elapsed)
+}
 
 // provisional reports whether the time may yet step forwards without any time having passed.
 func (w *wallClock) provisional() bool { return !w.confirmed || w.leap.by > 0 }

@@ -146,6 +146,15 @@ func TestANodeKeepsTheMajoritysTimeThoughTheClocksThatItHearsHaveAnotherMedian(t
 	}
 }
 
+func TestANewNodesWrongClockGetsNoSecondVoteFromARestart(t *testing.T) {
+	wrong := Time{Wall: meta.Time(epoch).Add(year)}
+	w := newWallClock(nil, wrong)
+	w = newWallClock(&wire.Clocks{Time: int64(w.toStore(0))}, wrong)
+	if w.follow(wrong, []peerClocks{{machine: meta.Time(epoch)}}, 3); w.offset != meta.Time(epoch) {
+		t.Errorf("the time is %v ahead", w.offset.Sub(meta.Time(epoch)))
+	}
+}
+
 func TestOfTwoClocksThatDifferTheOneNearerTheLastKnownTimeCounts(t *testing.T) {
 	const downtime = time.Minute
 	for skew, want := range map[time.Duration]time.Duration{year: 0, -year: -downtime} {
