@@ -16,7 +16,8 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
 SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store ./tools/mutants
-# The power cuts spend their time opening Pebble, which it would slow down many times over.
+# The power cuts spend their time opening Pebble, which it would slow down many times over. So do the tests of damaged
+# files, which is why the package pebbledb runs both with it and without.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
 .PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
@@ -30,7 +31,7 @@ run: build
 	bin/shardd dev $(ARGS)
 
 test:
-	go test $(SERIAL) ./internal/power
+	go test $(SERIAL) ./internal/power ./internal/store/pebbledb
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./e2e
