@@ -63,6 +63,7 @@ func (r *Raft) ForgetLeader() {
 // Campaign starts an election with a pre-vote, which fails without a trace if a majority still hears a leader.
 func (r *Raft) Campaign() {
 	if r.stopped != nil {
+		r.becomeFollower(r.state.Term, 0)
 		r.announceStop()
 	}
 	if !r.mayCampaign() {

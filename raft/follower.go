@@ -21,7 +21,11 @@ func (r *Raft) onAppend(m Message) {
 		matched = r.log.position(r.log.commit)
 	}
 	// What this message commits does not count, or the entry after each large one would wait for a heartbeat.
-	slow := r.log.bytes(r.log.applied, r.log.commit) > r.cfg.UnappliedBytes
+	limit := r.cfg.UnappliedBytes
+	if r.witness {
+		limit += witnessBytes
+	}
+	slow := r.log.bytes(r.log.applied, r.log.commit) > limit
 	r.log.commit = max(r.log.commit, min(m.Commit, matched.Index))
 	r.replicated = m.Replicated
 	if slow {

@@ -15,7 +15,7 @@ const (
 	AppendReply
 	// TakeOver tells a follower to campaign at once, on its leader's wish.
 	TakeOver
-	// Stopped says that the sender takes no further part.
+	// Stopped says that the sender must be replaced. With Rejected it takes no further part, and otherwise it is a witness.
 	Stopped
 )
 

@@ -31,7 +31,8 @@ type progress struct {
 	quiet        bool
 	round        catchUp
 	doubt        doubt
-	stopped      bool
+	// stopped says that it takes no entries, and witness that it takes them but applies none.
+	stopped, witness bool
 }
 
 // catchUp judges a follower in rounds, each of which ends when it holds what the leader had at the start.

@@ -15,6 +15,8 @@ type Raft struct {
 	replicated Index
 	nonce      Nonce
 	stopped    error
+	// witness says that a stopped replica still votes and takes entries.
+	witness bool
 
 	election election
 	// lead is nil unless this replica leads, so nothing of one term's leadership survives into the next.
@@ -68,9 +70,7 @@ func (r *Raft) Step(m Message) {
 		r.becomeFollower(m.Term, 0)
 	}
 	if r.stopped != nil {
-		if m.Kind == Append {
-			r.send(Message{Kind: Stopped, To: m.From})
-		}
+		r.stepStopped(m)
 		return
 	}
 	switch m.Kind {

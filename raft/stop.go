@@ -9,26 +9,59 @@ import (
 // and it tells the leader so, whose host should replace it. A replica stops by itself, with ErrConflict, when a leader
 // contradicts what it knows to be committed.
 func (r *Raft) Stop(cause error) {
-	if r.stopped == nil {
+	if r.stopped == nil || r.witness {
 		r.stopped = cause
+		r.witness = false
 		r.becomeFollower(r.state.Term, 0)
 		r.announceStop()
 	}
 }
+
+// StopApplying is Stop for a replica whose log is sound, but whose host cannot apply it. Until it is replaced it stays a
+// witness, which votes and takes entries: while another voter is in doubt, the group can do nothing without it.
+func (r *Raft) StopApplying(cause error) {
+	if r.stopped == nil {
+		r.stopped = cause
+		r.witness = true
+		r.becomeFollower(r.state.Term, 0)
+		r.announceStop()
+	}
+}
+
+// witnessBytes is how much more a witness takes than another follower that applies nothing.
+const witnessBytes = 1 << 20
+
+// stepStopped is Step for a replica that has stopped.
+func (r *Raft) stepStopped(m Message) {
+	if m.Kind == Append {
+		r.sendStopped(m.From)
+	}
+	switch {
+	case !r.witness:
+	case m.Kind == PreVote:
+		r.onPreVote(m)
+	case m.Kind == Vote:
+		r.onVote(m)
+	case m.Kind == Append:
+		r.onAppend(m)
+	}
+}
+
+func (r *Raft) sendStopped(to ID) { r.send(Message{Kind: Stopped, To: to, Rejected: !r.witness}) }
 
 // Stopped says why the replica has stopped, or is nil.
 func (r *Raft) Stopped() error { return r.stopped }
 
 // HasStopped reports whether this replica leads, and a follower has said that it has stopped.
 func (r *Raft) HasStopped(id ID) bool {
-	return r.role == Leader && slices.ContainsFunc(r.lead.followers, func(f *progress) bool { return f.id == id && f.stopped })
+	return r.role == Leader && slices.ContainsFunc(r.lead.followers, func(f *progress) bool { return f.id == id && (f.stopped || f.witness) })
 }
 
 // announceStop reaches a quiet leader too, which sends nothing that could be answered.
 func (r *Raft) announceStop() {
 	r.restartElectionTimer()
 	for _, id := range r.otherVoters() {
-		r.send(Message{Kind: Stopped, To: id})
+		r.sendStopped(id)
 	}
 }
 
@@ -39,7 +72,11 @@ func (r *Raft) onStopped(m Message) {
 	if r.role != Leader {
 		return
 	}
-	if f := r.lead.follower(m.From); f != nil && !f.stopped {
+	switch f := r.lead.follower(m.From); {
+	case f == nil:
+	case !m.Rejected:
+		f.witness = true
+	case !f.stopped:
 		f.stopped = true
 		f.forgetMatch()
 		r.Wake()

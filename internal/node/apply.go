@@ -136,7 +136,7 @@ func (n *Node) prepareToAbsorb(left *replica) bool {
 	if frozen {
 		n.withdraw(right, left)
 	} else if !left.stopped {
-		left.raft.Stop(errLostFreeze)
+		left.raft.StopApplying(errLostFreeze)
 		n.touch(left)
 	}
 	return frozen

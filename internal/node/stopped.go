@@ -10,7 +10,7 @@ import (
 )
 
 // A replica stops when it cannot follow its leader: their committed entries conflict, or lost writes have left it unable
-// to apply a merge. It serves nothing and decides nothing, and the node's other replicas go on. Its leader removes it,
+// to apply a merge. It serves nothing, though in the second case it still votes, and the node's other replicas go on. Its leader removes it,
 // as it does one that a check has found to differ, and placement adds another.
 
 var errLostFreeze = errors.New("it has to absorb a shard whose freezing this node's disk has lost")

@@ -64,8 +64,8 @@ func (p *process) noteRecovery() {
 
 // damageTail crashes a machine, and tears its log. That takes synced writes too, if another disk is sure to have them.
 func (s *storm) damageTail(m *machine) {
-	if m.process == nil || s.cluster.mourns() || s.cluster.watch.replicaStopped {
-		return // A shard would wait for the dead node or the stopped replica, until a recovery.
+	if m.process == nil || s.cluster.mourns() {
+		return // A shard would wait for the dead node, until a recovery.
 	}
 	m.crash()
 	syncs := 0

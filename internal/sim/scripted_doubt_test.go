@@ -297,6 +297,27 @@ func TestStoryAReplicaThatLostAFreezeStopsAndIsReplaced(t *testing.T) {
 	})
 }
 
+func TestStoryAReplicaThatLostAFreezeStillVotesWhileAnotherIsInDoubt(t *testing.T) {
+	play(t, 3, func(s *script) {
+		right := s.twoShards()
+		s.untilQuiet(first, n1, n2, n3)
+		before, old := s.diskNow(n2), s.replica(n2, first).Address
+		lag := s.mergeWithoutN3(right)
+		s.loseSince(before)
+		s.tear(n3)
+		lag.discard()
+		s.start(n2)
+		s.start(n3)
+		s.hold(anyNode, n3, raftOf(first, raft.Append))
+		s.until("n2's replica stops", func() bool { return s.replica(n2, first).Raft.Stopped })
+		s.expect(s.replica(n3, first).Raft.InDoubt, "n3 is still in doubt")
+		s.restart(n1)
+		s.heal()
+		s.until("n2 has another", func() bool { return s.hasData(n2, first) && s.replica(n2, first).Address != old })
+		s.expectValue("z", "old")
+	})
+}
+
 func TestStoryAReplicaThatConflictsWithItsLeaderStopsAndIsReplaced(t *testing.T) {
 	playDisaster(t, 3, func(s *script) {
 		s.untilQuiet(first, n1, n2, n3)
