@@ -1,5 +1,7 @@
 package raft
 
+import "slices"
+
 // A replica is in doubt when its disk may have lost writes that it had synced: see HardState.InDoubt. It may have
 // forgotten entries that it acknowledged, a vote, or a term that it led, so a majority that rests on it proves nothing.
 // The remedy follows protocol-aware recovery (Alagappan et al., FAST 2018):
@@ -59,6 +61,14 @@ func (r *Raft) noteDoubt(f *progress, nonce Nonce) {
 	f.doubt = doubt{nonce: nonce}
 	if nonce != 0 {
 		f.doubt.endsAt = r.appendAsLeader(Entry{})
+	}
+}
+
+// takeFollowersCommit takes a commit index that a follower had from an earlier leader. While voters are in doubt, this
+// leader may be unable to commit anything until one has a snapshot, which may have to include those entries.
+func (r *Raft) takeFollowersCommit(ack Message) {
+	if ack.Commit > r.log.commit && slices.ContainsFunc(r.log.members.Voters, r.doubts) {
+		r.log.commit = max(r.log.commit, min(ack.Commit, ack.Index, r.log.synced))
 	}
 }
 

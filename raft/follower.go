@@ -34,7 +34,11 @@ func (r *Raft) onAppend(m Message) {
 	}
 	// A late heartbeat may outlive its sender, whose death the host will not report twice.
 	r.quiet = m.Quiet && r.log.commit == r.log.last().Index && !r.down(m.From)
-	r.sendSynced(Message{Kind: AppendReply, To: m.From, Index: matched.Index, LogTerm: matched.Term, Quiet: r.quiet})
+	reply := Message{Kind: AppendReply, To: m.From, Index: matched.Index, LogTerm: matched.Term, Quiet: r.quiet}
+	if r.log.commit > m.Commit {
+		reply.Commit = r.log.commit
+	}
+	r.sendSynced(reply)
 }
 
 // appendAsFollower drops entries only where they conflict, since a late message may end before the log does (§5.3).

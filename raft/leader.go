@@ -111,6 +111,7 @@ func (r *Raft) onAppendReply(m Message) {
 		f.probeFrom(min(m.Index, r.log.last().Index) + 1)
 		f.probed = true
 	default:
+		r.takeFollowersCommit(m)
 		r.onAccepted(f, m.Index)
 	}
 	r.noteQuiet(f, m)

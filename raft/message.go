@@ -30,7 +30,7 @@ type Message struct {
 	Term     Term
 	// Index and LogTerm are a candidate's last entry, or the entry before an Append's first.
 	// In an AppendReply, Index is how far the logs match, or the Index of the Append that is rejected.
-	// A match that goes beyond the Append comes with its LogTerm, for the leader to check.
+	// A match that goes beyond the Append comes with its LogTerm, for the leader to check, and a higher commit index as Commit.
 	Index   Index
 	LogTerm Term
 	Entries []Entry
