@@ -123,7 +123,8 @@ func (n *Node) tickChores() {
 		r := next.replica
 		n.clearChoreTimer(r)
 		r.doingChores = true
-		n.addTask(r, func() { n.doChores(r) })
+		due := n.clock.machine.Elapsed
+		n.addTask(r, func() { n.doChores(r, due) })
 	}
 }
 
@@ -156,7 +157,8 @@ func (j *choreJob) run(m *shard.Machine) {
 	}
 }
 
-func (n *Node) doChores(r *replica) {
+// doChores takes the elapsed time at which they were to start.
+func (n *Node) doChores(r *replica, due time.Duration) {
 	if r.removed || r.installing || r.state.Descriptor.Frozen != nil {
 		r.doingChores = false
 		r.choreAfter = n.clock.time().Add(chorePause)
@@ -177,6 +179,7 @@ func (n *Node) doChores(r *replica) {
 		case r.removed:
 			return
 		case term != 0 && term == r.ledTerm && r.leads():
+			r.service.noteChores(n.clock.machine.Elapsed-due > n.slowCommit())
 			n.actOnChores(r, job)
 		case term == r.ledTerm:
 			pause = followerPause

@@ -22,6 +22,8 @@ type service struct {
 	// waiting says that the log has had unapplied entries, and applied none, since waitingSince.
 	waiting      bool
 	waitingSince time.Duration
+	// choresLate says that the last chores took too long.
+	choresLate bool
 	// outage is the last one that the leader has measured.
 	outage shard.Outage
 }
@@ -38,6 +40,15 @@ func (s *service) check(c *clock, slow time.Duration) {
 	if s.steadySince < c.disruptedAt || s.waiting && c.machine.Elapsed-s.waitingSince > slow {
 		s.interrupt()
 	}
+}
+
+// noteChores begins an outage if the chores were held up, as a write would have been. Chores that are slow time after time
+// count only once, or no key would ever be removed.
+func (s *service) noteChores(late bool) {
+	if late && !s.choresLate {
+		s.interrupt()
+	}
+	s.choresLate = late
 }
 
 func (s *service) proposed(c *clock) {

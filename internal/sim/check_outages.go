@@ -34,14 +34,14 @@ func (o outage) grace(ttl time.Duration) time.Duration {
 // watchService notes the outages of every key that has been given a time to live.
 func (c *cluster) watchService() {
 	expiry := c.watch.expiry
-	commits := map[meta.NodeID]map[meta.ShardID]raft.Index{}
+	applied := map[meta.NodeID]map[meta.ShardID]raft.Index{}
 	var look func()
 	look = func() {
 		c.after(serviceSample, look)
 		if len(expiry.outages) == 0 || !c.watch.clocks.sound {
 			return
 		}
-		serving := c.servingRanges(commits)
+		serving := c.servingRanges(applied)
 		for key, outages := range expiry.outages {
 			switch last := len(outages) - 1; {
 			case slices.ContainsFunc(serving, func(keys meta.Range) bool { return keys.Contains(key) }):
@@ -55,18 +55,20 @@ func (c *cluster) watchService() {
 	c.after(serviceSample, look)
 }
 
-// servingRanges gives the keys of the shards that could commit a write. It keeps each leader's commit index for the next look.
-func (c *cluster) servingRanges(commits map[meta.NodeID]map[meta.ShardID]raft.Index) (serving []meta.Range) {
+// servingRanges gives the keys of the shards that have committed since the last look, or could now.
+// It keeps each replica's applied index for the next.
+func (c *cluster) servingRanges(applied map[meta.NodeID]map[meta.ShardID]raft.Index) (serving []meta.Range) {
 	for _, m := range c.machines {
-		before := commits[m.id]
-		commits[m.id] = map[meta.ShardID]raft.Index{}
+		before := applied[m.id]
+		applied[m.id] = map[meta.ShardID]raft.Index{}
 		for view := range m.views() {
-			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard {
+			applied[m.id][view.Address.Shard] = view.Raft.Applied
+			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard || view.Descriptor.Frozen != nil {
 				continue
 			}
-			commits[m.id][view.Address.Shard] = view.Raft.Applied
-			moves := view.Raft.Applied == view.Raft.Last.Index || view.Raft.Applied != before[view.Address.Shard]
-			if moves && view.Descriptor.Frozen == nil && !m.process.paused && c.reachesMajority(m, view) {
+			earlier, known := before[view.Address.Shard]
+			served := known && view.Raft.Applied != earlier
+			if served || view.Raft.Applied == view.Raft.Last.Index && !m.process.paused && c.reachesMajority(m, view) {
 				serving = append(serving, view.Descriptor.Range)
 			}
 		}

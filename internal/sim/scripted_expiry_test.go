@@ -234,3 +234,16 @@ func TestStoryALockThatKeepsAKeyFromBeingRenewedIsAnOutage(t *testing.T) {
 		s.expectWholeGrace("session")
 	})
 }
+
+func TestStoryALeaderWhoseJobsAreStuckIsInAnOutageThoughNothingIsInItsLog(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.untilQuiet(first, n1, n2, n3)
+		s.lease("due", leaseLength)
+		s.lease("lease", 3*time.Second)
+		s.advance(leaseLength + 350*ms)
+		s.node(n1).jobsHeld = true
+		s.advance(5 * time.Second)
+		s.node(n1).jobsHeld = false
+		s.expectLife("lease", 2500*ms, 3*time.Second+promptly)
+	})
+}
