@@ -87,11 +87,12 @@ func (n *Node) dispatch(req *request) {
 		n.refuse(req, nil, api.Refusal_WRONG_SHARD, fmt.Sprintf("%v has no replica of shard %d", n.id, req.Shard))
 		return
 	}
-	n.followLeadership(r)
 	n.touch(r)
 	if r.parked {
 		n.rouse(r)
 	}
+	// Rousing may have made it the leader. A leadership that ended before it was noticed would never release the request.
+	n.followLeadership(r)
 	n.enter(r, req)
 }
 
