@@ -208,7 +208,8 @@ func TestEveryFileDeletedCutShortOrWithABitFlipped(t *testing.T) {
 }
 
 // lastWrite gives a history, and where in the newest log its last write begins and ends.
-func lastWrite(t *testing.T, valueBytes int) (h *history, begins, ends int) {
+func lastWrite(t *testing.T) (h *history, begins, ends int) {
+	const valueBytes = 100
 	h = busyHistory(t)
 	begins = int(h.marker.marks.Logs[0].Length)
 	h.put(1, valueBytes)
@@ -221,7 +222,7 @@ func TestDamageToTheLastWriteIsNeverTakenForTheEndOfTheLog(t *testing.T) {
 		boot string
 		want fate
 	}{{(*history).killed, firstBoot, refused}, {(*history).unpowered, secondBoot, doubting}} {
-		h, begins, ends := lastWrite(t, 100)
+		h, begins, ends := lastWrite(t)
 		files := c.end(h)
 		name := files.newest(".log")
 		log := files[name]
@@ -277,7 +278,7 @@ func TestATornWriteCausesDoubtOnlyIfTheMarksMayBeBehind(t *testing.T) {
 
 // What was ingested would outlast the writes before it, and the node would be in a state that it never was in.
 func TestDamageBeforeAnIngestionIsNotTakenForATornWrite(t *testing.T) {
-	h, begins, ends := lastWrite(t, 100)
+	h, begins, ends := lastWrite(t)
 	loader := h.NewLoader(store.Span{Start: []byte("a"), End: []byte("b")})
 	loader.Set([]byte("x"), make([]byte, h.tuning.MemTableSize/8))
 	loader.Commit(store.Span{Start: []byte("x"), End: []byte("y")})
@@ -431,7 +432,7 @@ func TestAnIngestionBetweenTwoLogsOfFormatOneIsNotRefused(t *testing.T) {
 // A volume that is detached and mounted again has lost the latest marks, although the boot is the same.
 func TestDamageBeyondTheMarksIsNoticedWithinOneBoot(t *testing.T) {
 	for laterWrites, want := range map[int]fate{1: doubting, 4: refused} {
-		h, begins, ends := lastWrite(t, 100)
+		h, begins, ends := lastWrite(t)
 		h.put(laterWrites, 100)
 		files := h.unpowered()
 		name := files.newest(".log")
@@ -442,7 +443,7 @@ func TestDamageBeyondTheMarksIsNoticedWithinOneBoot(t *testing.T) {
 }
 
 func TestAKillThatTearsAValueWhichLooksLikeTheLogCausesNoDoubt(t *testing.T) {
-	h, begins, ends := lastWrite(t, 100)
+	h, begins, ends := lastWrite(t)
 	files := imageOf(t, h.disk)
 	name := files.newest(".log")
 	b := h.NewBatch(0)
