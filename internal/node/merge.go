@@ -213,6 +213,7 @@ func (n *Node) finishAbsorbing(left *replica) {
 	for _, right := range left.absorbed {
 		n.disown(right)
 		if left.leads() {
+			left.service.absorbed(n.clock.time(), right.state.Timeline.Served, left.state.Timeline.Served)
 			n.counts.Merges++
 			n.out.mention(left.Shard, fmt.Sprintf("merged with shard %d", right.Shard))
 		}

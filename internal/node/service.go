@@ -83,13 +83,24 @@ func (s *service) endOutage(c *clock, logged meta.Time) {
 	if s.through == 0 && (ended.Length > c.machine.Elapsed-c.openedAt || !c.wall.confirmed) {
 		ended.Length = shard.LongOutage
 	}
+	s.record(ended, logged)
+	s.through = now
+	s.steady = true
+	s.steadySince = c.machine.Elapsed
+}
+
+// absorbed ends the outage of a shard that a merge has taken in, and that last served at frozen. The log ends it at the
+// next command's stamp, but that command may have been proposed well before the merge was applied.
+func (s *service) absorbed(now, frozen, logged meta.Time) {
+	s.record(shard.Outage{Ended: now, Length: now.Sub(frozen)}, logged)
+}
+
+// record keeps an outage for the next command to log, together with any that is not logged yet.
+func (s *service) record(ended shard.Outage, logged meta.Time) {
 	if s.outage.Ended > logged {
 		ended = ended.Join(s.outage)
 	}
 	s.outage = ended
-	s.through = now
-	s.steady = true
-	s.steadySince = c.machine.Elapsed
 }
 
 // unlogged is the last outage, unless the shard's state has it already.
