@@ -20,7 +20,7 @@ SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard 
 # files, which is why the package pebbledb runs both with it and without.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -97,6 +97,11 @@ fuzz:
 # SEEDS seeds on all cores, or with FOR=1h as many as fit in that time. FROM is the first.
 sim:
 	go test ./internal/sim -count=1 -v -timeout 0 -run TestSeeds -seeds=$(SEEDS) -for=$(FOR) -from=$(FROM)
+
+# The hash of each trace of the first 300 seeds, in bin/traces.txt. A change that only moves code leaves them all the same.
+traces:
+	mkdir -p bin
+	go test ./internal/sim -count=1 -run TestSeeds -hashes=$(CURDIR)/bin/traces.txt
 
 # How much of the core the seeds and stories reach, with no unit test. `go tool cover -html=bin/sim.cover` shows the rest.
 coverage: SEEDS = 500

@@ -3,6 +3,7 @@ package sim
 import (
 	"bufio"
 	"crypto/sha256"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -14,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const usualSeeds = 300
@@ -23,6 +26,7 @@ var (
 	length = flag.Duration("for", 0, "run seeds for this long, however many that is")
 	from   = flag.Uint64("from", 1, "the first seed")
 	seed   = flag.Uint64("seed", 0, "run only this seed, and print its trace")
+	hashes = flag.String("hashes", "", "have TestSeeds write the hash of each trace to this `file`")
 )
 
 func TestMain(m *testing.M) {
@@ -77,6 +81,10 @@ func endOfTrace(seed uint64) string {
 }
 
 func TestSeeds(t *testing.T) {
+	if *hashes != "" {
+		writeTraceHashes(t)
+		return
+	}
 	if *seed == 0 {
 		began, more := time.Now(), func(begun uint64) bool { return begun < *seeds }
 		if *length > 0 {
@@ -102,12 +110,31 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-func TestSeedReplaysIdentically(t *testing.T) {
-	traced := func(seed uint64) (string, Stats) {
-		hash := sha256.New()
-		stats, err := Run(seed, hash)
-		return fmt.Sprintf("%x, error %v", hash.Sum(nil), err), stats
+// traced runs a seed, and returns the hash of its trace together with its outcome.
+func traced(seed uint64) (string, Stats) {
+	hash := sha256.New()
+	stats, err := Run(seed, hash)
+	return fmt.Sprintf("%x, error %v", hash.Sum(nil), err), stats
+}
+
+// writeTraceHashes lists the hash of each seed's trace. A change that only moves code must leave the list as it is.
+func writeTraceHashes(t *testing.T) {
+	lines := make([]string, *seeds)
+	var workers errgroup.Group
+	workers.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range *seeds {
+		workers.Go(func() error {
+			hash, _ := traced(*from + i)
+			lines[i] = fmt.Sprintf("seed %d: %s\n", *from+i, hash)
+			return nil
+		})
 	}
+	if err := errors.Join(workers.Wait(), os.WriteFile(*hashes, []byte(strings.Join(lines, "")), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestSeedReplaysIdentically(t *testing.T) {
 	seen := map[string]bool{}
 	for seed := uint64(1); seed <= 6; seed++ {
 		first, stats := traced(seed)
