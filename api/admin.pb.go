@@ -2876,7 +2876,7 @@ type Health struct {
 	NotUpgraded []uint32 `protobuf:"varint,61,rep,packed,name=not_upgraded,json=notUpgraded,proto3" json:"not_upgraded,omitempty"`
 	// The ranges of keys on no node that answered. Each counts as one shard, so the counts above are then lower bounds.
 	UnknownRanges uint32 `protobuf:"varint,110,opt,name=unknown_ranges,json=unknownRanges,proto3" json:"unknown_ranges,omitempty"`
-	// Most nodes are out of touch with the one that was asked. They may be down, or serving behind a partition.
+	// At least half of the nodes are out of touch with the one that was asked. They may be down, or serving behind a partition.
 	CutOff        bool `protobuf:"varint,111,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
