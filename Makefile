@@ -15,10 +15,11 @@ SHIPPED = README.md CHANGELOG.md CONTRIBUTING.md docs deploy examples api/proto
 PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
-SERIAL = ./raft/... ./examples/counter $(patsubst %,./internal/%/...,meta shard node router placement sim) ./internal/store ./tools/mutants
+SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... ./internal/meta $(filter-out %/loop,$(shell go list ./internal/node/...)) \
+	./internal/test/sim ./internal/test/fleet ./tools/mutants
 # The power cuts spend their time opening Pebble, which it would slow down many times over. So do the tests of damaged
 # files, which is why the package pebbledb runs both with it and without.
-CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/power ./e2e),$(shell go list ./...))
+CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./e2e),$(shell go list ./...))
 
 .PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
 
@@ -31,7 +32,7 @@ run: build
 	bin/shardd dev $(ARGS)
 
 test:
-	go test $(SERIAL) ./internal/power ./internal/store/pebbledb
+	go test $(SERIAL) ./internal/test/powerloss ./store/pebbledb
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./e2e
@@ -79,12 +80,12 @@ test-fulldisk:
 	unshare --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) go test -count=1 -parallel 4 -tags fulldisk ./e2e -run FullDisk $(ARGS)
 
 power:
-	go test ./internal/power -count=1 -timeout 0 -v -run TestPowerCuts -cuts=$(CUTS)
+	go test ./internal/test/powerloss -count=1 -timeout 0 -v -run TestPowerCuts -cuts=$(CUTS)
 
 # Every file of a directory deleted, cut short and with a bit flipped: at PLACES places under real nodes, and at a hundred
 # times as many under the engine alone.
 damage:
-	go test ./internal/store/pebbledb -count=1 -timeout 0 -v -run 'EveryFileDeleted|FormatOneIsChecked' -places=$(PLACES)00
+	go test ./store/pebbledb -count=1 -timeout 0 -v -run 'EveryFileDeleted|FormatOneIsChecked' -places=$(PLACES)00
 	go test ./e2e -count=1 -timeout 0 -run TestDamageAfter -places=$(PLACES)
 
 # Each fuzz target in turn. A failing input is saved under testdata/fuzz, where `make test` runs it from then on.
@@ -96,18 +97,18 @@ fuzz:
 
 # SEEDS seeds on all cores, or with FOR=1h as many as fit in that time. FROM is the first.
 sim:
-	go test ./internal/sim -count=1 -v -timeout 0 -run TestSeeds -seeds=$(SEEDS) -for=$(FOR) -from=$(FROM)
+	go test ./internal/test/sim -count=1 -v -timeout 0 -run TestSeeds -seeds=$(SEEDS) -for=$(FOR) -from=$(FROM)
 
 # The hash of each trace of the first 300 seeds, in bin/traces.txt. A change that only moves code leaves them all the same.
 traces:
 	mkdir -p bin
-	go test ./internal/sim -count=1 -run TestSeeds -hashes=$(CURDIR)/bin/traces.txt
+	go test ./internal/test/sim -count=1 -run TestSeeds -hashes=$(CURDIR)/bin/traces.txt
 
 # How much of the core the seeds and stories reach, with no unit test. `go tool cover -html=bin/sim.cover` shows the rest.
 coverage: SEEDS = 500
 coverage:
 	rm -rf bin/coverage && mkdir -p bin/coverage
-	go test ./internal/sim -count=1 -timeout 0 -run 'TestSeed|TestStory' -coverpkg=./raft,./internal/shard,./internal/node,./internal/router \
+	go test ./internal/test/sim -count=1 -timeout 0 -run 'TestSeed|TestStory' -coverpkg=./raft,./shard,./internal/node,./router \
 		-seeds=$(SEEDS) -from=$(FROM) -test.gocoverdir=$(CURDIR)/bin/coverage
 	go tool covdata textfmt -i=bin/coverage -o=bin/sim.cover
 	go tool covdata percent -i=bin/coverage

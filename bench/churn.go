@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -45,12 +45,12 @@ func churn(ctx context.Context, t trial) ([]figure, error) {
 	}{
 		{"loaded", func(ctx context.Context) error { return w.Load(ctx, store) }},
 		{"split", func(ctx context.Context) (err error) {
-			split, err = testcluster.AwaitSplit(ctx, admin, client.Range{}, churnShardBytes, dataBytes)
+			split, err = processes.AwaitSplit(ctx, admin, client.Range{}, churnShardBytes, dataBytes)
 			return err
 		}},
 		{"deleted", func(ctx context.Context) error { return w.Thin(ctx, store, keptStep) }},
 		{"merged", func(ctx context.Context) (err error) {
-			merged, err = testcluster.AwaitMerged(ctx, admin, client.Range{}, churnShardBytes, 2*dataBytes/keptStep)
+			merged, err = processes.AwaitMerged(ctx, admin, client.Range{}, churnShardBytes, 2*dataBytes/keptStep)
 			return err
 		}},
 		{"rested", func(ctx context.Context) error { sleep(ctx, t.duration); return nil }},

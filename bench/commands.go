@@ -11,7 +11,7 @@ import (
 
 	"github.com/shirou/gopsutil/v4/process"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 const memorySampling = 20 * time.Millisecond
@@ -28,7 +28,7 @@ func (t trial) shardctl(ctx context.Context, c *sharddCluster, in invocation) (p
 	var stderr strings.Builder
 	args := append([]string{"--endpoints", strings.Join(c.Endpoints(), ",")}, in.args...)
 	cmd := exec.CommandContext(ctx, filepath.Join(t.programs, "shardctl"), args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = strings.NewReader(in.stdin), in.stdout, &stderr, testcluster.Environ()
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = strings.NewReader(in.stdin), in.stdout, &stderr, processes.Environ()
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -24,12 +24,12 @@ import (
 const attemptLimit = 100 * time.Millisecond
 
 type etcdCluster struct {
-	ports *testcluster.Ports
+	ports *processes.Ports
 	dir   string
 	nodes int
 	// network is nil unless there is a delay.
-	network   *testcluster.Network
-	processes []*testcluster.Process
+	network   *processes.Network
+	processes []*processes.Process
 	// everyone knows all nodes; toLeader and socket only the leader.
 	everyone, toLeader *clientv3.Client
 	socket             *grpc.ClientConn
@@ -37,7 +37,7 @@ type etcdCluster struct {
 
 func startEtcd(ctx context.Context, program string, s setup) (_ cluster, err error) {
 	c := &etcdCluster{nodes: s.copies()}
-	if c.ports, err = testcluster.ReservePorts(); err != nil {
+	if c.ports, err = processes.ReservePorts(); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -50,7 +50,7 @@ func startEtcd(ctx context.Context, program string, s setup) (_ cluster, err err
 		return nil, err
 	}
 	if s.delay > 0 {
-		c.network = testcluster.NewNetwork(s.delay)
+		c.network = processes.NewNetwork(s.delay)
 	}
 	if err := c.startNodes(program); err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func (c *etcdCluster) startNodes(program string) error {
 		if err != nil {
 			return err
 		}
-		process, err := testcluster.StartProcess(data+".log", program,
+		process, err := processes.StartProcess(data+".log", program,
 			"--name", name, "--data-dir", data, "--initial-cluster", strings.Join(members, ","),
 			"--listen-client-urls", "http://"+c.ports.Address(listenAs), "--advertise-client-urls", clientURL,
 			"--listen-peer-urls", "http://"+c.ports.SecondAddress(listenAs), "--initial-advertise-peer-urls", peerURL,
@@ -122,7 +122,7 @@ func dialEtcd(endpoints ...string) (*clientv3.Client, error) {
 
 // findLeader waits until every node answers and one of them leads.
 func (c *etcdCluster) findLeader(ctx context.Context) (leader int, err error) {
-	err = testcluster.Await(ctx, func() error {
+	err = processes.Await(ctx, func() error {
 		leaderless := errors.New("no etcd node leads")
 		for node := range c.nodes {
 			status, err := c.everyone.Status(ctx, c.ports.Address(node))
@@ -166,7 +166,7 @@ func (c *etcdCluster) watch(ctx context.Context, data workload.Dataset, establis
 	return ctx.Err()
 }
 
-func (c *etcdCluster) leader(ctx context.Context) (*testcluster.Process, error) {
+func (c *etcdCluster) leader(ctx context.Context) (*processes.Process, error) {
 	leader, err := c.findLeader(ctx)
 	return c.processes[leader], err
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -122,7 +122,7 @@ func killAndRestart(ctx context.Context, t trial) ([]figure, error) {
 		return nil, err
 	}
 	serving, err := timed(ctx, func(ctx context.Context) error {
-		return testcluster.Await(ctx, func() error { return c.writeThrough(ctx, victim, shard.ID, key) })
+		return processes.Await(ctx, func() error { return c.writeThrough(ctx, victim, shard.ID, key) })
 	})
 	if err != nil {
 		return nil, err
@@ -135,7 +135,7 @@ func killAndRestart(ctx context.Context, t trial) ([]figure, error) {
 }
 
 // writeThrough has a node lead the key's shard, since any other call could be answered without it.
-func (c *sharddCluster) writeThrough(ctx context.Context, node *testcluster.Node, shard client.ShardID, key string) error {
+func (c *sharddCluster) writeThrough(ctx context.Context, node *processes.Node, shard client.ShardID, key string) error {
 	if err := c.db.Admin().Transfer(ctx, shard, node.ID); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // loopFunction is at the foot of the stack of the one goroutine that runs a node's core.
-const loopFunction = "github.com/shardd/shardd/internal/loop.(*Loop).Run"
+const loopFunction = "github.com/shardd/shardd/internal/node/loop.(*Loop).Run"
 
 var loopCPU = metric{"loop's share of its CPU", percent}
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -44,7 +44,7 @@ type cluster interface {
 	// watch calls established once it will see every later put to the dataset, and then visit for each, until ctx ends.
 	watch(ctx context.Context, data workload.Dataset, established func(), visit func(key string, value []byte)) error
 	// leader finds a process that leads some of the keys.
-	leader(context.Context) (*testcluster.Process, error)
+	leader(context.Context) (*processes.Process, error)
 	// profilers lists the HTTP addresses to ask for CPU profiles.
 	profilers() []string
 	logs() string

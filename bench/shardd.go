@@ -12,7 +12,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -20,20 +20,20 @@ import (
 const transfersAtOnce = 16
 
 type sharddCluster struct {
-	*testcluster.Cluster
+	*processes.Cluster
 	db     *client.Client
 	socket *grpc.ClientConn
 }
 
 func startShardd(ctx context.Context, program string, s setup) (_ cluster, err error) {
 	c := &sharddCluster{}
-	launch := testcluster.Start
+	launch := processes.Start
 	switch {
 	case s.tls:
-		launch = testcluster.StartSecure
+		launch = processes.StartSecure
 	case s.delay > 0:
-		launch = func(program string, count int, flags ...string) (*testcluster.Cluster, error) {
-			return testcluster.StartOver(testcluster.NewNetwork(s.delay), program, count, flags...)
+		launch = func(program string, count int, flags ...string) (*processes.Cluster, error) {
+			return processes.StartOver(processes.NewNetwork(s.delay), program, count, flags...)
 		}
 	}
 	if c.Cluster, err = launch(program, s.copies()+s.spareNodes); err != nil {
@@ -169,7 +169,7 @@ func (c *sharddCluster) watch(ctx context.Context, data workload.Dataset, establ
 	return nil
 }
 
-func (c *sharddCluster) leader(ctx context.Context) (*testcluster.Process, error) {
+func (c *sharddCluster) leader(ctx context.Context) (*processes.Process, error) {
 	shard, err := c.locate(ctx, workload.Standard().Key(0))
 	if err != nil {
 		return nil, err
@@ -180,7 +180,7 @@ func (c *sharddCluster) leader(ctx context.Context) (*testcluster.Process, error
 func (c *sharddCluster) locate(ctx context.Context, key string) (client.Shard, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return testcluster.Locate(ctx, c.db.Admin(), key)
+	return processes.Locate(ctx, c.db.Admin(), key)
 }
 
 func (c *sharddCluster) profilers() []string {

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -41,7 +41,7 @@ func (s span) holds(inner span) bool {
 // syncs watches the nodes from outside. With one caller, a majority must each begin and finish a sync while a put is in flight.
 func syncs(ctx context.Context, t trial) ([]figure, error) {
 	c := t.shardd()
-	var tracers []*testcluster.Process
+	var tracers []*processes.Process
 	for _, node := range c.Nodes {
 		tracer, err := traceSyncs(ctx, node)
 		if err != nil {
@@ -119,17 +119,17 @@ func (p *timedPuts) Put(ctx context.Context, key string, value []byte) error {
 }
 
 // tracePrefix begins the names of a node's traces. Each thread has its own, so that no line is broken by another.
-func tracePrefix(node *testcluster.Node) string { return node.Data + "-syncs" }
+func tracePrefix(node *processes.Node) string { return node.Data + "-syncs" }
 
-func traceSyncs(ctx context.Context, node *testcluster.Node, options ...string) (*testcluster.Process, error) {
+func traceSyncs(ctx context.Context, node *processes.Node, options ...string) (*processes.Process, error) {
 	options = append(options, "-ff", "-ttt", "-T", "-y", "-e", "trace=fsync,fdatasync", "-o", tracePrefix(node), "-p", strconv.Itoa(node.PID()))
-	tracer, err := testcluster.StartProcess(node.Data+"-strace.log", "strace", options...)
+	tracer, err := processes.StartProcess(node.Data+"-strace.log", "strace", options...)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	err = testcluster.Await(ctx, func() error {
+	err = processes.Await(ctx, func() error {
 		if log := tracer.Log(); !strings.Contains(log, " attached") {
 			return fmt.Errorf("strace has not attached, for which it may need root: %s", log)
 		}
@@ -141,7 +141,7 @@ func traceSyncs(ctx context.Context, node *testcluster.Node, options ...string) 
 	return tracer, err
 }
 
-func readSyncs(node *testcluster.Node) (synced []span, err error) {
+func readSyncs(node *processes.Node) (synced []span, err error) {
 	paths, err := filepath.Glob(tracePrefix(node) + ".*")
 	if err != nil {
 		return nil, err

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -104,15 +104,15 @@ func putsLeftAlone(ctx context.Context, t trial) ([]figure, error) {
 }
 
 func leaderKilled(ctx context.Context, t trial) ([]figure, error) {
-	return t.failover(ctx, (*testcluster.Process).Kill)
+	return t.failover(ctx, (*processes.Process).Kill)
 }
 
 func leaderFrozen(ctx context.Context, t trial) ([]figure, error) {
-	return t.failover(ctx, (*testcluster.Process).Freeze)
+	return t.failover(ctx, (*processes.Process).Freeze)
 }
 
 // failover strikes a leader for good, a third of the way in. A pause that outlasts the trial is still measured in full.
-func (t trial) failover(ctx context.Context, strike func(*testcluster.Process)) ([]figure, error) {
+func (t trial) failover(ctx context.Context, strike func(*processes.Process)) ([]figure, error) {
 	leader, err := t.cluster.leader(ctx)
 	if err != nil {
 		return nil, err

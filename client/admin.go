@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // Admin inspects and changes the cluster itself, as shardctl does. Any one live node can answer its questions.
-type Admin struct{ conn *conn.Conn }
+type Admin struct{ conn *kv.Conn }
 
 // Admin returns the administrative side of the client. It works until the client is closed.
 func (c *Client) Admin() *Admin { return &Admin{conn: c.conn} }
 
 // hopeless reports whether an error would come again however long a call went on trying.
 func hopeless(err error) bool {
-	return errors.Is(err, ErrPermission) || errors.Is(err, conn.ErrClosed) || errors.Is(err, conn.ErrNotInitialised)
+	return errors.Is(err, ErrPermission) || errors.Is(err, kv.ErrClosed) || errors.Is(err, kv.ErrNotInitialised)
 }
 
 // Split makes each key the start of a shard. The keys may come in any order, and one that starts a shard already is no

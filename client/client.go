@@ -3,7 +3,7 @@ package client
 import (
 	"context"
 
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // Config says which cluster to connect to.
@@ -18,7 +18,7 @@ type Config struct {
 
 // Client is a connection to a cluster. It is safe for any number of goroutines, and keeps no slice that it was passed
 // once a call has returned.
-type Client struct{ conn *conn.Conn }
+type Client struct{ conn *kv.Conn }
 
 // Dial connects to a cluster, trying until an endpoint answers or ctx ends. After that ctx has no effect on the client.
 //
@@ -26,7 +26,7 @@ type Client struct{ conn *conn.Conn }
 // [ErrPermission] if the client and the nodes do not accept each other's certificates, and with [ErrUnavailable] if
 // their releases share no version of the protocol.
 func Dial(ctx context.Context, cfg Config) (*Client, error) {
-	c, err := conn.Dial(ctx, cfg.Endpoints, cfg.Certs)
+	c, err := kv.Dial(ctx, cfg.Endpoints, cfg.Certs)
 	if err != nil {
 		return nil, err
 	}

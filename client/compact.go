@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // Compaction is how far one node has got with [Admin.Compact].
@@ -51,7 +51,7 @@ func (a *Admin) Compact(ctx context.Context, progress func([]Compaction)) ([]Com
 		return nodes, nil
 	}
 	if began {
-		err = conn.InPart(err, "no key was changed, and compact is safe to repeat")
+		err = kv.InPart(err, "no key was changed, and compact is safe to repeat")
 	}
 	return nodes, fmt.Errorf("compact: %w", err)
 }

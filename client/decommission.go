@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 const (
@@ -54,7 +54,7 @@ func (a *Admin) Decommission(ctx context.Context, node NodeID, progress func(Dec
 		if last.Blocked != "" {
 			err = fmt.Errorf("%s: %w", last.Blocked, err)
 		}
-		return fmt.Errorf("decommission %v: %w", node, conn.InPart(err, "the cluster goes on with it, and asking again waits for the end"))
+		return fmt.Errorf("decommission %v: %w", node, kv.InPart(err, "the cluster goes on with it, and asking again waits for the end"))
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (a *Admin) beginDecommission(ctx context.Context, node NodeID, report func(
 		if hopeless(err) || !flow.Sleep(ctx, followPause) {
 			return failure
 		}
-		report(DecommissionProgress{Blocked: conn.Reason(err)})
+		report(DecommissionProgress{Blocked: kv.Reason(err)})
 	}
 }
 
@@ -97,7 +97,7 @@ func (a *Admin) followDecommission(ctx context.Context, node NodeID, report func
 		began := time.Now()
 		survey, err := a.conn.Glance(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
 		if noNodeAnswered(ctx, err) {
-			report(DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: conn.Reason(err)})
+			report(DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: kv.Reason(err)})
 			continue
 		}
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -45,7 +45,7 @@ func (d *draft) replaces(key string) bool {
 func (d *draft) overlay(row *api.KeyValue) error {
 	own := d.of(string(row.Key))
 	for _, op := range own {
-		if err := conn.Apply(row, op, meta.Revision(Uncommitted), 0); err != nil {
+		if err := kv.Apply(row, op, meta.Revision(Uncommitted), 0); err != nil {
 			return err
 		}
 	}

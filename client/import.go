@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/bulk"
+	"github.com/shardd/shardd/internal/backup"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -51,7 +51,7 @@ func (a *Admin) Import(ctx context.Context, rows iter.Seq2[KV, error], report fu
 }
 
 type batchOrError struct {
-	bulk.Batch
+	backup.Batch
 	err error
 }
 
@@ -59,7 +59,7 @@ type batchOrError struct {
 func readAhead(ctx context.Context, rows iter.Seq2[meta.Row, error]) <-chan batchOrError {
 	batches := make(chan batchOrError)
 	go func() {
-		for batch, err := range bulk.Batches(rows, importBatchBytes) {
+		for batch, err := range backup.Batches(rows, importBatchBytes) {
 			select {
 			case batches <- batchOrError{batch, err}:
 			case <-ctx.Done():
@@ -75,7 +75,7 @@ type importer struct {
 	*Admin
 	tracker *tracker
 	// layout is nil if the splitting is left to the cluster.
-	layout *bulk.Layout
+	layout *backup.Layout
 }
 
 func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error {
@@ -101,7 +101,7 @@ func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error 
 	}
 }
 
-func (im *importer) store(ctx context.Context, batch bulk.Batch) error {
+func (im *importer) store(ctx context.Context, batch backup.Batch) error {
 	im.splitAhead(ctx, batch.Rows)
 	im.tracker.enter(StageCopying)
 	if err := im.conn.Load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
@@ -125,7 +125,7 @@ func (im *importer) survey(ctx context.Context) error {
 	}
 	for _, s := range settings {
 		if size, err := humanize.ParseBytes(s.Value); s.Name == "shard-size" && err == nil {
-			im.layout = bulk.NewLayout(slices.Sorted(maps.Keys(starts)), int64(size/2))
+			im.layout = backup.NewLayout(slices.Sorted(maps.Keys(starts)), int64(size/2))
 		}
 	}
 	return err

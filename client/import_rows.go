@@ -6,7 +6,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -34,17 +34,17 @@ func checkedRows(rows iter.Seq2[KV, error]) iter.Seq2[meta.Row, error] {
 	}
 }
 
-func checkRow(kv KV) error {
-	err := cmp.Or(conn.CheckKey(kv.Key), meta.CheckValue(len(kv.Value)))
+func checkRow(row KV) error {
+	err := cmp.Or(kv.CheckKey(row.Key), meta.CheckValue(len(row.Value)))
 	switch {
-	case kv.IsPrefix:
+	case row.IsPrefix:
 		err = fmt.Errorf("%w: it stands for a group of keys; scan without a Delimiter", ErrInvalid)
-	case !kv.Expires.IsZero() && (kv.Expires.Unix() <= 0 || kv.Expires.After(lastExpiry)):
-		err = fmt.Errorf("%w: it cannot expire in the year %d", ErrInvalid, kv.Expires.Year())
+	case !row.Expires.IsZero() && (row.Expires.Unix() <= 0 || row.Expires.After(lastExpiry)):
+		err = fmt.Errorf("%w: it cannot expire in the year %d", ErrInvalid, row.Expires.Year())
 	case err == nil:
 		return nil
 	}
-	return fmt.Errorf("the row %.100q: %w", kv.Key, err)
+	return fmt.Errorf("the row %.100q: %w", row.Key, err)
 }
 
 // timeToLive is exact for a key that was never renewed or added to. It is 0 if the revision is no time.

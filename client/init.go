@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -83,7 +83,7 @@ func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *wait) (create
 		case err == nil:
 			w.because(response.WaitingFor)
 		case noNodeAnswered(ctx, err):
-			w.because("a node to answer: " + conn.Reason(err))
+			w.because("a node to answer: " + kv.Reason(err))
 			err = nil
 		}
 		if err == nil && flow.Sleep(ctx, initPause) {
@@ -93,7 +93,7 @@ func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *wait) (create
 			err = fmt.Errorf("%w: still waiting for %s (%w)", ErrUnavailable, w.reason, ctx.Err())
 		}
 		if uncertain {
-			err = conn.InPart(err, "the cluster may have been founded, and init is safe to repeat")
+			err = kv.InPart(err, "the cluster may have been founded, and init is safe to repeat")
 		}
 		return false, err
 	}
@@ -109,12 +109,12 @@ func (a *Admin) awaitLeaders(ctx context.Context, w *wait) error {
 				break
 			}
 			switch {
-			case errors.Is(err, conn.ErrClosed):
-				return conn.ErrClosed
+			case errors.Is(err, kv.ErrClosed):
+				return kv.ErrClosed
 			case errors.Is(err, ErrPermission):
 				return err
 			case noNodeAnswered(ctx, err):
-				w.because("a node to answer: " + conn.Reason(err))
+				w.because("a node to answer: " + kv.Reason(err))
 			default:
 				w.because("the first shards to have leaders; see shardctl status")
 			}

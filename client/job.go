@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -69,12 +69,12 @@ func errInPart(err error, advice string) error {
 	if errors.Is(err, ErrUnknownOutcome) {
 		return partial{fmt.Errorf("%w; %s", err, advice)}
 	}
-	return partial{conn.InPart(err, advice)}
+	return partial{kv.InPart(err, advice)}
 }
 
 // partial is an ErrUnknownOutcome whose message leaves those words out, since its advice says what was done.
 type partial struct{ error }
 
-func (p partial) Error() string { return conn.Reason(p.error) }
+func (p partial) Error() string { return kv.Reason(p.error) }
 
 func (p partial) Unwrap() error { return p.error }

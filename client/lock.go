@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 const (
@@ -39,7 +39,7 @@ type Lock struct {
 // It takes [TTL], which is how long the key outlives a holder that has died (10 s unless given); [Value]; and [IfAbsent],
 // with which it fails with [ErrConditionFailed] rather than wait.
 func (c *Client) Lock(ctx context.Context, key string, opts ...WriteOption) (*Lock, error) {
-	put, wait := conn.Change{Kind: api.Write_PUT, TTL: defaultLockTTL, IfRevision: new(int64)}, true
+	put, wait := kv.Change{Kind: api.Write_PUT, TTL: defaultLockTTL, IfRevision: new(int64)}, true
 	for _, o := range opts {
 		switch {
 		case o.value != nil:
@@ -84,7 +84,7 @@ func (c *Client) awaitAbsence(ctx context.Context, key string) error {
 	return nil
 }
 
-func (c *Client) tryLock(ctx context.Context, key string, put conn.Change) (*Lock, error) {
+func (c *Client) tryLock(ctx context.Context, key string, put kv.Change) (*Lock, error) {
 	sent := time.Now()
 	result, err := c.conn.Write(ctx, key, put)
 	if err != nil {
@@ -96,7 +96,7 @@ func (c *Client) tryLock(ctx context.Context, key string, put conn.Change) (*Loc
 		if err := l.renew(ctx); errors.Is(err, ErrConditionFailed) {
 			return nil, err
 		} else if err != nil {
-			return nil, conn.InPart(err, "the key was made, and will expire")
+			return nil, kv.InPart(err, "the key was made, and will expire")
 		}
 	}
 	var renewing context.Context

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -28,7 +28,7 @@ const (
 //
 // It is [ErrInvalid] if no shard starts at key, and [ErrUnavailable] if a node that both shards are on is down.
 func (a *Admin) Merge(ctx context.Context, key string) error {
-	if err := conn.CheckKey(key); err != nil {
+	if err := kv.CheckKey(key); err != nil {
 		return fmt.Errorf("merge: %w", err)
 	}
 	m := merger{admin: a, key: key}
@@ -37,7 +37,7 @@ func (a *Admin) Merge(ctx context.Context, key string) error {
 		return nil
 	}
 	if m.changed {
-		err = conn.InPart(err, "replicas may have been moved or the shards merged, and it is safe to repeat")
+		err = kv.InPart(err, "replicas may have been moved or the shards merged, and it is safe to repeat")
 	}
 	return fmt.Errorf("merge at %q: %w", key, err)
 }

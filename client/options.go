@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -57,10 +57,10 @@ func revisionIn(opts []ReadOption) (meta.Revision, error) {
 	return o.at, nil
 }
 
-func queryOf(r Range, opts []ReadOption) (conn.Query, error) {
+func queryOf(r Range, opts []ReadOption) (kv.Query, error) {
 	o := mergeOptions(opts)
-	query := conn.Query{Range: meta.Range(r), Revision: o.at, Limit: o.limit, Reverse: o.reverse, KeysOnly: o.keysOnly}
-	return conn.Listing(query, o.delimiter, o.after)
+	query := kv.Query{Range: meta.Range(r), Revision: o.at, Limit: o.limit, Reverse: o.reverse, KeysOnly: o.keysOnly}
+	return kv.Listing(query, o.delimiter, o.after)
 }
 
 // WriteOption gives a write a condition or a time to live. A write takes at most one condition, which is checked
@@ -85,7 +85,7 @@ func TTL(d time.Duration) WriteOption { return WriteOption{ttl: &d} }
 // Value is what [Client.Lock] stores under its key, such as the holder's address.
 func Value(value []byte) WriteOption { return WriteOption{value: new(string(value))} }
 
-func applyAll(opts []WriteOption, change *conn.Change) error {
+func applyAll(opts []WriteOption, change *kv.Change) error {
 	for _, o := range opts {
 		if err := o.apply(change); err != nil {
 			return err
@@ -94,7 +94,7 @@ func applyAll(opts []WriteOption, change *conn.Change) error {
 	return nil
 }
 
-func (o WriteOption) apply(change *conn.Change) error {
+func (o WriteOption) apply(change *kv.Change) error {
 	switch {
 	case o.value != nil:
 		return fmt.Errorf("%w: Value applies only to Lock", ErrInvalid)
@@ -102,7 +102,7 @@ func (o WriteOption) apply(change *conn.Change) error {
 		return fmt.Errorf("%w: TTL does not apply to Delete", ErrInvalid)
 	case o.ttl != nil:
 		change.TTL = *o.ttl
-		return conn.CheckTTL(change.TTL)
+		return kv.CheckTTL(change.TTL)
 	case o.ifRevision == nil:
 	case o.ifAbsent && change.Kind != api.Write_PUT:
 		return fmt.Errorf("%w: IfAbsent does not apply to Delete or Renew; use IfRevision", ErrInvalid)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/backup"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -113,7 +113,7 @@ func (r *restore) checkVacant(ctx context.Context, last *api.RestoreMark) error 
 	if last.Backup == r.source.ID && !last.Finished {
 		return nil
 	}
-	for page, err := range r.conn.ScanSteps(ctx, conn.Query{Limit: 1, KeysOnly: true}, r.tracker.step) {
+	for page, err := range r.conn.ScanSteps(ctx, kv.Query{Limit: 1, KeysOnly: true}, r.tracker.step) {
 		if err != nil || len(page.Rows) == 0 {
 			return err
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // A backup knows nothing of what was revoked after it was taken, so a restore never lets anybody in.
@@ -24,7 +24,7 @@ func (r *restore) restoreBars(ctx context.Context) error {
 			continue
 		}
 		if _, err := r.Bar(ctx, Certificate(bar)); errors.Is(err, ErrInvalid) {
-			r.notes = append(r.notes, fmt.Sprintf("the certificate %s was barred, which is not restored: %s", bar.Fingerprint, conn.Reason(errors.Unwrap(err))))
+			r.notes = append(r.notes, fmt.Sprintf("the certificate %s was barred, which is not restored: %s", bar.Fingerprint, kv.Reason(errors.Unwrap(err))))
 		} else if err != nil {
 			return err
 		}

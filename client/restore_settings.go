@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/backup"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // restoreSettings leaves a note for each that the cluster refuses. It never lowers replicas: a test cluster's backup
@@ -38,7 +38,7 @@ func (r *restore) restoreSettings(ctx context.Context) error {
 	// One may be allowed only now that another has changed.
 	for _, wanted := range refused {
 		if err := r.set(ctx, wanted); errors.Is(err, ErrInvalid) {
-			r.note(wanted, conn.Reason(err))
+			r.note(wanted, kv.Reason(err))
 		} else if err != nil {
 			return err
 		}

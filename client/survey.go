@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -149,7 +149,7 @@ func (a *Admin) SystemShards(ctx context.Context) ([]Shard, error) {
 
 // Locate returns the shard that holds a key, or would hold it.
 func (a *Admin) Locate(ctx context.Context, key string) (Shard, error) {
-	if err := conn.CheckKey(key); err != nil {
+	if err := kv.CheckKey(key); err != nil {
 		return Shard{}, fmt.Errorf("locate: %w", err)
 	}
 	view, err := a.viewAt(ctx, key)

@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/router"
 )
 
 // Uncommitted is the Revision of what a transaction has written, when it reads that back. A [TTL] that it has given
@@ -24,8 +24,8 @@ const Uncommitted int64 = math.MaxInt64
 //
 // Writes are kept until the function returns. One that is wrong, or whose condition is false, fails the transaction then.
 type Tx struct {
-	conn     *conn.Conn
-	snapshot *conn.Snapshot
+	conn     *kv.Conn
+	snapshot *kv.Snapshot
 	readOnly bool
 
 	draft draft
@@ -53,7 +53,7 @@ func (c keyCondition) check(revision int64) error {
 func (tx *Tx) Get(ctx context.Context, key string, opts ...ReadOption) (KV, error) {
 	rows, err := tx.read(ctx, []string{key}, opts)
 	if err == nil {
-		err = conn.Present(rows[0])
+		err = kv.Present(rows[0])
 	}
 	if err != nil {
 		return KV{}, err
@@ -86,7 +86,7 @@ func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*ap
 		return nil, err
 	}
 	for _, key := range keys {
-		if err := conn.CheckKey(key); err != nil {
+		if err := kv.CheckKey(key); err != nil {
 			return nil, fmt.Errorf("get: %w", err)
 		}
 	}
@@ -127,23 +127,23 @@ func (tx *Tx) noteError(err error) error {
 
 // Put is [Client.Put] within the transaction.
 func (tx *Tx) Put(key string, value []byte, opts ...WriteOption) {
-	tx.write(key, conn.Change{Kind: api.Write_PUT, Value: value}, opts)
+	tx.write(key, kv.Change{Kind: api.Write_PUT, Value: value}, opts)
 }
 
 // Delete is [Client.Delete] within the transaction.
 func (tx *Tx) Delete(key string, opts ...WriteOption) {
-	tx.write(key, conn.Change{Kind: api.Write_DELETE}, opts)
+	tx.write(key, kv.Change{Kind: api.Write_DELETE}, opts)
 }
 
 // Add is [Client.Add] within the transaction. It does not read the key, so it conflicts with nothing.
 func (tx *Tx) Add(key string, delta int64) {
-	tx.write(key, conn.Change{Kind: api.Write_ADD, Delta: delta}, nil)
+	tx.write(key, kv.Change{Kind: api.Write_ADD, Delta: delta}, nil)
 }
 
 // DeleteRange deletes all the keys in a range, which needs an End. It conflicts as a scan of the range does, and each
 // key counts towards the transaction's limits.
 func (tx *Tx) DeleteRange(r Range) {
-	if keys := conn.Clip(meta.Range(r)); tx.accept(r.checkBounded()) && !keys.Empty() {
+	if keys := kv.Clip(meta.Range(r)); tx.accept(r.checkBounded()) && !keys.Empty() {
 		tx.draft.clear(keys)
 		tx.accept(tx.draft.checkSize())
 	}
@@ -161,8 +161,8 @@ func (tx *Tx) accept(err error) bool {
 	return tx.err == nil
 }
 
-func (tx *Tx) write(key string, change conn.Change, opts []WriteOption) {
-	if !tx.accept(cmp.Or(conn.CheckKey(key), meta.CheckValue(len(change.Value)), applyAll(opts, &change))) {
+func (tx *Tx) write(key string, change kv.Change, opts []WriteOption) {
+	if !tx.accept(cmp.Or(kv.CheckKey(key), meta.CheckValue(len(change.Value)), applyAll(opts, &change))) {
 		return
 	}
 	if change.IfRevision != nil && !tx.accept(tx.require(keyCondition{key, *change.IfRevision})) {
@@ -176,7 +176,7 @@ func (tx *Tx) write(key string, change conn.Change, opts []WriteOption) {
 
 // require checks a condition on a key that the transaction has written, and leaves any other to its end.
 func (tx *Tx) require(c keyCondition) error {
-	if err := conn.CheckRevision(meta.Revision(c.revision)); err != nil {
+	if err := kv.CheckRevision(meta.Revision(c.revision)); err != nil {
 		return err
 	}
 	switch own := tx.draft.of(c.key); {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -19,7 +19,7 @@ func (tx *Tx) Scan(ctx context.Context, r Range, opts ...ReadOption) iter.Seq2[K
 	return func(yield func(KV, error) bool) {
 		query, err := queryOf(r, opts)
 		if err = cmp.Or(err, tx.checkRead(query.Revision)); err == nil {
-			query.Range = conn.Clip(query.Range)
+			query.Range = kv.Clip(query.Range)
 			err = tx.scan(ctx, query, yield)
 		}
 		if err != nil {
@@ -28,7 +28,7 @@ func (tx *Tx) Scan(ctx context.Context, r Range, opts ...ReadOption) iter.Seq2[K
 	}
 }
 
-func (tx *Tx) scan(ctx context.Context, query conn.Query, yield func(KV, error) bool) error {
+func (tx *Tx) scan(ctx context.Context, query kv.Query, yield func(KV, error) bool) error {
 	var count int64
 	var last meta.Range
 	for row, err := range tx.visible(ctx, tx.draft.copy(), query) {
@@ -59,7 +59,7 @@ func (tx *Tx) scan(ctx context.Context, query conn.Query, yield func(KV, error) 
 }
 
 // visible yields the stored rows as a draft changes them. It leaves to its caller the limit, and the grouping of written keys.
-func (tx *Tx) visible(ctx context.Context, d *draft, query conn.Query) iter.Seq2[*api.KeyValue, error] {
+func (tx *Tx) visible(ctx context.Context, d *draft, query kv.Query) iter.Seq2[*api.KeyValue, error] {
 	written, clears := d.keysIn(query.Range), d.clears(query.Range)
 	if len(written) == 0 && !clears {
 		return tx.shown(ctx, query)
@@ -96,7 +96,7 @@ func (tx *Tx) survives(ctx context.Context, d *draft, group meta.Range) (bool, e
 	if len(d.keysIn(group)) == 0 && !d.clears(group) {
 		return true, nil
 	}
-	for _, err := range tx.visible(ctx, d, conn.Query{Range: group, Limit: 1, KeysOnly: true}) {
+	for _, err := range tx.visible(ctx, d, kv.Query{Range: group, Limit: 1, KeysOnly: true}) {
 		return true, err
 	}
 	return false, nil
@@ -136,7 +136,7 @@ func withKeys(rows iter.Seq2[*api.KeyValue, error], keys []string, reverse bool)
 }
 
 // shown is stored, for rows that the function will see.
-func (tx *Tx) shown(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyValue, error] {
+func (tx *Tx) shown(ctx context.Context, query kv.Query) iter.Seq2[*api.KeyValue, error] {
 	return func(yield func(*api.KeyValue, error) bool) {
 		for row, err := range tx.stored(ctx, query) {
 			if err == nil {
@@ -150,7 +150,7 @@ func (tx *Tx) shown(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyVal
 }
 
 // stored yields the snapshot's rows. An error comes last.
-func (tx *Tx) stored(ctx context.Context, query conn.Query) iter.Seq2[*api.KeyValue, error] {
+func (tx *Tx) stored(ctx context.Context, query kv.Query) iter.Seq2[*api.KeyValue, error] {
 	return func(yield func(*api.KeyValue, error) bool) {
 		if err := tx.conn.Cover(ctx, tx.snapshot, query.Range); err != nil {
 			yield(nil, tx.noteError(err))

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/router"
+	"github.com/shardd/shardd/router"
 )
 
 // The pause before a transaction that lost a conflict is run again is random, and its bound doubles between these.
@@ -103,7 +103,7 @@ func (tx *Tx) run(ctx context.Context, fn func(*Tx) error) ([]*api.Write, error)
 
 // deleteStored names the keys of a deleted range, and has the commit depend on there being no others.
 func (tx *Tx) deleteStored(ctx context.Context, keys meta.Range) error {
-	for row, err := range tx.stored(ctx, conn.Query{Range: keys, KeysOnly: true}) {
+	for row, err := range tx.stored(ctx, kv.Query{Range: keys, KeysOnly: true}) {
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // None of these may need a cluster, so there is none.
@@ -104,7 +104,7 @@ func TestRefusalsLeaveARunningClusterAsItWas(t *testing.T) {
 	})
 	t.Run("node of another cluster", func(t *testing.T) {
 		dir := t.TempDir()
-		stranger, err := testcluster.StartProcess(filepath.Join(dir, "log"), program(t, "shardd"), "start",
+		stranger, err := processes.StartProcess(filepath.Join(dir, "log"), program(t, "shardd"), "start",
 			"--data", filepath.Join(dir, "data"), "--listen", ports.Address(2), "--cluster", "green", "--join", follower.Address)
 		check(t, err)
 		defer stranger.Kill()
@@ -143,6 +143,6 @@ func runShardd(t *testing.T, args ...string) outcome {
 	t.Helper()
 	path := program(t, "shardd")
 	cmd := exec.CommandContext(testContext(t), path, args...)
-	cmd.Env = testcluster.Environ()
+	cmd.Env = processes.Environ()
 	return execute(t, cmd)
 }

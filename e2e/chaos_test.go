@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardd/shardd/internal/chaos"
-	"github.com/shardd/shardd/internal/mocknet"
+	"github.com/shardd/shardd/internal/test/chaos"
+	"github.com/shardd/shardd/internal/test/mocknet"
 )
 
 var (
@@ -30,7 +30,7 @@ func TestChaos(t *testing.T) {
 
 const useMockNames = `package main
 
-import "github.com/shardd/shardd/internal/mocknet"
+import "github.com/shardd/shardd/internal/test/mocknet"
 
 func init() { mocknet.UseNameServer(%q) }
 `

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 var damagePlaces = flag.Int("places", 0, "cut and flip each file of a directory at its ends and at this many places between, and not only at one")
@@ -36,7 +36,7 @@ func filesIn(t *testing.T, dir string) files {
 }
 
 // install gives a stopped node these files, and an empty log.
-func (f files) install(t *testing.T, node *testcluster.Node) {
+func (f files) install(t *testing.T, node *processes.Node) {
 	check(t, errors.Join(os.RemoveAll(node.Data), os.RemoveAll(node.Data+".log")))
 	for name, data := range f {
 		path := filepath.Join(node.Data, name)
@@ -122,7 +122,7 @@ func (l contents) write(c *cluster) (value []byte) {
 }
 
 // servedBy fails if the cluster answers with anything else. It reports false if the suspect exits before there is an answer.
-func (l contents) servedBy(t *testing.T, c *cluster, suspect *testcluster.Node) bool {
+func (l contents) servedBy(t *testing.T, c *cluster, suspect *processes.Node) bool {
 	t.Helper()
 	ctx, cancel := context.WithCancel(testContext(t))
 	defer cancel()
@@ -146,7 +146,7 @@ func (l contents) servedBy(t *testing.T, c *cluster, suspect *testcluster.Node) 
 
 // readKeys has a client of its own, since each case takes the cluster back in time.
 func readKeys(ctx context.Context, c *cluster) (served contents, err error) {
-	err = testcluster.Await(ctx, func() error {
+	err = processes.Await(ctx, func() error {
 		db, err := client.Dial(ctx, c.ClientConfig())
 		if err != nil {
 			return err
@@ -165,7 +165,7 @@ func readKeys(ctx context.Context, c *cluster) (served contents, err error) {
 }
 
 // wantBlame checks that a node which has exited names the damaged file, and did not panic.
-func wantBlame(t *testing.T, node *testcluster.Node, d damage) {
+func wantBlame(t *testing.T, node *processes.Node, d damage) {
 	t.Helper()
 	name := filepath.Base(d.file)
 	if parts := strings.Split(name, "."); parts[0] == "marker" {
@@ -176,7 +176,7 @@ func wantBlame(t *testing.T, node *testcluster.Node, d damage) {
 	}
 }
 
-func wantRefusal(t *testing.T, node *testcluster.Node, d damage, given files) {
+func wantRefusal(t *testing.T, node *processes.Node, d damage, given files) {
 	t.Helper()
 	wantBlame(t, node, d)
 	if code := node.Wait(); code != 2 {
@@ -237,7 +237,7 @@ func TestDamageAfterAKillLosesNoAcknowledgedWrite(t *testing.T) {
 	damaged.Kill()
 	away.Kill()
 
-	before := map[*testcluster.Node]files{}
+	before := map[*processes.Node]files{}
 	for _, node := range c.Nodes {
 		before[node] = filesIn(t, node.Data)
 	}

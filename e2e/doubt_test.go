@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // tearLog makes a killed node's directory look as after a power cut that took synced writes: its newest log ends in the
 // middle of some text, and the record of its syncs is an earlier one, with one of its two copies torn.
-func tearLog(t *testing.T, node *testcluster.Node, text string, syncRecord []byte) {
+func tearLog(t *testing.T, node *processes.Node, text string, syncRecord []byte) {
 	logs, err := filepath.Glob(filepath.Join(node.Data, "pebble", "*.log"))
 	check(t, err)
 	newest := slices.Max(logs)

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
@@ -122,8 +122,8 @@ func TestDevKeepsItsDataOverARestart(t *testing.T) {
 	t.Parallel()
 	ports, dir := reservePorts(t), t.TempDir()
 	ctl := shardctl{t: t, endpoints: ports.Address(0)}
-	start := func(name string) *testcluster.Process {
-		dev, err := testcluster.StartProcess(filepath.Join(dir, name+".log"), program(t, "shardd"),
+	start := func(name string) *processes.Process {
+		dev, err := processes.StartProcess(filepath.Join(dir, name+".log"), program(t, "shardd"),
 			"dev", "--port", strconv.Itoa(ports.Port(0)), "--data", filepath.Join(dir, "data"))
 		check(t, err)
 		t.Cleanup(dev.Kill)

@@ -7,18 +7,18 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestKeysAndLocksCanBeRenewedAfterAnOutageLongerThanTheirTimeToLive(t *testing.T) {
 	t.Parallel()
 	const ttl = 4 * time.Second
 	for name, outage := range map[string]struct {
-		begin func(*testcluster.Process)
-		end   func(*testcluster.Node) error
+		begin func(*processes.Process)
+		end   func(*processes.Node) error
 	}{
-		"killed": {(*testcluster.Process).Kill, (*testcluster.Node).Start},
-		"frozen": {(*testcluster.Process).Freeze, func(node *testcluster.Node) error { node.Thaw(); return nil }},
+		"killed": {(*processes.Process).Kill, (*processes.Node).Start},
+		"frozen": {(*processes.Process).Freeze, func(node *processes.Node) error { node.Thaw(); return nil }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

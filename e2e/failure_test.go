@@ -9,17 +9,17 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
 	t.Parallel()
 	faults := map[string]struct {
-		strike func(*testcluster.Node)
-		heal   func(*testcluster.Node) error
+		strike func(*processes.Node)
+		heal   func(*processes.Node) error
 	}{
-		"killed": {func(n *testcluster.Node) { n.Kill() }, (*testcluster.Node).Start},
-		"frozen": {func(n *testcluster.Node) { n.Freeze() }, func(n *testcluster.Node) error { n.Thaw(); return nil }},
+		"killed": {func(n *processes.Node) { n.Kill() }, (*processes.Node).Start},
+		"frozen": {func(n *processes.Node) { n.Freeze() }, func(n *processes.Node) error { n.Thaw(); return nil }},
 	}
 	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {
@@ -48,7 +48,7 @@ func TestWithNoMajorityACallFailsAtItsDeadlineAndNamesWhatIsDown(t *testing.T) {
 	c.ctl.ok("put", "k", "before")
 	shard := c.locate("k")
 	follower, outsider := c.Roles(shard)
-	down := []*testcluster.Node{c.Node(shard.Leader), follower}
+	down := []*processes.Node{c.Node(shard.Leader), follower}
 	named := []string{fmt.Sprintf("shard %d", shard.ID)}
 	for _, node := range down {
 		node.Kill()

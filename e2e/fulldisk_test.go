@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // These tests mount file systems, so they need a mount namespace of their own, which `make test-fulldisk` gives them.
@@ -28,7 +28,7 @@ const (
 )
 
 // mountSmallDisk puts a tmpfs where a stopped node has its directory.
-func mountSmallDisk(t *testing.T, node *testcluster.Node) {
+func mountSmallDisk(t *testing.T, node *processes.Node) {
 	t.Helper()
 	check(t, os.MkdirAll(node.Data, 0o700))
 	if err := syscall.Mount("tmpfs", node.Data, "tmpfs", 0, fmt.Sprint("size=", smallDiskBytes)); err != nil {
@@ -79,7 +79,7 @@ func (c *cluster) putUntilRefused(prefix string, valueBytes int) int64 {
 }
 
 // takeAllSpace is another program that fills a node's disk to the last block. It returns what ends that.
-func takeAllSpace(t *testing.T, node *testcluster.Node, name string) (giveBack func()) {
+func takeAllSpace(t *testing.T, node *processes.Node, name string) (giveBack func()) {
 	t.Helper()
 	path := filepath.Join(node.Data, name)
 	file, err := os.Create(path)
@@ -193,7 +193,7 @@ func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
 }
 
 // keepTakingSpace is a program that also takes whatever the node gives up. It returns what ends that.
-func keepTakingSpace(t *testing.T, node *testcluster.Node) (giveBack func()) {
+func keepTakingSpace(t *testing.T, node *processes.Node) (giveBack func()) {
 	t.Helper()
 	file, err := os.Create(filepath.Join(node.Data, "filler"))
 	check(t, err)

@@ -8,19 +8,19 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestGrpcurlPutsAndGetsThroughANodeThatDoesNotLead(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 4)
-	grpcurl := func(node *testcluster.Node, method, request string) outcome {
+	grpcurl := func(node *processes.Node, method, request string) outcome {
 		return execute(t, exec.CommandContext(testContext(t), "grpcurl", "-plaintext", "-d", request, node.Address, method))
 	}
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
 	follower, outsider := c.Roles(c.locate("k"))
-	for _, node := range []*testcluster.Node{follower, outsider} {
+	for _, node := range []*processes.Node{follower, outsider} {
 		value := "through " + node.ID.String()
 		grpcurl(node, "shardd.v1.KV/Put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("k"), encode(value))).want(0).shows(`"revision"`)
 		grpcurl(node, "shardd.v1.KV/Get", fmt.Sprintf(`{"key":%q}`, encode("k"))).want(0).shows(encode(value))

@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/mocknet"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/mocknet"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // generous is the deadline of whatever must succeed. It is there to end a hang, and measures nothing.
@@ -76,7 +76,7 @@ func check(t *testing.T, err error) {
 
 func await(t *testing.T, condition func() error) {
 	t.Helper()
-	check(t, testcluster.Await(testContext(t), condition))
+	check(t, processes.Await(testContext(t), condition))
 }
 
 func goOutput(t *testing.T, args ...string) string {
@@ -86,7 +86,7 @@ func goOutput(t *testing.T, args ...string) string {
 
 // cluster is a test's nodes, with a client and a shardctl that know them all.
 type cluster struct {
-	*testcluster.Cluster
+	*processes.Cluster
 	t   *testing.T
 	db  *client.Client
 	ctl shardctl
@@ -95,12 +95,12 @@ type cluster struct {
 // startNodes leaves the cluster uninitialised, and so without a client.
 func startNodes(t *testing.T, count int, flags ...string) *cluster {
 	t.Helper()
-	nodes, err := testcluster.Start(program(t, "shardd"), count, flags...)
+	nodes, err := processes.Start(program(t, "shardd"), count, flags...)
 	check(t, err)
 	return adopt(t, nodes)
 }
 
-func adopt(t *testing.T, nodes *testcluster.Cluster) *cluster {
+func adopt(t *testing.T, nodes *processes.Cluster) *cluster {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log("the nodes' logs:\n" + nodes.Logs())
@@ -188,14 +188,14 @@ func (c *cluster) awaitHealthy() {
 
 func (c *cluster) locate(key string) client.Shard {
 	c.t.Helper()
-	shard, err := testcluster.Locate(testContext(c.t), c.db.Admin(), key)
+	shard, err := processes.Locate(testContext(c.t), c.db.Admin(), key)
 	check(c.t, err)
 	return shard
 }
 
-func reservePorts(t *testing.T) *testcluster.Ports {
+func reservePorts(t *testing.T) *processes.Ports {
 	t.Helper()
-	ports, err := testcluster.ReservePorts()
+	ports, err := processes.ReservePorts()
 	check(t, err)
 	t.Cleanup(ports.Release)
 	return ports
@@ -218,7 +218,7 @@ func (s shardctl) reading(stdin string) shardctl { s.stdin = stdin; return s }
 func (s shardctl) command(args ...string) *exec.Cmd {
 	path := program(s.t, "shardctl")
 	cmd := exec.CommandContext(testContext(s.t), path, args...)
-	cmd.Env = append(testcluster.Environ(), "SHARDCTL_ENDPOINTS="+s.endpoints)
+	cmd.Env = append(processes.Environ(), "SHARDCTL_ENDPOINTS="+s.endpoints)
 	cmd.Stdin = strings.NewReader(s.stdin)
 	return cmd
 }

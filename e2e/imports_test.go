@@ -17,16 +17,16 @@ const module = "github.com/shardd/shardd/"
 var core = map[string][]string{
 	"raft":               {},
 	"internal/meta":      {"api"},
-	"internal/router":    {"api", "internal/meta"},
-	"internal/placement": {"api", "internal/meta"},
-	"internal/salvage":   {"api", "internal/meta", "internal/wire", "raft"},
-	"internal/store":     {"api", "internal/bytecache", "internal/meta", "internal/wire", "raft"},
-	"internal/shard":     {"api", "internal/meta", "internal/wire", "raft", "internal/store"},
-	"internal/node":      {"api", "internal/meta", "internal/wire", "raft", "internal/store", "internal/shard", "internal/placement"},
+	"router":             {"api", "internal/meta"},
+	"placement":          {"api", "internal/meta"},
+	"placement/recovery": {"api", "internal/meta", "internal/wire", "raft"},
+	"store":              {"api", "store/internal/bytecache", "internal/meta", "internal/wire", "raft"},
+	"shard":              {"api", "internal/meta", "internal/wire", "raft", "store"},
+	"internal/node":      {"api", "internal/meta", "internal/wire", "raft", "store", "shard", "placement"},
 }
 
 // clientSide is all of this module that a program with a client links.
-var clientSide = []string{"api", "internal/meta", "internal/router", "internal/rpc", "internal/flow", "internal/certs", "internal/conn", "internal/backup", "internal/bulk"}
+var clientSide = []string{"api", "internal/meta", "router", "internal/rpc", "internal/flow", "internal/certs", "internal/kv", "internal/backup"}
 
 // clientLibraries is all that such a program links of other modules, by the start of their paths.
 var clientLibraries = []string{
@@ -74,7 +74,7 @@ func TestClientsLinkNoServerCode(t *testing.T) {
 	packages := listPackages(t)
 	for name, allowed := range map[string][]string{
 		"client":       clientSide,
-		"cmd/shardctl": append([]string{"client", "internal/cli", "internal/dump", "internal/version", "internal/workload"}, clientSide...),
+		"cmd/shardctl": append([]string{"client", "cmd/internal/cli", "cmd/shardctl/internal/importfile", "internal/version", "internal/workload"}, clientSide...),
 	} {
 		deps := lookUp(t, packages, name).Deps
 		allowOnly(t, name, deps, allowed)
@@ -110,7 +110,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		}
 	}
 	if slices.Contains(lookUp(t, packages, "server").Deps, module+"client") {
-		t.Error("server depends on client; it has package conn for calls of its own")
+		t.Error("server depends on client; it has package kv for calls of its own")
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // pod is the part of the Kubernetes type that the stand-in for a kubelet acts on.
@@ -66,7 +66,7 @@ type kubelet struct {
 	// hostOf places the StatefulSet's pods. Those of Jobs go to jobHost.
 	hostOf map[string]string
 	// running has the StatefulSet's pods, and finished those of Jobs.
-	running  map[string]*testcluster.Process
+	running  map[string]*processes.Process
 	finished map[string]bool
 }
 
@@ -81,7 +81,7 @@ func newKubelet(s *site, control *terminal, hostOf map[string]string) *kubelet {
 		kubectl() {
 			if [ "$1" = exec ]; then %[2]s/pods/$2/shardd.sh "${@:4}"; else command kubectl "$@"; fi
 		}`, imageRoot, siteDir))
-	return &kubelet{site: s, control: control, hostOf: hostOf, running: map[string]*testcluster.Process{}, finished: map[string]bool{}}
+	return &kubelet{site: s, control: control, hostOf: hostOf, running: map[string]*processes.Process{}, finished: map[string]bool{}}
 }
 
 func get[Object any](k *kubelet, arguments string) (object Object) {
@@ -171,7 +171,7 @@ func (k *kubelet) publishNames(pods []pod) {
 }
 
 // start runs a pod's init containers to their end, and then starts its one container.
-func (k *kubelet) start(p pod) *testcluster.Process {
+func (k *kubelet) start(p pod) *processes.Process {
 	volumes := map[string]string{}
 	for _, v := range p.Spec.Volumes {
 		volumes[v.Name] = k.prepare(p, v)
@@ -182,7 +182,7 @@ func (k *kubelet) start(p pod) *testcluster.Process {
 	return k.launch(p, p.Spec.Containers[0], volumes)
 }
 
-func (k *kubelet) finish(process *testcluster.Process) {
+func (k *kubelet) finish(process *processes.Process) {
 	k.t.Helper()
 	await(k.t, func() error {
 		if !process.Exited() {
@@ -215,7 +215,7 @@ func (k *kubelet) prepare(p pod, v volume) string {
 }
 
 // launch writes a script that runs any command in a container, and starts the container's own with it.
-func (k *kubelet) launch(p pod, c container, volumes map[string]string) *testcluster.Process {
+func (k *kubelet) launch(p pod, c container, volumes map[string]string) *processes.Process {
 	root, path := imageRoot, "/usr/local/bin"
 	if !strings.Contains(c.Image, "shardd") {
 		root, path = k.path(k.host(p), "/"), "/usr/bin:/bin"
@@ -239,7 +239,7 @@ func (k *kubelet) launch(p pod, c container, volumes map[string]string) *testclu
 	for _, word := range c.Command {
 		arguments = append(arguments, expand(word))
 	}
-	process, err := testcluster.StartProcess(script+".log", "sh", arguments...)
+	process, err := processes.StartProcess(script+".log", "sh", arguments...)
 	check(k.t, err)
 	k.t.Cleanup(func() {
 		if process.Kill(); k.t.Failed() {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // evenWithin is how far a node's replicas and leaderships may be from the mean.
@@ -88,7 +88,7 @@ func even(counts []int, total int) bool {
 }
 
 // awaitVacated waits until no shard, the system's included, has a replica on the node.
-func (c *cluster) awaitVacated(node *testcluster.Node) {
+func (c *cluster) awaitVacated(node *processes.Node) {
 	c.t.Helper()
 	await(c.t, func() error {
 		for _, shard := range c.allShards() {
@@ -100,7 +100,7 @@ func (c *cluster) awaitVacated(node *testcluster.Node) {
 	})
 }
 
-func (c *cluster) decommissionLive(node *testcluster.Node) {
+func (c *cluster) decommissionLive(node *processes.Node) {
 	c.t.Helper()
 	var seen []client.DecommissionProgress
 	check(c.t, c.db.Admin().Decommission(testContext(c.t), node.ID, func(p client.DecommissionProgress) { seen = append(seen, p) }))
@@ -116,7 +116,7 @@ func (c *cluster) decommissionLive(node *testcluster.Node) {
 	runShardd(c.t, "start", "--data", node.Data, "--listen", node.Address).want(2, node.Data, "retired")
 }
 
-func (c *cluster) awaitExit(node *testcluster.Node) (code int) {
+func (c *cluster) awaitExit(node *processes.Node) (code int) {
 	c.t.Helper()
 	await(c.t, func() error {
 		if !node.Exited() {
@@ -128,7 +128,7 @@ func (c *cluster) awaitExit(node *testcluster.Node) (code int) {
 }
 
 // restart is one step of a rolling restart, which has only /readyz to go by.
-func (c *cluster) restart(node *testcluster.Node) {
+func (c *cluster) restart(node *processes.Node) {
 	c.t.Helper()
 	if code := node.Terminate(); code != 0 {
 		c.t.Errorf("%v exited with %d after SIGTERM, want 0", node.ID, code)

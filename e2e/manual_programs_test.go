@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestTheManualWithOtherPrograms(t *testing.T) {
@@ -18,7 +18,7 @@ func TestTheManualWithOtherPrograms(t *testing.T) {
 func startEtcd(t *testing.T) string {
 	dir, ports := t.TempDir(), reservePorts(t)
 	clients, peers := "http://"+ports.Address(0), "http://"+ports.Address(1)
-	etcd, err := testcluster.StartProcess(filepath.Join(dir, "log"), "etcd", "--data-dir="+filepath.Join(dir, "data"),
+	etcd, err := processes.StartProcess(filepath.Join(dir, "log"), "etcd", "--data-dir="+filepath.Join(dir, "data"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers)
 	check(t, err)

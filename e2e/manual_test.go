@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 const productionGuide = "docs/production.md"
@@ -23,7 +23,7 @@ func exempt(b block) bool {
 		b.language == "text" || // a diagram, or what a disaster looks like
 		b.language == "yaml" || // Prometheus's configuration
 		begins("make ") || // it would start these tests again, or take minutes; its targets are checked
-		begins("go test ./internal/sim") || // that package's own tests
+		begins("go test ./internal/test/sim") || // that package's own tests
 		begins("go run ./examples/") // each has a test that runs its main
 }
 
@@ -55,7 +55,7 @@ func followManual(t *testing.T, leaveOut func(block) bool, env ...string) {
 	}
 	goExamples := buildGoExamples(t, goBlocks)
 	startDev(t, ports)
-	env = slices.Concat(testcluster.Environ(), env, []string{
+	env = slices.Concat(processes.Environ(), env, []string{
 		"PATH=" + binDir + ":" + os.Getenv("PATH"), "SHARDCTL_ENDPOINTS=" + ports.Address(0), "no_proxy=127.0.0.1,node",
 	})
 
@@ -84,16 +84,16 @@ func followManual(t *testing.T, leaveOut func(block) bool, env ...string) {
 var examplePort = regexp.MustCompile(`:7[45]0\d\b`)
 
 // onPorts moves the manual's ports, which are 7400 and 7500 upwards, to the test's own.
-func onPorts(text string, ports *testcluster.Ports) string {
+func onPorts(text string, ports *processes.Ports) string {
 	return examplePort.ReplaceAllStringFunc(text, func(match string) string {
 		port, _ := strconv.Atoi(match[1:])
 		return fmt.Sprint(":", port-7400+ports.Port(0))
 	})
 }
 
-func startDev(t *testing.T, ports *testcluster.Ports) {
+func startDev(t *testing.T, ports *processes.Ports) {
 	dir := t.TempDir()
-	dev, err := testcluster.StartProcess(filepath.Join(dir, "log"), program(t, "shardd"),
+	dev, err := processes.StartProcess(filepath.Join(dir, "log"), program(t, "shardd"),
 		"dev", "--port", fmt.Sprint(ports.Port(0)), "--data", filepath.Join(dir, "data"))
 	check(t, err)
 	t.Cleanup(dev.Kill)

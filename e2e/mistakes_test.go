@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
-func (c *cluster) copyData(node *testcluster.Node) string {
+func (c *cluster) copyData(node *processes.Node) string {
 	c.t.Helper()
 	copied, err := node.CopyData()
 	check(c.t, err)
@@ -16,8 +16,8 @@ func (c *cluster) copyData(node *testcluster.Node) string {
 }
 
 // wantRefusal takes the results of starting a node.
-func (c *cluster) wantRefusal(words ...string) func(*testcluster.Node, error) {
-	return func(node *testcluster.Node, err error) {
+func (c *cluster) wantRefusal(words ...string) func(*processes.Node, error) {
+	return func(node *processes.Node, err error) {
 		c.t.Helper()
 		check(c.t, err)
 		check(c.t, node.AwaitRefusal(testContext(c.t)))
@@ -83,7 +83,7 @@ func TestADirectoryCanBeMovedButNotUsedTwice(t *testing.T) {
 }
 
 // awaitAnswer waits until a node serves its port, whatever the state of its shards.
-func (c *cluster) awaitAnswer(node *testcluster.Node) {
+func (c *cluster) awaitAnswer(node *processes.Node) {
 	c.t.Helper()
 	shardctl{t: c.t, endpoints: node.Address}.ok("--timeout="+generous.String(), "nodes")
 }

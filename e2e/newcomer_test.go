@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // These are the mistakes of a first ten minutes that badinput_test.go does not have. Outcome.want refuses jargon in all.
@@ -46,7 +46,7 @@ func TestANodeExplainsWhyItCannotStart(t *testing.T) {
 func TestAWrongEndpointOrCertificateIsExplained(t *testing.T) {
 	t.Parallel()
 	plain := startNodes(t, 1).Nodes[0]
-	nodes, err := testcluster.StartSecure(program(t, "shardd"), 1)
+	nodes, err := processes.StartSecure(program(t, "shardd"), 1)
 	check(t, err)
 	secure, root, foreign := adopt(t, nodes).Nodes[0], nodes.ClientConfig().Certs, t.TempDir()
 	nowhere(t).ok("certs", "create", foreign)

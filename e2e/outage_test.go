@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestLosingAWholeZoneLeavesEveryShardAvailable(t *testing.T) {
@@ -16,7 +16,7 @@ func TestLosingAWholeZoneLeavesEveryShardAvailable(t *testing.T) {
 	for _, zone := range zones {
 		flags = append(flags, []string{"--zone", zone})
 	}
-	nodes, err := testcluster.StartEach(program(t, "shardd"), flags)
+	nodes, err := processes.StartEach(program(t, "shardd"), flags)
 	check(t, err)
 	c := adopt(t, nodes).init()
 	zoneOf := map[client.NodeID]string{}
@@ -38,7 +38,7 @@ func TestLosingAWholeZoneLeavesEveryShardAvailable(t *testing.T) {
 	}
 
 	zone := zoneOf[c.systemShard().Leader]
-	lost := slices.DeleteFunc(slices.Clone(c.Nodes), func(node *testcluster.Node) bool { return zoneOf[node.ID] != zone })
+	lost := slices.DeleteFunc(slices.Clone(c.Nodes), func(node *processes.Node) bool { return zoneOf[node.ID] != zone })
 	step(t, "lose a zone", func() {
 		for _, node := range lost {
 			node.Kill()
@@ -61,8 +61,8 @@ func TestTheSystemShardLosingItsMajorityStopsNoReadOrWrite(t *testing.T) {
 	c := startFixedCluster(t, 5)
 	system := c.systemShard()
 	follower, _ := c.Roles(system)
-	lost := []*testcluster.Node{c.Node(system.Leader), follower}
-	kept := slices.DeleteFunc(slices.Clone(c.Nodes), func(node *testcluster.Node) bool { return slices.Contains(lost, node) })
+	lost := []*processes.Node{c.Node(system.Leader), follower}
+	kept := slices.DeleteFunc(slices.Clone(c.Nodes), func(node *processes.Node) bool { return slices.Contains(lost, node) })
 	c.gather(c.locate("any"), kept)
 	keys := c.cut(4)
 	writers := startCounters(t, c.db, keys...)
@@ -95,7 +95,7 @@ func TestTheSystemShardLosingItsMajorityStopsNoReadOrWrite(t *testing.T) {
 }
 
 // gather moves a shard's replicas onto these nodes.
-func (c *cluster) gather(shard client.Shard, nodes []*testcluster.Node) {
+func (c *cluster) gather(shard client.Shard, nodes []*processes.Node) {
 	c.t.Helper()
 	sources := slices.Clone(shard.Replicas)
 	var targets []client.NodeID

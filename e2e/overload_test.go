@@ -20,7 +20,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 var fullOverload = flag.Bool("overload", false, "run the tests of overload at full size")
@@ -62,7 +62,7 @@ func startFlooded(t *testing.T) flooded {
 // holdings is a node's goroutines, and its open files apart from those in its directory.
 type holdings struct{ goroutines, files int }
 
-func (f flooded) holdings(node *testcluster.Node) (h holdings) {
+func (f flooded) holdings(node *processes.Node) (h holdings) {
 	response, err := http.Get("http://" + node.HTTP + "/debug/pprof/goroutine?debug=1")
 	check(f.t, err)
 	defer response.Body.Close()
@@ -88,7 +88,7 @@ func (f flooded) checkNoLeak(before []holdings) {
 	defer cancel()
 	for i, node := range f.Nodes {
 		var now holdings
-		check(f.t, testcluster.Await(ctx, func() error {
+		check(f.t, processes.Await(ctx, func() error {
 			if now = f.holdings(node); now.goroutines > before[i].goroutines+spareGoroutines || now.files > before[i].files+spareFiles {
 				return fmt.Errorf("%v had %+v before the flood, and keeps %+v", node.ID, before[i], now)
 			}

@@ -10,13 +10,13 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // startProxiedCluster has three nodes with links that can be cut, and keeps its layout.
 func startProxiedCluster(t *testing.T) *cluster {
 	t.Helper()
-	nodes, err := testcluster.StartProxied(program(t, "shardd"), 3)
+	nodes, err := processes.StartProxied(program(t, "shardd"), 3)
 	check(t, err)
 	c := adopt(t, nodes).init()
 	c.set("balance", "off")
@@ -24,7 +24,7 @@ func startProxiedCluster(t *testing.T) *cluster {
 }
 
 // rawStream is a client's stream to one node, without the client's resending.
-func rawStream(t *testing.T, node *testcluster.Node) api.Batch_ExchangeClient {
+func rawStream(t *testing.T, node *processes.Node) api.Batch_ExchangeClient {
 	t.Helper()
 	socket, err := rpc.Dial(node.Address)
 	check(t, err)
@@ -68,10 +68,10 @@ func TestReplicasAgreeAfterCutsThatHealDuringWrites(t *testing.T) {
 	c := startProxiedCluster(t)
 	keys := c.cut(3)
 	writers := startCounters(t, c.db, keys...)
-	for _, cut := range []func(leader, other *testcluster.Node){
-		func(leader, other *testcluster.Node) { c.Network.Isolate(leader, other) },
+	for _, cut := range []func(leader, other *processes.Node){
+		func(leader, other *processes.Node) { c.Network.Isolate(leader, other) },
 		c.Network.Cut,
-		func(leader, other *testcluster.Node) { c.Network.Cut(other, leader) },
+		func(leader, other *processes.Node) { c.Network.Cut(other, leader) },
 	} {
 		leader := c.Node(c.locate(keys[0]).Leader)
 		for _, other := range c.Nodes {
@@ -109,13 +109,13 @@ func TestStatusNamesABrokenLinkBetweenTwoOtherNodes(t *testing.T) {
 
 	c.Network.Heal()
 	witness.ok("status", "--wait")
-	for _, heir := range []*testcluster.Node{a, b, a} {
+	for _, heir := range []*processes.Node{a, b, a} {
 		c.transfer(c.locate("k"), heir)
 	}
 }
 
 // transfer makes reads of a shard come from one node's replica. The node may have to catch up first.
-func (c *cluster) transfer(shard client.Shard, to *testcluster.Node) {
+func (c *cluster) transfer(shard client.Shard, to *processes.Node) {
 	c.t.Helper()
 	check(c.t, c.db.Admin().Transfer(testContext(c.t), shard.ID, to.ID))
 }

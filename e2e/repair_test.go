@@ -8,13 +8,13 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/store/pebbledb"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
+	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/store/pebbledb"
 )
 
 // alter changes a stored value in a stopped node's directory, with every checksum in order. It reports whether it found one.
-func alter(t *testing.T, node *testcluster.Node, from, to string) (found bool) {
+func alter(t *testing.T, node *processes.Node, from, to string) (found bool) {
 	engine, err := pebbledb.Open(node.Data, pebbledb.Options{Memory: 32 << 20})
 	check(t, err)
 	users := store.Span{Start: []byte("u"), End: []byte("v")}

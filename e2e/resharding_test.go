@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -34,16 +34,16 @@ func TestShardsSplitBySizeAndMergeAgainAfterDeletion(t *testing.T) {
 	var err error
 	step(t, "load and split", func() {
 		check(t, rows.Load(ctx, store))
-		split, err = testcluster.AwaitSplit(ctx, admin, client.Prefix("row/"), shardBytes, dataBytes)
+		split, err = processes.AwaitSplit(ctx, admin, client.Prefix("row/"), shardBytes, dataBytes)
 		check(t, err)
 	})
 	check(t, rows.Data.Verify(ctx, store, 1))
 	step(t, "delete nine tenths and merge", func() {
 		check(t, rows.Thin(ctx, store, keptStep))
-		merged, err = testcluster.AwaitMerged(ctx, admin, client.Prefix("row/"), shardBytes, 2*dataBytes/keptStep)
+		merged, err = processes.AwaitMerged(ctx, admin, client.Prefix("row/"), shardBytes, 2*dataBytes/keptStep)
 		check(t, err)
 	})
-	t.Logf("%d shards of %d bytes in all became %d of %d", len(split), testcluster.TotalBytes(split), len(merged), testcluster.TotalBytes(merged))
+	t.Logf("%d shards of %d bytes in all became %d of %d", len(split), processes.TotalBytes(split), len(merged), processes.TotalBytes(merged))
 	if len(merged) > 2*len(split)/3 {
 		t.Errorf("%d shards merged only into %d", len(split), len(merged))
 	}
@@ -97,7 +97,7 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 func (c *cluster) awaitCleaned(data workload.Dataset) {
 	c.t.Helper()
 	await(c.t, func() error {
-		held := testcluster.TotalBytes(testcluster.Within(c.shards(), client.Prefix(data.Prefix)))
+		held := processes.TotalBytes(processes.Within(c.shards(), client.Prefix(data.Prefix)))
 		if live := int64(data.Keys * data.ValueBytes); held >= 2*live {
 			return fmt.Errorf("%q takes %d bytes for %d of values", data.Prefix, held, live)
 		}

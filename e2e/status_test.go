@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func TestStatusSaysWhetherANodeOrAZoneCanBeStopped(t *testing.T) {
 	t.Parallel()
-	nodes, err := testcluster.StartEach(program(t, "shardd"), [][]string{{"--zone=a"}, {"--zone=b"}, {"--zone=b"}})
+	nodes, err := processes.StartEach(program(t, "shardd"), [][]string{{"--zone=a"}, {"--zone=b"}, {"--zone=b"}})
 	check(t, err)
 	c := adopt(t, nodes).init()
 	c.set("balance", "off")

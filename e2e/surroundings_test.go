@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 // pipedNode is a node whose log the test reads from a pipe.
@@ -24,7 +24,7 @@ type pipedNode struct {
 
 func startPipedNode(t *testing.T, env ...string) pipedNode {
 	cmd := exec.CommandContext(testContext(t), program(t, "shardd"), "start", "--data", t.TempDir(), "--listen", "127.0.0.1:0")
-	cmd.Env = append(testcluster.Environ(), env...)
+	cmd.Env = append(processes.Environ(), env...)
 	log, err := cmd.StderrPipe()
 	check(t, err)
 	check(t, cmd.Start())

@@ -10,16 +10,15 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
-	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/cluster/config"
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/frontend/adminapi"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/survey"
 	"github.com/shardd/shardd/internal/node"
-	"github.com/shardd/shardd/internal/peer"
-	"github.com/shardd/shardd/internal/record"
+	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/internal/settings"
-	"github.com/shardd/shardd/internal/space"
-	"github.com/shardd/shardd/internal/survey"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -74,7 +73,7 @@ func (a *admin) Settings(ctx context.Context, _ *api.SettingsRequest) (*api.Sett
 	if err != nil {
 		return nil, err
 	}
-	return &api.SettingsResponse{Settings: settings.Describe(newest.Settings)}, nil
+	return &api.SettingsResponse{Settings: config.DescribeSettings(newest.Settings)}, nil
 }
 
 // refresh gives the newest cluster record, or the node's own copy if the system shard does not answer.
@@ -85,7 +84,7 @@ func (a *admin) refresh(ctx context.Context) (*wire.Cluster, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(refreshTimeout, rpc.Patience(ctx, refreshTimeout)))
 	defer cancel()
-	if newest, err := record.Read(ctx, cluster); err == nil {
+	if newest, err := config.Read(ctx, cluster); err == nil {
 		a.book.SetRecord(newest)
 	}
 	return a.book.View().Record, nil
@@ -94,10 +93,10 @@ func (a *admin) refresh(ctx context.Context) (*wire.Cluster, error) {
 func (a *admin) Set(ctx context.Context, request *api.SetRequest) (*api.SetResponse, error) {
 	name, value := string(request.Name), string(request.Value)
 	// A typing mistake is refused even while the system shard is down.
-	if err := settings.Set(settings.Defaults(), name, value); err != nil {
+	if err := config.ParseSetting(config.DefaultSettings(), name, value); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	return &api.SetResponse{}, a.update(ctx, record.Set(name, value))
+	return &api.SetResponse{}, a.update(ctx, config.Set(name, value))
 }
 
 func (a *admin) Decommission(ctx context.Context, request *api.DecommissionRequest) (*api.DecommissionResponse, error) {
@@ -106,35 +105,35 @@ func (a *admin) Decommission(ctx context.Context, request *api.DecommissionReque
 	if a.book.View().State(id) != wire.Member_ACTIVE {
 		return &api.DecommissionResponse{}, nil
 	}
-	return &api.DecommissionResponse{}, a.update(ctx, record.Leave(id))
+	return &api.DecommissionResponse{}, a.update(ctx, config.Leave(id))
 }
 
 // update changes the cluster record, and has this node's answers show that at once. Its error is a gRPC status.
-func (a *admin) update(ctx context.Context, edit record.Edit) error {
+func (a *admin) update(ctx context.Context, edit config.Edit) error {
 	cluster, err := a.conn()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, rpc.Patience(ctx, math.MaxInt64))
 	defer cancel()
-	changed, err := record.Update(ctx, cluster, edit)
+	changed, err := config.Update(ctx, cluster, edit)
 	if err == nil {
 		a.book.SetRecord(changed)
 		return nil
 	}
-	if errors.As(err, &record.Refusal{}) {
+	if errors.As(err, &config.Refusal{}) {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
 	code := codes.Aborted
-	if errors.Is(err, conn.ErrUnknownOutcome) {
+	if errors.Is(err, kv.ErrUnknownOutcome) {
 		code = codes.Unknown
 	}
-	return status.Errorf(code, "that needs the system shard: %s", conn.Reason(errors.Unwrap(err)))
+	return status.Errorf(code, "that needs the system shard: %s", kv.Reason(errors.Unwrap(err)))
 }
 
 func (a *admin) Compact(_ *api.CompactRequest, stream api.Admin_CompactServer) error {
 	if _, err := a.conn(); err != nil {
 		return err
 	}
-	return space.CompactAll(stream.Context(), a.book.View().Members, a.pool, stream.Send)
+	return adminapi.CompactAll(stream.Context(), a.book.View().Members, a.pool, stream.Send)
 }

@@ -8,9 +8,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/frontend/adminapi"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/recovery"
-	"github.com/shardd/shardd/internal/salvage"
+	"github.com/shardd/shardd/placement/recovery"
 )
 
 // itemsPerResponse keeps a response small even with the longest keys.
@@ -24,10 +24,10 @@ func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverSer
 	if err != nil {
 		return err
 	}
-	run := (&recovery.Recovery{Book: a.book, Pool: a.pool, Conn: cluster}).Run(stream.Context())
-	var plan salvage.Plan
+	run := (&adminapi.Recovery{Book: a.book, Pool: a.pool, Conn: cluster}).Run(stream.Context())
+	var plan recovery.Plan
 	if request.Apply {
-		choice := salvage.Choice{KeepWrites: request.KeepWrites, RollBackTo: meta.Revision(request.RollBackTo)}
+		choice := recovery.Choice{KeepWrites: request.KeepWrites, RollBackTo: meta.Revision(request.RollBackTo)}
 		plan, err = run.Apply(meta.Convert[meta.NodeID](request.WriteOff), choice)
 	} else {
 		plan, err = run.Plan()
@@ -35,7 +35,7 @@ func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverSer
 	switch {
 	case err != nil && run.Begun:
 		return status.Error(codes.Unknown, err.Error())
-	case errors.Is(err, salvage.ErrChoice):
+	case errors.Is(err, recovery.ErrChoice):
 		return status.Error(codes.InvalidArgument, err.Error())
 	case err != nil:
 		return status.Error(codes.Aborted, err.Error())
@@ -48,7 +48,7 @@ func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverSer
 	return nil
 }
 
-func responsesOf(plan salvage.Plan) []*api.RecoverResponse {
+func responsesOf(plan recovery.Plan) []*api.RecoverResponse {
 	responses := []*api.RecoverResponse{{WriteOff: meta.Convert[uint32](plan.WriteOff), Transactions: plan.Report}}
 	for page := range slices.Chunk(plan.Losses, itemsPerResponse) {
 		responses = append(responses, &api.RecoverResponse{Losses: page})

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/conn"
-	"github.com/shardd/shardd/internal/record"
+	"github.com/shardd/shardd/internal/cluster/config"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/rpc"
 )
 
@@ -26,12 +26,12 @@ func (a *admin) LastRestore(ctx context.Context, request *api.LastRestoreRequest
 		ctx, cancel = context.WithTimeout(ctx, min(refreshTimeout, rpc.Patience(ctx, refreshTimeout)))
 		defer cancel()
 	}
-	mark, err := record.LastRestore(ctx, cluster)
+	mark, err := config.LastRestore(ctx, cluster)
 	switch {
-	case errors.Is(err, record.ErrBadMark):
+	case errors.Is(err, config.ErrBadMark):
 		return nil, status.Error(codes.DataLoss, err.Error())
 	case err != nil && request.GetOnlyUnfinished():
-		return record.UnfinishedRestore(a.book.View().Record), nil
+		return config.UnfinishedRestore(a.book.View().Record), nil
 	case err != nil:
 		return nil, errNoSystemShard(err)
 	}
@@ -39,7 +39,7 @@ func (a *admin) LastRestore(ctx context.Context, request *api.LastRestoreRequest
 }
 
 func errNoSystemShard(cause error) error {
-	return status.Errorf(codes.Unavailable, "that needs the system shard: %s", conn.Reason(cause))
+	return status.Errorf(codes.Unavailable, "that needs the system shard: %s", kv.Reason(cause))
 }
 
 func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.RestoreMark, error) {
@@ -50,12 +50,12 @@ func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.Re
 	if mark.Revision < 0 || mark.SizeVT() > maxMarkBytes {
 		return nil, status.Error(codes.InvalidArgument, "a restore's mark has two short ids, and a revision that is not negative")
 	}
-	newest, err := record.MarkRestore(ctx, cluster, mark)
+	newest, err := config.MarkRestore(ctx, cluster, mark)
 	if err != nil {
 		return nil, errNoSystemShard(err)
 	}
 	// Every node that can be reached knows of a restore before it stores a key. Heartbeats tell the others.
 	a.book.SetRecord(newest)
-	record.Spread(ctx, a.book.View(), a.pool)
+	config.Spread(ctx, a.book.View(), a.pool)
 	return a.LastRestore(ctx, nil)
 }

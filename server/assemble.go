@@ -9,22 +9,21 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shardd/shardd/internal/access"
-	"github.com/shardd/shardd/internal/bootstrap"
-	"github.com/shardd/shardd/internal/conn"
-	"github.com/shardd/shardd/internal/exchange"
-	"github.com/shardd/shardd/internal/gossip"
-	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/cluster/bootstrap"
+	"github.com/shardd/shardd/internal/cluster/gossip"
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/cluster/transport"
+	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/frontend/batchapi"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
-	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/internal/space"
-	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/store/pebbledb"
-	"github.com/shardd/shardd/internal/transport"
 	"github.com/shardd/shardd/internal/version"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/store/pebbledb"
 )
 
 func (s *Server) openStore() (identity *wire.Identity, err error) {
@@ -61,7 +60,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
 		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})
-	s.certs.Heed(access.BarsIn(s.book))
+	s.certs.Heed(auth.BarsIn(s.book))
 	s.witness = peer.NewWitness(s.store.Sightings())
 	guard := peer.NewGuard(s.book, s.witness, log)
 	s.pool = peer.NewPool(guard, s.certs, address, bound.String())
@@ -69,10 +68,10 @@ func (s *Server) assemble(identity *wire.Identity) {
 	s.transport = transport.New(ctx, transport.Config{
 		Book: s.book, Pool: s.pool, Guard: guard, Witness: s.witness, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log,
 	})
-	s.exchange = exchange.New(s.book, s.pool, s.inbox, cfg.exchangeBytes())
+	s.exchange = batchapi.New(s.book, s.pool, s.inbox, cfg.exchangeBytes())
 	s.bootstrap = bootstrap.New(bootstrap.Config{
 		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,
-		Launch: func() *conn.Conn { return s.launch(ctx) },
+		Launch: func() *kv.Conn { return s.launch(ctx) },
 	})
 	s.gossip = gossip.Start(ctx, s.book, s.pool, cfg.Join, log)
 	s.running.Go(func() {
@@ -87,11 +86,11 @@ func (s *Server) assemble(identity *wire.Identity) {
 }
 
 // launch runs the core, once the store is a member's.
-func (s *Server) launch(ctx context.Context) *conn.Conn {
+func (s *Server) launch(ctx context.Context) *kv.Conn {
 	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
-	home := conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.exchange.Open}
+	home := kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.exchange.Open}
 	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.errands = conn.ForNode(conn.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Errands: true, Open: s.exchange.OpenErrands})
+	s.errands = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Errands: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{
@@ -100,7 +99,7 @@ func (s *Server) launch(ctx context.Context) *conn.Conn {
 		})
 	s.book.Enter(id, cluster)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
-	s.running.Go(func() { space.Gauge(ctx, s.engine, s.inbox) })
+	s.running.Go(func() { loop.Gauge(ctx, s.engine, s.inbox) })
 	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", cluster.Id))
-	return conn.ForNode(home)
+	return kv.ForNode(home)
 }

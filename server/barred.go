@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/cluster/peer"
 )
 
 // These mark a data directory that may never take part again. Such an error is an [ErrConfig] too.

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/server"
 )
 
@@ -69,7 +69,7 @@ func (r *rig) freeAddress() string {
 
 func TestPageOfANodeThatIsCutOffDoesNotSpeakForTheCluster(t *testing.T) {
 	b := newRig(t).browser()
-	network := testcluster.NewNetwork(0)
+	network := processes.NewNetwork(0)
 	t.Cleanup(network.Close)
 	var nodes []*node
 	for range 3 {
@@ -81,9 +81,9 @@ func TestPageOfANodeThatIsCutOffDoesNotSpeakForTheCluster(t *testing.T) {
 	_, err := b.dial(nodes[2]).Admin().Init(b.ctx, 3, nil)
 	b.must(err)
 	b.awaitHealthy(nodes[0], 3)
-	var ends []*testcluster.Node
+	var ends []*processes.Node
 	for _, n := range nodes {
-		ends = append(ends, &testcluster.Node{ID: b.awaitMember(n), Place: testcluster.Place{Address: n.Addr()}})
+		ends = append(ends, &processes.Node{ID: b.awaitMember(n), Place: processes.Place{Address: n.Addr()}})
 	}
 	b.window(1280, "light")
 	b.open(nodes[0])

@@ -15,7 +15,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
 
-	"github.com/shardd/shardd/internal/admission"
+	"github.com/shardd/shardd/internal/frontend/admission"
 	"github.com/shardd/shardd/internal/meta"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardd/shardd/internal/mocknet"
+	"github.com/shardd/shardd/internal/test/mocknet"
 )
 
 func TestTheFirstStatusWaitsForAConnectionToANodeThatIsHeard(t *testing.T) {

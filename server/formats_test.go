@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/store"
 )
 
 // Each folder in samples holds a data directory and a backup as some release wrote them, and a list of their contents.

@@ -23,7 +23,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/mocknet"
+	"github.com/shardd/shardd/internal/test/mocknet"
 	"github.com/shardd/shardd/server"
 )
 

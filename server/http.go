@@ -7,14 +7,14 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/shardd/shardd/internal/access"
-	"github.com/shardd/shardd/internal/metrics"
-	"github.com/shardd/shardd/internal/profiles"
-	"github.com/shardd/shardd/internal/statuspage"
-	"github.com/shardd/shardd/internal/survey"
+	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/monitor/metrics"
+	"github.com/shardd/shardd/internal/monitor/profiles"
+	"github.com/shardd/shardd/internal/monitor/statuspage"
+	"github.com/shardd/shardd/internal/monitor/survey"
 )
 
-func (s readiness) routes(m monitors, gate *access.Gate) http.Handler {
+func (s readiness) routes(m monitors, gate *auth.Gate) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(s.healthy))
 	mux.Handle("GET /readyz", probe(s.ready))
@@ -51,7 +51,7 @@ func (s *Server) startMonitors(ctx context.Context, self readiness, surveyor *su
 			Disk: s.engine.MeasureDisk,
 		}),
 		page: statuspage.Handler(ctx, statuspage.Config{
-			Book: s.book, Pool: s.pool, Chart: surveyor.Chart, HidesKeys: access.HidesKeys,
+			Book: s.book, Pool: s.pool, Chart: surveyor.Chart, HidesKeys: auth.HidesKeys,
 			Waiting: func() string {
 				_, err := self.conn()
 				return status.Convert(err).Message()

@@ -11,7 +11,7 @@ import (
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/store"
 )
 
 // killedSample is a directory in format 1, as the first release left it when it was killed under load. Sixteen callers

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shardd/shardd/internal/admission"
+	"github.com/shardd/shardd/internal/frontend/admission"
 )
 
 // knockTimeout bounds a connection to one of this machine's own ports.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/mocknet"
+	"github.com/shardd/shardd/internal/test/mocknet"
 )
 
 // service is one name that stands for several hosts on one port, as a headless Service does.

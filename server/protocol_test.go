@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )

@@ -13,13 +13,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/bootstrap"
-	"github.com/shardd/shardd/internal/conn"
+	"github.com/shardd/shardd/internal/cluster/bootstrap"
+	"github.com/shardd/shardd/internal/cluster/gossip"
+	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
-	"github.com/shardd/shardd/internal/gossip"
-	"github.com/shardd/shardd/internal/loop"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/node"
-	"github.com/shardd/shardd/internal/peer"
+	"github.com/shardd/shardd/internal/node/loop"
 )
 
 const (
@@ -51,7 +51,7 @@ func (s readiness) phase() api.HelloResponse_Phase {
 }
 
 // conn is the node's own connection to the cluster. The error is a gRPC status that says why there is none yet.
-func (s readiness) conn() (*conn.Conn, error) {
+func (s readiness) conn() (*kv.Conn, error) {
 	if own := s.bootstrap.Conn(); own != nil {
 		return own, nil
 	}

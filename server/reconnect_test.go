@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/mocknet"
+	"github.com/shardd/shardd/internal/test/mocknet"
 )
 
 // proxied is a node that is reached only through a proxy.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/store/pebbledb"
+	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/store/pebbledb"
 )
 
 var sampleName = flag.String("name", "", "the new folder in "+samples)

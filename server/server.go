@@ -20,18 +20,18 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 
-	"github.com/shardd/shardd/internal/bootstrap"
 	"github.com/shardd/shardd/internal/certs"
-	"github.com/shardd/shardd/internal/conn"
-	"github.com/shardd/shardd/internal/exchange"
-	"github.com/shardd/shardd/internal/gossip"
-	"github.com/shardd/shardd/internal/loop"
-	"github.com/shardd/shardd/internal/metrics"
-	"github.com/shardd/shardd/internal/peer"
-	"github.com/shardd/shardd/internal/plain"
-	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/store/pebbledb"
-	"github.com/shardd/shardd/internal/transport"
+	"github.com/shardd/shardd/internal/cluster/bootstrap"
+	"github.com/shardd/shardd/internal/cluster/gossip"
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/cluster/transport"
+	"github.com/shardd/shardd/internal/frontend/batchapi"
+	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/kv"
+	"github.com/shardd/shardd/internal/monitor/metrics"
+	"github.com/shardd/shardd/internal/node/loop"
+	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/store/pebbledb"
 )
 
 // greetingTimeout is how long a new connection may stay silent. Close waits for such a one.
@@ -52,12 +52,12 @@ type Server struct {
 	pool      *peer.Pool
 	inbox     *loop.Inbox
 	transport *transport.Transport
-	exchange  *exchange.Service
+	exchange  *batchapi.Service
 	bootstrap *bootstrap.Bootstrap
 	// errands is the connection for the core's errands. It is nil until the node is a member.
-	errands    *conn.Conn
+	errands    *kv.Conn
 	gossip     *gossip.Gossip
-	plain      *plain.Service
+	plain      *kvapi.Service
 	grpcHealth *health.Server
 	grpc       *grpc.Server
 	http       *http.Server

@@ -12,19 +12,18 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/access"
-	"github.com/shardd/shardd/internal/bootstrap"
-	"github.com/shardd/shardd/internal/gossip"
-	"github.com/shardd/shardd/internal/liveness"
-	"github.com/shardd/shardd/internal/metrics"
-	"github.com/shardd/shardd/internal/peer"
-	"github.com/shardd/shardd/internal/plain"
-	"github.com/shardd/shardd/internal/record"
-	"github.com/shardd/shardd/internal/recovery"
+	"github.com/shardd/shardd/internal/cluster/bootstrap"
+	"github.com/shardd/shardd/internal/cluster/config"
+	"github.com/shardd/shardd/internal/cluster/gossip"
+	"github.com/shardd/shardd/internal/cluster/liveness"
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/cluster/transport"
+	"github.com/shardd/shardd/internal/frontend/adminapi"
+	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/monitor/metrics"
+	"github.com/shardd/shardd/internal/monitor/survey"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/internal/space"
-	"github.com/shardd/shardd/internal/survey"
-	"github.com/shardd/shardd/internal/transport"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -36,32 +35,32 @@ type peerService struct {
 	*bootstrap.Bootstrap
 	*survey.Reporter
 	*metrics.Recorder
-	*space.Compactor
-	record.Adopter
-	recovery.Holder
+	*adminapi.Compactor
+	config.Adopter
+	adminapi.Holder
 	liveness.Listener
 }
 
 func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
 	self := readiness{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox, stopping: s.stopping}
-	s.plain, s.grpcHealth = plain.New(self.conn), health.NewServer()
+	s.plain, s.grpcHealth = kvapi.New(self.conn), health.NewServer()
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
-	lease := record.NewLease(s.book, s.pool, guard, s.bootstrap.Conn)
+	lease := config.NewLease(s.book, s.pool, guard, s.bootstrap.Conn)
 	s.running.Go(func() { lease.Run(ctx) })
-	gate := access.NewGate(s.book, s.certs, lease)
+	gate := auth.NewGate(s.book, s.certs, lease)
 	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(s.listeners.grpc.Tap), guard.ServerOptions())...)
 	api.RegisterBatchServer(s.grpc, s.exchange)
-	s.grpc.RegisterService(plain.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
+	s.grpc.RegisterService(kvapi.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
 	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
 	monitors := s.startMonitors(ctx, self, surveyor)
 	api.RegisterAdminServer(s.grpc, &admin{readiness: self, pool: s.pool, surveyor: surveyor})
 	wire.RegisterPeerServer(s.grpc, peerService{
 		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: monitors.recorder,
-		Holder:    recovery.Holder{Inbox: s.inbox},
+		Holder:    adminapi.Holder{Inbox: s.inbox},
 		Listener:  liveness.Listener{Inbox: s.inbox},
 		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
-		Compactor: &space.Compactor{Inbox: s.inbox, Engine: s.engine},
-		Adopter:   record.Adopter{Book: s.book, Inbox: s.inbox, Certs: s.certs},
+		Compactor: &adminapi.Compactor{Inbox: s.inbox, Engine: s.engine},
+		Adopter:   config.Adopter{Book: s.book, Inbox: s.inbox, Certs: s.certs},
 	})
 	reflection.Register(s.grpc)
 	setServing(s.grpcHealth, grpc_health_v1.HealthCheckResponse_NOT_SERVING)

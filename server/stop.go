@@ -9,8 +9,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/internal/flow"
-	"github.com/shardd/shardd/internal/loop"
 	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/node/loop"
 )
 
 const (

@@ -10,14 +10,14 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/peer"
 	"github.com/shardd/shardd/internal/rpc"
-	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/store/pebbledb"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/server"
+	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/store/pebbledb"
 )
 
 // editStore changes the directory of a node that has stopped.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardd/shardd/cmd/internal/cli"
 	"github.com/shardd/shardd/internal/certs"
-	"github.com/shardd/shardd/internal/cli"
 )
 
 const (

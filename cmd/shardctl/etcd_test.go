@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/testcluster"
+	"github.com/shardd/shardd/internal/test/processes"
 )
 
 var rewrite = flag.Bool("rewrite", false, "replace testdata/etcd.json with a new dump")
@@ -40,7 +40,7 @@ func freeURLs(t *testing.T) (urls [2]string) {
 func startEtcd(t *testing.T) etcd {
 	dir, urls := t.TempDir(), freeURLs(t)
 	clients, peers := urls[0], urls[1]
-	process, err := testcluster.StartProcess(filepath.Join(dir, "log"), "etcd", "--name=one", "--data-dir="+filepath.Join(dir, "data"),
+	process, err := processes.StartProcess(filepath.Join(dir, "log"), "etcd", "--name=one", "--data-dir="+filepath.Join(dir, "data"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=one="+peers)
 	check(t, err)

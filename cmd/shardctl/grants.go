@@ -11,7 +11,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 	"github.com/shardd/shardd/internal/meta"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/cli"
-	"github.com/shardd/shardd/internal/dump"
+	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/cmd/shardctl/internal/importfile"
 )
 
 type importedJSON struct {
@@ -52,8 +52,8 @@ It stops at a bad line, with all before it imported: it exits 2 if that is nothi
 
 func (a *app) importFrom(file *os.File) error {
 	return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
-		var omitted dump.Omitted
-		imported, err := admin.Import(ctx, dump.Rows(file, &omitted), report)
+		var omitted importfile.Omitted
+		imported, err := admin.Import(ctx, importfile.Rows(file, &omitted), report)
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 	"github.com/shardd/shardd/internal/version"
 )
 

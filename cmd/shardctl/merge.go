@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
 func mergeCommand(a *app) *cobra.Command {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
 // lastWords is how long a watch that was told to end waits for a reader to take the lines that it has begun.

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 	"github.com/shardd/shardd/internal/devcluster"
 	"github.com/shardd/shardd/server"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 	"github.com/shardd/shardd/server"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
-	"github.com/shardd/shardd/internal/cli"
+	"github.com/shardd/shardd/cmd/internal/cli"
 	"github.com/shardd/shardd/server"
 )
 

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardd/shardd/client"
-	"github.com/shardd/shardd/internal/admission"
+	"github.com/shardd/shardd/internal/frontend/admission"
 	"github.com/shardd/shardd/server"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
 )
 
 // snapshotLogFactor is how many times Limits.LogBytes a leader keeps while a follower loads a snapshot,

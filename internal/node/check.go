@@ -7,8 +7,8 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/placement"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
 )
 

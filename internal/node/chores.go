@@ -8,8 +8,8 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/shard"
 )
 
 // Chores are what time alone makes due in a replica: keys that expire or need retiming, transactions that are overdue, and

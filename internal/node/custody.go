@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
 )
 
 // A replica that has acknowledged a split may be one of the bare majority that holds the new shards' keys, whether or not

@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
+	"github.com/shardd/shardd/store"
 )
 
 // Every replica that applies a check hashes itself, in jobs beside its others, and tells its leader.

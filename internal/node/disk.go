@@ -2,7 +2,7 @@ package node
 
 import (
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
+	"github.com/shardd/shardd/store"
 )
 
 // disk follows the batches from the turn that fills one until it is synced.

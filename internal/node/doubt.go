@@ -3,8 +3,8 @@ package node
 import (
 	"fmt"
 
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
 )
 
 // A disk whose log ends in damage may have lost writes that it had synced. Every replica on it is then in doubt, which

@@ -6,9 +6,9 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
 )
 
 // A replica comes into being when a message names it, and goes only on proof that it was removed: a committed descriptor

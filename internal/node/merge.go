@@ -6,8 +6,8 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
 )
 
 // Whoever leads the left shard drives a merge, by polling the nodes that the two shards share.

@@ -7,9 +7,9 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
 )
 
 // Node is not safe for concurrent use. Only its jobs run elsewhere.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/placement"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/placement"
+	"github.com/shardd/shardd/shard"
 )
 
 // order is one of placement's, with the node to tell if it fails.

@@ -3,8 +3,8 @@ package node
 import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
 )
 
 // Output is a turn's work for the host. Its slices last until the next turn; what they hold is the host's to keep.

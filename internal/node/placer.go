@@ -6,10 +6,10 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/placement"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
 )
 
 const (

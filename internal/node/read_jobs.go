@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
 )
 
 const (

@@ -2,10 +2,10 @@ package node
 
 import (
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
+	"github.com/shardd/shardd/store"
 )
 
 // replica joins one shard's Raft, which the loop steps, to its state machine, which jobs use.

@@ -7,10 +7,10 @@ import (
 	"strconv"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
+	"github.com/shardd/shardd/store"
 )
 
 // A node's part in a recovery is to say what it holds, and to start shards again as it is told. Package salvage decides.

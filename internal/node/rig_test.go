@@ -8,9 +8,9 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
-	"github.com/shardd/shardd/internal/store/memdb"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/store/memdb"
 )
 
 const (

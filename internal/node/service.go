@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
 )
 
 // An outage is any time in which a shard could not have acknowledged a write. Keys get a grace after one, and retry

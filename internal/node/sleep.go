@@ -2,7 +2,7 @@ package node
 
 import (
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/shard"
 )
 
 // A replica is in one of three conditions:

@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
+	"github.com/shardd/shardd/store"
 )
 
 // A snapshot goes in numbered parts, each sent when the one before is acknowledged. That paces it to one job at a time

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
 )
 
 // Each node judges its own disk, and its heartbeats tell the leaders of its shards:

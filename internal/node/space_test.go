@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
 )
 
 func TestADiskIsJudgedByItsReadings(t *testing.T) {

@@ -5,10 +5,10 @@ import (
 	"sort"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
+	"github.com/shardd/shardd/store"
 )
 
 func (n *Node) serveSplit(r *replica, req *request) wait {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
 )
 
 // Status is the node's condition.

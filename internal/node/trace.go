@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/shard"
-	"github.com/shardd/shardd/internal/store"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
+	"github.com/shardd/shardd/store"
 )
 
 // Trace looks through one replica for a recovery, a stretch at a time. The first stretch starts from nil, and each calls

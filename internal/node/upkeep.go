@@ -1,7 +1,7 @@
 package node
 
 import (
-	"github.com/shardd/shardd/internal/shard"
+	"github.com/shardd/shardd/shard"
 )
 
 // Counting, cleaning up and dividing a shard all walk its versions. They go in short jobs when the replica has nothing

@@ -22,9 +22,9 @@ type stage string
 func stagesFor(p patch) []stage {
 	return []stage{
 		stage("./" + path.Dir(p.edits[0].file)),
-		"./internal/sim -run ^TestStory",
-		"./internal/store ./internal/shard ./internal/node ./internal/router",
-		"./internal/sim -run ^TestSeeds$",
+		"./internal/test/sim -run ^TestStory",
+		"./store ./shard ./internal/node ./router",
+		"./internal/test/sim -run ^TestSeeds$",
 	}
 }
 

@@ -1,0 +1,102 @@
+package bootstrap
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/cluster/config"
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// stepTimeout is how long a node has to sync a record or to start.
+const stepTimeout = 5 * time.Second
+
+// Init founds the cluster if it can do so now, and otherwise says what it lacks.
+func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, error) {
+	if err := config.ParseSetting(config.DefaultSettings(), config.Replicas, strconv.Itoa(replicas)); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	self := b.cfg.Book.View().Self
+	if self.ClusterId != "" {
+		return &api.InitResponse{ClusterId: self.ClusterId}, nil
+	}
+	found := takeCensus(ctx, b.cfg.Pool, self, b.cfg.Seeds)
+	if id := found.clusterID(); id != "" {
+		return &api.InitResponse{ClusterId: id}, nil
+	}
+	if members := membersIn(b.cfg.Book.View()); len(members) > 0 {
+		return waiting("the node at %s, which is in a cluster already; if that cluster is gone, restart the node at %s",
+			members[0].Address, self.Address), nil
+	}
+	if silent := found.silent(b.cfg.Seeds); len(silent) > 0 {
+		return waiting("an answer from the --join %s %s",
+			english.PluralWord(len(silent), "address", "addresses"), english.WordSeries(silent, "and")), nil
+	}
+	if lacking := replicas - len(found.nodes); lacking > 0 {
+		advice := "start nodes with --join " + self.Address
+		if len(found.nodes) == 1 && len(b.cfg.Seeds) > 0 {
+			advice = fmt.Sprintf("the node at %s has found only itself at its --join addresses", self.Address)
+		}
+		return waiting("%s, to have %d; %s", english.Plural(lacking, "more node", ""), replicas, advice), nil
+	}
+	return b.found(ctx, found, newFounding(slices.Collect(maps.Values(found.nodes)), replicas)), nil
+}
+
+func waiting(format string, args ...any) *api.InitResponse {
+	return &api.InitResponse{WaitingFor: fmt.Sprintf(format, args...)}
+}
+
+// found gets all the members of one record to hold it, and activates that. It takes up any earlier record that it meets.
+func (b *Bootstrap) found(ctx context.Context, nodes *census, founding *wire.Founding) *api.InitResponse {
+	for _, member := range membersInOrder(founding) {
+		address := nodes.locate(member)
+		call, cancel := context.WithTimeout(ctx, stepTimeout)
+		held, err := b.cfg.Pool.Peer(peer.Target{Address: address}).Offer(call, founding)
+		cancel()
+		if err != nil {
+			return waitingForMember(nodes, member)
+		}
+		if held.Cluster.Id != founding.Cluster.Id {
+			return b.found(ctx, nodes, held)
+		}
+	}
+
+	// One member goes first, and tells which of several inits is the one that created the cluster.
+	first := membersInOrder(founding)[0]
+	activation, err := b.activate(ctx, nodes.locate(first), founding)
+	if err != nil {
+		return waitingForMember(nodes, first)
+	}
+	var others sync.WaitGroup
+	for _, member := range founding.Cluster.Members {
+		// A node that misses this finds its own way in when it hears of the cluster.
+		others.Go(func() { _, _ = b.activate(ctx, nodes.locate(member), founding) })
+	}
+	others.Wait()
+	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}
+}
+
+func waitingForMember(nodes *census, member *wire.Member) *api.InitResponse {
+	if nodes.nodes[member.StoreId] != nil {
+		return waiting("the node at %s to answer", nodes.locate(member))
+	}
+	return waiting("the node that was at %s when an earlier init began; if its data directory is lost, empty the other nodes' too",
+		member.Address)
+}
+
+func (b *Bootstrap) activate(ctx context.Context, address string, founding *wire.Founding) (*wire.Activation, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return b.cfg.Pool.Peer(peer.Target{Address: address}).Activate(ctx, founding)
+}

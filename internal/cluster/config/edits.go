@@ -1,0 +1,106 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// MemberOf finds a store's entry, or returns nil.
+func MemberOf(record *wire.Cluster, storeID string) *wire.Member {
+	for _, member := range record.GetMembers() {
+		if member.StoreId == storeID {
+			return member
+		}
+	}
+	return nil
+}
+
+// Enrol lists a store as its card describes it. A store that is listed keeps its id, and its zone if the card has none.
+func Enrol(card *wire.Card) Edit {
+	return func(record *wire.Cluster) error {
+		if err := rpc.FitsCluster(rpc.Speaker{Name: "the node", Protocol: card.Protocol}, record.Version); err != nil {
+			return err
+		}
+		switch member := MemberOf(record, card.StoreId); {
+		case member == nil:
+			last := record.Members[len(record.Members)-1]
+			record.Members = append(record.Members, peer.Member(meta.NodeID(last.Id+1), card))
+		case member.State == wire.Member_RETIRED:
+			return fmt.Errorf("%v is retired", meta.NodeID(member.Id))
+		default:
+			member.Address, member.Zone = card.Address, cmp.Or(card.Zone, member.Zone)
+			member.Version = card.Protocol.GetNewest()
+		}
+		record.RaiseVersion()
+		return nil
+	}
+}
+
+// Set changes a setting.
+func Set(name, value string) Edit {
+	return func(record *wire.Cluster) error {
+		if err := ParseSetting(record.Settings, name, value); err != nil {
+			return err
+		}
+		// After a recovery there may be too few nodes, whatever is being set.
+		if replicas, nodes := int(record.Settings.Replicas), len(inState(record, wire.Member_ACTIVE)); replicas > nodes && name == Replicas {
+			return fmt.Errorf("%d replicas need as many nodes, and the cluster has %d%s; start %s first",
+				replicas, nodes, withoutLeavers(record), english.Plural(replicas-nodes, "more node", ""))
+		}
+		return CheckSettings(record.Settings)
+	}
+}
+
+// Leave marks a member as leaving, unless it is that or retired already.
+func Leave(node meta.NodeID) Edit {
+	return func(record *wire.Cluster) error {
+		i := slices.IndexFunc(record.Members, func(m *wire.Member) bool { return meta.NodeID(m.Id) == node })
+		if i < 0 {
+			return fmt.Errorf("there is no node %v; shardctl nodes lists them", node)
+		}
+		if record.Members[i].State != wire.Member_ACTIVE {
+			return nil
+		}
+		if replicas, rest := int(record.Settings.Replicas), len(inState(record, wire.Member_ACTIVE))-1; rest < replicas {
+			return fmt.Errorf("too few nodes would remain: %d%s, for %s of each shard; start another node first",
+				rest, withoutLeavers(record), english.Plural(replicas, "replica", ""))
+		}
+		record.Members[i].State = wire.Member_LEAVING
+		return nil
+	}
+}
+
+// WriteOff retires members at once, whatever they hold.
+func WriteOff(nodes []meta.NodeID) Edit {
+	return func(record *wire.Cluster) error {
+		record.Members = record.Retiring(nodes).Members
+		record.RaiseVersion()
+		return nil
+	}
+}
+
+func inState(record *wire.Cluster, state wire.Member_State) (names []string) {
+	for _, member := range record.Members {
+		if member.State == state {
+			names = append(names, meta.NodeID(member.Id).String())
+		}
+	}
+	return names
+}
+
+// withoutLeavers explains a count of nodes that is lower than people may expect.
+func withoutLeavers(record *wire.Cluster) string {
+	leavers := inState(record, wire.Member_LEAVING)
+	if len(leavers) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%s %s leaving)", english.WordSeries(leavers, "and"), english.PluralWord(len(leavers), "is", "are"))
+}

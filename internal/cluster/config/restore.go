@@ -1,0 +1,79 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/backup"
+	"github.com/shardd/shardd/internal/kv"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store"
+)
+
+// ErrBadMark is an error of LastRestore that no wait cures.
+var ErrBadMark = errors.New("the mark of the last restore is damaged")
+
+// LastRestore reads the mark that lies beside the record. It is empty if there has been no restore.
+func LastRestore(ctx context.Context, cluster *kv.Conn) (*api.RestoreMark, error) {
+	result, err := cluster.GetSystem(ctx, meta.RestoreKey)
+	if err != nil && !errors.Is(err, kv.ErrNotFound) {
+		return nil, err
+	}
+	mark := &api.RestoreMark{}
+	if err := mark.UnmarshalVT(result.GetValue()); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadMark, err)
+	}
+	mark.Revision = result.GetRevision()
+	return mark, nil
+}
+
+// UnfinishedRestore is as much of the mark as a copy of the record has. It is empty unless a restore is unfinished.
+func UnfinishedRestore(record *wire.Cluster) *api.RestoreMark {
+	return &api.RestoreMark{Backup: record.GetRestoring()}
+}
+
+// MarkRestore replaces the mark that has this one's revision, unless that is gone, and returns the newest record.
+// The record says in the same step whether a restore is unfinished, so that every node's copy does.
+func MarkRestore(ctx context.Context, cluster *kv.Conn, mark *api.RestoreMark) (*wire.Cluster, error) {
+	for {
+		record, err := Read(ctx, cluster)
+		if err != nil {
+			return nil, err
+		}
+		last, err := cluster.GetSystem(ctx, meta.RestoreKey)
+		if err != nil && !errors.Is(err, kv.ErrNotFound) {
+			return nil, err
+		}
+		if last.GetRevision() != mark.Revision {
+			return Read(ctx, cluster)
+		}
+		both := marking(record, mark)
+		_, err = cluster.WriteSystem(ctx, string(meta.Anchor(both)), kv.Change{Kind: api.Write_TRANSACT, Transaction: both})
+		if err != nil && !errors.Is(err, kv.ErrConditionFailed) {
+			return nil, err
+		}
+	}
+}
+
+// marking stores a mark and the record that goes with it, if neither has changed since it was read.
+func marking(record *wire.Cluster, mark *api.RestoreMark) *api.Transaction {
+	record.Restoring = ""
+	if backup.Unfinished(mark) {
+		record.Restoring = mark.Backup
+	}
+	t := &api.Transaction{
+		Conditions: []*api.Condition{
+			{Key: []byte(meta.ClusterKey), Revision: new(record.Revision)},
+			{Key: []byte(meta.RestoreKey), Revision: new(mark.Revision)},
+		},
+		Then: []*api.Write{
+			{Key: []byte(meta.ClusterKey), Value: store.Encode(record)},
+			{Key: []byte(meta.RestoreKey), Value: store.Encode(mark)},
+		},
+	}
+	meta.SortTransaction(t)
+	return t
+}

@@ -1,0 +1,83 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	// Replicas is the name of the one setting that init takes.
+	Replicas = "replicas"
+
+	month = 30 * 24 * time.Hour
+)
+
+type setting struct {
+	name, initial, meaning string
+	value
+}
+
+// of binds every setting to its field of s.
+func of(s *wire.Settings) []setting {
+	return []setting{
+		{Replicas, "3", "copies of each shard", replicaCount(&s.Replicas)},
+		{"shard-size", "256MiB", "a larger or a hot shard splits; small idle neighbours merge",
+			size(&s.ShardBytes, humanize.MiByte, 64*humanize.GiByte)},
+		{"history", "5m", "how long replaced versions stay readable", duration(&s.HistoryMs, 5*time.Second, month)},
+		{"failure-timeout", "400ms", "silence after which a node's shards elect new leaders",
+			duration(&s.FailureTimeoutMs, 100*time.Millisecond, time.Minute)},
+		{"repair-after", "5m", "silence after which a node's replicas are rebuilt elsewhere", duration(&s.RepairAfterMs, time.Second, month)},
+		{"balance", "on", "off stops automatic moves, transfers, splits and merges, but not repair", onOrOff(&s.Balance)},
+		{"check-interval", "24h", "time in which the replicas of every shard are compared once", duration(&s.CheckIntervalMs, time.Second, month)},
+	}
+}
+
+// DefaultSettings are the settings of a new cluster.
+func DefaultSettings() *wire.Settings {
+	s := &wire.Settings{}
+	for _, setting := range of(s) {
+		setting.parse(setting.initial)
+	}
+	return s
+}
+
+// DescribeSettings lists the settings as people read them.
+func DescribeSettings(s *wire.Settings) (described []*api.Setting) {
+	for _, setting := range of(s) {
+		described = append(described, &api.Setting{Name: setting.name, Value: setting.print(), Default: setting.initial, Meaning: setting.meaning})
+	}
+	return described
+}
+
+// ParseSetting changes one setting, or says why it cannot have that value whatever the others are.
+func ParseSetting(s *wire.Settings, name, text string) error {
+	all := of(s)
+	i := slices.IndexFunc(all, func(s setting) bool { return s.name == name })
+	if i < 0 {
+		var names []string
+		for _, setting := range all {
+			names = append(names, setting.name)
+		}
+		return fmt.Errorf("there is no setting %.40q; the settings are %s", name, english.WordSeries(names, "and"))
+	}
+	if !all[i].parse(text) {
+		return fmt.Errorf("%s cannot be %.40q; give %s", name, text, all[i].accepted)
+	}
+	return nil
+}
+
+// CheckSettings says why settings that are each in range do not go together, if they do not.
+func CheckSettings(s *wire.Settings) error {
+	if s.RepairAfterMs < int64(s.FailureTimeoutMs) {
+		return fmt.Errorf("repair-after (%s) must be at least failure-timeout (%s); change the other one first",
+			printMilliseconds(s.RepairAfterMs), printMilliseconds(int64(s.FailureTimeoutMs)))
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package gossip
+
+import (
+	"sync"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// roster is memberlist's delegate. It is called with memberlist's lock held, so it never calls back.
+type roster struct {
+	book *peer.Book
+
+	mu    sync.Mutex
+	alive map[string]bool // by name
+}
+
+// covers reports whether some node at an address is taken to be alive.
+func (r *roster) covers(address string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name := range r.alive {
+		if addressIn(name) == address {
+			return true
+		}
+	}
+	return false
+}
+
+// NodeMeta is the node's card without what may be long: the address, which is in its name, and the starts.
+func (r *roster) NodeMeta(int) []byte {
+	card := peer.CopyCard(r.book.View().Self)
+	card.Address, card.Starts = "", nil
+	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
+	return data
+}
+
+func cardOf(n *memberlist.Node) (*wire.Card, error) {
+	card := &wire.Card{}
+	err := card.UnmarshalVT(n.Meta)
+	card.Address = addressIn(n.Name)
+	return card, err
+}
+
+// NotifyAlive keeps out another cluster's nodes, of which an empty node that knows both clusters might tell.
+// It keeps out retired nodes too.
+func (r *roster) NotifyAlive(n *memberlist.Node) error {
+	card, err := cardOf(n)
+	if err != nil {
+		return err
+	}
+	if err := peer.Compatible(r.book.View().Self, card); err != nil {
+		return err
+	}
+	if r.book.View().RetiredStore(card.StoreId) {
+		return errRetired
+	}
+	r.book.Learn(card)
+	return nil
+}
+
+func (r *roster) NotifyJoin(n *memberlist.Node) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.alive[n.Name] = true
+}
+
+func (r *roster) NotifyLeave(n *memberlist.Node) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.alive, n.Name)
+}
+
+// The cards are all that is gossiped, and NotifyAlive sees each of them.
+
+func (*roster) NotifyUpdate(*memberlist.Node)   {}
+func (*roster) NotifyMsg([]byte)                {}
+func (*roster) GetBroadcasts(_, _ int) [][]byte { return nil }
+func (*roster) LocalState(bool) []byte          { return nil }
+func (*roster) MergeRemoteState([]byte, bool)   {}

@@ -1,0 +1,163 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	// The pause between failed dials doubles from the first of these to the second.
+	minPause = 50 * time.Millisecond
+	maxPause = 250 * time.Millisecond
+	// handshakeTimeout ends a dial that a frozen or unreachable peer leaves unanswered.
+	handshakeTimeout = 3 * time.Second
+)
+
+var errNoAddress = errors.New("its address is not known yet")
+
+// link is one lane to one peer.
+type link struct {
+	Config
+	to      meta.NodeID
+	purpose peer.Purpose
+
+	queue   *flow.Queue[queued]
+	unsent  *flow.Budget
+	hurried flow.Signal
+}
+
+type queued struct {
+	frame *wire.Frame
+	bytes int64
+}
+
+func newLink(cfg Config, to meta.NodeID, purpose peer.Purpose) *link {
+	return &link{
+		Config: cfg, to: to, purpose: purpose,
+		queue: flow.NewQueue[queued](flow.NewSignal()), unsent: flow.NewBudget(cfg.QueueBytes), hurried: flow.NewSignal(),
+	}
+}
+
+func (l *link) push(frame *wire.Frame) {
+	if l.unsent.Spent() {
+		return
+	}
+	bytes := int64(frame.SizeVT())
+	l.unsent.Take(bytes)
+	l.queue.Push(queued{frame: frame, bytes: bytes})
+}
+
+// run keeps a stream open until ctx ends or the peer is retired.
+func (l *link) run(ctx context.Context) {
+	var broke bool // the last attempt opened a stream
+	var opened time.Time
+	pause := minPause
+	for l.awaitNeed(ctx) {
+		began, view := time.Now(), l.Book.View()
+		if err := l.stream(ctx); err == nil {
+			// Redial at once, unless streams are breaking as fast as they open.
+			hasty := broke && time.Since(opened) < minPause
+			if broke, opened, pause = true, began, minPause; !hasty {
+				continue
+			}
+		} else if ctx.Err() == nil {
+			l.failed(err, broke)
+			broke = false
+		}
+		select {
+		case <-time.After(pause):
+			pause = min(2*pause, maxPause)
+		case <-l.hurried:
+		case <-view.Outdated: // Perhaps with the card of the peer's next start.
+		case <-ctx.Done():
+		}
+	}
+}
+
+// awaitNeed reports whether to dial. Snapshots are rare, so their lane waits for a frame; the others stand ready.
+func (l *link) awaitNeed(ctx context.Context) bool {
+	for l.purpose == peer.Bulk && l.unsent.Used() == 0 && ctx.Err() == nil {
+		select {
+		case <-l.queue.Filled():
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil && !l.Book.View().Retired(l.to)
+}
+
+// failed drops what waited for a dial, which would be stale by the next, and tells the node of a peer just lost.
+func (l *link) failed(err error, wasUp bool) {
+	for _, item := range l.queue.Drain() {
+		l.unsent.Give(item.bytes)
+	}
+	if wasUp && l.purpose == peer.Control {
+		l.Inbox.Refused(l.to)
+		l.Log.Debug("redialling failed", zap.Stringer("peer", l.to), zap.Error(err))
+	}
+}
+
+// stream opens a stream and feeds it until it breaks. It returns an error only if the stream did not open.
+func (l *link) stream(ctx context.Context) error {
+	address := l.Book.View().Address(l.to)
+	if address == "" {
+		return errNoAddress
+	}
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watchers.Go(func() {
+		l.awaitMove(ctx, address)
+		cancel()
+	})
+
+	timeout := time.AfterFunc(handshakeTimeout, cancel)
+	stream, err := l.Pool.Peer(peer.Target{Address: address, Node: l.to, Purpose: l.purpose}).Carry(ctx)
+	if timeout.Stop(); err != nil {
+		return err
+	}
+	watchers.Go(func() {
+		// The peer never answers, so this returns at the moment the stream breaks, however idle it is.
+		_ = stream.RecvMsg(&wire.Nothing{})
+		cancel()
+	})
+	l.feed(ctx, stream)
+	return nil
+}
+
+func (l *link) feed(ctx context.Context, stream wire.Peer_CarryClient) {
+	var err error
+	for err == nil {
+		for _, item := range l.queue.Drain() {
+			if err == nil {
+				err = stream.Send(item.frame)
+			}
+			l.unsent.Give(item.bytes)
+		}
+		select {
+		case <-l.queue.Filled():
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// awaitMove returns when the peer has another address. A stream to the old one may hang rather than break.
+func (l *link) awaitMove(ctx context.Context, address string) {
+	for view := l.Book.View(); view.Address(l.to) == address; view = l.Book.View() {
+		select {
+		case <-view.Outdated:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

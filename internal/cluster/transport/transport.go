@@ -1,0 +1,124 @@
+// Package transport carries frames between the cores of nodes.
+//
+// Each lane to each peer is a one-way stream on a connection of its own, fed from a bounded queue. The cores resend
+// what matters, so a frame that meets a full queue or a peer that is down is dropped.
+package transport
+
+import (
+	"context"
+	"sync"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/node/loop"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// Config is what a transport works with.
+type Config struct {
+	Book    *peer.Book
+	Pool    *peer.Pool
+	Guard   *peer.Guard
+	Witness *peer.Witness
+	Inbox   *loop.Inbox
+	// QueueBytes bounds the frames that wait to be sent in a lane to one peer, and those that a stream has received
+	// and the node has not yet taken.
+	QueueBytes int64
+	Log        *zap.Logger
+}
+
+// Transport sends and receives one node's frames.
+type Transport struct {
+	cfg     Config
+	ctx     context.Context
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	peers map[meta.NodeID]lanes
+}
+
+// lanes is the links to one peer.
+type lanes map[node.Lane]*link
+
+// New makes a transport that sends until ctx ends.
+func New(ctx context.Context, cfg Config) *Transport {
+	return &Transport{cfg: cfg, ctx: ctx, peers: map[meta.NodeID]lanes{}}
+}
+
+// Send queues a frame or drops it. It never blocks.
+func (t *Transport) Send(frame node.PeerFrame) {
+	t.mu.Lock()
+	if t.peers[frame.To] == nil {
+		t.peers[frame.To] = t.connect(frame.To)
+	}
+	link := t.peers[frame.To][frame.Lane]
+	t.mu.Unlock()
+	link.push(frame.Frame)
+}
+
+func (t *Transport) connect(to meta.NodeID) lanes {
+	links := lanes{
+		node.ControlLane: newLink(t.cfg, to, peer.Control),
+		node.LogLane:     newLink(t.cfg, to, peer.Log),
+		node.BulkLane:    newLink(t.cfg, to, peer.Bulk),
+	}
+	for _, link := range links {
+		t.running.Go(func() { link.run(t.ctx) })
+	}
+	return links
+}
+
+// Wait returns once the senders have stopped. Send must no longer be called.
+func (t *Transport) Wait() { t.running.Wait() }
+
+// Carry receives one lane from one peer. It implements that call of wire.PeerServer.
+func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Nothing]) error {
+	ctx := stream.Context()
+	caller := peer.Caller(ctx)
+	from := meta.NodeID(caller.Node)
+	if from == 0 || peer.Meant(ctx) == 0 {
+		return status.Error(codes.FailedPrecondition, "frames go only from one member to another")
+	}
+	if err := t.cfg.Guard.Cleared(ctx); err != nil {
+		return err
+	}
+	t.hurry(from)
+	// A budget for each stream keeps heartbeats from waiting behind entries.
+	unhandled := flow.NewBudget(t.cfg.QueueBytes)
+	for unhandled.Wait(ctx) == nil {
+		frame, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if claimed := meta.NodeID(frame.From); claimed != from {
+			return status.Errorf(codes.InvalidArgument, "a frame from %v came on a stream that %v opened", claimed, from)
+		}
+		if frame.Heartbeat != nil && t.cfg.Book.View().Retired(from) {
+			return status.Errorf(codes.FailedPrecondition, "%v is retired", from) // Its redial will tell it.
+		}
+		if err := t.cfg.Witness.See(caller, frame.Syncs); err != nil {
+			return status.Error(codes.FailedPrecondition, err.Error()) // As will this one's.
+		}
+		if err := t.cfg.Inbox.AwaitRoom(ctx, frame); err != nil {
+			return err
+		}
+		t.cfg.Inbox.Receive(frame, unhandled)
+	}
+	return ctx.Err()
+}
+
+// hurry cuts short the pause before redialling a peer that has shown itself to be up.
+func (t *Transport) hurry(to meta.NodeID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, link := range t.peers[to] {
+		link.hurried.Raise()
+	}
+}

@@ -1,0 +1,61 @@
+package adminapi
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/node/loop"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// pageItems keeps a message small even with the longest keys, and a visit to the loop short.
+const pageItems = 512
+
+var errNoMember = status.Error(codes.FailedPrecondition, "only a member can take part in a recovery")
+
+// Holder is a node's side of a recovery that any node runs.
+type Holder struct{ Inbox *loop.Inbox }
+
+// Inventory implements that call of wire.PeerServer.
+func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) error {
+	ctx := stream.Context()
+	if peer.Meant(ctx) == 0 {
+		return errNoMember
+	}
+	first, err := loop.Ask(ctx, h.Inbox, (*node.Node).Inventory)
+	if err != nil {
+		return err
+	}
+	if err := stream.Send(&wire.Holdings{Cluster: first.Cluster, Busy: first.Busy}); err != nil {
+		return err
+	}
+	for page := range slices.Chunk(first.Tombstones, pageItems) {
+		if err := stream.Send(&wire.Holdings{Tombstones: page}); err != nil {
+			return err
+		}
+	}
+	for from := meta.SystemShard; ; {
+		page, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) []*wire.Holding { return n.Holdings(from, pageItems) })
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		if err := stream.Send(&wire.Holdings{Replicas: page}); err != nil {
+			return err
+		}
+		from = meta.ShardID(page[len(page)-1].Shard) + 1
+	}
+}
+
+// Rescue implements that call of wire.PeerServer.
+func (h Holder) Rescue(ctx context.Context, rescues *wire.Rescues) (*wire.Nothing, error) {
+	if peer.Meant(ctx) == 0 {
+		return nil, errNoMember
+	}
+	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Rescue(rescues.Orders) })
+}

@@ -1,0 +1,82 @@
+package adminapi
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/node/loop"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// tracedAtOnce is how many replicas a node looks through at a time.
+const tracedAtOnce = 8
+
+// Trace implements that call of wire.PeerServer.
+func (h Holder) Trace(request *wire.TraceRequest, stream wire.Peer_TraceServer) error {
+	if peer.Meant(stream.Context()) == 0 {
+		return errNoMember
+	}
+	var sending sync.Mutex
+	send := func(found *wire.Traces) error {
+		sending.Lock()
+		defer sending.Unlock()
+		for _, page := range pagesOf(found) {
+			if err := stream.Send(page); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	tracing, ctx := errgroup.WithContext(stream.Context())
+	tracing.SetLimit(tracedAtOnce)
+	for _, source := range request.Sources {
+		tracing.Go(func() error { return h.traceReplica(ctx, request.Sieve, source, send) })
+	}
+	return tracing.Wait()
+}
+
+func (h Holder) traceReplica(ctx context.Context, sieve *wire.Sieve, source *wire.Source, send func(*wire.Traces) error) error {
+	type stretch struct {
+		found *wire.Traces
+		next  []byte
+	}
+	for from := []byte(nil); ; {
+		traced := make(chan stretch, 1)
+		err := loop.Start(ctx, h.Inbox, func(n *node.Node) {
+			n.Trace(sieve, source, from, func(found *wire.Traces, next []byte) { traced <- stretch{found, next} })
+		})
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case s := <-traced:
+			if err := send(s.found); err != nil || s.next == nil {
+				return err
+			}
+			from = s.next
+		}
+	}
+}
+
+// pagesOf gives each lock a message of its own, as one may be as large as a transaction. There is always a first page,
+// which shows that the node is at work.
+func pagesOf(found *wire.Traces) []*wire.Traces {
+	pages := []*wire.Traces{{Horizon: found.Horizon, Linked: found.Linked, Stale: found.Stale}}
+	for locks := range slices.Chunk(found.Locks, 1) {
+		pages = append(pages, &wire.Traces{Locks: locks})
+	}
+	for decisions := range slices.Chunk(found.Decisions, pageItems) {
+		pages = append(pages, &wire.Traces{Decisions: decisions})
+	}
+	for versions := range slices.Chunk(found.Versions, pageItems) {
+		pages = append(pages, &wire.Traces{Versions: versions})
+	}
+	return pages
+}

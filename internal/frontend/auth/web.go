@@ -1,0 +1,72 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/shardd/shardd/internal/certs"
+)
+
+// AdminsOnly guards a page that can show keys or memory. Without certificates, whoever is on the node's own machine
+// counts as an admin, as they do on the node's port.
+func (g *Gate) AdminsOnly(page http.Handler) http.Handler {
+	if g.certs == nil {
+		return g.AdminsAndLoopback(page)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := g.checkAdmin(r); err != nil {
+			http.Error(w, "this page needs an admin's certificate, over https: "+err.Error(), http.StatusForbidden)
+			return
+		}
+		page.ServeHTTP(w, r)
+	})
+}
+
+// AdminsAndLoopback guards a page that leaves keys out if [HidesKeys] says so. The node's own machine needs no certificate.
+func (g *Gate) AdminsAndLoopback(page http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		from, err := netip.ParseAddrPort(r.RemoteAddr)
+		loopback := err == nil && from.Addr().IsLoopback()
+		switch denial := g.checkAdmin(r); {
+		case denial == nil, loopback && isOwnName(r.Host) && g.certs == nil:
+			page.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), showsKeysKey{}, true)))
+		case loopback && isOwnName(r.Host):
+			page.ServeHTTP(w, r)
+		case loopback:
+			http.Error(w, fmt.Sprintf("the name %q counts as beyond loopback; on this machine, use localhost or an IP address, "+
+				"or else an admin's certificate: %v", r.Host, denial), http.StatusForbidden)
+		default:
+			http.Error(w, "beyond loopback this page needs an admin's certificate, over https: "+denial.Error(), http.StatusForbidden)
+		}
+	})
+}
+
+type showsKeysKey struct{}
+
+// HidesKeys reports whether a request must be answered without any key. That is so unless the gate has found an admin.
+func HidesKeys(r *http.Request) bool { return r.Context().Value(showsKeysKey{}) == nil }
+
+func (g *Gate) checkAdmin(r *http.Request) error {
+	caller := certs.WebCaller(r)
+	if caller.Err != nil {
+		return caller.Err
+	}
+	viewer := &User{Name: caller.User, Key: caller.Key, gate: g}
+	if err := viewer.awaitLease(r.Context()); err != nil {
+		return err
+	}
+	held := viewer.rights()
+	return held.onCluster()
+}
+
+// isOwnName holds for a host that no web site can have. Any other may have been pointed at loopback by its owner, whose
+// scripts in a browser on this machine could then read the page (DNS rebinding).
+func isOwnName(host string) bool {
+	name := (&url.URL{Host: host}).Hostname()
+	_, err := netip.ParseAddr(name)
+	return err == nil || strings.EqualFold(name, "localhost")
+}

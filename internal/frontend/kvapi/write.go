@@ -1,0 +1,86 @@
+package kvapi
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/kv"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Put stores a value.
+func (s *Service) Put(ctx context.Context, request *api.PutRequest) (*api.PutResponse, error) {
+	ttl, err := kv.TTLFrom(request.TtlMs)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	change := kv.Change{Kind: api.Write_PUT, Value: request.Value, IfRevision: request.IfRevision, TTL: ttl}
+	if request.IfAbsent {
+		if request.GetIfRevision() != 0 {
+			return nil, status.Error(codes.InvalidArgument, "if_absent and if_revision cannot both hold; set one")
+		}
+		change.IfRevision = new(int64)
+	}
+	result, err := s.write(ctx, request, change)
+	if err != nil {
+		return nil, err
+	}
+	return &api.PutResponse{Revision: result.Revision}, nil
+}
+
+// Delete removes a key.
+func (s *Service) Delete(ctx context.Context, request *api.DeleteRequest) (*api.DeleteResponse, error) {
+	result, err := s.write(ctx, request, kv.Change{Kind: api.Write_DELETE, IfRevision: request.IfRevision})
+	if err != nil {
+		return nil, err
+	}
+	return &api.DeleteResponse{Revision: result.Revision}, nil
+}
+
+// Add changes a counter.
+func (s *Service) Add(ctx context.Context, request *api.AddRequest) (*api.AddResponse, error) {
+	result, err := s.write(ctx, request, kv.Change{Kind: api.Write_ADD, Delta: request.Delta})
+	if err != nil {
+		return nil, err
+	}
+	return &api.AddResponse{Sum: result.Sum, Revision: result.Revision}, nil
+}
+
+// writeRequest is what the requests of Put, Delete and Add share.
+type writeRequest interface {
+	GetKey() []byte
+	GetRequestId() string
+	GetFirstSent() int64
+	GetObserved() int64
+}
+
+func (s *Service) write(ctx context.Context, request writeRequest, change kv.Change) (*api.Result, error) {
+	change.RequestID, change.FirstSent = request.GetRequestId(), meta.Time(request.GetFirstSent())
+	result, err := forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.Result, error) {
+		return cluster.WriteAbove(ctx, string(request.GetKey()), change, meta.Revision(request.GetObserved()))
+	})
+	return result, overAllSendings(err, change.RequestID)
+}
+
+// Renew puts off a key's expiry.
+func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
+	ttl, err := kv.TTLFrom(request.TtlMs)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	return forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.RenewResponse, error) {
+		result, err := cluster.Write(ctx, string(request.Key), kv.Change{Kind: api.Write_RENEW, IfRevision: request.IfRevision, TTL: ttl})
+		return &api.RenewResponse{Revision: result.GetRevision(), Expires: result.GetExpires()}, err
+	})
+}
+
+// Txn checks conditions and runs one of two lists of operations.
+func (s *Service) Txn(ctx context.Context, request *api.TxnRequest) (*api.TxnResponse, error) {
+	response, err := forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.TxnResponse, error) {
+		return cluster.Commit(ctx, request)
+	})
+	return response, overAllSendings(err, request.RequestId)
+}

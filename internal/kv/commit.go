@@ -1,0 +1,171 @@
+package kv
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
+)
+
+// Commit runs conditions and operations as one transaction, and keeps their memory.
+func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnResponse, error) {
+	for i := range request.If {
+		if err := checkTransaction(&api.Transaction{Conditions: request.If[i : i+1]}); err != nil {
+			return nil, fmt.Errorf("if[%d]: %w", i, err)
+		}
+	}
+	then, err := writesOf("then", request.Then)
+	if err != nil {
+		return nil, err
+	}
+	otherwise, err := writesOf("else", request.Else)
+	if err != nil {
+		return nil, err
+	}
+	t := &api.Transaction{Conditions: slices.Clone(request.If), Then: slices.Clone(then), Otherwise: slices.Clone(otherwise)}
+	if len(t.Conditions) == 0 && request.RequestId == "" && request.Observed == 0 && len(then) > 0 && onlyGets(then) && len(otherwise) == 0 {
+		return c.readOnly(ctx, t)
+	}
+	change := Change{Kind: api.Write_TRANSACT, Transaction: t, RequestID: request.RequestId, FirstSent: meta.Time(request.FirstSent)}
+	result, err := c.transact(ctx, change, meta.Revision(request.Observed))
+	if err != nil {
+		return nil, err
+	}
+	response := &api.TxnResponse{Succeeded: result.Outcome == api.Outcome_OK, Revision: result.Revision}
+	if !response.Succeeded {
+		then = otherwise
+	}
+	response.Results, err = c.replay(ctx, then, meta.Revision(result.Revision), meta.Time(cmp.Or(result.Time, result.Revision)))
+	switch {
+	case err == nil:
+		return response, nil
+	case !onlyGets(then):
+		return nil, InPart(err, fmt.Sprintf("the transaction did commit, at revision %d, and only its results are missing", result.Revision))
+	}
+	return nil, err
+}
+
+func onlyGets(ops []*api.Write) bool {
+	return !slices.ContainsFunc(ops, func(op *api.Write) bool { return op.Kind != api.Write_HOLD })
+}
+
+// readOnly answers a transaction of nothing but gets from a snapshot, which needs no locks and no log.
+func (c *Conn) readOnly(ctx context.Context, t *api.Transaction) (*api.TxnResponse, error) {
+	keys := make([]string, len(t.Then))
+	for i, get := range t.Then {
+		keys[i] = string(get.Key)
+	}
+	meta.SortTransaction(t)
+	if err := checkTransaction(t); err != nil {
+		return nil, err
+	}
+	rows, revision, err := c.GetMany(ctx, keys, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &api.TxnResponse{Succeeded: true, Revision: int64(revision), Results: rows}, nil
+}
+
+func writesOf(branch string, ops []*api.Operation) ([]*api.Write, error) {
+	writes := make([]*api.Write, len(ops))
+	for i, op := range ops {
+		write, err := writeOf(op)
+		if err != nil {
+			return nil, fmt.Errorf("%s[%d]: %w", branch, i, err)
+		}
+		writes[i] = write
+	}
+	return writes, nil
+}
+
+func writeOf(op *api.Operation) (*api.Write, error) {
+	ttl, err := TTLFrom(op.TtlMs)
+	if err != nil {
+		return nil, err
+	}
+	write := &api.Write{Value: op.Value, Delta: op.Delta, Ttl: router.Microseconds(ttl)}
+	switch named := op.Key.(type) {
+	case *api.Operation_Put:
+		write.Kind, write.Key = api.Write_PUT, named.Put
+	case *api.Operation_Delete:
+		write.Kind, write.Key = api.Write_DELETE, named.Delete
+	case *api.Operation_Add:
+		write.Kind, write.Key = api.Write_ADD, named.Add
+	case *api.Operation_Get:
+		write.Kind, write.Key = api.Write_HOLD, named.Get
+	default:
+		return nil, fmt.Errorf("%w: an operation names its key as put, delete, add or get", ErrInvalid)
+	}
+	if write.Kind != api.Write_PUT && (len(op.Value) > 0 || ttl != 0) || write.Kind != api.Write_ADD && op.Delta != 0 {
+		return nil, fmt.Errorf("%w: only a put has a value or a time to live, and only an add a delta", ErrInvalid)
+	}
+	return write, cmp.Or(CheckKey(string(write.Key)), meta.CheckValue(len(write.Value)))
+}
+
+// replay works out what a branch's gets and adds found, from the keys as they were just before it. The transaction held
+// those keys, so that is exact; and no shard has to keep values for a client that might ask again.
+func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revision, at meta.Time) ([]*api.KeyValue, error) {
+	var needed []string
+	rows := make(map[string]*api.KeyValue)
+	for _, op := range ops {
+		if key := string(op.Key); rows[key] == nil {
+			if rows[key] = (&api.KeyValue{Key: op.Key}); op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
+				needed = append(needed, key)
+			}
+		}
+	}
+	before, _, err := c.GetMany(ctx, needed, revision-1)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range before {
+		rows[string(row.Key)] = row
+	}
+	results := make([]*api.KeyValue, len(ops))
+	size := 0
+	for i, op := range ops {
+		row := rows[string(op.Key)]
+		if err := Apply(row, op, revision, at); err != nil {
+			return nil, err
+		}
+		if results[i] = (&api.KeyValue{Key: op.Key}); op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
+			results[i].Value, results[i].Revision, results[i].Expires = bytes.Clone(row.Value), row.Revision, row.Expires
+		}
+		size += len(results[i].Value)
+		if err := meta.CheckAnswer(size, c.maxAnswer); err != nil {
+			return nil, err
+		}
+	}
+	return results, nil
+}
+
+// Apply changes a row as a shard would, for an operation of a transaction with this revision and time of day.
+// The time is 0 while it is not known.
+func Apply(row *api.KeyValue, op *api.Write, revision meta.Revision, at meta.Time) error {
+	switch op.Kind {
+	case api.Write_PUT:
+		row.Value, row.Revision, row.Expires = op.Value, int64(revision), 0
+		if op.Ttl != 0 && at != 0 {
+			row.Expires = int64(at) + op.Ttl
+		}
+	case api.Write_DELETE:
+		row.Value, row.Revision, row.Expires = nil, 0, 0
+	case api.Write_ADD:
+		sum, outcome := op.Delta, api.Outcome_OK
+		if row.Revision != 0 {
+			sum, outcome = meta.Add(row.Value, op.Delta)
+		}
+		if outcome != api.Outcome_OK {
+			return &keyError{"add to", string(op.Key), outcomeError(&api.Result{Outcome: outcome})}
+		}
+		row.Value, row.Revision = strconv.AppendInt(nil, sum, 10), int64(revision)
+	default:
+	}
+	return nil
+}

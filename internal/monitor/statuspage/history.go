@@ -1,0 +1,192 @@
+package statuspage
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/metrics"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	askTimeout = time.Second
+	// settling is how long after the end of a slot every node should have its sample.
+	settling = 500 * time.Millisecond
+)
+
+// history adds up the traffic that the nodes have recorded. It keeps what a node told before it went down.
+type history struct {
+	mu    sync.Mutex
+	slots map[int64]*slot
+	// told is the last slot that each node has told of, by its own clock.
+	told map[meta.NodeID]int64
+	// retired has the slot in which each node was seen to retire.
+	retired map[meta.NodeID]int64
+}
+
+type slot struct {
+	reads, writes metrics.Sum
+	// rates has each node's calls a second.
+	rates map[string]float64
+	// known has the nodes that have accounted for the slot, even if they served nothing in it.
+	known map[meta.NodeID]bool
+}
+
+// traffic is the cluster's, in points that are StepMs apart and end at EndMs.
+type traffic struct {
+	EndMs  int64  `json:"end_ms"`
+	StepMs int64  `json:"step_ms"`
+	Reads  series `json:"reads"`
+	Writes series `json:"writes"`
+	// Nodes has each one's calls a second at the last point. Adding up its shards' loads would miss those that round to 0.
+	Nodes map[string]float64 `json:"nodes,omitempty"`
+	Gaps  []gap              `json:"gaps,omitempty"`
+}
+
+// gap is a run of points that lack the traffic of some nodes. Each keeps its own in memory, so it is missing while the node
+// does not answer, and for good after a restart.
+type gap struct {
+	From  int      `json:"from"`
+	To    int      `json:"to"`
+	Nodes []string `json:"nodes"`
+}
+
+// series has calls a second, and latencies in microseconds that are 0 where there was no call.
+type series struct {
+	Rate []float64 `json:"rate"`
+	P50  []int     `json:"p50"`
+	P99  []int     `json:"p99"`
+}
+
+func newHistory() *history {
+	return &history{slots: map[int64]*slot{}, told: map[meta.NodeID]int64{}, retired: map[meta.NodeID]int64{}}
+}
+
+// noteRetirements runs until ctx ends, even while nobody looks, since the record does not say when a node was retired.
+func (h *history) noteRetirements(ctx context.Context, book *peer.Book) {
+	for before := book.View(); ; {
+		select {
+		case <-before.Outdated:
+		case <-ctx.Done():
+			return
+		}
+		after := book.View()
+		h.mu.Lock()
+		for _, member := range before.Members {
+			if id := meta.NodeID(member.Id); !before.Retired(id) && after.Retired(id) {
+				h.retired[id] = metrics.SlotAt(time.Now()) + 1
+			}
+		}
+		h.mu.Unlock()
+		before = after
+	}
+}
+
+// refresh asks every node for the samples that are new.
+func (h *history) refresh(ctx context.Context, view *peer.View, pool *peer.Pool) traffic {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	last := metrics.SlotAt(time.Now().Add(-settling))
+	var asking sync.WaitGroup
+	var members []meta.NodeID
+	for _, member := range view.Members {
+		if id := meta.NodeID(member.Id); !view.Retired(id) {
+			members = append(members, id)
+			asking.Go(func() {
+				client := pool.Peer(peer.Target{Address: member.Address, Node: id, Purpose: peer.Bulk})
+				if log, err := client.Traffic(ctx, &wire.TrafficRequest{After: h.lastTold(id)}); err == nil {
+					h.add(id, log, time.Now())
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return h.through(last, members)
+}
+
+func (h *history) lastTold(id meta.NodeID) int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.told[id]
+}
+
+// add moves a node's samples by as many whole slots as its clock is off.
+func (h *history) add(id meta.NodeID, log *wire.TrafficLog, now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	theirs := time.UnixMilli(log.NowMs)
+	shift := int64(now.Sub(theirs).Round(metrics.SlotLength) / metrics.SlotLength)
+	h.told[id] = min(h.told[id], metrics.SlotAt(theirs)+1) // Its clock may have been set back.
+	for _, sample := range log.Samples {
+		s := h.slot(sample.Slot + shift)
+		s.reads.Add(sample.Reads)
+		s.writes.Add(sample.Writes)
+		s.rates[id.String()] = perSecond(sample.Reads.GetCalls() + sample.Writes.GetCalls())
+		h.told[id] = sample.Slot
+	}
+	last := metrics.SlotAt(now.Add(-settling))
+	for at := last; at >= last-metrics.Slots && at-shift > log.LostThrough; at-- {
+		h.slot(at).known[id] = true
+	}
+}
+
+func (h *history) slot(at int64) *slot {
+	if h.slots[at] == nil {
+		h.slots[at] = &slot{rates: map[string]float64{}, known: map[meta.NodeID]bool{}}
+	}
+	return h.slots[at]
+}
+
+// through forgets the slots that are too old to be shown with last.
+func (h *history) through(last int64, members []meta.NodeID) traffic {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first, step := last-metrics.Slots+1, metrics.SlotLength.Milliseconds()
+	maps.DeleteFunc(h.slots, func(at int64, _ *slot) bool { return at < first || at > last+metrics.Slots })
+	maps.DeleteFunc(h.retired, func(_ meta.NodeID, at int64) bool { return at < first })
+	nodes := slices.AppendSeq(slices.Clone(members), maps.Keys(h.retired))
+	slices.Sort(nodes)
+	nodes = slices.Compact(nodes)
+
+	t := traffic{EndMs: last * step, StepMs: step}
+	for at := first; at <= last; at++ {
+		s := cmp.Or(h.slots[at], &slot{})
+		var missing []string
+		for _, id := range nodes {
+			if retiredAt, retired := h.retired[id]; !s.known[id] && (!retired || at <= retiredAt) {
+				missing = append(missing, id.String())
+			}
+		}
+		t.markMissing(int(at-first), missing)
+		t.Reads.add(&s.reads)
+		t.Writes.add(&s.writes)
+		if at == last {
+			t.Nodes = maps.Clone(s.rates)
+		}
+	}
+	return t
+}
+
+// markMissing takes the points in order.
+func (t *traffic) markMissing(point int, nodes []string) {
+	switch last := len(t.Gaps) - 1; {
+	case len(nodes) == 0:
+	case last >= 0 && t.Gaps[last].To == point && slices.Equal(t.Gaps[last].Nodes, nodes):
+		t.Gaps[last].To++
+	default:
+		t.Gaps = append(t.Gaps, gap{From: point, To: point + 1, Nodes: nodes})
+	}
+}
+
+func (s *series) add(sum *metrics.Sum) {
+	s.Rate = append(s.Rate, perSecond(sum.Calls))
+	s.P50, s.P99 = append(s.P50, int(sum.Latency(0.5)*1e6)), append(s.P99, int(sum.Latency(0.99)*1e6))
+}
+
+func perSecond(calls uint64) float64 { return float64(calls) / metrics.SlotLength.Seconds() }

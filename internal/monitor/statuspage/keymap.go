@@ -1,0 +1,196 @@
+package statuspage
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/survey"
+)
+
+const (
+	// maxCells bounds a map, however many shards it shows. Only one of up to maxLabelled cells has room for keys.
+	maxCells    = 4096
+	maxLabelled = 120
+)
+
+// state is a digit, and the worst is the highest.
+type state byte
+
+const (
+	well state = '0' + iota
+	moving
+	underReplicated
+	unavailable
+	unknown
+)
+
+func stateOf(plot survey.Plot) state {
+	switch {
+	case plot.Unknown:
+		return unknown
+	case !plot.Available:
+		return unavailable
+	case !plot.Whole:
+		return underReplicated
+	case changing(plot):
+		return moving
+	default:
+		return well
+	}
+}
+
+// view is what a viewer looks at: count shards by their place in key order, or with none all the rest.
+type view struct {
+	from, count int
+	// cells is the most that the viewer has room for.
+	cells  int
+	bySize bool
+	// key is one to find, as it was typed.
+	key string
+	// mayNotFind says that the viewer asked for one, and may see no keys.
+	mayNotFind bool
+}
+
+// bounds keeps a view on the map, which merges may have shortened.
+func (v view) bounds(shards int) (from, to int) {
+	count := min(cmp.Or(v.count, shards), shards)
+	from = min(v.from, shards-count)
+	return from, from + count
+}
+
+// keyMap is a stretch of the key space in cells of PerCell shards.
+type keyMap struct {
+	From    int    `json:"from"`
+	Count   int    `json:"count"`
+	PerCell int    `json:"per_cell"`
+	Start   string `json:"start"`
+	End     string `json:"end"`
+	// Values has each cell's highest load or size, and States its worst state.
+	Values []int64 `json:"values"`
+	States string  `json:"states"`
+	// Top is the highest value of all shards, so that colours keep their meaning at any zoom.
+	Top    int64    `json:"top"`
+	Labels []string `json:"labels,omitempty"`
+	// Partial says that some of the stretch has figures that are not known. Obscure lists such cells, of those with labels.
+	Partial bool  `json:"partial,omitempty"`
+	Obscure []int `json:"obscure,omitempty"`
+	// Found holds Sought, the key that was asked for. Or else NotSought says why it was not looked for.
+	Found     *shardInfo `json:"found,omitempty"`
+	Sought    string     `json:"sought,omitempty"`
+	NotSought string     `json:"not_sought,omitempty"`
+}
+
+func (s *surveyed) draw(v view) *keyMap {
+	from, to := v.bounds(len(s.plots))
+	values, cells := s.loads, min(cmp.Or(v.cells, maxCells), maxCells)
+	if v.bySize {
+		values = s.sizes
+	}
+	m := &keyMap{
+		From: from, Count: to - from, PerCell: (to - from + cells - 1) / cells, Top: slices.Max(values),
+		Start: text(s.plots[from].Start), End: text(s.plots[to-1].End), Partial: s.partial(from, to),
+	}
+	var states []byte
+	for first := from; first < to; first += m.PerCell {
+		end := min(first+m.PerCell, to)
+		m.Values, states = append(m.Values, slices.Max(values[first:end])), append(states, byte(slices.Max(s.states[first:end])))
+		if m.Count <= maxLabelled {
+			if s.partial(first, end) {
+				m.Obscure = append(m.Obscure, len(m.Labels))
+			}
+			m.Labels = append(m.Labels, text(s.plots[first].Start))
+		}
+	}
+	m.States = string(states)
+	if v.key != "" {
+		s.find(v.key, m)
+	}
+	if v.mayNotFind {
+		m.NotSought = "To find a key, open this page with an admin's certificate."
+	}
+	return m
+}
+
+func (s *surveyed) find(typed string, m *keyMap) {
+	key, ok := parseKey(typed)
+	if !ok {
+		m.NotSought = quotingAdvice
+		return
+	}
+	place := sort.Search(len(s.plots), func(i int) bool { return string(s.plots[i].Start) > key }) - 1
+	m.Found, m.Sought = new(s.describeShard(place)), text(key)
+}
+
+// partial reports whether the figures of some plots are not all known: no node that answered holds one,
+// or it may be serving behind a partition.
+func (s *surveyed) partial(from, to int) bool {
+	unknown := func(plot survey.Plot) bool { return plot.Shard == nil || s.overview.CutOff && !plot.Available }
+	return (s.overview.UnknownRanges > 0 || s.overview.CutOff) && slices.ContainsFunc(s.plots[from:to], unknown)
+}
+
+// stretch is the details of some neighbouring shards.
+type stretch struct {
+	Count int    `json:"count"`
+	Start string `json:"start"`
+	End   string `json:"end"`
+	Load  int64  `json:"load"`
+	Bytes int64  `json:"bytes"`
+	// Partial makes those three figures lower bounds.
+	Partial bool `json:"partial,omitempty"`
+	// Notable is the one in the worst state and, of those, the busiest.
+	Notable shardInfo `json:"notable"`
+}
+
+func (s *surveyed) describe(v view) stretch {
+	from, to := v.bounds(len(s.plots))
+	all, notable := stretch{Count: to - from, Start: text(s.plots[from].Start), End: text(s.plots[to-1].End)}, from
+	for i := from; i < to; i++ {
+		all.Load, all.Bytes = all.Load+s.loads[i], all.Bytes+s.sizes[i]
+		if cmp.Or(cmp.Compare(s.states[i], s.states[notable]), cmp.Compare(s.loads[i], s.loads[notable])) > 0 {
+			notable = i
+		}
+	}
+	all.Notable, all.Partial = s.describeShard(notable), s.partial(from, to)
+	return all
+}
+
+// shardInfo has no ID if it stands for keys on no node that answered.
+type shardInfo struct {
+	ID       meta.ShardID `json:"id,omitempty"`
+	Place    int          `json:"place"`
+	Start    string       `json:"start"`
+	End      string       `json:"end"`
+	State    string       `json:"state"`
+	Leader   string       `json:"leader,omitempty"`
+	Replicas []string     `json:"replicas,omitempty"`
+	Learners []string     `json:"learners,omitempty"`
+	Partial  bool         `json:"partial,omitempty"`
+	Load     int64        `json:"load"`
+	Bytes    int64        `json:"bytes"`
+	Hottest  string       `json:"hottest,omitempty"`
+	// Label is Start, abridged to tell it from the others in a list.
+	Label string `json:"label,omitempty"`
+}
+
+func (s *surveyed) describeShard(i int) shardInfo {
+	plot := s.plots[i]
+	route := plot.Shard.GetRoute()
+	d := meta.DescriptorFrom(route.GetShard())
+	info := shardInfo{
+		ID: d.ID, Place: i, Start: text(plot.Start), End: text(plot.End), State: string(s.states[i]),
+		Load: s.loads[i], Bytes: s.sizes[i], Hottest: text(plot.Shard.GetHottestKey()), Partial: s.partial(i, i+1),
+	}
+	if leader := route.GetLeader(); leader != 0 {
+		info.Leader = meta.NodeID(leader).String()
+	}
+	for _, id := range d.Replicas() {
+		if slices.Contains(d.Learners, id) {
+			info.Learners = append(info.Learners, id.Node().String())
+		} else {
+			info.Replicas = append(info.Replicas, id.Node().String())
+		}
+	}
+	return info
+}

@@ -1,0 +1,149 @@
+package statuspage
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/survey"
+)
+
+// listed is how many moves, and how many busy shards, the page names.
+const listed = 6
+
+// surveyed is one survey, made ready for any number of viewers.
+type surveyed struct {
+	at       time.Time
+	plots    []survey.Plot
+	overview overview
+	// These have an item for each plot, and are all that drawing a map walks.
+	loads, sizes []int64
+	states       []state
+	// keyless gives the same survey for the viewers who may see no keys.
+	keyless func() *surveyed
+}
+
+// overview is the part of a report that is the same for all viewers.
+type overview struct {
+	Healthy         bool       `json:"healthy"`
+	Problems        []string   `json:"problems,omitempty"`
+	Shards          uint32     `json:"shards"`
+	Unavailable     uint32     `json:"unavailable"`
+	UnderReplicated uint32     `json:"under_replicated"`
+	CanLose         uint32     `json:"can_lose"`
+	Bytes           int64      `json:"bytes"`
+	UnknownRanges   uint32     `json:"unknown_ranges"`
+	CutOff          bool       `json:"cut_off"`
+	Nodes           []nodeInfo `json:"nodes"`
+	// Changing counts the moves and merges in progress, of which Changes has the first few.
+	Changing int         `json:"changing"`
+	Changes  []change    `json:"changes,omitempty"`
+	Busiest  []shardInfo `json:"busiest,omitempty"`
+}
+
+type nodeInfo struct {
+	ID       string `json:"id"`
+	Address  string `json:"address"`
+	Zone     string `json:"zone"`
+	Version  string `json:"version"`
+	Live     bool   `json:"live"`
+	Leaving  bool   `json:"leaving"`
+	Full     bool   `json:"full"`
+	Replicas uint32 `json:"replicas"`
+	Leaders  uint32 `json:"leaders"`
+	Bytes    int64  `json:"bytes"`
+	Free     int64  `json:"free"`
+	Capacity int64  `json:"capacity"`
+	// Without Answered, only Replicas and Bytes are known. Partial makes those lower bounds.
+	Answered bool `json:"answered"`
+	Partial  bool `json:"partial"`
+}
+
+// change is a move or a merge. A move may lack either end.
+type change struct {
+	Shard shardInfo `json:"shard"`
+	Step  string    `json:"step"`
+	From  string    `json:"from,omitempty"`
+	To    string    `json:"to,omitempty"`
+}
+
+func digest(chart survey.Chart) *surveyed {
+	health, count := chart.Health, len(chart.Plots)
+	s := &surveyed{
+		at: time.Now(), plots: chart.Plots, loads: make([]int64, count), sizes: make([]int64, count), states: make([]state, count),
+		overview: overview{
+			Healthy: health.Healthy, Problems: health.Problems, Shards: health.Shards, Unavailable: health.Unavailable,
+			UnderReplicated: health.UnderReplicated, CanLose: health.CanLose, UnknownRanges: health.UnknownRanges, CutOff: health.CutOff,
+		},
+	}
+	o := &s.overview
+	for _, n := range chart.Nodes {
+		if n.Membership != api.NodeStatus_RETIRED {
+			o.Nodes = append(o.Nodes, describeNode(n))
+		}
+	}
+	var busiest []int
+	for i, plot := range chart.Plots {
+		s.loads[i], s.sizes[i], s.states[i] = int64(plot.Shard.GetLoad()), plot.Shard.GetBytes(), stateOf(plot)
+		o.Bytes += s.sizes[i]
+		if changing(plot) {
+			if o.Changing++; o.Changing <= listed {
+				o.Changes = append(o.Changes, s.describeChange(i))
+			}
+		}
+		if s.loads[i] > 0 {
+			busiest = append(busiest, i)
+		}
+	}
+	slices.SortStableFunc(busiest, func(a, b int) int { return int(s.loads[b] - s.loads[a]) })
+	for _, i := range busiest[:min(listed, len(busiest))] {
+		o.Busiest = append(o.Busiest, s.describeShard(i))
+	}
+	label(s, o.Busiest, func(shard *shardInfo) *shardInfo { return shard })
+	label(s, o.Changes, func(c *change) *shardInfo { return &c.Shard })
+	return s
+}
+
+// label names the shards in the rows of one list.
+func label[Row any](s *surveyed, rows []Row, shardOf func(*Row) *shardInfo) {
+	starts := make([]string, len(rows))
+	for i := range rows {
+		starts[i] = string(s.plots[shardOf(&rows[i]).Place].Start)
+	}
+	for i := range rows {
+		shardOf(&rows[i]).Label = distinguish(starts[i], starts)
+	}
+}
+
+func describeNode(n *api.NodeStatus) nodeInfo {
+	return nodeInfo{
+		ID: meta.NodeID(n.Id).String(), Address: text(n.Address), Zone: text(n.Zone), Version: text(n.Version),
+		Live: n.Live, Leaving: n.Membership == api.NodeStatus_LEAVING, Replicas: n.Replicas, Leaders: n.Leaders,
+		Full: n.Full, Bytes: n.Bytes, Free: n.FreeBytes, Capacity: n.CapacityBytes, Answered: n.Live && !n.Unreached, Partial: n.Partial,
+	}
+}
+
+// changing counts a merge at its left shard.
+func changing(plot survey.Plot) bool {
+	d := plot.Shard.GetRoute().GetShard()
+	return len(d.GetLearners())+len(d.GetOutgoing()) > 0 || d.GetAbsorbing() != nil
+}
+
+func (s *surveyed) describeChange(i int) change {
+	d := meta.DescriptorFrom(s.plots[i].Shard.Route.Shard)
+	c := change{Shard: s.describeShard(i), Step: "merging"}
+	if d.Moving() && d.Leaving != 0 {
+		c.From = d.Leaving.Node().String()
+	}
+	switch {
+	case len(d.Learners) > 0:
+		c.Step, c.To = "copying", d.Learners[0].Node().String()
+	case len(d.Outgoing) > 0:
+		c.Step = "switching"
+		if i := slices.IndexFunc(d.Voters, func(id meta.ReplicaID) bool { return !slices.Contains(d.Outgoing, id) }); i >= 0 {
+			c.To = d.Voters[i].Node().String()
+		}
+	}
+	return c
+}

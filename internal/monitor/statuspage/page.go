@@ -1,0 +1,167 @@
+// Package statuspage serves the page that shows a cluster's state in a browser.
+//
+//	/                 the page, whose scripts and styles are under /status/
+//	/status/report    all that it shows, for one stretch of the key space
+//	/status/shards    the details of one cell of its map
+//
+// All viewers share one survey, which is taken only while somebody looks, and the less often the more shards there are.
+package statuspage
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/survey"
+	"github.com/shardd/shardd/internal/version"
+)
+
+const (
+	// A survey does for minKeep, or for keepPerShard times the shards: 15 s at 100,000.
+	minKeep      = 1500 * time.Millisecond
+	keepPerShard = 150 * time.Microsecond
+
+	// policy lets the page load nothing but its own files, and lets no string become markup.
+	policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// Config is the node that serves the page.
+type Config struct {
+	Book *peer.Book
+	Pool *peer.Pool
+	// Waiting says why the node is not yet a member of a cluster, or is empty if it is.
+	Waiting func() string
+	Chart   func(context.Context) (survey.Chart, error)
+	// HidesKeys picks out the viewers who may see no key, nor find out which shard holds one.
+	HidesKeys func(*http.Request) bool
+}
+
+type page struct {
+	Config
+	// surveys gives nil once the node is stopping.
+	surveys *flow.Memo[*surveyed]
+	traffic *flow.Memo[traffic]
+}
+
+// Handler serves the page. Its surveys end with ctx.
+func Handler(ctx context.Context, cfg Config) http.Handler {
+	p := &page{Config: cfg}
+	p.surveys = flow.NewMemo(func() (*surveyed, time.Duration) {
+		chart, err := cfg.Chart(ctx)
+		if err != nil {
+			return nil, 0
+		}
+		found := digest(chart)
+		found.keyless = sync.OnceValue(func() *surveyed {
+			keyless := digest(withoutKeys(chart))
+			keyless.at = found.at
+			return keyless
+		})
+		return found, max(minKeep, time.Duration(len(chart.Plots))*keepPerShard)
+	})
+	history := newHistory()
+	go history.noteRetirements(ctx, cfg.Book)
+	p.traffic = flow.NewMemo(func() (traffic, time.Duration) { return history.refresh(ctx, cfg.Book.View(), cfg.Pool), minKeep })
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /status/report", p.serveReport)
+	mux.HandleFunc("GET /status/shards", p.serveShards)
+	mux.HandleFunc("GET /status/{file}", serveAsset)
+	mux.HandleFunc("GET /{$}", serveAsset)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+		w.Header().Set("Cache-Control", "no-store")
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func serveAsset(w http.ResponseWriter, r *http.Request) {
+	http.ServeFileFS(w, r, assets, "assets/"+cmp.Or(r.PathValue("file"), "index.html"))
+}
+
+// report is all that the page shows.
+type report struct {
+	Cluster string `json:"cluster"`
+	Node    string `json:"node,omitempty"`
+	Address string `json:"address"`
+	Version string `json:"version"`
+	// With Waiting, there is nothing more.
+	Waiting string `json:"waiting,omitempty"`
+	// AgeMs is that of the survey.
+	AgeMs    int64     `json:"age_ms"`
+	Overview *overview `json:"overview,omitempty"`
+	Map      *keyMap   `json:"map,omitempty"`
+	Traffic  traffic   `json:"traffic,omitzero"`
+}
+
+func (p *page) serveReport(w http.ResponseWriter, r *http.Request) {
+	waiting, self := p.Waiting(), p.Book.View().Self
+	answer := report{Cluster: meta.Legible(self.ClusterName), Address: meta.Legible(self.Address), Version: version.String(), Waiting: waiting}
+	if waiting == "" {
+		found := p.survey(w, r)
+		if found == nil {
+			return
+		}
+		answer.Traffic, _ = p.traffic.Get(r.Context()) // It fails only for a viewer that has left.
+		answer.Node, answer.AgeMs = meta.NodeID(self.Node).String(), time.Since(found.at).Milliseconds()
+		answer.Overview, answer.Map = &found.overview, found.draw(p.viewOf(r))
+	}
+	respond(w, answer)
+}
+
+func (p *page) serveShards(w http.ResponseWriter, r *http.Request) {
+	if waiting := p.Waiting(); waiting != "" {
+		http.Error(w, waiting, http.StatusServiceUnavailable)
+	} else if found := p.survey(w, r); found != nil {
+		respond(w, found.describe(p.viewOf(r)))
+	}
+}
+
+// survey has answered the request if it returns nil.
+func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
+	found, _ := p.surveys.Get(r.Context())
+	if found == nil {
+		http.Error(w, "the node is stopping", http.StatusServiceUnavailable)
+	} else if p.HidesKeys(r) {
+		return found.keyless()
+	}
+	return found
+}
+
+func (p *page) viewOf(r *http.Request) view {
+	v := viewFrom(r.URL.Query())
+	if p.HidesKeys(r) {
+		v.mayNotFind = v.key != ""
+		v.key = ""
+	}
+	return v
+}
+
+func respond[T report | stretch](w http.ResponseWriter, answer T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(answer)
+}
+
+// viewFrom takes a number that is missing or malformed for 0, which asks for the default.
+func viewFrom(query url.Values) view {
+	number := func(name string) int {
+		n, _ := strconv.Atoi(query.Get(name))
+		return max(n, 0)
+	}
+	return view{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size", key: query.Get("key")}
+}

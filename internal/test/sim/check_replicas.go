@@ -1,0 +1,121 @@
+package sim
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
+)
+
+// replicaChecker compares each replica, whenever it stores its applied state, with all that ever stood at that index,
+// and with the ledger.
+type replicaChecker struct {
+	*world
+	versions ledger
+	seen     map[appliedAt]sighting
+	// shapes has the last descriptor for each range that a shard has been stored with, and again once that was pinned.
+	shapes []meta.Descriptor
+}
+
+type appliedAt struct {
+	shard meta.ShardID
+	index raft.Index
+}
+
+type sighting struct {
+	replica meta.ReplicaID
+	print   fingerprint
+}
+
+// fingerprint is all that applying decides. It leaves out what each replica does in its own time: counting, and
+// deleting what can no longer be read.
+type fingerprint struct {
+	descriptor                           string
+	term                                 raft.Term
+	revision, horizon                    meta.Revision
+	floor                                meta.Uptime
+	timeline                             string
+	periods, readable, sessions, pending digest
+}
+
+type digest struct {
+	count int
+	crc   uint32
+}
+
+func (d *digest) add(key, value []byte) {
+	d.count++
+	d.crc = crc32.Update(crc32.Update(d.crc, castagnoli, key), castagnoli, value)
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (c *replicaChecker) observe(engine store.Engine, owner store.Address) stock {
+	stock := takeStock(engine, owner)
+	if stock.checkSize(); c.tampered {
+		return stock
+	}
+	if owner.Shard != meta.SystemShard {
+		stock.checkReadable(c.versions)
+	}
+	at, current := appliedAt{owner.Shard, raft.Index(stock.AppliedIndex)}, sighting{owner.Replica, fingerprintOf(engine, stock)}
+	earlier, seen := c.seen[at]
+	if !seen {
+		c.seen[at] = current
+		c.noteShape(stock.descriptor)
+		return stock
+	}
+	if earlier.print != current.print {
+		failf("shard %d differs at index %d:\n  %v has %+v\n  %v has %+v",
+			at.shard, at.index, earlier.replica, earlier.print, current.replica, current.print)
+	}
+	if earlier.replica != current.replica {
+		c.stats[ReplicasCompared]++
+	}
+	return stock
+}
+
+func (c *replicaChecker) noteShape(d meta.Descriptor) {
+	i := slices.IndexFunc(c.shapes, func(known meta.Descriptor) bool {
+		return known.ID == d.ID && known.Range == d.Range && known.Pinned == d.Pinned
+	})
+	if i < 0 {
+		c.shapes = append(c.shapes, d)
+	} else if d.Generation > c.shapes[i].Generation {
+		c.shapes[i] = d
+	}
+}
+
+// merged reports whether another shard has taken over a shard's first key.
+func (c *replicaChecker) merged(d meta.Descriptor) bool {
+	return d.ID != meta.SystemShard && slices.ContainsFunc(c.shapes, func(later meta.Descriptor) bool {
+		return later.ID != meta.SystemShard && later.Generation > d.Generation && later.Range.Start < d.Range.Start && later.Range.Contains(d.Range.Start)
+	})
+}
+
+func fingerprintOf(engine store.Engine, s stock) fingerprint {
+	f := fingerprint{
+		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest, pending: s.pending,
+		revision: meta.Revision(s.Revision), floor: meta.Uptime(s.Floor), horizon: meta.Revision(s.Horizon), timeline: string(store.Encode(s.Timeline)),
+	}
+	for _, period := range s.Periods {
+		f.periods.add(nil, store.Encode(period))
+	}
+	for key, value := range stored(engine, recordSpan(s.owner, sessionTag)) {
+		if decode(value, &wire.Session{}).Born >= s.Floor {
+			f.sessions.add(key[recordTagAt:], value)
+		}
+	}
+	return f
+}
+
+func decode[R store.Record](encoded []byte, record R) R {
+	if err := record.UnmarshalVT(encoded); err != nil {
+		panic(fmt.Sprintf("decoding a %T: %v", record, err))
+	}
+	return record
+}

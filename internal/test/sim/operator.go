@@ -1,0 +1,212 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/router"
+	"github.com/shardd/shardd/store"
+)
+
+// operator splits, merges, moves, transfers and checks shards, and edits the cluster record.
+// It goes by what some replica believes, so in a storm its orders may be out of date, and be refused.
+type operator struct {
+	*schedule
+	cluster *cluster
+	history *history
+}
+
+// order is one call of an operator's.
+type order struct {
+	client *client
+	text   string
+	call   *router.Call
+}
+
+func (o *order) String() string {
+	return fmt.Sprintf("%s: %s -> error %v", o.client.name, o.text, o.call.Err)
+}
+
+func (o *operator) run(c *client, rest time.Duration) {
+	o.repeat(func() time.Duration { return o.between(0, rest) }, func(done func()) { o.act(c, func(error) { done() }) })
+}
+
+func (o *operator) act(c *client, done func(error)) {
+	known := o.cluster.descriptors()
+	if len(known) == 0 {
+		done(nil)
+		return
+	}
+	if o.chance(o.cluster.scenario.Merges) {
+		if left, right, found := o.drawNeighbours(known); found {
+			o.workOnMerge(c, left, right, done)
+		} else {
+			o.split(c, done)
+		}
+		return
+	}
+	d := pick(o.world, known...)
+	switch draw, free := o.random.IntN(12), o.targets(d); {
+	case o.chance(0.1):
+		o.check(c, d, done)
+	case draw < 3:
+		o.split(c, done)
+	case draw < 8 && len(free) > 0:
+		o.move(c, d, pick(o.world, d.Voters...).Node(), pick(o.world, free...).id, done)
+	case draw < 11:
+		o.transfer(c, d, done)
+	default:
+		// A node does this when it comes back on another address.
+		o.editRecord(c, func(record *wire.Cluster) { pick(o.world, record.Members...).Address = fmt.Sprint(o.now) },
+			func(_ *wire.Cluster, err error) { done(err) })
+	}
+}
+
+// targets lists the nodes that a shard might be moved to: in a storm, even those that cannot take it.
+func (o *operator) targets(d meta.Descriptor) []*machine {
+	return o.cluster.where(func(m *machine) bool {
+		_, holds := d.ReplicaOn(m.id)
+		return !holds && (m.stays() || o.stormy && m.admitted)
+	})
+}
+
+func (o *operator) give(c *client, call *router.Call, text string, done func(error)) {
+	given := &order{client: c, text: text, call: call}
+	end := o.begin(given)
+	o.history.held = o.history.held || call.Handover != nil
+	c.submit(call, pick(o.world, 0, 3*time.Second, 1+o.upTo(time.Second)), func() {
+		end()
+		if errors.Is(call.Err, router.ErrInvalid) && (call.Handover == nil || !o.cluster.watch.replicas.merged(call.Handover.Shard)) {
+			failf("a valid call was refused: %v", given)
+		}
+		done(call.Err)
+	})
+}
+
+func (o *operator) split(c *client, done func(error)) {
+	o.splitAt(c, drawKeys(o.world, pick(o.world, 1, 1, 1, 1, 2, 5)), done)
+}
+
+func (o *operator) splitAt(c *client, keys []string, done func(error)) {
+	o.give(c, &router.Call{Kind: router.Split, Keys: keys}, fmt.Sprintf("SPLIT %q", keys), func(err error) {
+		if err == nil {
+			o.stats[Splits]++
+			o.history.boundaries = append(o.history.boundaries, keys...)
+		}
+		done(err)
+	})
+}
+
+func (o *operator) drawNeighbours(known []meta.Descriptor) (left, right meta.Descriptor, found bool) {
+	rights := slices.DeleteFunc(slices.Clone(known), func(d meta.Descriptor) bool { return d.Range.Start == "" })
+	if len(rights) == 0 {
+		return left, right, false
+	}
+	right = pick(o.world, rights...)
+	lefts := slices.DeleteFunc(slices.Clone(known), func(d meta.Descriptor) bool { return d.Range.End != right.Range.Start })
+	if len(lefts) == 0 {
+		return left, right, false
+	}
+	return pick(o.world, lefts...), right, true
+}
+
+// workOnMerge merges two shards, or brings them a step closer. In a storm it sometimes merges too early.
+func (o *operator) workOnMerge(c *client, left, right meta.Descriptor, done func(error)) {
+	from, to := nodesApart(right, left), nodesApart(left, right)
+	if len(from) == 0 || len(to) == 0 || o.mishap(0.2) {
+		o.merge(c, left, right, done)
+	} else {
+		o.move(c, right, pick(o.world, from...), pick(o.world, to...), done)
+	}
+}
+
+// nodesApart lists the nodes of a shard's voters that another shard is not on.
+func nodesApart(d, other meta.Descriptor) (nodes []meta.NodeID) {
+	for _, id := range d.Voters {
+		if _, shared := other.ReplicaOn(id.Node()); !shared {
+			nodes = append(nodes, id.Node())
+		}
+	}
+	return nodes
+}
+
+func (o *operator) merge(c *client, left, right meta.Descriptor, done func(error)) {
+	key := right.Range.Start
+	o.history.merges = append(o.history.merges, key)
+	o.give(c, &router.Call{Kind: router.Merge, Key: key}, fmt.Sprintf("MERGE shards %d and %d at %q", left.ID, right.ID, key), func(err error) {
+		if err == nil {
+			o.stats[Merges]++
+			checkMerged(o.cluster.watch.replicas, right)
+		}
+		done(err)
+	})
+}
+
+func (o *operator) move(c *client, d meta.Descriptor, from, to meta.NodeID, done func(error)) {
+	call := &router.Call{Kind: router.Move, Handover: &router.Handover{Shard: d, From: from, To: to}}
+	o.give(c, call, fmt.Sprintf("MOVE shard %d from %v to %v", d.ID, call.Handover.From, call.Handover.To), func(err error) {
+		if err == nil {
+			o.stats[Moves]++
+			if d.ID == meta.SystemShard {
+				o.stats[SystemMoves]++
+			}
+			checkMoved(o.cluster.watch.raft.group(d.ID), call.Handover)
+		}
+		done(err)
+	})
+}
+
+// evict moves a shard off a node, if there is another to take it.
+func (o *operator) evict(c *client, d meta.Descriptor, from meta.NodeID) {
+	if free := o.targets(d); len(free) > 0 {
+		o.move(c, d, from, pick(o.world, free...).id, func(error) {})
+	}
+}
+
+func (o *operator) transfer(c *client, d meta.Descriptor, done func(error)) {
+	call := &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: d, To: pick(o.world, d.Voters...).Node()}}
+	o.give(c, call, fmt.Sprintf("TRANSFER shard %d to %v", d.ID, call.Handover.To), func(err error) {
+		if err == nil {
+			o.stats[Transfers]++
+			checkTransferred(o.cluster.watch.raft.group(d.ID), call.Handover)
+		}
+		done(err)
+	})
+}
+
+// check leaves the verdict to the leader's process, which also hears of those that nobody waits for.
+func (o *operator) check(c *client, d meta.Descriptor, done func(error)) {
+	call := &router.Call{Kind: router.Check, Key: d.Range.Start, System: d.ID == meta.SystemShard}
+	o.give(c, call, fmt.Sprintf("CHECK the shard that holds %q, as shard %d does", call.Key, d.ID), func(err error) {
+		if len(call.Checked.GetHashes()) > 1 {
+			o.stats[Checks]++
+		}
+		done(err)
+	})
+}
+
+// editRecord makes one attempt at a change of the cluster record. It gives the record as changed, or nil if that failed.
+func (o *operator) editRecord(c *client, edit func(*wire.Cluster), done func(*wire.Cluster, error)) {
+	get := &router.Call{Kind: router.Get, System: true, Key: meta.ClusterKey}
+	o.give(c, get, "GET the cluster record", func(err error) {
+		if err != nil {
+			done(nil, err)
+			return
+		}
+		record := decode(get.Result.Value, &wire.Cluster{})
+		edit(record)
+		change := router.Change{Kind: api.Write_PUT, Value: store.Encode(record), IfRevision: &get.Result.Revision}
+		put := &router.Call{Kind: router.Write, System: true, Key: meta.ClusterKey, Change: change}
+		o.give(c, put, "PUT the cluster record", func(err error) {
+			if record.Revision = put.Result.GetRevision(); err != nil || put.Result.Outcome != api.Outcome_OK {
+				record = nil
+			}
+			done(record, err)
+		})
+	})
+}

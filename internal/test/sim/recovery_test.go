@@ -1,0 +1,133 @@
+package sim
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/placement/recovery"
+	"github.com/shardd/shardd/router"
+	"github.com/shardd/shardd/store"
+)
+
+var errCutShort = errors.New("the recovery was cut short")
+
+// rescuer is what a server is to a recovery. It implements salvage.Cluster.
+type rescuer struct {
+	*script
+	client   *client
+	deadline time.Duration
+	// revision is the last that a step of a rollback has named.
+	revision meta.Revision
+	// afterChange follows each call that may have changed something. Its error ends the recovery, as a crash would.
+	afterChange func(what string) error
+}
+
+func (s *script) newRescuer() *rescuer {
+	return &rescuer{script: s, client: s.newClient("recovery"), deadline: s.now + 5*time.Minute, afterChange: func(string) error { return nil }}
+}
+
+// look waits until every node that is left runs.
+func (s *script) look() *recovery.Look {
+	s.advance(100 * ms)
+	s.until("the survivors are up", func() bool {
+		return len(s.cluster.where(func(m *machine) bool { return !m.gone && m.process == nil })) == 0
+	})
+	var nodes []recovery.Node
+	for _, m := range s.cluster.where(func(m *machine) bool { return !m.gone }) {
+		holdings := m.process.node.Inventory()
+		holdings.Replicas = m.process.node.Holdings(0, math.MaxInt)
+		nodes = append(nodes, recovery.Node{ID: m.id, Holdings: holdings})
+	}
+	return recovery.NewLook(nodes)
+}
+
+func (r *rescuer) Look() (*recovery.Look, error) {
+	look := r.look()
+	r.expect(r.now < r.deadline, "an end to the recovery, not %v", look.Next())
+	return look, nil
+}
+
+func (r *rescuer) Trace(id meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error {
+	p, running := r.node(id).process, len(request.Sources)
+	if p == nil {
+		return errCutShort
+	}
+	for _, source := range request.Sources {
+		var traced func(*wire.Traces, []byte)
+		traced = func(found *wire.Traces, next []byte) {
+			take(decode(store.Encode(found), &wire.Traces{}))
+			if next == nil {
+				running--
+			} else {
+				p.node.Trace(request.Sieve, source, next, traced)
+			}
+		}
+		p.node.Trace(request.Sieve, source, nil, traced)
+	}
+	r.until("the replicas are traced", func() bool { return running == 0 || r.node(id).process != p })
+	if running > 0 {
+		return errCutShort
+	}
+	return nil
+}
+
+func (r *rescuer) Order(id meta.NodeID, orders []*wire.Rescue) error {
+	p := r.node(id).process
+	if p == nil {
+		return errCutShort
+	}
+	r.logf("recovery: orders for %v: %v", id, orders)
+	p.node.Rescue(decode(store.Encode(&wire.Rescues{Orders: orders}), &wire.Rescues{}).Orders)
+	return r.afterChange("orders")
+}
+
+func (r *rescuer) WriteOff(nodes []meta.NodeID) error {
+	r.edit(r.client, func(record *wire.Cluster) { record.Members = record.Retiring(nodes).Members })
+	return r.afterChange("write-off")
+}
+
+func (r *rescuer) NewShardIDs(count int) (meta.ShardID, error) {
+	call := &router.Call{Kind: router.Write, System: true, Key: meta.ShardCounterKey, Change: router.Change{Kind: api.Write_ADD, Delta: int64(count)}}
+	r.await(r.beginOrder(r.client, call, "ADD to the shard counter"))
+	return meta.ShardID(call.Result.Sum), r.afterChange("ids")
+}
+
+func (r *rescuer) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
+	r.revision = revision
+	return r.write(key, router.Change{Kind: kind, Delta: int64(revision)})
+}
+
+func (r *rescuer) Resolve(outcome *api.Attempt) (*api.Result, error) {
+	return r.write(string(outcome.Prepared[0].Start), router.Resolution(outcome))
+}
+
+func (r *rescuer) write(key string, change router.Change) (*api.Result, error) {
+	call := &router.Call{Kind: router.Write, Key: key, Change: change}
+	r.await(r.beginOrder(r.client, call, "%v at %q", change.Kind, key))
+	return call.Result, r.afterChange(change.Kind.String())
+}
+
+func (r *rescuer) plan() recovery.Plan {
+	plan, err := (&recovery.Run{Cluster: r}).Plan()
+	r.expect(err == nil, "a plan, not %v", err)
+	r.logf("recovery: the plan is %+v", plan)
+	return plan
+}
+
+func (r *rescuer) apply(plan recovery.Plan, choice recovery.Choice) (recovery.Plan, error) {
+	return (&recovery.Run{Cluster: r}).Apply(plan.WriteOff, choice)
+}
+
+// recover is for a disaster that tears nothing, and so needs no choice.
+func (s *script) recover() []*api.Loss { return s.recoverBy(recovery.Choice{}).Losses }
+
+func (s *script) recoverBy(choice recovery.Choice) recovery.Plan {
+	r := s.newRescuer()
+	done, err := r.apply(r.plan(), choice)
+	s.expect(err == nil, "a recovery, not %v", err)
+	return done
+}

@@ -1,0 +1,193 @@
+// Package sim runs a whole cluster, its clients and its faults in one goroutine, on a virtual clock, from one seed.
+//
+//	workload, operator ─► client (router.Dispatcher) ─► link ─► process (node.Node) ◄─► network
+//	        │                                                      │
+//	        ▼                                                      ▼
+//	     history ─────────────► checkers ◄──────────────── machine (memdb, clock) ◄── storm
+//
+// The nodes, stores and dispatchers are the ones that ship, and frames pass through their real encoding. A run has a
+// storm, in which anything may fail and nodes may join, leave and die, and then a calm, in which the cluster must come
+// to rest by itself. Each file named check_*.go holds one checker; the first that fails ends the run.
+package sim
+
+import (
+	"fmt"
+	"io"
+	"runtime/debug"
+	"time"
+
+	"github.com/shardd/shardd/router"
+)
+
+// Run plays out one seed. It returns the first check that failed, or the first panic.
+// A trace, if not nil, is told every step, and changes none.
+func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
+	w := newWorld(seed, trace)
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case violation:
+			err = fmt.Errorf("at %.6f: %s", w.now.Seconds(), cause)
+		default:
+			err = fmt.Errorf("at %.6f: panic: %v\n%s", w.now.Seconds(), cause, debug.Stack())
+		}
+	}()
+	r := newRun(w, drawScenario(w))
+	defer r.cluster.release()
+	stats = w.stats
+	r.weatherStorm()
+	r.settle()
+	r.useOnceMore()
+	r.checkAfterwards()
+	return stats, nil
+}
+
+// run is the parts of one simulation, and its phases.
+type run struct {
+	*world
+	scenario scenario
+	cluster  *cluster
+	history  *history
+	schedule *schedule
+	workload *workload
+	operator *operator
+	clients  []*client
+}
+
+func newRun(w *world, s scenario) *run {
+	w.logf("%#v", s)
+	c, h, calls := newCluster(w, s), &history{}, &schedule{world: w}
+	return &run{
+		world: w, scenario: s, cluster: c, history: h, schedule: calls,
+		workload: &workload{
+			schedule: calls, mix: s.Calls, history: h, pins: c.watch.pins, versions: c.watch.versions,
+			retention: s.Limits.Retention, revisions: map[string][]int64{},
+		},
+		operator: &operator{schedule: calls, cluster: c, history: h},
+	}
+}
+
+func (r *run) newClient(name string) *client {
+	r.clients = append(r.clients, newClient(name, r.scenario.Links, r.cluster))
+	return r.clients[len(r.clients)-1]
+}
+
+func (r *run) beginStorm() {
+	s := r.scenario
+	r.cluster.startAll()
+	storm := &storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule, operator: r.operator}
+	for i, callers := range s.Callers {
+		c := r.newClient(fmt.Sprint("c", i+1))
+		storm.clients = append(storm.clients, c)
+		// A client that comes late knows no routes, and one that only reads is slow to learn of a new leader.
+		start, onlyReads := pick(r.world, 0, 0, r.upTo(s.Storm)), i%2 == 1
+		for range callers {
+			r.after(start, func() { r.workload.runCaller(c, onlyReads) })
+		}
+	}
+	r.workload.clients = storm.clients
+	for range s.Calls.Watchers {
+		r.after(r.upTo(s.Storm), func() { r.workload.runWatcher(pick(r.world, storm.clients[0], pick(r.world, storm.clients...))) })
+	}
+	for i := range s.Operators {
+		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
+	}
+	if s.Calls.Flood {
+		r.workload.flood(r.newClient("flood"))
+	}
+	if len(s.Chores) > 0 {
+		r.operator.doChores(r.newClient("chores"), s.Chores)
+	}
+	storm.begin()
+}
+
+func (r *run) weatherStorm() {
+	r.beginStorm()
+	r.advance(r.scenario.Storm)
+	r.logf("faults stop")
+	r.stormy = false
+	r.cluster.repair()
+	// Often no caller is left, so that none can wake a group that should have woken by itself.
+	r.advance(pick(r.world, 0, 0, r.upTo(time.Second)))
+	r.schedule.stopped = true
+}
+
+func (r *run) settle() {
+	if !r.scenario.Settings.Balance {
+		r.awaitRest(shortRest)
+		return
+	}
+	r.awaitRest(longRest)
+	checkPlacement(r.cluster, r.history)
+}
+
+// useOnceMore has a new client change the shards, read everything and write, and may restart a node. None of it may fail.
+func (r *run) useOnceMore() {
+	c := r.newClient("last")
+	r.operator.act(c, func(err error) {
+		if err != nil {
+			failf("an operator's call failed in a healthy cluster: %v", err)
+		}
+	})
+	if r.scenario.Settings.Balance {
+		r.awaitRest(shortRest) // Writes would bring orders that may get in the operator's way.
+	}
+	r.scanSlowly(c)
+	for _, key := range r.scenario.Calls.Keys {
+		r.workload.call(c, key, nil, func() {
+			r.workload.call(c, key, r.workload.drawChange(key, false), func() {})
+		})
+	}
+	r.awaitRest(shortRest)
+	if r.chance(0.15) {
+		r.restartOne()
+		r.awaitRest(shortRest)
+	}
+}
+
+// scanSlowly outlasts the history, if that is long enough for a pin and short enough to wait for.
+func (r *run) scanSlowly(c *client) {
+	history, wait := r.scenario.Settings.History, time.Duration(0)
+	if history == pinnableHistory {
+		wait = history + time.Second
+	}
+	dawdleOnce := func() (first time.Duration) {
+		first, wait = wait, 0
+		return first
+	}
+	r.workload.scan(c, router.Query{}, dawdleOnce, func(err error) {
+		// Clocks that disagree may still leap, when nodes come into touch. Whether that excuses the loss, the pins say.
+		if err != nil && history >= pinnableHistory && r.cluster.watch.clocks.sound {
+			failf("a scan failed in a healthy cluster: %v", err)
+		}
+	})
+}
+
+func (r *run) restartOne() {
+	const patience = 5 * time.Second
+	m, end := pick(r.world, r.cluster.staying()...), r.schedule.begin(&task{"the last restart"})
+	m.drain(patience, func(handedOver bool) {
+		if end(); !handedOver {
+			failf("%v did not hand its shards over within %v in a healthy cluster", m.id, patience)
+		}
+	})
+}
+
+func (r *run) checkAfterwards() {
+	checkBoundaries(r.cluster, r.history)
+	r.cluster.shutDown()
+	checkHistory(r.history, r.cluster.watch, r.stats)
+}
+
+// checkHistory holds what callers were told to what was stored.
+func checkHistory(h *history, seen *watch, stats Stats) {
+	checkRevisions(h)
+	checkTransactions(h, seen.versions, seen.pins, stats)
+	seen.expiry.addRemovals(h, seen.versions, stats)
+	made := checkAppliedOnce(h, seen.versions)
+	checkLinearizable(h, made)
+	checkScans(h, seen.versions)
+	checkViews(h, seen.versions)
+	checkWatches(h, seen.versions, stats)
+	seen.expiry.check(h, seen.versions, made, seen.clocks, stats)
+}

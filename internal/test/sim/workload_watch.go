@@ -1,0 +1,108 @@
+package sim
+
+import (
+	"errors"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
+)
+
+// watcher follows one range through a run, in one watch after another. Once the callers stop it must catch up.
+type watcher struct {
+	*workload
+	client *client
+	keys   meta.Range
+	// stall is the chance that it leaves its news lying for a while.
+	stall  float64
+	record *watchRecord
+	watch  *router.Watch
+	// goal is 0 until the callers have stopped.
+	goal meta.Revision
+	end  func()
+}
+
+func (w *workload) runWatcher(c *client) {
+	keys := pick(w.world, meta.Range{}, meta.Only(pick(w.world, w.mix.Keys...)), meta.Only(pick(w.world, w.mix.Keys...)), w.drawRange())
+	if !keys.Empty() && !w.stopped {
+		x := &watcher{workload: w, client: c, keys: keys, stall: pick(w.world, 0, 0, 0.2)}
+		x.end = w.begin(x)
+		x.open(pick(w.world, 0, w.pastRevision()))
+		x.review()
+	}
+}
+
+func (x *watcher) String() string { return x.record.String() }
+
+func (x *watcher) open(after meta.Revision) {
+	record := &watchRecord{client: x.client.name, keys: x.keys, after: after, began: x.history.moment(), at: x.now}
+	x.record, x.history.watches = record, append(x.history.watches, record)
+	x.logf("begins %v", record)
+	ready := func() {
+		wait := x.upTo(ms)
+		if x.mishap(x.stall) {
+			wait = x.between(0, 3*time.Second)
+		}
+		x.after(wait, func() {
+			if x.record == record && x.watch != nil {
+				x.take()
+			}
+		})
+	}
+	x.client.handle(func() { x.watch = x.client.dispatcher.Watch(x.keys, after, ready) })
+}
+
+func (x *watcher) take() {
+	var news []router.News
+	var err error
+	x.client.handle(func() { news, err = x.watch.Take() })
+	record := x.record
+	if len(record.news) == 0 {
+		record.established = x.history.moment()
+	}
+	if record.news = append(record.news, news...); len(news) > 0 {
+		x.client.seen = max(x.client.seen, record.reached())
+	}
+	switch {
+	case err == nil:
+	case errors.Is(err, errCancelled):
+		x.reopen(record.reached())
+	case errors.Is(err, router.ErrCompacted) && x.pins.outlived(record.reached()):
+		x.stats[WatchesCompacted]++
+		x.reopen(0)
+	default:
+		failf("%v\n  failed: %v", record, err)
+	}
+}
+
+func (x *watcher) reopen(after meta.Revision) {
+	x.close()
+	x.open(after)
+}
+
+func (x *watcher) close() {
+	x.client.handle(x.watch.Close)
+	x.watch = nil
+}
+
+// review now and then moves the watch to another client, and in the end waits for it to catch up.
+func (x *watcher) review() {
+	if x.stopped && x.goal == 0 {
+		x.goal = max(x.versions.newest(x.keys), 1)
+		if x.chance(0.02) {
+			x.goal = max(x.goal, x.record.reached()) + 1 // In a quiet range only a notice of progress gets there.
+		}
+	}
+	switch {
+	case x.goal != 0 && len(x.record.news) > 0 && x.record.reached() >= x.goal:
+		x.close()
+		x.end()
+		return
+	case x.mishap(0.03):
+		x.stats[WatchesResumed]++
+		x.close()
+		x.client = pick(x.world, x.clients...)
+		x.open(x.record.reached())
+	}
+	x.after(x.between(0, 200*ms), x.review)
+}

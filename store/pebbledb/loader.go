@@ -1,0 +1,119 @@
+package pebbledb
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/shardd/shardd/store"
+)
+
+// loader holds a snapshot in memory while it is small, because an ingestion stalls every other commit.
+// Past that it writes tables: one for the records, which also deletes the old ones, and the rest for the data.
+type loader struct {
+	engine  *Engine
+	records store.Span
+	held    *pebble.Batch // nil once the keys go to tables
+	table   *sstable.Writer
+	inData  bool // the table being written is not the records'
+	paths   []string
+}
+
+const loading = "snapshot's write"
+
+func (l *loader) Set(key, value []byte) {
+	if l.held == nil {
+		l.write(key, value)
+		return
+	}
+	l.engine.health.check(loading, l.held.Set(key, value, nil))
+	if uint64(l.held.Len()) > l.engine.tuning.MemTableSize/16 {
+		l.spill()
+	}
+}
+
+func (l *loader) Commit(data store.Span) {
+	if l.held != nil {
+		l.commitBatch(data)
+		return
+	}
+	l.finishTable()
+	// An ingestion can bypass the log, and would then survive a crash that loses the commits before it.
+	l.engine.Sync()
+	// Damage to those must not pass for a torn tail either, or what is left would be no prefix of the commits.
+	l.engine.marker.sync()
+	_, err := l.engine.db.IngestAndExcise(context.Background(), l.paths, nil, nil, pebble.KeyRange(data))
+	l.engine.health.check(loading, err)
+}
+
+func (l *loader) Abort() {
+	if l.held != nil {
+		l.engine.health.check(loading, l.held.Close())
+		return
+	}
+	l.finishTable()
+	for _, path := range l.paths {
+		l.engine.health.check(loading, l.engine.dir.fs.Remove(path))
+	}
+}
+
+func (l *loader) commitBatch(data store.Span) {
+	batch := l.engine.NewBatch(l.held.Len())
+	store.Clear(l.engine, batch, l.records)
+	store.Clear(l.engine, batch, data)
+	l.drain(batch.Set)
+	batch.Commit(true)
+}
+
+func (l *loader) spill() {
+	l.startTable()
+	// An ingestion excises only one span. A table's deletions spare that table's own keys.
+	l.engine.health.check(loading, l.table.DeleteRange(l.records.Start, l.records.End))
+	l.drain(l.write)
+}
+
+// drain hands over the held keys and releases them.
+func (l *loader) drain(set func(key, value []byte)) {
+	for reader := l.held.Reader(); len(reader) > 0; {
+		_, key, value, _, err := reader.Next()
+		l.engine.health.check(loading, err)
+		set(key, value)
+	}
+	l.engine.health.check(loading, l.held.Close())
+	l.held = nil
+}
+
+func (l *loader) write(key, value []byte) {
+	if l.tableEndsBefore(key) {
+		l.finishTable()
+		l.startTable()
+		l.inData = true
+	}
+	l.engine.health.check(loading, l.table.Set(key, value))
+}
+
+func (l *loader) tableEndsBefore(key []byte) bool {
+	if l.inData {
+		return l.table.Raw().EstimatedSize() >= uint64(l.engine.tuning.TargetFileSizes[bottomLevel])
+	}
+	return bytes.Compare(key, l.records.End) >= 0
+}
+
+func (l *loader) startTable() {
+	e := l.engine
+	path := e.dir.fs.PathJoin(e.dir.join(scratchFolder), fmt.Sprintf("%d.sst", e.scratch.Add(1)))
+	file, err := e.disk.Create(path, vfs.WriteCategoryUnspecified)
+	e.health.check(loading, err)
+	// Written out in steps, a table does not hold up the log's syncs when it is finished.
+	file = vfs.NewSyncingFile(bufferTable(file), vfs.SyncingFileOptions{BytesPerSync: e.tuning.BytesPerSync})
+	l.table = sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.tuning.MakeWriterOptions(bottomLevel, e.db.TableFormat()))
+	l.paths = append(l.paths, path)
+}
+
+// finishTable syncs it too.
+func (l *loader) finishTable() { l.engine.health.check(loading, l.table.Close()) }

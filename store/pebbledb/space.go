@@ -1,0 +1,82 @@
+package pebbledb
+
+import (
+	"path/filepath"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/shardd/shardd/store"
+)
+
+// The reserve is what the engine may need on top of its data, once it takes no more. In memory tables, that is four for
+// logs, three for flushes, twelve for compacting a full level 0 into the next, and one for the writes in flight.
+// Deeper levels come with more data and have larger files, so a share of what is stored is added.
+const (
+	reserveMemTables = 20
+	reserveShare     = 64
+)
+
+// Space reads the disk. The engine acts on it too: it keeps its ballast, and gives space back sooner when that is short.
+func (e *Engine) Space() (space store.Space) {
+	if space.Free, space.Capacity = e.MeasureDisk(); space.Capacity == 0 {
+		return space
+	}
+	live, passing := e.tableSizes()
+	space.Reserve = reserveMemTables*int64(e.tuning.MemTableSize) + live/reserveShare
+	space.Stored, space.Borrowed = live, min(passing, space.Reserve/2)
+	taken, held := e.disk.ballast.refill(space.Free - space.Reserve/2)
+	space.Free, space.Ballast = space.Free-taken, held
+	e.reclaimer.heed(space)
+	return space
+}
+
+// MeasureDisk gives a capacity of 0 for a disk that cannot say. It works even when the engine is closed.
+func (e *Engine) MeasureDisk() (free, capacity int64) {
+	usage, _ := e.dir.fs.GetDiskUsage(e.dir.path)
+	return int64(usage.AvailBytes), int64(usage.TotalBytes)
+}
+
+// Used is the space that the directory takes on its disk.
+func (e *Engine) Used() int64 {
+	// Pebble knows the sizes of its many tables. Its few other files may hold more than their length.
+	live, passing := e.tableSizes()
+	used := live + passing
+	for _, folder := range []string{pebbleFolder, scratchFolder, ballastFolder} {
+		names, _ := e.dir.fs.List(e.dir.join(folder))
+		for _, name := range names {
+			if kind := filepath.Ext(name); folder != pebbleFolder || kind != ".sst" && kind != ".blob" {
+				used += e.allocated(e.dir.fs.PathJoin(e.dir.join(folder), name))
+			}
+		}
+	}
+	return used
+}
+
+// tableSizes counts as passing the files that a compaction is still writing, or has replaced.
+func (e *Engine) tableSizes() (live, passing int64) {
+	metrics := metricsOf(e.db)
+	tables, blobs := metrics.Table.Local, metrics.BlobFiles.Local
+	replaced := tables.ObsoleteSize + tables.ZombieSize + blobs.ObsoleteSize + blobs.ZombieSize
+	return int64(tables.LiveSize + blobs.LiveSize), int64(replaced) + metrics.Compact.InProgressBytes
+}
+
+// metricsOf makes good a figure that Pebble starts from 0 at each opening, whatever files there are.
+func metricsOf(db *pebble.DB) *pebble.Metrics {
+	metrics := db.Metrics()
+	metrics.BlobFiles.Local.LiveSize = metrics.BlobFiles.LiveSize
+	return metrics
+}
+
+// allocated is 0 for a file that has just been deleted.
+func (e *Engine) allocated(path string) int64 {
+	const blockBytes = 512
+	info, err := e.dir.fs.Stat(path)
+	if err != nil {
+		return 0
+	}
+	if stat, onDisk := info.Sys().(*syscall.Stat_t); onDisk {
+		return stat.Blocks * blockBytes
+	}
+	return info.Size()
+}

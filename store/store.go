@@ -1,0 +1,192 @@
+// Package store is how a node's shards lie in its one storage engine. keys.go shows the whole layout.
+//
+//	the loop ──► Journal ──► one synced batch a turn: every shard's log entries, terms and votes
+//	a job    ──► Table   ──► now and then one sorted, unsynced batch: a shard's versions, retry records and applied index
+//
+// The log is what makes a write durable. Whatever a crash takes from a Table is applied again from there.
+package store
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/store/internal/bytecache"
+)
+
+// Store is one node's data. It is safe for concurrent use.
+type Store struct {
+	engine Engine
+	// newest caches each key's newest version, under the epoch of the Table that owns the key; see cache.go.
+	newest *bytecache.Cache
+	epochs atomic.Uint64
+}
+
+// New takes over an engine.
+func New(engine Engine, cacheBytes int) *Store {
+	return &Store{engine: engine, newest: bytecache.New(cacheBytes)}
+}
+
+// Sync makes every commit so far durable.
+func (s *Store) Sync() { s.engine.Sync() }
+
+// Evict empties the cache, and frees its memory.
+func (s *Store) Evict() { s.newest.Reset() }
+
+// Close closes the engine.
+func (s *Store) Close() error {
+	s.Evict()
+	return s.engine.Close()
+}
+
+// Identity is nil in a new store.
+func (s *Store) Identity() *wire.Identity {
+	return lookUp[wire.Identity](s.engine, []byte{identityTag})
+}
+
+// SaveIdentity returns once the identity is durable.
+func (s *Store) SaveIdentity(identity *wire.Identity) {
+	journal := s.NewJournal()
+	journal.PutIdentity(identity)
+	journal.Take().Commit(true)
+}
+
+// Cluster is the node's copy of the cluster record, or nil before it is a member.
+func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, []byte{clusterTag}) }
+
+// Ceiling is above every revision that the node has stored or promised to stay above.
+func (s *Store) Ceiling() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
+
+// CeilingDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
+func (s *Store) CeilingDue() meta.Time { return meta.Time(s.number(dueTag)) }
+
+// Clocks is the last that were put. Format 1 kept none, and had its times of day and its births in revisions,
+// so there both carry on from the ceiling.
+func (s *Store) Clocks() *wire.Clocks {
+	if clocks := lookUp[wire.Clocks](s.engine, []byte{clocksTag}); clocks != nil {
+		return clocks
+	}
+	return &wire.Clocks{Time: int64(s.Ceiling()), Uptime: int64(s.Ceiling())}
+}
+
+// MayHaveLostWrites reports whether the store may lack writes that it had synced, until LossRecorded.
+func (s *Store) MayHaveLostWrites() bool { return s.engine.MayHaveLostWrites() }
+
+// LossRecorded says that the replicas have durably stored their doubt.
+func (s *Store) LossRecorded() { s.engine.LossRecorded() }
+
+// RollCall is what PutRollCall last stored.
+func (s *Store) RollCall() (open bool) { return s.number(rollCallTag) != 0 }
+
+// Syncs is the last count that PutSyncs stored. An old copy of a store has a lower one.
+func (s *Store) Syncs() uint64 { return s.number(syncsTag) }
+
+// PutSyncs adds to a batch the count of the log's syncs, its own included.
+func PutSyncs(batch Batch, syncs uint64) {
+	batch.Set([]byte{syncsTag}, binary.BigEndian.AppendUint64(nil, syncs))
+}
+
+func (s *Store) number(tag byte) uint64 {
+	value, found := s.engine.Get([]byte{tag})
+	if !found {
+		return 0
+	}
+	return binary.BigEndian.Uint64(value)
+}
+
+// Sightings is nil until some have been saved.
+func (s *Store) Sightings() *wire.Sightings {
+	return lookUp[wire.Sightings](s.engine, []byte{sightingsTag})
+}
+
+// SaveSightings returns once they are durable.
+func (s *Store) SaveSightings(sightings *wire.Sightings) {
+	journal := s.NewJournal()
+	journal.set([]byte{sightingsTag}, Encode(sightings))
+	journal.Take().Commit(true)
+}
+
+// Destroy deletes a replica's records and the versions in its range, which is nil if it has only voted.
+// It is durable on return.
+func (s *Store) Destroy(owner Address, keys *meta.Range) {
+	batch := s.engine.NewBatch(0)
+	if keys == nil {
+		// A split may be giving it data at this moment, and those versions must not lose their record.
+		batch.Delete(owner.key(hardStateTag))
+	} else {
+		Clear(s.engine, batch, owner.span(hardStateTag, logTag))
+		Clear(s.engine, batch, spaceOf(owner.Shard).span(*keys))
+	}
+	batch.Commit(true)
+}
+
+// Dissolved is the tombstone of a shard that a merge has ended.
+const Dissolved = meta.ReplicaID(math.MaxUint64)
+
+// Dissolve ends a replica whose keys another has taken over. It is durable on return.
+func (s *Store) Dissolve(owner Address) {
+	batch := s.engine.NewBatch(0)
+	s.dissolve(batch, owner)
+	batch.Commit(true)
+}
+
+func (s *Store) dissolve(batch Batch, owner Address) {
+	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
+	batch.Set(tombstoneKey(owner.Shard), tombstoneValue(Dissolved))
+}
+
+// maxPointDeletes is the size of span from which one range deletion costs the engine less than deleting each key.
+const maxPointDeletes = 1000
+
+// Clear adds to a batch the deletion of all that a span holds now.
+func Clear(engine Engine, batch Batch, span Span) {
+	it := engine.NewIterator(span)
+	defer it.Close()
+	for ok, count := it.SeekGE(span.Start), 0; ok; ok, count = it.Next(), count+1 {
+		if count == maxPointDeletes {
+			batch.DeleteSpan(span)
+			return
+		}
+		batch.Delete(it.Key())
+	}
+}
+
+// Record is a generated message.
+type Record interface {
+	MarshalVT() ([]byte, error)
+	UnmarshalVT([]byte) error
+}
+
+// Encode gives a record's bytes, which cannot fail for the types in package wire.
+func Encode(record Record) []byte {
+	encoded, err := record.MarshalVT()
+	if err != nil {
+		panic(fmt.Sprintf("store: encoding a %T: %v", record, err))
+	}
+	return encoded
+}
+
+type recordPointer[T any] interface {
+	*T
+	Record
+}
+
+// decode panics on a bad record: its checksum was good, so a bug wrote it, and carrying on would spread it.
+func decode[T any, P recordPointer[T]](value []byte) P {
+	record := P(new(T))
+	if err := record.UnmarshalVT(value); err != nil {
+		panic(fmt.Sprintf("store: a stored %T is damaged: %v", record, err))
+	}
+	return record
+}
+
+func lookUp[T any, P recordPointer[T]](engine Engine, key []byte) P {
+	value, found := engine.Get(key)
+	if !found {
+		return nil
+	}
+	return decode[T, P](value)
+}
