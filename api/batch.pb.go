@@ -302,7 +302,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27, 0}
 }
 
 type RequestFrame struct {
@@ -638,7 +638,7 @@ func (x *Request) GetMerge() *Merge {
 	return nil
 }
 
-func (x *Request) GetPin() *Pin {
+func (x *Request) GetPin() *GCPin {
 	if x != nil {
 		if x, ok := x.Op.(*Request_Pin); ok {
 			return x.Pin
@@ -720,7 +720,7 @@ type Request_Merge struct {
 }
 
 type Request_Pin struct {
-	Pin *Pin `protobuf:"bytes,11,opt,name=pin,proto3,oneof"`
+	Pin *GCPin `protobuf:"bytes,11,opt,name=pin,proto3,oneof"`
 }
 
 type Request_Read struct {
@@ -887,10 +887,10 @@ type Write struct {
 	// From 1.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The cluster's uptime at the first sending. Within a session it never falls as sequence rises.
-	Born  int64      `protobuf:"fixed64,2,opt,name=born,proto3" json:"born,omitempty"`
-	Kind  Write_Kind `protobuf:"varint,3,opt,name=kind,proto3,enum=shardd.v1.Write_Kind" json:"kind,omitempty"`
-	Key   []byte     `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
-	Value []byte     `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
+	FirstSentUptime int64      `protobuf:"fixed64,2,opt,name=first_sent_uptime,json=firstSentUptime,proto3" json:"first_sent_uptime,omitempty"`
+	Kind            Write_Kind `protobuf:"varint,3,opt,name=kind,proto3,enum=shardd.v1.Write_Kind" json:"kind,omitempty"`
+	Key             []byte     `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	Value           []byte     `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	// For EXPIRE, the expiry that the key must still have. For LOAD, unless 0, a revision that no SEAL may have followed.
 	// For SEAL, a revision that its own is to be above, however far ahead that is.
 	Delta int64 `protobuf:"zigzag64,6,opt,name=delta,proto3" json:"delta,omitempty"`
@@ -947,9 +947,9 @@ func (x *Write) GetSequence() uint64 {
 	return 0
 }
 
-func (x *Write) GetBorn() int64 {
+func (x *Write) GetFirstSentUptime() int64 {
 	if x != nil {
-		return x.Born
+		return x.FirstSentUptime
 	}
 	return 0
 }
@@ -1192,8 +1192,8 @@ func (x *Transaction) GetOtherwiseLinks() [][]byte {
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 16 random bytes.
-	Id     []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Anchor []byte `protobuf:"bytes,2,opt,name=anchor,proto3" json:"anchor,omitempty"`
+	Id         []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	PrimaryKey []byte `protobuf:"bytes,2,opt,name=primary_key,json=primaryKey,proto3" json:"primary_key,omitempty"`
 	// It can commit only until the anchor's shard has logged a later uptime, so past it an undecided attempt is aborted for good.
 	Deadline int64 `protobuf:"varint,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The keys that are locked.
@@ -1206,7 +1206,7 @@ type Attempt struct {
 	Verdict    *Verdict `protobuf:"bytes,8,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	PreparedAt int64    `protobuf:"varint,9,opt,name=prepared_at,json=preparedAt,proto3" json:"prepared_at,omitempty"`
 	// The uptime at which the client first sent the transaction. Of two attempts that want a key, the older waits and the younger gives up.
-	Born int64 `protobuf:"varint,10,opt,name=born,proto3" json:"born,omitempty"`
+	FirstSentUptime int64 `protobuf:"varint,10,opt,name=first_sent_uptime,json=firstSentUptime,proto3" json:"first_sent_uptime,omitempty"`
 	// The time of day at which it committed, unless that is equal to the revision.
 	CommitTime    int64 `protobuf:"varint,40,opt,name=commit_time,json=commitTime,proto3" json:"commit_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1250,9 +1250,9 @@ func (x *Attempt) GetId() []byte {
 	return nil
 }
 
-func (x *Attempt) GetAnchor() []byte {
+func (x *Attempt) GetPrimaryKey() []byte {
 	if x != nil {
-		return x.Anchor
+		return x.PrimaryKey
 	}
 	return nil
 }
@@ -1306,9 +1306,9 @@ func (x *Attempt) GetPreparedAt() int64 {
 	return 0
 }
 
-func (x *Attempt) GetBorn() int64 {
+func (x *Attempt) GetFirstSentUptime() int64 {
 	if x != nil {
-		return x.Born
+		return x.FirstSentUptime
 	}
 	return 0
 }
@@ -1331,7 +1331,7 @@ type Verdict struct {
 	// For DECIDE: the total of the prepared parts' sums.
 	Deletions int64 `protobuf:"varint,4,opt,name=deletions,proto3" json:"deletions,omitempty"`
 	// With LOCKED: the attempt is older than all that are in its way, and has claimed the keys.
-	Eldest        bool `protobuf:"varint,5,opt,name=eldest,proto3" json:"eldest,omitempty"`
+	Oldest        bool `protobuf:"varint,5,opt,name=oldest,proto3" json:"oldest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1394,9 +1394,9 @@ func (x *Verdict) GetDeletions() int64 {
 	return 0
 }
 
-func (x *Verdict) GetEldest() bool {
+func (x *Verdict) GetOldest() bool {
 	if x != nil {
-		return x.Eldest
+		return x.Oldest
 	}
 	return false
 }
@@ -1517,78 +1517,6 @@ func (x *Coordinate) GetLate() uint32 {
 	return 0
 }
 
-// Errand is work that a node's core needs done in other shards. It goes to the node's own router, not over the network.
-type Errand struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The node's clock of revisions.
-	Now        int64       `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
-	Coordinate *Coordinate `protobuf:"bytes,2,opt,name=coordinate,proto3" json:"coordinate,omitempty"`
-	// Or else: a lock or a decision whose attempt is past its deadline.
-	Overdue *Attempt `protobuf:"bytes,3,opt,name=overdue,proto3" json:"overdue,omitempty"`
-	// The cluster's uptime, from which an attempt's deadline is reckoned.
-	Uptime        int64 `protobuf:"varint,40,opt,name=uptime,proto3" json:"uptime,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Errand) Reset() {
-	*x = Errand{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Errand) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Errand) ProtoMessage() {}
-
-func (x *Errand) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Errand.ProtoReflect.Descriptor instead.
-func (*Errand) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *Errand) GetNow() int64 {
-	if x != nil {
-		return x.Now
-	}
-	return 0
-}
-
-func (x *Errand) GetCoordinate() *Coordinate {
-	if x != nil {
-		return x.Coordinate
-	}
-	return nil
-}
-
-func (x *Errand) GetOverdue() *Attempt {
-	if x != nil {
-		return x.Overdue
-	}
-	return nil
-}
-
-func (x *Errand) GetUptime() int64 {
-	if x != nil {
-		return x.Uptime
-	}
-	return 0
-}
-
 // Read reads keys at a revision. It is answered with a page that has no rows, and with results for a prefix of the keys:
 // those that the shard holds and that fit.
 type Read struct {
@@ -1608,7 +1536,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1548,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1561,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Read) GetKeys() [][]byte {
@@ -1689,7 +1617,7 @@ type Poll struct {
 
 func (x *Poll) Reset() {
 	*x = Poll{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1701,7 +1629,7 @@ func (x *Poll) String() string {
 func (*Poll) ProtoMessage() {}
 
 func (x *Poll) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1714,7 +1642,7 @@ func (x *Poll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Poll.ProtoReflect.Descriptor instead.
 func (*Poll) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Poll) GetSpans() []*Span {
@@ -1757,7 +1685,7 @@ type Changes struct {
 	// By revision, and then by key.
 	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// There are no other changes through this revision, and never will be.
-	Mark int64 `protobuf:"varint,2,opt,name=mark,proto3" json:"mark,omitempty"`
+	ResolvedTimestamp int64 `protobuf:"varint,2,opt,name=resolved_timestamp,json=resolvedTimestamp,proto3" json:"resolved_timestamp,omitempty"`
 	// Some of the spans lie in other shards, so nothing was read.
 	Straddles     bool `protobuf:"varint,3,opt,name=straddles,proto3" json:"straddles,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1766,7 +1694,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1706,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1719,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Changes) GetEvents() []*Event {
@@ -1801,9 +1729,9 @@ func (x *Changes) GetEvents() []*Event {
 	return nil
 }
 
-func (x *Changes) GetMark() int64 {
+func (x *Changes) GetResolvedTimestamp() int64 {
 	if x != nil {
-		return x.Mark
+		return x.ResolvedTimestamp
 	}
 	return 0
 }
@@ -1839,7 +1767,7 @@ type ScanPage struct {
 
 func (x *ScanPage) Reset() {
 	*x = ScanPage{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1779,7 @@ func (x *ScanPage) String() string {
 func (*ScanPage) ProtoMessage() {}
 
 func (x *ScanPage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1792,7 @@ func (x *ScanPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanPage.ProtoReflect.Descriptor instead.
 func (*ScanPage) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ScanPage) GetStart() []byte {
@@ -1951,7 +1879,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +1891,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +1904,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Locate) GetKey() []byte {
@@ -2012,7 +1940,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2024,7 +1952,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2037,7 +1965,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Split) GetKeys() [][]byte {
@@ -2065,7 +1993,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2005,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2018,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Move) GetFromNode() uint32 {
@@ -2117,7 +2045,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2129,7 +2057,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2142,7 +2070,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Transfer) GetToNode() uint32 {
@@ -2163,7 +2091,7 @@ type Merge struct {
 
 func (x *Merge) Reset() {
 	*x = Merge{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2103,7 @@ func (x *Merge) String() string {
 func (*Merge) ProtoMessage() {}
 
 func (x *Merge) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2116,7 @@ func (x *Merge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Merge.ProtoReflect.Descriptor instead.
 func (*Merge) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Merge) GetKey() []byte {
@@ -2211,7 +2139,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2151,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2164,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Check) GetKey() []byte {
@@ -2259,7 +2187,7 @@ type Checked struct {
 	Index  uint64                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	Hashes []*ReplicaHash         `protobuf:"bytes,3,rep,name=hashes,proto3" json:"hashes,omitempty"`
 	// The nodes whose replicas differ from a majority, and those that gave no hash.
-	Odd           []uint32 `protobuf:"varint,4,rep,packed,name=odd,proto3" json:"odd,omitempty"`
+	Divergent     []uint32 `protobuf:"varint,4,rep,packed,name=divergent,proto3" json:"divergent,omitempty"`
 	Unchecked     []uint32 `protobuf:"varint,5,rep,packed,name=unchecked,proto3" json:"unchecked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2267,7 +2195,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2207,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2220,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Checked) GetShard() *Descriptor {
@@ -2316,9 +2244,9 @@ func (x *Checked) GetHashes() []*ReplicaHash {
 	return nil
 }
 
-func (x *Checked) GetOdd() []uint32 {
+func (x *Checked) GetDivergent() []uint32 {
 	if x != nil {
-		return x.Odd
+		return x.Divergent
 	}
 	return nil
 }
@@ -2340,7 +2268,7 @@ type ReplicaHash struct {
 
 func (x *ReplicaHash) Reset() {
 	*x = ReplicaHash{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2352,7 +2280,7 @@ func (x *ReplicaHash) String() string {
 func (*ReplicaHash) ProtoMessage() {}
 
 func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2365,7 +2293,7 @@ func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaHash.ProtoReflect.Descriptor instead.
 func (*ReplicaHash) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReplicaHash) GetNode() uint32 {
@@ -2382,9 +2310,9 @@ func (x *ReplicaHash) GetHash() uint64 {
 	return 0
 }
 
-// Pin asks any node to keep a range readable at a revision, in the shards that it leads or comes to lead, for ten
+// GCPin asks any node to keep a range readable at a revision, in the shards that it leads or comes to lead, for ten
 // seconds. It replaces the stream's earlier pin in the same slot. A node that is short of disk space may disregard it.
-type Pin struct {
+type GCPin struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Start    []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
 	End      []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
@@ -2397,21 +2325,21 @@ type Pin struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Pin) Reset() {
-	*x = Pin{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+func (x *GCPin) Reset() {
+	*x = GCPin{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Pin) String() string {
+func (x *GCPin) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Pin) ProtoMessage() {}
+func (*GCPin) ProtoMessage() {}
 
-func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+func (x *GCPin) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2422,40 +2350,40 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
-func (*Pin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
+// Deprecated: Use GCPin.ProtoReflect.Descriptor instead.
+func (*GCPin) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
 }
 
-func (x *Pin) GetStart() []byte {
+func (x *GCPin) GetStart() []byte {
 	if x != nil {
 		return x.Start
 	}
 	return nil
 }
 
-func (x *Pin) GetEnd() []byte {
+func (x *GCPin) GetEnd() []byte {
 	if x != nil {
 		return x.End
 	}
 	return nil
 }
 
-func (x *Pin) GetRevision() int64 {
+func (x *GCPin) GetRevision() int64 {
 	if x != nil {
 		return x.Revision
 	}
 	return 0
 }
 
-func (x *Pin) GetSlot() uint32 {
+func (x *GCPin) GetSlot() uint32 {
 	if x != nil {
 		return x.Slot
 	}
 	return 0
 }
 
-func (x *Pin) GetFolded() bool {
+func (x *GCPin) GetFolded() bool {
 	if x != nil {
 		return x.Folded
 	}
@@ -2483,7 +2411,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2423,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2436,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -2588,7 +2516,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +2528,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2541,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -2662,7 +2590,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2674,7 +2602,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2687,7 +2615,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -2761,7 +2689,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2701,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2714,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -2870,7 +2798,7 @@ type Descriptor struct {
 
 func (x *Descriptor) Reset() {
 	*x = Descriptor{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2882,7 +2810,7 @@ func (x *Descriptor) String() string {
 func (*Descriptor) ProtoMessage() {}
 
 func (x *Descriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2895,7 +2823,7 @@ func (x *Descriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Descriptor.ProtoReflect.Descriptor instead.
 func (*Descriptor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Descriptor) GetId() uint64 {
@@ -3011,7 +2939,7 @@ type Absorbing struct {
 
 func (x *Absorbing) Reset() {
 	*x = Absorbing{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[32]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3023,7 +2951,7 @@ func (x *Absorbing) String() string {
 func (*Absorbing) ProtoMessage() {}
 
 func (x *Absorbing) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[32]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3036,7 +2964,7 @@ func (x *Absorbing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
 func (*Absorbing) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Absorbing) GetRight() uint64 {
@@ -3085,7 +3013,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[33]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3097,7 +3025,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[33]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3110,7 +3038,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Frozen) GetLeft() uint64 {
@@ -3141,7 +3069,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[34]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3153,7 +3081,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[34]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3166,7 +3094,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{34}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -3207,7 +3135,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\aretired\x18\x03 \x01(\bR\aretired\"\xe4\x04\n" +
+	"\aretired\x18\x03 \x01(\bR\aretired\"\xe6\x04\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12%\n" +
@@ -3219,8 +3147,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04move\x18\b \x01(\v2\x0f.shardd.v1.MoveH\x00R\x04move\x121\n" +
 	"\btransfer\x18\t \x01(\v2\x13.shardd.v1.TransferH\x00R\btransfer\x12(\n" +
 	"\x05merge\x18\n" +
-	" \x01(\v2\x10.shardd.v1.MergeH\x00R\x05merge\x12\"\n" +
-	"\x03pin\x18\v \x01(\v2\x0e.shardd.v1.PinH\x00R\x03pin\x12%\n" +
+	" \x01(\v2\x10.shardd.v1.MergeH\x00R\x05merge\x12$\n" +
+	"\x03pin\x18\v \x01(\v2\x10.shardd.v1.GCPinH\x00R\x03pin\x12%\n" +
 	"\x04read\x18\f \x01(\v2\x0f.shardd.v1.ReadH\x00R\x04read\x127\n" +
 	"\n" +
 	"coordinate\x18\r \x01(\v2\x15.shardd.v1.CoordinateH\x00R\n" +
@@ -3234,10 +3162,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
 	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xfc\x04\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\x94\x05\n" +
 	"\x05Write\x12\x1a\n" +
-	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
-	"\x04born\x18\x02 \x01(\x10R\x04born\x12)\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
+	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12)\n" +
 	"\x04kind\x18\x03 \x01(\x0e2\x15.shardd.v1.Write.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x14\n" +
@@ -3295,10 +3223,11 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"optimistic\x12\x1d\n" +
 	"\n" +
 	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
-	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\"\xdf\x02\n" +
+	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\"\x80\x03\n" +
 	"\aAttempt\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
-	"\x06anchor\x18\x02 \x01(\fR\x06anchor\x12\x1a\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1f\n" +
+	"\vprimary_key\x18\x02 \x01(\fR\n" +
+	"primaryKey\x12\x1a\n" +
 	"\bdeadline\x18\x03 \x01(\x03R\bdeadline\x12+\n" +
 	"\bprepared\x18\x04 \x03(\v2\x0f.shardd.v1.SpanR\bprepared\x12\x16\n" +
 	"\x06commit\x18\x05 \x01(\x03R\x06commit\x12\x1c\n" +
@@ -3306,9 +3235,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06origin\x18\a \x01(\v2\x11.shardd.v1.WritesR\x06origin\x12,\n" +
 	"\averdict\x18\b \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x1f\n" +
 	"\vprepared_at\x18\t \x01(\x03R\n" +
-	"preparedAt\x12\x12\n" +
-	"\x04born\x18\n" +
-	" \x01(\x03R\x04born\x12\x1f\n" +
+	"preparedAt\x12*\n" +
+	"\x11first_sent_uptime\x18\n" +
+	" \x01(\x03R\x0ffirstSentUptime\x12\x1f\n" +
 	"\vcommit_time\x18( \x01(\x03R\n" +
 	"commitTime\"\x9d\x01\n" +
 	"\aVerdict\x12\x16\n" +
@@ -3316,7 +3245,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06faults\x18\x02 \x03(\v2\x10.shardd.v1.FaultR\x06faults\x12\x1a\n" +
 	"\brecalled\x18\x03 \x01(\bR\brecalled\x12\x1c\n" +
 	"\tdeletions\x18\x04 \x01(\x03R\tdeletions\x12\x16\n" +
-	"\x06eldest\x18\x05 \x01(\bR\x06eldest\"e\n" +
+	"\x06oldest\x18\x05 \x01(\bR\x06oldest\"e\n" +
 	"\x05Fault\x12\x1c\n" +
 	"\totherwise\x18\x01 \x01(\bR\totherwise\x12,\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x10\n" +
@@ -3324,14 +3253,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\n" +
 	"Coordinate\x12)\n" +
 	"\x06writes\x18\x01 \x01(\v2\x11.shardd.v1.WritesR\x06writes\x12\x12\n" +
-	"\x04late\x18\x02 \x01(\rR\x04late\"\x97\x01\n" +
-	"\x06Errand\x12\x10\n" +
-	"\x03now\x18\x01 \x01(\x03R\x03now\x125\n" +
-	"\n" +
-	"coordinate\x18\x02 \x01(\v2\x15.shardd.v1.CoordinateR\n" +
-	"coordinate\x12,\n" +
-	"\aoverdue\x18\x03 \x01(\v2\x12.shardd.v1.AttemptR\aoverdue\x12\x16\n" +
-	"\x06uptime\x18( \x01(\x03R\x06uptime\"\x89\x01\n" +
+	"\x04late\x18\x02 \x01(\rR\x04late\"\x89\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12#\n" +
 	"\x04span\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x1a\n" +
@@ -3343,10 +3265,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05after\x18\x02 \x01(\x03R\x05after\x12\x14\n" +
 	"\x05until\x18\x03 \x01(\x03R\x05until\x12\x17\n" +
 	"\await_ms\x18\x04 \x01(\rR\x06waitMs\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\rR\x05bytes\"e\n" +
+	"\x05bytes\x18\x05 \x01(\rR\x05bytes\"\x80\x01\n" +
 	"\aChanges\x12(\n" +
-	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12\x12\n" +
-	"\x04mark\x18\x02 \x01(\x03R\x04mark\x12\x1c\n" +
+	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12-\n" +
+	"\x12resolved_timestamp\x18\x02 \x01(\x03R\x11resolvedTimestamp\x12\x1c\n" +
 	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x9b\x02\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
@@ -3376,17 +3298,17 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\"1\n" +
 	"\x05Check\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
-	"\x06slowly\x18\x02 \x01(\bR\x06slowly\"\xac\x01\n" +
+	"\x06slowly\x18\x02 \x01(\bR\x06slowly\"\xb8\x01\n" +
 	"\aChecked\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12.\n" +
-	"\x06hashes\x18\x03 \x03(\v2\x16.shardd.v1.ReplicaHashR\x06hashes\x12\x10\n" +
-	"\x03odd\x18\x04 \x03(\rR\x03odd\x12\x1c\n" +
+	"\x06hashes\x18\x03 \x03(\v2\x16.shardd.v1.ReplicaHashR\x06hashes\x12\x1c\n" +
+	"\tdivergent\x18\x04 \x03(\rR\tdivergent\x12\x1c\n" +
 	"\tunchecked\x18\x05 \x03(\rR\tunchecked\"5\n" +
 	"\vReplicaHash\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12\x12\n" +
-	"\x04hash\x18\x02 \x01(\x06R\x04hash\"u\n" +
-	"\x03Pin\x12\x14\n" +
+	"\x04hash\x18\x02 \x01(\x06R\x04hash\"w\n" +
+	"\x05GCPin\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x12\n" +
@@ -3509,7 +3431,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Outcome)(0),         // 0: shardd.v1.Outcome
 	(Write_Kind)(0),      // 1: shardd.v1.Write.Kind
@@ -3527,54 +3449,53 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Verdict)(nil),      // 13: shardd.v1.Verdict
 	(*Fault)(nil),        // 14: shardd.v1.Fault
 	(*Coordinate)(nil),   // 15: shardd.v1.Coordinate
-	(*Errand)(nil),       // 16: shardd.v1.Errand
-	(*Read)(nil),         // 17: shardd.v1.Read
-	(*Poll)(nil),         // 18: shardd.v1.Poll
-	(*Changes)(nil),      // 19: shardd.v1.Changes
-	(*ScanPage)(nil),     // 20: shardd.v1.ScanPage
-	(*Locate)(nil),       // 21: shardd.v1.Locate
-	(*Split)(nil),        // 22: shardd.v1.Split
-	(*Move)(nil),         // 23: shardd.v1.Move
-	(*Transfer)(nil),     // 24: shardd.v1.Transfer
-	(*Merge)(nil),        // 25: shardd.v1.Merge
-	(*Check)(nil),        // 26: shardd.v1.Check
-	(*Checked)(nil),      // 27: shardd.v1.Checked
-	(*ReplicaHash)(nil),  // 28: shardd.v1.ReplicaHash
-	(*Pin)(nil),          // 29: shardd.v1.Pin
-	(*Reply)(nil),        // 30: shardd.v1.Reply
-	(*Refusal)(nil),      // 31: shardd.v1.Refusal
-	(*Result)(nil),       // 32: shardd.v1.Result
-	(*Page)(nil),         // 33: shardd.v1.Page
-	(*Descriptor)(nil),   // 34: shardd.v1.Descriptor
-	(*Absorbing)(nil),    // 35: shardd.v1.Absorbing
-	(*Frozen)(nil),       // 36: shardd.v1.Frozen
-	(*Route)(nil),        // 37: shardd.v1.Route
-	(*Condition)(nil),    // 38: shardd.v1.Condition
-	(*Event)(nil),        // 39: shardd.v1.Event
-	(*KeyValue)(nil),     // 40: shardd.v1.KeyValue
+	(*Read)(nil),         // 16: shardd.v1.Read
+	(*Poll)(nil),         // 17: shardd.v1.Poll
+	(*Changes)(nil),      // 18: shardd.v1.Changes
+	(*ScanPage)(nil),     // 19: shardd.v1.ScanPage
+	(*Locate)(nil),       // 20: shardd.v1.Locate
+	(*Split)(nil),        // 21: shardd.v1.Split
+	(*Move)(nil),         // 22: shardd.v1.Move
+	(*Transfer)(nil),     // 23: shardd.v1.Transfer
+	(*Merge)(nil),        // 24: shardd.v1.Merge
+	(*Check)(nil),        // 25: shardd.v1.Check
+	(*Checked)(nil),      // 26: shardd.v1.Checked
+	(*ReplicaHash)(nil),  // 27: shardd.v1.ReplicaHash
+	(*GCPin)(nil),        // 28: shardd.v1.GCPin
+	(*Reply)(nil),        // 29: shardd.v1.Reply
+	(*Refusal)(nil),      // 30: shardd.v1.Refusal
+	(*Result)(nil),       // 31: shardd.v1.Result
+	(*Page)(nil),         // 32: shardd.v1.Page
+	(*Descriptor)(nil),   // 33: shardd.v1.Descriptor
+	(*Absorbing)(nil),    // 34: shardd.v1.Absorbing
+	(*Frozen)(nil),       // 35: shardd.v1.Frozen
+	(*Route)(nil),        // 36: shardd.v1.Route
+	(*Condition)(nil),    // 37: shardd.v1.Condition
+	(*Event)(nil),        // 38: shardd.v1.Event
+	(*KeyValue)(nil),     // 39: shardd.v1.KeyValue
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	30, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	29, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
 	5,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
 	7,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
 	8,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
-	20, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
-	21, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
-	22, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
-	23, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
-	24, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
-	25, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
-	29, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.Pin
-	17, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
+	19, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
+	20, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
+	21, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
+	22, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
+	23, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
+	24, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
+	28, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
+	16, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
 	15, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
-	18, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
-	26, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
+	17, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
+	25, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
 	9,  // 16: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
 	1,  // 17: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
 	11, // 18: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
 	12, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	38, // 20: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	37, // 20: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
 	10, // 21: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	9,  // 22: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
 	9,  // 23: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
@@ -3584,35 +3505,33 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	14, // 27: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
 	0,  // 28: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
 	8,  // 29: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	15, // 30: shardd.v1.Errand.coordinate:type_name -> shardd.v1.Coordinate
-	12, // 31: shardd.v1.Errand.overdue:type_name -> shardd.v1.Attempt
-	10, // 32: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	10, // 33: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	39, // 34: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	34, // 35: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
-	28, // 36: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
-	31, // 37: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	32, // 38: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	33, // 39: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	37, // 40: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	19, // 41: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	27, // 42: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	10, // 43: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
-	2,  // 44: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	0,  // 45: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	13, // 46: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	40, // 47: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	10, // 48: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	35, // 49: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	36, // 50: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	34, // 51: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 52: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 53: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	53, // [53:54] is the sub-list for method output_type
-	52, // [52:53] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	10, // 30: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	10, // 31: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	38, // 32: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	33, // 33: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	27, // 34: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	30, // 35: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	31, // 36: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	32, // 37: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	36, // 38: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	18, // 39: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	26, // 40: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	10, // 41: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	2,  // 42: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	0,  // 43: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	13, // 44: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	39, // 45: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	10, // 46: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	34, // 47: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	35, // 48: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	33, // 49: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 50: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 51: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	51, // [51:52] is the sub-list for method output_type
+	50, // [50:51] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -3643,7 +3562,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   35,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -765,9 +765,9 @@ func (m *Write) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Born != 0 {
+	if m.FirstSentUptime != 0 {
 		i -= 8
-		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Born))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.FirstSentUptime))
 		i--
 		dAtA[i] = 0x11
 	}
@@ -977,8 +977,8 @@ func (m *Attempt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xc0
 	}
-	if m.Born != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Born))
+	if m.FirstSentUptime != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FirstSentUptime))
 		i--
 		dAtA[i] = 0x50
 	}
@@ -1039,10 +1039,10 @@ func (m *Attempt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if len(m.Anchor) > 0 {
-		i -= len(m.Anchor)
-		copy(dAtA[i:], m.Anchor)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Anchor)))
+	if len(m.PrimaryKey) > 0 {
+		i -= len(m.PrimaryKey)
+		copy(dAtA[i:], m.PrimaryKey)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.PrimaryKey)))
 		i--
 		dAtA[i] = 0x12
 	}
@@ -1086,9 +1086,9 @@ func (m *Verdict) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Eldest {
+	if m.Oldest {
 		i--
-		if m.Eldest {
+		if m.Oldest {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -1235,71 +1235,6 @@ func (m *Coordinate) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
 		i--
 		dAtA[i] = 0xa
-	}
-	return len(dAtA) - i, nil
-}
-
-func (m *Errand) MarshalVT() (dAtA []byte, err error) {
-	if m == nil {
-		return nil, nil
-	}
-	size := m.SizeVT()
-	dAtA = make([]byte, size)
-	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
-	if err != nil {
-		return nil, err
-	}
-	return dAtA[:n], nil
-}
-
-func (m *Errand) MarshalToVT(dAtA []byte) (int, error) {
-	size := m.SizeVT()
-	return m.MarshalToSizedBufferVT(dAtA[:size])
-}
-
-func (m *Errand) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
-	if m == nil {
-		return 0, nil
-	}
-	i := len(dAtA)
-	_ = i
-	var l int
-	_ = l
-	if m.unknownFields != nil {
-		i -= len(m.unknownFields)
-		copy(dAtA[i:], m.unknownFields)
-	}
-	if m.Uptime != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Uptime))
-		i--
-		dAtA[i] = 0x2
-		i--
-		dAtA[i] = 0xc0
-	}
-	if m.Overdue != nil {
-		size, err := m.Overdue.MarshalToSizedBufferVT(dAtA[:i])
-		if err != nil {
-			return 0, err
-		}
-		i -= size
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
-		i--
-		dAtA[i] = 0x1a
-	}
-	if m.Coordinate != nil {
-		size, err := m.Coordinate.MarshalToSizedBufferVT(dAtA[:i])
-		if err != nil {
-			return 0, err
-		}
-		i -= size
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
-		i--
-		dAtA[i] = 0x12
-	}
-	if m.Now != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Now))
-		i--
-		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
@@ -1486,8 +1421,8 @@ func (m *Changes) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Mark != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Mark))
+	if m.ResolvedTimestamp != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ResolvedTimestamp))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -1943,14 +1878,14 @@ func (m *Checked) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x2a
 	}
-	if len(m.Odd) > 0 {
+	if len(m.Divergent) > 0 {
 		var pksize4 int
-		for _, num := range m.Odd {
+		for _, num := range m.Divergent {
 			pksize4 += protohelpers.SizeOfVarint(uint64(num))
 		}
 		i -= pksize4
 		j3 := i
-		for _, num := range m.Odd {
+		for _, num := range m.Divergent {
 			for num >= 1<<7 {
 				dAtA[j3] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
@@ -2037,7 +1972,7 @@ func (m *ReplicaHash) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Pin) MarshalVT() (dAtA []byte, err error) {
+func (m *GCPin) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2050,12 +1985,12 @@ func (m *Pin) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Pin) MarshalToVT(dAtA []byte) (int, error) {
+func (m *GCPin) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Pin) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *GCPin) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -3152,7 +3087,7 @@ func (m *Write) SizeVT() (n int) {
 	if m.Sequence != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Sequence))
 	}
-	if m.Born != 0 {
+	if m.FirstSentUptime != 0 {
 		n += 9
 	}
 	if m.Kind != 0 {
@@ -3276,7 +3211,7 @@ func (m *Attempt) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	l = len(m.Anchor)
+	l = len(m.PrimaryKey)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
@@ -3306,8 +3241,8 @@ func (m *Attempt) SizeVT() (n int) {
 	if m.PreparedAt != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.PreparedAt))
 	}
-	if m.Born != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Born))
+	if m.FirstSentUptime != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.FirstSentUptime))
 	}
 	if m.CommitTime != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.CommitTime))
@@ -3337,7 +3272,7 @@ func (m *Verdict) SizeVT() (n int) {
 	if m.Deletions != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Deletions))
 	}
-	if m.Eldest {
+	if m.Oldest {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -3376,30 +3311,6 @@ func (m *Coordinate) SizeVT() (n int) {
 	}
 	if m.Late != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Late))
-	}
-	n += len(m.unknownFields)
-	return n
-}
-
-func (m *Errand) SizeVT() (n int) {
-	if m == nil {
-		return 0
-	}
-	var l int
-	_ = l
-	if m.Now != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Now))
-	}
-	if m.Coordinate != nil {
-		l = m.Coordinate.SizeVT()
-		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
-	}
-	if m.Overdue != nil {
-		l = m.Overdue.SizeVT()
-		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
-	}
-	if m.Uptime != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.Uptime))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3474,8 +3385,8 @@ func (m *Changes) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.Mark != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Mark))
+	if m.ResolvedTimestamp != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ResolvedTimestamp))
 	}
 	if m.Straddles {
 		n += 2
@@ -3645,9 +3556,9 @@ func (m *Checked) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Odd) > 0 {
+	if len(m.Divergent) > 0 {
 		l = 0
-		for _, e := range m.Odd {
+		for _, e := range m.Divergent {
 			l += protohelpers.SizeOfVarint(uint64(e))
 		}
 		n += 1 + protohelpers.SizeOfVarint(uint64(l)) + l
@@ -3679,7 +3590,7 @@ func (m *ReplicaHash) SizeVT() (n int) {
 	return n
 }
 
-func (m *Pin) SizeVT() (n int) {
+func (m *GCPin) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -4802,7 +4713,7 @@ func (m *Request) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Pin{}
+				v := &GCPin{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -5276,13 +5187,13 @@ func (m *Write) UnmarshalVT(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 1 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Born", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSentUptime", wireType)
 			}
-			m.Born = 0
+			m.FirstSentUptime = 0
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Born = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.FirstSentUptime = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 3:
 			if wireType != 0 {
@@ -6058,7 +5969,7 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Anchor", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field PrimaryKey", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -6085,9 +5996,9 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Anchor = append(m.Anchor[:0], dAtA[iNdEx:postIndex]...)
-			if m.Anchor == nil {
-				m.Anchor = []byte{}
+			m.PrimaryKey = append(m.PrimaryKey[:0], dAtA[iNdEx:postIndex]...)
+			if m.PrimaryKey == nil {
+				m.PrimaryKey = []byte{}
 			}
 			iNdEx = postIndex
 		case 3:
@@ -6275,9 +6186,9 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 			}
 		case 10:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Born", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSentUptime", wireType)
 			}
-			m.Born = 0
+			m.FirstSentUptime = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6287,7 +6198,7 @@ func (m *Attempt) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Born |= int64(b&0x7F) << shift
+				m.FirstSentUptime |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6457,7 +6368,7 @@ func (m *Verdict) UnmarshalVT(dAtA []byte) error {
 			}
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Eldest", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Oldest", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -6474,7 +6385,7 @@ func (m *Verdict) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Eldest = bool(v != 0)
+			m.Oldest = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6701,167 +6612,6 @@ func (m *Coordinate) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Late |= uint32(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-		default:
-			iNdEx = preIndex
-			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
-			if err != nil {
-				return err
-			}
-			if (skippy < 0) || (iNdEx+skippy) < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if (iNdEx + skippy) > l {
-				return io.ErrUnexpectedEOF
-			}
-			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
-			iNdEx += skippy
-		}
-	}
-
-	if iNdEx > l {
-		return io.ErrUnexpectedEOF
-	}
-	return nil
-}
-func (m *Errand) UnmarshalVT(dAtA []byte) error {
-	l := len(dAtA)
-	iNdEx := 0
-	for iNdEx < l {
-		preIndex := iNdEx
-		var wire uint64
-		for shift := uint(0); ; shift += 7 {
-			if shift >= 64 {
-				return protohelpers.ErrIntOverflow
-			}
-			if iNdEx >= l {
-				return io.ErrUnexpectedEOF
-			}
-			b := dAtA[iNdEx]
-			iNdEx++
-			wire |= uint64(b&0x7F) << shift
-			if b < 0x80 {
-				break
-			}
-		}
-		fieldNum := int32(wire >> 3)
-		wireType := int(wire & 0x7)
-		if wireType == 4 {
-			return fmt.Errorf("proto: Errand: wiretype end group for non-group")
-		}
-		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Errand: illegal tag %d (wire type %d)", fieldNum, wire)
-		}
-		switch fieldNum {
-		case 1:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Now", wireType)
-			}
-			m.Now = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.Now |= int64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-		case 2:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Coordinate", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Coordinate == nil {
-				m.Coordinate = &Coordinate{}
-			}
-			if err := m.Coordinate.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
-		case 3:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Overdue", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Overdue == nil {
-				m.Overdue = &Attempt{}
-			}
-			if err := m.Overdue.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
-		case 40:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Uptime", wireType)
-			}
-			m.Uptime = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.Uptime |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7292,9 +7042,9 @@ func (m *Changes) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Mark", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ResolvedTimestamp", wireType)
 			}
-			m.Mark = 0
+			m.ResolvedTimestamp = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7304,7 +7054,7 @@ func (m *Changes) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Mark |= int64(b&0x7F) << shift
+				m.ResolvedTimestamp |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -8352,7 +8102,7 @@ func (m *Checked) UnmarshalVT(dAtA []byte) error {
 						break
 					}
 				}
-				m.Odd = append(m.Odd, v)
+				m.Divergent = append(m.Divergent, v)
 			} else if wireType == 2 {
 				var packedLen int
 				for shift := uint(0); ; shift += 7 {
@@ -8387,8 +8137,8 @@ func (m *Checked) UnmarshalVT(dAtA []byte) error {
 					}
 				}
 				elementCount = count
-				if elementCount != 0 && len(m.Odd) == 0 {
-					m.Odd = make([]uint32, 0, elementCount)
+				if elementCount != 0 && len(m.Divergent) == 0 {
+					m.Divergent = make([]uint32, 0, elementCount)
 				}
 				for iNdEx < postIndex {
 					var v uint32
@@ -8406,10 +8156,10 @@ func (m *Checked) UnmarshalVT(dAtA []byte) error {
 							break
 						}
 					}
-					m.Odd = append(m.Odd, v)
+					m.Divergent = append(m.Divergent, v)
 				}
 			} else {
-				return fmt.Errorf("proto: wrong wireType = %d for field Odd", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Divergent", wireType)
 			}
 		case 5:
 			if wireType == 0 {
@@ -8589,7 +8339,7 @@ func (m *ReplicaHash) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Pin) UnmarshalVT(dAtA []byte) error {
+func (m *GCPin) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -8612,10 +8362,10 @@ func (m *Pin) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Pin: wiretype end group for non-group")
+			return fmt.Errorf("proto: GCPin: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Pin: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: GCPin: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -11578,7 +11328,7 @@ func (m *Request) UnmarshalVTUnsafe(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Pin{}
+				v := &GCPin{}
 				if err := v.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -12048,13 +11798,13 @@ func (m *Write) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 1 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Born", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSentUptime", wireType)
 			}
-			m.Born = 0
+			m.FirstSentUptime = 0
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Born = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.FirstSentUptime = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 3:
 			if wireType != 0 {
@@ -12813,7 +12563,7 @@ func (m *Attempt) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Anchor", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field PrimaryKey", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -12840,7 +12590,7 @@ func (m *Attempt) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Anchor = dAtA[iNdEx:postIndex]
+			m.PrimaryKey = dAtA[iNdEx:postIndex]
 			iNdEx = postIndex
 		case 3:
 			if wireType != 0 {
@@ -13027,9 +12777,9 @@ func (m *Attempt) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 10:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Born", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstSentUptime", wireType)
 			}
-			m.Born = 0
+			m.FirstSentUptime = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -13039,7 +12789,7 @@ func (m *Attempt) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Born |= int64(b&0x7F) << shift
+				m.FirstSentUptime |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -13209,7 +12959,7 @@ func (m *Verdict) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Eldest", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Oldest", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -13226,7 +12976,7 @@ func (m *Verdict) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Eldest = bool(v != 0)
+			m.Oldest = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -13450,167 +13200,6 @@ func (m *Coordinate) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Late |= uint32(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-		default:
-			iNdEx = preIndex
-			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
-			if err != nil {
-				return err
-			}
-			if (skippy < 0) || (iNdEx+skippy) < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if (iNdEx + skippy) > l {
-				return io.ErrUnexpectedEOF
-			}
-			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
-			iNdEx += skippy
-		}
-	}
-
-	if iNdEx > l {
-		return io.ErrUnexpectedEOF
-	}
-	return nil
-}
-func (m *Errand) UnmarshalVTUnsafe(dAtA []byte) error {
-	l := len(dAtA)
-	iNdEx := 0
-	for iNdEx < l {
-		preIndex := iNdEx
-		var wire uint64
-		for shift := uint(0); ; shift += 7 {
-			if shift >= 64 {
-				return protohelpers.ErrIntOverflow
-			}
-			if iNdEx >= l {
-				return io.ErrUnexpectedEOF
-			}
-			b := dAtA[iNdEx]
-			iNdEx++
-			wire |= uint64(b&0x7F) << shift
-			if b < 0x80 {
-				break
-			}
-		}
-		fieldNum := int32(wire >> 3)
-		wireType := int(wire & 0x7)
-		if wireType == 4 {
-			return fmt.Errorf("proto: Errand: wiretype end group for non-group")
-		}
-		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Errand: illegal tag %d (wire type %d)", fieldNum, wire)
-		}
-		switch fieldNum {
-		case 1:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Now", wireType)
-			}
-			m.Now = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.Now |= int64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-		case 2:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Coordinate", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Coordinate == nil {
-				m.Coordinate = &Coordinate{}
-			}
-			if err := m.Coordinate.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
-		case 3:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Overdue", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Overdue == nil {
-				m.Overdue = &Attempt{}
-			}
-			if err := m.Overdue.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
-		case 40:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Uptime", wireType)
-			}
-			m.Uptime = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.Uptime |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -14040,9 +13629,9 @@ func (m *Changes) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Mark", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ResolvedTimestamp", wireType)
 			}
-			m.Mark = 0
+			m.ResolvedTimestamp = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -14052,7 +13641,7 @@ func (m *Changes) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Mark |= int64(b&0x7F) << shift
+				m.ResolvedTimestamp |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -15081,7 +14670,7 @@ func (m *Checked) UnmarshalVTUnsafe(dAtA []byte) error {
 						break
 					}
 				}
-				m.Odd = append(m.Odd, v)
+				m.Divergent = append(m.Divergent, v)
 			} else if wireType == 2 {
 				var packedLen int
 				for shift := uint(0); ; shift += 7 {
@@ -15116,8 +14705,8 @@ func (m *Checked) UnmarshalVTUnsafe(dAtA []byte) error {
 					}
 				}
 				elementCount = count
-				if elementCount != 0 && len(m.Odd) == 0 {
-					m.Odd = make([]uint32, 0, elementCount)
+				if elementCount != 0 && len(m.Divergent) == 0 {
+					m.Divergent = make([]uint32, 0, elementCount)
 				}
 				for iNdEx < postIndex {
 					var v uint32
@@ -15135,10 +14724,10 @@ func (m *Checked) UnmarshalVTUnsafe(dAtA []byte) error {
 							break
 						}
 					}
-					m.Odd = append(m.Odd, v)
+					m.Divergent = append(m.Divergent, v)
 				}
 			} else {
-				return fmt.Errorf("proto: wrong wireType = %d for field Odd", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Divergent", wireType)
 			}
 		case 5:
 			if wireType == 0 {
@@ -15318,7 +14907,7 @@ func (m *ReplicaHash) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Pin) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *GCPin) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -15341,10 +14930,10 @@ func (m *Pin) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Pin: wiretype end group for non-group")
+			return fmt.Errorf("proto: GCPin: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Pin: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: GCPin: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -94,7 +94,7 @@ func checkFrom(checked *api.Checked) ShardCheck {
 	shard := meta.DescriptorFrom(checked.Shard)
 	check := ShardCheck{
 		Shard: shard.ID, System: shard.ID == meta.SystemShard, Range: Range(shard.Range), Index: checked.Index, Hashes: map[NodeID]Hash{},
-		Odd: meta.Convert[NodeID](checked.Odd), Unchecked: meta.Convert[NodeID](checked.Unchecked),
+		Odd: meta.Convert[NodeID](checked.Divergent), Unchecked: meta.Convert[NodeID](checked.Unchecked),
 	}
 	for _, h := range checked.Hashes {
 		check.Hashes[NodeID(h.Node)] = Hash(h.Hash)

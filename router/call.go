@@ -12,17 +12,17 @@ type Kind uint8
 
 // The kinds of call, each with the fields of Call that it reads and those that answer it.
 const (
-	Get      Kind = iota // Key, System; Result
-	Write                // Key, System, Change; Result
-	Page                 // Scan; Page. A Scan makes these.
-	Split                // Keys, Loose
-	Merge                // Key, the boundary
-	Move                 // Handover
-	Transfer             // Handover, without From
-	Read                 // Snapshot, Keys, MaxBytes; Results
-	Cover                // Snapshot, Range
-	Errand               // Errand; Result, which is nil if what came of it is not known
-	Check                // Key, System; Checked
+	Get        Kind = iota // Key, System; Result
+	Write                  // Key, System, Change; Result
+	Page                   // Scan; Page. A Scan makes these.
+	Split                  // Keys, Loose
+	Merge                  // Key, the boundary
+	Move                   // Handover
+	Transfer               // Handover, without From
+	Read                   // Snapshot, Keys, MaxBytes; Results
+	Cover                  // Snapshot, Range
+	Coordinate             // Errand; Result, which is nil if what came of it is not known
+	Check                  // Key, System; Checked
 
 	// The dispatcher makes these itself.
 	readPart
@@ -94,7 +94,7 @@ type Call struct {
 	Doubted bool
 	// Snapshot may be in only one call at a time.
 	Snapshot *Snapshot
-	Errand   *api.Errand
+	Task     *meta.CoordinatorTask
 	Handover *Handover
 
 	// Done is called by Finished.Notify.

@@ -56,22 +56,22 @@ type attempt struct {
 
 func (d *Dispatcher) beginErrand(call *Call) {
 	a := &attempt{d: d, errand: call}
-	if overdue := call.Errand.Overdue; overdue != nil {
+	if overdue := call.Task.Overdue; overdue != nil {
 		a.record = &api.Attempt{
-			Id: overdue.Id, Anchor: overdue.Anchor, Deadline: overdue.Deadline,
+			Id: overdue.Id, PrimaryKey: overdue.PrimaryKey, Deadline: overdue.Deadline,
 			Prepared: overdue.Prepared, Commit: overdue.Commit, CommitTime: overdue.CommitTime, Otherwise: overdue.Otherwise,
 		}
 		a.settle()
 		return
 	}
-	coordinate := call.Errand.Coordinate
+	coordinate := call.Task.Coordinate
 	whole := coordinate.Writes.Writes[0]
 	patience := basePatience + time.Duration(whole.SizeVT())*patiencePerByte + time.Duration(meta.Operations(whole.Transaction))*patiencePerOp
 	patience <<= min(coordinate.Late, maxPatienceDoubles)
 	id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, d.rand.Uint64()), d.rand.Uint64())
-	a.record = &api.Attempt{Id: id, Anchor: whole.Key, Deadline: int64(meta.Uptime(call.Errand.Uptime).Add(patience)), Born: whole.Born, Verdict: &api.Verdict{}}
+	a.record = &api.Attempt{Id: id, PrimaryKey: whole.Key, Deadline: int64(call.Task.Uptime.Add(patience)), FirstSentUptime: whole.FirstSentUptime, Verdict: &api.Verdict{}}
 	// This node's clock has passed all that the client has seen. The decision must too, even if another leader makes it.
-	a.record.PreparedAt = call.Errand.Now
+	a.record.PreparedAt = int64(call.Task.Now)
 	a.phase(patience, func() { a.prepare(meta.WithLinks(whole.Transaction)) }, a.decide)
 }
 
@@ -110,7 +110,7 @@ func (a *attempt) putOffLastStep() {
 
 // name is the fields that every step carries.
 func (a *attempt) name() *api.Attempt {
-	return &api.Attempt{Id: a.record.Id, Anchor: a.record.Anchor, Deadline: a.record.Deadline, Born: a.record.Born}
+	return &api.Attempt{Id: a.record.Id, PrimaryKey: a.record.PrimaryKey, Deadline: a.record.Deadline, FirstSentUptime: a.record.FirstSentUptime}
 }
 
 // prepare cuts a part along the map. It keeps the anchor's piece, which needs no locks, for the decision.
@@ -121,7 +121,7 @@ func (a *attempt) prepare(part *api.Transaction) {
 		if part = nil; more {
 			piece, part = meta.Part(piece, keys), meta.Part(piece, rest)
 		}
-		if a.anchored == nil && keys.Contains(string(a.record.Anchor)) {
+		if a.anchored == nil && keys.Contains(string(a.record.PrimaryKey)) {
 			a.anchored = piece
 			continue
 		}
@@ -131,7 +131,7 @@ func (a *attempt) prepare(part *api.Transaction) {
 
 func (a *attempt) prepared(step *Call) {
 	piece, r := step.Change.Transaction, a.record
-	outcome, claimed := step.Result.GetOutcome(), step.Result.GetVerdict().GetEldest()
+	outcome, claimed := step.Result.GetOutcome(), step.Result.GetVerdict().GetOldest()
 	// Without an answer it may be locked too, and a claim that is given up must be released.
 	if step.Err != nil || outcome == api.Outcome_OK || claimed && a.obstacle != nil {
 		r.Prepared = append(r.Prepared, meta.Reach(piece).Proto())
@@ -174,19 +174,19 @@ func (a *attempt) decide() {
 		a.conclude(a.obstacle)
 		return
 	}
-	writes, r := a.errand.Errand.Coordinate.Writes, a.record
+	writes, r := a.errand.Task.Coordinate.Writes, a.record
 	whole, decision := writes.Writes[0], a.name()
 	slices.SortFunc(r.Prepared, func(x, y *api.Span) int { return slices.Compare(x.Start, y.Start) })
 	decision.Prepared, decision.PreparedAt = slices.Clone(r.Prepared), r.PreparedAt
 	decision.Verdict = &api.Verdict{Failed: r.Verdict.Failed, Faults: firstFaults(r.Verdict.Faults), Deletions: r.Verdict.Deletions}
 	decision.Origin = &api.Writes{
 		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint,
-		Writes: []*api.Write{{Sequence: whole.Sequence, Born: whole.Born, FirstSent: whole.FirstSent, Key: whole.Key}},
+		Writes: []*api.Write{{Sequence: whole.Sequence, FirstSentUptime: whole.FirstSentUptime, FirstSent: whole.FirstSent, Key: whole.Key}},
 	}
 	var answer *Call
 	change := Change{Kind: api.Write_DECIDE, Transaction: a.anchored, attempt: decision, noSpace: a.shortage != nil}
 	a.phase(settlePatience, func() {
-		a.step(string(r.Anchor), change, func(step *Call) { answer = step })
+		a.step(string(r.PrimaryKey), change, func(step *Call) { answer = step })
 	}, func() { a.decided(answer) })
 }
 
@@ -212,7 +212,7 @@ func (a *attempt) decided(step *Call) {
 		part := a.anchored
 		a.anchored = nil
 		a.phase(basePatience, func() { a.prepare(part) }, a.decide)
-	case result.Verdict.GetEldest():
+	case result.Verdict.GetOldest():
 		a.decide()
 		a.putOffLastStep()
 	case result.Outcome == api.Outcome_LATE:
@@ -247,7 +247,7 @@ func (a *attempt) settle() {
 	}
 	var answer *Call
 	a.phase(settlePatience, func() {
-		a.step(string(a.record.Anchor), Change{Kind: api.Write_INQUIRE, attempt: a.name()}, func(step *Call) { answer = step })
+		a.step(string(a.record.PrimaryKey), Change{Kind: api.Write_INQUIRE, attempt: a.name()}, func(step *Call) { answer = step })
 	}, func() {
 		if answer.Err != nil {
 			done()
@@ -265,7 +265,7 @@ func (a *attempt) deliver(done func()) {
 	a.phase(settlePatience, func() { a.resolve(a.record.Prepared) }, func() {
 		a.phase(settlePatience, func() {
 			if a.record.Commit != 0 && a.obstacle == nil && len(a.record.Prepared) > 0 {
-				a.step(string(a.record.Anchor), Change{Kind: api.Write_FORGET, attempt: a.name()}, func(*Call) {})
+				a.step(string(a.record.PrimaryKey), Change{Kind: api.Write_FORGET, attempt: a.name()}, func(*Call) {})
 			}
 		}, done)
 	})

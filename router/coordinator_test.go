@@ -5,20 +5,21 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // lockedOut starts an attempt over two shards, and answers its prepare with LOCKED.
 func lockedOut(t *testing.T, eldest bool) (s script, errand *Call, prepare *api.Write) {
 	s = newScript(t, part(2, "", "m", 1), part(3, "m", "", 2))
 	whole := &api.Write{
-		Sequence: 1, Born: epoch - 7, Kind: api.Write_TRANSACT, Key: []byte("a"),
+		Sequence: 1, FirstSentUptime: epoch - 7, Kind: api.Write_TRANSACT, Key: []byte("a"),
 		Transaction: &api.Transaction{Then: []*api.Write{{Key: []byte("a")}, {Key: []byte("z")}}},
 	}
-	errand = s.submit(&Call{Kind: Errand, Errand: &api.Errand{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{whole}}}}})
+	errand = s.submit(&Call{Kind: Coordinate, Task: &meta.CoordinatorTask{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{whole}}}}})
 	request := s.next()
 	prepare = request.GetWrites().Writes[0]
-	same(t, "the attempt's age", prepare.Attempt.Born, whole.Born)
-	s.reply(request, &api.Reply{Results: []*api.Result{{Outcome: api.Outcome_LOCKED, Verdict: &api.Verdict{Eldest: eldest}}}})
+	same(t, "the attempt's age", prepare.Attempt.FirstSentUptime, whole.FirstSentUptime)
+	s.reply(request, &api.Reply{Results: []*api.Result{{Outcome: api.Outcome_LOCKED, Verdict: &api.Verdict{Oldest: eldest}}}})
 	return s, errand, prepare
 }
 

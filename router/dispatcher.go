@@ -108,7 +108,7 @@ func (d *Dispatcher) start(call *Call) {
 	switch call.Kind {
 	case Read, Cover:
 		d.beginRead(call)
-	case Errand:
+	case Coordinate:
 		d.beginErrand(call)
 	default:
 		d.place(call, (*queue).pushBack)

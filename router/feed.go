@@ -187,7 +187,7 @@ func (f *feed) take(s *segment, call *Call, after meta.Revision) {
 		f.divide(s)
 	default:
 		fresh := sort.Search(len(changes.Events), func(i int) bool { return meta.Revision(changes.Events[i].Revision) > s.mark })
-		s.events, s.mark, s.heard = append(s.events, changes.Events[fresh:]...), max(s.mark, meta.Revision(changes.Mark)), true
+		s.events, s.mark, s.heard = append(s.events, changes.Events[fresh:]...), max(s.mark, meta.Revision(changes.ResolvedTimestamp)), true
 		if s.ahead = 0; changes.SizeVT() >= f.pollBytes()/2 {
 			s.ahead = len(changes.Events) - 1
 		}

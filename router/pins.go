@@ -112,7 +112,7 @@ func (d *Dispatcher) renewPins() {
 	var requests []*api.Request
 	for slot, p := range d.wantedPins() {
 		d.lastRequest++
-		asked := &api.Pin{Start: []byte(p.keys.Start), End: []byte(p.keys.End), Revision: int64(p.revision), Slot: uint32(slot), Folded: p.folded}
+		asked := &api.GCPin{Start: []byte(p.keys.Start), End: []byte(p.keys.End), Revision: int64(p.revision), Slot: uint32(slot), Folded: p.folded}
 		requests = append(requests, &api.Request{Id: d.lastRequest, Op: &api.Request_Pin{Pin: asked}})
 	}
 	for _, node := range d.nodes {

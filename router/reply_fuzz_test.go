@@ -34,7 +34,7 @@ func (l *liar) startSome() {
 	key := protofuzz.OneOf(l.tape, "a", "m", "z")
 	transaction := &api.Transaction{Then: []*api.Write{{Key: []byte("a")}, {Kind: api.Write_ADD, Key: []byte(key + "z")}}}
 	transact := &api.Write{Kind: api.Write_TRANSACT, Sequence: 1, Key: []byte("a"), Transaction: transaction}
-	overdue := &api.Attempt{Id: make([]byte, len(meta.AttemptID{})), Anchor: []byte("a"), Deadline: epoch, Prepared: []*api.Span{{Start: []byte(key)}}}
+	overdue := &api.Attempt{Id: make([]byte, len(meta.AttemptID{})), PrimaryKey: []byte("a"), Deadline: epoch, Prepared: []*api.Span{{Start: []byte(key)}}}
 	switch call := protofuzz.OneOf(l.tape,
 		&Call{Kind: Get, Key: key},
 		&Call{Kind: Write, Key: key},
@@ -44,8 +44,8 @@ func (l *liar) startSome() {
 		&Call{Kind: Transfer, Handover: &Handover{Shard: meta.DescriptorFrom(liarRoutes[0].Shard), To: 2}},
 		&Call{Kind: Read, Snapshot: NewSnapshot(0), Keys: []string{"0", key, "zz"}},
 		&Call{Kind: Cover, Snapshot: NewSnapshot(0), Range: meta.Range{Start: key}},
-		&Call{Kind: Errand, Errand: &api.Errand{Now: epoch, Overdue: overdue}},
-		&Call{Kind: Errand, Errand: &api.Errand{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{transact}}}}},
+		&Call{Kind: Coordinate, Task: &meta.CoordinatorTask{Now: epoch, Overdue: overdue}},
+		&Call{Kind: Coordinate, Task: &meta.CoordinatorTask{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{transact}}}}},
 		&Call{Kind: Page},
 		&Call{Kind: poll},
 	); call.Kind {
@@ -100,7 +100,7 @@ func (l *liar) goodReply(to sent) *api.Reply {
 		reply.Page.More, reply.Page.Resume = to.Shard == 2, []byte("m")
 	case *api.Request_Poll:
 		after := to.GetPoll().After
-		reply.Changes = &api.Changes{Mark: after + 2, Events: []*api.Event{{Key: []byte("z"), Revision: after + 1}, {Key: []byte("a"), Revision: after + 2}}}
+		reply.Changes = &api.Changes{ResolvedTimestamp: after + 2, Events: []*api.Event{{Key: []byte("z"), Revision: after + 1}, {Key: []byte("a"), Revision: after + 2}}}
 	}
 	return reply
 }

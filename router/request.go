@@ -108,7 +108,7 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 	slab := make([]api.Write, len(calls))
 	for i, call := range calls {
 		w := &slab[i]
-		w.Sequence, w.Born = uint64(call.stamp.sequence), int64(call.stamp.born)
+		w.Sequence, w.FirstSentUptime = uint64(call.stamp.sequence), int64(call.stamp.born)
 		w.Kind, w.Key, w.Value = call.Change.Kind, keys.copy(call.Key), call.Change.Value
 		w.Delta, w.IfRevision, w.Ttl = call.Change.Delta, call.Change.IfRevision, Microseconds(call.Change.TTL)
 		if call.Change.RequestID != "" {

@@ -19,7 +19,7 @@ type name struct {
 
 func (r sent) name() name {
 	writes := r.GetWrites()
-	return name{string(writes.Session), writes.Writes[0].Sequence, writes.Writes[0].Born}
+	return name{string(writes.Session), writes.Writes[0].Sequence, writes.Writes[0].FirstSentUptime}
 }
 
 func TestHowAWriteEnds(t *testing.T) {

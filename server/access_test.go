@@ -241,7 +241,7 @@ func (r *rig) ask(conn *grpc.ClientConn, request *api.Request, pairs ...string) 
 	r.must(err)
 	request = proto.CloneOf(request)
 	for _, write := range request.GetWrites().GetWrites() {
-		write.Sequence, write.Born = 1, first.Uptime
+		write.Sequence, write.FirstSentUptime = 1, first.Uptime
 	}
 	r.must(stream.Send(&api.RequestFrame{Requests: []*api.Request{request}}))
 	for {

@@ -56,7 +56,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 		zap.String("http", s.HTTPAddr()), zap.String("data", cfg.Data))
 
 	s.cancel, s.inbox = cancel, loop.NewInbox()
-	s.book = peer.NewBook(&wire.Card{
+	s.book = peer.NewBook(&wire.NodeInfo{
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
 		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})
@@ -90,11 +90,11 @@ func (s *Server) launch(ctx context.Context) *kv.Conn {
 	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
 	home := kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.exchange.Open}
 	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.errands = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Errands: true, Open: s.exchange.OpenErrands})
+	s.errands = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, ForCoordinator: true, Open: s.exchange.OpenErrands})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{
-			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.errands.Run,
+			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.errands.RunCoordinatorTask,
 			Turned: s.work.Turned, Synced: s.work.Synced, TooOld: s.stopAsTooOld,
 		})
 	s.book.Enter(id, cluster)

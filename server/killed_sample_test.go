@@ -44,7 +44,7 @@ func TestADirectoryOfTheFirstReleaseOpensWholeAfterAKill(t *testing.T) {
 		}
 	}
 	for i, session := range []string{"stored..........", "logged.........."} {
-		add := &api.Write{Sequence: 1, Born: writes.Born, Kind: api.Write_ADD, Key: []byte("counter"), Delta: 1, Resent: true}
+		add := &api.Write{Sequence: 1, FirstSentUptime: writes.Born, Kind: api.Write_ADD, Key: []byte("counter"), Delta: 1, Resent: true}
 		reply := r.sendWrite(n, []byte(session), add)
 		if len(reply.Results) != 1 || reply.Results[0].Outcome != api.Outcome_OK || reply.Results[0].Sum != int64(i+1) {
 			t.Errorf("sent again, the add of session %q gets %v", session, reply)
@@ -62,8 +62,8 @@ func (r *rig) wantWorkInProgress(data string) {
 	var unapplied, locks, decisions int
 	r.editStore(data, func(st *store.Store, _ *store.Journal) {
 		for replica := range st.Replicas() {
-			table := st.OpenTable(replica.Address, replica.State)
-			unapplied += int(replica.State.CutIndex) + len(replica.Entries) - int(replica.State.AppliedIndex)
+			table := st.OpenReplicaData(replica.Address, replica.State)
+			unapplied += int(replica.State.TruncatedIndex) + len(replica.Entries) - int(replica.State.AppliedIndex)
 			locks += len(table.Locks())
 			decisions += len(table.Decisions())
 		}

@@ -38,7 +38,7 @@ func TestANodeRefusesThoseThatShareNoProtocolVersion(t *testing.T) {
 	}
 	r.awaitLog(n, "the client versions 98 to 99; upgrade the node")
 
-	book := peer.NewBook(&wire.Card{StoreId: "later", ClusterName: r.name, Protocol: &api.Protocol{Oldest: 98, Newest: 99}})
+	book := peer.NewBook(&wire.NodeInfo{StoreId: "later", ClusterName: r.name, Protocol: &api.Protocol{Oldest: 98, Newest: 99}})
 	pool := peer.NewPool(peer.NewGuard(book, peer.NewWitness(nil), zap.NewNop()), nil, "", "")
 	defer pool.Close()
 	pool.Vet(r.ctx)

@@ -35,7 +35,7 @@ func (r *rig) editStore(data string, edit func(*store.Store, *store.Journal)) {
 }
 
 // callAs makes calls for a node of another release.
-func (r *rig) callAs(card *wire.Card, n *node) wire.PeerClient {
+func (r *rig) callAs(card *wire.NodeInfo, n *node) wire.PeerClient {
 	card.StoreId, card.ClusterName = "other", r.name
 	pool := peer.NewPool(peer.NewGuard(peer.NewBook(card), peer.NewWitness(nil), zap.NewNop()), nil, "", "")
 	r.Cleanup(pool.Close)
@@ -61,7 +61,7 @@ func TestAnUnknownCommandStopsTheNodeAtEachStart(t *testing.T) {
 	r.editStore(n.cfg.Data, func(st *store.Store, journal *store.Journal) {
 		for replica := range st.Replicas() {
 			if replica.Address.Shard == meta.FirstShard {
-				last := raft.Index(replica.State.CutIndex) + raft.Index(len(replica.Entries))
+				last := raft.Index(replica.State.TruncatedIndex) + raft.Index(len(replica.Entries))
 				data := protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1)
 				journal.PutReady(replica.Address, raft.Ready{Entries: []raft.Entry{{Index: last + 1, Term: replica.HardState.Term, Data: data}}})
 			}
@@ -77,7 +77,7 @@ func TestAWriteWithAnUnknownFieldIsKeptOutOfTheLog(t *testing.T) {
 	r := newRig(t)
 	n := r.cluster(1, 1)[0]
 	r.put(n, "k", "v")
-	write := &api.Write{Sequence: 1, Born: r.hello(n).Clock, Key: []byte("k"), Value: []byte("changed")}
+	write := &api.Write{Sequence: 1, FirstSentUptime: r.hello(n).Clock, Key: []byte("k"), Value: []byte("changed")}
 	write.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
 	reply := r.sendWrite(n, make([]byte, len(meta.SessionID{})), write)
 	if refusal := reply.Refusal; refusal.GetReason() != api.Refusal_INVALID || !strings.Contains(refusal.Message, "field 999 of Write") {
@@ -89,7 +89,7 @@ func TestAWriteWithAnUnknownFieldIsKeptOutOfTheLog(t *testing.T) {
 func TestANodeTooOldForItsClusterStopsAndDoesNotStartAgain(t *testing.T) {
 	r := newRig(t)
 	n := r.cluster(1, 1)[0]
-	later := r.callAs(&wire.Card{Protocol: &api.Protocol{Oldest: 1, Newest: 99}}, n)
+	later := r.callAs(&wire.NodeInfo{Protocol: &api.Protocol{Oldest: 1, Newest: 99}}, n)
 	record, err := later.Join(r.ctx, &wire.Nothing{})
 	r.must(err)
 	status, err := r.dial(n).Admin().Status(r.ctx)
@@ -98,7 +98,7 @@ func TestANodeTooOldForItsClusterStopsAndDoesNotStartAgain(t *testing.T) {
 		t.Errorf("with one member of a later release, the status is %+v", status)
 	}
 
-	_, err = r.callAs(&wire.Card{Protocol: &api.Protocol{Oldest: 1, Newest: 99}, ClusterVersion: 99}, n).Greet(r.ctx, &wire.Nothing{})
+	_, err = r.callAs(&wire.NodeInfo{Protocol: &api.Protocol{Oldest: 1, Newest: 99}, ClusterVersion: 99}, n).Greet(r.ctx, &wire.Nothing{})
 	r.wantError(err, rpc.ErrProtocol, "the cluster is at version 99", "upgrade that node")
 	r.awaitLog(n, "the cluster is at version 99")
 

@@ -21,7 +21,7 @@ func (r *rig) catchUp(keys, changes int, limits PollLimits) (jobs int) {
 	limits.Now, limits.HasTurn = r.now, true
 	for reading := (&Reading{}); len(revisions) > 0; jobs++ {
 		answer, err := m.Poll(&api.Poll{Spans: []*api.Span{meta.Range{}.Proto()}, After: after}, reading, limits)
-		if m.Rest(); errors.Is(err, ErrUnfinished) {
+		if m.Quiesce(); errors.Is(err, ErrUnfinished) {
 			continue
 		} else if err != nil {
 			r.Fatal(err)
@@ -32,7 +32,7 @@ func (r *rig) catchUp(keys, changes int, limits PollLimits) (jobs int) {
 			}
 			revisions = revisions[1:]
 		}
-		after, reading = answer.Mark, &Reading{}
+		after, reading = answer.ResolvedTimestamp, &Reading{}
 	}
 	return jobs
 }

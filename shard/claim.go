@@ -25,14 +25,14 @@ const (
 // tendClaim follows a write that is no step of an attempt. A key has one such claim, its eldest write's.
 func (m *Machine) tendClaim(write *api.Write, outcome api.Outcome) {
 	p := m.pending
-	starved := outcome == api.Outcome_LOCKED && meta.Uptime(write.Born).Add(claimAfter) < m.state.uptime()
+	starved := outcome == api.Outcome_LOCKED && meta.Uptime(write.FirstSentUptime).Add(claimAfter) < m.state.uptime()
 	if p == nil || !starved && (len(p.claims) == 0 || outcome == api.Outcome_LOCKED) {
 		return
 	}
 	sum := sha256.Sum256(write.Key)
 	id := sum[:len(meta.AttemptID{})]
 	senior := func(claim *wire.Lock) bool {
-		return claim.Attempt.Born < write.Born && meta.Uptime(claim.Attempt.Deadline) > m.state.uptime()
+		return claim.Attempt.FirstSentUptime < write.FirstSentUptime && meta.Uptime(claim.Attempt.Deadline) > m.state.uptime()
 	}
 	if claims, _ := p.locks.Get(string(id)); slices.ContainsFunc(claims, senior) {
 		return
@@ -44,6 +44,6 @@ func (m *Machine) tendClaim(write *api.Write, outcome api.Outcome) {
 	if write.Kind != api.Write_TRANSACT {
 		part = &api.Transaction{Then: []*api.Write{{Kind: api.Write_HOLD, Key: key}}}
 	}
-	name := &api.Attempt{Id: id, Anchor: key, Deadline: int64(m.state.uptime().Add(claimLife)), Born: write.Born}
-	m.lock(&wire.Lock{Attempt: name, Revision: int64(m.state.Revision), Part: part, Claim: true})
+	name := &api.Attempt{Id: id, PrimaryKey: key, Deadline: int64(m.state.uptime().Add(claimLife)), FirstSentUptime: write.FirstSentUptime}
+	m.lock(&wire.Lock{Attempt: name, Revision: int64(m.state.Revision), Part: part, Reservation: true})
 }

@@ -16,12 +16,12 @@ type lockFilter func(*wire.Lock) bool
 
 func anyLock(*wire.Lock) bool { return true }
 
-func isClaim(lock *wire.Lock) bool { return lock.Claim }
+func isClaim(lock *wire.Lock) bool { return lock.Reservation }
 
 // olderThan orders all attempts, so those that wait only for younger ones never wait in a circle.
 func olderThan(attempt *api.Attempt) lockFilter {
 	return func(lock *wire.Lock) bool {
-		return cmp.Or(cmp.Compare(lock.Attempt.Born, attempt.Born), bytes.Compare(lock.Attempt.Id, attempt.Id)) <= 0
+		return cmp.Or(cmp.Compare(lock.Attempt.FirstSentUptime, attempt.FirstSentUptime), bytes.Compare(lock.Attempt.Id, attempt.Id)) <= 0
 	}
 }
 
@@ -31,9 +31,9 @@ func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle
 	if obstacle != api.Outcome_LOCKED || m.pending.blocks(part, olderThan(attempt)) || m.claimedBefore(attempt, part) {
 		return result{outcome: obstacle}
 	}
-	name := &api.Attempt{Id: attempt.Id, Anchor: attempt.Anchor, Deadline: attempt.Deadline, Born: attempt.Born}
-	m.lock(&wire.Lock{Attempt: name, Revision: int64(m.state.Revision), Part: part, Claim: true})
-	return result{outcome: obstacle, verdict: &api.Verdict{Eldest: true}}
+	name := &api.Attempt{Id: attempt.Id, PrimaryKey: attempt.PrimaryKey, Deadline: attempt.Deadline, FirstSentUptime: attempt.FirstSentUptime}
+	m.lock(&wire.Lock{Attempt: name, Revision: int64(m.state.Revision), Part: part, Reservation: true})
+	return result{outcome: obstacle, verdict: &api.Verdict{Oldest: true}}
 }
 
 // claimedBefore reports whether an older attempt waits for keys that a part would keep from it.
@@ -129,7 +129,7 @@ func (m *Machine) oldestLock() meta.Revision {
 	if m.pending != nil {
 		m.pending.locks.Scan(func(_ string, locks []*wire.Lock) bool {
 			for _, lock := range locks {
-				if !lock.Claim && len(lock.Part.Then)+len(lock.Part.Otherwise) > 0 {
+				if !lock.Reservation && len(lock.Part.Then)+len(lock.Part.Otherwise) > 0 {
 					oldest = min(oldest, meta.Revision(lock.Revision))
 				}
 			}

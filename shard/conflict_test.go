@@ -10,7 +10,7 @@ import (
 )
 
 func attemptOf(name byte, born int64) *api.Attempt {
-	return &api.Attempt{Id: bytes.Repeat([]byte{name}, len(meta.AttemptID{})), Anchor: []byte("a"), Deadline: 1 << 40, Born: born}
+	return &api.Attempt{Id: bytes.Repeat([]byte{name}, len(meta.AttemptID{})), PrimaryKey: []byte("a"), Deadline: 1 << 40, FirstSentUptime: born}
 }
 
 func putting(key string) *api.Transaction {
@@ -40,8 +40,8 @@ func TestOnlyAnAttemptOlderThanAllInItsWayWaits(t *testing.T) {
 				waits := i >= 2
 				attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
 				for _, kind := range []api.Write_Kind{api.Write_PREPARE, api.Write_DECIDE} {
-					if got := r.expect(r.step(kind, attempt, c.wanted), api.Outcome_LOCKED); got.verdict.GetEldest() != waits {
-						t.Errorf("%v of %c, born at %d, is told %v", kind, attempt.Id[0], attempt.Born, got.verdict)
+					if got := r.expect(r.step(kind, attempt, c.wanted), api.Outcome_LOCKED); got.verdict.GetOldest() != waits {
+						t.Errorf("%v of %c, born at %d, is told %v", kind, attempt.Id[0], attempt.FirstSentUptime, got.verdict)
 					}
 				}
 			}
@@ -63,7 +63,7 @@ func TestClaimKeepsYoungerAttemptsOffAndNobodyElse(t *testing.T) {
 	r.expect(r.step(api.Write_PREPARE, eldest, putting("k")), api.Outcome_LOCKED) // Replaces a stored claim.
 	release(holder, 0)
 
-	if got := r.expect(r.step(api.Write_PREPARE, rival, putting("k")), api.Outcome_LOCKED); got.verdict.GetEldest() {
+	if got := r.expect(r.step(api.Write_PREPARE, rival, putting("k")), api.Outcome_LOCKED); got.verdict.GetOldest() {
 		t.Fatal("a younger attempt was told to wait")
 	}
 	r.expect(r.step(api.Write_PREPARE, attemptOf('o', 4), putting("other")), api.Outcome_OK)
@@ -79,7 +79,7 @@ func TestFreshReadOutlastsTheHistoryWhileItWaits(t *testing.T) {
 	r := newRig(t)
 	m, reading := r.shards[0], &Reading{}
 	read := func() ([]*api.Result, error) {
-		defer m.Rest()
+		defer m.Quiesce()
 		_, results, err := m.Read(&api.Read{Keys: [][]byte{[]byte("k")}, Fresh: true}, reading, 1)
 		return results, err
 	}
@@ -125,7 +125,7 @@ func TestOnlyAWritersLockHoldsUpARenewal(t *testing.T) {
 func TestDecisionFollowsItsAnchor(t *testing.T) {
 	r := newRig(t)
 	attempt := attemptOf('d', 1)
-	attempt.Anchor, attempt.Prepared = []byte("k"), []*api.Span{meta.Only("z").Proto()}
+	attempt.PrimaryKey, attempt.Prepared = []byte("k"), []*api.Span{meta.Only("z").Proto()}
 	attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
 	commit := r.expect(r.step(api.Write_DECIDE, attempt, putting("k")), api.Outcome_OK).revision
 	for _, reshape := range []func(){func() { r.split("j") }, r.reopen, func() { r.merge(1) }, r.reopen} {

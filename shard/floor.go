@@ -44,7 +44,7 @@ func (s *State) age(served, retention time.Duration) {
 		a.progress -= step
 		a.marks = append(slices.Clone(a.marks), mark{uptime: t.Uptime.Add(-a.progress), time: t.Time.Add(-a.progress)})
 		if len(a.marks) > marksPerRetention {
-			s.Floor = max(s.Floor, a.marks[0].uptime)
+			s.DedupThreshold = max(s.DedupThreshold, a.marks[0].uptime)
 			a.floorTime = max(a.floorTime, a.marks[0].time)
 			a.marks = a.marks[1:]
 		}

@@ -120,7 +120,7 @@ func (m *Machine) advanceHorizon(limit horizonLimit) {
 	}
 	s, h := &m.state, &m.state.history
 	for len(h.periods) > 0 && limit.passes(h.periods[0]) && h.periods[0].last < m.oldestLock() {
-		s.Horizon, h.passed = max(s.Horizon, h.periods[0].last), h.passed.Plus(h.periods[0].size)
+		s.GCThreshold, h.passed = max(s.GCThreshold, h.periods[0].last), h.passed.Plus(h.periods[0].size)
 		h.periods = h.periods[1:]
 	}
 	if len(h.periods) == 0 {
@@ -170,7 +170,7 @@ func (s State) needsCleaning() bool {
 		share = idleShare
 	}
 	fairShare := h.passed.Bytes*share >= s.Size.Bytes || h.passed.Versions*share >= s.Size.Versions
-	return s.Cleaning() || s.Untidy() && (s.Size.Versions <= smallShard || fairShare && h.passedOutweighsKept())
+	return s.CollectingGarbage() || s.HasGarbage() && (s.Size.Versions <= smallShard || fairShare && h.passedOutweighsKept())
 }
 
 // passedOutweighsKept holds a shard that is mostly history to about one walk for each length of it.
@@ -182,18 +182,18 @@ func (h history) passedOutweighsKept() bool {
 	return h.passed.Bytes >= kept.Bytes || h.passed.Versions >= kept.Versions
 }
 
-// Untidy reports whether a new clean-up might find anything, however little.
-func (s State) Untidy() bool { return s.history.passed.Versions > 0 && s.Size.Versions > 0 }
+// HasGarbage reports whether a new clean-up might find anything, however little.
+func (s State) HasGarbage() bool { return s.history.passed.Versions > 0 && s.Size.Versions > 0 }
 
-// Cleaning reports whether a clean-up is in progress.
-func (s State) Cleaning() bool { return s.history.cleaning != 0 }
+// CollectingGarbage reports whether a clean-up is in progress.
+func (s State) CollectingGarbage() bool { return s.history.cleaning != 0 }
 
 func (m *Machine) clean(steps int) {
 	h := &m.state.history
 	if h.cleaning == 0 {
 		m.flush()
 		// A merge can bring a horizon above a lock, and no version may appear below a walk's.
-		h.cleaning, h.passed = min(m.state.Horizon, m.oldestLock()-1), store.Size{}
+		h.cleaning, h.passed = min(m.state.GCThreshold, m.oldestLock()-1), store.Size{}
 	}
 	stretch := store.Stretch{Keys: m.state.Descriptor.Range, From: h.cleanFrom, Steps: steps, Expiries: m.state.NextExpiry != 0}
 	freed, next := m.table.Clean(stretch, h.cleaning)

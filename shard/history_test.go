@@ -22,8 +22,8 @@ func TestTheHorizonTrailsTheHistoryByAtMostAPeriod(t *testing.T) {
 		r.horizon = r.now - history
 		r.send(r.put("a", ""))
 		s := r.shards[0].State()
-		if s.Horizon > r.horizon || max(s.Horizon, start) < r.horizon-history/periodsPerHistory-1 || len(s.history.periods) > maxPeriods {
-			t.Fatalf("allowed %d, the horizon is %d, with %d periods above it", r.horizon, s.Horizon, len(s.history.periods))
+		if s.GCThreshold > r.horizon || max(s.GCThreshold, start) < r.horizon-history/periodsPerHistory-1 || len(s.history.periods) > maxPeriods {
+			t.Fatalf("allowed %d, the horizon is %d, with %d periods above it", r.horizon, s.GCThreshold, len(s.history.periods))
 		}
 	}
 }
@@ -36,7 +36,7 @@ func TestTheHorizonStopsAtTheLastWrite(t *testing.T) {
 	if oldest, _, due := m.State().OldestPeriod(); !due || oldest != last {
 		t.Fatalf("the oldest period ends at %d (due: %v), want %d", oldest, due, last)
 	}
-	apply(m, &wire.Command{Horizon: int64(last + 1000)})
+	apply(m, &wire.Command{GcThreshold: int64(last + 1000)})
 	if _, _, due := m.State().OldestPeriod(); due {
 		t.Error("the horizon is due to move again")
 	}
@@ -75,8 +75,8 @@ func TestSizesAndHistoryHoldThroughSplitsMergesAndCleaning(t *testing.T) {
 				rowsAt[r.now] = append(rowsAt[r.now], key+"="+values[key])
 			}
 			r.reshuffle(random, someKey(random))
-			if m := r.shardOf(someKey(random)); m.State().NeedsUpkeep() {
-				m.Upkeep(1 + random.IntN(12))
+			if m := r.shardOf(someKey(random)); m.State().NeedsGCOrRecount() {
+				m.CollectAndRecount(1 + random.IntN(12))
 			}
 			if random.IntN(5) == 0 {
 				r.checkSize(r.shardOf(key))
@@ -87,8 +87,8 @@ func TestSizesAndHistoryHoldThroughSplitsMergesAndCleaning(t *testing.T) {
 		}
 		var versions int64
 		for _, m := range r.shards {
-			for apply(m, &wire.Command{Horizon: int64(r.now)}); m.State().NeedsUpkeep(); {
-				m.Upkeep(3)
+			for apply(m, &wire.Command{GcThreshold: int64(r.now)}); m.State().NeedsGCOrRecount(); {
+				m.CollectAndRecount(3)
 			}
 			r.checkSize(m)
 			versions += m.state.Size.Versions

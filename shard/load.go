@@ -45,7 +45,7 @@ func (m *Machine) loaded(row meta.Row) store.Version {
 // seal refuses every read and watch from before it, whatever is pinned: what they have seen may have been rolled back.
 // It also stops the loads of any restore that began earlier.
 func (m *Machine) seal() result {
-	m.state.Horizon, m.state.Sealed = m.state.Revision, m.state.Revision
+	m.state.GCThreshold, m.state.Sealed = m.state.Revision, m.state.Revision
 	return result{revision: m.state.Revision, end: m.state.Descriptor.Range.End}
 }
 

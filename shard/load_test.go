@@ -79,7 +79,7 @@ func TestLoadsApplyOnceThroughSplitsAndMerges(t *testing.T) {
 
 func TestALoadStopsAtALock(t *testing.T) {
 	r := newRig(t)
-	attempt := &api.Attempt{Id: make([]byte, len(meta.AttemptID{})), Anchor: []byte("z"), Deadline: int64(r.now.Add(time.Second))}
+	attempt := &api.Attempt{Id: make([]byte, len(meta.AttemptID{})), PrimaryKey: []byte("z"), Deadline: int64(r.now.Add(time.Second))}
 	part := &api.Transaction{Then: []*api.Write{{Key: []byte("b")}}}
 	r.expect(r.number(&api.Write{Kind: api.Write_PREPARE, Key: []byte("b"), Attempt: attempt, Transaction: part}), api.Outcome_OK)
 	rows := rowsOf("1", "a", "b", "c")
@@ -119,14 +119,14 @@ func TestLoadedKeysKeepTheirExpiriesOrGetAGrace(t *testing.T) {
 				t.Errorf("%+v: %d removals through %d, want %d", c, len(removals), through, want)
 			}
 		}
-		r.shards[0].Rest()
+		r.shards[0].Quiesce()
 	}
 }
 
 func TestASealEndsWatchesAndEarlierLoads(t *testing.T) {
 	r := newRig(t)
 	poll := func(after meta.Revision) (*api.Changes, error) {
-		defer r.shards[0].Rest()
+		defer r.shards[0].Quiesce()
 		request := &api.Poll{Spans: []*api.Span{meta.Prefix("a").Proto()}, After: int64(after)}
 		return r.shards[0].Poll(request, &Reading{Hurried: true}, PollLimits{Now: r.now, Bytes: 1 << 10, Room: 1 << 20, Steps: 100})
 	}

@@ -18,7 +18,7 @@ import (
 type Machine struct {
 	replica meta.ReplicaID
 	state   State
-	table   *store.Table
+	table   *store.ReplicaData
 	sweep   sweep
 	// pending is nil while the replica has no locks or decisions, and recent while nobody watches it.
 	pending *pending
@@ -33,10 +33,10 @@ type Machine struct {
 func Open(st *store.Store, replica meta.ReplicaID, stored *wire.ReplicaState) *Machine {
 	state := StateFrom(stored)
 	owner := store.Address{Shard: state.Descriptor.ID, Replica: replica}
-	return newMachine(replica, state, st.OpenTable(owner, stored))
+	return newMachine(replica, state, st.OpenReplicaData(owner, stored))
 }
 
-func newMachine(replica meta.ReplicaID, state State, table *store.Table) *Machine {
+func newMachine(replica meta.ReplicaID, state State, table *store.ReplicaData) *Machine {
 	m := &Machine{replica: replica, state: state, table: table}
 	if state.Overdue != 0 {
 		m.loadPending()
@@ -47,8 +47,8 @@ func newMachine(replica meta.ReplicaID, state State, table *store.Table) *Machin
 // State is the machine's state after the last entry applied.
 func (m *Machine) State() State { return m.state }
 
-// Rest lets go of what a job's reads held open.
-func (m *Machine) Rest() { m.table.Rest() }
+// Quiesce lets go of what a job's reads held open.
+func (m *Machine) Quiesce() { m.table.Quiesce() }
 
 // Effect is what applying an entry did.
 type Effect struct {
@@ -58,9 +58,9 @@ type Effect struct {
 	Versions int
 	// Children are the shards that a split made, in key order.
 	Children []*Machine
-	// Digest is what a check has begun, and Slowly how it wants that done. The caller must close it.
-	Digest *store.Digest
-	Slowly bool
+	// Checksum is what a check has begun, and Slowly how it wants that done. The caller must close it.
+	Checksum *store.Checksum
+	Slowly   bool
 	// Unknown says what this build does not know of the entry, which is then not applied. Nor can any later one be.
 	Unknown error
 }
@@ -83,20 +83,20 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		m.flush() // A rollback searches what is unflushed for each key.
 	}
 	m.advanceTo(entry)
-	limit := horizonLimit{revision: meta.Revision(command.Horizon), stamped: command.Stamp != nil}
+	limit := horizonLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil}
 	if m.state.Descriptor.Frozen == nil {
 		limit.time = m.takeStamp(&command)
 	}
 	switch {
 	case command.Split != nil:
 		return Effect{Children: m.split(command.Split)}
-	case command.Reshaped != nil:
-		m.reshape(meta.DescriptorFrom(command.Reshaped))
+	case command.NextDescriptor != nil:
+		m.reshape(meta.DescriptorFrom(command.NextDescriptor))
 	case m.state.Descriptor.Frozen != nil:
 		// Replicas are absorbed wherever they have got to after the freeze, so nothing there may make a difference.
 		return Effect{Results: turnAway(command.Writes)}
 	case command.Check != nil:
-		return Effect{Digest: m.digest(), Slowly: command.Check.Slowly}
+		return Effect{Checksum: m.digest(), Slowly: command.Check.Slowly}
 	case len(command.Writes) > 0:
 		wasHalted := m.halted()
 		results := m.applyWrites(&command, limit, wantResults)
@@ -127,7 +127,7 @@ func (m *Machine) reshape(next meta.Descriptor) {
 
 // Flush hands what has been applied to the engine, and with it cuts the stored log. An idle machine also frees its buffers.
 func (m *Machine) Flush(cut raft.Position, idle bool) {
-	m.state.Cut = cut
+	m.state.Truncated = cut
 	written := m.table.UnflushedSessions()
 	m.flush()
 	if m.sweepSessions(written) {

@@ -23,7 +23,7 @@ func Absorbs(entry raft.Entry) bool { return string(entry.Data) == absorbCommand
 func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s, r := &m.state, right.state
 	d := &s.Descriptor
-	if d.Absorbing == nil || d.Absorbing.Aborted || r.Descriptor.Frozen == nil || *r.Descriptor.Frozen != d.Absorbing.Attempt {
+	if d.Absorbing == nil || d.Absorbing.Aborted || r.Descriptor.Frozen == nil || *r.Descriptor.Frozen != d.Absorbing.MergeAttempt {
 		panic(fmt.Sprintf("shard %d: %+v cannot absorb %+v", d.ID, *d, r.Descriptor))
 	}
 	m.flush()
@@ -36,24 +36,24 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 		r.catchUp(s.Timeline)
 		s.Timeline.absorb(r.Timeline)
 	}
-	floor := max(s.Floor, r.Floor)
+	floor := max(s.DedupThreshold, r.DedupThreshold)
 	for stored := range m.table.Sessions(meta.SessionID{}) {
-		if s.outlive(stored.Session, s.Floor, floor) {
+		if s.outlive(stored.Session, s.DedupThreshold, floor) {
 			m.table.PutSession(stored.ID, stored.Session)
 		}
 	}
 	for stored := range right.table.Sessions(meta.SessionID{}) {
 		if !right.expired(stored.Session) {
-			s.outlive(stored.Session, r.Floor, floor)
+			s.outlive(stored.Session, r.DedupThreshold, floor)
 			m.inherit(stored)
 		}
 	}
 
 	d.Range.End, d.Next, d.Absorbing = r.Descriptor.Range.End, r.Descriptor.Next, nil
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
-	s.Revision, s.Floor, s.Horizon = max(s.Revision, r.Revision), floor, max(s.Horizon, r.Horizon)
+	s.Revision, s.DedupThreshold, s.GCThreshold = max(s.Revision, r.Revision), floor, max(s.GCThreshold, r.GCThreshold)
 	s.Sealed, s.Linked = max(s.Sealed, r.Sealed), max(s.Linked, r.Linked)
-	s.HaltedFor, s.SalvagedAfter = meta.Sooner(s.HaltedFor, r.HaltedFor), meta.Sooner(s.SalvagedAfter, r.SalvagedAfter)
+	s.HaltedFor, s.ForceCommittedAfter = meta.Sooner(s.HaltedFor, r.HaltedFor), meta.Sooner(s.ForceCommittedAfter, r.ForceCommittedAfter)
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
 	s.history.restart(s.Size)

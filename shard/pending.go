@@ -58,7 +58,7 @@ func (p *pending) index(lock *wire.Lock) {
 	id := string(lock.Attempt.Id)
 	others, _ := p.locks.Get(id)
 	p.locks.Set(id, append(others, lock))
-	if lock.Claim {
+	if lock.Reservation {
 		p.claims = append(p.claims, lock)
 		return
 	}
@@ -89,7 +89,7 @@ func (m *Machine) unlock(attempt []byte, which lockFilter) (released []*wire.Loc
 		m.table.DropLock(lock)
 		p.unindex(lock)
 		released = append(released, lock)
-		if meta.Revision(lock.Revision) <= m.state.Horizon {
+		if meta.Revision(lock.Revision) <= m.state.GCThreshold {
 			m.state.history.passed = everything // It may have held a clean-up back.
 		}
 	}
@@ -101,7 +101,7 @@ func (m *Machine) unlock(attempt []byte, which lockFilter) (released []*wire.Loc
 
 func (p *pending) unindex(lock *wire.Lock) {
 	same := func(other *wire.Lock) bool { return other == lock }
-	if lock.Claim {
+	if lock.Reservation {
 		p.claims = slices.DeleteFunc(p.claims, same)
 		return
 	}
@@ -147,10 +147,10 @@ func (m *Machine) pendingWithin(keys meta.Range) (locks []*wire.Lock, decisions 
 	whole, decisions := m.pending.all()
 	for _, lock := range whole {
 		if part := meta.Part(lock.Part, keys); part != nil {
-			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Time: lock.Time, Part: part, Claim: lock.Claim})
+			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Time: lock.Time, Part: part, Reservation: lock.Reservation})
 		}
 	}
-	return locks, slices.DeleteFunc(decisions, func(d *api.Attempt) bool { return !keys.Contains(string(d.Anchor)) })
+	return locks, slices.DeleteFunc(decisions, func(d *api.Attempt) bool { return !keys.Contains(string(d.PrimaryKey)) })
 }
 
 // trimPending lets go of what a split has given away.
@@ -164,7 +164,7 @@ func (m *Machine) trimPending() {
 		m.lock(lock)
 	}
 	for _, decision := range decisions {
-		if !m.holds(decision.Anchor) {
+		if !m.holds(decision.PrimaryKey) {
 			m.dropDecision(decision)
 		}
 	}
@@ -185,7 +185,7 @@ func (m *Machine) Overdue(now meta.Uptime) (overdue []*api.Attempt) {
 	locks, attempts := m.pending.all()
 	for _, lock := range locks {
 		a := lock.Attempt
-		attempts = append(attempts, &api.Attempt{Id: a.Id, Anchor: a.Anchor, Deadline: a.Deadline, Prepared: []*api.Span{meta.Reach(lock.Part).Proto()}})
+		attempts = append(attempts, &api.Attempt{Id: a.Id, PrimaryKey: a.PrimaryKey, Deadline: a.Deadline, Prepared: []*api.Span{meta.Reach(lock.Part).Proto()}})
 	}
 	m.state.Overdue = 0
 	for _, attempt := range attempts {

@@ -46,10 +46,10 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 	if err != nil {
 		return nil, err
 	}
-	if len(answer.Events) > 0 || r.Hurried || request.Until != 0 && answer.Mark >= request.Until {
+	if len(answer.Events) > 0 || r.Hurried || request.Until != 0 && answer.ResolvedTimestamp >= request.Until {
 		return answer, nil
 	}
-	r.seen = meta.Revision(answer.Mark)
+	r.seen = meta.Revision(answer.ResolvedTimestamp)
 	return nil, ErrWait
 }
 
@@ -59,12 +59,12 @@ func (m *Machine) changesAfter(after meta.Revision, r *Reading, limits PollLimit
 		mark = min(mark, m.pending.oldestWriter(keys)-1)
 	}
 	if mark <= after {
-		return &api.Changes{Mark: int64(after)}, nil
+		return &api.Changes{ResolvedTimestamp: int64(after)}, nil
 	}
 	if after >= m.recent.from {
 		found, reached := m.recent.find(r.ranges, after, mark, limits.Bytes/rowCost)
 		found, reached = page(found, reached, limits.Bytes)
-		return &api.Changes{Events: m.recentEvents(found), Mark: int64(reached)}, nil
+		return &api.Changes{Events: m.recentEvents(found), ResolvedTimestamp: int64(reached)}, nil
 	}
 	b := m.recent.takeBacklog(r.ranges, after)
 	if b == nil || len(b.changes) == 0 {
@@ -80,7 +80,7 @@ func (m *Machine) changesAfter(after meta.Revision, r *Reading, limits PollLimit
 		r.seen = b.through // The shard has moved on during the walk.
 		return m.changesAfter(b.through, r, limits)
 	}
-	return &api.Changes{Events: m.storedEvents(found), Mark: int64(reached)}, nil
+	return &api.Changes{Events: m.storedEvents(found), ResolvedTimestamp: int64(reached)}, nil
 }
 
 // walk gives nil until it is finished. What it looks for is final, so it needs no snapshot between its stretches.

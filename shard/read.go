@@ -48,7 +48,7 @@ func (m *Machine) begin(r *Reading) {
 	if generation := m.state.Descriptor.Generation; r.generation != generation {
 		r.generation, r.found, r.chosen = generation, m.state.Revision, 0
 	}
-	if r.chosen < m.state.Horizon {
+	if r.chosen < m.state.GCThreshold {
 		r.chosen = 0 // The history moved on while it waited, and any later revision is as good.
 	}
 }
@@ -59,8 +59,8 @@ func (m *Machine) checkReadable(revision meta.Revision) error {
 	if m.halted() {
 		return ErrWait
 	}
-	if revision < m.state.Horizon {
-		return fmt.Errorf("revision %d is %w: the oldest that can be read is %d", revision, ErrCompacted, m.state.Horizon)
+	if revision < m.state.GCThreshold {
+		return fmt.Errorf("revision %d is %w: the oldest that can be read is %d", revision, ErrCompacted, m.state.GCThreshold)
 	}
 	return nil
 }
@@ -152,12 +152,12 @@ func (m *Machine) freshen(page *api.Page, keys [][]byte, r *Reading) {
 			v, _ := m.table.Newest(key, nil)
 			return v.Revision > asked
 		}
-		if r.chosen = asked; asked == 0 || asked < m.state.Horizon || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
+		if r.chosen = asked; asked == 0 || asked < m.state.GCThreshold || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
 			r.chosen = max(asked, m.newest(r))
 		}
 		r.covers = r.chosen >= m.state.Revision && (m.pending == nil || m.oldestLock() > r.found)
 	}
-	page.Outlived = page.Revision != 0 && meta.Revision(page.Revision) < m.state.Horizon
+	page.Outlived = page.Revision != 0 && meta.Revision(page.Revision) < m.state.GCThreshold
 	if page.Revision = int64(r.chosen); r.covers {
 		page.Covered = m.state.Descriptor.Range.Proto()
 	}

@@ -62,14 +62,14 @@ func nextEntry(m *Machine, command *wire.Command) raft.Entry {
 }
 
 func apply(m *Machine, command *wire.Command) Effect {
-	defer m.Rest()
+	defer m.Quiesce()
 	return m.Apply(nextEntry(m, command), true)
 }
 
 // number makes a write the session's next.
 func (r *rig) number(write *api.Write) *api.Write {
 	r.sequence++
-	write.Sequence, write.Born = r.sequence, int64(r.now)
+	write.Sequence, write.FirstSentUptime = r.sequence, int64(r.now)
 	return write
 }
 
@@ -99,7 +99,7 @@ func (r *rig) stamp() *wire.Stamp {
 
 func (r *rig) sendTo(m *Machine, lowestAwaited uint64, writes ...*api.Write) (results []result) {
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: lowestAwaited, Writes: writes}
-	command := &wire.Command{Revision: int64(r.now + 1), Floor: int64(r.floor), Horizon: int64(r.horizon), Stamp: r.stamp(), Writes: []*api.Writes{batch}}
+	command := &wire.Command{Revision: int64(r.now + 1), DedupThreshold: int64(r.floor), GcThreshold: int64(r.horizon), Stamp: r.stamp(), Writes: []*api.Writes{batch}}
 	r.now += meta.Revision(len(writes))
 	for _, p := range apply(m, command).Results[0] {
 		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), sum: p.Sum, verdict: p.Verdict})
@@ -123,7 +123,7 @@ func (r *rig) expect(write *api.Write, outcome api.Outcome) result {
 
 func (r *rig) get(key string) *api.Result {
 	m := r.shardOf(key)
-	defer m.Rest()
+	defer m.Quiesce()
 	return m.Get([][]byte{[]byte(key)}, 1)[0]
 }
 
@@ -149,13 +149,13 @@ func redefine(m *Machine, change func(*meta.Descriptor)) {
 	next := m.state.Descriptor
 	next.Generation++
 	change(&next)
-	apply(m, &wire.Command{Reshaped: next.Proto()})
+	apply(m, &wire.Command{NextDescriptor: next.Proto()})
 }
 
 func (r *rig) freeze(i int) {
 	left, right := r.shards[i-1], r.shards[i]
-	attempt := meta.Attempt{Left: left.state.Descriptor.ID, Generation: left.state.Descriptor.Generation + 1}
-	redefine(left, func(d *meta.Descriptor) { d.Absorbing = &meta.Absorbing{Attempt: attempt} })
+	attempt := meta.MergeAttempt{Left: left.state.Descriptor.ID, Generation: left.state.Descriptor.Generation + 1}
+	redefine(left, func(d *meta.Descriptor) { d.Absorbing = &meta.Absorbing{MergeAttempt: attempt} })
 	redefine(right, func(d *meta.Descriptor) { d.Frozen = &attempt })
 }
 

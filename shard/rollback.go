@@ -43,8 +43,8 @@ func (m *Machine) shardDone() result {
 
 // halt fails if the history no longer reaches the revision, as it does not once the shard has resumed.
 func (m *Machine) halt(revision meta.Revision) result {
-	if m.state.Horizon > revision {
-		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.Horizon}
+	if m.state.GCThreshold > revision {
+		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.GCThreshold}
 	}
 	m.state.HaltedFor = meta.Sooner(m.state.HaltedFor, revision)
 	return m.shardDone()
@@ -59,8 +59,8 @@ func (m *Machine) syncNewHalt(wasHalted bool) {
 
 // rollBack undoes the later writes to some keys, from one on. It does so by new versions, as revisions never go back.
 func (m *Machine) rollBack(from []byte, revision meta.Revision) result {
-	if m.state.HaltedFor != revision || m.state.Horizon > revision {
-		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.Horizon}
+	if m.state.HaltedFor != revision || m.state.GCThreshold > revision {
+		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.GCThreshold}
 	}
 	if m.oldestLock() != meta.Newest {
 		return result{outcome: api.Outcome_LOCKED} // Its writes could land under the new versions, or over them.
@@ -116,7 +116,7 @@ func (m *Machine) undo(key []byte, revision meta.Revision) (size int) {
 func (m *Machine) resume() result {
 	if m.halted() {
 		m.state.HaltedFor = 0
-		m.state.Horizon = m.state.Revision
+		m.state.GCThreshold = m.state.Revision
 		m.state.history.passAll()
 	}
 	return m.shardDone()

@@ -17,7 +17,7 @@ import (
 type session struct {
 	record *wire.Session
 	// receipt is this batch's, the last in the record.
-	receipt *wire.Receipt
+	receipt *wire.DedupRecord
 	// highest is the highest sequence number on record. A write above it, as nearly all are, is new without a search.
 	highest meta.Sequence
 	// fingerprint is this batch's, if its session is that of a request id.
@@ -38,23 +38,23 @@ func (m *Machine) openSession(batch *api.Writes, first meta.Revision) session {
 		record = &wire.Session{}
 	}
 	m.table.PutSession(id, record)
-	record.Mark = max(record.Mark, batch.LowestAwaited)
+	record.LowestAwaited = max(record.LowestAwaited, batch.LowestAwaited)
 	for _, write := range batch.Writes {
-		record.Born = max(record.Born, write.Born)
+		record.LastActive = max(record.LastActive, write.FirstSentUptime)
 	}
-	record.Receipts = slices.DeleteFunc(record.Receipts, func(r *wire.Receipt) bool { return r.HighestSequence < max(record.Mark, 1) })
+	record.Records = slices.DeleteFunc(record.Records, func(r *wire.DedupRecord) bool { return r.HighestSequence < max(record.LowestAwaited, 1) })
 
 	s := session{record: record, fingerprint: batch.Fingerprint, now: m.state.Timeline.Uptime}
-	for _, receipt := range record.Receipts {
+	for _, receipt := range record.Records {
 		s.highest = max(s.highest, meta.Sequence(receipt.HighestSequence))
 	}
-	s.receipt = &wire.Receipt{Revision: int64(first), Sequences: make([]uint64, len(batch.Writes))}
-	record.Receipts = append(record.Receipts, s.receipt)
+	s.receipt = &wire.DedupRecord{Revision: int64(first), Sequences: make([]uint64, len(batch.Writes))}
+	record.Records = append(record.Records, s.receipt)
 	return s
 }
 
 func (m *Machine) expired(record *wire.Session) bool {
-	return meta.Uptime(record.Born) < m.state.Floor
+	return meta.Uptime(record.LastActive) < m.state.DedupThreshold
 }
 
 // precluded gives the result of a write that must not be applied: it has been, it is too old to tell,
@@ -69,14 +69,14 @@ func (m *Machine) precluded(s *session, write *api.Write) (result, bool) {
 	if write.FirstSent != 0 && !m.state.Timeline.remembersSince(meta.Time(write.FirstSent)) {
 		return result{outcome: api.Outcome_TOO_OLD}, true
 	}
-	return result{outcome: api.Outcome_FORGOTTEN}, write.Sequence < s.record.Mark || meta.Uptime(write.Born) < m.state.Floor
+	return result{outcome: api.Outcome_FORGOTTEN}, write.Sequence < s.record.LowestAwaited || meta.Uptime(write.FirstSentUptime) < m.state.DedupThreshold
 }
 
 func (s *session) recall(sequence meta.Sequence) (result, bool) {
 	if sequence > s.highest {
 		return result{}, false
 	}
-	for _, receipt := range s.record.Receipts {
+	for _, receipt := range s.record.Records {
 		if receipt.HighestSequence < uint64(sequence) {
 			continue
 		}
@@ -87,8 +87,8 @@ func (s *session) recall(sequence meta.Sequence) (result, bool) {
 	return result{}, false
 }
 
-func resultAt(receipt *wire.Receipt, position int) result {
-	i, found := slices.BinarySearchFunc(receipt.Details, position, func(d *wire.ReceiptDetail, position int) int {
+func resultAt(receipt *wire.DedupRecord, position int) result {
+	i, found := slices.BinarySearchFunc(receipt.Details, position, func(d *wire.DedupDetail, position int) int {
 		return cmp.Compare(int(d.Position), position)
 	})
 	if !found {
@@ -102,18 +102,18 @@ func resultAt(receipt *wire.Receipt, position int) result {
 }
 
 // plainResult is that of a write that went through and has nothing else to say, which a receipt need not spell out.
-func plainResult(receipt *wire.Receipt, position int) result {
+func plainResult(receipt *wire.DedupRecord, position int) result {
 	return result{revision: meta.Revision(receipt.Revision) + meta.Revision(position)}
 }
 
 func (s *session) remember(position int, write *api.Write, r result) {
 	s.record.Fingerprint = s.fingerprint
-	s.record.Born = max(s.record.Born, int64(s.now)) // The write may have waited long since its birth.
+	s.record.LastActive = max(s.record.LastActive, int64(s.now)) // The write may have waited long since its birth.
 	s.receipt.Sequences[position] = write.Sequence
 	s.receipt.HighestSequence = max(s.receipt.HighestSequence, write.Sequence)
 	s.highest = max(s.highest, meta.Sequence(write.Sequence))
 	if r != plainResult(s.receipt, position) {
-		s.receipt.Details = append(s.receipt.Details, &wire.ReceiptDetail{Position: uint32(position), Result: r.fill(&api.Result{})})
+		s.receipt.Details = append(s.receipt.Details, &wire.DedupDetail{Position: uint32(position), Result: r.fill(&api.Result{})})
 	}
 	widen(s.record, write.Key)
 }
@@ -131,14 +131,14 @@ func widen(record *wire.Session, key []byte) {
 func (m *Machine) inherit(other store.StoredSession) {
 	record := other.Session
 	if own := m.table.Session(other.ID); own != nil && !m.expired(own) {
-		record.Mark, record.Born = max(record.Mark, own.Mark), max(record.Born, own.Born)
+		record.LowestAwaited, record.LastActive = max(record.LowestAwaited, own.LowestAwaited), max(record.LastActive, own.LastActive)
 		record.Fingerprint = cmp.Or(record.Fingerprint, own.Fingerprint)
 		widen(record, own.LowestKey)
 		widen(record, own.HighestKey)
 		// Those from before a split are in both, and would double at every split and merge.
-		for _, receipt := range own.Receipts {
-			if !slices.ContainsFunc(record.Receipts, func(r *wire.Receipt) bool { return slices.Equal(r.Sequences, receipt.Sequences) }) {
-				record.Receipts = append(record.Receipts, receipt)
+		for _, receipt := range own.Records {
+			if !slices.ContainsFunc(record.Records, func(r *wire.DedupRecord) bool { return slices.Equal(r.Sequences, receipt.Sequences) }) {
+				record.Records = append(record.Records, receipt)
 			}
 		}
 	}
@@ -148,10 +148,10 @@ func (m *Machine) inherit(other store.StoredSession) {
 // outlive keeps a record alive through a merge that raises its floor, and reports whether it had to. The other shard may
 // have served while the record's own could not, so the record starts its time again.
 func (s *State) outlive(record *wire.Session, oldFloor, newFloor meta.Uptime) bool {
-	born := meta.Uptime(record.Born)
+	born := meta.Uptime(record.LastActive)
 	doomed := s.timed() && oldFloor <= born && born < newFloor
 	if doomed {
-		record.Born = int64(max(s.uptime(), newFloor))
+		record.LastActive = int64(max(s.uptime(), newFloor))
 	}
 	return doomed
 }
@@ -170,7 +170,7 @@ const (
 
 // sweepSessions looks at more records than the last flush wrote, so that it keeps up. It reports whether any expired.
 func (m *Machine) sweepSessions(written int) (found bool) {
-	if m.state.Floor <= m.sweep.due {
+	if m.state.DedupThreshold <= m.sweep.due {
 		return false
 	}
 	budget := sweepStep + 4*written
@@ -184,6 +184,6 @@ func (m *Machine) sweepSessions(written int) (found bool) {
 			found = true
 		}
 	}
-	m.sweep = sweep{due: m.state.Floor.Add(sweepEvery)}
+	m.sweep = sweep{due: m.state.DedupThreshold.Add(sweepEvery)}
 	return found
 }

@@ -7,11 +7,11 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// NeedsUpkeep reports whether the replica has versions to count or to delete.
-func (s State) NeedsUpkeep() bool { return s.needsRecount() || s.needsCleaning() }
+// NeedsGCOrRecount reports whether the replica has versions to count or to delete.
+func (s State) NeedsGCOrRecount() bool { return s.needsRecount() || s.needsCleaning() }
 
-// Upkeep looks at about this many versions. It may interleave freely with applying and reading.
-func (m *Machine) Upkeep(steps int) {
+// CollectAndRecount looks at about this many versions. It may interleave freely with applying and reading.
+func (m *Machine) CollectAndRecount(steps int) {
 	if m.state.needsRecount() {
 		m.recount(steps)
 	} else {

@@ -12,7 +12,7 @@ import (
 func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {
 	m.flush()
 	state := m.state
-	state.Cut = state.Applied
+	state.Truncated = state.Applied
 	// A walk's place is a stored key, so the receiver begins its walks anew.
 	state.history.restart(state.Size)
 	state.uncounted.from = nil
@@ -30,17 +30,17 @@ func Received(offered *wire.ReplicaState) *wire.ReplicaState {
 	return s.Proto()
 }
 
-func (m *Machine) digest() *store.Digest {
+func (m *Machine) digest() *store.Checksum {
 	m.flush()
 	// The digest's jobs run beside the machine's, so they judge retry records by a copy of its state.
 	atCheck := &Machine{state: m.state}
-	readable := store.Readable{Keys: m.state.Descriptor.Range, Horizon: m.state.Horizon, Expired: atCheck.expired}
-	return m.table.Digest(readable, m.state.replicated().Proto())
+	readable := store.Readable{Keys: m.state.Descriptor.Range, GCThreshold: m.state.GCThreshold, Expired: atCheck.expired}
+	return m.table.NewChecksum(readable, m.state.replicated().Proto())
 }
 
 // replicated leaves out what each replica does in its own time, and its account of sizes.
 func (s State) replicated() State {
-	s.Cut = s.Applied
+	s.Truncated = s.Applied
 	s.Size, s.uncounted, s.history = store.Size{}, uncounted{}, history{}
 	s.Overdue, s.NextExpiry = 0, 0
 	return s

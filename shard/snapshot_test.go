@@ -16,7 +16,7 @@ func (r *rig) copyBySnapshot() *rig {
 	copied.now, copied.sequence = r.now, r.sequence
 	offered, export := r.shards[0].Export()
 	defer export.Close()
-	if len(offered.UncountedKey)+len(offered.CleaningKey) > 0 {
+	if len(offered.UncountedKey)+len(offered.GcPassKey) > 0 {
 		r.Fatalf("the offer has stored keys in it: %v", offered)
 	}
 	keys := r.shards[0].state.Descriptor.Range
@@ -33,14 +33,14 @@ func (r *rig) copyBySnapshot() *rig {
 }
 
 func finishUpkeep(m *Machine) {
-	for m.State().NeedsUpkeep() {
-		m.Upkeep(1)
+	for m.State().NeedsGCOrRecount() {
+		m.CollectAndRecount(1)
 	}
-	m.Rest()
+	m.Quiesce()
 }
 
 func hashOf(m *Machine) meta.Hash {
-	digest := apply(m, &wire.Command{Check: &api.Check{}}).Digest
+	digest := apply(m, &wire.Command{Check: &api.Check{}}).Checksum
 	for digest.Advance(1, 1) {
 	}
 	return digest.Close()
@@ -60,7 +60,7 @@ func TestTheReceiverOfASnapshotIndexesItsExpiries(t *testing.T) {
 func TestASnapshotTakenInTheMiddleOfAWalkGivesAnEqualReplica(t *testing.T) {
 	for name, beginWalk := range map[string]func(*rig){
 		"counting": func(r *rig) { r.split("z") },
-		"cleaning": func(r *rig) { apply(r.shards[0], &wire.Command{Horizon: int64(r.now)}) },
+		"cleaning": func(r *rig) { apply(r.shards[0], &wire.Command{GcThreshold: int64(r.now)}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -69,7 +69,7 @@ func TestASnapshotTakenInTheMiddleOfAWalkGivesAnEqualReplica(t *testing.T) {
 			}
 			beginWalk(r)
 			sender := r.shards[0]
-			if sender.Upkeep(4); !sender.State().NeedsUpkeep() {
+			if sender.CollectAndRecount(4); !sender.State().NeedsGCOrRecount() {
 				t.Fatal("no walk is under way")
 			}
 			receiver := r.copyBySnapshot().shards[0]

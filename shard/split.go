@@ -14,14 +14,14 @@ import (
 // Splits reports whether an entry is a split.
 func Splits(entry raft.Entry) bool { return peek(entry).Split != nil }
 
-// Reshapes reports whether an entry changes its shard's descriptor.
-func Reshapes(entry raft.Entry) bool {
+// ChangesDescriptor reports whether an entry changes its shard's descriptor.
+func ChangesDescriptor(entry raft.Entry) bool {
 	command := peek(entry)
-	return command.Split != nil || command.Reshaped != nil || command.Absorb
+	return command.Split != nil || command.NextDescriptor != nil || command.Absorb
 }
 
-// Offspring lists the shards that a split would make, if it were the next change to a descriptor.
-func Offspring(d meta.Descriptor, split raft.Entry) []meta.Descriptor {
+// ChildrenOf lists the shards that a split would make, if it were the next change to a descriptor.
+func ChildrenOf(d meta.Descriptor, split raft.Entry) []meta.Descriptor {
 	_, children := cut(d, peek(split).Split)
 	return children
 }
@@ -73,7 +73,7 @@ func (m *Machine) split(command *wire.SplitCommand) []*Machine {
 	states := make([]State, len(offspring))
 	for i, d := range offspring {
 		child := m.state
-		child.Applied, child.Cut, child.NextExpiry, child.WatchedUntil, child.Absorbed = Origin, Origin, 0, 0, nil
+		child.Applied, child.Truncated, child.NextExpiry, child.WatchedUntil, child.Absorbed = InitialPosition, InitialPosition, 0, 0, nil
 		child.forgetSize(m.state.mayExpire())
 		child.Descriptor = d
 		states[i] = child

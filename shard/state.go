@@ -9,25 +9,25 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// Origin is where the log of a founded or split-off shard begins. It lies above an empty log,
+// InitialPosition is where the log of a founded or split-off shard begins. It lies above an empty log,
 // so a replica that has no data can accept no entry, only a snapshot.
-var Origin = raft.Position{Index: 1, Term: 1}
+var InitialPosition = raft.Position{Index: 1, Term: 1}
 
 // State is all of a replica's applied state but its keys, retry records and locks.
 type State struct {
 	Descriptor meta.Descriptor
 	Applied    raft.Position
-	// Cut is the entry before the stored log.
-	Cut raft.Position
+	// Truncated is the entry before the stored log.
+	Truncated raft.Position
 	// Revision is the last that a write was given. Nothing new can appear at or below it, except on locked keys.
 	Revision meta.Revision
 	// Version is that of the last upgrade entry. Entries are applied by its rules.
 	Version  meta.Version
 	Timeline Timeline
-	// Floor is the birth below which writes are no longer remembered.
-	Floor meta.Uptime
-	// Horizon is the oldest revision that can be read.
-	Horizon meta.Revision
+	// DedupThreshold is the birth below which writes are no longer remembered.
+	DedupThreshold meta.Uptime
+	// GCThreshold is the oldest revision that can be read.
+	GCThreshold meta.Revision
 	// Sealed is when a restore last began or ended here.
 	Sealed meta.Revision
 	// Linked is at or above the revision of every version that has a link.
@@ -35,7 +35,7 @@ type State struct {
 	// HaltedFor, unless 0, is the revision that a recovery is rolling back to. Until that is done the shard serves nobody.
 	HaltedFor meta.Revision
 	// SalvagedAfter, unless 0, is the revision after which a recovery has applied entries that may never have been committed.
-	SalvagedAfter meta.Revision
+	ForceCommittedAfter meta.Revision
 	// Size is that of the versions that this replica stores, less any that it is still Counting.
 	Size store.Size
 	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
@@ -59,7 +59,7 @@ func Founding(id meta.ShardID, founders []meta.NodeID) State {
 	for _, node := range founders {
 		d.Voters = append(d.Voters, meta.NewReplicaID(d.Generation, node))
 	}
-	return State{Descriptor: d, Applied: Origin, Cut: Origin, Revision: FoundingRevision, Version: meta.RulesVersion}
+	return State{Descriptor: d, Applied: InitialPosition, Truncated: InitialPosition, Revision: FoundingRevision, Version: meta.RulesVersion}
 }
 
 // Members is a descriptor's replicas as Raft sees them.
@@ -77,15 +77,15 @@ func (s State) Proto() *wire.ReplicaState {
 	p := &wire.ReplicaState{
 		Shard:        s.Descriptor.Proto(),
 		AppliedIndex: uint64(s.Applied.Index), AppliedTerm: uint64(s.Applied.Term),
-		CutIndex: uint64(s.Cut.Index), CutTerm: uint64(s.Cut.Term),
-		Revision: int64(s.Revision), Floor: int64(s.Floor), Horizon: int64(s.Horizon), Sealed: int64(s.Sealed),
+		TruncatedIndex: uint64(s.Truncated.Index), TruncatedTerm: uint64(s.Truncated.Term),
+		Revision: int64(s.Revision), DedupThreshold: int64(s.DedupThreshold), GcThreshold: int64(s.GCThreshold), Sealed: int64(s.Sealed),
 		Bytes: s.Size.Bytes, Versions: s.Size.Versions,
 		UncountedRevision: int64(s.uncounted.revision), UncountedKey: s.uncounted.from,
 		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
-		CleaningHorizon: int64(h.cleaning), CleaningKey: h.cleanFrom,
+		GcPassThreshold: int64(h.cleaning), GcPassKey: h.cleanFrom,
 		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
-		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), SalvagedAfter: int64(s.SalvagedAfter),
+		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), ForceCommittedAfter: int64(s.ForceCommittedAfter),
 	}
 	if s.timed() {
 		p.Timeline = s.Timeline.proto()
@@ -104,16 +104,16 @@ func StateFrom(p *wire.ReplicaState) State {
 	s := State{
 		Descriptor: meta.DescriptorFrom(p.Shard),
 		Applied:    raft.Position{Index: raft.Index(p.AppliedIndex), Term: raft.Term(p.AppliedTerm)},
-		Cut:        raft.Position{Index: raft.Index(p.CutIndex), Term: raft.Term(p.CutTerm)},
-		Revision:   meta.Revision(p.Revision), Floor: meta.Uptime(p.Floor), Horizon: meta.Revision(p.Horizon), Sealed: meta.Revision(p.Sealed),
+		Truncated:  raft.Position{Index: raft.Index(p.TruncatedIndex), Term: raft.Term(p.TruncatedTerm)},
+		Revision:   meta.Revision(p.Revision), DedupThreshold: meta.Uptime(p.DedupThreshold), GCThreshold: meta.Revision(p.GcThreshold), Sealed: meta.Revision(p.Sealed),
 		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
 		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
 		Version:   meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
 		Overdue: meta.Uptime(p.Overdue), NextExpiry: meta.Time(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
-		Linked: meta.Revision(p.Linked), HaltedFor: meta.Revision(p.HaltedFor), SalvagedAfter: meta.Revision(p.SalvagedAfter),
+		Linked: meta.Revision(p.Linked), HaltedFor: meta.Revision(p.HaltedFor), ForceCommittedAfter: meta.Revision(p.ForceCommittedAfter),
 		history: history{
 			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
-			cleaning: meta.Revision(p.CleaningHorizon), cleanFrom: bytes.Clone(p.CleaningKey),
+			cleaning: meta.Revision(p.GcPassThreshold), cleanFrom: bytes.Clone(p.GcPassKey),
 		},
 	}
 	for _, stored := range p.Periods {

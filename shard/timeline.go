@@ -111,7 +111,7 @@ const stampedVersion meta.Version = 2
 func (s *State) upgrade(to meta.Version) {
 	if !s.timed() && to >= stampedVersion {
 		// A node's uptime carries on from its revisions, so births, deadlines and the floor keep their meaning.
-		s.Timeline = Timeline{Time: meta.Time(s.Revision), Uptime: meta.Uptime(s.Revision), aging: aging{floorTime: meta.Time(s.Floor)}}
+		s.Timeline = Timeline{Time: meta.Time(s.Revision), Uptime: meta.Uptime(s.Revision), aging: aging{floorTime: meta.Time(s.DedupThreshold)}}
 	}
 	s.Version = max(s.Version, to)
 }
@@ -119,10 +119,10 @@ func (s *State) upgrade(to meta.Version) {
 // takeStamp applies what a command says of time, and gives the time before which history may go.
 func (m *Machine) takeStamp(command *wire.Command) (historyStart meta.Time) {
 	m.state.upgrade(meta.Version(command.Version))
-	m.state.Floor = max(m.state.Floor, meta.Uptime(command.Floor))
+	m.state.DedupThreshold = max(m.state.DedupThreshold, meta.Uptime(command.DedupThreshold))
 	if command.Stamp == nil {
 		m.lead = 0
-		return meta.Time(command.Horizon)
+		return meta.Time(command.GcThreshold)
 	}
 	stamp := stampFrom(command.Stamp)
 	m.state.advanceTime(stamp)
@@ -164,13 +164,13 @@ func (t *Timeline) absorb(right Timeline) {
 func (t Timeline) proto() *wire.Timeline {
 	p := &wire.Timeline{
 		Time: int64(t.Time), Uptime: int64(t.Uptime), Served: int64(t.Served), FrozenSince: int64(t.frozenSince),
-		FloorTime: int64(t.aging.floorTime), ServedSinceMark: t.aging.progress.Microseconds(), Steps: t.steps.proto(),
+		DedupThresholdTime: int64(t.aging.floorTime), ServedSinceMark: t.aging.progress.Microseconds(), Steps: t.steps.proto(),
 	}
 	for _, outage := range t.outages {
 		p.Outages = append(p.Outages, outage.proto())
 	}
 	for _, mark := range t.aging.marks {
-		p.Marks = append(p.Marks, &wire.Mark{Uptime: int64(mark.uptime), Time: int64(mark.time)})
+		p.DedupMarks = append(p.DedupMarks, &wire.Moment{Uptime: int64(mark.uptime), Time: int64(mark.time)})
 	}
 	return p
 }
@@ -178,13 +178,13 @@ func (t Timeline) proto() *wire.Timeline {
 func timelineFrom(p *wire.Timeline) Timeline {
 	t := Timeline{
 		Time: meta.Time(p.GetTime()), Uptime: meta.Uptime(p.GetUptime()), Served: meta.Time(p.GetServed()), frozenSince: meta.Time(p.GetFrozenSince()),
-		aging: aging{floorTime: meta.Time(p.GetFloorTime()), progress: time.Duration(p.GetServedSinceMark()) * time.Microsecond},
+		aging: aging{floorTime: meta.Time(p.GetDedupThresholdTime()), progress: time.Duration(p.GetServedSinceMark()) * time.Microsecond},
 		steps: stepsFrom(p.GetSteps()),
 	}
 	for _, outage := range p.GetOutages() {
 		t.outages = append(t.outages, outageFrom(outage))
 	}
-	for _, stored := range p.GetMarks() {
+	for _, stored := range p.GetDedupMarks() {
 		t.aging.marks = append(t.aging.marks, mark{uptime: meta.Uptime(stored.Uptime), time: meta.Time(stored.Time)})
 	}
 	return t

@@ -27,8 +27,8 @@ func (r *rig) upgrade() {
 }
 
 func attemptUntil(deadline meta.Revision) *api.Attempt {
-	origin := &api.Writes{Session: []byte("the origin's id."), Writes: []*api.Write{{Sequence: 1, Born: int64(deadline), Key: []byte("k")}}}
-	return &api.Attempt{Id: []byte("the attempt's id"), Anchor: []byte("k"), Deadline: int64(deadline), Origin: origin}
+	origin := &api.Writes{Session: []byte("the origin's id."), Writes: []*api.Write{{Sequence: 1, FirstSentUptime: int64(deadline), Key: []byte("k")}}}
+	return &api.Attempt{Id: []byte("the attempt's id"), PrimaryKey: []byte("k"), Deadline: int64(deadline), Origin: origin}
 }
 
 func (r *rig) decideOn(attempt *api.Attempt) *api.Write {
@@ -91,10 +91,10 @@ func TestTheFloorTrailsByARetentionOfService(t *testing.T) {
 	written := s.Timeline.Uptime
 	pass(retention/2, time.Hour)
 	pass(time.Hour, 0)
-	if pass(retention/2-time.Second, time.Hour); s.Floor > written {
-		t.Errorf("the floor has passed a write by %v, a second early", s.Floor.Sub(written))
+	if pass(retention/2-time.Second, time.Hour); s.DedupThreshold > written {
+		t.Errorf("the floor has passed a write by %v, a second early", s.DedupThreshold.Sub(written))
 	}
-	if pass(retention/marksPerRetention+time.Second, time.Hour); s.Floor <= written {
-		t.Errorf("the floor is still %v short of the write", written.Sub(s.Floor))
+	if pass(retention/marksPerRetention+time.Second, time.Hour); s.DedupThreshold <= written {
+		t.Errorf("the floor is still %v short of the write", written.Sub(s.DedupThreshold))
 	}
 }

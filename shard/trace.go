@@ -19,19 +19,19 @@ import (
 func (m *Machine) TraceEnd(sieve *wire.Sieve, keys meta.Range, entries []raft.Entry) *wire.Traces {
 	m.flush()
 	scratch := newMachine(m.replica, m.state, m.table.Scratch())
-	defer scratch.Rest()
+	defer scratch.Quiesce()
 	for _, entry := range entries {
 		if Absorbs(entry) {
 			break
 		}
 		scratch.rehearse(entry)
 	}
-	found := &wire.Traces{Horizon: int64(scratch.state.Horizon), Linked: int64(scratch.state.Linked)}
+	found := &wire.Traces{GcThreshold: int64(scratch.state.GCThreshold), Linked: int64(scratch.state.Linked)}
 	scratch.table.LaterUnflushed(meta.Revision(sieve.After), collector(sieve, keys, found))
 	locks, decisions := scratch.pendingWithin(keys)
 	found.Decisions = decisions
 	for _, lock := range locks {
-		if !lock.Claim {
+		if !lock.Reservation {
 			found.Locks = append(found.Locks, withoutValues(lock))
 		}
 	}
@@ -87,16 +87,16 @@ func withoutValues(lock *wire.Lock) *wire.Lock {
 	return &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Part: part}
 }
 
-// NoteSalvage remembers how far the replica had got before it applies entries that may never have been committed.
-func (m *Machine) NoteSalvage() {
-	m.state.SalvagedAfter = cmp.Or(m.state.SalvagedAfter, m.state.Revision)
+// NoteForcedCommit remembers how far the replica had got before it applies entries that may never have been committed.
+func (m *Machine) NoteForcedCommit() {
+	m.state.ForceCommittedAfter = cmp.Or(m.state.ForceCommittedAfter, m.state.Revision)
 }
 
 // NoteCommits writes into the locks of some attempts that those have committed, for the replica's heirs to finish them.
 // It is durable on return.
 func (m *Machine) NoteCommits(commits []*api.Attempt) {
 	for _, commit := range commits {
-		for _, lock := range m.unlock(commit.Id, func(lock *wire.Lock) bool { return !lock.Claim }) {
+		for _, lock := range m.unlock(commit.Id, func(lock *wire.Lock) bool { return !lock.Reservation }) {
 			m.lock(&wire.Lock{Attempt: commit, Revision: lock.Revision, Part: lock.Part})
 		}
 	}

@@ -103,7 +103,7 @@ func (m *Machine) unchanged(spans []*api.Span, since meta.Revision) bool {
 	if len(spans) == 0 {
 		return true
 	}
-	if since < m.state.Horizon {
+	if since < m.state.GCThreshold {
 		return false
 	}
 	unchanged := true
@@ -241,7 +241,7 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 	origin.remember(0, attempt.Origin.Writes[0], r)
 	if meta.Commits(r.outcome, part) && len(attempt.Prepared) > 0 {
 		m.recordDecision(&api.Attempt{
-			Id: attempt.Id, Anchor: attempt.Anchor, Deadline: attempt.Deadline, Prepared: attempt.Prepared,
+			Id: attempt.Id, PrimaryKey: attempt.PrimaryKey, Deadline: attempt.Deadline, Prepared: attempt.Prepared,
 			Commit: int64(r.revision), CommitTime: r.time, Otherwise: r.outcome != api.Outcome_OK,
 		})
 	}
@@ -263,7 +263,7 @@ func (m *Machine) resolve(attempt *api.Attempt) result {
 		return result{outcome: api.Outcome_STRADDLES}
 	}
 	for _, lock := range m.unlock(attempt.Id, anyLock) {
-		if attempt.Commit > lock.Revision && !lock.Claim {
+		if attempt.Commit > lock.Revision && !lock.Reservation {
 			m.runBranch(lock.Part, attempt, attempt.Otherwise, m.commitMoment(attempt))
 		}
 		m.graceAfterLock(lock)

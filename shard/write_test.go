@@ -94,7 +94,7 @@ func TestTheFloorEndsRetryRecords(t *testing.T) {
 	r := newRig(t)
 	write := r.add("n", 1)
 	r.send(write)
-	r.floor = meta.Revision(write.Born)
+	r.floor = meta.Revision(write.FirstSentUptime)
 	r.expect(write, api.Outcome_OK)
 	if r.sessions(r.shards[0]) != 1 {
 		t.Fatal("a record born at the floor was swept")
@@ -131,8 +131,8 @@ func TestSplitsAndMergesDoNotMultiplyReceipts(t *testing.T) {
 		r.split("m")
 		r.merge(1)
 	}
-	if record := r.shards[0].table.Session(meta.SessionID{}); len(record.Receipts) != 2 {
-		t.Errorf("two batches have %d receipts", len(record.Receipts))
+	if record := r.shards[0].table.Session(meta.SessionID{}); len(record.Records) != 2 {
+		t.Errorf("two batches have %d receipts", len(record.Records))
 	}
 }
 

@@ -18,7 +18,7 @@ type contents struct {
 }
 
 // contents is for a table that has just been flushed.
-func (t *Table) contents(keys meta.Range) *contents {
+func (t *ReplicaData) contents(keys meta.Range) *contents {
 	records, versions := t.owner.span(sessionTag, decisionTag), t.space.span(keys)
 	c := &contents{records: t.store.engine.NewIterator(records), versions: cursor{Iterator: t.store.engine.NewIterator(versions)}}
 	c.moreRecords = c.records.SeekGE(records.Start)

@@ -16,16 +16,16 @@ import (
 )
 
 var (
-	someSession  = &wire.ReplicaRecord{SessionId: []byte("a sixteen byte i"), Session: &wire.Session{Mark: 3, Born: 5}}
+	someSession  = &wire.ReplicaRecord{SessionId: []byte("a sixteen byte i"), Session: &wire.Session{LowestAwaited: 3, LastActive: 5}}
 	someLock     = &wire.ReplicaRecord{Lock: &wire.Lock{Attempt: &api.Attempt{Id: []byte("one")}, Part: &api.Transaction{Then: []*api.Write{{Key: []byte("k")}}}}}
 	someDecision = &wire.ReplicaRecord{Decision: &api.Attempt{Id: []byte("two"), Commit: 7}}
 )
 
 // tableOfEachKind holds one of each kind of record and of version.
-func tableOfEachKind(t *testing.T) *store.Table {
+func tableOfEachKind(t *testing.T) *store.ReplicaData {
 	st := store.New(memdb.New(), 1)
 	t.Cleanup(st.Evict)
-	table := st.OpenTable(owner, &wire.ReplicaState{})
+	table := st.OpenReplicaData(owner, &wire.ReplicaState{})
 	table.PutSession(meta.SessionID(someSession.SessionId), someSession.Session)
 	table.PutLock(someLock.Lock)
 	table.PutDecision(someDecision.Decision)
@@ -36,8 +36,8 @@ func tableOfEachKind(t *testing.T) *store.Table {
 	return table
 }
 
-func hashOf(table *store.Table, expired func(*wire.Session) bool) meta.Hash {
-	digest := table.Digest(store.Readable{Expired: expired}, &wire.ReplicaState{Revision: 3})
+func hashOf(table *store.ReplicaData, expired func(*wire.Session) bool) meta.Hash {
+	digest := table.NewChecksum(store.Readable{Expired: expired}, &wire.ReplicaState{Revision: 3})
 	for digest.Advance(1, 1) {
 	}
 	return digest.Close()

@@ -9,10 +9,10 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// Digest hashes a replica as it was at one moment, while the replica carries on. It takes in records and rows as a
+// Checksum hashes a replica as it was at one moment, while the replica carries on. It takes in records and rows as a
 // snapshot carries them, so the hash does not depend on how they are stored. It takes in only what can be read,
 // since each replica cleans up in its own time.
-type Digest struct {
+type Checksum struct {
 	hash     *xxhash.Digest
 	contents *contents
 	readable Readable
@@ -22,21 +22,21 @@ type Digest struct {
 // Readable is the part of what a replica stores that still counts.
 type Readable struct {
 	Keys meta.Range
-	// Horizon is the oldest revision that can be read.
-	Horizon meta.Revision
+	// GCThreshold is the oldest revision that can be read.
+	GCThreshold meta.Revision
 	// Expired reports whether a retry record counts as gone. It is called from the digest's jobs.
 	Expired func(*wire.Session) bool
 }
 
-// Digest starts on a table that has just been flushed, with the replicated part of its owner's state.
-func (t *Table) Digest(readable Readable, state *wire.ReplicaState) *Digest {
-	d := &Digest{hash: xxhash.New(), contents: t.contents(readable.Keys), readable: readable}
+// NewChecksum starts on a table that has just been flushed, with the replicated part of its owner's state.
+func (t *ReplicaData) NewChecksum(readable Readable, state *wire.ReplicaState) *Checksum {
+	d := &Checksum{hash: xxhash.New(), contents: t.contents(readable.Keys), readable: readable}
 	d.addMessage(state)
 	return d
 }
 
 // Advance goes on for about this many records and versions, or bytes, and reports whether any remain.
-func (d *Digest) Advance(steps, bytes int) (more bool) {
+func (d *Checksum) Advance(steps, bytes int) (more bool) {
 	for ; d.contents.more() && steps > 0 && bytes > 0; steps-- {
 		if d.contents.moreRecords {
 			bytes -= d.takeRecord()
@@ -47,7 +47,7 @@ func (d *Digest) Advance(steps, bytes int) (more bool) {
 	return d.contents.more()
 }
 
-func (d *Digest) takeRecord() (size int) {
+func (d *Checksum) takeRecord() (size int) {
 	record := d.contents.takeRecord()
 	if record.Session == nil || !d.readable.Expired(record.Session) {
 		d.addMessage(record)
@@ -55,10 +55,10 @@ func (d *Digest) takeRecord() (size int) {
 	return record.SizeVT()
 }
 
-func (d *Digest) takeVersion() (size int) {
+func (d *Checksum) takeVersion() (size int) {
 	c := d.contents
 	v := c.versions.version()
-	recent := v.Revision > d.readable.Horizon
+	recent := v.Revision > d.readable.GCThreshold
 	if recent || !v.Deleted {
 		d.scratch = appendRowHead(d.scratch[:0], v)
 		d.add(d.scratch, v.Value)
@@ -71,20 +71,20 @@ func (d *Digest) takeVersion() (size int) {
 	return len(v.Value)
 }
 
-func (d *Digest) addMessage(message Record) {
+func (d *Checksum) addMessage(message Record) {
 	encoded := Encode(message)
 	d.scratch = binary.BigEndian.AppendUint64(d.scratch[:0], uint64(len(encoded)))
 	d.add(d.scratch, encoded)
 }
 
-func (d *Digest) add(head, body []byte) {
+func (d *Checksum) add(head, body []byte) {
 	// Neither write can fail.
 	_, _ = d.hash.Write(head)
 	_, _ = d.hash.Write(body)
 }
 
 // Close lets go of the engine's files, and gives the hash of all that was seen.
-func (d *Digest) Close() meta.Hash {
+func (d *Checksum) Close() meta.Hash {
 	d.contents.close()
 	return meta.Hash(d.hash.Sum64())
 }

@@ -68,8 +68,8 @@ func (j *Journal) PutTombstone(shard meta.ShardID, below meta.ReplicaID) {
 	j.set(tombstoneKey(shard), tombstoneValue(below))
 }
 
-// PutCeiling stores the ceiling of the hybrid clock, and what the machine's clock will show when that is reached.
-func (j *Journal) PutCeiling(ceiling meta.Revision, due meta.Time) {
+// PutHLCUpperBound stores the ceiling of the hybrid clock, and what the machine's clock will show when that is reached.
+func (j *Journal) PutHLCUpperBound(ceiling meta.Revision, due meta.Time) {
 	j.set([]byte{dueTag}, binary.BigEndian.AppendUint64(nil, uint64(due)))
 	j.set([]byte{ceilingTag}, binary.BigEndian.AppendUint64(nil, uint64(ceiling)))
 }

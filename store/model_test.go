@@ -59,7 +59,7 @@ type rig struct {
 	random   *rand.Rand
 	engine   *memdb.Engine
 	store    *store.Store
-	table    *store.Table
+	table    *store.ReplicaData
 	model    model
 	revision meta.Revision
 }
@@ -68,7 +68,7 @@ func newRig(t *testing.T, random *rand.Rand) *rig {
 	r := &rig{T: t, random: random, engine: memdb.New()}
 	r.open()
 	t.Cleanup(func() {
-		r.table.Rest()
+		r.table.Quiesce()
 		if err := r.store.Close(); err != nil {
 			t.Error(err)
 		}
@@ -84,7 +84,7 @@ func eachSeed(t *testing.T, test func(*rig)) {
 
 func (r *rig) open() {
 	r.store = store.New(r.engine, 1)
-	r.table = r.store.OpenTable(owner, &wire.ReplicaState{})
+	r.table = r.store.OpenReplicaData(owner, &wire.ReplicaState{})
 }
 
 // crash returns the state that survived.
@@ -126,9 +126,9 @@ func (r *rig) write(count int) {
 	}
 }
 
-func (r *rig) checkNewest(table *store.Table) {
+func (r *rig) checkNewest(table *store.ReplicaData) {
 	r.Helper()
-	defer table.Rest()
+	defer table.Quiesce()
 	for _, key := range keys {
 		v, _ := table.Newest([]byte(key), nil)
 		if got, want := describe(v), describe(r.model.at(key, meta.Newest)); got != want {

@@ -8,7 +8,7 @@ import (
 )
 
 // Past is At without a flush, which may not happen in the middle of an entry. It goes through all that is unflushed.
-func (t *Table) Past(key []byte, revision meta.Revision) Version {
+func (t *ReplicaData) Past(key []byte, revision meta.Revision) Version {
 	prefix, u := t.space.appendPrefix(nil, key), t.changes()
 	// A key's rows ascend, and all are later than what the engine has of it.
 	for _, r := range slices.Backward(u.rows) {
@@ -24,7 +24,7 @@ func (t *Table) Past(key []byte, revision meta.Revision) Version {
 
 // Later calls visit with each flushed version above a revision. A version lasts until the next call.
 // It returns the stored key to go on from, or nil at the end.
-func (t *Table) Later(s Stretch, after meta.Revision, visit func(Version)) (next []byte) {
+func (t *ReplicaData) Later(s Stretch, after meta.Revision, visit func(Version)) (next []byte) {
 	span := t.space.span(s.Keys)
 	c := cursor{Iterator: t.store.engine.NewRecentIterator(span, after)}
 	defer c.Close()
@@ -46,7 +46,7 @@ func (t *Table) Later(s Stretch, after meta.Revision, visit func(Version)) (next
 }
 
 // LaterUnflushed calls visit with each version above a revision that Later would miss.
-func (t *Table) LaterUnflushed(after meta.Revision, visit func(Version)) {
+func (t *ReplicaData) LaterUnflushed(after meta.Revision, visit func(Version)) {
 	u := t.changes()
 	for _, r := range u.rows {
 		if prefix, revision := parseVersionKey(u.key(r)); revision > after {
@@ -56,6 +56,6 @@ func (t *Table) LaterUnflushed(after meta.Revision, visit func(Version)) {
 }
 
 // Scratch is a second table over a flushed one's data, whose flushes do nothing, so that nobody else sees its changes.
-func (t *Table) Scratch() *Table {
-	return &Table{store: t.store, owner: t.owner, space: t.space, cache: t.store.newCache(), cut: t.cut, rehearses: true}
+func (t *ReplicaData) Scratch() *ReplicaData {
+	return &ReplicaData{store: t.store, owner: t.owner, space: t.space, cache: t.store.newCache(), cut: t.cut, rehearses: true}
 }

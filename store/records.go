@@ -20,7 +20,7 @@ type recordChange struct {
 	replaces bool
 }
 
-func (t *Table) putRecord(name string, change recordChange) {
+func (t *ReplicaData) putRecord(name string, change recordChange) {
 	u := t.changes()
 	if u.records == nil {
 		u.records = make(map[string]recordChange)
@@ -30,7 +30,7 @@ func (t *Table) putRecord(name string, change recordChange) {
 }
 
 // dropRecord is for those that are never put twice in a row. Most come and go between two flushes, and never reach the engine.
-func (t *Table) dropRecord(name string) {
+func (t *ReplicaData) dropRecord(name string) {
 	if change, unflushed := t.changes().records[name]; unflushed && !change.deleted && !change.replaces {
 		delete(t.unflushed.records, name)
 	} else {
@@ -38,7 +38,7 @@ func (t *Table) dropRecord(name string) {
 	}
 }
 
-func (t *Table) flushRecords(batch Batch) {
+func (t *ReplicaData) flushRecords(batch Batch) {
 	u := t.changes()
 	for _, name := range slices.Sorted(maps.Keys(u.records)) {
 		switch key, change := t.owner.recordKey([]byte(name)), u.records[name]; {
@@ -54,7 +54,7 @@ func (t *Table) flushRecords(batch Batch) {
 }
 
 // flushedRecords yields, from a name on, the rest of the key and the value of those with the name's tag.
-func (t *Table) flushedRecords(from string) iter.Seq2[[]byte, []byte] {
+func (t *ReplicaData) flushedRecords(from string) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		it := t.store.engine.NewIterator(t.owner.span(from[0], from[0]))
 		defer it.Close()
@@ -72,13 +72,15 @@ func lockName(lock *wire.Lock) string {
 }
 
 // PutLock has the next flush store a lock, which must not change afterwards.
-func (t *Table) PutLock(lock *wire.Lock) { t.putRecord(lockName(lock), recordChange{value: lock}) }
+func (t *ReplicaData) PutLock(lock *wire.Lock) {
+	t.putRecord(lockName(lock), recordChange{value: lock})
+}
 
 // DropLock undoes PutLock.
-func (t *Table) DropLock(lock *wire.Lock) { t.dropRecord(lockName(lock)) }
+func (t *ReplicaData) DropLock(lock *wire.Lock) { t.dropRecord(lockName(lock)) }
 
 // Locks lists the flushed ones.
-func (t *Table) Locks() (locks []*wire.Lock) {
+func (t *ReplicaData) Locks() (locks []*wire.Lock) {
 	for _, value := range t.flushedRecords(string(lockTag)) {
 		locks = append(locks, decode[wire.Lock](value))
 	}
@@ -88,15 +90,15 @@ func (t *Table) Locks() (locks []*wire.Lock) {
 func decisionName(decision *api.Attempt) string { return string(decisionTag) + string(decision.Id) }
 
 // PutDecision has the next flush store an attempt that has committed.
-func (t *Table) PutDecision(decision *api.Attempt) {
+func (t *ReplicaData) PutDecision(decision *api.Attempt) {
 	t.putRecord(decisionName(decision), recordChange{value: decision})
 }
 
 // DropDecision undoes PutDecision.
-func (t *Table) DropDecision(decision *api.Attempt) { t.dropRecord(decisionName(decision)) }
+func (t *ReplicaData) DropDecision(decision *api.Attempt) { t.dropRecord(decisionName(decision)) }
 
 // Decisions lists the flushed ones.
-func (t *Table) Decisions() (decisions []*api.Attempt) {
+func (t *ReplicaData) Decisions() (decisions []*api.Attempt) {
 	for _, value := range t.flushedRecords(string(decisionTag)) {
 		decisions = append(decisions, decode[api.Attempt](value))
 	}
@@ -121,13 +123,13 @@ func (e Expiry) name() string {
 	return string(binary.BigEndian.AppendUint64(name, uint64(e.Revision))) + e.Key
 }
 
-func (t *Table) putExpiry(e Expiry) { t.putRecord(e.name(), recordChange{}) }
+func (t *ReplicaData) putExpiry(e Expiry) { t.putRecord(e.name(), recordChange{}) }
 
 // DropExpiry has the next flush take an entry out of the index.
-func (t *Table) DropExpiry(e Expiry) { t.putRecord(e.name(), recordChange{deleted: true}) }
+func (t *ReplicaData) DropExpiry(e Expiry) { t.putRecord(e.name(), recordChange{deleted: true}) }
 
 // Expiries yields the flushed entries from one on, soonest first.
-func (t *Table) Expiries(from Expiry) iter.Seq[Expiry] {
+func (t *ReplicaData) Expiries(from Expiry) iter.Seq[Expiry] {
 	return func(yield func(Expiry) bool) {
 		for key := range t.flushedRecords(from.name()) {
 			time, revision := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[revisionBytes:])

@@ -18,8 +18,8 @@ type Child struct {
 	Decisions []*api.Attempt
 }
 
-func (t *Table) putChildren(batch Batch, children []Child) []*Table {
-	tables := make([]*Table, len(children))
+func (t *ReplicaData) putChildren(batch Batch, children []Child) []*ReplicaData {
+	tables := make([]*ReplicaData, len(children))
 	for i, child := range children {
 		batch.Set(child.Address.key(stateTag), Encode(child.State))
 		for _, s := range child.Sessions {
@@ -31,7 +31,7 @@ func (t *Table) putChildren(batch Batch, children []Child) []*Table {
 		for _, decision := range child.Decisions {
 			batch.Set(child.Address.recordKey([]byte(decisionName(decision))), Encode(decision))
 		}
-		tables[i] = t.store.OpenTable(child.Address, child.State)
+		tables[i] = t.store.OpenReplicaData(child.Address, child.State)
 		tables[i].cache.epoch = t.cache.epoch // The cached keys change owner and stay true.
 	}
 	return tables
@@ -39,7 +39,7 @@ func (t *Table) putChildren(batch Batch, children []Child) []*Table {
 
 // Split flushes the table and creates the children in the same batch. That is durable on return: the children will
 // write to their keys, and a parent that replayed its log after a crash would write under them.
-func (t *Table) Split(state *wire.ReplicaState, children []Child) []*Table {
+func (t *ReplicaData) Split(state *wire.ReplicaState, children []Child) []*ReplicaData {
 	batch := t.flushInto(state)
 	tables := t.putChildren(batch, children)
 	batch.Commit(true)
@@ -47,7 +47,7 @@ func (t *Table) Split(state *wire.ReplicaState, children []Child) []*Table {
 }
 
 // Absorb flushes the table and ends the replica whose keys it has taken over, in one batch that is durable on return.
-func (t *Table) Absorb(state *wire.ReplicaState, right Address) {
+func (t *ReplicaData) Absorb(state *wire.ReplicaState, right Address) {
 	batch := t.flushInto(state)
 	t.store.dissolve(batch, right)
 	batch.Commit(true)
@@ -55,9 +55,9 @@ func (t *Table) Absorb(state *wire.ReplicaState, right Address) {
 	t.cache.clear()
 }
 
-// Bequeath ends a replica that has been flushed, and has its heirs start in a term. It stores what has been Put since,
+// Recreate ends a replica that has been flushed, and has its heirs start in a term. It stores what has been Put since,
 // and deletes the keys that go to no heir.
-func (t *Table) Bequeath(heirs []Child, term raft.Term, dropped []meta.Range) []*Table {
+func (t *ReplicaData) Recreate(heirs []Child, term raft.Term, dropped []meta.Range) []*ReplicaData {
 	engine := t.store.engine
 	batch := engine.NewBatch(0)
 	t.flushVersions(batch)

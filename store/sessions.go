@@ -17,7 +17,7 @@ type StoredSession struct {
 }
 
 // Session finds a retry record, or gives nil. Only those in use since the last flush take memory.
-func (t *Table) Session(id meta.SessionID) *wire.Session {
+func (t *ReplicaData) Session(id meta.SessionID) *wire.Session {
 	if session, changed := t.changes().sessions[id]; changed {
 		return session
 	}
@@ -25,12 +25,12 @@ func (t *Table) Session(id meta.SessionID) *wire.Session {
 }
 
 // PutSession has the next flush store a retry record as it is then, or delete it if it is nil.
-func (t *Table) PutSession(id meta.SessionID, session *wire.Session) {
+func (t *ReplicaData) PutSession(id meta.SessionID, session *wire.Session) {
 	t.changes().sessions[id] = session
 }
 
 // Sessions yields the flushed retry records from an id on.
-func (t *Table) Sessions(from meta.SessionID) iter.Seq[StoredSession] {
+func (t *ReplicaData) Sessions(from meta.SessionID) iter.Seq[StoredSession] {
 	return func(yield func(StoredSession) bool) {
 		it := t.store.engine.NewIterator(t.owner.span(sessionTag, sessionTag))
 		defer it.Close()
@@ -44,9 +44,9 @@ func (t *Table) Sessions(from meta.SessionID) iter.Seq[StoredSession] {
 }
 
 // UnflushedSessions counts the retry records that the next flush will write.
-func (t *Table) UnflushedSessions() int { return len(t.changes().sessions) }
+func (t *ReplicaData) UnflushedSessions() int { return len(t.changes().sessions) }
 
-func (t *Table) flushSessions(batch Batch) {
+func (t *ReplicaData) flushSessions(batch Batch) {
 	sessions := t.changes().sessions
 	for _, id := range slices.SortedFunc(maps.Keys(sessions), func(a, b meta.SessionID) int { return bytes.Compare(a[:], b[:]) }) {
 		if session := sessions[id]; session != nil {

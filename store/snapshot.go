@@ -20,7 +20,7 @@ type Export struct {
 }
 
 // Export starts a snapshot of a table that has just been flushed.
-func (t *Table) Export(keys meta.Range) *Export { return &Export{contents: t.contents(keys)} }
+func (t *ReplicaData) Export(keys meta.Range) *Export { return &Export{contents: t.contents(keys)} }
 
 // Fill gives a part its next chunk, of about limit bytes.
 func (e *Export) Fill(part *wire.SnapshotPart, limit int) {

@@ -27,7 +27,7 @@ func BenchmarkSnapshot(b *testing.B) {
 	for _, valueBytes := range []int{100, 10_000} {
 		b.Run(fmt.Sprint(valueBytes), func(b *testing.B) {
 			state, receiver := &wire.ReplicaState{}, openOnDisk(b)
-			table := openOnDisk(b).OpenTable(owner, state)
+			table := openOnDisk(b).OpenReplicaData(owner, state)
 			random, value := rand.NewChaCha8([32]byte{}), make([]byte, valueBytes)
 			for i := range dataBytes / valueBytes {
 				_, _ = random.Read(value) // It never fails.

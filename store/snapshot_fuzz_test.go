@@ -33,7 +33,7 @@ func FuzzImport(f *testing.F) {
 			return
 		}
 		incoming.Install(keys)
-		table := st.OpenTable(owner, state)
+		table := st.OpenReplicaData(owner, state)
 		var last []byte
 		for v := range table.Scan(new(meta.Range), meta.Newest, false) {
 			if !keys.Contains(string(v.Key)) || bytes.Compare(v.Key, last) <= 0 {

@@ -57,11 +57,11 @@ func (s *Store) SaveIdentity(identity *wire.Identity) {
 // Cluster is the node's copy of the cluster record, or nil before it is a member.
 func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, []byte{clusterTag}) }
 
-// Ceiling is above every revision that the node has stored or promised to stay above.
-func (s *Store) Ceiling() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
+// HLCUpperBound is above every revision that the node has stored or promised to stay above.
+func (s *Store) HLCUpperBound() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
 
-// CeilingDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
-func (s *Store) CeilingDue() meta.Time { return meta.Time(s.number(dueTag)) }
+// HLCUpperBoundDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
+func (s *Store) HLCUpperBoundDue() meta.Time { return meta.Time(s.number(dueTag)) }
 
 // Clocks is the last that were put. Format 1 kept none, and had its times of day and its births in revisions,
 // so there both carry on from the ceiling.
@@ -69,7 +69,7 @@ func (s *Store) Clocks() *wire.Clocks {
 	if clocks := lookUp[wire.Clocks](s.engine, []byte{clocksTag}); clocks != nil {
 		return clocks
 	}
-	return &wire.Clocks{Time: int64(s.Ceiling()), Uptime: int64(s.Ceiling())}
+	return &wire.Clocks{Time: int64(s.HLCUpperBound()), Uptime: int64(s.HLCUpperBound())}
 }
 
 // MayHaveLostWrites reports whether the store may lack writes that it had synced, until LossRecorded.

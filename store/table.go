@@ -11,10 +11,10 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// Table is one replica's applied data: what the engine holds, and in front of it what has not been flushed.
+// ReplicaData is one replica's applied data: what the engine holds, and in front of it what has not been flushed.
 // Inserting in large sorted batches costs the engine a fraction of what inserting in order of arrival does.
 // One job at a time may use a Table, and calls Rest when it is done.
-type Table struct {
+type ReplicaData struct {
 	store *Store
 	owner Address
 	space space
@@ -53,12 +53,12 @@ type row struct {
 	rank uint64
 }
 
-// OpenTable gives access to a replica's stored data.
-func (s *Store) OpenTable(owner Address, state *wire.ReplicaState) *Table {
-	return &Table{store: s, owner: owner, space: spaceOf(owner.Shard), cache: s.newCache(), cut: raft.Index(state.CutIndex)}
+// OpenReplicaData gives access to a replica's stored data.
+func (s *Store) OpenReplicaData(owner Address, state *wire.ReplicaState) *ReplicaData {
+	return &ReplicaData{store: s, owner: owner, space: spaceOf(owner.Shard), cache: s.newCache(), cut: raft.Index(state.TruncatedIndex)}
 }
 
-func (t *Table) changes() *unflushed {
+func (t *ReplicaData) changes() *unflushed {
 	if t.unflushed == nil {
 		t.unflushed = &unflushed{sessions: make(map[meta.SessionID]*wire.Session)}
 	}
@@ -66,18 +66,18 @@ func (t *Table) changes() *unflushed {
 }
 
 // Put adds a version above all earlier ones of its key, or replaces the newest. It reads nothing.
-func (t *Table) Put(v Version) { t.cache.write(v.Key, t.add(v)) }
+func (t *ReplicaData) Put(v Version) { t.cache.write(v.Key, t.add(v)) }
 
 // PutUncached is Put for one of a great many, which would push the keys that are in use out of the cache.
-func (t *Table) PutUncached(v Version) {
+func (t *ReplicaData) PutUncached(v Version) {
 	t.add(v)
 	t.cache.drop(v.Key)
 }
 
 // ExpectReads says whether the next puts are a leader's, whose callers may read them.
-func (t *Table) ExpectReads(expected bool) { t.cache.expectReads = expected }
+func (t *ReplicaData) ExpectReads(expected bool) { t.cache.expectReads = expected }
 
-func (t *Table) add(v Version) (body []byte) {
+func (t *ReplicaData) add(v Version) (body []byte) {
 	u := t.changes()
 	if v.Expires != 0 {
 		t.putExpiry(v.Expiry())
@@ -94,7 +94,7 @@ func (u *unflushed) key(r row) []byte  { return u.arena[r.key:r.value] }
 func (u *unflushed) body(r row) []byte { return u.arena[r.value-revisionBytes : r.end] }
 
 // Newest finds a key's newest version. It appends the value to buffer, so that many reads can share an allocation.
-func (t *Table) Newest(key, buffer []byte) (v Version, extended []byte) {
+func (t *ReplicaData) Newest(key, buffer []byte) (v Version, extended []byte) {
 	start := len(buffer)
 	extended, cached := t.cache.get(buffer, key)
 	if !cached {
@@ -105,7 +105,7 @@ func (t *Table) Newest(key, buffer []byte) (v Version, extended []byte) {
 }
 
 // At finds the version in force at a revision. If that is not the newest, it first has the table flushed.
-func (t *Table) At(key []byte, revision meta.Revision, flush func()) Version {
+func (t *ReplicaData) At(key []byte, revision meta.Revision, flush func()) Version {
 	if v, _ := t.Newest(key, nil); v.Revision <= revision {
 		return v
 	}
@@ -119,7 +119,7 @@ func (t *Table) At(key []byte, revision meta.Revision, flush func()) Version {
 }
 
 // Head gives a key's revision, or 0 if it is absent, and the length of its stored value. It reads no large value from the disk.
-func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
+func (t *ReplicaData) Head(key []byte) (revision meta.Revision, valueBytes int) {
 	body, found := t.cache.get(nil, key)
 	if !found {
 		body, found = t.seek(key)
@@ -137,7 +137,7 @@ func (t *Table) Head(key []byte) (revision meta.Revision, valueBytes int) {
 	return 0, 0
 }
 
-func (t *Table) appendNewest(dst, key []byte) []byte {
+func (t *ReplicaData) appendNewest(dst, key []byte) []byte {
 	if body, known := t.seek(key); known {
 		return append(dst, body...)
 	}
@@ -145,7 +145,7 @@ func (t *Table) appendNewest(dst, key []byte) []byte {
 }
 
 // seek gives the body of a key's newest version if it is unflushed or there is none. Otherwise the reader is on it.
-func (t *Table) seek(key []byte) (body []byte, known bool) {
+func (t *ReplicaData) seek(key []byte) (body []byte, known bool) {
 	t.scratch = t.space.appendPrefix(t.scratch[:0], key)
 	if u := t.unflushed; u != nil {
 		if r, found := u.find(t.scratch); found {
@@ -158,14 +158,14 @@ func (t *Table) seek(key []byte) (body []byte, known bool) {
 	return nil, false
 }
 
-func (t *Table) seekStored(prefix []byte, revision meta.Revision) bool {
+func (t *ReplicaData) seekStored(prefix []byte, revision meta.Revision) bool {
 	if t.reader == nil {
 		t.reader = t.store.engine.NewIterator(tagSpan(byte(t.space)))
 	}
 	return t.reader.SeekVersion(appendRevision(prefix, revision))
 }
 
-func (t *Table) appendStored(dst []byte) []byte {
+func (t *ReplicaData) appendStored(dst []byte) []byte {
 	key := t.reader.Key()
 	return append(append(dst, key[len(key)-revisionBytes:]...), t.reader.Value()...)
 }
@@ -182,8 +182,8 @@ func (u *unflushed) find(prefix []byte) (row, bool) {
 	return r, found
 }
 
-// Rest lets go of the engine's files.
-func (t *Table) Rest() {
+// Quiesce lets go of the engine's files.
+func (t *ReplicaData) Quiesce() {
 	if t.reader != nil {
 		t.reader.Close()
 		t.reader = nil
@@ -191,42 +191,44 @@ func (t *Table) Rest() {
 }
 
 // HasUnflushedVersions reports whether Scan would miss something.
-func (t *Table) HasUnflushedVersions() bool { return t.unflushed != nil && len(t.unflushed.rows) > 0 }
+func (t *ReplicaData) HasUnflushedVersions() bool {
+	return t.unflushed != nil && len(t.unflushed.rows) > 0
+}
 
 // Flush writes what has gathered, the state that describes it, and the cut of the log, in one unsynced batch.
-func (t *Table) Flush(state *wire.ReplicaState) { t.flush(state, false) }
+func (t *ReplicaData) Flush(state *wire.ReplicaState) { t.flush(state, false) }
 
 // FlushDurably is Flush with a sync.
-func (t *Table) FlushDurably(state *wire.ReplicaState) { t.flush(state, true) }
+func (t *ReplicaData) FlushDurably(state *wire.ReplicaState) { t.flush(state, true) }
 
-func (t *Table) flush(state *wire.ReplicaState, sync bool) {
+func (t *ReplicaData) flush(state *wire.ReplicaState, sync bool) {
 	if !t.rehearses {
 		t.flushInto(state).Commit(sync)
 	}
 }
 
 // Doomed counts the versions that the next flush will delete.
-func (t *Table) Doomed() int { return len(t.changes().doomed) }
+func (t *ReplicaData) Doomed() int { return len(t.changes().doomed) }
 
 // Shrink gives up the memory of a flushed table that is going idle.
-func (t *Table) Shrink() { t.unflushed, t.scratch, t.cache.key = nil, nil, nil }
+func (t *ReplicaData) Shrink() { t.unflushed, t.scratch, t.cache.key = nil, nil, nil }
 
-func (t *Table) flushInto(state *wire.ReplicaState) Batch {
-	t.Rest()
+func (t *ReplicaData) flushInto(state *wire.ReplicaState) Batch {
+	t.Quiesce()
 	u := t.changes()
 	const perRecord = 8
 	batch := t.store.engine.NewBatch(len(u.arena) + perRecord*(len(u.rows)+len(u.doomed)))
 	batch.Set(t.owner.key(stateTag), Encode(state))
 	t.flushSessions(batch)
 	t.flushRecords(batch)
-	for ; t.cut < raft.Index(state.CutIndex); t.cut++ {
+	for ; t.cut < raft.Index(state.TruncatedIndex); t.cut++ {
 		batch.Delete(t.owner.logKey(t.cut + 1))
 	}
 	t.flushVersions(batch)
 	return batch
 }
 
-func (t *Table) flushVersions(batch Batch) {
+func (t *ReplicaData) flushVersions(batch Batch) {
 	u := t.changes()
 	u.sortRows()
 	for _, r := range u.rows {

@@ -20,7 +20,7 @@ func TestReadsMatchTheModel(t *testing.T) {
 			r.checkNewest(r.table)
 			r.flush()
 			if r.random.IntN(3) == 0 {
-				r.table = r.store.OpenTable(owner, &wire.ReplicaState{})
+				r.table = r.store.OpenReplicaData(owner, &wire.ReplicaState{})
 			}
 			within, revision := r.someRange(), r.someRevision()
 			r.checkScans(within, revision)
@@ -53,10 +53,10 @@ func TestCleaningSurvivesCrashesAndLeavesOnlyWhatCanBeRead(t *testing.T) {
 		state := &wire.ReplicaState{Revision: int64(r.revision)}
 		r.table.FlushDurably(state)
 		for done := false; !done; {
-			freed, next := r.table.Clean(store.Stretch{Keys: within, From: state.CleaningKey, Steps: 1 + r.random.IntN(longest)}, horizon)
+			freed, next := r.table.Clean(store.Stretch{Keys: within, From: state.GcPassKey, Steps: 1 + r.random.IntN(longest)}, horizon)
 			r.write(r.random.IntN(2))
 			state = &wire.ReplicaState{
-				Revision: int64(r.revision), Bytes: state.Bytes + freed.Bytes, Versions: state.Versions + freed.Versions, CleaningKey: next,
+				Revision: int64(r.revision), Bytes: state.Bytes + freed.Bytes, Versions: state.Versions + freed.Versions, GcPassKey: next,
 			}
 			if done = next == nil; !done && r.random.IntN(2) == 0 {
 				continue
@@ -73,7 +73,7 @@ func TestCleaningSurvivesCrashesAndLeavesOnlyWhatCanBeRead(t *testing.T) {
 			return !within.Contains(string(v.Key)) || v.Revision > horizon || inForce && !v.Deleted
 		})
 		r.checkSize(left)
-		r.checkNewest(r.store.OpenTable(owner, state))
+		r.checkNewest(r.store.OpenReplicaData(owner, state))
 		if got, want := (store.Size{Bytes: state.Bytes, Versions: state.Versions}), r.model.size().Minus(left.size()); got != want {
 			r.Fatalf("cleaning says that it freed %+v, want %+v", got, want)
 		}
@@ -87,7 +87,7 @@ func TestAMergeForgetsWhatWasCachedBeforeTheSplit(t *testing.T) {
 		children := left.Split(&wire.ReplicaState{}, []store.Child{{Address: right, State: &wire.ReplicaState{}}})
 		r.checkNewest(children[0])
 		// As after a snapshot, the right table caches under an epoch of its own.
-		r.table = r.store.OpenTable(right, &wire.ReplicaState{})
+		r.table = r.store.OpenReplicaData(right, &wire.ReplicaState{})
 		r.write(20)
 		r.flush()
 		r.table = left
@@ -114,8 +114,8 @@ func (r *rig) journal(through raft.Index) {
 func TestAFlushCutsTheLog(t *testing.T) {
 	r := newRig(t, nil)
 	r.journal(5)
-	r.table.PutSession(meta.SessionID{1}, &wire.Session{Mark: 1})
-	r.table.Flush(&wire.ReplicaState{CutIndex: 3})
+	r.table.PutSession(meta.SessionID{1}, &wire.Session{LowestAwaited: 1})
+	r.table.Flush(&wire.ReplicaState{TruncatedIndex: 3})
 	if got := slices.Collect(r.store.Replicas())[0]; len(got.Entries) != 2 || got.Entries[0].Index != 4 || got.HardState.Term != 3 {
 		t.Errorf("cut through entry 3 of 5, the replica is %+v", got)
 	}
@@ -140,8 +140,8 @@ func TestASnapshotReplacesItsRangeAndRecordsButNotTheTerm(t *testing.T) {
 	eachSeed(t, func(sender *rig) {
 		receiver, within := newRig(sender.T, sender.random), sender.someRange()
 		receiver.journal(5)
-		receiver.table.PutSession(meta.SessionID{2}, &wire.Session{Mark: 2})
-		sender.table.PutSession(meta.SessionID{1}, &wire.Session{Mark: 1})
+		receiver.table.PutSession(meta.SessionID{2}, &wire.Session{LowestAwaited: 2})
+		sender.table.PutSession(meta.SessionID{1}, &wire.Session{LowestAwaited: 1})
 		for _, r := range []*rig{sender, receiver} {
 			r.write(30)
 			r.flush()
@@ -165,7 +165,7 @@ func TestASnapshotReplacesItsRangeAndRecordsButNotTheTerm(t *testing.T) {
 		receiver.checkSize(receiver.model)
 		receiver.checkScans(meta.Range{}, receiver.someRevision())
 		replica, sessions := slices.Collect(receiver.store.Replicas())[0], slices.Collect(receiver.table.Sessions(meta.SessionID{}))
-		if replica.State.AppliedIndex != 9 || replica.HardState.Term != 3 || len(replica.Entries) > 0 || len(sessions) != 1 || sessions[0].Session.Mark != 1 {
+		if replica.State.AppliedIndex != 9 || replica.HardState.Term != 3 || len(replica.Entries) > 0 || len(sessions) != 1 || sessions[0].Session.LowestAwaited != 1 {
 			receiver.Fatalf("the snapshot left %+v with the retry records %+v", replica, sessions)
 		}
 	})

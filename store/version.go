@@ -146,7 +146,7 @@ func (c *cursor) asOf(revision meta.Revision) (v Version, found, valid bool) {
 // absent then too, as Deleted, so that the caller can bound its work. A version lasts until the next is yielded.
 //
 // If the loop's body narrows the range, so as to skip keys, the scan goes on in what is left.
-func (t *Table) Scan(keys *meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
+func (t *ReplicaData) Scan(keys *meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
 	return func(yield func(Version) bool) {
 		c := cursor{Iterator: t.store.engine.NewIterator(t.space.span(*keys))}
 		defer c.Close()

@@ -31,7 +31,7 @@ func (s Size) Plus(other Size) Size { return Size{s.Bytes + other.Bytes, s.Versi
 func (s Size) Minus(other Size) Size { return Size{s.Bytes - other.Bytes, s.Versions - other.Versions} }
 
 // walk returns the stored key to go on from, or nil at the end.
-func (t *Table) walk(s Stretch, visit func(it Iterator, prefix []byte, revision meta.Revision, size Size)) (next []byte) {
+func (t *ReplicaData) walk(s Stretch, visit func(it Iterator, prefix []byte, revision meta.Revision, size Size)) (next []byte) {
 	span := t.space.span(s.Keys)
 	it := t.store.engine.NewIterator(span)
 	defer it.Close()
@@ -49,7 +49,7 @@ func (t *Table) walk(s Stretch, visit func(it Iterator, prefix []byte, revision 
 }
 
 // Measure adds up the versions at or below a revision. It also gives the soonest expiry that it has indexed, or 0.
-func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, soonest meta.Time, next []byte) {
+func (t *ReplicaData) Measure(s Stretch, through meta.Revision) (total Size, soonest meta.Time, next []byte) {
 	var last []byte
 	next = t.walk(s, func(it Iterator, prefix []byte, revision meta.Revision, size Size) {
 		if revision <= through {
@@ -68,12 +68,12 @@ func (t *Table) Measure(s Stretch, through meta.Revision) (total Size, soonest m
 }
 
 // Precedes reports whether a walk that has reached a stored key has passed a version's place.
-func (t *Table) Precedes(v Version, reached []byte) bool {
+func (t *ReplicaData) Precedes(v Version, reached []byte) bool {
 	return bytes.Compare(appendRevision(t.space.appendPrefix(nil, v.Key), v.Revision), reached) < 0
 }
 
 // Unflushed calls visit with the key of each version above a revision that Recent would miss.
-func (t *Table) Unflushed(after meta.Revision, visit func(key []byte)) {
+func (t *ReplicaData) Unflushed(after meta.Revision, visit func(key []byte)) {
 	u := t.changes()
 	var key []byte
 	for _, r := range u.rows {
@@ -86,7 +86,7 @@ func (t *Table) Unflushed(after meta.Revision, visit func(key []byte)) {
 
 // Recent calls visit with each flushed version from above one revision through another in some ranges, which ascend, until
 // it returns false. It goes on from a stored key, and returns the next one after that many steps, or else nil.
-func (t *Table) Recent(ranges []meta.Range, after, through meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision, valueBytes int) bool) (next []byte) {
+func (t *ReplicaData) Recent(ranges []meta.Range, after, through meta.Revision, from []byte, steps int, visit func(key []byte, revision meta.Revision, valueBytes int) bool) (next []byte) {
 	it := t.store.engine.NewRecentIterator(t.space.span(ranges[0].Hull(ranges[len(ranges)-1])), after)
 	defer it.Close()
 	var key, target []byte
@@ -126,7 +126,7 @@ type Picker struct {
 }
 
 // NewPicker is for versions in a range and above a revision.
-func (t *Table) NewPicker(keys meta.Range, after meta.Revision) *Picker {
+func (t *ReplicaData) NewPicker(keys meta.Range, after meta.Revision) *Picker {
 	return &Picker{space: t.space, it: t.store.engine.NewRecentIterator(t.space.span(keys), after)}
 }
 
@@ -143,7 +143,7 @@ func (p *Picker) Pick(key []byte, revision meta.Revision) Version {
 func (p *Picker) Close() { p.it.Close() }
 
 // Sizes calls visit with each version's size and user's key, which lasts until the next call.
-func (t *Table) Sizes(s Stretch, visit func(key []byte, size Size)) (next []byte) {
+func (t *ReplicaData) Sizes(s Stretch, visit func(key []byte, size Size)) (next []byte) {
 	var key []byte
 	return t.walk(s, func(_ Iterator, prefix []byte, _ meta.Revision, size Size) {
 		key = appendUserKey(key[:0], prefix)
@@ -153,7 +153,7 @@ func (t *Table) Sizes(s Stretch, visit func(key []byte, size Size)) (next []byte
 
 // Clean has the next flush delete the versions that no read at or above the horizon can see.
 // All stretches of one walk must have the same horizon, and the table must be flushed before the next walk.
-func (t *Table) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte) {
+func (t *ReplicaData) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte) {
 	c := cleaner{table: t}
 	c.resume(s.From, horizon)
 	next = t.walk(s, func(it Iterator, prefix []byte, revision meta.Revision, size Size) {
@@ -182,7 +182,7 @@ func (t *Table) Clean(s Stretch, horizon meta.Revision) (freed Size, next []byte
 }
 
 type cleaner struct {
-	table *Table
+	table *ReplicaData
 	// prefix is the key whose version in force at the horizon has been met, and marker that version if it is a deletion.
 	prefix, marker []byte
 	markerBytes    int

@@ -160,7 +160,7 @@ func (c *Conn) begin(ctx context.Context) error {
 	return c.awaitCluster(ctx)
 }
 
-// Run starts a node's errand, and does not wait for it.
-func (c *Conn) Run(errand *api.Errand, done func(*api.Result)) {
-	c.submit(&router.Call{Kind: router.Errand, Errand: errand, Done: func(call *router.Call) { done(call.Result) }})
+// RunCoordinatorTask starts a node's errand, and does not wait for it.
+func (c *Conn) RunCoordinatorTask(errand *meta.CoordinatorTask, done func(*api.Result)) {
+	c.submit(&router.Call{Kind: router.Coordinate, Task: errand, Done: func(call *router.Call) { done(call.Result) }})
 }

@@ -30,8 +30,8 @@ type Home struct {
 	ClusterID string
 	Node      meta.NodeID
 	Certs     *certs.Dir
-	// Errands says that the Conn is only for Run. Nodes then take its requests even when they are full.
-	Errands bool
+	// ForCoordinator says that the Conn is only for Run. Nodes then take its requests even when they are full.
+	ForCoordinator bool
 	// Open starts a stream to the node within the process. Like any other it begins with a frame that lists the nodes,
 	// and its Send and Recv fail once ctx ends.
 	Open func(ctx context.Context) (Stream, error)

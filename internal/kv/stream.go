@@ -193,7 +193,7 @@ func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) (err er
 	if d.home.Node != 0 {
 		meant.Set(rpc.CallerNodeKey, decimal(d.home.Node))
 	}
-	if d.home.Errands {
+	if d.home.ForCoordinator {
 		meant.Set(rpc.ErrandsKey, "1")
 	}
 	exchange, err := api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, meant))

@@ -22,7 +22,7 @@ func (c *Conn) transact(ctx context.Context, change Change, observed meta.Revisi
 	if err := checkTransaction(t); err != nil {
 		return nil, err
 	}
-	anchor := string(meta.Anchor(t))
+	anchor := string(meta.PrimaryKey(t))
 	if err := c.precedeWrite(ctx, anchor, observed); err != nil {
 		return nil, fmt.Errorf("commit: %w", err)
 	}

@@ -23,21 +23,21 @@ type Descriptor struct {
 	HeldUntil Revision
 	// During a merge the left shard is Absorbing, and the right one Frozen: it serves nothing.
 	Absorbing *Absorbing
-	Frozen    *Attempt
+	Frozen    *MergeAttempt
 	// Next is the shard that a split made at the end of the range, or 0 if that is not recorded. It stays with that boundary
 	// through later splits and merges, as proof for a replica that has the split in its log and never heard of its commit.
 	Next ShardID
 }
 
-// Attempt names one try at a merge, by the left shard and its generation that began it.
-type Attempt struct {
+// MergeAttempt names one try at a merge, by the left shard and its generation that began it.
+type MergeAttempt struct {
 	Left       ShardID
 	Generation Generation
 }
 
 // Absorbing is the left shard's record of a merge in progress.
 type Absorbing struct {
-	Attempt
+	MergeAttempt
 	// Right may freeze only in RightGeneration, in which it has RightReplicas.
 	Right           ShardID
 	RightGeneration Generation
@@ -150,13 +150,13 @@ func DescriptorFrom(p *api.Descriptor) Descriptor {
 	}
 	if a := p.GetAbsorbing(); a != nil {
 		d.Absorbing = &Absorbing{
-			Attempt: Attempt{Left: d.ID, Generation: Generation(a.Attempt)},
-			Right:   ShardID(a.Right), RightGeneration: Generation(a.RightGeneration), RightReplicas: Convert[ReplicaID](a.RightReplicas),
+			MergeAttempt: MergeAttempt{Left: d.ID, Generation: Generation(a.Attempt)},
+			Right:        ShardID(a.Right), RightGeneration: Generation(a.RightGeneration), RightReplicas: Convert[ReplicaID](a.RightReplicas),
 			Aborted: a.Aborted,
 		}
 	}
 	if f := p.GetFrozen(); f != nil {
-		d.Frozen = &Attempt{Left: ShardID(f.Left), Generation: Generation(f.Attempt)}
+		d.Frozen = &MergeAttempt{Left: ShardID(f.Left), Generation: Generation(f.Attempt)}
 	}
 	return d
 }

@@ -25,9 +25,9 @@ func SortTransaction(t *api.Transaction) {
 	slices.SortStableFunc(t.Otherwise, byKey)
 }
 
-// Anchor is the key whose shard decides a transaction and remembers its result: the lowest that it could write,
+// PrimaryKey is the key whose shard decides a transaction and remembers its result: the lowest that it could write,
 // or else the lowest that it tests. It is empty if there is neither.
-func Anchor(t *api.Transaction) []byte {
+func PrimaryKey(t *api.Transaction) []byte {
 	switch {
 	case len(t.Then) > 0 && (len(t.Otherwise) == 0 || byKey(t.Then[0], t.Otherwise[0]) < 0):
 		return t.Then[0].Key

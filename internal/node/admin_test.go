@@ -4,16 +4,17 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 // Only a committed entry shows that the leader's descriptor is still the shard's.
 func TestAChangeIsFoundDoneOnlyAfterACommit(t *testing.T) {
 	r := newRig(t)
-	r.do("a", split([]byte("m")))
+	r.do("a", requests.Split([]byte("m")))
 	r.put("m", "")
 	for _, done := range []*api.Request{
-		split([]byte("m")),
-		merge("n"),
+		requests.Split([]byte("m")),
+		requests.Merge("n"),
 		{Op: &api.Request_Move{Move: &api.Move{FromNode: 2, ToNode: 1}}},
 		{Op: &api.Request_Transfer{Transfer: &api.Transfer{ToNode: 1}}},
 	} {

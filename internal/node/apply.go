@@ -18,7 +18,7 @@ func (n *Node) schedule(r *replica) {
 	if n.runTask(r); !r.free() || r.machine == nil || r.installing {
 		return
 	}
-	if n.space.full() && r.tidying == tidy && r.state.Untidy() {
+	if n.space.full() && r.tidying == tidy && r.state.HasGarbage() {
 		r.tidying = tidyWanted
 	}
 	idle := r.raft.Quiet() || r.parked
@@ -67,7 +67,7 @@ func (n *Node) useMachine(r *replica, run func(*shard.Machine), finish func()) {
 	machine := r.machine
 	n.occupy(r, func() {
 		run(machine)
-		machine.Rest()
+		machine.Quiesce()
 	}, func() {
 		n.setState(r, machine.State())
 		finish()
@@ -132,7 +132,7 @@ func (n *Node) applyAndRead(r *replica) bool {
 func (n *Node) prepareToAbsorb(left *replica) bool {
 	merge := left.state.Descriptor.Absorbing
 	right := n.replica(merge.Right)
-	frozen := frozenFor(right, merge.Attempt)
+	frozen := frozenFor(right, merge.MergeAttempt)
 	if frozen {
 		n.withdraw(right, left)
 	} else if !left.stopped {
@@ -188,7 +188,7 @@ func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
 		versions += s.effects[i].Versions
 		n.adoptChildren(r, s.effects[i].Children, e)
 		n.answerProposal(r, e, s.effects[i])
-		if s.effects[i].Digest != nil {
+		if s.effects[i].Checksum != nil {
 			n.beginDigest(r, e.Index, s.effects[i])
 		}
 	}

@@ -14,12 +14,12 @@ func TestOneJobMakesABoundedAmountOfReplies(t *testing.T) {
 	r.node.cfg.Limits.ReplyBytes = 100
 	value := strings.Repeat("x", 100)
 	r.put("a", value)
-	var requests []*api.Request
+	var asked []*api.Request
 	for range 100 {
-		requests = append(requests, gets([]byte("a")))
+		asked = append(asked, requests.Gets([]byte("a")))
 	}
 	r.call("a", requests...)
-	for _, request := range requests {
+	for _, request := range asked {
 		if results := r.replies[request.Id].GetResults(); len(results) != 1 || string(results[0].Value) != value {
 			t.Fatalf("request %d gave %v", request.Id, results)
 		}

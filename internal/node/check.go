@@ -96,11 +96,11 @@ func (n *Node) askForDigests(c *check) {
 	c.asked = n.ticks
 	for _, id := range c.awaited {
 		frame := n.out.frame(id.Node(), LogLane, 0)
-		frame.DigestsWanted = append(frame.DigestsWanted, &wire.Digest{Shard: uint64(c.shard.ID), Replica: uint64(id), Index: uint64(c.index)})
+		frame.ChecksumRequests = append(frame.ChecksumRequests, &wire.Checksum{Shard: uint64(c.shard.ID), Replica: uint64(id), Index: uint64(c.index)})
 	}
 }
 
-func (n *Node) onDigest(digest *wire.Digest) {
+func (n *Node) onDigest(digest *wire.Checksum) {
 	for _, req := range n.checks.led {
 		if !req.answered && req.check.take(digest) {
 			n.touch(n.replica(req.check.shard.ID))
@@ -109,7 +109,7 @@ func (n *Node) onDigest(digest *wire.Digest) {
 }
 
 // take reports whether the check was waiting for a replica's answer.
-func (c *check) take(digest *wire.Digest) bool {
+func (c *check) take(digest *wire.Checksum) bool {
 	id := meta.ReplicaID(digest.Replica)
 	i := slices.Index(c.awaited, id)
 	if i < 0 || c.shard.ID != meta.ShardID(digest.Shard) || c.index != raft.Index(digest.Index) {
@@ -137,7 +137,7 @@ func (c *check) compare() (checked *api.Checked, odd []meta.ReplicaID, differ bo
 		case i < 0:
 			checked.Unchecked = append(checked.Unchecked, uint32(id.Node()))
 		case most > len(c.shard.Voters)/2 && votes[c.hashes[i].Hash] < most:
-			checked.Odd, odd = append(checked.Odd, uint32(id.Node())), append(odd, id)
+			checked.Divergent, odd = append(checked.Divergent, uint32(id.Node())), append(odd, id)
 		}
 	}
 	return checked, odd, len(votes) > 1

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 // expectLife puts a key, lets something happen, and wants the key to go between two times.
@@ -13,9 +14,9 @@ func (r *rig) expectLife(ttl, atLeast, atMost time.Duration, meanwhile func()) {
 	r.Helper()
 	r.wait(11 * time.Second) // The start's grace is over.
 	began, key := r.now.Elapsed, []byte("k")
-	r.do("k", writes(&api.Write{Sequence: r.sent + 1, Born: int64(r.node.Uptime()), Key: key, Ttl: ttl.Microseconds()}))
+	r.do("k", requests.Writes(&api.Write{Sequence: r.sent + 1, FirstSentUptime: int64(r.node.Uptime()), Key: key, Ttl: ttl.Microseconds()}))
 	meanwhile()
-	for r.now.Elapsed-began <= atMost && r.do("k", gets(key)).Results[0].Outcome == api.Outcome_OK {
+	for r.now.Elapsed-began <= atMost && r.do("k", requests.Gets(key)).Results[0].Outcome == api.Outcome_OK {
 		r.wait(r.node.TickInterval())
 	}
 	if lived := r.now.Elapsed - began; lived < atLeast || lived > atMost {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -97,7 +98,7 @@ func TestAClientCannotPushTheClockStepByStep(t *testing.T) {
 func TestAWriteBornFarInTheFutureIsToldToStartAgain(t *testing.T) {
 	r := newRig(t)
 	for born, refused := range map[meta.Uptime]bool{r.node.Uptime().Add(time.Minute): false, r.node.Uptime().Add(48 * time.Hour): true, math.MaxInt64: true} {
-		reply := r.call("a", writes(&api.Write{Sequence: r.sent + 1, Born: int64(born), Key: []byte("a")}))
+		reply := r.call("a", requests.Writes(&api.Write{Sequence: r.sent + 1, FirstSentUptime: int64(born), Key: []byte("a")}))
 		if len(reply.Results) != 1 || (reply.Results[0].Outcome == api.Outcome_FORGOTTEN) != refused {
 			t.Errorf("a write born at %d got %v", born, reply)
 		}
@@ -122,7 +123,7 @@ func TestANodeThatIsCutOffDoesNotCallARevisionFalse(t *testing.T) {
 	for revision, want := range map[meta.Revision]api.Refusal_Reason{
 		epoch.Add(5 * 365 * 24 * time.Hour): api.Refusal_BUSY, meta.Newest: api.Refusal_INVALID,
 	} {
-		if reply := r.call("a", scan(&api.ScanPage{Revision: int64(revision)})); reply.Refusal.GetReason() != want {
+		if reply := r.call("a", requests.Scan(&api.ScanPage{Revision: int64(revision)})); reply.Refusal.GetReason() != want {
 			t.Errorf("a scan at %d got %v, want %v", revision, reply, want)
 		}
 	}

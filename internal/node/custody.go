@@ -38,7 +38,7 @@ func (n *Node) mayDropKeys(r *replica, proofs ...meta.Descriptor) bool {
 	if r.machine == nil || r.installing {
 		return true
 	}
-	changes := slices.DeleteFunc(r.raft.Unapplied(), func(e raft.Entry) bool { return !shard.Reshapes(e) })
+	changes := slices.DeleteFunc(r.raft.Unapplied(), func(e raft.Entry) bool { return !shard.ChangesDescriptor(e) })
 	if !slices.ContainsFunc(changes, shard.Splits) {
 		return true
 	}
@@ -51,7 +51,7 @@ func (n *Node) mayDropKeys(r *replica, proofs ...meta.Descriptor) bool {
 		n.applyThrough(r, first)
 		return false
 	case r.owed == nil || r.owed.entry != first:
-		r.owed = &owedSplit{entry: first, children: shard.Offspring(r.state.Descriptor, changes[0])}
+		r.owed = &owedSplit{entry: first, children: shard.ChildrenOf(r.state.Descriptor, changes[0])}
 	}
 	for _, d := range proofs {
 		n.weighProof(r, d)
@@ -66,7 +66,7 @@ func (n *Node) mayDropKeys(r *replica, proofs ...meta.Descriptor) bool {
 // canAbsorb reports whether the frozen shard that a replica is merging with is on this node.
 func (n *Node) canAbsorb(left *replica) bool {
 	merge := left.state.Descriptor.Absorbing
-	return len(left.absorbed) > 0 || merge != nil && frozenFor(n.replica(merge.Right), merge.Attempt)
+	return len(left.absorbed) > 0 || merge != nil && frozenFor(n.replica(merge.Right), merge.MergeAttempt)
 }
 
 func (n *Node) applyThrough(r *replica, committed raft.Position) {
@@ -99,7 +99,7 @@ func (n *Node) askForProof(r *replica) {
 }
 
 // sendProofs answers askForProof with the shards here that have some of the keys, or end where those begin.
-func (n *Node) sendProofs(to meta.NodeID, inquiry *wire.Inquiry) {
+func (n *Node) sendProofs(to meta.NodeID, inquiry *wire.MembershipQuery) {
 	keys, sent := meta.RangeFrom(inquiry.Keys), 0
 	from := keys.Start
 	n.downFrom(keys.Start, func(before *replica) bool {

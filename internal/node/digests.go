@@ -30,7 +30,7 @@ type digests struct {
 }
 
 type digest struct {
-	*store.Digest
+	*store.Checksum
 	replica *replica
 	index   raft.Index
 	slowly  bool
@@ -86,10 +86,10 @@ func (ds *digests) close() {
 
 func (n *Node) beginDigest(r *replica, index raft.Index, effect shard.Effect) {
 	if n.digests.full() {
-		effect.Digest.Close()
+		effect.Checksum.Close()
 		return
 	}
-	n.digests.open = append(n.digests.open, &digest{Digest: effect.Digest, replica: r, index: index, slowly: effect.Slowly, worked: -1})
+	n.digests.open = append(n.digests.open, &digest{Checksum: effect.Checksum, replica: r, index: index, slowly: effect.Slowly, worked: -1})
 	n.continueDigests()
 }
 
@@ -105,19 +105,19 @@ func (n *Node) advanceDigest(d *digest, steps, bytes int) {
 	n.startJob(func() { more = d.Advance(steps, bytes) }, func() {
 		n.digests.advanced(d, more)
 		if r := d.replica; d.hash != nil && r.raft.Leader() != 0 {
-			n.sendDigest(nodeOf(r.raft.Leader()), &wire.Digest{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Index: uint64(d.index), Hash: d.hash})
+			n.sendDigest(nodeOf(r.raft.Leader()), &wire.Checksum{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Index: uint64(d.index), Hash: d.hash})
 		}
 		n.continueDigests()
 	})
 }
 
-func (n *Node) sendDigest(to meta.NodeID, digest *wire.Digest) {
+func (n *Node) sendDigest(to meta.NodeID, digest *wire.Checksum) {
 	frame := n.out.frame(to, LogLane, 0)
-	frame.Digests = append(frame.Digests, digest)
+	frame.Checksums = append(frame.Checksums, digest)
 }
 
 // onDigestWanted is silent while the hash is yet to come.
-func (n *Node) onDigestWanted(from meta.NodeID, wanted *wire.Digest) {
+func (n *Node) onDigestWanted(from meta.NodeID, wanted *wire.Checksum) {
 	r := n.replica(meta.ShardID(wanted.Shard))
 	if r == nil || r.Replica != meta.ReplicaID(wanted.Replica) {
 		return

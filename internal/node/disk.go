@@ -32,7 +32,7 @@ func (n *Node) takeBatch() store.Batch {
 	}
 	// Every revision in the batch is below the clock, so a restart from the ceiling is above them all.
 	if n.clock.raiseCeiling() || d.journal.Empty() {
-		d.journal.PutCeiling(n.clock.ceiling, n.clock.machine.Wall.Add(n.clock.ceiling.Sub(n.clock.now)))
+		d.journal.PutHLCUpperBound(n.clock.ceiling, n.clock.machine.Wall.Add(n.clock.ceiling.Sub(n.clock.now)))
 		n.storeClocks()
 	}
 	d.filling.ceiling = n.clock.ceiling

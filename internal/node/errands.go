@@ -8,14 +8,14 @@ import (
 // maxSettling bounds the errands for overdue transactions. The others wait for their shard's next chores.
 const maxSettling = 1024
 
-// Errand is work in other shards, which takes a router and its streams.
-type Errand struct {
-	*api.Errand
+// CoordinatorTask is work in other shards, which takes a router and its streams.
+type CoordinatorTask struct {
+	*meta.CoordinatorTask
 	finish func(*api.Result)
 }
 
-// Ran says that an errand is over. Its result is nil if the router could not find out what came of it.
-func (n *Node) Ran(errand *Errand, result *api.Result) { errand.finish(result) }
+// TaskFinished says that an errand is over. Its result is nil if the router could not find out what came of it.
+func (n *Node) TaskFinished(errand *CoordinatorTask, result *api.Result) { errand.finish(result) }
 
 type errands struct {
 	coordinating int
@@ -35,17 +35,17 @@ type settlement struct {
 	attempt meta.AttemptID
 }
 
-func (n *Node) send(errand *api.Errand, finish func(*api.Result)) {
-	errand.Now = int64(n.clock.now)
-	errand.Uptime = int64(n.clock.uptime())
-	n.out.Errands = append(n.out.Errands, &Errand{Errand: errand, finish: finish})
+func (n *Node) send(errand *meta.CoordinatorTask, finish func(*api.Result)) {
+	errand.Now = n.clock.now
+	errand.Uptime = n.clock.uptime()
+	n.out.CoordinatorTasks = append(n.out.CoordinatorTasks, &CoordinatorTask{CoordinatorTask: errand, finish: finish})
 }
 
 // coordinate could be done by any node. The anchor's leader saves a hop, and its client knows how to find a successor.
 func (n *Node) coordinate(req *request) {
 	n.errands.coordinating++
 	losses := n.errands.losses
-	n.send(&api.Errand{Coordinate: req.GetCoordinate()}, func(result *api.Result) {
+	n.send(&meta.CoordinatorTask{Coordinate: req.GetCoordinate()}, func(result *api.Result) {
 		if losses != n.errands.losses {
 			n.errands.beforeLoss--
 		}
@@ -62,6 +62,6 @@ func (n *Node) settle(r *replica, overdue *api.Attempt) {
 	which := settlement{shard: r.Shard, attempt: meta.AttemptID(overdue.Id)}
 	if settling := n.errands.settling; !settling[which] && len(settling) < maxSettling {
 		settling[which] = true
-		n.send(&api.Errand{Overdue: overdue}, func(*api.Result) { delete(settling, which) })
+		n.send(&meta.CoordinatorTask{Overdue: overdue}, func(*api.Result) { delete(settling, which) })
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 func TestAReadOfTheFutureWaitsAndPushesNoClock(t *testing.T) {
@@ -17,7 +18,7 @@ func TestAReadOfTheFutureWaitsAndPushesNoClock(t *testing.T) {
 		"cover": func(at int64) *api.Request {
 			return &api.Request{Op: &api.Request_Read{Read: &api.Read{Span: all[0], Revision: at, Fresh: true}}}
 		},
-		"scan": func(at int64) *api.Request { return scan(&api.ScanPage{Revision: at}) },
+		"scan": func(at int64) *api.Request { return requests.Scan(&api.ScanPage{Revision: at}) },
 		"poll after": func(at int64) *api.Request {
 			return &api.Request{Op: &api.Request_Poll{Poll: &api.Poll{Spans: all, After: at}}}
 		},

@@ -71,7 +71,7 @@ func (n *Node) tickHorizons() {
 		n.touch(r)
 		oldest, written, due := r.state.OldestPeriod()
 		if horizon := n.horizon(r); due && oldest <= horizon && written <= n.historyStart() && r.state.Descriptor.Frozen == nil && r.raft.HasRoom() {
-			n.propose(r, &wire.Command{Horizon: int64(horizon)}, nil)
+			n.propose(r, &wire.Command{GcThreshold: int64(horizon)}, nil)
 		}
 	}
 }

@@ -6,19 +6,20 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 func TestAnIdleShardCleansUpOnceItsPinHasLapsed(t *testing.T) {
 	r := newRig(t)
 	old := r.put("a", "old")
 	r.put("a", "new")
-	r.node.pins.set(1, &api.Pin{Revision: old}, r.now.Elapsed)
+	r.node.pins.set(1, &api.GCPin{Revision: old}, r.now.Elapsed)
 	r.wait(pinLife)
-	if rows := r.do("a", scan(&api.ScanPage{Revision: old})).Page.Rows; string(rows[0].Value) != "old" {
+	if rows := r.do("a", requests.Scan(&api.ScanPage{Revision: old})).Page.Rows; string(rows[0].Value) != "old" {
 		t.Fatalf("the pinned revision reads %v", rows)
 	}
 	r.wait(2 * horizonRetry)
-	if reply := r.call("a", scan(&api.ScanPage{Revision: old})); reply.Refusal.GetReason() != api.Refusal_COMPACTED {
+	if reply := r.call("a", requests.Scan(&api.ScanPage{Revision: old})); reply.Refusal.GetReason() != api.Refusal_COMPACTED {
 		t.Errorf("without its pin the scan gave %v", reply)
 	}
 	if size := r.holder("a").state.Size; size.Versions != 1 {
@@ -28,11 +29,11 @@ func TestAnIdleShardCleansUpOnceItsPinHasLapsed(t *testing.T) {
 
 func TestAMergeDoesNotPassAPinOnOneSide(t *testing.T) {
 	r := newRig(t)
-	r.do("a", split([]byte("m")))
+	r.do("a", requests.Split([]byte("m")))
 	r.wait(pinGrace)
 	old := r.put("n", "old")
 	r.put("n", "new")
-	r.node.pins.set(1, &api.Pin{Start: []byte("m"), Revision: old}, r.now.Elapsed)
+	r.node.pins.set(1, &api.GCPin{Start: []byte("m"), Revision: old}, r.now.Elapsed)
 	r.wait(2 * testHistory)
 	// A write to the left shard follows every step of the merge into its log, and brings a horizon with it.
 	r.everyTurn = func() {
@@ -42,8 +43,8 @@ func TestAMergeDoesNotPassAPinOnOneSide(t *testing.T) {
 			r.node.dispatch(&request{Request: write, peer: r.node.id})
 		}
 	}
-	r.do("a", merge("m"))
-	r.do("n", scan(&api.ScanPage{Start: []byte("m"), Revision: old}))
+	r.do("a", requests.Merge("m"))
+	r.do("n", requests.Scan(&api.ScanPage{Start: []byte("m"), Revision: old}))
 }
 
 func TestPinsBeyondTheLimitHoldAndThenLapse(t *testing.T) {
@@ -52,11 +53,11 @@ func TestPinsBeyondTheLimitHoldAndThenLapse(t *testing.T) {
 	oldest := func() meta.Revision { return r.node.pins.limit(keys, 0, meta.Newest) }
 	pinMany := func() {
 		for conn := range ConnID(2 * maxPins) {
-			r.node.pins.set(conn+1, &api.Pin{Start: []byte("x"), Revision: int64(r.now.Wall)}, r.now.Elapsed)
+			r.node.pins.set(conn+1, &api.GCPin{Start: []byte("x"), Revision: int64(r.now.Wall)}, r.now.Elapsed)
 		}
 	}
 	pinMany()
-	r.node.pins.set(3*maxPins, &api.Pin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: 7}, r.now.Elapsed)
+	r.node.pins.set(3*maxPins, &api.GCPin{Start: []byte(keys.Start), End: []byte(keys.End), Revision: 7}, r.now.Elapsed)
 	for r.now.Elapsed < 3*pinLife {
 		if pinMany(); r.now.Elapsed <= pinLife && oldest() != 7 || len(r.node.pins.held) > maxPins+3 {
 			t.Fatalf("after %v, %d pins hold revision %d", r.now.Elapsed, len(r.node.pins.held), oldest())

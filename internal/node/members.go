@@ -120,8 +120,8 @@ func (n *Node) turnAway(r *replica, other meta.ReplicaID) bool {
 // inquire is for a replica that has long been without a leader.
 func (n *Node) inquire(r *replica) { n.askAround(r, r.inquiry()) }
 
-func (r *replica) inquiry() *wire.Inquiry {
-	inquiry := &wire.Inquiry{Shard: uint64(r.Shard), Replica: uint64(r.Replica)}
+func (r *replica) inquiry() *wire.MembershipQuery {
+	inquiry := &wire.MembershipQuery{Shard: uint64(r.Shard), Replica: uint64(r.Replica)}
 	if r.machine != nil {
 		inquiry.Known = r.state.Descriptor.Proto()
 	}
@@ -129,7 +129,7 @@ func (r *replica) inquiry() *wire.Inquiry {
 }
 
 // askAround asks the members that a replica knows. They may all have left, so it also asks a few other nodes.
-func (n *Node) askAround(r *replica, inquiry *wire.Inquiry) {
+func (n *Node) askAround(r *replica, inquiry *wire.MembershipQuery) {
 	const strangers = 8
 	var asked []meta.NodeID
 	for _, id := range r.raft.Members().All() {
@@ -143,13 +143,13 @@ func (n *Node) askAround(r *replica, inquiry *wire.Inquiry) {
 	for _, id := range slices.Compact(asked) {
 		if id != n.id && !n.peers.down(id) {
 			frame := n.out.frame(id, LogLane, 0)
-			frame.Inquiries = append(frame.Inquiries, inquiry)
+			frame.MembershipQueries = append(frame.MembershipQueries, inquiry)
 		}
 	}
 }
 
 func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
-	for _, inquiry := range frame.Inquiries {
+	for _, inquiry := range frame.MembershipQueries {
 		n.onInquiry(p, inquiry)
 	}
 	for _, removal := range frame.Removals {
@@ -160,7 +160,7 @@ func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
 			n.dissolve(r)
 		}
 	}
-	for _, claim := range frame.Disowned {
+	for _, claim := range frame.FailedAudits {
 		r := n.replica(meta.ShardID(claim.Shard))
 		if r != nil && r.raft.Term() == raft.Term(claim.Term) && (r.leads() || nodeOf(r.raft.Leader()) == p.id) {
 			r.raft.ForgetLeader()
@@ -169,7 +169,7 @@ func (n *Node) receiveMembership(p *peer, frame *wire.Frame) {
 	}
 }
 
-func (n *Node) onInquiry(p *peer, inquiry *wire.Inquiry) {
+func (n *Node) onInquiry(p *peer, inquiry *wire.MembershipQuery) {
 	if inquiry.Keys != nil {
 		n.sendProofs(p.id, inquiry)
 	}
@@ -225,7 +225,7 @@ func (n *Node) owners(d meta.Descriptor) (owners []*replica) {
 
 // nextAudit goes round the replicas, one a tick. A quiet replica that missed every message about its removal would
 // otherwise trust live nodes for ever. At one to a heartbeat, the cost is the same for any number of shards.
-func (n *Node) nextAudit() (to meta.NodeID, audit *wire.Claim) {
+func (n *Node) nextAudit() (to meta.NodeID, audit *wire.ReplicaTerm) {
 	r := n.replicaAfter(n.sleepers.audited)
 	if r == nil {
 		return 0, nil
@@ -238,10 +238,10 @@ func (n *Node) nextAudit() (to meta.NodeID, audit *wire.Claim) {
 		voters := r.state.Descriptor.Voters
 		to = voters[n.cfg.Rand.IntN(len(voters))].Node()
 	}
-	return to, &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Term: uint64(r.raft.Term())}
+	return to, &wire.ReplicaTerm{Shard: uint64(r.Shard), Replica: uint64(r.Replica), Term: uint64(r.raft.Term())}
 }
 
-func (n *Node) onAudit(p *peer, audit *wire.Claim) {
+func (n *Node) onAudit(p *peer, audit *wire.ReplicaTerm) {
 	if r := n.replica(meta.ShardID(audit.Shard)); r != nil {
 		inStep := r.raft.Term() == raft.Term(audit.Term) && (r.leads() || r.raft.Leader() == raft.ID(audit.Replica))
 		if n.turnAway(r, meta.ReplicaID(audit.Replica)) || inStep {
@@ -249,5 +249,5 @@ func (n *Node) onAudit(p *peer, audit *wire.Claim) {
 		}
 	}
 	frame := n.out.frame(p.id, LogLane, 0)
-	frame.Disowned = append(frame.Disowned, audit)
+	frame.FailedAudits = append(frame.FailedAudits, audit)
 }

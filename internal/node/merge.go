@@ -66,8 +66,8 @@ func (n *Node) serveMerge(r *replica, req *request, key string) wait {
 	req.begun = true
 	n.redefine(r, func(next *meta.Descriptor) {
 		next.Absorbing = &meta.Absorbing{
-			Attempt: meta.Attempt{Left: d.ID, Generation: next.Generation},
-			Right:   right.Shard, RightGeneration: right.state.Descriptor.Generation, RightReplicas: right.state.Descriptor.Voters,
+			MergeAttempt: meta.MergeAttempt{Left: d.ID, Generation: next.Generation},
+			Right:        right.Shard, RightGeneration: right.state.Descriptor.Generation, RightReplicas: right.state.Descriptor.Voters,
 		}
 	})
 	return "the merge to finish"
@@ -76,10 +76,10 @@ func (n *Node) serveMerge(r *replica, req *request, key string) wait {
 // endsScan reports whether a merge might take a pinned snapshot away, as the merged shard has the higher of the two horizons.
 func (n *Node) endsScan(left, right *replica) bool {
 	lower, higher := &left.state, &right.state
-	if lower.Horizon > higher.Horizon {
+	if lower.GCThreshold > higher.GCThreshold {
 		lower, higher = higher, lower
 	}
-	return lower.Horizon < higher.Horizon && (n.awaitsPins() || n.pins.limit(lower.Descriptor.Range, lower.Horizon, higher.Horizon) < higher.Horizon)
+	return lower.GCThreshold < higher.GCThreshold && (n.awaitsPins() || n.pins.limit(lower.Descriptor.Range, lower.GCThreshold, higher.GCThreshold) < higher.GCThreshold)
 }
 
 // redefine proposes the next generation of a descriptor, with the same range and replicas.
@@ -87,7 +87,7 @@ func (n *Node) redefine(r *replica, change func(next *meta.Descriptor)) {
 	next := r.state.Descriptor
 	next.Generation++
 	change(&next)
-	r.changeIndex = n.propose(r, &wire.Command{Reshaped: next.Proto()}, nil)
+	r.changeIndex = n.propose(r, &wire.Command{NextDescriptor: next.Proto()}, nil)
 }
 
 func (n *Node) continueMerge(r *replica) {
@@ -122,15 +122,15 @@ func (n *Node) continueMerge(r *replica) {
 	}
 }
 
-func frozenFor(r *replica, attempt meta.Attempt) bool {
+func frozenFor(r *replica, attempt meta.MergeAttempt) bool {
 	return r != nil && r.state.Descriptor.Frozen != nil && *r.state.Descriptor.Frozen == attempt
 }
 
 func (n *Node) onMergePoll(from meta.NodeID, a *meta.Absorbing) {
 	right := n.replica(a.Right)
 	own, _ := meta.Descriptor{Voters: a.RightReplicas}.ReplicaOn(n.id)
-	if n.tombstones[a.Right] > own || right != nil && right.state.Descriptor.Generation > a.RightGeneration && !frozenFor(right, a.Attempt) {
-		n.answerPoll(from, a.Attempt, false)
+	if n.tombstones[a.Right] > own || right != nil && right.state.Descriptor.Generation > a.RightGeneration && !frozenFor(right, a.MergeAttempt) {
+		n.answerPoll(from, a.MergeAttempt, false)
 		return
 	}
 	if right == nil {
@@ -145,10 +145,10 @@ func (n *Node) onMergePoll(from meta.NodeID, a *meta.Absorbing) {
 	}
 	n.touch(right)
 	switch untouched := right.state.Descriptor.Generation == a.RightGeneration; {
-	case a.Aborted && (untouched || frozenFor(right, a.Attempt)):
+	case a.Aborted && (untouched || frozenFor(right, a.MergeAttempt)):
 		n.redefine(right, func(next *meta.Descriptor) { next.Frozen = nil })
 	case !a.Aborted && untouched:
-		n.redefine(right, func(next *meta.Descriptor) { next.Frozen = new(a.Attempt) })
+		n.redefine(right, func(next *meta.Descriptor) { next.Frozen = new(a.MergeAttempt) })
 	}
 }
 
@@ -171,7 +171,7 @@ func (n *Node) announceFreeze(right *replica) {
 	}
 }
 
-func (n *Node) answerPoll(to meta.NodeID, attempt meta.Attempt, frozen bool) {
+func (n *Node) answerPoll(to meta.NodeID, attempt meta.MergeAttempt, frozen bool) {
 	frame := n.out.frame(to, LogLane, 0)
 	frame.MergeAnswers = append(frame.MergeAnswers, &wire.MergeAnswer{Left: uint64(attempt.Left), Attempt: uint32(attempt.Generation), Frozen: frozen})
 }

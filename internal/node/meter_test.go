@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 // metered is a meter after some windows of 10,000 calls each.
@@ -68,7 +69,7 @@ func TestAnIdleShardLosesItsMeter(t *testing.T) {
 
 func TestSamplesAreNoLongerThanKeys(t *testing.T) {
 	r := newRig(t)
-	r.do("a", scan(&api.ScanPage{Start: make([]byte, meta.MaxValueBytes)}))
+	r.do("a", requests.Scan(&api.ScanPage{Start: make([]byte, meta.MaxValueBytes)}))
 	if sample := r.holder("a").meter.samples[0]; len(sample) > meta.MaxKeyBytes {
 		t.Errorf("a sample has %d bytes", len(sample))
 	}

@@ -76,7 +76,7 @@ func (n *Node) continueMove(r *replica) {
 }
 
 func (n *Node) reshape(r *replica, next meta.Descriptor) {
-	if _, err := r.raft.ProposeMembers(shard.Members(next), store.Encode(&wire.Command{Reshaped: next.Proto()})); err != nil {
+	if _, err := r.raft.ProposeMembers(shard.Members(next), store.Encode(&wire.Command{NextDescriptor: next.Proto()})); err != nil {
 		panic(fmt.Sprintf("node: shard %d was settled and refused %+v: %v", r.Shard, next, err))
 	}
 }

@@ -163,10 +163,10 @@ func (n *Node) Receive(frame *wire.Frame) {
 	for _, m := range frame.Raft {
 		n.onRaftMessage(p, m)
 	}
-	for _, round := range frame.Rounds {
+	for _, round := range frame.ReadIndexRequests {
 		n.onRound(p, round)
 	}
-	for _, answer := range frame.Answers {
+	for _, answer := range frame.ReadIndexAcks {
 		n.onAnswer(p, answer)
 	}
 	n.receiveMembership(p, frame)
@@ -202,10 +202,10 @@ func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation
 	for _, answer := range frame.MergeAnswers {
 		n.onMergeAnswer(from, answer)
 	}
-	for _, wanted := range frame.DigestsWanted {
+	for _, wanted := range frame.ChecksumRequests {
 		n.onDigestWanted(from, wanted)
 	}
-	for _, digest := range frame.Digests {
+	for _, digest := range frame.Checksums {
 		n.onDigest(digest)
 	}
 	if frame.Report != nil {
@@ -215,7 +215,7 @@ func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation
 		n.onReportAck(frame.ReportAck)
 	}
 	for _, o := range frame.Orders {
-		n.onOrder(order{Order: o, placer: from})
+		n.onOrder(order{PlacementOrder: o, placer: from})
 	}
 	for _, o := range frame.FailedOrders {
 		n.onFailedOrder(from, o)

@@ -34,7 +34,7 @@ func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, foun
 
 // OpenWait is how long to wait before Open, so that resuming at the ceiling does not put the clock ahead at each restart.
 func OpenWait(st *store.Store, wall meta.Time) time.Duration {
-	return min(max(st.CeilingDue().Sub(wall), 0), ceilingLead)
+	return min(max(st.HLCUpperBoundDue().Sub(wall), 0), ceilingLead)
 }
 
 // Open loads a member's store, whose incarnation the caller has raised and saved.
@@ -44,7 +44,7 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 	n := &Node{
 		id: meta.NodeID(identity.Node), incarnation: meta.Incarnation(identity.Incarnation),
 		cfg: cfg, store: st, cluster: st.Cluster(), tombstones: st.Tombstones(),
-		clock:    newClock(st.Ceiling(), st.Clocks(), now),
+		clock:    newClock(st.HLCUpperBound(), st.Clocks(), now),
 		horizons: newHorizons(now), meters: meters{since: now.Elapsed},
 		chores: chores{timers: newTimers()}, errands: errands{settling: make(map[settlement]bool)},
 		disk: disk{journal: st.NewJournal()}, peers: peers{byID: make(map[meta.NodeID]*peer)},
@@ -84,7 +84,7 @@ func (n *Node) load(stored store.Replica) {
 func (n *Node) resume(address store.Address, saved raft.Saved, machine *shard.Machine) *replica {
 	if machine != nil {
 		state := machine.State()
-		saved.Cut, saved.Applied, saved.Members = state.Cut, state.Applied.Index, shard.Members(state.Descriptor)
+		saved.Cut, saved.Applied, saved.Members = state.Truncated, state.Applied.Index, shard.Members(state.Descriptor)
 	}
 	r := n.newReplica(address, saved)
 	r.raft.Release()

@@ -13,7 +13,7 @@ import (
 // order is one of placement's, with the node to tell if it fails.
 // It becomes a request like an operator's, except that it is void in another generation and pins nothing in place.
 type order struct {
-	*wire.Order
+	*wire.PlacementOrder
 	placer meta.NodeID
 }
 
@@ -77,5 +77,5 @@ func (n *Node) obey(o order, asked *api.Request) {
 
 func (n *Node) failOrder(o order) {
 	frame := n.out.frame(o.placer, LogLane, 0)
-	frame.FailedOrders = append(frame.FailedOrders, o.Order)
+	frame.FailedOrders = append(frame.FailedOrders, o.PlacementOrder)
 }

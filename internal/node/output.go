@@ -16,9 +16,9 @@ type Output struct {
 	Replies []ClientFrame
 	// Jobs may run in any order, and at the same time. Each is reported with Finished.
 	Jobs []*Job
-	// Errands go to a router that serves nothing else. Each is reported with Ran.
-	Errands []*Errand
-	Notes   []Note
+	// CoordinatorTasks go to a router that serves nothing else. Each is reported with Ran.
+	CoordinatorTasks []*CoordinatorTask
+	Notes            []Note
 	// Cluster is set when the node's copy of the record has changed.
 	Cluster *wire.Cluster
 	// TooOld is set when a replica has met a command that this build does not know. The host must stop the node.

@@ -140,7 +140,7 @@ func (n *Node) sendHeartbeat(p *peer) *wire.Heartbeat {
 		SentAt: n.clock.machine.Elapsed.Microseconds(), EchoSentAt: (n.clock.machine.Elapsed + p.sentAtOffset).Microseconds(),
 		ClusterRevision: n.cluster.Revision,
 		Wanted:          p.needed(n.ticks), SystemTerm: uint64(n.systemTerm()), Draining: n.draining,
-		Fullness: n.space.fullness, Allowance: n.space.allowance, Overpinned: n.space.overpinned, Hold: n.holdToState(),
+		DiskState: n.space.fullness, WriteQuota: n.space.allowance, Overpinned: n.space.overpinned, Hold: n.holdToState(),
 	}
 	if heartbeat.SystemTerm != 0 && n.peers.heardAllAt > 0 {
 		heartbeat.HeardAllWithin = uint64(n.ticks - n.peers.heardAllAt + 1)
@@ -157,7 +157,7 @@ func (n *Node) onHeartbeat(p *peer, h *wire.Heartbeat) {
 	p.heardAt, p.hold = n.ticks, h.Hold
 	p.heard, p.systemTerm, p.draining = heartbeatSequence(h.Sequence), raft.Term(h.SystemTerm), h.Draining
 	n.readClocks(p, h)
-	p.room.fullness, p.room.allowance, p.room.overpinned = h.Fullness, h.Allowance, h.Overpinned
+	p.room.fullness, p.room.allowance, p.room.overpinned = h.DiskState, h.WriteQuota, h.Overpinned
 	if h.Wanted {
 		p.wantedUntil = n.ticks + patienceTicks
 	}

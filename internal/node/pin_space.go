@@ -44,7 +44,7 @@ func (n *Node) pinnedBytes() (total int64) {
 	start := n.historyStart()
 	for r := range n.eachReplica {
 		s := &r.state
-		if oldest, written, due := s.OldestPeriod(); due && written <= start && n.pins.limit(s.Descriptor.Range, s.Horizon, oldest) < oldest {
+		if oldest, written, due := s.OldestPeriod(); due && written <= start && n.pins.limit(s.Descriptor.Range, s.GCThreshold, oldest) < oldest {
 			total += s.HistoryBytes()
 		}
 	}
@@ -53,7 +53,7 @@ func (n *Node) pinnedBytes() (total int64) {
 
 // pinnedLimit is how far the pins on some keys let a led shard's horizon move.
 func (n *Node) pinnedLimit(r *replica, keys meta.Range) meta.Revision {
-	limit := n.pins.limit(keys, r.state.Horizon, meta.Newest)
+	limit := n.pins.limit(keys, r.state.GCThreshold, meta.Newest)
 	overpinned := func(id meta.ReplicaID) bool { return !n.peers.down(id.Node()) && n.roomOf(id.Node()).overpinned }
 	if limit < meta.Newest && slices.ContainsFunc(r.state.Descriptor.Voters, overpinned) {
 		return meta.Newest

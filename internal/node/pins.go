@@ -35,7 +35,7 @@ type pin struct {
 }
 
 // set replaces the pin in one of a connection's slots.
-func (ps *pins) set(conn ConnID, asked *api.Pin, now time.Duration) {
+func (ps *pins) set(conn ConnID, asked *api.GCPin, now time.Duration) {
 	added := pin{
 		conn: conn, slot: asked.GetSlot(), keys: meta.Range{Start: string(asked.GetStart()), End: string(asked.GetEnd())},
 		revision: meta.Revision(asked.GetRevision()), folded: asked.GetFolded(), expires: now + pinLife,

@@ -98,7 +98,7 @@ func (n *Node) onReport(from meta.NodeID, incarnation meta.Incarnation, report *
 	}
 }
 
-func (n *Node) onFailedOrder(from meta.NodeID, order *wire.Order) {
+func (n *Node) onFailedOrder(from meta.NodeID, order *wire.PlacementOrder) {
 	if p := n.placer; p != nil && len(p.failed) < maxUnreadShards {
 		p.failed = append(p.failed, orderFrom(order, from))
 	}
@@ -182,7 +182,7 @@ func shardFrom(report *wire.ShardReport, leader meta.NodeID) placement.Shard {
 func (n *Node) carryOut(plan placement.Plan) {
 	for _, order := range plan.Orders {
 		frame := n.out.frame(order.Leader, LogLane, 0)
-		frame.Orders = append(frame.Orders, &wire.Order{
+		frame.Orders = append(frame.Orders, &wire.PlacementOrder{
 			Kind: uint32(order.Kind), Shard: uint64(order.Shard), Generation: uint32(order.Generation),
 			FromNode: uint32(order.From), ToNode: uint32(order.To), RightGeneration: uint32(order.RightGeneration),
 		})
@@ -192,7 +192,7 @@ func (n *Node) carryOut(plan placement.Plan) {
 	}
 }
 
-func orderFrom(order *wire.Order, leader meta.NodeID) placement.Order {
+func orderFrom(order *wire.PlacementOrder, leader meta.NodeID) placement.Order {
 	return placement.Order{
 		Kind: placement.Kind(order.Kind), Shard: meta.ShardID(order.Shard), Generation: meta.Generation(order.Generation), Leader: leader,
 		From: meta.NodeID(order.FromNode), To: meta.NodeID(order.ToNode), RightGeneration: meta.Generation(order.RightGeneration),

@@ -17,7 +17,7 @@ import (
 type ration struct {
 	rooms []*room
 	// fullness is that of the node tightest.
-	fullness wire.Fullness
+	fullness wire.DiskState
 	tightest meta.NodeID
 }
 
@@ -59,18 +59,18 @@ func (ra ration) refuses(w *api.Write) bool {
 	case api.Write_HALT, api.Write_RESUME:
 		return false
 	case api.Write_DELETE, api.Write_ROLL_BACK:
-		return ra.fullness == wire.Fullness_CRAMMED
+		return ra.fullness == wire.DiskState_DISK_CRITICALLY_FULL
 	case api.Write_TRANSACT, api.Write_PREPARE, api.Write_DECIDE:
 		return slices.ContainsFunc(w.Transaction.GetThen(), ra.refuses) || slices.ContainsFunc(w.Transaction.GetOtherwise(), ra.refuses)
 	default:
-		return ra.fullness != wire.Fullness_ROOMY
+		return ra.fullness != wire.DiskState_DISK_OK
 	}
 }
 
 // refuseOutright answers a request without touching the disk, if all its writes are refused and none can be on record.
 func (n *Node) refuseOutright(req *request, ra ration, batch *api.Writes) bool {
 	needsLog := func(w *api.Write) bool { return w.Resent || w.Kind == api.Write_DECIDE || !ra.refuses(w) }
-	if ra.fullness == wire.Fullness_ROOMY || slices.ContainsFunc(batch.Writes, needsLog) {
+	if ra.fullness == wire.DiskState_DISK_OK || slices.ContainsFunc(batch.Writes, needsLog) {
 		return false
 	}
 	n.refuse(req, nil, api.Refusal_NO_SPACE, shortage(ra.tightest, ra.fullness))
@@ -80,14 +80,14 @@ func (n *Node) refuseOutright(req *request, ra ration, batch *api.Writes) bool {
 // writesOf is what goes into the log for a request: of a refused write, only what finds its retry record.
 func (ra ration) writesOf(req *request) *api.Writes {
 	batch := req.GetWrites()
-	if ra.fullness == wire.Fullness_ROOMY {
+	if ra.fullness == wire.DiskState_DISK_OK {
 		return batch
 	}
 	req.shortage = shortage(ra.tightest, ra.fullness)
 	kept := &api.Writes{Session: batch.Session, LowestAwaited: batch.LowestAwaited, Fingerprint: batch.Fingerprint, Writes: slices.Clone(batch.Writes)}
 	for i, w := range kept.Writes {
 		if ra.refuses(w) {
-			kept.Writes[i] = &api.Write{Sequence: w.Sequence, Born: w.Born, FirstSent: w.FirstSent, Kind: w.Kind, Key: w.Key, Attempt: w.Attempt, NoSpace: true}
+			kept.Writes[i] = &api.Write{Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, Kind: w.Kind, Key: w.Key, Attempt: w.Attempt, NoSpace: true}
 		}
 	}
 	return kept

@@ -30,7 +30,7 @@ type roundID uint64
 type round struct {
 	id    roundID
 	fence meta.Revision
-	asked []*wire.Round
+	asked []*wire.ReadIndexRequest
 }
 
 // readBatch is one shard's reads in one round.
@@ -112,23 +112,23 @@ func (n *Node) addToRound(r *replica, batch *readBatch) {
 	for _, id := range slices.Concat(members.Voters, members.Outgoing) {
 		if node := nodeOf(id); node != n.id && !n.peers.down(node) && (!batch.narrow || n.peers.answersPromptly(id)) {
 			round := n.roundFor(node)
-			round.Claims = append(round.Claims, &wire.Claim{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)})
+			round.Leaderships = append(round.Leaderships, &wire.ReplicaTerm{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)})
 		}
 	}
 }
 
-func (n *Node) roundFor(peer meta.NodeID) *wire.Round {
+func (n *Node) roundFor(peer meta.NodeID) *wire.ReadIndexRequest {
 	frame := n.out.frame(peer, LogLane, 0)
-	if len(frame.Rounds) == 0 {
-		frame.Rounds = []*wire.Round{{Id: uint64(n.round.id)}}
-		n.round.asked = append(n.round.asked, frame.Rounds[0])
+	if len(frame.ReadIndexRequests) == 0 {
+		frame.ReadIndexRequests = []*wire.ReadIndexRequest{{Id: uint64(n.round.id)}}
+		n.round.asked = append(n.round.asked, frame.ReadIndexRequests[0])
 	}
-	return frame.Rounds[0]
+	return frame.ReadIndexRequests[0]
 }
 
 func (n *Node) sendRound() {
 	for _, asked := range n.round.asked {
-		asked.Fence = int64(n.round.fence)
+		asked.ClosedTimestamp = int64(n.round.fence)
 	}
 	n.round = round{id: n.round.id + 1, asked: emptied(n.round.asked)}
 }
@@ -152,30 +152,30 @@ func (n *Node) repeatRound(r *replica) {
 }
 
 // onRound needs no step to push the clock past the fence: the frame's own clock has done that.
-func (n *Node) onRound(p *peer, asked *wire.Round) {
-	answer := &wire.RoundAnswer{Incarnation: uint64(p.incarnation), Id: asked.Id, Fence: asked.Fence}
-	answer.Vouched = slices.DeleteFunc(slices.Clone(asked.Claims), func(claim *wire.Claim) bool {
+func (n *Node) onRound(p *peer, asked *wire.ReadIndexRequest) {
+	answer := &wire.ReadIndexAck{Incarnation: uint64(p.incarnation), Id: asked.Id, ClosedTimestamp: asked.ClosedTimestamp}
+	answer.Confirmed = slices.DeleteFunc(slices.Clone(asked.Leaderships), func(claim *wire.ReplicaTerm) bool {
 		r := n.replica(meta.ShardID(claim.Shard))
 		return r == nil || r.Replica != meta.ReplicaID(claim.Replica) || !r.raft.Vouches(raft.Term(claim.Term))
 	})
-	n.promise(meta.Revision(asked.Fence), func() {
-		frame := n.out.frame(p.id, LogLane, itemBytes*len(answer.Vouched))
-		frame.Answers = append(frame.Answers, answer)
+	n.promise(meta.Revision(asked.ClosedTimestamp), func() {
+		frame := n.out.frame(p.id, LogLane, itemBytes*len(answer.Confirmed))
+		frame.ReadIndexAcks = append(frame.ReadIndexAcks, answer)
 	})
 }
 
-func (n *Node) onAnswer(p *peer, answer *wire.RoundAnswer) {
+func (n *Node) onAnswer(p *peer, answer *wire.ReadIndexAck) {
 	if meta.Incarnation(answer.Incarnation) != n.incarnation {
 		return
 	}
 	p.outrun = true
-	for _, claim := range answer.Vouched {
+	for _, claim := range answer.Confirmed {
 		r := n.replica(meta.ShardID(claim.Shard))
 		if r == nil || r.calls == nil {
 			continue
 		}
 		for _, batch := range r.calls.confirming {
-			covered := batch.round <= roundID(answer.Id) && batch.fence <= meta.Revision(answer.Fence) && batch.Term == raft.Term(claim.Term)
+			covered := batch.round <= roundID(answer.Id) && batch.fence <= meta.Revision(answer.ClosedTimestamp) && batch.Term == raft.Term(claim.Term)
 			if covered && !batch.confirmed && !slices.Contains(batch.vouched, raft.ID(claim.Replica)) {
 				batch.vouched = append(batch.vouched, raft.ID(claim.Replica))
 				p.outrun = false

@@ -158,7 +158,7 @@ func (n *Node) onRaftMessage(p *peer, wired *wire.RaftMessage) {
 	r.parked, r.heir = false, false
 	n.touch(r)
 	if m.Kind == raft.Append {
-		if r.machine == nil && m.Index == shard.Origin.Index && r.leaderlessTicks < failureTicks {
+		if r.machine == nil && m.Index == shard.InitialPosition.Index && r.leaderlessTicks < failureTicks {
 			// The parent here is about to apply the split. Rejecting would only start a needless snapshot.
 			if r.early == nil || m.Term > r.early.Term {
 				r.early = new(m)

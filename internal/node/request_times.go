@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/shard"
 )
 
 // A request names revisions and births. A leader takes it only if its own clock can stand behind those.
@@ -54,7 +55,7 @@ func (n *Node) awaitsClocks() bool { return !n.clock.wall.set && n.ticks <= fail
 func (c *clock) passSeals(request *api.Request) {
 	for _, write := range request.GetWrites().GetWrites() {
 		if write.Kind == api.Write_SEAL {
-			c.adopt(meta.Revision(write.Delta))
+			c.adopt(shard.SealedAbove(write))
 		}
 	}
 }
@@ -74,13 +75,13 @@ func highestNamed(request *api.Request) (highest meta.Revision) {
 // told to start that write again, and to send the others as they are.
 func (n *Node) turnAwayUnborn(req *request) (answered bool) {
 	writes, latest := cmp.Or(req.GetWrites(), req.GetCoordinate().GetWrites()).GetWrites(), int64(n.clock.uptime().Add(birthLead))
-	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.Born > latest }) {
+	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.FirstSentUptime > latest }) {
 		return false
 	}
 	reply := &api.Reply{}
 	for _, write := range writes {
 		outcome := api.Outcome_ELSEWHERE
-		if write.Born > latest {
+		if write.FirstSentUptime > latest {
 			outcome = api.Outcome_FORGOTTEN
 		}
 		reply.Results = append(reply.Results, &api.Result{Outcome: outcome})

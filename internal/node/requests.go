@@ -66,7 +66,7 @@ func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) {
 	for _, asked := range frame.Requests {
 		req := &request{Request: asked, conn: conn, size: asked.SizeVT(), arrived: n.ticks}
 		req.observed = max(meta.Revision(frame.Observed), highestNamed(asked))
-		switch err := validate(asked, req.size); {
+		switch err := shard.Validate(asked, req.size); {
 		case err != nil:
 			n.refuse(req, nil, api.Refusal_INVALID, err.Error())
 		case asked.GetLocate() != nil:

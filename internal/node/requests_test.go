@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/test/requests"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -12,13 +13,13 @@ func TestARequestIsAnsweredWhenTheLeadershipThatItBeganEndsInTheSameTurn(t *test
 	r.put("a", "1")
 	// With no wakes to spare, the shard that a split makes stays parked until it has a caller.
 	r.node.cfg.Limits.WakesPerTick = 0
-	r.do("a", split([]byte("m"), []byte("t")))
+	r.do("a", requests.Split([]byte("m"), []byte("t")))
 	heir := r.holder("m")
 	if !heir.parked {
 		t.Fatal("the new shard is not parked")
 	}
 	r.sent++
-	read := gets([]byte("m"))
+	read := requests.Gets([]byte("m"))
 	read.Id, read.Shard = r.sent, uint64(heir.Shard)
 	r.turn(func() {
 		r.node.Serve(1, &api.RequestFrame{Requests: []*api.Request{read}})

@@ -17,7 +17,7 @@ import (
 
 type rescues struct {
 	// ordered waits for a tick, and running counts those that have a job to finish.
-	ordered []*wire.Rescue
+	ordered []*wire.RecoveryOrder
 	running int
 }
 
@@ -46,7 +46,7 @@ func (n *Node) holding(r *replica) *wire.Holding {
 		Shard: uint64(r.Shard), Replica: uint64(r.Replica), Members: wire.MembershipFrom(r.raft.Members()),
 		Term: uint64(status.Term), LastIndex: uint64(status.Last.Index), LastTerm: uint64(status.Last.Term), Revision: int64(r.state.Revision),
 		Applying: status.Applied < status.Commit || r.installing, Unfinished: n.salvageable(r) > status.Commit, Ready: r.ready(),
-		Leads: r.leads(), HaltedFor: int64(r.state.HaltedFor), SalvagedAfter: int64(r.state.SalvagedAfter),
+		Leads: r.leads(), HaltedFor: int64(r.state.HaltedFor), ForceCommittedAfter: int64(r.state.ForceCommittedAfter),
 	}
 	holding.InDoubt, holding.Stopped = r.raft.InDoubt(), r.stopped
 	if r.stopped {
@@ -70,8 +70,8 @@ func (n *Node) salvageable(r *replica) raft.Index {
 	return status.Last.Index
 }
 
-// Rescue takes orders, which may come between turns. The caller gives no more while the node is busy.
-func (n *Node) Rescue(orders []*wire.Rescue) {
+// Recover takes orders, which may come between turns. The caller gives no more while the node is busy.
+func (n *Node) Recover(orders []*wire.RecoveryOrder) {
 	n.rescues.ordered = append(n.rescues.ordered, orders...)
 }
 
@@ -86,21 +86,21 @@ func (n *Node) tickRescues() {
 	}
 }
 
-func (n *Node) rescue(order *wire.Rescue) {
+func (n *Node) rescue(order *wire.RecoveryOrder) {
 	r := n.replica(meta.ShardID(order.From.GetShard()))
 	switch {
 	case order.From == nil:
 		n.foundEmpty(order)
 	case r == nil || string(store.Encode(n.holding(r))) != string(store.Encode(order.From)):
 	case order.Finish:
-		n.prepareRescue(r, (*shard.Machine).NoteSalvage, func() {
+		n.prepareRescue(r, (*shard.Machine).NoteForcedCommit, func() {
 			r.raft.Salvage(n.salvageable(r))
 			r.applyDue = true
 		})
 	case len(order.Commits) > 0:
 		n.prepareRescue(r, func(m *shard.Machine) { m.NoteCommits(order.Commits) }, func() {})
 	case !n.mayDropKeys(r, heirsOf(order)...):
-	case len(order.Heirs) == 0:
+	case len(order.Recreated) == 0:
 		n.remove(r)
 	default:
 		n.refound(r, order)
@@ -122,30 +122,30 @@ func (n *Node) prepareRescue(r *replica, run func(*shard.Machine), finish func()
 	})
 }
 
-func heirsOf(order *wire.Rescue) (heirs []meta.Descriptor) {
-	for _, heir := range order.Heirs {
+func heirsOf(order *wire.RecoveryOrder) (heirs []meta.Descriptor) {
+	for _, heir := range order.Recreated {
 		heirs = append(heirs, meta.DescriptorFrom(heir))
 	}
 	return heirs
 }
 
-func (n *Node) rebirth(order *wire.Rescue) shard.Rebirth {
+func (n *Node) rebirth(order *wire.RecoveryOrder) shard.Recreation {
 	n.clock.adopt(meta.Revision(max(order.Cluster.GetRevision(), order.Above)))
-	b := shard.Rebirth{Term: raft.Term(order.Term), Revision: n.clock.stamp(1), Heirs: heirsOf(order), HaltedFor: meta.Revision(order.HaltedFor)}
+	b := shard.Recreation{Term: raft.Term(order.Term), Revision: n.clock.stamp(1), Shards: heirsOf(order), HaltedFor: meta.Revision(order.HaltedFor)}
 	if order.Cluster != nil {
 		b.Versions = systemVersions(order.Cluster, meta.ShardID(order.LastShardId), b.Revision)
 	}
 	return b
 }
 
-func (n *Node) refound(r *replica, order *wire.Rescue) {
+func (n *Node) refound(r *replica, order *wire.RecoveryOrder) {
 	b := n.rebirth(order)
 	n.rescues.running++
 	n.takeOutOfService(r)
 	n.tombstones[r.Shard] = r.Replica + 1
 	var heirs []*shard.Machine
 	job := func() {
-		n.occupy(r, func() { heirs = r.machine.Rescue(b) }, func() {
+		n.occupy(r, func() { heirs = r.machine.Recreate(b) }, func() {
 			n.rescues.running--
 			n.disown(r)
 			for _, machine := range heirs {
@@ -158,7 +158,7 @@ func (n *Node) refound(r *replica, order *wire.Rescue) {
 }
 
 // foundEmpty needs no job. The replica leads only after a vote, which is synced after this.
-func (n *Node) foundEmpty(order *wire.Rescue) {
+func (n *Node) foundEmpty(order *wire.RecoveryOrder) {
 	b := n.rebirth(order)
 	state := b.Empty()
 	if len(n.owners(state.Descriptor)) > 0 {

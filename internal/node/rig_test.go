@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store"
 	"github.com/shardd/shardd/store/memdb"
@@ -115,7 +116,7 @@ func (r *rig) call(key string, requests ...*api.Request) *api.Reply {
 // push sends a get from a client that says it has observed a revision, and does not wait for the answer.
 func (r *rig) push(observed meta.Revision) {
 	r.sent++
-	request := gets([]byte("a"))
+	request := requests.Gets([]byte("a"))
 	request.Id, request.Shard = r.sent, uint64(r.holder("a").Shard)
 	r.turn(func() {
 		r.node.Serve(1, &api.RequestFrame{Observed: int64(observed), Requests: []*api.Request{request}})
@@ -131,26 +132,8 @@ func (r *rig) do(key string, request *api.Request) *api.Reply {
 	return reply
 }
 
-func writes(batch ...*api.Write) *api.Request {
-	return &api.Request{Op: &api.Request_Writes{Writes: &api.Writes{Session: make([]byte, len(meta.SessionID{})), Writes: batch}}}
-}
-
-func gets(keys ...[]byte) *api.Request {
-	return &api.Request{Op: &api.Request_Gets{Gets: &api.Gets{Keys: keys}}}
-}
-
-func scan(page *api.ScanPage) *api.Request { return &api.Request{Op: &api.Request_Scan{Scan: page}} }
-
-func split(keys ...[]byte) *api.Request {
-	return &api.Request{Op: &api.Request_Split{Split: &api.Split{Keys: keys}}}
-}
-
-func merge(key string) *api.Request {
-	return &api.Request{Op: &api.Request_Merge{Merge: &api.Merge{Key: []byte(key)}}}
-}
-
 func (r *rig) put(key, value string) (revision int64) {
 	r.Helper()
-	write := &api.Write{Sequence: r.sent + 1, Born: int64(r.node.Uptime()), Key: []byte(key), Value: []byte(value)}
-	return r.do(key, writes(write)).Results[0].Revision
+	write := &api.Write{Sequence: r.sent + 1, FirstSentUptime: int64(r.node.Uptime()), Key: []byte(key), Value: []byte(value)}
+	return r.do(key, requests.Writes(write)).Results[0].Revision
 }

@@ -57,7 +57,7 @@ func (n *Node) rouse(r *replica) {
 	switch {
 	case r.installing || r.raft.Leader() != 0:
 		r.raft.Heartbeat()
-	case r.heir && r.raft.Appoint(shard.Origin):
+	case r.heir && r.raft.Appoint(shard.InitialPosition):
 	default:
 		r.raft.Campaign()
 	}

@@ -181,7 +181,7 @@ func (n *Node) install(in *incoming) {
 		}
 		machine = shard.Open(n.store, r.Replica, shard.Received(in.offer.State))
 		cluster = readCluster(machine)
-		machine.Rest()
+		machine.Quiesce()
 	}, func() {
 		n.finishAbsorbing(r)
 		n.setMachine(r, machine)

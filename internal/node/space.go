@@ -27,14 +27,14 @@ const (
 
 // room is what a leader knows of a node's disk.
 type room struct {
-	fullness wire.Fullness
+	fullness wire.DiskState
 	// allowance is what it may propose for that node in a tick, or 0 for any amount.
 	allowance, spent int64
 	// overpinned says that pins keep more history there than it has room for.
 	overpinned bool
 }
 
-func (r *room) full() bool { return r.fullness != wire.Fullness_ROOMY }
+func (r *room) full() bool { return r.fullness != wire.DiskState_DISK_OK }
 
 type space struct {
 	store.Space
@@ -69,7 +69,7 @@ func (n *Node) judgeSpace() {
 		n.out.inform("the disk has room again, and writes are taken")
 	case s.fullness > was:
 		n.out.warn(0, shortage(n.id, s.fullness))
-		n.Tidy()
+		n.ForceGC()
 	}
 	n.reporter.sent = min(n.reporter.sent, n.ticks-diskReportTicks)
 	for _, p := range n.peers.all {
@@ -85,16 +85,16 @@ func (s *space) judge(now, history time.Duration) {
 		needed = s.Ample()
 	}
 	// What clean-up has not freed in all that time is data, which only more deletes can free.
-	if !s.full() || s.Stored < s.baseline || s.fullness == wire.Fullness_CRAMMED && now-s.crammedAt > history+cleanUpTime {
+	if !s.full() || s.Stored < s.baseline || s.fullness == wire.DiskState_DISK_CRITICALLY_FULL && now-s.crammedAt > history+cleanUpTime {
 		s.baseline = s.Stored
 	}
 	switch {
 	case s.Spare() >= needed:
-		s.fullness = wire.Fullness_ROOMY
+		s.fullness = wire.DiskState_DISK_OK
 	case s.Stored-s.baseline <= s.Spare()+s.Ballast:
-		s.fullness = wire.Fullness_FULL
-	case s.fullness != wire.Fullness_CRAMMED:
-		s.fullness, s.crammedAt = wire.Fullness_CRAMMED, now
+		s.fullness = wire.DiskState_DISK_FULL
+	case s.fullness != wire.DiskState_DISK_CRITICALLY_FULL:
+		s.fullness, s.crammedAt = wire.DiskState_DISK_CRITICALLY_FULL, now
 	}
 }
 
@@ -106,8 +106,8 @@ func (s *space) usable() int64 {
 	return s.Spare() - s.Reserve
 }
 
-func shortage(id meta.NodeID, fullness wire.Fullness) string {
-	if fullness == wire.Fullness_CRAMMED {
+func shortage(id meta.NodeID, fullness wire.DiskState) string {
+	if fullness == wire.DiskState_DISK_CRITICALLY_FULL {
 		return fmt.Sprintf("the disk of %v is too full even for deletes, until earlier ones are older than the history setting; "+
 			"wait, lower that setting, or free space there", id)
 	}

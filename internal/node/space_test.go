@@ -15,18 +15,18 @@ func TestADiskIsJudgedByItsReadings(t *testing.T) {
 		what         string
 		at           time.Duration
 		free, stored int64
-		want         wire.Fullness
+		want         wire.DiskState
 	}{
-		{"the reserve is free", 0, 100, 900, wire.Fullness_ROOMY},
-		{"it is not", 0, 99, 901, wire.Fullness_FULL},
-		{"a little more is no relief", 0, 124, 876, wire.Fullness_FULL},
-		{"a quarter more is", 0, 125, 875, wire.Fullness_ROOMY},
-		{"another program takes all but the ballast", 0, 0, 875, wire.Fullness_FULL},
-		{"deletes take more than that", 0, 0, 886, wire.Fullness_CRAMMED},
-		{"clean-up gives it back", 0, 20, 860, wire.Fullness_FULL},
-		{"deletes take half again", time.Hour, 4, 876, wire.Fullness_CRAMMED},
-		{"clean-up may still come", time.Hour + history, 4, 876, wire.Fullness_CRAMMED},
-		{"it found nothing, so only deletes can help", time.Hour + 2*history, 4, 876, wire.Fullness_FULL},
+		{"the reserve is free", 0, 100, 900, wire.DiskState_DISK_OK},
+		{"it is not", 0, 99, 901, wire.DiskState_DISK_FULL},
+		{"a little more is no relief", 0, 124, 876, wire.DiskState_DISK_FULL},
+		{"a quarter more is", 0, 125, 875, wire.DiskState_DISK_OK},
+		{"another program takes all but the ballast", 0, 0, 875, wire.DiskState_DISK_FULL},
+		{"deletes take more than that", 0, 0, 886, wire.DiskState_DISK_CRITICALLY_FULL},
+		{"clean-up gives it back", 0, 20, 860, wire.DiskState_DISK_FULL},
+		{"deletes take half again", time.Hour, 4, 876, wire.DiskState_DISK_CRITICALLY_FULL},
+		{"clean-up may still come", time.Hour + history, 4, 876, wire.DiskState_DISK_CRITICALLY_FULL},
+		{"it found nothing, so only deletes can help", time.Hour + 2*history, 4, 876, wire.DiskState_DISK_FULL},
 	} {
 		s.Space = store.Space{Free: step.free, Capacity: 1000, Reserve: 100, Stored: step.stored, Ballast: 10}
 		if s.judge(step.at, history); s.fullness != step.want {

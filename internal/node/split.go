@@ -82,11 +82,11 @@ func (n *Node) adoptChild(parent *replica, machine *shard.Machine, split raft.En
 	case known && sound:
 		r.raft.DismissDoubt()
 	case sound:
-		r = n.newSoundReplica(address, shard.Origin.Term)
+		r = n.newSoundReplica(address, shard.InitialPosition.Term)
 	case !known:
-		r = n.newUnstoredReplica(address, shard.Origin.Term)
+		r = n.newUnstoredReplica(address, shard.InitialPosition.Term)
 	}
-	r.raft.Restore(shard.Origin, shard.Members(d))
+	r.raft.Restore(shard.InitialPosition, shard.Members(d))
 	n.noteSoundLog(r)
 	n.setMachine(r, machine)
 	switch {

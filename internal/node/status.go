@@ -118,14 +118,14 @@ type ReplicaView struct {
 	// Descriptor is zero in a replica that has no data yet.
 	Descriptor meta.Descriptor
 	Raft       raft.Status
-	Quiet      bool
+	Quiesced   bool
 }
 
 // Replicas yields them in order of shard id.
 func (n *Node) Replicas() iter.Seq[ReplicaView] {
 	return func(yield func(ReplicaView) bool) {
 		for r := range n.eachReplica {
-			if !yield(ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiet: r.raft.Quiet()}) {
+			if !yield(ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiesced: r.raft.Quiet()}) {
 				return
 			}
 		}

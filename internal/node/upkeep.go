@@ -32,7 +32,7 @@ type upkeep struct {
 func (u *upkeep) hasRoom() bool { return u.running < maxIdleWalks && u.spent < idleWalksPerTick }
 
 func (r *replica) needsUpkeep() bool {
-	return r.division != nil || r.tidying == tidyWanted || r.state.NeedsUpkeep()
+	return r.division != nil || r.tidying == tidyWanted || r.state.NeedsGCOrRecount()
 }
 
 // tidying is how far a replica has got with a clean-up that it would not have found worthwhile by itself.
@@ -44,23 +44,23 @@ const (
 	tidyBegun
 )
 
-// Tidy has every replica delete all its versions that are older than the history, however few they are.
-func (n *Node) Tidy() {
+// ForceGC has every replica delete all its versions that are older than the history, however few they are.
+func (n *Node) ForceGC() {
 	for r := range n.eachReplica {
 		switch {
-		case r.state.Untidy():
+		case r.state.HasGarbage():
 			r.tidying = tidyWanted
 			n.touch(r)
-		case r.state.Cleaning():
+		case r.state.CollectingGarbage():
 			r.tidying = tidyBegun
 		}
 	}
 }
 
-// Tidying counts the replicas that have yet to finish what Tidy asked for.
-func (n *Node) Tidying() (count int) {
+// ReplicasInGC counts the replicas that have yet to finish what Tidy asked for.
+func (n *Node) ReplicasInGC() (count int) {
 	for r := range n.eachReplica {
-		if r.tidying == tidyWanted || r.tidying == tidyBegun && r.state.Cleaning() {
+		if r.tidying == tidyWanted || r.tidying == tidyBegun && r.state.CollectingGarbage() {
 			count++
 		}
 	}
@@ -113,18 +113,18 @@ func (n *Node) resumeUpkeep() {
 func (n *Node) walk(r *replica, steps int, finish func()) {
 	r.owedSteps = max(r.owedSteps-steps, 0)
 	division := r.division
-	begins := r.tidying == tidyWanted && division == nil && !r.state.Counting() && !r.state.Cleaning()
+	begins := r.tidying == tidyWanted && division == nil && !r.state.Counting() && !r.state.CollectingGarbage()
 	n.useMachine(r, func(m *shard.Machine) {
 		if division != nil {
 			m.Divide(division.Division, steps)
 		} else {
-			m.Upkeep(steps)
+			m.CollectAndRecount(steps)
 		}
 	}, func() {
 		if begins {
 			r.tidying = tidyBegun
 		}
-		if r.tidying == tidyBegun && !r.state.Cleaning() {
+		if r.tidying == tidyBegun && !r.state.CollectingGarbage() {
 			r.tidying = tidy
 		}
 		finish()

@@ -54,7 +54,7 @@ func (n *Node) stamp(r *replica, batches []*api.Writes) *wire.Command {
 	for _, batch := range batches {
 		writes += len(batch.Writes)
 	}
-	return &wire.Command{Writes: batches, Revision: int64(n.clock.stamp(writes)), Horizon: int64(n.horizon(r))}
+	return &wire.Command{Writes: shard.Logged(batches), Revision: int64(n.clock.stamp(writes)), GcThreshold: int64(n.horizon(r))}
 }
 
 // propose is for a leader that has room. It adds the stamp to a command that lacks one, and makes it the upgrade entry

@@ -88,7 +88,7 @@ func TestTheFullestFramesOfClientsAndPeersAreAccepted(t *testing.T) {
 }
 
 func BenchmarkDecodeFrame(b *testing.B) {
-	put := &api.Write{Sequence: 1 << 20, Born: 1 << 50, Key: make([]byte, 16), Value: make([]byte, 256)}
+	put := &api.Write{Sequence: 1 << 20, FirstSentUptime: 1 << 50, Key: make([]byte, 16), Value: make([]byte, 256)}
 	encoded, _ := frameOf(slices.Repeat([]*api.Write{put}, 100)).MarshalVT()
 	for name, c := range map[string]codec{"checked": {serving: true}, "unchecked": {}} {
 		b.Run(name, func(b *testing.B) {

@@ -24,68 +24,68 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Fullness is what a node's disk has room for.
-type Fullness int32
+// DiskState is what a node's disk has room for.
+type DiskState int32
 
 const (
-	Fullness_ROOMY Fullness = 0
+	DiskState_DISK_OK DiskState = 0
 	// Only writes that add no data.
-	Fullness_FULL Fullness = 1
+	DiskState_DISK_FULL DiskState = 1
 	// No deletes either, until earlier ones have given their space back.
-	Fullness_CRAMMED Fullness = 2
+	DiskState_DISK_CRITICALLY_FULL DiskState = 2
 )
 
-// Enum value maps for Fullness.
+// Enum value maps for DiskState.
 var (
-	Fullness_name = map[int32]string{
-		0: "ROOMY",
-		1: "FULL",
-		2: "CRAMMED",
+	DiskState_name = map[int32]string{
+		0: "DISK_OK",
+		1: "DISK_FULL",
+		2: "DISK_CRITICALLY_FULL",
 	}
-	Fullness_value = map[string]int32{
-		"ROOMY":   0,
-		"FULL":    1,
-		"CRAMMED": 2,
+	DiskState_value = map[string]int32{
+		"DISK_OK":              0,
+		"DISK_FULL":            1,
+		"DISK_CRITICALLY_FULL": 2,
 	}
 )
 
-func (x Fullness) Enum() *Fullness {
-	p := new(Fullness)
+func (x DiskState) Enum() *DiskState {
+	p := new(DiskState)
 	*p = x
 	return p
 }
 
-func (x Fullness) String() string {
+func (x DiskState) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Fullness) Descriptor() protoreflect.EnumDescriptor {
+func (DiskState) Descriptor() protoreflect.EnumDescriptor {
 	return file_shardd_wire_v1_frame_proto_enumTypes[0].Descriptor()
 }
 
-func (Fullness) Type() protoreflect.EnumType {
+func (DiskState) Type() protoreflect.EnumType {
 	return &file_shardd_wire_v1_frame_proto_enumTypes[0]
 }
 
-func (x Fullness) Number() protoreflect.EnumNumber {
+func (x DiskState) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Fullness.Descriptor instead.
-func (Fullness) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use DiskState.Descriptor instead.
+func (DiskState) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{0}
 }
 
 type Frame struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	From        uint32                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
-	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Clock       int64                  `protobuf:"varint,3,opt,name=clock,proto3" json:"clock,omitempty"`
-	Heartbeat   *Heartbeat             `protobuf:"bytes,4,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
-	Raft        []*RaftMessage         `protobuf:"bytes,5,rep,name=raft,proto3" json:"raft,omitempty"`
-	Rounds      []*Round               `protobuf:"bytes,6,rep,name=rounds,proto3" json:"rounds,omitempty"`
-	Answers     []*RoundAnswer         `protobuf:"bytes,7,rep,name=answers,proto3" json:"answers,omitempty"`
-	Inquiries   []*Inquiry             `protobuf:"bytes,8,rep,name=inquiries,proto3" json:"inquiries,omitempty"`
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	From              uint32                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	Incarnation       uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Clock             int64                  `protobuf:"varint,3,opt,name=clock,proto3" json:"clock,omitempty"`
+	Heartbeat         *Heartbeat             `protobuf:"bytes,4,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Raft              []*RaftMessage         `protobuf:"bytes,5,rep,name=raft,proto3" json:"raft,omitempty"`
+	ReadIndexRequests []*ReadIndexRequest    `protobuf:"bytes,6,rep,name=read_index_requests,json=readIndexRequests,proto3" json:"read_index_requests,omitempty"`
+	ReadIndexAcks     []*ReadIndexAck        `protobuf:"bytes,7,rep,name=read_index_acks,json=readIndexAcks,proto3" json:"read_index_acks,omitempty"`
+	MembershipQueries []*MembershipQuery     `protobuf:"bytes,8,rep,name=membership_queries,json=membershipQueries,proto3" json:"membership_queries,omitempty"`
 	// Committed descriptors that leave out a replica on the receiving node, or that have taken over its keys.
 	Removals      []*api.Descriptor `protobuf:"bytes,9,rep,name=removals,proto3" json:"removals,omitempty"`
 	SnapshotParts []*SnapshotPart   `protobuf:"bytes,10,rep,name=snapshot_parts,json=snapshotParts,proto3" json:"snapshot_parts,omitempty"`
@@ -96,22 +96,22 @@ type Frame struct {
 	Requests []*api.Request `protobuf:"bytes,13,rep,name=requests,proto3" json:"requests,omitempty"`
 	Replies  []*api.Reply   `protobuf:"bytes,14,rep,name=replies,proto3" json:"replies,omitempty"`
 	// Audits that the sender failed: it does not lead, or follow, those replicas.
-	Disowned []*Claim `protobuf:"bytes,15,rep,name=disowned,proto3" json:"disowned,omitempty"`
+	FailedAudits []*ReplicaTerm `protobuf:"bytes,15,rep,name=failed_audits,json=failedAudits,proto3" json:"failed_audits,omitempty"`
 	// Shards that the receiver asked about, and that a merge has ended.
 	Dissolved []uint64 `protobuf:"varint,16,rep,packed,name=dissolved,proto3" json:"dissolved,omitempty"`
 	// The descriptors of left shards whose leader is the sender, and which are in the middle of a merge.
 	MergePolls   []*api.Descriptor `protobuf:"bytes,17,rep,name=merge_polls,json=mergePolls,proto3" json:"merge_polls,omitempty"`
 	MergeAnswers []*MergeAnswer    `protobuf:"bytes,18,rep,name=merge_answers,json=mergeAnswers,proto3" json:"merge_answers,omitempty"`
 	// To and from the system shard's leader.
-	Report       *Report    `protobuf:"bytes,19,opt,name=report,proto3" json:"report,omitempty"`
-	ReportAck    *ReportAck `protobuf:"bytes,20,opt,name=report_ack,json=reportAck,proto3" json:"report_ack,omitempty"`
-	Orders       []*Order   `protobuf:"bytes,21,rep,name=orders,proto3" json:"orders,omitempty"`
-	FailedOrders []*Order   `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
+	Report       *Report           `protobuf:"bytes,19,opt,name=report,proto3" json:"report,omitempty"`
+	ReportAck    *ReportAck        `protobuf:"bytes,20,opt,name=report_ack,json=reportAck,proto3" json:"report_ack,omitempty"`
+	Orders       []*PlacementOrder `protobuf:"bytes,21,rep,name=orders,proto3" json:"orders,omitempty"`
+	FailedOrders []*PlacementOrder `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
 	// How often the sender's log has been synced, in all its runs. Any vote or acknowledgement here rests on those syncs.
 	Syncs uint64 `protobuf:"varint,23,opt,name=syncs,proto3" json:"syncs,omitempty"`
 	// A leader's questions about a check, and the replicas' answers.
-	DigestsWanted []*Digest `protobuf:"bytes,30,rep,name=digests_wanted,json=digestsWanted,proto3" json:"digests_wanted,omitempty"`
-	Digests       []*Digest `protobuf:"bytes,31,rep,name=digests,proto3" json:"digests,omitempty"`
+	ChecksumRequests []*Checksum `protobuf:"bytes,30,rep,name=checksum_requests,json=checksumRequests,proto3" json:"checksum_requests,omitempty"`
+	Checksums        []*Checksum `protobuf:"bytes,31,rep,name=checksums,proto3" json:"checksums,omitempty"`
 	// The question of a node whose disk may have lost whole replicas, and its answer.
 	RollCall      *RollCall `protobuf:"bytes,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	Roll          *Roll     `protobuf:"bytes,56,opt,name=roll,proto3" json:"roll,omitempty"`
@@ -184,23 +184,23 @@ func (x *Frame) GetRaft() []*RaftMessage {
 	return nil
 }
 
-func (x *Frame) GetRounds() []*Round {
+func (x *Frame) GetReadIndexRequests() []*ReadIndexRequest {
 	if x != nil {
-		return x.Rounds
+		return x.ReadIndexRequests
 	}
 	return nil
 }
 
-func (x *Frame) GetAnswers() []*RoundAnswer {
+func (x *Frame) GetReadIndexAcks() []*ReadIndexAck {
 	if x != nil {
-		return x.Answers
+		return x.ReadIndexAcks
 	}
 	return nil
 }
 
-func (x *Frame) GetInquiries() []*Inquiry {
+func (x *Frame) GetMembershipQueries() []*MembershipQuery {
 	if x != nil {
-		return x.Inquiries
+		return x.MembershipQueries
 	}
 	return nil
 }
@@ -247,9 +247,9 @@ func (x *Frame) GetReplies() []*api.Reply {
 	return nil
 }
 
-func (x *Frame) GetDisowned() []*Claim {
+func (x *Frame) GetFailedAudits() []*ReplicaTerm {
 	if x != nil {
-		return x.Disowned
+		return x.FailedAudits
 	}
 	return nil
 }
@@ -289,14 +289,14 @@ func (x *Frame) GetReportAck() *ReportAck {
 	return nil
 }
 
-func (x *Frame) GetOrders() []*Order {
+func (x *Frame) GetOrders() []*PlacementOrder {
 	if x != nil {
 		return x.Orders
 	}
 	return nil
 }
 
-func (x *Frame) GetFailedOrders() []*Order {
+func (x *Frame) GetFailedOrders() []*PlacementOrder {
 	if x != nil {
 		return x.FailedOrders
 	}
@@ -310,16 +310,16 @@ func (x *Frame) GetSyncs() uint64 {
 	return 0
 }
 
-func (x *Frame) GetDigestsWanted() []*Digest {
+func (x *Frame) GetChecksumRequests() []*Checksum {
 	if x != nil {
-		return x.DigestsWanted
+		return x.ChecksumRequests
 	}
 	return nil
 }
 
-func (x *Frame) GetDigests() []*Digest {
+func (x *Frame) GetChecksums() []*Checksum {
 	if x != nil {
-		return x.Digests
+		return x.Checksums
 	}
 	return nil
 }
@@ -338,8 +338,8 @@ func (x *Frame) GetRoll() *Roll {
 	return nil
 }
 
-// Digest is a replica's hash at the log index of a check.
-type Digest struct {
+// Checksum is a replica's hash at the log index of a check.
+type Checksum struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Shard   uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	Replica uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
@@ -350,20 +350,20 @@ type Digest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Digest) Reset() {
-	*x = Digest{}
+func (x *Checksum) Reset() {
+	*x = Checksum{}
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Digest) String() string {
+func (x *Checksum) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Digest) ProtoMessage() {}
+func (*Checksum) ProtoMessage() {}
 
-func (x *Digest) ProtoReflect() protoreflect.Message {
+func (x *Checksum) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -375,33 +375,33 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Digest.ProtoReflect.Descriptor instead.
-func (*Digest) Descriptor() ([]byte, []int) {
+// Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
+func (*Checksum) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Digest) GetShard() uint64 {
+func (x *Checksum) GetShard() uint64 {
 	if x != nil {
 		return x.Shard
 	}
 	return 0
 }
 
-func (x *Digest) GetReplica() uint64 {
+func (x *Checksum) GetReplica() uint64 {
 	if x != nil {
 		return x.Replica
 	}
 	return 0
 }
 
-func (x *Digest) GetIndex() uint64 {
+func (x *Checksum) GetIndex() uint64 {
 	if x != nil {
 		return x.Index
 	}
 	return 0
 }
 
-func (x *Digest) GetHash() uint64 {
+func (x *Checksum) GetHash() uint64 {
 	if x != nil && x.Hash != nil {
 		return *x.Hash
 	}
@@ -422,12 +422,12 @@ type Heartbeat struct {
 	// The term in which the sender leads the system shard, or 0.
 	SystemTerm uint64 `protobuf:"varint,7,opt,name=system_term,json=systemTerm,proto3" json:"system_term,omitempty"`
 	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader or follower.
-	Audit *Claim `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
+	Audit *ReplicaTerm `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
 	// The sender is about to stop, and wants no leaderships.
-	Draining bool     `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
-	Fullness Fullness `protobuf:"varint,10,opt,name=fullness,proto3,enum=shardd.wire.v1.Fullness" json:"fullness,omitempty"`
+	Draining  bool      `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
+	DiskState DiskState `protobuf:"varint,10,opt,name=disk_state,json=diskState,proto3,enum=shardd.wire.v1.DiskState" json:"disk_state,omitempty"`
 	// The bytes that the receiver may propose in a tick to the shards that the sender has replicas of. 0 is any number.
-	Allowance int64 `protobuf:"varint,11,opt,name=allowance,proto3" json:"allowance,omitempty"`
+	WriteQuota int64 `protobuf:"varint,11,opt,name=write_quota,json=writeQuota,proto3" json:"write_quota,omitempty"`
 	// Pins keep more history on the sender's disk than it has room for.
 	Overpinned bool `protobuf:"varint,90,opt,name=overpinned,proto3" json:"overpinned,omitempty"`
 	// No single wrong clock can have misled the sender about the cluster's time of day.
@@ -523,7 +523,7 @@ func (x *Heartbeat) GetSystemTerm() uint64 {
 	return 0
 }
 
-func (x *Heartbeat) GetAudit() *Claim {
+func (x *Heartbeat) GetAudit() *ReplicaTerm {
 	if x != nil {
 		return x.Audit
 	}
@@ -537,16 +537,16 @@ func (x *Heartbeat) GetDraining() bool {
 	return false
 }
 
-func (x *Heartbeat) GetFullness() Fullness {
+func (x *Heartbeat) GetDiskState() DiskState {
 	if x != nil {
-		return x.Fullness
+		return x.DiskState
 	}
-	return Fullness_ROOMY
+	return DiskState_DISK_OK
 }
 
-func (x *Heartbeat) GetAllowance() int64 {
+func (x *Heartbeat) GetWriteQuota() int64 {
 	if x != nil {
-		return x.Allowance
+		return x.WriteQuota
 	}
 	return 0
 }
@@ -669,7 +669,7 @@ type RaftMessage struct {
 	Replicated    uint64                 `protobuf:"varint,10,opt,name=replicated,proto3" json:"replicated,omitempty"`
 	Hint          uint64                 `protobuf:"varint,11,opt,name=hint,proto3" json:"hint,omitempty"`
 	Rejected      bool                   `protobuf:"varint,12,opt,name=rejected,proto3" json:"rejected,omitempty"`
-	Quiet         bool                   `protobuf:"varint,13,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	Quiesce       bool                   `protobuf:"varint,13,opt,name=quiesce,proto3" json:"quiesce,omitempty"`
 	Doubt         uint64                 `protobuf:"fixed64,55,opt,name=doubt,proto3" json:"doubt,omitempty"`
 	Echo          uint64                 `protobuf:"fixed64,56,opt,name=echo,proto3" json:"echo,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -790,9 +790,9 @@ func (x *RaftMessage) GetRejected() bool {
 	return false
 }
 
-func (x *RaftMessage) GetQuiet() bool {
+func (x *RaftMessage) GetQuiesce() bool {
 	if x != nil {
-		return x.Quiet
+		return x.Quiesce
 	}
 	return false
 }
@@ -988,31 +988,31 @@ func (x *RollEntry) GetGoneBelow() uint64 {
 	return 0
 }
 
-// Round asks a node whether the sender still leads some shards.
-type Round struct {
+// ReadIndexRequest asks a node whether the sender still leads some shards.
+type ReadIndexRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The answer promises that the node's clock stays above this revision, across restarts too.
-	Fence         int64    `protobuf:"varint,2,opt,name=fence,proto3" json:"fence,omitempty"`
-	Claims        []*Claim `protobuf:"bytes,3,rep,name=claims,proto3" json:"claims,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ClosedTimestamp int64          `protobuf:"varint,2,opt,name=closed_timestamp,json=closedTimestamp,proto3" json:"closed_timestamp,omitempty"`
+	Leaderships     []*ReplicaTerm `protobuf:"bytes,3,rep,name=leaderships,proto3" json:"leaderships,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
-func (x *Round) Reset() {
-	*x = Round{}
+func (x *ReadIndexRequest) Reset() {
+	*x = ReadIndexRequest{}
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Round) String() string {
+func (x *ReadIndexRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Round) ProtoMessage() {}
+func (*ReadIndexRequest) ProtoMessage() {}
 
-func (x *Round) ProtoReflect() protoreflect.Message {
+func (x *ReadIndexRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1024,33 +1024,33 @@ func (x *Round) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Round.ProtoReflect.Descriptor instead.
-func (*Round) Descriptor() ([]byte, []int) {
+// Deprecated: Use ReadIndexRequest.ProtoReflect.Descriptor instead.
+func (*ReadIndexRequest) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Round) GetId() uint64 {
+func (x *ReadIndexRequest) GetId() uint64 {
 	if x != nil {
 		return x.Id
 	}
 	return 0
 }
 
-func (x *Round) GetFence() int64 {
+func (x *ReadIndexRequest) GetClosedTimestamp() int64 {
 	if x != nil {
-		return x.Fence
+		return x.ClosedTimestamp
 	}
 	return 0
 }
 
-func (x *Round) GetClaims() []*Claim {
+func (x *ReadIndexRequest) GetLeaderships() []*ReplicaTerm {
 	if x != nil {
-		return x.Claims
+		return x.Leaderships
 	}
 	return nil
 }
 
-type Claim struct {
+type ReplicaTerm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	// The follower.
@@ -1060,20 +1060,20 @@ type Claim struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Claim) Reset() {
-	*x = Claim{}
+func (x *ReplicaTerm) Reset() {
+	*x = ReplicaTerm{}
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Claim) String() string {
+func (x *ReplicaTerm) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Claim) ProtoMessage() {}
+func (*ReplicaTerm) ProtoMessage() {}
 
-func (x *Claim) ProtoReflect() protoreflect.Message {
+func (x *ReplicaTerm) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1085,58 +1085,58 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
-func (*Claim) Descriptor() ([]byte, []int) {
+// Deprecated: Use ReplicaTerm.ProtoReflect.Descriptor instead.
+func (*ReplicaTerm) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *Claim) GetShard() uint64 {
+func (x *ReplicaTerm) GetShard() uint64 {
 	if x != nil {
 		return x.Shard
 	}
 	return 0
 }
 
-func (x *Claim) GetReplica() uint64 {
+func (x *ReplicaTerm) GetReplica() uint64 {
 	if x != nil {
 		return x.Replica
 	}
 	return 0
 }
 
-func (x *Claim) GetTerm() uint64 {
+func (x *ReplicaTerm) GetTerm() uint64 {
 	if x != nil {
 		return x.Term
 	}
 	return 0
 }
 
-type RoundAnswer struct {
+type ReadIndexAck struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The asker's incarnation and round.
-	Incarnation uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Id          uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	Fence       int64  `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	Incarnation     uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Id              uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	ClosedTimestamp int64  `protobuf:"varint,3,opt,name=closed_timestamp,json=closedTimestamp,proto3" json:"closed_timestamp,omitempty"`
 	// The claims for which the answer is yes.
-	Vouched       []*Claim `protobuf:"bytes,4,rep,name=vouched,proto3" json:"vouched,omitempty"`
+	Confirmed     []*ReplicaTerm `protobuf:"bytes,4,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *RoundAnswer) Reset() {
-	*x = RoundAnswer{}
+func (x *ReadIndexAck) Reset() {
+	*x = ReadIndexAck{}
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *RoundAnswer) String() string {
+func (x *ReadIndexAck) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*RoundAnswer) ProtoMessage() {}
+func (*ReadIndexAck) ProtoMessage() {}
 
-func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
+func (x *ReadIndexAck) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1148,41 +1148,41 @@ func (x *RoundAnswer) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use RoundAnswer.ProtoReflect.Descriptor instead.
-func (*RoundAnswer) Descriptor() ([]byte, []int) {
+// Deprecated: Use ReadIndexAck.ProtoReflect.Descriptor instead.
+func (*ReadIndexAck) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *RoundAnswer) GetIncarnation() uint64 {
+func (x *ReadIndexAck) GetIncarnation() uint64 {
 	if x != nil {
 		return x.Incarnation
 	}
 	return 0
 }
 
-func (x *RoundAnswer) GetId() uint64 {
+func (x *ReadIndexAck) GetId() uint64 {
 	if x != nil {
 		return x.Id
 	}
 	return 0
 }
 
-func (x *RoundAnswer) GetFence() int64 {
+func (x *ReadIndexAck) GetClosedTimestamp() int64 {
 	if x != nil {
-		return x.Fence
+		return x.ClosedTimestamp
 	}
 	return 0
 }
 
-func (x *RoundAnswer) GetVouched() []*Claim {
+func (x *ReadIndexAck) GetConfirmed() []*ReplicaTerm {
 	if x != nil {
-		return x.Vouched
+		return x.Confirmed
 	}
 	return nil
 }
 
-// Inquiry asks whether a replica is still a member. Only a node that knows better answers, with a removal.
-type Inquiry struct {
+// MembershipQuery asks whether a replica is still a member. Only a node that knows better answers, with a removal.
+type MembershipQuery struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Shard   uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	Replica uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
@@ -1195,20 +1195,20 @@ type Inquiry struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Inquiry) Reset() {
-	*x = Inquiry{}
+func (x *MembershipQuery) Reset() {
+	*x = MembershipQuery{}
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Inquiry) String() string {
+func (x *MembershipQuery) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Inquiry) ProtoMessage() {}
+func (*MembershipQuery) ProtoMessage() {}
 
-func (x *Inquiry) ProtoReflect() protoreflect.Message {
+func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1220,40 +1220,40 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
-func (*Inquiry) Descriptor() ([]byte, []int) {
+// Deprecated: Use MembershipQuery.ProtoReflect.Descriptor instead.
+func (*MembershipQuery) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *Inquiry) GetShard() uint64 {
+func (x *MembershipQuery) GetShard() uint64 {
 	if x != nil {
 		return x.Shard
 	}
 	return 0
 }
 
-func (x *Inquiry) GetReplica() uint64 {
+func (x *MembershipQuery) GetReplica() uint64 {
 	if x != nil {
 		return x.Replica
 	}
 	return 0
 }
 
-func (x *Inquiry) GetKnown() *api.Descriptor {
+func (x *MembershipQuery) GetKnown() *api.Descriptor {
 	if x != nil {
 		return x.Known
 	}
 	return nil
 }
 
-func (x *Inquiry) GetKeys() *api.Span {
+func (x *MembershipQuery) GetKeys() *api.Span {
 	if x != nil {
 		return x.Keys
 	}
 	return nil
 }
 
-func (x *Inquiry) GetGeneration() uint32 {
+func (x *MembershipQuery) GetGeneration() uint32 {
 	if x != nil {
 		return x.Generation
 	}
@@ -1578,8 +1578,8 @@ func (x *ReportAck) GetNumber() uint64 {
 	return 0
 }
 
-// Order is one of placement's steps. A leader carries it out only in the generation that it was planned for.
-type Order struct {
+// PlacementOrder is one of placement's steps. A leader carries it out only in the generation that it was planned for.
+type PlacementOrder struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Kind            uint32                 `protobuf:"varint,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Shard           uint64                 `protobuf:"varint,2,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -1591,20 +1591,20 @@ type Order struct {
 	sizeCache       protoimpl.SizeCache
 }
 
-func (x *Order) Reset() {
-	*x = Order{}
+func (x *PlacementOrder) Reset() {
+	*x = PlacementOrder{}
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Order) String() string {
+func (x *PlacementOrder) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Order) ProtoMessage() {}
+func (*PlacementOrder) ProtoMessage() {}
 
-func (x *Order) ProtoReflect() protoreflect.Message {
+func (x *PlacementOrder) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1616,47 +1616,47 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Order.ProtoReflect.Descriptor instead.
-func (*Order) Descriptor() ([]byte, []int) {
+// Deprecated: Use PlacementOrder.ProtoReflect.Descriptor instead.
+func (*PlacementOrder) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
 }
 
-func (x *Order) GetKind() uint32 {
+func (x *PlacementOrder) GetKind() uint32 {
 	if x != nil {
 		return x.Kind
 	}
 	return 0
 }
 
-func (x *Order) GetShard() uint64 {
+func (x *PlacementOrder) GetShard() uint64 {
 	if x != nil {
 		return x.Shard
 	}
 	return 0
 }
 
-func (x *Order) GetGeneration() uint32 {
+func (x *PlacementOrder) GetGeneration() uint32 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-func (x *Order) GetFromNode() uint32 {
+func (x *PlacementOrder) GetFromNode() uint32 {
 	if x != nil {
 		return x.FromNode
 	}
 	return 0
 }
 
-func (x *Order) GetToNode() uint32 {
+func (x *PlacementOrder) GetToNode() uint32 {
 	if x != nil {
 		return x.ToNode
 	}
 	return 0
 }
 
-func (x *Order) GetRightGeneration() uint32 {
+func (x *PlacementOrder) GetRightGeneration() uint32 {
 	if x != nil {
 		return x.RightGeneration
 	}
@@ -2032,45 +2032,44 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xab\n" +
-	"\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa5\v\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05clock\x18\x03 \x01(\x03R\x05clock\x127\n" +
 	"\theartbeat\x18\x04 \x01(\v2\x19.shardd.wire.v1.HeartbeatR\theartbeat\x12/\n" +
-	"\x04raft\x18\x05 \x03(\v2\x1b.shardd.wire.v1.RaftMessageR\x04raft\x12-\n" +
-	"\x06rounds\x18\x06 \x03(\v2\x15.shardd.wire.v1.RoundR\x06rounds\x125\n" +
-	"\aanswers\x18\a \x03(\v2\x1b.shardd.wire.v1.RoundAnswerR\aanswers\x125\n" +
-	"\tinquiries\x18\b \x03(\v2\x17.shardd.wire.v1.InquiryR\tinquiries\x121\n" +
+	"\x04raft\x18\x05 \x03(\v2\x1b.shardd.wire.v1.RaftMessageR\x04raft\x12P\n" +
+	"\x13read_index_requests\x18\x06 \x03(\v2 .shardd.wire.v1.ReadIndexRequestR\x11readIndexRequests\x12D\n" +
+	"\x0fread_index_acks\x18\a \x03(\v2\x1c.shardd.wire.v1.ReadIndexAckR\rreadIndexAcks\x12N\n" +
+	"\x12membership_queries\x18\b \x03(\v2\x1f.shardd.wire.v1.MembershipQueryR\x11membershipQueries\x121\n" +
 	"\bremovals\x18\t \x03(\v2\x15.shardd.v1.DescriptorR\bremovals\x12C\n" +
 	"\x0esnapshot_parts\x18\n" +
 	" \x03(\v2\x1c.shardd.wire.v1.SnapshotPartR\rsnapshotParts\x12@\n" +
 	"\rsnapshot_acks\x18\v \x03(\v2\x1b.shardd.wire.v1.SnapshotAckR\fsnapshotAcks\x121\n" +
 	"\acluster\x18\f \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12.\n" +
 	"\brequests\x18\r \x03(\v2\x12.shardd.v1.RequestR\brequests\x12*\n" +
-	"\areplies\x18\x0e \x03(\v2\x10.shardd.v1.ReplyR\areplies\x121\n" +
-	"\bdisowned\x18\x0f \x03(\v2\x15.shardd.wire.v1.ClaimR\bdisowned\x12\x1c\n" +
+	"\areplies\x18\x0e \x03(\v2\x10.shardd.v1.ReplyR\areplies\x12@\n" +
+	"\rfailed_audits\x18\x0f \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\ffailedAudits\x12\x1c\n" +
 	"\tdissolved\x18\x10 \x03(\x04R\tdissolved\x126\n" +
 	"\vmerge_polls\x18\x11 \x03(\v2\x15.shardd.v1.DescriptorR\n" +
 	"mergePolls\x12@\n" +
 	"\rmerge_answers\x18\x12 \x03(\v2\x1b.shardd.wire.v1.MergeAnswerR\fmergeAnswers\x12.\n" +
 	"\x06report\x18\x13 \x01(\v2\x16.shardd.wire.v1.ReportR\x06report\x128\n" +
 	"\n" +
-	"report_ack\x18\x14 \x01(\v2\x19.shardd.wire.v1.ReportAckR\treportAck\x12-\n" +
-	"\x06orders\x18\x15 \x03(\v2\x15.shardd.wire.v1.OrderR\x06orders\x12:\n" +
-	"\rfailed_orders\x18\x16 \x03(\v2\x15.shardd.wire.v1.OrderR\ffailedOrders\x12\x14\n" +
-	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\x12=\n" +
-	"\x0edigests_wanted\x18\x1e \x03(\v2\x16.shardd.wire.v1.DigestR\rdigestsWanted\x120\n" +
-	"\adigests\x18\x1f \x03(\v2\x16.shardd.wire.v1.DigestR\adigests\x125\n" +
+	"report_ack\x18\x14 \x01(\v2\x19.shardd.wire.v1.ReportAckR\treportAck\x126\n" +
+	"\x06orders\x18\x15 \x03(\v2\x1e.shardd.wire.v1.PlacementOrderR\x06orders\x12C\n" +
+	"\rfailed_orders\x18\x16 \x03(\v2\x1e.shardd.wire.v1.PlacementOrderR\ffailedOrders\x12\x14\n" +
+	"\x05syncs\x18\x17 \x01(\x04R\x05syncs\x12E\n" +
+	"\x11checksum_requests\x18\x1e \x03(\v2\x18.shardd.wire.v1.ChecksumR\x10checksumRequests\x126\n" +
+	"\tchecksums\x18\x1f \x03(\v2\x18.shardd.wire.v1.ChecksumR\tchecksums\x125\n" +
 	"\troll_call\x187 \x01(\v2\x18.shardd.wire.v1.RollCallR\brollCall\x12(\n" +
-	"\x04roll\x188 \x01(\v2\x14.shardd.wire.v1.RollR\x04roll\"p\n" +
-	"\x06Digest\x12\x14\n" +
+	"\x04roll\x188 \x01(\v2\x14.shardd.wire.v1.RollR\x04roll\"r\n" +
+	"\bChecksum\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x17\n" +
 	"\x04hash\x18\x04 \x01(\x06H\x00R\x04hash\x88\x01\x01B\a\n" +
-	"\x05_hash\"\xa6\x05\n" +
+	"\x05_hash\"\xb3\x05\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12)\n" +
 	"\x10echo_incarnation\x18\x02 \x01(\x04R\x0fechoIncarnation\x12#\n" +
@@ -2080,12 +2079,14 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x10cluster_revision\x18\x05 \x01(\x03R\x0fclusterRevision\x12\x16\n" +
 	"\x06wanted\x18\x06 \x01(\bR\x06wanted\x12\x1f\n" +
 	"\vsystem_term\x18\a \x01(\x04R\n" +
-	"systemTerm\x12+\n" +
-	"\x05audit\x18\b \x01(\v2\x15.shardd.wire.v1.ClaimR\x05audit\x12\x1a\n" +
-	"\bdraining\x18\t \x01(\bR\bdraining\x124\n" +
-	"\bfullness\x18\n" +
-	" \x01(\x0e2\x18.shardd.wire.v1.FullnessR\bfullness\x12\x1c\n" +
-	"\tallowance\x18\v \x01(\x03R\tallowance\x12\x1e\n" +
+	"systemTerm\x121\n" +
+	"\x05audit\x18\b \x01(\v2\x1b.shardd.wire.v1.ReplicaTermR\x05audit\x12\x1a\n" +
+	"\bdraining\x18\t \x01(\bR\bdraining\x128\n" +
+	"\n" +
+	"disk_state\x18\n" +
+	" \x01(\x0e2\x19.shardd.wire.v1.DiskStateR\tdiskState\x12\x1f\n" +
+	"\vwrite_quota\x18\v \x01(\x03R\n" +
+	"writeQuota\x12\x1e\n" +
 	"\n" +
 	"overpinned\x18Z \x01(\bR\n" +
 	"overpinned\x12'\n" +
@@ -2098,7 +2099,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x04hold\x18F \x01(\v2\x1b.shardd.wire.v1.HistoryHoldR\x04hold\"K\n" +
 	"\vHistoryHold\x12\x16\n" +
 	"\x06wanted\x18\x01 \x01(\bR\x06wanted\x12$\n" +
-	"\x0eshort_of_space\x18\x02 \x01(\bR\fshortOfSpace\"\xf9\x02\n" +
+	"\x0eshort_of_space\x18\x02 \x01(\bR\fshortOfSpace\"\xfd\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +
@@ -2114,8 +2115,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	" \x01(\x04R\n" +
 	"replicated\x12\x12\n" +
 	"\x04hint\x18\v \x01(\x04R\x04hint\x12\x1a\n" +
-	"\brejected\x18\f \x01(\bR\brejected\x12\x14\n" +
-	"\x05quiet\x18\r \x01(\bR\x05quiet\x12\x14\n" +
+	"\brejected\x18\f \x01(\bR\brejected\x12\x18\n" +
+	"\aquiesce\x18\r \x01(\bR\aquiesce\x12\x14\n" +
 	"\x05doubt\x187 \x01(\x06R\x05doubt\x12\x12\n" +
 	"\x04echo\x188 \x01(\x06R\x04echo\"\x1e\n" +
 	"\bRollCall\x12\x12\n" +
@@ -2129,21 +2130,21 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x1d\n" +
 	"\n" +
-	"gone_below\x18\x03 \x01(\x04R\tgoneBelow\"\\\n" +
-	"\x05Round\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05fence\x18\x02 \x01(\x03R\x05fence\x12-\n" +
-	"\x06claims\x18\x03 \x03(\v2\x15.shardd.wire.v1.ClaimR\x06claims\"K\n" +
-	"\x05Claim\x12\x14\n" +
+	"gone_below\x18\x03 \x01(\x04R\tgoneBelow\"\x8c\x01\n" +
+	"\x10ReadIndexRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12)\n" +
+	"\x10closed_timestamp\x18\x02 \x01(\x03R\x0fclosedTimestamp\x12=\n" +
+	"\vleaderships\x18\x03 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\vleaderships\"Q\n" +
+	"\vReplicaTerm\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term\"\x86\x01\n" +
-	"\vRoundAnswer\x12 \n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\"\xa6\x01\n" +
+	"\fReadIndexAck\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05fence\x18\x03 \x01(\x03R\x05fence\x12/\n" +
-	"\avouched\x18\x04 \x03(\v2\x15.shardd.wire.v1.ClaimR\avouched\"\xab\x01\n" +
-	"\aInquiry\x12\x14\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12)\n" +
+	"\x10closed_timestamp\x18\x03 \x01(\x03R\x0fclosedTimestamp\x129\n" +
+	"\tconfirmed\x18\x04 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\tconfirmed\"\xb3\x01\n" +
+	"\x0fMembershipQuery\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12+\n" +
 	"\x05known\x18\x03 \x01(\v2\x15.shardd.v1.DescriptorR\x05known\x12#\n" +
@@ -2178,8 +2179,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x11leader_held_until\x18\t \x01(\x03R\x0fleaderHeldUntil\"E\n" +
 	"\tReportAck\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"\xb2\x01\n" +
-	"\x05Order\x12\x12\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"\xbb\x01\n" +
+	"\x0ePlacementOrder\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12\x1e\n" +
 	"\n" +
@@ -2214,11 +2215,11 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\btransfer\x18\x02 \x01(\x04R\btransfer\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\rR\x06number\x12\x18\n" +
 	"\arefused\x18\x04 \x01(\bR\arefused\x12\x19\n" +
-	"\bno_space\x18\x05 \x01(\bR\anoSpace*,\n" +
-	"\bFullness\x12\t\n" +
-	"\x05ROOMY\x10\x00\x12\b\n" +
-	"\x04FULL\x10\x01\x12\v\n" +
-	"\aCRAMMED\x10\x02B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\bno_space\x18\x05 \x01(\bR\anoSpace*A\n" +
+	"\tDiskState\x12\v\n" +
+	"\aDISK_OK\x10\x00\x12\r\n" +
+	"\tDISK_FULL\x10\x01\x12\x18\n" +
+	"\x14DISK_CRITICALLY_FULL\x10\x02B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_frame_proto_rawDescOnce sync.Once
@@ -2235,74 +2236,74 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
-	(Fullness)(0),          // 0: shardd.wire.v1.Fullness
-	(*Frame)(nil),          // 1: shardd.wire.v1.Frame
-	(*Digest)(nil),         // 2: shardd.wire.v1.Digest
-	(*Heartbeat)(nil),      // 3: shardd.wire.v1.Heartbeat
-	(*HistoryHold)(nil),    // 4: shardd.wire.v1.HistoryHold
-	(*RaftMessage)(nil),    // 5: shardd.wire.v1.RaftMessage
-	(*RollCall)(nil),       // 6: shardd.wire.v1.RollCall
-	(*Roll)(nil),           // 7: shardd.wire.v1.Roll
-	(*RollEntry)(nil),      // 8: shardd.wire.v1.RollEntry
-	(*Round)(nil),          // 9: shardd.wire.v1.Round
-	(*Claim)(nil),          // 10: shardd.wire.v1.Claim
-	(*RoundAnswer)(nil),    // 11: shardd.wire.v1.RoundAnswer
-	(*Inquiry)(nil),        // 12: shardd.wire.v1.Inquiry
-	(*MergeAnswer)(nil),    // 13: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),         // 14: shardd.wire.v1.Report
-	(*ShardReport)(nil),    // 15: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),      // 16: shardd.wire.v1.ReportAck
-	(*Order)(nil),          // 17: shardd.wire.v1.Order
-	(*SnapshotPart)(nil),   // 18: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),  // 19: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),  // 20: shardd.wire.v1.SnapshotChunk
-	(*ReplicaRecord)(nil),  // 21: shardd.wire.v1.ReplicaRecord
-	(*SnapshotAck)(nil),    // 22: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil), // 23: shardd.v1.Descriptor
-	(*Cluster)(nil),        // 24: shardd.wire.v1.Cluster
-	(*api.Request)(nil),    // 25: shardd.v1.Request
-	(*api.Reply)(nil),      // 26: shardd.v1.Reply
-	(*Clocks)(nil),         // 27: shardd.wire.v1.Clocks
-	(*Entry)(nil),          // 28: shardd.wire.v1.Entry
-	(*api.Span)(nil),       // 29: shardd.v1.Span
-	(*ReplicaState)(nil),   // 30: shardd.wire.v1.ReplicaState
-	(*Session)(nil),        // 31: shardd.wire.v1.Session
-	(*Lock)(nil),           // 32: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),    // 33: shardd.v1.Attempt
+	(DiskState)(0),           // 0: shardd.wire.v1.DiskState
+	(*Frame)(nil),            // 1: shardd.wire.v1.Frame
+	(*Checksum)(nil),         // 2: shardd.wire.v1.Checksum
+	(*Heartbeat)(nil),        // 3: shardd.wire.v1.Heartbeat
+	(*HistoryHold)(nil),      // 4: shardd.wire.v1.HistoryHold
+	(*RaftMessage)(nil),      // 5: shardd.wire.v1.RaftMessage
+	(*RollCall)(nil),         // 6: shardd.wire.v1.RollCall
+	(*Roll)(nil),             // 7: shardd.wire.v1.Roll
+	(*RollEntry)(nil),        // 8: shardd.wire.v1.RollEntry
+	(*ReadIndexRequest)(nil), // 9: shardd.wire.v1.ReadIndexRequest
+	(*ReplicaTerm)(nil),      // 10: shardd.wire.v1.ReplicaTerm
+	(*ReadIndexAck)(nil),     // 11: shardd.wire.v1.ReadIndexAck
+	(*MembershipQuery)(nil),  // 12: shardd.wire.v1.MembershipQuery
+	(*MergeAnswer)(nil),      // 13: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),           // 14: shardd.wire.v1.Report
+	(*ShardReport)(nil),      // 15: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),        // 16: shardd.wire.v1.ReportAck
+	(*PlacementOrder)(nil),   // 17: shardd.wire.v1.PlacementOrder
+	(*SnapshotPart)(nil),     // 18: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),    // 19: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),    // 20: shardd.wire.v1.SnapshotChunk
+	(*ReplicaRecord)(nil),    // 21: shardd.wire.v1.ReplicaRecord
+	(*SnapshotAck)(nil),      // 22: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil),   // 23: shardd.v1.Descriptor
+	(*Cluster)(nil),          // 24: shardd.wire.v1.Cluster
+	(*api.Request)(nil),      // 25: shardd.v1.Request
+	(*api.Reply)(nil),        // 26: shardd.v1.Reply
+	(*Clocks)(nil),           // 27: shardd.wire.v1.Clocks
+	(*Entry)(nil),            // 28: shardd.wire.v1.Entry
+	(*api.Span)(nil),         // 29: shardd.v1.Span
+	(*ReplicaState)(nil),     // 30: shardd.wire.v1.ReplicaState
+	(*Session)(nil),          // 31: shardd.wire.v1.Session
+	(*Lock)(nil),             // 32: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),      // 33: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
 	5,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
-	9,  // 2: shardd.wire.v1.Frame.rounds:type_name -> shardd.wire.v1.Round
-	11, // 3: shardd.wire.v1.Frame.answers:type_name -> shardd.wire.v1.RoundAnswer
-	12, // 4: shardd.wire.v1.Frame.inquiries:type_name -> shardd.wire.v1.Inquiry
+	9,  // 2: shardd.wire.v1.Frame.read_index_requests:type_name -> shardd.wire.v1.ReadIndexRequest
+	11, // 3: shardd.wire.v1.Frame.read_index_acks:type_name -> shardd.wire.v1.ReadIndexAck
+	12, // 4: shardd.wire.v1.Frame.membership_queries:type_name -> shardd.wire.v1.MembershipQuery
 	23, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
 	18, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
 	22, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
 	24, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
 	25, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
 	26, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	10, // 11: shardd.wire.v1.Frame.disowned:type_name -> shardd.wire.v1.Claim
+	10, // 11: shardd.wire.v1.Frame.failed_audits:type_name -> shardd.wire.v1.ReplicaTerm
 	23, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
 	13, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
 	14, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
 	16, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	17, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.Order
-	17, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.Order
-	2,  // 18: shardd.wire.v1.Frame.digests_wanted:type_name -> shardd.wire.v1.Digest
-	2,  // 19: shardd.wire.v1.Frame.digests:type_name -> shardd.wire.v1.Digest
+	17, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.PlacementOrder
+	17, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.PlacementOrder
+	2,  // 18: shardd.wire.v1.Frame.checksum_requests:type_name -> shardd.wire.v1.Checksum
+	2,  // 19: shardd.wire.v1.Frame.checksums:type_name -> shardd.wire.v1.Checksum
 	6,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
 	7,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
-	10, // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.Claim
-	0,  // 23: shardd.wire.v1.Heartbeat.fullness:type_name -> shardd.wire.v1.Fullness
+	10, // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
+	0,  // 23: shardd.wire.v1.Heartbeat.disk_state:type_name -> shardd.wire.v1.DiskState
 	27, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
 	4,  // 25: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
 	28, // 26: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
 	8,  // 27: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
-	10, // 28: shardd.wire.v1.Round.claims:type_name -> shardd.wire.v1.Claim
-	10, // 29: shardd.wire.v1.RoundAnswer.vouched:type_name -> shardd.wire.v1.Claim
-	23, // 30: shardd.wire.v1.Inquiry.known:type_name -> shardd.v1.Descriptor
-	29, // 31: shardd.wire.v1.Inquiry.keys:type_name -> shardd.v1.Span
+	10, // 28: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
+	10, // 29: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
+	23, // 30: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
+	29, // 31: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
 	15, // 32: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
 	23, // 33: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
 	19, // 34: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer

@@ -75,9 +75,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xba
 	}
-	if len(m.Digests) > 0 {
-		for iNdEx := len(m.Digests) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Digests[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Checksums) > 0 {
+		for iNdEx := len(m.Checksums) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Checksums[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -89,9 +89,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0xfa
 		}
 	}
-	if len(m.DigestsWanted) > 0 {
-		for iNdEx := len(m.DigestsWanted) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.DigestsWanted[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.ChecksumRequests) > 0 {
+		for iNdEx := len(m.ChecksumRequests) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.ChecksumRequests[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -224,9 +224,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x82
 	}
-	if len(m.Disowned) > 0 {
-		for iNdEx := len(m.Disowned) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Disowned[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.FailedAudits) > 0 {
+		for iNdEx := len(m.FailedAudits) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.FailedAudits[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -342,9 +342,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x4a
 		}
 	}
-	if len(m.Inquiries) > 0 {
-		for iNdEx := len(m.Inquiries) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Inquiries[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.MembershipQueries) > 0 {
+		for iNdEx := len(m.MembershipQueries) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.MembershipQueries[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -354,9 +354,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x42
 		}
 	}
-	if len(m.Answers) > 0 {
-		for iNdEx := len(m.Answers) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Answers[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.ReadIndexAcks) > 0 {
+		for iNdEx := len(m.ReadIndexAcks) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.ReadIndexAcks[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -366,9 +366,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x3a
 		}
 	}
-	if len(m.Rounds) > 0 {
-		for iNdEx := len(m.Rounds) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Rounds[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.ReadIndexRequests) > 0 {
+		for iNdEx := len(m.ReadIndexRequests) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.ReadIndexRequests[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -418,7 +418,7 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Digest) MarshalVT() (dAtA []byte, err error) {
+func (m *Checksum) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -431,12 +431,12 @@ func (m *Digest) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Digest) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Checksum) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Digest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Checksum) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -567,13 +567,13 @@ func (m *Heartbeat) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x60
 	}
-	if m.Allowance != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Allowance))
+	if m.WriteQuota != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WriteQuota))
 		i--
 		dAtA[i] = 0x58
 	}
-	if m.Fullness != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Fullness))
+	if m.DiskState != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DiskState))
 		i--
 		dAtA[i] = 0x50
 	}
@@ -739,9 +739,9 @@ func (m *RaftMessage) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xb9
 	}
-	if m.Quiet {
+	if m.Quiesce {
 		i--
-		if m.Quiet {
+		if m.Quiesce {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -970,7 +970,7 @@ func (m *RollEntry) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Round) MarshalVT() (dAtA []byte, err error) {
+func (m *ReadIndexRequest) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -983,12 +983,12 @@ func (m *Round) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Round) MarshalToVT(dAtA []byte) (int, error) {
+func (m *ReadIndexRequest) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Round) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *ReadIndexRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1000,9 +1000,9 @@ func (m *Round) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Claims) > 0 {
-		for iNdEx := len(m.Claims) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Claims[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Leaderships) > 0 {
+		for iNdEx := len(m.Leaderships) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Leaderships[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1012,8 +1012,8 @@ func (m *Round) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x1a
 		}
 	}
-	if m.Fence != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Fence))
+	if m.ClosedTimestamp != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ClosedTimestamp))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -1025,7 +1025,7 @@ func (m *Round) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Claim) MarshalVT() (dAtA []byte, err error) {
+func (m *ReplicaTerm) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1038,12 +1038,12 @@ func (m *Claim) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Claim) MarshalToVT(dAtA []byte) (int, error) {
+func (m *ReplicaTerm) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *ReplicaTerm) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1073,7 +1073,7 @@ func (m *Claim) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *RoundAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *ReadIndexAck) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1086,12 +1086,12 @@ func (m *RoundAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *RoundAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *ReadIndexAck) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *RoundAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *ReadIndexAck) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1103,9 +1103,9 @@ func (m *RoundAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Vouched) > 0 {
-		for iNdEx := len(m.Vouched) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Vouched[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Confirmed) > 0 {
+		for iNdEx := len(m.Confirmed) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Confirmed[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1115,8 +1115,8 @@ func (m *RoundAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x22
 		}
 	}
-	if m.Fence != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Fence))
+	if m.ClosedTimestamp != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ClosedTimestamp))
 		i--
 		dAtA[i] = 0x18
 	}
@@ -1133,7 +1133,7 @@ func (m *RoundAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Inquiry) MarshalVT() (dAtA []byte, err error) {
+func (m *MembershipQuery) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1146,12 +1146,12 @@ func (m *Inquiry) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Inquiry) MarshalToVT(dAtA []byte) (int, error) {
+func (m *MembershipQuery) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Inquiry) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *MembershipQuery) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1530,7 +1530,7 @@ func (m *ReportAck) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Order) MarshalVT() (dAtA []byte, err error) {
+func (m *PlacementOrder) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1543,12 +1543,12 @@ func (m *Order) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Order) MarshalToVT(dAtA []byte) (int, error) {
+func (m *PlacementOrder) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Order) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *PlacementOrder) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1954,20 +1954,20 @@ func (m *Frame) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Rounds) > 0 {
-		for _, e := range m.Rounds {
+	if len(m.ReadIndexRequests) > 0 {
+		for _, e := range m.ReadIndexRequests {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Answers) > 0 {
-		for _, e := range m.Answers {
+	if len(m.ReadIndexAcks) > 0 {
+		for _, e := range m.ReadIndexAcks {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Inquiries) > 0 {
-		for _, e := range m.Inquiries {
+	if len(m.MembershipQueries) > 0 {
+		for _, e := range m.MembershipQueries {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2024,8 +2024,8 @@ func (m *Frame) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Disowned) > 0 {
-		for _, e := range m.Disowned {
+	if len(m.FailedAudits) > 0 {
+		for _, e := range m.FailedAudits {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2078,14 +2078,14 @@ func (m *Frame) SizeVT() (n int) {
 	if m.Syncs != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.Syncs))
 	}
-	if len(m.DigestsWanted) > 0 {
-		for _, e := range m.DigestsWanted {
+	if len(m.ChecksumRequests) > 0 {
+		for _, e := range m.ChecksumRequests {
 			l = e.SizeVT()
 			n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Digests) > 0 {
-		for _, e := range m.Digests {
+	if len(m.Checksums) > 0 {
+		for _, e := range m.Checksums {
 			l = e.SizeVT()
 			n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2102,7 +2102,7 @@ func (m *Frame) SizeVT() (n int) {
 	return n
 }
 
-func (m *Digest) SizeVT() (n int) {
+func (m *Checksum) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2158,11 +2158,11 @@ func (m *Heartbeat) SizeVT() (n int) {
 	if m.Draining {
 		n += 2
 	}
-	if m.Fullness != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Fullness))
+	if m.DiskState != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.DiskState))
 	}
-	if m.Allowance != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Allowance))
+	if m.WriteQuota != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.WriteQuota))
 	}
 	if m.ClockConfirmed {
 		n += 2
@@ -2252,7 +2252,7 @@ func (m *RaftMessage) SizeVT() (n int) {
 	if m.Rejected {
 		n += 2
 	}
-	if m.Quiet {
+	if m.Quiesce {
 		n += 2
 	}
 	if m.Doubt != 0 {
@@ -2322,7 +2322,7 @@ func (m *RollEntry) SizeVT() (n int) {
 	return n
 }
 
-func (m *Round) SizeVT() (n int) {
+func (m *ReadIndexRequest) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2331,11 +2331,11 @@ func (m *Round) SizeVT() (n int) {
 	if m.Id != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Id))
 	}
-	if m.Fence != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Fence))
+	if m.ClosedTimestamp != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ClosedTimestamp))
 	}
-	if len(m.Claims) > 0 {
-		for _, e := range m.Claims {
+	if len(m.Leaderships) > 0 {
+		for _, e := range m.Leaderships {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2344,7 +2344,7 @@ func (m *Round) SizeVT() (n int) {
 	return n
 }
 
-func (m *Claim) SizeVT() (n int) {
+func (m *ReplicaTerm) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2363,7 +2363,7 @@ func (m *Claim) SizeVT() (n int) {
 	return n
 }
 
-func (m *RoundAnswer) SizeVT() (n int) {
+func (m *ReadIndexAck) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2375,11 +2375,11 @@ func (m *RoundAnswer) SizeVT() (n int) {
 	if m.Id != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Id))
 	}
-	if m.Fence != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Fence))
+	if m.ClosedTimestamp != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ClosedTimestamp))
 	}
-	if len(m.Vouched) > 0 {
-		for _, e := range m.Vouched {
+	if len(m.Confirmed) > 0 {
+		for _, e := range m.Confirmed {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2388,7 +2388,7 @@ func (m *RoundAnswer) SizeVT() (n int) {
 	return n
 }
 
-func (m *Inquiry) SizeVT() (n int) {
+func (m *MembershipQuery) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2544,7 +2544,7 @@ func (m *ReportAck) SizeVT() (n int) {
 	return n
 }
 
-func (m *Order) SizeVT() (n int) {
+func (m *PlacementOrder) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2860,7 +2860,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Rounds", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ReadIndexRequests", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2887,14 +2887,14 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Rounds = append(m.Rounds, &Round{})
-			if err := m.Rounds[len(m.Rounds)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.ReadIndexRequests = append(m.ReadIndexRequests, &ReadIndexRequest{})
+			if err := m.ReadIndexRequests[len(m.ReadIndexRequests)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 7:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Answers", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ReadIndexAcks", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2921,14 +2921,14 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Answers = append(m.Answers, &RoundAnswer{})
-			if err := m.Answers[len(m.Answers)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.ReadIndexAcks = append(m.ReadIndexAcks, &ReadIndexAck{})
+			if err := m.ReadIndexAcks[len(m.ReadIndexAcks)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 8:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Inquiries", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MembershipQueries", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2955,8 +2955,8 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Inquiries = append(m.Inquiries, &Inquiry{})
-			if err := m.Inquiries[len(m.Inquiries)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.MembershipQueries = append(m.MembershipQueries, &MembershipQuery{})
+			if err := m.MembershipQueries[len(m.MembershipQueries)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -3192,7 +3192,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 15:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Disowned", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FailedAudits", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3219,8 +3219,8 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Disowned = append(m.Disowned, &Claim{})
-			if err := m.Disowned[len(m.Disowned)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.FailedAudits = append(m.FailedAudits, &ReplicaTerm{})
+			if err := m.FailedAudits[len(m.FailedAudits)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -3477,7 +3477,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Orders = append(m.Orders, &Order{})
+			m.Orders = append(m.Orders, &PlacementOrder{})
 			if err := m.Orders[len(m.Orders)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -3511,7 +3511,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.FailedOrders = append(m.FailedOrders, &Order{})
+			m.FailedOrders = append(m.FailedOrders, &PlacementOrder{})
 			if err := m.FailedOrders[len(m.FailedOrders)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -3537,7 +3537,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			}
 		case 30:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field DigestsWanted", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ChecksumRequests", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3564,14 +3564,14 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.DigestsWanted = append(m.DigestsWanted, &Digest{})
-			if err := m.DigestsWanted[len(m.DigestsWanted)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.ChecksumRequests = append(m.ChecksumRequests, &Checksum{})
+			if err := m.ChecksumRequests[len(m.ChecksumRequests)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 31:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Digests", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Checksums", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3598,8 +3598,8 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Digests = append(m.Digests, &Digest{})
-			if err := m.Digests[len(m.Digests)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Checksums = append(m.Checksums, &Checksum{})
+			if err := m.Checksums[len(m.Checksums)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -3697,7 +3697,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Digest) UnmarshalVT(dAtA []byte) error {
+func (m *Checksum) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -3720,10 +3720,10 @@ func (m *Digest) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Digest: wiretype end group for non-group")
+			return fmt.Errorf("proto: Checksum: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Digest: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Checksum: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4009,7 +4009,7 @@ func (m *Heartbeat) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Audit == nil {
-				m.Audit = &Claim{}
+				m.Audit = &ReplicaTerm{}
 			}
 			if err := m.Audit.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4037,9 +4037,9 @@ func (m *Heartbeat) UnmarshalVT(dAtA []byte) error {
 			m.Draining = bool(v != 0)
 		case 10:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Fullness", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DiskState", wireType)
 			}
-			m.Fullness = 0
+			m.DiskState = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4049,16 +4049,16 @@ func (m *Heartbeat) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Fullness |= Fullness(b&0x7F) << shift
+				m.DiskState |= DiskState(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 11:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Allowance", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field WriteQuota", wireType)
 			}
-			m.Allowance = 0
+			m.WriteQuota = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4068,7 +4068,7 @@ func (m *Heartbeat) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Allowance |= int64(b&0x7F) << shift
+				m.WriteQuota |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4630,7 +4630,7 @@ func (m *RaftMessage) UnmarshalVT(dAtA []byte) error {
 			m.Rejected = bool(v != 0)
 		case 13:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Quiet", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Quiesce", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -4647,7 +4647,7 @@ func (m *RaftMessage) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Quiet = bool(v != 0)
+			m.Quiesce = bool(v != 0)
 		case 55:
 			if wireType != 1 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Doubt", wireType)
@@ -5010,7 +5010,7 @@ func (m *RollEntry) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Round) UnmarshalVT(dAtA []byte) error {
+func (m *ReadIndexRequest) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -5033,10 +5033,10 @@ func (m *Round) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Round: wiretype end group for non-group")
+			return fmt.Errorf("proto: ReadIndexRequest: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Round: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ReadIndexRequest: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -5060,9 +5060,9 @@ func (m *Round) UnmarshalVT(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Fence", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ClosedTimestamp", wireType)
 			}
-			m.Fence = 0
+			m.ClosedTimestamp = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5072,14 +5072,14 @@ func (m *Round) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Fence |= int64(b&0x7F) << shift
+				m.ClosedTimestamp |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Claims", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Leaderships", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -5106,8 +5106,8 @@ func (m *Round) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Claims = append(m.Claims, &Claim{})
-			if err := m.Claims[len(m.Claims)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Leaderships = append(m.Leaderships, &ReplicaTerm{})
+			if err := m.Leaderships[len(m.Leaderships)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -5133,7 +5133,7 @@ func (m *Round) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Claim) UnmarshalVT(dAtA []byte) error {
+func (m *ReplicaTerm) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -5156,10 +5156,10 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Claim: wiretype end group for non-group")
+			return fmt.Errorf("proto: ReplicaTerm: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Claim: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ReplicaTerm: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -5241,7 +5241,7 @@ func (m *Claim) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *RoundAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *ReadIndexAck) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -5264,10 +5264,10 @@ func (m *RoundAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: RoundAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: ReadIndexAck: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: RoundAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ReadIndexAck: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -5310,9 +5310,9 @@ func (m *RoundAnswer) UnmarshalVT(dAtA []byte) error {
 			}
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Fence", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ClosedTimestamp", wireType)
 			}
-			m.Fence = 0
+			m.ClosedTimestamp = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5322,14 +5322,14 @@ func (m *RoundAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Fence |= int64(b&0x7F) << shift
+				m.ClosedTimestamp |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Vouched", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Confirmed", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -5356,8 +5356,8 @@ func (m *RoundAnswer) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Vouched = append(m.Vouched, &Claim{})
-			if err := m.Vouched[len(m.Vouched)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Confirmed = append(m.Confirmed, &ReplicaTerm{})
+			if err := m.Confirmed[len(m.Confirmed)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -5383,7 +5383,7 @@ func (m *RoundAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Inquiry) UnmarshalVT(dAtA []byte) error {
+func (m *MembershipQuery) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -5406,10 +5406,10 @@ func (m *Inquiry) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Inquiry: wiretype end group for non-group")
+			return fmt.Errorf("proto: MembershipQuery: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Inquiry: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: MembershipQuery: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -6284,7 +6284,7 @@ func (m *ReportAck) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Order) UnmarshalVT(dAtA []byte) error {
+func (m *PlacementOrder) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -6307,10 +6307,10 @@ func (m *Order) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Order: wiretype end group for non-group")
+			return fmt.Errorf("proto: PlacementOrder: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Order: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: PlacementOrder: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -7408,7 +7408,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Rounds", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ReadIndexRequests", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7435,14 +7435,14 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Rounds = append(m.Rounds, &Round{})
-			if err := m.Rounds[len(m.Rounds)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.ReadIndexRequests = append(m.ReadIndexRequests, &ReadIndexRequest{})
+			if err := m.ReadIndexRequests[len(m.ReadIndexRequests)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 7:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Answers", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ReadIndexAcks", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7469,14 +7469,14 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Answers = append(m.Answers, &RoundAnswer{})
-			if err := m.Answers[len(m.Answers)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.ReadIndexAcks = append(m.ReadIndexAcks, &ReadIndexAck{})
+			if err := m.ReadIndexAcks[len(m.ReadIndexAcks)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 8:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Inquiries", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MembershipQueries", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7503,8 +7503,8 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Inquiries = append(m.Inquiries, &Inquiry{})
-			if err := m.Inquiries[len(m.Inquiries)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.MembershipQueries = append(m.MembershipQueries, &MembershipQuery{})
+			if err := m.MembershipQueries[len(m.MembershipQueries)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -7740,7 +7740,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 15:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Disowned", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FailedAudits", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7767,8 +7767,8 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Disowned = append(m.Disowned, &Claim{})
-			if err := m.Disowned[len(m.Disowned)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.FailedAudits = append(m.FailedAudits, &ReplicaTerm{})
+			if err := m.FailedAudits[len(m.FailedAudits)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -8025,7 +8025,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Orders = append(m.Orders, &Order{})
+			m.Orders = append(m.Orders, &PlacementOrder{})
 			if err := m.Orders[len(m.Orders)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -8059,7 +8059,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.FailedOrders = append(m.FailedOrders, &Order{})
+			m.FailedOrders = append(m.FailedOrders, &PlacementOrder{})
 			if err := m.FailedOrders[len(m.FailedOrders)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -8085,7 +8085,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 30:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field DigestsWanted", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ChecksumRequests", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -8112,14 +8112,14 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.DigestsWanted = append(m.DigestsWanted, &Digest{})
-			if err := m.DigestsWanted[len(m.DigestsWanted)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.ChecksumRequests = append(m.ChecksumRequests, &Checksum{})
+			if err := m.ChecksumRequests[len(m.ChecksumRequests)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 31:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Digests", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Checksums", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -8146,8 +8146,8 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Digests = append(m.Digests, &Digest{})
-			if err := m.Digests[len(m.Digests)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.Checksums = append(m.Checksums, &Checksum{})
+			if err := m.Checksums[len(m.Checksums)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -8245,7 +8245,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Digest) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *Checksum) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -8268,10 +8268,10 @@ func (m *Digest) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Digest: wiretype end group for non-group")
+			return fmt.Errorf("proto: Checksum: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Digest: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Checksum: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -8557,7 +8557,7 @@ func (m *Heartbeat) UnmarshalVTUnsafe(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Audit == nil {
-				m.Audit = &Claim{}
+				m.Audit = &ReplicaTerm{}
 			}
 			if err := m.Audit.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -8585,9 +8585,9 @@ func (m *Heartbeat) UnmarshalVTUnsafe(dAtA []byte) error {
 			m.Draining = bool(v != 0)
 		case 10:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Fullness", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DiskState", wireType)
 			}
-			m.Fullness = 0
+			m.DiskState = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -8597,16 +8597,16 @@ func (m *Heartbeat) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Fullness |= Fullness(b&0x7F) << shift
+				m.DiskState |= DiskState(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 11:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Allowance", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field WriteQuota", wireType)
 			}
-			m.Allowance = 0
+			m.WriteQuota = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -8616,7 +8616,7 @@ func (m *Heartbeat) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Allowance |= int64(b&0x7F) << shift
+				m.WriteQuota |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -9178,7 +9178,7 @@ func (m *RaftMessage) UnmarshalVTUnsafe(dAtA []byte) error {
 			m.Rejected = bool(v != 0)
 		case 13:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Quiet", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Quiesce", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -9195,7 +9195,7 @@ func (m *RaftMessage) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Quiet = bool(v != 0)
+			m.Quiesce = bool(v != 0)
 		case 55:
 			if wireType != 1 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Doubt", wireType)
@@ -9558,7 +9558,7 @@ func (m *RollEntry) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Round) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *ReadIndexRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -9581,10 +9581,10 @@ func (m *Round) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Round: wiretype end group for non-group")
+			return fmt.Errorf("proto: ReadIndexRequest: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Round: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ReadIndexRequest: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -9608,9 +9608,9 @@ func (m *Round) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Fence", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ClosedTimestamp", wireType)
 			}
-			m.Fence = 0
+			m.ClosedTimestamp = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -9620,14 +9620,14 @@ func (m *Round) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Fence |= int64(b&0x7F) << shift
+				m.ClosedTimestamp |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Claims", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Leaderships", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -9654,8 +9654,8 @@ func (m *Round) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Claims = append(m.Claims, &Claim{})
-			if err := m.Claims[len(m.Claims)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.Leaderships = append(m.Leaderships, &ReplicaTerm{})
+			if err := m.Leaderships[len(m.Leaderships)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -9681,7 +9681,7 @@ func (m *Round) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Claim) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *ReplicaTerm) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -9704,10 +9704,10 @@ func (m *Claim) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Claim: wiretype end group for non-group")
+			return fmt.Errorf("proto: ReplicaTerm: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Claim: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ReplicaTerm: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -9789,7 +9789,7 @@ func (m *Claim) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *RoundAnswer) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *ReadIndexAck) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -9812,10 +9812,10 @@ func (m *RoundAnswer) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: RoundAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: ReadIndexAck: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: RoundAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: ReadIndexAck: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -9858,9 +9858,9 @@ func (m *RoundAnswer) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Fence", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ClosedTimestamp", wireType)
 			}
-			m.Fence = 0
+			m.ClosedTimestamp = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -9870,14 +9870,14 @@ func (m *RoundAnswer) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Fence |= int64(b&0x7F) << shift
+				m.ClosedTimestamp |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Vouched", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Confirmed", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -9904,8 +9904,8 @@ func (m *RoundAnswer) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Vouched = append(m.Vouched, &Claim{})
-			if err := m.Vouched[len(m.Vouched)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.Confirmed = append(m.Confirmed, &ReplicaTerm{})
+			if err := m.Confirmed[len(m.Confirmed)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -9931,7 +9931,7 @@ func (m *RoundAnswer) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Inquiry) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *MembershipQuery) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -9954,10 +9954,10 @@ func (m *Inquiry) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Inquiry: wiretype end group for non-group")
+			return fmt.Errorf("proto: MembershipQuery: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Inquiry: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: MembershipQuery: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -10832,7 +10832,7 @@ func (m *ReportAck) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Order) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *PlacementOrder) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -10855,10 +10855,10 @@ func (m *Order) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Order: wiretype end group for non-group")
+			return fmt.Errorf("proto: PlacementOrder: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Order: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: PlacementOrder: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -24,8 +24,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Card is how a running node introduces itself.
-type Card struct {
+// NodeInfo is how a running node introduces itself.
+type NodeInfo struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	StoreId     string                 `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	ClusterName string                 `protobuf:"bytes,2,opt,name=cluster_name,json=clusterName,proto3" json:"cluster_name,omitempty"`
@@ -44,20 +44,20 @@ type Card struct {
 	sizeCache      protoimpl.SizeCache
 }
 
-func (x *Card) Reset() {
-	*x = Card{}
+func (x *NodeInfo) Reset() {
+	*x = NodeInfo{}
 	mi := &file_shardd_wire_v1_peer_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Card) String() string {
+func (x *NodeInfo) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Card) ProtoMessage() {}
+func (*NodeInfo) ProtoMessage() {}
 
-func (x *Card) ProtoReflect() protoreflect.Message {
+func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_peer_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -69,75 +69,75 @@ func (x *Card) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Card.ProtoReflect.Descriptor instead.
-func (*Card) Descriptor() ([]byte, []int) {
+// Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
+func (*NodeInfo) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Card) GetStoreId() string {
+func (x *NodeInfo) GetStoreId() string {
 	if x != nil {
 		return x.StoreId
 	}
 	return ""
 }
 
-func (x *Card) GetClusterName() string {
+func (x *NodeInfo) GetClusterName() string {
 	if x != nil {
 		return x.ClusterName
 	}
 	return ""
 }
 
-func (x *Card) GetClusterId() string {
+func (x *NodeInfo) GetClusterId() string {
 	if x != nil {
 		return x.ClusterId
 	}
 	return ""
 }
 
-func (x *Card) GetNode() uint32 {
+func (x *NodeInfo) GetNode() uint32 {
 	if x != nil {
 		return x.Node
 	}
 	return 0
 }
 
-func (x *Card) GetIncarnation() uint64 {
+func (x *NodeInfo) GetIncarnation() uint64 {
 	if x != nil {
 		return x.Incarnation
 	}
 	return 0
 }
 
-func (x *Card) GetAddress() string {
+func (x *NodeInfo) GetAddress() string {
 	if x != nil {
 		return x.Address
 	}
 	return ""
 }
 
-func (x *Card) GetZone() string {
+func (x *NodeInfo) GetZone() string {
 	if x != nil {
 		return x.Zone
 	}
 	return ""
 }
 
-func (x *Card) GetStarts() []*Start {
+func (x *NodeInfo) GetStarts() []*Start {
 	if x != nil {
 		return x.Starts
 	}
 	return nil
 }
 
-func (x *Card) GetProtocol() *api.Protocol {
+func (x *NodeInfo) GetProtocol() *api.Protocol {
 	if x != nil {
 		return x.Protocol
 	}
 	return nil
 }
 
-func (x *Card) GetClusterVersion() uint32 {
+func (x *NodeInfo) GetClusterVersion() uint32 {
 	if x != nil {
 		return x.ClusterVersion
 	}
@@ -270,8 +270,8 @@ func (x *GossipBytes) GetData() []byte {
 
 type Greeting struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Self   *Card                  `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
-	Others []*Card                `protobuf:"bytes,2,rep,name=others,proto3" json:"others,omitempty"`
+	Self   *NodeInfo              `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
+	Others []*NodeInfo            `protobuf:"bytes,2,rep,name=others,proto3" json:"others,omitempty"`
 	// A member's copy, from which a node that starts learns of the certificates that were barred while it was down.
 	Record        *Cluster `protobuf:"bytes,80,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -308,14 +308,14 @@ func (*Greeting) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Greeting) GetSelf() *Card {
+func (x *Greeting) GetSelf() *NodeInfo {
 	if x != nil {
 		return x.Self
 	}
 	return nil
 }
 
-func (x *Greeting) GetOthers() []*Card {
+func (x *Greeting) GetOthers() []*NodeInfo {
 	if x != nil {
 		return x.Others
 	}
@@ -750,8 +750,8 @@ var File_shardd_wire_v1_peer_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd0\x02\n" +
-	"\x04Card\x12\x19\n" +
+	"\x19shardd/wire/v1/peer.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/admin.proto\x1a\x1ashardd/wire/v1/frame.proto\x1a\x1dshardd/wire/v1/recovery.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xd4\x02\n" +
+	"\bNodeInfo\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
 	"\n" +
@@ -767,10 +767,10 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x05Nodes\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\rR\x03ids\"!\n" +
 	"\vGossipBytes\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x93\x01\n" +
-	"\bGreeting\x12(\n" +
-	"\x04self\x18\x01 \x01(\v2\x14.shardd.wire.v1.CardR\x04self\x12,\n" +
-	"\x06others\x18\x02 \x03(\v2\x14.shardd.wire.v1.CardR\x06others\x12/\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x9b\x01\n" +
+	"\bGreeting\x12,\n" +
+	"\x04self\x18\x01 \x01(\v2\x18.shardd.wire.v1.NodeInfoR\x04self\x120\n" +
+	"\x06others\x18\x02 \x03(\v2\x18.shardd.wire.v1.NodeInfoR\x06others\x12/\n" +
 	"\x06record\x18P \x01(\v2\x17.shardd.wire.v1.ClusterR\x06record\",\n" +
 	"\x0eCompareRequest\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\"_\n" +
@@ -798,7 +798,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x8b\b\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x92\b\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -812,8 +812,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x126\n" +
 	"\x06Listen\x12\x15.shardd.wire.v1.Nodes\x1a\x15.shardd.wire.v1.Nodes\x12E\n" +
 	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
-	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12:\n" +
-	"\x06Rescue\x12\x17.shardd.wire.v1.Rescues\x1a\x17.shardd.wire.v1.Nothing\x12?\n" +
+	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12A\n" +
+	"\x06Rescue\x12\x1e.shardd.wire.v1.RecoveryOrders\x1a\x17.shardd.wire.v1.Nothing\x12?\n" +
 	"\x05Trace\x12\x1c.shardd.wire.v1.TraceRequest\x1a\x16.shardd.wire.v1.Traces0\x01\x12=\n" +
 	"\aCompact\x12\x19.shardd.v1.CompactRequest\x1a\x15.shardd.v1.Compaction0\x01B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
@@ -831,7 +831,7 @@ func file_shardd_wire_v1_peer_proto_rawDescGZIP() []byte {
 
 var file_shardd_wire_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_shardd_wire_v1_peer_proto_goTypes = []any{
-	(*Card)(nil),               // 0: shardd.wire.v1.Card
+	(*NodeInfo)(nil),           // 0: shardd.wire.v1.NodeInfo
 	(*Nothing)(nil),            // 1: shardd.wire.v1.Nothing
 	(*Nodes)(nil),              // 2: shardd.wire.v1.Nodes
 	(*GossipBytes)(nil),        // 3: shardd.wire.v1.GossipBytes
@@ -852,7 +852,7 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Frame)(nil),              // 18: shardd.wire.v1.Frame
 	(*Founding)(nil),           // 19: shardd.wire.v1.Founding
 	(*api.SurveyRequest)(nil),  // 20: shardd.v1.SurveyRequest
-	(*Rescues)(nil),            // 21: shardd.wire.v1.Rescues
+	(*RecoveryOrders)(nil),     // 21: shardd.wire.v1.RecoveryOrders
 	(*TraceRequest)(nil),       // 22: shardd.wire.v1.TraceRequest
 	(*api.CompactRequest)(nil), // 23: shardd.v1.CompactRequest
 	(*Holdings)(nil),           // 24: shardd.wire.v1.Holdings
@@ -860,10 +860,10 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*api.Compaction)(nil),     // 26: shardd.v1.Compaction
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
-	13, // 0: shardd.wire.v1.Card.starts:type_name -> shardd.wire.v1.Start
-	14, // 1: shardd.wire.v1.Card.protocol:type_name -> shardd.v1.Protocol
-	0,  // 2: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.Card
-	0,  // 3: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.Card
+	13, // 0: shardd.wire.v1.NodeInfo.starts:type_name -> shardd.wire.v1.Start
+	14, // 1: shardd.wire.v1.NodeInfo.protocol:type_name -> shardd.v1.Protocol
+	0,  // 2: shardd.wire.v1.Greeting.self:type_name -> shardd.wire.v1.NodeInfo
+	0,  // 3: shardd.wire.v1.Greeting.others:type_name -> shardd.wire.v1.NodeInfo
 	15, // 4: shardd.wire.v1.Greeting.record:type_name -> shardd.wire.v1.Cluster
 	15, // 5: shardd.wire.v1.Comparison.record:type_name -> shardd.wire.v1.Cluster
 	16, // 6: shardd.wire.v1.ReportPage.node:type_name -> shardd.v1.NodeStatus
@@ -884,7 +884,7 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	2,  // 21: shardd.wire.v1.Peer.Listen:input_type -> shardd.wire.v1.Nodes
 	9,  // 22: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
 	1,  // 23: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
-	21, // 24: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.Rescues
+	21, // 24: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.RecoveryOrders
 	22, // 25: shardd.wire.v1.Peer.Trace:input_type -> shardd.wire.v1.TraceRequest
 	23, // 26: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
 	1,  // 27: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing

@@ -71,7 +71,7 @@ type PeerClient interface {
 	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
 	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
-	Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallOption) (*Nothing, error)
+	Rescue(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error)
 	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
 	Trace(ctx context.Context, in *TraceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Traces], error)
 	// Compact gives this node's unused disk space back.
@@ -240,7 +240,7 @@ func (c *peerClient) Inventory(ctx context.Context, in *Nothing, opts ...grpc.Ca
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_InventoryClient = grpc.ServerStreamingClient[Holdings]
 
-func (c *peerClient) Rescue(ctx context.Context, in *Rescues, opts ...grpc.CallOption) (*Nothing, error) {
+func (c *peerClient) Rescue(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Nothing)
 	err := c.cc.Invoke(ctx, Peer_Rescue_FullMethodName, in, out, cOpts...)
@@ -319,7 +319,7 @@ type PeerServer interface {
 	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
 	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
 	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
-	Rescue(context.Context, *Rescues) (*Nothing, error)
+	Rescue(context.Context, *RecoveryOrders) (*Nothing, error)
 	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
 	Trace(*TraceRequest, grpc.ServerStreamingServer[Traces]) error
 	// Compact gives this node's unused disk space back.
@@ -373,7 +373,7 @@ func (UnimplementedPeerServer) Traffic(context.Context, *TrafficRequest) (*Traff
 func (UnimplementedPeerServer) Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error {
 	return status.Error(codes.Unimplemented, "method Inventory not implemented")
 }
-func (UnimplementedPeerServer) Rescue(context.Context, *Rescues) (*Nothing, error) {
+func (UnimplementedPeerServer) Rescue(context.Context, *RecoveryOrders) (*Nothing, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rescue not implemented")
 }
 func (UnimplementedPeerServer) Trace(*TraceRequest, grpc.ServerStreamingServer[Traces]) error {
@@ -602,7 +602,7 @@ func _Peer_Inventory_Handler(srv interface{}, stream grpc.ServerStream) error {
 type Peer_InventoryServer = grpc.ServerStreamingServer[Holdings]
 
 func _Peer_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(Rescues)
+	in := new(RecoveryOrders)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
@@ -614,7 +614,7 @@ func _Peer_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interfa
 		FullMethod: Peer_Rescue_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(PeerServer).Rescue(ctx, req.(*Rescues))
+		return srv.(PeerServer).Rescue(ctx, req.(*RecoveryOrders))
 	}
 	return interceptor(ctx, in, info, handler)
 }

@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-func (m *Card) MarshalVT() (dAtA []byte, err error) {
+func (m *NodeInfo) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -34,12 +34,12 @@ func (m *Card) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Card) MarshalToVT(dAtA []byte) (int, error) {
+func (m *NodeInfo) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Card) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *NodeInfo) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -754,7 +754,7 @@ func (m *Served) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Card) SizeVT() (n int) {
+func (m *NodeInfo) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -1026,7 +1026,7 @@ func (m *Served) SizeVT() (n int) {
 	return n
 }
 
-func (m *Card) UnmarshalVT(dAtA []byte) error {
+func (m *NodeInfo) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -1049,10 +1049,10 @@ func (m *Card) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Card: wiretype end group for non-group")
+			return fmt.Errorf("proto: NodeInfo: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Card: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: NodeInfo: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -1694,7 +1694,7 @@ func (m *Greeting) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Self == nil {
-				m.Self = &Card{}
+				m.Self = &NodeInfo{}
 			}
 			if err := m.Self.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -1729,7 +1729,7 @@ func (m *Greeting) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Others = append(m.Others, &Card{})
+			m.Others = append(m.Others, &NodeInfo{})
 			if err := m.Others[len(m.Others)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -2670,7 +2670,7 @@ func (m *Served) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Card) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *NodeInfo) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2693,10 +2693,10 @@ func (m *Card) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Card: wiretype end group for non-group")
+			return fmt.Errorf("proto: NodeInfo: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Card: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: NodeInfo: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -3355,7 +3355,7 @@ func (m *Greeting) UnmarshalVTUnsafe(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Self == nil {
-				m.Self = &Card{}
+				m.Self = &NodeInfo{}
 			}
 			if err := m.Self.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3390,7 +3390,7 @@ func (m *Greeting) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Others = append(m.Others, &Card{})
+			m.Others = append(m.Others, &NodeInfo{})
 			if err := m.Others[len(m.Others)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}

@@ -40,7 +40,7 @@ func MessageFrom(shard meta.ShardID, m raft.Message) *RaftMessage {
 	message := &RaftMessage{
 		Shard: uint64(shard), Kind: uint32(m.Kind), From: uint64(m.From), To: uint64(m.To), Term: uint64(m.Term),
 		Index: uint64(m.Index), LogTerm: uint64(m.LogTerm), Commit: uint64(m.Commit), Replicated: uint64(m.Replicated),
-		Hint: uint64(m.Hint), Rejected: m.Rejected, Quiet: m.Quiet, Doubt: uint64(m.Doubt), Echo: uint64(m.Echo),
+		Hint: uint64(m.Hint), Rejected: m.Rejected, Quiesce: m.Quiet, Doubt: uint64(m.Doubt), Echo: uint64(m.Echo),
 	}
 	for _, e := range m.Entries {
 		message.Entries = append(message.Entries, EntryFrom(e))
@@ -53,7 +53,7 @@ func (x *RaftMessage) Message() raft.Message {
 	m := raft.Message{
 		Kind: raft.Kind(x.Kind), From: raft.ID(x.From), To: raft.ID(x.To), Term: raft.Term(x.Term),
 		Index: raft.Index(x.Index), LogTerm: raft.Term(x.LogTerm), Commit: raft.Index(x.Commit),
-		Replicated: raft.Index(x.Replicated), Hint: raft.Index(x.Hint), Rejected: x.Rejected, Quiet: x.Quiet,
+		Replicated: raft.Index(x.Replicated), Hint: raft.Index(x.Hint), Rejected: x.Rejected, Quiet: x.Quiesce,
 		Doubt: raft.Nonce(x.Doubt), Echo: raft.Nonce(x.Echo),
 	}
 	for i, e := range x.Entries {

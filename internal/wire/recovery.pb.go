@@ -136,10 +136,10 @@ type Holding struct {
 	Stopped bool `protobuf:"varint,56,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	Leads   bool `protobuf:"varint,70,opt,name=leads,proto3" json:"leads,omitempty"`
 	// As in ReplicaState.
-	HaltedFor     int64 `protobuf:"varint,71,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
-	SalvagedAfter int64 `protobuf:"varint,72,opt,name=salvaged_after,json=salvagedAfter,proto3" json:"salvaged_after,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HaltedFor           int64 `protobuf:"varint,71,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
+	ForceCommittedAfter int64 `protobuf:"varint,72,opt,name=force_committed_after,json=forceCommittedAfter,proto3" json:"force_committed_after,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Holding) Reset() {
@@ -277,9 +277,9 @@ func (x *Holding) GetHaltedFor() int64 {
 	return 0
 }
 
-func (x *Holding) GetSalvagedAfter() int64 {
+func (x *Holding) GetForceCommittedAfter() int64 {
 	if x != nil {
-		return x.SalvagedAfter
+		return x.ForceCommittedAfter
 	}
 	return 0
 }
@@ -337,27 +337,27 @@ func (x *Tombstone) GetBelow() uint64 {
 	return 0
 }
 
-type Rescues struct {
+type RecoveryOrders struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Orders        []*Rescue              `protobuf:"bytes,1,rep,name=orders,proto3" json:"orders,omitempty"`
+	Orders        []*RecoveryOrder       `protobuf:"bytes,1,rep,name=orders,proto3" json:"orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Rescues) Reset() {
-	*x = Rescues{}
+func (x *RecoveryOrders) Reset() {
+	*x = RecoveryOrders{}
 	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Rescues) String() string {
+func (x *RecoveryOrders) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Rescues) ProtoMessage() {}
+func (*RecoveryOrders) ProtoMessage() {}
 
-func (x *Rescues) ProtoReflect() protoreflect.Message {
+func (x *RecoveryOrders) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -369,28 +369,28 @@ func (x *Rescues) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Rescues.ProtoReflect.Descriptor instead.
-func (*Rescues) Descriptor() ([]byte, []int) {
+// Deprecated: Use RecoveryOrders.ProtoReflect.Descriptor instead.
+func (*RecoveryOrders) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Rescues) GetOrders() []*Rescue {
+func (x *RecoveryOrders) GetOrders() []*RecoveryOrder {
 	if x != nil {
 		return x.Orders
 	}
 	return nil
 }
 
-// Rescue has a replica's data start again as new Raft groups, with that node as their only voter.
-type Rescue struct {
+// RecoveryOrder has a replica's data start again as new Raft groups, with that node as their only voter.
+type RecoveryOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The order is void if the replica has changed since. Unset, the one heir starts empty.
 	From *Holding `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
 	// Only applies the rest of the replica's log.
 	Finish bool `protobuf:"varint,2,opt,name=finish,proto3" json:"finish,omitempty"`
 	// In key order. Keys that none of them holds are deleted.
-	Heirs []*api.Descriptor `protobuf:"bytes,3,rep,name=heirs,proto3" json:"heirs,omitempty"`
-	Term  uint64            `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	Recreated []*api.Descriptor `protobuf:"bytes,3,rep,name=recreated,proto3" json:"recreated,omitempty"`
+	Term      uint64            `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
 	// What the system shard's heir is to hold.
 	Cluster     *Cluster `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	LastShardId uint64   `protobuf:"varint,6,opt,name=last_shard_id,json=lastShardId,proto3" json:"last_shard_id,omitempty"`
@@ -404,20 +404,20 @@ type Rescue struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Rescue) Reset() {
-	*x = Rescue{}
+func (x *RecoveryOrder) Reset() {
+	*x = RecoveryOrder{}
 	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Rescue) String() string {
+func (x *RecoveryOrder) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Rescue) ProtoMessage() {}
+func (*RecoveryOrder) ProtoMessage() {}
 
-func (x *Rescue) ProtoReflect() protoreflect.Message {
+func (x *RecoveryOrder) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -429,68 +429,68 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
-func (*Rescue) Descriptor() ([]byte, []int) {
+// Deprecated: Use RecoveryOrder.ProtoReflect.Descriptor instead.
+func (*RecoveryOrder) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Rescue) GetFrom() *Holding {
+func (x *RecoveryOrder) GetFrom() *Holding {
 	if x != nil {
 		return x.From
 	}
 	return nil
 }
 
-func (x *Rescue) GetFinish() bool {
+func (x *RecoveryOrder) GetFinish() bool {
 	if x != nil {
 		return x.Finish
 	}
 	return false
 }
 
-func (x *Rescue) GetHeirs() []*api.Descriptor {
+func (x *RecoveryOrder) GetRecreated() []*api.Descriptor {
 	if x != nil {
-		return x.Heirs
+		return x.Recreated
 	}
 	return nil
 }
 
-func (x *Rescue) GetTerm() uint64 {
+func (x *RecoveryOrder) GetTerm() uint64 {
 	if x != nil {
 		return x.Term
 	}
 	return 0
 }
 
-func (x *Rescue) GetCluster() *Cluster {
+func (x *RecoveryOrder) GetCluster() *Cluster {
 	if x != nil {
 		return x.Cluster
 	}
 	return nil
 }
 
-func (x *Rescue) GetLastShardId() uint64 {
+func (x *RecoveryOrder) GetLastShardId() uint64 {
 	if x != nil {
 		return x.LastShardId
 	}
 	return 0
 }
 
-func (x *Rescue) GetCommits() []*api.Attempt {
+func (x *RecoveryOrder) GetCommits() []*api.Attempt {
 	if x != nil {
 		return x.Commits
 	}
 	return nil
 }
 
-func (x *Rescue) GetAbove() int64 {
+func (x *RecoveryOrder) GetAbove() int64 {
 	if x != nil {
 		return x.Above
 	}
 	return 0
 }
 
-func (x *Rescue) GetHaltedFor() int64 {
+func (x *RecoveryOrder) GetHaltedFor() int64 {
 	if x != nil {
 		return x.HaltedFor
 	}
@@ -752,8 +752,8 @@ type Traces struct {
 	Decisions []*api.Attempt `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
 	Versions  []*Trace       `protobuf:"bytes,3,rep,name=versions,proto3" json:"versions,omitempty"`
 	// As in ReplicaState, or 0 if other traces of the replica have them.
-	Horizon int64 `protobuf:"varint,4,opt,name=horizon,proto3" json:"horizon,omitempty"`
-	Linked  int64 `protobuf:"varint,5,opt,name=linked,proto3" json:"linked,omitempty"`
+	GcThreshold int64 `protobuf:"varint,4,opt,name=gc_threshold,json=gcThreshold,proto3" json:"gc_threshold,omitempty"`
+	Linked      int64 `protobuf:"varint,5,opt,name=linked,proto3" json:"linked,omitempty"`
 	// The replica has changed, so the question must be asked anew.
 	Stale         bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -811,9 +811,9 @@ func (x *Traces) GetVersions() []*Trace {
 	return nil
 }
 
-func (x *Traces) GetHorizon() int64 {
+func (x *Traces) GetGcThreshold() int64 {
 	if x != nil {
-		return x.Horizon
+		return x.GcThreshold
 	}
 	return 0
 }
@@ -906,7 +906,7 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"tombstones\x18\x04 \x03(\v2\x19.shardd.wire.v1.TombstoneR\n" +
 	"tombstones\x12\x1b\n" +
 	"\troll_call\x187 \x01(\bR\brollCall\x12\"\n" +
-	"\fcoordinating\x18F \x01(\bR\fcoordinating\"\xef\x03\n" +
+	"\fcoordinating\x18F \x01(\bR\fcoordinating\"\xfc\x03\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12/\n" +
@@ -927,17 +927,17 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\astopped\x188 \x01(\bR\astopped\x12\x14\n" +
 	"\x05leads\x18F \x01(\bR\x05leads\x12\x1d\n" +
 	"\n" +
-	"halted_for\x18G \x01(\x03R\thaltedFor\x12%\n" +
-	"\x0esalvaged_after\x18H \x01(\x03R\rsalvagedAfter\"7\n" +
+	"halted_for\x18G \x01(\x03R\thaltedFor\x122\n" +
+	"\x15force_committed_after\x18H \x01(\x03R\x13forceCommittedAfter\"7\n" +
 	"\tTombstone\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
-	"\x05below\x18\x02 \x01(\x04R\x05below\"9\n" +
-	"\aRescues\x12.\n" +
-	"\x06orders\x18\x01 \x03(\v2\x16.shardd.wire.v1.RescueR\x06orders\"\xc8\x02\n" +
-	"\x06Rescue\x12+\n" +
+	"\x05below\x18\x02 \x01(\x04R\x05below\"G\n" +
+	"\x0eRecoveryOrders\x125\n" +
+	"\x06orders\x18\x01 \x03(\v2\x1d.shardd.wire.v1.RecoveryOrderR\x06orders\"\xd7\x02\n" +
+	"\rRecoveryOrder\x12+\n" +
 	"\x04from\x18\x01 \x01(\v2\x17.shardd.wire.v1.HoldingR\x04from\x12\x16\n" +
-	"\x06finish\x18\x02 \x01(\bR\x06finish\x12+\n" +
-	"\x05heirs\x18\x03 \x03(\v2\x15.shardd.v1.DescriptorR\x05heirs\x12\x12\n" +
+	"\x06finish\x18\x02 \x01(\bR\x06finish\x123\n" +
+	"\trecreated\x18\x03 \x03(\v2\x15.shardd.v1.DescriptorR\trecreated\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x121\n" +
 	"\acluster\x18\x05 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\"\n" +
 	"\rlast_shard_id\x18\x06 \x01(\x04R\vlastShardId\x12,\n" +
@@ -962,12 +962,12 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\trevisions\x18\x05 \x03(\x03R\trevisions\"@\n" +
 	"\x03Gap\x12#\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x14\n" +
-	"\x05after\x18\x02 \x01(\x03R\x05after\"\xe1\x01\n" +
+	"\x05after\x18\x02 \x01(\x03R\x05after\"\xea\x01\n" +
 	"\x06Traces\x12*\n" +
 	"\x05locks\x18\x01 \x03(\v2\x14.shardd.wire.v1.LockR\x05locks\x120\n" +
 	"\tdecisions\x18\x02 \x03(\v2\x12.shardd.v1.AttemptR\tdecisions\x121\n" +
-	"\bversions\x18\x03 \x03(\v2\x15.shardd.wire.v1.TraceR\bversions\x12\x18\n" +
-	"\ahorizon\x18\x04 \x01(\x03R\ahorizon\x12\x16\n" +
+	"\bversions\x18\x03 \x03(\v2\x15.shardd.wire.v1.TraceR\bversions\x12!\n" +
+	"\fgc_threshold\x18\x04 \x01(\x03R\vgcThreshold\x12\x16\n" +
 	"\x06linked\x18\x05 \x01(\x03R\x06linked\x12\x14\n" +
 	"\x05stale\x18\x06 \x01(\bR\x05stale\"I\n" +
 	"\x05Trace\x12\x10\n" +
@@ -992,8 +992,8 @@ var file_shardd_wire_v1_recovery_proto_goTypes = []any{
 	(*Holdings)(nil),       // 0: shardd.wire.v1.Holdings
 	(*Holding)(nil),        // 1: shardd.wire.v1.Holding
 	(*Tombstone)(nil),      // 2: shardd.wire.v1.Tombstone
-	(*Rescues)(nil),        // 3: shardd.wire.v1.Rescues
-	(*Rescue)(nil),         // 4: shardd.wire.v1.Rescue
+	(*RecoveryOrders)(nil), // 3: shardd.wire.v1.RecoveryOrders
+	(*RecoveryOrder)(nil),  // 4: shardd.wire.v1.RecoveryOrder
 	(*TraceRequest)(nil),   // 5: shardd.wire.v1.TraceRequest
 	(*Source)(nil),         // 6: shardd.wire.v1.Source
 	(*Sieve)(nil),          // 7: shardd.wire.v1.Sieve
@@ -1013,11 +1013,11 @@ var file_shardd_wire_v1_recovery_proto_depIdxs = []int32{
 	2,  // 2: shardd.wire.v1.Holdings.tombstones:type_name -> shardd.wire.v1.Tombstone
 	12, // 3: shardd.wire.v1.Holding.applied:type_name -> shardd.v1.Descriptor
 	13, // 4: shardd.wire.v1.Holding.members:type_name -> shardd.wire.v1.Membership
-	4,  // 5: shardd.wire.v1.Rescues.orders:type_name -> shardd.wire.v1.Rescue
-	1,  // 6: shardd.wire.v1.Rescue.from:type_name -> shardd.wire.v1.Holding
-	12, // 7: shardd.wire.v1.Rescue.heirs:type_name -> shardd.v1.Descriptor
-	11, // 8: shardd.wire.v1.Rescue.cluster:type_name -> shardd.wire.v1.Cluster
-	14, // 9: shardd.wire.v1.Rescue.commits:type_name -> shardd.v1.Attempt
+	4,  // 5: shardd.wire.v1.RecoveryOrders.orders:type_name -> shardd.wire.v1.RecoveryOrder
+	1,  // 6: shardd.wire.v1.RecoveryOrder.from:type_name -> shardd.wire.v1.Holding
+	12, // 7: shardd.wire.v1.RecoveryOrder.recreated:type_name -> shardd.v1.Descriptor
+	11, // 8: shardd.wire.v1.RecoveryOrder.cluster:type_name -> shardd.wire.v1.Cluster
+	14, // 9: shardd.wire.v1.RecoveryOrder.commits:type_name -> shardd.v1.Attempt
 	7,  // 10: shardd.wire.v1.TraceRequest.sieve:type_name -> shardd.wire.v1.Sieve
 	6,  // 11: shardd.wire.v1.TraceRequest.sources:type_name -> shardd.wire.v1.Source
 	15, // 12: shardd.wire.v1.Source.keys:type_name -> shardd.v1.Span

@@ -152,8 +152,8 @@ func (m *Holding) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.SalvagedAfter != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SalvagedAfter))
+	if m.ForceCommittedAfter != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ForceCommittedAfter))
 		i--
 		dAtA[i] = 0x4
 		i--
@@ -340,7 +340,7 @@ func (m *Tombstone) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Rescues) MarshalVT() (dAtA []byte, err error) {
+func (m *RecoveryOrders) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -353,12 +353,12 @@ func (m *Rescues) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Rescues) MarshalToVT(dAtA []byte) (int, error) {
+func (m *RecoveryOrders) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Rescues) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *RecoveryOrders) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -385,7 +385,7 @@ func (m *Rescues) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Rescue) MarshalVT() (dAtA []byte, err error) {
+func (m *RecoveryOrder) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -398,12 +398,12 @@ func (m *Rescue) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Rescue) MarshalToVT(dAtA []byte) (int, error) {
+func (m *RecoveryOrder) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Rescue) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *RecoveryOrder) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -469,9 +469,9 @@ func (m *Rescue) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x20
 	}
-	if len(m.Heirs) > 0 {
-		for iNdEx := len(m.Heirs) - 1; iNdEx >= 0; iNdEx-- {
-			if vtmsg, ok := interface{}(m.Heirs[iNdEx]).(interface {
+	if len(m.Recreated) > 0 {
+		for iNdEx := len(m.Recreated) - 1; iNdEx >= 0; iNdEx-- {
+			if vtmsg, ok := interface{}(m.Recreated[iNdEx]).(interface {
 				MarshalToSizedBufferVT([]byte) (int, error)
 			}); ok {
 				size, err := vtmsg.MarshalToSizedBufferVT(dAtA[:i])
@@ -481,7 +481,7 @@ func (m *Rescue) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 				i -= size
 				i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
 			} else {
-				encoded, err := proto.Marshal(m.Heirs[iNdEx])
+				encoded, err := proto.Marshal(m.Recreated[iNdEx])
 				if err != nil {
 					return 0, err
 				}
@@ -836,8 +836,8 @@ func (m *Traces) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x28
 	}
-	if m.Horizon != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Horizon))
+	if m.GcThreshold != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.GcThreshold))
 		i--
 		dAtA[i] = 0x20
 	}
@@ -1038,8 +1038,8 @@ func (m *Holding) SizeVT() (n int) {
 	if m.HaltedFor != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.HaltedFor))
 	}
-	if m.SalvagedAfter != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.SalvagedAfter))
+	if m.ForceCommittedAfter != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ForceCommittedAfter))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1061,7 +1061,7 @@ func (m *Tombstone) SizeVT() (n int) {
 	return n
 }
 
-func (m *Rescues) SizeVT() (n int) {
+func (m *RecoveryOrders) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -1077,7 +1077,7 @@ func (m *Rescues) SizeVT() (n int) {
 	return n
 }
 
-func (m *Rescue) SizeVT() (n int) {
+func (m *RecoveryOrder) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -1090,8 +1090,8 @@ func (m *Rescue) SizeVT() (n int) {
 	if m.Finish {
 		n += 2
 	}
-	if len(m.Heirs) > 0 {
-		for _, e := range m.Heirs {
+	if len(m.Recreated) > 0 {
+		for _, e := range m.Recreated {
 			if size, ok := interface{}(e).(interface {
 				SizeVT() int
 			}); ok {
@@ -1265,8 +1265,8 @@ func (m *Traces) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.Horizon != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Horizon))
+	if m.GcThreshold != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.GcThreshold))
 	}
 	if m.Linked != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Linked))
@@ -1878,9 +1878,9 @@ func (m *Holding) UnmarshalVT(dAtA []byte) error {
 			}
 		case 72:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field SalvagedAfter", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ForceCommittedAfter", wireType)
 			}
-			m.SalvagedAfter = 0
+			m.ForceCommittedAfter = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -1890,7 +1890,7 @@ func (m *Holding) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.SalvagedAfter |= int64(b&0x7F) << shift
+				m.ForceCommittedAfter |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2006,7 +2006,7 @@ func (m *Tombstone) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Rescues) UnmarshalVT(dAtA []byte) error {
+func (m *RecoveryOrders) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2029,10 +2029,10 @@ func (m *Rescues) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Rescues: wiretype end group for non-group")
+			return fmt.Errorf("proto: RecoveryOrders: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Rescues: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: RecoveryOrders: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -2064,7 +2064,7 @@ func (m *Rescues) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Orders = append(m.Orders, &Rescue{})
+			m.Orders = append(m.Orders, &RecoveryOrder{})
 			if err := m.Orders[len(m.Orders)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -2091,7 +2091,7 @@ func (m *Rescues) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Rescue) UnmarshalVT(dAtA []byte) error {
+func (m *RecoveryOrder) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2114,10 +2114,10 @@ func (m *Rescue) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Rescue: wiretype end group for non-group")
+			return fmt.Errorf("proto: RecoveryOrder: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Rescue: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: RecoveryOrder: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -2178,7 +2178,7 @@ func (m *Rescue) UnmarshalVT(dAtA []byte) error {
 			m.Finish = bool(v != 0)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Heirs", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Recreated", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2205,15 +2205,15 @@ func (m *Rescue) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Heirs = append(m.Heirs, &api.Descriptor{})
-			if unmarshal, ok := interface{}(m.Heirs[len(m.Heirs)-1]).(interface {
+			m.Recreated = append(m.Recreated, &api.Descriptor{})
+			if unmarshal, ok := interface{}(m.Recreated[len(m.Recreated)-1]).(interface {
 				UnmarshalVT([]byte) error
 			}); ok {
 				if err := unmarshal.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Heirs[len(m.Heirs)-1]); err != nil {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Recreated[len(m.Recreated)-1]); err != nil {
 					return err
 				}
 			}
@@ -3156,9 +3156,9 @@ func (m *Traces) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Horizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcThreshold", wireType)
 			}
-			m.Horizon = 0
+			m.GcThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -3168,7 +3168,7 @@ func (m *Traces) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Horizon |= int64(b&0x7F) << shift
+				m.GcThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3951,9 +3951,9 @@ func (m *Holding) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 72:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field SalvagedAfter", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ForceCommittedAfter", wireType)
 			}
-			m.SalvagedAfter = 0
+			m.ForceCommittedAfter = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -3963,7 +3963,7 @@ func (m *Holding) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.SalvagedAfter |= int64(b&0x7F) << shift
+				m.ForceCommittedAfter |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4079,7 +4079,7 @@ func (m *Tombstone) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Rescues) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *RecoveryOrders) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4102,10 +4102,10 @@ func (m *Rescues) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Rescues: wiretype end group for non-group")
+			return fmt.Errorf("proto: RecoveryOrders: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Rescues: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: RecoveryOrders: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4137,7 +4137,7 @@ func (m *Rescues) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Orders = append(m.Orders, &Rescue{})
+			m.Orders = append(m.Orders, &RecoveryOrder{})
 			if err := m.Orders[len(m.Orders)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -4164,7 +4164,7 @@ func (m *Rescues) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Rescue) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *RecoveryOrder) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4187,10 +4187,10 @@ func (m *Rescue) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Rescue: wiretype end group for non-group")
+			return fmt.Errorf("proto: RecoveryOrder: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Rescue: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: RecoveryOrder: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4251,7 +4251,7 @@ func (m *Rescue) UnmarshalVTUnsafe(dAtA []byte) error {
 			m.Finish = bool(v != 0)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Heirs", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Recreated", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -4278,15 +4278,15 @@ func (m *Rescue) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Heirs = append(m.Heirs, &api.Descriptor{})
-			if unmarshal, ok := interface{}(m.Heirs[len(m.Heirs)-1]).(interface {
+			m.Recreated = append(m.Recreated, &api.Descriptor{})
+			if unmarshal, ok := interface{}(m.Recreated[len(m.Recreated)-1]).(interface {
 				UnmarshalVTUnsafe([]byte) error
 			}); ok {
 				if err := unmarshal.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Heirs[len(m.Heirs)-1]); err != nil {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Recreated[len(m.Recreated)-1]); err != nil {
 					return err
 				}
 			}
@@ -5229,9 +5229,9 @@ func (m *Traces) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Horizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcThreshold", wireType)
 			}
-			m.Horizon = 0
+			m.GcThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5241,7 +5241,7 @@ func (m *Traces) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Horizon |= int64(b&0x7F) << shift
+				m.GcThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

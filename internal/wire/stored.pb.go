@@ -895,13 +895,13 @@ type Command struct {
 	// The writes take the revisions from this one up, one each.
 	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Only in format 1, whose commands have no stamp: writes born below this revision are no longer remembered.
-	Floor  int64         `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
-	Writes []*api.Writes `protobuf:"bytes,3,rep,name=writes,proto3" json:"writes,omitempty"`
-	Split  *SplitCommand `protobuf:"bytes,4,opt,name=split,proto3" json:"split,omitempty"`
+	DedupThreshold int64         `protobuf:"varint,2,opt,name=dedup_threshold,json=dedupThreshold,proto3" json:"dedup_threshold,omitempty"`
+	Writes         []*api.Writes `protobuf:"bytes,3,rep,name=writes,proto3" json:"writes,omitempty"`
+	Split          *SplitCommand `protobuf:"bytes,4,opt,name=split,proto3" json:"split,omitempty"`
 	// The next descriptor, with the same range: a change of membership, or a step of a merge.
-	Reshaped *api.Descriptor `protobuf:"bytes,5,opt,name=reshaped,proto3" json:"reshaped,omitempty"`
+	NextDescriptor *api.Descriptor `protobuf:"bytes,5,opt,name=next_descriptor,json=nextDescriptor,proto3" json:"next_descriptor,omitempty"`
 	// Versions replaced at or below it may go, if they are also older than the stamp's history_start.
-	Horizon int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	GcThreshold int64 `protobuf:"varint,6,opt,name=gc_threshold,json=gcThreshold,proto3" json:"gc_threshold,omitempty"`
 	// Takes in the frozen shard that the descriptor names.
 	Absorb bool `protobuf:"varint,7,opt,name=absorb,proto3" json:"absorb,omitempty"`
 	// Has every replica hash itself.
@@ -951,9 +951,9 @@ func (x *Command) GetRevision() int64 {
 	return 0
 }
 
-func (x *Command) GetFloor() int64 {
+func (x *Command) GetDedupThreshold() int64 {
 	if x != nil {
-		return x.Floor
+		return x.DedupThreshold
 	}
 	return 0
 }
@@ -972,16 +972,16 @@ func (x *Command) GetSplit() *SplitCommand {
 	return nil
 }
 
-func (x *Command) GetReshaped() *api.Descriptor {
+func (x *Command) GetNextDescriptor() *api.Descriptor {
 	if x != nil {
-		return x.Reshaped
+		return x.NextDescriptor
 	}
 	return nil
 }
 
-func (x *Command) GetHorizon() int64 {
+func (x *Command) GetGcThreshold() int64 {
 	if x != nil {
-		return x.Horizon
+		return x.GcThreshold
 	}
 	return 0
 }
@@ -1204,12 +1204,12 @@ type Timeline struct {
 	// From a merge until the next command: when the absorbed shard last served.
 	FrozenSince int64 `protobuf:"varint,5,opt,name=frozen_since,json=frozenSince,proto3" json:"frozen_since,omitempty"`
 	// The floor's next values, the service since the last of them, and the time of day at the floor.
-	Marks           []*Mark     `protobuf:"bytes,6,rep,name=marks,proto3" json:"marks,omitempty"`
-	ServedSinceMark int64       `protobuf:"varint,7,opt,name=served_since_mark,json=servedSinceMark,proto3" json:"served_since_mark,omitempty"`
-	FloorTime       int64       `protobuf:"varint,8,opt,name=floor_time,json=floorTime,proto3" json:"floor_time,omitempty"`
-	Steps           *ClockSteps `protobuf:"bytes,9,opt,name=steps,proto3" json:"steps,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	DedupMarks         []*Moment   `protobuf:"bytes,6,rep,name=dedup_marks,json=dedupMarks,proto3" json:"dedup_marks,omitempty"`
+	ServedSinceMark    int64       `protobuf:"varint,7,opt,name=served_since_mark,json=servedSinceMark,proto3" json:"served_since_mark,omitempty"`
+	DedupThresholdTime int64       `protobuf:"varint,8,opt,name=dedup_threshold_time,json=dedupThresholdTime,proto3" json:"dedup_threshold_time,omitempty"`
+	Steps              *ClockSteps `protobuf:"bytes,9,opt,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Timeline) Reset() {
@@ -1277,9 +1277,9 @@ func (x *Timeline) GetFrozenSince() int64 {
 	return 0
 }
 
-func (x *Timeline) GetMarks() []*Mark {
+func (x *Timeline) GetDedupMarks() []*Moment {
 	if x != nil {
-		return x.Marks
+		return x.DedupMarks
 	}
 	return nil
 }
@@ -1291,9 +1291,9 @@ func (x *Timeline) GetServedSinceMark() int64 {
 	return 0
 }
 
-func (x *Timeline) GetFloorTime() int64 {
+func (x *Timeline) GetDedupThresholdTime() int64 {
 	if x != nil {
-		return x.FloorTime
+		return x.DedupThresholdTime
 	}
 	return 0
 }
@@ -1305,8 +1305,8 @@ func (x *Timeline) GetSteps() *ClockSteps {
 	return nil
 }
 
-// Mark is one moment, as an uptime and as a time of day.
-type Mark struct {
+// Moment is one moment, as an uptime and as a time of day.
+type Moment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Uptime        int64                  `protobuf:"varint,1,opt,name=uptime,proto3" json:"uptime,omitempty"`
 	Time          int64                  `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
@@ -1314,20 +1314,20 @@ type Mark struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Mark) Reset() {
-	*x = Mark{}
+func (x *Moment) Reset() {
+	*x = Moment{}
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Mark) String() string {
+func (x *Moment) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Mark) ProtoMessage() {}
+func (*Moment) ProtoMessage() {}
 
-func (x *Mark) ProtoReflect() protoreflect.Message {
+func (x *Moment) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1339,19 +1339,19 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Mark.ProtoReflect.Descriptor instead.
-func (*Mark) Descriptor() ([]byte, []int) {
+// Deprecated: Use Moment.ProtoReflect.Descriptor instead.
+func (*Moment) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *Mark) GetUptime() int64 {
+func (x *Moment) GetUptime() int64 {
 	if x != nil {
 		return x.Uptime
 	}
 	return 0
 }
 
-func (x *Mark) GetTime() int64 {
+func (x *Moment) GetTime() int64 {
 	if x != nil {
 		return x.Time
 	}
@@ -1657,18 +1657,18 @@ type ReplicaState struct {
 	AppliedIndex uint64                 `protobuf:"varint,2,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	AppliedTerm  uint64                 `protobuf:"varint,3,opt,name=applied_term,json=appliedTerm,proto3" json:"applied_term,omitempty"`
 	// The entry just before the stored log.
-	CutIndex uint64 `protobuf:"varint,4,opt,name=cut_index,json=cutIndex,proto3" json:"cut_index,omitempty"`
-	CutTerm  uint64 `protobuf:"varint,5,opt,name=cut_term,json=cutTerm,proto3" json:"cut_term,omitempty"`
-	Revision int64  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	TruncatedIndex uint64 `protobuf:"varint,4,opt,name=truncated_index,json=truncatedIndex,proto3" json:"truncated_index,omitempty"`
+	TruncatedTerm  uint64 `protobuf:"varint,5,opt,name=truncated_term,json=truncatedTerm,proto3" json:"truncated_term,omitempty"`
+	Revision       int64  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	// An uptime: writes born below it are no longer remembered.
-	Floor int64 `protobuf:"varint,7,opt,name=floor,proto3" json:"floor,omitempty"`
+	DedupThreshold int64 `protobuf:"varint,7,opt,name=dedup_threshold,json=dedupThreshold,proto3" json:"dedup_threshold,omitempty"`
 	// The size of the shard's versions. After a split it lacks those up to uncounted_revision, from the stored key
 	// uncounted_key on, until they have been counted again.
 	Bytes             int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	UncountedRevision int64  `protobuf:"varint,9,opt,name=uncounted_revision,json=uncountedRevision,proto3" json:"uncounted_revision,omitempty"`
 	UncountedKey      []byte `protobuf:"bytes,10,opt,name=uncounted_key,json=uncountedKey,proto3" json:"uncounted_key,omitempty"`
 	// Reads below it are refused.
-	Horizon int64 `protobuf:"varint,11,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	GcThreshold int64 `protobuf:"varint,11,opt,name=gc_threshold,json=gcThreshold,proto3" json:"gc_threshold,omitempty"`
 	// The writes above the horizon, oldest first.
 	Periods []*Period `protobuf:"bytes,12,rep,name=periods,proto3" json:"periods,omitempty"`
 	// The rest differs between replicas, as each cleans up in its own time.
@@ -1677,8 +1677,8 @@ type ReplicaState struct {
 	PassedBytes    int64 `protobuf:"varint,14,opt,name=passed_bytes,json=passedBytes,proto3" json:"passed_bytes,omitempty"`
 	PassedVersions int64 `protobuf:"varint,15,opt,name=passed_versions,json=passedVersions,proto3" json:"passed_versions,omitempty"`
 	// A clean-up in progress: its horizon, and the stored key that it has reached.
-	CleaningHorizon int64  `protobuf:"varint,16,opt,name=cleaning_horizon,json=cleaningHorizon,proto3" json:"cleaning_horizon,omitempty"`
-	CleaningKey     []byte `protobuf:"bytes,17,opt,name=cleaning_key,json=cleaningKey,proto3" json:"cleaning_key,omitempty"`
+	GcPassThreshold int64  `protobuf:"varint,16,opt,name=gc_pass_threshold,json=gcPassThreshold,proto3" json:"gc_pass_threshold,omitempty"`
+	GcPassKey       []byte `protobuf:"bytes,17,opt,name=gc_pass_key,json=gcPassKey,proto3" json:"gc_pass_key,omitempty"`
 	// No lock or decision has an earlier deadline, and no expiry is earlier. 0 if there are none.
 	Overdue    int64 `protobuf:"varint,18,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	NextExpiry int64 `protobuf:"varint,19,opt,name=next_expiry,json=nextExpiry,proto3" json:"next_expiry,omitempty"`
@@ -1696,9 +1696,9 @@ type ReplicaState struct {
 	// Unless 0, the shard serves nobody until a recovery has rolled it back to this revision.
 	HaltedFor int64 `protobuf:"varint,71,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
 	// Unless 0, a recovery has had this replica apply entries after this revision that may never have been committed.
-	SalvagedAfter int64 `protobuf:"varint,72,opt,name=salvaged_after,json=salvagedAfter,proto3" json:"salvaged_after,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ForceCommittedAfter int64 `protobuf:"varint,72,opt,name=force_committed_after,json=forceCommittedAfter,proto3" json:"force_committed_after,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *ReplicaState) Reset() {
@@ -1752,16 +1752,16 @@ func (x *ReplicaState) GetAppliedTerm() uint64 {
 	return 0
 }
 
-func (x *ReplicaState) GetCutIndex() uint64 {
+func (x *ReplicaState) GetTruncatedIndex() uint64 {
 	if x != nil {
-		return x.CutIndex
+		return x.TruncatedIndex
 	}
 	return 0
 }
 
-func (x *ReplicaState) GetCutTerm() uint64 {
+func (x *ReplicaState) GetTruncatedTerm() uint64 {
 	if x != nil {
-		return x.CutTerm
+		return x.TruncatedTerm
 	}
 	return 0
 }
@@ -1773,9 +1773,9 @@ func (x *ReplicaState) GetRevision() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetFloor() int64 {
+func (x *ReplicaState) GetDedupThreshold() int64 {
 	if x != nil {
-		return x.Floor
+		return x.DedupThreshold
 	}
 	return 0
 }
@@ -1801,9 +1801,9 @@ func (x *ReplicaState) GetUncountedKey() []byte {
 	return nil
 }
 
-func (x *ReplicaState) GetHorizon() int64 {
+func (x *ReplicaState) GetGcThreshold() int64 {
 	if x != nil {
-		return x.Horizon
+		return x.GcThreshold
 	}
 	return 0
 }
@@ -1836,16 +1836,16 @@ func (x *ReplicaState) GetPassedVersions() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetCleaningHorizon() int64 {
+func (x *ReplicaState) GetGcPassThreshold() int64 {
 	if x != nil {
-		return x.CleaningHorizon
+		return x.GcPassThreshold
 	}
 	return 0
 }
 
-func (x *ReplicaState) GetCleaningKey() []byte {
+func (x *ReplicaState) GetGcPassKey() []byte {
 	if x != nil {
-		return x.CleaningKey
+		return x.GcPassKey
 	}
 	return nil
 }
@@ -1913,9 +1913,9 @@ func (x *ReplicaState) GetHaltedFor() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetSalvagedAfter() int64 {
+func (x *ReplicaState) GetForceCommittedAfter() int64 {
 	if x != nil {
-		return x.SalvagedAfter
+		return x.ForceCommittedAfter
 	}
 	return 0
 }
@@ -1928,7 +1928,7 @@ type Lock struct {
 	Revision int64            `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	Part     *api.Transaction `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
 	// The attempt waits for these keys and holds none. Until it tries again, no younger one may lock them.
-	Claim bool `protobuf:"varint,4,opt,name=claim,proto3" json:"claim,omitempty"`
+	Reservation bool `protobuf:"varint,4,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// The prepare's time of day, unless that is equal to its revision.
 	Time          int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1986,9 +1986,9 @@ func (x *Lock) GetPart() *api.Transaction {
 	return nil
 }
 
-func (x *Lock) GetClaim() bool {
+func (x *Lock) GetReservation() bool {
 	if x != nil {
-		return x.Claim
+		return x.Reservation
 	}
 	return false
 }
@@ -2082,13 +2082,13 @@ func (x *Period) GetTime() int64 {
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// No write below this sequence number is applied.
-	Mark uint64 `protobuf:"varint,1,opt,name=mark,proto3" json:"mark,omitempty"`
+	LowestAwaited uint64 `protobuf:"varint,1,opt,name=lowest_awaited,json=lowestAwaited,proto3" json:"lowest_awaited,omitempty"`
 	// The latest uptime at which one of its writes was born or applied.
-	Born int64 `protobuf:"varint,2,opt,name=born,proto3" json:"born,omitempty"`
+	LastActive int64 `protobuf:"varint,2,opt,name=last_active,json=lastActive,proto3" json:"last_active,omitempty"`
 	// Every key that it wrote lies between these two, so a split copies it only where it matters.
-	LowestKey  []byte     `protobuf:"bytes,3,opt,name=lowest_key,json=lowestKey,proto3" json:"lowest_key,omitempty"`
-	HighestKey []byte     `protobuf:"bytes,4,opt,name=highest_key,json=highestKey,proto3" json:"highest_key,omitempty"`
-	Receipts   []*Receipt `protobuf:"bytes,5,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	LowestKey  []byte         `protobuf:"bytes,3,opt,name=lowest_key,json=lowestKey,proto3" json:"lowest_key,omitempty"`
+	HighestKey []byte         `protobuf:"bytes,4,opt,name=highest_key,json=highestKey,proto3" json:"highest_key,omitempty"`
+	Records    []*DedupRecord `protobuf:"bytes,5,rep,name=records,proto3" json:"records,omitempty"`
 	// That of the write which a request id stands for. A record without one answers any write that names it.
 	Fingerprint   uint64 `protobuf:"fixed64,90,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2125,16 +2125,16 @@ func (*Session) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23}
 }
 
-func (x *Session) GetMark() uint64 {
+func (x *Session) GetLowestAwaited() uint64 {
 	if x != nil {
-		return x.Mark
+		return x.LowestAwaited
 	}
 	return 0
 }
 
-func (x *Session) GetBorn() int64 {
+func (x *Session) GetLastActive() int64 {
 	if x != nil {
-		return x.Born
+		return x.LastActive
 	}
 	return 0
 }
@@ -2153,9 +2153,9 @@ func (x *Session) GetHighestKey() []byte {
 	return nil
 }
 
-func (x *Session) GetReceipts() []*Receipt {
+func (x *Session) GetRecords() []*DedupRecord {
 	if x != nil {
-		return x.Receipts
+		return x.Records
 	}
 	return nil
 }
@@ -2167,8 +2167,8 @@ func (x *Session) GetFingerprint() uint64 {
 	return 0
 }
 
-// Receipt holds the results of one batch of writes.
-type Receipt struct {
+// DedupRecord holds the results of one batch of writes.
+type DedupRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Write i of the batch was given this revision plus i.
 	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -2176,25 +2176,25 @@ type Receipt struct {
 	Sequences       []uint64 `protobuf:"varint,2,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	HighestSequence uint64   `protobuf:"varint,3,opt,name=highest_sequence,json=highestSequence,proto3" json:"highest_sequence,omitempty"`
 	// The results that say more than "done at that revision".
-	Details       []*ReceiptDetail `protobuf:"bytes,4,rep,name=details,proto3" json:"details,omitempty"`
+	Details       []*DedupDetail `protobuf:"bytes,4,rep,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Receipt) Reset() {
-	*x = Receipt{}
+func (x *DedupRecord) Reset() {
+	*x = DedupRecord{}
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Receipt) String() string {
+func (x *DedupRecord) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Receipt) ProtoMessage() {}
+func (*DedupRecord) ProtoMessage() {}
 
-func (x *Receipt) ProtoReflect() protoreflect.Message {
+func (x *DedupRecord) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2206,40 +2206,40 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
-func (*Receipt) Descriptor() ([]byte, []int) {
+// Deprecated: Use DedupRecord.ProtoReflect.Descriptor instead.
+func (*DedupRecord) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24}
 }
 
-func (x *Receipt) GetRevision() int64 {
+func (x *DedupRecord) GetRevision() int64 {
 	if x != nil {
 		return x.Revision
 	}
 	return 0
 }
 
-func (x *Receipt) GetSequences() []uint64 {
+func (x *DedupRecord) GetSequences() []uint64 {
 	if x != nil {
 		return x.Sequences
 	}
 	return nil
 }
 
-func (x *Receipt) GetHighestSequence() uint64 {
+func (x *DedupRecord) GetHighestSequence() uint64 {
 	if x != nil {
 		return x.HighestSequence
 	}
 	return 0
 }
 
-func (x *Receipt) GetDetails() []*ReceiptDetail {
+func (x *DedupRecord) GetDetails() []*DedupDetail {
 	if x != nil {
 		return x.Details
 	}
 	return nil
 }
 
-type ReceiptDetail struct {
+type DedupDetail struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Position      uint32                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
 	Result        *api.Result            `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
@@ -2247,20 +2247,20 @@ type ReceiptDetail struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ReceiptDetail) Reset() {
-	*x = ReceiptDetail{}
+func (x *DedupDetail) Reset() {
+	*x = DedupDetail{}
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ReceiptDetail) String() string {
+func (x *DedupDetail) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ReceiptDetail) ProtoMessage() {}
+func (*DedupDetail) ProtoMessage() {}
 
-func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
+func (x *DedupDetail) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2272,19 +2272,19 @@ func (x *ReceiptDetail) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ReceiptDetail.ProtoReflect.Descriptor instead.
-func (*ReceiptDetail) Descriptor() ([]byte, []int) {
+// Deprecated: Use DedupDetail.ProtoReflect.Descriptor instead.
+func (*DedupDetail) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{25}
 }
 
-func (x *ReceiptDetail) GetPosition() uint32 {
+func (x *DedupDetail) GetPosition() uint32 {
 	if x != nil {
 		return x.Position
 	}
 	return 0
 }
 
-func (x *ReceiptDetail) GetResult() *api.Result {
+func (x *DedupDetail) GetResult() *api.Result {
 	if x != nil {
 		return x.Result
 	}
@@ -2367,14 +2367,14 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x02 \x01(\v2\x1a.shardd.wire.v1.MembershipR\n" +
 	"membership\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xee\x02\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\x97\x03\n" +
 	"\aCommand\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05floor\x18\x02 \x01(\x03R\x05floor\x12)\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12'\n" +
+	"\x0fdedup_threshold\x18\x02 \x01(\x03R\x0ededupThreshold\x12)\n" +
 	"\x06writes\x18\x03 \x03(\v2\x11.shardd.v1.WritesR\x06writes\x122\n" +
-	"\x05split\x18\x04 \x01(\v2\x1c.shardd.wire.v1.SplitCommandR\x05split\x121\n" +
-	"\breshaped\x18\x05 \x01(\v2\x15.shardd.v1.DescriptorR\breshaped\x12\x18\n" +
-	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\x12\x16\n" +
+	"\x05split\x18\x04 \x01(\v2\x1c.shardd.wire.v1.SplitCommandR\x05split\x12>\n" +
+	"\x0fnext_descriptor\x18\x05 \x01(\v2\x15.shardd.v1.DescriptorR\x0enextDescriptor\x12!\n" +
+	"\fgc_threshold\x18\x06 \x01(\x03R\vgcThreshold\x12\x16\n" +
 	"\x06absorb\x18\a \x01(\bR\x06absorb\x12&\n" +
 	"\x05check\x18\n" +
 	" \x01(\v2\x10.shardd.v1.CheckR\x05check\x12+\n" +
@@ -2395,19 +2395,19 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	" \x01(\bR\vunconfirmed\"6\n" +
 	"\x06Outage\x12\x14\n" +
 	"\x05ended\x18\x01 \x01(\x03R\x05ended\x12\x16\n" +
-	"\x06length\x18\x02 \x01(\x03R\x06length\"\xcc\x02\n" +
+	"\x06length\x18\x02 \x01(\x03R\x06length\"\xec\x02\n" +
 	"\bTimeline\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
 	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\x12\x16\n" +
 	"\x06served\x18\x03 \x01(\x03R\x06served\x120\n" +
 	"\aoutages\x18\x04 \x03(\v2\x16.shardd.wire.v1.OutageR\aoutages\x12!\n" +
-	"\ffrozen_since\x18\x05 \x01(\x03R\vfrozenSince\x12*\n" +
-	"\x05marks\x18\x06 \x03(\v2\x14.shardd.wire.v1.MarkR\x05marks\x12*\n" +
-	"\x11served_since_mark\x18\a \x01(\x03R\x0fservedSinceMark\x12\x1d\n" +
-	"\n" +
-	"floor_time\x18\b \x01(\x03R\tfloorTime\x120\n" +
-	"\x05steps\x18\t \x01(\v2\x1a.shardd.wire.v1.ClockStepsR\x05steps\"2\n" +
-	"\x04Mark\x12\x16\n" +
+	"\ffrozen_since\x18\x05 \x01(\x03R\vfrozenSince\x127\n" +
+	"\vdedup_marks\x18\x06 \x03(\v2\x16.shardd.wire.v1.MomentR\n" +
+	"dedupMarks\x12*\n" +
+	"\x11served_since_mark\x18\a \x01(\x03R\x0fservedSinceMark\x120\n" +
+	"\x14dedup_threshold_time\x18\b \x01(\x03R\x12dedupThresholdTime\x120\n" +
+	"\x05steps\x18\t \x01(\v2\x1a.shardd.wire.v1.ClockStepsR\x05steps\"4\n" +
+	"\x06Moment\x12\x16\n" +
 	"\x06uptime\x18\x01 \x01(\x03R\x06uptime\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\"\x9e\x02\n" +
 	"\n" +
@@ -2434,26 +2434,26 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06linked\x18< \x01(\bR\x06linked\"\x94\a\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\xd3\a\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
-	"\fapplied_term\x18\x03 \x01(\x04R\vappliedTerm\x12\x1b\n" +
-	"\tcut_index\x18\x04 \x01(\x04R\bcutIndex\x12\x19\n" +
-	"\bcut_term\x18\x05 \x01(\x04R\acutTerm\x12\x1a\n" +
-	"\brevision\x18\x06 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05floor\x18\a \x01(\x03R\x05floor\x12\x14\n" +
+	"\fapplied_term\x18\x03 \x01(\x04R\vappliedTerm\x12'\n" +
+	"\x0ftruncated_index\x18\x04 \x01(\x04R\x0etruncatedIndex\x12%\n" +
+	"\x0etruncated_term\x18\x05 \x01(\x04R\rtruncatedTerm\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x03R\brevision\x12'\n" +
+	"\x0fdedup_threshold\x18\a \x01(\x03R\x0ededupThreshold\x12\x14\n" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12-\n" +
 	"\x12uncounted_revision\x18\t \x01(\x03R\x11uncountedRevision\x12#\n" +
 	"\runcounted_key\x18\n" +
-	" \x01(\fR\funcountedKey\x12\x18\n" +
-	"\ahorizon\x18\v \x01(\x03R\ahorizon\x120\n" +
+	" \x01(\fR\funcountedKey\x12!\n" +
+	"\fgc_threshold\x18\v \x01(\x03R\vgcThreshold\x120\n" +
 	"\aperiods\x18\f \x03(\v2\x16.shardd.wire.v1.PeriodR\aperiods\x12\x1a\n" +
 	"\bversions\x18\r \x01(\x03R\bversions\x12!\n" +
 	"\fpassed_bytes\x18\x0e \x01(\x03R\vpassedBytes\x12'\n" +
-	"\x0fpassed_versions\x18\x0f \x01(\x03R\x0epassedVersions\x12)\n" +
-	"\x10cleaning_horizon\x18\x10 \x01(\x03R\x0fcleaningHorizon\x12!\n" +
-	"\fcleaning_key\x18\x11 \x01(\fR\vcleaningKey\x12\x18\n" +
+	"\x0fpassed_versions\x18\x0f \x01(\x03R\x0epassedVersions\x12*\n" +
+	"\x11gc_pass_threshold\x18\x10 \x01(\x03R\x0fgcPassThreshold\x12\x1e\n" +
+	"\vgc_pass_key\x18\x11 \x01(\fR\tgcPassKey\x12\x18\n" +
 	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
@@ -2464,35 +2464,36 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\btimeline\x18) \x01(\v2\x18.shardd.wire.v1.TimelineR\btimeline\x12\x16\n" +
 	"\x06linked\x18F \x01(\x03R\x06linked\x12\x1d\n" +
 	"\n" +
-	"halted_for\x18G \x01(\x03R\thaltedFor\x12%\n" +
-	"\x0esalvaged_after\x18H \x01(\x03R\rsalvagedAfter\"\xa6\x01\n" +
+	"halted_for\x18G \x01(\x03R\thaltedFor\x122\n" +
+	"\x15force_committed_after\x18H \x01(\x03R\x13forceCommittedAfter\"\xb2\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12*\n" +
-	"\x04part\x18\x03 \x01(\v2\x16.shardd.v1.TransactionR\x04part\x12\x14\n" +
-	"\x05claim\x18\x04 \x01(\bR\x05claim\x12\x12\n" +
+	"\x04part\x18\x03 \x01(\v2\x16.shardd.v1.TransactionR\x04part\x12 \n" +
+	"\vreservation\x18\x04 \x01(\bR\vreservation\x12\x12\n" +
 	"\x04time\x18( \x01(\x03R\x04time\"x\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1a\n" +
 	"\bversions\x18\x04 \x01(\x03R\bversions\x12\x12\n" +
-	"\x04time\x18\x05 \x01(\x03R\x04time\"\xc8\x01\n" +
-	"\aSession\x12\x12\n" +
-	"\x04mark\x18\x01 \x01(\x04R\x04mark\x12\x12\n" +
-	"\x04born\x18\x02 \x01(\x03R\x04born\x12\x1d\n" +
+	"\x04time\x18\x05 \x01(\x03R\x04time\"\xea\x01\n" +
+	"\aSession\x12%\n" +
+	"\x0elowest_awaited\x18\x01 \x01(\x04R\rlowestAwaited\x12\x1f\n" +
+	"\vlast_active\x18\x02 \x01(\x03R\n" +
+	"lastActive\x12\x1d\n" +
 	"\n" +
 	"lowest_key\x18\x03 \x01(\fR\tlowestKey\x12\x1f\n" +
 	"\vhighest_key\x18\x04 \x01(\fR\n" +
-	"highestKey\x123\n" +
-	"\breceipts\x18\x05 \x03(\v2\x17.shardd.wire.v1.ReceiptR\breceipts\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xa7\x01\n" +
-	"\aReceipt\x12\x1a\n" +
+	"highestKey\x125\n" +
+	"\arecords\x18\x05 \x03(\v2\x1b.shardd.wire.v1.DedupRecordR\arecords\x12 \n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xa9\x01\n" +
+	"\vDedupRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1c\n" +
 	"\tsequences\x18\x02 \x03(\x04R\tsequences\x12)\n" +
-	"\x10highest_sequence\x18\x03 \x01(\x04R\x0fhighestSequence\x127\n" +
-	"\adetails\x18\x04 \x03(\v2\x1d.shardd.wire.v1.ReceiptDetailR\adetails\"V\n" +
-	"\rReceiptDetail\x12\x1a\n" +
+	"\x10highest_sequence\x18\x03 \x01(\x04R\x0fhighestSequence\x125\n" +
+	"\adetails\x18\x04 \x03(\v2\x1b.shardd.wire.v1.DedupDetailR\adetails\"T\n" +
+	"\vDedupDetail\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\rR\bposition\x12)\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.shardd.v1.ResultR\x06resultB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
@@ -2527,7 +2528,7 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*Stamp)(nil),           // 13: shardd.wire.v1.Stamp
 	(*Outage)(nil),          // 14: shardd.wire.v1.Outage
 	(*Timeline)(nil),        // 15: shardd.wire.v1.Timeline
-	(*Mark)(nil),            // 16: shardd.wire.v1.Mark
+	(*Moment)(nil),          // 16: shardd.wire.v1.Moment
 	(*ClockSteps)(nil),      // 17: shardd.wire.v1.ClockSteps
 	(*Clocks)(nil),          // 18: shardd.wire.v1.Clocks
 	(*Leap)(nil),            // 19: shardd.wire.v1.Leap
@@ -2536,8 +2537,8 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*Lock)(nil),            // 22: shardd.wire.v1.Lock
 	(*Period)(nil),          // 23: shardd.wire.v1.Period
 	(*Session)(nil),         // 24: shardd.wire.v1.Session
-	(*Receipt)(nil),         // 25: shardd.wire.v1.Receipt
-	(*ReceiptDetail)(nil),   // 26: shardd.wire.v1.ReceiptDetail
+	(*DedupRecord)(nil),     // 25: shardd.wire.v1.DedupRecord
+	(*DedupDetail)(nil),     // 26: shardd.wire.v1.DedupDetail
 	(*api.Grant)(nil),       // 27: shardd.v1.Grant
 	(*api.Certificate)(nil), // 28: shardd.v1.Certificate
 	(*api.Writes)(nil),      // 29: shardd.v1.Writes
@@ -2560,12 +2561,12 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	10, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
 	29, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.v1.Writes
 	20, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	30, // 12: shardd.wire.v1.Command.reshaped:type_name -> shardd.v1.Descriptor
+	30, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
 	31, // 13: shardd.wire.v1.Command.check:type_name -> shardd.v1.Check
 	13, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
 	14, // 15: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
 	14, // 16: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
-	16, // 17: shardd.wire.v1.Timeline.marks:type_name -> shardd.wire.v1.Mark
+	16, // 17: shardd.wire.v1.Timeline.dedup_marks:type_name -> shardd.wire.v1.Moment
 	17, // 18: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
 	19, // 19: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
 	30, // 20: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
@@ -2573,9 +2574,9 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	15, // 22: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
 	32, // 23: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
 	33, // 24: shardd.wire.v1.Lock.part:type_name -> shardd.v1.Transaction
-	25, // 25: shardd.wire.v1.Session.receipts:type_name -> shardd.wire.v1.Receipt
-	26, // 26: shardd.wire.v1.Receipt.details:type_name -> shardd.wire.v1.ReceiptDetail
-	34, // 27: shardd.wire.v1.ReceiptDetail.result:type_name -> shardd.v1.Result
+	25, // 25: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
+	26, // 26: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
+	34, // 27: shardd.wire.v1.DedupDetail.result:type_name -> shardd.v1.Result
 	28, // [28:28] is the sub-list for method output_type
 	28, // [28:28] is the sub-list for method input_type
 	28, // [28:28] is the sub-list for extension type_name

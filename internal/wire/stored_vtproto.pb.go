@@ -906,13 +906,13 @@ func (m *Command) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x38
 	}
-	if m.Horizon != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Horizon))
+	if m.GcThreshold != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.GcThreshold))
 		i--
 		dAtA[i] = 0x30
 	}
-	if m.Reshaped != nil {
-		if vtmsg, ok := interface{}(m.Reshaped).(interface {
+	if m.NextDescriptor != nil {
+		if vtmsg, ok := interface{}(m.NextDescriptor).(interface {
 			MarshalToSizedBufferVT([]byte) (int, error)
 		}); ok {
 			size, err := vtmsg.MarshalToSizedBufferVT(dAtA[:i])
@@ -922,7 +922,7 @@ func (m *Command) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			i -= size
 			i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
 		} else {
-			encoded, err := proto.Marshal(m.Reshaped)
+			encoded, err := proto.Marshal(m.NextDescriptor)
 			if err != nil {
 				return 0, err
 			}
@@ -967,8 +967,8 @@ func (m *Command) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x1a
 		}
 	}
-	if m.Floor != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Floor))
+	if m.DedupThreshold != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DedupThreshold))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -1164,8 +1164,8 @@ func (m *Timeline) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x4a
 	}
-	if m.FloorTime != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FloorTime))
+	if m.DedupThresholdTime != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DedupThresholdTime))
 		i--
 		dAtA[i] = 0x40
 	}
@@ -1174,9 +1174,9 @@ func (m *Timeline) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x38
 	}
-	if len(m.Marks) > 0 {
-		for iNdEx := len(m.Marks) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Marks[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.DedupMarks) > 0 {
+		for iNdEx := len(m.DedupMarks) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.DedupMarks[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1221,7 +1221,7 @@ func (m *Timeline) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Mark) MarshalVT() (dAtA []byte, err error) {
+func (m *Moment) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1234,12 +1234,12 @@ func (m *Mark) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Mark) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Moment) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Mark) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Moment) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1537,8 +1537,8 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.SalvagedAfter != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SalvagedAfter))
+	if m.ForceCommittedAfter != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ForceCommittedAfter))
 		i--
 		dAtA[i] = 0x4
 		i--
@@ -1632,17 +1632,17 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x90
 	}
-	if len(m.CleaningKey) > 0 {
-		i -= len(m.CleaningKey)
-		copy(dAtA[i:], m.CleaningKey)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.CleaningKey)))
+	if len(m.GcPassKey) > 0 {
+		i -= len(m.GcPassKey)
+		copy(dAtA[i:], m.GcPassKey)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.GcPassKey)))
 		i--
 		dAtA[i] = 0x1
 		i--
 		dAtA[i] = 0x8a
 	}
-	if m.CleaningHorizon != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CleaningHorizon))
+	if m.GcPassThreshold != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.GcPassThreshold))
 		i--
 		dAtA[i] = 0x1
 		i--
@@ -1675,8 +1675,8 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x62
 		}
 	}
-	if m.Horizon != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Horizon))
+	if m.GcThreshold != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.GcThreshold))
 		i--
 		dAtA[i] = 0x58
 	}
@@ -1697,8 +1697,8 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x40
 	}
-	if m.Floor != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Floor))
+	if m.DedupThreshold != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DedupThreshold))
 		i--
 		dAtA[i] = 0x38
 	}
@@ -1707,13 +1707,13 @@ func (m *ReplicaState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x30
 	}
-	if m.CutTerm != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CutTerm))
+	if m.TruncatedTerm != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.TruncatedTerm))
 		i--
 		dAtA[i] = 0x28
 	}
-	if m.CutIndex != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CutIndex))
+	if m.TruncatedIndex != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.TruncatedIndex))
 		i--
 		dAtA[i] = 0x20
 	}
@@ -1789,9 +1789,9 @@ func (m *Lock) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xc0
 	}
-	if m.Claim {
+	if m.Reservation {
 		i--
-		if m.Claim {
+		if m.Reservation {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -1947,9 +1947,9 @@ func (m *Session) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xd1
 	}
-	if len(m.Receipts) > 0 {
-		for iNdEx := len(m.Receipts) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Receipts[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Records) > 0 {
+		for iNdEx := len(m.Records) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Records[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1973,20 +1973,20 @@ func (m *Session) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Born != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Born))
+	if m.LastActive != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.LastActive))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Mark != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Mark))
+	if m.LowestAwaited != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.LowestAwaited))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Receipt) MarshalVT() (dAtA []byte, err error) {
+func (m *DedupRecord) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1999,12 +1999,12 @@ func (m *Receipt) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Receipt) MarshalToVT(dAtA []byte) (int, error) {
+func (m *DedupRecord) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Receipt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *DedupRecord) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2061,7 +2061,7 @@ func (m *Receipt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *ReceiptDetail) MarshalVT() (dAtA []byte, err error) {
+func (m *DedupDetail) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2074,12 +2074,12 @@ func (m *ReceiptDetail) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *ReceiptDetail) MarshalToVT(dAtA []byte) (int, error) {
+func (m *DedupDetail) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *ReceiptDetail) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *DedupDetail) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2444,8 +2444,8 @@ func (m *Command) SizeVT() (n int) {
 	if m.Revision != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Revision))
 	}
-	if m.Floor != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Floor))
+	if m.DedupThreshold != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.DedupThreshold))
 	}
 	if len(m.Writes) > 0 {
 		for _, e := range m.Writes {
@@ -2463,18 +2463,18 @@ func (m *Command) SizeVT() (n int) {
 		l = m.Split.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Reshaped != nil {
-		if size, ok := interface{}(m.Reshaped).(interface {
+	if m.NextDescriptor != nil {
+		if size, ok := interface{}(m.NextDescriptor).(interface {
 			SizeVT() int
 		}); ok {
 			l = size.SizeVT()
 		} else {
-			l = proto.Size(m.Reshaped)
+			l = proto.Size(m.NextDescriptor)
 		}
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Horizon != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Horizon))
+	if m.GcThreshold != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.GcThreshold))
 	}
 	if m.Absorb {
 		n += 2
@@ -2581,8 +2581,8 @@ func (m *Timeline) SizeVT() (n int) {
 	if m.FrozenSince != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.FrozenSince))
 	}
-	if len(m.Marks) > 0 {
-		for _, e := range m.Marks {
+	if len(m.DedupMarks) > 0 {
+		for _, e := range m.DedupMarks {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2590,8 +2590,8 @@ func (m *Timeline) SizeVT() (n int) {
 	if m.ServedSinceMark != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.ServedSinceMark))
 	}
-	if m.FloorTime != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.FloorTime))
+	if m.DedupThresholdTime != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.DedupThresholdTime))
 	}
 	if m.Steps != nil {
 		l = m.Steps.SizeVT()
@@ -2601,7 +2601,7 @@ func (m *Timeline) SizeVT() (n int) {
 	return n
 }
 
-func (m *Mark) SizeVT() (n int) {
+func (m *Moment) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2734,17 +2734,17 @@ func (m *ReplicaState) SizeVT() (n int) {
 	if m.AppliedTerm != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.AppliedTerm))
 	}
-	if m.CutIndex != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.CutIndex))
+	if m.TruncatedIndex != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.TruncatedIndex))
 	}
-	if m.CutTerm != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.CutTerm))
+	if m.TruncatedTerm != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.TruncatedTerm))
 	}
 	if m.Revision != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Revision))
 	}
-	if m.Floor != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Floor))
+	if m.DedupThreshold != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.DedupThreshold))
 	}
 	if m.Bytes != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Bytes))
@@ -2756,8 +2756,8 @@ func (m *ReplicaState) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Horizon != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Horizon))
+	if m.GcThreshold != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.GcThreshold))
 	}
 	if len(m.Periods) > 0 {
 		for _, e := range m.Periods {
@@ -2774,10 +2774,10 @@ func (m *ReplicaState) SizeVT() (n int) {
 	if m.PassedVersions != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.PassedVersions))
 	}
-	if m.CleaningHorizon != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.CleaningHorizon))
+	if m.GcPassThreshold != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.GcPassThreshold))
 	}
-	l = len(m.CleaningKey)
+	l = len(m.GcPassKey)
 	if l > 0 {
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
@@ -2813,8 +2813,8 @@ func (m *ReplicaState) SizeVT() (n int) {
 	if m.HaltedFor != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.HaltedFor))
 	}
-	if m.SalvagedAfter != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.SalvagedAfter))
+	if m.ForceCommittedAfter != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ForceCommittedAfter))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2849,7 +2849,7 @@ func (m *Lock) SizeVT() (n int) {
 		}
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Claim {
+	if m.Reservation {
 		n += 2
 	}
 	if m.Time != 0 {
@@ -2890,11 +2890,11 @@ func (m *Session) SizeVT() (n int) {
 	}
 	var l int
 	_ = l
-	if m.Mark != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Mark))
+	if m.LowestAwaited != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.LowestAwaited))
 	}
-	if m.Born != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Born))
+	if m.LastActive != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.LastActive))
 	}
 	l = len(m.LowestKey)
 	if l > 0 {
@@ -2904,8 +2904,8 @@ func (m *Session) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if len(m.Receipts) > 0 {
-		for _, e := range m.Receipts {
+	if len(m.Records) > 0 {
+		for _, e := range m.Records {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2917,7 +2917,7 @@ func (m *Session) SizeVT() (n int) {
 	return n
 }
 
-func (m *Receipt) SizeVT() (n int) {
+func (m *DedupRecord) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2946,7 +2946,7 @@ func (m *Receipt) SizeVT() (n int) {
 	return n
 }
 
-func (m *ReceiptDetail) SizeVT() (n int) {
+func (m *DedupDetail) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -5016,9 +5016,9 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Floor", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupThreshold", wireType)
 			}
-			m.Floor = 0
+			m.DedupThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5028,7 +5028,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Floor |= int64(b&0x7F) << shift
+				m.DedupThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5113,7 +5113,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Reshaped", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field NextDescriptor", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -5140,26 +5140,26 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Reshaped == nil {
-				m.Reshaped = &api.Descriptor{}
+			if m.NextDescriptor == nil {
+				m.NextDescriptor = &api.Descriptor{}
 			}
-			if unmarshal, ok := interface{}(m.Reshaped).(interface {
+			if unmarshal, ok := interface{}(m.NextDescriptor).(interface {
 				UnmarshalVT([]byte) error
 			}); ok {
 				if err := unmarshal.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Reshaped); err != nil {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.NextDescriptor); err != nil {
 					return err
 				}
 			}
 			iNdEx = postIndex
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Horizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcThreshold", wireType)
 			}
-			m.Horizon = 0
+			m.GcThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5169,7 +5169,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Horizon |= int64(b&0x7F) << shift
+				m.GcThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5778,7 +5778,7 @@ func (m *Timeline) UnmarshalVT(dAtA []byte) error {
 			}
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Marks", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupMarks", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -5805,8 +5805,8 @@ func (m *Timeline) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Marks = append(m.Marks, &Mark{})
-			if err := m.Marks[len(m.Marks)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.DedupMarks = append(m.DedupMarks, &Moment{})
+			if err := m.DedupMarks[len(m.DedupMarks)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -5831,9 +5831,9 @@ func (m *Timeline) UnmarshalVT(dAtA []byte) error {
 			}
 		case 8:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field FloorTime", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupThresholdTime", wireType)
 			}
-			m.FloorTime = 0
+			m.DedupThresholdTime = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5843,7 +5843,7 @@ func (m *Timeline) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.FloorTime |= int64(b&0x7F) << shift
+				m.DedupThresholdTime |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5906,7 +5906,7 @@ func (m *Timeline) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Mark) UnmarshalVT(dAtA []byte) error {
+func (m *Moment) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -5929,10 +5929,10 @@ func (m *Mark) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Mark: wiretype end group for non-group")
+			return fmt.Errorf("proto: Moment: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Mark: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Moment: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -6668,9 +6668,9 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 			}
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CutIndex", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field TruncatedIndex", wireType)
 			}
-			m.CutIndex = 0
+			m.TruncatedIndex = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6680,16 +6680,16 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.CutIndex |= uint64(b&0x7F) << shift
+				m.TruncatedIndex |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CutTerm", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field TruncatedTerm", wireType)
 			}
-			m.CutTerm = 0
+			m.TruncatedTerm = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6699,7 +6699,7 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.CutTerm |= uint64(b&0x7F) << shift
+				m.TruncatedTerm |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6725,9 +6725,9 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 			}
 		case 7:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Floor", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupThreshold", wireType)
 			}
-			m.Floor = 0
+			m.DedupThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6737,7 +6737,7 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Floor |= int64(b&0x7F) << shift
+				m.DedupThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6816,9 +6816,9 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 11:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Horizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcThreshold", wireType)
 			}
-			m.Horizon = 0
+			m.GcThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6828,7 +6828,7 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Horizon |= int64(b&0x7F) << shift
+				m.GcThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6926,9 +6926,9 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 			}
 		case 16:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CleaningHorizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcPassThreshold", wireType)
 			}
-			m.CleaningHorizon = 0
+			m.GcPassThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6938,14 +6938,14 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.CleaningHorizon |= int64(b&0x7F) << shift
+				m.GcPassThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 17:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CleaningKey", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcPassKey", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -6972,9 +6972,9 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.CleaningKey = append(m.CleaningKey[:0], dAtA[iNdEx:postIndex]...)
-			if m.CleaningKey == nil {
-				m.CleaningKey = []byte{}
+			m.GcPassKey = append(m.GcPassKey[:0], dAtA[iNdEx:postIndex]...)
+			if m.GcPassKey == nil {
+				m.GcPassKey = []byte{}
 			}
 			iNdEx = postIndex
 		case 18:
@@ -7225,9 +7225,9 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 			}
 		case 72:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field SalvagedAfter", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ForceCommittedAfter", wireType)
 			}
-			m.SalvagedAfter = 0
+			m.ForceCommittedAfter = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7237,7 +7237,7 @@ func (m *ReplicaState) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.SalvagedAfter |= int64(b&0x7F) << shift
+				m.ForceCommittedAfter |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7402,7 +7402,7 @@ func (m *Lock) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Claim", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Reservation", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -7419,7 +7419,7 @@ func (m *Lock) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Claim = bool(v != 0)
+			m.Reservation = bool(v != 0)
 		case 40:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Time", wireType)
@@ -7638,9 +7638,9 @@ func (m *Session) UnmarshalVT(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Mark", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LowestAwaited", wireType)
 			}
-			m.Mark = 0
+			m.LowestAwaited = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7650,16 +7650,16 @@ func (m *Session) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Mark |= uint64(b&0x7F) << shift
+				m.LowestAwaited |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Born", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LastActive", wireType)
 			}
-			m.Born = 0
+			m.LastActive = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7669,7 +7669,7 @@ func (m *Session) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Born |= int64(b&0x7F) << shift
+				m.LastActive |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7744,7 +7744,7 @@ func (m *Session) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Receipts", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Records", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7771,8 +7771,8 @@ func (m *Session) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Receipts = append(m.Receipts, &Receipt{})
-			if err := m.Receipts[len(m.Receipts)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Records = append(m.Records, &DedupRecord{})
+			if err := m.Records[len(m.Records)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -7808,7 +7808,7 @@ func (m *Session) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Receipt) UnmarshalVT(dAtA []byte) error {
+func (m *DedupRecord) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -7831,10 +7831,10 @@ func (m *Receipt) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Receipt: wiretype end group for non-group")
+			return fmt.Errorf("proto: DedupRecord: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Receipt: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: DedupRecord: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -7980,7 +7980,7 @@ func (m *Receipt) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Details = append(m.Details, &ReceiptDetail{})
+			m.Details = append(m.Details, &DedupDetail{})
 			if err := m.Details[len(m.Details)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -8007,7 +8007,7 @@ func (m *Receipt) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ReceiptDetail) UnmarshalVT(dAtA []byte) error {
+func (m *DedupDetail) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -8030,10 +8030,10 @@ func (m *ReceiptDetail) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ReceiptDetail: wiretype end group for non-group")
+			return fmt.Errorf("proto: DedupDetail: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ReceiptDetail: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: DedupDetail: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -10201,9 +10201,9 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Floor", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupThreshold", wireType)
 			}
-			m.Floor = 0
+			m.DedupThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -10213,7 +10213,7 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Floor |= int64(b&0x7F) << shift
+				m.DedupThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -10298,7 +10298,7 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Reshaped", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field NextDescriptor", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -10325,26 +10325,26 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Reshaped == nil {
-				m.Reshaped = &api.Descriptor{}
+			if m.NextDescriptor == nil {
+				m.NextDescriptor = &api.Descriptor{}
 			}
-			if unmarshal, ok := interface{}(m.Reshaped).(interface {
+			if unmarshal, ok := interface{}(m.NextDescriptor).(interface {
 				UnmarshalVTUnsafe([]byte) error
 			}); ok {
 				if err := unmarshal.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Reshaped); err != nil {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.NextDescriptor); err != nil {
 					return err
 				}
 			}
 			iNdEx = postIndex
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Horizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcThreshold", wireType)
 			}
-			m.Horizon = 0
+			m.GcThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -10354,7 +10354,7 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Horizon |= int64(b&0x7F) << shift
+				m.GcThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -10963,7 +10963,7 @@ func (m *Timeline) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Marks", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupMarks", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -10990,8 +10990,8 @@ func (m *Timeline) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Marks = append(m.Marks, &Mark{})
-			if err := m.Marks[len(m.Marks)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.DedupMarks = append(m.DedupMarks, &Moment{})
+			if err := m.DedupMarks[len(m.DedupMarks)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -11016,9 +11016,9 @@ func (m *Timeline) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 8:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field FloorTime", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupThresholdTime", wireType)
 			}
-			m.FloorTime = 0
+			m.DedupThresholdTime = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11028,7 +11028,7 @@ func (m *Timeline) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.FloorTime |= int64(b&0x7F) << shift
+				m.DedupThresholdTime |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -11091,7 +11091,7 @@ func (m *Timeline) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Mark) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *Moment) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -11114,10 +11114,10 @@ func (m *Mark) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Mark: wiretype end group for non-group")
+			return fmt.Errorf("proto: Moment: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Mark: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Moment: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -11852,9 +11852,9 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CutIndex", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field TruncatedIndex", wireType)
 			}
-			m.CutIndex = 0
+			m.TruncatedIndex = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11864,16 +11864,16 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.CutIndex |= uint64(b&0x7F) << shift
+				m.TruncatedIndex |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CutTerm", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field TruncatedTerm", wireType)
 			}
-			m.CutTerm = 0
+			m.TruncatedTerm = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11883,7 +11883,7 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.CutTerm |= uint64(b&0x7F) << shift
+				m.TruncatedTerm |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -11909,9 +11909,9 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 7:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Floor", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field DedupThreshold", wireType)
 			}
-			m.Floor = 0
+			m.DedupThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11921,7 +11921,7 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Floor |= int64(b&0x7F) << shift
+				m.DedupThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -11997,9 +11997,9 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 11:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Horizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcThreshold", wireType)
 			}
-			m.Horizon = 0
+			m.GcThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -12009,7 +12009,7 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Horizon |= int64(b&0x7F) << shift
+				m.GcThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -12107,9 +12107,9 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 16:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CleaningHorizon", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcPassThreshold", wireType)
 			}
-			m.CleaningHorizon = 0
+			m.GcPassThreshold = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -12119,14 +12119,14 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.CleaningHorizon |= int64(b&0x7F) << shift
+				m.GcPassThreshold |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 17:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CleaningKey", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field GcPassKey", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -12153,7 +12153,7 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.CleaningKey = dAtA[iNdEx:postIndex]
+			m.GcPassKey = dAtA[iNdEx:postIndex]
 			iNdEx = postIndex
 		case 18:
 			if wireType != 0 {
@@ -12403,9 +12403,9 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 72:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field SalvagedAfter", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ForceCommittedAfter", wireType)
 			}
-			m.SalvagedAfter = 0
+			m.ForceCommittedAfter = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -12415,7 +12415,7 @@ func (m *ReplicaState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.SalvagedAfter |= int64(b&0x7F) << shift
+				m.ForceCommittedAfter |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -12580,7 +12580,7 @@ func (m *Lock) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Claim", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Reservation", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -12597,7 +12597,7 @@ func (m *Lock) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Claim = bool(v != 0)
+			m.Reservation = bool(v != 0)
 		case 40:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Time", wireType)
@@ -12816,9 +12816,9 @@ func (m *Session) UnmarshalVTUnsafe(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Mark", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LowestAwaited", wireType)
 			}
-			m.Mark = 0
+			m.LowestAwaited = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -12828,16 +12828,16 @@ func (m *Session) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Mark |= uint64(b&0x7F) << shift
+				m.LowestAwaited |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Born", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LastActive", wireType)
 			}
-			m.Born = 0
+			m.LastActive = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -12847,7 +12847,7 @@ func (m *Session) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Born |= int64(b&0x7F) << shift
+				m.LastActive |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -12916,7 +12916,7 @@ func (m *Session) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Receipts", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Records", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -12943,8 +12943,8 @@ func (m *Session) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Receipts = append(m.Receipts, &Receipt{})
-			if err := m.Receipts[len(m.Receipts)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.Records = append(m.Records, &DedupRecord{})
+			if err := m.Records[len(m.Records)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -12980,7 +12980,7 @@ func (m *Session) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *DedupRecord) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -13003,10 +13003,10 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Receipt: wiretype end group for non-group")
+			return fmt.Errorf("proto: DedupRecord: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Receipt: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: DedupRecord: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -13152,7 +13152,7 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Details = append(m.Details, &ReceiptDetail{})
+			m.Details = append(m.Details, &DedupDetail{})
 			if err := m.Details[len(m.Details)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -13179,7 +13179,7 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ReceiptDetail) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *DedupDetail) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -13202,10 +13202,10 @@ func (m *ReceiptDetail) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ReceiptDetail: wiretype end group for non-group")
+			return fmt.Errorf("proto: DedupDetail: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ReceiptDetail: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: DedupDetail: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -24,7 +24,7 @@ func (x *Command) CheckKnown() error {
 	if x.Split != nil {
 		s.fields(x.Split)
 	}
-	if d := x.Reshaped; d != nil {
+	if d := x.NextDescriptor; d != nil {
 		s.fields(d)
 		s.fields(d.Absorbing)
 		s.fields(d.Frozen)

@@ -54,7 +54,7 @@ func orderName(o Order) string {
 // unnamed lists the heirs in a step that are to be given new shard ids.
 func (s Step) unnamed() (heirs []*api.Descriptor) {
 	for _, order := range s.Orders {
-		for _, heir := range order.Heirs {
+		for _, heir := range order.Recreated {
 			if heir.Id == 0 {
 				heirs = append(heirs, heir)
 			}

@@ -59,7 +59,7 @@ func gather(c Cluster, s sources) (*evidence, error) {
 }
 
 func (e *evidence) noteHorizon(traces *wire.Traces, earliestGap meta.Revision) {
-	horizon := meta.Revision(traces.Horizon)
+	horizon := meta.Revision(traces.GcThreshold)
 	e.horizon = max(e.horizon, horizon)
 	if min(horizon, meta.Revision(traces.Linked)) > earliestGap {
 		e.unchecked = max(e.unchecked, horizon)
@@ -99,9 +99,9 @@ func (e *evidence) noteAttempt(attempt *api.Attempt, locked ...*api.Span) *trans
 	t := e.transaction(n)
 	if commit := meta.Revision(attempt.Commit); commit != 0 {
 		t.decision = attempt
-		t.noteCommit(commit, attempt.Otherwise, e.gaps.Holding(attempt.Anchor, commit) == nil)
+		t.noteCommit(commit, attempt.Otherwise, e.gaps.Holding(attempt.PrimaryKey, commit) == nil)
 	}
-	if e.inGap(meta.Only(string(attempt.Anchor))) || slices.ContainsFunc(meta.Ranges(locked), e.inGap) {
+	if e.inGap(meta.Only(string(attempt.PrimaryKey))) || slices.ContainsFunc(meta.Ranges(locked), e.inGap) {
 		e.suspects[n] = true
 	}
 	return t

@@ -30,7 +30,7 @@ func finish(c Cluster, l *Look, committed []*transaction) (changed bool, err err
 	var orders []Order
 	for i, e := range estates {
 		if len(commits[i]) > 0 {
-			orders = append(orders, Order{Node: e.from.node(), Rescue: &wire.Rescue{From: e.from.Holding, Commits: commits[i]}})
+			orders = append(orders, Order{Node: e.from.node(), RecoveryOrder: &wire.RecoveryOrder{From: e.from.Holding, Commits: commits[i]}})
 		}
 	}
 	return changed, give(c, orders)

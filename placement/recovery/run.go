@@ -29,7 +29,7 @@ type Cluster interface {
 	// Trace passes on one node's answer, which take may keep and change.
 	Trace(node meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error
 	// Order returns once the node has the orders. It is busy until it has carried them out.
-	Order(node meta.NodeID, orders []*wire.Rescue) error
+	Order(node meta.NodeID, orders []*wire.RecoveryOrder) error
 	// WriteOff retires nodes, and NewShardIDs reserves ids and gives the last. Both go through the system shard.
 	WriteOff(nodes []meta.NodeID) error
 	NewShardIDs(count int) (last meta.ShardID, err error)
@@ -219,9 +219,9 @@ func (r *Run) take(step Step) error {
 }
 
 func give(c Cluster, orders []Order) error {
-	byNode := map[meta.NodeID][]*wire.Rescue{}
+	byNode := map[meta.NodeID][]*wire.RecoveryOrder{}
 	for _, order := range orders {
-		byNode[order.Node] = append(byNode[order.Node], order.Rescue)
+		byNode[order.Node] = append(byNode[order.Node], order.RecoveryOrder)
 	}
 	for _, id := range slices.Sorted(maps.Keys(byNode)) {
 		if err := c.Order(id, byNode[id]); err != nil {

@@ -78,13 +78,13 @@ type Step struct {
 func (s Step) Done() bool { return !s.Wait && len(s.WriteOff)+len(s.Orders) == 0 }
 
 func (s Step) bequeathsUsersKeys() bool {
-	return slices.ContainsFunc(s.Orders, func(o Order) bool { return len(o.Heirs) > 0 && o.Cluster == nil })
+	return slices.ContainsFunc(s.Orders, func(o Order) bool { return len(o.Recreated) > 0 && o.Cluster == nil })
 }
 
 // Order is for one node. The heirs that have no id are to be given new ones.
 type Order struct {
 	Node meta.NodeID
-	*wire.Rescue
+	*wire.RecoveryOrder
 	Losses []*api.Loss
 }
 
@@ -116,7 +116,7 @@ func (l *Look) Next() Step {
 func (l *Look) rescue(estates []estate) (orders []Order) {
 	for _, e := range estates {
 		if e.from != nil && l.longest[e.from.shard.ID] == e.from && e.from.Unfinished {
-			orders = append(orders, Order{Node: e.from.node(), Rescue: &wire.Rescue{From: e.from.Holding, Finish: true}})
+			orders = append(orders, Order{Node: e.from.node(), RecoveryOrder: &wire.RecoveryOrder{From: e.from.Holding, Finish: true}})
 		}
 	}
 	if len(orders) > 0 {
@@ -130,7 +130,7 @@ func (l *Look) rescue(estates []estate) (orders []Order) {
 
 func (l *Look) bequeath(e estate) Order {
 	// Two recoveries at once choose the same node, which then obeys only one.
-	order := Order{Node: l.nodes[0].ID, Rescue: &wire.Rescue{Term: l.term + leap}, Losses: e.losses()}
+	order := Order{Node: l.nodes[0].ID, RecoveryOrder: &wire.RecoveryOrder{Term: l.term + leap}, Losses: e.losses()}
 	if e.from != nil {
 		order.Node, order.From = e.from.node(), e.from.Holding
 	}
@@ -145,7 +145,7 @@ func (l *Look) bequeath(e estate) Order {
 				heir.ID = e.from.shard.ID
 			}
 		}
-		order.Heirs = append(order.Heirs, heir.Proto())
+		order.Recreated = append(order.Recreated, heir.Proto())
 	}
 	if e.system {
 		order.Cluster, order.LastShardId = l.heirsRecord(), uint64(l.lastShard+leap)
@@ -157,7 +157,7 @@ func (l *Look) bequeath(e estate) Order {
 func leftovers(estates []estate) (orders []Order) {
 	for _, e := range estates {
 		if e.broken && e.from.shard.Frozen == nil {
-			orders = append(orders, Order{Node: e.from.node(), Rescue: &wire.Rescue{From: e.from.Holding}})
+			orders = append(orders, Order{Node: e.from.node(), RecoveryOrder: &wire.RecoveryOrder{From: e.from.Holding}})
 		}
 	}
 	return orders
@@ -186,7 +186,7 @@ func (l *Look) neverFilled() (orders []Order, undecided bool) {
 			case maySplit[h.Replica]:
 				undecided = undecided || livingMaySplit[h.Replica]
 			default:
-				orders = append(orders, Order{Node: n.ID, Rescue: &wire.Rescue{From: h}})
+				orders = append(orders, Order{Node: n.ID, RecoveryOrder: &wire.RecoveryOrder{From: h}})
 			}
 		}
 	}

@@ -51,7 +51,7 @@ func (l *Look) sources(patient bool) (sources, error) {
 			gap := &wire.Gap{Keys: keys.Proto()}
 			if e.from != nil {
 				// The end of its log may be a deposed leader's, whose revisions say nothing of what it lacks.
-				gap.After = cmp.Or(e.from.SalvagedAfter, e.from.Revision)
+				gap.After = cmp.Or(e.from.ForceCommittedAfter, e.from.Revision)
 				add(e.from, keys, l.longest[e.from.shard.ID] == e.from)
 			}
 			s.gaps = append(s.gaps, gap)

@@ -85,8 +85,8 @@ func (b *Bootstrap) Joining() bool { return b.Conn() == nil && !b.Awaiting() }
 func (b *Bootstrap) Awaiting() bool { return len(membersIn(b.cfg.Book.View())) == 0 }
 
 // membersIn picks the cards, the node's own among them, that name a cluster.
-func membersIn(view *peer.View) []*wire.Card {
-	return slices.DeleteFunc(append([]*wire.Card{view.Self}, view.Others...), func(c *wire.Card) bool { return c.ClusterId == "" })
+func membersIn(view *peer.View) []*wire.NodeInfo {
+	return slices.DeleteFunc(append([]*wire.NodeInfo{view.Self}, view.Others...), func(c *wire.NodeInfo) bool { return c.ClusterId == "" })
 }
 
 // Greet implements that call of wire.PeerServer.

@@ -20,7 +20,7 @@ const greetTimeout = 2 * time.Second
 // for gossip to settle.
 type census struct {
 	pool     *peer.Pool
-	self     *wire.Card
+	self     *wire.NodeInfo
 	greeting sync.WaitGroup
 
 	mu sync.Mutex
@@ -28,7 +28,7 @@ type census struct {
 	seeds map[string]rpc.Resolution
 	// outcomes has an entry for each address tried.
 	outcomes map[string]outcome
-	nodes    map[string]*wire.Card // by store id
+	nodes    map[string]*wire.NodeInfo // by store id
 }
 
 // outcome is the store of this cluster that answered at an address, or else why none did.
@@ -37,8 +37,8 @@ type outcome struct {
 	err     error
 }
 
-func takeCensus(ctx context.Context, pool *peer.Pool, self *wire.Card, seeds []string) *census {
-	c := &census{pool: pool, self: self, seeds: map[string]rpc.Resolution{}, outcomes: map[string]outcome{}, nodes: map[string]*wire.Card{}}
+func takeCensus(ctx context.Context, pool *peer.Pool, self *wire.NodeInfo, seeds []string) *census {
+	c := &census{pool: pool, self: self, seeds: map[string]rpc.Resolution{}, outcomes: map[string]outcome{}, nodes: map[string]*wire.NodeInfo{}}
 	for _, seed := range append([]string{self.Address}, seeds...) {
 		c.greeting.Go(func() { c.greetSeed(ctx, seed) })
 	}

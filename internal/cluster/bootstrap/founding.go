@@ -15,7 +15,7 @@ import (
 )
 
 // newFounding makes a record that lists all the nodes, of which there are at least as many as replicas.
-func newFounding(nodes []*wire.Card, replicas int) *wire.Founding {
+func newFounding(nodes []*wire.NodeInfo, replicas int) *wire.Founding {
 	cluster := &wire.Cluster{Id: rand.Text(), Settings: config.DefaultSettings()}
 	cluster.Settings.Replicas = uint32(replicas)
 	for i, card := range slices.SortedFunc(slices.Values(nodes), byAddress) {
@@ -26,7 +26,7 @@ func newFounding(nodes []*wire.Card, replicas int) *wire.Founding {
 }
 
 // byAddress orders nodes as a person would: IP addresses and ports by number, names by spelling.
-func byAddress(a, b *wire.Card) int {
+func byAddress(a, b *wire.NodeInfo) int {
 	split := func(address string) (netip.Addr, string, int) {
 		host, digits, _ := net.SplitHostPort(address)
 		ip, _ := netip.ParseAddr(host)

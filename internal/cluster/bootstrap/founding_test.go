@@ -10,9 +10,9 @@ import (
 
 func TestIDsFollowAddressesNumerically(t *testing.T) {
 	want := []string{"db1:7400", "db2:7400", "10.0.0.9:900", "10.0.0.9:7400", "10.0.0.10:7400"}
-	var cards []*wire.Card
+	var cards []*wire.NodeInfo
 	for _, address := range slices.Backward(want) {
-		cards = append(cards, &wire.Card{Address: address})
+		cards = append(cards, &wire.NodeInfo{Address: address})
 	}
 	for i, member := range newFounding(cards, 3).Cluster.Members {
 		if member.Id != uint32(i+1) || member.Address != want[i] {

@@ -93,7 +93,7 @@ func (b *Bootstrap) Join(ctx context.Context, _ *wire.Nothing) (*wire.Cluster, e
 	return cluster, nil
 }
 
-func (b *Bootstrap) enrol(ctx context.Context, card *wire.Card) (*wire.Cluster, error) {
+func (b *Bootstrap) enrol(ctx context.Context, card *wire.NodeInfo) (*wire.Cluster, error) {
 	cluster := b.Conn()
 	if cluster == nil {
 		return nil, errors.New("the node is not running as a member yet")
@@ -102,7 +102,7 @@ func (b *Bootstrap) enrol(ctx context.Context, card *wire.Card) (*wire.Cluster, 
 }
 
 // lists reports whether a record has a store at its present address and version, and in its zone if it was given one.
-func lists(cluster *wire.Cluster, card *wire.Card) bool {
+func lists(cluster *wire.Cluster, card *wire.NodeInfo) bool {
 	member := config.MemberOf(cluster, card.StoreId)
 	return member != nil && member.Address == card.Address && member.Version == card.Protocol.GetNewest() &&
 		(card.Zone == "" || member.Zone == card.Zone)

@@ -24,7 +24,7 @@ func MemberOf(record *wire.Cluster, storeID string) *wire.Member {
 }
 
 // Enrol lists a store as its card describes it. A store that is listed keeps its id, and its zone if the card has none.
-func Enrol(card *wire.Card) Edit {
+func Enrol(card *wire.NodeInfo) Edit {
 	return func(record *wire.Cluster) error {
 		if err := rpc.FitsCluster(rpc.Speaker{Name: "the node", Protocol: card.Protocol}, record.Version); err != nil {
 			return err

@@ -51,7 +51,7 @@ func MarkRestore(ctx context.Context, cluster *kv.Conn, mark *api.RestoreMark) (
 			return Read(ctx, cluster)
 		}
 		both := marking(record, mark)
-		_, err = cluster.WriteSystem(ctx, string(meta.Anchor(both)), kv.Change{Kind: api.Write_TRANSACT, Transaction: both})
+		_, err = cluster.WriteSystem(ctx, string(meta.PrimaryKey(both)), kv.Change{Kind: api.Write_TRANSACT, Transaction: both})
 		if err != nil && !errors.Is(err, kv.ErrConditionFailed) {
 			return nil, err
 		}

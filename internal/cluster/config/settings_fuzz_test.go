@@ -14,7 +14,7 @@ func FuzzSet(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, name, text string) {
-		set, again := DefaultSettings(), Defaults()
+		set, again := DefaultSettings(), DefaultSettings()
 		if err := ParseSetting(set, name, text); err == nil {
 			for _, printed := range DescribeSettings(set) {
 				if err := ParseSetting(again, printed.Name, printed.Value); err != nil {

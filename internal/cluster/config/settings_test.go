@@ -38,7 +38,7 @@ func TestWhatIsPrintedCanBeSetAgain(t *testing.T) {
 		{"balance", "off", "off"},
 	} {
 		name, typed, want := test[0], test[1], test[2]
-		first, second := DefaultSettings(), Defaults()
+		first, second := DefaultSettings(), DefaultSettings()
 		if err := ParseSetting(first, name, typed); err != nil {
 			t.Fatal(err)
 		}

@@ -15,7 +15,7 @@ func TestTheVersionRisesOnceEveryMemberStatesItAndNeverFalls(t *testing.T) {
 	// The first release recorded no versions.
 	record := &wire.Cluster{Members: []*wire.Member{{Id: 1, StoreId: "a"}, {Id: 2, StoreId: "b"}, {Id: 3, StoreId: "c", State: wire.Member_LEAVING}}}
 	states := func(store string, newest uint32) Edit {
-		return Enrol(&wire.Card{StoreId: store, Protocol: &api.Protocol{Oldest: 2, Newest: newest}})
+		return Enrol(&wire.NodeInfo{StoreId: store, Protocol: &api.Protocol{Oldest: 2, Newest: newest}})
 	}
 	for i, step := range []struct {
 		edit        Edit

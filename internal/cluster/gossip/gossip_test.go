@@ -61,7 +61,7 @@ func startNodes(t *testing.T, count int) (nodes []*testNode, record *wire.Cluste
 		record.Members = append(record.Members, &wire.Member{Id: uint32(i + 1), StoreId: fmt.Sprint("store", i+1), Address: listener.Addr().String()})
 	}
 	for i, member := range record.Members {
-		book := peer.NewBook(&wire.Card{StoreId: member.StoreId, Address: member.Address})
+		book := peer.NewBook(&wire.NodeInfo{StoreId: member.StoreId, Address: member.Address})
 		book.Enter(meta.NodeID(member.Id), record)
 		nodes = append(nodes, startNode(t, book, listeners[i]))
 	}

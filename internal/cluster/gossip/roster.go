@@ -37,8 +37,8 @@ func (r *roster) NodeMeta(int) []byte {
 	return data
 }
 
-func cardOf(n *memberlist.Node) (*wire.Card, error) {
-	card := &wire.Card{}
+func cardOf(n *memberlist.Node) (*wire.NodeInfo, error) {
+	card := &wire.NodeInfo{}
 	err := card.UnmarshalVT(n.Meta)
 	card.Address = addressIn(n.Name)
 	return card, err

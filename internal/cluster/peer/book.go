@@ -22,11 +22,11 @@ const maxCards = 1 << 14
 
 // View is what a book held at one moment. Nobody changes it.
 type View struct {
-	Self *wire.Card
+	Self *wire.NodeInfo
 	// Record is the node's copy of the cluster record, or nil until it is a member.
 	Record *wire.Cluster
 	// Others is the newest card of every other store heard of, live or not but never retired, in order of store id.
-	Others []*wire.Card
+	Others []*wire.NodeInfo
 	// Members is the record's members, corrected and completed by their cards, in order of id.
 	Members []*wire.Member
 	// Outdated is closed when the book has a newer view.
@@ -90,16 +90,16 @@ type Book struct {
 	view atomic.Pointer[View]
 
 	mu     sync.Mutex
-	self   *wire.Card
+	self   *wire.NodeInfo
 	record *wire.Cluster
-	cards  map[string]*wire.Card // by store id
+	cards  map[string]*wire.NodeInfo // by store id
 	// dismissed says that another node has told this one that it is retired.
 	dismissed bool
 }
 
 // NewBook makes a book that knows only its own node.
-func NewBook(self *wire.Card) *Book {
-	b := &Book{self: self, cards: map[string]*wire.Card{}}
+func NewBook(self *wire.NodeInfo) *Book {
+	b := &Book{self: self, cards: map[string]*wire.NodeInfo{}}
 	b.publish()
 	return b
 }
@@ -135,7 +135,7 @@ func (b *Book) dismiss() {
 }
 
 // Learn files another node's card, unless the book has a newer one or the node belongs elsewhere.
-func (b *Book) Learn(card *wire.Card) {
+func (b *Book) Learn(card *wire.NodeInfo) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if card.StoreId == b.self.StoreId || Compatible(b.self, card) != nil || b.View().RetiredStore(card.StoreId) {
@@ -149,7 +149,7 @@ func (b *Book) Learn(card *wire.Card) {
 }
 
 // newer orders the cards of one store. Within an incarnation only one change matters: its node gets an id.
-func newer(a, b *wire.Card) bool {
+func newer(a, b *wire.NodeInfo) bool {
 	return cmp.Or(cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Node, b.Node)) > 0
 }
 
@@ -164,10 +164,10 @@ func (b *Book) publish() {
 			view.retired[member.StoreId] = true
 		}
 	}
-	maps.DeleteFunc(b.cards, func(id string, card *wire.Card) bool { return view.retired[id] || Compatible(b.self, card) != nil })
-	view.Others = slices.SortedFunc(maps.Values(b.cards), func(a, b *wire.Card) int { return cmp.Compare(a.StoreId, b.StoreId) })
+	maps.DeleteFunc(b.cards, func(id string, card *wire.NodeInfo) bool { return view.retired[id] || Compatible(b.self, card) != nil })
+	view.Others = slices.SortedFunc(maps.Values(b.cards), func(a, b *wire.NodeInfo) int { return cmp.Compare(a.StoreId, b.StoreId) })
 	if b.record != nil {
-		view.Members = members(b.record, append([]*wire.Card{b.self}, view.Others...))
+		view.Members = members(b.record, append([]*wire.NodeInfo{b.self}, view.Others...))
 	}
 	if old := b.view.Swap(view); old != nil {
 		close(old.Outdated)
@@ -175,7 +175,7 @@ func (b *Book) publish() {
 }
 
 // members includes nodes that only their cards name: a node that was away must answer a newcomer to get the new record.
-func members(record *wire.Cluster, cards []*wire.Card) []*wire.Member {
+func members(record *wire.Cluster, cards []*wire.NodeInfo) []*wire.Member {
 	byID := map[uint32]*wire.Member{}
 	for _, member := range record.Members {
 		byID[member.Id] = member

@@ -26,15 +26,15 @@ const (
 var ErrStranger = errors.New("refusing the node")
 
 // CopyCard makes a card that may be changed.
-func CopyCard(card *wire.Card) *wire.Card { return proto.CloneOf(card) }
+func CopyCard(card *wire.NodeInfo) *wire.NodeInfo { return proto.CloneOf(card) }
 
 // Member is a node's entry in the cluster record.
-func Member(id meta.NodeID, card *wire.Card) *wire.Member {
+func Member(id meta.NodeID, card *wire.NodeInfo) *wire.Member {
 	return &wire.Member{Id: uint32(id), StoreId: card.StoreId, Address: card.Address, Zone: card.Zone, Version: card.Protocol.GetNewest()}
 }
 
 // Compatible says why two nodes cannot be in one cluster, if they cannot.
-func Compatible(self, other *wire.Card) error {
+func Compatible(self, other *wire.NodeInfo) error {
 	if other.ClusterName != self.ClusterName {
 		return fmt.Errorf("%w at %q: its cluster is named %q and this node's %q; check --cluster and --join",
 			ErrStranger, other.Address, other.ClusterName, self.ClusterName)
@@ -51,7 +51,7 @@ func Compatible(self, other *wire.Card) error {
 }
 
 // checkMeant says why a node is not the member that a call was meant for, if it is not. 0 means any node.
-func checkMeant(callee *wire.Card, meant meta.NodeID) error {
+func checkMeant(callee *wire.NodeInfo, meant meta.NodeID) error {
 	switch found := meta.NodeID(callee.Node); {
 	case meant == 0 || meant == found:
 		return nil
@@ -63,14 +63,14 @@ func checkMeant(callee *wire.Card, meant meta.NodeID) error {
 	}
 }
 
-func encodeCard(card *wire.Card) string {
+func encodeCard(card *wire.NodeInfo) string {
 	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
 	return string(data)
 }
 
 // cardIn finds the card in a call's metadata, or returns nil.
-func cardIn(md metadata.MD) *wire.Card {
-	values, card := md.Get(rpc.CardKey), &wire.Card{}
+func cardIn(md metadata.MD) *wire.NodeInfo {
+	values, card := md.Get(rpc.CardKey), &wire.NodeInfo{}
 	if len(values) != 1 || card.UnmarshalVT([]byte(values[0])) != nil || card.StoreId == "" {
 		return nil
 	}

@@ -13,12 +13,12 @@ import (
 // FuzzCards passes two callers' cards through all that a handshake does with them.
 func FuzzCards(f *testing.F) {
 	card := func(incarnation uint64, starts ...*wire.Start) string {
-		return encodeCard(&wire.Card{StoreId: "other", ClusterName: "c", ClusterId: "id", Node: 2, Incarnation: incarnation, Address: "b:1", Starts: starts})
+		return encodeCard(&wire.NodeInfo{StoreId: "other", ClusterName: "c", ClusterId: "id", Node: 2, Incarnation: incarnation, Address: "b:1", Starts: starts})
 	}
 	f.Add(card(1, &wire.Start{Nonce: 1}), card(2, &wire.Start{Nonce: 1}, &wire.Start{Nonce: 2, Syncs: 9}))
 	f.Add(card(0), card(math.MaxUint64, &wire.Start{}))
 	f.Fuzz(func(t *testing.T, first, second string) {
-		book, witness := NewBook(&wire.Card{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewWitness(nil)
+		book, witness := NewBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewWitness(nil)
 		book.Enter(1, &wire.Cluster{Id: "id", Members: []*wire.Member{{Id: 1, StoreId: "own"}, {Id: 2, StoreId: "other"}}})
 		for _, encoded := range []string{first, second} {
 			caller := cardIn(metadata.Pairs(rpc.CardKey, encoded))

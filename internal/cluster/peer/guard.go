@@ -61,7 +61,7 @@ func (g *Guard) ServerOptions() []grpc.ServerOption {
 }
 
 // Caller is the card of the node that made a Peer call. It is not nil in a call that the guard admitted.
-func Caller(ctx context.Context) *wire.Card {
+func Caller(ctx context.Context) *wire.NodeInfo {
 	md, _ := metadata.FromIncomingContext(ctx)
 	return cardIn(md)
 }
@@ -135,12 +135,12 @@ func (g *Guard) introduce(ctx context.Context, meant meta.NodeID) context.Contex
 		rpc.NodeKey, strconv.FormatUint(uint64(meant), 10)))
 }
 
-func (g *Guard) verify(callee *wire.Card, meant meta.NodeID) error {
+func (g *Guard) verify(callee *wire.NodeInfo, meant meta.NodeID) error {
 	return g.check(g.book.View().Self, callee, checkMeant(callee, meant))
 }
 
 // check files the other end's card even if the call was misdirected: that is how swapped addresses are put right.
-func (g *Guard) check(self, other *wire.Card, misdirected error) error {
+func (g *Guard) check(self, other *wire.NodeInfo, misdirected error) error {
 	err := Compatible(self, other)
 	if err == nil {
 		g.book.Learn(other)

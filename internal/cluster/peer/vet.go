@@ -68,7 +68,7 @@ func (g *Guard) Cleared(ctx context.Context) error {
 func (g *Guard) Rightful() context.Context { return g.rightful }
 
 // unmask says why a caller is a copy, if it is.
-func (g *Guard) unmask(self, caller *wire.Card, md metadata.MD) error {
+func (g *Guard) unmask(self, caller *wire.NodeInfo, md metadata.MD) error {
 	if caller.StoreId != self.StoreId {
 		return g.witness.Check(caller)
 	}

@@ -61,14 +61,14 @@ func NewWitness(saved *wire.Sightings) *Witness {
 }
 
 // Check says why a run does not carry on from all that was seen of its store, if it does not.
-func (w *Witness) Check(run *wire.Card) error {
+func (w *Witness) Check(run *wire.NodeInfo) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return continues(run, w.seen[run.StoreId])
 }
 
 // See is Check for a run that has sent a frame. One that passes is from then on what its store is held to.
-func (w *Witness) See(run *wire.Card, syncs uint64) error {
+func (w *Witness) See(run *wire.NodeInfo, syncs uint64) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	seen := w.seen[run.StoreId]
@@ -89,7 +89,7 @@ func (w *Witness) See(run *wire.Card, syncs uint64) error {
 	return nil
 }
 
-func continues(run *wire.Card, seen *wire.Sighting) error {
+func continues(run *wire.NodeInfo, seen *wire.Sighting) error {
 	if seen == nil {
 		return nil
 	}
@@ -120,9 +120,9 @@ func began(start *wire.Start, seen *wire.Sighting) bool {
 	return start.Nonce == seen.Nonce
 }
 
-func nonceOf(run *wire.Card) uint64 { return startOf(run).GetNonce() }
+func nonceOf(run *wire.NodeInfo) uint64 { return startOf(run).GetNonce() }
 
-func startOf(run *wire.Card) *wire.Start {
+func startOf(run *wire.NodeInfo) *wire.Start {
 	if len(run.Starts) == 0 {
 		return nil
 	}

@@ -8,18 +8,18 @@ import (
 )
 
 // restarted is the next run of a store whose log has by then been synced so many times.
-func restarted(run *wire.Card, syncs uint64) *wire.Card { return next(run, syncs, false) }
+func restarted(run *wire.NodeInfo, syncs uint64) *wire.NodeInfo { return next(run, syncs, false) }
 
 // torn is the same for a store whose log ends in damage.
-func torn(run *wire.Card, syncs uint64) *wire.Card { return next(run, syncs, true) }
+func torn(run *wire.NodeInfo, syncs uint64) *wire.NodeInfo { return next(run, syncs, true) }
 
-func next(run *wire.Card, syncs uint64, inDoubt bool) *wire.Card {
+func next(run *wire.NodeInfo, syncs uint64, inDoubt bool) *wire.NodeInfo {
 	identity := &wire.Identity{Incarnation: run.Incarnation, Starts: run.Starts}
 	CountStart(identity, syncs, inDoubt)
-	return &wire.Card{StoreId: "store", Incarnation: identity.Incarnation, Starts: identity.Starts}
+	return &wire.NodeInfo{StoreId: "store", Incarnation: identity.Incarnation, Starts: identity.Starts}
 }
 
-func restartedOften(run *wire.Card, syncs uint64) *wire.Card {
+func restartedOften(run *wire.NodeInfo, syncs uint64) *wire.NodeInfo {
 	for range 2 * maxStarts {
 		run = restarted(run, syncs)
 	}
@@ -27,14 +27,14 @@ func restartedOften(run *wire.Card, syncs uint64) *wire.Card {
 }
 
 func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
-	first := restarted(&wire.Card{}, 0)
+	first := restarted(&wire.NodeInfo{}, 0)
 	second := restarted(first, 10)
 	witness := NewWitness(nil)
 	if err := errors.Join(witness.See(first, 10), witness.See(second, 20), witness.See(second, 15)); err != nil {
 		t.Fatal(err)
 	}
 	for name, c := range map[string]struct {
-		run  *wire.Card
+		run  *wire.NodeInfo
 		want error
 	}{
 		"the same run":                            {second, nil},
@@ -63,7 +63,7 @@ func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
 }
 
 func TestTheFirstTwinToSendAFrameShutsOutTheOther(t *testing.T) {
-	original := restarted(&wire.Card{}, 0)
+	original := restarted(&wire.NodeInfo{}, 0)
 	twin, witness := restarted(original, 5), NewWitness(nil)
 	if err := errors.Join(witness.See(original, 5), witness.Check(twin), witness.See(original, 5), witness.See(twin, 5)); err != nil {
 		t.Fatal(err)

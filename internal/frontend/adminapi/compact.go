@@ -65,11 +65,11 @@ type compaction struct {
 }
 
 func (c *compaction) run(ctx context.Context) error {
-	if err := loop.Do(ctx, c.Inbox, (*node.Node).Tidy); err != nil {
+	if err := loop.Do(ctx, c.Inbox, (*node.Node).ForceGC); err != nil {
 		return err
 	}
 	for {
-		cleaning, err := loop.Ask(ctx, c.Inbox, (*node.Node).Tidying)
+		cleaning, err := loop.Ask(ctx, c.Inbox, (*node.Node).ReplicasInGC)
 		if err != nil {
 			return err
 		}

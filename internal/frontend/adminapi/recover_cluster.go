@@ -37,9 +37,9 @@ func (c cluster) Trace(node meta.NodeID, request *wire.TraceRequest, take func(*
 	return peer.Receive(c.ctx, traceSilence, traceSilence, open, take)
 }
 
-func (c cluster) Order(node meta.NodeID, orders []*wire.Rescue) error {
+func (c cluster) Order(node meta.NodeID, orders []*wire.RecoveryOrder) error {
 	for page := range slices.Chunk(orders, pageItems) {
-		if _, err := c.peer(node).Rescue(c.ctx, &wire.Rescues{Orders: page}); err != nil {
+		if _, err := c.peer(node).Rescue(c.ctx, &wire.RecoveryOrders{Orders: page}); err != nil {
 			return fmt.Errorf("%v did not take its orders", node)
 		}
 	}

@@ -53,9 +53,9 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 }
 
 // Rescue implements that call of wire.PeerServer.
-func (h Holder) Rescue(ctx context.Context, rescues *wire.Rescues) (*wire.Nothing, error) {
+func (h Holder) Rescue(ctx context.Context, rescues *wire.RecoveryOrders) (*wire.Nothing, error) {
 	if peer.Meant(ctx) == 0 {
 		return nil, errNoMember
 	}
-	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Rescue(rescues.Orders) })
+	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Recover(rescues.Orders) })
 }

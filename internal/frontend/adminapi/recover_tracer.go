@@ -68,7 +68,7 @@ func (h Holder) traceReplica(ctx context.Context, sieve *wire.Sieve, source *wir
 // pagesOf gives each lock a message of its own, as one may be as large as a transaction. There is always a first page,
 // which shows that the node is at work.
 func pagesOf(found *wire.Traces) []*wire.Traces {
-	pages := []*wire.Traces{{Horizon: found.Horizon, Linked: found.Linked, Stale: found.Stale}}
+	pages := []*wire.Traces{{GcThreshold: found.GcThreshold, Linked: found.Linked, Stale: found.Stale}}
 	for locks := range slices.Chunk(found.Locks, 1) {
 		pages = append(pages, &wire.Traces{Locks: locks})
 	}

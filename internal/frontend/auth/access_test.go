@@ -30,7 +30,7 @@ func must[T any](value T, err error) T {
 }
 
 func gateWith(grants ...*api.Grant) *Gate {
-	book := peer.NewBook(&wire.Card{})
+	book := peer.NewBook(&wire.NodeInfo{})
 	book.Enter(1, &wire.Cluster{Id: "cluster", Grants: grants})
 	return NewGate(book, nil, &fixedLease{})
 }

@@ -99,7 +99,7 @@ func (r *rights) onWrites(writes []*api.Write) error {
 }
 
 // confine narrows a pin instead of refusing it, since it may stand for whole shards, or for several snapshots and the gaps between.
-func (r *rights) confine(pin *api.Pin) error {
+func (r *rights) confine(pin *api.GCPin) error {
 	asked := meta.Range{Start: string(pin.Start), End: string(pin.End)}
 	readable := slices.DeleteFunc(slices.Clone(r.readable), func(granted meta.Range) bool { return asked.Intersect(granted).Empty() })
 	if len(readable) == 0 {

@@ -98,9 +98,9 @@ func (h *host) dispatch(out node.Output) {
 		job.Run()
 		h.due = append(h.due, func() { h.node.Finished(job) })
 	}
-	for _, errand := range out.Errands {
-		h.router.Submit(&router.Call{Kind: router.Errand, Errand: errand.Errand, Done: func(call *router.Call) {
-			h.due = append(h.due, func() { h.node.Ran(errand, call.Result) })
+	for _, errand := range out.CoordinatorTasks {
+		h.router.Submit(&router.Call{Kind: router.Coordinate, Task: errand.CoordinatorTask, Done: func(call *router.Call) {
+			h.due = append(h.due, func() { h.node.TaskFinished(errand, call.Result) })
 		}})
 	}
 	bytes := 0

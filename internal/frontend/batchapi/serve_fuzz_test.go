@@ -48,7 +48,7 @@ func (s *stranger) request() *api.Request {
 		&api.Request{Op: &api.Request_Read{Read: &api.Read{Span: &api.Span{Start: key}, Fresh: true}}},
 		&api.Request{Op: &api.Request_Poll{Poll: &api.Poll{Spans: []*api.Span{{Start: key, End: append(key, 0xff)}}, After: past, WaitMs: 500, Bytes: 100}}},
 		&api.Request{Op: &api.Request_Locate{Locate: &api.Locate{Key: key, Limit: 2}}},
-		&api.Request{Op: &api.Request_Pin{Pin: &api.Pin{Start: key, Revision: past}}},
+		&api.Request{Op: &api.Request_Pin{Pin: &api.GCPin{Start: key, Revision: past}}},
 		&api.Request{Op: &api.Request_Split{Split: &api.Split{Keys: [][]byte{key, append(key, 1)}}}},
 		&api.Request{Op: &api.Request_Merge{Merge: &api.Merge{Key: []byte("m")}}},
 		&api.Request{Op: &api.Request_Move{Move: &api.Move{FromNode: 1, ToNode: 2}}},
@@ -61,7 +61,7 @@ func (s *stranger) request() *api.Request {
 func (s *stranger) writes(batch ...*api.Write) *api.Writes {
 	for _, write := range batch {
 		s.sequence++
-		write.Sequence, write.Born = s.sequence, int64(s.now-epoch)
+		write.Sequence, write.FirstSentUptime = s.sequence, int64(s.now-epoch)
 	}
 	return &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: 1, Writes: batch}
 }

@@ -19,7 +19,9 @@ import (
 const testLimit = streamShare * 16 * callWeight
 
 // newService has no loop behind it: the test answers in the node's place.
-func newService() *Service { return New(peer.NewBook(&wire.Card{}), nil, loop.NewInbox(), testLimit) }
+func newService() *Service {
+	return New(peer.NewBook(&wire.NodeInfo{}), nil, loop.NewInbox(), testLimit)
+}
 
 func get(id uint64) *api.RequestFrame {
 	op := &api.Request_Gets{Gets: &api.Gets{Keys: [][]byte{[]byte("key")}}}

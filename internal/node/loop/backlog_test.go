@@ -59,8 +59,8 @@ func TestASlowDiskUnderThousandsOfShardsHoldsTheirLeadersBack(t *testing.T) {
 			own, leader := state.Descriptor.Voters[0], state.Descriptor.Voters[1]
 			journal.PutFounding(store.Address{Shard: state.Descriptor.ID, Replica: own}, state.Proto())
 			appends[i] = wire.MessageFrom(state.Descriptor.ID, raft.Message{
-				Kind: raft.Append, From: raft.ID(leader), To: raft.ID(own), Term: 9, Index: shard.Origin.Index, LogTerm: shard.Origin.Term,
-				Entries: []raft.Entry{{Index: shard.Origin.Index + 1, Term: 9, Data: make([]byte, entryBytes)}},
+				Kind: raft.Append, From: raft.ID(leader), To: raft.ID(own), Term: 9, Index: shard.InitialPosition.Index, LogTerm: shard.InitialPosition.Term,
+				Entries: []raft.Entry{{Index: shard.InitialPosition.Index + 1, Term: 9, Data: make([]byte, entryBytes)}},
 			})
 		}
 		journal.Take().Commit(true)
@@ -68,7 +68,7 @@ func TestASlowDiskUnderThousandsOfShardsHoldsTheirLeadersBack(t *testing.T) {
 
 		limits, inbox := node.LimitsFor(64<<20), NewInbox()
 		l := Open(st, node.Config{Limits: limits, Rand: rand.New(rand.NewPCG(1, 0))}, inbox, Outlets{
-			Send: func(node.PeerFrame) {}, SetRecord: func(*wire.Cluster) {}, Run: func(*api.Errand, func(*api.Result)) {},
+			Send: func(node.PeerFrame) {}, SetRecord: func(*wire.Cluster) {}, Run: func(*meta.CoordinatorTask, func(*api.Result)) {},
 			Turned: func(time.Duration) {}, Synced: func(time.Duration) {},
 		})
 		ctx, stop := context.WithCancel(t.Context())

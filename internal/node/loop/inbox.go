@@ -34,7 +34,7 @@ type adoption struct {
 }
 
 type ranErrand struct {
-	errand *node.Errand
+	errand *node.CoordinatorTask
 	result *api.Result
 }
 
@@ -160,7 +160,7 @@ func (in *Inbox) deliver(n *node.Node) {
 		n.Adopt(adopted.record, func() { close(adopted.synced) })
 	}
 	for _, ran := range in.errands.Drain() {
-		n.Ran(ran.errand, ran.result)
+		n.TaskFinished(ran.errand, ran.result)
 	}
 	for _, request := range in.requests.Drain() {
 		n.Serve(request.conn, request.frame)

@@ -28,7 +28,7 @@ type Outlets struct {
 	Reply     func(node.ClientFrame)
 	SetRecord func(*wire.Cluster)
 	// Run starts an errand, and has done called with its result, from any goroutine.
-	Run func(errand *api.Errand, done func(*api.Result))
+	Run func(errand *meta.CoordinatorTask, done func(*api.Result))
 	// TooOld has the node stopped, since it cannot apply a committed entry.
 	TooOld func(error)
 	// Turned and Synced are told how long each turn and each sync took. Synced runs on the disk's goroutine.
@@ -132,8 +132,8 @@ func (l *Loop) dispatch(out node.Output) {
 	for _, reply := range out.Replies {
 		l.outlets.Reply(reply)
 	}
-	for _, errand := range out.Errands {
-		l.outlets.Run(errand.Errand, func(result *api.Result) { l.inbox.errands.Push(ranErrand{errand, result}) })
+	for _, errand := range out.CoordinatorTasks {
+		l.outlets.Run(errand.CoordinatorTask, func(result *api.Result) { l.inbox.errands.Push(ranErrand{errand, result}) })
 	}
 	for _, note := range out.Notes {
 		l.notes.add(note)

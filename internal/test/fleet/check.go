@@ -57,7 +57,7 @@ func checkGroup(views []node.ReplicaView, keys meta.Range) error {
 			return fmt.Errorf("%v owns %v in place of %v", view.Address.Replica, d.Range, keys)
 		case d.Changing() || !slices.Equal(d.Replicas(), held):
 			return fmt.Errorf("%v has %+v, and the replicas are %v", view.Address.Replica, d, held)
-		case !view.Quiet || view.Raft.Leader != lead.ID || view.Raft.Applied != lead.Last.Index:
+		case !view.Quiesced || view.Raft.Leader != lead.ID || view.Raft.Applied != lead.Last.Index:
 			return fmt.Errorf("%v is not at rest behind its leader", view.Address.Replica)
 		}
 	}
@@ -92,7 +92,7 @@ func checkDisk(st *store.Store, views []node.ReplicaView, l layout) error {
 
 // storedKeys reads all the users' keys on a disk, as a shard that owned them all would, and gives their values' lengths.
 func storedKeys(st *store.Store) map[string]int {
-	everything := st.OpenTable(store.Address{Shard: meta.FirstShard}, shard.Founding(meta.FirstShard, nil).Proto())
+	everything := st.OpenReplicaData(store.Address{Shard: meta.FirstShard}, shard.Founding(meta.FirstShard, nil).Proto())
 	valueBytes := make(map[string]int)
 	for v := range everything.Scan(&meta.Range{}, meta.Newest, false) {
 		valueBytes[string(v.Key)] = len(v.Value)

@@ -74,7 +74,7 @@ func (w *writer) commit(ctx context.Context, ops ...*api.Write) error {
 	if len(ops) > 1 {
 		transaction := &api.Transaction{Then: ops}
 		meta.SortTransaction(transaction)
-		call.Key, call.Change = string(meta.Anchor(transaction)), router.Change{Kind: api.Write_TRANSACT, Transaction: transaction}
+		call.Key, call.Change = string(meta.PrimaryKey(transaction)), router.Change{Kind: api.Write_TRANSACT, Transaction: transaction}
 	}
 	result, err := w.client.do(ctx, call)
 	if err != nil || result.Outcome != api.Outcome_OK && result.Outcome != api.Outcome_NOT_FOUND {

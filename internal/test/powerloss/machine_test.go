@@ -90,8 +90,8 @@ func (p *process) run() error {
 		node.Admit(st, identity, p.cluster.record(), p.cluster.ids())
 	}
 	courier := p.cluster.newCaller(p.life)
-	run := func(errand *api.Errand, done func(*api.Result)) {
-		courier.submit(&router.Call{Kind: router.Errand, Errand: errand, Done: func(call *router.Call) { done(call.Result) }})
+	run := func(errand *meta.CoordinatorTask, done func(*api.Result)) {
+		courier.submit(&router.Call{Kind: router.Coordinate, Task: errand, Done: func(call *router.Call) { done(call.Result) }})
 	}
 	core := loop.Open(st, node.Config{Limits: p.cluster.limits, Rand: newRandom()}, p.inbox,
 		loop.Outlets{

@@ -45,7 +45,7 @@ type pinHolder struct {
 
 // pinSpell is a time in which a client's pins stayed the same.
 type pinSpell struct {
-	pins [meta.PinSlots]*api.Pin
+	pins [meta.PinSlots]*api.GCPin
 	// reached is historyStart when it ended.
 	reached meta.Revision
 }
@@ -97,7 +97,7 @@ func (h *pinHolder) spellsOf(client string) []pinSpell {
 	return spells
 }
 
-func (h *pinHolder) begin(client string, slot uint32, pin *api.Pin) {
+func (h *pinHolder) begin(client string, slot uint32, pin *api.GCPin) {
 	spells := h.spellsOf(client)
 	next := pinSpell{pins: spells[len(spells)-1].pins}
 	next.pins[slot] = pin
@@ -108,7 +108,7 @@ func (h *pinHolder) begin(client string, slot uint32, pin *api.Pin) {
 }
 
 func (s pinSpell) exposes(page *api.ScanPage) bool {
-	holds := func(pin *api.Pin) bool {
+	holds := func(pin *api.GCPin) bool {
 		pinned := meta.Range{Start: string(pin.GetStart()), End: string(pin.GetEnd())}
 		readable := pin != nil && (pin.Revision == page.Revision || pin.Folded && pin.Revision < page.Revision)
 		return readable && pinned.Covers(meta.Range{Start: string(page.Start), End: string(page.End)})

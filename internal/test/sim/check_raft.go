@@ -48,7 +48,7 @@ func (c *raftChecker) group(id meta.ShardID) *groupRecord {
 			id:        id,
 			leaders:   map[raft.Term]raft.ID{},
 			entries:   map[raft.Position]linkedEntry{},
-			committed: []commitment{{Position: shard.Origin}},
+			committed: []commitment{{Position: shard.InitialPosition}},
 			replicas:  map[raft.ID]raft.Status{},
 		}
 	}
@@ -120,7 +120,7 @@ func sameMembers(a, b *raft.Membership) bool { return a == b || reflect.DeepEqua
 
 // checkStateMachineSafety allows one committed entry at each index. Replicas apply no others.
 func (g *groupRecord) checkStateMachineSafety(status raft.Status) {
-	if status.Commit < shard.Origin.Index {
+	if status.Commit < shard.InitialPosition.Index {
 		return
 	}
 	if status.Applied > status.Commit {
@@ -138,7 +138,7 @@ func (g *groupRecord) checkStateMachineSafety(status raft.Status) {
 	}
 }
 
-func offset(at raft.Position) int { return int(at.Index) - int(shard.Origin.Index) }
+func offset(at raft.Position) int { return int(at.Index) - int(shard.InitialPosition.Index) }
 
 func (g *groupRecord) checkLeaderCompleteness(status raft.Status) {
 	newest := len(g.committed) - 1

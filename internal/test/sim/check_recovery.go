@@ -129,7 +129,7 @@ func checkGroup(views []node.ReplicaView, replicas int) error {
 			return fmt.Errorf("has %v, which does not follow the leader", replica)
 		case view.Raft.Applied != leader.Raft.Last.Index:
 			return fmt.Errorf("has %v, which is behind", replica)
-		case !view.Quiet:
+		case !view.Quiesced:
 			return fmt.Errorf("has %v, which is not quiet", replica)
 		}
 	}

@@ -100,13 +100,13 @@ func (c *replicaChecker) merged(d meta.Descriptor) bool {
 func fingerprintOf(engine store.Engine, s stock) fingerprint {
 	f := fingerprint{
 		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest, pending: s.pending,
-		revision: meta.Revision(s.Revision), floor: meta.Uptime(s.Floor), horizon: meta.Revision(s.Horizon), timeline: string(store.Encode(s.Timeline)),
+		revision: meta.Revision(s.Revision), floor: meta.Uptime(s.DedupThreshold), horizon: meta.Revision(s.GcThreshold), timeline: string(store.Encode(s.Timeline)),
 	}
 	for _, period := range s.Periods {
 		f.periods.add(nil, store.Encode(period))
 	}
 	for key, value := range stored(engine, recordSpan(s.owner, sessionTag)) {
-		if decode(value, &wire.Session{}).Born >= s.Floor {
+		if decode(value, &wire.Session{}).LastActive >= s.DedupThreshold {
 			f.sessions.add(key[recordTagAt:], value)
 		}
 	}

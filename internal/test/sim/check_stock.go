@@ -59,7 +59,7 @@ func takeStock(engine store.Engine, owner store.Address) stock {
 		if int64(name.revision) > s.UncountedRevision || bytes.Compare(key, s.UncountedKey) < 0 {
 			s.counted = s.counted.Plus(size)
 		}
-		old := int64(name.revision) <= s.Horizon
+		old := int64(name.revision) <= s.GcThreshold
 		if !old || !hidden && !isDeletion(value) {
 			s.readable = append(s.readable, name)
 			s.digest.add(key, value)
@@ -75,7 +75,7 @@ func (s *stock) takePending(engine store.Engine) {
 		if s.pending.add(key[recordTagAt:], value); key[recordTagAt] == lockTag {
 			lock := decode(value, &wire.Lock{})
 			for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
-				if !lock.Claim {
+				if !lock.Reservation {
 					s.locked[string(op.Key)] = meta.Revision(lock.Revision)
 				}
 			}
@@ -93,9 +93,9 @@ func (s stock) checkSize() {
 
 // checkReadable finds a clean-up that took too much, or took a deletion and left what that hid.
 func (s stock) checkReadable(versions ledger) {
-	want := versions.readable(s.descriptor.Range, meta.Revision(s.Horizon), meta.Revision(s.Revision), s.locked)
+	want := versions.readable(s.descriptor.Range, meta.Revision(s.GcThreshold), meta.Revision(s.Revision), s.locked)
 	if !slices.Equal(s.readable, want) {
-		failf("%v, from its horizon %d,\n  reads:     %v\n  should be: %v", s, s.Horizon, s.readable, want)
+		failf("%v, from its horizon %d,\n  reads:     %v\n  should be: %v", s, s.GcThreshold, s.readable, want)
 	}
 }
 

@@ -40,7 +40,7 @@ func describeCluster(c *cluster) string {
 	var text strings.Builder
 	for view := range c.views() {
 		fmt.Fprintf(&text, "  %v of shard %d: %s quiet=%v; %s\n",
-			view.Address.Replica, view.Address.Shard, describeStatus(view.Raft), view.Quiet, describeDescriptor(view.Descriptor))
+			view.Address.Replica, view.Address.Shard, describeStatus(view.Raft), view.Quiesced, describeDescriptor(view.Descriptor))
 	}
 	return text.String()
 }

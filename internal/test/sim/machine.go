@@ -218,7 +218,7 @@ func (m *machine) views() iter.Seq[node.ReplicaView] {
 
 func (m *machine) hasQuietReplica() bool {
 	for view := range m.views() {
-		if view.Quiet && view.Address.Shard != meta.SystemShard {
+		if view.Quiesced && view.Address.Shard != meta.SystemShard {
 			return true
 		}
 	}

@@ -147,7 +147,7 @@ func (p *process) turn() {
 	for _, job := range out.Jobs {
 		p.startJob(job)
 	}
-	for _, errand := range out.Errands {
+	for _, errand := range out.CoordinatorTasks {
 		p.runErrand(errand)
 	}
 	if out.Batch != nil {
@@ -165,11 +165,11 @@ func (p *process) turn() {
 	}
 }
 
-func (p *process) runErrand(errand *node.Errand) {
-	p.watch.errand(errand.Errand)
-	call := &router.Call{Kind: router.Errand, Errand: errand.Errand}
+func (p *process) runErrand(errand *node.CoordinatorTask) {
+	p.watch.errand(errand.CoordinatorTask)
+	call := &router.Call{Kind: router.Coordinate, Task: errand.CoordinatorTask}
 	p.later(p.upTo(p.faults.Job/4), func() {
-		p.courier.submit(call, 0, func() { p.post(func() { p.node.Ran(errand, call.Result) }) })
+		p.courier.submit(call, 0, func() { p.post(func() { p.node.TaskFinished(errand, call.Result) }) })
 	})
 }
 

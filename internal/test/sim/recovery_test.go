@@ -75,13 +75,13 @@ func (r *rescuer) Trace(id meta.NodeID, request *wire.TraceRequest, take func(*w
 	return nil
 }
 
-func (r *rescuer) Order(id meta.NodeID, orders []*wire.Rescue) error {
+func (r *rescuer) Order(id meta.NodeID, orders []*wire.RecoveryOrder) error {
 	p := r.node(id).process
 	if p == nil {
 		return errCutShort
 	}
 	r.logf("recovery: orders for %v: %v", id, orders)
-	p.node.Rescue(decode(store.Encode(&wire.Rescues{Orders: orders}), &wire.Rescues{}).Orders)
+	p.node.Recover(decode(store.Encode(&wire.RecoveryOrders{Orders: orders}), &wire.RecoveryOrders{}).Orders)
 	return r.afterChange("orders")
 }
 

@@ -137,7 +137,9 @@ func refusedSnapshots(frame, caught *wire.Frame) {
 	take(&frame.SnapshotAcks, &caught.SnapshotAcks, (*wire.SnapshotAck).GetRefused)
 }
 
-func roundAnswers(frame, caught *wire.Frame) { caught.Answers, frame.Answers = frame.Answers, nil }
+func roundAnswers(frame, caught *wire.Frame) {
+	caught.ReadIndexAcks, frame.ReadIndexAcks = frame.ReadIndexAcks, nil
+}
 
 func mergeAnswers(frame, caught *wire.Frame) {
 	caught.MergeAnswers, frame.MergeAnswers = frame.MergeAnswers, nil

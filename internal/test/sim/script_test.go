@@ -273,7 +273,7 @@ func (s *script) saved(on meta.NodeID, id meta.ShardID) (saved store.Replica) {
 
 func (s *script) untilQuiet(id meta.ShardID, nodes ...meta.NodeID) {
 	s.until("the group is quiet", func() bool {
-		return !slices.ContainsFunc(nodes, func(on meta.NodeID) bool { return !s.replica(on, id).Quiet })
+		return !slices.ContainsFunc(nodes, func(on meta.NodeID) bool { return !s.replica(on, id).Quiesced })
 	})
 }
 

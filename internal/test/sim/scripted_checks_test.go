@@ -63,7 +63,7 @@ func TestStoryAReplicaThatDiffersIsNamedAndReplacedWithNoSpareNode(t *testing.T)
 				s.expect(agree(s.check(), 3), "agreement at first")
 				s.alter(odd, "k", 'X')
 				old := s.replica(odd, first).Address.Replica
-				s.expect(slices.Equal(s.check().Odd, []uint32{uint32(odd)}), "%v is named", odd)
+				s.expect(slices.Equal(s.check().Divergent, []uint32{uint32(odd)}), "%v is named", odd)
 				s.untilReplaced(old)
 				s.expect(agree(s.check(), 3), "agreement again")
 				s.transfer(first, odd)
@@ -92,7 +92,7 @@ func TestStoryNoReplicaIsReplacedUnlessAMajorityAgrees(t *testing.T) {
 		generation := s.descriptor(first).Generation
 		s.crash(n3)
 		checked := s.check()
-		s.expect(!agree(checked, 2) && len(checked.Odd) == 0 && slices.Equal(checked.Unchecked, []uint32{3}), "no verdict, not %v", checked)
+		s.expect(!agree(checked, 2) && len(checked.Divergent) == 0 && slices.Equal(checked.Unchecked, []uint32{3}), "no verdict, not %v", checked)
 		s.throughout(inquiryTime, "the replicas stay", func() bool { return s.descriptor(first).Generation == generation })
 	})
 }
@@ -100,7 +100,7 @@ func TestStoryNoReplicaIsReplacedUnlessAMajorityAgrees(t *testing.T) {
 func TestStoryACheckIsRepeatedForAReplicaThatRestartedWithoutItsHash(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", "v")
-		lost := s.hold(n3, n1, func(frame, caught *wire.Frame) { caught.Digests, frame.Digests = frame.Digests, nil })
+		lost := s.hold(n3, n1, func(frame, caught *wire.Frame) { caught.Checksums, frame.Checksums = frame.Checksums, nil })
 		p, call := s.beginCheck()
 		s.until("n3 has hashed", lost.hasCaught)
 		s.node(n3).disk.Sync()

@@ -17,7 +17,7 @@ func TestStoryMorePinsThanANodeKeepsStillHoldAndStillLapse(t *testing.T) {
 	play(t, 3, func(s *script) {
 		old := s.put("k", "old")
 		pin := func(revision meta.Revision) {
-			s.ask(&api.Request{Op: &api.Request_Pin{Pin: &api.Pin{Revision: int64(revision)}}})
+			s.ask(&api.Request{Op: &api.Request_Pin{Pin: &api.GCPin{Revision: int64(revision)}}})
 		}
 		newer := s.put("k", "new")
 		for range 1030 {

@@ -198,7 +198,7 @@ func TestStoryAQuietLeaderThatMissedItsOwnRemovalIsDeleted(t *testing.T) {
 		s.user = s.clientOf(n2, n3, n4)
 		s.move(first, n1, n4)
 		s.advance(inquiryTime)
-		s.expect(s.leads(n1, first) && s.replica(n1, first).Quiet, "n1 still takes itself for the leader")
+		s.expect(s.leads(n1, first) && s.replica(n1, first).Quiesced, "n1 still takes itself for the leader")
 		for _, g := range unheard {
 			g.discard()
 		}

@@ -80,7 +80,7 @@ func TestStoryNoWriteLandsBelowASnapshotThatWasRead(t *testing.T) {
 				s.advance(5 * time.Second)
 				var ceiling meta.Revision
 				for _, id := range slow {
-					s.onDisk(id, func(st *store.Store) { ceiling = max(ceiling, st.Ceiling()) })
+					s.onDisk(id, func(st *store.Store) { ceiling = max(ceiling, st.HLCUpperBound()) })
 					s.node(id).syncsHeld = true
 				}
 				scan := s.beginScan(s.user)

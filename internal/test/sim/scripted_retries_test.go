@@ -91,7 +91,7 @@ func TestStoryAWriteOlderThanItsRetryRecordIsNotAppliedAgain(t *testing.T) {
 		s.advance(2 * retention)
 		s.put("k", "raises the floor")
 		s.advance(failureTimeout)
-		s.expect(meta.Uptime(s.saved(n1, first).State.Floor) > meta.Uptime(0).Add(add.at+retention/2), "a floor above the write")
+		s.expect(meta.Uptime(s.saved(n1, first).State.DedupThreshold) > meta.Uptime(0).Add(add.at+retention/2), "a floor above the write")
 		s.free(c)
 		s.expect(s.end(add) != nil && add.unknown(), "an unknown outcome, not %v", add.what)
 		s.expectValue("x", "1")

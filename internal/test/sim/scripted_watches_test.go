@@ -108,7 +108,7 @@ func TestStoryAWatchFailsRatherThanMissADeletionThatWasCleanedUp(t *testing.T) {
 			m.skew = -time.Hour
 		}
 		s.restart(n1, n2, n3)
-		s.expect(meta.Revision(s.saved(n1, first).State.Horizon) == deleted, "a horizon just at the deletion")
+		s.expect(meta.Revision(s.saved(n1, first).State.GcThreshold) == deleted, "a horizon just at the deletion")
 
 		c := s.clientOf(n1, n2, n3)
 		later := s.await(s.beginPut(c, "later", "v")).revision()

@@ -89,10 +89,10 @@ func (w *watch) proposed(m *machine, id meta.ShardID, command *wire.Command) {
 			w.stats[AutomaticSplits]++
 		}
 	}
-	if command.Reshaped.GetAbsorbing().GetAborted() {
+	if command.NextDescriptor.GetAbsorbing().GetAborted() {
 		w.stats[AbortedMerges]++
 	}
-	if command.Absorb || command.Reshaped != nil {
+	if command.Absorb || command.NextDescriptor != nil {
 		w.mergeStep(id, command.Absorb)
 	}
 }
@@ -122,7 +122,7 @@ func (w *watch) proposedWrites(m *machine, command *wire.Command) {
 }
 
 // errand counts the ways in which transactions are finished.
-func (w *watch) errand(errand *api.Errand) {
+func (w *watch) errand(errand *meta.CoordinatorTask) {
 	switch {
 	case errand.Overdue == nil:
 		w.stats[Attempts]++

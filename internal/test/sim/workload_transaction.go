@@ -208,7 +208,7 @@ func (w *workload) commit(c *client, t *api.Transaction, snapshot meta.Revision,
 
 func (w *workload) sendCommit(c *client, record *transactionRecord, id string, done func()) {
 	change := router.Change{Kind: api.Write_TRANSACT, Transaction: record.Transaction, RequestID: id}
-	call, end := &router.Call{Kind: router.Write, Key: string(meta.Anchor(record.Transaction)), Change: change}, w.beginCall(record)
+	call, end := &router.Call{Kind: router.Write, Key: string(meta.PrimaryKey(record.Transaction)), Change: change}, w.beginCall(record)
 	record.seen = min(record.seen, c.seen)
 	c.submit(call, w.patience(), func() {
 		record.answer(call, w.history.moment())

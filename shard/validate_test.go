@@ -1,4 +1,4 @@
-package node
+package shard
 
 import (
 	"slices"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 func TestValidateRefusesWhatCannotBeApplied(t *testing.T) {
@@ -17,34 +18,34 @@ func TestValidateRefusesWhatCannotBeApplied(t *testing.T) {
 	}
 	for name, request := range map[string]*api.Request{
 		"no operation":          {},
-		"no keys":               gets(),
-		"too many keys":         gets(slices.Repeat([][]byte{a}, meta.MaxBatchCalls+1)...),
-		"an empty key":          gets(a, nil),
-		"no writes":             writes(),
+		"no keys":               requests.Gets(),
+		"too many keys":         requests.Gets(slices.Repeat([][]byte{a}, meta.MaxBatchCalls+1)...),
+		"an empty key":          requests.Gets(a, nil),
+		"no writes":             requests.Writes(),
 		"no session":            {Op: &api.Request_Writes{Writes: &api.Writes{Writes: []*api.Write{largest}}}},
-		"no sequence":           writes(&api.Write{Key: a}),
-		"an unknown kind":       writes(&api.Write{Sequence: 1, Key: a, Kind: -1}),
-		"a long key":            writes(&api.Write{Sequence: 1, Key: long}),
-		"a long value":          writes(&api.Write{Sequence: 1, Key: a, Value: make([]byte, meta.MaxValueBytes+1)}),
-		"too many bytes":        writes(slices.Repeat([]*api.Write{largest}, 7)...),
-		"a negative limit":      scan(&api.ScanPage{Limit: -1}),
-		"a negative revision":   scan(&api.ScanPage{Revision: -1}),
-		"a split nowhere":       split(),
-		"a repeated split":      split(a, a),
-		"a descending split":    split(b, a),
-		"a system split":        onSystem(split(a)),
-		"a merge nowhere":       merge(""),
-		"a system merge":        onSystem(merge("a")),
+		"no sequence":           requests.Writes(&api.Write{Key: a}),
+		"an unknown kind":       requests.Writes(&api.Write{Sequence: 1, Key: a, Kind: -1}),
+		"a long key":            requests.Writes(&api.Write{Sequence: 1, Key: long}),
+		"a long value":          requests.Writes(&api.Write{Sequence: 1, Key: a, Value: make([]byte, meta.MaxValueBytes+1)}),
+		"too many bytes":        requests.Writes(slices.Repeat([]*api.Write{largest}, 7)...),
+		"a negative limit":      requests.Scan(&api.ScanPage{Limit: -1}),
+		"a negative revision":   requests.Scan(&api.ScanPage{Revision: -1}),
+		"a split nowhere":       requests.Split(),
+		"a repeated split":      requests.Split(a, a),
+		"a descending split":    requests.Split(b, a),
+		"a system split":        onSystem(requests.Split(a)),
+		"a merge nowhere":       requests.Merge(""),
+		"a system merge":        onSystem(requests.Merge("a")),
 		"a move to its source":  {Op: &api.Request_Move{Move: &api.Move{FromNode: 1, ToNode: 1}}},
 		"a move with no target": {Op: &api.Request_Move{Move: &api.Move{FromNode: 1}}},
-		"a long pin":            {Op: &api.Request_Pin{Pin: &api.Pin{Start: largest.Value}}},
+		"a long pin":            {Op: &api.Request_Pin{Pin: &api.GCPin{Start: largest.Value}}},
 	} {
-		if validate(request, request.SizeVT()) == nil {
+		if Validate(request, request.SizeVT()) == nil {
 			t.Errorf("a request with %s was let through", name)
 		}
 	}
-	for i, request := range []*api.Request{writes(largest), gets(long[1:]), scan(&api.ScanPage{End: long}), split(a, b), merge("a")} {
-		if err := validate(request, request.SizeVT()); err != nil {
+	for i, request := range []*api.Request{requests.Writes(largest), requests.Gets(long[1:]), requests.Scan(&api.ScanPage{End: long}), requests.Split(a, b), requests.Merge("a")} {
+		if err := Validate(request, request.SizeVT()); err != nil {
 			t.Errorf("good request %d was refused: %v", i, err)
 		}
 	}
@@ -55,7 +56,7 @@ func TestValidateRefusesMalformedLoads(t *testing.T) {
 		return meta.Rows{}.Append(meta.Row{Key: []byte(key), Value: make([]byte, valueBytes)})
 	}
 	load := func(rows ...meta.Rows) *api.Request {
-		return writes(&api.Write{Sequence: 1, Kind: api.Write_LOAD, Key: []byte("a"), Value: slices.Concat(rows...)})
+		return requests.Writes(&api.Write{Sequence: 1, Kind: api.Write_LOAD, Key: []byte("a"), Value: slices.Concat(rows...)})
 	}
 	for name, request := range map[string]*api.Request{
 		"no rows":                load(),
@@ -66,13 +67,13 @@ func TestValidateRefusesMalformedLoads(t *testing.T) {
 		"a long value":           load(row("a", meta.MaxValueBytes+1)),
 		"a row after a full one": load(row("a", meta.BatchBytes), row("b", 0)),
 		"a negative expiry":      load(meta.Rows{}.Append(meta.Row{Key: []byte("a"), Expires: -1})),
-		"packed rows of no time": scan(&api.ScanPage{Packed: true}),
+		"packed rows of no time": requests.Scan(&api.ScanPage{Packed: true}),
 	} {
-		if validate(request, request.SizeVT()) == nil {
+		if Validate(request, request.SizeVT()) == nil {
 			t.Errorf("a request with %s was let through", name)
 		}
 	}
-	if largest := load(row("a", 1000), row("b", meta.MaxValueBytes)); validate(largest, largest.SizeVT()) != nil {
+	if largest := load(row("a", 1000), row("b", meta.MaxValueBytes)); Validate(largest, largest.SizeVT()) != nil {
 		t.Error("a load that ends with the largest value was refused")
 	}
 }
@@ -81,10 +82,10 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 	a, b, id := []byte("a"), []byte("b"), make([]byte, len(meta.AttemptID{}))
 	span, puts := &api.Span{Start: a, End: b}, &api.Transaction{Then: []*api.Write{{Key: a}, {Key: b}}}
 	transact := func(t *api.Transaction) *api.Request {
-		return writes(&api.Write{Sequence: 1, Kind: api.Write_TRANSACT, Key: a, Transaction: t})
+		return requests.Writes(&api.Write{Sequence: 1, Kind: api.Write_TRANSACT, Key: a, Transaction: t})
 	}
 	step := func(kind api.Write_Kind, t *api.Transaction, prepared ...*api.Span) *api.Request {
-		return writes(&api.Write{Sequence: 1, Kind: kind, Transaction: t, Attempt: &api.Attempt{Id: id, Anchor: a, Deadline: 1, Prepared: prepared}})
+		return requests.Writes(&api.Write{Sequence: 1, Kind: kind, Transaction: t, Attempt: &api.Attempt{Id: id, PrimaryKey: a, Deadline: 1, Prepared: prepared}})
 	}
 	coordinate := func(request *api.Request) *api.Request {
 		return &api.Request{Op: &api.Request_Coordinate{Coordinate: &api.Coordinate{Writes: request.GetWrites()}}}
@@ -94,10 +95,10 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 		return &api.Request{Op: &api.Request_Poll{Poll: &api.Poll{After: after, Spans: spans}}}
 	}
 	for name, request := range map[string]*api.Request{
-		"a hold by itself":           writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_HOLD}),
-		"an expiry":                  writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_EXPIRE}),
-		"a negative time to live":    writes(&api.Write{Sequence: 1, Key: a, Ttl: -1}),
-		"a put with a transaction":   writes(&api.Write{Sequence: 1, Key: a, Transaction: puts}),
+		"a hold by itself":           requests.Writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_HOLD}),
+		"an expiry":                  requests.Writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_EXPIRE}),
+		"a negative time to live":    requests.Writes(&api.Write{Sequence: 1, Key: a, Ttl: -1}),
+		"a put with a transaction":   requests.Writes(&api.Write{Sequence: 1, Key: a, Transaction: puts}),
 		"no transaction":             transact(nil),
 		"another anchor":             transact(&api.Transaction{Then: puts.Then[1:]}),
 		"operations out of order":    transact(&api.Transaction{Then: []*api.Write{{Key: a}, {Key: b}, {Key: a}}}),
@@ -106,11 +107,11 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 		"an optimistic otherwise":    transact(&api.Transaction{Otherwise: puts.Then, Optimistic: true}),
 		"overlapping scans":          transact(&api.Transaction{Then: puts.Then, Scanned: []*api.Span{span, span}}),
 		"an empty prepare":           step(api.Write_PREPARE, &api.Transaction{}),
-		"a nameless attempt":         writes(&api.Write{Sequence: 1, Kind: api.Write_INQUIRE, Attempt: &api.Attempt{Anchor: a, Deadline: 1}}),
+		"a nameless attempt":         requests.Writes(&api.Write{Sequence: 1, Kind: api.Write_INQUIRE, Attempt: &api.Attempt{PrimaryKey: a, Deadline: 1}}),
 		"a decision with no origin":  step(api.Write_DECIDE, puts),
 		"a resolve with no span":     step(api.Write_RESOLVE, nil),
 		"nothing to coordinate":      coordinate(nil),
-		"a put to coordinate":        coordinate(writes(&api.Write{Sequence: 1, Key: a})),
+		"a put to coordinate":        coordinate(requests.Writes(&api.Write{Sequence: 1, Key: a})),
 		"a read at no revision":      read(&api.Read{Keys: [][]byte{a}}),
 		"a read of nothing":          read(&api.Read{Fresh: true}),
 		"a descending read":          read(&api.Read{Keys: [][]byte{b, a}, Fresh: true}),
@@ -119,7 +120,7 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 		"a poll from no revision":    poll(0, span),
 		"a poll of an empty span":    poll(1, &api.Span{Start: b, End: a}),
 	} {
-		if validate(request, request.SizeVT()) == nil {
+		if Validate(request, request.SizeVT()) == nil {
 			t.Errorf("a request with %s was let through", name)
 		}
 	}
@@ -127,7 +128,7 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 		transact(puts), coordinate(transact(puts)), step(api.Write_PREPARE, puts), step(api.Write_RESOLVE, nil, span), step(api.Write_FORGET, nil),
 		read(&api.Read{Keys: [][]byte{a, b}, Revision: 1}), read(&api.Read{Span: span, Fresh: true}), poll(1, span),
 	} {
-		if err := validate(request, request.SizeVT()); err != nil {
+		if err := Validate(request, request.SizeVT()); err != nil {
 			t.Errorf("good request %d was refused: %v", i, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package node
+package shard
 
 import (
 	"bytes"
@@ -11,8 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// validate keeps out of the log whatever a replica could not apply. The Go client sends none of it.
-func validate(request *api.Request, size int) error {
+// Validate keeps out of the log whatever a replica could not apply. The Go client sends none of it.
+func Validate(request *api.Request, size int) error {
 	if size > maxRequestBytes {
 		return fmt.Errorf("the request has %d bytes, and the limit is %d; send smaller batches", size, maxRequestBytes)
 	}
@@ -142,7 +142,7 @@ func validateWrite(write *api.Write) error {
 		return errors.New("a rollback needs a revision above zero")
 	case kind == api.Write_LOAD:
 		return validateLoad(write)
-	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.Anchor(t)):
+	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.PrimaryKey(t)):
 		return errors.New("a transaction's key must be its anchor")
 	case t != nil:
 		if err := meta.CheckTransaction(t); err != nil {
@@ -171,7 +171,7 @@ func validateLoad(write *api.Write) error {
 
 func validateAttempt(kind api.Write_Kind, a *api.Attempt) error {
 	origin := a.GetOrigin()
-	if len(a.Id) != len(meta.AttemptID{}) || a.Deadline <= 0 || len(a.Anchor) == 0 ||
+	if len(a.Id) != len(meta.AttemptID{}) || a.Deadline <= 0 || len(a.PrimaryKey) == 0 ||
 		kind == api.Write_RESOLVE && len(a.Prepared) != 1 ||
 		kind == api.Write_DECIDE && (len(origin.GetSession()) != len(meta.SessionID{}) || len(origin.GetWrites()) != 1) {
 		return errMalformedStep
