@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/test/requests"
 )
 
 func TestOneJobMakesABoundedAmountOfReplies(t *testing.T) {
