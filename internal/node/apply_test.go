@@ -19,7 +19,7 @@ func TestOneJobMakesABoundedAmountOfReplies(t *testing.T) {
 	for range 100 {
 		asked = append(asked, requests.Gets([]byte("a")))
 	}
-	r.call("a", requests...)
+	r.call("a", asked...)
 	for _, request := range asked {
 		if results := r.replies[request.Id].GetResults(); len(results) != 1 || string(results[0].Value) != value {
 			t.Fatalf("request %d gave %v", request.Id, results)
