@@ -14,14 +14,16 @@ BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.s
 SHIPPED = README.md CHANGELOG.md CONTRIBUTING.md docs deploy examples api/proto
 PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
+# Package node and the owners under it, without loop, which holds the goroutines that drive them.
+NODE = $(filter-out %/loop,$(shell go list ./internal/node/...))
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
-SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... ./internal/meta $(filter-out %/loop,$(shell go list ./internal/node/...)) \
-	./internal/test/sim ./internal/test/fleet ./tools/mutants
+SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... ./internal/meta $(NODE) \
+	./internal/test/sim ./internal/test/fleet ./internal/test/host ./tools/mutants
 # The power cuts spend their time opening Pebble, which it would slow down many times over. So do the tests of damaged
 # files, which is why the package pebbledb runs both with it and without.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-short test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -36,6 +38,10 @@ test:
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./e2e
+
+# Every package in under a minute: a few seeds, the stories, and few real clusters. There is no race detector.
+test-short:
+	go test -short ./...
 
 # The status page, in headless Chromium. To give that certificates, it wants openssl, certutil and pk12util.
 test-browser:
@@ -108,7 +114,7 @@ traces:
 coverage: SEEDS = 500
 coverage:
 	rm -rf bin/coverage && mkdir -p bin/coverage
-	go test ./internal/test/sim -count=1 -timeout 0 -run 'TestSeed|TestStory' -coverpkg=./raft,./shard,./internal/node,./router \
+	go test ./internal/test/sim -count=1 -timeout 0 -run 'TestSeed|TestStory' -coverpkg=$$(echo ./raft ./shard ./router $(NODE) | tr ' ' ,) \
 		-seeds=$(SEEDS) -from=$(FROM) -test.gocoverdir=$(CURDIR)/bin/coverage
 	go tool covdata textfmt -i=bin/coverage -o=bin/sim.cover
 	go tool covdata percent -i=bin/coverage

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +19,8 @@ import (
 	"github.com/shardd/shardd/internal/backup"
 	"github.com/shardd/shardd/internal/devcluster"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/bank"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 // lone starts a cluster of one node.
@@ -67,21 +68,17 @@ func setting(ctx context.Context, t *testing.T, c *client.Client, name string) s
 
 func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T) {
 	t.Parallel()
-	const accounts = 24
 	ctx, source := start(t)
-	account := func(i int) string { return fmt.Sprintf("account/%02d", i%accounts) }
-	for i := range accounts {
-		check(t, errorOf(source.Add(ctx, account(i), 100)))
-		if i%2 == 1 {
-			check(t, source.Admin().Split(ctx, account(i)))
-		}
+	accounts := bank.Open(ctx, t, source)
+	for i := 1; i < bank.Accounts; i += 3 {
+		check(t, source.Admin().Split(ctx, bank.Account(i)))
 	}
 	transferred, stop := make(chan struct{}), make(chan struct{})
 	var tellers sync.WaitGroup
-	for teller := range 4 {
+	for range 4 {
 		tellers.Go(func() {
-			for i := teller; ; i += 5 {
-				if _, err := source.Commit(ctx, client.Txn{Then: []client.Op{client.OpAdd(account(i), -int64(i)), client.OpAdd(account(i+11), int64(i))}}); err != nil {
+			for {
+				if err := accounts.Transfer(ctx); err != nil {
 					t.Error(err)
 				}
 				select {
@@ -109,20 +106,14 @@ func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T
 	}
 	rows, err := collect(ctx, target, client.Range{})
 	check(t, err)
-	total := 0
-	for _, row := range rows {
-		balance, err := strconv.Atoi(string(row.Value))
-		check(t, err)
-		total += balance
-	}
-	same(t, "the total", total, accounts*100)
+	check(t, bank.AuditByScan(ctx, target))
 	then, err := collect(ctx, source, client.Range{}, client.At(taken.Revision))
 	check(t, err)
 	same(t, "the accounts", space{}.describe(rows), space{}.describe(then))
 
 	// And back, from one replica to three.
 	dir, _ = backUp(ctx, t, target, nil)
-	check(t, errorOf(source.DeleteRange(ctx, client.Prefix("account/"))))
+	check(t, errorOf(source.DeleteRange(ctx, bank.Keys)))
 	check(t, errorOf(source.Admin().Restore(ctx, dir, nil)))
 	same(t, "the accounts", contents(ctx, t, source), space{}.describe(then))
 	same(t, "replicas", setting(ctx, t, source, "replicas"), "3")
@@ -313,6 +304,7 @@ func TestABackupDoesWithoutTheSystemShard(t *testing.T) {
 }
 
 func TestABackupOutlastsTheHistory(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx := patient(t)
 	db := lone(ctx, t)

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
+	short.Skip(t)
 	ctx, c := start(t)
 	admin := c.Admin()
 	check(t, admin.Set(ctx, "history", "5s"))

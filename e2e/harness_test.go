@@ -20,6 +20,7 @@ import (
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/mocknet"
 	"github.com/shardd/shardd/internal/test/processes"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 // generous is the deadline of whatever must succeed. It is there to end a hang, and measures nothing.
@@ -52,9 +53,10 @@ func goBuild(args ...string) ([]byte, error) {
 	return cmd.CombinedOutput()
 }
 
-// program is the path of shardd or shardctl, built as make builds it.
+// program is the path of shardd or shardctl, built as make builds it. -short leaves out every test that needs one.
 func program(t *testing.T, name string) string {
 	t.Helper()
+	short.Skip(t)
 	if output, err := build(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}

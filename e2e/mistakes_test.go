@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -103,6 +105,17 @@ func TestAWipedVoterComesBackAsANewNodeAndCannotVoteAWriteAway(t *testing.T) {
 	check(t, holder.Start())
 	c.ctl.ok("get", "k").prints("new")
 	check(t, founder.AwaitReady(testContext(t)))
+	shardctl{t: t, endpoints: founder.Address}.ok("get", "k").prints("new")
+	await(t, func() error {
+		listed, err := c.db.Admin().Nodes(testContext(t))
+		if err != nil || len(listed) != 4 || listed[0].State != client.NodeDown || listed[3].State != client.NodeLive {
+			return fmt.Errorf("the nodes are %+v, with error %w; want n1 down and n4 live", listed, err)
+		}
+		if !strings.Contains(holder.Log()+laggard.Log(), "a call for n1 reached n4") {
+			return errors.New("no node has logged that n4 answers at n1's address")
+		}
+		return nil
+	})
 	await(t, func() error { return c.db.Admin().Decommission(testContext(t), 1, nil) })
 	c.awaitHealthy()
 	if founder.ID != 4 {
@@ -110,22 +123,39 @@ func TestAWipedVoterComesBackAsANewNodeAndCannotVoteAWriteAway(t *testing.T) {
 	}
 }
 
-func TestTwoNodesSwapTheirPortsUnderLoad(t *testing.T) {
+func TestTwoNodesSwapTheirPorts(t *testing.T) {
 	t.Parallel()
 	c := startFixedCluster(t, 3)
-	writers := startCounters(t, c.db, c.cut(3)...)
-	writers.awaitProgress()
-	a, b := c.Nodes[0], c.Nodes[1]
+	a, b, third := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	ids := fmt.Sprint(a.ID, b.ID)
-	a.Kill()
-	b.Kill()
-	a.Place, b.Place = b.Place, a.Place
-	check(t, a.Start())
-	check(t, b.Start())
-	writers.awaitProgress()
-	c.awaitHealthy()
-	writers.verify(c.db)
-	if now := fmt.Sprint(a.ID, b.ID); now != ids {
-		t.Errorf("%s have become %s", ids, now)
+	swap := func() {
+		a.Kill()
+		b.Kill()
+		a.Place, b.Place = b.Place, a.Place
+		check(t, a.Start())
+		check(t, b.Start())
 	}
+	wantWhole := func() {
+		c.awaitHealthy()
+		if now := fmt.Sprint(a.ID, b.ID); now != ids {
+			t.Errorf("%s have become %s", ids, now)
+		}
+	}
+
+	step(t, "under load", func() {
+		writers := startCounters(t, c.db, c.cut(3)...)
+		writers.awaitProgress()
+		swap()
+		writers.awaitProgress()
+		wantWhole()
+		writers.verify(c.db)
+	})
+	step(t, "with no third node to tell them of each other", func() {
+		c.ctl.ok("put", "k", "v")
+		third.Kill()
+		swap()
+		c.ctl.ok("--timeout="+generous.String(), "get", "k").prints("v")
+		check(t, third.Start())
+		wantWhole()
+	})
 }

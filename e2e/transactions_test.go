@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/bank"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -19,20 +20,20 @@ import (
 func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.T) {
 	c := startFixedCluster(t, 4)
 	ctx, admin := testContext(t), c.db.Admin()
-	boundaries := []string{account(accounts / 2), "duty/1", "seat/1"}
-	check(t, admin.Split(ctx, append(boundaries, account(accounts/4), account(3*accounts/4))...))
-	bank := openBank(t, c.db)
+	boundaries := []string{bank.Account(bank.Accounts / 2), "duty/1", "seat/1"}
+	check(t, admin.Split(ctx, append(boundaries, bank.Account(bank.Accounts/4), bank.Account(3*bank.Accounts/4))...))
+	accounts := bank.Open(ctx, t, c.db)
 	// The auditors have a client of their own, which learns no revision from the transfers.
 	auditor, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints()})
 	check(t, err)
 	t.Cleanup(func() { auditor.Close() })
-	mirror := bank.mirror(auditor)
+	mirror := accounts.Watch(auditor)
 
 	hot, callers := startCounters(t, c.db), startCounters(t, c.db)
 	hot.start("hot", 64, func(ctx context.Context) error { return increment(ctx, c.db, "hot") })
-	transfers := callers.start("transfers", 4, bank.transfer)
-	callers.start("scans", 1, func(ctx context.Context) error { return auditByScan(ctx, auditor) })
-	callers.start("views", 1, func(ctx context.Context) error { return auditByView(ctx, auditor) })
+	transfers := callers.start("transfers", 4, accounts.Transfer)
+	callers.start("scans", 1, func(ctx context.Context) error { return bank.AuditByScan(ctx, auditor) })
+	callers.start("views", 1, func(ctx context.Context) error { return bank.AuditByView(ctx, auditor) })
 	callers.start("write skew", 1, func(ctx context.Context) error { return tryWriteSkew(ctx, c.db) })
 	callers.start("phantoms", 1, func(ctx context.Context) error { return tryPhantom(ctx, c.db) })
 	progress := func() {
@@ -68,7 +69,7 @@ func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.
 	}
 	callers.stop()
 	hot.verify(c.db)
-	mirror.verify(transfers.Load())
+	mirror.Verify(testContext(t), transfers.Load())
 }
 
 // start adds callers whose successes are counted under a name.
@@ -93,7 +94,8 @@ func increment(ctx context.Context, db *client.Client, key string) error {
 		if err != nil && !errors.Is(err, client.ErrNotFound) {
 			return err
 		}
-		tx.Put(key, decimal(amount(kv)+1))
+		count, _ := strconv.Atoi(string(kv.Value)) // An absent or damaged counter is 0, which shows in the sum.
+		tx.Put(key, []byte(strconv.Itoa(count+1)))
 		return nil
 	})
 	return err

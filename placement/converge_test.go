@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 var seeds = flag.Uint64("seeds", 150, "how many random histories TestRandomHistories runs")
@@ -29,7 +30,7 @@ func usualSize(random *rand.Rand) int64 { return fullShard/2 + random.Int64N(ful
 func noSize(*rand.Rand) int64           { return 0 }
 
 func TestRandomHistories(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range short.AtMost(*seeds, 10) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := randomHistory(t, seed)
 			m.checkRepaired()

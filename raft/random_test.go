@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -31,12 +32,13 @@ func TestRandom(t *testing.T) {
 		return
 	}
 	var terms, commits, reads int
-	for seed := range *seeds {
+	runs := short.AtMost(*seeds, 25)
+	for seed := range runs {
 		s := runSeed(t, seed+1).safety
 		terms, commits, reads = terms+len(s.reigns), commits+len(s.committed), reads+s.reads
 	}
 	t.Logf("%d terms with a leader, %d entries committed, %d reads confirmed", terms, commits, reads)
-	if least := int(*seeds); terms < 3*least || commits < 20*least || reads < 5*least {
+	if least := int(runs); terms < 3*least || commits < 20*least || reads < 5*least {
 		t.Error("the faults leave the groups too little to do for the checks to mean much")
 	}
 }

@@ -49,7 +49,7 @@ func TestBadConfigIsRefusedBeforeTheDirectoryIsMade(t *testing.T) {
 }
 
 func TestDirectoryInUse(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	running := r.cluster(1, 1)[0]
 	r.put(running, "a", "1")
 	r.wantRefusal(running.cfg, running.cfg.Data)

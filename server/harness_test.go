@@ -24,6 +24,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/mocknet"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/server"
 )
 
@@ -45,7 +46,14 @@ type rig struct {
 	certs string
 }
 
+// newRig is for most tests. Each starts real nodes, and together they take minutes, so -short leaves them out.
 func newRig(t *testing.T) *rig {
+	short.Skip(t)
+	return newShortRig(t)
+}
+
+// newShortRig is for the few tests that -short runs too.
+func newShortRig(t *testing.T) *rig {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)

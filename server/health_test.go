@@ -24,7 +24,7 @@ func (r *rig) serving(n *node) bool {
 }
 
 func TestHealthEndpointsBeforeAndAfterInit(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	n := r.start(r.config())
 	for _, path := range []string{"/healthz", "/readyz", "/debug/pprof/heap"} {
 		r.wantHTTP(n, path, http.StatusOK)

@@ -20,7 +20,7 @@ func (r *rig) askInit(n *node, replicas uint32) *api.InitResponse {
 }
 
 func TestSecondInitChangesNothing(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	nodes := r.cluster(4, 3)
 	r.put(nodes[0], "a", "1")
 	for _, n := range nodes {

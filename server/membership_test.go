@@ -17,7 +17,7 @@ func (r *rig) wantID(n *node, want client.NodeID) {
 }
 
 func TestJoinAndRejoin(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	nodes := r.cluster(3, 3)
 	r.put(nodes[0], "a", "1")
 	joiner := r.start(r.config(nodes[2]))
@@ -75,38 +75,6 @@ func TestRestartOnAnotherAddress(t *testing.T) {
 		r.put(moved, "a", "2")
 		return listed[1].Address == moved.Addr() && listed[1].Zone == "east"
 	})
-}
-
-func TestWipedDirectoryBecomesANewNode(t *testing.T) {
-	r := newRig(t)
-	nodes := r.cluster(3, 3)
-	r.put(nodes[0], "a", "1")
-	r.must(nodes[0].Close())
-	cfg := r.config()
-	cfg.Listen = nodes[0].Addr()
-	wiped := r.start(cfg)
-	r.wantID(wiped, 4)
-	r.wantValue(wiped, "a", "1")
-
-	listed, err := r.dial(wiped).Admin().Nodes(r.ctx)
-	if r.must(err); len(listed) != 4 || listed[0].State != client.NodeDown || listed[3].State != client.NodeLive {
-		t.Errorf("the nodes are %+v, want n1 down and n4 live", listed)
-	}
-	r.awaitLog(nodes[1], "a call for n1 reached n4")
-}
-
-func TestSwappedPorts(t *testing.T) {
-	r := newRig(t)
-	nodes := r.cluster(3, 3)
-	r.put(nodes[0], "a", "1")
-	for _, n := range nodes {
-		r.must(n.Close())
-	}
-	first, second := r.restart(nodes[0], nodes[1].Addr()), r.restart(nodes[1], nodes[0].Addr())
-	r.wantID(first, 1)
-	r.wantID(second, 2)
-	r.wantValue(first, "a", "1")
-	r.awaitHealthy(r.restart(nodes[2], nodes[2].Addr()), 3)
 }
 
 func TestNodesWithDifferentClusterNamesRefuseEachOther(t *testing.T) {

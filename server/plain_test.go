@@ -21,7 +21,7 @@ func (r *rig) wantStatus(err error, code codes.Code, snippet string) {
 }
 
 func TestPlainCallsThroughEveryNode(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	// One of these leads the shard, two follow it, and one has no replica.
 	for _, n := range r.cluster(4, 3) {
 		kv, key := api.NewKVClient(r.plain(n)), []byte(n.Addr())

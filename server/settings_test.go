@@ -41,7 +41,7 @@ func TestSettingsCanBeReadWhileTheSystemShardIsDown(t *testing.T) {
 }
 
 func TestBadSettingsAreRefused(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	n := r.cluster(3, 3)[0]
 	admin := r.dial(n).Admin()
 	r.wantError(admin.Set(r.ctx, "\xff", "1"), client.ErrInvalid, "the settings are")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/store"
 )
 
@@ -175,6 +176,7 @@ func damages(data []byte, places int, random *rand.Rand) [][]byte {
 }
 
 func TestEveryFileDeletedCutShortOrWithABitFlipped(t *testing.T) {
+	short.Skip(t)
 	for name, c := range map[string]struct {
 		end     func(*history) image
 		boot    string

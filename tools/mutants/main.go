@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -15,18 +16,21 @@ func main() {
 	only := flag.String("only", "", "try only the patches whose name or first file matches this `regexp`")
 	tests := flag.String("tests", "", "the `arguments` of one go test, to run in place of the usual ones")
 	limit := flag.Duration("limit", 2*time.Minute, "how long the tests have to catch each patch")
+	part := share{number: 1, of: 1}
+	flag.Var(&part, "share", "try only share `I/N` of the patches, every Nth from the Ith on, so that N runs can go side by side")
 	flag.Parse()
-	if err := run(*only, stage(*tests), *limit); err != nil {
+	if err := run(*only, part, stage(*tests), *limit); err != nil {
 		fmt.Fprintln(os.Stderr, "mutants:", err)
 		os.Exit(1)
 	}
 }
 
-func run(only string, tests stage, limit time.Duration) error {
+func run(only string, part share, tests stage, limit time.Duration) error {
 	patches, err := choosePatches(only)
 	if err != nil {
 		return err
 	}
+	patches = part.pick(patches)
 	s, missed := suite{sound: map[stage]bool{}}, 0
 	for _, p := range patches {
 		stages := stagesFor(p)
@@ -68,4 +72,24 @@ func choosePatches(only string) ([]patch, error) {
 		return nil, fmt.Errorf("no patch matches %q", only)
 	}
 	return patches, nil
+}
+
+// share is one of several disjoint parts of the patches. It is a flag, written as 1/2.
+type share struct{ number, of int }
+
+func (s *share) String() string { return fmt.Sprintf("%d/%d", s.number, s.of) }
+
+func (s *share) Set(text string) error {
+	if _, err := fmt.Sscanf(text, "%d/%d\n", &s.number, &s.of); err != nil || s.number < 1 || s.number > s.of {
+		return errors.New("write it as I/N with I from 1 to N, such as 1/2")
+	}
+	return nil
+}
+
+// pick deals the patches out in turn, so that each share gets about as many slow ones as any other.
+func (s *share) pick(patches []patch) (picked []patch) {
+	for i := s.number - 1; i < len(patches); i += s.of {
+		picked = append(picked, patches[i])
+	}
+	return picked
 }

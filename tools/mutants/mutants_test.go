@@ -67,3 +67,19 @@ func TestOnlyATestThatThePatchBreaksIsACatch(t *testing.T) {
 		}
 	}
 }
+
+func TestSharesHoldEachPatchOnce(t *testing.T) {
+	patches := []patch{{name: "a"}, {name: "b"}, {name: "c"}}
+	for text, want := range map[string]string{"1/1": "abc", "1/2": "ac", "2/2": "b", "0/2": "", "3/2": "", "1": "", "1/2x": ""} {
+		var part share
+		got := ""
+		if part.Set(text) == nil {
+			for _, p := range part.pick(patches) {
+				got += p.name
+			}
+		}
+		if got != want {
+			t.Errorf("share %s is %q, want %q", text, got, want)
+		}
+	}
+}

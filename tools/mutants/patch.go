@@ -53,12 +53,14 @@ func loadPatches() (all []patch, err error) {
 func parsePatches(text string) (patches []patch, err error) {
 	var open *edit
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		switch mark, rest := line[0], strings.TrimSpace(line[1:]); {
 		case mark == '#':
-			patches, open = append(patches, patch{name: rest}), nil
+			patches = append(patches, patch{name: rest})
+			open = nil
 		case mark == '@' && len(patches) > 0:
 			p := &patches[len(patches)-1]
 			p.edits = append(p.edits, edit{file: rest})

@@ -18,14 +18,20 @@ import (
 // stage is the arguments of one `go test`.
 type stage string
 
-// stagesFor puts the quickest and likeliest first. All are deterministic, so a catch is never luck.
+// stagesFor lists the tests to try against a patch, the quickest and likeliest first. All are deterministic, so a catch
+// is never luck.
 func stagesFor(p patch) []stage {
-	return []stage{
-		stage("./" + path.Dir(p.edits[0].file)),
+	dir := path.Dir(p.edits[0].file)
+	stages := []stage{stage("./" + dir)}
+	// Many rules of the packages under internal/node are tested through a whole Node.
+	if strings.HasPrefix(dir, "internal/node/") {
+		stages = append(stages, "./internal/node")
+	}
+	return append(stages,
 		"./internal/test/sim -run ^TestStory",
 		"./store ./shard ./internal/node ./router",
 		"./internal/test/sim -run ^TestSeeds$",
-	}
+	)
 }
 
 // suite runs tests in the current directory, which is the module's root.
@@ -48,7 +54,8 @@ func (s suite) hunt(p patch, stages []stage, limit time.Duration) (test string, 
 	for _, next := range stages {
 		began := time.Now()
 		test, err = next.run("-overlay="+overlay, "-count=1", "-timeout="+(limit-took).String())
-		switch took += time.Since(began); {
+		took += time.Since(began)
+		switch {
 		case took >= limit:
 			return "", took, fmt.Errorf("not caught within %v", limit)
 		case err != nil:
@@ -94,12 +101,14 @@ func writeOverlay(p patch, scratch string) (string, error) {
 	return overlay, os.WriteFile(overlay, encoded, 0o600)
 }
 
+// run runs a stage with some more flags, and returns the first test that fails, if any does.
 func (st stage) run(flags ...string) (failed string, err error) {
 	args := slices.Concat([]string{"test", "-json", "-vet=off", "-failfast"}, flags, strings.Fields(string(st)))
 	command := exec.Command("go", args...)
 	command.Stderr = os.Stderr
 	events, ended := command.Output()
-	if failed, err = firstFailure(bytes.NewReader(events)); failed == "" && err == nil && ended != nil {
+	failed, err = firstFailure(bytes.NewReader(events))
+	if failed == "" && err == nil && ended != nil {
 		err = fmt.Errorf("go test %s names no failed test: %w", st, ended)
 	}
 	return failed, err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shard"
 	"github.com/shardd/shardd/store"
 )
@@ -56,6 +57,7 @@ func judge(t *testing.T, name string, c Change, err error) {
 }
 
 func TestFleet(t *testing.T) {
+	short.Skip(t)
 	rates := "idle nodes  shards  heartbeats/s  others/s  busiest: heartbeats/s  others/s\n"
 	defer func() { fmt.Fprint(t.Output(), "\n", rates) }()
 	idle := func(f *Fleet) {

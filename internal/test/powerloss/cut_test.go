@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 var cuts = flag.Int("cuts", 16, "how many times to cut the power")
@@ -38,7 +40,7 @@ func TestPowerCutsLoseNoAcknowledgedWriteAndRepeatNone(t *testing.T) {
 		clusters.Go(func() {
 			t.Run(fmt.Sprintf("%d nodes", size), func(t *testing.T) {
 				c := newCluster(t, size, 16<<10)
-				for cut := i; cut < *cuts; cut += len(clusterSizes) {
+				for cut := i; cut < short.AtMost(*cuts, 2); cut += len(clusterSizes) {
 					c.cutAndRecover(met)
 				}
 				c.audit(c.machines...)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement/recovery"
 	"github.com/shardd/shardd/raft"
@@ -165,7 +166,7 @@ func TestARecoveryInAnyStateGivesAWholeClusterAndNamesAllThatIsLostOrTorn(t *tes
 		playStormAndDisaster(t, *seed, os.Stdout)
 		return
 	}
-	for i := range *disasters {
+	for i := range short.AtMost(*disasters, 2) {
 		playStormAndDisaster(t, *from+i, nil)
 	}
 }

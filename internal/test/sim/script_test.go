@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/store"
 	"github.com/shardd/shardd/store/memdb"
@@ -70,7 +71,7 @@ func play(t *testing.T, nodes int, story func(*script), changes ...func(*scenari
 		playOnce(t, *seed, os.Stdout, calm, story)
 		return
 	}
-	for i := uint64(1); i <= *plays && !t.Failed(); i++ {
+	for i := uint64(1); i <= short.AtMost(*plays, 1) && !t.Failed(); i++ {
 		playOnce(t, i, nil, calm, story)
 	}
 }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 const usualSeeds = 300
@@ -86,7 +88,7 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	if *seed == 0 {
-		began, more := time.Now(), func(begun uint64) bool { return begun < *seeds }
+		began, more := time.Now(), func(begun uint64) bool { return begun < short.AtMost(*seeds, 10) }
 		if *length > 0 {
 			more = func(uint64) bool { return time.Since(began) < *length }
 		}
@@ -136,7 +138,7 @@ func writeTraceHashes(t *testing.T) {
 
 func TestSeedReplaysIdentically(t *testing.T) {
 	seen := map[string]bool{}
-	for seed := uint64(1); seed <= 6; seed++ {
+	for seed := uint64(1); seed <= short.AtMost[uint64](6, 1); seed++ {
 		first, stats := traced(seed)
 		if second, _ := traced(seed); first != second {
 			t.Errorf("seed %d traces %s, and then %s", seed, first, second)

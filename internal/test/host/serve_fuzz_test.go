@@ -1,12 +1,14 @@
-package batchapi
+package host
 
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/test/protofuzz"
 	"github.com/shardd/shardd/router"
@@ -15,15 +17,15 @@ import (
 
 var fuzzedKeys = []string{"a", "a/1", "m", "m/1", "z"}
 
-// stranger makes good requests of every kind, for the tape to change.
-type stranger struct {
+// fuzzedClient makes good requests of every kind, for the tape to change.
+type fuzzedClient struct {
 	tape     *protofuzz.Tape
 	now      meta.Revision
 	shardOf  func(key string) uint64
 	sequence uint64
 }
 
-func (s *stranger) frame() *api.RequestFrame {
+func (s *fuzzedClient) frame() *api.RequestFrame {
 	frame := &api.RequestFrame{}
 	for range 1 + s.tape.Pick(3) {
 		frame.Requests = append(frame.Requests, s.request())
@@ -31,7 +33,7 @@ func (s *stranger) frame() *api.RequestFrame {
 	return protofuzz.Sent(s.tape, frame)
 }
 
-func (s *stranger) request() *api.Request {
+func (s *fuzzedClient) request() *api.Request {
 	name, now := protofuzz.OneOf(s.tape, fuzzedKeys...), int64(s.now)
 	key, past := []byte(name), now-int64(s.tape.Pick(4))*1e6
 	request := protofuzz.OneOf(s.tape,
@@ -58,10 +60,11 @@ func (s *stranger) request() *api.Request {
 	return request
 }
 
-func (s *stranger) writes(batch ...*api.Write) *api.Writes {
+func (s *fuzzedClient) writes(batch ...*api.Write) *api.Writes {
 	for _, write := range batch {
 		s.sequence++
-		write.Sequence, write.FirstSentUptime = s.sequence, int64(s.now-epoch)
+		write.Sequence = s.sequence
+		write.FirstSentUptime = int64(s.now - Epoch)
 	}
 	return &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: 1, Writes: batch}
 }
@@ -76,37 +79,42 @@ func transact(low, high []byte, read int64) *api.Write {
 	}}
 }
 
-func newFilledHost(t *testing.T) *host {
-	h := newHost(t)
-	h.do(&router.Call{Kind: router.Split, Keys: []string{"m"}})
+func newFilledHost(t *testing.T) *Host {
+	h := New(t)
+	h.Do(&router.Call{Kind: router.Split, Keys: []string{"m"}})
 	h.checkServes("1")
 	return h
 }
 
+// serveAdmitted passes on the requests that the batch service would admit from a client.
+func (h *Host) serveAdmitted(frame *api.RequestFrame) {
+	frame.Requests = slices.DeleteFunc(frame.Requests, auth.OnlyForNodes)
+	h.Serve(frame)
+}
+
 // checkServes writes and reads as a client that behaves.
-func (h *host) checkServes(value string) {
+func (h *Host) checkServes(value string) {
 	h.Helper()
 	for _, key := range fuzzedKeys {
-		put := h.do(&router.Call{Kind: router.Write, Key: key, Change: router.Change{Value: []byte(value)}})
-		if got := h.do(&router.Call{Kind: router.Get, Key: key}); string(got.Value) != value || got.Revision != put.Revision {
+		put := h.Do(&router.Call{Kind: router.Write, Key: key, Change: router.Change{Value: []byte(value)}})
+		if got := h.Do(&router.Call{Kind: router.Get, Key: key}); string(got.Value) != value || got.Revision != put.Revision {
 			h.Fatalf("%s was put with {%v}, and reads as {%v}", key, put, got)
 		}
-		if lead := time.Duration(meta.Time(put.Revision)-h.now.Wall) * time.Microsecond; lead.Abs() > hostPatience {
+		if lead := time.Duration(meta.Time(put.Revision)-h.Now.Wall) * time.Microsecond; lead.Abs() > Timeout {
 			h.Fatalf("revisions are %v ahead of the time", lead)
 		}
 	}
 }
 
 // checkUnharmed lets history and times to live run out too, and has the log applied once more.
-func (h *host) checkUnharmed() {
+func (h *Host) checkUnharmed() {
 	h.Helper()
-	h.awaitAnswers()
+	h.AwaitAnswers()
 	for range 30 {
-		h.tick()
+		h.Tick()
 	}
 	h.checkServes("2")
-	h.node.Close()
-	h.open()
+	h.Restart()
 	h.checkServes("3")
 }
 
@@ -118,11 +126,11 @@ func FuzzServe(f *testing.F) {
 	f.Fuzz(func(t *testing.T, choices []byte) {
 		tape := protofuzz.Tape(choices[:min(len(choices), 400)])
 		h := newFilledHost(t)
-		for s := (&stranger{tape: &tape, shardOf: h.shardOf}); len(tape) > 0; {
-			s.now = h.node.Clock()
-			h.serve(s.frame())
+		for s := (&fuzzedClient{tape: &tape, shardOf: h.ShardOf}); len(tape) > 0; {
+			s.now = h.Node.Clock()
+			h.serveAdmitted(s.frame())
 			for range protofuzz.OneOf(&tape, 0, 0, 1, 6) {
-				h.tick()
+				h.Tick()
 			}
 		}
 		h.checkUnharmed()
@@ -132,32 +140,33 @@ func FuzzServe(f *testing.F) {
 // FuzzServeBytes is FuzzServe for any encoding that decodes.
 func FuzzServeBytes(f *testing.F) {
 	for _, choices := range protofuzz.Samples(20, 30) {
-		s := &stranger{tape: new(protofuzz.Tape(choices)), now: epoch, shardOf: func(string) uint64 { return uint64(meta.FirstShard) }}
+		s := &fuzzedClient{tape: new(protofuzz.Tape(choices)), now: Epoch, shardOf: func(string) uint64 { return uint64(meta.FirstShard) }}
 		f.Add(store.Encode(s.frame()))
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		if frame := (&api.RequestFrame{}); frame.UnmarshalVTUnsafe(bytes.Clone(encoded)) == nil {
 			h := newFilledHost(t)
-			h.serve(frame)
+			h.serveAdmitted(frame)
 			h.checkUnharmed()
 		}
 	})
 }
 
 func TestAFrameOfQuestionsAboutRoutesGetsBoundedAnswers(t *testing.T) {
-	h := newHost(t)
+	h := New(t)
 	var keys []string
 	for i := range 100 {
 		keys = append(keys, fmt.Sprintf("%04000d", i))
 	}
-	h.do(&router.Call{Kind: router.Split, Keys: keys})
+	h.Do(&router.Call{Kind: router.Split, Keys: keys})
 	frame := &api.RequestFrame{}
 	for range 200 {
 		frame.Requests = append(frame.Requests, &api.Request{Op: &api.Request_Locate{Locate: &api.Locate{Limit: 4096}}})
 	}
-	h.serve(frame)
-	if h.awaitAnswers(); h.mostBytes > 10*meta.BatchBytes {
-		t.Errorf("%d bytes of requests got %d bytes of replies in one turn", frame.SizeVT(), h.mostBytes)
+	h.Serve(frame)
+	h.AwaitAnswers()
+	if h.MostReplyBytes > 10*meta.BatchBytes {
+		t.Errorf("%d bytes of requests got %d bytes of replies in one turn", frame.SizeVT(), h.MostReplyBytes)
 	}
 	h.checkServes("1")
 }
