@@ -3040,7 +3040,7 @@ var File_shardd_v1_admin_proto protoreflect.FileDescriptor
 
 const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15shardd/v1/admin.proto\x12\tshardd.v1\x1a\x15shardd/v1/batch.proto\":\n" +
+	"\x15shardd/v1/admin.proto\x12\tshardd.v1\x1a\x15shardd/v1/batch.proto\x1a\x17shardd/v1/records.proto\":\n" +
 	"\bProtocol\x12\x16\n" +
 	"\x06oldest\x18\x01 \x01(\rR\x06oldest\x12\x16\n" +
 	"\x06newest\x18\x02 \x01(\rR\x06newest\"\x0e\n" +
@@ -3430,6 +3430,7 @@ func file_shardd_v1_admin_proto_init() {
 		return
 	}
 	file_shardd_v1_batch_proto_init()
+	file_shardd_v1_records_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

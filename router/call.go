@@ -49,6 +49,8 @@ type Change struct {
 	// Value goes into frames as it is, so it must never change, even after the call.
 	Value []byte
 	Delta int64
+	// Bulk is for the writes of a restore, an import or a rollback. Like Value, it must never change.
+	Bulk *api.Bulk
 	// IfRevision, unless nil, is the revision that the key must have; 0 means absent.
 	IfRevision *int64
 	// TTL makes a put expire, and is a renewal's new one.

@@ -150,7 +150,7 @@ func (a *attempt) prepared(step *Call) {
 		a.obstacle = step.Result
 	default:
 		r.PreparedAt = max(r.PreparedAt, step.Result.Revision)
-		r.Verdict.Deletions += step.Result.Sum
+		r.Verdict.Deletions += step.Result.Deletions
 		r.Verdict.Failed = r.Verdict.Failed || step.Result.Verdict.GetFailed()
 		r.Verdict.Faults = append(r.Verdict.Faults, step.Result.Verdict.GetFaults()...)
 	}
@@ -164,7 +164,7 @@ func endedBy(err error, outcome api.Outcome) *api.Result {
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		reason = failure.Reason
 	}
-	return &api.Result{Outcome: outcome, Value: []byte(reason)}
+	return &api.Result{Outcome: outcome, Reason: reason}
 }
 
 // decide is asked even when a condition is known to be false, for the cause may be another attempt at the same transaction.
@@ -179,9 +179,9 @@ func (a *attempt) decide() {
 	slices.SortFunc(r.Prepared, func(x, y *api.Span) int { return slices.Compare(x.Start, y.Start) })
 	decision.Prepared, decision.PreparedAt = slices.Clone(r.Prepared), r.PreparedAt
 	decision.Verdict = &api.Verdict{Failed: r.Verdict.Failed, Faults: firstFaults(r.Verdict.Faults), Deletions: r.Verdict.Deletions}
-	decision.Origin = &api.Writes{
+	decision.Origin = &api.Origin{
 		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint,
-		Writes: []*api.Write{{Sequence: whole.Sequence, FirstSentUptime: whole.FirstSentUptime, FirstSent: whole.FirstSent, Key: whole.Key}},
+		Write: &api.OriginWrite{Sequence: whole.Sequence, FirstSentUptime: whole.FirstSentUptime, FirstSent: whole.FirstSent, Key: whole.Key},
 	}
 	var answer *Call
 	change := Change{Kind: api.Write_DECIDE, Transaction: a.anchored, attempt: decision, noSpace: a.shortage != nil}
@@ -216,13 +216,13 @@ func (a *attempt) decided(step *Call) {
 		a.decide()
 		a.putOffLastStep()
 	case result.Outcome == api.Outcome_LATE:
-		a.conclude(&api.Result{Outcome: api.Outcome_LATE, Value: []byte("the transaction's shards were too slow to commit it; see shardctl status")})
+		a.conclude(&api.Result{Outcome: api.Outcome_LATE, Reason: "the transaction's shards were too slow to commit it; see shardctl status"})
 	default:
 		if !result.Verdict.GetRecalled() && meta.Commits(result.Outcome, a.anchored) {
 			a.record.Commit, a.record.Otherwise = result.Revision, result.Outcome != api.Outcome_OK
 			a.record.CommitTime = result.Time
 		}
-		answer := &api.Result{Outcome: result.Outcome, Revision: result.Revision, Time: result.Time, Sum: result.Sum}
+		answer := &api.Result{Outcome: result.Outcome, Revision: result.Revision, Time: result.Time, Deletions: result.Deletions}
 		if faults := result.Verdict.GetFaults(); len(faults) > 0 {
 			answer.Verdict = &api.Verdict{Faults: faults}
 		}

@@ -43,7 +43,7 @@ func (d *Dispatcher) hinder(call *Call, result *api.Result) {
 	h := call.hindrance
 	h.reason = lockedReason
 	if result.Outcome == api.Outcome_LATE {
-		h.late, h.reason = h.late+1, string(result.Value)
+		h.late, h.reason = h.late+1, result.Reason
 	}
 	if call.Kind == Get {
 		d.displace(call)

@@ -134,7 +134,7 @@ func (d *Dispatcher) settleResult(f *flight, call *Call, result *api.Result) {
 	case outcome == api.Outcome_NO_SPACE:
 		// This comes from the retry record, so it holds for every sending.
 		call.uncertain = false
-		d.fail(call, ErrNoSpace, errors.New(cmp.Or(string(result.Value), refusedEarlier)))
+		d.fail(call, ErrNoSpace, errors.New(cmp.Or(result.Reason, refusedEarlier)))
 	case outcome == api.Outcome_REUSED && !coordinating:
 		call.uncertain = false // The retry record refuses every sending.
 		d.fail(call, ErrInvalid, errReusedID)

@@ -88,7 +88,7 @@ func (l *liar) goodReply(to sent) *api.Reply {
 	}
 	outcome := api.Outcome(max(l.tape.Pick(32)-20, 0))
 	for range len(to.keys()) + len(to.GetRead().GetKeys()) + len(to.GetCoordinate().GetWrites().GetWrites()) {
-		reply.Results = append(reply.Results, &api.Result{Outcome: outcome, Revision: epoch, Value: []byte("1"), Verdict: &api.Verdict{}})
+		reply.Results = append(reply.Results, &api.Result{Outcome: outcome, Revision: epoch, Value: []byte("1"), Reason: "1", Verdict: &api.Verdict{}})
 	}
 	switch to.Op.(type) {
 	case *api.Request_Locate:

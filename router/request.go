@@ -115,6 +115,7 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 			w.FirstSent = int64(call.Change.FirstSent)
 		}
 		w.Transaction, w.Attempt = call.Change.Transaction, call.Change.attempt
+		w.Bulk = call.Change.Bulk
 		w.Resent, w.NoSpace = call.uncertain || call.Change.RequestID != "", call.Change.noSpace
 		writes.Writes[i] = w
 	}

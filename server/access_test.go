@@ -25,6 +25,7 @@ import (
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 // rank orders the callers by what they may do with the keys under app/.
@@ -100,7 +101,7 @@ func requestProbes() map[protoreflect.Name][]probe {
 		"pin":    {{asReader, `start:"app/" end:"b"`}, {asAdmin, `start:"z"`}},
 		"locate": {{asNeighbour, `key:"app/k"`}},
 	}
-	for number, name := range api.Write_Kind_name {
+	for number := range wire.Write_Kind_name {
 		least := asWriter
 		switch kind := api.Write_Kind(number); {
 		case kind == api.Write_TRANSACT:
@@ -109,11 +110,11 @@ func requestProbes() map[protoreflect.Name][]probe {
 			least = asReader
 		case kind == api.Write_SEAL:
 			least = asAdmin
-		case kind >= api.Write_EXPIRE && kind <= api.Write_FORGET, kind == api.Write_RETIME, kind >= api.Write_HALT && kind <= api.Write_RESUME:
+		case kind >= api.Write_Kind(wire.Write_EXPIRE) && kind <= api.Write_FORGET, kind == api.Write_Kind(wire.Write_RETIME), kind >= api.Write_HALT && kind <= api.Write_RESUME:
 			least = asNobody
 		}
 		probes["writes"] = append(probes["writes"],
-			probe{least, fmt.Sprintf(`writes{kind:%s key:"app/k"}`, name)}, probe{max(least, asAdmin), fmt.Sprintf(`writes{kind:%s key:"z"}`, name)})
+			probe{least, fmt.Sprintf(`writes{kind:%d key:"app/k"}`, number)}, probe{max(least, asAdmin), fmt.Sprintf(`writes{kind:%d key:"z"}`, number)})
 	}
 	rows := meta.Rows{}.Append(meta.Row{Key: []byte("app/k")}).Append(meta.Row{Key: []byte("z")})
 	probes["writes"] = append(probes["writes"], probe{asAdmin, fmt.Sprintf(`writes{kind:LOAD key:"app/k" value:%q}`, rows)})

@@ -23,7 +23,7 @@ const (
 )
 
 // tendClaim follows a write that is no step of an attempt. A key has one such claim, its eldest write's.
-func (m *Machine) tendClaim(write *api.Write, outcome api.Outcome) {
+func (m *Machine) tendClaim(write *wire.Write, outcome api.Outcome) {
 	p := m.pending
 	starved := outcome == api.Outcome_LOCKED && meta.Uptime(write.FirstSentUptime).Add(claimAfter) < m.state.uptime()
 	if p == nil || !starved && (len(p.claims) == 0 || outcome == api.Outcome_LOCKED) {
@@ -41,8 +41,8 @@ func (m *Machine) tendClaim(write *api.Write, outcome api.Outcome) {
 		return
 	}
 	key, part := bytes.Clone(write.Key), write.Transaction
-	if write.Kind != api.Write_TRANSACT {
-		part = &api.Transaction{Then: []*api.Write{{Kind: api.Write_HOLD, Key: key}}}
+	if write.Kind != wire.Write_TRANSACT {
+		part = &wire.Transaction{Then: []*wire.Write{{Kind: wire.Write_HOLD, Key: key}}}
 	}
 	name := &api.Attempt{Id: id, PrimaryKey: key, Deadline: int64(m.state.uptime().Add(claimLife)), FirstSentUptime: write.FirstSentUptime}
 	m.lock(&wire.Lock{Attempt: name, Revision: int64(m.state.Revision), Part: part, Reservation: true})

@@ -27,7 +27,7 @@ func olderThan(attempt *api.Attempt) lockFilter {
 
 // hindered has an attempt wait if it is older than all in its way, and else give up. Its claim keeps younger ones from
 // taking the keys in turn, so the eldest attempt always gets through.
-func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle api.Outcome) result {
+func (m *Machine) hindered(attempt *api.Attempt, part *wire.Transaction, obstacle api.Outcome) result {
 	if obstacle != api.Outcome_LOCKED || m.pending.blocks(part, olderThan(attempt)) || m.claimedBefore(attempt, part) {
 		return result{outcome: obstacle}
 	}
@@ -37,21 +37,21 @@ func (m *Machine) hindered(attempt *api.Attempt, part *api.Transaction, obstacle
 }
 
 // claimedBefore reports whether an older attempt waits for keys that a part would keep from it.
-func (m *Machine) claimedBefore(attempt *api.Attempt, part *api.Transaction) bool {
+func (m *Machine) claimedBefore(attempt *api.Attempt, part *wire.Transaction) bool {
 	return m.pending != nil && slices.ContainsFunc(m.pending.claims, func(claim *wire.Lock) bool {
 		canCommit := meta.Uptime(claim.Attempt.Deadline) > m.state.uptime()
 		return canCommit && olderThan(attempt)(claim) && (writesInto(part, claim.Part) || writesInto(claim.Part, part))
 	})
 }
 
-func writesInto(writer, other *api.Transaction) bool {
-	touched := func(op *api.Write) bool { return meta.Part(other, meta.Only(string(op.Key))) != nil }
+func writesInto(writer, other *wire.Transaction) bool {
+	touched := func(op *wire.Write) bool { return other.Within(meta.Only(string(op.Key))) != nil }
 	return slices.ContainsFunc(writer.Then, touched) || slices.ContainsFunc(writer.Otherwise, touched)
 }
 
 // blocks reports whether a lock is in the way of a transaction's part.
-func (p *pending) blocks(part *api.Transaction, counts lockFilter) bool {
-	writes := func(op *api.Write) bool { return p.guards(op.Key, counts) }
+func (p *pending) blocks(part *wire.Transaction, counts lockFilter) bool {
+	writes := func(op *wire.Write) bool { return p.guards(op.Key, counts) }
 	tests := func(c *api.Condition) bool { return p.mayWrite(c.Key, counts) }
 	scans := func(span *api.Span) bool { return p.oldestAmong(meta.RangeFrom(span), counts) != meta.Newest }
 	return p != nil && (slices.ContainsFunc(part.Then, writes) || slices.ContainsFunc(part.Otherwise, writes) ||
@@ -60,8 +60,8 @@ func (p *pending) blocks(part *api.Transaction, counts lockFilter) bool {
 
 // blocksChange reports whether a lock is in the way of a write to one key. A renewal changes only the expiry,
 // so a holder whose transactions all test its fence does not keep itself from renewing.
-func (p *pending) blocksChange(write *api.Write) bool {
-	if write.Kind == api.Write_RENEW {
+func (p *pending) blocksChange(write *wire.Write) bool {
+	if write.Kind == wire.Write_RENEW {
 		return p.writer(write.Key) != nil || p.testsExpiry(write.Key)
 	}
 	return p.blocksWrite(write.Key)
@@ -70,7 +70,7 @@ func (p *pending) blocksChange(write *api.Write) bool {
 // testsExpiry reports whether a prepared transaction depends on when a key expires.
 func (p *pending) testsExpiry(key []byte) bool {
 	return p != nil && slices.ContainsFunc(p.read[string(key)], func(lock *wire.Lock) bool {
-		onKey := meta.Part(lock.Part, meta.Only(string(key))).Conditions
+		onKey := lock.Part.Within(meta.Only(string(key))).Conditions
 		return slices.ContainsFunc(onKey, func(c *api.Condition) bool { return c.Expires != 0 })
 	})
 }

@@ -38,7 +38,7 @@ func TestOnlyAnAttemptOlderThanAllInItsWayWaits(t *testing.T) {
 			r.reopen()
 			for i, attempt := range []*api.Attempt{attemptOf('b', 21), attemptOf('n', 20), attemptOf('l', 20), attemptOf('x', 19)} {
 				waits := i >= 2
-				attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
+				attempt.Origin = &api.Origin{Session: attempt.Id, Write: &api.OriginWrite{Sequence: 1}}
 				for _, kind := range []api.Write_Kind{api.Write_PREPARE, api.Write_DECIDE} {
 					if got := r.expect(r.step(kind, attempt, c.wanted), api.Outcome_LOCKED); got.verdict.GetOldest() != waits {
 						t.Errorf("%v of %c, born at %d, is told %v", kind, attempt.Id[0], attempt.FirstSentUptime, got.verdict)
@@ -126,7 +126,7 @@ func TestDecisionFollowsItsAnchor(t *testing.T) {
 	r := newRig(t)
 	attempt := attemptOf('d', 1)
 	attempt.PrimaryKey, attempt.Prepared = []byte("k"), []*api.Span{meta.Only("z").Proto()}
-	attempt.Origin = &api.Writes{Session: attempt.Id, Writes: []*api.Write{{Sequence: 1}}}
+	attempt.Origin = &api.Origin{Session: attempt.Id, Write: &api.OriginWrite{Sequence: 1}}
 	commit := r.expect(r.step(api.Write_DECIDE, attempt, putting("k")), api.Outcome_OK).revision
 	for _, reshape := range []func(){func() { r.split("j") }, r.reopen, func() { r.merge(1) }, r.reopen} {
 		reshape()

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store"
@@ -208,7 +207,7 @@ func (m *Machine) retime(key []byte) {
 	}
 }
 
-func retiming(key []byte) *api.Write { return &api.Write{Kind: api.Write_RETIME, Key: key} }
+func retiming(key []byte) *wire.Write { return &wire.Write{Kind: wire.Write_RETIME, Key: key} }
 
 // CorrectionWalk is a leader's progress through the index of expiries. The zero value has yet to begin.
 type CorrectionWalk struct {
@@ -221,7 +220,7 @@ type CorrectionWalk struct {
 
 // Correct carries a walk on over so many entries, or about so many bytes of keys, and lists the writes that retime them.
 // The walk starts again after another step, a split or a merge.
-func (m *Machine) Correct(w CorrectionWalk, steps, bytes int) (CorrectionWalk, []*api.Write) {
+func (m *Machine) Correct(w CorrectionWalk, steps, bytes int) (CorrectionWalk, []*wire.Write) {
 	id, keys := m.state.Timeline.Correction(), m.state.Descriptor.Range
 	if id == 0 || m.state.uncounted.unindexed {
 		return CorrectionWalk{}, nil
@@ -233,7 +232,7 @@ func (m *Machine) Correct(w CorrectionWalk, steps, bytes int) (CorrectionWalk, [
 		return w, nil
 	}
 	m.flush()
-	var writes []*api.Write
+	var writes []*wire.Write
 	for e := range m.table.Expiries(w.next) {
 		if steps--; steps < 0 || bytes <= 0 {
 			w.next = e

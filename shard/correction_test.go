@@ -114,7 +114,7 @@ func TestAKeyThatIsRolledBackGetsAGrace(t *testing.T) {
 	r.now = r.now.Add(time.Hour)
 	r.expect(r.number(&api.Write{Key: []byte("k"), Value: []byte("new"), Ttl: time.Second.Microseconds()}), api.Outcome_OK)
 	for _, kind := range []api.Write_Kind{api.Write_HALT, api.Write_ROLL_BACK, api.Write_RESUME} {
-		r.expect(r.number(&api.Write{Kind: kind, Key: []byte("k"), Delta: int64(first.revision)}), api.Outcome_OK)
+		r.expect(r.number(&api.Write{Kind: kind, Key: []byte("k"), Bulk: &api.Bulk{RollbackTo: int64(first.revision)}}), api.Outcome_OK)
 	}
 	if got := r.get("k"); string(got.Value) != "old" || !meta.Time(got.Expires).Near(meta.Time(r.now).Add(MaxGrace), time.Millisecond) {
 		t.Errorf("at %d the key is %v", r.now, got)

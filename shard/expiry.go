@@ -5,6 +5,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store"
 )
 
@@ -12,7 +13,7 @@ import (
 // an index of expiries, from which the leader proposes removals.
 
 // renew replaces the newest version under its own revision, so no reader or watcher sees a change.
-func (m *Machine) renew(write *api.Write) result {
+func (m *Machine) renew(write *wire.Write) result {
 	v, _ := m.table.Newest(write.Key, nil)
 	switch {
 	case v.Deleted:
@@ -60,7 +61,7 @@ func (m *Machine) unindexReplaced(counter store.Version) {
 func (m *Machine) expire(key []byte, due meta.Time) {
 	if v, _ := m.table.Newest(key, nil); v.Expires == due {
 		m.table.DropExpiry(v.Expiry())
-		m.delete(key, m.state.Revision)
+		m.delete(key)
 	}
 }
 
@@ -79,7 +80,7 @@ type Sweep struct {
 //
 // A key is due only once the shard has committed a command that was stamped after its time and its grace. So an outage
 // that began before then has ended, and has been measured.
-func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
+func (m *Machine) Expired(s Sweep) (removals []*wire.Write, more bool) {
 	if m.state.NextExpiry == 0 {
 		return nil, false
 	}
@@ -111,7 +112,7 @@ func (m *Machine) Expired(s Sweep) (removals []*api.Write, more bool) {
 		case t.frozenSince != 0 || s.Outage.spares(v, proven) || t.outages.spare(v, proven):
 			continue
 		default:
-			removals = append(removals, &api.Write{Kind: api.Write_EXPIRE, Key: v.Key, Delta: int64(v.Expires)})
+			removals = append(removals, &wire.Write{Kind: wire.Write_EXPIRE, Key: v.Key, Operand: int64(v.Expires)})
 			headway = headway || !m.pending.blocksWrite(v.Key) // The removal of a locked key only claims it.
 		}
 		s.Bytes -= len(v.Key)

@@ -16,7 +16,8 @@ func (r *rig) sweep() *api.Write {
 	if r.shards[0].Quiesce(); len(removals) != 1 {
 		r.Fatalf("the sweep gave %v", removals)
 	}
-	return r.number(removals[0])
+	// The rig sends requests, and Logged lets this one through, as it does not validate.
+	return r.number(&api.Write{Kind: api.Write_Kind(removals[0].Kind), Key: removals[0].Key, Delta: removals[0].Operand})
 }
 
 func TestRemovalSparesAKeyRenewedSinceTheSweep(t *testing.T) {

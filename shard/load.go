@@ -5,13 +5,14 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store"
 )
 
 // load stores the rows up to the first that it cannot, and leaves the rest to another write. So one retry record, which
 // follows the first key through any split, answers for all of them.
-func (m *Machine) load(write *api.Write) result {
-	if write.Delta != 0 && m.state.Sealed > meta.Revision(write.Delta) {
+func (m *Machine) load(write *wire.Write) result {
+	if write.Operand != 0 && m.state.Sealed > meta.Revision(write.Operand) {
 		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.Sealed}
 	}
 	taken := 0
@@ -28,7 +29,7 @@ func (m *Machine) load(write *api.Write) result {
 	if taken == 0 {
 		return result{outcome: api.Outcome_LOCKED}
 	}
-	return result{revision: m.state.Revision, sum: int64(taken)}
+	return result{revision: m.state.Revision, count: int64(taken)}
 }
 
 // loaded keeps a row's expiry, except that its holder gets the grace that follows a long outage.
@@ -46,7 +47,7 @@ func (m *Machine) loaded(row meta.Row) store.Version {
 // It also stops the loads of any restore that began earlier.
 func (m *Machine) seal() result {
 	m.state.GCThreshold, m.state.Sealed = m.state.Revision, m.state.Revision
-	return result{revision: m.state.Revision, end: m.state.Descriptor.Range.End}
+	return result{revision: m.state.Revision, resumeKey: m.state.Descriptor.Range.End}
 }
 
 // pack is fill for a page of packed rows.

@@ -23,7 +23,7 @@ func rowsOf(value string, keys ...string) (rows meta.Rows) {
 
 func (r *rig) load(rows meta.Rows, sealed meta.Revision) *api.Write {
 	first, _ := rows.First()
-	return r.number(&api.Write{Kind: api.Write_LOAD, Key: first.Key, Value: rows, Delta: int64(sealed)})
+	return r.number(&api.Write{Kind: api.Write_LOAD, Key: first.Key, Value: rows, Bulk: &api.Bulk{UnlessSealedAfter: int64(sealed)}})
 }
 
 func (r *rig) seal(key string) meta.Revision {
@@ -63,7 +63,7 @@ func TestLoadsApplyOnceThroughSplitsAndMerges(t *testing.T) {
 				if again := r.send(write); again != done {
 					r.Fatalf("the resend gave %+v, and the first sending %+v", again, done)
 				}
-				rows = rows[done.sum:]
+				rows = rows[done.count:]
 			}
 			var want meta.Rows
 			for _, key := range slices.Sorted(maps.Keys(model)) {
@@ -83,7 +83,7 @@ func TestALoadStopsAtALock(t *testing.T) {
 	part := &api.Transaction{Then: []*api.Write{{Key: []byte("b")}}}
 	r.expect(r.number(&api.Write{Kind: api.Write_PREPARE, Key: []byte("b"), Attempt: attempt, Transaction: part}), api.Outcome_OK)
 	rows := rowsOf("1", "a", "b", "c")
-	rest := r.load(rows[r.expect(r.load(rows, 0), api.Outcome_OK).sum:], 0)
+	rest := r.load(rows[r.expect(r.load(rows, 0), api.Outcome_OK).count:], 0)
 	if r.expect(rest, api.Outcome_LOCKED); r.get("c").Outcome != api.Outcome_NOT_FOUND {
 		t.Error("a row past the lock was stored")
 	}

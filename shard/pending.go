@@ -146,7 +146,7 @@ func (p *pending) all() ([]*wire.Lock, []*api.Attempt) {
 func (m *Machine) pendingWithin(keys meta.Range) (locks []*wire.Lock, decisions []*api.Attempt) {
 	whole, decisions := m.pending.all()
 	for _, lock := range whole {
-		if part := meta.Part(lock.Part, keys); part != nil {
+		if part := lock.Part.Within(keys); part != nil {
 			locks = append(locks, &wire.Lock{Attempt: lock.Attempt, Revision: lock.Revision, Time: lock.Time, Part: part, Reservation: lock.Reservation})
 		}
 	}

@@ -67,7 +67,7 @@ func (m *Machine) checkReadable(revision meta.Revision) error {
 
 // Get reads the newest values of a prefix of keys: at least one, and no more once it has limit bytes.
 func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
-	results := newResults(len(keys))
+	results := newMessages[api.Result](len(keys))
 	var values []byte
 	for i, key := range keys {
 		if len(values) >= limit {
@@ -133,7 +133,7 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 	if len(keys) > 0 && writer <= revision {
 		return nil, nil, ErrWait
 	}
-	results := newResults(len(keys))
+	results := newMessages[api.Result](len(keys))
 	for i, key := range keys {
 		if limit <= 0 {
 			return page, results[:i], nil

@@ -13,7 +13,7 @@ func (r *rig) sendWithID(write *api.Write, fingerprint uint64) *api.Result {
 	write.Sequence = 1
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: 1, Writes: []*api.Write{write}, Fingerprint: fingerprint}
 	r.now++
-	return apply(r.shardOf(string(write.Key)), &wire.Command{Revision: int64(r.now), Writes: []*api.Writes{batch}}).Results[0][0]
+	return apply(r.shardOf(string(write.Key)), &wire.Command{Revision: int64(r.now), Writes: Logged([]*api.Writes{batch})}).Results[0][0]
 }
 
 func TestARequestIDKeepsItsFingerprintThroughSplitsMergesAndRestarts(t *testing.T) {

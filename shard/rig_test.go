@@ -99,10 +99,10 @@ func (r *rig) stamp() *wire.Stamp {
 
 func (r *rig) sendTo(m *Machine, lowestAwaited uint64, writes ...*api.Write) (results []result) {
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: lowestAwaited, Writes: writes}
-	command := &wire.Command{Revision: int64(r.now + 1), DedupThreshold: int64(r.floor), GcThreshold: int64(r.horizon), Stamp: r.stamp(), Writes: []*api.Writes{batch}}
+	command := &wire.Command{Revision: int64(r.now + 1), DedupThreshold: int64(r.floor), GcThreshold: int64(r.horizon), Stamp: r.stamp(), Writes: Logged([]*api.Writes{batch})}
 	r.now += meta.Revision(len(writes))
 	for _, p := range apply(m, command).Results[0] {
-		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), sum: p.Sum, verdict: p.Verdict})
+		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), count: p.Sum + p.Deletions + p.Progress.GetLoadedBytes(), verdict: p.Verdict})
 	}
 	return results
 }

@@ -24,21 +24,9 @@ const (
 
 func (m *Machine) halted() bool { return m.state.HaltedFor != 0 }
 
-// passesHalt lets through what finishes the transactions that were under way, what changes no value, and the passes.
-func passesHalt(kind api.Write_Kind) bool {
-	switch kind {
-	case api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET, api.Write_RENEW, api.Write_RETIME:
-		return true
-	case api.Write_HALT, api.Write_ROLL_BACK, api.Write_RESUME:
-		return true
-	default:
-		return false
-	}
-}
-
 // shardDone is the result of a step after which the pass goes on with the next shard.
 func (m *Machine) shardDone() result {
-	return result{revision: m.state.Revision, end: m.state.Descriptor.Range.End}
+	return result{revision: m.state.Revision, resumeKey: m.state.Descriptor.Range.End}
 }
 
 // halt fails if the history no longer reaches the revision, as it does not once the shard has resumed.
@@ -68,7 +56,7 @@ func (m *Machine) rollBack(from []byte, revision meta.Revision) result {
 	done, size := m.shardDone(), 0
 	for i, key := range m.writtenAfter(revision, from, undoneKeysPerStep+1) {
 		if i == undoneKeysPerStep || size >= undoneBytesPerStep {
-			done.end = string(key)
+			done.resumeKey = string(key)
 			break
 		}
 		size += m.undo(key, revision)
@@ -98,7 +86,7 @@ func (m *Machine) writtenAfter(revision meta.Revision, from []byte, limit int) (
 func (m *Machine) undo(key []byte, revision meta.Revision) (size int) {
 	v := m.table.Past(key, revision)
 	if v.Deleted {
-		m.delete(key, m.state.Revision)
+		m.delete(key)
 		return len(key)
 	}
 	v.Revision = m.state.Revision

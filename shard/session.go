@@ -27,7 +27,7 @@ type session struct {
 }
 
 // openSession takes the revision of the batch's first write.
-func (m *Machine) openSession(batch *api.Writes, first meta.Revision) session {
+func (m *Machine) openSession(batch *wire.Writes, first meta.Revision) session {
 	if len(batch.Session) == 0 {
 		return session{}
 	}
@@ -59,7 +59,7 @@ func (m *Machine) expired(record *wire.Session) bool {
 
 // precluded gives the result of a write that must not be applied: it has been, it is too old to tell,
 // or its request id stands for another write.
-func (m *Machine) precluded(s *session, write *api.Write) (result, bool) {
+func (m *Machine) precluded(s *session, write *wire.Write) (result, bool) {
 	if s.record.Fingerprint != 0 && s.record.Fingerprint != s.fingerprint {
 		return result{outcome: api.Outcome_REUSED}, true
 	}
@@ -94,11 +94,7 @@ func resultAt(receipt *wire.DedupRecord, position int) result {
 	if !found {
 		return plainResult(receipt, position)
 	}
-	stored := receipt.Details[i].Result
-	return result{
-		outcome: stored.GetOutcome(), revision: meta.Revision(stored.GetRevision()), sum: stored.GetSum(),
-		expires: meta.Time(stored.GetExpires()), time: stored.GetTime(), verdict: stored.GetVerdict(), end: string(stored.GetValue()),
-	}
+	return resultFrom(receipt.Details[i].Result)
 }
 
 // plainResult is that of a write that went through and has nothing else to say, which a receipt need not spell out.
@@ -106,14 +102,14 @@ func plainResult(receipt *wire.DedupRecord, position int) result {
 	return result{revision: meta.Revision(receipt.Revision) + meta.Revision(position)}
 }
 
-func (s *session) remember(position int, write *api.Write, r result) {
+func (s *session) remember(position int, write *wire.Write, r result) {
 	s.record.Fingerprint = s.fingerprint
 	s.record.LastActive = max(s.record.LastActive, int64(s.now)) // The write may have waited long since its birth.
 	s.receipt.Sequences[position] = write.Sequence
 	s.receipt.HighestSequence = max(s.receipt.HighestSequence, write.Sequence)
 	s.highest = max(s.highest, meta.Sequence(write.Sequence))
 	if r != plainResult(s.receipt, position) {
-		s.receipt.Details = append(s.receipt.Details, &wire.DedupDetail{Position: uint32(position), Result: r.fill(&api.Result{})})
+		s.receipt.Details = append(s.receipt.Details, &wire.DedupDetail{Position: uint32(position), Result: r.proto()})
 	}
 	widen(s.record, write.Key)
 }

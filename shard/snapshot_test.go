@@ -40,7 +40,7 @@ func finishUpkeep(m *Machine) {
 }
 
 func hashOf(m *Machine) meta.Hash {
-	digest := apply(m, &wire.Command{Check: &api.Check{}}).Checksum
+	digest := apply(m, &wire.Command{Check: &wire.Check{}}).Checksum
 	for digest.Advance(1, 1) {
 	}
 	return digest.Close()

@@ -27,7 +27,7 @@ func (r *rig) upgrade() {
 }
 
 func attemptUntil(deadline meta.Revision) *api.Attempt {
-	origin := &api.Writes{Session: []byte("the origin's id."), Writes: []*api.Write{{Sequence: 1, FirstSentUptime: int64(deadline), Key: []byte("k")}}}
+	origin := &api.Origin{Session: []byte("the origin's id."), Write: &api.OriginWrite{Sequence: 1, FirstSentUptime: int64(deadline), Key: []byte("k")}}
 	return &api.Attempt{Id: []byte("the attempt's id"), PrimaryKey: []byte("k"), Deadline: int64(deadline), Origin: origin}
 }
 
@@ -51,8 +51,8 @@ func TestEntriesOfFormat1KeepTheirMeaning(t *testing.T) {
 	}
 	r.reopen()
 	r.upgrade()
-	if again := r.expect(add, api.Outcome_OK); again.sum != 1 {
-		t.Errorf("after the upgrade a resent add gave %d", again.sum)
+	if again := r.expect(add, api.Outcome_OK); again.count != 1 {
+		t.Errorf("after the upgrade a resent add gave %d", again.count)
 	}
 	r.expect(r.decideOn(attemptUntil(r.now+10)), api.Outcome_OK)
 }
@@ -71,7 +71,7 @@ func TestALeapOfTheRevisionsPassesNoDeadline(t *testing.T) {
 	r := newRig(t)
 	decide := r.decideOn(attemptUntil(r.now.Add(time.Second)))
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), Writes: []*api.Write{decide}}
-	command := &wire.Command{Revision: int64(r.now.Add(time.Hour)), Stamp: r.stamp(), Writes: []*api.Writes{batch}}
+	command := &wire.Command{Revision: int64(r.now.Add(time.Hour)), Stamp: r.stamp(), Writes: Logged([]*api.Writes{batch})}
 	if got := apply(r.shards[0], command).Results[0][0]; got.Outcome != api.Outcome_OK || got.Time != int64(r.now+1) {
 		t.Errorf("the decision gave %v, want it made at the time %d", got, r.now+1)
 	}

@@ -73,13 +73,13 @@ func collector(sieve *wire.Sieve, keys meta.Range, found *wire.Traces) func(stor
 }
 
 func withoutValues(lock *wire.Lock) *wire.Lock {
-	keysOf := func(ops []*api.Write) (bare []*api.Write) {
+	keysOf := func(ops []*wire.Write) (bare []*wire.Write) {
 		for _, op := range ops {
-			bare = append(bare, &api.Write{Kind: op.Kind, Key: op.Key})
+			bare = append(bare, &wire.Write{Kind: op.Kind, Key: op.Key})
 		}
 		return bare
 	}
-	part := &api.Transaction{
+	part := &wire.Transaction{
 		Then: keysOf(lock.Part.Then), ThenLinks: lock.Part.ThenLinks,
 		Otherwise: keysOf(lock.Part.Otherwise), OtherwiseLinks: lock.Part.OtherwiseLinks,
 		Scanned: []*api.Span{meta.Reach(lock.Part).Proto()}, // So that its reach stays the same.
@@ -113,7 +113,7 @@ func (m *Machine) finishCommitted(kept []meta.Range) {
 		}
 		m.unlock(commit.Id, anyLock)
 		for _, keys := range kept {
-			if part := meta.Part(lock.Part, keys); part != nil {
+			if part := lock.Part.Within(keys); part != nil {
 				m.runBranch(part, commit, commit.Otherwise, momentFrom(commit.Commit, commit.CommitTime))
 			}
 		}

@@ -23,7 +23,7 @@ import (
 
 // transact checks a shard's part and, going by what the other parts found too, runs one of its branches.
 // The attempt is nil if there are no other parts.
-func (m *Machine) transact(part *api.Transaction, attempt *api.Attempt) result {
+func (m *Machine) transact(part *wire.Transaction, attempt *api.Attempt) result {
 	others := attempt.GetVerdict()
 	own, obstacle := m.examine(part, others.GetFailed())
 	if obstacle != api.Outcome_OK {
@@ -35,7 +35,7 @@ func (m *Machine) transact(part *api.Transaction, attempt *api.Attempt) result {
 			return result{outcome: fault.Outcome, verdict: &api.Verdict{Faults: []*api.Fault{kept}}}
 		}
 	}
-	done := result{revision: m.state.Revision, time: m.now().differingTime(), sum: m.deletions(part)}
+	done := result{revision: m.state.Revision, time: m.now().differingTime(), count: m.deletions(part)}
 	m.runBranch(part, attempt, own.Failed, m.now())
 	if own.Failed {
 		done.outcome = api.Outcome_CONDITION_FAILED
@@ -44,7 +44,7 @@ func (m *Machine) transact(part *api.Transaction, attempt *api.Attempt) result {
 }
 
 // examine changes nothing. It takes whether a condition is already known to be false.
-func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verdict, obstacle api.Outcome) {
+func (m *Machine) examine(part *wire.Transaction, failed bool) (verdict *api.Verdict, obstacle api.Outcome) {
 	if !m.state.Descriptor.Range.Covers(meta.Reach(part)) {
 		return nil, api.Outcome_STRADDLES
 	}
@@ -56,7 +56,8 @@ func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verd
 		return nil, api.Outcome_LOCKED
 	}
 	for _, otherwise := range [...]bool{false, true} {
-		for ops := range byKey(branch(part, otherwise)) {
+		branch, _ := part.Branch(otherwise)
+		for ops := range byKey(branch) {
 			if _, outcome := m.fold(ops, m.now()); outcome != api.Outcome_OK {
 				verdict.Faults = append(verdict.Faults, &api.Fault{Otherwise: otherwise, Outcome: outcome, Key: bytes.Clone(ops[0].Key)})
 				break
@@ -66,7 +67,7 @@ func (m *Machine) examine(part *api.Transaction, failed bool) (verdict *api.Verd
 	return verdict, api.Outcome_OK
 }
 
-func (m *Machine) satisfies(part *api.Transaction) bool {
+func (m *Machine) satisfies(part *wire.Transaction) bool {
 	return !slices.ContainsFunc(part.Conditions, func(c *api.Condition) bool { return !m.meets(c) }) &&
 		m.unchanged(part.Scanned, meta.Revision(part.ReadRevision))
 }
@@ -118,16 +119,9 @@ func (m *Machine) unchanged(spans []*api.Span, since meta.Revision) bool {
 	return unchanged
 }
 
-func branch(part *api.Transaction, otherwise bool) []*api.Write {
-	if otherwise {
-		return part.Otherwise
-	}
-	return part.Then
-}
-
 // byKey yields each key's operations.
-func byKey(ops []*api.Write) iter.Seq[[]*api.Write] {
-	return func(yield func([]*api.Write) bool) {
+func byKey(ops []*wire.Write) iter.Seq[[]*wire.Write] {
+	return func(yield func([]*wire.Write) bool) {
 		for len(ops) > 0 {
 			count := 1
 			for count < len(ops) && bytes.Equal(ops[count].Key, ops[0].Key) {
@@ -142,59 +136,44 @@ func byKey(ops []*api.Write) iter.Seq[[]*api.Write] {
 }
 
 // fold gives the one version that a key's operations leave, whose revision is 0 if they only hold it.
-func (m *Machine) fold(ops []*api.Write, at moment) (v store.Version, outcome api.Outcome) {
+func (m *Machine) fold(ops []*wire.Write, at moment) (v store.Version, outcome api.Outcome) {
 	for _, op := range ops {
-		switch op.Kind {
-		case api.Write_PUT:
-			v = versionOf(op, at)
-		case api.Write_DELETE:
-			v = store.Version{Key: op.Key, Revision: at.revision, Deleted: true}
-		case api.Write_ADD:
-			if v.Revision == 0 {
-				v, _ = m.table.Newest(op.Key, nil)
-			}
-			sum, outcome := add(v, op.Delta)
-			if outcome != api.Outcome_OK {
-				return v, outcome
-			}
-			v = withCount(v, sum, at.revision)
-		default:
+		if op.Kind == wire.Write_ADD && v.Revision == 0 {
+			v, _ = m.table.Newest(op.Key, nil)
+		}
+		v, _, outcome = mutate(v, op, at)
+		if outcome != api.Outcome_OK {
+			return v, outcome
 		}
 	}
 	return v, api.Outcome_OK
 }
 
 // runBranch is for one that has been examined, and whose keys have not changed since.
-func (m *Machine) runBranch(part *api.Transaction, attempt *api.Attempt, otherwise bool, at moment) {
-	links := part.ThenLinks
-	if otherwise {
-		links = part.OtherwiseLinks
-	}
-	for ops := range byKey(branch(part, otherwise)) {
+func (m *Machine) runBranch(part *wire.Transaction, attempt *api.Attempt, otherwise bool, at moment) {
+	branch, links := part.Branch(otherwise)
+	for ops := range byKey(branch) {
 		v, _ := m.fold(ops, at)
 		if len(links) > 0 {
 			v.Link = meta.Link(links[0]).Of(attempt, otherwise)
 			links = links[len(ops):]
 			m.state.Linked = max(m.state.Linked, at.revision)
 		}
-		switch {
-		case v.Revision == 0:
-		case !v.Deleted:
-			if v.Expires != 0 && v.Renewed() != at.time {
-				counter, _ := m.table.Newest(v.Key, nil)
-				m.unindexReplaced(counter)
-			}
-			m.put(v)
-		default:
-			m.putMarker(v)
+		if v.Revision == 0 {
+			continue
 		}
+		if v.Expires != 0 && v.Renewed() != at.time {
+			counter, _ := m.table.Newest(v.Key, nil)
+			m.unindexReplaced(counter)
+		}
+		m.put(v)
 	}
 }
 
 // deletions counts the deletes in the first branch that find a key.
-func (m *Machine) deletions(part *api.Transaction) (count int64) {
+func (m *Machine) deletions(part *wire.Transaction) (count int64) {
 	for _, op := range part.Then {
-		if op.Kind != api.Write_DELETE {
+		if op.Kind != wire.Write_DELETE {
 			continue
 		}
 		if revision, _ := m.table.Head(op.Key); revision != 0 {
@@ -204,7 +183,7 @@ func (m *Machine) deletions(part *api.Transaction) (count int64) {
 	return count
 }
 
-func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
+func (m *Machine) prepare(attempt *api.Attempt, part *wire.Transaction) result {
 	m.unlock(attempt.Id, isClaim)
 	verdict, obstacle := m.examine(part, false)
 	switch {
@@ -219,14 +198,14 @@ func (m *Machine) prepare(attempt *api.Attempt, part *api.Transaction) result {
 	if !verdict.Failed && len(verdict.Faults) == 0 {
 		verdict = nil // Spares the retry record the usual case.
 	}
-	return result{revision: m.state.Revision, sum: m.deletions(part), verdict: verdict}
+	return result{revision: m.state.Revision, count: m.deletions(part), verdict: verdict}
 }
 
 // decide goes through the client's own retry record, as transact does when the client sends it,
 // so that the transaction applies once by either way and under any number of coordinators.
-func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
+func (m *Machine) decide(attempt *api.Attempt, part *wire.Transaction) result {
 	m.unlock(attempt.Id, isClaim)
-	origin, earlier, precluded := m.openOrigin(attempt)
+	origin, whole, earlier, precluded := m.openOrigin(attempt)
 	if precluded {
 		return earlier
 	}
@@ -237,8 +216,8 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 	if !r.final() {
 		return m.hindered(attempt, part, r.outcome)
 	}
-	r.sum += attempt.Verdict.GetDeletions()
-	origin.remember(0, attempt.Origin.Writes[0], r)
+	r.count += attempt.Verdict.GetDeletions()
+	origin.remember(0, whole, r)
 	if meta.Commits(r.outcome, part) && len(attempt.Prepared) > 0 {
 		m.recordDecision(&api.Attempt{
 			Id: attempt.Id, PrimaryKey: attempt.PrimaryKey, Deadline: attempt.Deadline, Prepared: attempt.Prepared,
@@ -249,12 +228,16 @@ func (m *Machine) decide(attempt *api.Attempt, part *api.Transaction) result {
 }
 
 // openOrigin opens the client's retry record, and gives the transaction's result if that is already settled.
-func (m *Machine) openOrigin(attempt *api.Attempt) (origin session, earlier result, precluded bool) {
-	origin = m.openSession(attempt.Origin, m.state.Revision)
-	if earlier, precluded = m.precluded(&origin, attempt.Origin.Writes[0]); precluded {
+func (m *Machine) openOrigin(attempt *api.Attempt) (origin session, whole *wire.Write, earlier result, precluded bool) {
+	o := attempt.Origin
+	whole = &wire.Write{Sequence: o.Write.Sequence, FirstSentUptime: o.Write.FirstSentUptime, FirstSent: o.Write.FirstSent, Key: o.Write.Key}
+	batch := &wire.Writes{Session: o.Session, LowestAwaited: o.LowestAwaited, Fingerprint: o.Fingerprint, Writes: []*wire.Write{whole}}
+	origin = m.openSession(batch, m.state.Revision)
+	earlier, precluded = m.precluded(&origin, whole)
+	if precluded {
 		earlier.verdict = &api.Verdict{Recalled: true, Faults: earlier.verdict.GetFaults()}
 	}
-	return origin, earlier, precluded
+	return origin, whole, earlier, precluded
 }
 
 // resolve has a revision above the commit's, so whatever follows it on these keys does too.

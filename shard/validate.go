@@ -108,37 +108,16 @@ const maxSealed = meta.Newest / 2
 
 var errMalformedStep = errors.New("a step of a transaction lacks some of its fields")
 
-// sendable leaves out HOLD, which is only for use within a transaction, and EXPIRE and RETIME, which a leader proposes by itself.
-func sendable(kind api.Write_Kind) bool {
-	switch kind {
-	case api.Write_PUT, api.Write_DELETE, api.Write_ADD, api.Write_RENEW, api.Write_TRANSACT, api.Write_LOAD, api.Write_SEAL:
-		return true
-	case api.Write_HALT, api.Write_ROLL_BACK, api.Write_RESUME:
-		return true
-	default:
-		return stepOfAttempt(kind)
-	}
-}
-
-func stepOfAttempt(kind api.Write_Kind) bool {
-	switch kind {
-	case api.Write_PREPARE, api.Write_DECIDE, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
-		return true
-	default:
-		return false
-	}
-}
-
 func validateWrite(write *api.Write) error {
+	rules := KindOf(write.Kind)
 	switch kind, t := write.Kind, write.Transaction; {
-	case write.Sequence == 0 || !sendable(kind):
+	case write.Sequence == 0 || rules.sender != byClient && rules.sender != byNode:
 		return errors.New("a write needs a sequence number and a kind that this version knows")
-	case (t != nil) != (kind == api.Write_TRANSACT || kind == api.Write_PREPARE || kind == api.Write_DECIDE),
-		(write.Attempt != nil) != stepOfAttempt(kind):
+	case (t != nil) != rules.hasTransaction, (write.Attempt != nil) != rules.hasAttempt:
 		return errors.New("a write has fields that do not go with its kind")
-	case kind == api.Write_SEAL && meta.Revision(write.Delta) > maxSealed:
-		return fmt.Errorf("no cluster can have given out the revision %d", write.Delta)
-	case (kind == api.Write_HALT || kind == api.Write_ROLL_BACK) && write.Delta <= 0:
+	case kind == api.Write_SEAL && SealedAbove(write) > maxSealed:
+		return fmt.Errorf("no cluster can have given out the revision %d", SealedAbove(write))
+	case (kind == api.Write_HALT || kind == api.Write_ROLL_BACK) && write.Bulk.GetRollbackTo() <= 0:
 		return errors.New("a rollback needs a revision above zero")
 	case kind == api.Write_LOAD:
 		return validateLoad(write)
@@ -173,7 +152,7 @@ func validateAttempt(kind api.Write_Kind, a *api.Attempt) error {
 	origin := a.GetOrigin()
 	if len(a.Id) != len(meta.AttemptID{}) || a.Deadline <= 0 || len(a.PrimaryKey) == 0 ||
 		kind == api.Write_RESOLVE && len(a.Prepared) != 1 ||
-		kind == api.Write_DECIDE && (len(origin.GetSession()) != len(meta.SessionID{}) || len(origin.GetWrites()) != 1) {
+		kind == api.Write_DECIDE && (len(origin.GetSession()) != len(meta.SessionID{}) || origin.GetWrite() == nil) {
 		return errMalformedStep
 	}
 	return meta.CheckSpans(a.Prepared)

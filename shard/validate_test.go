@@ -7,6 +7,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/test/requests"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 func TestValidateRefusesWhatCannotBeApplied(t *testing.T) {
@@ -96,7 +97,7 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 	}
 	for name, request := range map[string]*api.Request{
 		"a hold by itself":           requests.Writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_HOLD}),
-		"an expiry":                  requests.Writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_EXPIRE}),
+		"an expiry":                  requests.Writes(&api.Write{Sequence: 1, Key: a, Kind: api.Write_Kind(wire.Write_EXPIRE)}),
 		"a negative time to live":    requests.Writes(&api.Write{Sequence: 1, Key: a, Ttl: -1}),
 		"a put with a transaction":   requests.Writes(&api.Write{Sequence: 1, Key: a, Transaction: puts}),
 		"no transaction":             transact(nil),

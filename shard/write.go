@@ -2,7 +2,6 @@ package shard
 
 import (
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -10,28 +9,6 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store"
 )
-
-// result is api.Result without the weight of a generated message, since most are never sent.
-type result struct {
-	outcome  api.Outcome
-	revision meta.Revision
-	sum      int64
-	expires  meta.Time
-	// time is a transaction's differingTime.
-	time    int64
-	verdict *api.Verdict
-	// end is the key from which a pass over the shards goes on.
-	end string
-}
-
-func (r result) fill(p *api.Result) *api.Result {
-	p.Outcome, p.Revision, p.Sum, p.Expires, p.Verdict = r.outcome, int64(r.revision), r.sum, int64(r.expires), r.verdict
-	p.Time = r.time
-	if r.end != "" {
-		p.Value = []byte(r.end)
-	}
-	return p
-}
 
 func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantResults bool) (all [][]*api.Result) {
 	if meta.Revision(command.Revision) <= m.state.Revision {
@@ -44,17 +21,18 @@ func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantRes
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {
-			results = newResults(len(batch.Writes))
+			results = newMessages[api.Result](len(batch.Writes))
 		}
 		session := m.openSession(batch, m.state.Revision+1)
 		for i, write := range batch.Writes {
 			m.state.Revision++
 			// An entry of format 1 has no stamp, and other replicas may have applied it without links.
-			if write.Kind == api.Write_TRANSACT && command.Stamp != nil && !write.NoSpace {
-				meta.SetLinks(write.Transaction)
+			if write.Kind == wire.Write_TRANSACT && command.Stamp != nil && !write.NoSpace {
+				t := write.Transaction
+				t.ThenLinks, t.OtherwiseLinks = meta.Links(t.Then), meta.Links(t.Otherwise)
 			}
 			if r := m.applyOnce(&session, i, write); wantResults {
-				r.fill(results[i])
+				r.fillReply(results[i], write.Kind)
 			}
 		}
 		if wantResults {
@@ -66,9 +44,9 @@ func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantRes
 	return all
 }
 
-func turnAway(batches []*api.Writes) (all [][]*api.Result) {
+func turnAway(batches []*wire.Writes) (all [][]*api.Result) {
 	for _, batch := range batches {
-		results := newResults(len(batch.Writes))
+		results := newMessages[api.Result](len(batch.Writes))
 		for _, r := range results {
 			r.Outcome = api.Outcome_ELSEWHERE
 		}
@@ -77,16 +55,7 @@ func turnAway(batches []*api.Writes) (all [][]*api.Result) {
 	return all
 }
 
-// newResults takes two allocations, however many results there are.
-func newResults(count int) []*api.Result {
-	values, results := make([]api.Result, count), make([]*api.Result, count)
-	for i := range results {
-		results[i] = &values[i]
-	}
-	return results
-}
-
-func (m *Machine) applyOnce(s *session, position int, write *api.Write) result {
+func (m *Machine) applyOnce(s *session, position int, write *wire.Write) result {
 	if !m.holds(write.Key) {
 		// Not recorded: the shard that holds the key now also holds any record of an earlier sending.
 		return result{outcome: api.Outcome_ELSEWHERE}
@@ -105,49 +74,44 @@ func (m *Machine) applyOnce(s *session, position int, write *api.Write) result {
 	return r
 }
 
-// final reports whether the result is the end of a client's call.
-func (r result) final() bool {
-	return r.outcome != api.Outcome_LOCKED && r.outcome != api.Outcome_STRADDLES
-}
-
 // holds is Range.Contains, written so that the key is not copied.
 func (m *Machine) holds(key []byte) bool {
 	keys := m.state.Descriptor.Range
 	return string(key) >= keys.Start && (keys.End == "" || string(key) < keys.End)
 }
 
-func (m *Machine) execute(write *api.Write) (r result) {
+func (m *Machine) execute(write *wire.Write) (r result) {
 	if write.NoSpace {
 		return m.refuseForSpace(write)
 	}
-	if m.halted() && !passesHalt(write.Kind) {
+	if m.halted() && !KindOf(write.Kind).passesHalt {
 		return result{outcome: api.Outcome_LOCKED}
 	}
 	switch write.Kind {
-	case api.Write_TRANSACT:
+	case wire.Write_TRANSACT:
 		r = m.transact(write.Transaction, nil)
-	case api.Write_PREPARE:
+	case wire.Write_PREPARE:
 		return m.prepare(write.Attempt, write.Transaction)
-	case api.Write_DECIDE:
+	case wire.Write_DECIDE:
 		return m.decide(write.Attempt, write.Transaction)
-	case api.Write_RESOLVE:
+	case wire.Write_RESOLVE:
 		return m.resolve(write.Attempt)
-	case api.Write_INQUIRE:
+	case wire.Write_INQUIRE:
 		return m.inquire(write.Attempt)
-	case api.Write_FORGET:
+	case wire.Write_FORGET:
 		return m.forget(write.Attempt)
-	case api.Write_LOAD:
+	case wire.Write_LOAD:
 		r = m.load(write)
-	case api.Write_RETIME:
+	case wire.Write_RETIME:
 		m.retime(write.Key)
 		return result{revision: m.state.Revision}
-	case api.Write_SEAL:
+	case wire.Write_SEAL:
 		return m.seal()
-	case api.Write_HALT:
-		return m.halt(meta.Revision(write.Delta))
-	case api.Write_ROLL_BACK:
-		return m.rollBack(write.Key, meta.Revision(write.Delta))
-	case api.Write_RESUME:
+	case wire.Write_HALT:
+		return m.halt(meta.Revision(write.Operand))
+	case wire.Write_ROLL_BACK:
+		return m.rollBack(write.Key, meta.Revision(write.Operand))
+	case wire.Write_RESUME:
 		return m.resume()
 	default:
 		r = m.writeKey(write)
@@ -156,7 +120,7 @@ func (m *Machine) execute(write *api.Write) (r result) {
 	return r
 }
 
-func (m *Machine) writeKey(write *api.Write) result {
+func (m *Machine) writeKey(write *wire.Write) result {
 	if m.pending.blocksChange(write) {
 		return result{outcome: api.Outcome_LOCKED}
 	}
@@ -167,45 +131,46 @@ func (m *Machine) writeKey(write *api.Write) result {
 	}
 	done := result{revision: m.state.Revision}
 	switch write.Kind {
-	case api.Write_PUT:
-		m.put(versionOf(write, m.now()))
-	case api.Write_DELETE:
-		m.delete(write.Key, done.revision)
-	case api.Write_ADD:
-		counter, _ := m.table.Newest(write.Key, nil)
-		if done.sum, done.outcome = add(counter, write.Delta); done.outcome != api.Outcome_OK {
-			return result{outcome: done.outcome, revision: counter.Revision}
+	case wire.Write_PUT, wire.Write_DELETE, wire.Write_ADD:
+		var before store.Version
+		if write.Kind == wire.Write_ADD {
+			before, _ = m.table.Newest(write.Key, nil)
 		}
-		m.unindexReplaced(counter)
-		m.put(withCount(counter, done.sum, done.revision))
-	case api.Write_RENEW:
+		after, sum, outcome := mutate(before, write, m.now())
+		if outcome != api.Outcome_OK {
+			return result{outcome: outcome, revision: before.Revision}
+		}
+		m.unindexReplaced(before)
+		m.put(after)
+		done.count = sum
+	case wire.Write_RENEW:
 		return m.renew(write)
-	case api.Write_EXPIRE:
-		m.expire(write.Key, meta.Time(write.Delta))
+	case wire.Write_EXPIRE:
+		m.expire(write.Key, meta.Time(write.Operand))
 	default:
 		panic(fmt.Sprintf("shard %d: a write of kind %v is in the log", m.state.Descriptor.ID, write.Kind))
 	}
 	return done
 }
 
-// versionOf is what a put stores.
-func versionOf(put *api.Write, at moment) store.Version {
-	v := store.Version{Key: put.Key, Value: put.Value, Revision: at.revision}
-	if put.Ttl != 0 {
-		v.TTL = time.Duration(put.Ttl) * time.Microsecond
-		v.Expires = at.time.Add(v.TTL)
+// mutate is meta.Mutation.Apply for a logged write.
+func mutate(before store.Version, write *wire.Write, at moment) (after store.Version, sum int64, outcome api.Outcome) {
+	mutation := meta.Mutation{
+		Kind: api.Write_Kind(write.Kind), Key: write.Key, Value: write.Value, Delta: write.Operand, TTL: time.Duration(write.Ttl) * time.Microsecond,
 	}
-	return v
+	v, sum, outcome := mutation.Apply(meta.KeyVersion(before), at.revision, at.time)
+	return store.Version(v), sum, outcome
 }
 
-// withCount is what an add stores. It keeps the counter's expiry.
-func withCount(counter store.Version, count int64, revision meta.Revision) store.Version {
-	counter.Value, counter.Revision, counter.Deleted = strconv.AppendInt(nil, count, 10), revision, false
-	counter.Link = nil
-	return counter
-}
-
+// put stores a new version. It stores no deletion marker for a key that is absent.
 func (m *Machine) put(v store.Version) {
+	if v.Deleted {
+		current, valueBytes := m.table.Head(v.Key)
+		if current == 0 {
+			return
+		}
+		m.written.Bytes += int64(valueBytes) // The small marker does not show how much garbage the deletion leaves.
+	}
 	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
 	m.table.Put(v)
 	m.account(v)
@@ -220,21 +185,6 @@ func (m *Machine) account(v store.Version) {
 	}
 }
 
-func (m *Machine) delete(key []byte, revision meta.Revision) {
-	m.putMarker(store.Version{Key: key, Revision: revision, Deleted: true})
-}
-
-// putMarker stores a deletion, unless the key is absent.
-func (m *Machine) putMarker(marker store.Version) {
-	if current, valueBytes := m.table.Head(marker.Key); current != 0 {
-		m.put(marker)
-		m.written.Bytes += int64(valueBytes) // The small marker does not show how much there is to clean up.
-	}
-}
-
-func add(counter store.Version, delta int64) (int64, api.Outcome) {
-	if counter.Deleted {
-		return delta, api.Outcome_OK
-	}
-	return meta.Add(counter.Value, delta)
+func (m *Machine) delete(key []byte) {
+	m.put(store.Version{Key: key, Revision: m.state.Revision, Deleted: true})
 }

@@ -65,8 +65,8 @@ func TestResendsGetTheirFirstResultThroughSplitsAndMerges(t *testing.T) {
 			r.reshuffle(random, someKey(random))
 			batch := []*api.Write{r.add(key, 1), onlyAt(1, r.remove(key)), r.put(key+"/", "x")}
 			sent, results = append(sent, batch...), append(results, r.sendTo(r.shardOf(key), 1, batch...)...)
-			if counts[key]++; results[len(results)-3].sum != counts[key] {
-				r.Fatalf("after %d additions %q counts %d", counts[key], key, results[len(results)-3].sum)
+			if counts[key]++; results[len(results)-3].count != counts[key] {
+				r.Fatalf("after %d additions %q counts %d", counts[key], key, results[len(results)-3].count)
 			}
 			if i := random.IntN(len(sent)); r.send(sent[i]) != results[i] {
 				r.Fatalf("%v gave %+v, and when resent %+v", sent[i], results[i], r.send(sent[i]))
@@ -168,7 +168,7 @@ func TestAnUnknownCommandIsNotApplied(t *testing.T) {
 	m := r.shards[0]
 	before := m.State().Applied
 	writes := &api.Writes{Writes: []*api.Write{r.put("a", "v"), {Kind: 99, Key: []byte("b")}}}
-	effect := apply(m, &wire.Command{Revision: int64(r.now), Writes: []*api.Writes{writes}})
+	effect := apply(m, &wire.Command{Revision: int64(r.now), Writes: Logged([]*api.Writes{writes})})
 	if effect.Unknown == nil || m.State().Applied != before || r.get("a").Outcome != api.Outcome_NOT_FOUND {
 		t.Errorf("applying gave %+v, and reached %+v", effect, m.State().Applied)
 	}
@@ -178,8 +178,8 @@ func TestAnEntryOfFormatOneIsAppliedDespiteAnUnknownField(t *testing.T) {
 	r := newRig(t)
 	m := r.shards[0]
 	m.state.Version = 0
-	put := r.put("a", "v")
+	put := &wire.Write{Key: []byte("a"), Value: []byte("v")}
 	put.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
-	apply(m, &wire.Command{Revision: int64(r.now), Writes: []*api.Writes{{Writes: []*api.Write{put}}}})
+	apply(m, &wire.Command{Revision: int64(r.now), Writes: []*wire.Writes{{Writes: []*wire.Write{put}}}})
 	r.expectValue("a", "v")
 }

@@ -53,15 +53,11 @@ func (a Address) storedRecord(record *wire.ReplicaRecord) (key, value []byte, er
 	switch lock := record.Lock; {
 	case record.Session != nil && len(record.SessionId) == len(meta.SessionID{}):
 		return a.sessionKey(meta.SessionID(record.SessionId)), Encode(record.Session), nil
-	case lock.GetAttempt() != nil && hasKeys(lock.Part):
+	case lock.GetAttempt() != nil && meta.Operations(lock.Part) > 0:
 		return a.recordKey([]byte(lockName(lock))), Encode(lock), nil
 	case record.Decision != nil:
 		return a.recordKey([]byte(decisionName(record.Decision))), Encode(record.Decision), nil
 	default:
 		return nil, nil, errors.New("a chunk holds a record that is incomplete, or of a kind that this release does not know")
 	}
-}
-
-func hasKeys(part *api.Transaction) bool {
-	return part != nil && len(part.Conditions)+len(part.Scanned)+len(part.Then)+len(part.Otherwise) > 0
 }

@@ -17,7 +17,7 @@ import (
 
 var (
 	someSession  = &wire.ReplicaRecord{SessionId: []byte("a sixteen byte i"), Session: &wire.Session{LowestAwaited: 3, LastActive: 5}}
-	someLock     = &wire.ReplicaRecord{Lock: &wire.Lock{Attempt: &api.Attempt{Id: []byte("one")}, Part: &api.Transaction{Then: []*api.Write{{Key: []byte("k")}}}}}
+	someLock     = &wire.ReplicaRecord{Lock: &wire.Lock{Attempt: &api.Attempt{Id: []byte("one")}, Part: &wire.Transaction{Then: []*wire.Write{{Key: []byte("k")}}}}}
 	someDecision = &wire.ReplicaRecord{Decision: &api.Attempt{Id: []byte("two"), Commit: 7}}
 )
 
@@ -65,7 +65,7 @@ func TestAChunkAndADigestAreAsTheProtocolHasThem(t *testing.T) {
 
 	// A digest is of the state and each record, after their lengths, and then of the rows.
 	hash := xxhash.New()
-	for _, message := range []store.Record{&wire.ReplicaState{Revision: 3}, someSession, someLock, someDecision} {
+	for _, message := range []wire.Message{&wire.ReplicaState{Revision: 3}, someSession, someLock, someDecision} {
 		encoded := store.Encode(message)
 		_, _ = hash.Write(append(number(byte(len(encoded))), encoded...))
 	}

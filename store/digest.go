@@ -71,7 +71,7 @@ func (d *Checksum) takeVersion() (size int) {
 	return len(v.Value)
 }
 
-func (d *Checksum) addMessage(message Record) {
+func (d *Checksum) addMessage(message wire.Message) {
 	encoded := Encode(message)
 	d.scratch = binary.BigEndian.AppendUint64(d.scratch[:0], uint64(len(encoded)))
 	d.add(d.scratch, encoded)

@@ -14,7 +14,7 @@ import (
 // recordChange is what the next flush does with a lock, a decision or an expiry.
 type recordChange struct {
 	// value is nil for an expiry, which is all key.
-	value   Record
+	value   wire.Message
 	deleted bool
 	// replaces says that the engine has an earlier record of that name.
 	replaces bool

@@ -20,7 +20,7 @@ func FuzzImport(f *testing.F) {
 		f.Add(store.Encode(&wire.SnapshotChunk{Rows: []byte(rows)}))
 	}
 	for _, record := range []*wire.ReplicaRecord{
-		{}, {Session: &wire.Session{}}, {Lock: &wire.Lock{}}, {Lock: &wire.Lock{Attempt: &api.Attempt{}, Part: &api.Transaction{}}}, {Decision: &api.Attempt{}},
+		{}, {Session: &wire.Session{}}, {Lock: &wire.Lock{}}, {Lock: &wire.Lock{Attempt: &api.Attempt{}, Part: &wire.Transaction{}}}, {Decision: &api.Attempt{}},
 	} {
 		f.Add(store.Encode(&wire.SnapshotChunk{Records: []*wire.ReplicaRecord{record}}))
 	}

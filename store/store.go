@@ -154,24 +154,12 @@ func Clear(engine Engine, batch Batch, span Span) {
 	}
 }
 
-// Record is a generated message.
-type Record interface {
-	MarshalVT() ([]byte, error)
-	UnmarshalVT([]byte) error
-}
-
-// Encode gives a record's bytes, which cannot fail for the types in package wire.
-func Encode(record Record) []byte {
-	encoded, err := record.MarshalVT()
-	if err != nil {
-		panic(fmt.Sprintf("store: encoding a %T: %v", record, err))
-	}
-	return encoded
-}
+// Encode is wire.Encode.
+func Encode(message wire.Message) []byte { return wire.Encode(message) }
 
 type recordPointer[T any] interface {
 	*T
-	Record
+	wire.Message
 }
 
 // decode panics on a bad record: its checksum was good, so a bug wrote it, and carrying on would spread it.

@@ -10,19 +10,7 @@ import (
 )
 
 // Version is a key as one write left it.
-type Version struct {
-	Key, Value []byte
-	Revision   meta.Revision
-	// Expires is 0 for a version that does not. TTL is what a renewal gives it.
-	Expires meta.Time
-	TTL     time.Duration
-	// Extra is how much more than TTL it had left when it was written or last renewed. That is 0 for most.
-	Extra time.Duration
-	// Deleted also stands for a key that was never written, whose Revision is 0.
-	Deleted bool
-	// Link is empty unless a transaction wrote other keys too.
-	Link meta.Link
-}
+type Version meta.KeyVersion
 
 // Renewed is when a version that expires was written or last renewed.
 func (v Version) Renewed() meta.Time { return v.Expires.Add(-v.TTL).Add(-v.Extra) }

@@ -62,8 +62,9 @@ func (c *Conn) loadInTurn(ctx context.Context, rows meta.Rows, sealed meta.Revis
 	for len(rows) > 0 {
 		piece, _ := c.cut(rows)
 		first, _ := piece.First()
-		change := Change{Kind: api.Write_LOAD, Value: piece, Delta: int64(sealed)}
+		change := Change{Kind: api.Write_LOAD, Value: piece, Bulk: &api.Bulk{UnlessSealedAfter: int64(sealed)}}
 		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: string(first.Key), Change: change})
+		loaded := result.GetProgress().GetLoadedBytes()
 		switch {
 		case err != nil:
 			return &keyError{"store the keys from", string(first.Key), err}
@@ -71,11 +72,11 @@ func (c *Conn) loadInTurn(ctx context.Context, rows meta.Rows, sealed meta.Revis
 			return ErrSuperseded
 		case result.Outcome != api.Outcome_OK:
 			return outcomeError(result)
-		case result.Sum <= 0 || result.Sum > int64(len(piece)):
-			return fmt.Errorf("%w: a node says that it stored %d bytes of %d", ErrUnknownOutcome, result.Sum, len(piece))
+		case loaded <= 0 || loaded > int64(len(piece)):
+			return fmt.Errorf("%w: a node says that it stored %d bytes of %d", ErrUnknownOutcome, loaded, len(piece))
 		}
-		stored(rows[:result.Sum])
-		rows = rows[result.Sum:]
+		stored(rows[:loaded])
+		rows = rows[loaded:]
 	}
 	return nil
 }
@@ -119,7 +120,8 @@ const lowestKey = "\x00"
 
 func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, above meta.Revision, sealed func(meta.Revision)) error {
 	for keys.Start != "" && !keys.Empty() {
-		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: keys.Start, Change: Change{Kind: api.Write_SEAL, Delta: int64(above)}})
+		change := Change{Kind: api.Write_SEAL, Bulk: &api.Bulk{SealAbove: int64(above)}}
+		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: keys.Start, Change: change})
 		if err == nil {
 			err = outcomeError(result)
 		}
@@ -127,7 +129,7 @@ func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, above meta.Revis
 			return err
 		}
 		sealed(meta.Revision(result.Revision))
-		keys.Start = string(result.Value)
+		keys.Start = string(result.Progress.GetResumeKey())
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -148,24 +148,18 @@ func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revis
 // Apply changes a row as a shard would, for an operation of a transaction with this revision and time of day.
 // The time is 0 while it is not known.
 func Apply(row *api.KeyValue, op *api.Write, revision meta.Revision, at meta.Time) error {
-	switch op.Kind {
-	case api.Write_PUT:
-		row.Value, row.Revision, row.Expires = op.Value, int64(revision), 0
-		if op.Ttl != 0 && at != 0 {
-			row.Expires = int64(at) + op.Ttl
-		}
-	case api.Write_DELETE:
-		row.Value, row.Revision, row.Expires = nil, 0, 0
-	case api.Write_ADD:
-		sum, outcome := op.Delta, api.Outcome_OK
-		if row.Revision != 0 {
-			sum, outcome = meta.Add(row.Value, op.Delta)
-		}
-		if outcome != api.Outcome_OK {
-			return &keyError{"add to", string(op.Key), outcomeError(&api.Result{Outcome: outcome})}
-		}
-		row.Value, row.Revision = strconv.AppendInt(nil, sum, 10), int64(revision)
-	default:
+	mutation := meta.Mutation{Kind: op.Kind, Value: op.Value, Delta: op.Delta}
+	if at != 0 {
+		mutation.TTL = time.Duration(op.Ttl) * time.Microsecond
 	}
+	before := meta.KeyVersion{Value: row.Value, Revision: meta.Revision(row.Revision), Expires: meta.Time(row.Expires), Deleted: row.Revision == 0}
+	after, _, outcome := mutation.Apply(before, revision, at)
+	if outcome != api.Outcome_OK {
+		return &keyError{"add to", string(op.Key), outcomeError(&api.Result{Outcome: outcome})}
+	}
+	if after.Deleted {
+		after.Revision = 0
+	}
+	row.Value, row.Revision, row.Expires = after.Value, int64(after.Revision), int64(after.Expires)
 	return nil
 }

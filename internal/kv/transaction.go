@@ -72,7 +72,7 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int
 			if err != nil {
 				return fail(err)
 			}
-			deleted, reached = deleted+result.Sum, meta.Revision(result.Revision)
+			deleted, reached = deleted+result.Deletions, meta.Revision(result.Revision)
 			step()
 		}
 	}

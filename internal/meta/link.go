@@ -44,12 +44,9 @@ const (
 // WithLinks is a whole transaction with the links of both its branches. It shares the transaction's items.
 func WithLinks(t *api.Transaction) *api.Transaction {
 	linked := Part(t, Range{})
-	SetLinks(linked)
+	linked.ThenLinks, linked.OtherwiseLinks = Links(linked.Then), Links(linked.Otherwise)
 	return linked
 }
-
-// SetLinks is WithLinks in place.
-func SetLinks(t *api.Transaction) { t.ThenLinks, t.OtherwiseLinks = links(t.Then), links(t.Otherwise) }
 
 func linksFit(links [][]byte, ops []*api.Write) bool {
 	tooLong := func(link []byte) bool { return len(link) > MaxLinkBytes-tagBytes }
@@ -64,8 +61,14 @@ type written struct {
 	certain bool
 }
 
-// links has the link of each written key at the place of its first operation. It is nil for fewer than two such keys.
-func links(ops []*api.Write) [][]byte {
+// operation is a requested or a logged operation of a transaction. Both number their kinds alike.
+type operation[Kind ~int32] interface {
+	Keyed
+	GetKind() Kind
+}
+
+// Links has the link of each written key at the place of its first operation. It is nil for fewer than two such keys.
+func Links[Op operation[Kind], Kind ~int32](ops []Op) [][]byte {
 	keys := writtenKeys(ops)
 	count := len(keys)
 	if count < 2 {
@@ -100,23 +103,23 @@ func ends(first, last, count int) (lowest, highest int) {
 	return first % count, last % count
 }
 
-func writtenKeys(ops []*api.Write) []written {
+func writtenKeys[Op operation[Kind], Kind ~int32](ops []Op) []written {
 	if len(ops) < 2 {
 		return nil
 	}
 	keys := make([]written, 0, len(ops))
 	first := 0
 	for i, op := range ops {
-		if !bytes.Equal(op.Key, ops[first].Key) {
+		if !bytes.Equal(op.GetKey(), ops[first].GetKey()) {
 			first = i
 		}
-		if op.Kind == api.Write_HOLD {
+		if api.Write_Kind(op.GetKind()) == api.Write_HOLD {
 			continue
 		}
 		if len(keys) == 0 || keys[len(keys)-1].op != first {
-			keys = append(keys, written{key: op.Key, op: first})
+			keys = append(keys, written{key: op.GetKey(), op: first})
 		}
-		keys[len(keys)-1].certain = op.Kind != api.Write_DELETE
+		keys[len(keys)-1].certain = api.Write_Kind(op.GetKind()) != api.Write_DELETE
 	}
 	return keys
 }

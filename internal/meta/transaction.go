@@ -10,13 +10,19 @@ import (
 	"github.com/shardd/shardd/api"
 )
 
-// keyed is an item of one of a transaction's lists.
-type keyed interface {
-	*api.Condition | *api.Write
-	GetKey() []byte
+// Keyed is an item of one of a transaction's lists: a condition or an operation.
+type Keyed interface{ GetKey() []byte }
+
+// Transaction is a transaction as it is requested, in package api, or as it is logged, in package wire.
+type Transaction[Op Keyed] interface {
+	GetConditions() []*api.Condition
+	GetScanned() []*api.Span
+	GetThen() []Op
+	GetOtherwise() []Op
+	GetOptimistic() bool
 }
 
-func byKey[T keyed](a, b T) int { return bytes.Compare(a.GetKey(), b.GetKey()) }
+func byKey[T Keyed](a, b T) int { return bytes.Compare(a.GetKey(), b.GetKey()) }
 
 // SortTransaction puts conditions and operations in key order. Those on one key keep theirs.
 func SortTransaction(t *api.Transaction) {
@@ -40,15 +46,15 @@ func PrimaryKey(t *api.Transaction) []byte {
 }
 
 // Operations counts a transaction's conditions, scans and operations.
-func Operations(t *api.Transaction) int {
+func Operations[Op Keyed](t Transaction[Op]) int {
 	return len(t.GetConditions()) + len(t.GetScanned()) + len(t.GetThen()) + len(t.GetOtherwise())
 }
 
 // Reach is the smallest range that holds all the keys of a transaction, which must have some.
-func Reach(t *api.Transaction) Range {
-	ends := appendEnds(appendEnds(appendEnds(make([]Range, 0, 4), t.Conditions), t.Then), t.Otherwise)
-	if n := len(t.Scanned); n > 0 {
-		ends = append(ends, Range{Start: string(t.Scanned[0].Start), End: string(t.Scanned[n-1].End)})
+func Reach[Op Keyed](t Transaction[Op]) Range {
+	ends := appendEnds(appendEnds(appendEnds(make([]Range, 0, 4), t.GetConditions()), t.GetThen()), t.GetOtherwise())
+	if spans := t.GetScanned(); len(spans) > 0 {
+		ends = append(ends, Range{Start: string(spans[0].Start), End: string(spans[len(spans)-1].End)})
 	}
 	reach := ends[0]
 	for _, r := range ends[1:] {
@@ -57,7 +63,7 @@ func Reach(t *api.Transaction) Range {
 	return reach
 }
 
-func appendEnds[T keyed](ranges []Range, items []T) []Range {
+func appendEnds[T Keyed](ranges []Range, items []T) []Range {
 	if len(items) == 0 {
 		return ranges
 	}
@@ -67,14 +73,10 @@ func appendEnds[T keyed](ranges []Range, items []T) []Range {
 // Part is what a transaction does within a range, or nil if that is nothing. It shares the transaction's items.
 func Part(t *api.Transaction, keys Range) *api.Transaction {
 	part := &api.Transaction{
-		Conditions: within(t.Conditions, keys), Then: within(t.Then, keys), Otherwise: within(t.Otherwise, keys),
+		Conditions: Within(t.Conditions, keys), Scanned: SpansWithin(t.Scanned, keys),
+		Then: Within(t.Then, keys), ThenLinks: LinksWithin(t.ThenLinks, t.Then, keys),
+		Otherwise: Within(t.Otherwise, keys), OtherwiseLinks: LinksWithin(t.OtherwiseLinks, t.Otherwise, keys),
 		ReadRevision: t.ReadRevision, Optimistic: t.Optimistic,
-	}
-	part.ThenLinks, part.OtherwiseLinks = linksWithin(t.ThenLinks, t.Then, keys), linksWithin(t.OtherwiseLinks, t.Otherwise, keys)
-	for _, span := range t.Scanned {
-		if shared := RangeFrom(span).Intersect(keys); !shared.Empty() {
-			part.Scanned = append(part.Scanned, shared.Proto())
-		}
 	}
 	if Operations(part) == 0 {
 		return nil
@@ -82,12 +84,24 @@ func Part(t *api.Transaction, keys Range) *api.Transaction {
 	return part
 }
 
-func within[T keyed](items []T, keys Range) []T {
+// SpansWithin cuts spans down to a range.
+func SpansWithin(spans []*api.Span, keys Range) (within []*api.Span) {
+	for _, span := range spans {
+		if shared := RangeFrom(span).Intersect(keys); !shared.Empty() {
+			within = append(within, shared.Proto())
+		}
+	}
+	return within
+}
+
+// Within gives the items of a sorted list that lie in a range.
+func Within[T Keyed](items []T, keys Range) []T {
 	first, end := placesWithin(items, keys)
 	return slices.Clip(items[first:end])
 }
 
-func linksWithin(links [][]byte, ops []*api.Write, keys Range) [][]byte {
+// LinksWithin gives the links of the operations that lie in a range.
+func LinksWithin[Op Keyed](links [][]byte, ops []Op, keys Range) [][]byte {
 	if len(links) == 0 {
 		return nil
 	}
@@ -95,7 +109,7 @@ func linksWithin(links [][]byte, ops []*api.Write, keys Range) [][]byte {
 	return slices.Clip(links[first:end])
 }
 
-func placesWithin[T keyed](items []T, keys Range) (first, end int) {
+func placesWithin[T Keyed](items []T, keys Range) (first, end int) {
 	from := func(key string) int {
 		return sort.Search(len(items), func(i int) bool { return string(items[i].GetKey()) >= key })
 	}
@@ -106,8 +120,8 @@ func placesWithin[T keyed](items []T, keys Range) (first, end int) {
 }
 
 // Commits reports whether an outcome means that one of a transaction's branches has run.
-func Commits(outcome api.Outcome, t *api.Transaction) bool {
-	return outcome == api.Outcome_OK || outcome == api.Outcome_CONDITION_FAILED && !t.Optimistic
+func Commits[Op Keyed](outcome api.Outcome, t Transaction[Op]) bool {
+	return outcome == api.Outcome_OK || outcome == api.Outcome_CONDITION_FAILED && !t.GetOptimistic()
 }
 
 // CheckTransaction refuses one that is past a limit, or that a shard could not apply.

@@ -83,7 +83,7 @@ func (n *Node) beginCheck(r *replica, req *request) wait {
 	case req.check == nil:
 		req.check, req.begun, cs.led = &check{}, true, append(cs.led, req)
 	}
-	r.changeIndex = n.propose(r, &wire.Command{Check: &api.Check{Slowly: req.GetCheck().Slowly}}, nil)
+	r.changeIndex = n.propose(r, &wire.Command{Check: &wire.Check{Slowly: req.GetCheck().Slowly}}, nil)
 	*req.check = check{rounds: req.check.rounds + 1, shard: d, index: r.changeIndex, asked: n.ticks, awaited: slices.Clone(d.Voters)}
 	return "its replicas' hashes"
 }

@@ -138,7 +138,7 @@ type choreJob struct {
 	correction    shard.CorrectionWalk
 
 	overdue []*api.Attempt
-	writes  []*api.Write
+	writes  []*wire.Write
 	more    bool
 }
 
@@ -150,7 +150,7 @@ func (j *choreJob) run(m *shard.Machine) {
 	}
 	j.writes, j.more = m.Expired(j.sweep)
 	if j.leads {
-		var retimings []*api.Write
+		var retimings []*wire.Write
 		j.correction, retimings = m.Correct(j.correction, j.sweep.Steps, j.sweep.Bytes)
 		j.writes = append(j.writes, retimings...)
 		j.more = j.more || j.correction.ID != 0
@@ -213,7 +213,7 @@ func (n *Node) actOnChores(r *replica, job *choreJob) {
 	r.correction = job.correction
 	command := &wire.Command{}
 	if len(job.writes) > 0 {
-		command = n.stamp(r, []*api.Writes{{Writes: job.writes}})
+		command = n.stamp(r, []*wire.Writes{{Writes: job.writes}})
 	} else if !corrected && !n.wantsStamp(r) {
 		return
 	}

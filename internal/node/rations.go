@@ -7,6 +7,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
 )
 
 // A shard takes only what the fullest of its replicas has room for. Going on with a majority would leave that replica
@@ -52,20 +53,7 @@ func (ra ration) spend(bytes int) {
 	}
 }
 
-func (ra ration) refuses(w *api.Write) bool {
-	switch w.Kind {
-	case api.Write_RENEW, api.Write_HOLD, api.Write_EXPIRE, api.Write_RETIME, api.Write_RESOLVE, api.Write_INQUIRE, api.Write_FORGET:
-		return false
-	case api.Write_HALT, api.Write_RESUME:
-		return false
-	case api.Write_DELETE, api.Write_ROLL_BACK:
-		return ra.fullness == wire.DiskState_DISK_CRITICALLY_FULL
-	case api.Write_TRANSACT, api.Write_PREPARE, api.Write_DECIDE:
-		return slices.ContainsFunc(w.Transaction.GetThen(), ra.refuses) || slices.ContainsFunc(w.Transaction.GetOtherwise(), ra.refuses)
-	default:
-		return ra.fullness != wire.DiskState_DISK_OK
-	}
-}
+func (ra ration) refuses(w *api.Write) bool { return shard.RefusedForSpace(w, ra.fullness) }
 
 // refuseOutright answers a request without touching the disk, if all its writes are refused and none can be on record.
 func (n *Node) refuseOutright(req *request, ra ration, batch *api.Writes) bool {
@@ -99,7 +87,7 @@ func (req *request) explainRefusals(results []*api.Result) {
 	}
 	for _, result := range results {
 		if result.Outcome == api.Outcome_NO_SPACE {
-			result.Value = []byte(req.shortage)
+			result.Reason = req.shortage
 		}
 	}
 }

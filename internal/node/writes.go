@@ -43,18 +43,18 @@ func (n *Node) proposeWrites(r *replica) {
 		}
 		taken := len(batches)
 		ration.spend(size)
-		n.propose(r, n.stamp(r, batches), c.writes[:taken:taken])
+		n.propose(r, n.stamp(r, shard.Logged(batches)), c.writes[:taken:taken])
 		c.writes = c.writes[taken:]
 	}
 }
 
 // stamp gives writes their revisions.
-func (n *Node) stamp(r *replica, batches []*api.Writes) *wire.Command {
+func (n *Node) stamp(r *replica, batches []*wire.Writes) *wire.Command {
 	writes := 0
 	for _, batch := range batches {
 		writes += len(batch.Writes)
 	}
-	return &wire.Command{Writes: shard.Logged(batches), Revision: int64(n.clock.stamp(writes)), GcThreshold: int64(n.horizon(r))}
+	return &wire.Command{Writes: batches, Revision: int64(n.clock.stamp(writes)), GcThreshold: int64(n.horizon(r))}
 }
 
 // propose is for a leader that has room. It adds the stamp to a command that lacks one, and makes it the upgrade entry

@@ -76,16 +76,18 @@ func (DiskState) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{0}
 }
 
+// Frame is all that a node has to say to one peer after a turn, for all shards.
 type Frame struct {
-	state             protoimpl.MessageState `protogen:"open.v1"`
-	From              uint32                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
-	Incarnation       uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Clock             int64                  `protobuf:"varint,3,opt,name=clock,proto3" json:"clock,omitempty"`
-	Heartbeat         *Heartbeat             `protobuf:"bytes,4,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
-	Raft              []*RaftMessage         `protobuf:"bytes,5,rep,name=raft,proto3" json:"raft,omitempty"`
-	ReadIndexRequests []*ReadIndexRequest    `protobuf:"bytes,6,rep,name=read_index_requests,json=readIndexRequests,proto3" json:"read_index_requests,omitempty"`
-	ReadIndexAcks     []*ReadIndexAck        `protobuf:"bytes,7,rep,name=read_index_acks,json=readIndexAcks,proto3" json:"read_index_acks,omitempty"`
-	MembershipQueries []*MembershipQuery     `protobuf:"bytes,8,rep,name=membership_queries,json=membershipQueries,proto3" json:"membership_queries,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	From        uint32                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The sender's HLC.
+	Clock             int64               `protobuf:"varint,3,opt,name=clock,proto3" json:"clock,omitempty"`
+	Heartbeat         *Heartbeat          `protobuf:"bytes,4,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Raft              []*RaftMessage      `protobuf:"bytes,5,rep,name=raft,proto3" json:"raft,omitempty"`
+	ReadIndexRequests []*ReadIndexRequest `protobuf:"bytes,6,rep,name=read_index_requests,json=readIndexRequests,proto3" json:"read_index_requests,omitempty"`
+	ReadIndexAcks     []*ReadIndexAck     `protobuf:"bytes,7,rep,name=read_index_acks,json=readIndexAcks,proto3" json:"read_index_acks,omitempty"`
+	MembershipQueries []*MembershipQuery  `protobuf:"bytes,8,rep,name=membership_queries,json=membershipQueries,proto3" json:"membership_queries,omitempty"`
 	// Committed descriptors that leave out a replica on the receiving node, or that have taken over its keys.
 	Removals      []*api.Descriptor `protobuf:"bytes,9,rep,name=removals,proto3" json:"removals,omitempty"`
 	SnapshotParts []*SnapshotPart   `protobuf:"bytes,10,rep,name=snapshot_parts,json=snapshotParts,proto3" json:"snapshot_parts,omitempty"`
@@ -109,7 +111,7 @@ type Frame struct {
 	FailedOrders []*PlacementOrder `protobuf:"bytes,22,rep,name=failed_orders,json=failedOrders,proto3" json:"failed_orders,omitempty"`
 	// How often the sender's log has been synced, in all its runs. Any vote or acknowledgement here rests on those syncs.
 	Syncs uint64 `protobuf:"varint,23,opt,name=syncs,proto3" json:"syncs,omitempty"`
-	// A leader's questions about a check, and the replicas' answers.
+	// A leader's questions about a consistency check, and the replicas' answers.
 	ChecksumRequests []*Checksum `protobuf:"bytes,30,rep,name=checksum_requests,json=checksumRequests,proto3" json:"checksum_requests,omitempty"`
 	Checksums        []*Checksum `protobuf:"bytes,31,rep,name=checksums,proto3" json:"checksums,omitempty"`
 	// The question of a node whose disk may have lost whole replicas, and its answer.
@@ -338,7 +340,7 @@ func (x *Frame) GetRoll() *Roll {
 	return nil
 }
 
-// Checksum is a replica's hash at the log index of a check.
+// Checksum is a replica's hash at the log index of a consistency check.
 type Checksum struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Shard   uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -408,6 +410,7 @@ func (x *Checksum) GetHash() uint64 {
 	return 0
 }
 
+// Heartbeat passes between two nodes, however many shards they share.
 type Heartbeat struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sequence uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -421,14 +424,14 @@ type Heartbeat struct {
 	Wanted bool `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	// The term in which the sender leads the system shard, or 0.
 	SystemTerm uint64 `protobuf:"varint,7,opt,name=system_term,json=systemTerm,proto3" json:"system_term,omitempty"`
-	// One of the sender's quiet replicas, a different one each time, that takes the receiver for its leader or follower.
+	// One of the sender's quiesced replicas, a different one each time, that takes the receiver for its leader or follower.
 	Audit *ReplicaTerm `protobuf:"bytes,8,opt,name=audit,proto3" json:"audit,omitempty"`
 	// The sender is about to stop, and wants no leaderships.
 	Draining  bool      `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
 	DiskState DiskState `protobuf:"varint,10,opt,name=disk_state,json=diskState,proto3,enum=shardd.wire.v1.DiskState" json:"disk_state,omitempty"`
 	// The bytes that the receiver may propose in a tick to the shards that the sender has replicas of. 0 is any number.
 	WriteQuota int64 `protobuf:"varint,11,opt,name=write_quota,json=writeQuota,proto3" json:"write_quota,omitempty"`
-	// Pins keep more history on the sender's disk than it has room for.
+	// GC pins keep more history on the sender's disk than it has room for.
 	Overpinned bool `protobuf:"varint,90,opt,name=overpinned,proto3" json:"overpinned,omitempty"`
 	// No single wrong clock can have misled the sender about the cluster's time of day.
 	ClockConfirmed bool `protobuf:"varint,12,opt,name=clock_confirmed,json=clockConfirmed,proto3" json:"clock_confirmed,omitempty"`
@@ -655,6 +658,7 @@ func (x *HistoryHold) GetShortOfSpace() bool {
 	return false
 }
 
+// RaftMessage is a raft.Message and its shard.
 type RaftMessage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Shard         uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -856,7 +860,7 @@ func (x *RollCall) GetFrom() uint64 {
 	return 0
 }
 
-// Roll is one page of the answer.
+// Roll is one page of the answer to a RollCall.
 type Roll struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The asker's incarnation and question.
@@ -992,7 +996,7 @@ func (x *RollEntry) GetGoneBelow() uint64 {
 type ReadIndexRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The answer promises that the node's clock stays above this revision, across restarts too.
+	// By answering, the node closes this revision: its HLC stays above it, across restarts too.
 	ClosedTimestamp int64          `protobuf:"varint,2,opt,name=closed_timestamp,json=closedTimestamp,proto3" json:"closed_timestamp,omitempty"`
 	Leaderships     []*ReplicaTerm `protobuf:"bytes,3,rep,name=leaderships,proto3" json:"leaderships,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -1050,6 +1054,7 @@ func (x *ReadIndexRequest) GetLeaderships() []*ReplicaTerm {
 	return nil
 }
 
+// ReplicaTerm says that a follower has a leader in this term.
 type ReplicaTerm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -1111,13 +1116,14 @@ func (x *ReplicaTerm) GetTerm() uint64 {
 	return 0
 }
 
+// ReadIndexAck answers a ReadIndexRequest.
 type ReadIndexAck struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The asker's incarnation and round.
+	// The asker's incarnation, and the id of its request.
 	Incarnation     uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	Id              uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
 	ClosedTimestamp int64  `protobuf:"varint,3,opt,name=closed_timestamp,json=closedTimestamp,proto3" json:"closed_timestamp,omitempty"`
-	// The claims for which the answer is yes.
+	// The leaderships for which the node knows no later term.
 	Confirmed     []*ReplicaTerm `protobuf:"bytes,4,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1265,7 +1271,7 @@ type MergeAnswer struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Left    uint64                 `protobuf:"varint,1,opt,name=left,proto3" json:"left,omitempty"`
 	Attempt uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// Its right replica is durably frozen for this attempt. If false, the right shard is past ever being so.
+	// The node's right replica is durably frozen for this attempt. If false, the right shard is past ever being so.
 	Frozen        bool `protobuf:"varint,3,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1418,6 +1424,7 @@ func (x *Report) GetDepartures() uint32 {
 	return 0
 }
 
+// ShardReport is what a leader tells placement of one shard.
 type ShardReport struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Shard           *api.Descriptor        `protobuf:"bytes,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -2032,7 +2039,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa5\v\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa5\v\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +

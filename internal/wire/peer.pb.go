@@ -331,7 +331,7 @@ func (x *Greeting) GetRecord() *Cluster {
 
 type CompareRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// That of the caller's copy.
+	// The revision of the caller's copy of the cluster record.
 	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -376,9 +376,9 @@ func (x *CompareRequest) GetRevision() int64 {
 
 type Comparison struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset unless it is newer.
+	// The member's copy, if it is newer than the caller's.
 	Record *Cluster `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
-	// That of the certificate which the member shows, if it has one.
+	// The fingerprint of the certificate that the member shows, if it has one.
 	Fingerprint   string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

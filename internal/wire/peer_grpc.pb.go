@@ -44,7 +44,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Peer is for nodes only. Both ends of every call show their Card in its metadata, and each checks the other's.
+// Peer is for nodes only. Both ends of every call show their NodeInfo in its metadata, and each checks the other's:
+// that is the handshake.
 type PeerClient interface {
 	// Carry delivers the frames of one lane, for as long as both nodes run.
 	Carry(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Frame, Nothing], error)
@@ -69,7 +70,8 @@ type PeerClient interface {
 	Listen(ctx context.Context, in *Nodes, opts ...grpc.CallOption) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
-	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
+	// Inventory tells what a node could give to an unsafe recovery. Rescue has it carry out the recovery's orders, and
+	// returns before they are done.
 	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
 	Rescue(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error)
 	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
@@ -292,7 +294,8 @@ type Peer_CompactClient = grpc.ServerStreamingClient[api.Compaction]
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
 //
-// Peer is for nodes only. Both ends of every call show their Card in its metadata, and each checks the other's.
+// Peer is for nodes only. Both ends of every call show their NodeInfo in its metadata, and each checks the other's:
+// that is the handshake.
 type PeerServer interface {
 	// Carry delivers the frames of one lane, for as long as both nodes run.
 	Carry(grpc.ClientStreamingServer[Frame, Nothing]) error
@@ -317,7 +320,8 @@ type PeerServer interface {
 	Listen(context.Context, *Nodes) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
-	// Inventory tells what a node could give to a recovery, and Rescue has it do so. That returns before it is done.
+	// Inventory tells what a node could give to an unsafe recovery. Rescue has it carry out the recovery's orders, and
+	// returns before they are done.
 	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
 	Rescue(context.Context, *RecoveryOrders) (*Nothing, error)
 	// Trace tells what a node's replicas know of the transactions that a recovery might tear.

@@ -19,7 +19,8 @@ func (x *Command) CheckKnown() error {
 	var s search
 	s.fields(x)
 	for _, batch := range x.Writes {
-		s.batch(batch)
+		s.fields(batch)
+		searchWrites(&s, batch.Writes)
 	}
 	if x.Split != nil {
 		s.fields(x.Split)
@@ -42,10 +43,16 @@ func (x *Command) CheckKnown() error {
 	return s.unknown
 }
 
-// CheckWritesKnown is Command.CheckKnown for a batch that is yet to be put in a command.
+// CheckWritesKnown is Command.CheckKnown for requested writes. Logging them would silently drop the part that is unknown.
 func CheckWritesKnown(batch *api.Writes) error {
 	var s search
-	s.batch(batch)
+	s.fields(batch)
+	searchWrites(&s, batch.Writes)
+	for _, write := range batch.Writes {
+		if write.Bulk != nil {
+			s.fields(write.Bulk)
+		}
+	}
 	return s.unknown
 }
 
@@ -68,39 +75,46 @@ func (s *search) enum(value protoreflect.Enum) {
 	}
 }
 
-func (s *search) batch(batch *api.Writes) {
-	s.fields(batch)
-	s.writes(batch.GetWrites())
+// searchedWrite is a requested or a logged write, with its own types of kind and of transaction.
+type searchedWrite[K, T any] interface {
+	proto.Message
+	meta.Keyed
+	GetKind() K
+	GetTransaction() T
+	GetAttempt() *api.Attempt
 }
 
-func (s *search) writes(writes []*api.Write) {
+type searchedTransaction[W meta.Keyed] interface {
+	*api.Transaction | *Transaction
+	proto.Message
+	meta.Transaction[W]
+}
+
+func searchWrites[W searchedWrite[K, T], K protoreflect.Enum, T searchedTransaction[W]](s *search, writes []W) {
 	for _, write := range writes {
 		s.fields(write)
-		s.enum(write.Kind)
-		if write.Transaction != nil {
-			s.transaction(write.Transaction)
+		s.enum(write.GetKind())
+		if t := write.GetTransaction(); t != nil {
+			s.fields(t)
+			for _, condition := range t.GetConditions() {
+				s.fields(condition)
+				s.enum(condition.Is)
+			}
+			s.spans(t.GetScanned())
+			searchWrites(s, t.GetThen())
+			searchWrites(s, t.GetOtherwise())
 		}
-		if write.Attempt != nil {
-			s.attempt(write.Attempt)
+		if attempt := write.GetAttempt(); attempt != nil {
+			s.attempt(attempt)
 		}
 	}
-}
-
-func (s *search) transaction(t *api.Transaction) {
-	s.fields(t)
-	for _, condition := range t.Conditions {
-		s.fields(condition)
-		s.enum(condition.Is)
-	}
-	s.spans(t.Scanned)
-	s.writes(t.Then)
-	s.writes(t.Otherwise)
 }
 
 func (s *search) attempt(attempt *api.Attempt) {
 	s.fields(attempt)
 	s.spans(attempt.Prepared)
-	s.batch(attempt.Origin)
+	s.fields(attempt.Origin)
+	s.fields(attempt.Origin.GetWrite())
 	s.fields(attempt.Verdict)
 	for _, fault := range attempt.Verdict.GetFaults() {
 		s.fields(fault)

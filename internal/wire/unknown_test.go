@@ -7,8 +7,6 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
-
-	"github.com/shardd/shardd/api"
 )
 
 type path []protoreflect.FieldDescriptor
@@ -82,11 +80,11 @@ func TestAnUnknownPartIsFoundAtAnyDepthOfACommand(t *testing.T) {
 
 // BenchmarkCheckKnown takes a hundred puts.
 func BenchmarkCheckKnown(b *testing.B) {
-	batch := &api.Writes{}
+	batch := &Writes{}
 	for range 100 {
-		batch.Writes = append(batch.Writes, &api.Write{Key: []byte("key")})
+		batch.Writes = append(batch.Writes, &Write{Key: []byte("key")})
 	}
-	command := &Command{Writes: []*api.Writes{batch}}
+	command := &Command{Writes: []*Writes{batch}}
 	b.ReportAllocs()
 	for b.Loop() {
 		if err := command.CheckKnown(); err != nil {

@@ -57,7 +57,7 @@ func (c cluster) NewShardIDs(count int) (last meta.ShardID, err error) {
 }
 
 func (c cluster) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
-	return c.Conn.RecoveryStep(c.ctx, key, kv.Change{Kind: kind, Delta: int64(revision)})
+	return c.Conn.RecoveryStep(c.ctx, key, kv.Change{Kind: kind, Bulk: &api.Bulk{RollbackTo: int64(revision)}})
 }
 
 func (c cluster) Resolve(outcome *api.Attempt) (*api.Result, error) {

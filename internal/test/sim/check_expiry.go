@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/router"
 )
@@ -57,7 +58,7 @@ func (c *expiryChecker) stored(l lease) {
 	}
 }
 
-func (c *expiryChecker) logged(write *api.Write) {
+func (c *expiryChecker) logged(write *wire.Write) {
 	if _, known := c.outages[string(write.Key)]; !known && write.Ttl != 0 {
 		c.outages[string(write.Key)] = nil
 	}

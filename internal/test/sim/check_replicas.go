@@ -113,7 +113,7 @@ func fingerprintOf(engine store.Engine, s stock) fingerprint {
 	return f
 }
 
-func decode[R store.Record](encoded []byte, record R) R {
+func decode[R wire.Message](encoded []byte, record R) R {
 	if err := record.UnmarshalVT(encoded); err != nil {
 		panic(fmt.Sprintf("decoding a %T: %v", record, err))
 	}

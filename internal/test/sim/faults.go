@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -124,7 +124,7 @@ func (s *storm) ambushMerge(id meta.ShardID, last bool) {
 }
 
 // ambushTransaction leaves locks and decisions behind, and may have a split move them.
-func (s *storm) ambushTransaction(m *machine, step *api.Write) {
+func (s *storm) ambushTransaction(m *machine, step *wire.Write) {
 	if !s.mishap(s.mix.TransactionAmbush) {
 		return
 	}

@@ -40,7 +40,7 @@ func (t *transactionRecord) answer(call *router.Call, now moment) {
 		t.unknown = t.unknown || errors.Is(call.Err, router.ErrUnknownOutcome)
 	case t.result == nil:
 		t.result, t.ended = result, now
-	case result.Outcome != t.result.Outcome || result.Revision != t.result.Revision || result.Sum != t.result.Sum:
+	case result.Outcome != t.result.Outcome || result.Revision != t.result.Revision || result.Deletions != t.result.Deletions:
 		failf("%v\n  was sent again under its request id, and answered %s", t, describeProto(result))
 	}
 }

@@ -98,7 +98,7 @@ func (r *rescuer) NewShardIDs(count int) (meta.ShardID, error) {
 
 func (r *rescuer) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
 	r.revision = revision
-	return r.write(key, router.Change{Kind: kind, Delta: int64(revision)})
+	return r.write(key, router.Change{Kind: kind, Bulk: &api.Bulk{RollbackTo: int64(revision)}})
 }
 
 func (r *rescuer) Resolve(outcome *api.Attempt) (*api.Result, error) {

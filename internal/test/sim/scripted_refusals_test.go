@@ -58,7 +58,7 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 			{Op: &api.Request_Merge{Merge: &api.Merge{Key: k}}, Shard: uint64(meta.SystemShard)},
 			{Op: &api.Request_Move{Move: &api.Move{}}},
 			{Op: &api.Request_Pin{Pin: &api.GCPin{Start: long}}},
-			writeRequest(&api.Write{Key: k, Kind: api.Write_EXPIRE}),
+			writeRequest(&api.Write{Key: k, Kind: api.Write_Kind(wire.Write_EXPIRE)}),
 			writeRequest(&api.Write{Key: k, Kind: api.Write_TRANSACT}),
 			writeRequest(&api.Write{Key: k, Kind: api.Write_TRANSACT, Transaction: adds(1, 1)}),
 			writeRequest(&api.Write{Kind: api.Write_TRANSACT, Transaction: &api.Transaction{}}),

@@ -3,7 +3,6 @@ package sim
 import (
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement"
@@ -30,7 +29,7 @@ type watch struct {
 	// mergeStep is told when a leader logs one. The last is the entry that absorbs.
 	mergeStep func(id meta.ShardID, last bool)
 	// transactionStep is told when a leader logs a prepare or a decision.
-	transactionStep func(*machine, *api.Write)
+	transactionStep func(*machine, *wire.Write)
 	// snapshotStep is told when a part of one is sent.
 	snapshotStep func(from, to meta.NodeID)
 }
@@ -40,7 +39,7 @@ func newWatch(w *world, history time.Duration) *watch {
 	return &watch{
 		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions,
 		turningPoint: func(*machine) {}, mergeStep: func(meta.ShardID, bool) {},
-		transactionStep: func(*machine, *api.Write) {}, snapshotStep: func(_, _ meta.NodeID) {},
+		transactionStep: func(*machine, *wire.Write) {}, snapshotStep: func(_, _ meta.NodeID) {},
 		expiry: newExpiryChecker(), clocks: &clockWatch{},
 		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
 	}
@@ -102,13 +101,13 @@ func (w *watch) proposedWrites(m *machine, command *wire.Command) {
 	for _, batch := range command.Writes {
 		for _, write := range batch.Writes {
 			switch write.Kind {
-			case api.Write_EXPIRE:
+			case wire.Write_EXPIRE:
 				w.expiry.removals[versionName{string(write.Key), revision}] = removal{
-					at: w.now, stamped: meta.Time(command.Stamp.Time), expires: meta.Time(write.Delta), believed: m.process.node.Time(),
+					at: w.now, stamped: meta.Time(command.Stamp.Time), expires: meta.Time(write.Operand), believed: m.process.node.Time(),
 				}
-			case api.Write_RETIME:
+			case wire.Write_RETIME:
 				w.stats[Retimings]++
-			case api.Write_PREPARE, api.Write_DECIDE:
+			case wire.Write_PREPARE, wire.Write_DECIDE:
 				w.transactionStep(m, write)
 			default:
 			}

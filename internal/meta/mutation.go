@@ -1,0 +1,56 @@
+package meta
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/shardd/shardd/api"
+)
+
+// KeyVersion is a key as one write left it: one MVCC version.
+type KeyVersion struct {
+	Key, Value []byte
+	Revision   Revision
+	// Expires is 0 for a version that does not expire. TTL is the time to live that a renewal gives it.
+	Expires Time
+	TTL     time.Duration
+	// Extra is how much more than TTL the version had left when it was written or last renewed. That is 0 for most.
+	Extra time.Duration
+	// Deleted marks a deletion. It also stands for a key that was never written, whose Revision is 0.
+	Deleted bool
+	// Link is empty unless a transaction wrote other keys too.
+	Link Link
+}
+
+// Mutation is a put, a delete or an add. Shards apply mutations, and clients repeat them to work out what a transaction sees.
+type Mutation struct {
+	Kind       api.Write_Kind
+	Key, Value []byte
+	Delta      int64
+	TTL        time.Duration
+}
+
+// Apply gives the version that the mutation leaves at a revision and a time of day. Only an add looks at the version
+// before, has a sum, and can fail. A mutation of any other kind, such as a transaction's hold, changes nothing.
+func (m Mutation) Apply(before KeyVersion, revision Revision, now Time) (after KeyVersion, sum int64, outcome api.Outcome) {
+	after = KeyVersion{Key: m.Key, Revision: revision}
+	switch m.Kind {
+	case api.Write_PUT:
+		after.Value = m.Value
+		if m.TTL != 0 {
+			after.TTL, after.Expires = m.TTL, now.Add(m.TTL)
+		}
+	case api.Write_DELETE:
+		after.Deleted = true
+	case api.Write_ADD:
+		sum = m.Delta
+		if !before.Deleted {
+			sum, outcome = Add(before.Value, m.Delta)
+		}
+		after.Value = strconv.AppendInt(nil, sum, 10)
+		after.Expires, after.TTL, after.Extra = before.Expires, before.TTL, before.Extra // A counter keeps its expiry.
+	default:
+		after = before
+	}
+	return after, sum, outcome
+}
