@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/shardd/shardd/internal/kv"
@@ -13,11 +12,6 @@ type Admin struct{ conn *kv.Conn }
 
 // Admin returns the administrative side of the client. It works until the client is closed.
 func (c *Client) Admin() *Admin { return &Admin{conn: c.conn} }
-
-// hopeless reports whether an error would come again however long a call went on trying.
-func hopeless(err error) bool {
-	return errors.Is(err, ErrPermission) || errors.Is(err, kv.ErrClosed) || errors.Is(err, kv.ErrNotInitialised)
-}
 
 // Split makes each key the start of a shard. The keys may come in any order, and one that starts a shard already is no
 // error, so a Split that failed is safe to repeat. No data is copied, and calls go on meanwhile.
@@ -38,10 +32,7 @@ func (a *Admin) Move(ctx context.Context, shard ShardID, from, to NodeID) error 
 	if err == nil {
 		err = a.conn.Move(ctx, view.shard, from, to)
 	}
-	if err != nil {
-		return fmt.Errorf("move shard %d from %v to %v: %w", shard, from, to, err)
-	}
-	return nil
+	return kv.Prefixed(fmt.Sprintf("move shard %d from %v to %v", shard, from, to), err)
 }
 
 // Transfer makes a node the leader of a shard, and returns once it leads.
@@ -55,8 +46,5 @@ func (a *Admin) Transfer(ctx context.Context, shard ShardID, to NodeID) error {
 	if err == nil {
 		err = a.conn.Transfer(ctx, view.shard, to)
 	}
-	if err != nil {
-		return fmt.Errorf("transfer shard %d to %v: %w", shard, to, err)
-	}
-	return nil
+	return kv.Prefixed(fmt.Sprintf("transfer shard %d to %v", shard, to), err)
 }

@@ -2,22 +2,52 @@ package client
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"maps"
-	"slices"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/backup"
-	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/kv"
 )
 
-// backupReaders is how many shards a backup reads at once.
-const backupReaders = 8
+// Stage is what a backup, a restore or an import is doing.
+type Stage string
+
+// The stages that wait for the cluster, however long it is silent.
+const (
+	StagePreparing Stage = "preparing"
+	StageCopying   Stage = "copying"
+	StageFinishing Stage = "finishing"
+)
+
+// The stages that wait for a disk or for the input, or that give up by themselves.
+const (
+	StageVerifying Stage = "verifying"
+	StageReading   Stage = "reading"
+	StageSplitting Stage = "splitting"
+	StageSyncing   Stage = "syncing"
+)
+
+// NeedsCluster reports whether a stage that goes without progress shows that the cluster does not answer.
+func (s Stage) NeedsCluster() bool {
+	return s == StagePreparing || s == StageCopying || s == StageFinishing
+}
+
+// Progress is how far a backup, a restore or an import has got. Each reports at every sign of it, one call at a time,
+// to a function that may be nil.
+type Progress struct {
+	Stage Stage
+	// Keys counts those copied or verified, out of Total if that is not 0.
+	Keys, Total int64
+}
+
+// reportTo adapts a caller's function, which may be nil, to package backup, whose stages have the same names.
+func reportTo(report func(Progress)) func(backup.Progress) {
+	return func(p backup.Progress) {
+		if report != nil {
+			report(Progress{Stage: Stage(p.Stage), Keys: p.Keys, Total: p.Total})
+		}
+	}
+}
 
 // Backup describes one.
 type Backup struct {
@@ -44,134 +74,17 @@ func backupOf(m *backup.Manifest) Backup {
 // It is [ErrInvalid] if the directory holds a backup, whole or not, or cannot be written to; or if a restore into the
 // cluster has not finished.
 func (a *Admin) Backup(ctx context.Context, dir string, report func(Progress)) (Backup, error) {
-	w, err := backup.Create(dir)
+	m, err := backup.Take(ctx, a.conn, dir, reportTo(report))
 	if err != nil {
-		return Backup{}, fmt.Errorf("backup: %w: %w", ErrInvalid, err)
-	}
-	m, err := a.backUp(ctx, w, &tracker{report: report})
-	if err != nil {
-		w.Abandon()
 		return Backup{}, fmt.Errorf("backup: %w", err)
 	}
 	return backupOf(m), nil
 }
 
-func (a *Admin) backUp(ctx context.Context, w *backup.Writer, t *tracker) (*backup.Manifest, error) {
-	t.enter(StagePreparing)
-	m := &backup.Manifest{ID: rand.Text(), Taken: time.Now().UTC().Truncate(time.Second)}
-	if err := a.describeCluster(ctx, m); err != nil {
-		return nil, err
-	}
-	t.step()
-	at, release, err := a.conn.Hold(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	// Asked after the snapshot is taken: a restore that begins or ends later ends the history, and so this backup.
-	if err := a.checkNotRestoring(ctx); err != nil {
-		return nil, err
-	}
-	m.Revision = at
-	t.enter(StageCopying)
-	if err := a.copyParts(ctx, w, m, t); err != nil {
-		return nil, err
-	}
-	t.enter(StageSyncing)
-	return m, diskError(w.Commit(m))
-}
-
-// checkNotRestoring does not need the system shard, since a backup is needed most when that is down.
-func (a *Admin) checkNotRestoring(ctx context.Context) error {
-	last, err := a.conn.UnfinishedRestore(ctx)
-	if err == nil && backup.Unfinished(last) {
-		return fmt.Errorf("%w: %s", ErrInvalid, backup.Warning(last))
-	}
-	return err
-}
-
-func diskError(err error) error {
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	return nil
-}
-
-// describeCluster fills in all that is not keys.
-func (a *Admin) describeCluster(ctx context.Context, m *backup.Manifest) error {
-	grants, err := a.Grants(ctx)
-	if err != nil {
-		return err
-	}
-	for _, g := range grants {
-		m.Grants = append(m.Grants, backup.Grant{User: g.User, Right: g.Right.String(), Prefix: []byte(g.Prefix)})
-	}
-	barred, err := a.Bars(ctx)
-	if err != nil {
-		return err
-	}
-	for _, certificate := range barred {
-		m.Barred = append(m.Barred, backup.Certificate(certificate))
-	}
-	m.Cluster = a.conn.ClusterID()
-	settings, err := a.Settings(ctx)
-	if err != nil {
-		return err
-	}
-	for _, s := range settings {
-		m.Settings = append(m.Settings, backup.Setting{Name: s.Name, Value: s.Value})
-	}
-	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{})
-	m.Time = clusterTime(survey.GetNodes())
-	pinned := boundaries(survey.GetShards())
-	for _, start := range slices.Sorted(maps.Keys(pinned)) {
-		m.Parts = append(m.Parts, backup.Part{Start: []byte(start), Pinned: pinned[start]})
-	}
-	return err
-}
-
-// boundaries says of each shard's start whether an operator made it. Going by starts alone, the ranges between them
-// cover every key once, even if shards changed while they were listed.
-func boundaries(shards []*api.ShardStatus) (pinned map[string]bool) {
-	pinned = map[string]bool{}
-	for _, status := range shards {
-		shard := meta.DescriptorFrom(status.Route.GetShard())
-		pinned[shard.Range.Start] = shard.Pinned
-	}
-	pinned[""] = false
-	return pinned
-}
-
-// copyParts gives each reader a file of its own.
-func (a *Admin) copyParts(ctx context.Context, w *backup.Writer, m *backup.Manifest, t *tracker) error {
-	files := min(backupReaders, len(m.Parts))
-	for range files - 1 {
-		if err := w.AddFile(); err != nil {
-			return diskError(err)
-		}
-	}
-	var taken atomic.Int64
-	next := func() int { return int(taken.Add(1)) - 1 }
-	readers, ctx := errgroup.WithContext(ctx)
-	for file := range files {
-		readers.Go(func() (err error) {
-			for part := next(); part < len(m.Parts) && err == nil; part = next() {
-				add := w.Part(m, part, file)
-				err = a.conn.Dump(ctx, m.Range(part), m.Revision, func(rows meta.Rows) error {
-					t.count(rows)
-					return diskError(add(rows))
-				})
-			}
-			return err
-		})
-	}
-	return readers.Wait()
-}
-
 // VerifyBackup reads a whole backup and checks it, with no cluster. One that is damaged, partial or in a newer format
 // is [ErrInvalid].
 func VerifyBackup(ctx context.Context, dir string, report func(Progress)) (Backup, error) {
-	r, err := openVerified(ctx, dir, &tracker{report: report})
+	r, err := backup.OpenVerified(ctx, dir, reportTo(report))
 	if err != nil {
 		return Backup{}, fmt.Errorf("verify: %w", err)
 	}
@@ -179,31 +92,36 @@ func VerifyBackup(ctx context.Context, dir string, report func(Progress)) (Backu
 	return backupOf(r.Manifest), nil
 }
 
-func openVerified(ctx context.Context, dir string, t *tracker) (*backup.Reader, error) {
-	t.enter(StageVerifying)
-	r, err := backup.Open(dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	t.Total, _ = r.Totals()
-	if err := verify(ctx, r, t); err != nil {
-		r.Close()
-		return nil, err
-	}
-	return r, nil
+// Restored is what came of [Admin.Restore].
+type Restored struct {
+	Backup Backup
+	// Revision is where the cluster's history now begins.
+	Revision int64
+	// Notes says in words which settings were not restored and why, and whose grants were left out or withheld.
+	Notes []string
 }
 
-func verify(ctx context.Context, r *backup.Reader, t *tracker) error {
-	for part := range r.Parts {
-		for rows, err := range r.Blocks(part) {
-			if err != nil {
-				return fmt.Errorf("%w: %w", ErrInvalid, err)
-			}
-			if err := ctx.Err(); err != nil {
-				return fmt.Errorf("%w: stopped before the end of the backup (%w)", ErrUnavailable, err)
-			}
-			t.count(rows)
-		}
+// Restore verifies a backup and loads it into a cluster of any size. The keys get new revisions, above the backup's,
+// and any read or watch from before the end of the restore fails with [ErrCompacted]. They keep their expiries, except
+// that holders first get the time to renew that follows an outage.
+//
+// It lets nobody in. The backup's bars are added, and its grants are left out if it is this cluster's own. Otherwise
+// they are withheld until [Admin.Reinstate].
+//
+// It is [ErrInvalid] if the backup is not sound, or if the cluster holds keys, unless those are from a restore of the
+// same backup that did not finish. So after [ErrUnknownOutcome], call it again. Nothing else should write meanwhile.
+func (a *Admin) Restore(ctx context.Context, dir string, report func(Progress)) (Restored, error) {
+	done, err := backup.Restore(ctx, a.conn, dir, reportTo(report))
+	if err != nil {
+		return Restored{}, fmt.Errorf("restore: %w", err)
 	}
-	return nil
+	return Restored{Backup: backupOf(done.Manifest), Revision: int64(done.Sealed), Notes: done.Notes}, nil
+}
+
+// AbandonRestore gives up a restore that has not finished, and reports whether there was one. The keys stay as they
+// are, and count from then on as the cluster's own, so [Admin.Status] and [Admin.Backup] no longer mind them.
+// Like the end of a restore it ends the history, and a run that is still alive can store nothing more.
+func (a *Admin) AbandonRestore(ctx context.Context, report func(Progress)) (abandoned bool, err error) {
+	abandoned, err = backup.AbandonRestore(ctx, a.conn, reportTo(report))
+	return abandoned, kv.Prefixed("abandon the restore", err)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/certs"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -28,15 +29,10 @@ func ReadCertificate(path string) (Certificate, error) {
 
 // Bars lists the barred certificates. While the system shard is down it gives the copy that some node keeps.
 func (a *Admin) Bars(ctx context.Context) ([]Certificate, error) {
-	response, err := a.conn.Bars(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("list the bars: %w", err)
-	}
-	barred := make([]Certificate, len(response.Barred))
-	for i, c := range response.Barred {
-		barred[i] = Certificate{Fingerprint: c.Fingerprint, User: c.User}
-	}
-	return barred, nil
+	response, err := kv.Ask(ctx, a.conn.Admin, api.AdminClient.Bars, &api.BarsRequest{})
+	return convertAll(response.GetBarred(), kv.Prefixed("list the bars", err), func(c *api.Certificate) Certificate {
+		return Certificate{Fingerprint: c.Fingerprint, User: c.User}
+	})
 }
 
 // Bar shuts out whoever holds a certificate's key, be it a user's, root's or a node's, and closes their connections.
@@ -44,7 +40,7 @@ func (a *Admin) Bars(ctx context.Context) ([]Certificate, error) {
 //
 // It is [ErrInvalid] for this client's own certificate, and for one that an active node is using.
 func (a *Admin) Bar(ctx context.Context, certificate Certificate) (Revocation, error) {
-	response, err := a.conn.Bar(ctx, &api.Certificate{Fingerprint: certificate.Fingerprint, User: certificate.User})
+	response, err := a.conn.Admin.Bar(ctx, &api.Certificate{Fingerprint: certificate.Fingerprint, User: certificate.User})
 	if err != nil {
 		return Revocation{}, fmt.Errorf("bar: %w", err)
 	}
@@ -53,9 +49,9 @@ func (a *Admin) Bar(ctx context.Context, certificate Certificate) (Revocation, e
 
 // Unbar lets a certificate in again, and reports whether it was barred.
 func (a *Admin) Unbar(ctx context.Context, certificate Certificate) (wasBarred bool, err error) {
-	response, err := a.conn.Unbar(ctx, meta.Fingerprint(certificate.Fingerprint))
-	if err != nil {
-		return false, fmt.Errorf("unbar: %w", err)
+	if err := meta.Fingerprint(certificate.Fingerprint).Check(); err != nil {
+		return false, fmt.Errorf("unbar: %w: %w", ErrInvalid, err)
 	}
-	return response.WasBarred, nil
+	response, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Unbar, &api.UnbarRequest{Fingerprint: certificate.Fingerprint})
+	return response.GetWasBarred(), kv.Prefixed("unbar", err)
 }

@@ -36,3 +36,15 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 // Close ends the client's connections. Calls in progress fail as if cancelled, and later ones with [ErrUnavailable].
 // Its locks are no longer renewed, and expire.
 func (c *Client) Close() error { return c.conn.Close() }
+
+// convertAll converts the items that a call has returned to a documented type, unless the call has failed.
+func convertAll[From, To any](items []From, err error, convert func(From) To) ([]To, error) {
+	if err != nil {
+		return nil, err
+	}
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted, nil
+}

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"time"
 
@@ -96,18 +97,14 @@ func (c *Client) Commit(ctx context.Context, t Txn) (TxnResult, error) {
 		})
 	}
 	response, err := c.conn.Commit(ctx, request)
-	if err != nil {
-		return TxnResult{}, err
-	}
-	return TxnResult{Succeeded: response.Succeeded, Revision: response.Revision, Results: kvsOf(response.Results)}, nil
+	results, err := convertAll(response.GetResults(), err, kvOf)
+	return TxnResult{Succeeded: response.GetSucceeded(), Revision: response.GetRevision(), Results: results}, err
 }
 
 func operationsOf(ops []Op) []*api.Operation {
 	operations := make([]*api.Operation, len(ops))
 	for i, op := range ops {
-		if operations[i] = op.op; op.op == nil {
-			operations[i] = &api.Operation{}
-		}
+		operations[i] = cmp.Or(op.op, &api.Operation{}) // The zero Op is refused as one that names no key.
 	}
 	return operations
 }

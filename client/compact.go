@@ -33,32 +33,33 @@ type Compaction struct {
 func (a *Admin) Compact(ctx context.Context, progress func([]Compaction)) ([]Compaction, error) {
 	var nodes []Compaction
 	began := false
-	err := a.conn.Compact(ctx, func(report *api.Compaction) {
+	err := a.conn.Admin.Compact(ctx, func(report *api.Compaction) {
 		id := NodeID(report.Node)
 		i, known := slices.BinarySearchFunc(nodes, id, func(c Compaction, id NodeID) int { return cmp.Compare(c.Node, id) })
 		if !known {
 			nodes = slices.Insert(nodes, i, Compaction{Node: id})
 		}
 		nodes[i].update(report)
-		if began = began || report.Failure == ""; progress != nil {
+		began = began || report.Failure == ""
+		if progress != nil {
 			progress(slices.Clone(nodes))
 		}
 	})
 	for _, node := range nodes {
 		err = cmp.Or(err, node.Err)
 	}
-	if err == nil {
-		return nodes, nil
-	}
-	if began {
+	if err != nil && began {
 		err = kv.InPart(err, "no key was changed, and compact is safe to repeat")
 	}
-	return nodes, fmt.Errorf("compact: %w", err)
+	return nodes, kv.Prefixed("compact", err)
 }
 
+// update takes a node's latest report. BeforeBytes stays that of the first report, even if the compaction starts over.
 func (c *Compaction) update(report *api.Compaction) {
-	c.BeforeBytes, c.AfterBytes = cmp.Or(c.BeforeBytes, report.BeforeBytes), cmp.Or(report.UsedBytes, c.AfterBytes)
-	c.Cleaning, c.Share, c.Done, c.Err = int(report.Cleaning), report.Share, report.Done, nil
+	*c = Compaction{
+		Node: c.Node, Cleaning: int(report.Cleaning), Share: report.Share, Done: report.Done,
+		BeforeBytes: cmp.Or(c.BeforeBytes, report.BeforeBytes), AfterBytes: cmp.Or(report.UsedBytes, c.AfterBytes),
+	}
 	if report.Failure == "" {
 		return
 	}

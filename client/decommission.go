@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,14 +10,13 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/kv"
 )
 
 const (
-	// beginTimeout is how long a decommission tries to begin before it says what keeps it.
+	// beginTimeout is how long a decommission tries to begin before it reports what is in the way.
 	beginTimeout = 3 * time.Second
-	// followPause is the least time between two looks at a decommission. A large cluster is looked at less often.
+	// followPause is the least time between two polls of a decommission. A cluster that answers slowly is polled less often.
 	followPause = 100 * time.Millisecond
 )
 
@@ -59,58 +59,68 @@ func (a *Admin) Decommission(ctx context.Context, node NodeID, progress func(Dec
 	return nil
 }
 
-// holdings is where a decommission starts from, if the cluster can say. A quick one is over before the first look at it.
+// holdings returns what a node holds before its decommission, if the cluster can say. It is asked beforehand, because a
+// quick decommission is over before the first poll.
 func (a *Admin) holdings(ctx context.Context, node NodeID) DecommissionProgress {
 	ctx, cancel := context.WithTimeout(ctx, beginTimeout)
 	defer cancel()
-	survey, _ := a.conn.Glance(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
-	return DecommissionProgress{Replicas: int(survey.GetDeparture().GetReplicas()), Bytes: survey.GetDeparture().GetBytes()}
+	survey, _ := a.conn.Admin.PollSurvey(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
+	return progressOf(survey.GetDeparture(), "")
 }
 
-// beginDecommission returns the error that says the most about its attempts: one that may have worked, or else
-// a denial, or else the first.
-func (a *Admin) beginDecommission(ctx context.Context, node NodeID, report func(DecommissionProgress)) (failure error) {
-	for {
-		attempt, cancel := context.WithTimeout(ctx, beginTimeout)
-		err := a.conn.Decommission(attempt, node)
-		cancel()
-		if err == nil || errors.Is(err, ErrInvalid) {
-			return err
+// beginDecommission marks the node as leaving. If all its tries fail, it returns the error that says the most: that of a
+// try which may have worked, or else a denial, or else the first.
+func (a *Admin) beginDecommission(ctx context.Context, node NodeID, report func(DecommissionProgress)) error {
+	var last, worst error
+	_, err := kv.Retry(ctx, func() (time.Duration, error) {
+		if last != nil {
+			report(DecommissionProgress{Blocked: kv.Reason(last)})
 		}
-		denied := errors.Is(err, ErrPermission) && !errors.Is(failure, ErrUnknownOutcome)
-		if failure == nil || denied || errors.Is(err, ErrUnknownOutcome) {
-			failure = err
+		ctx, cancel := context.WithTimeout(ctx, beginTimeout)
+		defer cancel()
+		_, last = kv.Order(ctx, a.conn.Admin, kv.Persistent, api.AdminClient.Decommission, &api.DecommissionRequest{Node: uint32(node)})
+		if last == nil || errors.Is(last, ErrInvalid) {
+			worst = nil
+			return kv.Stop, last
 		}
-		if hopeless(err) || !flow.Sleep(ctx, followPause) {
-			return failure
+		denied := errors.Is(last, ErrPermission) && !errors.Is(worst, ErrUnknownOutcome)
+		if worst == nil || denied || errors.Is(last, ErrUnknownOutcome) {
+			worst = last
 		}
-		report(DecommissionProgress{Blocked: kv.Reason(err)})
-	}
+		return followPause, last
+	})
+	return cmp.Or(worst, err)
 }
 
+// followDecommission polls until the node is retired.
 func (a *Admin) followDecommission(ctx context.Context, node NodeID, report func(DecommissionProgress)) error {
 	retired := func(status *api.NodeStatus) bool {
 		return NodeID(status.Id) == node && status.Membership == api.NodeStatus_RETIRED
 	}
 	var left *api.Departure
-	for {
+	expired, err := kv.Retry(ctx, func() (time.Duration, error) {
 		began := time.Now()
-		survey, err := a.conn.Glance(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
-		if noNodeAnswered(ctx, err) {
-			report(DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: kv.Reason(err)})
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(survey.Nodes, retired) {
+		survey, err := a.conn.Admin.PollSurvey(ctx, &api.SurveyRequest{Summary: true, Departing: uint32(node)})
+		switch {
+		case noNodeAnswered(ctx, err):
+			report(progressOf(left, kv.Reason(err)))
+			return 0, nil
+		case err != nil:
+			return kv.Stop, err
+		case slices.ContainsFunc(survey.Nodes, retired):
 			report(DecommissionProgress{})
-			return nil
+			return kv.Stop, nil
 		}
 		left = survey.Departure
-		report(DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: strings.Join(left.GetObstacles(), "; ")})
-		if !flow.Sleep(ctx, max(followPause, time.Since(began))) {
-			return fmt.Errorf("it is not finished (%w)", ctx.Err())
-		}
+		report(progressOf(left, strings.Join(left.GetObstacles(), "; ")))
+		return max(followPause, time.Since(began)), nil
+	})
+	if expired {
+		return fmt.Errorf("it is not finished (%w)", ctx.Err())
 	}
+	return err
+}
+
+func progressOf(left *api.Departure, blocked string) DecommissionProgress {
+	return DecommissionProgress{Replicas: int(left.GetReplicas()), Bytes: left.GetBytes(), Blocked: blocked}
 }

@@ -3,9 +3,9 @@ package client
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -28,13 +28,11 @@ func (r Right) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
 // UnmarshalText reads a right's name. Any other text is [ErrInvalid].
 func (r *Right) UnmarshalText(name []byte) error {
-	for right := RightRead; right <= RightAdmin; right++ {
-		if right.String() == string(name) {
-			*r = right
-			return nil
-		}
+	right, err := kv.ParseRight(string(name))
+	if err == nil {
+		*r = Right(right)
 	}
-	return fmt.Errorf("%w: there is no right %q; the rights are read, write and admin", ErrInvalid, name)
+	return err
 }
 
 // Grant gives a user a right on the keys that begin with a prefix. Nodes that run without certificates keep grants,
@@ -51,41 +49,32 @@ func (g Grant) proto() *api.Grant {
 	return &api.Grant{User: g.User, Right: api.Right(g.Right), Prefix: []byte(g.Prefix)}
 }
 
-func grantsOf(sent []*api.Grant) []Grant {
-	grants := make([]Grant, len(sent))
-	for i, g := range sent {
-		grants[i] = Grant{User: g.User, Right: Right(g.Right), Prefix: string(g.Prefix)}
-	}
-	return grants
+// grantsOf converts the grants that a call has returned, unless the call has failed.
+func grantsOf(grants []*api.Grant, err error) ([]Grant, error) {
+	return convertAll(grants, err, func(g *api.Grant) Grant { return Grant{User: g.User, Right: Right(g.Right), Prefix: string(g.Prefix)} })
 }
 
 // Grants lists them all, by user, prefix and right, and so also those that [Admin.Withheld] lists. While the system shard
 // is down it gives the copy that some node keeps.
 func (a *Admin) Grants(ctx context.Context) ([]Grant, error) {
-	response, err := a.conn.Grants(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("list the grants: %w", err)
-	}
-	return grantsOf(response.Grants), nil
+	return grantsOf(a.conn.Admin.Grants(ctx))
 }
 
 // Withheld lists the grants that give nothing for now. A restore or a recovery has brought them back from a past in
 // which they were in force, and could not tell whether they were revoked afterwards.
 func (a *Admin) Withheld(ctx context.Context) ([]Grant, error) {
-	response, err := a.conn.Grants(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("list the withheld grants: %w", err)
-	}
-	return grantsOf(slices.DeleteFunc(response.Grants, func(g *api.Grant) bool { return !g.Withheld })), nil
+	return grantsOf(a.conn.Admin.Withheld(ctx))
 }
 
 // Reinstate puts some users' withheld grants in force, and lists them. [Admin.Revoke] drops those that are not wanted.
 func (a *Admin) Reinstate(ctx context.Context, users ...string) ([]Grant, error) {
-	response, err := a.conn.Reinstate(ctx, users)
-	if err != nil {
-		return nil, fmt.Errorf("reinstate: %w", err)
+	for _, user := range users {
+		if err := meta.CheckUser(user); err != nil {
+			return nil, fmt.Errorf("reinstate: %w: %w", ErrInvalid, err)
+		}
 	}
-	return grantsOf(response.Reinstated), nil
+	response, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Reinstate, &api.ReinstateRequest{Users: users})
+	return grantsOf(response.GetReinstated(), kv.Prefixed("reinstate", err))
 }
 
 // Grant adds a grant, and returns once every node within reach honours it. One that exists is no error, and one that
@@ -93,10 +82,7 @@ func (a *Admin) Reinstate(ctx context.Context, users ...string) ([]Grant, error)
 //
 // It is [ErrInvalid] for the built-in users, node and root, who have every right.
 func (a *Admin) Grant(ctx context.Context, grant Grant) error {
-	if err := a.conn.Grant(ctx, grant.proto()); err != nil {
-		return fmt.Errorf("grant: %w", err)
-	}
-	return nil
+	return kv.Prefixed("grant", a.conn.Admin.Grant(ctx, grant.proto()))
 }
 
 // Revocation is what came of [Admin.Revoke] or [Admin.Bar].
@@ -117,9 +103,10 @@ type Revocation struct {
 //
 // It is [ErrInvalid] if a wider grant would still give the right there.
 func (a *Admin) Revoke(ctx context.Context, grant Grant) (Revocation, error) {
-	response, err := a.conn.Revoke(ctx, grant.proto())
-	if err != nil {
-		return Revocation{}, fmt.Errorf("revoke: %w", err)
+	if err := meta.CheckGrant(grant.proto()); err != nil {
+		return Revocation{}, fmt.Errorf("revoke: %w: %w", ErrInvalid, err)
 	}
-	return Revocation{Removed: grantsOf(response.Removed), Unconfirmed: meta.Convert[NodeID](response.Unconfirmed), Pending: response.Pending}, nil
+	response, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Revoke, &api.RevokeRequest{Grant: grant.proto()})
+	removed, err := grantsOf(response.GetRemoved(), kv.Prefixed("revoke", err))
+	return Revocation{Removed: removed, Unconfirmed: meta.Convert[NodeID](response.GetUnconfirmed()), Pending: response.GetPending()}, err
 }

@@ -2,26 +2,13 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
-
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/backup"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
-)
-
-const (
-	// importBatchBytes is sorted and stored at a time. Batches take turns, so a key's last row wins.
-	importBatchBytes = 4 << 20
-	// splitPatience is how long an import waits for boundaries before it leaves them all to the cluster.
-	splitPatience = 15 * time.Second
 )
 
 // Import stores any number of rows in bounded memory, much faster than puts would, and counts them. They may come in any
@@ -35,111 +22,53 @@ const (
 // It stops at a row that cannot be stored, or at an error from rows, having stored all those before. Any failure after
 // some were stored is [ErrUnknownOutcome]. It loops over rows in a goroutine of its own, which a failure does not wait for.
 func (a *Admin) Import(ctx context.Context, rows iter.Seq2[KV, error], report func(Progress)) (imported int64, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	im := &importer{Admin: a, tracker: &tracker{report: report}}
-	err = im.run(ctx, readAhead(ctx, checkedRows(rows)))
-	imported = im.tracker.Keys
-	switch {
-	case err == nil:
-		return imported, nil
-	case imported == 0 && !errors.Is(err, ErrUnknownOutcome):
-		return imported, fmt.Errorf("import: %w; nothing was imported", err)
-	}
-	count := humanize.Comma(imported) + " " + english.PluralWord(int(imported), "key was", "keys were")
-	return imported, fmt.Errorf("import: %w", errInPart(err, count+" imported, and it is safe to import the whole input again"))
+	imported, err = backup.Import(ctx, a.conn, checkedRows(rows), reportTo(report))
+	return imported, kv.Prefixed("import", err)
 }
 
-type batchOrError struct {
-	backup.Batch
-	err error
-}
+// lastExpiry is the latest expiry that an imported row may have. It is far beyond any time to live, and fits in a meta.Row.
+var lastExpiry = time.Date(30000, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// readAhead gathers a batch while the one before is stored. It closes the channel only at the end of the input.
-func readAhead(ctx context.Context, rows iter.Seq2[meta.Row, error]) <-chan batchOrError {
-	batches := make(chan batchOrError)
-	go func() {
-		for batch, err := range backup.Batches(rows, importBatchBytes) {
-			select {
-			case batches <- batchOrError{batch, err}:
-			case <-ctx.Done():
+// checkedRows checks an import's rows, and gives them the form in which shards load them. Each row is valid until the next.
+func checkedRows(rows iter.Seq2[KV, error]) iter.Seq2[meta.Row, error] {
+	return func(yield func(meta.Row, error) bool) {
+		var key []byte
+		for given, err := range rows {
+			if err == nil {
+				err = checkRow(given)
+			}
+			key = append(key[:0], given.Key...)
+			row := meta.Row{Key: key, Value: given.Value}
+			if !given.Expires.IsZero() {
+				row.Expires = meta.TimeOf(given.Expires.Add(time.Microsecond - 1))
+				row.TTL = timeToLive(meta.Time(given.Revision), row.Expires)
+			}
+			if !yield(row, err) {
 				return
 			}
 		}
-		close(batches)
-	}()
-	return batches
-}
-
-type importer struct {
-	*Admin
-	tracker *tracker
-	// layout is nil if the splitting is left to the cluster.
-	layout *backup.Layout
-}
-
-func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error {
-	if err := im.survey(ctx); err != nil {
-		return err
-	}
-	for {
-		im.tracker.enter(StageReading)
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w: stopped before the end of the input (%w)", ErrUnavailable, ctx.Err())
-		case batch, more := <-batches:
-			if !more {
-				return nil
-			}
-			if batch.err != nil {
-				return batch.err
-			}
-			if err := im.store(ctx, batch.Batch); err != nil {
-				return err
-			}
-		}
 	}
 }
 
-func (im *importer) store(ctx context.Context, batch backup.Batch) error {
-	im.splitAhead(ctx, batch.Rows)
-	im.tracker.enter(StageCopying)
-	if err := im.conn.Load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
-		return err
-	}
-	im.tracker.Keys += batch.Replaced
-	return nil
-}
-
-// survey aims for shards of half the size allowed, which the cluster neither splits nor merges.
-func (im *importer) survey(ctx context.Context) error {
-	im.tracker.enter(StagePreparing)
-	settings, err := im.Settings(ctx)
-	var survey *api.SurveyResponse
-	if err == nil {
-		survey, err = im.conn.Survey(ctx, &api.SurveyRequest{})
-	}
-	starts := boundaries(survey.GetShards())
-	if errors.Is(err, ErrPermission) {
+func checkRow(row KV) error {
+	err := kv.CheckKeyValue(row.Key, row.Value)
+	switch {
+	case row.IsPrefix:
+		err = fmt.Errorf("%w: it stands for a group of keys; scan without a Delimiter", ErrInvalid)
+	case !row.Expires.IsZero() && (row.Expires.Unix() <= 0 || row.Expires.After(lastExpiry)):
+		err = fmt.Errorf("%w: it cannot expire in the year %d", ErrInvalid, row.Expires.Year())
+	case err == nil:
 		return nil
 	}
-	for _, s := range settings {
-		if size, err := humanize.ParseBytes(s.Value); s.Name == "shard-size" && err == nil {
-			im.layout = backup.NewLayout(slices.Sorted(maps.Keys(starts)), int64(size/2))
-		}
-	}
-	return err
+	return fmt.Errorf("the row %.100q: %w", row.Key, err)
 }
 
-// splitAhead is only for speed, so the keys are stored whatever comes of it.
-func (im *importer) splitAhead(ctx context.Context, rows meta.Rows) {
-	if im.layout == nil {
-		return
+// timeToLive infers a row's time to live from its revision, which is close to the time of its write. That is exact for a
+// key that was never renewed or added to. The result is 0 if the revision cannot be a time.
+func timeToLive(revision, expires meta.Time) time.Duration {
+	const year2020 = 1_577_836_800_000_000
+	if revision < year2020 || revision >= expires {
+		return 0
 	}
-	im.tracker.enter(StageSplitting)
-	ctx, cancel := context.WithTimeout(ctx, splitPatience)
-	defer cancel()
-	if im.conn.SplitLoosely(ctx, im.layout.Add(rows)) != nil {
-		im.layout = nil
-	}
+	return min(expires.Sub(revision), meta.MaxTTL)
 }

@@ -8,12 +8,11 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// initPause separates the questions of an Init that has to wait.
+// initPause is the time between two polls of an Init that has to wait.
 const initPause = 25 * time.Millisecond
 
 // Init founds a cluster whose shards have 1, 3, 5 or 7 replicas, and returns once it can serve. On a cluster that
@@ -21,10 +20,11 @@ const initPause = 25 * time.Millisecond
 //
 // It waits until that many nodes have found each other. Unless waiting is nil, it is told each new reason for the wait.
 func (a *Admin) Init(ctx context.Context, replicas int, waiting func(reason string)) (created bool, err error) {
-	if created, err = a.Found(ctx, replicas, waiting); created || err != nil {
+	created, err = a.Found(ctx, replicas, waiting)
+	if created || err != nil {
 		return created, err
 	}
-	if err := a.awaitLeaders(ctx, &wait{tell: waiting}); err != nil {
+	if err := a.awaitLeaders(ctx, &waitReporter{tell: waiting}); err != nil {
 		return false, errNotServing(ErrUnavailable, err)
 	}
 	return false, nil
@@ -35,8 +35,9 @@ func (a *Admin) Found(ctx context.Context, replicas int, waiting func(reason str
 	if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
 		return false, fmt.Errorf("init: %w: %d replicas: choose 1, 3, 5 or 7", ErrInvalid, replicas)
 	}
-	w := &wait{tell: waiting}
-	if created, err = a.awaitCluster(ctx, replicas, w); err != nil {
+	w := &waitReporter{tell: waiting}
+	created, err = a.awaitCluster(ctx, replicas, w)
+	if err != nil {
 		return false, fmt.Errorf("init: %w", err)
 	}
 	if created {
@@ -47,6 +48,7 @@ func (a *Admin) Found(ctx context.Context, replicas int, waiting func(reason str
 	return created, nil
 }
 
+// errNotServing is the error of an Init whose cluster exists, but whose first shards were not seen to have leaders.
 func errNotServing(kind, cause error) error {
 	if errors.Is(cause, ErrPermission) && errors.Is(kind, ErrUnavailable) {
 		return fmt.Errorf("init: %w", cause)
@@ -54,13 +56,13 @@ func errNotServing(kind, cause error) error {
 	return fmt.Errorf("init: %w: the cluster exists, but does not serve yet (%w); see shardctl status", kind, cause)
 }
 
-// wait passes on each new reason for waiting, unless tell is nil.
-type wait struct {
+// waitReporter passes on each new reason for waiting, unless tell is nil.
+type waitReporter struct {
 	tell   func(reason string)
 	reason string
 }
 
-func (w *wait) because(reason string) {
+func (w *waitReporter) waitingFor(reason string) {
 	if reason != w.reason && w.tell != nil {
 		w.tell(reason)
 	}
@@ -72,55 +74,57 @@ func noNodeAnswered(ctx context.Context, err error) bool {
 	return ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded)
 }
 
-func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *wait) (created bool, err error) {
+// awaitCluster repeats the Init call until the cluster exists, and reports whether the last call has founded it.
+func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *waitReporter) (created bool, err error) {
 	uncertain := false
-	for {
-		response, err := a.conn.Init(ctx, uint32(replicas))
+	expired, err := kv.Retry(ctx, func() (time.Duration, error) {
+		response, err := a.conn.Admin.Init(ctx, uint32(replicas))
 		uncertain = uncertain || errors.Is(err, ErrUnknownOutcome)
 		switch {
-		case err == nil && response.WaitingFor == "":
-			return response.Created, nil
-		case err == nil:
-			w.because(response.WaitingFor)
+		case err == nil && response.WaitingFor != "":
+			w.waitingFor(response.WaitingFor)
 		case noNodeAnswered(ctx, err):
-			w.because("a node to answer: " + kv.Reason(err))
-			err = nil
+			w.waitingFor("a node to answer: " + kv.Reason(err))
+		default:
+			created = response.GetCreated()
+			return kv.Stop, err
 		}
-		if err == nil && flow.Sleep(ctx, initPause) {
-			continue
-		}
-		if ctx.Err() != nil && w.reason != "" { // What it was waiting for says more.
-			err = fmt.Errorf("%w: still waiting for %s (%w)", ErrUnavailable, w.reason, ctx.Err())
-		}
-		if uncertain {
-			err = kv.InPart(err, "the cluster may have been founded, and init is safe to repeat")
-		}
-		return false, err
+		return initPause, nil
+	})
+	if expired || err != nil && ctx.Err() != nil && w.reason != "" { // The reason for the wait says more than the last error.
+		err = fmt.Errorf("%w: still waiting for %s (%w)", ErrUnavailable, w.reason, ctx.Err())
 	}
+	if err != nil && uncertain {
+		err = kv.InPart(err, "the cluster may have been founded, and init is safe to repeat")
+	}
+	return created, err
 }
 
-// awaitLeaders waits for the two shards that a cluster is founded with. It fails only if ctx ends, the client is closed or its user is denied.
-func (a *Admin) awaitLeaders(ctx context.Context, w *wait) error {
+// awaitLeaders waits until the two shards that a cluster is founded with have leaders. It fails only if ctx ends, the
+// client is closed or its user is denied. Any other error may only mean that the endpoint has yet to hear of its cluster.
+func (a *Admin) awaitLeaders(ctx context.Context, w *waitReporter) error {
 	for _, id := range []ShardID{meta.SystemShard, meta.FirstShard} {
-		for {
-			// An error here may only mean that the endpoint is still to hear of its cluster.
-			survey, err := a.conn.Glance(ctx, &api.SurveyRequest{Shard: uint64(id)})
-			if shards := survey.GetShards(); len(shards) > 0 && shards[0].Route.GetLeader() != 0 {
-				break
-			}
-			switch {
+		expired, err := kv.Retry(ctx, func() (time.Duration, error) {
+			survey, err := a.conn.Admin.PollSurvey(ctx, &api.SurveyRequest{Shard: uint64(id)})
+			switch shards := survey.GetShards(); {
+			case len(shards) > 0 && shards[0].Route.GetLeader() != 0:
+				return kv.Stop, nil
 			case errors.Is(err, kv.ErrClosed):
-				return kv.ErrClosed
+				return kv.Stop, kv.ErrClosed
 			case errors.Is(err, ErrPermission):
-				return err
+				return kv.Stop, err
 			case noNodeAnswered(ctx, err):
-				w.because("a node to answer: " + kv.Reason(err))
+				w.waitingFor("a node to answer: " + kv.Reason(err))
 			default:
-				w.because("the first shards to have leaders; see shardctl status")
+				w.waitingFor("the first shards to have leaders; see shardctl status")
 			}
-			if !flow.Sleep(ctx, initPause) {
-				return ctx.Err()
-			}
+			return initPause, nil
+		})
+		if expired {
+			return ctx.Err()
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A merge gives up after so many steps that failed, or moves, which somebody else must then be undoing.
+	// A merge gives up after maxMergeSetbacks failed steps, or after maxMergeMoves moves, which somebody else must be undoing.
 	maxMergeSetbacks = 10
 	maxMergeMoves    = 30
 	// mergePause is the mean wait after a setback. It varies, so that two operators' merges do not keep colliding.
@@ -42,32 +42,38 @@ func (a *Admin) Merge(ctx context.Context, key string) error {
 	return fmt.Errorf("merge at %q: %w", key, err)
 }
 
-// merger takes one step at a time, each from a fresh view, as placement and other operators may act in between.
+// merger is one run of a Merge. It takes one step at a time, each from a fresh view, since placement and other operators
+// may act in between.
 type merger struct {
 	admin *Admin
 	key   string
 	moves int
-	// seen says that the boundary was there, and changed that a step has or may have taken effect.
+	// seen says that the boundary was found to exist, and changed that some step has or may have taken effect.
 	seen, changed bool
 }
 
+// run takes steps until one is the last. It pauses only after a step that has failed.
 func (m *merger) run(ctx context.Context) error {
-	for setbacks := 0; ; {
+	setbacks := 0
+	_, err := kv.Retry(ctx, func() (time.Duration, error) {
 		done, err := m.step(ctx)
 		if done {
-			return err
+			return kv.Stop, err
 		}
 		if err == nil {
-			continue
+			return 0, nil
 		}
 		m.changed = m.changed || errors.Is(err, ErrUnknownOutcome)
-		if setbacks++; hopeless(err) || setbacks == maxMergeSetbacks || !flow.Sleep(ctx, rand.N(2*mergePause)) {
-			return err
+		setbacks++
+		if setbacks == maxMergeSetbacks {
+			return kv.Stop, err
 		}
-	}
+		return 1 + rand.N(2*mergePause), err
+	})
+	return err
 }
 
-// step is done when the boundary is gone, or when going on is pointless.
+// step moves one replica, waits for a move, or merges. It is done when the boundary is gone, or when going on is pointless.
 func (m *merger) step(ctx context.Context) (done bool, err error) {
 	right, err := m.admin.viewAt(ctx, m.key)
 	switch {
@@ -99,7 +105,7 @@ func (m *merger) step(ctx context.Context) (done bool, err error) {
 	}
 }
 
-// viewLeft is of the shard that holds the last key before the boundary.
+// viewLeft returns a view of the shard that holds the last key before the boundary.
 func (m *merger) viewLeft(ctx context.Context) (shardView, error) {
 	stem, last := m.key[:len(m.key)-1], m.key[len(m.key)-1]
 	switch {
@@ -112,6 +118,7 @@ func (m *merger) viewLeft(ctx context.Context) (shardView, error) {
 	}
 }
 
+// checkMerge requires a leader in each shard, and that every node which the two have in common is live.
 func checkMerge(left, right shardView) error {
 	for _, v := range []shardView{left, right} {
 		if !v.led() {
@@ -126,13 +133,15 @@ func checkMerge(left, right shardView) error {
 	return nil
 }
 
-// align moves one replica of the smaller shard to a node of the larger; or the other way, if one of those cannot take it.
+// align moves one replica of the smaller shard to a node of the larger. If one of the larger shard's nodes cannot take a
+// replica, it moves the larger shard instead.
 func (m *merger) align(ctx context.Context, small, large shardView) error {
 	if len(small.shard.Voters) != len(large.shard.Voters) {
 		return fmt.Errorf("%w: shards %d and %d have different numbers of replicas; try again after shardctl status --wait",
 			ErrUnavailable, small.shard.ID, large.shard.ID)
 	}
-	if m.moves++; m.moves > maxMergeMoves {
+	m.moves++
+	if m.moves > maxMergeMoves {
 		return fmt.Errorf("%w: the shards keep being moved apart", ErrUnavailable)
 	}
 	if small.status.Bytes >= large.status.Bytes {
@@ -142,7 +151,8 @@ func (m *merger) align(ctx context.Context, small, large shardView) error {
 		small, large = large, small
 	}
 	if !small.canJoin(large) {
-		return fmt.Errorf("%w: each of the two shards is on a node that is down or leaving; try again after shardctl status --wait", ErrUnavailable)
+		return fmt.Errorf("%w: each of the two shards is on a node that is down or leaving; try again after shardctl status --wait",
+			ErrUnavailable)
 	}
 	from, to := small.moveTowards(large)
 	err := m.admin.conn.Move(ctx, small.shard, from, to)
@@ -155,11 +165,13 @@ func (v shardView) apartFrom(other shardView) []NodeID {
 	return slices.DeleteFunc(v.holders(), func(id NodeID) bool { return slices.Contains(other.holders(), id) })
 }
 
+// canJoin reports whether every node of the other shard has a replica of this one, or could be given one.
 func (v shardView) canJoin(other shardView) bool {
 	return !slices.ContainsFunc(other.apartFrom(v), func(id NodeID) bool { return v.checkTarget(id) != nil })
 }
 
-// moveTowards prefers a move within a zone, which keeps the shard as well spread as it is.
+// moveTowards picks the next move to the nodes of the other shard. It prefers a move within a zone, which keeps the shard
+// as well spread as it is.
 func (v shardView) moveTowards(other shardView) (from, to NodeID) {
 	zone := func(id NodeID) string {
 		node, _ := v.node(id)

@@ -21,16 +21,12 @@ type KV struct {
 	IsPrefix bool
 }
 
+// kvOf converts a row. A nil row, which comes with an error, gives the zero KV.
 func kvOf(row *api.KeyValue) KV {
-	return KV{Key: string(row.Key), Value: row.Value, Revision: row.Revision, Expires: timeOf(row.Expires), IsPrefix: row.IsPrefix}
-}
-
-func kvsOf(rows []*api.KeyValue) []KV {
-	kvs := make([]KV, len(rows))
-	for i, row := range rows {
-		kvs[i] = kvOf(row)
+	if row == nil {
+		return KV{}
 	}
-	return kvs
+	return KV{Key: string(row.Key), Value: row.Value, Revision: row.Revision, Expires: timeOf(row.Expires), IsPrefix: row.IsPrefix}
 }
 
 func timeOf(expires int64) time.Time {
@@ -61,10 +57,7 @@ func (c *Client) GetMany(ctx context.Context, keys []string, opts ...ReadOption)
 		return nil, err
 	}
 	rows, _, err := c.conn.GetMany(ctx, keys, at)
-	if err != nil {
-		return nil, err
-	}
-	return kvsOf(rows), nil
+	return convertAll(rows, err, kvOf)
 }
 
 // Scan yields the keys of a range in order, from one snapshot, however many shards the range spans. It takes every

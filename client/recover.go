@@ -121,7 +121,7 @@ func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 	var asking errgroup.Group
 	for _, node := range nodes {
 		asking.Go(func() error {
-			probe, err := a.conn.Probe(ctx, node)
+			probe, err := a.conn.Admin.Probe(ctx, node)
 			if err != nil {
 				return fmt.Errorf("recover: %w: %v could not be asked at %s, so it cannot be written off (%w); "+
 					"mend the name service, or list the name in this machine's hosts file", ErrUnavailable, node, probe.Address, err)
@@ -141,7 +141,7 @@ func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 }
 
 func (a *Admin) recover(ctx context.Context, request *api.RecoverRequest) (Recovery, error) {
-	response, err := a.conn.Recover(ctx, request)
+	response, err := a.conn.Admin.Recover(ctx, request)
 	if err != nil {
 		return Recovery{}, fmt.Errorf("recover: %w", err)
 	}

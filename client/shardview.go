@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// shardView is a recent picture of one shard and of the nodes. It serves to refuse a hopeless change with a clear
-// message; the shard's leader has the last word.
+// shardView is a recent picture of one shard and of the nodes. It serves to refuse a change that cannot work at once, with
+// ErrInvalid and the choices that would work. The shard's leader checks again, and has the last word.
 type shardView struct {
 	shard  meta.Descriptor
 	status *api.ShardStatus
@@ -29,19 +29,22 @@ func (a *Admin) view(ctx context.Context, id ShardID) (shardView, error) {
 
 var errNoHolder = fmt.Errorf("%w: no live node holds the shard; see shardctl nodes", ErrUnavailable)
 
-// viewAt is of the shard that holds a key. Some shard always does, so it waits for one of that shard's nodes to answer.
-func (a *Admin) viewAt(ctx context.Context, key string) (shardView, error) {
-	const pause = 50 * time.Millisecond
-	for {
-		view, err := a.viewOf(ctx, &api.SurveyRequest{Key: []byte(key)}, errNoHolder)
-		if !errors.Is(err, errNoHolder) || !flow.Sleep(ctx, pause) {
-			return view, err
+// viewAt returns a view of the shard that holds a key. Some shard always does, so viewAt waits for one of that shard's
+// nodes to answer.
+func (a *Admin) viewAt(ctx context.Context, key string) (view shardView, err error) {
+	_, err = kv.Retry(ctx, func() (time.Duration, error) {
+		view, err = a.viewOf(ctx, &api.SurveyRequest{Key: []byte(key)}, errNoHolder)
+		if !errors.Is(err, errNoHolder) {
+			return kv.Stop, err
 		}
-	}
+		return 50 * time.Millisecond, err
+	})
+	return view, err
 }
 
+// viewOf returns a view of the first shard in a survey, or the error absent if there is none.
 func (a *Admin) viewOf(ctx context.Context, request *api.SurveyRequest, absent error) (shardView, error) {
-	survey, err := a.conn.Survey(ctx, request)
+	survey, err := a.conn.Admin.Survey(ctx, request)
 	if err != nil {
 		return shardView{}, err
 	}
@@ -93,6 +96,7 @@ func (v shardView) checkTransfer(to NodeID) error {
 	return v.checkLive(to)
 }
 
+// holders lists the nodes that have a replica of the shard, voting or not.
 func (v shardView) holders() []NodeID { return nodesOf(v.shard.Replicas()) }
 
 func (v shardView) checkLive(id NodeID) error {

@@ -27,9 +27,9 @@ func (a *Admin) CheckStop(ctx context.Context, names ...string) (StopCheck, erro
 	for _, name := range names {
 		request.Targets = append(request.Targets, &api.CheckStopRequest_Target{Name: []byte(name)})
 	}
-	response, err := a.conn.CheckStop(ctx, request)
+	response, err := a.conn.Admin.CheckStop(ctx, request)
 	if errors.Is(err, ErrInvalid) && resolveTargets(ctx, request.Targets) {
-		response, err = a.conn.CheckStop(ctx, request)
+		response, err = a.conn.Admin.CheckStop(ctx, request)
 	}
 	if err != nil {
 		return StopCheck{}, err

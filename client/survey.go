@@ -96,7 +96,7 @@ type Shard struct {
 
 // Status reports the cluster's health. An unhealthy cluster is no error, as long as one node answers.
 func (a *Admin) Status(ctx context.Context) (Status, error) {
-	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{Summary: true})
+	survey, err := a.conn.Admin.Survey(ctx, &api.SurveyRequest{Summary: true})
 	if err != nil {
 		return Status{}, err
 	}
@@ -126,15 +126,8 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 
 // Nodes lists the cluster's members in order of id, the retired ones too.
 func (a *Admin) Nodes(ctx context.Context) ([]Node, error) {
-	survey, err := a.conn.Survey(ctx, &api.SurveyRequest{Summary: true})
-	if err != nil {
-		return nil, err
-	}
-	nodes := make([]Node, len(survey.Nodes))
-	for i, status := range survey.Nodes {
-		nodes[i] = nodeFrom(status)
-	}
-	return nodes, nil
+	survey, err := a.conn.Admin.Survey(ctx, &api.SurveyRequest{Summary: true})
+	return convertAll(survey.GetNodes(), err, nodeFrom)
 }
 
 // Shards lists the shards that hold users' keys, in key order.
@@ -159,9 +152,9 @@ func (a *Admin) Locate(ctx context.Context, key string) (Shard, error) {
 	return shardFrom(view.status), nil
 }
 
-// shards leaves out the system shard, unless the request names it.
+// shards lists the shards of a survey. It leaves out the system shard, unless the request names that.
 func (a *Admin) shards(ctx context.Context, request *api.SurveyRequest) ([]Shard, error) {
-	survey, err := a.conn.Survey(ctx, request)
+	survey, err := a.conn.Admin.Survey(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -211,6 +204,7 @@ func shardFrom(status *api.ShardStatus) Shard {
 	}
 }
 
+// nodesOf lists the nodes of some replicas, in order and each once.
 func nodesOf(replicas []meta.ReplicaID) []NodeID {
 	nodes := make([]NodeID, len(replicas))
 	for i, id := range replicas {

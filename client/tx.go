@@ -1,18 +1,14 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"iter"
 	"math"
-	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/router"
 )
 
 // Uncommitted is the Revision of what a transaction has written, when it reads that back. A [TTL] that it has given
@@ -23,30 +19,25 @@ const Uncommitted int64 = math.MaxInt64
 // until the function returns. That should return any error of a read but [ErrNotFound]: it may mean "run me again".
 //
 // Writes are kept until the function returns. One that is wrong, or whose condition is false, fails the transaction then.
-type Tx struct {
-	conn     *kv.Conn
-	snapshot *kv.Snapshot
-	readOnly bool
+type Tx struct{ txn *kv.Txn }
 
-	draft draft
-	// conditions are on keys that had not been written, so they are checked against the snapshot at the end.
-	conditions []keyCondition
-	expiries   expiries
-
-	err              error
-	compacted, ended bool
+// Update runs fn as one serializable transaction over any shards, and returns the revision of its writes.
+//
+// fn reads one snapshot, and its own writes. Those are made when it returns, if nothing that it read has changed.
+// Otherwise fn is run again, until ctx ends, so it should do nothing else that cannot be repeated. A scan conflicts only
+// on the part that was consumed, and adds never conflict with each other. A renewal conflicts if fn got the key, or
+// scanned it and writes it.
+//
+// An error from fn is returned as it is, and a panic goes on up; either way nothing is written.
+// If fn writes nothing, the revision is the snapshot's.
+func (c *Client) Update(ctx context.Context, fn func(*Tx) error) (revision int64, err error) {
+	return kv.RunTxn(ctx, c.conn, false, func(txn *kv.Txn) error { return fn(&Tx{txn}) })
 }
 
-type keyCondition struct {
-	key      string
-	revision int64
-}
-
-func (c keyCondition) check(revision int64) error {
-	if revision != c.revision {
-		return fmt.Errorf("%w: %q has revision %d and not %d, where 0 is absent", ErrConditionFailed, c.key, revision, c.revision)
-	}
-	return nil
+// View is [Client.Update] for a function that only reads, and returns the snapshot's revision, or 0 if it read nothing.
+// It blocks no writer, and may take any time. Now and then it too runs fn again, to move to a later snapshot.
+func (c *Client) View(ctx context.Context, fn func(*Tx) error) (revision int64, err error) {
+	return kv.RunTxn(ctx, c.conn, true, func(txn *kv.Txn) error { return fn(&Tx{txn}) })
 }
 
 // Get is [Client.Get] within the transaction. It takes no option.
@@ -64,65 +55,32 @@ func (tx *Tx) Get(ctx context.Context, key string, opts ...ReadOption) (KV, erro
 // GetMany is [Client.GetMany] within the transaction. It takes no option.
 func (tx *Tx) GetMany(ctx context.Context, keys []string, opts ...ReadOption) ([]KV, error) {
 	rows, err := tx.read(ctx, keys, opts)
-	if err != nil {
-		return nil, err
-	}
-	return kvsOf(rows), nil
-}
-
-func (tx *Tx) checkRead(at meta.Revision) error {
-	switch {
-	case tx.ended:
-		return fmt.Errorf("%w: the transaction's function has returned", ErrInvalid)
-	case at != 0:
-		return fmt.Errorf("%w: At does not apply within a transaction, which has one snapshot", ErrInvalid)
-	}
-	return nil
+	return convertAll(rows, err, kvOf)
 }
 
 func (tx *Tx) read(ctx context.Context, keys []string, opts []ReadOption) ([]*api.KeyValue, error) {
 	at, err := revisionIn(opts)
-	if err = cmp.Or(err, tx.checkRead(at)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	for _, key := range keys {
-		if err := kv.CheckKey(key); err != nil {
-			return nil, fmt.Errorf("get: %w", err)
-		}
-	}
-	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.draft.replaces))
-	if err != nil {
-		return nil, tx.noteError(err)
-	}
-	rows := make([]*api.KeyValue, len(keys))
-	for i, key := range keys {
-		if tx.draft.replaces(key) {
-			rows[i] = &api.KeyValue{Key: []byte(key)}
-		} else {
-			rows[i], stored = stored[0], stored[1:]
-			tx.show(rows[i])
-		}
-		if err := tx.draft.overlay(rows[i]); err != nil {
-			return nil, err
-		}
-	}
-	return rows, nil
+	return tx.txn.Read(ctx, keys, at)
 }
 
-// show is for a stored row that the function is about to see.
-func (tx *Tx) show(row *api.KeyValue) {
-	if !tx.readOnly {
-		tx.expiries.note(row)
+// Scan is [Client.Scan] within the transaction. It takes every [ReadOption] but [At], and sees the writes that the
+// transaction had made when the loop began. The transaction depends on the range only as far as the loop has gone.
+func (tx *Tx) Scan(ctx context.Context, r Range, opts ...ReadOption) iter.Seq2[KV, error] {
+	return func(yield func(KV, error) bool) {
+		query, err := queryOf(r, opts)
+		if err != nil {
+			yield(KV{}, err)
+			return
+		}
+		for row, err := range tx.txn.Scan(ctx, query) {
+			if !yield(kvOf(row), err) {
+				return
+			}
+		}
 	}
-}
-
-// noteError gives a read's error for the function. It remembers if the snapshot was lost, whatever the function makes of that.
-func (tx *Tx) noteError(err error) error {
-	tx.compacted = tx.compacted || errors.Is(err, ErrCompacted)
-	if errors.Is(err, router.ErrStale) {
-		return fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	return err
 }
 
 // Put is [Client.Put] within the transaction.
@@ -143,49 +101,13 @@ func (tx *Tx) Add(key string, delta int64) {
 // DeleteRange deletes all the keys in a range, which needs an End. It conflicts as a scan of the range does, and each
 // key counts towards the transaction's limits.
 func (tx *Tx) DeleteRange(r Range) {
-	if keys := kv.Clip(meta.Range(r)); tx.accept(r.checkBounded()) && !keys.Empty() {
-		tx.draft.clear(keys)
-		tx.accept(tx.draft.checkSize())
-	}
-}
-
-// accept reports whether a write can be made, and otherwise keeps the first reason.
-func (tx *Tx) accept(err error) bool {
-	if tx.ended {
-		panic("shardd: a write to a transaction whose function has returned")
-	}
-	if tx.readOnly {
-		err = fmt.Errorf("%w: View only reads; use Update to write", ErrInvalid)
-	}
-	tx.err = cmp.Or(tx.err, err)
-	return tx.err == nil
+	tx.txn.Validate(r.checkBounded())
+	tx.txn.DeleteRange(meta.Range(r))
 }
 
 func (tx *Tx) write(key string, change kv.Change, opts []WriteOption) {
-	if !tx.accept(cmp.Or(kv.CheckKey(key), meta.CheckValue(len(change.Value)), applyAll(opts, &change))) {
-		return
+	if err := applyAll(opts, &change); err != nil {
+		tx.txn.Validate(cmp.Or(kv.CheckKeyValue(key, change.Value), err))
 	}
-	if change.IfRevision != nil && !tx.accept(tx.require(keyCondition{key, *change.IfRevision})) {
-		return
-	}
-	tx.draft.write(&api.Write{
-		Kind: change.Kind, Key: []byte(key), Value: bytes.Clone(change.Value), Delta: change.Delta, Ttl: router.Microseconds(change.TTL),
-	})
-	tx.accept(tx.draft.checkSize())
-}
-
-// require checks a condition on a key that the transaction has written, and leaves any other to its end.
-func (tx *Tx) require(c keyCondition) error {
-	if err := kv.CheckRevision(meta.Revision(c.revision)); err != nil {
-		return err
-	}
-	switch own := tx.draft.of(c.key); {
-	case len(own) == 0:
-		tx.conditions = append(tx.conditions, c)
-		return nil
-	case own[len(own)-1].Kind == api.Write_DELETE:
-		return c.check(0)
-	default:
-		return c.check(Uncommitted)
-	}
+	tx.txn.Write(key, change)
 }

@@ -141,27 +141,3 @@ func (c *Conn) SplitLoosely(ctx context.Context, keys []string) (err error) {
 	}
 	return err
 }
-
-// LastRestore asks some node for the mark that the last restore left.
-func (c *Conn) LastRestore(ctx context.Context) (*api.RestoreMark, error) {
-	return ask(ctx, c, api.AdminClient.LastRestore, &api.LastRestoreRequest{})
-}
-
-// UnfinishedRestore is LastRestore for a caller that cannot wait for the system shard. While that is down, the mark
-// has only its backup, and is empty if the restore has finished.
-func (c *Conn) UnfinishedRestore(ctx context.Context) (*api.RestoreMark, error) {
-	return ask(ctx, c, api.AdminClient.LastRestore, &api.LastRestoreRequest{OnlyUnfinished: true})
-}
-
-// MarkRestore replaces the mark that has this one's revision, and gives it its own. If that is gone it is ErrSuperseded.
-func (c *Conn) MarkRestore(ctx context.Context, mark *api.RestoreMark) error {
-	found, err := order(ctx, c, persistent, api.AdminClient.MarkRestore, mark)
-	if err != nil {
-		return err
-	}
-	if found.Run != mark.Run {
-		return ErrSuperseded
-	}
-	mark.Revision = found.Revision
-	return nil
-}

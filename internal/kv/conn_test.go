@@ -86,7 +86,7 @@ func TestNodeOfAnotherClusterGetsNoRequest(t *testing.T) {
 	c := dial(t, m.address)
 	m.clusterID.Store("theirs")
 	wantError(t, <-startPut(briefly(t), c), ErrUnavailable)
-	_, err := c.Survey(briefly(t), &api.SurveyRequest{})
+	_, err := c.Admin.Survey(briefly(t), &api.SurveyRequest{})
 	wantError(t, err, ErrUnavailable)
 	if len(m.requests) > 0 {
 		t.Error("a request reached the other cluster")
@@ -109,7 +109,7 @@ func TestCancelAndCloseOfAWriteInFlight(t *testing.T) {
 	c.Close()
 	wantError(t, <-ended, ErrUnknownOutcome, "closed")
 	wantError(t, <-startPut(t.Context(), c), ErrUnavailable, "closed")
-	_, err = c.Survey(t.Context(), &api.SurveyRequest{})
+	_, err = c.Admin.Survey(t.Context(), &api.SurveyRequest{})
 	wantError(t, err, ErrUnavailable, "closed")
 }
 
@@ -130,7 +130,7 @@ func TestSurveyLeavesAnEndpointThatFreezes(t *testing.T) {
 	endpoint, other := startMock(t, member), startMock(t, member)
 	endpoint.advertised.Store(other.address)
 	endpoint.freezes.Store(true)
-	survey, err := dial(t, endpoint.address).Survey(t.Context(), &api.SurveyRequest{})
+	survey, err := dial(t, endpoint.address).Admin.Survey(t.Context(), &api.SurveyRequest{})
 	wantError(t, err, nil)
 	if len(survey.Nodes) != 1 || survey.Nodes[0].Address != other.address || len(survey.Shards) != 1 {
 		t.Errorf("the survey is %v, want the other node's alone", survey)

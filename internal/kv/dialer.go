@@ -1,13 +1,13 @@
 package kv
 
 import (
+	"cmp"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
 )
@@ -15,43 +15,41 @@ import (
 // spareNodes is how many nodes, beside the endpoints, are tried when any node will do.
 const spareNodes = 3
 
-// dialer knows where the nodes are, and opens streams to them.
+// dialer is the address book of a Conn, and opens its sockets and streams.
 type dialer struct {
 	endpoints []string
 	home      Home
-	certs     *certs.Dir
 	names     *rpc.Names
 
 	mu        sync.Mutex
 	clusterID string
-	// addresses holds an empty one for a retired node, for good.
+	// addresses has the host:port of each known node. A retired node has an empty one, which never changes again.
 	addresses map[meta.NodeID]string
 }
 
-func newDialer(endpoints []string, home Home, dir *certs.Dir) *dialer {
+func newDialer(endpoints []string, home Home) *dialer {
 	return &dialer{
-		endpoints: endpoints, home: home, certs: dir, names: rpc.NewNames(),
+		endpoints: endpoints, home: home, names: rpc.NewNames(),
 		clusterID: home.ClusterID, addresses: map[meta.NodeID]string{},
 	}
 }
 
-// adopt settles which cluster is meant, and reports whether it is this one.
-func (d *dialer) adopt(clusterID string) bool {
+// adopt fixes the cluster's id, unless it is known already, and returns the id in force.
+func (d *dialer) adopt(clusterID string) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.clusterID == "" {
-		d.clusterID = clusterID
-	}
-	return d.clusterID == clusterID
+	d.clusterID = cmp.Or(d.clusterID, clusterID)
+	return d.clusterID
 }
 
-// cluster is empty until a member has answered.
+// cluster returns the cluster's id, which is empty until a member has answered.
 func (d *dialer) cluster() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.clusterID
 }
 
+// learn records the addresses that some node has sent.
 func (d *dialer) learn(nodes []*api.NodeAddress) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -79,7 +77,7 @@ func (d *dialer) address(node meta.NodeID) string {
 	return d.addresses[node]
 }
 
-// allAddresses lists the endpoints and every member.
+// allAddresses lists the endpoints and the address of every member.
 func (d *dialer) allAddresses() []string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -88,7 +86,7 @@ func (d *dialer) allAddresses() []string {
 	return slices.DeleteFunc(slices.Compact(all), func(address string) bool { return address == "" })
 }
 
-// anyAddresses lists the endpoints and a few nodes chosen at random, without one address.
+// anyAddresses lists the endpoints and a few nodes chosen at random, leaving out except.
 func (d *dialer) anyAddresses(except string) []string {
 	d.mu.Lock()
 	spare := slices.Collect(maps.Values(d.addresses))

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,14 @@ func (e *keyError) Error() string {
 	return fmt.Sprintf("%s %q: %v", e.verb, e.key, e.err)
 }
 
+// Prefixed puts the name of the action that has failed before an error. It returns nil for nil.
+func Prefixed(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", action, err)
+}
+
 // Reason is an error's message without the words for its kind.
 func Reason(err error) string {
 	message := err.Error()
@@ -83,6 +92,11 @@ func CheckKey(key string) error {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return err
+}
+
+// CheckKeyValue refuses a key or a value that cannot be stored.
+func CheckKeyValue(key string, value []byte) error {
+	return cmp.Or(CheckKey(key), meta.CheckValue(len(value)))
 }
 
 // CheckTTL refuses a time to live that a key cannot have.

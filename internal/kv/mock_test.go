@@ -155,7 +155,7 @@ func (m *mock) answer(ctx context.Context, r *api.Request) *api.Reply {
 func (r request) succeed() { r.reply <- &api.Reply{Results: []*api.Result{{Revision: 7}}} }
 
 func dial(t *testing.T, endpoints ...string) *Conn {
-	c, err := Dial(patient(t), endpoints, "")
+	c, err := Dial(hangGuard(t), endpoints, "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -32,7 +32,7 @@ func TestAClientThatIsTooOldIsToldAtOnce(t *testing.T) {
 	words := []string{m.address, "this client speaks version", "the node versions 98 to 99", "upgrade this client"}
 	wantError(t, <-inFlight, ErrUnknownOutcome, words...)
 	wantError(t, <-startPut(t.Context(), running), ErrUnavailable, words...)
-	_, err := running.Settings(t.Context())
+	_, err := running.Admin.Settings(t.Context())
 	wantError(t, err, ErrUnavailable, words...)
 	_, err = Dial(t.Context(), []string{m.address}, "")
 	wantError(t, err, ErrUnavailable, words...)

@@ -11,8 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/test/mocknet"
 )
 
-// patient only turns a hang into a failure.
-func patient(t *testing.T) context.Context {
+// hangGuard only turns a hang into a failure.
+func hangGuard(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	return ctx
@@ -38,7 +38,7 @@ func behind(t *testing.T, m *mock, path mocknet.Path) *mocknet.Proxy {
 // wantPut makes a write, which must reach a mock by the direct way.
 func wantPut(t *testing.T, c *Conn, m *mock) {
 	t.Helper()
-	ended := startPut(patient(t), c)
+	ended := startPut(hangGuard(t), c)
 	for {
 		select {
 		case r := <-m.requests:
@@ -120,7 +120,7 @@ func TestAConnectionThatIsDroppedWithoutNoticeIsReplaced(t *testing.T) {
 			t.Fatal(err)
 		}
 		// The node answers pings for a while, as it does during a watch's poll, and nothing more is sent.
-		time.Sleep(2 * quietPatience)
+		time.Sleep(2 * silenceTimeout)
 		proxy.Drop()
 	}
 	select {
@@ -135,12 +135,12 @@ func TestAConnectionThatIsDroppedWithoutNoticeIsReplaced(t *testing.T) {
 func TestANodeThatIsSlowToAnswerKeepsItsConnection(t *testing.T) {
 	t.Parallel()
 	m := startMock(t, member)
-	ended := startPut(patient(t), dial(t, m.address))
+	ended := startPut(hangGuard(t), dial(t, m.address))
 	r := <-m.requests
 	select {
 	case <-m.requests:
 		t.Fatal("the write was sent again")
-	case <-time.After(5 * quietPatience):
+	case <-time.After(5 * silenceTimeout):
 	}
 	r.succeed()
 	wantError(t, <-ended, nil)
@@ -152,7 +152,7 @@ func TestALargeWriteGetsThroughASlowLink(t *testing.T) {
 	c := dial(t, behind(t, m, mocknet.Path{BytesPerSecond: 100 << 10}).Addr())
 	ended := make(chan error)
 	go func() {
-		_, err := c.Write(patient(t), "k", Change{Value: make([]byte, 180<<10)})
+		_, err := c.Write(hangGuard(t), "k", Change{Value: make([]byte, 180<<10)})
 		ended <- err
 	}()
 	for {

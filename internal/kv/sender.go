@@ -1,9 +1,11 @@
 package kv
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -12,46 +14,58 @@ import (
 	"github.com/shardd/shardd/internal/rpc"
 )
 
-// The pause before a node is dialled again doubles between these.
 const (
+	// The pause before a node is dialled again doubles from minRedialPause to maxRedialPause.
 	minRedialPause = 2 * time.Millisecond
 	maxRedialPause = 200 * time.Millisecond
+	// fullRedialPause is the pause after a node had no room for another connection.
+	fullRedialPause = 500 * time.Millisecond
+	// silenceTimeout is how long a node may be silent, while replies are due, before it is pinged.
+	silenceTimeout = 500 * time.Millisecond
+	// maxDirectPause is the longest time between two tries to replace a relayed stream by a direct one.
+	maxDirectPause = 30 * time.Second
 )
-
-// fullRedialPause is the pause after a node had no room.
-const fullRedialPause = 500 * time.Millisecond
 
 var errTurnedAway = errors.New("the client was turned away")
 
-// wakeSender tells a node's sender that there is something to take, and starts it the first time. The lock is held.
-func (c *Conn) wakeSender(node meta.NodeID) {
-	wake := c.senders[node]
-	if wake == nil {
-		wake = flow.NewSignal()
-		c.senders[node] = wake
-		c.workers.Go(func() { c.runSender(node, wake) })
-	}
-	wake.Raise()
+// senders moves frames between the dispatcher and the nodes. Each node has a goroutine, its sender, which keeps one
+// stream to the node open for as long as the stream works, and dials again when there is something more to send.
+type senders struct {
+	life   *lifetime
+	dialer *dialer
+	driver *driver
+	// unreachable is raised when a node's own address fails or is slow.
+	unreachable flow.Signal
+
+	// served says that some stream has been opened.
+	served atomic.Bool
+	// batched says that the last frame received answered several calls.
+	batched atomic.Bool
 }
 
-// runSender dials a node whenever there is something for it and no stream.
-func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
+func (ss *senders) start(node meta.NodeID, wake flow.Signal) {
+	ss.life.workers.Go(func() { ss.run(node, wake) })
+}
+
+// run is a node's sender. It dials the node whenever there is a request for it and no stream.
+func (ss *senders) run(node meta.NodeID, wake <-chan struct{}) {
+	life := ss.life.ctx
 	linkDown := func() {
-		c.lock()
-		defer c.unlock()
-		c.dispatcher.LinkDown(node)
+		ss.driver.lock()
+		defer ss.driver.unlock()
+		ss.driver.dispatcher.LinkDown(node)
 	}
 	for pause := minRedialPause; ; pause = min(2*pause, maxRedialPause) {
 		select {
 		case <-wake:
-		case <-c.life.Done():
+		case <-life.Done():
 			return
 		}
-		opened := c.dialer.open(c.life, c.life, node, func() {
+		opened := ss.dialer.open(life, life, node, func() {
 			linkDown()
-			c.lost.Raise()
+			ss.unreachable.Raise()
 		})
-		c.heed(node, opened.refusal)
+		ss.handleRefusal(node, wake, opened.refusal)
 		if errors.Is(opened.refusal, rpc.ErrFull) {
 			pause = fullRedialPause
 		}
@@ -59,102 +73,144 @@ func (c *Conn) runSender(node meta.NodeID, wake <-chan struct{}) {
 			linkDown()
 		}
 		for s := opened.stream; s != nil; pause = minRedialPause {
-			successor := c.exchange(node, s, wake)
-			linkDown() // The calls in flight are sent again, on the successor if there is one.
+			replacement := ss.exchange(node, s, wake)
+			linkDown() // The calls in flight are sent again, on the replacement if there is one.
 			s.close()
-			s = successor
+			s = replacement
 		}
-		flow.Sleep(c.life, pause)
+		flow.Sleep(life, pause)
 	}
 }
 
-// heed acts on the refusal, if any, with which a dial has ended. It ends every call and watch of a client that the
-// cluster will not have. A client that is already at work waits for room, though, as it would through an outage.
-func (c *Conn) heed(node meta.NodeID, refusal error) {
-	c.lock()
-	defer c.unlock()
-	c.dispatcher.Refused(node, nil)
+// handleRefusal acts on the refusal, if any, with which a dial has ended. If the cluster does not accept this client, all
+// its calls and watches fail. A client that is already at work waits for room, though, as it would through an outage.
+func (ss *senders) handleRefusal(node meta.NodeID, wake <-chan struct{}, refusal error) {
+	ss.driver.lock()
+	defer ss.driver.unlock()
+	dispatcher := ss.driver.dispatcher
+	dispatcher.Refused(node, nil)
 	switch {
 	case errors.Is(refusal, rpc.ErrFull):
-		c.dispatcher.Refused(node, refusal)
-		if !c.served.Load() && c.dialer.home.Node == 0 {
-			c.dispatcher.CancelAll(errTurnedAway)
+		dispatcher.Refused(node, refusal)
+		if !ss.served.Load() && ss.dialer.home.Node == 0 {
+			dispatcher.CancelAll(errTurnedAway)
 		}
 	case refusal == nil:
-	case c.dialer.home.Node != 0: // To a node's own callers, that is an outage like any other.
+	case ss.dialer.home.Node != 0: // To a node's own callers, a refusal is an outage like any other.
 	case errors.Is(refusal, rpc.ErrProtocol):
-		c.dispatcher.CancelAll(refusal)
+		dispatcher.CancelAll(refusal)
 	default:
-		c.dispatcher.ShutOut(refusal)
-		// Those calls may have asked for another dial. Its refusal would fail the next call, whose files may be newer.
+		dispatcher.ShutOut(refusal)
+		// The calls that have just failed may have asked for another dial. Its refusal would fail the next call, by which
+		// time the certificate files may have been replaced.
 		select {
-		case <-c.senders[node]:
+		case <-wake:
 		default:
 		}
 	}
 }
 
-// exchange sends and receives until the stream ends. If that is because a better one has been opened, it returns that.
-func (c *Conn) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) (successor *stream) {
+// exchange sends and receives until the stream ends. If it ends because a better stream has been opened, that is returned.
+func (ss *senders) exchange(node meta.NodeID, s *stream, wake <-chan struct{}) (replacement *stream) {
 	var helpers sync.WaitGroup
-	c.served.Store(true)
-	c.receive(node, s.first)
+	ss.served.Store(true)
+	ss.receive(node, s.first)
 	helpers.Go(func() {
 		defer s.end()
 		for frame, err := s.Recv(); err == nil; frame, err = s.Recv() {
 			s.unanswered.Add(-int64(len(frame.Replies)))
-			c.receive(node, frame)
+			ss.receive(node, frame)
 		}
 	})
 	helpers.Go(func() {
-		if successor = c.awaitSuccessor(node, s); successor != nil {
+		replacement = ss.awaitReplacement(node, s)
+		if replacement != nil {
 			s.end()
 		}
 	})
-	c.feed(node, s, wake)
+	ss.sendUntilEnd(node, s, wake)
 	s.end()
 	helpers.Wait()
-	return successor
+	return replacement
 }
 
-// feed sends whatever there is for a node, until the stream ends.
-func (c *Conn) feed(node meta.NodeID, s *stream, wake <-chan struct{}) {
-	for c.sendAll(node, s) {
+// sendUntilEnd sends the frames that the dispatcher has for a node, as they come, until the stream ends or fails.
+func (ss *senders) sendUntilEnd(node meta.NodeID, s *stream, wake <-chan struct{}) {
+	for s.ctx.Err() == nil {
+		ss.driver.lock()
+		frame := ss.driver.dispatcher.Take(node)
+		ss.driver.unlock()
+		if frame != nil {
+			s.unanswered.Add(int64(len(frame.Requests)))
+			if err := s.Send(frame); err != nil {
+				return
+			}
+			continue
+		}
 		select {
 		case <-wake:
 		case <-s.ctx.Done():
 			return
 		}
-		if c.crowded.Load() {
-			// The first of many callers that one reply woke would otherwise take a whole request for itself.
+		if ss.batched.Load() {
+			// One reply has woken many callers. Without a yield, the first to call again would get a request to itself.
 			runtime.Gosched()
 		}
 	}
 }
 
-// sendAll reports whether the stream still works.
-func (c *Conn) sendAll(node meta.NodeID, s *stream) bool {
-	for s.ctx.Err() == nil {
-		c.lock()
-		frame := c.dispatcher.Take(node)
-		c.unlock()
-		if frame == nil {
-			return true
-		}
-		s.unanswered.Add(int64(len(frame.Requests)))
-		if s.Send(frame) != nil {
-			break
-		}
+// receive passes a frame on to the dispatcher, and any addresses in the frame to the dialer.
+func (ss *senders) receive(node meta.NodeID, frame *api.ReplyFrame) {
+	if len(frame.Nodes) > 0 {
+		ss.dialer.learn(frame.Nodes)
 	}
-	return false
+	ss.batched.Store(len(frame.Replies) > 1 || len(frame.Replies) == 1 && len(frame.Replies[0].Results) > 1)
+	ss.driver.lock()
+	defer ss.driver.unlock()
+	ss.driver.dispatcher.Receive(node, frame)
 }
 
-func (c *Conn) receive(node meta.NodeID, frame *api.ReplyFrame) {
-	if len(frame.Nodes) > 0 {
-		c.dialer.learn(frame.Nodes)
+// awaitReplacement returns a better stream than s to the same node as soon as there is one, or nil once s has ended.
+func (ss *senders) awaitReplacement(node meta.NodeID, s *stream) *stream {
+	r := newDialRace(s.ctx)
+	if s.socket != nil {
+		r.enter(func(ctx context.Context) dialResult { return dialResult{stream: ss.awaitDrop(ctx, node, s)} })
 	}
-	c.crowded.Store(len(frame.Replies) > 1 || len(frame.Replies) == 1 && len(frame.Replies[0].Results) > 1)
-	c.lock()
-	defer c.unlock()
-	c.dispatcher.Receive(node, frame)
+	if s.relayed {
+		r.enter(func(ctx context.Context) dialResult { return dialResult{stream: ss.awaitDirect(ctx, node)} })
+	}
+	return r.finish(1).stream
+}
+
+// awaitDrop returns a new stream once the network is found to have dropped s without notice, or nil when ctx ends.
+func (ss *senders) awaitDrop(ctx context.Context, node meta.NodeID, s *stream) *stream {
+	var fresh *stream
+	dropped := s.socket.watchdog.AwaitDrop(ctx, rpc.Watch{
+		Conn: s.socket.ClientConn, Quiet: silenceTimeout,
+		Expecting: func() bool { return s.unanswered.Load() > 0 },
+		Redial: func(ctx context.Context) bool {
+			fresh.close()
+			fresh = ss.dialer.open(ctx, ss.life.ctx, node, ss.unreachable.Raise).stream
+			return fresh != nil
+		},
+	})
+	if !dropped {
+		fresh.close()
+		return nil
+	}
+	fresh.socket.watchdog.Succeed(s.socket.watchdog)
+	return fresh
+}
+
+// awaitDirect returns a stream once a node can be reached at its own address, or nil when ctx ends.
+func (ss *senders) awaitDirect(ctx context.Context, node meta.NodeID) *stream {
+	direct := func(ctx context.Context) dialResult {
+		return ss.dialer.connect(ctx, ss.life.ctx, node, ss.dialer.address(node), false)
+	}
+	for pause := directTimeout; flow.Sleep(ctx, pause); pause = min(2*pause, maxDirectPause) {
+		if s := dialInRounds(ctx, direct).stream; s != nil {
+			return s
+		}
+	}
+	return nil
 }

@@ -14,20 +14,22 @@ import (
 	"github.com/shardd/shardd/internal/rpc"
 )
 
-// socket is a connection that can tell a node that refuses it, for its certificate, its version or lack of room, from one
-// that is down.
+// socket is a gRPC connection that can tell a node that is down from a node that refuses the client, for its
+// certificate, its version or lack of room.
 type socket struct {
 	*grpc.ClientConn
 	watchdog *rpc.Watchdog
+	// distrust is why the TLS handshake failed, if a certificate was at fault.
 	distrust atomic.Pointer[error]
 }
 
-// dial takes an ip:port.
+// dial makes a socket to an ip:port. The socket connects at its first call.
 func (d *dialer) dial(address string) (*socket, error) {
 	s := &socket{watchdog: rpc.NewWatchdog()}
-	security := d.certs.DialOption(func(cause error) { s.distrust.Store(&cause) })
+	security := d.home.Certs.DialOption(func(cause error) { s.distrust.Store(&cause) })
 	var err error
-	if s.ClientConn, err = rpc.Dial(address, security, s.watchdog.DialOption(dialTCP), rpc.ConnectTimeout(longestRound)); err != nil {
+	s.ClientConn, err = rpc.Dial(address, security, s.watchdog.DialOption(dialTCP), rpc.ConnectTimeout(longestRound))
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -37,7 +39,7 @@ func dialTCP(ctx context.Context, address string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
-// refusal says why one end does not accept the other, if that is why a call has failed.
+// refusal returns why one end does not accept the other, if a call has failed for such a reason, and otherwise nil.
 func (s *socket) refusal(failure error) error {
 	if cause := s.distrust.Load(); cause != nil && failure != nil {
 		return *cause

@@ -23,14 +23,14 @@ func TestAnAdminsCallLeavesAnEndpointThatIsCutOff(t *testing.T) {
 	endpoint.cutOff.Store(true)
 	other.id.Store(2)
 	c := dial(t, endpoint.address)
-	c.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
+	c.Admin.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
 	grant := &api.Grant{User: "alice", Right: api.Right_READ}
-	if _, err := c.Revoke(patient(t), grant); err != nil {
+	if _, err := Order(hangGuard(t), c.Admin, Once, api.AdminClient.Revoke, &api.RevokeRequest{Grant: grant}); err != nil {
 		t.Fatal(err)
 	}
 
 	other.cutOff.Store(true)
-	_, err := c.Revoke(patient(t), grant)
+	_, err := Order(hangGuard(t), c.Admin, Once, api.AdminClient.Revoke, &api.RevokeRequest{Grant: grant})
 	wantError(t, err, ErrUnavailable, endpoint.address, "this node is cut off")
 	if errors.Is(err, ErrUnknownOutcome) {
 		t.Errorf("a revoke that every node has refused gives %v", err)

@@ -26,10 +26,10 @@ func TestARefusalAtAMembersAddressIsASignOfLife(t *testing.T) {
 	t.Parallel()
 	c, other := dial(t, startMock(t, member).address), startMock(t, member)
 	other.clusterID.Store("theirs")
-	c.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
+	c.Admin.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
 	expect := func(what string, refusal error) {
 		t.Helper()
-		if probe, err := c.Probe(patient(t), 2); err != nil || probe.Answers || !errors.Is(probe.Refusal, refusal) {
+		if probe, err := c.Admin.Probe(hangGuard(t), 2); err != nil || probe.Answers || !errors.Is(probe.Refusal, refusal) {
 			t.Errorf("%s gives %+v and %v", what, probe, err)
 		}
 	}

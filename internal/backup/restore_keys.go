@@ -1,4 +1,4 @@
-package client
+package backup
 
 import (
 	"context"
@@ -6,20 +6,20 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardd/shardd/internal/backup"
+	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
-	// partsAtOnce times blocksAtOnce is the blocks that a restore holds, each of about a mebibyte.
+	// A restore holds partsAtOnce times blocksAtOnce blocks in memory, each of about a mebibyte.
 	partsAtOnce  = 4
 	blocksAtOnce = 3
-	// Boundaries are made this far ahead of the keys. Shards that stayed empty for long would be merged again.
+	// Boundaries are made at most this far ahead of the keys, since shards that stayed empty for long would be merged again.
 	partsAhead = 128
 	bytesAhead = 1 << 30
 )
 
-// loadPermanent also makes the boundaries, each while the shard that it cuts is empty.
+// loadPermanent stores the keys that do not expire. It also makes the boundaries, each while the shard to be split is empty.
 func (r *restore) loadPermanent(ctx context.Context) error {
 	loaders, ctx := errgroup.WithContext(ctx)
 	loaders.SetLimit(partsAtOnce + 1)
@@ -37,6 +37,7 @@ func (r *restore) loadPermanent(ctx context.Context) error {
 	return loaders.Wait()
 }
 
+// loadExpiring stores the keys that expire.
 func (r *restore) loadExpiring(ctx context.Context) error {
 	loaders, ctx := errgroup.WithContext(ctx)
 	loaders.SetLimit(partsAtOnce)
@@ -48,7 +49,7 @@ func (r *restore) loadExpiring(ctx context.Context) error {
 	return loaders.Wait()
 }
 
-// makeBoundaries makes those at the ends of some parts from this one on, and gives the first part that it has left.
+// makeBoundaries splits at the ends of a run of parts that begins with from, and returns the first part after that run.
 func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err error) {
 	var loose, pinned []string
 	var size int64
@@ -59,7 +60,8 @@ func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err e
 		} else {
 			loose = append(loose, start)
 		}
-		if size += parts[next-1].Bytes; size >= bytesAhead || next-from == partsAhead {
+		size += parts[next-1].Bytes
+		if size >= bytesAhead || next-from == partsAhead {
 			break
 		}
 	}
@@ -70,27 +72,28 @@ func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err e
 	return next, r.conn.SplitLoosely(ctx, loose)
 }
 
-// loadPart stores either the keys that expire or those that do not.
+// loadPart stores either those of a part's keys that expire, or those that do not.
 func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
 	loads, ctx := errgroup.WithContext(ctx)
 	loads.SetLimit(blocksAtOnce)
 	for rows, err := range r.source.Blocks(part) {
 		loads.Go(func() error {
 			if err != nil {
-				return fmt.Errorf("%w: the backup has changed since it was verified: %w", ErrInvalid, err)
+				return fmt.Errorf("%w: the backup has changed since it was verified: %w", kv.ErrInvalid, err)
 			}
 			r.tracker.step()
 			return r.conn.Load(ctx, r.rowsToLoad(rows, r.source.Parts[part], expiring), r.sealed, r.tracker.count)
 		})
 		if ctx.Err() != nil {
-			loads.Go(func() error { return fmt.Errorf("%w: stopped (%w)", ErrUnavailable, ctx.Err()) })
+			loads.Go(func() error { return fmt.Errorf("%w: stopped (%w)", kv.ErrUnavailable, ctx.Err()) })
 			break
 		}
 	}
 	return loads.Wait()
 }
 
-func (r *restore) rowsToLoad(rows meta.Rows, part backup.Part, expiring bool) (kept meta.Rows) {
+// rowsToLoad picks either the expiring or the permanent rows of one of a part's blocks, and corrects their expiries.
+func (r *restore) rowsToLoad(rows meta.Rows, part Part, expiring bool) (kept meta.Rows) {
 	if part.Expiring == 0 || part.Expiring == part.Keys && r.ahead.by == 0 {
 		return rows
 	}

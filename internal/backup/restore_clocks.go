@@ -1,9 +1,8 @@
-package client
+package backup
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -25,23 +24,27 @@ func clusterTime(nodes []*api.NodeStatus) (latest meta.Time) {
 	return latest
 }
 
-func (r *restore) backupAhead(ctx context.Context) (clockLead, error) {
+// measureClockLead sets r.ahead if the backup's time lies in this cluster's future. Without a correction, the backup's keys
+// would then outlive their time to live.
+func (r *restore) measureClockLead(ctx context.Context) error {
 	const tolerance = 2 * time.Second
-	survey, err := r.conn.Survey(ctx, &api.SurveyRequest{Shard: uint64(meta.SystemShard)})
+	survey, err := r.conn.Admin.Survey(ctx, &api.SurveyRequest{Shard: uint64(meta.SystemShard)})
 	if err != nil {
-		return clockLead{}, err
+		return err
 	}
 	now := clusterTime(survey.GetNodes())
 	// In format 1 the revision was the time.
 	by := cmp.Or(r.source.Time, meta.Time(r.source.Revision)).Sub(now)
 	if now == 0 || by <= tolerance {
-		return clockLead{}, nil
+		return nil
 	}
-	r.notes = append(r.notes, fmt.Sprintf("the backup's clocks were %v ahead of this cluster's, so expiries were brought forward to match", by.Round(time.Second)))
-	return clockLead{by: by, now: now}, nil
+	r.note("the backup's clocks were %v ahead of this cluster's, so expiries were brought forward to match", by.Round(time.Second))
+	r.ahead = clockLead{by: by, now: now}
+	return nil
 }
 
-// correct leaves a row its time to live from now, or what it had left at the backup if that is longer.
+// correct brings a row's expiry forward. The row keeps its time to live from now, or the time that it had left at the
+// backup if that is longer.
 func (l clockLead) correct(row meta.Row) meta.Row {
 	if latest := l.now.Add(row.TTL); l.by != 0 && row.Expires > latest {
 		row.Expires = max(latest, row.Expires.Add(-l.by))

@@ -1,0 +1,92 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/kv"
+)
+
+// A backup knows nothing of what was revoked after it was taken, so a restore never lets anybody in.
+
+// restoreBars adds the backup's bars to the cluster's own, and leaves a note for each that the cluster refuses.
+func (r *restore) restoreBars(ctx context.Context) error {
+	present, err := readBars(ctx, r.conn.Admin)
+	if err != nil {
+		return err
+	}
+	for _, bar := range r.source.Barred {
+		if slices.Contains(present, bar) {
+			continue
+		}
+		_, err := r.conn.Admin.Bar(ctx, &api.Certificate{Fingerprint: bar.Fingerprint, User: bar.User})
+		if errors.Is(err, kv.ErrInvalid) {
+			r.note("the certificate %s was barred, which is not restored: %s", bar.Fingerprint, kv.Reason(err))
+		} else if err != nil {
+			return fmt.Errorf("bar: %w", err)
+		}
+		r.tracker.step()
+	}
+	return nil
+}
+
+// restoreGrants deals with the backup's grants that the cluster lacks. If the backup is from this cluster, they have been
+// revoked since, and are left out. Any other cluster cannot tell, and gets them withheld.
+func (r *restore) restoreGrants(ctx context.Context) error {
+	lacking, err := r.lackingGrants(ctx)
+	if err != nil {
+		return err
+	}
+	if r.source.Cluster == r.conn.Admin.ClusterID() {
+		r.noteUsers("grants of %s have been revoked since the backup, and are not restored", lacking)
+		return nil
+	}
+	for _, grant := range lacking {
+		grant.Withheld = true
+		if err := r.conn.Admin.Grant(ctx, grant); err != nil {
+			return err
+		}
+		r.tracker.step()
+	}
+	withheld, err := r.conn.Admin.Withheld(ctx)
+	r.noteUsers("grants of %s are withheld, in case they were revoked after the backup; "+
+		"check shardctl grants, and run shardctl reinstate", withheld)
+	return err
+}
+
+func (r *restore) lackingGrants(ctx context.Context) (lacking []*api.Grant, err error) {
+	present, err := r.conn.Admin.Grants(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range r.source.Grants {
+		right, err := kv.ParseRight(g.Right)
+		if err != nil {
+			return nil, err
+		}
+		same := func(p *api.Grant) bool {
+			return p.User == g.User && p.Right == right && bytes.Equal(p.Prefix, g.Prefix)
+		}
+		if !slices.ContainsFunc(present, same) {
+			lacking = append(lacking, &api.Grant{User: g.User, Right: right, Prefix: g.Prefix})
+		}
+	}
+	return lacking, nil
+}
+
+// noteUsers leaves a note that names the users of some grants, if there are any. The grants are in order of user.
+func (r *restore) noteUsers(format string, grants []*api.Grant) {
+	var users []string
+	for _, grant := range grants {
+		users = append(users, grant.User)
+	}
+	if len(users) > 0 {
+		r.note(format, english.WordSeries(slices.Compact(users), "and"))
+	}
+}

@@ -1,0 +1,164 @@
+package kv
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
+)
+
+// Uncommitted is the revision of what a transaction has written, when the transaction reads that back.
+const Uncommitted meta.Revision = math.MaxInt64
+
+// Txn is one run of the function of an interactive transaction; see RunTxn. It is optimistic: reads come from one
+// snapshot, writes are buffered, and the commit checks that nothing which was read has changed.
+// A Txn is for one goroutine at a time, and only until the function returns.
+type Txn struct {
+	conn *Conn
+	// snapshot also records the keys and ranges that were read, which become the conditions of the commit.
+	snapshot *Snapshot
+	readOnly bool
+
+	buffer writeBuffer
+	// conditions are those of conditional writes to keys that had not been written before. They are checked against the
+	// snapshot when the function returns.
+	conditions []keyCondition
+	expiries   expiriesRead
+
+	// err is why the first write was refused. It fails the transaction when the function returns.
+	err error
+	// compacted says that a read found the snapshot below the GC threshold, and ended that the function has returned.
+	compacted, ended bool
+}
+
+// keyCondition is the revision that a key must have, where 0 means absent.
+type keyCondition struct {
+	key      string
+	revision int64
+}
+
+func (c keyCondition) check(revision int64) error {
+	if revision != c.revision {
+		return fmt.Errorf("%w: %q has revision %d and not %d, where 0 is absent", ErrConditionFailed, c.key, revision, c.revision)
+	}
+	return nil
+}
+
+// checkRead refuses a read that comes too late, or that names a revision of its own.
+func (tx *Txn) checkRead(at meta.Revision) error {
+	switch {
+	case tx.ended:
+		return fmt.Errorf("%w: the transaction's function has returned", ErrInvalid)
+	case at != 0:
+		return fmt.Errorf("%w: At does not apply within a transaction, which has one snapshot", ErrInvalid)
+	}
+	return nil
+}
+
+// Read returns a row for each key, in their order, as the transaction sees it. An absent key has revision 0.
+// Any revision at but 0 is ErrInvalid.
+func (tx *Txn) Read(ctx context.Context, keys []string, at meta.Revision) ([]*api.KeyValue, error) {
+	if err := tx.checkRead(at); err != nil {
+		return nil, err
+	}
+	for _, key := range keys {
+		if err := CheckKey(key); err != nil {
+			return nil, fmt.Errorf("get: %w", err)
+		}
+	}
+	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.buffer.replaces))
+	if err != nil {
+		return nil, tx.readError(err)
+	}
+	rows := make([]*api.KeyValue, len(keys))
+	for i, key := range keys {
+		if tx.buffer.replaces(key) {
+			rows[i] = &api.KeyValue{Key: []byte(key)}
+		} else {
+			rows[i] = stored[0]
+			stored = stored[1:]
+			tx.recordExpiry(rows[i])
+		}
+		if err := tx.buffer.overlay(rows[i]); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+// readError turns the error of a read into the one for the function. It remembers if the snapshot was compacted, so that
+// the transaction is run again whatever the function makes of the error.
+func (tx *Txn) readError(err error) error {
+	tx.compacted = tx.compacted || errors.Is(err, ErrCompacted)
+	if errors.Is(err, router.ErrStale) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return err
+}
+
+// recordExpiry takes a stored row that the function is about to see.
+func (tx *Txn) recordExpiry(row *api.KeyValue) {
+	if !tx.readOnly {
+		tx.expiries.record(row)
+	}
+}
+
+// Write buffers a put, a delete or an add. If the write is wrong, or its condition is false, the transaction fails when
+// its function returns.
+func (tx *Txn) Write(key string, change Change) {
+	tx.Validate(CheckKeyValue(key, change.Value))
+	if tx.err == nil && change.IfRevision != nil {
+		tx.Validate(tx.require(keyCondition{key, *change.IfRevision}))
+	}
+	if tx.err != nil {
+		return
+	}
+	tx.buffer.write(&api.Write{
+		Kind: change.Kind, Key: []byte(key), Value: bytes.Clone(change.Value), Delta: change.Delta, Ttl: router.Microseconds(change.TTL),
+	})
+	tx.Validate(tx.buffer.checkSize())
+}
+
+// DeleteRange buffers the deletion of all the keys in a range. The keys are listed when the function returns.
+func (tx *Txn) DeleteRange(keys meta.Range) {
+	tx.Validate(nil)
+	if keys := Clip(keys); tx.err == nil && !keys.Empty() {
+		tx.buffer.deleteRange(keys)
+		tx.Validate(tx.buffer.checkSize())
+	}
+}
+
+// Validate is the gate that every write passes, with the reason why the write is wrong, or nil. The first reason fails
+// the transaction when its function returns. In a read-only transaction every write is wrong.
+func (tx *Txn) Validate(reason error) {
+	if tx.ended {
+		panic("shardd: a write to a transaction whose function has returned")
+	}
+	if tx.readOnly {
+		reason = fmt.Errorf("%w: View only reads; use Update to write", ErrInvalid)
+	}
+	tx.err = cmp.Or(tx.err, reason)
+}
+
+// require checks a condition at once if the transaction has written the key, and otherwise keeps it for checkConditions.
+func (tx *Txn) require(c keyCondition) error {
+	if err := CheckRevision(meta.Revision(c.revision)); err != nil {
+		return err
+	}
+	switch own := tx.buffer.opsOn(c.key); {
+	case len(own) == 0:
+		tx.conditions = append(tx.conditions, c)
+		return nil
+	case own[len(own)-1].Kind == api.Write_DELETE:
+		return c.check(0)
+	default:
+		return c.check(int64(Uncommitted))
+	}
+}
