@@ -54,7 +54,7 @@ func bigTransaction(ctx context.Context, t trial) ([]figure, error) {
 }
 
 func (c *sharddCluster) checkEmpty(ctx context.Context, data workload.Dataset, opts ...client.ReadOption) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for kv, err := range c.db.Scan(ctx, client.Prefix(data.Prefix), opts...) {
 		if err != nil {

@@ -10,7 +10,7 @@ import (
 
 // plainRest gives the median time of the plain gRPC calls that have no row of their own, for one caller.
 func plainRest(ctx context.Context, t trial) (figures []figure, err error) {
-	ctx, cancel := context.WithTimeout(ctx, t.duration+patience)
+	ctx, cancel := context.WithTimeout(ctx, t.duration+callTimeout)
 	defer cancel()
 	kv, key := api.NewKVClient(t.shardd().socket), []byte("other")
 	changes, err := kv.Watch(ctx, &api.WatchRequest{Key: key})

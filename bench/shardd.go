@@ -80,19 +80,19 @@ func (c *sharddCluster) fill(ctx context.Context, data workload.Dataset) error {
 
 // dial makes a client that shares nothing with the cluster's own.
 func (c *sharddCluster) dial(ctx context.Context) (*client.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return client.Dial(ctx, c.ClientConfig())
 }
 
 func (c *sharddCluster) set(ctx context.Context, name, value string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return c.db.Admin().Set(ctx, name, value)
 }
 
 func (c *sharddCluster) shardCount(ctx context.Context) (float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	status, err := c.db.Admin().Status(ctx)
 	return float64(status.Shards), err
@@ -129,7 +129,7 @@ type counters struct {
 }
 
 func (c *sharddCluster) counters(ctx context.Context) (sum counters, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	sum.at = time.Now()
 	nodes, err := c.db.Admin().Nodes(ctx)
@@ -178,7 +178,7 @@ func (c *sharddCluster) leader(ctx context.Context) (*processes.Process, error) 
 }
 
 func (c *sharddCluster) locate(ctx context.Context, key string) (client.Shard, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return processes.Locate(ctx, c.db.Admin(), key)
 }

@@ -127,7 +127,7 @@ func traceSyncs(ctx context.Context, node *processes.Node, options ...string) (*
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err = processes.Await(ctx, func() error {
 		if log := tracer.Log(); !strings.Contains(log, " attached") {

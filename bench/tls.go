@@ -16,7 +16,7 @@ func grantedPuts(ctx context.Context, t trial) ([]figure, error) {
 	if _, err := certs.Create(c.Certs, certs.Order{Users: []string{user}}); err != nil {
 		return nil, err
 	}
-	setUp, cancel := context.WithTimeout(ctx, patience)
+	setUp, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if err := c.db.Admin().Grant(setUp, client.Grant{User: user, Right: client.RightWrite, Prefix: w.Data.Prefix}); err != nil {
 		return nil, err

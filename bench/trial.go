@@ -12,8 +12,8 @@ import (
 	"github.com/shardd/shardd/internal/workload"
 )
 
-// patience is the callers' deadline, far above any pause that is measured.
-const patience = 30 * time.Second
+// callTimeout is the callers' deadline, far above any pause that is measured.
+const callTimeout = 30 * time.Second
 
 // trial is one row on one cluster in one round.
 type trial struct {
@@ -43,7 +43,7 @@ func (t trial) scaled(full int) int { return int(float64(full) * t.scale) }
 
 // over is a few callers that put to a dataset.
 func over(data workload.Dataset) workload.Workload {
-	return workload.Workload{Kind: workload.Put, Data: data, Callers: fewCallers, Patience: patience}
+	return workload.Workload{Kind: workload.Put, Data: data, Callers: fewCallers, Timeout: callTimeout}
 }
 
 func (t trial) standard(kind workload.Kind, callers int) workload.Workload {

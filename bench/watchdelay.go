@@ -34,7 +34,7 @@ type receipt struct {
 
 // watchDelay makes one put at a time, and measures from just before it is issued until each watcher has it.
 func watchDelay(ctx context.Context, t trial) ([]figure, error) {
-	ctx, cancel := context.WithTimeout(ctx, t.duration+patience)
+	ctx, cancel := context.WithTimeout(ctx, t.duration+callTimeout)
 	defer cancel()
 	var watchers sync.WaitGroup
 	defer watchers.Wait()

@@ -54,10 +54,10 @@ func TestAWrongEndpointOrCertificateIsExplained(t *testing.T) {
 
 	for _, mistake := range []struct {
 		endpoint, certs string
-		// patience is short only where nothing but its end can stop the call.
-		patience time.Duration
-		kind     error
-		words    string
+		// timeout is short only where nothing but its end can stop the call.
+		timeout time.Duration
+		kind    error
+		words   string
 	}{
 		{nowhere(t).endpoints, "", 100 * time.Millisecond, client.ErrUnavailable, "correct the endpoints"},
 		{plain.HTTP, "", 2 * time.Second, client.ErrUnavailable, "an HTTP port"},
@@ -67,17 +67,17 @@ func TestAWrongEndpointOrCertificateIsExplained(t *testing.T) {
 		{secure.Address, filepath.Join(foreign, "root"), generous, client.ErrPermission, "unknown authority"},
 	} {
 		ctl := shardctl{t: t, endpoints: mistake.endpoint}
-		ctl.run("get", "k", "--certs", mistake.certs, "--timeout", mistake.patience.String()).want(3, mistake.words)
+		ctl.run("get", "k", "--certs", mistake.certs, "--timeout", mistake.timeout.String()).want(3, mistake.words)
 
-		err := dialAndGet(t.Context(), client.Config{Endpoints: []string{mistake.endpoint}, Certs: mistake.certs}, mistake.patience)
+		err := dialAndGet(t.Context(), client.Config{Endpoints: []string{mistake.endpoint}, Certs: mistake.certs}, mistake.timeout)
 		if !errors.Is(err, mistake.kind) || !strings.Contains(err.Error(), mistake.words) || strings.Contains(err.Error(), "rpc error") {
 			t.Errorf("%+v: the Go client says %v", mistake, err)
 		}
 	}
 }
 
-func dialAndGet(ctx context.Context, cfg client.Config, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func dialAndGet(ctx context.Context, cfg client.Config, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	db, err := client.Dial(ctx, cfg)
 	if err != nil {

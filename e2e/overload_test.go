@@ -126,8 +126,8 @@ func (f flooded) flood(callers, calls int, call func(ctx context.Context, caller
 	for caller := range callers {
 		running.Go(func() {
 			for made := 0; (made < calls || !modestDone.Load()) && ctx.Err() == nil; made++ {
-				patient, cancel := context.WithTimeout(ctx, generous)
-				if err := call(patient, caller); err != nil {
+				bounded, cancel := context.WithTimeout(ctx, generous)
+				if err := call(bounded, caller); err != nil {
 					fail(err)
 				}
 				cancel()

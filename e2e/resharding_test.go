@@ -15,7 +15,7 @@ import (
 )
 
 func dataset(prefix string, keys, valueBytes int) workload.Workload {
-	return workload.Workload{Data: workload.Dataset{Prefix: prefix, Keys: keys, ValueBytes: valueBytes}, Patience: generous}
+	return workload.Workload{Data: workload.Dataset{Prefix: prefix, Keys: keys, ValueBytes: valueBytes}, Timeout: generous}
 }
 
 func TestShardsSplitBySizeAndMergeAgainAfterDeletion(t *testing.T) {

@@ -1,17 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"os"
-	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
 const (
@@ -28,10 +26,11 @@ type app struct {
 	out       *output
 }
 
-func defaultEndpoints() string { return cmp.Or(os.Getenv(endpointsVariable), "127.0.0.1:7400") }
+// clientFunc is the part of a command that needs the cluster.
+type clientFunc = func(context.Context, *client.Client) error
 
 // call connects and does one short piece of work, all within --timeout.
-func (a *app) call(work func(context.Context, *client.Client) error) error {
+func (a *app) call(work clientFunc) error {
 	deadline := time.Now().Add(a.timeout)
 	return a.job(func(ctx context.Context, db *client.Client) error {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
@@ -40,26 +39,21 @@ func (a *app) call(work func(context.Context, *client.Client) error) error {
 	})
 }
 
-// job connects within --timeout, then works with no limit but Ctrl-C.
-func (a *app) job(work func(context.Context, *client.Client) error) error {
-	ctx, stop := interruptible()
+// job connects within --timeout, and then runs work with no limit but Ctrl-C.
+func (a *app) job(work clientFunc) error {
+	ctx, stop := cli.Interruptible()
 	defer stop()
 	shown := startProgress("waiting for a node to answer at " + a.endpoints)
 	db, err := a.dial(ctx)
-	if shown.finish(); err != nil {
+	shown.finish()
+	if err != nil {
 		return err
 	}
 	defer db.Close()
 	return work(ctx, db)
 }
 
-// interruptible ends at the first Ctrl-C, so that the command can say what became of its change. A second one kills.
-func interruptible() (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
-}
-
+// dial connects to --endpoints within --timeout.
 func (a *app) dial(ctx context.Context) (*client.Client, error) {
 	if a.timeout <= 0 {
 		return nil, badInput("--timeout is %v: it must be above zero, such as 10s", a.timeout)
@@ -73,13 +67,28 @@ func (a *app) dial(ctx context.Context) (*client.Client, error) {
 	})
 }
 
-// within gives one call of a long job its deadline.
+// withOperands makes a command's body from its three steps. parse checks the command line, so that bad input is refused
+// before any node is asked. connect is app.call or app.job. work gets the client, and what parse has returned.
+func withOperands[T any](
+	parse func(args []string) (T, error), connect func(clientFunc) error, work func(context.Context, *client.Client, T) error,
+) func(args []string) error {
+	return func(args []string) error {
+		parsed, err := parse(args)
+		if err != nil {
+			return err
+		}
+		return connect(func(ctx context.Context, db *client.Client) error { return work(ctx, db, parsed) })
+	}
+}
+
+// within runs one call with a deadline, for a job that has none as a whole.
 func within[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return call(ctx)
 }
 
+// parseEndpoints splits a list of addresses at commas and spaces, and checks that each has a port.
 func parseEndpoints(list string) ([]string, error) {
 	endpoints := strings.Fields(strings.ReplaceAll(list, ",", " "))
 	if len(endpoints) == 0 {

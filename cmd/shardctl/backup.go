@@ -34,7 +34,7 @@ It refuses a cluster whose restore has not finished.`,
   shardctl restore backups/2027-01-31 --verify`,
 		Args: cli.Operands(1, 1),
 		RunE: a.changing(func(args []string) error {
-			return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
+			return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
 				b, err := admin.Backup(ctx, args[0], report)
 				if err != nil {
 					return err

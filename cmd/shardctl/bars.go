@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -28,12 +27,12 @@ type unbarredJSON struct {
 	WasBarred bool `json:"was_barred"`
 }
 
-// parseCertificate takes a fingerprint, or else a path.
-func parseCertificate(arg string) (client.Certificate, error) {
-	if meta.Fingerprint(arg).Check() == nil {
-		return client.Certificate{Fingerprint: arg}, nil
+// certificateOperand takes the first operand for a fingerprint, or else for a path.
+func certificateOperand(args []string) (client.Certificate, error) {
+	if meta.Fingerprint(args[0]).Check() == nil {
+		return client.Certificate{Fingerprint: args[0]}, nil
 	}
-	certificate, err := client.ReadCertificate(arg)
+	certificate, err := client.ReadCertificate(args[0])
 	if err != nil {
 		return certificate, badInput("%w; give a certificate's file or directory, or a fingerprint as 'shardctl bars' shows them", err)
 	}
@@ -45,17 +44,6 @@ func showCertificate(c client.Certificate) string {
 		return "the certificate " + c.Fingerprint
 	}
 	return fmt.Sprintf("the certificate of %s, %s,", meta.Legible(c.User), c.Fingerprint)
-}
-
-// onCertificate runs a command that changes the bar of its one operand.
-func (a *app) onCertificate(change func(context.Context, *client.Admin, client.Certificate) error) func(*cobra.Command, []string) error {
-	return a.changing(func(args []string) error {
-		certificate, err := parseCertificate(args[0])
-		if err != nil {
-			return err
-		}
-		return a.call(func(ctx context.Context, db *client.Client) error { return change(ctx, db.Admin(), certificate) })
-	})
 }
 
 func barCommand(a *app) *cobra.Command {
@@ -70,18 +58,18 @@ that every node honours the bar, as when too many nodes do not answer; then run 
 		Example: `  mv certs/root certs/root.leaked && shardctl certs create certs
   shardctl bar certs/root.leaked --certs certs/root`,
 		Args: cli.Operands(1, 1),
-		RunE: a.onCertificate(func(ctx context.Context, admin *client.Admin, certificate client.Certificate) error {
-			r, err := admin.Bar(ctx, certificate)
+		RunE: a.changing(withOperands(certificateOperand, a.call, func(ctx context.Context, db *client.Client, c client.Certificate) error {
+			r, err := db.Admin().Bar(ctx, c)
 			if err != nil {
 				return err
 			}
-			words := fmt.Sprintf("ok, %s is barred", showCertificate(certificate))
+			words := fmt.Sprintf("ok, %s is barred", showCertificate(c))
 			if a.certs == "" {
 				words += "; nothing enforces that until the nodes run with --certs"
 			}
-			object := barredJSON{barJSON: barJSON(certificate), Unconfirmed: idStrings(r.Unconfirmed), Pending: r.Pending}
-			return errors.Join(a.out.result(object, words+unconfirmedLine(r)), checkSettled(r))
-		}),
+			object := barredJSON{barJSON: barJSON(c), Unconfirmed: idStrings(r.Unconfirmed), Pending: r.Pending}
+			return printConfirmed(a.out, object, words, r)
+		})),
 	}
 }
 
@@ -92,8 +80,8 @@ func unbarCommand(a *app) *cobra.Command {
 		Long:    "Let a barred certificate in again. CERTIFICATE is a PEM file, a directory with tls.crt, or a fingerprint.",
 		Example: "  shardctl unbar certs/alice --certs certs/root",
 		Args:    cli.Operands(1, 1),
-		RunE: a.onCertificate(func(ctx context.Context, admin *client.Admin, certificate client.Certificate) error {
-			wasBarred, err := admin.Unbar(ctx, certificate)
+		RunE: a.changing(withOperands(certificateOperand, a.call, func(ctx context.Context, db *client.Client, c client.Certificate) error {
+			wasBarred, err := db.Admin().Unbar(ctx, c)
 			if err != nil {
 				return err
 			}
@@ -101,8 +89,8 @@ func unbarCommand(a *app) *cobra.Command {
 			if wasBarred {
 				words = "ok, %s is no longer barred"
 			}
-			return a.out.result(unbarredJSON{barJSON: barJSON(certificate), WasBarred: wasBarred}, fmt.Sprintf(words, showCertificate(certificate)))
-		}),
+			return a.out.result(unbarredJSON{barJSON: barJSON(c), WasBarred: wasBarred}, fmt.Sprintf(words, showCertificate(c)))
+		})),
 	}
 }
 

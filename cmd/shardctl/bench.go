@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -55,36 +56,37 @@ It works under a prefix that holds no keys yet, touches nothing else, and delete
   shardctl bench ycsb-a --value-size 1000
   shardctl bench put --distribution sequential --value-size 4096 --keys 10000 --json`,
 		Args: cli.Operands(0, 1),
-		RunE: a.reading(func(args []string) (err error) {
-			w.Kind, w.Patience = workload.Put, a.timeout
+		RunE: a.reading(func(args []string) error {
+			w.Kind = workload.Put
+			w.Timeout = a.timeout
 			if len(args) > 0 {
 				w.Kind = workload.Kind(args[0])
 			}
-			if w.Data.Prefix, err = a.out.parse("--prefix", w.Data.Prefix); err != nil {
+			prefix, err := a.out.parse("--prefix", w.Data.Prefix)
+			if err != nil {
 				return err
 			}
-			if w.Data.Prefix == "" {
-				w.Data.Prefix = "bench-" + strings.ToLower(rand.Text()[:8]) + "/"
-			}
+			w.Data.Prefix = cmp.Or(prefix, "bench-"+strings.ToLower(rand.Text()[:8])+"/")
 			if err := w.Validate(); err != nil {
 				return failure{err, exitBadInput}
 			}
 			return a.job(func(ctx context.Context, db *client.Client) error { return a.bench(ctx, db, w) })
 		}),
 	}
-	for _, kind := range workload.Kinds {
-		cmd.ValidArgs = append(cmd.ValidArgs, string(kind))
-	}
+	cmd.ValidArgs = mapped(workload.Kinds, func(kind workload.Kind) string { return string(kind) })
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&w.Distribution), "distribution", "", "`how` keys are drawn: uniform, zipfian, latest or sequential (default the workload's own)")
+	flags.StringVar((*string)(&w.Distribution), "distribution", "",
+		"`how` keys are drawn: uniform, zipfian, latest or sequential (default the workload's own)")
 	flags.IntVar(&w.Callers, "callers", 256, "calls in flight at once")
 	flags.DurationVar(&w.Duration, "duration", 10*time.Second, "how long to measure")
 	flags.IntVar(&w.Data.Keys, "keys", w.Data.Keys, "how many keys to spread the calls over")
 	flags.IntVar(&w.Data.ValueBytes, "value-size", w.Data.ValueBytes, "`bytes` in each value")
-	flags.StringVar(&w.Data.Prefix, "prefix", "", "keys are this `text` and eight digits, so you can split them first (default random)")
+	flags.StringVar(&w.Data.Prefix, "prefix", "",
+		"keys are this `text` and eight digits, so you can split them first (default random)")
 	return cmd
 }
 
+// bench runs a workload, and then deletes its keys, even if it was interrupted.
 func (a *app) bench(ctx context.Context, db *client.Client, w workload.Workload) error {
 	if err := a.checkUnused(ctx, db, w.Data.Prefix); err != nil {
 		return err
@@ -102,12 +104,10 @@ func (a *app) bench(ctx context.Context, db *client.Client, w workload.Workload)
 	if errors.Is(err, context.Canceled) { // What became of its last calls no longer matters.
 		err = errors.New("the benchmark was interrupted")
 	}
-	if err != nil {
-		return failure{err, exitUnchanged}
-	}
-	return nil
+	return withCode(exitUnchanged, err)
 }
 
+// checkUnused refuses a prefix that holds keys, since the benchmark would overwrite and delete them.
 func (a *app) checkUnused(ctx context.Context, db *client.Client, prefix string) error {
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
@@ -120,7 +120,7 @@ func (a *app) checkUnused(ctx context.Context, db *client.Client, prefix string)
 	return nil
 }
 
-// measure adds the keys that it inserts to the workload's dataset.
+// measure loads the keys that the workload reads, and then runs it.
 func (a *app) measure(ctx context.Context, store workload.Store, w *workload.Workload, shown *progress) error {
 	if w.Kind.Reads() {
 		w.Progress = showCalls(shown, "loading")
@@ -132,6 +132,8 @@ func (a *app) measure(ctx context.Context, store workload.Store, w *workload.Wor
 	return w.Audited(ctx, store, func() error { return a.runWorkload(ctx, store, w) })
 }
 
+// runWorkload runs the timed part, and prints the result. It adds the keys that were inserted to the workload's dataset,
+// so that they are deleted too.
 func (a *app) runWorkload(ctx context.Context, store workload.Store, w *workload.Workload) error {
 	result := w.Run(ctx, store)
 	w.Data.Keys += result.Inserted
@@ -149,18 +151,15 @@ func showCalls(shown *progress, phase string) func(calls int64) {
 	return func(calls int64) { shown.set(fmt.Sprintf("%s: %s calls", phase, humanize.Comma(calls))) }
 }
 
-func printBench(out *output, w workload.Workload, result workload.Result) error {
-	object := func(r workload.Result) benchJSON {
-		return benchJSON{
+func printBench(out *output, w workload.Workload, r workload.Result) error {
+	if out.json {
+		return out.encoder.Encode(benchJSON{
 			Workload: w.Kind, Callers: w.Callers, Calls: r.Calls, Seconds: r.Elapsed.Seconds(), Rate: r.Rate(), Errors: r.Errors,
 			Median: r.Median.Microseconds(), P99: r.P99.Microseconds(), LongestPause: r.LongestPause.Microseconds(),
-		}
+		})
 	}
-	header := []string{"WORKLOAD", "CALLERS", "CALLS/S", "MEDIAN", "P99", "LONGEST", "ERRORS"}
-	return list(out, []workload.Result{result}, object, header, func(r workload.Result) []string {
-		return []string{
-			string(w.Kind), strconv.Itoa(w.Callers), humanize.Comma(int64(r.Rate())),
-			r.Median.String(), r.P99.String(), r.LongestPause.Round(time.Microsecond).String(), humanize.Comma(r.Errors),
-		}
-	})
+	return out.table([]string{"WORKLOAD", "CALLERS", "CALLS/S", "MEDIAN", "P99", "LONGEST", "ERRORS"}, [][]string{{
+		string(w.Kind), strconv.Itoa(w.Callers), humanize.Comma(int64(r.Rate())),
+		r.Median.String(), r.P99.String(), r.LongestPause.Round(time.Microsecond).String(), humanize.Comma(r.Errors),
+	}})
 }

@@ -8,13 +8,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 )
 
 type checkJSON struct {
@@ -22,7 +22,7 @@ type checkJSON struct {
 	Index     uint64            `json:"index"`
 	Agree     bool              `json:"agree"`
 	Hashes    map[string]string `json:"hashes"`
-	Odd       []string          `json:"odd"`
+	Divergent []string          `json:"odd"`
 	Unchecked []string          `json:"unchecked"`
 }
 
@@ -41,21 +41,13 @@ The cluster also does this by itself, slowly, once in each check-interval.`,
 	}
 }
 
+// check runs a consistency check of every shard, and prints those whose replicas diverge.
 func (a *app) check(ctx context.Context, admin *client.Admin) error {
 	var checks []client.ShardCheck
 	shown := startProgress("checking")
-	err := a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
-		go a.resetWhileLed(ctx, stall, func(ctx context.Context) ([]client.Shard, error) {
-			system, err := admin.SystemShards(ctx)
-			if err != nil {
-				return nil, err
-			}
-			shards, err := admin.Shards(ctx)
-			if len(system) == 0 || checkCovered(shards) != nil {
-				return nil, err
-			}
-			return append(system, shards...), err
-		}, func(client.Shard) bool { return true })
+	err := a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
+		go a.resetWhileLed(ctx, stall, func(ctx context.Context) ([]client.Shard, error) { return everyShard(ctx, admin) },
+			func(client.Shard) bool { return true })
 		return admin.Check(ctx, func(check client.ShardCheck) {
 			checks = append(checks, check)
 			stall.Reset(a.timeout)
@@ -69,7 +61,7 @@ func (a *app) check(ctx context.Context, admin *client.Admin) error {
 	case a.out.json:
 		err = errors.Join(err, list(a.out, checks, checkObject, nil, nil))
 	case len(differing) > 0:
-		err = errors.Join(err, list(a.out, differing, checkObject, []string{"SHARD", "INDEX", "HASHES", "VERDICT"}, checkCells))
+		err = errors.Join(err, a.out.table([]string{"SHARD", "INDEX", "HASHES", "VERDICT"}, mapped(differing, checkCells)))
 	case err == nil:
 		_, err = fmt.Fprintln(a.out, agreement(checks))
 	}
@@ -79,7 +71,21 @@ func (a *app) check(ctx context.Context, admin *client.Admin) error {
 	return err
 }
 
-// agreement counts users' shards, as status does.
+// everyShard lists the system shard and the users' shards, or none at all if any is missing from the answers.
+func everyShard(ctx context.Context, admin *client.Admin) ([]client.Shard, error) {
+	system, err := admin.SystemShards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shards, err := admin.Shards(ctx)
+	if len(system) == 0 || checkCovered(shards) != nil {
+		return nil, err
+	}
+	return append(system, shards...), err
+}
+
+// agreement words the result of a check that found no divergence. It counts users' shards apart from the system shard, as
+// status does.
 func agreement(checks []client.ShardCheck) string {
 	var unchecked []client.NodeID
 	for _, check := range checks {
@@ -88,13 +94,16 @@ func agreement(checks []client.ShardCheck) string {
 	words := fmt.Sprintf("ok, the replicas agree in %s and the system shard", english.Plural(len(checks)-1, "shard", ""))
 	if len(unchecked) > 0 {
 		words += fmt.Sprintf("; %s on %s could not be checked, being down or far behind", english.Plural(len(unchecked), "replica", ""),
-			english.WordSeries(idStrings(slices.Compact(slices.Sorted(slices.Values(unchecked)))), "and"))
+			seriesOf(slices.Compact(slices.Sorted(slices.Values(unchecked)))))
 	}
 	return words
 }
 
 func checkObject(c client.ShardCheck) checkJSON {
-	object := checkJSON{Shard: c.Shard, Index: c.Index, Agree: c.Agree(), Hashes: map[string]string{}, Odd: idStrings(c.Odd), Unchecked: idStrings(c.Unchecked)}
+	object := checkJSON{
+		Shard: c.Shard, Index: c.Index, Agree: c.Agree(),
+		Hashes: map[string]string{}, Divergent: idStrings(c.Odd), Unchecked: idStrings(c.Unchecked),
+	}
 	for node, hash := range c.Hashes {
 		object.Hashes[node.String()] = hash.String()
 	}
@@ -102,13 +111,10 @@ func checkObject(c client.ShardCheck) checkJSON {
 }
 
 func checkCells(c client.ShardCheck) []string {
-	var hashes []string
-	for _, node := range slices.Sorted(maps.Keys(c.Hashes)) {
-		hashes = append(hashes, fmt.Sprintf("%v=%v", node, c.Hashes[node]))
-	}
+	hashes := mapped(slices.Sorted(maps.Keys(c.Hashes)), func(n client.NodeID) string { return fmt.Sprintf("%v=%v", n, c.Hashes[n]) })
 	verdict := "no majority agrees, so nothing is replaced"
 	if len(c.Odd) > 0 {
-		verdict = "replacing the replica on " + english.WordSeries(idStrings(c.Odd), "and")
+		verdict = "replacing the replica on " + seriesOf(c.Odd)
 	}
 	return []string{fmt.Sprint(c.Shard), fmt.Sprint(c.Index), strings.Join(hashes, " "), verdict}
 }

@@ -36,7 +36,8 @@ Nodes do this by themselves when much has been deleted, or when their disk is ne
 			return a.job(func(ctx context.Context, db *client.Client) error {
 				shown := startProgress("compacting")
 				nodes, err := db.Admin().Compact(ctx, func(nodes []client.Compaction) { shown.set(compactionProgress(nodes)) })
-				if shown.finish(); len(nodes) == 0 {
+				shown.finish()
+				if len(nodes) == 0 {
 					return err
 				}
 				return cmp.Or(err, list(a.out, nodes, compactionObject, []string{"NODE", "BEFORE", "AFTER", "FREED", "STATE"}, compactionCells))
@@ -45,12 +46,15 @@ Nodes do this by themselves when much has been deleted, or when their disk is ne
 	}
 }
 
+// compactionProgress words the state of all nodes: MVCC GC comes first, and then the rewriting of files.
 func compactionProgress(nodes []client.Compaction) string {
 	var cleaning int
 	var share float64
 	var freed int64
 	for _, n := range nodes {
-		cleaning, share, freed = cleaning+n.Cleaning, share+n.Share, freed+n.BeforeBytes-n.AfterBytes
+		cleaning += n.Cleaning
+		share += n.Share
+		freed += n.BeforeBytes - n.AfterBytes
 	}
 	if cleaning > 0 {
 		return "compacting: cleaning up " + english.Plural(cleaning, "replica", "")

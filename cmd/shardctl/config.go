@@ -59,10 +59,7 @@ func configGetCommand(a *app) *cobra.Command {
 }
 
 func printSetting(out *output, settings []client.Setting, name string) error {
-	var names []string
-	for _, setting := range settings {
-		names = append(names, setting.Name)
-	}
+	names := mapped(settings, func(s client.Setting) string { return s.Name })
 	i := slices.Index(names, name)
 	if i < 0 {
 		return badInput("there is no setting %q; the settings are %s", name, english.WordSeries(names, "and"))

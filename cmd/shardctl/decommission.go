@@ -28,15 +28,13 @@ again waits for the end. A node that is running then stops by itself, and its di
 	}
 }
 
+// decommission drains and retires a node. No --timeout applies to that, since the cluster says what blocks it.
 func (a *app) decommission(ctx context.Context, admin *client.Admin, arg string) error {
-	nodes, err := within(ctx, a.timeout, admin.Nodes)
+	ids, err := a.findNodes(ctx, admin, arg)
 	if err != nil {
 		return err
 	}
-	node, err := findNode(ctx, nodes, arg)
-	if err != nil {
-		return err
-	}
+	node := ids[0]
 	shown := startProgress(fmt.Sprintf("decommissioning %v", node))
 	defer shown.finish()
 	err = admin.Decommission(ctx, node, func(p client.DecommissionProgress) {

@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 )
 
 type deletionJSON struct {
@@ -70,18 +68,19 @@ func (a *app) deleteKey(typed string, condition writeFlags) error {
 	if err != nil {
 		return err
 	}
-	return a.write(func(ctx context.Context, db *client.Client) (int64, error) {
+	return a.writeAndPrint(func(ctx context.Context, db *client.Client) (int64, error) {
 		return db.Delete(ctx, key, condition.options()...)
 	})
 }
 
+// deleteRange deletes a range in pieces, for as long as it makes progress.
 func (a *app) deleteRange(keys client.Range) error {
 	keys.End = cmp.Or(keys.End, client.KeyMax)
 	return a.job(func(ctx context.Context, db *client.Client) error {
 		shown := startProgress("deleting")
 		defer shown.finish()
 		var done client.Deletion
-		err := a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+		err := a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
 			return db.DeleteRangeWithProgress(ctx, keys, func(d client.Deletion) {
 				done = d
 				stall.Reset(a.timeout)
@@ -96,8 +95,4 @@ func (a *app) deleteRange(keys client.Range) error {
 		}
 		return a.out.result(deletionJSON(done), fmt.Sprintf("ok, deleted %s, revision %d", countKeys(done.Deleted), done.Revision))
 	})
-}
-
-func countKeys(n int64) string {
-	return humanize.Comma(n) + " " + english.PluralWord(int(n), "key", "")
 }

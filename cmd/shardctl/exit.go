@@ -12,13 +12,17 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
+// exitCode is shardctl's exit status. The root command's help lists the meanings.
 type exitCode int
 
 const (
 	exitDone exitCode = iota
+	// exitNo is a negative answer: the key is absent, the condition false or the cluster unhealthy.
 	exitNo
 	exitBadInput
+	// exitUnchanged is a failure that is known to have changed nothing.
 	exitUnchanged
+	// exitMaybeChanged is a failure after which the change may have been made, whole or in part.
 	exitMaybeChanged
 )
 
@@ -30,17 +34,27 @@ type failure struct {
 
 func (f failure) Unwrap() error { return f.error }
 
+// withCode gives an error its exit code. It returns nil for nil.
+func withCode(code exitCode, err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err, code}
+}
+
+// badInput makes an error with exit code 2.
 func badInput(format string, args ...any) error {
 	return failure{fmt.Errorf(format, args...), exitBadInput}
 }
 
-// passedOn is the exit code of a command that shardctl ran, and that has said for itself what went wrong.
-type passedOn exitCode
+// childExit is the exit code of a command that lock ran. That command has said for itself what went wrong.
+type childExit exitCode
 
-func (p passedOn) Error() string { return fmt.Sprintf("the command exited with %d", int(p)) }
+func (p childExit) Error() string { return fmt.Sprintf("the command exited with %d", int(p)) }
 
-// blameAt makes bad input of an --at that is older than the history. Without one, a read only failed.
-func blameAt(at int64, err error) error {
+// explainCompacted turns ErrCompacted into bad input if --at asked for a revision older than the history. A read without
+// --at has only failed.
+func explainCompacted(at int64, err error) error {
 	if at != 0 && errors.Is(err, client.ErrCompacted) {
 		return badInput("%w; give a later --at ('shardctl config get history' shows how long the past is kept)", err)
 	}
@@ -68,7 +82,7 @@ func report(w io.Writer, cmd *cobra.Command, err error) exitCode {
 	if err == nil {
 		return exitDone
 	}
-	if code, ok := errors.AsType[passedOn](err); ok {
+	if code, ok := errors.AsType[childExit](err); ok {
 		return exitCode(code)
 	}
 	message := forPeople(strings.TrimSpace(err.Error()))
@@ -89,6 +103,8 @@ func (a *app) reading(run func(args []string) error) runFunc { return a.body(run
 // changing makes the body of a command that has made its change by the time it prints.
 func (a *app) changing(run func(args []string) error) runFunc { return a.body(run, exitMaybeChanged) }
 
+// body runs a command and flushes its output. unprinted is the exit code if the command succeeds and its result cannot be
+// printed.
 func (a *app) body(run func(args []string) error, unprinted exitCode) runFunc {
 	return func(_ *cobra.Command, args []string) error {
 		err := run(args)
@@ -101,7 +117,8 @@ func (a *app) body(run func(args []string) error, unprinted exitCode) runFunc {
 	}
 }
 
-// printFailure judges an error of standard output. A reader that has left is none.
+// printFailure gives an error of standard output an exit code. A closed pipe is no failure, since readers such as head
+// leave early.
 func printFailure(err error, code exitCode) error {
 	if err == nil || errors.Is(err, syscall.EPIPE) {
 		return nil

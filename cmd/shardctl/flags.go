@@ -28,6 +28,7 @@ func namesRange(cmd *cobra.Command) bool {
 	return cmd.Flags().Changed("prefix") || cmd.Flags().Changed("from") || cmd.Flags().Changed("to")
 }
 
+// keyRange returns the range that the flags choose.
 func (f rangeFlags) keyRange(n notation) (client.Range, error) {
 	if f.prefix != "" {
 		prefix, err := n.parse("--prefix", f.prefix)
@@ -63,6 +64,7 @@ func (f *writeFlags) addTTL(cmd *cobra.Command, usage string) {
 	})
 }
 
+// options returns the client's options for the flags that were given.
 func (f writeFlags) options() (options []client.WriteOption) {
 	if f.ifAbsent {
 		options = append(options, client.IfAbsent())
@@ -76,6 +78,7 @@ func (f writeFlags) options() (options []client.WriteOption) {
 	return options
 }
 
+// parseTTL parses a time to live, and checks its bounds.
 func parseTTL(typed string) (time.Duration, error) {
 	ttl, err := time.ParseDuration(typed)
 	if err != nil || ttl <= 0 || ttl > meta.MaxTTL {
@@ -84,10 +87,12 @@ func parseTTL(typed string) (time.Duration, error) {
 	return ttl, nil
 }
 
+// addAt adds the flag --at, for a read at an earlier revision.
 func addAt(cmd *cobra.Command, at *int64) {
 	addRevision(cmd, "at", "read the past, as it was at this `revision`", func(revision int64) { *at = revision })
 }
 
+// addRevision adds a flag that takes a revision, and calls set if the flag is given.
 func addRevision(cmd *cobra.Command, name, usage string, set func(int64)) {
 	cmd.Flags().Func(name, usage, func(typed string) error {
 		revision, err := strconv.ParseInt(typed, 10, 64)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,7 @@ func grantObject(g client.Grant) grantJSON {
 	return object
 }
 
+// showGrant words a grant without its user.
 func (o *output) showGrant(g client.Grant) string {
 	switch {
 	case g.Right == client.RightAdmin:
@@ -45,21 +47,24 @@ func (o *output) showGrant(g client.Grant) string {
 	return g.Right.String() + " on the keys under " + o.show(g.Prefix)
 }
 
-// parseGrant reads USER [RIGHT [PREFIX]]. The right is the lowest unless it is given.
-func parseGrant(n notation, args []string) (grant client.Grant, err error) {
+// confirmGrant is the line that says a grant is in force.
+func (o *output) confirmGrant(g client.Grant) string {
+	return fmt.Sprintf("ok, %s has %s", g.User, o.showGrant(g))
+}
+
+// grantOperands parses USER [RIGHT [PREFIX]]. The right is the lowest unless it is given.
+func (a *app) grantOperands(args []string) (grant client.Grant, err error) {
 	grant = client.Grant{User: args[0], Right: client.RightRead}
-	if len(args) > 1 && grant.Right.UnmarshalText([]byte(args[1])) != nil {
-		return grant, badInput("there is no right %q: write read, write or admin after the user", args[1])
-	}
-	if len(args) > 2 {
-		if grant.Prefix, err = n.parse("the prefix", args[2]); err != nil {
-			return grant, err
+	if len(args) > 1 {
+		if err := grant.Right.UnmarshalText([]byte(args[1])); err != nil {
+			return grant, badInput("there is no right %q: write read, write or admin after the user", args[1])
 		}
 	}
-	if err := meta.CheckGrant(&api.Grant{User: grant.User, Right: api.Right(grant.Right), Prefix: []byte(grant.Prefix)}); err != nil {
-		return grant, failure{err, exitBadInput}
+	if len(args) > 2 {
+		grant.Prefix, err = a.out.parse("the prefix", args[2])
 	}
-	return grant, nil
+	invalid := meta.CheckGrant(&api.Grant{User: grant.User, Right: api.Right(grant.Right), Prefix: []byte(grant.Prefix)})
+	return grant, cmp.Or(err, withCode(exitBadInput, invalid))
 }
 
 func grantCommand(a *app) *cobra.Command {
@@ -76,22 +81,16 @@ Only nodes that run with --certs enforce grants.`,
 		Example: `  shardctl grant billing write invoices/ --certs certs/root
   shardctl grant alice read --certs certs/root`,
 		Args: cli.Operands(2, 3),
-		RunE: a.changing(func(args []string) error {
-			grant, err := parseGrant(a.out.notation, args)
-			if err != nil {
+		RunE: a.changing(withOperands(a.grantOperands, a.call, func(ctx context.Context, db *client.Client, grant client.Grant) error {
+			if err := db.Admin().Grant(ctx, grant); err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				if err := db.Admin().Grant(ctx, grant); err != nil {
-					return err
-				}
-				words := fmt.Sprintf("ok, %s has %s", grant.User, a.out.showGrant(grant))
-				if a.certs == "" {
-					words += "; nothing enforces grants until the nodes run with --certs"
-				}
-				return a.out.result(grantObject(grant), words)
-			})
-		}),
+			words := a.out.confirmGrant(grant)
+			if a.certs == "" {
+				words += "; nothing enforces grants until the nodes run with --certs"
+			}
+			return a.out.result(grantObject(grant), words)
+		})),
 	}
 }
 
@@ -108,47 +107,37 @@ that, as when too many nodes do not answer; then run it again.`,
 		Example: `  shardctl revoke billing write invoices/ --certs certs/root
   shardctl revoke alice --certs certs/root`,
 		Args: cli.Operands(1, 3),
-		RunE: a.changing(func(args []string) error {
-			grant, err := parseGrant(a.out.notation, args)
+		RunE: a.changing(withOperands(a.grantOperands, a.call, func(ctx context.Context, db *client.Client, grant client.Grant) error {
+			revocation, err := db.Admin().Revoke(ctx, grant)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				revocation, err := db.Admin().Revoke(ctx, grant)
-				if err != nil {
-					return err
-				}
-				return printRevocation(a.out, grant.User, revocation)
-			})
-		}),
+			return printRevocation(a.out, grant.User, revocation)
+		})),
 	}
 }
 
 func printRevocation(out *output, user string, r client.Revocation) error {
-	object, lines := revocationJSON{Removed: []grantJSON{}, Unconfirmed: idStrings(r.Unconfirmed), Pending: r.Pending}, []string{}
-	for _, grant := range r.Removed {
-		object.Removed = append(object.Removed, grantObject(grant))
-		lines = append(lines, fmt.Sprintf("ok, took from %s the grant of %s", user, out.showGrant(grant)))
-	}
-	if len(lines) == 0 {
-		lines = append(lines, fmt.Sprintf("nothing changed: %s has no such grant ('shardctl grants' lists them)", user))
-	}
-	return errors.Join(out.result(object, strings.Join(lines, "\n")+unconfirmedLine(r)), checkSettled(r))
+	object := revocationJSON{Removed: mapped(r.Removed, grantObject), Unconfirmed: idStrings(r.Unconfirmed), Pending: r.Pending}
+	lines := mapped(r.Removed, func(g client.Grant) string {
+		return fmt.Sprintf("ok, took from %s the grant of %s", user, out.showGrant(g))
+	})
+	unchanged := fmt.Sprintf("nothing changed: %s has no such grant ('shardctl grants' lists them)", user)
+	return printConfirmed(out, object, cmp.Or(strings.Join(lines, "\n"), unchanged), r)
 }
 
-func unconfirmedLine(r client.Revocation) string {
-	if len(r.Unconfirmed) == 0 || r.Pending {
-		return ""
+// printConfirmed prints the result of a revoke or a bar, and names the nodes that did not confirm the change. It fails
+// if such a node may still serve by the old rights.
+func printConfirmed(out *output, object any, words string, r client.Revocation) error {
+	if r.Pending {
+		pending := fmt.Errorf("the change is stored, but %s did not answer, and may still serve by the old rights; "+
+			"start them or decommission them, and run this again", joinIDs(r.Unconfirmed))
+		return errors.Join(out.result(object, words), failure{pending, exitMaybeChanged})
 	}
-	return fmt.Sprintf("\nno answer from %s; such a node serves no user but root until it has caught up", joinIDs(r.Unconfirmed))
-}
-
-func checkSettled(r client.Revocation) error {
-	if !r.Pending {
-		return nil
+	if len(r.Unconfirmed) > 0 {
+		words += fmt.Sprintf("\nno answer from %s; such a node serves no user but root until it has caught up", joinIDs(r.Unconfirmed))
 	}
-	return failure{fmt.Errorf("the change is stored, but %s did not answer, and may still serve by the old rights; "+
-		"start them or decommission them, and run this again", joinIDs(r.Unconfirmed)), exitMaybeChanged}
+	return out.result(object, words)
 }
 
 func grantsCommand(a *app) *cobra.Command {
@@ -177,6 +166,7 @@ A grant that is marked as withheld gives nothing until 'shardctl reinstate'.`,
 	}
 }
 
+// printGrants lists grants, and marks those that are withheld.
 func printGrants(out *output, grants, withheld []client.Grant) error {
 	isWithheld := map[client.Grant]bool{}
 	for _, g := range withheld {

@@ -50,8 +50,9 @@ It stops at a bad line, with all before it imported: it exits 2 if that is nothi
 	}
 }
 
+// importFrom imports the rows of a file, and says which keys of an etcd dump were left out.
 func (a *app) importFrom(file *os.File) error {
-	return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
+	return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
 		var omitted importfile.Omitted
 		imported, err := admin.Import(ctx, importfile.Rows(file, &omitted), report)
 		if err != nil {

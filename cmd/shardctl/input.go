@@ -11,7 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// maxValueInput lets the size of a value somewhat past the limit be named, and still ends an endless input.
+// maxValueInput is how much put reads of standard input. It is well past the limit of a value, so that the error can name
+// the size of one that is somewhat too large, and it still ends an endless input.
 const maxValueInput = 16 * meta.MaxValueBytes
 
 // readInput reads standard input to its end, or to one byte past a limit.
@@ -36,12 +37,13 @@ func (a *app) readValue(args []string) ([]byte, error) {
 		return nil, err
 	}
 	if len(input) > maxValueInput {
-		return nil, badInput("value is too large: over %d bytes, and the limit is %d (4 MiB); store it in parts", maxValueInput, meta.MaxValueBytes)
+		return nil, badInput("value is too large: over %d bytes, and the limit is %d (4 MiB); store it in parts",
+			maxValueInput, meta.MaxValueBytes)
 	}
 	return a.out.parseValue(string(input))
 }
 
-// decoded lets a byte order mark choose the encoding of a text, and drops it.
+// decoded converts text to UTF-8 from the encoding that its byte order mark names, if it has one, and drops the mark.
 func decoded(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }

@@ -29,7 +29,7 @@ func FuzzTransaction(f *testing.F) {
 		var lax struct{ If, Then, Else []json.RawMessage }
 		check(t, json.Unmarshal(bytes.TrimSpace(text), &lax))
 		if len(txn.If) != len(lax.If) || len(txn.Then) != len(lax.Then) || len(txn.Else) != len(lax.Else) {
-			t.Fatalf("%q is read as %+v", input, txn.Txn)
+			t.Fatalf("%q is read as %+v", input, txn)
 		}
 	})
 }

@@ -38,15 +38,15 @@ func putCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.write(func(ctx context.Context, db *client.Client) (int64, error) {
+		return a.writeAndPrint(func(ctx context.Context, db *client.Client) (int64, error) {
 			return db.Put(ctx, key, value, f.options()...)
 		})
 	})
 	return cmd
 }
 
-// write makes one write and prints its revision.
-func (a *app) write(do func(context.Context, *client.Client) (revision int64, err error)) error {
+// writeAndPrint makes one write, and prints its revision.
+func (a *app) writeAndPrint(do func(context.Context, *client.Client) (revision int64, err error)) error {
 	return a.call(func(ctx context.Context, db *client.Client) error {
 		revision, err := do(ctx, db)
 		if err != nil {
@@ -66,24 +66,20 @@ func getCommand(a *app) *cobra.Command {
   shardctl get greeting --json    # with its revision, and its expiry if it has one
   shardctl get greeting --at 1798761600000123`,
 		Args: cli.Operands(1, 1),
-		RunE: a.reading(func(args []string) error {
-			key, err := a.out.parseKey(args[0])
+		RunE: a.reading(withOperands(a.keyOperand, a.call, func(ctx context.Context, db *client.Client, key string) error {
+			kv, err := db.Get(ctx, key, client.At(at))
 			if err != nil {
-				return err
+				return explainCompacted(at, err)
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				kv, err := db.Get(ctx, key, client.At(at))
-				if err != nil {
-					return blameAt(at, err)
-				}
-				return printValue(a.out, kv)
-			})
-		}),
+			return printValue(a.out, kv)
+		})),
 	}
 	addAt(cmd, &at)
 	return cmd
 }
 
+// printValue prints a value's exact bytes. It adds a newline only on a terminal, so that output can be redirected to a
+// file.
 func printValue(out *output, kv client.KV) error {
 	if out.json {
 		return out.encoder.Encode(keyValueJSON(kv))
@@ -138,19 +134,13 @@ The key keeps its revision, and no watch hears of it. It exits 1 if the key is a
 		Example: `  shardctl renew sessions/42
   shardctl renew sessions/42 --ttl 1h --if-revision 1798761600000123`,
 		Args: cli.Operands(1, 1),
-		RunE: a.changing(func(args []string) error {
-			key, err := a.out.parseKey(args[0])
+		RunE: a.changing(withOperands(a.keyOperand, a.call, func(ctx context.Context, db *client.Client, key string) error {
+			expires, err := db.Renew(ctx, key, f.options()...)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				expires, err := db.Renew(ctx, key, f.options()...)
-				if err != nil {
-					return err
-				}
-				return a.out.result(keyJSON(client.KV{Key: key, Expires: expires}), "ok, expires "+expires.UTC().Format(time.RFC3339))
-			})
-		}),
+			return a.out.result(keyJSON(client.KV{Key: key, Expires: expires}), "ok, expires "+expires.UTC().Format(time.RFC3339))
+		})),
 	}
 	f.addTTL(cmd, "the `time` from now (default the one that the key was last given)")
 	f.addIfRevision(cmd, "renew only if the key still has this `revision`")

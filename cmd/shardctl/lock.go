@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,13 +18,16 @@ import (
 )
 
 const (
+	// fenceVariable passes the lock's fencing token to the command.
 	fenceVariable = "SHARDD_FENCE"
-	// A lock counts as lost a tenth of its time to live before it can expire. The command gets half of that to stop.
-	graceShare = 20
-	// lostRelease bounds the release of a lost lock, whose cluster is likely out of reach.
-	lostRelease = time.Second
+	// graceDivisor gives the command a twentieth of the time to live in which to stop. That is half of the margin: a lock
+	// counts as lost a tenth of its time to live before it can expire.
+	graceDivisor = 20
+	// lostReleaseTimeout bounds the release of a lost lock, whose cluster is likely out of reach.
+	lostReleaseTimeout = time.Second
 )
 
+// forwardedSignals are passed on to the command's process group.
 var forwardedSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
 
 // lockedRun is a command to run under a lock.
@@ -61,18 +65,19 @@ command leaves running in the group is stopped likewise. If shardctl is killed, 
 	}
 	r.addTTL(cmd, "the `time` for which the lock outlives a holder that has died (default 10s)")
 	r.addIfAbsent(cmd, "exit 1 rather than wait, if another holds the lock")
-	value := cmd.Flags().String("value", "", "the `text` to store under the key, such as the holder's address")
-	cmd.RunE = a.changing(func(args []string) (err error) {
-		if r.key, err = a.out.parseKey(args[0]); err != nil {
-			return err
-		}
-		if r.value, err = a.out.parseValue(*value); err != nil {
+	typedValue := cmd.Flags().String("value", "", "the `text` to store under the key, such as the holder's address")
+	cmd.RunE = a.changing(func(args []string) error {
+		key, keyErr := a.out.parseKey(args[0])
+		value, valueErr := a.out.parseValue(*typedValue)
+		if err := cmp.Or(keyErr, valueErr); err != nil {
 			return err
 		}
 		if _, err := exec.LookPath(args[1]); err != nil {
 			return cannotStart(args[1], errors.Unwrap(err))
 		}
-		r.command, r.bounded = exec.Command(args[1], args[2:]...), r.ifAbsent || cmd.Flags().Changed("timeout")
+		r.key, r.value = key, value
+		r.command = exec.Command(args[1], args[2:]...)
+		r.bounded = r.ifAbsent || cmd.Flags().Changed("timeout")
 		return a.job(r.run)
 	})
 	return cmd
@@ -82,6 +87,7 @@ func cannotStart(program string, cause error) error {
 	return badInput("cannot start %q: %w", program, cause)
 }
 
+// run takes the lock, runs the command until it exits or the lock is lost, and releases the lock.
 func (r *lockedRun) run(ctx context.Context, db *client.Client) error {
 	guard, err := startGuard()
 	if err != nil {
@@ -99,23 +105,25 @@ func (r *lockedRun) run(ctx context.Context, db *client.Client) error {
 		r.release(lock, r.timeout)
 		return err
 	}
-	guard.cover(group)
+	guard.watchOver(group)
 	lost := supervise(group, lock, signals)
-	code := group.stop(r.ttl / graceShare)
+	code := group.stop(r.ttl / graceDivisor)
 	guard.dismiss()
 	signal.Stop(signals)
-	switch {
-	case lost:
-		r.release(lock, min(r.timeout, lostRelease))
-		return r.loss("the command was stopped")
-	case r.release(lock, r.timeout):
-		return r.loss(fmt.Sprintf("the command ran to its end and exited with %d", code))
-	case code != exitDone:
-		return passedOn(code)
+	if lost {
+		r.release(lock, min(r.timeout, lostReleaseTimeout))
+		return r.lostError("the command was stopped")
+	}
+	if gone := r.release(lock, r.timeout); gone {
+		return r.lostError(fmt.Sprintf("the command ran to its end and exited with %d", code))
+	}
+	if code != exitDone {
+		return childExit(code)
 	}
 	return nil
 }
 
+// acquire waits for the lock.
 func (r *lockedRun) acquire(ctx context.Context, db *client.Client) (*client.Lock, error) {
 	shown := startProgress("locking")
 	defer shown.finish()
@@ -129,6 +137,7 @@ func (r *lockedRun) acquire(ctx context.Context, db *client.Client) (*client.Loc
 	return take(ctx)
 }
 
+// start starts the command with the fencing token in its environment, unless the lock is lost already.
 func (r *lockedRun) start(ctx context.Context, lock *client.Lock) (*processGroup, error) {
 	switch {
 	case ctx.Err() != nil:
@@ -168,17 +177,21 @@ func isLost(lock *client.Lock) bool {
 	}
 }
 
-// release reports whether it found the key deleted or replaced. Of other failures it only warns, since the key expires.
+// release unlocks, and reports whether the key had been deleted or replaced. It only warns of other failures, since the
+// key expires anyway.
 func (r *lockedRun) release(lock *client.Lock, limit time.Duration) (gone bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	err := lock.Unlock(ctx)
-	if gone = errors.Is(err, client.ErrConditionFailed); err != nil && !gone {
+	gone = errors.Is(err, client.ErrConditionFailed)
+	if err != nil && !gone {
 		fmt.Fprintln(os.Stderr, "shardctl: the lock is left to expire:", forPeople(err.Error()))
 	}
 	return gone
 }
 
-func (r *lockedRun) loss(outcome string) error {
-	return failure{fmt.Errorf("the lock %s was lost: its key was deleted or replaced, or could not be renewed in time; %s", r.out.show(r.key), outcome), exitMaybeChanged}
+// lostError is the error for a lock that was lost while the command ran.
+func (r *lockedRun) lostError(outcome string) error {
+	const message = "the lock %s was lost: its key was deleted or replaced, or could not be renewed in time; %s"
+	return failure{fmt.Errorf(message, r.out.show(r.key), outcome), exitMaybeChanged}
 }

@@ -1,8 +1,17 @@
 // Command shardctl reads and writes a shardd cluster's keys, and looks after its shards.
 // It holds flags and output only; package client does the work.
+//
+// Each command has a file of its name, or shares one with its kin: put, get, add and renew are in keys.go. main.go lists
+// the commands. The other files are what the commands share:
+//
+//   - app.go connects, and applies --timeout to short calls. stall.go applies it to long jobs, and progress.go shows those.
+//   - flags.go, operands.go, input.go and notation.go read the command line and standard input.
+//   - output.go and rows.go print results, for people or as JSON.
+//   - exit.go and message.go turn an error into an exit code and a message.
 package main
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"os/signal"
@@ -17,7 +26,7 @@ import (
 
 func main() {
 	if os.Args[0] == guardName {
-		guardGroup()
+		runGuard()
 		return
 	}
 	// A reader that leaves early, as head does, then shows up as EPIPE, which is no failure.
@@ -26,6 +35,7 @@ func main() {
 	os.Exit(int(invoke(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)))
 }
 
+// invoke runs one command line, and returns its exit code. Tests call it in place of main.
 func invoke(args []string, stdin, stdout *os.File, stderr io.Writer) exitCode {
 	root := rootCommand(&app{in: stdin, out: newOutput(stdout)})
 	root.SetArgs(protectNegativeNumbers(root, args))
@@ -33,6 +43,7 @@ func invoke(args []string, stdin, stdout *os.File, stderr io.Writer) exitCode {
 	return report(stderr, cmd, err)
 }
 
+// rootCommand declares the global flags, and lists every command.
 func rootCommand(a *app) *cobra.Command {
 	root := cli.Root(&cobra.Command{
 		Use:   "shardctl",
@@ -50,8 +61,10 @@ Exit codes:
   shardctl --endpoints db1:7400,db2:7400 status`,
 	}, "  shardctl help scan")
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.endpoints, "endpoints", defaultEndpoints(), "`addresses` of nodes, with commas between; one live node is enough ($"+endpointsVariable+")")
-	flags.StringVar(&a.certs, "certs", os.Getenv(certsVariable), "`directory` with ca.crt, tls.crt and tls.key, for a cluster that uses TLS ($"+certsVariable+")")
+	flags.StringVar(&a.endpoints, "endpoints", cmp.Or(os.Getenv(endpointsVariable), "127.0.0.1:7400"),
+		"`addresses` of nodes, with commas between; one live node is enough ($"+endpointsVariable+")")
+	flags.StringVar(&a.certs, "certs", os.Getenv(certsVariable),
+		"`directory` with ca.crt, tls.crt and tls.key, for a cluster that uses TLS ($"+certsVariable+")")
 	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "limit for one call; a long job may take any time while it makes progress")
 	flags.BoolVar(&a.out.json, "json", false, "print each result as one JSON object on a line")
 	flags.BoolVar((*bool)(&a.out.notation), "hex", false, "read and show keys and values in hexadecimal (JSON output stays as it is)")

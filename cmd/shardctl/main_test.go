@@ -72,7 +72,7 @@ func TestShownBytesStayText(t *testing.T) {
 func TestNoMessageSpeaksOfContexts(t *testing.T) {
 	cancelled := fmt.Errorf(`get "\" context canceled": no answer [context canceled] (%w)`, context.Canceled)
 	same(t, "after Ctrl-C", forPeople(cancelled.Error()), `get "\" context canceled": no answer (interrupted)`)
-	same(t, "after a stall", forPeople(stalled{cancelled, time.Second}.Error()), `get "\" context canceled": no answer (no progress for 1s, the --timeout)`)
+	same(t, "after a stall", forPeople(stallError{cancelled, time.Second}.Error()), `get "\" context canceled": no answer (no progress for 1s, the --timeout)`)
 	same(t, "after --timeout", forPeople("no answer (context deadline exceeded)"), "no answer (timed out)")
 }
 

@@ -7,10 +7,11 @@ import (
 	"strings"
 )
 
-// forPeople makes a message fit for standard error.
+// forPeople makes a message fit for standard error: it drops Go's words about contexts, and escapes control characters.
 func forPeople(message string) string { return escapeControls(withoutContexts(message, "interrupted")) }
 
-// contextWords also matches quoted text, so that a key which holds those words is passed over.
+// contextWords matches what Go and gRPC say of an ended context. It also matches quoted text, so that a key which holds
+// those words is passed over.
 var contextWords = regexp.MustCompile(`"(?:[^"\\]|\\.)*"| \[context [a-z ]+\]|context canceled|context deadline exceeded`)
 
 // withoutContexts replaces what Go says of a context that has ended, which tells nothing to somebody at a shell.

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -29,13 +29,9 @@ The shard serves throughout. NODE is an id or an address.`,
 		Example: `  shardctl move 2 --from n1 --to n4
   shardctl move 2 --from 127.0.0.1:7400 --to 127.0.0.1:7403`,
 		Args: cli.Operands(1, 1),
-		RunE: a.changing(func(args []string) error {
-			shard, err := parseShard(args[0])
-			if err != nil {
-				return err
-			}
-			return a.job(func(ctx context.Context, db *client.Client) error { return a.move(ctx, db.Admin(), shard, from, to) })
-		}),
+		RunE: a.changing(withOperands(shardOperand, a.job, func(ctx context.Context, db *client.Client, shard client.ShardID) error {
+			return a.move(ctx, db.Admin(), shard, from, to)
+		})),
 	}
 	cmd.Flags().StringVar(&from, "from", "", "the `node` that gives its replica up")
 	cmd.Flags().StringVar(&to, "to", "", "the `node` that gets one")
@@ -44,18 +40,14 @@ The shard serves throughout. NODE is an id or an address.`,
 }
 
 func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardID, fromArg, toArg string) error {
-	nodes, err := within(ctx, a.timeout, admin.Nodes)
+	ids, err := a.findNodes(ctx, admin, fromArg, toArg)
 	if err != nil {
 		return err
 	}
-	from, fromErr := findNode(ctx, nodes, fromArg)
-	to, toErr := findNode(ctx, nodes, toArg)
-	if err := errors.Join(fromErr, toErr); err != nil {
-		return err
-	}
+	from, to := ids[0], ids[1]
 	shown := startProgress(fmt.Sprintf("moving shard %d from %v to %v", shard, from, to))
 	defer shown.finish()
-	err = a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+	err = a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
 		ask := admin.Shards
 		if shard == meta.SystemShard {
 			ask = admin.SystemShards
@@ -78,30 +70,18 @@ func transferCommand(a *app) *cobra.Command {
 		Long:    "Hand a shard's leadership to another of its replicas. NODE is an id or an address.",
 		Example: "  shardctl transfer 2 --to n3",
 		Args:    cli.Operands(1, 1),
-		RunE: a.changing(func(args []string) error {
-			shard, err := parseShard(args[0])
+		RunE: a.changing(withOperands(shardOperand, a.call, func(ctx context.Context, db *client.Client, shard client.ShardID) error {
+			ids, err := a.findNodes(ctx, db.Admin(), to)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error { return a.transfer(ctx, db.Admin(), shard, to) })
-		}),
+			if err := db.Admin().Transfer(ctx, shard, ids[0]); err != nil {
+				return err
+			}
+			return a.out.result(moveJSON{Shard: shard, To: ids[0].String()}, fmt.Sprintf("ok, %v leads shard %d", ids[0], shard))
+		})),
 	}
 	cmd.Flags().StringVar(&to, "to", "", "the `node` that is to lead")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	return cmd
-}
-
-func (a *app) transfer(ctx context.Context, admin *client.Admin, shard client.ShardID, toArg string) error {
-	nodes, err := admin.Nodes(ctx)
-	if err != nil {
-		return err
-	}
-	to, err := findNode(ctx, nodes, toArg)
-	if err != nil {
-		return err
-	}
-	if err := admin.Transfer(ctx, shard, to); err != nil {
-		return err
-	}
-	return a.out.result(moveJSON{Shard: shard, To: to.String()}, fmt.Sprintf("ok, %v leads shard %d", to, shard))
 }

@@ -63,18 +63,19 @@ func nodeObject(n client.Node) nodeJSON {
 	}
 }
 
+// unknownFields names the JSON fields that the cluster could not fill in for a node.
 func unknownFields(n client.Node) (fields []string) {
 	if n.Partial {
 		fields = append(fields, "replicas", "bytes")
 	}
-	if silent(n) {
+	if isSilent(n) {
 		fields = append(fields, "leaders", "used_bytes", "free_bytes", "reserve_bytes", "full", "load", "version")
 	}
 	return fields
 }
 
-// silent leaves out a retired node, which is not asked and holds nothing.
-func silent(n client.Node) bool { return !n.Answered && n.State != client.NodeRetired }
+// isSilent reports whether a node was asked and did not answer. A retired node is not asked, and holds nothing.
+func isSilent(n client.Node) bool { return !n.Answered && n.State != client.NodeRetired }
 
 func nodeCells(n client.Node) []string {
 	free := sizeCell(n.FreeBytes)

@@ -15,7 +15,7 @@ const (
 	asHex  notation = true
 )
 
-// parse turns what was typed into bytes. The error calls it what.
+// parse turns what was typed into bytes. An error refers to the input as what.
 func (n notation) parse(what, typed string) (string, error) {
 	if n == asText {
 		return typed, nil
@@ -27,28 +27,22 @@ func (n notation) parse(what, typed string) (string, error) {
 	return string(decoded), nil
 }
 
-// parseKey also refuses a key of a size that cannot be stored, before any node is asked.
+// parseKey parses a key, and refuses one of a size that cannot be stored, before any node is asked.
 func (n notation) parseKey(typed string) (string, error) {
 	key, err := n.parse("the key", typed)
 	if err != nil {
 		return "", err
 	}
-	if err := meta.CheckKey(len(key)); err != nil {
-		return "", failure{err, exitBadInput}
-	}
-	return key, nil
+	return key, withCode(exitBadInput, meta.CheckKey(len(key)))
 }
 
-// parseValue also refuses a value that is too large.
+// parseValue parses a value, and refuses one that is too large.
 func (n notation) parseValue(typed string) ([]byte, error) {
 	value, err := n.parse("the value", typed)
 	if err != nil {
 		return nil, err
 	}
-	if err := meta.CheckValue(len(value)); err != nil {
-		return nil, failure{err, exitBadInput}
-	}
-	return []byte(value), nil
+	return []byte(value), withCode(exitBadInput, meta.CheckValue(len(value)))
 }
 
 // show writes bytes so that they stay text on a terminal and in one column of one line.

@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/term"
 
 	"github.com/shardd/shardd/client"
@@ -50,25 +52,29 @@ func (o *output) result(object any, words string) error {
 	return err
 }
 
-// showRow is a key, a tab and a value.
+// showRow formats a key, a tab and a value.
 func (o *output) showRow(kv client.KV) string {
 	return o.show(kv.Key) + "\t" + o.show(string(kv.Value))
 }
 
 // list prints each item's object with --json, and otherwise a table of their cells.
 func list[Item, Object any](o *output, items []Item, object func(Item) Object, header []string, cells func(Item) []string) error {
-	if o.json {
-		for _, item := range items {
-			if err := o.encoder.Encode(object(item)); err != nil {
-				return err
-			}
-		}
-		return nil
+	if !o.json {
+		return o.table(header, mapped(items, cells))
 	}
-	table := tabwriter.NewWriter(o, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, strings.Join(header, "\t"))
 	for _, item := range items {
-		fmt.Fprintln(table, strings.Join(cells(item), "\t"))
+		if err := o.encoder.Encode(object(item)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// table prints rows under a header, in aligned columns.
+func (o *output) table(header []string, rows [][]string) error {
+	table := tabwriter.NewWriter(o, 0, 0, 2, ' ', 0)
+	for _, cells := range slices.Insert(rows, 0, header) {
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
 }
@@ -81,18 +87,37 @@ func textOrBase64(bytes string) (text *string, base64 []byte) {
 	return nil, []byte(bytes)
 }
 
-func idStrings(ids []client.NodeID) []string {
-	names := make([]string, len(ids))
-	for i, id := range ids {
-		names[i] = id.String()
+// mapped converts each item. The result is never nil, so that JSON shows no items as [] and not as null.
+func mapped[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
 	}
-	return names
+	return converted
 }
+
+func idStrings(ids []client.NodeID) []string { return mapped(ids, client.NodeID.String) }
+
+// seriesOf lists nodes in a sentence: n1, n2 and n3.
+func seriesOf(ids []client.NodeID) string { return english.WordSeries(idStrings(ids), "and") }
 
 func joinIDs(ids []client.NodeID) string { return strings.Join(idStrings(ids), ",") }
 
+// textCell formats text for a table, with a dash for none.
 func textCell(text string) string { return asText.show(cmp.Or(text, "-")) }
 
 func sizeCell(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 func loadCell(calls int) string { return strconv.Itoa(calls) + "/s" }
+
+func countKeys(n int64) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(n), "key", "")
+}
+
+// nodeName returns a node's id as text, which is empty for no node.
+func nodeName(id client.NodeID) string {
+	if id == 0 {
+		return ""
+	}
+	return id.String()
+}

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// guardName is what shardctl is called when it runs as a guard.
+	// guardName is the program name (argv[0]) with which shardctl starts itself as a guard.
 	guardName = "shardctl-lock-guard"
-	// stopInterval paces the wait for a process group to empty, of which no call tells.
+	// stopInterval is how often stop polls whether a process group is empty, since no system call waits for that.
 	stopInterval = 5 * time.Millisecond
 )
 
@@ -26,8 +26,9 @@ type guard struct {
 	input   io.Writer
 }
 
-// guardGroup is the guard's side. It reads the group's id, and then waits for the end of its input.
-func guardGroup() {
+// runGuard is the guard's main function. It reads a process group's id from standard input, and kills the group when that
+// input ends, which happens when shardctl dies.
+func runGuard() {
 	signal.Ignore()
 	var group int
 	if _, err := fmt.Fscanln(os.Stdin, &group); err == nil && group > 1 {
@@ -36,6 +37,7 @@ func guardGroup() {
 	}
 }
 
+// startGuard starts a guard, which has no process group to kill until watchOver names one.
 func startGuard() (*guard, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -50,11 +52,12 @@ func startGuard() (*guard, error) {
 	return &guard{process: process, input: input}, process.Start()
 }
 
-func (g *guard) cover(group *processGroup) {
+// watchOver tells the guard which process group to kill.
+func (g *guard) watchOver(group *processGroup) {
 	fmt.Fprintln(g.input, group.id)
 }
 
-// dismiss ends the guard, and has it kill nothing.
+// dismiss ends the guard before it can kill anything. It may be called twice.
 func (g *guard) dismiss() {
 	_ = g.process.Process.Kill()
 	_ = g.process.Wait() // It says that the guard was killed, or has been dismissed before.
@@ -63,12 +66,13 @@ func (g *guard) dismiss() {
 // processGroup is a command and all that it starts.
 type processGroup struct {
 	id int
-	// exited is closed once code is the command's.
+	// exited is closed once the command has exited, and code is set.
 	exited chan struct{}
 	code   exitCode
 }
 
-// startGroup takes a command whose input and outputs are files.
+// startGroup starts a command in a new process group. The command's input and outputs must be files, since exec.Cmd.Wait
+// is never called.
 func startGroup(command *exec.Cmd) (*processGroup, error) {
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(command.SysProcAttr)
@@ -85,11 +89,12 @@ func startGroup(command *exec.Cmd) (*processGroup, error) {
 	return g, nil
 }
 
-// signal reports whether any process was left to get it.
+// signal sends a signal to the group, and reports whether any process was left to get it.
 func (g *processGroup) signal(s syscall.Signal) bool { return syscall.Kill(-g.id, s) == nil }
 
-// await stands in for exec.Cmd.Wait, which does not tell when the terminal has stopped a command.
-// The command gets the terminal only then, so that one which has no use for it takes it from no pager.
+// await waits for the command's exit code. It replaces exec.Cmd.Wait, which does not tell when the terminal has stopped a
+// command. The command gets the terminal only at that moment, so one that has no use for the terminal does not take it
+// from a pager.
 func (g *processGroup) await() exitCode {
 	for {
 		var status syscall.WaitStatus
@@ -103,7 +108,7 @@ func (g *processGroup) await() exitCode {
 		case status.Signaled():
 			return 128 + exitCode(status.Signal())
 		case stop == syscall.SIGTTIN, stop == syscall.SIGTTOU:
-			if !passTerminal(syscall.Getpgrp(), g.id) {
+			if passed := passTerminal(syscall.Getpgrp(), g.id); !passed {
 				time.Sleep(pollInterval) // shardctl is in the background itself. The command will ask again.
 			}
 			g.signal(syscall.SIGCONT)
@@ -117,7 +122,8 @@ func (g *processGroup) await() exitCode {
 func (g *processGroup) stop(grace time.Duration) exitCode {
 	deadline := time.Now().Add(grace)
 	for left := g.signal(syscall.SIGTERM); left; left = g.signal(0) {
-		if time.Sleep(min(stopInterval, grace)); time.Now().After(deadline) {
+		time.Sleep(min(stopInterval, grace))
+		if time.Now().After(deadline) {
 			g.signal(syscall.SIGKILL)
 			break
 		}
@@ -127,7 +133,8 @@ func (g *processGroup) stop(grace time.Duration) exitCode {
 	return g.code
 }
 
-// passTerminal puts one process group in the terminal's foreground, if another is there.
+// passTerminal moves the terminal's foreground from one process group to another, if the first has it, and reports whether
+// it did.
 func passTerminal(from, to int) bool {
 	terminal, err := os.Open("/dev/tty")
 	if err != nil {

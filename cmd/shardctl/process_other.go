@@ -4,5 +4,5 @@ package main
 
 import "syscall"
 
-// dieWithParent has no counterpart here, which leaves it to the guard.
+// dieWithParent does nothing, since only Linux has a parent-death signal. The guard alone kills the command.
 func dieWithParent(*syscall.SysProcAttr) {}

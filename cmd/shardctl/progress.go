@@ -1,101 +1,93 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/flow"
 )
 
 const (
 	redrawInterval = 200 * time.Millisecond
-	// longWait is when a wait is worth a line in a log.
+	// longWait is how long a job must have run before the reason for a wait is worth a line in a log.
 	longWait  = 3 * time.Second
 	clearLine = "\r\x1b[K"
 )
 
-// progress is one line on standard error that a long job keeps up to date. Off a terminal it draws nothing.
+// progress is one line on standard error that a long job keeps up to date. Off a terminal it draws nothing, and logs
+// only the reasons for long waits.
 type progress struct {
-	start   time.Time
-	stop    chan struct{}
+	start time.Time
+	// stop ends the goroutine that draws or logs, and drawing waits for that.
+	stop    context.CancelFunc
 	drawing sync.WaitGroup
-
-	mu sync.Mutex
-	// reason, unless empty, is why the job waits.
-	text, reason string
+	current atomic.Pointer[progressText]
 }
 
+// progressText is what a job is doing. The reason, unless it is empty, is why the job waits.
+type progressText struct{ text, reason string }
+
+// startProgress begins to show a job's progress. The caller must call finish.
 func startProgress(text string) *progress {
-	p := &progress{start: time.Now(), stop: make(chan struct{}), text: text}
+	ctx, stop := context.WithCancel(context.Background())
+	p := &progress{start: time.Now(), stop: stop}
+	p.set(text)
+	show := p.log
 	if isTerminal(os.Stderr) {
-		p.drawing.Go(p.draw)
-	} else {
-		p.drawing.Go(p.log)
+		show = p.draw
 	}
+	p.drawing.Go(func() { show(ctx) })
 	return p
 }
 
-func (p *progress) set(text string) { p.show(text, "") }
+// set shows what the job is doing now.
+func (p *progress) set(text string) { p.current.Store(&progressText{text: text}) }
 
 // waiting shows why the job cannot go on.
-func (p *progress) waiting(reason string) { p.show("waiting: "+reason, reason) }
-
-func (p *progress) show(text, reason string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.text, p.reason = text, reason
+func (p *progress) waiting(reason string) {
+	p.current.Store(&progressText{"waiting: " + reason, reason})
 }
 
-// log writes the reason for a long wait, once for each, since a wait may last for ever.
-func (p *progress) log() {
-	for logged := ""; p.sleep(); {
-		p.mu.Lock()
-		reason := p.reason
-		p.mu.Unlock()
-		if reason != "" && reason != logged && time.Since(p.start) > longWait {
+// finish removes the line.
+func (p *progress) finish() {
+	p.stop()
+	p.drawing.Wait()
+}
+
+// log writes each reason for a long wait once. A wait may last for ever, and a script's log should say why.
+func (p *progress) log(ctx context.Context) {
+	for logged := ""; flow.Sleep(ctx, redrawInterval); {
+		if reason := p.current.Load().reason; reason != "" && reason != logged && time.Since(p.start) > longWait {
 			logged = reason
 			fmt.Fprintln(os.Stderr, "shardctl: waiting:", forPeople(reason))
 		}
 	}
 }
 
-// sleep reports whether the job is still going.
-func (p *progress) sleep() bool {
-	select {
-	case <-p.stop:
-		return false
-	case <-time.After(redrawInterval):
-		return true
-	}
-}
-
-// finish removes the line.
-func (p *progress) finish() {
-	close(p.stop)
-	p.drawing.Wait()
-}
-
-func (p *progress) draw() {
+// draw redraws the line until ctx ends, and then clears it.
+func (p *progress) draw(ctx context.Context) {
 	drawn := false
-	for ; p.sleep(); drawn = true {
+	for flow.Sleep(ctx, redrawInterval) {
 		fmt.Fprint(os.Stderr, clearLine, p.line())
+		drawn = true
 	}
 	if drawn { // Otherwise the line may be another program's.
 		fmt.Fprint(os.Stderr, clearLine)
 	}
 }
 
-// line is cut to the terminal's width, since a line that wraps cannot be drawn over.
+// line returns the text to draw. It is cut to the terminal's width, since a line that wraps cannot be drawn over.
 func (p *progress) line() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	text := strings.Join(strings.Fields(forPeople(p.text)), " ")
+	text := strings.Join(strings.Fields(forPeople(p.current.Load().text)), " ")
 	line := []rune(fmt.Sprintf("[%v] %s", time.Since(p.start).Truncate(time.Second), text))
 	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 1 {
 		line = line[:min(len(line), width-1)]

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
@@ -29,7 +28,7 @@ type lossJSON struct {
 	Revision int64  `json:"revision"`
 }
 
-// recoverFlags is what the command was told to do.
+// recoverFlags are the flags of an unsafe recovery.
 type recoverFlags struct {
 	apply, keepWrites bool
 	rollBackTo        int64
@@ -69,6 +68,7 @@ that the others are stopped and not only cut off. If it is interrupted, run it a
 	return cmd
 }
 
+// check refuses flags that contradict each other. rollsBack says whether --roll-back-to was given.
 func (f recoverFlags) check(rollsBack bool) error {
 	switch {
 	case rollsBack && f.keepWrites:
@@ -81,7 +81,8 @@ func (f recoverFlags) check(rollsBack bool) error {
 	return nil
 }
 
-// choose refuses a rollback other than the plan's, so that none undoes what the operator has not been shown.
+// choose decides what becomes of torn transactions. It refuses a rollback to any revision but the plan's, so that nothing
+// is undone that the operator has not been shown.
 func (f recoverFlags) choose(plan client.Recovery) (client.RecoveryChoice, error) {
 	switch {
 	case !tears(plan) || rollbackBegun(plan):
@@ -96,6 +97,7 @@ func (f recoverFlags) choose(plan client.Recovery) (client.RecoveryChoice, error
 	return client.RollBack, nil
 }
 
+// recover plans an unsafe recovery, applies the plan if --apply is given, and prints it.
 func (a *app) recover(ctx context.Context, admin *client.Admin, flags recoverFlags) error {
 	shown := startProgress("asking the nodes what they hold")
 	plan, err := admin.PlanRecovery(ctx)
@@ -103,36 +105,40 @@ func (a *app) recover(ctx context.Context, admin *client.Admin, flags recoverFla
 		shown.finish()
 		return err
 	}
-	applied := false
 	if flags.apply {
-		plan.Choice, err = flags.choose(plan)
-	}
-	if flags.apply && err == nil {
-		shown.set("recovering")
-		var done client.Recovery
-		if done, err = admin.Recover(ctx, plan); err == nil {
-			plan, applied = done, true
-		}
+		plan, err = flags.carryOut(ctx, admin, plan, shown)
 	}
 	shown.finish()
 	// After a failure the plan still names the keys at risk, which another run may no longer know.
-	return errors.Join(err, printRecovery(a.out, plan, applied))
+	return errors.Join(err, printRecovery(a.out, plan, flags.apply && err == nil))
 }
 
+// carryOut applies a plan, and returns what was done. After a failure it returns the plan.
+func (f recoverFlags) carryOut(ctx context.Context, admin *client.Admin, plan client.Recovery, shown *progress) (client.Recovery, error) {
+	choice, err := f.choose(plan)
+	if err != nil {
+		return plan, err
+	}
+	plan.Choice = choice
+	shown.set("recovering")
+	done, err := admin.Recover(ctx, plan)
+	if err != nil {
+		return plan, err
+	}
+	return done, nil
+}
+
+// printRecovery prints a plan, or what was done if applied is set.
 func printRecovery(out *output, r client.Recovery, applied bool) error {
 	if out.json {
-		object := recoveryJSON{Applied: applied, WriteOff: idStrings(r.WriteOff), Losses: []lossJSON{}, transactionsJSON: transactionsObject(r)}
-		for _, loss := range r.Losses {
-			object.Losses = append(object.Losses, lossObject(loss))
-		}
-		return out.encoder.Encode(object)
+		return out.encoder.Encode(recoveryJSON{applied, idStrings(r.WriteOff), mapped(r.Losses, lossObject), transactionsObject(r)})
 	}
 	if len(r.Losses) == 0 && !rollbackBegun(r) {
 		return out.result(nil, "nothing to recover: every shard has a live majority")
 	}
 	if len(r.Losses) > 0 {
 		header := []string{"SHARD", "START", "END", "SURVIVOR", "MAY HAVE LOST"}
-		if err := list(out, r.Losses, lossObject, header, func(loss client.Loss) []string { return lossCells(out, loss) }); err != nil {
+		if err := out.table(header, mapped(r.Losses, out.lossCells)); err != nil {
 			return err
 		}
 		fmt.Fprintln(out)
@@ -149,15 +155,17 @@ func printRecovery(out *output, r client.Recovery, applied bool) error {
 	return out.result(nil, hazards(r)+nextStep(out, r))
 }
 
-// hazards is the harm that reaches beyond the rows of the tables.
+// hazards words the harm that the tables do not show.
 func hazards(r client.Recovery) string {
 	lines := transactionNotes(r)
 	if slices.ContainsFunc(r.Losses, func(loss client.Loss) bool { return loss.System }) {
-		lines += "A recent bar or setting may be lost, and grants may be withheld: check 'shardctl bars', 'config get' and 'grants', then 'reinstate'.\n"
+		lines += "A recent bar or setting may be lost, and grants may be withheld: " +
+			"check 'shardctl bars', 'config get' and 'grants', then 'reinstate'.\n"
 	}
 	return lines
 }
 
+// nextStep tells the operator how to apply a plan.
 func nextStep(out *output, r client.Recovery) (lines string) {
 	switch {
 	case rollbackBegun(r):
@@ -165,12 +173,14 @@ func nextStep(out *output, r client.Recovery) (lines string) {
 	case tears(r):
 		lines = choices(out, r)
 	}
-	if nodes := english.WordSeries(idStrings(r.WriteOff), "and"); nodes != "" {
-		return lines + fmt.Sprintf("This plan writes off %s for good. Start any that can be started, and only then run 'shardctl recover --apply'.", nodes)
+	if nodes := seriesOf(r.WriteOff); nodes != "" {
+		return lines + fmt.Sprintf("This plan writes off %s for good. Start any that can be started, "+
+			"and only then run 'shardctl recover --apply'.", nodes)
 	}
 	return lines + "Run 'shardctl recover --apply' to carry this plan out."
 }
 
+// recovered words the outcome of a plan that was applied.
 func recovered(out *output, r client.Recovery) (lines string) {
 	switch {
 	case rollbackBegun(r):
@@ -179,7 +189,7 @@ func recovered(out *output, r client.Recovery) (lines string) {
 		lines = "These transactions are left half done.\n"
 	}
 	lines += "ok, these shards are recovered, and each serves as soon as it has elected a leader"
-	if nodes := english.WordSeries(idStrings(r.WriteOff), "and"); nodes != "" {
+	if nodes := seriesOf(r.WriteOff); nodes != "" {
 		lines += fmt.Sprintf("; %s can never come back, so start new nodes with --join", nodes)
 	}
 	return lines
@@ -189,15 +199,16 @@ func lossObject(loss client.Loss) lossJSON {
 	return lossJSON{Shard: loss.Shard, System: loss.System, rangeJSON: rangeObject(loss.Range), Survivor: nodeName(loss.Survivor), Revision: loss.Revision}
 }
 
-func lossCells(out *output, loss client.Loss) []string {
+func (o *output) lossCells(loss client.Loss) []string {
 	shard, lost := fmt.Sprint(loss.Shard), fmt.Sprintf("writes after revision %d", loss.Revision)
 	switch {
 	case loss.System:
 		return []string{"system", "-", "-", textCell(nodeName(loss.Survivor)), "the last changes to nodes, settings and grants"}
 	case loss.Survivor == 0:
-		shard, lost = "-", "everything"
-	case loss.Revision < time.Hour.Microseconds():
+		shard = "-"
+		lost = "everything"
+	case loss.Revision < time.Hour.Microseconds(): // A write's revision is a time, and so far larger.
 		lost = "all writes: the survivor has applied none"
 	}
-	return []string{shard, out.show(loss.Range.Start), out.show(loss.Range.End), textCell(nodeName(loss.Survivor)), lost}
+	return []string{shard, o.show(loss.Range.Start), o.show(loss.Range.End), textCell(nodeName(loss.Survivor)), lost}
 }

@@ -22,75 +22,59 @@ type transactionsJSON struct {
 }
 
 type tornJSON struct {
-	Revision int64          `json:"revision"`
-	Kept     []namedKeyJSON `json:"kept"`
-	Lost     []rangeJSON    `json:"lost"`
+	Revision int64       `json:"revision"`
+	Kept     []rowJSON   `json:"kept"`
+	Lost     []rangeJSON `json:"lost"`
 }
 
 type rollbackJSON struct {
-	Revision int64          `json:"revision"`
-	Begun    bool           `json:"begun"`
-	Writes   int64          `json:"writes"`
-	KeyCount int64          `json:"key_count"`
-	Keys     []namedKeyJSON `json:"keys"`
-}
-
-type namedKeyJSON struct {
-	Key       *string `json:"key,omitempty"`
-	KeyBase64 []byte  `json:"key_base64,omitempty"`
+	Revision int64     `json:"revision"`
+	Begun    bool      `json:"begun"`
+	Writes   int64     `json:"writes"`
+	KeyCount int64     `json:"key_count"`
+	Keys     []rowJSON `json:"keys"`
 }
 
 func transactionsObject(r client.Recovery) transactionsJSON {
-	object := transactionsJSON{Finished: r.Finished, Aborted: r.Aborted, Torn: []tornJSON{}, MoreTorn: r.MoreTorn, UncheckedBefore: r.UncheckedBefore}
-	for _, torn := range r.Torn {
-		object.Torn = append(object.Torn, tornObject(torn))
+	object := transactionsJSON{
+		Finished: r.Finished, Aborted: r.Aborted, Torn: mapped(r.Torn, tornObject), MoreTorn: r.MoreTorn, UncheckedBefore: r.UncheckedBefore,
 	}
 	if b := r.Rollback; b != nil {
-		object.Rollback = &rollbackJSON{Revision: b.Revision, Begun: b.Begun, Writes: b.Writes, KeyCount: b.KeyCount, Keys: keyObjects(b.Keys)}
+		object.Rollback = &rollbackJSON{Revision: b.Revision, Begun: b.Begun, Writes: b.Writes, KeyCount: b.KeyCount, Keys: mapped(b.Keys, keyObject)}
 	}
 	return object
 }
 
 func tornObject(torn client.TornTransaction) tornJSON {
-	object := tornJSON{Revision: torn.Revision, Kept: keyObjects(torn.Kept)}
+	object := tornJSON{Revision: torn.Revision, Kept: mapped(torn.Kept, keyObject)}
 	for _, keys := range torn.Lost {
 		object.Lost = append(object.Lost, rangeObject(keys))
 	}
 	return object
 }
 
-func keyObjects(keys []string) []namedKeyJSON {
-	objects := make([]namedKeyJSON, len(keys))
-	for i, key := range keys {
-		objects[i].Key, objects[i].KeyBase64 = textOrBase64(key)
-	}
-	return objects
-}
+func keyObject(key string) rowJSON { return keyJSON(client.KV{Key: key}) }
 
+// tears reports whether a plan would leave some transaction with only a part of its writes.
 func tears(r client.Recovery) bool { return len(r.Torn) > 0 || r.MoreTorn }
 
 func rollbackBegun(r client.Recovery) bool { return r.Rollback != nil && r.Rollback.Begun }
 
-// tornKey is a row of the table of torn transactions.
-type tornKey struct {
-	revision   int64
-	keys, fate string
-}
-
+// printTorn prints a table with each write of the torn transactions, and whether it survives.
 func printTorn(out *output, all []client.TornTransaction) error {
-	var rows []tornKey
+	var rows [][]string
 	for _, torn := range all {
 		for _, key := range torn.Kept {
-			rows = append(rows, tornKey{torn.Revision, out.show(key), "survives"})
+			rows = append(rows, []string{fmt.Sprint(torn.Revision), out.show(key), "survives"})
 		}
 		for _, keys := range torn.Lost {
-			rows = append(rows, tornKey{torn.Revision, lostCell(out, keys), "lost"})
+			rows = append(rows, []string{fmt.Sprint(torn.Revision), lostCell(out, keys), "lost"})
 		}
 	}
-	cells := func(row tornKey) []string { return []string{fmt.Sprint(row.revision), row.keys, row.fate} }
-	return list(out, rows, cells, []string{"TORN AT REVISION", "KEY", "WRITE"}, cells)
+	return out.table([]string{"TORN AT REVISION", "KEY", "WRITE"}, rows)
 }
 
+// lostCell shows a lost write's key, or the range that it was in if the plan knows no more.
 func lostCell(out *output, keys client.Range) string {
 	if keys.End == keys.Start+"\x00" {
 		return out.show(keys.Start)
@@ -107,13 +91,13 @@ func transactionNotes(r client.Recovery) (lines string) {
 		lines += fmt.Sprintf("Of the transactions that were under way: %d finished, %d aborted.\n", r.Finished, r.Aborted)
 	}
 	if r.UncheckedBefore != 0 {
-		lines += fmt.Sprintf("History before revision %d is gone, so an older transaction is checked only through the keys that have not been written since.\n",
-			r.UncheckedBefore)
+		lines += fmt.Sprintf("History before revision %d is gone, so an older transaction is checked "+
+			"only through the keys that have not been written since.\n", r.UncheckedBefore)
 	}
 	return lines
 }
 
-// choices is for a plan that tears transactions.
+// choices words the ways to apply a plan that tears transactions.
 func choices(out *output, r client.Recovery) string {
 	const keep = "  --apply --keep-writes\n      keeps every surviving write, and leaves these transactions half done.\n"
 	if r.Rollback == nil {
@@ -124,15 +108,14 @@ func choices(out *output, r client.Recovery) string {
 		keep, r.Rollback.Revision, undone(out, r.Rollback))
 }
 
+// undone words the writes that a rollback takes back.
 func undone(out *output, b *client.Rollback) string {
-	var names []string
-	for _, key := range b.Keys[:min(len(b.Keys), shownUndoneKeys)] {
-		names = append(names, out.show(key))
-	}
+	names := mapped(b.Keys[:min(len(b.Keys), shownUndoneKeys)], out.show)
 	if more := b.KeyCount - int64(len(names)); more > 0 {
 		names = append(names, fmt.Sprintf("and %d more", more))
 	}
-	return fmt.Sprintf("%s to %s: %s", english.Plural(int(b.Writes), "write", ""), english.Plural(int(b.KeyCount), "key", ""), strings.Join(names, ", "))
+	return fmt.Sprintf("%s to %s: %s", english.Plural(int(b.Writes), "write", ""), english.Plural(int(b.KeyCount), "key", ""),
+		strings.Join(names, ", "))
 }
 
 func rolledBack(out *output, b *client.Rollback) string {

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -32,40 +32,24 @@ revoked. 'shardctl grants' marks them. Revoke those that should not come back, a
 			return nil
 		},
 		RunE: a.changing(func(users []string) error {
-			return a.call(func(ctx context.Context, db *client.Client) (err error) {
+			return a.call(func(ctx context.Context, db *client.Client) error {
 				if all {
-					if users, err = withheldUsers(ctx, db.Admin()); err != nil {
+					withheld, err := db.Admin().Withheld(ctx)
+					if err != nil {
 						return err
 					}
+					users = slices.Compact(mapped(withheld, func(g client.Grant) string { return g.User }))
 				}
 				grants, err := db.Admin().Reinstate(ctx, users...)
 				if err != nil {
 					return err
 				}
-				return printReinstated(a.out, grants)
+				const unchanged = "nothing changed: no such grant is withheld ('shardctl grants' lists them)"
+				words := cmp.Or(strings.Join(mapped(grants, a.out.confirmGrant), "\n"), unchanged)
+				return a.out.result(reinstatedJSON{mapped(grants, grantObject)}, words)
 			})
 		}),
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "reinstate every user's")
 	return cmd
-}
-
-func withheldUsers(ctx context.Context, admin *client.Admin) (users []string, err error) {
-	withheld, err := admin.Withheld(ctx)
-	for _, grant := range withheld {
-		users = append(users, grant.User)
-	}
-	return slices.Compact(users), err
-}
-
-func printReinstated(out *output, grants []client.Grant) error {
-	object, lines := reinstatedJSON{Reinstated: []grantJSON{}}, []string{}
-	for _, grant := range grants {
-		object.Reinstated = append(object.Reinstated, grantObject(grant))
-		lines = append(lines, fmt.Sprintf("ok, %s has %s", grant.User, out.showGrant(grant)))
-	}
-	if len(lines) == 0 {
-		lines = append(lines, "nothing changed: no such grant is withheld ('shardctl grants' lists them)")
-	}
-	return out.result(object, strings.Join(lines, "\n"))
 }

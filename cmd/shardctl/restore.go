@@ -54,12 +54,14 @@ Until it has finished, or you --abandon it, status says so and backup refuses.`,
 	return cmd
 }
 
+// verify checks a backup's files, with no cluster.
 func (a *app) verify(args []string) error {
-	ctx, stop := interruptible()
+	ctx, stop := cli.Interruptible()
 	defer stop()
 	shown := startProgress(string(client.StageVerifying))
 	b, err := client.VerifyBackup(ctx, args[0], func(p client.Progress) { shown.set(describeProgress(p)) })
-	if shown.finish(); err != nil {
+	shown.finish()
+	if err != nil {
 		return err
 	}
 	return a.out.result(backupJSON(b), "ok, the backup is whole: "+describeBackup(b))
@@ -67,7 +69,7 @@ func (a *app) verify(args []string) error {
 
 func (a *app) restore(args []string) error {
 	var done client.Restored
-	err := a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) (err error) {
+	err := a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) (err error) {
 		done, err = admin.Restore(ctx, args[0], report)
 		return err
 	})
@@ -80,7 +82,7 @@ func (a *app) restore(args []string) error {
 }
 
 func (a *app) abandonRestore([]string) error {
-	return a.tracked(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
+	return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
 		abandoned, err := admin.AbandonRestore(ctx, report)
 		if err != nil {
 			return err

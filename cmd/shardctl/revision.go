@@ -12,6 +12,7 @@ import (
 
 func revisionCommand(a *app) *cobra.Command {
 	var bounds rangeFlags
+	parse := func([]string) (client.Range, error) { return bounds.keyRange(a.out.notation) }
 	cmd := &cobra.Command{
 		Use:   "revision",
 		Short: "Print a revision at or above every acknowledged write, for --at and watch",
@@ -20,19 +21,13 @@ Given a range, it asks only that range's shards, and speaks only for them.`,
 		Example: `  r=$(shardctl revision --prefix users/)
   shardctl scan --prefix users/ --at $r && shardctl watch --prefix users/ --after $r`,
 		Args: cli.Operands(0, 0),
-		RunE: a.reading(func([]string) error {
-			keys, err := bounds.keyRange(a.out.notation)
+		RunE: a.reading(withOperands(parse, a.call, func(ctx context.Context, db *client.Client, keys client.Range) error {
+			revision, err := db.Revision(ctx, keys)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				revision, err := db.Revision(ctx, keys)
-				if err != nil {
-					return err
-				}
-				return a.out.result(rowJSON{Revision: revision}, strconv.FormatInt(revision, 10))
-			})
-		}),
+			return a.out.result(rowJSON{Revision: revision}, strconv.FormatInt(revision, 10))
+		})),
 	}
 	bounds.add(cmd)
 	return cmd

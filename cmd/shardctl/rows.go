@@ -17,12 +17,14 @@ type rowJSON struct {
 	IsPrefix    bool      `json:"is_prefix,omitempty"`
 }
 
+// keyJSON returns a row without its value.
 func keyJSON(kv client.KV) rowJSON {
 	row := rowJSON{Revision: kv.Revision, Expires: kv.Expires.UTC(), IsPrefix: kv.IsPrefix}
 	row.Key, row.KeyBase64 = textOrBase64(kv.Key)
 	return row
 }
 
+// keyValueJSON returns a row with its value.
 func keyValueJSON(kv client.KV) rowJSON {
 	row := keyJSON(kv)
 	row.Value, row.ValueBase64 = textOrBase64(string(kv.Value))

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"iter"
 	"strconv"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 )
 
 // rowsPerUpdate keeps the cost of showing progress out of a fast scan.
@@ -53,8 +53,8 @@ group. That row's key ends with the delimiter, and it has (group) for a value, o
 				return err
 			}
 			return a.job(func(ctx context.Context, db *client.Client) error {
-				return a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
-					return blameAt(f.at, a.printRows(db.Scan(ctx, keys, options...), f, stall))
+				return a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
+					return explainCompacted(f.at, a.printRows(db.Scan(ctx, keys, options...), f, stall))
 				})
 			})
 		}),
@@ -89,7 +89,8 @@ func (f scanFlags) options(n notation) ([]client.ReadOption, error) {
 	return options, cmp.Or(afterErr, delimiterErr)
 }
 
-func (a *app) printRows(scan iter.Seq2[client.KV, error], f scanFlags, stall *time.Timer) error {
+// printRows prints a scan's rows, or their number. It shows progress only if the rows do not go to the screen.
+func (a *app) printRows(scan iter.Seq2[client.KV, error], f scanFlags, stall *flow.StallTimer) error {
 	var shown *progress
 	if f.count || a.out.isFile() {
 		shown = startProgress("scanning")
@@ -100,10 +101,11 @@ func (a *app) printRows(scan iter.Seq2[client.KV, error], f scanFlags, stall *ti
 		if err != nil {
 			return err
 		}
-		if rows++; shown != nil && rows%rowsPerUpdate == 0 {
+		rows++
+		if shown != nil && rows%rowsPerUpdate == 0 {
 			shown.set(fmt.Sprintf("scanned %s rows", humanize.Comma(rows)))
 		}
-		stall.Stop() // a slow reader, such as a pager, is no fault of the cluster
+		stall.Pause() // a slow reader, such as a pager, is no fault of the cluster
 		if err := f.print(a.out, kv); err != nil {
 			return err
 		}
@@ -115,6 +117,7 @@ func (a *app) printRows(scan iter.Seq2[client.KV, error], f scanFlags, stall *ti
 	return nil
 }
 
+// print prints one row in the form that the flags choose.
 func (f scanFlags) print(out *output, kv client.KV) (err error) {
 	switch {
 	case f.count:

@@ -70,18 +70,12 @@ If some keys are on no live node, it names them and exits 1.`,
 
 // checkCovered names the keys whose shards are missing from a list, because no live node holds them.
 func checkCovered(shards []client.Shard) error {
-	ranges := make([]meta.Range, len(shards))
-	for i, shard := range shards {
-		ranges[i] = meta.Range(shard.Range)
-	}
-	var names []string
-	for _, gap := range meta.Gaps(ranges) {
-		names = append(names, gap.String())
-	}
-	if len(names) == 0 {
+	gaps := meta.Gaps(mapped(shards, func(s client.Shard) meta.Range { return meta.Range(s.Range) }))
+	if len(gaps) == 0 {
 		return nil
 	}
-	return failure{fmt.Errorf("the list is incomplete: no live node holds %s; restart the nodes that are down", english.WordSeries(names, "or")), exitNo}
+	names := english.WordSeries(mapped(gaps, meta.Range.String), "or")
+	return failure{fmt.Errorf("the list is incomplete: no live node holds %s; restart the nodes that are down", names), exitNo}
 }
 
 func locateCommand(a *app) *cobra.Command {
@@ -90,19 +84,13 @@ func locateCommand(a *app) *cobra.Command {
 		Short:   "Show the shard that holds a key, or would hold it",
 		Example: "  shardctl locate users/alice",
 		Args:    cli.Operands(1, 1),
-		RunE: a.reading(func(args []string) error {
-			key, err := a.out.parseKey(args[0])
+		RunE: a.reading(withOperands(a.keyOperand, a.call, func(ctx context.Context, db *client.Client, key string) error {
+			shard, err := db.Admin().Locate(ctx, key)
 			if err != nil {
 				return err
 			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				shard, err := db.Admin().Locate(ctx, key)
-				if err != nil {
-					return err
-				}
-				return printShards(a.out, shard)
-			})
-		}),
+			return printShards(a.out, shard)
+		})),
 	}
 }
 
@@ -122,16 +110,10 @@ func printShards(out *output, shards ...client.Shard) error {
 }
 
 func shardObject(s client.Shard) shardJSON {
-	object := shardJSON{ID: s.ID, Leader: nodeName(s.Leader), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners), Bytes: s.Bytes, Load: s.Load}
-	object.rangeJSON = rangeObject(s.Range)
+	object := shardJSON{
+		ID: s.ID, rangeJSON: rangeObject(s.Range), Bytes: s.Bytes, Load: s.Load,
+		Leader: nodeName(s.Leader), Replicas: idStrings(s.Replicas), Learners: idStrings(s.Learners),
+	}
 	object.HottestKey, object.HottestKeyBase64 = textOrBase64(s.HottestKey)
 	return object
-}
-
-// nodeName is empty for no node.
-func nodeName(id client.NodeID) string {
-	if id == 0 {
-		return ""
-	}
-	return id.String()
 }

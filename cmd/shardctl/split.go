@@ -28,25 +28,20 @@ func splitCommand(a *app) *cobra.Command {
 		Example: `  shardctl split m
   shardctl split orders/ users/
   shardctl split --file boundaries.txt`,
-		RunE: a.changing(func(args []string) error {
-			keys, err := a.splitKeys(args, file)
-			if err != nil {
-				return err
-			}
-			return a.job(func(ctx context.Context, db *client.Client) error { return a.split(ctx, db.Admin(), keys) })
-		}),
+		RunE: a.changing(withOperands(func(args []string) ([]string, error) { return a.splitKeys(args, file) }, a.job, a.split)),
 	}
 	cmd.Flags().StringVar(&file, "file", "", "read keys from this `file`, one on each line; - is standard input")
 	return cmd
 }
 
-func (a *app) split(ctx context.Context, admin *client.Admin, keys []string) error {
+// split makes the boundaries in steps of splitStepKeys.
+func (a *app) split(ctx context.Context, db *client.Client, keys []string) error {
 	shown := startProgress("splitting")
 	defer shown.finish()
 	done := 0
 	for step := range slices.Chunk(keys, splitStepKeys) {
 		ctx, cancel := context.WithTimeout(ctx, a.timeout)
-		err := admin.Split(ctx, step...)
+		err := db.Admin().Split(ctx, step...)
 		cancel()
 		if err != nil && done > 0 {
 			return failure{fmt.Errorf("%d of %d boundaries are made, and running the command again is safe: %w", done, len(keys), err), exitMaybeChanged}
@@ -60,12 +55,11 @@ func (a *app) split(ctx context.Context, admin *client.Admin, keys []string) err
 	return a.out.result(map[string]int{"boundaries": done}, "ok, "+english.Plural(done, "boundary", "")+" in place")
 }
 
-// splitKeys checks every key before any is used, and returns them in order, each once.
-func (a *app) splitKeys(args []string, file string) (keys []string, err error) {
-	if file != "" {
-		if keys, err = a.readKeyFile(file); err != nil {
-			return nil, err
-		}
+// splitKeys returns the keys of the arguments and of --file in order, each once. It checks them all before any is used.
+func (a *app) splitKeys(args []string, file string) ([]string, error) {
+	keys, err := a.readKeyFile(file)
+	if err != nil {
+		return nil, err
 	}
 	for _, arg := range args {
 		key, err := a.out.parseKey(arg)
@@ -81,8 +75,12 @@ func (a *app) splitKeys(args []string, file string) (keys []string, err error) {
 	return slices.Compact(keys), nil
 }
 
+// readKeyFile reads the keys of --file, if that was given.
 func (a *app) readKeyFile(path string) ([]string, error) {
-	if path == "-" {
+	switch path {
+	case "":
+		return nil, nil
+	case "-":
 		return readKeys(a.out.notation, "standard input", a.in)
 	}
 	file, err := os.Open(path)
@@ -103,7 +101,8 @@ func readKeys(n notation, name string, r io.Reader) (keys []string, err error) {
 			continue
 		}
 		if strings.ContainsAny(line, "\x00\r") {
-			return nil, badInput("%s, line %d: it holds a NUL or CR byte: save the file as UTF-8 with LF or CRLF line ends, or write such keys with --hex", name, number)
+			return nil, badInput("%s, line %d: it holds a NUL or CR byte: "+
+				"save the file as UTF-8 with LF or CRLF line ends, or write such keys with --hex", name, number)
 		}
 		key, err := n.parseKey(line)
 		if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 )
 
-// pollInterval paces the waits for what gives no notice, such as status --wait.
+// pollInterval is how often shardctl looks again for something of which it gets no notice, as status --wait does.
 const pollInterval = 200 * time.Millisecond
 
 type statusJSON struct {
@@ -76,15 +76,16 @@ working replicas on the other nodes, and else 1. That changes nothing, and any u
 
 // verdict is the answer to a question of yes or no about the cluster.
 type verdict struct {
-	// refusal is nil for yes.
+	// refusal is nil for yes, and otherwise the error with which the command exits.
 	refusal         error
 	lines, problems []string
 	object          any
 }
 
+// question asks the cluster once.
 type question func(context.Context, *client.Admin) (verdict, error)
 
-// answer prints a verdict, and makes it the exit code.
+// answer asks a question, with wait until the answer is yes. It prints the verdict, and makes it the exit code.
 func (a *app) answer(wait bool, ask question) (err error) {
 	var v verdict
 	if wait {
@@ -108,7 +109,7 @@ func (a *app) answer(wait bool, ask question) (err error) {
 	return err
 }
 
-// poll connects anew each time, since there may be no node yet.
+// poll asks a question over a new connection, since there may have been no node to connect to before.
 func (a *app) poll(ctx context.Context, ask question) (verdict, error) {
 	return within(ctx, a.timeout, func(ctx context.Context) (verdict, error) {
 		db, err := a.dial(ctx)
@@ -120,9 +121,10 @@ func (a *app) poll(ctx context.Context, ask question) (verdict, error) {
 	})
 }
 
-// awaitYes also waits out nodes that are not started or not initialised yet.
+// awaitYes asks until the answer is yes, or until Ctrl-C. It also waits for nodes that are not started or not initialised
+// yet.
 func (a *app) awaitYes(ask question) (verdict, error) {
-	ctx, stop := interruptible()
+	ctx, stop := cli.Interruptible()
 	defer stop()
 	shown := startProgress("waiting for the cluster")
 	defer shown.finish()
@@ -142,6 +144,7 @@ func (a *app) awaitYes(ask question) (verdict, error) {
 	}
 }
 
+// healthVerdict answers whether the cluster is healthy.
 func healthVerdict(s client.Status) verdict {
 	v := verdict{problems: s.Problems, object: statusJSON{
 		Healthy: s.Healthy, Nodes: s.Nodes, Live: s.Live, Shards: s.Shards, Unavailable: s.Unavailable,
@@ -149,9 +152,6 @@ func healthVerdict(s client.Status) verdict {
 		Version: s.Version, NotUpgraded: idStrings(s.NotUpgraded),
 	}}
 	state := "healthy"
-	if !s.Healthy {
-		state = "unhealthy"
-	}
 	switch {
 	case s.CutOff && 2*s.Live == s.Nodes:
 		state += ", as seen from half of the nodes"
@@ -159,6 +159,7 @@ func healthVerdict(s client.Status) verdict {
 		state += ", as seen from a minority of the nodes"
 	}
 	if !s.Healthy {
+		state = "un" + state
 		v.refusal = errors.New("the cluster is " + state)
 	}
 	v.lines = []string{
@@ -183,9 +184,10 @@ func describeVersion(s client.Status) string {
 	if len(s.NotUpgraded) == 0 {
 		return strconv.Itoa(s.Version)
 	}
-	return fmt.Sprintf("%d (%s yet to be upgraded)", s.Version, english.WordSeries(idStrings(s.NotUpgraded), "and"))
+	return fmt.Sprintf("%d (%s yet to be upgraded)", s.Version, seriesOf(s.NotUpgraded))
 }
 
+// stopVerdict answers whether some nodes can be stopped.
 func stopVerdict(check client.StopCheck) verdict {
 	names := idStrings(check.Nodes)
 	v := verdict{problems: check.Obstacles, object: stopJSON{Safe: check.Safe, Without: names, Problems: check.Obstacles}}

@@ -44,33 +44,35 @@ It prints the revision, then a line for each get and add: the key and, unless it
 		Example: `  echo '{"if":[{"key":"a","revision":0}],"then":[{"put":"a","value":"1"}],"else":[{"get":"a"}]}' | shardctl txn
   shardctl txn --json < transfer.json`,
 		Args: cli.Operands(0, 0),
-		RunE: a.changing(func([]string) error {
-			input, err := a.readInput("the transaction", maxTxnInput)
+		RunE: a.changing(withOperands(a.readTxn, a.call, func(ctx context.Context, db *client.Client, txn parsedTxn) error {
+			result, err := db.Commit(ctx, txn.txn())
 			if err != nil {
 				return err
 			}
-			if len(input) > maxTxnInput {
-				return badInput("transaction is too large: over %d bytes of JSON, and the limit is 16 MiB of keys and values; commit it in parts", maxTxnInput)
-			}
-			txn, err := parseTxn(a.out.notation, input)
-			if err != nil {
-				return badInput("%w", err)
-			}
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				result, err := db.Commit(ctx, txn.Txn)
-				if err != nil {
-					return err
-				}
-				return printTxn(a.out, txn, result)
-			})
-		}),
+			return printTxn(a.out, txn, result)
+		})),
 	}
 }
 
+// readTxn reads a transaction from standard input. The command has no other operands.
+func (a *app) readTxn([]string) (parsedTxn, error) {
+	input, err := a.readInput("the transaction", maxTxnInput)
+	if err != nil {
+		return parsedTxn{}, err
+	}
+	if len(input) > maxTxnInput {
+		return parsedTxn{}, badInput("transaction is too large: over %d bytes of JSON, "+
+			"and the limit is 16 MiB of keys and values; commit it in parts", maxTxnInput)
+	}
+	txn, err := parseTxn(a.out.notation, input)
+	return txn, withCode(exitBadInput, err)
+}
+
+// printTxn prints the results of the branch that ran. It fails with exitNo if that was "else".
 func printTxn(out *output, txn parsedTxn, result client.TxnResult) error {
-	verdict, verbs := "ok", txn.thenVerbs
+	verdict, ran := "ok", txn.Then
 	if !result.Succeeded {
-		verdict, verbs = "condition false", txn.elseVerbs
+		verdict, ran = "condition false", txn.Else
 	}
 	object := txnJSON{Succeeded: result.Succeeded, Revision: result.Revision, Results: []typedJSON{}}
 	lines := []string{fmt.Sprintf("%s, revision %d", verdict, result.Revision)}
@@ -78,11 +80,12 @@ func printTxn(out *output, txn parsedTxn, result client.TxnResult) error {
 		row := keyJSON(kv)
 		switch {
 		case kv.Revision != 0:
-			row, lines = keyValueJSON(kv), append(lines, out.showRow(kv))
-		case verbs[i] == verbGet:
+			row = keyValueJSON(kv)
+			lines = append(lines, out.showRow(kv))
+		case ran[i].verb == verbGet:
 			lines = append(lines, out.show(kv.Key))
 		}
-		object.Results = append(object.Results, typedJSON{string(verbs[i]), row})
+		object.Results = append(object.Results, typedJSON{string(ran[i].verb), row})
 	}
 	err := out.result(object, strings.Join(lines, "\n"))
 	if !result.Succeeded {

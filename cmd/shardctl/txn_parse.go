@@ -2,211 +2,232 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
-	"strings"
-	"time"
+	"reflect"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// verb is the field that holds an item's key, and so says what is done with it.
+// parsedTxn is the JSON document that the txn command reads.
+type parsedTxn struct {
+	If   []client.Condition `json:"if"`
+	Then []operation        `json:"then"`
+	Else []operation        `json:"else"`
+}
+
+// operation is a client.Op with its verb, which the command prints and which the Op's result does not tell.
+type operation struct {
+	op   client.Op
+	verb verb
+}
+
+// verb is the name of the field that holds an operation's key, and so says what is done with the key.
 type verb string
 
 const (
-	verbTest   verb = "key"
 	verbPut    verb = "put"
 	verbDelete verb = "delete"
 	verbAdd    verb = "add"
 	verbGet    verb = "get"
 )
 
-var (
-	conditionFields = []string{"key", "revision", "value", "is", "key_base64", "value_base64"}
-	operationFields = []string{
-		"put", "delete", "add", "get", "value", "ttl", "delta", "put_base64", "delete_base64", "add_base64", "get_base64", "value_base64",
-	}
-	comparisons = map[string]client.Comparison{
-		"equal": client.Equal, "not_equal": client.NotEqual, "less": client.Less, "greater": client.Greater,
-	}
-)
-
-// parsedTxn also has what each operation is, which its result does not say.
-type parsedTxn struct {
-	client.Txn
-	thenVerbs, elseVerbs []verb
+// conditionFields is a condition as it is written. A field that is left out stays nil.
+type conditionFields struct {
+	Key         *string `json:"key"`
+	Revision    *int64  `json:"revision"`
+	Value       *string `json:"value"`
+	Is          string  `json:"is"`
+	KeyBase64   *string `json:"key_base64"`
+	ValueBase64 *string `json:"value_base64"`
 }
 
-// txnItem is the fields of a condition or an operation. One that was not given is zero.
-type txnItem struct {
-	verb            verb
-	key             string
-	value           []byte
-	revision, delta *int64
-	is              client.Comparison
-	ttl             time.Duration
+// operationFields is an operation as it is written. A field that is left out stays nil.
+type operationFields struct {
+	Put          *string `json:"put"`
+	Delete       *string `json:"delete"`
+	Add          *string `json:"add"`
+	Get          *string `json:"get"`
+	Value        *string `json:"value"`
+	TTL          *string `json:"ttl"`
+	Delta        *int64  `json:"delta"`
+	PutBase64    *string `json:"put_base64"`
+	DeleteBase64 *string `json:"delete_base64"`
+	AddBase64    *string `json:"add_base64"`
+	GetBase64    *string `json:"get_base64"`
+	ValueBase64  *string `json:"value_base64"`
 }
 
+var comparisons = map[string]client.Comparison{
+	"equal": client.Equal, "not_equal": client.NotEqual, "less": client.Less, "greater": client.Greater,
+}
+
+// txn returns the transaction in the client's form.
+func (t parsedTxn) txn() client.Txn {
+	op := func(o operation) client.Op { return o.op }
+	return client.Txn{If: t.If, Then: mapped(t.Then, op), Else: mapped(t.Else, op)}
+}
+
+// txnParser checks and converts each condition and operation as soon as the JSON library has decoded it.
 type txnParser struct {
-	json         *strictJSON
-	notation     notation
+	notation notation
+	// items and bytes count towards the limits, so that a transaction past them is not decoded to its end.
 	items, bytes int
 }
 
+// parseTxn decodes a transaction strictly, since a lax reading could change a write unnoticed. The library refuses a
+// field that is unknown, repeated or in the wrong case, and text that is not Unicode; refuseNull does the rest.
 func parseTxn(n notation, input []byte) (txn parsedTxn, err error) {
-	if input, err = io.ReadAll(decoded(bytes.NewReader(input))); err != nil {
+	input, err = io.ReadAll(decoded(bytes.NewReader(input)))
+	if err != nil {
 		return txn, err
 	}
 	if len(bytes.TrimSpace(input)) == 0 {
 		return txn, errors.New(`standard input is empty: give a transaction such as {"then":[{"put":"a","value":"1"}]}`)
 	}
-	p := txnParser{json: newStrictJSON(input), notation: n}
-	err = p.json.object("", []string{"if", "then", "else"}, func(name string, at place) (err error) {
-		switch name {
-		case "if":
-			txn.If, err = p.conditions(at)
-		case "then":
-			txn.Then, txn.thenVerbs, err = p.operations(at)
-		default:
-			txn.Else, txn.elseVerbs, err = p.operations(at)
-		}
-		return err
-	})
-	if err != nil {
-		return txn, err
+	p := txnParser{notation: n}
+	hooks := json.JoinUnmarshalers(
+		json.UnmarshalFromFunc(refuseNull), json.UnmarshalFromFunc(p.condition), json.UnmarshalFromFunc(p.operation))
+	decoder := jsontext.NewDecoder(bytes.NewReader(input))
+	if err := json.UnmarshalDecode(decoder, &txn, json.RejectUnknownMembers(true), json.WithUnmarshalers(hooks)); err != nil {
+		return txn, explainTxnError(err, decoder, input)
 	}
 	if p.items == 0 {
 		return txn, errors.New(`the transaction has no condition and no operation: list some under "if", "then" or "else"`)
 	}
-	return txn, p.json.end()
+	if rest := bytes.TrimSpace(input[decoder.InputOffset():]); len(rest) > 0 {
+		return txn, fmt.Errorf("standard input: %.20q follows the JSON object; give only one", rest)
+	}
+	return txn, nil
 }
 
-func (p *txnParser) conditions(at place) (conditions []client.Condition, err error) {
-	err = p.json.list(at, func(at place) error {
-		item, err := p.item(at, conditionFields)
-		switch {
-		case err != nil:
-			return err
-		case item.verb != verbTest:
-			return at.field("key").errorf("a condition needs this field")
-		case !exactlyOne(item.revision != nil, item.value != nil):
-			return at.errorf(`a condition tests either a "revision" or a "value"`)
-		case item.value != nil:
-			conditions = append(conditions, client.ValueIs(item.key, item.is, item.value))
-		case *item.revision < 0:
-			return at.field("revision").errorf("it cannot be negative; 0 means absent")
-		default:
-			conditions = append(conditions, client.RevisionIs(item.key, item.is, *item.revision))
-		}
-		return nil
-	})
-	return conditions, err
+// refuseNull sees every value first. The library would take a null for a field that is left out.
+func refuseNull(d *jsontext.Decoder, into any) error {
+	if d.PeekKind() != 'n' {
+		return errors.ErrUnsupported // The library then decodes the value as usual.
+	}
+	return cmp.Or[error](d.SkipValue(), &json.SemanticError{JSONKind: 'n', GoType: reflect.TypeOf(into)})
 }
 
-func (p *txnParser) operations(at place) (ops []client.Op, verbs []verb, err error) {
-	err = p.json.list(at, func(at place) error {
-		item, err := p.item(at, operationFields)
+// condition decodes one item of "if".
+func (p *txnParser) condition(d *jsontext.Decoder, into *client.Condition) error {
+	f := conditionFields{Is: "equal"}
+	if err := json.UnmarshalDecode(d, &f); err != nil {
+		return err
+	}
+	key, keyErr := parseBytesField(p.notation, "key", f.Key, f.KeyBase64, notation.parseKey)
+	value, valueErr := parseBytesField(p.notation, "value", f.Value, f.ValueBase64, notation.parseValue)
+	is, known := comparisons[f.Is]
+	switch err := cmp.Or(keyErr, valueErr); {
+	case err != nil:
+		return err
+	case !known:
+		return fieldError{"is", errors.New(`a comparison is "equal", "not_equal", "less" or "greater"`)}
+	case key == "":
+		return fieldError{"key", errors.New("a condition needs this field")}
+	case !exactlyOne(f.Revision != nil, value != nil):
+		return errors.New(`a condition tests either a "revision" or a "value"`)
+	case value != nil:
+		*into = client.ValueIs(key, is, value)
+	case *f.Revision < 0:
+		return fieldError{"revision", errors.New("it cannot be negative; 0 means absent")}
+	default:
+		*into = client.RevisionIs(key, is, *f.Revision)
+	}
+	return p.count(key, value)
+}
+
+// operation decodes one item of "then" or "else".
+func (p *txnParser) operation(d *jsontext.Decoder, into *operation) error {
+	var f operationFields
+	if err := json.UnmarshalDecode(d, &f); err != nil {
+		return err
+	}
+	verb, key, keyErr := f.key(p.notation)
+	value, valueErr := parseBytesField(p.notation, "value", f.Value, f.ValueBase64, notation.parseValue)
+	into.verb = verb
+	switch err := cmp.Or(keyErr, valueErr); {
+	case err != nil:
+		return err
+	case verb == "":
+		return errors.New(`an operation names its key as "put", "delete", "add" or "get"`)
+	case (verb == verbPut) != (value != nil):
+		return fieldError{"value", errors.New("a put needs this field, and no other operation takes it")}
+	case (verb == verbAdd) != (f.Delta != nil):
+		return fieldError{"delta", errors.New("an add needs this field, and no other operation takes it")}
+	case verb != verbPut && f.TTL != nil:
+		return fieldError{"ttl", errors.New("only a put takes this field")}
+	case f.TTL != nil:
+		ttl, err := parseTTL(*f.TTL)
 		if err != nil {
-			return err
+			return fieldError{"ttl", err}
 		}
-		ops, verbs = append(ops, item.operation()), append(verbs, item.verb)
-		return item.checkOperation(at)
-	})
-	return ops, verbs, err
+		into.op = client.OpPutTTL(key, value, ttl)
+	case verb == verbPut:
+		into.op = client.OpPut(key, value)
+	case verb == verbAdd:
+		into.op = client.OpAdd(key, *f.Delta)
+	case verb == verbDelete:
+		into.op = client.OpDelete(key)
+	default:
+		into.op = client.OpGet(key)
+	}
+	return p.count(key, value)
 }
 
-func (item txnItem) checkOperation(at place) error {
-	switch {
-	case item.verb == "":
-		return at.errorf(`an operation names its key as "put", "delete", "add" or "get"`)
-	case (item.verb == verbPut) != (item.value != nil):
-		return at.field("value").errorf("a put needs this field, and no other operation takes it")
-	case (item.verb == verbAdd) != (item.delta != nil):
-		return at.field("delta").errorf("an add needs this field, and no other operation takes it")
-	case item.verb != verbPut && item.ttl != 0:
-		return at.field("ttl").errorf("only a put takes this field")
+// key finds the one field that names the operation's key. The verb is empty if there is no such field.
+func (f operationFields) key(n notation) (found verb, key string, err error) {
+	for _, field := range []struct {
+		verb          verb
+		text, encoded *string
+	}{{verbPut, f.Put, f.PutBase64}, {verbDelete, f.Delete, f.DeleteBase64}, {verbAdd, f.Add, f.AddBase64}, {verbGet, f.Get, f.GetBase64}} {
+		switch given, err := parseBytesField(n, string(field.verb), field.text, field.encoded, notation.parseKey); {
+		case err != nil:
+			return "", "", err
+		case given != "" && found != "":
+			return "", "", fieldError{string(field.verb), fmt.Errorf("the key is given already, as %q; each needs an object of its own", found)}
+		case given != "":
+			found, key = field.verb, given
+		}
+	}
+	return found, key, nil
+}
+
+// count adds an item to the transaction's size, and checks that against the limits.
+func (p *txnParser) count(key string, value []byte) error {
+	p.items++
+	p.bytes += len(key) + len(value)
+	if err := meta.CheckTransactionSize(p.items, p.bytes); err != nil {
+		return fmt.Errorf("by here the %w", err)
 	}
 	return nil
 }
 
-func (item txnItem) operation() client.Op {
+// parseBytesField reads a key or a value from the field called name, or from its twin name_base64. With neither, it
+// returns the zero T, which parse never does.
+func parseBytesField[T any](n notation, name string, text, encoded *string, parse func(notation, string) (T, error)) (parsed T, err error) {
 	switch {
-	case item.ttl != 0:
-		return client.OpPutTTL(item.key, item.value, item.ttl)
-	case item.value != nil:
-		return client.OpPut(item.key, item.value)
-	case item.delta != nil:
-		return client.OpAdd(item.key, *item.delta)
-	case item.verb == verbDelete:
-		return client.OpDelete(item.key)
-	default:
-		return client.OpGet(item.key)
+	case text != nil && encoded != nil:
+		return parsed, fieldError{name + "_base64", fmt.Errorf(`give either "%s" or "%[1]s_base64"`, name)}
+	case text != nil:
+		parsed, err = parse(n, *text)
+	case encoded != nil:
+		name += "_base64"
+		raw, decodeErr := base64.StdEncoding.DecodeString(*encoded)
+		if decodeErr != nil {
+			return parsed, fieldError{name, errors.New("it is not base64, in the standard alphabet and with padding")}
+		}
+		parsed, err = parse(asText, string(raw))
 	}
-}
-
-// item also counts towards the limits, so that a transaction past them is not read to its end.
-func (p *txnParser) item(at place, fields []string) (item txnItem, err error) {
-	err = p.json.object(at, fields, func(name string, at place) error {
-		if name == "revision" || name == "delta" {
-			n, err := p.json.integer(at)
-			item.setNumber(name, n)
-			return err
-		}
-		text, err := p.json.text(at)
-		if err != nil {
-			return err
-		}
-		if err := item.setText(p.notation, name, text); err != nil {
-			return at.errorf("%w", err)
-		}
-		return nil
-	})
 	if err != nil {
-		return item, err
+		return parsed, fieldError{name, err}
 	}
-	p.items, p.bytes = p.items+1, p.bytes+len(item.key)+len(item.value)
-	if err := meta.CheckTransactionSize(p.items, p.bytes); err != nil {
-		return item, at.errorf("by here the %w", err)
-	}
-	return item, nil
-}
-
-func (item *txnItem) setNumber(name string, n int64) {
-	if name == "revision" {
-		item.revision = &n
-	} else {
-		item.delta = &n
-	}
-}
-
-func (item *txnItem) setText(n notation, name, text string) (err error) {
-	name, encoded := strings.CutSuffix(name, "_base64")
-	if encoded {
-		raw, err := base64.StdEncoding.DecodeString(text)
-		if err != nil {
-			return errors.New("it is not base64, in the standard alphabet and with padding")
-		}
-		n, text = asText, string(raw)
-	}
-	switch {
-	case name == "ttl":
-		item.ttl, err = parseTTL(text)
-	case name == "is":
-		var known bool
-		if item.is, known = comparisons[text]; !known {
-			return errors.New(`a comparison is "equal", "not_equal", "less" or "greater"`)
-		}
-	case name == "value" && item.value != nil:
-		return errors.New(`give either "value" or "value_base64"`)
-	case name == "value":
-		item.value, err = n.parseValue(text)
-	case item.verb != "":
-		return errors.New(`the key is given already, as "` + string(item.verb) + `"; each needs an object of its own`)
-	default:
-		item.verb = verb(name)
-		item.key, err = n.parseKey(text)
-	}
-	return err
+	return parsed, nil
 }

@@ -22,7 +22,7 @@ func TestTransactionsAsPeopleSaveThem(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean + "\r\n")
 	check(t, err)
 	for _, input := range []string{clean, "\ufeff" + clean, strings.ReplaceAll("\n"+clean+"\n \n\n", "\n", "\r\n"), utf16} {
-		if got, err := parseTxn(asText, []byte(input)); err != nil || !reflect.DeepEqual(got.Txn, want) {
+		if got, err := parseTxn(asText, []byte(input)); err != nil || !reflect.DeepEqual(got.txn(), want) {
 			t.Errorf("%q: got %+v, %v", input, got, err)
 		}
 	}

@@ -12,10 +12,11 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/flow"
 )
 
-// lastWords is how long a watch that was told to end waits for a reader to take the lines that it has begun.
-const lastWords = time.Second
+// drainTimeout is how long a watch that was told to end waits for its reader to take the lines that it has begun to print.
+const drainTimeout = time.Second
 
 func watchCommand(a *app) *cobra.Command {
 	var (
@@ -57,19 +58,21 @@ while nothing changes. Its revision is safe for --after. A change's is not, sinc
 	return cmd
 }
 
-// watch prints from a goroutine with a buffer of its own, which it can leave behind if the reader has stalled.
+// watch prints changes until ctx ends or the reader leaves. It prints from a goroutine with a buffer of its own, which it
+// can leave behind if the reader has stalled.
 func (a *app) watch(ctx context.Context, db *client.Client, keys client.Range, after int64) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	out := newOutput(a.out.file)
-	out.json, out.notation = a.out.json, a.out.notation
+	out.json = a.out.json
+	out.notation = a.out.notation
 	ended := make(chan error, 1)
 	go func() {
-		ended <- a.watched(ctx, func(ctx context.Context, stall *time.Timer) error {
+		ended <- a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
 			return follow(out, db.Watch(ctx, keys, after), after, stall)
 		})
 	}()
-	for ctx.Err() == nil && !out.abandoned() {
+	for ctx.Err() == nil && !out.readerGone() {
 		select {
 		case err := <-ended:
 			if ctx.Err() != nil {
@@ -83,12 +86,14 @@ func (a *app) watch(ctx context.Context, db *client.Client, keys client.Range, a
 	cancel()
 	select {
 	case <-ended: // It can only say that the watch was ended.
-	case <-time.After(lastWords):
+	case <-time.After(drainTimeout):
 	}
 	return nil
 }
 
-func follow(out *output, changes iter.Seq2[client.Change, error], after int64, stall *time.Timer) error {
+// follow prints each change of a watch. The first one pauses the stall timer for good, since --timeout bounds only the
+// start.
+func follow(out *output, changes iter.Seq2[client.Change, error], after int64, stall *flow.StallTimer) error {
 	reached := after
 	for change, err := range changes {
 		if errors.Is(err, client.ErrCompacted) {
@@ -97,7 +102,7 @@ func follow(out *output, changes iter.Seq2[client.Change, error], after int64, s
 		if err != nil {
 			return err
 		}
-		stall.Stop()
+		stall.Pause()
 		if err := printChange(out, change); err != nil {
 			return printFailure(err, exitUnchanged)
 		}
@@ -106,15 +111,18 @@ func follow(out *output, changes iter.Seq2[client.Change, error], after int64, s
 	return nil
 }
 
-// missedChanges blames --after, unless the watch got beyond it and then fell behind.
+// missedChanges explains ErrCompacted. That is bad input if --after was too old, and a failure if the watch had begun and
+// then fell behind.
 func missedChanges(err error, after, reached int64) error {
 	code := exitUnchanged
 	if after != 0 && reached == after {
 		code = exitBadInput
 	}
-	return failure{fmt.Errorf("%w; to start afresh, take R from 'shardctl revision', read the keys with 'scan --at R', and watch with --after R", err), code}
+	const advice = "to start afresh, take R from 'shardctl revision', read the keys with 'scan --at R', and watch with --after R"
+	return failure{fmt.Errorf("%w; %s", err, advice), code}
 }
 
+// printChange prints one revision's events, and flushes them.
 func printChange(out *output, change client.Change) error {
 	for _, event := range change.Events {
 		if err := printEvent(out, event); err != nil {
@@ -143,8 +151,9 @@ func printEvent(out *output, e client.Event) (err error) {
 	return err
 }
 
-// abandoned reports whether the reader of a pipe has left, as head does. A quiet watch has no write to tell it so.
-func (o *output) abandoned() bool {
+// readerGone reports whether the reader of a pipe has left, as head does. A watch with no changes makes no write that
+// would tell.
+func (o *output) readerGone() bool {
 	polled := []unix.PollFd{{Fd: int32(o.file.Fd()), Events: unix.POLLOUT}}
 	_, err := unix.Poll(polled, 0)
 	return err == nil && polled[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0

@@ -61,6 +61,7 @@ Its data is kept for the next run. Shards have three replicas, or one if there a
 	return cmd
 }
 
+// runDev runs the cluster until a signal comes.
 func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	ctx := cmd.Context()
 	// The cluster ends with its terminal, unless it was started with nohup.

@@ -14,7 +14,7 @@ import (
 
 const unlimited = math.MaxInt64
 
-// memoryLimits are what a process's surroundings allow it, in bytes.
+// memoryLimits are the limits that the environment puts on the process, in bytes.
 type memoryLimits struct {
 	// hard is the cgroup's limit or the machine's memory, whichever is less. Beyond it the kernel kills the process.
 	hard int64
@@ -27,12 +27,13 @@ func readMemoryLimits(log *zap.Logger) memoryLimits {
 	return memoryLimitsFrom(log, memlimit.FromCgroup, memlimit.FromSystem)
 }
 
-// memoryLimitsFrom takes the least that any provider gives for the hard limit.
+// memoryLimitsFrom reads GOMEMLIMIT, and takes the least that any provider reports as the hard limit.
 func memoryLimitsFrom(log *zap.Logger, providers ...memlimit.Provider) memoryLimits {
 	limits := memoryLimits{hard: unlimited}
 	if os.Getenv("GOMEMLIMIT") != "" {
 		// The runtime has parsed the variable, and a negative argument only reads the result.
-		limits.soft, limits.softSet = debug.SetMemoryLimit(-1), true
+		limits.soft = debug.SetMemoryLimit(-1)
+		limits.softSet = true
 	}
 	for _, read := range providers {
 		switch bytes, err := read(); {
@@ -57,22 +58,23 @@ type memoryPlan struct {
 // plan fits a budget to the limits. One that the operator has chosen is lowered only as far as it must be, while the
 // default also leaves room for callers that are held back, and for the kernel's cache of files.
 func (l memoryLimits) plan(wanted int64, chosen bool) memoryPlan {
-	ceiling := l.hard / 8 * 7
+	maxHeap := l.hard / 8 * 7
 	if l.softSet {
-		ceiling = min(ceiling, l.soft)
+		maxHeap = min(maxHeap, l.soft)
 	}
-	room := ceiling
+	maxBudget := maxHeap
 	if !chosen {
-		room = min(room, l.hard/3*2)
+		maxBudget = min(maxBudget, l.hard/3*2)
 	}
-	plan := memoryPlan{budget: min(wanted, max(room, server.MinMemory)), goLimit: ceiling}
+	plan := memoryPlan{budget: min(wanted, max(maxBudget, server.MinMemory)), goLimit: maxHeap}
 	plan.lowered = chosen && plan.budget < wanted
 	if !l.softSet {
-		plan.goLimit = min(ceiling, plan.budget)
+		plan.goLimit = min(maxHeap, plan.budget)
 	}
 	return plan
 }
 
+// log reports the plan, as a warning if the limits leave less than was chosen or is needed.
 func (p memoryPlan) log(log *zap.Logger) {
 	budget, goLimit := byteSize(p.budget), byteSize(p.goLimit)
 	log = log.With(zap.Stringer("memory", &budget), zap.Stringer("go_limit", &goLimit))

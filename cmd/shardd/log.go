@@ -13,7 +13,8 @@ import (
 // newLogger writes for people on a terminal, and JSON anywhere else. It does not sample: noisy places limit themselves.
 func newLogger(out io.Writer, level zap.AtomicLevel) *zap.Logger {
 	form := zap.NewProductionEncoderConfig()
-	form.EncodeTime, form.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	form.EncodeTime = zapcore.ISO8601TimeEncoder
+	form.EncodeDuration = zapcore.StringDurationEncoder
 	encoder := zapcore.NewJSONEncoder(form)
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		form.EncodeLevel = zapcore.CapitalLevelEncoder
@@ -22,7 +23,7 @@ func newLogger(out io.Writer, level zap.AtomicLevel) *zap.Logger {
 	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(out)), level))
 }
 
-// logLevel is a flag.
+// logLevel is the value of --log-level.
 type logLevel struct{ zap.AtomicLevel }
 
 func (l logLevel) Set(text string) error {

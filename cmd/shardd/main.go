@@ -1,4 +1,7 @@
 // Command shardd runs one node of a shardd cluster, or a whole cluster to try things on.
+//
+// It holds flags only; package server runs the node. start.go and dev.go are the two commands. limits.go fits --memory
+// to the machine, and memory.go paces the garbage collector.
 package main
 
 import (
@@ -19,18 +22,16 @@ import (
 )
 
 const (
-	// exitFailed is for what another try may cure, so a supervisor should start the node again.
+	// exitFailed is for a failure that another try may cure, so a supervisor should start the node again.
 	exitFailed = 1
-	// exitRefused is for what will fail again until the command line or the machine is changed.
+	// exitRefused is for a failure that will recur until the command line or the machine is changed.
 	exitRefused = 2
 )
 
 func main() {
-	// The loss of the log's reader may not stop a node.
+	// A node must keep running if the reader of its log goes away.
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// After the first signal a second one kills, in case closing hangs on the disk.
-	context.AfterFunc(ctx, stop)
+	ctx, _ := cli.Interruptible() // The signals stay caught until the process exits.
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
@@ -39,7 +40,7 @@ type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
-// fail marks an error, if there is one, as no mistake of usage.
+// fail marks an error, if there is one, as a failure of the work and not a mistake in the command line.
 func fail(err error) error {
 	if err == nil {
 		return nil
@@ -93,7 +94,7 @@ Every flag is also an environment variable: --data is SHARDD_DATA, --log-level i
 	return root
 }
 
-// addCompletion adds cobra's own command early, to give it examples.
+// addCompletion adds cobra's own completion command earlier than cobra would, so that it can be given examples.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	cmd, _, _ := root.Find([]string{"completion"})
@@ -110,8 +111,8 @@ func readEnvironment(cmd *cobra.Command, _ []string) (err error) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		name := "SHARDD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
-			if err = cmd.Flags().Set(flag.Name, value); err != nil {
-				err = fmt.Errorf("%s: %w", name, cli.ExplainFlag(err))
+			if invalid := cmd.Flags().Set(flag.Name, value); invalid != nil {
+				err = fmt.Errorf("%s: %w", name, cli.ExplainFlag(invalid))
 			}
 		}
 	})

@@ -15,7 +15,7 @@ const (
 	busyGCPercent = 400
 	idleGCPercent = 50
 
-	gaugeInterval = time.Second
+	sampleInterval = time.Second
 	// busyBytes is the allocation in one interval that makes a process busy, far above what heartbeats and gossip need.
 	busyBytes = 2 << 20
 	// idleIntervals is how many quiet intervals in a row make it idle again.
@@ -34,16 +34,18 @@ func governMemory(limit int64) (stop func()) {
 	return stop
 }
 
+// paceCollector samples the rate of allocation, and switches the collector between busyGCPercent and idleGCPercent.
 func paceCollector(ctx context.Context) {
 	debug.SetGCPercent(busyGCPercent)
-	for last, quiet := allocated(), 0; flow.Sleep(ctx, gaugeInterval); {
+	for last, quiet := allocated(), 0; flow.Sleep(ctx, sampleInterval); {
 		now := allocated()
+		quiet++
 		if now-last >= busyBytes {
-			if quiet >= idleIntervals {
+			if quiet > idleIntervals {
 				debug.SetGCPercent(busyGCPercent)
 			}
 			quiet = 0
-		} else if quiet++; quiet == idleIntervals {
+		} else if quiet == idleIntervals {
 			debug.SetGCPercent(idleGCPercent)
 			debug.FreeOSMemory()
 			now = allocated() // A collection brings the count up to date, which is no new load.
@@ -52,6 +54,7 @@ func paceCollector(ctx context.Context) {
 	}
 }
 
+// allocated returns the bytes that the process has allocated since it started.
 func allocated() uint64 {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)

@@ -42,7 +42,7 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 		Args:    cli.Operands(0, 0),
 		PreRunE: readEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// A hook that sends SIGHUP after renewing certificates may not stop a node.
+			// A hook that sends SIGHUP after renewing certificates must not stop a node.
 			signal.Ignore(syscall.SIGHUP)
 			if zoneFile != "" {
 				if err := readZone(&cfg, zoneFile); err != nil {
@@ -75,14 +75,17 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 	flags.StringVar(&cfg.Cluster, "cluster", "", "the cluster's `NAME`; nodes whose names differ refuse each other (default \"shardd\")")
 	flags.StringVar(&cfg.Zone, "zone", "", "the `NAME` of the group of nodes that may fail with this one")
 	flags.StringVar(&zoneFile, "zone-file", "", "a `FILE` that holds the zone's name, in place of --zone")
-	flags.StringVar(&cfg.HTTP, "http", "", "the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
-	flags.Var((*byteSize)(&cfg.Memory), "memory", "the `SIZE` of the budget that caches, queues and buffers are sized from; it is lowered to fit GOMEMLIMIT and a cgroup's limit")
+	flags.StringVar(&cfg.HTTP, "http", "",
+		"the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
+	flags.Var((*byteSize)(&cfg.Memory), "memory",
+		"the `SIZE` of the budget that caches, queues and buffers are sized from; it is lowered to fit GOMEMLIMIT and a cgroup's limit")
 	flags.StringVar(&cfg.Certs, "certs", "", "the `DIR` with ca.crt, tls.crt and tls.key, for mutual TLS and grants; see 'shardctl certs create'")
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
 	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")
 	return cmd
 }
 
+// readZone sets the node's zone from --zone-file.
 func readZone(cfg *server.Config, path string) error {
 	if cfg.Zone != "" {
 		return errors.New("--zone and --zone-file contradict each other; give one")
@@ -92,7 +95,8 @@ func readZone(cfg *server.Config, path string) error {
 		// Whatever writes the file may not have run yet.
 		return fail(fmt.Errorf("--zone-file: %w", err))
 	}
-	if cfg.Zone = strings.TrimSpace(string(text)); cfg.Zone == "" {
+	cfg.Zone = strings.TrimSpace(string(text))
+	if cfg.Zone == "" {
 		return fail(fmt.Errorf("--zone-file: %s is empty", path))
 	}
 	return nil

@@ -56,17 +56,17 @@ func (w Workload) drive(ctx context.Context, store Store, count int, work func(c
 	watching.Wait()
 	result := summarise(callers, shared, elapsed)
 	if result.FirstError != nil && errors.Is(context.Cause(ctx), errStalled) {
-		result.FirstError = fmt.Errorf("%w for %v: %w", errStalled, w.Patience, result.FirstError)
+		result.FirstError = fmt.Errorf("%w for %v: %w", errStalled, w.Timeout, result.FirstError)
 	}
 	return result
 }
 
-// watch reports progress until ctx ends or patience runs out. It stands in for a deadline on every call.
+// watch reports progress until ctx ends or no call has succeeded for Timeout. It stands in for a deadline on every call.
 func (w Workload) watch(ctx context.Context, callers []*caller) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	seen, seenAt := int64(0), time.Now()
-	for time.Since(seenAt) < w.Patience {
+	for time.Since(seenAt) < w.Timeout {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

@@ -66,7 +66,7 @@ func (w Workload) Total(ctx context.Context, store Store) (total uint32, err err
 	err = w.drive(ctx, store, 1, func(ctx context.Context, c *caller) {
 		c.record(w.Data.scan(ctx, store, 0, w.Data.Keys, 1, func(value []byte) {
 			total += balance(value)
-			c.succeeded.Add(1) // Patience is to bound a stall, and not the length of the scan.
+			c.succeeded.Add(1) // Timeout bounds a stall, and not the length of the scan.
 		}))
 	}).FirstError
 	return total, err

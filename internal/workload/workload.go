@@ -49,8 +49,8 @@ type Workload struct {
 	// Callers each keep one call in flight.
 	Callers  int
 	Duration time.Duration
-	// Patience is how long all callers may go without one successful call before their calls are ended.
-	Patience time.Duration
+	// Timeout is how long all callers may go without one successful call before their calls are ended.
+	Timeout time.Duration
 	// Progress, if set, is told the number of successful calls a few times a second.
 	Progress func(calls int64)
 }

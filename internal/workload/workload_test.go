@@ -91,7 +91,7 @@ func loaded(t *testing.T, kind Kind) (Workload, *mapStore) {
 	t.Helper()
 	w := Workload{
 		Kind: kind, Data: Dataset{Prefix: "p/", Keys: 120, ValueBytes: 32},
-		Callers: 4, Duration: 500 * time.Millisecond, Patience: 5 * time.Second,
+		Callers: 4, Duration: 500 * time.Millisecond, Timeout: 5 * time.Second,
 	}
 	store := &mapStore{values: map[string][]byte{}}
 	if err := errors.Join(w.Validate(), w.Load(t.Context(), store)); err != nil {
@@ -186,13 +186,13 @@ func TestAPauseIsMeasuredInFullPastTheEnd(t *testing.T) {
 	})
 }
 
-func TestCallsEndWhenPatienceRunsOut(t *testing.T) {
+func TestCallsEndAtTheTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, store := loaded(t, Put)
 		w.Duration = time.Minute
 		store.freeze(time.Hour)
-		if got := w.Run(t.Context(), store); got.Elapsed != w.Patience || got.Errors != int64(w.Callers) {
-			t.Errorf("got %+v, want one error for each caller after %v", got, w.Patience)
+		if got := w.Run(t.Context(), store); got.Elapsed != w.Timeout || got.Errors != int64(w.Callers) {
+			t.Errorf("got %+v, want one error for each caller after %v", got, w.Timeout)
 		}
 		if err := w.Load(t.Context(), store); !errors.Is(err, errStalled) {
 			t.Errorf("loading gave %v, want it to give up", err)

@@ -1,10 +1,15 @@
-// Package cli makes shardd and shardctl answer a wrong command line alike, and better than cobra does by itself.
+// Package cli holds what shardd and shardctl share: they answer a wrong command line alike, and better than cobra does
+// by itself, and they stop alike on a signal.
 package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -14,7 +19,8 @@ import (
 
 // Root prepares a program's root command. Its caller prints the errors.
 func Root(root *cobra.Command, helpExample string) *cobra.Command {
-	root.Version, root.SilenceErrors, root.SilenceUsage = version.String(), true, true
+	root.Version = version.String()
+	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return ExplainFlag(err) })
 	root.SetHelpCommand(helpCommand(helpExample))
@@ -66,4 +72,12 @@ func helpCommand(example string) *cobra.Command {
 			return topic.Help()
 		},
 	}
+}
+
+// Interruptible returns a context that ends at the first Ctrl-C or SIGTERM, so that the program can stop in order and
+// say what became of its work. A second signal kills the program, in case stopping hangs.
+func Interruptible() (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }

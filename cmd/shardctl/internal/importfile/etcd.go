@@ -6,13 +6,14 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// etcd leaves out an empty value, and a lease of 0.
+// etcdRules are the fields that are read from a key in an etcd dump. etcd leaves out an empty value, and a lease of 0.
 var etcdRules = []rule{
 	{"key", keyField, func(r *row, raw jsontext.Value) error { return readBase64(&r.key, raw) }},
 	{"value", valueField, func(r *row, raw jsontext.Value) error { return readBase64(&r.value, raw) }},
 	{"lease", leaseField, func(r *row, raw jsontext.Value) error { return readInteger(&r.lease, raw) }},
 }
 
+// inEtcdDump reports whether name is a field of the outer object of an etcd dump.
 func inEtcdDump(name []byte) bool {
 	switch string(name) {
 	case "header", "kvs", "more", "count":
@@ -21,17 +22,18 @@ func inEtcdDump(name []byte) bool {
 	return false
 }
 
-// etcdDump reads the rest of one, from the name of its first field.
+// etcdDump reads the rest of an etcd dump, given the name of its first field.
 func (p *parser) etcdDump(name []byte) (err error) {
 	for err == nil {
-		if err = p.etcdField(name); err != nil || !p.more() {
-			break
+		if err := p.etcdField(name); err != nil || !p.more() {
+			return err
 		}
 		name, err = p.name()
 	}
 	return err
 }
 
+// etcdField reads the value of one field of a dump's outer object.
 func (p *parser) etcdField(name []byte) error {
 	switch {
 	case string(name) == "kvs":
@@ -44,6 +46,7 @@ func (p *parser) etcdField(name []byte) error {
 	return p.SkipValue()
 }
 
+// etcdKeys reads the list "kvs".
 func (p *parser) etcdKeys() error {
 	if p.PeekKind() == 'n' {
 		return p.SkipValue()
@@ -60,11 +63,13 @@ func (p *parser) etcdKeys() error {
 	return nil
 }
 
+// etcdKey reads one item of "kvs", and yields it as a row unless it has a lease.
 func (p *parser) etcdKey() error {
 	if err := p.open('{', "it is not a JSON object"); err != nil {
 		return err
 	}
-	for p.beginRow(); p.more(); {
+	p.beginRow()
+	for p.more() {
 		name, err := p.name()
 		if err != nil {
 			return err
@@ -79,7 +84,8 @@ func (p *parser) etcdKey() error {
 		}
 	}
 	if p.row.lease != 0 {
-		p.omitted.Leased, p.rowLine = p.omitted.Leased+1, 0
+		p.omitted.Leased++
+		p.rowLine = 0
 		return nil
 	}
 	return p.endRow()

@@ -19,7 +19,7 @@ import (
 
 const formats = "the input must be what shardctl scan --json or etcdctl get -w json prints"
 
-// field is one of a row's, under any of its names.
+// field is a bit that stands for one field of a row, whichever of its names the input uses.
 type field uint8
 
 const (
@@ -37,6 +37,7 @@ type rule struct {
 	read func(*row, jsontext.Value) error
 }
 
+// ownRules are the fields of a row that shardctl scan --json prints.
 var ownRules = []rule{
 	{"key", keyField, func(r *row, raw jsontext.Value) error { return readText(&r.key, raw) }},
 	{"value", valueField, func(r *row, raw jsontext.Value) error { return readText(&r.value, raw) }},
@@ -46,7 +47,7 @@ var ownRules = []rule{
 	{"expires", expiresField, readExpiry},
 }
 
-// row is one that is being read. Its buffers serve the next too.
+// row holds the fields of the row that is being read. Its buffers are reused for the next row.
 type row struct {
 	key, value      []byte
 	expires         time.Time
@@ -54,8 +55,10 @@ type row struct {
 	revision, lease int64
 }
 
+// parser turns the tokens of a source into rows.
 type parser struct {
 	*source
+	// take gets each row, and reports whether more are wanted.
 	take func(client.KV) (more bool)
 	row  row
 	// rowLine is where the row that is being read began, and entry its number in an etcd dump. Either may be 0.
@@ -63,7 +66,7 @@ type parser struct {
 	omitted        *Omitted
 }
 
-// run's error says where it happened.
+// run reads the whole input. Its error names the line on which the fault is.
 func (p *parser) run() error {
 	for {
 		err := p.object()
@@ -97,7 +100,8 @@ func (p *parser) object() error {
 		}
 		r := ruleFor(name, ownRules)
 		if r == nil {
-			return fmt.Errorf("there is no field %.40q; a row has key or key_base64, value or value_base64, and may have expires and revision", name)
+			return fmt.Errorf("there is no field %.40q; a row has key or key_base64, value or value_base64, "+
+				"and may have expires and revision", name)
 		}
 		if err := p.field(r); err != nil {
 			return err
@@ -109,6 +113,7 @@ func (p *parser) object() error {
 	return p.endRow()
 }
 
+// ruleFor returns the rule for a field's name, or nil.
 func ruleFor(name []byte, rules []rule) *rule {
 	for i := range rules {
 		if rules[i].name == string(name) {
@@ -119,10 +124,11 @@ func ruleFor(name []byte, rules []rule) *rule {
 }
 
 func (p *parser) beginRow() {
-	p.row, p.rowLine = row{key: p.row.key[:0], value: p.row.value[:0]}, p.line()
+	p.row = row{key: p.row.key[:0], value: p.row.value[:0]}
+	p.rowLine = p.line()
 }
 
-// field takes a null for a field that is not there.
+// field reads a field's value into the row. A null counts as a field that is left out.
 func (p *parser) field(r *rule) error {
 	raw, err := p.ReadValue()
 	if err != nil || raw.Kind() == 'n' {
@@ -138,6 +144,7 @@ func (p *parser) field(r *rule) error {
 	return nil
 }
 
+// endRow checks the row that has been read, and yields it.
 func (p *parser) endRow() error {
 	if p.row.given&keyField == 0 {
 		return errors.New(`it has no "key"`)
@@ -166,14 +173,16 @@ func readBase64(into *[]byte, raw jsontext.Value) error {
 	return err
 }
 
-// readInteger takes one in quotes too, as tools write those that may not fit in a double.
+// readInteger also accepts a number in quotes, which is how tools write those that may not fit in a double.
 func readInteger(into *int64, raw jsontext.Value) (err error) {
-	if *into, err = strconv.ParseInt(string(bytes.Trim(raw, `"`)), 10, 64); err != nil {
+	*into, err = strconv.ParseInt(string(bytes.Trim(raw, `"`)), 10, 64)
+	if err != nil {
 		return errors.New("it must be a whole number that fits in 64 bits")
 	}
 	return nil
 }
 
+// readExpiry accepts RFC 3339, also with a space for the T, or with no colon in the zone.
 func readExpiry(r *row, raw jsontext.Value) error {
 	text, err := textOf(raw)
 	if err != nil {

@@ -17,7 +17,8 @@ import (
 const (
 	// maxTokenBytes is the largest value with every byte escaped, and some to spare.
 	maxTokenBytes = 7 * meta.MaxValueBytes
-	// readBytes keeps what the decoder has yet to look at short, since that is searched for each row's line.
+	// readBytes limits each read of the decoder. That keeps its unread buffer short, which is searched for each row's line
+	// number.
 	readBytes   = 4 << 10
 	bufferBytes = 256 << 10
 )
@@ -35,25 +36,27 @@ type source struct {
 func newSource(in io.Reader) *source {
 	// A byte order mark chooses the encoding, and is dropped.
 	s := &source{in: transform.NewReader(bufio.NewReaderSize(in, bufferBytes), unicode.BOMOverride(transform.Nop))}
-	s.Decoder = jsontext.NewDecoder(s, jsontext.AllowDuplicateNames(true)) // A row finds its own at less cost.
+	s.Decoder = jsontext.NewDecoder(s, jsontext.AllowDuplicateNames(true)) // The parser finds repeated fields at less cost.
 	return s
 }
 
+// Read feeds the decoder. It counts lines, and fails once a single token has grown past maxTokenBytes.
 func (s *source) Read(p []byte) (int, error) {
 	if s.read-s.InputOffset() > maxTokenBytes {
 		return 0, errEndless
 	}
 	n, err := s.in.Read(p[:min(len(p), readBytes)])
-	s.read, s.newlines = s.read+int64(n), s.newlines+newlinesIn(p[:n])
+	s.read += int64(n)
+	s.newlines += newlinesIn(p[:n])
 	return n, err
 }
 
 func newlinesIn(text []byte) int64 { return int64(bytes.Count(text, []byte("\n"))) }
 
-// line is that of the last token.
+// line returns the line of the last token.
 func (s *source) line() int64 { return 1 + s.newlines - newlinesIn(s.UnreadBuffer()) }
 
-// lineOf is the one that an error of the decoder is about.
+// lineOf returns the line that an error of the decoder is about.
 func (s *source) lineOf(err error) int64 {
 	line, unread := s.line(), s.UnreadBuffer()
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
@@ -77,7 +80,7 @@ func explain(err error) error {
 	}
 }
 
-// open takes the bracket that begins what must come next.
+// open consumes the bracket that must come next. If another token comes, the error has the text otherwise.
 func (s *source) open(bracket jsontext.Kind, otherwise string) error {
 	token, err := s.ReadToken()
 	if err == nil && token.Kind() != bracket {
@@ -86,7 +89,8 @@ func (s *source) open(bracket jsontext.Kind, otherwise string) error {
 	return err
 }
 
-// more takes the bracket that ends an object or a list, if that is next. An error is left for the next read.
+// more reports whether an object or a list has another item, and consumes the closing bracket if not. An error is left for
+// the next read.
 func (s *source) more() bool {
 	if kind := s.PeekKind(); kind != '}' && kind != ']' {
 		return true
@@ -95,7 +99,7 @@ func (s *source) more() bool {
 	return err != nil
 }
 
-// name gives that of the next field, which lasts until the next read.
+// name reads the name of the next field. The bytes are valid until the next read.
 func (s *source) name() ([]byte, error) {
 	raw, err := s.ReadValue()
 	if err != nil {
@@ -104,7 +108,7 @@ func (s *source) name() ([]byte, error) {
 	return textOf(raw)
 }
 
-// textOf shares the bytes of a string that has no escapes.
+// textOf unquotes a JSON string. If the string has no escapes, the result shares its bytes.
 func textOf(raw jsontext.Value) ([]byte, error) {
 	if raw.Kind() != '"' {
 		return nil, errors.New("it must be a string")

@@ -1,6 +1,7 @@
 // Package importfile reads the files that can be imported: the rows of shardctl scan --json, and etcdctl get -w json.
 //
-// Both are a stream of JSON objects to it, however they are laid out in lines, so it holds one row at a time.
+// It reads either as a stream of JSON objects, however those are laid out in lines, and holds one row at a time.
+// parser.go reads shardctl's rows, etcd.go reads etcd's dumps, and source.go is the decoder under both.
 package importfile
 
 import (

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net"
 	"regexp"
 	"slices"
@@ -28,15 +29,18 @@ func protectNegativeNumbers(root *cobra.Command, args []string) []string {
 	for i := 0; i < len(rest); i++ {
 		switch arg := rest[i]; {
 		case arg == "--":
-			others, i = append(others, rest[i+1:]...), len(rest)
+			others = append(others, rest[i+1:]...)
+			i = len(rest)
 		case negativeNumber.MatchString(arg):
-			others, needed = append(others, arg), true
+			others = append(others, arg)
+			needed = true
 		case arg == "-" || !strings.HasPrefix(arg, "-"):
 			others = append(others, arg)
 		case !takesValue(cmd, arg):
 			flags = append(flags, arg)
 		case i+1 < len(rest):
-			flags, i = append(flags, arg, rest[i+1]), i+1
+			flags = append(flags, arg, rest[i+1])
+			i++
 		default:
 			return append(path, arg) // cobra says that the value is missing
 		}
@@ -47,20 +51,38 @@ func protectNegativeNumbers(root *cobra.Command, args []string) []string {
 	return slices.Concat(path, flags, []string{"--"}, others)
 }
 
+// takesValue reports whether arg is a flag that takes the next argument as its value.
 func takesValue(cmd *cobra.Command, arg string) bool {
 	flag := cmd.Flag(strings.TrimPrefix(arg, "--"))
 	return flag != nil && flag.NoOptDefVal == ""
 }
 
-func parseShard(arg string) (client.ShardID, error) {
-	id, err := strconv.ParseUint(arg, 10, 64)
+// keyOperand parses the first operand as a key.
+func (a *app) keyOperand(args []string) (string, error) { return a.out.parseKey(args[0]) }
+
+// shardOperand parses the first operand as a shard's id.
+func shardOperand(args []string) (client.ShardID, error) {
+	id, err := strconv.ParseUint(args[0], 10, 64)
 	if err != nil || id == 0 {
-		return 0, badInput("%q is not a shard's id: 'shardctl shards' lists them, and 'shardctl locate KEY' finds a key's", arg)
+		return 0, badInput("%q is not a shard's id: 'shardctl shards' lists them, and 'shardctl locate KEY' finds a key's", args[0])
 	}
 	return client.ShardID(id), nil
 }
 
-// findNode takes an id such as n2, or an address that names one node.
+// findNodes asks the cluster for its nodes, and returns the id of the one that each argument names.
+func (a *app) findNodes(ctx context.Context, admin *client.Admin, args ...string) ([]client.NodeID, error) {
+	nodes, err := within(ctx, a.timeout, admin.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	ids, errs := make([]client.NodeID, len(args)), make([]error, len(args))
+	for i, arg := range args {
+		ids[i], errs[i] = findNode(ctx, nodes, arg)
+	}
+	return ids, errors.Join(errs...)
+}
+
+// findNode returns the node that arg names: by an id such as n2, or by an address or host that only one node has.
 func findNode(ctx context.Context, nodes []client.Node, arg string) (client.NodeID, error) {
 	matches := nodesCalled(nodes, arg)
 	if host, port, err := net.SplitHostPort(arg); err == nil && len(matches) == 0 {
@@ -86,6 +108,7 @@ func findNode(ctx context.Context, nodes []client.Node, arg string) (client.Node
 	}
 }
 
+// nodesCalled lists the nodes that have name as their id, address or host.
 func nodesCalled(nodes []client.Node, name string) (ids []client.NodeID) {
 	for _, node := range nodes {
 		host, _, _ := net.SplitHostPort(node.Address)
