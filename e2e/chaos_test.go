@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/test/chaos"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/mocknet"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 var (
@@ -22,7 +24,7 @@ var (
 
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	check(t, chaos.Run(t.Context(), chaos.Config{
+	expect.NoError(t, chaos.Run(t.Context(), chaos.Config{
 		Program: sharddWithMockNames(t), Names: mocknet.Names(),
 		Seed: cmp.Or(*chaosSeed, uint64(rand.Uint32())), Duration: *chaosDuration, Logf: t.Logf,
 	}))
@@ -30,7 +32,9 @@ func TestChaos(t *testing.T) {
 
 const useMockNames = `package main
 
-import "github.com/shardd/shardd/internal/test/mocknet"
+import (
+	"github.com/shardd/shardd/internal/test/mocknet"
+)
 
 func init() { mocknet.UseNameServer(%q) }
 `
@@ -38,12 +42,13 @@ func init() { mocknet.UseNameServer(%q) }
 // sharddWithMockNames builds shardd with one more file, which has it ask this process's name server.
 // Otherwise that would take a mount over /etc/resolv.conf, and so privileges.
 func sharddWithMockNames(t *testing.T) string {
+	short.Skip(t)
 	dir := t.TempDir()
 	source, overlay, path := filepath.Join(dir, "names.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "shardd")
-	check(t, os.WriteFile(source, fmt.Appendf(nil, useMockNames, mocknet.Names().Addr()), 0o600))
+	expect.NoError(t, os.WriteFile(source, fmt.Appendf(nil, useMockNames, mocknet.Names().Addr()), 0o600))
 	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {"../cmd/shardd/mock_names.go": source}})
-	check(t, err)
-	check(t, os.WriteFile(overlay, replacements, 0o600))
+	expect.NoError(t, err)
+	expect.NoError(t, os.WriteFile(overlay, replacements, 0o600))
 	if output, err := goBuild("-overlay", overlay, "-o", path, "../cmd/shardd"); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -26,7 +27,7 @@ type files map[string][]byte
 
 func filesIn(t *testing.T, dir string) files {
 	found, root := files{}, os.DirFS(dir)
-	check(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+	expect.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			found[name], err = fs.ReadFile(root, name)
 		}
@@ -37,10 +38,10 @@ func filesIn(t *testing.T, dir string) files {
 
 // install gives a stopped node these files, and an empty log.
 func (f files) install(t *testing.T, node *processes.Node) {
-	check(t, errors.Join(os.RemoveAll(node.Data), os.RemoveAll(node.Data+".log")))
+	expect.NoError(t, errors.Join(os.RemoveAll(node.Data), os.RemoveAll(node.Data+".log")))
 	for name, data := range f {
 		path := filepath.Join(node.Data, name)
-		check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
+		expect.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
 	}
 }
 
@@ -115,7 +116,7 @@ func (l contents) write(c *cluster) (value []byte) {
 		key := fmt.Sprintf("k/%03d", len(l))
 		value = bytes.Repeat([]byte("value of "+key), []int{200, 1, 1}[i%3])
 		_, err := c.db.Put(testContext(c.t), key, value)
-		check(c.t, err)
+		expect.NoError(c.t, err)
 		l[key] = value
 	}
 	return value
@@ -137,7 +138,7 @@ func (l contents) servedBy(t *testing.T, c *cluster, suspect *processes.Node) bo
 	if err != nil && suspect != nil && suspect.Exited() {
 		return false
 	}
-	check(t, err)
+	expect.NoError(t, err)
 	if !maps.EqualFunc(l, served, bytes.Equal) {
 		t.Fatalf("the cluster serves %d keys of %d, or other values", len(served), len(l))
 	}
@@ -193,13 +194,13 @@ func TestDamageAfterACleanStopIsHarmlessOrRefused(t *testing.T) {
 	node := c.Nodes[0]
 	var err error
 	c.db, err = c.InitWith(testContext(t), 1)
-	check(t, err)
+	expect.NoError(t, err)
 	// Each start turns the log into tables and blob files, and begins a manifest.
 	for range 2 {
 		written.write(c)
 		c.ctl.ok("check") // This has the replica store what it has applied.
 		node.Terminate()
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	last := written.write(c)
 	c.db.Close()
@@ -209,7 +210,7 @@ func TestDamageAfterACleanStopIsHarmlessOrRefused(t *testing.T) {
 	for _, d := range slices.Concat(append(whole.sweep(t), whole.lossOf(t, last))...) {
 		t.Run(d.file+" "+d.how, func(t *testing.T) {
 			whole.with(d).install(t, node)
-			check(t, node.Start())
+			expect.NoError(t, node.Start())
 			defer node.Kill()
 			if !written.servedBy(t, c, node) {
 				wantRefusal(t, node, d, whole.with(d))
@@ -228,7 +229,7 @@ func TestDamageAfterAKillLosesNoAcknowledgedWrite(t *testing.T) {
 		written.write(c)
 		c.ctl.ok("check") // This has every replica store what it has applied.
 		damaged.Terminate()
-		check(t, damaged.Start())
+		expect.NoError(t, damaged.Start())
 		c.awaitHealthy()
 	}
 	behind.Terminate()
@@ -252,7 +253,7 @@ func TestDamageAfterAKillLosesNoAcknowledgedWrite(t *testing.T) {
 				node.Kill()
 			}
 		})
-		check(t, errors.Join(damaged.Start(), behind.Start()))
+		expect.NoError(t, errors.Join(damaged.Start(), behind.Start()))
 	}
 
 	t.Run("with no damage, two nodes serve", func(t *testing.T) {
@@ -275,7 +276,7 @@ func TestDamageAfterAKillLosesNoAcknowledgedWrite(t *testing.T) {
 			if wantBlame(t, damaged, d); damaged.Wait() == 2 {
 				wantRefusal(t, damaged, d, whole.with(d))
 			}
-			check(t, away.Start())
+			expect.NoError(t, away.Start())
 			written.servedBy(t, c, nil)
 		})
 	}

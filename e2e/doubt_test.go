@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -18,17 +19,17 @@ import (
 // middle of some text, and the record of its syncs is an earlier one, with one of its two copies torn.
 func tearLog(t *testing.T, node *processes.Node, text string, syncRecord []byte) {
 	logs, err := filepath.Glob(filepath.Join(node.Data, "pebble", "*.log"))
-	check(t, err)
+	expect.NoError(t, err)
 	newest := slices.Max(logs)
 	log, err := os.ReadFile(newest)
-	check(t, err)
+	expect.NoError(t, err)
 	at := bytes.Index(log, []byte(text))
 	if at < 0 {
 		t.Fatalf("%s does not hold %q", newest, text)
 	}
-	check(t, os.Truncate(newest, int64(at)))
+	expect.NoError(t, os.Truncate(newest, int64(at)))
 	syncRecord[0] ^= 1
-	check(t, os.WriteFile(filepath.Join(node.Data, "shardd.synced"), syncRecord, 0o600))
+	expect.NoError(t, os.WriteFile(filepath.Join(node.Data, "shardd.synced"), syncRecord, 0o600))
 }
 
 func awaitText(t *testing.T, text string, read func() string) {
@@ -48,32 +49,32 @@ func TestANodeThatLostWritesElectsNoLeaderWithoutThemAndIsCaughtUp(t *testing.T)
 	behind.Terminate()
 	damaged.Freeze()
 	syncRecord, err := os.ReadFile(filepath.Join(damaged.Data, "shardd.synced"))
-	check(t, err)
+	expect.NoError(t, err)
 	damaged.Thaw()
 	const puts = 30
 	for i := range puts {
 		_, err := c.db.Put(testContext(t), fmt.Sprint("k", i), fmt.Appendf(nil, "value %02d", i))
-		check(t, err)
+		expect.NoError(t, err)
 	}
 	damaged.Kill()
 	intact.Terminate() // It saves how many syncs it has seen of the other.
 	tearLog(t, damaged, "value 05", syncRecord)
 
-	check(t, damaged.Start())
-	check(t, behind.Start())
-	awaitText(t, "waiting for every replica", func() string { return c.ctl.run("status").stdout })
+	expect.NoError(t, damaged.Start())
+	expect.NoError(t, behind.Start())
+	awaitText(t, "waiting for every replica", func() string { return c.ctl.run("status").Stdout })
 	briefly, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	if kv, err := c.db.Get(briefly, "k0"); err == nil {
 		t.Errorf("the two nodes that lack writes serve %q", kv.Value)
 	}
 
-	check(t, intact.Start())
+	expect.NoError(t, intact.Start())
 	awaitText(t, "no replica is in doubt any more", damaged.Log)
 	intact.Kill()
 	for i := range puts {
 		kv, err := c.db.Get(testContext(t), fmt.Sprint("k", i))
-		check(t, err)
+		expect.NoError(t, err)
 		if want := fmt.Sprintf("value %02d", i); string(kv.Value) != want {
 			t.Errorf("got %q, want %q", kv.Value, want)
 		}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -32,7 +33,7 @@ func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
 			return err
 		})
 	}
-	check(t, puts.Wait())
+	expect.NoError(t, puts.Wait())
 
 	// Each of the four shards will hold a quarter of the files, and one counter.
 	paths := slices.Sorted(maps.Keys(files))
@@ -44,37 +45,37 @@ func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
 	writers := startCounters(t, c.db, counterKeys...)
 	for _, key := range starts[1:] {
 		writers.awaitProgress()
-		check(t, admin.Split(ctx, key))
+		expect.NoError(t, admin.Split(ctx, key))
 	}
 
 	writers.awaitProgress()
 	moved := c.locate(starts[1])
 	_, outsider := c.Roles(moved)
-	check(t, admin.Move(ctx, moved.ID, moved.Leader, outsider.ID))
+	expect.NoError(t, admin.Move(ctx, moved.ID, moved.Leader, outsider.ID))
 
 	writers.awaitProgress()
 	handed := c.locate(starts[2])
 	follower, _ := c.Roles(handed)
-	check(t, admin.Transfer(ctx, handed.ID, follower.ID))
+	expect.NoError(t, admin.Transfer(ctx, handed.ID, follower.ID))
 
 	writers.awaitProgress()
 	for _, node := range c.Nodes {
 		node.Kill()
 	}
 	for _, node := range c.Nodes {
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	writers.awaitProgress()
 	c.awaitHealthy()
 
 	// A new client has no routes or revisions from before to lean on.
 	fresh, err := client.Dial(ctx, client.Config{Endpoints: []string{outsider.Address}})
-	check(t, err)
+	expect.NoError(t, err)
 	defer fresh.Close()
 	writers.verify(fresh)
 	verifyFiles(t, fresh, files)
 	shards, err := admin.Shards(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	if len(shards) != 4 || !slices.Contains(shards[1].Replicas, outsider.ID) || slices.Contains(shards[1].Replicas, moved.Leader) {
 		t.Errorf("got shards %+v, want 4, the second moved from %v to %v", shards, moved.Leader, outsider.ID)
 	}
@@ -83,7 +84,7 @@ func TestFilesAndCountersSurviveReshardingAndKillingEveryNode(t *testing.T) {
 func readTree(t *testing.T, root, dir string) map[string][]byte {
 	t.Helper()
 	files, tree := map[string][]byte{}, os.DirFS(root)
-	check(t, fs.WalkDir(tree, dir, func(path string, entry fs.DirEntry, err error) error {
+	expect.NoError(t, fs.WalkDir(tree, dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			files[path], err = fs.ReadFile(tree, path)
 		}
@@ -101,14 +102,14 @@ func verifyFiles(t *testing.T, db *client.Client, files map[string][]byte) {
 	ctx := testContext(t)
 	for path, content := range files {
 		kv, err := db.Get(ctx, path)
-		check(t, err)
+		expect.NoError(t, err)
 		if !bytes.Equal(kv.Value, content) {
 			t.Errorf("%s reads back differently: %d bytes, and %d were stored", path, len(kv.Value), len(content))
 		}
 	}
 	scanned := map[string][]byte{}
 	for kv, err := range db.Scan(ctx, client.Range{}) {
-		check(t, err)
+		expect.NoError(t, err)
 		if !strings.HasSuffix(kv.Key, "#count") {
 			scanned[kv.Key] = kv.Value
 		}
@@ -125,7 +126,7 @@ func TestDevKeepsItsDataOverARestart(t *testing.T) {
 	start := func(name string) *processes.Process {
 		dev, err := processes.StartProcess(filepath.Join(dir, name+".log"), program(t, "shardd"),
 			"dev", "--port", strconv.Itoa(ports.Port(0)), "--data", filepath.Join(dir, "data"))
-		check(t, err)
+		expect.NoError(t, err)
 		t.Cleanup(dev.Kill)
 		await(t, func() error {
 			if dev.Exited() {
@@ -151,8 +152,8 @@ func TestDevKeepsItsDataOverARestart(t *testing.T) {
 	signal.Notify(hangups, syscall.SIGHUP)
 	dev = start("second")
 	signal.Stop(hangups)
-	ctl.ok("get", "greeting").prints("hello")
-	ctl.ok("status", "--wait", "--json").shows(`"nodes":4`, `"shards":2`)
+	ctl.ok("get", "greeting").Prints("hello")
+	ctl.ok("status", "--wait", "--json").Shows(`"nodes":4`, `"shards":2`)
 	dev.HangUp()
 	await(t, func() error {
 		if !dev.Exited() {

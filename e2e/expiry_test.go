@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -25,11 +26,11 @@ func TestKeysAndLocksCanBeRenewedAfterAnOutageLongerThanTheirTimeToLive(t *testi
 			c := startFixedCluster(t, 3)
 			ctx := testContext(t)
 			lock, err := c.db.Lock(ctx, "lock", client.TTL(ttl))
-			check(t, err)
+			expect.NoError(t, err)
 			kept, err := c.db.Put(ctx, "kept", nil, client.TTL(ttl))
-			check(t, err)
+			expect.NoError(t, err)
 			_, err = c.db.Put(ctx, "abandoned", nil, client.TTL(ttl))
-			check(t, err)
+			expect.NoError(t, err)
 
 			for _, node := range c.Nodes {
 				outage.begin(node.Process)
@@ -41,14 +42,14 @@ func TestKeysAndLocksCanBeRenewedAfterAnOutageLongerThanTheirTimeToLive(t *testi
 				t.Error("the holder still trusts a lock that it could not renew")
 			}
 			for _, node := range c.Nodes {
-				check(t, outage.end(node))
+				expect.NoError(t, outage.end(node))
 			}
 
 			// This holder is slower than a sweep: the key has to be spared, and not just reached first.
 			c.locate("kept")
 			time.Sleep(ttl / 4)
 			_, err = c.db.Renew(ctx, "kept", client.TTL(time.Hour))
-			check(t, err)
+			expect.NoError(t, err)
 			// The key that nobody renews shows when the others would have gone.
 			await(t, func() error {
 				if kv, err := c.db.Get(ctx, "abandoned"); !errors.Is(err, client.ErrNotFound) {
@@ -57,10 +58,10 @@ func TestKeysAndLocksCanBeRenewedAfterAnOutageLongerThanTheirTimeToLive(t *testi
 				return nil
 			})
 			rows, err := c.db.GetMany(ctx, []string{"kept", "lock"})
-			if check(t, err); rows[0].Revision != kept || rows[1].Revision != lock.Fence() {
+			if expect.NoError(t, err); rows[0].Revision != kept || rows[1].Revision != lock.Fence() {
 				t.Errorf("got %+v, want the revisions %d and %d", rows, kept, lock.Fence())
 			}
-			check(t, lock.Unlock(ctx))
+			expect.NoError(t, lock.Unlock(ctx))
 		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -24,7 +25,7 @@ func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
 	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {
 			c := startFixedCluster(t, 3)
-			check(t, c.db.Admin().Split(testContext(t), "m"))
+			expect.NoError(t, c.db.Admin().Split(testContext(t), "m"))
 			writers := startCounters(t, c.db, "a", "z")
 			// The second strike leaves a majority only if the first victim has come back to work.
 			for range 2 {
@@ -33,11 +34,11 @@ func TestCallersSeeNoErrorWhenALeaderIsLost(t *testing.T) {
 				fault.strike(leader)
 				writers.awaitProgress()
 				c.ctl.ok("add", "by-shardctl", "1")
-				check(t, fault.heal(leader))
+				expect.NoError(t, fault.heal(leader))
 				c.awaitHealthy()
 			}
 			writers.verify(c.db)
-			c.ctl.ok("get", "by-shardctl").prints("2")
+			c.ctl.ok("get", "by-shardctl").Prints("2")
 		})
 	}
 }
@@ -67,20 +68,20 @@ func TestWithNoMajorityACallFailsAtItsDeadlineAndNamesWhatIsDown(t *testing.T) {
 		}
 	}
 
-	c.ctl.run("--timeout=2s", "get", "k").want(3, named...)
-	c.ctl.run("--timeout=2s", "scan").want(3, named...)
-	c.ctl.run("status", "--json").want(1).shows(`"healthy":false`, `"live":2`, `"unavailable":1`, `"can_lose":0`)
+	c.ctl.run("--timeout=2s", "get", "k").Want(3, named...)
+	c.ctl.run("--timeout=2s", "scan").Want(3, named...)
+	c.ctl.run("status", "--json").Want(1).Shows(`"healthy":false`, `"live":2`, `"unavailable":1`, `"can_lose":0`)
 	put := c.ctl.run("--timeout=2s", "put", "k", "during")
-	put.want(max(3, min(put.code, 4)), named...)
+	put.Want(max(3, min(put.Code, 4)), named...)
 	move := c.ctl.run("--timeout=2s", "move", fmt.Sprint(shard.ID), "--from", follower.ID.String(), "--to", outsider.ID.String())
-	move.want(max(3, min(move.code, 4)), named...)
+	move.Want(max(3, min(move.Code, 4)), named...)
 
 	for _, node := range down {
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	c.ctl.ok("status", "--wait")
 	// Exit 3 promises that nothing was changed, and 4 promises neither.
-	if value := c.ctl.ok("get", "k").stdout; value != "before" && (value != "during" || put.code != 4) {
-		t.Errorf("the value is %q after a put that exited %d", value, put.code)
+	if value := c.ctl.ok("get", "k").Stdout; value != "before" && (value != "during" || put.Code != 4) {
+		t.Errorf("the value is %q after a put that exited %d", value, put.Code)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -30,11 +31,11 @@ const (
 // mountSmallDisk puts a tmpfs where a stopped node has its directory.
 func mountSmallDisk(t *testing.T, node *processes.Node) {
 	t.Helper()
-	check(t, os.MkdirAll(node.Data, 0o700))
+	expect.NoError(t, os.MkdirAll(node.Data, 0o700))
 	if err := syscall.Mount("tmpfs", node.Data, "tmpfs", 0, fmt.Sprint("size=", smallDiskBytes)); err != nil {
 		t.Fatalf("cannot mount a tmpfs: %v; run this test with make test-fulldisk", err)
 	}
-	t.Cleanup(func() { check(t, syscall.Unmount(node.Data, syscall.MNT_DETACH)) })
+	t.Cleanup(func() { expect.NoError(t, syscall.Unmount(node.Data, syscall.MNT_DETACH)) })
 }
 
 // startOnSmallDisks runs three nodes with the default memory, whose memory tables alone would fill such a disk.
@@ -45,10 +46,10 @@ func startOnSmallDisks(t *testing.T, small int) *cluster {
 		node.Kill()
 	}
 	for i, node := range c.Nodes {
-		if check(t, os.RemoveAll(node.Data)); i < small {
+		if expect.NoError(t, os.RemoveAll(node.Data)); i < small {
 			mountSmallDisk(t, node)
 		}
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	c.init().set("history", "5s")
 	return c
@@ -83,7 +84,7 @@ func takeAllSpace(t *testing.T, node *processes.Node, name string) (giveBack fun
 	t.Helper()
 	path := filepath.Join(node.Data, name)
 	file, err := os.Create(path)
-	check(t, err)
+	expect.NoError(t, err)
 	defer file.Close()
 	for block := make([]byte, 1<<20); err == nil; {
 		_, err = file.Write(block)
@@ -91,7 +92,7 @@ func takeAllSpace(t *testing.T, node *processes.Node, name string) (giveBack fun
 	if !errors.Is(err, syscall.ENOSPC) {
 		t.Fatal(err)
 	}
-	return func() { check(t, os.Remove(path)) }
+	return func() { expect.NoError(t, os.Remove(path)) }
 }
 
 func (c *cluster) awaitPut(want error) {
@@ -126,18 +127,18 @@ func TestFullDiskRefusesWritesAndRecoversAfterDeletes(t *testing.T) {
 			if filled := taken * int64(valueBytes); filled < smallDiskBytes/4 {
 				t.Errorf("writes were refused after only %d bytes", filled)
 			}
-			t.Logf("%d MiB were taken\n%s", taken*int64(valueBytes)>>20, c.ctl.ok("nodes").stdout)
-			c.ctl.ok("get", "kept").prints("safe")
+			t.Logf("%d MiB were taken\n%s", taken*int64(valueBytes)>>20, c.ctl.ok("nodes").Stdout)
+			c.ctl.ok("get", "kept").Prints("safe")
 
 			step(t, "deleting", func() {
 				deleted, err := c.db.DeleteRange(ctx, client.Prefix("bulk/"))
-				if check(t, err); deleted != taken {
+				if expect.NoError(t, err); deleted != taken {
 					t.Errorf("%d keys were there, and %d puts were acknowledged", deleted, taken)
 				}
 			})
 			step(t, "recovering", func() { c.awaitSpace(smallDiskBytes / 3) })
 			c.awaitPut(nil)
-			c.ctl.ok("get", "kept").prints("safe")
+			c.ctl.ok("get", "kept").Prints("safe")
 			c.wantNoCrash()
 			if logs := c.Logs(); strings.Contains(logs, "no space left") {
 				t.Error("the reserve was not enough")
@@ -170,20 +171,20 @@ func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
 	giveBack := takeAllSpace(t, node, "filler")
 
 	c.awaitPut(client.ErrNoSpace)
-	c.ctl.run("put", "new", "v").want(3, "no space", fmt.Sprintf("the disk of %v is full", node.ID), "delete keys")
-	c.ctl.ok("status").shows(fmt.Sprintf("problem %v (", node.ID), "out of disk space, so the shards there refuse new writes")
-	c.ctl.ok("nodes").shows("(full)")
+	c.ctl.run("put", "new", "v").Want(3, "no space", fmt.Sprintf("the disk of %v is full", node.ID), "delete keys")
+	c.ctl.ok("status").Shows(fmt.Sprintf("problem %v (", node.ID), "out of disk space, so the shards there refuse new writes")
+	c.ctl.ok("nodes").Shows("(full)")
 	c.ctl.ok("del", "doomed")
 	c.ctl.ok("renew", "lease")
-	c.ctl.ok("compact").shows("done")
+	c.ctl.ok("compact").Shows("done")
 	c.wantNoCrash()
 
 	node.Kill()
 	giveBackMore := takeAllSpace(t, node, "more")
-	check(t, node.Start())
-	check(t, node.AwaitReady(ctx))
+	expect.NoError(t, node.Start())
+	expect.NoError(t, node.AwaitReady(ctx))
 	c.awaitPut(client.ErrNoSpace)
-	c.ctl.ok("get", "kept").prints("safe")
+	c.ctl.ok("get", "kept").Prints("safe")
 
 	giveBack()
 	giveBackMore()
@@ -196,7 +197,7 @@ func TestFullDiskThatAnotherProgramFilled(t *testing.T) {
 func keepTakingSpace(t *testing.T, node *processes.Node) (giveBack func()) {
 	t.Helper()
 	file, err := os.Create(filepath.Join(node.Data, "filler"))
-	check(t, err)
+	expect.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var writing sync.WaitGroup
 	writing.Go(func() {
@@ -209,7 +210,7 @@ func keepTakingSpace(t *testing.T, node *processes.Node) (giveBack func()) {
 	return func() {
 		stop()
 		writing.Wait()
-		check(t, errors.Join(file.Close(), os.Remove(file.Name())))
+		expect.NoError(t, errors.Join(file.Close(), os.Remove(file.Name())))
 	}
 }
 

@@ -22,9 +22,9 @@ func TestGrpcurlPutsAndGetsThroughANodeThatDoesNotLead(t *testing.T) {
 	follower, outsider := c.Roles(c.locate("k"))
 	for _, node := range []*processes.Node{follower, outsider} {
 		value := "through " + node.ID.String()
-		grpcurl(node, "shardd.v1.KV/Put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("k"), encode(value))).want(0).shows(`"revision"`)
-		grpcurl(node, "shardd.v1.KV/Get", fmt.Sprintf(`{"key":%q}`, encode("k"))).want(0).shows(encode(value))
-		c.ctl.ok("get", "k").prints(value)
-		grpcurl(node, "grpc.health.v1.Health/Check", "{}").want(0).shows("status")
+		grpcurl(node, "shardd.v1.KV/Put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("k"), encode(value))).Want(0).Shows(`"revision"`)
+		grpcurl(node, "shardd.v1.KV/Get", fmt.Sprintf(`{"key":%q}`, encode("k"))).Want(0).Shows(encode(value))
+		c.ctl.ok("get", "k").Prints(value)
+		grpcurl(node, "grpc.health.v1.Health/Check", "{}").Want(0).Shows("status")
 	}
 }

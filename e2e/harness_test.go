@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +16,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/command"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/mocknet"
 	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/test/short"
@@ -34,7 +34,8 @@ var (
 func TestMain(m *testing.M) {
 	mocknet.Names()
 	var err error
-	if binDir, err = os.MkdirTemp("", "shardd-e2e-"); err != nil {
+	binDir, err = os.MkdirTemp("", "shardd-e2e-")
+	if err != nil {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(binDir)
@@ -69,21 +70,14 @@ func testContext(t *testing.T) context.Context {
 	return ctx
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func await(t *testing.T, condition func() error) {
 	t.Helper()
-	check(t, processes.Await(testContext(t), condition))
+	expect.NoError(t, processes.Await(testContext(t), condition))
 }
 
 func goOutput(t *testing.T, args ...string) string {
 	t.Helper()
-	return strings.TrimSpace(execute(t, exec.CommandContext(t.Context(), "go", args...)).want(0).stdout)
+	return strings.TrimSpace(execute(t, exec.CommandContext(t.Context(), "go", args...)).Want(0).Stdout)
 }
 
 // cluster is a test's nodes, with a client and a shardctl that know them all.
@@ -98,7 +92,7 @@ type cluster struct {
 func startNodes(t *testing.T, count int, flags ...string) *cluster {
 	t.Helper()
 	nodes, err := processes.Start(program(t, "shardd"), count, flags...)
-	check(t, err)
+	expect.NoError(t, err)
 	return adopt(t, nodes)
 }
 
@@ -130,7 +124,7 @@ func (c *cluster) init() *cluster {
 	c.t.Helper()
 	var err error
 	c.db, err = c.Init(testContext(c.t))
-	check(c.t, err)
+	expect.NoError(c.t, err)
 	c.t.Cleanup(func() { c.db.Close() })
 	return c
 }
@@ -143,7 +137,7 @@ func (c *cluster) set(name, value string) {
 func (c *cluster) shards() []client.Shard {
 	c.t.Helper()
 	shards, err := c.db.Admin().Shards(testContext(c.t))
-	check(c.t, err)
+	expect.NoError(c.t, err)
 	return shards
 }
 
@@ -152,7 +146,8 @@ func (c *cluster) systemShard() client.Shard {
 	c.t.Helper()
 	var shards []client.Shard
 	await(c.t, func() (err error) {
-		if shards, err = c.db.Admin().SystemShards(testContext(c.t)); err == nil && (len(shards) == 0 || shards[0].Leader == 0) {
+		shards, err = c.db.Admin().SystemShards(testContext(c.t))
+		if err == nil && (len(shards) == 0 || shards[0].Leader == 0) {
 			return errors.New("the system shard has no leader")
 		}
 		return err
@@ -171,7 +166,7 @@ func (c *cluster) cut(count int) (keys []string) {
 	for i := range count {
 		keys = append(keys, fmt.Sprintf("part/%03d", i))
 	}
-	check(c.t, c.db.Admin().Split(testContext(c.t), keys[1:]...))
+	expect.NoError(c.t, c.db.Admin().Split(testContext(c.t), keys[1:]...))
 	return keys
 }
 
@@ -185,25 +180,25 @@ func step(t *testing.T, name string, run func()) {
 
 func (c *cluster) awaitHealthy() {
 	c.t.Helper()
-	check(c.t, c.AwaitHealthy(testContext(c.t), c.db.Admin()))
+	expect.NoError(c.t, c.AwaitHealthy(testContext(c.t), c.db.Admin()))
 }
 
 func (c *cluster) locate(key string) client.Shard {
 	c.t.Helper()
 	shard, err := processes.Locate(testContext(c.t), c.db.Admin(), key)
-	check(c.t, err)
+	expect.NoError(c.t, err)
 	return shard
 }
 
 func reservePorts(t *testing.T) *processes.Ports {
 	t.Helper()
 	ports, err := processes.ReservePorts()
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(ports.Release)
 	return ports
 }
 
-// shardctl runs the program against some endpoints.
+// shardctl runs the built program against some endpoints. What needs no process of its own is tested in cmd/shardctl.
 type shardctl struct {
 	t         *testing.T
 	endpoints string
@@ -233,86 +228,22 @@ func (s shardctl) run(args ...string) outcome {
 // ok runs a command that must succeed.
 func (s shardctl) ok(args ...string) outcome {
 	s.t.Helper()
-	return s.run(args...).want(0)
+	return s.run(args...).Want(0)
 }
 
-// outcome is what a program that has exited left behind.
-type outcome struct {
-	t              *testing.T
-	line           string
-	code           int
-	stdout, stderr string
-}
+type outcome = command.Outcome[int]
 
 // execute captures standard output unless cmd has one.
 func execute(t *testing.T, cmd *exec.Cmd) outcome {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	if cmd.Stderr = &stderr; cmd.Stdout == nil {
+	cmd.Stderr = &stderr
+	if cmd.Stdout == nil {
 		cmd.Stdout = &stdout
 	}
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
 	line := fmt.Sprintf("%s %.60q", filepath.Base(cmd.Path), cmd.Args[1:])
-	return outcome{t: t, line: line, code: cmd.ProcessState.ExitCode(), stdout: stdout.String(), stderr: stderr.String()}
-}
-
-// jargon is what no message may show: a gRPC status, a stack trace, or Go's words for an ended context or a bad number.
-var jargon = regexp.MustCompile(`rpc error|goroutine \d|context canceled|deadline exceeded|strconv\.`)
-
-// want checks the exit code, and that standard error holds each of the words and no jargon.
-func (o outcome) want(code int, words ...string) outcome {
-	o.t.Helper()
-	if o.code != code {
-		o.t.Fatalf("%s: exit %d, want %d\nstdout: %.500s\nstderr: %s", o.line, o.code, code, o.stdout, o.stderr)
-	}
-	for _, word := range words {
-		if !strings.Contains(o.stderr, word) {
-			o.t.Errorf("%s: the message lacks %q: %s", o.line, word, o.stderr)
-		}
-	}
-	if found := jargon.FindString(o.stderr); found != "" {
-		o.t.Errorf("%s: the message shows %q: %s", o.line, found, o.stderr)
-	}
-	return o
-}
-
-func (o outcome) prints(want string) {
-	o.t.Helper()
-	if o.stdout != want {
-		o.t.Errorf("%s printed %.500q, want %.500q", o.line, o.stdout, want)
-	}
-}
-
-// shows checks that the output holds each part, however it is spaced.
-func (o outcome) shows(parts ...string) {
-	o.t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(strings.Join(strings.Fields(o.stdout), " "), part) {
-			o.t.Errorf("%s did not print %q:\n%s", o.line, part, o.stdout)
-		}
-	}
-}
-
-// objects reads one JSON object from each line of the output.
-func objects[T any](o outcome) (all []T) {
-	o.t.Helper()
-	for line := range strings.Lines(o.stdout) {
-		var object T
-		if err := json.Unmarshal([]byte(line), &object); err != nil {
-			o.t.Fatalf("%s printed %q: %v", o.line, line, err)
-		}
-		all = append(all, object)
-	}
-	return all
-}
-
-func object[T any](o outcome) T {
-	o.t.Helper()
-	all := objects[T](o)
-	if len(all) != 1 {
-		o.t.Fatalf("%s printed %d objects, want 1: %s", o.line, len(all), o.stdout)
-	}
-	return all[0]
+	return outcome{T: t, Line: line, Code: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String()}
 }

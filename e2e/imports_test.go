@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 const module = "github.com/shardd/shardd/"
@@ -45,7 +47,7 @@ func listPackages(t *testing.T) map[string]goPackage {
 	listing := goOutput(t, "list", "-json=ImportPath,Dir,GoFiles,Imports,Deps", "../...")
 	for decoder := json.NewDecoder(strings.NewReader(listing)); decoder.More(); {
 		var p goPackage
-		check(t, decoder.Decode(&p))
+		expect.NoError(t, decoder.Decode(&p))
 		packages[strings.TrimPrefix(p.ImportPath, module)] = p
 	}
 	return packages
@@ -148,7 +150,7 @@ func inspectFile(t *testing.T, name string) {
 	t.Helper()
 	positions := token.NewFileSet()
 	file, err := parser.ParseFile(positions, name, nil, parser.SkipObjectResolution)
-	check(t, err)
+	expect.NoError(t, err)
 	ast.Inspect(file, func(node ast.Node) bool {
 		if fault := nondeterminism(node); fault != "" {
 			t.Errorf("%s: %s has no place in the deterministic core", positions.Position(node.Pos()), fault)

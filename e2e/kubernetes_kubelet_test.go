@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -86,7 +87,7 @@ func newKubelet(s *site, control *terminal, hostOf map[string]string) *kubelet {
 
 func get[Object any](k *kubelet, arguments string) (object Object) {
 	k.t.Helper()
-	check(k.t, json.Unmarshal([]byte(k.control.run("kubectl get --output json "+arguments)), &object))
+	expect.NoError(k.t, json.Unmarshal([]byte(k.control.run("kubectl get --output json "+arguments)), &object))
 	return object
 }
 
@@ -167,7 +168,7 @@ func (k *kubelet) publishNames(pods []pod) {
 			}
 		}
 	}
-	check(k.t, os.WriteFile(filepath.Join(siteDir, "hosts"), []byte(hosts), 0o644))
+	expect.NoError(k.t, os.WriteFile(filepath.Join(siteDir, "hosts"), []byte(hosts), 0o644))
 }
 
 // start runs a pod's init containers to their end, and then starts its one container.
@@ -205,7 +206,7 @@ func (k *kubelet) prepare(p pod, v volume) string {
 	switch {
 	case v.Secret != nil:
 		for name, data := range get[struct{ Data map[string][]byte }](k, "secret "+v.Secret.SecretName).Data {
-			check(k.t, os.WriteFile(filepath.Join(dir, name), data, os.FileMode(v.Secret.DefaultMode)))
+			expect.NoError(k.t, os.WriteFile(filepath.Join(dir, name), data, os.FileMode(v.Secret.DefaultMode)))
 		}
 	case v.Projected != nil:
 		k.control.run(fmt.Sprintf(`kubectl create token %s >%[2]s/token
@@ -223,7 +224,7 @@ func (k *kubelet) launch(p pod, c container, volumes map[string]string) *process
 	env, expand := k.environment(p, c)
 	lines := []string{"set -e", "mount --rbind " + root + " " + root, "mount --bind /etc/hosts " + root + "/etc/hosts"}
 	for _, m := range c.VolumeMounts {
-		check(k.t, os.MkdirAll(root+m.MountPath, 0o755))
+		expect.NoError(k.t, os.MkdirAll(root+m.MountPath, 0o755))
 		access := map[bool]string{false: "rw", true: "ro"}[m.ReadOnly]
 		lines = append(lines, fmt.Sprintf("mount --bind -o %s %s %s", access, volumes[m.Name], root+m.MountPath))
 	}
@@ -234,13 +235,13 @@ func (k *kubelet) launch(p pod, c container, volumes map[string]string) *process
 
 	script := filepath.Join(siteDir, "pods", p.Metadata.Name, c.Name+".sh")
 	text := fmt.Sprintf("#!/bin/sh\nexec ip netns exec %s sh -c %s sh \"$@\"\n", k.host(p), shellQuoted(strings.Join(lines, "\n")))
-	check(k.t, os.WriteFile(script, []byte(text), 0o755))
+	expect.NoError(k.t, os.WriteFile(script, []byte(text), 0o755))
 	arguments := []string{script}
 	for _, word := range c.Command {
 		arguments = append(arguments, expand(word))
 	}
 	process, err := processes.StartProcess(script+".log", "sh", arguments...)
-	check(k.t, err)
+	expect.NoError(k.t, err)
 	k.t.Cleanup(func() {
 		if process.Kill(); k.t.Failed() {
 			k.t.Logf("the log of %s in %s:\n%s", c.Name, p.Metadata.Name, process.LogTail())

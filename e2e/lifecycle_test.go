@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -25,7 +26,7 @@ func TestAClusterGrowsIsRepairedShrinksAndRestartsUnderLoad(t *testing.T) {
 
 	stage("grow from 3 nodes to 6", func() {
 		for range 3 {
-			check(t, c.Add())
+			expect.NoError(t, c.Add())
 		}
 		c.awaitHealthy()
 		c.awaitEven()
@@ -49,7 +50,7 @@ func TestAClusterGrowsIsRepairedShrinksAndRestartsUnderLoad(t *testing.T) {
 	}
 	stage("even out again", c.awaitEven)
 	writers.verify(c.db)
-	c.ctl.ok("status", "--wait", "--json").shows(`"nodes":4`, `"live":4`)
+	c.ctl.ok("status", "--wait", "--json").Shows(`"nodes":4`, `"live":4`)
 }
 
 // awaitEven waits until no move is under way, and every node is within evenWithin of the mean.
@@ -103,7 +104,7 @@ func (c *cluster) awaitVacated(node *processes.Node) {
 func (c *cluster) decommissionLive(node *processes.Node) {
 	c.t.Helper()
 	var seen []client.DecommissionProgress
-	check(c.t, c.db.Admin().Decommission(testContext(c.t), node.ID, func(p client.DecommissionProgress) { seen = append(seen, p) }))
+	expect.NoError(c.t, c.db.Admin().Decommission(testContext(c.t), node.ID, func(p client.DecommissionProgress) { seen = append(seen, p) }))
 	if len(seen) < 2 || seen[0].Replicas == 0 || seen[len(seen)-1].Replicas != 0 {
 		c.t.Errorf("the progress was %+v, want replicas that go down to none", seen)
 	}
@@ -113,7 +114,7 @@ func (c *cluster) decommissionLive(node *processes.Node) {
 	c.Abandon(node)
 	c.awaitVacated(node)
 	c.awaitHealthy()
-	runShardd(c.t, "start", "--data", node.Data, "--listen", node.Address).want(2, node.Data, "retired")
+	runShardd(c.t, "start", "--data", node.Data, "--listen", node.Address).Want(2, node.Data, "retired")
 }
 
 func (c *cluster) awaitExit(node *processes.Node) (code int) {
@@ -133,6 +134,6 @@ func (c *cluster) restart(node *processes.Node) {
 	if code := node.Terminate(); code != 0 {
 		c.t.Errorf("%v exited with %d after SIGTERM, want 0", node.ID, code)
 	}
-	check(c.t, node.Start())
-	check(c.t, node.AwaitReady(testContext(c.t)))
+	expect.NoError(c.t, node.Start())
+	expect.NoError(c.t, node.AwaitReady(testContext(c.t)))
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -21,7 +22,7 @@ func startEtcd(t *testing.T) string {
 	etcd, err := processes.StartProcess(filepath.Join(dir, "log"), "etcd", "--data-dir="+filepath.Join(dir, "data"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers)
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(etcd.Kill)
 	await(t, func() error {
 		return exec.CommandContext(t.Context(), "etcdctl", "--endpoints", clients, "put", "from/etcd", "hello").Run()

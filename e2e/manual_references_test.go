@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 var (
@@ -51,7 +53,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 
 func readMakefile(t *testing.T) string {
 	text, err := os.ReadFile(filepath.Join(checkout, "Makefile"))
-	check(t, err)
+	expect.NoError(t, err)
 	return string(text)
 }
 
@@ -83,7 +85,7 @@ func TestTheCommandsThatTheManualNamesExist(t *testing.T) {
 			command := commandWords.FindString(quoted)
 			if helps[command] == "" {
 				words := append(strings.Fields(command), "--help")
-				helps[command] = execute(t, exec.CommandContext(t.Context(), program(t, words[0]), words[1:]...)).stdout
+				helps[command] = execute(t, exec.CommandContext(t.Context(), program(t, words[0]), words[1:]...)).Stdout
 			}
 			for _, name := range append(flagName.FindAllString(quoted, -1), "Usage:\n  "+command) {
 				if !strings.Contains(helps[command], name+" ") {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -95,7 +96,7 @@ func startDev(t *testing.T, ports *processes.Ports) {
 	dir := t.TempDir()
 	dev, err := processes.StartProcess(filepath.Join(dir, "log"), program(t, "shardd"),
 		"dev", "--port", fmt.Sprint(ports.Port(0)), "--data", filepath.Join(dir, "data"))
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(dev.Kill)
 	await(t, func() error {
 		if dev.Exited() {
@@ -112,9 +113,9 @@ func startDev(t *testing.T, ports *processes.Ports) {
 func likeCheckout(t *testing.T) string {
 	dir := t.TempDir()
 	api, err := filepath.Abs(filepath.Join(checkout, "api"))
-	check(t, err)
-	check(t, os.Symlink(api, filepath.Join(dir, "api")))
-	check(t, os.Symlink(binDir, filepath.Join(dir, "bin")))
+	expect.NoError(t, err)
+	expect.NoError(t, os.Symlink(api, filepath.Join(dir, "api")))
+	expect.NoError(t, os.Symlink(binDir, filepath.Join(dir, "bin")))
 	return dir
 }
 
@@ -165,10 +166,10 @@ func buildGoExamples(t *testing.T, blocks []block) string {
 		fmt.Fprintf(&functions, goBlock, b, b.text)
 	}
 	path := filepath.Join(t.TempDir(), "examples")
-	check(t, os.WriteFile(path+".go", fmt.Appendf(nil, goProgram, &functions), 0o600))
+	expect.NoError(t, os.WriteFile(path+".go", fmt.Appendf(nil, goProgram, &functions), 0o600))
 	cmd := exec.CommandContext(t.Context(), "go", "build", "-trimpath", "-ldflags=-s", "-o", path, path+".go")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	execute(t, cmd).want(0)
+	execute(t, cmd).Want(0)
 	return path
 }
 

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // checkout is the repository's root, from this package's folder.
@@ -36,7 +38,7 @@ func manual(t *testing.T) (pages []page) {
 	t.Helper()
 	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*.md"} {
 		paths, err := filepath.Glob(filepath.Join(checkout, pattern))
-		check(t, err)
+		expect.NoError(t, err)
 		for _, path := range paths {
 			pages = append(pages, readPage(t, strings.TrimPrefix(path, checkout+"/")))
 		}
@@ -52,7 +54,7 @@ var (
 func readPage(t *testing.T, name string) page {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(checkout, name))
-	check(t, err)
+	expect.NoError(t, err)
 	p := page{name: name}
 	var open *block
 	var heading, indent string

@@ -7,13 +7,14 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
 func (c *cluster) copyData(node *processes.Node) string {
 	c.t.Helper()
 	copied, err := node.CopyData()
-	check(c.t, err)
+	expect.NoError(c.t, err)
 	return copied
 }
 
@@ -21,8 +22,8 @@ func (c *cluster) copyData(node *processes.Node) string {
 func (c *cluster) wantRefusal(words ...string) func(*processes.Node, error) {
 	return func(node *processes.Node, err error) {
 		c.t.Helper()
-		check(c.t, err)
-		check(c.t, node.AwaitRefusal(testContext(c.t)))
+		expect.NoError(c.t, err)
+		expect.NoError(c.t, node.AwaitRefusal(testContext(c.t)))
 		for _, word := range append(words, "empty directory", "shardctl decommission") {
 			if !strings.Contains(node.Log(), word) {
 				c.t.Errorf("the refusal lacks %q:\n%s", word, node.LogTail())
@@ -57,16 +58,16 @@ func TestAnOldCopyInANodesPlaceCannotUndoAWrite(t *testing.T) {
 
 	// The witness is restarted, and must remember. Together, the copy and the laggard would be a majority without the write.
 	witness.Terminate()
-	check(t, witness.Start())
+	expect.NoError(t, witness.Start())
 	c.awaitAnswer(witness)
 	c.wantRefusal("lacks writes that its node has acknowledged", witness.ID.String())(restored.StartOn(copied))
 	witness.Kill()
-	check(t, laggard.Start())
+	expect.NoError(t, laggard.Start())
 	c.wantRefusal()(restored.StartOn(copied))
 
-	check(t, restored.Start())
-	c.ctl.ok("get", "k").prints("new")
-	check(t, witness.Start())
+	expect.NoError(t, restored.Start())
+	c.ctl.ok("get", "k").Prints("new")
+	expect.NoError(t, witness.Start())
 	c.awaitHealthy()
 }
 
@@ -77,7 +78,7 @@ func TestADirectoryCanBeMovedButNotUsedTwice(t *testing.T) {
 	node.Terminate()
 	left := node.Data
 	node.Data = c.copyData(node)
-	check(t, node.Start())
+	expect.NoError(t, node.Start())
 	c.Nodes[1].Kill()
 	c.ctl.ok("put", "k", "needs the moved node")
 	node.Kill()
@@ -98,14 +99,14 @@ func TestAWipedVoterComesBackAsANewNodeAndCannotVoteAWriteAway(t *testing.T) {
 	laggard.Kill()
 	c.ctl.ok("put", "k", "new")
 	holder.Kill()
-	check(t, founder.Wipe())
-	check(t, laggard.Start())
-	c.ctl.run("--timeout=2s", "get", "k").want(3)
+	expect.NoError(t, founder.Wipe())
+	expect.NoError(t, laggard.Start())
+	c.ctl.run("--timeout=2s", "get", "k").Want(3)
 
-	check(t, holder.Start())
-	c.ctl.ok("get", "k").prints("new")
-	check(t, founder.AwaitReady(testContext(t)))
-	shardctl{t: t, endpoints: founder.Address}.ok("get", "k").prints("new")
+	expect.NoError(t, holder.Start())
+	c.ctl.ok("get", "k").Prints("new")
+	expect.NoError(t, founder.AwaitReady(testContext(t)))
+	shardctl{t: t, endpoints: founder.Address}.ok("get", "k").Prints("new")
 	await(t, func() error {
 		listed, err := c.db.Admin().Nodes(testContext(t))
 		if err != nil || len(listed) != 4 || listed[0].State != client.NodeDown || listed[3].State != client.NodeLive {
@@ -132,8 +133,8 @@ func TestTwoNodesSwapTheirPorts(t *testing.T) {
 		a.Kill()
 		b.Kill()
 		a.Place, b.Place = b.Place, a.Place
-		check(t, a.Start())
-		check(t, b.Start())
+		expect.NoError(t, a.Start())
+		expect.NoError(t, b.Start())
 	}
 	wantWhole := func() {
 		c.awaitHealthy()
@@ -154,8 +155,8 @@ func TestTwoNodesSwapTheirPorts(t *testing.T) {
 		c.ctl.ok("put", "k", "v")
 		third.Kill()
 		swap()
-		c.ctl.ok("--timeout="+generous.String(), "get", "k").prints("v")
-		check(t, third.Start())
+		c.ctl.ok("--timeout="+generous.String(), "get", "k").Prints("v")
+		expect.NoError(t, third.Start())
 		wantWhole()
 	})
 }

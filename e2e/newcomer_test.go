@@ -12,16 +12,17 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
-// These are the mistakes of a first ten minutes that badinput_test.go does not have. Outcome.want refuses jargon in all.
+// These are the mistakes of a first ten minutes that the tests of cmd/shardctl do not have. Outcome.Want refuses jargon in all.
 
 func TestANodeExplainsWhyItCannotStart(t *testing.T) {
 	t.Parallel()
 	dir, ports := t.TempDir(), reservePorts(t)
 	file := filepath.Join(dir, "file")
-	check(t, os.WriteFile(file, nil, 0o600))
+	expect.NoError(t, os.WriteFile(file, nil, 0o600))
 	start := []string{"start", "--data", filepath.Join(dir, "data"), "--listen", ports.Address(0)}
 	for _, mistake := range []struct{ flag, value, words string }{
 		{"--data", file, "it is a file"},
@@ -34,12 +35,12 @@ func TestANodeExplainsWhyItCannotStart(t *testing.T) {
 		{"--certs", file, "shardctl certs create"},
 		{"--memory", "1", "at least 64 MiB"},
 	} {
-		runShardd(t, append(start, mistake.flag, mistake.value)...).want(2, mistake.words)
+		runShardd(t, append(start, mistake.flag, mistake.value)...).Want(2, mistake.words)
 	}
-	runShardd(t, "start", "data").want(2, `"data"`, "--data DIR")
-	runShardd(t, "dev", "--port", "any").want(2, "--port", "whole number")
-	runShardd(t, "put", "k", "v").want(2, "use shardctl")
-	runShardd(t, "help", "put").want(2, `"put"`)
+	runShardd(t, "start", "data").Want(2, `"data"`, "--data DIR")
+	runShardd(t, "dev", "--port", "any").Want(2, "--port", "whole number")
+	runShardd(t, "put", "k", "v").Want(2, "use shardctl")
+	runShardd(t, "help", "put").Want(2, `"put"`)
 }
 
 // Each mistake is made with shardctl, and again with the Go client, whose errors do name their context's.
@@ -47,10 +48,10 @@ func TestAWrongEndpointOrCertificateIsExplained(t *testing.T) {
 	t.Parallel()
 	plain := startNodes(t, 1).Nodes[0]
 	nodes, err := processes.StartSecure(program(t, "shardd"), 1)
-	check(t, err)
+	expect.NoError(t, err)
 	secure, root, foreign := adopt(t, nodes).Nodes[0], nodes.ClientConfig().Certs, t.TempDir()
 	nowhere(t).ok("certs", "create", foreign)
-	check(t, errors.Join(plain.AwaitReady(testContext(t)), secure.AwaitReady(testContext(t))))
+	expect.NoError(t, errors.Join(plain.AwaitReady(testContext(t)), secure.AwaitReady(testContext(t))))
 
 	for _, mistake := range []struct {
 		endpoint, certs string
@@ -67,7 +68,7 @@ func TestAWrongEndpointOrCertificateIsExplained(t *testing.T) {
 		{secure.Address, filepath.Join(foreign, "root"), generous, client.ErrPermission, "unknown authority"},
 	} {
 		ctl := shardctl{t: t, endpoints: mistake.endpoint}
-		ctl.run("get", "k", "--certs", mistake.certs, "--timeout", mistake.timeout.String()).want(3, mistake.words)
+		ctl.run("get", "k", "--certs", mistake.certs, "--timeout", mistake.timeout.String()).Want(3, mistake.words)
 
 		err := dialAndGet(t.Context(), client.Config{Endpoints: []string{mistake.endpoint}, Certs: mistake.certs}, mistake.timeout)
 		if !errors.Is(err, mistake.kind) || !strings.Contains(err.Error(), mistake.words) || strings.Contains(err.Error(), "rpc error") {
@@ -91,13 +92,13 @@ func dialAndGet(ctx context.Context, cfg client.Config, timeout time.Duration) e
 func TestCtrlCSaysWhatWasBeingWaitedFor(t *testing.T) {
 	t.Parallel()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	expect.NoError(t, err)
 	defer silent.Close()
 	waiting := shardctl{t: t, endpoints: silent.Addr().String()}.start("put", "k", "v", "--timeout=1h")
 	dialled, err := silent.Accept() // By now shardctl handles the signal.
-	check(t, err)
+	expect.NoError(t, err)
 	defer dialled.Close()
-	waiting.signal(syscall.SIGINT).end().want(3, "no node answered", "interrupted")
+	waiting.signal(syscall.SIGINT).end().Want(3, "no node answered", "interrupted")
 }
 
 func TestAStalledJobBlamesTheTimeout(t *testing.T) {
@@ -109,8 +110,8 @@ func TestAStalledJobBlamesTheTimeout(t *testing.T) {
 	c.Nodes[2].Kill()
 	for _, job := range [][]string{{"backup", t.TempDir()}, {"restore", dir}, {"scan"}} {
 		// On a starved machine the time can run out while it connects, which is told in other words.
-		if o := c.ctl.run(append(job, "--timeout=300ms")...).want(3); !strings.Contains(o.stderr, "no node answered") {
-			o.want(3, "no progress for 300ms, the --timeout")
+		if o := c.ctl.run(append(job, "--timeout=300ms")...).Want(3); !strings.Contains(o.Stderr, "no node answered") {
+			o.Want(3, "no progress for 300ms, the --timeout")
 		}
 	}
 }

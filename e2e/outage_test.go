@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -17,7 +18,7 @@ func TestLosingAWholeZoneLeavesEveryShardAvailable(t *testing.T) {
 		flags = append(flags, []string{"--zone", zone})
 	}
 	nodes, err := processes.StartEach(program(t, "shardd"), flags)
-	check(t, err)
+	expect.NoError(t, err)
 	c := adopt(t, nodes).init()
 	zoneOf := map[client.NodeID]string{}
 	for i, node := range c.Nodes {
@@ -45,12 +46,12 @@ func TestLosingAWholeZoneLeavesEveryShardAvailable(t *testing.T) {
 		}
 		writers.awaitProgress()
 	})
-	c.ctl.run("status", "--json").want(1).shows(`"live":4`, `"unavailable":0`, `"under_replicated":12`, `"can_lose":0`)
-	c.ctl.ok("scan", "--count").prints(fmt.Sprintln(len(keys)))
+	c.ctl.run("status", "--json").Want(1).Shows(`"live":4`, `"unavailable":0`, `"under_replicated":12`, `"can_lose":0`)
+	c.ctl.ok("scan", "--count").Prints(fmt.Sprintln(len(keys)))
 	c.ctl.ok("split", "the system shard works too")
 
 	for _, node := range lost {
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	c.awaitHealthy()
 	writers.verify(c.db)
@@ -77,18 +78,18 @@ func TestTheSystemShardLosingItsMajorityStopsNoReadOrWrite(t *testing.T) {
 		step(t, fmt.Sprint("kill and restart ", node.ID), func() {
 			node.Kill()
 			writers.awaitProgress()
-			check(t, node.Start())
+			expect.NoError(t, node.Start())
 			// shardctl starts with no routes, and is told of this node alone.
 			alone := shardctl{t: t, endpoints: node.Address}
-			alone.ok("add", "by-shardctl", "1").prints(fmt.Sprintln(i + 1))
-			alone.ok("scan", "--prefix", "part/", "--count").prints(fmt.Sprintln(len(keys)))
+			alone.ok("add", "by-shardctl", "1").Prints(fmt.Sprintln(i + 1))
+			alone.ok("scan", "--prefix", "part/", "--count").Prints(fmt.Sprintln(len(keys)))
 		})
 	}
 	writers.verify(c.db)
-	c.ctl.run("status").want(1).shows("system shard")
+	c.ctl.run("status").Want(1).Shows("system shard")
 
 	for _, node := range lost {
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	c.awaitHealthy()
 	c.ctl.ok("split", "the system shard is back")
@@ -107,6 +108,6 @@ func (c *cluster) gather(shard client.Shard, nodes []*processes.Node) {
 		}
 	}
 	for i, from := range sources {
-		check(c.t, c.db.Admin().Move(testContext(c.t), shard.ID, from, targets[i]))
+		expect.NoError(c.t, c.db.Admin().Move(testContext(c.t), shard.ID, from, targets[i]))
 	}
 }

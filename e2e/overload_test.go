@@ -20,6 +20,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -64,10 +65,10 @@ type holdings struct{ goroutines, files int }
 
 func (f flooded) holdings(node *processes.Node) (h holdings) {
 	response, err := http.Get("http://" + node.HTTP + "/debug/pprof/goroutine?debug=1")
-	check(f.t, err)
+	expect.NoError(f.t, err)
 	defer response.Body.Close()
 	_, err = fmt.Fscanf(response.Body, "goroutine profile: total %d", &h.goroutines)
-	check(f.t, err)
+	expect.NoError(f.t, err)
 	// Only Linux lists them.
 	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", node.PID()))
 	for _, link := range links {
@@ -88,7 +89,7 @@ func (f flooded) checkNoLeak(before []holdings) {
 	defer cancel()
 	for i, node := range f.Nodes {
 		var now holdings
-		check(f.t, processes.Await(ctx, func() error {
+		expect.NoError(f.t, processes.Await(ctx, func() error {
 			if now = f.holdings(node); now.goroutines > before[i].goroutines+spareGoroutines || now.files > before[i].files+spareFiles {
 				return fmt.Errorf("%v had %+v before the flood, and keeps %+v", node.ID, before[i], now)
 			}
@@ -102,14 +103,14 @@ func (f flooded) key(caller int) string { return fmt.Sprint(f.keys[caller%len(f.
 
 func (f flooded) dial() *client.Client {
 	db, err := client.Dial(testContext(f.t), client.Config{Endpoints: f.Endpoints()})
-	check(f.t, err)
+	expect.NoError(f.t, err)
 	*f.hangUp = append(*f.hangUp, db)
 	return db
 }
 
 func (f flooded) dialPlain(node int) api.KVClient {
 	socket, err := grpc.NewClient("passthrough:///"+f.Nodes[node%len(f.Nodes)].Address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	check(f.t, err)
+	expect.NoError(f.t, err)
 	*f.hangUp = append(*f.hangUp, socket)
 	return api.NewKVClient(socket)
 }
@@ -149,7 +150,7 @@ func (f flooded) flood(callers, calls int, call func(ctx context.Context, caller
 	}
 	modestDone.Store(true)
 	running.Wait()
-	check(f.t, context.Cause(ctx))
+	expect.NoError(f.t, context.Cause(ctx))
 	f.t.Logf("%d callers made %d calls", callers, answered.Load())
 	f.checkMemory()
 }
@@ -158,7 +159,7 @@ func (f flooded) checkMemory() {
 	f.t.Helper()
 	for _, node := range f.Nodes {
 		peak, err := node.PeakBytes()
-		check(f.t, err)
+		expect.NoError(f.t, err)
 		f.t.Logf("%v reached %d MiB of %d", node.ID, peak>>20, f.memory>>20)
 		if peak > int64(f.memory)*3/2 {
 			f.t.Errorf("%v passed its memory budget by more than half", node.ID)
@@ -247,6 +248,6 @@ func TestOverloadOfAFollowerThatWasFrozen(t *testing.T) {
 	for _, shard := range f.shards() {
 		f.transfer(shard, frozen)
 	}
-	f.ctl.ok("scan", "--count").prints("508\n")
+	f.ctl.ok("scan", "--count").Prints("508\n")
 	f.checkMemory()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -17,7 +18,7 @@ import (
 func startProxiedCluster(t *testing.T) *cluster {
 	t.Helper()
 	nodes, err := processes.StartProxied(program(t, "shardd"), 3)
-	check(t, err)
+	expect.NoError(t, err)
 	c := adopt(t, nodes).init()
 	c.set("balance", "off")
 	return c
@@ -27,12 +28,12 @@ func startProxiedCluster(t *testing.T) *cluster {
 func rawStream(t *testing.T, node *processes.Node) api.Batch_ExchangeClient {
 	t.Helper()
 	socket, err := rpc.Dial(node.Address)
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { socket.Close() })
 	stream, err := api.NewBatchClient(socket).Exchange(testContext(t))
-	check(t, err)
+	expect.NoError(t, err)
 	_, err = stream.Recv()
-	check(t, err)
+	expect.NoError(t, err)
 	return stream
 }
 
@@ -48,15 +49,15 @@ func TestADeposedLeaderAnswersNoQueuedReadFromItsOwnState(t *testing.T) {
 	deposed.Freeze()
 	c.Network.Isolate(deposed, c.Nodes...)
 	_, err := c.db.Put(testContext(t), "k", []byte("new"))
-	check(t, err)
+	expect.NoError(t, err)
 	read := &api.Request{Id: 1, Shard: uint64(shard.ID), Op: &api.Request_Gets{Gets: &api.Gets{Keys: [][]byte{[]byte("k")}}}}
-	check(t, stream.Send(&api.RequestFrame{Requests: []*api.Request{read}}))
+	expect.NoError(t, stream.Send(&api.RequestFrame{Requests: []*api.Request{read}}))
 	deposed.Thaw()
 
 	var frame *api.ReplyFrame
 	for len(frame.GetReplies()) == 0 {
 		frame, err = stream.Recv()
-		check(t, err)
+		expect.NoError(t, err)
 	}
 	if reply := frame.Replies[0]; reply.Refusal == nil {
 		t.Errorf("the deposed leader answered %v", reply)
@@ -100,12 +101,12 @@ func TestStatusNamesABrokenLinkBetweenTwoOtherNodes(t *testing.T) {
 	witness.endpoints = c.Node(1).Address
 	c.Network.Isolate(a, b)
 	await(t, func() error {
-		if out := witness.run("status").stdout; !strings.Contains(out, "the link between n2 and n3 is broken") {
+		if out := witness.run("status").Stdout; !strings.Contains(out, "the link between n2 and n3 is broken") {
 			return fmt.Errorf("status prints:\n%s", out)
 		}
 		return nil
 	})
-	witness.run("status").want(1).shows("3 of 3 live")
+	witness.run("status").Want(1).Shows("3 of 3 live")
 
 	c.Network.Heal()
 	witness.ok("status", "--wait")
@@ -117,7 +118,7 @@ func TestStatusNamesABrokenLinkBetweenTwoOtherNodes(t *testing.T) {
 // transfer makes reads of a shard come from one node's replica. The node may have to catch up first.
 func (c *cluster) transfer(shard client.Shard, to *processes.Node) {
 	c.t.Helper()
-	check(c.t, c.db.Admin().Transfer(testContext(c.t), shard.ID, to.ID))
+	expect.NoError(c.t, c.db.Admin().Transfer(testContext(c.t), shard.ID, to.ID))
 }
 
 func TestABareMajorityAfterAFullStopShrinksNoShard(t *testing.T) {
@@ -129,7 +130,7 @@ func TestABareMajorityAfterAFullStopShrinksNoShard(t *testing.T) {
 		node.Kill()
 	}
 	for _, node := range c.Nodes[:2] {
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	writers := startCounters(t, c.db, keys...)
 	writers.awaitProgress()
@@ -141,7 +142,7 @@ func TestABareMajorityAfterAFullStopShrinksNoShard(t *testing.T) {
 			}
 		}
 	}
-	check(t, c.Nodes[2].Start())
+	expect.NoError(t, c.Nodes[2].Start())
 	c.awaitHealthy()
 	writers.verify(c.db)
 }

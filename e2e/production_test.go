@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func TestTheProductionGuideMakesAClusterThatSurvivesTheLossOfAHost(t *testing.T) {
@@ -27,7 +28,7 @@ func TestTheProductionGuideMakesAClusterThatSurvivesTheLossOfAHost(t *testing.T)
 	app, err := client.Dial(testContext(t), client.Config{
 		Endpoints: []string{"db1:7400", "db2:7400", "db3:7400"}, Certs: g.path("admin", unpacked, "certs/app"),
 	})
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { app.Close() })
 	g.admin("shardctl split app/m")
 	writers := startCounters(t, app, "app/a", "app/z")
@@ -147,7 +148,7 @@ func (g *guide) admin(commands string) string {
 
 func (g *guide) wantOutput(commands string, parts ...string) {
 	g.t.Helper()
-	outcome{t: g.t, line: commands, stdout: g.admin(commands)}.shows(parts...)
+	outcome{T: g.t, Line: commands, Stdout: g.admin(commands)}.Shows(parts...)
 }
 
 var hostName = regexp.MustCompile(`db\d|admin`)

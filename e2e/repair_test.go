@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/command"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/store"
 	"github.com/shardd/shardd/store/pebbledb"
@@ -16,7 +18,7 @@ import (
 // alter changes a stored value in a stopped node's directory, with every checksum in order. It reports whether it found one.
 func alter(t *testing.T, node *processes.Node, from, to string) (found bool) {
 	engine, err := pebbledb.Open(node.Data, pebbledb.Options{Memory: 32 << 20})
-	check(t, err)
+	expect.NoError(t, err)
 	users := store.Span{Start: []byte("u"), End: []byte("v")}
 	it, batch := engine.NewIterator(users), engine.NewBatch(0)
 	for ok := it.SeekGE(users.Start); ok; ok = it.Next() {
@@ -27,7 +29,7 @@ func alter(t *testing.T, node *processes.Node, from, to string) (found bool) {
 	}
 	it.Close()
 	batch.Commit(true)
-	check(t, engine.Close())
+	expect.NoError(t, engine.Close())
 	return found
 }
 
@@ -37,25 +39,25 @@ func TestAReplicaAlteredBehindRaftsBackIsFoundAndReplaced(t *testing.T) {
 	keys := c.cut(3)
 	c.ctl.ok("put", keys[1], "the truth")
 	// Hashing also makes every replica store what it has applied.
-	c.ctl.ok("check").shows("ok, the replicas agree in 3 shards")
+	c.ctl.ok("check").Shows("ok, the replicas agree in 3 shards")
 
 	odd := c.Nodes[1]
 	odd.Terminate()
-	c.ctl.ok("check").shows("4 replicas on " + odd.ID.String() + " could not be checked")
+	c.ctl.ok("check").Shows("4 replicas on " + odd.ID.String() + " could not be checked")
 	if !alter(t, odd, "the truth", "a mistake") {
 		t.Fatal("the node has not stored the value")
 	}
-	check(t, odd.Start())
+	expect.NoError(t, odd.Start())
 	c.awaitHealthy()
 	shard := c.locate(keys[1])
-	c.ctl.run("check").want(1, "the replicas of 1 shard differ").shows(fmt.Sprint(shard.ID), "replacing the replica on "+odd.ID.String())
+	c.ctl.run("check").Want(1, "the replicas of 1 shard differ").Shows(fmt.Sprint(shard.ID), "replacing the replica on "+odd.ID.String())
 
 	type verdict struct {
 		Agree  bool
 		Hashes map[string]string
 	}
 	await(t, func() error {
-		for _, v := range objects[verdict](c.ctl.run("check", "--json")) {
+		for _, v := range command.Objects[verdict](c.ctl.run("check", "--json")) {
 			if !v.Agree || len(v.Hashes) != 3 {
 				return fmt.Errorf("a shard is still %+v", v)
 			}
@@ -63,20 +65,20 @@ func TestAReplicaAlteredBehindRaftsBackIsFoundAndReplaced(t *testing.T) {
 		return nil
 	})
 	c.transfer(c.locate(keys[1]), odd)
-	c.ctl.ok("get", keys[1]).prints("the truth")
+	c.ctl.ok("get", keys[1]).Prints("the truth")
 }
 
 func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.T) {
 	t.Parallel()
 	c := startFixedCluster(t, 3)
 	keys := c.cut(4)
-	c.ctl.ok("recover").shows("nothing to recover")
-	c.ctl.ok("recover", "--apply").shows("nothing to recover")
+	c.ctl.ok("recover").Shows("nothing to recover")
+	c.ctl.ok("recover", "--apply").Shows("nothing to recover")
 
 	// The survivor may never hear that the last writes were committed, so the plan dates its losses by these.
 	for _, key := range keys {
 		_, err := c.db.Put(testContext(t), key, []byte("earlier"))
-		check(t, err)
+		expect.NoError(t, err)
 	}
 	c.ctl.ok("check")
 
@@ -87,7 +89,7 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 	for _, key := range keys {
 		var err error
 		last, err = c.db.Put(testContext(t), key, []byte("kept "+key))
-		check(t, err)
+		expect.NoError(t, err)
 	}
 	lost[1].Kill()
 	watched := make(chan error, 1)
@@ -101,9 +103,9 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 	}()
 
 	plan := c.ctl.ok("recover")
-	plan.shows("system - - "+survivor.ID.String(), keys[1]+" "+keys[2]+" "+survivor.ID.String()+" writes after", "This plan writes off")
-	plan.shows("grants may be withheld")
-	c.ctl.run("status", "--json").want(1).shows(`"nodes":3`, `"unavailable":4`, "see shardctl recover")
+	plan.Shows("system - - "+survivor.ID.String(), keys[1]+" "+keys[2]+" "+survivor.ID.String()+" writes after", "This plan writes off")
+	plan.Shows("grants may be withheld")
+	c.ctl.run("status", "--json").Want(1).Shows(`"nodes":3`, `"unavailable":4`, "see shardctl recover")
 	if _, err := c.db.Admin().Recover(testContext(t), client.Recovery{WriteOff: []client.NodeID{lost[0].ID}}); !errors.Is(err, client.ErrUnavailable) ||
 		!strings.Contains(err.Error(), lost[1].ID.String()+" is down too") {
 		t.Fatalf("a recovery that would write off a node beyond its plan ended with %v", err)
@@ -114,7 +116,7 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 		!strings.Contains(err.Error(), survivor.ID.String()+" answers at") {
 		t.Fatalf("a recovery that would write off a live node ended with %v", err)
 	}
-	done := object[struct {
+	done := command.Object[struct {
 		Applied  bool
 		WriteOff []string `json:"write_off"`
 		Losses   []struct{ Survivor string }
@@ -123,7 +125,7 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 		t.Fatalf("recover did %+v", done)
 	}
 	for _, key := range keys {
-		c.ctl.ok("get", key).prints("kept " + key)
+		c.ctl.ok("get", key).Prints("kept " + key)
 	}
 	if revision, err := c.db.Put(testContext(t), keys[0], []byte("after")); err != nil || revision <= last {
 		t.Fatalf("the client from before wrote revision %d after %d, with error %v", revision, last, err)
@@ -134,17 +136,17 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 
 	// Together they would be a majority of every shard as it was.
 	for _, node := range lost {
-		check(t, node.Start())
+		expect.NoError(t, node.Start())
 	}
 	for _, node := range lost {
 		if node.Wait(); !strings.Contains(node.Log(), "retired") {
 			t.Errorf("%v came back, and logged:\n%s", node.ID, node.LogTail())
 		}
-		check(t, node.Wipe())
+		expect.NoError(t, node.Wipe())
 	}
 	c.awaitHealthy()
 	c.ctl.ok("split", "the system shard works too")
-	c.ctl.ok("check").shows("agree in 5 shards")
+	c.ctl.ok("check").Shows("agree in 5 shards")
 	survivor.Kill()
-	c.ctl.ok("get", keys[0]).prints("after")
+	c.ctl.ok("get", keys[0]).Prints("after")
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 	"github.com/shardd/shardd/internal/workload"
 )
@@ -27,27 +28,27 @@ func TestShardsSplitBySizeAndMergeAgainAfterDeletion(t *testing.T) {
 	ctx, admin, store := testContext(t), c.db.Admin(), workload.Client{Client: c.db}
 	rows := dataset("row/", dataBytes/valueBytes, valueBytes)
 	// Only idle shards merge, so the callers go on in a shard of their own.
-	check(t, admin.Split(ctx, "tally"))
+	expect.NoError(t, admin.Split(ctx, "tally"))
 	writers := startCounters(t, c.db, "tally")
 
 	var split, merged []client.Shard
 	var err error
 	step(t, "load and split", func() {
-		check(t, rows.Load(ctx, store))
+		expect.NoError(t, rows.Load(ctx, store))
 		split, err = processes.AwaitSplit(ctx, admin, client.Prefix("row/"), shardBytes, dataBytes)
-		check(t, err)
+		expect.NoError(t, err)
 	})
-	check(t, rows.Data.Verify(ctx, store, 1))
+	expect.NoError(t, rows.Data.Verify(ctx, store, 1))
 	step(t, "delete nine tenths and merge", func() {
-		check(t, rows.Thin(ctx, store, keptStep))
+		expect.NoError(t, rows.Thin(ctx, store, keptStep))
 		merged, err = processes.AwaitMerged(ctx, admin, client.Prefix("row/"), shardBytes, 2*dataBytes/keptStep)
-		check(t, err)
+		expect.NoError(t, err)
 	})
 	t.Logf("%d shards of %d bytes in all became %d of %d", len(split), processes.TotalBytes(split), len(merged), processes.TotalBytes(merged))
 	if len(merged) > 2*len(split)/3 {
 		t.Errorf("%d shards merged only into %d", len(split), len(merged))
 	}
-	check(t, rows.Data.Verify(ctx, store, keptStep))
+	expect.NoError(t, rows.Data.Verify(ctx, store, keptStep))
 	writers.verify(c.db)
 	if start := c.locate("tally").Range.Start; start != "tally" {
 		t.Errorf("the boundary made by hand has moved to %q", start)
@@ -62,26 +63,26 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 	c.set("history", "5s")
 	ctx, store := testContext(t), workload.Client{Client: c.db}
 	rows, witness := dataset("row/", keys, 8<<10), dataset("witness/", 1, 8<<10)
-	check(t, c.db.Admin().Split(ctx, append(rows.Data.Boundaries(3), witness.Data.Prefix)...))
-	check(t, rows.Load(ctx, store))
-	check(t, witness.Load(ctx, store))
+	expect.NoError(t, c.db.Admin().Split(ctx, append(rows.Data.Boundaries(3), witness.Data.Prefix)...))
+	expect.NoError(t, rows.Load(ctx, store))
+	expect.NoError(t, witness.Load(ctx, store))
 	var want []client.KV
 	for kv, err := range c.db.Scan(ctx, client.Prefix("row/")) {
-		check(t, err)
+		expect.NoError(t, err)
 		want = append(want, kv)
 	}
 
 	seen := 0
 	step(t, "the scan", func() {
 		for kv, err := range c.db.Scan(ctx, client.Prefix("row/")) {
-			check(t, err)
+			expect.NoError(t, err)
 			if seen >= len(want) || !reflect.DeepEqual(kv, want[seen]) {
 				t.Fatalf("row %d is %q at revision %d, which is not from the scan's snapshot", seen, kv.Key, kv.Revision)
 			}
 			if seen%(keys/stops) == 0 {
-				check(t, rows.Load(ctx, store))
+				expect.NoError(t, rows.Load(ctx, store))
 				// The witness is outside the scan, so it shows when what was just replaced would be gone.
-				check(t, witness.Load(ctx, store))
+				expect.NoError(t, witness.Load(ctx, store))
 				c.awaitCleaned(witness.Data)
 			}
 			seen++
@@ -111,7 +112,7 @@ func (c *cluster) awaitCleaned(data workload.Dataset) {
 func TestKeysThatArriveInOrderAreSharedOutAndOneHotKeyCausesNoSplit(t *testing.T) {
 	const appenders, hotWriters = 96, 128
 	c := startCluster(t, 3)
-	check(t, c.db.Admin().Split(testContext(t), "log/"))
+	expect.NoError(t, c.db.Admin().Split(testContext(t), "log/"))
 	hot := c.locate("hot")
 	writers := startCounters(t, c.db, slices.Repeat([]string{"hot"}, hotWriters/writersPerCounter)...)
 	writers.awaitProgress()
@@ -142,5 +143,5 @@ func TestKeysThatArriveInOrderAreSharedOutAndOneHotKeyCausesNoSplit(t *testing.T
 	}
 	t.Logf("the hot key has %d calls a second, and the log went through %d shards led by %d nodes", now.Load, len(shards), len(leaders))
 	writers.verify(c.db)
-	c.ctl.ok("scan", "--prefix", "log/", "--count").prints(fmt.Sprintln(appended.Load()))
+	c.ctl.ok("scan", "--prefix", "log/", "--count").Prints(fmt.Sprintln(appended.Load()))
 }

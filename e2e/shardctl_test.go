@@ -1,195 +1,220 @@
 package e2e
 
 import (
+	"bufio"
 	"fmt"
-	"net"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
-type revisionJSON struct{ Revision int64 }
-
-type shardJSON struct {
-	ID                 int
-	Start, End, Leader string
-	Replicas           []string
+// running is a program whose output is read as it comes.
+type running struct {
+	t      *testing.T
+	cmd    *exec.Cmd
+	stdin  io.WriteCloser
+	stdout *bufio.Reader
+	stderr strings.Builder
 }
 
-func TestDataCommands(t *testing.T) {
+func (s shardctl) start(args ...string) *running {
+	s.t.Helper()
+	reader, writer, err := os.Pipe()
+	expect.NoError(s.t, err)
+	defer writer.Close()
+	expect.NoError(s.t, reader.SetReadDeadline(time.Now().Add(generous)))
+	r := &running{t: s.t, cmd: s.command(args...), stdout: bufio.NewReader(reader)}
+	r.cmd.Stdin, r.cmd.Stdout, r.cmd.Stderr, r.cmd.WaitDelay = nil, writer, &r.stderr, generous
+	r.stdin, err = r.cmd.StdinPipe()
+	expect.NoError(s.t, err)
+	expect.NoError(s.t, r.cmd.Start())
+	s.t.Cleanup(func() { reader.Close() })
+	return r
+}
+
+func (r *running) line() string {
+	r.t.Helper()
+	line, err := r.stdout.ReadString('\n')
+	expect.NoError(r.t, err)
+	return strings.TrimSpace(line)
+}
+
+func (r *running) signal(s syscall.Signal) *running {
+	expect.NoError(r.t, r.cmd.Process.Signal(s))
+	return r
+}
+
+// end waits for the end of the output too, which shows that no process that inherited it is left.
+func (r *running) end() outcome {
+	r.t.Helper()
+	rest, err := io.ReadAll(r.stdout)
+	expect.NoError(r.t, err)
+	o := r.exit()
+	o.Stdout = string(rest)
+	return o
+}
+
+func (r *running) exit() outcome {
+	_ = r.cmd.Wait() // The outcome has the code.
+	return outcome{T: r.t, Line: fmt.Sprintf("shardctl %q", r.cmd.Args[1:]), Code: r.cmd.ProcessState.ExitCode(), Stderr: r.stderr.String()}
+}
+
+// stubborn is a command with a child, both deaf to SIGTERM. They outlast any wait of a test, and then end by themselves.
+const stubborn = `trap "" TERM; sleep 300 & echo $SHARDD_FENCE; wait`
+
+// hold starts a script under a lock that no slow machine loses, and returns once that has printed a line.
+func (s shardctl) hold(key, script string, flags ...string) (holder *running, line string) {
+	holder = s.start(append(append([]string{"lock", key, "--ttl=30s"}, flags...), "--", "sh", "-c", script)...)
+	return holder, holder.line()
+}
+
+func TestLock(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 3)
-	for name, test := range map[string]func(shardctl){
-		"put, get and del": putGetDel,
-		"conditions":       conditions,
-		"any bytes":        anyBytes,
-		"add":              add,
-		"scan":             scan,
-		"closed pipe":      closedPipe,
+	for name, test := range map[string]func(shardctl, string){
+		"exit code":        lockPassesOnTheExitCode,
+		"waiting":          lockWaitsForTheHolder,
+		"signals":          lockForwardsSignals,
+		"key replaced":     lockFindsItsKeyReplaced,
+		"shardctl killed":  lockLeavesNoOrphans,
+		"cannot start":     lockIsReleasedIfTheCommandCannotStart,
+		"default handling": lockLeavesSIGPIPEAlone,
 	} {
-		t.Run(name, func(t *testing.T) { test(c.ctl.with(t)) })
+		t.Run(name, func(t *testing.T) { test(c.ctl.with(t), name) })
 	}
 }
 
-func putGetDel(ctl shardctl) {
-	revision := object[revisionJSON](ctl.ok("put", "greeting", "<hello>", "--json")).Revision
-	ctl.ok("get", "greeting").prints("<hello>")
-	ctl.ok("--json", "get", "greeting").prints(fmt.Sprintf(`{"key":"greeting","value":"<hello>","revision":%d}`+"\n", revision))
-	ctl.reading("two\nlines\n").ok("put", "greeting")
-	ctl.ok("get", "greeting").prints("two\nlines\n")
-	ctl.reading("not this").ok("put", "greeting", "")
-	ctl.ok("get", "greeting", "--json").shows(`"value":""`)
-
-	if deleted := object[revisionJSON](ctl.ok("del", "greeting", "--json")).Revision; deleted <= revision {
-		ctl.t.Errorf("the deletion's revision %d is not above the put's, %d", deleted, revision)
+func lockPassesOnTheExitCode(ctl shardctl, key string) {
+	done := ctl.reading("input").run("lock", key, "--", "sh", "-c", `cat; echo " $1"; echo complaint >&2; exit 7`, "sh", "-5").Want(7)
+	if done.Prints("input -5\n"); !strings.HasSuffix(done.Stderr, "complaint\n") {
+		ctl.t.Errorf("standard error is %q, want it to end with the command's own", done.Stderr)
 	}
-	ctl.run("get", "greeting").want(1, "greeting", "not found").prints("")
-	ctl.ok("del", "greeting")
+	ctl.run("get", key).Want(1)
+	ctl.start("lock", key, "--", "sh", "-c", "sleep 300 &").end().Want(0)
 }
 
-func conditions(ctl shardctl) {
-	first := fmt.Sprint(object[revisionJSON](ctl.ok("put", "owner", "alice", "--if-absent", "--json")).Revision)
-	ctl.run("put", "owner", "bob", "--if-absent").want(1, first)
-	ctl.run("put", "owner", "bob", "--if-revision=0").want(1, first)
-	second := fmt.Sprint(object[revisionJSON](ctl.ok("put", "owner", "carol", "--if-revision", first, "--json")).Revision)
-	ctl.run("del", "owner", "--if-revision", first).want(1, second)
-	ctl.ok("get", "owner").prints("carol")
-	ctl.ok("del", "owner", "--if-revision", second)
-	ctl.run("get", "owner").want(1)
-}
-
-func anyBytes(ctl shardctl) {
-	ctl.ok("put", "--hex", "ff00", "c0ffee")
-	ctl.ok("get", "--hex", "ff00").prints("c0ffee")
-	ctl.ok("get", "--hex", "ff00", "--json").shows(`{"key_base64":"/wA=","value_base64":"wP/u","revision":`)
-	ctl.ok("scan", "--hex", "--prefix", "ff").prints("ff00\tc0ffee\n")
-	ctl.ok("scan", "--prefix", "\xff").prints(`"\xff\x00"` + "\t" + `"\xc0\xff\xee"` + "\n")
-
-	ctl.ok("put", "esc/\x1b[2J", "a\tb\n")
-	ctl.ok("scan", "--prefix", "esc/").prints(`"esc/\x1b[2J"` + "\t" + `"a\tb\n"` + "\n")
-	ctl.run("get", "absent\x1b[2J").want(1, `absent\x1b[2J`)
-
-	ctl.ok("put", "--", "-k", "--json")
-	ctl.ok("get", "--", "-k").prints("--json")
-
-	key, value := strings.Repeat("k", 4096), strings.Repeat("\x00\xff", 2<<20)
-	ctl.reading(value).ok("put", key)
-	ctl.ok("get", key).prints(value)
-}
-
-func add(ctl shardctl) {
-	ctl.ok("add", "stock", "+7").prints("7\n")
-	ctl.ok("add", "stock", "-5").prints("2\n")
-	ctl.ok("add", "stock", "-5", "--json").prints(`{"key":"stock","value":"-3"}` + "\n")
-	ctl.ok("--timeout", "1m", "add", "stock", "--", "-1").prints("-4\n")
-	ctl.run("add", "stock", "-9223372036854775808").want(2, "64 bits")
-	ctl.ok("get", "stock").prints("-4")
-	ctl.ok("put", "word", "five")
-	ctl.run("add", "word", "1").want(2, "word", "integer")
-}
-
-func scan(ctl shardctl) {
-	for _, key := range []string{"r", "r/a", "r/b", "r/c", "r/d", "r0"} {
-		ctl.ok("put", key, strings.ToUpper(key))
+func lockWaitsForTheHolder(ctl shardctl, key string) {
+	first, fence := ctl.hold(key, "echo $SHARDD_FENCE; read line", "--value=first")
+	ctl.ok("get", key, "--json").Shows(`"value":"first","revision":` + fence + `,"expires":`)
+	second := ctl.start("lock", key, "--", "printenv", "SHARDD_FENCE")
+	ctl.run("lock", key, "--if-absent", "--", "echo", "ran").Want(1, fence).Prints("")
+	// So short a time may also end while the attempt to take the lock is unanswered.
+	if late := ctl.run("lock", key, "--timeout=500ms", "--", "echo", "ran"); late.Code != 4 {
+		late.Want(3).Prints("")
 	}
-	ctl.ok("split", "r/c")
-	for flags, want := range map[string]string{
-		"--prefix r/":                                 "r/a\tR/A\nr/b\tR/B\nr/c\tR/C\nr/d\tR/D\n",
-		"--from r/b --to r/d --keys-only":             "r/b\nr/c\n",
-		"--prefix r/ --reverse --limit 3 --keys-only": "r/d\nr/c\nr/b\n",
-		"--prefix r/ --count":                         "4\n",
-		"--prefix r/ --count --limit 2 --json":        `{"count":2}` + "\n",
-		"--from r/b --to r/b":                         "",
-		"--prefix none/ --json":                       "",
-	} {
-		ctl.ok(append([]string{"scan"}, strings.Fields(flags)...)...).prints(want)
+	ctl.ok("get", key).Prints("first")
+	fmt.Fprintln(first.stdin)
+	first.end().Want(0)
+	if next := second.line(); next <= fence {
+		ctl.t.Errorf("the fence went from %s to %s", fence, next)
 	}
-	ctl.ok("scan", "--prefix", "r/a", "--json").shows(`{"key":"r/a","value":"R/A","revision":`)
-	ctl.ok("scan", "--prefix", "r/a", "--json", "--keys-only").shows(`{"key":"r/a","revision":`)
+	second.end().Want(0)
 }
 
-func closedPipe(ctl shardctl) {
+func lockForwardsSignals(ctl shardctl, key string) {
+	holder, _ := ctl.hold(key, `trap "echo hangup" HUP; trap "exit 9" TERM; set -- $(seq 3000); echo ready; for i; do sleep 0.1; done`)
+	if got := holder.signal(syscall.SIGHUP).line(); got != "hangup" {
+		ctl.t.Errorf("the command printed %q", got)
+	}
+	holder.signal(syscall.SIGTERM).end().Want(9)
+	holder, _ = ctl.hold(key, "echo ready; exec sleep 300")
+	holder.signal(syscall.SIGINT).end().Want(128 + int(syscall.SIGINT))
+	ctl.run("get", key).Want(1)
+}
+
+func lockFindsItsKeyReplaced(ctl shardctl, key string) {
+	holder, _ := ctl.hold(key, "echo ready; read line")
+	ctl.ok("put", key, "another's")
+	fmt.Fprintln(holder.stdin)
+	holder.end().Want(4, "was lost")
+	ctl.ok("get", key).Prints("another's")
+}
+
+func lockLeavesNoOrphans(ctl shardctl, key string) {
+	// The holder renews only after it has told its guard of the command.
+	holder, _ := ctl.hold(key, stubborn, "--ttl=3s")
+	stored := ctl.ok("get", key, "--json").Stdout
+	await(ctl.t, func() error {
+		if ctl.run("get", key, "--json").Stdout == stored {
+			return fmt.Errorf("the key is still %s", stored)
+		}
+		return nil
+	})
+	holder.signal(syscall.SIGKILL).end().Want(-1)
+}
+
+func lockIsReleasedIfTheCommandCannotStart(ctl shardctl, key string) {
+	script := filepath.Join(ctl.t.TempDir(), "script")
+	expect.NoError(ctl.t, os.WriteFile(script, []byte("no program"), 0o700))
+	ctl.run("lock", key, "--", script).Want(2, "cannot start", script)
+	ctl.run("get", key).Want(1)
+}
+
+func lockLeavesSIGPIPEAlone(ctl shardctl, key string) {
+	ctl.run("lock", key, "--", "sh", "-c", "kill -PIPE $$").Want(128 + int(syscall.SIGPIPE))
+}
+
+func TestLongCommandsThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	c := startFixedCluster(t, 3)
+	ctl := c.ctl
+	ctl.ok("put", "doomed/a", "v")
+	watcher := ctl.start("watch", "leader", "--json", "--timeout=5s")
+	watcher.line()
+	holder, fence := ctl.hold("leader", stubborn, "--ttl=5s")
+
+	c.Node(1).Freeze()
+	c.Node(2).Freeze()
+	holder.end().Want(4, "was lost", "the command was stopped")
+	ctl.run("watch", "leader", "--timeout=500ms").Want(3).Prints("")
+	ctl.run("del", "--prefix", "doomed/", "--timeout=500ms").Want(3).Prints("")
+	c.Node(1).Thaw()
+	c.Node(2).Thaw()
+
+	for _, want := range []string{`{"type":"put","key":"leader","value":"","revision":` + fence, `{"type":"delete","key":"leader"`} {
+		line := watcher.line()
+		for strings.Contains(line, "progress") {
+			line = watcher.line()
+		}
+		if !strings.HasPrefix(line, want) {
+			t.Errorf("the watch printed %s, want %s", line, want)
+		}
+	}
+	watcher.signal(syscall.SIGINT).end().Want(0)
+	ctl.ok("get", "doomed/a")
+}
+
+func TestAWatchEndsOnSIGTERMThoughNobodyReadsIt(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 3)
+	revision, err := c.db.Put(testContext(t), "large", []byte(strings.Repeat("v", 1<<20)))
+	expect.NoError(t, err)
+	watcher := c.ctl.start("watch", "large", "--after", fmt.Sprint(revision-1))
+	_, err = watcher.stdout.Peek(1)
+	expect.NoError(t, err)
+	watcher.signal(syscall.SIGTERM).exit().Want(0)
+}
+
+func TestAClosedPipeIsNoFailure(t *testing.T) {
+	t.Parallel()
+	ctl := startCluster(t, 3).ctl
 	ctl.reading(strings.Repeat("v", 1<<20)).ok("put", "piped")
 	reader, writer, err := os.Pipe()
-	check(ctl.t, err)
+	expect.NoError(t, err)
 	defer writer.Close()
 	reader.Close()
 	for _, line := range []string{"scan --prefix piped", "get piped", "shards"} {
 		cmd := ctl.command(strings.Fields(line)...)
 		cmd.Stdout = writer
-		if message := execute(ctl.t, cmd).want(0).stderr; message != "" {
-			ctl.t.Errorf("%s complained of a closed pipe: %s", line, message)
+		if message := execute(t, cmd).Want(0).Stderr; message != "" {
+			t.Errorf("%s complained of a closed pipe: %s", line, message)
 		}
-	}
-}
-
-func TestClusterCommands(t *testing.T) {
-	t.Parallel()
-	c := startFixedCluster(t, 4)
-	ctl := c.ctl
-	ctl.ok("status", "--json").prints(`{"healthy":true,"nodes":4,"live":4,"shards":1,"unavailable":0,"under_replicated":0,"can_lose":1,"version":2}` + "\n")
-	ctl.ok("status").shows("status healthy", "4 of 4 live")
-	ctl.ok("nodes").shows("NODE ADDRESS", "n1 "+c.Node(1).Address+" - live")
-	ctl.ok("nodes", "--json").shows(`{"id":"n4","address":"`+c.Node(4).Address+`","zone":"","state":"live","replicas":`, `"leaders":`, `"bytes":`)
-	ctl.ok("shards", "--system", "--json").shows(`{"id":1,`)
-
-	file := filepath.Join(t.TempDir(), "keys.txt")
-	check(t, os.WriteFile(file, []byte("\ufefft\r\n\r\nm"), 0o600))
-	ctl.ok("split", "--file", file)
-	ctl.reading("1b\n").ok("split", "--hex", "--file", "-", "ff")
-	ctl.ok("status", "--wait")
-	var starts []string
-	for _, shard := range objects[shardJSON](ctl.ok("shards", "--json")) {
-		starts = append(starts, shard.Start)
-	}
-	if want := []string{"", "\x1b", "m", "t", ""}; !slices.Equal(starts, want) {
-		t.Errorf("the shards start at %q, want %q", starts, want)
-	}
-	ctl.ok("shards").shows("SHARD START END LEADER", `"" "\x1b"`, `t "\xff"`)
-	ctl.ok("locate", "--hex", "ffff", "--json").shows(`"start_base64":"/w==","end":"",`, `"learners":[]`)
-
-	shard := c.locate("n")
-	id := fmt.Sprint(shard.ID)
-	follower, outsider := c.Roles(shard)
-	_, port, _ := net.SplitHostPort(outsider.Address)
-	ctl.ok("move", id, "--from", follower.Address, "--to", outsider.ID.String())
-	ctl.ok("transfer", id, "--to", "localhost:"+port)
-	got := object[shardJSON](ctl.ok("locate", "n", "--json"))
-	if strconv.Itoa(got.ID) != id || got.Start != "m" || got.End != "t" || got.Leader != outsider.ID.String() ||
-		len(got.Replicas) != 3 || slices.Contains(got.Replicas, follower.ID.String()) {
-		t.Errorf("got %+v, want shard %s moved from %v to %v, and led there", got, id, follower.ID, outsider.ID)
-	}
-
-	outsider.Kill()
-	ctl.ok("put", "n", "one dead endpoint does no harm", "--endpoints", outsider.Address+","+follower.Address)
-	ctl.run("status").want(1).shows("status unhealthy", "3 of 4 live", outsider.ID.String())
-	ctl.ok("nodes").shows(outsider.Address + " - down")
-}
-
-func TestBenchLeavesNoKeysAndTouchesNoOthers(t *testing.T) {
-	t.Parallel()
-	ctl := startCluster(t, 3).ctl
-	ctl.ok("put", "bench/00000001", "mine")
-	before := ctl.ok("scan", "--json").stdout
-	for _, kind := range []string{"put", "get", "mixed", "scan", "transfer", "ycsb-d", "ycsb-e"} {
-		result := object[struct{ Calls, Errors int }](ctl.ok("bench", kind, "--keys=300", "--callers=8", "--duration=200ms", "--json"))
-		if result.Calls == 0 || result.Errors > 0 {
-			t.Errorf("bench %s: got %+v, want calls and no errors", kind, result)
-		}
-	}
-	ctl.run("bench", "--prefix", "bench/").want(2, "bench/00000001")
-	ctl.ok("scan", "--json").prints(before)
-}
-
-func TestVersionAndCompletionNeedNoCluster(t *testing.T) {
-	t.Parallel()
-	ctl := nowhere(t)
-	ctl.ok("version").shows("shardctl ")
-	ctl.ok("version", "--json").shows(`{"version":"`)
-	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {
-		ctl.ok("completion", shell).shows("shardctl")
 	}
 }

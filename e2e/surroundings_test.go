@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -26,8 +27,8 @@ func startPipedNode(t *testing.T, env ...string) pipedNode {
 	cmd := exec.CommandContext(testContext(t), program(t, "shardd"), "start", "--data", t.TempDir(), "--listen", "127.0.0.1:0")
 	cmd.Env = append(processes.Environ(), env...)
 	log, err := cmd.StderrPipe()
-	check(t, err)
-	check(t, cmd.Start())
+	expect.NoError(t, err)
+	expect.NoError(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
@@ -45,25 +46,25 @@ func startPipedNode(t *testing.T, env ...string) pipedNode {
 func TestANodeOutlivesAHangupAndTheReaderOfItsLog(t *testing.T) {
 	t.Parallel()
 	node := startPipedNode(t)
-	check(t, node.log.Close())
-	check(t, node.Process.Signal(syscall.SIGHUP))
+	expect.NoError(t, node.log.Close())
+	expect.NoError(t, node.Process.Signal(syscall.SIGHUP))
 	ctl := shardctl{t: t, endpoints: node.address}
 	ctl.ok("init", "--replicas", "1") // The node logs that it has become a member.
 	ctl.ok("put", "k", "v")
-	check(t, node.Process.Signal(syscall.SIGTERM))
-	check(t, node.Wait())
+	expect.NoError(t, node.Process.Signal(syscall.SIGTERM))
+	expect.NoError(t, node.Wait())
 }
 
 func TestANodeKeepsToGOMEMLIMIT(t *testing.T) {
 	t.Parallel()
 	node := startPipedNode(t, "GOMEMLIMIT=300MiB")
 	request, err := http.NewRequestWithContext(testContext(t), http.MethodGet, "http://"+node.http+"/metrics", nil)
-	check(t, err)
+	expect.NoError(t, err)
 	response, err := http.DefaultClient.Do(request)
-	check(t, err)
+	expect.NoError(t, err)
 	defer response.Body.Close()
 	metrics, err := io.ReadAll(response.Body)
-	check(t, err)
+	expect.NoError(t, err)
 	if want := "\ngo_gc_gomemlimit_bytes 3.145728e+08\n"; !strings.Contains(string(metrics), want) {
 		t.Errorf("the metrics lack %q:\n%s", want, metrics)
 	}
@@ -74,10 +75,10 @@ func TestAnAddressThatIsNotUpIsWorthAnotherTry(t *testing.T) {
 	// No machine has the first, which is kept for documentation. The second is no name that a server would be asked for.
 	for _, host := range []string{"192.0.2.1", "no..such"} {
 		start := []string{"start", "--data", t.TempDir(), "--insecure", "--listen"}
-		runShardd(t, append(start, host+":7400")...).want(1, "network is up", "--listen")
-		runShardd(t, append(start, "127.0.0.1:0", "--http", host+":7500")...).want(1, "network is up", "--http")
+		runShardd(t, append(start, host+":7400")...).Want(1, "network is up", "--listen")
+		runShardd(t, append(start, "127.0.0.1:0", "--http", host+":7500")...).Want(1, "network is up", "--http")
 	}
-	runShardd(t, "start", "--data", t.TempDir(), "--listen", "127.0.0.1:99999").want(2, "--listen")
+	runShardd(t, "start", "--data", t.TempDir(), "--listen", "127.0.0.1:99999").Want(2, "--listen")
 }
 
 func TestAPortInTimeWaitIsWorthAnotherTry(t *testing.T) {
@@ -86,14 +87,14 @@ func TestAPortInTimeWaitIsWorthAnotherTry(t *testing.T) {
 		t.Skip("only Linux keeps a listener from such a port")
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	expect.NoError(t, err)
 	defer listener.Close()
 	outgoing, err := net.Dial("tcp", listener.Addr().String())
-	check(t, err)
+	expect.NoError(t, err)
 	incoming, err := listener.Accept()
-	check(t, err)
+	expect.NoError(t, err)
 	// The end that closes first is the one that waits.
-	check(t, outgoing.Close())
-	check(t, incoming.Close())
-	runShardd(t, "start", "--data", t.TempDir(), "--listen", outgoing.LocalAddr().String(), "--http", "127.0.0.1:0").want(1, "try again")
+	expect.NoError(t, outgoing.Close())
+	expect.NoError(t, incoming.Close())
+	runShardd(t, "start", "--data", t.TempDir(), "--listen", outgoing.LocalAddr().String(), "--http", "127.0.0.1:0").Want(1, "try again")
 }

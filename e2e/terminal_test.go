@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // terminal is a shell into which a test types the manual's commands. Its variables and its background jobs last from one
@@ -27,7 +29,7 @@ type terminal struct {
 func openTerminal(t *testing.T, dir string, env []string, shell ...string) *terminal {
 	t.Helper()
 	stderr, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
-	check(t, err)
+	expect.NoError(t, err)
 	defer stderr.Close()
 
 	// The shell outlasts the test's context, so that it can stop its own jobs.
@@ -38,10 +40,10 @@ func openTerminal(t *testing.T, dir string, env []string, shell ...string) *term
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	keyboard, err := cmd.StdinPipe()
-	check(t, err)
+	expect.NoError(t, err)
 	screen, err := cmd.StdoutPipe()
-	check(t, err)
-	check(t, cmd.Start())
+	expect.NoError(t, err)
+	expect.NoError(t, cmd.Start())
 	t.Cleanup(func() {
 		keyboard.Close()
 		_ = cmd.Wait() // run has reported any failure
@@ -55,7 +57,7 @@ func openTerminal(t *testing.T, dir string, env []string, shell ...string) *term
 func (term *terminal) run(commands string) string {
 	term.t.Helper()
 	_, err := fmt.Fprintf(term.keyboard, "{\n%s\n} </dev/null\nprintf '\\0'\n", commands)
-	check(term.t, err)
+	expect.NoError(term.t, err)
 	printed, err := term.screen.ReadString(0)
 	if err != nil {
 		stderr, _ := os.ReadFile(term.stderrPath)

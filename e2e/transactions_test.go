@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/bank"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/workload"
 )
 
@@ -21,11 +22,11 @@ func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.
 	c := startFixedCluster(t, 4)
 	ctx, admin := testContext(t), c.db.Admin()
 	boundaries := []string{bank.Account(bank.Accounts / 2), "duty/1", "seat/1"}
-	check(t, admin.Split(ctx, append(boundaries, bank.Account(bank.Accounts/4), bank.Account(3*bank.Accounts/4))...))
+	expect.NoError(t, admin.Split(ctx, append(boundaries, bank.Account(bank.Accounts/4), bank.Account(3*bank.Accounts/4))...))
 	accounts := bank.Open(ctx, t, c.db)
 	// The auditors have a client of their own, which learns no revision from the transfers.
 	auditor, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints()})
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { auditor.Close() })
 	mirror := accounts.Watch(auditor)
 
@@ -47,20 +48,20 @@ func TestTransactionsAreSerializableThroughKillsFreezesAndResharding(t *testing.
 		step(t, "kill the leader of "+key+", and split without it", func() {
 			victim := c.Node(c.locate(key).Leader)
 			victim.Kill()
-			check(t, admin.Split(ctx, key+"+"))
+			expect.NoError(t, admin.Split(ctx, key+"+"))
 			progress()
-			check(t, victim.Start())
+			expect.NoError(t, victim.Start())
 			c.awaitHealthy()
 		})
 		step(t, "merge and move", func() {
-			check(t, admin.Merge(ctx, key+"+"))
-			check(t, admin.Merge(ctx, key))
+			expect.NoError(t, admin.Merge(ctx, key+"+"))
+			expect.NoError(t, admin.Merge(ctx, key))
 			shard := c.locate(key)
 			_, outsider := c.Roles(shard)
-			check(t, admin.Move(ctx, shard.ID, shard.Leader, outsider.ID))
+			expect.NoError(t, admin.Move(ctx, shard.ID, shard.Leader, outsider.ID))
 		})
 		step(t, "split, and freeze the leader", func() {
-			check(t, admin.Split(ctx, key))
+			expect.NoError(t, admin.Split(ctx, key))
 			victim := c.Node(c.locate(key).Leader)
 			victim.Freeze()
 			progress()
@@ -158,15 +159,15 @@ func TestAClientAndItsCoordinatorKilledMidTransactionLeaveNoKeyStuck(t *testing.
 	for _, coordinatorToo := range []bool{false, true} {
 		bank := dataset(fmt.Sprint(coordinatorToo, "/"), 600, 16)
 		keys := client.Prefix(bank.Data.Prefix)
-		check(t, c.db.Admin().Split(ctx, bank.Data.Boundaries(6)...))
+		expect.NoError(t, c.db.Admin().Split(ctx, bank.Data.Boundaries(6)...))
 		// A transaction's lowest key picks its coordinator. With the other shards led elsewhere, their locks outlive it.
 		first := c.locate(bank.Data.Key(0))
 		bystander, _ := c.Roles(first)
 		for _, key := range bank.Data.Boundaries(6) {
-			check(t, c.db.Admin().Transfer(ctx, c.locate(key).ID, bystander.ID))
+			expect.NoError(t, c.db.Admin().Transfer(ctx, c.locate(key).ID, bystander.ID))
 		}
 		doomed := c.ctl.command("bench", "transfer", "--prefix", bank.Data.Prefix, "--keys=600", "--value-size=16", "--callers=64", "--duration=2m")
-		check(t, doomed.Start())
+		expect.NoError(t, doomed.Start())
 		var before uint32
 		await(t, func() (err error) {
 			before, err = bank.Total(ctx, store)
@@ -174,7 +175,7 @@ func TestAClientAndItsCoordinatorKilledMidTransactionLeaveNoKeyStuck(t *testing.
 		})
 		awaitChanges(t, c.db, keys, 200)
 
-		check(t, doomed.Process.Kill())
+		expect.NoError(t, doomed.Process.Kill())
 		if coordinatorToo {
 			c.Node(first.Leader).Kill()
 		}
@@ -183,10 +184,10 @@ func TestAClientAndItsCoordinatorKilledMidTransactionLeaveNoKeyStuck(t *testing.
 		}
 		step(t, "read and write every key", func() {
 			after, err := bank.Total(ctx, store)
-			if check(t, err); after != before {
+			if expect.NoError(t, err); after != before {
 				t.Errorf("the total was %d, and is %d", before, after)
 			}
-			check(t, bank.Load(ctx, store))
+			expect.NoError(t, bank.Load(ctx, store))
 		})
 	}
 }
@@ -194,7 +195,7 @@ func TestAClientAndItsCoordinatorKilledMidTransactionLeaveNoKeyStuck(t *testing.
 func awaitChanges(t *testing.T, db *client.Client, keys client.Range, count int) {
 	t.Helper()
 	for change, err := range db.Watch(testContext(t), keys, 0) {
-		check(t, err)
+		expect.NoError(t, err)
 		if count -= len(change.Events); count <= 0 {
 			return
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // writersPerCounter makes calls to one key overlap, so that a resend has other writes to get lost among.
@@ -106,7 +107,7 @@ func (c *counters) verify(db *client.Client) {
 	for key, count := range c.acknowledged {
 		calls += count.Load()
 		kv, err := db.Get(testContext(c.t), key)
-		check(c.t, err)
+		expect.NoError(c.t, err)
 		if want := strconv.FormatInt(count.Load(), 10); string(kv.Value) != want {
 			c.t.Errorf("%q is %s after %s acknowledged calls", key, kv.Value, want)
 		}

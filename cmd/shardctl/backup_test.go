@@ -14,13 +14,15 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/devcluster"
+	"github.com/shardd/shardd/internal/test/command"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // loneSession has a cluster of one node to itself.
 func loneSession(t *testing.T) (session, *client.Client) {
 	cluster, err := devcluster.Start(t.Context(), devcluster.Config{Nodes: 1, Data: t.TempDir(), Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()})
-	check(t, err)
-	t.Cleanup(func() { check(t, cluster.Close()) })
+	expect.NoError(t, err)
+	t.Cleanup(func() { expect.NoError(t, cluster.Close()) })
 	return session{t: t, endpoints: cluster.Endpoints[0]}, cluster.Client
 }
 
@@ -35,7 +37,7 @@ func savings(t *testing.T, clean string) map[string]string {
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	inUTF16 := func(order unicode.Endianness) string {
 		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
-		check(t, err)
+		expect.NoError(t, err)
 		return encoded
 	}
 	return map[string]string{
@@ -49,17 +51,17 @@ func savings(t *testing.T, clean string) map[string]string {
 func importsAs(s session, db *client.Client, file string, leased int64, want map[string]string) {
 	for way, saved := range savings(s.t, file) {
 		s.ok("del --all")
-		got := decode[importedJSON](s.t, s.ok("import %s --json", s.file(saved).Name()).stdout)
-		same(s.t, way, got, importedJSON{Keys: int64(len(want)), Leased: leased})
+		got := command.Object[importedJSON](s.ok("import %s --json", s.file(saved).Name()))
+		expect.Equal(s.t, way, got, importedJSON{Keys: int64(len(want)), Leased: leased})
 		found := 0
 		for kv, err := range db.Scan(s.t.Context(), client.Range{}) {
-			check(s.t, err)
+			expect.NoError(s.t, err)
 			if value, wanted := want[kv.Key]; !wanted || value != string(kv.Value) {
 				s.t.Errorf("%s: %.50q arrived as %.50q, and is %.50q", way, kv.Key, kv.Value, value)
 			}
 			found++
 		}
-		same(s.t, way+": keys", found, len(want))
+		expect.Equal(s.t, way+": keys", found, len(want))
 	}
 }
 
@@ -67,31 +69,31 @@ func TestImportBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	s, db := loneSession(t)
 	dump, err := os.ReadFile("testdata/etcd.json")
-	check(t, err)
+	expect.NoError(t, err)
 	importsAs(s, db, string(dump), 1, awkwardPairs)
-	importsAs(s, db, s.ok("scan --json").stdout, 0, awkwardPairs)
-	s.reading(string(dump)).ok("import -").prints("ok, imported 7 keys, and skipped 1 key with a lease\n")
+	importsAs(s, db, s.ok("scan --json").Stdout, 0, awkwardPairs)
+	s.reading(string(dump)).ok("import -").Prints("ok, imported 7 keys, and skipped 1 key with a lease\n")
 
 	s.ok("put session 1 --ttl 1h")
-	exported := s.ok("get session --json").stdout
+	exported := s.ok("get session --json").Stdout
 	s.ok("del session")
 	s.reading(exported).ok("import -")
-	same(t, "the expiry", decode[rowJSON](t, s.ok("get session --json").stdout).Expires, decode[rowJSON](t, exported).Expires)
+	expect.Equal(t, "the expiry", command.Object[rowJSON](s.ok("get session --json")).Expires, decode[rowJSON](t, exported).Expires)
 
-	s.reading("nonsense\n").run("import -").want(exitBadInput, "line 1: malformed JSON", "nothing was imported")
-	s.reading(`{"key":"first","value":"1"}`+"\n\n"+`{"key":"third"}`).run("import -").want(exitMaybeChanged, "line 3: it has no", "1 key was imported")
-	s.ok("get first").prints("1")
-	s.run("import absent.json").want(exitBadInput, "absent.json")
+	s.reading("nonsense\n").run("import -").Want(exitBadInput, "line 1: malformed JSON", "nothing was imported")
+	s.reading(`{"key":"first","value":"1"}`+"\n\n"+`{"key":"third"}`).run("import -").Want(exitMaybeChanged, "line 3: it has no", "1 key was imported")
+	s.ok("get first").Prints("1")
+	s.run("import absent.json").Want(exitBadInput, "absent.json")
 
-	dir, before := filepath.Join(t.TempDir(), "backup"), s.ok("scan").stdout
-	taken := decode[backupJSON](t, s.ok("backup %s --json", dir).stdout)
-	same(t, "the keys backed up", taken.Keys, 9)
-	s.run("backup %s", dir).want(exitBadInput, "already holds a backup")
-	s.run("import %s", dir).want(exitBadInput, "shardctl restore")
-	s.run("restore %s", dir).want(exitBadInput, "the cluster holds keys")
+	dir, before := filepath.Join(t.TempDir(), "backup"), s.ok("scan").Stdout
+	taken := command.Object[backupJSON](s.ok("backup %s --json", dir))
+	expect.Equal(t, "the keys backed up", taken.Keys, 9)
+	s.run("backup %s", dir).Want(exitBadInput, "already holds a backup")
+	s.run("import %s", dir).Want(exitBadInput, "shardctl restore")
+	s.run("restore %s", dir).Want(exitBadInput, "the cluster holds keys")
 	s.ok("del --all")
-	same(t, "the backup restored", decode[restoredJSON](t, s.ok("restore %s --json", dir).stdout).Backup, taken)
-	s.ok("scan").prints("%s", before)
+	expect.Equal(t, "the backup restored", command.Object[restoredJSON](s.ok("restore %s --json", dir)).Backup, taken)
+	s.ok("scan").Prints(before)
 
 	s.ok("del --all")
 	interrupted, interrupt := context.WithCancel(t.Context())
@@ -101,17 +103,17 @@ func TestImportBackupAndRestore(t *testing.T) {
 			interrupt()
 		}
 	})
-	same(t, "the restore was interrupted", errors.Is(err, client.ErrUnknownOutcome), true)
+	expect.Equal(t, "the restore was interrupted", errors.Is(err, client.ErrUnknownOutcome), true)
 	unfinished := "the restore of backup " + taken.ID + " has not finished"
-	same(t, "status tells of it", strings.Contains(s.ok("status").stdout, unfinished), true)
-	s.run("backup %s-2", dir).want(exitBadInput, unfinished, "--abandon")
-	s.ok("restore --abandon --json").prints(`{"abandoned":true}` + "\n")
-	s.ok("restore --abandon --json").prints(`{"abandoned":false}` + "\n")
-	same(t, "status tells of it", strings.Contains(s.ok("status").stdout, "restore"), false)
-	same(t, "the keys backed up", decode[backupJSON](t, s.ok("backup %s-2 --json", dir).stdout).Keys, 9)
+	expect.Equal(t, "status tells of it", strings.Contains(s.ok("status").Stdout, unfinished), true)
+	s.run("backup %s-2", dir).Want(exitBadInput, unfinished, "--abandon")
+	s.ok("restore --abandon --json").Prints(`{"abandoned":true}` + "\n")
+	s.ok("restore --abandon --json").Prints(`{"abandoned":false}` + "\n")
+	expect.Equal(t, "status tells of it", strings.Contains(s.ok("status").Stdout, "restore"), false)
+	expect.Equal(t, "the keys backed up", command.Object[backupJSON](s.ok("backup %s-2 --json", dir)).Keys, 9)
 
 	offline := session{t: t}
-	same(t, "the backup verified", decode[backupJSON](t, offline.ok("restore %s --verify --json", dir).stdout), taken)
-	check(t, os.Truncate(filepath.Join(dir, "data-0"), 10))
-	offline.run("restore %s --verify", dir).want(exitBadInput, "data-0 is cut short")
+	expect.Equal(t, "the backup verified", command.Object[backupJSON](offline.ok("restore %s --verify --json", dir)), taken)
+	expect.NoError(t, os.Truncate(filepath.Join(dir, "data-0"), 10))
+	offline.run("restore %s --verify", dir).Want(exitBadInput, "data-0 is cut short")
 }

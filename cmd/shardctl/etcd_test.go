@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/command"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/processes"
 )
 
@@ -30,7 +32,7 @@ type etcd struct {
 func freeURLs(t *testing.T) (urls [2]string) {
 	for i := range urls {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
+		expect.NoError(t, err)
 		defer listener.Close()
 		urls[i] = "http://" + listener.Addr().String()
 	}
@@ -43,7 +45,7 @@ func startEtcd(t *testing.T) etcd {
 	process, err := processes.StartProcess(filepath.Join(dir, "log"), "etcd", "--name=one", "--data-dir="+filepath.Join(dir, "data"),
 		"--listen-client-urls="+clients, "--advertise-client-urls="+clients,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=one="+peers)
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(process.Kill)
 	e := etcd{t, clients}
 	for deadline := time.Now().Add(generous); e.command("", "endpoint", "health").Run() != nil; time.Sleep(50 * time.Millisecond) {
@@ -103,7 +105,7 @@ func TestKeysFromEtcdArriveIdentical(t *testing.T) {
 	lease := strings.Fields(e.ctl("", "lease", "grant", "3600"))[1]
 	e.ctl("", "put", "leased", "1", "--lease", lease)
 	if *rewrite {
-		check(t, os.WriteFile("testdata/etcd.json", []byte(e.dump()), 0o644))
+		expect.NoError(t, os.WriteFile("testdata/etcd.json", []byte(e.dump()), 0o644))
 	}
 	want := map[string]string{strings.Repeat("k", meta.MaxKeyBytes): "the longest key"}
 	for b := range 256 {
@@ -118,5 +120,5 @@ func TestKeysFromEtcdArriveIdentical(t *testing.T) {
 	maps.Copy(want, awkwardPairs)
 	importsAs(s, db, e.dump(), 1, want)
 	importsAs(s, db, e.dump("--order", "DESCEND"), 1, want)
-	same(t, "a dump with a limit", decode[importedJSON](t, s.reading(e.dump("--limit", "2")).ok("import - --json").stdout), importedJSON{Keys: 2, Limited: true})
+	expect.Equal(t, "a dump with a limit", command.Object[importedJSON](s.reading(e.dump("--limit", "2")).ok("import - --json")), importedJSON{Keys: 2, Limited: true})
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/server"
 )
 
@@ -11,14 +12,14 @@ func TestSecuringACluster(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	ctl := session{t: t, endpoints: "127.0.0.1:1"}
-	ctl.run("certs create %s --user ../up", dir).want(exitBadInput, "user's name")
+	ctl.run("certs create %s --user ../up", dir).Want(exitBadInput, "user's name")
 	ctl.ok("certs create %s --user alice", dir)
 	node, err := server.Start(server.Config{Data: t.TempDir(), Listen: "127.0.0.1:0", Certs: dir + "/node", Memory: 64 << 20})
-	check(t, err)
+	expect.NoError(t, err)
 	defer node.Close()
 	ctl.endpoints = node.Addr()
-	ctl.run("get k").want(exitUnchanged, "requires TLS", "--certs")
-	ctl.run("get k --certs %s", dir).want(exitBadInput, "tls.crt")
+	ctl.run("get k").Want(exitUnchanged, "requires TLS", "--certs")
+	ctl.run("get k --certs %s", dir).Want(exitBadInput, "tls.crt")
 
 	for _, step := range []struct {
 		user, line string
@@ -75,9 +76,9 @@ func TestSecuringACluster(t *testing.T) {
 		{"root", "reinstate --all", 0, "ok, "},
 		{"root", "reinstate --all --json", 0, `{"reinstated":[]}`},
 	} {
-		got := ctl.run("--certs %s/%s %s", dir, step.user, step.line).want(step.code)
-		if !strings.Contains(got.stdout+got.stderr, step.words) {
-			t.Errorf("%s as %s lacks %q: %s%s", step.line, step.user, step.words, got.stdout, got.stderr)
+		got := ctl.run("--certs %s/%s %s", dir, step.user, step.line).Want(step.code)
+		if !strings.Contains(got.Stdout+got.Stderr, step.words) {
+			t.Errorf("%s as %s lacks %q: %s%s", step.line, step.user, step.words, got.Stdout, got.Stderr)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // FuzzTransaction checks that what is accepted is JSON, and that a lax decoder finds no item in it that was passed over.
@@ -25,9 +26,9 @@ func FuzzTransaction(f *testing.F) {
 			return
 		}
 		text, err := io.ReadAll(decoded(bytes.NewReader(input)))
-		check(t, err)
+		expect.NoError(t, err)
 		var lax struct{ If, Then, Else []json.RawMessage }
-		check(t, json.Unmarshal(bytes.TrimSpace(text), &lax))
+		expect.NoError(t, json.Unmarshal(bytes.TrimSpace(text), &lax))
 		if len(txn.If) != len(lax.If) || len(txn.Then) != len(lax.Then) || len(txn.Else) != len(lax.Else) {
 			t.Fatalf("%q is read as %+v", input, txn)
 		}
@@ -46,7 +47,7 @@ func FuzzKeyFile(f *testing.F) {
 			return
 		}
 		text, err := io.ReadAll(decoded(strings.NewReader(input)))
-		check(t, err)
+		expect.NoError(t, err)
 		filled := 0
 		for line := range bytes.Lines(text) {
 			filled += min(len(bytes.TrimSpace(line)), 1)
@@ -55,7 +56,7 @@ func FuzzKeyFile(f *testing.F) {
 			t.Fatalf("%q is read as %q", input, keys)
 		}
 		for _, key := range keys {
-			check(t, meta.CheckKey(len(key)))
+			expect.NoError(t, meta.CheckKey(len(key)))
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func TestEveryCommandHasAnExample(t *testing.T) {
@@ -71,9 +72,9 @@ func TestShownBytesStayText(t *testing.T) {
 
 func TestNoMessageSpeaksOfContexts(t *testing.T) {
 	cancelled := fmt.Errorf(`get "\" context canceled": no answer [context canceled] (%w)`, context.Canceled)
-	same(t, "after Ctrl-C", forPeople(cancelled.Error()), `get "\" context canceled": no answer (interrupted)`)
-	same(t, "after a stall", forPeople(stallError{cancelled, time.Second}.Error()), `get "\" context canceled": no answer (no progress for 1s, the --timeout)`)
-	same(t, "after --timeout", forPeople("no answer (context deadline exceeded)"), "no answer (timed out)")
+	expect.Equal(t, "after Ctrl-C", forPeople(cancelled.Error()), `get "\" context canceled": no answer (interrupted)`)
+	expect.Equal(t, "after a stall", forPeople(stallError{cancelled, time.Second}.Error()), `get "\" context canceled": no answer (no progress for 1s, the --timeout)`)
+	expect.Equal(t, "after --timeout", forPeople("no answer (context deadline exceeded)"), "no answer (timed out)")
 }
 
 func TestKeyFilesAsPeopleSaveThem(t *testing.T) {

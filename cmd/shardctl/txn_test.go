@@ -10,6 +10,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func TestTransactionsAsPeopleSaveThem(t *testing.T) {
@@ -20,7 +22,7 @@ func TestTransactionsAsPeopleSaveThem(t *testing.T) {
 		Else: []client.Op{client.OpAdd("b", -1)},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean + "\r\n")
-	check(t, err)
+	expect.NoError(t, err)
 	for _, input := range []string{clean, "\ufeff" + clean, strings.ReplaceAll("\n"+clean+"\n \n\n", "\n", "\r\n"), utf16} {
 		if got, err := parseTxn(asText, []byte(input)); err != nil || !reflect.DeepEqual(got.txn(), want) {
 			t.Errorf("%q: got %+v, %v", input, got, err)
@@ -80,16 +82,17 @@ func TestABadTransactionNamesThePlace(t *testing.T) {
 }
 
 func TestATransactionPastALimitIsNotReadToItsEnd(t *testing.T) {
+	short.Skip(t)
 	large := `{"put":"k","value":"` + strings.Repeat("v", 4<<20-1) + `"},`
 	for input, want := range map[string]string{
 		strings.Repeat(`{"get":"k"},`, 100_001):   "then[100000]: by here the transaction is too large",
 		strings.Repeat(large, 4) + `{"get":"k"},`: "then[4]: by here the transaction is too large",
 	} {
-		session{t: t, stdin: `{"then":[` + input + "no JSON"}.run("txn").want(exitBadInput, want)
+		session{t: t, stdin: `{"then":[` + input + "no JSON"}.run("txn").Want(exitBadInput, want)
 	}
 	endless, err := os.Open("/dev/zero")
-	check(t, err)
+	expect.NoError(t, err)
 	defer endless.Close()
 	ctl := session{t: t}
-	ctl.execute(endless, ctl.file(""), []string{"txn"}).want(exitBadInput, "too large", "16 MiB")
+	ctl.execute(endless, ctl.file(""), []string{"txn"}).Want(exitBadInput, "too large", "16 MiB")
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shard"
 	"github.com/shardd/shardd/store"
@@ -37,16 +38,9 @@ func sized(nodes, shards int) Config {
 	return Config{Nodes: nodes, Shards: shards, FailureTimeout: *failureTimeout, Seed: *seed}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func judge(t *testing.T, name string, c Change, err error) {
 	t.Helper()
-	must(t, err)
+	expect.NoError(t, err)
 	ratio := float64(c.Created) / float64(max(c.Least, 1))
 	fmt.Fprintf(t.Output(), "%-9s %8d %6d %6.2f %7d %10d %8.1f%% %12.1fs %11dms %9dms\n",
 		name, c.Created, c.Least, ratio, c.Offers, c.Elections, 100*c.Unevenness,
@@ -63,7 +57,7 @@ func TestFleet(t *testing.T) {
 	idle := func(f *Fleet) {
 		t.Helper()
 		traffic, err := f.Idle()
-		must(t, err)
+		expect.NoError(t, err)
 		rates += fmt.Sprintf("%10d %7d %13.0f %9.2f %22.0f %9.2f\n", traffic.Nodes, len(f.layout),
 			traffic.Mean.Heartbeats, traffic.Mean.Others, traffic.Busiest.Heartbeats, traffic.Busiest.Others)
 	}
@@ -87,14 +81,14 @@ func TestFleet(t *testing.T) {
 func mustStart(t *testing.T, nodes, shards int) *Fleet {
 	t.Helper()
 	f, _, err := Start(sized(nodes, shards))
-	must(t, err)
+	expect.NoError(t, err)
 	return f
 }
 
 func TestSeedReplaysIdentically(t *testing.T) {
 	grow := func() Change {
 		change, err := mustStart(t, 6, 120).Grow(zones)
-		must(t, err)
+		expect.NoError(t, err)
 		change.LongestPass = RealTime{}
 		return change
 	}
@@ -105,9 +99,9 @@ func TestSeedReplaysIdentically(t *testing.T) {
 
 func TestIdleTrafficDoesNotGrowWithShards(t *testing.T) {
 	few, err := mustStart(t, 3, 3).Idle()
-	must(t, err)
+	expect.NoError(t, err)
 	many, err := mustStart(t, 3, 600).Idle()
-	must(t, err)
+	expect.NoError(t, err)
 	if few != many {
 		t.Errorf("3 shards cost %+v, and 600 cost %+v", few, many)
 	}

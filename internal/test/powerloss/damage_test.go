@@ -17,6 +17,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 // The disk fails once and then works again, as it does on Linux, where a second sync succeeds with the data gone.
@@ -120,6 +122,7 @@ func TestAFlippedBitIsNeitherServedNorSpread(t *testing.T) {
 
 // The power cut takes the marks of the last syncs, so that nothing proves that the log was ever longer.
 func TestALogThatLosesItsEndInAPowerCutElectsNoLeaderThatLacksIt(t *testing.T) {
+	short.Skip(t)
 	for _, cutShort := range []bool{false, true} {
 		t.Run(fmt.Sprint("cut short: ", cutShort), func(t *testing.T) {
 			t.Parallel()
