@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func follower(shard client.Shard) client.NodeID {
@@ -90,6 +91,7 @@ func TestHopelessChangesAreExplained(t *testing.T) {
 }
 
 func TestLoadAndTheHottestKeyShow(t *testing.T) {
+	short.Skip(t)
 	ctx, c := start(t)
 	for {
 		for range 100 {

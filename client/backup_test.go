@@ -67,6 +67,7 @@ func setting(ctx context.Context, t *testing.T, c *client.Client, name string) s
 }
 
 func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx, source := start(t)
 	accounts := bank.Open(ctx, t, source)
@@ -286,6 +287,7 @@ func TestABackupFromClocksThatWereAheadRestores(t *testing.T) {
 }
 
 func TestABackupDoesWithoutTheSystemShard(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx := patient(t)
 	cluster := unbalanced(ctx, t)
@@ -319,6 +321,7 @@ func TestABackupOutlastsTheHistory(t *testing.T) {
 }
 
 func TestABackupRefusesAHalfRestoredClusterWithoutTheSystemShard(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx := patient(t)
 	cluster := unbalanced(ctx, t)

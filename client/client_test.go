@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shardtest"
 )
 
@@ -92,6 +93,7 @@ func TestBadCallsAreRefusedBeforeAnythingIsSent(t *testing.T) {
 }
 
 func TestLargestKeysAndValues(t *testing.T) {
+	short.Skip(t)
 	const count = 10 // More than one gRPC message holds.
 	ctx, c := start(t)
 	key := func(i int) string { return strings.Repeat("\xff", 4095) + string([]byte{byte(256 - count + i)}) }
@@ -170,6 +172,7 @@ func TestObserve(t *testing.T) {
 }
 
 func TestAddsApplyOnceWhileShardsSplitAndMove(t *testing.T) {
+	short.Skip(t)
 	ctx, cluster := patient(t), shardtest.Start(t)
 	c := dial(ctx, t, cluster.Endpoints...) // It hears of the changes only from refusals.
 	var stop atomic.Bool

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func wantStarts(ctx context.Context, t *testing.T, admin *client.Admin, want ...string) {
@@ -60,6 +61,7 @@ func TestMergeNeedsABoundary(t *testing.T) {
 }
 
 func TestOperatorsMergeAtOnceUnderWrites(t *testing.T) {
+	short.Skip(t)
 	ctx, c := start(t)
 	admin := c.Admin()
 	keys := []string{"g", "m", "t"}

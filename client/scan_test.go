@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shardtest"
 )
 
@@ -38,6 +39,7 @@ func fill(ctx context.Context, t testing.TB, c *client.Client, keys []string) {
 }
 
 func TestScansOverManyShardsMatchASortedList(t *testing.T) {
+	short.Skip(t)
 	ctx, cluster := patient(t), shardtest.Start(t)
 	random := rand.New(rand.NewPCG(1, 1))
 	bounds := binaryKeys()
@@ -108,6 +110,7 @@ func TestScanKeepsItsSnapshotThroughWritesAndSplits(t *testing.T) {
 }
 
 func TestScanHoldsEveryAcknowledgedWriteAndNoGap(t *testing.T) {
+	short.Skip(t)
 	ctx, cluster := patient(t), shardtest.Start(t)
 	writer, reader := cluster.Client, dial(ctx, t, cluster.Endpoints...)
 	check(t, writer.Admin().Split(ctx, "m"))

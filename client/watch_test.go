@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func TestWatchesAndLocks(t *testing.T) {
+	short.Skip(t)
 	sharing(t, map[string]func(*testing.T, space){
 		"resume":    aWatchGivesWholeTransactionsAndResumes,
 		"progress":  aQuietWatchMakesProgress,

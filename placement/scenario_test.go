@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func settledModel(tb testing.TB, zones []string, shards int, size func(*rand.Rand) int64) *model {
@@ -78,6 +79,7 @@ func recoverFrom(tb testing.TB, disturb func(*model) func() int64, shards int) (
 }
 
 func TestMovesLittleData(t *testing.T) {
+	short.Skip(t)
 	for name, disturb := range disturbances {
 		t.Run(name, func(t *testing.T) {
 			m, ratio := recoverFrom(t, disturb, 6000)
@@ -141,6 +143,7 @@ func BenchmarkPass(b *testing.B) {
 }
 
 func TestGrowThenShrink(t *testing.T) {
+	short.Skip(t)
 	for _, shards := range []int{1, 2, 7, 16, 64, 1000} {
 		t.Run(fmt.Sprint(shards), func(t *testing.T) {
 			m := settledModel(t, inTurn(3, 1), shards, anySize)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shardtest"
 )
 
@@ -33,6 +34,7 @@ func TestTheExample(t *testing.T) {
 }
 
 func TestNodesStopAndComeBack(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	cluster := shardtest.Start(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)

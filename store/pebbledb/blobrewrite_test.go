@@ -13,6 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 // litter leaves an engine with one blob file, of which half is garbage. It is rewritten once it is old enough.
@@ -55,6 +57,7 @@ func failingBlobs(kind errorfs.OpKind, failure error) (disk vfs.FS, armed *atomi
 }
 
 func TestARewriteWithoutSpaceIsLoggedAndLeavesNoFile(t *testing.T) {
+	short.Skip(t)
 	// The copy of the smaller file is written only as it is finished.
 	for _, values := range []int{100, 4} {
 		t.Run(fmt.Sprint(values, " values"), func(t *testing.T) {
@@ -82,6 +85,7 @@ func TestARewriteWithoutSpaceIsLoggedAndLeavesNoFile(t *testing.T) {
 }
 
 func TestARewriteThatMeetsABadDiskStopsTheNodeAndNamesTheFile(t *testing.T) {
+	short.Skip(t)
 	for name, kind := range map[string]errorfs.OpKind{"read": errorfs.OpFileReadAt, "sync": errorfs.OpFileSyncData, "flipped bit": -1} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -292,6 +292,7 @@ func TestDamageBeforeAnIngestionIsNotTakenForATornWrite(t *testing.T) {
 }
 
 func TestDoubtOutlastsACrashAtAnyStepUntilItIsRecorded(t *testing.T) {
+	short.Skip(t)
 	_, files := tornWrite(t)
 	for format, files := range map[int]image{1: files.inFormatOne(), 2: files} {
 		doubts := func(disk vfs.FS) bool {
