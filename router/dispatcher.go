@@ -1,13 +1,10 @@
 package router
 
 import (
-	"errors"
-	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"github.com/tidwall/btree"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -16,303 +13,232 @@ import (
 // Dispatcher carries calls to their shards' leaders. It is not safe for concurrent use.
 //
 // Its time is the last that Tick gave it, so a driver ticks before other events, and again at NextTick.
-// After any event there may be news from Woken, Finished and NextTick.
+// After any event the driver looks at Woken, Finished and NextTick.
 type Dispatcher struct {
-	rand *rand.Rand
-	now  time.Duration
-
-	routes  routeMap
-	alarms  alarms
-	search  search
-	pins    pins
-	timers  timers
-	watches watches
-	// displaced holds the calls that must be routed again, until the end of the event.
-	displaced queue
-	// paused holds those that have met a lock, and answered the dispatcher's own that have finished, until the end of the event.
-	paused, answered queue
-	finished         queue
-	outstanding      int
-
-	nodes []meta.NodeID // ascending, without the retired
-	links map[meta.NodeID]*link
-	woken []meta.NodeID
-
-	flights     btree.Map[uint64, *flight]
-	lastRequest uint64
-	stamper     stamper
-	observed    meta.Revision
-	// clock is the highest that a node's clock of revisions has been seen at, and clockAt when that was.
-	clock   meta.Revision
-	clockAt time.Duration
+	rand      *rand.Rand
+	clock     clock
+	routes    routeMap
+	links     links
+	calls     callTracker
+	scheduler scheduler
+	locator   locator
+	sender    sender
+	pins      gcPins
+	reader    snapshotReader
+	watches   watchSet
 }
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
 func New(random *rand.Rand) *Dispatcher {
-	return &Dispatcher{
-		rand:    random,
-		alarms:  newAlarms(),
-		timers:  newTimers(),
-		search:  search{limit: firstLocateLimit},
-		links:   map[meta.NodeID]*link{},
-		stamper: stamper{rand: random},
+	d := &Dispatcher{rand: random}
+	d.clock = clock{timers: meta.NewTimerQueue[time.Duration, func()](nil)}
+	d.links = links{byNode: map[meta.NodeID]*link{}}
+	d.calls = callTracker{clock: &d.clock, rand: random}
+	d.scheduler = scheduler{clock: &d.clock, rand: random, links: &d.links, alarms: meta.NewTimerQueue[time.Duration, *route](nil)}
+	d.locator = locator{clock: &d.clock, rand: random, links: &d.links, limit: firstLocateLimit}
+	d.sender = sender{
+		clock: &d.clock, routes: &d.routes, links: &d.links, calls: &d.calls, scheduler: &d.scheduler, locator: &d.locator,
+		inFlight: inFlightSet{calls: &d.calls}, sessions: sessions{clock: &d.clock, rand: random},
 	}
+	d.pins = gcPins{clock: &d.clock, routes: &d.routes, links: &d.links}
+	d.reader = snapshotReader{clock: &d.clock, routes: &d.routes, calls: &d.calls, sender: &d.sender, pins: &d.pins}
+	d.watches = watchSet{clock: &d.clock, routes: &d.routes, sender: &d.sender, reader: &d.reader}
+	return d
 }
 
 // AddNode names a node to ask for routes. One is enough if its frames list the others.
-func (d *Dispatcher) AddNode(node meta.NodeID) { d.link(node) }
+func (d *Dispatcher) AddNode(node meta.NodeID) { d.links.to(node) }
 
-// LearnNodes takes in a node's list of the cluster's members. One that is retired is never asked again.
+// LearnNodes takes in a node's list of the cluster's members. A member that is retired is never asked again.
 func (d *Dispatcher) LearnNodes(members []*api.NodeAddress) {
 	for _, member := range members {
-		if l := d.link(meta.NodeID(member.Id)); member.Retired {
-			d.nodes = slices.DeleteFunc(d.nodes, func(node meta.NodeID) bool { return node == l.node })
+		id := meta.NodeID(member.Id)
+		d.AddNode(id)
+		if member.Retired {
+			d.links.nodes = slices.DeleteFunc(d.links.nodes, func(node meta.NodeID) bool { return node == id })
 		}
 	}
 }
 
 // Observe makes every later write's revision larger than this one.
-func (d *Dispatcher) Observe(revision meta.Revision) { d.observed = max(d.observed, revision) }
+func (d *Dispatcher) Observe(revision meta.Revision) { d.clock.observe(revision) }
 
-// ObserveIfPast is Observe for a revision that may be anything. It takes only one that some node's clock has been seen
-// to reach, since leaders move their clocks up to what a client has observed.
+// ObserveIfPast is Observe for a revision that a user has named, which may be anything. It takes only a revision that
+// some node's HLC has been seen to reach, since leaders move their HLCs up to what a client has observed.
 func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
-	past := revision <= max(d.observed, d.clock)
+	past := revision <= max(d.clock.observed, d.clock.hlc)
 	if past {
 		d.Observe(revision)
 	}
 	return past
 }
 
-// BoundaryAfter is where the map believes a key's shard to end. It is empty if the map knows of no such place.
+// BoundaryAfter is where the route map believes a key's shard to end. It is empty if the map knows of no such place.
 func (d *Dispatcher) BoundaryAfter(key string) string { return d.routes.boundaryAfter(key) }
 
 // Idle reports whether no call is outstanding.
-func (d *Dispatcher) Idle() bool { return d.outstanding == 0 }
+func (d *Dispatcher) Idle() bool { return d.calls.outstanding == 0 }
 
-// Submit starts a new call. It goes on until it is answered or cancelled.
+// Submit starts a new call, which goes on until it is answered or cancelled.
 func (d *Dispatcher) Submit(call *Call) {
-	if call.Handover != nil {
-		// Otherwise a map from before a split would make the named shard look gone.
-		d.learnShard(call.Handover.Shard)
-		d.reroute()
+	call.adoptLegacy() // legacy
+	if named := namedShard(call.Op); named != nil {
+		// Otherwise a route map from before a split would make the named shard look gone.
+		d.sender.learnShard(*named)
+		d.endEvent()
 	}
-	d.start(call)
-	d.seek()
-}
-
-func (d *Dispatcher) start(call *Call) {
-	d.outstanding++
-	// A poll that waits as long as it asked to has not stalled.
-	call.submitted = d.now + time.Duration(call.request.GetPoll().GetWaitMs())*time.Millisecond
-	switch call.Kind {
-	case Read, Cover:
-		d.beginRead(call)
-	case Coordinate:
-		d.beginErrand(call)
+	switch op := call.Op.(type) {
+	case *ReadOp:
+		d.reader.read(call, op)
+	case *CoverOp:
+		d.reader.cover(call, op)
+	case *CoordinateOp:
+		c := &coordinator{clock: &d.clock, routes: &d.routes, calls: &d.calls, sender: &d.sender, call: call, op: op}
+		c.start(d.rand)
 	default:
-		d.place(call, (*queue).pushBack)
+		d.sender.submit(call)
 	}
+	d.locator.askNext()
 }
 
-// spawn starts one of the dispatcher's own calls. Then runs at the end of the event in which it finishes.
-func (d *Dispatcher) spawn(call *Call, then func(*Call)) *Call {
-	call.then = then
-	d.start(call)
-	return call
-}
-
-// Cancel finishes a call with an error that wraps cause, unless it has finished already.
+// Cancel finishes a call with an error that wraps cause, unless the call has finished already.
 func (d *Dispatcher) Cancel(call *Call, cause error) {
-	d.cancel(call, cause)
-	d.reroute()
-}
-
-func (d *Dispatcher) cancel(call *Call, cause error) {
-	if call.finished {
-		return
-	}
-	if len(call.parts) > 0 {
-		for _, part := range call.parts {
-			d.cancel(part, cause)
-		}
-		return
-	}
-	if call.flight != nil {
-		call.unanswered()
-	}
-	if refusal, ok := errors.AsType[shutOut](cause); ok {
-		d.fail(call, ErrPermission, refusal)
-		return
-	}
-	d.fail(call, ErrUnavailable, d.silence(call, cause))
+	d.sender.cancel(call, cause)
+	d.endEvent()
 }
 
 // CancelAll cancels every outstanding call, and ends every watch.
 func (d *Dispatcher) CancelAll(cause error) {
-	d.endWatches(ErrUnavailable, cause)
-	for again := true; again; { // A cancelled step may lead to another.
-		var all queue
-		for _, r := range d.alarms.routes() { // Every busy route has an alarm.
-			d.vacate(r)
-		}
-		for _, q := range [...]*queue{&d.displaced, &d.paused, &d.search.unasked, &d.search.asked} {
-			q.drainTo(&all)
-		}
-		for again = !all.empty(); !all.empty(); {
-			d.cancel(all.first, cause)
-		}
-		d.reroute()
+	d.watches.endAll(ErrUnavailable, cause)
+	for again := true; again; { // A cancelled sub-call may lead to another.
+		again = d.sender.cancelAll(cause)
+		d.endEvent()
 	}
+}
+
+// ShutOut ends every call and watch with ErrPermission, for a client whose connections the cluster refuses.
+func (d *Dispatcher) ShutOut(cause error) {
+	d.watches.endAll(ErrPermission, cause)
+	d.CancelAll(shutOut{cause})
 }
 
 // Finished hands over the calls that have finished since it was last asked.
 func (d *Dispatcher) Finished() Finished {
-	first := d.finished.first
-	d.finished = queue{}
+	first := d.calls.finished.first
+	d.calls.finished = queue{}
 	return Finished{first}
 }
 
+// Watch starts a watch on a range that is not empty, for the changes after a revision, or with 0 from now on.
+// ready is called, within an event, when there has come to be something for TakeNews. It must not block or use the dispatcher.
+func (d *Dispatcher) Watch(keys meta.Range, after meta.Revision, ready func()) *Watch {
+	w := d.watches.start(keys, after, ready)
+	w.legacy = d // legacy
+	d.locator.askNext()
+	return w
+}
+
+// TakeNews hands over what has gathered for a watch. An error comes after all earlier news, and is the end of the watch.
+func (d *Dispatcher) TakeNews(w *Watch) ([]News, error) {
+	news := d.watches.drain(w)
+	if len(news) == 0 {
+		return nil, w.err
+	}
+	d.watches.resume(w)
+	d.locator.askNext()
+	return news, nil
+}
+
+// CloseWatch ends a watch, and drops the news that it has not handed over.
+func (d *Dispatcher) CloseWatch(w *Watch) {
+	d.watches.end(w, errWatchClosed)
+	d.watches.drain(w)
+	d.endEvent()
+}
+
+// Woken lists the nodes that have come to have something to take. The driver owes each node either calls of Take until
+// that returns nil, or LinkDown; until then the node is not listed again. The slice is valid until the next event.
+func (d *Dispatcher) Woken() []meta.NodeID {
+	woken := d.links.woken
+	d.links.woken = woken[:0]
+	return woken
+}
+
+// Take returns the next frame for a node, or nil. From then on the frame's writes count as sent, so connect first.
+func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
+	l := d.links.to(node)
+	requests := d.sender.takeRequests(l)
+	var observed meta.Revision
+	if len(requests) > 0 {
+		// A node refuses a whole frame for an absurd revision, and only a call can pass that refusal on to its caller.
+		observed = d.clock.observed
+	}
+	for _, question := range l.locates {
+		requests = append(requests, question.request())
+	}
+	requests = append(requests, l.pins...)
+	l.locates, l.pins = nil, nil
+	if len(requests) == 0 {
+		l.awake = false
+		return nil
+	}
+	return &api.RequestFrame{Observed: int64(observed), Requests: requests}
+}
+
+// Receive takes in a frame from a node. The results of finished calls point into the frame.
+func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
+	d.links.to(node).suspect = false
+	d.sender.sessions.hearUptime(meta.Uptime(frame.Uptime))
+	d.clock.hearHLC(meta.Revision(frame.Clock))
+	d.LearnNodes(frame.Nodes)
+	d.sender.receive(node, frame.Replies)
+	d.endEvent()
+}
+
+// LinkDown reports that the stream to a node broke, or that none could be opened. No later frame may come from that stream.
+func (d *Dispatcher) LinkDown(node meta.NodeID) {
+	d.sender.linkDown(node)
+	d.endEvent()
+}
+
+// Refused tells why a node that is up has refused a stream, for the errors of the calls that need the node. Nil withdraws that.
+func (d *Dispatcher) Refused(node meta.NodeID, refusal error) { d.links.to(node).refusal = refusal }
+
 // Tick sets the time, which is monotonic and has any origin at or above zero, and does what is due.
 func (d *Dispatcher) Tick(now time.Duration) {
-	d.now = max(d.now, now)
-	for r := d.alarms.popDue(d.now); r != nil; r = d.alarms.popDue(d.now) {
-		d.attend(r)
+	d.clock.now = max(d.clock.now, now)
+	d.scheduler.tick()
+	if d.clock.runTimers() {
+		d.endEvent()
 	}
-	if d.timers.runDue(d.now) {
-		d.reroute()
-	}
-	d.retrySearch()
-	d.renewPins()
+	d.locator.tick()
+	d.pins.tick()
 }
 
 // NextTick is when something is next due, if anything is.
 func (d *Dispatcher) NextTick() (at time.Duration, needed bool) {
-	at, needed = d.nextForCalls()
-	if len(d.pins.held) > 0 && (!needed || d.pins.dueAt < at) {
-		at, needed = d.pins.dueAt, true
+	at = math.MaxInt64
+	if due, set := d.scheduler.alarms.Next(); set && !d.Idle() { // Idle routes keep their alarms.
+		at = due
 	}
-	if due, set := d.timers.next(); set && (!needed || due < at) {
-		return due, true
+	if due, set := d.clock.timers.Next(); set {
+		at = min(at, due)
 	}
-	return at, needed
+	if d.locator.active() {
+		at = min(at, d.locator.retryAt)
+	}
+	if len(d.pins.holders) > 0 {
+		at = min(at, d.pins.dueAt)
+	}
+	return at, at != math.MaxInt64
 }
 
-func (d *Dispatcher) nextForCalls() (at time.Duration, needed bool) {
-	if d.Idle() {
-		return 0, false
+// endEvent does what an event has left for its end. It routes the displaced calls again, and lets the operations whose
+// sub-calls have finished go on.
+func (d *Dispatcher) endEvent() {
+	d.sender.reroute()
+	for d.calls.continueSubCalls() {
+		d.watches.pumpAnswered()
 	}
-	at, needed = d.alarms.next()
-	if d.search.active() && (!needed || d.search.retryAt < at) {
-		return d.search.retryAt, true
-	}
-	return at, needed
-}
-
-// place queues a call on its route, or for a search if there is none.
-func (d *Dispatcher) place(call *Call, push func(*queue, *Call)) {
-	r := d.routes.find(call.position())
-	switch {
-	case r == nil:
-		d.lose(call)
-	case call.Handover != nil && call.Handover.Shard.ID != r.shard.ID:
-		d.fail(call, ErrInvalid, fmt.Errorf("shard %d no longer starts where it did: see shardctl shards", call.Handover.Shard.ID))
-	default:
-		if t := call.Change.Transaction; call.Change.Kind == api.Write_TRANSACT {
-			call.straddles = !r.shard.Range.Covers(meta.Reach(t))
-		}
-		q := &r.queues[call.lane()]
-		first := q.empty()
-		push(q, call)
-		if first {
-			d.alarms.setBy(r, call.submitted+stallAfter)
-			d.schedule(r)
-		}
-	}
-}
-
-// reroute ends an event. Displaced calls have waited longest, so they go to the front, in their order.
-func (d *Dispatcher) reroute() {
-	d.recoverLost()
-	for !d.displaced.empty() {
-		d.place(d.displaced.remove(d.displaced.last), (*queue).pushFront)
-	}
-	for !d.answered.empty() {
-		for !d.answered.empty() {
-			call := d.answered.remove(d.answered.first)
-			call.then(call)
-		}
-		d.pumpFeeds()
-	}
-	d.seek()
-}
-
-func (d *Dispatcher) displace(call *Call) {
-	detach(call)
-	d.displaced.pushBack(call)
-}
-
-func (d *Dispatcher) finish(call *Call) {
-	detach(call)
-	call.stamp.release()
-	call.finished = true
-	d.outstanding--
-	if call.hindrance != nil {
-		d.timers.stop(call.hindrance.timer)
-	}
-	if call.then != nil {
-		d.answered.pushBack(call)
-	} else {
-		d.finished.pushBack(call)
-	}
-}
-
-func detach(call *Call) {
-	if call.flight != nil {
-		call.flight.calls[call.seat] = nil
-		call.flight = nil
-	} else if call.queue != nil {
-		call.queue.remove(call)
-	}
-}
-
-// land stops waiting for a request's reply.
-func (d *Dispatcher) land(f *flight) {
-	d.flights.Delete(f.id)
-	r := f.route
-	r.flying[f.lane]--
-	r.flights = slices.DeleteFunc(r.flights, func(other *flight) bool { return other == f })
-}
-
-// abandon gives up on a request that may yet take effect, and has its calls sent again.
-func (d *Dispatcher) abandon(f *flight) {
-	d.land(f)
-	d.resend(f, !f.route.placeholder()) // A placeholder names no shard that could apply it.
-}
-
-// resend displaces the calls that are still in a flight.
-func (d *Dispatcher) resend(f *flight, unanswered bool) {
-	for _, call := range f.calls {
-		if call == nil {
-			continue
-		}
-		if unanswered {
-			call.unanswered()
-		}
-		d.displace(call)
-	}
-}
-
-// vacate displaces all of a route's calls.
-func (d *Dispatcher) vacate(r *route) {
-	for len(r.flights) > 0 {
-		d.abandon(r.flights[0])
-	}
-	d.displaceQueued(r)
-}
-
-func (d *Dispatcher) displaceQueued(r *route) {
-	for l := range laneCount {
-		r.queues[l].drainTo(&d.displaced)
-	}
+	d.locator.askNext()
 }

@@ -38,7 +38,7 @@ func TestBatchesAreCut(t *testing.T) {
 	same(t, "gets in the first request", len(s.expect(2)[0].keys()), meta.MaxBatchCalls)
 
 	for range 3 {
-		s.submit(&Call{Kind: Write, Key: "k", Change: Change{Value: make([]byte, meta.BatchBytes/2)}})
+		s.submit(&Call{Op: &WriteOp{Key: "k", Change: Change{Value: make([]byte, meta.BatchBytes/2)}}})
 	}
 	frame := s.Take(1)
 	same(t, "requests in a full frame", len(frame.Requests), 1)
@@ -81,7 +81,7 @@ func TestFinishedCallsAreNotifiedOnceInOrder(t *testing.T) {
 	var order []string
 	for _, key := range []string{"a", "b"} {
 		s.get(key).Done = func(call *Call) {
-			order = append(order, call.Key)
+			order = append(order, call.Op.(*GetOp).Key)
 			*call = Call{}
 		}
 	}
@@ -93,26 +93,26 @@ func TestFinishedCallsAreNotifiedOnceInOrder(t *testing.T) {
 	same(t, "a tick is needed when idle", needed, false)
 }
 
-func TestCancelledCallLeavesItsSeat(t *testing.T) {
+func TestCancelledCallLeavesItsRequest(t *testing.T) {
 	s := oneShard(t)
 	a, b := s.get("a"), s.get("b")
 	request := s.next()
 	s.Cancel(a, context.Canceled)
 	s.wantEnd(a, ErrUnavailable)
 	s.answer(request, ok, api.Outcome_NOT_FOUND)
-	same(t, "result of the cancelled call", a.Result, nil)
-	same(t, "outcome of the other", b.Result.Outcome, api.Outcome_NOT_FOUND)
+	same(t, "result of the cancelled call", a.Answer(), nil)
+	same(t, "outcome of the other", b.Answer().Outcome, api.Outcome_NOT_FOUND)
 	s.Cancel(b, context.Canceled)
 	s.wantEnd(b, nil)
 }
 
 func TestCancelAllFindsEveryCall(t *testing.T) {
 	s := newScript(t, part(2, "", "m", 1))
-	flying := s.put("a")
+	inFlight := s.put("a")
 	s.next()
 	queued, asked, unasked := s.put("b"), s.put("x"), s.put("y")
 	s.CancelAll(context.Canceled)
-	s.wantEnd(flying, ErrUnknownOutcome)
+	s.wantEnd(inFlight, ErrUnknownOutcome)
 	for _, call := range []*Call{queued, asked, unasked} {
 		s.wantEnd(call, ErrUnavailable)
 	}
@@ -134,7 +134,7 @@ func TestMissAsksThreeNodesThenAll(t *testing.T) {
 	s.get("a")
 	s.get("b")
 	_, locates := s.drain()
-	same(t, "nodes asked first", len(locates), searchWidth)
+	same(t, "nodes asked first", len(locates), locateWidth)
 	s.tickNext()
 	_, locates = s.drain()
 	sameList(t, "nodes asked again", slices.Compact(nodesOf(locates)), allNodes...)
@@ -162,7 +162,7 @@ func TestLocateLimitGrowsWhileRepliesAreFull(t *testing.T) {
 		s.reply(locates[0], reply)
 	}
 	sameList(t, "limits", limits, 32, 64, 128, 256, 512, 1024, 2048, 2048)
-	same(t, "routes with an alarm", s.alarms.tree.Len(), 8)
+	same(t, "routes with an alarm", len(s.scheduler.alarms.Timers()), 8)
 }
 
 func TestKeyThatNobodyHoldsDelaysNoOther(t *testing.T) {
@@ -177,7 +177,7 @@ func TestKeyThatNobodyHoldsDelaysNoOther(t *testing.T) {
 
 func TestSystemShardHasItsOwnKeySpace(t *testing.T) {
 	s := oneShard(t)
-	s.submit(&Call{Kind: Get, Key: meta.ClusterKey, System: true})
+	s.submit(&Call{Op: &GetOp{Key: meta.ClusterKey, System: true}})
 	_, locates := s.drain()
 	same(t, "shard sought", locates[0].Shard, uint64(meta.SystemShard))
 	s.tell(2, part(meta.SystemShard, "", "", 2))
@@ -188,7 +188,7 @@ func TestSystemShardHasItsOwnKeySpace(t *testing.T) {
 
 func TestSplitContinuesShardByShard(t *testing.T) {
 	s := newScript(t, part(2, "", "m", 1), part(3, "m", "", 2))
-	split := s.submit(&Call{Kind: Split, Keys: []string{"a", "b", "x"}})
+	split := s.submit(&Call{Op: &SplitOp{Keys: []string{"a", "b", "x"}}})
 	request := s.next()
 	sameList(t, "keys for the first shard", request.keys(), "a", "b")
 	s.reply(request, &api.Reply{SplitKeys: 1})
@@ -204,7 +204,7 @@ func TestSplitContinuesShardByShard(t *testing.T) {
 func TestMoveGoesOnlyToTheShardNamed(t *testing.T) {
 	s := oneShard(t)
 	child := describe(3, "m", "", 2)
-	move := s.submit(&Call{Kind: Move, Handover: &Handover{Shard: child, From: 1, To: 4}})
+	move := s.submit(&Call{Op: &MoveOp{Shard: child, From: 1, To: 4}})
 	request := s.next()
 	same(t, "shard, though the map was older", request.Shard, 3)
 	s.refuse(request, api.Refusal_WRONG_SHARD, &api.Route{Shard: describe(2, "", "", 3).Proto()})

@@ -1,17 +1,43 @@
-// Package router decides where a client's calls go, how they are batched, and when they are sent again.
+// Package router decides where a client's calls go, how they are batched, and when they are sent again. A node has a
+// router too, which is the coordinator of the two-phase commits that the node's shards begin.
 //
-// It has no goroutines, clocks or sockets, so package conn and the simulator drive the same code:
+// The package is a part of shardd's implementation, and carries no promise of compatibility. Programs use package client.
+//
+// The router has no goroutines, clocks or sockets, so package internal/kv and the simulator drive the same code:
 //
 //	Submit, Cancel ──▶ ┌────────────┐ ──▶ Woken, Take   frames for nodes
 //	Receive        ──▶ │ Dispatcher │ ──▶ Finished      calls with their answers
 //	LinkDown, Tick ──▶ └────────────┘ ──▶ NextTick      when it needs the time again
 //
-// A call waits in a queue of its shard's route. Only a few requests are in flight for each queue, and the next one
+// A call waits in a queue of its shard's route. Only a few requests are in flight for each queue, and the next request
 // carries whatever has gathered meanwhile, so batches form under load and a lone call never waits for a timer.
 //
-// Some calls are made of others: a read of many keys, a node's attempt at a transaction, the polls of a watch.
-// Their steps go on within the dispatcher's events, so a driver sees only the whole.
-//
 // A node answers every request for as long as its stream lasts. So a request is sent again only when it was refused,
-// when its stream broke, or when the shard turns out to be led elsewhere. Silence only makes the dispatcher ask who leads.
+// when its stream broke, or when the shard turns out to be led elsewhere. Silence only makes the router ask who leads.
+//
+// Some operations are made of sub-calls: a read of many keys, an attempt at a transaction, the polls of a watch.
+// They go on within the dispatcher's events, so a driver sees only the whole.
+//
+// # Files
+//
+// The Dispatcher (dispatcher.go) passes each event to owners that hold their own state. An owner uses only those that
+// are listed before it, and none refers to the Dispatcher.
+//
+//	call.go, ops.go, errors.go   a Call, the typed operation that it carries, and how it can fail
+//	clock.go                     the time, timers, and the highest revisions seen
+//	route.go, route_map.go       what is known of each shard, and the queues of calls for it (queue.go)
+//	links.go                     the nodes, and what waits to be sent to each
+//	call_tracker.go              the life cycle of calls, and their backoff from locks
+//	in_flight.go                 the requests that await replies
+//	scheduler.go                 which replica a route sends to and when, and the search for a lost leader
+//	locator.go                   the search for the shards of keys that have no route
+//	session.go, fingerprint.go   the ids by which a write applies exactly once
+//	sender*.go                   single-shard calls: queueing, requests, replies, and learning routes from replies
+//	gc_pins.go                   the GC pins that keep old versions for slow readers
+//	txn_snapshot.go, txn_read.go a transaction's snapshot, and its reads over several shards
+//	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
+//	scan.go, scan_probe.go       a scan of one snapshot, page by page
+//	watch*.go                    watches, and the feeds that poll for their events and resolved timestamps
+//
+// To follow a put, read sender.submit, sender.buildRequest and sender.handleResult.
 package router

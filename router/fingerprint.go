@@ -12,10 +12,10 @@ import (
 var errReusedID = errors.New("the request id was used for a different write, and this one was not applied; give each write an id of its own")
 
 // Fingerprint tells a write that is sent again from another with the same key and request id. It is 0 without an id.
-// It is worked out once, so a driver can have that done before it takes the dispatcher's lock.
+// The hash is worked out once and kept, so a driver can have that done before it takes the dispatcher's lock.
 //
-// Retry records store it, so it must come out the same in every release. That is why it hashes the fields one by one,
-// and not their protobuf encoding, which is free to vary.
+// Dedup records store the fingerprint, so it must come out the same in every release. That is why the fields are hashed
+// one by one, and not in their protobuf encoding, which is free to vary.
 func (c *Change) Fingerprint() uint64 {
 	if c.RequestID != "" && c.fingerprint == 0 {
 		c.fingerprint = max(c.hash(), 1)
@@ -32,7 +32,7 @@ func (c *Change) hash() uint64 {
 	return binary.BigEndian.Uint64(h.digest.Sum(nil))
 }
 
-// fieldHash puts a length before all that varies in size, so that no two writes give it the same bytes.
+// fieldHash puts a length before all that varies in size, so that no two writes are hashed from the same bytes.
 type fieldHash struct{ digest hash.Hash }
 
 func (h fieldHash) transaction(t *api.Transaction) {
@@ -67,7 +67,7 @@ func (h fieldHash) write(w *api.Write) {
 	h.number(w.Ttl)
 }
 
-// revision takes one that is optional, and never negative.
+// revision hashes an optional revision. No revision is negative, so -1 stands for none.
 func (h fieldHash) revision(revision *int64) {
 	if revision == nil {
 		h.number(-1)

@@ -11,7 +11,8 @@ func (q *queue) pushBack(c *Call) { q.insert(c, q.last, nil) }
 func (q *queue) pushFront(c *Call) { q.insert(c, nil, q.first) }
 
 func (q *queue) insert(c, prev, next *Call) {
-	c.queue, c.prev, c.next = q, prev, next
+	c.queue = q
+	c.prev, c.next = prev, next
 	*q.after(prev), *q.before(next) = c, c
 }
 
@@ -28,7 +29,7 @@ func (q *queue) drainTo(other *queue) {
 	}
 }
 
-// after is the pointer that leads on from a call, or from the front.
+// after is the pointer that leads on from a call, or from the front if c is nil.
 func (q *queue) after(c *Call) **Call {
 	if c == nil {
 		return &q.first
@@ -36,7 +37,7 @@ func (q *queue) after(c *Call) **Call {
 	return &c.next
 }
 
-// before is the pointer that leads back from a call, or from the end.
+// before is the pointer that leads back from a call, or from the end if c is nil.
 func (q *queue) before(c *Call) **Call {
 	if c == nil {
 		return &q.last

@@ -2,6 +2,7 @@ package router
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -36,22 +37,22 @@ func (l *liar) startSome() {
 	transact := &api.Write{Kind: api.Write_TRANSACT, Sequence: 1, Key: []byte("a"), Transaction: transaction}
 	overdue := &api.Attempt{Id: make([]byte, len(meta.AttemptID{})), PrimaryKey: []byte("a"), Deadline: epoch, Prepared: []*api.Span{{Start: []byte(key)}}}
 	switch call := protofuzz.OneOf(l.tape,
-		&Call{Kind: Get, Key: key},
-		&Call{Kind: Write, Key: key},
-		&Call{Kind: Write, Key: "a", Change: Change{Kind: api.Write_TRANSACT, Transaction: transaction}},
-		&Call{Kind: Split, Keys: []string{key, "zz"}},
-		&Call{Kind: Merge, Key: key},
-		&Call{Kind: Transfer, Handover: &Handover{Shard: meta.DescriptorFrom(liarRoutes[0].Shard), To: 2}},
-		&Call{Kind: Read, Snapshot: NewSnapshot(0), Keys: []string{"0", key, "zz"}},
-		&Call{Kind: Cover, Snapshot: NewSnapshot(0), Range: meta.Range{Start: key}},
-		&Call{Kind: Coordinate, Task: &meta.CoordinatorTask{Now: epoch, Overdue: overdue}},
-		&Call{Kind: Coordinate, Task: &meta.CoordinatorTask{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{transact}}}}},
-		&Call{Kind: Page},
-		&Call{Kind: poll},
-	); call.Kind {
-	case Page:
+		&Call{Op: &GetOp{Key: key}},
+		&Call{Op: &WriteOp{Key: key}},
+		&Call{Op: &WriteOp{Key: "a", Change: Change{Kind: api.Write_TRANSACT, Transaction: transaction}}},
+		&Call{Op: &SplitOp{Keys: []string{key, "zz"}}},
+		&Call{Op: &MergeOp{Key: key}},
+		&Call{Op: &TransferOp{Shard: meta.DescriptorFrom(liarRoutes[0].Shard), To: 2}},
+		&Call{Op: &ReadOp{Snapshot: NewSnapshot(0), Keys: []string{"0", key, "zz"}}},
+		&Call{Op: &CoverOp{Snapshot: NewSnapshot(0), Range: meta.Range{Start: key}}},
+		&Call{Op: &CoordinateOp{Task: &meta.CoordinatorTask{Now: epoch, Overdue: overdue}}},
+		&Call{Op: &CoordinateOp{Task: &meta.CoordinatorTask{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{transact}}}}}},
+		&Call{Op: &PageOp{}},
+		&Call{Op: &pollOp{}},
+	); call.Op.(type) {
+	case *PageOp:
 		l.scanOn(NewScan(Query{Range: meta.Range{Start: key}, Reverse: l.tape.Pick(2) == 1, Limit: int64(l.tape.Pick(3))}), 5)
-	case poll:
+	case *pollOp:
 		l.watches = append(l.watches, l.Watch(meta.Range{Start: key}, protofuzz.OneOf[meta.Revision](l.tape, 0, epoch-1), func() {}))
 	default:
 		l.start(call, l.checkAnswered)
@@ -68,12 +69,15 @@ func (l *liar) scanOn(scan *Scan, pages int) {
 
 // checkAnswered looks at what a caller would use without checking.
 func (l *liar) checkAnswered(call *Call) {
-	missing := call.Kind.onOneKey() && call.Result == nil
-	for i := range call.Keys {
-		missing = missing || call.Kind == Read && call.Results[i] == nil
+	missing := false
+	switch op := call.Op.(type) {
+	case *GetOp, *WriteOp:
+		missing = call.Answer() == nil
+	case *ReadOp:
+		missing = len(op.Results) != len(op.Keys) || slices.Contains(op.Results, nil)
 	}
 	if missing && call.Err == nil {
-		l.t.Fatalf("a call of kind %d has neither an answer nor an error", call.Kind)
+		l.t.Fatalf("a call of %T has neither an answer nor an error", call.Op)
 	}
 }
 
@@ -119,24 +123,24 @@ func FuzzReceive(f *testing.F) {
 			}
 			calls, locates := l.drain()
 			for _, to := range append(calls, locates...) {
-				frame := &api.ReplyFrame{Clock: epoch + l.now.Microseconds(), Replies: []*api.Reply{l.goodReply(to)}}
+				frame := &api.ReplyFrame{Clock: epoch + l.clock.now.Microseconds(), Replies: []*api.Reply{l.goodReply(to)}}
 				l.Receive(to.node, protofuzz.Sent(&tape, frame))
 			}
-			l.Tick(l.now + protofuzz.OneOf(&tape, 0, ms, 200*ms, 5*time.Second))
+			l.Tick(l.clock.now + protofuzz.OneOf(&tape, 0, ms, 200*ms, 5*time.Second))
 			l.Finished().Notify()
 			for _, watch := range l.watches {
-				_, _ = watch.Take()
+				_, _ = l.TakeNews(watch)
 			}
 		}
 		l.CancelAll(errors.New("closed"))
 		l.Finished().Notify()
 		for call, ends := range l.ends {
 			if ends != 1 {
-				t.Errorf("a call of kind %d ended %d times", call.Kind, ends)
+				t.Errorf("a call of %T ended %d times", call.Op, ends)
 			}
 		}
 		if !l.Idle() {
-			t.Errorf("%d calls are left over", l.outstanding)
+			t.Errorf("%d calls are left over", l.calls.outstanding)
 		}
 	})
 }

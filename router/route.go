@@ -7,71 +7,66 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// lane is one of a route's queues. They are apart so that gets never wait for a write's sync.
-type lane uint8
+// queueKind names one of a route's queues. The queues are apart so that, for example, gets never wait for a write's sync.
+type queueKind uint8
 
 const (
-	getLane lane = iota
-	writeLane
-	otherLane
-	transactionLane
-	pollLane
-	laneCount
+	getQueue queueKind = iota
+	writeQueue
+	// otherQueue is for pages and for changes to the shard itself.
+	otherQueue
+	// blockingQueue is for calls that may wait long at the node: transactions' reads, cross-shard commits, gets that have
+	// met a lock, and doubted pages.
+	blockingQueue
+	pollQueue
+	queueKinds
 )
 
-// maxFlights is how many requests of a lane may be unanswered. Gets and writes have few, so that their batches grow.
-// Each other call is a request by itself. A poll may wait for seconds, so none waits for another.
-var maxFlights = [laneCount]int{getLane: 2, writeLane: 2, otherLane: 64, transactionLane: 1024, pollLane: math.MaxInt}
+// maxInFlight is how many requests from a queue may be unanswered. Gets and writes have few, so that their batches grow.
+// Each other call is a request by itself. A poll may wait for seconds, so no poll waits for another.
+var maxInFlight = [queueKinds]int{getQueue: 2, writeQueue: 2, otherQueue: 64, blockingQueue: 1024, pollQueue: math.MaxInt}
 
-func (l lane) batches() bool { return l == getLane || l == writeLane }
+func (k queueKind) batches() bool { return k == getQueue || k == writeQueue }
 
-// route is what is known of one shard, and the calls that wait for it.
+// route is what is known of one shard, and the calls that wait for the shard.
 type route struct {
 	shard meta.Descriptor
 	// leader and term are the latest that any node has reported.
 	leader meta.NodeID
 	term   uint64
-	// down is the nodes that the last refusal named, and busy what it said that the shard waits for.
-	down    []meta.NodeID
-	busy    string
+	// down is the nodes that the last refusal named, and busy is what that refusal said the shard waits for.
+	down []meta.NodeID
+	busy string
+	// evicted says that a newer shard has taken the route's place in the map.
 	evicted bool
 
-	queues  [laneCount]queue
-	flying  [laneCount]int
-	flights []*flight // oldest first
+	queues [queueKinds]queue
+	// inFlight is the unanswered requests, oldest first, and inFlightFrom counts them by queue.
+	inFlight     []*inFlight
+	inFlightFrom [queueKinds]int
 
 	// target is where requests go: the leader, or else a guess.
 	target meta.NodeID
 	// listed is the node whose link has the route in its ready list, or 0.
 	listed meta.NodeID
-	// guesses turns the rotation over the replicas.
-	guesses     int
-	setbacks    int
+	// rotation is the cursor with which guesses go round the replicas.
+	rotation int
+	// failures counts the pauses since the shard last served a request. Nothing is sent before pausedUntil.
+	failures    int
 	pausedUntil time.Duration
-	nextProbe   time.Duration
-	alarm       alarm
+	// nextLeaderCheck is the earliest time to ask the other replicas again who leads.
+	nextLeaderCheck time.Duration
+	// alarm is when the scheduler next looks at the route. Its Value is nil if it is not set.
+	alarm meta.Timer[time.Duration, *route]
 }
 
-// flight is a request that awaits its reply.
-type flight struct {
-	id    uint64
-	node  meta.NodeID
-	route *route
-	lane  lane
-	// generation is that of the descriptor by which the calls were routed.
-	generation meta.Generation
-	// since is when the first call was submitted.
-	since time.Duration
-	// calls is in the request's order, with nil for those that have left.
-	calls []*Call
-}
+// Bounds places the route in a meta.RangeMap.
+func (r *route) Bounds() meta.Range { return r.shard.Range }
 
-func (f *flight) board(call *Call) {
-	call.queue.remove(call)
-	call.flight, call.seat = f, len(f.calls)
-	f.calls = append(f.calls, call)
-}
+// placeholder reports whether the route stands for keys whose shard the user is not told of. See learnUngranted.
+func (r *route) placeholder() bool { return r.shard.ID == 0 }
 
+// nodes lists where the shard's replicas are.
 func (r *route) nodes() []meta.NodeID {
 	replicas := r.shard.Replicas()
 	nodes := make([]meta.NodeID, len(replicas))
@@ -81,11 +76,11 @@ func (r *route) nodes() []meta.NodeID {
 	return nodes
 }
 
-// sendable picks a lane that has calls, and room for a request.
-func (r *route) sendable() (lane, bool) {
-	for l := range laneCount {
-		if !r.queues[l].empty() && r.flying[l] < maxFlights[l] {
-			return l, true
+// sendable picks a queue that has calls, and room for another request in flight.
+func (r *route) sendable() (queueKind, bool) {
+	for kind := range queueKinds {
+		if !r.queues[kind].empty() && r.inFlightFrom[kind] < maxInFlight[kind] {
+			return kind, true
 		}
 	}
 	return 0, false
@@ -94,13 +89,19 @@ func (r *route) sendable() (lane, bool) {
 // waitingSince is when the longest wait began, unless the route is idle.
 func (r *route) waitingSince() (since time.Duration, busy bool) {
 	since = math.MaxInt64
-	for _, f := range r.flights {
-		since = min(since, f.since)
+	for _, f := range r.inFlight {
+		since = min(since, f.waitingSince)
 	}
-	for l := range laneCount {
-		if first := r.queues[l].first; first != nil {
-			since = min(since, first.submitted)
+	for kind := range queueKinds {
+		if first := r.queues[kind].first; first != nil {
+			since = min(since, first.waitingSince)
 		}
 	}
 	return since, since != math.MaxInt64
+}
+
+// markServed forgets the route's troubles, since the shard has served a request.
+func (r *route) markServed() {
+	r.failures = 0
+	r.down, r.busy = nil, ""
 }

@@ -63,9 +63,9 @@ func (s script) submit(call *Call) *Call {
 	return call
 }
 
-func (s script) get(key string) *Call { return s.submit(&Call{Kind: Get, Key: key}) }
+func (s script) get(key string) *Call { return s.submit(&Call{Op: &GetOp{Key: key}}) }
 
-func (s script) put(key string) *Call { return s.submit(&Call{Kind: Write, Key: key}) }
+func (s script) put(key string) *Call { return s.submit(&Call{Op: &WriteOp{Key: key}}) }
 
 // drain takes all that the woken nodes are due.
 func (s script) drain() (calls, locates []sent) {
@@ -88,7 +88,7 @@ func (s script) expect(count int) []sent {
 	s.t.Helper()
 	calls, _ := s.drain()
 	if len(calls) != count {
-		s.t.Fatalf("at %v the requests are %v, want %d", s.now, calls, count)
+		s.t.Fatalf("at %v the requests are %v, want %d", s.clock.now, calls, count)
 	}
 	return calls
 }
@@ -122,7 +122,7 @@ func (s script) tickNext() {
 
 func (s script) reply(to sent, reply *api.Reply) {
 	reply.Id = to.Id
-	s.Receive(to.node, &api.ReplyFrame{Clock: epoch + s.now.Microseconds(), Uptime: epoch + s.now.Microseconds(), Replies: []*api.Reply{reply}})
+	s.Receive(to.node, &api.ReplyFrame{Clock: epoch + s.clock.now.Microseconds(), Uptime: epoch + s.clock.now.Microseconds(), Replies: []*api.Reply{reply}})
 }
 
 // tell answers a Locate.

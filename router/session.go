@@ -10,42 +10,45 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// sessionWindow bounds the writes of a session from the lowest that is awaited on. Shards keep the results of them all,
+// sessionWindow bounds the writes of a session, from the lowest that is awaited on. Shards keep dedup records of them all,
 // so one stuck write would otherwise make every shard keep ever more.
 const sessionWindow = 1 << 16
 
-// birthSlack is how far the reckoned uptime may fall below a session's last birth before a new session begins.
-const birthSlack = time.Minute
+// uptimeSlack is how far the reckoned uptime may fall below a session's latest first sending before a new session begins.
+const uptimeSlack = time.Minute
 
-// stamp names a write, however often it is sent. The zero value is that of a write not sent yet.
-type stamp struct {
+// writeID names a write, however often it is sent, so that a shard applies the write once. It is zero until the first sending.
+type writeID struct {
 	session  *session
 	sequence meta.Sequence
-	born     meta.Uptime
+	// firstSent is the cluster's uptime at the first sending, which a shard compares with its dedup threshold.
+	firstSent meta.Uptime
 }
 
-// release says that the write is awaited no longer.
-func (s *stamp) release() {
-	if s.session != nil {
-		s.session.release(s.sequence)
-		*s = stamp{}
+// release says that the write is awaited no longer, and clears the id.
+func (id *writeID) release() {
+	if id.session != nil {
+		id.session.release(id.sequence)
+		*id = writeID{}
 	}
 }
 
 // session numbers a series of writes, over all shards.
 type session struct {
-	id            meta.SessionID
+	id meta.SessionID
+	// lowestAwaited goes with each request, and lets the shard drop its dedup records of the writes below.
 	lowestAwaited meta.Sequence
 	// released has an entry for each write from lowestAwaited on.
 	released []bool
-	lastBorn meta.Uptime
+	// latestFirstSent keeps firstSent from falling as sequence numbers rise.
+	latestFirstSent meta.Uptime
 }
 
-func (s *session) next(clock meta.Uptime) stamp {
+func (s *session) next(uptime meta.Uptime) writeID {
 	sequence := s.lowestAwaited + meta.Sequence(len(s.released))
 	s.released = append(s.released, false)
-	s.lastBorn = max(s.lastBorn, clock)
-	return stamp{session: s, sequence: sequence, born: s.lastBorn}
+	s.latestFirstSent = max(s.latestFirstSent, uptime)
+	return writeID{session: s, sequence: sequence, firstSent: s.latestFirstSent}
 }
 
 func (s *session) release(sequence meta.Sequence) {
@@ -56,50 +59,53 @@ func (s *session) release(sequence meta.Sequence) {
 	}
 }
 
-// stamper gives writes their stamps. It reckons the cluster's uptime from the nodes' frames, never from the client's wall clock.
-type stamper struct {
+// sessions gives writes their ids. It reckons the cluster's uptime from the nodes' frames, never from the client's wall clock.
+type sessions struct {
+	clock   *clock
 	rand    *rand.Rand
 	current *session
-	// uptime is the highest that a frame has given, and heardAt when it came.
+	// uptime is the reading that is trusted, usually the highest that a frame has given, and heardAt is when it came.
 	uptime  meta.Uptime
 	heardAt time.Duration
 	// lastUptime is the last frame's.
 	lastUptime meta.Uptime
 }
 
-// hear goes by the highest uptime. A node that is cut off since its start may be far behind, and a write that is born too
-// early is taken for one that has been forgotten.
-func (s *stamper) hear(uptime meta.Uptime, now time.Duration) {
+// hearUptime takes in a frame's uptime, and trusts it if it is the highest so far. A node that has been cut off since its
+// start may be far behind, and a write whose first sending seems too early is taken for one that has been forgotten.
+func (s *sessions) hearUptime(uptime meta.Uptime) {
 	s.lastUptime = uptime
 	if uptime >= s.uptime {
-		s.trustLast(now)
+		s.trustLastUptime()
 	}
 }
 
-// trustLast goes by the last frame, whatever came before.
-func (s *stamper) trustLast(now time.Duration) {
+// trustLastUptime goes by the last frame, whatever came before.
+func (s *sessions) trustLastUptime() {
 	if s.lastUptime != 0 {
-		s.uptime = s.lastUptime
-		s.heardAt = now
+		s.uptime, s.heardAt = s.lastUptime, s.clock.now
 	}
 }
 
-func (s *stamper) birth(now time.Duration) meta.Uptime { return s.uptime.Add(now - s.heardAt) }
-
-func (s *stamper) stamp(key, requestID string, now time.Duration) stamp {
-	clock := s.birth(now)
-	if requestID != "" {
-		return requestSession(key, requestID).next(clock)
+// assignID gives a write an id, unless it has one from an earlier sending.
+func (s *sessions) assignID(write *WriteOp) {
+	if write.id.session != nil {
+		return
 	}
-	if s.current == nil || len(s.current.released) >= sessionWindow || s.current.lastBorn > clock.Add(birthSlack) {
+	uptime := s.uptime.Add(s.clock.now - s.heardAt)
+	if write.Change.RequestID != "" {
+		write.id = requestSession(write.Key, write.Change.RequestID).next(uptime)
+		return
+	}
+	if s.current == nil || len(s.current.released) >= sessionWindow || s.current.latestFirstSent > uptime.Add(uptimeSlack) {
 		s.current = &session{lowestAwaited: 1}
 		binary.BigEndian.PutUint64(s.current.id[:8], s.rand.Uint64())
 		binary.BigEndian.PutUint64(s.current.id[8:], s.rand.Uint64())
 	}
-	return s.current.next(clock)
+	write.id = s.current.next(uptime)
 }
 
-// requestSession is the session of one write, which every client derives alike.
+// requestSession is the session of the one write that has a request id. Every client derives the same session.
 func requestSession(key, requestID string) *session {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(key), key, requestID))
 	return &session{id: meta.SessionID(sum[:]), lowestAwaited: 1}

@@ -12,9 +12,9 @@ import (
 
 // name is what makes two sendings the same write.
 type name struct {
-	session  string
-	sequence uint64
-	born     int64
+	session   string
+	sequence  uint64
+	firstSent int64
 }
 
 func (r sent) name() name {
@@ -92,15 +92,15 @@ func TestForgottenWriteStartsAgainAsANewOne(t *testing.T) {
 	same(t, "lowest awaited", second.GetWrites().LowestAwaited, 2)
 }
 
-func TestBornFollowsTheClusterAndNeverFalls(t *testing.T) {
+func TestFirstSentFollowsTheClusterAndNeverFalls(t *testing.T) {
 	s := oneShard(t)
 	s.Tick(time.Hour)
 	s.put("a")
 	want := epoch + time.Hour.Microseconds()
-	same(t, "born after an hour's silence", s.next().name().born, want)
+	same(t, "first sent after an hour's silence", s.next().name().firstSent, want)
 	s.Receive(2, &api.ReplyFrame{Uptime: want - time.Second.Microseconds()})
 	s.put("b")
-	same(t, "born after a frame with an earlier clock", s.next().name().born, want)
+	same(t, "first sent after a frame with an earlier clock", s.next().name().firstSent, want)
 }
 
 func TestAClockThatWasFarAheadDoesNotSpoilLaterWrites(t *testing.T) {
@@ -110,7 +110,7 @@ func TestAClockThatWasFarAheadDoesNotSpoilLaterWrites(t *testing.T) {
 	misled := s.next()
 	s.Receive(1, &api.ReplyFrame{Uptime: epoch, Replies: []*api.Reply{{Id: misled.Id, Results: []*api.Result{{Outcome: api.Outcome_FORGOTTEN}}}}})
 	again := s.next().name()
-	same(t, "born", again.born, epoch)
+	same(t, "first sent", again.firstSent, epoch)
 	same(t, "in the same session", again.session == misled.name().session, false)
 }
 
@@ -118,10 +118,10 @@ func TestANodeThatHasYetToLearnTheTimeMakesNoWriteLookOld(t *testing.T) {
 	s := oneShard(t)
 	s.Receive(2, &api.ReplyFrame{Uptime: 140_000})
 	s.put("a")
-	same(t, "born", s.next().name().born, epoch)
+	same(t, "first sent", s.next().name().firstSent, epoch)
 }
 
-func TestStuckWriteHoldsTheMarkUntilTheSessionIsReplaced(t *testing.T) {
+func TestStuckWriteHoldsLowestAwaitedUntilTheSessionIsReplaced(t *testing.T) {
 	s := newScript(t, part(2, "", "m", 1), part(3, "m", "", 2))
 	s.put("a")
 	stuck := s.next()
@@ -143,7 +143,7 @@ func TestStuckWriteHoldsTheMarkUntilTheSessionIsReplaced(t *testing.T) {
 func TestRequestIDTravelsAloneInItsOwnSession(t *testing.T) {
 	sessionOf := func(key, id string) string {
 		s := oneShard(t)
-		s.submit(&Call{Kind: Write, Key: key, Change: Change{RequestID: id}})
+		s.submit(&Call{Op: &WriteOp{Key: key, Change: Change{RequestID: id}}})
 		s.put(key)
 		request := s.expect(2)[0]
 		same(t, "writes", len(request.keys()), 1)

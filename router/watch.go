@@ -6,19 +6,25 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tidwall/btree"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
-	// progressEvery is how long a watch goes without news before it is given a revision alone. Marks come a second apart.
+	// progressEvery is how long a watch goes without news before it is given a revision alone. It falls between two of the
+	// resolved timestamps of an idle range, which come a second apart.
 	progressEvery = 4500 * time.Millisecond
-	// A watch is read ahead by watchBytes, or by only scarceWatchBytes once all together hold allWatchBytes.
+	// A watch is read ahead by watchBytes, or by only scarceWatchBytes once all watches together hold allWatchBytes.
 	watchBytes       = 1 << 20
 	scarceWatchBytes = 4 << 10
 	allWatchBytes    = 64 << 20
-	eventBytes       = 96
+	// eventBytes is about what a queued event takes besides its key and value.
+	eventBytes = 96
 )
+
+var errWatchClosed = errors.New("the watch is closed")
 
 // Event is one key's change. Its value is the watcher's own.
 type Event struct {
@@ -28,140 +34,166 @@ type Event struct {
 	Deleted bool
 }
 
-// News is all that happened in a watch's range at one revision, in key order. Without events it only marks progress.
+// News is all that happened in a watch's range at one revision, in key order. Without events it only reports progress.
 type News struct {
 	Revision meta.Revision
 	Events   []Event
 }
 
-// Watch follows the changes in a range. It is a cursor: one that is not read stops being polled for, and costs nothing.
-// Whatever guards the dispatcher must guard its methods too.
+// Watch follows the changes in a range, from Dispatcher.Watch until CloseWatch. It is a cursor: a watch whose news is not
+// taken stops being polled for, and costs nothing.
 type Watch struct {
-	d      *Dispatcher
+	legacy *Dispatcher // legacy
+	// serial orders the watches by their start.
 	serial uint64
 	keys   meta.Range
 	ready  func()
 	// cursor is the revision through which everything has been queued.
 	cursor meta.Revision
-	queue  []News
-	bytes  int
-	toldAt time.Duration
-	err    error
-	// feed is nil while the watch looks for its first revision, while its queue is full, and after its end.
-	feed        *feed
-	opening     *Call
+	// queue is the news that has not been taken, bytes is its size, and queuedAt is when the latest was added.
+	queue    []News
+	bytes    int
+	queuedAt time.Duration
+	// err is set when the watch ends.
+	err error
+	// opening is the call that finds the first revision of a watch from now on.
+	opening *Call
+	// feed is nil while the watch is opening, after it has left a shared feed for being full, and after its end.
+	feed *feed
+	// established says that the watch has had its first news, which tells that all its shards have answered.
 	established bool
 }
 
-// Watch starts one on a range that is not empty, for the changes after a revision, or with 0 from now on.
-// Ready is called, within an event, when there has come to be something to take. It must not block or use the dispatcher.
-func (d *Dispatcher) Watch(keys meta.Range, after meta.Revision, ready func()) *Watch {
-	w := &Watch{d: d, keys: keys, ready: ready, cursor: after}
-	d.watches.add(w)
+// watchSet runs all of a client's watches. This file queues each watch's news, watch_feed.go polls the shards, and
+// watch_regroup.go lets watches share polls.
+type watchSet struct {
+	clock  *clock
+	routes *routeMap
+	sender *sender
+	reader *snapshotReader
+
+	open       btree.Map[uint64, *Watch]
+	lastSerial uint64
+	// bytes is what all the watches' queues hold.
+	bytes int
+	// answered is the feeds to pump at the end of the event.
+	answered []*feed
+	// candidates is the feeds that may be worth regrouping: those that are small, have lost watches, or have met a split.
+	candidates []*feed
+	// regroupSet says that a timer will regroup the candidates.
+	regroupSet bool
+}
+
+// start opens a watch for the changes after a revision. With 0 it first finds a revision that stands for the present.
+func (ws *watchSet) start(keys meta.Range, after meta.Revision, ready func()) *Watch {
+	ws.lastSerial++
+	w := &Watch{serial: ws.lastSerial, keys: keys, ready: ready, cursor: after}
+	ws.open.Set(w.serial, w)
 	if after != 0 {
-		d.openFeed([]*Watch{w})
-	} else {
-		present := &Snapshot{hold: hold{released: true}}
-		w.opening = d.spawn(&Call{Kind: Cover, Snapshot: present, Range: keys}, func(call *Call) {
-			if w.opening, w.cursor = nil, present.revision; call.Err != nil {
-				w.end(call.Err)
-			} else if w.err == nil {
-				d.openFeed([]*Watch{w})
-			}
-		})
+		ws.openFeed(w)
+		return w
 	}
-	d.seek()
+	cover := &CoverOp{Snapshot: &Snapshot{pin: pinHolder{released: true}}, Range: keys}
+	w.opening = &Call{Op: cover, then: func(call *Call) {
+		w.opening = nil
+		w.cursor = cover.Snapshot.revision
+		if call.Err != nil {
+			ws.end(w, call.Err)
+		} else if w.err == nil {
+			ws.openFeed(w)
+		}
+	}}
+	ws.reader.cover(w.opening, cover)
 	return w
 }
 
-// Take hands over what has gathered. An error comes after all that went before it, and is the end of the watch.
-func (w *Watch) Take() ([]News, error) {
+// drain empties a watch's queue, and returns what was in it.
+func (ws *watchSet) drain(w *Watch) []News {
 	news := w.queue
-	w.d.watches.bytes -= w.bytes
+	ws.bytes -= w.bytes
 	w.queue, w.bytes = nil, 0
+	return news
+}
+
+// resume follows the taking of a watch's news. It polls again if the watch was full, or signals the watch's end.
+func (ws *watchSet) resume(w *Watch) {
 	switch {
-	case len(news) == 0:
-		return nil, w.err
 	case w.err != nil:
 		w.ready()
 	case w.feed == nil:
-		w.d.openFeed([]*Watch{w})
-	case w.feed.held:
-		w.feed.pump()
+		ws.openFeed(w)
+	case w.feed.blocked:
+		ws.pump(w.feed)
 	}
-	w.d.seek()
-	return news, nil
 }
 
-var errWatchClosed = errors.New("the watch is closed")
-
-// Close ends the watch.
-func (w *Watch) Close() {
-	w.end(errWatchClosed)
-	w.d.watches.bytes -= w.bytes
-	w.queue, w.bytes = nil, 0
-	w.d.reroute()
-}
-
-func (w *Watch) end(err error) {
+// end stops a watch with an error, unless it has ended already. Its queued news can still be taken.
+func (ws *watchSet) end(w *Watch, err error) {
 	if w.err != nil {
 		return
 	}
 	w.err = err
-	w.d.watches.remove(w)
+	ws.open.Delete(w.serial)
 	if w.opening != nil {
-		w.d.cancel(w.opening, err)
+		ws.sender.cancel(w.opening, err)
 	}
 	if w.feed != nil {
-		w.feed.release(w)
+		ws.leaveFeed(w)
 	}
 	w.ready()
 }
 
-func (d *Dispatcher) endWatches(kind, cause error) {
-	for _, w := range d.watches.open.Values() {
-		w.end(fmt.Errorf("%w: %w", kind, cause))
+func (ws *watchSet) endAll(kind, cause error) {
+	for _, w := range ws.open.Values() {
+		ws.end(w, fmt.Errorf("%w: %w", kind, cause))
 	}
 }
 
-func (w *Watch) full() bool {
-	return w.bytes >= watchBytes || w.bytes >= scarceWatchBytes && w.d.watches.bytes >= allWatchBytes
+// full reports whether a watch has been read ahead as far as it may be.
+func (ws *watchSet) full(w *Watch) bool {
+	return w.bytes >= watchBytes || w.bytes >= scarceWatchBytes && ws.bytes >= allWatchBytes
 }
 
-// hear takes a feed's next event. A watch that is full leaves, between two revisions, so as not to hold up the others.
-func (w *Watch) hear(event *api.Event, shared bool) {
+// queueEvent gives a watch its feed's next event. A full watch leaves a shared feed, between two revisions, so as not to
+// hold up the other watches.
+func (ws *watchSet) queueEvent(w *Watch, event *api.Event) {
 	revision, last := meta.Revision(event.Revision), len(w.queue)-1
 	if revision <= w.cursor {
 		return
 	}
 	if last < 0 || w.queue[last].Revision != revision {
-		if shared && w.full() {
+		if len(w.feed.watches) > 1 && ws.full(w) {
 			w.cursor = revision - 1
-			w.feed.release(w)
+			ws.leaveFeed(w)
 			return
 		}
-		w.tell(revision)
+		ws.queueNews(w, revision)
 		last++
 	}
 	w.queue[last].Events = append(w.queue[last].Events, Event{
 		Key: string(event.Key), Value: bytes.Clone(event.Value), Expires: meta.Time(event.Expires), Deleted: event.Deleted,
 	})
 	size := eventBytes + len(event.Key) + len(event.Value)
-	w.bytes, w.d.watches.bytes = w.bytes+size, w.d.watches.bytes+size
+	w.bytes += size
+	ws.bytes += size
 }
 
-// reach says that the watch has heard all the events through a revision.
-func (w *Watch) reach(revision meta.Revision) {
+// advanceCursor notes that a watch has had all the events through a revision, and reports that progress if it is time to.
+func (ws *watchSet) advanceCursor(w *Watch, revision meta.Revision) {
 	if revision <= w.cursor {
 		return
 	}
-	if w.cursor = revision; len(w.queue) == 0 && w.d.now-w.toldAt >= progressEvery {
-		w.tell(revision)
+	w.cursor = revision
+	if len(w.queue) == 0 && ws.clock.now-w.queuedAt >= progressEvery {
+		ws.queueNews(w, revision)
 	}
 }
 
-func (w *Watch) tell(revision meta.Revision) {
-	if w.queue, w.toldAt = append(w.queue, News{Revision: revision}), w.d.now; len(w.queue) == 1 {
+// queueNews adds news of a revision, as yet without events, to a watch's queue.
+func (ws *watchSet) queueNews(w *Watch, revision meta.Revision) {
+	w.queue = append(w.queue, News{Revision: revision})
+	w.queuedAt = ws.clock.now
+	if len(w.queue) == 1 {
 		w.ready()
 	}
 }

@@ -118,8 +118,8 @@ func (h *Host) dispatch(out node.Output) {
 		h.due = append(h.due, func() { h.Node.Finished(job) })
 	}
 	for _, task := range out.CoordinatorTasks {
-		h.router.Submit(&router.Call{Kind: router.Coordinate, Task: task.CoordinatorTask, Done: func(call *router.Call) {
-			h.due = append(h.due, func() { h.Node.TaskFinished(task, call.Result) })
+		h.router.Submit(&router.Call{Op: &router.CoordinateOp{Task: task.CoordinatorTask}, Done: func(call *router.Call) {
+			h.due = append(h.due, func() { h.Node.TaskFinished(task, call.Answer()) })
 		}})
 	}
 	bytes := 0
@@ -190,9 +190,9 @@ func (h *Host) Do(call *router.Call) *api.Result {
 	call.Done = func(*router.Call) { done = true }
 	h.Turn(func() { h.router.Submit(call) })
 	if !h.await(func() bool { return done }) || call.Err != nil {
-		h.Fatalf("a call of kind %d on %q: done is %v, with %v", call.Kind, call.Key, done, call.Err)
+		h.Fatalf("a call of %T%+v: done is %v, with %v", call.Op, call.Op, done, call.Err)
 	}
-	return call.Result
+	return call.Answer()
 }
 
 // ShardOf returns the id of the shard that holds a key.

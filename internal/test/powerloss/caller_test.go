@@ -99,5 +99,5 @@ func (c *caller) do(ctx context.Context, call *router.Call) (*api.Result, error)
 	c.submit(call)
 	defer context.AfterFunc(ctx, func() { c.event(func() { c.dispatcher.Cancel(call, ctx.Err()) }) })()
 	<-done
-	return call.Result, call.Err
+	return call.Answer(), call.Err
 }

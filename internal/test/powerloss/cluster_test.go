@@ -126,7 +126,7 @@ func (c *cluster) handOver(to *machine) {
 			shard := meta.DescriptorFrom(status.Route.Shard)
 			if leads = leads && shard.Range.Start == covered.End; meta.NodeID(status.Route.Leader) != to.id {
 				leads = false
-				_, _ = c.client.do(ctx, &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: shard, To: to.id}}) // The next look tells.
+				_, _ = c.client.do(ctx, &router.Call{Op: &router.TransferOp{Shard: shard, To: to.id}}) // The next look tells.
 			}
 			covered = shard.Range
 		}

@@ -70,15 +70,15 @@ func (w *writer) write(ctx context.Context) error {
 
 // commit makes one write, or a transaction of several.
 func (w *writer) commit(ctx context.Context, ops ...*api.Write) error {
-	call := &router.Call{Kind: router.Write, Key: string(ops[0].Key), Change: router.Change{Kind: ops[0].Kind, Value: ops[0].Value, Delta: ops[0].Delta}}
+	write := &router.WriteOp{Key: string(ops[0].Key), Change: router.Change{Kind: ops[0].Kind, Value: ops[0].Value, Delta: ops[0].Delta}}
 	if len(ops) > 1 {
 		transaction := &api.Transaction{Then: ops}
 		meta.SortTransaction(transaction)
-		call.Key, call.Change = string(meta.PrimaryKey(transaction)), router.Change{Kind: api.Write_TRANSACT, Transaction: transaction}
+		write.Key, write.Change = string(meta.PrimaryKey(transaction)), router.Change{Kind: api.Write_TRANSACT, Transaction: transaction}
 	}
-	result, err := w.client.do(ctx, call)
+	result, err := w.client.do(ctx, &router.Call{Op: write})
 	if err != nil || result.Outcome != api.Outcome_OK && result.Outcome != api.Outcome_NOT_FOUND {
-		return errors.Join(fmt.Errorf("writing %s gave {%v}", call.Key, result), err)
+		return errors.Join(fmt.Errorf("writing %s gave {%v}", write.Key, result), err)
 	}
 	for _, op := range ops {
 		value := op.Value
@@ -107,7 +107,7 @@ func (c *cluster) readBack(ctx context.Context) error {
 	for _, w := range c.writers {
 		for key, want := range w.holds {
 			answers.Go(func() error {
-				got, err := c.client.do(ctx, &router.Call{Kind: router.Get, Key: key})
+				got, err := c.client.do(ctx, &router.Call{Op: &router.GetOp{Key: key}})
 				if err == nil && !bytes.Equal(got.Value, want) {
 					reads.Go(func() error { return fmt.Errorf("%w: %s holds %.20q, not %.20q", errMisread, key, got.Value, want) })
 				}
@@ -143,8 +143,8 @@ func (c *cluster) startLoad() *load {
 		for flow.Sleep(ctx, rand.N(20*time.Millisecond)) && !l.easing.Load() {
 			// A cut may abort a merge, which is no fault.
 			key := boundaries[rand.IntN(len(boundaries))]
-			kind := []router.Kind{router.Split, router.Merge}[rand.IntN(2)]
-			if _, err := c.client.do(ctx, &router.Call{Kind: kind, Key: key, Keys: []string{key}}); err == nil {
+			op := []router.Op{&router.SplitOp{Keys: []string{key}}, &router.MergeOp{Key: key}}[rand.IntN(2)]
+			if _, err := c.client.do(ctx, &router.Call{Op: op}); err == nil {
 				c.reshaped++
 			}
 		}

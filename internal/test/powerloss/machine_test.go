@@ -91,7 +91,7 @@ func (p *process) run() error {
 	}
 	courier := p.cluster.newCaller(p.life)
 	run := func(errand *meta.CoordinatorTask, done func(*api.Result)) {
-		courier.submit(&router.Call{Kind: router.Coordinate, Task: errand, Done: func(call *router.Call) { done(call.Result) }})
+		courier.submit(&router.Call{Op: &router.CoordinateOp{Task: errand}, Done: func(call *router.Call) { done(call.Answer()) }})
 	}
 	core := loop.Open(st, node.Config{Limits: p.cluster.limits, Rand: newRandom()}, p.inbox,
 		loop.Outlets{

@@ -12,7 +12,7 @@ import (
 // These hold an operator's acknowledged orders to what the cluster did. Another operator may have undone a move or a
 // transfer before its answer arrives, so it is enough that the order was fulfilled at some time.
 
-func checkMoved(g *groupRecord, move *router.Handover) {
+func checkMoved(g *groupRecord, move *router.MoveOp) {
 	on := func(node meta.NodeID) func(raft.ID) bool {
 		return func(id raft.ID) bool { return meta.ReplicaID(id).Node() == node }
 	}
@@ -28,7 +28,7 @@ func checkMoved(g *groupRecord, move *router.Handover) {
 	failf("shard %d was reported moved from %v to %v, and no committed membership shows it", g.id, move.From, move.To)
 }
 
-func checkTransferred(g *groupRecord, transfer *router.Handover) {
+func checkTransferred(g *groupRecord, transfer *router.TransferOp) {
 	for _, leader := range g.leaders {
 		if meta.ReplicaID(leader).Node() == transfer.To {
 			return

@@ -106,9 +106,14 @@ func (c *client) cutFrom(id meta.NodeID) bool {
 // submit starts a call. With patience above zero it is cancelled after that long, unless faults have stopped by then.
 func (c *client) submit(call *router.Call, patience time.Duration, done func()) {
 	call.Done = func(*router.Call) {
-		c.seen = max(c.seen, meta.Revision(call.Result.GetRevision()), meta.Revision(call.Page.GetRevision()))
-		for _, result := range call.Results {
-			c.seen = max(c.seen, meta.Revision(result.GetRevision()))
+		c.seen = max(c.seen, meta.Revision(call.Answer().GetRevision()))
+		switch op := call.Op.(type) {
+		case *router.PageOp:
+			c.seen = max(c.seen, meta.Revision(op.Result.GetRevision()))
+		case *router.ReadOp:
+			for _, result := range op.Results {
+				c.seen = max(c.seen, meta.Revision(result.GetRevision()))
+			}
 		}
 		done()
 	}

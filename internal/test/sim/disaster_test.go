@@ -59,18 +59,18 @@ func (s *script) replenish() {
 	s.expect(unrest == nil, "a whole cluster, but %v", unrest)
 	for view := range s.node(s.cluster.staying()[0].id).views() {
 		defer func() {
-			call := &router.Call{Kind: router.Check, Key: view.Descriptor.Range.Start, System: view.Descriptor.ID == meta.SystemShard}
-			s.await(s.beginOrder(c, call, "CHECK"))
-			s.expect(agree(call.Checked, len(call.Checked.Hashes)), "replicas that agree, not %v", call.Checked)
+			check := &router.CheckOp{Key: view.Descriptor.Range.Start, System: view.Descriptor.ID == meta.SystemShard}
+			s.await(s.beginOrder(c, &router.Call{Op: check}, "CHECK"))
+			s.expect(agree(check.Result, len(check.Result.Hashes)), "replicas that agree, not %v", check.Result)
 		}()
 	}
 }
 
 // read is a get that no checker of histories sees.
 func (s *script) read(c *client, key string) *api.Result {
-	call := &router.Call{Kind: router.Get, Key: key}
+	call := &router.Call{Op: &router.GetOp{Key: key}}
 	s.await(s.beginOrder(c, call, "GET %q", key))
-	return call.Result
+	return call.Answer()
 }
 
 // playDisaster is play for a story whose history is not meant to hold.
@@ -110,7 +110,7 @@ func TestStoryARecoveryKeepsAWriteThatTheSurvivorNeverKnewToBeCommitted(t *testi
 		s.expect(slices.Equal(s.look().Plan().WriteOff, []meta.NodeID{n1, n2}), "a plan to write off n1 and n2")
 		s.expectLosses(s.recover(), `shard 1 ["", "") from n3`, `shard 2 ["", "") from n3`)
 		s.expectSurvivor("k", "acknowledged")
-		past := &router.Call{Kind: router.Page, Scan: &api.ScanPage{Revision: int64(before)}}
+		past := &router.Call{Op: &router.PageOp{Request: &api.ScanPage{Revision: int64(before)}}}
 		s.expectRefusal(s.beginOrder(s.user, past, "SCAN of the past"), router.ErrCompacted, "")
 	})
 }

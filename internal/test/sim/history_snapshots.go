@@ -34,10 +34,10 @@ func (t *transactionRecord) String() string {
 }
 
 // answer takes in how one sending ended.
-func (t *transactionRecord) answer(call *router.Call, now moment) {
-	switch result := call.Result; {
+func (t *transactionRecord) answer(result *api.Result, err error, now moment) {
+	switch {
 	case result == nil:
-		t.unknown = t.unknown || errors.Is(call.Err, router.ErrUnknownOutcome)
+		t.unknown = t.unknown || errors.Is(err, router.ErrUnknownOutcome)
 	case t.result == nil:
 		t.result, t.ended = result, now
 	case result.Outcome != t.result.Outcome || result.Revision != t.result.Revision || result.Deletions != t.result.Deletions:

@@ -75,13 +75,25 @@ func (o *operator) targets(d meta.Descriptor) []*machine {
 	})
 }
 
+// namedShard is the shard that a move or a transfer is meant for, and nil for other operations.
+func namedShard(op router.Op) *meta.Descriptor {
+	switch op := op.(type) {
+	case *router.MoveOp:
+		return &op.Shard
+	case *router.TransferOp:
+		return &op.Shard
+	}
+	return nil
+}
+
 func (o *operator) give(c *client, call *router.Call, text string, done func(error)) {
 	given := &order{client: c, text: text, call: call}
 	end := o.begin(given)
-	o.history.held = o.history.held || call.Handover != nil
+	named := namedShard(call.Op)
+	o.history.held = o.history.held || named != nil
 	c.submit(call, pick(o.world, 0, 3*time.Second, 1+o.upTo(time.Second)), func() {
 		end()
-		if errors.Is(call.Err, router.ErrInvalid) && (call.Handover == nil || !o.cluster.watch.replicas.merged(call.Handover.Shard)) {
+		if errors.Is(call.Err, router.ErrInvalid) && (named == nil || !o.cluster.watch.replicas.merged(*named)) {
 			failf("a valid call was refused: %v", given)
 		}
 		done(call.Err)
@@ -93,7 +105,7 @@ func (o *operator) split(c *client, done func(error)) {
 }
 
 func (o *operator) splitAt(c *client, keys []string, done func(error)) {
-	o.give(c, &router.Call{Kind: router.Split, Keys: keys}, fmt.Sprintf("SPLIT %q", keys), func(err error) {
+	o.give(c, &router.Call{Op: &router.SplitOp{Keys: keys}}, fmt.Sprintf("SPLIT %q", keys), func(err error) {
 		if err == nil {
 			o.stats[Splits]++
 			o.history.boundaries = append(o.history.boundaries, keys...)
@@ -138,7 +150,7 @@ func nodesApart(d, other meta.Descriptor) (nodes []meta.NodeID) {
 func (o *operator) merge(c *client, left, right meta.Descriptor, done func(error)) {
 	key := right.Range.Start
 	o.history.merges = append(o.history.merges, key)
-	o.give(c, &router.Call{Kind: router.Merge, Key: key}, fmt.Sprintf("MERGE shards %d and %d at %q", left.ID, right.ID, key), func(err error) {
+	o.give(c, &router.Call{Op: &router.MergeOp{Key: key}}, fmt.Sprintf("MERGE shards %d and %d at %q", left.ID, right.ID, key), func(err error) {
 		if err == nil {
 			o.stats[Merges]++
 			checkMerged(o.cluster.watch.replicas, right)
@@ -148,14 +160,14 @@ func (o *operator) merge(c *client, left, right meta.Descriptor, done func(error
 }
 
 func (o *operator) move(c *client, d meta.Descriptor, from, to meta.NodeID, done func(error)) {
-	call := &router.Call{Kind: router.Move, Handover: &router.Handover{Shard: d, From: from, To: to}}
-	o.give(c, call, fmt.Sprintf("MOVE shard %d from %v to %v", d.ID, call.Handover.From, call.Handover.To), func(err error) {
+	op := &router.MoveOp{Shard: d, From: from, To: to}
+	o.give(c, &router.Call{Op: op}, fmt.Sprintf("MOVE shard %d from %v to %v", d.ID, op.From, op.To), func(err error) {
 		if err == nil {
 			o.stats[Moves]++
 			if d.ID == meta.SystemShard {
 				o.stats[SystemMoves]++
 			}
-			checkMoved(o.cluster.watch.raft.group(d.ID), call.Handover)
+			checkMoved(o.cluster.watch.raft.group(d.ID), op)
 		}
 		done(err)
 	})
@@ -169,11 +181,11 @@ func (o *operator) evict(c *client, d meta.Descriptor, from meta.NodeID) {
 }
 
 func (o *operator) transfer(c *client, d meta.Descriptor, done func(error)) {
-	call := &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: d, To: pick(o.world, d.Voters...).Node()}}
-	o.give(c, call, fmt.Sprintf("TRANSFER shard %d to %v", d.ID, call.Handover.To), func(err error) {
+	op := &router.TransferOp{Shard: d, To: pick(o.world, d.Voters...).Node()}
+	o.give(c, &router.Call{Op: op}, fmt.Sprintf("TRANSFER shard %d to %v", d.ID, op.To), func(err error) {
 		if err == nil {
 			o.stats[Transfers]++
-			checkTransferred(o.cluster.watch.raft.group(d.ID), call.Handover)
+			checkTransferred(o.cluster.watch.raft.group(d.ID), op)
 		}
 		done(err)
 	})
@@ -181,9 +193,9 @@ func (o *operator) transfer(c *client, d meta.Descriptor, done func(error)) {
 
 // check leaves the verdict to the leader's process, which also hears of those that nobody waits for.
 func (o *operator) check(c *client, d meta.Descriptor, done func(error)) {
-	call := &router.Call{Kind: router.Check, Key: d.Range.Start, System: d.ID == meta.SystemShard}
-	o.give(c, call, fmt.Sprintf("CHECK the shard that holds %q, as shard %d does", call.Key, d.ID), func(err error) {
-		if len(call.Checked.GetHashes()) > 1 {
+	op := &router.CheckOp{Key: d.Range.Start, System: d.ID == meta.SystemShard}
+	o.give(c, &router.Call{Op: op}, fmt.Sprintf("CHECK the shard that holds %q, as shard %d does", op.Key, d.ID), func(err error) {
+		if len(op.Result.GetHashes()) > 1 {
 			o.stats[Checks]++
 		}
 		done(err)
@@ -192,18 +204,18 @@ func (o *operator) check(c *client, d meta.Descriptor, done func(error)) {
 
 // editRecord makes one attempt at a change of the cluster record. It gives the record as changed, or nil if that failed.
 func (o *operator) editRecord(c *client, edit func(*wire.Cluster), done func(*wire.Cluster, error)) {
-	get := &router.Call{Kind: router.Get, System: true, Key: meta.ClusterKey}
+	get := &router.Call{Op: &router.GetOp{System: true, Key: meta.ClusterKey}}
 	o.give(c, get, "GET the cluster record", func(err error) {
 		if err != nil {
 			done(nil, err)
 			return
 		}
-		record := decode(get.Result.Value, &wire.Cluster{})
+		record := decode(get.Answer().Value, &wire.Cluster{})
 		edit(record)
-		change := router.Change{Kind: api.Write_PUT, Value: store.Encode(record), IfRevision: &get.Result.Revision}
-		put := &router.Call{Kind: router.Write, System: true, Key: meta.ClusterKey, Change: change}
+		change := router.Change{Kind: api.Write_PUT, Value: store.Encode(record), IfRevision: &get.Answer().Revision}
+		put := &router.Call{Op: &router.WriteOp{System: true, Key: meta.ClusterKey, Change: change}}
 		o.give(c, put, "PUT the cluster record", func(err error) {
-			if record.Revision = put.Result.GetRevision(); err != nil || put.Result.Outcome != api.Outcome_OK {
+			if record.Revision = put.Answer().GetRevision(); err != nil || put.Answer().Outcome != api.Outcome_OK {
 				record = nil
 			}
 			done(record, err)

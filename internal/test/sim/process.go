@@ -167,9 +167,9 @@ func (p *process) turn() {
 
 func (p *process) runErrand(errand *node.CoordinatorTask) {
 	p.watch.errand(errand.CoordinatorTask)
-	call := &router.Call{Kind: router.Coordinate, Task: errand.CoordinatorTask}
+	call := &router.Call{Op: &router.CoordinateOp{Task: errand.CoordinatorTask}}
 	p.later(p.upTo(p.faults.Job/4), func() {
-		p.courier.submit(call, 0, func() { p.post(func() { p.node.TaskFinished(errand, call.Result) }) })
+		p.courier.submit(call, 0, func() { p.post(func() { p.node.TaskFinished(errand, call.Answer()) }) })
 	})
 }
 

@@ -85,7 +85,7 @@ func (r *Recording) Commit(client string, t *api.Transaction, snapshot meta.Revi
 		record.began, record.at, r.history.transactions = now, at, append(r.history.transactions, record)
 	})
 	return func(result *api.Result, err error) {
-		r.step(func(now moment, _ time.Duration) { record.answer(&router.Call{Result: result, Err: err}, now) })
+		r.step(func(now moment, _ time.Duration) { record.answer(result, err, now) })
 	}
 }
 

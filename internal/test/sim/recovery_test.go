@@ -91,9 +91,9 @@ func (r *rescuer) WriteOff(nodes []meta.NodeID) error {
 }
 
 func (r *rescuer) NewShardIDs(count int) (meta.ShardID, error) {
-	call := &router.Call{Kind: router.Write, System: true, Key: meta.ShardCounterKey, Change: router.Change{Kind: api.Write_ADD, Delta: int64(count)}}
+	call := &router.Call{Op: &router.WriteOp{System: true, Key: meta.ShardCounterKey, Change: router.Change{Kind: api.Write_ADD, Delta: int64(count)}}}
 	r.await(r.beginOrder(r.client, call, "ADD to the shard counter"))
-	return meta.ShardID(call.Result.Sum), r.afterChange("ids")
+	return meta.ShardID(call.Answer().Sum), r.afterChange("ids")
 }
 
 func (r *rescuer) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
@@ -106,9 +106,9 @@ func (r *rescuer) Resolve(outcome *api.Attempt) (*api.Result, error) {
 }
 
 func (r *rescuer) write(key string, change router.Change) (*api.Result, error) {
-	call := &router.Call{Kind: router.Write, Key: key, Change: change}
+	call := &router.Call{Op: &router.WriteOp{Key: key, Change: change}}
 	r.await(r.beginOrder(r.client, call, "%v at %q", change.Kind, key))
-	return call.Result, r.afterChange(change.Kind.String())
+	return call.Answer(), r.afterChange(change.Kind.String())
 }
 
 func (r *rescuer) plan() recovery.Plan {

@@ -104,7 +104,7 @@ func (s *script) beginOrder(c *client, call *router.Call, format string, args ..
 }
 
 func (s *script) beginSplit(key string) *pending {
-	return s.beginOrder(s.user, &router.Call{Kind: router.Split, Keys: []string{key}}, "SPLIT at %q", key)
+	return s.beginOrder(s.user, &router.Call{Op: &router.SplitOp{Keys: []string{key}}}, "SPLIT at %q", key)
 }
 
 // split gives the new shard, once it has a leader.
@@ -116,18 +116,18 @@ func (s *script) split(key string) meta.ShardID {
 }
 
 func (s *script) beginMerge(key string) *pending {
-	return s.beginOrder(s.user, &router.Call{Kind: router.Merge, Key: key}, "MERGE at %q", key)
+	return s.beginOrder(s.user, &router.Call{Op: &router.MergeOp{Key: key}}, "MERGE at %q", key)
 }
 
 func (s *script) merge(key string) { s.await(s.beginMerge(key)) }
 
 func (s *script) beginMove(id meta.ShardID, from, to meta.NodeID) *pending {
-	call := &router.Call{Kind: router.Move, Handover: &router.Handover{Shard: s.descriptor(id), From: from, To: to}}
+	call := &router.Call{Op: &router.MoveOp{Shard: s.descriptor(id), From: from, To: to}}
 	return s.beginOrder(s.user, call, "MOVE shard %d from %v to %v", id, from, to)
 }
 
 func (s *script) move(id meta.ShardID, from, to meta.NodeID) { s.await(s.beginMove(id, from, to)) }
 
 func (s *script) transfer(id meta.ShardID, to meta.NodeID) {
-	s.await(s.beginOrder(s.user, &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: s.descriptor(id), To: to}}, "TRANSFER shard %d to %v", id, to))
+	s.await(s.beginOrder(s.user, &router.Call{Op: &router.TransferOp{Shard: s.descriptor(id), To: to}}, "TRANSFER shard %d to %v", id, to))
 }

@@ -31,8 +31,8 @@ func TestStoryAReadOfTheFutureReversesNoWrites(t *testing.T) {
 		s.transfer(right, n4)
 		s.put("a", "old")
 		future := s.node(n1).process.node.Clock().Add(1500 * ms)
-		read := &router.Call{Kind: router.Read, Snapshot: router.NewSnapshot(future), Keys: []string{"a"}}
-		reading := s.beginOrder(s.newClient("reader"), read, "READ of the future")
+		read := &router.ReadOp{Snapshot: router.NewSnapshot(future), Keys: []string{"a"}}
+		reading := s.beginOrder(s.newClient("reader"), &router.Call{Op: read}, "READ of the future")
 		s.advance(100 * ms)
 		earlier := s.put("a", "new")
 		later := s.await(s.beginPut(s.newClient("other"), "z", "v")).revision()
@@ -49,7 +49,7 @@ func TestStoryARequestIDIsRefusedForADifferentTransaction(t *testing.T) {
 		s.openBank()
 		commit := func(t *api.Transaction) *pending {
 			change := router.Change{Kind: api.Write_TRANSACT, Transaction: t, RequestID: "payment"}
-			return s.beginOrder(s.newClient("a node"), &router.Call{Kind: router.Write, Key: "a", Change: change}, "COMMIT under a request id")
+			return s.beginOrder(s.newClient("a node"), &router.Call{Op: &router.WriteOp{Key: "a", Change: change}}, "COMMIT under a request id")
 		}
 		// It only holds its keys, so the history needs no record of it.
 		holds := &api.Transaction{Then: []*api.Write{{Kind: api.Write_HOLD, Key: []byte("a")}, {Kind: api.Write_HOLD, Key: []byte("z")}}}
@@ -69,16 +69,16 @@ func TestStoryNoRenewalComesBetweenTheTestOfAnExpiryAndItsCommit(t *testing.T) {
 		s.await(s.beginCall(s.user, "zlease", &router.Change{Value: []byte("v"), TTL: time.Minute}))
 		lease := s.await(s.beginGet(s.user, "zlease")).result
 		commit := func() (*router.Call, *pending) {
-			call := &router.Call{Kind: router.Write, Key: "a", Change: router.Change{Kind: api.Write_TRANSACT, Transaction: &api.Transaction{
+			call := &router.Call{Op: &router.WriteOp{Key: "a", Change: router.Change{Kind: api.Write_TRANSACT, Transaction: &api.Transaction{
 				Conditions: []*api.Condition{{Key: []byte("zlease"), Revision: &lease.Revision, Expires: lease.Expires}},
 				Then:       []*api.Write{{Kind: api.Write_HOLD, Key: []byte("a")}},
-			}}}
+			}}}}
 			return call, s.beginOrder(s.user, call, "COMMIT if the lease has not been renewed")
 		}
 		decisions := s.holdSteps(api.Write_DECIDE)
 		before, committing := commit()
 		s.until("the expiry has been tested", decisions.hasCaught)
-		renew := &router.Call{Kind: router.Write, Key: "zlease", Change: router.Change{Kind: api.Write_RENEW}}
+		renew := &router.Call{Op: &router.WriteOp{Key: "zlease", Change: router.Change{Kind: api.Write_RENEW}}}
 		renewal := s.beginOrder(s.newClient("holder"), renew, "RENEW")
 		s.throughout(failureTimeout, "the renewal waits", renewal.waits)
 		decisions.release()
@@ -86,7 +86,7 @@ func TestStoryNoRenewalComesBetweenTheTestOfAnExpiryAndItsCommit(t *testing.T) {
 		s.await(renewal)
 		after, committing := commit()
 		s.await(committing)
-		s.expect(before.Result.Outcome == api.Outcome_OK && after.Result.Outcome == api.Outcome_CONDITION_FAILED,
-			"a commit before the renewal and none after it, not %v and %v", before.Result, after.Result)
+		s.expect(before.Answer().Outcome == api.Outcome_OK && after.Answer().Outcome == api.Outcome_CONDITION_FAILED,
+			"a commit before the renewal and none after it, not %v and %v", before.Answer(), after.Answer())
 	})
 }

@@ -26,15 +26,15 @@ func (s *script) alter(on meta.NodeID, key string, last byte) {
 	m.process.store.Evict()
 }
 
-func (s *script) beginCheck() (*pending, *router.Call) {
-	call := &router.Call{Kind: router.Check}
-	return s.beginOrder(s.user, call, "CHECK the first shard"), call
+func (s *script) beginCheck() (*pending, *router.CheckOp) {
+	check := &router.CheckOp{}
+	return s.beginOrder(s.user, &router.Call{Op: check}, "CHECK the first shard"), check
 }
 
 func (s *script) check() *api.Checked {
-	p, call := s.beginCheck()
+	p, check := s.beginCheck()
 	s.await(p)
-	return call.Checked
+	return check.Result
 }
 
 func agree(checked *api.Checked, replicas int) bool {
@@ -101,12 +101,12 @@ func TestStoryACheckIsRepeatedForAReplicaThatRestartedWithoutItsHash(t *testing.
 	play(t, 3, func(s *script) {
 		s.put("k", "v")
 		lost := s.hold(n3, n1, func(frame, caught *wire.Frame) { caught.Checksums, frame.Checksums = frame.Checksums, nil })
-		p, call := s.beginCheck()
+		p, check := s.beginCheck()
 		s.until("n3 has hashed", lost.hasCaught)
 		s.node(n3).disk.Sync()
 		s.restart(n3)
 		lost.discard()
 		s.await(p)
-		s.expect(agree(call.Checked, 3) || len(call.Checked.Unchecked) == 1, "three hashes, unless n3 was found to be down; not %v", call.Checked)
+		s.expect(agree(check.Result, 3) || len(check.Result.Unchecked) == 1, "three hashes, unless n3 was found to be down; not %v", check.Result)
 	})
 }

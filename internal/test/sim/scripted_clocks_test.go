@@ -33,7 +33,7 @@ func (s *script) restartAllAt(skew time.Duration) {
 
 // readAt reports whether a revision is still in the history.
 func (s *script) readAt(revision meta.Revision) bool {
-	call := &router.Call{Kind: router.Page, Scan: &api.ScanPage{Revision: int64(revision)}}
+	call := &router.Call{Op: &router.PageOp{Request: &api.ScanPage{Revision: int64(revision)}}}
 	err := s.end(s.beginOrder(s.user, call, "a page at %d", revision))
 	s.expect(err == nil || errors.Is(err, router.ErrCompacted), "a page, or that it is compacted, not %v", err)
 	return err == nil

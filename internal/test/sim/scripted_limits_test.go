@@ -101,7 +101,7 @@ func TestStoryATurnGivesOutOnlySoManyRoutesAndAClientStillFindsThemAll(t *testin
 		for i := range 40 {
 			keys = append(keys, fmt.Sprintf("%02d%s", i, strings.Repeat(".", meta.MaxKeyBytes-2)))
 		}
-		s.await(s.beginOrder(s.user, &router.Call{Kind: router.Split, Keys: keys}, "SPLIT at %d long keys", len(keys)))
+		s.await(s.beginOrder(s.user, &router.Call{Op: &router.SplitOp{Keys: keys}}, "SPLIT at %d long keys", len(keys)))
 		var questions []*api.Request
 		for range 30 {
 			questions = append(questions, &api.Request{Op: &api.Request_Locate{Locate: &api.Locate{Limit: 100}}})

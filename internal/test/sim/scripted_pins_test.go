@@ -22,9 +22,9 @@ func (s *script) leaveScanOpen(c *client, keys meta.Range, at meta.Revision) {
 }
 
 func (s *script) readFrom(c *client, snapshot *router.Snapshot, key string) (*api.Result, error) {
-	call := &router.Call{Kind: router.Read, Snapshot: snapshot, Keys: []string{key}}
-	err := s.end(s.beginOrder(c, call, "READ %q", key))
-	return call.Results[0], err
+	read := &router.ReadOp{Snapshot: snapshot, Keys: []string{key}}
+	err := s.end(s.beginOrder(c, &router.Call{Op: read}, "READ %q", key))
+	return read.Results[0], err
 }
 
 func (s *script) readable(key string, at meta.Revision) bool {

@@ -89,26 +89,27 @@ func TestStoryARollbackUndoesWhatItsPlanShowsWhereverItIsCutShort(t *testing.T) 
 			_, err := r.apply(plan, recovery.Choice{RollBackTo: revision - 1})
 			s.expect(errors.Is(err, errCutShort), "an interruption, not %v", err)
 			s.restart(n3, n4, n5)
-			reader := &router.Call{Kind: router.Get, Key: "z"}
+			reader := &router.Call{Op: &router.GetOp{Key: "z"}}
 			read := s.beginOrder(s.newClient("reader"), reader, "GET z")
-			writer := &router.Call{Kind: router.Write, Key: "x", Change: router.Change{Kind: api.Write_PUT, Value: []byte("new")}}
+			change := router.Change{Kind: api.Write_PUT, Value: []byte("new")}
+			writer := &router.Call{Op: &router.WriteOp{Key: "x", Change: change}}
 			write := s.beginOrder(s.newClient("writer"), writer, "PUT x")
 			s.throughout(time.Second, "a halted shard serves nobody", func() bool { return read.waits() && write.waits() })
 			if cutAfter == "RESUME" {
-				s.await(s.beginOrder(s.user, &router.Call{Kind: router.Write, Key: "b", Change: writer.Change}, "PUT b"))
+				s.await(s.beginOrder(s.user, &router.Call{Op: &router.WriteOp{Key: "b", Change: change}}, "PUT b"))
 			}
 
 			s.expect(s.recoverBy(recovery.Choice{}).Report.RollbackBegun, "the rollback to be finished without a new choice")
 			s.await(read)
 			s.await(write)
-			s.expect(string(reader.Result.Value) == "100", "the read to see the rollback")
+			s.expect(string(reader.Answer().Value) == "100", "the read to see the rollback")
 			s.expectSurvivors("100", "100")
 			s.expectSurvivor("x", "new")
 			s.expectSurvivor("y", "")
 			if cutAfter == "RESUME" {
 				s.expectSurvivor("b", "new")
 			}
-			past := &router.Call{Kind: router.Page, Scan: &api.ScanPage{Start: []byte("m"), Revision: int64(revision)}}
+			past := &router.Call{Op: &router.PageOp{Request: &api.ScanPage{Start: []byte("m"), Revision: int64(revision)}}}
 			s.expectRefusal(s.beginOrder(s.user, past, "SCAN of the past"), router.ErrCompacted, "")
 		})
 	}
@@ -215,7 +216,7 @@ func fiveSecondsOfHistory(s *scenario) { s.Settings.History = 5 * time.Second }
 func (s *script) outlastHistory() {
 	for range 20 {
 		s.advance(time.Second)
-		s.await(s.beginOrder(s.user, &router.Call{Kind: router.Write, Key: "z", Change: router.Change{Kind: api.Write_ADD, Delta: 1}}, "ADD to z"))
+		s.await(s.beginOrder(s.user, &router.Call{Op: &router.WriteOp{Key: "z", Change: router.Change{Kind: api.Write_ADD, Delta: 1}}}, "ADD to z"))
 	}
 }
 

@@ -78,7 +78,7 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 
 		ahead := s.clientOf(n1)
 		ahead.dispatcher.Observe(epoch.Add(time.Hour))
-		s.expectRefusal(s.beginOrder(ahead, &router.Call{Kind: router.Get, Key: "k"}, "GET from the future"), router.ErrInvalid, "far ahead")
+		s.expectRefusal(s.beginOrder(ahead, &router.Call{Op: &router.GetOp{Key: "k"}}, "GET from the future"), router.ErrInvalid, "far ahead")
 		s.crash(n3)
 		s.advance(2 * failureTimeout)
 		reply := s.ask(requests[len(requests)-1])[0]
@@ -104,7 +104,7 @@ func TestStoryImpossibleOrdersNameTheirCauseAndChangeNothing(t *testing.T) {
 	play(t, 5, func(s *script) {
 		before := s.descriptor(first)
 		transfer := func(to meta.NodeID) *pending {
-			return s.beginOrder(s.user, &router.Call{Kind: router.Transfer, Handover: &router.Handover{Shard: before, To: to}}, "TRANSFER to %v", to)
+			return s.beginOrder(s.user, &router.Call{Op: &router.TransferOp{Shard: before, To: to}}, "TRANSFER to %v", to)
 		}
 		s.expectRefusal(s.beginMove(first, n2, n3), router.ErrUnavailable, "n3 already has a replica")
 		s.expectRefusal(s.beginMove(first, n4, n5), router.ErrUnavailable, "n4 has no replica")

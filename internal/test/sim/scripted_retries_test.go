@@ -102,9 +102,9 @@ func TestStoryAWriteOlderThanItsRetryRecordIsNotAppliedAgain(t *testing.T) {
 func TestStoryARequestIDStillProtectsAfterEveryClockLeapsAhead(t *testing.T) {
 	play(t, 3, func(s *script) {
 		add := func(c *client) *api.Result {
-			call := &router.Call{Kind: router.Write, System: true, Key: "n", Change: router.Change{Kind: api.Write_ADD, Delta: 1, RequestID: "once"}}
+			call := &router.Call{Op: &router.WriteOp{System: true, Key: "n", Change: router.Change{Kind: api.Write_ADD, Delta: 1, RequestID: "once"}}}
 			s.await(s.beginOrder(c, call, "ADD under a request id"))
-			return call.Result
+			return call.Answer()
 		}
 		add(s.user)
 		s.crash(n1, n2, n3)
@@ -121,7 +121,7 @@ func shortRetention(s *scenario) { s.Limits.Retention = 4 * time.Second }
 // addOnce is a plain caller's add to y, each sending of which goes through a router of its own.
 func (s *script) addOnce(firstSent meta.Time) *router.Call {
 	change := router.Change{Kind: api.Write_ADD, Delta: 1, RequestID: "payment", FirstSent: firstSent}
-	call := &router.Call{Kind: router.Write, Key: "y", Change: change}
+	call := &router.Call{Op: &router.WriteOp{Key: "y", Change: change}}
 	_ = s.end(s.beginOrder(s.newClient("a node"), call, "ADD under a request id"))
 	return call
 }
@@ -167,7 +167,7 @@ func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
 				s.addOnce(0)
 				suffer(s)
 				s.put("x", "raises the floor")
-				s.expect(s.addOnce(0).Result.GetSum() == 1, "the first result again")
+				s.expect(s.addOnce(0).Answer().GetSum() == 1, "the first result again")
 			}, shortRetention)
 		})
 	}
@@ -178,9 +178,9 @@ func TestStoryARequestIDThatIsTooOldIsAnError(t *testing.T) {
 		s.unhealable = true // The adds are not in the history.
 		sent := trueTime(s.now)
 		s.expect(errors.Is(s.addOnce(sent.Add(time.Hour)).Err, router.ErrTooOld), "an error for a first sending in the future")
-		s.expect(s.addOnce(sent).Result.GetSum() == 1, "a sum of 1")
+		s.expect(s.addOnce(sent).Answer().GetSum() == 1, "a sum of 1")
 		s.advance(30 * time.Second)
-		s.expect(s.addOnce(sent).Result.GetSum() == 1, "the first result again")
+		s.expect(s.addOnce(sent).Answer().GetSum() == 1, "the first result again")
 		s.advance(2 * time.Minute)
 		s.expect(errors.Is(s.addOnce(sent).Err, router.ErrTooOld), "an error once the id is forgotten")
 		s.expectValue("y", "1")

@@ -27,7 +27,7 @@ func (s *script) follow(c *client, after meta.Revision) *follower {
 	var watch *router.Watch
 	f.take = func() {
 		var news []router.News
-		c.handle(func() { news, f.err = watch.Take() })
+		c.handle(func() { news, f.err = c.dispatcher.TakeNews(watch) })
 		f.news = append(f.news, news...)
 	}
 	ready := func() {
@@ -36,7 +36,7 @@ func (s *script) follow(c *client, after meta.Revision) *follower {
 		}
 	}
 	c.handle(func() { watch = c.dispatcher.Watch(meta.Range{}, after, ready) })
-	s.cleanups = append(s.cleanups, func() { c.handle(watch.Close) })
+	s.cleanups = append(s.cleanups, func() { c.handle(func() { c.dispatcher.CloseWatch(watch) }) })
 	s.until("the watch has begun or failed", func() bool { return len(f.news) > 0 || f.err != nil })
 	return f
 }

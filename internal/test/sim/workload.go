@@ -86,7 +86,7 @@ func (w *workload) flood(c *client) {
 		left, end := burst, w.begin(&task{"a flood of gets"})
 		finish := func(call *router.Call) {
 			if call.Err != nil {
-				failf("a get of %q failed: %v", call.Key, call.Err)
+				failf("a get of %q failed: %v", call.Op.(*router.GetOp).Key, call.Err)
 			}
 			if left--; left == 0 {
 				end()
@@ -95,7 +95,7 @@ func (w *workload) flood(c *client) {
 		}
 		c.handle(func() {
 			for range burst {
-				c.dispatcher.Submit(&router.Call{Kind: router.Get, Key: pick(w.world, w.mix.Keys...), Done: finish})
+				c.dispatcher.Submit(&router.Call{Op: &router.GetOp{Key: pick(w.world, w.mix.Keys...)}, Done: finish})
 			}
 		})
 	})
@@ -200,14 +200,14 @@ func (w *workload) patience() time.Duration {
 func (w *workload) call(c *client, key string, change *router.Change, done func()) {
 	record := &callRecord{client: c.name, key: key, change: change, began: w.history.moment(), at: w.now, seen: c.seen}
 	w.history.calls = append(w.history.calls, record)
-	call := &router.Call{Kind: router.Get, Key: key}
+	call := &router.Call{Op: &router.GetOp{Key: key}}
 	if change != nil {
-		call.Kind, call.Change = router.Write, *change
+		call.Op = &router.WriteOp{Key: key, Change: *change}
 	}
 	end := w.beginCall(record)
 	c.submit(call, w.patience(), func() {
-		record.ended, record.result, record.err = w.history.moment(), call.Result, call.Err
-		w.learn(key, call.Result.GetRevision())
+		record.ended, record.result, record.err = w.history.moment(), call.Answer(), call.Err
+		w.learn(key, call.Answer().GetRevision())
 		if record.unknown() {
 			w.stats[UnknownOutcomes]++
 		}

@@ -66,7 +66,8 @@ func (w *workload) runScan(c *client, record *scanRecord, dawdle func() time.Dur
 		c.handle(func() {
 			for call := scan.Next(c.dispatcher); call != nil; call = scan.Next(c.dispatcher) {
 				var wait time.Duration
-				if outstanding++; call.Scan.Revision != 0 {
+				outstanding++
+				if call.Op.(*router.PageOp).Request.Revision != 0 {
 					wait = dawdle()
 				}
 				w.after(wait, func() { fetch(call) })
@@ -78,10 +79,11 @@ func (w *workload) runScan(c *client, record *scanRecord, dawdle func() time.Dur
 
 func (w *workload) takePage(record *scanRecord, scan *router.Scan, call *router.Call) {
 	rows, err := scan.Finish(call)
-	switch revision := meta.Revision(call.Scan.Revision); {
+	request := call.Op.(*router.PageOp).Request
+	switch revision := meta.Revision(request.Revision); {
 	case errors.Is(err, router.ErrCompacted):
 		yielded := w.everFilled && w.pins.outlived(revision) // Pins give way to a disk that is short of space.
-		if !yielded && !w.pins.mayHaveLost(record.client, call.Scan) {
+		if !yielded && !w.pins.mayHaveLost(record.client, request) {
 			failf("%v\n  lost its snapshot, which every node had a pin for: %v", record, err)
 		}
 		w.stats[ScansCompacted]++

@@ -92,9 +92,10 @@ func (r *reader) proceed(next int) {
 }
 
 func (r *reader) read(p planned, next func()) {
-	call := &router.Call{Kind: router.Read, Snapshot: r.snapshot, Keys: p.keys}
+	read := &router.ReadOp{Snapshot: r.snapshot, Keys: p.keys}
+	call := &router.Call{Op: read}
 	if p.keys == nil {
-		call.Kind, call.Range = router.Cover, p.query.Range
+		call.Op = &router.CoverOp{Snapshot: r.snapshot, Range: p.query.Range}
 	}
 	r.stats[Calls]++
 	r.client.submit(call, r.patience(), func() {
@@ -102,7 +103,7 @@ func (r *reader) read(p planned, next func()) {
 			r.fail(call.Err)
 			return
 		}
-		for i, result := range call.Results {
+		for i, result := range read.Results {
 			r.rows = append(r.rows, rowOf(p.keys[i], result.Value, result.Revision, result.Expires))
 		}
 		r.history.views = append(r.history.views, &viewRecord{
@@ -208,13 +209,13 @@ func (w *workload) commit(c *client, t *api.Transaction, snapshot meta.Revision,
 
 func (w *workload) sendCommit(c *client, record *transactionRecord, id string, done func()) {
 	change := router.Change{Kind: api.Write_TRANSACT, Transaction: record.Transaction, RequestID: id}
-	call, end := &router.Call{Kind: router.Write, Key: string(meta.PrimaryKey(record.Transaction)), Change: change}, w.beginCall(record)
+	call, end := &router.Call{Op: &router.WriteOp{Key: string(meta.PrimaryKey(record.Transaction)), Change: change}}, w.beginCall(record)
 	record.seen = min(record.seen, c.seen)
 	c.submit(call, w.patience(), func() {
-		record.answer(call, w.history.moment())
-		if call.Err == nil && call.Result.Outcome == api.Outcome_OK {
+		record.answer(call.Answer(), call.Err, w.history.moment())
+		if call.Err == nil && call.Answer().Outcome == api.Outcome_OK {
 			for _, op := range record.Then {
-				w.learn(string(op.Key), call.Result.Revision)
+				w.learn(string(op.Key), call.Answer().Revision)
 			}
 		}
 		end(call.Err)

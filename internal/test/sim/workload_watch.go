@@ -55,7 +55,7 @@ func (x *watcher) open(after meta.Revision) {
 func (x *watcher) take() {
 	var news []router.News
 	var err error
-	x.client.handle(func() { news, err = x.watch.Take() })
+	x.client.handle(func() { news, err = x.client.dispatcher.TakeNews(x.watch) })
 	record := x.record
 	if len(record.news) == 0 {
 		record.established = x.history.moment()
@@ -81,7 +81,7 @@ func (x *watcher) reopen(after meta.Revision) {
 }
 
 func (x *watcher) close() {
-	x.client.handle(x.watch.Close)
+	x.client.handle(func() { x.client.dispatcher.CloseWatch(x.watch) })
 	x.watch = nil
 }
 

@@ -27,7 +27,7 @@ func (s script) openScan(keys meta.Range, revision int64, resume string) *Scan {
 func (s script) wantPins(at time.Duration, nodes []meta.NodeID, want ...pin) {
 	s.t.Helper()
 	s.tickNext()
-	for s.now < at {
+	for s.clock.now < at {
 		s.expect(0)
 		s.tickNext()
 	}
@@ -37,7 +37,7 @@ func (s script) wantPins(at time.Duration, nodes []meta.NodeID, want ...pin) {
 		keys := meta.Range{Start: string(got.Start), End: string(got.End)}
 		same(s.t, "pin", pin{keys: keys, revision: meta.Revision(got.Revision), folded: got.Folded}, want[got.Slot])
 	}
-	same(s.t, "time of the pins", s.now, at)
+	same(s.t, "time of the pins", s.clock.now, at)
 	sameList(s.t, "pinned nodes", slices.Compact(nodesOf(sent)), nodes...)
 }
 
@@ -93,7 +93,7 @@ func TestACompactedScanFails(t *testing.T) {
 
 func TestAMergeGoesToTheShardThatEndsAtItsKey(t *testing.T) {
 	s := newScript(t, part(2, "", "m", 1), part(3, "m", "", 2))
-	call := s.submit(&Call{Kind: Merge, Key: "m"})
+	call := s.submit(&Call{Op: &MergeOp{Key: "m"}})
 	request := s.next()
 	same(t, "shard", request.Shard, 2)
 	same(t, "key", string(request.GetMerge().GetKey()), "m")

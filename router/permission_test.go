@@ -35,7 +35,7 @@ func TestAShutOutEndsCallsAndWatches(t *testing.T) {
 	put, watch := s.put("a"), s.Watch(describe(2, "", "", 1).Range, 0, func() {})
 	s.ShutOut(errors.New("expired"))
 	s.wantEnd(put, ErrPermission)
-	if _, err := watch.Take(); !errors.Is(err, ErrPermission) || errors.Is(err, ErrUnavailable) {
+	if _, err := s.TakeNews(watch); !errors.Is(err, ErrPermission) || errors.Is(err, ErrUnavailable) {
 		t.Errorf("the watch ended with %v", err)
 	}
 }

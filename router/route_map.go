@@ -2,8 +2,7 @@ package router
 
 import (
 	"iter"
-
-	"github.com/tidwall/btree"
+	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -12,7 +11,8 @@ import (
 type position struct {
 	key string
 	// below means the keys just below key, and an empty key is then the end of the key space.
-	below  bool
+	below bool
+	// system means the system shard, which has a key space of its own.
 	system bool
 }
 
@@ -20,44 +20,21 @@ func startOf(shard meta.Descriptor) position {
 	return position{key: shard.Range.Start, system: shard.ID == meta.SystemShard}
 }
 
-// routeMap holds the newest known descriptors. They never overlap, and may leave gaps.
+// routeMap is the client's cache of shards, which holds the newest known descriptors. They never overlap, and may leave gaps.
 type routeMap struct {
-	byStart btree.Map[string, *route]
-	system  *route
+	users  meta.RangeMap[*route]
+	system *route
 }
 
 // find returns nil for a position in a gap.
 func (m *routeMap) find(at position) *route {
-	if at.system {
+	switch {
+	case at.system:
 		return m.system
+	case at.below:
+		return m.users.FindBelow(at.key)
 	}
-	if at.below {
-		return m.findBelow(at.key)
-	}
-	var found *route
-	m.byStart.Descend(at.key, func(_ string, r *route) bool {
-		if r.shard.Range.Contains(at.key) {
-			found = r
-		}
-		return false
-	})
-	return found
-}
-
-func (m *routeMap) findBelow(end string) *route {
-	var found *route
-	visit := func(start string, r *route) bool {
-		if r.shard.Range.ContainsBelow(end) {
-			found = r
-		}
-		return start == end
-	}
-	if end == "" {
-		m.byStart.Reverse(visit)
-	} else {
-		m.byStart.Descend(end, visit)
-	}
-	return found
+	return m.users.Find(at.key)
 }
 
 // cut takes from the front of a range, or from its back, what the map believes to be one shard's part.
@@ -65,7 +42,7 @@ func (m *routeMap) cut(keys meta.Range, reverse bool) (piece, rest meta.Range, m
 	var boundary string
 	if !reverse {
 		boundary = m.boundaryAfter(keys.Start)
-	} else if r := m.findBelow(keys.End); r != nil {
+	} else if r := m.users.FindBelow(keys.End); r != nil {
 		boundary = r.shard.Range.Start
 	}
 	if boundary <= keys.Start || !keys.Contains(boundary) {
@@ -80,7 +57,7 @@ func (m *routeMap) cut(keys meta.Range, reverse bool) (piece, rest meta.Range, m
 
 // around widens a range to the boundaries of its shards, as far as they are known.
 func (m *routeMap) around(keys meta.Range) meta.Range {
-	for _, r := range [...]*route{m.find(position{key: keys.Start}), m.findBelow(keys.End)} {
+	for _, r := range [...]*route{m.users.Find(keys.Start), m.users.FindBelow(keys.End)} {
 		if r != nil {
 			keys = keys.Hull(r.shard.Range)
 		}
@@ -91,28 +68,25 @@ func (m *routeMap) around(keys meta.Range) meta.Range {
 // pieces yields a range as the map divides it.
 func (m *routeMap) pieces(keys meta.Range) iter.Seq[meta.Range] {
 	return func(yield func(meta.Range) bool) {
-		for more := true; more; {
-			var piece meta.Range
-			if piece, keys, more = m.cut(keys, false); !yield(piece) {
-				return
-			}
+		piece, rest, more := m.cut(keys, false)
+		for yield(piece) && more {
+			piece, rest, more = m.cut(rest, false)
 		}
 	}
 }
 
-// boundaryAfter is the end of the route or the gap that holds key; empty if that is unbounded.
-func (m *routeMap) boundaryAfter(key string) (boundary string) {
-	if r := m.find(position{key: key}); r != nil {
-		return r.shard.Range.End
+// boundaryAfter is the end of the route or the gap that holds key. It is empty if that route or gap is unbounded.
+func (m *routeMap) boundaryAfter(key string) string {
+	for r := range m.users.From(key) {
+		if r.shard.Range.Contains(key) {
+			return r.shard.Range.End
+		}
+		return r.shard.Range.Start
 	}
-	m.byStart.Ascend(key, func(start string, _ *route) bool {
-		boundary = start
-		return false
-	})
-	return boundary
+	return ""
 }
 
-// insert adds a descriptor unless one that overlaps it is as new. It returns the shard's route, which stays the same
+// insert adds a descriptor, unless one that overlaps it is as new. It returns the shard's route, which stays the same
 // over the shard's generations and is nil if there is none, and the routes of other shards that had to go.
 func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) {
 	shard, widened := m.widen(shard)
@@ -133,19 +107,20 @@ func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) 
 		own = &route{}
 	}
 	if shard.ID == meta.SystemShard {
+		own.shard = shard
 		m.system = own
-	} else {
-		for _, r := range rivals {
-			m.byStart.Delete(r.shard.Range.Start)
-		}
-		m.byStart.Set(shard.Range.Start, own)
+		return own, evicted
+	}
+	for _, r := range rivals {
+		m.users.Delete(r.shard.Range.Start)
 	}
 	own.shard = shard
+	m.users.Set(own)
 	return own, evicted
 }
 
-// widen joins the parts of one descriptor's range that the map has been shown, which differ if the user's grants have
-// changed. It reports whether the result is more than any one route has.
+// widen joins the parts of one descriptor's range that the map has been shown. A node narrows a range to the user's
+// grants, so the parts differ if the grants have changed. widen reports whether the result is more than any one route has.
 func (m *routeMap) widen(shard meta.Descriptor) (_ meta.Descriptor, widened bool) {
 	for _, r := range m.overlapping(shard) {
 		if sameDescriptor(r.shard, shard) {
@@ -158,20 +133,10 @@ func (m *routeMap) widen(shard meta.Descriptor) (_ meta.Descriptor, widened bool
 
 func sameDescriptor(a, b meta.Descriptor) bool { return a.ID == b.ID && a.Generation == b.Generation }
 
+// overlapping lists the routes that share a key with a shard.
 func (m *routeMap) overlapping(shard meta.Descriptor) []*route {
-	var found []*route
-	if r := m.find(startOf(shard)); r != nil {
-		found = append(found, r)
+	if shard.ID != meta.SystemShard {
+		return m.users.Overlapping(shard.Range)
 	}
-	if shard.ID == meta.SystemShard {
-		return found
-	}
-	m.byStart.Ascend(shard.Range.Start+"\x00", func(start string, r *route) bool {
-		if !shard.Range.Contains(start) {
-			return false
-		}
-		found = append(found, r)
-		return true
-	})
-	return found
+	return slices.DeleteFunc([]*route{m.system}, func(r *route) bool { return r == nil })
 }

@@ -49,7 +49,7 @@ func TestMapConvergesWhateverTheOrderOfReports(t *testing.T) {
 		matches := func(r *route, want meta.Descriptor) bool {
 			return r.shard.ID == want.ID && r.shard.Range == want.Range && r.shard.Generation == want.Generation
 		}
-		if !slices.EqualFunc(m.byStart.Values(), final, matches) {
+		if !slices.EqualFunc(m.users.Overlapping(meta.Range{}), final, matches) {
 			t.Fatalf("seed %d: the map does not end as %+v", seed, final)
 		}
 	}
@@ -61,7 +61,7 @@ func checkLookups(t *testing.T, seed uint64, m *routeMap) {
 	for _, letter := range letters {
 		keys = append(keys, string(letter), string(letter)+"\x00")
 	}
-	routes := m.byStart.Values()
+	routes := m.users.Overlapping(meta.Range{})
 	for _, key := range keys {
 		for _, below := range []bool{false, true} {
 			var want *route

@@ -37,14 +37,14 @@ func TestRefusalsWithoutNewsRotateAndBackOff(t *testing.T) {
 	var pauses []time.Duration
 	var nodes []meta.NodeID
 	for request := s.next(); len(pauses) < 6; {
-		before := s.now
+		before := s.clock.now
 		s.refuse(request, api.Refusal_NOT_LEADER, ledBy(0, 1))
 		request = s.await()
-		pauses, nodes = append(pauses, s.now-before), append(nodes, request.node)
+		pauses, nodes = append(pauses, s.clock.now-before), append(nodes, request.node)
 	}
 	sameList(t, "pauses", pauses, 2*ms, 4*ms, 8*ms, 16*ms, 25*ms, 25*ms)
 	sameList(t, "nodes of three tries in a row", slices.Sorted(slices.Values(nodes[:3])), 1, 2, 3)
-	same(t, "pause after a minute", backoff(100, time.Minute), 250*ms)
+	same(t, "pause after a minute", retryPause(100, time.Minute), 250*ms)
 }
 
 func TestBusyLeaderIsAskedAgainAfterAPause(t *testing.T) {
@@ -52,7 +52,7 @@ func TestBusyLeaderIsAskedAgainAfterAPause(t *testing.T) {
 	s.put("a")
 	s.refuse(s.next(), api.Refusal_BUSY)
 	same(t, "node", s.await().node, 1)
-	same(t, "time", s.now, 2*ms)
+	same(t, "time", s.clock.now, 2*ms)
 }
 
 func TestWrongShardWithoutNewsAsksEveryNode(t *testing.T) {
@@ -105,7 +105,7 @@ func TestFrozenLeaderCausesQuestionsButNoResend(t *testing.T) {
 		same(t, "resends", len(calls), 0)
 		sameList(t, "nodes asked", nodesOf(locates), 2, 3)
 		s.tell(2, ledBy(1, 1))
-		times = append(times, s.now)
+		times = append(times, s.clock.now)
 	}
 	sameList(t, "times", times, 100*ms, 120*ms, 140*ms)
 

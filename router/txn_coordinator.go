@@ -1,0 +1,335 @@
+package router
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// A transaction over several shards commits by two-phase commit, much as in Percolator. The client sends it to the leader
+// of its primary key, and the router of that node coordinates one attempt:
+//
+//	PREPARE  Each other shard checks the conditions of its part, and locks the part's keys.
+//	DECIDE   The primary key's shard runs its own part, which needs no locks, and stores the commit record.
+//	         This is the commit point, and the client is answered.
+//	RESOLVE  Each prepared shard resolves its locks: it makes their writes if the attempt committed, and releases them.
+//	FORGET   The primary key's shard drops the commit record.
+//
+// Each step is a write that applies once and has one answer, whoever leads the shard by then. Package shard applies them.
+//
+// The coordinator stores nothing. An attempt can commit only until its deadline, and a shard that still has a lock or a
+// commit record after the deadline has its own node's router finish the work: see resolveOverdue.
+//
+// Deadlock is prevented by wait-die. An attempt that meets a lock aborts, unless its transaction is older than all those in
+// its way. The shard then reserves the keys for the attempt, which asks again until its deadline.
+
+const (
+	// An attempt's deadline is baseTimeout away, and more for its size. A dead coordinator's locks last that long.
+	baseTimeout    = time.Second
+	timeoutPerByte = 200 * time.Nanosecond
+	timeoutPerOp   = 20 * time.Microsecond
+	// The timeout doubles for each earlier attempt that missed its deadline, up to maxTimeoutDoublings times.
+	maxTimeoutDoublings = 3
+	// phaseTimeout is how long each phase after the prepares may take, before the rest is left to the shards.
+	phaseTimeout = 5 * time.Second
+)
+
+var errPhaseTimeout = errors.New("out of time")
+
+// coordinator runs one coordinator task. The work goes in phases, each a set of steps that run at the same time.
+type coordinator struct {
+	clock  *clock
+	routes *routeMap
+	calls  *callTracker
+	sender *sender
+
+	// call and op are the task. They are nil once the client has been answered.
+	call *Call
+	op   *CoordinateOp
+	// attempt gathers the prepared spans, their verdict, and in the end the outcome.
+	attempt *api.Attempt
+	// primaryPart is the part of the transaction in the primary key's shard.
+	primaryPart *api.Transaction
+	// abort is the answer for the client, once a prepare has shown that the attempt must be given up.
+	abort *api.Result
+	// noSpace is the error of a prepare that a full disk has refused.
+	noSpace error
+	// unresolved says that some shard may still have the attempt's locks.
+	unresolved bool
+	// lockPause is the bound of the last wait for a lock.
+	lockPause time.Duration
+
+	// steps is the present phase's, of which running have not finished. next follows when none is running, and timeout
+	// cancels the steps.
+	steps   []*Call
+	running int
+	next    func()
+	timeout timer
+}
+
+// start begins the task. A new attempt's id comes from random.
+func (c *coordinator) start(random *rand.Rand) {
+	c.calls.start(c.call)
+	task := c.op.Task
+	if task.Overdue != nil {
+		c.resolveOverdue(task.Overdue)
+		return
+	}
+	whole := task.Coordinate.Writes.Writes[0]
+	timeout := baseTimeout + time.Duration(whole.SizeVT())*timeoutPerByte + time.Duration(meta.Operations(whole.Transaction))*timeoutPerOp
+	timeout <<= min(task.Coordinate.Late, maxTimeoutDoublings)
+	c.attempt = &api.Attempt{
+		Id:         binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64()),
+		PrimaryKey: whole.Key, Deadline: int64(task.Uptime.Add(timeout)), FirstSentUptime: whole.FirstSentUptime, Verdict: &api.Verdict{},
+	}
+	// This node's HLC has passed every revision that the client has seen. The commit must too, even if another leader makes it.
+	c.attempt.PreparedAt = int64(task.Now)
+	c.runPhase(timeout, func() { c.prepare(meta.WithLinks(whole.Transaction)) }, c.decide)
+}
+
+// runPhase calls start, which sends some steps. It calls next when those steps, and any that they lead to, have finished
+// or run out of time.
+func (c *coordinator) runPhase(timeout time.Duration, start, next func()) {
+	c.steps = nil
+	c.next = next
+	start()
+	if c.running == 0 {
+		next()
+		return
+	}
+	c.timeout = c.clock.after(timeout, func() {
+		for _, step := range c.steps {
+			c.sender.cancel(step, errPhaseTimeout)
+		}
+	})
+}
+
+// sendStep adds a write to the present phase. then gets either the write's result or its error.
+func (c *coordinator) sendStep(key string, change Change, then func(*api.Result, error)) {
+	c.running++
+	c.steps = append(c.steps, c.sender.submitSubCall(&WriteOp{Key: key, Change: change}, func(step *Call) {
+		then(step.Answer(), step.Err)
+		c.running--
+		if c.running == 0 {
+			c.clock.timers.Stop(c.timeout)
+			c.next()
+		}
+	}))
+}
+
+// askPrimary runs a phase of one step in the primary key's shard, and calls next once the phase is over.
+func (c *coordinator) askPrimary(change Change, next func(*api.Result, error)) {
+	c.runPhase(phaseTimeout,
+		func() { c.sendStep(string(c.attempt.PrimaryKey), change, func(*api.Result, error) {}) },
+		func() { next(c.steps[0].Answer(), c.steps[0].Err) })
+}
+
+// delayLastStep backs off before a step that asks for locked keys again, so that the waiting does not fill the shard's log.
+func (c *coordinator) delayLastStep() {
+	c.lockPause = min(max(2*c.lockPause, minLockPause), maxLockPause)
+	step := c.steps[len(c.steps)-1]
+	step.backoff = &lockBackoff{bound: c.lockPause, reason: lockedReason}
+	c.calls.pause(step)
+}
+
+// identity is the fields of the attempt that every step carries.
+func (c *coordinator) identity() *api.Attempt {
+	a := c.attempt
+	return &api.Attempt{Id: a.Id, PrimaryKey: a.PrimaryKey, Deadline: a.Deadline, FirstSentUptime: a.FirstSentUptime}
+}
+
+// prepare cuts a part of the transaction along the route map, and sends a PREPARE for each piece. It keeps the piece with
+// the primary key for decide.
+func (c *coordinator) prepare(part *api.Transaction) {
+	for part != nil {
+		keys, rest, more := c.routes.cut(meta.Reach(part), false)
+		piece := part
+		part = nil
+		if more {
+			piece, part = meta.Part(piece, keys), meta.Part(piece, rest)
+		}
+		if c.primaryPart == nil && keys.Contains(string(c.attempt.PrimaryKey)) {
+			c.primaryPart = piece
+			continue
+		}
+		change := Change{Kind: api.Write_PREPARE, Transaction: piece, attempt: c.identity()}
+		c.sendStep(keys.Start, change, func(result *api.Result, err error) { c.prepared(piece, result, err) })
+	}
+}
+
+// prepared takes in the answer to the PREPARE of a piece.
+func (c *coordinator) prepared(piece *api.Transaction, result *api.Result, err error) {
+	a := c.attempt
+	outcome, reserved := result.GetOutcome(), result.GetVerdict().GetOldest()
+	// A piece without an answer may be locked too, and an attempt that aborts must release its reservations.
+	if err != nil || outcome == api.Outcome_OK || reserved && c.abort != nil {
+		a.Prepared = append(a.Prepared, meta.Reach(piece).Proto())
+	}
+	switch {
+	case errors.Is(err, ErrNoSpace):
+		c.noSpace = err
+	case err != nil:
+		c.abort = abortedBy(err, api.Outcome_LATE)
+	case outcome == api.Outcome_STRADDLES && c.abort == nil: // The shard has split, so the piece is cut again.
+		c.prepare(piece)
+	case reserved && c.abort == nil: // The older transaction waits.
+		c.prepare(piece)
+		c.delayLastStep()
+	case outcome == api.Outcome_LOCKED && c.abort == nil: // The younger transaction dies.
+		c.abort = result
+	default:
+		a.PreparedAt = max(a.PreparedAt, result.Revision)
+		a.Verdict.Deletions += result.Deletions
+		a.Verdict.Failed = a.Verdict.Failed || result.Verdict.GetFailed()
+		a.Verdict.Faults = append(a.Verdict.Faults, result.Verdict.GetFaults()...)
+	}
+}
+
+// abortedBy is the client's answer for an attempt that a step's error has ended. It has only the error's reason: whether
+// the step took effect is no concern of the client's, whose transaction has not committed.
+func abortedBy(err error, outcome api.Outcome) *api.Result {
+	reason := err.Error()
+	if failure, ok := errors.AsType[*Failure](err); ok {
+		reason = failure.Reason
+	}
+	return &api.Result{Outcome: outcome, Reason: reason}
+}
+
+// decide asks the primary key's shard to commit, unless the attempt has aborted. The shard is asked even when a condition is
+// known to be false or a disk is full, because an earlier attempt at the same transaction may have committed, and may be
+// what made the condition false. Only that shard's dedup record can tell.
+func (c *coordinator) decide() {
+	if c.abort != nil {
+		c.answer(c.abort)
+		return
+	}
+	writes, a := c.op.Task.Coordinate.Writes, c.attempt
+	whole, decision := writes.Writes[0], c.identity()
+	slices.SortFunc(a.Prepared, func(x, y *api.Span) int { return slices.Compare(x.Start, y.Start) })
+	decision.Prepared = slices.Clone(a.Prepared)
+	decision.PreparedAt = a.PreparedAt
+	decision.Verdict = &api.Verdict{Failed: a.Verdict.Failed, Faults: firstFaults(a.Verdict.Faults), Deletions: a.Verdict.Deletions}
+	decision.Origin = &api.Origin{
+		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint,
+		Write: &api.OriginWrite{Sequence: whole.Sequence, FirstSentUptime: whole.FirstSentUptime, FirstSent: whole.FirstSent, Key: whole.Key},
+	}
+	c.askPrimary(Change{Kind: api.Write_DECIDE, Transaction: c.primaryPart, attempt: decision, noSpace: c.noSpace != nil}, c.decided)
+}
+
+// firstFaults keeps the first fault of each of the transaction's two branches.
+func firstFaults(faults []*api.Fault) (first []*api.Fault) {
+	for _, fault := range faults {
+		if len(first) == 0 || len(first) == 1 && first[0].Otherwise != fault.Otherwise {
+			first = append(first, fault)
+		}
+	}
+	return first
+}
+
+// decided takes in the answer to the DECIDE.
+func (c *coordinator) decided(result *api.Result, err error) {
+	switch {
+	case errors.Is(err, ErrUnknownOutcome): // The attempt may have committed, so its locks stay until they are overdue.
+		c.finish()
+	case errors.Is(err, ErrNoSpace):
+		c.answer(abortedBy(cmp.Or(c.noSpace, err), api.Outcome_NO_SPACE))
+	case err != nil:
+		c.answer(abortedBy(err, api.Outcome_LATE))
+	case result.Outcome == api.Outcome_STRADDLES: // The shard has split, so some of its part must now be prepared.
+		part := c.primaryPart
+		c.primaryPart = nil
+		c.runPhase(baseTimeout, func() { c.prepare(part) }, c.decide)
+	case result.Verdict.GetOldest(): // The older transaction waits.
+		c.decide()
+		c.delayLastStep()
+	case result.Outcome == api.Outcome_LATE:
+		const reason = "the transaction's shards were too slow to commit it; see shardctl status"
+		c.answer(&api.Result{Outcome: api.Outcome_LATE, Reason: reason})
+	default:
+		// A recalled result is an earlier attempt's, so this attempt's locks are rolled back.
+		if !result.Verdict.GetRecalled() && meta.Commits(result.Outcome, c.primaryPart) {
+			c.noteOutcome(result)
+		}
+		answer := &api.Result{Outcome: result.Outcome, Revision: result.Revision, Time: result.Time, Deletions: result.Deletions}
+		if faults := result.Verdict.GetFaults(); len(faults) > 0 {
+			answer.Verdict = &api.Verdict{Faults: faults}
+		}
+		c.answer(answer)
+	}
+}
+
+// noteOutcome takes the attempt's outcome from the primary key's shard. A revision of 0 means that the attempt has aborted.
+func (c *coordinator) noteOutcome(result *api.Result) {
+	c.attempt.Commit, c.attempt.CommitTime = result.Revision, result.Time
+	c.attempt.Otherwise = result.Outcome == api.Outcome_CONDITION_FAILED
+}
+
+// finish ends the task's call.
+func (c *coordinator) finish() {
+	c.calls.finish(c.call)
+	c.call, c.op = nil, nil
+}
+
+// answer answers the client at once, and then resolves the locks. Whoever reads a key that is still locked waits for that.
+func (c *coordinator) answer(result *api.Result) {
+	c.op.Result = result
+	c.finish()
+	c.resolveAndForget(func() {})
+}
+
+// resolveOverdue finishes an attempt that is past its deadline. A commit record knows the outcome. For a lock, an INQUIRE
+// asks the primary key's shard, as Percolator's CheckTxnStatus does.
+func (c *coordinator) resolveOverdue(overdue *api.Attempt) {
+	c.attempt = &api.Attempt{
+		Id: overdue.Id, PrimaryKey: overdue.PrimaryKey, Deadline: overdue.Deadline,
+		Prepared: overdue.Prepared, Commit: overdue.Commit, CommitTime: overdue.CommitTime, Otherwise: overdue.Otherwise,
+	}
+	if overdue.Commit != 0 {
+		c.resolveAndForget(c.finish)
+		return
+	}
+	c.askPrimary(Change{Kind: api.Write_INQUIRE, attempt: c.identity()}, func(result *api.Result, err error) {
+		if err != nil {
+			c.finish()
+			return
+		}
+		c.noteOutcome(result)
+		c.runPhase(phaseTimeout, func() { c.resolve(c.attempt.Prepared) }, c.finish)
+	})
+}
+
+// resolveAndForget resolves the locks in every prepared span. Once none can be left, it has the commit record dropped.
+func (c *coordinator) resolveAndForget(done func()) {
+	c.runPhase(phaseTimeout, func() { c.resolve(c.attempt.Prepared) }, func() {
+		if c.attempt.Commit != 0 && !c.unresolved && len(c.attempt.Prepared) > 0 {
+			c.askPrimary(Change{Kind: api.Write_FORGET, attempt: c.identity()}, func(*api.Result, error) { done() })
+		} else {
+			done()
+		}
+	})
+}
+
+// resolve sends the attempt's outcome to each shard of some spans.
+func (c *coordinator) resolve(spans []*api.Span) {
+	for _, span := range spans {
+		for keys := range c.routes.pieces(meta.RangeFrom(span)) {
+			outcome := c.identity()
+			outcome.Prepared = []*api.Span{keys.Proto()}
+			outcome.Commit, outcome.CommitTime = c.attempt.Commit, c.attempt.CommitTime
+			outcome.Otherwise = c.attempt.Otherwise
+			c.sendStep(keys.Start, Resolution(outcome), func(result *api.Result, err error) {
+				if err != nil {
+					c.unresolved = true
+				} else if result.Outcome == api.Outcome_STRADDLES && !c.unresolved {
+					c.resolve(outcome.Prepared)
+				}
+			})
+		}
+	}
+}
