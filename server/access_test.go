@@ -265,7 +265,7 @@ func (r *rig) denialOf(conn *grpc.ClientConn, text string, pairs ...string) stri
 		return reply.Refusal.Message
 	}
 	if i := slices.IndexFunc(reply.GetResults(), func(result *api.Result) bool { return result.Outcome == api.Outcome_DENIED }); i >= 0 {
-		return string(reply.Results[i].Value)
+		return reply.Results[i].Reason
 	}
 	return denialIn(err)
 }

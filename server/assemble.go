@@ -26,6 +26,7 @@ import (
 	"github.com/shardd/shardd/store/pebbledb"
 )
 
+// openStore opens the data directory, and counts this start in the store's identity, which it returns.
 func (s *Server) openStore() (identity *wire.Identity, err error) {
 	cfg := s.cfg
 	s.engine, err = pebbledb.Open(cfg.Data, pebbledb.Options{
@@ -41,7 +42,8 @@ func (s *Server) openStore() (identity *wire.Identity, err error) {
 	if err := checkVersion(s.store.Cluster()); err != nil {
 		return nil, errors.Join(err, s.store.Close())
 	}
-	if identity, err = bootstrap.Identify(s.store, cfg.Cluster); err != nil {
+	identity, err = bootstrap.Identify(s.store, cfg.Cluster)
+	if err != nil {
 		return nil, errors.Join(refuse("%w %s: %w", pebbledb.ErrRefused, cfg.Data, err), s.store.Close())
 	}
 	return identity, nil
@@ -55,51 +57,53 @@ func (s *Server) assemble(identity *wire.Identity) {
 	log.Info("starting", zap.String("version", version.String()), zap.String("address", address),
 		zap.String("http", s.HTTPAddr()), zap.String("data", cfg.Data))
 
-	s.cancel, s.inbox = cancel, loop.NewInbox()
+	s.cancel = cancel
+	s.inbox = loop.NewInbox()
 	s.book = peer.NewBook(&wire.NodeInfo{
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
 		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})
-	s.certs.Heed(auth.BarsIn(s.book))
-	s.witness = peer.NewWitness(s.store.Sightings())
-	guard := peer.NewGuard(s.book, s.witness, log)
-	s.pool = peer.NewPool(guard, s.certs, address, bound.String())
+	s.certs.EnforceBars(auth.BarsIn(s.book))
+	s.copies = peer.NewCopyDetector(s.store.Sightings())
+	handshaker := peer.NewHandshaker(s.book, s.copies, log)
+	s.pool = peer.NewPool(handshaker, s.certs, address, bound.String())
 	s.listeners.grpc.Favour(s.pool.HasDialled)
 	s.transport = transport.New(ctx, transport.Config{
-		Book: s.book, Pool: s.pool, Guard: guard, Witness: s.witness, Inbox: s.inbox, QueueBytes: cfg.laneBytes(), Log: log,
+		Book: s.book, Pool: s.pool, Handshaker: handshaker, Copies: s.copies, Inbox: s.inbox, QueueBytes: cfg.peerQueueBytes(), Log: log,
 	})
-	s.exchange = batchapi.New(s.book, s.pool, s.inbox, cfg.exchangeBytes())
+	s.batchAPI = batchapi.New(s.book, s.pool, s.inbox, cfg.requestBytes())
 	s.bootstrap = bootstrap.New(bootstrap.Config{
 		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,
 		Launch: func() *kv.Conn { return s.launch(ctx) },
+		Alone:  func() string { return s.gossip.Alone() }, // Gossip starts below, before any call is served.
 	})
 	s.gossip = gossip.Start(ctx, s.book, s.pool, cfg.Join, log)
 	s.running.Go(func() {
-		if s.pool.Vet(ctx); guard.Cleared(ctx) == nil {
+		s.pool.VerifyNotCopy(ctx)
+		if handshaker.AwaitVerified(ctx) == nil {
 			s.bootstrap.Run(ctx)
 		}
 	})
-	s.running.Go(func() { s.witness.Keep(ctx, s.store.SaveSightings) })
-	s.running.Go(func() { s.stopWhenBarred(ctx, guard.Rightful()) })
+	s.running.Go(func() { s.copies.Persist(ctx, s.store.SaveSightings) })
+	s.running.Go(func() { s.stopWhenRetiredOrCopy(ctx, handshaker.Genuine()) })
 	s.running.Go(func() { s.stopWhenTooOld(ctx) })
-	s.serve(ctx, guard)
+	s.serve(ctx, handshaker)
 }
 
-// launch runs the core, once the store is a member's.
+// launch starts the node's loop once the store belongs to a member, and returns the node's own connection to the cluster.
 func (s *Server) launch(ctx context.Context) *kv.Conn {
 	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
-	home := kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.exchange.Open}
-	// Errands have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.errands = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, ForCoordinator: true, Open: s.exchange.OpenErrands})
+	// Coordinator tasks have streams of their own, or they could wait for room behind the very calls that wait for them.
+	s.coordinatorConn = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, ForCoordinator: true, Open: s.batchAPI.OpenForCoordinator})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{
-			Send: s.transport.Send, Reply: s.exchange.Reply, SetRecord: s.book.SetRecord, Run: s.errands.RunCoordinatorTask,
+			Send: s.transport.Send, Reply: s.batchAPI.Reply, SetRecord: s.book.SetRecord, Run: s.coordinatorConn.RunCoordinatorTask,
 			Turned: s.work.Turned, Synced: s.work.Synced, TooOld: s.stopAsTooOld,
 		})
-	s.book.Enter(id, cluster)
+	s.book.BecomeMember(id, cluster)
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
 	s.running.Go(func() { loop.Gauge(ctx, s.engine, s.inbox) })
 	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", cluster.Id))
-	return kv.ForNode(home)
+	return kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.batchAPI.Open})
 }

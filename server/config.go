@@ -27,7 +27,7 @@ const (
 	// MinMemory is the least budget that a node accepts.
 	MinMemory = 64 << 20
 
-	// minOpenFiles leaves something beside the 64 tables that Pebble keeps open under any limit.
+	// minOpenFiles leaves some descriptors beside the 64 tables that Pebble keeps open under any limit.
 	minOpenFiles = 128
 	// maxLabelBytes lets a cluster's name and a zone fit in what gossip can say of a node.
 	maxLabelBytes = 128
@@ -65,7 +65,7 @@ type Config struct {
 	// Logger may be nil, for no logs.
 	Logger *zap.Logger
 
-	// disk takes the place of the real one, unless it is nil.
+	// disk replaces the real file system in tests, unless it is nil.
 	disk vfs.FS
 }
 
@@ -79,10 +79,12 @@ type configError struct{ error }
 
 func (e configError) Unwrap() []error { return []error{e.error, ErrConfig} }
 
+// refuse makes an ErrConfig.
 func refuse(format string, args ...any) error { return configError{fmt.Errorf(format, args...)} }
 
 func (c Config) withDefaults() Config {
-	c.Listen, c.Memory = cmp.Or(c.Listen, DefaultListen), cmp.Or(c.Memory, DefaultMemory)
+	c.Listen = cmp.Or(c.Listen, DefaultListen)
+	c.Memory = cmp.Or(c.Memory, DefaultMemory)
 	c.OpenFiles = cmp.Or(c.OpenFiles, admission.FileLimit())
 	if c.Logger == nil {
 		c.Logger = zap.NewNop()
@@ -90,6 +92,7 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
+// check returns the first fault that can be found without the network or the disk.
 func (c Config) check() error {
 	if c.Data == "" {
 		return refuse("a node needs a data directory; give one with --data")
@@ -98,7 +101,8 @@ func (c Config) check() error {
 		return refuse("--memory is too small: give at least %s", humanize.IBytes(MinMemory))
 	}
 	if c.OpenFiles < minOpenFiles {
-		return refuse("the node may open only %d files, and needs at least %d; raise the limit, as with ulimit -n or LimitNOFILE", c.OpenFiles, minOpenFiles)
+		return refuse("the node may open only %d files, and needs at least %d; raise the limit, as with ulimit -n or LimitNOFILE",
+			c.OpenFiles, minOpenFiles)
 	}
 	if c.Certs != "" && c.Insecure {
 		return refuse("--certs and --insecure contradict each other; give one")
@@ -123,6 +127,7 @@ func checkLabel(flag, label string) error {
 	return nil
 }
 
+// checkAddress checks the syntax of an address to listen on.
 func checkAddress(flag, address string) error {
 	_, port, err := net.SplitHostPort(address)
 	if err == nil {
@@ -134,7 +139,8 @@ func checkAddress(flag, address string) error {
 	return nil
 }
 
-// checkDialable does not resolve the name, which need not exist yet.
+// checkDialable checks the syntax of an address that others will dial. It does not resolve the name, which need not exist
+// yet.
 func checkDialable(flag, address string) error {
 	host, digits, err := net.SplitHostPort(address)
 	port, portErr := strconv.ParseUint(digits, 10, 16)
@@ -159,18 +165,21 @@ func (c Config) listenAddress() (*net.TCPAddr, error) {
 	case (address.IP == nil || address.IP.IsUnspecified()) && c.Advertise == "":
 		return nil, refuse("--listen %s is a wildcard; add --advertise with the address at which others reach this node", c.Listen)
 	case c.HTTP == "" && address.Port+httpPortOffset > math.MaxUint16:
-		return nil, refuse("--listen %s leaves no port %d above it for the status page; choose a lower one, or add --http", c.Listen, httpPortOffset)
+		return nil, refuse("--listen %s leaves no port %d above it for the status page; choose a lower one, or add --http",
+			c.Listen, httpPortOffset)
 	}
 	return address, nil
 }
 
-// advertised keeps Listen's host as it was written, so that a name is resolved anew at each dial.
+// advertised is the address that other nodes are told. It keeps Listen's host as it was written, so that a name is
+// resolved anew at each dial.
 func (c Config) advertised(bound net.Addr) string {
 	host, _, _ := net.SplitHostPort(c.Listen)
 	_, port, _ := net.SplitHostPort(bound.String())
 	return cmp.Or(c.Advertise, net.JoinHostPort(host, port))
 }
 
+// httpAddress is the HTTP setting, or else a loopback address with a port that follows from the gRPC port.
 func (c Config) httpAddress(listen net.TCPAddr) string {
 	if !listen.IP.IsLoopback() {
 		listen.IP, listen.Zone = net.IPv4(127, 0, 0, 1), ""
@@ -185,10 +194,10 @@ func (c Config) fileBudget() admission.Budget { return admission.NewBudget(c.Ope
 
 // How the memory budget is shared out. The core takes another 3/8, and the garbage collector gets what is idle.
 
-func (c Config) engineBytes() int64   { return c.Memory / 8 * 3 }
-func (c Config) cacheBytes() int      { return int(c.Memory / 8) }
-func (c Config) exchangeBytes() int64 { return c.Memory / 16 }
+func (c Config) engineBytes() int64  { return c.Memory / 8 * 3 }
+func (c Config) cacheBytes() int     { return int(c.Memory / 8) }
+func (c Config) requestBytes() int64 { return c.Memory / 16 }
 
-// laneBytes holds all that the core's leaders may have proposed at once, which the frames mostly share with its logs.
-// So only a slow peer loses frames.
-func (c Config) laneBytes() int64 { return c.Memory/16 + 2*meta.MaxValueBytes }
+// peerQueueBytes bounds each queue of frames for a peer. It holds all that the node's leaders may have proposed at once,
+// so only a slow peer loses frames. The frames mostly share that memory with the Raft logs.
+func (c Config) peerQueueBytes() int64 { return c.Memory/16 + 2*meta.MaxValueBytes }

@@ -14,17 +14,29 @@ import (
 	"github.com/shardd/shardd/internal/monitor/survey"
 )
 
-func (s readiness) routes(m monitors, gate *auth.Gate) http.Handler {
+// routes is the handler of the HTTP port: the probes, the metrics, the status page and the profiles.
+func (s *Server) routes(ctx context.Context, gate *auth.Gate, surveyor *survey.Surveyor) http.Handler {
+	page := gate.AdminsAndLoopback(statuspage.Handler(ctx, statuspage.Config{
+		Book: s.book, Pool: s.pool, Chart: surveyor.Chart, HidesKeys: auth.HidesKeys,
+		Waiting: func() string {
+			_, err := s.bootstrap.RequireConn()
+			return status.Convert(err).Message()
+		},
+	}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(s.healthy))
 	mux.Handle("GET /readyz", probe(s.ready))
-	mux.Handle("GET /metrics", m.metrics)
-	mux.Handle("GET /{$}", gate.AdminsAndLoopback(m.page))
-	mux.Handle("GET /status/", gate.AdminsAndLoopback(m.page))
+	mux.Handle("GET /metrics", metrics.Handler(ctx, metrics.Sources{
+		Requests: s.batchAPI.Requests, Work: s.work, Book: s.book, Pool: s.pool, Inbox: s.inbox, Engine: s.gauge, Certs: s.certs,
+		Disk: s.engine.MeasureDisk,
+	}))
+	mux.Handle("GET /{$}", page)
+	mux.Handle("GET /status/", page)
 	mux.Handle(profiles.Path, gate.AdminsOnly(profiles.Handler()))
 	return mux
 }
 
+// probe answers 200 if check passes, and otherwise 503 with the reason.
 func probe(check func(context.Context) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := check(r.Context()); err != nil {
@@ -32,30 +44,5 @@ func probe(check func(context.Context) error) http.HandlerFunc {
 			return
 		}
 		fmt.Fprintln(w, "ok")
-	}
-}
-
-// monitors is what shows people and Prometheus how the cluster does.
-type monitors struct {
-	metrics, page http.Handler
-	recorder      *metrics.Recorder
-}
-
-func (s *Server) startMonitors(ctx context.Context, self readiness, surveyor *survey.Surveyor) monitors {
-	recorder := metrics.NewRecorder(s.exchange.Requests, s.book.View().Self.Incarnation > 1)
-	s.running.Go(func() { recorder.Run(ctx) })
-	return monitors{
-		recorder: recorder,
-		metrics: metrics.Handler(ctx, metrics.Sources{
-			Requests: s.exchange.Requests, Work: s.work, Book: s.book, Pool: s.pool, Inbox: s.inbox, Engine: s.gauge, Certs: s.certs,
-			Disk: s.engine.MeasureDisk,
-		}),
-		page: statuspage.Handler(ctx, statuspage.Config{
-			Book: s.book, Pool: s.pool, Chart: surveyor.Chart, HidesKeys: auth.HidesKeys,
-			Waiting: func() string {
-				_, err := self.conn()
-				return status.Convert(err).Message()
-			},
-		}),
 	}
 }

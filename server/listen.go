@@ -11,8 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/frontend/admission"
 )
 
-// knockTimeout bounds a connection to one of this machine's own ports.
-const knockTimeout = time.Second
+// probeTimeout bounds a connection to one of this machine's own ports.
+const probeTimeout = time.Second
 
 // PortTakenError says that a node cannot have its port. It is an ErrConfig if another program listens there.
 type PortTakenError struct {
@@ -42,6 +42,7 @@ func (e *PortTakenError) Unwrap() error {
 // listeners are a node's two ports.
 type listeners struct{ grpc, http *admission.Listener }
 
+// listen binds both ports, and limits the connections on each.
 func listen(cfg Config) (listeners, error) {
 	address, err := cfg.listenAddress()
 	if err != nil {
@@ -60,6 +61,7 @@ func listen(cfg Config) (listeners, error) {
 	return listeners{grpc: admission.Limit(main, files.GRPC, cfg.Logger), http: admission.Limit(web, files.HTTP, cfg.Logger)}, nil
 }
 
+// bind listens on an address. Its errors tell what to do, and name the flag that chose the address.
 func bind(flag, address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
 	switch {
@@ -74,16 +76,17 @@ func bind(flag, address string) (net.Listener, error) {
 	}
 }
 
+// hasListener reports whether something accepts connections at an address that this node could not bind.
 func hasListener(address string) bool {
-	conn, err := net.DialTimeout("tcp", address, knockTimeout)
+	conn, err := net.DialTimeout("tcp", address, probeTimeout)
 	if err == nil {
 		_ = conn.Close()
 	}
 	return err == nil
 }
 
-// errNotUp is for a name that does not resolve, or an address that the machine does not have. At boot either may be
-// a matter of time, so it is no ErrConfig.
+// errNotUp is the error for a name that does not resolve, or an address that the machine does not have. At boot either may
+// cure itself, so this is not an ErrConfig.
 func errNotUp(flag string, cause error) error {
 	return fmt.Errorf("%w; try again once the network is up, or choose another address with %s", cause, flag)
 }

@@ -39,9 +39,9 @@ func TestANodeRefusesThoseThatShareNoProtocolVersion(t *testing.T) {
 	r.awaitLog(n, "the client versions 98 to 99; upgrade the node")
 
 	book := peer.NewBook(&wire.NodeInfo{StoreId: "later", ClusterName: r.name, Protocol: &api.Protocol{Oldest: 98, Newest: 99}})
-	pool := peer.NewPool(peer.NewGuard(book, peer.NewWitness(nil), zap.NewNop()), nil, "", "")
+	pool := peer.NewPool(peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
 	defer pool.Close()
-	pool.Vet(r.ctx)
+	pool.VerifyNotCopy(r.ctx)
 	_, err := pool.Peer(peer.Target{Address: n.Addr()}).Join(r.ctx, &wire.Nothing{})
 	r.wantError(err, rpc.ErrProtocol, n.Addr(), "this node versions 98 to 99; upgrade that node")
 	r.awaitLog(n, "that node versions 98 to 99; upgrade this node")

@@ -9,6 +9,10 @@
 // If its disk fails, a node ends the whole process: it cannot know what was lost.
 package server
 
+// Start checks the Config (config.go), binds the ports (listen.go), opens the store and wires the parts together
+// (assemble.go), and serves gRPC (services.go) and HTTP (http.go, probes.go). stop.go winds a node down, and markers.go and
+// too_old.go have the reasons for which a node stops by itself.
+
 import (
 	"context"
 	"errors"
@@ -34,7 +38,7 @@ import (
 	"github.com/shardd/shardd/store/pebbledb"
 )
 
-// greetingTimeout is how long a new connection may stay silent. Close waits for such a one.
+// greetingTimeout is how long a new connection may stay silent. Close waits for such a connection.
 const greetingTimeout = 5 * time.Second
 
 // Server is a running node.
@@ -43,31 +47,39 @@ type Server struct {
 	// certs is nil for a node without TLS.
 	certs     *certs.Dir
 	listeners listeners
-	engine    *pebbledb.Engine
-	store     *store.Store
-	gauge     *pebbledb.Gauge
-	work      *metrics.Work
+
+	// The disk, and the way into the loop that drives the node's core.
+	engine *pebbledb.Engine
+	store  *store.Store
+	inbox  *loop.Inbox
+	// gauge and work measure the engine and the loop for the metrics.
+	gauge *pebbledb.Gauge
+	work  *metrics.Work
+
+	// The parts that deal with other nodes.
 	book      *peer.Book
-	witness   *peer.Witness
+	copies    *peer.CopyDetector
 	pool      *peer.Pool
-	inbox     *loop.Inbox
 	transport *transport.Transport
-	exchange  *batchapi.Service
+	gossip    *gossip.Gossip
 	bootstrap *bootstrap.Bootstrap
-	// errands is the connection for the core's errands. It is nil until the node is a member.
-	errands    *kv.Conn
-	gossip     *gossip.Gossip
-	plain      *kvapi.Service
+	// coordinatorConn runs the core's coordinator tasks. It is nil until the node is a member.
+	coordinatorConn *kv.Conn
+
+	// The front ends, and the servers of the two ports.
+	batchAPI   *batchapi.Service
+	kvAPI      *kvapi.Service
 	grpcHealth *health.Server
 	grpc       *grpc.Server
 	http       *http.Server
 
-	// stopping ends when the node is to stop, with the reason as its cause, and cancel then ends its parts.
+	// stopping ends when the node is to stop. stop ends it, with the reason as the cause.
 	stopping context.Context
 	stop     context.CancelCauseFunc
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
-	// done is closed once the node has stopped and these errors are set.
+	// cancel ends the goroutines of the node's parts, which running counts.
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	// done is closed once the node has stopped and the results of Err and Close are set.
 	done          chan struct{}
 	err, closeErr error
 }
@@ -78,7 +90,7 @@ func Start(cfg Config) (*Server, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	if err := checkNotBarred(cfg.Data); err != nil {
+	if err := checkNoMarker(cfg.Data); err != nil {
 		return nil, err
 	}
 	dir, err := certs.OpenNode(cfg.Certs, cfg.Logger.Sugar())

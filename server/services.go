@@ -27,51 +27,69 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// peerService is the Peer service, each call answered by the part that it concerns.
+// peerService implements wire.PeerServer, the calls that nodes make to each other. It has no code of its own: each call
+// is answered by the embedded part beside which it is named. The compiler checks that every call has exactly one part.
 type peerService struct {
 	wire.UnsafePeerServer
-	*transport.Transport
-	*gossip.Tunnel
-	*bootstrap.Bootstrap
-	*survey.Reporter
-	*metrics.Recorder
-	*adminapi.Compactor
-	config.Adopter
-	adminapi.Holder
-	liveness.Listener
+	*transport.Transport // Carry
+	*gossip.Tunnel       // GossipPacket, GossipStream
+	*bootstrap.Bootstrap // Greet, Offer, Activate, Join
+	config.Receiver      // Adopt, Compare
+	*survey.Reporter     // Report
+	liveness.Listener    // Listen
+	*metrics.Recorder    // Traffic
+	adminapi.Holder      // Inventory, Rescue, Trace
+	*adminapi.Compactor  // Compact
 }
 
-func (s *Server) serve(ctx context.Context, guard *peer.Guard) {
-	self := readiness{bootstrap: s.bootstrap, gossip: s.gossip, book: s.book, inbox: s.inbox, stopping: s.stopping}
-	s.plain, s.grpcHealth = kvapi.New(self.conn), health.NewServer()
-	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
-	lease := config.NewLease(s.book, s.pool, guard, s.bootstrap.Conn)
-	s.running.Go(func() { lease.Run(ctx) })
-	gate := auth.NewGate(s.book, s.certs, lease)
-	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(s.listeners.grpc.Tap), guard.ServerOptions())...)
-	api.RegisterBatchServer(s.grpc, s.exchange)
-	s.grpc.RegisterService(kvapi.Gated(s.cfg.exchangeBytes(), gate.Interceptor()), s.plain)
-	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
-	monitors := s.startMonitors(ctx, self, surveyor)
-	api.RegisterAdminServer(s.grpc, &admin{readiness: self, pool: s.pool, surveyor: surveyor})
-	wire.RegisterPeerServer(s.grpc, peerService{
-		Transport: s.transport, Tunnel: s.gossip.Tunnel, Bootstrap: s.bootstrap, Recorder: monitors.recorder,
-		Holder:    adminapi.Holder{Inbox: s.inbox},
-		Listener:  liveness.Listener{Inbox: s.inbox},
+// newPeerService gathers the parts that answer other nodes, and starts the one that records traffic.
+func (s *Server) newPeerService(ctx context.Context) peerService {
+	recorder := metrics.NewRecorder(s.batchAPI.Requests, s.book.View().Self.Incarnation > 1)
+	s.running.Go(func() { recorder.Run(ctx) })
+	return peerService{
+		Transport: s.transport,
+		Tunnel:    s.gossip.Tunnel,
+		Bootstrap: s.bootstrap,
+		Receiver:  config.Receiver{Book: s.book, Inbox: s.inbox, Certs: s.certs},
 		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
+		Listener:  liveness.Listener{Inbox: s.inbox},
+		Recorder:  recorder,
+		Holder:    adminapi.Holder{Inbox: s.inbox},
 		Compactor: &adminapi.Compactor{Inbox: s.inbox, Engine: s.engine},
-		Adopter:   config.Adopter{Book: s.book, Inbox: s.inbox, Certs: s.certs},
-	})
-	reflection.Register(s.grpc)
-	setServing(s.grpcHealth, grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	grpc_health_v1.RegisterHealthServer(s.grpc, s.grpcHealth)
-	s.http = &http.Server{Handler: self.routes(monitors, gate), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
+	}
+}
 
-	s.running.Go(func() { self.serveWhenReady(ctx, s.grpcHealth) })
+// serve registers the gRPC services and the HTTP routes, and starts to accept connections on both ports.
+//
+// A gRPC call passes the gate, which authenticates and authorizes it, the listener's limit on connections, and the
+// handshaker, which checks the other node's identity or the client's protocol version.
+func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
+	lease := config.NewLease(s.book, s.pool, handshaker, s.bootstrap.Conn)
+	s.running.Go(func() { lease.Run(ctx) })
+	gate := auth.NewGate(s.book, s.certs, lease, kvapi.FrontEnd)
+	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
+	s.kvAPI = kvapi.New(s.bootstrap.RequireConn)
+	s.grpcHealth = health.NewServer()
+	s.setServing(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+
+	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
+	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(s.listeners.grpc.Tap), handshaker.ServerOptions())...)
+	api.RegisterBatchServer(s.grpc, s.batchAPI)
+	s.grpc.RegisterService(kvapi.Gated(s.cfg.requestBytes(), gate.Interceptor()), s.kvAPI)
+	api.RegisterAdminServer(s.grpc, &adminapi.Service{
+		Bootstrap: s.bootstrap, Book: s.book, Pool: s.pool, Inbox: s.inbox, Surveyor: surveyor,
+	})
+	wire.RegisterPeerServer(s.grpc, s.newPeerService(ctx))
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.grpcHealth)
+	reflection.Register(s.grpc)
+	s.http = &http.Server{Handler: s.routes(ctx, gate, surveyor), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
+
+	s.running.Go(func() { s.serveWhenReady(ctx) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.certs.ServeWeb(s.http, s.listeners.http)) })
 }
 
+// stoppedServing logs the end of a port's accept loop, unless the node is stopping.
 func (s *Server) stoppedServing(ctx context.Context, err error) {
 	if ctx.Err() == nil {
 		s.cfg.Logger.Error("a port no longer accepts connections; restart the node", zap.Error(err))

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// stopPatience is how long a node that is stopping waits for a handover, or for its last plain calls, in vain.
-	stopPatience  = time.Second
+	// stopTimeout is how long a stopping node waits for a transfer of leadership to succeed, or for its last KV calls.
+	stopTimeout = time.Second
+	// handOverPause is the least time between two counts of the leaderships that are left.
 	handOverPause = 5 * time.Millisecond
 )
 
@@ -33,6 +34,7 @@ func (s *Server) Close() error { return closeFor(errClosed, s) }
 // CloseCluster closes nodes that are a whole cluster. As none remains to take over, they hand nothing over.
 func CloseCluster(nodes ...*Server) error { return closeFor(errClosedTogether, nodes...) }
 
+// closeFor stops all the nodes at once, and then waits for each.
 func closeFor(reason error, nodes ...*Server) (err error) {
 	for _, s := range nodes {
 		s.stop(reason)
@@ -58,57 +60,60 @@ func (s *Server) Err() error {
 	}
 }
 
+// supervise waits until the node is to stop, winds it down as the reason allows, and closes done.
 func (s *Server) supervise() {
 	defer close(s.done)
 	<-s.stopping.Done()
 	s.grpcHealth.Shutdown()
 	switch reason := context.Cause(s.stopping); {
-	case errors.Is(reason, errClosedTogether):
+	case errors.Is(reason, errClosedTogether): // No node remains to take anything over.
 	case errors.Is(reason, errClosed):
 		s.handOver()
-		s.finishPlainCalls()
-	case errors.Is(reason, ErrCopy):
+		s.drainKVCalls()
+	case errors.Is(reason, ErrCopy): // A copy must not answer another call.
 		s.err = reason
 	default:
 		s.err = reason
-		s.finishPlainCalls()
+		s.drainKVCalls()
 	}
 	s.closeErr = s.shutDown()
 }
 
-// handOver returns when the node leads nothing that another could, or that number has stopped falling.
+// handOver transfers the node's leaderships to other nodes. It returns when the node leads no shard that another node
+// could lead, or when the number of such shards has stopped falling.
 func (s *Server) handOver() {
-	if s.bootstrap.Conn() == nil {
+	if !s.bootstrap.RunsAsMember() {
 		return
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	stall := time.AfterFunc(stopPatience, cancel)
-	defer stall.Stop()
+	ctx, stall := flow.WithStallTimer(context.Background(), stopTimeout, nil)
+	defer stall.Close()
 	err := loop.Do(ctx, s.inbox, (*node.Node).Drain)
 	for fewest := math.MaxInt; err == nil; {
 		asked := time.Now()
 		var status node.Status
-		if status, err = loop.Ask(ctx, s.inbox, (*node.Node).Status); err == nil && status.ToHandOver == 0 {
+		status, err = loop.Ask(ctx, s.inbox, (*node.Node).Status)
+		if err == nil && status.ToHandOver == 0 {
 			return
 		}
 		if err == nil && status.ToHandOver < fewest {
 			fewest = status.ToHandOver
-			stall.Reset(stopPatience)
+			stall.Reset(stopTimeout)
 		}
 		// Counting looks at every replica, and must leave the loop most of its time.
-		flow.Sleep(ctx, min(max(handOverPause, 4*time.Since(asked)), stopPatience/4))
+		flow.Sleep(ctx, min(max(handOverPause, 4*time.Since(asked)), stopTimeout/4))
 	}
-	s.cfg.Logger.Warn("stopping with leaderships that no other node took over; their shards will elect", zap.Duration("waited", stopPatience))
+	s.cfg.Logger.Warn("stopping with leaderships that no other node took over; their shards will elect", zap.Duration("waited", stopTimeout))
 }
 
-func (s *Server) finishPlainCalls() {
-	ctx, cancel := context.WithTimeout(context.Background(), stopPatience)
+// drainKVCalls waits for the KV service's calls in progress to be answered.
+func (s *Server) drainKVCalls() {
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
-	s.plain.Drain(ctx)
+	s.kvAPI.Drain(ctx)
 }
 
-// shutDown falls silent before it closes the port. Peers then find their redial refused and elect new leaders at once.
+// shutDown stops every part and closes the store. The node stops sending before it closes its port. Peers then find their
+// redial refused, and elect new leaders at once.
 func (s *Server) shutDown() error {
 	s.cancel()
 	s.gossip.Wait()
@@ -118,12 +123,12 @@ func (s *Server) shutDown() error {
 	if own := s.bootstrap.Conn(); own != nil {
 		_ = own.Close()
 	}
-	if s.errands != nil {
-		_ = s.errands.Close()
+	if s.coordinatorConn != nil {
+		_ = s.coordinatorConn.Close()
 	}
 	s.transport.Wait()
 	s.pool.Close()
-	s.store.SaveSightings(s.witness.Sightings())
+	s.store.SaveSightings(s.copies.Progress())
 	s.store.Sync()
 	return s.store.Close()
 }

@@ -19,17 +19,12 @@ func checkVersion(record *wire.Cluster) error {
 	return nil
 }
 
-// stopWhenTooOld is for a node that was put back to an earlier release just as the cluster's version rose.
+// stopWhenTooOld stops the node if the cluster's version rises above this build's. That happens to a node which was put
+// back to an earlier release just as the version rose.
 func (s *Server) stopWhenTooOld(ctx context.Context) {
-	for {
-		view := s.book.View()
+	for view := range s.book.Views(ctx) {
 		if err := checkVersion(view.Record); err != nil {
 			s.stopAsTooOld(err)
-			return
-		}
-		select {
-		case <-view.Outdated:
-		case <-ctx.Done():
 			return
 		}
 	}

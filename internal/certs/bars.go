@@ -16,9 +16,9 @@ import (
 // Bars tells whether a certificate is barred, and gives a channel that is closed when that may have changed.
 type Bars func(meta.Fingerprint) (barred bool, outdated <-chan struct{})
 
-// Heed makes a node refuse barred certificates at the other end of any connection, and close the connections that
+// EnforceBars makes a node refuse barred certificates at the other end of any connection, and close the connections that
 // have one. It must be called before the directory is used.
-func (d *Dir) Heed(bars Bars) {
+func (d *Dir) EnforceBars(bars Bars) {
 	if d != nil {
 		d.bars = bars
 	}

@@ -16,46 +16,34 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/shardd/shardd/internal/test/expect"
+)
 
 func created(t *testing.T, users ...string) string {
 	dir := t.TempDir()
-	must(Create(dir, Order{Users: users}))
+	expect.Must(Create(dir, Order{Users: users}))
 	return dir
 }
 
-func read(path ...string) string { return string(must(os.ReadFile(filepath.Join(path...)))) }
+func read(path ...string) string { return string(expect.Must(os.ReadFile(filepath.Join(path...)))) }
 
 func write(text string, path ...string) {
-	must(0, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
+	expect.Must(0, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
 }
 
 // reissue signs a holder's key anew, with some change to the certificate.
 func reissue(dir, holder string, change func(*x509.Certificate)) {
 	template := holderTemplate(holder, nil, time.Hour)
 	change(template)
-	must(sign(filepath.Join(dir, holder, certFile), template, must(openKey(filepath.Join(dir, holder, keyFile))), must(openAuthority(dir))))
-}
-
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("the error is %v, want one with %q", err, words)
-	}
+	expect.Must(sign(filepath.Join(dir, holder, certFile), template, expect.Must(openKey(filepath.Join(dir, holder, keyFile))), expect.Must(openAuthority(dir))))
 }
 
 func TestCreateAgainKeepsEveryKey(t *testing.T) {
 	dir := created(t, "alice")
 	keys := map[string]string{}
 	for _, name := range []string{"ca.key", "node/tls.key", "root/tls.key", "alice/tls.key"} {
-		if keys[name] = read(dir, name); must(os.Stat(filepath.Join(dir, name))).Mode() != 0o600 {
+		if keys[name] = read(dir, name); expect.Must(os.Stat(filepath.Join(dir, name))).Mode() != 0o600 {
 			t.Errorf("others can read %s", name)
 		}
 	}
@@ -69,7 +57,7 @@ func TestCreateAgainKeepsEveryKey(t *testing.T) {
 		{Order{Users: []string{"alice"}, Renew: true}, []Action{Renewed, Renewed, Renewed}},
 	} {
 		var got []Action
-		for _, issued := range must(Create(dir, step.order)) {
+		for _, issued := range expect.Must(Create(dir, step.order)) {
 			got = append(got, issued.Action)
 		}
 		if !slices.Equal(got, step.want) {
@@ -81,25 +69,25 @@ func TestCreateAgainKeepsEveryKey(t *testing.T) {
 			t.Errorf("%s was replaced", name)
 		}
 	}
-	node := must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())).ring
+	node := expect.Must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())).ring
 	for _, host := range []string{"node", "localhost", "127.0.0.1", "a.db.example.com", "10.0.0.5"} {
-		must(0, node.own.Leaf.VerifyHostname(host))
+		expect.Must(0, node.own.Leaf.VerifyHostname(host))
 	}
-	must(node.verifyCaller("bob's", must(Open(filepath.Join(dir, "bob"))).ring.chain))
+	expect.Must(node.verifyCaller("bob's", expect.Must(Open(filepath.Join(dir, "bob"))).ring.chain))
 }
 
 func TestCreateRefusesWhatItCannotDoSafely(t *testing.T) {
 	orphaned, keyless := created(t), created(t)
-	must(0, errors.Join(os.Remove(filepath.Join(orphaned, caFile)), os.Remove(filepath.Join(keyless, caKeyFile))))
+	expect.Must(0, errors.Join(os.Remove(filepath.Join(orphaned, caFile)), os.Remove(filepath.Join(keyless, caKeyFile))))
 	for dir, cause := range map[string]string{orphaned: "not their authority", keyless: "without its key"} {
 		_, err := Create(dir, Order{Users: []string{"bob"}})
-		wantError(t, err, cause)
+		expect.ErrorSaying(t, err, cause)
 	}
 	empty := t.TempDir()
 	for _, order := range []Order{
 		{Users: []string{"../up"}}, {Users: []string{""}}, {Users: []string{"ca.key"}}, {Users: []string{strings.Repeat("a", 65)}}, {Hosts: []string{"db:7400"}},
 	} {
-		if _, err := Create(empty, order); !errors.Is(err, ErrOrder) || len(must(os.ReadDir(empty))) > 0 {
+		if _, err := Create(empty, order); !errors.Is(err, ErrOrder) || len(expect.Must(os.ReadDir(empty))) > 0 {
 			t.Errorf("%+v gave %v", order, err)
 		}
 	}
@@ -110,8 +98,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, name := range []string{"ca.crt", "ca.key", "node/ca.crt", "node/tls.crt", "node/tls.key"} {
 		write("\ufeff"+strings.ReplaceAll(strings.TrimSpace(read(dir, name)), "\n", "\r\n"), dir, name)
 	}
-	must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
-	must(Create(dir, Order{Renew: true}))
+	expect.Must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
+	expect.Must(Create(dir, Order{Renew: true}))
 }
 
 func TestANodeRefusesUnusableFilesAndKeepsToItsLast(t *testing.T) {
@@ -121,7 +109,7 @@ func TestANodeRefusesUnusableFilesAndKeepsToItsLast(t *testing.T) {
 		return func(dir string) { reissue(dir, "node", change) }
 	}
 	for cause, spoil := range map[string]func(dir string){
-		"no such file":                 func(dir string) { must(0, os.Remove(filepath.Join(dir, "node", keyFile))) },
+		"no such file":                 func(dir string) { expect.Must(0, os.Remove(filepath.Join(dir, "node", keyFile))) },
 		"tls.crt holds no certificate": replace(certFile, ""),
 		"ca.crt is damaged or cut":     replace(caFile, read(other, caFile)+read(other, caFile)[:200]),
 		"not PEM, or is cut short":     replace(keyFile, read(other, caKeyFile)[:100]),
@@ -134,11 +122,11 @@ func TestANodeRefusesUnusableFilesAndKeepsToItsLast(t *testing.T) {
 	} {
 		dir := created(t)
 		core, logs := observer.New(zap.InfoLevel)
-		running := must(OpenNode(filepath.Join(dir, "node"), zap.New(core).Sugar()))
+		running := expect.Must(OpenNode(filepath.Join(dir, "node"), zap.New(core).Sugar()))
 		before := running.keyring(0)
 		spoil(dir)
 		_, err := OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar())
-		wantError(t, err, cause)
+		expect.ErrorSaying(t, err, cause)
 		for range 3 {
 			if running.keyring(0) != before || logs.Len() != 1 {
 				t.Errorf("%s: the running node took the files, or has logged %v", cause, logs.All())
@@ -168,24 +156,24 @@ func TestAUsersCertificateIsNotTakenForANodes(t *testing.T) {
 	dir := created(t, "alice")
 	// Another authority than shardd's own may well allow both uses, and any host name.
 	reissue(dir, "alice", func(c *x509.Certificate) { c.ExtKeyUsage, c.DNSNames = nil, standardHosts })
-	listener := must(tls.Listen("tcp", "127.0.0.1:0", must(Open(filepath.Join(dir, "alice"))).ring.config("h2")))
+	listener := expect.Must(tls.Listen("tcp", "127.0.0.1:0", expect.Must(Open(filepath.Join(dir, "alice"))).ring.config("h2")))
 	defer listener.Close()
 	go func() {
-		conn := must(listener.Accept())
+		conn := expect.Must(listener.Accept())
 		_, _ = io.Copy(io.Discard, conn)
 		_ = conn.Close()
 	}()
-	raw := must(net.Dial("tcp", listener.Addr().String()))
+	raw := expect.Must(net.Dial("tcp", listener.Addr().String()))
 	defer raw.Close()
-	_, _, err := dialing{dir: must(Open(filepath.Join(dir, "root"))), refused: func(error) {}}.ClientHandshake(t.Context(), "", raw)
-	wantError(t, err, `is for the user "alice"`)
+	_, _, err := dialing{dir: expect.Must(Open(filepath.Join(dir, "root"))), refused: func(error) {}}.ClientHandshake(t.Context(), "", raw)
+	expect.ErrorSaying(t, err, `is for the user "alice"`)
 }
 
 func TestAConnectionEndsWithItsCertificate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := created(t, "alice")
 		reissue(dir, "alice", func(c *x509.Certificate) { c.NotAfter = time.Now().Add(time.Minute) })
-		alice, node := must(Open(filepath.Join(dir, "alice"))), must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
+		alice, node := expect.Must(Open(filepath.Join(dir, "alice"))), expect.Must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
 		began := time.Now()
 		conn, caller, refusal := connect(t, alice, node)
 		if caller != (Caller{User: "alice", Key: alice.Fingerprint()}) || refusal != nil {
@@ -196,7 +184,7 @@ func TestAConnectionEndsWithItsCertificate(t *testing.T) {
 			t.Errorf("the connection lasted %v", lasted)
 		}
 		_, caller, _ = connect(t, alice, node)
-		wantError(t, caller.Err, "expired at")
+		expect.ErrorSaying(t, caller.Err, "expired at")
 
 		reissue(dir, "alice", func(*x509.Certificate) {})
 		if _, caller, _ = connect(t, alice, node); caller.User != "alice" || !alice.Expiry().Equal(time.Now().Add(time.Hour)) {

@@ -7,8 +7,8 @@ import (
 
 // Within one period each cause is logged once, and only so many causes, since strangers choose their words.
 const (
-	complaintPeriod = 5 * time.Minute
-	maxComplaints   = 16
+	warningPeriod = 5 * time.Minute
+	maxWarnings   = 16
 )
 
 // Logger is what a node's directory needs of a zap.SugaredLogger. Naming that type would link zap into every client.
@@ -17,8 +17,8 @@ type Logger interface {
 	Warnw(message string, keysAndValues ...any)
 }
 
-// complaints logs the faults that recur at every dial. A client's is nil, and logs nothing.
-type complaints struct {
+// warnings logs the faults that recur at every dial. A client's is nil, and logs nothing.
+type warnings struct {
 	logger Logger
 
 	mu     sync.Mutex
@@ -26,21 +26,21 @@ type complaints struct {
 	logged map[string]bool
 }
 
-func newComplaints(logger Logger) *complaints {
-	return &complaints{logger: logger, logged: map[string]bool{}}
+func newWarnings(logger Logger) *warnings {
+	return &warnings{logger: logger, logged: map[string]bool{}}
 }
 
-func (c *complaints) warn(message string, cause error, keysAndValues ...any) {
+func (c *warnings) warn(message string, cause error, keysAndValues ...any) {
 	if c == nil {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if time.Since(c.since) > complaintPeriod {
+	if time.Since(c.since) > warningPeriod {
 		c.since = time.Now()
 		clear(c.logged)
 	}
-	if key := cause.Error(); !c.logged[key] && len(c.logged) < maxComplaints {
+	if key := cause.Error(); !c.logged[key] && len(c.logged) < maxWarnings {
 		c.logged[key] = true
 		c.logger.Warnw(message, append(keysAndValues, "error", cause)...)
 	}

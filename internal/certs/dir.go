@@ -19,7 +19,7 @@ type Dir struct {
 	path string
 	// serves says that the certificate must be a node's.
 	serves bool
-	log    *complaints
+	log    *warnings
 	// bars is nil for a client, which knows of none.
 	bars Bars
 
@@ -48,8 +48,8 @@ func OpenNode(path string, log Logger) (*Dir, error) {
 	if d == nil || err != nil {
 		return nil, err
 	}
-	d.serves, d.log = true, newComplaints(log)
-	return d, d.vet(d.ring)
+	d.serves, d.log = true, newWarnings(log)
+	return d, d.checkOwn(d.ring)
 }
 
 // Expiry is when the certificate in use ends, or one above it if that is sooner.
@@ -75,7 +75,7 @@ func (d *Dir) reread() error {
 	}
 	ring, err := files.parse(d.path)
 	if err == nil {
-		err = d.vet(ring)
+		err = d.checkOwn(ring)
 	}
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (d *Dir) reread() error {
 	return nil
 }
 
-func (d *Dir) vet(ring *keyring) error {
+func (d *Dir) checkOwn(ring *keyring) error {
 	whose := "the certificate in " + d.path
 	if !d.serves {
 		return checkDates(whose, ring.own.Leaf)

@@ -63,7 +63,7 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	if err != nil {
 		return nil, nil, err
 	}
-	p := &pass{dir: s.dir, conn: conn}
+	p := &verifier{dir: s.dir, conn: conn}
 	caller := p.caller()
 	open, closed := context.WithCancel(context.Background())
 	go func() {
@@ -115,8 +115,8 @@ type peeked struct {
 
 func (p peeked) Read(into []byte) (int, error) { return p.reader.Read(into) }
 
-// pass judges one connection's certificate, and again only when that ends or the files change.
-type pass struct {
+// verifier judges one connection's certificate, and again only when that ends or the files change.
+type verifier struct {
 	dir  *Dir
 	conn net.Conn
 
@@ -125,14 +125,14 @@ type pass struct {
 	until   time.Time
 }
 
-func (p *pass) caller() Caller {
+func (p *verifier) caller() Caller {
 	secured, ok := p.conn.(*tls.Conn)
 	if !ok {
 		return Caller{Err: errPlainCaller}
 	}
 	if ring := p.dir.keyring(staleAfter); ring != p.ring || time.Now().After(p.until) {
 		p.ring = ring
-		p.judge(secured.ConnectionState().PeerCertificates)
+		p.verify(secured.ConnectionState().PeerCertificates)
 	}
 	if err := p.dir.checkBar(p.verdict.User, p.verdict.Key); err != nil {
 		return Caller{Err: err}
@@ -140,7 +140,7 @@ func (p *pass) caller() Caller {
 	return p.verdict
 }
 
-func (p *pass) judge(chain []*x509.Certificate) {
+func (p *verifier) verify(chain []*x509.Certificate) {
 	if p.verdict = (Caller{Err: errAnonymous}); len(chain) == 0 {
 		return
 	}

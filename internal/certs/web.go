@@ -28,7 +28,7 @@ func WebCaller(r *http.Request) Caller {
 		return Caller{Err: errNoCerts}
 	}
 	accepted, _ := conn.accepted() // A request has been read from it.
-	return (&pass{dir: conn.dir, conn: accepted}).caller()
+	return (&verifier{dir: conn.dir, conn: accepted}).caller()
 }
 
 type webConnKey struct{}

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// freshPatience is how long a lookup is waited for when an earlier answer could be used instead.
-	freshPatience = 50 * time.Millisecond
+	// freshTimeout is how long a lookup is waited for when an earlier answer could be used instead.
+	freshTimeout = 50 * time.Millisecond
 	// lookupInterval is the age at which a lookup gets a rival, in case its name server has since come back.
 	lookupInterval = time.Second
 	// maxLookups bounds the lookups of one name that run at once, each of which holds sockets.
@@ -119,7 +119,7 @@ func (n *Names) refresh(name string) (answered <-chan struct{}, staleAt time.Tim
 		n.lookups.Go(func() { n.lookUp(name, h, now) })
 	}
 	if len(h.ips) > 0 {
-		staleAt = h.startedAt.Add(freshPatience)
+		staleAt = h.startedAt.Add(freshTimeout)
 	}
 	return h.answered, staleAt
 }

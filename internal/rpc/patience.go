@@ -5,10 +5,11 @@ import (
 	"time"
 )
 
-// maxLead is the most by which a node gives up on a call before its deadline, so that the caller learns why.
+// maxLead is the most by which a node gives up on a call ahead of the call's deadline, so that the caller learns why.
 const maxLead = 100 * time.Millisecond
 
-// Patience is how long a node may wait on behalf of a call: nearly until its deadline, or if it has none, for fallback.
+// Patience is how long a node may wait on behalf of a call: nearly until the call's deadline, or for fallback if the call
+// has none.
 func Patience(ctx context.Context, fallback time.Duration) time.Duration {
 	deadline, set := ctx.Deadline()
 	if !set {
@@ -16,4 +17,9 @@ func Patience(ctx context.Context, fallback time.Duration) time.Duration {
 	}
 	left := time.Until(deadline)
 	return left - min(left/10, maxLead)
+}
+
+// WithTimeoutAtMost gives a context that ends after limit, or shortly before the call's deadline if that comes first.
+func WithTimeoutAtMost(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(limit, Patience(ctx, limit)))
 }

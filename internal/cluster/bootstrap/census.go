@@ -16,9 +16,9 @@ import (
 // greetTimeout is how long a name has to resolve, and a node to answer, before a census does without it.
 const greetTimeout = 2 * time.Second
 
-// census finds the nodes that answer now. It also greets every node that they have heard of, so it need not wait
+// discovery finds the nodes that answer now. It also greets every node that they have heard of, so it need not wait
 // for gossip to settle.
-type census struct {
+type discovery struct {
 	pool     *peer.Pool
 	self     *wire.NodeInfo
 	greeting sync.WaitGroup
@@ -37,8 +37,8 @@ type outcome struct {
 	err     error
 }
 
-func takeCensus(ctx context.Context, pool *peer.Pool, self *wire.NodeInfo, seeds []string) *census {
-	c := &census{pool: pool, self: self, seeds: map[string]rpc.Resolution{}, outcomes: map[string]outcome{}, nodes: map[string]*wire.NodeInfo{}}
+func discover(ctx context.Context, pool *peer.Pool, self *wire.NodeInfo, seeds []string) *discovery {
+	c := &discovery{pool: pool, self: self, seeds: map[string]rpc.Resolution{}, outcomes: map[string]outcome{}, nodes: map[string]*wire.NodeInfo{}}
 	for _, seed := range append([]string{self.Address}, seeds...) {
 		c.greeting.Go(func() { c.greetSeed(ctx, seed) })
 	}
@@ -46,7 +46,7 @@ func takeCensus(ctx context.Context, pool *peer.Pool, self *wire.NodeInfo, seeds
 	return c
 }
 
-func (c *census) greetSeed(ctx context.Context, seed string) {
+func (c *discovery) greetSeed(ctx context.Context, seed string) {
 	lookup, cancel := context.WithTimeout(ctx, greetTimeout)
 	defer cancel()
 	resolved := c.pool.Resolve(lookup, seed)
@@ -59,7 +59,7 @@ func (c *census) greetSeed(ctx context.Context, seed string) {
 }
 
 // greet tries an address once, in the background. The caller holds mu.
-func (c *census) greet(ctx context.Context, address string) {
+func (c *discovery) greet(ctx context.Context, address string) {
 	if _, tried := c.outcomes[address]; tried {
 		return
 	}
@@ -83,7 +83,7 @@ func (c *census) greet(ctx context.Context, address string) {
 }
 
 // clusterID is the id of a cluster that a node which answered belongs to, or empty.
-func (c *census) clusterID() string {
+func (c *discovery) clusterID() string {
 	for _, card := range c.nodes {
 		if card.ClusterId != "" {
 			return card.ClusterId
@@ -93,7 +93,7 @@ func (c *census) clusterID() string {
 }
 
 // silent lists the seeds that have not answered, each with the reason if more is known than that.
-func (c *census) silent(seeds []string) (silent []string) {
+func (c *discovery) silent(seeds []string) (silent []string) {
 	for _, seed := range seeds {
 		if resolved := c.seeds[seed]; !c.answered(resolved.Addresses) {
 			silent = append(silent, seed+c.reason(resolved))
@@ -105,7 +105,7 @@ func (c *census) silent(seeds []string) (silent []string) {
 // answered reports whether a seed's addresses have shown what there is to find: another node, or nothing but this one.
 // While this node alone answers and other addresses are silent, a cluster may be behind those. Addresses of the other
 // IP version do not count, since a name such as localhost has one of each for the same host.
-func (c *census) answered(addresses []string) bool {
+func (c *discovery) answered(addresses []string) bool {
 	own := ""
 	for _, address := range addresses {
 		switch c.outcomes[address].storeID {
@@ -122,7 +122,7 @@ func (c *census) answered(addresses []string) bool {
 	})
 }
 
-func (c *census) reason(seed rpc.Resolution) string {
+func (c *discovery) reason(seed rpc.Resolution) string {
 	if seed.Err != nil {
 		return " [" + seed.Err.Error() + "]"
 	}
@@ -139,7 +139,7 @@ func (c *census) reason(seed rpc.Resolution) string {
 }
 
 // locate is where a member of a record is now: it may have moved since the record was made.
-func (c *census) locate(member *wire.Member) string {
+func (c *discovery) locate(member *wire.Member) string {
 	if card := c.nodes[member.StoreId]; card != nil {
 		return card.Address
 	}

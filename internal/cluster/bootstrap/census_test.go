@@ -9,7 +9,7 @@ import (
 
 func TestWhenASeedHasAnswered(t *testing.T) {
 	const own, other, silent, silentIPv6 = "10.0.0.1:7400", "10.0.0.2:7400", "10.0.0.3:7400", "[::1]:7400"
-	c := &census{self: &wire.NodeInfo{StoreId: "own"}, outcomes: map[string]outcome{
+	c := &discovery{self: &wire.NodeInfo{StoreId: "own"}, outcomes: map[string]outcome{
 		own: {storeID: "own"}, other: {storeID: "other"}, silent: {err: errors.New("silent")}, silentIPv6: {err: errors.New("refused")},
 	}}
 	for _, seed := range []struct {

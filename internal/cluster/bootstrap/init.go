@@ -31,7 +31,7 @@ func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, 
 	if self.ClusterId != "" {
 		return &api.InitResponse{ClusterId: self.ClusterId}, nil
 	}
-	found := takeCensus(ctx, b.cfg.Pool, self, b.cfg.Seeds)
+	found := discover(ctx, b.cfg.Pool, self, b.cfg.Seeds)
 	if id := found.clusterID(); id != "" {
 		return &api.InitResponse{ClusterId: id}, nil
 	}
@@ -58,7 +58,7 @@ func waiting(format string, args ...any) *api.InitResponse {
 }
 
 // found gets all the members of one record to hold it, and activates that. It takes up any earlier record that it meets.
-func (b *Bootstrap) found(ctx context.Context, nodes *census, founding *wire.Founding) *api.InitResponse {
+func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.Founding) *api.InitResponse {
 	for _, member := range membersInOrder(founding) {
 		address := nodes.locate(member)
 		call, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -87,7 +87,7 @@ func (b *Bootstrap) found(ctx context.Context, nodes *census, founding *wire.Fou
 	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}
 }
 
-func waitingForMember(nodes *census, member *wire.Member) *api.InitResponse {
+func waitingForMember(nodes *discovery, member *wire.Member) *api.InitResponse {
 	if nodes.nodes[member.StoreId] != nil {
 		return waiting("the node at %s to answer", nodes.locate(member))
 	}

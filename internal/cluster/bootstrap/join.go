@@ -19,46 +19,40 @@ import (
 
 const (
 	retryPause = 100 * time.Millisecond
-	// patience is how long tries may fail before that is worth a warning.
-	patience = 10 * time.Second
+	// warnAfter is how long a step may keep failing before a warning is logged.
+	warnAfter = 10 * time.Second
 )
 
 // Run joins the cluster once the node hears of one, and then keeps the node's entry in the cluster record true.
 // It returns when ctx ends.
 func (b *Bootstrap) Run(ctx context.Context) {
-	for {
-		view := b.cfg.Book.View()
+	for view := range b.cfg.Book.Views(ctx) {
 		switch {
 		case view.IsMember() && !lists(view.Record, view.Self):
-			b.persist(ctx, "cannot record this node's new address, zone or version yet; that needs the system shard", b.correctEntry)
-		case b.Joining():
-			b.persist(ctx, "cannot join the cluster yet; still trying", b.join)
-		}
-		select {
-		case <-view.Outdated:
-		case <-ctx.Done():
-			return
+			b.retry(ctx, "cannot record this node's new address, zone or version yet; that needs the system shard", b.correctEntry)
+		case b.joining():
+			b.retry(ctx, "cannot join the cluster yet; still trying", b.join)
 		}
 	}
 }
 
-// persist repeats a step until it succeeds or ctx ends, and warns once if that takes long.
-func (b *Bootstrap) persist(ctx context.Context, warning string, step func(context.Context) error) {
+// retry repeats a step until it succeeds or ctx ends, and warns once if that takes long.
+func (b *Bootstrap) retry(ctx context.Context, warning string, step func(context.Context) error) {
 	for began, warned := time.Now(), false; ; {
-		attempt, cancel := context.WithTimeout(ctx, stepTimeout)
-		err := step(attempt)
+		call, cancel := context.WithTimeout(ctx, stepTimeout)
+		err := step(call)
 		cancel()
 		if err == nil || !flow.Sleep(ctx, retryPause) {
 			return
 		}
-		if !warned && time.Since(began) > patience {
+		if !warned && time.Since(began) > warnAfter {
 			warned = true
 			b.cfg.Log.Warn(warning, zap.String("reason", status.Convert(err).Message()))
 		}
 	}
 }
 
-// join tries one of the members that the node has heard of.
+// join asks one of the members that the node has heard of to enrol it, and then becomes a member.
 func (b *Bootstrap) join(ctx context.Context) error {
 	view := b.cfg.Book.View()
 	members := membersIn(view)
@@ -71,7 +65,8 @@ func (b *Bootstrap) join(ctx context.Context) error {
 	if cluster.GetId() != member.ClusterId {
 		var err error
 		target := peer.Target{Address: member.Address, Node: meta.NodeID(member.Node)}
-		if cluster, err = b.cfg.Pool.Peer(target).Join(ctx, &wire.Nothing{}); err != nil {
+		cluster, err = b.cfg.Pool.Peer(target).Join(ctx, &wire.Nothing{})
+		if err != nil {
 			return err
 		}
 	}
@@ -79,12 +74,13 @@ func (b *Bootstrap) join(ctx context.Context) error {
 	return err
 }
 
+// correctEntry writes this node's present address, zone and version to the cluster record.
 func (b *Bootstrap) correctEntry(ctx context.Context) error {
 	_, err := b.enrol(ctx, b.cfg.Book.View().Self)
 	return err
 }
 
-// Join implements that call of wire.PeerServer.
+// Join implements that call of wire.PeerServer. It adds the caller to the cluster record.
 func (b *Bootstrap) Join(ctx context.Context, _ *wire.Nothing) (*wire.Cluster, error) {
 	cluster, err := b.enrol(ctx, peer.Caller(ctx))
 	if err != nil {
@@ -94,11 +90,10 @@ func (b *Bootstrap) Join(ctx context.Context, _ *wire.Nothing) (*wire.Cluster, e
 }
 
 func (b *Bootstrap) enrol(ctx context.Context, card *wire.NodeInfo) (*wire.Cluster, error) {
-	cluster := b.Conn()
-	if cluster == nil {
+	if !b.RunsAsMember() {
 		return nil, errors.New("the node is not running as a member yet")
 	}
-	return config.Update(ctx, cluster, config.Enrol(card))
+	return config.Update(ctx, b.Conn(), config.Enrol(card))
 }
 
 // lists reports whether a record has a store at its present address and version, and in its zone if it was given one.

@@ -83,10 +83,10 @@ func TestARevokeOutwaitsTheLeaseOfANodeThatIsSilent(t *testing.T) {
 		began, silent := time.Now(), []meta.NodeID{3}
 		brief, cancel := context.WithTimeout(t.Context(), leaseTime)
 		defer cancel()
-		switch reach := (Reach{Unconfirmed: silent, settled: began}); {
-		case !(Reach{}).AwaitLeases(t.Context()) || time.Since(began) > 0:
+		switch reach := (Delivery{Unconfirmed: silent, settled: began}); {
+		case !(Delivery{}).AwaitLeases(t.Context()) || time.Since(began) > 0:
 			t.Error("it waits although all have confirmed")
-		case (Reach{Unconfirmed: silent}).AwaitLeases(t.Context()):
+		case (Delivery{Unconfirmed: silent}).AwaitLeases(t.Context()):
 			t.Error("it is done although no majority has confirmed")
 		case reach.AwaitLeases(brief):
 			t.Error("it is done although its time was too short")

@@ -12,15 +12,15 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// Adopter is the other end of [Spread] and of a [Lease]'s renewals.
-type Adopter struct {
+// Receiver is the other end of [Spread] and of a [Lease]'s renewals.
+type Receiver struct {
 	Book  *peer.Book
 	Inbox *loop.Inbox
 	Certs *certs.Dir
 }
 
 // Adopt implements that call of wire.PeerServer.
-func (a Adopter) Adopt(ctx context.Context, record *wire.Cluster) (*wire.Nothing, error) {
+func (a Receiver) Adopt(ctx context.Context, record *wire.Cluster) (*wire.Nothing, error) {
 	if view := a.Book.View(); !view.IsMember() || record.Id != view.Self.ClusterId || record.Settings.GetFailureTimeoutMs() == 0 {
 		return nil, status.Error(codes.FailedPrecondition, "that is not a record of this node's cluster")
 	}
@@ -29,7 +29,7 @@ func (a Adopter) Adopt(ctx context.Context, record *wire.Cluster) (*wire.Nothing
 }
 
 // Compare implements that call of wire.PeerServer.
-func (a Adopter) Compare(_ context.Context, request *wire.CompareRequest) (*wire.Comparison, error) {
+func (a Receiver) Compare(_ context.Context, request *wire.CompareRequest) (*wire.Comparison, error) {
 	answer := &wire.Comparison{Fingerprint: string(a.Certs.Fingerprint())}
 	if own := a.Book.View().Record; own.GetRevision() > request.Revision {
 		answer.Record = own

@@ -33,10 +33,10 @@ var ErrCutOff = errors.New("this node reaches neither half of the cluster's node
 // node renews it by comparing copies with half of the members and at least one other, or else by reading the system shard.
 // It starts without one, and renews it only while users call.
 type Lease struct {
-	book    *peer.Book
-	pool    *peer.Pool
-	guard   *peer.Guard
-	cluster func() *kv.Conn
+	book       *peer.Book
+	pool       *peer.Pool
+	handshaker *peer.Handshaker
+	cluster    func() *kv.Conn
 
 	// epoch is what the times below count from, on the monotonic clock.
 	epoch time.Time
@@ -53,8 +53,8 @@ type leaseState struct {
 }
 
 // NewLease makes one that is yet to be run. cluster gives the node's own connection, or nil until it has one.
-func NewLease(book *peer.Book, pool *peer.Pool, guard *peer.Guard, cluster func() *kv.Conn) *Lease {
-	l := &Lease{book: book, pool: pool, guard: guard, cluster: cluster, epoch: time.Now(), used: flow.NewSignal()}
+func NewLease(book *peer.Book, pool *peer.Pool, guard *peer.Handshaker, cluster func() *kv.Conn) *Lease {
+	l := &Lease{book: book, pool: pool, handshaker: guard, cluster: cluster, epoch: time.Now(), used: flow.NewSignal()}
 	l.state.Store(&leaseState{outdated: make(chan struct{})})
 	return l
 }
@@ -86,7 +86,7 @@ func (l *Lease) Await(ctx context.Context) error {
 }
 
 // AwaitStart returns once a node that has just started has taken the record from each member within its reach.
-func (l *Lease) AwaitStart(ctx context.Context) error { return l.guard.Cleared(ctx) }
+func (l *Lease) AwaitStart(ctx context.Context) error { return l.handshaker.AwaitVerified(ctx) }
 
 // Run renews the lease until ctx ends. After a failure it goes on until it succeeds, so that ErrCutOff is never stale.
 func (l *Lease) Run(ctx context.Context) {
@@ -134,7 +134,7 @@ func (l *Lease) renew(ctx context.Context) bool {
 	defer cancel()
 
 	view := l.book.View()
-	members := serving(view)
+	members := recordedMembers(view)
 	answers, read := make(chan meta.NodeID, len(members)), make(chan struct{})
 	for _, member := range members {
 		if id := meta.NodeID(member.Id); member.Id != view.Self.Node {
@@ -158,7 +158,7 @@ func (l *Lease) renew(ctx context.Context) bool {
 		}
 	})
 
-	for heard := []meta.NodeID{meta.NodeID(view.Self.Node)}; !halfOf(l.book.View(), heard); {
+	for heard := []meta.NodeID{meta.NodeID(view.Self.Node)}; !isQuorum(l.book.View(), heard); {
 		select {
 		case id := <-answers:
 			heard = append(heard, id)
@@ -171,8 +171,8 @@ func (l *Lease) renew(ctx context.Context) bool {
 	return true
 }
 
-// halfOf goes by the newest view, since an answer may have brought a record with other members.
-func halfOf(view *peer.View, heard []meta.NodeID) bool {
+// isQuorum goes by the newest view, since an answer may have brought a record with other members.
+func isQuorum(view *peer.View, heard []meta.NodeID) bool {
 	count := 0
 	for _, id := range heard {
 		if !view.Retired(id) {

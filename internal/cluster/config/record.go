@@ -12,7 +12,6 @@ import (
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/store"
 )
 
 // Edit changes a record in place, or refuses to.
@@ -50,11 +49,11 @@ func tryUpdate(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster,
 	if err != nil {
 		return nil, err
 	}
-	before := store.Encode(record)
+	before := wire.Encode(record)
 	if err := edit(record); err != nil {
 		return nil, Refusal{err}
 	}
-	if after := store.Encode(record); !bytes.Equal(before, after) {
+	if after := wire.Encode(record); !bytes.Equal(before, after) {
 		result, err := cluster.WriteSystem(ctx, meta.ClusterKey, kv.Change{Value: after, IfRevision: new(record.Revision)})
 		if err != nil {
 			return nil, err

@@ -10,7 +10,6 @@ import (
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/store"
 )
 
 // ErrBadMark is an error of LastRestore that no wait cures.
@@ -50,7 +49,7 @@ func MarkRestore(ctx context.Context, cluster *kv.Conn, mark *api.RestoreMark) (
 		if last.GetRevision() != mark.Revision {
 			return Read(ctx, cluster)
 		}
-		both := marking(record, mark)
+		both := markTransaction(record, mark)
 		_, err = cluster.WriteSystem(ctx, string(meta.PrimaryKey(both)), kv.Change{Kind: api.Write_TRANSACT, Transaction: both})
 		if err != nil && !errors.Is(err, kv.ErrConditionFailed) {
 			return nil, err
@@ -58,8 +57,8 @@ func MarkRestore(ctx context.Context, cluster *kv.Conn, mark *api.RestoreMark) (
 	}
 }
 
-// marking stores a mark and the record that goes with it, if neither has changed since it was read.
-func marking(record *wire.Cluster, mark *api.RestoreMark) *api.Transaction {
+// markTransaction stores a mark and the record that goes with it, if neither has changed since it was read.
+func markTransaction(record *wire.Cluster, mark *api.RestoreMark) *api.Transaction {
 	record.Restoring = ""
 	if backup.Unfinished(mark) {
 		record.Restoring = mark.Backup
@@ -70,8 +69,8 @@ func marking(record *wire.Cluster, mark *api.RestoreMark) *api.Transaction {
 			{Key: []byte(meta.RestoreKey), Revision: new(mark.Revision)},
 		},
 		Then: []*api.Write{
-			{Key: []byte(meta.ClusterKey), Value: store.Encode(record)},
-			{Key: []byte(meta.RestoreKey), Value: store.Encode(mark)},
+			{Key: []byte(meta.ClusterKey), Value: wire.Encode(record)},
+			{Key: []byte(meta.RestoreKey), Value: wire.Encode(mark)},
 		},
 	}
 	meta.SortTransaction(t)

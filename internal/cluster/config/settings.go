@@ -24,8 +24,8 @@ type setting struct {
 	value
 }
 
-// of binds every setting to its field of s.
-func of(s *wire.Settings) []setting {
+// settingsOf binds every setting to its field of s.
+func settingsOf(s *wire.Settings) []setting {
 	return []setting{
 		{Replicas, "3", "copies of each shard", replicaCount(&s.Replicas)},
 		{"shard-size", "256MiB", "a larger or a hot shard splits; small idle neighbours merge",
@@ -42,7 +42,7 @@ func of(s *wire.Settings) []setting {
 // DefaultSettings are the settings of a new cluster.
 func DefaultSettings() *wire.Settings {
 	s := &wire.Settings{}
-	for _, setting := range of(s) {
+	for _, setting := range settingsOf(s) {
 		setting.parse(setting.initial)
 	}
 	return s
@@ -50,7 +50,7 @@ func DefaultSettings() *wire.Settings {
 
 // DescribeSettings lists the settings as people read them.
 func DescribeSettings(s *wire.Settings) (described []*api.Setting) {
-	for _, setting := range of(s) {
+	for _, setting := range settingsOf(s) {
 		described = append(described, &api.Setting{Name: setting.name, Value: setting.print(), Default: setting.initial, Meaning: setting.meaning})
 	}
 	return described
@@ -58,7 +58,7 @@ func DescribeSettings(s *wire.Settings) (described []*api.Setting) {
 
 // ParseSetting changes one setting, or says why it cannot have that value whatever the others are.
 func ParseSetting(s *wire.Settings, name, text string) error {
-	all := of(s)
+	all := settingsOf(s)
 	i := slices.IndexFunc(all, func(s setting) bool { return s.name == name })
 	if i < 0 {
 		var names []string

@@ -8,7 +8,7 @@ import (
 
 // FuzzSet checks that a refused text changes nothing, and that an accepted one is printed as a text that means the same.
 func FuzzSet(f *testing.F) {
-	for _, s := range of(DefaultSettings()) {
+	for _, s := range settingsOf(DefaultSettings()) {
 		for _, text := range []string{s.initial, "", "1e99GiB", "1.5 mb", "9223372036854775807ns", "1h0m0.0015s"} {
 			f.Add(s.name, text)
 		}

@@ -14,28 +14,28 @@ import (
 )
 
 const (
-	// spreadTimeout is how long a silent node holds up a change of grants.
-	spreadTimeout = 2 * time.Second
+	// broadcastTimeout is how long a silent node holds up a change of grants.
+	broadcastTimeout = 2 * time.Second
 	// leaseMargin allows for another node's clock running slower than this one's.
 	leaseMargin = leaseTime / 20
 )
 
-// Reach is how far a record has spread.
-type Reach struct {
+// Delivery is how far a record has spread.
+type Delivery struct {
 	// Unconfirmed is the members that did not confirm that they have synced it, in order.
 	Unconfirmed []meta.NodeID
 	// settled is when enough had, or zero.
 	settled time.Time
 }
 
-// Spread hands the view's record to every member, this node included.
-func Spread(ctx context.Context, view *peer.View, pool *peer.Pool) (reach Reach) {
+// Broadcast hands the view's record to every member, this node included.
+func Broadcast(ctx context.Context, view *peer.View, pool *peer.Pool) (reach Delivery) {
 	ctx, cancel := withSpreadTimeout(ctx)
 	defer cancel()
 	var calls sync.WaitGroup
 	var mu sync.Mutex
 	var confirmed []meta.NodeID
-	for _, member := range serving(view) {
+	for _, member := range recordedMembers(view) {
 		calls.Go(func() {
 			_, err := pool.Peer(targetOf(member, peer.Bulk)).Adopt(ctx, view.Record)
 			mu.Lock()
@@ -57,7 +57,7 @@ func Spread(ctx context.Context, view *peer.View, pool *peer.Pool) (reach Reach)
 
 // AwaitLeases waits until no member can hold a [Lease] on an older record. It reports false if there may be one still,
 // because too few members have confirmed, or because ctx leaves too little time.
-func (r Reach) AwaitLeases(ctx context.Context) bool {
+func (r Delivery) AwaitLeases(ctx context.Context) bool {
 	if len(r.Unconfirmed) == 0 {
 		return true
 	}
@@ -66,11 +66,11 @@ func (r Reach) AwaitLeases(ctx context.Context) bool {
 }
 
 func withSpreadTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(spreadTimeout, rpc.Patience(ctx, spreadTimeout)))
+	return context.WithTimeout(ctx, min(broadcastTimeout, rpc.Patience(ctx, broadcastTimeout)))
 }
 
-// serving lists the members of the view's record that are not retired, at their newest addresses.
-func serving(view *peer.View) []*wire.Member {
+// recordedMembers lists the members of the view's record that are not retired, at their newest addresses.
+func recordedMembers(view *peer.View) []*wire.Member {
 	return slices.DeleteFunc(slices.Clone(view.Members), func(member *wire.Member) bool {
 		return member.State == wire.Member_RETIRED || MemberOf(view.Record, member.StoreId) == nil
 	})

@@ -27,12 +27,12 @@ const absentPause = time.Second
 // Gossip is one node's part in the gossip.
 type Gossip struct {
 	*Tunnel
-	book    *peer.Book
-	roster  *roster
-	list    *memberlist.Memberlist
-	log     *zap.Logger
-	running sync.WaitGroup
-	seeds   []*seed
+	book     *peer.Book
+	delegate *delegate
+	list     *memberlist.Memberlist
+	log      *zap.Logger
+	running  sync.WaitGroup
+	seeds    []*seed
 }
 
 // Start gossips until ctx ends, beginning with the addresses in seeds.
@@ -45,11 +45,11 @@ func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 
 // start takes memberlist's timing from cfg.
 func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger, cfg *memberlist.Config) *Gossip {
-	g := &Gossip{Tunnel: newTunnel(ctx, book, pool), book: book, roster: &roster{book: book, alive: map[string]bool{}}, log: log}
+	g := &Gossip{Tunnel: newTunnel(ctx, book, pool), book: book, delegate: &delegate{book: book, alive: map[string]bool{}}, log: log}
 	view := book.View()
 	cfg.Name = name(view.Self.StoreId, view.Self.Address)
 	cfg.Transport, cfg.RequireNodeNames = g.Tunnel, true
-	cfg.Delegate, cfg.Events, cfg.Alive = g.roster, g.roster, g.roster
+	cfg.Delegate, cfg.Events, cfg.Alive = g.delegate, g.delegate, g.delegate
 	// The packets are tiny, and the compressor's tables would be most of an idle node's garbage.
 	cfg.EnableCompression = false
 	// What memberlist calls an error is a peer that is down or refused, which is logged where that is known.
@@ -66,7 +66,7 @@ func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 		g.running.Go(func() { s.follow(ctx) })
 	}
 	g.running.Go(func() { g.seekAbsent(ctx) })
-	g.running.Go(func() { g.announceEntry(ctx, view) })
+	g.running.Go(func() { g.announceMembership(ctx, view) })
 	return g
 }
 
@@ -83,8 +83,8 @@ func (g *Gossip) Alone() string {
 	return "was told to --join " + strings.Join(findings, ", ") + ", and has found only itself"
 }
 
-// Introduced reports whether every seed has been tried once, so that the node knows of a cluster if they do.
-func (g *Gossip) Introduced() bool {
+// SeedsTried reports whether every seed has been tried once, so that the node knows of a cluster if they do.
+func (g *Gossip) SeedsTried() bool {
 	return !slices.ContainsFunc(g.seeds, func(s *seed) bool { return !s.tried.Load() })
 }
 
@@ -122,7 +122,7 @@ func (g *Gossip) seekAbsent(ctx context.Context) {
 	for {
 		var round sync.WaitGroup
 		for address := range knownAddresses(g.book.View()) {
-			if !g.roster.covers(address) {
+			if !g.delegate.covers(address) {
 				round.Go(func() { g.meet(address) })
 			}
 		}
@@ -145,8 +145,8 @@ func knownAddresses(view *peer.View) map[string]bool {
 	return addresses
 }
 
-// announceEntry spreads the node's new card once it has become a member.
-func (g *Gossip) announceEntry(ctx context.Context, view *peer.View) {
+// announceMembership spreads the node's new card once it has become a member.
+func (g *Gossip) announceMembership(ctx context.Context, view *peer.View) {
 	for ; !view.IsMember(); view = g.book.View() {
 		select {
 		case <-view.Outdated:

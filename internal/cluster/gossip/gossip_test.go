@@ -17,6 +17,7 @@ import (
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -62,16 +63,16 @@ func startNodes(t *testing.T, count int) (nodes []*testNode, record *wire.Cluste
 	}
 	for i, member := range record.Members {
 		book := peer.NewBook(&wire.NodeInfo{StoreId: member.StoreId, Address: member.Address})
-		book.Enter(meta.NodeID(member.Id), record)
+		book.BecomeMember(meta.NodeID(member.Id), record)
 		nodes = append(nodes, startNode(t, book, listeners[i]))
 	}
 	return nodes, record
 }
 
 func startNode(t *testing.T, book *peer.Book, listener net.Listener) *testNode {
-	guard, address := peer.NewGuard(book, peer.NewWitness(nil), zap.NewNop()), listener.Addr().String()
+	guard, address := peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), listener.Addr().String()
 	pool := peer.NewPool(guard, nil, address, address)
-	pool.Vet(context.Background())
+	pool.VerifyNotCopy(context.Background())
 	n := &testNode{Gossip: start(t.Context(), book, pool, nil, zap.NewNop(), hasty())}
 	n.ignore()
 	cut := []grpc.ServerOption{
@@ -122,6 +123,7 @@ func awaitMembers(t *testing.T, want int, nodes ...*testNode) {
 }
 
 func TestGossipHealsAfterBothSidesHaveGivenUp(t *testing.T) {
+	short.Skip(t)
 	nodes, _ := startNodes(t, 4)
 	for range 2 {
 		awaitMembers(t, 4, nodes...)

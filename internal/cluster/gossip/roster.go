@@ -9,8 +9,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// roster is memberlist's delegate. It is called with memberlist's lock held, so it never calls back.
-type roster struct {
+// delegate is memberlist's delegate. It is called with memberlist's lock held, so it never calls back.
+type delegate struct {
 	book *peer.Book
 
 	mu    sync.Mutex
@@ -18,7 +18,7 @@ type roster struct {
 }
 
 // covers reports whether some node at an address is taken to be alive.
-func (r *roster) covers(address string) bool {
+func (r *delegate) covers(address string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name := range r.alive {
@@ -30,14 +30,14 @@ func (r *roster) covers(address string) bool {
 }
 
 // NodeMeta is the node's card without what may be long: the address, which is in its name, and the starts.
-func (r *roster) NodeMeta(int) []byte {
+func (r *delegate) NodeMeta(int) []byte {
 	card := peer.CopyCard(r.book.View().Self)
 	card.Address, card.Starts = "", nil
 	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
 	return data
 }
 
-func cardOf(n *memberlist.Node) (*wire.NodeInfo, error) {
+func infoOf(n *memberlist.Node) (*wire.NodeInfo, error) {
 	card := &wire.NodeInfo{}
 	err := card.UnmarshalVT(n.Meta)
 	card.Address = addressIn(n.Name)
@@ -46,8 +46,8 @@ func cardOf(n *memberlist.Node) (*wire.NodeInfo, error) {
 
 // NotifyAlive keeps out another cluster's nodes, of which an empty node that knows both clusters might tell.
 // It keeps out retired nodes too.
-func (r *roster) NotifyAlive(n *memberlist.Node) error {
-	card, err := cardOf(n)
+func (r *delegate) NotifyAlive(n *memberlist.Node) error {
+	card, err := infoOf(n)
 	if err != nil {
 		return err
 	}
@@ -61,13 +61,13 @@ func (r *roster) NotifyAlive(n *memberlist.Node) error {
 	return nil
 }
 
-func (r *roster) NotifyJoin(n *memberlist.Node) {
+func (r *delegate) NotifyJoin(n *memberlist.Node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.alive[n.Name] = true
 }
 
-func (r *roster) NotifyLeave(n *memberlist.Node) {
+func (r *delegate) NotifyLeave(n *memberlist.Node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.alive, n.Name)
@@ -75,8 +75,8 @@ func (r *roster) NotifyLeave(n *memberlist.Node) {
 
 // The cards are all that is gossiped, and NotifyAlive sees each of them.
 
-func (*roster) NotifyUpdate(*memberlist.Node)   {}
-func (*roster) NotifyMsg([]byte)                {}
-func (*roster) GetBroadcasts(_, _ int) [][]byte { return nil }
-func (*roster) LocalState(bool) []byte          { return nil }
-func (*roster) MergeRemoteState([]byte, bool)   {}
+func (*delegate) NotifyUpdate(*memberlist.Node)   {}
+func (*delegate) NotifyMsg([]byte)                {}
+func (*delegate) GetBroadcasts(_, _ int) [][]byte { return nil }
+func (*delegate) LocalState(bool) []byte          { return nil }
+func (*delegate) MergeRemoteState([]byte, bool)   {}

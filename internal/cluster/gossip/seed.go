@@ -18,8 +18,8 @@ const (
 	firstPause = 50 * time.Millisecond
 	// seedPause paces the tries after that, as the seed's name may by now stand for other nodes.
 	seedPause = 30 * time.Second
-	// seedPatience is how long a seed may lead nowhere before that is worth a warning.
-	seedPatience = 10 * time.Second
+	// warnAfter is how long a seed may lead nowhere before that is worth a warning.
+	warnAfter = 10 * time.Second
 	// meetTimeout is how long a try waits for a lookup, and then for the addresses. Slower ones count in the next try.
 	meetTimeout = 2 * time.Second
 )
@@ -51,7 +51,7 @@ func (s *seed) String() string {
 // follow tries the seed until ctx ends.
 func (s *seed) follow(ctx context.Context) {
 	defer s.meetings.Wait()
-	defer time.AfterFunc(seedPatience, s.warn).Stop()
+	defer time.AfterFunc(warnAfter, s.warn).Stop()
 	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, absentPause) {
 		s.try(ctx)
 		s.tried.Store(true)

@@ -7,6 +7,8 @@ package peer
 
 import (
 	"cmp"
+	"context"
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -17,8 +19,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// maxCards bounds the stores that a book remembers, far above the size of any cluster.
-const maxCards = 1 << 14
+// maxStores bounds the stores that a book remembers, far above the size of any cluster.
+const maxStores = 1 << 14
 
 // View is what a book held at one moment. Nobody changes it.
 type View struct {
@@ -47,17 +49,26 @@ func (v *View) State(node meta.NodeID) wire.Member_State { return v.member(node)
 // Retired reports whether a member may never take part again.
 func (v *View) Retired(node meta.NodeID) bool { return v.State(node) == wire.Member_RETIRED }
 
-// Vacated reports whether only retired nodes are known to have been at an address.
-func (v *View) Vacated(address string) bool {
-	vacated := false
+// Serving lists the members that are not retired, in order.
+func (v *View) Serving() (ids []meta.NodeID) {
 	for _, member := range v.Members {
-		if member.Address == address {
-			if vacated = member.State == wire.Member_RETIRED; !vacated {
-				break
-			}
+		if member.State != wire.Member_RETIRED {
+			ids = append(ids, meta.NodeID(member.Id))
 		}
 	}
-	return vacated
+	return ids
+}
+
+// Target is the other end of a call to a member, at the address where it was last heard of.
+func (v *View) Target(node meta.NodeID, purpose Purpose) Target {
+	return Target{Address: v.Address(node), Node: node, Purpose: purpose}
+}
+
+// Vacated reports whether only retired nodes are known to have been at an address.
+func (v *View) Vacated(address string) bool {
+	wasThere := func(member *wire.Member) bool { return member.Address == address }
+	isThere := func(member *wire.Member) bool { return wasThere(member) && member.State != wire.Member_RETIRED }
+	return slices.ContainsFunc(v.Members, wasThere) && !slices.ContainsFunc(v.Members, isThere)
 }
 
 // Address is where a member was last heard of. It is empty for one that is unknown or retired.
@@ -92,14 +103,14 @@ type Book struct {
 	mu     sync.Mutex
 	self   *wire.NodeInfo
 	record *wire.Cluster
-	cards  map[string]*wire.NodeInfo // by store id
-	// dismissed says that another node has told this one that it is retired.
-	dismissed bool
+	infos  map[string]*wire.NodeInfo // by store id
+	// toldRetired says that another node has told this one that it is retired.
+	toldRetired bool
 }
 
 // NewBook makes a book that knows only its own node.
 func NewBook(self *wire.NodeInfo) *Book {
-	b := &Book{self: self, cards: map[string]*wire.NodeInfo{}}
+	b := &Book{self: self, infos: map[string]*wire.NodeInfo{}}
 	b.publish()
 	return b
 }
@@ -107,8 +118,21 @@ func NewBook(self *wire.NodeInfo) *Book {
 // View is the book as it is now.
 func (b *Book) View() *View { return b.view.Load() }
 
-// Enter makes this node a member.
-func (b *Book) Enter(node meta.NodeID, record *wire.Cluster) {
+// Views yields the present view, and then the newest one after each change, until ctx ends.
+func (b *Book) Views(ctx context.Context) iter.Seq[*View] {
+	return func(yield func(*View) bool) {
+		for view := b.View(); yield(view); view = b.View() {
+			select {
+			case <-view.Outdated:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// BecomeMember makes this node a member.
+func (b *Book) BecomeMember(node meta.NodeID, record *wire.Cluster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.self = CopyCard(b.self)
@@ -126,11 +150,11 @@ func (b *Book) SetRecord(record *wire.Cluster) {
 	}
 }
 
-// dismiss takes another node's word that this one is retired.
-func (b *Book) dismiss() {
+// markRetired takes another node's word that this one is retired.
+func (b *Book) markRetired() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.dismissed = true
+	b.toldRetired = true
 	b.publish()
 }
 
@@ -141,9 +165,9 @@ func (b *Book) Learn(card *wire.NodeInfo) {
 	if card.StoreId == b.self.StoreId || Compatible(b.self, card) != nil || b.View().RetiredStore(card.StoreId) {
 		return
 	}
-	known := b.cards[card.StoreId]
-	if known == nil && len(b.cards) < maxCards || known != nil && newer(card, known) {
-		b.cards[card.StoreId] = card
+	known := b.infos[card.StoreId]
+	if known == nil && len(b.infos) < maxStores || known != nil && newer(card, known) {
+		b.infos[card.StoreId] = card
 		b.publish()
 	}
 }
@@ -158,14 +182,14 @@ func (b *Book) publish() {
 		b.self = CopyCard(b.self)
 		b.self.ClusterVersion = version
 	}
-	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{}), retired: map[string]bool{b.self.StoreId: b.dismissed}}
+	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{}), retired: map[string]bool{b.self.StoreId: b.toldRetired}}
 	for _, member := range b.record.GetMembers() {
 		if member.State == wire.Member_RETIRED {
 			view.retired[member.StoreId] = true
 		}
 	}
-	maps.DeleteFunc(b.cards, func(id string, card *wire.NodeInfo) bool { return view.retired[id] || Compatible(b.self, card) != nil })
-	view.Others = slices.SortedFunc(maps.Values(b.cards), func(a, b *wire.NodeInfo) int { return cmp.Compare(a.StoreId, b.StoreId) })
+	maps.DeleteFunc(b.infos, func(id string, card *wire.NodeInfo) bool { return view.retired[id] || Compatible(b.self, card) != nil })
+	view.Others = slices.SortedFunc(maps.Values(b.infos), func(a, b *wire.NodeInfo) int { return cmp.Compare(a.StoreId, b.StoreId) })
 	if b.record != nil {
 		view.Members = members(b.record, append([]*wire.NodeInfo{b.self}, view.Others...))
 	}

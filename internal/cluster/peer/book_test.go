@@ -11,7 +11,7 @@ func TestBookPrefersTheNewestCardOfItsOwnCluster(t *testing.T) {
 	book := NewBook(&wire.NodeInfo{StoreId: "a", Address: "a:new"})
 	// Heard of before the node knew which cluster is its own.
 	book.Learn(&wire.NodeInfo{StoreId: "x", ClusterId: "theirs", Node: 2, Incarnation: 9, Address: "x:1"})
-	book.Enter(1, &wire.Cluster{Id: "ours", Members: []*wire.Member{
+	book.BecomeMember(1, &wire.Cluster{Id: "ours", Members: []*wire.Member{
 		{Id: 1, StoreId: "a", Address: "a:old"}, {Id: 2, StoreId: "b", Address: "b:recorded"}, {Id: 3, StoreId: "c", Address: "c:recorded"},
 	}})
 	before := book.View()

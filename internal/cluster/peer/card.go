@@ -18,8 +18,8 @@ const (
 	retiredKey = "shardd-retired"
 	// copyKey, in a callee's header, tells the caller why it must be a copy of its store.
 	copyKey = "shardd-copy"
-	// vettingKey marks a call whose card is only to be checked, and not filed.
-	vettingKey = "shardd-vetting"
+	// copyCheckKey marks a call whose card is only to be checked, and not filed.
+	copyCheckKey = "shardd-vetting"
 )
 
 // ErrStranger marks a node that answered but is not one to talk to.
@@ -50,8 +50,8 @@ func Compatible(self, other *wire.NodeInfo) error {
 	return nil
 }
 
-// checkMeant says why a node is not the member that a call was meant for, if it is not. 0 means any node.
-func checkMeant(callee *wire.NodeInfo, meant meta.NodeID) error {
+// checkIntended says why a node is not the member that a call was meant for, if it is not. 0 means any node.
+func checkIntended(callee *wire.NodeInfo, meant meta.NodeID) error {
 	switch found := meta.NodeID(callee.Node); {
 	case meant == 0 || meant == found:
 		return nil
@@ -63,13 +63,13 @@ func checkMeant(callee *wire.NodeInfo, meant meta.NodeID) error {
 	}
 }
 
-func encodeCard(card *wire.NodeInfo) string {
+func encodeInfo(card *wire.NodeInfo) string {
 	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
 	return string(data)
 }
 
-// cardIn finds the card in a call's metadata, or returns nil.
-func cardIn(md metadata.MD) *wire.NodeInfo {
+// infoIn finds the card in a call's metadata, or returns nil.
+func infoIn(md metadata.MD) *wire.NodeInfo {
 	values, card := md.Get(rpc.CardKey), &wire.NodeInfo{}
 	if len(values) != 1 || card.UnmarshalVT([]byte(values[0])) != nil || card.StoreId == "" {
 		return nil

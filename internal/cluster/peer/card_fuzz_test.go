@@ -13,19 +13,19 @@ import (
 // FuzzCards passes two callers' cards through all that a handshake does with them.
 func FuzzCards(f *testing.F) {
 	card := func(incarnation uint64, starts ...*wire.Start) string {
-		return encodeCard(&wire.NodeInfo{StoreId: "other", ClusterName: "c", ClusterId: "id", Node: 2, Incarnation: incarnation, Address: "b:1", Starts: starts})
+		return encodeInfo(&wire.NodeInfo{StoreId: "other", ClusterName: "c", ClusterId: "id", Node: 2, Incarnation: incarnation, Address: "b:1", Starts: starts})
 	}
 	f.Add(card(1, &wire.Start{Nonce: 1}), card(2, &wire.Start{Nonce: 1}, &wire.Start{Nonce: 2, Syncs: 9}))
 	f.Add(card(0), card(math.MaxUint64, &wire.Start{}))
 	f.Fuzz(func(t *testing.T, first, second string) {
-		book, witness := NewBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewWitness(nil)
-		book.Enter(1, &wire.Cluster{Id: "id", Members: []*wire.Member{{Id: 1, StoreId: "own"}, {Id: 2, StoreId: "other"}}})
+		book, witness := NewBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewCopyDetector(nil)
+		book.BecomeMember(1, &wire.Cluster{Id: "id", Members: []*wire.Member{{Id: 1, StoreId: "own"}, {Id: 2, StoreId: "other"}}})
 		for _, encoded := range []string{first, second} {
-			caller := cardIn(metadata.Pairs(rpc.CardKey, encoded))
+			caller := infoIn(metadata.Pairs(rpc.CardKey, encoded))
 			if caller == nil || Compatible(book.View().Self, caller) != nil {
 				continue
 			}
-			if checked, seen := witness.Check(caller), witness.See(caller, 5); (checked == nil) != (seen == nil) {
+			if checked, seen := witness.Check(caller), witness.Observe(caller, 5); (checked == nil) != (seen == nil) {
 				t.Fatalf("{%v} is checked with %v, and seen with %v", caller, checked, seen)
 			}
 			book.Learn(caller)

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// quietPatience is how long a peer may leave what it is sent unanswered before it is pinged. Frames have no answers,
+	// silenceTimeout is how long a peer may leave what it is sent unanswered before it is pinged. Frames have no answers,
 	// so this is also how often a lane in use is pinged.
-	quietPatience = time.Second
+	silenceTimeout = time.Second
 	// redialTimeout is how long a new connection has to show that it is better than a silent one.
 	redialTimeout = 2 * time.Second
 )
@@ -68,8 +68,8 @@ func (p *Pool) connect(address string) (*connection, error) {
 // watch replaces a connection that has been dropped without notice. The calls on it then fail, and are made again.
 func (p *Pool) watch(key connKey, old *connection) {
 	var fresh *connection
-	dropped := old.watchdog.AwaitDrop(p.guard.introduce(old.life, 0), rpc.Watch{
-		Conn: old.ClientConn, Quiet: quietPatience,
+	dropped := old.watchdog.AwaitDrop(p.handshaker.introduce(old.life, 0), rpc.Watch{
+		Conn: old.ClientConn, Quiet: silenceTimeout,
 		// A relay does not know which of its streams wait for answers.
 		Expecting: func() bool { return old.relays.Load() > 0 && old.GetState() == connectivity.Ready },
 		Redial: func(ctx context.Context) bool {

@@ -22,37 +22,37 @@ import (
 // maxCauses bounds the refusals that a guard remembers having logged.
 const maxCauses = 1024
 
-// Guard checks the other end of every Peer call, made or received, and the protocol that a client states.
-type Guard struct {
-	book    *Book
-	witness *Witness
-	log     *zap.Logger
+// Handshaker checks the other end of every Peer call, made or received, and the protocol that a client states.
+type Handshaker struct {
+	book   *Book
+	copies *CopyDetector
+	log    *zap.Logger
 
-	vetted   chan struct{}
-	rightful context.Context
-	condemn  context.CancelCauseFunc
+	verified   chan struct{}
+	genuine    context.Context
+	markAsCopy context.CancelCauseFunc
 
 	mu     sync.Mutex
 	logged map[string]bool
 }
 
-// NewGuard makes a guard that files the cards it accepts in book. Its calls wait for [Pool.Vet].
-func NewGuard(book *Book, witness *Witness, log *zap.Logger) *Guard {
-	g := &Guard{book: book, witness: witness, log: log, vetted: make(chan struct{}), logged: map[string]bool{}}
-	g.rightful, g.condemn = context.WithCancelCause(context.Background())
+// NewHandshaker makes a guard that files the cards it accepts in book. Its calls wait for [Pool.Vet].
+func NewHandshaker(book *Book, witness *CopyDetector, log *zap.Logger) *Handshaker {
+	g := &Handshaker{book: book, copies: witness, log: log, verified: make(chan struct{}), logged: map[string]bool{}}
+	g.genuine, g.markAsCopy = context.WithCancelCause(context.Background())
 	return g
 }
 
 // ServerOptions puts the guard before a gRPC server's Peer service.
-func (g *Guard) ServerOptions() []grpc.ServerOption {
+func (g *Handshaker) ServerOptions() []grpc.ServerOption {
 	unary := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-		if err := g.admit(ctx, info.FullMethod); err != nil {
+		if err := g.checkCaller(ctx, info.FullMethod); err != nil {
 			return nil, err
 		}
 		return handle(ctx, request)
 	}
 	stream := func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-		if err := g.admit(stream.Context(), info.FullMethod); err != nil {
+		if err := g.checkCaller(stream.Context(), info.FullMethod); err != nil {
 			return err
 		}
 		return handle(service, stream)
@@ -63,7 +63,7 @@ func (g *Guard) ServerOptions() []grpc.ServerOption {
 // Caller is the card of the node that made a Peer call. It is not nil in a call that the guard admitted.
 func Caller(ctx context.Context) *wire.NodeInfo {
 	md, _ := metadata.FromIncomingContext(ctx)
-	return cardIn(md)
+	return infoIn(md)
 }
 
 // Meant is the node that a call names as its receiver, or 0.
@@ -77,24 +77,24 @@ func Metadata(ctx context.Context, key string) string {
 	return strings.Join(metadata.ValueFromIncomingContext(ctx, key), ",")
 }
 
-// admit is the callee's half of the handshake. A refused caller gets the card too, so that it can log the cause.
-func (g *Guard) admit(ctx context.Context, method string) error {
+// checkCaller is the callee's half of the handshake. A refused caller gets the card too, so that it can log the cause.
+func (g *Handshaker) checkCaller(ctx context.Context, method string) error {
 	if !strings.HasPrefix(method, "/"+wire.Peer_ServiceDesc.ServiceName+"/") {
-		return g.admitClient(ctx)
+		return g.checkClient(ctx)
 	}
 	md, _ := metadata.FromIncomingContext(ctx)
-	view, caller := g.book.View(), cardIn(md)
+	view, caller := g.book.View(), infoIn(md)
 	if caller == nil {
 		return status.Error(codes.PermissionDenied, "the Peer service is for nodes; use shardd.v1.KV")
 	}
-	header := metadata.Pairs(rpc.CardKey, encodeCard(view.Self))
-	refusal := g.unmask(view.Self, caller, md)
+	header := metadata.Pairs(rpc.CardKey, encodeInfo(view.Self))
+	refusal := g.detectCopy(view.Self, caller, md)
 	switch {
 	case refusal != nil:
 		header.Set(copyKey, refusal.Error())
 		g.warnOnce(fmt.Sprintf("refusing the node at %q, whose directory is a copy of %v's: %v", caller.Address, meta.NodeID(caller.Node), refusal))
-	case len(md.Get(vettingKey)) == 0:
-		refusal = g.check(view.Self, caller, checkMeant(view.Self, Meant(ctx)))
+	case len(md.Get(copyCheckKey)) == 0:
+		refusal = g.check(view.Self, caller, checkIntended(view.Self, Meant(ctx)))
 	}
 	if view.RetiredStore(caller.StoreId) {
 		// Nobody calls a retired node, so this is how one that was away finds out.
@@ -110,8 +110,8 @@ func (g *Guard) admit(ctx context.Context, method string) error {
 	return nil
 }
 
-// admitClient serves a caller that states no protocol: the plain services only ever gain fields and calls.
-func (g *Guard) admitClient(ctx context.Context) error {
+// checkClient serves a caller that states no protocol: the plain services only ever gain fields and calls.
+func (g *Handshaker) checkClient(ctx context.Context) error {
 	stated := Metadata(ctx, rpc.ProtocolKey)
 	if stated == "" {
 		return nil
@@ -129,18 +129,18 @@ func (g *Guard) admitClient(ctx context.Context) error {
 }
 
 // introduce begins the caller's half of the handshake, and verify ends it.
-func (g *Guard) introduce(ctx context.Context, meant meta.NodeID) context.Context {
+func (g *Handshaker) introduce(ctx context.Context, meant meta.NodeID) context.Context {
 	return metadata.NewOutgoingContext(ctx, metadata.Pairs(
-		rpc.CardKey, encodeCard(g.book.View().Self),
+		rpc.CardKey, encodeInfo(g.book.View().Self),
 		rpc.NodeKey, strconv.FormatUint(uint64(meant), 10)))
 }
 
-func (g *Guard) verify(callee *wire.NodeInfo, meant meta.NodeID) error {
-	return g.check(g.book.View().Self, callee, checkMeant(callee, meant))
+func (g *Handshaker) checkCallee(callee *wire.NodeInfo, meant meta.NodeID) error {
+	return g.check(g.book.View().Self, callee, checkIntended(callee, meant))
 }
 
 // check files the other end's card even if the call was misdirected: that is how swapped addresses are put right.
-func (g *Guard) check(self, other *wire.NodeInfo, misdirected error) error {
+func (g *Handshaker) check(self, other *wire.NodeInfo, misdirected error) error {
 	err := Compatible(self, other)
 	if err == nil {
 		g.book.Learn(other)
@@ -152,13 +152,13 @@ func (g *Guard) check(self, other *wire.NodeInfo, misdirected error) error {
 	return err
 }
 
-func (g *Guard) warnOnce(cause string) {
+func (g *Handshaker) warnOnce(cause string) {
 	if g.firstTime(cause) {
 		g.log.Warn(cause)
 	}
 }
 
-func (g *Guard) firstTime(cause string) bool {
+func (g *Handshaker) firstTime(cause string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.logged[cause] {

@@ -45,7 +45,7 @@ type Target struct {
 
 // Pool holds a node's connections to other nodes.
 type Pool struct {
-	guard                *Guard
+	handshaker           *Handshaker
 	certs                *certs.Dir
 	names                *rpc.Names
 	advertised, listened string
@@ -63,16 +63,16 @@ type connKey struct {
 
 // NewPool makes a pool whose calls pass the guard. Calls to the node's own advertised address go to the one that it
 // listens on, since the first may be reachable only from outside.
-func NewPool(guard *Guard, dir *certs.Dir, advertised, listened string) *Pool {
+func NewPool(guard *Handshaker, dir *certs.Dir, advertised, listened string) *Pool {
 	return &Pool{
-		guard: guard, certs: dir, names: rpc.NewNames(), advertised: advertised, listened: listened,
+		handshaker: guard, certs: dir, names: rpc.NewNames(), advertised: advertised, listened: listened,
 		conns: map[connKey]*connection{},
 	}
 }
 
 // Peer makes calls to a target. An error from one wraps ErrStranger if the wrong node answered.
 func (p *Pool) Peer(target Target) wire.PeerClient {
-	return wire.NewPeerClient(guarded{pool: p, target: target})
+	return wire.NewPeerClient(handshakeConn{pool: p, target: target})
 }
 
 // SentBytes is what has been written to the connections to other nodes.
@@ -144,7 +144,7 @@ func (p *Pool) hangUp(target Target) {
 }
 
 func (p *Pool) warnRefused(address, cause string) {
-	p.guard.warnOnce(fmt.Sprintf("cannot connect to the node at %q: %s", address, cause))
+	p.handshaker.warnOnce(fmt.Sprintf("cannot connect to the node at %q: %s", address, cause))
 }
 
 // Close ends every connection.
@@ -167,27 +167,27 @@ func (p *Pool) Resolve(ctx context.Context, address string) rpc.Resolution {
 	return p.names.Resolve(ctx, address)
 }
 
-// guarded is a grpc.ClientConnInterface that adds the handshake to every call.
-type guarded struct {
+// handshakeConn is a grpc.ClientConnInterface that adds the handshake to every call.
+type handshakeConn struct {
 	pool   *Pool
 	target Target
-	// vetting is for the calls of Vet.
-	vetting bool
+	// copyCheck is for the calls of Vet.
+	copyCheck bool
 }
 
 // begin gives a call its connection, and its context with this end's half of the handshake.
-func (g guarded) begin(ctx context.Context) (context.Context, *connection, error) {
-	ctx = g.pool.guard.introduce(ctx, g.target.Node)
-	if g.vetting {
-		ctx = metadata.AppendToOutgoingContext(ctx, vettingKey, "1")
-	} else if err := g.pool.guard.Cleared(ctx); err != nil {
+func (g handshakeConn) begin(ctx context.Context) (context.Context, *connection, error) {
+	ctx = g.pool.handshaker.introduce(ctx, g.target.Node)
+	if g.copyCheck {
+		ctx = metadata.AppendToOutgoingContext(ctx, copyCheckKey, "1")
+	} else if err := g.pool.handshaker.AwaitVerified(ctx); err != nil {
 		return nil, nil, err
 	}
 	conn, err := g.pool.conn(g.target.Address, g.target.Purpose)
 	return ctx, conn, err
 }
 
-func (g guarded) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+func (g handshakeConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
 	ctx, conn, err := g.begin(ctx)
 	if err != nil {
 		return err
@@ -198,7 +198,7 @@ func (g guarded) Invoke(ctx context.Context, method string, request, reply any, 
 }
 
 // NewStream returns once the other end has shown its card. The caller cancels ctx whatever the result.
-func (g guarded) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func (g handshakeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	ctx, conn, err := g.begin(ctx)
 	if err != nil {
 		return nil, err
@@ -218,8 +218,8 @@ func (g guarded) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 }
 
 // conclude prefers this end's reason for a refusal to the other end's, which is worded from its side.
-func (g guarded) conclude(header metadata.MD, err error) error {
-	callee := cardIn(header)
+func (g handshakeConn) conclude(header metadata.MD, err error) error {
+	callee := infoIn(header)
 	if callee == nil {
 		if refusal := status.Convert(err); refusal.Code() == codes.Unauthenticated {
 			g.pool.warnRefused(g.target.Address, refusal.Message())
@@ -227,14 +227,14 @@ func (g guarded) conclude(header metadata.MD, err error) error {
 		return errors.Join(fmt.Errorf("no node answered at %s", g.target.Address), err)
 	}
 	if len(header.Get(retiredKey)) > 0 {
-		g.pool.guard.book.dismiss()
+		g.pool.handshaker.book.markRetired()
 		return errors.New("this node is retired")
 	}
 	if reasons := header.Get(copyKey); len(reasons) > 0 {
-		g.pool.guard.condemn(fmt.Errorf("%w (%v at %q says that %s)", ErrCopy, meta.NodeID(callee.Node), callee.Address, reasons[0]))
+		g.pool.handshaker.markAsCopy(fmt.Errorf("%w (%v at %q says that %s)", ErrCopy, meta.NodeID(callee.Node), callee.Address, reasons[0]))
 		return ErrCopy
 	}
-	if refusal := g.pool.guard.verify(callee, g.target.Node); refusal != nil {
+	if refusal := g.pool.handshaker.checkCallee(callee, g.target.Node); refusal != nil {
 		if callee.Address != g.target.Address {
 			g.pool.hangUp(g.target) // The name led to another node, and may by now lead to the right one.
 		}

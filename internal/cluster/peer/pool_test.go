@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -29,7 +30,7 @@ func relayToCounter(ctx context.Context, t *testing.T) (*Pool, *atomic.Int64) {
 	}))...)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	pool := NewPool(NewGuard(NewBook(&wire.NodeInfo{}), nil, zap.NewNop()), nil, "", "")
+	pool := NewPool(NewHandshaker(NewBook(&wire.NodeInfo{}), nil, zap.NewNop()), nil, "", "")
 	t.Cleanup(pool.Close)
 	conn, err := pool.Relay(ctx, listener.Addr().String())
 	if err != nil || !rpc.Ping(ctx, conn) {
@@ -39,6 +40,7 @@ func relayToCounter(ctx context.Context, t *testing.T) (*Pool, *atomic.Int64) {
 }
 
 func TestARelayIsPingedOnlyWhileItIsOpen(t *testing.T) {
+	short.Skip(t)
 	ctx, closeRelay := context.WithCancel(t.Context())
 	defer closeRelay()
 	_, calls := relayToCounter(ctx, t)
@@ -49,7 +51,7 @@ func TestARelayIsPingedOnlyWhileItIsOpen(t *testing.T) {
 	}
 	closeRelay()
 	before := calls.Load()
-	time.Sleep(3 * quietPatience)
+	time.Sleep(3 * silenceTimeout)
 	if pings := calls.Load() - before; pings > 1 { // One may have been on its way.
 		t.Errorf("%d pings after the relay had closed", pings)
 	}

@@ -7,17 +7,17 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+
+	"github.com/shardd/shardd/internal/flow"
 )
 
-// Receive opens a stream from a node and passes each message to take, until the stream ends. It gives up on a node
-// that is silent for firstPatience at the start, or for patience later. The time in take does not count.
-func Receive[T any](ctx context.Context, firstPatience, patience time.Duration,
+// Receive opens a stream from a node and passes each message to take, until the stream ends. It gives up on a node that is
+// silent for firstTimeout at the start, or for timeout later. The time spent in take does not count.
+func Receive[T any](ctx context.Context, firstTimeout, timeout time.Duration,
 	open func(context.Context) (grpc.ServerStreamingClient[T], error), take func(*T),
 ) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	silence := time.AfterFunc(firstPatience, cancel)
-	defer silence.Stop()
+	ctx, stall := flow.WithStallTimer(ctx, firstTimeout, nil)
+	defer stall.Close()
 	stream, err := open(ctx)
 	if err != nil {
 		return err
@@ -30,8 +30,8 @@ func Receive[T any](ctx context.Context, firstPatience, patience time.Duration,
 		if err != nil {
 			return err
 		}
-		silence.Stop()
+		stall.Pause()
 		take(message)
-		silence.Reset(patience)
+		stall.Reset(timeout)
 	}
 }

@@ -42,18 +42,18 @@ func CountStart(identity *wire.Identity, syncs uint64, inDoubt bool) {
 	identity.Incarnation += uint64(len(added))
 }
 
-// Witness remembers how far each peer's store has got, so that a copy which knows less cannot take its place: it would
+// CopyDetector remembers how far each peer's store has got, so that a copy which knows less cannot take its place: it would
 // vote and acknowledge as if the difference had never been. A run that knows that it may have lost writes does no such
 // thing, and is let in to be caught up. Any goroutine may use it.
-type Witness struct {
+type CopyDetector struct {
 	mu      sync.Mutex
 	seen    map[string]*wire.Sighting // by store id
 	changed flow.Signal
 }
 
-// NewWitness takes what an earlier run saved, which may be nil.
-func NewWitness(saved *wire.Sightings) *Witness {
-	w := &Witness{seen: map[string]*wire.Sighting{}, changed: flow.NewSignal()}
+// NewCopyDetector takes what an earlier run saved, which may be nil.
+func NewCopyDetector(saved *wire.Sightings) *CopyDetector {
+	w := &CopyDetector{seen: map[string]*wire.Sighting{}, changed: flow.NewSignal()}
 	for _, sighting := range saved.GetStores() {
 		w.seen[sighting.StoreId] = sighting
 	}
@@ -61,22 +61,22 @@ func NewWitness(saved *wire.Sightings) *Witness {
 }
 
 // Check says why a run does not carry on from all that was seen of its store, if it does not.
-func (w *Witness) Check(run *wire.NodeInfo) error {
+func (w *CopyDetector) Check(run *wire.NodeInfo) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return continues(run, w.seen[run.StoreId])
+	return checkContinuity(run, w.seen[run.StoreId])
 }
 
-// See is Check for a run that has sent a frame. One that passes is from then on what its store is held to.
-func (w *Witness) See(run *wire.NodeInfo, syncs uint64) error {
+// Observe is Check for a run that has sent a frame. One that passes is from then on what its store is held to.
+func (w *CopyDetector) Observe(run *wire.NodeInfo, syncs uint64) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	seen := w.seen[run.StoreId]
-	if err := continues(run, seen); err != nil {
+	if err := checkContinuity(run, seen); err != nil {
 		return err
 	}
 	switch {
-	case seen == nil && len(w.seen) >= maxCards:
+	case seen == nil && len(w.seen) >= maxStores:
 	case seen == nil || run.Incarnation > seen.Incarnation:
 		w.seen[run.StoreId] = &wire.Sighting{
 			StoreId: run.StoreId, Incarnation: run.Incarnation, Nonce: nonceOf(run), Syncs: syncs, StartSyncs: startOf(run).GetSyncs(),
@@ -89,7 +89,7 @@ func (w *Witness) See(run *wire.NodeInfo, syncs uint64) error {
 	return nil
 }
 
-func continues(run *wire.NodeInfo, seen *wire.Sighting) error {
+func checkContinuity(run *wire.NodeInfo, seen *wire.Sighting) error {
 	if seen == nil {
 		return nil
 	}
@@ -99,7 +99,7 @@ func continues(run *wire.NodeInfo, seen *wire.Sighting) error {
 	since := run.Starts
 	if later := run.Incarnation - seen.Incarnation; later < uint64(len(since)) {
 		at := len(since) - 1 - int(later)
-		if !began(since[at], seen) {
+		if !isObservedStart(since[at], seen) {
 			return errSuperseded
 		}
 		since = since[at+1:]
@@ -111,9 +111,9 @@ func continues(run *wire.NodeInfo, seen *wire.Sighting) error {
 	return nil
 }
 
-// began reports whether a start is that of the run which was seen. A store that has lost a start is back where that run
+// isObservedStart reports whether a start is that of the run which was seen. A store that has lost a start is back where that run
 // began, which tells it from an older copy.
-func began(start *wire.Start, seen *wire.Sighting) bool {
+func isObservedStart(start *wire.Start, seen *wire.Sighting) bool {
 	if start.Lost {
 		return start.Syncs == seen.StartSyncs
 	}
@@ -129,20 +129,20 @@ func startOf(run *wire.NodeInfo) *wire.Start {
 	return run.Starts[len(run.Starts)-1]
 }
 
-// Keep saves the sightings as they change, until ctx ends.
-func (w *Witness) Keep(ctx context.Context, save func(*wire.Sightings)) {
+// Persist saves the sightings as they change, until ctx ends.
+func (w *CopyDetector) Persist(ctx context.Context, save func(*wire.Sightings)) {
 	for ctx.Err() == nil {
 		select {
 		case <-w.changed:
-			save(w.Sightings())
+			save(w.Progress())
 			flow.Sleep(ctx, savePause)
 		case <-ctx.Done():
 		}
 	}
 }
 
-// Sightings is a copy of all that the witness knows.
-func (w *Witness) Sightings() *wire.Sightings {
+// Progress is a copy of all that the witness knows.
+func (w *CopyDetector) Progress() *wire.Sightings {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	stores := slices.SortedFunc(maps.Values(w.seen), func(a, b *wire.Sighting) int { return cmp.Compare(a.StoreId, b.StoreId) })

@@ -30,9 +30,9 @@ type link struct {
 	to      meta.NodeID
 	purpose peer.Purpose
 
-	queue   *flow.Queue[queued]
-	unsent  *flow.Budget
-	hurried flow.Signal
+	queue     *flow.Queue[queued]
+	unsent    *flow.Budget
+	redialNow flow.Signal
 }
 
 type queued struct {
@@ -43,7 +43,7 @@ type queued struct {
 func newLink(cfg Config, to meta.NodeID, purpose peer.Purpose) *link {
 	return &link{
 		Config: cfg, to: to, purpose: purpose,
-		queue: flow.NewQueue[queued](flow.NewSignal()), unsent: flow.NewBudget(cfg.QueueBytes), hurried: flow.NewSignal(),
+		queue: flow.NewQueue[queued](flow.NewSignal()), unsent: flow.NewBudget(cfg.QueueBytes), redialNow: flow.NewSignal(),
 	}
 }
 
@@ -76,7 +76,7 @@ func (l *link) run(ctx context.Context) {
 		select {
 		case <-time.After(pause):
 			pause = min(2*pause, maxPause)
-		case <-l.hurried:
+		case <-l.redialNow:
 		case <-view.Outdated: // Perhaps with the card of the peer's next start.
 		case <-ctx.Done():
 		}

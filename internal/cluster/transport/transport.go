@@ -23,11 +23,11 @@ import (
 
 // Config is what a transport works with.
 type Config struct {
-	Book    *peer.Book
-	Pool    *peer.Pool
-	Guard   *peer.Guard
-	Witness *peer.Witness
-	Inbox   *loop.Inbox
+	Book       *peer.Book
+	Pool       *peer.Pool
+	Handshaker *peer.Handshaker
+	Copies     *peer.CopyDetector
+	Inbox      *loop.Inbox
 	// QueueBytes bounds the frames that wait to be sent in a lane to one peer, and those that a stream has received
 	// and the node has not yet taken.
 	QueueBytes int64
@@ -41,15 +41,15 @@ type Transport struct {
 	running sync.WaitGroup
 
 	mu    sync.Mutex
-	peers map[meta.NodeID]lanes
+	peers map[meta.NodeID]peerLinks
 }
 
-// lanes is the links to one peer.
-type lanes map[node.Lane]*link
+// peerLinks is the links to one peer.
+type peerLinks map[node.Lane]*link
 
 // New makes a transport that sends until ctx ends.
 func New(ctx context.Context, cfg Config) *Transport {
-	return &Transport{cfg: cfg, ctx: ctx, peers: map[meta.NodeID]lanes{}}
+	return &Transport{cfg: cfg, ctx: ctx, peers: map[meta.NodeID]peerLinks{}}
 }
 
 // Send queues a frame or drops it. It never blocks.
@@ -63,8 +63,8 @@ func (t *Transport) Send(frame node.PeerFrame) {
 	link.push(frame.Frame)
 }
 
-func (t *Transport) connect(to meta.NodeID) lanes {
-	links := lanes{
+func (t *Transport) connect(to meta.NodeID) peerLinks {
+	links := peerLinks{
 		node.ControlLane: newLink(t.cfg, to, peer.Control),
 		node.LogLane:     newLink(t.cfg, to, peer.Log),
 		node.BulkLane:    newLink(t.cfg, to, peer.Bulk),
@@ -86,10 +86,10 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 	if from == 0 || peer.Meant(ctx) == 0 {
 		return status.Error(codes.FailedPrecondition, "frames go only from one member to another")
 	}
-	if err := t.cfg.Guard.Cleared(ctx); err != nil {
+	if err := t.cfg.Handshaker.AwaitVerified(ctx); err != nil {
 		return err
 	}
-	t.hurry(from)
+	t.redialNow(from)
 	// A budget for each stream keeps heartbeats from waiting behind entries.
 	unhandled := flow.NewBudget(t.cfg.QueueBytes)
 	for unhandled.Wait(ctx) == nil {
@@ -103,7 +103,7 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 		if frame.Heartbeat != nil && t.cfg.Book.View().Retired(from) {
 			return status.Errorf(codes.FailedPrecondition, "%v is retired", from) // Its redial will tell it.
 		}
-		if err := t.cfg.Witness.See(caller, frame.Syncs); err != nil {
+		if err := t.cfg.Copies.Observe(caller, frame.Syncs); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error()) // As will this one's.
 		}
 		if err := t.cfg.Inbox.AwaitRoom(ctx, frame); err != nil {
@@ -114,11 +114,11 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 	return ctx.Err()
 }
 
-// hurry cuts short the pause before redialling a peer that has shown itself to be up.
-func (t *Transport) hurry(to meta.NodeID) {
+// redialNow cuts short the pause before redialling a peer that has shown itself to be up.
+func (t *Transport) redialNow(to meta.NodeID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, link := range t.peers[to] {
-		link.hurried.Raise()
+		link.redialNow.Raise()
 	}
 }

@@ -2,106 +2,53 @@ package adminapi
 
 import (
 	"context"
+	"fmt"
 	"sync"
-	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
-	"github.com/shardd/shardd/internal/flow"
-	"github.com/shardd/shardd/internal/node"
-	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/store/pebbledb"
 )
 
-const (
-	// A node says how far it has got at every reportPause, and is given up after silenceLimit without a word.
-	reportPause  = 250 * time.Millisecond
-	silenceLimit = 10 * time.Second
-	tidyPause    = 50 * time.Millisecond
-)
-
-// Compactor compacts its own node for any member that asks.
-type Compactor struct {
-	Inbox  *loop.Inbox
-	Engine *pebbledb.Engine
-}
-
-// Compact implements that call of wire.PeerServer.
-func (c *Compactor) Compact(_ *api.CompactRequest, stream wire.Peer_CompactServer) error {
-	if peer.Meant(stream.Context()) == 0 {
-		return status.Error(codes.FailedPrecondition, "only a member can compact")
-	}
-	var working sync.WaitGroup
-	defer working.Wait()
-	ctx, cancel := context.WithCancel(stream.Context())
-	defer cancel()
-
-	job, ended := &compaction{Compactor: c, before: c.Engine.Used()}, make(chan error, 1)
-	working.Go(func() { ended <- job.run(ctx) })
-	for {
-		if err := stream.Send(job.report()); err != nil {
-			return err
-		}
-		select {
-		case err := <-ended:
-			return stream.Send(job.lastReport(err))
-		case <-time.After(reportPause):
-		}
-	}
-}
-
-// compaction is one node's, while it runs.
-type compaction struct {
-	*Compactor
-	before int64
-
-	mu       sync.Mutex
-	cleaning int
-	share    float64
-}
-
-func (c *compaction) run(ctx context.Context) error {
-	if err := loop.Do(ctx, c.Inbox, (*node.Node).ForceGC); err != nil {
+// Compact has all members compact at once, and passes their progress reports on. Each member's last report says how its
+// compaction ended.
+func (s *Service) Compact(_ *api.CompactRequest, stream api.Admin_CompactServer) error {
+	if _, err := s.Bootstrap.RequireConn(); err != nil {
 		return err
 	}
-	for {
-		cleaning, err := loop.Ask(ctx, c.Inbox, (*node.Node).ReplicasInGC)
-		if err != nil {
-			return err
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	view := s.Book.View()
+	for _, id := range view.Serving() {
+		pass := func(report *api.Compaction) {
+			mu.Lock()
+			defer mu.Unlock()
+			report.Node = uint32(id)
+			if err := stream.Send(report); err != nil {
+				cancel(err)
+			}
 		}
-		if c.set(cleaning, 0); cleaning == 0 {
-			return c.Engine.Compact(ctx, func(share float64) { c.set(0, share) })
-		}
-		flow.Sleep(ctx, tidyPause)
+		asking.Go(func() {
+			if !followCompaction(ctx, s.Pool.Peer(view.Target(id, peer.Bulk)), pass) {
+				pass(&api.Compaction{Failure: fmt.Sprintf("it does not answer at %s; start it", view.Address(id))})
+			}
+		})
 	}
+	asking.Wait()
+	return context.Cause(ctx)
 }
 
-func (c *compaction) set(cleaning int, share float64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.cleaning, c.share = cleaning, share
-}
-
-func (c *compaction) report() *api.Compaction {
-	used := c.Engine.Used()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return &api.Compaction{Cleaning: uint32(c.cleaning), Share: c.share, BeforeBytes: c.before, UsedBytes: used}
-}
-
-func (c *compaction) lastReport(err error) *api.Compaction {
-	report := c.report()
-	switch {
-	case err == nil:
-		report.Done, report.Share = true, 1
-	case pebbledb.IsNoSpace(err):
-		report.Failure, report.NoSpace = "its disk has no room to rewrite a file; free some space there", true
-	default:
-		report.Failure = err.Error()
+// followCompaction has one node compact, and passes on its reports. It returns false if the node never said how that
+// ended.
+func followCompaction(ctx context.Context, client wire.PeerClient, pass func(*api.Compaction)) (ended bool) {
+	open := func(ctx context.Context) (wire.Peer_CompactClient, error) {
+		return client.Compact(ctx, &api.CompactRequest{})
 	}
-	return report
+	_ = peer.Receive(ctx, compactionSilence, compactionSilence, open, func(report *api.Compaction) {
+		ended = report.Done || report.Failure != ""
+		pass(report)
+	})
+	return ended
 }

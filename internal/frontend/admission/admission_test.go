@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func TestABudgetFitsItsLimit(t *testing.T) {
@@ -26,14 +28,14 @@ func TestABudgetFitsItsLimit(t *testing.T) {
 
 func TestAFullPortKeepsRoomForPeers(t *testing.T) {
 	inner, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	l := Limit(inner, Limits{Peers: 1, Clients: 1, Pending: 1}, zap.NewNop())
 	defer l.Close()
 	connect := func() (caller, accepted net.Conn) {
 		caller, err := net.Dial("tcp", l.Addr().String())
-		must(t, err)
+		expect.NoError(t, err)
 		accepted, err = l.Accept()
-		must(t, err)
+		expect.NoError(t, err)
 		t.Cleanup(func() { _ = errors.Join(caller.Close(), accepted.Close()) })
 		return caller, accepted
 	}
@@ -50,12 +52,12 @@ func TestAFullPortKeepsRoomForPeers(t *testing.T) {
 	admit("a second client", excess, Client, false)
 	_, peer := connect()
 	admit("a peer", peer, Peer, true)
-	must(t, excessCaller.SetReadDeadline(time.Now().Add(time.Minute)))
+	expect.NoError(t, excessCaller.SetReadDeadline(time.Now().Add(time.Minute)))
 	if _, err := excessCaller.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the pending connection was not closed to make room: %v", err)
 	}
 
-	must(t, client.Close())
+	expect.NoError(t, client.Close())
 	_, next := connect()
 	for deadline := time.Now().Add(time.Minute); !l.Admit(next.RemoteAddr(), Client); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -68,15 +70,15 @@ func TestASlowPeerOutlastsCallersThatRedial(t *testing.T) {
 	for name, othersCall := range map[string]bool{"they are refused, and its host is unknown": true, "they are silent, and its host is known": false} {
 		t.Run(name, func(t *testing.T) {
 			inner, err := net.Listen("tcp", "127.0.0.1:0")
-			must(t, err)
+			expect.NoError(t, err)
 			l := Limit(inner, Limits{Peers: 1, Pending: 4}, zap.NewNop())
 			defer l.Close()
 			connect := func(hostIsKnown bool) net.Addr {
 				l.Favour(func(host netip.Addr) bool { return hostIsKnown && host.String() == "127.0.0.1" })
 				caller, err := net.Dial("tcp", l.Addr().String())
-				must(t, err)
+				expect.NoError(t, err)
 				accepted, err := l.Accept()
-				must(t, err)
+				expect.NoError(t, err)
 				t.Cleanup(func() { _ = errors.Join(caller.Close(), accepted.Close()) })
 				return accepted.RemoteAddr()
 			}
@@ -95,19 +97,12 @@ func TestASlowPeerOutlastsCallersThatRedial(t *testing.T) {
 
 func TestNoMoreThanHalfOfTheRoomIsSpared(t *testing.T) {
 	now := time.Now()
-	old := func(s standing) *connection { return &connection{standing: s, since: now.Add(-time.Hour)} }
-	fresh := &connection{standing: refused, since: now}
+	old := func(s priority) *connection { return &connection{priority: s, since: now.Add(-time.Hour)} }
+	fresh := &connection{priority: refused, since: now}
 	if at, wait := chooseVictim([]*connection{old(fromPeerHost), old(unknown), fresh, fresh}, now); wait != grace {
 		t.Errorf("with half refused, the victim is %d after %v", at, wait)
 	}
 	if at, wait := chooseVictim([]*connection{old(fromPeerHost), old(unknown), old(unknown), fresh}, now); at != 1 || wait != 0 {
 		t.Errorf("with a quarter refused, the victim is %d after %v", at, wait)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -52,7 +52,7 @@ type connection struct {
 	*net.TCPConn
 	admitted atomic.Bool
 	// standing, and since when it has held, matter while the connection is pending. They need the listener's lock.
-	standing standing
+	priority priority
 	since    time.Time
 }
 
@@ -104,9 +104,9 @@ func (l *Listener) add(conn *net.TCPConn) (wait time.Duration) {
 		_ = victim.Close()
 		l.warn(victim)
 	}
-	c := &connection{TCPConn: conn, standing: unknown, since: time.Now()}
+	c := &connection{TCPConn: conn, priority: unknown, since: time.Now()}
 	if from, known := conn.RemoteAddr().(*net.TCPAddr); known && l.isPeerHost(from.AddrPort().Addr().Unmap()) {
-		c.standing = fromPeerHost
+		c.priority = fromPeerHost
 	}
 	l.pending = append(l.pending, c)
 	l.byAddress.Store(conn.RemoteAddr(), c)
@@ -142,8 +142,8 @@ func (l *Listener) Admit(from net.Addr, kind Kind) bool {
 	case len(l.clients) < l.limits.Clients:
 		l.pending, l.clients = slices.Delete(l.pending, at, at+1), append(l.clients, c)
 	default:
-		if c.standing != refused {
-			c.standing = refused
+		if c.priority != refused {
+			c.priority = refused
 			c.since = time.Now()
 		}
 		l.warn(c)

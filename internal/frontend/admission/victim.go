@@ -6,13 +6,13 @@ import "time"
 // Newer ones wait in the kernel's queue.
 const grace = 50 * time.Millisecond
 
-// standing is how likely a pending connection is to be a peer's. A distant peer needs many times the grace for its
+// priority is how likely a pending connection is to be a peer's. A distant peer needs many times the grace for its
 // handshakes, so age alone cannot decide which connection to close.
-type standing int
+type priority int
 
 const (
 	// refused has made a call, for which there was no room.
-	refused standing = iota
+	refused priority = iota
 	unknown
 	fromPeerHost
 )
@@ -26,7 +26,7 @@ func chooseVictim(pending []*connection, now time.Time) (at int, wait time.Durat
 	wait = grace
 	for lowest, seen := refused, 0; 2*seen < len(pending); lowest++ {
 		for i, c := range pending {
-			if c.standing != lowest {
+			if c.priority != lowest {
 				continue
 			}
 			left := grace - now.Sub(c.since)

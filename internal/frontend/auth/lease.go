@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/config"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
@@ -16,17 +15,18 @@ import (
 // maxLeaseWait is how long a call without a deadline waits for a node that is starting or renewing its lease.
 const maxLeaseWait = 10 * time.Second
 
-// Lease says whether the node's copy of the record can be trusted to have every revoke. It is a [record.Lease].
+// Lease says whether the node's copy of the record can be trusted to have every revoke. It is a [config.Lease], which
+// documents the methods, or a test's stand-in.
 type Lease interface {
 	Check() (held, cutOff bool)
 	Await(context.Context) error
 	AwaitStart(context.Context) error
 }
 
-// awaitLease returns once the node may judge the user's calls by its copy of the record.
+// awaitLease returns once the node may authorize the user's calls by its copy of the record.
 //
-// The built-in users need no lease. Nodes renew it by calling each other, and root must be able to recover a cluster
-// that has lost most of its nodes. Each waits only until the node has learnt what those within its reach know.
+// The built-in users need no lease: nodes renew their leases by calling each other, and root must be able to recover a
+// cluster that has lost most of its nodes. Both wait only until the node has learnt what the nodes within its reach know.
 func (u *User) awaitLease(ctx context.Context) error {
 	switch {
 	case !u.gate.book.View().IsMember():
@@ -45,8 +45,8 @@ func (u *User) awaitLease(ctx context.Context) error {
 	}
 }
 
-// leased is awaitLease for a caller that cannot wait.
-func (u *User) leased() bool {
+// Leased reports, without waiting, whether the node may authorize the user's calls by its copy of the record.
+func (u *User) Leased() bool {
 	if u.IsNode() {
 		return true
 	}
@@ -54,44 +54,36 @@ func (u *User) leased() bool {
 	return held || cutOff && u.Name == meta.RootUser
 }
 
-// mayCallNow is mayCall by a record that has every revoke. Its error is a gRPC status.
-func (u *User) mayCallNow(ctx context.Context, method string, request any) error {
-	if u.mustWait(method) {
+// mayCallNow is mayCall by a record that has every revoke, for which it may have to wait. The error is a gRPC status.
+func (u *User) mayCallNow(ctx context.Context, rule rule, request any) error {
+	if u.mustWait(rule) {
 		ctx, cancel := context.WithTimeout(ctx, rpc.Patience(ctx, maxLeaseWait))
 		defer cancel()
-		if err := u.awaitLease(ctx); err != nil {
-			return rpc.RefuseUnleased(errUnleased(err))
+		if err := u.AwaitLease(ctx); err != nil {
+			return rpc.RefuseUnleased(err)
 		}
 	}
-	return u.mayCall(method, request)
+	return u.mayCall(rule, request)
 }
 
-func (u *User) mustWait(method string) bool {
+// mustWait reports whether a call has to go through AwaitLease before it is authorized.
+func (u *User) mustWait(rule rule) bool {
 	if u.IsNode() {
 		// A node that starts greets the others before it takes any other call, and they may be starting too.
-		return method != wire.Peer_Greet_FullMethodName
+		return rule.method != wire.Peer_Greet_FullMethodName
 	}
-	return methods[method] != anyUser && !u.leased()
+	return rule.audience != anyUser && !u.Leased()
 }
 
-// AwaitLease comes before the requests of a frame are screened. It gives nil, or else the ruling for all of them.
-func (u *User) AwaitLease(ctx context.Context) *Ruling {
-	if err := u.awaitLease(ctx); err != nil {
-		return putOff(errUnleased(err))
+// AwaitLease returns nil once the user's Rights have every revoke. Otherwise the error tells the user why the node cannot
+// serve them now.
+func (u *User) AwaitLease(ctx context.Context) error {
+	err := u.awaitLease(ctx)
+	if err == nil || errors.Is(err, config.ErrCutOff) {
+		return err
 	}
-	return nil
+	return ErrRenewing
 }
 
-var errRenewing = errors.New("this node has yet to learn from the others whose rights have been revoked")
-
-func errUnleased(cause error) error {
-	if errors.Is(cause, config.ErrCutOff) {
-		return cause
-	}
-	return errRenewing
-}
-
-// putOff has the client send a request again.
-func putOff(reason error) *Ruling {
-	return &Ruling{refusal: &api.Refusal{Reason: api.Refusal_BUSY, Message: reason.Error()}}
-}
+// ErrRenewing says that the node's lease has run out and is being renewed.
+var ErrRenewing = errors.New("this node has yet to learn from the others whose rights have been revoked")

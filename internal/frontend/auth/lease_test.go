@@ -31,14 +31,11 @@ func TestANodeThatIsCutOffServesOnlyRoot(t *testing.T) {
 	gate := gateWith(alice(api.Right_ADMIN, ""))
 	for name, served := range map[string]bool{"alice": false, "root": true} {
 		user := &User{Name: name, gate: gate}
-		gate.lease = &fixedLease{}
-		poll := user.Screen(&api.Request{Op: &api.Request_Poll{Poll: &api.Poll{Spans: []*api.Span{{}}}}})
 		gate.lease = &fixedLease{cutOff: true}
 		for what, got := range map[string]bool{
-			"a plain call":          user.mayCallNow(t.Context(), api.KV_Get_FullMethodName, &api.GetRequest{}) == nil,
-			"an admin's call":       !rpc.IsUnleased(user.mayCallNow(t.Context(), api.Admin_Recover_FullMethodName, nil)),
-			"a frame":               user.AwaitLease(t.Context()) == nil,
-			"a poll that was begun": poll.Amend(&api.Reply{}).Refusal == nil,
+			"a plain call":    user.mayCallNow(t.Context(), gate.ruleFor(api.KV_Get_FullMethodName), &api.GetRequest{}) == nil,
+			"an admin's call": !rpc.IsUnleased(user.mayCallNow(t.Context(), gate.ruleFor(api.Admin_Recover_FullMethodName), nil)),
+			"a frame":         user.AwaitLease(t.Context()) == nil,
 		} {
 			if got != served {
 				t.Errorf("that %s of %s is served is %v", what, name, got)
@@ -51,10 +48,10 @@ func TestABarredCertificateHasNoRights(t *testing.T) {
 	gate := gateWith()
 	gate.book.SetRecord(&wire.Cluster{Revision: 1, Barred: []*api.Certificate{{Fingerprint: "leaked"}}})
 	user := &User{Name: "root", Key: "leaked", gate: gate}
-	if err := user.mayCall(api.Admin_Hello_FullMethodName, nil); status.Code(err) != codes.Unauthenticated {
+	if err := user.mayCall(gate.ruleFor(api.Admin_Hello_FullMethodName), nil); status.Code(err) != codes.Unauthenticated {
 		t.Errorf("a call gives %v", err)
 	}
-	if !user.Screen(&api.Request{Op: &api.Request_Gets{Gets: &api.Gets{Keys: [][]byte{{'k'}}}}}).Final() {
+	if r := user.Rights(); r.OnKeys(api.Right_READ, []byte("k")) == nil {
 		t.Error("a stream that was open is still served")
 	}
 }
@@ -62,7 +59,7 @@ func TestABarredCertificateHasNoRights(t *testing.T) {
 func TestAWithheldGrantGivesNothing(t *testing.T) {
 	grant := alice(api.Right_ADMIN, "")
 	grant.Withheld = true
-	if r := gateWith(grant).rightsOf("alice"); r.onCluster() == nil || r.onKeys(api.Right_READ, []byte("k")) == nil {
+	if r := gateWith(grant).rightsOf("alice"); r.OnCluster() == nil || r.OnKeys(api.Right_READ, []byte("k")) == nil {
 		t.Errorf("the rights are %+v", r)
 	}
 }

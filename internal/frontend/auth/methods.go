@@ -14,19 +14,60 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// audience is who may call a method. All need a valid certificate.
+// audience is who may call a method. Every caller needs a valid certificate.
 type audience int
 
 const (
 	nobody audience = iota
 	anyUser
-	// grantees are those with rights on the keys that the request names.
+	// grantees are the users who have the rights that the method's front end asks for.
 	grantees
 	admins
 	nodes
 )
 
-var methods = map[string]audience{
+// FrontEnd is how a gRPC service for keys states which rights its calls need.
+type FrontEnd struct {
+	// Methods are the full names of the service's methods.
+	Methods []string
+	// Authorize asks rights for all that a request needs, and returns the first denial. For a request that it does not
+	// know it must return [NoRule].
+	Authorize func(rights Rights, request any) error
+	// RequestID points at the id by which a request is deduplicated, or is nil if the request has none.
+	RequestID func(request any) *string
+}
+
+// rule says who may call one method.
+type rule struct {
+	method   string
+	audience audience
+	// frontEnd is nil unless the audience is grantees.
+	frontEnd *FrontEnd
+}
+
+// newRules gives a rule to each method of the front ends, and to each in fixedAudiences.
+func newRules(frontEnds []FrontEnd) map[string]rule {
+	rules := map[string]rule{}
+	for _, frontEnd := range frontEnds {
+		for _, method := range frontEnd.Methods {
+			rules[method] = rule{audience: grantees, frontEnd: &frontEnd}
+		}
+	}
+	for method, audience := range fixedAudiences {
+		rules[method] = rule{audience: audience}
+	}
+	return rules
+}
+
+// ruleFor gives a method's rule. The audience of an unknown method is nobody.
+func (g *Gate) ruleFor(method string) rule {
+	found := g.rules[method]
+	found.method = method
+	return found
+}
+
+// fixedAudiences has the methods whose audience does not depend on the request.
+var fixedAudiences = map[string]audience{
 	api.Admin_Hello_FullMethodName:                                               anyUser,
 	grpc_health_v1.Health_Check_FullMethodName:                                   anyUser,
 	grpc_health_v1.Health_List_FullMethodName:                                    anyUser,
@@ -34,23 +75,11 @@ var methods = map[string]audience{
 	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      anyUser,
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyUser,
 
-	// Its answer has no keys, so the scripts that restart nodes need no right.
+	// The answer has no keys, so the scripts that restart nodes need no right.
 	api.Admin_CheckStop_FullMethodName: anyUser,
 
-	// Each request on the stream is screened.
+	// Package batchapi authorizes each request on the stream.
 	api.Batch_Exchange_FullMethodName: anyUser,
-
-	api.KV_Get_FullMethodName:         grantees,
-	api.KV_GetMany_FullMethodName:     grantees,
-	api.KV_Put_FullMethodName:         grantees,
-	api.KV_Delete_FullMethodName:      grantees,
-	api.KV_DeleteRange_FullMethodName: grantees,
-	api.KV_Add_FullMethodName:         grantees,
-	api.KV_Scan_FullMethodName:        grantees,
-	api.KV_Txn_FullMethodName:         grantees,
-	api.KV_Revision_FullMethodName:    grantees,
-	api.KV_Watch_FullMethodName:       grantees,
-	api.KV_Renew_FullMethodName:       grantees,
 
 	api.Admin_Init_FullMethodName:         admins,
 	api.Admin_Survey_FullMethodName:       admins,
@@ -87,28 +116,29 @@ var methods = map[string]audience{
 	wire.Peer_Traffic_FullMethodName:      nodes,
 }
 
-// mayCall judges a call by its method, and by its request unless that is nil. Its error is a gRPC status.
-func (u *User) mayCall(method string, request any) error {
+// mayCall authorizes a call by its method's rule, and by its request unless that is nil. It goes by the node's copy of the
+// record, however old. The error is a gRPC status.
+func (u *User) mayCall(rule rule, request any) error {
 	var denial error
-	switch r, allowed := u.rights(), methods[method]; {
+	switch r, allowed := u.Rights(), rule.audience; {
 	case u.barred():
 		return status.Error(codes.Unauthenticated, certs.Barred(u.Name).Error())
 	case allowed == nobody:
-		denial = errNoRule(method)
+		denial = NoRule(rule.method)
 	case allowed == anyUser:
 	case allowed == nodes:
 		if !u.IsNode() {
-			denial = fmt.Errorf("the user %q is not a node, and only nodes may call %s", u.Name, method)
+			denial = fmt.Errorf("the user %q is not a node, and only nodes may call %s", u.Name, rule.method)
 		}
-	case !r.admin && !u.gate.book.View().IsMember() && method == api.Admin_Init_FullMethodName:
-		// Waiting would not cure this one.
+	case !r.admin && !u.gate.book.View().IsMember() && rule.method == api.Admin_Init_FullMethodName:
+		// This is a denial and not Unavailable, since waiting would not cure it.
 		denial = fmt.Errorf("the user %q cannot found a cluster; give root's certificate, as with --certs DIR/root", u.Name)
 	case !r.admin && !u.gate.book.View().IsMember():
 		return status.Error(codes.Unavailable, "the node is not a member of a cluster yet, and knows no grants; root's `shardctl status` says why")
 	case allowed == admins:
-		denial = r.onCluster()
+		denial = r.OnCluster()
 	case request != nil:
-		denial = r.onPlainCall(request)
+		denial = rule.frontEnd.Authorize(r, request)
 	}
 	if denial != nil {
 		return status.Error(codes.PermissionDenied, denial.Error())

@@ -1,8 +1,3 @@
-// Package auth decides who may do what. Every path into a node with certificates asks here, and nowhere else.
-//
-// The rules are three tables, and what they do not list is refused: methods.go has gRPC's methods, plain.go the keys
-// of the plain calls, and batch.go the requests on a Go client's stream. A node that passes a call on has judged it,
-// and other nodes trust that; only a relayed stream is judged at its far end.
 package auth
 
 import (
@@ -17,20 +12,24 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// Gate judges by a node's copy of the cluster record.
+// Gate authorizes the calls that reach a node, by the node's copy of the cluster record.
 type Gate struct {
 	book  *peer.Book
 	certs *certs.Dir
 	lease Lease
-	index atomic.Pointer[index]
+	// rules has the rule of each gRPC method that anybody may call.
+	rules map[string]rule
+	// index caches the rights that the newest record gives.
+	index atomic.Pointer[grantIndex]
 }
 
-// NewGate makes the gate of the node that keeps book. Without certificates it stands open, and is on no call's path.
-func NewGate(book *peer.Book, dir *certs.Dir, lease Lease) *Gate {
-	return &Gate{book: book, certs: dir, lease: lease}
+// NewGate makes the gate of the node that keeps book. With a nil dir the node has no certificates, and the gate is on
+// no call's path.
+func NewGate(book *peer.Book, dir *certs.Dir, lease Lease, frontEnds ...FrontEnd) *Gate {
+	return &Gate{book: book, certs: dir, lease: lease, rules: newRules(frontEnds)}
 }
 
-// BarsIn gives the bars of a book's record, as it changes.
+// BarsIn looks up barred certificates in the newest record of an address book.
 func BarsIn(book *peer.Book) certs.Bars {
 	return func(key meta.Fingerprint) (bool, <-chan struct{}) {
 		view := book.View()
@@ -38,28 +37,30 @@ func BarsIn(book *peer.Book) certs.Bars {
 	}
 }
 
-// index is one record's grants, by user.
-type index struct {
+// grantIndex is the rights that one version of the cluster record gives, by user.
+type grantIndex struct {
 	record *wire.Cluster
-	users  map[string]rights
+	users  map[string]Rights
 }
 
-// rights is what one user may do at one time. The ranges ascend and do not touch.
-type rights struct {
+// Rights is what one user may do at one time. Each of its On methods returns nil, or the reason for a denial.
+type Rights struct {
 	user  string
 	admin bool
 	// withheld says that the user has grants which are not in force.
-	withheld           bool
+	withheld bool
+	// The ranges in each list ascend and do not touch. Every writable key is readable.
 	readable, writable []meta.Range
 }
 
-func (g *Gate) rightsOf(user string) rights {
+// rightsOf gives a user's rights by the newest record. The built-in users, root and node, have all rights.
+func (g *Gate) rightsOf(user string) Rights {
 	if meta.BuiltIn(user) {
-		return rights{user: user, admin: true, readable: everything, writable: everything}
+		return Rights{user: user, admin: true, readable: everything, writable: everything}
 	}
 	record, known := g.book.View().Record, g.index.Load()
 	if known == nil || known.record != record {
-		known = newIndex(record)
+		known = newGrantIndex(record)
 		g.index.Store(known)
 	}
 	found := known.users[user]
@@ -69,8 +70,8 @@ func (g *Gate) rightsOf(user string) rights {
 
 var everything = []meta.Range{{}}
 
-func newIndex(record *wire.Cluster) *index {
-	users := map[string]rights{}
+func newGrantIndex(record *wire.Cluster) *grantIndex {
+	users := map[string]Rights{}
 	for _, grant := range record.GetGrants() {
 		r, keys := users[grant.User], meta.Prefix(string(grant.Prefix))
 		if grant.Withheld {
@@ -78,7 +79,8 @@ func newIndex(record *wire.Cluster) *index {
 			users[grant.User] = r
 			continue
 		}
-		r.admin, r.readable = r.admin || grant.Right == api.Right_ADMIN, append(r.readable, keys)
+		r.admin = r.admin || grant.Right == api.Right_ADMIN
+		r.readable = append(r.readable, keys)
 		if grant.Right >= api.Right_WRITE {
 			r.writable = append(r.writable, keys)
 		}
@@ -88,11 +90,11 @@ func newIndex(record *wire.Cluster) *index {
 		r.readable, r.writable = meta.Union(r.readable), meta.Union(r.writable)
 		users[user] = r
 	}
-	return &index{record: record, users: users}
+	return &grantIndex{record: record, users: users}
 }
 
-// around finds the granted range that holds a key. It is on the path of every call, and allocates nothing.
-func (r *rights) around(right api.Right, key []byte) (granted meta.Range, found bool) {
+// grantedRange finds the granted range that holds a key. It is on the path of every call, and allocates nothing.
+func (r *Rights) grantedRange(right api.Right, key []byte) (granted meta.Range, found bool) {
 	ranges := r.readable
 	if right == api.Right_WRITE {
 		ranges = r.writable
@@ -105,63 +107,74 @@ func (r *rights) around(right api.Right, key []byte) (granted meta.Range, found 
 	return granted, granted.End == "" || string(key) < granted.End
 }
 
-func (r *rights) onKeys(right api.Right, keys ...[]byte) error {
+// OnKeys requires a right on each of some keys.
+func (r *Rights) OnKeys(right api.Right, keys ...[]byte) error {
 	for _, key := range keys {
-		if _, found := r.around(right, key); !found {
+		if _, found := r.grantedRange(right, key); !found {
 			return r.lacks(right, meta.Only(string(key)))
 		}
 	}
 	return nil
 }
 
-// onRange refuses a range that is granted only in part. To give the rest would pass for the whole.
-func (r *rights) onRange(right api.Right, keys meta.Range) error {
-	if granted, found := r.around(right, []byte(keys.Start)); !found || !keys.Empty() && !granted.Covers(keys) {
+// OnRange requires a right on every key of a range. A range that is granted only in part is denied, since the caller would
+// take an answer about that part for the whole.
+func (r *Rights) OnRange(right api.Right, keys meta.Range) error {
+	if granted, found := r.grantedRange(right, []byte(keys.Start)); !found || !keys.Empty() && !granted.Covers(keys) {
 		return r.lacks(right, keys)
 	}
 	return nil
 }
 
-func (r *rights) onSpans(spans ...*api.Span) error {
+// OnSpans requires the right to read each of some ranges.
+func (r *Rights) OnSpans(spans ...*api.Span) error {
 	for _, span := range spans {
-		if err := r.onRange(api.Right_READ, meta.RangeFrom(span)); err != nil {
+		if err := r.OnRange(api.Right_READ, meta.RangeFrom(span)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *rights) onConditions(conditions []*api.Condition) error {
+// OnConditions requires the right to read the key of each of a transaction's conditions.
+func (r *Rights) OnConditions(conditions []*api.Condition) error {
 	for _, condition := range conditions {
-		if err := r.onKeys(api.Right_READ, condition.Key); err != nil {
+		if err := r.OnKeys(api.Right_READ, condition.Key); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *rights) onCluster() error {
+// OnCluster requires the admin right.
+func (r *Rights) OnCluster() error {
 	if !r.admin {
 		return fmt.Errorf("the user %q lacks the admin right on the cluster; %s", r.user, r.advice())
 	}
 	return nil
 }
 
-func (r *rights) advice() string {
+// advice ends a denial by saying how the user can get the right.
+func (r *Rights) advice() string {
 	if r.withheld {
 		return "a restore or a recovery has withheld grants of theirs, which an admin can give back with `shardctl reinstate`"
 	}
 	return "an admin can give it with `shardctl grant`"
 }
 
-func (r *rights) lacks(right api.Right, keys meta.Range) error {
+func (r *Rights) lacks(right api.Right, keys meta.Range) error {
 	return fmt.Errorf("the user %q lacks the %s right on %s; %s", r.user, meta.RightName(right), keys.Words(), r.advice())
 }
 
-func (r *rights) lacksAll() error {
-	return fmt.Errorf("the user %q lacks the read, write and admin rights on every key; %s", r.user, r.advice())
+// OnAnyKey requires that the user has some grant.
+func (r *Rights) OnAnyKey() error {
+	if len(r.readable) == 0 {
+		return fmt.Errorf("the user %q lacks the read, write and admin rights on every key; %s", r.user, r.advice())
+	}
+	return nil
 }
 
-func errNoRule(what string) error {
+// NoRule is the denial of a method or a request for which nobody has written a rule.
+func NoRule(what string) error {
 	return fmt.Errorf("this node has no rule for %.100s, so nobody may use it", what)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/certs"
 )
 
-// AdminsOnly guards a page that can show keys or memory. Without certificates, whoever is on the node's own machine
-// counts as an admin, as they do on the node's port.
+// AdminsOnly protects a page that can show keys or memory. Without certificates, whoever is on the node's own machine
+// counts as an admin, as they do on the node's gRPC port.
 func (g *Gate) AdminsOnly(page http.Handler) http.Handler {
 	if g.certs == nil {
 		return g.AdminsAndLoopback(page)
@@ -26,7 +26,8 @@ func (g *Gate) AdminsOnly(page http.Handler) http.Handler {
 	})
 }
 
-// AdminsAndLoopback guards a page that leaves keys out if [HidesKeys] says so. The node's own machine needs no certificate.
+// AdminsAndLoopback protects a page that leaves keys out if [HidesKeys] says so. A viewer on the node's own machine needs
+// no certificate.
 func (g *Gate) AdminsAndLoopback(page http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		from, err := netip.ParseAddrPort(r.RemoteAddr)
@@ -50,21 +51,23 @@ type showsKeysKey struct{}
 // HidesKeys reports whether a request must be answered without any key. That is so unless the gate has found an admin.
 func HidesKeys(r *http.Request) bool { return r.Context().Value(showsKeysKey{}) == nil }
 
+// checkAdmin returns nil if a request came with an admin's certificate.
 func (g *Gate) checkAdmin(r *http.Request) error {
 	caller := certs.WebCaller(r)
 	if caller.Err != nil {
 		return caller.Err
 	}
-	viewer := &User{Name: caller.User, Key: caller.Key, gate: g}
+	viewer := g.User(caller.User, caller.Key)
 	if err := viewer.awaitLease(r.Context()); err != nil {
 		return err
 	}
-	held := viewer.rights()
-	return held.onCluster()
+	held := viewer.Rights()
+	return held.OnCluster()
 }
 
-// isOwnName holds for a host that no web site can have. Any other may have been pointed at loopback by its owner, whose
-// scripts in a browser on this machine could then read the page (DNS rebinding).
+// isOwnName reports whether a Host header is an IP address or localhost, which no web site can have as its name. Any other
+// name may have been pointed at loopback by its owner, whose scripts in a browser on this machine could then read the page
+// (DNS rebinding).
 func isOwnName(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()
 	_, err := netip.ParseAddr(name)

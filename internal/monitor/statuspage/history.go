@@ -24,8 +24,8 @@ const (
 type history struct {
 	mu    sync.Mutex
 	slots map[int64]*slot
-	// told is the last slot that each node has told of, by its own clock.
-	told map[meta.NodeID]int64
+	// lastSlot is the last slot that each node has told of, by its own clock.
+	lastSlot map[meta.NodeID]int64
 	// retired has the slot in which each node was seen to retire.
 	retired map[meta.NodeID]int64
 }
@@ -65,7 +65,7 @@ type series struct {
 }
 
 func newHistory() *history {
-	return &history{slots: map[int64]*slot{}, told: map[meta.NodeID]int64{}, retired: map[meta.NodeID]int64{}}
+	return &history{slots: map[int64]*slot{}, lastSlot: map[meta.NodeID]int64{}, retired: map[meta.NodeID]int64{}}
 }
 
 // noteRetirements runs until ctx ends, even while nobody looks, since the record does not say when a node was retired.
@@ -100,7 +100,7 @@ func (h *history) refresh(ctx context.Context, view *peer.View, pool *peer.Pool)
 			members = append(members, id)
 			asking.Go(func() {
 				client := pool.Peer(peer.Target{Address: member.Address, Node: id, Purpose: peer.Bulk})
-				if log, err := client.Traffic(ctx, &wire.TrafficRequest{After: h.lastTold(id)}); err == nil {
+				if log, err := client.Traffic(ctx, &wire.TrafficRequest{After: h.lastSlotOf(id)}); err == nil {
 					h.add(id, log, time.Now())
 				}
 			})
@@ -110,10 +110,10 @@ func (h *history) refresh(ctx context.Context, view *peer.View, pool *peer.Pool)
 	return h.through(last, members)
 }
 
-func (h *history) lastTold(id meta.NodeID) int64 {
+func (h *history) lastSlotOf(id meta.NodeID) int64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.told[id]
+	return h.lastSlot[id]
 }
 
 // add moves a node's samples by as many whole slots as its clock is off.
@@ -122,13 +122,13 @@ func (h *history) add(id meta.NodeID, log *wire.TrafficLog, now time.Time) {
 	defer h.mu.Unlock()
 	theirs := time.UnixMilli(log.NowMs)
 	shift := int64(now.Sub(theirs).Round(metrics.SlotLength) / metrics.SlotLength)
-	h.told[id] = min(h.told[id], metrics.SlotAt(theirs)+1) // Its clock may have been set back.
+	h.lastSlot[id] = min(h.lastSlot[id], metrics.SlotAt(theirs)+1) // Its clock may have been set back.
 	for _, sample := range log.Samples {
 		s := h.slot(sample.Slot + shift)
 		s.reads.Add(sample.Reads)
 		s.writes.Add(sample.Writes)
 		s.rates[id.String()] = perSecond(sample.Reads.GetCalls() + sample.Writes.GetCalls())
-		h.told[id] = sample.Slot
+		h.lastSlot[id] = sample.Slot
 	}
 	last := metrics.SlotAt(now.Add(-settling))
 	for at := last; at >= last-metrics.Slots && at-shift > log.LostThrough; at-- {

@@ -19,14 +19,14 @@ const (
 type state byte
 
 const (
-	well state = '0' + iota
+	healthy state = '0' + iota
 	moving
 	underReplicated
 	unavailable
 	unknown
 )
 
-func stateOf(plot survey.Plot) state {
+func stateOf(plot survey.Segment) state {
 	switch {
 	case plot.Unknown:
 		return unknown
@@ -37,12 +37,12 @@ func stateOf(plot survey.Plot) state {
 	case changing(plot):
 		return moving
 	default:
-		return well
+		return healthy
 	}
 }
 
-// view is what a viewer looks at: count shards by their place in key order, or with none all the rest.
-type view struct {
+// viewport is what a viewer looks at: count shards by their place in key order, or with none all the rest.
+type viewport struct {
 	from, count int
 	// cells is the most that the viewer has room for.
 	cells  int
@@ -54,7 +54,7 @@ type view struct {
 }
 
 // bounds keeps a view on the map, which merges may have shortened.
-func (v view) bounds(shards int) (from, to int) {
+func (v viewport) bounds(shards int) (from, to int) {
 	count := min(cmp.Or(v.count, shards), shards)
 	from = min(v.from, shards-count)
 	return from, from + count
@@ -74,23 +74,23 @@ type keyMap struct {
 	Top    int64    `json:"top"`
 	Labels []string `json:"labels,omitempty"`
 	// Partial says that some of the stretch has figures that are not known. Obscure lists such cells, of those with labels.
-	Partial bool  `json:"partial,omitempty"`
-	Obscure []int `json:"obscure,omitempty"`
+	Partial      bool  `json:"partial,omitempty"`
+	PartialCells []int `json:"obscure,omitempty"`
 	// Found holds Sought, the key that was asked for. Or else NotSought says why it was not looked for.
 	Found     *shardInfo `json:"found,omitempty"`
 	Sought    string     `json:"sought,omitempty"`
 	NotSought string     `json:"not_sought,omitempty"`
 }
 
-func (s *surveyed) draw(v view) *keyMap {
-	from, to := v.bounds(len(s.plots))
+func (s *surveyed) draw(v viewport) *keyMap {
+	from, to := v.bounds(len(s.segments))
 	values, cells := s.loads, min(cmp.Or(v.cells, maxCells), maxCells)
 	if v.bySize {
 		values = s.sizes
 	}
 	m := &keyMap{
 		From: from, Count: to - from, PerCell: (to - from + cells - 1) / cells, Top: slices.Max(values),
-		Start: text(s.plots[from].Start), End: text(s.plots[to-1].End), Partial: s.partial(from, to),
+		Start: text(s.segments[from].Start), End: text(s.segments[to-1].End), Partial: s.partial(from, to),
 	}
 	var states []byte
 	for first := from; first < to; first += m.PerCell {
@@ -98,9 +98,9 @@ func (s *surveyed) draw(v view) *keyMap {
 		m.Values, states = append(m.Values, slices.Max(values[first:end])), append(states, byte(slices.Max(s.states[first:end])))
 		if m.Count <= maxLabelled {
 			if s.partial(first, end) {
-				m.Obscure = append(m.Obscure, len(m.Labels))
+				m.PartialCells = append(m.PartialCells, len(m.Labels))
 			}
-			m.Labels = append(m.Labels, text(s.plots[first].Start))
+			m.Labels = append(m.Labels, text(s.segments[first].Start))
 		}
 	}
 	m.States = string(states)
@@ -119,15 +119,15 @@ func (s *surveyed) find(typed string, m *keyMap) {
 		m.NotSought = quotingAdvice
 		return
 	}
-	place := sort.Search(len(s.plots), func(i int) bool { return string(s.plots[i].Start) > key }) - 1
+	place := sort.Search(len(s.segments), func(i int) bool { return string(s.segments[i].Start) > key }) - 1
 	m.Found, m.Sought = new(s.describeShard(place)), text(key)
 }
 
 // partial reports whether the figures of some plots are not all known: no node that answered holds one,
 // or it may be serving behind a partition.
 func (s *surveyed) partial(from, to int) bool {
-	unknown := func(plot survey.Plot) bool { return plot.Shard == nil || s.overview.CutOff && !plot.Available }
-	return (s.overview.UnknownRanges > 0 || s.overview.CutOff) && slices.ContainsFunc(s.plots[from:to], unknown)
+	unknown := func(plot survey.Segment) bool { return plot.Shard == nil || s.overview.CutOff && !plot.Available }
+	return (s.overview.UnknownRanges > 0 || s.overview.CutOff) && slices.ContainsFunc(s.segments[from:to], unknown)
 }
 
 // stretch is the details of some neighbouring shards.
@@ -143,9 +143,9 @@ type stretch struct {
 	Notable shardInfo `json:"notable"`
 }
 
-func (s *surveyed) describe(v view) stretch {
-	from, to := v.bounds(len(s.plots))
-	all, notable := stretch{Count: to - from, Start: text(s.plots[from].Start), End: text(s.plots[to-1].End)}, from
+func (s *surveyed) describe(v viewport) stretch {
+	from, to := v.bounds(len(s.segments))
+	all, notable := stretch{Count: to - from, Start: text(s.segments[from].Start), End: text(s.segments[to-1].End)}, from
 	for i := from; i < to; i++ {
 		all.Load, all.Bytes = all.Load+s.loads[i], all.Bytes+s.sizes[i]
 		if cmp.Or(cmp.Compare(s.states[i], s.states[notable]), cmp.Compare(s.loads[i], s.loads[notable])) > 0 {
@@ -175,7 +175,7 @@ type shardInfo struct {
 }
 
 func (s *surveyed) describeShard(i int) shardInfo {
-	plot := s.plots[i]
+	plot := s.segments[i]
 	route := plot.Shard.GetRoute()
 	d := meta.DescriptorFrom(route.GetShard())
 	info := shardInfo{

@@ -15,7 +15,7 @@ const listed = 6
 // surveyed is one survey, made ready for any number of viewers.
 type surveyed struct {
 	at       time.Time
-	plots    []survey.Plot
+	segments []survey.Segment
 	overview overview
 	// These have an item for each plot, and are all that drawing a map walks.
 	loads, sizes []int64
@@ -68,10 +68,10 @@ type change struct {
 	To    string    `json:"to,omitempty"`
 }
 
-func digest(chart survey.Chart) *surveyed {
-	health, count := chart.Health, len(chart.Plots)
+func prepare(chart survey.Chart) *surveyed {
+	health, count := chart.Health, len(chart.Segments)
 	s := &surveyed{
-		at: time.Now(), plots: chart.Plots, loads: make([]int64, count), sizes: make([]int64, count), states: make([]state, count),
+		at: time.Now(), segments: chart.Segments, loads: make([]int64, count), sizes: make([]int64, count), states: make([]state, count),
 		overview: overview{
 			Healthy: health.Healthy, Problems: health.Problems, Shards: health.Shards, Unavailable: health.Unavailable,
 			UnderReplicated: health.UnderReplicated, CanLose: health.CanLose, UnknownRanges: health.UnknownRanges, CutOff: health.CutOff,
@@ -84,7 +84,7 @@ func digest(chart survey.Chart) *surveyed {
 		}
 	}
 	var busiest []int
-	for i, plot := range chart.Plots {
+	for i, plot := range chart.Segments {
 		s.loads[i], s.sizes[i], s.states[i] = int64(plot.Shard.GetLoad()), plot.Shard.GetBytes(), stateOf(plot)
 		o.Bytes += s.sizes[i]
 		if changing(plot) {
@@ -109,7 +109,7 @@ func digest(chart survey.Chart) *surveyed {
 func label[Row any](s *surveyed, rows []Row, shardOf func(*Row) *shardInfo) {
 	starts := make([]string, len(rows))
 	for i := range rows {
-		starts[i] = string(s.plots[shardOf(&rows[i]).Place].Start)
+		starts[i] = string(s.segments[shardOf(&rows[i]).Place].Start)
 	}
 	for i := range rows {
 		shardOf(&rows[i]).Label = distinguish(starts[i], starts)
@@ -125,13 +125,13 @@ func describeNode(n *api.NodeStatus) nodeInfo {
 }
 
 // changing counts a merge at its left shard.
-func changing(plot survey.Plot) bool {
+func changing(plot survey.Segment) bool {
 	d := plot.Shard.GetRoute().GetShard()
 	return len(d.GetLearners())+len(d.GetOutgoing()) > 0 || d.GetAbsorbing() != nil
 }
 
 func (s *surveyed) describeChange(i int) change {
-	d := meta.DescriptorFrom(s.plots[i].Shard.Route.Shard)
+	d := meta.DescriptorFrom(s.segments[i].Shard.Route.Shard)
 	c := change{Shard: s.describeShard(i), Step: "merging"}
 	if d.Moving() && d.Leaving != 0 {
 		c.From = d.Leaving.Node().String()

@@ -64,13 +64,13 @@ func Handler(ctx context.Context, cfg Config) http.Handler {
 		if err != nil {
 			return nil, 0
 		}
-		found := digest(chart)
+		found := prepare(chart)
 		found.keyless = sync.OnceValue(func() *surveyed {
-			keyless := digest(withoutKeys(chart))
+			keyless := prepare(withoutKeys(chart))
 			keyless.at = found.at
 			return keyless
 		})
-		return found, max(minKeep, time.Duration(len(chart.Plots))*keepPerShard)
+		return found, max(minKeep, time.Duration(len(chart.Segments))*keepPerShard)
 	})
 	history := newHistory()
 	go history.noteRetirements(ctx, cfg.Book)
@@ -119,7 +119,7 @@ func (p *page) serveReport(w http.ResponseWriter, r *http.Request) {
 		}
 		answer.Traffic, _ = p.traffic.Get(r.Context()) // It fails only for a viewer that has left.
 		answer.Node, answer.AgeMs = meta.NodeID(self.Node).String(), time.Since(found.at).Milliseconds()
-		answer.Overview, answer.Map = &found.overview, found.draw(p.viewOf(r))
+		answer.Overview, answer.Map = &found.overview, found.draw(p.viewportOf(r))
 	}
 	respond(w, answer)
 }
@@ -128,7 +128,7 @@ func (p *page) serveShards(w http.ResponseWriter, r *http.Request) {
 	if waiting := p.Waiting(); waiting != "" {
 		http.Error(w, waiting, http.StatusServiceUnavailable)
 	} else if found := p.survey(w, r); found != nil {
-		respond(w, found.describe(p.viewOf(r)))
+		respond(w, found.describe(p.viewportOf(r)))
 	}
 }
 
@@ -143,8 +143,8 @@ func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
 	return found
 }
 
-func (p *page) viewOf(r *http.Request) view {
-	v := viewFrom(r.URL.Query())
+func (p *page) viewportOf(r *http.Request) viewport {
+	v := viewportFrom(r.URL.Query())
 	if p.HidesKeys(r) {
 		v.mayNotFind = v.key != ""
 		v.key = ""
@@ -157,11 +157,11 @@ func respond[T report | stretch](w http.ResponseWriter, answer T) {
 	_ = json.NewEncoder(w).Encode(answer)
 }
 
-// viewFrom takes a number that is missing or malformed for 0, which asks for the default.
-func viewFrom(query url.Values) view {
+// viewportFrom takes a number that is missing or malformed for 0, which asks for the default.
+func viewportFrom(query url.Values) viewport {
 	number := func(name string) int {
 		n, _ := strconv.Atoi(query.Get(name))
 		return max(n, 0)
 	}
-	return view{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size", key: query.Get("key")}
+	return viewport{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size", key: query.Get("key")}
 }

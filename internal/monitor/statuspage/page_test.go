@@ -179,7 +179,7 @@ func TestTrafficAddsUpOverNodesWhoseClocksDiffer(t *testing.T) {
 		h.add(id, &wire.TrafficLog{NowMs: theirs.UnixMilli(), Samples: []*wire.TrafficSample{
 			{Slot: metrics.SlotAt(theirs), Reads: &wire.Served{Calls: 200, Latencies: []uint64{0, 0, 0, 100}}},
 		}}, now)
-		if h.lastTold(id) != metrics.SlotAt(theirs) {
+		if h.lastSlotOf(id) != metrics.SlotAt(theirs) {
 			t.Errorf("%v would be asked for the same sample again", id)
 		}
 	}

@@ -10,8 +10,8 @@ var hiddenKey = []byte("(hidden)")
 
 // withoutKeys copies a chart. It lists what it keeps of a shard, so that a field which is added later stays out.
 func withoutKeys(chart survey.Chart) survey.Chart {
-	plots := make([]survey.Plot, len(chart.Plots))
-	for i, plot := range chart.Plots {
+	plots := make([]survey.Segment, len(chart.Segments))
+	for i, plot := range chart.Segments {
 		plot.Start, plot.End = hide(plot.Start), hide(plot.End)
 		if shard := plot.Shard; shard != nil {
 			d := shard.Route.Shard
@@ -20,7 +20,7 @@ func withoutKeys(chart survey.Chart) survey.Chart {
 		}
 		plots[i] = plot
 	}
-	chart.Plots = plots
+	chart.Segments = plots
 	return chart
 }
 

@@ -12,12 +12,12 @@ import (
 type Chart struct {
 	Nodes  []*api.NodeStatus
 	Health *api.Health
-	// Plots cover all users' keys, in order.
-	Plots []Plot
+	// Segments cover all users' keys, in order.
+	Segments []Segment
 }
 
-// Plot is a shard, or a range of keys that no live node holds.
-type Plot struct {
+// Segment is a shard, or a range of keys that no live node holds.
+type Segment struct {
 	Start, End []byte
 	// Shard is nil for such a range.
 	Shard *api.ShardStatus
@@ -29,7 +29,7 @@ type Plot struct {
 
 // Chart takes one.
 func (s *Surveyor) Chart(ctx context.Context) (Chart, error) {
-	found, err := s.look(ctx, &api.SurveyRequest{})
+	found, err := s.survey(ctx, &api.SurveyRequest{})
 	if err != nil {
 		return Chart{}, err
 	}
@@ -38,20 +38,20 @@ func (s *Surveyor) Chart(ctx context.Context) (Chart, error) {
 
 // ChartOf judges the shards of a whole survey by the number of replicas that each should have.
 func ChartOf(found *api.SurveyResponse, replicas int) Chart {
-	chart := Chart{Nodes: found.Nodes, Health: found.Health, Plots: make([]Plot, 0, len(found.Shards))}
-	e := examination{nodes: rosterOf(found.Nodes), replicas: replicas, health: &api.Health{}}
+	chart := Chart{Nodes: found.Nodes, Health: found.Health, Segments: make([]Segment, 0, len(found.Shards))}
+	e := healthCheck{nodes: indexNodes(found.Nodes), replicas: replicas, health: &api.Health{}}
 	for _, shard := range found.Shards {
 		if !isSystem(shard) {
-			plot := Plot{Start: shard.Route.Shard.Start, End: shard.Route.Shard.End, Shard: shard}
+			plot := Segment{Start: shard.Route.Shard.Start, End: shard.Route.Shard.End, Shard: shard}
 			plot.Available, plot.Whole = e.examine(shard)
-			chart.Plots = append(chart.Plots, plot)
+			chart.Segments = append(chart.Segments, plot)
 		}
 	}
 	if missing := gaps(found.Shards); len(missing) > 0 {
 		for _, gap := range missing {
-			chart.Plots = append(chart.Plots, Plot{Start: []byte(gap.Start), End: []byte(gap.End), Unknown: e.nodes.anyUnreached()})
+			chart.Segments = append(chart.Segments, Segment{Start: []byte(gap.Start), End: []byte(gap.End), Unknown: e.nodes.anyUnreached()})
 		}
-		slices.SortFunc(chart.Plots, func(a, b Plot) int { return bytes.Compare(a.Start, b.Start) })
+		slices.SortFunc(chart.Segments, func(a, b Segment) int { return bytes.Compare(a.Start, b.Start) })
 	}
 	return chart
 }

@@ -21,7 +21,7 @@ func reportClocks(status *api.NodeStatus, n *node.Node) {
 // clockProblems names a leap that the cluster is holding out against, single clocks that are wrong, and revisions that
 // have been left ahead of the time.
 func clockProblems(nodes []*api.NodeStatus) (problems []string) {
-	var wrong roll
+	var wrong nameList
 	leapt, lead := &api.NodeStatus{}, int64(0)
 	for _, n := range nodes {
 		if n.ClockLeap > leapt.ClockLeap {
@@ -36,7 +36,7 @@ func clockProblems(nodes []*api.NodeStatus) (problems []string) {
 		problems = append(problems, fmt.Sprintf("the nodes' clocks have leapt %s ahead; if they are wrong, put them back within %s, "+
 			"after which keys expire and history goes by them", lengthOf(leapt.ClockLeap), lengthOf(leapt.LeapHold)))
 	}
-	problems = append(problems, wrong.says("off the other nodes'; repair the time service")...)
+	problems = append(problems, wrong.sentence("off the other nodes'; repair the time service")...)
 	if lead != 0 {
 		problems = append(problems, fmt.Sprintf("revisions are %s ahead of the time, since clocks were once that far ahead; "+
 			"nothing need be done, but do not read a revision as a time", lengthOf(lead)))

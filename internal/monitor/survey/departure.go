@@ -9,8 +9,8 @@ import (
 
 // departureOf finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
 func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
-	known, targets, departure := rosterOf(nodes), takers(nodes), &api.Departure{}
-	var lost, stuck, leaderless, stranded roll
+	known, targets, departure := indexNodes(nodes), moveTargets(nodes), &api.Departure{}
+	var lost, stuck, leaderless, stranded nameList
 	if len(shards) == 0 || !isSystem(shards[0]) {
 		lost.add(shardName(meta.SystemShard))
 	}
@@ -31,11 +31,11 @@ func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.Shar
 			stuck.add(shardName(desc.ID))
 		case shard.Route.Leader == 0:
 			leaderless.add(shardName(desc.ID))
-		case held && !desc.Moving() && len(desc.Voters) <= replicas && homeless(shard, desc, targets):
+		case held && !desc.Moving() && len(desc.Voters) <= replicas && lacksTarget(shard, desc, targets):
 			stranded.add(shardName(desc.ID))
 		}
 	}
-	departure.Obstacles = slices.Concat(lost.says(wording[unreported]), stuck.says(wording[noMajority]), leaderless.says(wording[noLeader]),
-		stranded.says("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
+	departure.Obstacles = slices.Concat(lost.sentence(wording[unreported]), stuck.sentence(wording[noMajority]), leaderless.sentence(wording[noLeader]),
+		stranded.sentence("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
 	return departure
 }

@@ -58,34 +58,34 @@ var wording = [faultKinds]string{
 // maxExamples is how many shards or nodes a sentence names.
 const maxExamples = 5
 
-// examination gathers the faults of a cluster's shards.
-type examination struct {
-	nodes roster
-	// takers are the nodes that may be given replicas.
-	takers   []*api.NodeStatus
+// healthCheck gathers the faults of a cluster's shards.
+type healthCheck struct {
+	nodes nodesByID
+	// targets are the nodes that may be given replicas.
+	targets  []*api.NodeStatus
 	replicas int
 	// zoned says that there are enough zones for no majority to lie in one.
 	zoned bool
-	// severed says that some link is broken. Otherwise no shard need be searched for one.
-	severed bool
-	health  *api.Health
-	faults  [faultKinds]roll
+	// anyLinkBroken says that some link is broken. Otherwise no shard need be searched for one.
+	anyLinkBroken bool
+	health        *api.Health
+	faults        [faultKinds]nameList
 }
 
-// roll counts things and remembers the names of the first few.
-type roll struct {
+// nameList counts things and remembers the names of the first few.
+type nameList struct {
 	count int
 	names []string
 }
 
-func (r *roll) add(name string) {
+func (r *nameList) add(name string) {
 	if r.count++; r.count <= maxExamples {
 		r.names = append(r.names, name)
 	}
 }
 
-// says makes a sentence, such as "n2 and n3 are down", or none if the roll is empty.
-func (r *roll) says(predicate string) []string {
+// sentence makes a sentence, such as "n2 and n3 are down", or none if the roll is empty.
+func (r *nameList) sentence(predicate string) []string {
 	if r.count == 0 {
 		return nil
 	}
@@ -99,8 +99,8 @@ func (r *roll) says(predicate string) []string {
 // assess judges a cluster by its nodes and by all its shards, in the order that a tally gives them.
 // The counts are of users' shards, in which a gap is one unavailable shard. The rest covers the system shard too.
 func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Health {
-	e := examination{nodes: rosterOf(nodes), takers: takers(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32, CutOff: cutOff(nodes)}}
-	e.zoned, e.severed = e.nodes.zones() >= 3, brokenLinks(nodes).count > 0
+	e := healthCheck{nodes: indexNodes(nodes), targets: moveTargets(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32, CutOff: cutOff(nodes)}}
+	e.zoned, e.anyLinkBroken = e.nodes.zones() >= 3, brokenLinks(nodes).count > 0
 	if len(shards) > 0 && isSystem(shards[0]) {
 		e.examine(shards[0])
 		shards = shards[1:]
@@ -111,7 +111,7 @@ func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *a
 
 	var faults []string
 	for kind, sufferers := range e.faults {
-		faults = append(faults, sufferers.says(wording[kind])...)
+		faults = append(faults, sufferers.sentence(wording[kind])...)
 	}
 	e.health.Healthy, e.health.Problems = len(faults) == 0, append(nodeProblems(nodes), faults...)
 	return e.health
@@ -119,7 +119,7 @@ func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *a
 
 // nodeProblems are worth saying, and make a cluster unhealthy only through its shards.
 func nodeProblems(nodes []*api.NodeStatus) []string {
-	var leaving, full, filling roll
+	var leaving, full, filling nameList
 	for _, n := range nodes {
 		id := meta.NodeID(n.Id)
 		if n.Membership == api.NodeStatus_LEAVING {
@@ -132,15 +132,15 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 		}
 	}
 	links := brokenLinks(nodes)
-	return slices.Concat(absences(nodes),
-		links.says("broken; if that lasts, check the network"),
+	return slices.Concat(absenceProblems(nodes),
+		links.sentence("broken; if that lasts, check the network"),
 		clockProblems(nodes),
-		leaving.says("leaving; shardctl decommission shows how far that has got"),
-		full.says("out of disk space, so the shards there refuse new writes; delete keys, free space, or add nodes"),
-		filling.says("nearly out of disk space; free some, or add nodes"))
+		leaving.sentence("leaving; shardctl decommission shows how far that has got"),
+		full.sentence("out of disk space, so the shards there refuse new writes; delete keys, free space, or add nodes"),
+		filling.sentence("nearly out of disk space; free some, or add nodes"))
 }
 
-func (e *examination) examineUsers(shards []*api.ShardStatus) {
+func (e *healthCheck) examineUsers(shards []*api.ShardStatus) {
 	for _, gap := range gaps(shards) {
 		e.missing("the range " + gap.String())
 		e.health.UnknownRanges++
@@ -161,7 +161,7 @@ func (e *examination) examineUsers(shards []*api.ShardStatus) {
 	}
 }
 
-func (e *examination) missing(name string) {
+func (e *healthCheck) missing(name string) {
 	if e.nodes.anyUnreached() {
 		e.faults[unsurveyed].add(name)
 	} else {
@@ -172,11 +172,11 @@ func (e *examination) missing(name string) {
 
 // examine records a shard's worst fault. A shard is whole if it has enough voters, each live and with its data.
 // Learners and outgoing voters belong to a move, and count only where a majority needs them, or as too many.
-func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
+func (e *healthCheck) examine(shard *api.ShardStatus) (available, whole bool) {
 	desc := meta.DescriptorFrom(shard.Route.Shard)
 	unfit := e.nodes.unfit(shard)
 	hasMajority := e.nodes.hasMajority(desc)
-	margin := e.nodes.margin(shard, desc, e.severed)
+	margin := e.nodes.margin(shard, desc, e.anyLinkBroken)
 	e.health.CanLose = min(e.health.CanLose, uint32(max(0, margin)))
 
 	switch {
@@ -190,15 +190,15 @@ func (e *examination) examine(shard *api.ShardStatus) (available, whole bool) {
 		e.faults[replicaStopped].add(shardName(desc.ID))
 	case slices.ContainsFunc(desc.Voters, on(shard.InDoubt)):
 		e.faults[replicaInDoubt].add(shardName(desc.ID))
-	case slices.ContainsFunc(desc.Voters, e.nodes.down) && len(desc.Voters) <= e.replicas && homeless(shard, desc, e.takers):
+	case slices.ContainsFunc(desc.Voters, e.nodes.down) && len(desc.Voters) <= e.replicas && lacksTarget(shard, desc, e.targets):
 		e.faults[replicaDownNoSpare].add(shardName(desc.ID))
 	case slices.ContainsFunc(desc.Voters, e.nodes.down):
 		e.faults[replicaDown].add(shardName(desc.ID))
-	case e.severed && len(e.nodes.estranged(desc)) > 0:
+	case e.anyLinkBroken && len(e.nodes.disconnected(desc)) > 0:
 		e.faults[linkBroken].add(shardName(desc.ID))
 	case len(shard.AwaitingSnapshot) > 0:
 		e.faults[awaitingSnapshot].add(shardName(desc.ID))
-	case len(desc.Voters) < e.replicas && homeless(shard, desc, e.takers):
+	case len(desc.Voters) < e.replicas && lacksTarget(shard, desc, e.targets):
 		e.faults[tooFewNodes].add(shardName(desc.ID))
 	case len(desc.Voters) < e.replicas:
 		e.faults[tooFewReplicas].add(shardName(desc.ID))

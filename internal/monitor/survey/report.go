@@ -39,11 +39,11 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 	}
 	space := r.Engine.Space()
 	page.Node.FreeBytes, page.Node.CapacityBytes, page.Node.ReserveBytes = space.Free, space.Capacity, space.Reserve
-	if !narrow(request) {
+	if !isForOneShard(request) {
 		page.Node.UsedBytes = r.Engine.Used()
 	}
 	page.Node.Version, page.Node.SentBytes = version.String(), r.Pool.SentBytes()
-	if err := stream.Send(page); err != nil || narrow(request) {
+	if err := stream.Send(page); err != nil || isForOneShard(request) {
 		return err
 	}
 
@@ -61,8 +61,10 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 	}
 }
 
-// narrow reports whether a survey asks for one shard only.
-func narrow(request *api.SurveyRequest) bool { return request.Shard != 0 || len(request.Key) > 0 }
+// isForOneShard reports whether a survey asks for one shard only.
+func isForOneShard(request *api.SurveyRequest) bool {
+	return request.Shard != 0 || len(request.Key) > 0
+}
 
 // firstPage holds the one shard asked for, or else the system shard. It is nil if the node cannot work.
 func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {

@@ -16,7 +16,7 @@ func (s *Surveyor) restoreProblems(ctx context.Context, nodes []*api.NodeStatus,
 	if cluster == nil || len(shards) == 0 || !isSystem(shards[0]) {
 		return problemsOf(copied)
 	}
-	if system := shards[0].Route; system.Leader == 0 || !rosterOf(nodes).hasMajority(meta.DescriptorFrom(system.Shard)) {
+	if system := shards[0].Route; system.Leader == 0 || !indexNodes(nodes).hasMajority(meta.DescriptorFrom(system.Shard)) {
 		return problemsOf(copied)
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstPageTimeout)

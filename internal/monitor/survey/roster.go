@@ -9,25 +9,25 @@ import (
 	"github.com/shardd/shardd/placement"
 )
 
-// roster is the nodes by id.
-type roster map[meta.NodeID]*api.NodeStatus
+// nodesByID is the nodes by id.
+type nodesByID map[meta.NodeID]*api.NodeStatus
 
-func rosterOf(nodes []*api.NodeStatus) roster {
-	r := roster{}
+func indexNodes(nodes []*api.NodeStatus) nodesByID {
+	r := nodesByID{}
 	for _, n := range nodes {
 		r[meta.NodeID(n.Id)] = n
 	}
 	return r
 }
 
-func (r roster) live(id meta.NodeID) bool { return r[id].GetLive() }
+func (r nodesByID) live(id meta.NodeID) bool { return r[id].GetLive() }
 
-func (r roster) down(id meta.ReplicaID) bool { return !r.live(id.Node()) }
+func (r nodesByID) down(id meta.ReplicaID) bool { return !r.live(id.Node()) }
 
-func (r roster) hasMajority(desc meta.Descriptor) bool { return spare(desc, r.down) >= 0 }
+func (r nodesByID) hasMajority(desc meta.Descriptor) bool { return spare(desc, r.down) >= 0 }
 
 // unfit picks a shard's replicas that cannot be counted on for a majority.
-func (r roster) unfit(shard *api.ShardStatus) func(meta.ReplicaID) bool {
+func (r nodesByID) unfit(shard *api.ShardStatus) func(meta.ReplicaID) bool {
 	return func(id meta.ReplicaID) bool {
 		return r.down(id) || on(shard.AwaitingSnapshot)(id) || on(shard.InDoubt)(id) || on(shard.Stopped)(id)
 	}
@@ -35,17 +35,17 @@ func (r roster) unfit(shard *api.ShardStatus) func(meta.ReplicaID) bool {
 
 // margin is how many more voters a shard can lose, and negative if it has no working majority.
 // Broken links are looked for only if severed says that there are any.
-func (r roster) margin(shard *api.ShardStatus, desc meta.Descriptor, severed bool) int {
+func (r nodesByID) margin(shard *api.ShardStatus, desc meta.Descriptor, severed bool) int {
 	var estranged []meta.ReplicaID
 	if severed {
-		estranged = r.estranged(desc)
+		estranged = r.disconnected(desc)
 	}
 	unfit := r.unfit(shard)
 	return spare(desc, func(id meta.ReplicaID) bool { return unfit(id) || slices.Contains(estranged, id) })
 }
 
 // zones counts those that the cluster will keep.
-func (r roster) zones() int {
+func (r nodesByID) zones() int {
 	zones := map[string]bool{}
 	for _, n := range r {
 		if n.Zone != "" && n.Membership == api.NodeStatus_ACTIVE {
@@ -55,7 +55,7 @@ func (r roster) zones() int {
 	return len(zones)
 }
 
-func (r roster) majorityInOneZone(voters []meta.ReplicaID) bool {
+func (r nodesByID) majorityInOneZone(voters []meta.ReplicaID) bool {
 	zone := func(id meta.ReplicaID) string { return r[id.Node()].GetZone() }
 	return len(voters) > 1 && slices.ContainsFunc(voters, func(a meta.ReplicaID) bool {
 		return zone(a) != "" && count(voters, func(b meta.ReplicaID) bool { return zone(b) == zone(a) }) >= majority(voters)
@@ -84,13 +84,13 @@ func count(ids []meta.ReplicaID, matches func(meta.ReplicaID) bool) (n int) {
 	return n
 }
 
-// takers picks the nodes that may be given replicas.
-func takers(nodes []*api.NodeStatus) []*api.NodeStatus {
+// moveTargets picks the nodes that may be given replicas.
+func moveTargets(nodes []*api.NodeStatus) []*api.NodeStatus {
 	return slices.DeleteFunc(slices.Clone(nodes), func(n *api.NodeStatus) bool { return !n.Live || n.Membership != api.NodeStatus_ACTIVE })
 }
 
-// homeless reports whether a shard has nowhere to put another replica: no taker has room for it and no vote in it yet.
-func homeless(shard *api.ShardStatus, desc meta.Descriptor, takers []*api.NodeStatus) bool {
+// lacksTarget reports whether a shard has nowhere to put another replica: no taker has room for it and no vote in it yet.
+func lacksTarget(shard *api.ShardStatus, desc meta.Descriptor, takers []*api.NodeStatus) bool {
 	return !slices.ContainsFunc(takers, func(n *api.NodeStatus) bool {
 		replica, held := desc.ReplicaOn(meta.NodeID(n.Id))
 		return slices.Contains(desc.Learners, replica) || !held && hasRoom(n, shard.Bytes)

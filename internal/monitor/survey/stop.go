@@ -19,7 +19,7 @@ func (s *Surveyor) CheckStop(ctx context.Context, request *api.CheckStopRequest)
 	if err != nil {
 		return nil, err
 	}
-	found, err := s.look(ctx, &api.SurveyRequest{})
+	found, err := s.survey(ctx, &api.SurveyRequest{})
 	if err != nil {
 		return nil, err
 	}
@@ -51,13 +51,13 @@ func nodesNamed(nodes []*api.NodeStatus, targets []*api.CheckStopRequest_Target)
 
 // judgeStop counts only on what the survey has seen to work, so whatever is unknown makes a stop unsafe.
 func judgeStop(stopping []meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus) *api.CheckStopResponse {
-	now, after := rosterOf(nodes), roster{}
+	now, after := indexNodes(nodes), nodesByID{}
 	for id, n := range now {
 		after[id] = proto.CloneOf(n)
 		after[id].Live = answered(n) && !slices.Contains(stopping, id)
 	}
 	severed := brokenLinks(nodes).count > 0
-	var unknown, leaderless, endangered roll
+	var unknown, leaderless, endangered nameList
 	if len(shards) == 0 || !isSystem(shards[0]) {
 		unknown.add(shardName(meta.SystemShard))
 	}
@@ -83,11 +83,11 @@ func judgeStop(stopping []meta.NodeID, nodes []*api.NodeStatus, shards []*api.Sh
 		}
 	}
 	obstacles := slices.Concat(
-		endangered.says("short of a working majority on the other nodes"),
-		leaderless.says("without a leader that answers"),
-		unknown.says("on no node that answers"))
+		endangered.sentence("short of a working majority on the other nodes"),
+		leaderless.sentence("without a leader that answers"),
+		unknown.sentence("on no node that answers"))
 	if response.Safe = len(obstacles) == 0; !response.Safe {
-		response.Obstacles = slices.Concat(absences(nodes), obstacles)
+		response.Obstacles = slices.Concat(absenceProblems(nodes), obstacles)
 	}
 	return response
 }

@@ -47,7 +47,7 @@ func NewSurveyor(book *peer.Book, pool *peer.Pool, cluster func() *kv.Conn) *Sur
 
 // Take surveys the members and passes the result to send, in responses of bounded size.
 func (s *Surveyor) Take(ctx context.Context, request *api.SurveyRequest, send func(*api.SurveyResponse) error) error {
-	whole, err := s.look(ctx, request)
+	whole, err := s.survey(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -67,8 +67,8 @@ func (s *Surveyor) Take(ctx context.Context, request *api.SurveyRequest, send fu
 	return send(response)
 }
 
-func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.SurveyResponse, error) {
-	if !narrow(request) {
+func (s *Surveyor) survey(ctx context.Context, request *api.SurveyRequest) (*api.SurveyResponse, error) {
+	if !isForOneShard(request) {
 		if err := s.whole.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
@@ -77,11 +77,11 @@ func (s *Surveyor) look(ctx context.Context, request *api.SurveyRequest) (*api.S
 	view := s.book.View()
 	nodes := presumeLive(view.Members)
 	shards := s.collect(ctx, view, nodes, request)
-	if unsettled(shards, narrow(request)) && flow.Sleep(ctx, racePause) {
+	if needsSecondPass(shards, isForOneShard(request)) && flow.Sleep(ctx, racePause) {
 		shards = combine(shards, s.collect(ctx, view, nodes, request), nodes)
 	}
 	response, replicas := &api.SurveyResponse{Nodes: nodes}, int(view.Record.Settings.Replicas)
-	if !narrow(request) {
+	if !isForOneShard(request) {
 		creditAbsent(nodes, shards)
 		response.Health = assess(nodes, shards, replicas)
 		response.Health.Version, response.Health.NotUpgraded = view.Record.VersionInForce(), meta.Convert[uint32](view.Record.NotUpgraded())
@@ -143,10 +143,10 @@ func (s *Surveyor) collect(ctx context.Context, view *peer.View, nodes []*api.No
 	}
 	askEach(asked, firstPageTimeout)
 	// Only a node that is known to be alive gets longer, so that one which is dead or frozen does not hold up the survey.
-	heard := s.listenForMissing(ctx, view, rosterOf(nodes), asked)
+	heard := s.listenForMissing(ctx, view, indexNodes(nodes), asked)
 	askEach(slices.DeleteFunc(slices.Clone(heard), func(id meta.NodeID) bool { return reported[id] }), heardTimeout)
-	rosterOf(nodes).markUnreached(heard)
-	return seen.shards(rosterOf(nodes))
+	indexNodes(nodes).markUnreached(heard)
+	return seen.shards(indexNodes(nodes))
 }
 
 // ask passes one node's shards to take, and returns its status. patience is for the first page.
@@ -187,7 +187,7 @@ func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus
 // creditAbsent counts for each node that did not answer the users' shards that the others say it holds.
 // If some keys are on no node that answered, or it may be serving behind a partition, it may hold more.
 func creditAbsent(nodes []*api.NodeStatus, shards []*api.ShardStatus) {
-	known, partial := rosterOf(nodes), len(gaps(shards)) > 0 || cutOff(nodes)
+	known, partial := indexNodes(nodes), len(gaps(shards)) > 0 || cutOff(nodes)
 	for _, n := range nodes {
 		n.Partial = partial && !answered(n) && n.Membership != api.NodeStatus_RETIRED
 	}

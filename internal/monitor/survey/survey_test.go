@@ -80,8 +80,8 @@ func TestMerge(t *testing.T) {
 					seen.add(node, proto.CloneOf(report))
 				}
 			}
-			shards := seen.shards(rosterOf(nodes("..")))
-			raced := unsettled(shards, false)
+			shards := seen.shards(indexNodes(nodes("..")))
+			raced := needsSecondPass(shards, false)
 			var got []string
 			for _, s := range shards {
 				desc := meta.DescriptorFrom(s.Route.Shard)
@@ -306,6 +306,6 @@ func BenchmarkJudge100000Shards(b *testing.B) {
 				seen.add(node+1, report)
 			}
 		}
-		assess(nodes("abc"), seen.shards(rosterOf(nodes("abc"))), 3)
+		assess(nodes("abc"), seen.shards(indexNodes(nodes("abc"))), 3)
 	}
 }

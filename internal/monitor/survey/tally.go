@@ -11,15 +11,15 @@ import (
 )
 
 // tally merges what the nodes report of their shards, keeping little more than one report of each.
-type tally map[meta.ShardID]sighting
+type tally map[meta.ShardID]shardReports
 
-type sighting struct {
+type shardReports struct {
 	// newest has the highest generation and, of those, the highest term.
 	newest *api.ShardStatus
-	// claim is the report of highest term in which a node names itself as the leader. Hearsay does not count: the
+	// fromLeader is the report of highest term in which a node names itself as the leader. Hearsay does not count: the
 	// followers of a quiet shard may not have noticed that their leader is gone. It has to do for a leader
 	// that is alive and could not be asked.
-	claim *api.ShardStatus
+	fromLeader *api.ShardStatus
 	// Each node speaks only for its own replica.
 	inDoubt, stopped []uint32
 }
@@ -34,8 +34,8 @@ func (t tally) add(reporter meta.NodeID, report *api.ShardStatus) {
 		cmp.Compare(route.GetTerm(), known.GetTerm())) > 0 {
 		seen.newest = report
 	}
-	if meta.NodeID(route.GetLeader()) == reporter && route.GetTerm() >= seen.claim.GetRoute().GetTerm() {
-		seen.claim = report
+	if meta.NodeID(route.GetLeader()) == reporter && route.GetTerm() >= seen.fromLeader.GetRoute().GetTerm() {
+		seen.fromLeader = report
 		if newest := seen.newest.Route; route.Term == newest.Term && route.Shard.Generation == newest.Shard.Generation {
 			seen.newest = report
 		}
@@ -46,12 +46,12 @@ func (t tally) add(reporter meta.NodeID, report *api.ShardStatus) {
 }
 
 // shards lists the system shard, if it was seen, and then users' shards in key order. It uses the tally up.
-func (t tally) shards(nodes roster) []*api.ShardStatus {
+func (t tally) shards(nodes nodesByID) []*api.ShardStatus {
 	shards := make([]*api.ShardStatus, 0, len(t))
 	for seen := range maps.Values(t) {
 		shard, route := seen.newest, seen.newest.Route
-		if claim := seen.claim.GetRoute(); claim != nil && claim.Term >= route.Term && nodes.live(meta.NodeID(claim.Leader)) {
-			lead(shard, seen.claim)
+		if claim := seen.fromLeader.GetRoute(); claim != nil && claim.Term >= route.Term && nodes.live(meta.NodeID(claim.Leader)) {
+			copyLeaderFields(shard, seen.fromLeader)
 		} else if !nodes.unreached(meta.NodeID(route.Leader)) {
 			route.Leader, shard.Load, shard.HottestKey = 0, 0, nil
 		}
@@ -61,19 +61,19 @@ func (t tally) shards(nodes roster) []*api.ShardStatus {
 		shards = append(shards, shard)
 	}
 	slices.SortFunc(shards, inKeyOrder)
-	return disentangle(shards)
+	return resolveOverlaps(shards)
 }
 
-// lead gives a shard its leader, and what only that knows.
-func lead(shard, claim *api.ShardStatus) {
+// copyLeaderFields gives a shard its leader, and what only that knows.
+func copyLeaderFields(shard, claim *api.ShardStatus) {
 	shard.Route.Leader, shard.Route.Term = claim.Route.Leader, claim.Route.Term
 	shard.Bytes, shard.AwaitingSnapshot, shard.Load, shard.HottestKey = claim.Bytes, claim.AwaitingSnapshot, claim.Load, claim.HottestKey
 }
 
-// unsettled reports whether a second look may show more. Nodes report at different moments, so a split, merge or
+// needsSecondPass reports whether a second look may show more. Nodes report at different moments, so a split, merge or
 // transfer between two reports leaves a shard without a leader, or keys without a shard. So does an election that took
 // place while the survey waited for a frozen leader.
-func unsettled(shards []*api.ShardStatus, narrow bool) bool {
+func needsSecondPass(shards []*api.ShardStatus, narrow bool) bool {
 	return len(shards) == 0 || !narrow && len(gaps(shards)) > 0 ||
 		slices.ContainsFunc(shards, func(s *api.ShardStatus) bool { return s.Route.Leader == 0 })
 }
@@ -81,7 +81,7 @@ func unsettled(shards []*api.ShardStatus, narrow bool) bool {
 // combine is the second of two looks, with a shard leaderless only if it was in both.
 // A large cluster that is balancing has some shard between two leaders at any moment.
 func combine(first, second []*api.ShardStatus, nodes []*api.NodeStatus) []*api.ShardStatus {
-	known := rosterOf(nodes)
+	known := indexNodes(nodes)
 	led := map[uint64]*api.ShardStatus{}
 	for _, shard := range first {
 		if known.live(meta.NodeID(shard.Route.Leader)) {
@@ -90,7 +90,7 @@ func combine(first, second []*api.ShardStatus, nodes []*api.NodeStatus) []*api.S
 	}
 	for _, shard := range second {
 		if earlier := led[shard.Route.Shard.Id]; shard.Route.Leader == 0 && earlier != nil {
-			lead(shard, earlier)
+			copyLeaderFields(shard, earlier)
 		}
 	}
 	return second
@@ -122,9 +122,9 @@ func inKeyOrder(a, b *api.ShardStatus) int {
 	}
 }
 
-// disentangle settles each overlap for the newer shard. If that is the left one, a merge has ended the right.
+// resolveOverlaps settles each overlap for the newer shard. If that is the left one, a merge has ended the right.
 // Otherwise the left was reported before it split the right off.
-func disentangle(shards []*api.ShardStatus) []*api.ShardStatus {
+func resolveOverlaps(shards []*api.ShardStatus) []*api.ShardStatus {
 	kept := shards[:0]
 	for _, shard := range shards {
 		if last := len(kept) - 1; last >= 0 && !isSystem(kept[last]) {

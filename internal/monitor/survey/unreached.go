@@ -16,7 +16,7 @@ import (
 func answered(n *api.NodeStatus) bool { return n.GetLive() && !n.GetUnreached() }
 
 // listenForMissing gives those that were asked, gave no answer, and are heard by one that did.
-func (s *Surveyor) listenForMissing(ctx context.Context, view *peer.View, nodes roster, asked []meta.NodeID) []meta.NodeID {
+func (s *Surveyor) listenForMissing(ctx context.Context, view *peer.View, nodes nodesByID, asked []meta.NodeID) []meta.NodeID {
 	var listeners, missing []meta.NodeID
 	for _, id := range asked {
 		if nodes.live(id) {
@@ -31,7 +31,7 @@ func (s *Surveyor) listenForMissing(ctx context.Context, view *peer.View, nodes 
 }
 
 // markUnreached marks as live and unreached those that are heard and have still given no answer.
-func (r roster) markUnreached(heard []meta.NodeID) {
+func (r nodesByID) markUnreached(heard []meta.NodeID) {
 	for _, id := range heard {
 		if n := r[id]; n != nil && !n.Live {
 			n.Live = true
@@ -40,9 +40,9 @@ func (r roster) markUnreached(heard []meta.NodeID) {
 	}
 }
 
-func (r roster) unreached(id meta.NodeID) bool { return r[id].GetUnreached() }
+func (r nodesByID) unreached(id meta.NodeID) bool { return r[id].GetUnreached() }
 
-func (r roster) anyUnreached() bool {
+func (r nodesByID) anyUnreached() bool {
 	for id := range r {
 		if r.unreached(id) {
 			return true
@@ -52,11 +52,11 @@ func (r roster) anyUnreached() bool {
 }
 
 func unreachedProblems(nodes []*api.NodeStatus) []string {
-	var unreached roll
+	var unreached nameList
 	for _, n := range nodes {
 		if n.Unreached {
 			unreached.add(fmt.Sprintf("%v (%s)", meta.NodeID(n.Id), n.Address))
 		}
 	}
-	return unreached.says("alive, but could not be asked; check that names resolve, and that new connections get through")
+	return unreached.sentence("alive, but could not be asked; check that names resolve, and that new connections get through")
 }

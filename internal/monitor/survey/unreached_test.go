@@ -15,7 +15,7 @@ func TestANodeThatIsHeardAndCouldNotBeAskedIsNotDown(t *testing.T) {
 	seen := tally{}
 	seen.add(1, shard(meta.SystemShard, "", "", 2))
 	seen.add(1, shard(2, "", "m", 3))
-	health := assess(members, seen.shards(rosterOf(members)), 3)
+	health := assess(members, seen.shards(indexNodes(members)), 3)
 	problems := strings.Join(health.Problems, "\n")
 	if health.Unavailable != 0 || strings.Contains(problems, "recover") || strings.Contains(problems, "leader") {
 		t.Errorf("the cluster seems to be down: %v", health)

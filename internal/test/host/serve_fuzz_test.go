@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/frontend/batchapi"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/test/protofuzz"
 	"github.com/shardd/shardd/router"
@@ -88,7 +88,7 @@ func newFilledHost(t *testing.T) *Host {
 
 // serveAdmitted passes on the requests that the batch service would admit from a client.
 func (h *Host) serveAdmitted(frame *api.RequestFrame) {
-	frame.Requests = slices.DeleteFunc(frame.Requests, auth.OnlyForNodes)
+	frame.Requests = slices.DeleteFunc(frame.Requests, batchapi.OnlyForNodes)
 	h.Serve(frame)
 }
 

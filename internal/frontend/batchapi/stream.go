@@ -14,7 +14,6 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
-	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/monitor/metrics"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/node/loop"
@@ -25,7 +24,7 @@ const (
 	callWeight = 512
 	// mergeBytes is the size up to which waiting reply frames are sent as one.
 	mergeBytes = 64 << 10
-	// backlogFactor is how far past its limit a stream's replies may pile up, from requests admitted earlier.
+	// backlogFactor is how many times its limit a stream's replies may reach, from requests that were admitted earlier.
 	backlogFactor = 4
 )
 
@@ -34,25 +33,28 @@ type origin int
 
 const (
 	fromClient origin = iota
-	// fromNode is a node's own calls, and the plain ones that it makes for others.
+	// fromNode is a node's own calls, and the KV service's calls that it makes for others.
 	fromNode
-	fromErrands
+	// fromCoordinator is the steps of the transactions that a node coordinates.
+	fromCoordinator
 )
 
-// session is the node's end of one stream. One goroutine may call Send while another calls Recv.
-type session struct {
+// servedStream is the node's end of one stream. One goroutine may call Send while another calls Recv.
+type servedStream struct {
 	ctx    context.Context
 	id     node.ConnID
 	origin origin
-	// user is nil unless the requests must be screened.
-	user  *auth.User
-	book  *peer.Book
-	inbox *loop.Inbox
+	// authorizer has no user unless the requests must be authorized.
+	authorizer authorizer
+	book       *peer.Book
+	inbox      *loop.Inbox
 
-	requests   *metrics.Requests
-	own, whole load
-	// told is the view whose nodes the client has been sent.
-	told    *peer.View
+	requests *metrics.Requests
+	// own is this stream's budgets, and whole those that all streams share.
+	own, whole budgets
+	// sentView is the view whose nodes the client has last been sent.
+	sentView *peer.View
+	// changed wakes Recv.
 	changed flow.Signal
 
 	mu      sync.Mutex
@@ -62,29 +64,32 @@ type session struct {
 	finishing bool
 }
 
+// pending is what is kept of a request between its admission and its answer.
 type pending struct {
 	weight int64
-	// arrived is by the clock of the session's requests.
+	// arrived is a reading of metrics.Requests.Now.
 	arrived time.Duration
 	kind    metrics.Kind
-	isRead  bool
-	ruling  *auth.Ruling
+	// isRead says that the answer may be dropped, since the client can ask again.
+	isRead bool
+	ruling *ruling
 }
 
+// reply is a frame that waits to be sent, with its size.
 type reply struct {
 	frame *api.ReplyFrame
 	bytes int64
 }
 
 // Send hands a frame to the node, once there is room for it.
-func (s *session) Send(frame *api.RequestFrame) error {
+func (s *servedStream) Send(frame *api.RequestFrame) error {
 	if len(frame.Requests) == 0 {
 		return nil
 	}
 	arrived := s.requests.Now()
 	// The node's unsent replies are not waited for, or clients that do not read could stop all the others.
 	budgets := []*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered}
-	if s.origin == fromErrands {
+	if s.origin == fromCoordinator {
 		budgets = budgets[:2] // The requests that fill the node may be transactions that wait for these.
 	}
 	for _, budget := range budgets {
@@ -95,8 +100,8 @@ func (s *session) Send(frame *api.RequestFrame) error {
 	if err := s.admit(frame, arrived); err != nil {
 		return err
 	}
-	if s.user != nil {
-		s.screen(frame)
+	if s.authorizer.user != nil {
+		s.authorize(frame)
 	}
 	if len(frame.Requests) > 0 {
 		s.inbox.Serve(s.id, frame)
@@ -104,14 +109,15 @@ func (s *session) Send(frame *api.RequestFrame) error {
 	return nil
 }
 
-// screen takes out of an admitted frame what its user may not do, and answers the requests of which nothing is left.
-func (s *session) screen(frame *api.RequestFrame) {
+// authorize takes out of an admitted frame what its user may not do, and answers the requests of which nothing is left.
+// Without a lease all requests are refused as BUSY, which has the client send them again.
+func (s *servedStream) authorize(frame *api.RequestFrame) {
 	var refused []*api.Reply
-	unleased := s.user.AwaitLease(s.ctx)
+	unleased := refuseAs(api.Refusal_BUSY, s.authorizer.user.AwaitLease(s.ctx))
 	frame.Requests = slices.DeleteFunc(frame.Requests, func(request *api.Request) bool {
 		ruling := unleased
 		if ruling == nil {
-			ruling = s.user.Screen(request)
+			ruling = s.authorizer.authorize(request)
 		}
 		if ruling == nil {
 			return false
@@ -122,27 +128,28 @@ func (s *session) screen(frame *api.RequestFrame) {
 			admitted.ruling = ruling
 			s.pending[request.Id] = admitted
 		}
-		if ruling.Final() {
+		if ruling.final() {
 			refused = append(refused, &api.Reply{Id: request.Id})
 		}
-		return ruling.Final()
+		return ruling.final()
 	})
 	if len(refused) > 0 {
 		s.answer(&api.ReplyFrame{Replies: refused})
 	}
 }
 
-func (s *session) admit(frame *api.RequestFrame, arrived time.Duration) error {
+// admit records a frame's requests as pending, and charges their weight to the budgets. An error ends the stream.
+func (s *servedStream) admit(frame *api.RequestFrame, arrived time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pending == nil {
 		return context.Cause(s.ctx)
 	}
 	var weight int64
-	defer func() { s.weigh(weight) }()
+	defer func() { s.charge(weight) }()
 	for _, request := range frame.Requests {
 		gets, writes := request.GetGets(), request.GetWrites()
-		if s.origin == fromClient && auth.OnlyForNodes(request) {
+		if s.origin == fromClient && OnlyForNodes(request) {
 			return status.Error(codes.PermissionDenied, "only nodes may use the system shard's keys, or take the steps of a transaction")
 		}
 		if _, taken := s.pending[request.Id]; taken {
@@ -164,22 +171,23 @@ func readsKeys(request *api.Request) bool {
 	return request.GetGets() != nil || request.GetScan() != nil || request.GetRead() != nil || request.GetPoll() != nil
 }
 
-// weigh counts requests as admitted, and lighten as answered.
-func (s *session) weigh(weight int64) {
+// charge counts requests as admitted, and release as answered.
+func (s *servedStream) charge(weight int64) {
 	s.own.unanswered.Take(weight)
 	s.whole.unanswered.Take(weight)
 }
 
-func (s *session) lighten(weight int64) {
+func (s *servedStream) release(weight int64) {
 	s.own.unanswered.Give(weight)
 	s.whole.unanswered.Give(weight)
 }
 
 // answer queues a frame from the node.
 //
-// A small read can have a large answer, so to stop reading requests does not bound the replies. Past a hard cap a read's
-// answer is replaced by a refusal, which loses nothing. To drop the stream instead would fail a client that is only slow.
-func (s *session) answer(frame *api.ReplyFrame) {
+// A small read can have a large answer, so it does not bound the replies to stop reading requests. Past a hard cap, a
+// read's answer is replaced by a refusal, which loses nothing. Dropping the stream instead would fail a client that is
+// only slow.
+func (s *servedStream) answer(frame *api.ReplyFrame) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pending == nil {
@@ -192,8 +200,8 @@ func (s *session) answer(frame *api.ReplyFrame) {
 		request := s.pending[answered.Id]
 		delete(s.pending, answered.Id)
 		weight += request.weight
-		s.user.Redact(answered)
-		frame.Replies[i] = request.ruling.Amend(answered)
+		redact(s.authorizer.user, answered)
+		frame.Replies[i] = request.ruling.amend(answered)
 		if overfull && request.isRead {
 			refusal := &api.Refusal{Reason: api.Refusal_BUSY, Message: "earlier replies have not been read"}
 			frame.Replies[i] = &api.Reply{Id: answered.Id, Refusal: refusal}
@@ -203,16 +211,16 @@ func (s *session) answer(frame *api.ReplyFrame) {
 	bytes := int64(frame.SizeVT())
 	s.own.unsent.Take(bytes)
 	s.whole.unsent.Take(bytes)
-	s.lighten(weight)
+	s.release(weight)
 	s.replies = append(s.replies, reply{frame: frame, bytes: bytes})
 	s.changed.Raise()
 }
 
 // Recv gives the next frame for the client: first, and after any change, the cluster's nodes; otherwise replies.
-func (s *session) Recv() (*api.ReplyFrame, error) {
+func (s *servedStream) Recv() (*api.ReplyFrame, error) {
 	for {
-		if view := s.book.View(); view != s.told {
-			s.told = view
+		if view := s.book.View(); view != s.sentView {
+			s.sentView = view
 			greeting, err := loop.Ask(s.ctx, s.inbox, (*node.Node).Greeting)
 			if err != nil {
 				return nil, err
@@ -225,7 +233,7 @@ func (s *session) Recv() (*api.ReplyFrame, error) {
 		}
 		select {
 		case <-s.changed:
-		case <-s.told.Outdated:
+		case <-s.sentView.Outdated:
 		case <-s.ctx.Done():
 			return nil, context.Cause(s.ctx)
 		}
@@ -233,7 +241,7 @@ func (s *session) Recv() (*api.ReplyFrame, error) {
 }
 
 // next takes the oldest waiting frame, with as many later ones as are small enough to merge into it.
-func (s *session) next() (*api.ReplyFrame, error) {
+func (s *servedStream) next() (*api.ReplyFrame, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.replies) == 0 {
@@ -260,7 +268,7 @@ func (s *session) next() (*api.ReplyFrame, error) {
 }
 
 // CloseSend makes Recv end with io.EOF once every request is answered.
-func (s *session) CloseSend() error {
+func (s *servedStream) CloseSend() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.finishing = true
@@ -268,8 +276,8 @@ func (s *session) CloseSend() error {
 	return nil
 }
 
-// close gives back the session's share of the node's budgets.
-func (s *session) close() {
+// close gives back the stream's share of the node's budgets.
+func (s *servedStream) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.whole.unanswered.Give(s.own.unanswered.Used())

@@ -1,4 +1,4 @@
-package auth
+package batchapi
 
 import (
 	"slices"
@@ -12,24 +12,26 @@ import (
 
 var shortKey = rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]byte{0, 'a', 'b', 0xff}), 0, 3), func(b []byte) string { return string(b) })
 
-// drawReader gives a user with some grants, and the bounds that they know from those alone.
-func drawReader(t *rapid.T) (user *User, known []string) {
+// drawReader gives a user with some grants, the ranges that those make readable, and the bounds that they alone reveal.
+func drawReader(t *rapid.T) (a *authorizer, readable []meta.Range, known []string) {
 	var grants []*api.Grant
 	known = []string{""}
 	for _, prefix := range rapid.SliceOfN(shortKey, 1, 4).Draw(t, "prefixes") {
-		grants, known = append(grants, alice(api.Right_READ, prefix)), append(known, prefix, meta.Prefix(prefix).End)
+		grants = append(grants, alice(api.Right_READ, prefix))
+		readable = append(readable, meta.Prefix(prefix))
+		known = append(known, prefix, meta.Prefix(prefix).End)
 	}
-	return &User{Name: "alice", gate: gateWith(grants...)}, known
+	return aliceWith(grants...), meta.Union(readable), known
 }
 
-func mayRead(user *User, key string) bool {
-	r := user.rights()
-	return r.onKeys(api.Right_READ, []byte(key)) == nil
+func mayRead(a *authorizer, key string) bool {
+	r := a.user.Rights()
+	return r.OnKeys(api.Right_READ, []byte(key)) == nil
 }
 
 func TestAReplyShowsAShardsGrantedKeysAndNoOtherBoundary(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		user, known := drawReader(t)
+		a, _, known := drawReader(t)
 		shard := meta.Range{Start: shortKey.Draw(t, "start"), End: shortKey.Draw(t, "end")}
 		if shard.Empty() {
 			return
@@ -38,7 +40,7 @@ func TestAReplyShowsAShardsGrantedKeysAndNoOtherBoundary(t *testing.T) {
 			Routes: []*api.Route{{Shard: meta.Descriptor{Range: shard}.Proto()}},
 			Page:   &api.Page{Resume: []byte(shard.End), Covered: shard.Proto()},
 		}
-		user.Redact(reply)
+		redact(a.user, reply)
 		var shown []meta.Range
 		if len(reply.Routes) > 0 {
 			shown = append(shown, meta.DescriptorFrom(reply.Routes[0].Shard).Range)
@@ -53,12 +55,12 @@ func TestAReplyShowsAShardsGrantedKeysAndNoOtherBoundary(t *testing.T) {
 			}
 		}
 		for _, bound := range bounds {
-			if !mayRead(user, bound) && !slices.Contains(known, bound) {
+			if !mayRead(a, bound) && !slices.Contains(known, bound) {
 				t.Fatalf("%q is given away", bound)
 			}
 		}
 		for _, key := range rapid.SliceOfN(shortKey, 20, 20).Draw(t, "keys") {
-			if shard.Contains(key) && mayRead(user, key) && (len(shown) < 2 || !shown[0].Contains(key)) {
+			if shard.Contains(key) && mayRead(a, key) && (len(shown) < 2 || !shown[0].Contains(key)) {
 				t.Fatalf("%q has no route in %v", key, shown)
 			}
 		}
@@ -67,21 +69,21 @@ func TestAReplyShowsAShardsGrantedKeysAndNoOtherBoundary(t *testing.T) {
 
 func TestANodeIsNeverAskedWhereAnUngrantedKeyLies(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		user, known := drawReader(t)
+		a, readable, known := drawReader(t)
 		key, reverse := shortKey.Draw(t, "key"), rapid.Bool().Draw(t, "reverse")
 		locate := &api.Locate{Key: []byte(key), Reverse: reverse}
-		ruling := user.Screen(&api.Request{Op: &api.Request_Locate{Locate: locate}})
-		if asked := string(locate.Key); !mayRead(user, asked) && !slices.Contains(known, asked) {
+		ruling := a.authorize(&api.Request{Op: &api.Request_Locate{Locate: locate}})
+		if asked := string(locate.Key); !mayRead(a, asked) && !slices.Contains(known, asked) {
 			t.Fatalf("the node is asked about %q", asked)
 		}
-		holds, r := meta.Range.Contains, user.rights()
+		holds := meta.Range.Contains
 		if reverse {
 			holds = meta.Range.ContainsBelow
 		}
-		granted := slices.ContainsFunc(r.readable, func(keys meta.Range) bool { return holds(keys, key) })
-		span := ruling.Amend(&api.Reply{}).Ungranted
+		granted := slices.ContainsFunc(readable, func(keys meta.Range) bool { return holds(keys, key) })
+		span := ruling.amend(&api.Reply{}).Ungranted
 		gap := meta.RangeFrom(span)
-		if granted != (span == nil) || !granted && (!holds(gap, key) || slices.ContainsFunc(r.readable, gap.Overlaps)) {
+		if granted != (span == nil) || !granted && (!holds(gap, key) || slices.ContainsFunc(readable, gap.Overlaps)) {
 			t.Fatalf("the ungranted keys around %q are given as %v", key, span)
 		}
 	})

@@ -33,7 +33,7 @@ func value(id uint64, size int) *api.ReplyFrame {
 }
 
 // flood sends gets until the session's context ends, and returns a function that says how many it has taken by now.
-func flood(s *session) (admitted func() uint64) {
+func flood(s *servedStream) (admitted func() uint64) {
 	var sent uint64
 	go func() {
 		for s.Send(get(sent)) == nil {
@@ -88,7 +88,7 @@ func TestFullNodeHoldsBackPlainCallsButNotTheStepsOfTransactions(t *testing.T) {
 		for range streamShare {
 			flood(service.open(t.Context(), fromClient))()
 		}
-		for from, want := range map[origin]uint64{fromNode: 0, fromErrands: 16} {
+		for from, want := range map[origin]uint64{fromNode: 0, fromCoordinator: 16} {
 			if got := flood(service.open(t.Context(), from))(); got != want {
 				t.Errorf("a full node admitted %d gets of origin %d, want %d", got, from, want)
 			}

@@ -1,4 +1,4 @@
-package server
+package adminapi
 
 import (
 	"context"
@@ -16,14 +16,16 @@ import (
 // maxMarkBytes is ample for a mark's two ids.
 const maxMarkBytes = 256
 
-func (a *admin) LastRestore(ctx context.Context, request *api.LastRestoreRequest) (*api.RestoreMark, error) {
-	cluster, err := a.conn()
+// LastRestore reads the mark of the last restore. A caller that only asks whether one is unfinished is answered from the
+// node's copy of the record if the system shard is slow or down.
+func (s *Service) LastRestore(ctx context.Context, request *api.LastRestoreRequest) (*api.RestoreMark, error) {
+	cluster, err := s.Bootstrap.RequireConn()
 	if err != nil {
 		return nil, err
 	}
 	if request.GetOnlyUnfinished() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, min(refreshTimeout, rpc.Patience(ctx, refreshTimeout)))
+		ctx, cancel = rpc.WithTimeoutAtMost(ctx, refreshTimeout)
 		defer cancel()
 	}
 	mark, err := config.LastRestore(ctx, cluster)
@@ -31,7 +33,7 @@ func (a *admin) LastRestore(ctx context.Context, request *api.LastRestoreRequest
 	case errors.Is(err, config.ErrBadMark):
 		return nil, status.Error(codes.DataLoss, err.Error())
 	case err != nil && request.GetOnlyUnfinished():
-		return config.UnfinishedRestore(a.book.View().Record), nil
+		return config.UnfinishedRestore(s.Book.View().Record), nil
 	case err != nil:
 		return nil, errNoSystemShard(err)
 	}
@@ -42,8 +44,9 @@ func errNoSystemShard(cause error) error {
 	return status.Errorf(codes.Unavailable, "that needs the system shard: %s", kv.Reason(cause))
 }
 
-func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.RestoreMark, error) {
-	cluster, err := a.conn()
+// MarkRestore replaces the mark if it still has the request's revision, and returns the mark that is then stored.
+func (s *Service) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.RestoreMark, error) {
+	cluster, err := s.Bootstrap.RequireConn()
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +57,8 @@ func (a *admin) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.Re
 	if err != nil {
 		return nil, errNoSystemShard(err)
 	}
-	// Every node that can be reached knows of a restore before it stores a key. Heartbeats tell the others.
-	a.book.SetRecord(newest)
-	config.Spread(ctx, a.book.View(), a.pool)
-	return a.LastRestore(ctx, nil)
+	// Every reachable node learns of a restore before the restore stores a key. Heartbeats tell the others.
+	s.Book.SetRecord(newest)
+	config.Broadcast(ctx, s.Book.View(), s.Pool)
+	return s.LastRestore(ctx, nil)
 }

@@ -11,15 +11,16 @@ import (
 	"github.com/shardd/shardd/internal/cluster/peer"
 )
 
-// These mark a data directory that may never take part again. Such an error is an [ErrConfig] too.
+// These errors refuse a data directory that may never take part again. Each is an [ErrConfig] too.
 var (
-	// ErrRetired is for one whose node was decommissioned, or written off by a recovery.
+	// ErrRetired is for a directory whose node was decommissioned, or written off by a recovery.
 	ErrRetired = errors.New("retired")
 	// ErrCopy is for a copy that was started beside its original, or that lacks what the original has acknowledged since.
 	ErrCopy = peer.ErrCopy
 )
 
-// These files let a directory be refused without opening anything in it, whichever other nodes are up.
+// A node that may never run again leaves one of these marker files in its directory. A later start is then refused
+// without opening anything in the directory, and whichever other nodes are up.
 const (
 	retiredFile = "shardd.retired"
 	copyFile    = "shardd.copy"
@@ -35,7 +36,8 @@ func errCopy(dir string, verdict error) error {
 		"on an empty directory with --join, and if the original is lost run `shardctl decommission` for its id", dir, verdict)
 }
 
-func checkNotBarred(dir string) error {
+// checkNoMarker refuses a directory that has a marker file.
+func checkNoMarker(dir string) error {
 	if _, err := os.Stat(filepath.Join(dir, retiredFile)); err == nil {
 		return errRetired(dir)
 	}
@@ -45,24 +47,28 @@ func checkNotBarred(dir string) error {
 	return nil
 }
 
-func (s *Server) stopWhenBarred(ctx, rightful context.Context) {
+// stopWhenRetiredOrCopy stops the node for good when it learns that it is retired, or that it runs on a copy of a
+// directory. In that case genuine ends, with the reason as its cause.
+func (s *Server) stopWhenRetiredOrCopy(ctx, genuine context.Context) {
 	for view := s.book.View(); !view.RetiredStore(view.Self.StoreId); view = s.book.View() {
 		select {
 		case <-view.Outdated:
-		case <-rightful.Done():
-			reason := errCopy(s.cfg.Data, context.Cause(rightful))
+		case <-genuine.Done():
+			reason := errCopy(s.cfg.Data, context.Cause(genuine))
 			s.cfg.Logger.Error("this node runs on a copy of a directory, and stops", zap.Error(reason))
-			s.bar(copyFile, "The cluster has refused this directory as a copy of a node's.\n", reason)
+			s.stopForGood(copyFile, "The cluster has refused this directory as a copy of a node's.\n", reason)
 			return
 		case <-ctx.Done():
 			return
 		}
 	}
 	s.cfg.Logger.Info("this node is retired, and stops; its directory can be deleted", zap.String("data", s.cfg.Data))
-	s.bar(retiredFile, "This node was decommissioned or written off. The cluster needs nothing in this directory.\n", errRetired(s.cfg.Data))
+	s.stopForGood(retiredFile, "This node was decommissioned or written off. The cluster needs nothing in this directory.\n",
+		errRetired(s.cfg.Data))
 }
 
-func (s *Server) bar(file, note string, reason error) {
+// stopForGood stops the node, and leaves a marker file with a note for whoever finds it.
+func (s *Server) stopForGood(file, note string, reason error) {
 	s.stop(reason)
 	if err := os.WriteFile(filepath.Join(s.cfg.Data, file), []byte(note), 0o600); err != nil {
 		s.cfg.Logger.Warn("cannot mark the directory as unusable", zap.Error(err))

@@ -1,4 +1,4 @@
-package server
+package adminapi
 
 import (
 	"errors"
@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/frontend/adminapi"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/placement/recovery"
 )
@@ -16,15 +15,16 @@ import (
 // itemsPerResponse keeps a response small even with the longest keys.
 const itemsPerResponse = 256
 
-func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverServer) error {
+// Recover plans an unsafe recovery from the loss of a majority, carries it out if asked to, and streams the plan.
+func (s *Service) Recover(request *api.RecoverRequest, stream api.Admin_RecoverServer) error {
 	if request.RollBackTo < 0 || request.RollBackTo != 0 && request.KeepWrites {
 		return status.Error(codes.InvalidArgument, "a recovery either keeps every surviving write, or rolls back to a revision above zero")
 	}
-	cluster, err := a.conn()
+	cluster, err := s.Bootstrap.RequireConn()
 	if err != nil {
 		return err
 	}
-	run := (&adminapi.Recovery{Book: a.book, Pool: a.pool, Conn: cluster}).Run(stream.Context())
+	run := (&Recovery{Book: s.Book, Pool: s.Pool, Conn: cluster}).Run(stream.Context())
 	var plan recovery.Plan
 	if request.Apply {
 		choice := recovery.Choice{KeepWrites: request.KeepWrites, RollBackTo: meta.Revision(request.RollBackTo)}
@@ -36,7 +36,7 @@ func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverSer
 	case err != nil && run.Begun:
 		return status.Error(codes.Unknown, err.Error())
 	case errors.Is(err, recovery.ErrChoice):
-		return status.Error(codes.InvalidArgument, err.Error())
+		return invalid(err)
 	case err != nil:
 		return status.Error(codes.Aborted, err.Error())
 	}
@@ -48,6 +48,7 @@ func (a *admin) Recover(request *api.RecoverRequest, stream api.Admin_RecoverSer
 	return nil
 }
 
+// responsesOf cuts a plan into responses of bounded size.
 func responsesOf(plan recovery.Plan) []*api.RecoverResponse {
 	responses := []*api.RecoverResponse{{WriteOff: meta.Convert[uint32](plan.WriteOff), Transactions: plan.Report}}
 	for page := range slices.Chunk(plan.Losses, itemsPerResponse) {
@@ -64,6 +65,7 @@ func responsesOf(plan recovery.Plan) []*api.RecoverResponse {
 	return responses
 }
 
+// piecesOf cuts a torn transaction's keys into pieces of bounded size. All pieces but the first are marked as continued.
 func piecesOf(torn *api.TornTransaction) (pieces []*api.TornTransaction) {
 	if len(torn.Kept)+len(torn.Lost) <= itemsPerResponse {
 		return []*api.TornTransaction{torn}

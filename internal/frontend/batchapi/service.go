@@ -1,7 +1,12 @@
 // Package batchapi serves the Batch service: the streams on which Go clients, and the nodes themselves, send requests.
 //
-// A stream is not read while too much that it or the whole node has admitted is unanswered, or while its replies pile
-// up. gRPC's flow control then holds the client back.
+// A stream is not read while it, or the whole node, has too many unanswered requests, or while its replies pile up. gRPC's
+// flow control then holds the client back.
+//
+//   - service.go accepts a stream, and relays it if it is meant for another node.
+//   - stream.go passes a stream's requests to the node's loop, and queues the replies.
+//   - rights.go states which rights each request needs, and ruling.go carries the denials into the reply.
+//   - redact.go hides the shard boundaries that lie outside a user's grants.
 package batchapi
 
 import (
@@ -39,33 +44,34 @@ type Service struct {
 	// Requests counts and times all that the service answers.
 	Requests *metrics.Requests
 
-	whole       load
+	// whole is shared by all streams, and streamLimit is the size of each stream's own budgets.
+	whole       budgets
 	streamLimit int64
 
 	mu       sync.Mutex
 	lastConn node.ConnID
-	sessions map[node.ConnID]*session
+	streams  map[node.ConnID]*servedStream
 }
 
-// load is what one stream, or all together, has in the node.
-type load struct {
+// budgets bound what one stream, or all streams together, may have in the node.
+type budgets struct {
 	// unanswered is the weight of the requests admitted, and unsent the bytes of the replies that wait.
 	unanswered, unsent *flow.Budget
 }
 
-func newLoad(limit int64) load {
-	return load{unanswered: flow.NewBudget(limit), unsent: flow.NewBudget(limit)}
+func newBudgets(limit int64) budgets {
+	return budgets{unanswered: flow.NewBudget(limit), unsent: flow.NewBudget(limit)}
 }
 
 // New makes a service that holds about limit bytes of requests, and as many of replies.
 func New(book *peer.Book, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Service {
 	return &Service{
 		book: book, pool: pool, inbox: inbox, Requests: metrics.NewRequests(),
-		whole: newLoad(limit), streamLimit: limit / streamShare, sessions: map[node.ConnID]*session{},
+		whole: newBudgets(limit), streamLimit: limit / streamShare, streams: map[node.ConnID]*servedStream{},
 	}
 }
 
-// Exchange serves one stream, or relays it.
+// Exchange serves one stream, or relays it to the node that it is meant for.
 func (s *Service) Exchange(stream api.Batch_ExchangeServer) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
@@ -81,12 +87,13 @@ func (s *Service) Exchange(stream api.Batch_ExchangeServer) error {
 	case meant != 0 && meant != self:
 		return status.Errorf(codes.FailedPrecondition, "the node at %s is %v, not %v", view.Self.Address, self, meant)
 	}
-	if err := stream.SendHeader(naming(view.Self.ClusterId, self)); err != nil {
+	if err := stream.SendHeader(identityHeader(view.Self.ClusterId, self)); err != nil {
 		return err
 	}
 	return pipe(ctx, cancel, stream, s.open(ctx, originOf(ctx)))
 }
 
+// originOf tells who has opened a stream. A caller that claims to be a node is believed only if it may be one.
 func originOf(ctx context.Context) origin {
 	switch {
 	case peer.Metadata(ctx, rpc.CallerNodeKey) == "", !auth.UserOf(ctx).IsNode():
@@ -94,55 +101,57 @@ func originOf(ctx context.Context) origin {
 	case peer.Metadata(ctx, rpc.ErrandsKey) == "":
 		return fromNode
 	default:
-		return fromErrands
+		return fromCoordinator
 	}
 }
 
-// Open gives the node's own conn a stream that skips the network. It lasts until ctx ends.
+// Open gives the node's own kv.Conn a stream that skips the network. The stream lasts until ctx ends.
 func (s *Service) Open(ctx context.Context) (kv.Stream, error) { return s.open(ctx, fromNode), nil }
 
-// OpenErrands is Open for the conn that runs the node's errands.
-func (s *Service) OpenErrands(ctx context.Context) (kv.Stream, error) {
-	return s.open(ctx, fromErrands), nil
+// OpenForCoordinator is Open for the kv.Conn that runs the node's coordinator tasks.
+func (s *Service) OpenForCoordinator(ctx context.Context) (kv.Stream, error) {
+	return s.open(ctx, fromCoordinator), nil
 }
 
 // Reply queues a frame of answers for its stream. It never blocks.
 func (s *Service) Reply(reply node.ClientFrame) {
 	s.mu.Lock()
-	session := s.sessions[reply.Conn]
+	stream := s.streams[reply.Conn]
 	s.mu.Unlock()
-	if session != nil {
-		session.answer(reply.Frame)
+	if stream != nil {
+		stream.answer(reply.Frame)
 	}
 }
 
-func (s *Service) open(ctx context.Context, from origin) *session {
+// open registers a new stream, which is closed and forgotten when ctx ends.
+func (s *Service) open(ctx context.Context, from origin) *servedStream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastConn++
-	opened := &session{
+	opened := &servedStream{
 		ctx: ctx, id: s.lastConn, origin: from, book: s.book, inbox: s.inbox,
-		own: newLoad(s.streamLimit), whole: s.whole,
+		own: newBudgets(s.streamLimit), whole: s.whole,
 		requests: s.Requests, changed: flow.NewSignal(), pending: map[uint64]pending{},
 	}
 	if from == fromClient {
-		opened.user = auth.UserOf(ctx)
+		opened.authorizer.user = auth.UserOf(ctx)
 	}
-	s.sessions[opened.id] = opened
+	s.streams[opened.id] = opened
 	context.AfterFunc(ctx, func() {
 		opened.close()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.sessions, opened.id)
+		delete(s.streams, opened.id)
 	})
 	return opened
 }
 
-func naming(cluster string, id meta.NodeID) metadata.MD {
+// identityHeader is the metadata that names a cluster and one of its nodes.
+func identityHeader(cluster string, id meta.NodeID) metadata.MD {
 	return metadata.Pairs(rpc.ClusterIDKey, cluster, rpc.NodeKey, strconv.FormatUint(uint64(id), 10))
 }
 
-// relay pipes a stream to the node that its client cannot reach, and which then bounds it.
+// relay pipes a stream to a node that the client cannot reach itself. That node authorizes and bounds the stream.
 func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, stream api.Batch_ExchangeServer, to meta.NodeID) error {
 	view := s.book.View()
 	address := view.Address(to)
@@ -153,7 +162,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "cannot relay to %v: %v", to, err)
 	}
-	md := naming(view.Self.ClusterId, to)
+	md := identityHeader(view.Self.ClusterId, to)
 	md.Set(rpc.RelayedKey, "1")
 	for _, key := range []string{rpc.CallerNodeKey, rpc.ErrandsKey, rpc.ProtocolKey} {
 		md.Set(key, metadata.ValueFromIncomingContext(ctx, key)...)
@@ -177,7 +186,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	return pipe(ctx, cancel, stream, onward)
 }
 
-// backend is what answers a client: a session, or another node.
+// backend is what answers a client: a servedStream, or a stream to another node.
 type backend interface {
 	kv.Stream
 	CloseSend() error
@@ -206,6 +215,7 @@ func pipe(ctx context.Context, cancel context.CancelCauseFunc, client api.Batch_
 	}
 }
 
+// forward passes the client's frames to the backend until the client has sent its last.
 func forward(client api.Batch_ExchangeServer, back backend) error {
 	for {
 		frame, err := client.Recv()

@@ -1,0 +1,11 @@
+// Package adminapi serves shardd.v1.Admin, the calls by which operators inspect and change a cluster. Any node answers
+// them for the whole cluster, so the package also has each node's side of the calls that are passed on to all members.
+//
+//   - service.go has the Service, and the calls about the cluster, its nodes and its settings.
+//   - access.go has the calls about grants and barred certificates.
+//   - restore.go has the calls about the mark that a restore leaves.
+//   - compact.go passes Compact on to every member, and compact_node.go compacts one node.
+//   - unsafe_recovery.go has the Recover call. The files recover*.go carry out what package placement/recovery decides.
+//
+// Package auth has checked the caller's rights before any of these calls runs.
+package adminapi
