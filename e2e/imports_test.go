@@ -5,6 +5,8 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,7 +17,14 @@ import (
 
 const module = "github.com/shardd/shardd/"
 
-// core lists the deterministic packages, each with all that it may import from this module.
+// internalTree is every entry of internal/. Anything new belongs under one of these, unless it is a new part of the design.
+var internalTree = []string{
+	"backup", "certs", "cluster", "devcluster", "flow", "frontend", "kv", "meta", "monitor", "node", "rpc", "test", "version",
+	"wire", "workload",
+}
+
+// core lists the deterministic packages, each with all that it may import from this module. The packages under
+// internal/node, except loop, are in the core too: see corePackages.
 var core = map[string][]string{
 	"raft":               {},
 	"internal/meta":      {"api"},
@@ -26,6 +35,19 @@ var core = map[string][]string{
 	"shard":              {"api", "internal/meta", "internal/wire", "raft", "store"},
 	"internal/node":      {"api", "internal/meta", "internal/wire", "raft", "store", "shard", "placement"},
 }
+
+// layers lists the trees that stand above the core, from the lowest up. A package may not depend on a tree that comes
+// after its own, and a package in none of them may depend on none.
+var layers = []string{
+	"internal/node/loop", // the goroutines that drive the core
+	"internal/cluster",   // what nodes say to each other
+	"internal/monitor",   // what a node shows of itself and the cluster
+	"internal/frontend",  // how calls enter a node
+	"server",
+}
+
+// aboveServer is what starts whole nodes, and so may depend on every layer.
+var aboveServer = []string{"cmd/shardd", "shardtest", "internal/devcluster", "examples/embedded", "internal/test"}
 
 // clientSide is all of this module that a program with a client links.
 var clientSide = []string{"api", "internal/meta", "router", "internal/rpc", "internal/flow", "internal/certs", "internal/kv", "internal/backup"}
@@ -62,6 +84,34 @@ func lookUp(t *testing.T, packages map[string]goPackage, name string) goPackage 
 	return p
 }
 
+// within reports whether a package is in the tree that has root at its top.
+func within(name, root string) bool { return name == root || strings.HasPrefix(name, root+"/") }
+
+// ownDeps lists all of this module that a package links, by paths within the module.
+func ownDeps(p goPackage) (deps []string) {
+	for _, dep := range p.Deps {
+		if own, ok := strings.CutPrefix(dep, module); ok {
+			deps = append(deps, own)
+		}
+	}
+	return deps
+}
+
+// corePackages is core, with the owners that Node is made of. Those may import what node may, and each other.
+func corePackages(packages map[string]goPackage) map[string][]string {
+	var owners []string
+	for name := range packages {
+		if within(name, "internal/node") && !within(name, "internal/node/loop") {
+			owners = append(owners, name)
+		}
+	}
+	all := maps.Clone(core)
+	for _, name := range owners {
+		all[name] = slices.Concat(core["internal/node"], owners)
+	}
+	return all
+}
+
 func allowOnly(t *testing.T, name string, imports, allowed []string) {
 	t.Helper()
 	for _, imported := range imports {
@@ -92,26 +142,50 @@ func TestAClientLinksFewLibraries(t *testing.T) {
 	t.Parallel()
 	for _, dep := range lookUp(t, listPackages(t), "client").Deps {
 		host, _, _ := strings.Cut(dep, "/")
-		within := func(library string) bool { return strings.HasPrefix(dep, library) }
-		if strings.Contains(host, ".") && !within(module) && !slices.ContainsFunc(clientLibraries, within) {
+		isFrom := func(library string) bool { return strings.HasPrefix(dep, library) }
+		if strings.Contains(host, ".") && !isFrom(module) && !slices.ContainsFunc(clientLibraries, isFrom) {
 			t.Errorf("client links %s", dep)
 		}
+	}
+}
+
+func TestInternalHoldsOnlyTheKnownTrees(t *testing.T) {
+	t.Parallel()
+	var found []string
+	for _, entry := range expect.Must(os.ReadDir("../internal")) {
+		if entry.IsDir() {
+			found = append(found, entry.Name())
+		}
+	}
+	if !slices.Equal(found, internalTree) {
+		t.Errorf("internal/ holds %v, want %v", found, internalTree)
 	}
 }
 
 func TestImportsRunOneWay(t *testing.T) {
 	t.Parallel()
 	packages := listPackages(t)
-	for name, allowed := range core {
+	for name, allowed := range corePackages(packages) {
 		allowOnly(t, name, lookUp(t, packages, name).Imports, allowed)
 	}
-	// Only what starts whole nodes stands above the server.
+	layerOf := func(name string) int {
+		return slices.IndexFunc(layers, func(root string) bool { return within(name, root) })
+	}
 	for name, p := range packages {
-		if slices.Contains(p.Imports, module+"server") && !slices.Contains([]string{"cmd/shardd", "shardtest", "internal/devcluster", "examples/embedded"}, name) {
-			t.Errorf("%s imports server", name)
+		startsNodes := slices.ContainsFunc(aboveServer, func(root string) bool { return within(name, root) })
+		for _, dep := range ownDeps(p) {
+			if layerOf(dep) > layerOf(name) && !startsNodes {
+				t.Errorf("%s depends on %s, which is in a higher layer", name, dep)
+			}
+			if within(dep, "internal/test") && !within(name, "internal/test") {
+				t.Errorf("%s depends on %s, which is only for tests", name, dep)
+			}
+		}
+		if within(name, "internal/test") && slices.Contains(p.Imports, module+"server") {
+			t.Errorf("%s imports server; shardtest starts whole nodes for tests", name)
 		}
 	}
-	if slices.Contains(lookUp(t, packages, "server").Deps, module+"client") {
+	if slices.Contains(ownDeps(lookUp(t, packages, "server")), "client") {
 		t.Error("server depends on client; it has package kv for calls of its own")
 	}
 }
@@ -119,16 +193,18 @@ func TestImportsRunOneWay(t *testing.T) {
 func TestTheCoreIsDeterministic(t *testing.T) {
 	t.Parallel()
 	packages := listPackages(t)
-	for name := range core {
+	for name := range corePackages(packages) {
 		p := lookUp(t, packages, name)
 		for _, imported := range p.Imports {
 			if reachesOutside(imported) {
 				t.Errorf("%s imports %s: move that work to the server", name, imported)
 			}
 		}
-		for _, file := range p.GoFiles {
-			inspectFile(t, filepath.Join(p.Dir, file))
-		}
+		inspectSource(t, p, func(node ast.Node, at token.Position) {
+			if fault := nondeterminism(node); fault != "" {
+				t.Errorf("%s: %s has no place in the deterministic core", at, fault)
+			}
+		})
 	}
 }
 
@@ -146,19 +222,23 @@ var (
 	seededRandom   = []string{"Rand", "Source", "New", "NewPCG", "NewChaCha8"}
 )
 
-func inspectFile(t *testing.T, name string) {
+// inspectSource visits each node of a package's hand-written files, tests aside.
+func inspectSource(t *testing.T, p goPackage, visit func(node ast.Node, at token.Position)) {
 	t.Helper()
 	positions := token.NewFileSet()
-	file, err := parser.ParseFile(positions, name, nil, parser.SkipObjectResolution)
-	expect.NoError(t, err)
-	ast.Inspect(file, func(node ast.Node) bool {
-		if fault := nondeterminism(node); fault != "" {
-			t.Errorf("%s: %s has no place in the deterministic core", positions.Position(node.Pos()), fault)
+	for _, name := range p.GoFiles {
+		file, err := parser.ParseFile(positions, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution|parser.ParseComments)
+		expect.NoError(t, err)
+		if ast.IsGenerated(file) {
+			continue
 		}
-		return true
-	})
+		for node := range ast.Preorder(file) {
+			visit(node, positions.Position(node.Pos()))
+		}
+	}
 }
 
+// nondeterminism names what is wrong with a piece of syntax in the core, if anything is.
 func nondeterminism(node ast.Node) string {
 	switch node := node.(type) {
 	case *ast.GoStmt:
