@@ -84,7 +84,8 @@ func (j *jobs) source(ctx context.Context, c *sharddCluster, backup, export stri
 
 func (j *jobs) time(ctx context.Context, c *sharddCluster, job, path string) error {
 	t := j.trial
-	if t.cluster = c; t.profiles != "" {
+	t.cluster = c
+	if t.profiles != "" {
 		t.profiles += "-" + job
 	}
 	defer t.profile(ctx)()

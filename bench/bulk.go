@@ -19,7 +19,7 @@ const groupCount = 100
 // bigTransaction spreads the most writes that a transaction may have evenly over the dataset, and so over its shards.
 func bigTransaction(ctx context.Context, t trial) ([]figure, error) {
 	c, data, writes := t.shardd(), t.data, min(t.scaled(meta.MaxTransactionOps), meta.MaxTransactionOps)
-	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	key := func(i int) string { return data.Key(i * data.Keys / writes) }
 	value := func(i int) []byte { return fmt.Appendf(nil, "%0*d", data.ValueBytes, i) }
@@ -80,7 +80,8 @@ func deleteRange(ctx context.Context, t trial) (figures []figure, err error) {
 			}
 			return err
 		})
-		if err = errors.Join(err, c.checkEmpty(ctx, data)); err != nil {
+		err = errors.Join(err, c.checkEmpty(ctx, data))
+		if err != nil {
 			return nil, err
 		}
 		figures = append(figures, figure{metric{"rate, " + humanize.Comma(int64(data.Keys)) + " keys", perSecond}, float64(data.Keys) / took})
@@ -114,7 +115,8 @@ func listing(ctx context.Context, t trial) ([]figure, error) {
 	for began := time.Now(); len(small.times) == 0 || time.Since(began) < t.duration; {
 		for _, d := range []*directory{small, large} {
 			took, err := timed(ctx, func(ctx context.Context) error { return d.list(ctx, c.db) })
-			if d.times = append(d.times, took); err != nil {
+			d.times = append(d.times, took)
+			if err != nil {
 				return nil, err
 			}
 		}

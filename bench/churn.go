@@ -34,7 +34,8 @@ func churn(ctx context.Context, t trial) ([]figure, error) {
 		return nil, err
 	}
 	w := over(workload.Standard())
-	w.Data.Keys, w.Data.ValueBytes = t.scaled(churnBytes/churnValueBytes), churnValueBytes
+	w.Data.Keys = t.scaled(churnBytes / churnValueBytes)
+	w.Data.ValueBytes = churnValueBytes
 	admin, store, dataBytes := c.db.Admin(), workload.Client{Client: c.db}, int64(t.scaled(churnBytes))
 
 	var figures []figure
@@ -56,7 +57,8 @@ func churn(ctx context.Context, t trial) ([]figure, error) {
 		{"rested", func(ctx context.Context) error { sleep(ctx, t.duration); return nil }},
 	} {
 		measured, err := c.stage(ctx, stage.name, stage.run)
-		if figures = append(figures, measured...); err != nil {
+		figures = append(figures, measured...)
+		if err != nil {
 			return nil, err
 		}
 	}

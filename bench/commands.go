@@ -87,7 +87,8 @@ func commands(ctx context.Context, t trial) (figures []figure, err error) {
 		typed("move", id, "--from", shard.Leader.String(), "--to", outsider.ID.String()),
 		typed("compact"), typed("decommission", shard.Leader.String()), typed("del --prefix", t.data.Prefix),
 	}
-	if figures, err = t.timeEach(ctx, quick, t.duration); err != nil {
+	figures, err = t.timeEach(ctx, quick, t.duration)
+	if err != nil {
 		return nil, err
 	}
 	once, err := t.timeEach(ctx, slow, 0)
@@ -103,7 +104,8 @@ func (t trial) timeEach(ctx context.Context, list []command, d time.Duration) (m
 				_, err := t.shardctl(ctx, t.shardd(), cmd.invocation)
 				return err
 			})
-			if times[i] = append(times[i], took); err != nil {
+			times[i] = append(times[i], took)
+			if err != nil {
 				return nil, err
 			}
 		}

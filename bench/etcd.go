@@ -37,7 +37,8 @@ type etcdCluster struct {
 
 func startEtcd(ctx context.Context, program string, s setup) (_ cluster, err error) {
 	c := &etcdCluster{nodes: s.copies()}
-	if c.ports, err = processes.ReservePorts(); err != nil {
+	c.ports, err = processes.ReservePorts()
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -46,7 +47,8 @@ func startEtcd(ctx context.Context, program string, s setup) (_ cluster, err err
 			c.close()
 		}
 	}()
-	if c.dir, err = os.MkdirTemp("", "etcd-cluster-"); err != nil {
+	c.dir, err = os.MkdirTemp("", "etcd-cluster-")
+	if err != nil {
 		return nil, err
 	}
 	if s.delay > 0 {
@@ -102,14 +104,16 @@ func (c *etcdCluster) connect(ctx context.Context) (err error) {
 	for node := range c.nodes {
 		endpoints = append(endpoints, c.ports.Address(node))
 	}
-	if c.everyone, err = dialEtcd(endpoints...); err != nil {
+	c.everyone, err = dialEtcd(endpoints...)
+	if err != nil {
 		return err
 	}
 	leader, err := c.findLeader(ctx)
 	if err != nil {
 		return err
 	}
-	if c.toLeader, err = dialEtcd(endpoints[leader]); err != nil {
+	c.toLeader, err = dialEtcd(endpoints[leader])
+	if err != nil {
 		return err
 	}
 	c.socket, err = dialPlain(endpoints[leader])
@@ -249,7 +253,8 @@ func (s etcdStore) Update(ctx context.Context, keys [2]string, change func([2][]
 			if len(rows) == 0 {
 				return fmt.Errorf("%q is absent", key)
 			}
-			values[i], unchanged[i] = rows[0].Value, clientv3.Compare(clientv3.ModRevision(key), "=", rows[0].ModRevision)
+			values[i] = rows[0].Value
+			unchanged[i] = clientv3.Compare(clientv3.ModRevision(key), "=", rows[0].ModRevision)
 		}
 		if err := change(values); err != nil {
 			return err

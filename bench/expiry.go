@@ -29,7 +29,7 @@ var (
 // expiry deals the times out to the keys at random, evenly over the trial's duration.
 func expiry(ctx context.Context, t trial) ([]figure, error) {
 	c, data := t.shardd(), sized(t.scaled(expiringKeys))
-	ctx, cancel := context.WithTimeout(ctx, t.duration+settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, t.duration+waitLimit)
 	defer cancel()
 	empty, err := c.db.Revision(ctx, client.Prefix(data.Prefix))
 	if err != nil {
@@ -105,11 +105,13 @@ func (l *lifetimes) note(event client.Event, now time.Time) error {
 	if event.Deleted == expires.IsZero() {
 		return fmt.Errorf("%w: the watcher saw %q created twice, or deleted when absent", workload.ErrWrongData, event.Key)
 	}
-	if l.expires[number] = event.Expires; !event.Deleted {
+	l.expires[number] = event.Expires
+	if !event.Deleted {
 		return nil
 	}
 	removal := time.UnixMicro(event.Revision).Sub(expires)
-	if l.slowest = max(l.slowest, removal); now.Before(expires) || removal < 0 {
+	l.slowest = max(l.slowest, removal)
+	if now.Before(expires) || removal < 0 {
 		l.early++
 	}
 	if l.first.IsZero() || expires.Before(l.first) {

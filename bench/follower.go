@@ -68,7 +68,8 @@ func (f *follower) follow(ctx context.Context, db *client.Client, goOn func() bo
 			}
 			f.seen.add(change.Revision)
 		}
-		if f.cursor = change.Revision; !goOn() {
+		f.cursor = change.Revision
+		if !goOn() {
 			break
 		}
 	}

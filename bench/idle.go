@@ -15,7 +15,7 @@ import (
 const (
 	fewShards  = "3 shards"
 	manyShards = "many shards"
-	// settleTime lets groups fall quiet, and placement finish with new shards, before they are watched.
+	// settleTime lets groups quiesce, and placement finish with new shards, before they are watched.
 	settleTime = 10 * time.Second
 )
 
@@ -105,7 +105,7 @@ func watchIdle(ctx context.Context, t trial, shards string) (_ []figure, traffic
 	return append(figures, figure{idleMemory(shards), after.largest().residentBytes}), traffic, nil
 }
 
-// killAndRestart has callers write random keys from the moment of a kill, when every shard is still quiet.
+// killAndRestart has callers write random keys from the moment of a kill, when every shard is still quiesced.
 func killAndRestart(ctx context.Context, t trial) ([]figure, error) {
 	c, key := t.shardd(), workload.Standard().Key(0)
 	shard, err := c.locate(ctx, key)

@@ -71,7 +71,8 @@ func splitPause(ctx context.Context, t trial) ([]figure, error) {
 func move(keys, valueBytes int) measure {
 	return func(ctx context.Context, t trial) ([]figure, error) {
 		c, w := t.shardd(), over(workload.Standard())
-		w.Data.Keys, w.Data.ValueBytes = t.scaled(keys), valueBytes
+		w.Data.Keys = t.scaled(keys)
+		w.Data.ValueBytes = valueBytes
 		if err := w.Load(ctx, c.native()); err != nil {
 			return nil, err
 		}

@@ -54,7 +54,8 @@ var (
 
 // getAndPut is two rows on one loaded cluster of three shards.
 func getAndPut(name, title string, s setup, callers int) (rows []*row) {
-	s.shards, s.loaded = 3, true
+	s.shards = 3
+	s.loaded = true
 	for _, kind := range []workload.Kind{workload.Get, workload.Put} {
 		rows = append(rows, &row{
 			name: fmt.Sprintf("%s-%s", kind, name), title: fmt.Sprintf("%s, %s, %s callers", kind, title, number.format(float64(callers))),

@@ -27,8 +27,8 @@ const (
 	nodeCount = 3
 	// startLimit bounds starting a cluster and laying out its shards.
 	startLimit = 2 * time.Minute
-	// settleLimit bounds each wait whose time is a figure. It is far above any target, so that a miss is still measured.
-	settleLimit = 10 * time.Minute
+	// waitLimit bounds each wait whose time is a figure. It is far above any target, so that a miss is still measured.
+	waitLimit = 10 * time.Minute
 )
 
 // cluster is one system's running processes, with clients for them.
@@ -122,7 +122,8 @@ func runRows(ctx context.Context, opts options, round int, sys system, rows []*r
 	}
 	for _, r := range rows {
 		figures, err := r.measure(ctx, newTrial(opts, c, r, fmt.Sprintf("%s-%s-%d", r.name, sys, round)))
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		err = errors.Join(err, ctx.Err())
+		if err != nil {
 			return fmt.Errorf("%s: %w\n%s", r.name, err, c.logs())
 		}
 		measured.add(r, sys, figures)

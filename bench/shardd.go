@@ -36,7 +36,8 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 			return processes.StartOver(processes.NewNetwork(s.delay), program, count, flags...)
 		}
 	}
-	if c.Cluster, err = launch(program, s.copies()+s.spareNodes); err != nil {
+	c.Cluster, err = launch(program, s.copies()+s.spareNodes)
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -45,10 +46,12 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 			c.close()
 		}
 	}()
-	if c.db, err = c.InitWith(ctx, s.copies()); err != nil {
+	c.db, err = c.InitWith(ctx, s.copies())
+	if err != nil {
 		return nil, err
 	}
-	if c.socket, err = dialPlain(c.Nodes[0].Address); err != nil {
+	c.socket, err = dialPlain(c.Nodes[0].Address)
+	if err != nil {
 		return nil, err
 	}
 	if s.shards == 0 {

@@ -39,10 +39,11 @@ func slowScan(ctx context.Context, t trial) ([]figure, error) {
 	if err := errors.Join(c.set(ctx, "history", minHistory.String()), c.fill(ctx, s.data)); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, t.duration+settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, t.duration+waitLimit)
 	defer cancel()
 	var err error
-	if s.revision, err = c.db.Revision(ctx, client.Prefix(s.data.Prefix)); err != nil {
+	s.revision, err = c.db.Revision(ctx, client.Prefix(s.data.Prefix))
+	if err != nil {
 		return nil, err
 	}
 	next, stop := iter.Pull2(c.db.Scan(ctx, client.Prefix(s.data.Prefix)))
@@ -69,11 +70,13 @@ func (s *pacedScan) finish(ctx context.Context, c *sharddCluster, d time.Duratio
 	for stop := range slowScanStops {
 		sleep(ctx, time.Until(began.Add(d*time.Duration(stop+1)/slowScanStops)))
 		nodes, err := c.footprints(ctx)
-		if err = errors.Join(err, s.readTo(s.data.Keys*(stop+1)/slowScanStops)); err != nil {
+		err = errors.Join(err, s.readTo(s.data.Keys*(stop+1)/slowScanStops))
+		if err != nil {
 			return err
 		}
 		quarter := stop * len(s.heap) / slowScanStops
-		s.heap[quarter], s.nodes[quarter] = max(s.heap[quarter], liveHeap()), max(s.nodes[quarter], nodes.largest().residentBytes)
+		s.heap[quarter] = max(s.heap[quarter], liveHeap())
+		s.nodes[quarter] = max(s.nodes[quarter], nodes.largest().residentBytes)
 	}
 	kv, err, more := s.next()
 	if more && err == nil {

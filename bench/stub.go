@@ -72,7 +72,8 @@ func (s sharddStub) Update(ctx context.Context, keys [2]string, change func([2][
 			commit.If = append(commit.If, &api.Condition{Key: key, Revision: &row.Revision})
 			commit.Then = append(commit.Then, &api.Operation{Key: &api.Operation_Put{Put: key}, Value: row.Value})
 		}
-		if response, err = s.kv.Txn(ctx, commit); err == nil && response.Succeeded {
+		response, err = s.kv.Txn(ctx, commit)
+		if err == nil && response.Succeeded {
 			return nil
 		}
 	}

@@ -48,7 +48,8 @@ func over(data workload.Dataset) workload.Workload {
 
 func (t trial) standard(kind workload.Kind, callers int) workload.Workload {
 	w := over(t.data)
-	w.Kind, w.Callers = kind, callers
+	w.Kind = kind
+	w.Callers = callers
 	return w
 }
 
@@ -60,9 +61,9 @@ func failure(result workload.Result) error {
 	return nil
 }
 
-// timed runs a step within settleLimit, and returns how many seconds it took.
+// timed runs a step within waitLimit, and returns how many seconds it took.
 func timed(ctx context.Context, step func(context.Context) error) (float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	began := time.Now()
 	err := step(ctx)

@@ -75,7 +75,8 @@ func (a audience) delays(ctx context.Context, d time.Duration) (all []float64, e
 	put := receipt{value: make([]byte, a.data.ValueBytes)}
 	for began := time.Now(); len(all) == 0 || time.Since(began) < d; {
 		rand.Read(put.value)
-		put.key, put.at = a.data.Key(mathrand.N(a.data.Keys)), time.Now()
+		put.key = a.data.Key(mathrand.N(a.data.Keys))
+		put.at = time.Now()
 		if err := a.store.Put(ctx, put.key, put.value); err != nil {
 			return nil, err
 		}

@@ -24,7 +24,8 @@ var rateKept = metric{"rate, with against without", factor}
 // manyWatchers measures without watchers both before and after, since a cluster's rate drifts as it fills.
 func manyWatchers(ctx context.Context, t trial) ([]figure, error) {
 	c, w := t.shardd(), t.standard(workload.Put, 1024)
-	w.Data, w.Duration = sized(t.scaled(watcherCount)*keysPerPrefix), t.duration
+	w.Data = sized(t.scaled(watcherCount) * keysPerPrefix)
+	w.Duration = t.duration
 	if err := c.fill(ctx, w.Data); err != nil {
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func (t trial) watched(ctx context.Context, w workload.Workload) (result workloa
 		return result, 0, err
 	}
 	defer db.Close()
-	ctx, cancel := context.WithTimeout(ctx, t.duration+settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, t.duration+waitLimit)
 	defer cancel()
 	watchers, ctx := errgroup.WithContext(ctx)
 	stall, endStall := context.WithCancel(ctx)
@@ -68,7 +69,8 @@ func (t trial) watched(ctx context.Context, w workload.Workload) (result workloa
 		watchers.Go(func() error {
 			defer established()
 			err := f.follow(ctx, db, func() bool {
-				if established(); i%stalledStep == 0 {
+				established()
+				if i%stalledStep == 0 {
 					<-stall.Done()
 				}
 				return true
@@ -100,7 +102,7 @@ func (t trial) watched(ctx context.Context, w workload.Workload) (result workloa
 // resume has a watcher lose its client, and come back with another. The load goes on until it has made up for the gap.
 func resume(ctx context.Context, t trial) ([]figure, error) {
 	c, w := t.shardd(), t.standard(workload.Put, 1024)
-	ctx, cancel := context.WithTimeout(ctx, t.duration+settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, t.duration+waitLimit)
 	defer cancel()
 	store, f := c.tallying(w.Data, w.Data.Keys), &follower{keys: client.Prefix(w.Data.Prefix)}
 	written := &store.tallies[0]
@@ -114,7 +116,8 @@ func resume(ctx context.Context, t trial) ([]figure, error) {
 	}
 	// The key is there to be deleted at the end.
 	var err error
-	if f.cursor, err = c.db.Put(ctx, w.Data.Prefix, nil); err != nil {
+	f.cursor, err = c.db.Put(ctx, w.Data.Prefix, nil)
+	if err != nil {
 		return nil, err
 	}
 
@@ -131,7 +134,8 @@ func resume(ctx context.Context, t trial) ([]figure, error) {
 		defer func() { took = time.Since(resumed) }()
 		return connect(func() bool { return f.seen.puts.Load() < goal })
 	})
-	if err = errors.Join(err, failure(result)); err != nil {
+	err = errors.Join(err, failure(result))
+	if err != nil {
 		return nil, err
 	}
 	if _, err := c.db.Delete(ctx, w.Data.Prefix); err != nil {

@@ -273,7 +273,8 @@ func TestDamageAfterAKillLosesNoAcknowledgedWrite(t *testing.T) {
 			if written.servedBy(t, c, damaged) {
 				return
 			}
-			if wantBlame(t, damaged, d); damaged.Wait() == 2 {
+			wantBlame(t, damaged, d)
+			if damaged.Wait() == 2 {
 				wantRefusal(t, damaged, d, whole.with(d))
 			}
 			expect.NoError(t, away.Start())

@@ -58,7 +58,8 @@ func TestKeysAndLocksCanBeRenewedAfterAnOutageLongerThanTheirTimeToLive(t *testi
 				return nil
 			})
 			rows, err := c.db.GetMany(ctx, []string{"kept", "lock"})
-			if expect.NoError(t, err); rows[0].Revision != kept || rows[1].Revision != lock.Fence() {
+			expect.NoError(t, err)
+			if rows[0].Revision != kept || rows[1].Revision != lock.Fence() {
 				t.Errorf("got %+v, want the revisions %d and %d", rows, kept, lock.Fence())
 			}
 			expect.NoError(t, lock.Unlock(ctx))

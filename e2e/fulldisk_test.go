@@ -46,7 +46,8 @@ func startOnSmallDisks(t *testing.T, small int) *cluster {
 		node.Kill()
 	}
 	for i, node := range c.Nodes {
-		if expect.NoError(t, os.RemoveAll(node.Data)); i < small {
+		expect.NoError(t, os.RemoveAll(node.Data))
+		if i < small {
 			mountSmallDisk(t, node)
 		}
 		expect.NoError(t, node.Start())
@@ -132,7 +133,8 @@ func TestFullDiskRefusesWritesAndRecoversAfterDeletes(t *testing.T) {
 
 			step(t, "deleting", func() {
 				deleted, err := c.db.DeleteRange(ctx, client.Prefix("bulk/"))
-				if expect.NoError(t, err); deleted != taken {
+				expect.NoError(t, err)
+				if deleted != taken {
 					t.Errorf("%d keys were there, and %d puts were acknowledged", deleted, taken)
 				}
 			})

@@ -158,7 +158,8 @@ func (k *kubelet) publishNames(pods []pod) {
 		}
 		for _, p := range pods {
 			selected := maps.Clone(p.Metadata.Labels)
-			if maps.Copy(selected, s.Spec.Selector); !maps.Equal(selected, p.Metadata.Labels) {
+			maps.Copy(selected, s.Spec.Selector)
+			if !maps.Equal(selected, p.Metadata.Labels) {
 				continue
 			}
 			domain := s.Metadata.Name + ".default.svc.cluster.local"
@@ -243,7 +244,8 @@ func (k *kubelet) launch(p pod, c container, volumes map[string]string) *process
 	process, err := processes.StartProcess(script+".log", "sh", arguments...)
 	expect.NoError(k.t, err)
 	k.t.Cleanup(func() {
-		if process.Kill(); k.t.Failed() {
+		process.Kill()
+		if k.t.Failed() {
 			k.t.Logf("the log of %s in %s:\n%s", c.Name, p.Metadata.Name, process.LogTail())
 		}
 	})

@@ -49,7 +49,8 @@ func followManual(t *testing.T, leaveOut func(block) bool, env ...string) {
 		pages[i].blocks = slices.DeleteFunc(pages[i].blocks, leaveOut)
 		for j := range pages[i].blocks {
 			b := &pages[i].blocks[j]
-			if b.text = onPorts(b.text, ports); b.language == "go" {
+			b.text = onPorts(b.text, ports)
+			if b.language == "go" {
 				goBlocks = append(goBlocks, *b)
 			}
 		}

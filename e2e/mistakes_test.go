@@ -49,25 +49,25 @@ func TestACopyStartedBesideItsOriginalStopsAndDisturbsNothing(t *testing.T) {
 func TestAnOldCopyInANodesPlaceCannotUndoAWrite(t *testing.T) {
 	t.Parallel()
 	c := startFixedCluster(t, 3)
-	restored, witness, laggard := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	restored, peer, laggard := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	c.ctl.ok("put", "k", "old")
 	laggard.Kill()
 	copied := c.copyData(restored)
 	c.ctl.ok("put", "k", "new")
 	restored.Kill()
 
-	// The witness is restarted, and must remember. Together, the copy and the laggard would be a majority without the write.
-	witness.Terminate()
-	expect.NoError(t, witness.Start())
-	c.awaitAnswer(witness)
-	c.wantRefusal("lacks writes that its node has acknowledged", witness.ID.String())(restored.StartOn(copied))
-	witness.Kill()
+	// The peer is restarted, and must remember. Together, the copy and the laggard would be a majority without the write.
+	peer.Terminate()
+	expect.NoError(t, peer.Start())
+	c.awaitAnswer(peer)
+	c.wantRefusal("lacks writes that its node has acknowledged", peer.ID.String())(restored.StartOn(copied))
+	peer.Kill()
 	expect.NoError(t, laggard.Start())
 	c.wantRefusal()(restored.StartOn(copied))
 
 	expect.NoError(t, restored.Start())
 	c.ctl.ok("get", "k").Prints("new")
-	expect.NoError(t, witness.Start())
+	expect.NoError(t, peer.Start())
 	c.awaitHealthy()
 }
 

@@ -90,7 +90,8 @@ func (f flooded) checkNoLeak(before []holdings) {
 	for i, node := range f.Nodes {
 		var now holdings
 		expect.NoError(f.t, processes.Await(ctx, func() error {
-			if now = f.holdings(node); now.goroutines > before[i].goroutines+spareGoroutines || now.files > before[i].files+spareFiles {
+			now = f.holdings(node)
+			if now.goroutines > before[i].goroutines+spareGoroutines || now.files > before[i].files+spareFiles {
 				return fmt.Errorf("%v had %+v before the flood, and keeps %+v", node.ID, before[i], now)
 			}
 			return nil

@@ -97,21 +97,21 @@ func TestReplicasAgreeAfterCutsThatHealDuringWrites(t *testing.T) {
 func TestStatusNamesABrokenLinkBetweenTwoOtherNodes(t *testing.T) {
 	t.Parallel()
 	c := startProxiedCluster(t)
-	witness, a, b := c.ctl, c.Node(2), c.Node(3)
-	witness.endpoints = c.Node(1).Address
+	observer, a, b := c.ctl, c.Node(2), c.Node(3)
+	observer.endpoints = c.Node(1).Address
 	c.Network.Isolate(a, b)
 	await(t, func() error {
-		if out := witness.run("status").Stdout; !strings.Contains(out, "the link between n2 and n3 is broken") {
+		if out := observer.run("status").Stdout; !strings.Contains(out, "the link between n2 and n3 is broken") {
 			return fmt.Errorf("status prints:\n%s", out)
 		}
 		return nil
 	})
-	witness.run("status").Want(1).Shows("3 of 3 live")
+	observer.run("status").Want(1).Shows("3 of 3 live")
 
 	c.Network.Heal()
-	witness.ok("status", "--wait")
-	for _, heir := range []*processes.Node{a, b, a} {
-		c.transfer(c.locate("k"), heir)
+	observer.ok("status", "--wait")
+	for _, target := range []*processes.Node{a, b, a} {
+		c.transfer(c.locate("k"), target)
 	}
 }
 

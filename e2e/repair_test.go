@@ -41,16 +41,16 @@ func TestAReplicaAlteredBehindRaftsBackIsFoundAndReplaced(t *testing.T) {
 	// Hashing also makes every replica store what it has applied.
 	c.ctl.ok("check").Shows("ok, the replicas agree in 3 shards")
 
-	odd := c.Nodes[1]
-	odd.Terminate()
-	c.ctl.ok("check").Shows("4 replicas on " + odd.ID.String() + " could not be checked")
-	if !alter(t, odd, "the truth", "a mistake") {
+	divergent := c.Nodes[1]
+	divergent.Terminate()
+	c.ctl.ok("check").Shows("4 replicas on " + divergent.ID.String() + " could not be checked")
+	if !alter(t, divergent, "the truth", "a mistake") {
 		t.Fatal("the node has not stored the value")
 	}
-	expect.NoError(t, odd.Start())
+	expect.NoError(t, divergent.Start())
 	c.awaitHealthy()
 	shard := c.locate(keys[1])
-	c.ctl.run("check").Want(1, "the replicas of 1 shard differ").Shows(fmt.Sprint(shard.ID), "replacing the replica on "+odd.ID.String())
+	c.ctl.run("check").Want(1, "the replicas of 1 shard differ").Shows(fmt.Sprint(shard.ID), "replacing the replica on "+divergent.ID.String())
 
 	type verdict struct {
 		Agree  bool
@@ -64,7 +64,7 @@ func TestAReplicaAlteredBehindRaftsBackIsFoundAndReplaced(t *testing.T) {
 		}
 		return nil
 	})
-	c.transfer(c.locate(keys[1]), odd)
+	c.transfer(c.locate(keys[1]), divergent)
 	c.ctl.ok("get", keys[1]).Prints("the truth")
 }
 
@@ -139,7 +139,8 @@ func TestAfterLosingTwoNodesOfThreeRecoverBringsTheSurvivorsDataBack(t *testing.
 		expect.NoError(t, node.Start())
 	}
 	for _, node := range lost {
-		if node.Wait(); !strings.Contains(node.Log(), "retired") {
+		node.Wait()
+		if !strings.Contains(node.Log(), "retired") {
 			t.Errorf("%v came back, and logged:\n%s", node.ID, node.LogTail())
 		}
 		expect.NoError(t, node.Wipe())

@@ -62,10 +62,10 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 	c := startFixedCluster(t, 3)
 	c.set("history", "5s")
 	ctx, store := testContext(t), workload.Client{Client: c.db}
-	rows, witness := dataset("row/", keys, 8<<10), dataset("witness/", 1, 8<<10)
-	expect.NoError(t, c.db.Admin().Split(ctx, append(rows.Data.Boundaries(3), witness.Data.Prefix)...))
+	rows, control := dataset("row/", keys, 8<<10), dataset("control/", 1, 8<<10)
+	expect.NoError(t, c.db.Admin().Split(ctx, append(rows.Data.Boundaries(3), control.Data.Prefix)...))
 	expect.NoError(t, rows.Load(ctx, store))
-	expect.NoError(t, witness.Load(ctx, store))
+	expect.NoError(t, control.Load(ctx, store))
 	var want []client.KV
 	for kv, err := range c.db.Scan(ctx, client.Prefix("row/")) {
 		expect.NoError(t, err)
@@ -81,9 +81,9 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 			}
 			if seen%(keys/stops) == 0 {
 				expect.NoError(t, rows.Load(ctx, store))
-				// The witness is outside the scan, so it shows when what was just replaced would be gone.
-				expect.NoError(t, witness.Load(ctx, store))
-				c.awaitCleaned(witness.Data)
+				// The control key is outside the scan, so it shows when what was just replaced would be gone.
+				expect.NoError(t, control.Load(ctx, store))
+				c.awaitCleaned(control.Data)
 			}
 			seen++
 		}
@@ -130,7 +130,8 @@ func TestKeysThatArriveInOrderAreSharedOutAndOneHotKeyCausesNoSplit(t *testing.T
 	step(t, "share the log out", func() {
 		await(t, func() error {
 			tail = c.locate(entry(appended.Load()))
-			if shards[tail.ID], leaders[tail.Leader] = true, true; len(shards) < 3 || len(leaders) < 2 {
+			shards[tail.ID], leaders[tail.Leader] = true, true
+			if len(shards) < 3 || len(leaders) < 2 {
 				return fmt.Errorf("the newest keys have gone to the shards %v, led by %v, and now to %+v", shards, leaders, tail)
 			}
 			return nil

@@ -93,7 +93,8 @@ func TestLock(t *testing.T) {
 
 func lockPassesOnTheExitCode(ctl shardctl, key string) {
 	done := ctl.reading("input").run("lock", key, "--", "sh", "-c", `cat; echo " $1"; echo complaint >&2; exit 7`, "sh", "-5").Want(7)
-	if done.Prints("input -5\n"); !strings.HasSuffix(done.Stderr, "complaint\n") {
+	done.Prints("input -5\n")
+	if !strings.HasSuffix(done.Stderr, "complaint\n") {
 		ctl.t.Errorf("standard error is %q, want it to end with the command's own", done.Stderr)
 	}
 	ctl.run("get", key).Want(1)

@@ -36,7 +36,9 @@ func openTerminal(t *testing.T, dir string, env []string, shell ...string) *term
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), generous)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, shell[0], shell[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, env, stderr
+	cmd.Dir = dir
+	cmd.Env = env
+	cmd.Stderr = stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	keyboard, err := cmd.StdinPipe()

@@ -184,7 +184,8 @@ func TestAClientAndItsCoordinatorKilledMidTransactionLeaveNoKeyStuck(t *testing.
 		}
 		step(t, "read and write every key", func() {
 			after, err := bank.Total(ctx, store)
-			if expect.NoError(t, err); after != before {
+			expect.NoError(t, err)
+			if after != before {
 				t.Errorf("the total was %d, and is %d", before, after)
 			}
 			expect.NoError(t, bank.Load(ctx, store))
@@ -196,7 +197,8 @@ func awaitChanges(t *testing.T, db *client.Client, keys client.Range, count int)
 	t.Helper()
 	for change, err := range db.Watch(testContext(t), keys, 0) {
 		expect.NoError(t, err)
-		if count -= len(change.Events); count <= 0 {
+		count -= len(change.Events)
+		if count <= 0 {
 			return
 		}
 	}

@@ -131,7 +131,8 @@ func TestExitCodes(t *testing.T) {
 
 func TestAChangeWhoseResultCannotBePrintedIsNotCalledUnchanged(t *testing.T) {
 	closed, err := os.Create(filepath.Join(t.TempDir(), "out"))
-	if err = errors.Join(err, closed.Close()); err != nil {
+	err = errors.Join(err, closed.Close())
+	if err != nil {
 		t.Fatal(err)
 	}
 	a := &app{out: newOutput(closed)}

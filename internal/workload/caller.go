@@ -102,12 +102,15 @@ func (c *caller) record(err error) {
 	took := c.elapsed - began
 	c.longest = max(c.longest, took)
 	if err != nil {
-		if c.errors++; c.errors == 1 {
-			c.firstError, c.failedAt = err, c.elapsed
+		c.errors++
+		if c.errors == 1 {
+			c.firstError = err
+			c.failedAt = c.elapsed
 		}
 		return
 	}
-	if c.samples = append(c.samples, took); len(c.samples) == samplesPerAdd {
+	c.samples = append(c.samples, took)
+	if len(c.samples) == samplesPerAdd {
 		c.latencies.add(c.samples)
 		c.samples = c.samples[:0]
 	}

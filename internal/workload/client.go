@@ -88,9 +88,9 @@ func (w Workload) Thin(ctx context.Context, c Client, step int) error {
 	return w.deleteWhere(ctx, c, func(number int) bool { return number%step != 0 })
 }
 
-func (w Workload) deleteWhere(ctx context.Context, c Client, doomed func(number int) bool) error {
+func (w Workload) deleteWhere(ctx context.Context, c Client, unwanted func(number int) bool) error {
 	return w.eachKey(ctx, c, func(ctx context.Context, _ *caller, number int) (err error) {
-		if doomed(number) {
+		if unwanted(number) {
 			_, err = c.Client.Delete(ctx, w.Data.Key(number))
 		}
 		return err

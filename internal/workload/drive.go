@@ -46,7 +46,8 @@ func (w Workload) drive(ctx context.Context, store Store, count int, work func(c
 			// Waiting on a channel takes its lock, so each caller gets a Done channel of its own.
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			c.start, c.elapsed = start, time.Since(start)
+			c.start = start
+			c.elapsed = time.Since(start)
 			work(ctx, c)
 		})
 	}
@@ -97,9 +98,11 @@ func summarise(callers []*caller, shared *latencies, elapsed time.Duration) Resu
 		result.LongestPause = max(result.LongestPause, c.longest)
 		result.Errors += c.errors
 		if c.errors > 0 && c.failedAt <= failedAt {
-			result.FirstError, failedAt = c.firstError, c.failedAt
+			result.FirstError = c.firstError
+			failedAt = c.failedAt
 		}
 	}
-	result.Median, result.P99 = shared.percentile(50), shared.percentile(99)
+	result.Median = shared.percentile(50)
+	result.P99 = shared.percentile(99)
 	return result
 }

@@ -42,12 +42,12 @@ type Config struct {
 // run is what lasts from epoch to epoch.
 type run struct {
 	Config
-	random    *rand.Rand
-	cluster   *processes.Cluster
-	db        *client.Client
-	clients   []*kv.Conn
-	nemesis   *nemesis
-	keepsakes keepsakes
+	random   *rand.Rand
+	cluster  *processes.Cluster
+	db       *client.Client
+	clients  []*kv.Conn
+	nemesis  *nemesis
+	canaries canaries
 }
 
 // Run returns the first thing that goes wrong. It then leaves the nodes' logs and directories, and the epoch's history.
@@ -69,7 +69,7 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func (r *run) runEpochs(ctx context.Context) error {
-	if err := patiently(ctx, r.found); err != nil {
+	if err := withTimeout(ctx, r.found); err != nil {
 		return err
 	}
 	began := time.Now()
@@ -87,7 +87,8 @@ func (r *run) runEpochs(ctx context.Context) error {
 
 // found makes a cluster whose shards split by size within a run, and which repairs during the longer faults.
 func (r *run) found(ctx context.Context) (err error) {
-	if r.db, err = r.cluster.Init(ctx); err != nil {
+	r.db, err = r.cluster.Init(ctx)
+	if err != nil {
 		return err
 	}
 	r.nemesis = &nemesis{cluster: r.cluster, db: r.db, admin: r.db.Admin(), random: r.fork(), logf: r.Logf, struck: map[string]int{}}
@@ -113,7 +114,7 @@ func (r *run) hangUp() {
 // fork gives a goroutine randomness of its own.
 func (r *run) fork() *rand.Rand { return rand.New(rand.NewPCG(r.random.Uint64(), r.random.Uint64())) }
 
-func patiently(ctx context.Context, step func(context.Context) error) error {
+func withTimeout(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stuckAfter)
 	defer cancel()
 	return step(ctx)

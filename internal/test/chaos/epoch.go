@@ -44,7 +44,7 @@ func (r *run) newEpoch(number int) *epoch {
 
 func (e *epoch) weather(ctx context.Context, length time.Duration) error {
 	var start meta.Revision
-	if err := patiently(ctx, func(ctx context.Context) (err error) {
+	if err := withTimeout(ctx, func(ctx context.Context) (err error) {
 		start, err = e.clients[0].Revision(ctx, e.span)
 		return errors.Join(err, e.db.Admin().Split(ctx, e.keys[0], e.keys[keyCount/3], e.keys[2*keyCount/3]))
 	}); err != nil {
@@ -64,9 +64,9 @@ func (e *epoch) weather(ctx context.Context, length time.Duration) error {
 		return context.Cause(ctx)
 	}
 
-	return patiently(ctx, func(calm context.Context) error {
+	return withTimeout(ctx, func(calm context.Context) error {
 		defer context.AfterFunc(calm, func() { fail(errors.New("the epoch is stuck, though its faults are over")) })()
-		err := e.settle(calm)
+		err := e.checkRecovered(calm)
 		if err == nil {
 			watching.Wait()
 			err = e.check(calm, start)
@@ -88,7 +88,7 @@ func (e *epoch) storm(ctx context.Context, fail context.CancelCauseFunc, length 
 	repeat := func(step func(context.Context) error) {
 		working.Go(func() {
 			for !over.Load() && ctx.Err() == nil {
-				report(fail, patiently(ctx, step))
+				report(fail, withTimeout(ctx, step))
 			}
 		})
 	}
@@ -99,16 +99,16 @@ func (e *epoch) storm(ctx context.Context, fail context.CancelCauseFunc, length 
 	for range operatorCount {
 		repeat((&operator{epoch: e, admin: e.db.Admin(), random: e.fork()}).reshape)
 	}
-	repeat(func(ctx context.Context) error { return e.keepsakes.add(ctx, e.db) })
+	repeat(func(ctx context.Context) error { return e.canaries.add(ctx, e.db) })
 	for began := time.Now(); time.Since(began) < length && ctx.Err() == nil; {
-		report(fail, patiently(ctx, e.nemesis.strike))
+		report(fail, withTimeout(ctx, e.nemesis.strike))
 	}
 	over.Store(true)
 	working.Wait()
 }
 
-// settle wants a healthy cluster, in which no key is left locked and every shard takes a write.
-func (e *epoch) settle(ctx context.Context) error {
+// checkRecovered wants a healthy cluster, in which no key is left locked and every shard takes a write.
+func (e *epoch) checkRecovered(ctx context.Context) error {
 	if err := e.cluster.AwaitHealthy(ctx, e.db.Admin()); err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (e *epoch) settle(ctx context.Context) error {
 	return errors.Join(
 		last.scan(ctx, kv.Query{Range: e.span}),
 		last.single(ctx, e.lastKey, &kv.Change{Kind: api.Write_PUT}),
-		e.keepsakes.check(ctx, e.db))
+		e.canaries.check(ctx, e.db))
 }
 
 // check takes the changes that a new watch finds for what was stored. Should that miss one or make one up, the calls show it.
@@ -131,7 +131,8 @@ func (e *epoch) check(ctx context.Context, start meta.Revision) error {
 		if err != nil {
 			return err
 		}
-		if changes = append(changes, news); e.endsWith(news) {
+		changes = append(changes, news)
+		if e.endsWith(news) {
 			break
 		}
 	}

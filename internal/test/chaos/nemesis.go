@@ -117,7 +117,8 @@ func (b blow) cut(ctx context.Context, senders, receivers []*processes.Node, bot
 	defer b.cluster.Network.Heal()
 	for _, from := range senders {
 		for _, to := range receivers {
-			if b.cluster.Network.Cut(from, to); bothWays {
+			b.cluster.Network.Cut(from, to)
+			if bothWays {
 				b.cluster.Network.Cut(to, from)
 			}
 		}

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	operatorRest     = 500 * time.Millisecond
-	operatorPatience = 3 * time.Second
+	operatorRest    = 500 * time.Millisecond
+	operatorTimeout = 3 * time.Second
 )
 
 // operator splits, merges, moves and transfers shards, beside what placement does by itself.
@@ -29,7 +29,7 @@ type operator struct {
 // reshape may well be refused: what it saw can be out of date, and nodes can be down.
 func (o *operator) reshape(ctx context.Context) error {
 	flow.Sleep(ctx, upTo(o.random, operatorRest))
-	ctx, cancel := context.WithTimeout(ctx, operatorPatience)
+	ctx, cancel := context.WithTimeout(ctx, operatorTimeout)
 	defer cancel()
 	switch err := o.order(ctx); {
 	case err == nil:

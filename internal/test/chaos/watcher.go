@@ -25,10 +25,12 @@ func (w *watcher) follow(ctx context.Context, after meta.Revision) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", w.name, err)
 			}
-			if record(news); w.endsWith(news) {
+			record(news)
+			if w.endsWith(news) {
 				return nil
 			}
-			if after = news.Revision; w.random.IntN(200) == 0 {
+			after = news.Revision
+			if w.random.IntN(200) == 0 {
 				break
 			}
 		}

@@ -78,7 +78,8 @@ func (p *Proxy) relay(near net.Conn, number int64) {
 	dropped := func() bool { return number <= p.dropped.Load() }
 	var ended atomic.Int32
 	pump := func(to io.Writer, from io.Reader, tap func(io.Reader) io.Reader) {
-		if from = p.delayed(ctx, from); tap != nil {
+		from = p.delayed(ctx, from)
+		if tap != nil {
 			from = tap(from)
 		}
 		p.copy(to, from, dropped)

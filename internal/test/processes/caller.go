@@ -55,9 +55,9 @@ func named(metadata []hpack.HeaderField) party {
 		case rpc.CallerNodeKey:
 			return party("n" + field.Value)
 		case rpc.CardKey:
-			card := &wire.NodeInfo{}
-			if data, err := base64.RawStdEncoding.DecodeString(field.Value); err == nil && card.UnmarshalVT(data) == nil {
-				return party(card.Address)
+			info := &wire.NodeInfo{}
+			if data, err := base64.RawStdEncoding.DecodeString(field.Value); err == nil && info.UnmarshalVT(data) == nil {
+				return party(info.Address)
 			}
 		}
 	}

@@ -74,7 +74,8 @@ func StartSecure(program string, count int, flags ...string) (*Cluster, error) {
 }
 
 func start(c *Cluster, flags [][]string, secure bool) (_ *Cluster, err error) {
-	if c.ports, err = ReservePorts(); err != nil {
+	c.ports, err = ReservePorts()
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -82,7 +83,8 @@ func start(c *Cluster, flags [][]string, secure bool) (_ *Cluster, err error) {
 			c.Close()
 		}
 	}()
-	if c.dir, err = os.MkdirTemp("", "shardd-cluster-"); err != nil {
+	c.dir, err = os.MkdirTemp("", "shardd-cluster-")
+	if err != nil {
 		return nil, err
 	}
 	if secure {
@@ -211,7 +213,8 @@ func (c *Cluster) InitWith(ctx context.Context, replicas int) (*client.Client, e
 	if err != nil {
 		return nil, err
 	}
-	if _, err = db.Admin().Init(ctx, replicas, nil); err == nil {
+	_, err = db.Admin().Init(ctx, replicas, nil)
+	if err == nil {
 		err = c.AwaitHealthy(ctx, db.Admin())
 	}
 	if err != nil {

@@ -30,7 +30,8 @@ func ReservePorts() (*Ports, error) {
 	for _, block := range rand.Perm(blockCount) {
 		ports := &Ports{base: firstBlock + block*blockPorts}
 		var err error
-		if ports.claim, err = net.Listen("tcp", loopback(ports.base)); err != nil {
+		ports.claim, err = net.Listen("tcp", loopback(ports.base))
+		if err != nil {
 			continue
 		}
 		if ports.free() {

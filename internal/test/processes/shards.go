@@ -15,7 +15,8 @@ const smallPair = 0.3
 // Locate waits until the key's shard has a leader.
 func Locate(ctx context.Context, admin *client.Admin, key string) (shard client.Shard, err error) {
 	err = Await(ctx, func() (err error) {
-		if shard, err = admin.Locate(ctx, key); err == nil && shard.Leader == 0 {
+		shard, err = admin.Locate(ctx, key)
+		if err == nil && shard.Leader == 0 {
 			return fmt.Errorf("shard %d has no leader", shard.ID)
 		}
 		return err
@@ -59,7 +60,8 @@ func AwaitMerged(ctx context.Context, admin *client.Admin, keys client.Range, sh
 func awaitShards(ctx context.Context, admin *client.Admin, keys client.Range, check func([]client.Shard) error) ([]client.Shard, error) {
 	var shards []client.Shard
 	err := Await(ctx, func() (err error) {
-		if shards, err = admin.Shards(ctx); err != nil {
+		shards, err = admin.Shards(ctx)
+		if err != nil {
 			return err
 		}
 		for i, shard := range shards {

@@ -17,10 +17,12 @@ import (
 func describe(in io.Reader) (words string, failure error) {
 	var omitted Omitted
 	for row, err := range Rows(in, &omitted) {
-		if failure = err; err != nil {
+		failure = err
+		if err != nil {
 			break
 		}
-		if words += fmt.Sprintf("%q=%q ", row.Key, row.Value); !row.Expires.IsZero() {
+		words += fmt.Sprintf("%q=%q ", row.Key, row.Value)
+		if !row.Expires.IsZero() {
 			words += fmt.Sprintf("(%d to %s) ", row.Revision, row.Expires.UTC().Format(time.RFC3339Nano))
 		}
 	}
