@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
 )
 
@@ -16,7 +17,9 @@ func (c *Client) Admin() *Admin { return &Admin{conn: c.conn} }
 // Split makes each key the start of a shard. The keys may come in any order, and one that starts a shard already is no
 // error, so a Split that failed is safe to repeat. No data is copied, and calls go on meanwhile.
 // The boundaries stay until [Admin.Merge] removes them.
-func (a *Admin) Split(ctx context.Context, keys ...string) error { return a.conn.Split(ctx, keys) }
+func (a *Admin) Split(ctx context.Context, keys ...string) error {
+	return a.conn.Shards.Split(ctx, keys)
+}
 
 // Move takes a shard's replica from one node to another, and returns when that is done. The new replica catches up
 // before it replaces the old one, so the shard serves throughout. A move that has begun goes on if ctx ends.
@@ -30,7 +33,7 @@ func (a *Admin) Move(ctx context.Context, shard ShardID, from, to NodeID) error 
 		err = view.checkMove(from, to)
 	}
 	if err == nil {
-		err = a.conn.Move(ctx, view.shard, from, to)
+		err = a.conn.Shards.Move(ctx, view.shard, from, to)
 	}
 	return kv.Prefixed(fmt.Sprintf("move shard %d from %v to %v", shard, from, to), err)
 }
@@ -44,7 +47,26 @@ func (a *Admin) Transfer(ctx context.Context, shard ShardID, to NodeID) error {
 		err = view.checkTransfer(to)
 	}
 	if err == nil {
-		err = a.conn.Transfer(ctx, view.shard, to)
+		err = a.conn.Shards.Transfer(ctx, view.shard, to)
 	}
 	return kv.Prefixed(fmt.Sprintf("transfer shard %d to %v", shard, to), err)
+}
+
+// Setting is one of the cluster's settings. Its values are as people write them, such as 256MiB, 5m or on.
+type Setting struct{ Name, Value, Default, Meaning string }
+
+// Settings lists every setting. While the system shard is down it gives the copy that some node keeps.
+func (a *Admin) Settings(ctx context.Context) ([]Setting, error) {
+	settings, err := a.conn.Admin.Settings(ctx)
+	return convertAll(settings, err, func(s *api.Setting) Setting {
+		return Setting{Name: s.Name, Value: s.Value, Default: s.Default, Meaning: s.Meaning}
+	})
+}
+
+// Set changes a setting for the whole cluster, which then acts on it in its own time.
+//
+// It is [ErrInvalid] for an unknown name, a value out of range, or more replicas than there are nodes to hold them.
+func (a *Admin) Set(ctx context.Context, name, value string) error {
+	_, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Set, &api.SetRequest{Name: []byte(name), Value: []byte(value)})
+	return kv.Prefixed("change a setting", err)
 }

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// checksAtOnce is as many as one node will lead.
+// checksAtOnce is as many consistency checks as one node will lead at a time.
 const checksAtOnce = 16
 
 // Hash stands for all that can be read from a replica: its keys, values, revisions, expiries and history.
@@ -34,11 +35,7 @@ type ShardCheck struct {
 
 // Agree reports whether all the hashes are the same.
 func (c ShardCheck) Agree() bool {
-	distinct := map[Hash]bool{}
-	for _, hash := range c.Hashes {
-		distinct[hash] = true
-	}
-	return len(distinct) <= 1
+	return len(slices.Compact(slices.Collect(maps.Values(c.Hashes)))) <= 1
 }
 
 // Check has the replicas of every shard hash themselves at one index of their log, while they go on serving. It passes
@@ -76,10 +73,10 @@ func (a *Admin) Check(ctx context.Context, found func(ShardCheck)) error {
 	return checking.Wait()
 }
 
-// checkRange goes by keys, so that a split meanwhile leaves none out.
+// checkRange checks the shards of a range one after another. It goes by keys, so that a split meanwhile leaves none out.
 func (a *Admin) checkRange(ctx context.Context, keys meta.Range, system bool, found func(ShardCheck)) error {
 	for !keys.Empty() {
-		checked, err := a.conn.Check(ctx, keys.Start, system)
+		checked, err := a.conn.Shards.Check(ctx, keys.Start, system)
 		if err != nil {
 			return fmt.Errorf("check: %w", err)
 		}
@@ -93,7 +90,8 @@ func (a *Admin) checkRange(ctx context.Context, keys meta.Range, system bool, fo
 func checkFrom(checked *api.Checked) ShardCheck {
 	shard := meta.DescriptorFrom(checked.Shard)
 	check := ShardCheck{
-		Shard: shard.ID, System: shard.ID == meta.SystemShard, Range: Range(shard.Range), Index: checked.Index, Hashes: map[NodeID]Hash{},
+		Shard: shard.ID, System: shard.ID == meta.SystemShard, Range: Range(shard.Range),
+		Index: checked.Index, Hashes: map[NodeID]Hash{},
 		Odd: meta.Convert[NodeID](checked.Divergent), Unchecked: meta.Convert[NodeID](checked.Unchecked),
 	}
 	for _, h := range checked.Hashes {

@@ -42,9 +42,14 @@ func convertAll[From, To any](items []From, err error, convert func(From) To) ([
 	if err != nil {
 		return nil, err
 	}
+	return mapped(items, convert), nil
+}
+
+// mapped returns what convert makes of each item.
+func mapped[From, To any](items []From, convert func(From) To) []To {
 	converted := make([]To, len(items))
 	for i, item := range items {
 		converted[i] = convert(item)
 	}
-	return converted, nil
+	return converted
 }

@@ -2,11 +2,11 @@ package client
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // Txn is a transaction that needs no reading first. If all its conditions hold it runs Then, and otherwise Else.
@@ -90,21 +90,20 @@ type TxnResult struct {
 // Commit runs a transaction atomically and at most once, over any shards. A false condition is no error.
 // If an add cannot be done, nothing is written.
 func (c *Client) Commit(ctx context.Context, t Txn) (TxnResult, error) {
-	request := &api.TxnRequest{Then: operationsOf(t.Then), Else: operationsOf(t.Else)}
-	for _, test := range t.If {
-		request.If = append(request.If, &api.Condition{
-			Key: []byte(test.key), Is: api.Condition_Comparison(test.is), Revision: test.revision, Value: test.value,
-		})
-	}
-	response, err := c.conn.Commit(ctx, request)
+	request := &api.TxnRequest{If: mapped(t.If, Condition.proto), Then: mapped(t.Then, Op.proto), Else: mapped(t.Else, Op.proto)}
+	response, err := kv.RunConditional(ctx, c.conn, request)
 	results, err := convertAll(response.GetResults(), err, kvOf)
 	return TxnResult{Succeeded: response.GetSucceeded(), Revision: response.GetRevision(), Results: results}, err
 }
 
-func operationsOf(ops []Op) []*api.Operation {
-	operations := make([]*api.Operation, len(ops))
-	for i, op := range ops {
-		operations[i] = cmp.Or(op.op, &api.Operation{}) // The zero Op is refused as one that names no key.
+// proto gives the zero Op as an operation that names no key, which is refused.
+func (o Op) proto() *api.Operation {
+	if o.op == nil {
+		return &api.Operation{}
 	}
-	return operations
+	return o.op
+}
+
+func (c Condition) proto() *api.Condition {
+	return &api.Condition{Key: []byte(c.key), Is: api.Condition_Comparison(c.is), Revision: c.revision, Value: c.value}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -32,7 +31,7 @@ func (a *Admin) Init(ctx context.Context, replicas int, waiting func(reason stri
 
 // Found is [Admin.Init], except that on a cluster that exists it returns at once, whether or not that can serve.
 func (a *Admin) Found(ctx context.Context, replicas int, waiting func(reason string)) (created bool, err error) {
-	if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
+	if !kv.ValidReplicaCount(replicas) {
 		return false, fmt.Errorf("init: %w: %d replicas: choose 1, 3, 5 or 7", ErrInvalid, replicas)
 	}
 	w := &waitReporter{tell: waiting}

@@ -16,7 +16,7 @@ const (
 	// renewalsPerTTL leaves time for two renewals to fail.
 	renewalsPerTTL = 3
 	// The holder stops trusting its lock a tenth of its time to live early, as its clock may run slow.
-	safetyShare = 10
+	safetyDivisor = 10
 )
 
 // Lock is an ordinary key that its holder keeps from expiring. So it also serves to elect a leader, or to register a
@@ -68,6 +68,8 @@ func (c *Client) Lock(ctx context.Context, key string, opts ...WriteOption) (*Lo
 	}
 }
 
+// awaitAbsence returns once a key has been deleted. It reads the key only when the watch is established, so that no
+// deletion can fall between the two.
 func (c *Client) awaitAbsence(ctx context.Context, key string) error {
 	established := false
 	for change, err := range c.Watch(ctx, Key(key), 0) {
@@ -84,6 +86,7 @@ func (c *Client) awaitAbsence(ctx context.Context, key string) error {
 	return nil
 }
 
+// tryLock creates the key if it is absent, and starts renewing it.
 func (c *Client) tryLock(ctx context.Context, key string, put kv.Change) (*Lock, error) {
 	sent := time.Now()
 	result, err := c.conn.Write(ctx, key, put)
@@ -91,7 +94,8 @@ func (c *Client) tryLock(ctx context.Context, key string, put kv.Change) (*Lock,
 		return nil, err
 	}
 	l := &Lock{client: c, key: key, fence: result.Revision, ttl: put.TTL, stopped: make(chan struct{})}
-	if time.Since(sent) > l.ttl/renewalsPerTTL { // The put rode out an outage, and may have been made at its start.
+	if time.Since(sent) > l.ttl/renewalsPerTTL {
+		// The put rode out an outage and may have been applied at its start, so the key may be about to expire.
 		sent = time.Now()
 		if err := l.renew(ctx); errors.Is(err, ErrConditionFailed) {
 			return nil, err
@@ -102,7 +106,7 @@ func (c *Client) tryLock(ctx context.Context, key string, put kv.Change) (*Lock,
 	var renewing context.Context
 	renewing, l.stop = context.WithCancel(c.conn.Life())
 	l.held, l.lose = context.WithCancel(renewing)
-	go l.keep(renewing, sent)
+	go l.keepAlive(renewing, sent)
 	return l, nil
 }
 
@@ -111,19 +115,20 @@ func (l *Lock) renew(ctx context.Context) error {
 	return err
 }
 
-// keep reckons from when each renewal was sent, which is before any node can have stamped it.
-func (l *Lock) keep(ctx context.Context, renewed time.Time) {
+// keepAlive renews the key until ctx ends or the key is found to be lost, and ends l.held if renewals fail for too long.
+// It counts from when each renewal was sent, which is before any node can have begun the new time to live.
+func (l *Lock) keepAlive(ctx context.Context, renewed time.Time) {
 	defer close(l.stopped)
 	defer l.stop()
-	safe := l.ttl - l.ttl/safetyShare
-	doubt := time.AfterFunc(time.Until(renewed.Add(safe)), l.lose)
-	defer doubt.Stop()
+	safe := l.ttl - l.ttl/safetyDivisor
+	distrust := time.AfterFunc(time.Until(renewed.Add(safe)), l.lose)
+	defer distrust.Stop()
 	for flow.Sleep(ctx, time.Until(renewed.Add(l.ttl/renewalsPerTTL))) {
 		renewed = time.Now()
 		if err := l.renew(ctx); errors.Is(err, ErrConditionFailed) {
 			return
 		} else if err == nil {
-			doubt.Reset(time.Until(renewed.Add(safe)))
+			distrust.Reset(time.Until(renewed.Add(safe)))
 		}
 	}
 }

@@ -33,13 +33,10 @@ func (a *Admin) Merge(ctx context.Context, key string) error {
 	}
 	m := merger{admin: a, key: key}
 	err := m.run(ctx)
-	if err == nil {
-		return nil
-	}
-	if m.changed {
+	if err != nil && m.changed {
 		err = kv.InPart(err, "replicas may have been moved or the shards merged, and it is safe to repeat")
 	}
-	return fmt.Errorf("merge at %q: %w", key, err)
+	return kv.Prefixed(fmt.Sprintf("merge at %q", key), err)
 }
 
 // merger is one run of a Merge. It takes one step at a time, each from a fresh view, since placement and other operators
@@ -98,7 +95,7 @@ func (m *merger) step(ctx context.Context) (done bool, err error) {
 		flow.Sleep(ctx, mergePause)
 		return false, nil
 	case left.shard.ID == right.shard.ID || left.shard.SameNodes(right.shard):
-		err = m.admin.conn.Merge(ctx, m.key)
+		err = m.admin.conn.Shards.Merge(ctx, m.key)
 		return err == nil, err
 	default:
 		return false, m.align(ctx, left, right)
@@ -155,7 +152,7 @@ func (m *merger) align(ctx context.Context, small, large shardView) error {
 			ErrUnavailable)
 	}
 	from, to := small.moveTowards(large)
-	err := m.admin.conn.Move(ctx, small.shard, from, to)
+	err := m.admin.conn.Shards.Move(ctx, small.shard, from, to)
 	m.changed = m.changed || err == nil
 	return err
 }

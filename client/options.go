@@ -39,16 +39,19 @@ func Delimiter(delimiter string) ReadOption { return ReadOption{delimiter: delim
 // After makes a scan resume past a row that an earlier one gave: past that key, or past that whole group.
 func After(key string) ReadOption { return ReadOption{after: key} }
 
+// mergeOptions combines options into one. Of two that set the same field, the later wins.
 func mergeOptions(opts []ReadOption) (all ReadOption) {
 	for _, o := range opts {
 		all = ReadOption{
-			at: cmp.Or(o.at, all.at), limit: cmp.Or(o.limit, all.limit), reverse: o.reverse || all.reverse, keysOnly: o.keysOnly || all.keysOnly,
+			at: cmp.Or(o.at, all.at), limit: cmp.Or(o.limit, all.limit),
+			reverse: o.reverse || all.reverse, keysOnly: o.keysOnly || all.keysOnly,
 			delimiter: cmp.Or(o.delimiter, all.delimiter), after: cmp.Or(o.after, all.after),
 		}
 	}
 	return all
 }
 
+// revisionIn returns the revision that At gives, for a read that takes no other option.
 func revisionIn(opts []ReadOption) (meta.Revision, error) {
 	o := mergeOptions(opts)
 	if o != (ReadOption{at: o.at}) {
@@ -94,6 +97,7 @@ func applyAll(opts []WriteOption, change *kv.Change) error {
 	return nil
 }
 
+// apply puts an option into a write, unless it does not apply to that kind of write or clashes with an earlier option.
 func (o WriteOption) apply(change *kv.Change) error {
 	switch {
 	case o.value != nil:

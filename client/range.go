@@ -20,7 +20,8 @@ func Key(k string) Range { return Range(meta.Only(k)) }
 // Prefix is the range of the keys that begin with p.
 func Prefix(p string) Range { return Range(meta.Prefix(p)) }
 
-// checkBounded lets a prefix of 0xff bytes pass, which has no key above it to serve as its end.
+// checkBounded refuses a range without an end, for a deletion. A prefix of 0xff bytes passes, since no key above it could
+// serve as its end.
 func (r Range) checkBounded() error {
 	if r.End == "" && (r.Start == "" || r != Prefix(r.Start)) {
 		return fmt.Errorf("%w: a deletion needs a range with an end; to go through the last key, say KeyMax", ErrInvalid)

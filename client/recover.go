@@ -116,7 +116,8 @@ func (a *Admin) Recover(ctx context.Context, plan Recovery) (Recovery, error) {
 	return done, err
 }
 
-// checkGone is a second opinion. To a node that is cut off, a majority that still serves looks lost, and a recovery would fork its shards.
+// checkGone probes from this client the nodes that a plan writes off, and fails if any may be alive. To a node that is cut
+// off, a majority that still serves looks lost, and a recovery would fork its shards.
 func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 	var asking errgroup.Group
 	for _, node := range nodes {
@@ -127,8 +128,8 @@ func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 					"mend the name service, or list the name in this machine's hosts file", ErrUnavailable, node, probe.Address, err)
 			}
 			if probe.Answers {
-				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, look at the plan again, "+
-					"and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, probe.Address)
+				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, "+
+					"look at the plan again, and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, probe.Address)
 			}
 			if probe.Refusal != nil {
 				return fmt.Errorf("recover: %w: %v cannot be written off, since a node runs at its address %s and refuses this client (%w); "+
@@ -145,43 +146,37 @@ func (a *Admin) recover(ctx context.Context, request *api.RecoverRequest) (Recov
 	if err != nil {
 		return Recovery{}, fmt.Errorf("recover: %w", err)
 	}
-	recovery := Recovery{WriteOff: meta.Convert[NodeID](response.WriteOff)}
+	report := response.Transactions
+	recovery := Recovery{
+		WriteOff: meta.Convert[NodeID](response.WriteOff), Finished: int(report.GetFinished()), Aborted: int(report.GetAborted()),
+		MoreTorn: report.GetMoreTorn(), UncheckedBefore: report.GetUncheckedBefore(),
+	}
 	for _, loss := range response.Losses {
 		recovery.Losses = append(recovery.Losses, Loss{
 			Shard: ShardID(loss.Shard), System: ShardID(loss.Shard) == meta.SystemShard, Range: Range(meta.RangeFrom(loss.Keys)),
 			Survivor: NodeID(loss.Survivor), Revision: loss.Revision,
 		})
 	}
-	recovery.addTransactions(response)
-	return recovery, nil
-}
-
-func (r *Recovery) addTransactions(response *api.RecoverResponse) {
-	report := response.Transactions
-	r.Finished, r.Aborted = int(report.GetFinished()), int(report.GetAborted())
-	r.MoreTorn, r.UncheckedBefore = report.GetMoreTorn(), report.GetUncheckedBefore()
+	// A large torn transaction comes in several pieces.
 	for _, piece := range response.Torn {
-		if !piece.Continued || len(r.Torn) == 0 {
-			r.Torn = append(r.Torn, TornTransaction{Revision: piece.Revision})
+		if !piece.Continued || len(recovery.Torn) == 0 {
+			recovery.Torn = append(recovery.Torn, TornTransaction{Revision: piece.Revision})
 		}
-		torn := &r.Torn[len(r.Torn)-1]
+		torn := &recovery.Torn[len(recovery.Torn)-1]
 		torn.Kept = append(torn.Kept, keyStrings(piece.Kept)...)
 		for _, span := range piece.Lost {
 			torn.Lost = append(torn.Lost, Range(meta.RangeFrom(span)))
 		}
 	}
 	if report.GetRollbackRevision() != 0 {
-		r.Rollback = &Rollback{
+		recovery.Rollback = &Rollback{
 			Revision: report.RollbackRevision, Writes: report.UndoneWrites, KeyCount: report.UndoneKeys,
 			Keys: keyStrings(response.UndoneKeys), Begun: report.RollbackBegun,
 		}
 	}
+	return recovery, nil
 }
 
 func keyStrings(keys [][]byte) []string {
-	texts := make([]string, len(keys))
-	for i, key := range keys {
-		texts[i] = string(key)
-	}
-	return texts
+	return mapped(keys, func(key []byte) string { return string(key) })
 }

@@ -23,13 +23,15 @@ type StopCheck struct {
 // CheckStop asks whether every shard would stay available if some nodes were stopped together. A name is a node's id,
 // address or host, or a zone, and one that is none of these is an [ErrInvalid]. Any user may ask, even one with no grant.
 func (a *Admin) CheckStop(ctx context.Context, names ...string) (StopCheck, error) {
-	request := &api.CheckStopRequest{}
-	for _, name := range names {
-		request.Targets = append(request.Targets, &api.CheckStopRequest_Target{Name: []byte(name)})
+	target := func(name string) *api.CheckStopRequest_Target {
+		return &api.CheckStopRequest_Target{Name: []byte(name)}
 	}
+	request := &api.CheckStopRequest{Targets: mapped(names, target)}
 	response, err := a.conn.Admin.CheckStop(ctx, request)
-	if errors.Is(err, ErrInvalid) && resolveTargets(ctx, request.Targets) {
-		response, err = a.conn.Admin.CheckStop(ctx, request)
+	if errors.Is(err, ErrInvalid) {
+		if resolved := resolveTargets(ctx, request.Targets); resolved {
+			response, err = a.conn.Admin.CheckStop(ctx, request)
+		}
 	}
 	if err != nil {
 		return StopCheck{}, err

@@ -206,10 +206,7 @@ func shardFrom(status *api.ShardStatus) Shard {
 
 // nodesOf lists the nodes of some replicas, in order and each once.
 func nodesOf(replicas []meta.ReplicaID) []NodeID {
-	nodes := make([]NodeID, len(replicas))
-	for i, id := range replicas {
-		nodes[i] = id.Node()
-	}
+	nodes := mapped(replicas, meta.ReplicaID.Node)
 	slices.Sort(nodes)
 	return slices.Compact(nodes)
 }

@@ -2,14 +2,13 @@ package main
 
 import (
 	"context"
-	"net"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 const (
@@ -95,8 +94,7 @@ func parseEndpoints(list string) ([]string, error) {
 		return nil, badInput("--endpoints is empty: give the address of a node, such as 127.0.0.1:7400")
 	}
 	for _, endpoint := range endpoints {
-		_, port, _ := net.SplitHostPort(endpoint)
-		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		if !kv.ValidEndpoint(endpoint) {
 			return nil, badInput("endpoint %q is not a host and a port: write it like 127.0.0.1:7400", endpoint)
 		}
 	}

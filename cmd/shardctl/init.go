@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/kv"
 )
 
 func initCommand(a *app) *cobra.Command {
@@ -22,7 +22,7 @@ Running it again changes nothing.`,
   shardctl init --replicas 5 --endpoints db1:7400`,
 		Args: cli.Operands(0, 0),
 		RunE: a.changing(func([]string) error {
-			if !slices.Contains([]int{1, 3, 5, 7}, replicas) {
+			if !kv.ValidReplicaCount(replicas) {
 				return badInput("--replicas is %d: it must be 1, 3, 5 or 7", replicas)
 			}
 			return a.call(func(ctx context.Context, db *client.Client) error {

@@ -47,7 +47,7 @@ func Open(file string, keys client.Range) (*Cache, error) {
 	return c, nil
 }
 
-// Snapshot is the newest that the cache has.
+// Snapshot returns the newest copy that the cache has.
 func (c *Cache) Snapshot() *Snapshot { return c.current.Load() }
 
 // Follow keeps the cache up to date until ctx ends. It needs no retries of its own: the client rides out outages.
@@ -82,7 +82,8 @@ func (c *Cache) list(ctx context.Context, db *client.Client) error {
 	return c.publish(&Snapshot{Revision: revision, Values: values})
 }
 
-// watch also saves the changes that have no events, which keep a quiet range's revision within the history.
+// watch applies each change to the copy. It also saves the changes that have no events, which keep a quiet range's
+// revision within the history.
 func (c *Cache) watch(ctx context.Context, db *client.Client) error {
 	for change, err := range db.Watch(ctx, c.keys, c.Snapshot().Revision) {
 		if err != nil {

@@ -37,7 +37,7 @@ func main() {
 	fmt.Println("after adding 2 without the first leader:", g.sums())
 
 	g[id] = boot(id, config, crashed.disk)
-	g.settle()
+	g.runAWhile()
 	fmt.Println("after its restart:", g.sums())
 }
 
@@ -45,12 +45,12 @@ func (g group) add(delta int64) {
 	if err := g.leader().add(delta); err != nil {
 		log.Fatal(err)
 	}
-	g.settle()
+	g.runAWhile()
 }
 
-// leader lets time pass until there is one.
+// leader lets time pass until the group has a leader, and returns that replica.
 func (g group) leader() *replica {
-	for ; ; g.settle() {
+	for ; ; g.runAWhile() {
 		for _, r := range g {
 			if r.Status().Role == raft.Leader {
 				return r
@@ -59,13 +59,13 @@ func (g group) leader() *replica {
 	}
 }
 
-// settle runs enough heartbeat intervals for any news to spread.
-func (g group) settle() {
+// runAWhile runs enough heartbeat intervals for any news to spread.
+func (g group) runAWhile() {
 	for range 20 {
 		for _, id := range ids {
 			if r := g[id]; r != nil {
 				r.Tick()
-				r.turn(g.send)
+				r.handleReady(g.send)
 			}
 		}
 	}

@@ -27,8 +27,8 @@ func (r *replica) add(delta int64) error {
 	return err
 }
 
-// turn does the work that ticks, messages and proposals have left.
-func (r *replica) turn(send func(raft.Message)) {
+// handleReady does the work that ticks, messages and proposals have left.
+func (r *replica) handleReady(send func(raft.Message)) {
 	ready := r.Ready()
 	for _, m := range ready.Messages {
 		send(m)

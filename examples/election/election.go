@@ -32,7 +32,7 @@ type Term struct {
 	Fence int64
 }
 
-// Leader is the present one's name, or [client.ErrNotFound].
+// Leader returns the name of the present leader, or [client.ErrNotFound].
 func (e Election) Leader(ctx context.Context) (string, error) {
 	row, err := e.DB.Get(ctx, e.Key)
 	return string(row.Value), err

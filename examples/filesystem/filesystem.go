@@ -34,7 +34,7 @@ type Entry struct {
 
 var root = Entry{Name: ".", ID: "root", Dir: true}
 
-// key is that of a name in this directory.
+// key returns the key of a name in this directory.
 func (e Entry) key(name string) string { return "fs/" + e.ID + "/" + name }
 
 // Tree may be changed by any number of processes at once. Each method is one transaction, which fails or runs again

@@ -40,7 +40,7 @@ func take(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tracker
 		return err
 	}
 	t.step()
-	at, release, err := conn.Hold(ctx)
+	at, release, err := conn.Pin(ctx, meta.Range{})
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func copyParts(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tr
 		readers.Go(func() (err error) {
 			for part := next(); part < len(m.Parts) && err == nil; part = next() {
 				add := w.Part(m, part, file)
-				err = conn.Dump(ctx, m.Range(part), m.Revision, func(rows meta.Rows) error {
+				err = conn.Bulk.Dump(ctx, m.Range(part), m.Revision, func(rows meta.Rows) error {
 					t.count(rows)
 					return diskError(add(rows))
 				})

@@ -98,7 +98,7 @@ func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error 
 func (im *importer) store(ctx context.Context, batch Batch) error {
 	im.splitAhead(ctx, batch.Rows)
 	im.tracker.enter(stageCopying)
-	if err := im.conn.Load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
+	if err := im.conn.Bulk.Load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
 		return err
 	}
 	im.tracker.Keys += batch.Replaced
@@ -134,7 +134,7 @@ func (im *importer) splitAhead(ctx context.Context, rows meta.Rows) {
 	ctx, cancel := context.WithTimeout(ctx, splitTimeout)
 	defer cancel()
 	starts := im.layout.Add(rows)
-	if err := im.conn.SplitLoosely(ctx, starts); err != nil {
+	if err := im.conn.Shards.SplitLoosely(ctx, starts); err != nil {
 		im.layout = nil
 	}
 }

@@ -23,56 +23,58 @@ type Batch struct {
 // Batches copies rows into batches of about size bytes. An error comes last, after all the rows before it.
 func Batches(rows iter.Seq2[meta.Row, error], size int) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
-		var g gatherer
+		var b batchBuilder
 		for row, err := range rows {
 			if err != nil {
-				if yield(g.take(), nil) {
+				if yield(b.take(), nil) {
 					yield(Batch{}, err)
 				}
 				return
 			}
-			if g.add(row); (len(g.rows) >= size || len(g.index) == maxBatchRows) && !yield(g.take(), nil) {
+			b.add(row)
+			if (len(b.rows) >= size || len(b.index) == maxBatchRows) && !yield(b.take(), nil) {
 				return
 			}
 		}
-		yield(g.take(), nil)
+		yield(b.take(), nil)
 	}
 }
 
-// gatherer holds rows in the order of their arrival.
-type gatherer struct {
+// batchBuilder holds rows in the order of their arrival, with an index that can be sorted in their place.
+type batchBuilder struct {
 	rows     meta.Rows
 	index    []extent
 	unsorted bool
 }
 
-// extent is where a row and its key lie.
+// extent has the offsets in batchBuilder.rows of a row's start, key, value and end.
 type extent struct{ start, key, value, end int32 }
 
-func (g *gatherer) key(e extent) []byte { return g.rows[e.key:e.value] }
+func (b *batchBuilder) key(e extent) []byte { return b.rows[e.key:e.value] }
 
-func (g *gatherer) add(row meta.Row) {
-	if n := len(g.index); n > 0 && bytes.Compare(g.key(g.index[n-1]), row.Key) >= 0 {
-		g.unsorted = true
+func (b *batchBuilder) add(row meta.Row) {
+	if n := len(b.index); n > 0 && bytes.Compare(b.key(b.index[n-1]), row.Key) >= 0 {
+		b.unsorted = true
 	}
-	start := len(g.rows)
-	g.rows = g.rows.Append(row)
-	value := len(g.rows) - len(row.Value)
-	g.index = append(g.index, extent{int32(start), int32(value - len(row.Key)), int32(value), int32(len(g.rows))})
+	start := len(b.rows)
+	b.rows = b.rows.Append(row)
+	value := len(b.rows) - len(row.Value)
+	b.index = append(b.index, extent{int32(start), int32(value - len(row.Key)), int32(value), int32(len(b.rows))})
 }
 
-func (g *gatherer) take() (batch Batch) {
-	if g.unsorted {
-		slices.SortFunc(g.index, func(a, b extent) int { return cmp.Or(bytes.Compare(g.key(a), g.key(b)), cmp.Compare(a.start, b.start)) })
+// take returns the rows in key order, with only the last row of each key, and empties the builder.
+func (b *batchBuilder) take() (batch Batch) {
+	if b.unsorted {
+		slices.SortFunc(b.index, func(x, y extent) int { return cmp.Or(bytes.Compare(b.key(x), b.key(y)), cmp.Compare(x.start, y.start)) })
 	}
-	batch.Rows = make(meta.Rows, 0, len(g.rows))
-	for i, e := range g.index {
-		if i+1 < len(g.index) && bytes.Equal(g.key(e), g.key(g.index[i+1])) {
+	batch.Rows = make(meta.Rows, 0, len(b.rows))
+	for i, e := range b.index {
+		if i+1 < len(b.index) && bytes.Equal(b.key(e), b.key(b.index[i+1])) {
 			batch.Replaced++
 		} else {
-			batch.Rows = append(batch.Rows, g.rows[e.start:e.end]...)
+			batch.Rows = append(batch.Rows, b.rows[e.start:e.end]...)
 		}
 	}
-	*g = gatherer{rows: g.rows[:0], index: g.index[:0]}
+	*b = batchBuilder{rows: b.rows[:0], index: b.index[:0]}
 	return batch
 }

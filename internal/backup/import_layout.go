@@ -13,10 +13,10 @@ type Layout struct {
 	target float64
 }
 
-// piece is the keys from its start to the next one's.
+// piece is a shard as the layout expects it: the keys from its start to the next piece's start.
 type piece struct {
 	start string
-	// bytes estimates what has been imported into it, and no such key is above highest.
+	// bytes estimates what has been imported into the piece, and no imported key in it is above highest.
 	bytes   float64
 	highest string
 }
@@ -49,6 +49,7 @@ func (l *Layout) Add(rows meta.Rows) (boundaries []string) {
 	return boundaries
 }
 
+// before returns the leading rows whose keys are below key.
 func before(rows meta.Rows, key string) meta.Rows {
 	taken := 0
 	for row, end := range rows.All() {
@@ -60,13 +61,15 @@ func before(rows meta.Rows, key string) meta.Rows {
 	return rows[:taken]
 }
 
-// divide starts a new piece each time one is full, if the rows follow all that came before. Otherwise it takes them for
-// a sample of the piece's keys, and cuts it into equal shares.
+// divide adds rows to a piece, and returns the pieces that it becomes. If the rows follow all that came before, a new piece
+// starts each time one is full. Otherwise the rows are taken for a sample of the piece's keys, and it is cut into equal shares.
 func (l *Layout) divide(p piece, rows meta.Rows) []piece {
 	limit, weight := l.target, 1.0
 	if first, size := rows.First(); size > 0 && string(first.Key) <= p.highest {
 		total := p.bytes + float64(len(rows))
-		limit, weight, p.bytes = total/math.Ceil(total/l.target), total/float64(len(rows)), 0
+		limit = total / math.Ceil(total/l.target)
+		weight = total / float64(len(rows))
+		p.bytes = 0
 	}
 	var full []piece
 	var last []byte
@@ -78,9 +81,12 @@ func (l *Layout) divide(p piece, rows meta.Rows) []piece {
 			if last != nil {
 				below = string(last)
 			}
-			full, p = append(full, p), piece{start: meta.Separator(below, string(row.Key))}
+			full = append(full, p)
+			p = piece{start: meta.Separator(below, string(row.Key))}
 		}
-		p.bytes, start, last = p.bytes+weight*float64(end-start), end, row.Key
+		p.bytes += weight * float64(end-start)
+		start = end
+		last = row.Key
 	}
 	p.highest = max(highest, string(last))
 	return append(full, p)

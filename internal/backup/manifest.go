@@ -1,9 +1,3 @@
-// Package backup is the format of a backup's directory. It knows nothing of clusters.
-//
-//	manifest.json   what the backup holds, and where; written last
-//	data-0 ...      parts, one after another
-//
-// A part is one shard's rows, as a series of blocks: a length, a checksum, and that many bytes of meta.Rows.
 package backup
 
 import (
@@ -42,7 +36,7 @@ type Manifest struct {
 	Time     meta.Time `json:"time,omitempty"`
 	Settings []Setting `json:"settings"`
 	Grants   []Grant   `json:"grants"`
-	// Cluster is the id of the one that the backup is from. Format 1 has neither that nor Barred.
+	// Cluster is the id of the cluster that the backup is from. Format 1 has neither Cluster nor Barred.
 	Cluster string        `json:"cluster"`
 	Barred  []Certificate `json:"barred"`
 	// Files has the size of each data file.
@@ -51,26 +45,26 @@ type Manifest struct {
 	Parts []Part `json:"parts"`
 }
 
-// Setting has its value as people write it.
+// Setting is one of the cluster's settings, with its value as people write it.
 type Setting struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
 }
 
-// Grant has its right by name.
+// Grant is one of the cluster's grants, with its right by name.
 type Grant struct {
 	User   string `json:"user"`
 	Right  string `json:"right"`
 	Prefix []byte `json:"prefix_base64"`
 }
 
-// Certificate has its fingerprint in hex.
+// Certificate is a barred certificate, with its fingerprint in hex.
 type Certificate struct {
 	Fingerprint string `json:"fingerprint"`
 	User        string `json:"user"`
 }
 
-// Part is the keys from its start to the next part's.
+// Part says where the rows from its Start to the next part's Start are stored.
 type Part struct {
 	Start []byte `json:"start_base64"`
 	// Pinned says that an operator made the boundary at Start.
@@ -83,7 +77,7 @@ type Part struct {
 	Expiring int64 `json:"expiring,omitempty"`
 }
 
-// Range is the keys of a part.
+// Range returns the keys of a part.
 func (m *Manifest) Range(part int) meta.Range {
 	keys := meta.Range{Start: string(m.Parts[part].Start)}
 	if part+1 < len(m.Parts) {
@@ -92,22 +86,24 @@ func (m *Manifest) Range(part int) meta.Range {
 	return keys
 }
 
-// Totals sums the parts up.
+// Totals returns the number of keys and of bytes in all the parts.
 func (m *Manifest) Totals() (keys, size int64) {
 	for _, part := range m.Parts {
-		keys, size = keys+part.Keys, size+part.Bytes
+		keys += part.Keys
+		size += part.Bytes
 	}
 	return keys, size
 }
 
-// seed begins a part's checksums. Each block's carries on from the last, so none can pass in another place or backup.
+// seed is the initial value of a part's checksums. Each block's checksum continues from the last, so no block can pass
+// the check in another place or in another backup.
 func (m *Manifest) seed(part int) uint32 {
 	return crc32.Checksum(fmt.Appendf(nil, "%s %d", m.ID, part), castagnoli)
 }
 
 func dataPath(dir string, file int) string { return filepath.Join(dir, fmt.Sprint("data-", file)) }
 
-// envelope is all that later formats must keep.
+// envelope is the outer object of manifest.json. All later formats must keep it, so that any version can name the format.
 type envelope struct {
 	Format int `json:"shardd_backup_format"`
 	// SHA256 is of Backup without its blank space.
@@ -129,6 +125,7 @@ func (m *Manifest) encode() ([]byte, error) {
 	return append(encoded, '\n'), err
 }
 
+// readManifest reads and checks a directory's manifest.
 func readManifest(dir string) (*Manifest, error) {
 	path := filepath.Join(dir, manifestName)
 	encoded, err := os.ReadFile(path)
@@ -158,6 +155,7 @@ func readManifest(dir string) (*Manifest, error) {
 	return m, nil
 }
 
+// noManifest explains why a directory has no manifest.
 func noManifest(dir string) error {
 	switch info, err := os.Stat(dir); {
 	case err != nil:
@@ -175,6 +173,7 @@ func holdsData(dir string) bool {
 	return err == nil
 }
 
+// wellFormed reports whether the parts ascend from the empty key and name files that are listed.
 func (m *Manifest) wellFormed() bool {
 	for i, p := range m.Parts {
 		follows := i == 0 && len(p.Start) == 0 || i > 0 && bytes.Compare(m.Parts[i-1].Start, p.Start) < 0

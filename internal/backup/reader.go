@@ -19,7 +19,7 @@ type Reader struct {
 	files []*os.File
 }
 
-// Open checks all but the contents of the parts.
+// Open opens a backup, and checks everything but the contents of the parts.
 func Open(dir string) (*Reader, error) {
 	m, err := readManifest(dir)
 	if err != nil {
@@ -55,41 +55,43 @@ func (r *Reader) open(path string, size int64) error {
 	return nil
 }
 
-// Close lets go of the files.
+// Close closes the data files.
 func (r *Reader) Close() {
 	for _, file := range r.files {
 		file.Close()
 	}
 }
 
-// Blocks yields a part's rows, each run once it has been checked, and the caller's to keep. An error comes last.
+// Blocks yields a part's rows, a block at a time, each checked and the caller's to keep. An error comes last.
 // Different parts may be read at once.
 func (r *Reader) Blocks(index int) iter.Seq2[meta.Rows, error] {
 	return func(yield func(meta.Rows, error) bool) {
 		part := r.Parts[index]
 		file := r.files[part.File]
-		b := blocks{in: io.NewSectionReader(file, part.Offset, part.Bytes), sum: r.seed(index)}
+		b := blockReader{in: io.NewSectionReader(file, part.Offset, part.Bytes), sum: r.seed(index)}
 		for read := int64(0); read < part.Bytes; {
 			rows, err := b.next()
 			if err != nil {
 				yield(nil, fmt.Errorf("%s is damaged in the block at byte %d: %w", file.Name(), part.Offset+read, err))
 				return
 			}
-			if read += headerBytes + int64(len(rows)); !yield(rows, nil) {
+			read += headerBytes + int64(len(rows))
+			if !yield(rows, nil) {
 				return
 			}
 		}
 	}
 }
 
-type blocks struct {
+// blockReader reads the blocks of one part, and keeps their running checksum.
+type blockReader struct {
 	in  io.Reader
 	sum uint32
 }
 
 var errLength = errors.New("its length is wrong")
 
-func (b *blocks) next() (meta.Rows, error) {
+func (b *blockReader) next() (meta.Rows, error) {
 	header, err := b.read(headerBytes)
 	if err != nil {
 		return nil, err
@@ -98,13 +100,14 @@ func (b *blocks) next() (meta.Rows, error) {
 	if err != nil {
 		return nil, err
 	}
-	if b.sum = crc32.Update(b.sum, castagnoli, body); b.sum != binary.LittleEndian.Uint32(header[4:]) {
+	b.sum = crc32.Update(b.sum, castagnoli, body)
+	if b.sum != binary.LittleEndian.Uint32(header[4:]) {
 		return nil, errors.New("it does not match its checksum")
 	}
 	return body, meta.Rows(body).Check()
 }
 
-func (b *blocks) read(size uint32) ([]byte, error) {
+func (b *blockReader) read(size uint32) ([]byte, error) {
 	if size > meta.MaxRowsBytes {
 		return nil, errLength
 	}

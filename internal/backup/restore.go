@@ -26,7 +26,7 @@ func Restore(ctx context.Context, conn *kv.Conn, dir string, report func(Progres
 		return Restored{}, err
 	}
 	defer source.Close()
-	r := &restore{conn: conn, source: source, tracker: &tracker{report: report}}
+	r := &restore{Restored: Restored{Manifest: source.Manifest}, conn: conn, source: source, tracker: &tracker{report: report}}
 	r.tracker.Total, _ = source.Totals()
 	if err := r.begin(ctx); err != nil {
 		return Restored{}, err
@@ -34,7 +34,7 @@ func Restore(ctx context.Context, conn *kv.Conn, dir string, report func(Progres
 	if err := r.run(ctx); err != nil {
 		return Restored{}, errPartlyDone(err, "the cluster is restored in part, and the same restore can be run again")
 	}
-	return Restored{Manifest: source.Manifest, Sealed: r.sealed, Notes: r.notes}, nil
+	return r.Restored, nil
 }
 
 // AbandonRestore gives up a restore that has not finished, and reports whether there was one. It seals the shards, so that
@@ -47,7 +47,7 @@ func AbandonRestore(ctx context.Context, conn *kv.Conn, report func(Progress)) (
 		return false, err
 	}
 	conn.Observe(meta.Revision(last.Revision)) // This puts the new seals above those of the run that left the mark.
-	_, err = conn.Seal(ctx, 0, t.step)
+	_, err = conn.Bulk.Seal(ctx, 0, t.step)
 	if err == nil {
 		err = replaceMark(ctx, conn.Admin, &api.RestoreMark{Run: rand.Text(), Revision: last.Revision})
 	}
@@ -84,13 +84,11 @@ func replaceMark(ctx context.Context, admin *kv.Admin, mark *api.RestoreMark) er
 // shard, says which backup the cluster's keys come from until they are all there. A seal in each shard fences off the
 // loads of all earlier runs, however long their processes were paused.
 type restore struct {
+	Restored
 	conn    *kv.Conn
 	source  *Reader
 	tracker *tracker
 	mark    *api.RestoreMark
-	// sealed is the highest revision of this run's last seals.
-	sealed meta.Revision
-	notes  []string
 	// ahead is how far the backup's clocks were ahead of this cluster's time.
 	ahead clockLead
 }
@@ -145,33 +143,19 @@ func (r *restore) checkEmpty(ctx context.Context, last *api.RestoreMark) error {
 
 // seal ends the history of every shard at a revision above the backup's.
 func (r *restore) seal(ctx context.Context) (err error) {
-	r.sealed, err = r.conn.Seal(ctx, r.source.Revision, r.tracker.step)
+	r.Sealed, err = r.conn.Bulk.Seal(ctx, r.source.Revision, r.tracker.step)
 	return err
 }
 
 // run restores everything, seals the shards again so that nobody can read a half-restored past, and marks the end.
 func (r *restore) run(ctx context.Context) error {
-	// The bars come first, so that no barred certificate can read the keys.
-	if err := r.restoreBars(ctx); err != nil {
-		return err
-	}
-	r.tracker.enter(stageCopying)
-	if err := r.loadPermanent(ctx); err != nil {
-		return err
-	}
-	// Keys that expire come last, so that a long restore does not use up their holders' time to renew them.
-	if err := r.loadExpiring(ctx); err != nil {
-		return err
-	}
-	r.tracker.enter(stageFinishing)
-	if err := r.restoreSettings(ctx); err != nil {
-		return err
-	}
-	if err := r.restoreGrants(ctx); err != nil {
-		return err
-	}
-	if err := r.seal(ctx); err != nil {
-		return err
+	// The bars come first, so that no barred certificate can read the keys. The keys that expire come after the others, so
+	// that a long restore does not use up their holders' time to renew them.
+	steps := []func(context.Context) error{r.restoreBars, r.loadPermanent, r.loadExpiring, r.restoreSettings, r.restoreGrants, r.seal}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
 	}
 	r.mark.Finished = true
 	return replaceMark(ctx, r.conn.Admin, r.mark)

@@ -1,11 +1,14 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -21,6 +24,7 @@ const (
 
 // loadPermanent stores the keys that do not expire. It also makes the boundaries, each while the shard to be split is empty.
 func (r *restore) loadPermanent(ctx context.Context) error {
+	r.tracker.enter(stageCopying)
 	loaders, ctx := errgroup.WithContext(ctx)
 	loaders.SetLimit(partsAtOnce + 1)
 	loaders.Go(func() (err error) {
@@ -66,10 +70,10 @@ func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err e
 		}
 	}
 	defer r.tracker.step()
-	if err := r.conn.Split(ctx, pinned); err != nil {
+	if err := r.conn.Shards.Split(ctx, pinned); err != nil {
 		return next, err
 	}
-	return next, r.conn.SplitLoosely(ctx, loose)
+	return next, r.conn.Shards.SplitLoosely(ctx, loose)
 }
 
 // loadPart stores either those of a part's keys that expire, or those that do not.
@@ -82,7 +86,7 @@ func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
 				return fmt.Errorf("%w: the backup has changed since it was verified: %w", kv.ErrInvalid, err)
 			}
 			r.tracker.step()
-			return r.conn.Load(ctx, r.rowsToLoad(rows, r.source.Parts[part], expiring), r.sealed, r.tracker.count)
+			return r.conn.Bulk.Load(ctx, r.rowsToLoad(rows, r.source.Parts[part], expiring), r.Sealed, r.tracker.count)
 		})
 		if ctx.Err() != nil {
 			loads.Go(func() error { return fmt.Errorf("%w: stopped (%w)", kv.ErrUnavailable, ctx.Err()) })
@@ -103,4 +107,47 @@ func (r *restore) rowsToLoad(rows meta.Rows, part Part, expiring bool) (kept met
 		}
 	}
 	return kept
+}
+
+// clockLead is how far the time of a backup lies in the future of the cluster that restores it, whose time is now.
+// The zero value is a backup from the past.
+type clockLead struct {
+	by  time.Duration
+	now meta.Time
+}
+
+// clusterTime is the latest time of day that any node has reported.
+func clusterTime(nodes []*api.NodeStatus) (latest meta.Time) {
+	for _, n := range nodes {
+		latest = max(latest, meta.Time(n.Time))
+	}
+	return latest
+}
+
+// measureClockLead sets r.ahead if the backup's time lies in this cluster's future. Without a correction, the backup's keys
+// would then outlive their time to live.
+func (r *restore) measureClockLead(ctx context.Context) error {
+	const tolerance = 2 * time.Second
+	survey, err := r.conn.Admin.Survey(ctx, &api.SurveyRequest{Shard: uint64(meta.SystemShard)})
+	if err != nil {
+		return err
+	}
+	now := clusterTime(survey.GetNodes())
+	// In format 1 the revision was the time.
+	by := cmp.Or(r.source.Time, meta.Time(r.source.Revision)).Sub(now)
+	if now == 0 || by <= tolerance {
+		return nil
+	}
+	r.note("the backup's clocks were %v ahead of this cluster's, so expiries were brought forward to match", by.Round(time.Second))
+	r.ahead = clockLead{by: by, now: now}
+	return nil
+}
+
+// correct brings a row's expiry forward. The row keeps its time to live from now, or the time that it had left at the
+// backup if that is longer.
+func (l clockLead) correct(row meta.Row) meta.Row {
+	if latest := l.now.Add(row.TTL); l.by != 0 && row.Expires > latest {
+		row.Expires = max(latest, row.Expires.Add(-l.by))
+	}
+	return row
 }

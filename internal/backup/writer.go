@@ -13,7 +13,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// A backup holds every secret in the cluster.
+// Only the owner may read a backup, since it holds every secret in the cluster.
 const (
 	dirMode  = 0o700
 	fileMode = 0o600
@@ -23,7 +23,7 @@ const (
 type Writer struct {
 	dir   string
 	files []*dataFile
-	// made is the directories that it created, innermost first.
+	// made is the directories that Create made, innermost first.
 	made []string
 }
 
@@ -32,7 +32,7 @@ type dataFile struct {
 	size int64
 }
 
-// Create claims a directory, which it makes if need be.
+// Create begins a backup in a directory that holds none, and makes the directory if need be.
 func Create(dir string) (*Writer, error) {
 	if dir == "" {
 		return nil, errors.New("the directory's name is empty")
@@ -46,7 +46,7 @@ func Create(dir string) (*Writer, error) {
 	}
 	err := os.MkdirAll(dir, dirMode)
 	if err == nil {
-		err = w.AddFile() // Of two backups at once, only one can create it.
+		err = w.AddFile() // Of two backups at once, only one can create the first file.
 	}
 	if errors.Is(err, fs.ErrExist) && holdsData(dir) {
 		return nil, fmt.Errorf("%s holds a backup that was interrupted or is still running; remove it, or choose another directory", dir)
@@ -67,7 +67,7 @@ func createFile(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 }
 
-// AddFile lets one more part be written at a time. Files are numbered from 0, which is there from the start.
+// AddFile adds a data file, so that one more part can be written at a time. Files are numbered from 0, which Create adds.
 func (w *Writer) AddFile() error {
 	file, err := createFile(dataPath(w.dir, len(w.files)))
 	if err != nil {
@@ -81,13 +81,15 @@ func (w *Writer) AddFile() error {
 // Different files may be written at once.
 func (w *Writer) Part(m *Manifest, index, file int) (add func(meta.Rows) error) {
 	part, f, sum := &m.Parts[index], w.files[file], m.seed(index)
-	part.File, part.Offset = file, f.size
+	part.File = file
+	part.Offset = f.size
 	return func(rows meta.Rows) error {
 		if len(rows) == 0 {
 			return nil
 		}
 		for row := range rows.All() {
-			if part.Keys++; row.Expires != 0 {
+			part.Keys++
+			if row.Expires != 0 {
 				part.Expiring++
 			}
 		}
@@ -121,7 +123,7 @@ func (w *Writer) Commit(m *Manifest) error {
 		return err
 	}
 	_, err = draft.Write(encoded)
-	if err = cmp.Or(err, syncAndClose(draft), syncDir(w.dir)); err != nil {
+	if err := cmp.Or(err, syncAndClose(draft), syncDir(w.dir)); err != nil {
 		return err
 	}
 	if err := os.Rename(w.draftPath(), filepath.Join(w.dir, manifestName)); err != nil {

@@ -29,12 +29,8 @@ func (a *Admin) ClusterID() string { return a.dialer.cluster() }
 
 // Init asks some node to found the cluster. Like PollSurvey, it gives up if no node answers for a few seconds.
 func (a *Admin) Init(ctx context.Context, replicas uint32) (response *api.InitResponse, err error) {
-	uncertain := false
 	call := unary(api.AdminClient.Init, &api.InitRequest{Replicas: replicas}, &response)
-	err = a.onAnyNode(ctx, brief, trackEffect(&uncertain, call))
-	if err != nil && uncertain {
-		return nil, InPart(err, "the cluster may have been founded, and init is safe to repeat")
-	}
+	err = a.change(ctx, brief, call, "the cluster may have been founded, and init is safe to repeat")
 	return response, err
 }
 
@@ -92,7 +88,7 @@ func askMajority[Answer any](
 	ctx context.Context, a *Admin, minorityOf func(*Answer) []uint32, callInto func(**Answer) adminCall,
 ) (*Answer, error) {
 	var first, other *Answer
-	if err := a.onAnyMember(ctx, Persistent, callInto(&first)); err != nil {
+	if err := a.onAnyMember(ctx, callInto(&first)); err != nil {
 		return nil, err
 	}
 	cutOff := minorityOf(first)
@@ -164,7 +160,7 @@ func (a *Admin) Bar(ctx context.Context, certificate *api.Certificate) (*api.Bar
 
 // Compact has some node compact all members, and passes on their reports. If that node dies, another starts over.
 func (a *Admin) Compact(ctx context.Context, take func(*api.Compaction)) error {
-	return a.onAnyMember(ctx, Persistent, streaming(api.AdminClient.Compact, &api.CompactRequest{}, take))
+	return a.onAnyMember(ctx, streaming(api.AdminClient.Compact, &api.CompactRequest{}, take))
 }
 
 // Recover has some node plan an unsafe recovery or carry one out, and joins the parts of the answer.
@@ -177,7 +173,7 @@ func (a *Admin) Recover(ctx context.Context, request *api.RecoverRequest) (whole
 		// If the call were sent again, the second node would not know which losses the first had dealt with.
 		err = a.order(ctx, Once, call)
 	} else {
-		err = a.onAnyMember(ctx, Persistent, call)
+		err = a.onAnyMember(ctx, call)
 	}
 	return whole, err
 }
@@ -195,7 +191,8 @@ type Probe struct {
 // Probe looks for a sign of life at a member's address, whatever the other nodes can reach. An error means that the
 // member could not be asked, because no name server said either where the member is or that its name does not exist.
 func (a *Admin) Probe(ctx context.Context, node meta.NodeID) (Probe, error) {
-	probe := Probe{Address: a.dialer.address(node)}
+	address, _ := a.dialer.address(node)
+	probe := Probe{Address: address}
 	if probe.Address == "" {
 		return probe, nil
 	}

@@ -55,7 +55,7 @@ type AdminMethod[Request, Response any] func(api.AdminClient, context.Context, R
 func Ask[Request, Response any](
 	ctx context.Context, a *Admin, method AdminMethod[Request, Response], request Request,
 ) (response Response, err error) {
-	err = a.onAnyMember(ctx, Persistent, unary(method, request, &response))
+	err = a.onAnyMember(ctx, unary(method, request, &response))
 	return response, err
 }
 
@@ -104,32 +104,35 @@ func streaming[Request, Part any](
 // refusalCodes are those with which a node says that it has changed nothing.
 var refusalCodes = []codes.Code{codes.InvalidArgument, codes.Aborted, codes.PermissionDenied, codes.Unauthenticated}
 
-// trackEffect wraps a call so that it sets uncertain whenever it may have changed something. Only a node's own refusal
-// shows that it did not.
-func trackEffect(uncertain *bool, call adminCall) adminCall {
-	return func(ctx context.Context, admin api.AdminClient) error {
-		err := call(ctx, admin)
-		*uncertain = *uncertain || !slices.Contains(refusalCodes, status.Code(err)) && !rpc.IsUnleased(err)
-		return err
-	}
-}
-
 // order is Order for any adminCall.
 func (a *Admin) order(ctx context.Context, policy RetryPolicy, call adminCall) error {
+	if err := a.discovery.ready(ctx); err != nil {
+		return err
+	}
+	return a.change(ctx, policy, call, "the change may have been made, and is safe to repeat")
+}
+
+// change is onAnyNode for a call that changes something. If the call fails and any sending of it may have taken effect,
+// the error is ErrUnknownOutcome with the advice. Only a node's own refusal shows that a sending had no effect.
+func (a *Admin) change(ctx context.Context, policy RetryPolicy, call adminCall, advice string) error {
 	uncertain := false
-	err := a.onAnyMember(ctx, policy, trackEffect(&uncertain, call))
+	err := a.onAnyNode(ctx, policy, func(ctx context.Context, admin api.AdminClient) error {
+		err := call(ctx, admin)
+		uncertain = uncertain || !slices.Contains(refusalCodes, status.Code(err)) && !rpc.IsUnleased(err)
+		return err
+	})
 	if err != nil && uncertain {
-		return InPart(err, "the change may have been made, and is safe to repeat")
+		return InPart(err, advice)
 	}
 	return err
 }
 
-// onAnyMember is onAnyNode for a call that needs an initialised cluster.
-func (a *Admin) onAnyMember(ctx context.Context, policy RetryPolicy, call adminCall) error {
+// onAnyMember is onAnyNode for a call that is safe to repeat and needs an initialised cluster.
+func (a *Admin) onAnyMember(ctx context.Context, call adminCall) error {
 	if err := a.discovery.ready(ctx); err != nil {
 		return err
 	}
-	return a.onAnyNode(ctx, policy, call)
+	return a.onAnyNode(ctx, Persistent, call)
 }
 
 // onAnyNode makes a call on a node that answers. If that node dies or freezes and the policy allows, it tries another.
@@ -144,7 +147,12 @@ func (a *Admin) onAnyNode(ctx context.Context, policy RetryPolicy, call adminCal
 	var advice string
 	expired, err := Retry(ctx, func() (time.Duration, error) {
 		advice = ""
-		h, err := a.findNode(ctx, policy)
+		finding, stopFinding := ctx, func() {}
+		if policy == brief {
+			finding, stopFinding = context.WithTimeout(ctx, findTimeout)
+		}
+		h, err := a.discovery.findNode(finding)
+		stopFinding()
 		if err != nil && unleased != nil && ctx.Err() != nil {
 			return pause, unleased
 		}
@@ -225,16 +233,6 @@ func (a *Admin) members(ctx context.Context, addresses []string) iter.Seq[handsh
 			h.close()
 		}
 	}
-}
-
-// findNode looks for a node that answers, for as long as the policy allows.
-func (a *Admin) findNode(ctx context.Context, policy RetryPolicy) (handshake, error) {
-	if policy != brief {
-		return a.discovery.findNode(ctx)
-	}
-	ctx, cancel := context.WithTimeout(ctx, findTimeout)
-	defer cancel()
-	return a.discovery.findNode(ctx)
 }
 
 // callWhileAlive gives a call any time that it needs, for as long as its node answers pings.

@@ -26,7 +26,7 @@ func TestARefusalAtAMembersAddressIsASignOfLife(t *testing.T) {
 	t.Parallel()
 	c, other := dial(t, startMock(t, member).address), startMock(t, member)
 	other.clusterID.Store("theirs")
-	c.Admin.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
+	c.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
 	expect := func(what string, refusal error) {
 		t.Helper()
 		if probe, err := c.Admin.Probe(hangGuard(t), 2); err != nil || probe.Answers || !errors.Is(probe.Refusal, refusal) {

@@ -23,7 +23,7 @@ func TestAnAdminsCallLeavesAnEndpointThatIsCutOff(t *testing.T) {
 	endpoint.cutOff.Store(true)
 	other.id.Store(2)
 	c := dial(t, endpoint.address)
-	c.Admin.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
+	c.dialer.learn([]*api.NodeAddress{{Id: 2, Address: other.address}})
 	grant := &api.Grant{User: "alice", Right: api.Right_READ}
 	if _, err := Order(hangGuard(t), c.Admin, Once, api.AdminClient.Revoke, &api.RevokeRequest{Grant: grant}); err != nil {
 		t.Fatal(err)

@@ -1,9 +1,13 @@
 package kv
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -11,59 +15,56 @@ import (
 )
 
 const (
-	// loadBytes is where loads are cut: large enough to make a write's own cost nothing, small enough for others to get a turn.
+	// loadBytes is the size of one write of a Load: large enough that a write's fixed cost is negligible, and small enough
+	// that other writes get a turn.
 	loadBytes = 256 << 10
-	// bulkCalls is how many writes one Load or Seal has outstanding.
-	bulkCalls = 128
+	// maxBulkWrites is how many writes one Load or Seal has in flight.
+	maxBulkWrites = 128
 )
 
 // ErrSuperseded ends the loads of a restore once another has begun.
 var ErrSuperseded = fmt.Errorf("%w: another restore has begun in this cluster meanwhile", ErrUnavailable)
 
-// Hold gives a revision that has every acknowledged write, and keeps all keys readable at it until release is called.
-func (c *Conn) Hold(ctx context.Context) (at meta.Revision, release func(), err error) {
-	snapshot := router.NewSnapshot(0)
-	if err := c.Cover(ctx, snapshot, meta.Range{}); err != nil {
-		c.Release(snapshot)
-		return 0, nil, err
-	}
-	return snapshot.Revision(), func() { c.Release(snapshot) }, nil
-}
+// Bulk moves rows in and out of the cluster in their packed form, for backup, restore and import.
+type Bulk struct{ calls caller }
 
-// Dump passes on the rows of a range at a revision that is held, a page at a time. Pages may be empty.
-func (c *Conn) Dump(ctx context.Context, keys meta.Range, at meta.Revision, take func(meta.Rows) error) error {
+// Dump passes the rows of a range to take, a page at a time. Pages may be empty. The revision must be pinned; see Conn.Pin.
+func (b Bulk) Dump(ctx context.Context, keys meta.Range, at meta.Revision, take func(meta.Rows) error) error {
 	for more := true; more; {
-		call := &router.Call{Kind: router.Page, Scan: &api.ScanPage{Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(at), Packed: true}}
-		if _, err := c.do(ctx, call); err != nil {
+		op := &router.PageOp{Request: &api.ScanPage{Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(at), Packed: true}}
+		if err := b.calls.do(ctx, op); err != nil {
 			return err
 		}
-		if err := take(call.Page.Packed); err != nil {
+		if err := take(op.Result.Packed); err != nil {
 			return err
 		}
-		keys.Start = string(call.Page.Resume)
-		more = call.Page.More && keys.Start != "" && !keys.Empty()
+		keys.Start = string(op.Result.Resume)
+		more = op.Result.More && keys.Start != "" && !keys.Empty()
 	}
 	return nil
 }
 
-// Load stores rows, which must be checked and never change, in all their shards at once. Stored is told of each run of
-// them that is done, from any goroutine. Unless sealed is 0, a Seal after that revision makes it ErrSuperseded.
-func (c *Conn) Load(ctx context.Context, rows meta.Rows, sealed meta.Revision, stored func(meta.Rows)) error {
-	calls := newFanOut()
-	for len(rows) > 0 && !calls.failed() {
+// Load stores rows in all their shards at once. The rows must be checked and sorted, and never change. Each run of rows that
+// is done is passed to stored, from any goroutine. Unless sealed is 0, a Seal after that revision makes Load fail with
+// ErrSuperseded.
+func (b Bulk) Load(ctx context.Context, rows meta.Rows, sealed meta.Revision, stored func(meta.Rows)) error {
+	writes := newFanOut()
+	for len(rows) > 0 && !writes.failed() {
 		var piece meta.Rows
-		piece, rows = c.cut(rows)
-		calls.start(func() error { return c.loadInTurn(ctx, piece, sealed, stored) })
+		piece, rows = b.cut(rows)
+		writes.start(func() error { return b.loadPiece(ctx, piece, sealed, stored) })
 	}
-	return calls.wait()
+	return writes.wait()
 }
 
-func (c *Conn) loadInTurn(ctx context.Context, rows meta.Rows, sealed meta.Revision, stored func(meta.Rows)) error {
+// loadPiece stores rows that were believed to lie in one shard. If the shard has split, it stores only its own, and says
+// how many bytes those were; the rest are then sent on.
+func (b Bulk) loadPiece(ctx context.Context, rows meta.Rows, sealed meta.Revision, stored func(meta.Rows)) error {
 	for len(rows) > 0 {
-		piece, _ := c.cut(rows)
+		piece, _ := b.cut(rows)
 		first, _ := piece.First()
 		change := Change{Kind: api.Write_LOAD, Value: piece, Bulk: &api.Bulk{UnlessSealedAfter: int64(sealed)}}
-		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: string(first.Key), Change: change})
+		result, err := b.calls.write(ctx, router.WriteOp{Key: string(first.Key), Change: change})
 		loaded := result.GetProgress().GetLoadedBytes()
 		switch {
 		case err != nil:
@@ -81,30 +82,25 @@ func (c *Conn) loadInTurn(ctx context.Context, rows meta.Rows, sealed meta.Revis
 	return nil
 }
 
-// cut takes one write's worth of rows, from what the map believes to be one shard.
-func (c *Conn) cut(rows meta.Rows) (first, rest meta.Rows) {
+// cut takes one write's worth of rows, from what the route map believes to be one shard.
+func (b Bulk) cut(rows meta.Rows) (first, rest meta.Rows) {
 	row, _ := rows.First()
-	return rows.Cut(c.boundaryAfter(string(row.Key)), loadBytes)
+	return rows.Cut(b.calls.driver.boundaryAfter(string(row.Key)), loadBytes)
 }
 
-func (c *Conn) boundaryAfter(key string) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.dispatcher.BoundaryAfter(key)
-}
-
-// Seal ends the history of every shard, each at a revision above the given one and all that this client has seen, and
-// gives the highest. The cluster's revisions go on from there, however far ahead of its time that is.
-// It calls step after each shard, from any goroutine.
-func (c *Conn) Seal(ctx context.Context, above meta.Revision, step func()) (meta.Revision, error) {
+// Seal ends the history of every shard, each at a revision that exceeds above and all that this client has seen, and
+// returns the highest. The cluster's revisions go on from there, however far ahead of its time that is.
+// Seal calls step after each shard, from any goroutine.
+func (b Bulk) Seal(ctx context.Context, above meta.Revision, step func()) (meta.Revision, error) {
 	var mu sync.Mutex
 	var highest meta.Revision
-	calls := newFanOut()
-	for start := lowestKey; start != "" && !calls.failed(); {
-		keys := meta.Range{Start: start, End: c.boundaryAfter(start)}
+	writes := newFanOut()
+	// The first start is the lowest key that there can be.
+	for start := "\x00"; start != "" && !writes.failed(); {
+		keys := meta.Range{Start: start, End: b.calls.driver.boundaryAfter(start)}
 		start = keys.End
-		calls.start(func() error {
-			return c.sealInTurn(ctx, keys, above, func(revision meta.Revision) {
+		writes.start(func() error {
+			return b.sealRange(ctx, keys, above, func(revision meta.Revision) {
 				mu.Lock()
 				defer mu.Unlock()
 				highest = max(highest, revision)
@@ -112,16 +108,15 @@ func (c *Conn) Seal(ctx context.Context, above meta.Revision, step func()) (meta
 			})
 		})
 	}
-	err := calls.wait()
+	err := writes.wait()
 	return highest, err
 }
 
-const lowestKey = "\x00"
-
-func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, above meta.Revision, sealed func(meta.Revision)) error {
+// sealRange seals the shards of a range one after another. Each answers with the key at which the next begins.
+func (b Bulk) sealRange(ctx context.Context, keys meta.Range, above meta.Revision, sealed func(meta.Revision)) error {
 	for keys.Start != "" && !keys.Empty() {
 		change := Change{Kind: api.Write_SEAL, Bulk: &api.Bulk{SealAbove: int64(above)}}
-		result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: keys.Start, Change: change})
+		result, err := b.calls.write(ctx, router.WriteOp{Key: keys.Start, Change: change})
 		if err == nil {
 			err = outcomeError(result)
 		}
@@ -134,10 +129,39 @@ func (c *Conn) sealInTurn(ctx context.Context, keys meta.Range, above meta.Revis
 	return nil
 }
 
-// SplitLoosely is Split at keys that ascend strictly, for boundaries that the cluster may remove again.
-func (c *Conn) SplitLoosely(ctx context.Context, keys []string) (err error) {
-	if len(keys) > 0 {
-		_, err = c.do(ctx, &router.Call{Kind: router.Split, Keys: keys, Loose: true})
-	}
-	return err
+// fanOut runs writes side by side. A write that fails does not cancel the others, which would leave their outcomes unknown.
+type fanOut struct {
+	group errgroup.Group
+	mu    sync.Mutex
+	// err is the first error that is ErrUnknownOutcome, or else the first error.
+	err error
+}
+
+func newFanOut() *fanOut {
+	f := &fanOut{}
+	f.group.SetLimit(maxBulkWrites)
+	return f
+}
+
+func (f *fanOut) start(write func() error) {
+	f.group.Go(func() error {
+		err := write()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.err == nil || errors.Is(err, ErrUnknownOutcome) && !errors.Is(f.err, ErrUnknownOutcome) {
+			f.err = err
+		}
+		return err
+	})
+}
+
+func (f *fanOut) failed() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.err != nil
+}
+
+func (f *fanOut) wait() error {
+	first := f.group.Wait()
+	return cmp.Or(f.err, first)
 }

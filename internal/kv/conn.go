@@ -32,17 +32,19 @@ type Home struct {
 	Open func(ctx context.Context) (Stream, error)
 }
 
-// Conn is a connection to a whole cluster. Its own methods read and write keys.
+// Conn is a connection to a whole cluster. Its own methods read and write keys, and its exported fields do the rest.
 type Conn struct {
-	// Admin makes the calls of the Admin service.
-	Admin *Admin
+	Admin  *Admin
+	Shards Shards
+	Bulk   Bulk
 
-	life *lifetime
-	*driver
-	*discovery
+	life     *lifetime
+	dialer   *dialer
+	driver   *driver
+	calls    caller
+	observer *observer
 	// maxAnswer, unless 0, bounds the bytes of values that one call may gather.
 	maxAnswer int
-	doubts    doubts
 }
 
 // Dial connects to the cluster that the endpoints (host:port) belong to, trying until one answers or ctx ends.
@@ -61,13 +63,13 @@ func Dial(ctx context.Context, endpoints []string, certsDir string) (*Conn, erro
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	c := newConn(slices.Clone(endpoints), Home{Certs: dir})
-	h, err := c.discovery.findNode(ctx)
+	h, err := c.calls.discovery.findNode(ctx)
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
 	h.close()
-	c.life.workers.Go(c.discovery.refreshNodes)
+	c.life.workers.Go(c.calls.discovery.refreshNodes)
 	return c, nil
 }
 
@@ -84,7 +86,7 @@ func ForNode(home Home) *Conn {
 	c := newConn(nil, home)
 	c.maxAnswer = meta.MaxTransactionBytes
 	c.driver.dispatcher.AddNode(home.Node)
-	c.discovery.joined.Store(true)
+	c.calls.discovery.joined.Store(true)
 	return c
 }
 
@@ -94,7 +96,11 @@ func newConn(endpoints []string, home Home) *Conn {
 	discovery := &discovery{life: life, dialer: dialer, driver: driver, joinTurn: make(chan struct{}, 1), stale: flow.NewSignal()}
 	senders := &senders{life: life, dialer: dialer, driver: driver, unreachable: discovery.stale}
 	driver.startSender = senders.start
-	return &Conn{Admin: &Admin{life: life, dialer: dialer, discovery: discovery}, life: life, driver: driver, discovery: discovery}
+	calls := caller{driver: driver, discovery: discovery}
+	return &Conn{
+		Admin: &Admin{life: life, dialer: dialer, discovery: discovery}, Shards: Shards{calls}, Bulk: Bulk{calls},
+		life: life, dialer: dialer, driver: driver, calls: calls, observer: &observer{calls: calls},
+	}
 }
 
 // Close fails the calls in flight, and returns when the streams have ended. It may be called again.
@@ -102,7 +108,7 @@ func (c *Conn) Close() error {
 	c.driver.close()
 	c.life.cancel()
 	c.life.workers.Wait()
-	c.discovery.dialer.names.Close()
+	c.dialer.names.Close()
 	return nil
 }
 

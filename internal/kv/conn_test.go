@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 const (
@@ -127,6 +128,7 @@ func TestRelayLastsUntilTheNodeCanBeReached(t *testing.T) {
 }
 
 func TestSurveyLeavesAnEndpointThatFreezes(t *testing.T) {
+	short.Skip(t)
 	endpoint, other := startMock(t, member), startMock(t, member)
 	endpoint.advertised.Store(other.address)
 	endpoint.freezes.Store(true)

@@ -115,10 +115,11 @@ func (r *dialRace) finish(enoughRefusals int) dialResult {
 // The result is a refusal if most of the nodes tried refuse this client, or this client does not accept their certificates.
 func (d *dialer) open(ctx, life context.Context, node meta.NodeID, unreachable func()) dialResult {
 	return dialInRounds(ctx, func(ctx context.Context) dialResult {
-		if d.retired(node) {
+		address, retired := d.address(node)
+		if retired {
 			return dialResult{}
 		}
-		address, r := d.address(node), newDialRace(ctx)
+		r := newDialRace(ctx)
 		r.enter(func(ctx context.Context) dialResult { return d.connect(ctx, life, node, address, false) })
 		select {
 		case result := <-r.results:

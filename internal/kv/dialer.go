@@ -2,10 +2,18 @@ package kv
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -54,27 +62,18 @@ func (d *dialer) learn(nodes []*api.NodeAddress) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, node := range nodes {
-		if id := meta.NodeID(node.Id); !d.retiredLocked(id) {
-			d.addresses[id] = node.Address
+		if address, known := d.addresses[meta.NodeID(node.Id)]; !known || address != "" {
+			d.addresses[meta.NodeID(node.Id)] = node.Address
 		}
 	}
 }
 
-func (d *dialer) retired(node meta.NodeID) bool {
+// address returns a node's host:port, which is empty if the node is unknown or retired.
+func (d *dialer) address(node meta.NodeID) (address string, retired bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.retiredLocked(node)
-}
-
-func (d *dialer) retiredLocked(node meta.NodeID) bool {
 	address, known := d.addresses[node]
-	return known && address == ""
-}
-
-func (d *dialer) address(node meta.NodeID) string {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.addresses[node]
+	return address, known && address == ""
 }
 
 // allAddresses lists the endpoints and the address of every member.
@@ -95,4 +94,40 @@ func (d *dialer) anyAddresses(except string) []string {
 	spare = slices.DeleteFunc(spare, func(address string) bool { return unwanted(address) || slices.Contains(d.endpoints, address) })
 	rand.Shuffle(len(spare), func(i, j int) { spare[i], spare[j] = spare[j], spare[i] })
 	return slices.DeleteFunc(slices.Concat(d.endpoints, spare[:min(len(spare), spareNodes)]), unwanted)
+}
+
+// socket is a gRPC connection that can tell a node that is down from a node that refuses the client, for its
+// certificate, its version or lack of room.
+type socket struct {
+	*grpc.ClientConn
+	watchdog *rpc.Watchdog
+	// distrust is why the TLS handshake failed, if a certificate was at fault.
+	distrust atomic.Pointer[error]
+}
+
+// dial makes a socket to an ip:port. The socket connects at its first call.
+func (d *dialer) dial(address string) (*socket, error) {
+	s := &socket{watchdog: rpc.NewWatchdog()}
+	security := d.home.Certs.DialOption(func(cause error) { s.distrust.Store(&cause) })
+	var err error
+	s.ClientConn, err = rpc.Dial(address, security, s.watchdog.DialOption(dialTCP), rpc.ConnectTimeout(longestRound))
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// refusal returns why one end does not accept the other, if a call has failed for such a reason, and otherwise nil.
+func (s *socket) refusal(failure error) error {
+	if cause := s.distrust.Load(); cause != nil && failure != nil {
+		return *cause
+	}
+	if status.Code(failure) == codes.Unauthenticated {
+		return errors.New(status.Convert(failure).Message())
+	}
+	return cmp.Or(rpc.ProtocolRefusal(failure), rpc.FullRefusal(failure))
+}
+
+func dialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }

@@ -117,3 +117,10 @@ func (d *driver) cancel(cause error, calls ...*router.Call) {
 		d.dispatcher.Cancel(call, cause)
 	}
 }
+
+// boundaryAfter returns where the shard that holds a key ends, as far as the route map knows.
+func (d *driver) boundaryAfter(key string) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.dispatcher.BoundaryAfter(key)
+}

@@ -38,7 +38,8 @@ var (
 // ErrNotInitialised is the kind of ErrUnavailable that no wait cures.
 var ErrNotInitialised = fmt.Errorf("%w: the cluster is not initialised: run shardctl init", ErrUnavailable)
 
-// keyError names the call that failed. It is formatted only if read, as an absent key is often no surprise.
+// keyError names the call and the key that an error is about. It is formatted only if it is read, because an absent key
+// is often no surprise.
 type keyError struct {
 	verb, key string
 	err       error
@@ -62,7 +63,7 @@ func Prefixed(action string, err error) error {
 	return fmt.Errorf("%s: %w", action, err)
 }
 
-// Reason is an error's message without the words for its kind.
+// Reason returns an error's message without the words for its kind, for use within another message.
 func Reason(err error) string {
 	message := err.Error()
 	for _, kind := range []error{ErrUnavailable, ErrUnknownOutcome, ErrInvalid} {
@@ -71,12 +72,13 @@ func Reason(err error) string {
 	return message
 }
 
-// InPart makes an ErrUnknownOutcome of a step's error, in a job that may have changed something before.
+// InPart turns the error of one step into ErrUnknownOutcome, for an operation whose earlier steps may have changed
+// something. The advice says what may have been done, and what to do next.
 func InPart(err error, advice string) error {
 	if errors.Is(err, ErrUnknownOutcome) {
 		return err
 	}
-	// It must not wrap the step's own kind, which would say that nothing changed.
+	// The result must not wrap the step's own kind of error, which would say that nothing has changed.
 	failure := &router.Failure{Kind: ErrUnknownOutcome, Reason: Reason(err), Advice: advice}
 	endings := []error{context.Canceled, context.DeadlineExceeded, ErrClosed}
 	if i := slices.IndexFunc(endings, func(ending error) bool { return errors.Is(err, ending) }); i >= 0 {
@@ -94,10 +96,23 @@ func CheckKey(key string) error {
 	return err
 }
 
+// checkKeys is CheckKey for each of some keys. Its error names the call, by its verb, and the key.
+func checkKeys(verb string, keys []string) error {
+	for _, key := range keys {
+		if err := CheckKey(key); err != nil {
+			return &keyError{verb, key, err}
+		}
+	}
+	return nil
+}
+
 // CheckKeyValue refuses a key or a value that cannot be stored.
 func CheckKeyValue(key string, value []byte) error {
 	return cmp.Or(CheckKey(key), meta.CheckValue(len(value)))
 }
+
+// ValidReplicaCount reports whether a cluster's shards may have so many replicas.
+func ValidReplicaCount(count int) bool { return slices.Contains([]int{1, 3, 5, 7}, count) }
 
 // CheckTTL refuses a time to live that a key cannot have.
 func CheckTTL(ttl time.Duration) error {
@@ -107,7 +122,7 @@ func CheckTTL(ttl time.Duration) error {
 	return nil
 }
 
-// TTLFrom checks an optional time to live in milliseconds. Without one it gives 0.
+// TTLFrom checks and converts an optional time to live in milliseconds. Without one it returns 0.
 func TTLFrom(milliseconds *int64) (time.Duration, error) {
 	if milliseconds == nil {
 		return 0, nil
@@ -117,7 +132,7 @@ func TTLFrom(milliseconds *int64) (time.Duration, error) {
 	return ttl, CheckTTL(ttl)
 }
 
-// CheckRevision refuses one that no cluster gives out.
+// CheckRevision refuses a revision that no cluster gives out.
 func CheckRevision(revision meta.Revision) error {
 	if revision < 0 {
 		return fmt.Errorf("%w: revision %d is negative", ErrInvalid, revision)
@@ -125,6 +140,7 @@ func CheckRevision(revision meta.Revision) error {
 	return nil
 }
 
+// outcomeError returns the error that a shard's answer stands for, or nil if the outcome is OK.
 func outcomeError(result *api.Result) error {
 	switch result.Outcome {
 	case api.Outcome_OK:
@@ -147,7 +163,7 @@ func outcomeError(result *api.Result) error {
 	}
 }
 
-// rootCause is the last clause of a transport's error, such as "connection refused". The others only name gRPC's layers.
+// rootCause returns the last clause of a transport error, such as "connection refused". The others only name gRPC's layers.
 func rootCause(err error) string {
 	clauses := strings.Split(status.Convert(err).Message(), ": ")
 	return strings.Trim(clauses[len(clauses)-1], `"\`)

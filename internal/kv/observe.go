@@ -3,7 +3,6 @@ package kv
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,123 +12,119 @@ import (
 	"github.com/shardd/shardd/router"
 )
 
-// The dispatcher puts the highest revision that it has seen in every frame, for good. Leaders move their clocks up to that,
-// and refuse frames with one that is far ahead. So it is told of a revision from outside only once some node's clock has reached it.
-
-// Observe makes every later write's revision larger than this one. If the cluster refuses it, one write fails.
+// Observe makes every later write's revision larger than this one. If the cluster refuses the revision, one write fails.
 func (c *Conn) Observe(revision meta.Revision) {
-	if !c.observeIfPast(revision) {
-		c.doubts.add(revision)
+	if !c.observer.observeIfPast(revision) {
+		c.observer.unconfirmed.add(revision)
 	}
 }
 
-func (c *Conn) observeIfPast(revision meta.Revision) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.dispatcher.ObserveIfPast(revision)
+// observer orders writes after revisions that came from outside the Conn.
+//
+// The dispatcher puts the highest revision that it has seen in every frame, for good. Leaders move their HLCs up to that
+// revision, and refuse frames in which it is far ahead. One false revision would thus break the Conn, so the dispatcher is
+// told of a revision from outside only once it is confirmed: some node's HLC has reached it.
+type observer struct {
+	calls       caller
+	unconfirmed revisionSet
 }
 
-// precedeWrite sees to it that a write to a key gets a revision above one from its caller, and above all that were observed.
-func (c *Conn) precedeWrite(ctx context.Context, key string, observed meta.Revision) error {
-	if err := c.confirm(ctx, key, observed); err != nil {
-		return err
+// observeIfPast tells the dispatcher of a revision if a node's HLC is already known to have reached it, and reports that.
+func (o *observer) observeIfPast(revision meta.Revision) bool {
+	o.calls.driver.mu.Lock()
+	defer o.calls.driver.mu.Unlock()
+	return o.calls.driver.dispatcher.ObserveIfPast(revision)
+}
+
+// beforeWrite ensures that a write to a key gets a revision above all that were passed to Observe, and above observed,
+// which concerns this write alone and may be 0.
+func (o *observer) beforeWrite(ctx context.Context, key string, observed meta.Revision) error {
+	if observed != 0 {
+		if err := o.confirm(ctx, key, observed, false); err != nil {
+			return err
+		}
 	}
-	// The highest that is good stands for all below it.
-	for _, revision := range slices.Backward(c.doubts.list()) {
-		err := c.awaitRevision(ctx, key, revision, true)
+	// The highest revision that is confirmed stands for all below it.
+	for _, revision := range slices.Backward(o.unconfirmed.list()) {
+		err := o.confirm(ctx, key, revision, true)
 		if err == nil {
-			c.doubts.settleThrough(revision)
+			o.unconfirmed.removeThrough(revision)
 			return nil
 		}
-		// Of the writes that find it false together, one reports that.
-		if !errors.Is(err, ErrInvalid) || c.doubts.drop(revision) {
+		if !errors.Is(err, ErrInvalid) {
+			return err
+		}
+		// Of the writes that find a revision false at the same time, only the one that removes it fails.
+		if removed := o.unconfirmed.remove(revision); removed {
 			return err
 		}
 	}
 	return nil
 }
 
-// confirm observes a revision that concerns one call alone, unless the leader of a key's shard refuses it.
-func (c *Conn) confirm(ctx context.Context, key string, revision meta.Revision) error {
-	if revision == 0 {
-		return nil
-	}
-	if err := CheckRevision(revision); err != nil {
-		return fmt.Errorf("the observed revision: %w", err)
-	}
-	return c.awaitRevision(ctx, key, revision, false)
-}
-
-// awaitRevision observes a revision once the leader of a key's shard has reached it. It reads no value, and needs no right
-// but that to the key. See router.Call for doubted.
-func (c *Conn) awaitRevision(ctx context.Context, key string, revision meta.Revision, doubted bool) error {
-	if c.observeIfPast(revision) {
-		return nil
+// confirm tells the dispatcher of a revision once the leader of a key's shard has reached it. It reads no value, and needs
+// no right but that to the key. See router.PageOp for doubted.
+func (o *observer) confirm(ctx context.Context, key string, revision meta.Revision, doubted bool) error {
+	if err := CheckRevision(revision); err != nil || o.observeIfPast(revision) {
+		return Prefixed("the observed revision", err)
 	}
 	only := meta.Only(key)
 	page := &api.ScanPage{Start: []byte(only.Start), End: []byte(only.End), Revision: int64(revision), RevisionOnly: true}
-	if _, err := c.do(ctx, &router.Call{Kind: router.Page, Scan: page, Doubted: doubted}); err != nil && !errors.Is(err, ErrCompacted) {
-		return fmt.Errorf("the observed revision: %w", err)
+	if err := o.calls.do(ctx, &router.PageOp{Request: page, Doubted: doubted}); err != nil && !errors.Is(err, ErrCompacted) {
+		return Prefixed("the observed revision", err)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.dispatcher.Observe(revision)
+	o.calls.driver.mu.Lock()
+	defer o.calls.driver.mu.Unlock()
+	o.calls.driver.dispatcher.Observe(revision)
 	return nil
 }
 
-// maxDoubts is for a client that observes and seldom writes. The lowest are dropped, as any good one above stands for them.
-const maxDoubts = 256
+// maxUnconfirmed bounds the revisionSet of a client that observes often and seldom writes. The lowest revisions are
+// dropped, since any good one above stands for them.
+const maxUnconfirmed = 256
 
-// doubts is the revisions that were observed and have yet to be confirmed. Each is kept, since a false one must not hide
-// a lower one that is good.
-type doubts struct {
-	// some spares writes the lock while there are none.
-	some      atomic.Bool
+// revisionSet holds the revisions that were observed and have yet to be confirmed. It keeps more than the highest,
+// because a false revision must not hide a lower one that is good.
+type revisionSet struct {
+	// nonEmpty spares writes the mutex while the set is empty.
+	nonEmpty  atomic.Bool
 	mu        sync.Mutex
 	ascending []meta.Revision
 }
 
-func (d *doubts) list() []meta.Revision {
-	if !d.some.Load() {
+func (s *revisionSet) list() []meta.Revision {
+	if !s.nonEmpty.Load() {
 		return nil
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Clone(d.ascending)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.ascending)
 }
 
-func (d *doubts) add(revision meta.Revision) {
-	d.edit(revision, func(at int, found bool) {
-		if !found {
-			d.ascending = slices.Insert(d.ascending, at, revision)
-			d.ascending = d.ascending[max(len(d.ascending)-maxDoubts, 0):]
-		}
-	})
+func (s *revisionSet) add(revision meta.Revision) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at, found := slices.BinarySearch(s.ascending, revision); !found {
+		s.ascending = slices.Insert(s.ascending, at, revision)
+		s.ascending = s.ascending[max(len(s.ascending)-maxUnconfirmed, 0):]
+	}
+	s.nonEmpty.Store(true)
 }
 
-func (d *doubts) settleThrough(revision meta.Revision) {
-	d.edit(revision, func(at int, found bool) {
-		if found {
-			at++
-		}
-		d.ascending = d.ascending[at:]
-	})
+func (s *revisionSet) removeThrough(revision meta.Revision) {
+	s.removeIf(func(r meta.Revision) bool { return r <= revision })
 }
 
-// drop reports whether the revision was still there.
-func (d *doubts) drop(revision meta.Revision) (dropped bool) {
-	d.edit(revision, func(at int, found bool) {
-		if dropped = found; found {
-			d.ascending = slices.Delete(d.ascending, at, at+1)
-		}
-	})
-	return dropped
+// remove reports whether the revision was still in the set.
+func (s *revisionSet) remove(revision meta.Revision) bool {
+	return s.removeIf(func(r meta.Revision) bool { return r == revision })
 }
 
-// edit tells change where in the list a revision is, or would be.
-func (d *doubts) edit(revision meta.Revision, change func(at int, found bool)) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	change(slices.BinarySearch(d.ascending, revision))
-	d.some.Store(len(d.ascending) > 0)
+func (s *revisionSet) removeIf(unwanted func(meta.Revision) bool) (removed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := len(s.ascending)
+	s.ascending = slices.DeleteFunc(s.ascending, unwanted)
+	s.nonEmpty.Store(len(s.ascending) > 0)
+	return len(s.ascending) < before
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/test/mocknet"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 // hangGuard only turns a hang into a failure.
@@ -53,6 +54,7 @@ func wantPut(t *testing.T, c *Conn, m *mock) {
 }
 
 func TestANameThatIsSlowToResolve(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	m := startMock(t, member)
 	name, address := named(m.address)
@@ -62,12 +64,14 @@ func TestANameThatIsSlowToResolve(t *testing.T) {
 }
 
 func TestANodeThatIsFarAway(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	m := startMock(t, member)
 	wantPut(t, dial(t, behind(t, m, mocknet.Path{Delay: 700 * time.Millisecond}).Addr()), m)
 }
 
 func TestAFailedLookupIsReportedAsThat(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	mocknet.Names().Delay("unanswered.test", mocknet.Never)
 	for name, reason := range map[string]string{"absent.test": "no such host", "unanswered.test": "no name server has answered"} {
@@ -92,6 +96,7 @@ func TestAClientRedialsWhileNamesDoNotResolve(t *testing.T) {
 }
 
 func TestAMemberIsHeardThoughAJoiningNodeIsQuicker(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	near, far := startMock(t, joining), startMock(t, member)
 	wantPut(t, dial(t, near.address, behind(t, far, mocknet.Path{Delay: 2 * memberGrace}).Addr()), far)
@@ -105,6 +110,7 @@ func beforeKeepalive(t *testing.T) context.Context {
 }
 
 func TestAConnectionThatIsDroppedWithoutNoticeIsReplaced(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	m := startMock(t, member)
 	proxy := behind(t, m, mocknet.Path{})
@@ -133,6 +139,7 @@ func TestAConnectionThatIsDroppedWithoutNoticeIsReplaced(t *testing.T) {
 }
 
 func TestANodeThatIsSlowToAnswerKeepsItsConnection(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	m := startMock(t, member)
 	ended := startPut(hangGuard(t), dial(t, m.address))
@@ -147,6 +154,7 @@ func TestANodeThatIsSlowToAnswerKeepsItsConnection(t *testing.T) {
 }
 
 func TestALargeWriteGetsThroughASlowLink(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	m := startMock(t, member)
 	c := dial(t, behind(t, m, mocknet.Path{BytesPerSecond: 100 << 10}).Addr())

@@ -27,7 +27,8 @@ func (c *Conn) Scan(ctx context.Context, query Query) iter.Seq2[Page, error] {
 	return c.ScanSteps(ctx, query, func() {})
 }
 
-// ScanSteps is Scan that calls step at each answer from a shard, as many may come between two pages.
+// ScanSteps is Scan that also calls step at each answer from a shard. Many empty shards may answer between two pages, and
+// that is progress too.
 func (c *Conn) ScanSteps(ctx context.Context, query Query, step func()) iter.Seq2[Page, error] {
 	return func(yield func(Page, error) bool) {
 		if err := c.scan(ctx, query, step, yield); err != nil {
@@ -43,13 +44,14 @@ func (c *Conn) scan(ctx context.Context, query Query, step func(), yield func(Pa
 	if err := CheckRevision(query.Revision); err != nil {
 		return err
 	}
-	if err := c.begin(ctx); err != nil {
+	if err := c.calls.discovery.ready(ctx); err != nil {
 		return err
 	}
 	query.Range = Clip(query.Range)
-	s := &scanner{conn: c, scan: router.NewScan(query), finished: make(chan *router.Call, router.MaxScanCalls)}
+	s := &scanner{driver: c.driver, scan: router.NewScan(query), finished: make(chan *router.Call, router.MaxScanCalls)}
 	defer s.close()
-	for s.advance(); !s.scan.Done(); {
+	s.advance()
+	for !s.scan.Done() {
 		rows, err := s.finish(s.await(ctx))
 		if err != nil {
 			return err
@@ -68,11 +70,12 @@ func (c *Conn) scan(ctx context.Context, query Query, step func(), yield func(Pa
 
 // Clip shortens a range's bounds without changing which keys it holds, so that no bound can outgrow a frame.
 func Clip(keys meta.Range) meta.Range {
-	return meta.Range{Start: keys.Start[:min(len(keys.Start), meta.MaxBoundBytes)], End: keys.End[:min(len(keys.End), meta.MaxBoundBytes)]}
+	const most = meta.MaxBoundBytes
+	return meta.Range{Start: keys.Start[:min(len(keys.Start), most)], End: keys.End[:min(len(keys.End), most)]}
 }
 
-// Listing makes a query on a prefix group its keys by a delimiter, and any query resume after a key or a group.
-// Either may be empty.
+// Listing makes a query on a prefix group its keys by a delimiter, and makes any query resume after a key or a group.
+// Both delimiter and after may be empty.
 func Listing(query Query, delimiter, after string) (Query, error) {
 	prefix := query.Range.Start
 	if delimiter != "" && query.Range != meta.Prefix(prefix) {
@@ -82,7 +85,8 @@ func Listing(query Query, delimiter, after string) (Query, error) {
 		return query, fmt.Errorf("the delimiter is %w: %d bytes, which no key can hold", ErrTooLarge, len(delimiter))
 	}
 	if delimiter != "" {
-		query.Delimiter, query.PrefixLength = delimiter, len(prefix)
+		query.Delimiter = delimiter
+		query.PrefixLength = len(prefix)
 	}
 	if after != "" {
 		passed, _ := query.Row(after)
@@ -91,29 +95,30 @@ func Listing(query Query, delimiter, after string) (Query, error) {
 	return query, nil
 }
 
-// scanner runs the calls of one scan.
+// scanner runs the calls that a router.Scan asks for, several at a time, and hands their answers back to it.
 type scanner struct {
-	conn        *Conn
-	scan        *router.Scan
-	outstanding []*router.Call
-	finished    chan *router.Call
+	driver   *driver
+	scan     *router.Scan
+	inFlight []*router.Call
+	finished chan *router.Call
 }
 
 // advance submits every call that the scan can make now.
 func (s *scanner) advance() {
 	for !s.scan.Done() {
-		s.conn.mu.Lock()
-		call := s.scan.Next(s.conn.dispatcher)
-		s.conn.mu.Unlock()
+		s.driver.mu.Lock()
+		call := s.scan.Next(s.driver.dispatcher)
+		s.driver.mu.Unlock()
 		if call == nil {
 			return
 		}
 		call.Done = func(call *router.Call) { s.finished <- call }
-		s.outstanding = append(s.outstanding, call)
-		s.conn.submit(call)
+		s.inFlight = append(s.inFlight, call)
+		s.driver.submit(call)
 	}
 }
 
+// await returns the next call to finish. If ctx ends, it cancels all the calls in flight.
 func (s *scanner) await(ctx context.Context) (call *router.Call) {
 	select {
 	case call = <-s.finished:
@@ -121,28 +126,29 @@ func (s *scanner) await(ctx context.Context) (call *router.Call) {
 		s.abort(ctx.Err())
 		call = <-s.finished
 	}
-	s.outstanding = slices.DeleteFunc(s.outstanding, func(other *router.Call) bool { return other == call })
+	s.inFlight = slices.DeleteFunc(s.inFlight, func(other *router.Call) bool { return other == call })
 	return call
 }
 
+// finish gives the scan the answer to a call, and returns the rows that are now ready.
 func (s *scanner) finish(call *router.Call) ([]*api.KeyValue, error) {
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
+	s.driver.mu.Lock()
+	defer s.driver.mu.Unlock()
 	return s.scan.Finish(call)
 }
 
-// close lets go of the snapshot and the calls of a scan that may not have reached its end.
+// close drops the GC pin and cancels the calls of a scan that may not have reached its end.
 func (s *scanner) close() {
 	if !s.scan.Done() {
-		s.conn.mu.Lock()
+		s.driver.mu.Lock()
 		s.scan.Close()
-		s.conn.mu.Unlock()
+		s.driver.mu.Unlock()
 	}
 	s.abort(context.Canceled)
 }
 
 func (s *scanner) abort(cause error) {
-	if len(s.outstanding) > 0 {
-		s.conn.cancel(cause, s.outstanding...)
+	if len(s.inFlight) > 0 {
+		s.driver.cancel(cause, s.inFlight...)
 	}
 }

@@ -205,7 +205,8 @@ func (ss *senders) awaitDrop(ctx context.Context, node meta.NodeID, s *stream) *
 // awaitDirect returns a stream once a node can be reached at its own address, or nil when ctx ends.
 func (ss *senders) awaitDirect(ctx context.Context, node meta.NodeID) *stream {
 	direct := func(ctx context.Context) dialResult {
-		return ss.dialer.connect(ctx, ss.life.ctx, node, ss.dialer.address(node), false)
+		address, _ := ss.dialer.address(node)
+		return ss.dialer.connect(ctx, ss.life.ctx, node, address, false)
 	}
 	for pause := directTimeout; flow.Sleep(ctx, pause); pause = min(2*pause, maxDirectPause) {
 		if s := dialInRounds(ctx, direct).stream; s != nil {

@@ -14,38 +14,33 @@ import (
 // Snapshot is what a transaction reads from. It is for one goroutine at a time, which ends it with Release.
 type Snapshot = router.Snapshot
 
-// Release lets the history move past a snapshot.
+// Release drops a snapshot's GC pin, so that the GC threshold can move past it.
 func (c *Conn) Release(snapshot *Snapshot) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.driver.mu.Lock()
+	defer c.driver.mu.Unlock()
 	snapshot.Close()
 }
 
-// Read gives a row for each key, in their order. An absent key has revision 0.
+// Read returns a row for each key from a snapshot, in the order of the keys. An absent key has revision 0.
 func (c *Conn) Read(ctx context.Context, snapshot *Snapshot, keys []string) ([]*api.KeyValue, error) {
-	for _, key := range keys {
-		if err := CheckKey(key); err != nil {
-			return nil, &keyError{"get", key, err}
-		}
+	if err := checkKeys("get", keys); err != nil || len(keys) == 0 {
+		return nil, err
 	}
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	call := &router.Call{Kind: router.Read, Snapshot: snapshot, Keys: slices.Compact(slices.Sorted(slices.Values(keys))), MaxBytes: c.maxAnswer}
-	if _, err := c.do(ctx, call); err != nil {
+	op := &router.ReadOp{Snapshot: snapshot, Keys: slices.Compact(slices.Sorted(slices.Values(keys))), MaxBytes: c.maxAnswer}
+	if err := c.calls.do(ctx, op); err != nil {
 		return nil, fmt.Errorf("get: %w", err)
 	}
 	rows := make([]*api.KeyValue, len(keys))
 	size := 0
 	for i, key := range keys {
-		at, _ := slices.BinarySearch(call.Keys, key)
-		result := call.Results[at]
+		at, _ := slices.BinarySearch(op.Keys, key)
+		result := op.Results[at]
 		size += len(result.Value)
 		if err := meta.CheckAnswer(size, c.maxAnswer); err != nil {
 			return nil, fmt.Errorf("get: %w", err)
 		}
 		rows[i] = &api.KeyValue{Key: []byte(key), Value: result.Value, Revision: result.Revision, Expires: result.Expires}
-		if len(call.Keys) < len(keys) {
+		if len(op.Keys) < len(keys) {
 			rows[i].Value = bytes.Clone(result.Value) // A key that is named twice gets two values.
 		}
 	}
@@ -63,7 +58,7 @@ func (c *Conn) GetMany(ctx context.Context, keys []string, at meta.Revision) ([]
 	return rows, snapshot.Revision(), err
 }
 
-// GetAt reads a key at a revision, or with 0 at the present. An absent one is ErrNotFound.
+// GetAt reads a key at a revision, or with 0 at the present. An absent key is ErrNotFound.
 func (c *Conn) GetAt(ctx context.Context, key string, at meta.Revision) (*api.Result, error) {
 	if at == 0 {
 		return c.Get(ctx, key)
@@ -78,7 +73,7 @@ func (c *Conn) GetAt(ctx context.Context, key string, at meta.Revision) (*api.Re
 	return &api.Result{Value: rows[0].Value, Revision: rows[0].Revision, Expires: rows[0].Expires}, nil
 }
 
-// Present gives ErrNotFound for the row of an absent key.
+// Present returns ErrNotFound for the row of an absent key, and otherwise nil.
 func Present(row *api.KeyValue) error {
 	if row.Revision == 0 {
 		return &keyError{"get", string(row.Key), ErrNotFound}
@@ -86,21 +81,32 @@ func Present(row *api.KeyValue) error {
 	return nil
 }
 
-// Cover raises a snapshot to hold every acknowledged write in a range, so that the range can be scanned at its revision.
-func (c *Conn) Cover(ctx context.Context, snapshot *Snapshot, keys meta.Range) error {
-	_, err := c.do(ctx, &router.Call{Kind: router.Cover, Snapshot: snapshot, Range: Clip(keys)})
-	return err
+// cover raises a snapshot's revision until it includes every acknowledged write in a range, which can then be scanned.
+func (c *Conn) cover(ctx context.Context, snapshot *Snapshot, keys meta.Range) error {
+	return c.calls.do(ctx, &router.CoverOp{Snapshot: snapshot, Range: Clip(keys)})
 }
 
-// Revision gives one at or above every acknowledged write in a range.
-func (c *Conn) Revision(ctx context.Context, keys meta.Range) (meta.Revision, error) {
-	if keys = Clip(keys); keys.Empty() {
-		keys = Clip(meta.Only(keys.End[:min(len(keys.End), meta.MaxKeyBytes)])) // Any will do, and some shard must give it.
-	}
+// Pin returns a revision at or above every acknowledged write in a range, and holds a GC pin that keeps the range readable
+// at that revision until release is called.
+func (c *Conn) Pin(ctx context.Context, keys meta.Range) (at meta.Revision, release func(), err error) {
 	snapshot := router.NewSnapshot(0)
-	defer c.Release(snapshot)
-	if err := c.Cover(ctx, snapshot, keys); err != nil {
+	if err := c.cover(ctx, snapshot, keys); err != nil {
+		c.Release(snapshot)
+		return 0, nil, err
+	}
+	return snapshot.Revision(), func() { c.Release(snapshot) }, nil
+}
+
+// Revision returns a revision at or above every acknowledged write in a range.
+func (c *Conn) Revision(ctx context.Context, keys meta.Range) (meta.Revision, error) {
+	keys = Clip(keys)
+	if keys.Empty() { // Any revision will do, but some shard must give it.
+		keys = meta.Only(keys.End[:min(len(keys.End), meta.MaxKeyBytes)])
+	}
+	at, release, err := c.Pin(ctx, keys)
+	if err != nil {
 		return 0, fmt.Errorf("revision: %w", err)
 	}
-	return snapshot.Revision(), nil
+	release()
+	return at, nil
 }

@@ -45,7 +45,7 @@ func (b *writeBuffer) replaces(key string) bool {
 func (b *writeBuffer) overlay(row *api.KeyValue) error {
 	own := b.opsOn(string(row.Key))
 	for _, op := range own {
-		if err := Apply(row, op, Uncommitted, 0); err != nil {
+		if err := applyToRow(row, op, Uncommitted, 0); err != nil {
 			return err
 		}
 	}

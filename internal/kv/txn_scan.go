@@ -137,7 +137,7 @@ func withKeys(rows iter.Seq2[*api.KeyValue, error], keys []string, reverse bool)
 // stored yields the snapshot's rows, without the buffered writes, and first passes each to onRow. An error comes last.
 func (tx *Txn) stored(ctx context.Context, query Query, onRow func(*api.KeyValue)) iter.Seq2[*api.KeyValue, error] {
 	return func(yield func(*api.KeyValue, error) bool) {
-		if err := tx.conn.Cover(ctx, tx.snapshot, query.Range); err != nil {
+		if err := tx.conn.cover(ctx, tx.snapshot, query.Range); err != nil {
 			yield(nil, tx.readError(err))
 			return
 		}

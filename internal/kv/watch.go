@@ -29,29 +29,27 @@ func (c *Conn) watch(ctx context.Context, keys meta.Range, after meta.Revision, 
 	if err := CheckRevision(after); err != nil {
 		return err
 	}
-	if err := c.begin(ctx); err != nil {
+	if err := c.calls.discovery.ready(ctx); err != nil {
 		return err
 	}
+	d := c.driver
 	ready := flow.NewSignal()
-	c.lock()
-	c.watches++
-	w := c.dispatcher.Watch(keys, after, ready.Raise)
-	if c.closed {
-		c.dispatcher.CancelAll(ErrClosed)
-	}
-	c.unlock()
+	d.lock()
+	d.watches++
+	w := d.dispatcher.Watch(keys, after, ready.Raise)
+	d.unlock()
 	defer func() {
-		c.lock()
-		defer c.unlock()
-		c.watches--
-		w.Close()
+		d.lock()
+		defer d.unlock()
+		d.watches--
+		d.dispatcher.CloseWatch(w)
 	}()
 	defer context.AfterFunc(ctx, ready.Raise)()
 	for {
 		<-ready
-		c.lock()
-		batch, err := w.Take()
-		c.unlock()
+		d.lock()
+		batch, err := d.dispatcher.TakeNews(w)
+		d.unlock()
 		for _, news := range batch {
 			if ctx.Err() == nil && !yield(news, nil) {
 				return nil

@@ -2,12 +2,13 @@ package config
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/shardd/shardd/internal/kv"
 )
 
 // value is a field as text. Whatever print gives, parse takes back exactly.
@@ -23,7 +24,7 @@ func replicaCount(field *uint32) value {
 		accepted: "1, 3, 5 or 7",
 		parse: func(text string) bool {
 			count, _ := strconv.Atoi(text)
-			return storeIfValid(field, uint32(count), slices.Contains([]int{1, 3, 5, 7}, count))
+			return storeIfValid(field, uint32(count), kv.ValidReplicaCount(count))
 		},
 		print: func() string { return fmt.Sprint(*field) },
 	}

@@ -40,9 +40,10 @@ func (s *Service) Scan(request *api.ScanRequest, stream api.KV_ScanServer) error
 	}
 	defer s.end()
 	job := newJob(stream.Context())
-	defer job.end()
+	defer job.stall.Close()
 	for page, err := range cluster.ScanSteps(job, query, job.step) {
-		if job.pause(); err != nil {
+		job.stall.Pause() // A caller that is slow to read is no stall.
+		if err != nil {
 			return toStatus(err)
 		}
 		for rows := range responses(page.Rows) {
@@ -60,13 +61,15 @@ func queryOf(request *api.ScanRequest) (kv.Query, error) {
 	if err != nil {
 		return kv.Query{}, err
 	}
-	query := kv.Query{Range: keys, Revision: meta.Revision(request.At), Limit: request.Limit, Reverse: request.Reverse, KeysOnly: request.KeysOnly}
+	query := kv.Query{
+		Range: keys, Revision: meta.Revision(request.At), Limit: request.Limit, Reverse: request.Reverse, KeysOnly: request.KeysOnly,
+	}
 	return kv.Listing(query, string(request.Delimiter), string(request.After))
 }
 
 // DeleteRange deletes a range in pieces. It may take any time while it makes progress.
 func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeRequest) (*api.DeleteRangeResponse, error) {
-	keys, err := doomedRange(request)
+	keys, err := rangeToDelete(request)
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -76,7 +79,7 @@ func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeReque
 	}
 	defer s.end()
 	job := newJob(ctx)
-	defer job.end()
+	defer job.stall.Close()
 	deleted, err := cluster.DeleteRange(job, keys, func(int64, meta.Revision) { job.step() })
 	if err != nil {
 		return nil, toStatus(err)
@@ -84,8 +87,8 @@ func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeReque
 	return &api.DeleteRangeResponse{Deleted: deleted}, nil
 }
 
-// doomedRange never lets a field that was left out widen a deletion.
-func doomedRange(request *api.DeleteRangeRequest) (meta.Range, error) {
+// rangeToDelete returns the keys that a deletion names. A field that was left out never widens the range.
+func rangeToDelete(request *api.DeleteRangeRequest) (meta.Range, error) {
 	keys, err := RangeOf(request)
 	switch {
 	case err != nil:

@@ -35,7 +35,7 @@ func (s *Service) GetMany(ctx context.Context, request *api.GetManyRequest) (*ap
 	})
 }
 
-// Revision gives one at or above every acknowledged write in a range.
+// Revision returns a revision at or above every acknowledged write in a range.
 func (s *Service) Revision(ctx context.Context, request *api.RevisionRequest) (*api.RevisionResponse, error) {
 	keys, err := RangeOf(request)
 	if err != nil {

@@ -20,7 +20,8 @@ func responses[T interface{ SizeVT() int }](items []T) iter.Seq2[[]T, bool] {
 				if !yield(items[start:i], true) {
 					return
 				}
-				start, room = i, responseBytes
+				start = i
+				room = responseBytes
 			}
 			room -= size
 		}

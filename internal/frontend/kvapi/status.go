@@ -15,7 +15,7 @@ var errStopping = status.Error(codes.Unavailable, "the node is stopping; call an
 // for a message that is too large, which may be the answer to a write that was applied.
 const diskFullMark = "disk full: "
 
-// toStatus gives the codes that kv.proto documents.
+// toStatus gives an error the gRPC code that kv.proto documents.
 func toStatus(err error) error {
 	code := codes.Unknown
 	switch {
@@ -38,7 +38,8 @@ func toStatus(err error) error {
 	return status.Error(code, err.Error())
 }
 
-// overAllSendings turns the status of one sending of a write into that of all that have its request id.
+// overAllSendings corrects the status of a write that has a request id. Unavailable would say that the write was not
+// applied, but this call knows only about itself, and the caller may have sent the same id before.
 func overAllSendings(err error, requestID string) error {
 	if requestID != "" && status.Code(err) == codes.Unavailable {
 		return status.Errorf(codes.Unknown, "this sending failed (%s), but another with its request id may have been applied; send it again",

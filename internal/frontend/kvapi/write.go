@@ -57,8 +57,10 @@ type writeRequest interface {
 	GetObserved() int64
 }
 
+// write makes a put, a delete or an add, with the request's id for deduplication and above the revision that it has observed.
 func (s *Service) write(ctx context.Context, request writeRequest, change kv.Change) (*api.Result, error) {
-	change.RequestID, change.FirstSent = request.GetRequestId(), meta.Time(request.GetFirstSent())
+	change.RequestID = request.GetRequestId()
+	change.FirstSent = meta.Time(request.GetFirstSent())
 	result, err := forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.Result, error) {
 		return cluster.WriteAbove(ctx, string(request.GetKey()), change, meta.Revision(request.GetObserved()))
 	})
@@ -80,7 +82,7 @@ func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Re
 // Txn checks conditions and runs one of two lists of operations.
 func (s *Service) Txn(ctx context.Context, request *api.TxnRequest) (*api.TxnResponse, error) {
 	response, err := forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.TxnResponse, error) {
-		return cluster.Commit(ctx, request)
+		return kv.RunConditional(ctx, cluster, request)
 	})
 	return response, overAllSendings(err, request.RequestId)
 }

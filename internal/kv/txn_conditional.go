@@ -13,8 +13,9 @@ import (
 	"github.com/shardd/shardd/router"
 )
 
-// Commit runs conditions and operations as one transaction, and keeps their memory.
-func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnResponse, error) {
+// RunConditional runs an if-then-else transaction, like etcd's Txn: if all the conditions hold, one list of operations,
+// and otherwise the other. It keeps the request's memory, which the caller must not change afterwards.
+func RunConditional(ctx context.Context, c *Conn, request *api.TxnRequest) (*api.TxnResponse, error) {
 	for i := range request.If {
 		if err := checkTransaction(&api.Transaction{Conditions: request.If[i : i+1]}); err != nil {
 			return nil, fmt.Errorf("if[%d]: %w", i, err)
@@ -28,9 +29,11 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 	if err != nil {
 		return nil, err
 	}
+	// The lists are cloned because the commit sorts them, and the results must come in the caller's order.
 	t := &api.Transaction{Conditions: slices.Clone(request.If), Then: slices.Clone(then), Otherwise: slices.Clone(otherwise)}
-	if len(t.Conditions) == 0 && request.RequestId == "" && request.Observed == 0 && len(then) > 0 && onlyGets(then) && len(otherwise) == 0 {
-		return c.readOnly(ctx, t)
+	unconditional := len(t.Conditions) == 0 && len(otherwise) == 0
+	if unconditional && len(then) > 0 && onlyGets(then) && request.RequestId == "" && request.Observed == 0 {
+		return readOnlyConditional(ctx, c, t)
 	}
 	change := Change{Kind: api.Write_TRANSACT, Transaction: t, RequestID: request.RequestId, FirstSent: meta.Time(request.FirstSent)}
 	result, err := c.transact(ctx, change, meta.Revision(request.Observed))
@@ -41,7 +44,7 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 	if !response.Succeeded {
 		then = otherwise
 	}
-	response.Results, err = c.replay(ctx, then, meta.Revision(result.Revision), meta.Time(cmp.Or(result.Time, result.Revision)))
+	response.Results, err = replay(ctx, c, then, meta.Revision(result.Revision), meta.Time(cmp.Or(result.Time, result.Revision)))
 	switch {
 	case err == nil:
 		return response, nil
@@ -51,12 +54,13 @@ func (c *Conn) Commit(ctx context.Context, request *api.TxnRequest) (*api.TxnRes
 	return nil, err
 }
 
+// onlyGets reports whether operations write nothing. In a transaction a get is a HOLD, which only locks its key.
 func onlyGets(ops []*api.Write) bool {
 	return !slices.ContainsFunc(ops, func(op *api.Write) bool { return op.Kind != api.Write_HOLD })
 }
 
-// readOnly answers a transaction of nothing but gets from a snapshot, which needs no locks and no log.
-func (c *Conn) readOnly(ctx context.Context, t *api.Transaction) (*api.TxnResponse, error) {
+// readOnlyConditional answers a transaction of nothing but gets from a snapshot, which needs no locks and no log entry.
+func readOnlyConditional(ctx context.Context, c *Conn, t *api.Transaction) (*api.TxnResponse, error) {
 	keys := make([]string, len(t.Then))
 	for i, get := range t.Then {
 		keys[i] = string(get.Key)
@@ -84,6 +88,7 @@ func writesOf(branch string, ops []*api.Operation) ([]*api.Write, error) {
 	return writes, nil
 }
 
+// writeOf checks an operation of the KV service, and converts it to the write that a shard takes.
 func writeOf(op *api.Operation) (*api.Write, error) {
 	ttl, err := TTLFrom(op.TtlMs)
 	if err != nil {
@@ -105,17 +110,19 @@ func writeOf(op *api.Operation) (*api.Write, error) {
 	if write.Kind != api.Write_PUT && (len(op.Value) > 0 || ttl != 0) || write.Kind != api.Write_ADD && op.Delta != 0 {
 		return nil, fmt.Errorf("%w: only a put has a value or a time to live, and only an add a delta", ErrInvalid)
 	}
-	return write, cmp.Or(CheckKey(string(write.Key)), meta.CheckValue(len(write.Value)))
+	return write, CheckKeyValue(string(write.Key), write.Value)
 }
 
-// replay works out what a branch's gets and adds found, from the keys as they were just before it. The transaction held
-// those keys, so that is exact; and no shard has to keep values for a client that might ask again.
-func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revision, at meta.Time) ([]*api.KeyValue, error) {
+// replay works out the results of a committed branch's gets and adds, by applying the branch to the keys as they were just
+// below its revision. The transaction had those keys locked, so the results are exact, and no shard has to keep values in
+// its dedup records for a client that might ask again.
+func replay(ctx context.Context, c *Conn, ops []*api.Write, revision meta.Revision, at meta.Time) ([]*api.KeyValue, error) {
 	var needed []string
 	rows := make(map[string]*api.KeyValue)
 	for _, op := range ops {
 		if key := string(op.Key); rows[key] == nil {
-			if rows[key] = (&api.KeyValue{Key: op.Key}); op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
+			rows[key] = &api.KeyValue{Key: op.Key}
+			if op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
 				needed = append(needed, key)
 			}
 		}
@@ -131,11 +138,12 @@ func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revis
 	size := 0
 	for i, op := range ops {
 		row := rows[string(op.Key)]
-		if err := Apply(row, op, revision, at); err != nil {
+		if err := applyToRow(row, op, revision, at); err != nil {
 			return nil, err
 		}
-		if results[i] = (&api.KeyValue{Key: op.Key}); op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
-			results[i].Value, results[i].Revision, results[i].Expires = bytes.Clone(row.Value), row.Revision, row.Expires
+		results[i] = &api.KeyValue{Key: op.Key}
+		if op.Kind == api.Write_HOLD || op.Kind == api.Write_ADD {
+			results[i] = &api.KeyValue{Key: op.Key, Value: bytes.Clone(row.Value), Revision: row.Revision, Expires: row.Expires}
 		}
 		size += len(results[i].Value)
 		if err := meta.CheckAnswer(size, c.maxAnswer); err != nil {
@@ -145,17 +153,19 @@ func (c *Conn) replay(ctx context.Context, ops []*api.Write, revision meta.Revis
 	return results, nil
 }
 
-// Apply changes a row as a shard would, for an operation of a transaction with this revision and time of day.
-// The time is 0 while it is not known.
-func Apply(row *api.KeyValue, op *api.Write, revision meta.Revision, at meta.Time) error {
+// applyToRow changes a row as a shard would, for an operation of a transaction with this revision and time of day.
+// The time is 0 while it is not known, and a put then shows no expiry.
+func applyToRow(row *api.KeyValue, op *api.Write, revision meta.Revision, at meta.Time) error {
 	mutation := meta.Mutation{Kind: op.Kind, Value: op.Value, Delta: op.Delta}
 	if at != 0 {
 		mutation.TTL = time.Duration(op.Ttl) * time.Microsecond
 	}
-	before := meta.KeyVersion{Value: row.Value, Revision: meta.Revision(row.Revision), Expires: meta.Time(row.Expires), Deleted: row.Revision == 0}
+	before := meta.KeyVersion{
+		Value: row.Value, Revision: meta.Revision(row.Revision), Expires: meta.Time(row.Expires), Deleted: row.Revision == 0,
+	}
 	after, _, outcome := mutation.Apply(before, revision, at)
 	if outcome != api.Outcome_OK {
-		return &keyError{"add to", string(op.Key), outcomeError(&api.Result{Outcome: outcome})}
+		return errorOnKey("add to", string(op.Key), &api.Result{Outcome: outcome}, nil)
 	}
 	if after.Deleted {
 		after.Revision = 0

@@ -11,22 +11,24 @@ import (
 	"github.com/shardd/shardd/router"
 )
 
-// Transact commits a transaction at most once, and keeps its memory. A false condition is no error: see the outcome.
+// Transact commits a transaction at most once. It keeps t, which the caller must not change afterwards. A false condition
+// is no error: the result's outcome is then CONDITION_FAILED.
 func (c *Conn) Transact(ctx context.Context, t *api.Transaction) (*api.Result, error) {
 	return c.transact(ctx, Change{Kind: api.Write_TRANSACT, Transaction: t}, 0)
 }
 
+// transact sends a transaction as one write to its primary key. The leader of that key's shard coordinates the commit.
 func (c *Conn) transact(ctx context.Context, change Change, observed meta.Revision) (*api.Result, error) {
 	t := change.Transaction
 	meta.SortTransaction(t)
 	if err := checkTransaction(t); err != nil {
 		return nil, err
 	}
-	anchor := string(meta.PrimaryKey(t))
-	if err := c.precedeWrite(ctx, anchor, observed); err != nil {
+	primaryKey := string(meta.PrimaryKey(t))
+	if err := c.observer.beforeWrite(ctx, primaryKey, observed); err != nil {
 		return nil, fmt.Errorf("commit: %w", err)
 	}
-	result, err := c.do(ctx, &router.Call{Kind: router.Write, Key: anchor, Change: change})
+	result, err := c.calls.write(ctx, router.WriteOp{Key: primaryKey, Change: change})
 	if err == nil && result.Outcome != api.Outcome_CONDITION_FAILED {
 		err = outcomeError(result)
 	}
@@ -39,6 +41,14 @@ func (c *Conn) transact(ctx context.Context, change Change, observed meta.Revisi
 	return result, nil
 }
 
+// RunCoordinatorTask starts the two-phase commit, or the resolving of locks, that the Conn's own node has asked for. It does
+// not wait: done gets the result, which is nil if the outcome is not known.
+func (c *Conn) RunCoordinatorTask(task *meta.CoordinatorTask, done func(*api.Result)) {
+	op := &router.CoordinateOp{Task: task}
+	c.driver.submit(&router.Call{Op: op, Done: func(*router.Call) { done(op.Result) }})
+}
+
+// checkTransaction refuses a sorted transaction that no shard would take, with ErrTooLarge or ErrInvalid.
 func checkTransaction(t *api.Transaction) error {
 	err := meta.CheckTransaction(t)
 	if err != nil && !errors.Is(err, ErrTooLarge) {
@@ -47,13 +57,14 @@ func checkTransaction(t *api.Transaction) error {
 	return err
 }
 
-// DeleteRange deletes the keys that a range holds when it begins, a few thousand to a transaction. It reports at each
-// sign of progress, with the count so far and the revision reached, and gives a count even if it fails.
+// DeleteRange deletes the keys that a range holds when the call begins, a few thousand to a transaction. At each sign of
+// progress it reports the count so far and the revision reached. It returns a count even if it fails.
 func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int64, meta.Revision)) (deleted int64, err error) {
 	var reached meta.Revision
 	step := func() { report(deleted, reached) }
 	fail := func(err error) (int64, error) {
-		if err = fmt.Errorf("delete: %w", err); deleted > 0 {
+		err = fmt.Errorf("delete: %w", err)
+		if deleted > 0 {
 			err = InPart(err, fmt.Sprintf("%d keys have been deleted; run it again for the rest", deleted))
 		}
 		return deleted, err
@@ -72,7 +83,8 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int
 			if err != nil {
 				return fail(err)
 			}
-			deleted, reached = deleted+result.Deletions, meta.Revision(result.Revision)
+			deleted += result.Deletions
+			reached = meta.Revision(result.Revision)
 			step()
 		}
 	}

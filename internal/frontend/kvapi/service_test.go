@@ -55,12 +55,12 @@ func TestADeletionWithoutProgressTimesOut(t *testing.T) {
 func TestAJobLastsWhileItStepsOrIsPaused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		job := newJob(t.Context())
-		defer job.end()
+		defer job.stall.Close()
 		for range 3 {
 			time.Sleep(defaultTimeout - time.Second)
 			job.step()
 		}
-		job.pause()
+		job.stall.Pause()
 		time.Sleep(time.Hour)
 		if err := job.Err(); err != nil {
 			t.Error(err)

@@ -15,15 +15,16 @@ import (
 )
 
 const (
-	// maxReading is how many requests, of sizes not yet known, may be on their way in.
+	// maxReading is how many requests may be read at once. Their sizes are not known until they have been read.
 	maxReading = 4
-	// readingTurn is how long a slow sender keeps its turn from others.
-	readingTurn = time.Second
+	// readTimeout is how long a slow sender may occupy one of those places. Its request is still read afterwards.
+	readTimeout = time.Second
 )
 
-// Gated describes the KV service so that calls which carry values wait their turn, unread, while about limit bytes of
-// such calls are unanswered. gRPC reads a unary call whole before any code sees it, so these are served as streams of
-// one message, which on the wire is the same. gRPC gives those to no interceptor, so they go to intercept, if that is set.
+// Gated returns a description of the KV service in which the calls that carry values wait, unread, while about limit bytes
+// of such calls are unanswered. gRPC reads a unary call whole before any code sees it, so these calls are served as streams
+// of one message, which is the same on the wire. gRPC gives streams to no unary interceptor, so the gate calls intercept
+// itself, unless that is nil.
 func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc {
 	g := &gate{reading: make(chan struct{}, maxReading), unanswered: flow.NewBudget(limit), intercept: intercept}
 	service := api.KV_ServiceDesc
@@ -31,7 +32,7 @@ func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc
 	for _, method := range api.KV_ServiceDesc.Methods {
 		switch "/" + service.ServiceName + "/" + method.MethodName {
 		case api.KV_Put_FullMethodName, api.KV_Txn_FullMethodName:
-			service.Streams = append(service.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: g.before(method.Handler)})
+			service.Streams = append(service.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: g.wrap(method.Handler)})
 		default:
 			service.Methods = append(service.Methods, method)
 		}
@@ -39,13 +40,17 @@ func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc
 	return &service
 }
 
+// gate is the admission control of Put and Txn.
 type gate struct {
-	reading    chan struct{}
+	// reading is a semaphore of maxReading places.
+	reading chan struct{}
+	// unanswered counts the bytes of the requests that have been read and not yet answered.
 	unanswered *flow.Budget
 	intercept  grpc.UnaryServerInterceptor
 }
 
-func (g *gate) before(handle grpc.MethodHandler) grpc.StreamHandler {
+// wrap turns a unary handler into a stream handler that reads its request only once the gate lets it.
+func (g *gate) wrap(handle grpc.MethodHandler) grpc.StreamHandler {
 	return func(service any, stream grpc.ServerStream) error {
 		var size int64
 		defer func() { g.unanswered.Give(size) }()
@@ -67,6 +72,7 @@ func (g *gate) before(handle grpc.MethodHandler) grpc.StreamHandler {
 	}
 }
 
+// enter waits until a request may be read. The caller calls leave when it has read the request.
 func (g *gate) enter(ctx context.Context) (leave func(), err error) {
 	select {
 	case g.reading <- struct{}{}:
@@ -78,7 +84,7 @@ func (g *gate) enter(ctx context.Context) (leave func(), err error) {
 		release()
 		return nil, err
 	}
-	overdue := time.AfterFunc(readingTurn, release)
+	overdue := time.AfterFunc(readTimeout, release)
 	return func() {
 		overdue.Stop()
 		release()
