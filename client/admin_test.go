@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
@@ -17,7 +18,7 @@ func follower(shard client.Shard) client.NodeID {
 // outsider is a node without a replica of the shard.
 func outsider(ctx context.Context, t *testing.T, admin *client.Admin, shard client.Shard) client.NodeID {
 	nodes, err := admin.Nodes(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	i := slices.IndexFunc(nodes, func(node client.Node) bool { return !slices.Contains(shard.Replicas, node.ID) })
 	if i < 0 {
 		t.Fatalf("all of %+v hold %+v", nodes, shard)
@@ -27,20 +28,20 @@ func outsider(ctx context.Context, t *testing.T, admin *client.Admin, shard clie
 
 // reshape splits at a key, gives the new shard another leader, and then moves that leader's replica.
 func reshape(ctx context.Context, t *testing.T, admin *client.Admin, key string) {
-	check(t, admin.Split(ctx, key))
+	expect.NoError(t, admin.Split(ctx, key))
 	shard, err := admin.Locate(ctx, key)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "start", shard.Range.Start, key)
 
 	from, to := follower(shard), outsider(ctx, t, admin, shard)
-	check(t, admin.Transfer(ctx, shard.ID, from))
+	expect.NoError(t, admin.Transfer(ctx, shard.ID, from))
 	shard, err = admin.Locate(ctx, key)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "leader", shard.Leader, from)
 
-	check(t, admin.Move(ctx, shard.ID, from, to))
+	expect.NoError(t, admin.Move(ctx, shard.ID, from, to))
 	shard, err = admin.Locate(ctx, key)
-	check(t, err)
+	expect.NoError(t, err)
 	if len(shard.Replicas) != 3 || slices.Contains(shard.Replicas, from) || !slices.Contains(shard.Replicas, to) {
 		t.Fatalf("after a move from %v to %v the shard is %+v", from, to, shard)
 	}
@@ -50,13 +51,13 @@ func TestAdminDescribesTheCluster(t *testing.T) {
 	ctx, c := start(t)
 	admin := c.Admin()
 	created, err := admin.Init(ctx, 3, nil)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "a second init created a cluster", created, false)
 
-	check(t, admin.Split(ctx, "t", "g", "t"))
-	check(t, admin.Split(ctx, "g"))
+	expect.NoError(t, admin.Split(ctx, "t", "g", "t"))
+	expect.NoError(t, admin.Split(ctx, "g"))
 	shards, err := admin.Shards(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	var ranges []client.Range
 	for _, shard := range shards {
 		ranges = append(ranges, shard.Range)
@@ -64,13 +65,13 @@ func TestAdminDescribesTheCluster(t *testing.T) {
 	same(t, "ranges", fmt.Sprintf("%q", ranges), `[{"" "g"} {"g" "t"} {"t" ""}]`)
 
 	system, err := admin.SystemShards(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "system shards", len(system), 1)
 
 	status, err := admin.Status(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	nodes, err := admin.Nodes(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "shards", status.Shards, 3)
 	same(t, "live nodes", status.Live, len(nodes))
 	same(t, "state", nodes[0].State, client.NodeLive)
@@ -80,7 +81,7 @@ func TestHopelessChangesAreExplained(t *testing.T) {
 	ctx, c := start(t)
 	admin := c.Admin()
 	shard, err := admin.Locate(ctx, "k")
-	check(t, err)
+	expect.NoError(t, err)
 	holder, other, free := shard.Replicas[0], shard.Replicas[1], outsider(ctx, t, admin, shard)
 	wantError(t, admin.Move(ctx, 0, holder, free), client.ErrInvalid, "shard 0")
 	wantError(t, admin.Move(ctx, 99, holder, free), client.ErrInvalid, "shard 99")
@@ -95,12 +96,12 @@ func TestLoadAndTheHottestKeyShow(t *testing.T) {
 	ctx, c := start(t)
 	for {
 		for range 100 {
-			check(t, errorOf(c.Add(ctx, "hot", 1)))
+			expect.NoError(t, errorOf(c.Add(ctx, "hot", 1)))
 		}
 		shard, err := c.Admin().Locate(ctx, "hot")
-		check(t, err)
+		expect.NoError(t, err)
 		nodes, err := c.Admin().Nodes(ctx)
-		check(t, err)
+		expect.NoError(t, err)
 		if shard.Load > 0 && shard.HottestKey == "hot" && nodes[shard.Leader-1].Load > 0 {
 			return
 		}

@@ -20,14 +20,15 @@ import (
 	"github.com/shardd/shardd/internal/devcluster"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/test/bank"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
 // lone starts a cluster of one node.
 func lone(ctx context.Context, t *testing.T) *client.Client {
 	cluster, err := devcluster.Start(ctx, devcluster.Config{Nodes: 1, Data: t.TempDir(), Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()})
-	check(t, err)
-	t.Cleanup(func() { check(t, cluster.Close()) })
+	expect.NoError(t, err)
+	t.Cleanup(func() { expect.NoError(t, cluster.Close()) })
 	return cluster.Client
 }
 
@@ -35,7 +36,7 @@ func backUp(ctx context.Context, t *testing.T, c *client.Client, report func(cli
 	t.Helper()
 	dir = filepath.Join(t.TempDir(), "backup")
 	b, err := c.Admin().Backup(ctx, dir, report)
-	check(t, err)
+	expect.NoError(t, err)
 	return dir, b
 }
 
@@ -56,13 +57,13 @@ func midway(p client.Progress) bool { return copying(p) && p.Keys > 0 }
 func contents(ctx context.Context, t *testing.T, c *client.Client) string {
 	t.Helper()
 	rows, err := collect(ctx, c, client.Range{})
-	check(t, err)
+	expect.NoError(t, err)
 	return space{}.describe(rows)
 }
 
 func setting(ctx context.Context, t *testing.T, c *client.Client, name string) string {
 	settings, err := c.Admin().Settings(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	return settings[slices.IndexFunc(settings, func(s client.Setting) bool { return s.Name == name })].Value
 }
 
@@ -72,7 +73,7 @@ func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T
 	ctx, source := start(t)
 	accounts := bank.Open(ctx, t, source)
 	for i := 1; i < bank.Accounts; i += 3 {
-		check(t, source.Admin().Split(ctx, bank.Account(i)))
+		expect.NoError(t, source.Admin().Split(ctx, bank.Account(i)))
 	}
 	transferred, stop := make(chan struct{}), make(chan struct{})
 	var tellers sync.WaitGroup
@@ -101,21 +102,21 @@ func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T
 
 	target := lone(ctx, t)
 	restored, err := target.Admin().Restore(ctx, dir, nil)
-	check(t, err)
+	expect.NoError(t, err)
 	if notes := strings.Join(restored.Notes, "\n"); !strings.Contains(notes, "replicas was 3, which is not restored: 3 replicas need as many nodes") {
 		t.Errorf("the notes are %q", notes)
 	}
 	rows, err := collect(ctx, target, client.Range{})
-	check(t, err)
-	check(t, bank.AuditByScan(ctx, target))
+	expect.NoError(t, err)
+	expect.NoError(t, bank.AuditByScan(ctx, target))
 	then, err := collect(ctx, source, client.Range{}, client.At(taken.Revision))
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the accounts", space{}.describe(rows), space{}.describe(then))
 
 	// And back, from one replica to three.
 	dir, _ = backUp(ctx, t, target, nil)
-	check(t, errorOf(source.DeleteRange(ctx, bank.Keys)))
-	check(t, errorOf(source.Admin().Restore(ctx, dir, nil)))
+	expect.NoError(t, errorOf(source.DeleteRange(ctx, bank.Keys)))
+	expect.NoError(t, errorOf(source.Admin().Restore(ctx, dir, nil)))
 	same(t, "the accounts", contents(ctx, t, source), space{}.describe(then))
 	same(t, "replicas", setting(ctx, t, source, "replicas"), "3")
 }
@@ -123,7 +124,7 @@ func TestABackupDuringTransfersKeepsTheTotalInAClusterOfAnotherSize(t *testing.T
 // boundariesIn lists a backup's, with a star on those made by hand.
 func boundariesIn(t *testing.T, dir string) (list string) {
 	r, err := backup.Open(dir)
-	check(t, err)
+	expect.NoError(t, err)
 	defer r.Close()
 	for _, part := range r.Parts {
 		if list += " " + string(part.Start); part.Pinned {
@@ -138,50 +139,50 @@ func TestARestoreBringsBackAllButHistory(t *testing.T) {
 	ctx := patient(t)
 	source, target := lone(ctx, t), lone(ctx, t)
 	for _, s := range [][2]string{{"balance", "off"}, {"shard-size", "1MiB"}, {"history", "1h"}} {
-		check(t, source.Admin().Set(ctx, s[0], s[1]))
+		expect.NoError(t, source.Admin().Set(ctx, s[0], s[1]))
 	}
 	// The backup's failure-timeout is too long for this until its repair-after has been restored.
-	check(t, target.Admin().Set(ctx, "repair-after", "1s"))
-	check(t, source.Admin().Set(ctx, "failure-timeout", "1100ms"))
+	expect.NoError(t, target.Admin().Set(ctx, "repair-after", "1s"))
+	expect.NoError(t, source.Admin().Set(ctx, "failure-timeout", "1100ms"))
 	grant := client.Grant{User: "ada", Right: client.RightWrite, Prefix: "\xffada/"}
-	check(t, source.Admin().Grant(ctx, grant))
-	check(t, source.Admin().Split(ctx, "m"))
+	expect.NoError(t, source.Admin().Grant(ctx, grant))
+	expect.NoError(t, source.Admin().Split(ctx, "m"))
 	var input []client.KV
 	for _, key := range []string{"a", "b", "x"} {
 		input = append(input, client.KV{Key: key, Value: bytes.Repeat([]byte(key), 600<<10)})
 	}
-	check(t, errorOf(source.Admin().Import(ctx, rowsOf(input...), nil)))
-	check(t, errorOf(source.Put(ctx, "\x00", nil)))
-	check(t, errorOf(source.Put(ctx, "session", []byte("1"), client.TTL(time.Hour))))
+	expect.NoError(t, errorOf(source.Admin().Import(ctx, rowsOf(input...), nil)))
+	expect.NoError(t, errorOf(source.Put(ctx, "\x00", nil)))
+	expect.NoError(t, errorOf(source.Put(ctx, "session", []byte("1"), client.TTL(time.Hour))))
 	session, err := source.Get(ctx, "session")
-	check(t, err)
+	expect.NoError(t, err)
 	dir, taken := backUp(ctx, t, source, nil)
 	same(t, "the boundaries after a split and an import", boundariesIn(t, dir), "  b m*")
 
 	before, err := target.Revision(ctx, client.Range{})
-	check(t, err)
+	expect.NoError(t, err)
 	var during int64
 	restored, err := target.Admin().Restore(ctx, dir, once(func(p client.Progress) bool { return p.Stage == client.StageFinishing }, func() {
 		during, _ = target.Revision(ctx, client.Range{})
 	}))
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "notes", strings.Join(restored.Notes, "\n"), "grants of ada are withheld, in case they were revoked after the backup; check shardctl grants, and run shardctl reinstate")
 	same(t, "equal contents", contents(ctx, t, target) == contents(ctx, t, source), true)
 	for _, name := range []string{"balance", "shard-size", "history", "failure-timeout", "repair-after"} {
 		same(t, name, setting(ctx, t, target, name), setting(ctx, t, source, name))
 	}
 	grants, err := target.Admin().Grants(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "grants", fmt.Sprint(grants), fmt.Sprint([]client.Grant{grant}))
 	again, _ := backUp(ctx, t, target, nil)
 	same(t, "the boundaries", boundariesIn(t, again), boundariesIn(t, dir))
 
 	got, err := target.Get(ctx, "session", client.At(restored.Revision))
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the expiry", got.Expires, session.Expires)
 	same(t, "a revision above the backup's", got.Revision > taken.Revision, true)
 	renewed, err := target.Renew(ctx, "session")
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "renewed for an hour", !renewed.Before(time.UnixMicro(restored.Revision).Add(time.Hour)), true)
 	for _, revision := range []int64{taken.Revision, before, during} {
 		for _, key := range []string{"a", "b", "x"} {
@@ -202,21 +203,21 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	ctx := patient(t)
 	db := lone(ctx, t)
 	admin := db.Admin()
-	check(t, admin.Set(ctx, "balance", "off"))
-	check(t, admin.Split(ctx, "b", "c"))
+	expect.NoError(t, admin.Set(ctx, "balance", "off"))
+	expect.NoError(t, admin.Split(ctx, "b", "c"))
 	for _, key := range []string{"a", "b", "c"} {
-		check(t, errorOf(db.Put(ctx, key, []byte("1"))))
+		expect.NoError(t, errorOf(db.Put(ctx, key, []byte("1"))))
 	}
 	other, _ := backUp(ctx, t, db, nil)
-	check(t, errorOf(db.Put(ctx, "d", []byte("1"), client.TTL(time.Hour))))
+	expect.NoError(t, errorOf(db.Put(ctx, "d", []byte("1"), client.TTL(time.Hour))))
 	const all = "a=1 b=1 c=1 d=1"
-	empty := func() { check(t, errorOf(db.DeleteRange(ctx, client.Range{End: client.KeyMax}))) }
+	empty := func() { expect.NoError(t, errorOf(db.DeleteRange(ctx, client.Range{End: client.KeyMax}))) }
 
 	dir := t.TempDir()
 	doomed, cancel := context.WithCancel(ctx)
 	wantError(t, errorOf(admin.Backup(doomed, dir, once(copying, cancel))), client.ErrUnavailable)
 	wantError(t, errorOf(client.VerifyBackup(ctx, dir, nil)), client.ErrInvalid, "holds no backup")
-	check(t, errorOf(admin.Backup(ctx, dir, nil)))
+	expect.NoError(t, errorOf(admin.Backup(ctx, dir, nil)))
 	wantError(t, errorOf(admin.Backup(ctx, dir, nil)), client.ErrInvalid, "already holds a backup")
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, "the cluster holds keys")
 
@@ -228,7 +229,7 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	}
 	wantError(t, errorOf(admin.Restore(ctx, other, nil)), client.ErrInvalid, "unfinished restore of another backup")
 	wantError(t, errorOf(admin.Backup(ctx, t.TempDir(), nil)), client.ErrInvalid, "has not finished")
-	check(t, errorOf(admin.Restore(ctx, dir, nil)))
+	expect.NoError(t, errorOf(admin.Restore(ctx, dir, nil)))
 	same(t, "the keys", contents(ctx, t, db), all)
 	backUp(ctx, t, db, nil)
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, "has finished in it already")
@@ -236,20 +237,20 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	// A run that was only paused must not write over what follows the run that took its place.
 	empty()
 	wantError(t, errorOf(admin.Restore(ctx, dir, once(copying, func() {
-		check(t, errorOf(admin.Restore(ctx, dir, nil)))
-		check(t, errorOf(db.Put(ctx, "b", []byte("2"))))
+		expect.NoError(t, errorOf(admin.Restore(ctx, dir, nil)))
+		expect.NoError(t, errorOf(db.Put(ctx, "b", []byte("2"))))
 	}))), client.ErrUnknownOutcome, "another restore has begun")
 	same(t, "the keys", contents(ctx, t, db), "a=1 b=2 c=1 d=1")
 
 	// Nor may one that was abandoned.
 	empty()
 	wantError(t, errorOf(admin.Restore(ctx, dir, once(copying, func() {
-		check(t, errorOf(admin.AbandonRestore(ctx, nil)))
+		expect.NoError(t, errorOf(admin.AbandonRestore(ctx, nil)))
 	}))), client.ErrUnknownOutcome)
 	same(t, "the keys", contents(ctx, t, db), "")
 
 	path := filepath.Join(dir, "data-2")
-	check(t, os.WriteFile(path, []byte("damage"), 0o600))
+	expect.NoError(t, os.WriteFile(path, []byte("damage"), 0o600))
 	wantError(t, errorOf(admin.Restore(ctx, dir, nil)), client.ErrInvalid, path)
 	same(t, "the keys after a damaged backup", contents(ctx, t, db), "")
 }
@@ -261,27 +262,27 @@ func TestABackupFromClocksThatWereAheadRestores(t *testing.T) {
 	then := meta.TimeOf(time.Now().Add(365 * 24 * time.Hour))
 	dir, manifest := t.TempDir(), &backup.Manifest{ID: "future", Revision: meta.Revision(then), Parts: []backup.Part{{}}}
 	w, err := backup.Create(dir)
-	check(t, err)
+	expect.NoError(t, err)
 	rows := meta.Rows{}.Append(meta.Row{Key: []byte("lock"), Expires: then.Add(time.Hour), TTL: time.Hour}).
 		Append(meta.Row{Key: []byte("renewed for less"), Expires: then.Add(time.Hour), TTL: time.Second})
-	check(t, w.Part(manifest, 0, 0)(rows))
-	check(t, w.Commit(manifest))
+	expect.NoError(t, w.Part(manifest, 0, 0)(rows))
+	expect.NoError(t, w.Commit(manifest))
 
-	check(t, errorOf(db.Admin().Restore(ctx, dir, nil)))
+	expect.NoError(t, errorOf(db.Admin().Restore(ctx, dir, nil)))
 	for _, key := range []string{"lock", "renewed for less"} {
 		kv, err := db.Get(ctx, key)
-		if check(t, err); kv.Revision <= int64(then) || (time.Until(kv.Expires)-time.Hour).Abs() > time.Minute {
+		if expect.NoError(t, err); kv.Revision <= int64(then) || (time.Until(kv.Expires)-time.Hour).Abs() > time.Minute {
 			t.Errorf("%+v should have a revision above %d, and an hour to live", kv, then)
 		}
 	}
 	txn, err := db.Commit(ctx, client.Txn{Then: []client.Op{client.OpPutTTL("new", nil, time.Hour), client.OpGet("new")}})
-	check(t, err)
+	expect.NoError(t, err)
 	stored, err := db.Get(ctx, "new")
-	if check(t, err); !txn.Results[1].Expires.Equal(stored.Expires) || time.Until(stored.Expires) > time.Hour+time.Second {
+	if expect.NoError(t, err); !txn.Results[1].Expires.Equal(stored.Expires) || time.Until(stored.Expires) > time.Hour+time.Second {
 		t.Errorf("a transaction said that its put expires at %v, and it does at %v", txn.Results[1].Expires, stored.Expires)
 	}
 	status, err := db.Admin().Status(ctx)
-	if check(t, err); !strings.Contains(strings.Join(status.Problems, "; "), "revisions are 365 days ahead") {
+	if expect.NoError(t, err); !strings.Contains(strings.Join(status.Problems, "; "), "revisions are 365 days ahead") {
 		t.Errorf("the status does not name the revisions' lead: %q", status.Problems)
 	}
 }
@@ -292,13 +293,13 @@ func TestABackupDoesWithoutTheSystemShard(t *testing.T) {
 	ctx := patient(t)
 	cluster := unbalanced(ctx, t)
 	db := cluster.Client
-	check(t, errorOf(db.Put(ctx, "a", nil)))
-	check(t, db.Admin().Move(ctx, meta.FirstShard, 1, 4))
+	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))
+	expect.NoError(t, db.Admin().Move(ctx, meta.FirstShard, 1, 4))
 	cluster.Stop(1)
 	cluster.Stop(2)
 	for led := true; led; {
 		system, err := db.Admin().SystemShards(ctx)
-		check(t, err)
+		expect.NoError(t, err)
 		led = system[0].Leader != 0
 	}
 	_, taken := backUp(ctx, t, db, nil)
@@ -310,12 +311,12 @@ func TestABackupOutlastsTheHistory(t *testing.T) {
 	t.Parallel()
 	ctx := patient(t)
 	db := lone(ctx, t)
-	check(t, db.Admin().Set(ctx, "history", "5s"))
-	check(t, errorOf(db.Put(ctx, "a", nil)))
+	expect.NoError(t, db.Admin().Set(ctx, "history", "5s"))
+	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))
 	_, taken := backUp(ctx, t, db, once(copying, func() {
-		check(t, errorOf(db.Delete(ctx, "a")))
+		expect.NoError(t, errorOf(db.Delete(ctx, "a")))
 		time.Sleep(5500 * time.Millisecond)
-		check(t, errorOf(db.Put(ctx, "b", nil))) // A write takes the horizon as far as it may go.
+		expect.NoError(t, errorOf(db.Put(ctx, "b", nil))) // A write takes the horizon as far as it may go.
 	}))
 	same(t, "the keys", taken.Keys, 1)
 }
@@ -326,16 +327,16 @@ func TestABackupRefusesAHalfRestoredClusterWithoutTheSystemShard(t *testing.T) {
 	ctx := patient(t)
 	cluster := unbalanced(ctx, t)
 	db, admin := cluster.Client, cluster.Client.Admin()
-	check(t, errorOf(db.Put(ctx, "a", nil)))
-	check(t, admin.Move(ctx, meta.FirstShard, 1, 4))
+	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))
+	expect.NoError(t, admin.Move(ctx, meta.FirstShard, 1, 4))
 	dir, _ := backUp(ctx, t, db, nil)
-	check(t, errorOf(db.Delete(ctx, "a")))
+	expect.NoError(t, errorOf(db.Delete(ctx, "a")))
 	doomed, cancel := context.WithCancel(ctx)
 	wantError(t, errorOf(admin.Restore(doomed, dir, once(copying, cancel))), client.ErrUnknownOutcome)
 	cluster.Stop(1)
 	cluster.Stop(2)
 	wantError(t, errorOf(admin.Backup(ctx, t.TempDir(), nil)), client.ErrInvalid, "has not finished")
 	status, err := admin.Status(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "status tells of the restore", strings.Contains(strings.Join(status.Problems, "; "), "has not finished"), true)
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shardtest"
 )
@@ -25,46 +26,46 @@ func TestPutGetDelete(t *testing.T) {
 
 	value := []byte("one")
 	first, err := c.Put(ctx, "k", value)
-	check(t, err)
+	expect.NoError(t, err)
 	clear(value)
 	kv, err := c.Get(ctx, "k")
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "row", fmt.Sprintf("%s %s %d", kv.Key, kv.Value, kv.Revision), fmt.Sprint("k one ", first))
 	clear(kv.Value)
 	wantValue(ctx, t, c, "k", "one")
 
-	check(t, errorOf(c.Put(ctx, "k", nil)))
+	expect.NoError(t, errorOf(c.Put(ctx, "k", nil)))
 	wantValue(ctx, t, c, "k", "")
 
 	deleted, err := c.Delete(ctx, "k")
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the revision rose", deleted > first, true)
 	wantError(t, errorOf(c.Get(ctx, "k")), client.ErrNotFound)
-	check(t, errorOf(c.Delete(ctx, "k")))
+	expect.NoError(t, errorOf(c.Delete(ctx, "k")))
 }
 
 func TestConditions(t *testing.T) {
 	ctx, c := start(t)
 	wantError(t, errorOf(c.Put(ctx, "k", nil, client.IfRevision(1))), client.ErrConditionFailed, "absent")
 	first, err := c.Put(ctx, "k", []byte("one"), client.IfAbsent())
-	check(t, err)
+	expect.NoError(t, err)
 	wantError(t, errorOf(c.Put(ctx, "k", nil, client.IfAbsent())), client.ErrConditionFailed, fmt.Sprint(first))
 	second, err := c.Put(ctx, "k", []byte("two"), client.IfRevision(first))
-	check(t, err)
+	expect.NoError(t, err)
 	wantError(t, errorOf(c.Delete(ctx, "k", client.IfRevision(first))), client.ErrConditionFailed)
 	wantValue(ctx, t, c, "k", "two")
-	check(t, errorOf(c.Delete(ctx, "k", client.IfRevision(second))))
-	check(t, errorOf(c.Put(ctx, "k", nil, client.IfRevision(0))))
+	expect.NoError(t, errorOf(c.Delete(ctx, "k", client.IfRevision(second))))
+	expect.NoError(t, errorOf(c.Put(ctx, "k", nil, client.IfRevision(0))))
 }
 
 func TestCounters(t *testing.T) {
 	ctx, c := start(t)
 	sum, err := c.Add(ctx, "n", -3)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "sum", sum, -3)
 	wantError(t, errorOf(c.Add(ctx, "n", math.MinInt64)), client.ErrInvalid, "64 bits")
 	wantValue(ctx, t, c, "n", "-3")
-	check(t, errorOf(c.Put(ctx, "n", []byte("three"))))
+	expect.NoError(t, errorOf(c.Put(ctx, "n", []byte("three"))))
 	wantError(t, errorOf(c.Add(ctx, "n", 1)), client.ErrInvalid, "decimal")
 }
 
@@ -102,7 +103,7 @@ func TestLargestKeysAndValues(t *testing.T) {
 	for i := range count {
 		puts.Go(func() error { return errorOf(c.Put(ctx, key(i), value(i))) })
 	}
-	check(t, puts.Wait())
+	expect.NoError(t, puts.Wait())
 	for i := range count {
 		reads.Go(func() error {
 			kv, err := c.Get(ctx, key(i))
@@ -113,9 +114,9 @@ func TestLargestKeysAndValues(t *testing.T) {
 			return err
 		})
 	}
-	check(t, reads.Wait())
+	expect.NoError(t, reads.Wait())
 	rows, err := collect(ctx, c, client.Range{End: client.KeyMax}, client.Reverse())
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "rows", len(rows), count)
 	for i, row := range rows {
 		same(t, "the row is intact", row.Key == key(count-1-i) && bytes.Equal(row.Value, value(count-1-i)), true)
@@ -141,8 +142,8 @@ func TestCancelledWritesTellTheTruth(t *testing.T) {
 			return nil
 		})
 	}
-	check(t, callers.Wait())
-	check(t, errorOf(c.Put(ctx, "last", nil)))
+	expect.NoError(t, callers.Wait())
+	expect.NoError(t, errorOf(c.Put(ctx, "last", nil)))
 	for i, outcome := range outcomes {
 		kv, err := c.Get(ctx, strconv.Itoa(i))
 		applied := string(kv.Value) == "1"
@@ -158,17 +159,17 @@ func TestCancelledWritesTellTheTruth(t *testing.T) {
 func TestObserve(t *testing.T) {
 	ctx, c := start(t)
 	revision, err := c.Put(ctx, "a", nil)
-	check(t, err)
+	expect.NoError(t, err)
 	ahead := revision + (100 * time.Millisecond).Microseconds()
 	c.Observe(ahead)
 	revision, err = c.Put(ctx, "b", nil)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the revision passed the one observed", revision > ahead, true)
 
 	c.Observe(revision + (24 * time.Hour).Microseconds())
-	check(t, errorOf(c.Get(ctx, "a")))
+	expect.NoError(t, errorOf(c.Get(ctx, "a")))
 	wantError(t, errorOf(c.Put(ctx, "c", nil)), client.ErrInvalid, "observed", "far ahead")
-	check(t, errorOf(c.Put(ctx, "c", nil, client.IfAbsent())))
+	expect.NoError(t, errorOf(c.Put(ctx, "c", nil, client.IfAbsent())))
 }
 
 func TestAddsApplyOnceWhileShardsSplitAndMove(t *testing.T) {
@@ -193,7 +194,7 @@ func TestAddsApplyOnceWhileShardsSplitAndMove(t *testing.T) {
 		reshape(ctx, t, cluster.Client.Admin(), key)
 	}
 	stop.Store(true)
-	check(t, callers.Wait())
+	expect.NoError(t, callers.Wait())
 	for i, count := range acknowledged {
 		wantValue(ctx, t, c, fmt.Sprintf("%02d", i), fmt.Sprint(count))
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func TestTransactionCalls(t *testing.T) {
@@ -51,14 +52,14 @@ func conditionsChooseTheBranch(t *testing.T, s space) {
 			Then: []client.Op{client.OpPut(s.key("b"), []byte("true"))},
 			Else: []client.Op{client.OpPut(s.key("b"), []byte("false"))},
 		})
-		check(t, err)
+		expect.NoError(t, err)
 		written := s.get(t, "b")
 		same(t, fmt.Sprint("condition ", i), result.Succeeded, c.holds)
 		same(t, "the branch", string(written.Value), fmt.Sprint(c.holds))
 		same(t, "the revision", written.Revision, result.Revision)
 
 		result, err = s.Commit(s.ctx, client.Txn{If: []client.Condition{c.test}})
-		check(t, err)
+		expect.NoError(t, err)
 		same(t, fmt.Sprint("condition ", i, " alone"), result.Succeeded, c.holds)
 	}
 }
@@ -68,7 +69,7 @@ func getsAloneReadOneSnapshot(t *testing.T, s space) {
 	last := s.put(t, "2", "z")
 	a, i, z := s.key("a"), s.key("i"), s.key("z")
 	result, err := s.Commit(s.ctx, client.Txn{Then: []client.Op{client.OpGet(z), client.OpGet(i), client.OpGet(a), client.OpGet(z)}})
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "succeeded", result.Succeeded, true)
 	same(t, "results", s.describe(result.Results), "z=2 i= a=1 z=2")
 	same(t, "the absent key's revision", result.Results[1].Revision, 0)
@@ -84,7 +85,7 @@ func eachOperationSeesThoseBeforeIt(t *testing.T, s space) {
 	}}
 	clear(value)
 	result, err := s.Commit(s.ctx, txn)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "results", s.describe(result.Results), "z=1 z=3 a= a= i= i=8 i=8")
 	same(t, "the first get's revision", result.Results[0].Revision, old)
 	same(t, "the deleted key's revision", result.Results[3].Revision, 0)
@@ -94,24 +95,24 @@ func eachOperationSeesThoseBeforeIt(t *testing.T, s space) {
 
 func theKeysAreReadableAsTheyWere(t *testing.T, s space) {
 	blank, err := s.Revision(s.ctx, s.all())
-	check(t, err)
+	expect.NoError(t, err)
 	old := s.put(t, "old", "a", "z")
 	s.put(t, "new", "a", "i")
 	deleted, err := s.Delete(s.ctx, s.key("z"))
-	check(t, err)
+	expect.NoError(t, err)
 	present, err := s.dial(t).Revision(s.ctx, s.all())
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the revision holds the last write", present >= deleted, true)
 
 	s.wantAll(t, "", client.At(blank))
 	s.wantAll(t, "a=old z=old", client.At(old))
 	s.wantAll(t, "a=new i=new", client.At(present))
 	rows, err := s.GetMany(s.ctx, []string{s.key("z"), s.key("i"), s.key("z")}, client.At(old))
-	check(t, err)
+	expect.NoError(t, err)
 	rows[0].Value[0] = 'c'
 	same(t, "rows", s.describe(rows), "z=cld i= z=old")
 	kv, err := s.Get(s.ctx, s.key("z"), client.At(deleted-1))
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "revision", kv.Revision, old)
 	wantError(t, errorOf(s.Get(s.ctx, s.key("z"), client.At(deleted))), client.ErrNotFound)
 }
@@ -133,7 +134,7 @@ func deleteRangeGoesInPieces(t *testing.T, s space) {
 	})), client.ErrTooLarge, "Client.DeleteRange")
 	for _, want := range []int64{5002, 0} {
 		deleted, err := s.DeleteRange(s.ctx, client.Range{Start: s.key("b"), End: s.key("z")})
-		check(t, err)
+		expect.NoError(t, err)
 		same(t, "keys deleted", deleted, want)
 	}
 	s.wantAll(t, "a= z=")
@@ -193,7 +194,7 @@ func aBadUpdateWritesNothing(t *testing.T, s space) {
 	func() {
 		defer func() { same(t, "the panic", fmt.Sprint(recover()), own.Error()) }()
 		t.Error(update(func(tx *client.Tx) {
-			check(t, errorOf(tx.Get(s.ctx, s.key("z"))))
+			expect.NoError(t, errorOf(tx.Get(s.ctx, s.key("z"))))
 			panic(own)
 		}))
 	}()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
@@ -14,11 +15,11 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 	short.Skip(t)
 	ctx, c := start(t)
 	admin := c.Admin()
-	check(t, admin.Set(ctx, "history", "5s"))
+	expect.NoError(t, admin.Set(ctx, "history", "5s"))
 	const rows, size = 5, 1 << 20
 	write := func(letter byte, keys ...string) {
 		for _, key := range keys {
-			check(t, errorOf(c.Put(ctx, key, bytes.Repeat([]byte{letter}, size))))
+			expect.NoError(t, errorOf(c.Put(ctx, key, bytes.Repeat([]byte{letter}, size))))
 		}
 	}
 	var keys []string
@@ -26,13 +27,13 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 		keys = append(keys, fmt.Sprint("scanned/", i))
 	}
 	write('a', keys...)
-	check(t, admin.Split(ctx, "witness"))
+	expect.NoError(t, admin.Split(ctx, "witness"))
 	lost, err := c.Put(ctx, "witness", nil)
-	check(t, err)
+	expect.NoError(t, err)
 
 	read := 0
 	for kv, err := range c.Scan(ctx, client.Prefix("scanned/")) {
-		check(t, err)
+		expect.NoError(t, err)
 		same(t, "first byte of "+kv.Key, kv.Value[0], 'a')
 		if read++; read > 1 {
 			continue
@@ -42,7 +43,7 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 		write('b', "witness", "witness")
 		for cleaned := false; !cleaned; time.Sleep(100 * time.Millisecond) {
 			witness, err := admin.Locate(ctx, "witness")
-			check(t, err)
+			expect.NoError(t, err)
 			cleaned = witness.Bytes < 2*size
 		}
 	}

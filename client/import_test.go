@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func rowsOf(rows ...client.KV) iter.Seq2[client.KV, error] {
@@ -26,18 +27,18 @@ func TestAnImportRidesOutSplitsThatItsMapLacks(t *testing.T) {
 	ctx := patient(t)
 	cluster := unbalanced(ctx, t)
 	db := dial(ctx, t, cluster.Endpoints...)
-	check(t, errorOf(db.Put(ctx, "00007", []byte("cached"))))
+	expect.NoError(t, errorOf(db.Put(ctx, "00007", []byte("cached"))))
 	var input []client.KV
 	for i := range keys + 10 {
 		input = append(input, client.KV{Key: fmt.Sprintf("%05d", i*7%keys), Value: fmt.Append(nil, i)})
 	}
 	imported, err := db.Admin().Import(ctx, rowsOf(input...), once(copying, func() {
-		check(t, cluster.Client.Admin().Split(ctx, "00100", "00101", "04500"))
+		expect.NoError(t, cluster.Client.Admin().Split(ctx, "00100", "00101", "04500"))
 	}))
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "rows", imported, keys+10)
 	rows, err := collect(ctx, db, client.Range{})
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "keys", len(rows), keys)
 	for i := 10; i < keys+10; i++ {
 		same(t, "the last value", string(rows[i*7%keys].Value), strconv.Itoa(i))
@@ -51,12 +52,12 @@ func TestAnImportKeepsExpiriesAndStopsAtABadRow(t *testing.T) {
 	db := lone(ctx, t)
 	admin, expires := db.Admin(), time.Now().Add(time.Hour).Truncate(time.Second)
 	session := client.KV{Key: "session", Revision: expires.Add(-48 * time.Hour).UnixMicro(), Expires: expires.Add(-time.Nanosecond)}
-	check(t, errorOf(admin.Import(ctx, rowsOf(session), nil)))
+	expect.NoError(t, errorOf(admin.Import(ctx, rowsOf(session), nil)))
 	got, err := db.Get(ctx, session.Key)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the expiry, rounded up", got.Expires.UnixMicro(), expires.UnixMicro())
 	renewed, err := db.Renew(ctx, session.Key)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "renewed for two days", renewed.After(expires.Add(46*time.Hour)), true)
 
 	wantError(t, errorOf(admin.Import(ctx, rowsOf(client.KV{}), nil)), client.ErrInvalid, "empty", "nothing was imported")

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func (s space) lock(t *testing.T, opts ...client.WriteOption) *client.Lock {
 	t.Helper()
 	lock, err := s.Lock(s.ctx, s.key("a"), opts...)
-	check(t, err)
+	expect.NoError(t, err)
 	return lock
 }
 
@@ -45,7 +46,7 @@ func aLockIsAKeyWithAFence(t *testing.T, s space) {
 	same(t, "its context while held", early.Err(), nil)
 	stop()
 	same(t, "done while held", done(lock), false)
-	check(t, lock.Unlock(s.ctx))
+	expect.NoError(t, lock.Unlock(s.ctx))
 	late, stop := lock.Context(s.ctx)
 	defer stop()
 	same(t, "its context after Unlock", context.Cause(late), client.ErrLockLost)
@@ -78,7 +79,7 @@ func aLockIsRenewedWithoutEvents(t *testing.T, s space) {
 	}
 	same(t, "the revision", s.get(t, "a").Revision, lock.Fence())
 	same(t, "done", done(lock), false)
-	check(t, lock.Unlock(s.ctx))
+	expect.NoError(t, lock.Unlock(s.ctx))
 	w.want("-a=")
 }
 
@@ -86,7 +87,7 @@ func aLockIsDoneOnceDeleted(t *testing.T, s space) {
 	lost := s.lock(t, client.TTL(3*time.Second))
 	guarded, stop := lost.Context(s.ctx)
 	defer stop()
-	check(t, errorOf(s.Delete(s.ctx, s.key("a"))))
+	expect.NoError(t, errorOf(s.Delete(s.ctx, s.key("a"))))
 	s.lock(t, client.Value([]byte("next")), client.TTL(time.Hour))
 	<-guarded.Done()
 	same(t, "the cause", context.Cause(guarded), client.ErrLockLost)
@@ -99,7 +100,7 @@ func aClosedClientsLockExpires(t *testing.T, s space) {
 	holder := s
 	holder.Client = s.dial(t)
 	abandoned := holder.lock(t, client.TTL(time.Second))
-	check(t, holder.Close())
+	expect.NoError(t, holder.Close())
 	same(t, "done after Close", done(abandoned), true)
 	same(t, "the next holder waited for the expiry", s.lock(t).Fence() >= abandoned.Fence()+time.Second.Microseconds(), true)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/devcluster"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/shardtest"
 )
 
@@ -33,7 +34,7 @@ func start(t *testing.T) (context.Context, *client.Client) {
 // unbalanced starts a cluster whose shards stay put.
 func unbalanced(ctx context.Context, t *testing.T) *shardtest.Cluster {
 	cluster := shardtest.Start(t)
-	check(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
+	expect.NoError(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
 	return cluster
 }
 
@@ -65,21 +66,21 @@ type secureCluster struct {
 
 func startSecure(ctx context.Context, t *testing.T, users ...string) secureCluster {
 	dir := t.TempDir()
-	check(t, errorOf(certs.Create(dir, certs.Order{Users: users})))
+	expect.NoError(t, errorOf(certs.Create(dir, certs.Order{Users: users})))
 	cluster, err := devcluster.Start(ctx, devcluster.Config{
 		Nodes: 4, Data: t.TempDir(), Name: "test-" + rand.Text(), Certs: dir, Memory: 128 << 20,
 		Logger: zaptest.NewLogger(t, zaptest.Level(zap.WarnLevel)),
 	})
-	check(t, err)
-	t.Cleanup(func() { check(t, cluster.Close()) })
-	check(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
+	expect.NoError(t, err)
+	t.Cleanup(func() { expect.NoError(t, cluster.Close()) })
+	expect.NoError(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
 	return secureCluster{Cluster: cluster, certs: dir}
 }
 
 func (c secureCluster) spaceOf(ctx context.Context, t *testing.T, user string) space {
 	s := space{root: c.Client, ctx: ctx, prefix: user + "/", config: client.Config{Endpoints: c.Endpoints, Certs: filepath.Join(c.certs, user)}}
-	check(t, s.root.Admin().Grant(ctx, client.Grant{User: user, Right: client.RightWrite, Prefix: s.prefix}))
-	check(t, s.root.Admin().Split(ctx, s.key("h"), s.key("p")))
+	expect.NoError(t, s.root.Admin().Grant(ctx, client.Grant{User: user, Right: client.RightWrite, Prefix: s.prefix}))
+	expect.NoError(t, s.root.Admin().Split(ctx, s.key("h"), s.key("p")))
 	s.Client = s.dial(t)
 	return s
 }
@@ -96,7 +97,7 @@ type space struct {
 // dial gives the user another client.
 func (s space) dial(t *testing.T) *client.Client {
 	c, err := client.Dial(s.ctx, s.config)
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
 }
@@ -113,14 +114,14 @@ func (s space) put(t *testing.T, value string, names ...string) int64 {
 		txn.Then = append(txn.Then, client.OpPut(s.key(name), []byte(value)))
 	}
 	result, err := s.Commit(s.ctx, txn)
-	check(t, err)
+	expect.NoError(t, err)
 	return result.Revision
 }
 
 func (s space) get(t *testing.T, name string) client.KV {
 	t.Helper()
 	kv, err := s.Get(s.ctx, s.key(name))
-	check(t, err)
+	expect.NoError(t, err)
 	return kv
 }
 
@@ -135,7 +136,7 @@ func (s space) describe(rows []client.KV) string {
 func (s space) wantAll(t *testing.T, want string, opts ...client.ReadOption) {
 	t.Helper()
 	rows, err := collect(s.ctx, s.Client, s.all(), opts...)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the keys", s.describe(rows), want)
 }
 
@@ -147,16 +148,9 @@ func patient(t *testing.T) context.Context {
 
 func dial(ctx context.Context, t *testing.T, endpoints ...string) *client.Client {
 	c, err := client.Dial(ctx, client.Config{Endpoints: endpoints})
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func same[T comparable](t *testing.T, what string, got, want T) {
@@ -189,7 +183,7 @@ func wantError(t *testing.T, err, want error, words ...string) {
 func wantValue(ctx context.Context, t *testing.T, c *client.Client, key, want string) {
 	t.Helper()
 	kv, err := c.Get(ctx, key)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "value of "+key, string(kv.Value), want)
 }
 

@@ -10,13 +10,14 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
 func wantStarts(ctx context.Context, t *testing.T, admin *client.Admin, want ...string) {
 	t.Helper()
 	shards, err := admin.Shards(ctx)
-	check(t, err)
+	expect.NoError(t, err)
 	var starts []string
 	for _, shard := range shards {
 		starts = append(starts, shard.Range.Start)
@@ -27,17 +28,17 @@ func wantStarts(ctx context.Context, t *testing.T, admin *client.Admin, want ...
 func TestMergeMovesTheSmallerShard(t *testing.T) {
 	ctx, c := start(t)
 	admin := c.Admin()
-	check(t, errorOf(c.Put(ctx, "a", []byte("small"))))
+	expect.NoError(t, errorOf(c.Put(ctx, "a", []byte("small"))))
 	reshape(ctx, t, admin, "m")
 	large := strings.Repeat("v", 1<<16)
-	check(t, errorOf(c.Put(ctx, "x", []byte(large))))
+	expect.NoError(t, errorOf(c.Put(ctx, "x", []byte(large))))
 	before, err := admin.Locate(ctx, "x")
-	check(t, err)
+	expect.NoError(t, err)
 
-	check(t, admin.Merge(ctx, "m"))
+	expect.NoError(t, admin.Merge(ctx, "m"))
 	wantStarts(ctx, t, admin, "")
 	after, err := admin.Locate(ctx, "x")
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "replicas", fmt.Sprint(after.Replicas), fmt.Sprint(before.Replicas))
 	wantValue(ctx, t, c, "a", "small")
 	wantValue(ctx, t, c, "x", large)
@@ -51,9 +52,9 @@ func TestMergeNeedsABoundary(t *testing.T) {
 	wantError(t, admin.Merge(ctx, strings.Repeat("k", 4097)), client.ErrTooLarge)
 
 	keys := []string{"\x00", "l" + strings.Repeat("\xff", 4095), "m", "m\x00", "\xff"}
-	check(t, admin.Split(ctx, keys...))
+	expect.NoError(t, admin.Split(ctx, keys...))
 	for _, i := range []int{3, 2, 0, 1, 0} {
-		check(t, admin.Merge(ctx, keys[i]))
+		expect.NoError(t, admin.Merge(ctx, keys[i]))
 		wantError(t, admin.Merge(ctx, keys[i]), client.ErrInvalid, "no shard starts there")
 		keys = slices.Delete(keys, i, i+1)
 		wantStarts(ctx, t, admin, append([]string{""}, keys...)...)

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // model is a store as a map, and the source of random calls on it. Its values are all numbers.
@@ -141,7 +142,7 @@ func (m model) checkGets(tx *client.Tx) error {
 		if kv, err := tx.Get(m.Context(), row.Key); row.Revision == 0 {
 			wantError(m.T, err, client.ErrNotFound)
 		} else {
-			check(m.T, err)
+			expect.NoError(m.T, err)
 			m.wantRows("get", []client.KV{kv}, []client.KV{row})
 		}
 	}
@@ -209,7 +210,7 @@ func (m model) transact(tx *client.Tx) (holds bool, err error) {
 
 func TestTransactionsAndListingsMatchAMap(t *testing.T) {
 	ctx, c := start(t)
-	check(t, c.Admin().Split(ctx, "/b", "a", "a/", "a/b", "ab/a", "b/\xff", "\xff", "\xff\xff/"))
+	expect.NoError(t, c.Admin().Split(ctx, "/b", "a", "a/", "a/b", "ab/a", "b/\xff", "\xff", "\xff\xff/"))
 	stored := model{T: t, random: rand.New(rand.NewPCG(0, 0)), rows: map[string]client.KV{}}
 	for seed := range uint64(80) {
 		var next model
@@ -220,7 +221,7 @@ func TestTransactionsAndListingsMatchAMap(t *testing.T) {
 			return err
 		})
 		if holds {
-			check(t, err)
+			expect.NoError(t, err)
 			stored.rows = next.rows
 		} else {
 			wantError(t, err, client.ErrConditionFailed)
@@ -232,10 +233,10 @@ func TestTransactionsAndListingsMatchAMap(t *testing.T) {
 			}
 		}
 		all, err := collect(ctx, c, client.Range{})
-		check(t, err)
+		expect.NoError(t, err)
 		stored.wantRows(fmt.Sprint("all keys after seed ", seed), all, stored.list(listing{}))
 		for range 3 {
-			check(t, stored.checkScan(func(r client.Range, opts ...client.ReadOption) iter.Seq2[client.KV, error] {
+			expect.NoError(t, stored.checkScan(func(r client.Range, opts ...client.ReadOption) iter.Seq2[client.KV, error] {
 				return c.Scan(ctx, r, opts...)
 			}, func() {}))
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/rpc"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // forwardedPort leads to one node. On loopback every address can be reached, so it also replaces those that the
@@ -24,7 +25,7 @@ type forwardedPort struct {
 
 func forward(t *testing.T, address string) string {
 	node, err := rpc.Dial(address)
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { node.Close() })
 	port := &forwardedPort{node: node, nowhere: listen(t).Addr().String()}
 	server, listener := grpc.NewServer(rpc.ServerOptions()...), listen(t)
@@ -37,7 +38,7 @@ func forward(t *testing.T, address string) string {
 
 func listen(t *testing.T) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener
 }
@@ -81,11 +82,11 @@ func TestOneForwardedPortReachesEveryLeader(t *testing.T) {
 	cluster := unbalanced(ctx, t)
 	admin := cluster.Client.Admin()
 	keys := []string{"a", "b", "c"}
-	check(t, admin.Split(ctx, keys[1:]...))
+	expect.NoError(t, admin.Split(ctx, keys[1:]...))
 	for i, key := range keys {
 		shard, err := admin.Locate(ctx, key)
-		check(t, err)
-		check(t, admin.Transfer(ctx, shard.ID, shard.Replicas[i]))
+		expect.NoError(t, err)
+		expect.NoError(t, admin.Transfer(ctx, shard.ID, shard.Replicas[i]))
 	}
 
 	c := dial(ctx, t, forward(t, cluster.Endpoints[0]))

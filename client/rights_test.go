@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 const day = int64(24 * time.Hour / time.Microsecond)
@@ -23,11 +24,11 @@ func TestAUserWithAPrefix(t *testing.T) {
 
 func aFalseRevisionCostsOneError(t *testing.T, s space) {
 	lock, err := s.Lock(s.ctx, s.key("lock"), client.TTL(time.Hour))
-	check(t, err)
+	expect.NoError(t, err)
 	good := lock.Fence() + (1500 * time.Millisecond).Microseconds()
 	s.Observe(good)
 	s.Observe(good + day)
-	check(t, errorOf(s.Renew(s.ctx, s.key("lock"))))
+	expect.NoError(t, errorOf(s.Renew(s.ctx, s.key("lock"))))
 
 	revisions, errs := make([]int64, 8), make([]error, 8)
 	var writers sync.WaitGroup
@@ -38,7 +39,7 @@ func aFalseRevisionCostsOneError(t *testing.T, s space) {
 	wantError(t, errors.Join(errs...), client.ErrInvalid, "observed", "far ahead")
 	above := slices.DeleteFunc(revisions, func(revision int64) bool { return revision <= good })
 	same(t, "writes above the good revision", len(above), len(errs)-1)
-	check(t, lock.Unlock(s.ctx))
+	expect.NoError(t, lock.Unlock(s.ctx))
 }
 
 func TestAFalseRevisionCostsOneErrorWhileANodeIsDown(t *testing.T) {
@@ -48,10 +49,10 @@ func TestAFalseRevisionCostsOneErrorWhileANodeIsDown(t *testing.T) {
 	c := cluster.Client
 	cluster.Stop(4)
 	revision, err := c.Put(ctx, "a", nil)
-	check(t, err)
+	expect.NoError(t, err)
 	c.Observe(revision + day)
 	wantError(t, errorOf(c.Put(ctx, "a", nil)), client.ErrInvalid, "observed", "far ahead")
-	check(t, errorOf(c.Put(ctx, "a", nil)))
+	expect.NoError(t, errorOf(c.Put(ctx, "a", nil)))
 }
 
 func aDeniedAdminCallEndsAtOnce(t *testing.T, s space) {
@@ -80,7 +81,7 @@ func everyKindOfReadNeedsOnlyItsOwnKeys(t *testing.T, s space) {
 	s.wantAll(t, "z=v a/2=v a/1=v", client.Reverse(), client.At(revision))
 	s.wantAll(t, "a/= z=v", client.Delimiter("/"))
 	s.wantAll(t, "z=v", client.After(s.key("a/2")), client.Limit(1))
-	check(t, errorOf(s.Revision(s.ctx, client.Range{Start: s.key("b"), End: s.key("b")})))
+	expect.NoError(t, errorOf(s.Revision(s.ctx, client.Range{Start: s.key("b"), End: s.key("b")})))
 	rows := func(yield func(client.KV, error) bool) { yield(client.KV{Key: s.key("imported")}, nil) }
-	check(t, errorOf(s.Admin().Import(s.ctx, rows, nil)))
+	expect.NoError(t, errorOf(s.Admin().Import(s.ctx, rows, nil)))
 }

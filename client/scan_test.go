@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shardtest"
 )
@@ -35,7 +36,7 @@ func fill(ctx context.Context, t testing.TB, c *client.Client, keys []string) {
 	for _, key := range keys {
 		puts.Go(func() error { return errorOf(c.Put(ctx, key, []byte(key))) })
 	}
-	check(t, puts.Wait())
+	expect.NoError(t, puts.Wait())
 }
 
 func TestScansOverManyShardsMatchASortedList(t *testing.T) {
@@ -49,7 +50,7 @@ func TestScansOverManyShardsMatchASortedList(t *testing.T) {
 	stored := some(2)
 	stale := dial(ctx, t, cluster.Endpoints[0])
 	fill(ctx, t, stale, stored)
-	check(t, cluster.Client.Admin().Split(ctx, some(3)...))
+	expect.NoError(t, cluster.Client.Admin().Split(ctx, some(3)...))
 
 	for i := range 200 {
 		c, r := stale, client.Range{Start: bounds[random.IntN(len(bounds))], End: bounds[random.IntN(len(bounds))]}
@@ -82,7 +83,7 @@ func checkScan(ctx context.Context, t *testing.T, c *client.Client, stored []str
 		want = want[:min(limit, len(want))]
 	}
 	rows, err := collect(ctx, c, r, opts...)
-	check(t, err)
+	expect.NoError(t, err)
 	matches := func(row client.KV, key string) bool {
 		return row.Key == key && row.Revision > 0 && (keysOnly && len(row.Value) == 0 || !keysOnly && string(row.Value) == key)
 	}
@@ -95,15 +96,15 @@ func TestScanKeepsItsSnapshotThroughWritesAndSplits(t *testing.T) {
 	ctx, c := start(t)
 	keys := []string{"a", "b", "c", "d", "e", "f"}
 	fill(ctx, t, c, keys)
-	check(t, c.Admin().Split(ctx, "b", "c", "d"))
+	expect.NoError(t, c.Admin().Split(ctx, "b", "c", "d"))
 	var seen []string
 	for kv, err := range c.Scan(ctx, client.Range{}) {
-		check(t, err)
+		expect.NoError(t, err)
 		if seen = append(seen, string(kv.Value)); len(seen) == 1 {
-			check(t, errorOf(c.Put(ctx, "d", []byte("changed"))))
-			check(t, errorOf(c.Delete(ctx, "e")))
-			check(t, c.Admin().Split(ctx, "f"))
-			check(t, errorOf(c.Put(ctx, "g", nil)))
+			expect.NoError(t, errorOf(c.Put(ctx, "d", []byte("changed"))))
+			expect.NoError(t, errorOf(c.Delete(ctx, "e")))
+			expect.NoError(t, c.Admin().Split(ctx, "f"))
+			expect.NoError(t, errorOf(c.Put(ctx, "g", nil)))
 		}
 	}
 	same(t, "values", fmt.Sprint(seen), fmt.Sprint(keys))
@@ -113,10 +114,10 @@ func TestScanHoldsEveryAcknowledgedWriteAndNoGap(t *testing.T) {
 	short.Skip(t)
 	ctx, cluster := patient(t), shardtest.Start(t)
 	writer, reader := cluster.Client, dial(ctx, t, cluster.Endpoints...)
-	check(t, writer.Admin().Split(ctx, "m"))
+	expect.NoError(t, writer.Admin().Split(ctx, "m"))
 	shard, err := writer.Admin().Locate(ctx, "m")
-	check(t, err)
-	check(t, writer.Admin().Transfer(ctx, shard.ID, follower(shard)))
+	expect.NoError(t, err)
+	expect.NoError(t, writer.Admin().Transfer(ctx, shard.ID, follower(shard)))
 
 	var acknowledged atomic.Int64
 	var writes errgroup.Group
@@ -134,13 +135,13 @@ func TestScanHoldsEveryAcknowledgedWriteAndNoGap(t *testing.T) {
 	for {
 		select {
 		case <-done:
-			check(t, writes.Wait())
+			expect.NoError(t, writes.Wait())
 			return
 		default:
 		}
 		before := acknowledged.Load()
 		rows, err := collect(ctx, reader, client.Range{})
-		check(t, err)
+		expect.NoError(t, err)
 		counts := map[string]int64{}
 		for _, row := range rows {
 			counts[row.Key], _ = strconv.ParseInt(string(row.Value), 10, 64)
@@ -154,9 +155,9 @@ func TestScanHoldsEveryAcknowledgedWriteAndNoGap(t *testing.T) {
 func TestScanEndsEarly(t *testing.T) {
 	ctx, c := start(t)
 	fill(ctx, t, c, []string{"a", "b", "c"})
-	check(t, c.Admin().Split(ctx, "b", "c"))
+	expect.NoError(t, c.Admin().Split(ctx, "b", "c"))
 	for kv, err := range c.Scan(ctx, client.Range{}) {
-		check(t, err)
+		expect.NoError(t, err)
 		same(t, "the first key", kv.Key, "a")
 		break
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/bank"
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func number(kv client.KV) int {
@@ -23,7 +24,7 @@ func number(kv client.KV) int {
 func TestTransfersKeepTheirTotalInScansAndInAWatchersCopy(t *testing.T) {
 	const callers, each = 8, 40
 	ctx, c := start(t)
-	check(t, c.Admin().Split(ctx, bank.Account(bank.Accounts/3), bank.Account(2*bank.Accounts/3)))
+	expect.NoError(t, c.Admin().Split(ctx, bank.Account(bank.Accounts/3), bank.Account(2*bank.Accounts/3)))
 	accounts := bank.Open(ctx, t, c)
 	mirror := accounts.Watch(c)
 	inParallel(t, callers, func() error {
@@ -64,7 +65,7 @@ func writeSkewIsRefused(t *testing.T, s space) {
 			return nil
 		}))
 	}
-	same(t, "the slower one's error", leave("a", sync.OnceFunc(func() { check(t, leave("z", func() {})) })), errLast)
+	same(t, "the slower one's error", leave("a", sync.OnceFunc(func() { expect.NoError(t, leave("z", func() {})) })), errLast)
 	s.wantAll(t, "a=1 z=0")
 }
 
@@ -90,10 +91,10 @@ func aScanConflictsWithWhatItConsumed(t *testing.T, s space) {
 		{rows: 2, option: grouped, deleted: "i/1", runs: 2},
 		{rows: 2, option: grouped, put: "j", runs: 1},
 	} {
-		check(t, errorOf(s.DeleteRange(s.ctx, s.all())))
+		expect.NoError(t, errorOf(s.DeleteRange(s.ctx, s.all())))
 		s.put(t, "", "b", "i/1", "y")
 		runs := 0
-		check(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
+		expect.NoError(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
 			rows := 0
 			for _, err := range tx.Scan(s.ctx, s.all(), c.option) {
 				if err != nil {
@@ -106,7 +107,7 @@ func aScanConflictsWithWhatItConsumed(t *testing.T, s space) {
 			if runs++; runs == 1 && c.put != "" {
 				s.put(t, "", c.put)
 			} else if runs == 1 {
-				check(t, errorOf(s.Delete(s.ctx, s.key(c.deleted))))
+				expect.NoError(t, errorOf(s.Delete(s.ctx, s.key(c.deleted))))
 			}
 			tx.Put(s.key("result"), nil)
 			return nil
@@ -120,7 +121,7 @@ func inParallel(t *testing.T, callers int, call func() error) {
 	for range callers {
 		all.Go(call)
 	}
-	check(t, all.Wait())
+	expect.NoError(t, all.Wait())
 }
 
 func addsNeverRerun(t *testing.T, s space) {
@@ -165,7 +166,7 @@ func aViewReadsOneSnapshot(t *testing.T, s space) {
 		}
 		return nil // A function that drops the error is run again all the same.
 	})
-	check(t, err)
+	expect.NoError(t, err)
 	s.wantAll(t, s.describe([]client.KV{first, second}), client.At(revision))
 }
 
@@ -189,14 +190,14 @@ func aRenewalConflictsWithWhatCouldDependOnIt(t *testing.T, s space) {
 		{"it scans and deletes the lease", scan, lease, 2},
 		{"it only scans the lease", scan, s.key("a"), 1},
 	} {
-		check(t, errorOf(s.Put(s.ctx, lease, nil, client.TTL(time.Hour))))
+		expect.NoError(t, errorOf(s.Put(s.ctx, lease, nil, client.TTL(time.Hour))))
 		runs := 0
-		check(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
+		expect.NoError(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
 			if err := c.read(tx); err != nil {
 				return err
 			}
 			if runs++; runs == 1 {
-				check(t, errorOf(s.Renew(s.ctx, lease, client.TTL(2*time.Hour))))
+				expect.NoError(t, errorOf(s.Renew(s.ctx, lease, client.TTL(2*time.Hour))))
 			}
 			tx.Delete(c.deleted)
 			return nil

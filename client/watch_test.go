@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
@@ -50,7 +51,7 @@ func (s space) watch(t *testing.T, after int64) watcher {
 	pull, stop := iter.Pull2(s.Watch(s.ctx, s.all(), after))
 	t.Cleanup(stop)
 	first, err, _ := pull()
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "events in the first change", len(first.Events), 0)
 	return watcher{t, s, pull, first.Revision}
 }
@@ -60,7 +61,7 @@ func (w watcher) next() client.Change {
 	w.t.Helper()
 	for {
 		change, err, _ := w.pull()
-		if check(w.t, err); len(change.Events) > 0 {
+		if expect.NoError(w.t, err); len(change.Events) > 0 {
 			return change
 		}
 	}
@@ -89,10 +90,10 @@ func aWatchGivesWholeTransactionsAndResumes(t *testing.T, s space) {
 	live, twin := s.watch(t, 0), s.watch(t, 0)
 	same(t, "the watch starts at the present", live.established >= before, true)
 	first := s.put(t, "1", "z", "a", "i")
-	check(t, errorOf(s.root.Put(s.ctx, "outside", nil)))
-	check(t, errorOf(s.Delete(s.ctx, s.key("absent"))))
-	check(t, s.root.Admin().Split(s.ctx, s.key("b")))
-	check(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
+	expect.NoError(t, errorOf(s.root.Put(s.ctx, "outside", nil)))
+	expect.NoError(t, errorOf(s.Delete(s.ctx, s.key("absent"))))
+	expect.NoError(t, s.root.Admin().Split(s.ctx, s.key("b")))
+	expect.NoError(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
 		tx.Delete(s.key("a"))
 		tx.Add(s.key("z"), 1)
 		tx.Add(s.key("z"), 1)
@@ -110,7 +111,7 @@ func aWatchGivesWholeTransactionsAndResumes(t *testing.T, s space) {
 func aQuietWatchMakesProgress(t *testing.T, s space) {
 	w := s.watch(t, 0)
 	progress, err, _ := w.pull()
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "events", len(progress.Events), 0)
 	same(t, "the revision rose", progress.Revision > w.established, true)
 	s.put(t, "1", "z")
@@ -141,7 +142,7 @@ func aWatchEndsWithItsContextOrItsClient(t *testing.T, s space) {
 	}
 	wantError(t, last, client.ErrUnavailable, context.Canceled.Error())
 	for _, last = range c.Watch(s.ctx, s.all(), 0) {
-		check(t, c.Close())
+		expect.NoError(t, c.Close())
 	}
 	wantError(t, last, client.ErrUnavailable, "closed")
 	wantError(t, watchError(s.ctx, c, s.all(), 0), client.ErrUnavailable, "closed")
@@ -150,7 +151,7 @@ func aWatchEndsWithItsContextOrItsClient(t *testing.T, s space) {
 func aKeyExpiresButNeverEarly(t *testing.T, s space) {
 	const ttl = 300 * time.Millisecond
 	w := s.watch(t, 0)
-	check(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
+	expect.NoError(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
 		tx.Put(s.key("a"), nil)
 		tx.Put(s.key("z"), nil, client.TTL(ttl))
 		return nil
@@ -171,18 +172,18 @@ func writesKeepClearOrPutOffAnExpiry(t *testing.T, s space) {
 		wantError(t, errorOf(s.Lock(s.ctx, key, client.TTL(ttl))), client.ErrInvalid, ttl.String())
 	}
 	revision, err := s.Put(s.ctx, key, []byte("1"), client.TTL(time.Hour))
-	check(t, err)
+	expect.NoError(t, err)
 	first := s.get(t, "a").Expires
 	renewed, err := s.Renew(s.ctx, key)
-	check(t, err)
+	expect.NoError(t, err)
 	same(t, "the expiry was put off", renewed.After(first), true)
 	same(t, "the revision", s.get(t, "a").Revision, revision)
-	check(t, errorOf(s.Renew(s.ctx, key, client.TTL(time.Minute))))
+	expect.NoError(t, errorOf(s.Renew(s.ctx, key, client.TTL(time.Minute))))
 	wantError(t, errorOf(s.Renew(s.ctx, key, client.IfRevision(revision-1))), client.ErrConditionFailed)
-	check(t, errorOf(s.Add(s.ctx, key, 1)))
+	expect.NoError(t, errorOf(s.Add(s.ctx, key, 1)))
 	same(t, "the expiry after a short renewal and an add", s.get(t, "a").Expires, renewed)
 
-	check(t, errorOf(s.Put(s.ctx, key, nil)))
+	expect.NoError(t, errorOf(s.Put(s.ctx, key, nil)))
 	same(t, "the expiry after a put", s.get(t, "a").Expires, time.Time{})
 	wantError(t, errorOf(s.Renew(s.ctx, key)), client.ErrConditionFailed, "does not expire")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/shardd/shardd/examples/cache"
 	"github.com/shardd/shardd/examples/election"
 	"github.com/shardd/shardd/examples/filesystem"
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/shardtest"
 )
 
@@ -25,7 +26,7 @@ func TestExamples(t *testing.T) {
 	db := shardtest.Start(t).Client
 	// The cache comes first, as its test empties and restores the cluster.
 	t.Run("cache", func(t *testing.T) { testCache(ctx, t, db) })
-	must(t, db.Admin().Split(ctx, "fs/root/"))
+	expect.NoError(t, db.Admin().Split(ctx, "fs/root/"))
 	t.Run("filesystem", func(t *testing.T) { testFilesystem(ctx, t, db) })
 	t.Run("election", func(t *testing.T) { testElection(ctx, t, db) })
 }
@@ -34,13 +35,13 @@ func testCache(ctx context.Context, t *testing.T, db *client.Client) {
 	file, keys := filepath.Join(t.TempDir(), "cache"), client.Prefix("config/")
 	commit := func(ops ...client.Op) {
 		_, err := db.Commit(ctx, client.Txn{Then: ops})
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	// run is one life of a process, which must start with some values and come to have others.
 	run := func(first, last string) {
 		t.Helper()
 		c, err := cache.Open(file, keys)
-		must(t, err)
+		expect.NoError(t, err)
 		values := func() string { return fmt.Sprintf("%s", c.Snapshot().Values) }
 		if values() != first {
 			t.Fatalf("the cache starts with %s, want %s", values(), first)
@@ -66,33 +67,33 @@ func testCache(ctx context.Context, t *testing.T, db *client.Client) {
 	commit(client.OpDelete("config/b"), client.OpPut("config/c", []byte("3")))
 	backup := t.TempDir()
 	_, err := db.Admin().Backup(ctx, backup, nil)
-	must(t, err)
+	expect.NoError(t, err)
 	commit(client.OpDelete("config/c"), client.OpDelete("other"))
 	_, err = db.Admin().Restore(ctx, backup, nil)
-	must(t, err)
+	expect.NoError(t, err)
 	run("map[config/b:2]", "map[config/c:3]")
 }
 
 func testFilesystem(ctx context.Context, t *testing.T, db *client.Client) {
 	tree := filesystem.Tree{DB: db}
 	for _, dir := range []string{"home", "home/ada", "left", "right"} {
-		must(t, tree.Create(ctx, dir, true))
+		expect.NoError(t, tree.Create(ctx, dir, true))
 	}
 	for _, name := range []string{"c", "ab", "a"} {
-		must(t, tree.Create(ctx, "home/ada/"+name, false))
+		expect.NoError(t, tree.Create(ctx, "home/ada/"+name, false))
 	}
-	wantError(t, tree.Create(ctx, "home", false), fs.ErrExist)
-	wantError(t, tree.Create(ctx, "home/ada/a/b", false), fs.ErrInvalid)
-	wantError(t, tree.Rename(ctx, "home", "home/ada/home"), fs.ErrInvalid)
-	wantError(t, tree.Rename(ctx, "home/ada", "left"), fs.ErrExist)
-	wantError(t, tree.Remove(ctx, "home"), filesystem.ErrNotEmpty)
-	must(t, tree.Rename(ctx, "home/ada", "ada"))
-	must(t, tree.Remove(ctx, "home"))
-	wantError(t, tree.Remove(ctx, "home"), fs.ErrNotExist)
+	expect.Error(t, tree.Create(ctx, "home", false), fs.ErrExist)
+	expect.Error(t, tree.Create(ctx, "home/ada/a/b", false), fs.ErrInvalid)
+	expect.Error(t, tree.Rename(ctx, "home", "home/ada/home"), fs.ErrInvalid)
+	expect.Error(t, tree.Rename(ctx, "home/ada", "left"), fs.ErrExist)
+	expect.Error(t, tree.Remove(ctx, "home"), filesystem.ErrNotEmpty)
+	expect.NoError(t, tree.Rename(ctx, "home/ada", "ada"))
+	expect.NoError(t, tree.Remove(ctx, "home"))
+	expect.Error(t, tree.Remove(ctx, "home"), fs.ErrNotExist)
 
 	for after, want := range map[string][]string{"": {"a", "ab"}, "a": {"ab", "c"}, "ab": {"c"}, "c": nil} {
 		page, err := tree.List(ctx, "ada", after, 2)
-		must(t, err)
+		expect.NoError(t, err)
 		if !slices.EqualFunc(page, want, func(e filesystem.Entry, name string) bool { return e.Name == name }) {
 			t.Errorf("the page after %q is %v, want %q", after, page, want)
 		}
@@ -104,7 +105,7 @@ func testFilesystem(ctx context.Context, t *testing.T, db *client.Client) {
 	racing.Go(func() { errs[0] = tree.Rename(ctx, "left", "right/left") })
 	racing.Go(func() { errs[1] = tree.Rename(ctx, "right", "left/right") })
 	racing.Wait()
-	if wantError(t, errors.Join(errs[:]...), fs.ErrNotExist); !slices.Contains(errs[:], nil) {
+	if expect.Error(t, errors.Join(errs[:]...), fs.ErrNotExist); !slices.Contains(errs[:], nil) {
 		t.Errorf("both renames failed: %v", errs)
 	}
 }
@@ -115,34 +116,22 @@ func testElection(ctx context.Context, t *testing.T, db *client.Client) {
 		tx.Add("jobs", 1)
 		return nil
 	}
-	must(t, e.Lead(ctx, "first", func(_ context.Context, first election.Term) error {
-		must(t, first.Update(ctx, work))
+	expect.NoError(t, e.Lead(ctx, "first", func(_ context.Context, first election.Term) error {
+		expect.NoError(t, first.Update(ctx, work))
 		// The key goes, as it would during a long pause, and another leader is elected.
 		_, err := db.Delete(ctx, e.Key)
-		must(t, err)
+		expect.NoError(t, err)
 		return e.Lead(ctx, "second", func(_ context.Context, second election.Term) error {
 			if name, err := e.Leader(ctx); name != "second" || second.Fence <= first.Fence {
 				t.Errorf("the leader is %q (%v), with the fence %d after %d", name, err, second.Fence, first.Fence)
 			}
-			wantError(t, first.Update(ctx, work), election.ErrDeposed)
+			expect.Error(t, first.Update(ctx, work), election.ErrDeposed)
 			return second.Update(ctx, work)
 		})
 	}))
 	_, err := e.Leader(ctx)
-	wantError(t, err, client.ErrNotFound)
+	expect.Error(t, err, client.ErrNotFound)
 	if jobs, err := db.Get(ctx, "jobs"); string(jobs.Value) != "2" {
 		t.Errorf("%q jobs were done (%v), want 2", jobs.Value, err)
 	}
-}
-
-func wantError(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("the error is %v, want %v", err, want)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	wantError(t, err, nil)
 }

@@ -10,21 +10,8 @@ import (
 	"testing"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/expect"
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("the error is %v; want it to say %q", err, words)
-	}
-}
 
 func row(key string) meta.Rows {
 	return meta.Rows{}.Append(meta.Row{Key: []byte(key), Value: []byte("value")})
@@ -34,13 +21,13 @@ func row(key string) meta.Rows {
 func draft(t *testing.T) (dir string, w *Writer, m *Manifest) {
 	dir = filepath.Join(t.TempDir(), "backups", "monday")
 	w, err := Create(dir)
-	check(t, err)
-	check(t, w.AddFile())
+	expect.NoError(t, err)
+	expect.NoError(t, w.AddFile())
 	m = &Manifest{ID: rand.Text(), Revision: 1, Parts: []Part{{}, {Start: []byte("h")}, {Start: []byte("p"), Pinned: true}}}
 	for i, key := range []string{"a", "h", "p"} {
 		add := w.Part(m, i, i%2)
 		for _, rows := range []meta.Rows{row(key + "1"), nil, row(key + "2")} {
-			check(t, add(rows))
+			expect.NoError(t, add(rows))
 		}
 	}
 	return dir, w, m
@@ -48,7 +35,7 @@ func draft(t *testing.T) (dir string, w *Writer, m *Manifest) {
 
 func whole(t *testing.T) string {
 	dir, w, m := draft(t)
-	check(t, w.Commit(m))
+	expect.NoError(t, w.Commit(m))
 	return dir
 }
 
@@ -77,28 +64,28 @@ func TestABackupReadsBackAndIsPrivate(t *testing.T) {
 	}
 	for name, want := range map[string]os.FileMode{".": dirMode, "..": dirMode, manifestName: fileMode, "data-0": fileMode, "data-1": fileMode} {
 		info, err := os.Stat(filepath.Join(dir, name))
-		if check(t, err); info.Mode().Perm() != want {
+		if expect.NoError(t, err); info.Mode().Perm() != want {
 			t.Errorf("%s has mode %v, want %v", name, info.Mode().Perm(), want)
 		}
 	}
 	_, err = Create(dir)
-	wantError(t, err, "already holds a backup")
+	expect.ErrorSaying(t, err, "already holds a backup")
 }
 
 func TestAnInterruptedBackupIsNotTakenForWhole(t *testing.T) {
 	dir, w, _ := draft(t)
 	_, err := Open(dir)
-	wantError(t, err, "interrupted")
+	expect.ErrorSaying(t, err, "interrupted")
 	_, err = Create(dir)
-	wantError(t, err, "interrupted or is still running")
+	expect.ErrorSaying(t, err, "interrupted or is still running")
 	if !holdsData(dir) {
 		t.Error("the refused backup removed the running one's files")
 	}
 	w.Abandon()
 	_, err = Open(dir)
-	wantError(t, err, "there is no directory")
+	expect.ErrorSaying(t, err, "there is no directory")
 	_, err = Open(t.TempDir())
-	wantError(t, err, "holds no backup")
+	expect.ErrorSaying(t, err, "holds no backup")
 }
 
 func TestEveryFlippedBitAndEveryCutIsFound(t *testing.T) {
@@ -106,9 +93,9 @@ func TestEveryFlippedBitAndEveryCutIsFound(t *testing.T) {
 	for _, name := range []string{manifestName, "data-0", "data-1"} {
 		path := filepath.Join(dir, name)
 		sound, err := os.ReadFile(path)
-		check(t, err)
+		expect.NoError(t, err)
 		refuses := func(content []byte, what string, at int) {
-			check(t, os.WriteFile(path, content, fileMode))
+			expect.NoError(t, os.WriteFile(path, content, fileMode))
 			if _, err := readAll(dir); err == nil || !strings.Contains(err.Error(), dir) {
 				t.Fatalf("%s, %s at byte %d: %v", name, what, at, err)
 			}
@@ -120,14 +107,14 @@ func TestEveryFlippedBitAndEveryCutIsFound(t *testing.T) {
 			refuses(sound[:at], "cut", at)
 		}
 		refuses(append(bytes.Clone(sound), 0), "extended", len(sound))
-		check(t, os.WriteFile(path, sound, fileMode))
+		expect.NoError(t, os.WriteFile(path, sound, fileMode))
 	}
 }
 
 func TestDamageIsNamed(t *testing.T) {
 	edit := func(dir, old, replacement string) error {
 		text, err := os.ReadFile(filepath.Join(dir, manifestName))
-		check(t, err)
+		expect.NoError(t, err)
 		return os.WriteFile(filepath.Join(dir, manifestName), bytes.Replace(text, []byte(old), []byte(replacement), 1), fileMode)
 	}
 	for words, damage := range map[string]func(dir string) error{
@@ -138,8 +125,8 @@ func TestDamageIsNamed(t *testing.T) {
 		"does not match its checksum":       func(dir string) error { return edit(dir, `"pinned": true`, `"pinned": false`) },
 	} {
 		dir := whole(t)
-		check(t, damage(dir))
+		expect.NoError(t, damage(dir))
 		_, err := readAll(dir)
-		wantError(t, err, words)
+		expect.ErrorSaying(t, err, words)
 	}
 }
