@@ -185,6 +185,12 @@ func TestImportsRunOneWay(t *testing.T) {
 			t.Errorf("%s imports server; shardtest starts whole nodes for tests", name)
 		}
 	}
+	// The front ends ask auth what a caller may do, so auth must know none of them.
+	for _, dep := range ownDeps(lookUp(t, packages, "internal/frontend/auth")) {
+		if within(dep, "internal/frontend") {
+			t.Errorf("auth depends on the front end %s", dep)
+		}
+	}
 	if slices.Contains(ownDeps(lookUp(t, packages, "server")), "client") {
 		t.Error("server depends on client; it has package kv for calls of its own")
 	}

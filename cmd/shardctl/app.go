@@ -80,6 +80,11 @@ func withOperands[T any](
 	}
 }
 
+// connected is withOperands for a command that has nothing to check before it connects.
+func connected(connect func(clientFunc) error, work func(context.Context, *client.Client, []string) error) func([]string) error {
+	return withOperands(func(args []string) ([]string, error) { return args, nil }, connect, work)
+}
+
 // within runs one call with a deadline, for a job that has none as a whole.
 func within[T any](ctx context.Context, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)

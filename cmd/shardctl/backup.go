@@ -13,6 +13,7 @@ import (
 	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
+// backupJSON is a backup as backup and restore print it with --json.
 type backupJSON struct {
 	ID       string    `json:"id"`
 	Taken    time.Time `json:"taken"`

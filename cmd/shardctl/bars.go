@@ -11,24 +11,27 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// barJSON is a certificate as bars prints it with --json.
 type barJSON struct {
 	Fingerprint string `json:"fingerprint"`
 	User        string `json:"user"`
 }
 
+// barredJSON is the result of bar.
 type barredJSON struct {
 	barJSON
 	Unconfirmed []string `json:"unconfirmed"`
 	Pending     bool     `json:"pending,omitempty"`
 }
 
+// unbarredJSON is the result of unbar.
 type unbarredJSON struct {
 	barJSON
 	WasBarred bool `json:"was_barred"`
 }
 
-// certificateOperand takes the first operand for a fingerprint, or else for a path.
-func certificateOperand(args []string) (client.Certificate, error) {
+// certOperand takes the first operand for a fingerprint, or else for a path.
+func certOperand(args []string) (client.Certificate, error) {
 	if meta.Fingerprint(args[0]).Check() == nil {
 		return client.Certificate{Fingerprint: args[0]}, nil
 	}
@@ -58,7 +61,7 @@ that every node honours the bar, as when too many nodes do not answer; then run 
 		Example: `  mv certs/root certs/root.leaked && shardctl certs create certs
   shardctl bar certs/root.leaked --certs certs/root`,
 		Args: cli.Operands(1, 1),
-		RunE: a.changing(withOperands(certificateOperand, a.call, func(ctx context.Context, db *client.Client, c client.Certificate) error {
+		RunE: a.changing(withOperands(certOperand, a.call, func(ctx context.Context, db *client.Client, c client.Certificate) error {
 			r, err := db.Admin().Bar(ctx, c)
 			if err != nil {
 				return err
@@ -80,7 +83,7 @@ func unbarCommand(a *app) *cobra.Command {
 		Long:    "Let a barred certificate in again. CERTIFICATE is a PEM file, a directory with tls.crt, or a fingerprint.",
 		Example: "  shardctl unbar certs/alice --certs certs/root",
 		Args:    cli.Operands(1, 1),
-		RunE: a.changing(withOperands(certificateOperand, a.call, func(ctx context.Context, db *client.Client, c client.Certificate) error {
+		RunE: a.changing(withOperands(certOperand, a.call, func(ctx context.Context, db *client.Client, c client.Certificate) error {
 			wasBarred, err := db.Admin().Unbar(ctx, c)
 			if err != nil {
 				return err
@@ -100,17 +103,15 @@ func barsCommand(a *app) *cobra.Command {
 		Short:   "List the barred certificates",
 		Example: "  shardctl bars --certs certs/root",
 		Args:    cli.Operands(0, 0),
-		RunE: a.reading(func([]string) error {
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				barred, err := db.Admin().Bars(ctx)
-				if err != nil {
-					return err
-				}
-				object := func(c client.Certificate) barJSON { return barJSON(c) }
-				return list(a.out, barred, object, []string{"USER", "FINGERPRINT"}, func(c client.Certificate) []string {
-					return []string{textCell(c.User), c.Fingerprint}
-				})
+		RunE: a.reading(connected(a.call, func(ctx context.Context, db *client.Client, _ []string) error {
+			barred, err := db.Admin().Bars(ctx)
+			if err != nil {
+				return err
+			}
+			object := func(c client.Certificate) barJSON { return barJSON(c) }
+			return list(a.out, barred, object, []string{"USER", "FINGERPRINT"}, func(c client.Certificate) []string {
+				return []string{textCell(c.User), c.Fingerprint}
 			})
-		}),
+		})),
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/shardd/shardd/internal/workload"
 )
 
+// benchJSON is the result of bench.
 type benchJSON struct {
 	Workload     workload.Kind `json:"workload"`
 	Callers      int           `json:"callers"`
@@ -147,6 +148,7 @@ func (a *app) runWorkload(ctx context.Context, store workload.Store, w *workload
 	return err
 }
 
+// showCalls returns a callback that shows how many calls a phase of the benchmark has made.
 func showCalls(shown *progress, phase string) func(calls int64) {
 	return func(calls int64) { shown.set(fmt.Sprintf("%s: %s calls", phase, humanize.Comma(calls))) }
 }

@@ -16,6 +16,7 @@ const (
 	maxDays = 36500
 )
 
+// certificateJSON is one certificate that certs create has made, kept or renewed.
 type certificateJSON struct {
 	User    string       `json:"user"`
 	Dir     string       `json:"dir"`
@@ -79,8 +80,10 @@ A user has no rights until 'shardctl grant' gives some.`,
 	}
 	cmd.Flags().StringArrayVar(&order.Users, "user", nil, "also make a certificate for this `name`; may be repeated")
 	cmd.Flags().StringArrayVar(&order.Nodes, "node", nil, "also make a certificate for one node, in DIR/node-`name`; may be repeated")
-	cmd.Flags().StringSliceVar(&order.Hosts, "host", nil, "add a host `name` or address to the nodes' certificate; shardd's own clients need none")
+	cmd.Flags().StringSliceVar(&order.Hosts, "host", nil,
+		"add a host `name` or address to the nodes' certificate; shardd's own clients need none")
 	cmd.Flags().IntVar(&days, "days", int(certs.DefaultLifetime/day), "how long new certificates last")
-	cmd.Flags().BoolVar(&order.Renew, "renew", false, "sign the certificates of node, root and each --user and --node anew, with the keys that they have")
+	cmd.Flags().BoolVar(&order.Renew, "renew", false,
+		"sign the certificates of node, root and each --user and --node anew, with the keys that they have")
 	return cmd
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 )
 
+// checkJSON is the result of one shard's consistency check.
 type checkJSON struct {
 	Shard     client.ShardID    `json:"shard"`
 	Index     uint64            `json:"index"`
@@ -35,20 +36,18 @@ A replica that differs from a majority is named, and the cluster replaces it. If
 The cluster also does this by itself, slowly, once in each check-interval.`,
 		Example: "  shardctl check",
 		Args:    cli.Operands(0, 0),
-		RunE: a.reading(func([]string) error {
-			return a.job(func(ctx context.Context, db *client.Client) error { return a.check(ctx, db.Admin()) })
-		}),
+		RunE:    a.reading(connected(a.job, a.check)),
 	}
 }
 
 // check runs a consistency check of every shard, and prints those whose replicas diverge.
-func (a *app) check(ctx context.Context, admin *client.Admin) error {
+func (a *app) check(ctx context.Context, db *client.Client, _ []string) error {
 	var checks []client.ShardCheck
 	shown := startProgress("checking")
 	err := a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
-		go a.resetWhileLed(ctx, stall, func(ctx context.Context) ([]client.Shard, error) { return everyShard(ctx, admin) },
+		go a.resetWhileLed(ctx, stall, func(ctx context.Context) ([]client.Shard, error) { return everyShard(ctx, db.Admin()) },
 			func(client.Shard) bool { return true })
-		return admin.Check(ctx, func(check client.ShardCheck) {
+		return db.Admin().Check(ctx, func(check client.ShardCheck) {
 			checks = append(checks, check)
 			stall.Reset(a.timeout)
 			shown.set("checked " + english.Plural(len(checks), "shard", ""))
@@ -93,8 +92,8 @@ func agreement(checks []client.ShardCheck) string {
 	}
 	words := fmt.Sprintf("ok, the replicas agree in %s and the system shard", english.Plural(len(checks)-1, "shard", ""))
 	if len(unchecked) > 0 {
-		words += fmt.Sprintf("; %s on %s could not be checked, being down or far behind", english.Plural(len(unchecked), "replica", ""),
-			seriesOf(slices.Compact(slices.Sorted(slices.Values(unchecked)))))
+		words += fmt.Sprintf("; %s on %s could not be checked, being down or far behind",
+			english.Plural(len(unchecked), "replica", ""), seriesOf(slices.Compact(slices.Sorted(slices.Values(unchecked)))))
 	}
 	return words
 }

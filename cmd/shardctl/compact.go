@@ -12,6 +12,7 @@ import (
 	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
+// compactionJSON is one node's result of compact.
 type compactionJSON struct {
 	ID          string `json:"id"`
 	Done        bool   `json:"done"`
@@ -32,17 +33,15 @@ Nodes do this by themselves when much has been deleted, or when their disk is ne
 		Example: `  shardctl compact
   shardctl compact --json`,
 		Args: cli.Operands(0, 0),
-		RunE: a.changing(func([]string) error {
-			return a.job(func(ctx context.Context, db *client.Client) error {
-				shown := startProgress("compacting")
-				nodes, err := db.Admin().Compact(ctx, func(nodes []client.Compaction) { shown.set(compactionProgress(nodes)) })
-				shown.finish()
-				if len(nodes) == 0 {
-					return err
-				}
-				return cmp.Or(err, list(a.out, nodes, compactionObject, []string{"NODE", "BEFORE", "AFTER", "FREED", "STATE"}, compactionCells))
-			})
-		}),
+		RunE: a.changing(connected(a.job, func(ctx context.Context, db *client.Client, _ []string) error {
+			shown := startProgress("compacting")
+			nodes, err := db.Admin().Compact(ctx, func(nodes []client.Compaction) { shown.set(compactionProgress(nodes)) })
+			shown.finish()
+			if len(nodes) == 0 {
+				return err
+			}
+			return cmp.Or(err, list(a.out, nodes, compactionObject, []string{"NODE", "BEFORE", "AFTER", "FREED", "STATE"}, compactionCells))
+		})),
 	}
 }
 

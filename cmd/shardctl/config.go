@@ -12,6 +12,7 @@ import (
 	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
+// settingJSON is a setting as config get and config set print it.
 type settingJSON struct {
 	Name    string `json:"name"`
 	Value   string `json:"value"`
@@ -41,23 +42,22 @@ func configGetCommand(a *app) *cobra.Command {
 		Example: `  shardctl config get
   shardctl config get shard-size`,
 		Args: cli.Operands(0, 1),
-		RunE: a.reading(func(args []string) error {
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				settings, err := db.Admin().Settings(ctx)
-				if err != nil {
-					return err
-				}
-				if len(args) == 1 {
-					return printSetting(a.out, settings, args[0])
-				}
-				return list(a.out, settings, settingObject, []string{"SETTING", "VALUE", "DEFAULT", "MEANING"}, func(s client.Setting) []string {
-					return []string{textCell(s.Name), textCell(s.Value), textCell(s.Default), textCell(s.Meaning)}
-				})
+		RunE: a.reading(connected(a.call, func(ctx context.Context, db *client.Client, args []string) error {
+			settings, err := db.Admin().Settings(ctx)
+			if err != nil {
+				return err
+			}
+			if len(args) == 1 {
+				return printSetting(a.out, settings, args[0])
+			}
+			return list(a.out, settings, settingObject, []string{"SETTING", "VALUE", "DEFAULT", "MEANING"}, func(s client.Setting) []string {
+				return []string{textCell(s.Name), textCell(s.Value), textCell(s.Default), textCell(s.Meaning)}
 			})
-		}),
+		})),
 	}
 }
 
+// printSetting prints the value of one setting, and lists the names if there is no such setting.
 func printSetting(out *output, settings []client.Setting, name string) error {
 	names := mapped(settings, func(s client.Setting) string { return s.Name })
 	i := slices.Index(names, name)
@@ -81,14 +81,12 @@ After a change of replicas, 'shardctl status --wait' returns once every shard ha
   shardctl config set repair-after 30m
   shardctl config set balance off`,
 		Args: cli.Operands(2, 2),
-		RunE: a.changing(func(args []string) error {
+		RunE: a.changing(connected(a.call, func(ctx context.Context, db *client.Client, args []string) error {
 			name, value := args[0], args[1]
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				if err := db.Admin().Set(ctx, name, value); err != nil {
-					return err
-				}
-				return a.out.result(settingJSON{Name: name, Value: value}, "ok, "+name+" is "+textCell(value))
-			})
-		}),
+			if err := db.Admin().Set(ctx, name, value); err != nil {
+				return err
+			}
+			return a.out.result(settingJSON{Name: name, Value: value}, "ok, "+name+" is "+textCell(value))
+		})),
 	}
 }

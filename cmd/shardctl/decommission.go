@@ -22,26 +22,25 @@ It waits for as long as that takes, and says what blocks it. The cluster carries
 again waits for the end. A node that is running then stops by itself, and its directory can be deleted.`,
 		Example: "  shardctl decommission n4",
 		Args:    cli.Operands(1, 1),
-		RunE: a.changing(func(args []string) error {
-			return a.job(func(ctx context.Context, db *client.Client) error { return a.decommission(ctx, db.Admin(), args[0]) })
-		}),
+		RunE:    a.changing(connected(a.job, a.decommission)),
 	}
 }
 
 // decommission drains and retires a node. No --timeout applies to that, since the cluster says what blocks it.
-func (a *app) decommission(ctx context.Context, admin *client.Admin, arg string) error {
-	ids, err := a.findNodes(ctx, admin, arg)
+func (a *app) decommission(ctx context.Context, db *client.Client, args []string) error {
+	ids, err := a.findNodes(ctx, db.Admin(), args[0])
 	if err != nil {
 		return err
 	}
 	node := ids[0]
 	shown := startProgress(fmt.Sprintf("decommissioning %v", node))
 	defer shown.finish()
-	err = admin.Decommission(ctx, node, func(p client.DecommissionProgress) {
+	err = db.Admin().Decommission(ctx, node, func(p client.DecommissionProgress) {
 		if p.Blocked != "" {
 			shown.waiting(p.Blocked)
 		} else {
-			shown.set(fmt.Sprintf("decommissioning %v: %s left (%s)", node, english.Plural(p.Replicas, "replica", ""), sizeCell(p.Bytes)))
+			shown.set(fmt.Sprintf("decommissioning %v: %s left (%s)",
+				node, english.Plural(p.Replicas, "replica", ""), sizeCell(p.Bytes)))
 		}
 	})
 	if err != nil {

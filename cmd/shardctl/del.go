@@ -13,6 +13,7 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 )
 
+// deletionJSON is the result of deleting a range.
 type deletionJSON struct {
 	Deleted  int64 `json:"deleted"`
 	Revision int64 `json:"revision"`

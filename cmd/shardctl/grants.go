@@ -16,6 +16,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// grantJSON is a grant as the access commands print it with --json.
 type grantJSON struct {
 	User         string       `json:"user"`
 	Right        client.Right `json:"right"`
@@ -24,6 +25,7 @@ type grantJSON struct {
 	Withheld     bool         `json:"withheld,omitempty"`
 }
 
+// revocationJSON is the result of revoke.
 type revocationJSON struct {
 	Removed     []grantJSON `json:"removed"`
 	Unconfirmed []string    `json:"unconfirmed"`
@@ -149,20 +151,18 @@ A grant that is marked as withheld gives nothing until 'shardctl reinstate'.`,
 		Example: `  shardctl grants --certs certs/root
   shardctl grants alice --json --certs certs/root`,
 		Args: cli.Operands(0, 1),
-		RunE: a.reading(func(args []string) error {
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				grants, err := db.Admin().Grants(ctx)
-				if err != nil {
-					return err
-				}
-				withheld, err := db.Admin().Withheld(ctx)
-				if err != nil {
-					return err
-				}
-				grants = slices.DeleteFunc(grants, func(g client.Grant) bool { return len(args) > 0 && g.User != args[0] })
-				return printGrants(a.out, grants, withheld)
-			})
-		}),
+		RunE: a.reading(connected(a.call, func(ctx context.Context, db *client.Client, args []string) error {
+			grants, err := db.Admin().Grants(ctx)
+			if err != nil {
+				return err
+			}
+			withheld, err := db.Admin().Withheld(ctx)
+			if err != nil {
+				return err
+			}
+			grants = slices.DeleteFunc(grants, func(g client.Grant) bool { return len(args) > 0 && g.User != args[0] })
+			return printGrants(a.out, grants, withheld)
+		})),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/shardd/shardd/cmd/shardctl/internal/importfile"
 )
 
+// importedJSON is the result of import.
 type importedJSON struct {
 	Keys    int64 `json:"imported"`
 	Leased  int64 `json:"skipped_leased"`

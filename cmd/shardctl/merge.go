@@ -23,6 +23,7 @@ A merged shard that is too large or too hot is split again, unless the setting b
 	}
 }
 
+// merge removes the boundary at key, and waits for as long as both shards have leaders.
 func (a *app) merge(ctx context.Context, db *client.Client, key string) error {
 	shown := startProgress("merging the shards at " + a.out.show(key))
 	defer shown.finish()

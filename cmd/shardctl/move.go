@@ -13,6 +13,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// moveJSON is the result of move, or without From of transfer.
 type moveJSON struct {
 	Shard client.ShardID `json:"shard"`
 	From  string         `json:"from,omitempty"`
@@ -39,6 +40,7 @@ The shard serves throughout. NODE is an id or an address.`,
 	return cmd
 }
 
+// move moves a replica, and waits for as long as its shard has a leader.
 func (a *app) move(ctx context.Context, admin *client.Admin, shard client.ShardID, fromArg, toArg string) error {
 	ids, err := a.findNodes(ctx, admin, fromArg, toArg)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
+// nodeJSON is a node as nodes prints it with --json.
 type nodeJSON struct {
 	ID           string           `json:"id"`
 	Address      string           `json:"address"`
@@ -41,16 +42,14 @@ What only a node that does not answer could tell is shown as "unknown".`,
 		Example: `  shardctl nodes
   shardctl nodes --json`,
 		Args: cli.Operands(0, 0),
-		RunE: a.reading(func([]string) error {
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				nodes, err := db.Admin().Nodes(ctx)
-				if err != nil {
-					return err
-				}
-				header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "LIVE", "USED", "FREE", "LOAD", "VERSION"}
-				return list(a.out, nodes, nodeObject, header, nodeCells)
-			})
-		}),
+		RunE: a.reading(connected(a.call, func(ctx context.Context, db *client.Client, _ []string) error {
+			nodes, err := db.Admin().Nodes(ctx)
+			if err != nil {
+				return err
+			}
+			header := []string{"NODE", "ADDRESS", "ZONE", "STATE", "REPLICAS", "LEADERS", "LIVE", "USED", "FREE", "LOAD", "VERSION"}
+			return list(a.out, nodes, nodeObject, header, nodeCells)
+		})),
 	}
 }
 
@@ -77,6 +76,7 @@ func unknownFields(n client.Node) (fields []string) {
 // isSilent reports whether a node was asked and did not answer. A retired node is not asked, and holds nothing.
 func isSilent(n client.Node) bool { return !n.Answered && n.State != client.NodeRetired }
 
+// nodeCells is a node's row in the table, with "unknown" for what the cluster could not tell.
 func nodeCells(n client.Node) []string {
 	free := sizeCell(n.FreeBytes)
 	if n.Full {
@@ -92,6 +92,7 @@ func nodeCells(n client.Node) []string {
 	return []string{
 		n.ID.String(), textCell(n.Address), textCell(n.Zone), string(n.State),
 		cell("replicas", strconv.Itoa(n.Replicas)), cell("leaders", strconv.Itoa(n.Leaders)), cell("bytes", sizeCell(n.Bytes)),
-		cell("used_bytes", sizeCell(n.UsedBytes)), cell("free_bytes", free), cell("load", loadCell(n.Load)), cell("version", textCell(n.Version)),
+		cell("used_bytes", sizeCell(n.UsedBytes)), cell("free_bytes", free),
+		cell("load", loadCell(n.Load)), cell("version", textCell(n.Version)),
 	}
 }

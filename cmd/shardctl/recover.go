@@ -13,6 +13,7 @@ import (
 	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
+// recoveryJSON is the plan of an unsafe recovery, or what was done if Applied is set.
 type recoveryJSON struct {
 	Applied  bool       `json:"applied"`
 	WriteOff []string   `json:"write_off"`
@@ -20,6 +21,7 @@ type recoveryJSON struct {
 	transactionsJSON
 }
 
+// lossJSON is a range that has lost its majority, and may have lost the writes after Revision.
 type lossJSON struct {
 	Shard  client.ShardID `json:"shard"`
 	System bool           `json:"system"`
@@ -196,9 +198,13 @@ func recovered(out *output, r client.Recovery) (lines string) {
 }
 
 func lossObject(loss client.Loss) lossJSON {
-	return lossJSON{Shard: loss.Shard, System: loss.System, rangeJSON: rangeObject(loss.Range), Survivor: nodeName(loss.Survivor), Revision: loss.Revision}
+	return lossJSON{
+		Shard: loss.Shard, System: loss.System, rangeJSON: rangeObject(loss.Range),
+		Survivor: nodeName(loss.Survivor), Revision: loss.Revision,
+	}
 }
 
+// lossCells is a loss's row in the table.
 func (o *output) lossCells(loss client.Loss) []string {
 	shard, lost := fmt.Sprint(loss.Shard), fmt.Sprintf("writes after revision %d", loss.Revision)
 	switch {

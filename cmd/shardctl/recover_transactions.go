@@ -12,6 +12,7 @@ import (
 // shownUndoneKeys is how many of the keys that a rollback changes are shown to people. JSON has all that the plan lists.
 const shownUndoneKeys = 20
 
+// transactionsJSON is what an unsafe recovery does to transactions.
 type transactionsJSON struct {
 	Finished        int           `json:"finished"`
 	Aborted         int           `json:"aborted"`
@@ -21,12 +22,14 @@ type transactionsJSON struct {
 	Rollback        *rollbackJSON `json:"rollback"`
 }
 
+// tornJSON is a transaction of which some writes survive and others are lost.
 type tornJSON struct {
 	Revision int64       `json:"revision"`
 	Kept     []rowJSON   `json:"kept"`
 	Lost     []rangeJSON `json:"lost"`
 }
 
+// rollbackJSON is what a rollback to Revision would undo.
 type rollbackJSON struct {
 	Revision int64     `json:"revision"`
 	Begun    bool      `json:"begun"`
@@ -37,10 +40,13 @@ type rollbackJSON struct {
 
 func transactionsObject(r client.Recovery) transactionsJSON {
 	object := transactionsJSON{
-		Finished: r.Finished, Aborted: r.Aborted, Torn: mapped(r.Torn, tornObject), MoreTorn: r.MoreTorn, UncheckedBefore: r.UncheckedBefore,
+		Finished: r.Finished, Aborted: r.Aborted,
+		Torn: mapped(r.Torn, tornObject), MoreTorn: r.MoreTorn, UncheckedBefore: r.UncheckedBefore,
 	}
 	if b := r.Rollback; b != nil {
-		object.Rollback = &rollbackJSON{Revision: b.Revision, Begun: b.Begun, Writes: b.Writes, KeyCount: b.KeyCount, Keys: mapped(b.Keys, keyObject)}
+		object.Rollback = &rollbackJSON{
+			Revision: b.Revision, Begun: b.Begun, Writes: b.Writes, KeyCount: b.KeyCount, Keys: mapped(b.Keys, keyObject),
+		}
 	}
 	return object
 }
@@ -103,8 +109,8 @@ func choices(out *output, r client.Recovery) string {
 	if r.Rollback == nil {
 		return "The history no longer reaches back before the torn transactions, so one choice is left:\n" + keep
 	}
-	return fmt.Sprintf("This plan tears transactions, so choose one of:\n%s  --apply --roll-back-to %d\n      takes every shard back to that revision, "+
-		"and so undoes %s.\n      It also undoes whatever is written until then.\n",
+	return fmt.Sprintf("This plan tears transactions, so choose one of:\n%s  --apply --roll-back-to %d\n"+
+		"      takes every shard back to that revision, and so undoes %s.\n      It also undoes whatever is written until then.\n",
 		keep, r.Rollback.Revision, undone(out, r.Rollback))
 }
 
@@ -118,6 +124,7 @@ func undone(out *output, b *client.Rollback) string {
 		strings.Join(names, ", "))
 }
 
+// rolledBack words a rollback that has been carried out.
 func rolledBack(out *output, b *client.Rollback) string {
 	if b.Writes == 0 {
 		return fmt.Sprintf("The rollback to revision %d is finished.\n", b.Revision)

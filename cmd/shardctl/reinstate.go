@@ -12,6 +12,7 @@ import (
 	"github.com/shardd/shardd/client"
 )
 
+// reinstatedJSON is the result of reinstate.
 type reinstatedJSON struct {
 	Reinstated []grantJSON `json:"reinstated"`
 }
@@ -31,24 +32,22 @@ revoked. 'shardctl grants' marks them. Revoke those that should not come back, a
 			}
 			return nil
 		},
-		RunE: a.changing(func(users []string) error {
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				if all {
-					withheld, err := db.Admin().Withheld(ctx)
-					if err != nil {
-						return err
-					}
-					users = slices.Compact(mapped(withheld, func(g client.Grant) string { return g.User }))
-				}
-				grants, err := db.Admin().Reinstate(ctx, users...)
+		RunE: a.changing(connected(a.call, func(ctx context.Context, db *client.Client, users []string) error {
+			if all {
+				withheld, err := db.Admin().Withheld(ctx)
 				if err != nil {
 					return err
 				}
-				const unchanged = "nothing changed: no such grant is withheld ('shardctl grants' lists them)"
-				words := cmp.Or(strings.Join(mapped(grants, a.out.confirmGrant), "\n"), unchanged)
-				return a.out.result(reinstatedJSON{mapped(grants, grantObject)}, words)
-			})
-		}),
+				users = slices.Compact(mapped(withheld, func(g client.Grant) string { return g.User }))
+			}
+			grants, err := db.Admin().Reinstate(ctx, users...)
+			if err != nil {
+				return err
+			}
+			const unchanged = "nothing changed: no such grant is withheld ('shardctl grants' lists them)"
+			words := cmp.Or(strings.Join(mapped(grants, a.out.confirmGrant), "\n"), unchanged)
+			return a.out.result(reinstatedJSON{mapped(grants, grantObject)}, words)
+		})),
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "reinstate every user's")
 	return cmd

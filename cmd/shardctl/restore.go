@@ -11,6 +11,7 @@ import (
 	"github.com/shardd/shardd/cmd/internal/cli"
 )
 
+// restoredJSON is the result of restore.
 type restoredJSON struct {
 	Keys     int64      `json:"keys"`
 	Revision int64      `json:"revision"`

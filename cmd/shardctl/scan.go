@@ -18,6 +18,7 @@ import (
 // rowsPerUpdate keeps the cost of showing progress out of a fast scan.
 const rowsPerUpdate = 1000
 
+// scanFlags are the flags of scan.
 type scanFlags struct {
 	rangeFlags
 	after, delimiter         string

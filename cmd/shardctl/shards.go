@@ -13,6 +13,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// rangeJSON is a range of keys. Each bound is in one of its two fields, as textOrBase64 chooses.
 type rangeJSON struct {
 	Start       *string `json:"start,omitempty"`
 	StartBase64 []byte  `json:"start_base64,omitempty"`
@@ -26,6 +27,7 @@ func rangeObject(keys client.Range) (object rangeJSON) {
 	return object
 }
 
+// shardJSON is a shard as shards and locate print it with --json.
 type shardJSON struct {
 	ID client.ShardID `json:"id"`
 	rangeJSON
@@ -50,19 +52,17 @@ If some keys are on no live node, it names them and exits 1.`,
 		Example: `  shardctl shards
   shardctl shards --system --json`,
 		Args: cli.Operands(0, 0),
-		RunE: a.reading(func([]string) error {
-			return a.call(func(ctx context.Context, db *client.Client) error {
-				ask := db.Admin().Shards
-				if system {
-					ask = db.Admin().SystemShards
-				}
-				shards, err := ask(ctx)
-				if err != nil {
-					return err
-				}
-				return cmp.Or(printShards(a.out, shards...), checkCovered(shards))
-			})
-		}),
+		RunE: a.reading(connected(a.call, func(ctx context.Context, db *client.Client, _ []string) error {
+			ask := db.Admin().Shards
+			if system {
+				ask = db.Admin().SystemShards
+			}
+			shards, err := ask(ctx)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(printShards(a.out, shards...), checkCovered(shards))
+		})),
 	}
 	cmd.Flags().BoolVar(&system, "system", false, "list the cluster's own shards, not those that hold your keys")
 	return cmd

@@ -44,7 +44,8 @@ func (a *app) split(ctx context.Context, db *client.Client, keys []string) error
 		err := db.Admin().Split(ctx, step...)
 		cancel()
 		if err != nil && done > 0 {
-			return failure{fmt.Errorf("%d of %d boundaries are made, and running the command again is safe: %w", done, len(keys), err), exitMaybeChanged}
+			err = fmt.Errorf("%d of %d boundaries are made, and running the command again is safe: %w", done, len(keys), err)
+			return failure{err, exitMaybeChanged}
 		}
 		if err != nil {
 			return err

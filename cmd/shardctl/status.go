@@ -19,6 +19,7 @@ import (
 // pollInterval is how often shardctl looks again for something of which it gets no notice, as status --wait does.
 const pollInterval = 200 * time.Millisecond
 
+// statusJSON is the result of status.
 type statusJSON struct {
 	Healthy         bool     `json:"healthy"`
 	Nodes           int      `json:"nodes"`
@@ -34,6 +35,7 @@ type statusJSON struct {
 	Problems        []string `json:"problems,omitempty"`
 }
 
+// stopJSON is the result of status --without.
 type stopJSON struct {
 	Safe     bool     `json:"safe"`
 	Without  []string `json:"without"`

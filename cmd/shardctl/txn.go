@@ -16,6 +16,7 @@ import (
 // maxTxnInput has room for the largest transaction, even with each byte written as a six-character escape.
 const maxTxnInput = 8 * meta.MaxTransactionBytes
 
+// txnJSON is the result of txn.
 type txnJSON struct {
 	Succeeded bool        `json:"succeeded"`
 	Revision  int64       `json:"revision"`

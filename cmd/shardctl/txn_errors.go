@@ -52,6 +52,7 @@ func explainTxnError(err error, d *jsontext.Decoder, input []byte) error {
 	return fmt.Errorf("%s: %w", place(at), explainSemantics(semantic))
 }
 
+// explainSyntax words a fault in the JSON itself, with its line.
 func explainSyntax(e *jsontext.SyntacticError, input []byte) error {
 	line := 1 + bytes.Count(input[:min(e.ByteOffset, int64(len(input)))], []byte("\n"))
 	switch {
@@ -64,6 +65,8 @@ func explainSyntax(e *jsontext.SyntacticError, input []byte) error {
 	}
 }
 
+// explainSemantics words a value that is good JSON but does not fit its field. Errors of txnParser pass through as they
+// are.
 func explainSemantics(e *json.SemanticError) error {
 	wanted := e.GoType
 	for wanted.Kind() == reflect.Pointer {

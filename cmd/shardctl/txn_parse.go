@@ -187,12 +187,15 @@ func (f operationFields) key(n notation) (found verb, key string, err error) {
 	for _, field := range []struct {
 		verb          verb
 		text, encoded *string
-	}{{verbPut, f.Put, f.PutBase64}, {verbDelete, f.Delete, f.DeleteBase64}, {verbAdd, f.Add, f.AddBase64}, {verbGet, f.Get, f.GetBase64}} {
+	}{
+		{verbPut, f.Put, f.PutBase64}, {verbDelete, f.Delete, f.DeleteBase64}, {verbAdd, f.Add, f.AddBase64}, {verbGet, f.Get, f.GetBase64},
+	} {
 		switch given, err := parseBytesField(n, string(field.verb), field.text, field.encoded, notation.parseKey); {
 		case err != nil:
 			return "", "", err
 		case given != "" && found != "":
-			return "", "", fieldError{string(field.verb), fmt.Errorf("the key is given already, as %q; each needs an object of its own", found)}
+			err = fmt.Errorf("the key is given already, as %q; each needs an object of its own", found)
+			return "", "", fieldError{string(field.verb), err}
 		case given != "":
 			found, key = field.verb, given
 		}

@@ -106,6 +106,7 @@ func explainDev(cfg devcluster.Config, err error) error {
 	}
 }
 
+// printWelcome says where the cluster serves, and suggests some first commands.
 func printWelcome(out io.Writer, data string, endpoints []string, page string) {
 	fmt.Fprintf(out, "shardd is serving: %s at %s, with data in %s\nIts status page is %s\n\nTry, in another terminal:\n\n",
 		english.Plural(len(endpoints), "node", ""), strings.Join(endpoints, ", "), data, page)

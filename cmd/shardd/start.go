@@ -79,7 +79,8 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 		"the `ADDR` for the status page, /metrics, /healthz, /readyz and /debug/pprof (default: loopback, the listen port plus 100)")
 	flags.Var((*byteSize)(&cfg.Memory), "memory",
 		"the `SIZE` of the budget that caches, queues and buffers are sized from; it is lowered to fit GOMEMLIMIT and a cgroup's limit")
-	flags.StringVar(&cfg.Certs, "certs", "", "the `DIR` with ca.crt, tls.crt and tls.key, for mutual TLS and grants; see 'shardctl certs create'")
+	flags.StringVar(&cfg.Certs, "certs", "",
+		"the `DIR` with ca.crt, tls.crt and tls.key, for mutual TLS and grants; see 'shardctl certs create'")
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no encryption or authentication")
 	flags.Var(level, "log-level", "the least `LEVEL` logged: debug, info, warn or error")
 	return cmd
