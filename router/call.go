@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/internal/meta" // legacy
 )
 
 // Call is one run of an operation. The call and its Op belong to the dispatcher from Submit until Done. Frames never
@@ -17,22 +16,6 @@ type Call struct {
 	// Err is set if there is no answer. It wraps ErrUnavailable, ErrUnknownOutcome, ErrInvalid, ErrPermission,
 	// ErrNoSpace, ErrCompacted or ErrStale.
 	Err error
-
-	Kind                   Kind                  // legacy
-	System, Loose, Doubted bool                  // legacy
-	Key                    string                // legacy
-	Change                 Change                // legacy
-	Scan                   *api.ScanPage         // legacy
-	Keys                   []string              // legacy
-	Range                  meta.Range            // legacy
-	MaxBytes               int                   // legacy
-	Snapshot               *Snapshot             // legacy
-	Task                   *meta.CoordinatorTask // legacy
-	Handover               *Handover             // legacy
-	Result                 *api.Result           // legacy
-	Results                []*api.Result         // legacy
-	Page                   *api.Page             // legacy
-	Checked                *api.Checked          // legacy
 
 	// waitingSince is when the call began to wait for its shard.
 	waitingSince time.Duration
@@ -118,8 +101,7 @@ type Finished struct{ first *Call }
 func (f Finished) Notify() {
 	for next := f.first; next != nil; {
 		call := next
-		next = call.next    // Done may reuse the call.
-		call.answerLegacy() // legacy
+		next = call.next // Done may reuse the call.
 		call.Done(call)
 	}
 }

@@ -81,7 +81,6 @@ func (d *Dispatcher) Idle() bool { return d.calls.outstanding == 0 }
 
 // Submit starts a new call, which goes on until it is answered or cancelled.
 func (d *Dispatcher) Submit(call *Call) {
-	call.adoptLegacy() // legacy
 	if named := namedShard(call.Op); named != nil {
 		// Otherwise a route map from before a split would make the named shard look gone.
 		d.sender.learnShard(*named)
@@ -133,7 +132,6 @@ func (d *Dispatcher) Finished() Finished {
 // ready is called, within an event, when there has come to be something for TakeNews. It must not block or use the dispatcher.
 func (d *Dispatcher) Watch(keys meta.Range, after meta.Revision, ready func()) *Watch {
 	w := d.watches.start(keys, after, ready)
-	w.legacy = d // legacy
 	d.locator.askNext()
 	return w
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/shardd/shardd/api"
 )
 
-var errReusedID = errors.New("the request id was used for a different write, and this one was not applied; give each write an id of its own")
+var errReusedID = errors.New("the request id was used for a different write, and this one was not applied; " +
+	"give each write an id of its own")
 
 // Fingerprint tells a write that is sent again from another with the same key and request id. It is 0 without an id.
 // The hash is worked out once and kept, so a driver can have that done before it takes the dispatcher's lock.

@@ -21,20 +21,22 @@ func startOf(shard meta.Descriptor) position {
 }
 
 // routeMap is the client's cache of shards, which holds the newest known descriptors. They never overlap, and may leave gaps.
-type routeMap struct {
-	users  meta.RangeMap[*route]
-	system *route
+type routeMap struct{ users, system meta.RangeMap[*route] }
+
+// space is the routes of the users' keys, or of the system shard's.
+func (m *routeMap) space(system bool) *meta.RangeMap[*route] {
+	if system {
+		return &m.system
+	}
+	return &m.users
 }
 
 // find returns nil for a position in a gap.
 func (m *routeMap) find(at position) *route {
-	switch {
-	case at.system:
-		return m.system
-	case at.below:
+	if at.below {
 		return m.users.FindBelow(at.key)
 	}
-	return m.users.Find(at.key)
+	return m.space(at.system).Find(at.key)
 }
 
 // cut takes from the front of a range, or from its back, what the map believes to be one shard's part.
@@ -89,54 +91,28 @@ func (m *routeMap) boundaryAfter(key string) string {
 // insert adds a descriptor, unless one that overlaps it is as new. It returns the shard's route, which stays the same
 // over the shard's generations and is nil if there is none, and the routes of other shards that had to go.
 func (m *routeMap) insert(shard meta.Descriptor) (own *route, evicted []*route) {
-	shard, widened := m.widen(shard)
-	rivals := m.overlapping(shard)
-	stale := false
-	for _, r := range rivals {
-		stale = stale || r.shard.Generation >= shard.Generation && (!widened || !sameDescriptor(r.shard, shard))
+	space := m.space(shard.ID == meta.SystemShard)
+	// A node narrows a descriptor's range to the user's grants. So if the grants have changed, the map may have other
+	// parts of the same descriptor, which are joined. widened says that the result is more than some route has.
+	same := func(r *route) bool { return r.shard.ID == shard.ID && r.shard.Generation == shard.Generation }
+	widened := false
+	for _, r := range space.Overlapping(shard.Range) {
 		if r.shard.ID == shard.ID && own == nil {
 			own = r
-		} else {
-			evicted = append(evicted, r)
+		}
+		if same(r) {
+			shard.Range = shard.Range.Hull(r.shard.Range)
+			widened = widened || shard.Range != r.shard.Range
 		}
 	}
-	if stale {
+	evicted, ok := space.Evict(shard.Range, func(r *route) bool { return r.shard.Generation < shard.Generation || widened && same(r) })
+	if !ok {
 		return own, nil
 	}
 	if own == nil {
 		own = &route{}
 	}
-	if shard.ID == meta.SystemShard {
-		own.shard = shard
-		m.system = own
-		return own, evicted
-	}
-	for _, r := range rivals {
-		m.users.Delete(r.shard.Range.Start)
-	}
 	own.shard = shard
-	m.users.Set(own)
-	return own, evicted
-}
-
-// widen joins the parts of one descriptor's range that the map has been shown. A node narrows a range to the user's
-// grants, so the parts differ if the grants have changed. widen reports whether the result is more than any one route has.
-func (m *routeMap) widen(shard meta.Descriptor) (_ meta.Descriptor, widened bool) {
-	for _, r := range m.overlapping(shard) {
-		if sameDescriptor(r.shard, shard) {
-			shard.Range = shard.Range.Hull(r.shard.Range)
-			widened = widened || shard.Range != r.shard.Range
-		}
-	}
-	return shard, widened
-}
-
-func sameDescriptor(a, b meta.Descriptor) bool { return a.ID == b.ID && a.Generation == b.Generation }
-
-// overlapping lists the routes that share a key with a shard.
-func (m *routeMap) overlapping(shard meta.Descriptor) []*route {
-	if shard.ID != meta.SystemShard {
-		return m.users.Overlapping(shard.Range)
-	}
-	return slices.DeleteFunc([]*route{m.system}, func(r *route) bool { return r == nil })
+	space.Set(own)
+	return own, slices.DeleteFunc(evicted, func(r *route) bool { return r == own })
 }

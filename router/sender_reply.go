@@ -153,7 +153,7 @@ func (s *sender) handleResult(f *inFlight, call *Call, result *api.Result) {
 	case (outcome == api.Outcome_LOCKED || outcome == api.Outcome_LATE) && !isStep:
 		s.calls.backOff(call, result)
 	case outcome == api.Outcome_DENIED:
-		s.calls.fail(call, ErrPermission, errors.New(string(result.Value)))
+		s.calls.fail(call, ErrPermission, errors.New(result.Reason))
 	case outcome == api.Outcome_NO_SPACE:
 		call.uncertain = false // The outcome comes from the dedup record, so it holds for every sending.
 		s.calls.fail(call, ErrNoSpace, errors.New(cmp.Or(result.Reason, refusedEarlier)))

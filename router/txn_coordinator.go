@@ -82,7 +82,8 @@ func (c *coordinator) start(random *rand.Rand) {
 		return
 	}
 	whole := task.Coordinate.Writes.Writes[0]
-	timeout := baseTimeout + time.Duration(whole.SizeVT())*timeoutPerByte + time.Duration(meta.Operations(whole.Transaction))*timeoutPerOp
+	size, ops := time.Duration(whole.SizeVT()), time.Duration(meta.Operations(whole.Transaction))
+	timeout := baseTimeout + size*timeoutPerByte + ops*timeoutPerOp
 	timeout <<= min(task.Coordinate.Late, maxTimeoutDoublings)
 	c.attempt = &api.Attempt{
 		Id:         binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64()),

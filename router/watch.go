@@ -43,7 +43,6 @@ type News struct {
 // Watch follows the changes in a range, from Dispatcher.Watch until CloseWatch. It is a cursor: a watch whose news is not
 // taken stops being polled for, and costs nothing.
 type Watch struct {
-	legacy *Dispatcher // legacy
 	// serial orders the watches by their start.
 	serial uint64
 	keys   meta.Range

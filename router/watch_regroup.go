@@ -61,7 +61,8 @@ func (ws *watchSet) regroup() {
 		}
 	}
 	slices.SortStableFunc(movable, func(a, b movableWatch) int {
-		return cmp.Or(cmp.Compare(a.shards.Start, b.shards.Start), cmp.Compare(a.shards.End, b.shards.End), cmp.Compare(a.keys.Start, b.keys.Start))
+		return cmp.Or(cmp.Compare(a.shards.Start, b.shards.Start), cmp.Compare(a.shards.End, b.shards.End),
+			cmp.Compare(a.keys.Start, b.keys.Start))
 	})
 	var group []*Watch
 	for i, w := range movable {

@@ -1,4 +1,5 @@
-// Package flow has the pieces with which a server's goroutines hand work to each other and hold each other back.
+// Package flow has the pieces with which goroutines hand work to each other and hold each other back: a Budget of bytes
+// for backpressure, a Queue with its Signal, a Memo that shares one result among callers, and a StallTimer.
 package flow
 
 import (
@@ -15,7 +16,7 @@ type Budget struct {
 	used  atomic.Int64
 
 	mu    sync.Mutex
-	freed chan struct{} // nil while nobody waits
+	freed chan struct{} // closed when use falls below the limit, and nil while nobody waits
 }
 
 // NewBudget makes a budget of which nothing is used.
@@ -33,7 +34,7 @@ func (b *Budget) Spent() bool { return b.used.Load() >= b.limit }
 // Take counts bytes as used.
 func (b *Budget) Take(bytes int64) { b.used.Add(bytes) }
 
-// Give hands bytes back.
+// Give hands bytes back, and wakes the waiters if use thereby falls below the limit.
 func (b *Budget) Give(bytes int64) {
 	if left := b.used.Add(-bytes); left >= b.limit || left+bytes < b.limit {
 		return

@@ -2,13 +2,13 @@ package flow
 
 import "sync"
 
-// Signal wakes one goroutine. Raising it again before that has woken adds nothing.
+// Signal wakes one goroutine. Raising the signal again before the goroutine has woken adds nothing.
 type Signal chan struct{}
 
 // NewSignal makes a signal that is not raised.
 func NewSignal() Signal { return make(Signal, 1) }
 
-// Raise never blocks.
+// Raise wakes the goroutine, now or at its next receive. It never blocks.
 func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:
@@ -23,7 +23,8 @@ type Queue[T any] struct {
 
 	mu      sync.Mutex
 	waiting []T
-	lent    []T
+	// lent is the slice that the last Drain returned, which the next one reuses.
+	lent []T
 }
 
 // NewQueue makes a queue that raises a signal for each item. Queues with one consumer may share the signal.

@@ -12,24 +12,24 @@ type Descriptor struct {
 	Range      Range
 	Generation Generation
 	Voters     []ReplicaID
-	// Outgoing is the earlier set of voters, while a joint change needs a majority of both.
+	// Outgoing is the earlier set of voters during a joint conf change, which needs a majority of both sets.
 	Outgoing []ReplicaID
 	Learners []ReplicaID
 	// Leaving is the replica that a move in progress will replace. It lets any leader finish the move.
 	Leaving ReplicaID
-	// Pinned says that an operator made the boundary at the shard's start.
+	// Pinned says that an operator made the boundary at the shard's start, so placement never merges it away.
 	Pinned bool
-	// HeldUntil is when placement may next move the shard other than to repair it, after an operator has.
+	// HeldUntil is set when an operator moves the shard. Until then placement moves the shard only to repair it.
 	HeldUntil Revision
 	// During a merge the left shard is Absorbing, and the right one Frozen: it serves nothing.
 	Absorbing *Absorbing
 	Frozen    *MergeAttempt
-	// Next is the shard that a split made at the end of the range, or 0 if that is not recorded. It stays with that boundary
-	// through later splits and merges, as proof for a replica that has the split in its log and never heard of its commit.
+	// Next is the shard that a split made at the end of the range, or 0 if that is not recorded. Next stays with that boundary
+	// through later splits and merges. It proves the split to a replica that has the entry in its log and never heard of the commit.
 	Next ShardID
 }
 
-// MergeAttempt names one try at a merge, by the left shard and its generation that began it.
+// MergeAttempt names one try at a merge, by the left shard and the generation in which that shard began the merge.
 type MergeAttempt struct {
 	Left       ShardID
 	Generation Generation
@@ -38,7 +38,7 @@ type MergeAttempt struct {
 // Absorbing is the left shard's record of a merge in progress.
 type Absorbing struct {
 	MergeAttempt
-	// Right may freeze only in RightGeneration, in which it has RightReplicas.
+	// Right is the shard to be absorbed. It may freeze only in RightGeneration, in which its members are RightReplicas.
 	Right           ShardID
 	RightGeneration Generation
 	RightReplicas   []ReplicaID
@@ -80,8 +80,8 @@ func (d Descriptor) Merging() bool { return d.Absorbing != nil || d.Frozen != ni
 // Changing reports whether the shard is in the middle of a move or a merge, so that no other change can start.
 func (d Descriptor) Changing() bool { return d.Moving() || d.Merging() }
 
-// Supersedes reports whether the descriptor proves that a merge has ended another shard,
-// which would otherwise hold its first key for ever.
+// Supersedes reports whether the descriptor proves that a merge has ended another shard. Nothing but a merge takes
+// a shard's first key from it.
 func (d Descriptor) Supersedes(other Descriptor) bool {
 	return d.ID != other.ID && d.ID != SystemShard && other.ID != SystemShard &&
 		d.Generation > other.Generation && d.Range.Contains(other.Range.Start)

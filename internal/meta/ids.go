@@ -1,4 +1,3 @@
-// Package meta is the vocabulary that clients and nodes share: ids, key ranges, descriptors and limits.
 package meta
 
 import (
@@ -33,7 +32,8 @@ const (
 	RestoreKey = "restore"
 )
 
-// Generation orders the descriptors of a key: every split and change of replicas raises it.
+// Generation orders the descriptors that have held a key, as a region's epoch does in TiKV. Every split, merge and
+// conf change raises it.
 type Generation uint32
 
 // ReplicaID names one replica of a shard by the generation that added it and by its node.
@@ -53,7 +53,8 @@ func (id ReplicaID) Added() Generation { return Generation(id >> 32) }
 
 func (id ReplicaID) String() string { return fmt.Sprintf("%v.%d", id.Node(), id.Added()) }
 
-// Revision orders the writes to a key. It is close to the time in microseconds since 1970, and never below it for long.
+// Revision is a write's MVCC timestamp, a reading of a hybrid logical clock (HLC). It orders the writes to a key. It is
+// close to the time in microseconds since 1970, and never below that for long.
 type Revision int64
 
 // Newest is above every revision.
@@ -62,7 +63,7 @@ const Newest Revision = math.MaxInt64
 // Add moves a revision by a length of time.
 func (r Revision) Add(d time.Duration) Revision { return r + Revision(d.Microseconds()) }
 
-// SessionID names a client's series of writes, so that each applies once.
+// SessionID names a client's series of writes, so that a shard can apply each write once however often it is sent.
 type SessionID [16]byte
 
 // Sequence numbers the writes of a session, from 1.
@@ -86,7 +87,7 @@ func Convert[To, From ~uint32 | ~uint64](ids []From) []To {
 // AttemptID names one try at committing a transaction over several shards.
 type AttemptID [16]byte
 
-// Hash stands for all that can be read from a replica.
+// Hash is a consistency check's checksum of all that can be read from a replica.
 type Hash uint64
 
 func (h Hash) String() string { return fmt.Sprintf("%016x", uint64(h)) }
@@ -94,5 +95,5 @@ func (h Hash) String() string { return fmt.Sprintf("%016x", uint64(h)) }
 // Version numbers the rules by which a cluster's logs are applied. Each release that changes them has a higher one.
 type Version uint32
 
-// RulesVersion is the newest that this build knows.
+// RulesVersion is the newest Version that this build knows.
 const RulesVersion Version = 2

@@ -21,7 +21,7 @@ const (
 	BatchBytes = 1 << 20
 	// MaxBatchCalls is the most gets, writes or split keys in one request.
 	MaxBatchCalls = 4096
-	// PinSlots is how many pins one client may have at a node.
+	// PinSlots is how many GC pins one client may have at a node.
 	PinSlots = 32
 	// MaxMessageBytes is the largest gRPC message, well above any batch and its last item.
 	MaxMessageBytes = 32 << 20
@@ -30,7 +30,7 @@ const (
 var (
 	// ErrTooLarge marks a key, value or transaction past its limit.
 	ErrTooLarge = errors.New("too large")
-	// ErrEmptyKey marks the one key that is too short.
+	// ErrEmptyKey marks an empty key, which cannot be stored.
 	ErrEmptyKey = errors.New("the key is empty: a key is 1 byte to 4 KiB")
 )
 
@@ -64,7 +64,7 @@ func CheckTransactionSize(count, size int) error {
 	return nil
 }
 
-// CheckAnswer refuses an answer with more bytes of values than a limit, unless that is 0.
+// CheckAnswer refuses an answer with more bytes of values than a limit. A limit of 0 allows any size.
 func CheckAnswer(size, limit int) error {
 	if limit > 0 && size > limit {
 		return fmt.Errorf("the answer is %w: its values pass the limit of %d bytes; read them in parts, at one revision", ErrTooLarge, limit)

@@ -8,14 +8,15 @@ import (
 	"github.com/shardd/shardd/api"
 )
 
-// Link is stored with each version of a transaction that writes several keys, and names the key that it writes next.
-// The last key links to the first, so the links make a ring. If a disaster takes some of the writes and leaves others,
-// then one that is left links to one that is lost, long after the transaction's locks and decision have gone.
+// Link is stored with each version of a transaction that writes several keys, and names the transaction's next key.
+// The last key links to the first, so the links make a ring. If a disaster destroys some of the writes and leaves others,
+// then a surviving write links to a lost one. So unsafe recovery can find a torn transaction long after the transaction's
+// locks and commit record have gone.
 //
 // Deleting an absent key stores no version, which would break the ring. So a link to a delete covers the keys after it
 // too, through the next put or add.
 //
-// A link is a byte of flags, with linkAttempt the attempt's tag, and then one key, or the lowest and highest of several.
+// A link is a byte of flags, the attempt's tag if linkAttempt is set, and then one key, or the lowest and highest of several.
 // A key is the length of the prefix that it shares with the version's own key, as a varint, the length of the rest, and
 // the rest. Of a long rest only the beginning is kept, and the link then covers all keys that begin so.
 type Link []byte
@@ -48,6 +49,7 @@ func WithLinks(t *api.Transaction) *api.Transaction {
 	return linked
 }
 
+// linksFit reports whether a branch has no links, or one for each operation that leaves room for a tag.
 func linksFit(links [][]byte, ops []*api.Write) bool {
 	tooLong := func(link []byte) bool { return len(link) > MaxLinkBytes-tagBytes }
 	return len(links) == 0 || len(links) == len(ops) && !slices.ContainsFunc(links, tooLong)
@@ -56,7 +58,7 @@ func linksFit(links [][]byte, ops []*api.Write) bool {
 // written is a key that a branch may write.
 type written struct {
 	key []byte
-	// op is the place of its first operation, and certain says that some operation stores a version whatever it finds.
+	// op is the index of the key's first operation. certain says that its last write is no delete, so a version is always stored.
 	op      int
 	certain bool
 }
@@ -103,6 +105,7 @@ func ends(first, last, count int) (lowest, highest int) {
 	return first % count, last % count
 }
 
+// writtenKeys lists the keys that a branch's sorted operations may write. It skips a single operation, which needs no link.
 func writtenKeys[Op operation[Kind], Kind ~int32](ops []Op) []written {
 	if len(ops) < 2 {
 		return nil
@@ -124,20 +127,22 @@ func writtenKeys[Op operation[Kind], Kind ~int32](ops []Op) []written {
 	return keys
 }
 
+// appendLinkKey encodes key, for a link that is stored under the key own.
 func appendLinkKey(dst, own, key []byte) []byte {
 	shared := 0
 	for shared < min(len(own), len(key)) && own[shared] == key[shared] {
 		shared++
 	}
-	dst, rest := binary.AppendUvarint(dst, uint64(shared)), key[shared:]
+	dst = binary.AppendUvarint(dst, uint64(shared))
+	rest := key[shared:]
 	if len(rest) > maxRestBytes {
 		return append(append(dst, maxRestBytes|restIsCut), rest[:maxRestBytes]...)
 	}
 	return append(append(dst, byte(len(rest))), rest...)
 }
 
-// Of is the link as an attempt stores it. With that, one surviving version proves that the attempt committed, at which
-// revision and by which branch.
+// Of is the link with an attempt's tag and branch added, as a two-phase commit stores it. One surviving version then proves
+// that the attempt committed, at which revision and by which branch.
 func (l Link) Of(attempt *api.Attempt, otherwise bool) Link {
 	if len(l) == 0 || attempt == nil {
 		return l
@@ -149,7 +154,7 @@ func (l Link) Of(attempt *api.Attempt, otherwise bool) Link {
 	return slices.Concat(Link{flags}, attempt.Id[:tagBytes], l[1:])
 }
 
-// Tie is what a link says.
+// Tie is a decoded Link.
 type Tie struct {
 	Attempt   AttemptTag
 	Otherwise bool
@@ -158,18 +163,20 @@ type Tie struct {
 	Single bool
 }
 
-// Read takes the key that the link is stored under. It fails for a link that is empty or malformed.
+// Read decodes a link that is stored under the key own. It fails for a link that is empty or malformed.
 func (l Link) Read(own []byte) (tie Tie, ok bool) {
 	if len(l) == 0 || l[0]&linkAttempt != 0 && len(l) <= tagBytes {
 		return tie, false
 	}
 	rest := l[1:]
 	if l[0]&linkAttempt != 0 {
-		tie.Attempt, tie.Otherwise = AttemptTag(binary.BigEndian.Uint64(rest)), l[0]&linkOtherwise != 0
+		tie.Attempt = AttemptTag(binary.BigEndian.Uint64(rest))
+		tie.Otherwise = l[0]&linkOtherwise != 0
 		rest = rest[tagBytes:]
 	}
 	tie.Next, rest, ok = cutLinkKey(rest, own)
-	if tie.Single = len(rest) == 0; !ok || tie.Single {
+	tie.Single = len(rest) == 0
+	if !ok || tie.Single {
 		return tie, ok
 	}
 	highest, rest, ok := cutLinkKey(rest, own)
@@ -177,6 +184,7 @@ func (l Link) Read(own []byte) (tie Tie, ok bool) {
 	return tie, ok && len(rest) == 0
 }
 
+// cutLinkKey is the reverse of appendLinkKey. It gives the keys that the first encoded key covers, and the bytes after it.
 func cutLinkKey(encoded, own []byte) (keys Range, rest []byte, ok bool) {
 	shared, size := binary.Uvarint(encoded)
 	if size <= 0 || size == len(encoded) || shared > uint64(len(own)) {

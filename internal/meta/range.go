@@ -87,7 +87,8 @@ func (r Range) Intersect(other Range) Range {
 	return r
 }
 
-// Past is what is left of the range for a scan, forwards or in reverse, that has gone through other.
+// Past is the part of the range that lies after other, or in reverse before other: what is left for a scan that has
+// gone through other. The result may be empty.
 func (r Range) Past(other Range, reverse bool) Range {
 	switch {
 	case reverse && other.Start != "":
@@ -98,7 +99,7 @@ func (r Range) Past(other Range, reverse bool) Range {
 	return Range{Start: "\x00", End: "\x00"}
 }
 
-// Edge is the bound at which a scan begins.
+// Edge is the bound at which a scan of the range begins: Start, or in reverse End.
 func (r Range) Edge(reverse bool) string {
 	if reverse {
 		return r.End
@@ -129,7 +130,22 @@ func Union(ranges []Range) (union []Range) {
 	return union
 }
 
-// AnyContains is for ranges that ascend and do not overlap.
+// Gaps lists the keys that none of the ranges holds. The ranges are in key order and do not overlap.
+func Gaps(ranges []Range) (missing []Range) {
+	covered := ""
+	for _, r := range ranges {
+		if r.Start > covered {
+			missing = append(missing, Range{Start: covered, End: r.Start})
+		}
+		covered = r.End
+	}
+	if len(ranges) == 0 || covered != "" {
+		missing = append(missing, Range{Start: covered})
+	}
+	return missing
+}
+
+// AnyContains reports whether one of some ranges holds key. The ranges ascend and do not overlap.
 func AnyContains(ranges []Range, key string) bool {
 	above := sort.Search(len(ranges), func(i int) bool { return ranges[i].Start > key })
 	return above > 0 && ranges[above-1].Contains(key)
@@ -157,6 +173,7 @@ func (r Range) endsAbove(key string) bool { return r.End == "" || key < r.End }
 
 func (r Range) String() string { return fmt.Sprintf("[%q, %q)", r.Start, r.End) }
 
+// lastKey is the highest key that can be stored.
 var lastKey = strings.Repeat("\xff", MaxKeyBytes)
 
 // Words names the range in a message.

@@ -15,7 +15,7 @@ const MaxRowsBytes = BatchBytes + MaxKeyBytes + MaxValueBytes + 4*binary.MaxVari
 // Row is a key as it is backed up and loaded.
 type Row struct {
 	Key, Value []byte
-	// Expires is 0 for a key that does not. TTL is what a renewal gives it, or 0 if that is not known.
+	// Expires is 0 for a key that does not expire. TTL is the time to live that a renewal gives the key, or 0 if unknown.
 	Expires Time
 	TTL     time.Duration
 }
@@ -34,7 +34,7 @@ func (rs Rows) Append(r Row) Rows {
 	return append(append(rs, r.Key...), r.Value...)
 }
 
-// First gives a row that shares the run's bytes, and how many it takes up. That is 0 if there is no well-formed one.
+// First decodes the first row, which shares the run's bytes, and gives its size. The size is 0 if the run is empty or malformed.
 func (rs Rows) First() (r Row, size int) {
 	var numbers [4]int64
 	for i := range numbers {
@@ -42,14 +42,15 @@ func (rs Rows) First() (r Row, size int) {
 		if width <= 0 || number > math.MaxInt64/4 {
 			return Row{}, 0
 		}
-		numbers[i], size = int64(number), size+width
+		numbers[i] = int64(number)
+		size += width
 	}
 	if numbers[0]+numbers[1] > int64(len(rs)-size) || numbers[3] > MaxTTL.Microseconds() {
 		return Row{}, 0
 	}
 	value := size + int(numbers[0])
 	end := value + int(numbers[1])
-	return Row{Key: rs[size:value:value], Value: rs[value:end:end], Expires: Time(numbers[2]), TTL: time.Duration(numbers[3]) * time.Microsecond}, end
+	return Row{Key: rs[size:value:value], Value: rs[value:end:end], Expires: Time(numbers[2]), TTL: microseconds(numbers[3])}, end
 }
 
 // All yields each row with the offset of its end. It stops before one that is malformed.
@@ -57,7 +58,8 @@ func (rs Rows) All() iter.Seq2[Row, int] {
 	return func(yield func(Row, int) bool) {
 		for end := 0; ; {
 			row, size := rs[end:].First()
-			if end += size; size == 0 || !yield(row, end) {
+			end += size
+			if size == 0 || !yield(row, end) {
 				return
 			}
 		}
@@ -72,14 +74,16 @@ func (rs Rows) Count() (count int64) {
 	return count
 }
 
-// Cut ends a run before a key, unless that is empty, or sooner once it has MaxBatchCalls rows or about limit bytes.
+// Cut divides a run in two. The first part ends below the key before, unless that key is empty, or sooner once the part
+// has MaxBatchCalls rows or about limit bytes.
 func (rs Rows) Cut(before string, limit int) (first, rest Rows) {
 	taken, count := 0, 0
 	for row, end := range rs.All() {
 		if taken >= limit || count == MaxBatchCalls || before != "" && string(row.Key) >= before {
 			break
 		}
-		taken, count = end, count+1
+		taken = end
+		count++
 	}
 	return rs[:taken:taken], rs[taken:]
 }
@@ -98,7 +102,8 @@ func (rs Rows) Check() error {
 		if bytes.Compare(previous, row.Key) >= 0 {
 			return errMalformedRows
 		}
-		previous, checked = row.Key, end
+		previous = row.Key
+		checked = end
 	}
 	if checked == 0 || checked < len(rs) {
 		return errMalformedRows

@@ -4,9 +4,9 @@ import "time"
 
 // A cluster has three clocks, and each has a type of its own:
 //
-//	Revision  orders writes. It never falls, so after a wrong clock it can stay ahead of the time of day for good.
-//	Time      is the time of day. Expiries and history go by it, and it falls when the machines' clocks are put back.
-//	Uptime    counts elapsed time. Transactions' deadlines and retry records go by it, and no setting of a clock moves it.
+//	Revision  is the HLC, and orders writes. It never falls, so after a wrong clock it can stay ahead for good.
+//	Time      is the time of day. Expiries and MVCC GC go by it, and it falls when the machines' clocks are put back.
+//	Uptime    counts elapsed time. Transactions' deadlines and dedup records go by it, and no setting of a clock moves it.
 
 // Time is the time of day, in microseconds since 1970.
 type Time int64

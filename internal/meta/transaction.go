@@ -24,15 +24,15 @@ type Transaction[Op Keyed] interface {
 
 func byKey[T Keyed](a, b T) int { return bytes.Compare(a.GetKey(), b.GetKey()) }
 
-// SortTransaction puts conditions and operations in key order. Those on one key keep theirs.
+// SortTransaction puts conditions and operations in key order. Those on the same key keep their order.
 func SortTransaction(t *api.Transaction) {
 	slices.SortStableFunc(t.Conditions, byKey)
 	slices.SortStableFunc(t.Then, byKey)
 	slices.SortStableFunc(t.Otherwise, byKey)
 }
 
-// PrimaryKey is the key whose shard decides a transaction and remembers its result: the lowest that it could write,
-// or else the lowest that it tests. It is empty if there is neither.
+// PrimaryKey is the key whose shard holds a transaction's commit record and its dedup record. It is the lowest key that
+// the sorted transaction could write, or else the lowest that it tests, and is empty if there is neither.
 func PrimaryKey(t *api.Transaction) []byte {
 	switch {
 	case len(t.Then) > 0 && (len(t.Otherwise) == 0 || byKey(t.Then[0], t.Otherwise[0]) < 0):
@@ -63,6 +63,7 @@ func Reach[Op Keyed](t Transaction[Op]) Range {
 	return reach
 }
 
+// appendEnds adds the range from the first item of a sorted list through the last, unless the list is empty.
 func appendEnds[T Keyed](ranges []Range, items []T) []Range {
 	if len(items) == 0 {
 		return ranges
@@ -109,6 +110,7 @@ func LinksWithin[Op Keyed](links [][]byte, ops []Op, keys Range) [][]byte {
 	return slices.Clip(links[first:end])
 }
 
+// placesWithin gives the indexes between which the items of a sorted list lie in a range.
 func placesWithin[T Keyed](items []T, keys Range) (first, end int) {
 	from := func(key string) int {
 		return sort.Search(len(items), func(i int) bool { return string(items[i].GetKey()) >= key })
@@ -124,7 +126,7 @@ func Commits[Op Keyed](outcome api.Outcome, t Transaction[Op]) bool {
 	return outcome == api.Outcome_OK || outcome == api.Outcome_CONDITION_FAILED && !t.GetOptimistic()
 }
 
-// CheckTransaction refuses one that is past a limit, or that a shard could not apply.
+// CheckTransaction refuses a transaction that is past a limit, or that a shard could not apply.
 func CheckTransaction(t *api.Transaction) error {
 	if Operations(t) == 0 {
 		return errors.New("the transaction has no condition and no operation")
@@ -154,6 +156,7 @@ func CheckTransaction(t *api.Transaction) error {
 	return CheckSpans(t.Scanned)
 }
 
+// transactionBytes adds up the keys, values and bounds that count towards MaxTransactionBytes.
 func transactionBytes(t *api.Transaction) (size int) {
 	for _, condition := range t.Conditions {
 		size += len(condition.Key) + len(condition.Value)
@@ -202,7 +205,8 @@ func CheckWrite(write *api.Write) error {
 	return CheckValue(len(write.Value))
 }
 
-// MaxBoundBytes is the longest bound of a range that is sent. A longer one compares to every key as its beginning does.
+// MaxBoundBytes is the longest bound of a range that is sent. A longer bound can be cut to this
+// length, since no key is long enough to tell the difference.
 const MaxBoundBytes = MaxKeyBytes + 1
 
 // CheckSpans refuses spans that are empty, out of order or overlapping, or have overlong bounds.

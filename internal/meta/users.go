@@ -13,7 +13,7 @@ import (
 const (
 	// NodeUser is the name in every node's certificate.
 	NodeUser = "node"
-	// RootUser is an admin for good.
+	// RootUser is an admin whose right cannot be revoked.
 	RootUser = "root"
 )
 
@@ -32,7 +32,7 @@ func CheckUser(user string) error {
 	return nil
 }
 
-// CheckGrant refuses one that can be neither given nor taken.
+// CheckGrant refuses a grant that can be neither given nor revoked.
 func CheckGrant(grant *api.Grant) error {
 	switch right, prefix := grant.GetRight(), grant.GetPrefix(); {
 	case BuiltIn(grant.GetUser()):
@@ -60,7 +60,7 @@ func (f Fingerprint) Check() error {
 	return nil
 }
 
-// CheckCertificate refuses one that cannot be barred.
+// CheckCertificate refuses a description of a certificate that is not fit for the list of barred ones.
 func CheckCertificate(certificate *api.Certificate) error {
 	if err := Fingerprint(certificate.GetFingerprint()).Check(); err != nil || certificate.User == "" {
 		return err

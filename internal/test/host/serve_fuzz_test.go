@@ -81,7 +81,7 @@ func transact(low, high []byte, read int64) *api.Write {
 
 func newFilledHost(t *testing.T) *Host {
 	h := New(t)
-	h.Do(&router.Call{Kind: router.Split, Keys: []string{"m"}})
+	h.Do(&router.Call{Op: &router.SplitOp{Keys: []string{"m"}}})
 	h.checkServes("1")
 	return h
 }
@@ -96,8 +96,8 @@ func (h *Host) serveAdmitted(frame *api.RequestFrame) {
 func (h *Host) checkServes(value string) {
 	h.Helper()
 	for _, key := range fuzzedKeys {
-		put := h.Do(&router.Call{Kind: router.Write, Key: key, Change: router.Change{Value: []byte(value)}})
-		if got := h.Do(&router.Call{Kind: router.Get, Key: key}); string(got.Value) != value || got.Revision != put.Revision {
+		put := h.Do(&router.Call{Op: &router.WriteOp{Key: key, Change: router.Change{Value: []byte(value)}}})
+		if got := h.Do(&router.Call{Op: &router.GetOp{Key: key}}); string(got.Value) != value || got.Revision != put.Revision {
 			h.Fatalf("%s was put with {%v}, and reads as {%v}", key, put, got)
 		}
 		if lead := time.Duration(meta.Time(put.Revision)-h.Now.Wall) * time.Microsecond; lead.Abs() > Timeout {
@@ -158,7 +158,7 @@ func TestAFrameOfQuestionsAboutRoutesGetsBoundedAnswers(t *testing.T) {
 	for i := range 100 {
 		keys = append(keys, fmt.Sprintf("%04000d", i))
 	}
-	h.Do(&router.Call{Kind: router.Split, Keys: keys})
+	h.Do(&router.Call{Op: &router.SplitOp{Keys: keys}})
 	frame := &api.RequestFrame{}
 	for range 200 {
 		frame.Requests = append(frame.Requests, &api.Request{Op: &api.Request_Locate{Locate: &api.Locate{Limit: 4096}}})
