@@ -52,7 +52,9 @@ func (g Grant) proto() *api.Grant {
 
 // grantsOf converts the grants that a call has returned, unless the call has failed.
 func grantsOf(grants []*api.Grant, err error) ([]Grant, error) {
-	return convertAll(grants, err, func(g *api.Grant) Grant { return Grant{User: g.User, Right: Right(g.Right), Prefix: string(g.Prefix)} })
+	return convertAll(grants, err, func(g *api.Grant) Grant {
+		return Grant{User: g.User, Right: Right(g.Right), Prefix: string(g.Prefix)}
+	})
 }
 
 // Grants lists them all, by user, prefix and right, and so also those that [Admin.Withheld] lists. While the system shard
@@ -109,7 +111,8 @@ func (a *Admin) Revoke(ctx context.Context, grant Grant) (Revocation, error) {
 	}
 	response, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Revoke, &api.RevokeRequest{Grant: grant.proto()})
 	removed, err := grantsOf(response.GetRemoved(), kv.Prefixed("revoke", err))
-	return Revocation{Removed: removed, Unconfirmed: meta.Convert[NodeID](response.GetUnconfirmed()), Pending: response.GetPending()}, err
+	unconfirmed := meta.Convert[NodeID](response.GetUnconfirmed())
+	return Revocation{Removed: removed, Unconfirmed: unconfirmed, Pending: response.GetPending()}, err
 }
 
 // Certificate is known by its key, so it stays the same when it is renewed.
@@ -154,6 +157,7 @@ func (a *Admin) Unbar(ctx context.Context, certificate Certificate) (wasBarred b
 	if err := meta.Fingerprint(certificate.Fingerprint).Check(); err != nil {
 		return false, fmt.Errorf("unbar: %w: %w", ErrInvalid, err)
 	}
-	response, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Unbar, &api.UnbarRequest{Fingerprint: certificate.Fingerprint})
+	request := &api.UnbarRequest{Fingerprint: certificate.Fingerprint}
+	response, err := kv.Order(ctx, a.conn.Admin, kv.Once, api.AdminClient.Unbar, request)
 	return response.GetWasBarred(), kv.Prefixed("unbar", err)
 }

@@ -136,7 +136,7 @@ func boundariesIn(t *testing.T, dir string) (list string) {
 
 func TestARestoreBringsBackAllButHistory(t *testing.T) {
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	source, target := lone(ctx, t), lone(ctx, t)
 	for _, s := range [][2]string{{"balance", "off"}, {"shard-size", "1MiB"}, {"history", "1h"}} {
 		expect.NoError(t, source.Admin().Set(ctx, s[0], s[1]))
@@ -200,7 +200,7 @@ func TestARestoreBringsBackAllButHistory(t *testing.T) {
 
 func TestInterruptedBackupsAndRestores(t *testing.T) {
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	db := lone(ctx, t)
 	admin := db.Admin()
 	expect.NoError(t, admin.Set(ctx, "balance", "off"))
@@ -257,7 +257,7 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 
 func TestABackupFromClocksThatWereAheadRestores(t *testing.T) {
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	db := unbalanced(ctx, t).Client
 	then := meta.TimeOf(time.Now().Add(365 * 24 * time.Hour))
 	dir, manifest := t.TempDir(), &backup.Manifest{ID: "future", Revision: meta.Revision(then), Parts: []backup.Part{{}}}
@@ -290,7 +290,7 @@ func TestABackupFromClocksThatWereAheadRestores(t *testing.T) {
 func TestABackupDoesWithoutTheSystemShard(t *testing.T) {
 	short.Skip(t)
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	cluster := unbalanced(ctx, t)
 	db := cluster.Client
 	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))
@@ -309,14 +309,14 @@ func TestABackupDoesWithoutTheSystemShard(t *testing.T) {
 func TestABackupOutlastsTheHistory(t *testing.T) {
 	short.Skip(t)
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	db := lone(ctx, t)
 	expect.NoError(t, db.Admin().Set(ctx, "history", "5s"))
 	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))
 	_, taken := backUp(ctx, t, db, once(copying, func() {
 		expect.NoError(t, errorOf(db.Delete(ctx, "a")))
 		time.Sleep(5500 * time.Millisecond)
-		expect.NoError(t, errorOf(db.Put(ctx, "b", nil))) // A write takes the horizon as far as it may go.
+		expect.NoError(t, errorOf(db.Put(ctx, "b", nil))) // A write takes the GC threshold as far as it may go.
 	}))
 	same(t, "the keys", taken.Keys, 1)
 }
@@ -324,7 +324,7 @@ func TestABackupOutlastsTheHistory(t *testing.T) {
 func TestABackupRefusesAHalfRestoredClusterWithoutTheSystemShard(t *testing.T) {
 	short.Skip(t)
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	cluster := unbalanced(ctx, t)
 	db, admin := cluster.Client, cluster.Client.Admin()
 	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))

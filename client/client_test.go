@@ -174,7 +174,7 @@ func TestObserve(t *testing.T) {
 
 func TestAddsApplyOnceWhileShardsSplitAndMove(t *testing.T) {
 	short.Skip(t)
-	ctx, cluster := patient(t), shardtest.Start(t)
+	ctx, cluster := hangGuard(t), shardtest.Start(t)
 	c := dial(ctx, t, cluster.Endpoints...) // It hears of the changes only from refusals.
 	var stop atomic.Bool
 	var callers errgroup.Group

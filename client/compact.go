@@ -49,7 +49,7 @@ func (a *Admin) Compact(ctx context.Context, progress func([]Compaction)) ([]Com
 		err = cmp.Or(err, node.Err)
 	}
 	if err != nil && began {
-		err = kv.InPart(err, "no key was changed, and compact is safe to repeat")
+		err = kv.AsUnknownOutcome(err, "no key was changed, and compact is safe to repeat")
 	}
 	return nodes, kv.Prefixed("compact", err)
 }

@@ -54,7 +54,8 @@ func (a *Admin) Decommission(ctx context.Context, node NodeID, progress func(Dec
 		if last.Blocked != "" {
 			err = fmt.Errorf("%s: %w", last.Blocked, err)
 		}
-		return fmt.Errorf("decommission %v: %w", node, kv.InPart(err, "the cluster goes on with it, and asking again waits for the end"))
+		err = kv.AsUnknownOutcome(err, "the cluster goes on with it, and asking again waits for the end")
+		return fmt.Errorf("decommission %v: %w", node, err)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func rowsOf(rows ...client.KV) iter.Seq2[client.KV, error] {
 func TestAnImportRidesOutSplitsThatItsMapLacks(t *testing.T) {
 	t.Parallel()
 	const keys = 6000
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	cluster := unbalanced(ctx, t)
 	db := dial(ctx, t, cluster.Endpoints...)
 	expect.NoError(t, errorOf(db.Put(ctx, "00007", []byte("cached"))))
@@ -48,7 +48,7 @@ func TestAnImportRidesOutSplitsThatItsMapLacks(t *testing.T) {
 
 func TestAnImportKeepsExpiriesAndStopsAtABadRow(t *testing.T) {
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	db := lone(ctx, t)
 	admin, expires := db.Admin(), time.Now().Add(time.Hour).Truncate(time.Second)
 	session := client.KV{Key: "session", Revision: expires.Add(-48 * time.Hour).UnixMicro(), Expires: expires.Add(-time.Nanosecond)}

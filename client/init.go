@@ -94,7 +94,7 @@ func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *waitReporter)
 		err = fmt.Errorf("%w: still waiting for %s (%w)", ErrUnavailable, w.reason, ctx.Err())
 	}
 	if err != nil && uncertain {
-		err = kv.InPart(err, "the cluster may have been founded, and init is safe to repeat")
+		err = kv.AsUnknownOutcome(err, "the cluster may have been founded, and init is safe to repeat")
 	}
 	return created, err
 }

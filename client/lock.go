@@ -100,7 +100,7 @@ func (c *Client) tryLock(ctx context.Context, key string, put kv.Change) (*Lock,
 		if err := l.renew(ctx); errors.Is(err, ErrConditionFailed) {
 			return nil, err
 		} else if err != nil {
-			return nil, kv.InPart(err, "the key was made, and will expire")
+			return nil, kv.AsUnknownOutcome(err, "the key was made, and will expire")
 		}
 	}
 	var renewing context.Context

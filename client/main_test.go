@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // start gives a cluster's client, and a context that ends a hung test with the call's own explanation.
 func start(t *testing.T) (context.Context, *client.Client) {
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	return ctx, unbalanced(ctx, t).Client
 }
 
@@ -47,7 +47,7 @@ func exampleCluster() (ctx context.Context, c *client.Client, stop func()) {
 // sharing runs tests side by side on one cluster, each in keys of its own, as a user who has a right to no others.
 // So a call that the client makes for itself fails the test if it needs more than the user's own call does.
 func sharing(t *testing.T, tests map[string]func(*testing.T, space)) {
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	cluster := startSecure(ctx, t, slices.Collect(maps.Keys(tests))...)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -140,7 +140,7 @@ func (s space) wantAll(t *testing.T, want string, opts ...client.ReadOption) {
 	same(t, "the keys", s.describe(rows), want)
 }
 
-func patient(t *testing.T) context.Context {
+func hangGuard(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	return ctx

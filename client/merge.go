@@ -34,7 +34,7 @@ func (a *Admin) Merge(ctx context.Context, key string) error {
 	m := merger{admin: a, key: key}
 	err := m.run(ctx)
 	if err != nil && m.changed {
-		err = kv.InPart(err, "replicas may have been moved or the shards merged, and it is safe to repeat")
+		err = kv.AsUnknownOutcome(err, "replicas may have been moved or the shards merged, and it is safe to repeat")
 	}
 	return kv.Prefixed(fmt.Sprintf("merge at %q", key), err)
 }

@@ -123,17 +123,16 @@ func (a *Admin) checkGone(ctx context.Context, nodes []NodeID) error {
 	for _, node := range nodes {
 		asking.Go(func() error {
 			probe, err := a.conn.Admin.Probe(ctx, node)
-			if err != nil {
+			switch {
+			case err != nil:
 				return fmt.Errorf("recover: %w: %v could not be asked at %s, so it cannot be written off (%w); "+
 					"mend the name service, or list the name in this machine's hosts file", ErrUnavailable, node, probe.Address, err)
-			}
-			if probe.Answers {
-				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, "+
-					"look at the plan again, and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, probe.Address)
-			}
-			if probe.Refusal != nil {
-				return fmt.Errorf("recover: %w: %v cannot be written off, since a node runs at its address %s and refuses this client (%w); "+
-					"mend that and look at the plan again, or stop that node", ErrUnavailable, node, probe.Address, probe.Refusal)
+			case probe.Answers:
+				return fmt.Errorf("recover: %w: %v answers at %s, so it cannot be written off; if it has just started, look at the plan "+
+					"again, and otherwise mend the network between the nodes, or stop it", ErrUnavailable, node, probe.Address)
+			case probe.Refusal != nil:
+				return fmt.Errorf("recover: %w: %v cannot be written off, since a node runs at its address %s and refuses this client "+
+					"(%w); mend that and look at the plan again, or stop that node", ErrUnavailable, node, probe.Address, probe.Refusal)
 			}
 			return nil
 		})

@@ -78,7 +78,7 @@ func (p *forwardedPort) Exchange(front api.Batch_ExchangeServer) error {
 }
 
 func TestOneForwardedPortReachesEveryLeader(t *testing.T) {
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	cluster := unbalanced(ctx, t)
 	admin := cluster.Client.Admin()
 	keys := []string{"a", "b", "c"}

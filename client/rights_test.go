@@ -44,7 +44,7 @@ func aFalseRevisionCostsOneError(t *testing.T, s space) {
 
 func TestAFalseRevisionCostsOneErrorWhileANodeIsDown(t *testing.T) {
 	t.Parallel()
-	ctx := patient(t)
+	ctx := hangGuard(t)
 	cluster := unbalanced(ctx, t)
 	c := cluster.Client
 	cluster.Stop(4)

@@ -41,7 +41,7 @@ func fill(ctx context.Context, t testing.TB, c *client.Client, keys []string) {
 
 func TestScansOverManyShardsMatchASortedList(t *testing.T) {
 	short.Skip(t)
-	ctx, cluster := patient(t), shardtest.Start(t)
+	ctx, cluster := hangGuard(t), shardtest.Start(t)
 	random := rand.New(rand.NewPCG(1, 1))
 	bounds := binaryKeys()
 	some := func(in int) []string {
@@ -112,7 +112,7 @@ func TestScanKeepsItsSnapshotThroughWritesAndSplits(t *testing.T) {
 
 func TestScanHoldsEveryAcknowledgedWriteAndNoGap(t *testing.T) {
 	short.Skip(t)
-	ctx, cluster := patient(t), shardtest.Start(t)
+	ctx, cluster := hangGuard(t), shardtest.Start(t)
 	writer, reader := cluster.Client, dial(ctx, t, cluster.Endpoints...)
 	expect.NoError(t, writer.Admin().Split(ctx, "m"))
 	shard, err := writer.Admin().Locate(ctx, "m")

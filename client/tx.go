@@ -101,13 +101,13 @@ func (tx *Tx) Add(key string, delta int64) {
 // DeleteRange deletes all the keys in a range, which needs an End. It conflicts as a scan of the range does, and each
 // key counts towards the transaction's limits.
 func (tx *Tx) DeleteRange(r Range) {
-	tx.txn.Validate(r.checkBounded())
+	tx.txn.CheckWrite(r.checkBounded())
 	tx.txn.DeleteRange(meta.Range(r))
 }
 
 func (tx *Tx) write(key string, change kv.Change, opts []WriteOption) {
 	if err := applyAll(opts, &change); err != nil {
-		tx.txn.Validate(cmp.Or(kv.CheckKeyValue(key, change.Value), err))
+		tx.txn.CheckWrite(cmp.Or(kv.CheckKeyValue(key, change.Value), err))
 	}
 	tx.txn.Write(key, change)
 }

@@ -65,7 +65,9 @@ func (b *batchBuilder) add(row meta.Row) {
 // take returns the rows in key order, with only the last row of each key, and empties the builder.
 func (b *batchBuilder) take() (batch Batch) {
 	if b.unsorted {
-		slices.SortFunc(b.index, func(x, y extent) int { return cmp.Or(bytes.Compare(b.key(x), b.key(y)), cmp.Compare(x.start, y.start)) })
+		slices.SortFunc(b.index, func(x, y extent) int {
+			return cmp.Or(bytes.Compare(b.key(x), b.key(y)), cmp.Compare(x.start, y.start))
+		})
 	}
 	batch.Rows = make(meta.Rows, 0, len(b.rows))
 	for i, e := range b.index {

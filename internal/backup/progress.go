@@ -57,7 +57,7 @@ func errPartlyDone(err error, advice string) error {
 	if errors.Is(err, kv.ErrUnknownOutcome) {
 		return partial{fmt.Errorf("%w; %s", err, advice)}
 	}
-	return partial{kv.InPart(err, advice)}
+	return partial{kv.AsUnknownOutcome(err, advice)}
 }
 
 // partial is an kv.ErrUnknownOutcome whose message leaves those words out, since its advice says what was done.

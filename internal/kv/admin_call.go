@@ -122,7 +122,7 @@ func (a *Admin) change(ctx context.Context, policy RetryPolicy, call adminCall, 
 		return err
 	})
 	if err != nil && uncertain {
-		return InPart(err, advice)
+		return AsUnknownOutcome(err, advice)
 	}
 	return err
 }

@@ -31,7 +31,8 @@ type Bulk struct{ calls caller }
 // Dump passes the rows of a range to take, a page at a time. Pages may be empty. The revision must be pinned; see Conn.Pin.
 func (b Bulk) Dump(ctx context.Context, keys meta.Range, at meta.Revision, take func(meta.Rows) error) error {
 	for more := true; more; {
-		op := &router.PageOp{Request: &api.ScanPage{Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(at), Packed: true}}
+		page := &api.ScanPage{Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(at), Packed: true}
+		op := &router.PageOp{Request: page}
 		if err := b.calls.do(ctx, op); err != nil {
 			return err
 		}

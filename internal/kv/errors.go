@@ -72,9 +72,9 @@ func Reason(err error) string {
 	return message
 }
 
-// InPart turns the error of one step into ErrUnknownOutcome, for an operation whose earlier steps may have changed
+// AsUnknownOutcome turns the error of one step into ErrUnknownOutcome, for an operation whose earlier steps may have changed
 // something. The advice says what may have been done, and what to do next.
-func InPart(err error, advice string) error {
+func AsUnknownOutcome(err error, advice string) error {
 	if errors.Is(err, ErrUnknownOutcome) {
 		return err
 	}

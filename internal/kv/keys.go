@@ -53,7 +53,8 @@ func (c *Conn) RecoveryStep(ctx context.Context, key string, change Change) (*ap
 
 // verbs names each kind of write in errors.
 var verbs = [...]string{
-	api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to", api.Write_RENEW: "renew", api.Write_TRANSACT: "commit at",
+	api.Write_PUT: "put", api.Write_DELETE: "delete", api.Write_ADD: "add to",
+	api.Write_RENEW: "renew", api.Write_TRANSACT: "commit at",
 }
 
 func (c *Conn) write(ctx context.Context, op router.WriteOp, observed meta.Revision) (*api.Result, error) {

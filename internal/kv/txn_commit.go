@@ -65,7 +65,7 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int
 	fail := func(err error) (int64, error) {
 		err = fmt.Errorf("delete: %w", err)
 		if deleted > 0 {
-			err = InPart(err, fmt.Sprintf("%d keys have been deleted; run it again for the rest", deleted))
+			err = AsUnknownOutcome(err, fmt.Sprintf("%d keys have been deleted; run it again for the rest", deleted))
 		}
 		return deleted, err
 	}

@@ -49,7 +49,8 @@ func RunConditional(ctx context.Context, c *Conn, request *api.TxnRequest) (*api
 	case err == nil:
 		return response, nil
 	case !onlyGets(then):
-		return nil, InPart(err, fmt.Sprintf("the transaction did commit, at revision %d, and only its results are missing", result.Revision))
+		advice := fmt.Sprintf("the transaction did commit, at revision %d, and only its results are missing", result.Revision)
+		return nil, AsUnknownOutcome(err, advice)
 	}
 	return nil, err
 }
@@ -170,6 +171,6 @@ func applyToRow(row *api.KeyValue, op *api.Write, revision meta.Revision, at met
 	if after.Deleted {
 		after.Revision = 0
 	}
-	row.Value, row.Revision, row.Expires = after.Value, int64(after.Revision), int64(after.Expires)
+	*row = api.KeyValue{Key: row.Key, Value: after.Value, Revision: int64(after.Revision), Expires: int64(after.Expires)}
 	return nil
 }

@@ -63,7 +63,7 @@ func (tx *Txn) checkRead(at meta.Revision) error {
 }
 
 // Read returns a row for each key, in their order, as the transaction sees it. An absent key has revision 0.
-// Any revision at but 0 is ErrInvalid.
+// A transaction has one snapshot, so at, the revision that the caller has asked for, must be 0.
 func (tx *Txn) Read(ctx context.Context, keys []string, at meta.Revision) ([]*api.KeyValue, error) {
 	if err := tx.checkRead(at); err != nil {
 		return nil, err
@@ -113,31 +113,32 @@ func (tx *Txn) recordExpiry(row *api.KeyValue) {
 // Write buffers a put, a delete or an add. If the write is wrong, or its condition is false, the transaction fails when
 // its function returns.
 func (tx *Txn) Write(key string, change Change) {
-	tx.Validate(CheckKeyValue(key, change.Value))
+	tx.CheckWrite(CheckKeyValue(key, change.Value))
 	if tx.err == nil && change.IfRevision != nil {
-		tx.Validate(tx.require(keyCondition{key, *change.IfRevision}))
+		tx.CheckWrite(tx.require(keyCondition{key, *change.IfRevision}))
 	}
 	if tx.err != nil {
 		return
 	}
 	tx.buffer.write(&api.Write{
-		Kind: change.Kind, Key: []byte(key), Value: bytes.Clone(change.Value), Delta: change.Delta, Ttl: router.Microseconds(change.TTL),
+		Kind: change.Kind, Key: []byte(key), Value: bytes.Clone(change.Value), Delta: change.Delta,
+		Ttl: router.Microseconds(change.TTL),
 	})
-	tx.Validate(tx.buffer.checkSize())
+	tx.CheckWrite(tx.buffer.checkSize())
 }
 
 // DeleteRange buffers the deletion of all the keys in a range. The keys are listed when the function returns.
 func (tx *Txn) DeleteRange(keys meta.Range) {
-	tx.Validate(nil)
+	tx.CheckWrite(nil)
 	if keys := Clip(keys); tx.err == nil && !keys.Empty() {
 		tx.buffer.deleteRange(keys)
-		tx.Validate(tx.buffer.checkSize())
+		tx.CheckWrite(tx.buffer.checkSize())
 	}
 }
 
-// Validate is the gate that every write passes, with the reason why the write is wrong, or nil. The first reason fails
-// the transaction when its function returns. In a read-only transaction every write is wrong.
-func (tx *Txn) Validate(reason error) {
+// CheckWrite records why a write is wrong, or takes nil for one that is sound. The first such reason fails the transaction
+// when its function returns. Every write passes through here, so in a read-only transaction this refuses them all.
+func (tx *Txn) CheckWrite(reason error) {
 	if tx.ended {
 		panic("shardd: a write to a transaction whose function has returned")
 	}

@@ -31,8 +31,8 @@ func RunTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error)
 			return revision, err
 		}
 		if !flow.Sleep(ctx, rand.N(pause)) {
-			return 0, fmt.Errorf("%w: the transaction lost %d conflicts with others, and wrote nothing (%w); allow more time, or read less",
-				ErrUnavailable, attempts, ctx.Err())
+			return 0, fmt.Errorf("%w: the transaction lost %d conflicts with others, and wrote nothing (%w); "+
+				"allow more time, or read less", ErrUnavailable, attempts, ctx.Err())
 		}
 	}
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// RangeRequest names keys by a prefix or by bounds.
-type RangeRequest interface {
+// rangeRequest names keys by a prefix or by bounds.
+type rangeRequest interface {
 	GetPrefix() []byte
 	GetStart() []byte
 	GetEnd() []byte
 }
 
-// RangeOf is the keys that a request names.
-func RangeOf(request RangeRequest) (meta.Range, error) {
+// rangeOf returns the keys that a request names.
+func rangeOf(request rangeRequest) (meta.Range, error) {
 	bounds := meta.Range{Start: string(request.GetStart()), End: string(request.GetEnd())}
 	switch prefix := string(request.GetPrefix()); {
 	case prefix == "":
@@ -57,7 +57,7 @@ func (s *Service) Scan(request *api.ScanRequest, stream api.KV_ScanServer) error
 }
 
 func queryOf(request *api.ScanRequest) (kv.Query, error) {
-	keys, err := RangeOf(request)
+	keys, err := rangeOf(request)
 	if err != nil {
 		return kv.Query{}, err
 	}
@@ -89,7 +89,7 @@ func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeReque
 
 // rangeToDelete returns the keys that a deletion names. A field that was left out never widens the range.
 func rangeToDelete(request *api.DeleteRangeRequest) (meta.Range, error) {
-	keys, err := RangeOf(request)
+	keys, err := rangeOf(request)
 	switch {
 	case err != nil:
 	case request.All && keys != meta.Range{}:

@@ -37,7 +37,7 @@ func (s *Service) GetMany(ctx context.Context, request *api.GetManyRequest) (*ap
 
 // Revision returns a revision at or above every acknowledged write in a range.
 func (s *Service) Revision(ctx context.Context, request *api.RevisionRequest) (*api.RevisionResponse, error) {
-	keys, err := RangeOf(request)
+	keys, err := rangeOf(request)
 	if err != nil {
 		return nil, toStatus(err)
 	}

@@ -30,11 +30,11 @@ func authorize(r auth.Rights, request any) error {
 	case *api.GetManyRequest:
 		return r.OnKeys(api.Right_READ, request.Keys...)
 	case *api.ScanRequest:
-		return r.OnRange(api.Right_READ, named(RangeOf(request)))
+		return r.OnRange(api.Right_READ, named(rangeOf(request)))
 	case *api.RevisionRequest:
-		return r.OnRange(api.Right_READ, named(RangeOf(request)))
+		return r.OnRange(api.Right_READ, named(rangeOf(request)))
 	case *api.WatchRequest:
-		return r.OnRange(api.Right_READ, named(WatchedRange(request)))
+		return r.OnRange(api.Right_READ, named(watchedRange(request)))
 	case *api.PutRequest:
 		return r.OnKeys(api.Right_WRITE, request.Key)
 	case *api.DeleteRequest:
@@ -44,7 +44,7 @@ func authorize(r auth.Rights, request any) error {
 	case *api.RenewRequest:
 		return r.OnKeys(api.Right_WRITE, request.Key)
 	case *api.DeleteRangeRequest:
-		return r.OnRange(api.Right_WRITE, named(RangeOf(request)))
+		return r.OnRange(api.Right_WRITE, named(rangeOf(request)))
 	case *api.TxnRequest:
 		return cmp.Or(r.OnConditions(request.If), authorizeOperations(&r, slices.Concat(request.Then, request.Else)))
 	}

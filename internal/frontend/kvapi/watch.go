@@ -14,7 +14,7 @@ import (
 // Watch streams the changes in a range until the caller or the node stops.
 // A caller that does not read blocks Send, and the connection then stops reading ahead for it.
 func (s *Service) Watch(request *api.WatchRequest, stream api.KV_WatchServer) error {
-	keys, err := WatchedRange(request)
+	keys, err := watchedRange(request)
 	if err != nil {
 		return toStatus(err)
 	}
@@ -44,9 +44,9 @@ func (s *Service) Watch(request *api.WatchRequest, stream api.KV_WatchServer) er
 	return nil
 }
 
-// WatchedRange is the keys that a watch names.
-func WatchedRange(request *api.WatchRequest) (meta.Range, error) {
-	keys, err := RangeOf(request)
+// watchedRange returns the keys that a watch names.
+func watchedRange(request *api.WatchRequest) (meta.Range, error) {
+	keys, err := rangeOf(request)
 	switch key := string(request.Key); {
 	case key == "":
 		return keys, err
@@ -59,7 +59,9 @@ func WatchedRange(request *api.WatchRequest) (meta.Range, error) {
 func eventsOf(news kv.News) []*api.Event {
 	events := make([]*api.Event, len(news.Events))
 	for i, e := range news.Events {
-		events[i] = &api.Event{Key: []byte(e.Key), Value: e.Value, Revision: int64(news.Revision), Expires: int64(e.Expires), Deleted: e.Deleted}
+		events[i] = &api.Event{
+			Key: []byte(e.Key), Value: e.Value, Revision: int64(news.Revision), Expires: int64(e.Expires), Deleted: e.Deleted,
+		}
 	}
 	return events
 }

@@ -73,8 +73,9 @@ func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Re
 	if err != nil {
 		return nil, toStatus(err)
 	}
+	change := kv.Change{Kind: api.Write_RENEW, IfRevision: request.IfRevision, TTL: ttl}
 	return forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.RenewResponse, error) {
-		result, err := cluster.Write(ctx, string(request.Key), kv.Change{Kind: api.Write_RENEW, IfRevision: request.IfRevision, TTL: ttl})
+		result, err := cluster.Write(ctx, string(request.Key), change)
 		return &api.RenewResponse{Revision: result.GetRevision(), Expires: result.GetExpires()}, err
 	})
 }
