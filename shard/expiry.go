@@ -1,8 +1,6 @@
 package shard
 
 import (
-	"time"
-
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
@@ -12,9 +10,10 @@ import (
 // A key with a time to live exists until its removal is applied, so applying and reading need no clock. Each replica keeps
 // an index of expiries, from which the leader proposes removals.
 
-// renew replaces the newest version under its own revision, so no reader or watcher sees a change.
+// renew moves a key's expiry on. It replaces the newest version under that version's own revision, so no reader or watcher
+// sees a change.
 func (m *Machine) renew(write *wire.Write) result {
-	v, _ := m.table.Newest(write.Key, nil)
+	v, _ := m.data.Newest(write.Key, nil)
 	switch {
 	case v.Deleted:
 		return result{outcome: api.Outcome_NOT_FOUND}
@@ -24,7 +23,7 @@ func (m *Machine) renew(write *wire.Write) result {
 	now := m.now().time
 	renewed := m.state.Timeline.retimed(v, now)
 	if write.Ttl != 0 {
-		renewed.TTL = time.Duration(write.Ttl) * time.Microsecond
+		renewed.TTL = micros(write.Ttl)
 	}
 	renewed = m.withExpiry(renewed, max(renewed.Expires, now.Add(renewed.TTL)))
 	m.rewrite(v, renewed)
@@ -42,25 +41,25 @@ func (m *Machine) withExpiry(v store.Version, expires meta.Time) store.Version {
 
 // rewrite replaces a key's newest version with one that differs only in how it expires.
 func (m *Machine) rewrite(old, v store.Version) {
-	m.table.DropExpiry(old.Expiry())
-	m.table.Put(v)
+	m.data.DropExpiry(old.Expiry())
+	m.data.Put(v)
 	m.count(v, v.Size().Minus(old.Size()))
 	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
 }
 
-// unindexReplaced is for a version whose expiry an add is about to take over. A busy counter would otherwise leave
-// thousands of entries in the index that are all due at once.
+// unindexReplaced drops the index's entry for a version whose expiry an add is about to take over. A busy counter would
+// otherwise leave thousands of entries that are all due at once.
 func (m *Machine) unindexReplaced(counter store.Version) {
 	if counter.Expires != 0 {
-		m.table.DropExpiry(counter.Expiry())
+		m.data.DropExpiry(counter.Expiry())
 	}
 }
 
-// expire does nothing to a key that has been put or renewed since its removal was proposed. Adds do not save a key,
-// or a busy counter would never expire.
+// expire deletes a key whose time is up, unless it has been put or renewed since its removal was proposed. Adds do not save
+// a key, or a busy counter would never expire.
 func (m *Machine) expire(key []byte, due meta.Time) {
-	if v, _ := m.table.Newest(key, nil); v.Expires == due {
-		m.table.DropExpiry(v.Expiry())
+	if v, _ := m.data.Newest(key, nil); v.Expires == due {
+		m.data.DropExpiry(v.Expiry())
 		m.delete(key)
 	}
 }
@@ -84,20 +83,21 @@ func (m *Machine) Expired(s Sweep) (removals []*wire.Write, more bool) {
 	if m.state.NextExpiry == 0 {
 		return nil, false
 	}
-	m.flush()
 	t := &m.state.Timeline
 	proven := min(s.Now, t.Time)
 	through := min(s.Through, t.Time)
 	var next meta.Time
 	headway := false
-	for e := range m.table.Expiries(store.Expiry{Time: m.state.NextExpiry}) {
-		if s.Steps--; s.Steps < 0 || s.Bytes <= 0 {
-			next, more = meta.Sooner(next, e.Time), headway
+	for e := range m.data.Expiries(store.Expiry{Time: m.state.NextExpiry}) {
+		if s.Steps <= 0 || s.Bytes <= 0 {
+			next = meta.Sooner(next, e.Time)
+			more = headway
 			break
 		}
+		s.Steps--
 		v, current := m.indexed(e)
 		if !current {
-			m.table.DropExpiry(e)
+			m.data.DropExpiry(e)
 			headway = true
 			continue
 		}
@@ -106,14 +106,14 @@ func (m *Machine) Expired(s Sweep) (removals []*wire.Write, more bool) {
 			break
 		}
 		switch {
-		case m.needsRetiming(v):
+		case t.needsRetiming(v):
 			removals = append(removals, retiming(v.Key))
 			headway = true
 		case t.frozenSince != 0 || s.Outage.spares(v, proven) || t.outages.spare(v, proven):
 			continue
 		default:
 			removals = append(removals, &wire.Write{Kind: wire.Write_EXPIRE, Key: v.Key, Operand: int64(v.Expires)})
-			headway = headway || !m.pending.blocksWrite(v.Key) // The removal of a locked key only claims it.
+			headway = headway || !m.locks.blocksWrite(v.Key) // The removal of a locked key only reserves it.
 		}
 		s.Bytes -= len(v.Key)
 	}
@@ -121,11 +121,11 @@ func (m *Machine) Expired(s Sweep) (removals []*wire.Write, more bool) {
 	return removals, more
 }
 
-// indexed finds the version that an entry stands for, if that is still its key's newest.
+// indexed finds the version that an entry of the index stands for, and reports whether that is still its key's newest.
 func (m *Machine) indexed(e store.Expiry) (v store.Version, current bool) {
 	if !m.state.Descriptor.Range.Contains(e.Key) {
 		return v, false
 	}
-	v, _ = m.table.Newest([]byte(e.Key), nil)
+	v, _ = m.data.Newest([]byte(e.Key), nil)
 	return v, v.Revision == e.Revision && v.Expires == e.Time
 }

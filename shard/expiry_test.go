@@ -13,7 +13,8 @@ func (r *rig) sweep() *api.Write {
 	r.Helper()
 	apply(r.shards[0], &wire.Command{Stamp: r.stamp()})
 	removals, _ := r.shards[0].Expired(Sweep{Now: meta.Time(r.now), Through: meta.Time(r.now), Steps: 10, Bytes: 100})
-	if r.shards[0].Quiesce(); len(removals) != 1 {
+	r.shards[0].Quiesce()
+	if len(removals) != 1 {
 		r.Fatalf("the sweep gave %v", removals)
 	}
 	// The rig sends requests, and Logged lets this one through, as it does not validate.

@@ -9,20 +9,21 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// load stores the rows up to the first that it cannot, and leaves the rest to another write. So one retry record, which
-// follows the first key through any split, answers for all of them.
+// load applies a LOAD. It stores the rows up to the first that is locked or in another shard, and leaves the rest to
+// another write. So one dedup record, which follows the first key through any split, answers for all the rows that it
+// stores.
 func (m *Machine) load(write *wire.Write) result {
 	if write.Operand != 0 && m.state.Sealed > meta.Revision(write.Operand) {
 		return result{outcome: api.Outcome_CONDITION_FAILED, revision: m.state.Sealed}
 	}
 	taken := 0
 	for row, end := range meta.Rows(write.Value).All() {
-		if !m.holds(row.Key) || m.pending.blocksWrite(row.Key) {
+		if !m.state.holds(row.Key) || m.locks.blocksWrite(row.Key) {
 			break
 		}
 		v := m.loaded(row)
 		m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
-		m.table.PutUncached(v)
+		m.data.PutUncached(v)
 		m.account(v)
 		taken = end
 	}
@@ -32,7 +33,8 @@ func (m *Machine) load(write *wire.Write) result {
 	return result{revision: m.state.Revision, count: int64(taken)}
 }
 
-// loaded keeps a row's expiry, except that its holder gets the grace that follows a long outage.
+// loaded gives the version for a loaded row. The row keeps its expiry, except that its holder gets the grace that follows a
+// long outage.
 func (m *Machine) loaded(row meta.Row) store.Version {
 	v := store.Version{Key: row.Key, Value: row.Value, Revision: m.state.Revision}
 	if row.Expires == 0 {
@@ -43,26 +45,10 @@ func (m *Machine) loaded(row meta.Row) store.Version {
 	return m.withExpiry(v, max(row.Expires, m.longGraceEnd(v)))
 }
 
-// seal refuses every read and watch from before it, whatever is pinned: what they have seen may have been rolled back.
-// It also stops the loads of any restore that began earlier.
-func (m *Machine) seal() result {
-	m.state.GCThreshold, m.state.Sealed = m.state.Revision, m.state.Revision
-	return result{revision: m.state.Revision, resumeKey: m.state.Descriptor.Range.End}
-}
-
-// pack is fill for a page of packed rows.
-func (m *Machine) pack(page *api.Page, wanted meta.Range, limit int) {
-	m.flushVersions()
-	keys := wanted.Intersect(m.state.Descriptor.Range)
-	rows := make(meta.Rows, 0, min(int64(limit), max(m.state.Size.Bytes, 0)))
-	for v := range m.table.Scan(&keys, meta.Revision(page.Revision), false) {
-		if len(rows) >= limit {
-			page.More, page.Resume = true, append([]byte(nil), v.Key...)
-			break
-		}
-		if limit -= rowCost; !v.Deleted {
-			rows = rows.Append(meta.Row{Key: v.Key, Value: v.Value, Expires: v.Expires, TTL: v.TTL})
-		}
-	}
-	page.Packed = rows
+// seal applies a SEAL. It ends the history, so that every read and watch from before it is refused whatever is pinned: what
+// they have seen may have been rolled back. It also stops the loads of any restore that began earlier.
+func (s *State) seal() result {
+	s.GCThreshold = s.Revision
+	s.Sealed = s.Revision
+	return s.shardDone()
 }

@@ -84,7 +84,8 @@ func TestALoadStopsAtALock(t *testing.T) {
 	r.expect(r.number(&api.Write{Kind: api.Write_PREPARE, Key: []byte("b"), Attempt: attempt, Transaction: part}), api.Outcome_OK)
 	rows := rowsOf("1", "a", "b", "c")
 	rest := r.load(rows[r.expect(r.load(rows, 0), api.Outcome_OK).count:], 0)
-	if r.expect(rest, api.Outcome_LOCKED); r.get("c").Outcome != api.Outcome_NOT_FOUND {
+	r.expect(rest, api.Outcome_LOCKED)
+	if r.get("c").Outcome != api.Outcome_NOT_FOUND {
 		t.Error("a row past the lock was stored")
 	}
 	attempt.Prepared = []*api.Span{meta.Only("b").Proto()}

@@ -23,7 +23,8 @@ func Logged(batches []*api.Writes) []*wire.Writes {
 	logged := newMessages[wire.Writes](len(batches))
 	for i, batch := range batches {
 		*logged[i] = wire.Writes{
-			Session: batch.Session, LowestAwaited: batch.LowestAwaited, Fingerprint: batch.Fingerprint, Writes: spare.translate(batch.Writes),
+			Session: batch.Session, LowestAwaited: batch.LowestAwaited, Fingerprint: batch.Fingerprint,
+			Writes: spare.translate(batch.Writes),
 		}
 	}
 	return logged
@@ -35,13 +36,14 @@ type spareMessages struct {
 	transactions []wire.Transaction
 }
 
+// translate fills in a blank message for each write, and for each operation of a transaction.
 func (s *spareMessages) translate(requested []*api.Write) []*wire.Write {
 	logged := s.writes[:len(requested):len(requested)]
 	s.writes = s.writes[len(requested):]
 	for i, w := range requested {
 		*logged[i] = wire.Write{
-			Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, NoSpace: w.NoSpace,
-			Kind: wire.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Operand: w.Delta, IfRevision: w.IfRevision, Ttl: w.Ttl, Attempt: w.Attempt,
+			Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, NoSpace: w.NoSpace, Attempt: w.Attempt,
+			Kind: wire.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Operand: w.Delta, IfRevision: w.IfRevision, Ttl: w.Ttl,
 		}
 		switch w.Kind {
 		case api.Write_LOAD:

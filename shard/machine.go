@@ -1,11 +1,8 @@
-// Package shard is the state machine of one replica: it applies a log of commands to a range of keys, and reads them.
-//
-// Applying reads no clock and never waits, so replicas that have applied the same entries are equal.
-// Who leads, what is committed and when a read is safe are the node's business.
 package shard
 
 import (
 	"fmt"
+	"iter"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -14,41 +11,48 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// Machine is one replica's state machine. One job at a time may use it, and calls Rest when it is done.
+// Machine is one replica's state machine. One job at a time may use it, and calls Quiesce when it is done.
 type Machine struct {
-	replica meta.ReplicaID
-	state   State
-	table   *store.ReplicaData
-	sweep   sweep
-	// pending is nil while the replica has no locks or decisions, and recent while nobody watches it.
-	pending *pending
-	recent  *recent
-	// written is what the command being applied has added, and the values that it has deleted.
+	state State
+	// data holds the replica's versions and records, and stores state with them at each flush.
+	data  *store.ReplicaData
+	sweep sessionSweep
+	// locks is nil while the replica has no locks or decisions.
+	locks *lockTable
+	// recent is nil while nobody watches the replica.
+	recent *recentChanges
+	// written is the size of the versions that the command being applied has added, and of the values that it has deleted.
 	written store.Size
-	// lead is how far that command's revisions are ahead of their times of day.
-	lead meta.Revision
+	// revisionLead is how far that command's revisions are ahead of their times of day.
+	revisionLead meta.Revision
 }
 
 // Open resumes a replica from its stored state.
 func Open(st *store.Store, replica meta.ReplicaID, stored *wire.ReplicaState) *Machine {
-	state := StateFrom(stored)
-	owner := store.Address{Shard: state.Descriptor.ID, Replica: replica}
-	return newMachine(replica, state, st.OpenReplicaData(owner, stored))
+	m := &Machine{state: StateFrom(stored)}
+	m.attach(st.OpenReplicaData(store.Address{Shard: m.state.Descriptor.ID, Replica: replica}, &m.state))
+	return m
 }
 
-func newMachine(replica meta.ReplicaID, state State, table *store.ReplicaData) *Machine {
-	m := &Machine{replica: replica, state: state, table: table}
-	if state.Overdue != 0 {
-		m.loadPending()
+// attach gives a new machine its data, and reads the locks and decisions into memory.
+func (m *Machine) attach(data *store.ReplicaData) {
+	m.data = data
+	if m.state.Overdue == 0 {
+		return
 	}
-	return m
+	for _, lock := range data.Locks() {
+		m.openLocks(lock.Attempt).index(lock)
+	}
+	for _, decision := range data.Decisions() {
+		m.openLocks(decision).decisions.Set(string(decision.Id), decision)
+	}
 }
 
 // State is the machine's state after the last entry applied.
 func (m *Machine) State() State { return m.state }
 
-// Quiesce lets go of what a job's reads held open.
-func (m *Machine) Quiesce() { m.table.Quiesce() }
+// Quiesce lets go of the engine's files, which a job's reads hold open.
+func (m *Machine) Quiesce() { m.data.Quiesce() }
 
 // Effect is what applying an entry did.
 type Effect struct {
@@ -58,14 +62,16 @@ type Effect struct {
 	Versions int
 	// Children are the shards that a split made, in key order.
 	Children []*Machine
-	// Checksum is what a check has begun, and Slowly how it wants that done. The caller must close it.
+	// Checksum is the hashing that a consistency check has begun, and Slowly how the check wants it done. The caller must
+	// close the checksum.
 	Checksum *store.Checksum
 	Slowly   bool
-	// Unknown says what this build does not know of the entry, which is then not applied. Nor can any later one be.
+	// Unknown says which part of the entry this build does not know. The entry is then not applied, nor can any later one
+	// be.
 	Unknown error
 }
 
-// Apply applies the next entry of the log. Only the replica that proposed it has a use for its results.
+// Apply applies the next entry of the log. Only the replica that proposed an entry has a use for its results.
 func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	var command wire.Command
 	if err := command.UnmarshalVTUnsafe(entry.Data); err != nil {
@@ -73,77 +79,76 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	}
 	// Format 1 let a caller's unknown fields into the log and ignored them, and its entries keep that meaning.
 	if err := command.CheckKnown(); err != nil && (m.state.timed() || command.Version != 0) {
-		return Effect{Unknown: fmt.Errorf("entry %d of shard %d has %w, which this release does not know; run a newer shardd", entry.Index, m.state.Descriptor.ID, err)}
+		return Effect{Unknown: fmt.Errorf("entry %d of shard %d has %w, which this release does not know; run a newer shardd",
+			entry.Index, m.state.Descriptor.ID, err)}
 	}
+	var sessions iter.Seq[store.StoredSession]
 	if command.Split != nil {
-		// The children's retry records are copied from the stored ones. This batch must not claim the split's index.
-		m.flush()
+		sessions = m.data.Sessions() // The children get copies, which can be asked for only between entries.
 	}
-	if m.halted() {
-		m.flush() // A rollback searches what is unflushed for each key.
+	if m.state.halted() {
+		m.data.ExpectPastReads() // A rollback reads each key as it was.
 	}
-	m.advanceTo(entry)
-	limit := horizonLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil}
+	m.state.advanceTo(entry)
+	limit := gcLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil}
 	if m.state.Descriptor.Frozen == nil {
 		limit.time = m.takeStamp(&command)
 	}
 	switch {
 	case command.Split != nil:
-		return Effect{Children: m.split(command.Split)}
+		return Effect{Children: m.split(command.Split, sessions)}
 	case command.NextDescriptor != nil:
-		m.reshape(meta.DescriptorFrom(command.NextDescriptor))
+		m.setDescriptor(meta.DescriptorFrom(command.NextDescriptor))
 	case m.state.Descriptor.Frozen != nil:
-		// Replicas are absorbed wherever they have got to after the freeze, so nothing there may make a difference.
-		return Effect{Results: turnAway(command.Writes)}
+		// A merge absorbs each replica wherever it has got to after the freeze, so no entry from there on may make a
+		// difference.
+		return Effect{Results: allElsewhere(command.Writes)}
 	case command.Check != nil:
-		return Effect{Checksum: m.digest(), Slowly: command.Check.Slowly}
+		return Effect{Checksum: m.newChecksum(), Slowly: command.Check.Slowly}
 	case len(command.Writes) > 0:
-		wasHalted := m.halted()
+		wasHalted := m.state.halted()
 		results := m.applyWrites(&command, limit, wantResults)
-		m.syncNewHalt(wasHalted)
+		if m.state.halted() && !wasHalted {
+			m.data.FlushDurably() // A recovery that is run again must find the halt, even after a crash.
+		}
 		return Effect{Results: results, Versions: int(m.written.Versions)}
 	default:
-		m.advanceHorizon(limit)
+		m.state.advanceGCThreshold(limit, m.locks)
 	}
 	return Effect{}
 }
 
-func (m *Machine) advanceTo(entry raft.Entry) {
-	if entry.Index != m.state.Applied.Index+1 {
-		panic(fmt.Sprintf("shard %d: applying entry %d after %d", m.state.Descriptor.ID, entry.Index, m.state.Applied.Index))
+// advanceTo makes an entry the last applied. It must be the next.
+func (s *State) advanceTo(entry raft.Entry) {
+	if entry.Index != s.Applied.Index+1 {
+		panic(fmt.Sprintf("shard %d: applying entry %d after %d", s.Descriptor.ID, entry.Index, s.Applied.Index))
 	}
-	m.state.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
+	s.Applied = raft.Position{Index: entry.Index, Term: entry.Term}
 }
 
-func (m *Machine) reshape(next meta.Descriptor) {
+// setDescriptor applies a conf change, or a step of a merge. Neither changes the shard's range.
+func (m *Machine) setDescriptor(next meta.Descriptor) {
 	if current := m.state.Descriptor; next.Generation != current.Generation+1 || next.Range != current.Range {
 		panic(fmt.Sprintf("shard %d: descriptor %+v cannot follow %+v", current.ID, next, current))
 	}
-	if m.state.Descriptor = next; next.Frozen != nil {
+	m.state.Descriptor = next
+	if next.Frozen != nil {
 		// The merge will count on finding this replica frozen, even after a crash.
-		m.table.FlushDurably(m.state.Proto())
+		m.data.FlushDurably()
 	}
 }
 
-// Flush hands what has been applied to the engine, and with it cuts the stored log. An idle machine also frees its buffers.
-func (m *Machine) Flush(cut raft.Position, idle bool) {
-	m.state.Truncated = cut
-	written := m.table.UnflushedSessions()
-	m.flush()
+// Flush hands what has been applied to the engine, and truncates the stored log through a position. It also deletes some
+// expired sessions. An idle machine frees its buffers too.
+func (m *Machine) Flush(truncated raft.Position, idle bool) {
+	m.state.Truncated = truncated
+	written := m.data.UnflushedSessions()
+	m.data.Flush()
 	if m.sweepSessions(written) {
-		m.flush()
+		m.data.Flush()
 	}
 	if idle {
-		m.table.Shrink()
-		m.shrinkPending()
-	}
-}
-
-func (m *Machine) flush() { m.table.Flush(m.state.Proto()) }
-
-// flushVersions lets the engine's iterators see them all.
-func (m *Machine) flushVersions() {
-	if m.table.HasUnflushedVersions() {
-		m.flush()
+		m.data.Shrink()
+		m.shrinkLocks()
 	}
 }

@@ -7,12 +7,12 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
-	"github.com/shardd/shardd/store"
 )
 
 // absorbCommand is the whole of the entry that commits a merge; the descriptor says the rest.
-var absorbCommand = string(store.Encode(&wire.Command{Absorb: true}))
+var absorbCommand = string(wire.Encode(&wire.Command{Absorb: true}))
 
+// maxAbsorbed is how many of the shards that it has absorbed a shard remembers.
 const maxAbsorbed = 16
 
 // Absorbs reports whether an entry commits a merge, and so is for Absorb and not for Apply.
@@ -26,9 +26,8 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	if d.Absorbing == nil || d.Absorbing.Aborted || r.Descriptor.Frozen == nil || *r.Descriptor.Frozen != d.Absorbing.MergeAttempt {
 		panic(fmt.Sprintf("shard %d: %+v cannot absorb %+v", d.ID, *d, r.Descriptor))
 	}
-	m.flush()
-	right.flush()
-	m.advanceTo(entry)
+	leftSessions, rightSessions := m.data.Sessions(), right.data.Sessions()
+	m.state.advanceTo(entry)
 	s.upgrade(r.Version)
 	r.upgrade(s.Version)
 	if s.timed() {
@@ -36,34 +35,41 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 		r.catchUp(s.Timeline)
 		s.Timeline.absorb(r.Timeline)
 	}
-	floor := max(s.DedupThreshold, r.DedupThreshold)
-	for stored := range m.table.Sessions(meta.SessionID{}) {
-		if s.outlive(stored.Session, s.DedupThreshold, floor) {
-			m.table.PutSession(stored.ID, stored.Session)
+	dedupThreshold := max(s.DedupThreshold, r.DedupThreshold)
+	for stored := range leftSessions {
+		if s.outlive(stored.Session, s.DedupThreshold, dedupThreshold) {
+			m.data.PutSession(stored.ID, stored.Session)
 		}
 	}
-	for stored := range right.table.Sessions(meta.SessionID{}) {
-		if !right.expired(stored.Session) {
-			s.outlive(stored.Session, r.DedupThreshold, floor)
+	for stored := range rightSessions {
+		if !right.state.expired(stored.Session) {
+			s.outlive(stored.Session, r.DedupThreshold, dedupThreshold)
 			m.inherit(stored)
 		}
 	}
 
-	d.Range.End, d.Next, d.Absorbing = r.Descriptor.Range.End, r.Descriptor.Next, nil
+	d.Range.End = r.Descriptor.Range.End
+	d.Next = r.Descriptor.Next
+	d.Absorbing = nil
 	d.Generation = max(d.Generation, r.Descriptor.Generation) + 1
-	s.Revision, s.DedupThreshold, s.GCThreshold = max(s.Revision, r.Revision), floor, max(s.GCThreshold, r.GCThreshold)
-	s.Sealed, s.Linked = max(s.Sealed, r.Sealed), max(s.Linked, r.Linked)
-	s.HaltedFor, s.ForceCommittedAfter = meta.Sooner(s.HaltedFor, r.HaltedFor), meta.Sooner(s.ForceCommittedAfter, r.ForceCommittedAfter)
+	s.Revision = max(s.Revision, r.Revision)
+	s.DedupThreshold = dedupThreshold
+	s.GCThreshold = max(s.GCThreshold, r.GCThreshold)
+	s.Sealed = max(s.Sealed, r.Sealed)
+	s.Linked = max(s.Linked, r.Linked)
+	s.HaltedFor = meta.Sooner(s.HaltedFor, r.HaltedFor)
+	s.ForceCommittedAfter = meta.Sooner(s.ForceCommittedAfter, r.ForceCommittedAfter)
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
 	s.history.restart(s.Size)
 	r.history.restart(r.Size)
 	s.history.absorb(r.history)
 	unindexed := s.uncounted.unindexed || r.mayExpire()
-	if s.Size = s.Size.Plus(r.Size); s.needsRecount() || r.needsRecount() || unindexed {
-		s.Size, s.uncounted = store.Size{}, uncounted{revision: s.Revision, unindexed: unindexed}
+	s.Size = s.Size.Plus(r.Size)
+	if s.Counting() || r.Counting() || unindexed {
+		s.startRecount(unindexed)
 	}
-	m.absorbPending(right)
+	m.absorbLocks(right)
 	m.forgetRecent()
-	m.table.Absorb(s.Proto(), store.Address{Shard: r.Descriptor.ID, Replica: right.replica})
+	m.data.Absorb(right.data.Owner())
 }

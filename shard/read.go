@@ -17,7 +17,7 @@ var (
 	ErrCompacted = errors.New("no longer in the history")
 	// ErrWait asks for the read to be tried again when more has been applied.
 	ErrWait = errors.New("waiting for the log")
-	// ErrUnfinished asks for it to be carried on in another job.
+	// ErrUnfinished asks for the read to be carried on in another job.
 	ErrUnfinished = errors.New("more to walk")
 )
 
@@ -41,26 +41,32 @@ type Reading struct {
 	// A poll has found nothing in its ranges through seen.
 	ranges []meta.Range
 	seen   meta.Revision
-	walk   *backlog
+	// walk is the unfinished search of a poll that has the turn.
+	walk *backlog
 }
 
-func (m *Machine) begin(r *Reading) {
-	if generation := m.state.Descriptor.Generation; r.generation != generation {
-		r.generation, r.found, r.chosen = generation, m.state.Revision, 0
+// begin starts a try of a read that picks its own revision. After a change of the shard the read starts over.
+func (s *State) begin(r *Reading) {
+	if generation := s.Descriptor.Generation; r.generation != generation {
+		r.generation = generation
+		r.found = s.Revision
+		r.chosen = 0
 	}
-	if r.chosen < m.state.GCThreshold {
-		r.chosen = 0 // The history moved on while it waited, and any later revision is as good.
+	if r.chosen < s.GCThreshold {
+		r.chosen = 0 // The GC threshold rose while the read waited, and any later revision is as good.
 	}
 }
 
-func (m *Machine) newest(r *Reading) meta.Revision { return max(m.state.Revision, r.AtLeast) }
+// newest is the highest revision that a read can use: nothing more can be applied at or below it, except on locked keys.
+func (s *State) newest(r *Reading) meta.Revision { return max(s.Revision, r.AtLeast) }
 
-func (m *Machine) checkReadable(revision meta.Revision) error {
-	if m.halted() {
+// checkReadable refuses a revision below the GC threshold, and has the read wait while the shard is halted.
+func (s *State) checkReadable(revision meta.Revision) error {
+	if s.halted() {
 		return ErrWait
 	}
-	if revision < m.state.GCThreshold {
-		return fmt.Errorf("revision %d is %w: the oldest that can be read is %d", revision, ErrCompacted, m.state.GCThreshold)
+	if revision < s.GCThreshold {
+		return fmt.Errorf("revision %d is %w: the oldest that can be read is %d", revision, ErrCompacted, s.GCThreshold)
 	}
 	return nil
 }
@@ -73,16 +79,16 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 		if len(values) >= limit {
 			return results[:i]
 		}
-		if !m.holds(key) || m.state.Descriptor.Frozen != nil {
+		if !m.state.holds(key) || m.state.Descriptor.Frozen != nil {
 			results[i].Outcome = api.Outcome_ELSEWHERE
 			continue
 		}
-		if m.halted() || m.pending.writerOf(key) != meta.Newest {
+		if m.state.halted() || m.locks.writer(key) != nil {
 			results[i].Outcome = api.Outcome_LOCKED // The other keys must not wait with it.
 			continue
 		}
 		var v store.Version
-		v, values = m.table.Newest(key, values)
+		v, values = m.data.Newest(key, values)
 		report(v, results[i])
 		if i == 0 && len(keys) > 1 {
 			// Values tend to be alike, so the first one is a good guess at the room for the rest.
@@ -93,6 +99,7 @@ func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 	return results
 }
 
+// report puts a version that was read into a result.
 func report(v store.Version, result *api.Result) {
 	if v.Deleted {
 		result.Outcome = api.Outcome_NOT_FOUND
@@ -104,7 +111,8 @@ func report(v store.Version, result *api.Result) {
 // Read reads a prefix of the request's keys at one revision: at least one, and no more once it has limit bytes.
 func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*api.Result, error) {
 	own, span := m.state.Descriptor.Range, meta.RangeFrom(request.Span)
-	keys := request.Keys[:sort.Search(len(request.Keys), func(i int) bool { return own.End != "" && string(request.Keys[i]) >= own.End })]
+	beyond := func(i int) bool { return own.End != "" && string(request.Keys[i]) >= own.End }
+	keys := request.Keys[:sort.Search(len(request.Keys), beyond)]
 	if len(keys) > 0 {
 		span.Start = string(keys[0])
 	}
@@ -113,21 +121,24 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 	}
 	writer := meta.Newest
 	for _, key := range keys {
-		writer = min(writer, m.pending.writerOf(key))
+		if lock := m.locks.writer(key); lock != nil {
+			writer = min(writer, meta.Revision(lock.Revision))
+		}
 	}
 	page := &api.Page{Revision: request.Revision}
 	if request.Span != nil {
-		writer = m.pending.oldestWriter(span)
+		writer = m.locks.oldestWriter(span)
 		page.More, page.Resume = !own.Covers(span), []byte(own.End)
 	}
 	if request.Fresh {
-		if m.begin(r); r.chosen == 0 && (writer <= r.found || request.Insist && !r.Hurried && m.oldestLock() <= r.found) {
+		m.state.begin(r)
+		if r.chosen == 0 && (writer <= r.found || request.Insist && !r.Hurried && m.locks.oldestLock() <= r.found) {
 			return nil, nil, ErrWait
 		}
 		m.freshen(page, keys, r)
 	}
 	revision := meta.Revision(page.Revision)
-	if err := m.checkReadable(revision); err != nil {
+	if err := m.state.checkReadable(revision); err != nil {
 		return nil, nil, err
 	}
 	if len(keys) > 0 && writer <= revision {
@@ -138,7 +149,7 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 		if limit <= 0 {
 			return page, results[:i], nil
 		}
-		report(m.table.At(key, revision, m.flush), results[i])
+		report(m.data.At(key, revision), results[i])
 		limit -= len(results[i].Value)
 	}
 	return page, results, nil
@@ -149,16 +160,18 @@ func (m *Machine) freshen(page *api.Page, keys [][]byte, r *Reading) {
 	if r.chosen == 0 {
 		asked := meta.Revision(page.Revision)
 		changed := func(key []byte) bool {
-			v, _ := m.table.Newest(key, nil)
+			v, _ := m.data.Newest(key, nil)
 			return v.Revision > asked
 		}
-		if r.chosen = asked; asked == 0 || asked < m.state.GCThreshold || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
-			r.chosen = max(asked, m.newest(r))
+		r.chosen = asked
+		if asked == 0 || asked < m.state.GCThreshold || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
+			r.chosen = max(asked, m.state.newest(r))
 		}
-		r.covers = r.chosen >= m.state.Revision && (m.pending == nil || m.oldestLock() > r.found)
+		r.covers = r.chosen >= m.state.Revision && m.locks.oldestLock() > r.found
 	}
 	page.Outlived = page.Revision != 0 && meta.Revision(page.Revision) < m.state.GCThreshold
-	if page.Revision = int64(r.chosen); r.covers {
+	page.Revision = int64(r.chosen)
+	if r.covers {
 		page.Covered = m.state.Descriptor.Range.Proto()
 	}
 }

@@ -32,7 +32,8 @@ func TestPagesOfAnySizeAddUpToTheScan(t *testing.T) {
 		var want []string
 		for _, key := range []string{"a", "b", "b\x00", "c", "d", "e", "f", "g"} {
 			r.reshuffle(random, someKey(random))
-			if r.send(r.put(key, key)); random.IntN(3) == 0 {
+			r.send(r.put(key, key))
+			if random.IntN(3) == 0 {
 				r.send(r.remove(key))
 			} else if key >= "b" && key < "g" {
 				want = append(want, key+"="+key)

@@ -31,7 +31,7 @@ func TestARequestIDKeepsItsFingerprintThroughSplitsMergesAndRestarts(t *testing.
 	r.expectValue("k", "1")
 }
 
-func TestARetryRecordOfFormat1AnswersAnyWriteWithItsID(t *testing.T) {
+func TestADedupRecordOfFormat1AnswersAnyWriteWithItsID(t *testing.T) {
 	r := newRig(t)
 	r.sendWithID(r.add("k", 1), 0)
 	for _, fingerprint := range []uint64{1, 2} {

@@ -14,16 +14,16 @@ import (
 	"github.com/shardd/shardd/store/memdb"
 )
 
-// rig stands in for a node that leads every shard. Its commands carry its floor and horizon, and its one
+// rig stands in for a node that leads every shard. Its commands carry its dedup threshold and GC threshold, and its one
 // clock gives revisions, the time of day and the uptime alike.
 type rig struct {
 	*testing.T
 	store *store.Store
 	// shards is in key order.
-	shards              []*Machine
-	lastID              meta.ShardID
-	now, floor, horizon meta.Revision
-	sequence            uint64
+	shards                           []*Machine
+	lastID                           meta.ShardID
+	now, dedupThreshold, gcThreshold meta.Revision
+	sequence                         uint64
 	// format1 leaves the stamps out.
 	format1 bool
 }
@@ -49,7 +49,7 @@ func eachSeed(t *testing.T, test func(*rig, *rand.Rand)) {
 
 func (r *rig) indexOf(key string) int {
 	i := 0
-	for !r.shards[i].holds([]byte(key)) {
+	for !r.shards[i].state.holds([]byte(key)) {
 		i++
 	}
 	return i
@@ -58,7 +58,7 @@ func (r *rig) indexOf(key string) int {
 func (r *rig) shardOf(key string) *Machine { return r.shards[r.indexOf(key)] }
 
 func nextEntry(m *Machine, command *wire.Command) raft.Entry {
-	return raft.Entry{Index: m.state.Applied.Index + 1, Term: 1, Data: store.Encode(command)}
+	return raft.Entry{Index: m.state.Applied.Index + 1, Term: 1, Data: wire.Encode(command)}
 }
 
 func apply(m *Machine, command *wire.Command) Effect {
@@ -94,12 +94,12 @@ func (r *rig) stamp() *wire.Stamp {
 	if r.format1 {
 		return nil
 	}
-	return Stamp{Time: meta.Time(r.now + 1), Uptime: meta.Uptime(r.now + 1), HistoryStart: meta.Time(r.horizon)}.Proto()
+	return Stamp{Time: meta.Time(r.now + 1), Uptime: meta.Uptime(r.now + 1), HistoryStart: meta.Time(r.gcThreshold)}.Proto()
 }
 
 func (r *rig) sendTo(m *Machine, lowestAwaited uint64, writes ...*api.Write) (results []result) {
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: lowestAwaited, Writes: writes}
-	command := &wire.Command{Revision: int64(r.now + 1), DedupThreshold: int64(r.floor), GcThreshold: int64(r.horizon), Stamp: r.stamp(), Writes: Logged([]*api.Writes{batch})}
+	command := &wire.Command{Revision: int64(r.now + 1), DedupThreshold: int64(r.dedupThreshold), GcThreshold: int64(r.gcThreshold), Stamp: r.stamp(), Writes: Logged([]*api.Writes{batch})}
 	r.now += meta.Revision(len(writes))
 	for _, p := range apply(m, command).Results[0] {
 		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), count: p.Sum + p.Deletions + p.Progress.GetLoadedBytes(), verdict: p.Verdict})
@@ -211,7 +211,8 @@ func (r *rig) scan(request *api.ScanPage, pageBytes int) (rows []string) {
 		if request.Limit > 0 {
 			request.Limit -= int64(len(page.Rows))
 		}
-		if more = page.More; request.Reverse {
+		more = page.More
+		if request.Reverse {
 			request.End = page.Resume
 		} else {
 			request.Start = page.Resume

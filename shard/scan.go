@@ -16,7 +16,7 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 	wanted, own := meta.Range{Start: string(request.Start), End: string(request.End)}, m.state.Descriptor.Range
 	page := &api.Page{Revision: request.Revision}
 	if wanted.Empty() {
-		page.Revision = cmp.Or(page.Revision, int64(m.newest(r)))
+		page.Revision = cmp.Or(page.Revision, int64(m.state.newest(r)))
 		return page, nil
 	}
 	holdsEdge, boundary := own.Contains(wanted.Start), own.End
@@ -26,18 +26,20 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 	if !holdsEdge || m.state.Descriptor.Frozen != nil {
 		return nil, ErrElsewhere
 	}
-	writer := m.pending.oldestWriter(wanted)
+	writer := m.locks.oldestWriter(wanted)
 	if request.Revision == 0 {
-		if m.begin(r); r.chosen == 0 && writer <= r.found {
+		m.state.begin(r)
+		if r.chosen == 0 && writer <= r.found {
 			return nil, ErrWait
 		}
-		r.chosen = cmp.Or(r.chosen, m.newest(r))
+		r.chosen = cmp.Or(r.chosen, m.state.newest(r))
 		page.Revision = int64(r.chosen)
 	}
-	if err := m.checkReadable(meta.Revision(page.Revision)); err != nil {
+	if err := m.state.checkReadable(meta.Revision(page.Revision)); err != nil {
 		return nil, err
 	}
-	if page.More = !own.Covers(wanted); page.More {
+	page.More = !own.Covers(wanted)
+	if page.More {
 		page.Resume = []byte(boundary)
 	}
 	if request.RevisionOnly {
@@ -57,15 +59,15 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 	return page, nil
 }
 
+// fill adds the rows of a range to a page, up to about limit bytes, and says where the scan goes on if it stops short.
 func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range, limit int) {
 	if request.Packed {
 		m.pack(page, wanted, limit)
 		return
 	}
-	m.flushVersions()
 	var rows rowMaker
 	keys := wanted.Intersect(m.state.Descriptor.Range)
-	for v := range m.table.Scan(&keys, meta.Revision(page.Revision), request.Reverse) {
+	for v := range m.data.Scan(&keys, meta.Revision(page.Revision), request.Reverse) {
 		if limit <= 0 {
 			page.More, page.Resume = true, append([]byte(nil), v.Key...)
 			if request.Reverse {
@@ -85,7 +87,8 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 		}
 		limit -= int(v.Size().Bytes)
 		row := rows.copy(v)
-		page.Rows, row.IsPrefix = append(page.Rows, row), len(group) > 0
+		row.IsPrefix = len(group) > 0
+		page.Rows = append(page.Rows, row)
 		if int64(len(page.Rows)) == request.Limit {
 			page.More, page.Resume = false, nil
 			return
@@ -93,11 +96,29 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 		if row.IsPrefix {
 			// The scan leaps over the group, and with it over any shards that hold nothing else.
 			wanted = wanted.Past(meta.Prefix(string(group)), request.Reverse)
-			if keys = keys.Intersect(wanted); keys.Empty() {
+			keys = keys.Intersect(wanted)
+			if keys.Empty() {
 				page.More, page.Resume = !wanted.Empty(), []byte(wanted.Edge(request.Reverse))
 			}
 		}
 	}
+}
+
+// pack is fill for a page of packed rows.
+func (m *Machine) pack(page *api.Page, wanted meta.Range, limit int) {
+	keys := wanted.Intersect(m.state.Descriptor.Range)
+	rows := make(meta.Rows, 0, min(int64(limit), max(m.state.Size.Bytes, 0)))
+	for v := range m.data.Scan(&keys, meta.Revision(page.Revision), false) {
+		if len(rows) >= limit {
+			page.More, page.Resume = true, append([]byte(nil), v.Key...)
+			break
+		}
+		limit -= rowCost
+		if !v.Deleted {
+			rows = rows.Append(meta.Row{Key: v.Key, Value: v.Value, Expires: v.Expires, TTL: v.TTL})
+		}
+	}
+	page.Packed = rows
 }
 
 // rowMaker allocates rows and their bytes in blocks.
@@ -116,7 +137,7 @@ func (r *rowMaker) copy(v store.Version) *api.KeyValue {
 	}
 	row := &r.rows[0]
 	r.rows = r.rows[1:]
-	row.Key, row.Value, row.Revision, row.Expires = r.keep(v.Key), r.keep(v.Value), int64(v.Revision), int64(v.Expires)
+	*row = api.KeyValue{Key: r.keep(v.Key), Value: r.keep(v.Value), Revision: int64(v.Revision), Expires: int64(v.Expires)}
 	return row
 }
 

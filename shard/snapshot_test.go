@@ -40,10 +40,10 @@ func finishUpkeep(m *Machine) {
 }
 
 func hashOf(m *Machine) meta.Hash {
-	digest := apply(m, &wire.Command{Check: &wire.Check{}}).Checksum
-	for digest.Advance(1, 1) {
+	newChecksum := apply(m, &wire.Command{Check: &wire.Check{}}).Checksum
+	for newChecksum.Advance(1, 1) {
 	}
-	return digest.Close()
+	return newChecksum.Close()
 }
 
 func TestTheReceiverOfASnapshotIndexesItsExpiries(t *testing.T) {
@@ -59,8 +59,8 @@ func TestTheReceiverOfASnapshotIndexesItsExpiries(t *testing.T) {
 
 func TestASnapshotTakenInTheMiddleOfAWalkGivesAnEqualReplica(t *testing.T) {
 	for name, beginWalk := range map[string]func(*rig){
-		"counting": func(r *rig) { r.split("z") },
-		"cleaning": func(r *rig) { apply(r.shards[0], &wire.Command{GcThreshold: int64(r.now)}) },
+		"counting":      func(r *rig) { r.split("z") },
+		"passThreshold": func(r *rig) { apply(r.shards[0], &wire.Command{GcThreshold: int64(r.now)}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -69,7 +69,8 @@ func TestASnapshotTakenInTheMiddleOfAWalkGivesAnEqualReplica(t *testing.T) {
 			}
 			beginWalk(r)
 			sender := r.shards[0]
-			if sender.CollectAndRecount(4); !sender.State().NeedsGCOrRecount() {
+			sender.CollectAndRecount(4)
+			if !sender.State().NeedsGCOrRecount() {
 				t.Fatal("no walk is under way")
 			}
 			receiver := r.copyBySnapshot().shards[0]

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"sort"
 
@@ -22,7 +23,7 @@ func ChangesDescriptor(entry raft.Entry) bool {
 
 // ChildrenOf lists the shards that a split would make, if it were the next change to a descriptor.
 func ChildrenOf(d meta.Descriptor, split raft.Entry) []meta.Descriptor {
-	_, children := cut(d, peek(split).Split)
+	_, children := splitDescriptor(d, peek(split).Split)
 	return children
 }
 
@@ -35,12 +36,13 @@ func peek(entry raft.Entry) *wire.Command {
 	return command
 }
 
-// cut gives the descriptors after a split, the children's in key order.
-func cut(parent meta.Descriptor, command *wire.SplitCommand) (rest meta.Descriptor, children []meta.Descriptor) {
+// splitDescriptor gives the descriptors after a split, the children's in key order.
+func splitDescriptor(parent meta.Descriptor, command *wire.SplitCommand) (rest meta.Descriptor, children []meta.Descriptor) {
 	parent.Generation++
 	keys := command.Keys
 	if string(keys[0]) == parent.Range.Start {
-		parent.Pinned, keys = parent.Pinned || command.Pinned, keys[1:]
+		parent.Pinned = parent.Pinned || command.Pinned
+		keys = keys[1:]
 	}
 	// Going backwards, each child takes the top off what is left of the parent.
 	children = make([]meta.Descriptor, len(keys))
@@ -51,9 +53,11 @@ func cut(parent meta.Descriptor, command *wire.SplitCommand) (rest meta.Descript
 		}
 		child := parent
 		child.ID = meta.ShardID(command.FirstId) + meta.ShardID(i)
-		child.Range.Start, child.Pinned = key, command.Pinned
+		child.Range.Start = key
+		child.Pinned = command.Pinned
 		children[i] = child
-		parent.Range.End, parent.Next = key, 0
+		parent.Range.End = key
+		parent.Next = 0
 		if command.Linked {
 			parent.Next = child.ID
 		}
@@ -62,52 +66,59 @@ func cut(parent meta.Descriptor, command *wire.SplitCommand) (rest meta.Descript
 }
 
 // split makes each key the start of a shard. No data moves, so its time does not depend on the shard's size.
-func (m *Machine) split(command *wire.SplitCommand) []*Machine {
-	var offspring []meta.Descriptor
-	m.state.Descriptor, offspring = cut(m.state.Descriptor, command)
-	if len(offspring) > 0 {
+func (m *Machine) split(command *wire.SplitCommand, sessions iter.Seq[store.StoredSession]) []*Machine {
+	rest, descriptors := splitDescriptor(m.state.Descriptor, command)
+	m.state.Descriptor = rest
+	if len(descriptors) > 0 {
 		m.state.history.restart(m.state.Size)
 		m.state.forgetSize(m.state.uncounted.unindexed)
 	}
-
-	states := make([]State, len(offspring))
-	for i, d := range offspring {
-		child := m.state
-		child.Applied, child.Truncated, child.NextExpiry, child.WatchedUntil, child.Absorbed = InitialPosition, InitialPosition, 0, 0, nil
-		child.forgetSize(m.state.mayExpire())
-		child.Descriptor = d
-		states[i] = child
+	children := make([]*Machine, len(descriptors))
+	for i, d := range descriptors {
+		children[i] = &Machine{state: m.state.childWith(d)}
+		children[i].state.Absorbed = nil
+		children[i].state.forgetSize(m.state.mayExpire())
 	}
-
-	bequests := m.bequeath(m.replica, states)
-	m.trimPending()
-	children := make([]*Machine, len(states))
-	for i, table := range m.table.Split(m.state.Proto(), bequests) {
-		children[i] = newMachine(m.replica, states[i], table)
+	records := m.recordsFor(children, m.data.Owner().Replica, sessions)
+	m.trimLocks()
+	for i, data := range m.data.Split(records) {
+		children[i].attach(data)
 	}
 	return children
 }
 
-// bequeath gives each child the locks and decisions on its keys, and the retry records of the clients that may have written them.
-func (m *Machine) bequeath(replica meta.ReplicaID, states []State) []store.Child {
-	children := make([]store.Child, len(states))
-	for i := range states {
-		state, child := &states[i], &children[i]
-		if child.Locks, child.Decisions = m.pendingWithin(state.Descriptor.Range); len(child.Locks)+len(child.Decisions) == 0 {
-			state.Overdue = 0
+// childWith gives the state of a new shard that takes over some of the keys. Its log is empty, and so is its index of expiries.
+func (s State) childWith(d meta.Descriptor) State {
+	s.Descriptor = d
+	s.Applied, s.Truncated = InitialPosition, InitialPosition
+	s.NextExpiry = 0
+	s.WatchedUntil = 0
+	return s
+}
+
+// recordsFor gives what each child is to store: its state, the locks and decisions on its keys, and the sessions of the
+// clients that may have written those keys.
+func (m *Machine) recordsFor(children []*Machine, replica meta.ReplicaID, sessions iter.Seq[store.StoredSession]) []store.Child {
+	records := make([]store.Child, len(children))
+	for i, child := range children {
+		d := child.state.Descriptor
+		locks, decisions := m.locks.within(d.Range)
+		if len(locks)+len(decisions) == 0 {
+			child.state.Overdue = 0
 		}
-		child.Address, child.State = store.Address{Shard: state.Descriptor.ID, Replica: replica}, state.Proto()
+		address := store.Address{Shard: d.ID, Replica: replica}
+		records[i] = store.Child{Address: address, State: &child.state, Locks: locks, Decisions: decisions}
 	}
 	startsAbove := func(key []byte) int {
-		return sort.Search(len(states), func(i int) bool { return states[i].Descriptor.Range.Start > string(key) })
+		return sort.Search(len(children), func(i int) bool { return children[i].state.Descriptor.Range.Start > string(key) })
 	}
-	for stored := range m.table.Sessions(meta.SessionID{}) {
-		if m.expired(stored.Session) {
+	for stored := range sessions {
+		if m.state.expired(stored.Session) {
 			continue
 		}
 		for i := max(startsAbove(stored.Session.LowestKey)-1, 0); i < startsAbove(stored.Session.HighestKey); i++ {
-			children[i].Sessions = append(children[i].Sessions, stored)
+			records[i].Sessions = append(records[i].Sessions, stored)
 		}
 	}
-	return children
+	return records
 }

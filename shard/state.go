@@ -13,7 +13,7 @@ import (
 // so a replica that has no data can accept no entry, only a snapshot.
 var InitialPosition = raft.Position{Index: 1, Term: 1}
 
-// State is all of a replica's applied state but its keys, retry records and locks.
+// State is all of a replica's applied state but its keys, dedup records and locks.
 type State struct {
 	Descriptor meta.Descriptor
 	Applied    raft.Position
@@ -24,7 +24,7 @@ type State struct {
 	// Version is that of the last upgrade entry. Entries are applied by its rules.
 	Version  meta.Version
 	Timeline Timeline
-	// DedupThreshold is the birth below which writes are no longer remembered.
+	// DedupThreshold is an uptime. Writes that were first sent below it are no longer remembered.
 	DedupThreshold meta.Uptime
 	// GCThreshold is the oldest revision that can be read.
 	GCThreshold meta.Revision
@@ -34,7 +34,8 @@ type State struct {
 	Linked meta.Revision
 	// HaltedFor, unless 0, is the revision that a recovery is rolling back to. Until that is done the shard serves nobody.
 	HaltedFor meta.Revision
-	// SalvagedAfter, unless 0, is the revision after which a recovery has applied entries that may never have been committed.
+	// ForceCommittedAfter, unless 0, is the revision after which a recovery has applied entries that may never have been
+	// committed.
 	ForceCommittedAfter meta.Revision
 	// Size is that of the versions that this replica stores, less any that it is still Counting.
 	Size store.Size
@@ -59,7 +60,9 @@ func Founding(id meta.ShardID, founders []meta.NodeID) State {
 	for _, node := range founders {
 		d.Voters = append(d.Voters, meta.NewReplicaID(d.Generation, node))
 	}
-	return State{Descriptor: d, Applied: InitialPosition, Truncated: InitialPosition, Revision: FoundingRevision, Version: meta.RulesVersion}
+	return State{
+		Descriptor: d, Applied: InitialPosition, Truncated: InitialPosition, Revision: FoundingRevision, Version: meta.RulesVersion,
+	}
 }
 
 // Members is a descriptor's replicas as Raft sees them.
@@ -78,11 +81,12 @@ func (s State) Proto() *wire.ReplicaState {
 		Shard:        s.Descriptor.Proto(),
 		AppliedIndex: uint64(s.Applied.Index), AppliedTerm: uint64(s.Applied.Term),
 		TruncatedIndex: uint64(s.Truncated.Index), TruncatedTerm: uint64(s.Truncated.Term),
-		Revision: int64(s.Revision), DedupThreshold: int64(s.DedupThreshold), GcThreshold: int64(s.GCThreshold), Sealed: int64(s.Sealed),
+		Revision: int64(s.Revision), DedupThreshold: int64(s.DedupThreshold),
+		GcThreshold: int64(s.GCThreshold), Sealed: int64(s.Sealed),
 		Bytes: s.Size.Bytes, Versions: s.Size.Versions,
 		UncountedRevision: int64(s.uncounted.revision), UncountedKey: s.uncounted.from,
 		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
-		GcPassThreshold: int64(h.cleaning), GcPassKey: h.cleanFrom,
+		GcPassThreshold: int64(h.passThreshold), GcPassKey: h.passCursor,
 		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
 		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), ForceCommittedAfter: int64(s.ForceCommittedAfter),
@@ -105,21 +109,22 @@ func StateFrom(p *wire.ReplicaState) State {
 		Descriptor: meta.DescriptorFrom(p.Shard),
 		Applied:    raft.Position{Index: raft.Index(p.AppliedIndex), Term: raft.Term(p.AppliedTerm)},
 		Truncated:  raft.Position{Index: raft.Index(p.TruncatedIndex), Term: raft.Term(p.TruncatedTerm)},
-		Revision:   meta.Revision(p.Revision), DedupThreshold: meta.Uptime(p.DedupThreshold), GCThreshold: meta.Revision(p.GcThreshold), Sealed: meta.Revision(p.Sealed),
+		Revision:   meta.Revision(p.Revision), DedupThreshold: meta.Uptime(p.DedupThreshold),
+		GCThreshold: meta.Revision(p.GcThreshold), Sealed: meta.Revision(p.Sealed),
 		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
 		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
 		Version:   meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
 		Overdue: meta.Uptime(p.Overdue), NextExpiry: meta.Time(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
 		Linked: meta.Revision(p.Linked), HaltedFor: meta.Revision(p.HaltedFor), ForceCommittedAfter: meta.Revision(p.ForceCommittedAfter),
 		history: history{
-			passed:   store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
-			cleaning: meta.Revision(p.GcPassThreshold), cleanFrom: bytes.Clone(p.GcPassKey),
+			passed:        store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
+			passThreshold: meta.Revision(p.GcPassThreshold), passCursor: bytes.Clone(p.GcPassKey),
 		},
 	}
 	for _, stored := range p.Periods {
 		s.history.periods = append(s.history.periods, period{
-			first: meta.Revision(stored.First), last: meta.Revision(stored.Last), size: store.Size{Bytes: stored.Bytes, Versions: stored.Versions},
-			time: momentFrom(stored.Last, stored.Time).time,
+			first: meta.Revision(stored.First), last: meta.Revision(stored.Last),
+			size: store.Size{Bytes: stored.Bytes, Versions: stored.Versions}, time: momentFrom(stored.Last, stored.Time).time,
 		})
 	}
 	return s

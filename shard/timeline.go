@@ -21,7 +21,7 @@ type Stamp struct {
 	Unconfirmed bool
 	// HistoryStart is the time before which replaced versions may go.
 	HistoryStart meta.Time
-	// Retention is for how much of the shard's service a retry record is kept.
+	// Retention is for how much of the shard's service a dedup record is kept.
 	Retention time.Duration
 	// Served is the last time at which the leader knows the shard to have served, and ServingFor how long it has
 	// been serving without a break.
@@ -46,10 +46,13 @@ func stampFrom(p *wire.Stamp) Stamp {
 	return Stamp{
 		Time: meta.Time(p.Time), Uptime: meta.Uptime(p.Uptime), Provisional: p.Provisional, HistoryStart: meta.Time(p.HistoryStart),
 		Retention: time.Duration(p.RetentionMs) * time.Millisecond, Served: meta.Time(p.Served),
-		ServingFor: time.Duration(p.ServingFor) * time.Microsecond, Outage: outageFrom(p.Outage), Corrected: meta.Uptime(p.Corrected),
+		ServingFor: micros(p.ServingFor), Outage: outageFrom(p.Outage), Corrected: meta.Uptime(p.Corrected),
 		Unconfirmed: p.Unconfirmed,
 	}
 }
+
+// micros reads a length of time as messages carry it.
+func micros(length int64) time.Duration { return time.Duration(length) * time.Microsecond }
 
 // Timeline is what a shard's commands have told it of time. It is alike on all replicas.
 // Copies of a State share what it points to, so that is never changed in place.
@@ -63,7 +66,8 @@ type Timeline struct {
 	outages outages
 	// frozenSince is, from a merge until the next command, when the absorbed shard last served.
 	frozenSince meta.Time
-	aging       aging
+	// dedup holds the next values of the dedup threshold.
+	dedup dedupSchedule
 	// steps is nil unless the time of day has stepped, or may.
 	steps *clockSteps
 }
@@ -90,10 +94,10 @@ func (at moment) differingTime() int64 {
 
 // now is the moment of the write that is being applied.
 func (m *Machine) now() moment {
-	return moment{revision: m.state.Revision, time: meta.Time(m.state.Revision - m.lead)}
+	return moment{revision: m.state.Revision, time: meta.Time(m.state.Revision - m.revisionLead)}
 }
 
-// uptime is the shard's. The entries of format 1 carry none, and have their deadlines and births in revisions.
+// uptime is the shard's. The entries of format 1 carry none, and have their deadlines and first sendings in revisions.
 func (s *State) uptime() meta.Uptime {
 	if !s.timed() {
 		return meta.Uptime(s.Revision)
@@ -110,8 +114,10 @@ const stampedVersion meta.Version = 2
 // upgrade switches the shard to the rules of a later version, at the entry that names it.
 func (s *State) upgrade(to meta.Version) {
 	if !s.timed() && to >= stampedVersion {
-		// A node's uptime carries on from its revisions, so births, deadlines and the floor keep their meaning.
-		s.Timeline = Timeline{Time: meta.Time(s.Revision), Uptime: meta.Uptime(s.Revision), aging: aging{floorTime: meta.Time(s.DedupThreshold)}}
+		// A node's uptime carries on from its revisions, so first sendings, deadlines and the dedup threshold keep their
+		// meaning.
+		s.Timeline = Timeline{Time: meta.Time(s.Revision), Uptime: meta.Uptime(s.Revision)}
+		s.Timeline.dedup.thresholdTime = meta.Time(s.DedupThreshold)
 	}
 	s.Version = max(s.Version, to)
 }
@@ -121,12 +127,12 @@ func (m *Machine) takeStamp(command *wire.Command) (historyStart meta.Time) {
 	m.state.upgrade(meta.Version(command.Version))
 	m.state.DedupThreshold = max(m.state.DedupThreshold, meta.Uptime(command.DedupThreshold))
 	if command.Stamp == nil {
-		m.lead = 0
+		m.revisionLead = 0
 		return meta.Time(command.GcThreshold)
 	}
 	stamp := stampFrom(command.Stamp)
 	m.state.advanceTime(stamp)
-	m.lead = meta.Revision(command.Revision) - meta.Revision(stamp.Time)
+	m.revisionLead = meta.Revision(command.Revision) - meta.Revision(stamp.Time)
 	return stamp.HistoryStart
 }
 
@@ -158,18 +164,18 @@ func (t *Timeline) absorb(right Timeline) {
 	for _, outage := range right.outages {
 		t.outages = t.outages.with(outage)
 	}
-	t.aging = t.aging.join(right.aging)
+	t.dedup = t.dedup.join(right.dedup)
 }
 
 func (t Timeline) proto() *wire.Timeline {
 	p := &wire.Timeline{
 		Time: int64(t.Time), Uptime: int64(t.Uptime), Served: int64(t.Served), FrozenSince: int64(t.frozenSince),
-		DedupThresholdTime: int64(t.aging.floorTime), ServedSinceMark: t.aging.progress.Microseconds(), Steps: t.steps.proto(),
+		DedupThresholdTime: int64(t.dedup.thresholdTime), ServedSinceMark: t.dedup.progress.Microseconds(), Steps: t.steps.proto(),
 	}
 	for _, outage := range t.outages {
 		p.Outages = append(p.Outages, outage.proto())
 	}
-	for _, mark := range t.aging.marks {
+	for _, mark := range t.dedup.marks {
 		p.DedupMarks = append(p.DedupMarks, &wire.Moment{Uptime: int64(mark.uptime), Time: int64(mark.time)})
 	}
 	return p
@@ -177,15 +183,15 @@ func (t Timeline) proto() *wire.Timeline {
 
 func timelineFrom(p *wire.Timeline) Timeline {
 	t := Timeline{
-		Time: meta.Time(p.GetTime()), Uptime: meta.Uptime(p.GetUptime()), Served: meta.Time(p.GetServed()), frozenSince: meta.Time(p.GetFrozenSince()),
-		aging: aging{floorTime: meta.Time(p.GetDedupThresholdTime()), progress: time.Duration(p.GetServedSinceMark()) * time.Microsecond},
-		steps: stepsFrom(p.GetSteps()),
+		Time: meta.Time(p.GetTime()), Uptime: meta.Uptime(p.GetUptime()), Served: meta.Time(p.GetServed()),
+		frozenSince: meta.Time(p.GetFrozenSince()), steps: stepsFrom(p.GetSteps()),
+		dedup: dedupSchedule{thresholdTime: meta.Time(p.GetDedupThresholdTime()), progress: micros(p.GetServedSinceMark())},
 	}
 	for _, outage := range p.GetOutages() {
 		t.outages = append(t.outages, outageFrom(outage))
 	}
 	for _, stored := range p.GetDedupMarks() {
-		t.aging.marks = append(t.aging.marks, mark{uptime: meta.Uptime(stored.Uptime), time: meta.Time(stored.Time)})
+		t.dedup.marks = append(t.dedup.marks, mark{uptime: meta.Uptime(stored.Uptime), time: meta.Time(stored.Time)})
 	}
 	return t
 }

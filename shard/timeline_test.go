@@ -45,7 +45,7 @@ func TestEntriesOfFormat1KeepTheirMeaning(t *testing.T) {
 	r.expect(r.decideOn(attemptUntil(r.now)), api.Outcome_LATE)
 
 	m := r.shards[0]
-	lease, _ := m.table.Newest([]byte("lease"), nil)
+	lease, _ := m.data.Newest([]byte("lease"), nil)
 	if lease.Expires != meta.Time(put.revision+5000) || lease.Extra != 0 || m.state.Proto().Timeline != nil {
 		t.Errorf("format 1 would not have stored %+v and %v", lease, m.state.Proto())
 	}
@@ -77,7 +77,7 @@ func TestALeapOfTheRevisionsPassesNoDeadline(t *testing.T) {
 	}
 }
 
-func TestTheFloorTrailsByARetentionOfService(t *testing.T) {
+func TestTheDedupThresholdTrailsByARetentionOfService(t *testing.T) {
 	const retention = 8 * time.Minute
 	var s State
 	pass := func(length, serving time.Duration) {
@@ -91,10 +91,12 @@ func TestTheFloorTrailsByARetentionOfService(t *testing.T) {
 	written := s.Timeline.Uptime
 	pass(retention/2, time.Hour)
 	pass(time.Hour, 0)
-	if pass(retention/2-time.Second, time.Hour); s.DedupThreshold > written {
-		t.Errorf("the floor has passed a write by %v, a second early", s.DedupThreshold.Sub(written))
+	pass(retention/2-time.Second, time.Hour)
+	if s.DedupThreshold > written {
+		t.Errorf("the dedup threshold has passed a write by %v, a second early", s.DedupThreshold.Sub(written))
 	}
-	if pass(retention/marksPerRetention+time.Second, time.Hour); s.DedupThreshold <= written {
-		t.Errorf("the floor is still %v short of the write", written.Sub(s.DedupThreshold))
+	pass(retention/marksPerRetention+time.Second, time.Hour)
+	if s.DedupThreshold <= written {
+		t.Errorf("the dedup threshold is still %v short of the write", written.Sub(s.DedupThreshold))
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// Validate keeps out of the log whatever a replica could not apply. The Go client sends none of it.
+// Validate refuses a request of this size if it is malformed, which keeps out of the log whatever a replica could not
+// apply. The Go client sends no such request.
 func Validate(request *api.Request, size int) error {
 	if size > maxRequestBytes {
 		return fmt.Errorf("the request has %d bytes, and the limit is %d; send smaller batches", size, maxRequestBytes)
@@ -103,7 +104,7 @@ func validateWrites(batch *api.Writes) error {
 	return validateCount(len(batch.Writes))
 }
 
-// maxSealed leaves room for 100,000 years of revisions above it.
+// maxSealed is the highest revision that a seal may name. It leaves room for 100,000 years of revisions above it.
 const maxSealed = meta.Newest / 2
 
 var errMalformedStep = errors.New("a step of a transaction lacks some of its fields")

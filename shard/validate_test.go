@@ -101,7 +101,7 @@ func TestValidateRefusesMalformedTransactionsAndReads(t *testing.T) {
 		"a negative time to live":    requests.Writes(&api.Write{Sequence: 1, Key: a, Ttl: -1}),
 		"a put with a transaction":   requests.Writes(&api.Write{Sequence: 1, Key: a, Transaction: puts}),
 		"no transaction":             transact(nil),
-		"another anchor":             transact(&api.Transaction{Then: puts.Then[1:]}),
+		"another primary key":        transact(&api.Transaction{Then: puts.Then[1:]}),
 		"operations out of order":    transact(&api.Transaction{Then: []*api.Write{{Key: a}, {Key: b}, {Key: a}}}),
 		"a renewal in a transaction": transact(&api.Transaction{Then: []*api.Write{{Key: a, Kind: api.Write_RENEW}}}),
 		"a condition on nothing":     transact(&api.Transaction{Conditions: []*api.Condition{{Key: a}}}),

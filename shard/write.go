@@ -2,7 +2,6 @@ package shard
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -10,14 +9,15 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantResults bool) (all [][]*api.Result) {
+// applyWrites applies a command's writes in order, each at the next revision, and gives their results if those are wanted.
+func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults bool) (all [][]*api.Result) {
 	if meta.Revision(command.Revision) <= m.state.Revision {
 		panic(fmt.Sprintf("shard %d: revision %d does not rise above %d", m.state.Descriptor.ID, command.Revision, m.state.Revision))
 	}
 	m.state.Revision = meta.Revision(command.Revision) - 1
-	m.advanceHorizon(limit)
+	m.state.advanceGCThreshold(limit, m.locks)
 	m.written = store.Size{}
-	m.table.ExpectReads(wantResults)
+	m.data.ExpectReads(wantResults)
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {
@@ -31,7 +31,8 @@ func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantRes
 				t := write.Transaction
 				t.ThenLinks, t.OtherwiseLinks = meta.Links(t.Then), meta.Links(t.Otherwise)
 			}
-			if r := m.applyOnce(&session, i, write); wantResults {
+			r := m.applyOnce(&session, i, write)
+			if wantResults {
 				r.fillReply(results[i], write.Kind)
 			}
 		}
@@ -44,7 +45,8 @@ func (m *Machine) applyWrites(command *wire.Command, limit horizonLimit, wantRes
 	return all
 }
 
-func turnAway(batches []*wire.Writes) (all [][]*api.Result) {
+// allElsewhere answers the writes that reach a frozen shard, whose keys are passing to another.
+func allElsewhere(batches []*wire.Writes) (all [][]*api.Result) {
 	for _, batch := range batches {
 		results := newMessages[api.Result](len(batch.Writes))
 		for _, r := range results {
@@ -55,36 +57,39 @@ func turnAway(batches []*wire.Writes) (all [][]*api.Result) {
 	return all
 }
 
+// applyOnce applies the write at a position in its batch, unless its session shows that it has been applied before.
 func (m *Machine) applyOnce(s *session, position int, write *wire.Write) result {
-	if !m.holds(write.Key) {
-		// Not recorded: the shard that holds the key now also holds any record of an earlier sending.
+	if !m.state.holds(write.Key) {
+		// This result is not recorded: the shard that holds the key now also holds any record of an earlier sending.
 		return result{outcome: api.Outcome_ELSEWHERE}
 	}
-	if s.record == nil {
+	if s.stored == nil {
 		return m.execute(write)
 	}
-	if earlier, precluded := m.precluded(s, write); precluded {
+	if earlier, precluded := s.precluded(write, &m.state); precluded {
 		return earlier
 	}
 	r := m.execute(write)
-	// A client sends a write that met a lock again. A coordinator acts on every answer, so no late copy may get another.
+	// A client sends a write that met a lock again, so that result is not recorded. A coordinator acts on every answer,
+	// so each of its steps is recorded, and no late copy of the step can get another answer.
 	if r.final() || write.Attempt != nil {
 		s.remember(position, write, r)
 	}
 	return r
 }
 
-// holds is Range.Contains, written so that the key is not copied.
-func (m *Machine) holds(key []byte) bool {
-	keys := m.state.Descriptor.Range
+// holds reports whether a key is in the shard's range. It is Range.Contains, written so that the key is not copied.
+func (s *State) holds(key []byte) bool {
+	keys := s.Descriptor.Range
 	return string(key) >= keys.Start && (keys.End == "" || string(key) < keys.End)
 }
 
+// execute applies a write by its kind.
 func (m *Machine) execute(write *wire.Write) (r result) {
 	if write.NoSpace {
 		return m.refuseForSpace(write)
 	}
-	if m.halted() && !KindOf(write.Kind).passesHalt {
+	if m.state.halted() && !KindOf(write.Kind).passesHalt {
 		return result{outcome: api.Outcome_LOCKED}
 	}
 	switch write.Kind {
@@ -103,29 +108,47 @@ func (m *Machine) execute(write *wire.Write) (r result) {
 	case wire.Write_LOAD:
 		r = m.load(write)
 	case wire.Write_RETIME:
-		m.retime(write.Key)
-		return result{revision: m.state.Revision}
+		return m.retime(write.Key)
 	case wire.Write_SEAL:
-		return m.seal()
+		return m.state.seal()
 	case wire.Write_HALT:
-		return m.halt(meta.Revision(write.Operand))
+		return m.state.halt(meta.Revision(write.Operand))
 	case wire.Write_ROLL_BACK:
 		return m.rollBack(write.Key, meta.Revision(write.Operand))
 	case wire.Write_RESUME:
-		return m.resume()
+		return m.state.resume()
 	default:
 		r = m.writeKey(write)
 	}
-	m.tendClaim(write, r.outcome)
+	m.reserveIfStarved(write, r.outcome)
 	return r
 }
 
+// refuseForSpace applies a write that a full disk has refused, and that has no dedup record. The refusal is recorded like
+// any result, so it is definite: a sending that was held up cannot be applied after it.
+func (m *Machine) refuseForSpace(write *wire.Write) result {
+	refused := result{outcome: api.Outcome_NO_SPACE}
+	if write.Attempt != nil {
+		m.unlock(write.Attempt.Id, isReservation)
+	}
+	if write.Kind != wire.Write_DECIDE {
+		return refused
+	}
+	origin, whole, earlier, precluded := m.openOrigin(write.Attempt)
+	if precluded {
+		return earlier
+	}
+	origin.remember(0, whole, refused)
+	return refused
+}
+
+// writeKey applies a write to a single key, unless the key is locked or the write's condition is false.
 func (m *Machine) writeKey(write *wire.Write) result {
-	if m.pending.blocksChange(write) {
+	if m.locks.blocksChange(write) {
 		return result{outcome: api.Outcome_LOCKED}
 	}
 	if write.IfRevision != nil {
-		if current, _ := m.table.Head(write.Key); current != meta.Revision(*write.IfRevision) {
+		if current, _ := m.data.Head(write.Key); current != meta.Revision(*write.IfRevision) {
 			return result{outcome: api.Outcome_CONDITION_FAILED, revision: current}
 		}
 	}
@@ -134,7 +157,7 @@ func (m *Machine) writeKey(write *wire.Write) result {
 	case wire.Write_PUT, wire.Write_DELETE, wire.Write_ADD:
 		var before store.Version
 		if write.Kind == wire.Write_ADD {
-			before, _ = m.table.Newest(write.Key, nil)
+			before, _ = m.data.Newest(write.Key, nil)
 		}
 		after, sum, outcome := mutate(before, write, m.now())
 		if outcome != api.Outcome_OK {
@@ -154,10 +177,8 @@ func (m *Machine) writeKey(write *wire.Write) result {
 }
 
 // mutate is meta.Mutation.Apply for a logged write.
-func mutate(before store.Version, write *wire.Write, at moment) (after store.Version, sum int64, outcome api.Outcome) {
-	mutation := meta.Mutation{
-		Kind: api.Write_Kind(write.Kind), Key: write.Key, Value: write.Value, Delta: write.Operand, TTL: time.Duration(write.Ttl) * time.Microsecond,
-	}
+func mutate(before store.Version, w *wire.Write, at moment) (after store.Version, sum int64, outcome api.Outcome) {
+	mutation := meta.Mutation{Kind: api.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Delta: w.Operand, TTL: micros(w.Ttl)}
 	v, sum, outcome := mutation.Apply(meta.KeyVersion(before), at.revision, at.time)
 	return store.Version(v), sum, outcome
 }
@@ -165,26 +186,27 @@ func mutate(before store.Version, write *wire.Write, at moment) (after store.Ver
 // put stores a new version. It stores no deletion marker for a key that is absent.
 func (m *Machine) put(v store.Version) {
 	if v.Deleted {
-		current, valueBytes := m.table.Head(v.Key)
+		current, valueBytes := m.data.Head(v.Key)
 		if current == 0 {
 			return
 		}
 		m.written.Bytes += int64(valueBytes) // The small marker does not show how much garbage the deletion leaves.
 	}
 	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
-	m.table.Put(v)
+	m.data.Put(v)
 	m.account(v)
 }
 
-// account is for a version that has just been stored.
+// account adds a version that has just been stored to the shard's sizes, and to the changes that watches poll for.
 func (m *Machine) account(v store.Version) {
 	m.count(v, v.Size())
 	m.written = m.written.Plus(v.Size())
 	if m.recent != nil {
-		m.recent.add(change{revision: v.Revision, key: string(v.Key), valueBytes: len(v.Value)})
+		m.recent.add(store.Change{Revision: v.Revision, Key: string(v.Key), ValueBytes: len(v.Value)})
 	}
 }
 
+// delete stores a deletion at the revision of the write that is being applied.
 func (m *Machine) delete(key []byte) {
 	m.put(store.Version{Key: key, Revision: m.state.Revision, Deleted: true})
 }

@@ -65,7 +65,8 @@ func TestResendsGetTheirFirstResultThroughSplitsAndMerges(t *testing.T) {
 			r.reshuffle(random, someKey(random))
 			batch := []*api.Write{r.add(key, 1), onlyAt(1, r.remove(key)), r.put(key+"/", "x")}
 			sent, results = append(sent, batch...), append(results, r.sendTo(r.shardOf(key), 1, batch...)...)
-			if counts[key]++; results[len(results)-3].count != counts[key] {
+			counts[key]++
+			if results[len(results)-3].count != counts[key] {
 				r.Fatalf("after %d additions %q counts %d", counts[key], key, results[len(results)-3].count)
 			}
 			if i := random.IntN(len(sent)); r.send(sent[i]) != results[i] {
@@ -75,7 +76,7 @@ func TestResendsGetTheirFirstResultThroughSplitsAndMerges(t *testing.T) {
 	})
 }
 
-func TestAWriteBelowTheMarkIsNeverApplied(t *testing.T) {
+func TestAWriteBelowTheLowestAwaitedIsNeverApplied(t *testing.T) {
 	r := newRig(t)
 	done, abandoned, next := r.add("n", 1), r.add("n", 10), r.add("n", 100)
 	r.send(done)
@@ -87,43 +88,43 @@ func TestAWriteBelowTheMarkIsNeverApplied(t *testing.T) {
 
 func (r *rig) sessions(m *Machine) int {
 	m.Flush(m.state.Applied, true)
-	return len(slices.Collect(m.table.Sessions(meta.SessionID{})))
+	return len(slices.Collect(m.data.FlushedSessions(meta.SessionID{})))
 }
 
-func TestTheFloorEndsRetryRecords(t *testing.T) {
+func TestTheDedupThresholdEndsDedupRecords(t *testing.T) {
 	r := newRig(t)
 	write := r.add("n", 1)
 	r.send(write)
-	r.floor = meta.Revision(write.FirstSentUptime)
+	r.dedupThreshold = meta.Revision(write.FirstSentUptime)
 	r.expect(write, api.Outcome_OK)
 	if r.sessions(r.shards[0]) != 1 {
-		t.Fatal("a record born at the floor was swept")
+		t.Fatal("a record first sent at the dedup threshold was swept")
 	}
 	r.now = r.now.Add(2 * sweepEvery)
-	r.floor = r.now
+	r.dedupThreshold = r.now
 	r.expect(write, api.Outcome_FORGOTTEN)
 	if r.sessions(r.shards[0]) != 0 {
-		t.Fatal("a record born below the floor was kept")
+		t.Fatal("a record first sent below the dedup threshold was kept")
 	}
-	r.floor = 0
+	r.dedupThreshold = 0
 	r.expect(write, api.Outcome_FORGOTTEN)
 	r.expectValue("n", "1")
 }
 
-func TestAMergeTakesTheHigherFloor(t *testing.T) {
+func TestAMergeTakesTheHigherDedupThreshold(t *testing.T) {
 	r := newRig(t)
 	r.split("m")
 	write := r.add("n", 1)
 	r.send(write)
 	r.now++
-	r.floor = r.now
+	r.dedupThreshold = r.now
 	r.expect(write, api.Outcome_FORGOTTEN)
-	r.floor = 0
+	r.dedupThreshold = 0
 	r.merge(1)
 	r.expect(write, api.Outcome_FORGOTTEN)
 }
 
-func TestSplitsAndMergesDoNotMultiplyReceipts(t *testing.T) {
+func TestSplitsAndMergesDoNotMultiplyDedupRecords(t *testing.T) {
 	r := newRig(t)
 	r.send(r.put("a", ""))
 	r.send(r.put("z", ""))
@@ -131,8 +132,8 @@ func TestSplitsAndMergesDoNotMultiplyReceipts(t *testing.T) {
 		r.split("m")
 		r.merge(1)
 	}
-	if record := r.shards[0].table.Session(meta.SessionID{}); len(record.Records) != 2 {
-		t.Errorf("two batches have %d receipts", len(record.Records))
+	if record := r.shards[0].data.Session(meta.SessionID{}); len(record.Records) != 2 {
+		t.Errorf("two batches have %d dedup records", len(record.Records))
 	}
 }
 

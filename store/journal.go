@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -40,7 +39,8 @@ func (j *Journal) set(key, value []byte) {
 // PutReady stores what a replica's Raft asks to have stored.
 func (j *Journal) PutReady(owner Address, ready raft.Ready) {
 	if state := ready.State; state != nil {
-		j.set(owner.key(hardStateTag), Encode(&wire.HardState{Term: uint64(state.Term), Vote: uint64(state.Vote), InDoubt: state.InDoubt}))
+		record := &wire.HardState{Term: uint64(state.Term), Vote: uint64(state.Vote), InDoubt: state.InDoubt}
+		j.set(owner.key(hardStateTag), wire.Encode(record))
 	}
 	if len(ready.Entries) == 0 {
 		return
@@ -65,13 +65,13 @@ func (j *Journal) putEntry(owner Address, e raft.Entry) {
 
 // PutTombstone records that a shard's replicas on this node with ids below the given one are gone for good.
 func (j *Journal) PutTombstone(shard meta.ShardID, below meta.ReplicaID) {
-	j.set(tombstoneKey(shard), tombstoneValue(below))
+	j.set(tombstoneKey(shard), encodeNumber(below))
 }
 
-// PutHLCUpperBound stores the ceiling of the hybrid clock, and what the machine's clock will show when that is reached.
-func (j *Journal) PutHLCUpperBound(ceiling meta.Revision, due meta.Time) {
-	j.set([]byte{dueTag}, binary.BigEndian.AppendUint64(nil, uint64(due)))
-	j.set([]byte{ceilingTag}, binary.BigEndian.AppendUint64(nil, uint64(ceiling)))
+// PutHLCUpperBound stores the upper bound of the HLC, and what the machine's clock will show when that bound is reached.
+func (j *Journal) PutHLCUpperBound(bound meta.Revision, due meta.Time) {
+	j.set([]byte{hlcBoundDueTag}, encodeNumber(due))
+	j.set([]byte{hlcBoundTag}, encodeNumber(bound))
 }
 
 // PutRollCall stores whether the node has yet to find out which replicas it may have lost.
@@ -80,21 +80,23 @@ func (j *Journal) PutRollCall(open bool) {
 	if open {
 		value = 1
 	}
-	j.set([]byte{rollCallTag}, binary.BigEndian.AppendUint64(nil, value))
+	j.set([]byte{rollCallTag}, encodeNumber(value))
 }
 
 // PutClocks stores the cluster's time of day and uptime, from which a restart carries on.
-func (j *Journal) PutClocks(clocks *wire.Clocks) { j.set([]byte{clocksTag}, Encode(clocks)) }
+func (j *Journal) PutClocks(clocks *wire.Clocks) { j.set([]byte{clocksTag}, wire.Encode(clocks)) }
 
 // PutCluster stores the node's copy of the cluster record.
-func (j *Journal) PutCluster(cluster *wire.Cluster) { j.set([]byte{clusterTag}, Encode(cluster)) }
+func (j *Journal) PutCluster(cluster *wire.Cluster) { j.set([]byte{clusterTag}, wire.Encode(cluster)) }
 
 // PutIdentity stores the node's identity.
-func (j *Journal) PutIdentity(identity *wire.Identity) { j.set([]byte{identityTag}, Encode(identity)) }
+func (j *Journal) PutIdentity(identity *wire.Identity) {
+	j.set([]byte{identityTag}, wire.Encode(identity))
+}
 
 // PutFounding stores a replica that starts with the cluster, and with the given keys.
 func (j *Journal) PutFounding(owner Address, state *wire.ReplicaState, versions ...Version) {
-	j.set(owner.key(stateTag), Encode(state))
+	j.set(owner.key(stateTag), wire.Encode(state))
 	for _, v := range versions {
 		stored, keyBytes := spaceOf(owner.Shard).appendVersion(nil, v)
 		j.set(stored[:keyBytes], stored[keyBytes:])

@@ -22,7 +22,7 @@ func FuzzVersionsParseBack(f *testing.F) {
 			want.TTL = time.Duration(ttl).Truncate(time.Microsecond)
 			want.Extra = time.Duration(revision%3-1) * time.Second
 		}
-		stored, keyBytes := space(userTag).appendVersion(nil, want)
+		stored, keyBytes := keySpace(userTag).appendVersion(nil, want)
 		prefix, at := parseVersionKey(stored[:keyBytes])
 		if PrefixLength(stored[:keyBytes]) != len(prefix) || PrefixLength(prefix) != len(prefix) || userKeyLength(prefix) != len(key) {
 			t.Fatalf("%q is stored as %q, which splits wrongly", key, stored[:keyBytes])
@@ -41,7 +41,7 @@ func FuzzVersionsKeepTheirOrder(f *testing.F) {
 	f.Add([]byte("a"), []byte("a"), uint64(1), uint64(1<<40))
 	f.Fuzz(func(t *testing.T, a, b []byte, revisionA, revisionB uint64) {
 		stored := func(key []byte, revision uint64) []byte {
-			return appendRevision(space(userTag).appendPrefix(nil, key), meta.Revision(revision>>1))
+			return appendRevision(keySpace(userTag).appendPrefix(nil, key), meta.Revision(revision>>1))
 		}
 		if bytes.Compare(stored(a, revisionA), stored(b, revisionB)) != cmp.Or(bytes.Compare(a, b), cmp.Compare(revisionB>>1, revisionA>>1)) {
 			t.Fatal("the stored keys are in another order")

@@ -23,7 +23,7 @@ func awkwardKeys() []string {
 var awkwardRevisions = []meta.Revision{1, 0xfffe, 1 << 50, meta.Newest}
 
 func versionKey(key string, revision meta.Revision) []byte {
-	return appendRevision(space(userTag).appendPrefix(nil, []byte(key)), revision)
+	return appendRevision(keySpace(userTag).appendPrefix(nil, []byte(key)), revision)
 }
 
 func (s Span) contains(key []byte) bool {

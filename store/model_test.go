@@ -53,13 +53,15 @@ func describe(v store.Version) string {
 	return fmt.Sprintf("%q=%.20q (%d bytes) at %d", v.Key, v.Value, len(v.Value), v.Revision)
 }
 
-// rig is one table, beside the model of what it should hold.
+// rig is one replica's data, beside the model of what it should hold.
 type rig struct {
 	*testing.T
-	random   *rand.Rand
-	engine   *memdb.Engine
-	store    *store.Store
-	table    *store.ReplicaData
+	random *rand.Rand
+	engine *memdb.Engine
+	store  *store.Store
+	data   *store.ReplicaData
+	// state is what the next flush stores.
+	state    *wire.ReplicaState
 	model    model
 	revision meta.Revision
 }
@@ -68,7 +70,7 @@ func newRig(t *testing.T, random *rand.Rand) *rig {
 	r := &rig{T: t, random: random, engine: memdb.New()}
 	r.open()
 	t.Cleanup(func() {
-		r.table.Quiesce()
+		r.data.Quiesce()
 		if err := r.store.Close(); err != nil {
 			t.Error(err)
 		}
@@ -84,7 +86,7 @@ func eachSeed(t *testing.T, test func(*rig)) {
 
 func (r *rig) open() {
 	r.store = store.New(r.engine, 1)
-	r.table = r.store.OpenReplicaData(owner, &wire.ReplicaState{})
+	r.data = r.openData(owner)
 }
 
 // crash returns the state that survived.
@@ -100,7 +102,21 @@ func (r *rig) crash() *wire.ReplicaState {
 	return nil
 }
 
-func (r *rig) flush() { r.table.Flush(&wire.ReplicaState{Revision: int64(r.revision)}) }
+// Proto makes the rig the applied state of its replicas.
+func (r *rig) Proto() *wire.ReplicaState {
+	state := &wire.ReplicaState{}
+	if r.state != nil {
+		state = r.state
+	}
+	state.Revision = int64(r.revision)
+	return state
+}
+
+func (r *rig) openData(owner store.Address) *store.ReplicaData {
+	return r.store.OpenReplicaData(owner, r)
+}
+
+func (r *rig) flush() { r.data.Flush() }
 
 func (r *rig) key() string { return keys[r.random.IntN(len(keys))] }
 
@@ -121,16 +137,16 @@ func (r *rig) write(count int) {
 		if !v.Deleted {
 			v.Value = bytes.Repeat([]byte{byte(r.revision)}, []int{0, 1, 2, 9, 20 << 10}[r.random.IntN(5)])
 		}
-		r.table.Put(v)
+		r.data.Put(v)
 		r.model = append(r.model, v)
 	}
 }
 
-func (r *rig) checkNewest(table *store.ReplicaData) {
+func (r *rig) checkNewest(data *store.ReplicaData) {
 	r.Helper()
-	defer table.Quiesce()
+	defer data.Quiesce()
 	for _, key := range keys {
-		v, _ := table.Newest([]byte(key), nil)
+		v, _ := data.Newest([]byte(key), nil)
 		if got, want := describe(v), describe(r.model.at(key, meta.Newest)); got != want {
 			r.Fatalf("the newest version is %s, want %s", got, want)
 		}
@@ -147,7 +163,7 @@ func (r *rig) checkScans(within meta.Range, revision meta.Revision) {
 	}
 	for _, reverse := range []bool{false, true} {
 		var got []string
-		for v := range r.table.Scan(&within, revision, reverse) {
+		for v := range r.data.Scan(&within, revision, reverse) {
 			if !v.Deleted {
 				got = append(got, describe(v))
 			}
@@ -164,8 +180,9 @@ func (r *rig) measure(within meta.Range, through meta.Revision) (total store.Siz
 	for stretch := (store.Stretch{Keys: within}); ; {
 		var size store.Size
 		stretch.Steps = 1 + r.random.IntN(8)
-		size, _, stretch.From = r.table.Measure(stretch, through)
-		if total = total.Plus(size); stretch.From == nil {
+		size, _, stretch.From = r.data.Measure(stretch, through)
+		total = total.Plus(size)
+		if stretch.From == nil {
 			return total
 		}
 	}

@@ -16,49 +16,53 @@ type recordChange struct {
 	// value is nil for an expiry, which is all key.
 	value   wire.Message
 	deleted bool
-	// replaces says that the engine has an earlier record of that name.
+	// replaces says that the engine has an earlier record of the same name.
 	replaces bool
 }
 
-func (t *ReplicaData) putRecord(name string, change recordChange) {
-	u := t.changes()
-	if u.records == nil {
-		u.records = make(map[string]recordChange)
+// putRecord buffers a change to the record with this name: the part of its key from its tag on.
+func (d *ReplicaData) putRecord(name string, change recordChange) {
+	b := d.buffered()
+	if b.records == nil {
+		b.records = make(map[string]recordChange)
 	}
-	change.replaces = u.records[name].deleted
-	u.records[name] = change
+	change.replaces = b.records[name].deleted
+	b.records[name] = change
 }
 
-// dropRecord is for those that are never put twice in a row. Most come and go between two flushes, and never reach the engine.
-func (t *ReplicaData) dropRecord(name string) {
-	if change, unflushed := t.changes().records[name]; unflushed && !change.deleted && !change.replaces {
-		delete(t.unflushed.records, name)
+// dropRecord buffers the deletion of a lock or a decision, neither of which is ever put twice in a row. Most come and go
+// between two flushes, and never reach the engine.
+func (d *ReplicaData) dropRecord(name string) {
+	if change, unflushed := d.buffered().records[name]; unflushed && !change.deleted && !change.replaces {
+		delete(d.buffer.records, name)
 	} else {
-		t.putRecord(name, recordChange{deleted: true})
+		d.putRecord(name, recordChange{deleted: true})
 	}
 }
 
-func (t *ReplicaData) flushRecords(batch Batch) {
-	u := t.changes()
-	for _, name := range slices.Sorted(maps.Keys(u.records)) {
-		switch key, change := t.owner.recordKey([]byte(name)), u.records[name]; {
+// takeRecords moves the buffered locks, decisions and expiries into a batch.
+func (d *ReplicaData) takeRecords(batch Batch) {
+	b := d.buffered()
+	for _, name := range slices.Sorted(maps.Keys(b.records)) {
+		switch key, change := d.owner.recordKey([]byte(name)), b.records[name]; {
 		case change.deleted:
 			batch.Delete(key)
 		case change.value == nil:
 			batch.Set(key, nil)
 		default:
-			batch.Set(key, Encode(change.value))
+			batch.Set(key, wire.Encode(change.value))
 		}
 	}
-	u.records = nil
+	b.records = nil
 }
 
-// flushedRecords yields, from a name on, the rest of the key and the value of those with the name's tag.
-func (t *ReplicaData) flushedRecords(from string) iter.Seq2[[]byte, []byte] {
+// flushedRecords yields the flushed records that have the tag of a name, from that name on. It gives each one's key after
+// the tag, and its value.
+func (d *ReplicaData) flushedRecords(from string) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		it := t.store.engine.NewIterator(t.owner.span(from[0], from[0]))
+		it := d.store.engine.NewIterator(d.owner.span(from[0], from[0]))
 		defer it.Close()
-		for ok := it.SeekGE(t.owner.recordKey([]byte(from))); ok; ok = it.Next() {
+		for ok := it.SeekGE(d.owner.recordKey([]byte(from))); ok; ok = it.Next() {
 			if _, _, rest := parseReplicaKey(it.Key()); !yield(rest, it.Value()) {
 				return
 			}
@@ -66,22 +70,23 @@ func (t *ReplicaData) flushedRecords(from string) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// lockName includes the lock's first key, since a merge can bring two parts of one attempt together.
+// lockName is the name of a lock's record. It includes the lock's first key, since a merge can bring two parts of one
+// attempt together.
 func lockName(lock *wire.Lock) string {
 	return string(lockTag) + string(lock.Attempt.Id) + meta.Reach(lock.Part).Start
 }
 
 // PutLock has the next flush store a lock, which must not change afterwards.
-func (t *ReplicaData) PutLock(lock *wire.Lock) {
-	t.putRecord(lockName(lock), recordChange{value: lock})
+func (d *ReplicaData) PutLock(lock *wire.Lock) {
+	d.putRecord(lockName(lock), recordChange{value: lock})
 }
 
 // DropLock undoes PutLock.
-func (t *ReplicaData) DropLock(lock *wire.Lock) { t.dropRecord(lockName(lock)) }
+func (d *ReplicaData) DropLock(lock *wire.Lock) { d.dropRecord(lockName(lock)) }
 
-// Locks lists the flushed ones.
-func (t *ReplicaData) Locks() (locks []*wire.Lock) {
-	for _, value := range t.flushedRecords(string(lockTag)) {
+// Locks lists the locks as the last flush left them, for a replica that is being opened.
+func (d *ReplicaData) Locks() (locks []*wire.Lock) {
+	for _, value := range d.flushedRecords(string(lockTag)) {
 		locks = append(locks, decode[wire.Lock](value))
 	}
 	return locks
@@ -90,16 +95,16 @@ func (t *ReplicaData) Locks() (locks []*wire.Lock) {
 func decisionName(decision *api.Attempt) string { return string(decisionTag) + string(decision.Id) }
 
 // PutDecision has the next flush store an attempt that has committed.
-func (t *ReplicaData) PutDecision(decision *api.Attempt) {
-	t.putRecord(decisionName(decision), recordChange{value: decision})
+func (d *ReplicaData) PutDecision(decision *api.Attempt) {
+	d.putRecord(decisionName(decision), recordChange{value: decision})
 }
 
 // DropDecision undoes PutDecision.
-func (t *ReplicaData) DropDecision(decision *api.Attempt) { t.dropRecord(decisionName(decision)) }
+func (d *ReplicaData) DropDecision(decision *api.Attempt) { d.dropRecord(decisionName(decision)) }
 
-// Decisions lists the flushed ones.
-func (t *ReplicaData) Decisions() (decisions []*api.Attempt) {
-	for _, value := range t.flushedRecords(string(decisionTag)) {
+// Decisions lists the decisions as the last flush left them, for a replica that is being opened.
+func (d *ReplicaData) Decisions() (decisions []*api.Attempt) {
+	for _, value := range d.flushedRecords(string(decisionTag)) {
 		decisions = append(decisions, decode[api.Attempt](value))
 	}
 	return decisions
@@ -119,32 +124,24 @@ func (v Version) Expiry() Expiry {
 }
 
 func (e Expiry) name() string {
-	name := binary.BigEndian.AppendUint64(append(make([]byte, 0, 1+2*revisionBytes), expiryTag), uint64(e.Time))
+	name := binary.BigEndian.AppendUint64(append(make([]byte, 0, 1+8+8), expiryTag), uint64(e.Time))
 	return string(binary.BigEndian.AppendUint64(name, uint64(e.Revision))) + e.Key
 }
 
-func (t *ReplicaData) putExpiry(e Expiry) { t.putRecord(e.name(), recordChange{}) }
+func (d *ReplicaData) putExpiry(e Expiry) { d.putRecord(e.name(), recordChange{}) }
 
 // DropExpiry has the next flush take an entry out of the index.
-func (t *ReplicaData) DropExpiry(e Expiry) { t.putRecord(e.name(), recordChange{deleted: true}) }
+func (d *ReplicaData) DropExpiry(e Expiry) { d.putRecord(e.name(), recordChange{deleted: true}) }
 
-// Expiries yields the flushed entries from one on, soonest first.
-func (t *ReplicaData) Expiries(from Expiry) iter.Seq[Expiry] {
+// Expiries yields the entries of the index from one on, soonest first. Call it between log entries.
+func (d *ReplicaData) Expiries(from Expiry) iter.Seq[Expiry] {
+	d.Flush()
 	return func(yield func(Expiry) bool) {
-		for key := range t.flushedRecords(from.name()) {
-			time, revision := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[revisionBytes:])
-			if !yield(Expiry{Time: meta.Time(time), Revision: meta.Revision(revision), Key: string(key[2*revisionBytes:])}) {
+		for key := range d.flushedRecords(from.name()) {
+			time, revision := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[8:])
+			if !yield(Expiry{Time: meta.Time(time), Revision: meta.Revision(revision), Key: string(key[8+8:])}) {
 				return
 			}
 		}
 	}
-}
-
-// expiryAt reads the entry for the version that an iterator is on, if that expires.
-func expiryAt(it Iterator) (Expiry, bool) {
-	if it.ValueLength() <= expiryBytes || !expires(kindOf(it.Value())) {
-		return Expiry{}, false
-	}
-	prefix, revision := parseVersionKey(it.Key())
-	return parseVersion(appendUserKey(nil, prefix), revision, it.Value()).Expiry(), true
 }

@@ -10,49 +10,54 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// StoredSession is a retry record with its key.
+// StoredSession is a client's dedup records, with the id of its session.
 type StoredSession struct {
 	ID      meta.SessionID
 	Session *wire.Session
 }
 
-// Session finds a retry record, or gives nil. Only those in use since the last flush take memory.
-func (t *ReplicaData) Session(id meta.SessionID) *wire.Session {
-	if session, changed := t.changes().sessions[id]; changed {
+// Session finds a client's dedup records, or gives nil. Only the sessions in use since the last flush take memory.
+func (d *ReplicaData) Session(id meta.SessionID) *wire.Session {
+	if session, changed := d.buffered().sessions[id]; changed {
 		return session
 	}
-	return lookUp[wire.Session](t.store.engine, t.owner.sessionKey(id))
+	return lookUp[wire.Session](d.store.engine, d.owner.sessionKey(id))
 }
 
-// PutSession has the next flush store a retry record as it is then, or delete it if it is nil.
-func (t *ReplicaData) PutSession(id meta.SessionID, session *wire.Session) {
-	t.changes().sessions[id] = session
+// PutSession has the next flush store a session as it is then, or delete it if it is nil.
+func (d *ReplicaData) PutSession(id meta.SessionID, session *wire.Session) {
+	d.buffered().sessions[id] = session
 }
 
-// Sessions yields the flushed retry records from an id on.
-func (t *ReplicaData) Sessions(from meta.SessionID) iter.Seq[StoredSession] {
+// Sessions yields all the sessions as they are at the call, which must be between entries.
+// The result may be used later, as long as nothing has been flushed since.
+func (d *ReplicaData) Sessions() iter.Seq[StoredSession] {
+	d.Flush()
+	return d.FlushedSessions(meta.SessionID{})
+}
+
+// FlushedSessions yields the sessions from an id on, as the last flush left them.
+func (d *ReplicaData) FlushedSessions(from meta.SessionID) iter.Seq[StoredSession] {
 	return func(yield func(StoredSession) bool) {
-		it := t.store.engine.NewIterator(t.owner.span(sessionTag, sessionTag))
-		defer it.Close()
-		for ok := it.SeekGE(t.owner.sessionKey(from)); ok; ok = it.Next() {
-			_, _, id := parseReplicaKey(it.Key())
-			if !yield(StoredSession{ID: meta.SessionID(id), Session: decode[wire.Session](it.Value())}) {
+		for id, value := range d.flushedRecords(string(sessionTag) + string(from[:])) {
+			if !yield(StoredSession{ID: meta.SessionID(id), Session: decode[wire.Session](value)}) {
 				return
 			}
 		}
 	}
 }
 
-// UnflushedSessions counts the retry records that the next flush will write.
-func (t *ReplicaData) UnflushedSessions() int { return len(t.changes().sessions) }
+// UnflushedSessions counts the sessions that the next flush will write.
+func (d *ReplicaData) UnflushedSessions() int { return len(d.buffered().sessions) }
 
-func (t *ReplicaData) flushSessions(batch Batch) {
-	sessions := t.changes().sessions
+// takeSessions moves the buffered sessions into a batch.
+func (d *ReplicaData) takeSessions(batch Batch) {
+	sessions := d.buffered().sessions
 	for _, id := range slices.SortedFunc(maps.Keys(sessions), func(a, b meta.SessionID) int { return bytes.Compare(a[:], b[:]) }) {
 		if session := sessions[id]; session != nil {
-			batch.Set(t.owner.sessionKey(id), Encode(session))
+			batch.Set(d.owner.sessionKey(id), wire.Encode(session))
 		} else {
-			batch.Delete(t.owner.sessionKey(id))
+			batch.Delete(d.owner.sessionKey(id))
 		}
 	}
 	clear(sessions)

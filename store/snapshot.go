@@ -15,12 +15,12 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // Export reads out a replica as it was at one moment, while the replica carries on.
 type Export struct {
 	contents *contents
-	// rows is the buffer of the last chunk's.
+	// rows is the buffer that held the last chunk's rows.
 	rows []byte
 }
 
-// Export starts a snapshot of a table that has just been flushed.
-func (t *ReplicaData) Export(keys meta.Range) *Export { return &Export{contents: t.contents(keys)} }
+// Export starts a snapshot of the replica's records, and of its versions in a range. Call it between entries.
+func (d *ReplicaData) Export(keys meta.Range) *Export { return &Export{contents: d.contents(keys)} }
 
 // Fill gives a part its next chunk, of about limit bytes.
 func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
@@ -35,7 +35,7 @@ func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
 		chunk.Rows = append(appendRowHead(chunk.Rows, v), v.Value...)
 	}
 	e.rows = chunk.Rows
-	part.Chunk = Encode(&chunk)
+	part.Chunk = wire.Encode(&chunk)
 	part.Checksum = crc32.Checksum(part.Chunk, castagnoli)
 	part.Last = !c.more()
 }
@@ -43,12 +43,12 @@ func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
 // Close lets go of the engine's files.
 func (e *Export) Close() { e.contents.close() }
 
-// Import gathers a snapshot out of sight. It ends with Install or Abort.
+// Import gathers a received snapshot where no read can see it. It ends with Install or Abort.
 type Import struct {
 	owner    Address
 	versions Span
 	loader   Loader
-	// last is the highest key so far.
+	// last is the highest stored key so far.
 	last    []byte
 	scratch []byte
 }
@@ -57,7 +57,7 @@ type Import struct {
 func (s *Store) NewImport(owner Address, state *wire.ReplicaState, keys meta.Range) *Import {
 	// The term and vote lie below the replaced records, and stay.
 	loader := s.engine.NewLoader(owner.span(stateTag, logTag))
-	loader.Set(owner.key(stateTag), Encode(state))
+	loader.Set(owner.key(stateTag), wire.Encode(state))
 	return &Import{owner: owner, versions: spaceOf(owner.Shard).span(keys), loader: loader}
 }
 
@@ -70,14 +70,7 @@ func (im *Import) Add(part *wire.SnapshotPart) error {
 	if err := chunk.UnmarshalVTUnsafe(part.Chunk); err != nil {
 		return fmt.Errorf("a chunk is malformed: %w", err)
 	}
-	if err := im.addRecords(chunk.Records); err != nil {
-		return err
-	}
-	return im.addRows(chunk.Rows)
-}
-
-func (im *Import) addRecords(records []*wire.ReplicaRecord) error {
-	for _, record := range records {
+	for _, record := range chunk.Records {
 		key, value, err := im.owner.storedRecord(record)
 		if err != nil {
 			return err
@@ -86,9 +79,10 @@ func (im *Import) addRecords(records []*wire.ReplicaRecord) error {
 			return err
 		}
 	}
-	return nil
+	return im.addRows(chunk.Rows)
 }
 
+// addRows stores rows as versions, and refuses any that lie outside the replica's range.
 func (im *Import) addRows(rows []byte) error {
 	space := spaceOf(im.owner.Shard)
 	for len(rows) > 0 {
@@ -104,7 +98,8 @@ func (im *Import) addRows(rows []byte) error {
 		if err := im.set(key, value); err != nil {
 			return err
 		}
-		rows, im.scratch = rest, stored
+		rows = rest
+		im.scratch = stored
 	}
 	return nil
 }

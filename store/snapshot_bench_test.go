@@ -27,16 +27,16 @@ func BenchmarkSnapshot(b *testing.B) {
 	for _, valueBytes := range []int{100, 10_000} {
 		b.Run(fmt.Sprint(valueBytes), func(b *testing.B) {
 			state, receiver := &wire.ReplicaState{}, openOnDisk(b)
-			table := openOnDisk(b).OpenReplicaData(owner, state)
+			data := openOnDisk(b).OpenReplicaData(owner, state)
 			random, value := rand.NewChaCha8([32]byte{}), make([]byte, valueBytes)
 			for i := range dataBytes / valueBytes {
 				_, _ = random.Read(value) // It never fails.
-				table.PutUncached(store.Version{Key: fmt.Appendf(nil, "user/%010d", i), Value: value, Revision: meta.Revision(1<<50 + i)})
+				data.PutUncached(store.Version{Key: fmt.Appendf(nil, "user/%010d", i), Value: value, Revision: meta.Revision(1<<50 + i)})
 			}
-			table.Flush(state)
+			data.Flush()
 			b.SetBytes(dataBytes)
 			for b.Loop() {
-				export, arriving := table.Export(meta.Range{}), receiver.NewImport(owner, state, meta.Range{})
+				export, arriving := data.Export(meta.Range{}), receiver.NewImport(owner, state, meta.Range{})
 				for part := (&wire.SnapshotPart{}); !part.Last; {
 					export.Fill(part, chunkBytes)
 					if err := arriving.Add(part); err != nil {

@@ -17,12 +17,12 @@ func FuzzImport(f *testing.F) {
 	const revision = "\x00\x00\x00\x00\x00\x00\x00\x0f"
 	const put, deletion, expiring = "\x00\x01\x01" + revision + "bv", "\x01\x02\x00" + revision + "b\x00", "\x02\x01\x01" + revision + revision + revision + "cv"
 	for _, rows := range []string{put + deletion + expiring, put + put, expiring + put, put[:len(put)-1], "\x04" + put[1:], "\x00\xff"} {
-		f.Add(store.Encode(&wire.SnapshotChunk{Rows: []byte(rows)}))
+		f.Add(wire.Encode(&wire.SnapshotChunk{Rows: []byte(rows)}))
 	}
 	for _, record := range []*wire.ReplicaRecord{
 		{}, {Session: &wire.Session{}}, {Lock: &wire.Lock{}}, {Lock: &wire.Lock{Attempt: &api.Attempt{}, Part: &wire.Transaction{}}}, {Decision: &api.Attempt{}},
 	} {
-		f.Add(store.Encode(&wire.SnapshotChunk{Records: []*wire.ReplicaRecord{record}}))
+		f.Add(wire.Encode(&wire.SnapshotChunk{Records: []*wire.ReplicaRecord{record}}))
 	}
 	f.Fuzz(func(t *testing.T, chunk []byte) {
 		st, keys, state := store.New(memdb.New(), 1), meta.Range{Start: "a", End: "z"}, &wire.ReplicaState{}
@@ -33,16 +33,16 @@ func FuzzImport(f *testing.F) {
 			return
 		}
 		incoming.Install(keys)
-		table := st.OpenReplicaData(owner, state)
+		data := st.OpenReplicaData(owner, state)
 		var last []byte
-		for v := range table.Scan(new(meta.Range), meta.Newest, false) {
+		for v := range data.Scan(new(meta.Range), meta.Newest, false) {
 			if !keys.Contains(string(v.Key)) || bytes.Compare(v.Key, last) <= 0 {
 				t.Fatalf("a scan gives %q after %q", v.Key, last)
 			}
 			last = bytes.Clone(v.Key)
 		}
-		for _, lock := range table.Locks() {
-			table.DropLock(lock)
+		for _, lock := range data.Locks() {
+			data.DropLock(lock)
 		}
 	})
 }

@@ -1,9 +1,3 @@
-// Package store is how a node's shards lie in its one storage engine. keys.go shows the whole layout.
-//
-//	the loop ──► Journal ──► one synced batch a turn: every shard's log entries, terms and votes
-//	a job    ──► Table   ──► now and then one sorted, unsynced batch: a shard's versions, retry records and applied index
-//
-// The log is what makes a write durable. Whatever a crash takes from a Table is applied again from there.
 package store
 
 import (
@@ -20,7 +14,7 @@ import (
 // Store is one node's data. It is safe for concurrent use.
 type Store struct {
 	engine Engine
-	// newest caches each key's newest version, under the epoch of the Table that owns the key; see cache.go.
+	// newest caches each key's newest version, under the epoch of the ReplicaData that owns the key; see mvcc_cache.go.
 	newest *bytecache.Cache
 	epochs atomic.Uint64
 }
@@ -42,29 +36,32 @@ func (s *Store) Close() error {
 	return s.engine.Close()
 }
 
-// Identity is nil in a new store.
+// Identity says whose data the store holds. It is nil in a new store.
 func (s *Store) Identity() *wire.Identity {
 	return lookUp[wire.Identity](s.engine, []byte{identityTag})
 }
 
-// SaveIdentity returns once the identity is durable.
-func (s *Store) SaveIdentity(identity *wire.Identity) {
-	journal := s.NewJournal()
-	journal.PutIdentity(identity)
-	journal.Take().Commit(true)
+// SaveIdentity stores the identity, and returns once it is durable.
+func (s *Store) SaveIdentity(identity *wire.Identity) { s.save(identityTag, identity) }
+
+// save stores one of the node's own records, durably.
+func (s *Store) save(tag byte, record wire.Message) {
+	batch := s.engine.NewBatch(0)
+	batch.Set([]byte{tag}, wire.Encode(record))
+	batch.Commit(true)
 }
 
 // Cluster is the node's copy of the cluster record, or nil before it is a member.
 func (s *Store) Cluster() *wire.Cluster { return lookUp[wire.Cluster](s.engine, []byte{clusterTag}) }
 
 // HLCUpperBound is above every revision that the node has stored or promised to stay above.
-func (s *Store) HLCUpperBound() meta.Revision { return meta.Revision(s.number(ceilingTag)) }
+func (s *Store) HLCUpperBound() meta.Revision { return meta.Revision(s.number(hlcBoundTag)) }
 
-// HLCUpperBoundDue is when the ceiling is reached, by the machine's own clock, which may be wrong.
-func (s *Store) HLCUpperBoundDue() meta.Time { return meta.Time(s.number(dueTag)) }
+// HLCUpperBoundDue is when the HLC reaches its upper bound, by the machine's own clock, which may be wrong.
+func (s *Store) HLCUpperBoundDue() meta.Time { return meta.Time(s.number(hlcBoundDueTag)) }
 
-// Clocks is the last that were put. Format 1 kept none, and had its times of day and its births in revisions,
-// so there both carry on from the ceiling.
+// Clocks is the cluster's time of day and uptime as PutClocks last stored them. Format 1 kept neither and used revisions
+// for both, so in a store of that format both carry on from the HLC's upper bound.
 func (s *Store) Clocks() *wire.Clocks {
 	if clocks := lookUp[wire.Clocks](s.engine, []byte{clocksTag}); clocks != nil {
 		return clocks
@@ -85,9 +82,7 @@ func (s *Store) RollCall() (open bool) { return s.number(rollCallTag) != 0 }
 func (s *Store) Syncs() uint64 { return s.number(syncsTag) }
 
 // PutSyncs adds to a batch the count of the log's syncs, its own included.
-func PutSyncs(batch Batch, syncs uint64) {
-	batch.Set([]byte{syncsTag}, binary.BigEndian.AppendUint64(nil, syncs))
-}
+func PutSyncs(batch Batch, syncs uint64) { batch.Set([]byte{syncsTag}, encodeNumber(syncs)) }
 
 func (s *Store) number(tag byte) uint64 {
 	value, found := s.engine.Get([]byte{tag})
@@ -97,24 +92,20 @@ func (s *Store) number(tag byte) uint64 {
 	return binary.BigEndian.Uint64(value)
 }
 
-// Sightings is nil until some have been saved.
+// Sightings is what the node remembers of the other nodes' stores, or nil until some have been saved.
 func (s *Store) Sightings() *wire.Sightings {
 	return lookUp[wire.Sightings](s.engine, []byte{sightingsTag})
 }
 
-// SaveSightings returns once they are durable.
-func (s *Store) SaveSightings(sightings *wire.Sightings) {
-	journal := s.NewJournal()
-	journal.set([]byte{sightingsTag}, Encode(sightings))
-	journal.Take().Commit(true)
-}
+// SaveSightings stores the sightings, and returns once they are durable.
+func (s *Store) SaveSightings(sightings *wire.Sightings) { s.save(sightingsTag, sightings) }
 
-// Destroy deletes a replica's records and the versions in its range, which is nil if it has only voted.
-// It is durable on return.
+// Destroy deletes a replica's records and the versions in its range, which is nil if the replica has only voted. It is
+// durable on return.
 func (s *Store) Destroy(owner Address, keys *meta.Range) {
 	batch := s.engine.NewBatch(0)
 	if keys == nil {
-		// A split may be giving it data at this moment, and those versions must not lose their record.
+		// A split may be giving the replica data at this moment, and those versions must not lose their record.
 		batch.Delete(owner.key(hardStateTag))
 	} else {
 		Clear(s.engine, batch, owner.span(hardStateTag, logTag))
@@ -135,7 +126,7 @@ func (s *Store) Dissolve(owner Address) {
 
 func (s *Store) dissolve(batch Batch, owner Address) {
 	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
-	batch.Set(tombstoneKey(owner.Shard), tombstoneValue(Dissolved))
+	batch.Set(tombstoneKey(owner.Shard), encodeNumber(Dissolved))
 }
 
 // maxPointDeletes is the size of span from which one range deletion costs the engine less than deleting each key.
@@ -162,7 +153,8 @@ type recordPointer[T any] interface {
 	wire.Message
 }
 
-// decode panics on a bad record: its checksum was good, so a bug wrote it, and carrying on would spread it.
+// decode reads a stored record. It panics on a bad one: the checksum was good, so a bug wrote it, and carrying on would
+// spread the damage.
 func decode[T any, P recordPointer[T]](value []byte) P {
 	record := P(new(T))
 	if err := record.UnmarshalVT(value); err != nil {

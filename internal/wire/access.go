@@ -24,8 +24,8 @@ func (x *Cluster) Bars(key meta.Fingerprint) bool {
 // A revoke or a bar is settled once the members that lack it cannot make a quorum, in any copy of the record that one of
 // them may hold. So the newest copy in any quorum has every settled change.
 
-// isQuorum asks for half of the members, and never for only one. A node alone would otherwise be a quorum of the record
-// that it had as the first or second member, and nothing could be settled while it is down.
+// isQuorum reports whether some members are at least half of them all, and more than one. A node alone would otherwise be a
+// quorum of the record that it had as the first or second member, and nothing could be settled while it is down.
 func isQuorum(some, members int) bool { return some >= 2 && 2*some >= members }
 
 // KnownTo reports whether every settled change is known to at least one of any this many members.

@@ -16,3 +16,6 @@ func Encode(message Message) []byte {
 	}
 	return encoded
 }
+
+// Proto gives the state itself. With it a stored state can stand where the store takes a live one.
+func (x *ReplicaState) Proto() *ReplicaState { return x }

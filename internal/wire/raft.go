@@ -25,14 +25,14 @@ func (x *Entry) At(index raft.Index) raft.Entry {
 
 // MembershipFrom is a membership as it is stored and sent.
 func MembershipFrom(m raft.Membership) *Membership {
-	return &Membership{Voters: meta.Convert[uint64](m.Voters), Outgoing: meta.Convert[uint64](m.Outgoing), Learners: meta.Convert[uint64](m.Learners)}
+	ids := meta.Convert[uint64, raft.ID]
+	return &Membership{Voters: ids(m.Voters), Outgoing: ids(m.Outgoing), Learners: ids(m.Learners)}
 }
 
 // Members is the reverse of MembershipFrom.
 func (x *Membership) Members() raft.Membership {
-	return raft.Membership{
-		Voters: meta.Convert[raft.ID](x.GetVoters()), Outgoing: meta.Convert[raft.ID](x.GetOutgoing()), Learners: meta.Convert[raft.ID](x.GetLearners()),
-	}
+	ids := meta.Convert[raft.ID, uint64]
+	return raft.Membership{Voters: ids(x.GetVoters()), Outgoing: ids(x.GetOutgoing()), Learners: ids(x.GetLearners())}
 }
 
 // MessageFrom is a shard's Raft message as it is sent.

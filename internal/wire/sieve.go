@@ -25,10 +25,10 @@ func (s *Sieve) Wants(key []byte, revision meta.Revision, link meta.Link) bool {
 	return len(Gaps(s.Gaps).Lacking(tie.Next, revision)) > 0 || Gaps(s.Gaps).Holding(key, revision) != nil
 }
 
-// Gaps ascend, and do not overlap.
+// Gaps is the ranges that may have lost writes in a disaster. They ascend, and do not overlap.
 type Gaps []*Gap
 
-// Lacking lists those that overlap some keys, and may lack a write at a revision.
+// Lacking lists the gaps that overlap some keys, and may lack a write at a revision.
 func (g Gaps) Lacking(keys meta.Range, revision meta.Revision) (lacking Gaps) {
 	first := sort.Search(len(g), func(i int) bool { return len(g[i].Keys.End) == 0 || string(g[i].Keys.End) > keys.Start })
 	for _, gap := range g[first:] {
@@ -42,7 +42,7 @@ func (g Gaps) Lacking(keys meta.Range, revision meta.Revision) (lacking Gaps) {
 	return lacking
 }
 
-// Holding is the one that holds a key and may lack a write at a revision, or nil.
+// Holding is the gap that holds a key and may lack a write at a revision, or nil.
 func (g Gaps) Holding(key []byte, revision meta.Revision) *Gap {
 	if lacking := g.Lacking(meta.Only(string(key)), revision); len(lacking) > 0 {
 		return lacking[0]

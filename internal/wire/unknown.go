@@ -56,7 +56,7 @@ func CheckWritesKnown(batch *api.Writes) error {
 	return s.unknown
 }
 
-// search keeps the last unknown part that it has met.
+// search looks for unknown fields and values, and keeps the last that it has met.
 type search struct{ unknown error }
 
 // fields looks at a message, which may be nil, and not into those that it holds.
@@ -68,7 +68,7 @@ func (s *search) fields(message proto.Message) {
 	}
 }
 
-// enum skips 0, which every enum has and most writes use.
+// enum looks at the value of an enum. It skips 0, which every enum has and most writes use.
 func (s *search) enum(value protoreflect.Enum) {
 	if number := value.Number(); number != 0 && value.Descriptor().Values().ByNumber(number) == nil {
 		s.unknown = fmt.Errorf("value %d of %s", number, value.Descriptor().FullName())

@@ -52,7 +52,8 @@ func (e *Engine) Crash(random *rand.Rand) (lost int) {
 		}
 		lost++
 	}
-	e.unsynced, e.iterators = nil, 0
+	e.unsynced = nil
+	e.iterators = 0
 	return lost
 }
 

@@ -110,9 +110,11 @@ func (it *iterator) land(found bool, otherwise position) bool {
 	}
 	clear(it.key)
 	clear(it.value)
-	it.position, it.found = otherwise, found && it.bounds.contains(it.cursor.Key())
+	it.position = otherwise
+	it.found = found && it.bounds.contains(it.cursor.Key())
 	if it.found {
-		it.position, it.key = atKey, append(it.key[:0], it.cursor.Key()...)
+		it.position = atKey
+		it.key = append(it.key[:0], it.cursor.Key()...)
 	}
 	return it.found
 }

@@ -1,0 +1,23 @@
+// Package shard is the state machine of one replica: it applies a Raft log of commands to a range of keys, and reads them.
+// It carries no promise of compatibility.
+//
+// Applying reads no clock and never waits, so replicas that have applied the same entries are equal.
+// Who leads, what is committed and when a read is safe are the node's business.
+//
+// A write goes from [Validate] through [Logged] into the log, and from there through [Machine.Apply] to write.go.
+//
+//	machine.go, state.go  the Machine, and its applied state
+//	kinds.go              the rules for each kind of write; validate.go checks a request, and logged.go makes it an entry
+//	write.go, result.go   applying writes; load.go has the writes of a restore or an import
+//	dedup*.go             exactly-once: clients' sessions, and the threshold below which they are forgotten
+//	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
+//	read.go, scan.go      reads at a revision
+//	watch_*.go            the changes that watches poll for, and the resolved timestamp
+//	mvcc_gc.go            the GC threshold, and when old versions are deleted
+//	expiry*.go            keys with a time to live, their grace after an outage, and their correction after a clock step
+//	timeline.go           the leader's clock readings that each command carries
+//	size.go               a shard's size; split_keys.go finds where to split it
+//	split.go, merge.go    changes of a shard's range
+//	snapshot.go           Raft snapshots, and the checksum of a consistency check
+//	recovery_*.go         a replica's part in unsafe recovery
+package shard

@@ -1,0 +1,66 @@
+package shard
+
+import (
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/store"
+)
+
+// Recreation is how the keys of a shard that has lost its majority start again.
+type Recreation struct {
+	// Shards ascend, and all have the same one voter.
+	Shards []meta.Descriptor
+	Term   raft.Term
+	// Revision is above any that the lost replicas gave out. The new shards' history begins there, since writes below it may
+	// have been seen and are gone.
+	Revision meta.Revision
+	// HaltedFor, unless 0, has the new shards start halted. They then keep their history until they are rolled back.
+	HaltedFor meta.Revision
+	// Versions is what a recreated system shard holds from then on.
+	Versions []store.Version
+}
+
+// Empty is the state of a recreated shard that gets no data.
+func (r Recreation) Empty() State { return r.stateFrom(State{Version: meta.RulesVersion}, r.Shards[0]) }
+
+// stateFrom gives the state of a recreated shard that takes its keys from a replica in the old state.
+func (r Recreation) stateFrom(old State, d meta.Descriptor) State {
+	s := old.childWith(d)
+	s.Revision = r.Revision
+	s.HaltedFor = r.HaltedFor
+	s.ForceCommittedAfter = 0
+	s.history = history{}
+	s.startRecount(old.mayExpire())
+	if r.HaltedFor == 0 {
+		s.GCThreshold = r.Revision
+		s.history.passAll()
+	}
+	return s
+}
+
+// Recreate ends the machine and gives its keys to the recreated shards, as a split would. It is durable on return.
+func (m *Machine) Recreate(r Recreation) []*Machine {
+	sessions := m.data.Sessions()
+	for _, v := range r.Versions {
+		m.data.Put(v)
+	}
+	kept := make([]meta.Range, len(r.Shards))
+	for i, d := range r.Shards {
+		kept[i] = d.Range
+	}
+	m.finishCommitted(kept)
+	children := make([]*Machine, len(r.Shards))
+	for i, d := range r.Shards {
+		children[i] = &Machine{state: r.stateFrom(m.state, d)}
+	}
+	var dropped []meta.Range
+	for _, gap := range meta.Gaps(kept) {
+		if own := gap.Intersect(m.state.Descriptor.Range); !own.Empty() {
+			dropped = append(dropped, own)
+		}
+	}
+	for i, data := range m.data.Recreate(m.recordsFor(children, r.Shards[0].Voters[0], sessions), r.Term, dropped) {
+		children[i].attach(data)
+	}
+	return children
+}
