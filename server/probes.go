@@ -26,7 +26,7 @@ func (s *Server) inspect(ctx context.Context, check func(*node.Node) error) erro
 	ctx, cancel := context.WithTimeout(ctx, loopTimeout)
 	defer cancel()
 	verdict, err := loop.Ask(ctx, s.inbox, func(n *node.Node) error {
-		if n.Stalled() {
+		if n.Stats().Stalled {
 			return errors.New("the disk has stopped syncing")
 		}
 		return check(n)

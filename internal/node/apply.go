@@ -1,10 +1,14 @@
 package node
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/quota"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 )
@@ -13,203 +17,221 @@ import (
 // and then the entries after it.
 const snapshotLogFactor = 16
 
-// schedule starts a replica's next job, if its machine is free.
-func (n *Node) schedule(r *replica) {
-	if n.runTask(r); !r.free() || r.machine == nil || r.installing {
+var errLostFreeze = errors.New("it has to absorb a shard whose freezing this node's disk has lost")
+
+// applier chooses each replica's next job. Most often that applies committed entries and runs the reads that they make
+// safe, after which the applier passes each effect of the entries to its owner.
+type applier struct {
+	limits    *Limits
+	clock     *hlc.Clock
+	out       *turn.Outbox
+	space     *quota.Local
+	index     *replicaIndex
+	scheduler *scheduler
+	budget    *budget
+	jobs      *machineJobs
+	replies   *responder
+	reader    *reader
+	gc        *GC
+	set       *replicaSet
+	removals  *removals
+	record    *clusterRecord
+	merger    *merger
+	checksums *checksummer
+	sender    *snapshotSender
+
+	// moves counts the moves that were finished here as leader.
+	moves uint64
+}
+
+// applyState is the applier's part of a replica.
+type applyState struct {
+	// due ends a follower's wait for more entries to apply in one job.
+	due bool
+	// buffered says that the last flush kept the write buffer's memory for more writes.
+	buffered bool
+}
+
+// applySoon has a follower apply all that is committed when it is next advanced.
+func (r *replica) applySoon() { r.apply.due = true }
+
+// schedule starts a replica's next job, if its machine is free. The order here is the order of priority.
+func (a *applier) schedule(r *replica) {
+	r.runTasks()
+	if !r.free() || !r.serving() {
 		return
 	}
-	if n.space.full() && r.tidying == tidy && r.state.HasGarbage() {
-		r.tidying = tidyWanted
+	if a.space.Full() {
+		r.collectAllGarbage()
 	}
-	idle := r.raft.Quiet() || r.parked
+	idle := r.raft.Quiet() || r.schedule.parked
 	switch {
-	case n.budget.flushDue(r):
-		n.flush(r, false)
-	case n.upkeepOverdue(r):
-		n.catchUpUpkeep(r)
-	case n.applyAndRead(r):
-	case r.needsUpkeep():
-		n.idleUpkeep(r)
-	case idle && (r.unflushed > 0 || r.buffered || r.raft.Compactable()):
-		n.flush(r, true)
+	case a.budget.flushDue(r):
+		a.flush(r, false)
+		return
+	case a.gc.overdue(r):
+		a.gc.catchUp(r)
+		return
+	}
+	started := a.applyAndRead(r)
+	switch {
+	case started:
+	case r.needsWalk():
+		a.gc.walkWhileIdle(r)
+	case idle && (r.budget.Unflushed() > 0 || r.apply.buffered || r.raft.Compactable()):
+		a.flush(r, true)
 	}
 }
 
-func (r *replica) free() bool { return !r.busy && r.awaited == 0 }
-
-// addTask has a function called when a replica's machine is next free. It may start a job on it.
-func (n *Node) addTask(r *replica, task func()) {
-	r.tasks = append(r.tasks, task)
-	n.touch(r)
-}
-
-func (n *Node) runTask(r *replica) {
-	for len(r.tasks) > 0 && r.free() {
-		task := r.tasks[0]
-		if r.tasks = r.tasks[1:]; len(r.tasks) == 0 {
-			r.tasks = nil
-		}
-		task()
-	}
-}
-
-// occupy starts a job that no other job of the replica overlaps.
-func (n *Node) occupy(r *replica, run, finish func()) {
-	r.busy = true
-	n.startJob(run, func() {
-		r.busy = false
-		n.touch(r)
-		finish()
-	})
-}
-
-func (n *Node) useMachine(r *replica, run func(*shard.Machine), finish func()) {
-	machine := r.machine
-	n.occupy(r, func() {
-		run(machine)
-		machine.Quiesce()
-	}, func() {
-		n.setState(r, machine.State())
-		finish()
-	})
-}
-
-func (n *Node) flush(r *replica, idle bool) {
-	keep := n.cfg.Limits.LogBytes
-	if r.state.Descriptor.Moving() || n.snapshots.sendsFrom(r) || r.raft.Restoring() {
+// flush writes what a replica has applied to the engine, and truncates its log. An idle one also frees its buffers.
+func (a *applier) flush(r *replica, idle bool) {
+	keep := a.limits.LogBytes
+	if r.state.Descriptor.Moving() || a.sender.sendsFrom(r) || r.raft.Restoring() {
 		keep *= snapshotLogFactor
 	}
-	cut := r.raft.Compact(keep)
-	r.buffered = !idle
-	n.useMachine(r, func(m *shard.Machine) { m.Flush(cut, idle) }, func() { n.budget.setUnflushed(r, 0) })
+	truncated := r.raft.Compact(keep)
+	r.apply.buffered = !idle
+	a.jobs.useMachine(r, func(m *shard.Machine) { m.Flush(truncated, idle) }, func() { a.budget.setUnflushed(r, 0) })
 }
 
-// step is one job's worth of applying, and of the reads that it makes safe.
-type step struct {
+// applyJob is one job's worth of applying, and of the reads that it makes safe.
+type applyJob struct {
 	entries []raft.Entry
 	// wanted says for each entry whether callers here wait for its results.
 	wanted []bool
-	// right is the machine that the one entry absorbs, if that is what it does.
+	// right is the machine that the one entry absorbs, if that entry is a merge.
 	right   *shard.Machine
 	effects []shard.Effect
-	reads   reads
-	// cluster is the system shard's record of that name, after the entries.
+	reads   readJob
+	// cluster is the cluster record after the entries, in the system shard.
 	cluster *api.Result
-	// unknown is why the step was cut short before an entry, if it was.
+	// unknown is set if the job stopped at an entry that this build does not know.
 	unknown error
 }
 
-func (n *Node) applyAndRead(r *replica) bool {
-	var s step
+// applyAndRead starts a job if there are entries to apply or reads to run, and reports whether the replica is now taken.
+// A merge gets a job of its own.
+func (a *applier) applyAndRead(r *replica) bool {
+	var job applyJob
 	// Nobody waits for a follower, so it lets entries gather and saves most of the jobs.
-	if r.leads() || r.applyDue || r.raft.UnappliedBytes() >= n.cfg.Limits.EntryBytes/4 {
-		s.entries = r.raft.Committed(n.cfg.Limits.EntryBytes)
+	if r.leads() || r.apply.due || r.raft.UnappliedBytes() >= a.limits.EntryBytes/4 {
+		job.entries = r.raft.Committed(a.limits.EntryBytes)
 	}
-	switch merge := slices.IndexFunc(s.entries, shard.Absorbs); {
+	switch merge := slices.IndexFunc(job.entries, shard.Absorbs); {
 	case merge > 0:
-		s.entries = s.entries[:merge]
+		job.entries = job.entries[:merge]
 	case merge == 0 && len(r.absorbed) == 0:
-		return n.prepareToAbsorb(r)
+		return a.prepareToAbsorb(r)
 	case merge == 0:
-		s.entries, s.right = s.entries[:1], r.absorbed[0].machine
+		job.entries = job.entries[:1]
+		job.right = r.absorbed[0].machine
 	}
-	reach := r.state.Applied.Index + raft.Index(len(s.entries))
-	s.reads = n.takeReads(r, reach)
-	r.applyDue = r.applyDue && reach < r.raft.Status().Commit
-	if len(s.entries) == 0 && len(s.reads.requests) == 0 {
+	reach := r.state.Applied.Index + raft.Index(len(job.entries))
+	job.reads = a.reader.take(r, reach)
+	r.apply.due = r.apply.due && reach < r.raft.Status().Commit
+	if len(job.entries) == 0 && len(job.reads.ops) == 0 {
 		return false
 	}
-	if r.state.Applied.Index < r.changeIndex && r.changeIndex <= reach {
+	if r.leader != nil && r.state.Applied.Index < r.leader.changeIndex && r.leader.changeIndex <= reach {
 		// Callers wait until a majority has applied a split, so the followers start on it now.
 		r.raft.Heartbeat()
-		n.touch(r)
+		a.scheduler.touch(r)
 	}
-	n.startStep(r, s)
+	a.start(r, job)
 	return true
 }
 
-// prepareToAbsorb reports whether it could. Every node had synced the freeze before the merge was proposed.
-func (n *Node) prepareToAbsorb(left *replica) bool {
+// prepareToAbsorb withdraws the frozen replica that a merge needs, and reports whether it could. Every node had synced
+// the freeze before the merge was proposed, so only a disk that has lost writes can lack it.
+func (a *applier) prepareToAbsorb(left *replica) bool {
 	merge := left.state.Descriptor.Absorbing
-	right := n.replica(merge.Right)
-	frozen := frozenFor(right, merge.MergeAttempt)
+	right := a.index.get(merge.Right)
+	frozen := right.frozenFor(merge.MergeAttempt)
 	if frozen {
-		n.withdraw(right, left)
+		a.set.withdraw(right, left)
 	} else if !left.stopped {
 		left.raft.StopApplying(errLostFreeze)
-		n.touch(left)
+		a.scheduler.touch(left)
 	}
 	return frozen
 }
 
-func (n *Node) startStep(r *replica, s step) {
-	s.wanted = make([]bool, len(s.entries))
-	for i, e := range s.entries {
-		s.wanted[i] = e.Term == r.ledTerm
+// start takes the job by value, so that applyAndRead allocates nothing when there is no work.
+func (a *applier) start(r *replica, job applyJob) {
+	job.wanted = make([]bool, len(job.entries))
+	for i, e := range job.entries {
+		job.wanted[i] = e.Term == r.ledTerm()
 	}
 	before := r.state.Descriptor
-	n.useMachine(r, s.run, func() {
-		n.finishEntries(r, &s, before)
-		if s.unknown != nil {
-			n.out.TooOld = s.unknown
-			r.awaited++ // It gets no more jobs.
+	a.jobs.useMachine(r, job.run, func() {
+		a.finishEntries(r, &job, before)
+		if job.unknown != nil {
+			a.out.StopAsTooOld(job.unknown)
+			a.jobs.block(r) // It gets no more jobs.
 			return
 		}
-		n.finishReads(r, &s.reads)
+		a.reader.finish(r, &job.reads)
 	})
 }
 
-func (s *step) run(m *shard.Machine) {
-	s.effects = make([]shard.Effect, len(s.entries))
-	for i, e := range s.entries {
-		if s.right != nil {
-			m.Absorb(e, s.right)
+// run is on a worker.
+func (j *applyJob) run(m *shard.Machine) {
+	j.effects = make([]shard.Effect, len(j.entries))
+	for i, e := range j.entries {
+		if j.right != nil {
+			m.Absorb(e, j.right)
 		} else {
-			s.effects[i] = m.Apply(e, s.wanted[i])
+			j.effects[i] = m.Apply(e, j.wanted[i])
 		}
-		if s.unknown = s.effects[i].Unknown; s.unknown != nil {
-			s.entries = s.entries[:i]
+		j.unknown = j.effects[i].Unknown
+		if j.unknown != nil {
+			j.entries = j.entries[:i]
 			return
 		}
 	}
-	if len(s.entries) > 0 {
-		s.cluster = readCluster(m)
+	if len(j.entries) > 0 {
+		j.cluster = readClusterRecord(m)
 	}
-	s.reads.run(m)
+	j.reads.run(m)
 }
 
-func (n *Node) finishEntries(r *replica, s *step, before meta.Descriptor) {
-	if len(s.entries) == 0 {
+// finishEntries acts on the effects of the entries that a job has applied. It takes the descriptor from before the job.
+func (a *applier) finishEntries(r *replica, job *applyJob, before meta.Descriptor) {
+	if len(job.entries) == 0 {
 		return
 	}
-	unflushed, versions := r.unflushed, 0
-	for i, e := range s.entries {
-		unflushed += itemBytes + len(e.Data)
-		versions += s.effects[i].Versions
-		n.adoptChildren(r, s.effects[i].Children, e)
-		n.answerProposal(r, e, s.effects[i])
-		if s.effects[i].Checksum != nil {
-			n.beginDigest(r, e.Index, s.effects[i])
+	bytes, versions := 0, 0
+	for i, e := range job.entries {
+		effect := &job.effects[i]
+		bytes += turn.ItemBytes + len(e.Data)
+		versions += effect.Versions
+		a.set.adoptChildren(r, effect.Children, e)
+		a.replies.answerProposal(r, e, effect)
+		if effect.Checksum != nil {
+			a.checksums.begin(r, e.Index, effect)
 		}
 	}
-	if s.right != nil {
-		n.finishAbsorbing(r)
+	if job.right != nil {
+		a.set.finishAbsorbing(r)
 	}
-	n.adoptClusterValue(s.cluster)
-	if r.removed {
+	a.record.adoptValue(job.cluster)
+	if r.removed() {
 		return
 	}
-	r.owe(versions, unflushed-r.unflushed)
-	n.budget.setUnflushed(r, unflushed)
+	r.oweWalk(versions, bytes)
+	a.budget.setUnflushed(r, r.budget.Unflushed()+bytes)
 	r.raft.Applied(r.state.Applied.Index)
 	r.raft.Release()
-	n.noteCommits(r, r.state.Applied.Term)
-	if r.state.Descriptor.Generation != before.Generation {
-		r.raft.Heartbeat()
-		n.announceFreeze(r)
-		n.noticeRemovals(r, before)
-		if r.leads() && len(before.Outgoing) > 0 && len(r.state.Descriptor.Outgoing) == 0 {
-			n.counts.Moves++
-		}
+	r.noteCommits(a.clock)
+	if r.generation() == before.Generation {
+		return
+	}
+	r.raft.Heartbeat()
+	a.merger.announceFreeze(r)
+	for _, id := range before.Replicas() {
+		a.removals.notifyIfRemoved(r, id) // This is only for speed: a replica that misses the notice asks.
+	}
+	if r.leads() && len(before.Outgoing) > 0 && len(r.state.Descriptor.Outgoing) == 0 {
+		a.moves++
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 func TestOneJobMakesABoundedAmountOfReplies(t *testing.T) {
 	r := newRig(t)
-	r.node.cfg.Limits.ReplyBytes = 100
+	r.node.limits.ReplyBytes = 100
 	value := strings.Repeat("x", 100)
 	r.put("a", value)
 	var asked []*api.Request
@@ -39,11 +39,11 @@ func liveBytes() int {
 
 func TestAnIdleShardKeepsNoBuffers(t *testing.T) {
 	r := newRig(t)
-	size := 2 * r.node.cfg.Limits.FlushBytes
+	size := 2 * r.node.limits.FlushBytes
 	r.put("a", strings.Repeat("x", size))
 	r.wait(time.Second)
 	idle, before := r.holder("a"), liveBytes()
-	r.turn(func() { r.node.flush(idle, true) })
+	r.turn(func() { r.node.applier.flush(idle, true) })
 	if freed := before - liveBytes(); freed > size/2 {
 		t.Errorf("after a write of %d bytes, the idle shard had %d to give up", size, freed)
 	}

@@ -1,41 +1,116 @@
-// Package node is one node's many shards as a single deterministic state machine.
+// Package node is one node's many shards as a single deterministic state machine. Time and randomness are inputs, so the
+// server (through package loop) and the simulator run this same code.
 //
-//	Receive, Serve, Tick,          ┌──────┐            one Batch to sync
-//	Synced, Finished, Refused, ──► │ turn │ ─► Output: a frame for each peer, replies for clients
-//	Ran                            └──────┘            jobs that apply, read and copy; errands in other shards
+// # The turn
 //
-// An event only changes the replicas that it names and marks them touched. EndTurn then advances each of those once,
-// so work is done per batch, and a shard that nothing touches costs nothing. Time and randomness are inputs:
-// the server and the simulator run this same code.
+//	Receive, Serve, Tick, Synced,     ┌──────┐            one Batch to sync
+//	Finished, TaskFinished, Refused ─►│ turn │─► Output:  a frame for each peer, and replies for clients
+//	                                  └──────┘            jobs that apply, read and copy; coordinator tasks
+//
+// The host calls BeginTurn, passes in events, and calls EndTurn. An event changes only the replicas that it names, and
+// marks them touched. EndTurn then advances each of those (Node.advance), so work is done per batch, and a shard that
+// nothing touches costs nothing. Whatever may wait for the disk is a job, which the host runs on a worker.
+//
+// # The owners
+//
+// Node (node.go) only dispatches, and status.go only reads. All state belongs to owners, each of which is given the
+// owners that it uses and nothing else. The function assemble in open.go builds them in order, so no use runs in a circle.
+// In an owner's struct, what it was given comes first and its own state after a blank line.
+//
+// Four leaves are packages: hlc (the clocks), peers (liveness and the cluster record), quota (disk and memory) and turn
+// (the output). The others are here:
+//
+//	replica.go               replica, its phase and its leaderState; leaderships
+//	replica_index.go         replicaIndex: replicas by shard id and by key
+//	replica_set*.go          replicaSet: the only creator and remover of replicas, and writer of tombstones
+//	replica_removal.go       removals: notices, queries and audits that bring the proof of a removal
+//	split_guard.go           splitGuard: keeps the keys that a split's children may need
+//	scheduler.go             scheduler: touched, awake, quiesced and parked replicas
+//	raft_driver.go           raftDriver: Raft's messages, ticks and Ready
+//	disk_writer.go           diskWriter: the turn's batch, and what waits for its sync
+//	machine_jobs.go          machineJobs: one job at a time on each state machine
+//	budget.go, limits.go     budget: the bounds on memory
+//	request.go, intake.go    the kinds of operation; intake, which queues them at the leader
+//	replies.go, routes.go    responder: answers, refusals and routes
+//	propose*.go              proposer: writes, and one change at a time
+//	apply.go                 applier: chooses each replica's next job, and applies entries
+//	read_index.go            readIndex: ReadIndex rounds and closed timestamps
+//	read_jobs.go             reader: runs reads, and keeps those that are blocked
+//	txn_coordinator.go       txnCoordinator: hands two-phase commits to the host's router
+//	mvcc_gc.go               GC: moves the GC threshold, and walks versions
+//	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins (gc_pins.go)
+//	expiry.go, outages.go    expirer: times to live and overdue locks; the outages that give keys a grace
+//	admin.go                 adminDispatcher, over split.go, merge.go, move.go and consistency_check.go
+//	consistency_checksum.go  checksummer: a replica's part in a consistency check
+//	snapshot_*.go            snapshotSender and snapshotReceiver
+//	heartbeats.go            heartbeats and clockSync
+//	cluster_record.go        clusterRecord: takes newer copies of the record
+//	placer.go                placer: runs package placement on the system shard's leader
+//	placement_*.go           reporter and orderTaker: every node's end of placement, with load_meter.go
+//	lost_writes.go           doubts, with roll_call.go: what a disk may have lost
+//	unsafe_recovery.go       Recovery: the node's part in an unsafe recovery
 //
 // # A put
 //
-//	Serve, dispatch, enter  requests.go          find the replica, and queue the request if it leads
-//	advance, lead           replica.go           at the end of the turn
-//	proposeWrites           writes.go            stamp all waiting writes, and propose them as one entry
-//	takeReady               replica.go           put the entry in the turn's batch and frames
-//	Synced, onRaftMessage   disk.go, replica.go  in later turns, until a majority has it
-//	schedule, applyAndRead  apply.go             a job applies it to the shard's machine
-//	answerProposal          writes.go            when the job has finished
+//	intake.go       serveClient, dispatch, enter  find the replica, and queue the write if it leads
+//	node.go         advance, lead                 at the end of the turn
+//	propose.go      proposeWrites                 stamp all waiting writes from the HLC, and propose them as one entry
+//	raft_driver.go  takeReady                     put the entry in the turn's batch and frames
+//	raft_driver.go  receive                       with diskWriter.synced, in later turns, until a majority has the entry
+//	apply.go        schedule, applyAndRead        a job applies the entry to the shard's machine (package shard)
+//	replies.go      answerProposal                when the job has finished
 //
-// # A read
+// # A linearizable read (ReadIndex)
 //
-// It enters as a put does, and never reaches the log.
+// A read enters as a put does, and never reaches the log.
 //
-//	beginReads, sendRound   read_rounds.go       ask each peer whether it knows a later term
-//	onRound, onAnswer       read_rounds.go       the peers vouch, and a majority confirms the read
-//	takeReads, reads.run    read_jobs.go         the job that applies up to its index also answers it
-//	finishReads             read_jobs.go         reply, or keep it until a lock is released
+//	read_index.go  beginBatch, addToRound  note the commit index, and ask each peer whether it knows a later term
+//	read_index.go  onRequest, onAck        the peers acknowledge, and confirmReads finds a majority
+//	read_jobs.go   take, readJob.run       the job that applies up to that index also runs the read
+//	read_jobs.go   finish                  reply, or keep the read until a lock is released
+//
+// # A cross-shard commit
+//
+// The client sends the whole transaction to the leader of the shard that holds its primary key.
+//
+//	intake.go           queue         check the disk quota
+//	txn_coordinator.go  coordinate    give the host a coordinator task, which package router runs as two-phase commit
+//	propose.go          proposeWrites each prepare, decision and lock resolution comes to its shard as a put does
+//	node.go             TaskFinished  answer the client
+//	expiry.go           sweep, act    if the coordinator dies, each shard finds its locks overdue
+//	txn_coordinator.go  resolveLocks  and starts a task that asks the primary key's shard for the outcome
+//
+// # MVCC GC
+//
+//	gc_threshold.go  historyStart, thresholdLimit  how much history may go, given the setting, the hold and the pins
+//	propose.go       writeCommand, stampFor        writes carry both to the shard, which moves its GC threshold
+//	mvcc_gc.go       setTimer, tick                an idle shard gets a command of its own for that
+//	apply.go         schedule                      each replica finds that it has garbage
+//	mvcc_gc.go       walkWhileIdle, catchUp        and deletes it in short jobs
 //
 // # A split
 //
-// It comes from an operator as a request, or from placement as an order (orders.go) that becomes one.
+// A split comes from an operator as a request, or from placement as an order (placement_orders.go).
 //
-//	serveAdmin              admin.go             try again at each advance, for as long as it has to wait
-//	askForIDs               shard_ids.go         the system shard gives out ids for the new shards
-//	serveSplit              split.go             propose one entry, which is applied as a put is
-//	adoptChildren           split.go             each node makes the new replicas, and parks them
-//	rouse                   sleep.go             the proposer leads each without an election
+//	admin.go                 serve          try again at each advance, for as long as the split has to wait
+//	split.go                 ask, serve     get ids from the system shard, and propose one entry
+//	replica_set_handover.go  adoptChildren  each node applies the entry, makes the new replicas, and parks them
+//	scheduler.go             wake           the proposer leads each child without an election
 //
-// Moves, transfers, merges and checks pass through serveAdmin too, and have a file each.
+// # A merge
+//
+//	merge.go                 serve            the left shard's leader logs that it is absorbing the right
+//	merge.go                 onPoll           the right shard's leader logs a freeze, and each node says when it has that
+//	merge.go                 continueMerge    once all are frozen, the left leader proposes the absorb entry
+//	apply.go                 prepareToAbsorb  each node withdraws its right replica, and then applies the entry
+//	replica_set_handover.go  finishAbsorbing  the left replica alone owns the keys
+//
+// # The removal of a replica
+//
+//	move.go             serveMove, continueMove  the leader proposes conf changes, the last of which drops the replica
+//	replica_removal.go  notifyIfRemoved          those that apply it send the descriptor to the removed replica's node
+//	replica_set.go      learnDescriptor          which takes that as proof
+//	split_guard.go      mayDropKeys              unless a split in the replica's log may still need its keys
+//	replica_set.go      remove                   refuse its calls, and journal a tombstone
+//	replica_set.go      destroy                  once that is synced, a job deletes its log and keys
 package node

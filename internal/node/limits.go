@@ -4,20 +4,18 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
 )
 
 // tick counts heartbeat intervals.
-type tick int64
+type tick = hlc.Tick
 
-// Times, in ticks.
+// Timeouts, in ticks. Package hlc describes the first two.
 const (
-	// failureTicks is the failure-timeout setting.
-	failureTicks  = 8
-	electionTicks = 3
-	quietTicks    = 3
-	// patienceTicks is for whatever may be slow only because the disk or network is busy. Node heartbeats notice
-	// real failures long before.
-	patienceTicks = 5 * failureTicks
+	failureTicks     = hlc.FailureTicks
+	longTimeoutTicks = hlc.LongTimeoutTicks
+	electionTicks    = 3
+	quiesceTicks     = 3
 	// stallTicks is how long a sync may take before the node stops its heartbeats and so gives up its shards.
 	stallTicks = 3 * failureTicks
 	// lostTicks is how long a move waits for its target to come back.
@@ -34,7 +32,7 @@ type Limits struct {
 	UncommittedBytes, UnappliedBytes, NodeUnappliedBytes int
 	// NodeBacklogBytes is what all followers together may have waiting to be synced or applied; see Backlogged.
 	NodeBacklogBytes int
-	// FlushBytes of applied entries make a shard flush its table. Past NodeUnflushedBytes in all, they flush sooner.
+	// FlushBytes of applied entries make a shard flush its write buffer. Past NodeUnflushedBytes in all, they flush sooner.
 	FlushBytes, NodeUnflushedBytes int
 	// LogBytes is the log that a shard keeps for a follower that is behind. One further behind gets a snapshot.
 	LogBytes int
@@ -44,11 +42,11 @@ type Limits struct {
 	Snapshots int
 	// WakesPerTick paces the shards that need attention and have no caller waiting.
 	WakesPerTick int
-	// WalkSteps is how many versions a job looks at to count, clean up or divide a shard.
+	// WalkSteps is how many versions a job looks at for MVCC GC, a size recount or a search for split keys.
 	WalkSteps int
 	// ChangeBytes is shared by the lists of changes that watched shards keep.
 	ChangeBytes int
-	// Retention is how long a write's result is remembered if its client never says that it has it.
+	// Retention is how long a write's dedup record is kept if its client never says that it has the result.
 	Retention time.Duration
 }
 

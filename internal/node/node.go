@@ -1,236 +1,325 @@
 package node
 
 import (
-	"math/rand/v2"
 	"time"
 
-	"github.com/tidwall/btree"
-
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/quota"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/store"
 )
 
-// Node is not safe for concurrent use. Only its jobs run elsewhere.
+// Node passes its host's events to the owners of its state, in a fixed order. It is not safe for concurrent use: only
+// its jobs run elsewhere. The package comment says what each owner is for, and open.go shows which uses which.
 type Node struct {
-	id          meta.NodeID
-	incarnation meta.Incarnation
-	cfg         Config
-	raftConfig  *raft.Config
-	store       *store.Store
-	cluster     *wire.Cluster
-	ticks       tick
+	limits *Limits
+	clock  *hlc.Clock
+	out    *turn.Outbox
+	space  *quota.Local
+	peers  *peers.Table
 
-	replicas btree.Map[meta.ShardID, *replica]
-	// ranges holds the replicas that own users' keys here, by their start, and systemOwner the one that owns the
-	// system's. A removed replica stays the owner until its data is deleted.
-	ranges      btree.Map[string, *replica]
-	systemOwner *replica
-	tombstones  map[meta.ShardID]meta.ReplicaID
+	index       *replicaIndex
+	scheduler   *scheduler
+	disk        *diskWriter
+	budget      *budget
+	replies     *responder
+	leaderships *leaderships
+	set         *replicaSet
 
-	// touched is advanced at the end of the turn, and awake at every tick.
-	touched, awake []*replica
-	sleepers       sleepers
-	budget         budget
+	intake      *intake
+	proposer    *proposer
+	raft        *raftDriver
+	applier     *applier
+	readIndex   *readIndex
+	reader      *reader
+	coordinator *txnCoordinator
 
-	clock     clock
-	peers     peers
-	disk      disk
-	space     space
-	round     round
-	snapshots snapshots
-	loads     loads
-	idCalls   idCalls
-	horizons  horizons
-	hold      historyHold
-	pins      pins
-	upkeep    upkeep
-	chores    chores
-	errands   errands
-	checks    checks
-	digests   digests
-	rescues   rescues
-	doubts    doubts
-	rollCall  rollCall
-	meters    meters
-	reporter  reporter
-	// placer is nil unless the node leads the system shard.
-	placer *placer
-	out    outbox
-	// drainUnsaid lasts from Drain, which may come between turns, until the end of one.
-	draining, drainUnsaid bool
-	counts                Counts
-}
+	gcPolicy *gcPolicy
+	gc       *GC
+	expirer  *expirer
 
-// Config is what a node needs besides its store.
-type Config struct {
-	Limits Limits
-	Rand   *rand.Rand
-	// Space is the first reading of the disk.
-	Space store.Space
-	// Observe, if set, sees every Ready that is taken from a replica.
-	Observe func(meta.ShardID, meta.ReplicaID, raft.Ready, raft.Status)
-}
+	admin     *adminDispatcher
+	shardIDs  *shardIDAllocator
+	merger    *merger
+	mover     *mover
+	checker   *checker
+	checksums *checksummer
+	sender    *snapshotSender
+	receiver  *snapshotReceiver
 
-// Time is a reading of the machine's two clocks.
-type Time struct {
-	Wall    meta.Time
-	Elapsed time.Duration
+	heartbeats *heartbeats
+	clockSync  *clockSync
+	record     *clusterRecord
+	removals   *removals
+	doubts     *doubts
+	rollCall   *rollCall
+	recovery   *Recovery
+
+	meters   *loadMeters
+	reporter *reporter
+	placer   *placer
+	orders   *orderTaker
+
+	// drainUnannounced lasts from Drain, which may come between turns, until the end of a turn.
+	drainUnannounced bool
 }
 
 // BeginTurn precedes a turn's events.
 func (n *Node) BeginTurn(now Time) {
-	n.out.reset()
-	n.clock.setTime(now, n.slowCommit())
+	n.out.Reset()
+	n.replies.beginTurn()
+	n.clock.Advance(now)
 }
 
-// EndTurn advances what the turn's events touched, and returns the work that results.
+// EndTurn advances the replicas that the turn's events touched, and returns the work that results.
 func (n *Node) EndTurn() Output {
-	if n.drainUnsaid {
-		n.beginDrain()
+	if n.drainUnannounced {
+		// The drain waits for no tick, since the node may well have stopped by the next.
+		n.drainUnannounced = false
+		n.heartbeats.sendToAll()
+		n.scheduler.wakeQueued()
 	}
-	if n.space.unjudged {
+	if n.space.Unjudged() {
 		n.judgeSpace()
 	}
 	// Advancing a replica may touch others, or itself again, or send this node a frame.
-	for again := true; again; {
-		n.resumeUpkeep()
-		for i := 0; i < len(n.touched); i++ { //nolint:intrange // The list grows as it is walked.
-			r := n.touched[i]
-			r.touched = false
+	for {
+		for r := range n.gc.takeWaiting {
 			n.advance(r)
 		}
-		n.touched = emptied(n.touched)
-		own := n.out.takeOwn()
-		if again = own != nil; again {
-			n.receiveFromAnyNode(n.id, n.incarnation, own)
+		for r := range n.scheduler.takeTouched {
+			n.advance(r)
 		}
+		own := n.out.TakeOwn()
+		if own == nil {
+			break
+		}
+		n.receiveFromAnyNode(n.out.Self(), meta.Incarnation(n.out.Incarnation()), own)
 	}
-	n.sendRound()
-	n.out.Batch = n.takeBatch()
-	return n.out.seal(n.clock.now, n.Uptime())
+	n.readIndex.endRound()
+	return n.out.Seal(n.disk.takeBatch(), n.clock.Now(), n.Uptime())
 }
 
-// Tick says that TickInterval has passed. The node counts ticks and not time,
-// so that when it has been stopped itself it does not take its peers for silent.
+// advance does all that the turn's events made possible for one replica.
+func (n *Node) advance(r *replica) {
+	n.raft.noticeStop(r)
+	n.budget.weighBacklog(r)
+	if r.removed() {
+		r.runTasks()
+		return
+	}
+	n.leaderships.follow(r)
+	n.intake.retryHeld(r)
+	if r.leads() {
+		n.lead(r)
+	}
+	n.raft.takeReady(r)
+	n.applier.schedule(r)
+	n.expirer.setTimer(r)
+	if r.calls != nil && r.calls.empty() {
+		r.calls = nil
+	}
+	n.scheduler.keepAwake(r)
+}
+
+// lead is the part of advance that only a leader does.
+func (n *Node) lead(r *replica) {
+	n.mover.continueMove(r)
+	n.merger.continueMerge(r)
+	if r.calls != nil {
+		n.admin.serve(r)
+		n.proposer.proposeWrites(r)
+		n.readIndex.confirmReads(r)
+	}
+	n.mover.removeFaulty(r)
+	n.mover.handOverIfDraining(r)
+	n.budget.setUnapplied(r, r.raft.UnappliedBytes())
+	n.gc.setTimer(r)
+	n.reporter.noteChange(r)
+}
+
+// Tick says that TickInterval has passed.
 func (n *Node) Tick() {
-	n.ticks++
-	n.tickPeers()
-	n.compareClocks()
-	n.tickRescues()
-	n.tickDoubts()
-	n.tickReplicas()
-	n.tickSnapshots()
-	n.tickIDCalls()
-	n.upkeep.spent, n.space.spent = 0, 0
-	n.tickHistoryHold()
-	n.tickHorizons()
-	n.tickChores()
-	n.tickChecks()
-	n.tickDigests()
-	n.tickMeters()
-	n.tickPlacer()
-	n.tickReports()
+	n.clock.Tick()
+	n.heartbeats.tick()
+	n.clockSync.compare()
+	n.recovery.tick()
+	n.rollCall.askMembers()
+	n.doubts.tick()
+	for r := range n.scheduler.tickAwake {
+		r.applySoon()
+		if r.calls != nil {
+			n.readIndex.repeatOverdue(r)
+			n.reader.tickBlocked(r)
+		}
+		n.raft.tick(r)
+	}
+	n.sender.tick()
+	n.receiver.tick()
+	n.shardIDs.tick()
+	n.space.Tick()
+	n.gcPolicy.tick()
+	n.gc.tick()
+	n.expirer.tick()
+	n.checker.tick()
+	n.checksums.tick()
+	n.meters.tick()
+	n.placer.tick()
+	n.reporter.tick()
 }
 
 // TickInterval is the time between heartbeats.
-func (n *Node) TickInterval() time.Duration {
-	return time.Duration(n.cluster.Settings.FailureTimeoutMs) * time.Millisecond / failureTicks
-}
+func (n *Node) TickInterval() time.Duration { return n.clock.TickInterval() }
 
 // Receive takes a frame from a peer, and keeps its memory.
 func (n *Node) Receive(frame *wire.Frame) {
-	p := n.peers.get(meta.NodeID(frame.From))
-	if p.retired {
-		if frame.Heartbeat != nil {
-			n.out.frame(p.id, ControlLane, 0).Cluster = n.cluster // So that it learns it, and stops.
-		}
+	p := n.peers.GetOrAdd(meta.NodeID(frame.From))
+	if !n.heartbeats.accept(p, frame) {
 		return
 	}
-	if !n.checkIncarnation(p, meta.Incarnation(frame.Incarnation)) {
-		return
-	}
-	n.clock.adopt(meta.Revision(frame.Clock))
+	n.clock.Adopt(meta.Revision(frame.Clock))
 	if frame.Heartbeat != nil {
-		n.onHeartbeat(p, frame.Heartbeat)
+		n.heartbeats.receive(p, frame.Heartbeat)
 	}
-	n.adoptCluster(frame.Cluster)
-	if p.down {
-		// Its followers have given up on it, and a straggling message must not make them trust it again.
+	n.record.adopt(frame.Cluster)
+	if p.Down() {
+		// The peer's followers here have given up on it, and a straggling message must not make them trust it again.
 		return
 	}
 	for _, m := range frame.Raft {
-		n.onRaftMessage(p, m)
+		n.raft.receive(p, m)
 	}
-	for _, round := range frame.ReadIndexRequests {
-		n.onRound(p, round)
+	for _, asked := range frame.ReadIndexRequests {
+		n.readIndex.onRequest(p, asked)
 	}
-	for _, answer := range frame.ReadIndexAcks {
-		n.onAnswer(p, answer)
+	for _, ack := range frame.ReadIndexAcks {
+		n.readIndex.onAck(p, ack)
 	}
-	n.receiveMembership(p, frame)
+	n.removals.receive(p.ID(), frame)
 	if frame.RollCall != nil {
-		n.onRollCall(p, frame.RollCall)
+		n.rollCall.onCall(p, frame.RollCall)
 	}
 	if frame.Roll != nil {
-		n.onRoll(p, frame.Roll)
+		n.rollCall.onRoll(p.ID(), frame.Roll)
 	}
 	for _, part := range frame.SnapshotParts {
-		n.onSnapshotPart(p, part)
+		n.receiver.onPart(p, part)
 	}
 	for _, ack := range frame.SnapshotAcks {
-		n.onSnapshotAck(ack)
+		n.sender.onAck(ack)
 	}
-	n.receiveFromAnyNode(p.id, p.incarnation, frame)
+	n.receiveFromAnyNode(p.ID(), p.Incarnation(), frame)
 }
 
-// receiveFromAnyNode takes the parts of a frame that a node may also send to itself: calls for shard ids, and all
-// that merges, checks and placement say.
+// receiveFromAnyNode takes the parts of a frame that a node may also send to itself: requests for shard ids, and all
+// that merges, consistency checks and placement say.
 func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation, frame *wire.Frame) {
-	for _, call := range frame.Requests {
-		n.dispatch(&request{Request: call, peer: from, arrived: n.ticks})
+	for _, asked := range frame.Requests {
+		n.intake.serveNode(from, asked)
 	}
 	for _, reply := range frame.Replies {
-		if r := n.idCalls.take(reply); r != nil {
-			n.touch(r)
-		}
+		n.shardIDs.onReply(reply)
 	}
 	for _, poll := range frame.MergePolls {
-		n.onMergePoll(from, meta.DescriptorFrom(poll).Absorbing)
+		n.merger.onPoll(from, meta.DescriptorFrom(poll).Absorbing)
 	}
 	for _, answer := range frame.MergeAnswers {
-		n.onMergeAnswer(from, answer)
+		n.merger.onAnswer(from, answer)
 	}
 	for _, wanted := range frame.ChecksumRequests {
-		n.onDigestWanted(from, wanted)
+		n.checksums.onRequest(from, wanted)
 	}
-	for _, digest := range frame.Checksums {
-		n.onDigest(digest)
+	for _, checksum := range frame.Checksums {
+		n.checker.onChecksum(checksum)
 	}
 	if frame.Report != nil {
-		n.onReport(from, incarnation, frame.Report)
+		n.placer.onReport(from, incarnation, frame.Report)
 	}
 	if frame.ReportAck != nil {
-		n.onReportAck(frame.ReportAck)
+		n.reporter.onAck(frame.ReportAck)
 	}
 	for _, o := range frame.Orders {
-		n.onOrder(order{PlacementOrder: o, placer: from})
+		n.orders.onOrder(order{PlacementOrder: o, placer: from})
 	}
 	for _, o := range frame.FailedOrders {
-		n.onFailedOrder(from, o)
+		n.placer.onFailedOrder(from, o)
 	}
 }
 
-// Close releases what open snapshots and checks hold. No job may be running.
+// Serve takes a client's requests, and keeps their memory. Each is answered exactly once, in this turn or a later one.
+// The host bounds how many it has passed in and not seen answered.
+func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) { n.intake.serveClient(conn, frame) }
+
+// Synced says that the oldest batch not yet reported is durable.
+func (n *Node) Synced() { n.disk.synced() }
+
+// Finished says that a job's Run has returned.
+func (*Node) Finished(job *Job) { job.Finish() }
+
+// TaskFinished says that a coordinator task is over. The result is nil if the router could not find out what came of it.
+func (*Node) TaskFinished(task *CoordinatorTask, result *api.Result) { task.Finish(result) }
+
+// Refused says that a connection to a peer broke and could not be made again, so there is no need to wait for silence.
+func (n *Node) Refused(id meta.NodeID) {
+	if lost := n.peers.Refused(id); lost {
+		n.heartbeats.peerLost(id)
+	}
+}
+
+// Adopt takes a copy of the cluster record within a turn, and calls synced once that or a newer one is durable.
+func (n *Node) Adopt(cluster *wire.Cluster, synced func()) {
+	n.record.adopt(cluster)
+	n.disk.afterSync(synced)
+}
+
+// SetSpace takes a new reading of the disk. It may come between turns.
+func (n *Node) SetSpace(reading store.Space) { n.space.Read(reading) }
+
+// judgeSpace acts on a new reading of the disk. Leaders and placement hear at once of a change of its state.
+func (n *Node) judgeSpace() {
+	was := n.space.State()
+	n.space.Judge(n.clock.Elapsed(), n.peers.History(), n.clock.TickInterval())
+	switch is := n.space.State(); {
+	case is == was:
+		return
+	case is > was:
+		n.out.Warn(0, quota.Shortage(n.out.Self(), is))
+		n.gc.ForceGC()
+	case !n.space.Full():
+		n.out.Inform("the disk has room again, and writes are taken")
+	}
+	n.reporter.reportDiskSoon()
+	n.heartbeats.sendToAll()
+}
+
+// Backlogged asks the host to hold back the frames that carry entries, since a window for each of thousands of shards
+// is no bound on a slow disk. The condition ends without any frame, as the disk and the jobs catch up.
+func (n *Node) Backlogged() bool { return n.budget.Backlog() > n.limits.NodeBacklogBytes }
+
+// Drain has the node hand over the shards that it leads, and any that it comes to lead. Status says how many are left.
+func (n *Node) Drain() {
+	n.peers.Drain()
+	n.drainUnannounced = true
+	n.scheduler.touchAwake()
+	n.scheduler.enqueueLeaders()
+}
+
+// Recovery is the node's part in an unsafe recovery. Like the node, it may be used only on the node's goroutine.
+func (n *Node) Recovery() *Recovery { return n.recovery }
+
+// GC is the node's collector of old versions, for an operator's compaction.
+func (n *Node) GC() *GC { return n.gc }
+
+// Peers is the node's liveness table, for asking whether another node is alive.
+func (n *Node) Peers() *peers.Table { return n.peers }
+
+// Close releases what open snapshots and checksums hold. No job may be running.
 func (n *Node) Close() {
-	n.snapshots.close()
-	n.digests.close()
-}
-
-func (n *Node) touch(r *replica) {
-	if !r.touched {
-		r.touched = true
-		n.touched = append(n.touched, r)
-	}
+	n.sender.close()
+	n.receiver.close()
+	n.checksums.close()
 }

@@ -5,6 +5,10 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/quota"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
@@ -32,70 +36,143 @@ func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, foun
 	journal.Take().Commit(true)
 }
 
-// OpenWait is how long to wait before Open, so that resuming at the ceiling does not put the clock ahead at each restart.
+// OpenWait is how long to wait before Open, so that resuming at the HLC's upper bound does not put the HLC further ahead
+// at each restart.
 func OpenWait(st *store.Store, wall meta.Time) time.Duration {
-	return min(max(st.HLCUpperBoundDue().Sub(wall), 0), ceilingLead)
+	return min(max(st.HLCUpperBoundDue().Sub(wall), 0), hlc.UpperBoundLead)
 }
 
 // Open loads a member's store, whose incarnation the caller has raised and saved.
 // It leaves work for the first turn, which should follow at once.
 func Open(st *store.Store, cfg Config, now Time) *Node {
-	identity := st.Identity()
-	n := &Node{
-		id: meta.NodeID(identity.Node), incarnation: meta.Incarnation(identity.Incarnation),
-		cfg: cfg, store: st, cluster: st.Cluster(), tombstones: st.Tombstones(),
-		clock:    newClock(st.HLCUpperBound(), st.Clocks(), now),
-		horizons: newHorizons(now), meters: meters{since: now.Elapsed},
-		chores: chores{timers: newTimers()}, errands: errands{settling: make(map[settlement]bool)},
-		disk: disk{journal: st.NewJournal()}, peers: peers{byID: make(map[meta.NodeID]*peer)},
-	}
-	n.out, n.budget.limits = newOutbox(n.id, n.incarnation), &n.cfg.Limits
-	n.raftConfig = &raft.Config{
-		ElectionTicks: electionTicks, PatienceTicks: patienceTicks, QuietTicks: quietTicks,
-		MessageBytes: cfg.Limits.EntryBytes, WindowBytes: cfg.Limits.WindowBytes,
-		UncommittedBytes: cfg.Limits.UncommittedBytes, UnappliedBytes: cfg.Limits.UnappliedBytes,
-		Rand: cfg.Rand,
-		Down: func(id raft.ID) bool { return n.peers.down(nodeOf(id)) },
-	}
-	n.rollCall = newRollCall(st)
-	for stored := range st.Replicas() {
-		n.load(stored)
-	}
-	n.dropAbsorbed()
-	n.beginDoubts()
-	n.noteRetired()
-	n.compareClocks()
+	n := assemble(st, cfg, now)
+	n.set.load()
+	n.doubts.begin(n.index.all)
+	n.record.noteRetired()
+	n.clockSync.compare()
 	n.SetSpace(cfg.Space)
 	n.judgeSpace()
-	n.tickPeers()
-	n.wakeSleepers()
+	n.heartbeats.tick()
+	n.scheduler.wakeQueued()
 	return n
 }
 
-func (n *Node) load(stored store.Replica) {
-	var machine *shard.Machine
-	if stored.State != nil {
-		machine = shard.Open(n.store, stored.Address.Replica, stored.State)
+// assemble makes the owners. Each is a local variable that is given only earlier ones, so the compiler rules out a cycle.
+func assemble(st *store.Store, cfg Config, now Time) *Node {
+	limits, random, identity := &cfg.Limits, cfg.Rand, st.Identity()
+	clock := hlc.New(st.HLCUpperBound(), st.Clocks(), now)
+	out := turn.NewOutbox(meta.NodeID(identity.Node), meta.Incarnation(identity.Incarnation))
+	space := &quota.Local{}
+	table := peers.New(st.Cluster(), clock, out, &space.Disk)
+
+	// What every replica needs.
+	index := &replicaIndex{}
+	scheduler := &scheduler{limits: limits, peers: table, index: index}
+	disk := &diskWriter{clock: clock, scheduler: scheduler, journal: st.NewJournal(), durableBound: clock.UpperBound()}
+	budget := &budget{limits: limits, scheduler: scheduler}
+	jobs := &machineJobs{clock: clock, out: out, peers: table, scheduler: scheduler}
+	replies := &responder{clock: clock, out: out, peers: table, index: index, scheduler: scheduler}
+	leaderships := &leaderships{clock: clock, budget: budget, replies: replies}
+
+	// The way of a request into the log.
+	policy := &gcPolicy{clock: clock, out: out, peers: table, space: space, index: index}
+	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
+	coordinator := &txnCoordinator{clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
+	reporter := &reporter{clock: clock, out: out, peers: table, space: space, index: index}
+	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
+	intake := &intake{
+		clock: clock, out: out, peers: table, index: index, scheduler: scheduler, replies: replies, leaderships: leaderships,
+		pins: &policy.pins, proposer: proposer, coordinator: coordinator, meters: meters,
 	}
-	n.resume(stored.Address, raft.Saved{HardState: n.storedState(stored), Entries: stored.Entries}, machine)
+	readIndex := &readIndex{clock: clock, out: out, peers: table, index: index, scheduler: scheduler, disk: disk}
+	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake}
+
+	// Work in the background.
+	orders := &orderTaker{clock: clock, out: out, peers: table, index: index, scheduler: scheduler, intake: intake}
+	gc := &GC{
+		limits: limits, clock: clock, index: index, scheduler: scheduler, budget: budget, jobs: jobs,
+		policy: policy, proposer: proposer, orders: orders, timers: newReplicaTimers(),
+	}
+	expirer := &expirer{
+		limits: limits, clock: clock, budget: budget, jobs: jobs, proposer: proposer, coordinator: coordinator,
+		timers: newReplicaTimers(),
+	}
+
+	// The making and removal of replicas.
+	doubts := &doubts{store: st, out: out, disk: disk, rollCallOpen: st.MayHaveLostWrites() || st.RollCall()}
+	queries := &membershipQuerier{out: out, peers: table, rand: random}
+	guard := &splitGuard{clock: clock, out: out, index: index, scheduler: scheduler, queries: queries}
+	set := &replicaSet{
+		store: st, raftConfig: raftConfig(cfg, table), clock: clock, out: out, peers: table, index: index, scheduler: scheduler,
+		disk: disk, budget: budget, jobs: jobs, replies: replies, expirer: expirer, doubts: doubts, guard: guard,
+		tombstones: st.Tombstones(),
+	}
+	removals := &removals{out: out, rand: random, index: index, scheduler: scheduler, guard: guard, set: set}
+
+	// The other nodes.
+	clockSync := &clockSync{clock: clock, out: out, peers: table, index: index, disk: disk, gc: gc, expirer: expirer}
+	heartbeats := &heartbeats{
+		clock: clock, out: out, peers: table, index: index, scheduler: scheduler, disk: disk,
+		gcPolicy: policy, coordinator: coordinator, clockSync: clockSync, removals: removals,
+	}
+	record := &clusterRecord{out: out, peers: table, disk: disk, heartbeats: heartbeats}
+
+	// Changes to shards.
+	shardIDs := &shardIDAllocator{clock: clock, out: out, peers: table, index: index, scheduler: scheduler}
+	splitter := &splitter{replies: replies, proposer: proposer, shardIDs: shardIDs}
+	merger := &merger{
+		clock: clock, out: out, peers: table, index: index, scheduler: scheduler, replies: replies,
+		gcPolicy: policy, proposer: proposer, set: set,
+	}
+	mover := &mover{clock: clock, out: out, peers: table, rand: random, scheduler: scheduler, replies: replies}
+	checksums := &checksummer{limits: limits, clock: clock, out: out, index: index}
+	checker := &checker{
+		clock: clock, out: out, peers: table, rand: random, index: index, scheduler: scheduler, replies: replies,
+		proposer: proposer, intake: intake,
+	}
+	sender := &snapshotSender{limits: limits, clock: clock, out: out, peers: table, scheduler: scheduler, jobs: jobs}
+
+	return &Node{
+		limits: limits, clock: clock, out: out, space: space, peers: table,
+		index: index, scheduler: scheduler, disk: disk, budget: budget, replies: replies, leaderships: leaderships,
+		set: set, intake: intake, proposer: proposer, readIndex: readIndex, reader: reader, coordinator: coordinator,
+		gcPolicy: policy, gc: gc, expirer: expirer, meters: meters, reporter: reporter, orders: orders,
+		shardIDs: shardIDs, merger: merger, mover: mover, checker: checker, checksums: checksums, sender: sender,
+		heartbeats: heartbeats, clockSync: clockSync, record: record, removals: removals, doubts: doubts,
+		raft: &raftDriver{
+			observe: cfg.Observe, store: st, clock: clock, out: out, peers: table, scheduler: scheduler, disk: disk,
+			leaderships: leaderships, doubts: doubts, queries: queries, set: set, removals: removals, sender: sender,
+		},
+		applier: &applier{
+			limits: limits, clock: clock, out: out, space: space, index: index, scheduler: scheduler, budget: budget,
+			jobs: jobs, replies: replies, reader: reader, gc: gc, set: set, removals: removals, record: record,
+			merger: merger, checksums: checksums, sender: sender,
+		},
+		admin: &adminDispatcher{
+			clock: clock, replies: replies, proposer: proposer, splitter: splitter, merger: merger, mover: mover, checker: checker,
+		},
+		receiver: &snapshotReceiver{
+			limits: limits, store: st, out: out, space: space, index: index, scheduler: scheduler,
+			jobs: jobs, guard: guard, set: set, record: record,
+		},
+		rollCall: &rollCall{
+			clock: clock, out: out, peers: table, index: index, doubts: doubts, set: set, members: map[meta.NodeID]*rollProgress{},
+		},
+		recovery: &Recovery{
+			limits: limits, clock: clock, peers: table, index: index, jobs: jobs, coordinator: coordinator,
+			doubts: doubts, guard: guard, set: set,
+		},
+		placer: &placer{clock: clock, out: out, peers: table, index: index, intake: intake},
+	}
 }
 
-// resume puts a stored replica into service. Its machine is nil if it has no data.
-func (n *Node) resume(address store.Address, saved raft.Saved, machine *shard.Machine) *replica {
-	if machine != nil {
-		state := machine.State()
-		saved.Cut, saved.Applied, saved.Members = state.Truncated, state.Applied.Index, shard.Members(state.Descriptor)
+// raftConfig is shared by all of a node's replicas. The liveness table stands in for heartbeats in each group.
+func raftConfig(cfg Config, table *peers.Table) *raft.Config {
+	return &raft.Config{
+		ElectionTicks: electionTicks, PatienceTicks: longTimeoutTicks, QuietTicks: quiesceTicks,
+		MessageBytes: cfg.Limits.EntryBytes, WindowBytes: cfg.Limits.WindowBytes,
+		UncommittedBytes: cfg.Limits.UncommittedBytes, UnappliedBytes: cfg.Limits.UnappliedBytes,
+		Rand: cfg.Rand,
+		Down: func(id raft.ID) bool { return table.Down(nodeOf(id)) },
 	}
-	r := n.newReplica(address, saved)
-	r.raft.Release()
-	if machine != nil {
-		n.setMachine(r, machine)
-	}
-	if n.enrol(r) {
-		n.park(r)
-		if r.needsUpkeep() {
-			n.touch(r)
-		}
-	}
-	return r
 }

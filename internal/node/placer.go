@@ -6,6 +6,9 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
@@ -20,152 +23,169 @@ const (
 	maxUnreadShards = 128 << 10
 )
 
-// placer runs placement for one census. Passes are jobs, and run only when there is news.
+// placer runs package placement's planner while this node leads the system shard, and sends out its orders.
+// Passes of the planner are jobs, and run only when there is news.
 type placer struct {
-	census census
+	clock  *hlc.Clock
+	out    *turn.Outbox
+	peers  *peers.Table
+	index  *replicaIndex
+	intake *intake
+
+	// current is nil unless the node leads the system shard.
+	current *planning
+}
+
+// planning is the placer's state for one epoch of reports.
+type planning struct {
+	epoch reportEpoch
 	// planner is the running pass's alone.
 	planner *placement.Planner
 	running bool
 
-	unread       []heard
+	// These are the news for the next pass.
+	unread       []receivedReport
 	unreadShards int
 	failed       []placement.Order
-	disks        map[meta.NodeID]nodeReport
+	nodes        map[meta.NodeID]nodeReport
 
-	// planned is what the last pass was told.
-	planned     placement.Cluster
-	rests       tick
-	againAt     time.Duration
-	clusterSeen meta.Revision
+	// planned and recordSeen are the nodes and the revision of the cluster record that the last pass was told of.
+	planned    placement.Cluster
+	recordSeen int64
+	// restsUntil is the soonest that a pass may start. If againAt is not 0, one is due at that elapsed time without news.
+	restsUntil tick
+	againAt    time.Duration
 }
 
-type heard struct {
+type receivedReport struct {
 	from   meta.NodeID
 	report *wire.Report
 }
 
+// nodeReport is what a node's last report said of the node itself.
 type nodeReport struct {
-	incarnation    meta.Incarnation
-	number         uint64
+	incarnation meta.Incarnation
+	number      uint64
+	// complete says that the node has reported every shard that it leads in this epoch.
 	complete       bool
 	free, capacity int64
 }
 
-// take reports whether a report is to be acknowledged.
-func (p *placer) take(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) bool {
-	if p.census != (census{raft.Term(report.Term), report.Departures}) || p.unreadShards > maxUnreadShards {
-		return false
+// onReport keeps a report for the next pass. One of another epoch, or one too many, goes unacknowledged.
+func (pl *placer) onReport(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) {
+	p := pl.current
+	if p == nil || p.epoch != (reportEpoch{raft.Term(report.Term), report.Departures}) || p.unreadShards > maxUnreadShards {
+		return
 	}
 	// A late copy of an earlier report would put old sizes back.
-	if last := p.disks[from]; last.incarnation != incarnation || last.number < report.Number {
-		p.disks[from] = nodeReport{
+	if last := p.nodes[from]; last.incarnation != incarnation || last.number < report.Number {
+		p.nodes[from] = nodeReport{
 			incarnation: incarnation, number: report.Number, complete: last.complete || !report.Partial,
 			free: report.FreeBytes, capacity: report.CapacityBytes,
 		}
 		if len(report.Shards) > 0 {
-			p.unread, p.unreadShards = append(p.unread, heard{from, report}), p.unreadShards+len(report.Shards)
+			p.unread = append(p.unread, receivedReport{from, report})
+			p.unreadShards += len(report.Shards)
 		}
 	}
-	return true
+	pl.out.To(from).ReportAck = &wire.ReportAck{Incarnation: uint64(incarnation), Number: report.Number}
 }
 
-// hasNews reports whether a pass would be told anything that the last was not.
-func (p *placer) hasNews(cluster placement.Cluster, record meta.Revision) bool {
-	return len(p.unread)+len(p.failed) > 0 || p.clusterSeen != record || !slices.EqualFunc(cluster.Nodes, p.planned.Nodes, alike)
-}
-
-// beginPass hands the news to a function that a job can run.
-func (p *placer) beginPass(cluster placement.Cluster, record meta.Revision) func() placement.Plan {
-	unread, failed := p.unread, p.failed
-	p.unread, p.unreadShards, p.failed = nil, 0, nil
-	p.running, p.planned, p.clusterSeen = true, cluster, record
-	return func() placement.Plan {
-		for _, h := range unread {
-			for _, report := range h.report.Shards {
-				p.planner.Learn(shardFrom(report, h.from))
-			}
-		}
-		for _, order := range failed {
-			p.planner.Failed(order)
-		}
-		return p.planner.Plan(cluster)
+func (pl *placer) onFailedOrder(from meta.NodeID, o *wire.PlacementOrder) {
+	if p := pl.current; p != nil && len(p.failed) < maxUnreadShards {
+		p.failed = append(p.failed, placement.Order{
+			Kind: placement.Kind(o.Kind), Shard: meta.ShardID(o.Shard), Generation: meta.Generation(o.Generation), Leader: from,
+			From: meta.NodeID(o.FromNode), To: meta.NodeID(o.ToNode), RightGeneration: meta.Generation(o.RightGeneration),
+		})
 	}
 }
 
-func (n *Node) onReport(from meta.NodeID, incarnation meta.Incarnation, report *wire.Report) {
-	if n.placer != nil && n.placer.take(from, incarnation, report) {
-		n.out.frame(from, LogLane, 0).ReportAck = &wire.ReportAck{Incarnation: uint64(incarnation), Number: report.Number}
-	}
-}
-
-func (n *Node) onFailedOrder(from meta.NodeID, order *wire.PlacementOrder) {
-	if p := n.placer; p != nil && len(p.failed) < maxUnreadShards {
-		p.failed = append(p.failed, orderFrom(order, from))
-	}
-}
-
-func (n *Node) tickPlacer() {
-	leader, term := n.systemLeader()
-	if leader != n.id {
-		n.placer = nil
+// tick starts a pass if one is due, or would be told anything that the last was not.
+func (pl *placer) tick() {
+	leader, term := pl.peers.SystemLeader(pl.index.systemTerm())
+	if leader != pl.out.Self() {
+		pl.current = nil
 		return
 	}
-	if n.placer == nil || n.placer.census != n.census(term) {
-		n.placer = &placer{census: n.census(term), planner: placement.NewPlanner(), disks: make(map[meta.NodeID]nodeReport)}
+	record := pl.peers.Cluster()
+	if epoch := epochOf(record, term); pl.current == nil || pl.current.epoch != epoch {
+		pl.current = &planning{epoch: epoch, planner: placement.NewPlanner(), nodes: make(map[meta.NodeID]nodeReport)}
 	}
-	p := n.placer
+	p := pl.current
 	// Until its own entry is applied, the leader's copy of the cluster record may be old.
-	if p.running || n.ticks < p.rests || !n.replica(meta.SystemShard).raft.Settled() {
+	if p.running || pl.clock.Ticks() < p.restsUntil || !pl.index.get(meta.SystemShard).raft.Settled() {
 		return
 	}
-	cluster := n.surveyNodes(p)
-	due := p.againAt != 0 && n.clock.machine.Elapsed >= p.againAt
-	if due || p.hasNews(cluster, meta.Revision(n.cluster.Revision)) {
-		n.plan(p, cluster)
+	cluster := pl.surveyNodes()
+	due := p.againAt != 0 && pl.clock.Elapsed() >= p.againAt
+	nodesChanged := p.recordSeen != record.Revision || !slices.EqualFunc(cluster.Nodes, p.planned.Nodes, alike)
+	if due || len(p.unread)+len(p.failed) > 0 || nodesChanged {
+		pl.startPass(cluster)
 	}
 }
 
 // alike ignores what changes all the time: how long a node has been down, and the last hundredth of its disk.
 func alike(a, b placement.Node) bool {
 	closeInSpace := max(a.Free, b.Free)-min(a.Free, b.Free) <= a.Capacity/100
-	a.DownFor, b.DownFor, a.Free = min(a.DownFor, 1), min(b.DownFor, 1), b.Free
+	a.DownFor, b.DownFor = min(a.DownFor, 1), min(b.DownFor, 1)
+	a.Free = b.Free
 	return closeInSpace && a == b
 }
 
-func (n *Node) surveyNodes(p *placer) placement.Cluster {
-	settings := n.cluster.Settings
-	cluster := placement.Cluster{Now: n.clock.now, Settings: placement.Settings{
+// surveyNodes puts together what the cluster record, the heartbeats and the reports say of each member.
+func (pl *placer) surveyNodes() placement.Cluster {
+	settings := pl.peers.Settings()
+	cluster := placement.Cluster{Now: pl.clock.Now(), Settings: placement.Settings{
 		Replicas: int(settings.Replicas), ShardBytes: settings.ShardBytes, Balance: settings.Balance,
 		RepairAfter: time.Duration(settings.RepairAfterMs) * time.Millisecond,
 	}}
-	for _, member := range n.cluster.Members {
+	for _, member := range pl.peers.Cluster().Members {
 		if member.State == wire.Member_RETIRED {
 			continue
 		}
 		id := meta.NodeID(member.Id)
-		disk := p.disks[id]
+		report := pl.current.nodes[id]
 		node := placement.Node{
-			ID: id, Zone: member.Zone, Leaving: member.State == wire.Member_LEAVING, Draining: n.isDraining(id),
-			Reported: disk.complete, Free: disk.free, Capacity: disk.capacity,
+			ID: id, Zone: member.Zone, Leaving: member.State == wire.Member_LEAVING, Draining: pl.peers.Draining(id),
+			Reported: report.complete, Free: report.free, Capacity: report.capacity,
 		}
-		if n.peers.down(id) {
-			node.DownFor = time.Duration(n.peers.get(id).silentTicks+1) * n.TickInterval()
+		if pl.peers.Down(id) {
+			node.DownFor = time.Duration(pl.peers.SilentTicks(id)+1) * pl.clock.TickInterval()
 		}
 		cluster.Nodes = append(cluster.Nodes, node)
 	}
 	return cluster
 }
 
-func (n *Node) plan(p *placer, cluster placement.Cluster) {
-	pass, began := p.beginPass(cluster, meta.Revision(n.cluster.Revision)), n.ticks
+// startPass hands the news to a job. Its plan is carried out unless the epoch has ended meanwhile.
+func (pl *placer) startPass(cluster placement.Cluster) {
+	p, began := pl.current, pl.clock.Ticks()
+	unread, failed := p.unread, p.failed
+	p.unread, p.unreadShards = nil, 0
+	p.failed = nil
+	p.running = true
+	p.planned = cluster
+	p.recordSeen = pl.peers.Cluster().Revision
 	var plan placement.Plan
-	n.startJob(func() { plan = pass() }, func() {
-		p.running, p.rests, p.againAt = false, n.ticks+max(minPlanTicks, restFactor*(n.ticks-began)), 0
-		if plan.Again > 0 {
-			p.againAt = n.clock.machine.Elapsed + plan.Again
+	pl.out.StartJob(func() {
+		for _, received := range unread {
+			for _, report := range received.report.Shards {
+				p.planner.Learn(shardFrom(report, received.from))
+			}
 		}
-		if n.placer == p {
-			n.carryOut(plan)
+		for _, order := range failed {
+			p.planner.Failed(order)
+		}
+		plan = p.planner.Plan(cluster)
+	}, func() {
+		p.running = false
+		p.restsUntil = pl.clock.Ticks() + max(minPlanTicks, restFactor*pl.clock.Since(began))
+		p.againAt = 0
+		if plan.Again > 0 {
+			p.againAt = pl.clock.Elapsed() + plan.Again
+		}
+		if pl.current == p {
+			pl.carryOut(plan)
 		}
 	})
 }
@@ -179,29 +199,18 @@ func shardFrom(report *wire.ShardReport, leader meta.NodeID) placement.Shard {
 	}
 }
 
-func (n *Node) carryOut(plan placement.Plan) {
-	for _, order := range plan.Orders {
-		frame := n.out.frame(order.Leader, LogLane, 0)
-		frame.Orders = append(frame.Orders, &wire.PlacementOrder{
-			Kind: uint32(order.Kind), Shard: uint64(order.Shard), Generation: uint32(order.Generation),
-			FromNode: uint32(order.From), ToNode: uint32(order.To), RightGeneration: uint32(order.RightGeneration),
+// carryOut sends each order to its shard's leader, and retires the nodes that have given up all their replicas.
+func (pl *placer) carryOut(plan placement.Plan) {
+	for _, o := range plan.Orders {
+		push(&pl.out.To(o.Leader).Orders, &wire.PlacementOrder{
+			Kind: uint32(o.Kind), Shard: uint64(o.Shard), Generation: uint32(o.Generation),
+			FromNode: uint32(o.From), ToNode: uint32(o.To), RightGeneration: uint32(o.RightGeneration),
 		})
 	}
 	if len(plan.Retire) > 0 {
-		n.retire(plan.Retire)
+		// The write needs no answer: if it fails, the record or its leader has changed, and either brings another pass.
+		cluster := pl.peers.Cluster().Retiring(plan.Retire)
+		put := &api.Write{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster), IfRevision: &cluster.Revision}
+		pl.intake.serveNode(pl.out.Self(), systemWrite(0, put))
 	}
-}
-
-func orderFrom(order *wire.PlacementOrder, leader meta.NodeID) placement.Order {
-	return placement.Order{
-		Kind: placement.Kind(order.Kind), Shard: meta.ShardID(order.Shard), Generation: meta.Generation(order.Generation), Leader: leader,
-		From: meta.NodeID(order.FromNode), To: meta.NodeID(order.ToNode), RightGeneration: meta.Generation(order.RightGeneration),
-	}
-}
-
-// retire needs no answer: if the write fails, the record or its leader has changed, and either brings another pass.
-func (n *Node) retire(nodes []meta.NodeID) {
-	cluster := n.cluster.Retiring(nodes)
-	put := &api.Write{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster), IfRevision: &cluster.Revision}
-	n.dispatch(&request{Request: systemWrite(0, put), peer: n.id, arrived: n.ticks})
 }

@@ -7,172 +7,186 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/node/hlc"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 )
 
 const (
-	// repliesPerStep times Limits.ReplyBytes is what one job reads. Small requests can have large answers, so the host's
+	// repliesPerJob times Limits.ReplyBytes is what one job reads. Small requests can have large answers, so the host's
 	// bound on requests does not bound these.
-	repliesPerStep = 8
-	// retriesPerStep is how many blocked reads are tried again for each step of applying, on average.
-	retriesPerStep = 256
-	// maxPollWait is the longest that a poll may ask to wait.
+	repliesPerJob = 8
+	// retriesPerJob is how many blocked reads are tried again for each job that applies entries, on average.
+	retriesPerJob = 256
+	// maxPollWait is the longest that a long poll may ask to wait.
 	maxPollWait = 10 * time.Second
 	// maxChangeBytes is the most of Limits.ChangeBytes that one shard gets.
 	maxChangeBytes = 16 << 20
 )
 
-// blocked is the confirmed reads that a job could not answer.
-type blocked struct {
-	// waiting need more to be applied: a lock's release, or a change. They were last tried at triedAt, skipped steps ago.
-	waiting []*request
+// reader runs confirmed reads in the job that applies up to their index, and keeps those that have to wait.
+type reader struct {
+	limits    *Limits
+	clock     *hlc.Clock
+	scheduler *scheduler
+	replies   *responder
+	intake    *intake
+}
+
+// blockedReads is the confirmed reads that a job could not answer.
+type blockedReads struct {
+	// waiting need more to be applied: a lock's release, or a change. They were last tried at triedAt, skipped jobs ago.
+	waiting []*readOp
 	triedAt raft.Index
 	skipped int
-	// walking are polls far behind. Only the first walks, so that only one holds memory.
-	walking []*request
+	// catchingUp are polls that are far behind. Only the first walks the shard's versions, so that only one holds memory.
+	catchingUp []*readOp
 }
 
-// reads is one job's worth of them.
-type reads struct {
-	requests []*request
-	limits   shard.PollLimits
-	// walker is the poll that has the turn to walk.
-	walker *request
-	// tries is for as many of the requests as there was room for.
-	tries []try
+// readJob is one job's worth of reads.
+type readJob struct {
+	ops    []*readOp
+	limits shard.PollLimits
+	// walker is the catch-up poll whose turn it is to walk.
+	walker *readOp
+	// results is for as many of the reads as there was room for.
+	results []readResult
 }
 
-type try struct {
+type readResult struct {
 	reply *api.Reply
 	err   error
 }
 
-// takeReads gives those that are worth a try once an index is applied.
-func (n *Node) takeReads(r *replica, reach raft.Index) (s reads) {
+// take gives the reads that are worth a try once a replica has applied up to reach.
+func (d *reader) take(r *replica, reach raft.Index) (job readJob) {
 	c := r.calls
 	if c == nil {
-		return s
+		return job
 	}
-	s.requests = c.takeReadable(reach)
-	if len(c.waiting) > 0 && reach > c.triedAt && (r.applyDue || c.skipped >= len(c.waiting)/retriesPerStep) {
-		s.requests, c.waiting, c.skipped = append(s.requests, c.waiting...), nil, 0
+	job.ops = c.takeReadable(reach)
+	if len(c.waiting) > 0 && reach > c.triedAt && (r.apply.due || c.skipped >= len(c.waiting)/retriesPerJob) {
+		job.ops = append(job.ops, c.waiting...)
+		c.waiting = nil
+		c.skipped = 0
 	} else if reach > r.state.Applied.Index {
 		c.skipped++
 	}
-	if len(c.walking) > 0 {
-		s.walker, c.walking = c.walking[0], c.walking[1:]
-		s.requests = slices.Insert(s.requests, 0, s.walker)
+	if len(c.catchingUp) > 0 {
+		job.walker = pop(&c.catchingUp)
+		job.ops = slices.Insert(job.ops, 0, job.walker)
 	}
-	limits := &n.cfg.Limits
-	s.limits = shard.PollLimits{
-		Now: n.clock.now, Bytes: limits.ReplyBytes, Steps: limits.WalkSteps,
-		Room: min(limits.ChangeBytes/max(len(n.awake), 1), maxChangeBytes),
+	job.limits = shard.PollLimits{
+		Now: d.clock.Now(), Bytes: d.limits.ReplyBytes, Steps: d.limits.WalkSteps,
+		Room: min(d.limits.ChangeBytes/max(len(d.scheduler.awake), 1), maxChangeBytes),
 	}
-	return s
+	return job
 }
 
-// run is in a job.
-func (s *reads) run(m *shard.Machine) {
-	s.tries = make([]try, 0, len(s.requests))
-	for room := repliesPerStep * s.limits.Bytes; room > 0 && len(s.tries) < len(s.requests); {
-		reply, err := s.read(m, s.requests[len(s.tries)])
-		s.tries, room = append(s.tries, try{reply, err}), room-reply.SizeVT()
+// run is on a worker.
+func (j *readJob) run(m *shard.Machine) {
+	j.results = make([]readResult, 0, len(j.ops))
+	for room := repliesPerJob * j.limits.Bytes; room > 0 && len(j.results) < len(j.ops); {
+		reply, err := j.read(m, j.ops[len(j.results)])
+		j.results = append(j.results, readResult{reply, err})
+		room -= reply.SizeVT()
 		if errors.Is(err, shard.ErrUnfinished) {
-			room -= s.limits.Bytes
+			room -= j.limits.Bytes
 		}
 	}
 }
 
-func (s *reads) read(m *shard.Machine, req *request) (reply *api.Reply, err error) {
-	reply, limits := &api.Reply{}, s.limits
-	switch op := req.Op.(type) {
+func (j *readJob) read(m *shard.Machine, op *readOp) (reply *api.Reply, err error) {
+	reply, limits := &api.Reply{}, j.limits
+	switch asked := op.Op.(type) {
 	case *api.Request_Gets:
-		reply.Results = m.Get(op.Gets.Keys, limits.Bytes)
+		reply.Results = m.Get(asked.Gets.Keys, limits.Bytes)
 	case *api.Request_Scan:
-		reply.Page, err = m.Scan(op.Scan, &req.reading, limits.Bytes)
+		reply.Page, err = m.Scan(asked.Scan, &op.reading, limits.Bytes)
 	case *api.Request_Read:
-		reply.Page, reply.Results, err = m.Read(op.Read, &req.reading, limits.Bytes)
+		reply.Page, reply.Results, err = m.Read(asked.Read, &op.reading, limits.Bytes)
 	case *api.Request_Poll:
-		limits.Bytes, limits.HasTurn = min(limits.Bytes, int(op.Poll.Bytes)), req == s.walker
+		limits.Bytes = min(limits.Bytes, int(asked.Poll.Bytes))
+		limits.HasTurn = op == j.walker
 		if limits.HasTurn {
 			limits.Steps *= maxStepsFactor // It gets one job to each of the writers', and must gain on them.
 		}
-		reply.Changes, err = m.Poll(op.Poll, &req.reading, limits)
+		reply.Changes, err = m.Poll(asked.Poll, &op.reading, limits)
 	}
 	return reply, err
 }
 
-func (n *Node) finishReads(r *replica, s *reads) {
-	r.owe(1+len(s.tries), 0)
-	for i, t := range s.tries {
-		switch req := s.requests[i]; {
-		case t.err == nil:
-			n.answerRead(r, req, t.reply)
-		case errors.Is(t.err, shard.ErrCompacted):
-			n.refuse(req, r, api.Refusal_COMPACTED, t.err.Error())
-		case errors.Is(t.err, shard.ErrElsewhere):
-			n.refuse(req, r, api.Refusal_WRONG_SHARD, t.err.Error())
-		case r.removed || !r.leads():
-			n.dispatch(req)
+// finish answers or blocks a job's reads. Those that it had no room for go to the next job, ahead of any later ones.
+func (d *reader) finish(r *replica, job *readJob) {
+	r.oweWalk(1+len(job.results), 0)
+	for i, result := range job.results {
+		switch op := job.ops[i]; {
+		case result.err == nil:
+			d.answer(r, op, result.reply)
+		case errors.Is(result.err, shard.ErrCompacted):
+			d.replies.refuse(op, r, api.Refusal_COMPACTED, result.err.Error())
+		case errors.Is(result.err, shard.ErrElsewhere):
+			d.replies.refuse(op, r, api.Refusal_WRONG_SHARD, result.err.Error())
+		case r.removed() || !r.leads():
+			d.intake.dispatch(op)
 		default:
-			r.waiting().block(req, t.err, req == s.walker, r.state.Applied.Index)
+			r.ensureCalls().block(op, result.err, op == job.walker, r.state.Applied.Index)
 		}
 	}
-	n.putOffReads(r, s.requests[len(s.tries):])
+	if rest := job.ops[len(job.results):]; r.removed() {
+		for _, op := range rest {
+			d.intake.dispatch(op)
+		}
+	} else if len(rest) > 0 {
+		c := r.ensureCalls()
+		c.confirming = slices.Insert(c.confirming, 0, &readBatch{ops: rest, confirmed: true})
+	}
 }
 
-func (b *blocked) block(req *request, cause error, hadTurn bool, applied raft.Index) {
+// block keeps a read that has to wait, or a poll that has more to walk. A poll that was walking keeps its turn.
+func (b *blockedReads) block(op *readOp, cause error, wasWalking bool, applied raft.Index) {
 	switch {
 	case errors.Is(cause, shard.ErrWait):
 		if len(b.waiting) == 0 {
 			b.triedAt = applied
 		}
-		b.waiting = append(b.waiting, req)
-	case hadTurn:
-		b.walking = slices.Insert(b.walking, 0, req)
+		b.waiting = append(b.waiting, op)
+	case wasWalking:
+		b.catchingUp = slices.Insert(b.catchingUp, 0, op)
 	default:
-		b.walking = append(b.walking, req)
+		b.catchingUp = append(b.catchingUp, op)
 	}
 }
 
-// putOffReads leaves readable reads to the replica's next job, ahead of any later ones.
-func (n *Node) putOffReads(r *replica, reads []*request) {
-	if r.removed {
-		for _, req := range reads {
-			n.dispatch(req)
-		}
-	} else if len(reads) > 0 {
-		c := r.waiting()
-		c.confirming = slices.Insert(c.confirming, 0, &readBatch{requests: reads, confirmed: true})
-	}
-}
-
-func (n *Node) answerRead(r *replica, req *request, reply *api.Reply) {
-	if gets := req.GetGets(); gets != nil {
-		n.answerResults(r, req, reply, func(i int) []byte { return gets.Keys[i] })
+// answer adds the shard's route to a reply that may not cover all that was asked.
+func (d *reader) answer(r *replica, op *readOp, reply *api.Reply) {
+	if gets := op.GetGets(); gets != nil {
+		d.replies.answerResults(r, op, reply, func(i int) []byte { return gets.Keys[i] })
 		return
 	}
-	if read := req.GetRead(); reply.Changes.GetStraddles() || read != nil && (reply.Page.More || len(reply.Results) < len(read.Keys)) {
+	if read := op.GetRead(); reply.Changes.GetStraddles() || read != nil && (reply.Page.More || len(reply.Results) < len(read.Keys)) {
 		reply.Routes = []*api.Route{r.route()}
 	}
-	n.answer(req, reply)
+	d.replies.answer(op, reply)
 }
 
-// tickBlocked ends long waits. The read goes through a round again, which also finds out if this leader has been deposed.
-func (n *Node) tickBlocked(r *replica) {
+// tickBlocked ends long waits. The read goes through a ReadIndex round again, which also finds out if this leader has been
+// deposed. A read that is still blocked long after that is refused.
+func (d *reader) tickBlocked(r *replica) {
 	c := r.calls
-	c.waiting = slices.DeleteFunc(c.waiting, func(req *request) bool {
-		patience := tick(failureTicks)
-		if poll := req.GetPoll(); poll != nil {
-			patience = tick(min(time.Duration(poll.WaitMs)*time.Millisecond, maxPollWait) / n.TickInterval())
+	c.waiting = slices.DeleteFunc(c.waiting, func(op *readOp) bool {
+		timeout := tick(failureTicks)
+		if poll := op.GetPoll(); poll != nil {
+			timeout = tick(min(time.Duration(poll.WaitMs)*time.Millisecond, maxPollWait) / d.clock.TickInterval())
 		}
-		switch waited := n.ticks - req.arrived; {
-		case waited > patience && !req.reading.Hurried:
-			req.reading.Hurried, c.reads = true, append(c.reads, req)
+		switch waited := d.clock.Since(op.arrived); {
+		case waited > timeout && !op.reading.Hurried:
+			op.reading.Hurried = true
+			c.reads = append(c.reads, op)
 			return true
-		case waited > patience+patienceTicks:
-			n.refuse(req, r, api.Refusal_BUSY, fmt.Sprintf("a key in shard %d is locked by a transaction that waits for another shard", r.Shard))
+		case waited > timeout+longTimeoutTicks:
+			d.replies.refuse(op, r, api.Refusal_BUSY,
+				fmt.Sprintf("a key in shard %d is locked by a transaction that waits for another shard", r.Shard))
 			return true
 		}
 		return false

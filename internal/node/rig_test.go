@@ -23,6 +23,7 @@ const (
 type rig struct {
 	*testing.T
 	node    *Node
+	store   *store.Store
 	now     Time
 	replies map[uint64]*api.Reply
 	// sent numbers both requests and writes.
@@ -39,7 +40,7 @@ func newRig(t *testing.T, others ...*wire.Member) *rig {
 		Members:  append([]*wire.Member{{Id: 1}}, others...),
 		Settings: &wire.Settings{Replicas: 1, FailureTimeoutMs: 400, ShardBytes: 1 << 30, HistoryMs: testHistory.Milliseconds()},
 	}, []meta.NodeID{1})
-	r := &rig{T: t, now: Time{Wall: meta.Time(epoch)}, replies: make(map[uint64]*api.Reply), everyTurn: func() {}}
+	r := &rig{T: t, store: st, now: Time{Wall: meta.Time(epoch)}, replies: make(map[uint64]*api.Reply), everyTurn: func() {}}
 	r.node = Open(st, Config{Limits: LimitsFor(64 << 20), Rand: rand.New(rand.NewPCG(1, 0))}, r.now)
 	r.turn(func() {})
 	t.Cleanup(func() {
@@ -87,13 +88,7 @@ func (r *rig) wait(d time.Duration) {
 	}
 }
 
-func (r *rig) holder(key string) (holder *replica) {
-	r.node.upFrom(key, func(first *replica) bool {
-		holder = first
-		return false
-	})
-	return holder
-}
+func (r *rig) holder(key string) *replica { return r.node.index.byRange.Find(key) }
 
 // call sends requests in one frame to the shard that holds a key, and gives the last one's reply.
 func (r *rig) call(key string, requests ...*api.Request) *api.Reply {
@@ -103,7 +98,7 @@ func (r *rig) call(key string, requests ...*api.Request) *api.Reply {
 		request.Id, request.Shard = r.sent, uint64(r.holder(key).Shard)
 	}
 	r.turn(func() { r.node.Serve(1, &api.RequestFrame{Requests: requests}) })
-	for range 2 * patienceTicks {
+	for range 2 * longTimeoutTicks {
 		if reply := r.replies[r.sent]; reply != nil {
 			return reply
 		}

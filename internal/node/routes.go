@@ -3,84 +3,69 @@ package node
 import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/turn"
 )
 
 const (
 	// maxRoutes bounds the routes in a reply.
 	maxRoutes = 4096
-	// turnRouteBytes bounds those of a turn, since a question of a few bytes can have a full reply. Past it a client
+	// turnRouteBytes bounds the routes of a turn, since a question of a few bytes can have a full reply. Past that a client
 	// is told of none, and asks again.
 	turnRouteBytes = 8 * meta.BatchBytes
+	// maxStrayRoutes is enough for a batch that met a split. A client that needs more asks.
+	maxStrayRoutes = 64
 )
 
+// route is what a replica knows of its shard and leader.
 func (r *replica) route() *api.Route {
 	return &api.Route{Shard: r.state.Descriptor.Proto(), Leader: uint32(nodeOf(r.raft.Leader())), Term: uint64(r.raft.Term())}
 }
 
-// hint is a route for a client that is looking for the shard. An heir names itself, as a request makes it take the lead.
+// hint is a route for a client that is looking for the shard. A child that will lead as soon as it gets a request names
+// itself as the leader.
 func (r *replica) hint() *api.Route {
 	route := r.route()
-	if r.heir {
+	if r.schedule.firstLeader {
 		route.Leader = uint32(r.Replica.Node())
 	}
 	return route
 }
 
-// upFrom yields the replicas that own data, from the one that holds or follows a key.
-func (n *Node) upFrom(key string, yield func(*replica) bool) {
-	n.ranges.Descend(key, func(start string, r *replica) bool {
-		if r.state.Descriptor.Range.Contains(key) {
-			key = start
-		}
-		return false
-	})
-	n.ranges.Ascend(key, func(_ string, r *replica) bool { return yield(r) })
-}
-
-// downFrom yields them backwards, from the keys just below end. An empty end is the end of the key space.
-func (n *Node) downFrom(end string, yield func(*replica) bool) {
-	if end == "" {
-		n.ranges.Reverse(func(_ string, r *replica) bool { return yield(r) })
-		return
-	}
-	n.ranges.Descend(end, func(start string, r *replica) bool { return start == end || yield(r) })
-}
-
-func (n *Node) locate(id meta.ShardID, locate *api.Locate) (routes []*api.Route) {
-	if n.out.routeBytes >= turnRouteBytes {
+// locate lists the routes of the shards here from a key on, or that of the system shard if id names it.
+func (s *responder) locate(id meta.ShardID, locate *api.Locate) (routes []*api.Route) {
+	if s.routeBytes >= turnRouteBytes {
 		return nil
 	}
 	size := 0
-	add := func(r *replica) bool {
-		if r.removed {
+	add := func(r *replica) (more bool) {
+		if r.removed() {
 			return true
 		}
-		// Somebody is waiting for this one.
-		if len(routes) == 0 && r.parked {
-			n.rouse(r)
+		if len(routes) == 0 {
+			s.scheduler.wakeIfParked(r) // Somebody is waiting for this one.
 		}
 		routes = append(routes, r.hint())
-		size += itemBytes + len(r.state.Descriptor.Range.Start) + len(r.state.Descriptor.Range.End)
+		size += turn.ItemBytes + len(r.Bounds().Start) + len(r.Bounds().End)
 		return len(routes) < min(int(locate.Limit), maxRoutes) && size < meta.BatchBytes
 	}
 	switch {
 	case id == meta.SystemShard:
-		if r := n.replica(id); r != nil && r.machine != nil {
+		if r := s.index.withData(id); r != nil {
 			add(r)
 		}
 	case locate == nil:
 	case locate.Reverse:
-		n.downFrom(string(locate.Key), add)
+		s.index.byRange.Below(string(locate.Key))(add)
 	default:
-		n.upFrom(string(locate.Key), add)
+		s.index.byRange.From(string(locate.Key))(add)
 	}
-	n.out.routeBytes += size
+	s.routeBytes += size
 	return routes
 }
 
 // firstKey is where a request was aimed, or nil if it was aimed at a shard and not at a key.
-func firstKey(request *api.Request) *api.Locate {
-	switch op := request.Op.(type) {
+func firstKey(asked *api.Request) *api.Locate {
+	switch op := asked.Op.(type) {
 	case *api.Request_Gets:
 		return &api.Locate{Key: op.Gets.Keys[0]}
 	case *api.Request_Writes:
@@ -109,25 +94,31 @@ func firstKey(request *api.Request) *api.Locate {
 	return nil
 }
 
-// answerResults adds, if any key lay elsewhere, the routes that show the client where.
-func (n *Node) answerResults(r *replica, req *request, reply *api.Reply, key func(i int) []byte) {
+// answerResults answers with a result for each key. If any key lay in another shard, it adds the routes that show where.
+func (s *responder) answerResults(r *replica, op operation, reply *api.Reply, key func(i int) []byte) {
 	var told map[*replica]bool
 	for i, result := range reply.Results {
 		if result.Outcome != api.Outcome_ELSEWHERE && result.Outcome != api.Outcome_STRADDLES || len(told) == maxStrayRoutes {
 			continue
 		}
 		if told == nil {
-			told, reply.Routes = map[*replica]bool{r: true}, []*api.Route{r.route()}
+			told = map[*replica]bool{r: true}
+			reply.Routes = []*api.Route{r.route()}
 		}
-		n.upFrom(string(key(i)), func(holder *replica) bool {
-			if !told[holder] && !holder.removed {
-				told[holder], reply.Routes = true, append(reply.Routes, holder.hint())
-			}
-			return result.Outcome == api.Outcome_STRADDLES && len(told) < maxStrayRoutes
-		})
+		s.addStrayRoutes(reply, told, key(i), result.Outcome == api.Outcome_STRADDLES)
 	}
-	n.answer(req, reply)
+	s.answer(op, reply)
 }
 
-// maxStrayRoutes is enough for a batch that met a split. A client that needs more asks.
-const maxStrayRoutes = 64
+// addStrayRoutes adds the route of the shard that holds a key, and of those after it for a write that straddles shards.
+func (s *responder) addStrayRoutes(reply *api.Reply, told map[*replica]bool, key []byte, straddles bool) {
+	for holder := range s.index.byRange.From(string(key)) {
+		if !told[holder] && !holder.removed() {
+			told[holder] = true
+			reply.Routes = append(reply.Routes, holder.hint())
+		}
+		if !straddles || len(told) == maxStrayRoutes {
+			return
+		}
+	}
+}

@@ -6,15 +6,35 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/quota"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 	"github.com/shardd/shardd/store"
 )
 
+// snapshotReceiver takes the parts that a snapshotSender sends, and installs the snapshot in place of a replica's data.
+type snapshotReceiver struct {
+	limits    *Limits
+	store     *store.Store
+	out       *turn.Outbox
+	space     *quota.Local
+	index     *replicaIndex
+	scheduler *scheduler
+	jobs      *machineJobs
+	guard     *splitGuard
+	set       *replicaSet
+	record    *clusterRecord
+
+	receiving []*incoming
+	installed uint64
+}
+
 // incoming is a snapshot on its way in. While it lasts its range is reserved.
 type incoming struct {
-	sender  snapshotSender
+	source  snapshotSource
 	replica *replica
 	offer   *wire.SnapshotOffer
 	state   shard.State
@@ -26,10 +46,11 @@ type incoming struct {
 	working     bool
 }
 
-type snapshotSender struct {
-	node        meta.NodeID
+// snapshotSource names one snapshot of one run of a peer.
+type snapshotSource struct {
+	peer        *peers.Peer
 	incarnation meta.Incarnation
-	transfer    transferID
+	id          snapshotID
 }
 
 // reception is what a receiver makes of a part.
@@ -41,184 +62,191 @@ const (
 	noSpace
 )
 
-func (n *Node) acknowledge(to snapshotSender, number uint32, how reception) {
-	frame := n.out.frame(to.node, LogLane, 0)
-	frame.SnapshotAcks = append(frame.SnapshotAcks, &wire.SnapshotAck{
-		Incarnation: uint64(to.incarnation), Transfer: uint64(to.transfer), Number: number, Refused: how != taken, NoSpace: how == noSpace,
+func (s *snapshotReceiver) acknowledge(to snapshotSource, number uint32, how reception) {
+	push(&s.out.To(to.peer.ID()).SnapshotAcks, &wire.SnapshotAck{
+		Incarnation: uint64(to.incarnation), Transfer: uint64(to.id), Number: number, Refused: how != taken, NoSpace: how == noSpace,
 	})
 }
 
-func (n *Node) onSnapshotPart(p *peer, part *wire.SnapshotPart) {
-	sender := snapshotSender{node: p.id, incarnation: p.incarnation, transfer: transferID(part.Transfer)}
-	i := slices.IndexFunc(n.snapshots.receiving, func(in *incoming) bool { return in.sender == sender })
-	if i < 0 {
-		n.acknowledge(sender, part.Number, n.takeOffer(sender, part.Offer))
+func (s *snapshotReceiver) onPart(p *peers.Peer, part *wire.SnapshotPart) {
+	source := snapshotSource{peer: p, incarnation: p.Incarnation(), id: snapshotID(part.Transfer)}
+	in := find(s.receiving, func(in *incoming) bool { return in.source == source })
+	if in == nil {
+		s.acknowledge(source, part.Number, s.takeOffer(source, part.Offer))
 		return
 	}
-	in := n.snapshots.receiving[i]
 	in.silentTicks = 0
 	switch {
 	case part.Number < in.expected:
-		n.acknowledge(sender, part.Number, taken)
+		s.acknowledge(source, part.Number, taken)
 	case part.Number > in.expected || in.working:
-	case !n.admits(in):
-		n.refuseRest(in, noSpace)
+	case !s.hasSpace(in):
+		s.finish(in, noSpace)
 	default:
-		n.addPart(in, part)
+		s.addPart(in, part)
 	}
 }
 
-func (n *Node) takeOffer(sender snapshotSender, offer *wire.SnapshotOffer) reception {
+// takeOffer begins to receive a snapshot, if its replica wants it, there is room, and nothing else here has its keys.
+func (s *snapshotReceiver) takeOffer(source snapshotSource, offer *wire.SnapshotOffer) reception {
 	if offer == nil {
 		return unwanted
 	}
-	in := &incoming{sender: sender, offer: offer, state: shard.StateFrom(offer.State), expected: 1}
-	in.replica = n.addressee(store.Address{Shard: in.state.Descriptor.ID, Replica: meta.ReplicaID(offer.To)}, true)
-	if in.replica == nil || !n.wants(in) {
+	in := &incoming{source: source, offer: offer, state: shard.StateFrom(offer.State), expected: 1}
+	in.replica = s.set.addressee(store.Address{Shard: in.state.Descriptor.ID, Replica: meta.ReplicaID(offer.To)}, true)
+	if in.replica == nil || !s.wants(in) {
 		return unwanted
 	}
-	if !n.admits(in) {
+	if !s.hasSpace(in) {
 		return noSpace
 	}
-	n.learnDescriptor(in.state.Descriptor)
-	// An earlier transfer to the same replica has been given up by its sender, or is from a deposed one.
-	for _, other := range slices.Clone(n.snapshots.receiving) {
+	s.set.learnDescriptor(in.state.Descriptor)
+	// An earlier snapshot for the same replica has been given up by its sender, or is from a deposed one.
+	for _, other := range slices.Clone(s.receiving) {
 		if other.replica == in.replica && !other.working {
-			n.endReceiving(other)
+			s.drop(other)
 		}
 	}
-	if len(n.snapshots.receiving) >= n.cfg.Limits.Snapshots || n.contested(in) {
+	if len(s.receiving) >= s.limits.Snapshots || s.contested(in) {
 		return unwanted
 	}
-	n.snapshots.receiving = append(n.snapshots.receiving, in)
+	s.receiving = append(s.receiving, in)
 	return taken
 }
 
-func (n *Node) wants(in *incoming) bool {
+func (s *snapshotReceiver) hasSpace(in *incoming) bool {
+	r, bytes := in.replica, in.state.Size.Bytes
+	return r.Shard == meta.SystemShard || s.space.AdmitsSnapshot(bytes, in.expected > 1, r.hasData() && bytes <= r.state.Size.Bytes)
+}
+
+// wants asks the replica's Raft, which also takes the offer as a message from its leader, and then the split guard.
+func (s *snapshotReceiver) wants(in *incoming) bool {
 	r := in.replica
-	if r.removed || r.installing {
+	if r.removed() || r.installing() {
 		return false
 	}
-	r.parked = false
-	n.touch(r)
+	r.schedule.parked = false
+	s.scheduler.touch(r)
 	if !r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied) {
 		return false
 	}
 	// In the replica's own generation a snapshot has all its keys, and overrules any split in its log.
 	d := in.state.Descriptor
-	return d.Generation == r.state.Descriptor.Generation || n.mayDropKeys(r, d)
+	return d.Generation == r.generation() || s.guard.mayDropKeys(r, d)
 }
 
 // contested reports whether another replica or snapshot has any of the keys: most often a parent that has yet to apply
 // the split, and would write to them. One that will never catch up has no leader, so it asks whether it was removed.
 // The exception is a replica that froze for a merge which the snapshot is past: it goes with the install.
-func (n *Node) contested(in *incoming) bool {
+func (s *snapshotReceiver) contested(in *incoming) bool {
 	r, d := in.replica, in.state.Descriptor
 	rival := func(other *incoming) bool {
 		sameSpace := (other.replica.Shard == meta.SystemShard) == (r.Shard == meta.SystemShard)
 		return other != in && sameSpace && other.state.Descriptor.Range.Overlaps(d.Range)
 	}
 	holdsOn := func(owner *replica) bool {
-		frozen := owner.state.Descriptor.Frozen
-		merged := !owner.removed && frozen != nil && frozen.Left == r.Shard && d.Supersedes(owner.state.Descriptor) && n.mayDropKeys(owner, d)
+		frozenForThis := !owner.removed() && owner.frozen() && owner.state.Descriptor.Frozen.Left == r.Shard
+		merged := frozenForThis && d.Supersedes(owner.state.Descriptor) && s.guard.mayDropKeys(owner, d)
 		return owner != r && !merged && !slices.Contains(r.absorbed, owner)
 	}
-	return slices.ContainsFunc(n.snapshots.receiving, rival) || slices.ContainsFunc(n.owners(d), holdsOn)
+	return slices.ContainsFunc(s.receiving, rival) || slices.ContainsFunc(s.index.owners(d), holdsOn)
 }
 
-func (n *Node) addPart(in *incoming, part *wire.SnapshotPart) {
+// addPart stores a chunk in a job. After the last, it asks again whether the snapshot may be installed.
+func (s *snapshotReceiver) addPart(in *incoming, part *wire.SnapshotPart) {
 	in.working = true
 	var err error
-	n.startJob(func() {
+	s.out.StartJob(func() {
 		if in.data == nil {
-			in.data = n.store.NewImport(in.replica.Address, shard.Received(in.offer.State), in.state.Descriptor.Range)
+			in.data = s.store.NewImport(in.replica.Address, shard.Received(in.offer.State), in.state.Descriptor.Range)
 		}
 		err = in.data.Add(part)
 	}, func() {
 		switch {
 		case err != nil:
-			n.out.warn(in.replica.Shard, fmt.Sprintf("dropped a snapshot from %v: %v", in.sender.node, err))
-			n.refuseRest(in, unwanted)
+			s.out.Warn(in.replica.Shard, fmt.Sprintf("dropped a snapshot from %v: %v", in.source.peer.ID(), err))
+			s.finish(in, unwanted)
 		case !part.Last:
 			in.working = false
-			n.acknowledge(in.sender, in.expected, taken)
+			s.acknowledge(in.source, in.expected, taken)
 			in.expected++
-		case n.wants(in) && !n.contested(in):
-			for _, owner := range n.owners(in.state.Descriptor) {
-				if owner != in.replica && !owner.removed {
-					n.withdraw(owner, in.replica)
-				}
-			}
-			// The install must come after the replica's last write to its log, and after the term and clock that it brings.
-			in.replica.installing = true
-			n.afterSync(func() { n.addTask(in.replica, func() { n.install(in) }) })
+		case s.wants(in) && !s.contested(in):
+			s.set.beginInstall(in.replica, in.state.Descriptor, func() { s.install(in) })
 		default:
-			n.refuseRest(in, unwanted)
+			s.finish(in, unwanted)
 		}
 	})
 }
 
-func (n *Node) install(in *incoming) {
+// install replaces the data of the replica, and of any frozen ones that it absorbs, in one job.
+func (s *snapshotReceiver) install(in *incoming) {
 	r := in.replica
-	if r.removed {
-		n.refuseRest(in, unwanted)
+	if r.removed() {
+		s.finish(in, unwanted)
 		return
 	}
 	// A replica that skips a split this way also loses the keys that went to the other half.
 	replaced, absorbed := in.state.Descriptor.Range, r.absorbed
 	for _, owner := range append([]*replica{r}, absorbed...) {
-		if end := owner.state.Descriptor.Range.End; owner.machine != nil && !replaced.ContainsBelow(end) {
+		if end := owner.Bounds().End; owner.hasData() && !replaced.ContainsBelow(end) {
 			replaced.End = end
 		}
 	}
 	var machine *shard.Machine
 	var cluster *api.Result
-	n.occupy(r, func() {
+	s.jobs.occupy(r, func() {
 		in.data.Install(replaced)
 		in.data = nil
 		for _, right := range absorbed {
-			n.store.Dissolve(right.Address)
+			s.store.Dissolve(right.Address)
 		}
-		machine = shard.Open(n.store, r.Replica, shard.Received(in.offer.State))
-		cluster = readCluster(machine)
+		machine = shard.Open(s.store, r.Replica, shard.Received(in.offer.State))
+		cluster = readClusterRecord(machine)
 		machine.Quiesce()
 	}, func() {
-		n.finishAbsorbing(r)
-		n.setMachine(r, machine)
-		n.budget.setUnflushed(r, 0)
-		r.raft.Restore(in.state.Applied, shard.Members(in.state.Descriptor))
-		r.installing = false
-		n.adoptClusterValue(cluster)
-		n.inheritTombstones(in.state.Absorbed)
-		n.acknowledge(in.sender, in.expected, taken)
-		n.endReceiving(in)
-		n.counts.SnapshotsInstalled++
-		n.out.mention(r.Shard, fmt.Sprintf("installed a snapshot from %v", in.sender.node))
+		s.set.finishInstall(r, machine, in.state)
+		s.record.adoptValue(cluster)
+		s.set.inheritTombstones(in.state.Absorbed)
+		s.finish(in, taken)
+		s.installed++
+		s.out.Mention(r.Shard, fmt.Sprintf("installed a snapshot from %v", in.source.peer.ID()))
 	})
 }
 
-func (n *Node) refuseRest(in *incoming, why reception) {
-	n.acknowledge(in.sender, in.expected, why)
-	n.endReceiving(in)
+// finish gives the sender its last acknowledgement.
+func (s *snapshotReceiver) finish(in *incoming, how reception) {
+	s.acknowledge(in.source, in.expected, how)
+	s.drop(in)
 }
 
-func (n *Node) tickReceiving(in *incoming) {
-	in.silentTicks++
-	p := n.peers.get(in.sender.node)
-	if !in.working && (in.replica.removed || p.down || p.incarnation != in.sender.incarnation || in.silentTicks > patienceTicks) {
-		n.endReceiving(in)
-	}
-}
-
-func (n *Node) endReceiving(in *incoming) {
-	n.snapshots.receiving = slices.DeleteFunc(n.snapshots.receiving, func(other *incoming) bool { return other == in })
+// drop frees a snapshot's range, and deletes any chunks that were not installed.
+func (s *snapshotReceiver) drop(in *incoming) {
+	s.receiving = without(s.receiving, in)
 	if in.data != nil {
-		n.startJob(in.discard, func() {})
+		s.out.StartJob(in.discard, func() {})
 	}
 }
 
 func (in *incoming) discard() {
 	if in.data != nil {
 		in.data.Abort()
+	}
+}
+
+// tick drops the snapshots whose replica or sender is gone.
+func (s *snapshotReceiver) tick() {
+	for _, in := range slices.Clone(s.receiving) {
+		in.silentTicks++
+		p := in.source.peer
+		senderGone := p.Down() || p.Incarnation() != in.source.incarnation || in.silentTicks > longTimeoutTicks
+		if !in.working && (in.replica.removed() || senderGone) {
+			s.drop(in)
+		}
+	}
+}
+
+func (s *snapshotReceiver) close() {
+	for _, in := range s.receiving {
+		in.discard()
 	}
 }

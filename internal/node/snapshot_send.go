@@ -4,186 +4,198 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 	"github.com/shardd/shardd/store"
 )
 
+// snapshotTicks is how long a sender waits for an acknowledgement. An install can wait for the engine to flush.
+const snapshotTicks = 5 * longTimeoutTicks
+
+// snapshotSender sends Raft snapshots to followers that are too far behind for the log.
+//
 // A snapshot goes in numbered parts, each sent when the one before is acknowledged. That paces it to one job at a time
 // on either side, and bounds its memory to two parts.
 //
 //	sender    offer ─► ◄─ ack   chunk ─► ◄─ ack   ...   last chunk ─►          ◄─ ack
 //	receiver  reserves the range         adds it                      installs
+type snapshotSender struct {
+	limits    *Limits
+	clock     *hlc.Clock
+	out       *turn.Outbox
+	peers     *peers.Table
+	scheduler *scheduler
+	jobs      *machineJobs
 
-type snapshots struct {
 	// wanted holds each follower at most once a term, since Raft asks only once.
 	wanted []*outgoing
 	// putOff found no room at the receiver, and are offered again now and then.
-	putOff    []*outgoing
-	sending   []*outgoing
-	receiving []*incoming
-	last      transferID
+	putOff  []*outgoing
+	sending []*outgoing
+	lastID  snapshotID
 }
 
-type transferID uint64
+// snapshotID numbers the snapshots that one run of a node sends.
+type snapshotID uint64
 
+// outgoing is a snapshot on its way out.
 type outgoing struct {
-	id      transferID
+	id      snapshotID
 	replica *replica
 	to      meta.ReplicaID
 	term    raft.Term
 	export  *store.Export
 	// part awaits its acknowledgement, and next has been read meanwhile.
 	part, next *wire.SnapshotPart
-	// acknowledged is how many parts are, and read how many have been made.
+	// acknowledged counts the parts that the receiver has, and read those that have been made.
 	acknowledged, read uint32
 	exhausted          bool
 	silentTicks        tick
-	// While a job is working on it, it can be marked ended but not yet closed.
+	// While a job is working on the snapshot, it can be marked ended but not yet closed.
 	working, ended bool
 	noSpace        bool
 }
 
-func (s *snapshots) sendsFrom(r *replica) bool {
+// needed reports whether the replica still leads in the same term, and the follower still waits.
+func (o *outgoing) needed() bool {
+	r := o.replica
+	return !r.removed() && r.raft.Term() == o.term && r.raft.NeedsSnapshot(raft.ID(o.to))
+}
+
+func (o *outgoing) close() {
+	if o.export != nil {
+		o.export.Close()
+	}
+}
+
+func (s *snapshotSender) sendsFrom(r *replica) bool {
 	return slices.ContainsFunc(s.sending, func(o *outgoing) bool { return o.replica == r })
 }
 
-func (o *outgoing) needed() bool {
-	r := o.replica
-	return !r.removed && r.raft.Term() == o.term && r.raft.NeedsSnapshot(raft.ID(o.to))
+func (s *snapshotSender) queue(r *replica, to meta.ReplicaID) {
+	s.wanted = append(s.wanted, &outgoing{replica: r, to: to, term: r.raft.Term()})
+	s.startWanted()
 }
 
-func (n *Node) queueSnapshot(r *replica, to meta.ReplicaID) {
-	n.snapshots.wanted = append(n.snapshots.wanted, &outgoing{replica: r, to: to, term: r.raft.Term()})
-	n.startSnapshots()
-}
-
-func (n *Node) startSnapshots() {
-	s := &n.snapshots
-	for len(s.wanted) > 0 && len(s.sending) < n.cfg.Limits.Snapshots {
-		o := s.wanted[0]
-		s.wanted[0], s.wanted = nil, s.wanted[1:]
-		if o.needed() {
-			s.last++
-			o.id, o.working = s.last, true
+func (s *snapshotSender) startWanted() {
+	for len(s.wanted) > 0 && len(s.sending) < s.limits.Snapshots {
+		if o := pop(&s.wanted); o.needed() {
+			s.lastID++
+			o.id = s.lastID
+			o.working = true
 			s.sending = append(s.sending, o)
-			n.addTask(o.replica, func() { n.export(o) })
+			s.jobs.addTask(o.replica, func() { s.export(o) })
 		}
 	}
 }
 
-func (n *Node) export(o *outgoing) {
+// export opens a view of the replica's data, and makes the offer that is the first part.
+func (s *snapshotSender) export(o *outgoing) {
 	r := o.replica
 	// The receiver must find itself in the snapshot's descriptor.
 	if member, _ := r.state.Descriptor.ReplicaOn(o.to.Node()); member != o.to || !o.needed() {
 		o.working = false
-		n.endSending(o)
+		s.end(o)
 		return
 	}
 	offer := &wire.SnapshotOffer{From: uint64(r.Replica), To: uint64(o.to), Term: uint64(o.term)}
-	n.useMachine(r, func(m *shard.Machine) { offer.State, o.export = m.Export() }, func() {
-		n.partRead(o, &wire.SnapshotPart{Offer: offer})
+	s.jobs.useMachine(r, func(m *shard.Machine) { offer.State, o.export = m.Export() }, func() {
+		s.partRead(o, &wire.SnapshotPart{Offer: offer})
 	})
 }
 
-func (n *Node) partRead(o *outgoing, part *wire.SnapshotPart) {
-	part.Transfer, part.Number = uint64(o.id), o.read
+func (s *snapshotSender) partRead(o *outgoing, part *wire.SnapshotPart) {
+	part.Transfer = uint64(o.id)
+	part.Number = o.read
 	o.read++
-	o.working, o.next, o.exhausted = false, part, part.Last
-	n.continueSending(o)
+	o.working = false
+	o.next = part
+	o.exhausted = part.Last
+	s.proceed(o)
 }
 
-func (n *Node) continueSending(o *outgoing) {
+// proceed sends the next part if the last is acknowledged, and reads one ahead.
+func (s *snapshotSender) proceed(o *outgoing) {
 	if o.ended {
-		n.endSending(o)
+		s.end(o)
 		return
 	}
 	if o.part == nil && o.next != nil {
 		o.part, o.next = o.next, nil
-		n.sendPart(o)
+		s.sendPart(o)
 	}
 	// Nothing is read until the offer is taken.
 	if o.next == nil && o.acknowledged > 0 && !o.working && !o.exhausted {
 		o.working = true
-		part, limit := &wire.SnapshotPart{}, n.cfg.Limits.ChunkBytes
-		n.startJob(func() { o.export.Fill(part, limit) }, func() { n.partRead(o, part) })
+		part, limit := &wire.SnapshotPart{}, s.limits.ChunkBytes
+		s.out.StartJob(func() { o.export.Fill(part, limit) }, func() { s.partRead(o, part) })
 	}
 }
 
-func (n *Node) sendPart(o *outgoing) {
-	frame := n.out.frame(o.to.Node(), BulkLane, len(o.part.Chunk))
-	frame.SnapshotParts = append(frame.SnapshotParts, o.part)
+func (s *snapshotSender) sendPart(o *outgoing) {
+	push(&s.out.Frame(o.to.Node(), BulkLane, len(o.part.Chunk)).SnapshotParts, o.part)
 }
 
-func (n *Node) onSnapshotAck(ack *wire.SnapshotAck) {
-	i := slices.IndexFunc(n.snapshots.sending, func(o *outgoing) bool { return o.id == transferID(ack.Transfer) })
-	if i < 0 || meta.Incarnation(ack.Incarnation) != n.incarnation {
-		return
-	}
-	o := n.snapshots.sending[i]
-	if o.part == nil || o.part.Number != ack.Number {
+func (s *snapshotSender) onAck(ack *wire.SnapshotAck) {
+	o := find(s.sending, func(o *outgoing) bool { return o.id == snapshotID(ack.Transfer) })
+	if o == nil || ack.Incarnation != s.out.Incarnation() || o.part == nil || o.part.Number != ack.Number {
 		return
 	}
 	o.ended = o.ended || ack.Refused || o.part.Last
-	o.part, o.silentTicks, o.noSpace = nil, 0, ack.NoSpace
+	o.part = nil
+	o.silentTicks = 0
+	o.noSpace = ack.NoSpace
 	o.acknowledged++
-	n.continueSending(o)
+	s.proceed(o)
 }
 
-func (n *Node) endSending(o *outgoing) {
-	if o.ended = true; o.working {
+// end closes a snapshot, whether it was installed or not, as soon as no job has it. Raft then probes the follower again.
+func (s *snapshotSender) end(o *outgoing) {
+	o.ended = true
+	if o.working {
 		return
 	}
-	if o.export != nil {
-		o.export.Close()
+	o.close()
+	if r := o.replica; o.needed() {
+		if o.noSpace {
+			r.leader.crowded = o.to.Node()
+			s.putOff = append(s.putOff, &outgoing{replica: r, to: o.to, term: o.term})
+		} else {
+			r.raft.SnapshotEnded(raft.ID(o.to))
+		}
+		s.scheduler.touch(r)
 	}
-	switch r := o.replica; {
-	case !o.needed():
-	case o.noSpace:
-		r.crowded = o.to.Node()
-		n.snapshots.putOff = append(n.snapshots.putOff, &outgoing{replica: r, to: o.to, term: o.term})
-		n.touch(r)
-	default:
-		r.raft.SnapshotEnded(raft.ID(o.to))
-		n.touch(r)
-	}
-	n.snapshots.sending = slices.DeleteFunc(n.snapshots.sending, func(other *outgoing) bool { return other == o })
-	n.startSnapshots()
+	s.sending = without(s.sending, o)
+	s.startWanted()
 }
 
-// snapshotTicks is how long a sender waits for an acknowledgement. An install can wait for the engine to flush.
-const snapshotTicks = 5 * patienceTicks
-
-func (n *Node) tickSnapshots() {
-	s := &n.snapshots
-	if s.putOff = slices.DeleteFunc(s.putOff, func(o *outgoing) bool { return !o.needed() }); n.ticks%patienceTicks == 0 {
-		s.wanted, s.putOff = append(s.wanted, s.putOff...), nil
-		n.startSnapshots()
+// tick offers again what was put off, resends parts that may have been lost, and gives up on silent receivers.
+func (s *snapshotSender) tick() {
+	s.putOff = slices.DeleteFunc(s.putOff, func(o *outgoing) bool { return !o.needed() })
+	if s.clock.Ticks()%longTimeoutTicks == 0 {
+		s.wanted = append(s.wanted, s.putOff...)
+		s.putOff = nil
+		s.startWanted()
 	}
-	for _, o := range slices.Clone(n.snapshots.sending) {
+	for _, o := range slices.Clone(s.sending) {
 		if o.part != nil {
 			o.silentTicks++
 		}
 		switch {
-		case !o.needed() || n.peers.down(o.to.Node()) || o.silentTicks > snapshotTicks:
-			n.endSending(o)
+		case !o.needed() || s.peers.ReplicaDown(o.to) || o.silentTicks > snapshotTicks:
+			s.end(o)
 		case o.part != nil && o.silentTicks%failureTicks == 0:
-			n.sendPart(o)
+			s.sendPart(o)
 		}
-	}
-	for _, in := range slices.Clone(n.snapshots.receiving) {
-		n.tickReceiving(in)
 	}
 }
 
-func (s *snapshots) close() {
+func (s *snapshotSender) close() {
 	for _, o := range s.sending {
-		if o.export != nil {
-			o.export.Close()
-		}
-	}
-	for _, in := range s.receiving {
-		in.discard()
+		o.close()
 	}
 }

@@ -1,106 +1,128 @@
 package node
 
 import (
-	"fmt"
+	"slices"
 	"sort"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/raft"
-	"github.com/shardd/shardd/shard"
-	"github.com/shardd/shardd/store"
 )
 
-func (n *Node) serveSplit(r *replica, req *request) wait {
-	d, keys := r.state.Descriptor, req.GetSplit().Keys
+// splitOp is a request to split a shard at some keys.
+type splitOp struct {
+	adminOp
+	// keysTaken is how many of the request's keys lie in this shard.
+	keysTaken int
+	// The children's ids are ids consecutive ones from firstID, which nobody else has.
+	firstID meta.ShardID
+	ids     int
+}
+
+// splitter proposes splits. One entry makes all the children, and replicaSet.adoptChildren makes their replicas.
+type splitter struct {
+	replies  *responder
+	proposer *proposer
+	shardIDs *shardIDAllocator
+}
+
+func (s *splitter) serve(r *replica, op *splitOp) wait {
+	d, keys := r.state.Descriptor, op.GetSplit().Keys
 	if !r.settled() {
 		return anotherChange
 	}
 	if !d.Range.Contains(string(keys[0])) {
-		n.refuse(req, r, api.Refusal_WRONG_SHARD, fmt.Sprintf("shard %d does not hold the key", r.Shard))
-		return noWait
+		return s.replies.misdirected(r, op, "does not hold the key")
 	}
 	keys = keys[:sort.Search(len(keys), func(i int) bool { return !d.Range.Contains(string(keys[i])) })]
 	children := len(keys)
 	if string(keys[0]) == d.Range.Start {
 		children--
 	}
-	req.splitKeys = len(keys)
-	pinned := req.order == nil && !req.GetSplit().Loose
+	op.keysTaken = len(keys)
+	pinned := op.order == nil && !op.GetSplit().Loose
 	switch {
-	case children == 0 && (d.Pinned || !pinned) && d.Frozen == nil:
-		n.answerSplit(r, req, nil)
-	case d.Changing() || !r.raft.HasRoom():
+	case children == 0 && (d.Pinned || !pinned) && !r.frozen():
+		s.replies.answerSplit(r, op, nil)
+	case !r.canBeginChange():
 		return anotherChange
-	case req.shardIDs.count < children:
-		n.askForIDs(r, req, children)
+	case op.ids < children:
+		s.shardIDs.ask(r, op, children)
 		return "the system shard, which gives out shard ids"
 	default:
-		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(req.shardIDs.first), Pinned: pinned, Linked: true}
-		r.changeIndex = n.propose(r, &wire.Command{Split: split}, []*request{req})
+		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(op.firstID), Pinned: pinned, Linked: true}
+		entry := s.proposer.proposeChange(r, &wire.Command{Split: split})
+		r.calls.proposed = append(r.calls.proposed, proposal{entry: entry, split: op})
 	}
 	return noWait
 }
 
-func (n *Node) answerSplit(r *replica, req *request, children []*shard.Machine) {
-	reply := &api.Reply{SplitKeys: uint32(req.splitKeys), Routes: []*api.Route{r.route()}}
-	if len(children) > 0 {
-		// The last child is where the client's next keys lie. It finds the others when it needs them.
-		if last := n.replica(children[len(children)-1].State().Descriptor.ID); last != nil && last.machine != nil {
-			reply.Routes = append(reply.Routes, last.hint())
-		}
-	}
-	n.answer(req, reply)
+// shardIDAllocator gets ids for new shards from the system shard's counter. A repeated call only leaves some ids unused.
+type shardIDAllocator struct {
+	clock     *hlc.Clock
+	out       *turn.Outbox
+	peers     *peers.Table
+	index     *replicaIndex
+	scheduler *scheduler
+
+	open []*idCall
+	made uint32
 }
 
-// adoptChildren brings the shards that a split made to life. The leader that proposed it leads each without an election:
-// there is only one such, and it gets here only once, since the split is durable by now.
-func (n *Node) adoptChildren(parent *replica, children []*shard.Machine, split raft.Entry) {
-	if len(children) == 0 {
+// idCall is one split's call for count ids.
+type idCall struct {
+	id      uint64
+	replica *replica
+	split   *splitOp
+	count   int
+	// sent is 0 if the call is to be sent at the next tick.
+	sent tick
+}
+
+// ask makes a split's call, unless it has one open.
+func (a *shardIDAllocator) ask(r *replica, split *splitOp, count int) {
+	if slices.ContainsFunc(a.open, func(call *idCall) bool { return call.split == split }) {
 		return
 	}
-	for _, machine := range children {
-		n.adoptChild(parent, machine, split)
-	}
-	if parent.leads() {
-		n.counts.Splits += uint64(len(children))
-		n.out.mention(parent.Shard, fmt.Sprintf("split into %d shards", len(children)+1))
-		n.wakeSleepers()
+	a.made++
+	// The incarnation keeps a reply from before a restart from granting ids that were used then.
+	call := &idCall{id: a.out.Incarnation()<<32 | uint64(a.made), replica: r, split: split, count: count}
+	a.open = append(a.open, call)
+	a.send(call)
+}
+
+func (a *shardIDAllocator) send(call *idCall) {
+	if leader, _ := a.peers.SystemLeader(a.index.systemTerm()); leader != 0 {
+		call.sent = a.clock.Ticks()
+		add := &api.Write{Kind: api.Write_ADD, Key: []byte(meta.ShardCounterKey), Delta: int64(call.count)}
+		push(&a.out.To(leader).Requests, systemWrite(call.id, add))
 	}
 }
 
-func (n *Node) adoptChild(parent *replica, machine *shard.Machine, split raft.Entry) {
-	heir := split.Term == parent.ledTerm
-	// The disk cannot have lost the replica if this run of the node proposed the split, or if that came after the loss.
-	sound := heir || parent.followsLoss(split.Index)
-	d := machine.State().Descriptor
-	address := store.Address{Shard: d.ID, Replica: parent.Replica}
-	// It exists already if its leader was quicker than this split. It then keeps its term and vote.
-	r := n.replica(d.ID)
-	known := r != nil && r.Address == address
-	switch {
-	case known && sound:
-		r.raft.DismissDoubt()
-	case sound:
-		r = n.newSoundReplica(address, shard.InitialPosition.Term)
-	case !known:
-		r = n.newUnstoredReplica(address, shard.InitialPosition.Term)
-	}
-	r.raft.Restore(shard.InitialPosition, shard.Members(d))
-	n.noteSoundLog(r)
-	n.setMachine(r, machine)
-	switch {
-	case known:
-		if r.early != nil {
-			r.raft.Step(*r.early)
-			r.early, r.parked = nil, false
-		}
-		n.touch(r)
-	case n.enrol(r):
-		r.heir = heir
-		n.park(r)
-		if r.needsUpkeep() {
-			n.touch(r)
+func (a *shardIDAllocator) tick() {
+	a.open = slices.DeleteFunc(a.open, func(call *idCall) bool { return call.split.answered })
+	for _, call := range a.open {
+		if call.sent == 0 || a.clock.Since(call.sent) > failureTicks {
+			a.send(call)
 		}
 	}
+}
+
+// onReply gives a reply's ids to the split that asked for them, which can then go on.
+func (a *shardIDAllocator) onReply(reply *api.Reply) {
+	call := find(a.open, func(call *idCall) bool { return call.id == reply.Id })
+	if call == nil {
+		return
+	}
+	if len(reply.Results) != 1 || reply.Results[0].Outcome != api.Outcome_OK {
+		call.sent = 0
+		return
+	}
+	a.open = without(a.open, call)
+	call.split.firstID = meta.ShardID(reply.Results[0].Sum) - meta.ShardID(call.count) + 1
+	call.split.ids = call.count
+	a.scheduler.touch(call.replica)
 }

@@ -2,98 +2,99 @@ package node
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/store"
 )
 
-// Status is the node's condition.
-type Status struct {
-	Clock meta.Revision
-	// Ready says that every replica has caught up with its leader.
-	Ready bool
-	// Stalled says that the disk has stopped syncing.
-	Stalled bool
-	// DiskFull says that the shards with a replica here refuse new writes.
-	DiskFull bool
-	// ToHandOver counts the led shards that another node could take over, and the transactions being coordinated.
-	ToHandOver int
-	// Elections counts those won since the start.
-	Elections uint64
-}
+// Clock is the node's HLC.
+func (n *Node) Clock() meta.Revision { return n.clock.Now() }
 
-// Clock is the node's clock of revisions.
-func (n *Node) Clock() meta.Revision { return n.clock.now }
-
-// Time is the cluster's time of day, as far as the node knows.
-func (n *Node) Time() meta.Time { return n.clock.time() }
+// Time is the cluster's physical time, as far as the node knows.
+func (n *Node) Time() meta.Time { return n.clock.Time() }
 
 // Uptime is the cluster's, or 0 while a node that has just started waits to hear it.
 func (n *Node) Uptime() meta.Uptime {
-	if n.awaitsClocks() {
+	if n.clock.AwaitsPeers() {
 		return 0
 	}
-	return n.clock.uptime()
+	return n.clock.Uptime()
 }
 
 // Greeting is a frame for a client with only the node's clocks.
 func (n *Node) Greeting() *api.ReplyFrame {
-	return &api.ReplyFrame{Clock: int64(n.clock.now), Uptime: int64(n.Uptime())}
+	return &api.ReplyFrame{Clock: int64(n.Clock()), Uptime: int64(n.Uptime())}
 }
 
-// Stalled is that part of Status, without its cost.
-func (n *Node) Stalled() bool { return n.stalled() }
+// Stats is the figures that cost the same for any number of shards.
+type Stats struct {
+	// These count since the node started. Elections is the terms in which it has come to lead. A split, a merge or a move
+	// counts at the shard's leader.
+	Elections, Splits, Merges, Moves, SnapshotsInstalled uint64
+	Checks                                               CheckCounts
+	// Stalled says that the disk has stopped syncing.
+	Stalled bool
+	// DiskFull says that the shards with a replica here refuse new writes.
+	DiskFull bool
+	// InDoubt says that the node has yet to regain some of what its disk may have lost.
+	InDoubt bool
+	// Unheard lists the members that this node needs and does not hear.
+	Unheard                              []meta.NodeID
+	SnapshotsSending, SnapshotsReceiving int
+	Clocks                               hlc.Health
+}
 
-// Elections counts those won since the start.
-func (n *Node) Elections() uint64 { return n.counts.Elections }
-
-// Unheard lists the members that this node needs and does not hear.
-func (n *Node) Unheard() (ids []meta.NodeID) {
-	for _, p := range n.peers.all {
-		if p.down && !p.retired {
-			ids = append(ids, p.id)
-		}
+// Stats gathers the owners' figures.
+func (n *Node) Stats() Stats {
+	return Stats{
+		Elections: n.leaderships.elections, Splits: n.set.splits, Merges: n.set.merges, Moves: n.applier.moves,
+		SnapshotsInstalled: n.receiver.installed, Checks: n.checker.counts,
+		Stalled: n.disk.stalled(), DiskFull: n.space.Full(), InDoubt: n.doubts.announced, Unheard: n.peers.Unheard(),
+		SnapshotsSending: len(n.sender.sending), SnapshotsReceiving: len(n.receiver.receiving), Clocks: n.clock.Health(),
 	}
-	return ids
+}
+
+// Status is how far the node has got with starting, or with stopping.
+type Status struct {
+	// Ready says that every replica has caught up with its leader.
+	Ready bool
+	// ToHandOver counts the led shards that another node could take over, and the transactions being coordinated.
+	ToHandOver int
 }
 
 // Status looks at every replica.
 func (n *Node) Status() Status {
-	status := Status{Clock: n.clock.now, Ready: true, Stalled: n.stalled(), Elections: n.counts.Elections, ToHandOver: n.errands.coordinating}
-	status.DiskFull = n.DiskFull()
-	for r := range n.eachReplica {
+	status := Status{Ready: true, ToHandOver: n.coordinator.coordinating}
+	for r := range n.index.all {
 		status.Ready = status.Ready && r.ready()
-		if r.leads() && len(n.heirs(r)) > 0 {
+		if r.leads() && len(n.mover.successors(r)) > 0 {
 			status.ToHandOver++
 		}
 	}
 	return status
 }
 
-func (r *replica) ready() bool {
-	if r.leads() {
-		_, serving := r.raft.BeginRead()
-		return serving
-	}
-	return r.raft.Leader() != 0 && !r.raft.InDoubt() && r.readyAt != 0 && r.state.Applied.Index >= r.readyAt
-}
-
 // Shards describes up to limit users' shards that are held here, from the one that holds or follows a key.
 func (n *Node) Shards(from string, limit int) (shards []*api.ShardStatus) {
-	n.upFrom(from, func(r *replica) bool {
-		if !r.removed {
+	for r := range n.index.byRange.From(from) {
+		if !r.removed() {
 			shards = append(shards, r.status())
 		}
-		return len(shards) < limit
-	})
+		if len(shards) >= limit {
+			break
+		}
+	}
 	return shards
 }
 
 // Shard describes one shard, or is nil if it is not held here.
 func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
-	if r := n.replica(id); r != nil && r.machine != nil {
+	if r := n.index.withData(id); r != nil {
 		return r.status()
 	}
 	return nil
@@ -112,7 +113,7 @@ func (r *replica) status() *api.ShardStatus {
 	return status
 }
 
-// ReplicaView is a replica as a checker sees it.
+// ReplicaView is a replica as a test's checker sees it.
 type ReplicaView struct {
 	Address store.Address
 	// Descriptor is zero in a replica that has no data yet.
@@ -121,13 +122,54 @@ type ReplicaView struct {
 	Quiesced   bool
 }
 
-// Replicas yields them in order of shard id.
+// Replicas yields the node's replicas in order of shard id.
 func (n *Node) Replicas() iter.Seq[ReplicaView] {
 	return func(yield func(ReplicaView) bool) {
-		for r := range n.eachReplica {
-			if !yield(ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiesced: r.raft.Quiet()}) {
-				return
-			}
+		n.index.all(func(r *replica) bool {
+			return yield(ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiesced: r.raft.Quiet()})
+		})
+	}
+}
+
+// Census counts a node's replicas that have data, the system shard's included.
+type Census struct {
+	Replicas, Leaders int
+	// Leaderless replicas know of no leader.
+	Leaderless int
+	// These count led shards only, so that they add up over a cluster.
+	UnderReplicated, Moving int
+	Bytes                   int64
+}
+
+// AddTo adds up to limit replicas to a census, from a shard id on. It returns the id to go on from, or 0 at the end.
+func (n *Node) AddTo(c *Census, from meta.ShardID, limit int) (next meta.ShardID) {
+	for r := range n.index.from(from) {
+		if limit <= 0 {
+			return r.Shard
 		}
+		limit--
+		if r.hasData() {
+			c.add(r, n.peers)
+		}
+	}
+	return 0
+}
+
+func (c *Census) add(r *replica, table *peers.Table) {
+	c.Replicas++
+	c.Bytes += r.state.Size.Bytes
+	if r.raft.Leader() == 0 {
+		c.Leaderless++
+	}
+	if !r.leads() {
+		return
+	}
+	c.Leaders++
+	d := &r.state.Descriptor
+	if len(d.Voters) < int(table.Settings().Replicas) || len(r.lagging()) > 0 || slices.ContainsFunc(d.Voters, table.ReplicaDown) {
+		c.UnderReplicated++
+	}
+	if d.Moving() {
+		c.Moving++
 	}
 }

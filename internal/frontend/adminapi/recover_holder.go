@@ -28,7 +28,7 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 	if peer.Meant(ctx) == 0 {
 		return errNoMember
 	}
-	first, err := loop.Ask(ctx, h.Inbox, (*node.Node).Inventory)
+	first, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) *wire.Holdings { return n.Recovery().Inventory() })
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 		}
 	}
 	for from := meta.SystemShard; ; {
-		page, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) []*wire.Holding { return n.Holdings(from, pageItems) })
+		page, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) []*wire.Holding { return n.Recovery().Holdings(from, pageItems) })
 		if err != nil || len(page) == 0 {
 			return err
 		}
@@ -57,5 +57,5 @@ func (h Holder) Rescue(ctx context.Context, rescues *wire.RecoveryOrders) (*wire
 	if peer.Meant(ctx) == 0 {
 		return nil, errNoMember
 	}
-	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Recover(rescues.Orders) })
+	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Recovery().Recover(rescues.Orders) })
 }

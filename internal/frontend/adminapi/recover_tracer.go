@@ -48,7 +48,7 @@ func (h Holder) traceReplica(ctx context.Context, sieve *wire.Sieve, source *wir
 	for from := []byte(nil); ; {
 		traced := make(chan stretch, 1)
 		err := loop.Start(ctx, h.Inbox, func(n *node.Node) {
-			n.Trace(sieve, source, from, func(found *wire.Traces, next []byte) { traced <- stretch{found, next} })
+			n.Recovery().Trace(sieve, source, from, func(found *wire.Traces, next []byte) { traced <- stretch{found, next} })
 		})
 		if err != nil {
 			return err

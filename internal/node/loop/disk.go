@@ -29,7 +29,8 @@ func startDisk(syncs uint64, wake flow.Signal, timed func(time.Duration)) *disk 
 		for {
 			select {
 			case <-d.batches.Filled():
-				if began := time.Now(); d.commit() {
+				began := time.Now()
+				if committed := d.commit(); committed {
 					wake.Raise()
 					timed(time.Since(began))
 				}
@@ -42,7 +43,7 @@ func startDisk(syncs uint64, wake flow.Signal, timed func(time.Duration)) *disk 
 	return d
 }
 
-// commit reports whether any batch waited.
+// commit commits the waiting batches with one sync, and reports whether there were any.
 func (d *disk) commit() bool {
 	batches := d.batches.Drain()
 	if len(batches) == 0 {

@@ -11,8 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// maxVisits bounds the queries that wait for the loop.
-const maxVisits = 64
+// maxQueries bounds the queries that wait for the loop.
+const maxQueries = 64
 
 // Inbox is the way into a loop, from any goroutine. Each kind of event has a queue and a bound of its own, so no
 // amount of one kind shuts out another.
@@ -21,20 +21,21 @@ type Inbox struct {
 	frames   *flow.Queue[peerFrame]
 	refusals *flow.Queue[meta.NodeID]
 	requests *flow.Queue[clientFrame]
-	errands  *flow.Queue[ranErrand]
-	visits   chan func(*node.Node)
+	tasks    *flow.Queue[finishedTask]
+	queries  chan func(*node.Node)
 	records  chan adoption
-	// backlog is spent while the node is backlogged.
+	// backlog is a gate: its one unit is taken while the node is backlogged.
 	backlog *flow.Budget
 }
 
+// adoption is a cluster record for the node, with a channel to close once the record is durable.
 type adoption struct {
 	record *wire.Cluster
 	synced chan struct{}
 }
 
-type ranErrand struct {
-	errand *node.CoordinatorTask
+type finishedTask struct {
+	task   *node.CoordinatorTask
 	result *api.Result
 }
 
@@ -57,9 +58,9 @@ func NewInbox() *Inbox {
 		frames:   flow.NewQueue[peerFrame](wake),
 		refusals: flow.NewQueue[meta.NodeID](wake),
 		requests: flow.NewQueue[clientFrame](wake),
-		errands:  flow.NewQueue[ranErrand](wake),
-		visits:   make(chan func(*node.Node), maxVisits),
-		records:  make(chan adoption, maxVisits),
+		tasks:    flow.NewQueue[finishedTask](wake),
+		queries:  make(chan func(*node.Node), maxQueries),
+		records:  make(chan adoption, maxQueries),
 		backlog:  flow.NewBudget(1),
 	}
 }
@@ -117,7 +118,7 @@ func Ask[T any](ctx context.Context, in *Inbox, query func(*node.Node) T) (T, er
 	var none T
 	answer := make(chan T, 1)
 	select {
-	case in.visits <- func(n *node.Node) { answer <- query(n) }:
+	case in.queries <- func(n *node.Node) { answer <- query(n) }:
 		in.wake.Raise()
 	case <-ctx.Done():
 		return none, context.Cause(ctx)
@@ -159,8 +160,8 @@ func (in *Inbox) deliver(n *node.Node) {
 		adopted := <-in.records
 		n.Adopt(adopted.record, func() { close(adopted.synced) })
 	}
-	for _, ran := range in.errands.Drain() {
-		n.TaskFinished(ran.errand, ran.result)
+	for _, finished := range in.tasks.Drain() {
+		n.TaskFinished(finished.task, finished.result)
 	}
 	for _, request := range in.requests.Drain() {
 		n.Serve(request.conn, request.frame)
@@ -169,7 +170,7 @@ func (in *Inbox) deliver(n *node.Node) {
 
 // answer runs the queries that wait.
 func (in *Inbox) answer(n *node.Node) {
-	for range len(in.visits) {
-		(<-in.visits)(n)
+	for range len(in.queries) {
+		(<-in.queries)(n)
 	}
 }

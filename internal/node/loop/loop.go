@@ -6,6 +6,8 @@
 //	     disk, workers
 //
 // One goroutine owns the node. It waits for nothing but its next event: never for the disk, a worker or the network.
+// loop.go has that goroutine and inbox.go the way into it; disk.go, workers.go and notes.go do what would block it, and
+// disk_gauge.go feeds it readings of free space.
 package loop
 
 import (
@@ -27,8 +29,8 @@ type Outlets struct {
 	Send      func(node.PeerFrame)
 	Reply     func(node.ClientFrame)
 	SetRecord func(*wire.Cluster)
-	// Run starts an errand, and has done called with its result, from any goroutine.
-	Run func(errand *meta.CoordinatorTask, done func(*api.Result))
+	// Run starts a coordinator task, and has done called with its result, from any goroutine.
+	Run func(task *meta.CoordinatorTask, done func(*api.Result))
 	// TooOld has the node stopped, since it cannot apply a committed entry.
 	TooOld func(error)
 	// Turned and Synced are told how long each turn and each sync took. Synced runs on the disk's goroutine.
@@ -45,7 +47,7 @@ type Loop struct {
 
 	disk    *disk
 	workers *workers
-	notes   *notebook
+	notes   *noteLogger
 	ticker  *time.Timer
 	tickDue atomic.Bool
 	// interval is what the ticker was last set to.
@@ -62,7 +64,9 @@ func Open(st *store.Store, cfg node.Config, inbox *Inbox, outlets Outlets) *Loop
 
 // Run takes turns until ctx ends. It then lets the disk and the workers finish, and closes the node.
 func (l *Loop) Run(ctx context.Context, log *zap.Logger) {
-	l.disk, l.workers, l.notes = startDisk(l.store.Syncs(), l.inbox.wake, l.outlets.Synced), startWorkers(l.inbox.wake), startNotebook(log)
+	l.disk = startDisk(l.store.Syncs(), l.inbox.wake, l.outlets.Synced)
+	l.workers = startWorkers(l.inbox.wake)
+	l.notes = startNoteLogger(log)
 	l.interval = l.node.TickInterval()
 	l.ticker = time.AfterFunc(l.interval, func() {
 		l.tickDue.Store(true)
@@ -93,7 +97,7 @@ func (l *Loop) now() node.Time {
 	return node.Time{Wall: meta.TimeOf(now), Elapsed: now.Sub(l.started)}
 }
 
-// turn ticks last, so that a heartbeat which has arrived counts before its absence does.
+// turn gives the node all that waits. It ticks last, so that a heartbeat which has arrived counts before its absence does.
 func (l *Loop) turn(now node.Time) {
 	l.node.BeginTurn(now)
 	for range l.disk.synced.Swap(0) {
@@ -110,6 +114,7 @@ func (l *Loop) turn(now node.Time) {
 	l.dispatch(l.node.EndTurn())
 }
 
+// dispatch hands each part of a turn's output to the goroutine or outlet that carries it out.
 func (l *Loop) dispatch(out node.Output) {
 	if out.Cluster != nil {
 		l.outlets.SetRecord(out.Cluster)
@@ -132,8 +137,8 @@ func (l *Loop) dispatch(out node.Output) {
 	for _, reply := range out.Replies {
 		l.outlets.Reply(reply)
 	}
-	for _, errand := range out.CoordinatorTasks {
-		l.outlets.Run(errand.CoordinatorTask, func(result *api.Result) { l.inbox.errands.Push(ranErrand{errand, result}) })
+	for _, task := range out.CoordinatorTasks {
+		l.outlets.Run(task.CoordinatorTask, func(result *api.Result) { l.inbox.tasks.Push(finishedTask{task, result}) })
 	}
 	for _, note := range out.Notes {
 		l.notes.add(note)

@@ -7,35 +7,35 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/node/turn"
 )
 
 // notesPerSecond bounds the notes of each level that are logged. One failure can touch every shard.
 const notesPerSecond = 20
 
-var levels = [...]zapcore.Level{node.Routine: zap.DebugLevel, node.News: zap.InfoLevel, node.Warning: zap.WarnLevel}
+var levels = [...]zapcore.Level{turn.Routine: zap.DebugLevel, turn.News: zap.InfoLevel, turn.Warning: zap.WarnLevel}
 
-// notebook logs the node's notes from a goroutine of its own, since a write to a log can block.
-type notebook struct {
+// noteLogger logs the node's notes from a goroutine of its own, since a write to a log can block.
+type noteLogger struct {
 	entries chan entry
-	rations [len(levels)]ration
+	rates   [len(levels)]rate
 	running sync.WaitGroup
 }
 
 type entry struct {
-	note node.Note
+	note turn.Note
 	// skipped counts the notes of the same level that were left out before this one.
 	skipped int
 }
 
-// ration counts the notes of one level.
-type ration struct {
+// rate counts the notes of one level in the second that began at since.
+type rate struct {
 	since           time.Time
 	logged, skipped int
 }
 
-func startNotebook(log *zap.Logger) *notebook {
-	n := &notebook{entries: make(chan entry, 4*notesPerSecond)}
+func startNoteLogger(log *zap.Logger) *noteLogger {
+	n := &noteLogger{entries: make(chan entry, 4*notesPerSecond)}
 	n.running.Go(func() {
 		for e := range n.entries {
 			e.write(log)
@@ -44,20 +44,23 @@ func startNotebook(log *zap.Logger) *notebook {
 	return n
 }
 
-func (n *notebook) add(note node.Note) {
-	r := &n.rations[note.Weight]
+// add never blocks. It skips a note that is over the rate, or that finds the queue full.
+func (n *noteLogger) add(note turn.Note) {
+	r := &n.rates[note.Weight]
 	if now := time.Now(); now.Sub(r.since) >= time.Second {
-		r.since, r.logged = now, 0
+		r.since = now
+		r.logged = 0
 	}
 	if r.logged == notesPerSecond || len(n.entries) == cap(n.entries) {
 		r.skipped++
 		return
 	}
 	n.entries <- entry{note: note, skipped: r.skipped}
-	r.logged, r.skipped = r.logged+1, 0
+	r.logged++
+	r.skipped = 0
 }
 
-func (n *notebook) stop() {
+func (n *noteLogger) stop() {
 	close(n.entries)
 	n.running.Wait()
 }

@@ -37,15 +37,16 @@ func startWorkers(wake flow.Signal) *workers {
 	return w
 }
 
-// assign never blocks.
+// assign gives the workers the jobs that wait and then new ones, as far as there is room. It never blocks.
 func (w *workers) assign(jobs []*node.Job) {
-	if w.waiting = w.offer(w.waiting); w.waiting == nil {
+	w.waiting = w.offer(w.waiting)
+	if w.waiting == nil {
 		jobs = w.offer(jobs)
 	}
 	w.waiting = append(w.waiting, jobs...)
 }
 
-// offer returns the jobs for which there is no room.
+// offer hands jobs off, and returns the jobs for which there is no room.
 func (w *workers) offer(jobs []*node.Job) []*node.Job {
 	for i, job := range jobs {
 		select {

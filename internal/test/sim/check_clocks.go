@@ -27,7 +27,7 @@ func (c *cluster) leap(by time.Duration, machines []*machine) (correct func()) {
 	clocks.leaping = true
 	clocks.fell = clocks.fell || by < 0
 	for _, m := range c.machines {
-		if m.process != nil && m.process.node.Clocks().Unconfirmed {
+		if m.process != nil && m.process.node.Stats().Clocks.Unconfirmed {
 			clocks.started()
 		}
 	}

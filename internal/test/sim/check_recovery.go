@@ -146,10 +146,10 @@ func checkProcess(m *machine) error {
 	if !m.process.courier.dispatcher.Idle() {
 		return errors.New("has yet to finish an errand")
 	}
-	if m.process.node.InDoubt() {
+	if m.process.node.Stats().InDoubt {
 		return errors.New("is still in doubt")
 	}
-	if status := m.process.node.Status(); !status.Ready || status.Stalled {
+	if status := m.process.node.Status(); !status.Ready || m.process.node.Stats().Stalled {
 		return fmt.Errorf("reports %+v", status)
 	}
 	return checkListing(m.process.node)

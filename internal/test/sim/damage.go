@@ -51,7 +51,7 @@ func (m *machine) damage(syncs int) {
 
 // noteRecovery follows a turn. A node has got over damage once that is on its disk, and it has applied what it regained.
 func (p *process) noteRecovery() {
-	if !p.inDoubt || p.node.InDoubt() || len(p.batches) > 0 || p.writing {
+	if !p.inDoubt || p.node.Stats().InDoubt || len(p.batches) > 0 || p.writing {
 		return
 	}
 	for view := range p.node.Replicas() {

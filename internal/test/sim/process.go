@@ -124,7 +124,7 @@ func (p *process) turn() {
 	out := p.node.EndTurn()
 	p.pins.setTime(p.believedTime())
 	p.checkClock()
-	if p.node.Checks().Differed > 0 && !p.tampered {
+	if p.node.Stats().Checks.Differed > 0 && !p.tampered {
 		failf("%v has found replicas that differ: %v", p.id, out.Notes)
 	}
 

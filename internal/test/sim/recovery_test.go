@@ -38,8 +38,8 @@ func (s *script) look() *recovery.Look {
 	})
 	var nodes []recovery.Node
 	for _, m := range s.cluster.where(func(m *machine) bool { return !m.gone }) {
-		holdings := m.process.node.Inventory()
-		holdings.Replicas = m.process.node.Holdings(0, math.MaxInt)
+		holdings := m.process.node.Recovery().Inventory()
+		holdings.Replicas = m.process.node.Recovery().Holdings(0, math.MaxInt)
 		nodes = append(nodes, recovery.Node{ID: m.id, Holdings: holdings})
 	}
 	return recovery.NewLook(nodes)
@@ -63,10 +63,10 @@ func (r *rescuer) Trace(id meta.NodeID, request *wire.TraceRequest, take func(*w
 			if next == nil {
 				running--
 			} else {
-				p.node.Trace(request.Sieve, source, next, traced)
+				p.node.Recovery().Trace(request.Sieve, source, next, traced)
 			}
 		}
-		p.node.Trace(request.Sieve, source, nil, traced)
+		p.node.Recovery().Trace(request.Sieve, source, nil, traced)
 	}
 	r.until("the replicas are traced", func() bool { return running == 0 || r.node(id).process != p })
 	if running > 0 {
@@ -81,7 +81,7 @@ func (r *rescuer) Order(id meta.NodeID, orders []*wire.RecoveryOrder) error {
 		return errCutShort
 	}
 	r.logf("recovery: orders for %v: %v", id, orders)
-	p.node.Recover(decode(store.Encode(&wire.RecoveryOrders{Orders: orders}), &wire.RecoveryOrders{}).Orders)
+	p.node.Recovery().Recover(decode(store.Encode(&wire.RecoveryOrders{Orders: orders}), &wire.RecoveryOrders{}).Orders)
 	return r.afterChange("orders")
 }
 

@@ -74,7 +74,7 @@ func TestStoryALeapThatLastsIsFollowedAfterAnHour(t *testing.T) {
 		s.cluster.leap(year, s.cluster.machines)
 		s.cluster.watch.clocks.sound = false
 		s.advance(time.Minute)
-		s.expect(s.node(n1).process.node.Clocks().Leap > year-time.Second, "the leap is reported")
+		s.expect(s.node(n1).process.node.Stats().Clocks.Leap > year-time.Second, "the leap is reported")
 		s.lease("short", 10*time.Second)
 		s.expectLife("short", 9*time.Second, 15*time.Second)
 
@@ -113,7 +113,7 @@ func TestStoryExpiriesAndHistoryFollowTheClocksBack(t *testing.T) {
 				s.lease("fresh", 5*time.Second)
 				expires := meta.Time(s.await(s.beginGet(s.user, "fresh")).result.Expires)
 				s.expect(expires.Near(trueTime(s.now+5*time.Second), time.Second), "an expiry by the right clocks, not %d", expires)
-				s.expect(s.node(n1).process.node.Clocks().RevisionLead > year-day, "the revisions' lead is reported")
+				s.expect(s.node(n1).process.node.Stats().Clocks.RevisionLead > year-day, "the revisions' lead is reported")
 			}, historyOf(20*time.Second))
 		})
 	}

@@ -183,7 +183,7 @@ func TestStoryARollCallOutlastsARestartAndFindsALostReplica(t *testing.T) {
 		s.isolate(n2, raftOf(first))
 		s.isolate(n1, raftOf(child))
 		s.start(n1, n3)
-		s.until("the roll call is over", func() bool { return !s.node(n2).process.node.Inventory().RollCall })
+		s.until("the roll call is over", func() bool { return !s.node(n2).process.node.Recovery().Inventory().RollCall })
 		s.crash(n1)
 		s.heal()
 		s.expectNoLeader(child)
@@ -220,7 +220,7 @@ func (s *script) catchUpN2WithoutN4() {
 	s.until("n2 is caught up", func() bool { return !s.replica(n2, first).Raft.InDoubt })
 	s.untilQuiet(first, n1, n2, n3)
 	s.crash(n3)
-	s.expect(s.node(n2).process.node.Inventory().RollCall, "the roll call waits for n4")
+	s.expect(s.node(n2).process.node.Recovery().Inventory().RollCall, "the roll call waits for n4")
 }
 
 func TestStoryASplitAfterTheLossCausesNoDoubtWhileAMemberIsAway(t *testing.T) {

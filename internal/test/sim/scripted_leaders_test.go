@@ -48,7 +48,7 @@ func TestStoryAHungDiskLosesEveryLeadership(t *testing.T) {
 			return s.leader(first) == n1 && s.leader(idle) == n1 && write.waits()
 		})
 		s.within(4*failureTimeout, "others lead the busy shard and the quiet one", func() bool { return s.leader(first) > n1 && s.leader(idle) > n1 })
-		s.expect(s.node(n1).process.node.Stalled(), "n1 still runs, and is stalled")
+		s.expect(s.node(n1).process.node.Stats().Stalled, "n1 still runs, and is stalled")
 		s.await(write)
 		s.put("z", "v")
 	})

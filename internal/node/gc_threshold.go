@@ -1,0 +1,158 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/quota"
+	"github.com/shardd/shardd/internal/node/turn"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+const (
+	// pinGrace is how long a node that has just started waits for clients to renew the GC pins that it has forgotten.
+	pinGrace = 3 * time.Second
+	// weighEvery paces the weighing of pinned history, which visits every replica.
+	weighEvery = time.Second
+	// leaderlessLooks is how many looks in a row, a failure timeout apart, show that what is missing is more than an election.
+	leaderlessLooks = 3
+)
+
+// gcPolicy decides how far the GC threshold of a shard that this node leads may move. Versions that were overwritten at or
+// below the threshold are garbage. It follows the history setting, and two things hold it back:
+//
+// GC pins. A reader may take any time, but not any amount of disk. Pins go to every node, so each weighs the history that
+// they keep on its own disk. Once that is more than the room that is left, its heartbeats say so, and the leaders of its
+// shards move their thresholds as if nothing were pinned. The readers then fail as compacted, and writers never notice.
+//
+// The history hold. While any shard has no majority, all shards keep their history. An unsafe recovery may need it, to name
+// the transactions that it would tear and to roll them back, and it may be hours until an operator runs one. A node says in
+// its heartbeats that one of its replicas has lost its majority, and the system shard's leader, which hears every node,
+// passes that on. If there is no such leader, then the system shard is one that has no majority.
+type gcPolicy struct {
+	clock *hlc.Clock
+	out   *turn.Outbox
+	peers *peers.Table
+	space *quota.Local
+	index *replicaIndex
+
+	pins gcPins
+	// weighAt is the elapsed time at which pinned history is next weighed.
+	weighAt time.Duration
+	// stranded says that a replica here has no majority that can elect a leader.
+	stranded bool
+	// leaderless counts the looks in a row that have found a replica with a voter down and no leader.
+	leaderless int
+	// holding says that the history hold is in force.
+	holding bool
+}
+
+func (g *gcPolicy) awaitsPins() bool { return g.clock.SinceOpen() < pinGrace }
+
+// historyStart is the time before which history may go, or 0 while none may. Each command carries it to its shard.
+func (g *gcPolicy) historyStart() meta.Time {
+	if g.awaitsPins() || g.holding {
+		return 0
+	}
+	return g.clock.Time().Add(-g.peers.History())
+}
+
+// thresholdLimit is the highest GC threshold that the pins let a leader propose.
+func (g *gcPolicy) thresholdLimit(r *replica) meta.Revision {
+	keys := r.Bounds()
+	if r.state.Descriptor.Absorbing != nil || !r.settled() {
+		keys.End = "" // By the time that the command is applied, a merge may have brought in the keys above.
+	}
+	limit := g.pins.limit(keys, r.state.GCThreshold, meta.Newest)
+	overpinned := func(id meta.ReplicaID) bool { return !g.peers.ReplicaDown(id) && g.peers.Disk(id.Node()).Overpinned() }
+	if limit < meta.Newest && slices.ContainsFunc(r.state.Descriptor.Voters, overpinned) {
+		return meta.Newest
+	}
+	return limit
+}
+
+// mergeEndsScan reports whether a merge might take a pinned snapshot away, as the merged shard has the higher of the two
+// GC thresholds.
+func (g *gcPolicy) mergeEndsScan(left, right *replica) bool {
+	lower, higher := left, right
+	if lower.state.GCThreshold > higher.state.GCThreshold {
+		lower, higher = higher, lower
+	}
+	from, to := lower.state.GCThreshold, higher.state.GCThreshold
+	return from < to && (g.awaitsPins() || g.pins.limit(lower.Bounds(), from, to) < to)
+}
+
+func (g *gcPolicy) tick() {
+	if g.clock.Ticks()%failureTicks == 0 {
+		g.lookForStranded()
+	}
+	leader, _ := g.peers.SystemLeader(g.index.systemTerm())
+	wanted := leader == 0 || g.stranded || g.peers.AnySays((*wire.HistoryHold).GetWanted)
+	g.holding = wanted && !g.space.ShortOfSpace() && !g.peers.AnySays((*wire.HistoryHold).GetShortOfSpace)
+
+	g.pins.expire(g.clock.Elapsed())
+	if g.clock.Elapsed() >= g.weighAt {
+		g.weighAt = g.clock.Elapsed() + weighEvery
+		g.weighPinnedHistory()
+	}
+}
+
+// lookForStranded also goes by the lack of a leader, since a live voter that is in doubt or has stopped may elect nobody.
+func (g *gcPolicy) lookForStranded() {
+	outnumbered, leaderless := false, false
+	if g.peers.AnySharerDown() {
+		for r := range g.index.all {
+			outnumbered = r.hasData() && !g.peers.MajorityLive(r.raft.Members())
+			if outnumbered {
+				break
+			}
+			if r.raft.Leader() == 0 || r.stopped {
+				leaderless = leaderless || slices.ContainsFunc(r.state.Descriptor.Voters, g.peers.ReplicaDown)
+			}
+		}
+	}
+	if outnumbered || leaderless {
+		g.leaderless++
+	} else {
+		g.leaderless = 0
+	}
+	g.stranded = outnumbered || g.leaderless >= leaderlessLooks
+}
+
+// holdToState is what the node's heartbeats say about the history hold, or nil if they have nothing to say.
+func (g *gcPolicy) holdToState(leadsSystem bool) *wire.HistoryHold {
+	wanted := g.stranded || leadsSystem && g.peers.AnySays((*wire.HistoryHold).GetWanted)
+	if short := g.space.ShortOfSpace(); wanted || short {
+		return &wire.HistoryHold{Wanted: wanted, ShortOfSpace: short}
+	}
+	return nil
+}
+
+func (g *gcPolicy) weighPinnedHistory() {
+	pinned := g.pinnedBytes()
+	if tooMuch := g.space.WeighPinned(pinned); tooMuch {
+		g.out.Warn(0, fmt.Sprintf("slow scans, transactions or backups hold %s of history, more than the disk has room for; "+
+			"those that are older than the history setting will fail as compacted", humanize.IBytes(uint64(pinned))))
+	}
+}
+
+// pinnedBytes is the history of the replicas whose GC thresholds would move but for pins.
+func (g *gcPolicy) pinnedBytes() (total int64) {
+	if len(g.pins.held) == 0 {
+		return 0
+	}
+	start := g.historyStart()
+	for r := range g.index.all {
+		oldest, written, due := r.state.OldestPeriod()
+		if due && written <= start && g.pins.limit(r.Bounds(), r.state.GCThreshold, oldest) < oldest {
+			total += r.state.HistoryBytes()
+		}
+	}
+	return total
+}

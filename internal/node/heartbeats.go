@@ -1,0 +1,140 @@
+package node
+
+import (
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/turn"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// heartbeats exchanges the node's heartbeats, and tells the replicas when the liveness table finds a peer lost or back.
+type heartbeats struct {
+	clock       *hlc.Clock
+	out         *turn.Outbox
+	peers       *peers.Table
+	index       *replicaIndex
+	scheduler   *scheduler
+	disk        *diskWriter
+	gcPolicy    *gcPolicy
+	coordinator *txnCoordinator
+	clockSync   *clockSync
+	removals    *removals
+}
+
+func (b *heartbeats) tick() {
+	b.peers.BeginTick(b.index.systemTerm() != 0)
+	audited, audit := b.removals.nextAudit()
+	for _, p := range b.peers.All() {
+		if lost := b.peers.Tick(p); lost {
+			b.peerLost(p.ID())
+		}
+		if !b.peers.InTouch(p) {
+			continue
+		}
+		if heartbeat := b.send(p); heartbeat != nil && p.ID() == audited {
+			heartbeat.Audit = audit
+		}
+	}
+}
+
+// sendToAll sends news that should not wait for the next tick.
+func (b *heartbeats) sendToAll() {
+	for _, p := range b.peers.All() {
+		if b.peers.InTouch(p) {
+			b.send(p)
+		}
+	}
+}
+
+// send sends nothing, and returns nil, while the disk is stuck: a node that cannot work must look dead.
+func (b *heartbeats) send(p *peers.Peer) *wire.Heartbeat {
+	if b.disk.stalled() || p.Retired() {
+		return nil
+	}
+	systemTerm := b.index.systemTerm()
+	heartbeat := b.peers.Heartbeat(p, systemTerm)
+	heartbeat.Hold = b.gcPolicy.holdToState(systemTerm != 0)
+	b.out.Frame(p.ID(), ControlLane, 0).Heartbeat = heartbeat
+	return heartbeat
+}
+
+func (b *heartbeats) sendCluster(p *peers.Peer) {
+	b.out.Frame(p.ID(), ControlLane, 0).Cluster = b.peers.Cluster()
+}
+
+// accept reports whether a frame is from the present run of a peer that is still a member, and notices a restart.
+func (b *heartbeats) accept(p *peers.Peer, frame *wire.Frame) bool {
+	if p.Retired() {
+		if frame.Heartbeat != nil {
+			b.sendCluster(p) // The peer learns from the record that it is retired, and stops.
+		}
+		return false
+	}
+	incarnation := meta.Incarnation(frame.Incarnation)
+	back, restarted := b.peers.NoteIncarnation(p, incarnation)
+	if back {
+		b.scheduler.peerReturned(p.ID())
+	}
+	if restarted {
+		b.peerLost(p.ID())
+		b.scheduler.peerReturned(p.ID())
+	}
+	return incarnation == p.Incarnation()
+}
+
+func (b *heartbeats) receive(p *peers.Peer, h *wire.Heartbeat) {
+	if p.Outdated(h) {
+		return
+	}
+	if read := b.peers.ReadClocks(p, h); read && !b.clock.Confirmed() {
+		b.clockSync.compare()
+		b.scheduler.touchAwake() // Leaders may be holding requests until the clock is set.
+	}
+	first, back := b.peers.Hear(p, h)
+	if back {
+		b.scheduler.peerReturned(p.ID())
+	}
+	// An answer at once fetches a newer cluster record, which may ask for far more heartbeats than this node sends.
+	known := b.peers.Cluster().Revision
+	if first || h.ClusterRevision > known {
+		b.send(p)
+	}
+	if h.ClusterRevision < known {
+		b.sendCluster(p)
+	}
+	if h.Audit != nil {
+		b.removals.onAudit(p.ID(), h.Audit)
+	}
+}
+
+// peerLost acts on a peer that has gone down or restarted.
+func (b *heartbeats) peerLost(id meta.NodeID) {
+	b.coordinator.notePeerLost()
+	b.scheduler.peerLost(id)
+}
+
+// clockSync has physical time follow the peers' clocks, and keeps the timers and the stored clocks in step with it.
+type clockSync struct {
+	clock   *hlc.Clock
+	out     *turn.Outbox
+	peers   *peers.Table
+	index   *replicaIndex
+	disk    *diskWriter
+	gc      *GC
+	expirer *expirer
+}
+
+func (s *clockSync) compare() {
+	adjusted := s.clock.Follow(s.peers.Clocks(), s.peers.Cluster().Serving())
+	if adjusted.FellBack {
+		s.gc.resetTimers()
+		for r := range s.index.all {
+			s.expirer.resetTimer(r)
+		}
+	}
+	if adjusted.MustSave {
+		s.disk.journal.PutClocks(s.clock.Save())
+	}
+	s.out.Log(adjusted.Notes...)
+}

@@ -1,0 +1,234 @@
+package node
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/shard"
+)
+
+const (
+	// thresholdRetry is the wait after which a shard whose GC threshold a pin held back is looked at again.
+	thresholdRetry = time.Second
+	// maxIdleWalks is how many idle replicas walk at once.
+	maxIdleWalks = 2
+	// A tick allows this many short idle walks. One that is cut off before its shard's end counts as longWalk of them.
+	idleWalksPerTick = 256
+	longWalk         = 32
+	// GC needs up to four steps for each version written. Many more would bunch it up, and callers would feel that.
+	// Bytes count as well, so that a few large values do not wait for a whole stretch to be owed.
+	stepsPerItem = 4
+	bytesPerStep = 256
+	// maxStepsFactor times Limits.WalkSteps is the most that one job walks to catch up.
+	maxStepsFactor = 8
+)
+
+// GC is MVCC garbage collection, in two parts. A leader moves its shard's GC threshold through the log, as far as
+// gcPolicy allows. Every replica then deletes its own garbage by walking its versions.
+//
+// The same walks recount a shard's size after a split, and search for the keys of a split by size. They go in short jobs
+// when the replica has nothing else to do, a few shards at a time and at a pace that leaves the cores to callers. A replica
+// that is never idle walks in proportion to what it applies, so its GC keeps pace with its writes by slowing them.
+type GC struct {
+	limits    *Limits
+	clock     *hlc.Clock
+	index     *replicaIndex
+	scheduler *scheduler
+	budget    *budget
+	jobs      *machineJobs
+	policy    *gcPolicy
+	proposer  *proposer
+	orders    *orderTaker
+
+	// timers holds the led shards that have history. Busy ones move their thresholds with their writes; the timers are for
+	// the rest. A timer fires when its time is older than the history, so a change of that setting needs no new timers.
+	timers *replicaTimers
+	// running counts the idle walks that have a job, and spent those of this tick.
+	running, spent int
+	// waiting is the replicas that found no room for an idle walk.
+	waiting []*replica
+}
+
+// gcState is GC's part of a replica.
+type gcState struct {
+	// owedSteps is the walking that the replica's other jobs have put off.
+	owedSteps int
+	forced    forcedGC
+	// These say that the replica is in GC's timers, and among its waiting replicas.
+	timed, waiting bool
+}
+
+// forcedGC is how far a replica has got with a collection that it would not have found worthwhile by itself.
+type forcedGC uint8
+
+const (
+	notForced forcedGC = iota
+	forcedWanted
+	forcedBegun
+)
+
+type replicaTimers = meta.TimerQueue[meta.Time, *replica]
+
+// newReplicaTimers makes a queue in which timers that are due together fire in order of shard id.
+func newReplicaTimers() *replicaTimers {
+	return meta.NewTimerQueue[meta.Time](func(a, b *replica) int {
+		return cmp.Or(cmp.Compare(a.Shard, b.Shard), cmp.Compare(a.Replica, b.Replica))
+	})
+}
+
+// setTimer has a leader looked at when its shard's oldest history may go.
+func (g *GC) setTimer(r *replica) {
+	if _, written, due := r.state.OldestPeriod(); due && !r.gc.timed {
+		r.gc.timed = true
+		g.timers.Set(max(min(written, g.clock.Time()), g.policy.historyStart().Add(thresholdRetry)), r)
+	}
+}
+
+// resetTimers follows a fall of physical time, after which every timer would fire that much too late.
+func (g *GC) resetTimers() {
+	g.timers.Clear()
+	for r := range g.index.all {
+		r.gc.timed = false
+		if r.leads() {
+			g.setTimer(r)
+		}
+	}
+}
+
+// tick proposes a higher GC threshold in the idle shards whose timers are due.
+func (g *GC) tick() {
+	g.spent = 0
+	start := g.policy.historyStart()
+	for range g.limits.WakesPerTick {
+		r, fired := g.timers.PopDue(start)
+		if !fired {
+			return
+		}
+		r.gc.timed = false
+		if r.removed() || !r.leads() {
+			continue
+		}
+		g.scheduler.touch(r)
+		oldest, written, due := r.state.OldestPeriod()
+		limit := g.policy.thresholdLimit(r)
+		if due && oldest <= limit && written <= start && !r.frozen() && r.leader != nil && r.raft.HasRoom() {
+			g.proposer.propose(r, &wire.Command{GcThreshold: int64(limit)})
+		}
+	}
+}
+
+// ForceGC has every replica delete all its versions that are older than the history, however few they are.
+func (g *GC) ForceGC() {
+	for r := range g.index.all {
+		switch {
+		case r.state.HasGarbage():
+			r.gc.forced = forcedWanted
+			g.scheduler.touch(r)
+		case r.state.CollectingGarbage():
+			r.gc.forced = forcedBegun
+		}
+	}
+}
+
+// ReplicasInGC counts the replicas that have yet to finish what ForceGC asked for.
+func (g *GC) ReplicasInGC() (count int) {
+	for r := range g.index.all {
+		if r.gc.forced == forcedWanted || r.gc.forced == forcedBegun && r.state.CollectingGarbage() {
+			count++
+		}
+	}
+	return count
+}
+
+// collectAllGarbage is for a replica on a full disk, where any garbage is worth a walk.
+func (r *replica) collectAllGarbage() {
+	if r.gc.forced == notForced && r.state.HasGarbage() {
+		r.gc.forced = forcedWanted
+	}
+}
+
+// needsWalk reports whether a replica has garbage to collect, its size to recount, or split keys to find.
+func (r *replica) needsWalk() bool {
+	return r.division() != nil || r.gc.forced == forcedWanted || r.state.NeedsGCOrRecount()
+}
+
+// oweWalk counts another job's work against the walk that the replica needs, if any.
+func (r *replica) oweWalk(items, bytes int) {
+	if r.needsWalk() {
+		r.gc.owedSteps += items*stepsPerItem + bytes/bytesPerStep
+	}
+}
+
+// overdue reports whether a busy replica owes a whole job's walk, which then goes ahead of its callers.
+func (g *GC) overdue(r *replica) bool { return r.gc.owedSteps >= g.limits.WalkSteps && r.needsWalk() }
+
+func (g *GC) catchUp(r *replica) {
+	g.walk(r, min(r.gc.owedSteps, maxStepsFactor*g.limits.WalkSteps), func() {})
+}
+
+func (g *GC) hasRoom() bool { return g.running < maxIdleWalks && g.spent < idleWalksPerTick }
+
+// walkWhileIdle starts a short walk, or has the replica wait its turn.
+func (g *GC) walkWhileIdle(r *replica) {
+	if !g.hasRoom() {
+		if !r.gc.waiting {
+			r.gc.waiting = true
+			g.waiting = append(g.waiting, r)
+		}
+		return
+	}
+	g.running++
+	g.walk(r, g.limits.WalkSteps, func() {
+		g.running--
+		g.spent++
+		if r.needsWalk() {
+			g.spent += longWalk
+		}
+	})
+}
+
+// takeWaiting yields waiting replicas for as long as there is room for a walk. The caller advances them ahead of the
+// replicas that have just had their turn. The loop must run to its end.
+func (g *GC) takeWaiting(yield func(*replica) bool) {
+	for len(g.waiting) > 0 && g.hasRoom() {
+		r := pop(&g.waiting)
+		r.gc.waiting = false
+		yield(r)
+	}
+}
+
+// walk starts a job that looks at so many versions. A search for split keys comes before GC and recounting.
+func (g *GC) walk(r *replica, steps int, finish func()) {
+	r.gc.owedSteps = max(r.gc.owedSteps-steps, 0)
+	division := r.division()
+	beginsForced := r.gc.forced == forcedWanted && division == nil && !r.state.Counting() && !r.state.CollectingGarbage()
+	g.jobs.useMachine(r, func(m *shard.Machine) {
+		if division != nil {
+			m.Divide(division.Division, steps)
+		} else {
+			m.CollectAndRecount(steps)
+		}
+	}, func() {
+		if beginsForced {
+			r.gc.forced = forcedBegun
+		}
+		if r.gc.forced == forcedBegun && !r.state.CollectingGarbage() {
+			r.gc.forced = notForced
+		}
+		finish()
+		g.budget.MarkDirty(&r.budget.Share)
+		if division != nil && division.Done {
+			g.orders.finishDivision(r, division)
+		}
+		if r.needsWalk() {
+			return
+		}
+		r.gc.owedSteps = 0
+		if r.leader != nil {
+			r.leader.indivisibleBelow = min(r.leader.indivisibleBelow, grown(r.state.Size.Bytes))
+		}
+	})
+}

@@ -1,0 +1,223 @@
+package node
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/hlc"
+	"github.com/shardd/shardd/internal/node/peers"
+	"github.com/shardd/shardd/internal/node/turn"
+	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
+)
+
+// snapshotAge is the oldest that a scan's snapshot may be. The last revision of a shard that has been idle for longer
+// would do, until a merge gave the shard its neighbour's GC threshold.
+const snapshotAge = time.Second
+
+// readIndex makes reads linearizable by Raft's ReadIndex, without leases.
+//
+// A leader may have been deposed without knowing it, so a read waits for a round that began after it arrived: one request
+// to each peer, for the reads of all shards in the turn. No clock is trusted, and no group is woken.
+//
+// A lone read asks only the peers that have been answering first, if those make a majority. The others are asked as
+// soon as a second read or a tick finds it still waiting.
+//
+// A read at a revision that the shard has not reached must also see to it that nothing appears there later. Its round
+// carries the revision as a closed timestamp: a majority promises to keep its HLCs above that, so every later leader
+// stamps higher, and the read waits until all that this leader has stamped is applied.
+type readIndex struct {
+	clock     *hlc.Clock
+	out       *turn.Outbox
+	peers     *peers.Table
+	index     *replicaIndex
+	scheduler *scheduler
+	disk      *diskWriter
+
+	// These describe this turn's round: its number, its highest closed timestamp, and its requests so far.
+	round    roundID
+	closed   meta.Revision
+	requests []*wire.ReadIndexRequest
+}
+
+type roundID uint64
+
+// readBatch is one shard's reads in one round.
+type readBatch struct {
+	raft.Read
+	ops    []*readOp
+	round  roundID
+	closed meta.Revision
+	began  tick
+	acked  []raft.ID
+	// quorumOnly says that the round left the slower peers out.
+	quorumOnly bool
+	// confirmed says that only Index has yet to be applied.
+	confirmed bool
+}
+
+// confirmReads starts a batch for a leader's new reads, and confirms the batches that a majority has acknowledged.
+func (x *readIndex) confirmReads(r *replica) {
+	c := r.calls
+	if read, ok := r.raft.BeginRead(); ok && len(c.reads) > 0 {
+		x.beginBatch(r, read)
+	}
+	for _, batch := range c.confirming {
+		acked := func(id raft.ID) bool { return slices.Contains(batch.acked, id) }
+		batch.confirmed = batch.confirmed || r.raft.Confirmed(batch.Read, acked)
+	}
+}
+
+func (x *readIndex) beginBatch(r *replica, read raft.Read) {
+	c := r.calls
+	batch := &readBatch{Read: read, ops: c.reads, round: x.round, began: x.clock.Ticks(), confirmed: true}
+	c.reads = nil
+	c.confirming = append(c.confirming, batch)
+	for _, op := range batch.ops {
+		// What is applied through a revision is final, whoever leads now, so a read of the past needs no round.
+		revision, fresh := op.needs(x.clock.Now())
+		op.reading.AtLeast = revision
+		if fresh {
+			batch.confirmed = false
+		}
+		if revision > r.state.Revision {
+			batch.confirmed = false
+			batch.closed = max(batch.closed, revision)
+		}
+	}
+	if batch.confirmed {
+		return
+	}
+	if batch.closed > 0 {
+		batch.Index = r.raft.Status().Last.Index
+	}
+	x.disk.afterClosing(batch.closed, func() {
+		batch.acked = append(batch.acked, raft.ID(r.Replica))
+		if batch.closed > 0 {
+			x.scheduler.touch(r)
+		}
+	})
+	batch.quorumOnly = len(c.confirming) == 1 && r.raft.Members().Majority(x.peers.AnswersPromptly)
+	x.addToRound(r, batch)
+}
+
+// snapshotRevision is the revision that a read names, or 0.
+func snapshotRevision(asked *api.Request) meta.Revision {
+	return meta.Revision(max(asked.GetScan().GetRevision(), asked.GetRead().GetRevision(), asked.GetPoll().GetUntil()))
+}
+
+// needs gives the revision through which the shard must be final for a read, and whether it must see the newest writes.
+func (op *readOp) needs(now meta.Revision) (through meta.Revision, fresh bool) {
+	switch named := snapshotRevision(op.Request); {
+	case op.GetGets() != nil:
+		return 0, true
+	case op.GetPoll() != nil && op.reading.Hurried:
+		return now, true // So the watch's resolved timestamp moves on even in an idle shard.
+	case op.GetPoll() == nil && named == 0:
+		return now.Add(-snapshotAge), true
+	default:
+		return named, op.GetRead().GetFresh()
+	}
+}
+
+// addToRound asks a shard's other voters, in this turn's round, whether they know of a later term than a batch's.
+func (x *readIndex) addToRound(r *replica, batch *readBatch) {
+	x.closed = max(x.closed, batch.closed)
+	members := r.raft.Members()
+	for _, id := range slices.Concat(members.Voters, members.Outgoing) {
+		node := nodeOf(id)
+		if node != x.out.Self() && !x.peers.Down(node) && (!batch.quorumOnly || x.peers.AnswersPromptly(id)) {
+			leadership := &wire.ReplicaTerm{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)}
+			push(&x.requestTo(node).Leaderships, leadership)
+		}
+	}
+}
+
+// requestTo returns this round's request in the frame for a peer.
+func (x *readIndex) requestTo(peer meta.NodeID) *wire.ReadIndexRequest {
+	frame := x.out.To(peer)
+	if len(frame.ReadIndexRequests) == 0 {
+		frame.ReadIndexRequests = []*wire.ReadIndexRequest{{Id: uint64(x.round)}}
+		x.requests = append(x.requests, frame.ReadIndexRequests[0])
+	}
+	return frame.ReadIndexRequests[0]
+}
+
+// endRound completes the round's requests at the end of the turn.
+func (x *readIndex) endRound() {
+	for _, asked := range x.requests {
+		asked.ClosedTimestamp = int64(x.closed)
+	}
+	x.round++
+	x.closed = 0
+	x.requests = turn.Emptied(x.requests)
+}
+
+// repeatOverdue asks again for reads whose round may have been lost. A later round serves for all earlier reads.
+func (x *readIndex) repeatOverdue(r *replica) {
+	var overdue *readBatch
+	for _, batch := range r.calls.confirming {
+		late := !batch.confirmed && (batch.quorumOnly || x.clock.Since(batch.began) > 1)
+		if late && (overdue == nil || batch.closed > overdue.closed) {
+			overdue = batch
+		}
+	}
+	if overdue == nil {
+		return
+	}
+	overdue.quorumOnly = false
+	x.addToRound(r, overdue)
+	if r.raft.Quiet() && x.clock.Since(overdue.began) > 1 {
+		r.raft.Wake() // If the leader has been deposed or cut off, its heartbeats will find out.
+	}
+}
+
+// onRequest acknowledges the leaderships for which the replicas here know no later term. It need not push the HLC past
+// the closed timestamp: the frame's own clock has done that.
+func (x *readIndex) onRequest(p *peers.Peer, asked *wire.ReadIndexRequest) {
+	ack := &wire.ReadIndexAck{Incarnation: uint64(p.Incarnation()), Id: asked.Id, ClosedTimestamp: asked.ClosedTimestamp}
+	ack.Confirmed = slices.DeleteFunc(slices.Clone(asked.Leaderships), func(l *wire.ReplicaTerm) bool {
+		r := x.index.get(meta.ShardID(l.Shard))
+		return r == nil || r.Replica != meta.ReplicaID(l.Replica) || !r.raft.Vouches(raft.Term(l.Term))
+	})
+	x.disk.afterClosing(meta.Revision(asked.ClosedTimestamp), func() {
+		push(&x.out.Frame(p.ID(), LogLane, turn.ItemBytes*len(ack.Confirmed)).ReadIndexAcks, ack)
+	})
+}
+
+// onAck counts a peer's ack for every batch of the same round or an earlier one.
+func (x *readIndex) onAck(p *peers.Peer, ack *wire.ReadIndexAck) {
+	if ack.Incarnation != x.out.Incarnation() {
+		return
+	}
+	counted := false
+	for _, l := range ack.Confirmed {
+		r := x.index.get(meta.ShardID(l.Shard))
+		if r == nil || r.calls == nil {
+			continue
+		}
+		for _, batch := range r.calls.confirming {
+			covered := batch.round <= roundID(ack.Id) && batch.closed <= meta.Revision(ack.ClosedTimestamp)
+			if covered && batch.Term == raft.Term(l.Term) && !batch.confirmed && !slices.Contains(batch.acked, raft.ID(l.Replica)) {
+				batch.acked = append(batch.acked, raft.ID(l.Replica))
+				counted = true
+				x.scheduler.touch(r)
+			}
+		}
+	}
+	p.SetSlow(!counted)
+}
+
+// takeReadable gives the confirmed reads that are safe once an index is applied.
+func (c *calls) takeReadable(applied raft.Index) (ops []*readOp) {
+	c.confirming = slices.DeleteFunc(c.confirming, func(batch *readBatch) bool {
+		readable := batch.confirmed && batch.Index <= applied
+		if readable {
+			ops = append(ops, batch.ops...)
+		}
+		return readable
+	})
+	return ops
+}
