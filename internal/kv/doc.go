@@ -42,7 +42,7 @@
 //     task comes back to this package, at [Conn.RunCoordinatorTask] on a Conn that the node keeps for the purpose, so that
 //     its steps are routed, retried and applied exactly once as a client's writes are.
 //  5. The coordinator (router/txn_coordinator.go) prepares the other shards, which check their conditions and lock their
-//     keys (shard/transaction.go). Then one write in the primary key's shard decides the transaction. That is the commit
+//     keys (shard/txn_commit.go). Then one write in the primary key's shard decides the transaction. That is the commit
 //     point, and the client is answered. Afterwards the coordinator resolves the locks.
 //  6. If a condition was false, RunTxn runs the function again, on a new snapshot.
 package kv
