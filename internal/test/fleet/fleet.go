@@ -1,6 +1,6 @@
 // Package fleet runs hundreds of nodes with a hundred thousand shards in one goroutine, on a virtual clock, from one seed.
 //
-//	start ─► settle ─► idle ─► add a tenth more nodes ─► settle ─► lose a tenth of a zone ─► settle ─► idle
+//	start ─► rest ─► idle ─► add a tenth more nodes ─► rest ─► lose a tenth of a zone ─► rest ─► idle
 //
 // The nodes and stores are the ones that ship. Where package sim looks for rare interleavings, this looks at cost,
 // so it has no other faults and no callers: every frame, sync and job takes one millisecond, and frames are passed on
@@ -25,8 +25,8 @@ const (
 	repairAfter = 5 * time.Second
 	// history is short, so that the old cluster record is cleaned up before the cluster is taken for idle.
 	history = time.Second
-	// patience is how long a cluster may take to settle.
-	patience = 5 * time.Minute
+	// restTimeout is how long a cluster may take to come to rest.
+	restTimeout = 5 * time.Minute
 )
 
 // Config describes a cluster at its start.
@@ -79,7 +79,7 @@ func Start(cfg Config) (*Fleet, Change, error) {
 	machines := f.cluster.found(cfg.Nodes)
 	f.layout.write(machines)
 	f.cluster.start(machines)
-	change, err := f.settle()
+	change, err := f.awaitRest()
 	return f, change, err
 }
 
@@ -90,7 +90,7 @@ func (f *Fleet) Grow(nodes int) (Change, error) {
 		return Change{}, err
 	}
 	f.cluster.start(joiners)
-	return f.settle()
+	return f.awaitRest()
 }
 
 // Lose cuts the power to nodes of one zone. One is the system shard's leader, so placement has to start afresh.
@@ -104,19 +104,20 @@ func (f *Fleet) Lose(nodes int) (Change, error) {
 	for _, i := range f.random.Perm(len(others))[:nodes-1] {
 		others[i].stop()
 	}
-	return f.settle()
+	return f.awaitRest()
 }
 
-func (f *Fleet) settle() (Change, error) {
+func (f *Fleet) awaitRest() (Change, error) {
 	c := f.cluster
-	began, least := c.now, takeCensus(c.live()).lacking(len(f.layout))
+	began, least := c.now, distributionOf(c.live()).lacking(len(f.layout))
 	c.meter = newMeter(began)
 	for c.now < c.meter.lastWork+f.cfg.calm() {
-		if c.step(); c.now > began+patience {
-			return Change{}, fmt.Errorf("the cluster is still at work after %v; last, %s", patience, c.meter.describeLast())
+		c.step()
+		if c.now > began+restTimeout {
+			return Change{}, fmt.Errorf("the cluster is still at work after %v; last, %s", restTimeout, c.meter.describeLast())
 		}
 	}
-	m, after := c.meter, takeCensus(c.live())
+	m, after := c.meter, distributionOf(c.live())
 	return Change{
 		Created: len(m.created), Least: least, Offers: m.offers, Elections: m.elections,
 		Unevenness: after.unevenness(len(f.layout)), Took: m.lastWork - began, LongestPass: m.longestPass,

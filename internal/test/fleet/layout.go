@@ -65,7 +65,9 @@ func (l layout) write(machines []*machine) {
 	for i, s := range l {
 		state := shard.Founding(meta.FirstShard+meta.ShardID(i), slices.Sorted(slices.Values(s.nodes)))
 		version := store.Version{Key: []byte(keyAt(i)), Value: make([]byte, s.valueBytes), Revision: state.Revision}
-		state.Descriptor.Range, state.Descriptor.Pinned, state.Size = l.keys(i), i > 0, version.Size()
+		state.Descriptor.Range = l.keys(i)
+		state.Descriptor.Pinned = i > 0
+		state.Size = version.Size()
 		for _, id := range state.Descriptor.Voters {
 			journals[id.Node()-1].PutFounding(store.Address{Shard: state.Descriptor.ID, Replica: id}, state.Proto(), version)
 		}

@@ -53,7 +53,8 @@ func (m *machine) arrive() {
 	done := m.present
 	clear(done.frames)
 	clear(done.jobs)
-	m.present, m.next = m.next, inbox{frames: done.frames[:0], jobs: done.jobs[:0]}
+	m.present = m.next
+	m.next = inbox{frames: done.frames[:0], jobs: done.jobs[:0]}
 }
 
 func (m *machine) due(now time.Duration) bool {

@@ -57,7 +57,8 @@ func (m *meter) countOutput(now time.Duration, from meta.NodeID, out node.Output
 		}
 		sent.others++
 		if !onlyAboutDisk(f.Frame) {
-			m.lastWork, m.lastFrame = now, f
+			m.lastWork = now
+			m.lastFrame = f
 		}
 		for _, part := range f.Frame.SnapshotParts {
 			if part.Offer != nil {

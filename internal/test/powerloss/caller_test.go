@@ -14,7 +14,7 @@ import (
 
 const callerTick = 10 * time.Millisecond
 
-// caller drives a router over the test's network, for a client or for a node's errands.
+// caller drives a router over the test's network, for a client or for a node's coordinator tasks.
 type caller struct {
 	cluster *cluster
 	life    context.Context

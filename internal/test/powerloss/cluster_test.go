@@ -19,8 +19,8 @@ import (
 	"github.com/shardd/shardd/router"
 )
 
-// patience only turns a hang into a failure.
-const patience = time.Minute
+// timeout only turns a hang into a failure.
+const timeout = time.Minute
 
 // cluster has a replica of every shard on every machine.
 type cluster struct {
@@ -30,14 +30,16 @@ type cluster struct {
 	client   *caller
 	writers  []*writer
 	conns    atomic.Uint64
-	// reshaped counts the splits and merges that were answered.
-	reshaped int
+	// splitsAndMerges counts the splits and merges that were answered.
+	splitsAndMerges int
 }
 
 // newCluster starts nodes that keep logBytes of a shard's log for a follower. One further behind gets a snapshot.
 func newCluster(t *testing.T, size, logBytes int) *cluster {
 	c := &cluster{T: t, limits: node.LimitsFor(64 << 20)}
-	c.limits.LogBytes, c.limits.FlushBytes, c.limits.ChunkBytes = logBytes, 8<<10, 32<<10
+	c.limits.LogBytes = logBytes
+	c.limits.FlushBytes = 8 << 10
+	c.limits.ChunkBytes = 32 << 10
 	for i := range size {
 		c.machines = append(c.machines, &machine{id: meta.NodeID(i + 1), disk: vfs.NewCrashableMem()})
 	}
@@ -64,7 +66,10 @@ func (c *cluster) ids() (ids []meta.NodeID) {
 func (c *cluster) record() *wire.Cluster {
 	record := &wire.Cluster{Id: "test", Settings: config.DefaultSettings()}
 	s := record.Settings
-	s.Replicas, s.Balance, s.FailureTimeoutMs, s.HistoryMs = uint32(len(c.machines)), false, 200, 1000
+	s.Replicas = uint32(len(c.machines))
+	s.Balance = false
+	s.FailureTimeoutMs = 200
+	s.HistoryMs = 1000
 	for _, id := range c.ids() {
 		record.Members = append(record.Members, &wire.Member{Id: uint32(id)})
 	}
@@ -104,7 +109,7 @@ func (m *machine) stopped() error {
 
 func (c *cluster) await(what string, holds func() bool) {
 	c.Helper()
-	ctx, cancel := context.WithTimeout(c.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.Context(), timeout)
 	defer cancel()
 	for !holds() {
 		if !flow.Sleep(ctx, 5*time.Millisecond) {
@@ -124,7 +129,8 @@ func (c *cluster) handOver(to *machine) {
 		leads, covered := err == nil, meta.Range{}
 		for _, status := range shards {
 			shard := meta.DescriptorFrom(status.Route.Shard)
-			if leads = leads && shard.Range.Start == covered.End; meta.NodeID(status.Route.Leader) != to.id {
+			leads = leads && shard.Range.Start == covered.End
+			if meta.NodeID(status.Route.Leader) != to.id {
 				leads = false
 				_, _ = c.client.do(ctx, &router.Call{Op: &router.TransferOp{Shard: shard, To: to.id}}) // The next look tells.
 			}
@@ -139,9 +145,10 @@ func (c *cluster) audit(machines ...*machine) {
 	c.Helper()
 	for _, m := range machines {
 		c.handOver(m)
-		ctx, cancel := context.WithTimeout(c.Context(), patience)
+		ctx, cancel := context.WithTimeout(c.Context(), timeout)
 		err := c.readBack(ctx)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			c.mustRun(m)
 			c.Fatalf("reading from %v: %v", m.id, err)
 		}

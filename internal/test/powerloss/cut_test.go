@@ -47,7 +47,7 @@ func TestPowerCutsLoseNoAcknowledgedWriteAndRepeatNone(t *testing.T) {
 				for _, w := range c.writers {
 					met.add("writes acknowledged", w.acked)
 				}
-				met.add("splits and merges", c.reshaped)
+				met.add("splits and merges", c.splitsAndMerges)
 			})
 		})
 	}

@@ -106,7 +106,7 @@ func TestAFlippedBitIsNeitherServedNorSpread(t *testing.T) {
 
 			c.restart(behind)
 			c.start(damaged, nil)
-			ctx, cancel := context.WithTimeout(damaged.process.Load().life, patience)
+			ctx, cancel := context.WithTimeout(damaged.process.Load().life, timeout)
 			defer cancel()
 			if err := c.readBack(ctx); err == nil || errors.Is(err, errMisread) {
 				t.Fatalf("reading from the damaged node gave %v", err)

@@ -74,7 +74,8 @@ func (w *writer) commit(ctx context.Context, ops ...*api.Write) error {
 	if len(ops) > 1 {
 		transaction := &api.Transaction{Then: ops}
 		meta.SortTransaction(transaction)
-		write.Key, write.Change = string(meta.PrimaryKey(transaction)), router.Change{Kind: api.Write_TRANSACT, Transaction: transaction}
+		write.Key = string(meta.PrimaryKey(transaction))
+		write.Change = router.Change{Kind: api.Write_TRANSACT, Transaction: transaction}
 	}
 	result, err := w.client.do(ctx, &router.Call{Op: write})
 	if err != nil || result.Outcome != api.Outcome_OK && result.Outcome != api.Outcome_NOT_FOUND {
@@ -94,7 +95,7 @@ func (w *writer) commit(ctx context.Context, ops ...*api.Write) error {
 
 func (c *cluster) put(key string, value []byte) {
 	c.Helper()
-	ctx, cancel := context.WithTimeout(c.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.Context(), timeout)
 	defer cancel()
 	if err := c.writers[0].commit(ctx, &api.Write{Key: []byte(key), Value: value}); err != nil {
 		c.Fatal(err)
@@ -129,7 +130,7 @@ type load struct {
 }
 
 func (c *cluster) startLoad() *load {
-	ctx, cancel := context.WithTimeout(c.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.Context(), timeout)
 	l := &load{cluster: c, running: &errgroup.Group{}, cancel: cancel}
 	for _, w := range c.writers {
 		l.running.Go(func() (err error) {
@@ -145,7 +146,7 @@ func (c *cluster) startLoad() *load {
 			key := boundaries[rand.IntN(len(boundaries))]
 			op := []router.Op{&router.SplitOp{Keys: []string{key}}, &router.MergeOp{Key: key}}[rand.IntN(2)]
 			if _, err := c.client.do(ctx, &router.Call{Op: op}); err == nil {
-				c.reshaped++
+				c.splitsAndMerges++
 			}
 		}
 		return ctx.Err()

@@ -86,12 +86,13 @@ func (p *process) run() error {
 		return err
 	}
 	if identity.Node == 0 {
-		identity.Node, identity.ClusterId = uint32(p.machine.id), "test"
+		identity.Node = uint32(p.machine.id)
+		identity.ClusterId = "test"
 		node.Admit(st, identity, p.cluster.record(), p.cluster.ids())
 	}
-	courier := p.cluster.newCaller(p.life)
-	run := func(errand *meta.CoordinatorTask, done func(*api.Result)) {
-		courier.submit(&router.Call{Op: &router.CoordinateOp{Task: errand}, Done: func(call *router.Call) { done(call.Answer()) }})
+	coordinator := p.cluster.newCaller(p.life)
+	run := func(task *meta.CoordinatorTask, done func(*api.Result)) {
+		coordinator.submit(&router.Call{Op: &router.CoordinateOp{Task: task}, Done: func(call *router.Call) { done(call.Answer()) }})
 	}
 	core := loop.Open(st, node.Config{Limits: p.cluster.limits, Rand: newRandom()}, p.inbox,
 		loop.Outlets{

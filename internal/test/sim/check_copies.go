@@ -12,7 +12,7 @@ import (
 // copyChecker holds every deletion of keys to the first promise: a committed write stays on the disks of a majority of
 // its shard's voters, applied or in a log. It reads only the disks, the ledger and what the groups have committed.
 type copyChecker struct {
-	*watch
+	*observer
 	machine func(meta.NodeID) *machine
 }
 
@@ -43,6 +43,7 @@ func copiesOn(engine store.Engine) (copies storedCopies) {
 	return copies
 }
 
+// reaches reports whether the replica has a revision, either applied or in its log.
 func (c storedCopy) reaches(revision meta.Revision) bool {
 	return c.revision >= revision || slices.ContainsFunc(c.log, func(entry []byte) bool {
 		command := decode(decode(entry, &wire.Entry{}).Data, &wire.Command{})
@@ -58,7 +59,8 @@ func (copies storedCopies) cover(key string) bool {
 	return slices.ContainsFunc(copies, func(c storedCopy) bool { return c.descriptor.Range.Contains(key) })
 }
 
-// hold also looks in the log of a left shard that has yet to absorb the key's.
+// hold reports whether the disk has a version. It also looks in the log of a left shard that has yet to absorb the key's
+// shard.
 func (copies storedCopies) hold(v version) bool {
 	return slices.ContainsFunc(copies, func(c storedCopy) bool {
 		absorbs := func(left storedCopy) bool {
@@ -68,7 +70,7 @@ func (copies storedCopies) hold(v version) bool {
 	})
 }
 
-// dropped judges a commit that has taken one disk from some replicas to others.
+// dropped judges a commit that has changed the replicas on one disk from before to after.
 func (c *copyChecker) dropped(before, after storedCopies) {
 	disks := map[meta.NodeID]storedCopies{}
 	for _, key := range slices.Sorted(maps.Keys(c.versions)) {
@@ -94,7 +96,8 @@ func (c *copyChecker) dropped(before, after storedCopies) {
 	}
 }
 
-// votersOf goes by the last change of replicas that is committed, which no disk need have applied yet.
+// votersOf returns a key's shard and its voters, by the last conf change that is committed, which no disk need have
+// applied yet.
 func (c *copyChecker) votersOf(key string) (meta.ShardID, []meta.ReplicaID) {
 	var shard meta.Descriptor
 	for _, d := range c.replicas.shapes {

@@ -67,7 +67,7 @@ func (c *expiryChecker) logged(write *wire.Write) {
 	}
 }
 
-// addRemovals puts those that took effect into the history, as deletes that may have come at any time.
+// addRemovals puts the removals that took effect into the history, as deletes that may have come at any time.
 func (c *expiryChecker) addRemovals(h *history, versions ledger, stats Stats) {
 	for _, key := range slices.Sorted(maps.Keys(versions)) {
 		for _, v := range versions[key] {
@@ -83,7 +83,7 @@ func (c *expiryChecker) addRemovals(h *history, versions ledger, stats Stats) {
 
 // check holds each removal to the time that its key's holder was promised. That is always so by the cluster's time,
 // and also in true time if the clocks were sound.
-func (c *expiryChecker) check(h *history, versions ledger, made map[*callRecord]version, clocks *clockWatch, stats Stats) {
+func (c *expiryChecker) check(h *history, versions ledger, made map[*callRecord]version, clocks *clockChecker, stats Stats) {
 	added := map[versionName]bool{}
 	for call, v := range made {
 		added[v.name()] = call.change.Kind == api.Write_ADD
@@ -112,14 +112,14 @@ func (c *expiryChecker) check(h *history, versions ledger, made map[*callRecord]
 
 // endsEarly reports whether a removal broke what an acknowledged put or renewal had promised. Clocks that are not sound
 // may have been put back since, and then the answer's expiry no longer holds either.
-func (c *clockWatch) endsEarly(call *callRecord, r removal) bool {
+func (c *clockChecker) endsEarly(call *callRecord, r removal) bool {
 	if c.sound && r.at < call.at+call.change.TTL {
 		return true
 	}
 	return (c.sound && !c.fell || r.at == 0) && r.stamped < meta.Time(call.result.Expires)
 }
 
-func (c *expiryChecker) checkRemoval(deletion, before version, clocks *clockWatch, stats Stats) {
+func (c *expiryChecker) checkRemoval(deletion, before version, clocks *clockChecker, stats Stats) {
 	r := c.removals[deletion.name()]
 	// Of renewals that left the expiry as it was, the last counts.
 	var l lease

@@ -76,7 +76,7 @@ func stepsOf(calls []*callRecord, made map[*callRecord]version) (steps []step) {
 	return steps
 }
 
-// sumOf is the one in the answer to the write that made a version.
+// sumOf returns the sum in the answer to the write that made a version.
 func sumOf(change *router.Change, made version) (sum int64) {
 	if change.Kind == api.Write_ADD {
 		sum, _ = strconv.ParseInt(made.value, 10, 64)
@@ -133,7 +133,8 @@ type register struct {
 
 func (r *register) take(s step) bool {
 	if s.rank != 0 {
-		if r.rank++; r.rank != s.rank {
+		r.rank++
+		if r.rank != s.rank {
 			return false
 		}
 	}
@@ -173,16 +174,21 @@ func (r *register) apply(change *router.Change, revision meta.Revision) (outcome
 	}
 	switch change.Kind {
 	case api.Write_PUT:
-		r.value, r.revision, r.expiring = string(change.Value), revision, change.TTL != 0
+		r.value = string(change.Value)
+		r.revision = revision
+		r.expiring = change.TTL != 0
 	case api.Write_DELETE:
-		r.value, r.revision, r.expiring = "", 0, false
+		r.value = ""
+		r.revision = 0
+		r.expiring = false
 	case api.Write_ADD:
 		count, err := strconv.ParseInt(r.value, 10, 64)
 		if r.revision != 0 && err != nil {
 			return api.Outcome_NOT_A_NUMBER, 0
 		}
 		sum = count + change.Delta
-		r.value, r.revision = strconv.FormatInt(sum, 10), revision
+		r.value = strconv.FormatInt(sum, 10)
+		r.revision = revision
 	}
 	return api.Outcome_OK, sum
 }

@@ -43,12 +43,12 @@ func checkMerged(c *replicaChecker, right meta.Descriptor) {
 	}
 }
 
-// checkBoundaries wants those that an operator made to stay, unless an operator asked for a merge there.
+// checkBoundaries wants each boundary that an operator made to stay, unless an operator asked for a merge there.
 func checkBoundaries(c *cluster, h *history) {
 	for _, key := range h.boundaries {
 		shards := c.descriptors()
 		if slices.Contains(h.merges, key) {
-			shards = c.watch.replicas.shapes
+			shards = c.observer.replicas.shapes
 		}
 		if !slices.ContainsFunc(shards, func(d meta.Descriptor) bool { return d.Pinned && d.Range.Start == key }) {
 			failf("a split at %q was acknowledged, and no shard is pinned to start there", key)

@@ -31,14 +31,14 @@ func (o outage) grace(ttl time.Duration) time.Duration {
 	return min(max(length, 2*(length-shortestOutage)), maxGrace, max(ttl, minGrace))
 }
 
-// watchService notes the outages of every key that has been given a time to live.
-func (c *cluster) watchService() {
-	expiry := c.watch.expiry
+// trackOutages notes the outages of every key that has been given a time to live.
+func (c *cluster) trackOutages() {
+	expiry := c.observer.expiry
 	applied := map[meta.NodeID]map[meta.ShardID]raft.Index{}
 	var look func()
 	look = func() {
 		c.after(serviceSample, look)
-		if len(expiry.outages) == 0 || !c.watch.clocks.sound {
+		if len(expiry.outages) == 0 || !c.observer.clocks.sound {
 			return
 		}
 		serving := c.servingRanges(applied)

@@ -39,30 +39,31 @@ type pinHolder struct {
 	// ranUntil is the true time of its last turn, and believed the latest time of day that it has had reason to believe.
 	ranUntil time.Duration
 	believed meta.Time
-	// spells has all that each client has pinned, in order. The last still lasts.
-	spells map[string][]pinSpell
+	// intervals has all that each client has pinned, in order. The last still lasts.
+	intervals map[string][]pinInterval
 }
 
-// pinSpell is a time in which a client's pins stayed the same.
-type pinSpell struct {
+// pinInterval is a time in which a client's pins stayed the same.
+type pinInterval struct {
 	pins [meta.PinSlots]*api.GCPin
 	// reached is historyStart when it ended.
 	reached meta.Revision
 }
 
 func (c *pinChecker) newHolder(w *world) *pinHolder {
-	h := &pinHolder{world: w, checker: c, started: w.now, spells: map[string][]pinSpell{}}
+	h := &pinHolder{world: w, checker: c, started: w.now, intervals: map[string][]pinInterval{}}
 	c.holders = append(c.holders, h)
 	return h
 }
 
 func (h *pinHolder) setTime(believed meta.Time) {
 	if h.now >= h.started+pinGrace {
-		h.ranUntil, h.believed = h.now, max(h.believed, believed)
+		h.ranUntil = h.now
+		h.believed = max(h.believed, believed)
 	}
 }
 
-// historyStart is how far the node may have moved a horizon where nothing was pinned: to the last write that is older
+// historyStart is how far the node may have moved a GC threshold where nothing was pinned: to the last write that is older
 // than the history, truly or by clocks that have misled it.
 func (h *pinHolder) historyStart() (revision meta.Revision) {
 	history := h.checker.history - clockSlack
@@ -80,7 +81,7 @@ func (h *pinHolder) asked(client string, frame *api.RequestFrame, believed meta.
 			h.setTime(believed)
 			h.begin(client, pin.Slot, pin)
 			h.after(pinLife, func() {
-				if spells := h.spells[client]; spells[len(spells)-1].pins[pin.Slot] == pin {
+				if intervals := h.intervals[client]; intervals[len(intervals)-1].pins[pin.Slot] == pin {
 					h.begin(client, pin.Slot, nil)
 				}
 			})
@@ -88,26 +89,26 @@ func (h *pinHolder) asked(client string, frame *api.RequestFrame, believed meta.
 	}
 }
 
-func (h *pinHolder) spellsOf(client string) []pinSpell {
-	if h.spells[client] == nil {
-		h.spells[client] = []pinSpell{{}}
+func (h *pinHolder) intervalsOf(client string) []pinInterval {
+	if h.intervals[client] == nil {
+		h.intervals[client] = []pinInterval{{}}
 	}
-	spells := h.spells[client]
-	spells[len(spells)-1].reached = h.historyStart()
-	return spells
+	intervals := h.intervals[client]
+	intervals[len(intervals)-1].reached = h.historyStart()
+	return intervals
 }
 
 func (h *pinHolder) begin(client string, slot uint32, pin *api.GCPin) {
-	spells := h.spellsOf(client)
-	next := pinSpell{pins: spells[len(spells)-1].pins}
+	intervals := h.intervalsOf(client)
+	next := pinInterval{pins: intervals[len(intervals)-1].pins}
 	next.pins[slot] = pin
-	if last := len(spells) - 1; last > 0 && spells[last-1].reached == spells[last].reached {
-		spells = spells[:last] // No horizon moved in it, as between two pins of one frame.
+	if last := len(intervals) - 1; last > 0 && intervals[last-1].reached == intervals[last].reached {
+		intervals = intervals[:last] // No GC threshold moved in it, as between two pins of one frame.
 	}
-	h.spells[client] = append(spells, next)
+	h.intervals[client] = append(intervals, next)
 }
 
-func (s pinSpell) exposes(page *api.ScanPage) bool {
+func (s pinInterval) exposes(page *api.ScanPage) bool {
 	holds := func(pin *api.GCPin) bool {
 		pinned := meta.Range{Start: string(pin.GetStart()), End: string(pin.GetEnd())}
 		readable := pin != nil && (pin.Revision == page.Revision || pin.Folded && pin.Revision < page.Revision)
@@ -119,7 +120,7 @@ func (s pinSpell) exposes(page *api.ScanPage) bool {
 // mayHaveLost reports whether a page may rightly be refused as compacted.
 func (c *pinChecker) mayHaveLost(client string, page *api.ScanPage) bool {
 	return page.Revision != 0 && slices.ContainsFunc(c.holders, func(h *pinHolder) bool {
-		return slices.ContainsFunc(h.spellsOf(client), func(s pinSpell) bool { return s.exposes(page) })
+		return slices.ContainsFunc(h.intervalsOf(client), func(s pinInterval) bool { return s.exposes(page) })
 	})
 }
 

@@ -8,15 +8,15 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// checkPlacement wants a balancing cluster that has come to rest to have left nothing plain undone.
+// checkPlacement wants a balancing cluster that has come to rest to have left no obvious improvement undone.
 func checkPlacement(c *cluster, h *history) {
-	var shards []stock
+	var shards []storedReplica
 	for view := range c.views() {
 		if view.Raft.Role == raft.Leader && view.Address.Shard != meta.SystemShard {
-			shards = append(shards, takeStock(c.machine(view.Address.Replica.Node()).disk, view.Address))
+			shards = append(shards, readStoredReplica(c.machine(view.Address.Replica.Node()).disk, view.Address))
 		}
 	}
-	slices.SortFunc(shards, func(a, b stock) int { return cmp.Compare(a.descriptor.Range.Start, b.descriptor.Range.Start) })
+	slices.SortFunc(shards, func(a, b storedReplica) int { return cmp.Compare(a.descriptor.Range.Start, b.descriptor.Range.Start) })
 	limit := c.scenario.Settings.ShardBytes
 	// An operator's moves and transfers hold shards where they are, and so may a lack of room.
 	unhindered := !h.held && c.scenario.SmallDisks == 0

@@ -150,7 +150,7 @@ func (g *groupRecord) checkLeaderCompleteness(status raft.Status) {
 	}
 }
 
-// positionIn finds the entry at an index of a replica's log, or of what that was cut from.
+// positionIn finds the entry at an index of a replica's log, or of the part that has been truncated from it.
 func (g *groupRecord) positionIn(status raft.Status, index raft.Index) raft.Position {
 	at := status.Last
 	for at.Index > index {

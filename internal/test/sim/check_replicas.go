@@ -16,7 +16,7 @@ import (
 type replicaChecker struct {
 	*world
 	versions ledger
-	seen     map[appliedAt]sighting
+	seen     map[appliedAt]firstSeen
 	// shapes has the last descriptor for each range that a shard has been stored with, and again once that was pinned.
 	shapes []meta.Descriptor
 }
@@ -26,48 +26,51 @@ type appliedAt struct {
 	index raft.Index
 }
 
-type sighting struct {
+// firstSeen is the first replica that was seen at some applied index, and its state there.
+type firstSeen struct {
 	replica meta.ReplicaID
 	print   fingerprint
 }
 
-// fingerprint is all that applying decides. It leaves out what each replica does in its own time: counting, and
-// deleting what can no longer be read.
+// fingerprint is all the state that applying the log decides. It leaves out what each replica does in its own time: the
+// size recount, and MVCC GC.
 type fingerprint struct {
 	descriptor                           string
 	term                                 raft.Term
-	revision, horizon                    meta.Revision
-	floor                                meta.Uptime
+	revision, gcThreshold                meta.Revision
+	dedupThreshold                       meta.Uptime
 	timeline                             string
-	periods, readable, sessions, pending digest
+	periods, readable, sessions, pending checksum
 }
 
-type digest struct {
+// checksum sums up a sequence of keys and values.
+type checksum struct {
 	count int
 	crc   uint32
 }
 
-func (d *digest) add(key, value []byte) {
+func (d *checksum) add(key, value []byte) {
 	d.count++
 	d.crc = crc32.Update(crc32.Update(d.crc, castagnoli, key), castagnoli, value)
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func (c *replicaChecker) observe(engine store.Engine, owner store.Address) stock {
-	stock := takeStock(engine, owner)
-	if stock.checkSize(); c.tampered {
-		return stock
+func (c *replicaChecker) observe(engine store.Engine, owner store.Address) storedReplica {
+	replica := readStoredReplica(engine, owner)
+	replica.checkSize()
+	if c.tampered {
+		return replica
 	}
 	if owner.Shard != meta.SystemShard {
-		stock.checkReadable(c.versions)
+		replica.checkReadable(c.versions)
 	}
-	at, current := appliedAt{owner.Shard, raft.Index(stock.AppliedIndex)}, sighting{owner.Replica, fingerprintOf(engine, stock)}
+	at, current := appliedAt{owner.Shard, raft.Index(replica.AppliedIndex)}, firstSeen{owner.Replica, fingerprintOf(engine, replica)}
 	earlier, seen := c.seen[at]
 	if !seen {
 		c.seen[at] = current
-		c.noteShape(stock.descriptor)
-		return stock
+		c.noteShape(replica.descriptor)
+		return replica
 	}
 	if earlier.print != current.print {
 		failf("shard %d differs at index %d:\n  %v has %+v\n  %v has %+v",
@@ -76,7 +79,7 @@ func (c *replicaChecker) observe(engine store.Engine, owner store.Address) stock
 	if earlier.replica != current.replica {
 		c.stats[ReplicasCompared]++
 	}
-	return stock
+	return replica
 }
 
 func (c *replicaChecker) noteShape(d meta.Descriptor) {
@@ -97,10 +100,10 @@ func (c *replicaChecker) merged(d meta.Descriptor) bool {
 	})
 }
 
-func fingerprintOf(engine store.Engine, s stock) fingerprint {
+func fingerprintOf(engine store.Engine, s storedReplica) fingerprint {
 	f := fingerprint{
-		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.digest, pending: s.pending,
-		revision: meta.Revision(s.Revision), floor: meta.Uptime(s.DedupThreshold), horizon: meta.Revision(s.GcThreshold), timeline: string(store.Encode(s.Timeline)),
+		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.checksum, pending: s.pending,
+		revision: meta.Revision(s.Revision), dedupThreshold: meta.Uptime(s.DedupThreshold), gcThreshold: meta.Revision(s.GcThreshold), timeline: string(store.Encode(s.Timeline)),
 	}
 	for _, period := range s.Periods {
 		f.periods.add(nil, store.Encode(period))

@@ -48,7 +48,8 @@ func checkAppliedOnce(h *history, versions ledger) map[*callRecord]version {
 	return made
 }
 
-// findAuthor takes the write with the narrowest claim, since a plain delete could also account for a later version.
+// findAuthor finds the write that made a version. It prefers the write that could explain the fewest versions, since a
+// plain delete could also account for a later one.
 func findAuthor(writes []*callRecord, before, after version) int {
 	for _, claims := range []func(*callRecord) bool{
 		func(call *callRecord) bool { return call.revision() == after.revision },

@@ -73,7 +73,8 @@ func coveredBy(scan *scanRecord) meta.Range {
 	return covered.Intersect(meta.Range{End: last.End})
 }
 
-// groupOf is empty for a key that is listed by itself.
+// groupOf returns the group in which a scan with a delimiter lists a key, which is empty for a key that is listed by
+// itself.
 func (s *scanRecord) groupOf(key string) string {
 	q := s.query
 	if before, _, found := strings.Cut(key[min(q.PrefixLength, len(key)):], q.Delimiter); found && q.Delimiter != "" {

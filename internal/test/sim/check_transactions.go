@@ -70,7 +70,8 @@ func netChange(ops []*api.Write, before version) (net *router.Change, outcome ap
 				return nil, api.Outcome_OVERFLOW
 			}
 			value, present, net = sum.String(), true, cmp.Or(net, &router.Change{Kind: api.Write_ADD})
-			if net.Delta += op.Delta; net.Kind != api.Write_ADD {
+			net.Delta += op.Delta
+			if net.Kind != api.Write_ADD {
 				net = &router.Change{Value: []byte(value), TTL: net.TTL}
 			}
 		default:
@@ -134,7 +135,7 @@ func meets(v version, c *api.Condition) bool {
 	return [...]bool{api.Condition_EQUAL: order == 0, api.Condition_NOT_EQUAL: order != 0, api.Condition_LESS: order < 0, api.Condition_GREATER: order > 0}[c.Is]
 }
 
-// checkConflict wants a reason for it: a write to something that was read, or a scan from before the history.
+// checkConflict wants a reason for a conflict: a write to something that was read, or a scan from before the history.
 func (t *transactionRecord) checkConflict(versions ledger, pins *pinChecker) {
 	read := meta.Ranges(t.Scanned)
 	for _, c := range t.Conditions {
@@ -148,7 +149,7 @@ func (t *transactionRecord) checkConflict(versions ledger, pins *pinChecker) {
 	}
 }
 
-// checkFault wants the key that it names to have had a value on which a branch fails in that way.
+// checkFault wants the key that a failed transaction names to have had a value on which a branch fails in that way.
 func (t *transactionRecord) checkFault(versions ledger) {
 	for _, fault := range t.result.Verdict.GetFaults() {
 		for _, otherwise := range [...]bool{false, true} {

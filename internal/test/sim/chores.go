@@ -44,11 +44,11 @@ func (o *operator) doChores(c *client, chores []chore) {
 	})
 }
 
-// insist makes a change that does no harm if it is made twice.
-func (o *operator) insist(c *client, edit func(*wire.Cluster), done func(*wire.Cluster)) {
+// editUntilDone makes a change that does no harm if it is made twice.
+func (o *operator) editUntilDone(c *client, edit func(*wire.Cluster), done func(*wire.Cluster)) {
 	o.editRecord(c, edit, func(record *wire.Cluster, _ error) {
 		if record == nil {
-			o.insist(c, edit, done)
+			o.editUntilDone(c, edit, done)
 		} else {
 			done(record)
 		}
@@ -62,7 +62,7 @@ func (o *operator) join(c *client, done func()) {
 	}
 	m := o.cluster.addMachine()
 	o.logf("%v asks to join", m.id)
-	o.insist(c, func(record *wire.Cluster) {
+	o.editUntilDone(c, func(record *wire.Cluster) {
 		if len(record.Members) < int(m.id) {
 			record.Members = append(record.Members, m.member())
 		}
@@ -85,7 +85,7 @@ func (o *operator) decommission(c *client, done func()) {
 	}
 	o.logf("%v is asked to leave", m.id)
 	m.leaving = true
-	o.insist(c, func(record *wire.Cluster) {
+	o.editUntilDone(c, func(record *wire.Cluster) {
 		if member := record.Members[m.id-1]; member.State == wire.Member_ACTIVE {
 			member.State = wire.Member_LEAVING
 		}
@@ -95,13 +95,14 @@ func (o *operator) decommission(c *client, done func()) {
 func (o *operator) setReplicas(c *client, done func()) {
 	// On the way down to one, a shard that has yet to notice a death may give up the live replica that it needs.
 	replicas := pick(o.world, 1, 3, 3, 5)
-	if replicas == o.cluster.replicas || replicas > len(o.cluster.staying()) || replicas < 3 && o.cluster.mourns() {
+	if replicas == o.cluster.replicas || replicas > len(o.cluster.staying()) || replicas < 3 && o.cluster.hasUnretiredDeath() {
 		done()
 		return
 	}
 	o.logf("shards are to have %d replicas", replicas)
-	o.cluster.replicas, o.cluster.fewestReplicas = replicas, min(o.cluster.fewestReplicas, replicas)
-	o.insist(c, func(record *wire.Cluster) { record.Settings.Replicas = uint32(replicas) }, func(*wire.Cluster) {
+	o.cluster.replicas = replicas
+	o.cluster.fewestReplicas = min(o.cluster.fewestReplicas, replicas)
+	o.editUntilDone(c, func(record *wire.Cluster) { record.Settings.Replicas = uint32(replicas) }, func(*wire.Cluster) {
 		o.stats[ReplicaSettings]++
 		done()
 	})

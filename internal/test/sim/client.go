@@ -14,13 +14,13 @@ import (
 
 var errCancelled = errors.New("the caller gave up")
 
-// client drives a real dispatcher over links, as package conn does over gRPC.
+// client drives a real dispatcher over links, as package kv does over gRPC.
 type client struct {
 	*world
 	name    string
 	faults  linkFaults
 	cluster *cluster
-	// host is the process whose errands the client runs, or nil for a user's.
+	// host is the process whose coordinator tasks the client runs, or nil for a user's.
 	host       *process
 	dead       bool
 	dispatcher *router.Dispatcher
@@ -55,12 +55,12 @@ func newClient(name string, faults linkFaults, c *cluster) *client {
 	return cl
 }
 
-// newCourier gives a process the router that runs its errands, and that pauses and dies with it.
-func (c *cluster) newCourier(p *process) *client {
-	courier := newClient(fmt.Sprint("the courier of ", p.id), c.scenario.Links, c)
-	courier.host = p
-	courier.dispatcher.AddNode(p.id)
-	return courier
+// newCoordinator gives a process the router that runs its coordinator tasks. The router pauses and dies with the process.
+func (c *cluster) newCoordinator(p *process) *client {
+	coordinator := newClient(fmt.Sprint("the courier of ", p.id), c.scenario.Links, c)
+	coordinator.host = p
+	coordinator.dispatcher.AddNode(p.id)
+	return coordinator
 }
 
 // die ends the client where it stands. What it has sent may still arrive.
@@ -69,14 +69,16 @@ func (c *client) die() {
 	c.hangUp()
 }
 
-// restart is the death of a user's program, and the start of another that is told the last revision.
+// restart kills a user's program, and starts another that is told the last revision.
 func (c *client) restart() {
 	c.logf("%s dies", c.name)
 	c.stats[ClientDeaths]++
 	old := c.dispatcher
 	old.CancelAll(errCancelled)
 	c.hangUp()
-	c.dispatcher, c.conns, c.alarm = router.New(c.fork()), map[meta.NodeID]*connection{}, 0
+	c.dispatcher = router.New(c.fork())
+	c.conns = map[meta.NodeID]*connection{}
+	c.alarm = 0
 	c.dispatcher.AddNode(pick(c.world, c.cluster.staying()...).id)
 	c.dispatcher.Observe(c.seen)
 	old.Finished().Notify()
@@ -103,8 +105,8 @@ func (c *client) cutFrom(id meta.NodeID) bool {
 	return c.stormy && c.now < c.cutUntil[id]
 }
 
-// submit starts a call. With patience above zero it is cancelled after that long, unless faults have stopped by then.
-func (c *client) submit(call *router.Call, patience time.Duration, done func()) {
+// submit starts a call. With a timeout above zero it is cancelled after that long, unless faults have stopped by then.
+func (c *client) submit(call *router.Call, timeout time.Duration, done func()) {
 	call.Done = func(*router.Call) {
 		c.seen = max(c.seen, meta.Revision(call.Answer().GetRevision()))
 		switch op := call.Op.(type) {
@@ -118,8 +120,8 @@ func (c *client) submit(call *router.Call, patience time.Duration, done func()) 
 		done()
 	}
 	c.handle(func() { c.dispatcher.Submit(call) })
-	if patience > 0 {
-		c.after(patience, func() {
+	if timeout > 0 {
+		c.after(timeout, func() {
 			if c.stormy {
 				c.handle(func() { c.dispatcher.Cancel(call, errCancelled) })
 			}

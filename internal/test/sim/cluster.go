@@ -19,7 +19,7 @@ type cluster struct {
 	// machines is in order of id, from 1.
 	machines []*machine
 	network  *network
-	watch    *watch
+	observer *observer
 	// record is the newest copy that any node has had.
 	record *wire.Cluster
 	// replicas is what the setting is or is about to be, and fewestReplicas the lowest that it has been.
@@ -27,25 +27,25 @@ type cluster struct {
 }
 
 func newCluster(w *world, s scenario) *cluster {
-	c := &cluster{world: w, scenario: s, replicas: s.Replicas, fewestReplicas: s.Replicas, watch: newWatch(w, s.Settings.History)}
-	c.network = &network{world: w, faults: s.Network, paths: map[direction]*path{}, deliver: c.deliver, watch: c.watch.sent}
-	c.watch.copies = &copyChecker{watch: c.watch, machine: c.machine}
+	c := &cluster{world: w, scenario: s, replicas: s.Replicas, fewestReplicas: s.Replicas, observer: newObserver(w, s.Settings.History)}
+	c.network = &network{world: w, faults: s.Network, paths: map[direction]*path{}, deliver: c.deliver, sent: c.observer.sent}
+	c.observer.copies = &copyChecker{observer: c.observer, machine: c.machine}
 	for range s.Nodes {
 		c.addMachine()
 	}
 	c.found()
-	c.watch.clocks.sound = s.Machines.SoundClocks
-	c.watchService()
+	c.observer.clocks.sound = s.Machines.SoundClocks
+	c.trackOutages()
 	return c
 }
 
-// addMachine gives one that has yet to be admitted.
+// addMachine adds a machine, which has yet to be admitted to the cluster.
 func (c *cluster) addMachine() *machine {
 	s := c.scenario
 	m := &machine{
 		world: c.world, id: meta.NodeID(len(c.machines) + 1), zone: fmt.Sprint("zone ", c.random.IntN(s.Zones)),
 		faults: s.Machines, limits: s.Limits, disk: memdb.New(), capacity: largeDisk, skew: c.between(-s.Machines.Skew, s.Machines.Skew),
-		watch: c.watch, send: c.network.send, crashed: c.noticeCrash, learnt: c.noticeRecord, newCourier: c.newCourier,
+		observer: c.observer, send: c.network.send, crashed: c.noticeCrash, learnt: c.noticeRecord, newCoordinator: c.newCoordinator,
 	}
 	m.tail.kept = slices.Contains(s.Faults.Kinds, damageTail)
 	if c.chance(s.SmallDisks) {
@@ -91,11 +91,12 @@ func (c *cluster) canSpare(m *machine) bool {
 // canLose reports whether every shard is sure to keep its majority if a machine dies now.
 // An earlier death counts until that node is retired.
 func (c *cluster) canLose(m *machine) bool {
-	return m.admitted && !m.gone && c.canSpare(m) && c.fewestReplicas >= 3 && !c.mourns() && !c.watch.replicaStopped &&
+	return m.admitted && !m.gone && c.canSpare(m) && c.fewestReplicas >= 3 && !c.hasUnretiredDeath() && !c.observer.replicaStopped &&
 		!slices.ContainsFunc(c.machines, func(other *machine) bool { return other.inDoubt })
 }
 
-func (c *cluster) mourns() bool {
+// hasUnretiredDeath reports whether some node has died for good and is still a member.
+func (c *cluster) hasUnretiredDeath() bool {
 	return slices.ContainsFunc(c.machines, func(m *machine) bool { return m.gone && !m.retired })
 }
 
@@ -121,6 +122,7 @@ func (c *cluster) startAll() {
 	}
 }
 
+// repair ends the faults of every machine.
 func (c *cluster) repair() {
 	for _, m := range c.machines {
 		m.repair()
@@ -195,7 +197,7 @@ func (c *cluster) views() iter.Seq[node.ReplicaView] {
 	}
 }
 
-// descriptors lists what each running replica that has data believes.
+// descriptors lists the descriptor of each running replica that has data.
 func (c *cluster) descriptors() (all []meta.Descriptor) {
 	for view := range c.views() {
 		if view.Descriptor.ID != 0 {

@@ -41,7 +41,8 @@ func (m *machine) damage(syncs int) {
 	if syncs > 0 {
 		m.stats[LostSyncs] += syncs
 		kept := len(m.tail.past) - syncs
-		m.disk, m.tail.past = m.tail.past[kept], m.tail.past[:kept]
+		m.disk = m.tail.past[kept]
+		m.tail.past = m.tail.past[:kept]
 		m.tail.lost, m.tail.ever = true, true
 	}
 	m.disk.Doubt()
@@ -63,8 +64,8 @@ func (p *process) noteRecovery() {
 }
 
 // damageTail crashes a machine, and tears its log. That takes synced writes too, if another disk is sure to have them.
-func (s *storm) damageTail(m *machine) {
-	if m.process == nil || s.cluster.mourns() {
+func (s *nemesis) damageTail(m *machine) {
+	if m.process == nil || s.cluster.hasUnretiredDeath() {
 		return // A shard would wait for the dead node, until a recovery.
 	}
 	m.crash()
@@ -77,7 +78,7 @@ func (s *storm) damageTail(m *machine) {
 }
 
 // cutPower tears the logs of most machines at once.
-func (s *storm) cutPower() {
+func (s *nemesis) cutPower() {
 	for _, i := range s.random.Perm(len(s.cluster.machines)) {
 		if m := s.cluster.machines[i]; s.chance(0.8) {
 			s.damageTail(m)

@@ -61,7 +61,12 @@ func describeFrame(frame *wire.Frame) string {
 		parts = append(parts, text)
 	}
 	rest := proto.CloneOf(frame)
-	rest.From, rest.Incarnation, rest.Clock, rest.Raft, rest.Removals, rest.SnapshotParts = 0, 0, 0, nil, nil, nil
+	rest.From = 0
+	rest.Incarnation = 0
+	rest.Clock = 0
+	rest.Raft = nil
+	rest.Removals = nil
+	rest.SnapshotParts = nil
 	if rest.SizeVT() > 0 {
 		parts = append(parts, describeProto(rest))
 	}

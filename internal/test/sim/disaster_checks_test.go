@@ -24,7 +24,7 @@ type aftermath struct {
 
 // recoverStubbornly runs a recovery again and again until it ends, while it and the nodes crash at any step.
 func (s *script) recoverStubbornly() *aftermath {
-	a, r := &aftermath{script: s}, s.newRescuer()
+	a, r := &aftermath{script: s}, s.newRecoveryHost()
 	rollsBack, crashes := s.chance(0.5), 8
 	r.afterChange = func(what string) error {
 		if what == api.Write_ROLL_BACK.String() {
@@ -45,7 +45,8 @@ func (s *script) recoverStubbornly() *aftermath {
 	}
 	for {
 		plan, choice := r.plan(), recovery.Choice{}
-		a.losses, a.planned = append(a.losses, plan.Losses...), append(a.planned, plan.Torn...)
+		a.losses = append(a.losses, plan.Losses...)
+		a.planned = append(a.planned, plan.Torn...)
 		switch {
 		case len(plan.Torn) == 0 || plan.Report.RollbackBegun:
 		case rollsBack && plan.Report.RollbackRevision != 0:
@@ -71,7 +72,7 @@ func (a *aftermath) mayHaveLost(key string) bool {
 
 // checkKey takes the key's last write that was acknowledged, or stored by any replica.
 func (a *aftermath) checkKey(key string, applied meta.Revision) {
-	found, versions := a.found[key], a.cluster.watch.versions
+	found, versions := a.found[key], a.cluster.observer.versions
 	switch {
 	case a.mayHaveLost(key):
 	case a.rolledBackTo != 0:
@@ -101,7 +102,7 @@ func (a *aftermath) committedAs(t *transactionRecord) (meta.Revision, []*api.Wri
 	}
 	for _, ops := range [][]*api.Write{t.Then, t.Otherwise} {
 		for _, op := range ops {
-			matches := slices.DeleteFunc(slices.Clone(a.cluster.watch.versions[string(op.Key)]), func(v version) bool { return v.value != string(op.Value) })
+			matches := slices.DeleteFunc(slices.Clone(a.cluster.observer.versions[string(op.Key)]), func(v version) bool { return v.value != string(op.Value) })
 			if op.Kind == api.Write_PUT && len(op.Value) > 0 && len(matches) == 1 && a.putsOf(op) == 1 {
 				return matches[0].revision, ops
 			}
@@ -128,7 +129,7 @@ func (a *aftermath) isLost(op *api.Write, revision meta.Revision) bool {
 		return found != 0 && found < revision
 	}
 	deleted := func(v version) bool { return v.deleted }
-	return !slices.ContainsFunc(a.cluster.watch.versions.between(meta.Only(string(op.Key)), revision-1, meta.Newest-1), deleted)
+	return !slices.ContainsFunc(a.cluster.observer.versions.between(meta.Only(string(op.Key)), revision-1, meta.Newest-1), deleted)
 }
 
 // checkTransaction wants it whole, gone, or named in a plan with every key that still shows its write.

@@ -29,7 +29,7 @@ func (s *script) lose(nodes ...meta.NodeID) {
 }
 
 func (s *script) edit(c *client, change func(*wire.Cluster)) (record *wire.Cluster) {
-	s.operator.insist(c, change, func(changed *wire.Cluster) { record = changed })
+	s.operator.editUntilDone(c, change, func(changed *wire.Cluster) { record = changed })
 	s.until("the record is changed", func() bool { return record != nil })
 	return record
 }
@@ -99,7 +99,7 @@ func (s *script) expectSurvivor(key, value string) {
 func TestStoryARecoveryKeepsAWriteThatTheSurvivorNeverKnewToBeCommitted(t *testing.T) {
 	playDisaster(t, 3, func(s *script) {
 		before := s.put("k", "old")
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.crash(n2)
 		known := s.replica(n3, first).Raft.Commit
 		s.hold(n1, n3, messages(first, func(m raft.Message) bool { return m.Commit > known }))
@@ -120,7 +120,7 @@ func TestStoryARecoveryTakesFromAnOldReplicaOnlyTheKeysThatNoLivingShardHolds(t 
 		for _, key := range []string{"a", "m", "x"} {
 			s.put(key, "old")
 		}
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.crash(n3)
 		s.split("t")
 		middle := s.split("g")
@@ -173,16 +173,27 @@ func TestARecoveryInAnyStateGivesAWholeClusterAndNamesAllThatIsLostOrTorn(t *tes
 
 // favourTears has many transactions get through, over shards that are spread out.
 func (s *scenario) favourTears(w *world) {
-	s.Nodes, s.Replicas, s.Operators, s.OperatorRest = max(s.Nodes, 5), 3, 2, 100*ms
-	s.Calls.Transactions, s.Calls.Rest, s.Calls.Keys, s.Calls.Watchers = 0.8, 40*ms, drawKeys(w, 12), 0
-	s.Network.Lose, s.Machines.CrashInJob, s.Machines.Downtime = min(s.Network.Lose, 0.01), 0, 4*time.Second
+	s.Nodes = max(s.Nodes, 5)
+	s.Replicas = 3
+	s.Operators = 2
+	s.OperatorRest = 100 * ms
+	s.Calls.Transactions = 0.8
+	s.Calls.Rest = 40 * ms
+	s.Calls.Keys = drawKeys(w, 12)
+	s.Calls.Watchers = 0
+	s.Network.Lose = min(s.Network.Lose, 0.01)
+	s.Machines.CrashInJob = 0
+	s.Machines.Downtime = 4 * time.Second
 }
 
 func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 	w := newWorld(seed, trace)
 	drawn := drawScenario(w)
 	// No key expires, so that one which is missing was lost.
-	drawn.Chores, drawn.Calls.Flood, drawn.Calls.Expiring, drawn.SmallDisks = nil, false, 0, 0
+	drawn.Chores = nil
+	drawn.Calls.Flood = false
+	drawn.Calls.Expiring = 0
+	drawn.SmallDisks = 0
 	if w.chance(0.7) {
 		drawn.favourTears(w)
 	}
@@ -197,13 +208,14 @@ func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 		absent.crash()
 		s.advance(s.upTo(2 * time.Second))
 	}
-	s.stormy, s.schedule.stopped = false, true
+	s.stormy = false
+	s.schedule.stopped = true
 	for _, c := range s.clients {
 		c.die()
 	}
 	applied := map[string]meta.Revision{}
 	for _, key := range drawn.Calls.Keys {
-		applied[key] = s.cluster.watch.versions.newest(meta.Only(key))
+		applied[key] = s.cluster.observer.versions.newest(meta.Only(key))
 	}
 	for _, call := range s.history.calls {
 		if call.wrote() && call.change.Kind != api.Write_DELETE {

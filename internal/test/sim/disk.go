@@ -14,7 +14,8 @@ func (p *process) write(batch store.Batch) {
 func (p *process) keepWriting() {
 	if !p.writing && len(p.batches) > 0 {
 		group := p.batches
-		p.writing, p.batches = true, nil
+		p.writing = true
+		p.batches = nil
 		p.tail.remember(p.disk)
 		p.commitFrom(group, 0)
 	}
@@ -47,7 +48,7 @@ func (p *process) commitFrom(group []store.Batch, next int) {
 
 // diskFails may end the process, as an error from the engine does. Its peers already have the entries that it loses.
 func (p *process) diskFails() bool {
-	if !p.failing && !p.mishap(p.faults.Fail) {
+	if !p.failing && !p.faultChance(p.faults.Fail) {
 		return false
 	}
 	p.logf("%v's disk fails", p.id)
@@ -68,7 +69,7 @@ func (p *process) onceDiskMoves(action func()) {
 // startJob puts a wait before the job and another after it, in which it has had its effect and the node does not know.
 func (p *process) startJob(job *node.Job) {
 	run := func() {
-		if p.mishap(p.faults.Evict) {
+		if p.faultChance(p.faults.Evict) {
 			p.stats[Evictions]++
 			p.store.Evict()
 		}

@@ -8,12 +8,12 @@ import (
 	"github.com/shardd/shardd/store/memdb"
 )
 
-// watchedEngine is a process's way to its disk. It shows the checkers what is stored, and can cut the power at any
+// observedEngine is a process's way to its disk. It shows the checkers what is stored, and can cut the power at any
 // write of a job.
-type watchedEngine struct {
+type observedEngine struct {
 	*memdb.Engine
 	world      *world
-	watch      *watch
+	observer   *observer
 	crashInJob float64
 	inJob      bool
 	// asked is the requests that the process has yet to answer.
@@ -25,7 +25,7 @@ type watchedEngine struct {
 type powerCut struct{}
 
 // survives runs a job, and reports whether the power stayed on.
-func (e *watchedEngine) survives(job func()) (survived bool) {
+func (e *observedEngine) survives(job func()) (survived bool) {
 	defer func() {
 		e.inJob = false
 		if cause := recover(); cause != nil && cause != (powerCut{}) {
@@ -38,7 +38,7 @@ func (e *watchedEngine) survives(job func()) (survived bool) {
 }
 
 // commit may cut the power just before or just after a write.
-func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
+func (e *observedEngine) commit(written *written, sync bool, commit func()) {
 	risk := e.crashInJob / 2
 	if !sync {
 		risk /= 10
@@ -51,25 +51,25 @@ func (e *watchedEngine) commit(written *written, sync bool, commit func()) {
 	}
 	commit()
 	for _, v := range written.versions {
-		e.watch.versions.record(v)
+		e.observer.versions.record(v)
 	}
 	for _, l := range written.leases {
-		e.watch.expiry.stored(l)
+		e.observer.expiry.stored(l)
 	}
 	for _, owner := range written.states {
-		e.watch.replicas.observe(e.Engine, owner)
+		e.observer.replicas.observe(e.Engine, owner)
 	}
 	if len(before) > 0 {
-		e.watch.copies.dropped(before, copiesOn(e.Engine))
+		e.observer.copies.dropped(before, copiesOn(e.Engine))
 	}
 	e.cutPowerBy(risk)
 }
 
 // count tells from a commit what became of locks, and if it ends a frozen replica how that came about.
-func (e *watchedEngine) count(w *written) {
+func (e *observedEngine) count(w *written) {
 	stats := e.world.stats
 	if len(w.states) > 0 {
-		stats[VersionsCleaned] += w.deletedVersions
+		stats[VersionsCollected] += w.deletedVersions
 	}
 	if len(w.states) > 1 && slices.ContainsFunc(w.locks, func(owner store.Address) bool { return owner != w.states[0] }) {
 		stats[LocksSplit]++
@@ -88,24 +88,25 @@ func (e *watchedEngine) count(w *written) {
 	}
 }
 
-func (e *watchedEngine) cutPowerBy(chance float64) {
+func (e *observedEngine) cutPowerBy(chance float64) {
 	if !e.inJob {
 		return
 	}
-	if e.fuse--; e.fuse == 0 || e.world.mishap(chance) {
+	e.fuse--
+	if e.fuse == 0 || e.world.faultChance(chance) {
 		panic(powerCut{})
 	}
 }
 
-func (e *watchedEngine) NewBatch(size int) store.Batch {
-	return &watchedBatch{Batch: e.Engine.NewBatch(size), engine: e}
+func (e *observedEngine) NewBatch(size int) store.Batch {
+	return &observedBatch{Batch: e.Engine.NewBatch(size), engine: e}
 }
 
-func (e *watchedEngine) NewLoader(records store.Span) store.Loader {
-	return &watchedLoader{Loader: e.Engine.NewLoader(records), engine: e, written: written{snapshot: true}}
+func (e *observedEngine) NewLoader(records store.Span) store.Loader {
+	return &observedLoader{Loader: e.Engine.NewLoader(records), engine: e, written: written{snapshot: true}}
 }
 
-func (e *watchedEngine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
+func (e *observedEngine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
 	for _, request := range e.asked {
 		if request.GetPoll().GetAfter() == int64(after) {
 			e.world.stats[BacklogWalks]++
@@ -139,7 +140,8 @@ func (w *written) add(key, value []byte) {
 }
 
 func (w *written) addVersion(v version, value []byte) {
-	if w.versions = append(w.versions, v); v.expiring {
+	w.versions = append(w.versions, v)
+	if v.expiring {
 		w.leases = append(w.leases, parseLease(v.name(), value))
 	}
 }
@@ -152,38 +154,38 @@ func (w *written) delete(key []byte) {
 	}
 }
 
-type watchedBatch struct {
+type observedBatch struct {
 	store.Batch
-	engine  *watchedEngine
+	engine  *observedEngine
 	written written
 }
 
-func (b *watchedBatch) Set(key, value []byte) {
+func (b *observedBatch) Set(key, value []byte) {
 	b.written.add(key, value)
 	b.Batch.Set(key, value)
 }
 
-func (b *watchedBatch) Delete(key []byte) {
+func (b *observedBatch) Delete(key []byte) {
 	b.written.delete(key)
 	b.Batch.Delete(key)
 }
 
-func (b *watchedBatch) Commit(sync bool) {
+func (b *observedBatch) Commit(sync bool) {
 	b.engine.commit(&b.written, sync, func() { b.Batch.Commit(sync) })
 }
 
-type watchedLoader struct {
+type observedLoader struct {
 	store.Loader
-	engine  *watchedEngine
+	engine  *observedEngine
 	written written
 }
 
-func (l *watchedLoader) Set(key, value []byte) {
+func (l *observedLoader) Set(key, value []byte) {
 	l.written.add(key, value)
 	l.Loader.Set(key, value)
 }
 
-func (l *watchedLoader) Commit(data store.Span) {
+func (l *observedLoader) Commit(data store.Span) {
 	l.engine.world.stats[Snapshots]++
 	l.engine.world.stats[LocksInSnapshots] += len(l.written.locks)
 	l.engine.commit(&l.written, true, func() { l.Loader.Commit(data) })

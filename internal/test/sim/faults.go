@@ -9,30 +9,30 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// fault is one kind of thing that a storm does at a moment of its choosing.
-// What may befall each frame, sync or job is decided where that is handled.
+// fault is one kind of failure that the nemesis injects at a moment of its choosing. The failures of single frames, syncs
+// and jobs are drawn where those are handled.
 type fault string
 
 const (
-	crashOne      fault = "crash one"
-	crashSeveral  fault = "crash several"
-	pause         fault = "pause"
-	stallDisk     fault = "stall disk"
-	failDisk      fault = "fail disk"
-	damageTail    fault = "damage the log's tail"
-	cutPower      fault = "cut the power"
-	fillDisk      fault = "fill disk"
-	isolate       fault = "isolate"
-	partition     fault = "partition"
-	cutOnePath    fault = "cut one path"
-	falseRefusal  fault = "false refusal"
-	jumpClock     fault = "jump clock"
-	leapClocks    fault = "leap most clocks"
-	idleSpell     fault = "idle spell"
-	restart       fault = "drain and restart"
-	die           fault = "die"
-	killClient    fault = "kill a client"
-	strandCourier fault = "strand the courier"
+	crashOne         fault = "crash one"
+	crashSeveral     fault = "crash several"
+	pause            fault = "pause"
+	stallDisk        fault = "stall disk"
+	failDisk         fault = "fail disk"
+	damageTail       fault = "damage the log's tail"
+	cutPower         fault = "cut the power"
+	fillDisk         fault = "fill disk"
+	isolate          fault = "isolate"
+	partition        fault = "partition"
+	cutOnePath       fault = "cut one path"
+	falseRefusal     fault = "false refusal"
+	jumpClock        fault = "jump clock"
+	leapClocks       fault = "leap most clocks"
+	idleSpell        fault = "idle spell"
+	restart          fault = "drain and restart"
+	die              fault = "die"
+	killClient       fault = "kill a client"
+	stallCoordinator fault = "strand the courier"
 )
 
 type faultMix struct {
@@ -77,8 +77,8 @@ func drawFaultMix(w *world) faultMix {
 	return mix
 }
 
-// storm strikes until faults stop.
-type storm struct {
+// nemesis injects faults until the storm ends: at random times, and in ambush at the moments that the observer reports.
+type nemesis struct {
 	*world
 	mix      faultMix
 	cluster  *cluster
@@ -87,9 +87,11 @@ type storm struct {
 	operator *operator
 }
 
-func (s *storm) begin() {
-	s.cluster.watch.turningPoint, s.cluster.watch.mergeStep = s.ambush, s.ambushMerge
-	s.cluster.watch.transactionStep, s.cluster.watch.snapshotStep = s.ambushTransaction, s.ambushSnapshot
+func (s *nemesis) begin() {
+	s.cluster.observer.turningPoint = s.ambush
+	s.cluster.observer.mergeStep = s.ambushMerge
+	s.cluster.observer.transactionStep = s.ambushTransaction
+	s.cluster.observer.snapshotStep = s.ambushSnapshot
 	if s.mix.Wild != 0 && s.chance(0.3) {
 		s.jumpClock(s.cluster.machine(s.mix.Wild))
 	}
@@ -97,16 +99,16 @@ func (s *storm) begin() {
 }
 
 // ambush aims at the moments that a fault at a random time would seldom hit.
-func (s *storm) ambush(m *machine) {
-	if s.mishap(s.mix.Ambush) {
+func (s *nemesis) ambush(m *machine) {
+	if s.faultChance(s.mix.Ambush) {
 		s.after(s.upTo(pick(s.world, ms, 30*ms)), func() { s.strikeAtRandom(m) })
 	}
 }
 
 // ambushMerge takes a node out for long enough that the others give the merge up, or finish it and move on.
 // If the left shard then leaves the node too, nothing is left there to absorb the frozen replica.
-func (s *storm) ambushMerge(id meta.ShardID, last bool) {
-	if !s.mishap(s.mix.MergeAmbush) && (!last || !s.mishap(2*s.mix.MergeAmbush)) {
+func (s *nemesis) ambushMerge(id meta.ShardID, last bool) {
+	if !s.faultChance(s.mix.MergeAmbush) && (!last || !s.faultChance(2*s.mix.MergeAmbush)) {
 		return
 	}
 	s.after(pick(s.world, 0, 0, s.upTo(30*ms)), func() {
@@ -124,11 +126,11 @@ func (s *storm) ambushMerge(id meta.ShardID, last bool) {
 }
 
 // ambushTransaction leaves locks and decisions behind, and may have a split move them.
-func (s *storm) ambushTransaction(m *machine, step *wire.Write) {
-	if !s.mishap(s.mix.TransactionAmbush) {
+func (s *nemesis) ambushTransaction(m *machine, step *wire.Write) {
+	if !s.faultChance(s.mix.TransactionAmbush) {
 		return
 	}
-	kind := pick(s.world, crashOne, isolate, pause, killClient, strandCourier, strandCourier)
+	kind := pick(s.world, crashOne, isolate, pause, killClient, stallCoordinator, stallCoordinator)
 	s.after(pick(s.world, 0, s.upTo(30*ms)), func() {
 		if !s.stormy {
 			return
@@ -141,8 +143,8 @@ func (s *storm) ambushTransaction(m *machine, step *wire.Write) {
 }
 
 // ambushSnapshot strikes an end of the transfer, or has the shard change under it.
-func (s *storm) ambushSnapshot(from, to meta.NodeID) {
-	if !s.mishap(s.mix.SnapshotAmbush) {
+func (s *nemesis) ambushSnapshot(from, to meta.NodeID) {
+	if !s.faultChance(s.mix.SnapshotAmbush) {
 		return
 	}
 	s.stats[SnapshotsAmbushed]++
@@ -155,13 +157,13 @@ func (s *storm) ambushSnapshot(from, to meta.NodeID) {
 	})
 }
 
-func (s *storm) strikeAtRandom(m *machine) {
+func (s *nemesis) strikeAtRandom(m *machine) {
 	if s.stormy {
 		s.strike(pick(s.world, s.mix.Kinds...), m, s.between(0, s.mix.Length))
 	}
 }
 
-func (s *storm) continueLater() {
+func (s *nemesis) continueLater() {
 	s.after(s.between(0, s.mix.Gap), func() {
 		if s.stormy {
 			s.strikeAtRandom(s.victim())
@@ -170,8 +172,8 @@ func (s *storm) continueLater() {
 	})
 }
 
-// victim favours the leaders of users' keys.
-func (s *storm) victim() *machine {
+// victim draws a machine to strike. It favours the leaders of users' shards.
+func (s *nemesis) victim() *machine {
 	choices := []*machine{pick(s.world, s.cluster.machines...)}
 	for view := range s.cluster.views() {
 		if view.Raft.Role == raft.Leader && view.Address.Shard != meta.SystemShard {
@@ -181,10 +183,11 @@ func (s *storm) victim() *machine {
 	return pick(s.world, choices[0], pick(s.world, choices...), pick(s.world, choices...))
 }
 
-func (s *storm) strike(kind fault, m *machine, length time.Duration) {
+// strike injects one fault.
+func (s *nemesis) strike(kind fault, m *machine, length time.Duration) {
 	s.logf("fault: %s, %v, for %v", kind, m.id, length)
-	if kind != idleSpell && m.hasQuietReplica() {
-		s.stats[FaultsWhileQuiet]++
+	if kind != idleSpell && m.hasQuiescedReplica() {
+		s.stats[FaultsWhileQuiesced]++
 	}
 	other := pick(s.world, s.cluster.machines...)
 	switch kind {
@@ -198,7 +201,8 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 	case stallDisk:
 		m.stalledUntil = max(m.stalledUntil, s.now+length)
 	case failDisk:
-		m.failing, m.stalledUntil = true, max(m.stalledUntil, s.now+pick(s.world, 0, length))
+		m.failing = true
+		m.stalledUntil = max(m.stalledUntil, s.now+pick(s.world, 0, length))
 	case damageTail:
 		s.damageTail(m)
 	case cutPower:
@@ -219,8 +223,8 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 		s.jumpClock(m)
 	case leapClocks:
 		s.leapClocks(pick(s.world, length, length, 2*length+4*time.Second))
-	case strandCourier:
-		s.strandCourier(m, length+time.Second)
+	case stallCoordinator:
+		s.stallCoordinator(m, length+time.Second)
 	case killClient:
 		pick(s.world, s.clients...).restart()
 	case restart:
@@ -240,16 +244,16 @@ func (s *storm) strike(kind fault, m *machine, length time.Duration) {
 	}
 }
 
-// strandCourier stalls a coordinator's streams to other nodes, while its own goes on working.
-func (s *storm) strandCourier(m *machine, length time.Duration) {
+// stallCoordinator stalls a coordinator's streams to other nodes, while its own goes on working.
+func (s *nemesis) stallCoordinator(m *machine, length time.Duration) {
 	if m.process != nil {
 		for _, other := range s.others(m) {
-			m.process.courier.cutUntil[other.id] = s.now + length
+			m.process.coordinator.cutUntil[other.id] = s.now + length
 		}
 	}
 }
 
-func (s *storm) jumpClock(m *machine) {
+func (s *nemesis) jumpClock(m *machine) {
 	if s.mix.Wild != 0 {
 		m = s.cluster.machine(s.mix.Wild)
 		s.stats[WildJumps]++
@@ -259,18 +263,18 @@ func (s *storm) jumpClock(m *machine) {
 }
 
 // leapClocks has most or all clocks wrong by the same amount for a while, as a bad time source does.
-func (s *storm) leapClocks(length time.Duration) {
+func (s *nemesis) leapClocks(length time.Duration) {
 	spared := pick(s.world, nil, pick(s.world, s.cluster.machines...))
 	leapers := s.others(spared)
 	by := pick[time.Duration](s.world, -1, 1, 1) * s.between(3*time.Second, pick(s.world, 20*time.Second, s.mix.Jump))
-	if s.cluster.watch.clocks.leaping {
+	if s.cluster.observer.clocks.leaping {
 		return
 	}
 	s.stats[Leaps]++
 	s.after(length, s.cluster.leap(by, leapers))
 }
 
-func (s *storm) crashSeveral() {
+func (s *nemesis) crashSeveral() {
 	share := pick(s.world, 0.5, 1)
 	for _, m := range s.cluster.machines {
 		if s.chance(share) {
@@ -280,7 +284,7 @@ func (s *storm) crashSeveral() {
 }
 
 // cutOff parts the chosen machines from the rest, both ways or only one.
-func (s *storm) cutOff(chosen func(*machine) bool, length time.Duration) {
+func (s *nemesis) cutOff(chosen func(*machine) bool, length time.Duration) {
 	var inside, outside []*machine
 	for _, m := range s.cluster.machines {
 		if chosen(m) {
@@ -305,7 +309,7 @@ func (s *storm) cutOff(chosen func(*machine) bool, length time.Duration) {
 }
 
 // strandClients keeps some clients from some nodes, so that they go on asking a leader that the rest have replaced.
-func (s *storm) strandClients(from []*machine, length time.Duration) {
+func (s *nemesis) strandClients(from []*machine, length time.Duration) {
 	for _, c := range s.clients {
 		if s.chance(0.4) {
 			s.logf("%s is cut off from %v", c.name, from)
@@ -316,6 +320,6 @@ func (s *storm) strandClients(from []*machine, length time.Duration) {
 	}
 }
 
-func (s *storm) others(m *machine) []*machine {
+func (s *nemesis) others(m *machine) []*machine {
 	return s.cluster.where(func(other *machine) bool { return other != m })
 }

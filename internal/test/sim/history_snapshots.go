@@ -39,7 +39,8 @@ func (t *transactionRecord) answer(result *api.Result, err error, now moment) {
 	case result == nil:
 		t.unknown = t.unknown || errors.Is(err, router.ErrUnknownOutcome)
 	case t.result == nil:
-		t.result, t.ended = result, now
+		t.result = result
+		t.ended = now
 	case result.Outcome != t.result.Outcome || result.Revision != t.result.Revision || result.Deletions != t.result.Deletions:
 		failf("%v\n  was sent again under its request id, and answered %s", t, describeProto(result))
 	}

@@ -35,17 +35,17 @@ func (l ledger) asOf(key string, revision meta.Revision) version {
 
 // readable lists what reads between two revisions can see of some keys: in order of key, and the newest first.
 // A locked key has nothing yet above its lock's revision.
-func (l ledger) readable(keys meta.Range, horizon, newest meta.Revision, locked map[string]meta.Revision) (names []versionName) {
+func (l ledger) readable(keys meta.Range, gcThreshold, newest meta.Revision, locked map[string]meta.Revision) (names []versionName) {
 	for _, key := range slices.Sorted(maps.Keys(l)) {
 		if !keys.Contains(key) {
 			continue
 		}
 		above, _ := l.search(key, cmp.Or(locked[key], newest)+1)
 		for _, v := range slices.Backward(l[key][:above]) {
-			if v.revision > horizon || !v.deleted {
+			if v.revision > gcThreshold || !v.deleted {
 				names = append(names, versionName{key, v.revision})
 			}
-			if v.revision <= horizon {
+			if v.revision <= gcThreshold {
 				break
 			}
 		}

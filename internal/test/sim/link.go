@@ -52,16 +52,17 @@ func (l *link) reply(frame *api.ReplyFrame) {
 // carry decides one frame's fate.
 func (l *link) carry(s *stream, deliver func()) {
 	delay := l.between(l.faults.Latency/2, l.faults.Latency)
-	if l.mishap(l.faults.Stall) {
+	if l.faultChance(l.faults.Stall) {
 		delay += l.upTo(l.faults.StallLength)
 	}
-	if l.mishap(l.faults.Break) {
+	if l.faultChance(l.faults.Break) {
 		// Stragglers from a broken link race with their own resends.
 		delay += pick(l.world, 0, l.upTo(l.faults.StallLength))
 		l.breakAfter(l.upTo(4 * l.faults.Latency))
 	}
 	s.send(l.world, delay, func() {
-		if l.held = append(l.held, deliver); len(l.held) == 1 {
+		l.held = append(l.held, deliver)
+		if len(l.held) == 1 {
 			l.release()
 		}
 	})

@@ -37,15 +37,15 @@ type machineFaults struct {
 // machine is what outlives a node's crashes: its disk and its wall clock.
 type machine struct {
 	*world
-	id         meta.NodeID
-	zone       string
-	faults     machineFaults
-	limits     node.Limits
-	watch      *watch
-	send       func(from meta.NodeID, frame node.PeerFrame)
-	crashed    func(meta.NodeID)
-	learnt     func(*wire.Cluster)
-	newCourier func(*process) *client
+	id             meta.NodeID
+	zone           string
+	faults         machineFaults
+	limits         node.Limits
+	observer       *observer
+	send           func(from meta.NodeID, frame node.PeerFrame)
+	crashed        func(meta.NodeID)
+	learnt         func(*wire.Cluster)
+	newCoordinator func(*process) *client
 
 	disk         *memdb.Engine
 	capacity     int64
@@ -71,7 +71,7 @@ type machine struct {
 	admitted, leaving, retired, gone bool
 }
 
-// largeDisk never fills. A small one says that it is full, and takes more all the same.
+// largeDisk is a capacity that never fills. A smaller disk reports that it is full, but still takes writes.
 const largeDisk = 1 << 30
 
 func (m *machine) stays() bool { return m.admitted && !m.leaving && !m.gone }
@@ -93,7 +93,8 @@ func (m *machine) freeBytes() int64 {
 	return max(free, 0)
 }
 
-// space has a reserve only while the disk is filled. The small disks that test placement would otherwise refuse writes.
+// space is what the disk reports of itself. It has a reserve only while the disk is filled, since the small disks that
+// test placement would otherwise refuse writes.
 func (m *machine) space() store.Space {
 	if m.reading != nil {
 		return *m.reading
@@ -107,7 +108,8 @@ func (m *machine) space() store.Space {
 // fill has another program take most of the disk for a while.
 func (m *machine) fill(length time.Duration) {
 	m.everFilled = true
-	if m.filledUntil = m.now + length; m.process != nil {
+	m.filledUntil = m.now + length
+	if m.process != nil {
 		m.process.gauge()
 	}
 }
@@ -125,7 +127,7 @@ func (m *machine) start() {
 		return
 	}
 	m.starting = true
-	engine := &watchedEngine{Engine: m.disk, world: m.world, watch: m.watch, crashInJob: m.faults.CrashInJob}
+	engine := &observedEngine{Engine: m.disk, world: m.world, observer: m.observer, crashInJob: m.faults.CrashInJob}
 	st := store.New(engine, 0)
 	identity := st.Identity()
 	m.tail.begin(m.disk)
@@ -137,10 +139,12 @@ func (m *machine) start() {
 			return
 		}
 		m.logf("%v starts, incarnation %d", m.id, identity.Incarnation)
-		m.process, m.starting = openProcess(m, engine, st), false
+		m.process = openProcess(m, engine, st)
+		m.starting = false
 	})
 }
 
+// crash kills the node, loses a random part of its unsynced writes, and schedules its restart.
 func (m *machine) crash() {
 	if m.process == nil {
 		return
@@ -160,9 +164,9 @@ func (m *machine) stopForGood() {
 	m.crash()
 }
 
-// drain has the node hand its shards over, and restarts it when it has or when its time is up.
-func (m *machine) drain(patience time.Duration, done func(handedOver bool)) {
-	p, deadline := m.process, m.now+patience
+// drain has the node hand over its leaderships, and restarts it once that is done or the timeout has passed.
+func (m *machine) drain(timeout time.Duration, done func(handedOver bool)) {
+	p, deadline := m.process, m.now+timeout
 	p.post(p.node.Drain)
 	var look func()
 	look = func() {
@@ -190,7 +194,8 @@ func (m *machine) pause(length time.Duration) {
 
 // repair ends the machine's faults. A wrong clock stays wrong.
 func (m *machine) repair() {
-	m.stalledUntil, m.failing = 0, false
+	m.stalledUntil = 0
+	m.failing = false
 	if m.now < m.filledUntil {
 		m.fill(0)
 	}
@@ -200,6 +205,7 @@ func (m *machine) repair() {
 	m.start()
 }
 
+// reportRefusal tells the node that a peer's port has refused a connection.
 func (m *machine) reportRefusal(by meta.NodeID) {
 	if p := m.process; p != nil && by != m.id {
 		p.post(func() {
@@ -216,7 +222,7 @@ func (m *machine) views() iter.Seq[node.ReplicaView] {
 	return m.process.node.Replicas()
 }
 
-func (m *machine) hasQuietReplica() bool {
+func (m *machine) hasQuiescedReplica() bool {
 	for view := range m.views() {
 		if view.Quiesced && view.Address.Shard != meta.SystemShard {
 			return true
@@ -227,7 +233,7 @@ func (m *machine) hasQuietReplica() bool {
 
 // duration is how long a sync or a job takes this time.
 func (m *machine) duration(usual time.Duration) time.Duration {
-	if m.mishap(m.faults.Slow) {
+	if m.faultChance(m.faults.Slow) {
 		return m.between(0, m.faults.SlowLength)
 	}
 	return m.upTo(usual)

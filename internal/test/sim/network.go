@@ -25,8 +25,8 @@ type network struct {
 	faults  networkFaults
 	deliver func(to meta.NodeID, frame *wire.Frame)
 	paths   map[direction]*path
-	// watch sees every frame that is sent.
-	watch func(to meta.NodeID, frame *wire.Frame)
+	// sent sees every frame that is sent.
+	sent func(to meta.NodeID, frame *wire.Frame)
 }
 
 type direction struct{ from, to meta.NodeID }
@@ -56,8 +56,8 @@ func (n *network) isCut(from, to meta.NodeID) bool {
 }
 
 func (n *network) send(from meta.NodeID, out node.PeerFrame) {
-	n.watch(out.To, out.Frame)
-	if n.isCut(from, out.To) || n.mishap(n.faults.Lose) {
+	n.sent(out.To, out.Frame)
+	if n.isCut(from, out.To) || n.faultChance(n.faults.Lose) {
 		if n.tracing() {
 			n.logf("%v loses for %v: %s", from, out.To, describeFrame(out.Frame))
 		}
@@ -65,10 +65,10 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 	}
 	// A server too encodes after the turn, so a node that changes a frame it has sent is found out.
 	arrive := func() { n.deliver(out.To, n.garble(decode(store.Encode(out.Frame), &wire.Frame{}))) }
-	if n.mishap(n.faults.Double) {
+	if n.faultChance(n.faults.Double) {
 		n.after(n.upTo(n.faults.Lateness), arrive)
 	}
-	if n.mishap(n.faults.Delay) {
+	if n.faultChance(n.faults.Delay) {
 		n.after(n.upTo(n.faults.Lateness), arrive)
 	} else {
 		n.path(from, out.To).lanes[out.Lane].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
@@ -77,7 +77,7 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 
 func (n *network) garble(frame *wire.Frame) *wire.Frame {
 	for _, part := range frame.SnapshotParts {
-		if len(part.Chunk) > 0 && n.mishap(n.faults.Garble) {
+		if len(part.Chunk) > 0 && n.faultChance(n.faults.Garble) {
 			n.stats[ChunksGarbled]++
 			part.Chunk[n.random.IntN(len(part.Chunk))] ^= 1 << n.random.IntN(8)
 		}

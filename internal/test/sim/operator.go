@@ -93,7 +93,7 @@ func (o *operator) give(c *client, call *router.Call, text string, done func(err
 	o.history.held = o.history.held || named != nil
 	c.submit(call, pick(o.world, 0, 3*time.Second, 1+o.upTo(time.Second)), func() {
 		end()
-		if errors.Is(call.Err, router.ErrInvalid) && (named == nil || !o.cluster.watch.replicas.merged(*named)) {
+		if errors.Is(call.Err, router.ErrInvalid) && (named == nil || !o.cluster.observer.replicas.merged(*named)) {
 			failf("a valid call was refused: %v", given)
 		}
 		done(call.Err)
@@ -130,7 +130,7 @@ func (o *operator) drawNeighbours(known []meta.Descriptor) (left, right meta.Des
 // workOnMerge merges two shards, or brings them a step closer. In a storm it sometimes merges too early.
 func (o *operator) workOnMerge(c *client, left, right meta.Descriptor, done func(error)) {
 	from, to := nodesApart(right, left), nodesApart(left, right)
-	if len(from) == 0 || len(to) == 0 || o.mishap(0.2) {
+	if len(from) == 0 || len(to) == 0 || o.faultChance(0.2) {
 		o.merge(c, left, right, done)
 	} else {
 		o.move(c, right, pick(o.world, from...), pick(o.world, to...), done)
@@ -153,7 +153,7 @@ func (o *operator) merge(c *client, left, right meta.Descriptor, done func(error
 	o.give(c, &router.Call{Op: &router.MergeOp{Key: key}}, fmt.Sprintf("MERGE shards %d and %d at %q", left.ID, right.ID, key), func(err error) {
 		if err == nil {
 			o.stats[Merges]++
-			checkMerged(o.cluster.watch.replicas, right)
+			checkMerged(o.cluster.observer.replicas, right)
 		}
 		done(err)
 	})
@@ -167,7 +167,7 @@ func (o *operator) move(c *client, d meta.Descriptor, from, to meta.NodeID, done
 			if d.ID == meta.SystemShard {
 				o.stats[SystemMoves]++
 			}
-			checkMoved(o.cluster.watch.raft.group(d.ID), op)
+			checkMoved(o.cluster.observer.raft.group(d.ID), op)
 		}
 		done(err)
 	})
@@ -185,7 +185,7 @@ func (o *operator) transfer(c *client, d meta.Descriptor, done func(error)) {
 	o.give(c, &router.Call{Op: op}, fmt.Sprintf("TRANSFER shard %d to %v", d.ID, op.To), func(err error) {
 		if err == nil {
 			o.stats[Transfers]++
-			checkTransferred(o.cluster.watch.raft.group(d.ID), op)
+			checkTransferred(o.cluster.observer.raft.group(d.ID), op)
 		}
 		done(err)
 	})
@@ -215,7 +215,8 @@ func (o *operator) editRecord(c *client, edit func(*wire.Cluster), done func(*wi
 		change := router.Change{Kind: api.Write_PUT, Value: store.Encode(record), IfRevision: &get.Answer().Revision}
 		put := &router.Call{Op: &router.WriteOp{System: true, Key: meta.ClusterKey, Change: change}}
 		o.give(c, put, "PUT the cluster record", func(err error) {
-			if record.Revision = put.Answer().GetRevision(); err != nil || put.Answer().Outcome != api.Outcome_OK {
+			record.Revision = put.Answer().GetRevision()
+			if err != nil || put.Answer().Outcome != api.Outcome_OK {
 				record = nil
 			}
 			done(record, err)

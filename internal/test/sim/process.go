@@ -16,11 +16,11 @@ import (
 // maxInbox stands for the socket buffers of a paused process. Peers' frames beyond it are lost.
 const maxInbox = 200
 
-// process is one life of a node, from a start to a crash. It is the host that the server is in production.
+// process is one life of a node, from a start to a crash. It does for the Node what package loop does in production.
 type process struct {
 	*machine
 	node    *node.Node
-	engine  *watchedEngine
+	engine  *observedEngine
 	store   *store.Store
 	record  *wire.Cluster
 	started time.Duration
@@ -38,21 +38,23 @@ type process struct {
 	links   []*link
 	answers answerChecker
 	pins    *pinHolder
-	courier *client
+	// coordinator is the router that runs the node's coordinator tasks.
+	coordinator *client
 
 	// frozen is what fell due during a pause.
 	frozen        []func()
 	paused, ended bool
 }
 
-func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
-	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.watch.pins.newHolder(m.world)}
-	p.courier, engine.asked = m.newCourier(p), p.answers
-	m.watch.clocks.started()
+func openProcess(m *machine, engine *observedEngine, st *store.Store) *process {
+	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.observer.pins.newHolder(m.world)}
+	p.coordinator = m.newCoordinator(p)
+	engine.asked = p.answers
+	m.observer.clocks.started()
 	p.node = node.Open(st, node.Config{Limits: m.limits, Rand: m.fork(), Space: m.space(), Observe: p.observe}, p.time())
 	for view := range p.node.Replicas() {
 		if !m.tampered {
-			m.watch.raft.loaded(view.Address.Shard, view.Raft)
+			m.observer.raft.loaded(view.Address.Shard, view.Raft)
 		}
 	}
 	p.turn()
@@ -63,20 +65,20 @@ func openProcess(m *machine, engine *watchedEngine, st *store.Store) *process {
 
 func (p *process) observe(id meta.ShardID, replica meta.ReplicaID, ready raft.Ready, status raft.Status) {
 	if !p.tampered {
-		p.watch.raft.observe(id, replica, ready, status)
+		p.observer.raft.observe(id, replica, ready, status)
 	}
-	p.watch.replicaStopped = p.watch.replicaStopped || status.Stopped
+	p.observer.replicaStopped = p.observer.replicaStopped || status.Stopped
 	if status.Stopped && !p.tail.ever && !p.tampered {
 		failf("shard %d has stopped on %v, whose disk has lost nothing", id, p.id)
 	}
 	for _, entry := range ready.Entries {
-		p.watch.logged(p.machine, id, entry, status.Role == raft.Leader)
+		p.observer.logged(p.machine, id, entry, status.Role == raft.Leader)
 	}
 }
 
 func (p *process) time() node.Time { return node.Time{Wall: p.wall(), Elapsed: p.now - p.started} }
 
-// later is how a process waits. What it waits for is put off by a pause, and never happens after a crash.
+// later schedules an action of the process. A pause puts the action off, and a crash cancels it.
 func (p *process) later(delay time.Duration, action func()) {
 	p.after(delay, func() {
 		switch {
@@ -96,12 +98,13 @@ func (p *process) resume() {
 	for _, action := range p.frozen {
 		p.later(p.upTo(ms), action)
 	}
-	p.paused, p.frozen = false, nil
+	p.paused = false
+	p.frozen = nil
 }
 
 func (p *process) end() {
 	p.ended = true
-	p.courier.die()
+	p.coordinator.die()
 	p.store.Evict()
 	for _, l := range p.links {
 		l.breakAfter(p.upTo(pick(p.world, 5*ms, 2*time.Second)))
@@ -110,11 +113,13 @@ func (p *process) end() {
 
 // post has an event handled in the next turn, which lags a little so that events gather.
 func (p *process) post(event func()) {
-	if p.inbox = append(p.inbox, event); len(p.inbox) == 1 {
+	p.inbox = append(p.inbox, event)
+	if len(p.inbox) == 1 {
 		p.later(p.upTo(p.faults.Job/4), p.turn)
 	}
 }
 
+// turn runs one turn of the node, checks it, and carries out its output.
 func (p *process) turn() {
 	p.node.BeginTurn(p.time())
 	for _, event := range p.inbox {
@@ -134,7 +139,7 @@ func (p *process) turn() {
 	for _, note := range out.Notes {
 		p.logf("%v notes, of shard %d: %s", p.id, note.Shard, note.Text)
 		if note.Shard != 0 {
-			p.watch.turningPoint(p.machine)
+			p.observer.turningPoint(p.machine)
 		}
 	}
 	for _, frame := range out.Frames {
@@ -147,8 +152,8 @@ func (p *process) turn() {
 	for _, job := range out.Jobs {
 		p.startJob(job)
 	}
-	for _, errand := range out.CoordinatorTasks {
-		p.runErrand(errand)
+	for _, task := range out.CoordinatorTasks {
+		p.runCoordinatorTask(task)
 	}
 	if out.Batch != nil {
 		p.write(out.Batch)
@@ -165,11 +170,12 @@ func (p *process) turn() {
 	}
 }
 
-func (p *process) runErrand(errand *node.CoordinatorTask) {
-	p.watch.errand(errand.CoordinatorTask)
-	call := &router.Call{Op: &router.CoordinateOp{Task: errand.CoordinatorTask}}
+// runCoordinatorTask hands a step of two-phase commit to the node's router, and reports the result in a later turn.
+func (p *process) runCoordinatorTask(task *node.CoordinatorTask) {
+	p.observer.taskStarted(task.CoordinatorTask)
+	call := &router.Call{Op: &router.CoordinateOp{Task: task.CoordinatorTask}}
 	p.later(p.upTo(p.faults.Job/4), func() {
-		p.courier.submit(call, 0, func() { p.post(func() { p.node.TaskFinished(errand, call.Answer()) }) })
+		p.coordinator.submit(call, 0, func() { p.post(func() { p.node.TaskFinished(task, call.Answer()) }) })
 	})
 }
 
@@ -223,7 +229,8 @@ func (p *process) receive(frame *wire.Frame) {
 		return
 	}
 	if p.holdsBack(frame) {
-		if p.stats[FramesHeldBack]++; len(p.stuck) < maxInbox {
+		p.stats[FramesHeldBack]++
+		if len(p.stuck) < maxInbox {
 			p.stuck = append(p.stuck, frame)
 		}
 		return

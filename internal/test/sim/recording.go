@@ -29,7 +29,7 @@ type Recording struct {
 	stats Stats
 }
 
-// NewRecording starts an empty one.
+// NewRecording starts an empty recording.
 func NewRecording() *Recording { return &Recording{began: time.Now(), stats: Stats{}} }
 
 // step runs f at the next moment of the history.
@@ -43,12 +43,17 @@ func (r *Recording) step(f func(now moment, at time.Duration)) {
 func (r *Recording) Call(client, key string, change *router.Change) func(*api.Result, error) {
 	call := &callRecord{client: client, key: key, change: change}
 	r.step(func(now moment, at time.Duration) {
-		call.began, call.at, r.history.calls = now, at, append(r.history.calls, call)
+		call.began = now
+		call.at = at
+		r.history.calls = append(r.history.calls, call)
 		r.calls++
 	})
 	return func(result *api.Result, err error) {
 		r.step(func(now moment, _ time.Duration) {
-			if call.ended, call.result, call.err = now, result, err; call.unknown() {
+			call.ended = now
+			call.result = result
+			call.err = err
+			if call.unknown() {
 				r.stats[UnknownOutcomes]++
 			}
 		})
@@ -60,7 +65,9 @@ func (r *Recording) Scan(client string, query router.Query) func([]*api.KeyValue
 	scan := &scanRecord{client: client, query: query}
 	r.step(func(now moment, at time.Duration) { scan.began, scan.at = now, at })
 	return func(rows []*api.KeyValue, revision meta.Revision, err error) {
-		scan.rows, scan.revision, scan.err = rows, revision, err
+		scan.rows = rows
+		scan.revision = revision
+		scan.err = err
 		r.step(func(moment, time.Duration) { r.history.scans = append(r.history.scans, scan) })
 	}
 }
@@ -82,7 +89,9 @@ func (r *Recording) View(client string) func(meta.Revision, []*api.KeyValue) {
 func (r *Recording) Commit(client string, t *api.Transaction, snapshot meta.Revision) func(*api.Result, error) {
 	record := &transactionRecord{Transaction: t, client: client, snapshot: snapshot}
 	r.step(func(now moment, at time.Duration) {
-		record.began, record.at, r.history.transactions = now, at, append(r.history.transactions, record)
+		record.began = now
+		record.at = at
+		r.history.transactions = append(r.history.transactions, record)
 	})
 	return func(result *api.Result, err error) {
 		r.step(func(now moment, _ time.Duration) { record.answer(result, err, now) })
@@ -110,7 +119,7 @@ func (r *Recording) Check(changes []router.News) (err error) {
 			panic(failure)
 		}
 	}()
-	seen := newWatch(nil, 0)
+	seen := newObserver(nil, 0)
 	for _, news := range changes {
 		for _, e := range news.Events {
 			v := version{key: e.Key, value: string(e.Value), revision: news.Revision, deleted: e.Deleted, expiring: e.Expires != 0}

@@ -15,8 +15,8 @@ import (
 
 var errCutShort = errors.New("the recovery was cut short")
 
-// rescuer is what a server is to a recovery. It implements salvage.Cluster.
-type rescuer struct {
+// recoveryHost does for an unsafe recovery what a server does in production. It implements recovery.Cluster.
+type recoveryHost struct {
 	*script
 	client   *client
 	deadline time.Duration
@@ -26,8 +26,8 @@ type rescuer struct {
 	afterChange func(what string) error
 }
 
-func (s *script) newRescuer() *rescuer {
-	return &rescuer{script: s, client: s.newClient("recovery"), deadline: s.now + 5*time.Minute, afterChange: func(string) error { return nil }}
+func (s *script) newRecoveryHost() *recoveryHost {
+	return &recoveryHost{script: s, client: s.newClient("recovery"), deadline: s.now + 5*time.Minute, afterChange: func(string) error { return nil }}
 }
 
 // look waits until every node that is left runs.
@@ -45,13 +45,13 @@ func (s *script) look() *recovery.Look {
 	return recovery.NewLook(nodes)
 }
 
-func (r *rescuer) Look() (*recovery.Look, error) {
+func (r *recoveryHost) Look() (*recovery.Look, error) {
 	look := r.look()
 	r.expect(r.now < r.deadline, "an end to the recovery, not %v", look.Next())
 	return look, nil
 }
 
-func (r *rescuer) Trace(id meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error {
+func (r *recoveryHost) Trace(id meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error {
 	p, running := r.node(id).process, len(request.Sources)
 	if p == nil {
 		return errCutShort
@@ -75,7 +75,7 @@ func (r *rescuer) Trace(id meta.NodeID, request *wire.TraceRequest, take func(*w
 	return nil
 }
 
-func (r *rescuer) Order(id meta.NodeID, orders []*wire.RecoveryOrder) error {
+func (r *recoveryHost) Order(id meta.NodeID, orders []*wire.RecoveryOrder) error {
 	p := r.node(id).process
 	if p == nil {
 		return errCutShort
@@ -85,40 +85,40 @@ func (r *rescuer) Order(id meta.NodeID, orders []*wire.RecoveryOrder) error {
 	return r.afterChange("orders")
 }
 
-func (r *rescuer) WriteOff(nodes []meta.NodeID) error {
+func (r *recoveryHost) WriteOff(nodes []meta.NodeID) error {
 	r.edit(r.client, func(record *wire.Cluster) { record.Members = record.Retiring(nodes).Members })
 	return r.afterChange("write-off")
 }
 
-func (r *rescuer) NewShardIDs(count int) (meta.ShardID, error) {
+func (r *recoveryHost) NewShardIDs(count int) (meta.ShardID, error) {
 	call := &router.Call{Op: &router.WriteOp{System: true, Key: meta.ShardCounterKey, Change: router.Change{Kind: api.Write_ADD, Delta: int64(count)}}}
 	r.await(r.beginOrder(r.client, call, "ADD to the shard counter"))
 	return meta.ShardID(call.Answer().Sum), r.afterChange("ids")
 }
 
-func (r *rescuer) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
+func (r *recoveryHost) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
 	r.revision = revision
 	return r.write(key, router.Change{Kind: kind, Bulk: &api.Bulk{RollbackTo: int64(revision)}})
 }
 
-func (r *rescuer) Resolve(outcome *api.Attempt) (*api.Result, error) {
+func (r *recoveryHost) Resolve(outcome *api.Attempt) (*api.Result, error) {
 	return r.write(string(outcome.Prepared[0].Start), router.Resolution(outcome))
 }
 
-func (r *rescuer) write(key string, change router.Change) (*api.Result, error) {
+func (r *recoveryHost) write(key string, change router.Change) (*api.Result, error) {
 	call := &router.Call{Op: &router.WriteOp{Key: key, Change: change}}
 	r.await(r.beginOrder(r.client, call, "%v at %q", change.Kind, key))
 	return call.Answer(), r.afterChange(change.Kind.String())
 }
 
-func (r *rescuer) plan() recovery.Plan {
+func (r *recoveryHost) plan() recovery.Plan {
 	plan, err := (&recovery.Run{Cluster: r}).Plan()
 	r.expect(err == nil, "a plan, not %v", err)
 	r.logf("recovery: the plan is %+v", plan)
 	return plan
 }
 
-func (r *rescuer) apply(plan recovery.Plan, choice recovery.Choice) (recovery.Plan, error) {
+func (r *recoveryHost) apply(plan recovery.Plan, choice recovery.Choice) (recovery.Plan, error) {
 	return (&recovery.Run{Cluster: r}).Apply(plan.WriteOff, choice)
 }
 
@@ -126,7 +126,7 @@ func (r *rescuer) apply(plan recovery.Plan, choice recovery.Choice) (recovery.Pl
 func (s *script) recover() []*api.Loss { return s.recoverBy(recovery.Choice{}).Losses }
 
 func (s *script) recoverBy(choice recovery.Choice) recovery.Plan {
-	r := s.newRescuer()
+	r := s.newRecoveryHost()
 	done, err := r.apply(r.plan(), choice)
 	s.expect(err == nil, "a recovery, not %v", err)
 	return done

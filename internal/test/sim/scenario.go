@@ -95,7 +95,8 @@ func drawScenario(w *world) scenario {
 	}
 	s.Nodes = max(s.Nodes, s.Replicas)
 	if s.Merges > 0 && s.Storm <= longestStorm {
-		s.Operators, s.OperatorRest = max(s.Operators, 1), min(s.OperatorRest, 400*ms)
+		s.Operators = max(s.Operators, 1)
+		s.OperatorRest = min(s.OperatorRest, 400*ms)
 	}
 	if s.Settings.RepairAfter != never && w.chance(0.6) {
 		s.Faults.Kinds = append(s.Faults.Kinds, die)
@@ -110,7 +111,9 @@ func drawScenario(w *world) scenario {
 // drawClocks may leave the faults of clocks to one node, or to leaps that are corrected, and says what the callers can then count on.
 func (s *scenario) drawClocks(w *world) {
 	if w.chance(0.25) && !slices.Contains(s.Chores, decommission) { // A node that is left alone follows its own clock.
-		s.Machines.Skew, s.Faults.Wild, s.Faults.Jump = 0, meta.NodeID(1+w.random.IntN(s.Nodes)), 5*year
+		s.Machines.Skew = 0
+		s.Faults.Wild = meta.NodeID(1 + w.random.IntN(s.Nodes))
+		s.Faults.Jump = 5 * year
 		s.Faults.Kinds = append(s.Faults.Kinds, jumpClock, jumpClock)
 	} else if w.chance(0.2) {
 		s.Machines.Skew = 0
@@ -125,45 +128,80 @@ func (s *scenario) drawClocks(w *world) {
 
 // Some cases need so many things at once that independent draws would hardly ever bring them about.
 
-// favourScans has pins hold horizons back while shards merge slowly.
+// favourScans has pins hold GC thresholds back while shards merge slowly.
 func (s *scenario) favourScans() {
-	s.Settings.History, s.Storm, s.Merges, s.Operators = pinnableHistory, longestStorm, 0.7, 2
-	s.Calls.Dawdle, s.Calls.Rest, s.Limits.ReplyBytes = 0.9, 400*ms, 1
-	s.Nodes, s.Replicas, s.Network.Latency, s.Machines.Sync = 3, 3, 15*ms, 25*ms
-	s.Faults.Ambush, s.Faults.MergeAmbush, s.Faults.Gap = 0, 0, 3*time.Second
+	s.Settings.History = pinnableHistory
+	s.Storm = longestStorm
+	s.Merges = 0.7
+	s.Operators = 2
+	s.Calls.Dawdle = 0.9
+	s.Calls.Rest = 400 * ms
+	s.Limits.ReplyBytes = 1
+	s.Nodes = 3
+	s.Replicas = 3
+	s.Network.Latency = 15 * ms
+	s.Machines.Sync = 25 * ms
+	s.Faults.Ambush = 0
+	s.Faults.MergeAmbush = 0
+	s.Faults.Gap = 3 * time.Second
 }
 
 // favourLocks has coordinators fail while shards split and merge.
 func (s *scenario) favourLocks() {
-	s.Calls.Transactions, s.Faults.TransactionAmbush, s.Merges, s.Operators, s.OperatorRest = 0.8, 0.05, 0.4, 2, 100*ms
-	s.Faults.Ambush, s.Faults.MergeAmbush, s.Faults.Gap = 0, 0, 3*time.Second
+	s.Calls.Transactions = 0.8
+	s.Faults.TransactionAmbush = 0.05
+	s.Merges = 0.4
+	s.Operators = 2
+	s.OperatorRest = 100 * ms
+	s.Faults.Ambush = 0
+	s.Faults.MergeAmbush = 0
+	s.Faults.Gap = 3 * time.Second
 }
 
 // favourExpiry leaves keys alone for long enough to expire, with outages in between.
 func (s *scenario) favourExpiry() {
-	s.Calls.Expiring, s.Calls.Keys, s.Calls.Transactions, s.Calls.Rest = 0.9, awkwardKeys, min(s.Calls.Transactions, 0.2), 400*ms
-	s.Storm, s.Machines.Skew, s.Faults.Length = longestStorm, 0, 4*time.Second
+	s.Calls.Expiring = 0.9
+	s.Calls.Keys = awkwardKeys
+	s.Calls.Transactions = min(s.Calls.Transactions, 0.2)
+	s.Calls.Rest = 400 * ms
+	s.Storm = longestStorm
+	s.Machines.Skew = 0
+	s.Faults.Length = 4 * time.Second
 }
 
 // favourDepartures has shards with no replica to spare moved about while their nodes leave.
 func (s *scenario) favourDepartures() {
-	s.Replicas, s.Merges, s.Operators, s.OperatorRest = 1, 0, 3, 100*ms
+	s.Replicas = 1
+	s.Merges = 0
+	s.Operators = 3
+	s.OperatorRest = 100 * ms
 	s.Chores = []chore{decommission, decommission, join}
 }
 
 // favourOrphans has nodes miss merges, and the log that would tell them.
 func (s *scenario) favourOrphans() {
-	s.Nodes, s.Replicas, s.Merges, s.Operators, s.Limits.LogBytes = 4, 3, 0.7, 2, 1
-	s.Settings.RepairAfter, s.Machines.CrashInJob = 500*ms, 2*s.Machines.CrashInJob
-	s.Faults.MergeAmbush, s.Faults.Ambush, s.Faults.Gap = 0.3, 0, 3*time.Second
+	s.Nodes = 4
+	s.Replicas = 3
+	s.Merges = 0.7
+	s.Operators = 2
+	s.Limits.LogBytes = 1
+	s.Settings.RepairAfter = 500 * ms
+	s.Machines.CrashInJob = 2 * s.Machines.CrashInJob
+	s.Faults.MergeAmbush = 0.3
+	s.Faults.Ambush = 0
+	s.Faults.Gap = 3 * time.Second
 }
 
 // favourBalancing outlasts the ten seconds that placement waits before most of what it does by choice.
 func (s *scenario) favourBalancing(w *world) {
-	s.Storm, s.Faults.Gap = longestStorm+s.Storm+3*time.Second, 4*time.Second
-	s.Settings.History, s.Settings.ShardBytes = min(s.Settings.History, pinnableHistory), min(s.Settings.ShardBytes, 1500)
-	s.Calls.Rest, s.Calls.Flood = 1500*ms, s.Limits.ReplyBytes > 200 && w.chance(0.5)
-	s.Operators, s.OperatorRest = pick(w, 0, 0, 1), 3*time.Second
+	s.Storm = longestStorm + s.Storm + 3*time.Second
+	s.Faults.Gap = 4 * time.Second
+	s.Settings.History = min(s.Settings.History, pinnableHistory)
+	s.Settings.ShardBytes = min(s.Settings.ShardBytes, 1500)
+	s.Calls.Rest = 1500 * ms
+	s.Calls.Flood = s.Limits.ReplyBytes > 200 && w.chance(0.5)
+	s.Operators = pick(w, 0, 0, 1)
+	s.OperatorRest = 3 * time.Second
 }
 
 func drawSettings(w *world) settings {
@@ -193,7 +231,7 @@ func drawLimits(w *world) node.Limits {
 	return limits
 }
 
-// drawKeys ascend.
+// drawKeys draws the keys of a run, in ascending order.
 func drawKeys(w *world, count int) (keys []string) {
 	for _, i := range w.random.Perm(len(awkwardKeys))[:count] {
 		keys = append(keys, awkwardKeys[i])

@@ -27,11 +27,12 @@ func (s *schedule) repeat(rest func() time.Duration, action func(done func())) {
 	})
 }
 
-// task is something that must end, and is no one call.
+// task is work that must end before the run does, and that is not a single call.
 type task struct{ text string }
 
 func (t *task) String() string { return t.text }
 
+// begin notes that a call is unfinished, and returns the function that notes its end.
 func (s *schedule) begin(call fmt.Stringer) (end func()) {
 	s.logf("begins %v", call)
 	s.unfinished = append(s.unfinished, call)

@@ -49,7 +49,8 @@ func (s *script) clientOf(nodes ...meta.NodeID) *client {
 // confine holds a client's frames to and from all other nodes.
 func (s *script) confine(c *client, nodes ...meta.NodeID) {
 	for _, m := range s.cluster.machines {
-		if c.cutUntil[m.id] = never; slices.Contains(nodes, m.id) {
+		c.cutUntil[m.id] = never
+		if slices.Contains(nodes, m.id) {
 			c.cutUntil[m.id] = 0
 		}
 	}

@@ -54,7 +54,8 @@ func (g *gate) catch(to meta.NodeID, frame *wire.Frame) {
 		frame = proto.CloneOf(frame)
 	}
 	caught := envelopeOf(frame)
-	if g.selects(frame, caught); caught.SizeVT() > envelopeOf(frame).SizeVT() {
+	g.selects(frame, caught)
+	if caught.SizeVT() > envelopeOf(frame).SizeVT() {
 		g.caught = append(g.caught, parcel{to, caught})
 	}
 }
@@ -137,20 +138,25 @@ func refusedSnapshots(frame, caught *wire.Frame) {
 	take(&frame.SnapshotAcks, &caught.SnapshotAcks, (*wire.SnapshotAck).GetRefused)
 }
 
-func roundAnswers(frame, caught *wire.Frame) {
-	caught.ReadIndexAcks, frame.ReadIndexAcks = frame.ReadIndexAcks, nil
+func readIndexAcks(frame, caught *wire.Frame) {
+	caught.ReadIndexAcks = frame.ReadIndexAcks
+	frame.ReadIndexAcks = nil
 }
 
 func mergeAnswers(frame, caught *wire.Frame) {
-	caught.MergeAnswers, frame.MergeAnswers = frame.MergeAnswers, nil
+	caught.MergeAnswers = frame.MergeAnswers
+	frame.MergeAnswers = nil
 }
 
 // removalNotices is all that tells a replica that it was removed, or its shard merged away.
 func removalNotices(frame, caught *wire.Frame) {
-	caught.Removals, caught.Dissolved, frame.Removals, frame.Dissolved = frame.Removals, frame.Dissolved, nil, nil
+	caught.Removals = frame.Removals
+	caught.Dissolved = frame.Dissolved
+	frame.Removals = nil
+	frame.Dissolved = nil
 }
 
-// audits would tell a quiet replica that the others have gone on without it.
+// audits would tell a quiesced replica that the others have gone on without it.
 func audits(frame, _ *wire.Frame) {
 	if frame.Heartbeat != nil {
 		frame.Heartbeat.Audit = nil

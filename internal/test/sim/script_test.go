@@ -85,7 +85,8 @@ func playOnce(t *testing.T, seed uint64, trace io.Writer, calm scenario, story f
 	defer s.cluster.release()
 	defer func() { s.report(t, seed, recover()) }()
 	s.open()
-	if story(s); !s.unhealable {
+	story(s)
+	if !s.unhealable {
 		s.close()
 	}
 }
@@ -105,7 +106,8 @@ func (s *script) report(t *testing.T, seed uint64, cause any) {
 func (s *script) open() {
 	s.installGates()
 	for _, m := range s.cluster.machines {
-		m.disk, m.crashed = memdb.New(), func(meta.NodeID) {}
+		m.disk = memdb.New()
+		m.crashed = func(meta.NodeID) {}
 		m.admit(s.cluster.record, []meta.NodeID{n1, n2, n3})
 		m.start()
 	}
@@ -139,8 +141,8 @@ func (s *script) expect(holds bool, format string, args ...any) {
 
 // runUntil looks after every event, and reports whether the condition came true in time.
 func (s *script) runUntil(limit time.Duration, condition func() bool) bool {
-	for end := s.now + limit; !condition(); s.advance(s.agenda[0].at - s.now) {
-		if s.agenda[0].at > end {
+	for end := s.now + limit; !condition(); s.advance(s.events[0].at - s.now) {
+		if s.events[0].at > end {
 			s.advance(end - s.now)
 			return false
 		}
@@ -272,8 +274,8 @@ func (s *script) saved(on meta.NodeID, id meta.ShardID) (saved store.Replica) {
 	return saved
 }
 
-func (s *script) untilQuiet(id meta.ShardID, nodes ...meta.NodeID) {
-	s.until("the group is quiet", func() bool {
+func (s *script) untilQuiesced(id meta.ShardID, nodes ...meta.NodeID) {
+	s.until("the group is quiesced", func() bool {
 		return !slices.ContainsFunc(nodes, func(on meta.NodeID) bool { return !s.replica(on, id).Quiesced })
 	})
 }

@@ -12,8 +12,8 @@ import (
 func TestStoryATransactionCommitsAboveWhatItsClientHasSeenThoughItsCoordinatorIsDeposed(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.openBank()
-		s.untilQuiet(first, n1, n2, n3)
-		s.isolate(n1, everything) // Its frames would carry its clock to the next leader. Its errands still get through.
+		s.untilQuiesced(first, n1, n2, n3)
+		s.isolate(n1, everything) // Its frames would carry its clock to the next leader. Its coordinator tasks still get through.
 		c := s.clientOf(n1)
 		c.seen = s.node(n1).process.node.Clock().Add(1500 * ms)
 		seen := c.seen

@@ -14,7 +14,7 @@ import (
 
 // alter changes the last byte of a key's stored values on one disk, behind Raft's back.
 func (s *script) alter(on meta.NodeID, key string, last byte) {
-	s.untilQuiet(first, n1, n2, n3)
+	s.untilQuiesced(first, n1, n2, n3)
 	s.until("the key is stored", func() bool { return s.stores(on, key) })
 	s.tampered = true
 	m := s.node(on)
@@ -51,22 +51,22 @@ func (s *script) untilReplaced(old meta.ReplicaID) {
 
 func (s *script) setCheckInterval(interval time.Duration) {
 	done := false
-	s.operator.insist(s.user, func(record *wire.Cluster) { record.Settings.CheckIntervalMs = interval.Milliseconds() }, func(*wire.Cluster) { done = true })
+	s.operator.editUntilDone(s.user, func(record *wire.Cluster) { record.Settings.CheckIntervalMs = interval.Milliseconds() }, func(*wire.Cluster) { done = true })
 	s.until("the setting is changed", func() bool { return done })
 }
 
 func TestStoryAReplicaThatDiffersIsNamedAndReplacedWithNoSpareNode(t *testing.T) {
-	for name, odd := range map[string]meta.NodeID{"leader": n1, "follower": n3} {
+	for name, divergent := range map[string]meta.NodeID{"leader": n1, "follower": n3} {
 		t.Run(name, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.put("k", "right")
 				s.expect(agree(s.check(), 3), "agreement at first")
-				s.alter(odd, "k", 'X')
-				old := s.replica(odd, first).Address.Replica
-				s.expect(slices.Equal(s.check().Divergent, []uint32{uint32(odd)}), "%v is named", odd)
+				s.alter(divergent, "k", 'X')
+				old := s.replica(divergent, first).Address.Replica
+				s.expect(slices.Equal(s.check().Divergent, []uint32{uint32(divergent)}), "%v is named", divergent)
 				s.untilReplaced(old)
 				s.expect(agree(s.check(), 3), "agreement again")
-				s.transfer(first, odd)
+				s.transfer(first, divergent)
 				s.expectValue("k", "right")
 			})
 		})

@@ -20,7 +20,7 @@ func (s *script) slowHeartbeats() {
 
 func (s *script) configure(change func(*wire.Settings)) {
 	p := &pending{what: &task{"the change of a setting"}}
-	s.operator.insist(s.user, func(record *wire.Cluster) { change(record.Settings) }, func(*wire.Cluster) { p.finish(nil) })
+	s.operator.editUntilDone(s.user, func(record *wire.Cluster) { change(record.Settings) }, func(*wire.Cluster) { p.finish(nil) })
 	s.await(p)
 }
 
@@ -72,7 +72,7 @@ func TestStoryALeapThatLastsIsFollowedAfterAnHour(t *testing.T) {
 		old := s.put("k", "old")
 		s.put("k", "new")
 		s.cluster.leap(year, s.cluster.machines)
-		s.cluster.watch.clocks.sound = false
+		s.cluster.observer.clocks.sound = false
 		s.advance(time.Minute)
 		s.expect(s.node(n1).process.node.Stats().Clocks.Leap > year-time.Second, "the leap is reported")
 		s.lease("short", 10*time.Second)

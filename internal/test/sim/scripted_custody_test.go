@@ -17,7 +17,7 @@ func (s *script) strandSplit(parent meta.ShardID) {
 	s.transfer(meta.SystemShard, n1)
 	s.crash(n3)
 	s.put("x", "acknowledged")
-	s.untilQuiet(parent, n1, n2)
+	s.untilQuiesced(parent, n1, n2)
 	// The split follows the entry with which its leader checks that it still leads.
 	split := s.replica(n1, parent).Raft.Last.Index + 2
 	s.hold(n1, n2, messages(parent, func(m raft.Message) bool { return m.Commit >= split }))
@@ -31,7 +31,7 @@ func (s *script) strandSplit(parent meta.ShardID) {
 	s.start(n3)
 	s.put("g", "1")
 	s.put("g", "2")
-	s.untilQuiet(parent, n1, n3)
+	s.untilQuiesced(parent, n1, n3)
 	s.expect(!s.stores(n3, "x") && s.replica(n3, parent).Raft.Cut.Index > split, "n3 has neither the key nor the split")
 }
 
@@ -79,7 +79,7 @@ func TestStoryAReplicaAppliesASplitThatItAcknowledgedBeforeItGivesUpTheKeys(t *t
 func (s *script) strandLostSplit() {
 	s.transfer(meta.SystemShard, n2)
 	s.put("x", "acknowledged")
-	s.untilQuiet(first, n1, n2, n3)
+	s.untilQuiesced(first, n1, n2, n3)
 	split := s.replica(n1, first).Raft.Last.Index + 2
 	s.hold(n1, anyNode, messages(first, func(m raft.Message) bool { return m.Index+raft.Index(len(m.Entries)) >= split }))
 	s.beginSplit("m")
@@ -134,7 +134,7 @@ func TestStoryARecoveryDropsNoKeysOfASplitThatItsSurvivorAcknowledged(t *testing
 		s.start(n2)
 		s.hold(anyNode, n2, removalNotices)
 		s.after(inquiryTime, s.heal)
-		r := s.newRescuer()
+		r := s.newRecoveryHost()
 		r.afterChange = func(string) error {
 			s.throughout(failureTimeout, "n2 keeps the child's key", func() bool { return s.stores(n2, "x") })
 			return nil
@@ -160,7 +160,7 @@ func TestStoryARecoveryFromAnOldReplicaDropsNoKeysOfASplitThatItAcknowledged(t *
 		s.lose(n4, n5, n6)
 		s.hold(anyNode, n2, removalNotices)
 		s.start(n2)
-		r := s.newRescuer()
+		r := s.newRecoveryHost()
 		r.afterChange = func(what string) error {
 			if what == "orders" {
 				s.throughout(failureTimeout, "n2 keeps the child's key", func() bool { return s.stores(n2, "x") })

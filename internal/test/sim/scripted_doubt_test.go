@@ -29,7 +29,8 @@ func (s *script) loseSince(then earlierDisk) {
 // loseUnnoticedSince does what no real disk should: nothing shows that it has happened.
 func (s *script) loseUnnoticedSince(then earlierDisk) {
 	s.crash(then.node)
-	s.node(then.node).disk, s.tampered = then.disk, true
+	s.node(then.node).disk = then.disk
+	s.tampered = true
 }
 
 // tear cuts the power of nodes, and leaves them in doubt although they have lost no synced write.
@@ -54,7 +55,7 @@ func (s *script) expectNoLeader(id meta.ShardID) {
 // loseAWriteOnN2 leaves n1, which is down, with the only copy of a write, and starts some nodes again.
 func (s *script) loseAWriteOnN2(started ...meta.NodeID) {
 	s.put("k", "old")
-	s.untilQuiet(first, n1, n2, n3)
+	s.untilQuiesced(first, n1, n2, n3)
 	s.crash(n3)
 	before := s.diskNow(n2)
 	s.put("k", "acknowledged")
@@ -106,7 +107,7 @@ func TestStoryTheDoubtOfIdleShardsEndsByItself(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.twoShards()
-				s.untilQuiet(first, n1, n2, n3)
+				s.untilQuiesced(first, n1, n2, n3)
 				s.tear(torn...)
 				s.start(torn...)
 				began := s.now
@@ -124,7 +125,7 @@ func TestStoryTheDoubtOfIdleShardsEndsByItself(t *testing.T) {
 func TestStoryANodeThatForgotATermDoesNotHelpTheDeposedLeader(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", "old")
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		before, reader := s.diskNow(n2), s.clientOf(n1)
 		s.expectRead(s.beginGet(reader, "k"), "old")
 		s.isolate(n1, raftOf(first))
@@ -150,10 +151,10 @@ func TestStoryANodeThatForgotATermDoesNotHelpTheDeposedLeader(t *testing.T) {
 
 // loseASplitOnN2 leaves n1, which is down, as the only node that knows of a write to a new shard.
 func (s *script) loseASplitOnN2() (child meta.ShardID) {
-	s.untilQuiet(first, n1, n2, n3)
+	s.untilQuiesced(first, n1, n2, n3)
 	before := s.diskNow(n2)
 	child = s.split("m")
-	s.untilQuiet(child, n1, n2, n3)
+	s.untilQuiesced(child, n1, n2, n3)
 	s.crash(n3)
 	s.put("z", "acknowledged")
 	s.crash(n1)
@@ -213,12 +214,12 @@ func TestStoryASplitThatIsAppliedAgainMakesItsReplicaInDoubt(t *testing.T) {
 
 // catchUpN2WithoutN4 leaves n2 out of doubt with its roll call open, and n3 down.
 func (s *script) catchUpN2WithoutN4() {
-	s.untilQuiet(first, n1, n2, n3)
+	s.untilQuiesced(first, n1, n2, n3)
 	s.crash(n4)
 	s.tear(n2)
 	s.start(n2)
 	s.until("n2 is caught up", func() bool { return !s.replica(n2, first).Raft.InDoubt })
-	s.untilQuiet(first, n1, n2, n3)
+	s.untilQuiesced(first, n1, n2, n3)
 	s.crash(n3)
 	s.expect(s.node(n2).process.node.Recovery().Inventory().RollCall, "the roll call waits for n4")
 }
@@ -228,7 +229,7 @@ func TestStoryASplitAfterTheLossCausesNoDoubtWhileAMemberIsAway(t *testing.T) {
 		s.catchUpN2WithoutN4()
 		child := s.split("m")
 		s.put("z", "v")
-		s.untilQuiet(child, n1, n2)
+		s.untilQuiesced(child, n1, n2)
 		s.restart(n2)
 		s.put("z", "after a restart")
 		s.split("t")
@@ -256,7 +257,7 @@ func TestStoryARollCallRestoresALostTombstone(t *testing.T) {
 	play(t, 5, func(s *script) {
 		before := s.diskNow(n4)
 		s.move(first, n2, n4)
-		s.untilQuiet(first, n1, n3, n4)
+		s.untilQuiesced(first, n1, n3, n4)
 		s.crash(n3)
 		s.move(first, n4, n5)
 		s.put("k", "acknowledged")
@@ -281,7 +282,7 @@ func TestStoryARollCallRestoresALostTombstone(t *testing.T) {
 func TestStoryAReplicaThatLostAFreezeStopsAndIsReplaced(t *testing.T) {
 	play(t, 3, func(s *script) {
 		right := s.twoShards()
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		before, old := s.diskNow(n2), s.replica(n2, first).Address
 		// The log is kept for n3, so n2 gets the entries and no snapshot.
 		lag := s.mergeWithoutN3(right)
@@ -300,7 +301,7 @@ func TestStoryAReplicaThatLostAFreezeStopsAndIsReplaced(t *testing.T) {
 func TestStoryAReplicaThatLostAFreezeStillVotesWhileAnotherIsInDoubt(t *testing.T) {
 	play(t, 3, func(s *script) {
 		right := s.twoShards()
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		before, old := s.diskNow(n2), s.replica(n2, first).Address
 		lag := s.mergeWithoutN3(right)
 		s.loseSince(before)
@@ -320,13 +321,13 @@ func TestStoryAReplicaThatLostAFreezeStillVotesWhileAnotherIsInDoubt(t *testing.
 
 func TestStoryAReplicaThatConflictsWithItsLeaderStopsAndIsReplaced(t *testing.T) {
 	playDisaster(t, 3, func(s *script) {
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.crash(n3)
 		before, old := s.diskNow(n2), s.replica(n1, first).Address
 		for _, key := range []string{"a", "b", "c"} {
 			s.put(key, "lost")
 		}
-		s.untilQuiet(first, n1, n2)
+		s.untilQuiesced(first, n1, n2)
 		s.advance(failureTimeout)
 		s.node(n1).disk.Sync()
 		s.crash(n1)

@@ -23,7 +23,7 @@ func (s *script) beginRenewal(c *client) *pending {
 func TestStoryADeposedLeaderExpiresNoKeyThatItsSuccessorRenews(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.takeLease()
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		before := s.replica(n1, first).Raft.Last.Index
 		s.isolate(n1, raftOf(first))
 		s.isolate(n1, audits)
@@ -46,12 +46,12 @@ func TestStoryADeposedLeaderExpiresNoKeyThatItsSuccessorRenews(t *testing.T) {
 
 func TestStoryARemovalBehindARenewalInTheLogDoesNothing(t *testing.T) {
 	play(t, 3, func(s *script) {
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.takeLease()
 		s.advance(leaseLength + 350*ms)
 		acks := s.hold(anyNode, n1, raftOf(first, raft.AppendReply))
 		renewal := s.beginRenewal(s.user)
-		s.within(leaseLength, "a removal follows the renewal", func() bool { return len(s.cluster.watch.expiry.removals) > 0 })
+		s.within(leaseLength, "a removal follows the renewal", func() bool { return len(s.cluster.observer.expiry.removals) > 0 })
 		acks.release()
 		s.expect(s.await(renewal).result.Outcome == api.Outcome_OK, "the renewal is in time")
 		s.expectValue("lease", "held")
@@ -178,7 +178,8 @@ func TestStoryAShardThatCannotCommitIsInAnOutageThoughItHasALeader(t *testing.T)
 				s.advance(c.outage)
 				slow.discard()
 				s.start(n2)
-				if s.put("a", "v"); c.renews {
+				s.put("a", "v")
+				if c.renews {
 					s.expect(s.await(renewal).result.Outcome == api.Outcome_OK, "the renewal is acknowledged")
 				}
 				s.expectWholeGrace("lease")
@@ -237,7 +238,7 @@ func TestStoryALockThatKeepsAKeyFromBeingRenewedIsAnOutage(t *testing.T) {
 
 func TestStoryALeaderWhoseJobsAreStuckIsInAnOutageThoughNothingIsInItsLog(t *testing.T) {
 	play(t, 3, func(s *script) {
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.lease("due", leaseLength)
 		s.lease("lease", 3*time.Second)
 		s.advance(leaseLength + 350*ms)

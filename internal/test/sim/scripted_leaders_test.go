@@ -21,7 +21,7 @@ func TestStoryAConnectedMajorityKeepsOneLeaderOverBrokenLinks(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, 3, func(s *script) {
-				s.untilQuiet(first, n1, n2, n3)
+				s.untilQuiesced(first, n1, n2, n3)
 				for _, cut := range cuts {
 					s.hold(cut.from, cut.to, everything)
 				}
@@ -41,13 +41,13 @@ func TestStoryAConnectedMajorityKeepsOneLeaderOverBrokenLinks(t *testing.T) {
 func TestStoryAHungDiskLosesEveryLeadership(t *testing.T) {
 	play(t, 3, func(s *script) {
 		idle := s.split("m")
-		s.untilQuiet(idle, n1, n2, n3)
+		s.untilQuiesced(idle, n1, n2, n3)
 		s.node(n1).syncsHeld = true
 		write := s.beginPut(s.user, "a", "v")
 		s.throughout(2*failureTimeout, "n1 leads on, and cannot answer", func() bool {
 			return s.leader(first) == n1 && s.leader(idle) == n1 && write.waits()
 		})
-		s.within(4*failureTimeout, "others lead the busy shard and the quiet one", func() bool { return s.leader(first) > n1 && s.leader(idle) > n1 })
+		s.within(4*failureTimeout, "others lead the busy shard and the quiesced one", func() bool { return s.leader(first) > n1 && s.leader(idle) > n1 })
 		s.expect(s.node(n1).process.node.Stats().Stalled, "n1 still runs, and is stalled")
 		s.await(write)
 		s.put("z", "v")
@@ -71,11 +71,11 @@ func TestStoryAWriteIsAcknowledgedOnlyWhenAMajorityHasSyncedIt(t *testing.T) {
 	})
 }
 
-func TestStoryAQuietGroupElectsItsOnlyCompleteFollower(t *testing.T) {
+func TestStoryAQuiescedGroupElectsItsOnlyCompleteFollower(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.isolate(n3, everything)
 		s.put("k", "v")
-		s.untilQuiet(first, n1, n2)
+		s.untilQuiesced(first, n1, n2)
 		s.expect(s.replica(n3, first).Raft.Last.Index < s.replica(n2, first).Raft.Last.Index, "n3 lags")
 		s.crash(n1)
 		s.heal()
@@ -84,13 +84,13 @@ func TestStoryAQuietGroupElectsItsOnlyCompleteFollower(t *testing.T) {
 	})
 }
 
-func TestStoryAQuietGroupNoticesARestartTooQuickToLookLikeAFailure(t *testing.T) {
+func TestStoryAQuiescedGroupNoticesARestartTooQuickToLookLikeAFailure(t *testing.T) {
 	for role, id := range map[string]meta.NodeID{"leader": n1, "follower": n2} {
 		t.Run(role, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.put("k", "v")
 				s.advance(time.Second)
-				s.untilQuiet(first, n1, n2, n3)
+				s.untilQuiesced(first, n1, n2, n3)
 				// Its own campaign would wake the group too, and so would an audit, which among many shards comes late.
 				s.hold(id, anyNode, raftOf(first, raft.PreVote))
 				s.hold(anyNode, anyNode, audits)
@@ -113,7 +113,7 @@ func TestStoryAFloodWithoutAQuorumIsBoundedAndLeaksNoRoom(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				other := s.split("m")
-				s.untilQuiet(other, n1, n2, n3)
+				s.untilQuiesced(other, n1, n2, n3)
 				s.isolate(n1, raftOf(first))
 				var flood []*pending
 				for i := range writers {

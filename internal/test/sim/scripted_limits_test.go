@@ -84,7 +84,7 @@ func TestStoryRetryRecordsOfManyClientsAreAllSweptInTime(t *testing.T) {
 			last = s.beginCall(s.user, fmt.Sprint("k", i), &router.Change{Value: []byte("v"), RequestID: fmt.Sprint(i)})
 		}
 		s.await(last)
-		s.untilQuiet(first, n1)
+		s.untilQuiesced(first, n1)
 		s.until("each has its record", func() bool { return records() == clients })
 		s.advance(2 * retention)
 		for _, value := range []string{"1", "2", "3"} {

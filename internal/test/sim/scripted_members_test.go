@@ -150,7 +150,7 @@ func TestStoryASlowSnapshotIsSentOnceThoughTheLogIsCutEagerly(t *testing.T) {
 		s.until("the snapshot is under way", slow.hasCaught)
 		write("during ")
 		offered := raft.Index(offers.caught[0].frame.SnapshotParts[0].Offer.State.AppliedIndex)
-		s.expect(s.replica(n2, first).Raft.Cut.Index > offered, "a replica that sends no snapshot has cut its log past this one")
+		s.expect(s.replica(n2, first).Raft.Cut.Index > offered, "a replica that sends no snapshot has truncated its log past this one")
 		slow.release()
 		s.until("the snapshot is installed", func() bool { return s.replica(n3, first).Raft.Applied >= offered })
 		write("after ") // It takes n3 many windows to catch up.
@@ -164,7 +164,7 @@ func TestStoryASnapshotIsInstalledWhollyOrNotAtAll(t *testing.T) {
 		t.Run(moment, func(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.put("a", "v")
-				s.untilQuiet(first, n1, n2, n3)
+				s.untilQuiesced(first, n1, n2, n3)
 				lag := s.hold(anyNode, n3, raftOf(first))
 				installed := s.failDuringInstall(lag, i+1)
 				s.expect(installed == (i > 0) && s.stores(n3, "missed") == installed, "the data goes with the state")
@@ -188,10 +188,10 @@ func (s *script) failDuringInstall(lag *gate, moment int) (installed bool) {
 	return installed
 }
 
-func TestStoryAQuietLeaderThatMissedItsOwnRemovalIsDeleted(t *testing.T) {
+func TestStoryAQuiescedLeaderThatMissedItsOwnRemovalIsDeleted(t *testing.T) {
 	play(t, 4, func(s *script) {
 		s.put("k", "v")
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		// Only heartbeats reach n1, so it never misses a node.
 		unheard := []*gate{s.hold(anyNode, n1, raftOf(first, raft.PreVote, raft.Vote, raft.Append, raft.AppendReply)), s.hold(anyNode, n1, removalNotices), s.hold(n1, anyNode, audits)}
 		s.elect(first, n2)

@@ -10,7 +10,7 @@ import (
 func (s *script) twoShards() meta.ShardID {
 	right := s.split("m")
 	s.put("z", "old")
-	s.untilQuiet(right, n1, n2, n3)
+	s.untilQuiesced(right, n1, n2, n3)
 	return right
 }
 

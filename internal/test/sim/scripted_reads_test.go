@@ -13,17 +13,17 @@ import (
 func TestStoryANewLeaderReadsNothingBeforeItHasCommitted(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", "old")
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		known := s.replica(n1, first).Raft.Commit
 		s.hold(n1, anyNode, messages(first, func(m raft.Message) bool { return m.Commit > known }))
 		s.put("k", "new")
 		s.crash(n1)
 		acks := s.hold(anyNode, anyNode, raftOf(first, raft.AppendReply))
 		s.until("there is a new leader", func() bool { return s.leader(first) != 0 })
-		heir := s.leader(first)
-		get := s.beginGet(s.clientOf(heir), "k")
+		successor := s.leader(first)
+		get := s.beginGet(s.clientOf(successor), "k")
 		s.throughout(failureTimeout, "it does not know that the write is committed, and the get waits", func() bool {
-			return s.leads(heir, first) && s.replica(heir, first).Raft.Commit == known && get.waits()
+			return s.leads(successor, first) && s.replica(successor, first).Raft.Commit == known && get.waits()
 		})
 		acks.release()
 		s.expectRead(get, "new")
@@ -33,9 +33,9 @@ func TestStoryANewLeaderReadsNothingBeforeItHasCommitted(t *testing.T) {
 func TestStoryAnswersToAnEarlierRoundConfirmNoLaterRead(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", "old")
-		answers := s.hold(anyNode, n1, roundAnswers)
+		answers := s.hold(anyNode, n1, readIndexAcks)
 		early := s.beginGet(s.clientOf(n1), "k")
-		s.until("both followers have vouched for n1", func() bool { return len(answers.caught) >= 2 })
+		s.until("both followers have acknowledged n1's ReadIndex", func() bool { return len(answers.caught) >= 2 })
 		s.isolate(n1, raftOf(first))
 		s.elect(first, n2)
 		s.await(s.beginPut(s.clientOf(n2), "k", "new"))
@@ -56,10 +56,10 @@ func TestStoryAnswersToAnEarlierRoundConfirmNoLaterRead(t *testing.T) {
 func TestStoryAReadThatASplitOvertakesGoesToTheChild(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("z", "old")
-		answers := s.hold(anyNode, n1, roundAnswers)
+		answers := s.hold(anyNode, n1, readIndexAcks)
 		reader := s.clientOf(n1)
 		get := s.beginGet(reader, "z")
-		s.until("the get is vouched for", answers.hasCaught)
+		s.until("the get's ReadIndex is acknowledged", answers.hasCaught)
 		child := s.split("m")
 		s.transfer(child, n2)
 		s.hold(anyNode, n1, raftOf(child))
@@ -78,18 +78,18 @@ func TestStoryNoWriteLandsBelowASnapshotThatWasRead(t *testing.T) {
 			play(t, 3, func(s *script) {
 				s.put("k", "old")
 				s.advance(5 * time.Second)
-				var ceiling meta.Revision
+				var upperBound meta.Revision
 				for _, id := range slow {
-					s.onDisk(id, func(st *store.Store) { ceiling = max(ceiling, st.HLCUpperBound()) })
+					s.onDisk(id, func(st *store.Store) { upperBound = max(upperBound, st.HLCUpperBound()) })
 					s.node(id).syncsHeld = true
 				}
 				scan := s.beginScan(s.user)
-				s.throughout(failureTimeout, "the scan waits for a majority to sync its promise", scan.waits)
+				s.throughout(failureTimeout, "the scan waits for a majority to sync its closed timestamp", scan.waits)
 				for _, id := range slow {
 					s.node(id).syncsHeld = false
 				}
 				read := s.await(scan).scan.revision
-				s.expect(read > ceiling.Add(2*time.Second), "a snapshot far above the ceilings that were stored")
+				s.expect(read > upperBound.Add(2*time.Second), "a snapshot far above the HLC upper bounds that were stored")
 
 				s.crash(n1, n2, n3)
 				for _, id := range slow {
@@ -129,11 +129,11 @@ func TestStoryALeaderThatReturnsStampsAboveItsSuccessor(t *testing.T) {
 func TestStoryALoneReadSparesTheSlowerFollowerUntilTheQuickerFails(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", "v")
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		// The slower follower's answer comes when the read is over. A tick forgets that, so it may take another try.
 		for tries := 0; ; tries++ {
-			s.expect(tries < 20, "n3 is left out of a round")
-			slow := s.hold(n3, n1, roundAnswers)
+			s.expect(tries < 20, "n3 is left out of a ReadIndex batch")
+			slow := s.hold(n3, n1, readIndexAcks)
 			s.expectValue("k", "v")
 			if !s.runUntil(failureTimeout/64, slow.hasCaught) {
 				s.heal()
@@ -142,7 +142,7 @@ func TestStoryALoneReadSparesTheSlowerFollowerUntilTheQuickerFails(t *testing.T)
 			slow.release()
 			s.advance(failureTimeout / 64)
 		}
-		s.hold(n2, n1, roundAnswers)
+		s.hold(n2, n1, readIndexAcks)
 		get := s.beginGet(s.user, "k")
 		s.within(failureTimeout/4, "n3 is asked after all", func() bool { return !get.waits() })
 		s.expectRead(get, "v")

@@ -57,7 +57,7 @@ const lacksA, lacksZ = `has ["z"], lacks [["a", "a\x00")]`, `has ["a"], lacks [[
 func TestStoryARecoveryNamesATornTransactionAndGoesOnOnlyWithAChoice(t *testing.T) {
 	playDisaster(t, 5, func(s *script) {
 		revision := s.tearTransfer()
-		r := s.newRescuer()
+		r := s.newRecoveryHost()
 		plan := r.plan()
 		s.expectTorn(plan, lacksA)
 		r.afterChange = func(what string) error { return fmt.Errorf("a change: %s", what) }
@@ -75,13 +75,14 @@ func TestStoryARollbackUndoesWhatItsPlanShowsWhereverItIsCutShort(t *testing.T) 
 	for _, cutAfter := range []string{"HALT", "orders", "ROLL_BACK", "RESUME"} {
 		playDisaster(t, 5, func(s *script) {
 			revision := s.tearTransfer()
-			r := s.newRescuer()
+			r := s.newRecoveryHost()
 			plan := r.plan()
 			shown := fmt.Sprintf("%d %d %q", plan.Report.RollbackRevision, plan.Report.UndoneWrites, plan.UndoneKeys)
 			s.expect(shown == fmt.Sprintf(`%d 2 ["y" "z"]`, revision-1), "the loss of y and z, not %s", shown)
 			halted := false
 			r.afterChange = func(what string) error {
-				if halted = halted || what == "HALT"; halted && what == cutAfter {
+				halted = halted || what == "HALT"
+				if halted && what == cutAfter {
 					return errCutShort
 				}
 				return nil
@@ -132,8 +133,8 @@ func TestStoryARecoveryFinishesALockWhoseDecisionIsForgotten(t *testing.T) {
 	})
 }
 
-// The decision is lost with its anchor, and only the version in one shard shows that the lock in the other has committed.
-func TestStoryARecoveryFinishesALockInALivingShardWhoseAnchorIsLost(t *testing.T) {
+// The decision is lost with its primary key, and only the version in one shard shows that the lock in the other has committed.
+func TestStoryARecoveryFinishesALockInALivingShardWhosePrimaryKeyIsLost(t *testing.T) {
 	playDisaster(t, 5, func(s *script) {
 		s.openBanksApart()
 		last := s.split("z")
@@ -175,7 +176,7 @@ func TestStoryARecoveryAbortsATransactionOfWhichOnlyALockSurvives(t *testing.T) 
 func TestStoryARecoveryNamesATransactionOfOneShardThatASplitHasDivided(t *testing.T) {
 	playDisaster(t, 5, func(s *script) {
 		s.await(s.beginCommit(s.user, adds(100, 100), 0))
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.crash(n3)
 		s.await(s.beginCommit(s.user, adds(-30, 30), 0))
 		right := s.split("m")
@@ -203,7 +204,7 @@ func TestStoryARecoveryNamesADecisionThatWasNeverCommitted(t *testing.T) {
 		s.lose(n2, n3)
 		s.heal()
 		s.start(n1)
-		plan := s.newRescuer().plan()
+		plan := s.newRecoveryHost().plan()
 		s.expectTorn(plan, lacksZ)
 		s.expectTorn(s.recoverBy(recovery.Choice{RollBackTo: meta.Revision(plan.Report.RollbackRevision)}), lacksZ)
 		s.expectSurvivors("100", "100")
@@ -257,7 +258,7 @@ func TestStoryHeldHistoryYieldsToDiskSpace(t *testing.T) {
 		revision := s.tearTransfer()
 		s.node(n5).reading = &store.Space{Free: 3 << 30, Capacity: largeDisk, Reserve: 2 << 30}
 		s.outlastHistory()
-		plan := s.newRescuer().plan()
+		plan := s.newRecoveryHost().plan()
 		s.expect(plan.Report.RollbackRevision == 0 && plan.Report.UncheckedBefore >= int64(revision), "word that history is gone, not %v", plan.Report)
 		s.node(n5).reading = nil
 		s.recoverBy(recovery.Choice{KeepWrites: true})

@@ -25,7 +25,8 @@ func (s *script) ask(requests ...*api.Request) []*api.Reply {
 		}
 	}
 	for i, request := range requests {
-		request.Id, request.Shard = uint64(i), cmp.Or(request.Shard, uint64(first))
+		request.Id = uint64(i)
+		request.Shard = cmp.Or(request.Shard, uint64(first))
 	}
 	s.cluster.dial(n1, l)
 	l.request(&api.RequestFrame{Requests: requests})
@@ -82,7 +83,7 @@ func TestStoryBadRequestsReachNoLogAndSpareTheRestOfTheirFrame(t *testing.T) {
 		s.crash(n3)
 		s.advance(2 * failureTimeout)
 		reply := s.ask(requests[len(requests)-1])[0]
-		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "patience with a revision that may be n3's, not %v", reply)
+		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "a wait for a revision that may be n3's, not %v", reply)
 	})
 }
 
@@ -91,7 +92,7 @@ func TestStoryARevisionFromANodeThatOnlyOthersMissIsNotCalledInvalid(t *testing.
 		s.transfer(meta.SystemShard, n2)
 		s.isolate(n5, everything)
 		reply := s.ask(readRequest(&api.Read{Keys: [][]byte{[]byte("k")}, Revision: int64(epoch.Add(time.Hour))}))[0]
-		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "patience with a revision that may be n5's, not %v", reply)
+		s.expect(reply.Refusal.GetReason() == api.Refusal_BUSY, "a wait for a revision that may be n5's, not %v", reply)
 	})
 }
 

@@ -61,7 +61,7 @@ func TestStoryAResentWriteGetsItsFirstResult(t *testing.T) {
 
 func TestStoryAWriteWhoseLeaderIsRemovedIsNotReportedAsFailed(t *testing.T) {
 	play(t, 4, func(s *script) {
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		before := s.replica(n1, first).Raft.Last.Index
 		s.hold(anyNode, n1, raftOf(first))
 		c := s.clientOf(n1)
@@ -89,9 +89,9 @@ func TestStoryAWriteOlderThanItsRetryRecordIsNotAppliedAgain(t *testing.T) {
 	play(t, 3, func(s *script) {
 		c, add := s.loseReply("x", increment())
 		s.advance(2 * retention)
-		s.put("k", "raises the floor")
+		s.put("k", "raises the dedup threshold")
 		s.advance(failureTimeout)
-		s.expect(meta.Uptime(s.saved(n1, first).State.DedupThreshold) > meta.Uptime(0).Add(add.at+retention/2), "a floor above the write")
+		s.expect(meta.Uptime(s.saved(n1, first).State.DedupThreshold) > meta.Uptime(0).Add(add.at+retention/2), "a dedup threshold above the write")
 		s.free(c)
 		s.expect(s.end(add) != nil && add.unknown(), "an unknown outcome, not %v", add.what)
 		s.expectValue("x", "1")
@@ -133,7 +133,7 @@ func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
 			s.crash(n2, n3)
 			s.advance(outage)
 			s.start(n2, n3)
-			s.put("x", "raises the floor")
+			s.put("x", "raises the dedup threshold")
 			s.transfer(s.shardOf("x"), n1)
 		},
 		"a pause": func(s *script) {
@@ -154,7 +154,7 @@ func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
 			stuck := s.hold(anyNode, anyNode, raftOf(s.shardOf("x")))
 			put := s.beginPut(s.newClient("other"), "x", "waits")
 			s.advance(outage)
-			s.put("a", "raises the left shard's floor")
+			s.put("a", "raises the left shard's dedup threshold")
 			stuck.discard()
 			s.await(put)
 			s.merge("m")
@@ -166,7 +166,7 @@ func TestStoryARequestIDDoesNotAgeWhileItsShardCannotServe(t *testing.T) {
 				s.twoShards()
 				s.addOnce(0)
 				suffer(s)
-				s.put("x", "raises the floor")
+				s.put("x", "raises the dedup threshold")
 				s.expect(s.addOnce(0).Answer().GetSum() == 1, "the first result again")
 			}, shortRetention)
 		})

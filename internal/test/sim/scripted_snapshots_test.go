@@ -36,7 +36,7 @@ func TestStoryAReplicaRemovedJustBeforeItsInstallLeavesNothingBehind(t *testing.
 func TestStoryNodesThatStopInTheMiddleOfASnapshotCloseTheirDisks(t *testing.T) {
 	play(t, 3, func(s *script) {
 		s.put("k", string(make([]byte, 100)))
-		s.untilQuiet(first, n1, n2, n3)
+		s.untilQuiesced(first, n1, n2, n3)
 		s.holdLastPart(s.hold(anyNode, n3, raftOf(first)))
 		s.cluster.shutDown()
 		s.heal()

@@ -9,7 +9,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// pastDeadline is long enough for an attempt to be overdue, and then settled.
+// pastDeadline is long enough for an attempt to be overdue, and then for its locks to be resolved.
 const pastDeadline = 2 * time.Second
 
 // openBank has the account "a" led by n1, which coordinates, and "z" led by n2. Each holds 100.
@@ -17,7 +17,7 @@ func (s *script) openBank() (right meta.ShardID) {
 	right = s.split("m")
 	s.transfer(right, n2)
 	s.await(s.beginCommit(s.user, adds(100, 100), 0))
-	s.untilQuiet(right, n2)
+	s.untilQuiesced(right, n2)
 	return right
 }
 
@@ -53,7 +53,7 @@ func (s *script) holdSteps(kind api.Write_Kind) *steps {
 	isStep := func(request *api.Request) bool {
 		return slices.ContainsFunc(request.GetWrites().GetWrites(), func(w *api.Write) bool { return w.Kind == kind })
 	}
-	for _, conn := range s.node(n1).process.courier.conns {
+	for _, conn := range s.node(n1).process.coordinator.conns {
 		serve := conn.link.serve
 		conn.link.serve = func(frame *api.RequestFrame) {
 			if !g.open && slices.ContainsFunc(frame.Requests, isStep) {
@@ -151,7 +151,7 @@ func TestStoryALockFollowsItsKeyAndHoldsItsCallers(t *testing.T) {
 				s.await(s.beginCommit(s.user, adds(-30, 30), 0))
 				s.until("the outcome is on its way", resolve.hasCaught)
 				// The coordinator's node must not find another way to the shard.
-				s.node(n1).process.courier.die()
+				s.node(n1).process.coordinator.die()
 				meanwhile(s)
 				get, add := s.beginGet(s.user, "z"), s.beginCall(s.user, "z", increment())
 				s.throughout(failureTimeout/4, "both callers wait", func() bool { return get.waits() && add.waits() })

@@ -97,18 +97,18 @@ func TestStoryAWatchWaitsAtALock(t *testing.T) {
 	})
 }
 
-func TestStoryAWatchFailsRatherThanMissADeletionThatWasCleanedUp(t *testing.T) {
+func TestStoryAWatchFailsRatherThanMissADeletionThatWasCollected(t *testing.T) {
 	play(t, 3, func(s *script) {
 		written := s.put("k", "v")
 		deleted := s.await(s.beginCall(s.user, "k", &router.Change{Kind: api.Write_DELETE})).revision()
 		s.until("the key is stored", func() bool { return s.stores(n1, "k") })
-		s.until("the deletion is cleaned up", func() bool { return !s.stores(n1, "k") && !s.stores(n2, "k") && !s.stores(n3, "k") })
+		s.until("the deletion is collected", func() bool { return !s.stores(n1, "k") && !s.stores(n2, "k") && !s.stores(n3, "k") })
 		for _, m := range s.cluster.machines {
 			m.disk.Sync()
 			m.skew = -time.Hour
 		}
 		s.restart(n1, n2, n3)
-		s.expect(meta.Revision(s.saved(n1, first).State.GcThreshold) == deleted, "a horizon just at the deletion")
+		s.expect(meta.Revision(s.saved(n1, first).State.GcThreshold) == deleted, "a GC threshold just at the deletion")
 
 		c := s.clientOf(n1, n2, n3)
 		later := s.await(s.beginPut(c, "later", "v")).revision()

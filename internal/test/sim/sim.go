@@ -3,11 +3,20 @@
 //	workload, operator ─► client (router.Dispatcher) ─► link ─► process (node.Node) ◄─► network
 //	        │                                                      │
 //	        ▼                                                      ▼
-//	     history ─────────────► checkers ◄──────────────── machine (memdb, clock) ◄── storm
+//	     history ─────────────► checkers ◄──────────────── machine (memdb, clock) ◄── nemesis
 //
 // The nodes, stores and dispatchers are the ones that ship, and frames pass through their real encoding. A run has a
 // storm, in which anything may fail and nodes may join, leave and die, and then a calm, in which the cluster must come
-// to rest by itself. Each file named check_*.go holds one checker; the first that fails ends the run.
+// to rest by itself. The first check that fails ends the run.
+//
+//   - sim.go has the phases of a run, scenario.go what a seed draws, and world.go the clock, the events and the trace.
+//   - cluster.go, machine.go, process.go, disk.go and engine.go host the nodes. network.go and link.go carry frames.
+//   - faults.go is the nemesis, and damage.go its damage to logs.
+//   - workload*.go and operator.go make calls through client.go, and history*.go record what they were told.
+//   - observer.go passes each step of each node to the checkers, of which each file named check_*.go holds one.
+//     ledger.go holds every version that any disk was given, and layout.go reads disks for the checkers.
+//   - script*_test.go hold the stories, which bring about one rare state each.
+//   - recording.go lets package chaos hold a real cluster's history to the same checkers.
 package sim
 
 import (
@@ -35,8 +44,8 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 	r := newRun(w, drawScenario(w))
 	defer r.cluster.release()
 	stats = w.stats
-	r.weatherStorm()
-	r.settle()
+	r.runStorm()
+	r.awaitRecovery()
 	r.useOnceMore()
 	r.checkAfterwards()
 	return stats, nil
@@ -60,7 +69,7 @@ func newRun(w *world, s scenario) *run {
 	return &run{
 		world: w, scenario: s, cluster: c, history: h, schedule: calls,
 		workload: &workload{
-			schedule: calls, mix: s.Calls, history: h, pins: c.watch.pins, versions: c.watch.versions,
+			schedule: calls, mix: s.Calls, history: h, pins: c.observer.pins, versions: c.observer.versions,
 			retention: s.Limits.Retention, revisions: map[string][]int64{},
 		},
 		operator: &operator{schedule: calls, cluster: c, history: h},
@@ -75,19 +84,19 @@ func (r *run) newClient(name string) *client {
 func (r *run) beginStorm() {
 	s := r.scenario
 	r.cluster.startAll()
-	storm := &storm{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule, operator: r.operator}
+	faults := &nemesis{world: r.world, mix: s.Faults, cluster: r.cluster, schedule: r.schedule, operator: r.operator}
 	for i, callers := range s.Callers {
 		c := r.newClient(fmt.Sprint("c", i+1))
-		storm.clients = append(storm.clients, c)
+		faults.clients = append(faults.clients, c)
 		// A client that comes late knows no routes, and one that only reads is slow to learn of a new leader.
 		start, onlyReads := pick(r.world, 0, 0, r.upTo(s.Storm)), i%2 == 1
 		for range callers {
 			r.after(start, func() { r.workload.runCaller(c, onlyReads) })
 		}
 	}
-	r.workload.clients = storm.clients
+	r.workload.clients = faults.clients
 	for range s.Calls.Watchers {
-		r.after(r.upTo(s.Storm), func() { r.workload.runWatcher(pick(r.world, storm.clients[0], pick(r.world, storm.clients...))) })
+		r.after(r.upTo(s.Storm), func() { r.workload.runWatcher(pick(r.world, faults.clients[0], pick(r.world, faults.clients...))) })
 	}
 	for i := range s.Operators {
 		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
@@ -98,10 +107,11 @@ func (r *run) beginStorm() {
 	if len(s.Chores) > 0 {
 		r.operator.doChores(r.newClient("chores"), s.Chores)
 	}
-	storm.begin()
+	faults.begin()
 }
 
-func (r *run) weatherStorm() {
+// runStorm runs the workload under faults, and then repairs every machine.
+func (r *run) runStorm() {
 	r.beginStorm()
 	r.advance(r.scenario.Storm)
 	r.logf("faults stop")
@@ -112,7 +122,8 @@ func (r *run) weatherStorm() {
 	r.schedule.stopped = true
 }
 
-func (r *run) settle() {
+// awaitRecovery wants the cluster to come to rest by itself, and to be balanced if balancing is on.
+func (r *run) awaitRecovery() {
 	if !r.scenario.Settings.Balance {
 		r.awaitRest(shortRest)
 		return
@@ -145,30 +156,33 @@ func (r *run) useOnceMore() {
 	}
 }
 
-// scanSlowly outlasts the history, if that is long enough for a pin and short enough to wait for.
+// scanSlowly makes a scan that outlasts the history, if the history is long enough for a GC pin and short enough to wait
+// for.
 func (r *run) scanSlowly(c *client) {
 	history, wait := r.scenario.Settings.History, time.Duration(0)
 	if history == pinnableHistory {
 		wait = history + time.Second
 	}
-	dawdleOnce := func() (first time.Duration) {
+	delayOnce := func() (first time.Duration) {
 		first, wait = wait, 0
 		return first
 	}
-	r.workload.scan(c, router.Query{}, dawdleOnce, func(err error) {
+	r.workload.scan(c, router.Query{}, delayOnce, func(err error) {
 		// Clocks that disagree may still leap, when nodes come into touch. Whether that excuses the loss, the pins say.
-		if err != nil && history >= pinnableHistory && r.cluster.watch.clocks.sound {
+		if err != nil && history >= pinnableHistory && r.cluster.observer.clocks.sound {
 			failf("a scan failed in a healthy cluster: %v", err)
 		}
 	})
 }
 
+// restartOne drains and restarts a node, which must hand over all its leaderships.
 func (r *run) restartOne() {
-	const patience = 5 * time.Second
+	const timeout = 5 * time.Second
 	m, end := pick(r.world, r.cluster.staying()...), r.schedule.begin(&task{"the last restart"})
-	m.drain(patience, func(handedOver bool) {
-		if end(); !handedOver {
-			failf("%v did not hand its shards over within %v in a healthy cluster", m.id, patience)
+	m.drain(timeout, func(handedOver bool) {
+		end()
+		if !handedOver {
+			failf("%v did not hand its shards over within %v in a healthy cluster", m.id, timeout)
 		}
 	})
 }
@@ -176,11 +190,11 @@ func (r *run) restartOne() {
 func (r *run) checkAfterwards() {
 	checkBoundaries(r.cluster, r.history)
 	r.cluster.shutDown()
-	checkHistory(r.history, r.cluster.watch, r.stats)
+	checkHistory(r.history, r.cluster.observer, r.stats)
 }
 
 // checkHistory holds what callers were told to what was stored.
-func checkHistory(h *history, seen *watch, stats Stats) {
+func checkHistory(h *history, seen *observer, stats Stats) {
 	checkRevisions(h)
 	checkTransactions(h, seen.versions, seen.pins, stats)
 	seen.expiry.addRemovals(h, seen.versions, stats)

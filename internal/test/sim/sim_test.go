@@ -164,9 +164,9 @@ func expectHardCases(t *testing.T, runs int, stats Stats) {
 	}
 	expect(runs/4,
 		Calls, Resends, UnknownOutcomes, ScansInPages, Elections, Splits, Moves, SystemMoves, Transfers,
-		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiet, ReplicasCompared,
-		Merges, Absorptions, VersionsCleaned, PagesPastHistory, Orders, Drains,
-		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksSettled, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
+		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiesced, ReplicasCompared,
+		Merges, Absorptions, VersionsCollected, PagesPastHistory, Orders, Drains,
+		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksResolved, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
 		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps, DiskFailures, Evictions, FramesHeldBack,
 		DamagedTails, LostSyncs)
 	expect(runs/20, Checks, RefusedForSpace, ChunksGarbled, SnapshotsAmbushed)

@@ -13,7 +13,8 @@ import (
 	"github.com/shardd/shardd/router"
 )
 
-// awkwardKeys ascend. They begin one another and hold the bytes that the store escapes and ends keys with.
+// awkwardKeys are in ascending order. They are prefixes of one another, and hold the bytes that the store escapes and ends
+// keys with.
 var awkwardKeys = []string{
 	"\x00", "\x00\x00", "\x00\x01", "\x00\xff", "\x01", "a", "a\x00", "a\x00\x00", "a\x00\x01", "a\x00\x01\xff\xff\xff\xff\xff\xff\xff\xfe",
 	"a\x00\xff", "a\x01", "aa", "a\xff", "b", "cluster", "m", "m\n", "shards", "u", "\xfe", "\xff", "\xff\x00", "\xff\xff",
@@ -53,7 +54,7 @@ type workload struct {
 	pins     *pinChecker
 	versions ledger
 	clients  []*client
-	// retention is how long shards keep retry records.
+	// retention is how long shards keep dedup records.
 	retention time.Duration
 	// revisions holds, for each key, those that calls have returned, the latest last.
 	revisions map[string][]int64
@@ -69,7 +70,8 @@ func (w *workload) runCaller(c *client, onlyReads bool) {
 	rest := func() time.Duration { return pick(w.world, 0, 0, w.upTo(time.Millisecond), w.between(0, w.mix.Rest)) }
 	w.repeat(rest, func(done func()) {
 		goOn := sync.OnceFunc(done)
-		if outstanding++; outstanding <= maxOverdue {
+		outstanding++
+		if outstanding <= maxOverdue {
 			w.after(w.between(50*ms, 500*ms), goOn)
 		}
 		w.callAtRandom(c, onlyReads, func() {
@@ -88,7 +90,8 @@ func (w *workload) flood(c *client) {
 			if call.Err != nil {
 				failf("a get of %q failed: %v", call.Op.(*router.GetOp).Key, call.Err)
 			}
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				end()
 				done()
 			}
@@ -109,7 +112,7 @@ func (w *workload) callAtRandom(c *client, onlyReads bool, done func()) {
 	case draw == 0:
 		query := w.drawQuery()
 		query.Revision = pick(w.world, 0, 0, 0, w.pastRevision())
-		w.scan(c, query, w.drawDawdle, func(error) { done() })
+		w.scan(c, query, w.drawPageDelay, func(error) { done() })
 	case draw < 4 || onlyReads:
 		w.call(c, key, nil, done)
 	case draw < 6 && w.chance(w.mix.Expiring):
@@ -164,7 +167,7 @@ func (w *workload) drawChange(key string, counter bool) *router.Change {
 // drawStore gives a put or an add. No two have the same value or delta, so a stored version shows which write made it.
 func (w *workload) drawStore(counter bool) *router.Change {
 	const spread = 1 << 48
-	number, expires := w.random.Int64N(spread)-spread/2, w.mishap(w.mix.Expiring)
+	number, expires := w.random.Int64N(spread)-spread/2, w.faultChance(w.mix.Expiring)
 	switch {
 	case counter && expires && w.chance(0.3):
 		return &router.Change{Value: fmt.Append(nil, number), TTL: w.drawTTL()}
@@ -189,8 +192,8 @@ func (w *workload) uniqueValue() []byte {
 	return fmt.Appendf(nil, "v%d%s", w.history.moment(), strings.Repeat(".", padding))
 }
 
-func (w *workload) patience() time.Duration {
-	if !w.mishap(w.mix.Cancel) {
+func (w *workload) timeout() time.Duration {
+	if !w.faultChance(w.mix.Cancel) {
 		return 0
 	}
 	return 1 + w.upTo(pick(w.world, 5*time.Millisecond, time.Second))
@@ -205,8 +208,10 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 		call.Op = &router.WriteOp{Key: key, Change: *change}
 	}
 	end := w.beginCall(record)
-	c.submit(call, w.patience(), func() {
-		record.ended, record.result, record.err = w.history.moment(), call.Answer(), call.Err
+	c.submit(call, w.timeout(), func() {
+		record.ended = w.history.moment()
+		record.result = call.Answer()
+		record.err = call.Err
 		w.learn(key, call.Answer().GetRevision())
 		if record.unknown() {
 			w.stats[UnknownOutcomes]++
@@ -217,7 +222,7 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 }
 
 // beginCall returns what ends the call. Calls ride out every fault, so the only errors allowed are the caller's own
-// giving up, a write that outlived its retry record or met a full disk, and a scan that lost its pin.
+// giving up, a write that outlived its dedup record or met a full disk, and a scan that lost its pin.
 func (w *workload) beginCall(call fmt.Stringer) func(error) {
 	w.stats[Calls]++
 	end, beganInStorm, began := w.begin(call), w.stormy, w.now

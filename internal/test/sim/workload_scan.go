@@ -19,7 +19,9 @@ func (w *workload) drawQuery() router.Query {
 	query := router.Query{Range: w.drawRange(), Limit: pick[int64](w.world, 0, 0, 0, 1, 2, 5), Reverse: w.chance(0.5), KeysOnly: w.chance(0.2)}
 	if w.chance(0.3) {
 		prefix := pick(w.world, "", "", "a")
-		query.Range, query.PrefixLength, query.Delimiter = meta.Prefix(prefix), len(prefix), pick(w.world, "\x00", "\xff", "a", "a\x00")
+		query.Range = meta.Prefix(prefix)
+		query.PrefixLength = len(prefix)
+		query.Delimiter = pick(w.world, "\x00", "\xff", "a", "a\x00")
 		if w.chance(0.3) {
 			after, _ := query.Row(prefix + pick(w.world, awkwardKeys...))
 			query.Range = query.Range.Past(after, query.Reverse)
@@ -28,28 +30,28 @@ func (w *workload) drawQuery() router.Query {
 	return query
 }
 
-func (w *workload) drawDawdle() time.Duration {
-	if !w.mishap(w.mix.Dawdle) {
+func (w *workload) drawPageDelay() time.Duration {
+	if !w.faultChance(w.mix.Dawdle) {
 		return 0
 	}
 	return w.between(0, 3*time.Second)
 }
 
-// scan reads a range to its end. Once it has its snapshot, dawdle says how long it waits before each page.
-func (w *workload) scan(c *client, query router.Query, dawdle func() time.Duration, done func(error)) {
+// scan reads a range to its end. Once it has its snapshot, pageDelay says how long it waits before each page.
+func (w *workload) scan(c *client, query router.Query, pageDelay func() time.Duration, done func(error)) {
 	record := &scanRecord{client: c.name, query: query, at: w.now}
 	if query.Revision == 0 {
 		record.began = w.history.moment()
 	}
-	w.runScan(c, record, dawdle, done)
+	w.runScan(c, record, pageDelay, done)
 }
 
-func (w *workload) runScan(c *client, record *scanRecord, dawdle func() time.Duration, done func(error)) {
+func (w *workload) runScan(c *client, record *scanRecord, pageDelay func() time.Duration, done func(error)) {
 	w.history.scans = append(w.history.scans, record)
 	scan, end, outstanding := router.NewScan(record.query), w.beginCall(record), 0
 	var proceed func()
 	fetch := func(call *router.Call) {
-		c.submit(call, w.patience(), func() {
+		c.submit(call, w.timeout(), func() {
 			w.takePage(record, scan, call)
 			w.after(pick(w.world, 0, 0, w.upTo(20*ms)), func() {
 				outstanding--
@@ -68,7 +70,7 @@ func (w *workload) runScan(c *client, record *scanRecord, dawdle func() time.Dur
 				var wait time.Duration
 				outstanding++
 				if call.Op.(*router.PageOp).Request.Revision != 0 {
-					wait = dawdle()
+					wait = pageDelay()
 				}
 				w.after(wait, func() { fetch(call) })
 			}
@@ -94,6 +96,8 @@ func (w *workload) takePage(record *scanRecord, scan *router.Scan, call *router.
 		w.stats[ScansInPages]++
 	}
 	if record.err == nil {
-		record.rows, record.revision, record.err = append(record.rows, rows...), scan.Revision(), err
+		record.rows = append(record.rows, rows...)
+		record.revision = scan.Revision()
+		record.err = err
 	}
 }

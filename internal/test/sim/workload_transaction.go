@@ -42,7 +42,7 @@ func (w *workload) drawPlan() plan {
 	}
 }
 
-// someKeys ascend.
+// someKeys draws some of the run's keys, in ascending order.
 func (w *workload) someKeys(most int) []string {
 	keys := make([]string, max(1+w.random.IntN(most), 1+w.random.IntN(most)))
 	for i := range keys {
@@ -79,7 +79,7 @@ func (w *workload) update(c *client, p plan, past meta.Revision, done func()) {
 }
 
 func (r *reader) proceed(next int) {
-	r.after(pick(r.world, 0, 0, r.upTo(20*ms), r.drawDawdle()), func() {
+	r.after(pick(r.world, 0, 0, r.upTo(20*ms), r.drawPageDelay()), func() {
 		switch {
 		case next < len(r.plan.reads):
 			r.read(r.plan.reads[next], func() { r.proceed(next + 1) })
@@ -98,7 +98,7 @@ func (r *reader) read(p planned, next func()) {
 		call.Op = &router.CoverOp{Snapshot: r.snapshot, Range: p.query.Range}
 	}
 	r.stats[Calls]++
-	r.client.submit(call, r.patience(), func() {
+	r.client.submit(call, r.timeout(), func() {
 		if call.Err != nil {
 			r.fail(call.Err)
 			return
@@ -120,7 +120,7 @@ func (r *reader) read(p planned, next func()) {
 func (r *reader) scanCovered(query router.Query, next func()) {
 	query.Revision = r.snapshot.Revision()
 	record := &scanRecord{client: r.client.name, query: query, began: r.began, at: r.now}
-	r.runScan(r.client, record, r.drawDawdle, func(err error) {
+	r.runScan(r.client, record, r.drawPageDelay, func(err error) {
 		if err != nil {
 			r.done()
 			return
@@ -165,7 +165,7 @@ func (w *workload) drawConditional() *api.Transaction {
 // drawBranch ends one key's operations with a value or a delta that no other write has, so the stored versions show
 // whether the branch ran.
 func (w *workload) drawBranch(keys []string) (ops []*api.Write) {
-	witness := pick(w.world, keys...)
+	unique := pick(w.world, keys...)
 	for _, key := range keys {
 		op := func(kind api.Write_Kind, delta int64) *api.Write {
 			return &api.Write{Kind: kind, Key: []byte(key), Delta: delta}
@@ -174,14 +174,16 @@ func (w *workload) drawBranch(keys []string) (ops []*api.Write) {
 		case draw == 0:
 			ops = append(ops, op(api.Write_ADD, math.MaxInt64), op(api.Write_ADD, math.MaxInt64))
 		case draw < 10:
-			if ops = append(ops, op(pick(w.world, api.Write_HOLD, api.Write_DELETE), 0)); key != witness && w.chance(0.7) {
+			ops = append(ops, op(pick(w.world, api.Write_HOLD, api.Write_DELETE), 0))
+			if key != unique && w.chance(0.7) {
 				continue
 			}
 		}
 		for range pick(w.world, 1, 1, 1, 2) {
 			change := w.drawStore(w.isCounter(key))
 			store := op(change.Kind, change.Delta)
-			store.Value, store.Ttl = change.Value, change.TTL.Microseconds()
+			store.Value = change.Value
+			store.Ttl = change.TTL.Microseconds()
 			ops = append(ops, store)
 		}
 	}
@@ -196,7 +198,7 @@ func (w *workload) commit(c *client, t *api.Transaction, snapshot meta.Revision,
 	record := &transactionRecord{Transaction: t, client: c.name, began: w.history.moment(), at: w.now, seen: c.seen, snapshot: snapshot}
 	w.history.transactions = append(w.history.transactions, record)
 	var id string
-	if w.mishap(w.mix.Twins) {
+	if w.faultChance(w.mix.Twins) {
 		id = fmt.Sprint("request ", record.began)
 		end := w.begin(&task{"the wait before " + id + " is sent again"})
 		w.after(w.upTo(pick(w.world, 5*ms, 2000*ms)), func() {
@@ -211,7 +213,7 @@ func (w *workload) sendCommit(c *client, record *transactionRecord, id string, d
 	change := router.Change{Kind: api.Write_TRANSACT, Transaction: record.Transaction, RequestID: id}
 	call, end := &router.Call{Op: &router.WriteOp{Key: string(meta.PrimaryKey(record.Transaction)), Change: change}}, w.beginCall(record)
 	record.seen = min(record.seen, c.seen)
-	c.submit(call, w.patience(), func() {
+	c.submit(call, w.timeout(), func() {
 		record.answer(call.Answer(), call.Err, w.history.moment())
 		if call.Err == nil && call.Answer().Outcome == api.Outcome_OK {
 			for _, op := range record.Then {

@@ -36,11 +36,12 @@ func (x *watcher) String() string { return x.record.String() }
 
 func (x *watcher) open(after meta.Revision) {
 	record := &watchRecord{client: x.client.name, keys: x.keys, after: after, began: x.history.moment(), at: x.now}
-	x.record, x.history.watches = record, append(x.history.watches, record)
+	x.record = record
+	x.history.watches = append(x.history.watches, record)
 	x.logf("begins %v", record)
 	ready := func() {
 		wait := x.upTo(ms)
-		if x.mishap(x.stall) {
+		if x.faultChance(x.stall) {
 			wait = x.between(0, 3*time.Second)
 		}
 		x.after(wait, func() {
@@ -60,7 +61,8 @@ func (x *watcher) take() {
 	if len(record.news) == 0 {
 		record.established = x.history.moment()
 	}
-	if record.news = append(record.news, news...); len(news) > 0 {
+	record.news = append(record.news, news...)
+	if len(news) > 0 {
 		x.client.seen = max(x.client.seen, record.reached())
 	}
 	switch {
@@ -90,7 +92,7 @@ func (x *watcher) review() {
 	if x.stopped && x.goal == 0 {
 		x.goal = max(x.versions.newest(x.keys), 1)
 		if x.chance(0.02) {
-			x.goal = max(x.goal, x.record.reached()) + 1 // In a quiet range only a notice of progress gets there.
+			x.goal = max(x.goal, x.record.reached()) + 1 // In an idle range only a notice of progress gets there.
 		}
 	}
 	switch {
@@ -98,7 +100,7 @@ func (x *watcher) review() {
 		x.close()
 		x.end()
 		return
-	case x.mishap(0.03):
+	case x.faultChance(0.03):
 		x.stats[WatchesResumed]++
 		x.close()
 		x.client = pick(x.world, x.clients...)

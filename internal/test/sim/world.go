@@ -24,7 +24,7 @@ type world struct {
 	// everFilled says that some disk has been full.
 	everFilled bool
 
-	agenda    agenda
+	events    eventQueue
 	scheduled int
 }
 
@@ -34,17 +34,18 @@ func newWorld(seed uint64, trace io.Writer) *world {
 
 // after schedules an action. Actions for the same moment run in the order they were scheduled.
 func (w *world) after(delay time.Duration, action func()) {
-	if w.scheduled++; w.scheduled > maxEvents {
+	w.scheduled++
+	if w.scheduled > maxEvents {
 		failf("the run is still busy after %d events", maxEvents)
 	}
-	heap.Push(&w.agenda, &event{at: w.now + max(delay, 0), order: w.scheduled, action: action})
+	heap.Push(&w.events, &event{at: w.now + max(delay, 0), order: w.scheduled, action: action})
 }
 
 // advance runs everything that is due within a length of time.
 func (w *world) advance(length time.Duration) {
 	end := w.now + length
-	for len(w.agenda) > 0 && w.agenda[0].at <= end {
-		next := heap.Pop(&w.agenda).(*event)
+	for len(w.events) > 0 && w.events[0].at <= end {
+		next := heap.Pop(&w.events).(*event)
 		w.now = next.at
 		next.action()
 	}
@@ -53,8 +54,8 @@ func (w *world) advance(length time.Duration) {
 
 func (w *world) chance(probability float64) bool { return w.random.Float64() < probability }
 
-// mishap is a chance that only comes up while there are faults.
-func (w *world) mishap(probability float64) bool {
+// faultChance is a chance that comes up only during the storm.
+func (w *world) faultChance(probability float64) bool {
 	return w.stormy && probability > 0 && w.chance(probability)
 }
 
@@ -62,15 +63,15 @@ func (w *world) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(w.random.Int64N(int64(most-least)+1))
 }
 
-// upTo favours short times: each of six halvings of most is as likely as the next.
+// upTo draws a time of at most most. It favours short times: each of six halvings of most is as likely as the next.
 func (w *world) upTo(most time.Duration) time.Duration { return w.between(0, most>>w.random.IntN(6)) }
 
-// fork gives a part its own stream of chance.
+// fork gives a part of the run its own stream of random numbers.
 func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.random.Uint64(), w.random.Uint64())) }
 
 func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
 
-// tracing guards the lines that are too frequent to prepare for nothing.
+// tracing reports whether the run is traced. It guards the lines that are too frequent to format for nothing.
 func (w *world) tracing() bool { return w.trace != nil }
 
 func (w *world) logf(format string, args ...any) {
@@ -90,24 +91,24 @@ type event struct {
 	action func()
 }
 
-// agenda is a heap of events, the earliest first.
-type agenda []*event
+// eventQueue is a heap of events, the earliest first.
+type eventQueue []*event
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(e any)   { *a = append(*a, e.(*event)) }
+func (a eventQueue) Len() int      { return len(a) }
+func (a eventQueue) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a *eventQueue) Push(e any)   { *a = append(*a, e.(*event)) }
 
-func (a agenda) Less(i, j int) bool {
+func (a eventQueue) Less(i, j int) bool {
 	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].order < a[j].order
 }
 
-func (a *agenda) Pop() any {
+func (a *eventQueue) Pop() any {
 	last := (*a)[len(*a)-1]
 	*a = (*a)[:len(*a)-1]
 	return last
 }
 
-// stream delivers in order, so one slow item holds up those behind it.
+// stream delivers items in order, so one slow item holds up those behind it.
 type stream struct{ last time.Duration }
 
 func (s *stream) send(w *world, delay time.Duration, deliver func()) {

@@ -9,51 +9,54 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// watch is who sees every step of every node.
-type watch struct {
+// observer sees every step of every node. It feeds the checkers, and tells the nemesis of the moments that are worth a
+// fault.
+type observer struct {
 	*world
 	raft     *raftChecker
 	replicas *replicaChecker
 	pins     *pinChecker
 	expiry   *expiryChecker
-	clocks   *clockWatch
+	clocks   *clockChecker
 	copies   *copyChecker
 	versions ledger
-	// replicaStopped says that one has, so its shard may be short of a voter and unable to spare another.
+	// replicaStopped says that some replica has stopped, so its shard may be short of a voter and unable to spare another.
 	replicaStopped bool
-	// stirred is when a node last logged an entry, or sent more than an idle one does.
-	stirred time.Duration
+	// lastActive is when a node last logged an entry, or sent more than an idle one does.
+	lastActive time.Duration
 
 	// turningPoint is told when a node begins to lead, logs a split or a change of replicas, or notes something about a shard.
 	turningPoint func(*machine)
-	// mergeStep is told when a leader logs one. The last is the entry that absorbs.
+	// mergeStep is told when a leader logs a step of a merge. The last step is the entry that absorbs.
 	mergeStep func(id meta.ShardID, last bool)
 	// transactionStep is told when a leader logs a prepare or a decision.
 	transactionStep func(*machine, *wire.Write)
-	// snapshotStep is told when a part of one is sent.
+	// snapshotStep is told when a part of a snapshot is sent.
 	snapshotStep func(from, to meta.NodeID)
 }
 
-func newWatch(w *world, history time.Duration) *watch {
+func newObserver(w *world, history time.Duration) *observer {
 	versions := ledger{}
-	return &watch{
+	return &observer{
 		world: w, raft: newRaftChecker(w), pins: &pinChecker{history: history}, versions: versions,
 		turningPoint: func(*machine) {}, mergeStep: func(meta.ShardID, bool) {},
 		transactionStep: func(*machine, *wire.Write) {}, snapshotStep: func(_, _ meta.NodeID) {},
-		expiry: newExpiryChecker(), clocks: &clockWatch{},
-		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]sighting{}},
+		expiry: newExpiryChecker(), clocks: &clockChecker{},
+		replicas: &replicaChecker{world: w, versions: versions, seen: map[appliedAt]firstSeen{}},
 	}
 }
 
-func (w *watch) sent(to meta.NodeID, frame *wire.Frame) {
+// sent is told of each frame between nodes.
+func (w *observer) sent(to meta.NodeID, frame *wire.Frame) {
 	if len(frame.SnapshotParts) > 0 {
 		w.snapshotStep(meta.NodeID(frame.From), to)
 	}
 	if !idleTraffic(frame) {
-		w.stirred = w.now
+		w.lastActive = w.now
 	}
 	for _, order := range frame.Orders {
-		switch w.stats[Orders]++; placement.Kind(order.Kind) {
+		w.stats[Orders]++
+		switch placement.Kind(order.Kind) {
 		case placement.Merge:
 			w.stats[AutomaticMerges]++
 		case placement.SplitByLoad:
@@ -71,8 +74,9 @@ func idleTraffic(frame *wire.Frame) bool {
 	return bare.SizeVT() == frame.SizeVT()
 }
 
-func (w *watch) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool) {
-	w.stirred = w.now
+// logged is told of each entry that a replica appends to its log.
+func (w *observer) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool) {
+	w.lastActive = w.now
 	if entry.Members != nil || leads && len(entry.Data) == 0 {
 		w.turningPoint(m)
 	} else if leads {
@@ -82,9 +86,10 @@ func (w *watch) logged(m *machine, id meta.ShardID, entry raft.Entry, leads bool
 	}
 }
 
-func (w *watch) proposed(m *machine, id meta.ShardID, command *wire.Command) {
+func (w *observer) proposed(m *machine, id meta.ShardID, command *wire.Command) {
 	if split := command.Split; split != nil {
-		if w.turningPoint(m); !split.Pinned {
+		w.turningPoint(m)
+		if !split.Pinned {
 			w.stats[AutomaticSplits]++
 		}
 	}
@@ -96,7 +101,7 @@ func (w *watch) proposed(m *machine, id meta.ShardID, command *wire.Command) {
 	}
 }
 
-func (w *watch) proposedWrites(m *machine, command *wire.Command) {
+func (w *observer) proposedWrites(m *machine, command *wire.Command) {
 	revision := meta.Revision(command.Revision)
 	for _, batch := range command.Writes {
 		for _, write := range batch.Writes {
@@ -120,13 +125,14 @@ func (w *watch) proposedWrites(m *machine, command *wire.Command) {
 	}
 }
 
-// errand counts the ways in which transactions are finished.
-func (w *watch) errand(errand *meta.CoordinatorTask) {
+// taskStarted counts the kinds of coordinator task: a commit, the resolution of overdue locks, and the delivery of a
+// decision.
+func (w *observer) taskStarted(task *meta.CoordinatorTask) {
 	switch {
-	case errand.Overdue == nil:
+	case task.Overdue == nil:
 		w.stats[Attempts]++
-	case errand.Overdue.Commit == 0:
-		w.stats[LocksSettled]++
+	case task.Overdue.Commit == 0:
+		w.stats[LocksResolved]++
 	default:
 		w.stats[DecisionsDelivered]++
 	}

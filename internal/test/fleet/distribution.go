@@ -7,19 +7,20 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// census is how many of the users' shards each live node holds and leads, by zone.
-type census [zones][]holding
+// distribution is how many of the users' shards each live node holds and leads, by zone.
+type distribution [zones][]holding
 
 type holding struct{ replicas, leaders int }
 
-func takeCensus(machines []*machine) (c census) {
+func distributionOf(machines []*machine) (c distribution) {
 	for _, m := range machines {
 		var h holding
 		for view := range m.node.Replicas() {
 			if view.Address.Shard == meta.SystemShard {
 				continue
 			}
-			if h.replicas++; view.Raft.Role == raft.Leader {
+			h.replicas++
+			if view.Raft.Role == raft.Leader {
 				h.leaders++
 			}
 		}
@@ -29,11 +30,12 @@ func takeCensus(machines []*machine) (c census) {
 }
 
 // lacking is the fewest replicas to create for each zone to hold every shard, and each empty node an even share.
-func (c census) lacking(shards int) (least int) {
+func (c distribution) lacking(shards int) (least int) {
 	for _, zone := range c {
 		least += shards
 		for _, h := range zone {
-			if least -= h.replicas; h.replicas == 0 {
+			least -= h.replicas
+			if h.replicas == 0 {
 				least += shards / len(zone)
 			}
 		}
@@ -41,7 +43,7 @@ func (c census) lacking(shards int) (least int) {
 	return least
 }
 
-func (c census) unevenness(shards int) (worst float64) {
+func (c distribution) unevenness(shards int) (worst float64) {
 	off := func(count, among int) float64 { return math.Abs(float64(count*among)/float64(shards) - 1) }
 	nodes := 0
 	for _, zone := range c {

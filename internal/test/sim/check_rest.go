@@ -28,28 +28,29 @@ const (
 // awaitRest wants the cluster to recover, and then for a while to log nothing and send only what idle nodes do.
 func (r *run) awaitRest(length time.Duration) {
 	const step = 100 * ms
-	limit, watch := recoveryLimit, r.cluster.watch
+	limit, observer := recoveryLimit, r.cluster.observer
 	if r.scenario.Settings.Balance {
 		limit = balancingLimit
 	}
 	for deadline := r.now + limit; r.now <= deadline; {
-		if r.advance(step); watch.stirred > r.now-step || r.findUnrest() != nil {
+		r.advance(step)
+		if observer.lastActive > r.now-step || r.findUnrecovered() != nil {
 			continue
 		}
 		since := r.now
-		for watch.stirred < since && r.now < since+length {
+		for observer.lastActive < since && r.now < since+length {
 			r.advance(step)
 		}
-		if watch.stirred < since && r.findUnrest() == nil {
+		if observer.lastActive < since && r.findUnrecovered() == nil {
 			return
 		}
 	}
-	unrest := cmp.Or(r.findUnrest(), errors.New("the nodes keep busy"))
+	unrest := cmp.Or(r.findUnrecovered(), errors.New("the nodes keep busy"))
 	failf("no recovery within %v: %v\n%s", limit, unrest, describeCluster(r.cluster))
 }
 
-// findUnrest names one way in which the cluster has not recovered.
-func (r *run) findUnrest() error {
+// findUnrecovered names one way in which the cluster has not recovered.
+func (r *run) findUnrecovered() error {
 	if len(r.schedule.unfinished) > 0 {
 		return fmt.Errorf("a call is unfinished: %v", r.schedule.unfinished[0])
 	}
@@ -130,7 +131,7 @@ func checkGroup(views []node.ReplicaView, replicas int) error {
 		case view.Raft.Applied != leader.Raft.Last.Index:
 			return fmt.Errorf("has %v, which is behind", replica)
 		case !view.Quiesced:
-			return fmt.Errorf("has %v, which is not quiet", replica)
+			return fmt.Errorf("has %v, which is not quiesced", replica)
 		}
 	}
 	return nil
@@ -143,8 +144,8 @@ func checkProcess(m *machine) error {
 	if m.process.node.Backlogged() || len(m.process.stuck) > 0 {
 		return errors.New("still holds entries back")
 	}
-	if !m.process.courier.dispatcher.Idle() {
-		return errors.New("has yet to finish an errand")
+	if !m.process.coordinator.dispatcher.Idle() {
+		return errors.New("has yet to finish a coordinator task")
 	}
 	if m.process.node.Stats().InDoubt {
 		return errors.New("is still in doubt")
@@ -166,13 +167,14 @@ func checkListing(n *node.Node) error {
 	for _, status := range n.Shards("", len(held)+1) {
 		listed = append(listed, meta.ShardID(status.Route.Shard.Id))
 	}
-	if slices.Sort(listed); !slices.Equal(held, listed) {
+	slices.Sort(listed)
+	if !slices.Equal(held, listed) {
 		return fmt.Errorf("holds the shards %v, and lists %v", held, listed)
 	}
 	return nil
 }
 
-// checkStates wants each replica stored as it stands, counted, and with its horizon past all its writes.
+// checkStates wants each replica stored as it stands, counted, and with its GC threshold past all its writes.
 func (r *run) checkStates(m *machine) error {
 	for view := range m.views() {
 		switch state := storedState(m.disk, view.Address); {
@@ -184,23 +186,24 @@ func (r *run) checkStates(m *machine) error {
 		case state.UncountedRevision != 0:
 			return fmt.Errorf("has not counted shard %d", view.Address.Shard)
 		case r.scenario.Settings.History != never && len(state.Periods) > 0 && state.Versions > 0:
-			return fmt.Errorf("has shard %d, whose horizon is not past its writes", view.Address.Shard)
+			return fmt.Errorf("has shard %d, whose GC threshold is not past its writes", view.Address.Shard)
 		}
 	}
 	return nil
 }
 
-// checkDisk wants it to hold its replicas and nothing else. It has them all compared at their last index.
+// checkDisk wants a disk to hold its node's replicas and nothing else. It also has each replica compared at its last
+// index.
 func checkDisk(m *machine) error {
 	held := map[store.Address]bool{}
 	owned := 0
 	for view := range m.views() {
 		held[view.Address] = true
-		stock := m.watch.replicas.observe(m.disk, view.Address)
-		if err := stock.checkTidy(); err != nil {
+		replica := m.observer.replicas.observe(m.disk, view.Address)
+		if err := replica.checkCollected(); err != nil {
 			return err
 		}
-		owned += stock.versions
+		owned += replica.versions
 	}
 	for key := range stored(m.disk, store.Records()) {
 		if owner, _, _ := parseRecordKey(key); !held[owner] {

@@ -10,25 +10,25 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// stock is what a disk holds of one replica.
-type stock struct {
+// storedReplica is what a disk holds of one replica.
+type storedReplica struct {
 	*wire.ReplicaState
 	owner      store.Address
 	descriptor meta.Descriptor
-	// readable is the versions that a read at or above the horizon can see, and digest sums them up.
+	// readable is the versions that a read at or above the GC threshold can see, and checksum sums them up.
 	readable []versionName
-	digest   digest
+	checksum checksum
 	// versions is how many there are in all, and counted the size of those that the replica should have counted.
 	versions int
 	counted  store.Size
 	// largestKey is the most bytes that the versions of one key have.
 	largestKey int64
 	// pending sums up the locks and decisions, and locked has the revision of the lock on each key that one may write.
-	pending digest
+	pending checksum
 	locked  map[string]meta.Revision
 }
 
-// storedState is nil if the disk has none.
+// storedState returns a replica's applied state, or nil if the disk has none.
 func storedState(engine store.Engine, owner store.Address) *wire.ReplicaState {
 	value, found := engine.Get(recordSpan(owner, stateTag).Start)
 	if !found {
@@ -37,42 +37,47 @@ func storedState(engine store.Engine, owner store.Address) *wire.ReplicaState {
 	return decode(value, &wire.ReplicaState{})
 }
 
-func takeStock(engine store.Engine, owner store.Address) stock {
-	s := stock{ReplicaState: storedState(engine, owner), owner: owner}
+// readStoredReplica reads all that a disk holds of a replica, and fails on a version above the replica's revision.
+func readStoredReplica(engine store.Engine, owner store.Address) storedReplica {
+	s := storedReplica{ReplicaState: storedState(engine, owner), owner: owner}
 	s.descriptor = meta.DescriptorFrom(s.Shard)
-	s.takePending(engine)
+	s.readPending(engine)
 	var name versionName
 	var prefix []byte
 	var keyBytes int64
 	hidden := false
 	for key, value := range stored(engine, versionSpan(s.descriptor)) {
 		if !bytes.Equal(prefix, key[:len(key)-revisionBytes]) {
-			prefix, name.key = append(prefix[:0], key[:len(key)-revisionBytes]...), parseUserKey(key)
+			prefix = append(prefix[:0], key[:len(key)-revisionBytes]...)
+			name.key = parseUserKey(key)
 			keyBytes, hidden = 0, false
 		}
-		if name.revision = parseRevision(key); int64(name.revision) > s.Revision {
+		name.revision = parseRevision(key)
+		if int64(name.revision) > s.Revision {
 			failf("%v holds %v, above its revision %d", s, name, s.Revision)
 		}
 		size := store.Size{Bytes: int64(len(name.key) + len(value) - 1), Versions: 1}
 		keyBytes += size.Bytes
-		s.versions, s.largestKey = s.versions+1, max(s.largestKey, keyBytes)
+		s.versions = s.versions + 1
+		s.largestKey = max(s.largestKey, keyBytes)
 		if int64(name.revision) > s.UncountedRevision || bytes.Compare(key, s.UncountedKey) < 0 {
 			s.counted = s.counted.Plus(size)
 		}
 		old := int64(name.revision) <= s.GcThreshold
 		if !old || !hidden && !isDeletion(value) {
 			s.readable = append(s.readable, name)
-			s.digest.add(key, value)
+			s.checksum.add(key, value)
 		}
 		hidden = old
 	}
 	return s
 }
 
-func (s *stock) takePending(engine store.Engine) {
+func (s *storedReplica) readPending(engine store.Engine) {
 	s.locked = map[string]meta.Revision{}
 	for key, value := range stored(engine, store.Span{Start: recordSpan(s.owner, lockTag).Start, End: recordSpan(s.owner, decisionTag).End}) {
-		if s.pending.add(key[recordTagAt:], value); key[recordTagAt] == lockTag {
+		s.pending.add(key[recordTagAt:], value)
+		if key[recordTagAt] == lockTag {
 			lock := decode(value, &wire.Lock{})
 			for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
 				if !lock.Reservation {
@@ -83,25 +88,29 @@ func (s *stock) takePending(engine store.Engine) {
 	}
 }
 
-func (s stock) String() string { return fmt.Sprintf("shard %d on %v", s.owner.Shard, s.owner.Replica) }
+func (s storedReplica) String() string {
+	return fmt.Sprintf("shard %d on %v", s.owner.Shard, s.owner.Replica)
+}
 
-func (s stock) checkSize() {
+// checkSize compares the size that the replica has counted with what it holds.
+func (s storedReplica) checkSize() {
 	if claimed := (store.Size{Bytes: s.Bytes, Versions: s.Versions}); claimed != s.counted {
 		failf("%v counts %+v and holds %+v", s, claimed, s.counted)
 	}
 }
 
-// checkReadable finds a clean-up that took too much, or took a deletion and left what that hid.
-func (s stock) checkReadable(versions ledger) {
+// checkReadable compares the readable versions with the ledger. It finds an MVCC GC that took too much, or that took a
+// deletion marker and left the versions under it.
+func (s storedReplica) checkReadable(versions ledger) {
 	want := versions.readable(s.descriptor.Range, meta.Revision(s.GcThreshold), meta.Revision(s.Revision), s.locked)
 	if !slices.Equal(s.readable, want) {
-		failf("%v, from its horizon %d,\n  reads:     %v\n  should be: %v", s, s.GcThreshold, s.readable, want)
+		failf("%v, from its GC threshold %d,\n  reads:     %v\n  should be: %v", s, s.GcThreshold, s.readable, want)
 	}
 }
 
-// checkTidy is for a shard at rest. A large one may put its clean-up off until that is worth a walk: until the writes
-// that the horizon has passed are a 64th of its versions. Each of those makes at most two versions unreadable.
-func (s stock) checkTidy() error {
+// checkCollected is for a shard at rest. A large one may put its GC off until that is worth a walk: until the writes
+// that the GC threshold has passed are a 64th of its versions. Each of those makes at most two versions unreadable.
+func (s storedReplica) checkCollected() error {
 	const smallShard, share = 1024, 64 / 2
 	if s.pending.count > 0 {
 		return fmt.Errorf("keeps %d locks and decisions in shard %d", s.pending.count, s.owner.Shard)
