@@ -35,6 +35,7 @@ type adminOperation interface {
 
 func (op *adminOp) admin() *adminOp { return op }
 
+// newAdminOperation wraps an operation in the type that has room for its kind's progress.
 func newAdminOperation(op adminOp) adminOperation {
 	switch op.Op.(type) {
 	case *api.Request_Split:
@@ -77,6 +78,8 @@ func (a *adminDispatcher) serve(r *replica) {
 	})
 }
 
+// serveOne passes an operation to its owner. An operator's change first waits for a barrier, and an order needs none,
+// since it names the generation that it is for.
 func (a *adminDispatcher) serveOne(r *replica, operation adminOperation) wait {
 	op := operation.admin()
 	if op.order != nil && !op.begun && meta.Generation(op.order.Generation) != r.generation() {

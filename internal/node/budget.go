@@ -33,6 +33,7 @@ func (b *budget) admits(r *replica) bool {
 	return b.hasRoom()
 }
 
+// setUnapplied sets a leader's share, and touches the starved leaders if there is now room.
 func (b *budget) setUnapplied(r *replica, bytes int) {
 	b.SetUnapplied(&r.budget.Share, bytes)
 	if b.hasRoom() {

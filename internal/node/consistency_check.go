@@ -65,6 +65,7 @@ type checkRound struct {
 	hashes  []*api.ReplicaHash
 }
 
+// serve takes a check through its rounds, and answers once every voter that can has given its checksum.
 func (c *checker) serve(r *replica, op *checkOp) wait {
 	if !op.begun {
 		return c.beginRound(r, op)
@@ -87,6 +88,7 @@ func (c *checker) forgetAnswered() {
 	c.led = slices.DeleteFunc(c.led, func(op *checkOp) bool { return op.answered })
 }
 
+// beginRound proposes the entry at which the replicas are to compute their checksums.
 func (c *checker) beginRound(r *replica, op *checkOp) wait {
 	c.forgetAnswered()
 	switch {

@@ -46,6 +46,7 @@ type checksum struct {
 	hash *uint64
 }
 
+// begin takes on the checksum that applying a check has opened, unless the node has too many.
 func (s *checksummer) begin(r *replica, index raft.Index, effect *shard.Effect) {
 	if len(s.waiting)+len(s.working) >= maxChecksums {
 		effect.Checksum.Close()
@@ -55,6 +56,7 @@ func (s *checksummer) begin(r *replica, index raft.Index, effect *shard.Effect) 
 	s.startJobs()
 }
 
+// startJobs gives the free jobs to the checksums that have waited longest.
 func (s *checksummer) startJobs() {
 	for len(s.working) < maxChecksumJobs {
 		c := find(s.waiting, func(c *checksum) bool { return !c.slowly || c.worked < s.clock.Ticks() })
@@ -69,6 +71,7 @@ func (s *checksummer) startJobs() {
 	}
 }
 
+// finishJob queues a checksum for its next job, or sends the finished hash to the leader.
 func (s *checksummer) finishJob(c *checksum, more bool) {
 	s.working = without(s.working, c)
 	switch r := c.replica; {

@@ -73,12 +73,13 @@
 //
 // The client sends the whole transaction to the leader of the shard that holds its primary key.
 //
-//	intake.go           queue         check the disk quota
-//	txn_coordinator.go  coordinate    give the host a coordinator task, which package router runs as two-phase commit
-//	propose.go          proposeWrites each prepare, decision and lock resolution comes to its shard as a put does
-//	node.go             TaskFinished  answer the client
-//	expiry.go           sweep, act    if the coordinator dies, each shard finds its locks overdue
-//	txn_coordinator.go  resolveLocks  and starts a task that asks the primary key's shard for the outcome
+//	intake.go                  queue          check the disk quota
+//	txn_coordinator.go         coordinate     give the host a coordinator task
+//	router/txn_coordinator.go                 the host's router runs two-phase commit
+//	propose.go                 proposeWrites  each prepare, decision and lock resolution comes to its shard as a put does
+//	node.go                    TaskFinished   answer the client
+//	expiry.go                  sweep, act     if the coordinator dies, each shard finds its locks overdue
+//	txn_coordinator.go         resolveLocks   and starts a task that asks the primary key's shard for the outcome
 //
 // # MVCC GC
 //

@@ -106,6 +106,7 @@ func (e *expirer) resetTimer(r *replica) {
 	e.setTimer(r)
 }
 
+// tick gives each replica whose timer is due a sweep, as soon as its machine is free.
 func (e *expirer) tick() {
 	for range e.limits.WakesPerTick {
 		r, fired := e.timers.PopDue(e.clock.Time())
@@ -159,7 +160,9 @@ func (e *expirer) sweep(r *replica, due time.Duration) {
 	}
 	job := &sweepJob{
 		revision: e.clock.Now(), uptime: e.clock.Uptime(), findsKeys: true, leads: r.leader != nil,
-		sweep: shard.Sweep{Now: now, Through: now.Add(-expiryMargin), Steps: sweepFactor * e.limits.WalkSteps, Bytes: e.limits.EntryBytes},
+		sweep: shard.Sweep{
+			Now: now, Through: now.Add(-expiryMargin), Steps: sweepFactor * e.limits.WalkSteps, Bytes: e.limits.EntryBytes,
+		},
 	}
 	if job.leads {
 		job.findsKeys = r.state.Applied.Index >= r.leader.expiry.proposed

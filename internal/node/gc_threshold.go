@@ -88,6 +88,7 @@ func (g *gcPolicy) mergeEndsScan(left, right *replica) bool {
 	return from < to && (g.awaitsPins() || g.pins.limit(lower.Bounds(), from, to) < to)
 }
 
+// tick decides whether the history hold is in force, drops the pins that have lapsed, and weighs the rest.
 func (g *gcPolicy) tick() {
 	if g.clock.Ticks()%failureTicks == 0 {
 		g.lookForStranded()
@@ -134,6 +135,7 @@ func (g *gcPolicy) holdToState(leadsSystem bool) *wire.HistoryHold {
 	return nil
 }
 
+// weighPinnedHistory tells the disk's quota, and so the heartbeats, how much history the pins keep here.
 func (g *gcPolicy) weighPinnedHistory() {
 	pinned := g.pinnedBytes()
 	if tooMuch := g.space.WeighPinned(pinned); tooMuch {

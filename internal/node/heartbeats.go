@@ -22,6 +22,7 @@ type heartbeats struct {
 	removals    *removals
 }
 
+// tick counts each peer's silence, and sends a heartbeat to those that are in touch. One heartbeat carries an audit.
 func (b *heartbeats) tick() {
 	b.peers.BeginTick(b.index.systemTerm() != 0)
 	audited, audit := b.removals.nextAudit()
@@ -83,6 +84,7 @@ func (b *heartbeats) accept(p *peers.Peer, frame *wire.Frame) bool {
 	return incarnation == p.Incarnation()
 }
 
+// receive takes a peer's heartbeat, and answers at once if either node has something that the other lacks.
 func (b *heartbeats) receive(p *peers.Peer, h *wire.Heartbeat) {
 	if p.Outdated(h) {
 		return
@@ -125,6 +127,7 @@ type clockSync struct {
 	expirer *expirer
 }
 
+// compare runs at every tick, and at every heartbeat until the clock is confirmed.
 func (s *clockSync) compare() {
 	adjusted := s.clock.Follow(s.peers.Clocks(), s.peers.Cluster().Serving())
 	if adjusted.FellBack {

@@ -87,6 +87,7 @@ func (d *doubts) closeRollCall() {
 	d.disk.journal.PutRollCall(false)
 }
 
+// tick tells the operator when the last doubt has ended.
 func (d *doubts) tick() {
 	for len(d.replicas) > 0 && (d.replicas[0].removed() || !d.replicas[0].raft.InDoubt()) {
 		pop(&d.replicas)

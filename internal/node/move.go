@@ -52,7 +52,8 @@ func (m *mover) serveMove(r *replica, op *adminOp, from, to meta.NodeID) wait {
 	case op.begun && r.leader.crowded == to || m.peers.Disk(to).Full():
 		return m.replies.fail(r, op, "the disk of %v has no room for shard %d; free space there, or choose another node", to, r.Shard)
 	case op.begun || m.peers.Down(to):
-		return m.replies.failUnlessNews(r, op, "%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from)
+		return m.replies.failUnlessNews(r, op,
+			"%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from)
 	case m.peers.Member(to) == nil:
 		return m.replies.failUnlessNews(r, op, "there is no node %v; `shardctl nodes` lists them", to)
 	}
@@ -124,7 +125,8 @@ func (m *mover) serveTransfer(r *replica, op *adminOp, to meta.NodeID) wait {
 	case !member || !slices.Contains(r.state.Descriptor.Voters, target):
 		return m.replies.fail(r, op, "%v has no voting replica of shard %d; move one there first", to, r.Shard)
 	case m.peers.Down(to) || m.peers.Draining(to):
-		return m.replies.failUnlessNews(r, op, "%v is down, so %v still leads shard %d; start it or choose another node", to, self, r.Shard)
+		return m.replies.failUnlessNews(r, op,
+			"%v is down, so %v still leads shard %d; start it or choose another node", to, self, r.Shard)
 	case op.begun && m.clock.Since(op.arrived) > longTimeoutTicks:
 		return m.replies.fail(r, op, "%v did not take shard %d over from %v; see its log", to, r.Shard, self)
 	case m.clock.Since(r.leader.since) < failureTicks/2:

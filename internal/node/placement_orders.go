@@ -43,6 +43,7 @@ func (r *replica) division() *division {
 	return r.leader.division
 }
 
+// onOrder starts on an order, if the shard is led here and has not changed since placement heard of it.
 func (t *orderTaker) onOrder(o order) {
 	r := t.index.get(meta.ShardID(o.Shard))
 	if r == nil || !r.leads() || r.generation() != meta.Generation(o.Generation) {
@@ -98,6 +99,7 @@ func (t *orderTaker) split(o order, keys [][]byte) {
 	t.obey(o, &api.Request{Op: &api.Request_Split{Split: &api.Split{Keys: keys}}})
 }
 
+// obey dispatches the request that carries an order out. No client waits for the answer.
 func (t *orderTaker) obey(o order, asked *api.Request) {
 	asked.Shard = o.Shard
 	done := func(reply *api.Reply) {

@@ -46,6 +46,7 @@ type reportEpoch struct {
 	departures uint32
 }
 
+// epochOf is the epoch in force, given the term of the system shard's leader.
 func epochOf(cluster *wire.Cluster, systemTerm raft.Term) reportEpoch {
 	epoch := reportEpoch{term: systemTerm}
 	for _, member := range cluster.Members {
@@ -71,6 +72,7 @@ type summary struct {
 	leaderHeldUntil                                          meta.Revision
 }
 
+// describe is what a report would say of a led shard now.
 func (p *reporter) describe(r *replica) reported {
 	_, loadDivisible := r.meter.middle()
 	bytes := r.state.Size.Bytes
@@ -134,6 +136,7 @@ func (p *reporter) tick() {
 	p.out.Frame(leader, LogLane, meta.BatchBytes*len(p.inFlight.Shards)/shardsPerReport).Report = p.inFlight
 }
 
+// nextReport takes as many of the changed shards as fit in one report.
 func (p *reporter) nextReport() *wire.Report {
 	p.made++
 	report := &wire.Report{

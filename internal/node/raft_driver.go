@@ -70,9 +70,8 @@ func (d *raftDriver) receive(p *peers.Peer, wired *wire.RaftMessage) {
 		return
 	}
 	d.peers.Need(p)
-	r.schedule.parked = false
+	d.scheduler.unpark(r)
 	r.schedule.firstLeader = false
-	d.scheduler.touch(r)
 	if m.Kind == raft.Append {
 		if !r.hasData() && m.Index == shard.InitialPosition.Index && r.follow.leaderlessTicks < failureTicks {
 			// The parent here is about to apply the split. Rejecting would only start a needless snapshot.
@@ -144,6 +143,7 @@ func (d *raftDriver) takeReady(r *replica) {
 	}
 }
 
+// send puts a message in the frame for its replica's node, unless that node is down.
 func (d *raftDriver) send(r *replica, m raft.Message) {
 	p := d.peers.GetOrAdd(nodeOf(m.To))
 	// A learner hears nothing until its addition is applied. Were that overwritten, no descriptor would ever remove it.
@@ -159,6 +159,7 @@ func (d *raftDriver) send(r *replica, m raft.Message) {
 	push(&d.out.Frame(p.ID(), LogLane, payload).Raft, wire.MessageFrom(r.Shard, m))
 }
 
+// startFetches starts jobs that fill waiting appends from the stored log. An append is sent if its term still lasts.
 func (d *raftDriver) startFetches() {
 	for len(d.waitingFetches) > 0 && d.runningFetches < maxRunningFetches {
 		fetch := pop(&d.waitingFetches)

@@ -70,6 +70,7 @@ func (x *readIndex) confirmReads(r *replica) {
 	}
 }
 
+// beginBatch makes one batch of a leader's new reads, and adds it to this turn's round if any of them needs one.
 func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 	c := r.calls
 	batch := &readBatch{Read: read, ops: c.reads, round: x.round, began: x.clock.Ticks(), confirmed: true}

@@ -96,6 +96,7 @@ func (j *readJob) run(m *shard.Machine) {
 	}
 }
 
+// read runs one read on the machine. An error says that the read is refused, or has to wait.
 func (j *readJob) read(m *shard.Machine, op *readOp) (reply *api.Reply, err error) {
 	reply, limits := &api.Reply{}, j.limits
 	switch asked := op.Op.(type) {

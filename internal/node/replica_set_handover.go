@@ -25,6 +25,7 @@ func (s *replicaSet) adoptChildren(parent *replica, children []*shard.Machine, s
 	}
 }
 
+// adoptChild gives a child's machine to its replica here, which is made now unless a message has made it already.
 func (s *replicaSet) adoptChild(parent *replica, machine *shard.Machine, split raft.Entry) {
 	proposedHere := split.Term == parent.ledTerm()
 	// The disk cannot have lost the replica if this run of the node proposed the split, or if that came after the loss.
@@ -53,7 +54,7 @@ func (s *replicaSet) adoptChild(parent *replica, machine *shard.Machine, split r
 	if early := r.follow.early; early != nil {
 		r.raft.Step(*early)
 		r.follow.early = nil
-		r.schedule.parked = false
+		s.scheduler.unpark(r)
 	}
 	s.scheduler.touch(r)
 }

@@ -27,6 +27,7 @@ type responder struct {
 
 func (s *responder) beginTurn() { s.routeBytes = 0 }
 
+// answer sends an operation's reply to its client, or passes it to the node that asked.
 func (s *responder) answer(op operation, reply *api.Reply) {
 	req := op.header()
 	if req.answered {

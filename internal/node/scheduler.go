@@ -116,6 +116,12 @@ func (s *scheduler) park(r *replica) {
 	s.enqueue(r)
 }
 
+// unpark is for a replica that has heard from its group, and so has no need to campaign.
+func (s *scheduler) unpark(r *replica) {
+	r.schedule.parked = false
+	s.touch(r)
+}
+
 // wakeQueued wakes as many queued replicas as this tick still allows.
 func (s *scheduler) wakeQueued() {
 	for len(s.wakeQueue) > 0 && s.woken < s.limits.WakesPerTick {

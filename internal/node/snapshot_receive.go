@@ -68,6 +68,7 @@ func (s *snapshotReceiver) acknowledge(to snapshotSource, number uint32, how rec
 	})
 }
 
+// onPart takes an offer or the next chunk, and acknowledges again a part that has been repeated.
 func (s *snapshotReceiver) onPart(p *peers.Peer, part *wire.SnapshotPart) {
 	source := snapshotSource{peer: p, incarnation: p.Incarnation(), id: snapshotID(part.Transfer)}
 	in := find(s.receiving, func(in *incoming) bool { return in.source == source })
@@ -125,8 +126,7 @@ func (s *snapshotReceiver) wants(in *incoming) bool {
 	if r.removed() || r.installing() {
 		return false
 	}
-	r.schedule.parked = false
-	s.scheduler.touch(r)
+	s.scheduler.unpark(r)
 	if !r.raft.WantsSnapshot(raft.ID(in.offer.From), raft.Term(in.offer.Term), in.state.Applied) {
 		return false
 	}

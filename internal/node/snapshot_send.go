@@ -81,6 +81,7 @@ func (s *snapshotSender) queue(r *replica, to meta.ReplicaID) {
 	s.startWanted()
 }
 
+// startWanted starts waiting snapshots that are still needed, up to the node's limit.
 func (s *snapshotSender) startWanted() {
 	for len(s.wanted) > 0 && len(s.sending) < s.limits.Snapshots {
 		if o := pop(&s.wanted); o.needed() {
@@ -108,6 +109,7 @@ func (s *snapshotSender) export(o *outgoing) {
 	})
 }
 
+// partRead numbers a part that a job has made, and sends it when its turn comes.
 func (s *snapshotSender) partRead(o *outgoing, part *wire.SnapshotPart) {
 	part.Transfer = uint64(o.id)
 	part.Number = o.read
@@ -140,6 +142,7 @@ func (s *snapshotSender) sendPart(o *outgoing) {
 	push(&s.out.Frame(o.to.Node(), BulkLane, len(o.part.Chunk)).SnapshotParts, o.part)
 }
 
+// onAck lets a snapshot go on to its next part, or ends it.
 func (s *snapshotSender) onAck(ack *wire.SnapshotAck) {
 	o := find(s.sending, func(o *outgoing) bool { return o.id == snapshotID(ack.Transfer) })
 	if o == nil || ack.Incarnation != s.out.Incarnation() || o.part == nil || o.part.Number != ack.Number {

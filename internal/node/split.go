@@ -29,6 +29,7 @@ type splitter struct {
 	shardIDs *shardIDAllocator
 }
 
+// serve proposes a split at those of the request's keys that lie in the shard, once it has ids for the children.
 func (s *splitter) serve(r *replica, op *splitOp) wait {
 	d, keys := r.state.Descriptor, op.GetSplit().Keys
 	if !r.settled() {

@@ -100,6 +100,7 @@ func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
 	return nil
 }
 
+// status describes the replica for an operator.
 func (r *replica) status() *api.ShardStatus {
 	status := &api.ShardStatus{
 		Route: r.route(), Bytes: r.state.Size.Bytes, AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
@@ -126,7 +127,8 @@ type ReplicaView struct {
 func (n *Node) Replicas() iter.Seq[ReplicaView] {
 	return func(yield func(ReplicaView) bool) {
 		n.index.all(func(r *replica) bool {
-			return yield(ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiesced: r.raft.Quiet()})
+			view := ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiesced: r.raft.Quiet()}
+			return yield(view)
 		})
 	}
 }

@@ -54,6 +54,7 @@ func (v *Recovery) Holdings(from meta.ShardID, limit int) (holdings []*wire.Hold
 	return holdings
 }
 
+// holding describes a replica for the planner.
 func (v *Recovery) holding(r *replica) *wire.Holding {
 	status := r.raft.Status()
 	holding := &wire.Holding{
@@ -176,7 +177,8 @@ func recreatedShards(order *wire.RecoveryOrder) (shards []meta.Descriptor) {
 func (v *Recovery) recreation(order *wire.RecoveryOrder) shard.Recreation {
 	v.clock.Adopt(meta.Revision(max(order.Cluster.GetRevision(), order.Above)))
 	plan := shard.Recreation{
-		Term: raft.Term(order.Term), Revision: v.clock.Stamp(1), Shards: recreatedShards(order), HaltedFor: meta.Revision(order.HaltedFor),
+		Term: raft.Term(order.Term), Revision: v.clock.Stamp(1),
+		Shards: recreatedShards(order), HaltedFor: meta.Revision(order.HaltedFor),
 	}
 	if order.Cluster != nil {
 		plan.Versions = systemVersions(order.Cluster, meta.ShardID(order.LastShardId), plan.Revision)

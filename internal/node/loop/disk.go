@@ -22,6 +22,7 @@ type disk struct {
 	running  sync.WaitGroup
 }
 
+// startDisk starts the disk's goroutine. After each sync the goroutine raises wake, and tells timed how long the sync took.
 func startDisk(syncs uint64, wake flow.Signal, timed func(time.Duration)) *disk {
 	d := &disk{batches: flow.NewQueue[store.Batch](flow.NewSignal()), stopping: make(chan struct{})}
 	d.syncs.Store(syncs)

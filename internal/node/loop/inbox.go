@@ -34,11 +34,13 @@ type adoption struct {
 	synced chan struct{}
 }
 
+// finishedTask is a coordinator task with its result.
 type finishedTask struct {
 	task   *node.CoordinatorTask
 	result *api.Result
 }
 
+// peerFrame is a frame whose bytes count against its stream's budget.
 type peerFrame struct {
 	frame  *wire.Frame
 	bytes  int64

@@ -22,6 +22,7 @@ type noteLogger struct {
 	running sync.WaitGroup
 }
 
+// entry is a note on its way to the log.
 type entry struct {
 	note turn.Note
 	// skipped counts the notes of the same level that were left out before this one.

@@ -24,6 +24,7 @@ type workers struct {
 	running  sync.WaitGroup
 }
 
+// startWorkers starts the goroutines. Each finished job raises wake.
 func startWorkers(wake flow.Signal) *workers {
 	w := &workers{handoff: make(chan *node.Job, handoffJobs), finished: flow.NewQueue[*node.Job](wake)}
 	for range runtime.GOMAXPROCS(0) + spareWorkers {

@@ -153,6 +153,7 @@ func (t *Table) Retire(id meta.NodeID) (lost bool) {
 	return lost
 }
 
+// setDown gives up on a peer and logs why, unless the peer is down already.
 func (t *Table) setDown(p *Peer, why string) (changed bool) {
 	switch {
 	case p.down:
@@ -166,6 +167,7 @@ func (t *Table) setDown(p *Peer, why string) (changed bool) {
 	return true
 }
 
+// setLive restarts the count of a peer's silence, and logs its return if it was down.
 func (t *Table) setLive(p *Peer) (changed bool) {
 	p.silentTicks = 0
 	if !p.down {

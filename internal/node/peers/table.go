@@ -137,22 +137,20 @@ func (t *Table) GetOrAdd(id meta.NodeID) *Peer {
 	return p
 }
 
+// unknown stands for a node that is not in the table. Nothing changes it.
+var unknown Peer
+
+// view finds a peer for reading, and adds none.
+func (t *Table) view(id meta.NodeID) *Peer { return cmp.Or(t.byID[id], &unknown) }
+
 // Down reports whether a node has been given up on. This node and unknown ones never have.
-func (t *Table) Down(id meta.NodeID) bool {
-	p := t.byID[id]
-	return p != nil && p.down
-}
+func (t *Table) Down(id meta.NodeID) bool { return t.view(id).down }
 
 // ReplicaDown reports whether a replica's node is down.
 func (t *Table) ReplicaDown(id meta.ReplicaID) bool { return t.Down(id.Node()) }
 
 // SilentTicks is how long a node has failed to echo this node's heartbeats.
-func (t *Table) SilentTicks(id meta.NodeID) hlc.Tick {
-	if p := t.byID[id]; p != nil {
-		return p.silentTicks
-	}
-	return 0
-}
+func (t *Table) SilentTicks(id meta.NodeID) hlc.Tick { return t.view(id).silentTicks }
 
 // MajorityLive reports whether a majority of a shard's voters are on nodes that are not down.
 func (t *Table) MajorityLive(members raft.Membership) bool {
@@ -161,8 +159,8 @@ func (t *Table) MajorityLive(members raft.Membership) bool {
 
 // AnswersPromptly reports whether a replica's node is live, and its ReadIndex acks have been among the first.
 func (t *Table) AnswersPromptly(id raft.ID) bool {
-	p := t.byID[meta.ReplicaID(id).Node()]
-	return p == nil || !p.down && !p.slow
+	p := t.view(meta.ReplicaID(id).Node())
+	return !p.down && !p.slow
 }
 
 // AnySharerDown reports whether any node that shares a shard with this one is down.
@@ -188,8 +186,7 @@ func (t *Table) Draining(id meta.NodeID) bool {
 	if id == t.out.Self() {
 		return t.draining
 	}
-	p := t.byID[id]
-	return p != nil && p.draining
+	return t.view(id).draining
 }
 
 // Disk is what is known of the disk of a node, which may be this one. An unknown node is added as a peer.
