@@ -199,6 +199,7 @@ func TestARestoreBringsBackAllButHistory(t *testing.T) {
 }
 
 func TestInterruptedBackupsAndRestores(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx := hangGuard(t)
 	db := lone(ctx, t)
@@ -256,6 +257,7 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 }
 
 func TestABackupFromClocksThatWereAheadRestores(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx := hangGuard(t)
 	db := unbalanced(ctx, t).Client

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/expect"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 func rowsOf(rows ...client.KV) iter.Seq2[client.KV, error] {
@@ -22,6 +23,7 @@ func rowsOf(rows ...client.KV) iter.Seq2[client.KV, error] {
 }
 
 func TestAnImportRidesOutSplitsThatItsMapLacks(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	const keys = 6000
 	ctx := hangGuard(t)

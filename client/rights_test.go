@@ -10,11 +10,13 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/expect"
+	"github.com/shardd/shardd/internal/test/short"
 )
 
 const day = int64(24 * time.Hour / time.Microsecond)
 
 func TestAUserWithAPrefix(t *testing.T) {
+	short.Skip(t)
 	sharing(t, map[string]func(*testing.T, space){
 		"observe": aFalseRevisionCostsOneError,
 		"admin":   aDeniedAdminCallEndsAtOnce,
@@ -43,6 +45,7 @@ func aFalseRevisionCostsOneError(t *testing.T, s space) {
 }
 
 func TestAFalseRevisionCostsOneErrorWhileANodeIsDown(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	ctx := hangGuard(t)
 	cluster := unbalanced(ctx, t)

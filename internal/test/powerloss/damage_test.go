@@ -57,6 +57,7 @@ func TestAFailedWriteOrSyncStopsTheNodeAndIsNeverAcknowledged(t *testing.T) {
 
 // Pebble tries a failed flush or compaction again, in new files, while the log still holds the data.
 func TestFailedWritesOfTablesLoseNothing(t *testing.T) {
+	short.Skip(t)
 	t.Parallel()
 	c := newCluster(t, 1, 0)
 	m, load := c.machines[0], c.startLoad()
@@ -78,6 +79,7 @@ func TestFailedWritesOfTablesLoseNothing(t *testing.T) {
 
 // A value has two holders. One is damaged and the other away, and the third node needs what they have.
 func TestAFlippedBitIsNeitherServedNorSpread(t *testing.T) {
+	short.Skip(t)
 	const bySnapshot, byLog = 0, 32 << 20
 	for _, damage := range []struct {
 		file                 string
