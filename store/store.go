@@ -145,9 +145,6 @@ func Clear(engine Engine, batch Batch, span Span) {
 	}
 }
 
-// Encode is wire.Encode.
-func Encode(message wire.Message) []byte { return wire.Encode(message) }
-
 type recordPointer[T any] interface {
 	*T
 	wire.Message

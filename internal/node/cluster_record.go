@@ -77,7 +77,7 @@ func systemWrite(id uint64, write *api.Write) *api.Request {
 // systemVersions is what the system shard starts with.
 func systemVersions(cluster *wire.Cluster, lastShard meta.ShardID, revision meta.Revision) []store.Version {
 	return []store.Version{
-		{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster), Revision: revision},
+		{Key: []byte(meta.ClusterKey), Value: wire.Encode(cluster), Revision: revision},
 		{Key: []byte(meta.ShardCounterKey), Value: strconv.AppendUint(nil, uint64(lastShard), 10), Revision: revision},
 	}
 }

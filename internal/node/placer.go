@@ -12,7 +12,6 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
-	"github.com/shardd/shardd/store"
 )
 
 const (
@@ -210,7 +209,7 @@ func (pl *placer) carryOut(plan placement.Plan) {
 	if len(plan.Retire) > 0 {
 		// The write needs no answer: if it fails, the record or its leader has changed, and either brings another pass.
 		cluster := pl.peers.Cluster().Retiring(plan.Retire)
-		put := &api.Write{Key: []byte(meta.ClusterKey), Value: store.Encode(cluster), IfRevision: &cluster.Revision}
+		put := &api.Write{Key: []byte(meta.ClusterKey), Value: wire.Encode(cluster), IfRevision: &cluster.Revision}
 		pl.intake.serveNode(pl.out.Self(), systemWrite(0, put))
 	}
 }

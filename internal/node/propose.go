@@ -12,7 +12,6 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
-	"github.com/shardd/shardd/store"
 )
 
 // proposer puts commands in the logs of the shards that this node leads, with the revisions and times that they need.
@@ -105,7 +104,7 @@ func (p *proposer) propose(r *replica, command *wire.Command) raft.Position {
 		}
 	}
 	r.leader.outages.proposed(p.clock)
-	index, err := r.raft.Propose(store.Encode(command))
+	index, err := r.raft.Propose(wire.Encode(command))
 	if err != nil {
 		panic(fmt.Sprintf("node: shard %d had room and refused a proposal: %v", r.Shard, err))
 	}

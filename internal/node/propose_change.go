@@ -7,7 +7,6 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
-	"github.com/shardd/shardd/store"
 )
 
 // A shard makes one change at a time: a split, a step of a merge or of a move, a transfer of its leadership, or a
@@ -55,7 +54,7 @@ func (p *proposer) proposeDescriptor(r *replica, change func(next *meta.Descript
 // proposeConfChange proposes a descriptor with other replicas. Raft keeps the shard unsettled until that is applied.
 func (r *replica) proposeConfChange(next meta.Descriptor) {
 	r.mustBeSettled()
-	if _, err := r.raft.ProposeMembers(shard.Members(next), store.Encode(&wire.Command{NextDescriptor: next.Proto()})); err != nil {
+	if _, err := r.raft.ProposeMembers(shard.Members(next), wire.Encode(&wire.Command{NextDescriptor: next.Proto()})); err != nil {
 		panic(fmt.Sprintf("node: shard %d was settled and refused %+v: %v", r.Shard, next, err))
 	}
 }

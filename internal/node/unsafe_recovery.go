@@ -134,7 +134,7 @@ func (v *Recovery) carryOut(order *wire.RecoveryOrder) {
 	switch {
 	case order.From == nil:
 		v.set.recreateEmpty(v.recreation(order))
-	case r == nil || string(store.Encode(v.holding(r))) != string(store.Encode(order.From)):
+	case r == nil || string(wire.Encode(v.holding(r))) != string(wire.Encode(order.From)):
 	case order.Finish:
 		v.prepare(r, (*shard.Machine).NoteForcedCommit, func() {
 			r.raft.Salvage(v.lastApplicable(r))

@@ -46,7 +46,7 @@ func sift[Call any](batch *[]Call, judge func(Call) error) *ruling {
 	*batch = calls[:first]
 	for i := first; i < len(calls); i++ {
 		if denial := judge(calls[i]); denial != nil {
-			sifted.denials[i] = &api.Result{Outcome: api.Outcome_DENIED, Reason: denial.Error(), Value: []byte(denial.Error())}
+			sifted.denials[i] = &api.Result{Outcome: api.Outcome_DENIED, Reason: denial.Error()}
 		} else {
 			*batch = append(*batch, calls[i])
 		}

@@ -69,7 +69,7 @@ func (c *cluster) join(count int) ([]*machine, error) {
 	put := &api.Writes{Session: make([]byte, len(meta.SessionID{})), Writes: []*api.Write{{
 		// Each join leaves more machines than the last, so their number can serve as its sequence number.
 		Sequence: uint64(len(c.machines)), FirstSentUptime: int64(c.placer.node.Uptime()),
-		Key: []byte(meta.ClusterKey), Value: store.Encode(c.record),
+		Key: []byte(meta.ClusterKey), Value: wire.Encode(c.record),
 	}}}
 	c.placer.next.requests = []*api.Request{{Shard: uint64(meta.SystemShard), Op: &api.Request_Writes{Writes: put}}}
 	c.reply = nil

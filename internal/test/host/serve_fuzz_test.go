@@ -11,8 +11,8 @@ import (
 	"github.com/shardd/shardd/internal/frontend/batchapi"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/test/protofuzz"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/router"
-	"github.com/shardd/shardd/store"
 )
 
 var fuzzedKeys = []string{"a", "a/1", "m", "m/1", "z"}
@@ -141,7 +141,7 @@ func FuzzServe(f *testing.F) {
 func FuzzServeBytes(f *testing.F) {
 	for _, choices := range protofuzz.Samples(20, 30) {
 		s := &fuzzedClient{tape: new(protofuzz.Tape(choices)), now: Epoch, shardOf: func(string) uint64 { return uint64(meta.FirstShard) }}
-		f.Add(store.Encode(s.frame()))
+		f.Add(wire.Encode(s.frame()))
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		if frame := (&api.RequestFrame{}); frame.UnmarshalVTUnsafe(bytes.Clone(encoded)) == nil {

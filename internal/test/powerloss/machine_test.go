@@ -128,7 +128,7 @@ func (p *process) send(out node.PeerFrame) {
 	if to := p.cluster.machines[out.To-1].process.Load(); p.up() && to != nil && to.up() {
 		p.machine.syncsClaimed.Store(out.Frame.Syncs)
 		frame := &wire.Frame{}
-		if err := frame.UnmarshalVTUnsafe(store.Encode(out.Frame)); err != nil {
+		if err := frame.UnmarshalVTUnsafe(wire.Encode(out.Frame)); err != nil {
 			panic(err)
 		}
 		to.inbox.Receive(frame, flow.NewBudget(1))

@@ -103,10 +103,10 @@ func (c *replicaChecker) merged(d meta.Descriptor) bool {
 func fingerprintOf(engine store.Engine, s storedReplica) fingerprint {
 	f := fingerprint{
 		descriptor: describeDescriptor(s.descriptor), term: raft.Term(s.AppliedTerm), readable: s.checksum, pending: s.pending,
-		revision: meta.Revision(s.Revision), dedupThreshold: meta.Uptime(s.DedupThreshold), gcThreshold: meta.Revision(s.GcThreshold), timeline: string(store.Encode(s.Timeline)),
+		revision: meta.Revision(s.Revision), dedupThreshold: meta.Uptime(s.DedupThreshold), gcThreshold: meta.Revision(s.GcThreshold), timeline: string(wire.Encode(s.Timeline)),
 	}
 	for _, period := range s.Periods {
-		f.periods.add(nil, store.Encode(period))
+		f.periods.add(nil, wire.Encode(period))
 	}
 	for key, value := range stored(engine, recordSpan(s.owner, sessionTag)) {
 		if decode(value, &wire.Session{}).LastActive >= s.DedupThreshold {

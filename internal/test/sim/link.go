@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
-	"github.com/shardd/shardd/store"
+	"github.com/shardd/shardd/internal/wire"
 )
 
 // linkFaults is how the streams between clients and nodes fare.
@@ -36,7 +36,7 @@ type link struct {
 func (l *link) request(frame *api.RequestFrame) {
 	l.carry(&l.requests, func() {
 		if !l.severed {
-			l.serve(decode(store.Encode(frame), &api.RequestFrame{}))
+			l.serve(decode(wire.Encode(frame), &api.RequestFrame{}))
 		}
 	})
 }
@@ -44,7 +44,7 @@ func (l *link) request(frame *api.RequestFrame) {
 func (l *link) reply(frame *api.ReplyFrame) {
 	l.carry(&l.replies, func() {
 		if !l.broken {
-			l.receive(decode(store.Encode(frame), &api.ReplyFrame{}))
+			l.receive(decode(wire.Encode(frame), &api.ReplyFrame{}))
 		}
 	})
 }

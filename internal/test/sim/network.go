@@ -6,7 +6,6 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/store"
 )
 
 // networkFaults is how the frames between nodes fare, apart from partitions.
@@ -64,7 +63,7 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 		return
 	}
 	// A server too encodes after the turn, so a node that changes a frame it has sent is found out.
-	arrive := func() { n.deliver(out.To, n.garble(decode(store.Encode(out.Frame), &wire.Frame{}))) }
+	arrive := func() { n.deliver(out.To, n.garble(decode(wire.Encode(out.Frame), &wire.Frame{}))) }
 	if n.faultChance(n.faults.Double) {
 		n.after(n.upTo(n.faults.Lateness), arrive)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/router"
-	"github.com/shardd/shardd/store"
 )
 
 // operator splits, merges, moves, transfers and checks shards, and edits the cluster record.
@@ -212,7 +211,7 @@ func (o *operator) editRecord(c *client, edit func(*wire.Cluster), done func(*wi
 		}
 		record := decode(get.Answer().Value, &wire.Cluster{})
 		edit(record)
-		change := router.Change{Kind: api.Write_PUT, Value: store.Encode(record), IfRevision: &get.Answer().Revision}
+		change := router.Change{Kind: api.Write_PUT, Value: wire.Encode(record), IfRevision: &get.Answer().Revision}
 		put := &router.Call{Op: &router.WriteOp{System: true, Key: meta.ClusterKey, Change: change}}
 		o.give(c, put, "PUT the cluster record", func(err error) {
 			record.Revision = put.Answer().GetRevision()

@@ -10,7 +10,6 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement/recovery"
 	"github.com/shardd/shardd/router"
-	"github.com/shardd/shardd/store"
 )
 
 var errCutShort = errors.New("the recovery was cut short")
@@ -59,7 +58,7 @@ func (r *recoveryHost) Trace(id meta.NodeID, request *wire.TraceRequest, take fu
 	for _, source := range request.Sources {
 		var traced func(*wire.Traces, []byte)
 		traced = func(found *wire.Traces, next []byte) {
-			take(decode(store.Encode(found), &wire.Traces{}))
+			take(decode(wire.Encode(found), &wire.Traces{}))
 			if next == nil {
 				running--
 			} else {
@@ -81,7 +80,7 @@ func (r *recoveryHost) Order(id meta.NodeID, orders []*wire.RecoveryOrder) error
 		return errCutShort
 	}
 	r.logf("recovery: orders for %v: %v", id, orders)
-	p.node.Recovery().Recover(decode(store.Encode(&wire.RecoveryOrders{Orders: orders}), &wire.RecoveryOrders{}).Orders)
+	p.node.Recovery().Recover(decode(wire.Encode(&wire.RecoveryOrders{Orders: orders}), &wire.RecoveryOrders{}).Orders)
 	return r.afterChange("orders")
 }
 
