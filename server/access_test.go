@@ -223,7 +223,7 @@ func (r *rig) call(conn *grpc.ClientConn, method protoreflect.MethodDescriptor, 
 	return stream.RecvMsg(dynamicpb.NewMessage(method.Output()))
 }
 
-// denialIn leaves out the refusal of a Peer call that shows no card, which comes only after the gate.
+// denialIn leaves out the refusal of a Peer call that sends no NodeInfo, which comes only after the gate.
 func denialIn(err error) string {
 	s := status.Convert(err)
 	if s.Code() == codes.Unauthenticated || s.Code() == codes.PermissionDenied && !strings.Contains(s.Message(), "use shardd.v1.KV") {

@@ -41,7 +41,7 @@ func TestCloseHandsLeadershipsOver(t *testing.T) {
 	r.put(nodes[1], "z", "1")
 }
 
-func TestCloseAnswersThePlainCallsThatItHasBegun(t *testing.T) {
+func TestCloseAnswersTheKVCallsThatItHasBegun(t *testing.T) {
 	r := newRig(t)
 	nodes := r.cluster(3, 3)
 	r.must(r.dial(nodes[0]).Admin().Transfer(r.ctx, 2, 1))

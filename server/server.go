@@ -10,8 +10,8 @@
 package server
 
 // Start checks the Config (config.go), binds the ports (listen.go), opens the store and wires the parts together
-// (assemble.go), and serves gRPC (services.go) and HTTP (http.go, probes.go). stop.go winds a node down, and markers.go and
-// too_old.go have the reasons for which a node stops by itself.
+// (assemble.go), and serves gRPC (services.go) and HTTP (http.go, probes.go). stop.go winds a node down, and self_stop.go
+// has the reasons for which a node stops by itself.
 
 import (
 	"context"

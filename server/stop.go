@@ -26,7 +26,7 @@ var (
 	errClosedTogether = errors.New("closed with the whole cluster")
 )
 
-// Close hands the node's leaderships over to other nodes and answers the plain calls in progress, waiting about a second
+// Close hands the node's leaderships over to other nodes and answers the KV calls in progress, waiting about a second
 // at most for either to make progress. It then stops the node and releases its ports and its directory.
 // It may be called more than once.
 func (s *Server) Close() error { return closeFor(errClosed, s) }

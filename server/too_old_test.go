@@ -35,9 +35,9 @@ func (r *rig) editStore(data string, edit func(*store.Store, *store.Journal)) {
 }
 
 // callAs makes calls for a node of another release.
-func (r *rig) callAs(card *wire.NodeInfo, n *node) wire.PeerClient {
-	card.StoreId, card.ClusterName = "other", r.name
-	pool := peer.NewPool(peer.NewHandshaker(peer.NewBook(card), peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
+func (r *rig) callAs(info *wire.NodeInfo, n *node) wire.PeerClient {
+	info.StoreId, info.ClusterName = "other", r.name
+	pool := peer.NewPool(peer.NewHandshaker(peer.NewBook(info), peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
 	r.Cleanup(pool.Close)
 	pool.VerifyNotCopy(r.ctx)
 	return pool.Peer(peer.Target{Address: n.Addr()})

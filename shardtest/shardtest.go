@@ -96,6 +96,7 @@ func (c *Cluster) Restart(node client.NodeID) {
 	c.Endpoints[node-1] = c.running.Endpoints[i]
 }
 
+// find gives a node's place in running, or fails the test.
 func (c *Cluster) find(node client.NodeID) int {
 	c.t.Helper()
 	if node < 1 || node > nodes {

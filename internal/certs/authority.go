@@ -34,7 +34,8 @@ type authority struct {
 	bundle []byte
 }
 
-// openAuthority makes a new one only where no certificate can depend on an old one.
+// openAuthority reads the authority in dir. It makes a new one only if dir has no certificate that could depend on an old
+// one.
 func openAuthority(dir string) (ca *authority, err error) {
 	certPath := filepath.Join(dir, caFile)
 	if _, err := os.Stat(certPath); err != nil {
@@ -44,14 +45,17 @@ func openAuthority(dir string) (ca *authority, err error) {
 		}
 	}
 	ca = &authority{}
-	if ca.certificate, ca.key, err = openPair(certPath, filepath.Join(dir, caKeyFile)); err != nil {
+	ca.certificate, ca.key, err = openPair(certPath, filepath.Join(dir, caKeyFile))
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrOrder, err)
 	}
 	if ca.certificate == nil {
 		// The name tells one cluster's authority from another's in a message.
 		template := newTemplate("shardd CA "+rand.Text()[:8], authorityLifetime)
-		template.IsCA, template.MaxPathLenZero, template.KeyUsage = true, true, x509.KeyUsageCertSign|x509.KeyUsageCRLSign
-		if ca.certificate, err = sign(certPath, template, ca.key, &authority{certificate: template, key: ca.key}); err != nil {
+		template.IsCA, template.MaxPathLenZero = true, true
+		template.KeyUsage = x509.KeyUsageCertSign | x509.KeyUsageCRLSign
+		ca.certificate, err = sign(certPath, template, ca.key, &authority{certificate: template, key: ca.key})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -70,7 +74,8 @@ func newTemplate(name string, lifetime time.Duration) *x509.Certificate {
 	}
 }
 
-// holderTemplate lets only a node's certificate serve, so no TLS library takes a user for a node.
+// holderTemplate describes a user's or a node's certificate. Only a node's is valid for a server, so that no TLS library
+// takes a user for a node.
 func holderTemplate(user string, hosts []string, lifetime time.Duration) *x509.Certificate {
 	template := newTemplate(user, lifetime)
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
@@ -151,7 +156,7 @@ func openKey(path string) (crypto.Signer, error) {
 
 func replaceFile(path string, data []byte) error { return place(path, data, 0o644, os.Rename) }
 
-// place makes a file appear whole.
+// place writes and syncs a temporary file, and then has move put it at path, so that the file appears whole.
 func place(path string, data []byte, mode fs.FileMode, move func(from, to string) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

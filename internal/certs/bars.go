@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,15 +17,15 @@ import (
 // Bars tells whether a certificate is barred, and gives a channel that is closed when that may have changed.
 type Bars func(meta.Fingerprint) (barred bool, outdated <-chan struct{})
 
-// EnforceBars makes a node refuse barred certificates at the other end of any connection, and close the connections that
-// have one. It must be called before the directory is used.
+// EnforceBars makes a node refuse a barred certificate at the other end of any connection, and close the open connections
+// that have one. It must be called before the directory is used.
 func (d *Dir) EnforceBars(bars Bars) {
 	if d != nil {
 		d.bars = bars
 	}
 }
 
-// Fingerprint is that of the certificate in the directory, or empty without TLS.
+// Fingerprint is the fingerprint of the directory's own certificate, or empty without TLS.
 func (d *Dir) Fingerprint() meta.Fingerprint {
 	if d == nil {
 		return ""
@@ -32,7 +33,7 @@ func (d *Dir) Fingerprint() meta.Fingerprint {
 	return fingerprintOf(d.keyring(0).own.Leaf)
 }
 
-// fingerprintOf goes by the key alone. That is what leaks, and a renewal keeps it.
+// fingerprintOf hashes a certificate's public key alone, since it is the key that leaks, and a renewal keeps the key.
 func fingerprintOf(certificate *x509.Certificate) meta.Fingerprint {
 	sum := sha256.Sum256(certificate.RawSubjectPublicKeyInfo)
 	return meta.Fingerprint(hex.EncodeToString(sum[:]))
@@ -57,11 +58,12 @@ func Identify(path string) (key meta.Fingerprint, user string, err error) {
 	return fingerprintOf(chain[0]), chain[0].Subject.CommonName, nil
 }
 
-// Barred is the error for a user's certificate that is.
+// Barred is the error for a user whose certificate is barred.
 func Barred(user string) error {
 	return fmt.Errorf("the certificate of %.64q is barred from this cluster; its holder needs one with a new key", user)
 }
 
+// checkBar returns Barred if a certificate is barred.
 func (d *Dir) checkBar(user string, key meta.Fingerprint) error {
 	if d.bars == nil {
 		return nil
@@ -72,8 +74,8 @@ func (d *Dir) checkBar(user string, key meta.Fingerprint) error {
 	return nil
 }
 
-// review judges the certificate of an open connection now, whenever the bars change, and at intervals. It gives the
-// first refusal, or nil once the connection is closed.
+// review checks the certificate of an open connection with judge: now, whenever the bars change, and at intervals. It
+// returns the first refusal, or nil once the connection is closed.
 func (d *Dir) review(open context.Context, key meta.Fingerprint, judge func() error) error {
 	for {
 		var outdated <-chan struct{}
@@ -92,8 +94,11 @@ func (d *Dir) review(open context.Context, key meta.Fingerprint, judge func() er
 	}
 }
 
-// closeWhenBarred watches a connection that a node has made to another.
-func (d *Dir) closeWhenBarred(conn rawCloser, key meta.Fingerprint) reviewed {
+// closeWhenBarred closes a connection to a node if that node's certificate comes to be barred. A client knows of no bars.
+func (d *Dir) closeWhenBarred(conn rawCloser, key meta.Fingerprint) net.Conn {
+	if d.bars == nil {
+		return conn
+	}
 	open, closed := context.WithCancel(context.Background())
 	go func() {
 		defer conn.Close()

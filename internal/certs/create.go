@@ -34,12 +34,13 @@ var (
 // Order says what Create is to make, besides the authority, node and root.
 type Order struct {
 	Users []string
-	// Nodes each get a certificate with a key of its own, which can be barred alone. That of NAME is in node-NAME.
+	// Nodes names the nodes that each get a certificate with a key of its own, which can be barred alone. The certificate
+	// of NAME goes in node-NAME.
 	Nodes []string
 	// Hosts are added to the names and addresses in the nodes' certificate.
 	Hosts    []string
 	Lifetime time.Duration
-	// Renew signs those certificates anew that exist.
+	// Renew has the certificates that exist signed anew.
 	Renew bool
 }
 
@@ -79,9 +80,10 @@ func Create(dir string, order Order) (issued []Issued, err error) {
 	return issued, nil
 }
 
+// holder is one directory to provide, and the user that its certificate names.
 type holder struct{ folder, user string }
 
-// holders lists each once.
+// holders lists each holder of the order once, the built-in ones first.
 func (o Order) holders() (all []holder) {
 	add := func(h holder) {
 		if !slices.Contains(all, h) {
@@ -129,9 +131,11 @@ func (ca *authority) provide(dir, user string, order Order) (Issued, error) {
 	}
 	if old != nil {
 		if old.Subject.CommonName != user || old.CheckSignatureFrom(ca.certificate) != nil {
-			return issued, fmt.Errorf("%w: %s is not this authority's certificate for %q; move its directory away to have a new one made", ErrOrder, certPath, user)
+			return issued, fmt.Errorf("%w: %s is not this authority's certificate for %q; move its directory away to have a new one made",
+				ErrOrder, certPath, user)
 		}
-		issued.Action, issued.Expires, hosts = Renewed, old.NotAfter, hostsOf(old)
+		issued.Action, issued.Expires = Renewed, old.NotAfter
+		hosts = hostsOf(old)
 	}
 	had := len(hosts)
 	if user == meta.NodeUser {
@@ -162,12 +166,14 @@ func hostsOf(certificate *x509.Certificate) []string {
 	return hosts
 }
 
+// withHosts adds to hosts those of more that it lacks, in the form in which a certificate gives them back.
 func withHosts(hosts, more []string) []string {
 	for _, host := range more {
 		if ip := net.ParseIP(host); ip != nil {
 			host = ip.String()
 		}
-		if host = strings.ToLower(host); !slices.Contains(hosts, host) {
+		host = strings.ToLower(host)
+		if !slices.Contains(hosts, host) {
 			hosts = append(hosts, host)
 		}
 	}

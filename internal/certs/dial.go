@@ -15,8 +15,8 @@ import (
 
 var errPlainNode = errors.New("the node does not use TLS, and the caller does; start it with --certs, or leave that out here")
 
-// DialOption makes a connection use the directory's certificates. Each time that the node is not acceptable, refused
-// is told why, since gRPC would bury that in text of its own.
+// DialOption makes a connection use the directory's certificates. Each time that the node's certificate is not acceptable,
+// refused is called with the cause, which gRPC would bury in text of its own.
 func (d *Dir) DialOption(refused func(cause error)) grpc.DialOption {
 	if d == nil {
 		return grpc.EmptyDialOption{}
@@ -24,6 +24,7 @@ func (d *Dir) DialOption(refused func(cause error)) grpc.DialOption {
 	return grpc.WithTransportCredentials(dialing{TransportCredentials: credentials.NewTLS(nil), dir: d, refused: refused})
 }
 
+// dialing is the gRPC credentials of the end that dials.
 type dialing struct {
 	credentials.TransportCredentials
 	dir     *Dir
@@ -32,6 +33,7 @@ type dialing struct {
 
 func (d dialing) Clone() credentials.TransportCredentials { return d }
 
+// ClientHandshake accepts only a node's certificate, whatever host name was dialled.
 func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	var refusal error
 	var key meta.Fingerprint
@@ -47,11 +49,8 @@ func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (n
 	}
 	secured := tls.Client(raw, config)
 	err := secured.HandshakeContext(ctx)
-	if err == nil && d.dir.bars != nil {
-		return d.dir.closeWhenBarred(rawCloser{Conn: secured, raw: raw}, key), Caller{}, nil
-	}
 	if err == nil {
-		return rawCloser{Conn: secured, raw: raw}, Caller{}, nil
+		return d.dir.closeWhenBarred(rawCloser{Conn: secured, raw: raw}, key), Caller{}, nil
 	}
 	if errors.As(err, &tls.RecordHeaderError{}) {
 		refusal = errPlainNode
@@ -62,7 +61,8 @@ func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (n
 	return nil, nil, err
 }
 
-// config has what both ends share. No session is resumed, so each connection's certificates are judged anew.
+// config is the TLS settings that both ends share. No session is resumed, so each connection's certificates are checked
+// anew.
 func (k *keyring) config(protocol string) *tls.Config {
 	return &tls.Config{
 		Certificates: []tls.Certificate{k.own}, NextProtos: []string{protocol}, MinVersion: tls.VersionTLS13,
@@ -70,7 +70,8 @@ func (k *keyring) config(protocol string) *tls.Config {
 	}
 }
 
-// rawCloser closes without TLS's farewell, which can wait for seconds on a frozen peer, and which HTTP/2 does not need.
+// rawCloser closes without TLS's close_notify, which can wait for seconds on a frozen peer, and which HTTP/2 does not
+// need.
 type rawCloser struct {
 	net.Conn
 	raw net.Conn

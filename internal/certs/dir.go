@@ -1,7 +1,12 @@
-// Package certs is mutual TLS from a directory of three files: making them, rereading them, and the handshakes.
+// Package certs provides mutual TLS from a directory of three files.
 //
 // A certificate's common name is its holder. Nodes are known by the name "node" and not by their host names, so one
 // certificate serves them all, on any address. Whoever is refused is told why, in words that say what to do.
+//
+//   - create.go and authority.go make an authority and its holders' directories.
+//   - dir.go rereads a directory, and files.go parses it.
+//   - dial.go, serve.go and web.go make the handshakes, and verify.go checks the other end's certificate.
+//   - bars.go shuts out barred certificates, on open connections too.
 package certs
 
 import (
@@ -13,8 +18,8 @@ import (
 // staleAfter is how long the files go unread for anything but a handshake.
 const staleAfter = time.Second
 
-// Dir is a directory with ca.crt, tls.crt and tls.key, which it reads again at each handshake. While they are not a
-// usable set, as when they are half replaced, it keeps to the last that was. A nil Dir means no TLS.
+// Dir is a directory with ca.crt, tls.crt and tls.key, which are read again at each handshake. While the files are not a
+// usable set, as when they are half replaced, the last usable set stays in use. A nil Dir means no TLS.
 type Dir struct {
 	path string
 	// serves says that the certificate must be a node's.
@@ -23,7 +28,8 @@ type Dir struct {
 	// bars is nil for a client, which knows of none.
 	bars Bars
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// ring is the last usable set of files, and readAt is when the directory was last read.
 	ring   *keyring
 	readAt time.Time
 }
@@ -48,11 +54,12 @@ func OpenNode(path string, log Logger) (*Dir, error) {
 	if d == nil || err != nil {
 		return nil, err
 	}
-	d.serves, d.log = true, newWarnings(log)
+	d.serves = true
+	d.log = &warnings{logger: log, logged: map[string]bool{}}
 	return d, d.checkOwn(d.ring)
 }
 
-// Expiry is when the certificate in use ends, or one above it if that is sooner.
+// Expiry is when the certificate in use ends, or when one that signed it does if that is sooner.
 func (d *Dir) Expiry() time.Time { return d.keyring(staleAfter).expiry }
 
 // keyring gives the files as they were at most age ago.
@@ -68,6 +75,7 @@ func (d *Dir) keyring(age time.Duration) *keyring {
 	return d.ring
 }
 
+// reread replaces the keyring if the files have changed and are usable. The caller holds mu.
 func (d *Dir) reread() error {
 	files, err := readFiles(d.path)
 	if err != nil || files == d.ring.files {
@@ -80,12 +88,14 @@ func (d *Dir) reread() error {
 	if err != nil {
 		return err
 	}
-	if d.ring = ring; d.serves {
+	d.ring = ring
+	if d.serves {
 		d.log.logger.Infow("using new certificates", "certs", d.path, "expires", ring.expiry)
 	}
 	return nil
 }
 
+// checkOwn checks the holder's own certificate: a client's for its dates, and a node's as other nodes will check it.
 func (d *Dir) checkOwn(ring *keyring) error {
 	whose := "the certificate in " + d.path
 	if !d.serves {

@@ -24,7 +24,7 @@ const (
 // files is what a directory held at one time.
 type files struct{ ca, cert, key string }
 
-// keyring is the files, parsed. Nobody changes it.
+// keyring is the files, parsed. It is immutable.
 type keyring struct {
 	files files
 	roots *x509.CertPool
@@ -34,6 +34,7 @@ type keyring struct {
 	expiry time.Time
 }
 
+// readFiles reads the three files, and stops at the first error.
 func readFiles(dir string) (f files, err error) {
 	read := func(name string) (text string) {
 		if err == nil {
@@ -49,12 +50,14 @@ func readFiles(dir string) (f files, err error) {
 	return f, err
 }
 
-// readPEM drops byte order marks, of which a bundle that was joined from several files may have several.
+// readPEM reads a file without its byte order marks, of which a bundle that was joined from several files may have
+// several.
 func readPEM(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	return strings.ReplaceAll(string(data), "\ufeff", ""), err
 }
 
+// parse makes a keyring of the files. dir is only for the error messages.
 func (f files) parse(dir string) (*keyring, error) {
 	authorities, err := parseCertificates(filepath.Join(dir, caFile), f.ca)
 	if err != nil {
@@ -64,10 +67,12 @@ func (f files) parse(dir string) (*keyring, error) {
 	for _, authority := range authorities {
 		ring.roots.AddCert(authority)
 	}
-	if ring.chain, err = parseCertificates(filepath.Join(dir, certFile), f.cert); err != nil {
+	ring.chain, err = parseCertificates(filepath.Join(dir, certFile), f.cert)
+	if err != nil {
 		return nil, err
 	}
-	if ring.own, err = parsePair(f.cert, f.key); err != nil {
+	ring.own, err = parsePair(f.cert, f.key)
+	if err != nil {
 		return nil, fmt.Errorf("%s does not hold the private key of %s: %w", filepath.Join(dir, keyFile), certFile, err)
 	}
 	ring.expiry = ring.own.Leaf.NotAfter
@@ -77,7 +82,7 @@ func (f files) parse(dir string) (*keyring, error) {
 	return ring, nil
 }
 
-// parsePair's errors quote nothing from the key's file.
+// parsePair parses a certificate with its private key. The errors quote nothing from the key's file.
 func parsePair(cert, key string) (tls.Certificate, error) {
 	if strings.Contains(key, "ENCRYPTED") {
 		return tls.Certificate{}, errors.New("it is encrypted; store it without a passphrase")
@@ -96,7 +101,8 @@ func parsePair(cert, key string) (tls.Certificate, error) {
 func parseCertificates(path, text string) (certificates []*x509.Certificate, err error) {
 	blocks := 0
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-		if blocks++; block.Type != "CERTIFICATE" {
+		blocks++
+		if block.Type != "CERTIFICATE" {
 			continue
 		}
 		certificate, err := x509.ParseCertificate(block.Bytes)

@@ -34,8 +34,8 @@ var (
 type Caller struct {
 	User string
 	Key  meta.Fingerprint
-	// Err is set instead of those if there is no valid certificate. Such a connection is only for saying so:
-	// a failed handshake cannot carry a cause, and often shows as no more than a broken pipe.
+	// Err is set instead of User and Key if there is no valid certificate. Such a connection is kept only to tell the
+	// caller why: a failed handshake cannot carry a cause, and often shows as no more than a broken pipe.
 	Err error
 }
 
@@ -47,6 +47,7 @@ func (d *Dir) ServerOption() grpc.ServerOption {
 	return grpc.Creds(serving{TransportCredentials: credentials.NewTLS(nil), dir: d})
 }
 
+// serving is the gRPC credentials of the end that accepts.
 type serving struct {
 	credentials.TransportCredentials
 	dir *Dir
@@ -54,6 +55,8 @@ type serving struct {
 
 func (s serving) Clone() credentials.TransportCredentials { return s }
 
+// ServerHandshake accepts any caller, and tells in its Caller whether the certificate is valid. A goroutine closes the
+// connection once a valid certificate no longer is, or soon after an invalid one has been refused.
 func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	from := raw.RemoteAddr().String()
 	conn, err := s.dir.accept(raw, "h2")
@@ -63,14 +66,14 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	if err != nil {
 		return nil, nil, err
 	}
-	p := &verifier{dir: s.dir, conn: conn}
-	caller := p.caller()
+	v := &verifier{dir: s.dir, conn: conn}
+	caller := v.caller()
 	open, closed := context.WithCancel(context.Background())
 	go func() {
 		defer raw.Close()
 		refusal := caller.Err
 		if refusal == nil {
-			refusal = s.dir.review(open, caller.Key, func() error { return p.caller().Err })
+			refusal = s.dir.review(open, caller.Key, func() error { return v.caller().Err })
 		}
 		if refusal != nil {
 			s.dir.log.warn("refusing a caller", refusal, "from", from)
@@ -82,6 +85,7 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	return reviewed{rawCloser: rawCloser{Conn: conn, raw: raw}, closed: closed}, caller, nil
 }
 
+// reviewed is a connection whose Close also ends the goroutine that reviews its certificate.
 type reviewed struct {
 	rawCloser
 	closed context.CancelFunc
@@ -92,7 +96,8 @@ func (r reviewed) Close() error {
 	return r.rawCloser.Close()
 }
 
-// accept makes a handshake if the caller begins one, and then gives a *tls.Conn.
+// accept makes a TLS handshake if the caller begins one, and then gives a *tls.Conn. Otherwise it gives a plain
+// connection.
 func (d *Dir) accept(raw net.Conn, protocol string) (net.Conn, error) {
 	first := make([]byte, 1)
 	if _, err := io.ReadFull(raw, first); err != nil {
@@ -108,6 +113,7 @@ func (d *Dir) accept(raw net.Conn, protocol string) (net.Conn, error) {
 	return secured, secured.Handshake()
 }
 
+// peeked is a connection whose first byte has been read and put back.
 type peeked struct {
 	net.Conn
 	reader io.Reader
@@ -115,37 +121,41 @@ type peeked struct {
 
 func (p peeked) Read(into []byte) (int, error) { return p.reader.Read(into) }
 
-// verifier judges one connection's certificate, and again only when that ends or the files change.
+// verifier checks one connection's certificate. It keeps its verdict until the certificate expires or the files change.
 type verifier struct {
 	dir  *Dir
 	conn net.Conn
 
+	// verdict was reached with ring, and holds until until.
 	verdict Caller
 	ring    *keyring
 	until   time.Time
 }
 
-func (p *verifier) caller() Caller {
-	secured, ok := p.conn.(*tls.Conn)
+// caller tells who is at the other end now, bars included.
+func (v *verifier) caller() Caller {
+	secured, ok := v.conn.(*tls.Conn)
 	if !ok {
 		return Caller{Err: errPlainCaller}
 	}
-	if ring := p.dir.keyring(staleAfter); ring != p.ring || time.Now().After(p.until) {
-		p.ring = ring
-		p.verify(secured.ConnectionState().PeerCertificates)
+	if ring := v.dir.keyring(staleAfter); ring != v.ring || time.Now().After(v.until) {
+		v.ring = ring
+		v.verify(secured.ConnectionState().PeerCertificates)
 	}
-	if err := p.dir.checkBar(p.verdict.User, p.verdict.Key); err != nil {
+	if err := v.dir.checkBar(v.verdict.User, v.verdict.Key); err != nil {
 		return Caller{Err: err}
 	}
-	return p.verdict
+	return v.verdict
 }
 
-func (p *verifier) verify(chain []*x509.Certificate) {
-	if p.verdict = (Caller{Err: errAnonymous}); len(chain) == 0 {
+func (v *verifier) verify(chain []*x509.Certificate) {
+	v.verdict = Caller{Err: errAnonymous}
+	if len(chain) == 0 {
 		return
 	}
 	user := chain[0].Subject.CommonName
-	if p.until, p.verdict.Err = p.ring.verifyCaller(fmt.Sprintf("the certificate of %.64q", user), chain); p.verdict.Err == nil {
-		p.verdict.User, p.verdict.Key = user, fingerprintOf(chain[0])
+	v.until, v.verdict.Err = v.ring.verifyCaller(fmt.Sprintf("the certificate of %.64q", user), chain)
+	if v.verdict.Err == nil {
+		v.verdict.User, v.verdict.Key = user, fingerprintOf(chain[0])
 	}
 }

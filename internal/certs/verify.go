@@ -10,7 +10,8 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// verifyNode is what keeps a user from posing as a node, whatever uses the authority has allowed for their certificate.
+// verifyNode checks that a chain is a node's. The check of the name keeps a user from posing as a node, whatever key
+// usages the authority has allowed them. whose names the certificate in an error.
 func (k *keyring) verifyNode(whose string, chain []*x509.Certificate) error {
 	if name := chain[0].Subject.CommonName; name != meta.NodeUser {
 		return fmt.Errorf("%s is for the user %.64q, and a node's has the common name %q", whose, name, meta.NodeUser)
@@ -19,7 +20,7 @@ func (k *keyring) verifyNode(whose string, chain []*x509.Certificate) error {
 	return err
 }
 
-// verifyCaller also says until when its verdict holds.
+// verifyCaller checks that a chain is valid for a caller, and says until when that verdict holds.
 func (k *keyring) verifyCaller(whose string, chain []*x509.Certificate) (until time.Time, err error) {
 	path, err := k.verify(whose, chain, x509.ExtKeyUsageClientAuth)
 	if err != nil {
@@ -52,7 +53,8 @@ func (k *keyring) verify(whose string, chain []*x509.Certificate, usage x509.Ext
 			return nil, err
 		}
 	case isInvalid && invalid.Reason == x509.IncompatibleUsage:
-		return nil, fmt.Errorf("%s lacks the extended key usage %s; a node's needs serverAuth and clientAuth, and a user's clientAuth", whose, usageNames[usage])
+		return nil, fmt.Errorf("%s lacks the extended key usage %s; a node's needs serverAuth and clientAuth, and a user's clientAuth",
+			whose, usageNames[usage])
 	case errors.As(err, &x509.UnknownAuthorityError{}):
 		return nil, fmt.Errorf("%s is signed by an unknown authority (%.64q), which is not in %s; both ends need certificates from the same one",
 			whose, leaf.Issuer.CommonName, caFile)
@@ -78,6 +80,7 @@ func checkDates(whose string, certificate *x509.Certificate) error {
 	return nil
 }
 
+// soonestEnd is when the first of some certificates expires.
 func soonestEnd(path []*x509.Certificate) time.Time {
 	return slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 }

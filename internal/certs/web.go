@@ -33,6 +33,7 @@ func WebCaller(r *http.Request) Caller {
 
 type webConnKey struct{}
 
+// webListener makes each connection a webConn.
 type webListener struct {
 	net.Listener
 	dir *Dir

@@ -31,6 +31,7 @@ type Config struct {
 	Logger *zap.Logger
 }
 
+// certsOf is a user's directory of certificates, or empty without TLS.
 func (cfg Config) certsOf(user string) string {
 	if cfg.Certs == "" {
 		return ""
@@ -56,6 +57,7 @@ func Start(ctx context.Context, cfg Config) (*Cluster, error) {
 	return c, nil
 }
 
+// start starts the nodes, each joining all the earlier ones, and then the client.
 func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 	for i := range cfg.Nodes {
 		port := 0
@@ -76,15 +78,18 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 		if err != nil {
 			return err
 		}
-		c.nodes, c.configs, c.Endpoints = append(c.nodes, node), append(c.configs, own), append(c.Endpoints, node.Addr())
+		c.nodes = append(c.nodes, node)
+		c.configs = append(c.configs, own)
+		c.Endpoints = append(c.Endpoints, node.Addr())
 	}
-	if c.Client, err = client.Dial(ctx, client.Config{Endpoints: c.Endpoints, Certs: cfg.certsOf("root")}); err != nil {
+	c.Client, err = client.Dial(ctx, client.Config{Endpoints: c.Endpoints, Certs: cfg.certsOf("root")})
+	if err != nil {
 		return err
 	}
 	return c.initialise(ctx, cfg.certsOf("root"))
 }
 
-// initialise asks the last node, which has all the others to join and so founds the cluster with every one.
+// initialise founds the cluster through the last node. That node has all the others as seeds, so it leaves none out.
 func (c *Cluster) initialise(ctx context.Context, certs string) error {
 	last, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints[len(c.Endpoints)-1:], Certs: certs})
 	if err != nil {
@@ -121,7 +126,7 @@ func (c *Cluster) Restart(i int) error {
 	return err
 }
 
-// StatusPage is the address of the first node's.
+// StatusPage is the URL of the first node's status page.
 func (c *Cluster) StatusPage() string { return "http://" + c.nodes[0].HTTPAddr() + "/" }
 
 // Close stops the client and the nodes.

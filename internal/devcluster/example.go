@@ -18,7 +18,8 @@ func ForExample() (ctx context.Context, c *Cluster, stop func()) {
 		log.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	if c, err = Start(ctx, Config{Nodes: 1, Data: data, Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()}); err != nil {
+	c, err = Start(ctx, Config{Nodes: 1, Data: data, Memory: 64 << 20, Name: rand.Text(), Logger: zap.NewNop()})
+	if err != nil {
 		log.Fatal(err)
 	}
 	return ctx, c, func() {

@@ -12,12 +12,13 @@ import (
 const (
 	// peerPackage holds the messages that pass only between nodes.
 	peerPackage protoreflect.FullName = "shardd.wire.v1"
-	// peerFrame is read only from a stream that a member has opened.
+	// peerFrame needs no check of its shape, since it is read only from a stream that a member has opened.
 	peerFrame = peerPackage + ".Frame"
 )
 
 var (
-	// buffers has close tiers because a buffer is cleared whole at each use, and gRPC's own pool goes from 32 KiB to 1 MiB.
+	// buffers is a pool with closely spaced sizes, because a buffer is cleared whole at each use. gRPC's own pool jumps
+	// from 32 KiB to 1 MiB.
 	buffers = mem.NewTieredBufferPool(4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20, 5<<18, 2<<20)
 	// standard serves the health and reflection services, whose messages have no generated methods.
 	standard = encoding.GetCodecV2(proto.Name)
@@ -66,6 +67,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	return c.decode(message, buffer.ReadOnlyData(), generated.UnmarshalVT)
 }
 
+// decode unmarshals a message. A server first checks the shape of anything but a frame between nodes.
 func (c codec) decode(message generated, encoded []byte, unmarshal func(generated, []byte) error) error {
 	if c.serving {
 		if kind := message.ProtoReflect().Descriptor(); kind.FullName() != peerFrame {
@@ -84,8 +86,9 @@ func newBuffer(size int) mem.Buffer {
 	return mem.NewBuffer(buffers.Get(size), buffers)
 }
 
-// boundForNode picks the messages whose fields may all share one copy of the encoding. A node copies what it keeps for
-// long, whereas a user who kept one small value would pin a whole frame.
+// boundForNode reports whether a message's fields may all share one copy of its encoding. That holds for what a node
+// receives, since a node copies whatever it keeps for long. A user who kept one small value would keep a whole frame
+// alive.
 func boundForNode(message generated) bool {
 	if _, ok := message.(*api.RequestFrame); ok {
 		return true

@@ -13,7 +13,8 @@ import (
 const (
 	// freshTimeout is how long a lookup is waited for when an earlier answer could be used instead.
 	freshTimeout = 50 * time.Millisecond
-	// lookupInterval is the age at which a lookup gets a rival, in case its name server has since come back.
+	// lookupInterval is the age at which a running lookup is joined by a second, in case the name server has since come
+	// back.
 	lookupInterval = time.Second
 	// maxLookups bounds the lookups of one name that run at once, each of which holds sockets.
 	maxLookups = 8
@@ -41,10 +42,11 @@ type Resolution struct {
 
 // Names resolves host names so that slow or dead name servers do the least harm.
 //
-// A lookup outlives the caller that started it, so a name that is slower than any one attempt to connect still serves
+// A lookup outlives the caller that started it, so a name that is slower than any one try to connect still serves
 // the next. The last good answer stands in while lookups are slow or fail. That is safe because both ends of every
 // connection check who is at the other.
 type Names struct {
+	// life ends at Close, and with it the lookups.
 	life    context.Context
 	stop    context.CancelFunc
 	lookups sync.WaitGroup
@@ -55,11 +57,13 @@ type Names struct {
 
 // host is what is known of one name.
 type host struct {
+	// ips is the last good answer, and err the error of the latest lookup that has ended.
 	ips []net.IPAddr
 	err error
 	// askedAt is when the lookup began that gave ips or err, and startedAt when the newest did.
 	askedAt, startedAt time.Time
-	running            int
+	// running counts the lookups in progress.
+	running int
 	// answered is closed, and replaced, whenever a lookup ends.
 	answered chan struct{}
 }
@@ -102,7 +106,8 @@ func (n *Names) Resolve(ctx context.Context, address string) Resolution {
 	return n.known(name, port)
 }
 
-// refresh sees to it that a recent lookup is running. If there is an earlier answer, it says when to settle for that.
+// refresh makes sure that a recent lookup of a name is running. If there is an earlier answer, staleAt is when to stop
+// waiting and use that.
 func (n *Names) refresh(name string) (answered <-chan struct{}, staleAt time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -124,6 +129,7 @@ func (n *Names) refresh(name string) (answered <-chan struct{}, staleAt time.Tim
 	return h.answered, staleAt
 }
 
+// lookUp runs one lookup, and stores its outcome unless a later lookup has ended first.
 func (n *Names) lookUp(name string, h *host, askedAt time.Time) {
 	// A shared resolver would only join this lookup to the one that is stuck.
 	system := net.DefaultResolver
@@ -144,6 +150,7 @@ func (n *Names) lookUp(name string, h *host, askedAt time.Time) {
 	h.answered = make(chan struct{})
 }
 
+// known gives what the lookups of a name have found so far.
 func (n *Names) known(name, port string) (r Resolution) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -179,7 +186,9 @@ func (n *Names) Dial(ctx context.Context, address string) (*net.TCPConn, error) 
 				conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 				outcomes <- outcome{conn, err}
 			}(untried[0])
-			untried, pending, next = untried[1:], pending+1, time.After(dialStagger)
+			untried = untried[1:]
+			pending++
+			next = time.After(dialStagger)
 		}
 		if pending == 0 {
 			break
@@ -187,7 +196,8 @@ func (n *Names) Dial(ctx context.Context, address string) (*net.TCPConn, error) 
 		select {
 		case <-next:
 		case o := <-outcomes:
-			switch pending--; {
+			pending--
+			switch {
 			case o.err != nil:
 				failures = append(failures, o.err)
 			case winner == nil:

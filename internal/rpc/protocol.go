@@ -37,7 +37,7 @@ func ParseProtocol(stated string) (*api.Protocol, error) {
 	return &api.Protocol{Oldest: uint32(oldest), Newest: uint32(newest)}, nil
 }
 
-// Speaker is one end of a connection, under the name that a message gives it.
+// Speaker is one end of a connection: the versions that it speaks, and the name by which an error message calls it.
 type Speaker struct {
 	Name     string
 	Protocol *api.Protocol
@@ -51,7 +51,7 @@ func (s Speaker) versions() string {
 	return fmt.Sprintf("versions %d to %d", oldest, newest)
 }
 
-// Agree is an ErrProtocol, which says which end to upgrade, unless the two share a version.
+// Agree returns nil if two ends, given in either order, share a version. Otherwise its ErrProtocol says which to upgrade.
 func Agree(older, newer Speaker) error {
 	if older.Protocol.GetNewest() > newer.Protocol.GetNewest() {
 		older, newer = newer, older
@@ -63,7 +63,7 @@ func Agree(older, newer Speaker) error {
 		ErrProtocol, older.Name, older.versions(), newer.Name, newer.versions(), older.Name)
 }
 
-// FitsCluster is an ErrProtocol if a node is too old for the cluster's version.
+// FitsCluster returns an ErrProtocol if a node is too old for the cluster's version.
 func FitsCluster(node Speaker, clusterVersion uint32) error {
 	if node.Protocol.GetNewest() >= clusterVersion {
 		return nil

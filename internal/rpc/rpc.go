@@ -1,5 +1,10 @@
-// Package rpc is the gRPC plumbing that clients and nodes share: the codec, the transport's settings, and the names
-// of the metadata by which both ends of a stream check who is at the other.
+// Package rpc is the gRPC plumbing that clients and nodes share.
+//
+//   - rpc.go has the transport's settings, and the metadata by which both ends of a stream check who is at the other.
+//   - protocol.go has the protocol versions, and refusals.go the other refusals that a client must recognise.
+//   - codec.go encodes messages without reflection, and shape.go bounds what decoding a request may cost.
+//   - names.go resolves and dials host names, and watchdog.go finds connections that were dropped without notice.
+//   - timeout.go says how long a node may wait on behalf of a call.
 package rpc
 
 import (
@@ -29,13 +34,13 @@ const (
 	CallerNodeKey = "shardd-caller-node"
 	// UserKey is the user whose stream a node relays.
 	UserKey = "shardd-user-bin"
-	// FingerprintKey is that of the same user's certificate.
+	// FingerprintKey is the fingerprint of that user's certificate.
 	FingerprintKey = "shardd-fingerprint"
 	// ErrandsKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
 	ErrandsKey = "shardd-errands"
 	// ProtocolKey is the versions that a caller speaks, as "oldest-newest". Plain gRPC callers leave it out.
 	ProtocolKey = "shardd-protocol"
-	// CardKey is the wire.Card that each end of a call between nodes shows.
+	// CardKey is the wire.NodeInfo that each end of a call between nodes sends.
 	CardKey = "shardd-card-bin"
 )
 
@@ -47,7 +52,8 @@ const (
 	inboundWindow = meta.BatchBytes
 	// socketBuffer lets a typical batch pass in one system call.
 	socketBuffer = 128 << 10
-	// callWorkers keep their stacks from one plain call to the next. Calls beyond them get new goroutines.
+	// callWorkers is how many goroutines keep their stacks from one unary call to the next. Calls beyond them get new
+	// goroutines.
 	callWorkers = 128
 	// pingInterval is the shortest that gRPC allows. These pings only clear away dead connections;
 	// failover never waits for them, and a Watchdog is quicker.
@@ -57,7 +63,7 @@ const (
 	defaultConnectTimeout = 5 * time.Second
 )
 
-// Dial prepares a connection to host:port. It connects on first use, and resolves the name at every attempt.
+// Dial prepares a connection to host:port. It connects on first use, and resolves the name at every dial.
 // It has no TLS unless an option adds that.
 func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 	options := []grpc.DialOption{
@@ -83,7 +89,7 @@ func Dial(address string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient(target.String(), append(options, extra...)...)
 }
 
-// ConnectTimeout sets how long one attempt to connect may take.
+// ConnectTimeout sets how long one try to connect may take.
 func ConnectTimeout(timeout time.Duration) grpc.DialOption {
 	return grpc.WithConnectParams(grpc.ConnectParams{
 		Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},

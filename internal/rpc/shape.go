@@ -26,9 +26,9 @@ var (
 	errTooMany   = fmt.Errorf("the request has more than %d messages in one, or %d items in all; send it in parts", maxChildren, maxItems)
 )
 
-// shape is which fields of a message cost more memory than their bytes.
+// shape tells which fields of a message cost more memory than their bytes: nested messages and lists.
 type shape struct {
-	// fields is by number.
+	// fields is indexed by field number.
 	fields []fieldShape
 }
 
@@ -40,6 +40,7 @@ type fieldShape struct {
 // shapes holds a *shape for each protoreflect.MessageDescriptor that has been received.
 var shapes sync.Map
 
+// shapeOf gives a message type's shape, which it works out at the first use.
 func shapeOf(message protoreflect.MessageDescriptor) *shape {
 	known, found := shapes.Load(message)
 	if !found {
@@ -48,6 +49,7 @@ func shapeOf(message protoreflect.MessageDescriptor) *shape {
 	return known.(*shape)
 }
 
+// newShape works out a shape. begun has the shapes that are being worked out, since a message may contain its own type.
 func newShape(message protoreflect.MessageDescriptor, begun map[protoreflect.FullName]*shape) *shape {
 	if s := begun[message.FullName()]; s != nil {
 		return s
@@ -71,6 +73,7 @@ func (s *shape) check(encoded []byte) error {
 	return s.walk(encoded, 1, &items)
 }
 
+// walk checks one message and those within it, and adds their messages and list items to items.
 func (s *shape) walk(encoded []byte, depth int, items *int) error {
 	if depth > maxDepth {
 		return errTooDeep
@@ -80,7 +83,8 @@ func (s *shape) walk(encoded []byte, depth int, items *int) error {
 		if size < 0 {
 			return errMalformed
 		}
-		if encoded = encoded[size:]; int(number) >= len(s.fields) {
+		encoded = encoded[size:]
+		if int(number) >= len(s.fields) {
 			continue
 		}
 		field := s.fields[number]
@@ -92,14 +96,16 @@ func (s *shape) walk(encoded []byte, depth int, items *int) error {
 		} else if !field.list {
 			continue
 		}
-		if *items++; *items > maxItems || children > maxChildren {
+		*items++
+		if *items > maxItems || children > maxChildren {
 			return errTooMany
 		}
 	}
 	return nil
 }
 
-// nextField gives a negative size for one that is malformed. Only a field with a length has a body.
+// nextField reads the first field of an encoding. The size is negative if the field is malformed. Only a length-delimited
+// field has a body.
 func nextField(encoded []byte) (number protowire.Number, body []byte, size int) {
 	number, kind, tagSize := protowire.ConsumeTag(encoded)
 	switch {

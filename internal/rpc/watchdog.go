@@ -61,16 +61,19 @@ func (w *Watchdog) DialOption(dial func(ctx context.Context, address string) (ne
 	})
 }
 
+// spoke notes a dial or a write, after which an answer is due.
 func (w *Watchdog) spoke() {
 	w.unanswered.Store(true)
 	w.used.Raise()
 }
 
+// heard notes that something has come from the other end, if only an error.
 func (w *Watchdog) heard() {
 	w.unanswered.Store(false)
 	w.reads.Add(1)
 }
 
+// watchedConn reports a connection's traffic to its watchdog.
 type watchedConn struct {
 	net.Conn
 	watchdog *Watchdog
@@ -90,8 +93,9 @@ func (c watchedConn) Write(data []byte) (int, error) {
 // Reads grows whenever anything arrives.
 func (w *Watchdog) Reads() int64 { return w.reads.Load() }
 
-// Succeed is for a connection that replaces one which was given up, before its own watch begins. If the old one may
-// only have been clogged, the new one gets longer. Otherwise a large write on a slow link would be sent again for ever.
+// Succeed is called on the watchdog of a connection that replaces one which was given up, before its own watch begins. If
+// the old connection may only have been clogged, the new one gets a longer grace. Otherwise a large write on a slow link
+// would be sent again for ever.
 func (w *Watchdog) Succeed(old *Watchdog) {
 	if old.written.Load() >= cloggingBytes && old.reads.Load() <= fewReads {
 		w.grace = min(graceFactor*old.grace, maxGrace)
@@ -105,7 +109,8 @@ type Watch struct {
 	Quiet time.Duration
 	// Expecting reports whether answers are still due, even if something was heard after the last write.
 	Expecting func() bool
-	// Redial reports whether a new connection has answered. Its context ends if the old one does.
+	// Redial makes a new connection, and reports whether that has answered. Its context ends if the old connection
+	// answers.
 	Redial func(context.Context) bool
 }
 
@@ -148,7 +153,7 @@ func (w *Watchdog) staysSilent(ctx context.Context, watch Watch) bool {
 	defer helpers.Wait()
 	silent, heard := context.WithCancel(ctx)
 	defer heard()
-	reads, patience := w.Reads(), watchStep+w.roundTrip
+	reads, wait := w.Reads(), watchStep+w.roundTrip
 	helpers.Go(func() {
 		defer heard()
 		if began := time.Now(); Ping(silent, watch.Conn) {
@@ -161,7 +166,7 @@ func (w *Watchdog) staysSilent(ctx context.Context, watch Watch) bool {
 			alone = flow.Sleep(silent, watchStep) && w.Reads() == reads
 		}
 	})
-	for ; flow.Sleep(silent, patience); patience = watchStep {
+	for ; flow.Sleep(silent, wait); wait = watchStep {
 		if watch.Redial(silent) {
 			return flow.Sleep(silent, w.grace) && w.Reads() == reads
 		}

@@ -14,12 +14,13 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// newFounding makes a record that lists all the nodes, of which there are at least as many as replicas.
+// newFounding makes a record that lists all the nodes, and chooses the founders, which get the replicas of the first
+// shards. There must be at least as many nodes as replicas.
 func newFounding(nodes []*wire.NodeInfo, replicas int) *wire.Founding {
 	cluster := &wire.Cluster{Id: rand.Text(), Settings: config.DefaultSettings()}
 	cluster.Settings.Replicas = uint32(replicas)
-	for i, card := range slices.SortedFunc(slices.Values(nodes), byAddress) {
-		cluster.Members = append(cluster.Members, peer.Member(meta.NodeID(i+1), card))
+	for i, info := range slices.SortedFunc(slices.Values(nodes), byAddress) {
+		cluster.Members = append(cluster.Members, peer.Member(meta.NodeID(i+1), info))
 	}
 	cluster.RaiseVersion()
 	return &wire.Founding{Cluster: cluster, Founders: chooseFounders(cluster.Members, replicas)}
@@ -38,7 +39,7 @@ func byAddress(a, b *wire.NodeInfo) int {
 	return cmp.Or(ipA.Compare(ipB), cmp.Compare(hostA, hostB), cmp.Compare(portA, portB))
 }
 
-// chooseFounders takes, time after time, the lowest id in the zones that have the fewest founders so far.
+// chooseFounders spreads the founders over the zones: each is the lowest id in the zones that have the fewest so far.
 func chooseFounders(members []*wire.Member, replicas int) []uint32 {
 	var founders []uint32
 	left, inZone := slices.Clone(members), map[string]int{}

@@ -10,11 +10,11 @@ import (
 
 func TestIDsFollowAddressesNumerically(t *testing.T) {
 	want := []string{"db1:7400", "db2:7400", "10.0.0.9:900", "10.0.0.9:7400", "10.0.0.10:7400"}
-	var cards []*wire.NodeInfo
+	var infos []*wire.NodeInfo
 	for _, address := range slices.Backward(want) {
-		cards = append(cards, &wire.NodeInfo{Address: address})
+		infos = append(infos, &wire.NodeInfo{Address: address})
 	}
-	for i, member := range newFounding(cards, 3).Cluster.Members {
+	for i, member := range newFounding(infos, 3).Cluster.Members {
 		if member.Id != uint32(i+1) || member.Address != want[i] {
 			t.Errorf("member %d is %v, want %s", i+1, member, want[i])
 		}

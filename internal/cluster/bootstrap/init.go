@@ -53,16 +53,17 @@ func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, 
 	return b.found(ctx, found, newFounding(slices.Collect(maps.Values(found.nodes)), replicas)), nil
 }
 
+// waiting is the answer of an init that cannot go ahead yet, with what it waits for.
 func waiting(format string, args ...any) *api.InitResponse {
 	return &api.InitResponse{WaitingFor: fmt.Sprintf(format, args...)}
 }
 
-// found gets all the members of one record to hold it, and activates that. It takes up any earlier record that it meets.
+// found gets all the members of one record to hold it, and then activates them. If a member holds the record of an earlier
+// or concurrent init, found goes on with that record instead.
 func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.Founding) *api.InitResponse {
 	for _, member := range membersInOrder(founding) {
-		address := nodes.locate(member)
 		call, cancel := context.WithTimeout(ctx, stepTimeout)
-		held, err := b.cfg.Pool.Peer(peer.Target{Address: address}).Offer(call, founding)
+		held, err := b.cfg.Pool.Peer(peer.Target{Address: nodes.locate(member)}).Offer(call, founding)
 		cancel()
 		if err != nil {
 			return waitingForMember(nodes, member)
@@ -87,6 +88,7 @@ func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.
 	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}
 }
 
+// waitingForMember is the answer of an init that is held up by one member of its record.
 func waitingForMember(nodes *discovery, member *wire.Member) *api.InitResponse {
 	if nodes.nodes[member.StoreId] != nil {
 		return waiting("the node at %s to answer", nodes.locate(member))

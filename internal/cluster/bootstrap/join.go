@@ -89,16 +89,16 @@ func (b *Bootstrap) Join(ctx context.Context, _ *wire.Nothing) (*wire.Cluster, e
 	return cluster, nil
 }
 
-func (b *Bootstrap) enrol(ctx context.Context, card *wire.NodeInfo) (*wire.Cluster, error) {
+func (b *Bootstrap) enrol(ctx context.Context, info *wire.NodeInfo) (*wire.Cluster, error) {
 	if !b.RunsAsMember() {
 		return nil, errors.New("the node is not running as a member yet")
 	}
-	return config.Update(ctx, b.Conn(), config.Enrol(card))
+	return config.Update(ctx, b.Conn(), config.Enrol(info))
 }
 
 // lists reports whether a record has a store at its present address and version, and in its zone if it was given one.
-func lists(cluster *wire.Cluster, card *wire.NodeInfo) bool {
-	member := config.MemberOf(cluster, card.StoreId)
-	return member != nil && member.Address == card.Address && member.Version == card.Protocol.GetNewest() &&
-		(card.Zone == "" || member.Zone == card.Zone)
+func lists(cluster *wire.Cluster, info *wire.NodeInfo) bool {
+	member := config.MemberOf(cluster, info.StoreId)
+	return member != nil && member.Address == info.Address && member.Version == info.Protocol.GetNewest() &&
+		(info.Zone == "" || member.Zone == info.Zone)
 }

@@ -11,13 +11,15 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )
 
 // maxBars keeps the record small enough to pass between nodes in one frame.
 const maxBars = 4096
 
-// Bar shuts a certificate out. The admin who asks must be left with theirs, even if two bar each other's at once.
+// Bar shuts a certificate out. callers is the certificate of the admin who asks, which must stay usable, even if two
+// admins bar each other's at once.
 func Bar(certificate *api.Certificate, callers meta.Fingerprint) Edit {
 	return func(record *wire.Cluster) error {
 		key := meta.Fingerprint(certificate.Fingerprint)
@@ -40,28 +42,29 @@ func Bar(certificate *api.Certificate, callers meta.Fingerprint) Edit {
 // Unbar lets a certificate in again, and says whether it was barred.
 func Unbar(key meta.Fingerprint, wasBarred *bool) Edit {
 	return func(record *wire.Cluster) error {
-		var at int
-		if at, *wasBarred = record.FindBar(key); *wasBarred {
+		at, barred := record.FindBar(key)
+		*wasBarred = barred
+		if barred {
 			record.Barred = slices.Delete(record.Barred, at, at+1)
 		}
 		return nil
 	}
 }
 
-// CheckUnused fails if an active member within reach shows a certificate, since a bar would cut that member off.
+// CheckUnused fails if a reachable active member uses a certificate, since to bar it would cut that member off.
 func CheckUnused(ctx context.Context, view *peer.View, pool *peer.Pool, key meta.Fingerprint) error {
-	ctx, cancel := withSpreadTimeout(ctx)
+	ctx, cancel := rpc.WithTimeoutAtMost(ctx, broadcastTimeout)
 	defer cancel()
 	var calls errgroup.Group
-	for _, member := range view.Members {
-		if member.State != wire.Member_ACTIVE {
+	for _, id := range view.Serving() {
+		if view.State(id) != wire.Member_ACTIVE {
 			continue
 		}
 		calls.Go(func() error {
-			answer, _ := pool.Peer(targetOf(member, peer.Control)).Compare(ctx, &wire.CompareRequest{Revision: int64(meta.Newest)})
+			answer, _ := pool.Peer(view.Target(id, peer.Control)).Compare(ctx, &wire.CompareRequest{Revision: int64(meta.Newest)})
 			if meta.Fingerprint(answer.GetFingerprint()) == key {
-				return fmt.Errorf("%v is using that certificate; first give it another, made with `shardctl certs create DIR --node NAME`, or decommission it",
-					meta.NodeID(member.Id))
+				return fmt.Errorf("%v is using that certificate; first give it another, "+
+					"made with `shardctl certs create DIR --node NAME`, or decommission it", id)
 			}
 			return nil
 		})

@@ -14,6 +14,7 @@ import (
 // maxGrantBytes keeps the record small enough to pass between nodes in one frame. It holds some 30,000 typical grants.
 const maxGrantBytes = 1 << 20
 
+// compareGrants is the order of the grants in the record.
 func compareGrants(a, b *api.Grant) int {
 	return cmp.Or(cmp.Compare(a.User, b.User), bytes.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Right, b.Right))
 }
@@ -34,7 +35,8 @@ func Grant(grant *api.Grant) Edit {
 	}
 }
 
-// Revoke leaves a user without a right on a prefix, or refuses. It lists the grants that it removed for that.
+// Revoke removes all of a user's grants that give a right on a prefix or on keys within it, and lists them in removed. It
+// refuses if a grant on a shorter prefix would leave the user with the right.
 func Revoke(unwanted *api.Grant, removed *[]*api.Grant) Edit {
 	return func(record *wire.Cluster) error {
 		var kept []*api.Grant
@@ -56,7 +58,7 @@ func Revoke(unwanted *api.Grant, removed *[]*api.Grant) Edit {
 	}
 }
 
-// Reinstate puts some users' withheld grants in force, and lists them.
+// Reinstate puts some users' withheld grants in force, and lists them in reinstated.
 func Reinstate(users []string, reinstated *[]*api.Grant) Edit {
 	sorted := slices.Sorted(slices.Values(users))
 	return func(record *wire.Cluster) error {

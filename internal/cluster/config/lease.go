@@ -15,12 +15,13 @@ import (
 )
 
 const (
-	// leaseTime runs from the start of a renewal. A revoke waits this long for a node that does not confirm.
+	// leaseTime is how long a lease lasts from the start of its renewal. A revoke waits this long for a node that does not
+	// confirm.
 	leaseTime = 2 * time.Second
 	// renewEvery leaves a renewal all of renewTimeout before the lease runs out.
 	renewEvery   = 500 * time.Millisecond
 	renewTimeout = leaseTime - renewEvery
-	// idleRenewals follow the last use, so that the lease outlasts the longest poll of a watch.
+	// idleRenewals is how many renewals follow the last use, so that the lease outlasts the longest poll of a watch.
 	idleRenewals = 20
 	// askAgainAfter is the pause before a member that has failed is asked again, and before the system shard is asked.
 	askAgainAfter = 100 * time.Millisecond
@@ -29,37 +30,40 @@ const (
 // ErrCutOff is why a node holds no lease.
 var ErrCutOff = errors.New("this node reaches neither half of the cluster's nodes nor the system shard, so it cannot tell whose rights have been revoked")
 
-// Lease is a node's assurance that its copy of the record lacks no revoke or bar that has been reported as done. The
-// node renews it by comparing copies with half of the members and at least one other, or else by reading the system shard.
-// It starts without one, and renews it only while users call.
+// Lease is a node's assurance that its copy of the record lacks no revoke or bar that has been reported as done. The node
+// renews the lease by comparing copies with half of the members and at least one other, or else by reading the system
+// shard. A node starts without a lease, and renews it only while users call.
 type Lease struct {
 	book       *peer.Book
 	pool       *peer.Pool
 	handshaker *peer.Handshaker
-	cluster    func() *kv.Conn
+	// cluster gives the node's own connection, or nil until it has one.
+	cluster func() *kv.Conn
 
 	// epoch is what the times below count from, on the monotonic clock.
 	epoch time.Time
 	state atomic.Pointer[leaseState]
-	used  flow.Signal
+	// used is raised by each Check, and keeps the renewals going.
+	used flow.Signal
 }
 
-// leaseState is the outcome of the last renewal. Nobody changes it.
+// leaseState is the outcome of the last renewal. It is immutable.
 type leaseState struct {
+	// until is when the lease ends, counted from the epoch.
 	until  time.Duration
 	failed bool
 	// outdated is closed when the next renewal has ended.
 	outdated chan struct{}
 }
 
-// NewLease makes one that is yet to be run. cluster gives the node's own connection, or nil until it has one.
-func NewLease(book *peer.Book, pool *peer.Pool, guard *peer.Handshaker, cluster func() *kv.Conn) *Lease {
-	l := &Lease{book: book, pool: pool, handshaker: guard, cluster: cluster, epoch: time.Now(), used: flow.NewSignal()}
+// NewLease makes a lease that is not held until Run has renewed it.
+func NewLease(book *peer.Book, pool *peer.Pool, handshaker *peer.Handshaker, cluster func() *kv.Conn) *Lease {
+	l := &Lease{book: book, pool: pool, handshaker: handshaker, cluster: cluster, epoch: time.Now(), used: flow.NewSignal()}
 	l.state.Store(&leaseState{outdated: make(chan struct{})})
 	return l
 }
 
-// Check never waits. Without a lease it also says whether the last renewal has failed.
+// Check reports whether the lease is held and, if not, whether the last renewal has failed. It never waits.
 func (l *Lease) Check() (held, cutOff bool) {
 	l.used.Raise()
 	state := l.state.Load()
@@ -88,7 +92,8 @@ func (l *Lease) Await(ctx context.Context) error {
 // AwaitStart returns once a node that has just started has taken the record from each member within its reach.
 func (l *Lease) AwaitStart(ctx context.Context) error { return l.handshaker.AwaitVerified(ctx) }
 
-// Run renews the lease until ctx ends. After a failure it goes on until it succeeds, so that ErrCutOff is never stale.
+// Run renews the lease while it is in use, until ctx ends. After a failure it goes on until it succeeds, so that ErrCutOff
+// is never stale.
 func (l *Lease) Run(ctx context.Context) {
 	if l.AwaitStart(ctx) != nil {
 		return
@@ -116,6 +121,7 @@ func (l *Lease) Run(ctx context.Context) {
 	}
 }
 
+// publish stores the outcome of a renewal, and wakes those who wait for it.
 func (l *Lease) publish(began time.Duration, renewed bool) {
 	last := l.state.Load()
 	next := &leaseState{until: last.until, failed: !renewed, outdated: make(chan struct{})}
@@ -126,7 +132,7 @@ func (l *Lease) publish(began time.Duration, renewed bool) {
 	close(last.outdated)
 }
 
-// renew reports whether the book has caught up with every change that was settled when it began.
+// renew reports whether the node's copy of the record has caught up with every change that was settled when it began.
 func (l *Lease) renew(ctx context.Context) bool {
 	var asking sync.WaitGroup
 	defer asking.Wait()
@@ -136,8 +142,8 @@ func (l *Lease) renew(ctx context.Context) bool {
 	view := l.book.View()
 	members := recordedMembers(view)
 	answers, read := make(chan meta.NodeID, len(members)), make(chan struct{})
-	for _, member := range members {
-		if id := meta.NodeID(member.Id); member.Id != view.Self.Node {
+	for _, id := range members {
+		if id != meta.NodeID(view.Self.Node) {
 			asking.Go(func() {
 				if l.compare(ctx, id) {
 					answers <- id
@@ -151,7 +157,7 @@ func (l *Lease) renew(ctx context.Context) bool {
 			pause = 0 // There is nobody to compare with.
 		}
 		for ; flow.Sleep(ctx, pause); pause = askAgainAfter {
-			if l.readSystemShard(ctx) {
+			if cluster := l.cluster(); cluster != nil && Refresh(ctx, cluster, l.book) {
 				close(read)
 				return
 			}
@@ -171,7 +177,8 @@ func (l *Lease) renew(ctx context.Context) bool {
 	return true
 }
 
-// isQuorum goes by the newest view, since an answer may have brought a record with other members.
+// isQuorum reports whether the members that have been heard are enough to renew a lease. The caller passes the newest
+// view, since an answer may have brought a record with other members.
 func isQuorum(view *peer.View, heard []meta.NodeID) bool {
 	count := 0
 	for _, id := range heard {
@@ -186,7 +193,7 @@ func isQuorum(view *peer.View, heard []meta.NodeID) bool {
 func (l *Lease) compare(ctx context.Context, id meta.NodeID) bool {
 	for {
 		view := l.book.View()
-		member := l.pool.Peer(peer.Target{Address: view.Address(id), Node: id})
+		member := l.pool.Peer(view.Target(id, peer.Control))
 		if answer, err := member.Compare(ctx, &wire.CompareRequest{Revision: view.Record.Revision}); err == nil {
 			if answer.Record != nil {
 				l.book.SetRecord(answer.Record)
@@ -197,16 +204,4 @@ func (l *Lease) compare(ctx context.Context, id meta.NodeID) bool {
 			return false
 		}
 	}
-}
-
-func (l *Lease) readSystemShard(ctx context.Context) bool {
-	cluster := l.cluster()
-	if cluster == nil {
-		return false
-	}
-	newest, err := Read(ctx, cluster)
-	if err == nil {
-		l.book.SetRecord(newest)
-	}
-	return err == nil
 }

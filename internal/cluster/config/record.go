@@ -1,6 +1,3 @@
-// Package config reads and changes the cluster record: the one value in the system shard that holds the members, the
-// settings, the grants and the bars. A change is a conditional put, judged anew after a conflict, so rules that span the record
-// hold however many operators and nodes act at once.
 package config
 
 import (
@@ -9,15 +6,17 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// Edit changes a record in place, or refuses to.
+// Edit changes a record in place, or returns the reason why it will not. It may be run several times, each on a newer
+// record.
 type Edit func(*wire.Cluster) error
 
-// Refusal is an Edit's error.
+// Refusal is the error of an Update whose Edit has refused, as opposed to one that could not reach the system shard.
 type Refusal struct{ error }
 
 // Read returns the newest record.
@@ -44,6 +43,7 @@ func Update(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster, er
 	}
 }
 
+// tryUpdate is one try of Update. It fails with kv.ErrConditionFailed if the record has changed since it was read.
 func tryUpdate(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster, error) {
 	record, err := Read(ctx, cluster)
 	if err != nil {
@@ -61,4 +61,13 @@ func tryUpdate(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster,
 		record.Revision = result.Revision
 	}
 	return record, nil
+}
+
+// Refresh reads the newest record into a node's address book, and reports whether the system shard has answered.
+func Refresh(ctx context.Context, cluster *kv.Conn, book *peer.Book) bool {
+	newest, err := Read(ctx, cluster)
+	if err == nil {
+		book.SetRecord(newest)
+	}
+	return err == nil
 }

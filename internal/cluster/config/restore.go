@@ -12,10 +12,10 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// ErrBadMark is an error of LastRestore that no wait cures.
+// ErrBadMark says that the stored mark cannot be decoded. Unlike LastRestore's other errors, waiting does not cure it.
 var ErrBadMark = errors.New("the mark of the last restore is damaged")
 
-// LastRestore reads the mark that lies beside the record. It is empty if there has been no restore.
+// LastRestore reads the mark of the last restore, which is a key of the system shard. It is empty if there has been none.
 func LastRestore(ctx context.Context, cluster *kv.Conn) (*api.RestoreMark, error) {
 	result, err := cluster.GetSystem(ctx, meta.RestoreKey)
 	if err != nil && !errors.Is(err, kv.ErrNotFound) {
@@ -34,8 +34,8 @@ func UnfinishedRestore(record *wire.Cluster) *api.RestoreMark {
 	return &api.RestoreMark{Backup: record.GetRestoring()}
 }
 
-// MarkRestore replaces the mark that has this one's revision, unless that is gone, and returns the newest record.
-// The record says in the same step whether a restore is unfinished, so that every node's copy does.
+// MarkRestore stores a mark, provided that the stored one still has mark.Revision, and returns the newest record. The same
+// transaction notes in the record whether a restore is unfinished, so that every node's copy tells that.
 func MarkRestore(ctx context.Context, cluster *kv.Conn, mark *api.RestoreMark) (*wire.Cluster, error) {
 	for {
 		record, err := Read(ctx, cluster)

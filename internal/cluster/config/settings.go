@@ -19,6 +19,7 @@ const (
 	month = 30 * 24 * time.Hour
 )
 
+// setting is one of the cluster's settings, bound to its field of a wire.Settings.
 type setting struct {
 	name, initial, meaning string
 	value
@@ -56,7 +57,7 @@ func DescribeSettings(s *wire.Settings) (described []*api.Setting) {
 	return described
 }
 
-// ParseSetting changes one setting, or says why it cannot have that value whatever the others are.
+// ParseSetting changes one setting, or says why it cannot have that value whatever the other settings are.
 func ParseSetting(s *wire.Settings, name, text string) error {
 	all := settingsOf(s)
 	i := slices.IndexFunc(all, func(s setting) bool { return s.name == name })
@@ -73,11 +74,27 @@ func ParseSetting(s *wire.Settings, name, text string) error {
 	return nil
 }
 
-// CheckSettings says why settings that are each in range do not go together, if they do not.
+// CheckSettings returns an error if settings that are each in range do not go together.
 func CheckSettings(s *wire.Settings) error {
 	if s.RepairAfterMs < int64(s.FailureTimeoutMs) {
 		return fmt.Errorf("repair-after (%s) must be at least failure-timeout (%s); change the other one first",
 			printMilliseconds(s.RepairAfterMs), printMilliseconds(int64(s.FailureTimeoutMs)))
 	}
 	return nil
+}
+
+// Set changes a setting in the record.
+func Set(name, value string) Edit {
+	return func(record *wire.Cluster) error {
+		if err := ParseSetting(record.Settings, name, value); err != nil {
+			return err
+		}
+		// After an unsafe recovery there may be too few nodes already, which must not stop changes to the other settings.
+		replicas, nodes := int(record.Settings.Replicas), len(inState(record, wire.Member_ACTIVE))
+		if name == Replicas && replicas > nodes {
+			return fmt.Errorf("%d replicas need as many nodes, and the cluster has %d%s; start %s first",
+				replicas, nodes, withoutLeavers(record), english.Plural(replicas-nodes, "more node", ""))
+		}
+		return CheckSettings(record.Settings)
+	}
 }

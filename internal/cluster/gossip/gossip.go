@@ -1,8 +1,11 @@
-// Package gossip spreads the nodes' cards with memberlist, so that one address is enough to find a whole cluster.
-// What it learns goes into the address book and decides nothing else.
+// Package gossip spreads each node's NodeInfo with memberlist, so that one address is enough to find a whole cluster. What
+// it learns goes into the address book, and decides nothing else.
 //
 // A memberlist name here is "store id@host:port", and every dial goes by the name. So host names are resolved at each
 // dial, and a node that comes back on another address is a new name rather than a conflict.
+//
+// seed.go tries the --join addresses, delegate.go receives memberlist's events, and tunnel.go carries memberlist's traffic
+// over the Peer service.
 package gossip
 
 import (
@@ -21,7 +24,7 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// absentPause paces the tries of a node that is missing. memberlist itself gives up on one after a while.
+// absentPause is the time between two tries of a node that is missing. memberlist itself gives up on such a node.
 const absentPause = time.Second
 
 // Gossip is one node's part in the gossip.
@@ -43,7 +46,7 @@ func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 	return start(ctx, book, pool, seeds, log, cfg)
 }
 
-// start takes memberlist's timing from cfg.
+// start is Start with memberlist's timing taken from cfg.
 func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger, cfg *memberlist.Config) *Gossip {
 	g := &Gossip{Tunnel: newTunnel(ctx, book, pool), book: book, delegate: &delegate{book: book, alive: map[string]bool{}}, log: log}
 	view := book.View()
@@ -56,7 +59,8 @@ func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 	cfg.Logger, _ = zap.NewStdLogAt(log, zap.DebugLevel)
 
 	var err error
-	if g.list, err = memberlist.Create(cfg); err != nil {
+	g.list, err = memberlist.Create(cfg)
+	if err != nil {
 		// With a transport that binds nothing, only a mistake in the settings above can fail.
 		panic(fmt.Sprintf("memberlist refused its settings: %v", err))
 	}
@@ -66,7 +70,7 @@ func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 		g.running.Go(func() { s.follow(ctx) })
 	}
 	g.running.Go(func() { g.seekAbsent(ctx) })
-	g.running.Go(func() { g.announceMembership(ctx, view) })
+	g.running.Go(func() { g.announceMembership(ctx) })
 	return g
 }
 
@@ -83,7 +87,7 @@ func (g *Gossip) Alone() string {
 	return "was told to --join " + strings.Join(findings, ", ") + ", and has found only itself"
 }
 
-// SeedsTried reports whether every seed has been tried once, so that the node knows of a cluster if they do.
+// SeedsTried reports whether every seed has been tried once. If the seeds know of a cluster, so does the node by then.
 func (g *Gossip) SeedsTried() bool {
 	return !slices.ContainsFunc(g.seeds, func(s *seed) bool { return !s.tried.Load() })
 }
@@ -95,6 +99,7 @@ func (g *Gossip) Wait() {
 	g.calls.Wait()
 }
 
+// name is a node's name in memberlist. storeIn and addressIn take it apart.
 func name(storeID, address string) string { return storeID + "@" + address }
 
 func storeIn(name string) string {
@@ -107,8 +112,8 @@ func addressIn(name string) string {
 	return address
 }
 
-// meet exchanges what is known with whichever node is at an address. A node that takes over a retired one's
-// address has to make the first call.
+// meet exchanges state with whichever node is at an address, and reports whether one answered. It never calls the address
+// of a retired node, so a node that takes over such an address has to make the first call.
 func (g *Gossip) meet(address string) bool {
 	if g.book.View().Vacated(address) {
 		return false
@@ -117,7 +122,8 @@ func (g *Gossip) meet(address string) bool {
 	return met > 0
 }
 
-// seekAbsent heals long partitions, and finds the cluster after a restart without seeds.
+// seekAbsent keeps trying the members that memberlist takes for dead, until ctx ends. That heals long partitions, and
+// finds the cluster after a restart without seeds.
 func (g *Gossip) seekAbsent(ctx context.Context) {
 	for {
 		var round sync.WaitGroup
@@ -133,8 +139,8 @@ func (g *Gossip) seekAbsent(ctx context.Context) {
 	}
 }
 
-// knownAddresses includes the recorded ones that members have left, this node's too. If two nodes have swapped
-// addresses, each finds the other nowhere else.
+// knownAddresses gives the members' present addresses, and the recorded ones that they have left, this node's included. If
+// two nodes have swapped addresses, each finds the other nowhere else.
 func knownAddresses(view *peer.View) map[string]bool {
 	addresses := map[string]bool{}
 	for _, member := range slices.Concat(view.Members, view.Record.GetMembers()) {
@@ -145,15 +151,12 @@ func knownAddresses(view *peer.View) map[string]bool {
 	return addresses
 }
 
-// announceMembership spreads the node's new card once it has become a member.
-func (g *Gossip) announceMembership(ctx context.Context, view *peer.View) {
-	for ; !view.IsMember(); view = g.book.View() {
-		select {
-		case <-view.Outdated:
-		case <-ctx.Done():
+// announceMembership spreads the node's new NodeInfo once it has become a member.
+func (g *Gossip) announceMembership(ctx context.Context) {
+	for view := range g.book.Views(ctx) {
+		if view.IsMember() {
+			_ = g.list.UpdateNode(time.Nanosecond) // The timeout only ends the wait; the broadcast goes on.
 			return
 		}
 	}
-	// The timeout only ends the wait; the broadcast goes on.
-	_ = g.list.UpdateNode(time.Nanosecond)
 }

@@ -70,8 +70,8 @@ func startNodes(t *testing.T, count int) (nodes []*testNode, record *wire.Cluste
 }
 
 func startNode(t *testing.T, book *peer.Book, listener net.Listener) *testNode {
-	guard, address := peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), listener.Addr().String()
-	pool := peer.NewPool(guard, nil, address, address)
+	handshaker, address := peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), listener.Addr().String()
+	pool := peer.NewPool(handshaker, nil, address, address)
 	pool.VerifyNotCopy(context.Background())
 	n := &testNode{Gossip: start(t.Context(), book, pool, nil, zap.NewNop(), hasty())}
 	n.ignore()
@@ -89,7 +89,7 @@ func startNode(t *testing.T, book *peer.Book, listener net.Listener) *testNode {
 			return handle(service, stream)
 		}),
 	}
-	server := grpc.NewServer(slices.Concat(rpc.ServerOptions(), cut, guard.ServerOptions())...)
+	server := grpc.NewServer(slices.Concat(rpc.ServerOptions(), cut, handshaker.ServerOptions())...)
 	wire.RegisterPeerServer(server, peerService{tunnel: n.Tunnel})
 	go server.Serve(listener) //nolint:errcheck // It ends only when stopped.
 	t.Cleanup(func() {

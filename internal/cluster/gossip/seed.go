@@ -16,9 +16,9 @@ import (
 const (
 	// A seed is tried at pauses that double from firstPause to absentPause, until the node has found a cluster.
 	firstPause = 50 * time.Millisecond
-	// seedPause paces the tries after that, as the seed's name may by now stand for other nodes.
+	// seedPause is the time between tries after that. They go on, as the seed's name may come to stand for other nodes.
 	seedPause = 30 * time.Second
-	// warnAfter is how long a seed may lead nowhere before that is worth a warning.
+	// warnAfter is how long a seed may lead nowhere before a warning is logged.
 	warnAfter = 10 * time.Second
 	// meetTimeout is how long a try waits for a lookup, and then for the addresses. Slower ones count in the next try.
 	meetTimeout = 2 * time.Second
@@ -29,8 +29,9 @@ type seed struct {
 	address string
 	book    *peer.Book
 	pool    *peer.Pool
-	meet    func(address string) bool
-	log     *zap.Logger
+	// meet is Gossip.meet.
+	meet func(address string) bool
+	log  *zap.Logger
 
 	// tried says that the first try has ended, and met that some node, perhaps this one, has answered.
 	tried, met atomic.Bool
@@ -41,6 +42,7 @@ type seed struct {
 	meetings sync.WaitGroup
 }
 
+// String is the seed's address, with the reason if it does not resolve.
 func (s *seed) String() string {
 	if err := s.unresolved.Load(); err != nil {
 		return fmt.Sprintf("%s [%v]", s.address, *err)
@@ -101,6 +103,7 @@ func (s *seed) try(ctx context.Context) {
 	}
 }
 
+// warn logs why the seed has not led to a cluster, unless the node is a member.
 func (s *seed) warn() {
 	switch view, address := s.book.View(), zap.Stringer("address", s); {
 	case view.IsMember():

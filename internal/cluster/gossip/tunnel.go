@@ -40,6 +40,7 @@ type Tunnel struct {
 	packets chan *memberlist.Packet
 	streams chan net.Conn
 
+	// mu guards inFlight, which counts the outgoing calls, and shut, which refuses new ones.
 	mu       sync.Mutex
 	inFlight int
 	shut     bool
@@ -50,7 +51,7 @@ func newTunnel(ctx context.Context, book *peer.Book, pool *peer.Pool) *Tunnel {
 	return &Tunnel{ctx: ctx, book: book, pool: pool, packets: make(chan *memberlist.Packet, maxPackets), streams: make(chan net.Conn)}
 }
 
-// GossipPacket implements that call of wire.PeerServer.
+// GossipPacket implements that call of wire.PeerServer. Like UDP, it drops a packet for which there is no room.
 func (t *Tunnel) GossipPacket(_ context.Context, packet *wire.GossipBytes) (*wire.Nothing, error) {
 	select {
 	case t.packets <- &memberlist.Packet{Buf: packet.Data, From: placeholder, Timestamp: time.Now()}:
@@ -59,7 +60,7 @@ func (t *Tunnel) GossipPacket(_ context.Context, packet *wire.GossipBytes) (*wir
 	return &wire.Nothing{}, nil
 }
 
-// GossipStream implements that call of wire.PeerServer.
+// GossipStream implements that call of wire.PeerServer. It hands the stream to memberlist as a net.Conn.
 func (t *Tunnel) GossipStream(stream wire.Peer_GossipStreamServer) error {
 	near, far := net.Pipe()
 	select {
@@ -130,7 +131,7 @@ type byteStream interface {
 	Recv() (*wire.GossipBytes, error)
 }
 
-// receiveInto closes the pipe when the stream ends, which stops sendFrom.
+// receiveInto copies a stream into a pipe. It closes the pipe when the stream ends, which stops sendFrom.
 func receiveInto(pipe net.Conn, stream byteStream) {
 	defer pipe.Close()
 	for {
@@ -144,6 +145,7 @@ func receiveInto(pipe net.Conn, stream byteStream) {
 	}
 }
 
+// sendFrom copies a pipe into a stream until either fails.
 func sendFrom(pipe net.Conn, stream byteStream) {
 	buffer := make([]byte, chunkBytes)
 	for {

@@ -23,12 +23,13 @@ import (
 const (
 	// pollPause separates two looks at a node's heartbeats.
 	pollPause = 20 * time.Millisecond
-	// A listener needs a little over one failure timeout. It gets two, and grace for being busy.
+	// grace allows for a listener that is busy. A listener needs a little over one failure timeout, and gets two and
+	// grace.
 	grace = 2 * time.Second
 )
 
-// Heard has the listeners listen for the missing members, and returns those that any of them hears. The error says that
-// some listener gave no answer, so that the others are not known to be down.
+// Heard has the listeners listen for the heartbeats of the missing members, and returns the members that any of them
+// hears. An error means that some listener gave no answer, so the members that were not heard are not known to be down.
 func Heard(ctx context.Context, pool *peer.Pool, view *peer.View, listeners, missing []meta.NodeID) ([]meta.NodeID, error) {
 	if len(missing) == 0 {
 		return nil, nil
@@ -40,8 +41,7 @@ func Heard(ctx context.Context, pool *peer.Pool, view *peer.View, listeners, mis
 	answers := make([][]meta.NodeID, len(listeners))
 	for i, id := range listeners {
 		asking.Go(func() error {
-			listener := pool.Peer(peer.Target{Address: view.Address(id), Node: id, Purpose: peer.Bulk})
-			answer, err := listener.Listen(ctx, &wire.Nodes{Ids: meta.Convert[uint32](missing)})
+			answer, err := pool.Peer(view.Target(id, peer.Bulk)).Listen(ctx, &wire.Nodes{Ids: meta.Convert[uint32](missing)})
 			if err != nil {
 				return fmt.Errorf("%v did not say which nodes it hears: %w", id, err)
 			}
@@ -56,7 +56,7 @@ func Heard(ctx context.Context, pool *peer.Pool, view *peer.View, listeners, mis
 // Listener is a node's side of Heard.
 type Listener struct{ Inbox *loop.Inbox }
 
-// Listen implements that call of wire.PeerServer.
+// Listen implements that call of wire.PeerServer. It answers with those of the missing nodes whose heartbeats arrive.
 func (l Listener) Listen(ctx context.Context, missing *wire.Nodes) (*wire.Nodes, error) {
 	if peer.Meant(ctx) == 0 {
 		return nil, status.Error(codes.FailedPrecondition, "only a member gets heartbeats")
@@ -84,6 +84,7 @@ func (l Listener) Listen(ctx context.Context, missing *wire.Nodes) (*wire.Nodes,
 	return heard, nil
 }
 
+// await polls the loop until a node has been heard, or has been silent for the failure timeout.
 func (l Listener) await(ctx context.Context, listening node.Listening, id meta.NodeID) (node.Liveness, error) {
 	for {
 		verdict, err := loop.Ask(ctx, l.Inbox, func(n *node.Node) node.Liveness { return n.Listen(listening, id) })

@@ -1,8 +1,14 @@
 // Package peer knows who the other nodes are and how to call them.
 //
-// Both ends of every call between nodes show a card. The Guard checks the other end's and files it in the Book, which
-// so learns where nodes are long before the cluster record says. The Pool holds the connections, and the Witness tells a
-// store from its copies.
+// Every call between nodes begins with a handshake, in which both ends send their wire.NodeInfo. Each end checks the
+// other's and stores it in its address book, which so learns where nodes are long before the cluster record says.
+//
+//   - book.go has the address book, which also holds the node's copy of the cluster record.
+//   - handshake.go has both halves of the handshake, and info.go the checks of a NodeInfo.
+//   - pool.go holds the connections and makes the calls. connection.go dials and watches one connection.
+//   - copies.go detects a node that runs on a stale copy of a data directory. copy_check.go has a starting node ask the
+//     others whether it is such a copy.
+//   - stream.go reads a stream from a node that may fall silent.
 package peer
 
 import (
@@ -14,26 +20,29 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// maxStores bounds the stores that a book remembers, far above the size of any cluster.
+// maxStores bounds the stores that a node remembers. It is far above the size of any cluster.
 const maxStores = 1 << 14
 
-// View is what a book held at one moment. Nobody changes it.
+// View is what an address book held at one moment. It is immutable.
 type View struct {
+	// Self is this node as it introduces itself.
 	Self *wire.NodeInfo
 	// Record is the node's copy of the cluster record, or nil until it is a member.
 	Record *wire.Cluster
-	// Others is the newest card of every other store heard of, live or not but never retired, in order of store id.
+	// Others is the newest NodeInfo of every other store heard of, live or not but never retired, in order of store id.
 	Others []*wire.NodeInfo
-	// Members is the record's members, corrected and completed by their cards, in order of id.
+	// Members is the record's members in order of id, corrected and completed by what the nodes say of themselves.
 	Members []*wire.Member
 	// Outdated is closed when the book has a newer view.
 	Outdated chan struct{}
-	// retired holds the ids of the stores that are, which may include this one.
+	// retired holds the ids of the retired stores, which may include this node's.
 	retired map[string]bool
 }
 
@@ -43,7 +52,7 @@ func (v *View) IsMember() bool { return v.Self.ClusterId != "" }
 // RetiredStore reports whether a store may never take part again.
 func (v *View) RetiredStore(storeID string) bool { return v.retired[storeID] }
 
-// State is active for a member that is unknown.
+// State is a member's state. An unknown member counts as active.
 func (v *View) State(node meta.NodeID) wire.Member_State { return v.member(node).GetState() }
 
 // Retired reports whether a member may never take part again.
@@ -79,6 +88,7 @@ func (v *View) Address(node meta.NodeID) string {
 	return v.member(node).GetAddress()
 }
 
+// member finds a member by its id, or returns nil.
 func (v *View) member(node meta.NodeID) *wire.Member {
 	i, found := slices.BinarySearchFunc(v.Members, uint32(node), func(m *wire.Member, id uint32) int { return cmp.Compare(m.Id, id) })
 	if !found {
@@ -96,7 +106,8 @@ func (v *View) Nodes() []*api.NodeAddress {
 	return nodes
 }
 
-// Book is a node's address book. Any goroutine may use it.
+// Book is a node's address book: what it knows of itself, of the other nodes and of the cluster record. Each change
+// publishes a new View, so readers take no lock. It is safe for concurrent use.
 type Book struct {
 	view atomic.Pointer[View]
 
@@ -131,16 +142,17 @@ func (b *Book) Views(ctx context.Context) iter.Seq[*View] {
 	}
 }
 
-// BecomeMember makes this node a member.
+// BecomeMember gives this node its id and its first copy of the cluster record.
 func (b *Book) BecomeMember(node meta.NodeID, record *wire.Cluster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.self = CopyCard(b.self)
-	b.self.ClusterId, b.self.Node, b.record = record.Id, uint32(node), record
+	b.self = proto.CloneOf(b.self)
+	b.self.ClusterId, b.self.Node = record.Id, uint32(node)
+	b.record = record
 	b.publish()
 }
 
-// SetRecord takes a copy of the cluster record, unless the book has one as new.
+// SetRecord stores a copy of the cluster record, unless the book has one that is as new.
 func (b *Book) SetRecord(record *wire.Cluster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -158,28 +170,31 @@ func (b *Book) markRetired() {
 	b.publish()
 }
 
-// Learn files another node's card, unless the book has a newer one or the node belongs elsewhere.
-func (b *Book) Learn(card *wire.NodeInfo) {
+// Learn stores another node's NodeInfo, unless the book has a newer one, or the node is retired or belongs elsewhere.
+func (b *Book) Learn(info *wire.NodeInfo) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if card.StoreId == b.self.StoreId || Compatible(b.self, card) != nil || b.View().RetiredStore(card.StoreId) {
+	if info.StoreId == b.self.StoreId || Compatible(b.self, info) != nil || b.View().RetiredStore(info.StoreId) {
 		return
 	}
-	known := b.infos[card.StoreId]
-	if known == nil && len(b.infos) < maxStores || known != nil && newer(card, known) {
-		b.infos[card.StoreId] = card
+	known := b.infos[info.StoreId]
+	if known == nil && len(b.infos) < maxStores || known != nil && newer(info, known) {
+		b.infos[info.StoreId] = info
 		b.publish()
 	}
 }
 
-// newer orders the cards of one store. Within an incarnation only one change matters: its node gets an id.
+// newer reports whether a is a later NodeInfo of a store than b. Within one incarnation, the only change that matters is
+// that the node gets an id.
 func newer(a, b *wire.NodeInfo) bool {
 	return cmp.Or(cmp.Compare(a.Incarnation, b.Incarnation), cmp.Compare(a.Node, b.Node)) > 0
 }
 
+// publish replaces the view by one of the book's present state, and wakes those who wait for a change. The caller holds
+// mu.
 func (b *Book) publish() {
 	if version := b.record.GetVersion(); version > b.self.ClusterVersion {
-		b.self = CopyCard(b.self)
+		b.self = proto.CloneOf(b.self)
 		b.self.ClusterVersion = version
 	}
 	view := &View{Self: b.self, Record: b.record, Outdated: make(chan struct{}), retired: map[string]bool{b.self.StoreId: b.toldRetired}}
@@ -188,7 +203,7 @@ func (b *Book) publish() {
 			view.retired[member.StoreId] = true
 		}
 	}
-	maps.DeleteFunc(b.infos, func(id string, card *wire.NodeInfo) bool { return view.retired[id] || Compatible(b.self, card) != nil })
+	maps.DeleteFunc(b.infos, func(id string, info *wire.NodeInfo) bool { return view.retired[id] || Compatible(b.self, info) != nil })
 	view.Others = slices.SortedFunc(maps.Values(b.infos), func(a, b *wire.NodeInfo) int { return cmp.Compare(a.StoreId, b.StoreId) })
 	if b.record != nil {
 		view.Members = members(b.record, append([]*wire.NodeInfo{b.self}, view.Others...))
@@ -198,17 +213,19 @@ func (b *Book) publish() {
 	}
 }
 
-// members includes nodes that only their cards name: a node that was away must answer a newcomer to get the new record.
-func members(record *wire.Cluster, cards []*wire.NodeInfo) []*wire.Member {
+// members merges the record's members with what the nodes say of themselves. It includes nodes that the record lacks,
+// because a node that was away may have to answer a newcomer in order to get the new record.
+func members(record *wire.Cluster, infos []*wire.NodeInfo) []*wire.Member {
 	byID := map[uint32]*wire.Member{}
 	for _, member := range record.Members {
 		byID[member.Id] = member
 	}
-	for _, card := range cards {
-		if card.Node != 0 {
-			member := Member(meta.NodeID(card.Node), card)
-			member.State, member.Zone = byID[card.Node].GetState(), cmp.Or(card.Zone, byID[card.Node].GetZone())
-			byID[card.Node] = member
+	for _, info := range infos {
+		if info.Node != 0 {
+			member := Member(meta.NodeID(info.Node), info)
+			member.State = byID[info.Node].GetState()
+			member.Zone = cmp.Or(info.Zone, byID[info.Node].GetZone())
+			byID[info.Node] = member
 		}
 	}
 	return slices.SortedFunc(maps.Values(byID), func(a, b *wire.Member) int { return cmp.Compare(a.Id, b.Id) })

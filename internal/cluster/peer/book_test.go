@@ -7,7 +7,7 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-func TestBookPrefersTheNewestCardOfItsOwnCluster(t *testing.T) {
+func TestBookPrefersTheNewestInfoOfItsOwnCluster(t *testing.T) {
 	book := NewBook(&wire.NodeInfo{StoreId: "a", Address: "a:new"})
 	// Heard of before the node knew which cluster is its own.
 	book.Learn(&wire.NodeInfo{StoreId: "x", ClusterId: "theirs", Node: 2, Incarnation: 9, Address: "x:1"})

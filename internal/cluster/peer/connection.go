@@ -16,7 +16,7 @@ import (
 
 const (
 	// silenceTimeout is how long a peer may leave what it is sent unanswered before it is pinged. Frames have no answers,
-	// so this is also how often a lane in use is pinged.
+	// so this is also how often a connection that carries frames is pinged.
 	silenceTimeout = time.Second
 	// redialTimeout is how long a new connection has to show that it is better than a silent one.
 	redialTimeout = 2 * time.Second
@@ -26,7 +26,7 @@ const (
 type connection struct {
 	*grpc.ClientConn
 	watchdog *rpc.Watchdog
-	// host is where the address led, or nil until it has been dialled.
+	// host is the IP address that the name led to, or nil until the connection has been dialled.
 	host atomic.Pointer[netip.Addr]
 	// relays counts the clients' streams that are being passed on.
 	relays atomic.Int64
@@ -58,7 +58,8 @@ func (p *Pool) connect(address string) (*connection, error) {
 		return conn, nil
 	}
 	var err error
-	if c.ClientConn, err = rpc.Dial(address, c.watchdog.DialOption(dial), security); err != nil {
+	c.ClientConn, err = rpc.Dial(address, c.watchdog.DialOption(dial), security)
+	if err != nil {
 		return nil, err
 	}
 	c.life, c.end = context.WithCancel(context.Background())
@@ -97,6 +98,7 @@ func (p *Pool) watch(key connKey, old *connection) {
 	p.add(key, fresh)
 }
 
+// dial opens a TCP connection whose sent bytes are counted, or one to this node's own port.
 func (p *Pool) dial(ctx context.Context, address string) (net.Conn, error) {
 	if address == p.advertised {
 		return new(net.Dialer).DialContext(ctx, "tcp", p.listened)
@@ -111,6 +113,7 @@ func (p *Pool) dial(ctx context.Context, address string) (net.Conn, error) {
 	return countedConn{TCPConn: conn, sent: &p.sent}, nil
 }
 
+// countedConn adds the bytes that are written to a counter.
 type countedConn struct {
 	*net.TCPConn
 	sent *atomic.Uint64

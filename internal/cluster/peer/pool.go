@@ -21,7 +21,8 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// Purpose says what a connection is for. Each has its own, so that one kind of traffic never waits behind another.
+// Purpose says what a connection is for. Each purpose has a connection of its own to each peer, so that one kind of
+// traffic never waits behind another.
 type Purpose int
 
 const (
@@ -43,14 +44,17 @@ type Target struct {
 	Purpose Purpose
 }
 
-// Pool holds a node's connections to other nodes.
+// Pool holds a node's connections to other nodes. It is safe for concurrent use.
 type Pool struct {
-	handshaker           *Handshaker
-	certs                *certs.Dir
-	names                *rpc.Names
+	handshaker *Handshaker
+	certs      *certs.Dir
+	names      *rpc.Names
+	// advertised is this node's address as others know it, and listened the one that it is bound to.
 	advertised, listened string
-	sent                 atomic.Uint64
-	watching             sync.WaitGroup
+	// sent counts the bytes written to other nodes.
+	sent atomic.Uint64
+	// watching has a goroutine for each connection's watchdog.
+	watching sync.WaitGroup
 
 	mu    sync.Mutex
 	conns map[connKey]*connection // nil once closed
@@ -61,16 +65,16 @@ type connKey struct {
 	purpose Purpose
 }
 
-// NewPool makes a pool whose calls pass the guard. Calls to the node's own advertised address go to the one that it
-// listens on, since the first may be reachable only from outside.
-func NewPool(guard *Handshaker, dir *certs.Dir, advertised, listened string) *Pool {
+// NewPool makes a pool whose calls begin with a handshake. Calls to the node's own advertised address go to the one that
+// it listens on, since the advertised one may be reachable only from outside.
+func NewPool(handshaker *Handshaker, dir *certs.Dir, advertised, listened string) *Pool {
 	return &Pool{
-		handshaker: guard, certs: dir, names: rpc.NewNames(), advertised: advertised, listened: listened,
+		handshaker: handshaker, certs: dir, names: rpc.NewNames(), advertised: advertised, listened: listened,
 		conns: map[connKey]*connection{},
 	}
 }
 
-// Peer makes calls to a target. An error from one wraps ErrStranger if the wrong node answered.
+// Peer gives a client of a target. A call's error wraps ErrStranger if the wrong node answered.
 func (p *Pool) Peer(target Target) wire.PeerClient {
 	return wire.NewPeerClient(handshakeConn{pool: p, target: target})
 }
@@ -101,8 +105,8 @@ func (p *Pool) Relay(ctx context.Context, address string) (*grpc.ClientConn, err
 	return conn.ClientConn, nil
 }
 
-// conn gives a connection that is up or about to be dialled. One whose dial failed is dropped: gRPC would go on
-// redialling it unasked, and until its backoff had passed would fail every call without trying.
+// conn gives a connection that is up or about to be dialled. It first drops the connections whose dial has failed: gRPC
+// would go on redialling them unasked, and would fail every call without trying until its backoff had passed.
 func (p *Pool) conn(address string, purpose Purpose) (*connection, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -125,12 +129,13 @@ func (p *Pool) conn(address string, purpose Purpose) (*connection, error) {
 	return p.conns[key], nil
 }
 
-// add and remove need the lock.
+// add stores a connection and starts to watch it. The caller holds mu.
 func (p *Pool) add(key connKey, conn *connection) {
 	p.conns[key] = conn
 	p.watching.Go(func() { p.watch(key, conn) })
 }
 
+// remove closes and forgets a connection, if there is one. The caller holds mu.
 func (p *Pool) remove(key connKey) {
 	p.conns[key].close()
 	delete(p.conns, key)
@@ -171,35 +176,35 @@ func (p *Pool) Resolve(ctx context.Context, address string) rpc.Resolution {
 type handshakeConn struct {
 	pool   *Pool
 	target Target
-	// copyCheck is for the calls of Vet.
+	// copyCheck marks the calls of VerifyNotCopy, which all other calls wait for.
 	copyCheck bool
 }
 
 // begin gives a call its connection, and its context with this end's half of the handshake.
-func (g handshakeConn) begin(ctx context.Context) (context.Context, *connection, error) {
-	ctx = g.pool.handshaker.introduce(ctx, g.target.Node)
-	if g.copyCheck {
+func (c handshakeConn) begin(ctx context.Context) (context.Context, *connection, error) {
+	ctx = c.pool.handshaker.introduce(ctx, c.target.Node)
+	if c.copyCheck {
 		ctx = metadata.AppendToOutgoingContext(ctx, copyCheckKey, "1")
-	} else if err := g.pool.handshaker.AwaitVerified(ctx); err != nil {
+	} else if err := c.pool.handshaker.AwaitVerified(ctx); err != nil {
 		return nil, nil, err
 	}
-	conn, err := g.pool.conn(g.target.Address, g.target.Purpose)
+	conn, err := c.pool.conn(c.target.Address, c.target.Purpose)
 	return ctx, conn, err
 }
 
-func (g handshakeConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
-	ctx, conn, err := g.begin(ctx)
+func (c handshakeConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+	ctx, conn, err := c.begin(ctx)
 	if err != nil {
 		return err
 	}
 	var header metadata.MD
 	err = conn.Invoke(ctx, method, request, reply, append(opts, grpc.Header(&header))...)
-	return g.conclude(header, err)
+	return c.conclude(header, err)
 }
 
-// NewStream returns once the other end has shown its card. The caller cancels ctx whatever the result.
-func (g handshakeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	ctx, conn, err := g.begin(ctx)
+// NewStream returns once the other end has answered the handshake. The caller cancels ctx whatever the result.
+func (c handshakeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	ctx, conn, err := c.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -211,32 +216,33 @@ func (g handshakeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, met
 	if header == nil { // The stream has ended, and its status says why.
 		err = stream.RecvMsg(&wire.Nothing{})
 	}
-	if err := g.conclude(header, err); err != nil {
+	if err := c.conclude(header, err); err != nil {
 		return nil, err
 	}
 	return stream, nil
 }
 
-// conclude prefers this end's reason for a refusal to the other end's, which is worded from its side.
-func (g handshakeConn) conclude(header metadata.MD, err error) error {
+// conclude checks the callee's half of the handshake, and acts on a verdict that this node is retired or a copy. It
+// prefers this end's reason for a refusal to the call's error, which is worded from the other side.
+func (c handshakeConn) conclude(header metadata.MD, err error) error {
 	callee := infoIn(header)
 	if callee == nil {
 		if refusal := status.Convert(err); refusal.Code() == codes.Unauthenticated {
-			g.pool.warnRefused(g.target.Address, refusal.Message())
+			c.pool.warnRefused(c.target.Address, refusal.Message())
 		}
-		return errors.Join(fmt.Errorf("no node answered at %s", g.target.Address), err)
+		return errors.Join(fmt.Errorf("no node answered at %s", c.target.Address), err)
 	}
 	if len(header.Get(retiredKey)) > 0 {
-		g.pool.handshaker.book.markRetired()
+		c.pool.handshaker.book.markRetired()
 		return errors.New("this node is retired")
 	}
 	if reasons := header.Get(copyKey); len(reasons) > 0 {
-		g.pool.handshaker.markAsCopy(fmt.Errorf("%w (%v at %q says that %s)", ErrCopy, meta.NodeID(callee.Node), callee.Address, reasons[0]))
+		c.pool.handshaker.markAsCopy(fmt.Errorf("%w (%v at %q says that %s)", ErrCopy, meta.NodeID(callee.Node), callee.Address, reasons[0]))
 		return ErrCopy
 	}
-	if refusal := g.pool.handshaker.checkCallee(callee, g.target.Node); refusal != nil {
-		if callee.Address != g.target.Address {
-			g.pool.hangUp(g.target) // The name led to another node, and may by now lead to the right one.
+	if refusal := c.pool.handshaker.check(callee, checkIntended(callee, c.target.Node)); refusal != nil {
+		if callee.Address != c.target.Address {
+			c.pool.hangUp(c.target) // The name led to another node, and may by now lead to the right one.
 		}
 		return refusal
 	}

@@ -24,17 +24,20 @@ const (
 
 var errNoAddress = errors.New("its address is not known yet")
 
-// link is one lane to one peer.
+// link sends one kind of frames to one peer.
 type link struct {
 	Config
 	to      meta.NodeID
 	purpose peer.Purpose
 
-	queue     *flow.Queue[queued]
-	unsent    *flow.Budget
+	queue *flow.Queue[queued]
+	// unsent is the bytes in the queue.
+	unsent *flow.Budget
+	// redialNow cuts short the pause between two dials.
 	redialNow flow.Signal
 }
 
+// queued is a frame that waits to be sent, with its size.
 type queued struct {
 	frame *wire.Frame
 	bytes int64
@@ -47,6 +50,7 @@ func newLink(cfg Config, to meta.NodeID, purpose peer.Purpose) *link {
 	}
 }
 
+// push queues a frame, or drops it if the queue is full.
 func (l *link) push(frame *wire.Frame) {
 	if l.unsent.Spent() {
 		return
@@ -58,7 +62,7 @@ func (l *link) push(frame *wire.Frame) {
 
 // run keeps a stream open until ctx ends or the peer is retired.
 func (l *link) run(ctx context.Context) {
-	var broke bool // the last attempt opened a stream
+	var broke bool // the last dial opened a stream
 	var opened time.Time
 	pause := minPause
 	for l.awaitNeed(ctx) {
@@ -66,7 +70,10 @@ func (l *link) run(ctx context.Context) {
 		if err := l.stream(ctx); err == nil {
 			// Redial at once, unless streams are breaking as fast as they open.
 			hasty := broke && time.Since(opened) < minPause
-			if broke, opened, pause = true, began, minPause; !hasty {
+			broke = true
+			opened = began
+			pause = minPause
+			if !hasty {
 				continue
 			}
 		} else if ctx.Err() == nil {
@@ -77,13 +84,13 @@ func (l *link) run(ctx context.Context) {
 		case <-time.After(pause):
 			pause = min(2*pause, maxPause)
 		case <-l.redialNow:
-		case <-view.Outdated: // Perhaps with the card of the peer's next start.
+		case <-view.Outdated: // The news may be that the peer has started again.
 		case <-ctx.Done():
 		}
 	}
 }
 
-// awaitNeed reports whether to dial. Snapshots are rare, so their lane waits for a frame; the others stand ready.
+// awaitNeed reports whether to dial. Snapshots are rare, so their link first waits for a frame; the others stand ready.
 func (l *link) awaitNeed(ctx context.Context) bool {
 	for l.purpose == peer.Bulk && l.unsent.Used() == 0 && ctx.Err() == nil {
 		select {
@@ -94,7 +101,8 @@ func (l *link) awaitNeed(ctx context.Context) bool {
 	return ctx.Err() == nil && !l.Book.View().Retired(l.to)
 }
 
-// failed drops what waited for a dial, which would be stale by the next, and tells the node of a peer just lost.
+// failed handles a failed dial. It drops the queued frames, which would be stale by the next dial. If the control link was
+// up until now, it tells the node that the peer is lost.
 func (l *link) failed(err error, wasUp bool) {
 	for _, item := range l.queue.Drain() {
 		l.unsent.Give(item.bytes)
@@ -122,7 +130,8 @@ func (l *link) stream(ctx context.Context) error {
 
 	timeout := time.AfterFunc(handshakeTimeout, cancel)
 	stream, err := l.Pool.Peer(peer.Target{Address: address, Node: l.to, Purpose: l.purpose}).Carry(ctx)
-	if timeout.Stop(); err != nil {
+	timeout.Stop()
+	if err != nil {
 		return err
 	}
 	watchers.Go(func() {
@@ -134,6 +143,7 @@ func (l *link) stream(ctx context.Context) error {
 	return nil
 }
 
+// feed sends the queued frames until the stream fails or ctx ends.
 func (l *link) feed(ctx context.Context, stream wire.Peer_CarryClient) {
 	var err error
 	for err == nil {
@@ -151,12 +161,10 @@ func (l *link) feed(ctx context.Context, stream wire.Peer_CarryClient) {
 	}
 }
 
-// awaitMove returns when the peer has another address. A stream to the old one may hang rather than break.
+// awaitMove returns when the peer has another address, or ctx ends. A stream to the old address may hang rather than break.
 func (l *link) awaitMove(ctx context.Context, address string) {
-	for view := l.Book.View(); view.Address(l.to) == address; view = l.Book.View() {
-		select {
-		case <-view.Outdated:
-		case <-ctx.Done():
+	for view := range l.Book.Views(ctx) {
+		if view.Address(l.to) != address {
 			return
 		}
 	}

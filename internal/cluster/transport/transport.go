@@ -1,7 +1,8 @@
 // Package transport carries frames between the cores of nodes.
 //
-// Each lane to each peer is a one-way stream on a connection of its own, fed from a bounded queue. The cores resend
-// what matters, so a frame that meets a full queue or a peer that is down is dropped.
+// A node has three links to each peer: for control messages, for log entries and for snapshots. Each link is a one-way
+// stream on a connection of its own, fed from a bounded queue (link.go). The cores resend what matters, so a frame that
+// meets a full queue or a peer that is down is dropped.
 package transport
 
 import (
@@ -28,8 +29,8 @@ type Config struct {
 	Handshaker *peer.Handshaker
 	Copies     *peer.CopyDetector
 	Inbox      *loop.Inbox
-	// QueueBytes bounds the frames that wait to be sent in a lane to one peer, and those that a stream has received
-	// and the node has not yet taken.
+	// QueueBytes bounds the frames that wait to be sent on one link, and those that one stream has received and the node
+	// has not yet taken.
 	QueueBytes int64
 	Log        *zap.Logger
 }
@@ -44,7 +45,7 @@ type Transport struct {
 	peers map[meta.NodeID]peerLinks
 }
 
-// peerLinks is the links to one peer.
+// peerLinks is the three links to one peer.
 type peerLinks map[node.Lane]*link
 
 // New makes a transport that sends until ctx ends.
@@ -63,6 +64,7 @@ func (t *Transport) Send(frame node.PeerFrame) {
 	link.push(frame.Frame)
 }
 
+// connect starts the links to a peer.
 func (t *Transport) connect(to meta.NodeID) peerLinks {
 	links := peerLinks{
 		node.ControlLane: newLink(t.cfg, to, peer.Control),
@@ -78,7 +80,7 @@ func (t *Transport) connect(to meta.NodeID) peerLinks {
 // Wait returns once the senders have stopped. Send must no longer be called.
 func (t *Transport) Wait() { t.running.Wait() }
 
-// Carry receives one lane from one peer. It implements that call of wire.PeerServer.
+// Carry implements that call of wire.PeerServer. It receives the frames of one link from one peer.
 func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Nothing]) error {
 	ctx := stream.Context()
 	caller := peer.Caller(ctx)
@@ -101,10 +103,10 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 			return status.Errorf(codes.InvalidArgument, "a frame from %v came on a stream that %v opened", claimed, from)
 		}
 		if frame.Heartbeat != nil && t.cfg.Book.View().Retired(from) {
-			return status.Errorf(codes.FailedPrecondition, "%v is retired", from) // Its redial will tell it.
+			return status.Errorf(codes.FailedPrecondition, "%v is retired", from) // The handshake of its redial tells it why.
 		}
 		if err := t.cfg.Copies.Observe(caller, frame.Syncs); err != nil {
-			return status.Error(codes.FailedPrecondition, err.Error()) // As will this one's.
+			return status.Error(codes.FailedPrecondition, err.Error()) // The sender is a copy, and learns that likewise.
 		}
 		if err := t.cfg.Inbox.AwaitRoom(ctx, frame); err != nil {
 			return err

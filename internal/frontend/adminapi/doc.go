@@ -4,7 +4,7 @@
 //   - service.go has the Service, and the calls about the cluster, its nodes and its settings.
 //   - access.go has the calls about grants and barred certificates.
 //   - restore.go has the calls about the mark that a restore leaves.
-//   - compact.go passes Compact on to every member, and compact_node.go compacts one node.
+//   - compact.go passes Compact on to every member, and compacts this node when asked.
 //   - unsafe_recovery.go has the Recover call. The files recover*.go carry out what package placement/recovery decides.
 //
 // Package auth has checked the caller's rights before any of these calls runs.

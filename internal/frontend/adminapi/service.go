@@ -93,9 +93,7 @@ func (s *Service) refresh(ctx context.Context) (*wire.Cluster, error) {
 	}
 	ctx, cancel := rpc.WithTimeoutAtMost(ctx, refreshTimeout)
 	defer cancel()
-	if newest, err := config.Read(ctx, cluster); err == nil {
-		s.Book.SetRecord(newest)
-	}
+	config.Refresh(ctx, cluster, s.Book)
 	return s.Book.View().Record, nil
 }
 

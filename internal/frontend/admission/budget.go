@@ -1,7 +1,8 @@
 // Package admission keeps callers from taking the file descriptors and the memory that a node needs to live.
 //
-// A Budget shares out the limit on open files. A Listener holds one port to its share, and keeps room for other nodes
-// on a port that they share with clients.
+// A Budget (budget.go) shares out the limit on open files. A Listener (listener.go) holds one port to its share, and keeps
+// room for other nodes on a port that they share with clients. calls.go tells a node from a client by its first call, and
+// victim.go chooses the connection to close when a port is full.
 package admission
 
 import (
@@ -27,7 +28,7 @@ func FileLimit() int {
 
 // Limits is how many connections a port keeps open.
 type Limits struct {
-	// Peers is for other nodes alone. Beyond it they count as clients.
+	// Peers is the room that only other nodes may use. Any nodes beyond it count as clients.
 	Peers   int
 	Clients int
 	// Pending is for the connections that have not been admitted as either. They may also use what clients leave free.

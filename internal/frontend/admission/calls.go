@@ -24,7 +24,7 @@ func (l *Listener) Tap(ctx context.Context, call *tap.Info) (context.Context, er
 	return ctx, rpc.RefuseFull(l.limits.Clients)
 }
 
-// kindOf believes a caller that says it is a node, unless its certificate shows otherwise.
+// kindOf tells a peer from a client. It believes a caller that says it is a node, unless its certificate shows otherwise.
 func kindOf(from *grpcpeer.Peer, call *tap.Info) Kind {
 	if caller, secured := from.AuthInfo.(certs.Caller); secured && caller.User != meta.NodeUser {
 		return Client
@@ -36,6 +36,7 @@ func kindOf(from *grpcpeer.Peer, call *tap.Info) Kind {
 	return Client
 }
 
+// isForKeys reports whether a method belongs to the Batch or the KV service.
 func isForKeys(method string) bool {
 	return method == api.Batch_Exchange_FullMethodName || strings.HasPrefix(method, "/"+api.KV_ServiceDesc.ServiceName+"/")
 }

@@ -44,18 +44,21 @@ type Listener struct {
 	mu sync.Mutex
 	// Each list has the oldest first, and may hold connections that have been closed.
 	pending, clients, peers []*connection
-	nextSweep, nextWarning  time.Time
-	isPeerHost              func(netip.Addr) bool
+	// nextSweep and nextWarning are the earliest times for those.
+	nextSweep, nextWarning time.Time
+	isPeerHost             func(netip.Addr) bool
 }
 
+// connection is an accepted connection, as the listener tracks it.
 type connection struct {
 	*net.TCPConn
 	admitted atomic.Bool
-	// standing, and since when it has held, matter while the connection is pending. They need the listener's lock.
+	// priority, and since when it has held, matter while the connection is pending. The listener's lock guards both.
 	priority priority
 	since    time.Time
 }
 
+// closed reports whether the connection's descriptor has been closed on this side.
 func (c *connection) closed() bool {
 	raw, err := c.SyscallConn()
 	return err != nil || raw.Control(func(uintptr) {}) != nil
@@ -134,13 +137,14 @@ func (l *Listener) Admit(from net.Addr, kind Kind) bool {
 	if kind == Peer && len(l.peers) >= l.limits.Peers || kind == Client && len(l.clients) >= l.limits.Clients {
 		l.sweep()
 	}
-	switch at := slices.Index(l.pending, c); {
-	case at < 0: // It has just closed.
+	at := slices.Index(l.pending, c)
+	switch {
+	case at < 0: // The connection has just closed.
 		return false
 	case kind == Peer && len(l.peers) < l.limits.Peers:
-		l.pending, l.peers = slices.Delete(l.pending, at, at+1), append(l.peers, c)
+		l.peers = append(l.peers, c)
 	case len(l.clients) < l.limits.Clients:
-		l.pending, l.clients = slices.Delete(l.pending, at, at+1), append(l.clients, c)
+		l.clients = append(l.clients, c)
 	default:
 		if c.priority != refused {
 			c.priority = refused
@@ -149,6 +153,7 @@ func (l *Listener) Admit(from net.Addr, kind Kind) bool {
 		l.warn(c)
 		return false
 	}
+	l.pending = slices.Delete(l.pending, at, at+1)
 	c.admitted.Store(true)
 	return true
 }
@@ -175,10 +180,13 @@ func (l *Listener) sweep() {
 	}
 }
 
+// warn logs that the port is full, at most once in warnInterval.
 func (l *Listener) warn(example *connection) {
 	if now := time.Now(); now.After(l.nextWarning) {
 		l.nextWarning = now.Add(warnInterval)
-		l.log.Warn("a port has too many connections, and turns some away; look for a program that leaks them, or raise the limit on open files or --memory",
-			zap.Stringer("port", l.Addr()), zap.Int("open", len(l.pending)+len(l.clients)+len(l.peers)), zap.Stringer("latest_from", example.RemoteAddr()))
+		l.log.Warn("a port has too many connections, and turns some away; "+
+			"look for a program that leaks them, or raise the limit on open files or --memory",
+			zap.Stringer("port", l.Addr()), zap.Int("open", len(l.pending)+len(l.clients)+len(l.peers)),
+			zap.Stringer("latest_from", example.RemoteAddr()))
 	}
 }

@@ -11,16 +11,17 @@ const grace = 50 * time.Millisecond
 type priority int
 
 const (
-	// refused has made a call, for which there was no room.
+	// refused is a connection that has made a call for which there was no room.
 	refused priority = iota
 	unknown
+	// fromPeerHost is a connection from a host that this node has dialled.
 	fromPeerHost
 )
 
-// chooseVictim gives the index of the pending connection to close: the oldest of the lowest standing whose grace is
+// chooseVictim gives the index of the pending connection to close: the oldest of the lowest priority whose grace is
 // over. Otherwise it says how long to wait for one.
 //
-// A higher standing is spared only while the lower ones hold at least half of the room. With less, the kernel's queue
+// A higher priority is spared only while the lower ones hold at least half of the room. With less, the kernel's queue
 // would move too slowly for a peer that is still in it.
 func chooseVictim(pending []*connection, now time.Time) (at int, wait time.Duration) {
 	wait = grace

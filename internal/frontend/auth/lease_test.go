@@ -33,7 +33,7 @@ func TestANodeThatIsCutOffServesOnlyRoot(t *testing.T) {
 		user := &User{Name: name, gate: gate}
 		gate.lease = &fixedLease{cutOff: true}
 		for what, got := range map[string]bool{
-			"a plain call":    user.mayCallNow(t.Context(), gate.ruleFor(api.KV_Get_FullMethodName), &api.GetRequest{}) == nil,
+			"a KV call":       user.mayCallNow(t.Context(), gate.ruleFor(api.KV_Get_FullMethodName), &api.GetRequest{}) == nil,
 			"an admin's call": !rpc.IsUnleased(user.mayCallNow(t.Context(), gate.ruleFor(api.Admin_Recover_FullMethodName), nil)),
 			"a frame":         user.AwaitLease(t.Context()) == nil,
 		} {

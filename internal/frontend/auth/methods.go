@@ -45,7 +45,8 @@ type rule struct {
 	frontEnd *FrontEnd
 }
 
-// newRules gives a rule to each method of the front ends, and to each in fixedAudiences.
+// newRules gives a rule to each method of the front ends, of fixedAudiences, and of the Peer service, which is only for
+// nodes.
 func newRules(frontEnds []FrontEnd) map[string]rule {
 	rules := map[string]rule{}
 	for _, frontEnd := range frontEnds {
@@ -55,6 +56,13 @@ func newRules(frontEnds []FrontEnd) map[string]rule {
 	}
 	for method, audience := range fixedAudiences {
 		rules[method] = rule{audience: audience}
+	}
+	peerService := "/" + wire.Peer_ServiceDesc.ServiceName + "/"
+	for _, method := range wire.Peer_ServiceDesc.Methods {
+		rules[peerService+method.MethodName] = rule{audience: nodes}
+	}
+	for _, stream := range wire.Peer_ServiceDesc.Streams {
+		rules[peerService+stream.StreamName] = rule{audience: nodes}
 	}
 	return rules
 }
@@ -97,23 +105,6 @@ var fixedAudiences = map[string]audience{
 	api.Admin_Unbar_FullMethodName:        admins,
 	api.Admin_LastRestore_FullMethodName:  admins,
 	api.Admin_MarkRestore_FullMethodName:  admins,
-
-	wire.Peer_Carry_FullMethodName:        nodes,
-	wire.Peer_GossipPacket_FullMethodName: nodes,
-	wire.Peer_GossipStream_FullMethodName: nodes,
-	wire.Peer_Greet_FullMethodName:        nodes,
-	wire.Peer_Offer_FullMethodName:        nodes,
-	wire.Peer_Activate_FullMethodName:     nodes,
-	wire.Peer_Join_FullMethodName:         nodes,
-	wire.Peer_Adopt_FullMethodName:        nodes,
-	wire.Peer_Compare_FullMethodName:      nodes,
-	wire.Peer_Report_FullMethodName:       nodes,
-	wire.Peer_Listen_FullMethodName:       nodes,
-	wire.Peer_Trace_FullMethodName:        nodes,
-	wire.Peer_Inventory_FullMethodName:    nodes,
-	wire.Peer_Compact_FullMethodName:      nodes,
-	wire.Peer_Rescue_FullMethodName:       nodes,
-	wire.Peer_Traffic_FullMethodName:      nodes,
 }
 
 // mayCall authorizes a call by its method's rule, and by its request unless that is nil. It goes by the node's copy of the

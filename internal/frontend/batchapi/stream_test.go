@@ -32,7 +32,7 @@ func value(id uint64, size int) *api.ReplyFrame {
 	return &api.ReplyFrame{Clock: int64(id), Replies: []*api.Reply{{Id: id, Results: []*api.Result{{Value: make([]byte, size)}}}}}
 }
 
-// flood sends gets until the session's context ends, and returns a function that says how many it has taken by now.
+// flood sends gets until the stream's context ends, and returns a function that says how many it has taken by now.
 func flood(s *servedStream) (admitted func() uint64) {
 	var sent uint64
 	go func() {
@@ -82,7 +82,7 @@ func TestFullNodeAdmitsAgainWhenAStreamEnds(t *testing.T) {
 	})
 }
 
-func TestFullNodeHoldsBackPlainCallsButNotTheStepsOfTransactions(t *testing.T) {
+func TestFullNodeHoldsBackKVCallsButNotTheStepsOfTransactions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
 		for range streamShare {

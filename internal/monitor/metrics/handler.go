@@ -25,12 +25,13 @@ const (
 	visitTimeout = 2 * time.Second
 	// visitReplicas is how many replicas one visit to the loop counts: well under a millisecond's work.
 	visitReplicas = 2048
-	// keepPerReplica spaces the counts out, so that no rate of scrapes takes more than a little of the loop's time.
+	// keepPerReplica is how long a count is reused, for each replica. So no rate of scrapes takes much of the loop's time.
 	keepPerReplica = 20 * time.Microsecond
-	maxScrapes     = 8
+	// maxScrapes bounds the scrapes that are served at once.
+	maxScrapes = 8
 )
 
-// Sources is the parts of a node that have something to tell.
+// Sources is the parts of a node that metrics are read from.
 type Sources struct {
 	Requests *Requests
 	Work     *Work
@@ -45,7 +46,7 @@ type Sources struct {
 // Handler serves a node's metrics until ctx ends. It has a registry of its own, as nodes may share a process.
 func Handler(ctx context.Context, from Sources) http.Handler {
 	registry := prometheus.NewRegistry()
-	from.Requests.register(registry)
+	registry.MustRegister(from.Requests.vectors...)
 	from.Work.register(registry)
 	core := flow.NewMemo(func() (*coreReading, time.Duration) {
 		read, err := readCore(ctx, from.Inbox)
@@ -69,30 +70,35 @@ func Handler(ctx context.Context, from Sources) http.Handler {
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }
 
+// coreReading is all that a scrape reads from the node's loop.
 type coreReading struct {
 	node.Vitals
 	node.Census
 }
 
+// readCore counts the node's replicas in several short visits to the loop, so that it holds up no request for long.
 func readCore(ctx context.Context, inbox *loop.Inbox) (*coreReading, error) {
 	read := &coreReading{}
 	for next, more := meta.ShardID(0), true; more; more = next != 0 {
 		visit, cancel := context.WithTimeout(ctx, visitTimeout)
 		err := loop.Do(visit, inbox, func(n *node.Node) { read.Vitals, next = n.Vitals(), n.AddTo(&read.Census, next, visitReplicas) })
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return nil, err
 		}
 	}
 	return read, nil
 }
 
-// collector describes nothing beforehand, as which metrics there are depends on the state of the node.
+// collector is a prometheus.Collector that describes nothing beforehand, as the set of metrics depends on the node's
+// state.
 type collector func(sink)
 
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
 
+// identity emits which build and which node this is.
 func (out sink) identity(view *peer.View) {
 	id := ""
 	if view.IsMember() {

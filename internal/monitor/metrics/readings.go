@@ -9,6 +9,7 @@ import (
 // sink takes the metrics that are read at a scrape.
 type sink chan<- prometheus.Metric
 
+// put emits one metric, under the prefix that all have.
 func (out sink) put(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
 	desc := prometheus.NewDesc("shardd_"+name, help, nil, labels)
 	metric, err := prometheus.NewConstMetric(desc, kind, value)
@@ -40,9 +41,10 @@ func (out sink) flag(name, help string, set bool) {
 
 func (out sink) healthy(is bool) { out.flag("healthy", "1 while the node's loop and disk work.", is) }
 
-// core takes nil for a loop that does not answer.
+// core emits what was read from the loop. c is nil if the loop did not answer.
 func (out sink) core(c *coreReading) {
-	if out.healthy(c != nil && !c.Stalled); c == nil {
+	out.healthy(c != nil && !c.Stalled)
+	if c == nil {
 		return
 	}
 	out.gauge("replicas", "Replicas on this node.", float64(c.Replicas))
@@ -70,7 +72,7 @@ func (out sink) core(c *coreReading) {
 	out.counter("checks_differed_total", "Those that found replicas which differ.", float64(c.Checks.Differed))
 }
 
-// machine needs no answer from the loop.
+// machine emits the metrics that need no answer from the loop: the disk, the network, the certificate and the engine.
 func (out sink) machine(from Sources) {
 	if free, capacity := from.Disk(); capacity > 0 {
 		out.gauge("disk_free_bytes", "Room left on the disk of the data directory.", float64(free))

@@ -1,7 +1,8 @@
 // Package metrics is what a node tells Prometheus, and the recent traffic that it tells the status page.
 //
-// Requests and Work are counted as things happen. Everything else is read when a scrape comes. No metric has a label
-// for each shard, so a node has the same few hundred series however many it holds.
+// Requests (requests.go) and Work (work.go) are counted as things happen. Everything else is read when a scrape comes
+// (handler.go, readings.go). No metric has a label for each shard, so a node has the same few hundred series however many
+// shards it holds. traffic.go samples the requests for the status page.
 package metrics
 
 import (
@@ -20,7 +21,7 @@ var latencyBounds = prometheus.ExponentialBuckets(62.5e-6, 2, 18)
 // Kind is what a request is counted as.
 type Kind uint8
 
-// Only the kinds before watch are timed. The others wait for as long as there is no change, or a move takes.
+// Only the kinds before watch are timed. A watch waits until there is a change, and other requests may wait for a move.
 const (
 	get Kind = iota
 	scan
@@ -32,7 +33,7 @@ const (
 
 var kindNames = [...]string{get: "get", scan: "scan", write: "write", transaction: "transaction", watch: "watch", other: "other"}
 
-// KindOf takes the steps of a transaction, and calls on the system shard, for other.
+// KindOf classifies a request. The steps of a transaction, and calls on the system shard, count as other.
 func KindOf(request *api.Request) Kind {
 	if meta.ShardID(request.Shard) == meta.SystemShard {
 		return other
@@ -60,28 +61,32 @@ type Requests struct {
 	calls    [len(kindNames)]prometheus.Counter
 	latency  [watch]prometheus.Histogram
 	refusals map[api.Refusal_Reason]prometheus.Counter
+	// vectors holds all those series for the registry. They are looked up once, so that counting hashes no label.
+	vectors []prometheus.Collector
 }
 
-// NewRequests starts every series at zero, so that its first increase shows in a rate.
+// NewRequests creates every series at zero, so that its first increase shows in a rate.
 func NewRequests() *Requests {
+	calls := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "shardd_calls_total", Help: "Calls that this node has answered.",
+	}, []string{"kind"})
+	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "shardd_request_duration_seconds", Help: "Time from the arrival of a batch of calls to its answer.", Buckets: latencyBounds,
+	}, []string{"kind"})
+	refusals := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "shardd_refusals_total", Help: "Batches of calls that this node has refused.",
+	}, []string{"reason"})
+
 	r := &Requests{started: time.Now(), refusals: map[api.Refusal_Reason]prometheus.Counter{}}
+	r.vectors = []prometheus.Collector{calls, latency, refusals}
 	for kind, name := range kindNames {
-		labels := prometheus.Labels{"kind": name}
-		r.calls[kind] = prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "shardd_calls_total", Help: "Calls that this node has answered.", ConstLabels: labels,
-		})
+		r.calls[kind] = calls.WithLabelValues(name)
 		if kind < len(r.latency) {
-			r.latency[kind] = prometheus.NewHistogram(prometheus.HistogramOpts{
-				Name: "shardd_request_duration_seconds", Help: "Time from the arrival of a batch of calls to its answer.",
-				ConstLabels: labels, Buckets: latencyBounds,
-			})
+			r.latency[kind] = latency.WithLabelValues(name).(prometheus.Histogram)
 		}
 	}
 	for reason, name := range api.Refusal_Reason_name {
-		r.refusals[api.Refusal_Reason(reason)] = prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "shardd_refusals_total", Help: "Batches of calls that this node has refused.",
-			ConstLabels: prometheus.Labels{"reason": strings.ToLower(name)},
-		})
+		r.refusals[api.Refusal_Reason(reason)] = refusals.WithLabelValues(strings.ToLower(name))
 	}
 	return r
 }
@@ -89,7 +94,7 @@ func NewRequests() *Requests {
 // Now reads a clock to time requests by, at half the cost of time.Now.
 func (r *Requests) Now() time.Duration { return time.Since(r.started) }
 
-// Answered counts one request.
+// Answered counts one request: as a refusal, or else by its calls and the time that it took.
 func (r *Requests) Answered(kind Kind, reply *api.Reply, took time.Duration) {
 	if refusal := reply.Refusal; refusal != nil {
 		r.refusals[refusal.Reason].Inc()
@@ -98,17 +103,5 @@ func (r *Requests) Answered(kind Kind, reply *api.Reply, took time.Duration) {
 	r.calls[kind].Add(float64(max(1, len(reply.Results))))
 	if int(kind) < len(r.latency) {
 		r.latency[kind].Observe(took.Seconds())
-	}
-}
-
-func (r *Requests) register(registry *prometheus.Registry) {
-	for _, counter := range r.calls {
-		registry.MustRegister(counter)
-	}
-	for _, histogram := range r.latency {
-		registry.MustRegister(histogram)
-	}
-	for _, counter := range r.refusals {
-		registry.MustRegister(counter)
 	}
 }

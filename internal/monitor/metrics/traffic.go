@@ -15,7 +15,7 @@ import (
 const (
 	// SlotLength is the time that one sample of traffic covers.
 	SlotLength = 2 * time.Second
-	// Slots is how many of those a node keeps.
+	// Slots is how many samples a node keeps.
 	Slots = 300
 )
 
@@ -32,7 +32,8 @@ type Recorder struct {
 	samples []*wire.TrafficSample
 }
 
-// NewRecorder makes one that is yet to be run. If the node has run before, what it served then is lost.
+// NewRecorder makes a Recorder that samples nothing until it is run. If the node has run before, what it served then is
+// lost.
 func NewRecorder(requests *Requests, ranBefore bool) *Recorder {
 	r := &Recorder{requests: requests}
 	if ranBefore {
@@ -53,6 +54,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	}
 }
 
+// keep drops the samples that are too old, and stores a new one unless nothing was served.
 func (r *Recorder) keep(sample *wire.TrafficSample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -64,7 +66,7 @@ func (r *Recorder) keep(sample *wire.TrafficSample) {
 	}
 }
 
-// Traffic implements that call of wire.PeerServer.
+// Traffic implements that call of wire.PeerServer. It answers with the samples that the caller does not have yet.
 func (r *Recorder) Traffic(_ context.Context, request *wire.TrafficRequest) (*wire.TrafficLog, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -77,7 +79,7 @@ func (r *Recorder) Traffic(_ context.Context, request *wire.TrafficRequest) (*wi
 	return log, nil
 }
 
-// served is the total of some kinds since the start.
+// served is the calls and latencies of some kinds of request since the start.
 func (r *Requests) served(kinds ...Kind) *wire.Served {
 	total := &wire.Served{Latencies: make([]uint64, len(latencyBounds)+1)}
 	for _, kind := range kinds {
@@ -94,6 +96,7 @@ func (r *Requests) served(kinds ...Kind) *wire.Served {
 	return total
 }
 
+// since is what was served between two totals.
 func since(before, now *wire.Served) *wire.Served {
 	gain := &wire.Served{Calls: now.Calls - before.Calls, Latencies: slices.Clone(now.Latencies)}
 	for i, count := range before.Latencies {
@@ -102,14 +105,15 @@ func since(before, now *wire.Served) *wire.Served {
 	return gain
 }
 
-// Sum adds up what several nodes have served, or one in several slots.
+// Sum adds up what several nodes have served, or what one has in several slots.
 type Sum struct {
-	Calls     uint64
+	Calls uint64
+	// requests is the total of latencies, which has a count for each bucket and one for what lies beyond them.
 	requests  uint64
 	latencies []uint64
 }
 
-// Add takes nil for nothing.
+// Add adds one sample, which may be nil.
 func (s *Sum) Add(served *wire.Served) {
 	if s.latencies == nil {
 		s.latencies = make([]uint64, len(latencyBounds)+1)
@@ -121,8 +125,8 @@ func (s *Sum) Add(served *wire.Served) {
 	}
 }
 
-// Latency is the seconds within which a share of the requests were answered, or 0 if there were none.
-// As Prometheus does, it takes them to be spread evenly within a bucket.
+// Latency is the seconds within which a share of the requests were answered, or 0 if there were none. As Prometheus does,
+// it takes the requests to be spread evenly within a bucket.
 func (s *Sum) Latency(share float64) float64 {
 	if s.requests == 0 {
 		return 0
@@ -133,7 +137,8 @@ func (s *Sum) Latency(share float64) float64 {
 		if rank <= count {
 			return lower + (upper-lower)*rank/count
 		}
-		rank, lower = rank-count, upper
+		rank -= count
+		lower = upper
 	}
 	return lower
 }

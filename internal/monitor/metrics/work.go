@@ -9,11 +9,12 @@ import (
 
 // Work times a node's loop and its disk.
 type Work struct {
+	// busy is the nanoseconds that the loop has spent in turns.
 	busy  atomic.Int64
 	syncs prometheus.Histogram
 }
 
-// NewWork starts from zero.
+// NewWork makes a Work that has counted nothing.
 func NewWork() *Work {
 	return &Work{syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name: "shardd_sync_duration_seconds", Help: "Time to write and sync one batch of all shards' logs.", Buckets: latencyBounds,

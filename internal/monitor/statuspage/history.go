@@ -20,16 +20,17 @@ const (
 	settling = 500 * time.Millisecond
 )
 
-// history adds up the traffic that the nodes have recorded. It keeps what a node told before it went down.
+// history adds up the traffic that the nodes have recorded. It keeps what a node has reported before it went down.
 type history struct {
 	mu    sync.Mutex
 	slots map[int64]*slot
-	// lastSlot is the last slot that each node has told of, by its own clock.
+	// lastSlot is the last slot that each node has reported, by its own clock.
 	lastSlot map[meta.NodeID]int64
 	// retired has the slot in which each node was seen to retire.
 	retired map[meta.NodeID]int64
 }
 
+// slot is the whole cluster's traffic in one metrics.SlotLength.
 type slot struct {
 	reads, writes metrics.Sum
 	// rates has each node's calls a second.
@@ -38,19 +39,20 @@ type slot struct {
 	known map[meta.NodeID]bool
 }
 
-// traffic is the cluster's, in points that are StepMs apart and end at EndMs.
+// traffic is the data of the charts, in points that are StepMs apart and end at EndMs.
 type traffic struct {
 	EndMs  int64  `json:"end_ms"`
 	StepMs int64  `json:"step_ms"`
 	Reads  series `json:"reads"`
 	Writes series `json:"writes"`
-	// Nodes has each one's calls a second at the last point. Adding up its shards' loads would miss those that round to 0.
+	// Nodes has each node's calls a second at the last point. Adding up its shards' loads would miss those that round to
+	// 0.
 	Nodes map[string]float64 `json:"nodes,omitempty"`
 	Gaps  []gap              `json:"gaps,omitempty"`
 }
 
-// gap is a run of points that lack the traffic of some nodes. Each keeps its own in memory, so it is missing while the node
-// does not answer, and for good after a restart.
+// gap is a run of points that lack the traffic of some nodes. Each node keeps its traffic in memory, so that is missing
+// while the node does not answer, and for good after a restart.
 type gap struct {
 	From  int      `json:"from"`
 	To    int      `json:"to"`
@@ -68,18 +70,14 @@ func newHistory() *history {
 	return &history{slots: map[int64]*slot{}, lastSlot: map[meta.NodeID]int64{}, retired: map[meta.NodeID]int64{}}
 }
 
-// noteRetirements runs until ctx ends, even while nobody looks, since the record does not say when a node was retired.
+// noteRetirements notes when each node is retired, until ctx ends. It runs even while nobody looks at the page, since the
+// record does not say when that happened.
 func (h *history) noteRetirements(ctx context.Context, book *peer.Book) {
-	for before := book.View(); ; {
-		select {
-		case <-before.Outdated:
-		case <-ctx.Done():
-			return
-		}
-		after := book.View()
+	before := book.View()
+	for after := range book.Views(ctx) {
 		h.mu.Lock()
-		for _, member := range before.Members {
-			if id := meta.NodeID(member.Id); !before.Retired(id) && after.Retired(id) {
+		for _, id := range before.Serving() {
+			if after.Retired(id) {
 				h.retired[id] = metrics.SlotAt(time.Now()) + 1
 			}
 		}
@@ -88,26 +86,21 @@ func (h *history) noteRetirements(ctx context.Context, book *peer.Book) {
 	}
 }
 
-// refresh asks every node for the samples that are new.
+// refresh asks every member for its new samples, and returns the traffic up to now.
 func (h *history) refresh(ctx context.Context, view *peer.View, pool *peer.Pool) traffic {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	last := metrics.SlotAt(time.Now().Add(-settling))
 	var asking sync.WaitGroup
-	var members []meta.NodeID
-	for _, member := range view.Members {
-		if id := meta.NodeID(member.Id); !view.Retired(id) {
-			members = append(members, id)
-			asking.Go(func() {
-				client := pool.Peer(peer.Target{Address: member.Address, Node: id, Purpose: peer.Bulk})
-				if log, err := client.Traffic(ctx, &wire.TrafficRequest{After: h.lastSlotOf(id)}); err == nil {
-					h.add(id, log, time.Now())
-				}
-			})
-		}
+	for _, id := range view.Serving() {
+		asking.Go(func() {
+			if log, err := pool.Peer(view.Target(id, peer.Bulk)).Traffic(ctx, &wire.TrafficRequest{After: h.lastSlotOf(id)}); err == nil {
+				h.add(id, log, time.Now())
+			}
+		})
 	}
 	asking.Wait()
-	return h.through(last, members)
+	return h.through(last, view.Serving())
 }
 
 func (h *history) lastSlotOf(id meta.NodeID) int64 {
@@ -116,7 +109,8 @@ func (h *history) lastSlotOf(id meta.NodeID) int64 {
 	return h.lastSlot[id]
 }
 
-// add moves a node's samples by as many whole slots as its clock is off.
+// add adds a node's samples, shifted by as many whole slots as its clock is off, and notes the slots that it has accounted
+// for.
 func (h *history) add(id meta.NodeID, log *wire.TrafficLog, now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -136,6 +130,7 @@ func (h *history) add(id meta.NodeID, log *wire.TrafficLog, now time.Time) {
 	}
 }
 
+// slot finds or makes a slot. The caller holds mu.
 func (h *history) slot(at int64) *slot {
 	if h.slots[at] == nil {
 		h.slots[at] = &slot{rates: map[string]float64{}, known: map[meta.NodeID]bool{}}
@@ -143,7 +138,7 @@ func (h *history) slot(at int64) *slot {
 	return h.slots[at]
 }
 
-// through forgets the slots that are too old to be shown with last.
+// through gives the traffic of the slots up to last, and forgets those that are too old to be shown.
 func (h *history) through(last int64, members []meta.NodeID) traffic {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -173,7 +168,7 @@ func (h *history) through(last int64, members []meta.NodeID) traffic {
 	return t
 }
 
-// markMissing takes the points in order.
+// markMissing notes the nodes whose traffic a point lacks. The points must come in order.
 func (t *traffic) markMissing(point int, nodes []string) {
 	switch last := len(t.Gaps) - 1; {
 	case len(nodes) == 0:
@@ -184,6 +179,7 @@ func (t *traffic) markMissing(point int, nodes []string) {
 	}
 }
 
+// add appends one point.
 func (s *series) add(sum *metrics.Sum) {
 	s.Rate = append(s.Rate, perSecond(sum.Calls))
 	s.P50, s.P99 = append(s.P50, int(sum.Latency(0.5)*1e6)), append(s.P99, int(sum.Latency(0.99)*1e6))

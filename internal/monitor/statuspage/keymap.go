@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	// maxCells bounds a map, however many shards it shows. Only one of up to maxLabelled cells has room for keys.
+	// maxCells bounds a map, however many shards it shows. Only a map of up to maxLabelled cells has room for keys.
 	maxCells    = 4096
 	maxLabelled = 120
 )
 
-// state is a digit, and the worst is the highest.
+// state is the condition of a shard or a cell, as a digit. The worst is the highest.
 type state byte
 
 const (
@@ -26,34 +26,35 @@ const (
 	unknown
 )
 
-func stateOf(plot survey.Segment) state {
+func stateOf(segment survey.Segment) state {
 	switch {
-	case plot.Unknown:
+	case segment.Unknown:
 		return unknown
-	case !plot.Available:
+	case !segment.Available:
 		return unavailable
-	case !plot.Whole:
+	case !segment.Whole:
 		return underReplicated
-	case changing(plot):
+	case changing(segment):
 		return moving
 	default:
 		return healthy
 	}
 }
 
-// viewport is what a viewer looks at: count shards by their place in key order, or with none all the rest.
+// viewport is what a viewer looks at: count shards from a place in key order, or all shards if count is 0.
 type viewport struct {
 	from, count int
 	// cells is the most that the viewer has room for.
-	cells  int
+	cells int
+	// bySize colours the map by the shards' sizes instead of their loads.
 	bySize bool
-	// key is one to find, as it was typed.
+	// key is a key to find, as it was typed.
 	key string
-	// mayNotFind says that the viewer asked for one, and may see no keys.
+	// mayNotFind says that the viewer asked to find a key, but may see no keys.
 	mayNotFind bool
 }
 
-// bounds keeps a view on the map, which merges may have shortened.
+// bounds gives the places that a viewport covers, moved onto the map if merges have shortened that.
 func (v viewport) bounds(shards int) (from, to int) {
 	count := min(cmp.Or(v.count, shards), shards)
 	from = min(v.from, shards-count)
@@ -73,15 +74,18 @@ type keyMap struct {
 	// Top is the highest value of all shards, so that colours keep their meaning at any zoom.
 	Top    int64    `json:"top"`
 	Labels []string `json:"labels,omitempty"`
-	// Partial says that some of the stretch has figures that are not known. Obscure lists such cells, of those with labels.
+	// Partial says that some figures of the stretch are not known. PartialCells lists such cells, if the cells have
+	// labels.
 	Partial      bool  `json:"partial,omitempty"`
 	PartialCells []int `json:"obscure,omitempty"`
-	// Found holds Sought, the key that was asked for. Or else NotSought says why it was not looked for.
+	// Found is the shard that holds Sought, the key that was asked for. Or else NotSought says why the key was not looked
+	// for.
 	Found     *shardInfo `json:"found,omitempty"`
 	Sought    string     `json:"sought,omitempty"`
 	NotSought string     `json:"not_sought,omitempty"`
 }
 
+// draw makes the map that a viewport shows.
 func (s *surveyed) draw(v viewport) *keyMap {
 	from, to := v.bounds(len(s.segments))
 	values, cells := s.loads, min(cmp.Or(v.cells, maxCells), maxCells)
@@ -95,7 +99,8 @@ func (s *surveyed) draw(v viewport) *keyMap {
 	var states []byte
 	for first := from; first < to; first += m.PerCell {
 		end := min(first+m.PerCell, to)
-		m.Values, states = append(m.Values, slices.Max(values[first:end])), append(states, byte(slices.Max(s.states[first:end])))
+		m.Values = append(m.Values, slices.Max(values[first:end]))
+		states = append(states, byte(slices.Max(s.states[first:end])))
 		if m.Count <= maxLabelled {
 			if s.partial(first, end) {
 				m.PartialCells = append(m.PartialCells, len(m.Labels))
@@ -113,6 +118,7 @@ func (s *surveyed) draw(v viewport) *keyMap {
 	return m
 }
 
+// find adds to a map the shard that holds a key.
 func (s *surveyed) find(typed string, m *keyMap) {
 	key, ok := parseKey(typed)
 	if !ok {
@@ -123,10 +129,12 @@ func (s *surveyed) find(typed string, m *keyMap) {
 	m.Found, m.Sought = new(s.describeShard(place)), text(key)
 }
 
-// partial reports whether the figures of some plots are not all known: no node that answered holds one,
-// or it may be serving behind a partition.
+// partial reports whether the figures of some segments are not all known: no node that answered holds one of them, or one
+// may be serving behind a partition.
 func (s *surveyed) partial(from, to int) bool {
-	unknown := func(plot survey.Segment) bool { return plot.Shard == nil || s.overview.CutOff && !plot.Available }
+	unknown := func(segment survey.Segment) bool {
+		return segment.Shard == nil || s.overview.CutOff && !segment.Available
+	}
 	return (s.overview.UnknownRanges > 0 || s.overview.CutOff) && slices.ContainsFunc(s.segments[from:to], unknown)
 }
 
@@ -139,24 +147,27 @@ type stretch struct {
 	Bytes int64  `json:"bytes"`
 	// Partial makes those three figures lower bounds.
 	Partial bool `json:"partial,omitempty"`
-	// Notable is the one in the worst state and, of those, the busiest.
+	// Notable is the shard in the worst state and, of those, the busiest.
 	Notable shardInfo `json:"notable"`
 }
 
+// describe sums up the shards of a viewport, which is one cell of a map.
 func (s *surveyed) describe(v viewport) stretch {
 	from, to := v.bounds(len(s.segments))
 	all, notable := stretch{Count: to - from, Start: text(s.segments[from].Start), End: text(s.segments[to-1].End)}, from
 	for i := from; i < to; i++ {
-		all.Load, all.Bytes = all.Load+s.loads[i], all.Bytes+s.sizes[i]
+		all.Load += s.loads[i]
+		all.Bytes += s.sizes[i]
 		if cmp.Or(cmp.Compare(s.states[i], s.states[notable]), cmp.Compare(s.loads[i], s.loads[notable])) > 0 {
 			notable = i
 		}
 	}
-	all.Notable, all.Partial = s.describeShard(notable), s.partial(from, to)
+	all.Notable = s.describeShard(notable)
+	all.Partial = s.partial(from, to)
 	return all
 }
 
-// shardInfo has no ID if it stands for keys on no node that answered.
+// shardInfo describes one segment. It has no ID if the segment's keys are on no node that answered.
 type shardInfo struct {
 	ID       meta.ShardID `json:"id,omitempty"`
 	Place    int          `json:"place"`
@@ -175,12 +186,12 @@ type shardInfo struct {
 }
 
 func (s *surveyed) describeShard(i int) shardInfo {
-	plot := s.segments[i]
-	route := plot.Shard.GetRoute()
+	segment := s.segments[i]
+	route := segment.Shard.GetRoute()
 	d := meta.DescriptorFrom(route.GetShard())
 	info := shardInfo{
-		ID: d.ID, Place: i, Start: text(plot.Start), End: text(plot.End), State: string(s.states[i]),
-		Load: s.loads[i], Bytes: s.sizes[i], Hottest: text(plot.Shard.GetHottestKey()), Partial: s.partial(i, i+1),
+		ID: d.ID, Place: i, Start: text(segment.Start), End: text(segment.End), State: string(s.states[i]),
+		Load: s.loads[i], Bytes: s.sizes[i], Hottest: text(segment.Shard.GetHottestKey()), Partial: s.partial(i, i+1),
 	}
 	if leader := route.GetLeader(); leader != 0 {
 		info.Leader = meta.NodeID(leader).String()

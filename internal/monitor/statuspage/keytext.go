@@ -19,7 +19,7 @@ const (
 	quotingAdvice = `That is not a key in quotes. Write one such as "a\xff", with \" for a quote and \\ for a backslash.`
 )
 
-// text shows any bytes as shardctl does, cut short if they are many. None stay none.
+// text shows bytes as shardctl does, cut short if they are many. No bytes give an empty string.
 func text[Bytes string | []byte](bytes Bytes) string {
 	switch key := string(bytes); {
 	case key == "":
@@ -31,8 +31,8 @@ func text[Bytes string | []byte](bytes Bytes) string {
 	}
 }
 
-// parseKey reads a key as text shows it. What begins with a quote must be a whole key in quotes, since to take it
-// for the very characters that were typed would find another key.
+// parseKey reads a key as text shows it. Input that begins with a quote must be a whole quoted key, since to search for
+// the very characters that were typed would find another key.
 func parseKey(typed string) (key string, ok bool) {
 	quoted := strings.TrimSpace(typed)
 	if !strings.HasPrefix(quoted, `"`) {
@@ -70,6 +70,7 @@ func distinguish(key string, others []string) string {
 	return meta.Legible(label)
 }
 
+// sharedBytes is the length of the common prefix of two keys.
 func sharedBytes(a, b string) (n int) {
 	for n < len(a) && n < len(b) && a[n] == b[n] {
 		n++

@@ -17,7 +17,7 @@ type surveyed struct {
 	at       time.Time
 	segments []survey.Segment
 	overview overview
-	// These have an item for each plot, and are all that drawing a map walks.
+	// loads, sizes and states have an item for each segment, and are all that drawing a map walks.
 	loads, sizes []int64
 	states       []state
 	// keyless gives the same survey for the viewers who may see no keys.
@@ -42,6 +42,7 @@ type overview struct {
 	Busiest  []shardInfo `json:"busiest,omitempty"`
 }
 
+// nodeInfo is one row of the table of nodes.
 type nodeInfo struct {
 	ID       string `json:"id"`
 	Address  string `json:"address"`
@@ -68,6 +69,7 @@ type change struct {
 	To    string    `json:"to,omitempty"`
 }
 
+// prepare works out all that viewers share, so that each request costs little.
 func prepare(chart survey.Chart) *surveyed {
 	health, count := chart.Health, len(chart.Segments)
 	s := &surveyed{
@@ -84,11 +86,13 @@ func prepare(chart survey.Chart) *surveyed {
 		}
 	}
 	var busiest []int
-	for i, plot := range chart.Segments {
-		s.loads[i], s.sizes[i], s.states[i] = int64(plot.Shard.GetLoad()), plot.Shard.GetBytes(), stateOf(plot)
+	for i, segment := range chart.Segments {
+		s.loads[i], s.sizes[i] = int64(segment.Shard.GetLoad()), segment.Shard.GetBytes()
+		s.states[i] = stateOf(segment)
 		o.Bytes += s.sizes[i]
-		if changing(plot) {
-			if o.Changing++; o.Changing <= listed {
+		if changing(segment) {
+			o.Changing++
+			if o.Changing <= listed {
 				o.Changes = append(o.Changes, s.describeChange(i))
 			}
 		}
@@ -105,7 +109,7 @@ func prepare(chart survey.Chart) *surveyed {
 	return s
 }
 
-// label names the shards in the rows of one list.
+// label gives the shard in each row of a list a short name that tells it from the others.
 func label[Row any](s *surveyed, rows []Row, shardOf func(*Row) *shardInfo) {
 	starts := make([]string, len(rows))
 	for i := range rows {
@@ -124,12 +128,13 @@ func describeNode(n *api.NodeStatus) nodeInfo {
 	}
 }
 
-// changing counts a merge at its left shard.
-func changing(plot survey.Segment) bool {
-	d := plot.Shard.GetRoute().GetShard()
+// changing reports whether a shard is in a move or a merge. A merge counts at its left shard.
+func changing(segment survey.Segment) bool {
+	d := segment.Shard.GetRoute().GetShard()
 	return len(d.GetLearners())+len(d.GetOutgoing()) > 0 || d.GetAbsorbing() != nil
 }
 
+// describeChange tells which step the move or merge of a segment's shard has reached.
 func (s *surveyed) describeChange(i int) change {
 	d := meta.DescriptorFrom(s.segments[i].Shard.Route.Shard)
 	c := change{Shard: s.describeShard(i), Step: "merging"}

@@ -5,6 +5,9 @@
 //	/status/shards    the details of one cell of its map
 //
 // All viewers share one survey, which is taken only while somebody looks, and the less often the more shards there are.
+//
+// overview.go prepares a survey, keymap.go draws the map of the key space from it, and history.go gathers the traffic
+// charts. keytext.go shows keys as text, and redact.go takes them out for viewers who may not see them.
 package statuspage
 
 import (
@@ -26,7 +29,7 @@ import (
 )
 
 const (
-	// A survey does for minKeep, or for keepPerShard times the shards: 15 s at 100,000.
+	// A survey is reused for minKeep, or for keepPerShard times the number of shards if that is longer: 15 s at 100,000.
 	minKeep      = 1500 * time.Millisecond
 	keepPerShard = 150 * time.Microsecond
 
@@ -44,11 +47,13 @@ type Config struct {
 	Pool *peer.Pool
 	// Waiting says why the node is not yet a member of a cluster, or is empty if it is.
 	Waiting func() string
-	Chart   func(context.Context) (survey.Chart, error)
+	// Chart takes a survey.
+	Chart func(context.Context) (survey.Chart, error)
 	// HidesKeys picks out the viewers who may see no key, nor find out which shard holds one.
 	HidesKeys func(*http.Request) bool
 }
 
+// page serves the JSON that the page's scripts fetch. Both memos share one result among all viewers.
 type page struct {
 	Config
 	// surveys gives nil once the node is stopping.
@@ -100,9 +105,9 @@ type report struct {
 	Node    string `json:"node,omitempty"`
 	Address string `json:"address"`
 	Version string `json:"version"`
-	// With Waiting, there is nothing more.
+	// Waiting says why the node is not a member yet. If it is set, the fields below are not.
 	Waiting string `json:"waiting,omitempty"`
-	// AgeMs is that of the survey.
+	// AgeMs is the age of the survey.
 	AgeMs    int64     `json:"age_ms"`
 	Overview *overview `json:"overview,omitempty"`
 	Map      *keyMap   `json:"map,omitempty"`
@@ -118,8 +123,10 @@ func (p *page) serveReport(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		answer.Traffic, _ = p.traffic.Get(r.Context()) // It fails only for a viewer that has left.
-		answer.Node, answer.AgeMs = meta.NodeID(self.Node).String(), time.Since(found.at).Milliseconds()
-		answer.Overview, answer.Map = &found.overview, found.draw(p.viewportOf(r))
+		answer.Node = meta.NodeID(self.Node).String()
+		answer.AgeMs = time.Since(found.at).Milliseconds()
+		answer.Overview = &found.overview
+		answer.Map = found.draw(p.viewportOf(r))
 	}
 	respond(w, answer)
 }
@@ -132,7 +139,7 @@ func (p *page) serveShards(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// survey has answered the request if it returns nil.
+// survey gives the shared survey, as this viewer may see it. If there is none, it answers the request and returns nil.
 func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
 	found, _ := p.surveys.Get(r.Context())
 	if found == nil {
@@ -143,6 +150,7 @@ func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
 	return found
 }
 
+// viewportOf reads what a viewer asks to see, without the search for a key if they may see no keys.
 func (p *page) viewportOf(r *http.Request) viewport {
 	v := viewportFrom(r.URL.Query())
 	if p.HidesKeys(r) {
@@ -157,7 +165,7 @@ func respond[T report | stretch](w http.ResponseWriter, answer T) {
 	_ = json.NewEncoder(w).Encode(answer)
 }
 
-// viewportFrom takes a number that is missing or malformed for 0, which asks for the default.
+// viewportFrom parses a query. A number that is missing or malformed counts as 0, which asks for the default.
 func viewportFrom(query url.Values) viewport {
 	number := func(name string) int {
 		n, _ := strconv.Atoi(query.Get(name))

@@ -21,13 +21,13 @@ type Segment struct {
 	Start, End []byte
 	// Shard is nil for such a range.
 	Shard *api.ShardStatus
-	// Available and Whole are what Health counts the lack of.
+	// Available says that the shard has a leader and a live majority, and Whole that it is not under-replicated.
 	Available, Whole bool
-	// Unknown marks such a range if it may be on a live node that could not be asked.
+	// Unknown marks a range without a Shard that may be on a live node which could not be asked.
 	Unknown bool
 }
 
-// Chart takes one.
+// Chart surveys the whole cluster for the status page.
 func (s *Surveyor) Chart(ctx context.Context) (Chart, error) {
 	found, err := s.survey(ctx, &api.SurveyRequest{})
 	if err != nil {
@@ -39,17 +39,17 @@ func (s *Surveyor) Chart(ctx context.Context) (Chart, error) {
 // ChartOf judges the shards of a whole survey by the number of replicas that each should have.
 func ChartOf(found *api.SurveyResponse, replicas int) Chart {
 	chart := Chart{Nodes: found.Nodes, Health: found.Health, Segments: make([]Segment, 0, len(found.Shards))}
-	e := healthCheck{nodes: indexNodes(found.Nodes), replicas: replicas, health: &api.Health{}}
+	c := healthCheck{nodes: indexNodes(found.Nodes), replicas: replicas, health: &api.Health{}}
 	for _, shard := range found.Shards {
 		if !isSystem(shard) {
-			plot := Segment{Start: shard.Route.Shard.Start, End: shard.Route.Shard.End, Shard: shard}
-			plot.Available, plot.Whole = e.examine(shard)
-			chart.Segments = append(chart.Segments, plot)
+			segment := Segment{Start: shard.Route.Shard.Start, End: shard.Route.Shard.End, Shard: shard}
+			segment.Available, segment.Whole = c.examine(shard)
+			chart.Segments = append(chart.Segments, segment)
 		}
 	}
 	if missing := gaps(found.Shards); len(missing) > 0 {
 		for _, gap := range missing {
-			chart.Segments = append(chart.Segments, Segment{Start: []byte(gap.Start), End: []byte(gap.End), Unknown: e.nodes.anyUnreached()})
+			chart.Segments = append(chart.Segments, Segment{Start: []byte(gap.Start), End: []byte(gap.End), Unknown: c.nodes.anyUnreached()})
 		}
 		slices.SortFunc(chart.Segments, func(a, b Segment) int { return bytes.Compare(a.Start, b.Start) })
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/shardd/shardd/internal/node"
 )
 
+// reportClocks fills in what a node's status says of its clocks.
 func reportClocks(status *api.NodeStatus, n *node.Node) {
 	clocks := n.Clocks()
 	status.Time = int64(n.Time())
@@ -18,8 +19,8 @@ func reportClocks(status *api.NodeStatus, n *node.Node) {
 	status.RevisionLead = clocks.RevisionLead.Microseconds()
 }
 
-// clockProblems names a leap that the cluster is holding out against, single clocks that are wrong, and revisions that
-// have been left ahead of the time.
+// clockProblems names a leap of the clocks that the cluster's time has not followed yet, single clocks that are wrong, and
+// revisions that have been left ahead of the time.
 func clockProblems(nodes []*api.NodeStatus) (problems []string) {
 	var wrong nameList
 	leapt, lead := &api.NodeStatus{}, int64(0)

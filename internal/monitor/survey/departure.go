@@ -7,14 +7,15 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// departureOf finds what a leaving node still has. It goes by the shards' descriptors, since the node may be dead.
+// departureOf counts what a leaving node still holds, and names what keeps it from being retired. It goes by the shards'
+// descriptors, since the node may be dead.
 func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Departure {
 	known, targets, departure := indexNodes(nodes), moveTargets(nodes), &api.Departure{}
 	var lost, stuck, leaderless, stranded nameList
-	if len(shards) == 0 || !isSystem(shards[0]) {
+	if !hasSystem(shards) {
 		lost.add(shardName(meta.SystemShard))
 	}
-	// Nobody can tell whether these were on the node, so it cannot be retired.
+	// Nobody can tell whether these ranges were on the node, so the node cannot be retired.
 	for _, gap := range gaps(shards) {
 		lost.add("the range " + gap.String())
 	}
@@ -35,7 +36,8 @@ func departureOf(leaver meta.NodeID, nodes []*api.NodeStatus, shards []*api.Shar
 			stranded.add(shardName(desc.ID))
 		}
 	}
-	departure.Obstacles = slices.Concat(lost.sentence(wording[unreported]), stuck.sentence(wording[noMajority]), leaderless.sentence(wording[noLeader]),
+	departure.Obstacles = slices.Concat(lost.sentence(wording[unreported]), stuck.sentence(wording[noMajority]),
+		leaderless.sentence(wording[noLeader]),
 		stranded.sentence("waiting for a live node with room and no replica yet; restart or add a node, or free disk space"))
 	return departure
 }

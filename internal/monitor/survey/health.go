@@ -12,11 +12,12 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// fault is one way in which a shard can be unwell.
+// fault is one way in which a shard can be unhealthy. Health lists the problems in this order.
 type fault int
 
 const (
-	unreported fault = iota
+	noFault fault = iota
+	unreported
 	unsurveyed
 	noMajority
 	waitingInDoubt
@@ -62,62 +63,70 @@ const maxExamples = 5
 type healthCheck struct {
 	nodes nodesByID
 	// targets are the nodes that may be given replicas.
-	targets  []*api.NodeStatus
+	targets []*api.NodeStatus
+	// replicas is the setting of that name.
 	replicas int
 	// zoned says that there are enough zones for no majority to lie in one.
 	zoned bool
-	// anyLinkBroken says that some link is broken. Otherwise no shard need be searched for one.
+	// anyLinkBroken says that some two nodes do not hear each other. Otherwise no shard need be searched for such a pair.
 	anyLinkBroken bool
 	health        *api.Health
-	faults        [faultKinds]nameList
+	// faults names the shards that have each fault.
+	faults [faultKinds]nameList
 }
 
-// nameList counts things and remembers the names of the first few.
+// nameList counts things and keeps the names of the first few.
 type nameList struct {
 	count int
 	names []string
 }
 
-func (r *nameList) add(name string) {
-	if r.count++; r.count <= maxExamples {
-		r.names = append(r.names, name)
+func (l *nameList) add(name string) {
+	l.count++
+	if l.count <= maxExamples {
+		l.names = append(l.names, name)
 	}
 }
 
-// sentence makes a sentence, such as "n2 and n3 are down", or none if the roll is empty.
-func (r *nameList) sentence(predicate string) []string {
-	if r.count == 0 {
+// sentence says something of the list, such as "n2 and n3 are down". It gives one sentence, or none if the list is empty.
+func (l *nameList) sentence(predicate string) []string {
+	if l.count == 0 {
 		return nil
 	}
-	names := r.names
-	if more := r.count - len(names); more > 0 {
+	names := l.names
+	if more := l.count - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("%d more", more))
 	}
-	return []string{english.WordSeries(names, "and") + english.PluralWord(r.count, " is ", " are ") + predicate}
+	return []string{english.WordSeries(names, "and") + english.PluralWord(l.count, " is ", " are ") + predicate}
 }
 
-// assess judges a cluster by its nodes and by all its shards, in the order that a tally gives them.
-// The counts are of users' shards, in which a gap is one unavailable shard. The rest covers the system shard too.
+// assess judges a cluster by its nodes and by all its shards, which are in a tally's order. The counts are of users'
+// shards, in which a gap is one unavailable shard. The rest of the verdict covers the system shard too.
 func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *api.Health {
-	e := healthCheck{nodes: indexNodes(nodes), targets: moveTargets(nodes), replicas: replicas, health: &api.Health{CanLose: math.MaxUint32, CutOff: cutOff(nodes)}}
-	e.zoned, e.anyLinkBroken = e.nodes.zones() >= 3, brokenLinks(nodes).count > 0
-	if len(shards) > 0 && isSystem(shards[0]) {
-		e.examine(shards[0])
+	c := healthCheck{
+		nodes: indexNodes(nodes), targets: moveTargets(nodes), replicas: replicas, anyLinkBroken: brokenLinks(nodes).count > 0,
+		health: &api.Health{CanLose: math.MaxUint32, CutOff: cutOff(nodes)},
+	}
+	c.zoned = c.nodes.zones() >= 3
+	if hasSystem(shards) {
+		c.examine(shards[0])
 		shards = shards[1:]
 	} else {
-		e.missing(shardName(meta.SystemShard))
+		c.missing(shardName(meta.SystemShard))
 	}
-	e.examineUsers(shards)
+	c.examineUsers(shards)
 
 	var faults []string
-	for kind, sufferers := range e.faults {
+	for kind, sufferers := range c.faults {
 		faults = append(faults, sufferers.sentence(wording[kind])...)
 	}
-	e.health.Healthy, e.health.Problems = len(faults) == 0, append(nodeProblems(nodes), faults...)
-	return e.health
+	c.health.Healthy = len(faults) == 0
+	c.health.Problems = append(nodeProblems(nodes), faults...)
+	return c.health
 }
 
-// nodeProblems are worth saying, and make a cluster unhealthy only through its shards.
+// nodeProblems names what is wrong with the nodes themselves. That makes a cluster unhealthy only if a shard suffers from
+// it.
 func nodeProblems(nodes []*api.NodeStatus) []string {
 	var leaving, full, filling nameList
 	for _, n := range nodes {
@@ -140,77 +149,84 @@ func nodeProblems(nodes []*api.NodeStatus) []string {
 		filling.sentence("nearly out of disk space; free some, or add nodes"))
 }
 
-func (e *healthCheck) examineUsers(shards []*api.ShardStatus) {
+// examineUsers examines and counts the users' shards, and the gaps between them.
+func (c *healthCheck) examineUsers(shards []*api.ShardStatus) {
 	for _, gap := range gaps(shards) {
-		e.missing("the range " + gap.String())
-		e.health.UnknownRanges++
-		e.health.Shards++
-		if !e.nodes.anyUnreached() {
-			e.health.Unavailable++
+		c.missing("the range " + gap.String())
+		c.health.UnknownRanges++
+		c.health.Shards++
+		if !c.nodes.anyUnreached() {
+			c.health.Unavailable++
 		}
 	}
 	for _, shard := range shards {
-		available, whole := e.examine(shard)
-		e.health.Shards++
+		available, whole := c.examine(shard)
+		c.health.Shards++
 		if !available {
-			e.health.Unavailable++
+			c.health.Unavailable++
 		}
 		if !whole {
-			e.health.UnderReplicated++
+			c.health.UnderReplicated++
 		}
 	}
 }
 
-func (e *healthCheck) missing(name string) {
-	if e.nodes.anyUnreached() {
-		e.faults[unsurveyed].add(name)
+// missing records a shard or a range that no node has reported.
+func (c *healthCheck) missing(name string) {
+	if c.nodes.anyUnreached() {
+		c.faults[unsurveyed].add(name)
 	} else {
-		e.faults[unreported].add(name)
+		c.faults[unreported].add(name)
 	}
-	e.health.CanLose = 0
+	c.health.CanLose = 0
 }
 
 // examine records a shard's worst fault. A shard is whole if it has enough voters, each live and with its data.
-// Learners and outgoing voters belong to a move, and count only where a majority needs them, or as too many.
-func (e *healthCheck) examine(shard *api.ShardStatus) (available, whole bool) {
+func (c *healthCheck) examine(shard *api.ShardStatus) (available, whole bool) {
 	desc := meta.DescriptorFrom(shard.Route.Shard)
-	unfit := e.nodes.unfit(shard)
-	hasMajority := e.nodes.hasMajority(desc)
-	margin := e.nodes.margin(shard, desc, e.anyLinkBroken)
-	e.health.CanLose = min(e.health.CanLose, uint32(max(0, margin)))
-
-	switch {
-	case !hasMajority:
-		e.faults[noMajority].add(shardName(desc.ID))
-	case shard.Route.Leader == 0 && len(shard.InDoubt) > 0 && slices.ContainsFunc(desc.Replicas(), e.nodes.down):
-		e.faults[waitingInDoubt].add(shardName(desc.ID))
-	case shard.Route.Leader == 0:
-		e.faults[noLeader].add(shardName(desc.ID))
-	case slices.ContainsFunc(desc.Voters, on(shard.Stopped)):
-		e.faults[replicaStopped].add(shardName(desc.ID))
-	case slices.ContainsFunc(desc.Voters, on(shard.InDoubt)):
-		e.faults[replicaInDoubt].add(shardName(desc.ID))
-	case slices.ContainsFunc(desc.Voters, e.nodes.down) && len(desc.Voters) <= e.replicas && lacksTarget(shard, desc, e.targets):
-		e.faults[replicaDownNoSpare].add(shardName(desc.ID))
-	case slices.ContainsFunc(desc.Voters, e.nodes.down):
-		e.faults[replicaDown].add(shardName(desc.ID))
-	case e.anyLinkBroken && len(e.nodes.disconnected(desc)) > 0:
-		e.faults[linkBroken].add(shardName(desc.ID))
-	case len(shard.AwaitingSnapshot) > 0:
-		e.faults[awaitingSnapshot].add(shardName(desc.ID))
-	case len(desc.Voters) < e.replicas && lacksTarget(shard, desc, e.targets):
-		e.faults[tooFewNodes].add(shardName(desc.ID))
-	case len(desc.Voters) < e.replicas:
-		e.faults[tooFewReplicas].add(shardName(desc.ID))
-	case max(len(desc.Voters), len(desc.Outgoing)) > e.replicas:
-		e.faults[tooManyReplicas].add(shardName(desc.ID))
-	case e.zoned && e.nodes.majorityInOneZone(desc.Voters):
-		e.faults[oneZone].add(shardName(desc.ID))
+	c.health.CanLose = min(c.health.CanLose, uint32(max(0, c.nodes.margin(shard, desc, c.anyLinkBroken))))
+	if worst := c.worstFault(shard, desc); worst != noFault {
+		c.faults[worst].add(shardName(desc.ID))
 	}
-	return hasMajority && shard.Route.Leader != 0, len(desc.Voters) >= e.replicas && !slices.ContainsFunc(desc.Voters, unfit)
+	available = c.nodes.hasMajority(desc) && shard.Route.Leader != 0
+	return available, len(desc.Voters) >= c.replicas && !slices.ContainsFunc(desc.Voters, c.nodes.unfit(shard))
 }
 
-// on picks the replicas on some nodes.
+// worstFault tries the faults from the gravest down. Learners and outgoing voters belong to a move, and count only where a
+// majority needs them, or as too many.
+func (c *healthCheck) worstFault(shard *api.ShardStatus, desc meta.Descriptor) fault {
+	switch {
+	case !c.nodes.hasMajority(desc):
+		return noMajority
+	case shard.Route.Leader == 0 && len(shard.InDoubt) > 0 && slices.ContainsFunc(desc.Replicas(), c.nodes.down):
+		return waitingInDoubt
+	case shard.Route.Leader == 0:
+		return noLeader
+	case slices.ContainsFunc(desc.Voters, on(shard.Stopped)):
+		return replicaStopped
+	case slices.ContainsFunc(desc.Voters, on(shard.InDoubt)):
+		return replicaInDoubt
+	case slices.ContainsFunc(desc.Voters, c.nodes.down) && len(desc.Voters) <= c.replicas && lacksTarget(shard, desc, c.targets):
+		return replicaDownNoSpare
+	case slices.ContainsFunc(desc.Voters, c.nodes.down):
+		return replicaDown
+	case c.anyLinkBroken && len(c.nodes.disconnected(desc)) > 0:
+		return linkBroken
+	case len(shard.AwaitingSnapshot) > 0:
+		return awaitingSnapshot
+	case len(desc.Voters) < c.replicas && lacksTarget(shard, desc, c.targets):
+		return tooFewNodes
+	case len(desc.Voters) < c.replicas:
+		return tooFewReplicas
+	case max(len(desc.Voters), len(desc.Outgoing)) > c.replicas:
+		return tooManyReplicas
+	case c.zoned && c.nodes.majorityInOneZone(desc.Voters):
+		return oneZone
+	}
+	return noFault
+}
+
+// on gives a predicate for the replicas that are on some nodes.
 func on(nodes []uint32) func(meta.ReplicaID) bool {
 	return func(id meta.ReplicaID) bool { return slices.Contains(nodes, uint32(id.Node())) }
 }

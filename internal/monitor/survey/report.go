@@ -24,7 +24,7 @@ type Reporter struct {
 	Engine *pebbledb.Engine
 }
 
-// Report implements that call of wire.PeerServer.
+// Report implements that call of wire.PeerServer. The first page has the node's own status, and the later ones its shards.
 func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportServer) error {
 	ctx := stream.Context()
 	if peer.Meant(ctx) == 0 {
@@ -42,7 +42,8 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 	if !isForOneShard(request) {
 		page.Node.UsedBytes = r.Engine.Used()
 	}
-	page.Node.Version, page.Node.SentBytes = version.String(), r.Pool.SentBytes()
+	page.Node.Version = version.String()
+	page.Node.SentBytes = r.Pool.SentBytes()
 	if err := stream.Send(page); err != nil || isForOneShard(request) {
 		return err
 	}
@@ -55,7 +56,8 @@ func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportSer
 		if err := stream.Send(&wire.ReportPage{Shards: shards}); err != nil {
 			return err
 		}
-		if from = string(shards[len(shards)-1].Route.Shard.End); from == "" {
+		from = string(shards[len(shards)-1].Route.Shard.End)
+		if from == "" {
 			return nil
 		}
 	}
@@ -66,7 +68,8 @@ func isForOneShard(request *api.SurveyRequest) bool {
 	return request.Shard != 0 || len(request.Key) > 0
 }
 
-// firstPage holds the one shard asked for, or else the system shard. It is nil if the node cannot work.
+// firstPage has the node's status, and the one shard asked for or else the system shard. It is nil if the disk has
+// stalled.
 func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {
 	if n.Stalled() {
 		return nil

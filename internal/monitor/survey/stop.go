@@ -26,7 +26,8 @@ func (s *Surveyor) CheckStop(ctx context.Context, request *api.CheckStopRequest)
 	return judgeStop(stopping, found.Nodes, found.Shards), nil
 }
 
-// nodesNamed takes all that each name could mean, so a zone that is called like a node errs on the safe side.
+// nodesNamed resolves ids, addresses, hosts and zones to nodes. It takes all that each name could mean, so a zone that is
+// called like a node errs on the safe side.
 func nodesNamed(nodes []*api.NodeStatus, targets []*api.CheckStopRequest_Target) (ids []meta.NodeID, err error) {
 	if len(targets) == 0 {
 		return nil, status.Error(codes.InvalidArgument, "name a node or a zone")
@@ -49,16 +50,17 @@ func nodesNamed(nodes []*api.NodeStatus, targets []*api.CheckStopRequest_Target)
 	return slices.Compact(ids), nil
 }
 
-// judgeStop counts only on what the survey has seen to work, so whatever is unknown makes a stop unsafe.
+// judgeStop decides whether some nodes can be stopped. It counts only on what the survey has seen to work, so whatever is
+// unknown makes a stop unsafe.
 func judgeStop(stopping []meta.NodeID, nodes []*api.NodeStatus, shards []*api.ShardStatus) *api.CheckStopResponse {
 	now, after := indexNodes(nodes), nodesByID{}
 	for id, n := range now {
 		after[id] = proto.CloneOf(n)
 		after[id].Live = answered(n) && !slices.Contains(stopping, id)
 	}
-	severed := brokenLinks(nodes).count > 0
+	anyLinkBroken := brokenLinks(nodes).count > 0
 	var unknown, leaderless, endangered nameList
-	if len(shards) == 0 || !isSystem(shards[0]) {
+	if !hasSystem(shards) {
 		unknown.add(shardName(meta.SystemShard))
 	}
 	if len(gaps(shards)) > 0 {
@@ -67,7 +69,7 @@ func judgeStop(stopping []meta.NodeID, nodes []*api.NodeStatus, shards []*api.Sh
 	for _, shard := range shards {
 		desc := meta.DescriptorFrom(shard.Route.Shard)
 		switch {
-		case after.margin(shard, desc, severed) < 0:
+		case after.margin(shard, desc, anyLinkBroken) < 0:
 			endangered.add(shardName(desc.ID))
 		case !answered(now[meta.NodeID(shard.Route.Leader)]):
 			// Only a leader knows which replicas have their data.
@@ -86,7 +88,8 @@ func judgeStop(stopping []meta.NodeID, nodes []*api.NodeStatus, shards []*api.Sh
 		endangered.sentence("short of a working majority on the other nodes"),
 		leaderless.sentence("without a leader that answers"),
 		unknown.sentence("on no node that answers"))
-	if response.Safe = len(obstacles) == 0; !response.Safe {
+	response.Safe = len(obstacles) == 0
+	if !response.Safe {
 		response.Obstacles = slices.Concat(absenceProblems(nodes), obstacles)
 	}
 	return response

@@ -1,4 +1,12 @@
-// Package survey finds out what state a cluster is in, by asking every member what it holds.
+// Package survey finds out what state a cluster is in, by asking every member what it holds. It needs no leader and no
+// system shard, so it works when the cluster does not.
+//
+//   - survey.go asks the members, and report.go is a member's answer.
+//   - tally.go merges the answers into one list of shards.
+//   - absent.go tells a node that is down from one that could not be asked.
+//   - health.go finds the shards' faults, with the majority arithmetic of nodes.go. clocks.go and restore.go word the
+//     other problems.
+//   - stop.go, departure.go and chart.go use a survey for CheckStop, for a decommission and for the status page.
 package survey
 
 import (
@@ -25,7 +33,7 @@ const (
 	// heardTimeout is how much longer the first page may take from a node whose heartbeats are heard. A new connection
 	// with TLS needs four round trips for it.
 	heardTimeout = 3 * time.Second
-	// racePause is the wait before a second look at a cluster that was caught in the middle of a change.
+	// racePause is the wait before a second pass over a cluster that was caught in the middle of a change.
 	racePause = 20 * time.Millisecond
 	// maxWhole bounds the surveys of all shards that a node takes at once, as each holds a report of every shard.
 	maxWhole = 4
@@ -37,7 +45,8 @@ type Surveyor struct {
 	pool *peer.Pool
 	// cluster gives the node's own connection, or nil until it has one.
 	cluster func() *kv.Conn
-	whole   *semaphore.Weighted
+	// whole has a slot for each survey of all shards that may run.
+	whole *semaphore.Weighted
 }
 
 // NewSurveyor makes a surveyor of the members in a book.
@@ -45,7 +54,8 @@ func NewSurveyor(book *peer.Book, pool *peer.Pool, cluster func() *kv.Conn) *Sur
 	return &Surveyor{book: book, pool: pool, cluster: cluster, whole: semaphore.NewWeighted(maxWhole)}
 }
 
-// Take surveys the members and passes the result to send, in responses of bounded size.
+// Take surveys the members and passes the result to send, in responses of bounded size. The first has all but the later
+// shards.
 func (s *Surveyor) Take(ctx context.Context, request *api.SurveyRequest, send func(*api.SurveyResponse) error) error {
 	whole, err := s.survey(ctx, request)
 	if err != nil {
@@ -59,7 +69,8 @@ func (s *Surveyor) Take(ctx context.Context, request *api.SurveyRequest, send fu
 			if err := send(response); err != nil {
 				return err
 			}
-			response, size = &api.SurveyResponse{}, 0
+			response = &api.SurveyResponse{}
+			size = 0
 		}
 		response.Shards = append(response.Shards, shard)
 		size += shard.SizeVT()
@@ -67,6 +78,7 @@ func (s *Surveyor) Take(ctx context.Context, request *api.SurveyRequest, send fu
 	return send(response)
 }
 
+// survey asks the members, twice if the first pass caught a change in progress, and judges what they report.
 func (s *Surveyor) survey(ctx context.Context, request *api.SurveyRequest) (*api.SurveyResponse, error) {
 	if !isForOneShard(request) {
 		if err := s.whole.Acquire(ctx, 1); err != nil {
@@ -84,14 +96,15 @@ func (s *Surveyor) survey(ctx context.Context, request *api.SurveyRequest) (*api
 	if !isForOneShard(request) {
 		creditAbsent(nodes, shards)
 		response.Health = assess(nodes, shards, replicas)
-		response.Health.Version, response.Health.NotUpgraded = view.Record.VersionInForce(), meta.Convert[uint32](view.Record.NotUpgraded())
+		response.Health.Version = view.Record.VersionInForce()
+		response.Health.NotUpgraded = meta.Convert[uint32](view.Record.NotUpgraded())
 		response.Health.Problems = append(response.Health.Problems, s.restoreProblems(ctx, nodes, shards)...)
 	}
 	if request.Departing != 0 {
 		response.Departure = departureOf(meta.NodeID(request.Departing), nodes, shards, replicas)
 	}
 	if len(request.Key) > 0 && len(shards) > 1 {
-		// Those before the last were reported by nodes that had yet to split the key off.
+		// The shards before the last were reported by nodes that had yet to split the key off.
 		shards = shards[len(shards)-1:]
 	}
 	if !request.Summary {
@@ -100,6 +113,7 @@ func (s *Surveyor) survey(ctx context.Context, request *api.SurveyRequest) (*api
 	return response, ctx.Err()
 }
 
+// memberships translates a member's state for clients. A state that is not listed gives ACTIVE.
 var memberships = map[wire.Member_State]api.NodeStatus_Membership{
 	wire.Member_LEAVING: api.NodeStatus_LEAVING, wire.Member_RETIRED: api.NodeStatus_RETIRED,
 }
@@ -108,16 +122,19 @@ var memberships = map[wire.Member_State]api.NodeStatus_Membership{
 func presumeLive(members []*wire.Member) []*api.NodeStatus {
 	nodes := make([]*api.NodeStatus, len(members))
 	for i, m := range members {
-		nodes[i] = &api.NodeStatus{Id: m.Id, Address: m.Address, Zone: m.Zone, Membership: memberships[m.State], Live: m.State != wire.Member_RETIRED}
+		nodes[i] = &api.NodeStatus{
+			Id: m.Id, Address: m.Address, Zone: m.Zone, Membership: memberships[m.State], Live: m.State != wire.Member_RETIRED,
+		}
 	}
 	return nodes
 }
 
-// collect asks at once all the nodes that have not yet failed to answer, and replaces their statuses.
+// collect is one pass of a survey. It asks at once all the nodes that have not yet failed to answer, replaces their
+// statuses in nodes, and returns the shards that they report.
 func (s *Surveyor) collect(ctx context.Context, view *peer.View, nodes []*api.NodeStatus, request *api.SurveyRequest) []*api.ShardStatus {
 	var mu sync.Mutex
 	seen, reported := tally{}, map[meta.NodeID]bool{}
-	askEach := func(ids []meta.NodeID, patience time.Duration) {
+	askEach := func(ids []meta.NodeID, timeout time.Duration) {
 		var asking sync.WaitGroup
 		for i, known := range nodes {
 			id := meta.NodeID(known.Id)
@@ -125,7 +142,7 @@ func (s *Surveyor) collect(ctx context.Context, view *peer.View, nodes []*api.No
 				continue
 			}
 			asking.Go(func() {
-				nodes[i] = ask(ctx, s.pool, known, request, patience, func(shard *api.ShardStatus) {
+				nodes[i] = ask(ctx, s.pool, known, request, timeout, func(shard *api.ShardStatus) {
 					mu.Lock()
 					defer mu.Unlock()
 					seen.add(id, shard)
@@ -149,14 +166,15 @@ func (s *Surveyor) collect(ctx context.Context, view *peer.View, nodes []*api.No
 	return seen.shards(indexNodes(nodes))
 }
 
-// ask passes one node's shards to take, and returns its status. patience is for the first page.
+// ask passes one node's shards to take, and returns the node's status. timeout is for the first page.
 func ask(
-	ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *api.SurveyRequest, patience time.Duration, take func(*api.ShardStatus),
+	ctx context.Context, pool *peer.Pool, known *api.NodeStatus, request *api.SurveyRequest,
+	timeout time.Duration, take func(*api.ShardStatus),
 ) *api.NodeStatus {
 	id, status := meta.NodeID(known.Id), &api.NodeStatus{}
 	client := pool.Peer(peer.Target{Address: known.Address, Node: id, Purpose: peer.Bulk})
 	open := func(ctx context.Context) (wire.Peer_ReportClient, error) { return client.Report(ctx, request) }
-	err := peer.Receive(ctx, patience, pageTimeout, open, func(page *wire.ReportPage) {
+	err := peer.Receive(ctx, timeout, pageTimeout, open, func(page *wire.ReportPage) {
 		status = cmp.Or(page.Node, status)
 		for _, shard := range page.Shards {
 			credit(status, id, shard)
@@ -171,7 +189,7 @@ func ask(
 	return status
 }
 
-// credit counts a user's shard for a node that holds it.
+// credit adds a shard to the totals of a node that holds a replica of it. The system shard does not count.
 func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus) {
 	if isSystem(shard) {
 		return
@@ -184,8 +202,8 @@ func credit(status *api.NodeStatus, reporter meta.NodeID, shard *api.ShardStatus
 	}
 }
 
-// creditAbsent counts for each node that did not answer the users' shards that the others say it holds.
-// If some keys are on no node that answered, or it may be serving behind a partition, it may hold more.
+// creditAbsent gives each node that did not answer the totals of the shards that the others say it holds. The totals are
+// marked as partial if some keys are on no node that answered, or if the node may be serving behind a partition.
 func creditAbsent(nodes []*api.NodeStatus, shards []*api.ShardStatus) {
 	known, partial := indexNodes(nodes), len(gaps(shards)) > 0 || cutOff(nodes)
 	for _, n := range nodes {

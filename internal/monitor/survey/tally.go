@@ -3,7 +3,6 @@ package survey
 import (
 	"bytes"
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/shardd/shardd/api"
@@ -13,14 +12,15 @@ import (
 // tally merges what the nodes report of their shards, keeping little more than one report of each.
 type tally map[meta.ShardID]shardReports
 
+// shardReports is what a tally keeps of the reports of one shard.
 type shardReports struct {
 	// newest has the highest generation and, of those, the highest term.
 	newest *api.ShardStatus
-	// fromLeader is the report of highest term in which a node names itself as the leader. Hearsay does not count: the
-	// followers of a quiet shard may not have noticed that their leader is gone. It has to do for a leader
-	// that is alive and could not be asked.
+	// fromLeader is the report of highest term in which a node names itself as the leader. What followers say does not
+	// count, since those of a quiesced shard may not have noticed that their leader is gone. Their word is taken only for
+	// a leader that is alive and could not be asked.
 	fromLeader *api.ShardStatus
-	// Each node speaks only for its own replica.
+	// inDoubt and stopped list the nodes whose replicas are in those states. Each node speaks only for its own replica.
 	inDoubt, stopped []uint32
 }
 
@@ -45,15 +45,17 @@ func (t tally) add(reporter meta.NodeID, report *api.ShardStatus) {
 	t[id] = seen
 }
 
-// shards lists the system shard, if it was seen, and then users' shards in key order. It uses the tally up.
+// shards lists the system shard, if it was reported, and then the users' shards in key order. It changes the reports, so
+// the tally cannot be used again.
 func (t tally) shards(nodes nodesByID) []*api.ShardStatus {
 	shards := make([]*api.ShardStatus, 0, len(t))
-	for seen := range maps.Values(t) {
+	for _, seen := range t {
 		shard, route := seen.newest, seen.newest.Route
-		if claim := seen.fromLeader.GetRoute(); claim != nil && claim.Term >= route.Term && nodes.live(meta.NodeID(claim.Leader)) {
+		if led := seen.fromLeader.GetRoute(); led != nil && led.Term >= route.Term && nodes.live(meta.NodeID(led.Leader)) {
 			copyLeaderFields(shard, seen.fromLeader)
 		} else if !nodes.unreached(meta.NodeID(route.Leader)) {
-			route.Leader, shard.Load, shard.HottestKey = 0, 0, nil
+			route.Leader = 0
+			shard.Load, shard.HottestKey = 0, nil
 		}
 		slices.Sort(seen.inDoubt)
 		slices.Sort(seen.stopped)
@@ -64,22 +66,24 @@ func (t tally) shards(nodes nodesByID) []*api.ShardStatus {
 	return resolveOverlaps(shards)
 }
 
-// copyLeaderFields gives a shard its leader, and what only that knows.
-func copyLeaderFields(shard, claim *api.ShardStatus) {
-	shard.Route.Leader, shard.Route.Term = claim.Route.Leader, claim.Route.Term
-	shard.Bytes, shard.AwaitingSnapshot, shard.Load, shard.HottestKey = claim.Bytes, claim.AwaitingSnapshot, claim.Load, claim.HottestKey
+// copyLeaderFields gives a shard's status the leader of another report, and the figures that only a leader knows.
+func copyLeaderFields(shard, led *api.ShardStatus) {
+	shard.Route.Leader, shard.Route.Term = led.Route.Leader, led.Route.Term
+	shard.Bytes = led.Bytes
+	shard.AwaitingSnapshot = led.AwaitingSnapshot
+	shard.Load, shard.HottestKey = led.Load, led.HottestKey
 }
 
-// needsSecondPass reports whether a second look may show more. Nodes report at different moments, so a split, merge or
+// needsSecondPass reports whether asking again may show more. Nodes report at different moments, so a split, merge or
 // transfer between two reports leaves a shard without a leader, or keys without a shard. So does an election that took
 // place while the survey waited for a frozen leader.
-func needsSecondPass(shards []*api.ShardStatus, narrow bool) bool {
-	return len(shards) == 0 || !narrow && len(gaps(shards)) > 0 ||
+func needsSecondPass(shards []*api.ShardStatus, oneShard bool) bool {
+	return len(shards) == 0 || !oneShard && len(gaps(shards)) > 0 ||
 		slices.ContainsFunc(shards, func(s *api.ShardStatus) bool { return s.Route.Leader == 0 })
 }
 
-// combine is the second of two looks, with a shard leaderless only if it was in both.
-// A large cluster that is balancing has some shard between two leaders at any moment.
+// combine returns the second of two passes, in which a shard is left without a leader only if it had none in both. A large
+// cluster that is balancing has some shard between two leaders at any moment.
 func combine(first, second []*api.ShardStatus, nodes []*api.NodeStatus) []*api.ShardStatus {
 	known := indexNodes(nodes)
 	led := map[uint64]*api.ShardStatus{}
@@ -111,6 +115,7 @@ func isSystem(shard *api.ShardStatus) bool {
 	return meta.ShardID(shard.Route.Shard.Id) == meta.SystemShard
 }
 
+// inKeyOrder sorts the system shard first, and the others by their starts, the newer of two with one start first.
 func inKeyOrder(a, b *api.ShardStatus) int {
 	switch {
 	case isSystem(a):
@@ -122,8 +127,9 @@ func inKeyOrder(a, b *api.ShardStatus) int {
 	}
 }
 
-// resolveOverlaps settles each overlap for the newer shard. If that is the left one, a merge has ended the right.
-// Otherwise the left was reported before it split the right off.
+// resolveOverlaps makes sorted shards disjoint, in favour of the higher generation. If the left shard has it, a merge has
+// ended the right one, which is dropped. Otherwise the left shard was reported before it split the right one off, and is
+// cut short. (A meta.RangeMap would drop that left shard, and so show its keys as being on no node.)
 func resolveOverlaps(shards []*api.ShardStatus) []*api.ShardStatus {
 	kept := shards[:0]
 	for _, shard := range shards {
@@ -140,3 +146,6 @@ func resolveOverlaps(shards []*api.ShardStatus) []*api.ShardStatus {
 	}
 	return kept
 }
+
+// hasSystem reports whether the system shard is among shards, which are in a tally's order.
+func hasSystem(shards []*api.ShardStatus) bool { return len(shards) > 0 && isSystem(shards[0]) }

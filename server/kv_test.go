@@ -20,7 +20,7 @@ func (r *rig) wantStatus(err error, code codes.Code, snippet string) {
 	}
 }
 
-func TestPlainCallsThroughEveryNode(t *testing.T) {
+func TestKVCallsThroughEveryNode(t *testing.T) {
 	r := newShortRig(t)
 	// One of these leads the shard, two follow it, and one has no replica.
 	for _, n := range r.cluster(4, 3) {
@@ -58,21 +58,21 @@ func TestRequestIDAppliesOnceWhicheverNodeGetsIt(t *testing.T) {
 	r.wantValue(nodes[0], "count", "2")
 }
 
-func TestPlainScanCrossesShards(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVScanCrossesShards(t *testing.T) {
+	r := newKVRig(t)
 	r.store("v", "a", "b1", "b2", "b3", "c")
 	r.must(r.dial(r.node).Admin().Split(r.ctx, "b2"))
 	r.wantScan(&api.ScanRequest{Prefix: []byte("b"), Reverse: true}, "b3=v b2=v b1=v")
 	r.wantStatus(failure(r.scan(&api.ScanRequest{Prefix: []byte("b"), End: []byte("c")})), codes.InvalidArgument, "either")
 }
 
-func TestPlainCallBeforeInitSaysWhatToDo(t *testing.T) {
+func TestKVCallBeforeInitSaysWhatToDo(t *testing.T) {
 	r := newRig(t)
 	_, err := api.NewKVClient(r.plain(r.start(r.config()))).Put(r.ctx, &api.PutRequest{Key: []byte("a")})
 	r.wantStatus(err, codes.Unavailable, "shardctl init")
 }
 
-func TestPlainCallWithoutAMajorityNamesTheShard(t *testing.T) {
+func TestKVCallWithoutAMajorityNamesTheShard(t *testing.T) {
 	r := newRig(t)
 	nodes := r.cluster(3, 3)
 	kv := api.NewKVClient(r.plain(nodes[0]))

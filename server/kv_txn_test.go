@@ -16,18 +16,18 @@ import (
 	"github.com/shardd/shardd/api"
 )
 
-// plainRig calls a node whose shards start at "h" and "p".
-type plainRig struct {
+// kvRig calls a node whose shards start at "h" and "p".
+type kvRig struct {
 	*rig
 	node *node
 	kv   api.KVClient
 }
 
-func newPlainRig(t *testing.T) *plainRig {
+func newKVRig(t *testing.T) *kvRig {
 	r := newRig(t)
 	n := r.cluster(1, 1)[0]
 	r.must(r.dial(n).Admin().Split(r.ctx, "h", "p"))
-	return &plainRig{rig: r, node: n, kv: api.NewKVClient(r.plain(n))}
+	return &kvRig{rig: r, node: n, kv: api.NewKVClient(r.plain(n))}
 }
 
 func putOp(key string, value []byte) *api.Operation {
@@ -45,7 +45,7 @@ func getOp(key string) *api.Operation {
 func failure[R any](_ R, err error) error { return err }
 
 // store puts one value under some keys, at one revision.
-func (r *plainRig) store(value string, keys ...string) int64 {
+func (r *kvRig) store(value string, keys ...string) int64 {
 	r.Helper()
 	request := &api.TxnRequest{}
 	for _, key := range keys {
@@ -56,7 +56,7 @@ func (r *plainRig) store(value string, keys ...string) int64 {
 	return response.Revision
 }
 
-func (r *plainRig) scan(request *api.ScanRequest) (rows []*api.KeyValue, err error) {
+func (r *kvRig) scan(request *api.ScanRequest) (rows []*api.KeyValue, err error) {
 	pages, err := r.kv.Scan(r.ctx, request)
 	for err == nil {
 		var page *api.ScanResponse
@@ -69,14 +69,14 @@ func (r *plainRig) scan(request *api.ScanRequest) (rows []*api.KeyValue, err err
 	return rows, err
 }
 
-func (r *plainRig) wantScan(request *api.ScanRequest, want string) {
+func (r *kvRig) wantScan(request *api.ScanRequest, want string) {
 	r.Helper()
 	rows, err := r.scan(request)
 	r.must(err)
 	r.wantRows(rows, want)
 }
 
-func (r *plainRig) wantRows(rows []*api.KeyValue, want string) {
+func (r *kvRig) wantRows(rows []*api.KeyValue, want string) {
 	r.Helper()
 	var words []string
 	for _, row := range rows {
@@ -92,7 +92,7 @@ func (r *plainRig) wantRows(rows []*api.KeyValue, want string) {
 }
 
 // watch returns once the watch is established.
-func (r *plainRig) watch(request *api.WatchRequest) (api.KV_WatchClient, error) {
+func (r *kvRig) watch(request *api.WatchRequest) (api.KV_WatchClient, error) {
 	stream, err := r.kv.Watch(r.ctx, request)
 	r.must(err)
 	first, err := stream.Recv()
@@ -102,7 +102,7 @@ func (r *plainRig) watch(request *api.WatchRequest) (api.KV_WatchClient, error) 
 	return stream, err
 }
 
-func (r *plainRig) nextEvents(stream api.KV_WatchClient) *api.WatchResponse {
+func (r *kvRig) nextEvents(stream api.KV_WatchClient) *api.WatchResponse {
 	r.Helper()
 	for {
 		response, err := stream.Recv()
@@ -112,8 +112,8 @@ func (r *plainRig) nextEvents(stream api.KV_WatchClient) *api.WatchResponse {
 	}
 }
 
-func TestPlainReadsOfThePast(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVReadsOfThePast(t *testing.T) {
+	r := newKVRig(t)
 	old := r.store("old", "a", "i", "z")
 	newest := r.store("new", "a", "z")
 	got, err := r.kv.Get(r.ctx, &api.GetRequest{Key: []byte("a"), At: old})
@@ -136,8 +136,8 @@ func TestPlainReadsOfThePast(t *testing.T) {
 	}
 }
 
-func TestPlainListingAndRangeDeletion(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVListingAndRangeDeletion(t *testing.T) {
+	r := newKVRig(t)
 	r.store("v", "a/1", "a/2", "b", "i/1", "q", "\xff")
 	slash := []byte("/")
 	r.wantScan(&api.ScanRequest{Delimiter: slash, Limit: 4}, "a/* b=v i/* q=v")
@@ -167,8 +167,8 @@ func TestPlainListingAndRangeDeletion(t *testing.T) {
 	}
 }
 
-func TestPlainTxnAppliesOncePerRequestID(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVTxnAppliesOncePerRequestID(t *testing.T) {
+	r := newKVRig(t)
 	request := &api.TxnRequest{
 		If:   []*api.Condition{{Key: []byte("z"), Revision: new(int64)}},
 		Then: []*api.Operation{putOp("z", []byte("mine")), addOp("a", 5), getOp("z")},
@@ -188,8 +188,8 @@ func TestPlainTxnAppliesOncePerRequestID(t *testing.T) {
 	}
 }
 
-func TestPlainExpiryAndRenewal(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVExpiryAndRenewal(t *testing.T) {
+	r := newKVRig(t)
 	key, hour := []byte("lease"), time.Hour.Milliseconds()
 	r.wantStatus(failure(r.kv.Renew(r.ctx, &api.RenewRequest{Key: key})), codes.NotFound, "lease")
 	put, err := r.kv.Put(r.ctx, &api.PutRequest{Key: key, TtlMs: &hour})
@@ -213,8 +213,8 @@ func TestPlainExpiryAndRenewal(t *testing.T) {
 	}
 }
 
-func TestPlainObservedOrdersAWriteAndHarmsNobodyElse(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVObservedOrdersAWriteAndHarmsNobodyElse(t *testing.T) {
+	r := newKVRig(t)
 	key := []byte("z")
 	for name, write := range map[string]func(observed int64) (int64, error){
 		"put": func(observed int64) (int64, error) {
@@ -237,8 +237,8 @@ func TestPlainObservedOrdersAWriteAndHarmsNobodyElse(t *testing.T) {
 	}
 }
 
-func TestPlainStreamsFitAnOrdinaryClient(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVStreamsFitAnOrdinaryClient(t *testing.T) {
+	r := newKVRig(t)
 	stream, err := r.watch(&api.WatchRequest{})
 	r.must(err)
 	// The first two would share a page, which would be too large.
@@ -271,7 +271,7 @@ func TestPlainStreamsFitAnOrdinaryClient(t *testing.T) {
 }
 
 func TestAStoppingNodeEndsItsWatchesEvenIfOneIsNotRead(t *testing.T) {
-	r := newPlainRig(t)
+	r := newKVRig(t)
 	quiet, err := r.watch(&api.WatchRequest{Prefix: []byte("quiet")})
 	r.must(err)
 	// On a connection of its own, which it fills.
@@ -287,8 +287,8 @@ func TestAStoppingNodeEndsItsWatchesEvenIfOneIsNotRead(t *testing.T) {
 	r.wantStatus(err, codes.Unavailable, "")
 }
 
-func TestPlainBadInput(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVBadInput(t *testing.T) {
+	r := newKVRig(t)
 	r.store("text", "z")
 	r.store(fmt.Sprint(math.MaxInt64), "i")
 	large := strings.Repeat("x", 3<<20)
@@ -332,8 +332,8 @@ func TestPlainBadInput(t *testing.T) {
 	r.store("no lock is left", "a", "i", "z", "l0")
 }
 
-func TestPlainReadsBeyondTheHistoryNameTheOldestRevision(t *testing.T) {
-	r := newPlainRig(t)
+func TestKVReadsBeyondTheHistoryNameTheOldestRevision(t *testing.T) {
+	r := newKVRig(t)
 	r.must(r.dial(r.node).Admin().Set(r.ctx, "history", "5s"))
 	key, old := []byte("a"), r.store("old", "a")
 	var err error

@@ -23,43 +23,30 @@ func MemberOf(record *wire.Cluster, storeID string) *wire.Member {
 	return nil
 }
 
-// Enrol lists a store as its card describes it. A store that is listed keeps its id, and its zone if the card has none.
-func Enrol(card *wire.NodeInfo) Edit {
+// Enrol adds a store to the members, or updates its entry, from its NodeInfo. A store that is listed keeps its id, and
+// keeps its zone if it now states none.
+func Enrol(info *wire.NodeInfo) Edit {
 	return func(record *wire.Cluster) error {
-		if err := rpc.FitsCluster(rpc.Speaker{Name: "the node", Protocol: card.Protocol}, record.Version); err != nil {
+		if err := rpc.FitsCluster(rpc.Speaker{Name: "the node", Protocol: info.Protocol}, record.Version); err != nil {
 			return err
 		}
-		switch member := MemberOf(record, card.StoreId); {
+		switch member := MemberOf(record, info.StoreId); {
 		case member == nil:
 			last := record.Members[len(record.Members)-1]
-			record.Members = append(record.Members, peer.Member(meta.NodeID(last.Id+1), card))
+			record.Members = append(record.Members, peer.Member(meta.NodeID(last.Id+1), info))
 		case member.State == wire.Member_RETIRED:
 			return fmt.Errorf("%v is retired", meta.NodeID(member.Id))
 		default:
-			member.Address, member.Zone = card.Address, cmp.Or(card.Zone, member.Zone)
-			member.Version = card.Protocol.GetNewest()
+			member.Address = info.Address
+			member.Zone = cmp.Or(info.Zone, member.Zone)
+			member.Version = info.Protocol.GetNewest()
 		}
 		record.RaiseVersion()
 		return nil
 	}
 }
 
-// Set changes a setting.
-func Set(name, value string) Edit {
-	return func(record *wire.Cluster) error {
-		if err := ParseSetting(record.Settings, name, value); err != nil {
-			return err
-		}
-		// After a recovery there may be too few nodes, whatever is being set.
-		if replicas, nodes := int(record.Settings.Replicas), len(inState(record, wire.Member_ACTIVE)); replicas > nodes && name == Replicas {
-			return fmt.Errorf("%d replicas need as many nodes, and the cluster has %d%s; start %s first",
-				replicas, nodes, withoutLeavers(record), english.Plural(replicas-nodes, "more node", ""))
-		}
-		return CheckSettings(record.Settings)
-	}
-}
-
-// Leave marks a member as leaving, unless it is that or retired already.
+// Leave marks an active member as leaving, provided that enough nodes remain for each shard's replicas.
 func Leave(node meta.NodeID) Edit {
 	return func(record *wire.Cluster) error {
 		i := slices.IndexFunc(record.Members, func(m *wire.Member) bool { return meta.NodeID(m.Id) == node })
@@ -87,6 +74,7 @@ func WriteOff(nodes []meta.NodeID) Edit {
 	}
 }
 
+// inState names the members that are in a state.
 func inState(record *wire.Cluster, state wire.Member_State) (names []string) {
 	for _, member := range record.Members {
 		if member.State == state {

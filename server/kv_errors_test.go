@@ -15,7 +15,7 @@ import (
 const diskFullMark = "disk full: "
 
 func TestAnAnswerTooLargeForItsCallerIsNotTakenForAFullDisk(t *testing.T) {
-	r := newPlainRig(t)
+	r := newKVRig(t)
 	r.store(strings.Repeat("v", 2200_000), "doc1", "doc2")
 	get := func(key string) *api.Operation { return &api.Operation{Key: &api.Operation_Get{Get: []byte(key)}} }
 	charge := &api.TxnRequest{Then: []*api.Operation{addOp("charged", 1), get("doc1"), get("doc2")}, RequestId: "charge"}
@@ -33,7 +33,7 @@ func TestAnAnswerTooLargeForItsCallerIsNotTakenForAFullDisk(t *testing.T) {
 }
 
 func TestARequestIDIsRefusedForADifferentWrite(t *testing.T) {
-	r := newPlainRig(t)
+	r := newKVRig(t)
 	key, id := []byte("a"), "payment"
 	first, err := r.kv.Add(r.ctx, &api.AddRequest{Key: key, Delta: 1, RequestId: id})
 	r.must(err)

@@ -10,22 +10,22 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// FuzzCards passes two callers' cards through all that a handshake does with them.
-func FuzzCards(f *testing.F) {
-	card := func(incarnation uint64, starts ...*wire.Start) string {
-		return encodeInfo(&wire.NodeInfo{StoreId: "other", ClusterName: "c", ClusterId: "id", Node: 2, Incarnation: incarnation, Address: "b:1", Starts: starts})
+// FuzzNodeInfo passes two callers' NodeInfo through all that a handshake does with them.
+func FuzzNodeInfo(f *testing.F) {
+	info := func(incarnation uint64, starts ...*wire.Start) string {
+		return string(wire.Encode(&wire.NodeInfo{StoreId: "other", ClusterName: "c", ClusterId: "id", Node: 2, Incarnation: incarnation, Address: "b:1", Starts: starts}))
 	}
-	f.Add(card(1, &wire.Start{Nonce: 1}), card(2, &wire.Start{Nonce: 1}, &wire.Start{Nonce: 2, Syncs: 9}))
-	f.Add(card(0), card(math.MaxUint64, &wire.Start{}))
+	f.Add(info(1, &wire.Start{Nonce: 1}), info(2, &wire.Start{Nonce: 1}, &wire.Start{Nonce: 2, Syncs: 9}))
+	f.Add(info(0), info(math.MaxUint64, &wire.Start{}))
 	f.Fuzz(func(t *testing.T, first, second string) {
-		book, witness := NewBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewCopyDetector(nil)
+		book, detector := NewBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewCopyDetector(nil)
 		book.BecomeMember(1, &wire.Cluster{Id: "id", Members: []*wire.Member{{Id: 1, StoreId: "own"}, {Id: 2, StoreId: "other"}}})
 		for _, encoded := range []string{first, second} {
 			caller := infoIn(metadata.Pairs(rpc.CardKey, encoded))
 			if caller == nil || Compatible(book.View().Self, caller) != nil {
 				continue
 			}
-			if checked, seen := witness.Check(caller), witness.Observe(caller, 5); (checked == nil) != (seen == nil) {
+			if checked, seen := detector.Check(caller), detector.Observe(caller, 5); (checked == nil) != (seen == nil) {
 				t.Fatalf("{%v} is checked with %v, and seen with %v", caller, checked, seen)
 			}
 			book.Learn(caller)

@@ -29,8 +29,8 @@ func restartedOften(run *wire.NodeInfo, syncs uint64) *wire.NodeInfo {
 func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
 	first := restarted(&wire.NodeInfo{}, 0)
 	second := restarted(first, 10)
-	witness := NewCopyDetector(nil)
-	if err := errors.Join(witness.Observe(first, 10), witness.Observe(second, 20), witness.Observe(second, 15)); err != nil {
+	detector := NewCopyDetector(nil)
+	if err := errors.Join(detector.Observe(first, 10), detector.Observe(second, 20), detector.Observe(second, 15)); err != nil {
 		t.Fatal(err)
 	}
 	for name, c := range map[string]struct {
@@ -53,8 +53,8 @@ func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
 		"a torn copy from an earlier run":         {torn(first, 9), errSuperseded},
 		"an old copy that is torn later":          {torn(restarted(second, 19), 99), errRolledBack},
 	} {
-		// The witness may have been restarted too.
-		for _, w := range []*CopyDetector{witness, NewCopyDetector(witness.Progress())} {
+		// The detector may have been restarted too.
+		for _, w := range []*CopyDetector{detector, NewCopyDetector(detector.Progress())} {
 			if got := w.Check(c.run); !errors.Is(got, c.want) {
 				t.Errorf("%s: got %v, want %v", name, got, c.want)
 			}
@@ -64,11 +64,11 @@ func TestOnlyARunThatCarriesOnFromWhatWasSeenPasses(t *testing.T) {
 
 func TestTheFirstTwinToSendAFrameShutsOutTheOther(t *testing.T) {
 	original := restarted(&wire.NodeInfo{}, 0)
-	twin, witness := restarted(original, 5), NewCopyDetector(nil)
-	if err := errors.Join(witness.Observe(original, 5), witness.Check(twin), witness.Observe(original, 5), witness.Observe(twin, 5)); err != nil {
+	twin, detector := restarted(original, 5), NewCopyDetector(nil)
+	if err := errors.Join(detector.Observe(original, 5), detector.Check(twin), detector.Observe(original, 5), detector.Observe(twin, 5)); err != nil {
 		t.Fatal(err)
 	}
-	if err := witness.Observe(original, 6); !errors.Is(err, errSuperseded) {
+	if err := detector.Observe(original, 6); !errors.Is(err, errSuperseded) {
 		t.Errorf("the original's next frame got %v", err)
 	}
 }

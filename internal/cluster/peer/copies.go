@@ -19,19 +19,20 @@ import (
 const (
 	// maxStarts is how many of its starts a store remembers.
 	maxStarts = 16
-	// savePause is the most of its sightings that a crash takes from a node.
+	// savePause is the least time between two saves of the peers' progress, and so the most of it that a crash loses.
 	savePause = time.Second
 )
 
-// Why a run is not the rightful one of its store. The words are for that run's operator.
+// The reasons for which a run of a store is taken for a copy. They are worded for that run's operator.
 var (
 	errRunning    = errors.New("the node that it was copied from is running")
 	errSuperseded = errors.New("another copy of it has run since the two parted")
 	errRolledBack = errors.New("it lacks writes that its node has acknowledged")
 )
 
-// CountStart adds a start to the identity of a store whose log has been synced so many times. If the store may have lost
-// writes, its last start may be among them, so an incarnation is left out for that one.
+// CountStart adds a start, with a new nonce, to the identity of a store whose log has been synced so many times. If the
+// store may have lost writes, the record of its last start may be among them, so one incarnation is skipped for that
+// start.
 func CountStart(identity *wire.Identity, syncs uint64, inDoubt bool) {
 	added := []*wire.Start{{Nonce: rand.Uint64(), Syncs: syncs, InDoubt: inDoubt}}
 	if inDoubt {
@@ -42,53 +43,55 @@ func CountStart(identity *wire.Identity, syncs uint64, inDoubt bool) {
 	identity.Incarnation += uint64(len(added))
 }
 
-// CopyDetector remembers how far each peer's store has got, so that a copy which knows less cannot take its place: it would
-// vote and acknowledge as if the difference had never been. A run that knows that it may have lost writes does no such
-// thing, and is let in to be caught up. Any goroutine may use it.
+// CopyDetector remembers how far each peer's store has got, so that a stale copy of the store cannot take its place. Such
+// a copy would vote and acknowledge as if the writes that it lacks had never been made. A run that knows that it may have
+// lost writes does not do that, so it is let in to be caught up. A CopyDetector is safe for concurrent use.
 type CopyDetector struct {
 	mu      sync.Mutex
 	seen    map[string]*wire.Sighting // by store id
 	changed flow.Signal
 }
 
-// NewCopyDetector takes what an earlier run saved, which may be nil.
+// NewCopyDetector starts from the progress that an earlier run saved, which may be nil.
 func NewCopyDetector(saved *wire.Sightings) *CopyDetector {
-	w := &CopyDetector{seen: map[string]*wire.Sighting{}, changed: flow.NewSignal()}
+	d := &CopyDetector{seen: map[string]*wire.Sighting{}, changed: flow.NewSignal()}
 	for _, sighting := range saved.GetStores() {
-		w.seen[sighting.StoreId] = sighting
+		d.seen[sighting.StoreId] = sighting
 	}
-	return w
+	return d
 }
 
-// Check says why a run does not carry on from all that was seen of its store, if it does not.
-func (w *CopyDetector) Check(run *wire.NodeInfo) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return checkContinuity(run, w.seen[run.StoreId])
+// Check returns an error if a run does not carry on from all that has been observed of its store.
+func (d *CopyDetector) Check(run *wire.NodeInfo) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return checkContinuity(run, d.seen[run.StoreId])
 }
 
-// Observe is Check for a run that has sent a frame. One that passes is from then on what its store is held to.
-func (w *CopyDetector) Observe(run *wire.NodeInfo, syncs uint64) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	seen := w.seen[run.StoreId]
+// Observe is Check for a run that has sent a frame with its count of syncs. If the run passes, every later run of its
+// store must carry on from this point.
+func (d *CopyDetector) Observe(run *wire.NodeInfo, syncs uint64) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	seen := d.seen[run.StoreId]
 	if err := checkContinuity(run, seen); err != nil {
 		return err
 	}
 	switch {
-	case seen == nil && len(w.seen) >= maxStores:
+	case seen == nil && len(d.seen) >= maxStores:
 	case seen == nil || run.Incarnation > seen.Incarnation:
-		w.seen[run.StoreId] = &wire.Sighting{
+		d.seen[run.StoreId] = &wire.Sighting{
 			StoreId: run.StoreId, Incarnation: run.Incarnation, Nonce: nonceOf(run), Syncs: syncs, StartSyncs: startOf(run).GetSyncs(),
 		}
-		w.changed.Raise()
+		d.changed.Raise()
 	case syncs > seen.Syncs:
 		seen.Syncs = syncs
-		w.changed.Raise()
+		d.changed.Raise()
 	}
 	return nil
 }
 
+// checkContinuity finds the observed run among a store's starts, and checks that the next start had all that run's syncs.
 func checkContinuity(run *wire.NodeInfo, seen *wire.Sighting) error {
 	if seen == nil {
 		return nil
@@ -111,8 +114,8 @@ func checkContinuity(run *wire.NodeInfo, seen *wire.Sighting) error {
 	return nil
 }
 
-// isObservedStart reports whether a start is that of the run which was seen. A store that has lost a start is back where that run
-// began, which tells it from an older copy.
+// isObservedStart reports whether a start is that of the run which was observed. A store that has lost the record of a
+// start has no nonce for it, but is back at the count of syncs with which that run began. An older copy is not.
 func isObservedStart(start *wire.Start, seen *wire.Sighting) bool {
 	if start.Lost {
 		return start.Syncs == seen.StartSyncs
@@ -122,6 +125,7 @@ func isObservedStart(start *wire.Start, seen *wire.Sighting) bool {
 
 func nonceOf(run *wire.NodeInfo) uint64 { return startOf(run).GetNonce() }
 
+// startOf is the start with which a run began, or nil.
 func startOf(run *wire.NodeInfo) *wire.Start {
 	if len(run.Starts) == 0 {
 		return nil
@@ -129,22 +133,22 @@ func startOf(run *wire.NodeInfo) *wire.Start {
 	return run.Starts[len(run.Starts)-1]
 }
 
-// Persist saves the sightings as they change, until ctx ends.
-func (w *CopyDetector) Persist(ctx context.Context, save func(*wire.Sightings)) {
+// Persist saves the peers' progress as it changes, until ctx ends.
+func (d *CopyDetector) Persist(ctx context.Context, save func(*wire.Sightings)) {
 	for ctx.Err() == nil {
 		select {
-		case <-w.changed:
-			save(w.Progress())
+		case <-d.changed:
+			save(d.Progress())
 			flow.Sleep(ctx, savePause)
 		case <-ctx.Done():
 		}
 	}
 }
 
-// Progress is a copy of all that the witness knows.
-func (w *CopyDetector) Progress() *wire.Sightings {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	stores := slices.SortedFunc(maps.Values(w.seen), func(a, b *wire.Sighting) int { return cmp.Compare(a.StoreId, b.StoreId) })
+// Progress returns a copy of how far each peer's store has been observed to get.
+func (d *CopyDetector) Progress() *wire.Sightings {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	stores := slices.SortedFunc(maps.Values(d.seen), func(a, b *wire.Sighting) int { return cmp.Compare(a.StoreId, b.StoreId) })
 	return proto.CloneOf(&wire.Sightings{Stores: stores})
 }

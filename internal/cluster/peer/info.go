@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/rpc"
@@ -18,22 +17,20 @@ const (
 	retiredKey = "shardd-retired"
 	// copyKey, in a callee's header, tells the caller why it must be a copy of its store.
 	copyKey = "shardd-copy"
-	// copyCheckKey marks a call whose card is only to be checked, and not filed.
+	// copyCheckKey marks a call of [Pool.VerifyNotCopy]. The callee checks the caller's NodeInfo, but does not store it.
 	copyCheckKey = "shardd-vetting"
 )
 
-// ErrStranger marks a node that answered but is not one to talk to.
+// ErrStranger marks a node that answered, but belongs to another cluster, speaks another protocol or is not the one
+// intended.
 var ErrStranger = errors.New("refusing the node")
 
-// CopyCard makes a card that may be changed.
-func CopyCard(card *wire.NodeInfo) *wire.NodeInfo { return proto.CloneOf(card) }
-
-// Member is a node's entry in the cluster record.
-func Member(id meta.NodeID, card *wire.NodeInfo) *wire.Member {
-	return &wire.Member{Id: uint32(id), StoreId: card.StoreId, Address: card.Address, Zone: card.Zone, Version: card.Protocol.GetNewest()}
+// Member makes a node's entry for the cluster record.
+func Member(id meta.NodeID, info *wire.NodeInfo) *wire.Member {
+	return &wire.Member{Id: uint32(id), StoreId: info.StoreId, Address: info.Address, Zone: info.Zone, Version: info.Protocol.GetNewest()}
 }
 
-// Compatible says why two nodes cannot be in one cluster, if they cannot.
+// Compatible returns an ErrStranger that says why two nodes cannot be in one cluster, or nil if they can.
 func Compatible(self, other *wire.NodeInfo) error {
 	if other.ClusterName != self.ClusterName {
 		return fmt.Errorf("%w at %q: its cluster is named %q and this node's %q; check --cluster and --join",
@@ -50,29 +47,24 @@ func Compatible(self, other *wire.NodeInfo) error {
 	return nil
 }
 
-// checkIntended says why a node is not the member that a call was meant for, if it is not. 0 means any node.
-func checkIntended(callee *wire.NodeInfo, meant meta.NodeID) error {
+// checkIntended returns an error if the callee is not the member that a call was intended for. 0 stands for any node.
+func checkIntended(callee *wire.NodeInfo, intended meta.NodeID) error {
 	switch found := meta.NodeID(callee.Node); {
-	case meant == 0 || meant == found:
+	case intended == 0 || intended == found:
 		return nil
 	case found == 0:
-		// No refusal: after init, members start one by one.
+		// This is not an ErrStranger, since after init the members start one by one.
 		return fmt.Errorf("the node at %q is not a member yet", callee.Address)
 	default:
-		return fmt.Errorf("%w at %q: a call for %v reached %v, which has taken over that address", ErrStranger, callee.Address, meant, found)
+		return fmt.Errorf("%w at %q: a call for %v reached %v, which has taken over that address", ErrStranger, callee.Address, intended, found)
 	}
 }
 
-func encodeInfo(card *wire.NodeInfo) string {
-	data, _ := card.MarshalVT() // The buffer is sized to fit, so this cannot fail.
-	return string(data)
-}
-
-// infoIn finds the card in a call's metadata, or returns nil.
+// infoIn decodes the NodeInfo in a call's metadata, or returns nil if there is no valid one.
 func infoIn(md metadata.MD) *wire.NodeInfo {
-	values, card := md.Get(rpc.CardKey), &wire.NodeInfo{}
-	if len(values) != 1 || card.UnmarshalVT([]byte(values[0])) != nil || card.StoreId == "" {
+	values, info := md.Get(rpc.CardKey), &wire.NodeInfo{}
+	if len(values) != 1 || info.UnmarshalVT([]byte(values[0])) != nil || info.StoreId == "" {
 		return nil
 	}
-	return card
+	return info
 }

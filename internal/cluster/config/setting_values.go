@@ -11,12 +11,13 @@ import (
 	"github.com/shardd/shardd/internal/kv"
 )
 
-// value is a field as text. Whatever print gives, parse takes back exactly.
+// value converts one field to and from text. Whatever print gives, parse takes back exactly.
 type value struct {
-	// accepted describes the texts that parse takes. It leaves the field alone when it refuses one.
+	// accepted describes the texts that parse takes.
 	accepted string
-	parse    func(text string) bool
-	print    func() string
+	// parse sets the field, or leaves it alone and returns false.
+	parse func(text string) bool
+	print func() string
 }
 
 func replicaCount(field *uint32) value {
@@ -43,6 +44,7 @@ func onOrOff(field *bool) value {
 	}
 }
 
+// size is a number of bytes within bounds.
 func size(field *int64, least, most uint64) value {
 	return value{
 		accepted: fmt.Sprintf("a size from %s to %s", printBytes(int64(least)), printBytes(int64(most))),
@@ -54,7 +56,7 @@ func size(field *int64, least, most uint64) value {
 	}
 }
 
-// duration is kept in milliseconds.
+// duration is a time within bounds, which is stored in milliseconds.
 func duration[T uint32 | int64](field *T, least, most time.Duration) value {
 	return value{
 		accepted: fmt.Sprintf("a time from %s to %s, in ms, s, m or h", printMilliseconds(least.Milliseconds()), printMilliseconds(most.Milliseconds())),
@@ -73,7 +75,7 @@ func storeIfValid[T any](field *T, parsed T, valid bool) bool {
 	return valid
 }
 
-// printBytes uses the largest unit that loses nothing.
+// printBytes prints a size in the largest unit that loses nothing.
 func printBytes(bytes int64) string {
 	for _, unit := range []struct {
 		name  string
@@ -86,7 +88,7 @@ func printBytes(bytes int64) string {
 	return fmt.Sprint(bytes, "B")
 }
 
-// printMilliseconds gives 5m rather than 5m0s.
+// printMilliseconds prints a time without zero parts at its end: 5m rather than 5m0s.
 func printMilliseconds(ms int64) string {
 	text := (time.Duration(ms) * time.Millisecond).String()
 	for _, zeros := range []string{"m0s", "h0m"} {
