@@ -553,7 +553,7 @@ func (x *SettingsResponse) GetSettings() []*Setting {
 	return nil
 }
 
-// Setting has its values as people write them, such as 256MiB.
+// Setting is one of the cluster's settings, with its values as people write them, such as 256MiB.
 type Setting struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -827,11 +827,11 @@ func (*CompactRequest) Descriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
-// Compaction is how far one node has got. Its last has done or failure set.
+// Compaction is how far one node has got. A node's last Compaction has done or failure set.
 type Compaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  uint32                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
-	// The replicas that are still deleting versions older than the history. The files are rewritten after that.
+	// How many replicas are still in MVCC GC, deleting versions older than the history. The files are rewritten after that.
 	Cleaning uint32 `protobuf:"varint,2,opt,name=cleaning,proto3" json:"cleaning,omitempty"`
 	// How much of the files has been gone through, from 0 to 1.
 	Share float64 `protobuf:"fixed64,3,opt,name=share,proto3" json:"share,omitempty"`
@@ -939,7 +939,8 @@ type Grant struct {
 	User   string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	Right  Right  `protobuf:"varint,2,opt,name=right,proto3,enum=shardd.v1.Right" json:"right,omitempty"`
 	Prefix []byte `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	// It gives nothing until an admin reinstates it: a restore or a recovery could not tell whether it had been revoked.
+	// The grant gives nothing until an admin reinstates it. A restore or an unsafe recovery could not tell whether the
+	// grant had been revoked.
 	Withheld      bool `protobuf:"varint,80,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1041,7 +1042,7 @@ func (*GrantsRequest) Descriptor() ([]byte, []int) {
 
 type GrantsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By user, prefix and right.
+	// Sorted by user, prefix and right.
 	Grants        []*Grant `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1211,7 +1212,7 @@ func (x *RevokeRequest) GetGrant() *Grant {
 type RevokeResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Removed []*Grant               `protobuf:"bytes,1,rep,name=removed,proto3" json:"removed,omitempty"`
-	// The nodes that did not confirm. Unless it is pending, they serve no user until they have caught up.
+	// The nodes that did not confirm. Unless pending is set, they serve no user until they have caught up.
 	Unconfirmed []uint32 `protobuf:"varint,2,rep,packed,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
 	// The change is stored, but nodes that are cut off may not honour it yet. Repeat the call.
 	Pending       bool `protobuf:"varint,80,opt,name=pending,proto3" json:"pending,omitempty"`
@@ -1358,7 +1359,7 @@ func (x *ReinstateResponse) GetReinstated() []*Grant {
 	return nil
 }
 
-// Certificate is known by its key, so it stays the same when it is renewed.
+// Certificate identifies a certificate by its public key, so a renewed certificate counts as the same one.
 type Certificate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The SHA-256 of the DER form of its SubjectPublicKeyInfo, in lowercase hex.
@@ -1451,7 +1452,7 @@ func (*BarsRequest) Descriptor() ([]byte, []int) {
 
 type BarsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By fingerprint.
+	// Sorted by fingerprint.
 	Barred        []*Certificate `protobuf:"bytes,1,rep,name=barred,proto3" json:"barred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1724,7 +1725,7 @@ func (x *LastRestoreRequest) GetOnlyUnfinished() bool {
 	return false
 }
 
-// RestoreMark is empty in a cluster that no restore has begun in.
+// RestoreMark records the last restore. It is empty in a cluster in which no restore has begun.
 type RestoreMark struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The ids of the backup, and of this try at restoring it.
@@ -1798,10 +1799,10 @@ func (x *RestoreMark) GetRevision() int64 {
 type RecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Apply bool                   `protobuf:"varint,1,opt,name=apply,proto3" json:"apply,omitempty"`
-	// The nodes that may be written off. It is refused if any other would have to be.
+	// The nodes that may be written off. The recovery is refused if any other would have to be.
 	WriteOff []uint32 `protobuf:"varint,2,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
-	// If transactions would be torn, it is refused without one of these: to keep every surviving write, or the revision
-	// that the plan would roll back to. It goes no further back than that.
+	// If transactions would be torn, the recovery needs one of these: keep_writes to keep every surviving write, or the
+	// revision that the plan would roll back to. The recovery goes no further back than that revision.
 	KeepWrites    bool  `protobuf:"varint,3,opt,name=keep_writes,json=keepWrites,proto3" json:"keep_writes,omitempty"`
 	RollBackTo    int64 `protobuf:"varint,4,opt,name=roll_back_to,json=rollBackTo,proto3" json:"roll_back_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1872,7 +1873,7 @@ type RecoverResponse struct {
 	WriteOff []uint32 `protobuf:"varint,1,rep,packed,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
 	// The system shard first, and then in key order.
 	Losses []*Loss `protobuf:"bytes,2,rep,name=losses,proto3" json:"losses,omitempty"`
-	// By revision. A transaction with many keys goes on in the next response.
+	// Sorted by revision. A transaction with many keys goes on in the next response.
 	Torn []*TornTransaction `protobuf:"bytes,3,rep,name=torn,proto3" json:"torn,omitempty"`
 	// The keys that a rollback changes, in order, or the first of very many.
 	UndoneKeys [][]byte `protobuf:"bytes,4,rep,name=undone_keys,json=undoneKeys,proto3" json:"undone_keys,omitempty"`
@@ -1947,14 +1948,14 @@ func (x *RecoverResponse) GetTransactions() *TransactionReport {
 	return nil
 }
 
-// TornTransaction has writes that survive, and writes that are lost.
+// TornTransaction is a committed transaction of which some writes survive and some are lost.
 type TornTransaction struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Revision int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	Kept     [][]byte               `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
-	// Most hold a single key. If a run of writes is lost, only the first of them is known.
+	// Most of these ranges hold a single key. If a run of writes is lost, only the first of them is known.
 	Lost []*Span `protobuf:"bytes,3,rep,name=lost,proto3" json:"lost,omitempty"`
-	// These are more keys of the transaction before it.
+	// This message only lists more keys of the transaction in the previous one.
 	Continued     bool `protobuf:"varint,4,opt,name=continued,proto3" json:"continued,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2021,19 +2022,19 @@ func (x *TornTransaction) GetContinued() bool {
 // TransactionReport sums up what a recovery does to transactions.
 type TransactionReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Those that the disaster left holding locks: the ones that are known to have committed, and the rest.
+	// The transactions that the disaster left holding locks: those that are known to have committed, and the rest.
 	Finished uint32 `protobuf:"varint,1,opt,name=finished,proto3" json:"finished,omitempty"`
 	Aborted  uint32 `protobuf:"varint,2,opt,name=aborted,proto3" json:"aborted,omitempty"`
-	// There are too many torn ones to list them all.
+	// There are too many torn transactions to list them all.
 	MoreTorn bool `protobuf:"varint,3,opt,name=more_torn,json=moreTorn,proto3" json:"more_torn,omitempty"`
 	// Unless 0, some history before this revision is gone, and with it any torn transaction whose keys were all written again.
 	UncheckedBefore int64 `protobuf:"varint,4,opt,name=unchecked_before,json=uncheckedBefore,proto3" json:"unchecked_before,omitempty"`
-	// The latest revision at which none is torn, or 0 if none is, or the history no longer reaches it.
+	// The latest revision at which no transaction is torn. It is 0 if none is torn, or the history no longer reaches back.
 	RollbackRevision int64 `protobuf:"varint,5,opt,name=rollback_revision,json=rollbackRevision,proto3" json:"rollback_revision,omitempty"`
 	// The writes after that revision, and how many keys they are to.
 	UndoneWrites int64 `protobuf:"varint,6,opt,name=undone_writes,json=undoneWrites,proto3" json:"undone_writes,omitempty"`
 	UndoneKeys   int64 `protobuf:"varint,7,opt,name=undone_keys,json=undoneKeys,proto3" json:"undone_keys,omitempty"`
-	// The rollback has begun: in a plan it is yet to be finished, and in a result it has been.
+	// A rollback has begun. In a plan the rollback is yet to be finished, and in a result it has been finished.
 	RollbackBegun bool `protobuf:"varint,8,opt,name=rollback_begun,json=rollbackBegun,proto3" json:"rollback_begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2125,13 +2126,13 @@ func (x *TransactionReport) GetRollbackBegun() bool {
 	return false
 }
 
-// Loss is keys that may have lost writes.
+// Loss is a range of keys that may have lost writes.
 type Loss struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0 if no replica is left of a shard of users' keys.
 	Shard uint64 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	Keys  *Span  `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
-	// The node whose replica they go on from, and the revision of its last write. Both are 0 if there is none.
+	// The node from whose replica the keys are recreated, and the revision of its last write. Both are 0 if there is none.
 	Survivor      uint32 `protobuf:"varint,3,opt,name=survivor,proto3" json:"survivor,omitempty"`
 	Revision      int64  `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2204,7 +2205,7 @@ type SurveyRequest struct {
 	Key []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// No shards, only nodes and health.
 	Summary bool `protobuf:"varint,3,opt,name=summary,proto3" json:"summary,omitempty"`
-	// Also how far this node is from holding nothing, if not 0.
+	// If not 0, the id of a leaving node, for which the response has a Departure.
 	Departing     uint32 `protobuf:"varint,4,opt,name=departing,proto3" json:"departing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2388,9 +2389,9 @@ type CheckStopResponse struct {
 	Safe  bool                   `protobuf:"varint,1,opt,name=safe,proto3" json:"safe,omitempty"`
 	// The nodes that the targets stand for.
 	Nodes []uint32 `protobuf:"varint,2,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
-	// Why it is not safe, in words.
+	// Why the stop is not safe, in words.
 	Obstacles []string `protobuf:"bytes,3,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
-	// If the node that was asked is cut off, as in Health: it, and those that it is in touch with.
+	// Set if the node that was asked is cut off, as in Health: that node, and the nodes that it is in touch with.
 	Minority      []uint32 `protobuf:"varint,4,rep,packed,name=minority,proto3" json:"minority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2459,7 +2460,7 @@ type Departure struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Replicas uint32                 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	Bytes    int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// What keeps some of it from moving, in words.
+	// What keeps some of the replicas from moving, in words.
 	Obstacles     []string `protobuf:"bytes,3,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2532,29 +2533,29 @@ type NodeStatus struct {
 	Elections  uint64                `protobuf:"varint,10,opt,name=elections,proto3" json:"elections,omitempty"`
 	SentBytes  uint64                `protobuf:"varint,11,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
 	Membership NodeStatus_Membership `protobuf:"varint,12,opt,name=membership,proto3,enum=shardd.v1.NodeStatus_Membership" json:"membership,omitempty"`
-	// The size of its disk, or 0 if that is unknown.
+	// The size of the node's disk, or 0 if that is unknown.
 	CapacityBytes int64 `protobuf:"varint,13,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
 	// Calls a second, on the users' shards that it leads.
 	Load uint64 `protobuf:"varint,14,opt,name=load,proto3" json:"load,omitempty"`
-	// What its directory takes on the disk, and the free space below which its shards refuse new writes.
+	// What the node's directory takes on the disk, and the free space below which its shards refuse new writes.
 	UsedBytes    int64 `protobuf:"varint,30,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	ReserveBytes int64 `protobuf:"varint,31,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
-	// Its shards refuse new writes.
+	// The node's disk is so full that its shards refuse new writes.
 	Full bool `protobuf:"varint,32,opt,name=full,proto3" json:"full,omitempty"`
-	// The nodes that it needs and does not hear.
+	// The nodes that this node needs and does not hear.
 	Unheard []uint32 `protobuf:"varint,33,rep,packed,name=unheard,proto3" json:"unheard,omitempty"`
-	// It is live by its heartbeats, but the survey could not reach it, so it has only the figures that others know.
+	// The node is live by its heartbeats, but the survey could not reach it. Its figures are only those that others know.
 	Unreached bool `protobuf:"varint,70,opt,name=unreached,proto3" json:"unreached,omitempty"`
 	// The cluster's time of day as the node keeps it, in microseconds since 1970. The rest are microseconds too.
 	Time int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
-	// How far the nodes' clocks have leapt ahead of that time, which follows them after leap_hold more.
+	// How far the nodes' clocks have leapt ahead of that time, which will follow them once leap_hold has passed.
 	ClockLeap int64 `protobuf:"varint,41,opt,name=clock_leap,json=clockLeap,proto3" json:"clock_leap,omitempty"`
 	LeapHold  int64 `protobuf:"varint,42,opt,name=leap_hold,json=leapHold,proto3" json:"leap_hold,omitempty"`
-	// How far its machine's clock is ahead of the other nodes', or 0 within half a second.
+	// How far the node's machine clock is ahead of the other nodes', or 0 within half a second.
 	ClockError int64 `protobuf:"varint,43,opt,name=clock_error,json=clockError,proto3" json:"clock_error,omitempty"`
-	// How far its revisions are ahead of the cluster's time, or 0 within a minute.
+	// How far the node's revisions (its HLC) are ahead of the cluster's time, or 0 within a minute.
 	RevisionLead int64 `protobuf:"varint,44,opt,name=revision_lead,json=revisionLead,proto3" json:"revision_lead,omitempty"`
-	// It did not answer, and may hold shards that no other node knows of, so replicas and bytes are lower bounds.
+	// The node did not answer, and may hold shards that no other node knows of, so replicas and bytes are lower bounds.
 	Partial       bool `protobuf:"varint,110,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -45,40 +45,43 @@ const (
 //
 // Admin answers for the whole cluster from any node.
 type AdminClient interface {
+	// Hello tells how far the node has got in joining a cluster and, for a member, which nodes the cluster has.
 	Hello(ctx context.Context, in *HelloRequest, opts ...grpc.CallOption) (*HelloResponse, error)
-	// Init founds the cluster. While it has to wait for nodes it says so at once, and the caller asks again.
+	// Init founds the cluster. If it must wait for nodes, it answers at once with what it lacks, and the caller asks again.
 	Init(ctx context.Context, in *InitRequest, opts ...grpc.CallOption) (*InitResponse, error)
 	// Survey asks every node what it holds. It sends the nodes first, then the shards in key order.
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
 	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
 	CheckStop(ctx context.Context, in *CheckStopRequest, opts ...grpc.CallOption) (*CheckStopResponse, error)
-	// Settings answers from the node's own copy while the system shard is down.
+	// Settings lists the settings. It answers from the node's own copy while the system shard is down.
 	Settings(ctx context.Context, in *SettingsRequest, opts ...grpc.CallOption) (*SettingsResponse, error)
-	// Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
+	// Set changes a setting. Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
 	Set(ctx context.Context, in *SetRequest, opts ...grpc.CallOption) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(ctx context.Context, in *DecommissionRequest, opts ...grpc.CallOption) (*DecommissionResponse, error)
-	// Recover plans, or carries out, new starts for the shards that have lost their majority. It is safe to repeat.
+	// Recover plans or carries out an unsafe recovery, which recreates the shards that have lost their majority.
+	// It is safe to repeat.
 	Recover(ctx context.Context, in *RecoverRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RecoverResponse], error)
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error)
 	MarkRestore(ctx context.Context, in *RestoreMark, opts ...grpc.CallOption) (*RestoreMark, error)
 	// Compact has every member give its unused disk space back, and passes on how far each has got. It is safe to repeat.
 	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Compaction], error)
-	// Grants answers from the node's own copy while the system shard is down.
+	// Grants lists the grants. It answers from the node's own copy while the system shard is down.
 	Grants(ctx context.Context, in *GrantsRequest, opts ...grpc.CallOption) (*GrantsResponse, error)
-	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
+	// Grant gives a user a right. Grant and Revoke answer once every reachable node acts on the change, and fail as Set does.
 	Grant(ctx context.Context, in *GrantRequest, opts ...grpc.CallOption) (*GrantResponse, error)
 	// Revoke removes the user's grants that lie within the prefix and give the right or a higher one. It refuses if a
 	// wider grant would still give that right there.
 	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
 	// Reinstate puts some users' withheld grants in force.
 	Reinstate(ctx context.Context, in *ReinstateRequest, opts ...grpc.CallOption) (*ReinstateResponse, error)
-	// Bars answers from the node's own copy while the system shard is down.
+	// Bars lists the barred certificates. It answers from the node's own copy while the system shard is down.
 	Bars(ctx context.Context, in *BarsRequest, opts ...grpc.CallOption) (*BarsResponse, error)
 	// Bar shuts out whoever holds a certificate's key, and closes their connections. It answers and fails as Revoke does.
 	// It refuses the caller's own certificate, and one that an active node is using.
 	Bar(ctx context.Context, in *BarRequest, opts ...grpc.CallOption) (*BarResponse, error)
+	// Unbar lets a barred certificate in again.
 	Unbar(ctx context.Context, in *UnbarRequest, opts ...grpc.CallOption) (*UnbarResponse, error)
 }
 
@@ -303,40 +306,43 @@ func (c *adminClient) Unbar(ctx context.Context, in *UnbarRequest, opts ...grpc.
 //
 // Admin answers for the whole cluster from any node.
 type AdminServer interface {
+	// Hello tells how far the node has got in joining a cluster and, for a member, which nodes the cluster has.
 	Hello(context.Context, *HelloRequest) (*HelloResponse, error)
-	// Init founds the cluster. While it has to wait for nodes it says so at once, and the caller asks again.
+	// Init founds the cluster. If it must wait for nodes, it answers at once with what it lacks, and the caller asks again.
 	Init(context.Context, *InitRequest) (*InitResponse, error)
 	// Survey asks every node what it holds. It sends the nodes first, then the shards in key order.
 	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
 	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
 	CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error)
-	// Settings answers from the node's own copy while the system shard is down.
+	// Settings lists the settings. It answers from the node's own copy while the system shard is down.
 	Settings(context.Context, *SettingsRequest) (*SettingsResponse, error)
-	// Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
+	// Set changes a setting. Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
 	Set(context.Context, *SetRequest) (*SetResponse, error)
 	// Decommission marks a node as leaving. The cluster then empties and retires it, which Survey can follow.
 	Decommission(context.Context, *DecommissionRequest) (*DecommissionResponse, error)
-	// Recover plans, or carries out, new starts for the shards that have lost their majority. It is safe to repeat.
+	// Recover plans or carries out an unsafe recovery, which recreates the shards that have lost their majority.
+	// It is safe to repeat.
 	Recover(*RecoverRequest, grpc.ServerStreamingServer[RecoverResponse]) error
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error)
 	MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error)
 	// Compact has every member give its unused disk space back, and passes on how far each has got. It is safe to repeat.
 	Compact(*CompactRequest, grpc.ServerStreamingServer[Compaction]) error
-	// Grants answers from the node's own copy while the system shard is down.
+	// Grants lists the grants. It answers from the node's own copy while the system shard is down.
 	Grants(context.Context, *GrantsRequest) (*GrantsResponse, error)
-	// Grant and Revoke answer once every node within reach acts on the change. They fail as Set does.
+	// Grant gives a user a right. Grant and Revoke answer once every reachable node acts on the change, and fail as Set does.
 	Grant(context.Context, *GrantRequest) (*GrantResponse, error)
 	// Revoke removes the user's grants that lie within the prefix and give the right or a higher one. It refuses if a
 	// wider grant would still give that right there.
 	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
 	// Reinstate puts some users' withheld grants in force.
 	Reinstate(context.Context, *ReinstateRequest) (*ReinstateResponse, error)
-	// Bars answers from the node's own copy while the system shard is down.
+	// Bars lists the barred certificates. It answers from the node's own copy while the system shard is down.
 	Bars(context.Context, *BarsRequest) (*BarsResponse, error)
 	// Bar shuts out whoever holds a certificate's key, and closes their connections. It answers and fails as Revoke does.
 	// It refuses the caller's own certificate, and one that an active node is using.
 	Bar(context.Context, *BarRequest) (*BarResponse, error)
+	// Unbar lets a barred certificate in again.
 	Unbar(context.Context, *UnbarRequest) (*UnbarResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }

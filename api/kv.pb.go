@@ -320,7 +320,7 @@ type GetManyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each key, in the request's order. An absent key has revision 0.
 	Rows []*KeyValue `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
-	// The snapshot's.
+	// The snapshot's revision.
 	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -378,13 +378,13 @@ type PutRequest struct {
 	// Write only if the key has this revision; 0 means absent.
 	IfRevision *int64 `protobuf:"varint,4,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// Calls with the same key and request id apply once, for ten minutes in which the keys' shard serves.
-	// One that is a different write is refused.
+	// A call that reuses the id for a different write is refused.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The key expires after this long. Without it, a put clears an expiry.
 	TtlMs *int64 `protobuf:"varint,6,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
-	// A revision that the write's must be above, from an earlier answer. The write waits for one that is a little ahead.
+	// A revision from an earlier answer, which the write's revision must be above. If it is a little ahead, the write waits.
 	Observed int64 `protobuf:"varint,7,opt,name=observed,proto3" json:"observed,omitempty"`
-	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// With a request_id: when the request was first sent, in microseconds since 1970. Give the same time in every resend.
 	// An id that is too old to be remembered is then refused, and never applied again.
 	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -527,7 +527,7 @@ type DeleteRequest struct {
 	IfRevision *int64                 `protobuf:"varint,2,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	RequestId  string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Observed   int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
-	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// With a request_id: when the request was first sent, in microseconds since 1970. Give the same time in every resend.
 	// An id that is too old to be remembered is then refused, and never applied again.
 	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -763,7 +763,7 @@ type AddRequest struct {
 	Delta     int64                  `protobuf:"varint,2,opt,name=delta,proto3" json:"delta,omitempty"`
 	RequestId string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Observed  int64                  `protobuf:"varint,4,opt,name=observed,proto3" json:"observed,omitempty"`
-	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// With a request_id: when the request was first sent, in microseconds since 1970. Give the same time in every resend.
 	// An id that is too old to be remembered is then refused, and never applied again.
 	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -900,7 +900,7 @@ type ScanRequest struct {
 	KeysOnly bool  `protobuf:"varint,6,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	// Reads the past; 0 is the newest.
 	At int64 `protobuf:"varint,7,opt,name=at,proto3" json:"at,omitempty"`
-	// Keys that have it after the prefix are given as one row for each group, which ends with it.
+	// Keys that have the delimiter after the prefix are grouped. Each group is one row, whose key ends with the delimiter.
 	Delimiter []byte `protobuf:"bytes,8,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
 	// Resumes past this key, or past this group.
 	After         []byte `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
@@ -1057,7 +1057,7 @@ func (x *ScanResponse) GetRevision() int64 {
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Set one of these two. An absent key has revision 0, and no value: only NOT_EQUAL holds for that.
+	// Set one of these two. An absent key has revision 0, and no value: of its value, only NOT_EQUAL holds.
 	Revision *int64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// How the key's revision or value must compare to the one given.
@@ -1285,7 +1285,7 @@ type TxnRequest struct {
 	// Transactions with the same keys and request id apply once, for ten minutes in which the keys' shard serves. Give each its own id.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Observed  int64  `protobuf:"varint,5,opt,name=observed,proto3" json:"observed,omitempty"`
-	// With a request_id: when it was first sent, in microseconds since 1970. It must be the same in every sending.
+	// With a request_id: when the request was first sent, in microseconds since 1970. Give the same time in every resend.
 	// An id that is too old to be remembered is then refused, and never applied again.
 	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1368,7 +1368,8 @@ type TxnResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All the conditions held, so `then` ran.
 	Succeeded bool `protobuf:"varint,1,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
-	// That of all its writes. Gets alone, with no request_id or observed, have that of the snapshot which they read.
+	// The revision of all the transaction's writes. If it has only gets, and no request_id or observed, this is the
+	// revision of the snapshot that they read.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// One for each operation that ran: what a get found, or an add's sum. Only the key is set for the others.
 	// If their values pass 16 MiB the call fails, with UNKNOWN and the revision if it has written something.
@@ -1610,7 +1611,7 @@ func (x *WatchRequest) GetAfter() int64 {
 	return 0
 }
 
-// One without events comes when the watch is established, and every five seconds while the range is quiet.
+// A response without events comes when the watch is established, and every five seconds while the range is quiet.
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Safe to resume from, unless more is set.
@@ -1749,11 +1750,11 @@ func (x *Event) GetDeleted() bool {
 	return false
 }
 
-// Renewing a key that does not expire is FAILED_PRECONDITION. It never brings an expiry forward.
+// Renewing a key that does not expire is FAILED_PRECONDITION. A renewal never brings an expiry forward.
 type RenewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// From now. Without it, the time to live that the key was last given.
+	// The new time to live, from now. Without it, the time to live that the key was last given.
 	TtlMs *int64 `protobuf:"varint,2,opt,name=ttl_ms,json=ttlMs,proto3,oneof" json:"ttl_ms,omitempty"`
 	// Renews only the write that had this revision, which a lock's holder should ask for.
 	IfRevision    *int64 `protobuf:"varint,3,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`

@@ -17,6 +17,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/node/loop"
+	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -61,14 +62,14 @@ func (l Listener) Listen(ctx context.Context, missing *wire.Nodes) (*wire.Nodes,
 	if peer.Meant(ctx) == 0 {
 		return nil, status.Error(codes.FailedPrecondition, "only a member gets heartbeats")
 	}
-	listening, err := loop.Ask(ctx, l.Inbox, (*node.Node).BeginListening)
+	listening, err := loop.Ask(ctx, l.Inbox, func(n *node.Node) peers.Listening { return n.Peers().BeginListening() })
 	if err != nil {
 		return nil, err
 	}
 	heard := &wire.Nodes{}
 	for _, id := range missing.Ids {
 		// All are listened for from the start, so that their silences overlap.
-		if err := loop.Do(ctx, l.Inbox, func(n *node.Node) { n.Listen(listening, meta.NodeID(id)) }); err != nil {
+		if err := loop.Do(ctx, l.Inbox, func(n *node.Node) { n.Peers().Listen(listening, meta.NodeID(id)) }); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +78,7 @@ func (l Listener) Listen(ctx context.Context, missing *wire.Nodes) (*wire.Nodes,
 		if err != nil {
 			return nil, err
 		}
-		if verdict == node.Heard {
+		if verdict == peers.Heard {
 			heard.Ids = append(heard.Ids, id)
 		}
 	}
@@ -85,10 +86,10 @@ func (l Listener) Listen(ctx context.Context, missing *wire.Nodes) (*wire.Nodes,
 }
 
 // await polls the loop until a node has been heard, or has been silent for the failure timeout.
-func (l Listener) await(ctx context.Context, listening node.Listening, id meta.NodeID) (node.Liveness, error) {
+func (l Listener) await(ctx context.Context, listening peers.Listening, id meta.NodeID) (peers.Liveness, error) {
 	for {
-		verdict, err := loop.Ask(ctx, l.Inbox, func(n *node.Node) node.Liveness { return n.Listen(listening, id) })
-		if err != nil || verdict != node.Undecided {
+		verdict, err := loop.Ask(ctx, l.Inbox, func(n *node.Node) peers.Liveness { return n.Peers().Listen(listening, id) })
+		if err != nil || verdict != peers.Undecided {
 			return verdict, err
 		}
 		if !flow.Sleep(ctx, pollPause) {

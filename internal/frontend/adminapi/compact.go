@@ -109,11 +109,11 @@ func (c *Compactor) Compact(_ *api.CompactRequest, stream wire.Peer_CompactServe
 
 // compact has every replica run MVCC GC, waits for that, and then compacts the engine.
 func (c *Compactor) compact(ctx context.Context, setProgress func(*api.Compaction)) error {
-	if err := loop.Do(ctx, c.Inbox, (*node.Node).ForceGC); err != nil {
+	if err := loop.Do(ctx, c.Inbox, func(n *node.Node) { n.GC().ForceGC() }); err != nil {
 		return err
 	}
 	for {
-		cleaning, err := loop.Ask(ctx, c.Inbox, (*node.Node).ReplicasInGC)
+		cleaning, err := loop.Ask(ctx, c.Inbox, func(n *node.Node) int { return n.GC().ReplicasInGC() })
 		if err != nil {
 			return err
 		}

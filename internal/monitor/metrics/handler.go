@@ -72,7 +72,7 @@ func Handler(ctx context.Context, from Sources) http.Handler {
 
 // coreReading is all that a scrape reads from the node's loop.
 type coreReading struct {
-	node.Vitals
+	node.Stats
 	node.Census
 }
 
@@ -81,7 +81,10 @@ func readCore(ctx context.Context, inbox *loop.Inbox) (*coreReading, error) {
 	read := &coreReading{}
 	for next, more := meta.ShardID(0), true; more; more = next != 0 {
 		visit, cancel := context.WithTimeout(ctx, visitTimeout)
-		err := loop.Do(visit, inbox, func(n *node.Node) { read.Vitals, next = n.Vitals(), n.AddTo(&read.Census, next, visitReplicas) })
+		err := loop.Do(visit, inbox, func(n *node.Node) {
+			read.Stats = n.Stats()
+			next = n.AddTo(&read.Census, next, visitReplicas)
+		})
 		cancel()
 		if err != nil {
 			return nil, err

@@ -55,7 +55,7 @@ func (out sink) core(c *coreReading) {
 	out.gauge("shards_moving", "Led shards that are in the middle of a move.", float64(c.Moving))
 	out.gauge("snapshots_sending", "Snapshots on their way out.", float64(c.SnapshotsSending))
 	out.gauge("snapshots_receiving", "Snapshots on their way in.", float64(c.SnapshotsReceiving))
-	out.gauge("peers_down", "Nodes that this one needs and does not hear.", float64(c.PeersDown))
+	out.gauge("peers_down", "Nodes that this one needs and does not hear.", float64(len(c.Unheard)))
 	out.flag("disk_full", "1 while the shards on this node refuse new writes for lack of space.", c.DiskFull)
 	out.gauge("clock_error_seconds", "How far the machine's clock is ahead of the others', if too far off to be used, and else 0.",
 		c.Clocks.MachineError.Seconds())

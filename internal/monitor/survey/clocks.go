@@ -6,18 +6,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node"
 )
-
-// reportClocks fills in what a node's status says of its clocks.
-func reportClocks(status *api.NodeStatus, n *node.Node) {
-	clocks := n.Clocks()
-	status.Time = int64(n.Time())
-	status.ClockLeap = clocks.Leap.Microseconds()
-	status.LeapHold = clocks.LeapHold.Microseconds()
-	status.ClockError = clocks.MachineError.Microseconds()
-	status.RevisionLead = clocks.RevisionLead.Microseconds()
-}
 
 // clockProblems names a leap of the clocks that the cluster's time has not followed yet, single clocks that are wrong, and
 // revisions that have been left ahead of the time.

@@ -71,11 +71,15 @@ func isForOneShard(request *api.SurveyRequest) bool {
 // firstPage has the node's status, and the one shard asked for or else the system shard. It is nil if the disk has
 // stalled.
 func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {
-	if n.Stalled() {
+	stats := n.Stats()
+	if stats.Stalled {
 		return nil
 	}
-	page := &wire.ReportPage{Node: &api.NodeStatus{Elections: n.Elections(), Full: n.DiskFull(), Unheard: meta.Convert[uint32](n.Unheard())}}
-	reportClocks(page.Node, n)
+	page := &wire.ReportPage{Node: &api.NodeStatus{
+		Elections: stats.Elections, Full: stats.DiskFull, Unheard: meta.Convert[uint32](stats.Unheard), Time: int64(n.Time()),
+		ClockLeap: stats.Clocks.Leap.Microseconds(), LeapHold: stats.Clocks.LeapHold.Microseconds(),
+		ClockError: stats.Clocks.MachineError.Microseconds(), RevisionLead: stats.Clocks.RevisionLead.Microseconds(),
+	}}
 	if key := string(request.Key); key != "" {
 		if next := n.Shards(key, 1); len(next) > 0 && meta.DescriptorFrom(next[0].Route.Shard).Range.Contains(key) {
 			page.Shards = next
