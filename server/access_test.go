@@ -180,7 +180,7 @@ func TestEveryMethodAndRequestAgainstEveryRight(t *testing.T) {
 			request := fmt.Sprintf("shard:%d %s{%s}", meta.FirstShard, op, p.request)
 			for who := asUngranted; who <= asAdmin; who++ {
 				// To claim to be a node, or another user, changes nothing.
-				claims := []string{rpc.CallerNodeKey, "1", rpc.ErrandsKey, "1", rpc.UserKey, "root"}
+				claims := []string{rpc.CallerNodeKey, "1", rpc.CoordinatorKey, "1", rpc.UserKey, "root"}
 				r.wantVerdict(who, p, string(op), r.denialOf(direct[who], request, claims...))
 				r.wantVerdict(who, p, "relayed "+string(op), r.denialOf(conns[who], request, append(claims, rpc.NodeKey, fmt.Sprint(uint32(home.Leader)), rpc.RelayKey, "1")...))
 			}

@@ -59,7 +59,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 
 	s.cancel = cancel
 	s.inbox = loop.NewInbox()
-	s.book = peer.NewBook(&wire.NodeInfo{
+	s.book = peer.NewAddressBook(&wire.NodeInfo{
 		StoreId: identity.StoreId, ClusterName: identity.ClusterName, Incarnation: identity.Incarnation,
 		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})

@@ -15,7 +15,7 @@ import (
 
 // peerOf calls a node as another, empty node would, so that a test can play an init that stops half way.
 func (r *rig) peerOf(n *node) wire.PeerClient {
-	book := peer.NewBook(&wire.NodeInfo{StoreId: "test", ClusterName: r.name, Address: n.Addr(), Protocol: rpc.Protocol()})
+	book := peer.NewAddressBook(&wire.NodeInfo{StoreId: "test", ClusterName: r.name, Address: n.Addr(), Protocol: rpc.Protocol()})
 	pool := peer.NewPool(peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
 	pool.VerifyNotCopy(r.ctx)
 	r.Cleanup(pool.Close)

@@ -38,7 +38,7 @@ func TestANodeRefusesThoseThatShareNoProtocolVersion(t *testing.T) {
 	}
 	r.awaitLog(n, "the client versions 98 to 99; upgrade the node")
 
-	book := peer.NewBook(&wire.NodeInfo{StoreId: "later", ClusterName: r.name, Protocol: &api.Protocol{Oldest: 98, Newest: 99}})
+	book := peer.NewAddressBook(&wire.NodeInfo{StoreId: "later", ClusterName: r.name, Protocol: &api.Protocol{Oldest: 98, Newest: 99}})
 	pool := peer.NewPool(peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
 	defer pool.Close()
 	pool.VerifyNotCopy(r.ctx)

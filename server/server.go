@@ -57,7 +57,7 @@ type Server struct {
 	work  *metrics.Work
 
 	// The parts that deal with other nodes.
-	book      *peer.Book
+	book      *peer.AddressBook
 	copies    *peer.CopyDetector
 	pool      *peer.Pool
 	transport *transport.Transport

@@ -37,7 +37,7 @@ func (r *rig) editStore(data string, edit func(*store.Store, *store.Journal)) {
 // callAs makes calls for a node of another release.
 func (r *rig) callAs(info *wire.NodeInfo, n *node) wire.PeerClient {
 	info.StoreId, info.ClusterName = "other", r.name
-	pool := peer.NewPool(peer.NewHandshaker(peer.NewBook(info), peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
+	pool := peer.NewPool(peer.NewHandshaker(peer.NewAddressBook(info), peer.NewCopyDetector(nil), zap.NewNop()), nil, "", "")
 	r.Cleanup(pool.Close)
 	pool.VerifyNotCopy(r.ctx)
 	return pool.Peer(peer.Target{Address: n.Addr()})

@@ -202,7 +202,7 @@ func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) (err er
 		headers.Set(rpc.CallerNodeKey, decimal(d.home.Node))
 	}
 	if d.home.ForCoordinator {
-		headers.Set(rpc.ErrandsKey, "1")
+		headers.Set(rpc.CoordinatorKey, "1")
 	}
 	exchange, err := api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, headers))
 	if err != nil {

@@ -198,7 +198,7 @@ func (ss *senders) awaitDrop(ctx context.Context, node meta.NodeID, s *stream) *
 		fresh.close()
 		return nil
 	}
-	fresh.socket.watchdog.Succeed(s.socket.watchdog)
+	fresh.socket.watchdog.Inherit(s.socket.watchdog)
 	return fresh
 }
 

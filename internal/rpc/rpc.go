@@ -36,12 +36,12 @@ const (
 	UserKey = "shardd-user-bin"
 	// FingerprintKey is the fingerprint of that user's certificate.
 	FingerprintKey = "shardd-fingerprint"
-	// ErrandsKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
-	ErrandsKey = "shardd-errands"
+	// CoordinatorKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
+	CoordinatorKey = "shardd-errands"
 	// ProtocolKey is the versions that a caller speaks, as "oldest-newest". Plain gRPC callers leave it out.
 	ProtocolKey = "shardd-protocol"
-	// CardKey is the wire.NodeInfo that each end of a call between nodes sends.
-	CardKey = "shardd-card-bin"
+	// NodeInfoKey is the wire.NodeInfo that each end of a call between nodes sends.
+	NodeInfoKey = "shardd-card-bin"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 // maxLead is the most by which a node gives up on a call ahead of the call's deadline, so that the caller learns why.
 const maxLead = 100 * time.Millisecond
 
-// Patience is how long a node may wait on behalf of a call: nearly until the call's deadline, or for fallback if the call
+// CallTimeout is how long a node may wait on behalf of a call: nearly until the call's deadline, or for fallback if the call
 // has none.
-func Patience(ctx context.Context, fallback time.Duration) time.Duration {
+func CallTimeout(ctx context.Context, fallback time.Duration) time.Duration {
 	deadline, set := ctx.Deadline()
 	if !set {
 		return fallback
@@ -21,5 +21,5 @@ func Patience(ctx context.Context, fallback time.Duration) time.Duration {
 
 // WithTimeoutAtMost gives a context that ends after limit, or shortly before the call's deadline if that comes first.
 func WithTimeoutAtMost(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(limit, Patience(ctx, limit)))
+	return context.WithTimeout(ctx, min(limit, CallTimeout(ctx, limit)))
 }

@@ -93,10 +93,10 @@ func (c watchedConn) Write(data []byte) (int, error) {
 // Reads grows whenever anything arrives.
 func (w *Watchdog) Reads() int64 { return w.reads.Load() }
 
-// Succeed is called on the watchdog of a connection that replaces one which was given up, before its own watch begins. If
+// Inherit is called on the watchdog of a connection that replaces one which was given up, before its own watch begins. If
 // the old connection may only have been clogged, the new one gets a longer grace. Otherwise a large write on a slow link
 // would be sent again for ever.
-func (w *Watchdog) Succeed(old *Watchdog) {
+func (w *Watchdog) Inherit(old *Watchdog) {
 	if old.written.Load() >= cloggingBytes && old.reads.Load() <= fewReads {
 		w.grace = min(graceFactor*old.grace, maxGrace)
 	}

@@ -14,7 +14,7 @@ func TestOnlyACloggedConnectionsSuccessorGetsLonger(t *testing.T) {
 		dropped, successor := NewWatchdog(), NewWatchdog()
 		dropped.written.Store(old.written)
 		dropped.reads.Store(old.reads)
-		successor.Succeed(dropped)
+		successor.Inherit(dropped)
 		if longer := successor.grace > dropped.grace; longer != old.longer {
 			t.Errorf("after a connection that was %s, the grace is %v", name, successor.grace)
 		}

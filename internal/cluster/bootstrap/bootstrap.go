@@ -54,7 +54,7 @@ func Identify(st *store.Store, clusterName string) (*wire.Identity, error) {
 // Config is what a Bootstrap works with.
 type Config struct {
 	Store *store.Store
-	Book  *peer.Book
+	Book  *peer.AddressBook
 	Pool  *peer.Pool
 	// Seeds are the addresses that must answer before init goes ahead.
 	Seeds []string

@@ -68,7 +68,7 @@ func (d Delivery) AwaitLeases(ctx context.Context) bool {
 		return true
 	}
 	wait := time.Until(d.settled.Add(leaseTime + leaseMargin))
-	return !d.settled.IsZero() && wait <= rpc.Patience(ctx, wait) && flow.Sleep(ctx, wait)
+	return !d.settled.IsZero() && wait <= rpc.CallTimeout(ctx, wait) && flow.Sleep(ctx, wait)
 }
 
 // recordedMembers lists the members that are not retired, without those that are known only from their handshakes.
@@ -83,7 +83,7 @@ func recordedMembers(view *peer.View) (ids []meta.NodeID) {
 
 // Receiver answers another node's [Broadcast], and the comparisons by which it renews its [Lease].
 type Receiver struct {
-	Book  *peer.Book
+	Book  *peer.AddressBook
 	Inbox *loop.Inbox
 	Certs *certs.Dir
 }

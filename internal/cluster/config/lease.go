@@ -34,7 +34,7 @@ var ErrCutOff = errors.New("this node reaches neither half of the cluster's node
 // renews the lease by comparing copies with half of the members and at least one other, or else by reading the system
 // shard. A node starts without a lease, and renews it only while users call.
 type Lease struct {
-	book       *peer.Book
+	book       *peer.AddressBook
 	pool       *peer.Pool
 	handshaker *peer.Handshaker
 	// cluster gives the node's own connection, or nil until it has one.
@@ -57,7 +57,7 @@ type leaseState struct {
 }
 
 // NewLease makes a lease that is not held until Run has renewed it.
-func NewLease(book *peer.Book, pool *peer.Pool, handshaker *peer.Handshaker, cluster func() *kv.Conn) *Lease {
+func NewLease(book *peer.AddressBook, pool *peer.Pool, handshaker *peer.Handshaker, cluster func() *kv.Conn) *Lease {
 	l := &Lease{book: book, pool: pool, handshaker: handshaker, cluster: cluster, epoch: time.Now(), used: flow.NewSignal()}
 	l.state.Store(&leaseState{outdated: make(chan struct{})})
 	return l

@@ -64,7 +64,7 @@ func tryUpdate(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster,
 }
 
 // Refresh reads the newest record into a node's address book, and reports whether the system shard has answered.
-func Refresh(ctx context.Context, cluster *kv.Conn, book *peer.Book) bool {
+func Refresh(ctx context.Context, cluster *kv.Conn, book *peer.AddressBook) bool {
 	newest, err := Read(ctx, cluster)
 	if err == nil {
 		book.SetRecord(newest)

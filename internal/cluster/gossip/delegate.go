@@ -14,7 +14,7 @@ import (
 // delegate receives memberlist's events, and keeps the names that memberlist takes for alive. It is called with
 // memberlist's lock held, so it never calls memberlist.
 type delegate struct {
-	book *peer.Book
+	book *peer.AddressBook
 
 	mu    sync.Mutex
 	alive map[string]bool // by name

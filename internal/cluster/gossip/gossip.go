@@ -30,7 +30,7 @@ const absentPause = time.Second
 // Gossip is one node's part in the gossip.
 type Gossip struct {
 	*Tunnel
-	book     *peer.Book
+	book     *peer.AddressBook
 	delegate *delegate
 	list     *memberlist.Memberlist
 	log      *zap.Logger
@@ -39,7 +39,7 @@ type Gossip struct {
 }
 
 // Start gossips until ctx ends, beginning with the addresses in seeds.
-func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger) *Gossip {
+func Start(ctx context.Context, book *peer.AddressBook, pool *peer.Pool, seeds []string, log *zap.Logger) *Gossip {
 	cfg := memberlist.DefaultLANConfig()
 	// Failures are the heartbeats' business, so gossip can afford to wake an idle node less often.
 	cfg.ProbeInterval, cfg.GossipInterval = 3*time.Second, 500*time.Millisecond
@@ -47,7 +47,7 @@ func Start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string
 }
 
 // start is Start with memberlist's timing taken from cfg.
-func start(ctx context.Context, book *peer.Book, pool *peer.Pool, seeds []string, log *zap.Logger, cfg *memberlist.Config) *Gossip {
+func start(ctx context.Context, book *peer.AddressBook, pool *peer.Pool, seeds []string, log *zap.Logger, cfg *memberlist.Config) *Gossip {
 	g := &Gossip{Tunnel: newTunnel(ctx, book, pool), book: book, delegate: &delegate{book: book, alive: map[string]bool{}}, log: log}
 	view := book.View()
 	cfg.Name = name(view.Self.StoreId, view.Self.Address)

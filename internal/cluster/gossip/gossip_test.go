@@ -62,14 +62,14 @@ func startNodes(t *testing.T, count int) (nodes []*testNode, record *wire.Cluste
 		record.Members = append(record.Members, &wire.Member{Id: uint32(i + 1), StoreId: fmt.Sprint("store", i+1), Address: listener.Addr().String()})
 	}
 	for i, member := range record.Members {
-		book := peer.NewBook(&wire.NodeInfo{StoreId: member.StoreId, Address: member.Address})
+		book := peer.NewAddressBook(&wire.NodeInfo{StoreId: member.StoreId, Address: member.Address})
 		book.BecomeMember(meta.NodeID(member.Id), record)
 		nodes = append(nodes, startNode(t, book, listeners[i]))
 	}
 	return nodes, record
 }
 
-func startNode(t *testing.T, book *peer.Book, listener net.Listener) *testNode {
+func startNode(t *testing.T, book *peer.AddressBook, listener net.Listener) *testNode {
 	handshaker, address := peer.NewHandshaker(book, peer.NewCopyDetector(nil), zap.NewNop()), listener.Addr().String()
 	pool := peer.NewPool(handshaker, nil, address, address)
 	pool.VerifyNotCopy(context.Background())

@@ -27,7 +27,7 @@ const (
 // seed is one --join address. Its name may stand for many nodes, this one among them, and for addresses that are silent.
 type seed struct {
 	address string
-	book    *peer.Book
+	book    *peer.AddressBook
 	pool    *peer.Pool
 	// meet is Gossip.meet.
 	meet func(address string) bool

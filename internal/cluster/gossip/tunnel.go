@@ -35,7 +35,7 @@ var (
 // Tunnel is a memberlist transport that goes through the Peer service, so that a node needs only one port.
 type Tunnel struct {
 	ctx     context.Context
-	book    *peer.Book
+	book    *peer.AddressBook
 	pool    *peer.Pool
 	packets chan *memberlist.Packet
 	streams chan net.Conn
@@ -47,7 +47,7 @@ type Tunnel struct {
 	calls    sync.WaitGroup
 }
 
-func newTunnel(ctx context.Context, book *peer.Book, pool *peer.Pool) *Tunnel {
+func newTunnel(ctx context.Context, book *peer.AddressBook, pool *peer.Pool) *Tunnel {
 	return &Tunnel{ctx: ctx, book: book, pool: pool, packets: make(chan *memberlist.Packet, maxPackets), streams: make(chan net.Conn)}
 }
 

@@ -59,7 +59,7 @@ type Listener struct{ Inbox *loop.Inbox }
 
 // Listen implements that call of wire.PeerServer. It answers with those of the missing nodes whose heartbeats arrive.
 func (l Listener) Listen(ctx context.Context, missing *wire.Nodes) (*wire.Nodes, error) {
-	if peer.Meant(ctx) == 0 {
+	if peer.IntendedNode(ctx) == 0 {
 		return nil, status.Error(codes.FailedPrecondition, "only a member gets heartbeats")
 	}
 	listening, err := loop.Ask(ctx, l.Inbox, func(n *node.Node) peers.Listening { return n.Peers().BeginListening() })

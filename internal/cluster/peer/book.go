@@ -106,9 +106,9 @@ func (v *View) Nodes() []*api.NodeAddress {
 	return nodes
 }
 
-// Book is a node's address book: what it knows of itself, of the other nodes and of the cluster record. Each change
+// AddressBook is a node's address book: what it knows of itself, of the other nodes and of the cluster record. Each change
 // publishes a new View, so readers take no lock. It is safe for concurrent use.
-type Book struct {
+type AddressBook struct {
 	view atomic.Pointer[View]
 
 	mu     sync.Mutex
@@ -119,18 +119,18 @@ type Book struct {
 	toldRetired bool
 }
 
-// NewBook makes a book that knows only its own node.
-func NewBook(self *wire.NodeInfo) *Book {
-	b := &Book{self: self, infos: map[string]*wire.NodeInfo{}}
+// NewAddressBook makes a book that knows only its own node.
+func NewAddressBook(self *wire.NodeInfo) *AddressBook {
+	b := &AddressBook{self: self, infos: map[string]*wire.NodeInfo{}}
 	b.publish()
 	return b
 }
 
 // View is the book as it is now.
-func (b *Book) View() *View { return b.view.Load() }
+func (b *AddressBook) View() *View { return b.view.Load() }
 
 // Views yields the present view, and then the newest one after each change, until ctx ends.
-func (b *Book) Views(ctx context.Context) iter.Seq[*View] {
+func (b *AddressBook) Views(ctx context.Context) iter.Seq[*View] {
 	return func(yield func(*View) bool) {
 		for view := b.View(); yield(view); view = b.View() {
 			select {
@@ -143,7 +143,7 @@ func (b *Book) Views(ctx context.Context) iter.Seq[*View] {
 }
 
 // BecomeMember gives this node its id and its first copy of the cluster record.
-func (b *Book) BecomeMember(node meta.NodeID, record *wire.Cluster) {
+func (b *AddressBook) BecomeMember(node meta.NodeID, record *wire.Cluster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.self = proto.CloneOf(b.self)
@@ -153,7 +153,7 @@ func (b *Book) BecomeMember(node meta.NodeID, record *wire.Cluster) {
 }
 
 // SetRecord stores a copy of the cluster record, unless the book has one that is as new.
-func (b *Book) SetRecord(record *wire.Cluster) {
+func (b *AddressBook) SetRecord(record *wire.Cluster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if record.Revision > b.record.GetRevision() {
@@ -163,7 +163,7 @@ func (b *Book) SetRecord(record *wire.Cluster) {
 }
 
 // markRetired takes another node's word that this one is retired.
-func (b *Book) markRetired() {
+func (b *AddressBook) markRetired() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.toldRetired = true
@@ -171,7 +171,7 @@ func (b *Book) markRetired() {
 }
 
 // Learn stores another node's NodeInfo, unless the book has a newer one, or the node is retired or belongs elsewhere.
-func (b *Book) Learn(info *wire.NodeInfo) {
+func (b *AddressBook) Learn(info *wire.NodeInfo) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if info.StoreId == b.self.StoreId || Compatible(b.self, info) != nil || b.View().RetiredStore(info.StoreId) {
@@ -192,7 +192,7 @@ func newer(a, b *wire.NodeInfo) bool {
 
 // publish replaces the view by one of the book's present state, and wakes those who wait for a change. The caller holds
 // mu.
-func (b *Book) publish() {
+func (b *AddressBook) publish() {
 	if version := b.record.GetVersion(); version > b.self.ClusterVersion {
 		b.self = proto.CloneOf(b.self)
 		b.self.ClusterVersion = version

@@ -8,7 +8,7 @@ import (
 )
 
 func TestBookPrefersTheNewestInfoOfItsOwnCluster(t *testing.T) {
-	book := NewBook(&wire.NodeInfo{StoreId: "a", Address: "a:new"})
+	book := NewAddressBook(&wire.NodeInfo{StoreId: "a", Address: "a:new"})
 	// Heard of before the node knew which cluster is its own.
 	book.Learn(&wire.NodeInfo{StoreId: "x", ClusterId: "theirs", Node: 2, Incarnation: 9, Address: "x:1"})
 	book.BecomeMember(1, &wire.Cluster{Id: "ours", Members: []*wire.Member{

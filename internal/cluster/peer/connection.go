@@ -93,7 +93,7 @@ func (p *Pool) watch(key connKey, old *connection) {
 		fresh.close()
 		return
 	}
-	fresh.watchdog.Succeed(old.watchdog)
+	fresh.watchdog.Inherit(old.watchdog)
 	p.remove(key)
 	p.add(key, fresh)
 }

@@ -24,7 +24,7 @@ const maxCauses = 1024
 
 // Handshaker checks the other end of every Peer call, whether made or received, and the protocol that a client states.
 type Handshaker struct {
-	book   *Book
+	book   *AddressBook
 	copies *CopyDetector
 	log    *zap.Logger
 
@@ -42,7 +42,7 @@ type Handshaker struct {
 
 // NewHandshaker makes a Handshaker that stores the nodes which it accepts in book. Its calls wait for
 // [Pool.VerifyNotCopy].
-func NewHandshaker(book *Book, copies *CopyDetector, log *zap.Logger) *Handshaker {
+func NewHandshaker(book *AddressBook, copies *CopyDetector, log *zap.Logger) *Handshaker {
 	h := &Handshaker{book: book, copies: copies, log: log, verified: make(chan struct{}), logged: map[string]bool{}}
 	h.genuine, h.markAsCopy = context.WithCancelCause(context.Background())
 	return h
@@ -71,8 +71,8 @@ func Caller(ctx context.Context) *wire.NodeInfo {
 	return infoIn(md)
 }
 
-// Meant is the node that a received call names as its receiver, or 0.
-func Meant(ctx context.Context) meta.NodeID {
+// IntendedNode is the node that a received call names as its receiver, or 0.
+func IntendedNode(ctx context.Context) meta.NodeID {
 	id, _ := strconv.ParseUint(Metadata(ctx, rpc.NodeKey), 10, 32)
 	return meta.NodeID(id)
 }
@@ -93,7 +93,7 @@ func (h *Handshaker) checkCaller(ctx context.Context, method string) error {
 	if caller == nil {
 		return status.Error(codes.PermissionDenied, "the Peer service is for nodes; use shardd.v1.KV")
 	}
-	header := metadata.Pairs(rpc.CardKey, string(wire.Encode(view.Self)))
+	header := metadata.Pairs(rpc.NodeInfoKey, string(wire.Encode(view.Self)))
 	refusal := h.detectCopy(view.Self, caller, md)
 	switch {
 	case refusal != nil:
@@ -101,7 +101,7 @@ func (h *Handshaker) checkCaller(ctx context.Context, method string) error {
 		h.warnOnce(fmt.Sprintf("refusing the node at %q, whose directory is a copy of %v's: %v",
 			caller.Address, meta.NodeID(caller.Node), refusal))
 	case len(md.Get(copyCheckKey)) == 0:
-		refusal = h.check(caller, checkIntended(view.Self, Meant(ctx)))
+		refusal = h.check(caller, checkIntended(view.Self, IntendedNode(ctx)))
 	}
 	if view.RetiredStore(caller.StoreId) {
 		// Nobody calls a retired node, so this is how one that was away finds out.
@@ -140,7 +140,7 @@ func (h *Handshaker) checkClient(ctx context.Context) error {
 // handshakeConn.conclude ends that half.
 func (h *Handshaker) introduce(ctx context.Context, intended meta.NodeID) context.Context {
 	return metadata.NewOutgoingContext(ctx, metadata.Pairs(
-		rpc.CardKey, string(wire.Encode(h.book.View().Self)),
+		rpc.NodeInfoKey, string(wire.Encode(h.book.View().Self)),
 		rpc.NodeKey, strconv.FormatUint(uint64(intended), 10)))
 }
 

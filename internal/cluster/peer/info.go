@@ -62,7 +62,7 @@ func checkIntended(callee *wire.NodeInfo, intended meta.NodeID) error {
 
 // infoIn decodes the NodeInfo in a call's metadata, or returns nil if there is no valid one.
 func infoIn(md metadata.MD) *wire.NodeInfo {
-	values, info := md.Get(rpc.CardKey), &wire.NodeInfo{}
+	values, info := md.Get(rpc.NodeInfoKey), &wire.NodeInfo{}
 	if len(values) != 1 || info.UnmarshalVT([]byte(values[0])) != nil || info.StoreId == "" {
 		return nil
 	}

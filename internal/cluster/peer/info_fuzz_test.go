@@ -18,10 +18,10 @@ func FuzzNodeInfo(f *testing.F) {
 	f.Add(info(1, &wire.Start{Nonce: 1}), info(2, &wire.Start{Nonce: 1}, &wire.Start{Nonce: 2, Syncs: 9}))
 	f.Add(info(0), info(math.MaxUint64, &wire.Start{}))
 	f.Fuzz(func(t *testing.T, first, second string) {
-		book, detector := NewBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewCopyDetector(nil)
+		book, detector := NewAddressBook(&wire.NodeInfo{StoreId: "own", ClusterName: "c", Address: "a:1"}), NewCopyDetector(nil)
 		book.BecomeMember(1, &wire.Cluster{Id: "id", Members: []*wire.Member{{Id: 1, StoreId: "own"}, {Id: 2, StoreId: "other"}}})
 		for _, encoded := range []string{first, second} {
-			caller := infoIn(metadata.Pairs(rpc.CardKey, encoded))
+			caller := infoIn(metadata.Pairs(rpc.NodeInfoKey, encoded))
 			if caller == nil || Compatible(book.View().Self, caller) != nil {
 				continue
 			}

@@ -30,7 +30,7 @@ func relayToCounter(ctx context.Context, t *testing.T) (*Pool, *atomic.Int64) {
 	}))...)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	pool := NewPool(NewHandshaker(NewBook(&wire.NodeInfo{}), nil, zap.NewNop()), nil, "", "")
+	pool := NewPool(NewHandshaker(NewAddressBook(&wire.NodeInfo{}), nil, zap.NewNop()), nil, "", "")
 	t.Cleanup(pool.Close)
 	conn, err := pool.Relay(ctx, listener.Addr().String())
 	if err != nil || !rpc.Ping(ctx, conn) {

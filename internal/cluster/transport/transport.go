@@ -24,7 +24,7 @@ import (
 
 // Config is what a transport works with.
 type Config struct {
-	Book       *peer.Book
+	Book       *peer.AddressBook
 	Pool       *peer.Pool
 	Handshaker *peer.Handshaker
 	Copies     *peer.CopyDetector
@@ -85,7 +85,7 @@ func (t *Transport) Carry(stream grpc.ClientStreamingServer[wire.Frame, wire.Not
 	ctx := stream.Context()
 	caller := peer.Caller(ctx)
 	from := meta.NodeID(caller.Node)
-	if from == 0 || peer.Meant(ctx) == 0 {
+	if from == 0 || peer.IntendedNode(ctx) == 0 {
 		return status.Error(codes.FailedPrecondition, "frames go only from one member to another")
 	}
 	if err := t.cfg.Handshaker.AwaitVerified(ctx); err != nil {

@@ -80,7 +80,7 @@ type Compactor struct {
 
 // Compact implements that call of wire.PeerServer. It streams progress reports until the compaction ends.
 func (c *Compactor) Compact(_ *api.CompactRequest, stream wire.Peer_CompactServer) error {
-	if peer.Meant(stream.Context()) == 0 {
+	if peer.IntendedNode(stream.Context()) == 0 {
 		return status.Error(codes.FailedPrecondition, "only a member can compact")
 	}
 	var working sync.WaitGroup

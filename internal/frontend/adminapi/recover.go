@@ -31,7 +31,7 @@ const (
 
 // Recovery runs on one member.
 type Recovery struct {
-	Book *peer.Book
+	Book *peer.AddressBook
 	Pool *peer.Pool
 	// Conn is the node's own connection.
 	Conn *kv.Conn

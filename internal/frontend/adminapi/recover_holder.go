@@ -25,7 +25,7 @@ type Holder struct{ Inbox *loop.Inbox }
 // Inventory implements that call of wire.PeerServer.
 func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) error {
 	ctx := stream.Context()
-	if peer.Meant(ctx) == 0 {
+	if peer.IntendedNode(ctx) == 0 {
 		return errNoMember
 	}
 	first, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) *wire.Holdings { return n.Recovery().Inventory() })
@@ -54,7 +54,7 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 
 // Rescue implements that call of wire.PeerServer.
 func (h Holder) Rescue(ctx context.Context, rescues *wire.RecoveryOrders) (*wire.Nothing, error) {
-	if peer.Meant(ctx) == 0 {
+	if peer.IntendedNode(ctx) == 0 {
 		return nil, errNoMember
 	}
 	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Recovery().Recover(rescues.Orders) })

@@ -18,7 +18,7 @@ const tracedAtOnce = 8
 
 // Trace implements that call of wire.PeerServer.
 func (h Holder) Trace(request *wire.TraceRequest, stream wire.Peer_TraceServer) error {
-	if peer.Meant(stream.Context()) == 0 {
+	if peer.IntendedNode(stream.Context()) == 0 {
 		return errNoMember
 	}
 	var sending sync.Mutex

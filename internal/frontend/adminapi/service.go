@@ -29,7 +29,7 @@ const refreshTimeout = time.Second
 type Service struct {
 	api.UnimplementedAdminServer
 	Bootstrap *bootstrap.Bootstrap
-	Book      *peer.Book
+	Book      *peer.AddressBook
 	Pool      *peer.Pool
 	Inbox     *loop.Inbox
 	Surveyor  *survey.Surveyor

@@ -30,7 +30,7 @@ func kindOf(from *grpcpeer.Peer, call *tap.Info) Kind {
 		return Client
 	}
 	stated := func(key string) bool { return len(call.Header.Get(key)) > 0 }
-	if slices.ContainsFunc([]string{rpc.CardKey, rpc.CallerNodeKey, rpc.RelayedKey}, stated) {
+	if slices.ContainsFunc([]string{rpc.NodeInfoKey, rpc.CallerNodeKey, rpc.RelayedKey}, stated) {
 		return Peer
 	}
 	return Client

@@ -57,7 +57,7 @@ func (u *User) Leased() bool {
 // mayCallNow is mayCall by a record that has every revoke, for which it may have to wait. The error is a gRPC status.
 func (u *User) mayCallNow(ctx context.Context, rule rule, request any) error {
 	if u.mustWait(rule) {
-		ctx, cancel := context.WithTimeout(ctx, rpc.Patience(ctx, maxLeaseWait))
+		ctx, cancel := context.WithTimeout(ctx, rpc.CallTimeout(ctx, maxLeaseWait))
 		defer cancel()
 		if err := u.AwaitLease(ctx); err != nil {
 			return rpc.RefuseUnleased(err)

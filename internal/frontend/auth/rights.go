@@ -14,7 +14,7 @@ import (
 
 // Gate authorizes the calls that reach a node, by the node's copy of the cluster record.
 type Gate struct {
-	book  *peer.Book
+	book  *peer.AddressBook
 	certs *certs.Dir
 	lease Lease
 	// rules has the rule of each gRPC method that anybody may call.
@@ -25,12 +25,12 @@ type Gate struct {
 
 // NewGate makes the gate of the node that keeps book. With a nil dir the node has no certificates, and the gate is on
 // no call's path.
-func NewGate(book *peer.Book, dir *certs.Dir, lease Lease, frontEnds ...FrontEnd) *Gate {
+func NewGate(book *peer.AddressBook, dir *certs.Dir, lease Lease, frontEnds ...FrontEnd) *Gate {
 	return &Gate{book: book, certs: dir, lease: lease, rules: newRules(frontEnds)}
 }
 
 // BarsIn looks up barred certificates in the newest record of an address book.
-func BarsIn(book *peer.Book) certs.Bars {
+func BarsIn(book *peer.AddressBook) certs.Bars {
 	return func(key meta.Fingerprint) (bool, <-chan struct{}) {
 		view := book.View()
 		return view.Record.Bars(key), view.Outdated

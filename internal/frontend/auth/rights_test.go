@@ -38,7 +38,7 @@ var getOnly = FrontEnd{
 }
 
 func gateWith(grants ...*api.Grant) *Gate {
-	book := peer.NewBook(&wire.NodeInfo{})
+	book := peer.NewAddressBook(&wire.NodeInfo{})
 	book.BecomeMember(1, &wire.Cluster{Id: "cluster", Grants: grants})
 	return NewGate(book, nil, &fixedLease{}, getOnly)
 }

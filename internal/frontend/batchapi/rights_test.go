@@ -22,7 +22,7 @@ func (l *fixedLease) AwaitStart(context.Context) error { return nil }
 func (l *fixedLease) Await(context.Context) error { return nil }
 
 func gateOf(record *wire.Cluster, lease *fixedLease) *auth.Gate {
-	book := peer.NewBook(&wire.NodeInfo{})
+	book := peer.NewAddressBook(&wire.NodeInfo{})
 	record.Id = "cluster"
 	book.BecomeMember(1, record)
 	return auth.NewGate(book, nil, lease)

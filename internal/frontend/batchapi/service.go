@@ -38,7 +38,7 @@ const streamShare = 4
 // Service implements api.BatchServer.
 type Service struct {
 	api.UnimplementedBatchServer
-	book  *peer.Book
+	book  *peer.AddressBook
 	pool  *peer.Pool
 	inbox *loop.Inbox
 	// Requests counts and times all that the service answers.
@@ -64,7 +64,7 @@ func newBudgets(limit int64) budgets {
 }
 
 // New makes a service that holds about limit bytes of requests, and as many of replies.
-func New(book *peer.Book, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Service {
+func New(book *peer.AddressBook, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Service {
 	return &Service{
 		book: book, pool: pool, inbox: inbox, Requests: metrics.NewRequests(),
 		whole: newBudgets(limit), streamLimit: limit / streamShare, streams: map[node.ConnID]*servedStream{},
@@ -75,17 +75,17 @@ func New(book *peer.Book, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Serv
 func (s *Service) Exchange(stream api.Batch_ExchangeServer) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
-	view, meant := s.book.View(), peer.Meant(ctx)
+	view, intended := s.book.View(), peer.IntendedNode(ctx)
 	self := meta.NodeID(view.Self.Node)
 	switch cluster := peer.Metadata(ctx, rpc.ClusterIDKey); {
 	case !view.IsMember():
 		return status.Errorf(codes.FailedPrecondition, "the node at %s is not a member of a cluster", view.Self.Address)
 	case cluster != "" && cluster != view.Self.ClusterId:
 		return status.Errorf(codes.FailedPrecondition, "the node at %s belongs to another cluster", view.Self.Address)
-	case meant != 0 && meant != self && peer.Metadata(ctx, rpc.RelayKey) != "":
-		return s.relay(ctx, cancel, stream, meant)
-	case meant != 0 && meant != self:
-		return status.Errorf(codes.FailedPrecondition, "the node at %s is %v, not %v", view.Self.Address, self, meant)
+	case intended != 0 && intended != self && peer.Metadata(ctx, rpc.RelayKey) != "":
+		return s.relay(ctx, cancel, stream, intended)
+	case intended != 0 && intended != self:
+		return status.Errorf(codes.FailedPrecondition, "the node at %s is %v, not %v", view.Self.Address, self, intended)
 	}
 	if err := stream.SendHeader(identityHeader(view.Self.ClusterId, self)); err != nil {
 		return err
@@ -98,7 +98,7 @@ func originOf(ctx context.Context) origin {
 	switch {
 	case peer.Metadata(ctx, rpc.CallerNodeKey) == "", !auth.UserOf(ctx).IsNode():
 		return fromClient
-	case peer.Metadata(ctx, rpc.ErrandsKey) == "":
+	case peer.Metadata(ctx, rpc.CoordinatorKey) == "":
 		return fromNode
 	default:
 		return fromCoordinator
@@ -164,7 +164,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	}
 	md := identityHeader(view.Self.ClusterId, to)
 	md.Set(rpc.RelayedKey, "1")
-	for _, key := range []string{rpc.CallerNodeKey, rpc.ErrandsKey, rpc.ProtocolKey} {
+	for _, key := range []string{rpc.CallerNodeKey, rpc.CoordinatorKey, rpc.ProtocolKey} {
 		md.Set(key, metadata.ValueFromIncomingContext(ctx, key)...)
 	}
 	if user := auth.UserOf(ctx); user != nil {

@@ -46,7 +46,7 @@ type servedStream struct {
 	origin origin
 	// authorizer has no user unless the requests must be authorized.
 	authorizer authorizer
-	book       *peer.Book
+	book       *peer.AddressBook
 	inbox      *loop.Inbox
 
 	requests *metrics.Requests

@@ -20,7 +20,7 @@ const testLimit = streamShare * 16 * callWeight
 
 // newService has no loop behind it: the test answers in the node's place.
 func newService() *Service {
-	return New(peer.NewBook(&wire.NodeInfo{}), nil, loop.NewInbox(), testLimit)
+	return New(peer.NewAddressBook(&wire.NodeInfo{}), nil, loop.NewInbox(), testLimit)
 }
 
 func get(id uint64) *api.RequestFrame {

@@ -89,7 +89,7 @@ func forward[R any](ctx context.Context, s *Service, call func(context.Context, 
 }
 
 // timeout is how long the node waits for the cluster: a little less than the caller waits, so that the caller learns why.
-func timeout(ctx context.Context) time.Duration { return rpc.Patience(ctx, defaultTimeout) }
+func timeout(ctx context.Context) time.Duration { return rpc.CallTimeout(ctx, defaultTimeout) }
 
 // job is the context of a call that may take any time in all. It ends when one step takes longer than the timeout.
 type job struct {

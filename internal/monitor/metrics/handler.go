@@ -35,7 +35,7 @@ const (
 type Sources struct {
 	Requests *Requests
 	Work     *Work
-	Book     *peer.Book
+	Book     *peer.AddressBook
 	Pool     *peer.Pool
 	Inbox    *loop.Inbox
 	Engine   *pebbledb.Gauge

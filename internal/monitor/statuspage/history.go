@@ -72,7 +72,7 @@ func newHistory() *history {
 
 // noteRetirements notes when each node is retired, until ctx ends. It runs even while nobody looks at the page, since the
 // record does not say when that happened.
-func (h *history) noteRetirements(ctx context.Context, book *peer.Book) {
+func (h *history) noteRetirements(ctx context.Context, book *peer.AddressBook) {
 	before := book.View()
 	for after := range book.Views(ctx) {
 		h.mu.Lock()

@@ -43,7 +43,7 @@ var assets embed.FS
 
 // Config is the node that serves the page.
 type Config struct {
-	Book *peer.Book
+	Book *peer.AddressBook
 	Pool *peer.Pool
 	// Waiting says why the node is not yet a member of a cluster, or is empty if it is.
 	Waiting func() string

@@ -56,7 +56,7 @@ type site struct {
 func newSite(t *testing.T, found *api.SurveyResponse) *site {
 	s := &site{T: t}
 	s.Handler = Handler(t.Context(), Config{
-		Book: peer.NewBook(&wire.NodeInfo{}), Waiting: func() string { return "" },
+		Book: peer.NewAddressBook(&wire.NodeInfo{}), Waiting: func() string { return "" },
 		HidesKeys: func(*http.Request) bool { return false },
 		Chart: func(context.Context) (survey.Chart, error) {
 			s.surveys.Add(1)

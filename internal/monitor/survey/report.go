@@ -27,7 +27,7 @@ type Reporter struct {
 // Report implements that call of wire.PeerServer. The first page has the node's own status, and the later ones its shards.
 func (r *Reporter) Report(request *api.SurveyRequest, stream wire.Peer_ReportServer) error {
 	ctx := stream.Context()
-	if peer.Meant(ctx) == 0 {
+	if peer.IntendedNode(ctx) == 0 {
 		return status.Error(codes.FailedPrecondition, "only a member can report")
 	}
 	page, err := loop.Ask(ctx, r.Inbox, func(n *node.Node) *wire.ReportPage { return firstPage(n, request) })

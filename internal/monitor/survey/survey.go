@@ -41,7 +41,7 @@ const (
 
 // Surveyor takes a member's surveys.
 type Surveyor struct {
-	book *peer.Book
+	book *peer.AddressBook
 	pool *peer.Pool
 	// cluster gives the node's own connection, or nil until it has one.
 	cluster func() *kv.Conn
@@ -50,7 +50,7 @@ type Surveyor struct {
 }
 
 // NewSurveyor makes a surveyor of the members in a book.
-func NewSurveyor(book *peer.Book, pool *peer.Pool, cluster func() *kv.Conn) *Surveyor {
+func NewSurveyor(book *peer.AddressBook, pool *peer.Pool, cluster func() *kv.Conn) *Surveyor {
 	return &Surveyor{book: book, pool: pool, cluster: cluster, whole: semaphore.NewWeighted(maxWhole)}
 }
 

@@ -54,7 +54,7 @@ func named(metadata []hpack.HeaderField) party {
 		switch field.Name {
 		case rpc.CallerNodeKey:
 			return party("n" + field.Value)
-		case rpc.CardKey:
+		case rpc.NodeInfoKey:
 			info := &wire.NodeInfo{}
 			if data, err := base64.RawStdEncoding.DecodeString(field.Value); err == nil && info.UnmarshalVT(data) == nil {
 				return party(info.Address)
