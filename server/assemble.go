@@ -94,7 +94,8 @@ func (s *Server) assemble(identity *wire.Identity) {
 func (s *Server) launch(ctx context.Context) *kv.Conn {
 	cluster, id := s.store.Cluster(), meta.NodeID(s.store.Identity().Node)
 	// Coordinator tasks have streams of their own, or they could wait for room behind the very calls that wait for them.
-	s.coordinatorConn = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, ForCoordinator: true, Open: s.batchAPI.OpenForCoordinator})
+	s.coordinatorConn = kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs,
+		ForCoordinator: true, Open: s.batchAPI.OpenForCoordinator})
 	core := loop.Open(s.store,
 		node.Config{Limits: node.LimitsFor(s.cfg.Memory), Space: s.engine.Space(), Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))},
 		s.inbox, loop.Outlets{

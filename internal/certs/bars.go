@@ -53,7 +53,8 @@ func Identify(path string) (key meta.Fingerprint, user string, err error) {
 		return "", "", err
 	}
 	if chain[0].IsCA {
-		return "", "", fmt.Errorf("%s is an authority's certificate, and not a holder's; to be rid of an authority, remove it from every %s", path, caFile)
+		return "", "", fmt.Errorf("%s is an authority's certificate, and not a holder's; to be rid of an authority, remove it from every %s",
+			path, caFile)
 	}
 	return fingerprintOf(chain[0]), chain[0].Subject.CommonName, nil
 }

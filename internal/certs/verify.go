@@ -75,7 +75,8 @@ func checkDates(whose string, certificate *x509.Certificate) error {
 	case now.After(certificate.NotAfter):
 		return datesError{fmt.Errorf("%s expired at %s; renew it", whose, certificate.NotAfter.Format(time.RFC3339))}
 	case now.Before(certificate.NotBefore):
-		return datesError{fmt.Errorf("%s is not valid yet, and starts at %s; check the clocks", whose, certificate.NotBefore.Format(time.RFC3339))}
+		return datesError{fmt.Errorf("%s is not valid yet, and starts at %s; check the clocks",
+			whose, certificate.NotBefore.Format(time.RFC3339))}
 	}
 	return nil
 }

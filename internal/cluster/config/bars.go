@@ -26,7 +26,8 @@ func Bar(certificate *api.Certificate, callers meta.Fingerprint) Edit {
 		at, barred := record.FindBar(key)
 		switch {
 		case key == callers:
-			return errors.New("that is the certificate with which this call is made; make a new one with `shardctl certs create`, and call with that")
+			return errors.New("that is the certificate with which this call is made; " +
+				"make a new one with `shardctl certs create`, and call with that")
 		case record.Bars(callers):
 			return errors.New("the certificate with which this call is made has just been barred")
 		case barred:

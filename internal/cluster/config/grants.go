@@ -27,9 +27,11 @@ func Grant(grant *api.Grant) Edit {
 			record.Grants[at].Withheld = record.Grants[at].Withheld && grant.Withheld
 			return nil
 		}
-		record.Grants = slices.Insert(record.Grants, at, &api.Grant{User: grant.User, Right: grant.Right, Prefix: grant.Prefix, Withheld: grant.Withheld})
+		record.Grants = slices.Insert(record.Grants, at,
+			&api.Grant{User: grant.User, Right: grant.Right, Prefix: grant.Prefix, Withheld: grant.Withheld})
 		if (&wire.Cluster{Grants: record.Grants}).SizeVT() > maxGrantBytes {
-			return fmt.Errorf("the cluster's %d grants fill the 1 MiB that they may take; revoke some, or grant shorter prefixes", len(record.Grants)-1)
+			return fmt.Errorf("the cluster's %d grants fill the 1 MiB that they may take; revoke some, or grant shorter prefixes",
+				len(record.Grants)-1)
 		}
 		return nil
 	}
@@ -47,7 +49,8 @@ func Revoke(unwanted *api.Grant, removed *[]*api.Grant) Edit {
 			case gives && bytes.HasPrefix(grant.Prefix, unwanted.Prefix):
 				*removed = append(*removed, grant)
 			case gives && bytes.HasPrefix(unwanted.Prefix, grant.Prefix):
-				return fmt.Errorf("the user %q would keep that right through the wider grant of %s on %s; revoke that one, and grant what should remain",
+				return fmt.Errorf("the user %q would keep that right through the wider grant of %s on %s; "+
+					"revoke that one, and grant what should remain",
 					grant.User, meta.RightName(grant.Right), meta.Prefix(string(grant.Prefix)).Words())
 			default:
 				kept = append(kept, grant)

@@ -28,7 +28,8 @@ const (
 )
 
 // ErrCutOff is why a node holds no lease.
-var ErrCutOff = errors.New("this node reaches neither half of the cluster's nodes nor the system shard, so it cannot tell whose rights have been revoked")
+var ErrCutOff = errors.New("this node reaches neither half of the cluster's nodes nor the system shard, " +
+	"so it cannot tell whose rights have been revoked")
 
 // Lease is a node's assurance that its copy of the record lacks no revoke or bar that has been reported as done. The node
 // renews the lease by comparing copies with half of the members and at least one other, or else by reading the system

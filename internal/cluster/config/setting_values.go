@@ -59,7 +59,8 @@ func size(field *int64, least, most uint64) value {
 // duration is a time within bounds, which is stored in milliseconds.
 func duration[T uint32 | int64](field *T, least, most time.Duration) value {
 	return value{
-		accepted: fmt.Sprintf("a time from %s to %s, in ms, s, m or h", printMilliseconds(least.Milliseconds()), printMilliseconds(most.Milliseconds())),
+		accepted: fmt.Sprintf("a time from %s to %s, in ms, s, m or h",
+			printMilliseconds(least.Milliseconds()), printMilliseconds(most.Milliseconds())),
 		parse: func(text string) bool {
 			d, err := time.ParseDuration(text)
 			return storeIfValid(field, T(d.Milliseconds()), err == nil && least <= d && d <= most)

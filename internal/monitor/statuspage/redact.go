@@ -16,7 +16,8 @@ func withoutKeys(chart survey.Chart) survey.Chart {
 		segment.Start, segment.End = hide(segment.Start), hide(segment.End)
 		if shard := segment.Shard; shard != nil {
 			d := shard.Route.Shard
-			keyless := &api.Descriptor{Id: d.Id, Voters: d.Voters, Outgoing: d.Outgoing, Learners: d.Learners, Leaving: d.Leaving, Absorbing: d.Absorbing}
+			keyless := &api.Descriptor{Id: d.Id, Voters: d.Voters, Outgoing: d.Outgoing,
+				Learners: d.Learners, Leaving: d.Leaving, Absorbing: d.Absorbing}
 			segment.Shard = &api.ShardStatus{Route: &api.Route{Shard: keyless, Leader: shard.Route.Leader}, Bytes: shard.Bytes, Load: shard.Load}
 		}
 		segments[i] = segment
