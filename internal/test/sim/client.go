@@ -57,7 +57,7 @@ func newClient(name string, faults linkFaults, c *cluster) *client {
 
 // newCoordinator gives a process the router that runs its coordinator tasks. The router pauses and dies with the process.
 func (c *cluster) newCoordinator(p *process) *client {
-	coordinator := newClient(fmt.Sprint("the courier of ", p.id), c.scenario.Links, c)
+	coordinator := newClient(fmt.Sprint("the coordinator of ", p.id), c.scenario.Links, c)
 	coordinator.host = p
 	coordinator.dispatcher.AddNode(p.id)
 	return coordinator

@@ -39,7 +39,7 @@ func describeDescriptor(d meta.Descriptor) string {
 func describeCluster(c *cluster) string {
 	var text strings.Builder
 	for view := range c.views() {
-		fmt.Fprintf(&text, "  %v of shard %d: %s quiet=%v; %s\n",
+		fmt.Fprintf(&text, "  %v of shard %d: %s quiesced=%v; %s\n",
 			view.Address.Replica, view.Address.Shard, describeStatus(view.Raft), view.Quiesced, describeDescriptor(view.Descriptor))
 	}
 	return text.String()
@@ -82,7 +82,7 @@ func describeMessage(m raft.Message) string {
 		text += fmt.Sprintf(" rejected hint=%d", m.Hint)
 	}
 	if m.Quiet {
-		text += " quiet"
+		text += " quiesce"
 	}
 	return text
 }

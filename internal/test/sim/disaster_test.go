@@ -190,7 +190,7 @@ func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 	w := newWorld(seed, trace)
 	drawn := drawScenario(w)
 	// No key expires, so that one which is missing was lost.
-	drawn.Chores = nil
+	drawn.ClusterChanges = nil
 	drawn.Calls.Flood = false
 	drawn.Calls.Expiring = 0
 	drawn.SmallDisks = 0

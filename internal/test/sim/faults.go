@@ -32,7 +32,7 @@ const (
 	restart          fault = "drain and restart"
 	die              fault = "die"
 	killClient       fault = "kill a client"
-	stallCoordinator fault = "strand the courier"
+	stallCoordinator fault = "stall the coordinator"
 )
 
 type faultMix struct {

@@ -25,8 +25,8 @@ type scenario struct {
 	Operators    int
 	OperatorRest time.Duration
 	// Merges is the share of the operators' calls that work towards one.
-	Merges float64
-	Chores []chore
+	Merges         float64
+	ClusterChanges []clusterChange
 
 	Network  networkFaults
 	Links    linkFaults
@@ -54,15 +54,15 @@ const (
 
 func drawScenario(w *world) scenario {
 	s := scenario{
-		Nodes:      3 + w.random.IntN(4),
-		Replicas:   pick(w, 1, 3, 3, 3, 3, 5),
-		Settings:   drawSettings(w),
-		Limits:     drawLimits(w),
-		Zones:      pick(w, 1, 1, 2, 3),
-		SmallDisks: pick(w, 0, 0, 0, 0.4),
-		Merges:     pick(w, 0, 0, 0.4, 0.7),
-		Chores:     drawChores(w),
-		Storm:      w.between(3*time.Second, longestStorm),
+		Nodes:          3 + w.random.IntN(4),
+		Replicas:       pick(w, 1, 3, 3, 3, 3, 5),
+		Settings:       drawSettings(w),
+		Limits:         drawLimits(w),
+		Zones:          pick(w, 1, 1, 2, 3),
+		SmallDisks:     pick(w, 0, 0, 0, 0.4),
+		Merges:         pick(w, 0, 0, 0.4, 0.7),
+		ClusterChanges: drawClusterChanges(w),
+		Storm:          w.between(3*time.Second, longestStorm),
 		Calls: callMix{
 			Keys: drawKeys(w, pick(w, 2, 4, 7, 12)), Rest: pick(w, 40*ms, 150*ms, 400*ms),
 			Cancel: pick(w, 0, 0.02, 0.1), Dawdle: pick(w, 0, 0, 0.1), Large: pick(w, 0, 0, 0, 0, 0.02),
@@ -110,7 +110,7 @@ func drawScenario(w *world) scenario {
 
 // drawClocks may leave the faults of clocks to one node, or to leaps that are corrected, and says what the callers can then count on.
 func (s *scenario) drawClocks(w *world) {
-	if w.chance(0.25) && !slices.Contains(s.Chores, decommission) { // A node that is left alone follows its own clock.
+	if w.chance(0.25) && !slices.Contains(s.ClusterChanges, decommission) { // A node that is left alone follows its own clock.
 		s.Machines.Skew = 0
 		s.Faults.Wild = meta.NodeID(1 + w.random.IntN(s.Nodes))
 		s.Faults.Jump = 5 * year
@@ -175,7 +175,7 @@ func (s *scenario) favourDepartures() {
 	s.Merges = 0
 	s.Operators = 3
 	s.OperatorRest = 100 * ms
-	s.Chores = []chore{decommission, decommission, join}
+	s.ClusterChanges = []clusterChange{decommission, decommission, join}
 }
 
 // favourOrphans has nodes miss merges, and the log that would tell them.

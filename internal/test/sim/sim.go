@@ -12,7 +12,7 @@
 //   - sim.go has the phases of a run, scenario.go what a seed draws, and world.go the clock, the events and the trace.
 //   - cluster.go, machine.go, process.go, disk.go and engine.go host the nodes. network.go and link.go carry frames.
 //   - faults.go is the nemesis, and damage.go its damage to logs.
-//   - workload*.go and operator.go make calls through client.go, and history*.go record what they were told.
+//   - workload*.go and operator*.go make calls through client.go, and history*.go record what they were told.
 //   - observer.go passes each step of each node to the checkers, of which each file named check_*.go holds one.
 //     ledger.go holds every version that any disk was given, and layout.go reads disks for the checkers.
 //   - script*_test.go hold the stories, which bring about one rare state each.
@@ -104,8 +104,8 @@ func (r *run) beginStorm() {
 	if s.Calls.Flood {
 		r.workload.flood(r.newClient("flood"))
 	}
-	if len(s.Chores) > 0 {
-		r.operator.doChores(r.newClient("chores"), s.Chores)
+	if len(s.ClusterChanges) > 0 {
+		r.operator.changeCluster(r.newClient("administrator"), s.ClusterChanges)
 	}
 	faults.begin()
 }

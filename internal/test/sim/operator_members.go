@@ -6,34 +6,34 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// chore is a change to the cluster's members or settings.
-type chore string
+// clusterChange is a change to the cluster's members or settings.
+type clusterChange string
 
 const (
-	join         chore = "join"
-	decommission chore = "decommission"
-	setReplicas  chore = "set replicas"
+	join         clusterChange = "join"
+	decommission clusterChange = "decommission"
+	setReplicas  clusterChange = "set replicas"
 )
 
-func drawChores(w *world) (chores []chore) {
-	for _, kind := range []chore{join, decommission, setReplicas} {
+func drawClusterChanges(w *world) (changes []clusterChange) {
+	for _, kind := range []clusterChange{join, decommission, setReplicas} {
 		if w.chance(0.25) {
-			chores = append(chores, kind)
+			changes = append(changes, kind)
 		}
 	}
-	return chores
+	return changes
 }
 
 // maxMachines keeps a run quick.
 const maxMachines = 8
 
-// doChores sees each through before the next, and never leaves a shard too few nodes.
-func (o *operator) doChores(c *client, chores []chore) {
+// changeCluster makes random changes, each to its end before the next, and never leaves a shard too few nodes.
+func (o *operator) changeCluster(c *client, changes []clusterChange) {
 	o.repeat(func() time.Duration { return o.between(0, 4*time.Second) }, func(done func()) {
 		if !o.stormy {
 			return
 		}
-		switch pick(o.world, chores...) {
+		switch pick(o.world, changes...) {
 		case join:
 			o.join(c, done)
 		case decommission:
