@@ -19,40 +19,42 @@ const maxUndoneKeys = 10_000
 type Findings struct {
 	// Report is never nil in a plan.
 	Report *api.TransactionReport
-	// Torn ascend by revision.
-	Torn       []*api.TornTransaction
+	// Torn lists the torn transactions, in order of revision.
+	Torn []*api.TornTransaction
+	// UndoneKeys lists the lowest of the keys that a rollback would change.
 	UndoneKeys [][]byte
 
-	// consistent is the latest revision at which no transaction is torn, or 0 if none is.
+	// consistent is the latest revision at which no transaction is torn, or 0 if no transaction is torn at all.
 	consistent meta.Revision
-	// committed is the transactions that are to be finished, all of which still have locks.
+	// committed is the transactions to roll forward: those that have committed and still hold locks.
 	committed []*transaction
 }
 
 // examine asks the survivors what they know of transactions. It changes nothing.
-func (r *Run) examine(l *Look) (Findings, error) {
+func (r *Run) examine(inv *Inventory) (Findings, error) {
 	c := r.Cluster
-	s, err := l.sources(r.unsettled < patientLooks)
+	s, err := inv.sources(r.retries < leaderWaitRetries)
 	if err != nil {
 		return Findings{}, err
 	}
-	e, err := gather(c, s)
+	e, err := gatherEvidence(c, s)
 	if err != nil {
 		return Findings{}, err
 	}
-	f := e.judge()
-	if f.consistent == 0 || f.consistent < e.horizon {
+	f := e.findings()
+	if f.consistent == 0 || f.consistent < e.gcThreshold {
 		return f, nil
 	}
 	f.Report.RollbackRevision = int64(f.consistent)
 	return f, f.measureRollback(c, s)
 }
 
-func (e *evidence) judge() Findings {
+// findings sorts the suspects into aborted, committed and torn, and finds the revision just before the first tear.
+func (e *evidence) findings() Findings {
 	f := Findings{Report: &api.TransactionReport{UncheckedBefore: int64(e.unchecked)}}
 	unlisted := e.unlisted
-	for _, n := range e.namesOfSuspects() {
-		t := e.known[n]
+	for _, id := range e.sortedSuspects() {
+		t := e.known[id]
 		if t.commit == 0 {
 			f.Report.Aborted++
 			continue
@@ -77,7 +79,7 @@ func (e *evidence) judge() Findings {
 	return f
 }
 
-// measureRollback counts the writes after the consistent revision.
+// measureRollback counts the writes and keys that a rollback to the consistent revision would undo.
 func (f *Findings) measureRollback(c Cluster, s sources) error {
 	var lowest btree.Set[string]
 	var last []byte
@@ -87,7 +89,8 @@ func (f *Findings) measureRollback(c Cluster, s sources) error {
 			// A key's versions come together, except those that the end of a log adds.
 			if key := string(version.Key); !bytes.Equal(version.Key, last) && !lowest.Contains(key) {
 				f.Report.UndoneKeys++
-				if lowest.Insert(key); lowest.Len() > maxUndoneKeys {
+				lowest.Insert(key)
+				if lowest.Len() > maxUndoneKeys {
 					lowest.PopMax()
 				}
 			}

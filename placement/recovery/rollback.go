@@ -11,7 +11,7 @@ import (
 
 // Choice is what an operator wants done if transactions would be torn. With nothing set, the recovery is then refused.
 type Choice struct {
-	// KeepWrites leaves them torn.
+	// KeepWrites keeps every surviving write, and leaves the transactions torn.
 	KeepWrites bool
 	// RollBackTo, unless 0, is the furthest back that the whole cluster may be taken.
 	RollBackTo meta.Revision
@@ -22,7 +22,8 @@ var ErrChoice = errors.New("this recovery would tear transactions")
 
 var errHistoryGone = errors.New("the history no longer reaches the revision to roll back to; look at the plan again")
 
-// target is the revision to roll back to, or 0. It takes that of a rollback which has begun, and which is always finished.
+// target gives the revision to roll back to, or 0 for no rollback, or ErrChoice. begun is the revision of a rollback that has
+// begun, or 0. Such a rollback is always finished, whatever the choice.
 func (c Choice) target(f Findings, begun meta.Revision) (meta.Revision, error) {
 	switch {
 	case f.consistent == 0, c.KeepWrites, begun != 0 && begun <= f.consistent:
@@ -32,25 +33,26 @@ func (c Choice) target(f Findings, begun meta.Revision) (meta.Revision, error) {
 	case f.Report.RollbackRevision == 0:
 		return 0, fmt.Errorf("%w, and the history no longer reaches back before them; only keeping every surviving write is left", ErrChoice)
 	case f.consistent < c.RollBackTo:
-		return 0, fmt.Errorf("%w even at revision %d; the latest at which none is torn is %d, so look at the plan again", ErrChoice, c.RollBackTo, f.consistent)
+		return 0, fmt.Errorf("%w even at revision %d; the latest at which none is torn is %d, so look at the plan again",
+			ErrChoice, c.RollBackTo, f.consistent)
 	}
 	return f.consistent, nil
 }
 
-// rollbackBegun is the revision that shards are halted for, or 0. An old replica may be from a rollback that is long over,
-// so those of lost shards count only if no shard lives.
-func (l *Look) rollbackBegun() (revision meta.Revision) {
-	counted, estates := l.share()
+// rollbackBegun gives the rollback revision that shards are halted for, or 0. An outdated replica may still be halted for a
+// rollback that is long over, so only each shard's current generation counts, and lost shards count only if none is available.
+func (inv *Inventory) rollbackBegun() (revision meta.Revision) {
+	counted := inv.available
 	if len(counted) == 0 {
-		counted = estates
+		counted = inv.lost
 	}
 	generations := map[meta.ShardID]meta.Generation{}
-	for _, e := range counted {
-		if e.from != nil && len(e.keys) > 0 {
-			generations[e.from.shard.ID] = e.from.shard.Generation
+	for _, a := range counted {
+		if a.survivor != nil && len(a.keys) > 0 {
+			generations[a.survivor.shard.ID] = a.survivor.shard.Generation
 		}
 	}
-	for _, r := range l.replicas {
+	for _, r := range inv.replicas {
 		if generations[r.shard.ID] == r.shard.Generation {
 			revision = meta.Sooner(revision, meta.Revision(r.HaltedFor))
 		}
@@ -58,38 +60,40 @@ func (l *Look) rollbackBegun() (revision meta.Revision) {
 	return revision
 }
 
-func (l *Look) livingKeys() (keys []meta.Range) {
-	living, _ := l.share()
-	for _, e := range living {
-		keys = append(keys, e.keys...)
+// availableKeys lists the keys of the available shards.
+func (inv *Inventory) availableKeys() (keys []meta.Range) {
+	for _, a := range inv.available {
+		keys = append(keys, a.keys...)
 	}
 	return meta.Union(keys)
 }
 
-// halt halts the shards that hold some keys. If one cannot be, it has them all resume.
+// halt stops the shards that hold some keys from serving, ahead of a rollback. If one of them no longer has the history for
+// that revision, halt has them all resume.
 func halt(c Cluster, keys []meta.Range, revision meta.Revision) error {
-	err := pass(c, keys, api.Write_HALT, revision)
+	err := writeToShards(c, keys, api.Write_HALT, revision)
 	if errors.Is(err, errHistoryGone) {
-		return cmp.Or(pass(c, keys, api.Write_RESUME, revision), err)
+		return cmp.Or(writeToShards(c, keys, api.Write_RESUME, revision), err)
 	}
 	return err
 }
 
-// rollBack can be run again after a crash at any point. Once the first shard has resumed it cannot be halted, and so
-// all that is left to do is to have the others resume too.
+// rollBack halts every shard, puts every key back as it was at a revision, and resumes every shard. It can be run again after
+// a crash at any point: once the first shard has resumed it cannot be halted, so all that is left is to resume the others.
 func rollBack(c Cluster, revision meta.Revision) error {
 	all := []meta.Range{{}}
 	if err := halt(c, all, revision); err != nil {
 		return err
 	}
-	if err := pass(c, all, api.Write_ROLL_BACK, revision); err != nil {
+	if err := writeToShards(c, all, api.Write_ROLL_BACK, revision); err != nil {
 		return err
 	}
-	return pass(c, all, api.Write_RESUME, revision)
+	return writeToShards(c, all, api.Write_RESUME, revision)
 }
 
-// pass goes in key order, by keys and not by shards, so splits and merges on the way do not matter.
-func pass(c Cluster, ranges []meta.Range, kind api.Write_Kind, revision meta.Revision) error {
+// writeToShards sends one kind of write to each shard in some ranges, in key order. Each answer gives the key to go on from,
+// so splits and merges on the way do not matter.
+func writeToShards(c Cluster, ranges []meta.Range, kind api.Write_Kind, revision meta.Revision) error {
 	for _, keys := range ranges {
 		for from := cmp.Or(keys.Start, "\x00"); from != "" && keys.Contains(from); {
 			result, err := c.Write(from, kind, revision)

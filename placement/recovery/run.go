@@ -12,67 +12,80 @@ import (
 )
 
 const (
-	// maxUnsettled is how many looks may find the survivors still changing. That is a minute or more.
-	maxUnsettled = 600
-	// patientLooks is for how many of those the living shards are waited for to elect leaders.
-	patientLooks = 30
+	// maxRetries is how many transient errors end a run. That many take a minute or more.
+	maxRetries = 600
+	// leaderWaitRetries is for how many of those retries the available shards are given time to elect leaders.
+	leaderWaitRetries = 30
 )
 
-// errPassingGap is for a look that shows a loss which the one before did not. If that is only a shard on its way,
-// the transactions that wrote to it would seem torn.
-const errPassingGap = unsettled("the shards keep changing")
+// transientError is a failure that the next inventory may not meet, so the run tries again.
+type transientError string
+
+func (e transientError) Error() string { return string(e) }
+
+// errUnconfirmedLoss says that an inventory shows a loss which the one before did not. If the loss is only a split under way,
+// the transactions that wrote to those keys would seem torn.
+const errUnconfirmedLoss = transientError("the shards keep changing")
 
 // Cluster is how a recovery reaches the live nodes. Each call returns when it is done.
 type Cluster interface {
-	// Look first lets a moment pass.
-	Look() (*Look, error)
-	// Trace passes on one node's answer, which take may keep and change.
+	// Inventory asks every member what it holds. It first lets a moment pass, so that two inventories are some time apart.
+	Inventory() (*Inventory, error)
+	// Trace asks a node what its replicas know of transactions. It passes each page to take, which may keep and change the
+	// page.
 	Trace(node meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error
-	// Order returns once the node has the orders. It is busy until it has carried them out.
+	// Order returns once the node has the orders. The node reports itself busy until it has carried them out.
 	Order(node meta.NodeID, orders []*wire.RecoveryOrder) error
-	// WriteOff retires nodes, and NewShardIDs reserves ids and gives the last. Both go through the system shard.
+	// WriteOff retires nodes, by a write to the system shard.
 	WriteOff(nodes []meta.NodeID) error
+	// NewShardIDs reserves consecutive ids in the system shard, and returns the last.
 	NewShardIDs(count int) (last meta.ShardID, err error)
-	// Write makes a step of a rollback in a key's shard, and Resolve takes an outcome to the one span that it names.
+	// Write makes one step of a rollback in the shard that holds a key.
 	Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error)
+	// Resolve resolves a transaction's locks in the one span that the outcome names.
 	Resolve(outcome *api.Attempt) (*api.Result, error)
 }
 
-// Run is one try at a recovery.
+// Run is one invocation of a recovery, to plan it or to apply it.
 type Run struct {
 	Cluster Cluster
-	// Begun says that something may have been changed.
+	// Begun says that the run may have changed something in the cluster.
 	Begun bool
 
-	unsettled int
-	done      Plan
-	losses    map[string]*api.Loss
-	// haltedFor is the revision for which this run has halted the living shards, or 0.
+	// retries counts the transient errors so far.
+	retries int
+	// done collects the write-offs and findings that Apply returns.
+	done Plan
+	// losses collects the losses of the orders that were sent, by their keys.
+	losses map[string]*api.Loss
+	// haltedFor is the rollback revision for which this run has halted the available shards, or 0.
 	haltedFor meta.Revision
-	// bequeathed says that users' keys have been handed on, after which the survivors no longer show all that was lost.
-	bequeathed bool
+	// recreated says that users' shards have been recreated, after which the survivors no longer show all that was lost.
+	recreated bool
 }
 
-// Plan changes nothing.
+// Plan works out what Apply would do. It changes nothing.
 func (r *Run) Plan() (Plan, error) {
 	for {
 		plan, err := r.tryPlan()
-		if !r.triesAgain(err) {
+		if !r.shouldRetry(err) {
 			return plan, err
 		}
 	}
 }
 
-func (r *Run) triesAgain(err error) bool {
-	if _, again := errors.AsType[unsettled](err); !again {
+// shouldRetry counts a transient error, and reports whether the run may go on after it.
+func (r *Run) shouldRetry(err error) bool {
+	if _, again := errors.AsType[transientError](err); !again {
 		return false
 	}
-	r.unsettled++
-	return r.unsettled < maxUnsettled
+	r.retries++
+	return r.retries < maxRetries
 }
 
+// tryPlan makes a plan from two inventories, or from one if that shows nothing to do.
 func (r *Run) tryPlan() (Plan, error) {
-	first, err := r.Cluster.Look()
+	first, err := r.Cluster.Inventory()
 	if err != nil {
 		return Plan{}, err
 	}
@@ -81,14 +94,14 @@ func (r *Run) tryPlan() (Plan, error) {
 		earlier.noteRollback(0)
 		return earlier, nil
 	}
-	second, err := r.Cluster.Look()
+	second, err := r.Cluster.Inventory()
 	if err != nil {
 		return Plan{}, err
 	}
 	later := second.Plan()
 	plan := later.Confirm(earlier)
 	if len(plan.Losses) < len(later.Losses) {
-		return Plan{}, errPassingGap
+		return Plan{}, errUnconfirmedLoss
 	}
 	if slices.ContainsFunc(plan.Losses, func(loss *api.Loss) bool { return meta.ShardID(loss.Shard) != meta.SystemShard }) {
 		if plan.Findings, err = r.examine(second); err != nil {
@@ -99,18 +112,21 @@ func (r *Run) tryPlan() (Plan, error) {
 	return plan, nil
 }
 
-// noteRollback takes the revision of one that has begun, or 0. One that would have to go further back needs a new choice.
+// noteRollback records the revision of a rollback that has begun, or 0. The report leaves out a rollback that would have to go
+// further back than it began to, since that needs a new choice.
 func (p *Plan) noteRollback(begun meta.Revision) {
 	if p.Report == nil {
 		p.Report = &api.TransactionReport{}
 	}
-	if p.begun = begun; begun != 0 && (p.consistent == 0 || begun <= p.consistent) {
-		p.Report.RollbackRevision, p.Report.RollbackBegun = int64(begun), true
+	p.begun = begun
+	if begun != 0 && (p.consistent == 0 || begun <= p.consistent) {
+		p.Report.RollbackRevision = int64(begun)
+		p.Report.RollbackBegun = true
 	}
 }
 
-// Apply returns what it has done, once every key is in a shard that can elect a leader. It may write off only the
-// expendable nodes.
+// Apply takes steps until every key is in an available shard, and returns what it has done. It fails rather than write off a
+// node that is not among the expendable ones, which the operator has seen in a plan.
 func (r *Run) Apply(expendable []meta.NodeID, choice Choice) (Plan, error) {
 	if err := r.checkChoice(choice); err != nil {
 		return Plan{}, err
@@ -118,37 +134,41 @@ func (r *Run) Apply(expendable []meta.NodeID, choice Choice) (Plan, error) {
 	r.losses = map[string]*api.Loss{}
 	var earlier Step
 	for {
-		look, err := r.Cluster.Look()
+		inventory, err := r.Cluster.Inventory()
 		if err != nil {
 			return Plan{}, err
 		}
-		next := look.Next()
+		next := inventory.Next()
 		step := next.Confirm(earlier)
-		if earlier = next; step.Done() {
-			return r.conclude(look)
+		earlier = next
+		if step.Done() {
+			return r.conclude(inventory)
 		}
-		if i := slices.IndexFunc(step.WriteOff, func(id meta.NodeID) bool { return !slices.Contains(expendable, id) }); i >= 0 {
-			return Plan{}, fmt.Errorf("%v is down too, and the plan did not write it off; start it, or look at the plan again", step.WriteOff[i])
+		for _, id := range step.WriteOff {
+			if !slices.Contains(expendable, id) {
+				return Plan{}, fmt.Errorf("%v is down too, and the plan did not write it off; start it, or look at the plan again", id)
+			}
 		}
 		if step.Wait {
 			continue
 		}
-		r.Begun, earlier = true, Step{}
+		r.Begun = true
+		earlier = Step{}
 		switch {
-		case !step.bequeathsUsersKeys():
-			err = r.take(step)
+		case !step.recreatesUserShards():
+			err = r.takeStep(step)
 		case len(step.Orders) < len(next.Orders):
-			err = errPassingGap
+			err = errUnconfirmedLoss
 		default:
-			err = r.bequeath(look, step, choice)
+			err = r.recreateUserShards(inventory, step, choice)
 		}
-		if err != nil && !r.triesAgain(err) {
+		if err != nil && !r.shouldRetry(err) {
 			return Plan{}, err
 		}
 	}
 }
 
-// checkChoice comes before anything that cannot be undone.
+// checkChoice refuses a choice that cannot be carried out, before the run does anything that cannot be undone.
 func (r *Run) checkChoice(choice Choice) error {
 	if choice.KeepWrites {
 		return nil
@@ -160,28 +180,30 @@ func (r *Run) checkChoice(choice Choice) error {
 	return err
 }
 
-// bequeath hands keys on only once nothing else is left to do first. The heirs abort every lock that they know no better
-// of, and drop their history, so all that depends on those must be durable by then.
-func (r *Run) bequeath(look *Look, step Step, choice Choice) error {
-	findings, err := r.examine(look)
+// recreateUserShards takes a step that recreates users' shards, unless transactions have to be rolled forward or shards halted
+// first. In that case it does only that, and the step is decided again. A recreated shard aborts every lock that is not marked
+// as committed, and drops its history, so all that depends on locks and history must be durable by then.
+func (r *Run) recreateUserShards(inventory *Inventory, step Step, choice Choice) error {
+	findings, err := r.examine(inventory)
 	if err != nil {
 		return err
 	}
-	target, err := choice.target(findings, meta.Sooner(r.haltedFor, look.rollbackBegun()))
+	target, err := choice.target(findings, meta.Sooner(r.haltedFor, inventory.rollbackBegun()))
 	if err != nil {
 		return err
 	}
-	if !r.bequeathed {
+	if !r.recreated {
 		findings.Report.Finished = max(findings.Report.Finished, r.done.Report.GetFinished())
 		r.done.Findings = findings
 	}
-	if changed, err := finish(r.Cluster, look, findings.committed); changed || err != nil {
+	changed, err := rollForward(r.Cluster, inventory, findings.committed)
+	if changed || err != nil {
 		return err
 	}
 	if target != r.haltedFor {
-		// The next look finds the cluster at rest, and so counts exactly what is undone.
+		// The next inventory finds the cluster at rest, and so counts exactly what is undone.
 		r.haltedFor = target
-		return halt(r.Cluster, look.livingKeys(), target)
+		return halt(r.Cluster, inventory.availableKeys(), target)
 	}
 	for _, order := range step.Orders {
 		order.HaltedFor = int64(target)
@@ -189,36 +211,43 @@ func (r *Run) bequeath(look *Look, step Step, choice Choice) error {
 			order.Above = max(order.Above, int64(t.commit))
 		}
 	}
-	r.bequeathed = true
-	return r.take(step)
+	r.recreated = true
+	return r.takeStep(step)
 }
 
-func (r *Run) take(step Step) error {
+// takeStep retires a step's nodes, gives its new shards their ids, and sends its orders.
+func (r *Run) takeStep(step Step) error {
 	if len(step.Orders) == 0 {
 		if err := r.Cluster.WriteOff(step.WriteOff); err != nil {
 			return err
 		}
 	}
-	if heirs := step.unnamed(); len(heirs) > 0 {
-		last, err := r.Cluster.NewShardIDs(len(heirs))
+	var shards []*api.Descriptor // those that need a new id
+	for _, order := range step.Orders {
+		shards = append(shards, order.Recreated...)
+	}
+	shards = slices.DeleteFunc(shards, func(shard *api.Descriptor) bool { return shard.Id != 0 })
+	if len(shards) > 0 {
+		last, err := r.Cluster.NewShardIDs(len(shards))
 		if err != nil {
 			return err
 		}
-		for i, heir := range heirs {
-			heir.Id = uint64(last) - uint64(len(heirs)-1-i)
+		for i, shard := range shards {
+			shard.Id = uint64(last) - uint64(len(shards)-1-i)
 		}
 	}
 	r.done.WriteOff = append(r.done.WriteOff, step.WriteOff...)
 	for _, order := range step.Orders {
 		for _, loss := range order.Losses {
-			// An order that was void is given again, perhaps to another node.
+			// An order that its node ignored is given again, perhaps to another node. Only the last counts.
 			r.losses[fmt.Sprint(order.Cluster != nil, meta.RangeFrom(loss.Keys))] = loss
 		}
 	}
-	return give(r.Cluster, step.Orders)
+	return sendOrders(r.Cluster, step.Orders)
 }
 
-func give(c Cluster, orders []Order) error {
+// sendOrders gives each node all its orders in one call.
+func sendOrders(c Cluster, orders []Order) error {
 	byNode := map[meta.NodeID][]*wire.RecoveryOrder{}
 	for _, order := range orders {
 		byNode[order.Node] = append(byNode[order.Node], order.RecoveryOrder)
@@ -231,9 +260,9 @@ func give(c Cluster, orders []Order) error {
 	return nil
 }
 
-// conclude rolls back, if this run or an earlier one has halted shards for that.
-func (r *Run) conclude(look *Look) (Plan, error) {
-	target := meta.Sooner(r.haltedFor, look.rollbackBegun())
+// conclude rolls back, if this run or an earlier one has halted shards for that, and returns what the run has done.
+func (r *Run) conclude(inventory *Inventory) (Plan, error) {
+	target := meta.Sooner(r.haltedFor, inventory.rollbackBegun())
 	if target != 0 {
 		r.Begun = true
 		// If an earlier run got as far as having a shard resume, then all were rolled back.

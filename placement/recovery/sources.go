@@ -10,49 +10,47 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// unsettled is an error that another look may not meet.
-type unsettled string
-
-func (u unsettled) Error() string { return string(u) }
-
-// sources is the replicas that have the last word on users' keys, and the gaps that a recovery would leave in those.
+// sources is the replicas whose data will be the truth for users' keys after the recovery, and so are asked about
+// transactions.
 type sources struct {
 	byNode map[meta.NodeID][]*wire.Source
-	gaps   wire.Gaps
+	// gaps lists, in key order, the lost ranges and the revision after which each may lack writes.
+	gaps wire.Gaps
 }
 
-// sources takes each living shard's leader, since only that knows what is committed. A shard may be unable to commit
-// anything until the recovery is over, if a lost shard's replica is in the way of a snapshot. So unless it is patient,
-// it makes do with the longest log of a shard that has no working leader, which holds at least all that is committed.
-func (l *Look) sources(patient bool) (sources, error) {
-	if i := slices.IndexFunc(l.nodes, func(n Node) bool { return n.Coordinating }); i >= 0 {
-		return sources{}, unsettled(fmt.Sprintf("%v is still in the middle of a transaction from before the loss", l.nodes[i].ID))
+// sources chooses the survivor of each lost range, and the leader of each available shard, since only a leader knows what is
+// committed. A shard may be unable to commit anything until the recovery is over, if a lost shard's replica is in the way of a
+// snapshot. So without waitForLeaders, a shard that has no working leader is represented by its longest log, which holds at
+// least all that is committed.
+func (inv *Inventory) sources(waitForLeaders bool) (sources, error) {
+	if i := slices.IndexFunc(inv.nodes, func(n Node) bool { return n.Coordinating }); i >= 0 {
+		return sources{}, transientError(fmt.Sprintf("%v is still in the middle of a transaction from before the loss", inv.nodes[i].ID))
 	}
-	if slices.ContainsFunc(l.nodes, func(n Node) bool { return n.Busy }) {
-		return sources{}, unsettled("the nodes are still carrying out an earlier recovery's orders")
+	if slices.ContainsFunc(inv.nodes, func(n Node) bool { return n.Busy }) {
+		return sources{}, transientError("the nodes are still carrying out an earlier recovery's orders")
 	}
 	s := sources{byNode: map[meta.NodeID][]*wire.Source{}}
 	add := func(r *replica, keys meta.Range, wholeLog bool) {
 		s.byNode[r.node()] = append(s.byNode[r.node()], &wire.Source{Shard: r.Shard, Keys: keys.Proto(), WholeLog: wholeLog && !r.Stopped})
 	}
-	living, estates := l.share()
-	best := l.bestInformed()
-	for _, e := range living {
-		for _, keys := range e.keys {
-			r := best[e.from.shard.ID]
-			if patient && !r.working() {
-				return s, unsettled(fmt.Sprintf("shard %d has a live majority and no leader", r.Shard))
+
+	best := inv.bestInformed()
+	for _, a := range inv.available {
+		for _, keys := range a.keys {
+			r := best[a.survivor.shard.ID]
+			if waitForLeaders && !r.working() {
+				return s, transientError(fmt.Sprintf("shard %d has a live majority and no leader", r.Shard))
 			}
 			add(r, keys, !r.working())
 		}
 	}
-	for _, e := range estates {
-		for _, keys := range e.keys {
+	for _, a := range inv.lost {
+		for _, keys := range a.keys {
 			gap := &wire.Gap{Keys: keys.Proto()}
-			if e.from != nil {
-				// The end of its log may be a deposed leader's, whose revisions say nothing of what it lacks.
-				gap.After = cmp.Or(e.from.ForceCommittedAfter, e.from.Revision)
-				add(e.from, keys, l.longest[e.from.shard.ID] == e.from)
+			if a.survivor != nil {
+				// A force-committed end of the log may be a deposed leader's, whose revisions say nothing of what the survivor lacks.
+				gap.After = cmp.Or(a.survivor.ForceCommittedAfter, a.survivor.Revision)
+				add(a.survivor, keys, inv.longest[a.survivor.shard.ID] == a.survivor)
 			}
 			s.gaps = append(s.gaps, gap)
 		}
@@ -61,10 +59,8 @@ func (l *Look) sources(patient bool) (sources, error) {
 	return s, nil
 }
 
-func (r *replica) working() bool { return r.Leads && r.Ready }
-
-// bestInformed has each shard's working leader of the latest term, or else its longest log.
-func (l *Look) bestInformed() map[meta.ShardID]*replica {
+// bestInformed gives each shard's working leader of the latest term, or else the replica with its longest log.
+func (inv *Inventory) bestInformed() map[meta.ShardID]*replica {
 	rank := func(r *replica) uint64 {
 		if r.working() {
 			return r.Term
@@ -72,7 +68,7 @@ func (l *Look) bestInformed() map[meta.ShardID]*replica {
 		return 0
 	}
 	best := map[meta.ShardID]*replica{}
-	for _, r := range l.replicas {
+	for _, r := range inv.replicas {
 		if known := best[r.shard.ID]; known == nil || cmp.Or(cmp.Compare(rank(r), rank(known)), compareLogs(r, known)) > 0 {
 			best[r.shard.ID] = r
 		}
@@ -92,19 +88,19 @@ func (s sources) earliestGap() meta.Revision {
 // inGap reports whether some of these keys are in a shard that has lost its majority.
 func (s sources) inGap(keys meta.Range) bool { return len(s.gaps.Lacking(keys, meta.Newest)) > 0 }
 
-// trace passes all that a sieve lets through to take, node by node.
-func (s sources) trace(c Cluster, sieve *wire.Sieve, take func(*wire.Traces)) error {
+// trace asks the sources, node by node, for their locks and decisions and for the versions that match a filter.
+func (s sources) trace(c Cluster, filter *wire.Sieve, take func(*wire.Traces)) error {
 	for _, id := range slices.Sorted(maps.Keys(s.byNode)) {
 		stale := false
-		err := c.Trace(id, &wire.TraceRequest{Sieve: sieve, Sources: s.byNode[id]}, func(traces *wire.Traces) {
+		err := c.Trace(id, &wire.TraceRequest{Sieve: filter, Sources: s.byNode[id]}, func(traces *wire.Traces) {
 			stale = stale || traces.Stale
 			take(traces)
 		})
 		if err != nil {
-			return unsettled(fmt.Sprintf("%v did not say what it knows of transactions: %v", id, err))
+			return transientError(fmt.Sprintf("%v did not say what it knows of transactions: %v", id, err))
 		}
 		if stale {
-			return unsettled(fmt.Sprintf("the shards on %v keep changing", id))
+			return transientError(fmt.Sprintf("the shards on %v keep changing", id))
 		}
 	}
 	return nil

@@ -5,24 +5,29 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// transaction is all that the survivors know of one.
+// transaction is all that the survivors know of one transaction.
 type transaction struct {
+	// tag is 0 for a transaction that ran within one shard.
 	tag meta.AttemptTag
-	// commit is 0 while nothing shows that it has committed.
-	commit    meta.Revision
+	// commit is the commit revision, or 0 while nothing shows that the transaction has committed.
+	commit meta.Revision
+	// otherwise says that the conditions were false, so that the other branch ran.
 	otherwise bool
-	// confirmed says that the evidence is more than the salvaged end of a log, which may never have been committed.
+	// confirmed says that the commit is shown by more than the force-committed end of a log, which may never have been
+	// committed.
 	confirmed bool
-	// decision is the anchor's, or its copy in a lock that a recovery has marked.
+	// decision is the record in the primary key's shard, or its copy in a lock that a recovery has marked as committed.
 	decision *api.Attempt
 	locks    []*wire.Lock
 	versions []write
-	// partial says that there was no room for all its versions.
+	// partial says that there was no room for all the transaction's versions.
 	partial bool
 }
 
@@ -38,13 +43,12 @@ func (t *transaction) noteCommit(revision meta.Revision, otherwise, confirmed bo
 	t.confirmed = t.confirmed || confirmed
 }
 
-// outcome is what the locks of a transaction that has committed are to be told.
+// outcome is the decision that the locks of a committed transaction are to be resolved with.
 func (t *transaction) outcome() *api.Attempt {
-	outcome := &api.Attempt{}
-	// Copying by way of the encoding cannot fail, and leaves out no field.
-	encoded, _ := cmp.Or(t.decision, t.locks[0].Attempt).MarshalVT()
-	_ = outcome.UnmarshalVT(encoded)
-	outcome.Commit, outcome.Otherwise, outcome.Prepared = int64(t.commit), t.otherwise, nil
+	outcome := proto.CloneOf(cmp.Or(t.decision, t.locks[0].Attempt))
+	outcome.Commit = int64(t.commit)
+	outcome.Otherwise = t.otherwise
+	outcome.Prepared = nil
 	return outcome
 }
 
@@ -66,7 +70,8 @@ func (t *transaction) surviving() []write {
 	return slices.CompactFunc(writes, func(a, b write) bool { return a.key == b.key })
 }
 
-// tear follows the link of each surviving write. It is nil if none of them leads to a write that may be lost.
+// tear describes how the transaction is torn, by following the link of each surviving write. It returns nil if no link leads
+// to a write that may be lost.
 func (t *transaction) tear(gaps wire.Gaps) *api.TornTransaction {
 	writes := t.surviving()
 	var lost []meta.Range
@@ -83,15 +88,15 @@ func (t *transaction) tear(gaps wire.Gaps) *api.TornTransaction {
 	return torn
 }
 
-// lostAfter gives the keys that one write links to, and whose writes may be lost.
+// lostAfter gives those of the keys that one write links to whose own writes may be lost.
 func (t *transaction) lostAfter(w write, surviving []write, gaps wire.Gaps) (lost []meta.Range) {
 	next := w.tie.Next
 	i, _ := slices.BinarySearchFunc(surviving, next.Start, func(w write, key string) int { return strings.Compare(w.key, key) })
 	if i < len(surviving) && surviving[i].key == w.key {
 		i++ // A link that was cut short may cover its own key.
 	}
-	met := i < len(surviving) && next.Contains(surviving[i].key)
-	if met && w.tie.Single || t.wholeWithin(w, gaps) {
+	survives := i < len(surviving) && next.Contains(surviving[i].key)
+	if survives && w.tie.Single || t.wholeWithin(w, gaps) {
 		return nil
 	}
 	for _, gap := range gaps.Lacking(next, t.commit) {
@@ -99,14 +104,15 @@ func (t *transaction) lostAfter(w write, surviving []write, gaps wire.Gaps) (los
 			lost = append(lost, keys)
 		}
 	}
-	if len(lost) == 0 && !met && !t.confirmed {
-		// Its anchor's leader may have been deposed before the decision, and the other shards told that it had aborted.
+	if len(lost) == 0 && !survives && !t.confirmed {
+		// The primary key's leader may have been deposed before its decision committed, and the other shards told to abort.
 		return []meta.Range{next}
 	}
 	return lost
 }
 
-// wholeWithin reports whether a write and those that it links to were made by one entry of the log that a gap is left with.
+// wholeWithin reports whether a write and those that it links to were made by one entry of a survivor's log. They then survive
+// together, although they lie in a gap.
 func (t *transaction) wholeWithin(w write, gaps wire.Gaps) bool {
 	gap := gaps.Holding([]byte(w.key), t.commit)
 	return t.tag == 0 && gap != nil && meta.RangeFrom(gap.Keys).Covers(w.tie.Next)
