@@ -15,7 +15,7 @@ const (
 	sample = 16
 )
 
-// evenReplicas chooses shards of the size that evens the bytes out too.
+// evenReplicas evens out the number of replicas, and chooses shards of the size that evens out the bytes too.
 func (p *pass) evenReplicas() {
 	p.level(replicasOf, countTolerance, 1, func(from, to *node) bool {
 		ideal := (from.bytes.surplus() - to.bytes.surplus()) / (from.replicas.surplus() - to.replicas.surplus())
@@ -37,7 +37,8 @@ func (p *pass) evenBytes() {
 		var back *group
 		var backSize int64
 		if !keepsReplicasEven(from, to) {
-			if back = p.choose(to, from, 0, math.MaxInt, func(*group) bool { return true }); back == nil {
+			back = p.choose(to, from, 0, math.MaxInt, func(*group) bool { return true })
+			if back == nil {
 				return false
 			}
 			backSize = back.size
@@ -51,7 +52,8 @@ func (p *pass) evenBytes() {
 		if g == nil {
 			return false
 		}
-		if p.move(g, from, to); back != nil {
+		p.move(g, from, to)
+		if back != nil {
 			p.move(back, to, from)
 		}
 		return true
@@ -66,9 +68,9 @@ func keepsReplicasEven(from, to *node) bool {
 // worthShifting reports whether an amount narrows the gap between two nodes by so much that noise will not send it back.
 func worthShifting(amount, gap float64) bool { return 1.5*amount < gap }
 
-// level has the nodes that are short take turns to get a shard from the fullest node that can give them one.
-// A call of step orders that, or reports that it cannot.
-func (p *pass) level(of func(*node) *gauge, tolerance, gap float64, step func(from, to *node) bool) {
+// level evens out one quantity. The nodes that are short take turns to get a shard from the fullest node that can give them
+// one. moveOne orders such a move, or reports that it cannot.
+func (p *pass) level(of func(*node) *usage, tolerance, gap float64, moveOne func(from, to *node) bool) {
 	if p.backlog {
 		return
 	}
@@ -79,7 +81,7 @@ func (p *pass) level(of func(*node) *gauge, tolerance, gap float64, step func(fr
 
 	supply := func(to *node) bool {
 		for i, from := range slices.Backward(sources) {
-			if uneven(*of(from), *of(to), tolerance, gap) && p.withinBudget(from.sending+p.ShardBytes) && step(from, to) {
+			if uneven(*of(from), *of(to), tolerance, gap) && p.withinBudget(from.sending+p.ShardBytes) && moveOne(from, to) {
 				place, _ := slices.BinarySearchFunc(sources[:i], from, emptiestFirst)
 				copy(sources[place+1:], sources[place:i])
 				sources[place] = from
@@ -113,8 +115,8 @@ func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*grou
 		return nil
 	}
 	// Starting anywhere keeps neighbours, which tend to be busy together, from all going to one node.
-	start, step := p.random.IntN(len(offers)), float64(p.ShardBytes)/sizeSteps
-	var bestMisfit, bestStrangers int
+	start, unit := p.random.IntN(len(offers)), float64(p.ShardBytes)/sizeSteps
+	var bestMisfit, bestNewPeers int
 	for i := 0; i < len(offers) && limit > 0; i++ {
 		g := offers[(start+i)%len(offers)]
 		if !wanted(g) || !p.withinBudget(g.leader.sending+weight) || !p.canMove(g, from, to) ||
@@ -122,9 +124,9 @@ func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*grou
 			continue
 		}
 		limit--
-		misfit, strangers := int(math.Abs(float64(g.size)-size)/step), g.strangers(from, to)
-		if best == nil || cmp.Or(misfit-bestMisfit, strangers-bestStrangers) < 0 {
-			best, bestMisfit, bestStrangers = g, misfit, strangers
+		misfit, newPeers := int(math.Abs(float64(g.size)-size)/unit), g.newPeers(from, to)
+		if best == nil || cmp.Or(misfit-bestMisfit, newPeers-bestNewPeers) < 0 {
+			best, bestMisfit, bestNewPeers = g, misfit, newPeers
 		}
 	}
 	return best

@@ -28,21 +28,22 @@ func (n Node) fits(bytes int64, reserve float64) bool {
 // hasRoom also counts what is on its way.
 func (n *node) hasRoom(bytes int64, reserve float64) bool { return n.fits(n.arriving+bytes, reserve) }
 
-// shift is a replica that lately came to a node, or left it if bytes is negative.
-type shift struct {
+// recentMove is a replica that lately came to a node, or left it if bytes is negative.
+type recentMove struct {
 	node  meta.NodeID
 	bytes int64
 	at    meta.Revision
 }
 
 // shifts holds the moves that ended in the last diskLag.
-type shifts []shift
+type recentMoves []recentMove
 
-func (s *shifts) note(was, is Shard) {
+// note adds the replicas by which two reports of a shard differ.
+func (s *recentMoves) note(was, is Shard) {
 	onlyIn := func(these, those []meta.ReplicaID, bytes int64) {
 		for _, id := range these {
 			if !slices.Contains(those, id) {
-				*s = append(*s, shift{id.Node(), bytes, nextPass})
+				*s = append(*s, recentMove{id.Node(), bytes, nextPass})
 			}
 		}
 	}
@@ -51,8 +52,8 @@ func (s *shifts) note(was, is Shard) {
 	onlyIn(was.Voters, is.Voters, -bytes)
 }
 
-// allowFor adds to the tally the shifts that Free may not show yet, and returns those.
-func (p *pass) allowFor(all shifts) (recent shifts) {
+// addRecentMoves adds to the tally the moves that Node.Free may not show yet, and returns those moves.
+func (p *pass) addRecentMoves(all recentMoves) (recent recentMoves) {
 	recent = all[:0]
 	for _, s := range all {
 		s.at = min(s.at, p.now)

@@ -1,7 +1,8 @@
 // Package placement decides where replicas go and who leads them, and when shards split and merge.
-// It is pure: time is an input, and the same calls always give the same results.
+// It is pure: time is an input, and the same calls always give the same results. The package is part of the server, and
+// carries no promise of compatibility.
 //
-//	leaders' reports ──► Planner.Learn ──► directory ─┐
+//	leaders' reports ──► Planner.Learn ──► shard map ─┐
 //	                                                  ├─► Planner.Plan ──► orders, for the shards' leaders
 //	          nodes, settings and the time (Cluster) ─┘
 //

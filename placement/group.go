@@ -10,13 +10,13 @@ import (
 const (
 	// orderTimeout is when an order with no effect counts as lost. Repeating one does no harm.
 	orderTimeout = 5 * time.Second
-	// settleTime is how long a shard's load takes to be measured, after a split or under a new leader.
-	settleTime = 5 * time.Second
+	// loadMeasuringTime is how long a shard's load takes to be measured, after a split or under a new leader.
+	loadMeasuringTime = 5 * time.Second
 )
 
 // group is a shard as one pass sees it.
 type group struct {
-	*record
+	*shardInfo
 	// voters and leader are as reported, whatever is under way.
 	voters []*node
 	leader *node
@@ -31,14 +31,14 @@ type group struct {
 	busy, paired bool
 }
 
-// enter fills a group in, and adds it to the tally.
-func (p *pass) enter(g *group, r *record) {
-	r.date(p.now)
+// addShard fills in a shard's group, and adds the shard to the tally.
+func (p *pass) addShard(g *group, r *shardInfo) {
+	r.stampEvents(p.now)
 	if r.outstanding != nil && p.reached(r.outstanding.at.Add(orderTimeout)) {
 		r.outstanding = nil
 	}
 	*g = group{
-		record: r, voters: make([]*node, len(r.Voters)), leader: p.node(r.Leader), size: r.Bytes, load: r.Load,
+		shardInfo: r, voters: make([]*node, len(r.Voters)), leader: p.node(r.Leader), size: r.Bytes, load: r.Load,
 		healthy: len(r.Lagging) == 0, busy: r.Changing() || r.outstanding != nil,
 	}
 	if r.Counting {
@@ -61,12 +61,14 @@ func (p *pass) enter(g *group, r *record) {
 		n.hold(g, +1)
 		n.meet(g.voters)
 		if r.ID != meta.SystemShard {
-			n.groups, n.uncounted = append(n.groups, g), n.uncounted || r.Counting && g.reachable
+			n.groups = append(n.groups, g)
+			n.uncounted = n.uncounted || r.Counting && g.reachable
 		}
 	}
 	p.expectUnderWay(g)
 }
 
+// expectUnderWay has the tally show the outcome of the move or order that a shard is in the middle of.
 func (p *pass) expectUnderWay(g *group) {
 	switch {
 	case len(g.Learners) > 0:
@@ -94,20 +96,22 @@ func (g *group) count(wanted func(*node) bool) (count int) {
 
 func (g *group) on(n *node) bool { return slices.Contains(g.voters, n) }
 
-// strangers counts the pairs of nodes that a move would have begin to exchange heartbeats.
-func (g *group) strangers(from, to *node) int {
+// newPeers counts the pairs of nodes that would begin to exchange heartbeats because of a move.
+func (g *group) newPeers(from, to *node) int {
 	return g.count(func(n *node) bool { return n != from && n.index >= 0 && !to.peers[n.index] })
 }
 
 // settled reports whether the shard has been as it is for long enough to trust its load.
-func (p *pass) settled(g *group) bool { return p.reached(g.changed.Add(settleTime)) }
+func (p *pass) settled(g *group) bool { return p.reached(g.changed.Add(loadMeasuringTime)) }
 
-// rested reports whether any pause after a refusal is over.
-func (p *pass) rested(g *group) bool { return g.refused == nil || p.reached(g.refused.at.Add(g.pause)) }
+// backoffOver reports whether the wait after a refused order, if any, is over.
+func (p *pass) backoffOver(g *group) bool {
+	return g.refused == nil || p.reached(g.refused.at.Add(g.backoff))
+}
 
 // steady reports whether the shard is fit for optional work.
 func (p *pass) steady(g *group) bool {
-	return !g.busy && g.reachable && g.healthy && !g.Counting && p.rested(g)
+	return !g.busy && g.reachable && g.healthy && !g.Counting && p.backoffOver(g)
 }
 
 // free reports whether a shard may be moved or transferred for balance, holds aside.

@@ -36,7 +36,7 @@ func (p *pass) evenLeaders() {
 		}
 	}
 	// Chains are the last resort, for when all else has come to rest.
-	if slices.ContainsFunc(nodes, func(n *node) bool { return n.errands > 0 || n.sending > 0 }) {
+	if slices.ContainsFunc(nodes, func(n *node) bool { return n.quickOrders > 0 || n.sending > 0 }) {
 		return
 	}
 	for range maxChains {
@@ -46,19 +46,20 @@ func (p *pass) evenLeaders() {
 	}
 }
 
+// shedLeaders transfers a node's leaderships to followers that lead too few shards.
 func (p *pass) shedLeaders(n *node) {
 	for _, g := range n.groups {
-		if g.leader != n || !g.healthy || !p.canRunErrand(n) {
+		if g.leader != n || !g.healthy || !p.canOrderQuick(n) {
 			continue
 		}
-		var heir *node
+		var transferee *node
 		for _, to := range g.voters {
-			if leadsTooMany(n, to) && p.keepsLoadEven(g, to) && (heir == nil || to.leaders.amount < heir.leaders.amount) {
-				heir = to
+			if leadsTooMany(n, to) && p.keepsLoadEven(g, to) && (transferee == nil || to.leaders.amount < transferee.leaders.amount) {
+				transferee = to
 			}
 		}
-		if heir != nil && p.transferable(g) {
-			p.transfer(g, heir)
+		if transferee != nil && p.transferable(g) {
+			p.transfer(g, transferee)
 		}
 	}
 }
@@ -94,7 +95,8 @@ func (p *pass) findChain(from *node, reachedBy map[*node]*group) *node {
 				if _, seen := reachedBy[to]; seen || !p.keepsLoadEven(g, to) || !p.transferable(g) {
 					continue
 				}
-				if reachedBy[to] = g; leadsTooMany(from, to) {
+				reachedBy[to] = g
+				if leadsTooMany(from, to) {
 					return to
 				}
 				queue = append(queue, to)

@@ -45,7 +45,8 @@ func heatOf(load int) heat {
 func (t *tally) meanLoad() float64 {
 	total, active := 0, 0
 	for _, n := range t.nodes {
-		if total += n.load; n.active() {
+		total += n.load
+		if n.active() {
 			active++
 		}
 	}
@@ -84,7 +85,7 @@ func (p *pass) evenLoad(before map[meta.NodeID]overload) map[meta.NodeID]overloa
 			continue
 		}
 		p.relieveByTransfers(n, led)
-		if !excused && !p.backlog && n.errands == 0 && n.sending == 0 && p.reached(o.unexcused.Add(overloadTime)) {
+		if !excused && !p.backlog && n.quickOrders == 0 && n.sending == 0 && p.reached(o.unexcused.Add(overloadTime)) {
 			p.relieveByMove(n, led)
 		}
 	}
@@ -109,7 +110,7 @@ func (p *pass) relieves(g *group, load int) bool {
 
 func (p *pass) relieveByTransfers(n *node, led []*group) {
 	for _, g := range led {
-		if to := g.coolestFollower(); to != nil && p.overloaded(n) && p.canRunErrand(n) && p.relieves(g, to.load) {
+		if to := g.coolestFollower(); to != nil && p.overloaded(n) && p.canOrderQuick(n) && p.relieves(g, to.load) {
 			p.transfer(g, to)
 			p.noteRelief(g, n)
 		}

@@ -34,6 +34,7 @@ func (p *pass) mergeSmall() {
 	}
 }
 
+// mergeable reports whether two neighbours are small, idle and healthy enough to merge.
 func (p *pass) mergeable(left, right *group) bool {
 	fit := func(g *group) bool {
 		return heatOf(g.load) == idle && !g.Counting && g.reachable && g.healthy && p.released(g, g.leader)
@@ -42,6 +43,7 @@ func (p *pass) mergeable(left, right *group) bool {
 		len(left.voters) == len(right.voters) && fit(left) && fit(right)
 }
 
+// pair reserves two neighbours for a merge, and orders the merge or the next move that aligns them.
 func (p *pass) pair(left, right *group) {
 	aligned := left.SameNodes(right.Descriptor)
 	mover, from, to := p.alignment(left, right)
@@ -56,7 +58,7 @@ func (p *pass) pair(left, right *group) {
 	switch {
 	case !p.steady(left) || !p.steady(right):
 	case left.partner != right.ID && (!quiet(left) || !quiet(right)):
-	case aligned && p.canRunErrand(left.leader):
+	case aligned && p.canOrderQuick(left.leader):
 		left.partner = 0
 		p.order(left, Order{Kind: Merge, RightGeneration: right.Generation})
 	case !aligned && !p.backlog && p.canSend(mover, from) && p.canReceive(mover, to):
@@ -70,10 +72,10 @@ func (p *pass) alignment(a, b *group) (mover *group, from, to *node) {
 	if a.Bytes < b.Bytes {
 		a, b = b, a
 	}
-	if from, to = b.towards(a); to != nil {
+	if from, to := b.towards(a); to != nil {
 		return b, from, to
 	}
-	if from, to = a.towards(b); to != nil {
+	if from, to := a.towards(b); to != nil {
 		return a, from, to
 	}
 	return nil, nil, nil
@@ -86,7 +88,8 @@ func (g *group) towards(other *group) (from, to *node) {
 			if other.on(source) || g.on(target) || !target.hasRoom(g.size, balanceReserve) || !g.staysSpread(source, target.zone) {
 				continue
 			}
-			if from, to = source, target; from.zone == to.zone {
+			from, to = source, target
+			if from.zone == to.zone {
 				return from, to
 			}
 		}

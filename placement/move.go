@@ -10,7 +10,8 @@ import (
 // With no source it only adds a replica, and with no target it only removes one.
 func Begin(d meta.Descriptor, from meta.ReplicaID, to meta.NodeID) meta.Descriptor {
 	d.Generation++
-	if d.Leaving = from; to == 0 {
+	d.Leaving = from
+	if to == 0 {
 		return swap(d)
 	}
 	d.Learners = []meta.ReplicaID{meta.NewReplicaID(d.Generation, to)}
@@ -43,9 +44,9 @@ func Next(d meta.Descriptor, view View) Step {
 	switch {
 	case len(d.Outgoing) > 0 && view.Leader == d.Leaving:
 		// The newcomer, which is last, is the first choice: the leadership then moves with the replica.
-		for _, heir := range slices.Backward(d.Voters) {
-			if view.CaughtUp(heir) {
-				return Step{TransferTo: heir}
+		for _, transferee := range slices.Backward(d.Voters) {
+			if view.CaughtUp(transferee) {
+				return Step{TransferTo: transferee}
 			}
 		}
 		return Step{}

@@ -5,10 +5,10 @@ const (
 	// target. That keeps its disk and network busy, and leaves most of both to callers.
 	fullMoves = 2
 	tinyMoves = 32
-	// An errand is a transfer, a split or a merge. Each pauses a shard's callers and may cost a sync, so a node has
-	// only so many outstanding, and a pass gives only so many.
-	nodeErrands = 128
-	passErrands = 4096
+	// A quick order is one that moves no data: a transfer, a split or a merge. Each pauses a shard's callers and may cost a
+	// sync, so a node has only so many outstanding, and a pass gives only so many.
+	maxQuickOrdersPerNode = 128
+	maxQuickOrdersPerPass = 4096
 )
 
 // weight is how much of a node's budget a move takes. The budget is tinyMoves * ShardBytes.
@@ -29,8 +29,8 @@ func (p *pass) canReceive(g *group, to *node) bool {
 	return to.Reported && p.withinBudget(to.receiving+p.weight(g.size))
 }
 
-func (p *pass) canRunErrand(leader *node) bool {
-	return leader.errands < nodeErrands && p.errands < passErrands
+func (p *pass) canOrderQuick(leader *node) bool {
+	return leader.quickOrders < maxQuickOrdersPerNode && p.quickOrders < maxQuickOrdersPerPass
 }
 
 // move orders a replica replaced, or only added (from is nil) or only removed (to is nil).
@@ -40,12 +40,14 @@ func (p *pass) move(g *group, from, to *node) {
 
 func (p *pass) transfer(g *group, to *node) { p.order(g, Order{Kind: Transfer, To: to.ID}) }
 
+// order adds an order to the plan, and its outcome to the tally.
 func (p *pass) order(g *group, o Order) {
 	o.Shard, o.Generation, o.Leader = g.ID, g.Generation, g.Leader
-	g.outstanding, g.busy = &attempt{o, p.now}, true
+	g.outstanding = &datedOrder{o, p.now}
+	g.busy = true
 	p.plan.Orders = append(p.plan.Orders, o)
 	if o.Kind != Move {
-		p.errands++
+		p.quickOrders++
 	}
 	p.wakeIn(orderTimeout)
 	p.expect(g, o)
@@ -57,7 +59,7 @@ func (p *pass) expect(g *group, o Order) {
 		p.expectMove(g, p.node(o.From), p.node(o.To))
 		return
 	}
-	g.leader.errands++
+	g.leader.quickOrders++
 	if o.Kind == Transfer {
 		g.leader.lead(g, -1)
 		p.node(o.To).lead(g, +1)

@@ -23,9 +23,9 @@ type pass struct {
 	// backlog says that a move for safety waits for its turn, so that no move for mere balance may start.
 	backlog bool
 	// searches counts the searches for a target that found only busy ones.
-	searches int
-	errands  int
-	plan     Plan
+	searches    int
+	quickOrders int
+	plan        Plan
 }
 
 func newPass(cluster Cluster, random *rand.Rand) *pass {
@@ -38,25 +38,26 @@ func newPass(cluster Cluster, random *rand.Rand) *pass {
 	return p
 }
 
-func (p *pass) survey(d *directory) {
-	if r := d.byID[meta.SystemShard]; r != nil {
+// addShards makes a group of each reported shard. system is nil until the system shard is reported.
+func (p *pass) addShards(system *shardInfo, users *meta.RangeMap[*shardInfo]) {
+	if system != nil {
 		p.system = new(group)
-		p.enter(p.system, r)
+		p.addShard(p.system, system)
 	}
-	groups := make([]group, d.byStart.Len())
+	groups := make([]group, users.Len())
 	p.groups = make([]*group, 0, len(groups))
-	absorbing := false
-	d.byStart.Scan(func(_ string, r *record) bool {
+	absorbing := false // whether the shard before this one is merging with it
+	for r := range users.All() {
 		g := &groups[len(p.groups)]
-		p.enter(g, r)
+		p.addShard(g, r)
 		p.groups = append(p.groups, g)
 		if absorbing {
-			g.busy, g.paired = true, true
+			g.busy = true
+			g.paired = true
 		}
 		absorbing = r.Absorbing != nil || r.outstanding != nil && r.outstanding.Kind == Merge
 		g.paired = g.paired || absorbing || r.Frozen != nil
-		return true
-	})
+	}
 	p.usualLoad = max(p.meanLoad(), lightLoad)
 }
 
@@ -68,8 +69,9 @@ func (p *pass) all(yield func(*group) bool) {
 	slices.Values(p.groups)(yield)
 }
 
-// informed reports whether the tally can be trusted for comparing nodes.
-func (p *pass) informed() bool {
+// allNodesReported reports whether every live node has reported, without which the tally cannot be trusted for comparing
+// nodes.
+func (p *pass) allNodesReported() bool {
 	return !slices.ContainsFunc(p.nodes, func(n *node) bool { return n.DownFor == 0 && !n.Reported })
 }
 

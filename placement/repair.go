@@ -9,7 +9,7 @@ import (
 // The system shard comes first, since repair itself depends on it, and then those closest to losing their majority.
 func (p *pass) repair() {
 	if p.system != nil && p.damaged(p.system) {
-		p.mend(p.system)
+		p.repairShard(p.system)
 	}
 	var byMargin [][]*group
 	for _, g := range p.groups {
@@ -22,12 +22,13 @@ func (p *pass) repair() {
 		}
 	}
 	for _, g := range slices.Concat(byMargin...) {
-		p.mend(g)
+		p.repairShard(g)
 	}
 }
 
 func isGone(n *node) bool { return n.gone }
 
+// damaged reports whether a shard needs repair, and can be given an order now.
 func (p *pass) damaged(g *group) bool {
 	return !g.busy && g.reachable && (len(g.voters) != p.Replicas || !g.healthy && g.count(isGone) > 0)
 }
@@ -37,13 +38,14 @@ func (g *group) margin() int {
 	return max(g.count((*node).live)-len(g.Lagging)-(len(g.voters)/2+1), 0)
 }
 
-func (p *pass) mend(g *group) {
+// repairShard orders the next move that replaces, adds or removes one of a damaged shard's replicas.
+func (p *pass) repairShard(g *group) {
 	from, excess := g.firstToGo(), len(g.voters) > p.Replicas
 	if from == nil && excess {
 		from = g.mostDispensable(func(*node) bool { return true })
 	}
 	// The refusal of some other order is no reason to put a repair off.
-	if r := g.refused; r != nil && r.Kind == Move && r.From == from.id() && !p.rested(g) {
+	if r := g.refused; r != nil && r.Kind == Move && r.From == from.id() && !p.backoffOver(g) {
 		return
 	}
 	if excess {
@@ -88,7 +90,7 @@ func (g *group) mostDispensable(allowed func(*node) bool) (most *node) {
 	return most
 }
 
-// retire is sound only if the directory has no gap.
+// retire lists the leaving nodes that no shard names any more. That is sound only if every key's shard has been reported.
 func (p *pass) retire() {
 	for _, n := range p.nodes {
 		if n.Leaving && !n.named {

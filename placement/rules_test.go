@@ -307,9 +307,9 @@ func TestMovesInFlight(t *testing.T) {
 	}
 }
 
-func TestErrandsAreLimited(t *testing.T) {
-	if orders := newScene("aaa", strings.Repeat("123 ", 1000)).firstPlan().Orders; len(orders) != nodeErrands {
-		t.Errorf("%d transfers from one node, want %d", len(orders), nodeErrands)
+func TestQuickOrdersAreLimited(t *testing.T) {
+	if orders := newScene("aaa", strings.Repeat("123 ", 1000)).firstPlan().Orders; len(orders) != maxQuickOrdersPerNode {
+		t.Errorf("%d transfers from one node, want %d", len(orders), maxQuickOrdersPerNode)
 	}
 }
 
@@ -373,7 +373,7 @@ func TestAFounderThatLedEverythingMayLeadItsShardsAgain(t *testing.T) {
 		t.Fatal("the founder keeps every shard")
 	}
 	for _, shard := range s.shards {
-		if s.planner.directory.byID[shard.ID].relieved != 0 {
+		if s.planner.byID[shard.ID].relieved != 0 {
 			t.Errorf("shard %d may never go back", shard.ID)
 		}
 	}

@@ -9,30 +9,30 @@ const (
 	rounding = 1e-6
 )
 
-// gauge is how much a node has of something, and how much would be even.
-type gauge struct{ amount, share float64 }
+// usage is how much a node has of something, and how much would be its even share.
+type usage struct{ amount, share float64 }
 
-func (g gauge) surplus() float64 { return g.amount - g.share }
+func (g usage) surplus() float64 { return g.amount - g.share }
 
 // within reports whether the node would be close enough to even after a change.
-func (g gauge) within(tolerance, change float64) bool {
+func (g usage) within(tolerance, change float64) bool {
 	return math.Abs(g.surplus()+change) <= tolerance*g.share+rounding
 }
 
 // uneven reports whether something should go from one node to the other, which must be more than a step apart.
 // One must be outside the tolerance, and the source above its share and the target about below, so that little moves twice.
-func uneven(from, to gauge, tolerance, step float64) bool {
+func uneven(from, to usage, tolerance, step float64) bool {
 	over, short := from.surplus(), -to.surplus()
 	return over+short > step+rounding &&
 		(over > 0 && !from.within(tolerance, 0) && short > rounding-step || short > 0 && !to.within(tolerance, 0) && over > rounding)
 }
 
-func replicasOf(n *node) *gauge { return &n.replicas }
-func bytesOf(n *node) *gauge    { return &n.bytes }
+func replicasOf(n *node) *usage { return &n.replicas }
+func bytesOf(n *node) *usage    { return &n.bytes }
 
-// shareOut works out what each node would hold if replicas and bytes were as even as zones and disks allow.
+// computeShares works out what each node would hold if replicas and bytes were as even as zones and disks allow.
 // A node that is away keeps its share, so that a restart moves nothing.
-func (p *pass) shareOut() {
+func (p *pass) computeShares() {
 	p.share(replicasOf)
 	p.share(bytesOf)
 }
@@ -45,7 +45,8 @@ type portion struct {
 
 func (s portion) at(level float64) float64 { return min(max(level, s.least), s.most) }
 
-func (p *pass) share(of func(*node) *gauge) {
+// share works out each node's even share of one quantity.
+func (p *pass) share(of func(*node) *usage) {
 	replicas, perZone := p.evenSpread()
 	if replicas == 0 {
 		return
@@ -65,14 +66,16 @@ func (p *pass) share(of func(*node) *gauge) {
 			if n.hasRoom(p.ShardBytes, balanceReserve) {
 				s.nodes = append(s.nodes, n)
 			} else {
-				of(n).share, fixed = of(n).amount, fixed+of(n).amount
+				of(n).share = of(n).amount
+				fixed += of(n).amount
 			}
 		}
 		each := func(copies int) float64 {
 			return max(float64(min(copies, len(z.nodes)))*oneCopy-fixed, 0) / float64(max(len(s.nodes), 1))
 		}
 		s.least, s.most = each(perZone-1), each(perZone)
-		portions, total = append(portions, s), total-fixed
+		portions = append(portions, s)
+		total -= fixed
 	}
 
 	level := fill(portions, total, oneCopy)

@@ -14,47 +14,50 @@ const (
 	overgrown = 2
 )
 
+// splitLarge splits the shards that are above the size allowed.
 func (p *pass) splitLarge() {
 	for _, g := range p.groups {
-		if g.Bytes <= p.ShardBytes || g.Indivisible || g.Counting || !p.canRunErrand(g.leader) {
+		if g.Bytes <= p.ShardBytes || g.Indivisible || g.Counting || !p.canOrderQuick(g.leader) {
 			continue
 		}
-		if p.steady(g) || g.Bytes > overgrown*p.ShardBytes && !g.busy && g.reachable && p.rested(g) {
+		if p.steady(g) || g.Bytes > overgrown*p.ShardBytes && !g.busy && g.reachable && p.backoffOver(g) {
 			p.order(g, Order{Kind: SplitBySize})
 		}
 	}
 }
 
-// tail is a split by load, whose upper part is yet to be given to another leader.
-// When keys arrive in order that part gets all the calls, so no measurement would show a gain in moving it.
-type tail struct {
+// hotTail is a split by load, whose upper part is yet to be given to another leader. When keys arrive in order that part gets
+// all the calls, so no measurement would show a gain in moving it.
+type hotTail struct {
 	keys   meta.Range
 	leader meta.NodeID
 	until  meta.Revision
 }
 
-func (p *pass) splitHot() (tails []tail) {
+// splitHot splits the shards that get too many calls to be balanced, and returns those splits.
+func (p *pass) splitHot() (hotTails []hotTail) {
 	tooMuch := hotShare * p.meanLoad()
 	for _, g := range p.groups {
-		if heatOf(g.Load) == hot && float64(g.Load) > tooMuch && g.LoadDivisible && p.canRunErrand(g.leader) &&
+		if heatOf(g.Load) == hot && float64(g.Load) > tooMuch && g.LoadDivisible && p.canOrderQuick(g.leader) &&
 			p.steady(g) && p.settled(g) && p.reached(g.heatSince.Add(burstTime)) {
 			p.order(g, Order{Kind: SplitByLoad})
-			tails = append(tails, tail{keys: g.Range, leader: g.Leader, until: p.now.Add(orderTimeout + settleTime)})
+			hotTails = append(hotTails, hotTail{keys: g.Range, leader: g.Leader, until: p.now.Add(orderTimeout + loadMeasuringTime)})
 		}
 	}
-	return tails
+	return hotTails
 }
 
-// handOver transfers the tails that have appeared, and returns those that are still with their old leader.
-func (p *pass) handOver(tails []tail) (waiting []tail) {
-	for _, t := range tails {
+// transferHotTails transfers the upper parts that have appeared, and returns the splits whose upper part is still with the old
+// leader.
+func (p *pass) transferHotTails(hotTails []hotTail) (waiting []hotTail) {
+	for _, t := range hotTails {
 		g := p.lastIn(t.keys)
 		split := g != nil && g.Range.Start > t.keys.Start
 		if p.now > t.until || split && g.Leader != t.leader {
 			continue
 		}
 		waiting = append(waiting, t)
-		if split && p.steady(g) && p.canRunErrand(g.leader) && p.reached(g.LeaderHeldUntil) {
+		if split && p.steady(g) && p.canOrderQuick(g.leader) && p.reached(g.LeaderHeldUntil) {
 			if to := g.coolestFollower(); to != nil && to.load <= g.leader.load {
 				p.transfer(g, to)
 			}

@@ -19,6 +19,7 @@ type zone struct {
 	nodes []*node
 }
 
+// node is a machine as one pass sees it.
 type node struct {
 	Node
 	index int
@@ -32,7 +33,7 @@ type node struct {
 
 	// groups is the users' shards that it held when the pass began.
 	groups                   []*group
-	replicas, bytes, leaders gauge
+	replicas, bytes, leaders usage
 	load                     int
 	// uncounted says that bytes is too low, after a split.
 	uncounted bool
@@ -41,7 +42,7 @@ type node struct {
 
 	// sending and receiving are the weight of its moves in flight, and errands the number of its other orders.
 	sending, receiving int64
-	errands            int
+	quickOrders        int
 	// arriving and departing are the bytes that Free does not show yet.
 	arriving, departing int64
 }
@@ -53,13 +54,16 @@ func newTally(cluster Cluster) tally {
 		z := zones[described.Zone]
 		if z == nil {
 			z = new(zone)
-			zones[described.Zone], t.zones = z, append(t.zones, z)
+			zones[described.Zone] = z
+			t.zones = append(t.zones, z)
 		}
 		n := &node{Node: described, index: i, zone: z, peers: make([]bool, len(cluster.Nodes))}
-		if n.gone = n.Leaving || n.DownFor > 0 && n.DownFor >= cluster.Settings.RepairAfter; !n.gone {
+		n.gone = n.Leaving || n.DownFor > 0 && n.DownFor >= cluster.Settings.RepairAfter
+		if !n.gone {
 			z.nodes = append(z.nodes, n)
 		}
-		t.nodes, t.byID[n.ID] = append(t.nodes, n), n
+		t.nodes = append(t.nodes, n)
+		t.byID[n.ID] = n
 	}
 	return t
 }
@@ -97,6 +101,7 @@ func (n *node) active() bool { return n.live() && !n.gone && !n.Draining }
 // away reports whether the node is down, or about to be, but expected back.
 func (n *node) away() bool { return !n.gone && !n.active() }
 
+// meet notes that the node shares a shard with others, and so exchanges heartbeats with them.
 func (n *node) meet(others []*node) {
 	for _, other := range others {
 		if n.index >= 0 && other.index >= 0 {

@@ -45,15 +45,14 @@ func (p *pass) leastCrowding(g *group, s search) int {
 	possible := func(n *node) bool { return n.fits(g.size, s.reserve) && (n.active() || !s.urgent) && !g.on(n) }
 	least := math.MaxInt
 	for _, z := range p.zones {
-		if crowding := g.crowding(z, s.from); crowding < least && slices.ContainsFunc(z.nodes, possible) {
-			if least = crowding; least == 0 {
-				break
-			}
+		if crowding := g.crowding(z, s.from); least > 0 && crowding < least && slices.ContainsFunc(z.nodes, possible) {
+			least = crowding
 		}
 	}
 	return least
 }
 
+// bestTarget is the best ranked node that has room, among the zones with the given crowding.
 func (p *pass) bestTarget(g *group, s search, crowding int) (best *node) {
 	var bestRank rank
 	for _, z := range p.zones {
@@ -93,10 +92,11 @@ func (p *pass) rank(g *group, s search, n *node) rank {
 		r.drawbacks |= filled
 	} else {
 		// Any node that has yet to get its share will do, so it costs nothing to prefer one that needs no new heartbeats.
-		r.drawbacks |= g.strangers(s.from, n)
+		r.drawbacks |= g.newPeers(s.from, n)
 	}
 	if !p.canReceive(g, n) {
-		if r.drawbacks |= busy; s.urgent {
+		r.drawbacks |= busy
+		if s.urgent {
 			r.drawbacks |= late
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tidwall/btree"
-
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -56,14 +54,14 @@ func (inv *Inventory) assignKeys() {
 		}
 	}
 	serves := func(r *replica) bool { return inv.electable[r.shard.ID] && newest[r.shard.ID] == r }
-	var vacant vacancies
-	vacant.Set("", meta.Range{})
+	unassigned := new(meta.RangeMap[meta.Range])
+	unassigned.Set(meta.Range{})
 	var candidates []*replica
 	for _, r := range inv.replicas {
 		switch {
 		case r.shard.ID == meta.SystemShard:
 		case serves(r) && r.shard.Frozen == nil:
-			inv.available = append(inv.available, assignment{survivor: r, keys: vacant.take(r.shard.Range)})
+			inv.available = append(inv.available, assignment{survivor: r, keys: takeFrom(unassigned, r.shard.Range)})
 		// A frozen shard may have a leader though it has been absorbed, so it has to compete for its keys.
 		case serves(r), !inv.electable[r.shard.ID], newest[r.shard.ID].shard.Removed(r.id()):
 			candidates = append(candidates, r)
@@ -81,7 +79,7 @@ func (inv *Inventory) assignKeys() {
 	})
 	hasKeys := map[meta.ShardID]bool{}
 	for _, r := range candidates {
-		id, keys := r.shard.ID, vacant.take(r.shard.Range)
+		id, keys := r.shard.ID, takeFrom(unassigned, r.shard.Range)
 		if serves(r) {
 			inv.available = append(inv.available, assignment{survivor: r, keys: keys})
 		} else {
@@ -89,38 +87,21 @@ func (inv *Inventory) assignKeys() {
 			hasKeys[id] = hasKeys[id] || len(keys) > 0
 		}
 	}
-	for _, keys := range vacant.take(meta.Range{}) {
+	for _, keys := range takeFrom(unassigned, meta.Range{}) {
 		inv.lost = append(inv.lost, assignment{keys: []meta.Range{keys}})
 	}
 }
 
-// vacancies is the key ranges that are not yet assigned, by their start. They do not overlap.
-type vacancies struct{ btree.Map[string, meta.Range] }
-
-// take removes and returns, in order, the parts of a range that are vacant.
-func (v *vacancies) take(wanted meta.Range) (taken []meta.Range) {
-	from := wanted.Start
-	v.Descend(from, func(start string, vacancy meta.Range) bool {
-		if vacancy.Contains(from) {
-			from = start
-		}
-		return false
-	})
-	var met []meta.Range
-	v.Ascend(from, func(_ string, vacancy meta.Range) bool {
-		if vacancy.Overlaps(wanted) {
-			met = append(met, vacancy)
-		}
-		return vacancy.Overlaps(wanted)
-	})
-	for _, vacancy := range met {
-		v.Delete(vacancy.Start)
-		for _, rest := range []meta.Range{vacancy.Past(wanted, true), vacancy.Past(wanted, false)} {
+// takeFrom removes the wanted keys from those that are still unassigned, and returns in order the parts that were there.
+func takeFrom(unassigned *meta.RangeMap[meta.Range], wanted meta.Range) (taken []meta.Range) {
+	for _, keys := range unassigned.Overlapping(wanted) {
+		unassigned.Delete(keys.Start)
+		for _, rest := range []meta.Range{keys.Past(wanted, true), keys.Past(wanted, false)} {
 			if !rest.Empty() {
-				v.Set(rest.Start, rest)
+				unassigned.Set(rest)
 			}
 		}
-		taken = append(taken, vacancy.Intersect(wanted))
+		taken = append(taken, keys.Intersect(wanted))
 	}
 	return taken
 }

@@ -11,7 +11,7 @@ import (
 func TestPlanChoosesTheSurvivors(t *testing.T) {
 	whole := shardOn(2, "", "", 1, 1, 2, 3)
 	wide := shardOn(2, "", "", 1, 1, 2, 3, 4, 5)
-	left, right := shardOn(2, "", "m", 2, 1, 2, 3), shardOn(3, "m", "", 2, 1, 2, 3)
+	left, right := shardOn(2, "", "m", 2, 1, 4, 5), shardOn(3, "m", "", 2, 2, 4, 5)
 	merged := shardOn(2, "", "", 3, 1, 4, 5)
 	frozen := shardOn(3, "m", "", 2, 2)
 	frozen.Frozen = &meta.MergeAttempt{}

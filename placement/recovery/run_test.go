@@ -79,6 +79,7 @@ func (c *fakeCluster) Write(key string, kind api.Write_Kind, revision meta.Revis
 func (c *fakeCluster) Resolve(outcome *api.Attempt) (*api.Result, error) {
 	c.note("resolve %s at %d", outcome.Prepared[0].Start, outcome.Commit)
 	c.traces.Locks = nil
+	c.withVersion(string(outcome.Prepared[0].Start))
 	return &api.Result{}, nil
 }
 

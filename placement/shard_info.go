@@ -12,12 +12,12 @@ const nextPass = meta.Newest
 
 // The pause after a refused order doubles from the first to the longest.
 const (
-	firstPause   = time.Second
-	longestPause = 32 * time.Second
+	firstBackoff = time.Second
+	maxBackoff   = 32 * time.Second
 )
 
-// record is a shard's newest report, and what the planner remembers of it. A split or a merge begins a new one.
-type record struct {
+// shardInfo is a shard's newest report, and what the planner remembers of the shard. A split or a merge begins a new one.
+type shardInfo struct {
 	Shard
 	// changed is when the shard last got new keys or a new leader, or came out of an aborted merge.
 	changed meta.Revision
@@ -25,41 +25,44 @@ type record struct {
 	formerLoad int
 	// heatSince is when Load last passed between idle, warm and hot.
 	heatSince meta.Revision
-	// relieved is the overloaded node that it was last taken from. A dip in that node's load does not bring it back.
+	// relieved is the overloaded node that the leadership was last taken from. A dip in that node's load does not bring it
+	// back.
 	relieved meta.NodeID
-	// partner is the right neighbour that it is being aligned with.
+	// partner is the right neighbour that the shard is being aligned with, for a merge.
 	partner meta.ShardID
 
-	outstanding *attempt
-	refused     *attempt
-	pause       time.Duration
+	// outstanding is the order that has yet to show in a report.
+	outstanding *datedOrder
+	// refused is the last order that the leader refused. Optional work then waits for backoff to pass.
+	refused *datedOrder
+	backoff time.Duration
 }
 
-// attempt is an order, and when it was given or refused.
-type attempt struct {
+// datedOrder is an order, and when it was given or refused.
+type datedOrder struct {
 	Order
 	at meta.Revision
 }
 
-func newRecord(report Shard) *record {
-	return &record{Shard: report, changed: nextPass, heatSince: nextPass}
-}
+// Bounds implements meta.Bounded.
+func (r *shardInfo) Bounds() meta.Range { return r.Range }
 
 // update takes a report of the same keys, unless it is older. Within a term the one to arrive last wins.
-func (r *record) update(report Shard) {
+func (r *shardInfo) update(report Shard) {
 	newer := cmp.Or(cmp.Compare(report.Generation, r.Generation), cmp.Compare(report.Term, r.Term))
 	if newer < 0 {
 		return
 	}
 	if newer > 0 {
-		r.refused, r.pause = nil, 0
+		r.refused, r.backoff = nil, 0
 	}
 	// Any order but a transfer may be in the log, for a new leader to finish.
 	if o := r.outstanding; o != nil && (report.Generation > o.Generation || report.Changing() || o.Kind == Transfer && newer > 0) {
 		r.outstanding = nil
 	}
 	if report.Leader != r.Leader || r.Merging() {
-		r.changed, r.formerLoad = nextPass, r.Load
+		r.changed = nextPass
+		r.formerLoad = r.Load
 	}
 	if heatOf(report.Load) != heatOf(r.Load) {
 		r.heatSince = nextPass
@@ -67,15 +70,17 @@ func (r *record) update(report Shard) {
 	r.Shard = report
 }
 
-func (r *record) refuse(order Order) {
+// refuse notes that the leader has refused the outstanding order, and lengthens the backoff.
+func (r *shardInfo) refuse(order Order) {
 	if r.outstanding != nil && r.outstanding.Order == order {
-		r.outstanding, r.refused = nil, &attempt{order, nextPass}
-		r.pause = min(max(2*r.pause, firstPause), longestPause)
+		r.outstanding = nil
+		r.refused = &datedOrder{order, nextPass}
+		r.backoff = min(max(2*r.backoff, firstBackoff), maxBackoff)
 	}
 }
 
-// date gives a time to what has happened since the last pass.
-func (r *record) date(now meta.Revision) {
+// stampEvents gives the time of this pass to what has happened since the last one.
+func (r *shardInfo) stampEvents(now meta.Revision) {
 	r.changed, r.heatSince = min(r.changed, now), min(r.heatSince, now)
 	if r.refused != nil {
 		r.refused.at = min(r.refused.at, now)

@@ -8,7 +8,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-func TestDirectory(t *testing.T) {
+func TestPlannerKeepsTheNewestReportOfEachKey(t *testing.T) {
 	report := func(id meta.ShardID, start, end string, generation meta.Generation, term uint64) Shard {
 		return Shard{Descriptor: meta.Descriptor{ID: id, Range: meta.Range{Start: start, End: end}, Generation: generation}, Term: term}
 	}
@@ -40,11 +40,11 @@ func TestDirectory(t *testing.T) {
 				p.Learn(r)
 			}
 			var got []string
-			for _, r := range p.directory.byStart.Values() {
+			for r := range p.byRange.All() {
 				got = append(got, fmt.Sprintf("%d/%d/%d", r.ID, r.Generation, r.Term))
 			}
-			if got := strings.Join(got, " "); got != c.want || p.directory.complete() != c.complete {
-				t.Errorf("got %q, complete %v; want %q, %v", got, p.directory.complete(), c.want, c.complete)
+			if got := strings.Join(got, " "); got != c.want || p.knowsEveryKey() != c.complete {
+				t.Errorf("got %q, complete %v; want %q, %v", got, p.knowsEveryKey(), c.want, c.complete)
 			}
 		})
 	}
