@@ -336,12 +336,12 @@ func TestTimes(t *testing.T) {
 	expect(orderTimeout, "2: 3>4", orderTimeout)
 
 	s.planner.Failed(last)
-	expect(0, "", firstPause)
-	expect(firstPause, "2: 3>5", orderTimeout)
+	expect(0, "", firstBackoff)
+	expect(firstBackoff, "2: 3>5", orderTimeout)
 	s.planner.Failed(last)
 	s.planner.Failed(last)
-	expect(0, "", 2*firstPause)
-	expect(2*firstPause, "2: 3>4", orderTimeout)
+	expect(0, "", 2*firstBackoff)
+	expect(2*firstBackoff, "2: 3>4", orderTimeout)
 
 	moving(2, 3, 4)(s)
 	s.learn()

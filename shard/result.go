@@ -35,7 +35,6 @@ func (r result) fillReply(reply *api.Result, kind wire.Write_Kind) {
 		reply.Progress = &api.BulkProgress{LoadedBytes: r.count}
 	case r.resumeKey != "":
 		reply.Progress = &api.BulkProgress{ResumeKey: []byte(r.resumeKey)}
-		reply.Value = reply.Progress.ResumeKey // Until recovery reads Progress.
 	default:
 		reply.Deletions = r.count
 	}

@@ -103,7 +103,7 @@ func writeToShards(c Cluster, ranges []meta.Range, kind api.Write_Kind, revision
 			if result.Outcome != api.Outcome_OK {
 				return errHistoryGone
 			}
-			from = string(result.Value)
+			from = string(result.Progress.GetResumeKey())
 		}
 	}
 	return nil

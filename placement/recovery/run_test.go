@@ -112,7 +112,8 @@ func (c *fakeCluster) withVersion(key string) *fakeCluster {
 }
 
 func (c *fakeCluster) withLock(key string) *fakeCluster {
-	c.traces.Locks = append(c.traces.Locks, &wire.Lock{Attempt: attempt(0), Revision: commitRevision - 5, Part: partOn(key)})
+	part := &wire.Transaction{Then: []*wire.Write{{Key: []byte(key)}}, ThenLinks: partOn(key).ThenLinks}
+	c.traces.Locks = append(c.traces.Locks, &wire.Lock{Attempt: attempt(0), Revision: commitRevision - 5, Part: part})
 	return c
 }
 

@@ -1,4 +1,3 @@
-// Package adminapi carries out what package salvage decides, from whichever node an operator asks.
 package adminapi
 
 import (
@@ -21,15 +20,15 @@ import (
 )
 
 const (
-	// silence is how long a node may take over a page.
-	silence = 5 * time.Second
-	// maxMisses is how many times a look may fail to reach a node that is alive, which may only just have started.
+	// inventoryTimeout is how long a node may take over one page of its holdings.
+	inventoryTimeout = 5 * time.Second
+	// maxMisses is how many inventories may fail to reach a node that is alive, which may only just have started.
 	maxMisses = 2
-	// lookPause separates two looks.
-	lookPause = 100 * time.Millisecond
+	// inventoryPause separates two inventories.
+	inventoryPause = 100 * time.Millisecond
 )
 
-// Recovery runs on one member.
+// Recovery is the member that runs an unsafe recovery: it does the I/O for what package recovery decides.
 type Recovery struct {
 	Book *peer.AddressBook
 	Pool *peer.Pool
@@ -41,11 +40,12 @@ func (r *Recovery) peer(id meta.NodeID) wire.PeerClient {
 	return r.Pool.Peer(peer.Target{Address: r.Book.View().Address(id), Node: id, Purpose: peer.Bulk})
 }
 
-// look asks every member, including any that only the others know of.
-func (r *Recovery) look(ctx context.Context) (*recovery.Look, error) {
-	for misses := 0; flow.Sleep(ctx, lookPause); {
+// takeInventory asks every member what it holds. It asks again if the answers show a newer cluster record, which may list more
+// members.
+func (r *Recovery) takeInventory(ctx context.Context) (*recovery.Inventory, error) {
+	for misses := 0; flow.Sleep(ctx, inventoryPause); {
 		view := r.Book.View()
-		live := r.gather(ctx, view)
+		live := r.askMembers(ctx, view)
 		if ctx.Err() != nil {
 			break
 		}
@@ -53,14 +53,16 @@ func (r *Recovery) look(ctx context.Context) (*recovery.Look, error) {
 			return nil, errors.New("the node that was asked cannot reach its own port")
 		}
 		if err := r.checkRestAreDown(ctx, view, live); err != nil {
-			if misses++; misses == maxMisses {
+			misses++
+			if misses == maxMisses {
 				return nil, err
 			}
 			continue
 		}
-		look := recovery.NewLook(live)
-		if r.Book.SetRecord(look.Record()); look.Record().Revision <= view.Record.Revision {
-			return look, nil
+		inventory := recovery.NewInventory(live)
+		r.Book.SetRecord(inventory.Record())
+		if inventory.Record().Revision <= view.Record.Revision {
+			return inventory, nil
 		}
 	}
 	return nil, ctx.Err()
@@ -85,13 +87,14 @@ func (r *Recovery) checkRestAreDown(ctx context.Context, view *peer.View, live [
 	return err
 }
 
-func (r *Recovery) gather(ctx context.Context, view *peer.View) (live []recovery.Node) {
+// askMembers returns the holdings of the members that answer, in order of id.
+func (r *Recovery) askMembers(ctx context.Context, view *peer.View) (live []recovery.Node) {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	for _, member := range view.Members {
 		if id := meta.NodeID(member.Id); member.State != wire.Member_RETIRED {
 			asking.Go(func() {
-				if holdings, err := inventory(ctx, r.peer(id)); err == nil {
+				if holdings, err := receiveHoldings(ctx, r.peer(id)); err == nil {
 					mu.Lock()
 					defer mu.Unlock()
 					live = append(live, recovery.Node{ID: id, Holdings: holdings})
@@ -104,12 +107,12 @@ func (r *Recovery) gather(ctx context.Context, view *peer.View) (live []recovery
 	return live
 }
 
-// inventory joins a node's pages, of which only the first has more than replicas and tombstones.
-func inventory(ctx context.Context, client wire.PeerClient) (whole *wire.Holdings, err error) {
+// receiveHoldings joins a node's pages, of which only the first has more than replicas and tombstones.
+func receiveHoldings(ctx context.Context, client wire.PeerClient) (whole *wire.Holdings, err error) {
 	open := func(ctx context.Context) (wire.Peer_InventoryClient, error) {
 		return client.Inventory(ctx, &wire.Nothing{})
 	}
-	err = peer.Receive(ctx, silence, silence, open, func(page *wire.Holdings) {
+	err = peer.Receive(ctx, inventoryTimeout, inventoryTimeout, open, func(page *wire.Holdings) {
 		if whole == nil {
 			whole = page
 		} else {

@@ -16,25 +16,25 @@ import (
 	"github.com/shardd/shardd/router"
 )
 
-// traceSilence is how long a node may take over a stretch of its versions, behind its other jobs.
-const traceSilence = time.Minute
+// traceTimeout is how long a node may take over a stretch of its versions, behind its other jobs.
+const traceTimeout = time.Minute
 
 // Run prepares one try at a recovery, which ends when ctx does.
 func (r *Recovery) Run(ctx context.Context) *recovery.Run {
 	return &recovery.Run{Cluster: cluster{Recovery: r, ctx: ctx}}
 }
 
-// cluster implements salvage.Cluster, which knows nothing of contexts.
+// cluster implements recovery.Cluster, which knows nothing of contexts.
 type cluster struct {
 	*Recovery
 	ctx context.Context
 }
 
-func (c cluster) Look() (*recovery.Look, error) { return c.look(c.ctx) }
+func (c cluster) Inventory() (*recovery.Inventory, error) { return c.takeInventory(c.ctx) }
 
 func (c cluster) Trace(node meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error {
 	open := func(ctx context.Context) (wire.Peer_TraceClient, error) { return c.peer(node).Trace(ctx, request) }
-	return peer.Receive(c.ctx, traceSilence, traceSilence, open, take)
+	return peer.Receive(c.ctx, traceTimeout, traceTimeout, open, take)
 }
 
 func (c cluster) Order(node meta.NodeID, orders []*wire.RecoveryOrder) error {

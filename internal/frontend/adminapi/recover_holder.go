@@ -22,7 +22,7 @@ var errNoMember = status.Error(codes.FailedPrecondition, "only a member can take
 // Holder is a node's side of a recovery that any node runs.
 type Holder struct{ Inbox *loop.Inbox }
 
-// Inventory implements that call of wire.PeerServer.
+// Inventory implements that call of wire.PeerServer. It sends the node's state, and then its tombstones and replicas in pages.
 func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) error {
 	ctx := stream.Context()
 	if peer.IntendedNode(ctx) == 0 {
@@ -53,9 +53,9 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 }
 
 // Rescue implements that call of wire.PeerServer.
-func (h Holder) Rescue(ctx context.Context, rescues *wire.RecoveryOrders) (*wire.Nothing, error) {
+func (h Holder) Rescue(ctx context.Context, request *wire.RecoveryOrders) (*wire.Nothing, error) {
 	if peer.IntendedNode(ctx) == 0 {
 		return nil, errNoMember
 	}
-	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Recovery().Recover(rescues.Orders) })
+	return &wire.Nothing{}, loop.Do(ctx, h.Inbox, func(n *node.Node) { n.Recovery().Recover(request.Orders) })
 }

@@ -40,7 +40,7 @@ func (h Holder) Trace(request *wire.TraceRequest, stream wire.Peer_TraceServer) 
 	return tracing.Wait()
 }
 
-func (h Holder) traceReplica(ctx context.Context, sieve *wire.Sieve, source *wire.Source, send func(*wire.Traces) error) error {
+func (h Holder) traceReplica(ctx context.Context, filter *wire.Sieve, source *wire.Source, send func(*wire.Traces) error) error {
 	type stretch struct {
 		found *wire.Traces
 		next  []byte
@@ -48,7 +48,7 @@ func (h Holder) traceReplica(ctx context.Context, sieve *wire.Sieve, source *wir
 	for from := []byte(nil); ; {
 		traced := make(chan stretch, 1)
 		err := loop.Start(ctx, h.Inbox, func(n *node.Node) {
-			n.Recovery().Trace(sieve, source, from, func(found *wire.Traces, next []byte) { traced <- stretch{found, next} })
+			n.Recovery().Trace(filter, source, from, func(found *wire.Traces, next []byte) { traced <- stretch{found, next} })
 		})
 		if err != nil {
 			return err

@@ -30,7 +30,7 @@ func (s *script) newRecoveryHost() *recoveryHost {
 }
 
 // look waits until every node that is left runs.
-func (s *script) look() *recovery.Look {
+func (s *script) look() *recovery.Inventory {
 	s.advance(100 * ms)
 	s.until("the survivors are up", func() bool {
 		return len(s.cluster.where(func(m *machine) bool { return !m.gone && m.process == nil })) == 0
@@ -41,10 +41,10 @@ func (s *script) look() *recovery.Look {
 		holdings.Replicas = m.process.node.Recovery().Holdings(0, math.MaxInt)
 		nodes = append(nodes, recovery.Node{ID: m.id, Holdings: holdings})
 	}
-	return recovery.NewLook(nodes)
+	return recovery.NewInventory(nodes)
 }
 
-func (r *recoveryHost) Look() (*recovery.Look, error) {
+func (r *recoveryHost) Inventory() (*recovery.Inventory, error) {
 	look := r.look()
 	r.expect(r.now < r.deadline, "an end to the recovery, not %v", look.Next())
 	return look, nil
