@@ -120,14 +120,19 @@ type ReplicaView struct {
 	// Descriptor is zero in a replica that has no data yet.
 	Descriptor meta.Descriptor
 	Raft       raft.Status
-	Quiesced   bool
+	// AppliedTerm is the term of the last entry applied.
+	AppliedTerm raft.Term
+	Quiesced    bool
 }
 
 // Replicas yields the node's replicas in order of shard id.
 func (n *Node) Replicas() iter.Seq[ReplicaView] {
 	return func(yield func(ReplicaView) bool) {
 		n.index.all(func(r *replica) bool {
-			view := ReplicaView{Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(), Quiesced: r.raft.Quiet()}
+			view := ReplicaView{
+				Address: r.Address, Descriptor: r.state.Descriptor, Raft: r.raft.Status(),
+				AppliedTerm: r.state.Applied.Term, Quiesced: r.raft.Quiet(),
+			}
 			return yield(view)
 		})
 	}

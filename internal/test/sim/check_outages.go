@@ -66,8 +66,9 @@ func (c *cluster) servingRanges(applied map[meta.NodeID]map[meta.ShardID]raft.In
 			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard || view.Descriptor.Frozen != nil {
 				continue
 			}
+			// A replica that is new since the last look, as after a restart, has committed if it has applied an entry of its own term.
 			earlier, known := before[view.Address.Shard]
-			served := known && view.Raft.Applied != earlier
+			served := known && view.Raft.Applied != earlier || !known && view.AppliedTerm == view.Raft.Term
 			if served || view.Raft.Applied == view.Raft.Last.Index && !m.process.paused && c.reachesMajority(m, view) {
 				serving = append(serving, view.Descriptor.Range)
 			}

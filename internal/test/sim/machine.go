@@ -196,8 +196,8 @@ func (m *machine) pause(length time.Duration) {
 func (m *machine) repair() {
 	m.stalledUntil = 0
 	m.failing = false
-	if m.now < m.filledUntil {
-		m.fill(0)
+	if m.everFilled {
+		m.fill(0) // Even if the space has come back already, the node may not have read its disk since.
 	}
 	if m.process != nil {
 		m.process.resume()
