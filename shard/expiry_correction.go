@@ -85,6 +85,10 @@ func (s *State) followStep(stamp Stamp, elapsed time.Duration) {
 	c.unconfirmed = stamp.Unconfirmed
 	expected := t.Time.Add(elapsed)
 	step := stamp.Time.Sub(expected)
+	// A leader that is not sure of the time may be behind. When it catches up, the step is no part of any grace.
+	if before.unconfirmed && step > 0 && (!stamp.Unconfirmed || step > riseTolerance) {
+		t.outages = t.outages.postponed(step, stamp.Time)
+	}
 	if c.correction.id == stamp.Corrected {
 		c.correction = correction{}
 	}

@@ -54,6 +54,23 @@ func TestAFallThatIsUndoneCostsNoKeyItsTime(t *testing.T) {
 	}
 }
 
+func TestConfirmingATimeThatWasBehindUsesUpNoGrace(t *testing.T) {
+	for _, step := range []time.Duration{300 * time.Millisecond, 3 * time.Second} {
+		s := newClocked()
+		v := s.lease(5 * time.Second)
+		restart := noon.Add(time.Minute)
+		s.advanceTime(Stamp{
+			Time: restart, Uptime: 2, Provisional: true, Unconfirmed: true, Served: restart, Retention: time.Minute,
+			Outage: Outage{Ended: restart, Length: LongOutage},
+		})
+		s.pass(time.Second, step, false)
+		end := s.Timeline.Time.Add(4 * time.Second)
+		if !s.Timeline.outages.spare(v, end-1) || s.Timeline.outages.spare(v, end) {
+			t.Errorf("after a step of %v the outages are %+v; want a grace until %d", step, s.Timeline.outages, end)
+		}
+	}
+}
+
 func TestALongShutdownUndoesNoMoreThanAFall(t *testing.T) {
 	s := newClocked()
 	s.pass(time.Second, -10*time.Second, false)

@@ -80,6 +80,15 @@ func (os outages) with(added Outage) outages {
 	return all
 }
 
+// postponed returns the outages as having ended later by a step of the time, but no later than now.
+func (os outages) postponed(step time.Duration, now meta.Time) outages {
+	later := slices.Clone(os)
+	for i, o := range os {
+		later[i].Ended = max(o.Ended, min(o.Ended.Add(step), now))
+	}
+	return later
+}
+
 // lastingPast leaves out the outages whose grace is over. It allows for the next leader's clock being a little behind.
 func (os outages) lastingPast(now meta.Time) outages {
 	over := func(o Outage) bool { return o.graceEnd().Add(FallTolerance) < now }

@@ -28,6 +28,8 @@ type outageTracker struct {
 	sweepLate bool
 	// last is the last outage that the leader has measured.
 	last shard.Outage
+	// lastUnconfirmed says that the last outage ended before the node was sure of the time, which may then have been behind.
+	lastUnconfirmed bool
 }
 
 // begin begins an outage, which counts from the last commit.
@@ -35,6 +37,11 @@ func (o *outageTracker) begin() { o.steady = false }
 
 // check begins an outage if the log is stuck, or if the node has been paused or its time has stepped.
 func (o *outageTracker) check(c *hlc.Clock) {
+	// Once the time is confirmed, the last outage's end is restated in that time. Otherwise a step would use up its grace.
+	if o.lastUnconfirmed && c.Confirmed() {
+		o.lastUnconfirmed = false
+		o.last.Ended = max(o.last.Ended, c.Time().Add(o.steadySince-c.Elapsed()))
+	}
 	if o.steadySince < c.DisruptedAt() || o.waiting && c.Elapsed()-o.waitingSince > c.SlowCommit() {
 		o.begin()
 	}
@@ -82,6 +89,7 @@ func (o *outageTracker) end(c *hlc.Clock, logged meta.Time) {
 		ended.Length = shard.LongOutage
 	}
 	o.record(ended, logged)
+	o.lastUnconfirmed = !c.Confirmed()
 	o.servedThrough = now
 	o.steady = true
 	o.steadySince = c.Elapsed()
