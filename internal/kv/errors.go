@@ -63,13 +63,25 @@ func Prefixed(action string, err error) error {
 	return fmt.Errorf("%s: %w", action, err)
 }
 
-// Reason returns an error's message without the words for its kind, for use within another message.
+// Reason returns an error's message without the words for its kind, for use within another message. It follows the chain
+// of wrapped errors to the one that begins with its kind, so the same words elsewhere, as in a quoted key, are kept.
 func Reason(err error) string {
 	message := err.Error()
 	for _, kind := range []error{ErrUnavailable, ErrUnknownOutcome, ErrInvalid} {
-		message = strings.Replace(message, kind.Error()+": ", "", 1)
+		if reason, found := strings.CutPrefix(message, kind.Error()+": "); found && errors.Is(err, kind) {
+			return reason
+		}
 	}
-	return message
+	inner := errors.Unwrap(err)
+	if inner == nil {
+		return message
+	}
+	// A wrapper names its key before the error that it wraps, so the last match is that error itself.
+	at := strings.LastIndex(message, inner.Error())
+	if at < 0 {
+		return message
+	}
+	return message[:at] + Reason(inner) + message[at+len(inner.Error()):]
 }
 
 // AsUnknownOutcome turns the error of one step into ErrUnknownOutcome, for an operation whose earlier steps may have changed
