@@ -46,6 +46,17 @@ func TestABadTransactionNamesThePlace(t *testing.T) {
 		"{\"then\":[\n{\"get\":a}\n]}": "then[0].get: malformed JSON on line 2: invalid character 'a'",
 		`{"then":[{"get":"a"},]}`:      "then[1]: malformed JSON",
 
+		`null`:                                   "standard input: it must be an object, not null",
+		third(`null`):                            "then[2]: it must be an object, not null",
+		third(`{"get":"a","ttl":null}`):          "then[2].ttl: it must be a string, not null",
+		third(`{"get":"a","delta":null}`):        "then[2].delta: it must be a number, not null",
+		third(`{"add":"a","delta":1e3}`):         "then[2].delta: it must be a whole number",
+		third(`{"Get":"a"}`):                     "then[2].Get: there is no such field",
+		third(`{"get":"a","get_base64":"YQ=="}`): "then[2].get_base64: ",
+		`{"if":[null]}`:                          "if[0]: it must be an object, not null",
+		`{"if":[{"is":null}]}`:                   "if[0].is: it must be a string, not null",
+		`{"if":[{"put":"a"}]}`:                   "if[0].put: there is no such field",
+
 		`{"if":[{"revision":1}]}`:                       "if[0].key: a condition needs",
 		`{"if":[{"key":"a"}]}`:                          "if[0]: a condition tests either",
 		`{"if":[{"key":"a","revision":1,"value":""}]}`:  "if[0]: a condition tests either",
