@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
 )
 
 // checksAtOnce is as many consistency checks as one node will lead at a time.
@@ -76,11 +77,11 @@ func (a *Admin) Check(ctx context.Context, found func(ShardCheck)) error {
 // checkRange checks the shards of a range one after another. It goes by keys, so that a split meanwhile leaves none out.
 func (a *Admin) checkRange(ctx context.Context, keys meta.Range, system bool, found func(ShardCheck)) error {
 	for !keys.Empty() {
-		checked, err := a.conn.Shards.Check(ctx, keys.Start, system)
-		if err != nil {
+		op := &router.CheckOp{Key: keys.Start, System: system}
+		if err := a.conn.Do(ctx, op); err != nil {
 			return fmt.Errorf("check: %w", err)
 		}
-		check := checkFrom(checked)
+		check := checkFrom(op.Result)
 		found(check)
 		keys = keys.Past(meta.Range(check.Range), false)
 	}

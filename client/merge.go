@@ -12,6 +12,7 @@ import (
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
 )
 
 const (
@@ -95,7 +96,7 @@ func (m *merger) step(ctx context.Context) (done bool, err error) {
 		flow.Sleep(ctx, mergePause)
 		return false, nil
 	case left.shard.ID == right.shard.ID || left.shard.SameNodes(right.shard):
-		err = m.admin.conn.Shards.Merge(ctx, m.key)
+		err = m.admin.conn.Do(ctx, &router.MergeOp{Key: m.key})
 		return err == nil, err
 	default:
 		return false, m.align(ctx, left, right)
@@ -152,7 +153,7 @@ func (m *merger) align(ctx context.Context, small, large shardView) error {
 			ErrUnavailable)
 	}
 	from, to := small.moveTowards(large)
-	err := m.admin.conn.Shards.Move(ctx, small.shard, from, to)
+	err := m.admin.conn.Do(ctx, &router.MoveOp{Shard: small.shard, From: from, To: to})
 	m.changed = m.changed || err == nil
 	return err
 }

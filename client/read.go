@@ -2,7 +2,9 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -92,4 +94,59 @@ func (c *Client) Scan(ctx context.Context, r Range, opts ...ReadOption) iter.Seq
 func (c *Client) Revision(ctx context.Context, r Range) (int64, error) {
 	revision, err := c.conn.Revision(ctx, meta.Range(r))
 	return int64(revision), err
+}
+
+// Range is the keys from Start up to, but without, End. An empty End is unbounded, so the zero Range holds every key;
+// only a deletion refuses it.
+type Range struct{ Start, End string }
+
+// KeyMax sorts after every key. It is a bound, and too long to be a key itself.
+var KeyMax = strings.Repeat("\xff", meta.MaxKeyBytes+1)
+
+// Key is the range that holds k alone.
+func Key(k string) Range { return Range(meta.Only(k)) }
+
+// Prefix is the range of the keys that begin with p.
+func Prefix(p string) Range { return Range(meta.Prefix(p)) }
+
+// checkBounded refuses a range without an end, for a deletion. A prefix of 0xff bytes passes, since no key above it could
+// serve as its end.
+func (r Range) checkBounded() error {
+	if r.End == "" && (r.Start == "" || r != Prefix(r.Start)) {
+		return fmt.Errorf("%w: a deletion needs a range with an end; to go through the last key, say KeyMax", ErrInvalid)
+	}
+	return nil
+}
+
+// Change is all that happened in a watched range at one revision. It is safe to resume from its Revision.
+type Change struct {
+	Revision int64
+	// Events is in key order, and holds each transaction whole. Without any, the Change only marks progress.
+	Events []Event
+}
+
+// Event is what became of one key. An expiry is a deletion.
+type Event struct {
+	KV
+	Deleted bool
+}
+
+// Watch yields every change in a range after a revision, or with 0 from now on: each once, in revision order.
+// A [Change] without events comes once the watch is established, and every five seconds while the range is quiet.
+//
+// It rides out any outage, and ends when the loop is left or with an error: [ErrUnavailable] once ctx has ended, or
+// [ErrCompacted] if it has fallen further behind than the cluster's history. A slow loop holds up nobody else.
+func (c *Client) Watch(ctx context.Context, r Range, after int64) iter.Seq2[Change, error] {
+	return func(yield func(Change, error) bool) {
+		for news, err := range c.conn.Watch(ctx, meta.Range(r), meta.Revision(after)) {
+			change := Change{Revision: int64(news.Revision)}
+			for _, e := range news.Events {
+				kv := KV{Key: e.Key, Value: e.Value, Revision: change.Revision, Expires: timeOf(int64(e.Expires))}
+				change.Events = append(change.Events, Event{KV: kv, Deleted: e.Deleted})
+			}
+			if !yield(change, err) {
+				return
+			}
+		}
+	}
 }

@@ -1,13 +1,14 @@
 // Command shardctl reads and writes a shardd cluster's keys, and looks after its shards.
 // It holds flags and output only; package client does the work.
 //
-// Each command has a file of its name, or shares one with its kin: put, get, add and renew are in keys.go. main.go lists
-// the commands. The other files are what the commands share:
+// Each command has a file of its name, or shares one with its kin: put, get, del, add and renew are in keys.go, merge is
+// with split, transfer with move, decommission with nodes, restore with backup, and the access commands are in grants.go and
+// bars.go. main.go lists the commands. The other files are what the commands share:
 //
-//   - app.go connects, and applies --timeout to short calls. stall.go applies it to long jobs, and progress.go shows those.
-//   - flags.go, operands.go, input.go and notation.go read the command line and standard input.
-//   - output.go and rows.go print results, for people or as JSON.
-//   - exit.go and message.go turn an error into an exit code and a message.
+//   - app.go connects, and applies --timeout to short calls. progress.go shows long jobs, and applies --timeout to those.
+//   - flags.go, operands.go and input.go read the command line and standard input.
+//   - output.go prints results, for people or as JSON.
+//   - exit.go turns an error into an exit code and a message.
 package main
 
 import (

@@ -14,6 +14,6 @@
 //   - backup.go: taking a backup from one snapshot, and verifying one
 //   - restore.go: the steps of a restore, and what makes it safe to repeat; restore_keys.go loads the keys, and
 //     restore_config.go the bars, grants and settings
-//   - import.go: an import; import_batches.go sorts the rows, and import_layout.go picks where to split ahead of them
+//   - import.go: an import, which sorts the rows into batches and picks where to split ahead of them
 //   - progress.go: the progress reports and the errors of all these jobs
 package backup

@@ -60,7 +60,7 @@ func errPartlyDone(err error, advice string) error {
 	return partial{kv.AsUnknownOutcome(err, advice)}
 }
 
-// partial is an kv.ErrUnknownOutcome whose message leaves those words out, since its advice says what was done.
+// partial is a kv.ErrUnknownOutcome whose message leaves those words out, since its advice says what was done.
 type partial struct{ error }
 
 func (p partial) Error() string { return kv.Reason(p.error) }

@@ -70,10 +70,10 @@ func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err e
 		}
 	}
 	defer r.tracker.step()
-	if err := r.conn.Shards.Split(ctx, pinned); err != nil {
+	if err := r.conn.Bulk.Split(ctx, pinned); err != nil {
 		return next, err
 	}
-	return next, r.conn.Shards.SplitLoosely(ctx, loose)
+	return next, r.conn.Bulk.SplitLoosely(ctx, loose)
 }
 
 // loadPart stores either those of a part's keys that expire, or those that do not.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -25,7 +26,8 @@ const (
 // ErrSuperseded ends the loads of a restore once another has begun.
 var ErrSuperseded = fmt.Errorf("%w: another restore has begun in this cluster meanwhile", ErrUnavailable)
 
-// Bulk moves rows in and out of the cluster in their packed form, for backup, restore and import.
+// Bulk moves rows in and out of the cluster in their packed form, and splits shards ahead of them, for backup, restore
+// and import.
 type Bulk struct{ calls caller }
 
 // Dump passes the rows of a range to take, a page at a time. Pages may be empty. The revision must be pinned; see Conn.Pin.
@@ -128,6 +130,22 @@ func (b Bulk) sealRange(ctx context.Context, keys meta.Range, above meta.Revisio
 		keys.Start = string(result.Progress.GetResumeKey())
 	}
 	return nil
+}
+
+// Split makes each key the start of a shard. A failure after some splits are done is ErrUnknownOutcome.
+func (b Bulk) Split(ctx context.Context, keys []string) error {
+	if err := checkKeys("split at", keys); err != nil || len(keys) == 0 {
+		return err
+	}
+	return Prefixed("split", b.calls.do(ctx, &router.SplitOp{Keys: slices.Compact(slices.Sorted(slices.Values(keys)))}))
+}
+
+// SplitLoosely is Split at keys that ascend strictly, for boundaries that the cluster may remove again.
+func (b Bulk) SplitLoosely(ctx context.Context, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return b.calls.do(ctx, &router.SplitOp{Keys: keys, Loose: true})
 }
 
 // fanOut runs writes side by side. A write that fails does not cancel the others, which would leave their outcomes unknown.

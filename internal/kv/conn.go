@@ -12,6 +12,7 @@ import (
 	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
 )
 
 // Stream is the caller's end of a Batch.Exchange stream. Frames are never changed once they are sent.
@@ -34,9 +35,8 @@ type Home struct {
 
 // Conn is a connection to a whole cluster. Its own methods read and write keys, and its exported fields do the rest.
 type Conn struct {
-	Admin  *Admin
-	Shards Shards
-	Bulk   Bulk
+	Admin *Admin
+	Bulk  Bulk
 
 	life     *lifetime
 	dialer   *dialer
@@ -98,7 +98,7 @@ func newConn(endpoints []string, home Home) *Conn {
 	driver.startSender = senders.start
 	calls := caller{driver: driver, discovery: discovery}
 	return &Conn{
-		Admin: &Admin{life: life, dialer: dialer, discovery: discovery}, Shards: Shards{calls}, Bulk: Bulk{calls},
+		Admin: &Admin{life: life, dialer: dialer, discovery: discovery}, Bulk: Bulk{calls},
 		life: life, dialer: dialer, driver: driver, calls: calls, observer: &observer{calls: calls},
 	}
 }
@@ -111,6 +111,10 @@ func (c *Conn) Close() error {
 	c.dialer.names.Close()
 	return nil
 }
+
+// Do runs one of the router's operations that needs no checks here, such as a move or a merge. The operation then holds
+// its results.
+func (c *Conn) Do(ctx context.Context, op router.Op) error { return c.calls.do(ctx, op) }
 
 // Life returns a context that ends when the Conn is closed.
 func (c *Conn) Life() context.Context { return c.life.ctx }

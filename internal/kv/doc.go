@@ -11,32 +11,30 @@
 //
 //   - conn.go: [Conn], and how its parts are wired together
 //   - keys.go, snapshot.go, scan.go, watch.go: calls on one key, reads of a snapshot, scans and watches
-//   - txn_run.go, txn_interactive.go, txn_scan.go: the interactive transaction, [Txn], with its buffered writes in
-//     txn_buffer.go
+//   - txn_interactive.go, txn_scan.go: the interactive transaction, [Txn], with its buffered writes in txn_buffer.go
 //   - txn_conditional.go: the if-then-else transaction, like etcd's Txn
 //   - txn_commit.go: the commit, which both kinds share
-//   - shards.go, bulk.go: [Shards] splits, merges and moves shards, and [Bulk] moves rows for backup, restore and import
+//   - bulk.go: [Bulk] moves rows and splits shards, for backup, restore and import
 //   - admin_call.go, admin.go: [Admin], which calls the Admin service on any node, and the loop that retries such calls
 //   - errors.go: the errors, and the checks of arguments
 //
 // What lies beneath, from the top down:
 //
 //   - observe.go: revisions from other clients, which later writes must exceed
-//   - caller.go: makes one of the router's operations a blocking call
-//   - driver.go: the mutex and the timer around the router.Dispatcher
+//   - driver.go: the mutex and the timer around the router.Dispatcher, and the blocking calls over those
 //   - sender.go: a goroutine and a stream for each node
-//   - discovery.go, handshake.go: finding nodes that answer, and learning the cluster's id and members from them
-//   - dialer.go, dial_stream.go, dial_rounds.go: the address book and sockets, and opening direct or relayed streams
+//   - discovery.go: finding nodes that answer, and learning the cluster's id and members from them
+//   - dialer.go, dial_stream.go: the address book and sockets, and opening direct or relayed streams
 //
 // # A cross-shard commit
 //
 // The protocol is a two-phase commit like Percolator's, except that a node coordinates it, not the client.
 //
-//  1. [RunTxn] (txn_run.go) runs the caller's function. Its reads come from a router.Snapshot (router/txn_snapshot.go), which
-//     records them. Its writes wait in a writeBuffer (txn_buffer.go).
+//  1. [RunTxn] (txn_interactive.go) runs the caller's function. Its reads come from a router.Snapshot
+//     (router/txn_snapshot.go), which records them. Its writes wait in a writeBuffer (txn_buffer.go).
 //  2. When the function returns, the snapshot turns what was read into conditions. [Conn.Transact] (txn_commit.go) sends
 //     the conditions and the writes as one write to the transaction's primary key, the lowest key that it could write.
-//  3. The write passes through caller.go, driver.go and sender.go like any other. If all the keys are in one shard, that
+//  3. The write passes through driver.go and sender.go like any other. If all the keys are in one shard, that
 //     shard applies the transaction as one log entry, and that is all.
 //  4. Otherwise the leader of the primary key's shard starts a coordinator task (internal/node/txn_coordinator.go). The
 //     task comes back to this package, at [Conn.RunCoordinatorTask] on a Conn that the node keeps for the purpose, so that

@@ -48,14 +48,14 @@ func (o *observer) beforeWrite(ctx context.Context, key string, observed meta.Re
 	for _, revision := range slices.Backward(o.unconfirmed.list()) {
 		err := o.confirm(ctx, key, revision, true)
 		if err == nil {
-			o.unconfirmed.removeThrough(revision)
+			o.unconfirmed.removeIf(func(r meta.Revision) bool { return r <= revision })
 			return nil
 		}
 		if !errors.Is(err, ErrInvalid) {
 			return err
 		}
 		// Of the writes that find a revision false at the same time, only the one that removes it fails.
-		if removed := o.unconfirmed.remove(revision); removed {
+		if removed := o.unconfirmed.removeIf(func(r meta.Revision) bool { return r == revision }); removed {
 			return err
 		}
 	}
@@ -111,15 +111,7 @@ func (s *revisionSet) add(revision meta.Revision) {
 	s.nonEmpty.Store(true)
 }
 
-func (s *revisionSet) removeThrough(revision meta.Revision) {
-	s.removeIf(func(r meta.Revision) bool { return r <= revision })
-}
-
-// remove reports whether the revision was still in the set.
-func (s *revisionSet) remove(revision meta.Revision) bool {
-	return s.removeIf(func(r meta.Revision) bool { return r == revision })
-}
-
+// removeIf reports whether any of the unwanted revisions was still in the set.
 func (s *revisionSet) removeIf(unwanted func(meta.Revision) bool) (removed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
