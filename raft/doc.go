@@ -8,16 +8,19 @@
 //	                         │  └──► Committed ──► apply ──► Applied
 //	                         └── Compact, Restore
 //
-// Writing, sending and applying all overlap. A leader sends entries while it syncs them, and a message that vouches for
-// something is held back here until Synced says that it is on disk, so a host cannot get that order wrong.
+// Writing, sending and applying all overlap. A leader sends entries while it syncs them, and a vote or an acknowledgement
+// is held back here until Synced says that the state behind it is on disk, so a host cannot get that order wrong.
 //
 // Beyond the paper (Ongaro and Ousterhout, 2014; "§" in comments) it has, from Ongaro's thesis, pre-vote, check-quorum,
-// leadership transfer, learners, confirmed reads, and changes of membership, one at a time or joint, which take effect
-// when they are appended. For hosts with many groups, an idle group goes quiet and needs no ticks: see Raft.Quiet.
+// leadership transfer, learners, ReadIndex, and conf changes, one at a time or joint, which take effect
+// when they are appended. For hosts with many groups, an idle group quiesces and needs no ticks: see Raft.Quiet.
 //
 // A replica whose disk may have lost synced writes can rejoin safely: see HardState.InDoubt. One that finds a committed
 // entry contradicted stops, and does not panic: see Raft.Stop.
 //
-// There are no leases, so safety never depends on time. Snapshots and the questions that confirm a read travel by the
-// host's own means, since only it can stream the one and batch the other across groups.
+// There are no leases, so safety never depends on time. Snapshots and ReadIndex requests travel by the host's own
+// means, since only the host can stream the one and batch the other across groups.
+//
+// Start with raft.go (Step and Tick) and ready.go (the host's loop). The roles are in election.go, follower.go and leader.go,
+// replication and flow control in progress.go, and the log in log.go. Each other file holds the feature that it is named for.
 package raft

@@ -15,7 +15,7 @@ import "slices"
 // It is 0 for a replica that is not in doubt.
 type Nonce uint64
 
-// doubt is what a leader knows of a follower's. It is zero if there is none.
+// doubt is what a leader knows of a follower's doubt. It is zero if the follower is not in doubt.
 type doubt struct {
 	nonce Nonce
 	// endsAt is an entry that was appended after the leader heard the nonce.
@@ -27,16 +27,9 @@ type doubt struct {
 // InDoubt reports whether the replica has yet to regain whatever its disk may have lost.
 func (r *Raft) InDoubt() bool { return r.state.InDoubt }
 
-// DismissDoubt is for a host that has proof that the replica's group began after the loss, so that it has forgotten nothing.
-func (r *Raft) DismissDoubt() { r.endDoubt() }
-
-func (r *Raft) drawNonce() {
-	if r.state.InDoubt {
-		r.nonce = Nonce(r.cfg.Rand.Uint64() | 1)
-	}
-}
-
-func (r *Raft) endDoubt() {
+// DismissDoubt ends the replica's doubt. A host may call it only with proof that the replica's group began after the loss,
+// so that the replica has forgotten nothing.
+func (r *Raft) DismissDoubt() {
 	r.state.InDoubt = false
 	r.nonce = 0
 }
@@ -49,12 +42,12 @@ func (r *Raft) doubts(id ID) bool {
 	return r.lead.follower(id).doubt.nonce != 0
 }
 
-// noteDoubt takes the nonce in a follower's reply.
+// noteDoubt records the nonce in a follower's reply. For a new doubt it appends the empty entry that will end the doubt.
 func (r *Raft) noteDoubt(f *progress, nonce Nonce) {
 	if nonce == f.doubt.nonce {
 		return
 	}
-	if nonce != 0 || !r.recovered(f) {
+	if nonce != 0 || !f.recovered(r.log.commit) {
 		// The reply is from another run than the earlier ones, whose log may have been longer.
 		f.forgetMatch()
 	}
@@ -72,18 +65,20 @@ func (r *Raft) takeFollowersCommit(ack Message) {
 	}
 }
 
-// recovered reports whether a follower is in doubt and need no longer be. Every Append then tells it so.
-func (r *Raft) recovered(f *progress) bool {
-	return f.doubt.nonce != 0 && min(f.match, r.log.commit) >= f.doubt.endsAt
+// recovered reports whether the follower is in doubt but now holds the committed entry that ends the doubt. Every Append
+// then tells the follower so.
+func (f *progress) recovered(commit Index) bool {
+	return f.doubt.nonce != 0 && min(f.match, commit) >= f.doubt.endsAt
 }
 
-// settleDoubts ends those that can be, without waiting for a tick: reads need replicas that can vouch.
-func (r *Raft) settleDoubts() {
+// resolveDoubts ends every doubt that can end, the leader's own included. It does not wait for a tick, because only replicas
+// that are not in doubt can acknowledge a ReadIndex request.
+func (r *Raft) resolveDoubts() {
 	if r.state.InDoubt && r.log.commit >= r.lead.termStart {
-		r.endDoubt()
+		r.DismissDoubt()
 	}
 	for _, f := range r.lead.followers {
-		if r.recovered(f) && !f.doubt.told {
+		if f.recovered(r.log.commit) && !f.doubt.told {
 			f.doubt.told = true
 			r.heartbeat(f)
 		}

@@ -5,14 +5,16 @@ import "slices"
 // maxBackoff bounds how often the wait between campaigns doubles.
 const maxBackoff = 4
 
+// election is a replica's election timer and the votes of its present campaign.
 type election struct {
 	// elapsed counts ticks since the leader was heard, or with no leader since the wait of timeout ticks began.
 	elapsed, timeout int
-	// barrenTerms counts the terms since there was a leader. Waiting longer after each lets slow disks finish a vote.
-	barrenTerms int
-	granted     []ballot
-	// drafted says that this learner has refused its vote to a replica that counts on it, for having the better log.
-	drafted bool
+	// leaderlessTerms counts the terms since there was a leader. Waiting longer after each lets slow disks finish a vote.
+	leaderlessTerms int
+	granted         []ballot
+	// learnerCampaigns says that this learner may campaign, because its better log made it refuse a candidate that counts it
+	// as a voter.
+	learnerCampaigns bool
 }
 
 // ballot is a vote or a pre-vote that was granted.
@@ -21,7 +23,7 @@ type ballot struct {
 	doubt Nonce
 }
 
-// ballotOf is zero if the voter has granted none.
+// ballotOf returns the ballot that a voter has granted, or the zero ballot.
 func (e *election) ballotOf(voter ID) ballot {
 	if i := slices.IndexFunc(e.granted, func(b ballot) bool { return b.voter == voter }); i >= 0 {
 		return e.granted[i]
@@ -29,17 +31,21 @@ func (e *election) ballotOf(voter ID) ballot {
 	return ballot{}
 }
 
+// restartElectionTimer discards the ballots and restarts the timer. With no leader, it draws a new random timeout.
 func (r *Raft) restartElectionTimer() {
 	e := &r.election
-	e.elapsed, e.granted = 0, nil
+	e.elapsed = 0
+	e.granted = nil
 	if r.leader != 0 {
-		e.barrenTerms, e.drafted = 0, false
+		e.leaderlessTerms = 0
+		e.learnerCampaigns = false
 		return
 	}
-	least := r.cfg.ElectionTicks << min(max(e.barrenTerms-1, 0), maxBackoff)
+	least := r.cfg.ElectionTicks << min(max(e.leaderlessTerms-1, 0), maxBackoff)
 	e.timeout = least + r.cfg.Rand.IntN(least)
 }
 
+// tickElection is Tick for a replica that does not lead: it gives up on a silent leader, or campaigns if there is none.
 func (r *Raft) tickElection() {
 	r.election.elapsed++
 	switch {
@@ -48,12 +54,12 @@ func (r *Raft) tickElection() {
 		r.election.timeout -= r.cfg.ElectionTicks
 	case r.leader == 0 && r.election.elapsed >= r.election.timeout:
 		r.Campaign()
-		r.seekLeader()
+		r.wakeLeader()
 	}
 }
 
-// ForgetLeader makes a follower give up on its leader without waiting, so that it grants pre-votes.
-// It is for a host that knows better, and being wrong does no harm.
+// ForgetLeader makes a follower give up on its leader without waiting, so that the follower grants pre-votes. A host calls
+// it when it believes that the leader has failed. Being wrong does no harm.
 func (r *Raft) ForgetLeader() {
 	if r.role == Follower && r.leader != 0 {
 		r.becomeFollower(r.state.Term, 0)
@@ -63,7 +69,6 @@ func (r *Raft) ForgetLeader() {
 // Campaign starts an election with a pre-vote, which fails without a trace if a majority still hears a leader.
 func (r *Raft) Campaign() {
 	if r.stopped != nil {
-		r.becomeFollower(r.state.Term, 0)
 		r.announceStop()
 	}
 	if !r.mayCampaign() {
@@ -71,10 +76,10 @@ func (r *Raft) Campaign() {
 	}
 	r.becomeFollower(r.state.Term, 0)
 	r.role = PreCandidate
-	for _, id := range r.otherVoters() {
+	for _, id := range r.log.members.votersExcept(r.id) {
 		r.askPreVote(id)
 	}
-	r.count(ballot{voter: r.id, doubt: r.nonce})
+	r.countBallot(ballot{voter: r.id, doubt: r.nonce})
 }
 
 // CampaignNow starts an election with no pre-vote, which deposes any leader.
@@ -83,11 +88,12 @@ func (r *Raft) CampaignNow() {
 		return
 	}
 	r.becomeFollower(r.state.Term+1, 0)
-	r.role, r.state.Vote = Candidate, r.id
+	r.role = Candidate
+	r.state.Vote = r.id
 	// The requests describe a log that a crash must not shorten, and the own vote counts once it cannot be forgotten.
 	last := r.log.last()
 	r.sendSynced(Message{Kind: VoteReply, To: r.id, Echo: r.nonce})
-	for _, id := range r.otherVoters() {
+	for _, id := range r.log.members.votersExcept(r.id) {
 		r.sendSynced(Message{Kind: Vote, To: id, Index: last.Index, LogTerm: last.Term})
 	}
 }
@@ -102,16 +108,12 @@ func (r *Raft) Appoint(origin Position) bool {
 	return inTime
 }
 
-// mayCampaign includes a voter whose removal is not known to be committed: its log may be the only one that can win.
-// So may a learner's, if a rival holds a promotion that a later leader overwrote. Neither counts its own vote.
+// mayCampaign reports whether the replica may stand for election (etcd's promotable). A voter whose removal is not known to
+// be committed may, because its log may be the only one that can win. The same can be true of a learner's log, if a rival
+// holds a promotion that a later leader overwrote. Neither counts its own vote.
 func (r *Raft) mayCampaign() bool {
 	committed, _ := r.log.membersAt(r.log.commit)
-	return r.role != Leader && r.stopped == nil && (r.log.members.IsVoter(r.id) || committed.IsVoter(r.id) || r.election.drafted)
-}
-
-func (r *Raft) otherVoters() []ID {
-	members := r.log.members
-	return slices.DeleteFunc(members.All(), func(id ID) bool { return id == r.id || !members.IsVoter(id) })
+	return r.role != Leader && r.stopped == nil && (r.log.members.IsVoter(r.id) || committed.IsVoter(r.id) || r.election.learnerCampaigns)
 }
 
 func (r *Raft) askPreVote(id ID) {
@@ -119,7 +121,8 @@ func (r *Raft) askPreVote(id ID) {
 	r.send(Message{Kind: PreVote, To: id, Term: r.state.Term + 1, Index: last.Index, LogTerm: last.Term})
 }
 
-// onPreVote, like onVote, ignores membership: a learner may have been promoted without knowing it.
+// onPreVote grants or refuses a pre-vote. Like onVote it ignores membership, because a learner may have been promoted
+// without knowing it.
 func (r *Raft) onPreVote(m Message) {
 	r.Wake()
 	if m.Term > r.state.Term && m.From == r.leader || m.Term > r.state.Term+1 {
@@ -140,14 +143,16 @@ func (r *Raft) onPreVote(m Message) {
 	case open && r.role == PreCandidate:
 		r.askPreVote(m.From)
 	case open && r.role == Follower:
-		r.election.drafted = slices.Contains(r.log.members.Learners, r.id)
+		r.election.learnerCampaigns = slices.Contains(r.log.members.Learners, r.id)
 		r.Campaign()
 	}
 }
 
-// betterCandidate prefers the longer log. When a host reports a dead leader, all its followers campaign in the same
-// instant; a fixed order then keeps them from splitting the vote. It differs from term to term and log to log,
-// to spread leaders, and holds only briefly, so that a replica that cannot win does not block one that can.
+// betterCandidate reports whether this replica should lead rather than the rival. The more up-to-date log wins.
+//
+// When a host reports a dead leader, all its followers campaign in the same instant, so a fixed order breaks ties and keeps
+// them from splitting the vote. The order differs from term to term and log to log, to spread leaders. It holds only
+// briefly, so that a replica that cannot win does not block one that can.
 func (r *Raft) betterCandidate(rival Message) bool {
 	last := r.log.last()
 	if rival.position() != last {
@@ -157,6 +162,7 @@ func (r *Raft) betterCandidate(rival Message) bool {
 	return r.role == PreCandidate && r.election.elapsed < 2 && (r.id < rival.From) == lowerFirst
 }
 
+// onVote grants or refuses a vote. A grant is sent only once it is on disk.
 func (r *Raft) onVote(m Message) {
 	// A candidate in doubt may have forgotten that it won this term already, so it is not granted a vote again.
 	again := r.state.Vote == m.From && m.Doubt == 0
@@ -170,15 +176,17 @@ func (r *Raft) onVote(m Message) {
 	r.sendSynced(Message{Kind: VoteReply, To: m.From, Echo: m.Doubt})
 }
 
+// onBallot counts a granted vote or pre-vote, if it answers the present campaign.
 func (r *Raft) onBallot(m Message) {
 	preVote := m.Kind == PreVoteReply && r.role == PreCandidate && m.Term == r.state.Term+1
 	vote := m.Kind == VoteReply && r.role == Candidate && m.Echo == r.nonce
 	if (preVote || vote) && !m.Rejected {
-		r.count(ballot{voter: m.From, doubt: m.Doubt})
+		r.countBallot(ballot{voter: m.From, doubt: m.Doubt})
 	}
 }
 
-func (r *Raft) count(b ballot) {
+// countBallot records a ballot. With a quorum, a pre-candidate becomes a candidate and a candidate becomes the leader.
+func (r *Raft) countBallot(b ballot) {
 	e := &r.election
 	granted := func(id ID) bool { return e.ballotOf(id).voter != 0 }
 	if !granted(b.voter) {

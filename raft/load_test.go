@@ -12,7 +12,7 @@ func TestALargeEntryIsNotAddedToAFullLoad(t *testing.T) {
 	r.log.released = r.log.last().Index
 	f := &progress{mode: replicating, next: 1}
 	for _, want := range []int{2, 1, 1} {
-		r.feed(f)
+		r.replicate(f)
 		if got := len(r.out.loads[len(r.out.loads)-1].Entries); got != want {
 			t.Fatalf("the load after entry %d has %d entries, want %d", f.match, got, want)
 		}

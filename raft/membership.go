@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Membership says who is in a group. Its slices are never changed in place.
+// Membership is a group's configuration (etcd's ConfState). Its slices are never changed in place.
 type Membership struct {
 	Voters []ID
 	// Outgoing is the earlier set of voters, during a joint change. Every decision then needs a majority of both.
@@ -28,6 +28,11 @@ func (m Membership) All() []ID {
 	all := slices.Concat(m.Voters, m.Outgoing, m.Learners)
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+// votersExcept lists the voters of both sets other than self, in order of id.
+func (m Membership) votersExcept(self ID) []ID {
+	return slices.DeleteFunc(m.All(), func(id ID) bool { return id == self || !m.IsVoter(id) })
 }
 
 // agreed is the highest index that a majority has reached.
@@ -73,6 +78,7 @@ func oneIf(yes func(ID) bool) func(ID) Index {
 	}
 }
 
+// median is the highest index that a majority of one set of voters has reached.
 func median(voters []ID, reached func(ID) Index) Index {
 	if len(voters) == 0 {
 		return 0
@@ -85,7 +91,7 @@ func median(voters []ID, reached func(ID) Index) Index {
 	return indexes[(len(indexes)-1)/2]
 }
 
-// checkChange allows only steps in which every majority before overlaps every majority after.
+// checkChange validates a conf change. It allows only steps in which every majority before overlaps every majority after.
 func (m Membership) checkChange(next Membership) error {
 	var fault string
 	switch {
@@ -124,14 +130,15 @@ func difference(a, b []ID) int {
 // Members is the membership in force: the last one in the log, committed or not.
 func (r *Raft) Members() Membership { return r.log.members }
 
-// Settled reports whether this replica leads, has applied an entry of its own term, and has no change of membership
-// still to apply. Before the first, a change could commit beside a deposed leader's rival change.
+// Settled reports whether a conf change may be proposed: this replica leads, has applied an entry of its own term, and has
+// no conf change still to apply. Without an entry of its own term, a change could commit beside a deposed leader's rival
+// change.
 func (r *Raft) Settled() bool {
 	return r.role == Leader && r.log.applied >= r.lead.termStart && r.log.applied >= r.log.membersIndex
 }
 
-// ProposeMembers appends a change of membership, with any data that the host wants applied along with it.
-// The change may alter learners and one voter, enter a joint membership, or leave one. Leaving is up to the host too.
+// ProposeMembers proposes a conf change, with any data that the host wants applied along with it. The change may alter
+// learners and one voter, enter a joint membership, or leave one. Leaving is up to the host too.
 func (r *Raft) ProposeMembers(next Membership, data []byte) (Index, error) {
 	if r.role != Leader {
 		return 0, ErrNotLeader

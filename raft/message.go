@@ -13,7 +13,7 @@ const (
 	// Append carries entries; with none it is a heartbeat.
 	Append
 	AppendReply
-	// TakeOver tells a follower to campaign at once, on its leader's wish.
+	// TakeOver (etcd's MsgTimeoutNow) tells a follower to campaign at once, on its leader's wish.
 	TakeOver
 	// Stopped says that the sender must be replaced. With Rejected it takes no further part, and otherwise it is a witness.
 	Stopped
@@ -40,7 +40,7 @@ type Message struct {
 	// Hint and LogTerm, in a rejected AppendReply, are the follower's last entry that could match.
 	Hint     Index
 	Rejected bool
-	// Quiet proposes, or in a reply agrees, to go quiet.
+	// Quiet proposes, or in a reply agrees, to quiesce.
 	Quiet bool
 	// Doubt is the sender's nonce, and Echo the receiver's: in a VoteReply that of the request, and in an Append
 	// that of a doubt which has ended.

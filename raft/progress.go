@@ -1,9 +1,9 @@
 package raft
 
-// mode is how a leader feeds one follower.
+// mode is how a leader replicates to one follower (etcd's StateProbe, StateReplicate and StateSnapshot).
 //
 //	probing ──accepted──► replicating ──rejected──► probing
-//	   └──► snapshotting ◄──┘ when the entries it needs have been cut; left when it holds the cut, or the snapshot ends
+//	   └──► snapshotting ◄──┘ when the entries it needs are truncated; left when it has them or the snapshot ends
 type mode uint8
 
 const (
@@ -11,6 +11,7 @@ const (
 	probing mode = iota
 	// replicating sends without waiting, up to the window.
 	replicating
+	// snapshotting sends no entries while the host sends a snapshot.
 	snapshotting
 )
 
@@ -22,21 +23,22 @@ type progress struct {
 	mode        mode
 	// probed says that a probe is out. If it is lost, heartbeats repeat the question.
 	probed bool
-	// restoring lasts from when it needs a snapshot until it is within a window of the log's end.
+	// restoring lasts from when the follower needs a snapshot until it is within a window of the log's end.
 	restoring bool
 	// loadTicks is how much longer to wait for entries that the host is fetching from disk, which nothing may overtake.
-	loadTicks    int
+	loadTicks int
+	// silentTicks counts the ticks since the follower's last reply.
 	silentTicks  int
 	sentThisTick bool
-	quiet        bool
+	quiesced     bool
 	round        catchUp
 	doubt        doubt
-	// stopped says that it takes no entries, and witness that it takes them but applies none.
+	// stopped says that the follower takes no entries, and witness that it takes them but applies none.
 	stopped, witness bool
 }
 
-// catchUp judges a follower in rounds, each of which ends when it holds what the leader had at the start.
-// A short round means that it could vote without holding up commits (thesis §4.2.1).
+// catchUp judges a follower in rounds, each of which ends when the follower holds what the leader had at the start. A short
+// round means that the follower could vote without holding up commits (thesis §4.2.1).
 type catchUp struct {
 	target Index
 	ticks  int
@@ -51,10 +53,12 @@ func (f *progress) tick(cfg *Config) {
 }
 
 func (f *progress) probeFrom(next Index) {
-	f.mode, f.next, f.probed, f.loadTicks = probing, next, false, 0
+	f.mode, f.next = probing, next
+	f.probed = false
+	f.loadTicks = 0
 }
 
-// forgetMatch is for a follower that may no longer hold what it has acknowledged.
+// forgetMatch resets the match index of a follower that may no longer hold what it has acknowledged.
 func (f *progress) forgetMatch() {
 	f.match = 0
 	if f.mode != snapshotting {
@@ -64,45 +68,46 @@ func (f *progress) forgetMatch() {
 
 // CaughtUp reports whether this replica leads and the follower is keeping up with it.
 func (r *Raft) CaughtUp(id ID) bool {
-	if r.role != Leader {
-		return false
-	}
 	f := r.lead.follower(id)
-	return f != nil && f.mode == replicating && f.round.done && !r.down(id)
+	return f != nil && f.mode == replicating && f.round.done && !r.cfg.down(id)
 }
 
-func (r *Raft) onAccepted(f *progress, index Index) {
+// onAccepted records that the follower's log matches the leader's through index (etcd's MaybeUpdate).
+func (f *progress) onAccepted(index Index, l *log, cfg *Config) {
 	f.match = max(f.match, index)
 	switch {
-	case f.mode == probing && index+1 >= f.next, f.mode == snapshotting && index >= r.log.cut.Index:
+	case f.mode == probing && index+1 >= f.next, f.mode == snapshotting && index >= l.truncated.Index:
 		f.mode, f.next = replicating, f.match+1
 	case index+1 >= f.next:
-		f.next, f.loadTicks = index+1, 0
+		f.next = index + 1
+		f.loadTicks = 0
 	}
-	last := r.log.last().Index
-	f.restoring = f.restoring && (f.mode != replicating || r.log.bytes(f.match, last) > r.cfg.WindowBytes)
+	last := l.last().Index
+	f.restoring = f.restoring && (f.mode != replicating || l.bytes(f.match, last) > cfg.WindowBytes)
 	if f.match >= f.round.target {
-		f.round = catchUp{target: last, done: f.round.ticks <= r.cfg.ElectionTicks || f.match == last}
+		f.round = catchUp{target: last, done: f.round.ticks <= cfg.ElectionTicks || f.match == last}
 	}
 }
 
-func (r *Raft) onRejected(f *progress, m Message) {
+// onRejected goes back to probing from the follower's hint, unless the rejection is stale (etcd's MaybeDecrTo).
+func (f *progress) onRejected(m Message, l *log) {
 	outdated := m.Index <= f.match || f.mode == probing && m.Index != f.next-1
 	if outdated || f.mode == snapshotting {
 		return
 	}
-	// If the place lies below the cut this gives index 0, which leads to a snapshot.
-	agree := r.log.couldMatch(Position{Index: m.Hint, Term: m.LogTerm})
+	// If the place lies below the truncated index this gives index 0, which leads to a snapshot.
+	agree := l.couldMatch(Position{Index: m.Hint, Term: m.LogTerm})
 	f.probeFrom(max(agree.Index, f.match) + 1)
 }
 
-// feed sends a follower whatever its mode and window allow.
-func (r *Raft) feed(f *progress) {
-	if f.mode == snapshotting || f.stopped || r.down(f.id) {
+// replicate sends a follower whatever its mode and window allow (etcd's maybeSendAppend).
+func (r *Raft) replicate(f *progress) {
+	if f.mode == snapshotting || f.stopped || r.cfg.down(f.id) {
 		return
 	}
-	if f.next <= r.log.cut.Index {
-		f.mode, f.restoring = snapshotting, true
+	if f.next <= r.log.truncated.Index {
+		f.mode = snapshotting
+		f.restoring = true
 		r.out.snapshots = append(r.out.snapshots, f.id)
 		return
 	}
@@ -114,7 +119,7 @@ func (r *Raft) feed(f *progress) {
 	for f.next <= last && f.loadTicks == 0 && r.window(f) > 0 {
 		m := r.appendAfter(f, f.next-1)
 		if f.next <= r.log.released {
-			m.Entries = r.loadable(m.Index, r.window(f))
+			m.Entries = r.log.loadable(m.Index, r.window(f), r.cfg.MessageBytes)
 			r.out.loads = append(r.out.loads, m)
 			f.loadTicks = r.cfg.PatienceTicks
 		} else {
@@ -126,27 +131,17 @@ func (r *Raft) feed(f *progress) {
 	}
 }
 
-// loadable is the released entries that one load takes. A large one that would pass the window waits for a load of its own,
-// or the message could be as large as the window and the largest entry together, which is more than a host's transport expects.
-func (r *Raft) loadable(above Index, window int) []Entry {
-	entries := r.log.entries(above, r.log.released, window)
-	last := above + Index(len(entries))
-	if len(entries) > 1 && r.log.bytes(above, last) > window+r.cfg.MessageBytes {
-		return entries[:len(entries)-1]
-	}
-	return entries
-}
-
-// window is how many more bytes a follower may be sent. Once entries in flight have been cut their size is unknown,
-// and it is shut until they are acknowledged.
+// window is how many more bytes a follower may be sent (etcd's Inflights). Once entries in flight have been truncated their
+// size is unknown, and the window is shut until they are acknowledged.
 func (r *Raft) window(f *progress) int {
-	if f.match < r.log.cut.Index {
+	if f.match < r.log.truncated.Index {
 		return 0
 	}
 	return r.cfg.WindowBytes - r.log.bytes(f.match, f.next-1)
 }
 
-// probe guesses that the follower agrees, and carries entries unless that would take a read of the disk.
+// probe sends one Append to find out whether the follower's log agrees. The Append carries entries unless that would take a
+// read of the disk.
 func (r *Raft) probe(f *progress, last Index) {
 	if f.probed {
 		return
@@ -159,31 +154,34 @@ func (r *Raft) probe(f *progress, last Index) {
 	f.probed = true
 }
 
-// heartbeat names the last entry sent, so a follower that lost a message rejects it and gets the message again.
+// heartbeat sends an empty Append. It names the last entry sent, so a follower that lost a message rejects the heartbeat and
+// gets the message again.
 func (r *Raft) heartbeat(f *progress) {
-	if r.down(f.id) {
+	if r.cfg.down(f.id) {
 		return
 	}
 	previous := f.next - 1
 	if f.loadTicks > 0 || f.mode == snapshotting {
 		previous = f.match
 	}
-	m := r.appendAfter(f, max(previous, r.log.cut.Index))
-	m.Quiet = r.readyForQuiet()
+	m := r.appendAfter(f, max(previous, r.log.truncated.Index))
+	m.Quiet = r.canQuiesce()
 	r.send(m)
 }
 
+// appendAfter builds an Append, so far without entries, that follows the entry at previous.
 func (r *Raft) appendAfter(f *progress, previous Index) Message {
 	m := Message{
 		Kind: Append, From: r.id, To: f.id, Term: r.state.Term,
 		Index: previous, LogTerm: r.log.position(previous).Term, Commit: r.log.commit, Replicated: r.replicatedIndex(),
 	}
-	if r.recovered(f) {
+	if f.recovered(r.log.commit) {
 		m.Echo = f.doubt.nonce
 	}
 	return m
 }
 
+// replicatedIndex is how far every member is known to hold the committed log.
 func (r *Raft) replicatedIndex() Index {
 	if r.role != Leader {
 		return r.replicated

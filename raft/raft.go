@@ -8,13 +8,15 @@ type Raft struct {
 	log   log
 	out   outbox
 
-	role   Role
-	leader ID
-	quiet  bool
+	role     Role
+	leader   ID
+	quiesced bool
 	// replicated is how far every member is known to hold the log.
 	replicated Index
-	nonce      Nonce
-	stopped    error
+	// nonce is not 0 while the replica is in doubt.
+	nonce Nonce
+	// stopped is why the replica has stopped, or nil.
+	stopped error
 	// witness says that a stopped replica still votes and takes entries.
 	witness bool
 
@@ -27,7 +29,9 @@ type Raft struct {
 func New(id ID, cfg *Config, saved Saved) *Raft {
 	r := &Raft{id: id, cfg: cfg, state: saved.HardState, log: newLog(saved)}
 	r.out.writtenState, r.out.syncedTerm = saved.HardState, saved.Term
-	r.drawNonce()
+	if saved.InDoubt {
+		r.nonce = Nonce(cfg.Rand.Uint64() | 1)
+	}
 	r.becomeFollower(max(r.state.Term, r.log.last().Term), 0)
 	return r
 }
@@ -36,7 +40,7 @@ func New(id ID, cfg *Config, saved Saved) *Raft {
 func (r *Raft) Status() Status {
 	return Status{
 		ID: r.id, Role: r.role, Term: r.state.Term, Vote: r.state.Vote, Leader: r.leader,
-		Cut: r.log.cut, Last: r.log.last(), Synced: r.log.synced, Commit: r.log.commit, Applied: r.log.applied,
+		Cut: r.log.truncated, Last: r.log.last(), Synced: r.log.synced, Commit: r.log.commit, Applied: r.log.applied,
 		InDoubt: r.state.InDoubt, Stopped: r.stopped != nil,
 	}
 }
@@ -50,7 +54,7 @@ func (r *Raft) Term() Term { return r.state.Term }
 // Tick says that one heartbeat interval has passed.
 func (r *Raft) Tick() {
 	switch {
-	case r.quiet:
+	case r.quiesced:
 	case r.role == Leader:
 		r.tickLeader()
 	default:
@@ -109,10 +113,10 @@ func (r *Raft) rejectStale(m Message) {
 func (r *Raft) becomeFollower(term Term, leader ID) {
 	if term > r.state.Term {
 		r.state = HardState{Term: term, InDoubt: r.state.InDoubt}
-		r.election.barrenTerms++
+		r.election.leaderlessTerms++
 	}
-	r.role, r.leader, r.lead, r.quiet = Follower, leader, nil, false
+	r.role, r.leader = Follower, leader
+	r.lead = nil
+	r.quiesced = false
 	r.restartElectionTimer()
 }
-
-func (r *Raft) down(id ID) bool { return r.cfg.Down != nil && r.cfg.Down(id) }

@@ -24,24 +24,27 @@ type Ready struct {
 // MustSync reports whether there is something to write. The host then calls Synced, once, when it is durable.
 func (r Ready) MustSync() bool { return r.State != nil || len(r.Entries) > 0 }
 
+// outbox gathers the work for the next Ready, and tracks the writes that the host has yet to sync.
 type outbox struct {
 	messages, loads []Message
 	snapshots       []ID
-	// vouching is the messages since the last Ready that must wait for the disk.
-	vouching     []Message
+	// afterSync is the messages since the last Ready that must wait for the disk.
+	afterSync    []Message
 	writtenState HardState
 	syncedTerm   Term
 	// writes is those that the host has been given and has not reported synced, oldest first.
 	writes []write
 }
 
+// write is the write of one Ready: the term and last index that it makes durable, and the messages that wait for it.
 type write struct {
 	term Term
 	last Index
 	held []Message
 }
 
-// dropAbove keeps the sync of entries since overwritten from being taken for that of their replacements.
+// dropAbove lowers the last index of the pending writes to keep. Otherwise the sync of entries that have since been
+// overwritten would be taken for the sync of their replacements.
 func (o *outbox) dropAbove(keep Index) {
 	for i := range o.writes {
 		o.writes[i].last = min(o.writes[i].last, keep)
@@ -59,9 +62,10 @@ func (r *Raft) stamp(m Message) Message {
 func (r *Raft) send(m Message) { r.out.messages = append(r.out.messages, r.stamp(m)) }
 
 // sendSynced sends m when everything that the replica knows now is on disk.
-func (r *Raft) sendSynced(m Message) { r.out.vouching = hold(r.out.vouching, r.stamp(m)) }
+func (r *Raft) sendSynced(m Message) { r.out.afterSync = hold(r.out.afterSync, r.stamp(m)) }
 
-// hold lets one acknowledgement stand for those before it, so a stuck disk does not gather one for each heartbeat.
+// hold adds m to the messages that wait for a sync. One acknowledgement stands for those before it, so a stuck disk does not
+// gather one for each heartbeat.
 func hold(held []Message, m Message) []Message {
 	if n := len(held) - 1; n >= 0 && m.Kind == AppendReply && held[n].Kind == AppendReply && held[n].Term == m.Term {
 		if held[n].Index > m.Index {
@@ -76,38 +80,41 @@ func hold(held []Message, m Message) []Message {
 func (r *Raft) Ready() Ready {
 	if r.role == Leader {
 		for _, f := range r.lead.followers {
-			r.feed(f)
+			r.replicate(f)
 		}
 	}
 	out, last := &r.out, r.log.last().Index
 	ready := Ready{Entries: r.log.entries(r.log.written, last, math.MaxInt), DeleteThrough: r.log.onDisk}
 	r.log.written, r.log.onDisk = last, last
-	if state := r.state; state != out.writtenState {
-		out.writtenState, ready.State = state, new(state)
+	if r.state != out.writtenState {
+		out.writtenState = r.state
+		ready.State = new(r.state)
 	}
 	if ready.MustSync() {
 		out.writes = append(out.writes, write{term: r.state.Term, last: last})
 	}
 	if len(out.writes) == 0 {
-		out.messages = append(out.messages, out.vouching...)
+		out.messages = append(out.messages, out.afterSync...)
 	} else {
 		newest := &out.writes[len(out.writes)-1]
-		for _, m := range out.vouching {
+		for _, m := range out.afterSync {
 			newest.held = hold(newest.held, m)
 		}
 	}
 	ready.Messages, ready.Loads, ready.Snapshots = out.messages, out.loads, out.snapshots
-	out.messages, out.loads, out.snapshots, out.vouching = nil, nil, nil, nil
+	out.messages, out.loads, out.snapshots, out.afterSync = nil, nil, nil, nil
 	return ready
 }
 
 // Synced says that the oldest write not yet reported is durable.
 func (r *Raft) Synced() {
 	done := r.out.writes[0]
-	if r.out.writes = r.out.writes[1:]; len(r.out.writes) == 0 {
+	r.out.writes = r.out.writes[1:]
+	if len(r.out.writes) == 0 {
 		r.out.writes = nil
 	}
-	r.log.synced, r.out.syncedTerm = max(r.log.synced, done.last), done.term
+	r.log.synced = max(r.log.synced, done.last)
+	r.out.syncedTerm = done.term
 	for _, m := range done.held {
 		if m.To == r.id {
 			r.Step(m)

@@ -1,15 +1,18 @@
 package raft
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Release drops the data of applied entries from memory, except a window's worth that a follower is about to be sent.
 // From then on Ready may hold Loads.
 func (r *Raft) Release() {
 	through := r.log.applied
 	if r.role == Leader {
-		oldest := r.log.keeping(r.cfg.WindowBytes, through)
+		oldest := r.log.tailStart(r.cfg.WindowBytes, through)
 		for _, f := range r.lead.followers {
-			if f.mode != snapshotting && f.next > oldest && !r.down(f.id) {
+			if f.mode != snapshotting && f.next > oldest && !r.cfg.down(f.id) {
 				through = min(through, f.next-1)
 			}
 		}
@@ -17,48 +20,42 @@ func (r *Raft) Release() {
 	r.log.release(through)
 }
 
-// Compact forgets the applied entries that every member holds, and of the rest all but the last keep bytes.
-// It returns the new cut. The host may delete the stored entries through it once its state machine is as durable.
+// Compact truncates the log: it forgets the applied entries that every member holds, and of the rest all but the last keep
+// bytes. It returns the new truncated index. The host may delete the stored entries through that index once its state
+// machine is as durable.
 func (r *Raft) Compact(keep int) Position {
 	applied := r.log.applied
-	if through := max(min(r.replicatedIndex(), applied), r.log.keeping(keep, applied)); through > r.log.cut.Index {
-		r.log.cutThrough(through)
+	if through := max(min(r.replicatedIndex(), applied), r.log.tailStart(keep, applied)); through > r.log.truncated.Index {
+		r.log.truncate(through)
 	}
-	return r.log.cut
+	return r.log.truncated
 }
 
 // Compactable reports whether the log holds applied entries that no member needs.
-func (r *Raft) Compactable() bool { return min(r.replicatedIndex(), r.log.applied) > r.log.cut.Index }
+func (r *Raft) Compactable() bool {
+	return min(r.replicatedIndex(), r.log.applied) > r.log.truncated.Index
+}
 
 // NeedsSnapshot reports whether this replica leads and the follower waits for a snapshot.
 func (r *Raft) NeedsSnapshot(id ID) bool {
-	if r.role != Leader {
-		return false
-	}
 	f := r.lead.follower(id)
 	return f != nil && f.mode == snapshotting
 }
 
-// Restoring reports whether this replica leads, and a follower that was sent a snapshot still lacks much of what came
-// after it. A host that cuts that from the log will have to send another, and under steady writes so on for ever.
+// Restoring reports whether this replica leads, and a follower that was sent a snapshot still lacks much of what came after
+// it. A host that truncates those entries will have to send another snapshot, and under steady writes so on for ever.
 func (r *Raft) Restoring() bool {
-	if r.role != Leader {
-		return false
-	}
-	for _, f := range r.lead.followers {
-		if f.restoring && f.mode != snapshotting && !r.down(f.id) {
-			return true
-		}
-	}
-	return false
+	return r.role == Leader && slices.ContainsFunc(r.lead.followers, func(f *progress) bool {
+		return f.restoring && f.mode != snapshotting && !r.cfg.down(f.id)
+	})
 }
 
-// SnapshotEnded says that the host has stopped sending a follower its snapshot, well or badly.
-// The next heartbeat finds out which, and Ready asks for another if need be.
+// SnapshotEnded (etcd's ReportSnapshot) says that the host has stopped sending a follower its snapshot, with or without
+// success. The next heartbeat finds out which, and Ready asks for another if need be.
 func (r *Raft) SnapshotEnded(id ID) {
 	if r.NeedsSnapshot(id) {
 		f := r.lead.follower(id)
-		f.probeFrom(r.log.cut.Index + 1)
+		f.probeFrom(r.log.truncated.Index + 1)
 		f.probed = true
 	}
 }

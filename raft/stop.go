@@ -1,18 +1,14 @@
 package raft
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
-// Stop takes the replica out of its group for the rest of its run. It no longer leads, votes, vouches or takes entries,
-// and it tells the leader so, whose host should replace it. A replica stops by itself, with ErrConflict, when a leader
-// contradicts what it knows to be committed.
+// Stop takes the replica out of its group for the rest of its run. The replica no longer leads, votes, acknowledges reads or
+// takes entries, and it tells the leader so, whose host should replace it. A replica stops by itself, with ErrConflict, when
+// a leader contradicts what the replica knows to be committed.
 func (r *Raft) Stop(cause error) {
 	if r.stopped == nil || r.witness {
 		r.stopped = cause
 		r.witness = false
-		r.becomeFollower(r.state.Term, 0)
 		r.announceStop()
 	}
 }
@@ -23,7 +19,6 @@ func (r *Raft) StopApplying(cause error) {
 	if r.stopped == nil {
 		r.stopped = cause
 		r.witness = true
-		r.becomeFollower(r.state.Term, 0)
 		r.announceStop()
 	}
 }
@@ -54,23 +49,24 @@ func (r *Raft) Stopped() error { return r.stopped }
 
 // HasStopped reports whether this replica leads, and a follower has said that it has stopped.
 func (r *Raft) HasStopped(id ID) bool {
-	return r.role == Leader && slices.ContainsFunc(r.lead.followers, func(f *progress) bool { return f.id == id && (f.stopped || f.witness) })
+	f := r.lead.follower(id)
+	return f != nil && (f.stopped || f.witness)
 }
 
-// announceStop reaches a quiet leader too, which sends nothing that could be answered.
+// announceStop steps down and tells every voter that this replica has stopped. Answering Appends would not be enough,
+// because a quiesced leader sends none.
 func (r *Raft) announceStop() {
+	r.becomeFollower(r.state.Term, 0)
 	r.restartElectionTimer()
-	for _, id := range r.otherVoters() {
+	for _, id := range r.log.members.votersExcept(r.id) {
 		r.sendStopped(id)
 	}
 }
 
+// onStopped handles another replica's word that it has stopped, whether that replica is the leader or a follower.
 func (r *Raft) onStopped(m Message) {
 	if m.From == r.leader {
 		r.ForgetLeader()
-	}
-	if r.role != Leader {
-		return
 	}
 	switch f := r.lead.follower(m.From); {
 	case f == nil:
@@ -83,8 +79,8 @@ func (r *Raft) onStopped(m Message) {
 	}
 }
 
-// conflict says how an Append shows that Raft's promises have been broken, if it does. That takes a disk which lost
-// synced writes unnoticed, or the same loss on a whole majority.
+// conflict says how an Append shows that Raft's guarantees have been broken, if it does. That takes a disk which lost synced
+// writes unnoticed, or the same loss on a whole majority.
 func (r *Raft) conflict(m Message) error {
 	if r.role == Leader {
 		return fmt.Errorf("%w: another replica also leads term %d", ErrConflict, m.Term)
@@ -103,7 +99,7 @@ func (r *Raft) conflict(m Message) error {
 	return nil
 }
 
-// diverged reports whether a follower acknowledges an entry that this leader's log lacks.
-func (r *Raft) diverged(ack Message) bool {
-	return ack.Index > r.log.last().Index || ack.LogTerm != 0 && ack.Index >= r.log.cut.Index && !r.log.holds(ack.position())
+// diverged reports whether a follower acknowledges an entry that the leader's log lacks.
+func (l *log) diverged(ack Message) bool {
+	return ack.Index > l.last().Index || ack.LogTerm != 0 && ack.Index >= l.truncated.Index && !l.holds(ack.position())
 }

@@ -32,17 +32,9 @@ func (r *Raft) Transferee() ID {
 	return r.lead.transferee
 }
 
+// offerLeadership sends TakeOver to a follower that is the transferee, has the whole log and is not in doubt.
 func (r *Raft) offerLeadership(f *progress) {
 	if f.id == r.lead.transferee && f.match == r.log.last().Index && f.doubt.nonce == 0 {
 		r.send(Message{Kind: TakeOver, To: f.id})
-	}
-}
-
-func (r *Raft) tickTransfer() {
-	if r.lead.transferee == 0 {
-		return
-	}
-	if r.lead.transferTicks--; r.lead.transferTicks == 0 {
-		r.lead.transferee = 0
 	}
 }

@@ -20,7 +20,7 @@ type Position struct {
 	Term  Term
 }
 
-// behind is the up-to-date rule (§5.4.1).
+// behind reports whether a log that ends at p is less up to date than one that ends at other (§5.4.1).
 func (p Position) behind(other Position) bool {
 	return p.Term < other.Term || p.Term == other.Term && p.Index < other.Index
 }
@@ -47,7 +47,7 @@ type HardState struct {
 // Saved is what a replica starts from. A new group needs only Members; a replica that joins later needs nothing.
 type Saved struct {
 	HardState
-	// Cut is the entry just before Entries.
+	// Cut is the truncated index and its term: the entry just before Entries.
 	Cut     Position
 	Entries []Entry
 	// Applied is how far the host's state machine has got, and Members the membership there.
@@ -72,13 +72,15 @@ func (r Role) String() string {
 
 // Config is the same for all replicas of a group, and many groups may share one.
 type Config struct {
-	// ElectionTicks is the least, and half the most, that a replica with no leader waits between campaigns.
+	// ElectionTicks is the election timeout: a replica with no leader waits between one and two times this between
+	// campaigns.
 	ElectionTicks int
-	// PatienceTicks is the silence after which a follower gives up on its leader, and a leader on a follower.
+	// PatienceTicks is the timeout after which a follower gives up on a silent leader, and a leader on a silent follower.
 	PatienceTicks int
-	// QuietTicks is how long a group is idle before it goes quiet; 0 is never.
+	// QuietTicks is how long a group is idle before it quiesces; 0 is never.
 	QuietTicks int
-	// MessageBytes cuts messages, and WindowBytes bounds what one follower has been sent and has not acknowledged.
+	// MessageBytes bounds one message (etcd's MaxSizePerMsg), and WindowBytes what one follower has been sent and has not
+	// acknowledged (MaxInflightBytes).
 	MessageBytes, WindowBytes int
 	// UncommittedBytes and UnappliedBytes bound the two ends of the log. Every bound may be passed by one entry.
 	UncommittedBytes, UnappliedBytes int
@@ -88,6 +90,8 @@ type Config struct {
 	Down func(ID) bool
 }
 
+func (c *Config) down(id ID) bool { return c.Down != nil && c.Down(id) }
+
 // Status is a replica's state in brief.
 type Status struct {
 	ID     ID
@@ -95,7 +99,7 @@ type Status struct {
 	Term   Term
 	Vote   ID
 	Leader ID
-	// The log holds the entries above Cut, through Last.
+	// The log holds the entries above Cut, the truncated index, through Last.
 	Cut, Last               Position
 	Synced, Commit, Applied Index
 	InDoubt, Stopped        bool
@@ -107,7 +111,7 @@ var ErrConflict = errors.New("raft: conflict with the leader")
 // The reasons for refusing a proposal or a transfer. Nothing was changed.
 var (
 	ErrNotLeader = errors.New("raft: not the leader")
-	// ErrBusy passes: the log is at a bound, or a transfer or a change of membership is under way.
+	// ErrBusy is temporary: the log is at a bound, or a transfer or a conf change is under way.
 	ErrBusy          = errors.New("raft: busy")
 	ErrNotVoter      = errors.New("raft: not a voter")
 	ErrBadMembership = errors.New("raft: unsafe change of membership")

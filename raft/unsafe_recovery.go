@@ -12,8 +12,8 @@ func (r *Raft) Unapplied() []Entry {
 	return r.log.entries(r.log.applied, r.log.last().Index, math.MaxInt)
 }
 
-// Salvage takes entries for committed on the host's word, to get at what a lost majority may have acknowledged.
-// It voids every promise of Raft's, so no replica of the group may ever lead again.
+// Salvage is for unsafe recovery: it marks entries as committed on the host's word, to get at what a lost majority may have
+// acknowledged. It voids every guarantee of Raft's, so no replica of the group may ever lead again.
 func (r *Raft) Salvage(through Index) {
 	r.log.commit = max(r.log.commit, min(through, r.log.last().Index))
 }
