@@ -15,7 +15,6 @@ import (
 // Its time is the last that Tick gave it, so a driver ticks before other events, and again at NextTick.
 // After any event the driver looks at Woken, Finished and NextTick.
 type Dispatcher struct {
-	rand      *rand.Rand
 	clock     clock
 	routes    routeMap
 	links     links
@@ -30,7 +29,7 @@ type Dispatcher struct {
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
 func New(random *rand.Rand) *Dispatcher {
-	d := &Dispatcher{rand: random}
+	d := &Dispatcher{}
 	d.clock = clock{timers: meta.NewTimerQueue[time.Duration, func()](nil)}
 	d.links = links{byNode: map[meta.NodeID]*link{}}
 	d.calls = callTracker{clock: &d.clock, rand: random}
@@ -41,8 +40,8 @@ func New(random *rand.Rand) *Dispatcher {
 		inFlight: inFlightSet{calls: &d.calls}, sessions: sessions{clock: &d.clock, rand: random},
 	}
 	d.pins = gcPins{clock: &d.clock, routes: &d.routes, links: &d.links}
-	d.reader = snapshotReader{clock: &d.clock, routes: &d.routes, calls: &d.calls, sender: &d.sender, pins: &d.pins}
-	d.watches = watchSet{clock: &d.clock, routes: &d.routes, sender: &d.sender, reader: &d.reader}
+	d.reader = snapshotReader{sender: &d.sender, pins: &d.pins}
+	d.watches = watchSet{sender: &d.sender, reader: &d.reader}
 	return d
 }
 
@@ -92,8 +91,7 @@ func (d *Dispatcher) Submit(call *Call) {
 	case *CoverOp:
 		d.reader.cover(call, op)
 	case *CoordinateOp:
-		c := &coordinator{clock: &d.clock, routes: &d.routes, calls: &d.calls, sender: &d.sender, call: call, op: op}
-		c.start(d.rand)
+		coordinate(&d.sender, call, op)
 	default:
 		d.sender.submit(call)
 	}
@@ -101,7 +99,13 @@ func (d *Dispatcher) Submit(call *Call) {
 }
 
 // Cancel finishes a call with an error that wraps cause, unless the call has finished already.
+//
+// Cancel does nothing to a CoordinateOp. Only its coordinator finishes that call, since the attempt's locks must still be
+// resolved, and each of the coordinator's phases has a timeout.
 func (d *Dispatcher) Cancel(call *Call, cause error) {
+	if _, coordinated := call.Op.(*CoordinateOp); coordinated {
+		return
+	}
 	d.sender.cancel(call, cause)
 	d.endEvent()
 }

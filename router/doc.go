@@ -23,20 +23,20 @@
 // The Dispatcher (dispatcher.go) passes each event to owners that hold their own state. An owner uses only those that
 // are listed before it, and none refers to the Dispatcher.
 //
-//	call.go, ops.go, errors.go   a Call, the typed operation that it carries, and how it can fail
+//	call.go, ops.go, errors.go   a Call and its queue, the typed operation that it carries, and how it can fail
 //	clock.go                     the time, timers, and the highest revisions seen
-//	route.go, route_map.go       what is known of each shard, and the queues of calls for it (queue.go)
+//	route.go, route_map.go       what is known of each shard, and the queues of calls for it
 //	links.go                     the nodes, and what waits to be sent to each
 //	call_tracker.go              the life cycle of calls, and their backoff from locks
 //	in_flight.go                 the requests that await replies
 //	scheduler.go                 which replica a route sends to and when, and the search for a lost leader
 //	locator.go                   the search for the shards of keys that have no route
-//	session.go, fingerprint.go   the ids by which a write applies exactly once
+//	session.go                   the ids and fingerprints by which a write applies exactly once
 //	sender*.go                   single-shard calls: queueing, requests, replies, and learning routes from replies
 //	gc_pins.go                   the GC pins that keep old versions for slow readers
 //	txn_snapshot.go, txn_read.go a transaction's snapshot, and its reads over several shards
 //	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
-//	scan.go, scan_probe.go       a scan of one snapshot, page by page
+//	scan.go                      a scan of one snapshot, page by page
 //	watch*.go                    watches, and the feeds that poll for their events and resolved timestamps
 //
 // To follow a put, read sender.submit, sender.buildRequest and sender.handleResult.

@@ -86,7 +86,7 @@ func (s *sender) handleRefusal(f *inFlight, refusal *api.Refusal) {
 	case api.Refusal_NO_SPACE:
 		s.failAll(f, ErrNoSpace, errors.New(refusal.Message))
 	case api.Refusal_BUSY:
-		if refusal.FarAhead && isDoubted(f.calls[0]) {
+		if refusal.FarAhead && f.calls[0] != nil && isDoubted(f.calls[0].Op) {
 			s.failAll(f, ErrInvalid, f.errorFrom(refusal))
 			return
 		}
@@ -102,11 +102,8 @@ func (s *sender) handleRefusal(f *inFlight, refusal *api.Refusal) {
 	}
 }
 
-func isDoubted(call *Call) bool {
-	if call == nil {
-		return false
-	}
-	page, ok := call.Op.(*PageOp)
+func isDoubted(op Op) bool {
+	page, ok := op.(*PageOp)
 	return ok && page.Doubted
 }
 

@@ -107,30 +107,19 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 	}
 	slab := make([]api.Write, len(calls))
 	for i, call := range calls {
-		op, w := call.Op.(*WriteOp), &slab[i]
-		op.Change.encode(w)
-		w.Key = keys.copy(op.Key)
-		w.Sequence, w.FirstSentUptime = uint64(op.id.sequence), int64(op.id.firstSent)
-		w.Resent = call.uncertain || op.Change.RequestID != ""
-		writes.Writes[i] = w
+		op := call.Op.(*WriteOp)
+		c := &op.Change
+		slab[i] = api.Write{
+			Sequence: uint64(op.id.sequence), FirstSentUptime: int64(op.id.firstSent), Resent: call.uncertain || c.RequestID != "",
+			Kind: c.Kind, Key: keys.copy(op.Key), Value: c.Value, Delta: c.Delta, IfRevision: c.IfRevision, Ttl: Microseconds(c.TTL),
+			Bulk: c.Bulk, Transaction: c.Transaction, Attempt: c.attempt, NoSpace: c.noSpace,
+		}
+		if c.RequestID != "" {
+			slab[i].FirstSent = int64(c.FirstSent)
+		}
+		writes.Writes[i] = &slab[i]
 	}
 	return writes
-}
-
-// encode sets the fields of a write that come from its change.
-func (c *Change) encode(w *api.Write) {
-	w.Kind = c.Kind
-	w.Value = c.Value
-	w.Delta = c.Delta
-	w.Bulk = c.Bulk
-	w.IfRevision = c.IfRevision
-	w.Ttl = Microseconds(c.TTL)
-	w.Transaction = c.Transaction
-	w.Attempt = c.attempt
-	w.NoSpace = c.noSpace
-	if c.RequestID != "" {
-		w.FirstSent = int64(c.FirstSent)
-	}
 }
 
 // Microseconds rounds a time to live up, so that none becomes 0 or ends early.
@@ -143,11 +132,11 @@ func (s *sender) fillAlone(request *api.Request, call *Call, keys meta.Range) {
 		request.Op = &api.Request_Read{Read: &api.Read{Keys: [][]byte{[]byte(op.Key)}, Fresh: true}}
 	case *WriteOp: // The transaction needs several shards, so the leader of its primary key coordinates it.
 		s.sessions.assignID(op)
-		coordinate := &api.Coordinate{Writes: writesOf([]*Call{call}, nil)}
+		attempt := &api.Coordinate{Writes: writesOf([]*Call{call}, nil)}
 		if call.backoff != nil {
-			coordinate.Late = call.backoff.late
+			attempt.Late = call.backoff.late
 		}
-		request.Op = &api.Request_Coordinate{Coordinate: coordinate}
+		request.Op = &api.Request_Coordinate{Coordinate: attempt}
 	case soloOp:
 		op.fill(request, keys)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -44,10 +43,7 @@ var errPhaseTimeout = errors.New("out of time")
 
 // coordinator runs one coordinator task. The work goes in phases, each a set of steps that run at the same time.
 type coordinator struct {
-	clock  *clock
-	routes *routeMap
-	calls  *callTracker
-	sender *sender
+	*sender
 
 	// call and op are the task. They are nil once the client has been answered.
 	call *Call
@@ -73,10 +69,11 @@ type coordinator struct {
 	timeout timer
 }
 
-// start begins the task. A new attempt's id comes from random.
-func (c *coordinator) start(random *rand.Rand) {
-	c.calls.start(c.call)
-	task := c.op.Task
+// coordinate starts a coordinator for a call of a CoordinateOp.
+func coordinate(s *sender, call *Call, op *CoordinateOp) {
+	s.calls.start(call)
+	c := &coordinator{sender: s, call: call, op: op}
+	task, random := op.Task, s.calls.rand
 	if task.Overdue != nil {
 		c.resolveOverdue(task.Overdue)
 		return

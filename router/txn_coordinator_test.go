@@ -1,6 +1,7 @@
 package router
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -15,7 +16,8 @@ func lockedOut(t *testing.T, oldest bool) (s script, task *Call, prepare *api.Wr
 		Sequence: 1, FirstSentUptime: epoch - 7, Kind: api.Write_TRANSACT, Key: []byte("a"),
 		Transaction: &api.Transaction{Then: []*api.Write{{Key: []byte("a")}, {Key: []byte("z")}}},
 	}
-	task = s.submit(&Call{Op: &CoordinateOp{Task: &meta.CoordinatorTask{Now: epoch, Coordinate: &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{whole}}}}}})
+	attempt := &api.Coordinate{Writes: &api.Writes{Writes: []*api.Write{whole}}}
+	task = s.submit(&Call{Op: &CoordinateOp{Task: &meta.CoordinatorTask{Now: epoch, Coordinate: attempt}}})
 	request := s.next()
 	prepare = request.GetWrites().Writes[0]
 	same(t, "the attempt's age", prepare.Attempt.FirstSentUptime, whole.FirstSentUptime)
@@ -69,4 +71,13 @@ func TestOnlyTransactionsOverSeveralShardsPauseForLong(t *testing.T) {
 		}
 		same(t, "a long pause", longest > maxLockPause, long)
 	}
+}
+
+func TestCancelLeavesATaskToItsCoordinator(t *testing.T) {
+	s, task, _ := lockedOut(t, true)
+	s.Cancel(task, errors.New("cancelled"))
+	same(t, "finished", task.finished, false)
+	s.Tick(2 * baseTimeout)
+	s.wantEnd(task, nil)
+	same(t, "the outcome", task.Answer().Outcome, api.Outcome_LATE)
 }

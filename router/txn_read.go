@@ -15,11 +15,8 @@ const recentEnough = 100 * time.Millisecond
 // snapshotReader runs ReadOps and CoverOps, in two rounds. In the first, each shard reads its part and may raise the
 // snapshot's revision. The second reads again whatever was read below the highest revision.
 type snapshotReader struct {
-	clock  *clock
-	routes *routeMap
-	calls  *callTracker
-	sender *sender
-	pins   *gcPins
+	*sender
+	pins *gcPins
 }
 
 // snapshotRead is the progress of one ReadOp or CoverOp.

@@ -66,9 +66,7 @@ type Watch struct {
 // watchSet runs all of a client's watches. This file queues each watch's news, watch_feed.go polls the shards, and
 // watch_regroup.go lets watches share polls.
 type watchSet struct {
-	clock  *clock
-	routes *routeMap
-	sender *sender
+	*sender
 	reader *snapshotReader
 
 	open       btree.Map[uint64, *Watch]

@@ -106,8 +106,7 @@ func resultAt(record *wire.DedupRecord, position int) result {
 	return resultFrom(record.Details[i].Result)
 }
 
-// plainResult is the result of a write that went through and has nothing else to say. A dedup record does not spell that
-// out.
+// plainResult is the result of a write that went through and has nothing else to say, which a dedup record leaves out.
 func plainResult(record *wire.DedupRecord, position int) result {
 	return result{revision: meta.Revision(record.Revision) + meta.Revision(position)}
 }

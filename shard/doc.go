@@ -16,8 +16,8 @@
 //	mvcc_gc.go            the GC threshold, and when old versions are deleted
 //	expiry*.go            keys with a time to live, their grace after an outage, and their correction after a clock step
 //	timeline.go           the leader's clock readings that each command carries
-//	size.go               a shard's size; split_keys.go finds where to split it
-//	split.go, merge.go    changes of a shard's range
+//	size.go               a shard's size, and its recount after a split
+//	split.go, merge.go    changes of a shard's range, and the search for the keys to split at
 //	snapshot.go           Raft snapshots, and the checksum of a consistency check
 //	recovery_*.go         a replica's part in unsafe recovery
 package shard

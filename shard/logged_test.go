@@ -58,3 +58,14 @@ func TestLoggingAllocatesNothingForEachWrite(t *testing.T) {
 		t.Errorf("%v allocations for a hundred requests, and %v for one", all, one)
 	}
 }
+
+// Format 1 had these numbers in the field of an add's delta, and a request's own delta must not take their place.
+func TestBulkArgumentsAreLoggedAsTheOperand(t *testing.T) {
+	bulk := &api.Bulk{UnlessSealedAfter: 2, SealAbove: 3, RollbackTo: 4}
+	for kind, want := range map[api.Write_Kind]int64{api.Write_ADD: 1, api.Write_LOAD: 2, api.Write_HALT: 4, api.Write_ROLL_BACK: 4} {
+		requested := &api.Writes{Writes: []*api.Write{{Kind: kind, Delta: 1, Bulk: bulk}}}
+		if got := Logged([]*api.Writes{requested})[0].Writes[0].Operand; got != want {
+			t.Errorf("%v is logged with the operand %d, want %d", kind, got, want)
+		}
+	}
+}

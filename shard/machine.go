@@ -66,8 +66,7 @@ type Effect struct {
 	// close the checksum.
 	Checksum *store.Checksum
 	Slowly   bool
-	// Unknown says which part of the entry this build does not know. The entry is then not applied, nor can any later one
-	// be.
+	// Unknown says which part of the entry this build does not know. Neither it nor any later entry can be applied.
 	Unknown error
 }
 

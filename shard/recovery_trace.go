@@ -40,8 +40,8 @@ func (m *Machine) TraceEnd(sieve *wire.Sieve, keys meta.Range, entries []raft.En
 
 // rehearse is Apply for a machine on scratch data. After a split it keeps the versions and locks of all the keys.
 func (m *Machine) rehearse(entry raft.Entry) {
-	var command wire.Command
-	if command.UnmarshalVTUnsafe(entry.Data) != nil || command.Split == nil && command.Check == nil {
+	command := peek(entry)
+	if command.Split == nil && command.Check == nil {
 		m.Apply(entry, false)
 		return
 	}

@@ -130,9 +130,6 @@ func (m *Machine) recentEvents(changes []store.Change) []*api.Event {
 
 // storedEvents reads the versions of a backlog's changes.
 func (m *Machine) storedEvents(changes []store.Change) []*api.Event {
-	if len(changes) == 0 {
-		return nil
-	}
 	events := make([]*api.Event, len(changes))
 	m.data.ReadChanges(changes, func(i int, v store.Version) { events[i] = eventOf(v) })
 	return events

@@ -22,6 +22,7 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 		var results []*api.Result
 		if wantResults {
 			results = newMessages[api.Result](len(batch.Writes))
+			all = append(all, results)
 		}
 		session := m.openSession(batch, m.state.Revision+1)
 		for i, write := range batch.Writes {
@@ -35,9 +36,6 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 			if wantResults {
 				r.fillReply(results[i], write.Kind)
 			}
-		}
-		if wantResults {
-			all = append(all, results)
 		}
 	}
 	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, time: m.now().time, size: m.written}

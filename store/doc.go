@@ -8,10 +8,10 @@
 //	keys.go          the whole key layout
 //	engine.go        what the store needs of an engine; packages pebbledb and memdb are the two engines
 //	store.go         the node's own records, and the removal of replicas
-//	journal.go       writing Raft's logs; replicas.go reads them back
+//	journal.go       writing Raft's logs, and reading them back
 //	replica_data.go  a replica's applied data, its write buffer, and when that buffer is flushed
 //	mvcc_*.go        MVCC versions: their encoding, reads, lists of changes and GC. No other file knows how they lie.
-//	records.go       a replica's locks, decisions and index of expiries; sessions.go has its dedup records
+//	records.go       a replica's locks, decisions, index of expiries and dedup records
 //	reshape.go       splits, merges and unsafe recovery
 //	snapshot*.go     Raft snapshots; checksum.go hashes the same contents for a consistency check
 package store

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"iter"
 	"maps"
@@ -85,12 +86,7 @@ func (d *ReplicaData) PutLock(lock *wire.Lock) {
 func (d *ReplicaData) DropLock(lock *wire.Lock) { d.dropRecord(lockName(lock)) }
 
 // Locks lists the locks as the last flush left them, for a replica that is being opened.
-func (d *ReplicaData) Locks() (locks []*wire.Lock) {
-	for _, value := range d.flushedRecords(string(lockTag)) {
-		locks = append(locks, decode[wire.Lock](value))
-	}
-	return locks
-}
+func (d *ReplicaData) Locks() []*wire.Lock { return decodeAll[wire.Lock](d, lockTag) }
 
 func decisionName(decision *api.Attempt) string { return string(decisionTag) + string(decision.Id) }
 
@@ -103,11 +99,14 @@ func (d *ReplicaData) PutDecision(decision *api.Attempt) {
 func (d *ReplicaData) DropDecision(decision *api.Attempt) { d.dropRecord(decisionName(decision)) }
 
 // Decisions lists the decisions as the last flush left them, for a replica that is being opened.
-func (d *ReplicaData) Decisions() (decisions []*api.Attempt) {
-	for _, value := range d.flushedRecords(string(decisionTag)) {
-		decisions = append(decisions, decode[api.Attempt](value))
+func (d *ReplicaData) Decisions() []*api.Attempt { return decodeAll[api.Attempt](d, decisionTag) }
+
+// decodeAll lists a replica's flushed records that have a tag.
+func decodeAll[T any, P recordPointer[T]](d *ReplicaData, tag rune) (records []P) {
+	for _, value := range d.flushedRecords(string(tag)) {
+		records = append(records, decode[T, P](value))
 	}
-	return decisions
+	return records
 }
 
 // Expiry is an entry in a replica's index of the versions that expire. It is only a hint: the key may have been
@@ -144,4 +143,57 @@ func (d *ReplicaData) Expiries(from Expiry) iter.Seq[Expiry] {
 			}
 		}
 	}
+}
+
+// StoredSession is a client's dedup records, with the id of its session.
+type StoredSession struct {
+	ID      meta.SessionID
+	Session *wire.Session
+}
+
+// Session finds a client's dedup records, or gives nil. Only the sessions in use since the last flush take memory.
+func (d *ReplicaData) Session(id meta.SessionID) *wire.Session {
+	if session, changed := d.buffered().sessions[id]; changed {
+		return session
+	}
+	return lookUp[wire.Session](d.store.engine, d.owner.sessionKey(id))
+}
+
+// PutSession has the next flush store a session as it is then, or delete it if it is nil.
+func (d *ReplicaData) PutSession(id meta.SessionID, session *wire.Session) {
+	d.buffered().sessions[id] = session
+}
+
+// Sessions yields all the sessions as they are at the call, which must be between entries.
+// The result may be used later, as long as nothing has been flushed since.
+func (d *ReplicaData) Sessions() iter.Seq[StoredSession] {
+	d.Flush()
+	return d.FlushedSessions(meta.SessionID{})
+}
+
+// FlushedSessions yields the sessions from an id on, as the last flush left them.
+func (d *ReplicaData) FlushedSessions(from meta.SessionID) iter.Seq[StoredSession] {
+	return func(yield func(StoredSession) bool) {
+		for id, value := range d.flushedRecords(string(sessionTag) + string(from[:])) {
+			if !yield(StoredSession{ID: meta.SessionID(id), Session: decode[wire.Session](value)}) {
+				return
+			}
+		}
+	}
+}
+
+// UnflushedSessions counts the sessions that the next flush will write.
+func (d *ReplicaData) UnflushedSessions() int { return len(d.buffered().sessions) }
+
+// takeSessions moves the buffered sessions into a batch.
+func (d *ReplicaData) takeSessions(batch Batch) {
+	sessions := d.buffered().sessions
+	for _, id := range slices.SortedFunc(maps.Keys(sessions), func(a, b meta.SessionID) int { return bytes.Compare(a[:], b[:]) }) {
+		if session := sessions[id]; session != nil {
+			batch.Set(d.owner.sessionKey(id), wire.Encode(session))
+		} else {
+			batch.Delete(d.owner.sessionKey(id))
+		}
+	}
+	clear(sessions)
 }

@@ -51,7 +51,7 @@ func (d *ReplicaData) Split(children []Child) []*ReplicaData {
 // return.
 func (d *ReplicaData) Absorb(right Address) {
 	batch := d.takeBatch()
-	d.store.dissolve(batch, right)
+	d.store.endReplica(batch, right, Dissolved)
 	batch.Commit(true)
 	// The cache may hold what was true of those keys before an earlier split.
 	d.cache.clear()
@@ -63,8 +63,7 @@ func (d *ReplicaData) Recreate(children []Child, term raft.Term, dropped []meta.
 	engine := d.store.engine
 	batch := engine.NewBatch(0)
 	d.takeVersions(batch)
-	Clear(engine, batch, d.owner.span(hardStateTag, logTag))
-	batch.Set(tombstoneKey(d.owner.Shard), encodeNumber(d.owner.Replica+1))
+	d.store.endReplica(batch, d.owner, d.owner.Replica+1)
 	for _, keys := range dropped {
 		Clear(engine, batch, d.space.span(keys))
 	}

@@ -14,7 +14,7 @@ import (
 // Store is one node's data. It is safe for concurrent use.
 type Store struct {
 	engine Engine
-	// newest caches each key's newest version, under the epoch of the ReplicaData that owns the key; see mvcc_cache.go.
+	// newest caches each key's newest version, under the epoch of the ReplicaData that owns the key; see mvcc_get.go.
 	newest *bytecache.Cache
 	epochs atomic.Uint64
 }
@@ -120,13 +120,14 @@ const Dissolved = meta.ReplicaID(math.MaxUint64)
 // Dissolve ends a replica whose keys another has taken over. It is durable on return.
 func (s *Store) Dissolve(owner Address) {
 	batch := s.engine.NewBatch(0)
-	s.dissolve(batch, owner)
+	s.endReplica(batch, owner, Dissolved)
 	batch.Commit(true)
 }
 
-func (s *Store) dissolve(batch Batch, owner Address) {
+// endReplica adds to a batch the deletion of a replica's records, and a tombstone for the ids below the given one.
+func (s *Store) endReplica(batch Batch, owner Address, below meta.ReplicaID) {
 	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
-	batch.Set(tombstoneKey(owner.Shard), encodeNumber(Dissolved))
+	batch.Set(tombstoneKey(owner.Shard), encodeNumber(below))
 }
 
 // maxPointDeletes is the size of span from which one range deletion costs the engine less than deleting each key.

@@ -56,10 +56,12 @@ func CheckValue(size int) error {
 // CheckTransactionSize refuses a transaction with too many reads and writes, or too many bytes of keys and values.
 func CheckTransactionSize(count, size int) error {
 	if count > MaxTransactionOps {
-		return fmt.Errorf("transaction is %w: %d reads and writes, and the limit is %d; commit it in parts", ErrTooLarge, count, MaxTransactionOps)
+		return fmt.Errorf("transaction is %w: %d reads and writes, and the limit is %d; commit it in parts",
+			ErrTooLarge, count, MaxTransactionOps)
 	}
 	if size > MaxTransactionBytes {
-		return fmt.Errorf("transaction is %w: %d bytes, and the limit is %d (16 MiB); commit it in parts", ErrTooLarge, size, MaxTransactionBytes)
+		return fmt.Errorf("transaction is %w: %d bytes, and the limit is %d (16 MiB); commit it in parts",
+			ErrTooLarge, size, MaxTransactionBytes)
 	}
 	return nil
 }

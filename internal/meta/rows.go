@@ -2,6 +2,7 @@ package meta
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"iter"
@@ -93,10 +94,7 @@ func (rs Rows) Check() error {
 	var previous []byte
 	checked := 0
 	for row, end := range rs.All() {
-		if err := CheckKey(len(row.Key)); err != nil {
-			return err
-		}
-		if err := CheckValue(len(row.Value)); err != nil {
+		if err := cmp.Or(CheckKey(len(row.Key)), CheckValue(len(row.Value))); err != nil {
 			return err
 		}
 		if bytes.Compare(previous, row.Key) >= 0 {

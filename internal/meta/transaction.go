@@ -2,6 +2,7 @@ package meta
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -199,10 +200,7 @@ func CheckWrite(write *api.Write) error {
 	if write.Ttl < 0 || write.Ttl > MaxTTL.Microseconds() {
 		return errors.New("a time to live is above zero, and at most 100 years")
 	}
-	if err := CheckKey(len(write.Key)); err != nil {
-		return err
-	}
-	return CheckValue(len(write.Value))
+	return cmp.Or(CheckKey(len(write.Key)), CheckValue(len(write.Value)))
 }
 
 // MaxBoundBytes is the longest bound of a range that is sent. A longer bound can be cut to this
@@ -218,4 +216,17 @@ func CheckSpans(spans []*api.Span) error {
 		}
 	}
 	return nil
+}
+
+// CoordinatorTask is two-phase commit work that a node's core hands to the node's own router, because it involves
+// other shards. It never crosses a network. Exactly one of Coordinate and Overdue is set.
+type CoordinatorTask struct {
+	// Now is the node's hybrid logical clock. The transaction commits above it.
+	Now Revision
+	// Uptime is the cluster's uptime, from which an attempt's deadline is reckoned.
+	Uptime Uptime
+	// Coordinate asks for one attempt at committing a transaction.
+	Coordinate *api.Coordinate
+	// Overdue asks to resolve the locks of an attempt that is past its deadline.
+	Overdue *api.Attempt
 }
