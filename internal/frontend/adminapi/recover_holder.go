@@ -28,15 +28,12 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 	if peer.IntendedNode(ctx) == 0 {
 		return errNoMember
 	}
-	first, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) *wire.Holdings { return n.Recovery().Inventory() })
+	state, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) *wire.Holdings { return n.Recovery().Inventory() })
 	if err != nil {
 		return err
 	}
-	if err := stream.Send(&wire.Holdings{Cluster: first.Cluster, Busy: first.Busy}); err != nil {
-		return err
-	}
-	for page := range slices.Chunk(first.Tombstones, pageItems) {
-		if err := stream.Send(&wire.Holdings{Tombstones: page}); err != nil {
+	for _, page := range pagesOfState(state) {
+		if err := stream.Send(page); err != nil {
 			return err
 		}
 	}
@@ -50,6 +47,16 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 		}
 		from = meta.ShardID(page[len(page)-1].Shard) + 1
 	}
+}
+
+// pagesOfState moves a node's tombstones to pages of their own. The first page is state itself, so it has every other field.
+func pagesOfState(state *wire.Holdings) []*wire.Holdings {
+	pages := []*wire.Holdings{state}
+	for tombstones := range slices.Chunk(state.Tombstones, pageItems) {
+		pages = append(pages, &wire.Holdings{Tombstones: tombstones})
+	}
+	state.Tombstones = nil
+	return pages
 }
 
 // Rescue implements that call of wire.PeerServer.
