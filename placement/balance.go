@@ -60,6 +60,7 @@ func (p *pass) evenBytes() {
 	})
 }
 
+// keepsReplicasEven reports whether moving one replica between two nodes would give evenReplicas nothing to undo.
 func keepsReplicasEven(from, to *node) bool {
 	return from.replicas.surplus()-to.replicas.surplus() >= 1-rounding ||
 		from.replicas.within(countTolerance, -1) && to.replicas.within(countTolerance, +1)
@@ -82,6 +83,7 @@ func (p *pass) level(of func(*node) *usage, tolerance, gap float64, moveOne func
 	supply := func(to *node) bool {
 		for i, from := range slices.Backward(sources) {
 			if uneven(*of(from), *of(to), tolerance, gap) && p.withinBudget(from.sending+p.ShardBytes) && moveOne(from, to) {
+				// The source now holds less, so it moves down the sorted list.
 				place, _ := slices.BinarySearchFunc(sources[:i], from, emptiestFirst)
 				copy(sources[place+1:], sources[place:i])
 				sources[place] = from
@@ -102,8 +104,8 @@ func (p *pass) level(of func(*node) *usage, tolerance, gap float64, moveOne func
 	}
 }
 
-// choose looks at up to limit of the shards that could move now, for the one closest to a size.
-// Among those about as close it takes the one that needs the fewest new heartbeats.
+// choose returns the shard that is closest to a size, among up to limit wanted shards that could move now, or nil. Of shards
+// that are about as close, it takes the one that needs the fewest new heartbeats.
 func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*group) bool) (best *group) {
 	// Filling what is left of a budget with smaller shards would leave the bytes uneven, and cost more moves later.
 	weight := p.weight(int64(size))
@@ -132,6 +134,7 @@ func (p *pass) choose(from, to *node, size float64, limit int, wanted func(*grou
 	return best
 }
 
+// canMove reports whether the budgets and the target's disk allow an optional move now.
 func (p *pass) canMove(g *group, from, to *node) bool {
 	return !g.busy && p.canReceive(g, to) && p.canSend(g, from) && !g.on(to) && to.hasRoom(g.size, balanceReserve)
 }
@@ -143,7 +146,7 @@ func (p *pass) offers(from *node, to *zone) []*group {
 		return offers
 	}
 	for _, g := range from.groups {
-		if g.staysSpread(from, to) && p.free(g) && p.released(g, from) {
+		if g.staysSpread(from, to) && p.movable(g) && p.holdExpired(g, from) {
 			offers = append(offers, g)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	diskLag = 15 * time.Second
 )
 
-// CanTake reports whether a repair may put so many more bytes on the node. With none, it is whether the disk is not nearly full.
+// CanTake reports whether a repair may put so many more bytes on the node. CanTake(0) is false if the disk is nearly full.
 func (n Node) CanTake(bytes int64) bool { return n.fits(bytes, fullReserve) }
 
 // fits reports whether more bytes would leave a part of the disk free, going by its last report.
@@ -25,7 +25,7 @@ func (n Node) fits(bytes int64, reserve float64) bool {
 	return n.Capacity == 0 || float64(n.Free-bytes) >= reserve*float64(n.Capacity)
 }
 
-// hasRoom also counts what is on its way.
+// hasRoom is like fits, but also counts the replicas that are on their way to the node.
 func (n *node) hasRoom(bytes int64, reserve float64) bool { return n.fits(n.arriving+bytes, reserve) }
 
 // recentMove is a replica that lately came to a node, or left it if bytes is negative.
@@ -35,7 +35,7 @@ type recentMove struct {
 	at    meta.Revision
 }
 
-// shifts holds the moves that ended in the last diskLag.
+// recentMoves holds the moves that ended in the last diskLag.
 type recentMoves []recentMove
 
 // note adds the replicas by which two reports of a shard differ.
@@ -55,16 +55,17 @@ func (s *recentMoves) note(was, is Shard) {
 // addRecentMoves adds to the tally the moves that Node.Free may not show yet, and returns those moves.
 func (p *pass) addRecentMoves(all recentMoves) (recent recentMoves) {
 	recent = all[:0]
-	for _, s := range all {
-		s.at = min(s.at, p.now)
-		if n := p.byID[s.node]; n != nil && s.at.Add(diskLag) > p.now {
-			n.arriving, n.departing = n.arriving+max(s.bytes, 0), n.departing+max(-s.bytes, 0)
-			recent = append(recent, s)
+	for _, m := range all {
+		m.at = min(m.at, p.now)
+		if n := p.byID[m.node]; n != nil && m.at.Add(diskLag) > p.now {
+			n.arriving += max(m.bytes, 0)
+			n.departing += max(-m.bytes, 0)
+			recent = append(recent, m)
 		}
 	}
-	for _, s := range recent {
-		if !p.byID[s.node].hasRoom(p.ShardBytes, balanceReserve) {
-			p.reached(s.at.Add(diskLag))
+	for _, m := range recent {
+		if !p.byID[m.node].hasRoom(p.ShardBytes, balanceReserve) {
+			p.reached(m.at.Add(diskLag))
 		}
 	}
 	return recent
@@ -79,7 +80,7 @@ func (p *pass) relieveDisks() {
 	for _, n := range p.where(full) {
 		largestFirst := func(a, b *group) int { return cmp.Compare(b.size, a.size) }
 		for _, g := range slices.SortedFunc(slices.Values(n.groups), largestFirst) {
-			if full(n) && g.size > 0 && p.steady(g) && p.released(g, n) {
+			if full(n) && g.size > 0 && p.steady(g) && p.holdExpired(g, n) {
 				p.relocate(g, search{from: n, maxCrowding: g.crowding(n.zone, n), reserve: balanceReserve})
 			}
 		}

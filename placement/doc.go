@@ -18,6 +18,9 @@
 //	load.go     even out calls, by transfers if possible
 //	leaders.go  even out leaderships
 //
+// view.go has the inputs and outputs, planner.go and shard_info.go what is kept between passes, and pass.go, tally.go and
+// group.go the state of one pass. The rules share target.go, shares.go and orders.go.
+//
 // All but repair is optional, and leaves alone a shard with a replica that is down or behind. The one exception is
 // to split a shard of twice the size allowed. The system shard is repaired and spread, and counts for nothing else.
 //
@@ -25,7 +28,7 @@
 // keeps the replicas even, and evening out bytes, replicas or leaderships makes no node busier than it relieves.
 // A rule that depends on a measurement acts only for a gain well above that measurement's noise.
 //
-// The shard's leader carries a move out with Begin and Next. It is three changes of membership, each a descriptor:
+// The shard's leader carries a move out with Begin and Next. It is three conf changes, each a descriptor:
 //
 //	voters A B C ──► learner D, leaving C ──► joint: A B D and A B C ──► voters A B D
 //	                          └──► voters A B C, if D's node is lost

@@ -32,37 +32,37 @@ type group struct {
 }
 
 // addShard fills in a shard's group, and adds the shard to the tally.
-func (p *pass) addShard(g *group, r *shardInfo) {
-	r.stampEvents(p.now)
-	if r.outstanding != nil && p.reached(r.outstanding.at.Add(orderTimeout)) {
-		r.outstanding = nil
+func (p *pass) addShard(g *group, info *shardInfo) {
+	info.stampEvents(p.now)
+	if info.outstanding != nil && p.reached(info.outstanding.at.Add(orderTimeout)) {
+		info.outstanding = nil
 	}
 	*g = group{
-		shardInfo: r, voters: make([]*node, len(r.Voters)), leader: p.node(r.Leader), size: r.Bytes, load: r.Load,
-		healthy: len(r.Lagging) == 0, busy: r.Changing() || r.outstanding != nil,
+		shardInfo: info, voters: make([]*node, len(info.Voters)), leader: p.node(info.Leader), size: info.Bytes, load: info.Load,
+		healthy: len(info.Lagging) == 0, busy: info.Changing() || info.outstanding != nil,
 	}
-	if r.Counting {
+	if info.Counting {
 		g.size = max(g.size, p.ShardBytes/2)
 	}
-	if r.formerLoad > r.Load && !p.settled(g) {
-		g.load = r.formerLoad
+	if info.formerLoad > info.Load && !p.loadMeasured(g) {
+		g.load = info.formerLoad
 	}
-	for i, id := range r.Voters {
+	for i, id := range info.Voters {
 		g.voters[i] = p.node(id.Node())
 		g.healthy = g.healthy && g.voters[i].active()
 	}
 	if !g.healthy {
-		r.relieved = 0 // Leaderships are dealt afresh after a restart.
+		info.relieved = 0 // Leaderships are dealt afresh after a restart.
 	}
 	g.reachable = g.leader.live() && g.count((*node).live) > len(g.voters)/2
 
-	g.leader.lead(g, +1)
+	g.leader.countLeader(g, +1)
 	for _, n := range g.voters {
-		n.hold(g, +1)
-		n.meet(g.voters)
-		if r.ID != meta.SystemShard {
+		n.countReplica(g, +1)
+		n.addPeers(g.voters)
+		if info.ID != meta.SystemShard {
 			n.groups = append(n.groups, g)
-			n.uncounted = n.uncounted || r.Counting && g.reachable
+			n.uncounted = n.uncounted || info.Counting && g.reachable
 		}
 	}
 	p.expectUnderWay(g)
@@ -85,6 +85,7 @@ func (p *pass) expectUnderWay(g *group) {
 	}
 }
 
+// count counts the voters whose nodes are wanted.
 func (g *group) count(wanted func(*node) bool) (count int) {
 	for _, n := range g.voters {
 		if wanted(n) {
@@ -101,8 +102,8 @@ func (g *group) newPeers(from, to *node) int {
 	return g.count(func(n *node) bool { return n != from && n.index >= 0 && !to.peers[n.index] })
 }
 
-// settled reports whether the shard has been as it is for long enough to trust its load.
-func (p *pass) settled(g *group) bool { return p.reached(g.changed.Add(loadMeasuringTime)) }
+// loadMeasured reports whether the shard has been as it is for long enough to trust its load.
+func (p *pass) loadMeasured(g *group) bool { return p.reached(g.changed.Add(loadMeasuringTime)) }
 
 // backoffOver reports whether the wait after a refused order, if any, is over.
 func (p *pass) backoffOver(g *group) bool {
@@ -114,10 +115,10 @@ func (p *pass) steady(g *group) bool {
 	return !g.busy && g.reachable && g.healthy && !g.Counting && p.backoffOver(g)
 }
 
-// free reports whether a shard may be moved or transferred for balance, holds aside.
-func (p *pass) free(g *group) bool { return !g.paired && p.steady(g) && p.settled(g) }
+// movable reports whether a shard may be moved or transferred for balance. The caller checks for an operator's hold.
+func (p *pass) movable(g *group) bool { return !g.paired && p.steady(g) && p.loadMeasured(g) }
 
-// released reports whether no operator's hold keeps the replica on a node in place.
-func (p *pass) released(g *group, n *node) bool {
+// holdExpired reports whether no operator's hold keeps the replica on a node in place.
+func (p *pass) holdExpired(g *group, n *node) bool {
 	return p.reached(g.HeldUntil) && (n != g.leader || p.reached(g.LeaderHeldUntil))
 }

@@ -8,7 +8,8 @@ import (
 // maxChains bounds a pass's time, since the search for each chain may visit every shard.
 const maxChains = 8
 
-func (p *pass) transferable(g *group) bool { return p.free(g) && p.reached(g.LeaderHeldUntil) }
+// transferable reports whether a shard's leadership may be transferred for balance.
+func (p *pass) transferable(g *group) bool { return p.movable(g) && p.reached(g.LeaderHeldUntil) }
 
 func leadsTooMany(from, to *node) bool { return uneven(from.leaders, to.leaders, countTolerance, 1) }
 

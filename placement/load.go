@@ -8,7 +8,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// Loads are in calls a second, and fall on a shard's leader.
+// In this package, load is a rate of requests, in calls a second. A shard's load falls on its leader.
 const (
 	// idleLoad is so far below hotLoad that no steady load is both split and merged.
 	idleLoad = 100
@@ -24,6 +24,7 @@ const (
 	overloadTime = 10 * time.Second
 )
 
+// heat classes a shard's load. Idle shards may merge, and hot ones may split.
 type heat uint8
 
 const (
@@ -42,6 +43,7 @@ func heatOf(load int) heat {
 	return hot
 }
 
+// meanLoad is the cluster's load divided among the active nodes.
 func (t *tally) meanLoad() float64 {
 	total, active := 0, 0
 	for _, n := range t.nodes {
@@ -66,7 +68,7 @@ func (p *pass) overloaded(n *node) bool {
 // overload says since when a node has had too many calls, and since when that has been so with no node away.
 type overload struct{ since, unexcused meta.Revision }
 
-// evenLoad takes shards from the busiest nodes. It is told of the last pass's overloads, and returns this one's.
+// evenLoad takes shards from the busiest nodes. It takes the last pass's overloads, and returns those of this pass.
 func (p *pass) evenLoad(before map[meta.NodeID]overload) map[meta.NodeID]overload {
 	busiest := p.where(p.overloaded)
 	slices.SortStableFunc(busiest, func(a, b *node) int { return cmp.Compare(b.load, a.load) })
@@ -108,6 +110,7 @@ func (p *pass) relieves(g *group, load int) bool {
 	return worthShifting(float64(g.load), float64(g.leader.load-load)-loadTolerance*p.usualLoad)
 }
 
+// relieveByTransfers gives leaderships to less busy followers, until the node is no longer overloaded.
 func (p *pass) relieveByTransfers(n *node, led []*group) {
 	for _, g := range led {
 		if to := g.coolestFollower(); to != nil && p.overloaded(n) && p.canOrderQuick(n) && p.relieves(g, to.load) {
@@ -123,7 +126,7 @@ func (p *pass) relieveByMove(n *node, led []*group) {
 	slices.SortStableFunc(coolest, compareLoad)
 	for _, to := range coolest {
 		for _, g := range led {
-			if p.relieves(g, to.load) && p.canMove(g, n, to) && g.staysSpread(n, to.zone) && p.released(g, n) {
+			if p.relieves(g, to.load) && p.canMove(g, n, to) && g.staysSpread(n, to.zone) && p.holdExpired(g, n) {
 				p.move(g, n, to)
 				p.noteRelief(g, n)
 				return
@@ -132,8 +135,8 @@ func (p *pass) relieveByMove(n *node, led []*group) {
 	}
 }
 
-// noteRelief keeps a shard from going back, unless the node was only busy for leading too many. The founder of a cluster
-// would otherwise never again lead most of its shards.
+// noteRelief keeps a leadership from going back to the node that it has relieved, unless that node was busy only because it
+// led too many shards. Without the exception, the founder of a cluster would never again lead most of the shards.
 func (p *pass) noteRelief(g *group, n *node) {
 	if n.leaders.amount*float64(len(p.where((*node).active))) < float64(len(p.groups)) {
 		g.relieved = n.ID
@@ -144,6 +147,7 @@ func compareLoad(a, b *node) int {
 	return cmp.Or(cmp.Compare(a.load, b.load), cmp.Compare(a.leaders.amount, b.leaders.amount))
 }
 
+// coolestFollower is the follower whose node has the least load, or nil if the shard has one voter.
 func (g *group) coolestFollower() (coolest *node) {
 	for _, n := range g.voters {
 		if n != g.leader && (coolest == nil || compareLoad(n, coolest) < 0) {

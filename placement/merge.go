@@ -10,7 +10,7 @@ const (
 	idleTime = 10 * time.Second
 )
 
-// mergeSmall pairs neighbours off, which keeps balancing away from them, and takes each pair a step further.
+// mergeSmall pairs neighbours off, which keeps balancing away from them, and gives each pair its next order.
 // Pairs that are already under way or need no move have the first choice.
 func (p *pass) mergeSmall() {
 	var lefts []int
@@ -37,7 +37,7 @@ func (p *pass) mergeSmall() {
 // mergeable reports whether two neighbours are small, idle and healthy enough to merge.
 func (p *pass) mergeable(left, right *group) bool {
 	fit := func(g *group) bool {
-		return heatOf(g.load) == idle && !g.Counting && g.reachable && g.healthy && p.released(g, g.leader)
+		return heatOf(g.load) == idle && !g.Counting && g.reachable && g.healthy && p.holdExpired(g, g.leader)
 	}
 	return !right.Pinned && left.Bytes+right.Bytes < p.ShardBytes/smallPart && left.Range.End == right.Range.Start &&
 		len(left.voters) == len(right.voters) && fit(left) && fit(right)
@@ -54,7 +54,7 @@ func (p *pass) pair(left, right *group) {
 	left.paired, right.paired = true, true
 
 	// The moves that align a pair change its leaders, which need not start the wait again.
-	quiet := func(g *group) bool { return p.settled(g) && p.reached(g.heatSince.Add(idleTime)) }
+	quiet := func(g *group) bool { return p.loadMeasured(g) && p.reached(g.heatSince.Add(idleTime)) }
 	switch {
 	case !p.steady(left) || !p.steady(right):
 	case left.partner != right.ID && (!quiet(left) || !quiet(right)):
@@ -67,7 +67,7 @@ func (p *pass) pair(left, right *group) {
 	}
 }
 
-// alignment is the next move that brings two shards onto the same nodes: of the smaller, unless only the larger can go.
+// alignment is the next move that brings two shards onto the same nodes. The smaller shard moves, unless only the larger can.
 func (p *pass) alignment(a, b *group) (mover *group, from, to *node) {
 	if a.Bytes < b.Bytes {
 		a, b = b, a
@@ -81,7 +81,7 @@ func (p *pass) alignment(a, b *group) (mover *group, from, to *node) {
 	return nil, nil, nil
 }
 
-// towards finds a move onto another shard's nodes, within a zone if it can be.
+// towards finds a move onto another shard's nodes, within one zone if possible.
 func (g *group) towards(other *group) (from, to *node) {
 	for _, source := range g.voters {
 		for _, target := range other.voters {

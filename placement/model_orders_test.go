@@ -45,15 +45,15 @@ func (m *model) continueMove(s *modelShard) bool {
 		return false
 	}
 	leader, _ := s.ReplicaOn(s.Leader)
-	step := Next(s.Descriptor, View{
+	step := Next(s.Descriptor, LeaderView{
 		Leader:   leader,
 		CaughtUp: func(id meta.ReplicaID) bool { return m.up(id) && !m.chance(20+int(min(60*s.Bytes/fullShard, 60))) },
 		Lost:     func(id meta.NodeID) bool { return m.node(id).DownFor > 10*tick },
 	})
 	if step.TransferTo != 0 {
 		m.elect(s, step.TransferTo.Node())
-	} else if step.Reshape != nil {
-		m.reshape(s, *step.Reshape)
+	} else if step.Propose != nil {
+		m.reshape(s, *step.Propose)
 	}
 	return !s.Moving()
 }

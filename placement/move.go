@@ -25,31 +25,33 @@ func swap(d meta.Descriptor) meta.Descriptor {
 	return d
 }
 
-// View is what a shard's leader knows beyond the descriptor.
-type View struct {
+// LeaderView is what a shard's leader knows beyond the descriptor.
+type LeaderView struct {
 	Leader   meta.ReplicaID
 	CaughtUp func(meta.ReplicaID) bool
 	// Lost says that a node is leaving, has no room, or has been down for too long to wait for.
 	Lost func(meta.NodeID) bool
 }
 
-// Step is what to do next. With neither field set, it is to wait.
-type Step struct {
-	Reshape    *meta.Descriptor
+// MoveStep is what a leader does next in a move. With neither field set, the leader waits.
+type MoveStep struct {
+	// Propose is the descriptor to propose as a conf change.
+	Propose *meta.Descriptor
+	// TransferTo is the replica to hand the leadership to.
 	TransferTo meta.ReplicaID
 }
 
 // Next is the next step of the move that a descriptor is in the middle of, if any.
-func Next(d meta.Descriptor, view View) Step {
+func Next(d meta.Descriptor, view LeaderView) MoveStep {
 	switch {
 	case len(d.Outgoing) > 0 && view.Leader == d.Leaving:
 		// The newcomer, which is last, is the first choice: the leadership then moves with the replica.
 		for _, transferee := range slices.Backward(d.Voters) {
 			if view.CaughtUp(transferee) {
-				return Step{TransferTo: transferee}
+				return MoveStep{TransferTo: transferee}
 			}
 		}
-		return Step{}
+		return MoveStep{}
 	case len(d.Outgoing) > 0:
 		d.Outgoing, d.Leaving = nil, 0
 	case len(d.Learners) > 0 && view.Lost(d.Learners[0].Node()):
@@ -57,8 +59,8 @@ func Next(d meta.Descriptor, view View) Step {
 	case len(d.Learners) > 0 && view.CaughtUp(d.Learners[0]):
 		d = swap(d)
 	default:
-		return Step{}
+		return MoveStep{}
 	}
 	d.Generation++
-	return Step{Reshape: &d}
+	return MoveStep{Propose: &d}
 }

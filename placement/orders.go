@@ -25,6 +25,7 @@ func (p *pass) canSend(g *group, from *node) bool {
 	return p.withinBudget(g.leader.sending+p.weight(g.size)) && (from == nil || p.withinBudget(from.sending+p.weight(g.size)))
 }
 
+// canReceive reports whether a node has reported its disk, and has room in its budget for one more incoming move.
 func (p *pass) canReceive(g *group, to *node) bool {
 	return to.Reported && p.withinBudget(to.receiving+p.weight(g.size))
 }
@@ -61,30 +62,31 @@ func (p *pass) expect(g *group, o Order) {
 	}
 	g.leader.quickOrders++
 	if o.Kind == Transfer {
-		g.leader.lead(g, -1)
-		p.node(o.To).lead(g, +1)
+		g.leader.countLeader(g, -1)
+		p.node(o.To).countLeader(g, +1)
 	}
 }
 
+// expectMove has the tally show a move's outcome. Either node may be nil.
 func (p *pass) expectMove(g *group, from, to *node) {
 	p.charge(g, from, to)
 	if from != nil {
-		from.hold(g, -1)
+		from.countReplica(g, -1)
 		from.departing += g.size
 	}
 	if to == nil {
 		return
 	}
-	to.hold(g, +1)
-	to.meet(g.voters)
+	to.countReplica(g, +1)
+	to.addPeers(g.voters)
 	to.arriving += g.size
 	if from == g.leader {
-		from.lead(g, -1)
-		to.lead(g, +1)
+		from.countLeader(g, -1)
+		to.countLeader(g, +1)
 	}
 }
 
-// charge takes a move out of its nodes' budgets, unless it is stuck and would hold them for good.
+// charge takes a move out of its nodes' budgets, unless the shard is unreachable, since the move might then never end.
 func (p *pass) charge(g *group, from, to *node) {
 	if !g.reachable {
 		return

@@ -23,11 +23,13 @@ type pass struct {
 	// backlog says that a move for safety waits for its turn, so that no move for mere balance may start.
 	backlog bool
 	// searches counts the searches for a target that found only busy ones.
-	searches    int
+	searches int
+	// quickOrders counts the transfers, splits and merges that this pass has ordered.
 	quickOrders int
 	plan        Plan
 }
 
+// newPass begins a pass, and asks for another when a node that is down becomes due for repair.
 func newPass(cluster Cluster, random *rand.Rand) *pass {
 	p := &pass{Settings: cluster.Settings, now: cluster.Now, random: random, tally: newTally(cluster)}
 	for _, n := range p.nodes {
@@ -47,16 +49,16 @@ func (p *pass) addShards(system *shardInfo, users *meta.RangeMap[*shardInfo]) {
 	groups := make([]group, users.Len())
 	p.groups = make([]*group, 0, len(groups))
 	absorbing := false // whether the shard before this one is merging with it
-	for r := range users.All() {
+	for info := range users.All() {
 		g := &groups[len(p.groups)]
-		p.addShard(g, r)
+		p.addShard(g, info)
 		p.groups = append(p.groups, g)
 		if absorbing {
 			g.busy = true
 			g.paired = true
 		}
-		absorbing = r.Absorbing != nil || r.outstanding != nil && r.outstanding.Kind == Merge
-		g.paired = g.paired || absorbing || r.Frozen != nil
+		absorbing = g.Absorbing != nil || g.outstanding != nil && g.outstanding.Kind == Merge
+		g.paired = g.paired || absorbing || g.Frozen != nil
 	}
 	p.usualLoad = max(p.meanLoad(), lightLoad)
 }
@@ -85,6 +87,7 @@ func (p *pass) reached(t meta.Revision) bool {
 	return false
 }
 
+// wakeIn asks for another pass after at most d.
 func (p *pass) wakeIn(d time.Duration) {
 	if p.plan.Again == 0 || d < p.plan.Again {
 		p.plan.Again = d

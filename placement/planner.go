@@ -54,8 +54,8 @@ func (p *Planner) knowsEveryKey() bool {
 
 // Failed says that a leader refused an order.
 func (p *Planner) Failed(order Order) {
-	if r := p.byID[order.Shard]; r != nil {
-		r.refuse(order)
+	if info := p.byID[order.Shard]; info != nil {
+		info.refuse(order)
 	}
 }
 

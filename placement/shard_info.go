@@ -10,7 +10,7 @@ import (
 // nextPass dates what happens between passes, when there is no clock to ask. The next pass lowers it to its own time.
 const nextPass = meta.Newest
 
-// The pause after a refused order doubles from the first to the longest.
+// The backoff after a refused order doubles from the first to the longest.
 const (
 	firstBackoff = time.Second
 	maxBackoff   = 32 * time.Second
@@ -45,44 +45,44 @@ type datedOrder struct {
 }
 
 // Bounds implements meta.Bounded.
-func (r *shardInfo) Bounds() meta.Range { return r.Range }
+func (s *shardInfo) Bounds() meta.Range { return s.Range }
 
 // update takes a report of the same keys, unless it is older. Within a term the one to arrive last wins.
-func (r *shardInfo) update(report Shard) {
-	newer := cmp.Or(cmp.Compare(report.Generation, r.Generation), cmp.Compare(report.Term, r.Term))
+func (s *shardInfo) update(report Shard) {
+	newer := cmp.Or(cmp.Compare(report.Generation, s.Generation), cmp.Compare(report.Term, s.Term))
 	if newer < 0 {
 		return
 	}
 	if newer > 0 {
-		r.refused, r.backoff = nil, 0
+		s.refused, s.backoff = nil, 0
 	}
 	// Any order but a transfer may be in the log, for a new leader to finish.
-	if o := r.outstanding; o != nil && (report.Generation > o.Generation || report.Changing() || o.Kind == Transfer && newer > 0) {
-		r.outstanding = nil
+	if o := s.outstanding; o != nil && (report.Generation > o.Generation || report.Changing() || o.Kind == Transfer && newer > 0) {
+		s.outstanding = nil
 	}
-	if report.Leader != r.Leader || r.Merging() {
-		r.changed = nextPass
-		r.formerLoad = r.Load
+	if report.Leader != s.Leader || s.Merging() {
+		s.changed = nextPass
+		s.formerLoad = s.Load
 	}
-	if heatOf(report.Load) != heatOf(r.Load) {
-		r.heatSince = nextPass
+	if heatOf(report.Load) != heatOf(s.Load) {
+		s.heatSince = nextPass
 	}
-	r.Shard = report
+	s.Shard = report
 }
 
 // refuse notes that the leader has refused the outstanding order, and lengthens the backoff.
-func (r *shardInfo) refuse(order Order) {
-	if r.outstanding != nil && r.outstanding.Order == order {
-		r.outstanding = nil
-		r.refused = &datedOrder{order, nextPass}
-		r.backoff = min(max(2*r.backoff, firstBackoff), maxBackoff)
+func (s *shardInfo) refuse(order Order) {
+	if s.outstanding != nil && s.outstanding.Order == order {
+		s.outstanding = nil
+		s.refused = &datedOrder{order, nextPass}
+		s.backoff = min(max(2*s.backoff, firstBackoff), maxBackoff)
 	}
 }
 
 // stampEvents gives the time of this pass to what has happened since the last one.
-func (r *shardInfo) stampEvents(now meta.Revision) {
-	r.changed, r.heatSince = min(r.changed, now), min(r.heatSince, now)
-	if r.refused != nil {
-		r.refused.at = min(r.refused.at, now)
+func (s *shardInfo) stampEvents(now meta.Revision) {
+	s.changed, s.heatSince = min(s.changed, now), min(s.heatSince, now)
+	if s.refused != nil {
+		s.refused.at = min(s.refused.at, now)
 	}
 }

@@ -12,19 +12,20 @@ const (
 // usage is how much a node has of something, and how much would be its even share.
 type usage struct{ amount, share float64 }
 
-func (g usage) surplus() float64 { return g.amount - g.share }
+func (u usage) surplus() float64 { return u.amount - u.share }
 
 // within reports whether the node would be close enough to even after a change.
-func (g usage) within(tolerance, change float64) bool {
-	return math.Abs(g.surplus()+change) <= tolerance*g.share+rounding
+func (u usage) within(tolerance, change float64) bool {
+	return math.Abs(u.surplus()+change) <= tolerance*u.share+rounding
 }
 
-// uneven reports whether something should go from one node to the other, which must be more than a step apart.
-// One must be outside the tolerance, and the source above its share and the target about below, so that little moves twice.
-func uneven(from, to usage, tolerance, step float64) bool {
+// uneven reports whether something should move from one node to the other. The nodes must be more than a unit apart, and one
+// of them outside the tolerance. The source must be above its share, and the target less than a unit above its own, so that
+// little has to move twice.
+func uneven(from, to usage, tolerance, unit float64) bool {
 	over, short := from.surplus(), -to.surplus()
-	return over+short > step+rounding &&
-		(over > 0 && !from.within(tolerance, 0) && short > rounding-step || short > 0 && !to.within(tolerance, 0) && over > rounding)
+	return over+short > unit+rounding &&
+		(over > 0 && !from.within(tolerance, 0) && short > rounding-unit || short > 0 && !to.within(tolerance, 0) && over > rounding)
 }
 
 func replicasOf(n *node) *usage { return &n.replicas }
@@ -43,6 +44,7 @@ type portion struct {
 	least, most float64
 }
 
+// at is what each of the nodes holds when the cluster is filled to a level.
 func (s portion) at(level float64) float64 { return min(max(level, s.least), s.most) }
 
 // share works out each node's even share of one quantity.

@@ -39,7 +39,7 @@ func (p *pass) splitHot() (hotTails []hotTail) {
 	tooMuch := hotShare * p.meanLoad()
 	for _, g := range p.groups {
 		if heatOf(g.Load) == hot && float64(g.Load) > tooMuch && g.LoadDivisible && p.canOrderQuick(g.leader) &&
-			p.steady(g) && p.settled(g) && p.reached(g.heatSince.Add(burstTime)) {
+			p.steady(g) && p.loadMeasured(g) && p.reached(g.heatSince.Add(burstTime)) {
 			p.order(g, Order{Kind: SplitByLoad})
 			hotTails = append(hotTails, hotTail{keys: g.Range, leader: g.Leader, until: p.now.Add(orderTimeout + loadMeasuringTime)})
 		}

@@ -8,20 +8,22 @@ import (
 
 // tally is the nodes, and what each will hold.
 type tally struct {
-	// nodes lacks the retired ones, which byID gets as shards name them.
+	// nodes lists the nodes that are not retired. byID also gets each retired node that a shard names.
 	nodes []*node
 	byID  map[meta.NodeID]*node
 	zones []*zone
 }
 
+// zone is a failure domain.
 type zone struct {
-	// nodes lacks those that are gone.
+	// nodes lists the zone's nodes that are not gone.
 	nodes []*node
 }
 
 // node is a machine as one pass sees it.
 type node struct {
 	Node
+	// index is the node's place in tally.nodes, or -1 if it is retired.
 	index int
 	zone  *zone
 	// gone says that its replicas must go elsewhere: it is leaving, retired, or has been down for too long.
@@ -40,13 +42,14 @@ type node struct {
 	// offers remembers which of its groups could go to each zone.
 	offers map[*zone][]*group
 
-	// sending and receiving are the weight of its moves in flight, and errands the number of its other orders.
+	// sending and receiving are the weight of its moves in flight, and quickOrders counts its other orders.
 	sending, receiving int64
 	quickOrders        int
 	// arriving and departing are the bytes that Free does not show yet.
 	arriving, departing int64
 }
 
+// newTally groups the nodes into zones. They hold nothing until the shards are added.
 func newTally(cluster Cluster) tally {
 	t := tally{byID: make(map[meta.NodeID]*node, len(cluster.Nodes))}
 	zones := make(map[string]*zone)
@@ -101,8 +104,8 @@ func (n *node) active() bool { return n.live() && !n.gone && !n.Draining }
 // away reports whether the node is down, or about to be, but expected back.
 func (n *node) away() bool { return !n.gone && !n.active() }
 
-// meet notes that the node shares a shard with others, and so exchanges heartbeats with them.
-func (n *node) meet(others []*node) {
+// addPeers notes that the node shares a shard with others, and so exchanges heartbeats with them.
+func (n *node) addPeers(others []*node) {
 	for _, other := range others {
 		if n.index >= 0 && other.index >= 0 {
 			n.peers[other.index] = true
@@ -110,16 +113,16 @@ func (n *node) meet(others []*node) {
 	}
 }
 
-// hold counts a replica in (+1) or out (-1).
-func (n *node) hold(g *group, sign int) {
+// countReplica counts a replica in (+1) or out (-1).
+func (n *node) countReplica(g *group, sign int) {
 	if g.ID != meta.SystemShard {
 		n.replicas.amount += float64(sign)
 		n.bytes.amount += float64(int64(sign) * g.Bytes)
 	}
 }
 
-// lead counts a leadership in (+1) or out (-1).
-func (n *node) lead(g *group, sign int) {
+// countLeader counts a leadership in (+1) or out (-1).
+func (n *node) countLeader(g *group, sign int) {
 	if g.ID != meta.SystemShard && g.reachable {
 		n.leaders.amount += float64(sign)
 		n.load += sign * g.load

@@ -9,13 +9,14 @@ import (
 // maxSearches bounds a pass's time when far more must move than can at once. The rest waits for those in flight.
 const maxSearches = 2048
 
-// search is what a rule wants of a new home for a replica.
+// search is what a rule requires of the target of a move.
 type search struct {
 	// from is nil for an additional replica.
 	from *node
 	// maxCrowding is how many of the shard's other replicas may be in the target's zone.
 	maxCrowding int
-	reserve     float64
+	// reserve is the part of the target's disk that must stay free.
+	reserve float64
 	// urgent takes the best node that can start now, and does not wait for a better one that is busy or away.
 	urgent bool
 }
@@ -40,7 +41,8 @@ func (p *pass) relocate(g *group, s search) {
 	}
 }
 
-// leastCrowding is the best that any node offers. It counts a disk that is short of room only because of moves in flight.
+// leastCrowding is the fewest other replicas of the shard in any zone that has a possible target. A node counts as possible
+// even if moves in flight leave its disk short of room.
 func (p *pass) leastCrowding(g *group, s search) int {
 	possible := func(n *node) bool { return n.fits(g.size, s.reserve) && (n.active() || !s.urgent) && !g.on(n) }
 	least := math.MaxInt
@@ -78,14 +80,13 @@ type rank struct {
 }
 
 func (r rank) before(other rank) bool {
-	if r.drawbacks != other.drawbacks {
-		return r.drawbacks < other.drawbacks
-	}
-	return cmp.Or(cmp.Compare(r.replicas, other.replicas), cmp.Compare(r.bytes, other.bytes)) < 0
+	return cmp.Or(r.drawbacks-other.drawbacks, cmp.Compare(r.replicas, other.replicas), cmp.Compare(r.bytes, other.bytes)) < 0
 }
 
+// rank rates a node as the target of a move.
 func (p *pass) rank(g *group, s search, n *node) rank {
-	// Each drawback outweighs all those before it. The lowest bits count strangers.
+	// Each drawback outweighs all those before it.
+	// The lowest bits count the new pairs of nodes that would exchange heartbeats.
 	const busy, filled, late, refused = 1 << 8, 1 << 9, 1 << 10, 1 << 11
 	r := rank{replicas: n.replicas.surplus(), bytes: n.bytes.surplus()}
 	if r.replicas > rounding-1 {

@@ -28,7 +28,7 @@ func (p *pass) evenSpread() (replicas, perZone int) {
 	return min(replicas, p.Replicas), perZone
 }
 
-// spreadOverZones moves a replica wherever it would have fewer of its fellows in its zone.
+// spreadOverZones moves a replica to a zone that has fewer of the shard's other replicas.
 // So with three zones that have nodes enough, none has a majority.
 func (p *pass) spreadOverZones() {
 	for g := range p.all {
@@ -36,7 +36,7 @@ func (p *pass) spreadOverZones() {
 		if len(p.zones) == 1 || g.count(crowded) == 0 || !p.steady(g) {
 			continue
 		}
-		if from := g.mostDispensable(func(n *node) bool { return crowded(n) && p.released(g, n) }); from != nil {
+		if from := g.mostDispensable(func(n *node) bool { return crowded(n) && p.holdExpired(g, n) }); from != nil {
 			p.relocate(g, search{from: from, maxCrowding: g.crowding(from.zone, from) - 1, reserve: balanceReserve})
 		}
 	}

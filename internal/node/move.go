@@ -75,7 +75,7 @@ func (m *mover) continueMove(r *replica) {
 	if !r.state.Descriptor.Moving() || !r.canTransfer() {
 		return
 	}
-	step := placement.Next(r.state.Descriptor, placement.View{
+	step := placement.Next(r.state.Descriptor, placement.LeaderView{
 		Leader:   r.Replica,
 		CaughtUp: func(id meta.ReplicaID) bool { return r.raft.CaughtUp(raft.ID(id)) },
 		Lost: func(id meta.NodeID) bool {
@@ -85,8 +85,8 @@ func (m *mover) continueMove(r *replica) {
 		},
 	})
 	switch {
-	case step.Reshape != nil:
-		r.proposeConfChange(*step.Reshape)
+	case step.Propose != nil:
+		r.proposeConfChange(*step.Propose)
 	case step.TransferTo != 0:
 		r.transferLeadership(step.TransferTo)
 	}

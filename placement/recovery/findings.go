@@ -32,12 +32,11 @@ type Findings struct {
 
 // examine asks the survivors what they know of transactions. It changes nothing.
 func (r *Run) examine(inv *Inventory) (Findings, error) {
-	c := r.Cluster
 	s, err := inv.sources(r.retries < leaderWaitRetries)
 	if err != nil {
 		return Findings{}, err
 	}
-	e, err := gatherEvidence(c, s)
+	e, err := gatherEvidence(r.Cluster, s)
 	if err != nil {
 		return Findings{}, err
 	}
@@ -46,7 +45,7 @@ func (r *Run) examine(inv *Inventory) (Findings, error) {
 		return f, nil
 	}
 	f.Report.RollbackRevision = int64(f.consistent)
-	return f, f.measureRollback(c, s)
+	return f, f.measureRollback(r.Cluster, s)
 }
 
 // findings sorts the suspects into aborted, committed and torn, and finds the revision just before the first tear.

@@ -104,7 +104,8 @@ func (r *Run) tryPlan() (Plan, error) {
 		return Plan{}, errUnconfirmedLoss
 	}
 	if slices.ContainsFunc(plan.Losses, func(loss *api.Loss) bool { return meta.ShardID(loss.Shard) != meta.SystemShard }) {
-		if plan.Findings, err = r.examine(second); err != nil {
+		plan.Findings, err = r.examine(second)
+		if err != nil {
 			return Plan{}, err
 		}
 	}

@@ -56,10 +56,7 @@ func (t *transaction) outcome() *api.Attempt {
 func (t *transaction) surviving() []write {
 	writes := slices.Clone(t.versions)
 	for _, lock := range t.locks {
-		ops, links := lock.Part.Then, lock.Part.ThenLinks
-		if t.otherwise {
-			ops, links = lock.Part.Otherwise, lock.Part.OtherwiseLinks
-		}
+		ops, links := lock.Part.Branch(t.otherwise)
 		for i, link := range links {
 			if tie, linked := meta.Link(link).Read(ops[i].Key); linked {
 				writes = append(writes, write{key: string(ops[i].Key), tie: tie})

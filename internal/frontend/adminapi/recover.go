@@ -1,7 +1,6 @@
 package adminapi
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/cluster/config"
 	"github.com/shardd/shardd/internal/cluster/liveness"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
@@ -17,6 +18,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement/recovery"
+	"github.com/shardd/shardd/router"
 )
 
 const (
@@ -26,33 +28,36 @@ const (
 	maxMisses = 2
 	// inventoryPause separates two inventories.
 	inventoryPause = 100 * time.Millisecond
+	// traceTimeout is how long a node may take over one batch of its versions, which waits behind its other jobs.
+	traceTimeout = time.Minute
 )
 
-// Recovery is the member that runs an unsafe recovery: it does the I/O for what package recovery decides.
-type Recovery struct {
-	Book *peer.AddressBook
-	Pool *peer.Pool
-	// Conn is the node's own connection.
-	Conn *kv.Conn
+// recoveryCluster does the I/O for one run of an unsafe recovery, on the member that the operator has called.
+type recoveryCluster struct {
+	// ctx ends the run. It is kept here because package recovery, which the simulator also drives, knows no contexts.
+	ctx  context.Context
+	book *peer.AddressBook
+	pool *peer.Pool
+	// conn is the member's own connection to the cluster.
+	conn *kv.Conn
 }
 
-func (r *Recovery) peer(id meta.NodeID) wire.PeerClient {
-	return r.Pool.Peer(peer.Target{Address: r.Book.View().Address(id), Node: id, Purpose: peer.Bulk})
+func (c recoveryCluster) peer(id meta.NodeID) wire.PeerClient {
+	return c.pool.Peer(c.book.View().Target(id, peer.Bulk))
 }
 
-// takeInventory asks every member what it holds. It asks again if the answers show a newer cluster record, which may list more
-// members.
-func (r *Recovery) takeInventory(ctx context.Context) (*recovery.Inventory, error) {
-	for misses := 0; flow.Sleep(ctx, inventoryPause); {
-		view := r.Book.View()
-		live := r.askMembers(ctx, view)
-		if ctx.Err() != nil {
+// Inventory implements recovery.Cluster. It asks again if the answers show a newer cluster record, which may list more members.
+func (c recoveryCluster) Inventory() (*recovery.Inventory, error) {
+	for misses := 0; flow.Sleep(c.ctx, inventoryPause); {
+		view := c.book.View()
+		live, answered, missing := c.askMembers(view.Serving())
+		if c.ctx.Err() != nil {
 			break
 		}
-		if !slices.ContainsFunc(live, func(n recovery.Node) bool { return n.ID == meta.NodeID(view.Self.Node) }) {
+		if !slices.Contains(answered, meta.NodeID(view.Self.Node)) {
 			return nil, errors.New("the node that was asked cannot reach its own port")
 		}
-		if err := r.checkRestAreDown(ctx, view, live); err != nil {
+		if err := c.checkDown(view, answered, missing); err != nil {
 			misses++
 			if misses == maxMisses {
 				return nil, err
@@ -60,26 +65,18 @@ func (r *Recovery) takeInventory(ctx context.Context) (*recovery.Inventory, erro
 			continue
 		}
 		inventory := recovery.NewInventory(live)
-		r.Book.SetRecord(inventory.Record())
+		c.book.SetRecord(inventory.Record())
 		if inventory.Record().Revision <= view.Record.Revision {
 			return inventory, nil
 		}
 	}
-	return nil, ctx.Err()
+	return nil, c.ctx.Err()
 }
 
-// checkRestAreDown goes by heartbeats. Writing a node off cannot be undone, and a failed call is no proof that it is gone.
-func (r *Recovery) checkRestAreDown(ctx context.Context, view *peer.View, live []recovery.Node) error {
-	var listeners, missing []meta.NodeID
-	for _, n := range live {
-		listeners = append(listeners, n.ID)
-	}
-	for _, member := range view.Members {
-		if id := meta.NodeID(member.Id); member.State != wire.Member_RETIRED && !slices.Contains(listeners, id) {
-			missing = append(missing, id)
-		}
-	}
-	heard, err := liveness.Heard(ctx, r.Pool, view, listeners, missing)
+// checkDown fails if any of the listeners still gets heartbeats from a missing node. Writing a node off cannot be undone, and
+// a failed call is no proof that the node is gone.
+func (c recoveryCluster) checkDown(view *peer.View, listeners, missing []meta.NodeID) error {
+	heard, err := liveness.Heard(c.ctx, c.pool, view, listeners, missing)
 	if len(heard) > 0 {
 		return fmt.Errorf("%v is alive, for its heartbeats arrive, but could not be asked at %s; "+
 			"check that names resolve, and that new connections get through", heard[0], view.Address(heard[0]))
@@ -87,24 +84,25 @@ func (r *Recovery) checkRestAreDown(ctx context.Context, view *peer.View, live [
 	return err
 }
 
-// askMembers returns the holdings of the members that answer, in order of id.
-func (r *Recovery) askMembers(ctx context.Context, view *peer.View) (live []recovery.Node) {
+// askMembers asks some members at once for their holdings. It returns the holdings in order of id, and also the ids of the
+// members that have answered and of those that have not.
+func (c recoveryCluster) askMembers(members []meta.NodeID) (live []recovery.Node, answered, missing []meta.NodeID) {
+	slices.Sort(members)
+	holdings, errs := make([]*wire.Holdings, len(members)), make([]error, len(members))
 	var asking sync.WaitGroup
-	var mu sync.Mutex
-	for _, member := range view.Members {
-		if id := meta.NodeID(member.Id); member.State != wire.Member_RETIRED {
-			asking.Go(func() {
-				if holdings, err := receiveHoldings(ctx, r.peer(id)); err == nil {
-					mu.Lock()
-					defer mu.Unlock()
-					live = append(live, recovery.Node{ID: id, Holdings: holdings})
-				}
-			})
-		}
+	for i, id := range members {
+		asking.Go(func() { holdings[i], errs[i] = receiveHoldings(c.ctx, c.peer(id)) })
 	}
 	asking.Wait()
-	slices.SortFunc(live, func(a, b recovery.Node) int { return cmp.Compare(a.ID, b.ID) })
-	return live
+	for i, id := range members {
+		if errs[i] != nil {
+			missing = append(missing, id)
+			continue
+		}
+		live = append(live, recovery.Node{ID: id, Holdings: holdings[i]})
+		answered = append(answered, id)
+	}
+	return live, answered, missing
 }
 
 // receiveHoldings joins a node's pages, of which only the first has more than replicas and tombstones.
@@ -116,11 +114,50 @@ func receiveHoldings(ctx context.Context, client wire.PeerClient) (whole *wire.H
 		if whole == nil {
 			whole = page
 		} else {
-			whole.Replicas, whole.Tombstones = append(whole.Replicas, page.Replicas...), append(whole.Tombstones, page.Tombstones...)
+			whole.Replicas = append(whole.Replicas, page.Replicas...)
+			whole.Tombstones = append(whole.Tombstones, page.Tombstones...)
 		}
 	})
 	if err == nil && whole == nil {
 		err = io.ErrUnexpectedEOF
 	}
 	return whole, err
+}
+
+// Trace implements recovery.Cluster.
+func (c recoveryCluster) Trace(node meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error {
+	open := func(ctx context.Context) (wire.Peer_TraceClient, error) { return c.peer(node).Trace(ctx, request) }
+	return peer.Receive(c.ctx, traceTimeout, traceTimeout, open, take)
+}
+
+// Order implements recovery.Cluster.
+func (c recoveryCluster) Order(node meta.NodeID, orders []*wire.RecoveryOrder) error {
+	for page := range slices.Chunk(orders, pageItems) {
+		if _, err := c.peer(node).Rescue(c.ctx, &wire.RecoveryOrders{Orders: page}); err != nil {
+			return fmt.Errorf("%v did not take its orders", node)
+		}
+	}
+	return nil
+}
+
+// WriteOff implements recovery.Cluster.
+func (c recoveryCluster) WriteOff(nodes []meta.NodeID) error {
+	_, err := config.Update(c.ctx, c.conn, config.WriteOff(nodes))
+	return err
+}
+
+// NewShardIDs implements recovery.Cluster.
+func (c recoveryCluster) NewShardIDs(count int) (last meta.ShardID, err error) {
+	counted, err := c.conn.WriteSystem(c.ctx, meta.ShardCounterKey, kv.Change{Kind: api.Write_ADD, Delta: int64(count)})
+	return meta.ShardID(counted.GetSum()), err
+}
+
+// Write implements recovery.Cluster.
+func (c recoveryCluster) Write(key string, kind api.Write_Kind, revision meta.Revision) (*api.Result, error) {
+	return c.conn.RecoveryStep(c.ctx, key, kv.Change{Kind: kind, Bulk: &api.Bulk{RollbackTo: int64(revision)}})
+}
+
+// Resolve implements recovery.Cluster.
+func (c recoveryCluster) Resolve(outcome *api.Attempt) (*api.Result, error) {
+	return c.conn.RecoveryStep(c.ctx, string(outcome.Prepared[0].Start), router.Resolution(outcome))
 }

@@ -19,7 +19,7 @@ const pageItems = 512
 
 var errNoMember = status.Error(codes.FailedPrecondition, "only a member can take part in a recovery")
 
-// Holder is a node's side of a recovery that any node runs.
+// Holder answers the calls that an unsafe recovery makes to each member, whichever member runs the recovery.
 type Holder struct{ Inbox *loop.Inbox }
 
 // Inventory implements that call of wire.PeerServer. It sends the node's state, and then its tombstones and replicas in pages.
@@ -59,7 +59,7 @@ func pagesOfState(state *wire.Holdings) []*wire.Holdings {
 	return pages
 }
 
-// Rescue implements that call of wire.PeerServer.
+// Rescue implements that call of wire.PeerServer. It queues a recovery's orders, and does not wait for them to be carried out.
 func (h Holder) Rescue(ctx context.Context, request *wire.RecoveryOrders) (*wire.Nothing, error) {
 	if peer.IntendedNode(ctx) == 0 {
 		return nil, errNoMember

@@ -16,7 +16,7 @@ import (
 // tracedAtOnce is how many replicas a node looks through at a time.
 const tracedAtOnce = 8
 
-// Trace implements that call of wire.PeerServer.
+// Trace implements that call of wire.PeerServer. It streams the locks, decisions and matching versions of some replicas.
 func (h Holder) Trace(request *wire.TraceRequest, stream wire.Peer_TraceServer) error {
 	if peer.IntendedNode(stream.Context()) == 0 {
 		return errNoMember
@@ -40,15 +40,16 @@ func (h Holder) Trace(request *wire.TraceRequest, stream wire.Peer_TraceServer) 
 	return tracing.Wait()
 }
 
+// traceReplica sends what one replica knows of transactions, a batch at a time.
 func (h Holder) traceReplica(ctx context.Context, filter *wire.Sieve, source *wire.Source, send func(*wire.Traces) error) error {
-	type stretch struct {
+	type batch struct {
 		found *wire.Traces
 		next  []byte
 	}
 	for from := []byte(nil); ; {
-		traced := make(chan stretch, 1)
+		traced := make(chan batch, 1)
 		err := loop.Start(ctx, h.Inbox, func(n *node.Node) {
-			n.Recovery().Trace(filter, source, from, func(found *wire.Traces, next []byte) { traced <- stretch{found, next} })
+			n.Recovery().Trace(filter, source, from, func(found *wire.Traces, next []byte) { traced <- batch{found, next} })
 		})
 		if err != nil {
 			return err
@@ -56,11 +57,11 @@ func (h Holder) traceReplica(ctx context.Context, filter *wire.Sieve, source *wi
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case s := <-traced:
-			if err := send(s.found); err != nil || s.next == nil {
+		case b := <-traced:
+			if err := send(b.found); err != nil || b.next == nil {
 				return err
 			}
-			from = s.next
+			from = b.next
 		}
 	}
 }

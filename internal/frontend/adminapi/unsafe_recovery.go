@@ -24,7 +24,7 @@ func (s *Service) Recover(request *api.RecoverRequest, stream api.Admin_RecoverS
 	if err != nil {
 		return err
 	}
-	run := (&Recovery{Book: s.Book, Pool: s.Pool, Conn: cluster}).Run(stream.Context())
+	run := &recovery.Run{Cluster: recoveryCluster{ctx: stream.Context(), book: s.Book, pool: s.Pool, conn: cluster}}
 	var plan recovery.Plan
 	if request.Apply {
 		choice := recovery.Choice{KeepWrites: request.KeepWrites, RollBackTo: meta.Revision(request.RollBackTo)}
