@@ -10,7 +10,7 @@
 package server
 
 // Start checks the Config (config.go), binds the ports (listen.go), opens the store and wires the parts together
-// (assemble.go), and serves gRPC (services.go) and HTTP (http.go, probes.go). stop.go winds a node down, and self_stop.go
+// (assemble.go), and serves gRPC (services.go) and HTTP (http.go). stop.go winds a node down, and self_stop.go
 // has the reasons for which a node stops by itself.
 
 import (

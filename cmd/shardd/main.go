@@ -1,7 +1,7 @@
 // Command shardd runs one node of a shardd cluster, or a whole cluster to try things on.
 //
-// It holds flags only; package server runs the node. start.go and dev.go are the two commands. limits.go fits --memory
-// to the machine, and memory.go paces the garbage collector.
+// It holds flags only; package server runs the node. start.go and dev.go are the two commands. memory.go fits --memory
+// to the machine, and paces the garbage collector.
 package main
 
 import (

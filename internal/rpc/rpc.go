@@ -1,13 +1,14 @@
 // Package rpc is the gRPC plumbing that clients and nodes share.
 //
-//   - rpc.go has the transport's settings, and the metadata by which both ends of a stream check who is at the other.
-//   - protocol.go has the protocol versions, and refusals.go the other refusals that a client must recognise.
+//   - rpc.go has the transport's settings, the metadata by which both ends of a stream check who is at the other, and
+//     how long a node may wait on behalf of a call.
+//   - protocol.go has the protocol versions, and the refusals that a client must recognise.
 //   - codec.go encodes messages without reflection, and shape.go bounds what decoding a request may cost.
 //   - names.go resolves and dials host names, and watchdog.go finds connections that were dropped without notice.
-//   - timeout.go says how long a node may wait on behalf of a call.
 package rpc
 
 import (
+	"context"
 	"math"
 	"net/url"
 	"time"
@@ -110,4 +111,23 @@ func ServerOptions() []grpc.ServerOption {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingInterval, Timeout: pingTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingInterval / 2, PermitWithoutStream: true}),
 	}
+}
+
+// maxLead is the most by which a node gives up on a call ahead of the call's deadline, so that the caller learns why.
+const maxLead = 100 * time.Millisecond
+
+// CallTimeout is how long a node may wait on behalf of a call: nearly until the call's deadline, or for fallback if the call
+// has none.
+func CallTimeout(ctx context.Context, fallback time.Duration) time.Duration {
+	deadline, set := ctx.Deadline()
+	if !set {
+		return fallback
+	}
+	left := time.Until(deadline)
+	return left - min(left/10, maxLead)
+}
+
+// WithTimeoutAtMost gives a context that ends after limit, or shortly before the call's deadline if that comes first.
+func WithTimeoutAtMost(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(limit, CallTimeout(ctx, limit)))
 }

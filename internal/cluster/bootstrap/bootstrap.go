@@ -5,7 +5,7 @@
 // empty node that hears of a cluster asks a member to add it to the cluster record.
 //
 //   - bootstrap.go has the node's state, and the step by which it becomes a member.
-//   - init.go founds a cluster, from the nodes that discovery.go finds and the record that founding.go makes.
+//   - init.go founds a cluster, from the nodes that discovery.go finds.
 //   - join.go joins a cluster that exists.
 package bootstrap
 

@@ -5,7 +5,7 @@
 // the whole record hold however many operators and nodes act at once.
 //
 //   - record.go reads and updates the record.
-//   - members.go, settings.go, grants.go and bars.go have the edits. setting_values.go parses and prints the settings.
+//   - members.go, settings.go and access.go have the edits: of the members, of the settings, and of the grants and bars.
 //   - restore.go keeps the mark of the last restore in step with the record.
 //   - broadcast.go hands a new record to all members at once, and has their side of that.
 //   - lease.go tells a node whether its copy of the record has every revoke.

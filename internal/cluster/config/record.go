@@ -36,31 +36,27 @@ func Read(ctx context.Context, cluster *kv.Conn) (*wire.Cluster, error) {
 // Update applies an edit to the newest record and returns the result. It writes nothing if the edit changes nothing.
 func Update(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster, error) {
 	for {
-		record, err := tryUpdate(ctx, cluster, edit)
-		if !errors.Is(err, kv.ErrConditionFailed) {
-			return record, err
-		}
-	}
-}
-
-// tryUpdate is one try of Update. It fails with kv.ErrConditionFailed if the record has changed since it was read.
-func tryUpdate(ctx context.Context, cluster *kv.Conn, edit Edit) (*wire.Cluster, error) {
-	record, err := Read(ctx, cluster)
-	if err != nil {
-		return nil, err
-	}
-	before := wire.Encode(record)
-	if err := edit(record); err != nil {
-		return nil, Refusal{err}
-	}
-	if after := wire.Encode(record); !bytes.Equal(before, after) {
-		result, err := cluster.WriteSystem(ctx, meta.ClusterKey, kv.Change{Value: after, IfRevision: new(record.Revision)})
+		record, err := Read(ctx, cluster)
 		if err != nil {
 			return nil, err
 		}
-		record.Revision = result.Revision
+		before := wire.Encode(record)
+		if err := edit(record); err != nil {
+			return nil, Refusal{err}
+		}
+		after := wire.Encode(record)
+		if bytes.Equal(before, after) {
+			return record, nil
+		}
+		result, err := cluster.WriteSystem(ctx, meta.ClusterKey, kv.Change{Value: after, IfRevision: new(record.Revision)})
+		switch {
+		case err == nil:
+			record.Revision = result.Revision
+			return record, nil
+		case !errors.Is(err, kv.ErrConditionFailed): // Otherwise the record has changed since it was read.
+			return nil, err
+		}
 	}
-	return record, nil
 }
 
 // Refresh reads the newest record into a node's address book, and reports whether the system shard has answered.

@@ -65,8 +65,7 @@ func (t *Tunnel) GossipStream(stream wire.Peer_GossipStreamServer) error {
 	near, far := net.Pipe()
 	select {
 	case t.streams <- far:
-		go receiveInto(near, stream)
-		sendFrom(near, stream)
+		bridge(near, stream)
 		return nil
 	case <-stream.Context().Done():
 		return stream.Context().Err()
@@ -93,8 +92,7 @@ func (t *Tunnel) DialAddressTimeout(to memberlist.Address, timeout time.Duration
 	return far, t.call(to, timeout, func(ctx context.Context, client wire.PeerClient) {
 		defer near.Close()
 		if stream, err := client.GossipStream(ctx); err == nil {
-			go receiveInto(near, stream)
-			sendFrom(near, stream)
+			bridge(near, stream)
 		}
 	})
 }
@@ -131,7 +129,7 @@ type byteStream interface {
 	Recv() (*wire.GossipBytes, error)
 }
 
-// receiveInto copies a stream into a pipe. It closes the pipe when the stream ends, which stops sendFrom.
+// receiveInto copies a stream into a pipe. It closes the pipe when the stream ends, which stops bridge.
 func receiveInto(pipe net.Conn, stream byteStream) {
 	defer pipe.Close()
 	for {
@@ -145,8 +143,9 @@ func receiveInto(pipe net.Conn, stream byteStream) {
 	}
 }
 
-// sendFrom copies a pipe into a stream until either fails.
-func sendFrom(pipe net.Conn, stream byteStream) {
+// bridge copies between a pipe and a stream, in both directions, until either fails.
+func bridge(pipe net.Conn, stream byteStream) {
+	go receiveInto(pipe, stream)
 	buffer := make([]byte, chunkBytes)
 	for {
 		n, err := pipe.Read(buffer)

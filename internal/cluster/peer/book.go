@@ -4,7 +4,7 @@
 // other's and stores it in its address book, which so learns where nodes are long before the cluster record says.
 //
 //   - book.go has the address book, which also holds the node's copy of the cluster record.
-//   - handshake.go has both halves of the handshake, and info.go the checks of a NodeInfo.
+//   - handshake.go has both halves of the handshake, and the checks of a NodeInfo.
 //   - pool.go holds the connections and makes the calls. connection.go dials and watches one connection.
 //   - copies.go detects a node that runs on a stale copy of a data directory. copy_check.go has a starting node ask the
 //     others whether it is such a copy.

@@ -1,8 +1,8 @@
 // Package admission keeps callers from taking the file descriptors and the memory that a node needs to live.
 //
 // A Budget (budget.go) shares out the limit on open files. A Listener (listener.go) holds one port to its share, and keeps
-// room for other nodes on a port that they share with clients. calls.go tells a node from a client by its first call, and
-// victim.go chooses the connection to close when a port is full.
+// room for other nodes on a port that they share with clients. It tells a node from a client by its first call, and
+// chooses the connection to close when a port is full.
 package admission
 
 import (

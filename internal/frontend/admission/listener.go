@@ -1,14 +1,23 @@
 package admission
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
+	grpcpeer "google.golang.org/grpc/peer"
+	"google.golang.org/grpc/tap"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/certs"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/rpc"
 )
 
 const (
@@ -189,4 +198,70 @@ func (l *Listener) warn(example *connection) {
 			zap.Stringer("port", l.Addr()), zap.Int("open", len(l.pending)+len(l.clients)+len(l.peers)),
 			zap.Stringer("latest_from", example.RemoteAddr()))
 	}
+}
+
+// Tap admits a gRPC connection at its first call. If there is no room, calls for keys are refused, with the reason.
+// Others are still served, so that probes pass and operators can look.
+func (l *Listener) Tap(ctx context.Context, call *tap.Info) (context.Context, error) {
+	from, _ := grpcpeer.FromContext(ctx)
+	if l.Admitted(from.Addr) || l.Admit(from.Addr, kindOf(from, call)) || !isForKeys(call.FullMethodName) {
+		return ctx, nil
+	}
+	return ctx, rpc.RefuseFull(l.limits.Clients)
+}
+
+// kindOf tells a peer from a client. It believes a caller that says it is a node, unless its certificate shows otherwise.
+func kindOf(from *grpcpeer.Peer, call *tap.Info) Kind {
+	if caller, secured := from.AuthInfo.(certs.Caller); secured && caller.User != meta.NodeUser {
+		return Client
+	}
+	stated := func(key string) bool { return len(call.Header.Get(key)) > 0 }
+	if slices.ContainsFunc([]string{rpc.NodeInfoKey, rpc.CallerNodeKey, rpc.RelayedKey}, stated) {
+		return Peer
+	}
+	return Client
+}
+
+// isForKeys reports whether a method belongs to the Batch or the KV service.
+func isForKeys(method string) bool {
+	return method == api.Batch_Exchange_FullMethodName || strings.HasPrefix(method, "/"+api.KV_ServiceDesc.ServiceName+"/")
+}
+
+// grace is the least time that a connection has to make its first call, and then to hear that it is refused.
+// Newer ones wait in the kernel's queue.
+const grace = 50 * time.Millisecond
+
+// priority is how likely a pending connection is to be a peer's. A distant peer needs many times the grace for its
+// handshakes, so age alone cannot decide which connection to close.
+type priority int
+
+const (
+	// refused is a connection that has made a call for which there was no room.
+	refused priority = iota
+	unknown
+	// fromPeerHost is a connection from a host that this node has dialled.
+	fromPeerHost
+)
+
+// chooseVictim gives the index of the pending connection to close: the oldest of the lowest priority whose grace is
+// over. Otherwise it says how long to wait for one.
+//
+// A higher priority is spared only while the lower ones hold at least half of the room. With less, the kernel's queue
+// would move too slowly for a peer that is still in it.
+func chooseVictim(pending []*connection, now time.Time) (at int, wait time.Duration) {
+	wait = grace
+	for lowest, seen := refused, 0; 2*seen < len(pending); lowest++ {
+		for i, c := range pending {
+			if c.priority != lowest {
+				continue
+			}
+			left := grace - now.Sub(c.since)
+			if left <= 0 {
+				return i, 0
+			}
+			wait = min(wait, left)
+			seen++
+		}
+	}
+	return 0, wait
 }

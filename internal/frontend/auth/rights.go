@@ -128,19 +128,19 @@ func (r *Rights) OnRange(right api.Right, keys meta.Range) error {
 
 // OnSpans requires the right to read each of some ranges.
 func (r *Rights) OnSpans(spans ...*api.Span) error {
-	for _, span := range spans {
-		if err := r.OnRange(api.Right_READ, meta.RangeFrom(span)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return FirstDenial(spans, func(span *api.Span) error { return r.OnRange(api.Right_READ, meta.RangeFrom(span)) })
 }
 
 // OnConditions requires the right to read the key of each of a transaction's conditions.
 func (r *Rights) OnConditions(conditions []*api.Condition) error {
-	for _, condition := range conditions {
-		if err := r.OnKeys(api.Right_READ, condition.Key); err != nil {
-			return err
+	return FirstDenial(conditions, func(condition *api.Condition) error { return r.OnKeys(api.Right_READ, condition.Key) })
+}
+
+// FirstDenial authorizes the parts of a request in order, and returns the first denial, or nil if all are allowed.
+func FirstDenial[Part any](parts []Part, authorize func(Part) error) error {
+	for _, part := range parts {
+		if denial := authorize(part); denial != nil {
+			return denial
 		}
 	}
 	return nil

@@ -85,12 +85,7 @@ func authorizeWrite(r *auth.Rights, write *api.Write) error {
 }
 
 func authorizeWrites(r *auth.Rights, writes []*api.Write) error {
-	for _, write := range writes {
-		if err := authorizeWrite(r, write); err != nil {
-			return err
-		}
-	}
-	return nil
+	return auth.FirstDenial(writes, func(write *api.Write) error { return authorizeWrite(r, write) })
 }
 
 // confinePin narrows a GC pin to the user's readable keys instead of refusing it. A pin may stand for whole shards, or

@@ -46,7 +46,8 @@ func authorize(r auth.Rights, request any) error {
 	case *api.DeleteRangeRequest:
 		return r.OnRange(api.Right_WRITE, named(rangeOf(request)))
 	case *api.TxnRequest:
-		return cmp.Or(r.OnConditions(request.If), authorizeOperations(&r, slices.Concat(request.Then, request.Else)))
+		onOperation := func(op *api.Operation) error { return authorizeOperation(&r, op) }
+		return cmp.Or(r.OnConditions(request.If), auth.FirstDenial(slices.Concat(request.Then, request.Else), onOperation))
 	}
 	return auth.NoRule(fmt.Sprintf("%T", request))
 }
@@ -54,26 +55,21 @@ func authorize(r auth.Rights, request any) error {
 // named drops the error of a malformed range, which the call's handler will refuse.
 func named(keys meta.Range, _ error) meta.Range { return keys }
 
-func authorizeOperations(r *auth.Rights, ops []*api.Operation) (err error) {
-	for _, op := range ops {
-		switch key := op.Key.(type) {
-		case nil: // The handler refuses it.
-		case *api.Operation_Get:
-			err = r.OnKeys(api.Right_READ, key.Get)
-		case *api.Operation_Put:
-			err = r.OnKeys(api.Right_WRITE, key.Put)
-		case *api.Operation_Delete:
-			err = r.OnKeys(api.Right_WRITE, key.Delete)
-		case *api.Operation_Add:
-			err = r.OnKeys(api.Right_WRITE, key.Add)
-		default:
-			err = auth.NoRule(fmt.Sprintf("%T", key))
-		}
-		if err != nil {
-			return err
-		}
+// authorizeOperation asks for the right that one operation of a transaction needs on its key.
+func authorizeOperation(r *auth.Rights, op *api.Operation) error {
+	switch key := op.Key.(type) {
+	case nil:
+		return nil // The handler refuses it.
+	case *api.Operation_Get:
+		return r.OnKeys(api.Right_READ, key.Get)
+	case *api.Operation_Put:
+		return r.OnKeys(api.Right_WRITE, key.Put)
+	case *api.Operation_Delete:
+		return r.OnKeys(api.Right_WRITE, key.Delete)
+	case *api.Operation_Add:
+		return r.OnKeys(api.Right_WRITE, key.Add)
 	}
-	return nil
+	return auth.NoRule(fmt.Sprintf("%T", op.Key))
 }
 
 // requestIDOf points at a request's id, or is nil for a request that cannot have one.

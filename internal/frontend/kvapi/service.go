@@ -3,18 +3,21 @@
 //
 // All callers share one kv.Conn, so nothing that one of them sends may change how the Conn treats the others.
 //
-//   - service.go: the timeouts of calls, and draining when the node stops
-//   - read.go, write.go, ranges.go, watch.go: the methods
+//   - service.go: the timeouts of calls, draining when the node stops, and the gRPC code of each error
+//   - keys.go: the methods that have one step
+//   - ranges.go: scans, deletions of ranges and watches, and cutting long answers into messages
 //   - admission.go: the limit on the bytes of unanswered writes
 //   - rights.go: the rights that each request needs
-//   - responses.go: cutting long answers into messages
-//   - status.go: the gRPC code of each error
 package kvapi
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
@@ -107,3 +110,42 @@ func (j *job) Err() error { return context.Cause(j.Context) }
 
 // step starts the timeout of the next step.
 func (j *job) step() { j.stall.Reset(timeout(j)) }
+
+var errStopping = status.Error(codes.Unavailable, "the node is stopping; call another")
+
+// diskFullMark begins the message of a write that a full disk has refused. gRPC libraries and proxies give the same code
+// for a message that is too large, which may be the answer to a write that was applied.
+const diskFullMark = "disk full: "
+
+// toStatus gives an error the gRPC code that kv.proto documents.
+func toStatus(err error) error {
+	code := codes.Unknown
+	switch {
+	case errors.Is(err, kv.ErrTooOld):
+		code = codes.Aborted
+	case errors.Is(err, kv.ErrUnknownOutcome):
+	case errors.Is(err, kv.ErrNotFound):
+		code = codes.NotFound
+	case errors.Is(err, kv.ErrConditionFailed), errors.Is(err, kv.ErrCannotAdd):
+		code = codes.FailedPrecondition
+	case errors.Is(err, kv.ErrInvalid), errors.Is(err, kv.ErrTooLarge):
+		code = codes.InvalidArgument
+	case errors.Is(err, kv.ErrCompacted):
+		code = codes.OutOfRange
+	case errors.Is(err, kv.ErrNoSpace):
+		return status.Error(codes.ResourceExhausted, diskFullMark+err.Error())
+	case errors.Is(err, kv.ErrUnavailable):
+		code = codes.Unavailable
+	}
+	return status.Error(code, err.Error())
+}
+
+// overAllSendings corrects the status of a write that has a request id. Unavailable would say that the write was not
+// applied, but this call knows only about itself, and the caller may have sent the same id before.
+func overAllSendings(err error, requestID string) error {
+	if requestID != "" && status.Code(err) == codes.Unavailable {
+		return status.Errorf(codes.Unknown, "this sending failed (%s), but another with its request id may have been applied; send it again",
+			status.Convert(err).Message())
+	}
+	return err
+}

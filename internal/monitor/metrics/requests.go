@@ -1,12 +1,13 @@
 // Package metrics is what a node tells Prometheus, and the recent traffic that it tells the status page.
 //
-// Requests (requests.go) and Work (work.go) are counted as things happen. Everything else is read when a scrape comes
-// (handler.go, readings.go). No metric has a label for each shard, so a node has the same few hundred series however many
+// Requests and Work (requests.go) are counted as things happen. Everything else is read when a scrape comes
+// (scrape.go). No metric has a label for each shard, so a node has the same few hundred series however many
 // shards it holds. traffic.go samples the requests for the status page.
 package metrics
 
 import (
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -104,4 +105,30 @@ func (r *Requests) Answered(kind Kind, reply *api.Reply, took time.Duration) {
 	if int(kind) < len(r.latency) {
 		r.latency[kind].Observe(took.Seconds())
 	}
+}
+
+// Work times a node's loop and its disk.
+type Work struct {
+	// busy is the nanoseconds that the loop has spent in turns.
+	busy  atomic.Int64
+	syncs prometheus.Histogram
+}
+
+// NewWork makes a Work that has counted nothing.
+func NewWork() *Work {
+	return &Work{syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "shardd_sync_duration_seconds", Help: "Time to write and sync one batch of all shards' logs.", Buckets: latencyBounds,
+	})}
+}
+
+// Turned counts a turn of the loop.
+func (w *Work) Turned(took time.Duration) { w.busy.Add(int64(took)) }
+
+// Synced counts a sync.
+func (w *Work) Synced(took time.Duration) { w.syncs.Observe(took.Seconds()) }
+
+func (w *Work) register(registry *prometheus.Registry) {
+	registry.MustRegister(w.syncs, prometheus.NewCounterFunc(
+		prometheus.CounterOpts{Name: "shardd_loop_busy_seconds_total", Help: "Time that the node's one loop has spent working."},
+		func() float64 { return time.Duration(w.busy.Load()).Seconds() }))
 }

@@ -7,7 +7,7 @@
 // All viewers share one survey, which is taken only while somebody looks, and the less often the more shards there are.
 //
 // overview.go prepares a survey, keymap.go draws the map of the key space from it, and history.go gathers the traffic
-// charts. keytext.go shows keys as text, and redact.go takes them out for viewers who may not see them.
+// charts. keytext.go shows keys as text, or takes them out for viewers who may not see them.
 package statuspage
 
 import (
@@ -16,7 +16,6 @@ import (
 	"embed"
 	"encoding/json"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync"
 	"time"
@@ -150,12 +149,19 @@ func (p *page) survey(w http.ResponseWriter, r *http.Request) *surveyed {
 	return found
 }
 
-// viewportOf reads what a viewer asks to see, without the search for a key if they may see no keys.
+// viewportOf reads what a viewer asks to see, without the search for a key if they may see no keys. A number that is
+// missing or malformed counts as 0, which asks for the default.
 func (p *page) viewportOf(r *http.Request) viewport {
-	v := viewportFrom(r.URL.Query())
+	query := r.URL.Query()
+	number := func(name string) int {
+		n, _ := strconv.Atoi(query.Get(name))
+		return max(n, 0)
+	}
+	v := viewport{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size"}
 	if p.HidesKeys(r) {
-		v.mayNotFind = v.key != ""
-		v.key = ""
+		v.mayNotFind = query.Get("key") != ""
+	} else {
+		v.key = query.Get("key")
 	}
 	return v
 }
@@ -163,13 +169,4 @@ func (p *page) viewportOf(r *http.Request) viewport {
 func respond[T report | stretch](w http.ResponseWriter, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(answer)
-}
-
-// viewportFrom parses a query. A number that is missing or malformed counts as 0, which asks for the default.
-func viewportFrom(query url.Values) viewport {
-	number := func(name string) int {
-		n, _ := strconv.Atoi(query.Get(name))
-		return max(n, 0)
-	}
-	return viewport{from: number("from"), count: number("count"), cells: number("cells"), bySize: query.Get("by") == "size", key: query.Get("key")}
 }

@@ -4,9 +4,9 @@
 //   - survey.go asks the members, and report.go is a member's answer.
 //   - tally.go merges the answers into one list of shards.
 //   - absent.go tells a node that is down from one that could not be asked.
-//   - health.go finds the shards' faults, with the majority arithmetic of nodes.go. clocks.go and restore.go word the
-//     other problems.
-//   - stop.go, departure.go and chart.go use a survey for CheckStop, for a decommission and for the status page.
+//   - health.go finds the shards' faults, with the majority arithmetic of nodes.go. problems.go words those
+//     of clocks and restores.
+//   - stop.go judges whether nodes can be stopped or retired, and chart.go prepares a survey for the status page.
 package survey
 
 import (
