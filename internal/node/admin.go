@@ -126,8 +126,9 @@ func (s *responder) fail(r *replica, op *adminOp, format string, args ...any) wa
 	return noWait
 }
 
-// failUnlessNews is fail for a reason that may be out of date here, such as a node that has only just started or joined.
-func (s *responder) failUnlessNews(r *replica, op *adminOp, format string, args ...any) wait {
+// waitThenFail is fail for a reason that may be out of date here, such as a node that has only just started or joined.
+// An operation that has not begun first waits one failure timeout for heartbeats to bring newer facts.
+func (s *responder) waitThenFail(r *replica, op *adminOp, format string, args ...any) wait {
 	if !op.begun && s.clock.Since(op.arrived) <= failureTicks {
 		return "news from the other nodes"
 	}

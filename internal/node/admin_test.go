@@ -25,3 +25,11 @@ func TestAChangeIsFoundDoneOnlyAfterACommit(t *testing.T) {
 		}
 	}
 }
+
+func TestAMoveToAnUnknownNodeFailsAndLeavesNoPeer(t *testing.T) {
+	r := newRig(t)
+	reply := r.call("a", &api.Request{Op: &api.Request_Move{Move: &api.Move{FromNode: 1, ToNode: 9}}})
+	if peers := r.node.peers.All(); reply.Refusal.GetReason() != api.Refusal_FAILED || len(peers) != 0 {
+		t.Errorf("the move got %v, and left %d peers", reply, len(peers))
+	}
+}

@@ -167,7 +167,7 @@ func (a *applier) start(r *replica, job applyJob) {
 		a.finishEntries(r, &job, before)
 		if job.unknown != nil {
 			a.out.StopAsTooOld(job.unknown)
-			a.jobs.block(r) // It gets no more jobs.
+			a.jobs.block(r) // Nothing unblocks the replica, so it gets no more jobs.
 			return
 		}
 		a.reader.finish(r, &job.reads)

@@ -9,9 +9,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -26,9 +23,7 @@ const (
 // checker leads consistency checks. A check is an entry in a shard's log, at which every replica computes its checksum.
 // The leader compares those, and has a replica that diverges from a majority removed, itself included.
 type checker struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
+	env
 	rand      *rand.Rand
 	index     *replicaIndex
 	scheduler *scheduler

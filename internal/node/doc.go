@@ -18,7 +18,7 @@
 // In an owner's struct, what it was given comes first and its own state after a blank line.
 //
 // Four leaves are packages: hlc (the clocks), peers (liveness and the cluster record), quota (disk and memory) and turn
-// (the output). The others are here:
+// (the output). An owner that uses hlc, peers and turn together embeds them as env. The other owners are here:
 //
 //	replica.go               replica, its phase and its leaderState; leaderships
 //	replica_index.go         replicaIndex: replicas by shard id and by key
@@ -31,23 +31,23 @@
 //	machine_jobs.go          machineJobs: one job at a time on each state machine
 //	budget.go, limits.go     budget: the bounds on memory
 //	request.go, intake.go    the kinds of operation; intake, which queues them at the leader
-//	replies.go, routes.go    responder: answers, refusals and routes
-//	propose*.go              proposer: writes, and one change at a time
+//	replies.go               responder: answers, refusals and routes
+//	propose.go               proposer: writes, and one change at a time
 //	apply.go                 applier: chooses each replica's next job, and applies entries
 //	read_index.go            readIndex: ReadIndex rounds and closed timestamps
 //	read_jobs.go             reader: runs reads, and keeps those that are blocked
 //	txn_coordinator.go       txnCoordinator: hands two-phase commits to the host's router
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
-//	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins (gc_pins.go)
+//	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins
 //	expiry.go, outages.go    expirer: times to live and overdue locks; the outages that give keys a grace
 //	admin.go                 adminDispatcher, over split.go, merge.go, move.go and consistency_check.go
 //	consistency_checksum.go  checksummer: a replica's part in a consistency check
 //	snapshot_*.go            snapshotSender and snapshotReceiver
-//	heartbeats.go            heartbeats and clockSync
+//	heartbeats.go            heartbeats: liveness, and the following of the peers' clocks
 //	cluster_record.go        clusterRecord: takes newer copies of the record
 //	placer.go                placer: runs package placement on the system shard's leader
 //	placement_*.go           reporter and orderTaker: every node's end of placement, with load_meter.go
-//	lost_writes.go           doubts, with roll_call.go: what a disk may have lost
+//	lost_writes.go           doubts and rollCall: what a disk may have lost
 //	unsafe_recovery.go       Recovery: the node's part in an unsafe recovery
 //
 // # A put
@@ -94,7 +94,7 @@
 // A split comes from an operator as a request, or from placement as an order (placement_orders.go).
 //
 //	admin.go                 serve          try again at each advance, for as long as the split has to wait
-//	split.go                 ask, serve     get ids from the system shard, and propose one entry
+//	split.go                 serve          get ids from the system shard (askForIDs), and propose one entry
 //	replica_set_handover.go  adoptChildren  each node applies the entry, makes the new replicas, and parks them
 //	scheduler.go             wake           the proposer leads each child without an election
 //

@@ -2,23 +2,20 @@ package node
 
 import (
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
 	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// heartbeats exchanges the node's heartbeats, and tells the replicas when the liveness table finds a peer lost or back.
+// heartbeats exchanges the node's heartbeats, and acts on what they show: a peer that is lost or back, and the peers' clocks.
 type heartbeats struct {
-	clock       *hlc.Clock
-	out         *turn.Outbox
-	peers       *peers.Table
+	env
 	index       *replicaIndex
 	scheduler   *scheduler
 	disk        *diskWriter
 	gcPolicy    *gcPolicy
 	coordinator *txnCoordinator
-	clockSync   *clockSync
+	gc          *GC
+	expirer     *expirer
 	removals    *removals
 }
 
@@ -56,12 +53,12 @@ func (b *heartbeats) send(p *peers.Peer) *wire.Heartbeat {
 	systemTerm := b.index.systemTerm()
 	heartbeat := b.peers.Heartbeat(p, systemTerm)
 	heartbeat.Hold = b.gcPolicy.holdToState(systemTerm != 0)
-	b.out.Frame(p.ID(), ControlLane, 0).Heartbeat = heartbeat
+	b.out.Frame(p.ID(), ControlTraffic, 0).Heartbeat = heartbeat
 	return heartbeat
 }
 
 func (b *heartbeats) sendCluster(p *peers.Peer) {
-	b.out.Frame(p.ID(), ControlLane, 0).Cluster = b.peers.Cluster()
+	b.out.Frame(p.ID(), ControlTraffic, 0).Cluster = b.peers.Cluster()
 }
 
 // accept reports whether a frame is from the present run of a peer that is still a member, and notices a restart.
@@ -90,7 +87,7 @@ func (b *heartbeats) receive(p *peers.Peer, h *wire.Heartbeat) {
 		return
 	}
 	if read := b.peers.ReadClocks(p, h); read && !b.clock.Confirmed() {
-		b.clockSync.compare()
+		b.syncClock()
 		b.scheduler.touchAwake() // Leaders may be holding requests until the clock is set.
 	}
 	first, back := b.peers.Hear(p, h)
@@ -116,28 +113,18 @@ func (b *heartbeats) peerLost(id meta.NodeID) {
 	b.scheduler.peerLost(id)
 }
 
-// clockSync has physical time follow the peers' clocks, and keeps the timers and the stored clocks in step with it.
-type clockSync struct {
-	clock   *hlc.Clock
-	out     *turn.Outbox
-	peers   *peers.Table
-	index   *replicaIndex
-	disk    *diskWriter
-	gc      *GC
-	expirer *expirer
-}
-
-// compare runs at every tick, and at every heartbeat until the clock is confirmed.
-func (s *clockSync) compare() {
-	adjusted := s.clock.Follow(s.peers.Clocks(), s.peers.Cluster().Serving())
+// syncClock has physical time follow the peers' clocks, and keeps the timers and the stored clocks in step.
+// It runs at every tick, and at every heartbeat until the clock is confirmed.
+func (b *heartbeats) syncClock() {
+	adjusted := b.clock.Follow(b.peers.Clocks(), b.peers.Cluster().Serving())
 	if adjusted.FellBack {
-		s.gc.resetTimers()
-		for r := range s.index.all {
-			s.expirer.resetTimer(r)
+		b.gc.resetTimers()
+		for r := range b.index.all {
+			b.expirer.resetTimer(r)
 		}
 	}
 	if adjusted.MustSave {
-		s.disk.journal.PutClocks(s.clock.Save())
+		b.disk.journal.PutClocks(b.clock.Save())
 	}
-	s.out.Log(adjusted.Notes...)
+	b.out.Log(adjusted.Notes...)
 }

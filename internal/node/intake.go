@@ -9,9 +9,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/internal/node/quota"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/shard"
 )
 
@@ -25,9 +23,7 @@ const (
 
 // intake takes each request to its shard's leader, and queues it there or refuses it.
 type intake struct {
-	clock       *hlc.Clock
-	out         *turn.Outbox
-	peers       *peers.Table
+	env
 	index       *replicaIndex
 	scheduler   *scheduler
 	replies     *responder

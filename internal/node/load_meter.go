@@ -93,7 +93,8 @@ func (ms *loadMeters) tick() {
 	})
 }
 
-// closeWindow rounds up while there are calls, or a shard with one a second would seem idle.
+// closeWindow folds the window into the rate, and starts the next. It rounds up while there are calls, or a shard with
+// one a second would seem idle.
 func (m *meter) closeWindow(length time.Duration) {
 	rate := int((time.Duration(m.calls)*time.Second + length/2) / length)
 	slices.Sort(m.samples)

@@ -1,17 +1,12 @@
 package node
 
 import (
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/shard"
 )
 
 // machineJobs gives each replica's state machine to one job at a time, and copies the machine's state back afterwards.
 type machineJobs struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
+	env
 	scheduler *scheduler
 }
 

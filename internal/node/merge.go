@@ -4,9 +4,6 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -25,9 +22,7 @@ const mergeTicks = 3 * failureTicks
 // The right shard may freeze only in the generation that the left named, and thawing raises its generation, frozen or not.
 // So once it is past freezing, no late poll can do anything. The left stays locked until then, so that it is there to ask.
 type merger struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
+	env
 	index     *replicaIndex
 	scheduler *scheduler
 	replies   *responder
@@ -65,12 +60,12 @@ func (m *merger) serve(left *replica, op *adminOp, key string) wait {
 		return anotherChange
 	case right == nil || right.removed() || !d.SameNodes(right.state.Descriptor) ||
 		op.order != nil && right.generation() != meta.Generation(op.order.RightGeneration):
-		return m.replies.failUnlessNews(left, op, "shard %d and the next are no longer on the same nodes; try again", left.Shard)
+		return m.replies.waitThenFail(left, op, "shard %d and the next are no longer on the same nodes; try again", left.Shard)
 	case m.gcPolicy.mergeEndsScan(left, right):
 		return "a long scan to finish"
 	}
 	if i := slices.IndexFunc(d.Voters, m.peers.ReplicaDown); i >= 0 {
-		return m.replies.failUnlessNews(left, op,
+		return m.replies.waitThenFail(left, op,
 			"%v is down, and a merge needs every replica; start it or wait for the repair", d.Voters[i].Node())
 	}
 	op.begun = true

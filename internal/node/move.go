@@ -7,9 +7,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
@@ -18,9 +15,7 @@ import (
 // mover moves a shard's replicas between nodes, by the conf changes that package placement chooses, and its leadership
 // between replicas.
 type mover struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
+	env
 	rand      *rand.Rand
 	scheduler *scheduler
 	replies   *responder
@@ -49,16 +44,16 @@ func (m *mover) serveMove(r *replica, op *adminOp, from, to meta.NodeID) wait {
 	case to == 0:
 	case m.peers.Member(to).GetState() != wire.Member_ACTIVE:
 		return m.replies.fail(r, op, "%v is being decommissioned; choose another node", to)
-	case op.begun && r.leader.crowded == to || m.peers.Disk(to).Full():
+	case op.begun && r.leader.fullTarget == to || m.peers.Disk(to).Full():
 		return m.replies.fail(r, op, "the disk of %v has no room for shard %d; free space there, or choose another node", to, r.Shard)
 	case op.begun || m.peers.Down(to):
-		return m.replies.failUnlessNews(r, op,
+		return m.replies.waitThenFail(r, op,
 			"%v is down, so shard %d stays on %v; start it or choose another node", to, r.Shard, from)
 	case m.peers.Member(to) == nil:
-		return m.replies.failUnlessNews(r, op, "there is no node %v; `shardctl nodes` lists them", to)
+		return m.replies.waitThenFail(r, op, "there is no node %v; `shardctl nodes` lists them", to)
 	}
 	next := placement.Begin(d, leaving, to)
-	r.leader.crowded = 0
+	r.leader.fullTarget = 0
 	if op.order != nil {
 		r.proposeConfChange(next)
 		m.replies.answer(op, &api.Reply{})
@@ -81,7 +76,7 @@ func (m *mover) continueMove(r *replica) {
 		Lost: func(id meta.NodeID) bool {
 			replica, _ := r.state.Descriptor.ReplicaOn(id)
 			return r.raft.HasStopped(raft.ID(replica)) || m.peers.SilentTicks(id) > lostTicks ||
-				m.peers.Member(id).GetState() != wire.Member_ACTIVE || id == r.leader.crowded || m.peers.Disk(id).Full()
+				m.peers.Member(id).GetState() != wire.Member_ACTIVE || id == r.leader.fullTarget || m.peers.Disk(id).Full()
 		},
 	})
 	switch {
@@ -125,7 +120,7 @@ func (m *mover) serveTransfer(r *replica, op *adminOp, to meta.NodeID) wait {
 	case !member || !slices.Contains(r.state.Descriptor.Voters, target):
 		return m.replies.fail(r, op, "%v has no voting replica of shard %d; move one there first", to, r.Shard)
 	case m.peers.Down(to) || m.peers.Draining(to):
-		return m.replies.failUnlessNews(r, op,
+		return m.replies.waitThenFail(r, op,
 			"%v is down, so %v still leads shard %d; start it or choose another node", to, self, r.Shard)
 	case op.begun && m.clock.Since(op.arrived) > longTimeoutTicks:
 		return m.replies.fail(r, op, "%v did not take shard %d over from %v; see its log", to, r.Shard, self)

@@ -165,6 +165,7 @@ func (r *replica) oweWalk(items, bytes int) {
 // overdue reports whether a busy replica owes a whole job's walk, which then goes ahead of its callers.
 func (g *GC) overdue(r *replica) bool { return r.gc.owedSteps >= g.limits.WalkSteps && r.needsWalk() }
 
+// catchUp starts a walk of the steps that a busy replica owes.
 func (g *GC) catchUp(r *replica) {
 	g.walk(r, min(r.gc.owedSteps, maxStepsFactor*g.limits.WalkSteps), func() {})
 }

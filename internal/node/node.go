@@ -13,14 +13,39 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
+// The types that a host passes to a node and gets from it, so that a host needs no other package.
+type (
+	// Time is a reading of the machine's two clocks.
+	Time = hlc.Reading
+	// Output is a turn's work for the host.
+	Output = turn.Output
+	// TrafficClass selects one of the connections to a peer.
+	TrafficClass = turn.TrafficClass
+	// PeerFrame is a frame for another node.
+	PeerFrame = turn.PeerFrame
+	// ConnID names a client's stream.
+	ConnID = turn.ConnID
+	// ClientFrame is replies for a client.
+	ClientFrame = turn.ClientFrame
+	// Job is work for a worker goroutine.
+	Job = turn.Job
+	// CoordinatorTask is a transaction's work in other shards.
+	CoordinatorTask = turn.CoordinatorTask
+)
+
+// The classes of traffic, which package turn describes.
+const (
+	ControlTraffic = turn.ControlTraffic
+	LogTraffic     = turn.LogTraffic
+	BulkTraffic    = turn.BulkTraffic
+)
+
 // Node passes its host's events to the owners of its state, in a fixed order. It is not safe for concurrent use: only
 // its jobs run elsewhere. The package comment says what each owner is for, and open.go shows which uses which.
 type Node struct {
+	env
 	limits *Limits
-	clock  *hlc.Clock
-	out    *turn.Outbox
 	space  *quota.Local
-	peers  *peers.Table
 
 	index       *replicaIndex
 	scheduler   *scheduler
@@ -43,7 +68,7 @@ type Node struct {
 	expirer  *expirer
 
 	admin     *adminDispatcher
-	shardIDs  *shardIDAllocator
+	splitter  *splitter
 	merger    *merger
 	mover     *mover
 	checker   *checker
@@ -52,7 +77,6 @@ type Node struct {
 	receiver  *snapshotReceiver
 
 	heartbeats *heartbeats
-	clockSync  *clockSync
 	record     *clusterRecord
 	removals   *removals
 	doubts     *doubts
@@ -146,7 +170,7 @@ func (n *Node) lead(r *replica) {
 func (n *Node) Tick() {
 	n.clock.Tick()
 	n.heartbeats.tick()
-	n.clockSync.compare()
+	n.heartbeats.syncClock()
 	n.recovery.tick()
 	n.rollCall.askMembers()
 	n.doubts.tick()
@@ -160,7 +184,7 @@ func (n *Node) Tick() {
 	}
 	n.sender.tick()
 	n.receiver.tick()
-	n.shardIDs.tick()
+	n.splitter.tick()
 	n.space.Tick()
 	n.gcPolicy.tick()
 	n.gc.tick()
@@ -222,7 +246,7 @@ func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation
 		n.intake.serveNode(from, asked)
 	}
 	for _, reply := range frame.Replies {
-		n.shardIDs.onReply(reply)
+		n.splitter.onReply(reply)
 	}
 	for _, poll := range frame.MergePolls {
 		n.merger.onPoll(from, meta.DescriptorFrom(poll).Absorbing)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -14,6 +15,16 @@ import (
 	"github.com/shardd/shardd/shard"
 	"github.com/shardd/shardd/store"
 )
+
+// Config is what a node needs besides its store.
+type Config struct {
+	Limits Limits
+	Rand   *rand.Rand
+	// Space is the first reading of the disk.
+	Space store.Space
+	// Observe, if set, sees every Ready that is taken from a replica.
+	Observe func(meta.ShardID, meta.ReplicaID, raft.Ready, raft.Status)
+}
 
 // Admit makes a store a member of a cluster, durably and all at once. A founder gets its replicas of the first two shards.
 func Admit(st *store.Store, identity *wire.Identity, cluster *wire.Cluster, founders []meta.NodeID) {
@@ -49,12 +60,19 @@ func Open(st *store.Store, cfg Config, now Time) *Node {
 	n.set.load()
 	n.doubts.begin(n.index.all)
 	n.record.noteRetired()
-	n.clockSync.compare()
+	n.heartbeats.syncClock()
 	n.SetSpace(cfg.Space)
 	n.judgeSpace()
 	n.heartbeats.tick()
 	n.scheduler.wakeQueued()
 	return n
+}
+
+// env is the three leaves that most owners use. Only an owner that uses all three embeds it.
+type env struct {
+	clock *hlc.Clock
+	out   *turn.Outbox
+	peers *peers.Table
 }
 
 // assemble makes the owners. Each is a local variable that is given only earlier ones, so the compiler rules out a cycle.
@@ -64,31 +82,32 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	out := turn.NewOutbox(meta.NodeID(identity.Node), meta.Incarnation(identity.Incarnation))
 	space := &quota.Local{}
 	table := peers.New(st.Cluster(), clock, out, &space.Disk)
+	env := env{clock: clock, out: out, peers: table}
 
 	// What every replica needs.
 	index := &replicaIndex{}
 	scheduler := &scheduler{limits: limits, peers: table, index: index}
 	disk := &diskWriter{clock: clock, scheduler: scheduler, journal: st.NewJournal(), durableBound: clock.UpperBound()}
 	budget := &budget{limits: limits, scheduler: scheduler}
-	jobs := &machineJobs{clock: clock, out: out, peers: table, scheduler: scheduler}
-	replies := &responder{clock: clock, out: out, peers: table, index: index, scheduler: scheduler}
+	jobs := &machineJobs{env: env, scheduler: scheduler}
+	replies := &responder{env: env, index: index, scheduler: scheduler}
 	leaderships := &leaderships{clock: clock, budget: budget, replies: replies}
 
 	// The way of a request into the log.
-	policy := &gcPolicy{clock: clock, out: out, peers: table, space: space, index: index}
+	policy := &gcPolicy{env: env, space: space, index: index}
 	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
 	coordinator := &txnCoordinator{clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
-	reporter := &reporter{clock: clock, out: out, peers: table, space: space, index: index}
+	reporter := &reporter{env: env, space: space, index: index}
 	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
 	intake := &intake{
-		clock: clock, out: out, peers: table, index: index, scheduler: scheduler, replies: replies, leaderships: leaderships,
+		env: env, index: index, scheduler: scheduler, replies: replies, leaderships: leaderships,
 		pins: &policy.pins, proposer: proposer, coordinator: coordinator, meters: meters,
 	}
-	readIndex := &readIndex{clock: clock, out: out, peers: table, index: index, scheduler: scheduler, disk: disk}
+	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk}
 	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake}
 
 	// Work in the background.
-	orders := &orderTaker{clock: clock, out: out, peers: table, index: index, scheduler: scheduler, intake: intake}
+	orders := &orderTaker{env: env, index: index, scheduler: scheduler, intake: intake}
 	gc := &GC{
 		limits: limits, clock: clock, index: index, scheduler: scheduler, budget: budget, jobs: jobs,
 		policy: policy, proposer: proposer, orders: orders, timers: newReplicaTimers(),
@@ -103,44 +122,37 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	queries := &membershipQuerier{out: out, peers: table, rand: random}
 	guard := &splitGuard{clock: clock, out: out, index: index, scheduler: scheduler, queries: queries}
 	set := &replicaSet{
-		store: st, raftConfig: raftConfig(cfg, table), clock: clock, out: out, peers: table, index: index, scheduler: scheduler,
-		disk: disk, budget: budget, jobs: jobs, replies: replies, expirer: expirer, doubts: doubts, guard: guard,
-		tombstones: st.Tombstones(),
+		env: env, store: st, raftConfig: raftConfig(cfg, table), index: index, scheduler: scheduler, disk: disk, budget: budget,
+		jobs: jobs, replies: replies, expirer: expirer, doubts: doubts, guard: guard, tombstones: st.Tombstones(),
 	}
 	removals := &removals{out: out, rand: random, index: index, scheduler: scheduler, guard: guard, set: set}
 
 	// The other nodes.
-	clockSync := &clockSync{clock: clock, out: out, peers: table, index: index, disk: disk, gc: gc, expirer: expirer}
 	heartbeats := &heartbeats{
-		clock: clock, out: out, peers: table, index: index, scheduler: scheduler, disk: disk,
-		gcPolicy: policy, coordinator: coordinator, clockSync: clockSync, removals: removals,
+		env: env, index: index, scheduler: scheduler, disk: disk,
+		gcPolicy: policy, coordinator: coordinator, gc: gc, expirer: expirer, removals: removals,
 	}
 	record := &clusterRecord{out: out, peers: table, disk: disk, heartbeats: heartbeats}
 
 	// Changes to shards.
-	shardIDs := &shardIDAllocator{clock: clock, out: out, peers: table, index: index, scheduler: scheduler}
-	splitter := &splitter{replies: replies, proposer: proposer, shardIDs: shardIDs}
-	merger := &merger{
-		clock: clock, out: out, peers: table, index: index, scheduler: scheduler, replies: replies,
-		gcPolicy: policy, proposer: proposer, set: set,
-	}
-	mover := &mover{clock: clock, out: out, peers: table, rand: random, scheduler: scheduler, replies: replies}
+	splitter := &splitter{env: env, index: index, scheduler: scheduler, replies: replies, proposer: proposer}
+	merger := &merger{env: env, index: index, scheduler: scheduler, replies: replies, gcPolicy: policy, proposer: proposer, set: set}
+	mover := &mover{env: env, rand: random, scheduler: scheduler, replies: replies}
 	checksums := &checksummer{limits: limits, clock: clock, out: out, index: index}
 	checker := &checker{
-		clock: clock, out: out, peers: table, rand: random, index: index, scheduler: scheduler, replies: replies,
-		proposer: proposer, intake: intake,
+		env: env, rand: random, index: index, scheduler: scheduler, replies: replies, proposer: proposer, intake: intake,
 	}
-	sender := &snapshotSender{limits: limits, clock: clock, out: out, peers: table, scheduler: scheduler, jobs: jobs}
+	sender := &snapshotSender{env: env, limits: limits, scheduler: scheduler, jobs: jobs}
 
 	return &Node{
-		limits: limits, clock: clock, out: out, space: space, peers: table,
+		env: env, limits: limits, space: space,
 		index: index, scheduler: scheduler, disk: disk, budget: budget, replies: replies, leaderships: leaderships,
 		set: set, intake: intake, proposer: proposer, readIndex: readIndex, reader: reader, coordinator: coordinator,
 		gcPolicy: policy, gc: gc, expirer: expirer, meters: meters, reporter: reporter, orders: orders,
-		shardIDs: shardIDs, merger: merger, mover: mover, checker: checker, checksums: checksums, sender: sender,
-		heartbeats: heartbeats, clockSync: clockSync, record: record, removals: removals, doubts: doubts,
+		splitter: splitter, merger: merger, mover: mover, checker: checker, checksums: checksums, sender: sender,
+		heartbeats: heartbeats, record: record, removals: removals, doubts: doubts,
 		raft: &raftDriver{
-			observe: cfg.Observe, store: st, clock: clock, out: out, peers: table, scheduler: scheduler, disk: disk,
+			env: env, observe: cfg.Observe, store: st, scheduler: scheduler, disk: disk,
 			leaderships: leaderships, doubts: doubts, queries: queries, set: set, removals: removals, sender: sender,
 		},
 		applier: &applier{
@@ -155,14 +167,12 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 			limits: limits, store: st, out: out, space: space, index: index, scheduler: scheduler,
 			jobs: jobs, guard: guard, set: set, record: record,
 		},
-		rollCall: &rollCall{
-			clock: clock, out: out, peers: table, index: index, doubts: doubts, set: set, members: map[meta.NodeID]*rollProgress{},
-		},
+		rollCall: &rollCall{env: env, index: index, doubts: doubts, set: set, members: map[meta.NodeID]*rollProgress{}},
 		recovery: &Recovery{
 			limits: limits, clock: clock, peers: table, index: index, jobs: jobs, coordinator: coordinator,
 			doubts: doubts, guard: guard, set: set,
 		},
-		placer: &placer{clock: clock, out: out, peers: table, index: index, intake: intake},
+		placer: &placer{env: env, index: index, intake: intake},
 	}
 }
 

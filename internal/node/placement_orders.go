@@ -5,9 +5,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/shard"
@@ -15,9 +12,7 @@ import (
 
 // orderTaker turns placement's orders into admin operations at the shard's leader, and tells placement of those that fail.
 type orderTaker struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
+	env
 	index     *replicaIndex
 	scheduler *scheduler
 	intake    *intake

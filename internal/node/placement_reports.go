@@ -4,10 +4,7 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/internal/node/quota"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 )
@@ -23,9 +20,7 @@ const (
 // that this node leads to the system shard's leader, and all of them in a new epoch. An idle node sends a few bytes now
 // and then about its disk.
 type reporter struct {
-	clock *hlc.Clock
-	out   *turn.Outbox
-	peers *peers.Table
+	env
 	space *quota.Local
 	index *replicaIndex
 
@@ -57,14 +52,14 @@ func epochOf(cluster *wire.Cluster, systemTerm raft.Term) reportEpoch {
 	return epoch
 }
 
-// reported is what placement is told of a shard.
+// reported is what placement is told of a shard. Small changes of its size or load are not worth a report.
 type reported struct {
 	summary
 	bytes int64
 	load  int
 }
 
-// summary is the facts of which any change is news.
+// summary is the facts about a shard of which every change is reported.
 type summary struct {
 	generation                                               meta.Generation
 	term                                                     raft.Term
@@ -133,7 +128,7 @@ func (p *reporter) tick() {
 		return
 	}
 	p.sent = p.clock.Ticks()
-	p.out.Frame(leader, LogLane, meta.BatchBytes*len(p.inFlight.Shards)/shardsPerReport).Report = p.inFlight
+	p.out.Frame(leader, LogTraffic, meta.BatchBytes*len(p.inFlight.Shards)/shardsPerReport).Report = p.inFlight
 }
 
 // nextReport takes as many of the changed shards as fit in one report.

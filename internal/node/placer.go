@@ -6,9 +6,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
@@ -25,9 +22,7 @@ const (
 // placer runs package placement's planner while this node leads the system shard, and sends out its orders.
 // Passes of the planner are jobs, and run only when there is news.
 type placer struct {
-	clock  *hlc.Clock
-	out    *turn.Outbox
-	peers  *peers.Table
+	env
 	index  *replicaIndex
 	intake *intake
 

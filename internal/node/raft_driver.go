@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
 	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
@@ -23,11 +22,9 @@ const (
 
 // raftDriver feeds each replica's Raft its messages and ticks, and carries out its Ready.
 type raftDriver struct {
+	env
 	observe     func(meta.ShardID, meta.ReplicaID, raft.Ready, raft.Status)
 	store       *store.Store
-	clock       *hlc.Clock
-	out         *turn.Outbox
-	peers       *peers.Table
 	scheduler   *scheduler
 	disk        *diskWriter
 	leaderships *leaderships
@@ -61,7 +58,7 @@ func (d *raftDriver) receive(p *peers.Peer, wired *wire.RaftMessage) {
 	m := wired.Message()
 	from := meta.ReplicaID(m.From)
 	asks := m.Kind == raft.Append || m.Kind == raft.Vote || m.Kind == raft.PreVote
-	r := d.set.addressee(store.Address{Shard: meta.ShardID(wired.Shard), Replica: meta.ReplicaID(m.To)}, asks)
+	r := d.set.findOrCreate(store.Address{Shard: meta.ShardID(wired.Shard), Replica: meta.ReplicaID(m.To)}, asks)
 	if r == nil || r.installing() {
 		return
 	}
@@ -156,7 +153,7 @@ func (d *raftDriver) send(r *replica, m raft.Message) {
 	for _, e := range m.Entries {
 		payload += turn.ItemBytes + len(e.Data)
 	}
-	push(&d.out.Frame(p.ID(), LogLane, payload).Raft, wire.MessageFrom(r.Shard, m))
+	push(&d.out.Frame(p.ID(), LogTraffic, payload).Raft, wire.MessageFrom(r.Shard, m))
 }
 
 // startFetches starts jobs that fill waiting appends from the stored log. An append is sent if its term still lasts.

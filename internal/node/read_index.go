@@ -6,7 +6,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
 	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
@@ -29,9 +28,7 @@ const snapshotAge = time.Second
 // carries the revision as a closed timestamp: a majority promises to keep its HLCs above that, so every later leader
 // stamps higher, and the read waits until all that this leader has stamped is applied.
 type readIndex struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
+	env
 	index     *replicaIndex
 	scheduler *scheduler
 	disk      *diskWriter
@@ -184,7 +181,7 @@ func (x *readIndex) onRequest(p *peers.Peer, asked *wire.ReadIndexRequest) {
 		return r == nil || r.Replica != meta.ReplicaID(l.Replica) || !r.raft.Vouches(raft.Term(l.Term))
 	})
 	x.disk.afterClosing(meta.Revision(asked.ClosedTimestamp), func() {
-		push(&x.out.Frame(p.ID(), LogLane, turn.ItemBytes*len(ack.Confirmed)).ReadIndexAcks, ack)
+		push(&x.out.Frame(p.ID(), LogTraffic, turn.ItemBytes*len(ack.Confirmed)).ReadIndexAcks, ack)
 	})
 }
 

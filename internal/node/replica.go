@@ -42,18 +42,18 @@ type replica struct {
 	calls *calls
 
 	// Each of these belongs to one owner. They are kept here, so that an idle shard needs no entry in any owner's map.
-	schedule scheduleState // scheduler
-	jobs     jobSlot       // machineJobs
-	budget   budgetState   // budget
-	follow   followState   // raftDriver
-	apply    applyState    // applier
-	gc       gcState       // GC
-	expiry   expiryState   // expirer
-	absorbed []*replica    // replicaSet: the frozen replicas that were withdrawn for its next merge or snapshot
-	split    *pendingSplit // splitGuard
-	newFrom  raft.Index    // doubts: the first index that cannot have been committed before a loss of writes, or 0
-	meter    *meter        // loadMeters
-	inReport bool          // reporter: it waits for the next report
+	schedule       scheduleState // scheduler
+	jobs           jobSlot       // machineJobs
+	budget         budgetState   // budget
+	follow         followState   // raftDriver
+	apply          applyState    // applier
+	gc             gcState       // GC
+	expiry         expiryState   // expirer
+	absorbed       []*replica    // replicaSet: the frozen replicas that were withdrawn for its next merge or snapshot
+	split          *pendingSplit // splitGuard
+	firstAfterLoss raft.Index    // doubts: the first index that cannot have been committed before a loss of writes, or 0
+	meter          *meter        // loadMeters
+	inReport       bool          // reporter: it waits for the next report
 }
 
 // leaderState is what a replica keeps for one term of leadership.
@@ -73,8 +73,8 @@ type leaderState struct {
 	reported  reported
 	// faulty is the replicas that have diverged or stopped, and that are yet to be removed.
 	faulty []meta.ReplicaID
-	// crowded is a node that had no room for a snapshot since the last move began.
-	crowded meta.NodeID
+	// fullTarget is a node that had no room for a snapshot since the last move began.
+	fullTarget meta.NodeID
 }
 
 func nodeOf(id raft.ID) meta.NodeID { return meta.ReplicaID(id).Node() }

@@ -131,14 +131,14 @@ func (r *replica) membershipQuery() *wire.MembershipQuery {
 
 // ask sends a query to the members that a replica knows. They may all have left, so it also asks a few other nodes.
 func (q *membershipQuerier) ask(r *replica, query *wire.MembershipQuery) {
-	const strangers = 8
+	const randomMembers = 8
 	var asked []meta.NodeID
 	for _, id := range r.raft.Members().All() {
 		asked = append(asked, nodeOf(id))
 	}
 	members := q.peers.Cluster().Members
 	first := q.rand.IntN(len(members))
-	for i := range min(strangers, len(members)) {
+	for i := range min(randomMembers, len(members)) {
 		asked = append(asked, meta.NodeID(members[(first+i)%len(members)].Id))
 	}
 	slices.Sort(asked)

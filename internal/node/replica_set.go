@@ -2,9 +2,6 @@ package node
 
 import (
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 	"github.com/shardd/shardd/store"
@@ -17,11 +14,9 @@ import (
 // without it, a later replica of the same shard for this node, or a merge that has ended its shard. Its keys need proof
 // of their own, which splitGuard asks for. Its tombstone then keeps late messages from reviving it.
 type replicaSet struct {
+	env
 	store      *store.Store
 	raftConfig *raft.Config
-	clock      *hlc.Clock
-	out        *turn.Outbox
-	peers      *peers.Table
 	index      *replicaIndex
 	scheduler  *scheduler
 	disk       *diskWriter
@@ -63,7 +58,7 @@ func (s *replicaSet) resume(address store.Address, saved raft.Saved, machine *sh
 	if machine != nil {
 		s.setMachine(r, machine)
 	}
-	s.enrolParked(r)
+	s.registerParked(r)
 	return r
 }
 
@@ -88,8 +83,8 @@ func (s *replicaSet) newSound(address store.Address, term raft.Term) *replica {
 	return s.newReplica(address, raft.Saved{HardState: state})
 }
 
-// addressee finds the replica that a message is for, or is nil. If create is set, it makes one that may be new.
-func (s *replicaSet) addressee(address store.Address, create bool) *replica {
+// findOrCreate finds the replica that a message is for, or is nil. If create is set, it makes one that may be new.
+func (s *replicaSet) findOrCreate(address store.Address, create bool) *replica {
 	r := s.index.get(address.Shard)
 	if r != nil && r.Address == address {
 		return r
@@ -102,13 +97,13 @@ func (s *replicaSet) addressee(address store.Address, create bool) *replica {
 		return nil
 	}
 	r = s.newUnstored(address, 0)
-	s.enrol(r)
+	s.register(r)
 	s.scheduler.touch(r)
 	return r
 }
 
-// enrol makes r the node's replica of its shard, in place of any earlier one. If r is known to be gone, it removes r.
-func (s *replicaSet) enrol(r *replica) {
+// register makes r the node's replica of its shard, in place of any earlier one. If r is known to be gone, it removes r.
+func (s *replicaSet) register(r *replica) {
 	other := s.index.get(r.Shard)
 	if r.Replica < s.tombstones[r.Shard] || other != nil && other.Replica > r.Replica || r.state.Descriptor.Removed(r.Replica) {
 		s.remove(r)
@@ -120,9 +115,9 @@ func (s *replicaSet) enrol(r *replica) {
 	s.index.byID.Set(r.Shard, r)
 }
 
-// enrolParked is enrol for a replica that has no leader yet, and waits its turn to campaign.
-func (s *replicaSet) enrolParked(r *replica) {
-	s.enrol(r)
+// registerParked is register for a replica that has no leader yet, and waits its turn to campaign.
+func (s *replicaSet) registerParked(r *replica) {
+	s.register(r)
 	if r.removed() {
 		return
 	}
@@ -205,14 +200,14 @@ func (s *replicaSet) destroy(r *replica) {
 	}
 	s.jobs.occupy(r, func() { s.store.Destroy(r.Address, keys) }, func() {
 		if keys != nil {
-			s.disown(r)
+			s.releaseKeys(r)
 			s.out.Mention(r.Shard, "deleted the replica that was moved away")
 		}
 	})
 }
 
-// disown frees the keys of a replica whose records are gone, so that another replica may have them.
-func (s *replicaSet) disown(r *replica) {
+// releaseKeys frees the keys of a replica whose records are gone, so that another replica may have them.
+func (s *replicaSet) releaseKeys(r *replica) {
 	if r.Shard == meta.SystemShard {
 		s.index.systemOwner = nil
 	} else {

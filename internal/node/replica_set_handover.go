@@ -48,7 +48,7 @@ func (s *replicaSet) adoptChild(parent *replica, machine *shard.Machine, split r
 	s.setMachine(r, machine)
 	if !known {
 		r.schedule.firstLeader = proposedHere
-		s.enrolParked(r)
+		s.registerParked(r)
 		return
 	}
 	if early := r.follow.early; early != nil {
@@ -70,7 +70,7 @@ func (s *replicaSet) withdraw(right, left *replica) {
 // finishAbsorbing frees the keys of the replicas that a left one has durably taken over.
 func (s *replicaSet) finishAbsorbing(left *replica) {
 	for _, right := range left.absorbed {
-		s.disown(right)
+		s.releaseKeys(right)
 		if !left.leads() {
 			continue
 		}
@@ -114,7 +114,7 @@ func (s *replicaSet) dropAbsorbed() {
 		}
 		s.store.Dissolve(r.Address)
 		s.takeOutOfService(r, store.Dissolved)
-		s.disown(r)
+		s.releaseKeys(r)
 	}
 }
 
@@ -161,7 +161,7 @@ func (s *replicaSet) recreate(r *replica, plan shard.Recreation, done func()) {
 	s.whenAtRest(r, func() {
 		s.jobs.occupy(r, func() { machines = r.machine.Recreate(plan) }, func() {
 			done()
-			s.disown(r)
+			s.releaseKeys(r)
 			for _, machine := range machines {
 				s.adoptRecreated(machine, plan.Term, fmt.Sprintf(
 					"recovered from what %v had of shard %d, which may lack writes after revision %d",
@@ -186,6 +186,7 @@ func (s *replicaSet) recreateEmpty(plan shard.Recreation) {
 	s.disk.afterSync(s.jobs.block(r)) // No job may count its versions before they are there.
 }
 
+// adoptRecreated puts a shard that an unsafe recovery has made into service, and warns the operator.
 func (s *replicaSet) adoptRecreated(machine *shard.Machine, term raft.Term, news string) *replica {
 	d := machine.State().Descriptor
 	s.out.Warn(d.ID, news)

@@ -53,7 +53,7 @@ type snapshotSource struct {
 	id          snapshotID
 }
 
-// reception is what a receiver makes of a part.
+// reception is a receiver's answer to a part: taken, refused, or refused for lack of disk space.
 type reception uint8
 
 const (
@@ -94,7 +94,7 @@ func (s *snapshotReceiver) takeOffer(source snapshotSource, offer *wire.Snapshot
 		return unwanted
 	}
 	in := &incoming{source: source, offer: offer, state: shard.StateFrom(offer.State), expected: 1}
-	in.replica = s.set.addressee(store.Address{Shard: in.state.Descriptor.ID, Replica: meta.ReplicaID(offer.To)}, true)
+	in.replica = s.set.findOrCreate(store.Address{Shard: in.state.Descriptor.ID, Replica: meta.ReplicaID(offer.To)}, true)
 	if in.replica == nil || !s.wants(in) {
 		return unwanted
 	}

@@ -4,9 +4,6 @@ import (
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
@@ -24,19 +21,17 @@ const snapshotTicks = 5 * longTimeoutTicks
 //	sender    offer ─► ◄─ ack   chunk ─► ◄─ ack   ...   last chunk ─►          ◄─ ack
 //	receiver  reserves the range         adds it                      installs
 type snapshotSender struct {
+	env
 	limits    *Limits
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
 	scheduler *scheduler
 	jobs      *machineJobs
 
 	// wanted holds each follower at most once a term, since Raft asks only once.
 	wanted []*outgoing
-	// putOff found no room at the receiver, and are offered again now and then.
-	putOff  []*outgoing
-	sending []*outgoing
-	lastID  snapshotID
+	// deferred holds the snapshots that found no room at the receiver. They are offered again now and then.
+	deferred []*outgoing
+	sending  []*outgoing
+	lastID   snapshotID
 }
 
 // snapshotID numbers the snapshots that one run of a node sends.
@@ -139,7 +134,7 @@ func (s *snapshotSender) proceed(o *outgoing) {
 }
 
 func (s *snapshotSender) sendPart(o *outgoing) {
-	push(&s.out.Frame(o.to.Node(), BulkLane, len(o.part.Chunk)).SnapshotParts, o.part)
+	push(&s.out.Frame(o.to.Node(), BulkTraffic, len(o.part.Chunk)).SnapshotParts, o.part)
 }
 
 // onAck lets a snapshot go on to its next part, or ends it.
@@ -165,8 +160,8 @@ func (s *snapshotSender) end(o *outgoing) {
 	o.close()
 	if r := o.replica; o.needed() {
 		if o.noSpace {
-			r.leader.crowded = o.to.Node()
-			s.putOff = append(s.putOff, &outgoing{replica: r, to: o.to, term: o.term})
+			r.leader.fullTarget = o.to.Node()
+			s.deferred = append(s.deferred, &outgoing{replica: r, to: o.to, term: o.term})
 		} else {
 			r.raft.SnapshotEnded(raft.ID(o.to))
 		}
@@ -176,12 +171,12 @@ func (s *snapshotSender) end(o *outgoing) {
 	s.startWanted()
 }
 
-// tick offers again what was put off, resends parts that may have been lost, and gives up on silent receivers.
+// tick offers the deferred snapshots again, resends parts that may have been lost, and gives up on silent receivers.
 func (s *snapshotSender) tick() {
-	s.putOff = slices.DeleteFunc(s.putOff, func(o *outgoing) bool { return !o.needed() })
+	s.deferred = slices.DeleteFunc(s.deferred, func(o *outgoing) bool { return !o.needed() })
 	if s.clock.Ticks()%longTimeoutTicks == 0 {
-		s.wanted = append(s.wanted, s.putOff...)
-		s.putOff = nil
+		s.wanted = append(s.wanted, s.deferred...)
+		s.deferred = nil
 		s.startWanted()
 	}
 	for _, o := range slices.Clone(s.sending) {

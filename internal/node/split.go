@@ -6,9 +6,6 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/internal/node/hlc"
-	"github.com/shardd/shardd/internal/node/peers"
-	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -23,10 +20,17 @@ type splitOp struct {
 }
 
 // splitter proposes splits. One entry makes all the children, and replicaSet.adoptChildren makes their replicas.
+// The children's ids come from a counter in the system shard. A call for ids that is repeated only leaves some unused.
 type splitter struct {
-	replies  *responder
-	proposer *proposer
-	shardIDs *shardIDAllocator
+	env
+	index     *replicaIndex
+	scheduler *scheduler
+	replies   *responder
+	proposer  *proposer
+
+	// open is the calls for ids that await a reply, and made counts all that this run of the node has made.
+	open []*idCall
+	made uint32
 }
 
 // serve proposes a split at those of the request's keys that lie in the shard, once it has ids for the children.
@@ -51,7 +55,7 @@ func (s *splitter) serve(r *replica, op *splitOp) wait {
 	case !r.canBeginChange():
 		return anotherChange
 	case op.ids < children:
-		s.shardIDs.ask(r, op, children)
+		s.askForIDs(r, op, children)
 		return "the system shard, which gives out shard ids"
 	default:
 		split := &wire.SplitCommand{Keys: keys, FirstId: uint64(op.firstID), Pinned: pinned, Linked: true}
@@ -59,18 +63,6 @@ func (s *splitter) serve(r *replica, op *splitOp) wait {
 		r.calls.proposed = append(r.calls.proposed, proposal{entry: entry, split: op})
 	}
 	return noWait
-}
-
-// shardIDAllocator gets ids for new shards from the system shard's counter. A repeated call only leaves some ids unused.
-type shardIDAllocator struct {
-	clock     *hlc.Clock
-	out       *turn.Outbox
-	peers     *peers.Table
-	index     *replicaIndex
-	scheduler *scheduler
-
-	open []*idCall
-	made uint32
 }
 
 // idCall is one split's call for count ids.
@@ -83,38 +75,39 @@ type idCall struct {
 	sent tick
 }
 
-// ask makes a split's call, unless it has one open.
-func (a *shardIDAllocator) ask(r *replica, split *splitOp, count int) {
-	if slices.ContainsFunc(a.open, func(call *idCall) bool { return call.split == split }) {
+// askForIDs makes a split's call, unless it has one open.
+func (s *splitter) askForIDs(r *replica, split *splitOp, count int) {
+	if slices.ContainsFunc(s.open, func(call *idCall) bool { return call.split == split }) {
 		return
 	}
-	a.made++
+	s.made++
 	// The incarnation keeps a reply from before a restart from granting ids that were used then.
-	call := &idCall{id: a.out.Incarnation()<<32 | uint64(a.made), replica: r, split: split, count: count}
-	a.open = append(a.open, call)
-	a.send(call)
+	call := &idCall{id: s.out.Incarnation()<<32 | uint64(s.made), replica: r, split: split, count: count}
+	s.open = append(s.open, call)
+	s.send(call)
 }
 
-func (a *shardIDAllocator) send(call *idCall) {
-	if leader, _ := a.peers.SystemLeader(a.index.systemTerm()); leader != 0 {
-		call.sent = a.clock.Ticks()
+func (s *splitter) send(call *idCall) {
+	if leader, _ := s.peers.SystemLeader(s.index.systemTerm()); leader != 0 {
+		call.sent = s.clock.Ticks()
 		add := &api.Write{Kind: api.Write_ADD, Key: []byte(meta.ShardCounterKey), Delta: int64(call.count)}
-		push(&a.out.To(leader).Requests, systemWrite(call.id, add))
+		push(&s.out.To(leader).Requests, systemWrite(call.id, add))
 	}
 }
 
-func (a *shardIDAllocator) tick() {
-	a.open = slices.DeleteFunc(a.open, func(call *idCall) bool { return call.split.answered })
-	for _, call := range a.open {
-		if call.sent == 0 || a.clock.Since(call.sent) > failureTicks {
-			a.send(call)
+// tick drops the calls of splits that are answered, and repeats those that failed or may have been lost.
+func (s *splitter) tick() {
+	s.open = slices.DeleteFunc(s.open, func(call *idCall) bool { return call.split.answered })
+	for _, call := range s.open {
+		if call.sent == 0 || s.clock.Since(call.sent) > failureTicks {
+			s.send(call)
 		}
 	}
 }
 
 // onReply gives a reply's ids to the split that asked for them, which can then go on.
-func (a *shardIDAllocator) onReply(reply *api.Reply) {
-	call := find(a.open, func(call *idCall) bool { return call.id == reply.Id })
+func (s *splitter) onReply(reply *api.Reply) {
+	call := find(s.open, func(call *idCall) bool { return call.id == reply.Id })
 	if call == nil {
 		return
 	}
@@ -122,8 +115,8 @@ func (a *shardIDAllocator) onReply(reply *api.Reply) {
 		call.sent = 0
 		return
 	}
-	a.open = without(a.open, call)
+	s.open = without(s.open, call)
 	call.split.firstID = meta.ShardID(reply.Results[0].Sum) - meta.ShardID(call.count) + 1
 	call.split.ids = call.count
-	a.scheduler.touch(call.replica)
+	s.scheduler.touch(call.replica)
 }

@@ -47,7 +47,7 @@ const (
 // Peer is for nodes only. Both ends of every call show their NodeInfo in its metadata, and each checks the other's:
 // that is the handshake.
 type PeerClient interface {
-	// Carry delivers the frames of one lane, for as long as both nodes run.
+	// Carry delivers the frames of one class of traffic, for as long as both nodes run.
 	Carry(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Frame, Nothing], error)
 	// GossipPacket and GossipStream stand in for memberlist's UDP and TCP.
 	GossipPacket(ctx context.Context, in *GossipBytes, opts ...grpc.CallOption) (*Nothing, error)
@@ -297,7 +297,7 @@ type Peer_CompactClient = grpc.ServerStreamingClient[api.Compaction]
 // Peer is for nodes only. Both ends of every call show their NodeInfo in its metadata, and each checks the other's:
 // that is the handshake.
 type PeerServer interface {
-	// Carry delivers the frames of one lane, for as long as both nodes run.
+	// Carry delivers the frames of one class of traffic, for as long as both nodes run.
 	Carry(grpc.ClientStreamingServer[Frame, Nothing]) error
 	// GossipPacket and GossipStream stand in for memberlist's UDP and TCP.
 	GossipPacket(context.Context, *GossipBytes) (*Nothing, error)

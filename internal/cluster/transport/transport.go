@@ -46,7 +46,7 @@ type Transport struct {
 }
 
 // peerLinks is the three links to one peer.
-type peerLinks map[node.Lane]*link
+type peerLinks map[node.TrafficClass]*link
 
 // New makes a transport that sends until ctx ends.
 func New(ctx context.Context, cfg Config) *Transport {
@@ -59,7 +59,7 @@ func (t *Transport) Send(frame node.PeerFrame) {
 	if t.peers[frame.To] == nil {
 		t.peers[frame.To] = t.connect(frame.To)
 	}
-	link := t.peers[frame.To][frame.Lane]
+	link := t.peers[frame.To][frame.Class]
 	t.mu.Unlock()
 	link.push(frame.Frame)
 }
@@ -67,9 +67,9 @@ func (t *Transport) Send(frame node.PeerFrame) {
 // connect starts the links to a peer.
 func (t *Transport) connect(to meta.NodeID) peerLinks {
 	links := peerLinks{
-		node.ControlLane: newLink(t.cfg, to, peer.Control),
-		node.LogLane:     newLink(t.cfg, to, peer.Log),
-		node.BulkLane:    newLink(t.cfg, to, peer.Bulk),
+		node.ControlTraffic: newLink(t.cfg, to, peer.Control),
+		node.LogTraffic:     newLink(t.cfg, to, peer.Log),
+		node.BulkTraffic:    newLink(t.cfg, to, peer.Bulk),
 	}
 	for _, link := range links {
 		t.running.Go(func() { link.run(t.ctx) })

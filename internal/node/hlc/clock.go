@@ -1,9 +1,9 @@
 // Package hlc keeps a node's clocks.
 //
-//	clock.go  the hybrid logical clock (HLC) that gives out revisions, its persisted upper bound, and the cluster's uptime
+//	clock.go  the hybrid logical clock (HLC) that gives out revisions, its persisted upper bound, the cluster's uptime,
+//	          and the count of ticks, in which timeouts are measured
 //	wall.go   the cluster's physical time, which follows the median of the machines' clocks
 //	sync.go   what heartbeats carry of the clocks, and what the operator is told about them
-//	ticks.go  the count of heartbeat intervals, in which timeouts are measured
 //
 // Package meta describes revisions, time and uptime. Nothing here reads a real clock: the host passes readings in.
 package hlc
@@ -163,3 +163,36 @@ func (c *Clock) RaiseUpperBound() bool {
 	c.upperBound = c.now.Add(UpperBoundLead)
 	return true
 }
+
+// Tick counts heartbeat intervals. Timeouts are in ticks and not in time, so that a node that has been paused itself
+// does not take its peers for silent.
+type Tick int64
+
+const (
+	// FailureTicks is the failure-timeout setting.
+	FailureTicks = 8
+	// LongTimeoutTicks is for whatever may be slow only because the disk or network is busy. Node heartbeats notice real
+	// failures long before.
+	LongTimeoutTicks = 5 * FailureTicks
+)
+
+// Tick counts one more interval.
+func (c *Clock) Tick() { c.ticks++ }
+
+// Ticks is the number of intervals since the node was opened.
+func (c *Clock) Ticks() Tick { return c.ticks }
+
+// Since is the number of intervals since an earlier value of Ticks.
+func (c *Clock) Since(earlier Tick) Tick { return c.ticks - earlier }
+
+// Configure takes the length of a tick from the cluster's settings.
+func (c *Clock) Configure(settings *wire.Settings) {
+	c.tickInterval = time.Duration(settings.GetFailureTimeoutMs()) * time.Millisecond / FailureTicks
+}
+
+// TickInterval is the time between heartbeats.
+func (c *Clock) TickInterval() time.Duration { return c.tickInterval }
+
+// SlowCommit is how long a shard may commit nothing that it is given before that counts as an outage.
+// It is also the longest gap between turns that does not count as a pause.
+func (c *Clock) SlowCommit() time.Duration { return 500*time.Millisecond + 2*c.tickInterval }

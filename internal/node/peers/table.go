@@ -1,8 +1,7 @@
 // Package peers is a node's liveness table: what it knows of every other node, and its copy of the cluster record.
 //
 //	table.go      the peers, and the questions that the rest of the node asks about them
-//	heartbeat.go  the failure detector: what heartbeats, silence and restarts do to a peer
-//	listen.go     a question from outside about whether a node is alive
+//	heartbeat.go  the failure detector: what heartbeats, silence and restarts do to a peer, and whether a node is alive
 //
 // One heartbeat each way stands for all the shards that two nodes share. The table knows no replica: a method that finds
 // a peer lost or back returns that fact, and the caller tells the replicas.
@@ -189,12 +188,15 @@ func (t *Table) Draining(id meta.NodeID) bool {
 	return t.view(id).draining
 }
 
-// Disk is what is known of the disk of a node, which may be this one. An unknown node is added as a peer.
+// Disk is what is known of the disk of a node, which may be this one. An unknown node's disk has room for anything.
 func (t *Table) Disk(id meta.NodeID) *quota.Disk {
 	if id == t.out.Self() {
 		return t.ownDisk
 	}
-	return &t.GetOrAdd(id).disk
+	if p := t.byID[id]; p != nil {
+		return &p.disk
+	}
+	return &quota.Disk{}
 }
 
 // SystemLeader is the leader of the system shard according to heartbeats, or 0 if there is none.

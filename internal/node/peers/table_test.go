@@ -46,7 +46,7 @@ func TestOnlyALaterIncarnationIsARestart(t *testing.T) {
 
 func TestAQuestionAddsNoPeer(t *testing.T) {
 	table, _ := pair()
-	if table.Down(9) || table.Draining(9) || table.SilentTicks(9) != 0 || len(table.All()) != 1 {
+	if table.Down(9) || table.Draining(9) || table.SilentTicks(9) != 0 || table.Disk(9).Full() || len(table.All()) != 1 {
 		t.Errorf("the table has %d peers", len(table.All()))
 	}
 }

@@ -32,7 +32,7 @@ type direction struct{ from, to meta.NodeID }
 
 type path struct {
 	cutUntil time.Duration
-	lanes    [node.BulkLane + 1]stream
+	streams  [node.BulkTraffic + 1]stream
 }
 
 func (n *network) path(from, to meta.NodeID) *path {
@@ -70,7 +70,7 @@ func (n *network) send(from meta.NodeID, out node.PeerFrame) {
 	if n.faultChance(n.faults.Delay) {
 		n.after(n.upTo(n.faults.Lateness), arrive)
 	} else {
-		n.path(from, out.To).lanes[out.Lane].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
+		n.path(from, out.To).streams[out.Class].send(n.world, n.between(n.faults.Latency/2, n.faults.Latency), arrive)
 	}
 }
 

@@ -243,7 +243,7 @@ func (p *process) receive(frame *wire.Frame) {
 	})
 }
 
-// holdsBack stops a peer's log lane at a frame with entries, as a server does while its node is backlogged.
+// holdsBack stops a peer's log traffic at a frame with entries, as a server does while its node is backlogged.
 func (p *process) holdsBack(frame *wire.Frame) bool {
 	if frame.Heartbeat != nil || frame.Cluster != nil || len(frame.SnapshotParts) > 0 {
 		return false

@@ -8,7 +8,7 @@ import (
 
 func TestATurnHasOneFrameForEachPeerAndLaneUntilThatIsFull(t *testing.T) {
 	out := NewOutbox(1, 7)
-	if first := out.To(2); first != out.Frame(2, LogLane, meta.BatchBytes) || first == out.To(2) || first == out.Frame(2, BulkLane, 0) {
+	if first := out.To(2); first != out.Frame(2, LogTraffic, meta.BatchBytes) || first == out.To(2) || first == out.Frame(2, BulkTraffic, 0) {
 		t.Error("items went into the wrong frames")
 	}
 	if own := out.To(1); own != out.TakeOwn() || out.TakeOwn() != nil {

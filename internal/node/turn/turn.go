@@ -1,3 +1,5 @@
+// Package turn is what one turn of a node gives its host to do. The host sees an Output, which an Outbox gathers during
+// the turn.
 package turn
 
 import (
@@ -7,6 +9,81 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
+// Output is a turn's work for the host. Its slices last until the next turn; what they hold is the host's to keep.
+type Output struct {
+	// Batch, if not nil, is committed after every earlier one and synced, and then reported with Node.Synced.
+	// Nothing else here waits for the sync.
+	Batch   store.Batch
+	Frames  []PeerFrame
+	Replies []ClientFrame
+	// Jobs may run in any order, and at the same time. Each is reported with Node.Finished.
+	Jobs []*Job
+	// CoordinatorTasks go to a router that serves nothing else. Each is reported with Node.TaskFinished.
+	CoordinatorTasks []*CoordinatorTask
+	Notes            []Note
+	// Cluster is set when the node's copy of the cluster record has changed.
+	Cluster *wire.Cluster
+	// TooOld is set when a replica has met a command that this build does not know. The host must stop the node.
+	TooOld error
+}
+
+// TrafficClass selects one of the connections to a peer. Each class has its own, so that none waits behind another.
+type TrafficClass uint8
+
+// ControlTraffic carries heartbeats and the cluster record, BulkTraffic the parts of snapshots, and LogTraffic all the rest.
+const (
+	ControlTraffic TrafficClass = iota
+	LogTraffic
+	BulkTraffic
+)
+
+// PeerFrame is a frame for another node. The host may drop it.
+type PeerFrame struct {
+	To    meta.NodeID
+	Class TrafficClass
+	Frame *wire.Frame
+}
+
+// ConnID names a client's stream. It is never 0.
+type ConnID uint64
+
+// ClientFrame is replies for a client.
+type ClientFrame struct {
+	Conn  ConnID
+	Frame *api.ReplyFrame
+}
+
+// Weight is how much a note matters.
+type Weight uint8
+
+// Routine is what a healthy cluster does all day, such as a split. News is good or neutral, and a Warning is bad.
+const (
+	Routine Weight = iota
+	News
+	Warning
+)
+
+// Note is an event for the operator's log.
+type Note struct {
+	Weight Weight
+	// Shard is 0 if the note is about no one shard.
+	Shard meta.ShardID
+	Text  string
+}
+
+// Job is work that may take long or wait for the disk. While it runs, it touches nothing that the node's turns do.
+type Job struct {
+	// Run does the work, on any goroutine. Finish carries the results into the node, and only Node.Finished calls it.
+	Run, Finish func()
+}
+
+// CoordinatorTask is a transaction's work in other shards, which takes a router and its streams.
+type CoordinatorTask struct {
+	*meta.CoordinatorTask
+	// Finish carries the result into the node. Only Node.TaskFinished calls it.
+	Finish func(*api.Result)
+}
+
 // ItemBytes is counted for every item in a frame, on top of any keys and values.
 const ItemBytes = 64
 
@@ -15,7 +92,7 @@ type Outbox struct {
 	output      Output
 	self        meta.NodeID
 	incarnation meta.Incarnation
-	toPeers     map[peerLane]openFrame
+	toPeers     map[frameKey]openFrame
 	toClients   map[ConnID]openFrame
 	// own is the frame that the node sends itself, and reads in the same turn.
 	own *wire.Frame
@@ -23,18 +100,18 @@ type Outbox struct {
 	sealed bool
 }
 
-// peerLane packs a peer and a lane into one word, which a map finds much faster than a struct.
+// frameKey packs a peer and a class of traffic into one word, which a map finds much faster than a struct.
 // That lookup is most of what a heartbeat costs.
-type peerLane uint64
+type frameKey uint64
 
-func laneTo(to meta.NodeID, lane Lane) peerLane { return peerLane(to)<<8 | peerLane(lane) }
+func keyFor(to meta.NodeID, class TrafficClass) frameKey { return frameKey(to)<<8 | frameKey(class) }
 
 // openFrame is the frame that is being added to: its place in the output, and its size so far.
 type openFrame struct{ index, bytes int }
 
 // NewOutbox makes the outbox of one run of a node.
 func NewOutbox(self meta.NodeID, incarnation meta.Incarnation) *Outbox {
-	return &Outbox{self: self, incarnation: incarnation, toPeers: map[peerLane]openFrame{}, toClients: map[ConnID]openFrame{}}
+	return &Outbox{self: self, incarnation: incarnation, toPeers: map[frameKey]openFrame{}, toClients: map[ConnID]openFrame{}}
 }
 
 // Self is the node that the frames come from.
@@ -43,23 +120,23 @@ func (o *Outbox) Self() meta.NodeID { return o.self }
 // Incarnation numbers this run of the node. An answer that names another is to a question from before a restart.
 func (o *Outbox) Incarnation() uint64 { return uint64(o.incarnation) }
 
-// To returns the frame in which to put one small item for a node's log lane.
-func (o *Outbox) To(node meta.NodeID) *wire.Frame { return o.Frame(node, LogLane, 0) }
+// To returns the frame in which to put one small item of log traffic for a node.
+func (o *Outbox) To(node meta.NodeID) *wire.Frame { return o.Frame(node, LogTraffic, 0) }
 
 // Frame returns the frame in which to put one item with this many bytes of payload.
-func (o *Outbox) Frame(to meta.NodeID, lane Lane, payload int) *wire.Frame {
+func (o *Outbox) Frame(to meta.NodeID, class TrafficClass, payload int) *wire.Frame {
 	if to == o.self {
 		if o.own == nil {
 			o.own = &wire.Frame{}
 		}
 		return o.own
 	}
-	key := laneTo(to, lane)
+	key := keyFor(to, class)
 	f, open := o.toPeers[key]
 	if !open || f.bytes >= meta.BatchBytes {
 		f = openFrame{index: len(o.output.Frames)}
 		frame := &wire.Frame{From: uint32(o.self), Incarnation: o.Incarnation()}
-		o.output.Frames = append(o.output.Frames, PeerFrame{To: to, Lane: lane, Frame: frame})
+		o.output.Frames = append(o.output.Frames, PeerFrame{To: to, Class: class, Frame: frame})
 	}
 	f.bytes += ItemBytes + payload
 	o.toPeers[key] = f
@@ -88,7 +165,7 @@ func (o *Outbox) Reply(conn ConnID, reply *api.Reply) {
 
 // StartJob has the host call run on a worker. A later turn then calls finish.
 func (o *Outbox) StartJob(run, finish func()) {
-	o.output.Jobs = append(o.output.Jobs, &Job{run: run, finish: finish})
+	o.output.Jobs = append(o.output.Jobs, &Job{Run: run, Finish: finish})
 }
 
 // StartTask has the host's router carry out a task. A later turn then calls finish.
@@ -122,7 +199,7 @@ func (o *Outbox) Warn(shard meta.ShardID, text string) {
 func (o *Outbox) Seal(batch store.Batch, clock meta.Revision, uptime meta.Uptime) Output {
 	for _, f := range o.output.Frames {
 		f.Frame.Clock = int64(clock)
-		delete(o.toPeers, laneTo(f.To, f.Lane))
+		delete(o.toPeers, keyFor(f.To, f.Class))
 	}
 	for _, f := range o.output.Replies {
 		f.Frame.Clock = int64(clock)
