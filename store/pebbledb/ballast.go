@@ -13,19 +13,20 @@ const (
 	maxBallastBytes = 32 << 20
 )
 
-// ballast is empty files that hold space. When another program takes all the rest, they are given up one at a time,
-// so that the node can still start, delete and clean up.
+// ballast is a few empty files that hold disk space. When another program takes all the rest, the files are deleted one at a
+// time, so that the node can still start, delete data and compact.
 type ballast struct {
 	dir        *directory
 	pieceBytes int64
 
 	mu sync.Mutex
-	// held pieces exist, numbered from 0.
+	// held counts the pieces that exist. They are numbered from 0.
 	held int64
-	// impossible says that the file system cannot set space aside, so the node does without.
-	impossible bool
+	// unsupported says that the file system cannot preallocate space, so the node does without ballast.
+	unsupported bool
 }
 
+// findBallast counts the pieces that an earlier run left. Their size follows that of a memory table.
 func findBallast(dir *directory, memTable int64) *ballast {
 	b := &ballast{dir: dir, pieceBytes: min(8*memTable, maxBallastBytes) / ballastPieces}
 	for ; b.held < ballastPieces; b.held++ {
@@ -40,7 +41,7 @@ func (b *ballast) path(piece int64) string {
 	return b.dir.fs.PathJoin(b.dir.join(ballastFolder), strconv.FormatInt(piece, 10))
 }
 
-// release reports whether there was a piece to give up.
+// release deletes one piece, and reports whether that freed any space.
 func (b *ballast) release() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -51,24 +52,26 @@ func (b *ballast) release() bool {
 	return b.dir.fs.Remove(b.path(b.held)) == nil
 }
 
-// refill takes up to so many bytes for the pieces that are missing. It returns how many it took, and holds in all.
+// refill spends up to spare bytes on the missing pieces. It returns the bytes that it took, and those now held in all.
 func (b *ballast) refill(spare int64) (taken, held int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for !b.impossible && b.held < ballastPieces && taken+b.pieceBytes <= spare && b.allocate(b.path(b.held)) {
-		b.held, taken = b.held+1, taken+b.pieceBytes
+	for !b.unsupported && b.held < ballastPieces && taken+b.pieceBytes <= spare {
+		if err := b.allocate(b.path(b.held)); err != nil {
+			b.unsupported = errors.Is(err, errors.ErrUnsupported)
+			_ = b.dir.fs.Remove(b.path(b.held)) // The piece holds nothing that matters, and may not exist.
+			break
+		}
+		b.held++
+		taken += b.pieceBytes
 	}
 	return taken, b.held * b.pieceBytes
 }
 
-func (b *ballast) allocate(path string) bool {
+func (b *ballast) allocate(path string) error {
 	file, err := b.dir.fs.Create(path, vfs.WriteCategoryUnspecified)
-	if err == nil {
-		err = errors.Join(file.Preallocate(0, b.pieceBytes), file.Close())
-	}
 	if err != nil {
-		b.impossible = errors.Is(err, errors.ErrUnsupported)
-		_ = b.dir.fs.Remove(path) // It holds nothing that matters, and may not exist.
+		return err
 	}
-	return err == nil
+	return errors.Join(file.Preallocate(0, b.pieceBytes), file.Close())
 }

@@ -17,6 +17,7 @@ const (
 	blobIndexHeaderBytes, blobOffsetsColumn = 4, 1
 )
 
+// checkBlobFile verifies the checksums of a whole blob file.
 func checkBlobFile(name string, data []byte) error {
 	index, err := blobIndex(name, data[max(0, len(data)-blobFooterBytes):])
 	if err != nil {
@@ -36,6 +37,7 @@ func checkBlobFile(name string, data []byte) error {
 	return checkBlocks(name, data, blocks...)
 }
 
+// blobIndex verifies a blob file's footer, and returns the place of the index block.
 func blobIndex(name string, footer []byte) (block.Handle, error) {
 	if len(footer) < blobFooterBytes || binary.LittleEndian.Uint32(footer) != pebbleChecksum(footer[4:]) {
 		return block.Handle{}, damaged(name, "fails its checksum in the footer")

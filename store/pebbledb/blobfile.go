@@ -14,11 +14,11 @@ import (
 // blobMagic ends the footer, and so the file.
 const blobMagic = "\xf0\x9f\xaa\xb3\xf0\x9f\xa6\x80"
 
-// blobOutput is a blob file that Pebble writes. Its last write, its sync and its close never return an error:
-// they wait for space, even in a compaction, and stop the node at any other failure.
+// blobOutput is a blob file that Pebble writes. Its last write, its sync and its close never return an error, since Pebble
+// would panic. They wait for space, even in a compaction, and stop the node at any other failure.
 type blobOutput struct {
 	vfs.File
-	patient *patientFile
+	waiting *waitingFile
 	name    string
 	// failed is the error of an earlier write, after which Pebble gives the file up.
 	failed error
@@ -31,18 +31,18 @@ func (f *blobOutput) Write(data []byte) (int, error) {
 		n, f.failed = f.File.Write(data)
 		return n, f.failed
 	}
-	return len(data), f.insist(func() error {
+	return len(data), f.mustSucceed(func() error {
 		_, err := f.File.Write(data)
 		return err
 	})
 }
 
-func (f *blobOutput) Sync() error     { return f.insist(f.File.Sync) }
-func (f *blobOutput) SyncData() error { return f.insist(f.File.SyncData) }
+func (f *blobOutput) Sync() error     { return f.mustSucceed(f.File.Sync) }
+func (f *blobOutput) SyncData() error { return f.mustSucceed(f.File.SyncData) }
 
-// SyncTo may be part of the last write.
+// SyncTo must succeed too, because it may be part of the last write.
 func (f *blobOutput) SyncTo(length int64) (whole bool, err error) {
-	err = f.insist(func() (err error) {
+	err = f.mustSucceed(func() (err error) {
 		whole, err = f.File.SyncTo(length)
 		return err
 	})
@@ -55,26 +55,29 @@ func (f *blobOutput) Close() error {
 	return nil
 }
 
-func (f *blobOutput) insist(action func() error) error {
+// mustSucceed runs an action, waits for space if need be, and stops the node if the action fails. If Pebble has already
+// given the file up, it returns the earlier error instead.
+func (f *blobOutput) mustSucceed(action func() error) error {
 	if f.failed != nil {
 		return f.failed
 	}
-	compaction := f.patient.compaction
-	f.patient.compaction = false
+	compaction := f.waiting.compaction
+	f.waiting.compaction = false
 	if err := action(); err != nil {
-		f.patient.disk.health.check("write", fmt.Errorf("%s: %w", f.name, err))
+		f.waiting.disk.health.check("write", fmt.Errorf("%s: %w", f.name, err))
 	}
-	f.patient.compaction = compaction
+	f.waiting.compaction = compaction
 	return nil
 }
 
-// blobInput is a blob file that Pebble reads. It stops the node if its footer is damaged, or a read fails.
+// blobInput is a blob file that Pebble reads. A failed read stops the node.
 type blobInput struct {
 	vfs.File
 	name   string
 	health *health
 }
 
+// openBlob wraps a blob file for reading. It stops the node if the footer is damaged.
 func openBlob(file vfs.File, name string, health *health) (vfs.File, error) {
 	info, err := file.Stat()
 	if err != nil {

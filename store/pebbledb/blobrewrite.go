@@ -16,11 +16,12 @@ const blobRewriteCategory vfs.DiskWriteCategory = "pebble-blob-file-rewrite"
 // blobRewrites follows Pebble as it copies the live values out of blob files, one file at a time.
 // When that fails, Pebble reports no error and forgets the half-written copy, whose space is then lost until a restart.
 type blobRewrites struct {
-	disk *patientDisk
+	disk *waitingFS
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// input is the blob file that is being rewritten.
 	input fileNumber
-	// output is the path of the copy, once that has been asked for.
+	// output is the path of the copy, once Pebble has asked to create it.
 	output string
 }
 
@@ -31,7 +32,8 @@ func (r *blobRewrites) began(info pebble.BlobFileRewriteInfo) {
 	r.output = ""
 }
 
-// creating also checks the input, since damage to it would be a bare panic. Pebble holds no lock here, as it does in began.
+// creating records the path of the copy, and verifies the input, since Pebble would panic at damage without naming the file.
+// The input is read here because Pebble holds a lock while it calls began.
 func (r *blobRewrites) creating(output string) error {
 	r.mu.Lock()
 	r.output = output
@@ -44,6 +46,7 @@ func (r *blobRewrites) creating(output string) error {
 	return err
 }
 
+// ended deletes the half-written copy of a rewrite that failed, and reports the failure.
 func (r *blobRewrites) ended(info pebble.BlobFileRewriteInfo) {
 	if info.Err == nil {
 		return
@@ -51,7 +54,7 @@ func (r *blobRewrites) ended(info pebble.BlobFileRewriteInfo) {
 	r.mu.Lock()
 	output := r.output
 	r.mu.Unlock()
-	// Pebble removes a copy that it has finished, and only such a one has a number here.
+	// Pebble itself removes a copy that it has finished. Only a finished copy has a file number here.
 	if output != "" && info.Output.DiskFileNum == 0 {
 		if err := r.disk.Remove(output); !errors.Is(err, fs.ErrNotExist) {
 			info.Err = errors.Join(info.Err, err)

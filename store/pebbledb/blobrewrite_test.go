@@ -14,13 +14,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/zap"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
 // litter leaves an engine with one blob file, of which half is garbage. It is rewritten once it is old enough.
 func litter(t *testing.T, disk vfs.FS, log *zap.Logger, values int) *Engine {
 	e, err := Open("data", Options{FS: disk, Logger: log})
-	must(t, err)
+	expect.NoError(t, err)
 	value, random := make([]byte, 16<<10), rand.NewChaCha8([32]byte{})
 	puts, deletes := e.NewBatch(0), e.NewBatch(0)
 	for i := range values {
@@ -31,9 +32,9 @@ func litter(t *testing.T, disk vfs.FS, log *zap.Logger, values int) *Engine {
 		}
 	}
 	puts.Commit(true)
-	must(t, e.db.Flush())
+	expect.NoError(t, e.db.Flush())
 	deletes.Commit(true)
-	must(t, e.reclaimer.rewrite(t.Context(), allKeys, false, func(float64) {}))
+	expect.NoError(t, e.reclaimer.rewrite(t.Context(), allKeys, false, func(float64) {}))
 	return e
 }
 
@@ -41,7 +42,7 @@ func litter(t *testing.T, disk vfs.FS, log *zap.Logger, values int) *Engine {
 func prodUntil(t *testing.T, e *Engine, done func() bool) {
 	for ; !done(); time.Sleep(50 * time.Millisecond) {
 		_, err := e.db.AsyncFlush()
-		must(t, err)
+		expect.NoError(t, err)
 	}
 }
 
@@ -68,8 +69,8 @@ func TestARewriteWithoutSpaceIsLoggedAndLeavesNoFile(t *testing.T) {
 			full.Store(true)
 			prodUntil(t, e, func() bool { return logs.FilterMessageSnippet("no space").Len() > 0 })
 			full.Store(false)
-			must(t, e.Compact(t.Context(), func(float64) {}))
-			must(t, e.Close())
+			expect.NoError(t, e.Compact(t.Context(), func(float64) {}))
+			expect.NoError(t, e.Close())
 			var blobs []int
 			for name, data := range imageOf(t, disk) {
 				if filepath.Ext(name) == ".blob" {
@@ -79,7 +80,7 @@ func TestARewriteWithoutSpaceIsLoggedAndLeavesNoFile(t *testing.T) {
 			if len(blobs) != 1 || blobs[0] > values*(9<<10) {
 				t.Errorf("the blob files have %v bytes", blobs)
 			}
-			must(t, mustOpen(t, "data", disk).Close())
+			expect.NoError(t, mustOpen(t, "data", disk).Close())
 		})
 	}
 }
@@ -94,9 +95,9 @@ func TestARewriteThatMeetsABadDiskStopsTheNodeAndNamesTheFile(t *testing.T) {
 			e := litter(t, disk, ended.logger(), 4)
 			if name == "flipped bit" {
 				file, err := disk.OpenReadWrite("data/"+imageOf(t, disk).newest(".blob"), vfs.WriteCategoryUnspecified)
-				must(t, err)
+				expect.NoError(t, err)
 				_, err = file.WriteAt([]byte("damage"), 20<<10)
-				must(t, err)
+				expect.NoError(t, err)
 			}
 			broken.Store(true)
 			prodUntil(t, e, func() bool { return len(ended) > 0 })
@@ -117,7 +118,7 @@ func TestCompactDoesNotCopyLargeValues(t *testing.T) {
 		return nil
 	}))
 	e, err := Open("data", Options{Memory: 1, FS: disk})
-	must(t, err)
+	expect.NoError(t, err)
 	defer e.Close()
 	// Each flush spreads one blob file over all the keys. These are too few for Pebble to compact by itself.
 	value, random := make([]byte, 16<<10), rand.NewChaCha8([32]byte{})
@@ -128,10 +129,10 @@ func TestCompactDoesNotCopyLargeValues(t *testing.T) {
 			b.Set(fmt.Appendf(nil, "u%d-%02d", i, file), value)
 		}
 		b.Commit(false)
-		must(t, e.db.Flush())
+		expect.NoError(t, e.db.Flush())
 	}
 	before := written.Load()
-	must(t, e.Compact(t.Context(), func(float64) {}))
+	expect.NoError(t, e.Compact(t.Context(), func(float64) {}))
 	if copies := written.Load() - before; copies > 0 {
 		t.Errorf("with no garbage among them, the values were copied into %d new files", copies)
 	}

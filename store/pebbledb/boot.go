@@ -1,17 +1,13 @@
 package pebbledb
 
-import (
-	"crypto/sha256"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
-)
+import "crypto/sha256"
 
 // bootID names one run of the operating system, and so one life of its page cache. It is zero if that is unknown.
 type bootID [16]byte
 
-func currentBoot(opts Options) bootID {
-	name := opts.Boot
-	if name == "" && (opts.FS == nil || vfs.Root(opts.FS) == vfs.Default) {
+// currentBoot derives the id from the given name, or else from the operating system if the directory is on a real disk.
+func currentBoot(name string, dir *directory) bootID {
+	if name == "" && dir.real() {
 		name = systemBoot()
 	}
 	if name == "" {
@@ -21,4 +17,5 @@ func currentBoot(opts Options) bootID {
 	return bootID(sum[:])
 }
 
+// knownToBe reports whether both ids are known and equal.
 func (b bootID) knownToBe(other bootID) bool { return b == other && b != bootID{} }

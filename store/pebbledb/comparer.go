@@ -24,7 +24,8 @@ var comparer = &pebble.Comparer{
 	ImmediateSuccessor:   immediateSuccessor,
 }
 
-// separator shortens only within the prefix: a key with part of a revision would split in the wrong place.
+// separator appends a short key between a and b. It shortens only within the prefix, because a key with part of a revision
+// would split in the wrong place.
 func separator(dst, a, b []byte) []byte {
 	return atLeast(a, pebble.DefaultComparer.Separator(dst, prefixOf(a), prefixOf(b)), len(dst))
 }
@@ -33,7 +34,7 @@ func successor(dst, a []byte) []byte {
 	return atLeast(a, pebble.DefaultComparer.Successor(dst, prefixOf(a)), len(dst))
 }
 
-// atLeast replaces the key at dst[start:] with floor, if it is lower.
+// atLeast replaces the key at dst[start:] with floor, if the key is lower.
 func atLeast(floor, dst []byte, start int) []byte {
 	if bytes.Compare(dst[start:], floor) < 0 {
 		return append(dst[:start], floor...)

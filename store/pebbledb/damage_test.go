@@ -17,6 +17,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/store"
 )
@@ -50,7 +51,7 @@ func (h *history) start() {
 	var err error
 	// A memory table of 8 MiB is not flushed for the few writes here, so several logs hold them.
 	h.Engine, err = Open("data", Options{Memory: 48 << 20, FS: h.disk, Boot: firstBoot})
-	must(h.t, err)
+	expect.NoError(h.t, err)
 }
 
 func (h *history) put(count, valueBytes int) {
@@ -71,14 +72,14 @@ func busyHistory(t testing.TB) *history {
 		h.put(10, 100)
 		h.put(5, 3000)
 		if round == 0 {
-			must(t, h.Close())
+			expect.NoError(t, h.Close())
 			h.start()
 		}
 		if round < 3 {
-			must(t, h.db.Flush())
+			expect.NoError(t, h.db.Flush())
 		}
 	}
-	for newest := h.marker.marks.Logs[0].File; h.marker.marks.Logs[0].File == newest; {
+	for newest := h.recorder.state.Logs[0].File; h.recorder.state.Logs[0].File == newest; {
 		h.put(1, 50_000)
 	}
 	h.put(10, 100)
@@ -89,19 +90,19 @@ func busyHistory(t testing.TB) *history {
 // killed is the directory as a kill leaves it.
 func (h *history) killed() image {
 	files := imageOf(h.t, h.disk)
-	must(h.t, h.Close())
+	expect.NoError(h.t, h.Close())
 	return files
 }
 
-// unpowered is the directory with nothing that was not synced, so that the newest log's mark is far behind.
+// unpowered is the directory with nothing that was not synced, so that the newest log's sync point is far behind.
 func (h *history) unpowered() image {
 	files := imageOf(h.t, h.disk.CrashClone(vfs.CrashCloneCfg{}))
-	must(h.t, h.Close())
+	expect.NoError(h.t, h.Close())
 	return files
 }
 
 func (h *history) stopped() image {
-	must(h.t, h.Close())
+	expect.NoError(h.t, h.Close())
 	return imageOf(h.t, h.disk)
 }
 
@@ -213,9 +214,9 @@ func TestEveryFileDeletedCutShortOrWithABitFlipped(t *testing.T) {
 func lastWrite(t *testing.T) (h *history, begins, ends int) {
 	const valueBytes = 100
 	h = busyHistory(t)
-	begins = int(h.marker.marks.Logs[0].Length)
+	begins = int(h.recorder.state.Logs[0].Length)
 	h.put(1, valueBytes)
-	return h, begins, int(h.marker.marks.Logs[0].Length)
+	return h, begins, int(h.recorder.state.Logs[0].Length)
 }
 
 func TestDamageToTheLastWriteIsNeverTakenForTheEndOfTheLog(t *testing.T) {
@@ -248,10 +249,10 @@ func TestALogThatEndsInALargeWriteIsInNoDoubt(t *testing.T) {
 	}
 }
 
-// tornWrite has half of a write that was never synced. So it has no mark, and is not among the rows.
+// tornWrite has half of a write that was never synced. So it has no sync point, and is not among the rows.
 func tornWrite(t *testing.T) (*history, image) {
 	h := busyHistory(t)
-	before, begins := imageOf(t, h.disk), int(h.marker.marks.Logs[0].Length)
+	before, begins := imageOf(t, h.disk), int(h.recorder.state.Logs[0].Length)
 	b := h.NewBatch(0)
 	b.Set([]byte("torn"), bytes.Repeat([]byte{1}, 100))
 	b.Commit(true)
@@ -260,7 +261,7 @@ func tornWrite(t *testing.T) (*history, image) {
 	return h, before
 }
 
-func TestATornWriteCausesDoubtOnlyIfTheMarksMayBeBehind(t *testing.T) {
+func TestATornWriteCausesDoubtOnlyIfTheSyncPointsMayBeBehind(t *testing.T) {
 	h, files := tornWrite(t)
 	for _, c := range []struct {
 		files image
@@ -270,7 +271,7 @@ func TestATornWriteCausesDoubtOnlyIfTheMarksMayBeBehind(t *testing.T) {
 		{files, firstBoot, whole},
 		{files, secondBoot, doubting},
 		{files, "", doubting},
-		{files.with(marksFile, flipped(files[marksFile], 0, 0)), firstBoot, doubting},
+		{files.with(syncStateFile, flipped(files[syncStateFile], 0, 0)), firstBoot, doubting},
 	} {
 		if got := h.meet(t, c.files, c.boot, "nothing"); got != c.want {
 			t.Errorf("in boot %q the engine %s, and should be one that %s", c.boot, got, c.want)
@@ -282,7 +283,7 @@ func TestATornWriteCausesDoubtOnlyIfTheMarksMayBeBehind(t *testing.T) {
 func TestDamageBeforeAnIngestionIsNotTakenForATornWrite(t *testing.T) {
 	h, begins, ends := lastWrite(t)
 	loader := h.NewLoader(store.Span{Start: []byte("a"), End: []byte("b")})
-	loader.Set([]byte("x"), make([]byte, h.tuning.MemTableSize/8))
+	loader.Set([]byte("x"), make([]byte, h.options.MemTableSize/8))
 	loader.Commit(store.Span{Start: []byte("x"), End: []byte("y")})
 	files := h.unpowered()
 	name := files.newest(".log")
@@ -297,7 +298,7 @@ func TestDoubtOutlastsACrashAtAnyStepUntilItIsRecorded(t *testing.T) {
 	for format, files := range map[int]image{1: files.inFormatOne(), 2: files} {
 		doubts := func(disk vfs.FS) bool {
 			e := mustOpen(t, "data", disk)
-			defer func() { must(t, e.Close()) }()
+			defer func() { expect.NoError(t, e.Close()) }()
 			return e.MayHaveLostWrites()
 		}
 		disk := files.disk(t)
@@ -312,15 +313,15 @@ func TestDoubtOutlastsACrashAtAnyStepUntilItIsRecorded(t *testing.T) {
 		if e.LossRecorded(); e.MayHaveLostWrites() || doubts(disk.CrashClone(vfs.CrashCloneCfg{})) {
 			t.Errorf("format %d: the doubt stays once it is recorded", format)
 		}
-		must(t, e.Close())
+		expect.NoError(t, e.Close())
 	}
 }
 
 func (files image) inFormatOne() image {
-	return files.with(marksFile, nil).with(formatFile, fmt.Appendf(nil, formatLine, 1))
+	return files.with(syncStateFile, nil).with(formatFile, fmt.Appendf(nil, formatLine, 1))
 }
 
-func TestADirectoryOfFormatOneIsCheckedWithoutMarks(t *testing.T) {
+func TestADirectoryOfFormatOneIsCheckedWithoutSyncPoints(t *testing.T) {
 	h := busyHistory(t)
 	files := h.stopped().inFormatOne()
 	if got := h.meet(t, files, firstBoot, "nothing"); got != whole {
@@ -344,7 +345,7 @@ func TestDamageThatAReadHasMetIsRefusedFromThenOn(t *testing.T) {
 	for _, at := range []int{100, len(files[name]) - blobFooterBytes} {
 		disk, ended := files.with(name, flipped(files[name], at, 0)).disk(t), make(hang, 1)
 		e, err := Open("data", Options{Memory: 1, FS: disk, Logger: ended.logger()})
-		must(t, err)
+		expect.NoError(t, err)
 		go func() {
 			for key := range h.rows {
 				e.Get([]byte(key))
@@ -363,28 +364,28 @@ func TestDamageThatAReadHasMetIsRefusedFromThenOn(t *testing.T) {
 // withLogs is a directory of format 1 that was stopped cleanly. fill writes to it, and may begin other logs.
 func withLogs(t *testing.T, fill func(h *history, nextLog func())) (h *history, files image, logs []string) {
 	h = newHistory(t)
-	must(t, h.Close())
+	expect.NoError(t, h.Close())
 	// Only large memory tables are flushed. The first are small, and each has a log.
 	var err error
 	h.Engine, err = Open("data", Options{Memory: 1 << 30, FS: h.disk, Boot: firstBoot})
-	must(t, err)
+	expect.NoError(t, err)
 	fill(h, func() {
 		h.put(1, 100)
-		current := h.marker.marks.Logs[0].File
-		for h.marker.marks.Logs[0].File == current {
+		current := h.recorder.state.Logs[0].File
+		for h.recorder.state.Logs[0].File == current {
 			h.put(1, 50_000)
 		}
 		logs = append(logs, logName(current))
 	})
-	logs = append(logs, logName(h.marker.marks.Logs[0].File))
-	must(t, h.db.Close())
+	logs = append(logs, logName(h.recorder.state.Logs[0].File))
+	expect.NoError(t, h.db.Close())
 	return h, imageOf(t, h.disk).inFormatOne(), logs
 }
 
 // ingest takes sequence numbers and logs nothing, since its key is far from the others.
 func (h *history) ingest() {
 	loader := h.NewLoader(store.Span{Start: []byte("a"), End: []byte("b")})
-	loader.Set([]byte("x"), make([]byte, h.tuning.MemTableSize/15))
+	loader.Set([]byte("x"), make([]byte, h.options.MemTableSize/15))
 	loader.Commit(store.Span{Start: []byte("x"), End: []byte("y")})
 }
 
@@ -395,7 +396,7 @@ func TestAMissingMiddleLogOfFormatOneIsNoticed(t *testing.T) {
 	})
 	newest := files[logs[2]]
 	scan, err := scanLog(bytes.NewReader(newest), numberOf(filepath.Base(logs[2])))
-	must(t, err)
+	expect.NoError(t, err)
 	killed := files.with(logs[2], slices.Concat(newest[:scan.length-trailerBytes], zeros[:100]))
 	for _, c := range []struct {
 		files image
@@ -432,8 +433,8 @@ func TestAnIngestionBetweenTwoLogsOfFormatOneIsNotRefused(t *testing.T) {
 	}
 }
 
-// A volume that is detached and mounted again has lost the latest marks, although the boot is the same.
-func TestDamageBeyondTheMarksIsNoticedWithinOneBoot(t *testing.T) {
+// A volume that is detached and mounted again has lost the latest sync points, although the boot is the same.
+func TestDamageBeyondTheSyncPointsIsNoticedWithinOneBoot(t *testing.T) {
 	for laterWrites, want := range map[int]fate{1: doubting, 4: refused} {
 		h, begins, ends := lastWrite(t)
 		h.put(laterWrites, 100)
@@ -452,7 +453,7 @@ func TestAKillThatTearsAValueWhichLooksLikeTheLogCausesNoDoubt(t *testing.T) {
 	b := h.NewBatch(0)
 	b.Set([]byte("torn"), slices.Concat(files[name][begins:ends], bytes.Repeat([]byte{1}, 100)))
 	b.Commit(true)
-	torn := int(h.marker.marks.Logs[0].Length) - 50
+	torn := int(h.recorder.state.Logs[0].Length) - 50
 	copy(files[name][:torn], h.killed()[name])
 	if got := h.meet(t, files, firstBoot, "nothing"); got != whole {
 		t.Errorf("the engine %s", got)
@@ -463,7 +464,7 @@ func TestOpensAfterTwoInterruptedFirstStarts(t *testing.T) {
 	// interrupt gives what a start can leave that has made a log, and has yet to record Pebble's format.
 	interrupt := func(disk *vfs.MemFS) (left []*vfs.MemFS) {
 		watched, survivors := crashAtEachStep(disk)
-		must(t, mustOpen(t, "data", watched).Close())
+		expect.NoError(t, mustOpen(t, "data", watched).Close())
 		seen := map[string]bool{}
 		for _, survivor := range *survivors {
 			names, _ := survivor.List("data/" + pebbleFolder)
@@ -478,7 +479,7 @@ func TestOpensAfterTwoInterruptedFirstStarts(t *testing.T) {
 	opened := 0
 	for _, once := range interrupt(vfs.NewCrashableMem()) {
 		for _, twice := range interrupt(once) {
-			must(t, mustOpen(t, "data", twice).Close())
+			expect.NoError(t, mustOpen(t, "data", twice).Close())
 			opened++
 		}
 	}

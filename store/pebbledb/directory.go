@@ -15,12 +15,12 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// ErrRefused marks a directory that is in use, damaged, in a newer format, or not a data directory. It was left untouched.
+// ErrRefused means that a directory is in use, damaged, in a newer format, or not a data directory. It was left untouched.
 var ErrRefused = errors.New("refusing the data directory")
 
 const (
 	formatFile    = "shardd.format"
-	marksFile     = "shardd.synced"
+	syncStateFile = "shardd.synced"
 	lockFile      = "shardd.lock"
 	ballastFolder = "ballast"
 	pebbleFolder  = "pebble"
@@ -29,8 +29,8 @@ const (
 	formatLine = "shardd data, format %d\n"
 	// draftSuffix is on a file until it is whole.
 	draftSuffix = ".new"
-	// From this format on, a directory without marksFile is damaged.
-	firstMarkedFormat = 2
+	// From this format on, a directory without syncStateFile is damaged.
+	firstSyncStateFormat = 2
 )
 
 // directory is a data directory that this engine has to itself.
@@ -42,12 +42,10 @@ type directory struct {
 	format int
 }
 
-func claimDirectory(disk vfs.FS, path string) (*directory, error) {
-	d := &directory{fs: disk, path: path}
-	if disk == nil {
-		d.fs = privateDisk{vfs.Default}
-	}
-	err := d.claim()
+// lockDirectory takes a data directory for this engine, creating it if need be. A nil disk means the real one.
+func lockDirectory(disk vfs.FS, path string) (*directory, error) {
+	d := &directory{fs: cmp.Or[vfs.FS](disk, privateFS{vfs.Default}), path: path}
+	err := d.prepare()
 	if err == nil {
 		return d, nil
 	}
@@ -57,7 +55,8 @@ func claimDirectory(disk vfs.FS, path string) (*directory, error) {
 	return nil, errors.Join(err, d.release())
 }
 
-func (d *directory) claim() error {
+// prepare creates, inspects and locks the directory, and formats it if it is new.
+func (d *directory) prepare() error {
 	if err := d.create(d.path); err != nil {
 		return err
 	}
@@ -65,23 +64,21 @@ func (d *directory) claim() error {
 	if err != nil {
 		return err
 	}
-	if err := d.acquireLock(); err != nil {
+	if err := d.acquireLock(); err != nil || formatted {
 		return err
 	}
-	if formatted {
-		return nil
-	}
-	if err := d.replace(d.fs, marksFile, new(marks).wholeFile()); err != nil {
+	if err := d.replace(d.fs, syncStateFile, new(syncState).wholeFile()); err != nil {
 		return err
 	}
 	return d.writeFormat()
 }
 
+// prepareFolders creates the ballast and scratch folders, and deletes what an earlier run left in the scratch folder.
 func (d *directory) prepareFolders() error {
 	return cmp.Or(d.create(d.join(ballastFolder)), d.create(d.join(scratchFolder)), d.empty(d.join(scratchFolder)))
 }
 
-// empty keeps the folder itself, which a full disk might not let it make again.
+// empty deletes what a folder holds. It keeps the folder itself, which could not be made again on a full disk.
 func (d *directory) empty(folder string) error {
 	names, err := d.fs.List(folder)
 	for _, name := range names {
@@ -109,7 +106,8 @@ func (d *directory) create(path string) error {
 	return syncFolder(d.fs, parent)
 }
 
-// inspect only reads. It accepts a directory in this format, and one that holds no more than a crash in claim can leave.
+// inspect accepts a directory in a known format, and an unformatted one that holds no more than a crash in prepare can
+// leave. It only reads.
 func (d *directory) inspect() (formatted bool, err error) {
 	names, err := d.fs.List(d.path)
 	if err != nil {
@@ -118,9 +116,8 @@ func (d *directory) inspect() (formatted bool, err error) {
 	if slices.Contains(names, formatFile) {
 		return true, d.checkFormat()
 	}
-	names = slices.DeleteFunc(names, func(name string) bool {
-		return slices.Contains([]string{"lost+found", lockFile, marksFile, marksFile + draftSuffix, formatFile + draftSuffix}, name)
-	})
+	allowed := []string{"lost+found", lockFile, syncStateFile, syncStateFile + draftSuffix, formatFile + draftSuffix}
+	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(allowed, name) })
 	if slices.Contains(names, pebbleFolder) {
 		return false, d.refuse("its file " + formatFile + " is missing; restore that file, or give --data an empty directory")
 	}
@@ -130,6 +127,7 @@ func (d *directory) inspect() (formatted bool, err error) {
 	return false, nil
 }
 
+// checkFormat reads the format file, and refuses a format that is newer than this release's.
 func (d *directory) checkFormat() error {
 	file, err := d.fs.Open(d.join(formatFile))
 	if err != nil {
@@ -164,14 +162,17 @@ func (d *directory) upgrade() error {
 	return nil
 }
 
+// acquireLock takes the lock file, and refuses a directory that another node holds.
 func (d *directory) acquireLock() (err error) {
 	path := d.path
 	if d.real() {
 		// Within a process locks go by name, so every way to the directory must give the same one.
-		if path, err = filepath.Abs(path); err != nil {
+		path, err = filepath.Abs(path)
+		if err != nil {
 			return err
 		}
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
 			return err
 		}
 	}
@@ -245,6 +246,7 @@ func (d *directory) explain(err error) error {
 	}
 }
 
+// real reports whether the directory is on the operating system's file system, rather than a test's.
 func (d *directory) real() bool { return vfs.Root(d.fs) == vfs.Default }
 
 func (d *directory) join(name string) string { return d.fs.PathJoin(d.path, name) }

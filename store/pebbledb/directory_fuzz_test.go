@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/store"
 )
 
@@ -19,9 +20,9 @@ func FuzzFormatFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		disk := vfs.NewMem()
 		file, err := disk.Create(formatFile, vfs.WriteCategoryUnspecified)
-		must(t, err)
+		expect.NoError(t, err)
 		_, err = file.Write([]byte(text))
-		must(t, errors.Join(err, file.Close()))
+		expect.NoError(t, errors.Join(err, file.Close()))
 		dir := &directory{fs: disk}
 		err = dir.checkFormat()
 		known := dir.format >= 1 && dir.format <= store.FormatVersion && strings.Contains(text, strconv.Itoa(dir.format))

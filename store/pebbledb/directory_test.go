@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/store"
 )
 
@@ -31,23 +32,16 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func mustOpen(t *testing.T, path string, disk vfs.FS) store.Engine {
 	t.Helper()
 	e, err := Open(path, Options{Memory: 1, FS: disk})
-	must(t, err)
+	expect.NoError(t, err)
 	return e
 }
 
 func contents(t *testing.T, root string) map[string]string {
 	files := map[string]string{}
-	must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+	expect.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		var data []byte
 		if err == nil && !entry.IsDir() {
 			data, err = os.ReadFile(path)
@@ -68,7 +62,7 @@ func TestRefusesAndLeavesUntouched(t *testing.T) {
 	} {
 		t.Run(c.advice, func(t *testing.T) {
 			root := t.TempDir()
-			must(t, os.WriteFile(filepath.Join(root, c.file), []byte(c.text), 0o600))
+			expect.NoError(t, os.WriteFile(filepath.Join(root, c.file), []byte(c.text), 0o600))
 			before := contents(t, root)
 			_, err := Open(filepath.Join(root, c.open), Options{})
 			if !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), c.advice) {
@@ -83,8 +77,8 @@ func TestRefusesAndLeavesUntouched(t *testing.T) {
 
 func TestRefusesDirectoryInUse(t *testing.T) {
 	path, alias := t.TempDir(), filepath.Join(t.TempDir(), "alias")
-	must(t, os.Mkdir(filepath.Join(path, "lost+found"), 0o700))
-	must(t, os.Symlink(path, alias))
+	expect.NoError(t, os.Mkdir(filepath.Join(path, "lost+found"), 0o700))
+	expect.NoError(t, os.Symlink(path, alias))
 	e := mustOpen(t, path, nil)
 	for _, name := range []string{path, alias} {
 		if _, err := Open(name, Options{}); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), "in use") {
@@ -96,8 +90,8 @@ func TestRefusesDirectoryInUse(t *testing.T) {
 	if out, err := other.Output(); err != nil || !strings.HasPrefix(string(out), "true") || !strings.Contains(string(out), "in use") {
 		t.Errorf("another process says %q, %v", out, err)
 	}
-	must(t, e.Close())
-	must(t, mustOpen(t, alias, nil).Close())
+	expect.NoError(t, e.Close())
+	expect.NoError(t, mustOpen(t, alias, nil).Close())
 }
 
 // crashAtEachStep gathers what a crash would leave before each change to the disk that it returns.
@@ -120,9 +114,9 @@ func crashAtEachStep(disk *vfs.MemFS) (watched vfs.FS, survivors *[]*vfs.MemFS) 
 
 func TestOpensAfterCrashAtEachStepOfCreation(t *testing.T) {
 	watched, survivors := crashAtEachStep(vfs.NewCrashableMem())
-	must(t, mustOpen(t, "a/b/data", watched).Close())
+	expect.NoError(t, mustOpen(t, "a/b/data", watched).Close())
 	for _, survivor := range *survivors {
-		must(t, mustOpen(t, "a/b/data", survivor).Close())
+		expect.NoError(t, mustOpen(t, "a/b/data", survivor).Close())
 	}
 }
 
@@ -133,7 +127,7 @@ func TestOpensWhicheverUnsyncedNamesSurvive(t *testing.T) {
 	b := e.NewBatch(0)
 	b.Set([]byte("i"), []byte("synced"))
 	b.Commit(true)
-	must(t, e.Close())
+	expect.NoError(t, e.Close())
 
 	var mu sync.Mutex
 	var survivors []*vfs.MemFS
@@ -145,7 +139,7 @@ func TestOpensWhicheverUnsyncedNamesSurvive(t *testing.T) {
 		}
 		return nil
 	}))
-	must(t, mustOpen(t, "data", watched).Close())
+	expect.NoError(t, mustOpen(t, "data", watched).Close())
 	if len(survivors) == 0 {
 		t.Fatal("opening never synced the folder")
 	}
@@ -154,16 +148,16 @@ func TestOpensWhicheverUnsyncedNamesSurvive(t *testing.T) {
 		if value, _ := e.Get([]byte("i")); string(value) != "synced" {
 			t.Errorf("the key holds %q", value)
 		}
-		must(t, e.Close())
+		expect.NoError(t, e.Close())
 	}
 }
 
 func TestOpenEmptiesScratchFolder(t *testing.T) {
 	path := t.TempDir()
-	must(t, mustOpen(t, path, nil).Close())
+	expect.NoError(t, mustOpen(t, path, nil).Close())
 	leftover := filepath.Join(path, scratchFolder, "1.sst")
-	must(t, os.WriteFile(leftover, nil, 0o600))
-	must(t, mustOpen(t, path, nil).Close())
+	expect.NoError(t, os.WriteFile(leftover, nil, 0o600))
+	expect.NoError(t, mustOpen(t, path, nil).Close())
 	if _, err := os.Stat(leftover); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the leftover gives %v", err)
 	}

@@ -8,10 +8,20 @@
 //	ballast/       space that is held back for when the disk fills
 //	pebble/        the database
 //	scratch/       large snapshots on their way in
+//
+// engine.go, loader.go and options.go put store.Engine on Pebble, and directory.go locks and formats the directory.
+// Three jobs surround them:
+//
+//   - Telling damage from a crash. syncstate.go records how far files were synced. Before Pebble opens, startupcheck.go
+//     compares the files with that record, using logcheck.go, manifestcheck.go, tablecheck.go and blobcheck.go.
+//   - Stopping the node when the disk fails. health.go decides, and checkedfs.go wraps Pebble's files to tell it.
+//   - Surviving a full disk. nospace.go makes writes wait, ballast.go holds space back, space.go measures the disk, and
+//     reclaim.go and compact.go give back the space of deleted data.
 package pebbledb
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"sync/atomic"
 
@@ -42,11 +52,11 @@ type Options struct {
 // Engine is a store.Engine that also looks after the space on its disk.
 type Engine struct {
 	db        *pebble.DB
-	tuning    *pebble.Options
+	options   *pebble.Options
 	dir       *directory
 	health    *health
-	disk      *patientDisk
-	marker    *marker
+	disk      *waitingFS
+	recorder  *syncRecorder
 	reclaimer *reclaimer
 	gauge     *Gauge
 	scratch   atomic.Uint64 // numbers the files in the scratch folder
@@ -54,21 +64,22 @@ type Engine struct {
 
 // Open opens the data directory at path, creating it if it is missing or empty.
 func Open(path string, opts Options) (*Engine, error) {
-	dir, err := claimDirectory(opts.FS, path)
+	dir, err := lockDirectory(opts.FS, path)
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{dir: dir, health: newHealth(opts.Logger, path), gauge: opts.Gauge}
+	e := &Engine{dir: dir, health: newHealth(opts.Logger, path), gauge: cmp.Or(opts.Gauge, new(Gauge))}
 	_, capacity := e.MeasureDisk()
 	memTable := memTableBytes(opts.Memory, capacity)
-	e.disk = &patientDisk{FS: dir.fs, ballast: findBallast(dir, memTable), health: e.health}
-	e.marker = &marker{disk: e.disk, boot: currentBoot(opts)}
+	e.disk = &waitingFS{FS: dir.fs, ballast: findBallast(dir, memTable), health: e.health}
+	e.recorder = &syncRecorder{disk: e.disk, boot: currentBoot(opts.Boot, dir)}
 	e.health.foundDamage = e.foundDamage
 	e.reclaimer = newReclaimer(e.health, tableBytesFor(memTable))
-	e.tuning = tune(opts.Memory, memTable, newCarefulDisk(e.disk, e.marker), e.reclaimer)
-	e.tuning.MaxOpenFiles = opts.OpenFiles
+	disk := checkedFS{waitingFS: e.disk, recorder: e.recorder, rewrites: &blobRewrites{disk: e.disk}}
+	e.options = pebbleOptions(opts.Memory, memTable, disk, e.reclaimer)
+	e.options.MaxOpenFiles = opts.OpenFiles
 	if err := e.open(); err != nil {
-		return nil, errors.Join(dir.explain(err), e.marker.close(false), dir.release())
+		return nil, errors.Join(dir.explain(err), e.recorder.close(false), dir.release())
 	}
 	e.reclaimer.db = e.db
 	e.gauge.attach(e.db)
@@ -79,9 +90,9 @@ func Open(path string, opts Options) (*Engine, error) {
 	return e, nil
 }
 
-// open changes nothing until the directory has passed its audit.
+// open checks the directory and opens Pebble. It changes nothing until the check has passed.
 func (e *Engine) open() error {
-	start, err := auditDirectory(e.dir, e.tuning, e.marker.boot, e.health.log)
+	start, err := checkDirectory(e.dir, e.options, e.recorder.boot, e.health.log)
 	if err != nil {
 		return err
 	}
@@ -92,10 +103,11 @@ func (e *Engine) open() error {
 		return err
 	}
 	// Any doubt is durable before Pebble drops the log that caused it.
-	if err := e.marker.open(e.dir, start); err != nil {
+	if err := e.recorder.open(e.dir, start); err != nil {
 		return err
 	}
-	if e.db, err = pebble.Open(e.dir.join(pebbleFolder), e.tuning); err != nil {
+	e.db, err = pebble.Open(e.dir.join(pebbleFolder), e.options)
+	if err != nil {
 		return err
 	}
 	// A new database starts its first log in an old format, in which damage passes for the log's end. This starts another.
@@ -107,7 +119,7 @@ func (e *Engine) open() error {
 
 // foundDamage makes sure that the next start refuses the directory, and gives the error the file's name.
 func (e *Engine) foundDamage(err error) error {
-	e.marker.noteDamage()
+	e.recorder.noteDamage()
 	return nameDamagedFile(e.dir, err)
 }
 
@@ -159,28 +171,29 @@ func (e *Engine) NewLoader(records store.Span) store.Loader {
 func (e *Engine) Freed(span store.Span, bytes int64) { e.reclaimer.note(span, bytes) }
 
 // MayHaveLostWrites implements store.Engine.
-func (e *Engine) MayHaveLostWrites() bool { return e.marker.doubtful() }
+func (e *Engine) MayHaveLostWrites() bool { return e.recorder.doubtful() }
 
 // LossRecorded implements store.Engine.
-func (e *Engine) LossRecorded() { e.marker.forgetDoubt() }
+func (e *Engine) LossRecorded() { e.recorder.forgetDoubt() }
 
 // Close implements store.Engine.
 func (e *Engine) Close() error {
 	e.gauge.attach(nil)
 	e.reclaimer.stop()
-	err := errors.Join(e.settleIngestions(), e.db.Close())
-	return errors.Join(err, e.marker.close(err == nil), e.dir.release())
+	err := errors.Join(e.flushIngestions(), e.db.Close())
+	return errors.Join(err, e.recorder.close(err == nil), e.dir.release())
 }
 
-// settleIngestions gets the tables of a snapshot into the manifest, where the next audit finds them. Until the memory
+// flushIngestions gets the tables of a snapshot into the manifest, where the next startup check finds them. Until the memory
 // tables before them are flushed, only the log names them.
-func (e *Engine) settleIngestions() error {
+func (e *Engine) flushIngestions() error {
 	if e.scratch.Load() == 0 || e.db.Metrics().MemTable.Count == 1 {
 		return nil
 	}
 	return e.db.Flush()
 }
 
+// batch is a store.Batch. Any error stops the node.
 type batch struct {
 	changes *pebble.Batch
 	engine  *Engine
@@ -210,6 +223,7 @@ func (b *batch) Commit(sync bool) {
 	health.check("write", b.changes.Close())
 }
 
+// iterator is a store.Iterator. Any error stops the node.
 type iterator struct {
 	cursor *pebble.Iterator
 	health *health
@@ -235,7 +249,7 @@ func (it *iterator) ValueLength() int {
 	return value.Len()
 }
 
-// moved keeps a failed read from passing for the end of the span.
+// moved passes on the result of a move. It checks for an error first, so that a failed read is not taken for the span's end.
 func (it *iterator) moved(found bool) bool {
 	if !found {
 		it.health.check("read", it.cursor.Error())

@@ -6,7 +6,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// Gauge reads the figures of the engine that it was given to. It may outlive that engine.
+// Gauge reads the metrics of the engine whose Options named it. A Gauge may outlive its engine.
 type Gauge struct {
 	mu sync.Mutex
 	db *pebble.DB
@@ -25,7 +25,7 @@ type Figures struct {
 	CacheHits, CacheMisses int64
 }
 
-// Read gives zeros unless the engine is open.
+// Read returns the engine's present metrics, or zeros unless the engine is open.
 func (g *Gauge) Read() Figures {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -43,9 +43,7 @@ func (g *Gauge) Read() Figures {
 }
 
 func (g *Gauge) attach(db *pebble.DB) {
-	if g != nil {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.db = db
-	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.db = db
 }

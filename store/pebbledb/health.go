@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -12,10 +13,10 @@ import (
 )
 
 const (
-	// Trouble is logged this often at most, and has passed once it is not seen for this long.
-	troubleInterval = 10 * time.Second
-	// Trouble that lasts this long stops the node.
-	troubleLimit = time.Minute
+	// A recurring fault is logged at most once in faultInterval, and is over once it has not been seen for that long.
+	faultInterval = 10 * time.Second
+	// A fault that keeps recurring for faultTimeout stops the node.
+	faultTimeout = time.Minute
 
 	damagedAdvice = "it is damaged, so start this node on an empty directory and move its replicas there"
 )
@@ -23,28 +24,28 @@ const (
 // health hears of everything that goes wrong in the engine, and decides when the node must stop. It is Pebble's logger.
 type health struct {
 	log                       *zap.Logger
-	errors, stalls, shortages trouble
+	errors, stalls, shortages recurringFault
 	reportingStall            atomic.Bool
 	// awaitingSpace counts the writes that wait for the disk to have room.
 	awaitingSpace atomic.Int64
-	// foundDamage is called before the node stops for that, and may add to the error.
+	// foundDamage is called before the node stops because of damage, and may add to the error.
 	foundDamage func(error) error
 }
 
 func newHealth(log *zap.Logger, path string) *health {
-	if log == nil {
-		log = zap.NewNop()
-	}
-	return &health{log: log.With(zap.String("data", path)), foundDamage: func(err error) error { return err }}
+	log = cmp.Or(log, zap.NewNop()).With(zap.String("data", path))
+	return &health{log: log, foundDamage: func(err error) error { return err }}
 }
 
+// check stops the node if an action has failed.
 func (h *health) check(action string, err error) {
 	if err != nil {
 		h.stop("a "+action+" failed", err)
 	}
 }
 
-// stop never returns, whatever hooks the logger has: Pebble would go on to report a lost write as done.
+// stop logs a fatal error. It never returns, whatever hooks the logger has: Pebble would go on to report a lost write as
+// done.
 func (h *health) stop(what string, err error) {
 	advice := "check the disk and its free space, then restart the node"
 	if pebble.IsCorruptionError(err) {
@@ -80,7 +81,8 @@ func (h *health) listener() *pebble.EventListener {
 	}
 }
 
-// backgroundError can come thousands of times a second, since Pebble retries a flush or compaction without a pause.
+// backgroundError handles a failed flush or compaction. Damage stops the node at once, and other errors do if they last. It
+// can be called thousands of times a second, since Pebble retries without a pause.
 func (h *health) backgroundError(err error, now time.Time) {
 	if errors.Is(err, pebble.ErrCancelledCompaction) {
 		return
@@ -93,7 +95,7 @@ func (h *health) backgroundError(err error, now time.Time) {
 		h.stop("a read failed", err) // DataCorruption does not hear of every damaged blob file.
 	}
 	lasted, due := h.errors.seen(now)
-	if lasted >= troubleLimit {
+	if lasted >= faultTimeout {
 		h.stop("background writes keep failing", err)
 	}
 	if due {
@@ -101,20 +103,21 @@ func (h *health) backgroundError(err error, now time.Time) {
 	}
 }
 
-// noSpace never stops the node, which has lost nothing and goes on when there is room.
+// noSpace logs that the disk is full. It never stops the node, which has lost nothing and goes on when there is room.
 func (h *health) noSpace(err error, now time.Time) {
 	if _, due := h.shortages.seen(now); due {
 		h.log.Error("the disk has no space left, and a write waits until it has; free some", zap.Error(err))
 	}
 }
 
-// diskSlow wants repeated reports before it stops the node: to a process that was paused, any write looks stuck once.
+// diskSlow logs a slow write, and stops the node if the write is stuck. That takes repeated reports, because to a process
+// that was paused any write looks stuck once.
 func (h *health) diskSlow(info pebble.DiskSlowInfo, now time.Time) {
 	if h.awaitingSpace.Load() > 0 {
 		return
 	}
 	lasted, due := h.stalls.seen(now)
-	if min(lasted, info.Duration) >= troubleLimit {
+	if min(lasted, info.Duration) >= faultTimeout {
 		h.stop("a write is stuck", errors.New(info.String()))
 	}
 	if due {
@@ -122,21 +125,22 @@ func (h *health) diskSlow(info pebble.DiskSlowInfo, now time.Time) {
 	}
 }
 
-// trouble follows one kind of recurring event.
-type trouble struct {
+// recurringFault tracks how long one kind of fault has kept recurring, and limits how often it is logged.
+type recurringFault struct {
 	mu                  sync.Mutex
 	began, last, logged time.Time
 }
 
 // seen notes one more event. It returns how long they have kept coming, and whether this one is due to be logged.
-func (t *trouble) seen(now time.Time) (lasted time.Duration, due bool) {
+func (t *recurringFault) seen(now time.Time) (lasted time.Duration, due bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now.Sub(t.last) > troubleInterval {
+	if now.Sub(t.last) > faultInterval {
 		t.began = now
 	}
 	t.last = now
-	if due = now.Sub(t.logged) >= troubleInterval; due {
+	due = now.Sub(t.logged) >= faultInterval
+	if due {
 		t.logged = now
 	}
 	return now.Sub(t.began), due

@@ -18,6 +18,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // watchedLogger's Fatal ends only the goroutine.
@@ -74,7 +76,7 @@ func TestFailedSyncStopsTheNode(t *testing.T) {
 		}))
 		ended := make(hang, 2)
 		e, err := Open("data", Options{Memory: 1, FS: disk, Logger: ended.logger()})
-		must(t, err)
+		expect.NoError(t, err)
 		broken.Store(true)
 		go func() {
 			c.action(e)
@@ -94,20 +96,20 @@ func TestDamagedFirstLogIsReported(t *testing.T) {
 		b.Set([]byte{'m', i}, bytes.Repeat([]byte{i}, 1000))
 		b.Commit(true)
 	}
-	must(t, e.Close())
+	expect.NoError(t, e.Close())
 	logs, err := filepath.Glob(filepath.Join(path, pebbleFolder, "*.log"))
-	must(t, err)
+	expect.NoError(t, err)
 	newest := logs[len(logs)-1]
 	data, err := os.ReadFile(newest)
-	must(t, err)
+	expect.NoError(t, err)
 	data[20_000] ^= 1
-	must(t, os.WriteFile(newest, data, 0o600))
+	expect.NoError(t, os.WriteFile(newest, data, 0o600))
 	if _, err := Open(path, Options{Memory: 1}); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestLastingTroubleStopsTheNode(t *testing.T) {
+func TestALastingFaultStopsTheNode(t *testing.T) {
 	for name, report := range map[string]func(*health, time.Time){
 		"errors": func(h *health, now time.Time) { h.backgroundError(errors.New("disk full"), now) },
 		"stalls": func(h *health, now time.Time) { h.diskSlow(pebble.DiskSlowInfo{Duration: time.Hour}, now) },
@@ -122,11 +124,11 @@ func TestLastingTroubleStopsTheNode(t *testing.T) {
 					}
 				})
 			}
-			if reportFor(troubleLimit) || logs.Len() != int(troubleLimit/troubleInterval) {
+			if reportFor(faultTimeout) || logs.Len() != int(faultTimeout/faultInterval) {
 				t.Fatalf("trouble within the limit stopped the node, or logged %d lines", logs.Len())
 			}
-			now = now.Add(2 * troubleInterval)
-			if reportFor(troubleLimit) {
+			now = now.Add(2 * faultInterval)
+			if reportFor(faultTimeout) {
 				t.Fatal("trouble that had passed still counted")
 			}
 			if !reportFor(time.Second) {

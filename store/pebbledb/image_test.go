@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // image is the files of a directory.
@@ -22,7 +24,7 @@ func imageOf(t testing.TB, disk vfs.FS) image {
 			path := filepath.Join("data", folder, name)
 			if info, err := disk.Stat(path); err == nil && !info.IsDir() {
 				files[filepath.Join(folder, name)], err = readFile(disk, path, nil)
-				must(t, err)
+				expect.NoError(t, err)
 			}
 		}
 	}
@@ -31,15 +33,15 @@ func imageOf(t testing.TB, disk vfs.FS) image {
 
 func (files image) disk(t testing.TB) *vfs.MemFS {
 	disk := vfs.NewCrashableMem()
-	must(t, errors.Join(disk.MkdirAll("data/"+pebbleFolder, privateFolder), disk.MkdirAll("data/"+scratchFolder, privateFolder)))
+	expect.NoError(t, errors.Join(disk.MkdirAll("data/"+pebbleFolder, privateFolder), disk.MkdirAll("data/"+scratchFolder, privateFolder)))
 	for name, data := range files {
 		file, err := disk.Create("data/"+name, vfs.WriteCategoryUnspecified)
-		must(t, err)
+		expect.NoError(t, err)
 		_, err = file.Write(slices.Clone(data)) // A file may change what it is given to write.
-		must(t, errors.Join(err, file.Sync(), file.Close()))
+		expect.NoError(t, errors.Join(err, file.Sync(), file.Close()))
 	}
 	for _, folder := range []string{"", "data", "data/" + pebbleFolder} {
-		must(t, syncFolder(disk, folder))
+		expect.NoError(t, syncFolder(disk, folder))
 	}
 	return disk
 }

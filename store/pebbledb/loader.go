@@ -13,8 +13,9 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// loader holds a snapshot in memory while it is small, because an ingestion stalls every other commit.
-// Past that it writes tables: one for the records, which also deletes the old ones, and the rest for the data.
+// loader is a store.Loader. It holds a snapshot in memory while the snapshot is small, because an ingestion stalls every
+// other commit. Past that size it writes tables: one for the records, which also deletes the old ones, and the rest for the
+// data.
 type loader struct {
 	engine  *Engine
 	records store.Span
@@ -32,7 +33,7 @@ func (l *loader) Set(key, value []byte) {
 		return
 	}
 	l.engine.health.check(loading, l.held.Set(key, value, nil))
-	if uint64(l.held.Len()) > l.engine.tuning.MemTableSize/16 {
+	if uint64(l.held.Len()) > l.engine.options.MemTableSize/16 {
 		l.spill()
 	}
 }
@@ -45,8 +46,8 @@ func (l *loader) Commit(data store.Span) {
 	l.finishTable()
 	// An ingestion can bypass the log, and would then survive a crash that loses the commits before it.
 	l.engine.Sync()
-	// Damage to those must not pass for a torn tail either, or what is left would be no prefix of the commits.
-	l.engine.marker.sync()
+	// Damage to those commits must not pass for a torn tail either, or what is left would be no prefix of the commits.
+	l.engine.recorder.sync()
 	_, err := l.engine.db.IngestAndExcise(context.Background(), l.paths, nil, nil, pebble.KeyRange(data))
 	l.engine.health.check(loading, err)
 }
@@ -62,6 +63,7 @@ func (l *loader) Abort() {
 	}
 }
 
+// commitBatch replaces the records and the data with the held keys, in one synced batch.
 func (l *loader) commitBatch(data store.Span) {
 	batch := l.engine.NewBatch(l.held.Len())
 	store.Clear(l.engine, batch, l.records)
@@ -70,6 +72,7 @@ func (l *loader) commitBatch(data store.Span) {
 	batch.Commit(true)
 }
 
+// spill moves the held keys to a table, once they are too many for memory.
 func (l *loader) spill() {
 	l.startTable()
 	// An ingestion excises only one span. A table's deletions spare that table's own keys.
@@ -97,9 +100,10 @@ func (l *loader) write(key, value []byte) {
 	l.engine.health.check(loading, l.table.Set(key, value))
 }
 
+// tableEndsBefore reports whether key belongs in a new table, because this one is full or the records have ended.
 func (l *loader) tableEndsBefore(key []byte) bool {
 	if l.inData {
-		return l.table.Raw().EstimatedSize() >= uint64(l.engine.tuning.TargetFileSizes[bottomLevel])
+		return l.table.Raw().EstimatedSize() >= uint64(l.engine.options.TargetFileSizes[bottomLevel])
 	}
 	return bytes.Compare(key, l.records.End) >= 0
 }
@@ -110,10 +114,10 @@ func (l *loader) startTable() {
 	file, err := e.disk.Create(path, vfs.WriteCategoryUnspecified)
 	e.health.check(loading, err)
 	// Written out in steps, a table does not hold up the log's syncs when it is finished.
-	file = vfs.NewSyncingFile(bufferTable(file), vfs.SyncingFileOptions{BytesPerSync: e.tuning.BytesPerSync})
-	l.table = sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.tuning.MakeWriterOptions(bottomLevel, e.db.TableFormat()))
+	file = vfs.NewSyncingFile(bufferTable(file), vfs.SyncingFileOptions{BytesPerSync: e.options.BytesPerSync})
+	l.table = sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.options.MakeWriterOptions(bottomLevel, e.db.TableFormat()))
 	l.paths = append(l.paths, path)
 }
 
-// finishTable syncs it too.
+// finishTable closes the present table, which also syncs it.
 func (l *loader) finishTable() { l.engine.health.check(loading, l.table.Close()) }

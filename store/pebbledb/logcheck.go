@@ -8,6 +8,8 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
+
+	"github.com/cockroachdb/pebble/v2/batchrepr"
 )
 
 const (
@@ -17,12 +19,11 @@ const (
 	chunkHeaderBytes                                         = 19
 	// A log that Pebble has closed ends in a header of an older kind, without the offset, that bears the next number.
 	trailerKind, trailerBytes = 5, 11
-	// A batch is one whole chunk, or begins with a first one. Its header is its sequence number (8 bytes) and count (4).
-	wholeKind, firstKind           = 9, 10
-	batchCountAt, batchHeaderBytes = 8, 12
+	// A batch is one whole chunk, or begins with a first one.
+	wholeKind, firstKind = 9, 10
 	// firstLog is the number that a new database gives its first log.
 	firstLog = 2
-	// offsetsAsProof is how many different ones make two changes; see logScan.syncedPastEnd.
+	// offsetsAsProof is how many different synced offsets after a bad chunk prove damage; see logScan.syncedPastEnd.
 	offsetsAsProof = 3
 )
 
@@ -31,12 +32,12 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // sequence is the number that Pebble gives each key that is written. They rise by one, and none is 0.
 type sequence uint64
 
-// logScan is what Pebble will make of a log, and what lies beyond that.
+// logScan describes a write-ahead log: how much of it Pebble will replay, and what lies beyond that.
 type logScan struct {
 	name string
 	// length is where the good chunks at the start of the file end.
 	length int64
-	// ended says that the last of those is the trailer.
+	// ended says that the last good chunk is the trailer.
 	ended bool
 	// torn says that what follows is more than zeros or an earlier log's remains, or that nothing follows.
 	// logFile keeps every log longer than what it has synced, so the second may be a file that was cut short.
@@ -52,6 +53,7 @@ type logScan struct {
 	firstSequence, nextSequence sequence
 }
 
+// scanLog reads a whole write-ahead log, one block at a time.
 func scanLog(file io.Reader, number fileNumber) (logScan, error) {
 	s := logScanner{number: binary.LittleEndian.AppendUint32(nil, uint32(number))}
 	s.name = logName(number)
@@ -70,18 +72,21 @@ func scanLog(file io.Reader, number fileNumber) (logScan, error) {
 	return s.logScan, nil
 }
 
+// logScanner builds a logScan.
 type logScanner struct {
 	logScan
+	// number is the log's number as its chunks encode it, and trailer the bytes that end the log.
 	number, trailer []byte
-	// batchHeader is as much of the current batch's as has been read. The end of a block may divide it.
+	// batchHeader is as much of the current batch's header as has been read. The end of a block may divide the header.
 	batchHeader []byte
 	// pastEnd says that a chunk was bad.
 	pastEnd bool
-	// offsets counts the different ones in the good chunks since then, of which synced is the last.
+	// offsets counts the different synced offsets in the good chunks after the bad one, and synced is the last of them.
 	offsets int
 	synced  uint64
 }
 
+// read scans one block. From the first bad chunk on, it only gathers evidence of whether the log is torn or damaged.
 func (s *logScanner) read(block []byte) {
 	beyond := block
 	if !s.pastEnd {
@@ -91,11 +96,11 @@ func (s *logScanner) read(block []byte) {
 	if s.pastEnd {
 		s.torn = s.torn || s.holdsChunk(block)
 		s.resumes = s.resumes || s.holdsChunk(beyond)
-		s.seekProof(block)
+		s.countSyncsPastEnd(block)
 	}
 }
 
-// readGood returns what is left of a block after its good chunks.
+// readGood consumes the good chunks at the start of a block, and returns what is left.
 func (s *logScanner) readGood(block []byte) []byte {
 	whole := len(block) == logBlockBytes
 	for size := s.goodChunk(block); size > 0; size = s.goodChunk(block) {
@@ -111,7 +116,7 @@ func (s *logScanner) readGood(block []byte) []byte {
 		s.ended = true
 	default:
 		s.pastEnd = true
-		s.torn = len(block) < chunkHeaderBytes || s.wasChunk(block)
+		s.torn = len(block) < chunkHeaderBytes || s.isDamagedChunk(block)
 	}
 	return block
 }
@@ -122,28 +127,30 @@ func (s *logScanner) noteBatch(chunk []byte) {
 		s.batchHeader = s.batchHeader[:0]
 	}
 	payload := chunk[chunkHeaderBytes:]
-	s.batchHeader = append(s.batchHeader, payload[:min(len(payload), batchHeaderBytes-len(s.batchHeader))]...)
-	if len(s.batchHeader) == batchHeaderBytes {
-		first := sequence(binary.LittleEndian.Uint64(s.batchHeader))
-		s.firstSequence = cmp.Or(s.firstSequence, first)
-		s.nextSequence = first + sequence(binary.LittleEndian.Uint32(s.batchHeader[batchCountAt:]))
+	s.batchHeader = append(s.batchHeader, payload[:min(len(payload), batchrepr.HeaderLen-len(s.batchHeader))]...)
+	if header, whole := batchrepr.ReadHeader(s.batchHeader); whole {
+		s.firstSequence = cmp.Or(s.firstSequence, sequence(header.SeqNum))
+		s.nextSequence = sequence(header.SeqNum) + sequence(header.Count)
 	}
 }
 
-// afterBadChunk skips the one that data begins with, if its header was written. A user's value in it may look like a chunk.
+// afterBadChunk skips the bad chunk that data begins with, if its header was written. A user's value in that chunk may
+// itself look like a chunk.
 func (s *logScanner) afterBadChunk(data []byte) []byte {
-	if !s.bearsNumber(data) {
+	if !s.hasLogNumber(data) {
 		return data
 	}
 	return data[min(chunkSize(data), len(data)):]
 }
 
-// wasChunk recognises a bad chunk of this log: it bears the log's number, or that is all that is wrong with it.
-func (s *logScanner) wasChunk(data []byte) bool {
-	return s.bearsNumber(data) || s.goodChunk(slices.Concat(data[:chunkNumberAt], s.number, data[chunkOffsetAt:])) > 0
+// isDamagedChunk reports whether data begins with a bad chunk of this log: either the chunk has the log's number, or the
+// number is all that is wrong with it.
+func (s *logScanner) isDamagedChunk(data []byte) bool {
+	return s.hasLogNumber(data) || s.goodChunk(slices.Concat(data[:chunkNumberAt], s.number, data[chunkOffsetAt:])) > 0
 }
 
-// holdsChunk looks for a good chunk anywhere. That might be part of a user's value, so it is no proof of damage.
+// holdsChunk reports whether a good chunk starts anywhere in data. Such a chunk might be part of a user's value, so it is no
+// proof of damage.
 func (s *logScanner) holdsChunk(data []byte) bool {
 	for len(data) >= chunkHeaderBytes {
 		at := bytes.Index(data[chunkNumberAt:], s.number)
@@ -158,10 +165,12 @@ func (s *logScanner) holdsChunk(data []byte) bool {
 	return false
 }
 
-// seekProof goes on past a bad chunk as long as its header looks like one of this log's.
-func (s *logScanner) seekProof(data []byte) {
-	for ; s.bearsNumber(data) && chunkSize(data) <= len(data); data = data[chunkSize(data):] {
-		if synced := binary.LittleEndian.Uint64(data[chunkOffsetAt:]); s.goodChunk(data) > 0 && (s.offsets == 0 || synced > s.synced) {
+// countSyncsPastEnd counts the synced offsets in the good chunks after a bad one. It walks on for as long as the headers
+// have this log's number.
+func (s *logScanner) countSyncsPastEnd(data []byte) {
+	for ; s.hasLogNumber(data) && chunkSize(data) <= len(data); data = data[chunkSize(data):] {
+		synced := binary.LittleEndian.Uint64(data[chunkOffsetAt:])
+		if s.goodChunk(data) > 0 && (s.offsets == 0 || synced > s.synced) {
 			s.offsets++
 			s.synced = synced
 		}
@@ -169,13 +178,14 @@ func (s *logScanner) seekProof(data []byte) {
 	s.syncedPastEnd = s.offsets >= offsetsAsProof
 }
 
-func (s *logScanner) bearsNumber(data []byte) bool {
+func (s *logScanner) hasLogNumber(data []byte) bool {
 	return len(data) >= chunkHeaderBytes && bytes.Equal(data[chunkNumberAt:chunkOffsetAt], s.number)
 }
 
-// goodChunk is the size of the one that data begins with, or else 0.
+// goodChunk returns the size of the chunk that data begins with, or 0 unless that is a chunk of this log with a good
+// checksum.
 func (s *logScanner) goodChunk(data []byte) int {
-	if !s.bearsNumber(data) {
+	if !s.hasLogNumber(data) {
 		return 0
 	}
 	size := chunkSize(data)

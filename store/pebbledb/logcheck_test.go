@@ -10,6 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/wal"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // loggedDisk holds some values, of which number i is bytes i+1, all in the newest log.
@@ -23,37 +25,37 @@ type loggedDisk struct {
 func writeLog(t testing.TB, valueBytes, synced, unsynced int) loggedDisk {
 	disk := vfs.NewMem()
 	e, err := Open("data", Options{Memory: 1, FS: disk})
-	must(t, err)
+	expect.NoError(t, err)
 	e.Sync()
-	marks := imageOf(t, disk)[marksFile]
+	syncState := imageOf(t, disk)[syncStateFile]
 	for i := range synced + unsynced {
 		b := e.NewBatch(0)
 		b.Set([]byte{'m', byte(i)}, bytes.Repeat([]byte{byte(i + 1)}, valueBytes))
 		b.Commit(i < synced)
 	}
-	must(t, e.Close())
-	// A power cut has taken the later marks.
-	disk = imageOf(t, disk).with(marksFile, marks).disk(t)
+	expect.NoError(t, e.Close())
+	// A power cut has taken the later sync points.
+	disk = imageOf(t, disk).with(syncStateFile, syncState).disk(t)
 	logs, err := wal.Scan(wal.Dir{FS: disk, Dirname: "data/" + pebbleFolder})
-	must(t, err)
+	expect.NoError(t, err)
 	newest := logs[len(logs)-1]
 	_, path := newest.SegmentLocation(0)
 	file, err := disk.Open(path)
-	must(t, err)
+	expect.NoError(t, err)
 	log, err := io.ReadAll(file)
-	must(t, errors.Join(err, file.Close()))
+	expect.NoError(t, errors.Join(err, file.Close()))
 	return loggedDisk{MemFS: disk, path: path, number: fileNumber(newest.Num), log: log}
 }
 
 func (d loggedDisk) openWithDamage(t *testing.T, value int) error {
 	at := bytes.Index(d.log, bytes.Repeat([]byte{byte(value + 1)}, 20))
 	file, err := d.OpenReadWrite(d.path, vfs.WriteCategoryUnspecified)
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = file.WriteAt([]byte{d.log[at] ^ 1}, int64(at))
-	must(t, errors.Join(err, file.Close()))
+	expect.NoError(t, errors.Join(err, file.Close()))
 	e, err := Open("data", Options{Memory: 1, FS: d.MemFS})
 	if err == nil {
-		must(t, e.Close())
+		expect.NoError(t, e.Close())
 	}
 	return err
 }
@@ -70,7 +72,7 @@ func TestDamageBeforeTheLastSyncsOfTheLogIsReported(t *testing.T) {
 
 func TestAHoleInWhatWasNotSyncedEndsTheLog(t *testing.T) {
 	for _, valueBytes := range []int{100, 15_000} {
-		must(t, writeLog(t, valueBytes, 4, 8).openWithDamage(t, 4))
+		expect.NoError(t, writeLog(t, valueBytes, 4, 8).openWithDamage(t, 4))
 	}
 }
 

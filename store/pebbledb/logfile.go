@@ -11,23 +11,24 @@ const smallSync = 32 << 10
 
 var zeros [256 << 10]byte
 
-// logFile is one of Pebble's logs. It stops the node as soon as a write fails. Pebble reports such an error to a commit,
-// but if it is changing logs at that moment it panics, in a way that cannot be recovered and that names no remedy.
+// logFile is one of Pebble's write-ahead logs. It stops the node as soon as a write fails. Pebble would report such an error
+// to a commit, but if Pebble is changing logs at that moment it panics, in a way that cannot be recovered and names no
+// remedy.
 type logFile struct {
 	vfs.File
 	health *health
-	// mark is told the length of each sync, before Pebble is.
-	mark func(length int64)
-	// The file has size bytes, which may be an earlier log's. This log has written some, and synced some of those.
+	// onSync is told the length of each sync, before Pebble is.
+	onSync func(length int64)
+	// size is the file's length, which may include a recycled log's bytes. written and synced are how far this log has got.
 	size, written, synced int64
 }
 
-func openLog(file vfs.File, health *health, mark func(length int64)) (vfs.File, error) {
+func openLog(file vfs.File, health *health, onSync func(length int64)) (vfs.File, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &logFile{File: file, health: health, mark: mark, size: info.Size()}, nil
+	return &logFile{File: file, health: health, onSync: onSync, size: info.Size()}, nil
 }
 
 func (f *logFile) Write(data []byte) (int, error) {
@@ -52,7 +53,7 @@ func (f *logFile) SyncData() error {
 	}
 	f.health.check("sync", f.File.SyncData())
 	f.synced = f.written
-	f.mark(f.synced)
+	f.onSync(f.synced)
 	return nil
 }
 

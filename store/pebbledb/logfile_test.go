@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 func TestZerosGoAheadOfSmallSyncsAndNeverOverData(t *testing.T) {
@@ -17,20 +19,20 @@ func TestZerosGoAheadOfSmallSyncsAndNeverOverData(t *testing.T) {
 	} {
 		disk := vfs.NewMem()
 		file, err := disk.OpenReadWrite("1.log", vfs.WriteCategoryUnspecified)
-		must(t, err)
+		expect.NoError(t, err)
 		_, err = file.WriteAt(make([]byte, test.earlier), 0)
-		must(t, err)
+		expect.NoError(t, err)
 		log, err := openLog(file, newHealth(nil, "data"), func(int64) {})
-		must(t, err)
+		expect.NoError(t, err)
 		for range test.syncs {
 			_, err := log.Write(bytes.Repeat([]byte{1}, test.syncBytes))
-			must(t, err)
-			must(t, log.SyncData())
+			expect.NoError(t, err)
+			expect.NoError(t, log.SyncData())
 		}
 		file, err = disk.Open("1.log")
-		must(t, err)
+		expect.NoError(t, err)
 		stored, err := io.ReadAll(file)
-		must(t, err)
+		expect.NoError(t, err)
 		written := test.syncs * test.syncBytes
 		if len(stored) != test.size || bytes.Count(stored[:written], []byte{1}) != written {
 			t.Errorf("%+v: the file has %d bytes, and %d of those written", test, len(stored), bytes.Count(stored, []byte{1}))

@@ -3,10 +3,8 @@ package pebbledb
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/cockroachdb/pebble/v2/record"
 )
@@ -21,34 +19,32 @@ const (
 	removedBackingTag = 106
 )
 
-// manifestScan is what Pebble will make of a manifest.
+// manifestScan describes a manifest as Pebble will read it.
 type manifestScan struct {
 	name string
 	// length is where its last good record ends, and torn says that something follows.
 	length int64
 	torn   bool
-	// oldestLog is the first that has not been flushed.
+	// oldestLog is the first log that has not been flushed.
 	oldestLog fileNumber
-	// nextSequence follows all that had been given out at the last edit, to batches and to ingestions.
+	// nextSequence follows every sequence number that had been given out at the last edit, to batches and to ingestions.
 	nextSequence sequence
 }
 
-// checkManifest accepts one that is newer than the marked one: a crash came before the mark, and so before any use of it.
-func (a *audit) checkManifest(name string) (manifestScan, error) {
-	synced := a.marks.Manifest
+// checkManifest requires the manifest to be readable as far as it was synced. A manifest that is newer than the sync point's
+// is accepted: a crash came before its sync point was recorded, and so before any use of it.
+func (c *startupCheck) checkManifest(name string) (manifestScan, error) {
+	synced := c.state.Manifest
 	if numberOf(name) < synced.File {
 		return manifestScan{}, missing(inPebble(fmt.Sprintf("marker.manifest.*.%s%06d", manifestPrefix, synced.File)))
 	}
-	data, err := readFile(a.dir.fs, a.dir.join(name), nil)
-	if errors.Is(err, fs.ErrNotExist) {
-		return manifestScan{}, missing(name)
-	}
+	data, err := readFile(c.dir.fs, c.dir.join(name), nil)
 	if err != nil {
-		return manifestScan{}, err
+		return manifestScan{}, missingIfAbsent(name, err)
 	}
 	manifest := scanManifest(name, data)
 	if numberOf(name) == synced.File && manifest.length < synced.Length {
-		return manifestScan{}, cutOff(name, manifest.length, synced.Length)
+		return manifestScan{}, shorterThanSynced(name, manifest.length, synced.Length)
 	}
 	if manifest.length == 0 {
 		return manifestScan{}, damaged(name, "has no record that can be read")
@@ -56,6 +52,7 @@ func (a *audit) checkManifest(name string) (manifestScan, error) {
 	return manifest, nil
 }
 
+// scanManifest reads a manifest's edits, up to the first bad record.
 func scanManifest(name string, data []byte) manifestScan {
 	scan := manifestScan{name: name}
 	records := record.NewReader(bytes.NewReader(data), 0)

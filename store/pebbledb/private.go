@@ -13,33 +13,34 @@ import (
 
 const (
 	privateFile, privateFolder fs.FileMode = 0o600, 0o700
-	othersRights               fs.FileMode = 0o077
+	groupAndOtherBits          fs.FileMode = 0o077
 )
 
-// privateDisk is the real disk, on which what is created is for its owner alone. Pebble leaves that to the umask,
+// privateFS is the real disk, on which what is created is for its owner alone. Pebble leaves that to the umask,
 // which belongs to the whole process, and so to any program that embeds a node.
-type privateDisk struct{ vfs.FS }
+type privateFS struct{ vfs.FS }
 
-func (d privateDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+func (d privateFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := d.FS.Create(name, category)
 	d.protect(name, err)
 	return file, err
 }
 
-func (d privateDisk) Lock(name string) (io.Closer, error) {
+func (d privateFS) Lock(name string) (io.Closer, error) {
 	lock, err := d.FS.Lock(name)
 	d.protect(name, err)
 	return lock, err
 }
 
-func (d privateDisk) MkdirAll(path string, _ os.FileMode) error {
+func (d privateFS) MkdirAll(path string, _ os.FileMode) error {
 	return d.FS.MkdirAll(path, privateFolder)
 }
 
-func (d privateDisk) Unwrap() vfs.FS { return d.FS }
+func (d privateFS) Unwrap() vfs.FS { return d.FS }
 
-// protect can fail only on a file system without modes, of which makePrivate warns. The folder is private already.
-func (privateDisk) protect(name string, creation error) {
+// protect makes a file private, if it was created. That can fail only on a file system without modes, about which the
+// failure of makePrivate has already warned. The folder is private already.
+func (privateFS) protect(name string, creation error) {
 	if creation == nil {
 		_ = os.Chmod(name, privateFile)
 	}
@@ -63,13 +64,14 @@ func (d *directory) makePrivate() (failure error) {
 	return failure
 }
 
+// revokeOthers removes the group's and others' permissions from a path, if it exists.
 func revokeOthers(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err != nil || info.Mode()&othersRights == 0 {
+	if err != nil || info.Mode()&groupAndOtherBits == 0 {
 		return err
 	}
-	return os.Chmod(path, info.Mode()&^othersRights)
+	return os.Chmod(path, info.Mode()&^groupAndOtherBits)
 }

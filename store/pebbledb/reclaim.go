@@ -14,15 +14,17 @@ import (
 )
 
 const (
-	// reclaimLull is how long deletions must have stopped. While they go on, the writes' own compactions free the space.
-	reclaimLull = 5 * time.Second
+	// reclaimDelay is how long deletions must have stopped. While they go on, the writes' own compactions free the space.
+	reclaimDelay = 5 * time.Second
 	// A span is compacted once reclaimShare times what was deleted in it exceeds its size on disk,
 	// which bounds the work for each byte freed.
 	reclaimShare    = 4
 	minReclaimBytes = 8 << 20
 	// When space is short, a table's worth of deletions is worth any work, and waits only for urgentPause.
 	urgentPause = time.Second
-	// Log entries are deleted all the time, and nobody notes that. They are compacted as the disk comes near to full.
+	// Raft log entries are deleted all the time, and those deletions are not reported here. The Raft logs are compacted once
+	// the spare space is below nearReserves times the reserve, again for each 1/logPassesPerReserve of a reserve that is
+	// lost.
 	nearReserves        = 3
 	logPassesPerReserve = 8
 )
@@ -44,12 +46,13 @@ type reclaimer struct {
 	stepping atomic.Bool
 
 	mu sync.Mutex
-	// span takes in all that was deleted since the last compaction, about bytes of it.
+	// span covers all that was deleted since the last compaction, and bytes is about how much that was.
 	span  store.Span
 	bytes int64
-	// urgent says that space is short, and hurried that the timer is set for that.
-	urgent, hurried bool
-	gauged, logsDue bool
+	// urgent says that space is short, and urgentTimerSet that the timer is already set to urgentPause.
+	urgent, urgentTimerSet bool
+	// observed says that observeSpace has been called, and logsDue that the next pass should compact the Raft logs.
+	observed, logsDue bool
 	// mostSpare is the most space that there has been since the logs were last due.
 	mostSpare int64
 }
@@ -62,6 +65,7 @@ func newReclaimer(health *health, tableBytes int64) *reclaimer {
 	return r
 }
 
+// note records that about so many bytes were deleted in a span, and schedules a pass.
 func (r *reclaimer) note(span store.Span, deleted int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -71,40 +75,46 @@ func (r *reclaimer) note(span store.Span, deleted int64) {
 	if bytes.Compare(span.End, r.span.End) > 0 {
 		r.span.End = bytes.Clone(span.End)
 	}
-	switch r.bytes += deleted; {
+	r.bytes += deleted
+	switch {
 	case !r.urgent:
-		r.timer.Reset(reclaimLull)
-	case !r.hurried:
-		r.hurry()
+		r.timer.Reset(reclaimDelay)
+	case !r.urgentTimerSet:
+		r.setUrgentTimer()
 	}
 }
 
-// heed takes a reading of the disk.
-func (r *reclaimer) heed(space store.Space) {
+// observeSpace takes a reading of the disk, and brings the next pass forward if space is short.
+func (r *reclaimer) observeSpace(space store.Space) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	spare := space.Spare()
 	urgent := spare < space.Ample()
-	if urgent && !r.gauged {
+	if urgent && !r.observed {
 		// A restart has forgotten what was deleted.
-		r.span, r.bytes = allKeys, r.bytes+r.tableBytes
+		r.span = allKeys
+		r.bytes += r.tableBytes
 	}
 	if urgent && !r.urgent {
-		r.hurry()
+		r.setUrgentTimer()
 	}
-	r.urgent, r.gauged, r.mostSpare = urgent, true, max(r.mostSpare, spare)
-	// Otherwise a disk could be called full for what is only old log entries.
+	r.urgent = urgent
+	r.observed = true
+	r.mostSpare = max(r.mostSpare, spare)
+	// Compact the Raft logs as space runs low, or a disk could be called full for what is only old log entries.
 	if spare < nearReserves*space.Reserve && spare < r.mostSpare-space.Reserve/logPassesPerReserve {
-		r.logsDue, r.mostSpare = true, spare
+		r.logsDue = true
+		r.mostSpare = spare
 		r.timer.Reset(0)
 	}
 }
 
-func (r *reclaimer) hurry() {
-	r.hurried = true
+func (r *reclaimer) setUrgentTimer() {
+	r.urgentTimerSet = true
 	r.timer.Reset(urgentPause)
 }
 
+// size estimates the bytes that a span takes on disk.
 func (r *reclaimer) size(span store.Span) int64 {
 	size, err := r.db.EstimateDiskUsage(span.Start, span.End)
 	r.health.check("read", err)
@@ -119,17 +129,21 @@ type due struct {
 	deleted int64
 }
 
+// takeDue returns the work that is worth doing now, and forgets it.
 func (r *reclaimer) takeDue() due {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	d := due{logs: r.logsDue || r.urgent, urgent: r.urgent}
-	r.hurried, r.logsDue = false, false
+	r.urgentTimerSet = false
+	r.logsDue = false
 	if r.urgent && r.bytes >= r.tableBytes || r.bytes >= minReclaimBytes && r.bytes*reclaimShare >= r.size(r.span) {
-		d.span, d.deleted, r.span, r.bytes = r.span, r.bytes, store.Span{}, 0
+		d.span, d.deleted = r.span, r.bytes
+		r.span, r.bytes = store.Span{}, 0
 	}
 	return d
 }
 
+// compact is one pass, which the timer starts.
 func (r *reclaimer) compact() {
 	if r.running.Acquire(r.ctx, 1) != nil {
 		return
@@ -144,7 +158,7 @@ func (r *reclaimer) compact() {
 	}
 }
 
-// try reports false if the span should be tried again.
+// try rewrites a span, and reports false if the span should be tried again.
 func (r *reclaimer) try(span store.Span, thorough bool) bool {
 	err := r.rewrite(r.ctx, span, thorough, func(float64) {})
 	if err == nil || r.ctx.Err() != nil {
@@ -154,6 +168,7 @@ func (r *reclaimer) try(span store.Span, thorough bool) bool {
 	return false
 }
 
+// stop cancels the pass that is running, waits for it, and prevents any other.
 func (r *reclaimer) stop() {
 	r.cancel()
 	r.timer.Stop()

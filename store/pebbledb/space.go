@@ -1,7 +1,6 @@
 package pebbledb
 
 import (
-	"path/filepath"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -17,21 +16,26 @@ const (
 	reserveShare     = 64
 )
 
-// Space reads the disk. The engine acts on it too: it keeps its ballast, and gives space back sooner when that is short.
+// Space measures the disk. The engine also acts on the reading: it refills its ballast, and reclaims space sooner if little
+// is left.
 func (e *Engine) Space() (space store.Space) {
-	if space.Free, space.Capacity = e.MeasureDisk(); space.Capacity == 0 {
+	space.Free, space.Capacity = e.MeasureDisk()
+	if space.Capacity == 0 {
 		return space
 	}
-	live, passing := e.tableSizes()
-	space.Reserve = reserveMemTables*int64(e.tuning.MemTableSize) + live/reserveShare
-	space.Stored, space.Borrowed = live, min(passing, space.Reserve/2)
+	live, transient := e.tableSizes()
+	space.Reserve = reserveMemTables*int64(e.options.MemTableSize) + live/reserveShare
+	space.Stored = live
+	space.Borrowed = min(transient, space.Reserve/2)
 	taken, held := e.disk.ballast.refill(space.Free - space.Reserve/2)
-	space.Free, space.Ballast = space.Free-taken, held
-	e.reclaimer.heed(space)
+	space.Free -= taken
+	space.Ballast = held
+	e.reclaimer.observeSpace(space)
 	return space
 }
 
-// MeasureDisk gives a capacity of 0 for a disk that cannot say. It works even when the engine is closed.
+// MeasureDisk returns the disk's free bytes and its capacity, which is 0 if unknown. It works even when the engine is
+// closed.
 func (e *Engine) MeasureDisk() (free, capacity int64) {
 	usage, _ := e.dir.fs.GetDiskUsage(e.dir.path)
 	return int64(usage.AvailBytes), int64(usage.TotalBytes)
@@ -40,12 +44,12 @@ func (e *Engine) MeasureDisk() (free, capacity int64) {
 // Used is the space that the directory takes on its disk.
 func (e *Engine) Used() int64 {
 	// Pebble knows the sizes of its many tables. Its few other files may hold more than their length.
-	live, passing := e.tableSizes()
-	used := live + passing
+	live, transient := e.tableSizes()
+	used := live + transient
 	for _, folder := range []string{pebbleFolder, scratchFolder, ballastFolder} {
 		names, _ := e.dir.fs.List(e.dir.join(folder))
 		for _, name := range names {
-			if kind := filepath.Ext(name); folder != pebbleFolder || kind != ".sst" && kind != ".blob" {
+			if folder != pebbleFolder || !isDataFile(name) {
 				used += e.allocated(e.dir.fs.PathJoin(e.dir.join(folder), name))
 			}
 		}
@@ -53,22 +57,24 @@ func (e *Engine) Used() int64 {
 	return used
 }
 
-// tableSizes counts as passing the files that a compaction is still writing, or has replaced.
-func (e *Engine) tableSizes() (live, passing int64) {
+// tableSizes returns the bytes in tables and blob files. Transient files are those that a compaction is still writing or has
+// replaced.
+func (e *Engine) tableSizes() (live, transient int64) {
 	metrics := metricsOf(e.db)
 	tables, blobs := metrics.Table.Local, metrics.BlobFiles.Local
 	replaced := tables.ObsoleteSize + tables.ZombieSize + blobs.ObsoleteSize + blobs.ZombieSize
 	return int64(tables.LiveSize + blobs.LiveSize), int64(replaced) + metrics.Compact.InProgressBytes
 }
 
-// metricsOf makes good a figure that Pebble starts from 0 at each opening, whatever files there are.
+// metricsOf returns Pebble's metrics with one correction: Pebble counts the live size of local blob files from 0 at each
+// opening, whatever files there are.
 func metricsOf(db *pebble.DB) *pebble.Metrics {
 	metrics := db.Metrics()
 	metrics.BlobFiles.Local.LiveSize = metrics.BlobFiles.LiveSize
 	return metrics
 }
 
-// allocated is 0 for a file that has just been deleted.
+// allocated returns the disk space that a file takes, or 0 if the file has just been deleted.
 func (e *Engine) allocated(path string) int64 {
 	const blockBytes = 512
 	info, err := e.dir.fs.Stat(path)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/shardd/shardd/internal/test/expect"
 )
 
 // smallDisk has no space for the writes that it is told to refuse. Removing a piece of ballast may end that.
@@ -50,7 +52,7 @@ func TestAWriteWithoutSpaceTakesTheBallastAndThenWaits(t *testing.T) {
 	for _, suffix := range []string{".log", ".sst"} {
 		disk := newSmallDisk(suffix)
 		e, err := Open("data", Options{FS: disk})
-		must(t, err)
+		expect.NoError(t, err)
 		write := func(key string) {
 			b := e.NewBatch(0)
 			b.Set([]byte(key), []byte("v"))
@@ -79,13 +81,13 @@ func TestAWriteWithoutSpaceTakesTheBallastAndThenWaits(t *testing.T) {
 		if _, found := e.Get([]byte("j")); !found || e.Space().Ballast != whole {
 			t.Errorf("%s: the write was lost, or the ballast not taken again", suffix)
 		}
-		must(t, e.Close())
+		expect.NoError(t, e.Close())
 	}
 }
 
 func TestASmallDiskKeepsMostOfItselfForData(t *testing.T) {
 	e, err := Open("data", Options{Memory: 64 << 30, FS: newSmallDisk("")})
-	must(t, err)
+	expect.NoError(t, err)
 	defer e.Close()
 	if space := e.Space(); space.Reserve == 0 || space.Reserve+space.Ballast > space.Capacity/4 {
 		t.Errorf("the disk is %+v", space)
@@ -95,7 +97,7 @@ func TestASmallDiskKeepsMostOfItselfForData(t *testing.T) {
 func TestCompactGoesInStepsAndKeepsWhatIsNotDeleted(t *testing.T) {
 	options := Options{Memory: 1, FS: vfs.NewMem()}
 	e, err := Open("data", options)
-	must(t, err)
+	expect.NoError(t, err)
 	const rows = 12_000
 	key := func(i int) []byte { return fmt.Appendf(nil, "u%06d", i) }
 	value := func(i int) []byte {
@@ -114,10 +116,10 @@ func TestCompactGoesInStepsAndKeepsWhatIsNotDeleted(t *testing.T) {
 		}
 	}
 	puts.Commit(false)
-	must(t, e.db.Flush())
+	expect.NoError(t, e.db.Flush())
 	before, steps := e.reclaimer.size(allKeys), 0
 	deletes.Commit(false)
-	must(t, e.Compact(t.Context(), func(float64) { steps++ }))
+	expect.NoError(t, e.Compact(t.Context(), func(float64) { steps++ }))
 	if after := e.reclaimer.size(allKeys); after > before/8 {
 		t.Errorf("the tables take %d bytes with a tenth of their rows left, and took %d", after, before)
 	}
@@ -130,9 +132,9 @@ func TestCompactGoesInStepsAndKeepsWhatIsNotDeleted(t *testing.T) {
 	last := e.NewBatch(0)
 	last.Set(key(rows), value(rows))
 	last.Commit(true)
-	must(t, e.Close())
+	expect.NoError(t, e.Close())
 	e, err = Open("data", options)
-	must(t, err)
+	expect.NoError(t, err)
 	defer e.Close()
 	for i := 0; i <= rows; i += 10 {
 		if got, _ := e.Get(key(i)); !bytes.Equal(got, value(i)) {
@@ -144,15 +146,15 @@ func TestCompactGoesInStepsAndKeepsWhatIsNotDeleted(t *testing.T) {
 func TestLargeValuesStillCountAfterARestart(t *testing.T) {
 	options := Options{Memory: 1, FS: newSmallDisk(""), Gauge: &Gauge{}}
 	e, err := Open("data", options)
-	must(t, err)
+	expect.NoError(t, err)
 	value, b := make([]byte, 400<<10), e.NewBatch(0)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(value)
 	b.Set([]byte("u"), value)
 	b.Commit(true)
-	must(t, e.db.Flush())
-	must(t, e.Close())
+	expect.NoError(t, e.db.Flush())
+	expect.NoError(t, e.Close())
 	e, err = Open("data", options)
-	must(t, err)
+	expect.NoError(t, err)
 	defer e.Close()
 	if stored, used, shown := e.Space().Stored, e.Used(), options.Gauge.Read().DiskBytes; min(stored, used, int64(shown)) < int64(len(value)) {
 		t.Errorf("with a value of %d bytes, %d are stored, %d used and %d in the metrics", len(value), stored, used, shown)

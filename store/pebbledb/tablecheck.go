@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// readingLimit keeps the restart of a large node well within the time after which its replicas are rebuilt elsewhere.
-	readingLimit = time.Minute
-	// tableReaders each hold one whole file.
+	// tableCheckTimeout keeps the restart of a large node well within the time after which its replicas are rebuilt elsewhere.
+	tableCheckTimeout = time.Minute
+	// tableReaders is how many files are checked at once. Each reader holds one whole file in memory.
 	tableReaders = 4
 	// noticeableBytes take long enough to read that the log should say why the node has not started.
 	noticeableBytes = 1 << 30
@@ -37,10 +37,11 @@ type liveFile struct {
 	modified time.Time
 }
 
-// checkTables wants every table and blob file to be there, with its size. After a crash that is all, since shards may
-// be waiting for this node, and each block is checked whenever it is read. Otherwise there is time to read them now.
-func (a *audit) checkTables(manifest manifestScan) error {
-	files, err := a.liveFiles()
+// checkTables requires every table and blob file to exist, with the right size. After a crash it checks no more, since
+// shards may be waiting for this node, and each block is checked whenever it is read. After a clean stop, or once damage has
+// been seen, it also reads the files.
+func (c *startupCheck) checkTables(manifest manifestScan) error {
+	files, err := c.liveFiles()
 	if pebble.IsCorruptionError(err) {
 		return damaged(manifest.name, "cannot be loaded (%v)", err)
 	}
@@ -49,22 +50,23 @@ func (a *audit) checkTables(manifest manifestScan) error {
 	}
 	var total int64
 	for i := range files {
-		if err := a.checkSize(&files[i], manifest); err != nil {
+		if err := c.checkSize(&files[i], manifest); err != nil {
 			return err
 		}
 		total += files[i].size
 	}
-	if !a.marks.Closed && !a.marks.Damaged {
+	if !c.state.Closed && !c.state.Damaged {
 		return nil
 	}
 	if total >= noticeableBytes {
-		a.log.Info("reading the data, to check it before the node starts", zap.Int64("bytes", total))
+		c.log.Info("reading the data, to check it before the node starts", zap.Int64("bytes", total))
 	}
-	return a.readTables(files)
+	return c.readTables(files)
 }
 
-func (a *audit) checkSize(file *liveFile, manifest manifestScan) error {
-	info, err := a.dir.fs.Stat(a.dir.join(file.name))
+// checkSize compares a file's size with the manifest's, and fills in when the file was modified.
+func (c *startupCheck) checkSize(file *liveFile, manifest manifestScan) error {
+	info, err := c.dir.fs.Stat(c.dir.join(file.name))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return damaged(file.name, "is missing, though %s lists it", manifest.name)
@@ -77,10 +79,10 @@ func (a *audit) checkSize(file *liveFile, manifest manifestScan) error {
 	return nil
 }
 
-// liveFiles has Pebble load the manifest, and nothing else.
-func (a *audit) liveFiles() (files []liveFile, err error) {
-	db, err := pebble.Open(a.dir.join(pebbleFolder), &pebble.Options{
-		FS: manifestOnly{a.dir.fs}, ReadOnly: true, DisableConsistencyCheck: true, Comparer: comparer, Logger: a.tuning.Logger,
+// liveFiles lists the tables and blob files in the manifest. It has Pebble load the manifest, and nothing else.
+func (c *startupCheck) liveFiles() (files []liveFile, err error) {
+	db, err := pebble.Open(c.dir.join(pebbleFolder), &pebble.Options{
+		FS: manifestOnlyFS{c.dir.fs}, ReadOnly: true, DisableConsistencyCheck: true, Comparer: comparer, Logger: c.options.Logger,
 	})
 	if err != nil {
 		return nil, err
@@ -89,7 +91,8 @@ func (a *audit) liveFiles() (files []liveFile, err error) {
 	version := db.DebugCurrentVersion()
 	for _, level := range version.Levels {
 		for table := range level.All() {
-			files = append(files, liveFile{name: tableName(fileNumber(table.TableBacking.DiskFileNum)), size: int64(table.TableBacking.Size)})
+			file := table.TableBacking
+			files = append(files, liveFile{name: tableName(fileNumber(file.DiskFileNum)), size: int64(file.Size)})
 		}
 	}
 	for blob := range version.BlobFiles.All() {
@@ -100,22 +103,22 @@ func (a *audit) liveFiles() (files []liveFile, err error) {
 	return slices.Compact(files), db.Close()
 }
 
-// manifestOnly hides the logs, which Pebble would replay. It takes no lock, since the whole directory has one.
-type manifestOnly struct{ vfs.FS }
+// manifestOnlyFS hides the logs, which Pebble would replay. It takes no lock, since the whole directory has one.
+type manifestOnlyFS struct{ vfs.FS }
 
-func (d manifestOnly) List(folder string) ([]string, error) {
+func (d manifestOnlyFS) List(folder string) ([]string, error) {
 	names, err := d.FS.List(folder)
 	return slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) == ".log" }), err
 }
 
-func (manifestOnly) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+func (manifestOnlyFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
-// readTables begins with the files that changed last, which include any that another program has touched.
-// It has no limit if damage is known to be there.
-func (a *audit) readTables(files []liveFile) error {
+// readTables verifies the files' checksums until tableCheckTimeout, or to the end if damage is known to be there. It begins
+// with the files that changed last, which include any that another program has touched.
+func (c *startupCheck) readTables(files []liveFile) error {
 	slices.SortFunc(files, func(a, b liveFile) int { return b.modified.Compare(a.modified) })
 	began := time.Now()
-	inTime := func() bool { return a.marks.Damaged || time.Since(began) < readingLimit }
+	inTime := func() bool { return c.state.Damaged || time.Since(began) < tableCheckTimeout }
 	var taken atomic.Int64
 	readers, ctx := errgroup.WithContext(context.Background())
 	for range min(tableReaders, 2*runtime.GOMAXPROCS(0)) {
@@ -126,8 +129,9 @@ func (a *audit) readTables(files []liveFile) error {
 				if next >= len(files) {
 					break
 				}
-				if data, err = readFile(a.dir.fs, a.dir.join(files[next].name), data); err == nil {
-					err = a.checkContents(files[next].name, data)
+				data, err = readFile(c.dir.fs, c.dir.join(files[next].name), data)
+				if err == nil {
+					err = c.checkContents(files[next].name, data)
 				}
 			}
 			return err
@@ -137,23 +141,23 @@ func (a *audit) readTables(files []liveFile) error {
 		return err
 	}
 	if left := len(files) - int(taken.Load()); left > 0 {
-		a.log.Info("starting with the oldest files unread; they are checked as they are used", zap.Int("files", left))
+		c.log.Info("starting with the oldest files unread; they are checked as they are used", zap.Int("files", left))
 	}
 	return nil
 }
 
-func (a *audit) checkContents(name string, data []byte) error {
+func (c *startupCheck) checkContents(name string, data []byte) error {
 	if filepath.Ext(name) == ".blob" {
 		return checkBlobFile(name, data)
 	}
-	blocks, err := tableBlocks(data, a.tuning.MakeReaderOptions())
+	blocks, err := tableBlocks(data, c.options.MakeReaderOptions())
 	if err != nil {
 		return damaged(name, "cannot be read (%v)", err)
 	}
 	return checkBlocks(name, data, blocks...)
 }
 
-// tableBlocks checks the footer and the indexes as it reads them.
+// tableBlocks lists the blocks of a table. It checks the footer and the indexes as it reads them.
 func tableBlocks(data []byte, options sstable.ReaderOptions) ([]block.Handle, error) {
 	table, err := sstable.NewMemReader(data, options)
 	if err != nil {
@@ -165,7 +169,8 @@ func tableBlocks(data []byte, options sstable.ReaderOptions) ([]block.Handle, er
 		return nil, err
 	}
 	blocks := slices.Concat(layout.Index, layout.ValueBlock, []block.Handle{
-		layout.TopIndex, layout.RangeDel, layout.RangeKey, layout.ValueIndex, layout.Properties, layout.MetaIndex, layout.BlobReferenceIndex,
+		layout.TopIndex, layout.RangeDel, layout.RangeKey, layout.ValueIndex,
+		layout.Properties, layout.MetaIndex, layout.BlobReferenceIndex,
 	})
 	for _, data := range layout.Data {
 		blocks = append(blocks, data.Handle)
@@ -176,7 +181,8 @@ func tableBlocks(data []byte, options sstable.ReaderOptions) ([]block.Handle, er
 	return slices.DeleteFunc(blocks, func(b block.Handle) bool { return b.Length == 0 }), nil
 }
 
-// checkBlocks does not decompress them. A block is followed by its kind of compression (1 byte), and a checksum of both (4).
+// checkBlocks verifies the checksums of blocks, without decompressing them. A block is followed by its kind of compression
+// (1 byte), and a checksum of both (4).
 func checkBlocks(name string, data []byte, blocks ...block.Handle) error {
 	for _, b := range blocks {
 		end := b.Offset + b.Length + 1

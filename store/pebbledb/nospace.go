@@ -22,30 +22,31 @@ func IsNoSpace(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// patientDisk has a write that finds no space take the ballast's, and then wait. A node that waits for its log looks dead
-// to the others, and carries on when there is room. Only a compaction fails instead, which frees what it has written.
+// waitingFS is a file system on which a write that finds no space first takes the ballast's, and then waits. A node that
+// waits for its log looks dead to the others, and carries on when there is room. Only a compaction fails instead of waiting,
+// which frees what the compaction has written.
 //
 // A sync is never tried again, whatever its error: the system may have dropped the pages that it could not write.
-type patientDisk struct {
+type waitingFS struct {
 	vfs.FS
 	ballast *ballast
 	health  *health
-	// compactionFailed is cleared by the pause.
+	// compactionFailed says that a compaction ran out of space, so the next one must first wait for compactionPause.
 	compactionFailed atomic.Bool
 	// names keeps a file from being reused or removed while it is emptied.
 	names sync.RWMutex
 }
 
-func (d *patientDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f := &patientFile{disk: d, compaction: category == "pebble-compaction" || category == blobRewriteCategory}
+func (d *waitingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f := &waitingFile{disk: d, compaction: category == "pebble-compaction" || category == blobRewriteCategory}
 	if f.compaction && d.compactionFailed.Swap(false) {
 		time.Sleep(compactionPause)
 	}
 	return f.open(func() (vfs.File, error) { return d.FS.Create(name, category) })
 }
 
-func (d *patientDisk) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f := &patientFile{disk: d}
+func (d *waitingFS) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f := &waitingFile{disk: d}
 	return f.open(func() (vfs.File, error) {
 		d.names.RLock()
 		defer d.names.RUnlock()
@@ -53,24 +54,24 @@ func (d *patientDisk) ReuseForWrite(old, name string, category vfs.DiskWriteCate
 	})
 }
 
-func (d *patientDisk) Rename(old, name string) error {
-	return d.persist(false, func() error { return d.FS.Rename(old, name) })
+func (d *waitingFS) Rename(old, name string) error {
+	return d.retryNoSpace(false, func() error { return d.FS.Rename(old, name) })
 }
 
-func (d *patientDisk) Remove(name string) error {
+func (d *waitingFS) Remove(name string) error {
 	d.names.RLock()
 	defer d.names.RUnlock()
 	return d.FS.Remove(name)
 }
 
-// empty frees a file's space and keeps its name, unless that has gone.
-func (d *patientDisk) empty(name string) error {
+// empty replaces a file with an empty one of the same name. It does nothing if the file is gone.
+func (d *waitingFS) empty(name string) error {
 	d.names.Lock()
 	defer d.names.Unlock()
 	if _, err := d.Stat(name); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	// Creating it anew would lose the name, if the disk then refused the new file.
+	// Creating the file anew would lose the name, if the disk then refused the new file.
 	draft := d.PathJoin(d.PathDir(name), "empty")
 	file, err := d.FS.Create(draft, vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -79,9 +80,11 @@ func (d *patientDisk) empty(name string) error {
 	return errors.Join(file.Close(), d.FS.Rename(draft, name))
 }
 
-func (d *patientDisk) Unwrap() vfs.FS { return d.FS }
+func (d *waitingFS) Unwrap() vfs.FS { return d.FS }
 
-func (d *patientDisk) persist(compaction bool, action func() error) error {
+// retryNoSpace repeats an action for as long as it fails for lack of space. A compaction's action is repeated only while
+// there is ballast to give up.
+func (d *waitingFS) retryNoSpace(compaction bool, action func() error) error {
 	err := action()
 	for IsNoSpace(err) && d.ballast.release() {
 		err = action()
@@ -102,14 +105,15 @@ func (d *patientDisk) persist(compaction bool, action func() error) error {
 	return err
 }
 
-type patientFile struct {
+// waitingFile is a file of a waitingFS.
+type waitingFile struct {
 	vfs.File
-	disk       *patientDisk
+	disk       *waitingFS
 	compaction bool
 }
 
-func (f *patientFile) open(open func() (vfs.File, error)) (vfs.File, error) {
-	err := f.disk.persist(f.compaction, func() (err error) {
+func (f *waitingFile) open(open func() (vfs.File, error)) (vfs.File, error) {
+	err := f.disk.retryNoSpace(f.compaction, func() (err error) {
 		f.File, err = open()
 		return err
 	})
@@ -119,8 +123,8 @@ func (f *patientFile) open(open func() (vfs.File, error)) (vfs.File, error) {
 	return f, nil
 }
 
-func (f *patientFile) Write(data []byte) (written int, err error) {
-	err = f.disk.persist(f.compaction, func() error {
+func (f *waitingFile) Write(data []byte) (written int, err error) {
+	err = f.disk.retryNoSpace(f.compaction, func() error {
 		n, err := f.File.Write(data[written:])
 		written += n
 		return err

@@ -25,7 +25,7 @@ const (
 	bottomLevel   = len(pebble.Options{}.Levels) - 1
 )
 
-// memTableBytes takes a capacity of 0 for unknown.
+// memTableBytes sizes a memory table from the memory and the disk's capacity. A capacity of 0 means unknown.
 func memTableBytes(memory, capacity int64) int64 {
 	fitting := min(cmp.Or(memory, defaultMemory)/(2*memTables), cmp.Or(capacity/diskShare, maxMemTableBytes))
 	return min(max(fitting, minMemTableBytes), maxMemTableBytes)
@@ -33,7 +33,8 @@ func memTableBytes(memory, capacity int64) int64 {
 
 func tableBytesFor(memTable int64) int64 { return min(max(memTable/4, minTableBytes), tableBytes) }
 
-func tune(memory, memTable int64, disk carefulDisk, reclaimer *reclaimer) *pebble.Options {
+// pebbleOptions configures Pebble.
+func pebbleOptions(memory, memTable int64, disk checkedFS, reclaimer *reclaimer) *pebble.Options {
 	o := &pebble.Options{
 		Comparer:                comparer,
 		BlockPropertyCollectors: []func() pebble.BlockPropertyCollector{collectRevisions},
@@ -72,24 +73,12 @@ func tune(memory, memTable int64, disk carefulDisk, reclaimer *reclaimer) *pebbl
 		Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
 	}
 	o.Levels[bottomLevel].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
-	separateLargeValues(o, reclaimer)
+	o.Experimental.ValueSeparationPolicy = reclaimer.valueSeparation
+	// Raft log entries stay out of blob files: they are deleted too soon to gain by them.
+	inPlace := pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency}
+	o.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(comparer.Compare, pebble.KeyRange(store.Records()), inPlace)
 	o.FS = disk
 	o.EnsureDefaults()
 	o.WithFSDefaults() // times each write, for health.diskSlow
 	return o
-}
-
-// separateLargeValues spares compactions from copying them. Log entries die too young to gain by it.
-func separateLargeValues(o *pebble.Options, reclaimer *reclaimer) {
-	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
-		return pebble.ValueSeparationPolicy{
-			Enabled:               true,
-			MinimumSize:           1 << 10,
-			MaxBlobReferenceDepth: reclaimer.referenceDepth(),
-			RewriteMinimumAge:     reclaimLull,
-			TargetGarbageRatio:    reclaimer.garbageRatio(),
-		}
-	}
-	inPlace := pebble.SpanPolicy{ValueStoragePolicy: pebble.ValueStorageLowReadLatency}
-	o.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(comparer.Compare, pebble.KeyRange(store.Records()), inPlace)
 }
