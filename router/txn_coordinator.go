@@ -86,7 +86,8 @@ func coordinate(s *sender, call *Call, op *CoordinateOp) {
 		Id:         binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64()),
 		PrimaryKey: whole.Key, Deadline: int64(task.Uptime.Add(timeout)), FirstSentUptime: whole.FirstSentUptime, Verdict: &api.Verdict{},
 	}
-	// This node's HLC has passed every revision that the client has seen. The commit must too, even if another leader makes it.
+	// The commit's revision must be above PreparedAt. That starts at this node's HLC, which has passed every revision that the
+	// client has seen, and each prepare's revision raises it. The leader that takes the DECIDE moves its HLC past it first.
 	c.attempt.PreparedAt = int64(task.Now)
 	c.runPhase(timeout, func() { c.prepare(meta.WithLinks(whole.Transaction)) }, c.decide)
 }
@@ -103,7 +104,7 @@ func (c *coordinator) runPhase(timeout time.Duration, start, next func()) {
 	}
 	c.timeout = c.clock.after(timeout, func() {
 		for _, step := range c.steps {
-			c.sender.cancel(step, errPhaseTimeout)
+			c.cancel(step, errPhaseTimeout)
 		}
 	})
 }
@@ -111,7 +112,7 @@ func (c *coordinator) runPhase(timeout time.Duration, start, next func()) {
 // sendStep adds a write to the present phase. then gets either the write's result or its error.
 func (c *coordinator) sendStep(key string, change Change, then func(*api.Result, error)) {
 	c.running++
-	c.steps = append(c.steps, c.sender.submitSubCall(&WriteOp{Key: key, Change: change}, func(step *Call) {
+	c.steps = append(c.steps, c.submitSubCall(&WriteOp{Key: key, Change: change}, func(step *Call) {
 		then(step.Answer(), step.Err)
 		c.running--
 		if c.running == 0 {

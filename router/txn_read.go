@@ -94,7 +94,7 @@ func (r *snapshotRead) ask(firstKey string, request *api.Read, then func(*api.Re
 	request.Insist = request.Fresh && s.reruns > 0
 	part := &readPartOp{firstKey: firstKey, request: request}
 	r.running++
-	r.call.subCalls = append(r.call.subCalls, r.sender.submitSubCall(part, func(sub *Call) {
+	r.call.subCalls = append(r.call.subCalls, r.submitSubCall(part, func(sub *Call) {
 		r.running--
 		if r.err == nil {
 			if sub.Err == nil {
@@ -103,7 +103,7 @@ func (r *snapshotRead) ask(firstKey string, request *api.Read, then func(*api.Re
 			}
 			r.err = cmp.Or(sub.Err, r.err, meta.CheckAnswer(r.bytes, r.op.MaxBytes))
 			if r.err != nil {
-				r.sender.cancel(r.call, r.err)
+				r.cancel(r.call, r.err)
 			}
 		}
 		r.proceed()

@@ -132,7 +132,7 @@ func (ws *watchSet) end(w *Watch, err error) {
 	w.err = err
 	ws.open.Delete(w.serial)
 	if w.opening != nil {
-		ws.sender.cancel(w.opening, err)
+		ws.cancel(w.opening, err)
 	}
 	if w.feed != nil {
 		ws.leaveFeed(w)

@@ -200,7 +200,7 @@ func (ws *watchSet) poll(f *feed, s *segment, until meta.Revision) *Call {
 		Spans: s.spans, After: int64(s.resolved), Until: int64(until),
 		WaitMs: uint32(f.pollWait().Milliseconds()), Bytes: uint32(f.pollBytes()),
 	}}
-	return ws.sender.submitSubCall(op, func(call *Call) {
+	return ws.submitSubCall(op, func(call *Call) {
 		if until == 0 {
 			s.longPoll = nil
 		} else {
@@ -265,7 +265,7 @@ func (ws *watchSet) dropSegment(s *segment) {
 	s.dropped = true
 	for _, call := range [...]*Call{s.longPoll, s.catchUpPoll} {
 		if call != nil {
-			ws.sender.cancel(call, errWatchClosed)
+			ws.cancel(call, errWatchClosed)
 		}
 	}
 }

@@ -64,7 +64,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 		Address: address, Zone: cfg.Zone, Starts: identity.Starts, Protocol: rpc.Protocol(),
 	})
 	s.certs.EnforceBars(auth.BarsIn(s.book))
-	s.copies = peer.NewCopyDetector(s.store.Sightings())
+	s.copies = peer.NewCopyDetector(s.store.PeerProgress())
 	handshaker := peer.NewHandshaker(s.book, s.copies, log)
 	s.pool = peer.NewPool(handshaker, s.certs, address, bound.String())
 	s.listeners.grpc.Favour(s.pool.HasDialled)
@@ -84,7 +84,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 			s.bootstrap.Run(ctx)
 		}
 	})
-	s.running.Go(func() { s.copies.Persist(ctx, s.store.SaveSightings) })
+	s.running.Go(func() { s.copies.Persist(ctx, s.store.SavePeerProgress) })
 	s.running.Go(func() { s.stopWhenRetiredOrCopy(ctx, handshaker.Genuine()) })
 	s.running.Go(func() { s.stopWhenTooOld(ctx) })
 	s.serve(ctx, handshaker)

@@ -38,7 +38,7 @@ type peerService struct {
 	*survey.Reporter     // Report
 	liveness.Listener    // Listen
 	*metrics.Recorder    // Traffic
-	adminapi.Holder      // Inventory, Rescue, Trace
+	adminapi.Holder      // Inventory, Recover, Trace
 	*adminapi.Compactor  // Compact
 }
 

@@ -128,7 +128,7 @@ func (s *Server) shutDown() error {
 	}
 	s.transport.Wait()
 	s.pool.Close()
-	s.store.SaveSightings(s.copies.Progress())
+	s.store.SavePeerProgress(s.copies.Progress())
 	s.store.Sync()
 	return s.store.Close()
 }

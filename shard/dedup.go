@@ -158,7 +158,7 @@ func (m *Machine) inherit(other store.StoredSession) {
 // shard may have served while the session's own could not, so the session starts its time again.
 func (s *State) outlive(stored *wire.Session, oldThreshold, newThreshold meta.Uptime) bool {
 	active := meta.Uptime(stored.LastActive)
-	threatened := s.timed() && oldThreshold <= active && active < newThreshold
+	threatened := s.hasStamps() && oldThreshold <= active && active < newThreshold
 	if threatened {
 		stored.LastActive = int64(max(s.uptime(), newThreshold))
 	}

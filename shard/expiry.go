@@ -32,7 +32,7 @@ func (m *Machine) renew(write *wire.Write) result {
 
 // withExpiry gives a version an expiry, as of the write that is being applied. Format 1 did not record when that was.
 func (m *Machine) withExpiry(v store.Version, expires meta.Time) store.Version {
-	if !m.state.timed() {
+	if !m.state.hasStamps() {
 		v.Expires = expires
 		return v
 	}

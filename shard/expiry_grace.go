@@ -112,7 +112,7 @@ func (m *Machine) longGraceEnd(v store.Version) meta.Time {
 func (m *Machine) graceAfterLock(lock *wire.Lock) {
 	now := m.now().time
 	outage := Outage{Ended: now, Length: now.Sub(momentFrom(lock.Revision, lock.Time).time)}
-	if !m.state.timed() || lock.Reservation || outage.Length < slowLock {
+	if !m.state.hasStamps() || lock.Reservation || outage.Length < slowLock {
 		return
 	}
 	spare := func(key []byte) {

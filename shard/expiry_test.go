@@ -13,7 +13,7 @@ func (r *rig) sweep() *api.Write {
 	r.Helper()
 	apply(r.shards[0], &wire.Command{Stamp: r.stamp()})
 	removals, _ := r.shards[0].Expired(Sweep{Now: meta.Time(r.now), Through: meta.Time(r.now), Steps: 10, Bytes: 100})
-	r.shards[0].Quiesce()
+	r.shards[0].ReleaseFiles()
 	if len(removals) != 1 {
 		r.Fatalf("the sweep gave %v", removals)
 	}

@@ -120,16 +120,16 @@ func TestLoadedKeysKeepTheirExpiriesOrGetAGrace(t *testing.T) {
 				t.Errorf("%+v: %d removals through %d, want %d", c, len(removals), through, want)
 			}
 		}
-		r.shards[0].Quiesce()
+		r.shards[0].ReleaseFiles()
 	}
 }
 
 func TestASealEndsWatchesAndEarlierLoads(t *testing.T) {
 	r := newRig(t)
 	poll := func(after meta.Revision) (*api.Changes, error) {
-		defer r.shards[0].Quiesce()
+		defer r.shards[0].ReleaseFiles()
 		request := &api.Poll{Spans: []*api.Span{meta.Prefix("a").Proto()}, After: int64(after)}
-		return r.shards[0].Poll(request, &Reading{Hurried: true}, PollLimits{Now: r.now, Bytes: 1 << 10, Room: 1 << 20, Steps: 100})
+		return r.shards[0].Poll(request, &Reading{WaitExpired: true}, PollLimits{Now: r.now, Bytes: 1 << 10, Room: 1 << 20, Steps: 100})
 	}
 	r.split("m")
 	began := r.seal("a")

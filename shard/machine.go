@@ -51,8 +51,8 @@ func (m *Machine) attach(data *store.ReplicaData) {
 // State is the machine's state after the last entry applied.
 func (m *Machine) State() State { return m.state }
 
-// Quiesce lets go of the engine's files, which a job's reads hold open.
-func (m *Machine) Quiesce() { m.data.Quiesce() }
+// ReleaseFiles lets go of the engine's files, which a job's reads hold open.
+func (m *Machine) ReleaseFiles() { m.data.ReleaseFiles() }
 
 // Effect is what applying an entry did.
 type Effect struct {
@@ -77,7 +77,7 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		panic(fmt.Sprintf("shard %d: entry %d is damaged: %v", m.state.Descriptor.ID, entry.Index, err))
 	}
 	// Format 1 let a caller's unknown fields into the log and ignored them, and its entries keep that meaning.
-	if err := command.CheckKnown(); err != nil && (m.state.timed() || command.Version != 0) {
+	if err := command.CheckKnown(); err != nil && (m.state.hasStamps() || command.Version != 0) {
 		return Effect{Unknown: fmt.Errorf("entry %d of shard %d has %w, which this release does not know; run a newer shardd",
 			entry.Index, m.state.Descriptor.ID, err)}
 	}

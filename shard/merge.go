@@ -30,7 +30,7 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	m.state.advanceTo(entry)
 	s.upgrade(r.Version)
 	r.upgrade(s.Version)
-	if s.timed() {
+	if s.hasStamps() {
 		s.catchUp(r.Timeline)
 		r.catchUp(s.Timeline)
 		s.Timeline.absorb(r.Timeline)

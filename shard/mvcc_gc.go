@@ -55,8 +55,8 @@ type history struct {
 	passCursor    store.Cursor
 }
 
-// OldestPeriod is the revision and the time of day that a command must let go of to move the shard's GC threshold. It
-// reports false if there is nothing to gain by that.
+// OldestPeriod returns the revision and the time of the last write in the oldest period. The GC threshold moves once a
+// command's limits reach both. It reports false if there is no period, or if the shard is empty.
 func (s State) OldestPeriod() (meta.Revision, meta.Time, bool) {
 	if len(s.history.periods) == 0 || s.Size.Versions == 0 && !s.Counting() {
 		return 0, 0, false

@@ -29,8 +29,9 @@ var (
 type Reading struct {
 	// AtLeast is a revision through which the caller knows that nothing more can be applied.
 	AtLeast meta.Revision
-	// Hurried says that the read has waited long enough for what it can do without.
-	Hurried bool
+	// WaitExpired says that the read's first timeout has passed. A poll then answers without events, and a read that insists on
+	// covering the whole shard stops waiting for locks on other keys.
+	WaitExpired bool
 
 	// found is the shard's revision at the first try in this generation, and chosen the one to read at.
 	generation    meta.Generation
@@ -132,7 +133,7 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 	}
 	if request.Fresh {
 		m.state.begin(r)
-		if r.chosen == 0 && (writer <= r.found || request.Insist && !r.Hurried && m.locks.oldestLock() <= r.found) {
+		if r.chosen == 0 && (writer <= r.found || request.Insist && !r.WaitExpired && m.locks.oldestLock() <= r.found) {
 			return nil, nil, ErrWait
 		}
 		m.freshen(page, keys, r)

@@ -16,10 +16,10 @@ import (
 // Tracing changes nothing that a replica holds.
 
 // TraceEnd gives the locks and decisions, and the wanted versions that some entries would add, as if those were applied.
-func (m *Machine) TraceEnd(sieve *wire.Sieve, keys meta.Range, entries []raft.Entry) *wire.Traces {
+func (m *Machine) TraceEnd(filter *wire.VersionFilter, keys meta.Range, entries []raft.Entry) *wire.Traces {
 	scratch := &Machine{state: m.state}
 	scratch.attach(m.data.Scratch())
-	defer scratch.Quiesce()
+	defer scratch.ReleaseFiles()
 	for _, entry := range entries {
 		if Absorbs(entry) {
 			break
@@ -27,7 +27,7 @@ func (m *Machine) TraceEnd(sieve *wire.Sieve, keys meta.Range, entries []raft.En
 		scratch.rehearse(entry)
 	}
 	found := &wire.Traces{GcThreshold: int64(scratch.state.GCThreshold), Linked: int64(scratch.state.Linked)}
-	scratch.data.BufferedAfter(meta.Revision(sieve.After), collector(sieve, keys, found))
+	scratch.data.BufferedAfter(meta.Revision(filter.After), collector(filter, keys, found))
 	locks, decisions := scratch.locks.within(keys)
 	found.Decisions = decisions
 	for _, lock := range locks {
@@ -56,17 +56,17 @@ func (m *Machine) rehearse(entry raft.Entry) {
 }
 
 // TraceVersions adds the wanted versions in a stretch to found, and says where to go on.
-func (m *Machine) TraceVersions(sieve *wire.Sieve, s store.Stretch, found *wire.Traces) store.Cursor {
-	if !sieve.Everything && m.state.Linked <= meta.Revision(sieve.After) {
+func (m *Machine) TraceVersions(filter *wire.VersionFilter, s store.Stretch, found *wire.Traces) store.Cursor {
+	if !filter.Everything && m.state.Linked <= meta.Revision(filter.After) {
 		return nil
 	}
-	return m.data.VersionsAfter(s, meta.Revision(sieve.After), collector(sieve, s.Keys, found))
+	return m.data.VersionsAfter(s, meta.Revision(filter.After), collector(filter, s.Keys, found))
 }
 
-// collector gives a function that adds a version to found, if it is in the range and the sieve wants it.
-func collector(sieve *wire.Sieve, keys meta.Range, found *wire.Traces) func(store.Version) {
+// collector gives a function that adds a version to found, if it is in the range and the filter wants it.
+func collector(filter *wire.VersionFilter, keys meta.Range, found *wire.Traces) func(store.Version) {
 	return func(v store.Version) {
-		if keys.Contains(string(v.Key)) && sieve.Wants(v.Key, v.Revision, v.Link) {
+		if keys.Contains(string(v.Key)) && filter.Wants(v.Key, v.Revision, v.Link) {
 			trace := &wire.Trace{Key: bytes.Clone(v.Key), Revision: int64(v.Revision), Link: bytes.Clone(v.Link)}
 			found.Versions = append(found.Versions, trace)
 		}

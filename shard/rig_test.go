@@ -62,7 +62,7 @@ func nextEntry(m *Machine, command *wire.Command) raft.Entry {
 }
 
 func apply(m *Machine, command *wire.Command) Effect {
-	defer m.Quiesce()
+	defer m.ReleaseFiles()
 	return m.Apply(nextEntry(m, command), true)
 }
 
@@ -123,7 +123,7 @@ func (r *rig) expect(write *api.Write, outcome api.Outcome) result {
 
 func (r *rig) get(key string) *api.Result {
 	m := r.shardOf(key)
-	defer m.Quiesce()
+	defer m.ReleaseFiles()
 	return m.Get([][]byte{[]byte(key)}, 1)[0]
 }
 

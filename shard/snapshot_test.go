@@ -36,7 +36,7 @@ func finishUpkeep(m *Machine) {
 	for m.State().NeedsGCOrRecount() {
 		m.CollectAndRecount(1)
 	}
-	m.Quiesce()
+	m.ReleaseFiles()
 }
 
 func hashOf(m *Machine) meta.Hash {

@@ -91,7 +91,7 @@ func (s State) Proto() *wire.ReplicaState {
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
 		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), ForceCommittedAfter: int64(s.ForceCommittedAfter),
 	}
-	if s.timed() {
+	if s.hasStamps() {
 		p.Timeline = s.Timeline.proto()
 	}
 	for _, period := range h.periods {

@@ -99,21 +99,21 @@ func (m *Machine) now() moment {
 
 // uptime is the shard's. The entries of format 1 carry none, and have their deadlines and first sendings in revisions.
 func (s *State) uptime() meta.Uptime {
-	if !s.timed() {
+	if !s.hasStamps() {
 		return meta.Uptime(s.Revision)
 	}
 	return s.Timeline.Uptime
 }
 
-// timed reports whether the shard's log has reached the entry from which commands carry a Stamp.
-func (s *State) timed() bool { return s.Version >= stampedVersion }
+// hasStamps reports whether the shard's log has reached the entry from which commands carry a Stamp.
+func (s *State) hasStamps() bool { return s.Version >= stampedVersion }
 
 // stampedVersion is the first version whose commands carry a Stamp.
 const stampedVersion meta.Version = 2
 
 // upgrade switches the shard to the rules of a later version, at the entry that names it.
 func (s *State) upgrade(to meta.Version) {
-	if !s.timed() && to >= stampedVersion {
+	if !s.hasStamps() && to >= stampedVersion {
 		// A node's uptime carries on from its revisions, so first sendings, deadlines and the dedup threshold keep their
 		// meaning.
 		s.Timeline = Timeline{Time: meta.Time(s.Revision), Uptime: meta.Uptime(s.Revision)}

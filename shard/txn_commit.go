@@ -98,7 +98,7 @@ func (m *Machine) resolve(attempt *api.Attempt) result {
 // the commit, its times to live count from now: nobody could renew the keys while they were locked.
 func (m *Machine) commitMoment(attempt *api.Attempt) moment {
 	at := momentFrom(attempt.Commit, attempt.CommitTime)
-	if now := m.now().time; m.state.timed() && !now.Near(at.time, slowLock) {
+	if now := m.now().time; m.state.hasStamps() && !now.Near(at.time, slowLock) {
 		at.time = now
 	}
 	return at
@@ -108,7 +108,7 @@ func (m *Machine) commitMoment(attempt *api.Attempt) moment {
 // the deadline, so the shard's is moved past it too. No decision can then follow, whatever the clock of a later leader
 // says, and so the lack of one means that the attempt is aborted.
 func (m *Machine) inquire(attempt *api.Attempt) result {
-	if t := &m.state.Timeline; m.state.timed() {
+	if t := &m.state.Timeline; m.state.hasStamps() {
 		t.Uptime = max(t.Uptime, meta.Uptime(attempt.Deadline)+1)
 	}
 	decision := m.locks.decision(attempt.Id)

@@ -79,7 +79,7 @@ func TestFreshReadOutlastsTheHistoryWhileItWaits(t *testing.T) {
 	r := newRig(t)
 	m, reading := r.shards[0], &Reading{}
 	read := func() ([]*api.Result, error) {
-		defer m.Quiesce()
+		defer m.ReleaseFiles()
 		_, results, err := m.Read(&api.Read{Keys: [][]byte{[]byte("k")}, Fresh: true}, reading, 1)
 		return results, err
 	}

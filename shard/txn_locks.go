@@ -11,7 +11,8 @@ import (
 )
 
 // lockTable is a shard's share of the transactions that are under way: the locks of the parts that it has prepared, and
-// the decisions that it has made as the primary key's shard. It is replicated state, and all of it is in memory too,
+// the decisions that it has made as the primary key's shard. A decision is the commit record of an attempt; an abort
+// has none. The table is replicated state, and all of it is in memory too,
 // since every write looks at it. A nil lockTable has no locks.
 type lockTable struct {
 	// byAttempt and decisions are keyed by attempt id. An attempt has several locks here only after a merge.

@@ -123,7 +123,7 @@ func validateWrite(write *api.Write) error {
 	case kind == api.Write_LOAD:
 		return validateLoad(write)
 	case kind == api.Write_TRANSACT && !bytes.Equal(write.Key, meta.PrimaryKey(t)):
-		return errors.New("a transaction's key must be its anchor")
+		return errors.New("a transaction's key must be its primary key")
 	case t != nil:
 		if err := meta.CheckTransaction(t); err != nil {
 			return err

@@ -45,7 +45,7 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 	if err != nil {
 		return nil, err
 	}
-	if len(answer.Events) > 0 || r.Hurried || request.Until != 0 && answer.ResolvedTimestamp >= request.Until {
+	if len(answer.Events) > 0 || r.WaitExpired || request.Until != 0 && answer.ResolvedTimestamp >= request.Until {
 		return answer, nil
 	}
 	r.seen = meta.Revision(answer.ResolvedTimestamp)

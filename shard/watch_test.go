@@ -21,7 +21,7 @@ func (r *rig) catchUp(keys, changes int, limits PollLimits) (jobs int) {
 	limits.Now, limits.HasTurn = r.now, true
 	for reading := (&Reading{}); len(revisions) > 0; jobs++ {
 		answer, err := m.Poll(&api.Poll{Spans: []*api.Span{meta.Range{}.Proto()}, After: after}, reading, limits)
-		m.Quiesce()
+		m.ReleaseFiles()
 		if errors.Is(err, ErrUnfinished) {
 			continue
 		} else if err != nil {

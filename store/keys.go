@@ -25,7 +25,7 @@ const FormatVersion = 2
 //	'm' shard replica 'v' time rev key a version's expiry              nothing
 //	'm' shard replica 'w' index        log entry                       wire.Entry
 //	'n'                                how often the log was synced    8 bytes
-//	'p'                                what was seen of other stores   wire.Sightings
+//	'p'                                what was seen of other stores   wire.PeerProgress
 //	'q'                                1 while a roll call is open     8 bytes
 //	'r' shard                          tombstone: ids below are gone   8 bytes
 //	's' key 0x00 0x01 ^revision        system shard's version          kind, value
@@ -33,18 +33,18 @@ const FormatVersion = 2
 //
 // Versions carry no shard id, so a split or a merge moves no data. mvcc_encoding.go has the details of their layout.
 const (
-	clusterTag     = 'c'
-	hlcBoundDueTag = 'd'
-	hlcBoundTag    = 'h'
-	identityTag    = 'i'
-	clocksTag      = 'k'
-	replicaTag     = 'm'
-	syncsTag       = 'n'
-	sightingsTag   = 'p'
-	rollCallTag    = 'q'
-	tombstoneTag   = 'r'
-	systemTag      = 's'
-	userTag        = 'u'
+	clusterTag      = 'c'
+	hlcBoundDueTag  = 'd'
+	hlcBoundTag     = 'h'
+	identityTag     = 'i'
+	clocksTag       = 'k'
+	replicaTag      = 'm'
+	syncsTag        = 'n'
+	peerProgressTag = 'p'
+	rollCallTag     = 'q'
+	tombstoneTag    = 'r'
+	systemTag       = 's'
+	userTag         = 'u'
 
 	hardStateTag = 'h'
 	stateTag     = 'r'

@@ -70,7 +70,7 @@ func newRig(t *testing.T, random *rand.Rand) *rig {
 	r := &rig{T: t, random: random, engine: memdb.New()}
 	r.open()
 	t.Cleanup(func() {
-		r.data.Quiesce()
+		r.data.ReleaseFiles()
 		if err := r.store.Close(); err != nil {
 			t.Error(err)
 		}
@@ -144,7 +144,7 @@ func (r *rig) write(count int) {
 
 func (r *rig) checkNewest(data *store.ReplicaData) {
 	r.Helper()
-	defer data.Quiesce()
+	defer data.ReleaseFiles()
 	for _, key := range keys {
 		v, _ := data.Newest([]byte(key), nil)
 		if got, want := describe(v), describe(r.model.at(key, meta.Newest)); got != want {

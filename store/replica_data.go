@@ -69,8 +69,8 @@ func (d *ReplicaData) buffered() *writeBuffer {
 	return d.buffer
 }
 
-// Quiesce lets go of the engine's files, which reads hold open.
-func (d *ReplicaData) Quiesce() {
+// ReleaseFiles lets go of the engine's files, which reads hold open.
+func (d *ReplicaData) ReleaseFiles() {
 	if d.reader != nil {
 		d.reader.Close()
 		d.reader = nil
@@ -109,7 +109,7 @@ func (d *ReplicaData) EndStretch() {
 
 // takeBatch empties the write buffer into a new batch, with the applied state and the truncation of the log.
 func (d *ReplicaData) takeBatch() Batch {
-	d.Quiesce()
+	d.ReleaseFiles()
 	b, state := d.buffered(), d.state.Proto()
 	b.due = false
 	const perRecord = 8

@@ -92,13 +92,13 @@ func (s *Store) number(tag byte) uint64 {
 	return binary.BigEndian.Uint64(value)
 }
 
-// Sightings is what the node remembers of the other nodes' stores, or nil until some have been saved.
-func (s *Store) Sightings() *wire.Sightings {
-	return lookUp[wire.Sightings](s.engine, []byte{sightingsTag})
+// PeerProgress is what the node remembers of the other nodes' stores, or nil until some have been saved.
+func (s *Store) PeerProgress() *wire.PeerProgress {
+	return lookUp[wire.PeerProgress](s.engine, []byte{peerProgressTag})
 }
 
-// SaveSightings stores the sightings, and returns once they are durable.
-func (s *Store) SaveSightings(sightings *wire.Sightings) { s.save(sightingsTag, sightings) }
+// SavePeerProgress stores what the node has seen of the other nodes' stores, and returns once that is durable.
+func (s *Store) SavePeerProgress(seen *wire.PeerProgress) { s.save(peerProgressTag, seen) }
 
 // Destroy deletes a replica's records and the versions in its range, which is nil if the replica has only voted. It is
 // durable on return.

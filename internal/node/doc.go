@@ -67,7 +67,8 @@
 //	read_index.go  beginBatch, addToRound  note the commit index, and ask each peer whether it knows a later term
 //	read_index.go  onRequest, onAck        the peers acknowledge, and confirmReads finds a majority
 //	read_jobs.go   take, readJob.run       the job that applies up to that index also runs the read
-//	read_jobs.go   finish                  reply, or keep the read until a lock is released
+//	shard/read.go  Get, Read               read the keys
+//	read_jobs.go   finish                  reply; a scan waits here for a lock, while a get is answered LOCKED and resent
 //
 // # A cross-shard commit
 //
@@ -87,7 +88,7 @@
 //	propose.go       writeCommand, stampFor        writes carry both to the shard, which moves its GC threshold
 //	mvcc_gc.go       setTimer, tick                an idle shard gets a command of its own for that
 //	apply.go         schedule                      each replica finds that it has garbage
-//	mvcc_gc.go       walkWhileIdle, catchUp        and deletes it in short jobs
+//	mvcc_gc.go       walkWhileIdle, catchUp        and deletes it in short jobs, with shard/mvcc_gc.go
 //
 // # A split
 //
@@ -103,7 +104,7 @@
 //	merge.go                 serve            the left shard's leader logs that it is absorbing the right
 //	merge.go                 onPoll           the right shard's leader logs a freeze, and each node says when it has that
 //	merge.go                 continueMerge    once all are frozen, the left leader proposes the absorb entry
-//	apply.go                 prepareToAbsorb  each node withdraws its right replica, and then applies the entry
+//	apply.go                 prepareToAbsorb  each node withdraws its right replica, and then applies the entry (shard/merge.go)
 //	replica_set_handover.go  finishAbsorbing  the left replica alone owns the keys
 //
 // # The removal of a replica

@@ -148,8 +148,8 @@ func (g *gcPolicy) pinnedBytes() (total int64) {
 	}
 	start := g.historyStart()
 	for r := range g.index.all {
-		oldest, written, due := r.state.OldestPeriod()
-		if due && written <= start && g.pins.limit(r.Bounds(), r.state.GCThreshold, oldest) < oldest {
+		oldest, written, ok := r.state.OldestPeriod()
+		if ok && written <= start && g.pins.limit(r.Bounds(), r.state.GCThreshold, oldest) < oldest {
 			total += r.state.HistoryBytes()
 		}
 	}

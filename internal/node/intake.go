@@ -194,7 +194,7 @@ func (in *intake) rejectFutureWrites(asked *api.Request) *api.Reply {
 
 // readsAt is the revision that the leader's HLC must have reached for a read, or 0.
 func readsAt(asked *api.Request) meta.Revision {
-	return max(snapshotRevision(asked), meta.Revision(asked.GetPoll().GetAfter()))
+	return max(namedRevision(asked), meta.Revision(asked.GetPoll().GetAfter()))
 }
 
 // highestNamed is the highest revision from another node's HLC in the steps of transactions. The leader's HLC must pass it.

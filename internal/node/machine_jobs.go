@@ -62,7 +62,7 @@ func (j *machineJobs) useMachine(r *replica, run func(*shard.Machine), finish fu
 	machine := r.machine
 	j.occupy(r, func() {
 		run(machine)
-		machine.Quiesce()
+		machine.ReleaseFiles()
 	}, func() {
 		j.refreshState(r)
 		finish()

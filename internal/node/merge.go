@@ -15,12 +15,13 @@ const mergeTicks = 3 * failureTicks
 //
 //	left   absorbing ─────────────► all replicas frozen ──► absorb, in one entry
 //	           │       │
-//	           │       └─ too slow ──► aborted ──► right is past freezing ──► as before
+//	           │       └─ too slow ──► aborted ──► right cannot freeze ─────► as before
 //	           ▼                          ▼
 //	right   frozen                     thawed
 //
-// The right shard may freeze only in the generation that the left named, and thawing raises its generation, frozen or not.
-// So once it is past freezing, no late poll can do anything. The left stays locked until then, so that it is there to ask.
+// The right shard may freeze only in the generation that the left named. An abort raises the right's generation, frozen
+// or not, after which no late poll can freeze it. The left keeps Absorbing set, and begins no other change, until a node
+// reports that rise.
 type merger struct {
 	env
 	index     *replicaIndex
@@ -33,10 +34,10 @@ type merger struct {
 
 // mergeProgress is what one leader of the left shard has learnt of a merge, in one generation.
 type mergeProgress struct {
-	generation    meta.Generation
-	began, polled tick
-	frozen        []meta.NodeID
-	pastFreezing  bool
+	generation        meta.Generation
+	began, polled     tick
+	frozen            []meta.NodeID
+	rightCannotFreeze bool
 }
 
 // serve begins the merge that removes the boundary at a key, and answers once the boundary is gone or the merge given up.
@@ -93,7 +94,7 @@ func (m *merger) continueMerge(left *replica) {
 	}
 	progress, aborted, right := left.leader.merge, d.Absorbing.Aborted, m.index.get(d.Absorbing.Right)
 	switch ready := len(progress.frozen) == len(d.Voters) && right != nil; {
-	case progress.pastFreezing:
+	case progress.rightCannotFreeze:
 		m.proposer.proposeDescriptor(left, func(next *meta.Descriptor) { next.Absorbing = nil })
 	case !aborted && ready && !m.gcPolicy.mergeEndsScan(left, right): // Both GC thresholds may have moved since the merge began.
 		m.proposer.proposeChange(left, &wire.Command{Absorb: true})
@@ -135,8 +136,8 @@ func (m *merger) onPoll(from meta.NodeID, a *meta.Absorbing) {
 	}
 }
 
-// confirmFrozen tells the left shard's leader that this node is ready. That takes a left replica that has seen the merge
-// begin, for only such a one keeps the frozen replica from being deleted before it has been absorbed here.
+// confirmFrozen tells the left shard's leader that the right replica here is frozen. It waits until the left replica here
+// has applied the start of the merge, because only then is the frozen replica kept for the absorb entry and not deleted.
 func (m *merger) confirmFrozen(right *replica, to meta.NodeID) {
 	if merge := right.state.Descriptor.Frozen; merge != nil {
 		if left := m.index.get(merge.Left); left != nil && left.generation() >= merge.Generation {
@@ -169,7 +170,7 @@ func (m *merger) onAnswer(from meta.NodeID, answer *wire.MergeAnswer) {
 		return
 	}
 	if !answer.Frozen {
-		progress.pastFreezing = true
+		progress.rightCannotFreeze = true
 	} else if !slices.Contains(progress.frozen, from) {
 		progress.frozen = append(progress.frozen, from)
 	}

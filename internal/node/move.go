@@ -39,8 +39,10 @@ func (m *mover) serveMove(r *replica, op *adminOp, from, to meta.NodeID) wait {
 		return anotherChange
 	case hasTo:
 		return m.replies.fail(r, op, "%v already has a replica of shard %d; choose a node without one", to, r.Shard)
-	case !hasFrom && from != 0, to == 0 && len(d.Voters) == 1:
+	case !hasFrom && from != 0:
 		return m.replies.fail(r, op, "%v has no replica of shard %d; `shardctl shards` shows which nodes do", from, r.Shard)
+	case to == 0 && len(d.Voters) == 1:
+		return m.replies.fail(r, op, "%v has the only replica of shard %d", from, r.Shard)
 	case to == 0:
 	case m.peers.Member(to).GetState() != wire.Member_ACTIVE:
 		return m.replies.fail(r, op, "%v is being decommissioned; choose another node", to)
@@ -121,7 +123,7 @@ func (m *mover) serveTransfer(r *replica, op *adminOp, to meta.NodeID) wait {
 		return m.replies.fail(r, op, "%v has no voting replica of shard %d; move one there first", to, r.Shard)
 	case m.peers.Down(to) || m.peers.Draining(to):
 		return m.replies.waitThenFail(r, op,
-			"%v is down, so %v still leads shard %d; start it or choose another node", to, self, r.Shard)
+			"%v is down or stopping, so %v still leads shard %d; start it or choose another node", to, self, r.Shard)
 	case op.begun && m.clock.Since(op.arrived) > longTimeoutTicks:
 		return m.replies.fail(r, op, "%v did not take shard %d over from %v; see its log", to, r.Shard, self)
 	case m.clock.Since(r.leader.since) < failureTicks/2:

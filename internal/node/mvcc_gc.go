@@ -18,8 +18,9 @@ const (
 	// A tick allows this many short idle walks. One that is cut off before its shard's end counts as longWalk of them.
 	idleWalksPerTick = 256
 	longWalk         = 32
-	// GC needs up to four steps for each version written. Many more would bunch it up, and callers would feel that.
-	// Bytes count as well, so that a few large values do not wait for a whole stretch to be owed.
+	// A replica that needs a walk owes stepsPerItem steps for each version written or read served, which is enough to keep
+	// up. More would make the jobs that catch up delay callers. It also owes a step for each bytesPerStep bytes written, so
+	// that a few large values are collected without waiting for many small writes.
 	stepsPerItem = 4
 	bytesPerStep = 256
 	// maxStepsFactor times Limits.WalkSteps is the most that one job walks to catch up.
@@ -58,7 +59,7 @@ type gcState struct {
 	owedSteps int
 	forced    forcedGC
 	// These say that the replica is in GC's timers, and among its waiting replicas.
-	timed, waiting bool
+	hasTimer, waiting bool
 }
 
 // forcedGC is how far a replica has got with a collection that it would not have found worthwhile by itself.
@@ -81,8 +82,8 @@ func newReplicaTimers() *replicaTimers {
 
 // setTimer has a leader looked at when its shard's oldest history may go.
 func (g *GC) setTimer(r *replica) {
-	if _, written, due := r.state.OldestPeriod(); due && !r.gc.timed {
-		r.gc.timed = true
+	if _, written, ok := r.state.OldestPeriod(); ok && !r.gc.hasTimer {
+		r.gc.hasTimer = true
 		g.timers.Set(max(min(written, g.clock.Time()), g.policy.historyStart().Add(thresholdRetry)), r)
 	}
 }
@@ -91,7 +92,7 @@ func (g *GC) setTimer(r *replica) {
 func (g *GC) resetTimers() {
 	g.timers.Clear()
 	for r := range g.index.all {
-		r.gc.timed = false
+		r.gc.hasTimer = false
 		if r.leads() {
 			g.setTimer(r)
 		}
@@ -107,20 +108,20 @@ func (g *GC) tick() {
 		if !fired {
 			return
 		}
-		r.gc.timed = false
+		r.gc.hasTimer = false
 		if r.removed() || !r.leads() {
 			continue
 		}
 		g.scheduler.touch(r)
-		oldest, written, due := r.state.OldestPeriod()
+		oldest, written, ok := r.state.OldestPeriod()
 		limit := g.policy.thresholdLimit(r)
-		if due && oldest <= limit && written <= start && !r.frozen() && r.leader != nil && r.raft.HasRoom() {
+		if ok && oldest <= limit && written <= start && !r.frozen() && r.leader != nil && r.raft.HasRoom() {
 			g.proposer.propose(r, &wire.Command{GcThreshold: int64(limit)})
 		}
 	}
 }
 
-// ForceGC has every replica delete all its versions that are older than the history, however few they are.
+// ForceGC has every replica run a GC pass at its present threshold, however little garbage it has.
 func (g *GC) ForceGC() {
 	for r := range g.index.all {
 		switch {

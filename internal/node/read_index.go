@@ -12,17 +12,17 @@ import (
 	"github.com/shardd/shardd/raft"
 )
 
-// snapshotAge is the oldest that a scan's snapshot may be. The last revision of a shard that has been idle for longer
-// would do, until a merge gave the shard its neighbour's GC threshold.
-const snapshotAge = time.Second
+// maxScanStaleness bounds how old a revision a scan may pick. An idle shard's last revision would be correct, but a merge
+// could raise the GC threshold above that revision during the scan.
+const maxScanStaleness = time.Second
 
 // readIndex makes reads linearizable by Raft's ReadIndex, without leases.
 //
 // A leader may have been deposed without knowing it, so a read waits for a round that began after it arrived: one request
 // to each peer, for the reads of all shards in the turn. No clock is trusted, and no group is woken.
 //
-// A lone read asks only the peers that have been answering first, if those make a majority. The others are asked as
-// soon as a second read or a tick finds it still waiting.
+// A shard with only one batch of reads waiting asks just the peers that have been answering first, if those make a
+// majority. The others are asked as soon as a second batch or a tick finds the first still waiting.
 //
 // A read at a revision that the shard has not reached must also see to it that nothing appears there later. Its round
 // carries the revision as a closed timestamp: a majority promises to keep its HLCs above that, so every later leader
@@ -51,7 +51,7 @@ type readBatch struct {
 	acked  []raft.ID
 	// quorumOnly says that the round left the slower peers out.
 	quorumOnly bool
-	// confirmed says that only Index has yet to be applied.
+	// confirmed says that a majority has acknowledged the batch, or that it needs no round. Its reads run once Index is applied.
 	confirmed bool
 }
 
@@ -89,8 +89,10 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 		return
 	}
 	if batch.closed > 0 {
+		// Uncommitted entries may be stamped below the closed timestamp, so the reads wait for the whole log.
 		batch.Index = r.raft.Status().Last.Index
 	}
+	// The leader's own acknowledgement counts once the upper bound of its HLC is durably past the closed timestamp.
 	x.disk.afterClosing(batch.closed, func() {
 		batch.acked = append(batch.acked, raft.ID(r.Replica))
 		if batch.closed > 0 {
@@ -101,20 +103,20 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 	x.addToRound(r, batch)
 }
 
-// snapshotRevision is the revision that a read names, or 0.
-func snapshotRevision(asked *api.Request) meta.Revision {
+// namedRevision is the revision that a read names, or 0.
+func namedRevision(asked *api.Request) meta.Revision {
 	return meta.Revision(max(asked.GetScan().GetRevision(), asked.GetRead().GetRevision(), asked.GetPoll().GetUntil()))
 }
 
 // needs gives the revision through which the shard must be final for a read, and whether it must see the newest writes.
 func (op *readOp) needs(now meta.Revision) (through meta.Revision, fresh bool) {
-	switch named := snapshotRevision(op.Request); {
+	switch named := namedRevision(op.Request); {
 	case op.GetGets() != nil:
 		return 0, true
-	case op.GetPoll() != nil && op.reading.Hurried:
+	case op.GetPoll() != nil && op.reading.WaitExpired:
 		return now, true // So the watch's resolved timestamp moves on even in an idle shard.
 	case op.GetPoll() == nil && named == 0:
-		return now.Add(-snapshotAge), true
+		return now.Add(-maxScanStaleness), true
 	default:
 		return named, op.GetRead().GetFresh()
 	}

@@ -181,13 +181,16 @@ func (d *reader) tickBlocked(r *replica) {
 			timeout = tick(min(time.Duration(poll.WaitMs)*time.Millisecond, maxPollWait) / d.clock.TickInterval())
 		}
 		switch waited := d.clock.Since(op.arrived); {
-		case waited > timeout && !op.reading.Hurried:
-			op.reading.Hurried = true
+		case waited > timeout && !op.reading.WaitExpired:
+			op.reading.WaitExpired = true
 			c.reads = append(c.reads, op)
 			return true
 		case waited > timeout+longTimeoutTicks:
-			d.replies.refuse(op, r, api.Refusal_BUSY,
-				fmt.Sprintf("a key in shard %d is locked by a transaction that waits for another shard", r.Shard))
+			cause := "a key in shard %d is locked by a transaction that waits for another shard"
+			if r.state.HaltedFor != 0 {
+				cause = "shard %d serves nobody until a recovery has finished rolling it back"
+			}
+			d.replies.refuse(op, r, api.Refusal_BUSY, fmt.Sprintf(cause, r.Shard))
 			return true
 		}
 		return false

@@ -14,9 +14,10 @@ import (
 
 // removals carries the proof that a replica was removed to that replica's node, where replicaSet acts on it.
 //
-// No replica applies its own removal, which a leader neither proposes nor sends to it. It learns in one of three ways:
-// another replica sends a notice, it has long been without a leader and sends a membership query, or it is quiesced and
-// fails an audit.
+// A replica never applies the entry that removes it: a leader hands over before it would remove itself, and stops
+// replicating to a replica as soon as it appends that entry. So the removed replica learns in one of three other ways.
+// Another replica sends it a notice; or it has long been frozen or without a leader, and sends a membership query; or it
+// is quiesced, and fails an audit.
 type removals struct {
 	out       *turn.Outbox
 	rand      *rand.Rand
@@ -32,7 +33,7 @@ type removals struct {
 // notifyIfRemoved sends a notice to another replica's node if r knows that replica to have been removed.
 func (m *removals) notifyIfRemoved(r *replica, other meta.ReplicaID) {
 	if r.state.Descriptor.Removed(other) && other.Node() != m.out.Self() {
-		push(&m.out.To(other.Node()).Removals, r.state.Descriptor.Proto())
+		push(&m.out.To(other.Node()).Proofs, r.state.Descriptor.Proto())
 	}
 }
 
@@ -41,7 +42,7 @@ func (m *removals) receive(from meta.NodeID, frame *wire.Frame) {
 	for _, query := range frame.MembershipQueries {
 		m.onQuery(from, query)
 	}
-	for _, removal := range frame.Removals {
+	for _, removal := range frame.Proofs {
 		m.set.learnDescriptor(meta.DescriptorFrom(removal))
 	}
 	for _, id := range frame.Dissolved {
@@ -73,7 +74,7 @@ func (m *removals) onQuery(from meta.NodeID, query *wire.MembershipQuery) {
 		known := meta.DescriptorFrom(query.Known)
 		for holder := range m.index.byRange.From(known.Range.Start) {
 			if d := holder.state.Descriptor; d.Supersedes(known) {
-				push(&m.out.To(from).Removals, d.Proto())
+				push(&m.out.To(from).Proofs, d.Proto())
 			}
 			break
 		}

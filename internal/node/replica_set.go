@@ -66,7 +66,8 @@ func (s *replicaSet) newReplica(address store.Address, saved raft.Saved) *replic
 	return &replica{Address: address, raft: raft.New(raft.ID(address.Replica), s.raftConfig, saved)}
 }
 
-// newUnstored makes a replica that the disk knows nothing of. During a roll call that does not prove it to be new.
+// newUnstored makes a replica with no stored state. During a roll call the disk may have lost that state, so the replica
+// then starts in doubt.
 func (s *replicaSet) newUnstored(address store.Address, term raft.Term) *replica {
 	r := s.newReplica(address, raft.Saved{HardState: raft.HardState{Term: term, InDoubt: s.doubts.rollCallOpen}})
 	s.doubts.record(r)
@@ -93,6 +94,7 @@ func (s *replicaSet) findOrCreate(address store.Address, create bool) *replica {
 	if !create || outdated || address.Replica.Node() != s.out.Self() {
 		return nil
 	}
+	// A later replica id proves that r was removed, and register will delete r, so r's keys must be free to go.
 	if r != nil && !s.guard.mayDropKeys(r) {
 		return nil
 	}
@@ -201,7 +203,7 @@ func (s *replicaSet) destroy(r *replica) {
 	s.jobs.occupy(r, func() { s.store.Destroy(r.Address, keys) }, func() {
 		if keys != nil {
 			s.releaseKeys(r)
-			s.out.Mention(r.Shard, "deleted the replica that was moved away")
+			s.out.Mention(r.Shard, "deleted the removed replica")
 		}
 	})
 }

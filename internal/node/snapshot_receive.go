@@ -202,7 +202,7 @@ func (s *snapshotReceiver) install(in *incoming) {
 		}
 		machine = shard.Open(s.store, r.Replica, shard.Received(in.offer.State))
 		cluster = readClusterRecord(machine)
-		machine.Quiesce()
+		machine.ReleaseFiles()
 	}, func() {
 		s.set.finishInstall(r, machine, in.state)
 		s.record.adoptValue(cluster)

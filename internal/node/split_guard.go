@@ -118,7 +118,7 @@ func (g *splitGuard) sendProofs(to meta.NodeID, query *wire.MembershipQuery) {
 			return
 		}
 		if d.Generation >= meta.Generation(query.Generation) {
-			push(&g.out.Frame(to, LogTraffic, len(d.Range.Start)+len(d.Range.End)).Removals, d.Proto())
+			push(&g.out.Frame(to, LogTraffic, len(d.Range.Start)+len(d.Range.End)).Proofs, d.Proto())
 			sent++
 		}
 	}

@@ -138,8 +138,8 @@ func (n *Node) Replicas() iter.Seq[ReplicaView] {
 	}
 }
 
-// Census counts a node's replicas that have data, the system shard's included.
-type Census struct {
+// ReplicaCounts counts a node's replicas that have data, the system shard's included.
+type ReplicaCounts struct {
 	Replicas, Leaders int
 	// Leaderless replicas know of no leader.
 	Leaderless int
@@ -148,8 +148,8 @@ type Census struct {
 	Bytes                   int64
 }
 
-// AddTo adds up to limit replicas to a census, from a shard id on. It returns the id to go on from, or 0 at the end.
-func (n *Node) AddTo(c *Census, from meta.ShardID, limit int) (next meta.ShardID) {
+// CountReplicas adds up to limit replicas to a counts, from a shard id on. It returns the id to go on from, or 0 at the end.
+func (n *Node) CountReplicas(c *ReplicaCounts, from meta.ShardID, limit int) (next meta.ShardID) {
 	for r := range n.index.from(from) {
 		if limit <= 0 {
 			return r.Shard
@@ -162,7 +162,7 @@ func (n *Node) AddTo(c *Census, from meta.ShardID, limit int) (next meta.ShardID
 	return 0
 }
 
-func (c *Census) add(r *replica, table *peers.Table) {
+func (c *ReplicaCounts) add(r *replica, table *peers.Table) {
 	c.Replicas++
 	c.Bytes += r.state.Size.Bytes
 	if r.raft.Leader() == 0 {

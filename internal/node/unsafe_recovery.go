@@ -43,8 +43,8 @@ func (v *Recovery) Inventory() *wire.Holdings {
 	return holdings
 }
 
-// Holdings describes up to limit replicas, from a shard id on.
-func (v *Recovery) Holdings(from meta.ShardID, limit int) (holdings []*wire.Holding) {
+// Replicas describes up to limit replicas, from a shard id on.
+func (v *Recovery) Replicas(from meta.ShardID, limit int) (holdings []*wire.Holding) {
 	for r := range v.index.from(from) {
 		holdings = append(holdings, v.holding(r))
 		if len(holdings) >= limit {
@@ -88,7 +88,7 @@ func (v *Recovery) lastApplicable(r *replica) raft.Index {
 // Trace looks through one replica for the traces of transactions, a stretch at a time. The first stretch starts from nil,
 // and each calls done with what it found and where the next one starts, which is nil after the last. What it found shares
 // memory with the replica's locks, and must not be changed.
-func (v *Recovery) Trace(sieve *wire.Sieve, source *wire.Source, from []byte, done func(found *wire.Traces, next []byte)) {
+func (v *Recovery) Trace(filter *wire.VersionFilter, source *wire.Source, from []byte, done func(found *wire.Traces, next []byte)) {
 	r := v.index.withData(meta.ShardID(source.Shard))
 	if r == nil {
 		done(&wire.Traces{Stale: true}, nil)
@@ -109,9 +109,9 @@ func (v *Recovery) Trace(sieve *wire.Sieve, source *wire.Source, from []byte, do
 		var next []byte
 		v.jobs.useMachine(r, func(m *shard.Machine) {
 			if from == nil {
-				found = m.TraceEnd(sieve, keys, entries)
+				found = m.TraceEnd(filter, keys, entries)
 			}
-			next = m.TraceVersions(sieve, stretch, found)
+			next = m.TraceVersions(filter, stretch, found)
 		}, func() { done(found, next) })
 	})
 }

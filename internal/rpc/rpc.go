@@ -38,7 +38,7 @@ const (
 	// FingerprintKey is the fingerprint of that user's certificate.
 	FingerprintKey = "shardd-fingerprint"
 	// CoordinatorKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
-	CoordinatorKey = "shardd-errands"
+	CoordinatorKey = "shardd-coordinator"
 	// ProtocolKey is the versions that a caller speaks, as "oldest-newest". Plain gRPC callers leave it out.
 	ProtocolKey = "shardd-protocol"
 	// NodeInfoKey is the wire.NodeInfo that each end of a call between nodes sends.

@@ -3,5 +3,5 @@
 // of two nodes say, peer.proto for what their servers say, and recovery.proto for unsafe recovery.
 //
 // The files that are written by hand hold conversions (raft.go, encode.go), the search for unknown fields (unknown.go),
-// and the rules that belong to one message (cluster.go, transaction.go, sieve.go).
+// and the rules that belong to one message (cluster.go, transaction.go, version_filter.go).
 package wire

@@ -89,7 +89,7 @@ type Frame struct {
 	ReadIndexAcks     []*ReadIndexAck     `protobuf:"bytes,7,rep,name=read_index_acks,json=readIndexAcks,proto3" json:"read_index_acks,omitempty"`
 	MembershipQueries []*MembershipQuery  `protobuf:"bytes,8,rep,name=membership_queries,json=membershipQueries,proto3" json:"membership_queries,omitempty"`
 	// Committed descriptors that leave out a replica on the receiving node, or that have taken over its keys.
-	Removals      []*api.Descriptor `protobuf:"bytes,9,rep,name=removals,proto3" json:"removals,omitempty"`
+	Proofs        []*api.Descriptor `protobuf:"bytes,9,rep,name=proofs,proto3" json:"proofs,omitempty"`
 	SnapshotParts []*SnapshotPart   `protobuf:"bytes,10,rep,name=snapshot_parts,json=snapshotParts,proto3" json:"snapshot_parts,omitempty"`
 	SnapshotAcks  []*SnapshotAck    `protobuf:"bytes,11,rep,name=snapshot_acks,json=snapshotAcks,proto3" json:"snapshot_acks,omitempty"`
 	// Sent to a peer whose heartbeat shows an older copy.
@@ -207,9 +207,9 @@ func (x *Frame) GetMembershipQueries() []*MembershipQuery {
 	return nil
 }
 
-func (x *Frame) GetRemovals() []*api.Descriptor {
+func (x *Frame) GetProofs() []*api.Descriptor {
 	if x != nil {
-		return x.Removals
+		return x.Proofs
 	}
 	return nil
 }
@@ -2039,7 +2039,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa5\v\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa1\v\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -2048,8 +2048,8 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x04raft\x18\x05 \x03(\v2\x1b.shardd.wire.v1.RaftMessageR\x04raft\x12P\n" +
 	"\x13read_index_requests\x18\x06 \x03(\v2 .shardd.wire.v1.ReadIndexRequestR\x11readIndexRequests\x12D\n" +
 	"\x0fread_index_acks\x18\a \x03(\v2\x1c.shardd.wire.v1.ReadIndexAckR\rreadIndexAcks\x12N\n" +
-	"\x12membership_queries\x18\b \x03(\v2\x1f.shardd.wire.v1.MembershipQueryR\x11membershipQueries\x121\n" +
-	"\bremovals\x18\t \x03(\v2\x15.shardd.v1.DescriptorR\bremovals\x12C\n" +
+	"\x12membership_queries\x18\b \x03(\v2\x1f.shardd.wire.v1.MembershipQueryR\x11membershipQueries\x12-\n" +
+	"\x06proofs\x18\t \x03(\v2\x15.shardd.v1.DescriptorR\x06proofs\x12C\n" +
 	"\x0esnapshot_parts\x18\n" +
 	" \x03(\v2\x1c.shardd.wire.v1.SnapshotPartR\rsnapshotParts\x12@\n" +
 	"\rsnapshot_acks\x18\v \x03(\v2\x1b.shardd.wire.v1.SnapshotAckR\fsnapshotAcks\x121\n" +
@@ -2284,7 +2284,7 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	9,  // 2: shardd.wire.v1.Frame.read_index_requests:type_name -> shardd.wire.v1.ReadIndexRequest
 	11, // 3: shardd.wire.v1.Frame.read_index_acks:type_name -> shardd.wire.v1.ReadIndexAck
 	12, // 4: shardd.wire.v1.Frame.membership_queries:type_name -> shardd.wire.v1.MembershipQuery
-	23, // 5: shardd.wire.v1.Frame.removals:type_name -> shardd.v1.Descriptor
+	23, // 5: shardd.wire.v1.Frame.proofs:type_name -> shardd.v1.Descriptor
 	18, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
 	22, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
 	24, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster

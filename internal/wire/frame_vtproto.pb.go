@@ -318,9 +318,9 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x52
 		}
 	}
-	if len(m.Removals) > 0 {
-		for iNdEx := len(m.Removals) - 1; iNdEx >= 0; iNdEx-- {
-			if vtmsg, ok := interface{}(m.Removals[iNdEx]).(interface {
+	if len(m.Proofs) > 0 {
+		for iNdEx := len(m.Proofs) - 1; iNdEx >= 0; iNdEx-- {
+			if vtmsg, ok := interface{}(m.Proofs[iNdEx]).(interface {
 				MarshalToSizedBufferVT([]byte) (int, error)
 			}); ok {
 				size, err := vtmsg.MarshalToSizedBufferVT(dAtA[:i])
@@ -330,7 +330,7 @@ func (m *Frame) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 				i -= size
 				i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
 			} else {
-				encoded, err := proto.Marshal(m.Removals[iNdEx])
+				encoded, err := proto.Marshal(m.Proofs[iNdEx])
 				if err != nil {
 					return 0, err
 				}
@@ -1972,8 +1972,8 @@ func (m *Frame) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if len(m.Removals) > 0 {
-		for _, e := range m.Removals {
+	if len(m.Proofs) > 0 {
+		for _, e := range m.Proofs {
 			if size, ok := interface{}(e).(interface {
 				SizeVT() int
 			}); ok {
@@ -2962,7 +2962,7 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 9:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Removals", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Proofs", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2989,15 +2989,15 @@ func (m *Frame) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Removals = append(m.Removals, &api.Descriptor{})
-			if unmarshal, ok := interface{}(m.Removals[len(m.Removals)-1]).(interface {
+			m.Proofs = append(m.Proofs, &api.Descriptor{})
+			if unmarshal, ok := interface{}(m.Proofs[len(m.Proofs)-1]).(interface {
 				UnmarshalVT([]byte) error
 			}); ok {
 				if err := unmarshal.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Removals[len(m.Removals)-1]); err != nil {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Proofs[len(m.Proofs)-1]); err != nil {
 					return err
 				}
 			}
@@ -7510,7 +7510,7 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 9:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Removals", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Proofs", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7537,15 +7537,15 @@ func (m *Frame) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Removals = append(m.Removals, &api.Descriptor{})
-			if unmarshal, ok := interface{}(m.Removals[len(m.Removals)-1]).(interface {
+			m.Proofs = append(m.Proofs, &api.Descriptor{})
+			if unmarshal, ok := interface{}(m.Proofs[len(m.Proofs)-1]).(interface {
 				UnmarshalVTUnsafe([]byte) error
 			}); ok {
 				if err := unmarshal.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Removals[len(m.Removals)-1]); err != nil {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Proofs[len(m.Proofs)-1]); err != nil {
 					return err
 				}
 			}

@@ -798,7 +798,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x92\b\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x93\b\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -812,8 +812,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x126\n" +
 	"\x06Listen\x12\x15.shardd.wire.v1.Nodes\x1a\x15.shardd.wire.v1.Nodes\x12E\n" +
 	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
-	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12A\n" +
-	"\x06Rescue\x12\x1e.shardd.wire.v1.RecoveryOrders\x1a\x17.shardd.wire.v1.Nothing\x12?\n" +
+	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12B\n" +
+	"\aRecover\x12\x1e.shardd.wire.v1.RecoveryOrders\x1a\x17.shardd.wire.v1.Nothing\x12?\n" +
 	"\x05Trace\x12\x1c.shardd.wire.v1.TraceRequest\x1a\x16.shardd.wire.v1.Traces0\x01\x12=\n" +
 	"\aCompact\x12\x19.shardd.v1.CompactRequest\x1a\x15.shardd.v1.Compaction0\x01B(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
@@ -884,7 +884,7 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	2,  // 21: shardd.wire.v1.Peer.Listen:input_type -> shardd.wire.v1.Nodes
 	9,  // 22: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
 	1,  // 23: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
-	21, // 24: shardd.wire.v1.Peer.Rescue:input_type -> shardd.wire.v1.RecoveryOrders
+	21, // 24: shardd.wire.v1.Peer.Recover:input_type -> shardd.wire.v1.RecoveryOrders
 	22, // 25: shardd.wire.v1.Peer.Trace:input_type -> shardd.wire.v1.TraceRequest
 	23, // 26: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
 	1,  // 27: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
@@ -900,7 +900,7 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	2,  // 37: shardd.wire.v1.Peer.Listen:output_type -> shardd.wire.v1.Nodes
 	10, // 38: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
 	24, // 39: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
-	1,  // 40: shardd.wire.v1.Peer.Rescue:output_type -> shardd.wire.v1.Nothing
+	1,  // 40: shardd.wire.v1.Peer.Recover:output_type -> shardd.wire.v1.Nothing
 	25, // 41: shardd.wire.v1.Peer.Trace:output_type -> shardd.wire.v1.Traces
 	26, // 42: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
 	27, // [27:43] is the sub-list for method output_type

@@ -35,7 +35,7 @@ const (
 	Peer_Listen_FullMethodName       = "/shardd.wire.v1.Peer/Listen"
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
 	Peer_Inventory_FullMethodName    = "/shardd.wire.v1.Peer/Inventory"
-	Peer_Rescue_FullMethodName       = "/shardd.wire.v1.Peer/Rescue"
+	Peer_Recover_FullMethodName      = "/shardd.wire.v1.Peer/Recover"
 	Peer_Trace_FullMethodName        = "/shardd.wire.v1.Peer/Trace"
 	Peer_Compact_FullMethodName      = "/shardd.wire.v1.Peer/Compact"
 )
@@ -70,10 +70,10 @@ type PeerClient interface {
 	Listen(ctx context.Context, in *Nodes, opts ...grpc.CallOption) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
-	// Inventory tells what a node could give to an unsafe recovery. Rescue has it carry out the recovery's orders, and
+	// Inventory tells what a node could give to an unsafe recovery. Recover has it carry out the recovery's orders, and
 	// returns before they are done.
 	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
-	Rescue(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error)
+	Recover(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error)
 	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
 	Trace(ctx context.Context, in *TraceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Traces], error)
 	// Compact gives this node's unused disk space back.
@@ -242,10 +242,10 @@ func (c *peerClient) Inventory(ctx context.Context, in *Nothing, opts ...grpc.Ca
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_InventoryClient = grpc.ServerStreamingClient[Holdings]
 
-func (c *peerClient) Rescue(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error) {
+func (c *peerClient) Recover(ctx context.Context, in *RecoveryOrders, opts ...grpc.CallOption) (*Nothing, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Nothing)
-	err := c.cc.Invoke(ctx, Peer_Rescue_FullMethodName, in, out, cOpts...)
+	err := c.cc.Invoke(ctx, Peer_Recover_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -320,10 +320,10 @@ type PeerServer interface {
 	Listen(context.Context, *Nodes) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
-	// Inventory tells what a node could give to an unsafe recovery. Rescue has it carry out the recovery's orders, and
+	// Inventory tells what a node could give to an unsafe recovery. Recover has it carry out the recovery's orders, and
 	// returns before they are done.
 	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
-	Rescue(context.Context, *RecoveryOrders) (*Nothing, error)
+	Recover(context.Context, *RecoveryOrders) (*Nothing, error)
 	// Trace tells what a node's replicas know of the transactions that a recovery might tear.
 	Trace(*TraceRequest, grpc.ServerStreamingServer[Traces]) error
 	// Compact gives this node's unused disk space back.
@@ -377,8 +377,8 @@ func (UnimplementedPeerServer) Traffic(context.Context, *TrafficRequest) (*Traff
 func (UnimplementedPeerServer) Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error {
 	return status.Error(codes.Unimplemented, "method Inventory not implemented")
 }
-func (UnimplementedPeerServer) Rescue(context.Context, *RecoveryOrders) (*Nothing, error) {
-	return nil, status.Error(codes.Unimplemented, "method Rescue not implemented")
+func (UnimplementedPeerServer) Recover(context.Context, *RecoveryOrders) (*Nothing, error) {
+	return nil, status.Error(codes.Unimplemented, "method Recover not implemented")
 }
 func (UnimplementedPeerServer) Trace(*TraceRequest, grpc.ServerStreamingServer[Traces]) error {
 	return status.Error(codes.Unimplemented, "method Trace not implemented")
@@ -605,20 +605,20 @@ func _Peer_Inventory_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_InventoryServer = grpc.ServerStreamingServer[Holdings]
 
-func _Peer_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+func _Peer_Recover_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RecoveryOrders)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(PeerServer).Rescue(ctx, in)
+		return srv.(PeerServer).Recover(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: Peer_Rescue_FullMethodName,
+		FullMethod: Peer_Recover_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(PeerServer).Rescue(ctx, req.(*RecoveryOrders))
+		return srv.(PeerServer).Recover(ctx, req.(*RecoveryOrders))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -689,8 +689,8 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Peer_Traffic_Handler,
 		},
 		{
-			MethodName: "Rescue",
-			Handler:    _Peer_Rescue_Handler,
+			MethodName: "Recover",
+			Handler:    _Peer_Recover_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -500,7 +500,7 @@ func (x *RecoveryOrder) GetHaltedFor() int64 {
 // TraceRequest asks a node what some of its replicas know of transactions.
 type TraceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sieve         *Sieve                 `protobuf:"bytes,1,opt,name=sieve,proto3" json:"sieve,omitempty"`
+	Filter        *VersionFilter         `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
 	Sources       []*Source              `protobuf:"bytes,2,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -536,9 +536,9 @@ func (*TraceRequest) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *TraceRequest) GetSieve() *Sieve {
+func (x *TraceRequest) GetFilter() *VersionFilter {
 	if x != nil {
-		return x.Sieve
+		return x.Filter
 	}
 	return nil
 }
@@ -612,8 +612,8 @@ func (x *Source) GetWholeLog() bool {
 	return false
 }
 
-// Sieve picks versions above a revision: all of them, or those with a link that any of its lists asks for.
-type Sieve struct {
+// VersionFilter picks versions above a revision: all of them, or those with a link that any of its lists asks for.
+type VersionFilter struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	After      int64                  `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
 	Everything bool                   `protobuf:"varint,2,opt,name=everything,proto3" json:"everything,omitempty"`
@@ -626,20 +626,20 @@ type Sieve struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Sieve) Reset() {
-	*x = Sieve{}
+func (x *VersionFilter) Reset() {
+	*x = VersionFilter{}
 	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Sieve) String() string {
+func (x *VersionFilter) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Sieve) ProtoMessage() {}
+func (*VersionFilter) ProtoMessage() {}
 
-func (x *Sieve) ProtoReflect() protoreflect.Message {
+func (x *VersionFilter) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_recovery_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -651,40 +651,40 @@ func (x *Sieve) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Sieve.ProtoReflect.Descriptor instead.
-func (*Sieve) Descriptor() ([]byte, []int) {
+// Deprecated: Use VersionFilter.ProtoReflect.Descriptor instead.
+func (*VersionFilter) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_recovery_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Sieve) GetAfter() int64 {
+func (x *VersionFilter) GetAfter() int64 {
 	if x != nil {
 		return x.After
 	}
 	return 0
 }
 
-func (x *Sieve) GetEverything() bool {
+func (x *VersionFilter) GetEverything() bool {
 	if x != nil {
 		return x.Everything
 	}
 	return false
 }
 
-func (x *Sieve) GetGaps() []*Gap {
+func (x *VersionFilter) GetGaps() []*Gap {
 	if x != nil {
 		return x.Gaps
 	}
 	return nil
 }
 
-func (x *Sieve) GetAttempts() []uint64 {
+func (x *VersionFilter) GetAttempts() []uint64 {
 	if x != nil {
 		return x.Attempts
 	}
 	return nil
 }
 
-func (x *Sieve) GetRevisions() []int64 {
+func (x *VersionFilter) GetRevisions() []int64 {
 	if x != nil {
 		return x.Revisions
 	}
@@ -944,15 +944,15 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\acommits\x18\a \x03(\v2\x12.shardd.v1.AttemptR\acommits\x12\x14\n" +
 	"\x05above\x18\b \x01(\x03R\x05above\x12\x1d\n" +
 	"\n" +
-	"halted_for\x18\t \x01(\x03R\thaltedFor\"m\n" +
-	"\fTraceRequest\x12+\n" +
-	"\x05sieve\x18\x01 \x01(\v2\x15.shardd.wire.v1.SieveR\x05sieve\x120\n" +
+	"halted_for\x18\t \x01(\x03R\thaltedFor\"w\n" +
+	"\fTraceRequest\x125\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1d.shardd.wire.v1.VersionFilterR\x06filter\x120\n" +
 	"\asources\x18\x02 \x03(\v2\x16.shardd.wire.v1.SourceR\asources\"`\n" +
 	"\x06Source\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12#\n" +
 	"\x04keys\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1b\n" +
-	"\twhole_log\x18\x03 \x01(\bR\bwholeLog\"\xa0\x01\n" +
-	"\x05Sieve\x12\x14\n" +
+	"\twhole_log\x18\x03 \x01(\bR\bwholeLog\"\xa8\x01\n" +
+	"\rVersionFilter\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x03R\x05after\x12\x1e\n" +
 	"\n" +
 	"everything\x18\x02 \x01(\bR\n" +
@@ -996,7 +996,7 @@ var file_shardd_wire_v1_recovery_proto_goTypes = []any{
 	(*RecoveryOrder)(nil),  // 4: shardd.wire.v1.RecoveryOrder
 	(*TraceRequest)(nil),   // 5: shardd.wire.v1.TraceRequest
 	(*Source)(nil),         // 6: shardd.wire.v1.Source
-	(*Sieve)(nil),          // 7: shardd.wire.v1.Sieve
+	(*VersionFilter)(nil),  // 7: shardd.wire.v1.VersionFilter
 	(*Gap)(nil),            // 8: shardd.wire.v1.Gap
 	(*Traces)(nil),         // 9: shardd.wire.v1.Traces
 	(*Trace)(nil),          // 10: shardd.wire.v1.Trace
@@ -1018,10 +1018,10 @@ var file_shardd_wire_v1_recovery_proto_depIdxs = []int32{
 	12, // 7: shardd.wire.v1.RecoveryOrder.recreated:type_name -> shardd.v1.Descriptor
 	11, // 8: shardd.wire.v1.RecoveryOrder.cluster:type_name -> shardd.wire.v1.Cluster
 	14, // 9: shardd.wire.v1.RecoveryOrder.commits:type_name -> shardd.v1.Attempt
-	7,  // 10: shardd.wire.v1.TraceRequest.sieve:type_name -> shardd.wire.v1.Sieve
+	7,  // 10: shardd.wire.v1.TraceRequest.filter:type_name -> shardd.wire.v1.VersionFilter
 	6,  // 11: shardd.wire.v1.TraceRequest.sources:type_name -> shardd.wire.v1.Source
 	15, // 12: shardd.wire.v1.Source.keys:type_name -> shardd.v1.Span
-	8,  // 13: shardd.wire.v1.Sieve.gaps:type_name -> shardd.wire.v1.Gap
+	8,  // 13: shardd.wire.v1.VersionFilter.gaps:type_name -> shardd.wire.v1.Gap
 	15, // 14: shardd.wire.v1.Gap.keys:type_name -> shardd.v1.Span
 	16, // 15: shardd.wire.v1.Traces.locks:type_name -> shardd.wire.v1.Lock
 	14, // 16: shardd.wire.v1.Traces.decisions:type_name -> shardd.v1.Attempt

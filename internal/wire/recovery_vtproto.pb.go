@@ -558,8 +558,8 @@ func (m *TraceRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x12
 		}
 	}
-	if m.Sieve != nil {
-		size, err := m.Sieve.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Filter != nil {
+		size, err := m.Filter.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -641,7 +641,7 @@ func (m *Source) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Sieve) MarshalVT() (dAtA []byte, err error) {
+func (m *VersionFilter) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -654,12 +654,12 @@ func (m *Sieve) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Sieve) MarshalToVT(dAtA []byte) (int, error) {
+func (m *VersionFilter) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Sieve) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *VersionFilter) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1140,8 +1140,8 @@ func (m *TraceRequest) SizeVT() (n int) {
 	}
 	var l int
 	_ = l
-	if m.Sieve != nil {
-		l = m.Sieve.SizeVT()
+	if m.Filter != nil {
+		l = m.Filter.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if len(m.Sources) > 0 {
@@ -1180,7 +1180,7 @@ func (m *Source) SizeVT() (n int) {
 	return n
 }
 
-func (m *Sieve) SizeVT() (n int) {
+func (m *VersionFilter) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2425,7 +2425,7 @@ func (m *TraceRequest) UnmarshalVT(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sieve", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Filter", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -2452,10 +2452,10 @@ func (m *TraceRequest) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Sieve == nil {
-				m.Sieve = &Sieve{}
+			if m.Filter == nil {
+				m.Filter = &VersionFilter{}
 			}
-			if err := m.Sieve.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Filter.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -2649,7 +2649,7 @@ func (m *Source) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Sieve) UnmarshalVT(dAtA []byte) error {
+func (m *VersionFilter) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -2672,10 +2672,10 @@ func (m *Sieve) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Sieve: wiretype end group for non-group")
+			return fmt.Errorf("proto: VersionFilter: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Sieve: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: VersionFilter: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4498,7 +4498,7 @@ func (m *TraceRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sieve", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Filter", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -4525,10 +4525,10 @@ func (m *TraceRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Sieve == nil {
-				m.Sieve = &Sieve{}
+			if m.Filter == nil {
+				m.Filter = &VersionFilter{}
 			}
-			if err := m.Sieve.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Filter.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -4722,7 +4722,7 @@ func (m *Source) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Sieve) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *VersionFilter) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4745,10 +4745,10 @@ func (m *Sieve) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Sieve: wiretype end group for non-group")
+			return fmt.Errorf("proto: VersionFilter: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Sieve: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: VersionFilter: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

@@ -343,28 +343,28 @@ func (x *Start) GetLost() bool {
 	return false
 }
 
-// Sightings is what a node remembers of the other nodes' stores, in order of store id, to detect a stale copy of one.
-type Sightings struct {
+// PeerProgress is what a node remembers of the other nodes' stores, in order of store id, to detect a stale copy of one.
+type PeerProgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stores        []*Sighting            `protobuf:"bytes,1,rep,name=stores,proto3" json:"stores,omitempty"`
+	Stores        []*StoreProgress       `protobuf:"bytes,1,rep,name=stores,proto3" json:"stores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Sightings) Reset() {
-	*x = Sightings{}
+func (x *PeerProgress) Reset() {
+	*x = PeerProgress{}
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Sightings) String() string {
+func (x *PeerProgress) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Sightings) ProtoMessage() {}
+func (*PeerProgress) ProtoMessage() {}
 
-func (x *Sightings) ProtoReflect() protoreflect.Message {
+func (x *PeerProgress) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -376,20 +376,20 @@ func (x *Sightings) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Sightings.ProtoReflect.Descriptor instead.
-func (*Sightings) Descriptor() ([]byte, []int) {
+// Deprecated: Use PeerProgress.ProtoReflect.Descriptor instead.
+func (*PeerProgress) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Sightings) GetStores() []*Sighting {
+func (x *PeerProgress) GetStores() []*StoreProgress {
 	if x != nil {
 		return x.Stores
 	}
 	return nil
 }
 
-// Sighting is the last run of a store that sent frames, and the most syncs that they showed.
-type Sighting struct {
+// StoreProgress is the last run of a store that sent frames, and the most syncs that they showed.
+type StoreProgress struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	StoreId     string                 `protobuf:"bytes,1,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
@@ -401,20 +401,20 @@ type Sighting struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Sighting) Reset() {
-	*x = Sighting{}
+func (x *StoreProgress) Reset() {
+	*x = StoreProgress{}
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Sighting) String() string {
+func (x *StoreProgress) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Sighting) ProtoMessage() {}
+func (*StoreProgress) ProtoMessage() {}
 
-func (x *Sighting) ProtoReflect() protoreflect.Message {
+func (x *StoreProgress) ProtoReflect() protoreflect.Message {
 	mi := &file_shardd_wire_v1_stored_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -426,40 +426,40 @@ func (x *Sighting) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
-func (*Sighting) Descriptor() ([]byte, []int) {
+// Deprecated: Use StoreProgress.ProtoReflect.Descriptor instead.
+func (*StoreProgress) Descriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Sighting) GetStoreId() string {
+func (x *StoreProgress) GetStoreId() string {
 	if x != nil {
 		return x.StoreId
 	}
 	return ""
 }
 
-func (x *Sighting) GetIncarnation() uint64 {
+func (x *StoreProgress) GetIncarnation() uint64 {
 	if x != nil {
 		return x.Incarnation
 	}
 	return 0
 }
 
-func (x *Sighting) GetNonce() uint64 {
+func (x *StoreProgress) GetNonce() uint64 {
 	if x != nil {
 		return x.Nonce
 	}
 	return 0
 }
 
-func (x *Sighting) GetSyncs() uint64 {
+func (x *StoreProgress) GetSyncs() uint64 {
 	if x != nil {
 		return x.Syncs
 	}
 	return 0
 }
 
-func (x *Sighting) GetStartSyncs() uint64 {
+func (x *StoreProgress) GetStartSyncs() uint64 {
 	if x != nil {
 		return x.StartSyncs
 	}
@@ -2887,10 +2887,10 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05nonce\x18\x01 \x01(\x06R\x05nonce\x12\x14\n" +
 	"\x05syncs\x18\x02 \x01(\x04R\x05syncs\x12\x19\n" +
 	"\bin_doubt\x187 \x01(\bR\ainDoubt\x12\x12\n" +
-	"\x04lost\x188 \x01(\bR\x04lost\"=\n" +
-	"\tSightings\x120\n" +
-	"\x06stores\x18\x01 \x03(\v2\x18.shardd.wire.v1.SightingR\x06stores\"\x94\x01\n" +
-	"\bSighting\x12\x19\n" +
+	"\x04lost\x188 \x01(\bR\x04lost\"E\n" +
+	"\fPeerProgress\x125\n" +
+	"\x06stores\x18\x01 \x03(\v2\x1d.shardd.wire.v1.StoreProgressR\x06stores\"\x99\x01\n" +
+	"\rStoreProgress\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\x12\x14\n" +
@@ -3168,8 +3168,8 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(Write_Kind)(0),         // 1: shardd.wire.v1.Write.Kind
 	(*Identity)(nil),        // 2: shardd.wire.v1.Identity
 	(*Start)(nil),           // 3: shardd.wire.v1.Start
-	(*Sightings)(nil),       // 4: shardd.wire.v1.Sightings
-	(*Sighting)(nil),        // 5: shardd.wire.v1.Sighting
+	(*PeerProgress)(nil),    // 4: shardd.wire.v1.PeerProgress
+	(*StoreProgress)(nil),   // 5: shardd.wire.v1.StoreProgress
 	(*Founding)(nil),        // 6: shardd.wire.v1.Founding
 	(*Cluster)(nil),         // 7: shardd.wire.v1.Cluster
 	(*Member)(nil),          // 8: shardd.wire.v1.Member
@@ -3209,7 +3209,7 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	6,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
 	3,  // 1: shardd.wire.v1.Identity.starts:type_name -> shardd.wire.v1.Start
-	5,  // 2: shardd.wire.v1.Sightings.stores:type_name -> shardd.wire.v1.Sighting
+	5,  // 2: shardd.wire.v1.PeerProgress.stores:type_name -> shardd.wire.v1.StoreProgress
 	7,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
 	8,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	9,  // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings

@@ -176,7 +176,7 @@ func (m *Start) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Sightings) MarshalVT() (dAtA []byte, err error) {
+func (m *PeerProgress) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -189,12 +189,12 @@ func (m *Sightings) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Sightings) MarshalToVT(dAtA []byte) (int, error) {
+func (m *PeerProgress) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Sightings) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *PeerProgress) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -221,7 +221,7 @@ func (m *Sightings) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Sighting) MarshalVT() (dAtA []byte, err error) {
+func (m *StoreProgress) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -234,12 +234,12 @@ func (m *Sighting) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Sighting) MarshalToVT(dAtA []byte) (int, error) {
+func (m *StoreProgress) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Sighting) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *StoreProgress) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2606,7 +2606,7 @@ func (m *Start) SizeVT() (n int) {
 	return n
 }
 
-func (m *Sightings) SizeVT() (n int) {
+func (m *PeerProgress) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2622,7 +2622,7 @@ func (m *Sightings) SizeVT() (n int) {
 	return n
 }
 
-func (m *Sighting) SizeVT() (n int) {
+func (m *StoreProgress) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -3946,7 +3946,7 @@ func (m *Start) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Sightings) UnmarshalVT(dAtA []byte) error {
+func (m *PeerProgress) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -3969,10 +3969,10 @@ func (m *Sightings) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Sightings: wiretype end group for non-group")
+			return fmt.Errorf("proto: PeerProgress: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Sightings: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: PeerProgress: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4004,7 +4004,7 @@ func (m *Sightings) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Stores = append(m.Stores, &Sighting{})
+			m.Stores = append(m.Stores, &StoreProgress{})
 			if err := m.Stores[len(m.Stores)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -4031,7 +4031,7 @@ func (m *Sightings) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Sighting) UnmarshalVT(dAtA []byte) error {
+func (m *StoreProgress) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4054,10 +4054,10 @@ func (m *Sighting) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Sighting: wiretype end group for non-group")
+			return fmt.Errorf("proto: StoreProgress: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Sighting: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: StoreProgress: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -10186,7 +10186,7 @@ func (m *Start) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Sightings) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *PeerProgress) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -10209,10 +10209,10 @@ func (m *Sightings) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Sightings: wiretype end group for non-group")
+			return fmt.Errorf("proto: PeerProgress: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Sightings: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: PeerProgress: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -10244,7 +10244,7 @@ func (m *Sightings) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Stores = append(m.Stores, &Sighting{})
+			m.Stores = append(m.Stores, &StoreProgress{})
 			if err := m.Stores[len(m.Stores)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -10271,7 +10271,7 @@ func (m *Sightings) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Sighting) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *StoreProgress) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -10294,10 +10294,10 @@ func (m *Sighting) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Sighting: wiretype end group for non-group")
+			return fmt.Errorf("proto: StoreProgress: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Sighting: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: StoreProgress: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:

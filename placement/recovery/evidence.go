@@ -52,7 +52,7 @@ type evidence struct {
 func gatherEvidence(c Cluster, s sources) (*evidence, error) {
 	e := &evidence{sources: s, known: map[txnID]*transaction{}, suspects: map[txnID]bool{}}
 	earliestGap := s.earliestGap()
-	err := s.trace(c, &wire.Sieve{After: int64(earliestGap), Gaps: s.gaps}, func(traces *wire.Traces) {
+	err := s.trace(c, &wire.VersionFilter{After: int64(earliestGap), Gaps: s.gaps}, func(traces *wire.Traces) {
 		e.noteGCThreshold(traces, earliestGap)
 		e.findSuspects(traces)
 	})
@@ -120,8 +120,8 @@ func (e *evidence) noteVersion(t *transaction, version *wire.Trace, tie meta.Tie
 }
 
 // filterForSuspects asks for every version of every suspect.
-func (e *evidence) filterForSuspects() *wire.Sieve {
-	filter := &wire.Sieve{After: int64(meta.Newest)}
+func (e *evidence) filterForSuspects() *wire.VersionFilter {
+	filter := &wire.VersionFilter{After: int64(meta.Newest)}
 	for _, id := range e.sortedSuspects() {
 		if t := e.known[id]; t.commit != 0 {
 			filter.After = min(filter.After, int64(t.commit)-1)

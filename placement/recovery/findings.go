@@ -82,7 +82,7 @@ func (e *evidence) findings() Findings {
 func (f *Findings) measureRollback(c Cluster, s sources) error {
 	var lowest btree.Set[string]
 	var last []byte
-	err := s.trace(c, &wire.Sieve{After: int64(f.consistent), Everything: true}, func(traces *wire.Traces) {
+	err := s.trace(c, &wire.VersionFilter{After: int64(f.consistent), Everything: true}, func(traces *wire.Traces) {
 		for _, version := range traces.Versions {
 			f.Report.UndoneWrites++
 			// A key's versions come together, except those that the end of a log adds.

@@ -134,12 +134,12 @@ func describeOrder(node meta.NodeID, order *wire.RecoveryOrder) string {
 	case len(order.Recreated) == 0:
 		return fmt.Sprintf("%v removes %d", node, order.From.Shard)
 	}
-	text := fmt.Sprintf("%v recreates", node)
+	var recreated strings.Builder
 	for _, d := range order.Recreated {
 		shard := meta.DescriptorFrom(d)
-		text += fmt.Sprintf(" %d[%s,%s)", shard.ID, shard.Range.Start, shard.Range.End)
+		fmt.Fprintf(&recreated, " %d[%s,%s)", shard.ID, shard.Range.Start, shard.Range.End)
 	}
-	text += fmt.Sprintf(" from %d", order.From.GetShard())
+	text := fmt.Sprintf("%v recreates%s from %d", node, &recreated, order.From.GetShard())
 	if order.Above != 0 {
 		text += fmt.Sprintf(" above %d", order.Above)
 	}

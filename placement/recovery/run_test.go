@@ -36,7 +36,7 @@ func (c *fakeCluster) Inventory() (*Inventory, error) {
 
 // Trace goes only by the filter's revision, so the tests give it no versions of other transactions than those in question.
 func (c *fakeCluster) Trace(_ meta.NodeID, request *wire.TraceRequest, take func(*wire.Traces)) error {
-	old := func(version *wire.Trace) bool { return version.Revision <= request.Sieve.After }
+	old := func(version *wire.Trace) bool { return version.Revision <= request.Filter.After }
 	take(&wire.Traces{
 		Locks: c.traces.Locks, Decisions: c.traces.Decisions, GcThreshold: c.traces.GcThreshold,
 		Versions: slices.DeleteFunc(slices.Clone(c.traces.Versions), old),
@@ -132,10 +132,11 @@ func forceCommitted(h *wire.Holding) {
 }
 
 func describeFindings(f Findings) string {
-	text := fmt.Sprintf("%d finished, %d aborted", f.Report.Finished, f.Report.Aborted)
+	var torn strings.Builder
 	for _, t := range f.Torn {
-		text += fmt.Sprintf("; %d keeps %s and loses %s", t.Revision, t.Kept, t.Lost[0].Start)
+		fmt.Fprintf(&torn, "; %d keeps %s and loses %s", t.Revision, t.Kept, t.Lost[0].Start)
 	}
+	text := fmt.Sprintf("%d finished, %d aborted%s", f.Report.Finished, f.Report.Aborted, &torn)
 	if f.Report.RollbackRevision != 0 {
 		text += fmt.Sprintf("; back to %d undoes %s", f.Report.RollbackRevision, f.UndoneKeys)
 	}

@@ -89,10 +89,10 @@ func (s sources) earliestGap() meta.Revision {
 func (s sources) inGap(keys meta.Range) bool { return len(s.gaps.Lacking(keys, meta.Newest)) > 0 }
 
 // trace asks the sources, node by node, for their locks and decisions and for the versions that match a filter.
-func (s sources) trace(c Cluster, filter *wire.Sieve, take func(*wire.Traces)) error {
+func (s sources) trace(c Cluster, filter *wire.VersionFilter, take func(*wire.Traces)) error {
 	for _, id := range slices.Sorted(maps.Keys(s.byNode)) {
 		stale := false
-		err := c.Trace(id, &wire.TraceRequest{Sieve: filter, Sources: s.byNode[id]}, func(traces *wire.Traces) {
+		err := c.Trace(id, &wire.TraceRequest{Filter: filter, Sources: s.byNode[id]}, func(traces *wire.Traces) {
 			stale = stale || traces.Stale
 			take(traces)
 		})

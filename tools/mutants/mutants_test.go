@@ -72,13 +72,13 @@ func TestSharesHoldEachPatchOnce(t *testing.T) {
 	patches := []patch{{name: "a"}, {name: "b"}, {name: "c"}}
 	for text, want := range map[string]string{"1/1": "abc", "1/2": "ac", "2/2": "b", "0/2": "", "3/2": "", "1": "", "1/2x": ""} {
 		var part share
-		got := ""
+		var names []string
 		if part.Set(text) == nil {
 			for _, p := range part.pick(patches) {
-				got += p.name
+				names = append(names, p.name)
 			}
 		}
-		if got != want {
+		if got := strings.Join(names, ""); got != want {
 			t.Errorf("share %s is %q, want %q", text, got, want)
 		}
 	}

@@ -48,15 +48,15 @@ func CountStart(identity *wire.Identity, syncs uint64, inDoubt bool) {
 // lost writes does not do that, so it is let in to be caught up. A CopyDetector is safe for concurrent use.
 type CopyDetector struct {
 	mu      sync.Mutex
-	seen    map[string]*wire.Sighting // by store id
+	seen    map[string]*wire.StoreProgress // by store id
 	changed flow.Signal
 }
 
 // NewCopyDetector starts from the progress that an earlier run saved, which may be nil.
-func NewCopyDetector(saved *wire.Sightings) *CopyDetector {
-	d := &CopyDetector{seen: map[string]*wire.Sighting{}, changed: flow.NewSignal()}
-	for _, sighting := range saved.GetStores() {
-		d.seen[sighting.StoreId] = sighting
+func NewCopyDetector(saved *wire.PeerProgress) *CopyDetector {
+	d := &CopyDetector{seen: map[string]*wire.StoreProgress{}, changed: flow.NewSignal()}
+	for _, progress := range saved.GetStores() {
+		d.seen[progress.StoreId] = progress
 	}
 	return d
 }
@@ -80,7 +80,7 @@ func (d *CopyDetector) Observe(run *wire.NodeInfo, syncs uint64) error {
 	switch {
 	case seen == nil && len(d.seen) >= maxStores:
 	case seen == nil || run.Incarnation > seen.Incarnation:
-		d.seen[run.StoreId] = &wire.Sighting{
+		d.seen[run.StoreId] = &wire.StoreProgress{
 			StoreId: run.StoreId, Incarnation: run.Incarnation, Nonce: nonceOf(run), Syncs: syncs, StartSyncs: startOf(run).GetSyncs(),
 		}
 		d.changed.Raise()
@@ -92,7 +92,7 @@ func (d *CopyDetector) Observe(run *wire.NodeInfo, syncs uint64) error {
 }
 
 // checkContinuity finds the observed run among a store's starts, and checks that the next start had all that run's syncs.
-func checkContinuity(run *wire.NodeInfo, seen *wire.Sighting) error {
+func checkContinuity(run *wire.NodeInfo, seen *wire.StoreProgress) error {
 	if seen == nil {
 		return nil
 	}
@@ -116,7 +116,7 @@ func checkContinuity(run *wire.NodeInfo, seen *wire.Sighting) error {
 
 // isObservedStart reports whether a start is that of the run which was observed. A store that has lost the record of a
 // start has no nonce for it, but is back at the count of syncs with which that run began. An older copy is not.
-func isObservedStart(start *wire.Start, seen *wire.Sighting) bool {
+func isObservedStart(start *wire.Start, seen *wire.StoreProgress) bool {
 	if start.Lost {
 		return start.Syncs == seen.StartSyncs
 	}
@@ -134,7 +134,7 @@ func startOf(run *wire.NodeInfo) *wire.Start {
 }
 
 // Persist saves the peers' progress as it changes, until ctx ends.
-func (d *CopyDetector) Persist(ctx context.Context, save func(*wire.Sightings)) {
+func (d *CopyDetector) Persist(ctx context.Context, save func(*wire.PeerProgress)) {
 	for ctx.Err() == nil {
 		select {
 		case <-d.changed:
@@ -146,9 +146,9 @@ func (d *CopyDetector) Persist(ctx context.Context, save func(*wire.Sightings)) 
 }
 
 // Progress returns a copy of how far each peer's store has been observed to get.
-func (d *CopyDetector) Progress() *wire.Sightings {
+func (d *CopyDetector) Progress() *wire.PeerProgress {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	stores := slices.SortedFunc(maps.Values(d.seen), func(a, b *wire.Sighting) int { return cmp.Compare(a.StoreId, b.StoreId) })
-	return proto.CloneOf(&wire.Sightings{Stores: stores})
+	stores := slices.SortedFunc(maps.Values(d.seen), func(a, b *wire.StoreProgress) int { return cmp.Compare(a.StoreId, b.StoreId) })
+	return proto.CloneOf(&wire.PeerProgress{Stores: stores})
 }

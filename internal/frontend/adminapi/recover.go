@@ -133,7 +133,7 @@ func (c recoveryCluster) Trace(node meta.NodeID, request *wire.TraceRequest, tak
 // Order implements recovery.Cluster.
 func (c recoveryCluster) Order(node meta.NodeID, orders []*wire.RecoveryOrder) error {
 	for page := range slices.Chunk(orders, pageItems) {
-		if _, err := c.peer(node).Rescue(c.ctx, &wire.RecoveryOrders{Orders: page}); err != nil {
+		if _, err := c.peer(node).Recover(c.ctx, &wire.RecoveryOrders{Orders: page}); err != nil {
 			return fmt.Errorf("%v did not take its orders", node)
 		}
 	}

@@ -38,7 +38,7 @@ func (h Holder) Inventory(_ *wire.Nothing, stream wire.Peer_InventoryServer) err
 		}
 	}
 	for from := meta.SystemShard; ; {
-		page, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) []*wire.Holding { return n.Recovery().Holdings(from, pageItems) })
+		page, err := loop.Ask(ctx, h.Inbox, func(n *node.Node) []*wire.Holding { return n.Recovery().Replicas(from, pageItems) })
 		if err != nil || len(page) == 0 {
 			return err
 		}
@@ -59,8 +59,8 @@ func pagesOfState(state *wire.Holdings) []*wire.Holdings {
 	return pages
 }
 
-// Rescue implements that call of wire.PeerServer. It queues a recovery's orders, and does not wait for them to be carried out.
-func (h Holder) Rescue(ctx context.Context, request *wire.RecoveryOrders) (*wire.Nothing, error) {
+// Recover implements that call of wire.PeerServer. It queues a recovery's orders, and does not wait for them to be carried out.
+func (h Holder) Recover(ctx context.Context, request *wire.RecoveryOrders) (*wire.Nothing, error) {
 	if peer.IntendedNode(ctx) == 0 {
 		return nil, errNoMember
 	}

@@ -35,13 +35,13 @@ func (h Holder) Trace(request *wire.TraceRequest, stream wire.Peer_TraceServer) 
 	tracing, ctx := errgroup.WithContext(stream.Context())
 	tracing.SetLimit(tracedAtOnce)
 	for _, source := range request.Sources {
-		tracing.Go(func() error { return h.traceReplica(ctx, request.Sieve, source, send) })
+		tracing.Go(func() error { return h.traceReplica(ctx, request.Filter, source, send) })
 	}
 	return tracing.Wait()
 }
 
 // traceReplica sends what one replica knows of transactions, a batch at a time.
-func (h Holder) traceReplica(ctx context.Context, filter *wire.Sieve, source *wire.Source, send func(*wire.Traces) error) error {
+func (h Holder) traceReplica(ctx context.Context, filter *wire.VersionFilter, source *wire.Source, send func(*wire.Traces) error) error {
 	type batch struct {
 		found *wire.Traces
 		next  []byte

@@ -74,7 +74,7 @@ func Handler(ctx context.Context, from Sources) http.Handler {
 // coreReading is all that a scrape reads from the node's loop.
 type coreReading struct {
 	node.Stats
-	node.Census
+	node.ReplicaCounts
 }
 
 // readCore counts the node's replicas in several short visits to the loop, so that it holds up no request for long.
@@ -84,7 +84,7 @@ func readCore(ctx context.Context, inbox *loop.Inbox) (*coreReading, error) {
 		visit, cancel := context.WithTimeout(ctx, visitTimeout)
 		err := loop.Do(visit, inbox, func(n *node.Node) {
 			read.Stats = n.Stats()
-			next = n.AddTo(&read.Census, next, visitReplicas)
+			next = n.CountReplicas(&read.ReplicaCounts, next, visitReplicas)
 		})
 		cancel()
 		if err != nil {

@@ -50,7 +50,7 @@ func describeFrame(frame *wire.Frame) string {
 	for _, wired := range frame.Raft {
 		parts = append(parts, fmt.Sprintf("shard %d %s", wired.Shard, describeMessage(wired.Message())))
 	}
-	for _, removal := range frame.Removals {
+	for _, removal := range frame.Proofs {
 		parts = append(parts, "removal "+describeDescriptor(meta.DescriptorFrom(removal)))
 	}
 	for _, part := range frame.SnapshotParts {
@@ -65,7 +65,7 @@ func describeFrame(frame *wire.Frame) string {
 	rest.Incarnation = 0
 	rest.Clock = 0
 	rest.Raft = nil
-	rest.Removals = nil
+	rest.Proofs = nil
 	rest.SnapshotParts = nil
 	if rest.SizeVT() > 0 {
 		parts = append(parts, describeProto(rest))

@@ -38,7 +38,7 @@ func (s *script) look() *recovery.Inventory {
 	var nodes []recovery.Node
 	for _, m := range s.cluster.where(func(m *machine) bool { return !m.gone }) {
 		holdings := m.process.node.Recovery().Inventory()
-		holdings.Replicas = m.process.node.Recovery().Holdings(0, math.MaxInt)
+		holdings.Replicas = m.process.node.Recovery().Replicas(0, math.MaxInt)
 		nodes = append(nodes, recovery.Node{ID: m.id, Holdings: holdings})
 	}
 	return recovery.NewInventory(nodes)
@@ -62,10 +62,10 @@ func (r *recoveryHost) Trace(id meta.NodeID, request *wire.TraceRequest, take fu
 			if next == nil {
 				running--
 			} else {
-				p.node.Recovery().Trace(request.Sieve, source, next, traced)
+				p.node.Recovery().Trace(request.Filter, source, next, traced)
 			}
 		}
-		p.node.Recovery().Trace(request.Sieve, source, nil, traced)
+		p.node.Recovery().Trace(request.Filter, source, nil, traced)
 	}
 	r.until("the replicas are traced", func() bool { return running == 0 || r.node(id).process != p })
 	if running > 0 {

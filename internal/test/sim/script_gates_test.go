@@ -150,9 +150,9 @@ func mergeAnswers(frame, caught *wire.Frame) {
 
 // removalNotices is all that tells a replica that it was removed, or its shard merged away.
 func removalNotices(frame, caught *wire.Frame) {
-	caught.Removals = frame.Removals
+	caught.Proofs = frame.Proofs
 	caught.Dissolved = frame.Dissolved
-	frame.Removals = nil
+	frame.Proofs = nil
 	frame.Dissolved = nil
 }
 

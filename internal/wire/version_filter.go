@@ -7,8 +7,8 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// Wants reports whether a version above the sieve's revision is one that it asks for.
-func (s *Sieve) Wants(key []byte, revision meta.Revision, link meta.Link) bool {
+// Wants reports whether a version above the filter's revision is one that it asks for.
+func (s *VersionFilter) Wants(key []byte, revision meta.Revision, link meta.Link) bool {
 	if s.Everything {
 		return true
 	}
