@@ -29,6 +29,9 @@ type expiryChecker struct {
 	removals map[versionName]removal
 	// outages has an entry for each key that has been given a time to live.
 	outages map[string][]outage
+	// inOutage says that the last look found some key in an outage, and committed has the keys that have served since that look.
+	inOutage  bool
+	committed []meta.Range
 }
 
 func newExpiryChecker() *expiryChecker {

@@ -34,20 +34,22 @@ func (o outage) grace(ttl time.Duration) time.Duration {
 // trackOutages notes the outages of every key that has been given a time to live.
 func (c *cluster) trackOutages() {
 	expiry := c.observer.expiry
-	applied := map[meta.NodeID]map[meta.ShardID]raft.Index{}
 	var look func()
 	look = func() {
 		c.after(serviceSample, look)
+		expiry.inOutage = false
 		if len(expiry.outages) == 0 || !c.observer.clocks.sound {
 			return
 		}
-		serving := c.servingRanges(applied)
+		serving := c.servingRanges()
 		for key, outages := range expiry.outages {
-			switch last := len(outages) - 1; {
-			case slices.ContainsFunc(serving, func(keys meta.Range) bool { return keys.Contains(key) }):
-			case last >= 0 && outages[last].ended == c.now-serviceSample:
+			if slices.ContainsFunc(serving, func(keys meta.Range) bool { return keys.Contains(key) }) {
+				continue
+			}
+			expiry.inOutage = true
+			if last := len(outages) - 1; last >= 0 && outages[last].ended == c.now-serviceSample {
 				outages[last].ended = c.now
-			default:
+			} else {
 				expiry.outages[key] = append(outages, outage{began: c.now, ended: c.now})
 			}
 		}
@@ -56,25 +58,37 @@ func (c *cluster) trackOutages() {
 }
 
 // servingRanges gives the keys of the shards that have committed since the last look, or could now.
-// It keeps each replica's applied index for the next.
-func (c *cluster) servingRanges(applied map[meta.NodeID]map[meta.ShardID]raft.Index) (serving []meta.Range) {
+func (c *cluster) servingRanges() (serving []meta.Range) {
 	for _, m := range c.machines {
-		before := applied[m.id]
-		applied[m.id] = map[meta.ShardID]raft.Index{}
+		if m.process != nil {
+			m.process.noteCommits()
+		}
 		for view := range m.views() {
-			applied[m.id][view.Address.Shard] = view.Raft.Applied
-			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard || view.Descriptor.Frozen != nil {
-				continue
-			}
-			// A replica that is new since the last look, as after a restart, has committed if it has applied an entry of its own term.
-			earlier, known := before[view.Address.Shard]
-			served := known && view.Raft.Applied != earlier || !known && view.AppliedTerm == view.Raft.Term
-			if served || view.Raft.Applied == view.Raft.Last.Index && !m.process.paused && c.reachesMajority(m, view) {
+			if takesWrites(view) && view.Raft.Applied == view.Raft.Last.Index && !m.process.paused && c.reachesMajority(m, view) {
 				serving = append(serving, view.Descriptor.Range)
 			}
 		}
 	}
+	expiry := c.observer.expiry
+	serving = append(serving, expiry.committed...)
+	expiry.committed = nil
 	return serving
+}
+
+// noteCommits notes the keys of the shards that have applied a new entry of their leader here. During an outage it follows
+// every turn, since a leader may commit and then crash or be deposed before the next look.
+func (p *process) noteCommits() {
+	for view := range p.views() {
+		if takesWrites(view) && view.AppliedTerm == view.Raft.Term && view.Raft.Applied != p.applied[view.Address.Shard] {
+			p.applied[view.Address.Shard] = view.Raft.Applied
+			p.observer.expiry.committed = append(p.observer.expiry.committed, view.Descriptor.Range)
+		}
+	}
+}
+
+// takesWrites reports whether a replica leads a shard of users' keys that is not frozen.
+func takesWrites(view node.ReplicaView) bool {
+	return view.Raft.Role == raft.Leader && view.Address.Shard != meta.SystemShard && view.Descriptor.Frozen == nil
 }
 
 func (c *cluster) reachesMajority(leader *machine, view node.ReplicaView) bool {

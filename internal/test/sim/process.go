@@ -24,6 +24,8 @@ type process struct {
 	store   *store.Store
 	record  *wire.Cluster
 	started time.Duration
+	// applied is the last index that the outage checker has seen each shard apply under a leader here.
+	applied map[meta.ShardID]raft.Index
 
 	// inbox is the events for the next turn.
 	inbox   []func()
@@ -47,7 +49,10 @@ type process struct {
 }
 
 func openProcess(m *machine, engine *observedEngine, st *store.Store) *process {
-	p := &process{machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now, answers: answerChecker{}, pins: m.observer.pins.newHolder(m.world)}
+	p := &process{
+		machine: m, engine: engine, store: st, record: st.Cluster(), started: m.now,
+		applied: map[meta.ShardID]raft.Index{}, answers: answerChecker{}, pins: m.observer.pins.newHolder(m.world),
+	}
 	p.coordinator = m.newCoordinator(p)
 	engine.asked = p.answers
 	m.observer.clocks.started()
@@ -129,6 +134,9 @@ func (p *process) turn() {
 	out := p.node.EndTurn()
 	p.pins.setTime(p.believedTime())
 	p.checkClock()
+	if p.observer.expiry.inOutage {
+		p.noteCommits()
+	}
 	if p.node.Stats().Checks.Differed > 0 && !p.tampered {
 		failf("%v has found replicas that differ: %v", p.id, out.Notes)
 	}
