@@ -24,7 +24,7 @@ func exempt(b block) bool {
 		b.language == "text" || // a diagram, or what a disaster looks like
 		b.language == "yaml" || // Prometheus's configuration
 		begins("make ") || // it would start these tests again, or take minutes; its targets are checked
-		begins("go test ./internal/test/sim") || // that package's own tests
+		begins("go test ./internal/test/") || // those packages' own tests
 		begins("go run ./examples/") // each has a test that runs its main
 }
 

@@ -62,7 +62,7 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 	c := startFixedCluster(t, 3)
 	c.set("history", "5s")
 	ctx, store := testContext(t), workload.Client{Client: c.db}
-	rows, control := dataset("row/", keys, 8<<10), dataset("control/", 1, 8<<10)
+	rows, control := dataset("row/", keys, 8<<10), dataset("unscanned/", 1, 8<<10)
 	expect.NoError(t, c.db.Admin().Split(ctx, append(rows.Data.Boundaries(3), control.Data.Prefix)...))
 	expect.NoError(t, rows.Load(ctx, store))
 	expect.NoError(t, control.Load(ctx, store))
@@ -81,7 +81,8 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 			}
 			if seen%(keys/stops) == 0 {
 				expect.NoError(t, rows.Load(ctx, store))
-				// The control key is outside the scan, so it shows when what was just replaced would be gone.
+				// The control key sorts after the rows, in a shard of its own outside the scan,
+				// so it shows when what was just replaced would be gone.
 				expect.NoError(t, control.Load(ctx, store))
 				c.awaitCleaned(control.Data)
 			}
