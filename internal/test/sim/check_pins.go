@@ -45,7 +45,8 @@ type pinHolder struct {
 
 // pinInterval is a time in which a client's pins stayed the same.
 type pinInterval struct {
-	pins [meta.PinSlots]*api.GCPin
+	pins  [meta.PinSlots]*api.GCPin
+	began time.Duration
 	// reached is historyStart when it ended.
 	reached meta.Revision
 }
@@ -100,10 +101,10 @@ func (h *pinHolder) intervalsOf(client string) []pinInterval {
 
 func (h *pinHolder) begin(client string, slot uint32, pin *api.GCPin) {
 	intervals := h.intervalsOf(client)
-	next := pinInterval{pins: intervals[len(intervals)-1].pins}
+	next := pinInterval{pins: intervals[len(intervals)-1].pins, began: h.now}
 	next.pins[slot] = pin
-	if last := len(intervals) - 1; last > 0 && intervals[last-1].reached == intervals[last].reached {
-		intervals = intervals[:last] // No GC threshold moved in it, as between two pins of one frame.
+	if last := len(intervals) - 1; last > 0 && intervals[last].began == h.now {
+		intervals = intervals[:last] // It lasted no time, as between two pins of one frame, so no GC threshold moved in it.
 	}
 	h.intervals[client] = append(intervals, next)
 }
