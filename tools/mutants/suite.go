@@ -27,6 +27,10 @@ func stagesFor(p patch) []stage {
 	if strings.HasPrefix(dir, "internal/node/") {
 		stages = append(stages, "./internal/node")
 	}
+	// The rules on the cluster's record are tested where leases and revokes use them.
+	if dir == "internal/wire" {
+		stages = append(stages, "./internal/cluster/config")
+	}
 	return append(stages,
 		"./internal/test/sim -run ^TestStory",
 		"./store ./shard ./internal/node ./router",
