@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,7 +25,25 @@ import (
 	"github.com/shardd/shardd/shardtest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// TestMain wants no goroutine left over. The nodes run in this process, and memberlist's Shutdown does not interrupt a
+// gossip probe, which waits out its timer. So a probe alone has that long to end, and any other goroutine must be gone at once.
+func TestMain(m *testing.M) {
+	const probe, longestProbe = "github.com/hashicorp/memberlist.(*Memberlist).probeNode", 8 * 3 * time.Second
+	if code := m.Run(); code != 0 {
+		os.Exit(code)
+	}
+	leaked := goleak.Find(goleak.IgnoreAnyFunction(probe))
+	if leaked == nil {
+		deadline := time.Now().Add(longestProbe)
+		for goleak.Find() != nil && time.Now().Before(deadline) {
+			time.Sleep(100 * time.Millisecond)
+		}
+		leaked = goleak.Find()
+	}
+	if leaked != nil {
+		log.Fatal(leaked)
+	}
+}
 
 // start gives a cluster's client, and a context that ends a hung test with the call's own explanation.
 func start(t *testing.T) (context.Context, *client.Client) {
