@@ -27,6 +27,14 @@ func (fs footprints) largest() (most footprint) {
 	return most
 }
 
+// cpuSeconds is the sum over the nodes.
+func (fs footprints) cpuSeconds() (sum float64) {
+	for _, f := range fs {
+		sum += f.cpuSeconds
+	}
+	return sum
+}
+
 // footprints asks the system, so it is no work for the nodes.
 func (c *sharddCluster) footprints(ctx context.Context) (footprints, error) {
 	all := footprints{}

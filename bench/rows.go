@@ -48,6 +48,7 @@ var groups = []group{
 	{"also", "the other calls and commands, to run at -scale 1 and 10", alsoRows},
 	{"untuned", "other sizes, clients, replicas and networks", untunedRows},
 	{"ycsb", "the Yahoo! Cloud Serving Benchmark's mixes", ycsbRows()},
+	{"neighbours", "what hard loads do to another client, to run at -scale 0.1 and 1", neighbourRows},
 	{"inside", "what a node does for a call", insideRows},
 	{"large", "more data than --memory", largeRows},
 	{"long", "cases too large for the tests", longRows},

@@ -22,6 +22,8 @@ type setup struct {
 	fullSize bool
 	// loaded says that the dataset is written first.
 	loaded bool
+	// memory, unless 0, is the --memory of shardd's nodes.
+	memory int64
 	// tls says that shardd runs with certificates.
 	tls bool
 	// delay is added to each way of every connection, the clients' too, by proxies that share the machine's cores.

@@ -23,10 +23,12 @@ type sharddCluster struct {
 	*processes.Cluster
 	db     *client.Client
 	socket *grpc.ClientConn
+	// memory is the nodes' --memory, or 0 if they were given none.
+	memory int64
 }
 
 func startShardd(ctx context.Context, program string, s setup) (_ cluster, err error) {
-	c := &sharddCluster{}
+	c := &sharddCluster{memory: s.memory}
 	launch := processes.Start
 	switch {
 	case s.tls:
@@ -36,7 +38,11 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 			return processes.StartOver(processes.NewNetwork(s.delay), program, count, flags...)
 		}
 	}
-	c.Cluster, err = launch(program, s.copies()+s.spareNodes)
+	var flags []string
+	if s.memory != 0 {
+		flags = []string{"--memory", fmt.Sprint(s.memory)}
+	}
+	c.Cluster, err = launch(program, s.copies()+s.spareNodes, flags...)
 	if err != nil {
 		return nil, err
 	}
