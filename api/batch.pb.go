@@ -202,7 +202,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type RequestFrame struct {
@@ -1463,7 +1463,9 @@ type ScanPage struct {
 	Delimiter    []byte `protobuf:"bytes,8,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
 	PrefixLength uint32 `protobuf:"varint,9,opt,name=prefix_length,json=prefixLength,proto3" json:"prefix_length,omitempty"`
 	// Asks for Page.packed in place of rows. It needs a revision, and takes no other option.
-	Packed        bool `protobuf:"varint,10,opt,name=packed,proto3" json:"packed,omitempty"`
+	Packed bool `protobuf:"varint,10,opt,name=packed,proto3" json:"packed,omitempty"`
+	// Asks for Page.diffs in place of rows. It too needs a revision, and takes no other option.
+	Diff          *Diff `protobuf:"bytes,11,opt,name=diff,proto3" json:"diff,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1568,6 +1570,208 @@ func (x *ScanPage) GetPacked() bool {
 	return false
 }
 
+func (x *ScanPage) GetDiff() *Diff {
+	if x != nil {
+		return x.Diff
+	}
+	return nil
+}
+
+// Diff asks a scan for only the keys that were written or deleted after a revision, through the scan's own.
+type Diff struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It must be within the history.
+	Since int64 `protobuf:"varint,1,opt,name=since,proto3" json:"since,omitempty"`
+	// Also gives each key as it was at since, and leaves out those that were absent at both revisions.
+	Before bool `protobuf:"varint,2,opt,name=before,proto3" json:"before,omitempty"`
+	// Also lists the keys whose expiry has moved after since, which makes no new version. Others that expire may come too.
+	Renewals      bool `protobuf:"varint,3,opt,name=renewals,proto3" json:"renewals,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Diff) Reset() {
+	*x = Diff{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Diff) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Diff) ProtoMessage() {}
+
+func (x *Diff) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Diff.ProtoReflect.Descriptor instead.
+func (*Diff) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Diff) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Diff) GetBefore() bool {
+	if x != nil {
+		return x.Before
+	}
+	return false
+}
+
+func (x *Diff) GetRenewals() bool {
+	if x != nil {
+		return x.Renewals
+	}
+	return false
+}
+
+// KeyDiff is a key at the two revisions of a Diff. A state is missing where the key was absent.
+type KeyDiff struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Before        *KeyState              `protobuf:"bytes,2,opt,name=before,proto3" json:"before,omitempty"`
+	After         *KeyState              `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyDiff) Reset() {
+	*x = KeyDiff{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyDiff) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyDiff) ProtoMessage() {}
+
+func (x *KeyDiff) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyDiff.ProtoReflect.Descriptor instead.
+func (*KeyDiff) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *KeyDiff) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *KeyDiff) GetBefore() *KeyState {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *KeyDiff) GetAfter() *KeyState {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+// KeyState is what a key holds at some revision.
+type KeyState struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Value    []byte                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	Revision int64                  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Both in microseconds, and 0 for a key that does not expire.
+	Expires       int64 `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	Ttl           int64 `protobuf:"varint,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyState) Reset() {
+	*x = KeyState{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyState) ProtoMessage() {}
+
+func (x *KeyState) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyState.ProtoReflect.Descriptor instead.
+func (*KeyState) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *KeyState) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *KeyState) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *KeyState) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *KeyState) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
 // Locate asks any node for the shards that it holds, in key order from the one that holds or follows key.
 // A leaderless shard that holds key elects ahead of the others. With Request.shard naming the system shard, it asks for that.
 type Locate struct {
@@ -1582,7 +1786,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1798,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +1811,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Locate) GetKey() []byte {
@@ -1643,7 +1847,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1859,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1872,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Split) GetKeys() [][]byte {
@@ -1696,7 +1900,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1912,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1925,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Move) GetFromNode() uint32 {
@@ -1748,7 +1952,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +1964,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +1977,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Transfer) GetToNode() uint32 {
@@ -1794,7 +1998,7 @@ type Merge struct {
 
 func (x *Merge) Reset() {
 	*x = Merge{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +2010,7 @@ func (x *Merge) String() string {
 func (*Merge) ProtoMessage() {}
 
 func (x *Merge) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +2023,7 @@ func (x *Merge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Merge.ProtoReflect.Descriptor instead.
 func (*Merge) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Merge) GetKey() []byte {
@@ -1842,7 +2046,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +2058,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +2071,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Check) GetKey() []byte {
@@ -1899,7 +2103,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2115,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2128,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Checked) GetShard() *Descriptor {
@@ -1972,7 +2176,7 @@ type ReplicaHash struct {
 
 func (x *ReplicaHash) Reset() {
 	*x = ReplicaHash{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +2188,7 @@ func (x *ReplicaHash) String() string {
 func (*ReplicaHash) ProtoMessage() {}
 
 func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +2201,7 @@ func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaHash.ProtoReflect.Descriptor instead.
 func (*ReplicaHash) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReplicaHash) GetNode() uint32 {
@@ -2031,7 +2235,7 @@ type GCPin struct {
 
 func (x *GCPin) Reset() {
 	*x = GCPin{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2043,7 +2247,7 @@ func (x *GCPin) String() string {
 func (*GCPin) ProtoMessage() {}
 
 func (x *GCPin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2056,7 +2260,7 @@ func (x *GCPin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GCPin.ProtoReflect.Descriptor instead.
 func (*GCPin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GCPin) GetStart() []byte {
@@ -2115,7 +2319,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +2331,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +2344,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -2221,7 +2425,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2437,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2450,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -2302,7 +2506,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2314,7 +2518,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2327,7 +2531,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -2415,6 +2619,8 @@ type Page struct {
 	// Rows in key order. Each is four varints and then its key and value: the lengths of those two, its expiry, and its
 	// time to live in microseconds.
 	Packed []byte `protobuf:"bytes,7,opt,name=packed,proto3" json:"packed,omitempty"`
+	// In key order.
+	Diffs []*KeyDiff `protobuf:"bytes,8,rep,name=diffs,proto3" json:"diffs,omitempty"`
 	// For a fresh Read: the revision was raised because the history had passed the one asked for.
 	Outlived      bool `protobuf:"varint,90,opt,name=outlived,proto3" json:"outlived,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2423,7 +2629,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2641,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2654,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -2500,6 +2706,13 @@ func (x *Page) GetPacked() []byte {
 	return nil
 }
 
+func (x *Page) GetDiffs() []*KeyDiff {
+	if x != nil {
+		return x.Diffs
+	}
+	return nil
+}
+
 func (x *Page) GetOutlived() bool {
 	if x != nil {
 		return x.Outlived
@@ -2521,7 +2734,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2746,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2759,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -2699,7 +2912,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aChanges\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12-\n" +
 	"\x12resolved_timestamp\x18\x02 \x01(\x03R\x11resolvedTimestamp\x12\x1c\n" +
-	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x9b\x02\n" +
+	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\xc0\x02\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -2711,7 +2924,21 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tdelimiter\x18\b \x01(\fR\tdelimiter\x12#\n" +
 	"\rprefix_length\x18\t \x01(\rR\fprefixLength\x12\x16\n" +
 	"\x06packed\x18\n" +
-	" \x01(\bR\x06packed\"J\n" +
+	" \x01(\bR\x06packed\x12#\n" +
+	"\x04diff\x18\v \x01(\v2\x0f.shardd.v1.DiffR\x04diff\"P\n" +
+	"\x04Diff\x12\x14\n" +
+	"\x05since\x18\x01 \x01(\x03R\x05since\x12\x16\n" +
+	"\x06before\x18\x02 \x01(\bR\x06before\x12\x1a\n" +
+	"\brenewals\x18\x03 \x01(\bR\brenewals\"s\n" +
+	"\aKeyDiff\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12+\n" +
+	"\x06before\x18\x02 \x01(\v2\x13.shardd.v1.KeyStateR\x06before\x12)\n" +
+	"\x05after\x18\x03 \x01(\v2\x13.shardd.v1.KeyStateR\x05after\"h\n" +
+	"\bKeyState\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x18\n" +
+	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12\x10\n" +
+	"\x03ttl\x18\x04 \x01(\x03R\x03ttl\"J\n" +
 	"\x06Locate\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\areverse\x18\x02 \x01(\bR\areverse\x12\x14\n" +
@@ -2785,7 +3012,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tdeletions\x18\a \x01(\x03R\tdeletions\x12\x16\n" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x123\n" +
 	"\bprogress\x18\t \x01(\v2\x17.shardd.v1.BulkProgressR\bprogress\x12\x12\n" +
-	"\x04time\x18( \x01(\x03R\x04time\"\xf2\x01\n" +
+	"\x04time\x18( \x01(\x03R\x04time\"\x9c\x02\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -2793,7 +3020,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06resume\x18\x04 \x01(\fR\x06resume\x12\x1a\n" +
 	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12)\n" +
 	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\x12\x16\n" +
-	"\x06packed\x18\a \x01(\fR\x06packed\x12\x1a\n" +
+	"\x06packed\x18\a \x01(\fR\x06packed\x12(\n" +
+	"\x05diffs\x18\b \x03(\v2\x12.shardd.v1.KeyDiffR\x05diffs\x12\x1a\n" +
 	"\boutlived\x18Z \x01(\bR\boutlived\"`\n" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
@@ -2815,7 +3043,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Write_Kind)(0),      // 0: shardd.v1.Write.Kind
 	(Refusal_Reason)(0),  // 1: shardd.v1.Refusal.Reason
@@ -2834,82 +3062,89 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Poll)(nil),         // 14: shardd.v1.Poll
 	(*Changes)(nil),      // 15: shardd.v1.Changes
 	(*ScanPage)(nil),     // 16: shardd.v1.ScanPage
-	(*Locate)(nil),       // 17: shardd.v1.Locate
-	(*Split)(nil),        // 18: shardd.v1.Split
-	(*Move)(nil),         // 19: shardd.v1.Move
-	(*Transfer)(nil),     // 20: shardd.v1.Transfer
-	(*Merge)(nil),        // 21: shardd.v1.Merge
-	(*Check)(nil),        // 22: shardd.v1.Check
-	(*Checked)(nil),      // 23: shardd.v1.Checked
-	(*ReplicaHash)(nil),  // 24: shardd.v1.ReplicaHash
-	(*GCPin)(nil),        // 25: shardd.v1.GCPin
-	(*Reply)(nil),        // 26: shardd.v1.Reply
-	(*Refusal)(nil),      // 27: shardd.v1.Refusal
-	(*Result)(nil),       // 28: shardd.v1.Result
-	(*Page)(nil),         // 29: shardd.v1.Page
-	(*Route)(nil),        // 30: shardd.v1.Route
-	(*Attempt)(nil),      // 31: shardd.v1.Attempt
-	(*Condition)(nil),    // 32: shardd.v1.Condition
-	(*Span)(nil),         // 33: shardd.v1.Span
-	(*Event)(nil),        // 34: shardd.v1.Event
-	(*Descriptor)(nil),   // 35: shardd.v1.Descriptor
-	(Outcome)(0),         // 36: shardd.v1.Outcome
-	(*Verdict)(nil),      // 37: shardd.v1.Verdict
-	(*KeyValue)(nil),     // 38: shardd.v1.KeyValue
+	(*Diff)(nil),         // 17: shardd.v1.Diff
+	(*KeyDiff)(nil),      // 18: shardd.v1.KeyDiff
+	(*KeyState)(nil),     // 19: shardd.v1.KeyState
+	(*Locate)(nil),       // 20: shardd.v1.Locate
+	(*Split)(nil),        // 21: shardd.v1.Split
+	(*Move)(nil),         // 22: shardd.v1.Move
+	(*Transfer)(nil),     // 23: shardd.v1.Transfer
+	(*Merge)(nil),        // 24: shardd.v1.Merge
+	(*Check)(nil),        // 25: shardd.v1.Check
+	(*Checked)(nil),      // 26: shardd.v1.Checked
+	(*ReplicaHash)(nil),  // 27: shardd.v1.ReplicaHash
+	(*GCPin)(nil),        // 28: shardd.v1.GCPin
+	(*Reply)(nil),        // 29: shardd.v1.Reply
+	(*Refusal)(nil),      // 30: shardd.v1.Refusal
+	(*Result)(nil),       // 31: shardd.v1.Result
+	(*Page)(nil),         // 32: shardd.v1.Page
+	(*Route)(nil),        // 33: shardd.v1.Route
+	(*Attempt)(nil),      // 34: shardd.v1.Attempt
+	(*Condition)(nil),    // 35: shardd.v1.Condition
+	(*Span)(nil),         // 36: shardd.v1.Span
+	(*Event)(nil),        // 37: shardd.v1.Event
+	(*Descriptor)(nil),   // 38: shardd.v1.Descriptor
+	(Outcome)(0),         // 39: shardd.v1.Outcome
+	(*Verdict)(nil),      // 40: shardd.v1.Verdict
+	(*KeyValue)(nil),     // 41: shardd.v1.KeyValue
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	5,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	26, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	29, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
 	4,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
 	6,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
 	7,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
 	16, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
-	17, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
-	18, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
-	19, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
-	20, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
-	21, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
-	25, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
+	20, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
+	21, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
+	22, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
+	23, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
+	24, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
+	28, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
 	13, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
 	12, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
 	14, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
-	22, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
+	25, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
 	8,  // 16: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
 	0,  // 17: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
 	11, // 18: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
-	31, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	34, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
 	9,  // 20: shardd.v1.Write.bulk:type_name -> shardd.v1.Bulk
-	32, // 21: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	33, // 22: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	35, // 21: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	36, // 22: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	8,  // 23: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
 	8,  // 24: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
 	7,  // 25: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	33, // 26: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	33, // 27: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	34, // 28: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	35, // 29: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
-	24, // 30: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
-	27, // 31: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	28, // 32: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	29, // 33: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	30, // 34: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	15, // 35: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	23, // 36: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	33, // 37: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
-	1,  // 38: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	36, // 39: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	37, // 40: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	10, // 41: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
-	38, // 42: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	33, // 43: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	35, // 44: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	2,  // 45: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	3,  // 46: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	46, // [46:47] is the sub-list for method output_type
-	45, // [45:46] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	36, // 26: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	36, // 27: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	37, // 28: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	17, // 29: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
+	19, // 30: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
+	19, // 31: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
+	38, // 32: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	27, // 33: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	30, // 34: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	31, // 35: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	32, // 36: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	33, // 37: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	15, // 38: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	26, // 39: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	36, // 40: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	1,  // 41: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	39, // 42: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	40, // 43: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	10, // 44: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
+	41, // 45: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	36, // 46: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	18, // 47: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
+	38, // 48: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	2,  // 49: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	3,  // 50: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	50, // [50:51] is the sub-list for method output_type
+	49, // [49:50] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -2941,7 +3176,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

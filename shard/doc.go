@@ -11,7 +11,7 @@
 //	write.go, result.go   applying writes; load.go has the writes of a restore or an import
 //	dedup*.go             exactly-once: clients' sessions, and the threshold below which they are forgotten
 //	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
-//	read.go, scan.go      reads at a revision
+//	read.go, scan.go      reads at a revision; diff.go lists the keys that differ between two
 //	watch_*.go            the changes that watches poll for, and the resolved timestamp
 //	mvcc_gc.go            the GC threshold, and when old versions are deleted
 //	expiry*.go            keys with a time to live, their grace after an outage, and their correction after a clock step

@@ -35,7 +35,8 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 		r.chosen = cmp.Or(r.chosen, m.state.newest(r))
 		page.Revision = int64(r.chosen)
 	}
-	if err := m.state.checkReadable(meta.Revision(page.Revision)); err != nil {
+	oldest := cmp.Or(request.Diff.GetSince(), page.Revision)
+	if err := m.state.checkReadable(meta.Revision(oldest)); err != nil {
 		return nil, err
 	}
 	page.More = !own.Covers(wanted)
@@ -65,8 +66,12 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 		m.pack(page, wanted, limit)
 		return
 	}
-	var rows rowMaker
 	keys := wanted.Intersect(m.state.Descriptor.Range)
+	if request.Diff != nil {
+		fillDiffs(page, m.data, keys, request.Diff, limit)
+		return
+	}
+	var rows rowMaker
 	for v := range m.data.Scan(&keys, meta.Revision(page.Revision), request.Reverse) {
 		if limit <= 0 {
 			page.More, page.Resume = true, append([]byte(nil), v.Key...)

@@ -35,12 +35,7 @@ func Validate(request *api.Request, size int) error {
 		}
 		return meta.CheckSpans(op.Poll.Spans)
 	case *api.Request_Scan:
-		if op.Scan == nil || op.Scan.Revision < 0 || op.Scan.Limit < 0 {
-			return errors.New("a scan's revision and limit cannot be negative")
-		}
-		if s := op.Scan; s.Packed && (s.Revision == 0 || s.Limit != 0 || s.Reverse || s.KeysOnly || len(s.Delimiter) > 0) {
-			return errors.New("a scan for packed rows needs a revision, and takes no other option")
-		}
+		return validateScan(op.Scan)
 	case *api.Request_Split:
 		return validateSplit(meta.ShardID(request.Shard), op.Split.GetKeys())
 	case *api.Request_Move:
@@ -157,6 +152,20 @@ func validateAttempt(kind api.Write_Kind, a *api.Attempt) error {
 		return errMalformedStep
 	}
 	return meta.CheckSpans(a.Prepared)
+}
+
+func validateScan(s *api.ScanPage) error {
+	if s == nil || s.Revision < 0 || s.Limit < 0 {
+		return errors.New("a scan's revision and limit cannot be negative")
+	}
+	plain := s.Revision != 0 && s.Limit == 0 && !s.Reverse && !s.KeysOnly && len(s.Delimiter) == 0
+	switch {
+	case s.Packed && !plain:
+		return errors.New("a scan for packed rows needs a revision, and takes no other option")
+	case s.Diff != nil && (!plain || s.Packed || s.Diff.Since <= 0 || s.Diff.Since > s.Revision):
+		return errors.New("a diff needs two revisions in order, and takes no other option")
+	}
+	return nil
 }
 
 func validateRead(read *api.Read) error {

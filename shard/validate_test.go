@@ -68,6 +68,9 @@ func TestValidateRefusesMalformedLoads(t *testing.T) {
 		"a long value":           load(row("a", meta.MaxValueBytes+1)),
 		"a row after a full one": load(row("a", meta.BatchBytes), row("b", 0)),
 		"a negative expiry":      load(meta.Rows{}.Append(meta.Row{Key: []byte("a"), Expires: -1})),
+		"a diff since nothing":   requests.Scan(&api.ScanPage{Revision: 2, Diff: &api.Diff{}}),
+		"a diff backwards":       requests.Scan(&api.ScanPage{Revision: 2, Diff: &api.Diff{Since: 3}}),
+		"a diff with a limit":    requests.Scan(&api.ScanPage{Revision: 2, Limit: 1, Diff: &api.Diff{Since: 1}}),
 		"packed rows of no time": requests.Scan(&api.ScanPage{Packed: true}),
 	} {
 		if Validate(request, request.SizeVT()) == nil {

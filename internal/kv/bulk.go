@@ -32,13 +32,28 @@ type Bulk struct{ calls caller }
 
 // Dump passes the rows of a range to take, a page at a time. Pages may be empty. The revision must be pinned; see Conn.Pin.
 func (b Bulk) Dump(ctx context.Context, keys meta.Range, at meta.Revision, take func(meta.Rows) error) error {
+	request := &api.ScanPage{Revision: int64(at), Packed: true}
+	return b.pages(ctx, keys, request, func(page *api.Page) error { return take(page.Packed) })
+}
+
+// Diff passes the keys of a range that have changed after diff.Since and through at to take, in key order and a page at a
+// time. Pages may be empty. It fails with ErrCompacted if diff.Since is not in the history; see Conn.PinAt.
+func (b Bulk) Diff(ctx context.Context, keys meta.Range, at meta.Revision, diff *api.Diff, take func([]*api.KeyDiff) error) error {
+	request := &api.ScanPage{Revision: int64(at), Diff: diff}
+	return b.pages(ctx, keys, request, func(page *api.Page) error { return take(page.Diffs) })
+}
+
+// pages reads a range to its end, with requests that are like the given one but for their bounds.
+func (b Bulk) pages(ctx context.Context, keys meta.Range, like *api.ScanPage, take func(*api.Page) error) error {
+	keys = Clip(keys)
 	for more := true; more; {
-		page := &api.ScanPage{Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(at), Packed: true}
-		op := &router.PageOp{Request: page}
+		op := &router.PageOp{Request: &api.ScanPage{
+			Start: []byte(keys.Start), End: []byte(keys.End), Revision: like.Revision, Packed: like.Packed, Diff: like.Diff,
+		}}
 		if err := b.calls.do(ctx, op); err != nil {
 			return err
 		}
-		if err := take(op.Result.Packed); err != nil {
+		if err := take(op.Result); err != nil {
 			return err
 		}
 		keys.Start = string(op.Result.Resume)

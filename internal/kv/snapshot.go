@@ -97,6 +97,17 @@ func (c *Conn) Pin(ctx context.Context, keys meta.Range) (at meta.Revision, rele
 	return snapshot.Revision(), func() { c.Release(snapshot) }, nil
 }
 
+// PinAt holds a GC pin that keeps a range's history from a revision on, until release is called. It brings back no history
+// that is gone, and does not look: the reads will tell.
+func (c *Conn) PinAt(ctx context.Context, keys meta.Range, at meta.Revision) (release func(), err error) {
+	snapshot := router.NewSnapshot(at)
+	if err := c.cover(ctx, snapshot, keys); err != nil {
+		c.Release(snapshot)
+		return nil, err
+	}
+	return func() { c.Release(snapshot) }, nil
+}
+
 // Revision returns a revision at or above every acknowledged write in a range.
 func (c *Conn) Revision(ctx context.Context, keys meta.Range) (meta.Revision, error) {
 	keys = Clip(keys)
