@@ -71,3 +71,9 @@ func (m *Machine) count(v store.Version, gain store.Size) {
 		m.state.Size = m.state.Size.Plus(gain)
 	}
 }
+
+// LiveBytes is the size of the shard's present keys and values. Splits, merges and status go by it.
+func (s State) LiveBytes() int64 { return s.Size.Bytes }
+
+// StoredHistoryBytes is what the replica stores of replaced and deleted versions, including any that GC has yet to drop.
+func (s State) StoredHistoryBytes() int64 { return min(s.HistoryBytes()+s.history.passed.Bytes, s.Size.Bytes) }
