@@ -126,6 +126,62 @@ func (HelloResponse_Phase) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{2, 0}
 }
 
+// How well the node that was asked knows. Below WITNESSED, another node may know better.
+type RevisionAtResponse_Certainty int32
+
+const (
+	// There is no revision, and unknown says why.
+	RevisionAtResponse_UNKNOWN RevisionAtResponse_Certainty = 0
+	// The node was not running then, and goes by what it saw before and after.
+	RevisionAtResponse_INFERRED RevisionAtResponse_Certainty = 1
+	// The node was running then, but may have missed a correction of the clocks since.
+	RevisionAtResponse_RECALLED  RevisionAtResponse_Certainty = 2
+	RevisionAtResponse_WITNESSED RevisionAtResponse_Certainty = 3
+)
+
+// Enum value maps for RevisionAtResponse_Certainty.
+var (
+	RevisionAtResponse_Certainty_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "INFERRED",
+		2: "RECALLED",
+		3: "WITNESSED",
+	}
+	RevisionAtResponse_Certainty_value = map[string]int32{
+		"UNKNOWN":   0,
+		"INFERRED":  1,
+		"RECALLED":  2,
+		"WITNESSED": 3,
+	}
+)
+
+func (x RevisionAtResponse_Certainty) Enum() *RevisionAtResponse_Certainty {
+	p := new(RevisionAtResponse_Certainty)
+	*p = x
+	return p
+}
+
+func (x RevisionAtResponse_Certainty) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RevisionAtResponse_Certainty) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_v1_admin_proto_enumTypes[2].Descriptor()
+}
+
+func (RevisionAtResponse_Certainty) Type() protoreflect.EnumType {
+	return &file_shardd_v1_admin_proto_enumTypes[2]
+}
+
+func (x RevisionAtResponse_Certainty) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RevisionAtResponse_Certainty.Descriptor instead.
+func (RevisionAtResponse_Certainty) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6, 0}
+}
+
 type NodeStatus_Membership int32
 
 const (
@@ -159,11 +215,11 @@ func (x NodeStatus_Membership) String() string {
 }
 
 func (NodeStatus_Membership) Descriptor() protoreflect.EnumDescriptor {
-	return file_shardd_v1_admin_proto_enumTypes[2].Descriptor()
+	return file_shardd_v1_admin_proto_enumTypes[3].Descriptor()
 }
 
 func (NodeStatus_Membership) Type() protoreflect.EnumType {
-	return &file_shardd_v1_admin_proto_enumTypes[2]
+	return &file_shardd_v1_admin_proto_enumTypes[3]
 }
 
 func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
@@ -172,7 +228,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44, 0}
 }
 
 // Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
@@ -473,6 +529,130 @@ func (x *InitResponse) GetClusterId() string {
 	return ""
 }
 
+// RevisionAtRequest names a moment, in microseconds. With neither field it is the present.
+type RevisionAtRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A time of day since 1970.
+	Time *int64 `protobuf:"varint,1,opt,name=time,proto3,oneof" json:"time,omitempty"`
+	// How long before the cluster's present time.
+	Ago           int64 `protobuf:"varint,2,opt,name=ago,proto3" json:"ago,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevisionAtRequest) Reset() {
+	*x = RevisionAtRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevisionAtRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevisionAtRequest) ProtoMessage() {}
+
+func (x *RevisionAtRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevisionAtRequest.ProtoReflect.Descriptor instead.
+func (*RevisionAtRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RevisionAtRequest) GetTime() int64 {
+	if x != nil && x.Time != nil {
+		return *x.Time
+	}
+	return 0
+}
+
+func (x *RevisionAtRequest) GetAgo() int64 {
+	if x != nil {
+		return x.Ago
+	}
+	return 0
+}
+
+type RevisionAtResponse struct {
+	state     protoimpl.MessageState       `protogen:"open.v1"`
+	Revision  int64                        `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Certainty RevisionAtResponse_Certainty `protobuf:"varint,2,opt,name=certainty,proto3,enum=shardd.v1.RevisionAtResponse_Certainty" json:"certainty,omitempty"`
+	Unknown   string                       `protobuf:"bytes,3,opt,name=unknown,proto3" json:"unknown,omitempty"`
+	// The cluster's present time of day.
+	Now           int64 `protobuf:"varint,4,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevisionAtResponse) Reset() {
+	*x = RevisionAtResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevisionAtResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevisionAtResponse) ProtoMessage() {}
+
+func (x *RevisionAtResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevisionAtResponse.ProtoReflect.Descriptor instead.
+func (*RevisionAtResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RevisionAtResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *RevisionAtResponse) GetCertainty() RevisionAtResponse_Certainty {
+	if x != nil {
+		return x.Certainty
+	}
+	return RevisionAtResponse_UNKNOWN
+}
+
+func (x *RevisionAtResponse) GetUnknown() string {
+	if x != nil {
+		return x.Unknown
+	}
+	return ""
+}
+
+func (x *RevisionAtResponse) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
 type SettingsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -481,7 +661,7 @@ type SettingsRequest struct {
 
 func (x *SettingsRequest) Reset() {
 	*x = SettingsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +673,7 @@ func (x *SettingsRequest) String() string {
 func (*SettingsRequest) ProtoMessage() {}
 
 func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[5]
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +686,7 @@ func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettingsRequest.ProtoReflect.Descriptor instead.
 func (*SettingsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 type SettingsResponse struct {
@@ -518,7 +698,7 @@ type SettingsResponse struct {
 
 func (x *SettingsResponse) Reset() {
 	*x = SettingsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +710,7 @@ func (x *SettingsResponse) String() string {
 func (*SettingsResponse) ProtoMessage() {}
 
 func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[6]
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +723,7 @@ func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettingsResponse.ProtoReflect.Descriptor instead.
 func (*SettingsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SettingsResponse) GetSettings() []*Setting {
@@ -566,7 +746,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +758,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +771,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Setting) GetName() string {
@@ -633,7 +813,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +825,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +838,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SetRequest) GetName() []byte {
@@ -683,7 +863,7 @@ type SetResponse struct {
 
 func (x *SetResponse) Reset() {
 	*x = SetResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +875,7 @@ func (x *SetResponse) String() string {
 func (*SetResponse) ProtoMessage() {}
 
 func (x *SetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +888,7 @@ func (x *SetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetResponse.ProtoReflect.Descriptor instead.
 func (*SetResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type DecommissionRequest struct {
@@ -720,7 +900,7 @@ type DecommissionRequest struct {
 
 func (x *DecommissionRequest) Reset() {
 	*x = DecommissionRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +912,7 @@ func (x *DecommissionRequest) String() string {
 func (*DecommissionRequest) ProtoMessage() {}
 
 func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +925,7 @@ func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DecommissionRequest) GetNode() uint32 {
@@ -763,7 +943,7 @@ type DecommissionResponse struct {
 
 func (x *DecommissionResponse) Reset() {
 	*x = DecommissionResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +955,7 @@ func (x *DecommissionResponse) String() string {
 func (*DecommissionResponse) ProtoMessage() {}
 
 func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +968,7 @@ func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 type CompactRequest struct {
@@ -799,7 +979,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +991,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1004,7 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 // Compaction is how far one node has got. A node's last Compaction has done or failure set.
@@ -848,7 +1028,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +1040,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +1053,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Compaction) GetNode() uint32 {
@@ -948,7 +1128,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1140,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1153,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Grant) GetUser() string {
@@ -1012,7 +1192,7 @@ type GrantsRequest struct {
 
 func (x *GrantsRequest) Reset() {
 	*x = GrantsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1204,7 @@ func (x *GrantsRequest) String() string {
 func (*GrantsRequest) ProtoMessage() {}
 
 func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1217,7 @@ func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsRequest.ProtoReflect.Descriptor instead.
 func (*GrantsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 type GrantsResponse struct {
@@ -1050,7 +1230,7 @@ type GrantsResponse struct {
 
 func (x *GrantsResponse) Reset() {
 	*x = GrantsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1242,7 @@ func (x *GrantsResponse) String() string {
 func (*GrantsResponse) ProtoMessage() {}
 
 func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1255,7 @@ func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsResponse.ProtoReflect.Descriptor instead.
 func (*GrantsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GrantsResponse) GetGrants() []*Grant {
@@ -1094,7 +1274,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1286,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1299,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GrantRequest) GetGrant() *Grant {
@@ -1137,7 +1317,7 @@ type GrantResponse struct {
 
 func (x *GrantResponse) Reset() {
 	*x = GrantResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1329,7 @@ func (x *GrantResponse) String() string {
 func (*GrantResponse) ProtoMessage() {}
 
 func (x *GrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1342,7 @@ func (x *GrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantResponse.ProtoReflect.Descriptor instead.
 func (*GrantResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type RevokeRequest struct {
@@ -1174,7 +1354,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1366,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1379,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RevokeRequest) GetGrant() *Grant {
@@ -1222,7 +1402,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1414,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1427,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RevokeResponse) GetRemoved() []*Grant {
@@ -1280,7 +1460,7 @@ type ReinstateRequest struct {
 
 func (x *ReinstateRequest) Reset() {
 	*x = ReinstateRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1472,7 @@ func (x *ReinstateRequest) String() string {
 func (*ReinstateRequest) ProtoMessage() {}
 
 func (x *ReinstateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1485,7 @@ func (x *ReinstateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstateRequest.ProtoReflect.Descriptor instead.
 func (*ReinstateRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReinstateRequest) GetUsers() []string {
@@ -1324,7 +1504,7 @@ type ReinstateResponse struct {
 
 func (x *ReinstateResponse) Reset() {
 	*x = ReinstateResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1516,7 @@ func (x *ReinstateResponse) String() string {
 func (*ReinstateResponse) ProtoMessage() {}
 
 func (x *ReinstateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1529,7 @@ func (x *ReinstateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstateResponse.ProtoReflect.Descriptor instead.
 func (*ReinstateResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReinstateResponse) GetReinstated() []*Grant {
@@ -1372,7 +1552,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1564,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1577,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Certificate) GetFingerprint() string {
@@ -1422,7 +1602,7 @@ type BarsRequest struct {
 
 func (x *BarsRequest) Reset() {
 	*x = BarsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1614,7 @@ func (x *BarsRequest) String() string {
 func (*BarsRequest) ProtoMessage() {}
 
 func (x *BarsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1627,7 @@ func (x *BarsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarsRequest.ProtoReflect.Descriptor instead.
 func (*BarsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 type BarsResponse struct {
@@ -1460,7 +1640,7 @@ type BarsResponse struct {
 
 func (x *BarsResponse) Reset() {
 	*x = BarsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1652,7 @@ func (x *BarsResponse) String() string {
 func (*BarsResponse) ProtoMessage() {}
 
 func (x *BarsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1665,7 @@ func (x *BarsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarsResponse.ProtoReflect.Descriptor instead.
 func (*BarsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BarsResponse) GetBarred() []*Certificate {
@@ -1504,7 +1684,7 @@ type BarRequest struct {
 
 func (x *BarRequest) Reset() {
 	*x = BarRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1696,7 @@ func (x *BarRequest) String() string {
 func (*BarRequest) ProtoMessage() {}
 
 func (x *BarRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1709,7 @@ func (x *BarRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarRequest.ProtoReflect.Descriptor instead.
 func (*BarRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BarRequest) GetCertificate() *Certificate {
@@ -1550,7 +1730,7 @@ type BarResponse struct {
 
 func (x *BarResponse) Reset() {
 	*x = BarResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1742,7 @@ func (x *BarResponse) String() string {
 func (*BarResponse) ProtoMessage() {}
 
 func (x *BarResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1755,7 @@ func (x *BarResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarResponse.ProtoReflect.Descriptor instead.
 func (*BarResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BarResponse) GetUnconfirmed() []uint32 {
@@ -1601,7 +1781,7 @@ type UnbarRequest struct {
 
 func (x *UnbarRequest) Reset() {
 	*x = UnbarRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1793,7 @@ func (x *UnbarRequest) String() string {
 func (*UnbarRequest) ProtoMessage() {}
 
 func (x *UnbarRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1806,7 @@ func (x *UnbarRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbarRequest.ProtoReflect.Descriptor instead.
 func (*UnbarRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UnbarRequest) GetFingerprint() string {
@@ -1645,7 +1825,7 @@ type UnbarResponse struct {
 
 func (x *UnbarResponse) Reset() {
 	*x = UnbarResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1837,7 @@ func (x *UnbarResponse) String() string {
 func (*UnbarResponse) ProtoMessage() {}
 
 func (x *UnbarResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1850,7 @@ func (x *UnbarResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbarResponse.ProtoReflect.Descriptor instead.
 func (*UnbarResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UnbarResponse) GetWasBarred() bool {
@@ -1690,7 +1870,7 @@ type LastRestoreRequest struct {
 
 func (x *LastRestoreRequest) Reset() {
 	*x = LastRestoreRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1882,7 @@ func (x *LastRestoreRequest) String() string {
 func (*LastRestoreRequest) ProtoMessage() {}
 
 func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1895,7 @@ func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
 func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LastRestoreRequest) GetOnlyUnfinished() bool {
@@ -1740,7 +1920,7 @@ type RestoreMark struct {
 
 func (x *RestoreMark) Reset() {
 	*x = RestoreMark{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1932,7 @@ func (x *RestoreMark) String() string {
 func (*RestoreMark) ProtoMessage() {}
 
 func (x *RestoreMark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1945,7 @@ func (x *RestoreMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreMark.ProtoReflect.Descriptor instead.
 func (*RestoreMark) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RestoreMark) GetBackup() string {
@@ -1811,7 +1991,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[32]
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +2003,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[32]
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +2016,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RecoverRequest) GetApply() bool {
@@ -1885,7 +2065,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[33]
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1897,7 +2077,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[33]
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1910,7 +2090,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RecoverResponse) GetWriteOff() []uint32 {
@@ -1963,7 +2143,7 @@ type TornTransaction struct {
 
 func (x *TornTransaction) Reset() {
 	*x = TornTransaction{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2155,7 @@ func (x *TornTransaction) String() string {
 func (*TornTransaction) ProtoMessage() {}
 
 func (x *TornTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2168,7 @@ func (x *TornTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TornTransaction.ProtoReflect.Descriptor instead.
 func (*TornTransaction) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *TornTransaction) GetRevision() int64 {
@@ -2042,7 +2222,7 @@ type TransactionReport struct {
 
 func (x *TransactionReport) Reset() {
 	*x = TransactionReport{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2234,7 @@ func (x *TransactionReport) String() string {
 func (*TransactionReport) ProtoMessage() {}
 
 func (x *TransactionReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2247,7 @@ func (x *TransactionReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionReport.ProtoReflect.Descriptor instead.
 func (*TransactionReport) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *TransactionReport) GetFinished() uint32 {
@@ -2141,7 +2321,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[36]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2333,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[36]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2346,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -2213,7 +2393,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[37]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2225,7 +2405,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[37]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2238,7 +2418,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -2284,7 +2464,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2296,7 +2476,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2489,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -2349,7 +2529,7 @@ type CheckStopRequest struct {
 
 func (x *CheckStopRequest) Reset() {
 	*x = CheckStopRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2361,7 +2541,7 @@ func (x *CheckStopRequest) String() string {
 func (*CheckStopRequest) ProtoMessage() {}
 
 func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2374,7 +2554,7 @@ func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CheckStopRequest) GetTargets() []*CheckStopRequest_Target {
@@ -2399,7 +2579,7 @@ type CheckStopResponse struct {
 
 func (x *CheckStopResponse) Reset() {
 	*x = CheckStopResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2411,7 +2591,7 @@ func (x *CheckStopResponse) String() string {
 func (*CheckStopResponse) ProtoMessage() {}
 
 func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2424,7 +2604,7 @@ func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopResponse.ProtoReflect.Descriptor instead.
 func (*CheckStopResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CheckStopResponse) GetSafe() bool {
@@ -2468,7 +2648,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2660,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2673,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -2556,14 +2736,18 @@ type NodeStatus struct {
 	// How far the node's revisions (its HLC) are ahead of the cluster's time, or 0 within a minute.
 	RevisionLead int64 `protobuf:"varint,44,opt,name=revision_lead,json=revisionLead,proto3" json:"revision_lead,omitempty"`
 	// The node did not answer, and may hold shards that no other node knows of, so replicas and bytes are lower bounds.
-	Partial       bool `protobuf:"varint,110,opt,name=partial,proto3" json:"partial,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Partial bool `protobuf:"varint,110,opt,name=partial,proto3" json:"partial,omitempty"`
+	// The oldest revision at which all the node's users' shards can be read, or 0 if they have all their history, and that
+	// revision's time of day, or 0 if the node cannot tell.
+	OldestRevision int64 `protobuf:"varint,45,opt,name=oldest_revision,json=oldestRevision,proto3" json:"oldest_revision,omitempty"`
+	OldestTime     int64 `protobuf:"varint,46,opt,name=oldest_time,json=oldestTime,proto3" json:"oldest_time,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2575,7 +2759,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2588,7 +2772,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -2766,6 +2950,20 @@ func (x *NodeStatus) GetPartial() bool {
 	return false
 }
 
+func (x *NodeStatus) GetOldestRevision() int64 {
+	if x != nil {
+		return x.OldestRevision
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetOldestTime() int64 {
+	if x != nil {
+		return x.OldestTime
+	}
+	return 0
+}
+
 type ShardStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -2784,7 +2982,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2796,7 +2994,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2809,7 +3007,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -2885,7 +3083,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	mi := &file_shardd_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +3095,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	mi := &file_shardd_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3108,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -2995,7 +3193,7 @@ type CheckStopRequest_Target struct {
 
 func (x *CheckStopRequest_Target) Reset() {
 	*x = CheckStopRequest_Target{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[45]
+	mi := &file_shardd_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3205,7 @@ func (x *CheckStopRequest_Target) String() string {
 func (*CheckStopRequest_Target) ProtoMessage() {}
 
 func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[45]
+	mi := &file_shardd_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3218,7 @@ func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest_Target.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest_Target) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41, 0}
 }
 
 func (x *CheckStopRequest_Target) GetName() []byte {
@@ -3069,7 +3267,21 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"waitingFor\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x11\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\"G\n" +
+	"\x11RevisionAtRequest\x12\x17\n" +
+	"\x04time\x18\x01 \x01(\x03H\x00R\x04time\x88\x01\x01\x12\x10\n" +
+	"\x03ago\x18\x02 \x01(\x03R\x03agoB\a\n" +
+	"\x05_time\"\xe8\x01\n" +
+	"\x12RevisionAtResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12E\n" +
+	"\tcertainty\x18\x02 \x01(\x0e2'.shardd.v1.RevisionAtResponse.CertaintyR\tcertainty\x12\x18\n" +
+	"\aunknown\x18\x03 \x01(\tR\aunknown\x12\x10\n" +
+	"\x03now\x18\x04 \x01(\x03R\x03now\"C\n" +
+	"\tCertainty\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\f\n" +
+	"\bINFERRED\x10\x01\x12\f\n" +
+	"\bRECALLED\x10\x02\x12\r\n" +
+	"\tWITNESSED\x10\x03\"\x11\n" +
 	"\x0fSettingsRequest\"B\n" +
 	"\x10SettingsResponse\x12.\n" +
 	"\bsettings\x18\x01 \x03(\v2\x12.shardd.v1.SettingR\bsettings\"g\n" +
@@ -3202,7 +3414,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\tDeparture\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\x91\x06\n" +
+	"\tobstacles\x18\x03 \x03(\tR\tobstacles\"\xdb\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
@@ -3237,7 +3449,10 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vclock_error\x18+ \x01(\x03R\n" +
 	"clockError\x12#\n" +
 	"\rrevision_lead\x18, \x01(\x03R\frevisionLead\x12\x18\n" +
-	"\apartial\x18n \x01(\bR\apartial\"2\n" +
+	"\apartial\x18n \x01(\bR\apartial\x12'\n" +
+	"\x0foldest_revision\x18- \x01(\x03R\x0eoldestRevision\x12\x1f\n" +
+	"\voldest_time\x18. \x01(\x03R\n" +
+	"oldestTime\"2\n" +
 	"\n" +
 	"Membership\x12\n" +
 	"\n" +
@@ -3268,12 +3483,14 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\x86\t\n" +
+	"\x05ADMIN\x10\x032\xd1\t\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
 	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12F\n" +
-	"\tCheckStop\x12\x1b.shardd.v1.CheckStopRequest\x1a\x1c.shardd.v1.CheckStopResponse\x12C\n" +
+	"\tCheckStop\x12\x1b.shardd.v1.CheckStopRequest\x1a\x1c.shardd.v1.CheckStopResponse\x12I\n" +
+	"\n" +
+	"RevisionAt\x12\x1c.shardd.v1.RevisionAtRequest\x1a\x1d.shardd.v1.RevisionAtResponse\x12C\n" +
 	"\bSettings\x12\x1a.shardd.v1.SettingsRequest\x1a\x1b.shardd.v1.SettingsResponse\x124\n" +
 	"\x03Set\x12\x15.shardd.v1.SetRequest\x1a\x16.shardd.v1.SetResponse\x12O\n" +
 	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12B\n" +
@@ -3301,128 +3518,134 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 	return file_shardd_v1_admin_proto_rawDescData
 }
 
-var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_shardd_v1_admin_proto_goTypes = []any{
-	(Right)(0),                      // 0: shardd.v1.Right
-	(HelloResponse_Phase)(0),        // 1: shardd.v1.HelloResponse.Phase
-	(NodeStatus_Membership)(0),      // 2: shardd.v1.NodeStatus.Membership
-	(*Protocol)(nil),                // 3: shardd.v1.Protocol
-	(*HelloRequest)(nil),            // 4: shardd.v1.HelloRequest
-	(*HelloResponse)(nil),           // 5: shardd.v1.HelloResponse
-	(*InitRequest)(nil),             // 6: shardd.v1.InitRequest
-	(*InitResponse)(nil),            // 7: shardd.v1.InitResponse
-	(*SettingsRequest)(nil),         // 8: shardd.v1.SettingsRequest
-	(*SettingsResponse)(nil),        // 9: shardd.v1.SettingsResponse
-	(*Setting)(nil),                 // 10: shardd.v1.Setting
-	(*SetRequest)(nil),              // 11: shardd.v1.SetRequest
-	(*SetResponse)(nil),             // 12: shardd.v1.SetResponse
-	(*DecommissionRequest)(nil),     // 13: shardd.v1.DecommissionRequest
-	(*DecommissionResponse)(nil),    // 14: shardd.v1.DecommissionResponse
-	(*CompactRequest)(nil),          // 15: shardd.v1.CompactRequest
-	(*Compaction)(nil),              // 16: shardd.v1.Compaction
-	(*Grant)(nil),                   // 17: shardd.v1.Grant
-	(*GrantsRequest)(nil),           // 18: shardd.v1.GrantsRequest
-	(*GrantsResponse)(nil),          // 19: shardd.v1.GrantsResponse
-	(*GrantRequest)(nil),            // 20: shardd.v1.GrantRequest
-	(*GrantResponse)(nil),           // 21: shardd.v1.GrantResponse
-	(*RevokeRequest)(nil),           // 22: shardd.v1.RevokeRequest
-	(*RevokeResponse)(nil),          // 23: shardd.v1.RevokeResponse
-	(*ReinstateRequest)(nil),        // 24: shardd.v1.ReinstateRequest
-	(*ReinstateResponse)(nil),       // 25: shardd.v1.ReinstateResponse
-	(*Certificate)(nil),             // 26: shardd.v1.Certificate
-	(*BarsRequest)(nil),             // 27: shardd.v1.BarsRequest
-	(*BarsResponse)(nil),            // 28: shardd.v1.BarsResponse
-	(*BarRequest)(nil),              // 29: shardd.v1.BarRequest
-	(*BarResponse)(nil),             // 30: shardd.v1.BarResponse
-	(*UnbarRequest)(nil),            // 31: shardd.v1.UnbarRequest
-	(*UnbarResponse)(nil),           // 32: shardd.v1.UnbarResponse
-	(*LastRestoreRequest)(nil),      // 33: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),             // 34: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),          // 35: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),         // 36: shardd.v1.RecoverResponse
-	(*TornTransaction)(nil),         // 37: shardd.v1.TornTransaction
-	(*TransactionReport)(nil),       // 38: shardd.v1.TransactionReport
-	(*Loss)(nil),                    // 39: shardd.v1.Loss
-	(*SurveyRequest)(nil),           // 40: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),          // 41: shardd.v1.SurveyResponse
-	(*CheckStopRequest)(nil),        // 42: shardd.v1.CheckStopRequest
-	(*CheckStopResponse)(nil),       // 43: shardd.v1.CheckStopResponse
-	(*Departure)(nil),               // 44: shardd.v1.Departure
-	(*NodeStatus)(nil),              // 45: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),             // 46: shardd.v1.ShardStatus
-	(*Health)(nil),                  // 47: shardd.v1.Health
-	(*CheckStopRequest_Target)(nil), // 48: shardd.v1.CheckStopRequest.Target
-	(*NodeAddress)(nil),             // 49: shardd.v1.NodeAddress
-	(*Span)(nil),                    // 50: shardd.v1.Span
-	(*Route)(nil),                   // 51: shardd.v1.Route
+	(Right)(0),                        // 0: shardd.v1.Right
+	(HelloResponse_Phase)(0),          // 1: shardd.v1.HelloResponse.Phase
+	(RevisionAtResponse_Certainty)(0), // 2: shardd.v1.RevisionAtResponse.Certainty
+	(NodeStatus_Membership)(0),        // 3: shardd.v1.NodeStatus.Membership
+	(*Protocol)(nil),                  // 4: shardd.v1.Protocol
+	(*HelloRequest)(nil),              // 5: shardd.v1.HelloRequest
+	(*HelloResponse)(nil),             // 6: shardd.v1.HelloResponse
+	(*InitRequest)(nil),               // 7: shardd.v1.InitRequest
+	(*InitResponse)(nil),              // 8: shardd.v1.InitResponse
+	(*RevisionAtRequest)(nil),         // 9: shardd.v1.RevisionAtRequest
+	(*RevisionAtResponse)(nil),        // 10: shardd.v1.RevisionAtResponse
+	(*SettingsRequest)(nil),           // 11: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),          // 12: shardd.v1.SettingsResponse
+	(*Setting)(nil),                   // 13: shardd.v1.Setting
+	(*SetRequest)(nil),                // 14: shardd.v1.SetRequest
+	(*SetResponse)(nil),               // 15: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),       // 16: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil),      // 17: shardd.v1.DecommissionResponse
+	(*CompactRequest)(nil),            // 18: shardd.v1.CompactRequest
+	(*Compaction)(nil),                // 19: shardd.v1.Compaction
+	(*Grant)(nil),                     // 20: shardd.v1.Grant
+	(*GrantsRequest)(nil),             // 21: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),            // 22: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),              // 23: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),             // 24: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),             // 25: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),            // 26: shardd.v1.RevokeResponse
+	(*ReinstateRequest)(nil),          // 27: shardd.v1.ReinstateRequest
+	(*ReinstateResponse)(nil),         // 28: shardd.v1.ReinstateResponse
+	(*Certificate)(nil),               // 29: shardd.v1.Certificate
+	(*BarsRequest)(nil),               // 30: shardd.v1.BarsRequest
+	(*BarsResponse)(nil),              // 31: shardd.v1.BarsResponse
+	(*BarRequest)(nil),                // 32: shardd.v1.BarRequest
+	(*BarResponse)(nil),               // 33: shardd.v1.BarResponse
+	(*UnbarRequest)(nil),              // 34: shardd.v1.UnbarRequest
+	(*UnbarResponse)(nil),             // 35: shardd.v1.UnbarResponse
+	(*LastRestoreRequest)(nil),        // 36: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),               // 37: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),            // 38: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 39: shardd.v1.RecoverResponse
+	(*TornTransaction)(nil),           // 40: shardd.v1.TornTransaction
+	(*TransactionReport)(nil),         // 41: shardd.v1.TransactionReport
+	(*Loss)(nil),                      // 42: shardd.v1.Loss
+	(*SurveyRequest)(nil),             // 43: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),            // 44: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),          // 45: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),         // 46: shardd.v1.CheckStopResponse
+	(*Departure)(nil),                 // 47: shardd.v1.Departure
+	(*NodeStatus)(nil),                // 48: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),               // 49: shardd.v1.ShardStatus
+	(*Health)(nil),                    // 50: shardd.v1.Health
+	(*CheckStopRequest_Target)(nil),   // 51: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),               // 52: shardd.v1.NodeAddress
+	(*Span)(nil),                      // 53: shardd.v1.Span
+	(*Route)(nil),                     // 54: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	49, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
-	3,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
-	10, // 3: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
-	0,  // 4: shardd.v1.Grant.right:type_name -> shardd.v1.Right
-	17, // 5: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
-	17, // 6: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
-	17, // 7: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
-	17, // 8: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	17, // 9: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
-	26, // 10: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
-	26, // 11: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
-	39, // 12: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	37, // 13: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
-	38, // 14: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
-	50, // 15: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
-	50, // 16: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	45, // 17: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	47, // 18: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	46, // 19: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	44, // 20: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	48, // 21: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	2,  // 22: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	51, // 23: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	4,  // 24: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	6,  // 25: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	40, // 26: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	42, // 27: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	8,  // 28: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	11, // 29: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	13, // 30: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	35, // 31: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	33, // 32: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	34, // 33: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	15, // 34: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	18, // 35: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	20, // 36: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	22, // 37: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	24, // 38: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
-	27, // 39: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
-	29, // 40: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
-	31, // 41: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
-	5,  // 42: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	7,  // 43: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	41, // 44: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	43, // 45: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	9,  // 46: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	12, // 47: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	14, // 48: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	36, // 49: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	34, // 50: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	34, // 51: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	16, // 52: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	19, // 53: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	21, // 54: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	23, // 55: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	25, // 56: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
-	28, // 57: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
-	30, // 58: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
-	32, // 59: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
-	42, // [42:60] is the sub-list for method output_type
-	24, // [24:42] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	52, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	4,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
+	2,  // 3: shardd.v1.RevisionAtResponse.certainty:type_name -> shardd.v1.RevisionAtResponse.Certainty
+	13, // 4: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
+	0,  // 5: shardd.v1.Grant.right:type_name -> shardd.v1.Right
+	20, // 6: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
+	20, // 7: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
+	20, // 8: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
+	20, // 9: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
+	20, // 10: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
+	29, // 11: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
+	29, // 12: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
+	42, // 13: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	40, // 14: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
+	41, // 15: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
+	53, // 16: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
+	53, // 17: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	48, // 18: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	50, // 19: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	49, // 20: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	47, // 21: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	51, // 22: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	3,  // 23: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	54, // 24: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	5,  // 25: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	7,  // 26: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	43, // 27: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	45, // 28: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	9,  // 29: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
+	11, // 30: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	14, // 31: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	16, // 32: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	38, // 33: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	36, // 34: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	37, // 35: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	18, // 36: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	21, // 37: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	23, // 38: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	25, // 39: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	27, // 40: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	30, // 41: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	32, // 42: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	34, // 43: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	6,  // 44: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	8,  // 45: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	44, // 46: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	46, // 47: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	10, // 48: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
+	12, // 49: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	15, // 50: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	17, // 51: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	39, // 52: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	37, // 53: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	37, // 54: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	19, // 55: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	22, // 56: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	24, // 57: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	26, // 58: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	28, // 59: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	31, // 60: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	33, // 61: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	35, // 62: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	44, // [44:63] is the sub-list for method output_type
+	25, // [25:44] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -3432,13 +3655,14 @@ func file_shardd_v1_admin_proto_init() {
 	}
 	file_shardd_v1_batch_proto_init()
 	file_shardd_v1_records_proto_init()
+	file_shardd_v1_admin_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   46,
+			NumEnums:      4,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	Admin_Init_FullMethodName         = "/shardd.v1.Admin/Init"
 	Admin_Survey_FullMethodName       = "/shardd.v1.Admin/Survey"
 	Admin_CheckStop_FullMethodName    = "/shardd.v1.Admin/CheckStop"
+	Admin_RevisionAt_FullMethodName   = "/shardd.v1.Admin/RevisionAt"
 	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
 	Admin_Set_FullMethodName          = "/shardd.v1.Admin/Set"
 	Admin_Decommission_FullMethodName = "/shardd.v1.Admin/Decommission"
@@ -53,6 +54,8 @@ type AdminClient interface {
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
 	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
 	CheckStop(ctx context.Context, in *CheckStopRequest, opts ...grpc.CallOption) (*CheckStopResponse, error)
+	// RevisionAt finds the revision that the cluster had at a time of day. Any user may ask.
+	RevisionAt(ctx context.Context, in *RevisionAtRequest, opts ...grpc.CallOption) (*RevisionAtResponse, error)
 	// Settings lists the settings. It answers from the node's own copy while the system shard is down.
 	Settings(ctx context.Context, in *SettingsRequest, opts ...grpc.CallOption) (*SettingsResponse, error)
 	// Set changes a setting. Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
@@ -136,6 +139,16 @@ func (c *adminClient) CheckStop(ctx context.Context, in *CheckStopRequest, opts 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckStopResponse)
 	err := c.cc.Invoke(ctx, Admin_CheckStop_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) RevisionAt(ctx context.Context, in *RevisionAtRequest, opts ...grpc.CallOption) (*RevisionAtResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevisionAtResponse)
+	err := c.cc.Invoke(ctx, Admin_RevisionAt_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -314,6 +327,8 @@ type AdminServer interface {
 	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
 	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
 	CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error)
+	// RevisionAt finds the revision that the cluster had at a time of day. Any user may ask.
+	RevisionAt(context.Context, *RevisionAtRequest) (*RevisionAtResponse, error)
 	// Settings lists the settings. It answers from the node's own copy while the system shard is down.
 	Settings(context.Context, *SettingsRequest) (*SettingsResponse, error)
 	// Set changes a setting. Set and Decommission are safe to repeat. After INVALID_ARGUMENT or ABORTED nothing was changed.
@@ -365,6 +380,9 @@ func (UnimplementedAdminServer) Survey(*SurveyRequest, grpc.ServerStreamingServe
 }
 func (UnimplementedAdminServer) CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckStop not implemented")
+}
+func (UnimplementedAdminServer) RevisionAt(context.Context, *RevisionAtRequest) (*RevisionAtResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevisionAt not implemented")
 }
 func (UnimplementedAdminServer) Settings(context.Context, *SettingsRequest) (*SettingsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Settings not implemented")
@@ -490,6 +508,24 @@ func _Admin_CheckStop_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).CheckStop(ctx, req.(*CheckStopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_RevisionAt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevisionAtRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RevisionAt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RevisionAt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RevisionAt(ctx, req.(*RevisionAtRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -750,6 +786,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckStop",
 			Handler:    _Admin_CheckStop_Handler,
+		},
+		{
+			MethodName: "RevisionAt",
+			Handler:    _Admin_RevisionAt_Handler,
 		},
 		{
 			MethodName: "Settings",

@@ -30,7 +30,7 @@ var (
 // The trial's duration is the rest at the end, in which the engine gives space back.
 func churn(ctx context.Context, t trial) ([]figure, error) {
 	c := t.shardd()
-	if err := errors.Join(c.set(ctx, "shard-size", strconv.Itoa(churnShardBytes)), c.set(ctx, "history", "10s")); err != nil {
+	if err := errors.Join(c.set(ctx, "shard-size", strconv.Itoa(churnShardBytes)), c.limitHistory(ctx, "10s")); err != nil {
 		return nil, err
 	}
 	w := over(workload.Standard())

@@ -100,6 +100,14 @@ func (c *sharddCluster) set(ctx context.Context, name, value string) error {
 	return c.db.Admin().Set(ctx, name, value)
 }
 
+// limitHistory has replaced versions go after a time, however much room there is.
+func (c *sharddCluster) limitHistory(ctx context.Context, length string) error {
+	if err := c.set(ctx, "history", length); err != nil {
+		return err
+	}
+	return c.set(ctx, "history-max", length)
+}
+
 func (c *sharddCluster) shardCount(ctx context.Context) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -36,7 +36,7 @@ type pacedScan struct {
 // slowScan takes at least the trial's duration over one scan, whose keys are overwritten from its first row on.
 func slowScan(ctx context.Context, t trial) ([]figure, error) {
 	c, s := t.shardd(), &pacedScan{data: sized(t.scaled(slowScanKeys))}
-	if err := errors.Join(c.set(ctx, "history", minHistory.String()), c.fill(ctx, s.data)); err != nil {
+	if err := errors.Join(c.limitHistory(ctx, minHistory.String()), c.fill(ctx, s.data)); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.duration+waitLimit)

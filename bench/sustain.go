@@ -34,7 +34,7 @@ func sustainTargets() []target {
 // sustain overwrites the same keys at full speed for far longer than their history is kept.
 func sustain(ctx context.Context, t trial) ([]figure, error) {
 	c := t.shardd()
-	if err := c.set(ctx, "history", max(t.duration/historiesPerRun, minHistory).String()); err != nil {
+	if err := c.limitHistory(ctx, max(t.duration/historiesPerRun, minHistory).String()); err != nil {
 		return nil, err
 	}
 	defer t.profile(ctx)()

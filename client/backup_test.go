@@ -314,6 +314,7 @@ func TestABackupOutlastsTheHistory(t *testing.T) {
 	ctx := hangGuard(t)
 	db := lone(ctx, t)
 	expect.NoError(t, db.Admin().Set(ctx, "history", "5s"))
+	expect.NoError(t, db.Admin().Set(ctx, "history-max", "0s"))
 	expect.NoError(t, errorOf(db.Put(ctx, "a", nil)))
 	_, taken := backUp(ctx, t, db, once(copying, func() {
 		expect.NoError(t, errorOf(db.Delete(ctx, "a")))

@@ -16,6 +16,7 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 	ctx, c := start(t)
 	admin := c.Admin()
 	expect.NoError(t, admin.Set(ctx, "history", "5s"))
+	expect.NoError(t, admin.Set(ctx, "history-max", "0s"))
 	const rows, size = 5, 1 << 20
 	write := func(letter byte, keys ...string) {
 		for _, key := range keys {

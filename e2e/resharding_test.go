@@ -25,6 +25,7 @@ func TestShardsSplitBySizeAndMergeAgainAfterDeletion(t *testing.T) {
 	c := startCluster(t, 4)
 	c.set("shard-size", strconv.Itoa(shardBytes))
 	c.set("history", "5s")
+	c.set("history-max", "0s")
 	ctx, admin, store := testContext(t), c.db.Admin(), workload.Client{Client: c.db}
 	rows := dataset("row/", dataBytes/valueBytes, valueBytes)
 	// Only idle shards merge, so the callers go on in a shard of their own.
@@ -61,6 +62,7 @@ func TestASlowScanOutlastsHistoryWhileItsKeysAreOverwritten(t *testing.T) {
 	const keys, stops = 600, 3
 	c := startFixedCluster(t, 3)
 	c.set("history", "5s")
+	c.set("history-max", "0s")
 	ctx, store := testContext(t), workload.Client{Client: c.db}
 	rows, control := dataset("row/", keys, 8<<10), dataset("unscanned/", 1, 8<<10)
 	expect.NoError(t, c.db.Admin().Split(ctx, append(rows.Data.Boundaries(3), control.Data.Prefix)...))

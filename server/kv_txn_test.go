@@ -334,7 +334,9 @@ func TestKVBadInput(t *testing.T) {
 
 func TestKVReadsBeyondTheHistoryNameTheOldestRevision(t *testing.T) {
 	r := newKVRig(t)
-	r.must(r.dial(r.node).Admin().Set(r.ctx, "history", "5s"))
+	admin := r.dial(r.node).Admin()
+	r.must(admin.Set(r.ctx, "history", "5s"))
+	r.must(admin.Set(r.ctx, "history-max", "0s"))
 	key, old := []byte("a"), r.store("old", "a")
 	var err error
 	r.await("the history has moved on", func() bool {

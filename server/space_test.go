@@ -2,12 +2,12 @@ package server_test
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc/codes"
@@ -72,7 +72,7 @@ func TestAFullDiskRefusesNewWritesUntilItHasRoom(t *testing.T) {
 	r.put(n, "k", "taken")
 }
 
-func TestCompactFreesWhatHistoryNoLongerKeeps(t *testing.T) {
+func TestCompactFreesAllButWhatTheHistorySettingKeeps(t *testing.T) {
 	r := newRig(t)
 	nodes := r.cluster(2, 1)
 	db := r.dial(nodes[0])
@@ -88,14 +88,9 @@ func TestCompactFreesWhatHistoryNoLongerKeeps(t *testing.T) {
 	}
 	_, err := db.DeleteRange(r.ctx, client.Prefix("bulk/"))
 	r.must(err)
-	r.await("the values are older than the history", func() bool {
-		_, err := db.Get(r.ctx, "bulk/0", client.At(filled))
-		return errors.Is(err, client.ErrCompacted)
-	})
-	r.must(db.Admin().Set(r.ctx, "history", "1h"))
-	replaced, err := db.Put(r.ctx, "k", []byte("old"))
-	r.must(err)
-	r.put(nodes[0], "k", "new")
+	time.Sleep(6 * time.Second)
+	_, err = db.Get(r.ctx, "bulk/0", client.At(filled))
+	r.must(err) // The values are older than the history, and kept as surplus.
 
 	reports := 0
 	ended, err := db.Admin().Compact(r.ctx, func([]client.Compaction) { reports++ })
@@ -107,12 +102,21 @@ func TestCompactFreesWhatHistoryNoLongerKeeps(t *testing.T) {
 	if len(ended) != 2 || !ended[0].Done || !ended[1].Done || reports < 4 || freed < values*valueBytes/2 {
 		t.Errorf("after %d reports it ended with %+v", reports, ended)
 	}
-	if old, err := db.Get(r.ctx, "k", client.At(replaced)); err != nil || string(old.Value) != "old" {
-		t.Errorf("the history holds %q, %v", old.Value, err)
-	}
+	_, err = db.Get(r.ctx, "bulk/0", client.At(filled))
+	r.wantError(err, client.ErrCompacted)
 	members, err := db.Admin().Nodes(r.ctx)
 	if r.must(err); members[0].UsedBytes <= members[0].Bytes || members[0].Bytes > valueBytes {
 		t.Errorf("n1 is %+v", members[0])
+	}
+
+	r.must(db.Admin().Set(r.ctx, "history", "1h"))
+	replaced, err := db.Put(r.ctx, "k", []byte("old"))
+	r.must(err)
+	r.put(nodes[0], "k", "new")
+	_, err = db.Admin().Compact(r.ctx, nil)
+	r.must(err)
+	if old, err := db.Get(r.ctx, "k", client.At(replaced)); err != nil || string(old.Value) != "old" {
+		t.Errorf("the history holds %q, %v", old.Value, err)
 	}
 
 	r.must(nodes[1].Close())

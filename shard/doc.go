@@ -13,6 +13,7 @@
 //	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
 //	read.go, scan.go      reads at a revision; diff.go lists the keys that differ between two
 //	watch_*.go            the changes that watches poll for, and the resolved timestamp
+//	history_periods.go    the account of past writes by which the GC threshold moves
 //	mvcc_gc.go            the GC threshold, and when old versions are deleted
 //	expiry*.go            keys with a time to live, their grace after an outage, and their correction after a clock step
 //	timeline.go           the leader's clock readings that each command carries

@@ -89,7 +89,7 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		m.data.ExpectPastReads() // A rollback reads each key as it was.
 	}
 	m.state.advanceTo(entry)
-	limit := gcLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil}
+	limit := gcLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil, surplus: micros(command.Stamp.GetSurplus())}
 	if m.state.Descriptor.Frozen == nil {
 		limit.time = m.takeStamp(&command)
 	}

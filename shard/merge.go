@@ -63,7 +63,7 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
 	s.history.restart(s.Size)
 	r.history.restart(r.Size)
-	s.history.absorb(r.history)
+	s.history.absorb(r.history, s.hasStamps())
 	unindexed := s.uncounted.unindexed || r.mayExpire()
 	s.Size = s.Size.Plus(r.Size)
 	if s.Counting() || r.Counting() || unindexed {

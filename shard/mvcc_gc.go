@@ -14,12 +14,6 @@ import (
 // lies below the threshold, in its own time. Nothing that is applied or read depends on how far a pass has got.
 
 const (
-	// periodsPerHistory makes history overstay by at most an eighth.
-	periodsPerHistory = 8
-	maxPeriods        = 2 * periodsPerHistory
-	// shortestHold keeps the periods from being tiny when a hold on the history begins.
-	shortestHold = 5 * time.Second
-
 	// A GC pass walks the whole shard, so it waits until the writes that it might find replaced are a fair share of the shard.
 	// That makes its cost a constant for each write. An idle shard can afford to collect sooner.
 	busyShare = 4
@@ -27,19 +21,6 @@ const (
 	// smallShard is the number of versions that are not worth counting shares of.
 	smallShard = 1024
 )
-
-// period sums up the writes from one revision to another. The GC threshold moves a period at a time, to its last write.
-// So it passes a revision only when a later write is older than the history, however long the shard was idle in between.
-type period struct {
-	first, last meta.Revision
-	// time is the last write's time of day.
-	time meta.Time
-	size store.Size
-}
-
-func (p period) plus(later period) period {
-	return period{first: cmp.Or(p.first, later.first), last: later.last, time: max(p.time, later.time), size: p.size.Plus(later.size)}
-}
 
 // allGarbage, taken for the writes that the GC threshold has passed, makes a GC pass worthwhile in a shard of any size.
 var allGarbage = store.Size{Bytes: 1 << 40, Versions: 1 << 40}
@@ -70,46 +51,6 @@ func (s State) HistoryBytes() (bytes int64) {
 		bytes += p.size.Bytes
 	}
 	return bytes
-}
-
-// gcLimit is how far a command lets the GC threshold move: past no revision that a GC pin holds, and past no write that is
-// within the history setting.
-type gcLimit struct {
-	revision meta.Revision
-	time     meta.Time
-	// stamped is false for a command of format 1.
-	stamped bool
-}
-
-func (l gcLimit) passes(p period) bool { return p.last <= l.revision && p.time <= l.time }
-
-// record adds a command's writes to the periods. The distance to the command's limit tells how long the history is.
-func (h *history) record(written period, limit gcLimit) {
-	if written.size.Versions == 0 {
-		return
-	}
-	periods := slices.Clone(h.periods)
-	length := max(written.last-limit.revision, meta.Revision(written.time-limit.time))
-	if limit.stamped && limit.time == 0 && len(periods) > 0 {
-		// All history is being held, for who knows how long. When that ends, most of it must be able to go at once.
-		length = max(written.last-periods[0].first, meta.Revision(0).Add(shortestHold))
-	}
-	last := len(periods) - 1
-	if last >= 0 && (written.last-periods[last].first < length/periodsPerHistory || !limit.stamped && last+1 >= maxPeriods) {
-		periods[last] = periods[last].plus(written)
-	} else {
-		periods = append(periods, written)
-	}
-	h.periods = joinOldest(periods)
-}
-
-// joinOldest brings a list down to maxPeriods, in place.
-func joinOldest(periods []period) []period {
-	for len(periods) > maxPeriods {
-		periods[1] = periods[0].plus(periods[1])
-		periods = periods[1:]
-	}
-	return periods
 }
 
 // advanceGCThreshold moves the threshold past the periods that a command's limit allows. It stops short of any lock, whose
@@ -163,11 +104,11 @@ func (h *history) restart(whole store.Size) {
 }
 
 // absorb takes in the history of a shard that is being merged in.
-func (h *history) absorb(other history) {
+func (h *history) absorb(other history, stamped bool) {
 	h.periods = slices.SortedStableFunc(slices.Values(slices.Concat(h.periods, other.periods)), func(a, b period) int {
 		return cmp.Compare(a.last, b.last)
 	})
-	h.periods = joinOldest(h.periods)
+	h.periods = thin(h.periods, stamped)
 	h.passed = h.passed.Plus(other.passed)
 }
 

@@ -19,8 +19,10 @@ type Stamp struct {
 	Provisional bool
 	// Unconfirmed says that the leader has yet to hear enough other nodes since its start, so Uptime may be behind too.
 	Unconfirmed bool
-	// HistoryStart is the time before which replaced versions may go.
+	// HistoryStart is where the history setting ends, or 0 while all history is held. Versions that were replaced more than
+	// Surplus before it may go.
 	HistoryStart meta.Time
+	Surplus      time.Duration
 	// Retention is for how much of the shard's service a dedup record is kept.
 	Retention time.Duration
 	// Served is the last time at which the leader knows the shard to have served, and ServingFor how long it has
@@ -38,7 +40,7 @@ func (s Stamp) Proto() *wire.Stamp {
 	return &wire.Stamp{
 		Time: int64(s.Time), Uptime: int64(s.Uptime), Provisional: s.Provisional, HistoryStart: int64(s.HistoryStart),
 		RetentionMs: s.Retention.Milliseconds(), Served: int64(s.Served), ServingFor: s.ServingFor.Microseconds(),
-		Outage: s.Outage.proto(), Corrected: int64(s.Corrected), Unconfirmed: s.Unconfirmed,
+		Outage: s.Outage.proto(), Corrected: int64(s.Corrected), Unconfirmed: s.Unconfirmed, Surplus: s.Surplus.Microseconds(),
 	}
 }
 
@@ -47,7 +49,7 @@ func stampFrom(p *wire.Stamp) Stamp {
 		Time: meta.Time(p.Time), Uptime: meta.Uptime(p.Uptime), Provisional: p.Provisional, HistoryStart: meta.Time(p.HistoryStart),
 		Retention: time.Duration(p.RetentionMs) * time.Millisecond, Served: meta.Time(p.Served),
 		ServingFor: micros(p.ServingFor), Outage: outageFrom(p.Outage), Corrected: meta.Uptime(p.Corrected),
-		Unconfirmed: p.Unconfirmed,
+		Unconfirmed: p.Unconfirmed, Surplus: micros(p.Surplus),
 	}
 }
 

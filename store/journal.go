@@ -88,6 +88,11 @@ func (j *Journal) PutRollCall(open bool) {
 // PutClocks stores the cluster's time of day and uptime, from which a restart carries on.
 func (j *Journal) PutClocks(clocks *wire.Clocks) { j.set([]byte{clocksTag}, wire.Encode(clocks)) }
 
+// PutLivePeaks stores the most live data that the node has had lately, which sets its budget for history.
+func (j *Journal) PutLivePeaks(peaks *wire.LivePeaks) {
+	j.set([]byte{livePeaksTag}, wire.Encode(peaks))
+}
+
 // PutCluster stores the node's copy of the cluster record.
 func (j *Journal) PutCluster(cluster *wire.Cluster) { j.set([]byte{clusterTag}, wire.Encode(cluster)) }
 

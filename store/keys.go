@@ -17,6 +17,7 @@ const FormatVersion = 2
 //	'h'                                upper bound of the HLC          8 bytes
 //	'i'                                identity                        wire.Identity
 //	'k'                                cluster's time and uptime       wire.Clocks
+//	'l'                                recent peaks of live data       wire.LivePeaks
 //	'm' shard replica 'h'              term and vote                   wire.HardState
 //	'm' shard replica 'r'              applied state                   wire.ReplicaState
 //	'm' shard replica 's' session      dedup records                   wire.Session
@@ -38,6 +39,7 @@ const (
 	hlcBoundTag     = 'h'
 	identityTag     = 'i'
 	clocksTag       = 'k'
+	livePeaksTag    = 'l'
 	replicaTag      = 'm'
 	syncsTag        = 'n'
 	peerProgressTag = 'p'

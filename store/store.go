@@ -69,6 +69,11 @@ func (s *Store) Clocks() *wire.Clocks {
 	return &wire.Clocks{Time: int64(s.HLCUpperBound()), Uptime: int64(s.HLCUpperBound())}
 }
 
+// LivePeaks is what PutLivePeaks last stored, or nil.
+func (s *Store) LivePeaks() *wire.LivePeaks {
+	return lookUp[wire.LivePeaks](s.engine, []byte{livePeaksTag})
+}
+
 // MayHaveLostWrites reports whether the store may lack writes that it had synced, until LossRecorded.
 func (s *Store) MayHaveLostWrites() bool { return s.engine.MayHaveLostWrites() }
 

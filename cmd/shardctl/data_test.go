@@ -170,6 +170,7 @@ func rangeDeletion(ctl session) {
 func compaction(ctl session) {
 	short.Skip(ctl.t)
 	ctl.ok("config set history 5s")
+	ctl.ok("config set history-max 0s")
 	for deadline := time.Now().Add(generous); ctl.run("get old --at 1").Code == exitNo && time.Now().Before(deadline); {
 		ctl.ok("put old v")
 		time.Sleep(pollInterval)

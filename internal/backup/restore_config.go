@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -102,7 +103,7 @@ func (r *restore) restoreSettings(ctx context.Context) error {
 	}
 	const notRestored = "%s was %s, which is not restored: %s"
 	var refused []Setting
-	for _, wanted := range r.source.Settings {
+	for _, wanted := range withHistoryMax(r.source.Settings) {
 		var current string
 		if i := slices.IndexFunc(present, func(s *api.Setting) bool { return s.Name == wanted.Name }); i >= 0 {
 			current = present[i].Value
@@ -128,6 +129,21 @@ func (r *restore) restoreSettings(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// withHistoryMax completes the settings of a backup from before history-max. Whoever had shortened history wants old values
+// gone as soon as before.
+func withHistoryMax(settings []Setting) []Setting {
+	const defaultHistory = 5 * time.Minute
+	if slices.ContainsFunc(settings, func(s Setting) bool { return s.Name == "history-max" }) {
+		return settings
+	}
+	for _, s := range settings {
+		if length, err := time.ParseDuration(s.Value); s.Name == "history" && err == nil && length < defaultHistory {
+			return append(slices.Clone(settings), Setting{Name: "history-max", Value: s.Value})
+		}
+	}
+	return settings
 }
 
 func (r *restore) set(ctx context.Context, s Setting) error {

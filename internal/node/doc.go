@@ -39,6 +39,7 @@
 //	txn_coordinator.go       txnCoordinator: hands two-phase commits to the host's router
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
 //	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins
+//	gc_surplus.go            surplusBudget: how much history the node has room for beyond that setting
 //	expiry.go, outages.go    expirer: times to live and overdue locks; the outages that give keys a grace
 //	admin.go                 adminDispatcher, over split.go, merge.go, move.go and consistency_check.go
 //	consistency_checksum.go  checksummer: a replica's part in a consistency check
@@ -84,8 +85,9 @@
 //
 // # MVCC GC
 //
+//	gc_surplus.go    weigh, allowed                how much of history-max the shard's nodes have room for
 //	gc_threshold.go  historyStart, thresholdLimit  how much history may go, given the setting, the hold and the pins
-//	propose.go       writeCommand, stampFor        writes carry both to the shard, which moves its GC threshold
+//	propose.go       writeCommand, stampFor        writes carry all that to the shard, which moves its GC threshold
 //	mvcc_gc.go       setTimer, tick                an idle shard gets a command of its own for that
 //	apply.go         schedule                      each replica finds that it has garbage
 //	mvcc_gc.go       walkWhileIdle, catchUp        and deletes it in short jobs, with shard/mvcc_gc.go

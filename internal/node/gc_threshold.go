@@ -24,7 +24,9 @@ const (
 )
 
 // gcPolicy decides how far the GC threshold of a shard that this node leads may move. Versions that were overwritten at or
-// below the threshold are garbage. It follows the history setting, and two things hold it back:
+// below the threshold are garbage. It follows the history setting, and three things hold it back:
+//
+// The surplus. History stays for as long as history-max while the shard's nodes have room for it; see surplusBudget.
 //
 // GC pins. A reader may take any time, but not any amount of disk. Pins go to every node, so each weighs the history that
 // they keep on its own disk. Once that is more than the room that is left, its heartbeats say so, and the leaders of its
@@ -36,8 +38,9 @@ const (
 // passes that on. If there is no such leader, then the system shard is one that has no majority.
 type gcPolicy struct {
 	env
-	space *quota.Local
-	index *replicaIndex
+	space   *quota.Local
+	index   *replicaIndex
+	surplus *surplusBudget
 
 	pins gcPins
 	// weighAt is the elapsed time at which pinned history is next weighed.
@@ -52,12 +55,30 @@ type gcPolicy struct {
 
 func (g *gcPolicy) awaitsPins() bool { return g.clock.SinceOpen() < pinGrace }
 
-// historyStart is the time before which history may go, or 0 while none may. Each command carries it to its shard.
+// historyStart is where the history setting ends, or 0 while no history may go. Each command carries it to its shard.
 func (g *gcPolicy) historyStart() meta.Time {
 	if g.awaitsPins() || g.holding {
 		return 0
 	}
 	return g.clock.Time().Add(-g.peers.History())
+}
+
+// surplusStart is where the history ends in the shards whose nodes have room for all of it. No write is that old while no
+// history may go.
+func (g *gcPolicy) surplusStart() meta.Time {
+	return g.historyStart().Add(-g.peers.Settings().Surplus())
+}
+
+// aged returns the revision to which a shard's GC threshold moves next, and whether the writes there are old enough to go.
+func (g *gcPolicy) aged(r *replica) (next meta.Revision, old bool) {
+	next, written, ok := r.state.OldestPeriod()
+	return next, ok && written <= g.historyStart().Add(-g.surplus.allowed(r))
+}
+
+// mayAdvance reports whether a command would move a shard's GC threshold, unless a lock is in the way.
+func (g *gcPolicy) mayAdvance(r *replica) bool {
+	next, old := g.aged(r)
+	return old && next <= g.thresholdLimit(r)
 }
 
 // thresholdLimit is the highest GC threshold that the pins let a leader propose.
@@ -94,6 +115,7 @@ func (g *gcPolicy) tick() {
 	wanted := leader == 0 || g.stranded || g.peers.AnySays((*wire.HistoryHold).GetWanted)
 	g.holding = wanted && !g.space.ShortOfSpace() && !g.peers.AnySays((*wire.HistoryHold).GetShortOfSpace)
 
+	g.surplus.tick()
 	g.pins.expire(g.clock.Elapsed())
 	if g.clock.Elapsed() >= g.weighAt {
 		g.weighAt = g.clock.Elapsed() + weighEvery
@@ -123,11 +145,11 @@ func (g *gcPolicy) lookForStranded() {
 	g.stranded = outnumbered || g.leaderless >= leaderlessLooks
 }
 
-// holdToState is what the node's heartbeats say about the history hold, or nil if they have nothing to say.
+// holdToState is what the node's heartbeats say about the history hold and the surplus, or nil if they have nothing to say.
 func (g *gcPolicy) holdToState(leadsSystem bool) *wire.HistoryHold {
 	wanted := g.stranded || leadsSystem && g.peers.AnySays((*wire.HistoryHold).GetWanted)
-	if short := g.space.ShortOfSpace(); wanted || short {
-		return &wire.HistoryHold{Wanted: wanted, ShortOfSpace: short}
+	if short, cutoff := g.space.ShortOfSpace(), g.surplus.cutoff(); wanted || short || cutoff != 0 {
+		return &wire.HistoryHold{Wanted: wanted, ShortOfSpace: short, SurplusCutoff: int64(cutoff)}
 	}
 	return nil
 }
@@ -146,10 +168,8 @@ func (g *gcPolicy) pinnedBytes() (total int64) {
 	if len(g.pins.held) == 0 {
 		return 0
 	}
-	start := g.historyStart()
 	for r := range g.index.all {
-		oldest, written, ok := r.state.OldestPeriod()
-		if ok && written <= start && g.pins.limit(r.Bounds(), r.state.GCThreshold, oldest) < oldest {
+		if next, old := g.aged(r); old && g.pins.limit(r.Bounds(), r.state.GCThreshold, next) < next {
 			total += r.state.HistoryBytes()
 		}
 	}

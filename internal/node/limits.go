@@ -46,6 +46,8 @@ type Limits struct {
 	WalkSteps int
 	// ChangeBytes is shared by the lists of changes that watched shards keep.
 	ChangeBytes int
+	// SurplusBytes is the history beyond the history setting that a node may keep, however little live data it has.
+	SurplusBytes int64
 	// Retention is how long a write's dedup record is kept if its client never says that it has the result.
 	Retention time.Duration
 }
@@ -71,6 +73,7 @@ func LimitsFor(memory int64) Limits {
 		WakesPerTick:       256,
 		WalkSteps:          2048,
 		ChangeBytes:        share(32, memory),
+		SurplusBytes:       1024 * mebibyte,
 		// A request id protects for ten minutes, and clocks may differ a little.
 		Retention: 11 * time.Minute,
 	}

@@ -47,6 +47,10 @@ type GC struct {
 	// timers holds the led shards that have history. Busy ones move their thresholds with their writes; the timers are for
 	// the rest. A timer fires when its time is older than the history, so a change of that setting needs no new timers.
 	timers *replicaTimers
+	// crowded is the led shards whose history must go before their timers fire, for lack of room. They are next looked for at
+	// the elapsed time crowdedAt.
+	crowded   []*replica
+	crowdedAt time.Duration
 	// running counts the idle walks that have a job, and spent those of this tick.
 	running, spent int
 	// waiting is the replicas that found no room for an idle walk.
@@ -84,7 +88,7 @@ func newReplicaTimers() *replicaTimers {
 func (g *GC) setTimer(r *replica) {
 	if _, written, ok := r.state.OldestPeriod(); ok && !r.gc.hasTimer {
 		r.gc.hasTimer = true
-		g.timers.Set(max(min(written, g.clock.Time()), g.policy.historyStart().Add(thresholdRetry)), r)
+		g.timers.Set(max(min(written, g.clock.Time()), g.policy.surplusStart().Add(thresholdRetry)), r)
 	}
 }
 
@@ -99,26 +103,68 @@ func (g *GC) resetTimers() {
 	}
 }
 
-// tick proposes a higher GC threshold in the idle shards whose timers are due.
+// tick proposes a higher GC threshold in the idle shards whose timers are due, or whose surplus history must go.
 func (g *GC) tick() {
 	g.spent = 0
-	start := g.policy.historyStart()
+	g.findCrowded()
+	start := g.policy.surplusStart()
 	for range g.limits.WakesPerTick {
-		r, fired := g.timers.PopDue(start)
-		if !fired {
+		if r, fired := g.timers.PopDue(start); fired {
+			r.gc.hasTimer = false
+			g.advanceThreshold(r)
+		} else if len(g.crowded) > 0 {
+			g.advanceThreshold(pop(&g.crowded))
+		} else {
 			return
 		}
-		r.gc.hasTimer = false
-		if r.removed() || !r.leads() {
-			continue
-		}
-		g.scheduler.touch(r)
-		oldest, written, ok := r.state.OldestPeriod()
-		limit := g.policy.thresholdLimit(r)
-		if ok && oldest <= limit && written <= start && !r.frozen() && r.leader != nil && r.raft.HasRoom() {
-			g.proposer.propose(r, &wire.Command{GcThreshold: int64(limit)})
+	}
+}
+
+// findCrowded visits every replica, so it does that only while some node asks for surplus history to go.
+func (g *GC) findCrowded() {
+	if !g.policy.surplus.contested || len(g.crowded) > 0 || g.clock.Elapsed() < g.crowdedAt {
+		return
+	}
+	g.crowdedAt = g.clock.Elapsed() + thresholdRetry
+	for r := range g.index.all {
+		if r.leads() && g.policy.mayAdvance(r) {
+			g.crowded = append(g.crowded, r)
 		}
 	}
+}
+
+func (g *GC) advanceThreshold(r *replica) {
+	if r.removed() || !r.leads() {
+		return
+	}
+	g.scheduler.touch(r)
+	if g.policy.mayAdvance(r) && !r.frozen() && r.leader != nil && r.raft.HasRoom() {
+		g.proposer.propose(r, &wire.Command{GcThreshold: int64(g.policy.thresholdLimit(r))})
+	}
+}
+
+// DropSurplus asks the leaders of the node's shards to keep no surplus history for the next few seconds. It counts the
+// replicas that still have some of what was surplus at a time, and that neither a GC pin nor the history hold keeps.
+func (g *GC) DropSurplus(asOf meta.Time) (left int) {
+	g.policy.surplus.forgo()
+	for r := range g.index.all {
+		next, written, ok := r.state.OldestPeriod()
+		if ok && written <= asOf.Add(-g.policy.peers.History()) && !g.policy.holding && next <= g.policy.thresholdLimit(r) {
+			left++
+		}
+	}
+	return left
+}
+
+// Oldest returns the oldest revision at which all the node's users' shards can be read, or 0 if they have all their history.
+// It also returns that revision's time of day, or 0 if the node cannot tell.
+func (g *GC) Oldest() (oldest meta.Revision, at meta.Time) {
+	for r := range g.index.all {
+		if r.Shard != meta.SystemShard {
+			oldest = max(oldest, r.state.GCThreshold)
+		}
+	}
+	return oldest, g.clock.TimeOf(oldest)
 }
 
 // ForceGC has every replica run a GC pass at its present threshold, however little garbage it has.

@@ -94,7 +94,8 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	leaderships := &leaderships{clock: clock, budget: budget, replies: replies}
 
 	// The way of a request into the log.
-	policy := &gcPolicy{env: env, space: space, index: index}
+	surplus := &surplusBudget{env: env, limits: limits, space: space, index: index, disk: disk, peaks: st.LivePeaks().GetPeaks()}
+	policy := &gcPolicy{env: env, space: space, index: index, surplus: surplus}
 	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
 	coordinator := &txnCoordinator{clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
 	reporter := &reporter{env: env, space: space, index: index}

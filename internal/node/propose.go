@@ -117,7 +117,8 @@ func (p *proposer) stampFor(r *replica, first meta.Revision) shard.Stamp {
 	o.check(c)
 	stamp := shard.Stamp{
 		Time: c.Time(), Uptime: c.Uptime(), Provisional: c.Provisional(), Unconfirmed: !c.Confirmed(),
-		HistoryStart: p.gcPolicy.historyStart(), Retention: p.limits.Retention, Outage: o.unlogged(&r.state),
+		HistoryStart: p.gcPolicy.historyStart(), Surplus: p.gcPolicy.surplus.allowed(r),
+		Retention: p.limits.Retention, Outage: o.unlogged(&r.state),
 	}
 	if o.steady {
 		stamp.ServingFor = c.Elapsed() - o.steadySince

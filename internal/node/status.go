@@ -26,6 +26,20 @@ func (n *Node) Uptime() meta.Uptime {
 	return n.clock.Uptime()
 }
 
+// RevisionAt finds the revision that the cluster had at a time.
+func (n *Node) RevisionAt(request *api.RevisionAtRequest) *api.RevisionAtResponse {
+	now := n.clock.Time()
+	asked := now - meta.Time(request.Ago)
+	if request.Time != nil {
+		asked = meta.Time(*request.Time)
+	}
+	revision, certainty, err := n.clock.RevisionAt(max(asked, 1), request.Time == nil)
+	if err != nil {
+		return &api.RevisionAtResponse{Unknown: err.Error(), Now: int64(now)}
+	}
+	return &api.RevisionAtResponse{Revision: int64(revision), Certainty: certainty, Now: int64(now)}
+}
+
 // Greeting is a frame for a client with only the node's clocks.
 func (n *Node) Greeting() *api.ReplyFrame {
 	return &api.ReplyFrame{Clock: int64(n.Clock()), Uptime: int64(n.Uptime())}

@@ -603,13 +603,15 @@ func (x *Heartbeat) GetHold() *HistoryHold {
 	return nil
 }
 
-// HistoryHold is a node's say in whether history is kept for a recovery.
+// HistoryHold is a node's say in how much history is kept beyond the history setting.
 type HistoryHold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Some shard has no live majority.
 	Wanted bool `protobuf:"varint,1,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	// The sender's disk has no room for more history.
-	ShortOfSpace  bool `protobuf:"varint,2,opt,name=short_of_space,json=shortOfSpace,proto3" json:"short_of_space,omitempty"`
+	ShortOfSpace bool `protobuf:"varint,2,opt,name=short_of_space,json=shortOfSpace,proto3" json:"short_of_space,omitempty"`
+	// Unless 0, the sender has no room for the surplus history of writes through this time of day.
+	SurplusCutoff int64 `protobuf:"fixed64,3,opt,name=surplus_cutoff,json=surplusCutoff,proto3" json:"surplus_cutoff,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -656,6 +658,13 @@ func (x *HistoryHold) GetShortOfSpace() bool {
 		return x.ShortOfSpace
 	}
 	return false
+}
+
+func (x *HistoryHold) GetSurplusCutoff() int64 {
+	if x != nil {
+		return x.SurplusCutoff
+	}
+	return 0
 }
 
 // RaftMessage is a raft.Message and its shard.
@@ -2103,10 +2112,11 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\asent_at\x18) \x01(\x03R\x06sentAt\x12 \n" +
 	"\fecho_sent_at\x18* \x01(\x03R\n" +
 	"echoSentAt\x12/\n" +
-	"\x04hold\x18F \x01(\v2\x1b.shardd.wire.v1.HistoryHoldR\x04hold\"K\n" +
+	"\x04hold\x18F \x01(\v2\x1b.shardd.wire.v1.HistoryHoldR\x04hold\"r\n" +
 	"\vHistoryHold\x12\x16\n" +
 	"\x06wanted\x18\x01 \x01(\bR\x06wanted\x12$\n" +
-	"\x0eshort_of_space\x18\x02 \x01(\bR\fshortOfSpace\"\xfd\x02\n" +
+	"\x0eshort_of_space\x18\x02 \x01(\bR\fshortOfSpace\x12%\n" +
+	"\x0esurplus_cutoff\x18\x03 \x01(\x10R\rsurplusCutoff\"\xfd\x02\n" +
 	"\vRaftMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x12\n" +

@@ -670,6 +670,12 @@ func (m *HistoryHold) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.SurplusCutoff != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.SurplusCutoff))
+		i--
+		dAtA[i] = 0x19
+	}
 	if m.ShortOfSpace {
 		i--
 		if m.ShortOfSpace {
@@ -2202,6 +2208,9 @@ func (m *HistoryHold) SizeVT() (n int) {
 	}
 	if m.ShortOfSpace {
 		n += 2
+	}
+	if m.SurplusCutoff != 0 {
+		n += 9
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4333,6 +4342,16 @@ func (m *HistoryHold) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.ShortOfSpace = bool(v != 0)
+		case 3:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SurplusCutoff", wireType)
+			}
+			m.SurplusCutoff = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SurplusCutoff = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8881,6 +8900,16 @@ func (m *HistoryHold) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.ShortOfSpace = bool(v != 0)
+		case 3:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SurplusCutoff", wireType)
+			}
+			m.SurplusCutoff = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.SurplusCutoff = int64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -173,6 +173,56 @@ func (Write_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{13, 0}
 }
 
+// What lies between the mark before and this one.
+type Calendar_Mark_Stretch int32
+
+const (
+	Calendar_Mark_WATCHED Calendar_Mark_Stretch = 0
+	Calendar_Mark_MISSED  Calendar_Mark_Stretch = 1
+	Calendar_Mark_OUTAGE  Calendar_Mark_Stretch = 2
+)
+
+// Enum value maps for Calendar_Mark_Stretch.
+var (
+	Calendar_Mark_Stretch_name = map[int32]string{
+		0: "WATCHED",
+		1: "MISSED",
+		2: "OUTAGE",
+	}
+	Calendar_Mark_Stretch_value = map[string]int32{
+		"WATCHED": 0,
+		"MISSED":  1,
+		"OUTAGE":  2,
+	}
+)
+
+func (x Calendar_Mark_Stretch) Enum() *Calendar_Mark_Stretch {
+	p := new(Calendar_Mark_Stretch)
+	*p = x
+	return p
+}
+
+func (x Calendar_Mark_Stretch) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Calendar_Mark_Stretch) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_wire_v1_stored_proto_enumTypes[2].Descriptor()
+}
+
+func (Calendar_Mark_Stretch) Type() protoreflect.EnumType {
+	return &file_shardd_wire_v1_stored_proto_enumTypes[2]
+}
+
+func (x Calendar_Mark_Stretch) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Calendar_Mark_Stretch.Descriptor instead.
+func (Calendar_Mark_Stretch) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{22, 0, 0}
+}
+
 // Identity says whose data a store holds.
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -722,8 +772,10 @@ type Settings struct {
 	RepairAfterMs    int64                  `protobuf:"varint,5,opt,name=repair_after_ms,json=repairAfterMs,proto3" json:"repair_after_ms,omitempty"`
 	Balance          bool                   `protobuf:"varint,6,opt,name=balance,proto3" json:"balance,omitempty"`
 	CheckIntervalMs  int64                  `protobuf:"varint,7,opt,name=check_interval_ms,json=checkIntervalMs,proto3" json:"check_interval_ms,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Unset in a record of format 1; Settings.HistoryMax says what holds then.
+	HistoryMaxMs  *int64 `protobuf:"varint,20,opt,name=history_max_ms,json=historyMaxMs,proto3,oneof" json:"history_max_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -801,6 +853,13 @@ func (x *Settings) GetBalance() bool {
 func (x *Settings) GetCheckIntervalMs() int64 {
 	if x != nil {
 		return x.CheckIntervalMs
+	}
+	return 0
+}
+
+func (x *Settings) GetHistoryMaxMs() int64 {
+	if x != nil && x.HistoryMaxMs != nil {
+		return *x.HistoryMaxMs
 	}
 	return 0
 }
@@ -1513,7 +1572,9 @@ type Stamp struct {
 	// Ends the correction with this id.
 	Corrected int64 `protobuf:"varint,9,opt,name=corrected,proto3" json:"corrected,omitempty"`
 	// The leader has yet to hear enough other nodes since its start, so the uptime may be behind too.
-	Unconfirmed   bool `protobuf:"varint,10,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	Unconfirmed bool `protobuf:"varint,10,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// For how long before history_start replaced versions are kept all the same, because there is room for them.
+	Surplus       int64 `protobuf:"varint,11,opt,name=surplus,proto3" json:"surplus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1616,6 +1677,13 @@ func (x *Stamp) GetUnconfirmed() bool {
 		return x.Unconfirmed
 	}
 	return false
+}
+
+func (x *Stamp) GetSurplus() int64 {
+	if x != nil {
+		return x.Surplus
+	}
+	return 0
 }
 
 // Outage is a time in which a shard could not have acknowledged a write.
@@ -1944,10 +2012,12 @@ func (x *ClockSteps) GetUnconfirmed() bool {
 
 // Clocks is a node's reading of the cluster's time of day and uptime.
 type Clocks struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Time          int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
-	Uptime        int64                  `protobuf:"varint,2,opt,name=uptime,proto3" json:"uptime,omitempty"`
-	Leap          *Leap                  `protobuf:"bytes,3,opt,name=leap,proto3" json:"leap,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Time   int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Uptime int64                  `protobuf:"varint,2,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	Leap   *Leap                  `protobuf:"bytes,3,opt,name=leap,proto3" json:"leap,omitempty"`
+	// It is stored, and left out of heartbeats.
+	Calendar      *Calendar `protobuf:"bytes,4,opt,name=calendar,proto3" json:"calendar,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2003,6 +2073,119 @@ func (x *Clocks) GetLeap() *Leap {
 	return nil
 }
 
+func (x *Clocks) GetCalendar() *Calendar {
+	if x != nil {
+		return x.Calendar
+	}
+	return nil
+}
+
+// Calendar is a node's record of which revision went with which time of day; hlc.calendar explains it.
+type Calendar struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Marks          []*Calendar_Mark       `protobuf:"bytes,1,rep,name=marks,proto3" json:"marks,omitempty"`
+	Stepped        int64                  `protobuf:"varint,2,opt,name=stepped,proto3" json:"stepped,omitempty"`
+	DoubtfulBefore int64                  `protobuf:"varint,3,opt,name=doubtful_before,json=doubtfulBefore,proto3" json:"doubtful_before,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Calendar) Reset() {
+	*x = Calendar{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Calendar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Calendar) ProtoMessage() {}
+
+func (x *Calendar) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Calendar.ProtoReflect.Descriptor instead.
+func (*Calendar) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Calendar) GetMarks() []*Calendar_Mark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Calendar) GetStepped() int64 {
+	if x != nil {
+		return x.Stepped
+	}
+	return 0
+}
+
+func (x *Calendar) GetDoubtfulBefore() int64 {
+	if x != nil {
+		return x.DoubtfulBefore
+	}
+	return 0
+}
+
+// LivePeaks is the most live data that a node has had, by when it last had that much. The peaks are in falling order.
+type LivePeaks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peaks         []*LivePeaks_Peak      `protobuf:"bytes,1,rep,name=peaks,proto3" json:"peaks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LivePeaks) Reset() {
+	*x = LivePeaks{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LivePeaks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LivePeaks) ProtoMessage() {}
+
+func (x *LivePeaks) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LivePeaks.ProtoReflect.Descriptor instead.
+func (*LivePeaks) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *LivePeaks) GetPeaks() []*LivePeaks_Peak {
+	if x != nil {
+		return x.Peaks
+	}
+	return nil
+}
+
 // Leap is a step of the machines' clocks that the cluster's time of day has yet to follow.
 type Leap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2015,7 +2198,7 @@ type Leap struct {
 
 func (x *Leap) Reset() {
 	*x = Leap{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[22]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2210,7 @@ func (x *Leap) String() string {
 func (*Leap) ProtoMessage() {}
 
 func (x *Leap) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[22]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2223,7 @@ func (x *Leap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leap.ProtoReflect.Descriptor instead.
 func (*Leap) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{22}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Leap) GetBy() int64 {
@@ -2074,7 +2257,7 @@ type SplitCommand struct {
 
 func (x *SplitCommand) Reset() {
 	*x = SplitCommand{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2086,7 +2269,7 @@ func (x *SplitCommand) String() string {
 func (*SplitCommand) ProtoMessage() {}
 
 func (x *SplitCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2099,7 +2282,7 @@ func (x *SplitCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitCommand.ProtoReflect.Descriptor instead.
 func (*SplitCommand) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SplitCommand) GetKeys() [][]byte {
@@ -2184,7 +2367,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2379,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2392,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReplicaState) GetShard() *api.Descriptor {
@@ -2418,7 +2601,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2430,7 +2613,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2443,7 +2626,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{25}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Lock) GetAttempt() *api.Attempt {
@@ -2496,7 +2679,7 @@ type Period struct {
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2691,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2704,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{26}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -2578,7 +2761,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2773,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2786,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Session) GetLowestAwaited() uint64 {
@@ -2664,7 +2847,7 @@ type DedupRecord struct {
 
 func (x *DedupRecord) Reset() {
 	*x = DedupRecord{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +2859,7 @@ func (x *DedupRecord) String() string {
 func (*DedupRecord) ProtoMessage() {}
 
 func (x *DedupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +2872,7 @@ func (x *DedupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupRecord.ProtoReflect.Descriptor instead.
 func (*DedupRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DedupRecord) GetRevision() int64 {
@@ -2731,7 +2914,7 @@ type DedupDetail struct {
 
 func (x *DedupDetail) Reset() {
 	*x = DedupDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2743,7 +2926,7 @@ func (x *DedupDetail) String() string {
 func (*DedupDetail) ProtoMessage() {}
 
 func (x *DedupDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2756,7 +2939,7 @@ func (x *DedupDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupDetail.ProtoReflect.Descriptor instead.
 func (*DedupDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DedupDetail) GetPosition() uint32 {
@@ -2792,7 +2975,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2804,7 +2987,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2817,7 +3000,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Result) GetOutcome() api.Outcome {
@@ -2865,6 +3048,126 @@ func (x *Result) GetVerdict() *api.Verdict {
 func (x *Result) GetTime() int64 {
 	if x != nil {
 		return x.Time
+	}
+	return 0
+}
+
+type Calendar_Mark struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Revision      int64                  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Uptime        int64                  `protobuf:"varint,3,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	Since         Calendar_Mark_Stretch  `protobuf:"varint,4,opt,name=since,proto3,enum=shardd.wire.v1.Calendar_Mark_Stretch" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Calendar_Mark) Reset() {
+	*x = Calendar_Mark{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Calendar_Mark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Calendar_Mark) ProtoMessage() {}
+
+func (x *Calendar_Mark) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Calendar_Mark.ProtoReflect.Descriptor instead.
+func (*Calendar_Mark) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{22, 0}
+}
+
+func (x *Calendar_Mark) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Calendar_Mark) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Calendar_Mark) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
+	}
+	return 0
+}
+
+func (x *Calendar_Mark) GetSince() Calendar_Mark_Stretch {
+	if x != nil {
+		return x.Since
+	}
+	return Calendar_Mark_WATCHED
+}
+
+type LivePeaks_Peak struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bytes         int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Uptime        int64                  `protobuf:"varint,2,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LivePeaks_Peak) Reset() {
+	*x = LivePeaks_Peak{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LivePeaks_Peak) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LivePeaks_Peak) ProtoMessage() {}
+
+func (x *LivePeaks_Peak) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LivePeaks_Peak.ProtoReflect.Descriptor instead.
+func (*LivePeaks_Peak) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23, 0}
+}
+
+func (x *LivePeaks_Peak) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *LivePeaks_Peak) GetUptime() int64 {
+	if x != nil {
+		return x.Uptime
 	}
 	return 0
 }
@@ -2920,7 +3223,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"\x06ACTIVE\x10\x00\x12\v\n" +
 	"\aLEAVING\x10\x01\x12\v\n" +
-	"\aRETIRED\x10\x02\"\x82\x02\n" +
+	"\aRETIRED\x10\x02\"\xc0\x02\n" +
 	"\bSettings\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\x12,\n" +
 	"\x12failure_timeout_ms\x18\x02 \x01(\rR\x10failureTimeoutMs\x12\x1f\n" +
@@ -2930,7 +3233,9 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"history_ms\x18\x04 \x01(\x03R\thistoryMs\x12&\n" +
 	"\x0frepair_after_ms\x18\x05 \x01(\x03R\rrepairAfterMs\x12\x18\n" +
 	"\abalance\x18\x06 \x01(\bR\abalance\x12*\n" +
-	"\x11check_interval_ms\x18\a \x01(\x03R\x0fcheckIntervalMs\"N\n" +
+	"\x11check_interval_ms\x18\a \x01(\x03R\x0fcheckIntervalMs\x12)\n" +
+	"\x0ehistory_max_ms\x18\x14 \x01(\x03H\x00R\fhistoryMaxMs\x88\x01\x01B\x11\n" +
+	"\x0f_history_max_ms\"N\n" +
 	"\tHardState\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
 	"\x04vote\x18\x02 \x01(\x04R\x04vote\x12\x19\n" +
@@ -3022,7 +3327,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
 	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\"\x1f\n" +
 	"\x05Check\x12\x16\n" +
-	"\x06slowly\x18\x02 \x01(\bR\x06slowly\"\xc6\x02\n" +
+	"\x06slowly\x18\x02 \x01(\bR\x06slowly\"\xe0\x02\n" +
 	"\x05Stamp\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x10R\x04time\x12\x16\n" +
 	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\x12 \n" +
@@ -3035,7 +3340,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x06outage\x18\b \x01(\v2\x16.shardd.wire.v1.OutageR\x06outage\x12\x1c\n" +
 	"\tcorrected\x18\t \x01(\x03R\tcorrected\x12 \n" +
 	"\vunconfirmed\x18\n" +
-	" \x01(\bR\vunconfirmed\"6\n" +
+	" \x01(\bR\vunconfirmed\x12\x18\n" +
+	"\asurplus\x18\v \x01(\x03R\asurplus\"6\n" +
 	"\x06Outage\x12\x14\n" +
 	"\x05ended\x18\x01 \x01(\x03R\x05ended\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\"\xec\x02\n" +
@@ -3065,11 +3371,32 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x10postpone_through\x18\x06 \x01(\x03R\x0fpostponeThrough\x12\x1f\n" +
 	"\vpostpone_by\x18\a \x01(\x03R\n" +
 	"postponeBy\x12 \n" +
-	"\vunconfirmed\x18\b \x01(\bR\vunconfirmed\"^\n" +
+	"\vunconfirmed\x18\b \x01(\bR\vunconfirmed\"\x94\x01\n" +
 	"\x06Clocks\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x16\n" +
 	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\x12(\n" +
-	"\x04leap\x18\x03 \x01(\v2\x14.shardd.wire.v1.LeapR\x04leap\"/\n" +
+	"\x04leap\x18\x03 \x01(\v2\x14.shardd.wire.v1.LeapR\x04leap\x124\n" +
+	"\bcalendar\x18\x04 \x01(\v2\x18.shardd.wire.v1.CalendarR\bcalendar\"\xc0\x02\n" +
+	"\bCalendar\x123\n" +
+	"\x05marks\x18\x01 \x03(\v2\x1d.shardd.wire.v1.Calendar.MarkR\x05marks\x12\x18\n" +
+	"\astepped\x18\x02 \x01(\x03R\astepped\x12'\n" +
+	"\x0fdoubtful_before\x18\x03 \x01(\x03R\x0edoubtfulBefore\x1a\xbb\x01\n" +
+	"\x04Mark\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x16\n" +
+	"\x06uptime\x18\x03 \x01(\x03R\x06uptime\x12;\n" +
+	"\x05since\x18\x04 \x01(\x0e2%.shardd.wire.v1.Calendar.Mark.StretchR\x05since\".\n" +
+	"\aStretch\x12\v\n" +
+	"\aWATCHED\x10\x00\x12\n" +
+	"\n" +
+	"\x06MISSED\x10\x01\x12\n" +
+	"\n" +
+	"\x06OUTAGE\x10\x02\"w\n" +
+	"\tLivePeaks\x124\n" +
+	"\x05peaks\x18\x01 \x03(\v2\x1e.shardd.wire.v1.LivePeaks.PeakR\x05peaks\x1a4\n" +
+	"\x04Peak\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x16\n" +
+	"\x06uptime\x18\x02 \x01(\x03R\x06uptime\"/\n" +
 	"\x04Leap\x12\x0e\n" +
 	"\x02by\x18\x01 \x01(\x03R\x02by\x12\x17\n" +
 	"\aseen_at\x18\x02 \x01(\x03R\x06seenAt\"m\n" +
@@ -3161,95 +3488,104 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 	return file_shardd_wire_v1_stored_proto_rawDescData
 }
 
-var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
-	(Member_State)(0),       // 0: shardd.wire.v1.Member.State
-	(Write_Kind)(0),         // 1: shardd.wire.v1.Write.Kind
-	(*Identity)(nil),        // 2: shardd.wire.v1.Identity
-	(*Start)(nil),           // 3: shardd.wire.v1.Start
-	(*PeerProgress)(nil),    // 4: shardd.wire.v1.PeerProgress
-	(*StoreProgress)(nil),   // 5: shardd.wire.v1.StoreProgress
-	(*Founding)(nil),        // 6: shardd.wire.v1.Founding
-	(*Cluster)(nil),         // 7: shardd.wire.v1.Cluster
-	(*Member)(nil),          // 8: shardd.wire.v1.Member
-	(*Settings)(nil),        // 9: shardd.wire.v1.Settings
-	(*HardState)(nil),       // 10: shardd.wire.v1.HardState
-	(*Membership)(nil),      // 11: shardd.wire.v1.Membership
-	(*Entry)(nil),           // 12: shardd.wire.v1.Entry
-	(*Command)(nil),         // 13: shardd.wire.v1.Command
-	(*Writes)(nil),          // 14: shardd.wire.v1.Writes
-	(*Write)(nil),           // 15: shardd.wire.v1.Write
-	(*Transaction)(nil),     // 16: shardd.wire.v1.Transaction
-	(*Check)(nil),           // 17: shardd.wire.v1.Check
-	(*Stamp)(nil),           // 18: shardd.wire.v1.Stamp
-	(*Outage)(nil),          // 19: shardd.wire.v1.Outage
-	(*Timeline)(nil),        // 20: shardd.wire.v1.Timeline
-	(*Moment)(nil),          // 21: shardd.wire.v1.Moment
-	(*ClockSteps)(nil),      // 22: shardd.wire.v1.ClockSteps
-	(*Clocks)(nil),          // 23: shardd.wire.v1.Clocks
-	(*Leap)(nil),            // 24: shardd.wire.v1.Leap
-	(*SplitCommand)(nil),    // 25: shardd.wire.v1.SplitCommand
-	(*ReplicaState)(nil),    // 26: shardd.wire.v1.ReplicaState
-	(*Lock)(nil),            // 27: shardd.wire.v1.Lock
-	(*Period)(nil),          // 28: shardd.wire.v1.Period
-	(*Session)(nil),         // 29: shardd.wire.v1.Session
-	(*DedupRecord)(nil),     // 30: shardd.wire.v1.DedupRecord
-	(*DedupDetail)(nil),     // 31: shardd.wire.v1.DedupDetail
-	(*Result)(nil),          // 32: shardd.wire.v1.Result
-	(*api.Grant)(nil),       // 33: shardd.v1.Grant
-	(*api.Certificate)(nil), // 34: shardd.v1.Certificate
-	(*api.Descriptor)(nil),  // 35: shardd.v1.Descriptor
-	(*api.Attempt)(nil),     // 36: shardd.v1.Attempt
-	(*api.Condition)(nil),   // 37: shardd.v1.Condition
-	(*api.Span)(nil),        // 38: shardd.v1.Span
-	(api.Outcome)(0),        // 39: shardd.v1.Outcome
-	(*api.Verdict)(nil),     // 40: shardd.v1.Verdict
+	(Member_State)(0),          // 0: shardd.wire.v1.Member.State
+	(Write_Kind)(0),            // 1: shardd.wire.v1.Write.Kind
+	(Calendar_Mark_Stretch)(0), // 2: shardd.wire.v1.Calendar.Mark.Stretch
+	(*Identity)(nil),           // 3: shardd.wire.v1.Identity
+	(*Start)(nil),              // 4: shardd.wire.v1.Start
+	(*PeerProgress)(nil),       // 5: shardd.wire.v1.PeerProgress
+	(*StoreProgress)(nil),      // 6: shardd.wire.v1.StoreProgress
+	(*Founding)(nil),           // 7: shardd.wire.v1.Founding
+	(*Cluster)(nil),            // 8: shardd.wire.v1.Cluster
+	(*Member)(nil),             // 9: shardd.wire.v1.Member
+	(*Settings)(nil),           // 10: shardd.wire.v1.Settings
+	(*HardState)(nil),          // 11: shardd.wire.v1.HardState
+	(*Membership)(nil),         // 12: shardd.wire.v1.Membership
+	(*Entry)(nil),              // 13: shardd.wire.v1.Entry
+	(*Command)(nil),            // 14: shardd.wire.v1.Command
+	(*Writes)(nil),             // 15: shardd.wire.v1.Writes
+	(*Write)(nil),              // 16: shardd.wire.v1.Write
+	(*Transaction)(nil),        // 17: shardd.wire.v1.Transaction
+	(*Check)(nil),              // 18: shardd.wire.v1.Check
+	(*Stamp)(nil),              // 19: shardd.wire.v1.Stamp
+	(*Outage)(nil),             // 20: shardd.wire.v1.Outage
+	(*Timeline)(nil),           // 21: shardd.wire.v1.Timeline
+	(*Moment)(nil),             // 22: shardd.wire.v1.Moment
+	(*ClockSteps)(nil),         // 23: shardd.wire.v1.ClockSteps
+	(*Clocks)(nil),             // 24: shardd.wire.v1.Clocks
+	(*Calendar)(nil),           // 25: shardd.wire.v1.Calendar
+	(*LivePeaks)(nil),          // 26: shardd.wire.v1.LivePeaks
+	(*Leap)(nil),               // 27: shardd.wire.v1.Leap
+	(*SplitCommand)(nil),       // 28: shardd.wire.v1.SplitCommand
+	(*ReplicaState)(nil),       // 29: shardd.wire.v1.ReplicaState
+	(*Lock)(nil),               // 30: shardd.wire.v1.Lock
+	(*Period)(nil),             // 31: shardd.wire.v1.Period
+	(*Session)(nil),            // 32: shardd.wire.v1.Session
+	(*DedupRecord)(nil),        // 33: shardd.wire.v1.DedupRecord
+	(*DedupDetail)(nil),        // 34: shardd.wire.v1.DedupDetail
+	(*Result)(nil),             // 35: shardd.wire.v1.Result
+	(*Calendar_Mark)(nil),      // 36: shardd.wire.v1.Calendar.Mark
+	(*LivePeaks_Peak)(nil),     // 37: shardd.wire.v1.LivePeaks.Peak
+	(*api.Grant)(nil),          // 38: shardd.v1.Grant
+	(*api.Certificate)(nil),    // 39: shardd.v1.Certificate
+	(*api.Descriptor)(nil),     // 40: shardd.v1.Descriptor
+	(*api.Attempt)(nil),        // 41: shardd.v1.Attempt
+	(*api.Condition)(nil),      // 42: shardd.v1.Condition
+	(*api.Span)(nil),           // 43: shardd.v1.Span
+	(api.Outcome)(0),           // 44: shardd.v1.Outcome
+	(*api.Verdict)(nil),        // 45: shardd.v1.Verdict
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
-	6,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
-	3,  // 1: shardd.wire.v1.Identity.starts:type_name -> shardd.wire.v1.Start
-	5,  // 2: shardd.wire.v1.PeerProgress.stores:type_name -> shardd.wire.v1.StoreProgress
-	7,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
-	8,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
-	9,  // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	33, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
-	34, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
+	7,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
+	4,  // 1: shardd.wire.v1.Identity.starts:type_name -> shardd.wire.v1.Start
+	6,  // 2: shardd.wire.v1.PeerProgress.stores:type_name -> shardd.wire.v1.StoreProgress
+	8,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
+	9,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
+	10, // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
+	38, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
+	39, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
 	0,  // 8: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
-	11, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
-	14, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.wire.v1.Writes
-	25, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	35, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
-	17, // 13: shardd.wire.v1.Command.check:type_name -> shardd.wire.v1.Check
-	18, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
-	15, // 15: shardd.wire.v1.Writes.writes:type_name -> shardd.wire.v1.Write
+	12, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
+	15, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.wire.v1.Writes
+	28, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	40, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
+	18, // 13: shardd.wire.v1.Command.check:type_name -> shardd.wire.v1.Check
+	19, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
+	16, // 15: shardd.wire.v1.Writes.writes:type_name -> shardd.wire.v1.Write
 	1,  // 16: shardd.wire.v1.Write.kind:type_name -> shardd.wire.v1.Write.Kind
-	16, // 17: shardd.wire.v1.Write.transaction:type_name -> shardd.wire.v1.Transaction
-	36, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	37, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	38, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
-	15, // 21: shardd.wire.v1.Transaction.then:type_name -> shardd.wire.v1.Write
-	15, // 22: shardd.wire.v1.Transaction.otherwise:type_name -> shardd.wire.v1.Write
-	19, // 23: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
-	19, // 24: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
-	21, // 25: shardd.wire.v1.Timeline.dedup_marks:type_name -> shardd.wire.v1.Moment
-	22, // 26: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
-	24, // 27: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
-	35, // 28: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	28, // 29: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	20, // 30: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
-	36, // 31: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	16, // 32: shardd.wire.v1.Lock.part:type_name -> shardd.wire.v1.Transaction
-	30, // 33: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
-	31, // 34: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
-	32, // 35: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
-	39, // 36: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	40, // 37: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	17, // 17: shardd.wire.v1.Write.transaction:type_name -> shardd.wire.v1.Transaction
+	41, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	42, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	43, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	16, // 21: shardd.wire.v1.Transaction.then:type_name -> shardd.wire.v1.Write
+	16, // 22: shardd.wire.v1.Transaction.otherwise:type_name -> shardd.wire.v1.Write
+	20, // 23: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
+	20, // 24: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
+	22, // 25: shardd.wire.v1.Timeline.dedup_marks:type_name -> shardd.wire.v1.Moment
+	23, // 26: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
+	27, // 27: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
+	25, // 28: shardd.wire.v1.Clocks.calendar:type_name -> shardd.wire.v1.Calendar
+	36, // 29: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
+	37, // 30: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
+	40, // 31: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	31, // 32: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	21, // 33: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
+	41, // 34: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	17, // 35: shardd.wire.v1.Lock.part:type_name -> shardd.wire.v1.Transaction
+	33, // 36: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
+	34, // 37: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
+	35, // 38: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
+	44, // 39: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	45, // 40: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	2,  // 41: shardd.wire.v1.Calendar.Mark.since:type_name -> shardd.wire.v1.Calendar.Mark.Stretch
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
@@ -3257,14 +3593,15 @@ func file_shardd_wire_v1_stored_proto_init() {
 	if File_shardd_wire_v1_stored_proto != nil {
 		return
 	}
+	file_shardd_wire_v1_stored_proto_msgTypes[7].OneofWrappers = []any{}
 	file_shardd_wire_v1_stored_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   31,
+			NumEnums:      3,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

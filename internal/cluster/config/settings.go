@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
@@ -28,13 +29,16 @@ type setting struct {
 	value
 }
 
-// settingsOf binds every setting to its field of s.
+// settingsOf binds every setting to its field of s. It first fills in the one that format 1 lacks, so that changing history
+// does not change that too.
 func settingsOf(s *wire.Settings) []setting {
+	s.HistoryMaxMs = new(s.HistoryMax().Milliseconds())
 	return []setting{
 		{Replicas, "3", "copies of each shard", replicaCount(&s.Replicas)},
 		{"shard-size", "256MiB", "a larger or a hot shard splits; small idle neighbours merge",
 			size(&s.ShardBytes, humanize.MiByte, 64*humanize.GiByte)},
-		{"history", "5m", "how long replaced versions stay readable", duration(&s.HistoryMs, 5*time.Second, month)},
+		{"history", "5m", "how long replaced versions are sure to stay readable", duration(&s.HistoryMs, 5*time.Second, month)},
+		{"history-max", "24h", "how long they stay while the nodes have room to spare", duration(s.HistoryMaxMs, 0, month)},
 		{"failure-timeout", "400ms", "silence after which a node's shards elect new leaders",
 			duration(&s.FailureTimeoutMs, 100*time.Millisecond, time.Minute)},
 		{"repair-after", "5m", "silence after which a node's replicas are rebuilt elsewhere", duration(&s.RepairAfterMs, time.Second, month)},
@@ -54,7 +58,7 @@ func DefaultSettings() *wire.Settings {
 
 // DescribeSettings lists the settings as people read them.
 func DescribeSettings(s *wire.Settings) (described []*api.Setting) {
-	for _, setting := range settingsOf(s) {
+	for _, setting := range settingsOf(proto.CloneOf(s)) {
 		described = append(described, &api.Setting{Name: setting.name, Value: setting.print(), Default: setting.initial, Meaning: setting.meaning})
 	}
 	return described

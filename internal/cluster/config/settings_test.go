@@ -3,6 +3,7 @@ package config
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -10,7 +11,10 @@ import (
 )
 
 func TestDefaults(t *testing.T) {
-	want := &wire.Settings{Replicas: 3, ShardBytes: 256 << 20, HistoryMs: 300_000, FailureTimeoutMs: 400, RepairAfterMs: 300_000, Balance: true, CheckIntervalMs: 86_400_000}
+	want := &wire.Settings{
+		Replicas: 3, ShardBytes: 256 << 20, HistoryMs: 300_000, HistoryMaxMs: new(int64(86_400_000)), FailureTimeoutMs: 400,
+		RepairAfterMs: 300_000, Balance: true, CheckIntervalMs: 86_400_000,
+	}
 	if got := DefaultSettings(); !proto.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -34,6 +38,7 @@ func TestWhatIsPrintedCanBeSetAgain(t *testing.T) {
 		{"history", "120m", "2h"},
 		{"history", "1h10m", "1h10m"},
 		{"history", "1h5s", "1h0m5s"},
+		{"history-max", "0", "0s"},
 		{"failure-timeout", "1500ms", "1.5s"},
 		{"balance", "off", "off"},
 	} {
@@ -53,9 +58,19 @@ func TestWhatIsPrintedCanBeSetAgain(t *testing.T) {
 	}
 }
 
+func TestARecordOfFormat1KeepsAShortHistoryShort(t *testing.T) {
+	for history, want := range map[time.Duration]time.Duration{time.Minute: time.Minute, 5 * time.Minute: 24 * time.Hour} {
+		s := &wire.Settings{HistoryMs: history.Milliseconds()}
+		before := s.HistoryMax()
+		if err := ParseSetting(s, "history", "10m"); err != nil || before != want || s.HistoryMax() != want {
+			t.Errorf("with history at %v, history-max is %v, and %v after a change of history (%v)", history, before, s.HistoryMax(), err)
+		}
+	}
+}
+
 func TestRefusalsSayWhatWouldDo(t *testing.T) {
 	for _, test := range [][3]string{
-		{"histroy", "5m", "replicas, shard-size, history, failure-timeout, repair-after, balance and check-interval"},
+		{"histroy", "5m", "replicas, shard-size, history, history-max, failure-timeout, repair-after, balance and check-interval"},
 		{"replicas", "2", "1, 3, 5 or 7"},
 		{"replicas", "4294967299", "1, 3, 5 or 7"},
 		{"shard-size", "256", "from 1MiB to 64GiB"},

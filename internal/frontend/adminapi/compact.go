@@ -3,8 +3,8 @@ package adminapi
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
-
 	"sync/atomic"
 	"time"
 
@@ -70,6 +70,9 @@ const (
 	compactionSilence = 10 * time.Second
 	// gcPollPause is the time between two counts of the replicas that are still in MVCC GC.
 	gcPollPause = 50 * time.Millisecond
+	// surplusPatience is how long a node waits for the next replica to drop its surplus history. One that is cut off from its
+	// leader never would.
+	surplusPatience = 10 * time.Second
 )
 
 // Compactor compacts its own node for any member that asks.
@@ -107,8 +110,30 @@ func (c *Compactor) Compact(_ *api.CompactRequest, stream wire.Peer_CompactServe
 	}
 }
 
-// compact has every replica run MVCC GC, waits for that, and then compacts the engine.
+// dropSurplus has the leaders of the node's shards give up all history beyond the history setting, and waits for that.
+func (c *Compactor) dropSurplus(ctx context.Context, setProgress func(*api.Compaction)) error {
+	began, err := loop.Ask(ctx, c.Inbox, (*node.Node).Time)
+	if err != nil {
+		return err
+	}
+	for fewest, fewerAt := math.MaxInt, time.Now(); time.Since(fewerAt) < surplusPatience; flow.Sleep(ctx, gcPollPause) {
+		left, err := loop.Ask(ctx, c.Inbox, func(n *node.Node) int { return n.GC().DropSurplus(began) })
+		if err != nil || left == 0 {
+			return err
+		}
+		setProgress(&api.Compaction{Cleaning: uint32(left)})
+		if left < fewest {
+			fewest, fewerAt = left, time.Now()
+		}
+	}
+	return nil
+}
+
+// compact drops the surplus history, has every replica run MVCC GC, waits for that, and then compacts the engine.
 func (c *Compactor) compact(ctx context.Context, setProgress func(*api.Compaction)) error {
+	if err := c.dropSurplus(ctx, setProgress); err != nil {
+		return err
+	}
 	if err := loop.Do(ctx, c.Inbox, func(n *node.Node) { n.GC().ForceGC() }); err != nil {
 		return err
 	}

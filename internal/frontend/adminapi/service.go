@@ -76,6 +76,17 @@ func (s *Service) CheckStop(ctx context.Context, request *api.CheckStopRequest) 
 	return s.Surveyor.CheckStop(ctx, request)
 }
 
+// RevisionAt finds the revision that the cluster had at a time, by this node's record of its clocks.
+func (s *Service) RevisionAt(ctx context.Context, request *api.RevisionAtRequest) (*api.RevisionAtResponse, error) {
+	if _, err := s.Bootstrap.RequireConn(); err != nil {
+		return nil, err
+	}
+	if request.Ago < 0 || request.Ago != 0 && request.Time != nil {
+		return nil, status.Error(codes.InvalidArgument, "give either a time, or a positive length of time before the present")
+	}
+	return loop.Ask(ctx, s.Inbox, func(n *node.Node) *api.RevisionAtResponse { return n.RevisionAt(request) })
+}
+
 // Settings lists the cluster's settings.
 func (s *Service) Settings(ctx context.Context, _ *api.SettingsRequest) (*api.SettingsResponse, error) {
 	newest, err := s.refresh(ctx)

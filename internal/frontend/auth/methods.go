@@ -86,6 +86,9 @@ var fixedAudiences = map[string]audience{
 	// The answer has no keys, so the scripts that restart nodes need no right.
 	api.Admin_CheckStop_FullMethodName: anyUser,
 
+	// Nor has this one, and whoever may read a key may read it at a time.
+	api.Admin_RevisionAt_FullMethodName: anyUser,
+
 	// Package batchapi authorizes each request on the stream.
 	api.Batch_Exchange_FullMethodName: anyUser,
 

@@ -1,9 +1,10 @@
 // Package hlc keeps a node's clocks.
 //
-//	clock.go  the hybrid logical clock (HLC) that gives out revisions, its persisted upper bound, the cluster's uptime,
-//	          and the count of ticks, in which timeouts are measured
-//	wall.go   the cluster's physical time, which follows the median of the machines' clocks
-//	sync.go   what heartbeats carry of the clocks, and what the operator is told about them
+//	clock.go     the hybrid logical clock (HLC) that gives out revisions, its persisted upper bound, the cluster's uptime,
+//	             and the count of ticks, in which timeouts are measured
+//	wall.go      the cluster's physical time, which follows the median of the machines' clocks
+//	calendar.go  which revision went with which time of day
+//	sync.go      what heartbeats carry of the clocks, and what the operator is told about them
 //
 // Package meta describes revisions, time and uptime. Nothing here reads a real clock: the host passes readings in.
 package hlc
@@ -43,6 +44,7 @@ type Clock struct {
 	logicalLead meta.Revision
 	machine     Reading
 	wall        wallClock
+	calendar    calendar
 	// uptimeOffset is the uptime when the machine's elapsed time was zero. A node takes any higher one that it learns of.
 	uptimeOffset meta.Uptime
 	// These are in elapsed time: when the node was opened, when it last stored its clocks, and when its process was
@@ -56,7 +58,7 @@ type Clock struct {
 // New resumes from the stored upper bound and clocks, which are zero and nil on a new node.
 func New(upperBound meta.Revision, stored *wire.Clocks, now Reading) *Clock {
 	return &Clock{
-		now: upperBound, upperBound: upperBound, machine: now, wall: newWallClock(stored, now),
+		now: upperBound, upperBound: upperBound, machine: now, wall: newWallClock(stored, now), calendar: calendarFrom(stored.GetCalendar()),
 		uptimeOffset: max(meta.Uptime(stored.GetUptime()), 1).Add(-now.Elapsed), openedAt: now.Elapsed, storedAt: now.Elapsed,
 	}
 }

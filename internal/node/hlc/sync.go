@@ -19,7 +19,9 @@ const (
 // Save returns the clocks for the caller to store, and notes that it has.
 func (c *Clock) Save() *wire.Clocks {
 	c.storedAt = c.machine.Elapsed
-	return c.proto()
+	clocks := c.proto()
+	clocks.Calendar = c.calendar.proto()
+	return clocks
 }
 
 func (c *Clock) proto() *wire.Clocks {
@@ -63,6 +65,7 @@ func (c *Clock) Follow(heard []PeerClocks, members int) Adjustment {
 	if stepped {
 		c.disruptedAt = c.machine.Elapsed
 	}
+	c.keepCalendar(before)
 	return Adjustment{
 		FellBack: stepped && c.wall.offset < before.offset,
 		MustSave: stepped || c.wall.leap.seenAt != before.leap.seenAt || c.machine.Elapsed-c.storedAt >= storedEvery,

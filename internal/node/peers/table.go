@@ -100,9 +100,7 @@ func (t *Table) SetCluster(cluster *wire.Cluster) {
 func (t *Table) Settings() *wire.Settings { return t.cluster.Settings }
 
 // History is the history setting.
-func (t *Table) History() time.Duration {
-	return time.Duration(t.Settings().HistoryMs) * time.Millisecond
-}
+func (t *Table) History() time.Duration { return t.Settings().History() }
 
 // Member is a node's entry in the cluster record, or nil.
 func (t *Table) Member(id meta.NodeID) *wire.Member {
@@ -216,6 +214,14 @@ func (t *Table) SystemLeader(ownTerm raft.Term) (leader meta.NodeID, term raft.T
 // AnySays reports whether the last heartbeat of any live peer says something about holding history.
 func (t *Table) AnySays(says func(*wire.HistoryHold) bool) bool {
 	return slices.ContainsFunc(t.all, func(p *Peer) bool { return says(p.hold) && !p.down && t.InTouch(p) })
+}
+
+// SurplusCutoff is the time through which a live peer has no room for surplus history, or 0.
+func (t *Table) SurplusCutoff(id meta.NodeID) meta.Time {
+	if p := t.view(id); !p.down && t.InTouch(p) {
+		return meta.Time(p.hold.GetSurplusCutoff())
+	}
+	return 0
 }
 
 // Clocks lists the readings of the live peers' clocks.

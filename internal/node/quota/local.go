@@ -11,10 +11,12 @@
 //	└────free ≥ 1¼ reserve─────┘ └────────GC has freed that, or had the time────────┘
 //
 // Deletes take space before they give any back, which is why they may use only half of what a full disk has left.
+// Surplus history is dropped long before a disk is full, and counts as free space while GC catches up.
 package quota
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -76,6 +78,9 @@ type Local struct {
 	// baseline is the least that has been stored since the disk filled, and criticalAt is when deletes were stopped.
 	baseline   int64
 	criticalAt time.Duration
+	// surplus is the most surplus history that the node has had in this window of reclaimTime and in the one before.
+	surplus       [2]int64
+	surplusWindow time.Duration
 }
 
 // Read takes a new reading of the disk, for Judge to act on.
@@ -91,13 +96,17 @@ func (l *Local) Unjudged() bool { return l.unjudged }
 func (l *Local) Judge(now, history, tickInterval time.Duration) {
 	s := l.space
 	l.unjudged = false
+	needed, usable := s.Reserve, s.Free
+	if coming := min(max(l.surplus[0], l.surplus[1]), s.Reserve/2); l.Full() {
+		needed = s.Ample()
+	} else if coming > 0 && s.Spare() < s.Ample() {
+		// The space of the surplus is on its way back. Until then writes borrow from the reserve, and slow down as they do.
+		needed -= coming
+		usable = min(usable, s.Spare()-needed)
+	}
 	l.perTick = 0
 	if s.Reserve > 0 {
-		l.perTick = max(s.Free/int64(max(fillTime/tickInterval, 4)), 1)
-	}
-	needed := s.Reserve
-	if l.Full() {
-		needed = s.Ample()
+		l.perTick = max(usable/int64(max(fillTime/tickInterval, 4)), 1)
 	}
 	// What GC has not freed in all that time is live data, which only more deletes can free.
 	critical := l.state == wire.DiskState_DISK_CRITICALLY_FULL
@@ -129,6 +138,27 @@ func (l *Local) Usable() int64 {
 // ShortOfSpace reports whether the disk is too near full for the cluster to hold its history back from GC.
 func (l *Local) ShortOfSpace() bool {
 	return l.Full() || l.space.Reserve > 0 && l.space.Spare() < reservesForHold*l.space.Reserve
+}
+
+// SurplusRoom is the most surplus history that the disk may hold: as much as it has free beyond what makes it short of space.
+// So the surplus shrinks as the disk fills, and is gone well before any write would be refused.
+func (l *Local) SurplusRoom() int64 {
+	if l.space.Reserve == 0 {
+		return math.MaxInt64
+	}
+	return max(l.space.Spare()-reservesForHold*l.space.Reserve, 0)
+}
+
+// WeighSurplus takes the bytes of surplus history that the node has. A disk that is short of space has given all of it up,
+// so what is left there is pinned, and is not counted on.
+func (l *Local) WeighSurplus(now time.Duration, bytes int64) {
+	if window := now.Truncate(reclaimTime); window != l.surplusWindow {
+		l.surplusWindow = window
+		l.surplus = [2]int64{0, l.surplus[0]}
+	}
+	if !l.ShortOfSpace() {
+		l.surplus[0] = max(l.surplus[0], bytes)
+	}
 }
 
 // WeighPinned takes the bytes of history that GC pins keep, and reports whether that has just become too much.

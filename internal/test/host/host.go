@@ -66,6 +66,7 @@ func New(t *testing.T) *Host {
 	settings.Balance = false
 	settings.FailureTimeoutMs = 2000
 	settings.HistoryMs = 5000
+	settings.HistoryMaxMs = new(int64(0))
 	cluster := &wire.Cluster{Members: []*wire.Member{{Id: 1}}, Settings: settings}
 	node.Admit(h.store, &wire.Identity{Node: 1}, cluster, []meta.NodeID{1})
 	h.open()

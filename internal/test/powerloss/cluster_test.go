@@ -70,6 +70,7 @@ func (c *cluster) record() *wire.Cluster {
 	s.Balance = false
 	s.FailureTimeoutMs = 200
 	s.HistoryMs = 1000
+	s.HistoryMaxMs = new(int64(0))
 	for _, id := range c.ids() {
 		record.Members = append(record.Members, &wire.Member{Id: uint32(id)})
 	}

@@ -60,7 +60,8 @@ func (c *cluster) found() {
 	s := c.scenario.Settings
 	c.record = &wire.Cluster{Id: "simulated", Settings: &wire.Settings{
 		Replicas: uint32(c.replicas), FailureTimeoutMs: 400, ShardBytes: s.ShardBytes,
-		HistoryMs: s.History.Milliseconds(), RepairAfterMs: s.RepairAfter.Milliseconds(), Balance: s.Balance,
+		HistoryMs: s.History.Milliseconds(), HistoryMaxMs: new(s.HistoryMax.Milliseconds()),
+		RepairAfterMs: s.RepairAfter.Milliseconds(), Balance: s.Balance,
 	}}
 	for _, m := range c.machines {
 		c.record.Members = append(c.record.Members, m.member())

@@ -36,9 +36,9 @@ type scenario struct {
 
 // settings are those of the cluster's that stay as they are through a run.
 type settings struct {
-	History, RepairAfter time.Duration
-	ShardBytes           int64
-	Balance              bool
+	History, HistoryMax, RepairAfter time.Duration
+	ShardBytes                       int64
+	Balance                          bool
 }
 
 const (
