@@ -54,6 +54,8 @@ func TestAnOldCopyInANodesPlaceCannotUndoAWrite(t *testing.T) {
 	laggard.Kill()
 	copied := c.copyData(restored)
 	c.ctl.ok("put", "k", "new")
+	// A copy is refused for lacking a sync that another node has seen. The get's ReadIndex needs the peer, which so has seen this one.
+	c.ctl.ok("get", "k").Prints("new")
 	restored.Kill()
 
 	// The peer is restarted, and must remember. Together, the copy and the laggard would be a majority without the write.

@@ -75,8 +75,8 @@ func (d *diskWriter) takeBatch() store.Batch {
 	return d.journal.Take()
 }
 
-// synced releases what waited for the oldest batch.
-func (d *diskWriter) synced() {
+// synced releases what waited for the oldest batch, and returns the replicas whose logs it held.
+func (d *diskWriter) synced() []*replica {
 	done := pop(&d.syncing)
 	d.busySince = d.clock.Ticks()
 	d.durableBound = done.upperBound
@@ -87,6 +87,7 @@ func (d *diskWriter) synced() {
 	for _, f := range done.then {
 		f()
 	}
+	return done.replicas
 }
 
 // stalled reports whether the disk has stopped syncing.

@@ -1,9 +1,12 @@
 package node
 
 import (
+	"slices"
+
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/peers"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 )
 
 // heartbeats exchanges the node's heartbeats, and acts on what they show: a peer that is lost or back, and the peers' clocks.
@@ -55,6 +58,27 @@ func (b *heartbeats) send(p *peers.Peer) *wire.Heartbeat {
 	heartbeat.Hold = b.gcPolicy.holdToState(systemTerm != 0)
 	b.out.Frame(p.ID(), ControlTraffic, 0).Heartbeat = heartbeat
 	return heartbeat
+}
+
+// announceSync has each leader that has just synced its log, and that has a voter down, send a frame to its other voters.
+// Every frame carries the node's count of syncs, by which peers know an old copy of its directory. A follower's count goes
+// with its ack, but a leader's would wait for the next heartbeat, and an old copy and the missing voter could be a majority.
+func (b *heartbeats) announceSync(synced []*replica) {
+	if !b.peers.AnySharerDown() {
+		return
+	}
+	down := func(id raft.ID) bool { return b.peers.ReplicaDown(meta.ReplicaID(id)) }
+	for _, r := range synced {
+		voters := r.raft.Members().Voters
+		if !r.leads() || !slices.ContainsFunc(voters, down) {
+			continue
+		}
+		for _, voter := range voters {
+			if node := meta.ReplicaID(voter).Node(); node != b.out.Self() && !down(voter) {
+				b.out.To(node)
+			}
+		}
+	}
 }
 
 func (b *heartbeats) sendCluster(p *peers.Peer) {

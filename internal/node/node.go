@@ -279,7 +279,10 @@ func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation
 func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) { n.intake.serveClient(conn, frame) }
 
 // Synced says that the oldest batch not yet reported is durable.
-func (n *Node) Synced() { n.disk.synced() }
+func (n *Node) Synced() {
+	replicas := n.disk.synced()
+	n.heartbeats.announceSync(replicas)
+}
 
 // Finished says that a job's Run has returned.
 func (*Node) Finished(job *Job) { job.Finish() }

@@ -355,3 +355,20 @@ func TestStoryASoleVoterInDoubtServes(t *testing.T) {
 		s.expectValue("k", "v")
 	})
 }
+
+func TestStoryALeaderWithAVoterDownTellsOfItsSyncWithoutWaitingForAHeartbeat(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.elect(first, n1)
+		s.crash(n3)
+		s.put("k", "old")
+		s.untilQuiesced(first, n1, n2)
+		bare := 0
+		s.tap(n1, n2, func(frame, _ *wire.Frame) {
+			if frame.SizeVT() == envelopeOf(frame).SizeVT() {
+				bare++
+			}
+		})
+		s.put("k", "new")
+		s.until("n2 has had a frame that only tells of the sync", func() bool { return bare > 0 })
+	})
+}
