@@ -30,6 +30,8 @@ type options struct {
 	duration time.Duration
 	// scale multiplies the keys, shards or watchers of each row.
 	scale float64
+	// balance leaves shardd's balance setting on in the rows that lay their shards out.
+	balance bool
 	// profiles, unless empty, is the directory for CPU profiles.
 	profiles string
 	// chart, unless empty, is the file for a picture of the ratios.
@@ -69,6 +71,7 @@ func parseOptions() (options, error) {
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often to measure each row")
 	flag.DurationVar(&opts.duration, "duration", 0, "how long to measure each row (default the row's own time)")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the keys, or a row's idle shards or watchers, by this `factor`: 10 gives 2 million keys")
+	flag.BoolVar(&opts.balance, "balance", false, "turn shardd's balance setting on again once a row's shards are laid out")
 	flag.StringVar(&opts.profiles, "profile", "", "save CPU profiles of the client and of each shardd node in this `directory`")
 	flag.StringVar(&opts.chart, "chart", "", "draw the ratios to etcd against their targets in this SVG `file`")
 	flag.StringVar(&opts.programs, "bin", filepath.Dir(self), "the `directory` that holds shardd, shardctl and etcd")

@@ -44,8 +44,20 @@ var untunedRows = slices.Concat(
 			measure: calls(workload.Put, 50_000), targets: []target{atLeast(rate, 0.7, ofBaseline)},
 			baseline: threeShards, sharddOnly: true,
 		},
+		movesInOneShard,
+		{
+			name: "move-balanced", title: "those moves, cluster left to itself", setup: &setup{}, duration: movesInOneShard.duration,
+			measure: moves, targets: []target{atLeast(rate, 0.9, ofBaseline)},
+			baseline: movesInOneShard, sharddOnly: true,
+		},
 	},
 )
+
+// movesInOneShard lasts long enough for a cluster that balances to split, and to judge the split.
+var movesInOneShard = &row{
+	name: "move", title: "move keys between prefixes, 32 callers", setup: emptyCluster(1), duration: 20 * time.Second,
+	measure: moves, sharddOnly: true,
+}
 
 var (
 	manyClients = &setup{shards: 3, loaded: true}

@@ -110,6 +110,7 @@ func runRows(ctx context.Context, opts options, round int, sys system, rows []*r
 	}
 	s := *rows[0].setup
 	s.data = s.dataset(opts.scale)
+	s.balance = opts.balance
 	c, err := start(ctx, sys, opts.programs, s)
 	if err != nil {
 		return err

@@ -12,6 +12,8 @@ import (
 type setup struct {
 	// shards is shardd's number of shards. With 0 it gets no command after init, and splits and balances as it sees fit.
 	shards int
+	// balance says that shardd goes on balancing from that layout.
+	balance bool
 	// replicas, unless 0, replaces nodeCount. Each has a node of its own.
 	replicas int
 	// spareNodes is how many nodes shardd has beyond those that hold its shards.

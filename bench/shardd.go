@@ -63,7 +63,10 @@ func startShardd(ctx context.Context, program string, s setup) (_ cluster, err e
 	if s.shards == 0 {
 		return c, nil
 	}
-	return c, c.layOut(ctx, s.data, s.shards)
+	if err := c.layOut(ctx, s.data, s.shards); err != nil || !s.balance {
+		return c, err
+	}
+	return c, c.set(ctx, "balance", "on")
 }
 
 // layOut cuts a dataset into equal shards, deals their leaderships out, and has the cluster keep them so.

@@ -9,14 +9,15 @@
 // A Planner keeps only soft state, so a new one just plans again. Each pass tallies the nodes as they will be once
 // all that is ordered or under way has happened, and applies these rules in turn. A shard gets one order at a time.
 //
-//	repair.go   replace replicas on lost and leaving nodes; follow the setting for their number
-//	zones.go    spread each shard over the zones as evenly as their nodes allow
-//	disks.go    take data off nearly full disks
-//	split.go    split what is too large or too busy
-//	merge.go    bring small idle neighbours onto the same nodes, and merge them
-//	balance.go  even out replicas, then bytes
-//	load.go     even out calls, by transfers if possible
-//	leaders.go  even out leaderships
+//	repair.go      replace replicas on lost and leaving nodes; follow the setting for their number
+//	zones.go       spread each shard over the zones as evenly as their nodes allow
+//	disks.go       take data off nearly full disks
+//	split.go       split what is too large
+//	split_load.go  split what is too busy, and find the boundaries that do harm
+//	merge.go       bring neighbours onto the same nodes and merge them, if they are small and idle or their boundary does harm
+//	balance.go     even out replicas, then bytes
+//	load.go        even out calls, by transfers if possible
+//	leaders.go     even out leaderships
 //
 // view.go has the inputs and outputs, planner.go and shard_info.go what is kept between passes, and pass.go, tally.go and
 // group.go the state of one pass. The rules share target.go, shares.go and orders.go.

@@ -29,6 +29,8 @@ type group struct {
 	healthy bool
 	// busy says that a change is ordered or under way, and paired that a merge is, or soon will be.
 	busy, paired bool
+	// tied says that the shard belongs in one with its neighbours, and harmfulStart that the one before it is among those.
+	tied, harmfulStart bool
 }
 
 // addShard fills in a shard's group, and adds the shard to the tally.

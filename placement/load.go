@@ -10,10 +10,10 @@ import (
 
 // In this package, load is a rate of requests, in calls a second. A shard's load falls on its leader.
 const (
-	// idleLoad is so far below hotLoad that no steady load is both split and merged.
+	// idleLoad is so far below HotLoad that no steady load is both split and merged.
 	idleLoad = 100
-	// hotLoad is where a shard begins to be a noticeable part of what a node can do.
-	hotLoad = 2000
+	// HotLoad is where a shard begins to be a noticeable part of what a node can do.
+	HotLoad = 2000
 	// lightLoad is a node's load that is no trouble, however little the others have.
 	lightLoad = 1000
 	// loadTolerance is how far above the usual load a node may be. Reported loads are only good to a fifth.
@@ -37,7 +37,7 @@ func heatOf(load int) heat {
 	switch {
 	case load < idleLoad:
 		return idle
-	case load < hotLoad:
+	case load < HotLoad:
 		return warm
 	}
 	return hot

@@ -10,9 +10,9 @@ const (
 	idleTime = 10 * time.Second
 )
 
-// mergeSmall pairs neighbours off, which keeps balancing away from them, and gives each pair its next order.
+// mergeNeighbours pairs neighbours off, which keeps balancing away from them, and gives each pair its next order.
 // Pairs that are already under way or need no move have the first choice.
-func (p *pass) mergeSmall() {
+func (p *pass) mergeNeighbours() {
 	var lefts []int
 	for i := range len(p.groups) - 1 {
 		if left := p.groups[i]; p.mergeable(left, p.groups[i+1]) {
@@ -34,12 +34,11 @@ func (p *pass) mergeSmall() {
 	}
 }
 
-// mergeable reports whether two neighbours are small, idle and healthy enough to merge.
+// mergeable reports whether two neighbours are healthy, and are either small and idle or parted by a harmful boundary.
 func (p *pass) mergeable(left, right *group) bool {
-	fit := func(g *group) bool {
-		return heatOf(g.load) == idle && !g.Counting && g.reachable && g.healthy && p.holdExpired(g, g.leader)
-	}
-	return !right.Pinned && left.Bytes+right.Bytes < p.ShardBytes/smallPart && left.Range.End == right.Range.Start &&
+	needless := heatOf(left.load) == idle && heatOf(right.load) == idle && left.Bytes+right.Bytes < p.ShardBytes/smallPart
+	fit := func(g *group) bool { return !g.Counting && g.reachable && g.healthy && p.holdExpired(g, g.leader) }
+	return !right.Pinned && (needless || right.harmfulStart) && left.Range.End == right.Range.Start &&
 		len(left.voters) == len(right.voters) && fit(left) && fit(right)
 }
 
@@ -54,10 +53,12 @@ func (p *pass) pair(left, right *group) {
 	left.paired, right.paired = true, true
 
 	// The moves that align a pair change its leaders, which need not start the wait again.
-	quiet := func(g *group) bool { return p.loadMeasured(g) && p.reached(g.heatSince.Add(idleTime)) }
+	settled := func(g *group) bool {
+		return p.loadMeasured(g) && (right.harmfulStart || p.reached(g.heatSince.Add(idleTime)))
+	}
 	switch {
 	case !p.steady(left) || !p.steady(right):
-	case left.partner != right.ID && (!quiet(left) || !quiet(right)):
+	case left.partner != right.ID && (!settled(left) || !settled(right)):
 	case aligned && p.canOrderQuick(left.leader):
 		left.partner = 0
 		p.order(left, Order{Kind: Merge, RightGeneration: right.Generation})

@@ -13,7 +13,7 @@ type Planner struct {
 	byRange meta.RangeMap[*shardInfo]
 	// These are what the rules remember from one pass to the next.
 	recentMoves recentMoves
-	hotTails    []hotTail
+	loadSplits  loadSplits
 	overloads   map[meta.NodeID]overload
 	random      *rand.Rand
 }
@@ -85,9 +85,8 @@ func (p *Planner) improve(pass *pass) {
 	pass.spreadOverZones()
 	pass.relieveDisks()
 	pass.splitLarge()
-	p.hotTails = pass.transferHotTails(p.hotTails)
-	p.hotTails = append(p.hotTails, pass.splitHot()...)
-	pass.mergeSmall()
+	pass.splitForLoad(&p.loadSplits)
+	pass.mergeNeighbours()
 	pass.evenReplicas()
 	pass.evenBytes()
 	p.overloads = pass.evenLoad(p.overloads)

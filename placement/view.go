@@ -47,9 +47,14 @@ type Shard struct {
 	Counting bool
 	// Indivisible says that a split by size was tried at about this size, and found a single key.
 	Indivisible bool
-	// Load is calls a second, smoothed over a few. LoadDivisible says that some key would put a fair part on each side.
+	// Load is calls a second, smoothed over a few. LoadDivisible says that some boundary would put a fair part on each side,
+	// and cut hardly any transactions and scans.
 	Load          int
 	LoadDivisible bool
+	// Crossing is the operations a second of the transactions and scans that begin here and also need other shards.
+	// Reach is the keys that a typical one of those spans.
+	Crossing int
+	Reach    meta.Range
 	// Lagging is the live nodes whose voters wait for a snapshot.
 	Lagging []meta.NodeID
 	// LeaderHeldUntil is when the leadership may next be moved for balance, after an operator has moved it.

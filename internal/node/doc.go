@@ -47,7 +47,7 @@
 //	heartbeats.go            heartbeats: liveness, and the following of the peers' clocks
 //	cluster_record.go        clusterRecord: takes newer copies of the record
 //	placer.go                placer: runs package placement on the system shard's leader
-//	placement_*.go           reporter and orderTaker: every node's end of placement, with load_meter.go
+//	placement_*.go           reporter and orderTaker: every node's end of placement, with load_*.go
 //	lost_writes.go           doubts and rollCall: what a disk may have lost
 //	unsafe_recovery.go       Recovery: the node's part in an unsafe recovery
 //

@@ -105,7 +105,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		pins: &policy.pins, proposer: proposer, coordinator: coordinator, meters: meters,
 	}
 	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk}
-	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake}
+	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake, meters: meters}
 
 	// Work in the background.
 	orders := &orderTaker{env: env, index: index, scheduler: scheduler, intake: intake}

@@ -64,7 +64,7 @@ func (t *orderTaker) onOrder(o order) {
 		t.scheduler.touch(r)
 	case placement.SplitByLoad:
 		// The samples may be from before the last split, or be the start of a scan that began elsewhere.
-		if key, found := r.meter.middle(); found && key > keys.Start && keys.Contains(key) && meta.CheckKey(len(key)) == nil {
+		if key := r.meter.lastShape().middle; key > keys.Start && keys.Contains(key) && meta.CheckKey(len(key)) == nil {
 			t.split(o, [][]byte{[]byte(key)})
 		} else {
 			t.fail(o)

@@ -1,11 +1,13 @@
 package node
 
 import (
+	"math"
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/quota"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/placement"
 	"github.com/shardd/shardd/raft"
 )
 
@@ -55,8 +57,8 @@ func epochOf(cluster *wire.Cluster, systemTerm raft.Term) reportEpoch {
 // reported is what placement is told of a shard. Small changes of its size or load are not worth a report.
 type reported struct {
 	summary
-	bytes int64
-	load  int
+	bytes          int64
+	load, crossing int
 }
 
 // summary is the facts about a shard of which every change is reported.
@@ -69,11 +71,10 @@ type summary struct {
 
 // describe is what a report would say of a led shard now.
 func (p *reporter) describe(r *replica) reported {
-	_, loadDivisible := r.meter.middle()
 	bytes := r.state.Size.Bytes
-	is := reported{bytes: bytes, load: r.meter.load(), summary: summary{
+	is := reported{bytes: bytes, load: r.meter.load(), crossing: r.meter.lastShape().crossing, summary: summary{
 		generation: r.generation(), term: r.raft.Term(), counting: r.state.Counting(),
-		oversized: bytes > p.peers.Settings().ShardBytes, loadDivisible: loadDivisible, lagging: len(r.lagging()) > 0,
+		oversized: bytes > p.peers.Settings().ShardBytes, loadDivisible: r.meter.divisible(), lagging: len(r.lagging()) > 0,
 	}}
 	if r.leader != nil {
 		is.indivisible = bytes < r.leader.indivisibleBelow
@@ -93,10 +94,16 @@ func (p *reporter) noteChange(r *replica) {
 	}
 }
 
-// differs ignores changes of less than a sixteenth in size, and of less than a fifth in load.
+// differs ignores changes of less than a sixteenth in size, a fifth in load, and a half in the calls that cross boundaries.
+// Hot shards are few, and their load is reported more exactly, because placement judges their splits by it.
 func (was *reported) differs(is reported) bool {
 	differ := func(a, b, share int64) bool { return max(a, b)-min(a, b) > max(a, b)/share }
-	return was.summary != is.summary || differ(was.bytes, is.bytes, 16) || differ(int64(was.load), int64(is.load), 5)
+	loadShare := int64(5)
+	if is.load >= placement.HotLoad/2 {
+		loadShare = 32
+	}
+	return was.summary != is.summary || differ(was.bytes, is.bytes, 16) ||
+		differ(int64(was.load), int64(is.load), loadShare) || differ(int64(was.crossing), int64(is.crossing), 2)
 }
 
 // reportDiskSoon has the next tick send a report, though no shard has changed.
@@ -145,14 +152,14 @@ func (p *reporter) nextReport() *wire.Report {
 		if r.removed() || !r.leads() {
 			continue
 		}
-		is, d := p.describe(r), r.state.Descriptor
+		is, d, reach := p.describe(r), r.state.Descriptor, r.meter.lastShape().reach
 		if r.leader != nil {
 			r.leader.reported = is
 		}
-		size += len(d.Range.Start) + len(d.Range.End)
+		size += len(d.Range.Start) + len(d.Range.End) + len(reach.Start) + len(reach.End)
 		report.Shards = append(report.Shards, &wire.ShardReport{
 			Shard: d.Proto(), Term: uint64(is.term), Bytes: is.bytes, Counting: is.counting, Indivisible: is.indivisible,
-			Load: uint32(is.load), LoadDivisible: is.loadDivisible,
+			Load: uint32(is.load), LoadDivisible: is.loadDivisible, Crossing: uint32(min(is.crossing, math.MaxInt32)), Reach: reach.Proto(),
 			Lagging: meta.Convert[uint32](r.lagging()), LeaderHeldUntil: int64(is.leaderHeldUntil),
 		})
 	}

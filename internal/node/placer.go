@@ -189,6 +189,7 @@ func shardFrom(report *wire.ShardReport, leader meta.NodeID) placement.Shard {
 		Descriptor: meta.DescriptorFrom(report.Shard), Leader: leader, Term: report.Term,
 		Bytes: report.Bytes, Counting: report.Counting, Indivisible: report.Indivisible,
 		Load: int(report.Load), LoadDivisible: report.LoadDivisible,
+		Crossing: int(report.Crossing), Reach: meta.RangeFrom(report.Reach),
 		Lagging: meta.Convert[meta.NodeID](report.Lagging), LeaderHeldUntil: meta.Revision(report.LeaderHeldUntil),
 	}
 }

@@ -31,6 +31,7 @@ type reader struct {
 	scheduler *scheduler
 	replies   *responder
 	intake    *intake
+	meters    *loadMeters
 }
 
 // blockedReads is the confirmed reads that a job could not answer.
@@ -164,6 +165,9 @@ func (d *reader) answer(r *replica, op *readOp, reply *api.Reply) {
 	if gets := op.GetGets(); gets != nil {
 		d.replies.answerResults(r, op, reply, func(i int) []byte { return gets.Keys[i] })
 		return
+	}
+	if scan := op.GetScan(); scan != nil {
+		d.meters.recordScan(r, scan, reply.Page)
 	}
 	if read := op.GetRead(); reply.Changes.GetStraddles() || read != nil && (reply.Page.More || len(reply.Results) < len(read.Keys)) {
 		reply.Routes = []*api.Route{r.route()}

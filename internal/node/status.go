@@ -118,7 +118,7 @@ func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
 func (r *replica) status() *api.ShardStatus {
 	status := &api.ShardStatus{
 		Route: r.route(), Bytes: r.state.Size.Bytes, AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
-		Load: uint32(r.meter.load()), HottestKey: []byte(r.meter.hottest()),
+		Load: uint32(r.meter.load()), HottestKey: []byte(r.meter.lastShape().hottest),
 	}
 	if r.stopped {
 		status.Stopped = []uint32{uint32(r.Replica.Node())}

@@ -1445,6 +1445,8 @@ type ShardReport struct {
 	LoadDivisible   bool                   `protobuf:"varint,7,opt,name=load_divisible,json=loadDivisible,proto3" json:"load_divisible,omitempty"`
 	Lagging         []uint32               `protobuf:"varint,8,rep,packed,name=lagging,proto3" json:"lagging,omitempty"`
 	LeaderHeldUntil int64                  `protobuf:"varint,9,opt,name=leader_held_until,json=leaderHeldUntil,proto3" json:"leader_held_until,omitempty"`
+	Crossing        uint32                 `protobuf:"varint,20,opt,name=crossing,proto3" json:"crossing,omitempty"`
+	Reach           *api.Span              `protobuf:"bytes,21,opt,name=reach,proto3" json:"reach,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1540,6 +1542,20 @@ func (x *ShardReport) GetLeaderHeldUntil() int64 {
 		return x.LeaderHeldUntil
 	}
 	return 0
+}
+
+func (x *ShardReport) GetCrossing() uint32 {
+	if x != nil {
+		return x.Crossing
+	}
+	return 0
+}
+
+func (x *ShardReport) GetReach() *api.Span {
+	if x != nil {
+		return x.Reach
+	}
+	return nil
 }
 
 type ReportAck struct {
@@ -2183,7 +2199,7 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x0ecapacity_bytes\x18\x06 \x01(\x03R\rcapacityBytes\x12\x1e\n" +
 	"\n" +
 	"departures\x18\a \x01(\rR\n" +
-	"departures\"\xa3\x02\n" +
+	"departures\"\xe6\x02\n" +
 	"\vShardReport\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
@@ -2193,7 +2209,9 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x04load\x18\x06 \x01(\rR\x04load\x12%\n" +
 	"\x0eload_divisible\x18\a \x01(\bR\rloadDivisible\x12\x18\n" +
 	"\alagging\x18\b \x03(\rR\alagging\x12*\n" +
-	"\x11leader_held_until\x18\t \x01(\x03R\x0fleaderHeldUntil\"E\n" +
+	"\x11leader_held_until\x18\t \x01(\x03R\x0fleaderHeldUntil\x12\x1a\n" +
+	"\bcrossing\x18\x14 \x01(\rR\bcrossing\x12%\n" +
+	"\x05reach\x18\x15 \x01(\v2\x0f.shardd.v1.SpanR\x05reach\"E\n" +
 	"\tReportAck\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\"\xbb\x01\n" +
@@ -2323,17 +2341,18 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	29, // 31: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
 	15, // 32: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
 	23, // 33: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	19, // 34: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	30, // 35: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	21, // 36: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	31, // 37: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	32, // 38: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	33, // 39: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	29, // 34: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
+	19, // 35: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	30, // 36: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	21, // 37: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	31, // 38: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	32, // 39: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	33, // 40: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
