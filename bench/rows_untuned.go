@@ -46,7 +46,7 @@ var untunedRows = slices.Concat(
 		},
 		movesInOneShard,
 		{
-			name: "move-balanced", title: "those moves, cluster left to itself", setup: &setup{}, duration: movesInOneShard.duration,
+			name: "rename-balanced", title: "those moves, cluster left to itself", setup: &setup{}, duration: movesInOneShard.duration,
 			measure: moves, targets: []target{atLeast(rate, 0.9, ofBaseline)},
 			baseline: movesInOneShard, sharddOnly: true,
 		},
@@ -55,7 +55,7 @@ var untunedRows = slices.Concat(
 
 // movesInOneShard lasts long enough for a cluster that balances to split, and to judge the split.
 var movesInOneShard = &row{
-	name: "move", title: "move keys between prefixes, 32 callers", setup: emptyCluster(1), duration: 20 * time.Second,
+	name: "rename", title: "move keys between prefixes, 32 callers", setup: emptyCluster(1), duration: 20 * time.Second,
 	measure: moves, sharddOnly: true,
 }
 
