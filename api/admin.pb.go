@@ -228,7 +228,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{48, 0}
 }
 
 // Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
@@ -653,6 +653,287 @@ func (x *RevisionAtResponse) GetNow() int64 {
 	return 0
 }
 
+type TopRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How far to look back, up to 60. 0 means 10.
+	Seconds uint32 `protobuf:"varint,1,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	// How many parts of a key make its prefix, up to 3. A part ends in a slash or a colon. 0 means 1.
+	Depth         uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopRequest) Reset() {
+	*x = TopRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopRequest) ProtoMessage() {}
+
+func (x *TopRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopRequest.ProtoReflect.Descriptor instead.
+func (*TopRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TopRequest) GetSeconds() uint32 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *TopRequest) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+type TopResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time that the counts cover, which ends now. It can be two seconds longer than was asked for.
+	SpanMs int64       `protobuf:"varint,1,opt,name=span_ms,json=spanMs,proto3" json:"span_ms,omitempty"`
+	Total  *Usage      `protobuf:"bytes,2,opt,name=total,proto3" json:"total,omitempty"`
+	Users  *UsageTable `protobuf:"bytes,3,opt,name=users,proto3" json:"users,omitempty"`
+	// By the client's IP address, and by that with its port.
+	Hosts       *UsageTable `protobuf:"bytes,4,opt,name=hosts,proto3" json:"hosts,omitempty"`
+	Connections *UsageTable `protobuf:"bytes,5,opt,name=connections,proto3" json:"connections,omitempty"`
+	// Estimated from a sample of the keys.
+	Prefixes *UsageTable `protobuf:"bytes,6,opt,name=prefixes,proto3" json:"prefixes,omitempty"`
+	// The nodes that did not answer, whose calls are missing.
+	Silent        []uint32 `protobuf:"varint,7,rep,packed,name=silent,proto3" json:"silent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopResponse) Reset() {
+	*x = TopResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopResponse) ProtoMessage() {}
+
+func (x *TopResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopResponse.ProtoReflect.Descriptor instead.
+func (*TopResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TopResponse) GetSpanMs() int64 {
+	if x != nil {
+		return x.SpanMs
+	}
+	return 0
+}
+
+func (x *TopResponse) GetTotal() *Usage {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *TopResponse) GetUsers() *UsageTable {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *TopResponse) GetHosts() *UsageTable {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *TopResponse) GetConnections() *UsageTable {
+	if x != nil {
+		return x.Connections
+	}
+	return nil
+}
+
+func (x *TopResponse) GetPrefixes() *UsageTable {
+	if x != nil {
+		return x.Prefixes
+	}
+	return nil
+}
+
+func (x *TopResponse) GetSilent() []uint32 {
+	if x != nil {
+		return x.Silent
+	}
+	return nil
+}
+
+type UsageTable struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The heaviest names, with the most calls first.
+	Rows []*Usage `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
+	// All that is in no row.
+	Others        *Usage `protobuf:"bytes,2,opt,name=others,proto3" json:"others,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageTable) Reset() {
+	*x = UsageTable{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageTable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageTable) ProtoMessage() {}
+
+func (x *UsageTable) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageTable.ProtoReflect.Descriptor instead.
+func (*UsageTable) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *UsageTable) GetRows() []*Usage {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *UsageTable) GetOthers() *Usage {
+	if x != nil {
+		return x.Others
+	}
+	return nil
+}
+
+type Usage struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Calls    int64                  `protobuf:"varint,2,opt,name=calls,proto3" json:"calls,omitempty"`
+	BytesIn  int64                  `protobuf:"varint,3,opt,name=bytes_in,json=bytesIn,proto3" json:"bytes_in,omitempty"`
+	BytesOut int64                  `protobuf:"varint,4,opt,name=bytes_out,json=bytesOut,proto3" json:"bytes_out,omitempty"`
+	// The sum of the calls' times from arrival to answer, in microseconds. A watch's wait for changes is left out.
+	WaitUs        int64 `protobuf:"varint,5,opt,name=wait_us,json=waitUs,proto3" json:"wait_us,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Usage) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Usage) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Usage) GetBytesIn() int64 {
+	if x != nil {
+		return x.BytesIn
+	}
+	return 0
+}
+
+func (x *Usage) GetBytesOut() int64 {
+	if x != nil {
+		return x.BytesOut
+	}
+	return 0
+}
+
+func (x *Usage) GetWaitUs() int64 {
+	if x != nil {
+		return x.WaitUs
+	}
+	return 0
+}
+
 type SettingsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -661,7 +942,7 @@ type SettingsRequest struct {
 
 func (x *SettingsRequest) Reset() {
 	*x = SettingsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +954,7 @@ func (x *SettingsRequest) String() string {
 func (*SettingsRequest) ProtoMessage() {}
 
 func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[7]
+	mi := &file_shardd_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +967,7 @@ func (x *SettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettingsRequest.ProtoReflect.Descriptor instead.
 func (*SettingsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type SettingsResponse struct {
@@ -698,7 +979,7 @@ type SettingsResponse struct {
 
 func (x *SettingsResponse) Reset() {
 	*x = SettingsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +991,7 @@ func (x *SettingsResponse) String() string {
 func (*SettingsResponse) ProtoMessage() {}
 
 func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[8]
+	mi := &file_shardd_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +1004,7 @@ func (x *SettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettingsResponse.ProtoReflect.Descriptor instead.
 func (*SettingsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SettingsResponse) GetSettings() []*Setting {
@@ -746,7 +1027,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +1039,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[9]
+	mi := &file_shardd_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +1052,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Setting) GetName() string {
@@ -813,7 +1094,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +1106,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[10]
+	mi := &file_shardd_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +1119,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SetRequest) GetName() []byte {
@@ -863,7 +1144,7 @@ type SetResponse struct {
 
 func (x *SetResponse) Reset() {
 	*x = SetResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +1156,7 @@ func (x *SetResponse) String() string {
 func (*SetResponse) ProtoMessage() {}
 
 func (x *SetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[11]
+	mi := &file_shardd_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +1169,7 @@ func (x *SetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetResponse.ProtoReflect.Descriptor instead.
 func (*SetResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 type DecommissionRequest struct {
@@ -900,7 +1181,7 @@ type DecommissionRequest struct {
 
 func (x *DecommissionRequest) Reset() {
 	*x = DecommissionRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1193,7 @@ func (x *DecommissionRequest) String() string {
 func (*DecommissionRequest) ProtoMessage() {}
 
 func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[12]
+	mi := &file_shardd_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1206,7 @@ func (x *DecommissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DecommissionRequest) GetNode() uint32 {
@@ -943,7 +1224,7 @@ type DecommissionResponse struct {
 
 func (x *DecommissionResponse) Reset() {
 	*x = DecommissionResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1236,7 @@ func (x *DecommissionResponse) String() string {
 func (*DecommissionResponse) ProtoMessage() {}
 
 func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[13]
+	mi := &file_shardd_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1249,7 @@ func (x *DecommissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 type CompactRequest struct {
@@ -979,7 +1260,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1272,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[14]
+	mi := &file_shardd_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1285,7 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 // Compaction is how far one node has got. A node's last Compaction has done or failure set.
@@ -1028,7 +1309,7 @@ type Compaction struct {
 
 func (x *Compaction) Reset() {
 	*x = Compaction{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1321,7 @@ func (x *Compaction) String() string {
 func (*Compaction) ProtoMessage() {}
 
 func (x *Compaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[15]
+	mi := &file_shardd_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1334,7 @@ func (x *Compaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
 func (*Compaction) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Compaction) GetNode() uint32 {
@@ -1128,7 +1409,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1421,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[16]
+	mi := &file_shardd_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1434,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Grant) GetUser() string {
@@ -1192,7 +1473,7 @@ type GrantsRequest struct {
 
 func (x *GrantsRequest) Reset() {
 	*x = GrantsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1485,7 @@ func (x *GrantsRequest) String() string {
 func (*GrantsRequest) ProtoMessage() {}
 
 func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[17]
+	mi := &file_shardd_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1498,7 @@ func (x *GrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsRequest.ProtoReflect.Descriptor instead.
 func (*GrantsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type GrantsResponse struct {
@@ -1230,7 +1511,7 @@ type GrantsResponse struct {
 
 func (x *GrantsResponse) Reset() {
 	*x = GrantsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1523,7 @@ func (x *GrantsResponse) String() string {
 func (*GrantsResponse) ProtoMessage() {}
 
 func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[18]
+	mi := &file_shardd_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1536,7 @@ func (x *GrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantsResponse.ProtoReflect.Descriptor instead.
 func (*GrantsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GrantsResponse) GetGrants() []*Grant {
@@ -1274,7 +1555,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1567,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[19]
+	mi := &file_shardd_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1580,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GrantRequest) GetGrant() *Grant {
@@ -1317,7 +1598,7 @@ type GrantResponse struct {
 
 func (x *GrantResponse) Reset() {
 	*x = GrantResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1610,7 @@ func (x *GrantResponse) String() string {
 func (*GrantResponse) ProtoMessage() {}
 
 func (x *GrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[20]
+	mi := &file_shardd_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1623,7 @@ func (x *GrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantResponse.ProtoReflect.Descriptor instead.
 func (*GrantResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 type RevokeRequest struct {
@@ -1354,7 +1635,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1647,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[21]
+	mi := &file_shardd_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1660,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RevokeRequest) GetGrant() *Grant {
@@ -1402,7 +1683,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +1695,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[22]
+	mi := &file_shardd_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +1708,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RevokeResponse) GetRemoved() []*Grant {
@@ -1460,7 +1741,7 @@ type ReinstateRequest struct {
 
 func (x *ReinstateRequest) Reset() {
 	*x = ReinstateRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1753,7 @@ func (x *ReinstateRequest) String() string {
 func (*ReinstateRequest) ProtoMessage() {}
 
 func (x *ReinstateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[23]
+	mi := &file_shardd_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1766,7 @@ func (x *ReinstateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstateRequest.ProtoReflect.Descriptor instead.
 func (*ReinstateRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReinstateRequest) GetUsers() []string {
@@ -1504,7 +1785,7 @@ type ReinstateResponse struct {
 
 func (x *ReinstateResponse) Reset() {
 	*x = ReinstateResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1797,7 @@ func (x *ReinstateResponse) String() string {
 func (*ReinstateResponse) ProtoMessage() {}
 
 func (x *ReinstateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[24]
+	mi := &file_shardd_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1810,7 @@ func (x *ReinstateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstateResponse.ProtoReflect.Descriptor instead.
 func (*ReinstateResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReinstateResponse) GetReinstated() []*Grant {
@@ -1552,7 +1833,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1845,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[25]
+	mi := &file_shardd_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1858,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Certificate) GetFingerprint() string {
@@ -1602,7 +1883,7 @@ type BarsRequest struct {
 
 func (x *BarsRequest) Reset() {
 	*x = BarsRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +1895,7 @@ func (x *BarsRequest) String() string {
 func (*BarsRequest) ProtoMessage() {}
 
 func (x *BarsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[26]
+	mi := &file_shardd_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +1908,7 @@ func (x *BarsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarsRequest.ProtoReflect.Descriptor instead.
 func (*BarsRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 type BarsResponse struct {
@@ -1640,7 +1921,7 @@ type BarsResponse struct {
 
 func (x *BarsResponse) Reset() {
 	*x = BarsResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1652,7 +1933,7 @@ func (x *BarsResponse) String() string {
 func (*BarsResponse) ProtoMessage() {}
 
 func (x *BarsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[27]
+	mi := &file_shardd_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1665,7 +1946,7 @@ func (x *BarsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarsResponse.ProtoReflect.Descriptor instead.
 func (*BarsResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BarsResponse) GetBarred() []*Certificate {
@@ -1684,7 +1965,7 @@ type BarRequest struct {
 
 func (x *BarRequest) Reset() {
 	*x = BarRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +1977,7 @@ func (x *BarRequest) String() string {
 func (*BarRequest) ProtoMessage() {}
 
 func (x *BarRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[28]
+	mi := &file_shardd_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +1990,7 @@ func (x *BarRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarRequest.ProtoReflect.Descriptor instead.
 func (*BarRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *BarRequest) GetCertificate() *Certificate {
@@ -1730,7 +2011,7 @@ type BarResponse struct {
 
 func (x *BarResponse) Reset() {
 	*x = BarResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +2023,7 @@ func (x *BarResponse) String() string {
 func (*BarResponse) ProtoMessage() {}
 
 func (x *BarResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[29]
+	mi := &file_shardd_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +2036,7 @@ func (x *BarResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarResponse.ProtoReflect.Descriptor instead.
 func (*BarResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *BarResponse) GetUnconfirmed() []uint32 {
@@ -1781,7 +2062,7 @@ type UnbarRequest struct {
 
 func (x *UnbarRequest) Reset() {
 	*x = UnbarRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +2074,7 @@ func (x *UnbarRequest) String() string {
 func (*UnbarRequest) ProtoMessage() {}
 
 func (x *UnbarRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[30]
+	mi := &file_shardd_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +2087,7 @@ func (x *UnbarRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbarRequest.ProtoReflect.Descriptor instead.
 func (*UnbarRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UnbarRequest) GetFingerprint() string {
@@ -1825,7 +2106,7 @@ type UnbarResponse struct {
 
 func (x *UnbarResponse) Reset() {
 	*x = UnbarResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +2118,7 @@ func (x *UnbarResponse) String() string {
 func (*UnbarResponse) ProtoMessage() {}
 
 func (x *UnbarResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[31]
+	mi := &file_shardd_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +2131,7 @@ func (x *UnbarResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbarResponse.ProtoReflect.Descriptor instead.
 func (*UnbarResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UnbarResponse) GetWasBarred() bool {
@@ -1870,7 +2151,7 @@ type LastRestoreRequest struct {
 
 func (x *LastRestoreRequest) Reset() {
 	*x = LastRestoreRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[32]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +2163,7 @@ func (x *LastRestoreRequest) String() string {
 func (*LastRestoreRequest) ProtoMessage() {}
 
 func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[32]
+	mi := &file_shardd_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +2176,7 @@ func (x *LastRestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastRestoreRequest.ProtoReflect.Descriptor instead.
 func (*LastRestoreRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LastRestoreRequest) GetOnlyUnfinished() bool {
@@ -1920,7 +2201,7 @@ type RestoreMark struct {
 
 func (x *RestoreMark) Reset() {
 	*x = RestoreMark{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[33]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2213,7 @@ func (x *RestoreMark) String() string {
 func (*RestoreMark) ProtoMessage() {}
 
 func (x *RestoreMark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[33]
+	mi := &file_shardd_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2226,7 @@ func (x *RestoreMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreMark.ProtoReflect.Descriptor instead.
 func (*RestoreMark) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RestoreMark) GetBackup() string {
@@ -1991,7 +2272,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2003,7 +2284,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[34]
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2016,7 +2297,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RecoverRequest) GetApply() bool {
@@ -2065,7 +2346,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2358,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[35]
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2371,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RecoverResponse) GetWriteOff() []uint32 {
@@ -2143,7 +2424,7 @@ type TornTransaction struct {
 
 func (x *TornTransaction) Reset() {
 	*x = TornTransaction{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[36]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2155,7 +2436,7 @@ func (x *TornTransaction) String() string {
 func (*TornTransaction) ProtoMessage() {}
 
 func (x *TornTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[36]
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2168,7 +2449,7 @@ func (x *TornTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TornTransaction.ProtoReflect.Descriptor instead.
 func (*TornTransaction) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TornTransaction) GetRevision() int64 {
@@ -2222,7 +2503,7 @@ type TransactionReport struct {
 
 func (x *TransactionReport) Reset() {
 	*x = TransactionReport{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[37]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2515,7 @@ func (x *TransactionReport) String() string {
 func (*TransactionReport) ProtoMessage() {}
 
 func (x *TransactionReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[37]
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2528,7 @@ func (x *TransactionReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionReport.ProtoReflect.Descriptor instead.
 func (*TransactionReport) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TransactionReport) GetFinished() uint32 {
@@ -2321,7 +2602,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2614,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2627,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -2393,7 +2674,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2686,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2699,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -2464,7 +2745,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2757,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2770,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -2529,7 +2810,7 @@ type CheckStopRequest struct {
 
 func (x *CheckStopRequest) Reset() {
 	*x = CheckStopRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2822,7 @@ func (x *CheckStopRequest) String() string {
 func (*CheckStopRequest) ProtoMessage() {}
 
 func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2835,7 @@ func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CheckStopRequest) GetTargets() []*CheckStopRequest_Target {
@@ -2579,7 +2860,7 @@ type CheckStopResponse struct {
 
 func (x *CheckStopResponse) Reset() {
 	*x = CheckStopResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2872,7 @@ func (x *CheckStopResponse) String() string {
 func (*CheckStopResponse) ProtoMessage() {}
 
 func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2604,7 +2885,7 @@ func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopResponse.ProtoReflect.Descriptor instead.
 func (*CheckStopResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CheckStopResponse) GetSafe() bool {
@@ -2648,7 +2929,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +2941,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2954,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -2747,7 +3028,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	mi := &file_shardd_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2759,7 +3040,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	mi := &file_shardd_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2772,7 +3053,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -2982,7 +3263,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[45]
+	mi := &file_shardd_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2994,7 +3275,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[45]
+	mi := &file_shardd_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3007,7 +3288,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -3083,7 +3364,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[46]
+	mi := &file_shardd_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3095,7 +3376,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[46]
+	mi := &file_shardd_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3108,7 +3389,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -3193,7 +3474,7 @@ type CheckStopRequest_Target struct {
 
 func (x *CheckStopRequest_Target) Reset() {
 	*x = CheckStopRequest_Target{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[47]
+	mi := &file_shardd_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +3486,7 @@ func (x *CheckStopRequest_Target) String() string {
 func (*CheckStopRequest_Target) ProtoMessage() {}
 
 func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[47]
+	mi := &file_shardd_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +3499,7 @@ func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest_Target.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest_Target) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45, 0}
 }
 
 func (x *CheckStopRequest_Target) GetName() []byte {
@@ -3281,7 +3562,29 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\aUNKNOWN\x10\x00\x12\f\n" +
 	"\bINFERRED\x10\x01\x12\f\n" +
 	"\bRECALLED\x10\x02\x12\r\n" +
-	"\tWITNESSED\x10\x03\"\x11\n" +
+	"\tWITNESSED\x10\x03\"<\n" +
+	"\n" +
+	"TopRequest\x12\x18\n" +
+	"\aseconds\x18\x01 \x01(\rR\aseconds\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\"\xac\x02\n" +
+	"\vTopResponse\x12\x17\n" +
+	"\aspan_ms\x18\x01 \x01(\x03R\x06spanMs\x12&\n" +
+	"\x05total\x18\x02 \x01(\v2\x10.shardd.v1.UsageR\x05total\x12+\n" +
+	"\x05users\x18\x03 \x01(\v2\x15.shardd.v1.UsageTableR\x05users\x12+\n" +
+	"\x05hosts\x18\x04 \x01(\v2\x15.shardd.v1.UsageTableR\x05hosts\x127\n" +
+	"\vconnections\x18\x05 \x01(\v2\x15.shardd.v1.UsageTableR\vconnections\x121\n" +
+	"\bprefixes\x18\x06 \x01(\v2\x15.shardd.v1.UsageTableR\bprefixes\x12\x16\n" +
+	"\x06silent\x18\a \x03(\rR\x06silent\"\\\n" +
+	"\n" +
+	"UsageTable\x12$\n" +
+	"\x04rows\x18\x01 \x03(\v2\x10.shardd.v1.UsageR\x04rows\x12(\n" +
+	"\x06others\x18\x02 \x01(\v2\x10.shardd.v1.UsageR\x06others\"\x82\x01\n" +
+	"\x05Usage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
+	"\x05calls\x18\x02 \x01(\x03R\x05calls\x12\x19\n" +
+	"\bbytes_in\x18\x03 \x01(\x03R\abytesIn\x12\x1b\n" +
+	"\tbytes_out\x18\x04 \x01(\x03R\bbytesOut\x12\x17\n" +
+	"\await_us\x18\x05 \x01(\x03R\x06waitUs\"\x11\n" +
 	"\x0fSettingsRequest\"B\n" +
 	"\x10SettingsResponse\x12.\n" +
 	"\bsettings\x18\x01 \x03(\v2\x12.shardd.v1.SettingR\bsettings\"g\n" +
@@ -3483,11 +3786,13 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\xd1\t\n" +
+	"\x05ADMIN\x10\x032\x87\n" +
+	"\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
-	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x12F\n" +
+	"\x06Survey\x12\x18.shardd.v1.SurveyRequest\x1a\x19.shardd.v1.SurveyResponse0\x01\x124\n" +
+	"\x03Top\x12\x15.shardd.v1.TopRequest\x1a\x16.shardd.v1.TopResponse\x12F\n" +
 	"\tCheckStop\x12\x1b.shardd.v1.CheckStopRequest\x1a\x1c.shardd.v1.CheckStopResponse\x12I\n" +
 	"\n" +
 	"RevisionAt\x12\x1c.shardd.v1.RevisionAtRequest\x1a\x1d.shardd.v1.RevisionAtResponse\x12C\n" +
@@ -3519,7 +3824,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                        // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),          // 1: shardd.v1.HelloResponse.Phase
@@ -3532,120 +3837,133 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*InitResponse)(nil),              // 8: shardd.v1.InitResponse
 	(*RevisionAtRequest)(nil),         // 9: shardd.v1.RevisionAtRequest
 	(*RevisionAtResponse)(nil),        // 10: shardd.v1.RevisionAtResponse
-	(*SettingsRequest)(nil),           // 11: shardd.v1.SettingsRequest
-	(*SettingsResponse)(nil),          // 12: shardd.v1.SettingsResponse
-	(*Setting)(nil),                   // 13: shardd.v1.Setting
-	(*SetRequest)(nil),                // 14: shardd.v1.SetRequest
-	(*SetResponse)(nil),               // 15: shardd.v1.SetResponse
-	(*DecommissionRequest)(nil),       // 16: shardd.v1.DecommissionRequest
-	(*DecommissionResponse)(nil),      // 17: shardd.v1.DecommissionResponse
-	(*CompactRequest)(nil),            // 18: shardd.v1.CompactRequest
-	(*Compaction)(nil),                // 19: shardd.v1.Compaction
-	(*Grant)(nil),                     // 20: shardd.v1.Grant
-	(*GrantsRequest)(nil),             // 21: shardd.v1.GrantsRequest
-	(*GrantsResponse)(nil),            // 22: shardd.v1.GrantsResponse
-	(*GrantRequest)(nil),              // 23: shardd.v1.GrantRequest
-	(*GrantResponse)(nil),             // 24: shardd.v1.GrantResponse
-	(*RevokeRequest)(nil),             // 25: shardd.v1.RevokeRequest
-	(*RevokeResponse)(nil),            // 26: shardd.v1.RevokeResponse
-	(*ReinstateRequest)(nil),          // 27: shardd.v1.ReinstateRequest
-	(*ReinstateResponse)(nil),         // 28: shardd.v1.ReinstateResponse
-	(*Certificate)(nil),               // 29: shardd.v1.Certificate
-	(*BarsRequest)(nil),               // 30: shardd.v1.BarsRequest
-	(*BarsResponse)(nil),              // 31: shardd.v1.BarsResponse
-	(*BarRequest)(nil),                // 32: shardd.v1.BarRequest
-	(*BarResponse)(nil),               // 33: shardd.v1.BarResponse
-	(*UnbarRequest)(nil),              // 34: shardd.v1.UnbarRequest
-	(*UnbarResponse)(nil),             // 35: shardd.v1.UnbarResponse
-	(*LastRestoreRequest)(nil),        // 36: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),               // 37: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),            // 38: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 39: shardd.v1.RecoverResponse
-	(*TornTransaction)(nil),           // 40: shardd.v1.TornTransaction
-	(*TransactionReport)(nil),         // 41: shardd.v1.TransactionReport
-	(*Loss)(nil),                      // 42: shardd.v1.Loss
-	(*SurveyRequest)(nil),             // 43: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),            // 44: shardd.v1.SurveyResponse
-	(*CheckStopRequest)(nil),          // 45: shardd.v1.CheckStopRequest
-	(*CheckStopResponse)(nil),         // 46: shardd.v1.CheckStopResponse
-	(*Departure)(nil),                 // 47: shardd.v1.Departure
-	(*NodeStatus)(nil),                // 48: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),               // 49: shardd.v1.ShardStatus
-	(*Health)(nil),                    // 50: shardd.v1.Health
-	(*CheckStopRequest_Target)(nil),   // 51: shardd.v1.CheckStopRequest.Target
-	(*NodeAddress)(nil),               // 52: shardd.v1.NodeAddress
-	(*Span)(nil),                      // 53: shardd.v1.Span
-	(*Route)(nil),                     // 54: shardd.v1.Route
+	(*TopRequest)(nil),                // 11: shardd.v1.TopRequest
+	(*TopResponse)(nil),               // 12: shardd.v1.TopResponse
+	(*UsageTable)(nil),                // 13: shardd.v1.UsageTable
+	(*Usage)(nil),                     // 14: shardd.v1.Usage
+	(*SettingsRequest)(nil),           // 15: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),          // 16: shardd.v1.SettingsResponse
+	(*Setting)(nil),                   // 17: shardd.v1.Setting
+	(*SetRequest)(nil),                // 18: shardd.v1.SetRequest
+	(*SetResponse)(nil),               // 19: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),       // 20: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil),      // 21: shardd.v1.DecommissionResponse
+	(*CompactRequest)(nil),            // 22: shardd.v1.CompactRequest
+	(*Compaction)(nil),                // 23: shardd.v1.Compaction
+	(*Grant)(nil),                     // 24: shardd.v1.Grant
+	(*GrantsRequest)(nil),             // 25: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),            // 26: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),              // 27: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),             // 28: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),             // 29: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),            // 30: shardd.v1.RevokeResponse
+	(*ReinstateRequest)(nil),          // 31: shardd.v1.ReinstateRequest
+	(*ReinstateResponse)(nil),         // 32: shardd.v1.ReinstateResponse
+	(*Certificate)(nil),               // 33: shardd.v1.Certificate
+	(*BarsRequest)(nil),               // 34: shardd.v1.BarsRequest
+	(*BarsResponse)(nil),              // 35: shardd.v1.BarsResponse
+	(*BarRequest)(nil),                // 36: shardd.v1.BarRequest
+	(*BarResponse)(nil),               // 37: shardd.v1.BarResponse
+	(*UnbarRequest)(nil),              // 38: shardd.v1.UnbarRequest
+	(*UnbarResponse)(nil),             // 39: shardd.v1.UnbarResponse
+	(*LastRestoreRequest)(nil),        // 40: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),               // 41: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),            // 42: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 43: shardd.v1.RecoverResponse
+	(*TornTransaction)(nil),           // 44: shardd.v1.TornTransaction
+	(*TransactionReport)(nil),         // 45: shardd.v1.TransactionReport
+	(*Loss)(nil),                      // 46: shardd.v1.Loss
+	(*SurveyRequest)(nil),             // 47: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),            // 48: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),          // 49: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),         // 50: shardd.v1.CheckStopResponse
+	(*Departure)(nil),                 // 51: shardd.v1.Departure
+	(*NodeStatus)(nil),                // 52: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),               // 53: shardd.v1.ShardStatus
+	(*Health)(nil),                    // 54: shardd.v1.Health
+	(*CheckStopRequest_Target)(nil),   // 55: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),               // 56: shardd.v1.NodeAddress
+	(*Span)(nil),                      // 57: shardd.v1.Span
+	(*Route)(nil),                     // 58: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	52, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	56, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	4,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
 	2,  // 3: shardd.v1.RevisionAtResponse.certainty:type_name -> shardd.v1.RevisionAtResponse.Certainty
-	13, // 4: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
-	0,  // 5: shardd.v1.Grant.right:type_name -> shardd.v1.Right
-	20, // 6: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
-	20, // 7: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
-	20, // 8: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
-	20, // 9: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	20, // 10: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
-	29, // 11: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
-	29, // 12: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
-	42, // 13: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	40, // 14: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
-	41, // 15: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
-	53, // 16: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
-	53, // 17: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	48, // 18: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	50, // 19: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	49, // 20: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	47, // 21: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	51, // 22: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	3,  // 23: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	54, // 24: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	5,  // 25: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	7,  // 26: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	43, // 27: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	45, // 28: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	9,  // 29: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
-	11, // 30: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	14, // 31: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	16, // 32: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	38, // 33: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	36, // 34: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	37, // 35: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	18, // 36: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	21, // 37: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	23, // 38: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	25, // 39: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	27, // 40: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
-	30, // 41: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
-	32, // 42: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
-	34, // 43: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
-	6,  // 44: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	8,  // 45: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	44, // 46: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	46, // 47: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	10, // 48: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
-	12, // 49: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	15, // 50: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	17, // 51: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	39, // 52: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	37, // 53: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	37, // 54: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	19, // 55: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	22, // 56: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	24, // 57: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	26, // 58: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	28, // 59: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
-	31, // 60: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
-	33, // 61: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
-	35, // 62: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
-	44, // [44:63] is the sub-list for method output_type
-	25, // [25:44] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	14, // 4: shardd.v1.TopResponse.total:type_name -> shardd.v1.Usage
+	13, // 5: shardd.v1.TopResponse.users:type_name -> shardd.v1.UsageTable
+	13, // 6: shardd.v1.TopResponse.hosts:type_name -> shardd.v1.UsageTable
+	13, // 7: shardd.v1.TopResponse.connections:type_name -> shardd.v1.UsageTable
+	13, // 8: shardd.v1.TopResponse.prefixes:type_name -> shardd.v1.UsageTable
+	14, // 9: shardd.v1.UsageTable.rows:type_name -> shardd.v1.Usage
+	14, // 10: shardd.v1.UsageTable.others:type_name -> shardd.v1.Usage
+	17, // 11: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
+	0,  // 12: shardd.v1.Grant.right:type_name -> shardd.v1.Right
+	24, // 13: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
+	24, // 14: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
+	24, // 15: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
+	24, // 16: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
+	24, // 17: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
+	33, // 18: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
+	33, // 19: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
+	46, // 20: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	44, // 21: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
+	45, // 22: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
+	57, // 23: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
+	57, // 24: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	52, // 25: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	54, // 26: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	53, // 27: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	51, // 28: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	55, // 29: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	3,  // 30: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	58, // 31: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	5,  // 32: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	7,  // 33: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	47, // 34: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	11, // 35: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
+	49, // 36: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	9,  // 37: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
+	15, // 38: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	18, // 39: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	20, // 40: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	42, // 41: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	40, // 42: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	41, // 43: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	22, // 44: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	25, // 45: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	27, // 46: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	29, // 47: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	31, // 48: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	34, // 49: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	36, // 50: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	38, // 51: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	6,  // 52: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	8,  // 53: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	48, // 54: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	12, // 55: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
+	50, // 56: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	10, // 57: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
+	16, // 58: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	19, // 59: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	21, // 60: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	43, // 61: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	41, // 62: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	41, // 63: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	23, // 64: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	26, // 65: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	28, // 66: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	30, // 67: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	32, // 68: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	35, // 69: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	37, // 70: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	39, // 71: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	52, // [52:72] is the sub-list for method output_type
+	32, // [32:52] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -3662,7 +3980,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   48,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	Admin_Hello_FullMethodName        = "/shardd.v1.Admin/Hello"
 	Admin_Init_FullMethodName         = "/shardd.v1.Admin/Init"
 	Admin_Survey_FullMethodName       = "/shardd.v1.Admin/Survey"
+	Admin_Top_FullMethodName          = "/shardd.v1.Admin/Top"
 	Admin_CheckStop_FullMethodName    = "/shardd.v1.Admin/CheckStop"
 	Admin_RevisionAt_FullMethodName   = "/shardd.v1.Admin/RevisionAt"
 	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
@@ -52,6 +53,8 @@ type AdminClient interface {
 	Init(ctx context.Context, in *InitRequest, opts ...grpc.CallOption) (*InitResponse, error)
 	// Survey asks every node what it holds. It sends the nodes first, then the shards in key order.
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyResponse], error)
+	// Top adds up what callers have lately asked of all nodes, by user, by address and by key prefix.
+	Top(ctx context.Context, in *TopRequest, opts ...grpc.CallOption) (*TopResponse, error)
 	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
 	CheckStop(ctx context.Context, in *CheckStopRequest, opts ...grpc.CallOption) (*CheckStopResponse, error)
 	// RevisionAt finds the revision that the cluster had at a time of day. Any user may ask.
@@ -134,6 +137,16 @@ func (c *adminClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grp
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_SurveyClient = grpc.ServerStreamingClient[SurveyResponse]
+
+func (c *adminClient) Top(ctx context.Context, in *TopRequest, opts ...grpc.CallOption) (*TopResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TopResponse)
+	err := c.cc.Invoke(ctx, Admin_Top_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *adminClient) CheckStop(ctx context.Context, in *CheckStopRequest, opts ...grpc.CallOption) (*CheckStopResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -325,6 +338,8 @@ type AdminServer interface {
 	Init(context.Context, *InitRequest) (*InitResponse, error)
 	// Survey asks every node what it holds. It sends the nodes first, then the shards in key order.
 	Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error
+	// Top adds up what callers have lately asked of all nodes, by user, by address and by key prefix.
+	Top(context.Context, *TopRequest) (*TopResponse, error)
 	// CheckStop says whether every shard would stay available without some nodes. Any user may ask.
 	CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error)
 	// RevisionAt finds the revision that the cluster had at a time of day. Any user may ask.
@@ -377,6 +392,9 @@ func (UnimplementedAdminServer) Init(context.Context, *InitRequest) (*InitRespon
 }
 func (UnimplementedAdminServer) Survey(*SurveyRequest, grpc.ServerStreamingServer[SurveyResponse]) error {
 	return status.Error(codes.Unimplemented, "method Survey not implemented")
+}
+func (UnimplementedAdminServer) Top(context.Context, *TopRequest) (*TopResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Top not implemented")
 }
 func (UnimplementedAdminServer) CheckStop(context.Context, *CheckStopRequest) (*CheckStopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckStop not implemented")
@@ -493,6 +511,24 @@ func _Admin_Survey_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_SurveyServer = grpc.ServerStreamingServer[SurveyResponse]
+
+func _Admin_Top_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TopRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Top(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Top_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Top(ctx, req.(*TopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _Admin_CheckStop_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckStopRequest)
@@ -782,6 +818,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Init",
 			Handler:    _Admin_Init_Handler,
+		},
+		{
+			MethodName: "Top",
+			Handler:    _Admin_Top_Handler,
 		},
 		{
 			MethodName: "CheckStop",

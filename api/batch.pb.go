@@ -1074,8 +1074,10 @@ type Transaction struct {
 	// Only nodes set these. Unless empty, they have a meta.Link for each operation, which ties its key to the transaction's others.
 	ThenLinks      [][]byte `protobuf:"bytes,14,rep,name=then_links,json=thenLinks,proto3" json:"then_links,omitempty"`
 	OtherwiseLinks [][]byte `protobuf:"bytes,15,rep,name=otherwise_links,json=otherwiseLinks,proto3" json:"otherwise_links,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The ranges that the deletes in then stand for. They are only for the audit log.
+	DeletedRanges []*Span `protobuf:"bytes,20,rep,name=deleted_ranges,json=deletedRanges,proto3" json:"deleted_ranges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Transaction) Reset() {
@@ -1160,6 +1162,13 @@ func (x *Transaction) GetThenLinks() [][]byte {
 func (x *Transaction) GetOtherwiseLinks() [][]byte {
 	if x != nil {
 		return x.OtherwiseLinks
+	}
+	return nil
+}
+
+func (x *Transaction) GetDeletedRanges() []*Span {
+	if x != nil {
+		return x.DeletedRanges
 	}
 	return nil
 }
@@ -1464,6 +1473,10 @@ type ScanPage struct {
 	PrefixLength uint32 `protobuf:"varint,9,opt,name=prefix_length,json=prefixLength,proto3" json:"prefix_length,omitempty"`
 	// Asks for Page.packed in place of rows. It needs a revision, and takes no other option.
 	Packed bool `protobuf:"varint,10,opt,name=packed,proto3" json:"packed,omitempty"`
+	// Asks for Page.sizes in place of rows. It needs a revision, and takes only a delimiter and a prefix_length.
+	Sizes bool `protobuf:"varint,20,opt,name=sizes,proto3" json:"sizes,omitempty"`
+	// A range that the client is about to delete, for the audit log. It needs the right to write there.
+	Deleting *Span `protobuf:"bytes,21,opt,name=deleting,proto3" json:"deleting,omitempty"`
 	// Asks for Page.diffs in place of rows. It too needs a revision, and takes no other option.
 	Diff          *Diff `protobuf:"bytes,11,opt,name=diff,proto3" json:"diff,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1568,6 +1581,20 @@ func (x *ScanPage) GetPacked() bool {
 		return x.Packed
 	}
 	return false
+}
+
+func (x *ScanPage) GetSizes() bool {
+	if x != nil {
+		return x.Sizes
+	}
+	return false
+}
+
+func (x *ScanPage) GetDeleting() *Span {
+	if x != nil {
+		return x.Deleting
+	}
+	return nil
 }
 
 func (x *ScanPage) GetDiff() *Diff {
@@ -2622,7 +2649,10 @@ type Page struct {
 	// In key order.
 	Diffs []*KeyDiff `protobuf:"bytes,8,rep,name=diffs,proto3" json:"diffs,omitempty"`
 	// For a fresh Read: the revision was raised because the history had passed the one asked for.
-	Outlived      bool `protobuf:"varint,90,opt,name=outlived,proto3" json:"outlived,omitempty"`
+	Outlived bool `protobuf:"varint,90,opt,name=outlived,proto3" json:"outlived,omitempty"`
+	// The groups that the page has passed, in key order, and lastly, without a prefix, the keys that are in no group.
+	// Other pages may have more of each.
+	Sizes         []*GroupSize `protobuf:"bytes,20,rep,name=sizes,proto3" json:"sizes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2718,6 +2748,13 @@ func (x *Page) GetOutlived() bool {
 		return x.Outlived
 	}
 	return false
+}
+
+func (x *Page) GetSizes() []*GroupSize {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
 }
 
 // Route is what one node knows of a shard. A user who may not read all keys gets a range that is narrowed to their
@@ -2878,7 +2915,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\fBulkProgress\x12!\n" +
 	"\floaded_bytes\x18\x01 \x01(\x03R\vloadedBytes\x12\x1d\n" +
 	"\n" +
-	"resume_key\x18\x02 \x01(\fR\tresumeKey\"\xd1\x02\n" +
+	"resume_key\x18\x02 \x01(\fR\tresumeKey\"\x89\x03\n" +
 	"\vTransaction\x124\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\n" +
@@ -2892,7 +2929,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"optimistic\x12\x1d\n" +
 	"\n" +
 	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
-	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\"K\n" +
+	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\x126\n" +
+	"\x0edeleted_ranges\x18\x14 \x03(\v2\x0f.shardd.v1.SpanR\rdeletedRanges\"K\n" +
 	"\n" +
 	"Coordinate\x12)\n" +
 	"\x06writes\x18\x01 \x01(\v2\x11.shardd.v1.WritesR\x06writes\x12\x12\n" +
@@ -2912,7 +2950,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aChanges\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12-\n" +
 	"\x12resolved_timestamp\x18\x02 \x01(\x03R\x11resolvedTimestamp\x12\x1c\n" +
-	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\xc0\x02\n" +
+	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x83\x03\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -2924,7 +2962,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tdelimiter\x18\b \x01(\fR\tdelimiter\x12#\n" +
 	"\rprefix_length\x18\t \x01(\rR\fprefixLength\x12\x16\n" +
 	"\x06packed\x18\n" +
-	" \x01(\bR\x06packed\x12#\n" +
+	" \x01(\bR\x06packed\x12\x14\n" +
+	"\x05sizes\x18\x14 \x01(\bR\x05sizes\x12+\n" +
+	"\bdeleting\x18\x15 \x01(\v2\x0f.shardd.v1.SpanR\bdeleting\x12#\n" +
 	"\x04diff\x18\v \x01(\v2\x0f.shardd.v1.DiffR\x04diff\"P\n" +
 	"\x04Diff\x12\x14\n" +
 	"\x05since\x18\x01 \x01(\x03R\x05since\x12\x16\n" +
@@ -3012,7 +3052,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tdeletions\x18\a \x01(\x03R\tdeletions\x12\x16\n" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x123\n" +
 	"\bprogress\x18\t \x01(\v2\x17.shardd.v1.BulkProgressR\bprogress\x12\x12\n" +
-	"\x04time\x18( \x01(\x03R\x04time\"\x9c\x02\n" +
+	"\x04time\x18( \x01(\x03R\x04time\"\xc8\x02\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -3022,7 +3062,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\acovered\x18\x06 \x01(\v2\x0f.shardd.v1.SpanR\acovered\x12\x16\n" +
 	"\x06packed\x18\a \x01(\fR\x06packed\x12(\n" +
 	"\x05diffs\x18\b \x03(\v2\x12.shardd.v1.KeyDiffR\x05diffs\x12\x1a\n" +
-	"\boutlived\x18Z \x01(\bR\boutlived\"`\n" +
+	"\boutlived\x18Z \x01(\bR\boutlived\x12*\n" +
+	"\x05sizes\x18\x14 \x03(\v2\x14.shardd.v1.GroupSizeR\x05sizes\"`\n" +
 	"\x05Route\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\rR\x06leader\x12\x12\n" +
@@ -3087,6 +3128,7 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(Outcome)(0),         // 39: shardd.v1.Outcome
 	(*Verdict)(nil),      // 40: shardd.v1.Verdict
 	(*KeyValue)(nil),     // 41: shardd.v1.KeyValue
+	(*GroupSize)(nil),    // 42: shardd.v1.GroupSize
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	5,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
@@ -3114,37 +3156,40 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	36, // 22: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	8,  // 23: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
 	8,  // 24: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
-	7,  // 25: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	36, // 26: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	36, // 27: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	37, // 28: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	17, // 29: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
-	19, // 30: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
-	19, // 31: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
-	38, // 32: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
-	27, // 33: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
-	30, // 34: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	31, // 35: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	32, // 36: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	33, // 37: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	15, // 38: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	26, // 39: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	36, // 40: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
-	1,  // 41: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	39, // 42: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	40, // 43: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	10, // 44: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
-	41, // 45: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	36, // 46: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	18, // 47: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
-	38, // 48: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	2,  // 49: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	3,  // 50: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	50, // [50:51] is the sub-list for method output_type
-	49, // [49:50] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	36, // 25: shardd.v1.Transaction.deleted_ranges:type_name -> shardd.v1.Span
+	7,  // 26: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
+	36, // 27: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	36, // 28: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	37, // 29: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	36, // 30: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
+	17, // 31: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
+	19, // 32: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
+	19, // 33: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
+	38, // 34: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	27, // 35: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	30, // 36: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	31, // 37: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	32, // 38: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	33, // 39: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	15, // 40: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	26, // 41: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	36, // 42: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	1,  // 43: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	39, // 44: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	40, // 45: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	10, // 46: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
+	41, // 47: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	36, // 48: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	18, // 49: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
+	42, // 50: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
+	38, // 51: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	2,  // 52: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	3,  // 53: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	53, // [53:54] is the sub-list for method output_type
+	52, // [52:53] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }

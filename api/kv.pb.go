@@ -70,7 +70,7 @@ func (x Condition_Comparison) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Condition_Comparison.Descriptor instead.
 func (Condition_Comparison) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{15, 0}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{18, 0}
 }
 
 type KeyValue struct {
@@ -1054,6 +1054,165 @@ func (x *ScanResponse) GetRevision() int64 {
 	return 0
 }
 
+type SizesRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// Groups the keys as in a scan. Without one, all the keys are counted together.
+	Delimiter     []byte `protobuf:"bytes,2,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SizesRequest) Reset() {
+	*x = SizesRequest{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SizesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SizesRequest) ProtoMessage() {}
+
+func (x *SizesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SizesRequest.ProtoReflect.Descriptor instead.
+func (*SizesRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SizesRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *SizesRequest) GetDelimiter() []byte {
+	if x != nil {
+		return x.Delimiter
+	}
+	return nil
+}
+
+type SizesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In key order. The keys that are in no group come last of all, under the request's own prefix.
+	Groups        []*GroupSize `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SizesResponse) Reset() {
+	*x = SizesResponse{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SizesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SizesResponse) ProtoMessage() {}
+
+func (x *SizesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SizesResponse.ProtoReflect.Descriptor instead.
+func (*SizesResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *SizesResponse) GetGroups() []*GroupSize {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+// GroupSize counts some keys that begin with a prefix, and the bytes of those keys and their values.
+type GroupSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefix        []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Keys          int64                  `protobuf:"varint,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	Bytes         int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupSize) Reset() {
+	*x = GroupSize{}
+	mi := &file_shardd_v1_kv_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupSize) ProtoMessage() {}
+
+func (x *GroupSize) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_kv_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupSize.ProtoReflect.Descriptor instead.
+func (*GroupSize) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GroupSize) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *GroupSize) GetKeys() int64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *GroupSize) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1070,7 +1229,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[15]
+	mi := &file_shardd_v1_kv_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1241,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[15]
+	mi := &file_shardd_v1_kv_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1254,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Condition) GetKey() []byte {
@@ -1155,7 +1314,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[16]
+	mi := &file_shardd_v1_kv_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1326,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[16]
+	mi := &file_shardd_v1_kv_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1339,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Operation) GetKey() isOperation_Key {
@@ -1294,7 +1453,7 @@ type TxnRequest struct {
 
 func (x *TxnRequest) Reset() {
 	*x = TxnRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[17]
+	mi := &file_shardd_v1_kv_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1465,7 @@ func (x *TxnRequest) String() string {
 func (*TxnRequest) ProtoMessage() {}
 
 func (x *TxnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[17]
+	mi := &file_shardd_v1_kv_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1478,7 @@ func (x *TxnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TxnRequest.ProtoReflect.Descriptor instead.
 func (*TxnRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TxnRequest) GetIf() []*Condition {
@@ -1380,7 +1539,7 @@ type TxnResponse struct {
 
 func (x *TxnResponse) Reset() {
 	*x = TxnResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[18]
+	mi := &file_shardd_v1_kv_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1551,7 @@ func (x *TxnResponse) String() string {
 func (*TxnResponse) ProtoMessage() {}
 
 func (x *TxnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[18]
+	mi := &file_shardd_v1_kv_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1564,7 @@ func (x *TxnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TxnResponse.ProtoReflect.Descriptor instead.
 func (*TxnResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TxnResponse) GetSucceeded() bool {
@@ -1440,7 +1599,7 @@ type RevisionRequest struct {
 
 func (x *RevisionRequest) Reset() {
 	*x = RevisionRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[19]
+	mi := &file_shardd_v1_kv_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1611,7 @@ func (x *RevisionRequest) String() string {
 func (*RevisionRequest) ProtoMessage() {}
 
 func (x *RevisionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[19]
+	mi := &file_shardd_v1_kv_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1624,7 @@ func (x *RevisionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionRequest.ProtoReflect.Descriptor instead.
 func (*RevisionRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RevisionRequest) GetStart() []byte {
@@ -1498,7 +1657,7 @@ type RevisionResponse struct {
 
 func (x *RevisionResponse) Reset() {
 	*x = RevisionResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[20]
+	mi := &file_shardd_v1_kv_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1669,7 @@ func (x *RevisionResponse) String() string {
 func (*RevisionResponse) ProtoMessage() {}
 
 func (x *RevisionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[20]
+	mi := &file_shardd_v1_kv_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1682,7 @@ func (x *RevisionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionResponse.ProtoReflect.Descriptor instead.
 func (*RevisionResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RevisionResponse) GetRevision() int64 {
@@ -1548,7 +1707,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[21]
+	mi := &file_shardd_v1_kv_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1719,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[21]
+	mi := &file_shardd_v1_kv_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1732,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchRequest) GetKey() []byte {
@@ -1625,7 +1784,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[22]
+	mi := &file_shardd_v1_kv_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1796,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[22]
+	mi := &file_shardd_v1_kv_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1809,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchResponse) GetRevision() int64 {
@@ -1687,7 +1846,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[23]
+	mi := &file_shardd_v1_kv_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +1858,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[23]
+	mi := &file_shardd_v1_kv_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +1871,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Event) GetKey() []byte {
@@ -1764,7 +1923,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[24]
+	mi := &file_shardd_v1_kv_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1776,7 +1935,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[24]
+	mi := &file_shardd_v1_kv_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1789,7 +1948,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RenewRequest) GetKey() []byte {
@@ -1823,7 +1982,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_shardd_v1_kv_proto_msgTypes[25]
+	mi := &file_shardd_v1_kv_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1835,7 +1994,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_kv_proto_msgTypes[25]
+	mi := &file_shardd_v1_kv_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1848,7 +2007,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_kv_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RenewResponse) GetRevision() int64 {
@@ -1950,7 +2109,16 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x05after\x18\t \x01(\fR\x05after\"S\n" +
 	"\fScanResponse\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"\xfa\x01\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"D\n" +
+	"\fSizesRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x1c\n" +
+	"\tdelimiter\x18\x02 \x01(\fR\tdelimiter\"=\n" +
+	"\rSizesResponse\x12,\n" +
+	"\x06groups\x18\x01 \x03(\v2\x14.shardd.v1.GroupSizeR\x06groups\"M\n" +
+	"\tGroupSize\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
+	"\x04keys\x18\x02 \x01(\x03R\x04keys\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"\xfa\x01\n" +
 	"\tCondition\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1f\n" +
 	"\brevision\x18\x02 \x01(\x03H\x00R\brevision\x88\x01\x01\x12\x19\n" +
@@ -2020,7 +2188,7 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\f_if_revision\"E\n" +
 	"\rRenewResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x18\n" +
-	"\aexpires\x18\x02 \x01(\x03R\aexpires2\xa5\x05\n" +
+	"\aexpires\x18\x02 \x01(\x03R\aexpires2\xe3\x05\n" +
 	"\x02KV\x124\n" +
 	"\x03Get\x12\x15.shardd.v1.GetRequest\x1a\x16.shardd.v1.GetResponse\x12@\n" +
 	"\aGetMany\x12\x19.shardd.v1.GetManyRequest\x1a\x1a.shardd.v1.GetManyResponse\x124\n" +
@@ -2028,7 +2196,8 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x06Delete\x12\x18.shardd.v1.DeleteRequest\x1a\x19.shardd.v1.DeleteResponse\x12L\n" +
 	"\vDeleteRange\x12\x1d.shardd.v1.DeleteRangeRequest\x1a\x1e.shardd.v1.DeleteRangeResponse\x124\n" +
 	"\x03Add\x12\x15.shardd.v1.AddRequest\x1a\x16.shardd.v1.AddResponse\x129\n" +
-	"\x04Scan\x12\x16.shardd.v1.ScanRequest\x1a\x17.shardd.v1.ScanResponse0\x01\x124\n" +
+	"\x04Scan\x12\x16.shardd.v1.ScanRequest\x1a\x17.shardd.v1.ScanResponse0\x01\x12<\n" +
+	"\x05Sizes\x12\x17.shardd.v1.SizesRequest\x1a\x18.shardd.v1.SizesResponse0\x01\x124\n" +
 	"\x03Txn\x12\x15.shardd.v1.TxnRequest\x1a\x16.shardd.v1.TxnResponse\x12C\n" +
 	"\bRevision\x12\x1a.shardd.v1.RevisionRequest\x1a\x1b.shardd.v1.RevisionResponse\x12<\n" +
 	"\x05Watch\x12\x17.shardd.v1.WatchRequest\x1a\x18.shardd.v1.WatchResponse0\x01\x12:\n" +
@@ -2047,7 +2216,7 @@ func file_shardd_v1_kv_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_v1_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_shardd_v1_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_shardd_v1_kv_proto_goTypes = []any{
 	(Condition_Comparison)(0),   // 0: shardd.v1.Condition.Comparison
 	(*KeyValue)(nil),            // 1: shardd.v1.KeyValue
@@ -2065,54 +2234,60 @@ var file_shardd_v1_kv_proto_goTypes = []any{
 	(*AddResponse)(nil),         // 13: shardd.v1.AddResponse
 	(*ScanRequest)(nil),         // 14: shardd.v1.ScanRequest
 	(*ScanResponse)(nil),        // 15: shardd.v1.ScanResponse
-	(*Condition)(nil),           // 16: shardd.v1.Condition
-	(*Operation)(nil),           // 17: shardd.v1.Operation
-	(*TxnRequest)(nil),          // 18: shardd.v1.TxnRequest
-	(*TxnResponse)(nil),         // 19: shardd.v1.TxnResponse
-	(*RevisionRequest)(nil),     // 20: shardd.v1.RevisionRequest
-	(*RevisionResponse)(nil),    // 21: shardd.v1.RevisionResponse
-	(*WatchRequest)(nil),        // 22: shardd.v1.WatchRequest
-	(*WatchResponse)(nil),       // 23: shardd.v1.WatchResponse
-	(*Event)(nil),               // 24: shardd.v1.Event
-	(*RenewRequest)(nil),        // 25: shardd.v1.RenewRequest
-	(*RenewResponse)(nil),       // 26: shardd.v1.RenewResponse
+	(*SizesRequest)(nil),        // 16: shardd.v1.SizesRequest
+	(*SizesResponse)(nil),       // 17: shardd.v1.SizesResponse
+	(*GroupSize)(nil),           // 18: shardd.v1.GroupSize
+	(*Condition)(nil),           // 19: shardd.v1.Condition
+	(*Operation)(nil),           // 20: shardd.v1.Operation
+	(*TxnRequest)(nil),          // 21: shardd.v1.TxnRequest
+	(*TxnResponse)(nil),         // 22: shardd.v1.TxnResponse
+	(*RevisionRequest)(nil),     // 23: shardd.v1.RevisionRequest
+	(*RevisionResponse)(nil),    // 24: shardd.v1.RevisionResponse
+	(*WatchRequest)(nil),        // 25: shardd.v1.WatchRequest
+	(*WatchResponse)(nil),       // 26: shardd.v1.WatchResponse
+	(*Event)(nil),               // 27: shardd.v1.Event
+	(*RenewRequest)(nil),        // 28: shardd.v1.RenewRequest
+	(*RenewResponse)(nil),       // 29: shardd.v1.RenewResponse
 }
 var file_shardd_v1_kv_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.GetManyResponse.rows:type_name -> shardd.v1.KeyValue
 	1,  // 1: shardd.v1.ScanResponse.rows:type_name -> shardd.v1.KeyValue
-	0,  // 2: shardd.v1.Condition.is:type_name -> shardd.v1.Condition.Comparison
-	16, // 3: shardd.v1.TxnRequest.if:type_name -> shardd.v1.Condition
-	17, // 4: shardd.v1.TxnRequest.then:type_name -> shardd.v1.Operation
-	17, // 5: shardd.v1.TxnRequest.else:type_name -> shardd.v1.Operation
-	1,  // 6: shardd.v1.TxnResponse.results:type_name -> shardd.v1.KeyValue
-	24, // 7: shardd.v1.WatchResponse.events:type_name -> shardd.v1.Event
-	2,  // 8: shardd.v1.KV.Get:input_type -> shardd.v1.GetRequest
-	4,  // 9: shardd.v1.KV.GetMany:input_type -> shardd.v1.GetManyRequest
-	6,  // 10: shardd.v1.KV.Put:input_type -> shardd.v1.PutRequest
-	8,  // 11: shardd.v1.KV.Delete:input_type -> shardd.v1.DeleteRequest
-	10, // 12: shardd.v1.KV.DeleteRange:input_type -> shardd.v1.DeleteRangeRequest
-	12, // 13: shardd.v1.KV.Add:input_type -> shardd.v1.AddRequest
-	14, // 14: shardd.v1.KV.Scan:input_type -> shardd.v1.ScanRequest
-	18, // 15: shardd.v1.KV.Txn:input_type -> shardd.v1.TxnRequest
-	20, // 16: shardd.v1.KV.Revision:input_type -> shardd.v1.RevisionRequest
-	22, // 17: shardd.v1.KV.Watch:input_type -> shardd.v1.WatchRequest
-	25, // 18: shardd.v1.KV.Renew:input_type -> shardd.v1.RenewRequest
-	3,  // 19: shardd.v1.KV.Get:output_type -> shardd.v1.GetResponse
-	5,  // 20: shardd.v1.KV.GetMany:output_type -> shardd.v1.GetManyResponse
-	7,  // 21: shardd.v1.KV.Put:output_type -> shardd.v1.PutResponse
-	9,  // 22: shardd.v1.KV.Delete:output_type -> shardd.v1.DeleteResponse
-	11, // 23: shardd.v1.KV.DeleteRange:output_type -> shardd.v1.DeleteRangeResponse
-	13, // 24: shardd.v1.KV.Add:output_type -> shardd.v1.AddResponse
-	15, // 25: shardd.v1.KV.Scan:output_type -> shardd.v1.ScanResponse
-	19, // 26: shardd.v1.KV.Txn:output_type -> shardd.v1.TxnResponse
-	21, // 27: shardd.v1.KV.Revision:output_type -> shardd.v1.RevisionResponse
-	23, // 28: shardd.v1.KV.Watch:output_type -> shardd.v1.WatchResponse
-	26, // 29: shardd.v1.KV.Renew:output_type -> shardd.v1.RenewResponse
-	19, // [19:30] is the sub-list for method output_type
-	8,  // [8:19] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	18, // 2: shardd.v1.SizesResponse.groups:type_name -> shardd.v1.GroupSize
+	0,  // 3: shardd.v1.Condition.is:type_name -> shardd.v1.Condition.Comparison
+	19, // 4: shardd.v1.TxnRequest.if:type_name -> shardd.v1.Condition
+	20, // 5: shardd.v1.TxnRequest.then:type_name -> shardd.v1.Operation
+	20, // 6: shardd.v1.TxnRequest.else:type_name -> shardd.v1.Operation
+	1,  // 7: shardd.v1.TxnResponse.results:type_name -> shardd.v1.KeyValue
+	27, // 8: shardd.v1.WatchResponse.events:type_name -> shardd.v1.Event
+	2,  // 9: shardd.v1.KV.Get:input_type -> shardd.v1.GetRequest
+	4,  // 10: shardd.v1.KV.GetMany:input_type -> shardd.v1.GetManyRequest
+	6,  // 11: shardd.v1.KV.Put:input_type -> shardd.v1.PutRequest
+	8,  // 12: shardd.v1.KV.Delete:input_type -> shardd.v1.DeleteRequest
+	10, // 13: shardd.v1.KV.DeleteRange:input_type -> shardd.v1.DeleteRangeRequest
+	12, // 14: shardd.v1.KV.Add:input_type -> shardd.v1.AddRequest
+	14, // 15: shardd.v1.KV.Scan:input_type -> shardd.v1.ScanRequest
+	16, // 16: shardd.v1.KV.Sizes:input_type -> shardd.v1.SizesRequest
+	21, // 17: shardd.v1.KV.Txn:input_type -> shardd.v1.TxnRequest
+	23, // 18: shardd.v1.KV.Revision:input_type -> shardd.v1.RevisionRequest
+	25, // 19: shardd.v1.KV.Watch:input_type -> shardd.v1.WatchRequest
+	28, // 20: shardd.v1.KV.Renew:input_type -> shardd.v1.RenewRequest
+	3,  // 21: shardd.v1.KV.Get:output_type -> shardd.v1.GetResponse
+	5,  // 22: shardd.v1.KV.GetMany:output_type -> shardd.v1.GetManyResponse
+	7,  // 23: shardd.v1.KV.Put:output_type -> shardd.v1.PutResponse
+	9,  // 24: shardd.v1.KV.Delete:output_type -> shardd.v1.DeleteResponse
+	11, // 25: shardd.v1.KV.DeleteRange:output_type -> shardd.v1.DeleteRangeResponse
+	13, // 26: shardd.v1.KV.Add:output_type -> shardd.v1.AddResponse
+	15, // 27: shardd.v1.KV.Scan:output_type -> shardd.v1.ScanResponse
+	17, // 28: shardd.v1.KV.Sizes:output_type -> shardd.v1.SizesResponse
+	22, // 29: shardd.v1.KV.Txn:output_type -> shardd.v1.TxnResponse
+	24, // 30: shardd.v1.KV.Revision:output_type -> shardd.v1.RevisionResponse
+	26, // 31: shardd.v1.KV.Watch:output_type -> shardd.v1.WatchResponse
+	29, // 32: shardd.v1.KV.Renew:output_type -> shardd.v1.RenewResponse
+	21, // [21:33] is the sub-list for method output_type
+	9,  // [9:21] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_kv_proto_init() }
@@ -2122,21 +2297,21 @@ func file_shardd_v1_kv_proto_init() {
 	}
 	file_shardd_v1_kv_proto_msgTypes[5].OneofWrappers = []any{}
 	file_shardd_v1_kv_proto_msgTypes[7].OneofWrappers = []any{}
-	file_shardd_v1_kv_proto_msgTypes[15].OneofWrappers = []any{}
-	file_shardd_v1_kv_proto_msgTypes[16].OneofWrappers = []any{
+	file_shardd_v1_kv_proto_msgTypes[18].OneofWrappers = []any{}
+	file_shardd_v1_kv_proto_msgTypes[19].OneofWrappers = []any{
 		(*Operation_Put)(nil),
 		(*Operation_Delete)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Get)(nil),
 	}
-	file_shardd_v1_kv_proto_msgTypes[24].OneofWrappers = []any{}
+	file_shardd_v1_kv_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_kv_proto_rawDesc), len(file_shardd_v1_kv_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,7 @@ const (
 	KV_DeleteRange_FullMethodName = "/shardd.v1.KV/DeleteRange"
 	KV_Add_FullMethodName         = "/shardd.v1.KV/Add"
 	KV_Scan_FullMethodName        = "/shardd.v1.KV/Scan"
+	KV_Sizes_FullMethodName       = "/shardd.v1.KV/Sizes"
 	KV_Txn_FullMethodName         = "/shardd.v1.KV/Txn"
 	KV_Revision_FullMethodName    = "/shardd.v1.KV/Revision"
 	KV_Watch_FullMethodName       = "/shardd.v1.KV/Watch"
@@ -52,7 +53,7 @@ const (
 //
 // Expiry times are microseconds since 1970 on the cluster's clock, and revisions are close to that unless it has been wrong.
 //
-// A call without a deadline gets ten seconds; Scan and DeleteRange get that for each step, and Watch has no limit.
+// A call without a deadline gets ten seconds; Scan, Sizes and DeleteRange get that for each step, and Watch has no limit.
 // Streams are cut into responses of 1 MiB, or of one larger row. To read a value close to the limit of 4 MiB, raise the
 // size of message that your gRPC library receives.
 type KVClient interface {
@@ -67,6 +68,8 @@ type KVClient interface {
 	Add(ctx context.Context, in *AddRequest, opts ...grpc.CallOption) (*AddResponse, error)
 	// Scan streams one snapshot of a range, over any number of shards.
 	Scan(ctx context.Context, in *ScanRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanResponse], error)
+	// Sizes counts the keys under a prefix, and their bytes, by group and in one snapshot.
+	Sizes(ctx context.Context, in *SizesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SizesResponse], error)
 	// Txn checks conditions and runs one of two lists of operations, atomically, over any shards.
 	Txn(ctx context.Context, in *TxnRequest, opts ...grpc.CallOption) (*TxnResponse, error)
 	// Revision gives a revision at or above every acknowledged write in a range.
@@ -165,6 +168,25 @@ func (c *kVClient) Scan(ctx context.Context, in *ScanRequest, opts ...grpc.CallO
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KV_ScanClient = grpc.ServerStreamingClient[ScanResponse]
 
+func (c *kVClient) Sizes(ctx context.Context, in *SizesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SizesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &KV_ServiceDesc.Streams[1], KV_Sizes_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SizesRequest, SizesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KV_SizesClient = grpc.ServerStreamingClient[SizesResponse]
+
 func (c *kVClient) Txn(ctx context.Context, in *TxnRequest, opts ...grpc.CallOption) (*TxnResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TxnResponse)
@@ -187,7 +209,7 @@ func (c *kVClient) Revision(ctx context.Context, in *RevisionRequest, opts ...gr
 
 func (c *kVClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &KV_ServiceDesc.Streams[1], KV_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &KV_ServiceDesc.Streams[2], KV_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -234,7 +256,7 @@ func (c *kVClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.Cal
 //
 // Expiry times are microseconds since 1970 on the cluster's clock, and revisions are close to that unless it has been wrong.
 //
-// A call without a deadline gets ten seconds; Scan and DeleteRange get that for each step, and Watch has no limit.
+// A call without a deadline gets ten seconds; Scan, Sizes and DeleteRange get that for each step, and Watch has no limit.
 // Streams are cut into responses of 1 MiB, or of one larger row. To read a value close to the limit of 4 MiB, raise the
 // size of message that your gRPC library receives.
 type KVServer interface {
@@ -249,6 +271,8 @@ type KVServer interface {
 	Add(context.Context, *AddRequest) (*AddResponse, error)
 	// Scan streams one snapshot of a range, over any number of shards.
 	Scan(*ScanRequest, grpc.ServerStreamingServer[ScanResponse]) error
+	// Sizes counts the keys under a prefix, and their bytes, by group and in one snapshot.
+	Sizes(*SizesRequest, grpc.ServerStreamingServer[SizesResponse]) error
 	// Txn checks conditions and runs one of two lists of operations, atomically, over any shards.
 	Txn(context.Context, *TxnRequest) (*TxnResponse, error)
 	// Revision gives a revision at or above every acknowledged write in a range.
@@ -288,6 +312,9 @@ func (UnimplementedKVServer) Add(context.Context, *AddRequest) (*AddResponse, er
 }
 func (UnimplementedKVServer) Scan(*ScanRequest, grpc.ServerStreamingServer[ScanResponse]) error {
 	return status.Error(codes.Unimplemented, "method Scan not implemented")
+}
+func (UnimplementedKVServer) Sizes(*SizesRequest, grpc.ServerStreamingServer[SizesResponse]) error {
+	return status.Error(codes.Unimplemented, "method Sizes not implemented")
 }
 func (UnimplementedKVServer) Txn(context.Context, *TxnRequest) (*TxnResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Txn not implemented")
@@ -441,6 +468,17 @@ func _KV_Scan_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KV_ScanServer = grpc.ServerStreamingServer[ScanResponse]
 
+func _KV_Sizes_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(SizesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(KVServer).Sizes(m, &grpc.GenericServerStream[SizesRequest, SizesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KV_SizesServer = grpc.ServerStreamingServer[SizesResponse]
+
 func _KV_Txn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(TxnRequest)
 	if err := dec(in); err != nil {
@@ -554,6 +592,11 @@ var KV_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Scan",
 			Handler:       _KV_Scan_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Sizes",
+			Handler:       _KV_Sizes_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -22,6 +22,8 @@ type Query struct {
 	// Delimiter, unless empty, groups the keys that have it after their first PrefixLength bytes.
 	Delimiter    string
 	PrefixLength int
+	// Deleting tells the cluster's audit log that the scan lists the keys for the deletion of its range.
+	Deleting bool
 }
 
 // Row gives the keys that a key's row stands for: those of the key's group, or the key alone.
@@ -79,6 +81,10 @@ func (s *Scan) Next(d *Dispatcher) *Call {
 	op := s.nextPage(&d.routes)
 	if op == nil {
 		return nil
+	}
+	if s.rest.Deleting { // Only the first request says so.
+		op.Request.Deleting = s.rest.Range.Proto()
+		s.rest.Deleting = false
 	}
 	s.outstanding++
 	return &Call{Op: op}

@@ -72,6 +72,7 @@ var methodProbes = map[string][]probe{
 	"shardd.v1.KV.Renew":       {{asWriter, `key:"app/k"`}, {asAdmin, `key:"z"`}},
 	"shardd.v1.KV.DeleteRange": {{asWriter, `prefix:"app/"`}, {asAdmin, `start:"app/" end:"app1"`}, {asAdmin, `all:true`}},
 	"shardd.v1.KV.Scan":        {{asReader, `prefix:"app/"`}, {asAdmin, `prefix:"app"`}, {asAdmin, `start:"app/"`}, {asAdmin, ""}},
+	"shardd.v1.KV.Sizes":       {{asReader, `prefix:"app/" delimiter:"/"`}, {asAdmin, `prefix:"app"`}, {asAdmin, ""}},
 	"shardd.v1.KV.Revision":    {{asReader, `prefix:"app/"`}, {asAdmin, ""}},
 	"shardd.v1.KV.Watch":       {{asReader, `key:"app/k"`}, {asReader, `prefix:"app/"`}, {asAdmin, `key:"z"`}, {asAdmin, ""}},
 	"shardd.v1.KV.Txn": {
@@ -101,6 +102,9 @@ func requestProbes() map[protoreflect.Name][]probe {
 		"pin":    {{asReader, `start:"app/" end:"b"`}, {asAdmin, `start:"z"`}},
 		"locate": {{asNeighbour, `key:"app/k"`}},
 	}
+	probes["scan"] = append(probes["scan"],
+		probe{asReader, `start:"app/" end:"app0" revision:1 sizes:true`}, probe{asAdmin, `start:"app/" revision:1 sizes:true`},
+		probe{asWriter, `start:"app/" end:"app0" deleting{start:"app/" end:"app0"}`}, probe{asAdmin, `start:"app/" end:"app0" deleting{}`})
 	for number := range wire.Write_Kind_name {
 		least := asWriter
 		switch kind := api.Write_Kind(number); {

@@ -91,7 +91,7 @@ func TestConnectionsThatNeverSpeakMakeWay(t *testing.T) {
 		}
 		r.await("connections to "+address+" are closed", func() bool { return len(closed) >= count/4 })
 	}
-	if warnings := n.logs.FilterMessageSnippet("too many connections").Len(); warnings != 2 {
+	if warnings := n.logged().FilterMessageSnippet("too many connections").Len(); warnings != 2 {
 		t.Errorf("%d warnings, want one for each port", warnings)
 	}
 	r.put(n, "k", "v")

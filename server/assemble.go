@@ -13,10 +13,14 @@ import (
 	"github.com/shardd/shardd/internal/cluster/gossip"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/cluster/transport"
+	"github.com/shardd/shardd/internal/frontend/adminapi"
 	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/frontend/batchapi"
+	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/activity"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/rpc"
@@ -72,6 +76,8 @@ func (s *Server) assemble(identity *wire.Identity) {
 		Book: s.book, Pool: s.pool, Handshaker: handshaker, Copies: s.copies, Inbox: s.inbox, QueueBytes: cfg.peerQueueBytes(), Log: log,
 	})
 	s.batchAPI = batchapi.New(s.book, s.pool, s.inbox, cfg.requestBytes())
+	s.observer = observe.New(activity.NewMeter(), activity.NewLog(log), kvapi.Observed, adminapi.Observed)
+	s.batchAPI.Observer = s.observer
 	s.bootstrap = bootstrap.New(bootstrap.Config{
 		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,
 		Launch: func() *kv.Conn { return s.launch(ctx) },

@@ -62,7 +62,7 @@ type Config struct {
 	Certs string
 	// Insecure allows listening beyond loopback without Certs, where anyone who can connect can read and write everything.
 	Insecure bool
-	// Logger may be nil, for no logs.
+	// Logger may be nil, for no logs. The node writes to it through a bounded queue, so no call waits for it.
 	Logger *zap.Logger
 
 	// disk replaces the real file system in tests, unless it is nil.

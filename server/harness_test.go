@@ -23,6 +23,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/client"
+	"github.com/shardd/shardd/internal/monitor/logqueue"
 	"github.com/shardd/shardd/internal/test/mocknet"
 	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/server"
@@ -80,6 +81,12 @@ type node struct {
 	logs *observer.ObservedLogs
 }
 
+// logged is the node's log, with the lines that were still in its queue.
+func (n *node) logged() *observer.ObservedLogs {
+	_ = n.cfg.Logger.Sync()
+	return n.logs
+}
+
 func (r *rig) config(join ...*node) server.Config {
 	cfg := server.Config{Data: r.TempDir(), Listen: r.anyPort, HTTP: "127.0.0.1:0", Cluster: r.name, Memory: 64 << 20, Certs: r.certsOf("node")}
 	for _, other := range join {
@@ -91,7 +98,7 @@ func (r *rig) config(join ...*node) server.Config {
 func (r *rig) start(cfg server.Config) *node {
 	r.Helper()
 	core, logs := observer.New(zap.InfoLevel)
-	cfg.Logger = zap.New(core)
+	cfg.Logger = logqueue.Wrap(zap.New(core))
 	running, err := server.Start(cfg)
 	r.must(err)
 	r.Cleanup(func() {

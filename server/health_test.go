@@ -37,7 +37,7 @@ func TestHealthEndpointsBeforeAndAfterInit(t *testing.T) {
 	r.await("the node is SERVING", func() bool { return r.serving(n) })
 	r.wantHTTP(n, "/healthz", http.StatusOK)
 	r.wantHTTP(n, "/readyz", http.StatusOK)
-	if warnings := n.logs.FilterLevelExact(zap.WarnLevel).All(); len(warnings) > 0 {
+	if warnings := n.logged().FilterLevelExact(zap.WarnLevel).All(); len(warnings) > 0 {
 		t.Errorf("a healthy node warned: %v", warnings)
 	}
 }

@@ -39,7 +39,7 @@ func (s *Server) routes(ctx context.Context, gate *auth.Gate, surveyor *survey.S
 	}))
 	mux.Handle("GET /{$}", page)
 	mux.Handle("GET /status/", page)
-	mux.Handle(profiles.Path, gate.AdminsOnly(profiles.Handler()))
+	mux.Handle(profiles.Path, gate.AdminsOnly(s.observer.Administrative(profiles.Handler())))
 	return mux
 }
 

@@ -88,7 +88,7 @@ func TestNodesWithDifferentClusterNamesRefuseEachOther(t *testing.T) {
 	}
 	r.askInit(stranger, 1)
 	for _, n := range []*node{member, stranger} {
-		if got := n.logs.FilterMessageSnippet("its cluster is named").Len(); got != 1 {
+		if got := n.logged().FilterMessageSnippet("its cluster is named").Len(); got != 1 {
 			t.Errorf("%s logged the refusal %d times, want once", n.Addr(), got)
 		}
 	}

@@ -50,7 +50,7 @@ func (r *rig) awaitMetrics(nodes []*node, want map[string]float64) {
 
 // news takes what a node has logged since it was last asked.
 func (n *node) news() (messages []string) {
-	for _, entry := range n.logs.TakeAll() {
+	for _, entry := range n.logged().TakeAll() {
 		messages = append(messages, entry.Message)
 	}
 	return messages

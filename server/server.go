@@ -31,7 +31,9 @@ import (
 	"github.com/shardd/shardd/internal/cluster/transport"
 	"github.com/shardd/shardd/internal/frontend/batchapi"
 	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
+	"github.com/shardd/shardd/internal/monitor/logqueue"
 	"github.com/shardd/shardd/internal/monitor/metrics"
 	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/store"
@@ -67,6 +69,7 @@ type Server struct {
 	coordinatorConn *kv.Conn
 
 	// The front ends, and the servers of the two ports.
+	observer   *observe.Observer
 	batchAPI   *batchapi.Service
 	kvAPI      *kvapi.Service
 	grpcHealth *health.Server
@@ -87,6 +90,15 @@ type Server struct {
 // Start returns once the node listens. A node that has been a member has by then loaded its shards.
 func Start(cfg Config) (*Server, error) {
 	cfg = cfg.withDefaults()
+	cfg.Logger = logqueue.Wrap(cfg.Logger)
+	s, err := start(cfg)
+	if err != nil {
+		_ = cfg.Logger.Sync()
+	}
+	return s, err
+}
+
+func start(cfg Config) (*Server, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/shardd/shardd/internal/frontend/adminapi"
 	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/monitor/activity"
 	"github.com/shardd/shardd/internal/monitor/metrics"
 	"github.com/shardd/shardd/internal/monitor/survey"
 	"github.com/shardd/shardd/internal/rpc"
@@ -38,6 +39,7 @@ type peerService struct {
 	*survey.Reporter     // Report
 	liveness.Listener    // Listen
 	*metrics.Recorder    // Traffic
+	*activity.Meter      // Usage
 	adminapi.Holder      // Inventory, Recover, Trace
 	*adminapi.Compactor  // Compact
 }
@@ -54,6 +56,7 @@ func (s *Server) newPeerService(ctx context.Context) peerService {
 		Reporter:  &survey.Reporter{Inbox: s.inbox, Pool: s.pool, Engine: s.engine},
 		Listener:  liveness.Listener{Inbox: s.inbox},
 		Recorder:  recorder,
+		Meter:     s.observer.Meter,
 		Holder:    adminapi.Holder{Inbox: s.inbox},
 		Compactor: &adminapi.Compactor{Inbox: s.inbox, Engine: s.engine},
 	}
@@ -61,19 +64,22 @@ func (s *Server) newPeerService(ctx context.Context) peerService {
 
 // serve registers the gRPC services and the HTTP routes, and starts to accept connections on both ports.
 //
-// A gRPC call passes the gate, which authenticates and authorizes it, the listener's limit on connections, and the
-// handshaker, which checks the other node's identity or the client's protocol version.
+// A gRPC call passes the observer, which counts and logs it, the gate, which authenticates and authorizes it, the
+// listener's limit on connections, and the handshaker, which checks the other node's identity or the client's protocol version.
 func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	lease := config.NewLease(s.book, s.pool, handshaker, s.bootstrap.Conn)
 	s.running.Go(func() { lease.Run(ctx) })
 	gate := auth.NewGate(s.book, s.certs, lease, kvapi.FrontEnd)
+	gate.WebRefused = s.observer.LogWebRefusal
 	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
 	s.kvAPI = kvapi.New(s.bootstrap.RequireConn)
 	s.grpcHealth = health.NewServer()
 	s.setServing(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 
 	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
-	s.grpc = grpc.NewServer(slices.Concat(options, gate.ServerOptions(s.listeners.grpc.Tap), handshaker.ServerOptions())...)
+	s.grpc = grpc.NewServer(slices.Concat(
+		options, s.observer.ServerOptions(), gate.ServerOptions(s.listeners.grpc.Tap, s.observer.LogRefusal), handshaker.ServerOptions(),
+	)...)
 	api.RegisterBatchServer(s.grpc, s.batchAPI)
 	s.grpc.RegisterService(kvapi.Gated(s.cfg.requestBytes(), gate.Interceptor()), s.kvAPI)
 	api.RegisterAdminServer(s.grpc, &adminapi.Service{

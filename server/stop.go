@@ -77,6 +77,8 @@ func (s *Server) supervise() {
 		s.drainKVCalls()
 	}
 	s.closeErr = s.shutDown()
+	s.observer.Log.Close()
+	_ = s.cfg.Logger.Sync() // A pipe or a terminal cannot be synced, and a stalled one is nothing to fail for.
 }
 
 // handOver transfers the node's leaderships to other nodes. It returns when the node leads no shard that another node

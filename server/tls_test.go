@@ -47,7 +47,7 @@ func TestFaultsOfCertificatesAreNamed(t *testing.T) {
 		r.awaitLog(r.start(cfg), cause)
 	}
 	r.awaitLog(r.start(r.config(insecure)), "the node does not use TLS")
-	r.awaitLog(n, "refusing a caller")
+	r.awaitLog(n, "access refused")
 	r.awaitLog(n, "a caller does not accept this node's certificate")
 
 	cfg := r.config()

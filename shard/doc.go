@@ -11,7 +11,7 @@
 //	write.go, result.go   applying writes; load.go has the writes of a restore or an import
 //	dedup*.go             exactly-once: clients' sessions, and the threshold below which they are forgotten
 //	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
-//	read.go, scan.go      reads at a revision; diff.go lists the keys that differ between two
+//	read.go, scan.go      reads at a revision; scan_sizes.go counts by prefix, and diff.go lists what differs between two
 //	watch_*.go            the changes that watches poll for, and the resolved timestamp
 //	history_periods.go    the account of past writes by which the GC threshold moves
 //	mvcc_gc.go            the GC threshold, and when old versions are deleted

@@ -71,6 +71,10 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 		fillDiffs(page, m.data, keys, request.Diff, limit)
 		return
 	}
+	if request.Sizes {
+		m.fillSizes(page, request, keys, limit)
+		return
+	}
 	var rows rowMaker
 	for v := range m.data.Scan(&keys, meta.Revision(page.Revision), request.Reverse) {
 		if limit <= 0 {

@@ -72,6 +72,7 @@ func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	}
 	level := zap.NewAtomicLevelAt(zap.WarnLevel)
 	cfg.Logger = newLogger(cmd.ErrOrStderr(), level)
+	defer func() { _ = cfg.Logger.Sync() }()
 	nodes := int64(cfg.Nodes)
 	plan := readMemoryLimits(cfg.Logger).plan(max(server.DefaultMemory, nodes*cfg.Memory), false)
 	cfg.Memory = max(min(cfg.Memory, plan.budget/nodes), server.MinMemory)

@@ -8,9 +8,12 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/term"
+
+	"github.com/shardd/shardd/internal/monitor/logqueue"
 )
 
 // newLogger writes for people on a terminal, and JSON anywhere else. It does not sample: noisy places limit themselves.
+// The caller must Sync it at the end.
 func newLogger(out io.Writer, level zap.AtomicLevel) *zap.Logger {
 	form := zap.NewProductionEncoderConfig()
 	form.EncodeTime = zapcore.ISO8601TimeEncoder
@@ -20,7 +23,7 @@ func newLogger(out io.Writer, level zap.AtomicLevel) *zap.Logger {
 		form.EncodeLevel = zapcore.CapitalLevelEncoder
 		encoder = zapcore.NewConsoleEncoder(form)
 	}
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(out)), level))
+	return logqueue.Wrap(zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(out)), level)))
 }
 
 // logLevel is the value of --log-level.

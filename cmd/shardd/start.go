@@ -50,6 +50,7 @@ Every flag is also an environment variable, such as SHARDD_DATA or SHARDD_JOIN. 
 				}
 			}
 			cfg.Logger = newLogger(cmd.ErrOrStderr(), level.AtomicLevel)
+			defer func() { _ = cfg.Logger.Sync() }()
 			plan := readMemoryLimits(cfg.Logger).plan(cfg.Memory, cmd.Flags().Changed("memory"))
 			plan.log(cfg.Logger)
 			cfg.Memory = plan.budget

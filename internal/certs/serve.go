@@ -39,6 +39,8 @@ type Caller struct {
 	// Err is set instead of User and Key if there is no valid certificate. Such a connection is kept only to tell the
 	// caller why: a failed handshake cannot carry a cause, and often shows as no more than a broken pipe.
 	Err error
+	// Claimed is the name in the certificate, valid or not. It is only for logs.
+	Claimed string
 }
 
 // AuthType implements credentials.AuthInfo.
@@ -73,15 +75,10 @@ func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	open, closed := context.WithCancel(context.Background())
 	go func() {
 		defer raw.Close()
-		refusal := caller.Err
-		if refusal == nil {
-			refusal = s.dir.review(open, caller.Key, func() error { return v.caller().Err })
-		}
-		if refusal != nil {
-			s.dir.log.warn("refusing a caller", refusal, "from", from)
-		}
 		if caller.Err != nil {
-			flow.Sleep(open, reviewEvery)
+			flow.Sleep(open, reviewEvery) // Its calls are refused meanwhile, and logged.
+		} else if refusal := s.dir.review(open, caller.Key, func() error { return v.caller().Err }); refusal != nil {
+			s.dir.log.warn("closing a caller's connection", refusal, "user", caller.User, "from", from)
 		}
 	}()
 	return reviewed{rawCloser: rawCloser{Conn: conn, raw: raw}, closed: closed}, caller, nil
@@ -145,7 +142,7 @@ func (v *verifier) caller() Caller {
 		v.verify(secured.ConnectionState().PeerCertificates)
 	}
 	if err := v.dir.checkBar(v.verdict.User, v.verdict.Key); err != nil {
-		return Caller{Err: err}
+		return Caller{Err: err, Claimed: v.verdict.Claimed}
 	}
 	return v.verdict
 }
@@ -156,6 +153,7 @@ func (v *verifier) verify(chain []*x509.Certificate) {
 		return
 	}
 	user := chain[0].Subject.CommonName
+	v.verdict.Claimed = user
 	v.until, v.verdict.Err = v.ring.verifyCaller(fmt.Sprintf("the certificate of %.64q", user), chain)
 	if v.verdict.Err == nil {
 		v.verdict.User, v.verdict.Key = user, fingerprintOf(chain[0])

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -47,9 +48,8 @@ func (b Bulk) Diff(ctx context.Context, keys meta.Range, at meta.Revision, diff 
 func (b Bulk) pages(ctx context.Context, keys meta.Range, like *api.ScanPage, take func(*api.Page) error) error {
 	keys = Clip(keys)
 	for more := true; more; {
-		op := &router.PageOp{Request: &api.ScanPage{
-			Start: []byte(keys.Start), End: []byte(keys.End), Revision: like.Revision, Packed: like.Packed, Diff: like.Diff,
-		}}
+		op := &router.PageOp{Request: proto.CloneOf(like)}
+		op.Request.Start, op.Request.End = []byte(keys.Start), []byte(keys.End)
 		if err := b.calls.do(ctx, op); err != nil {
 			return err
 		}

@@ -97,6 +97,11 @@ func (b *writeBuffer) deleteRange(keys meta.Range) {
 	b.deleted = slices.Replace(b.deleted, from, to, keys)
 }
 
+// loggedRanges lists the deleted ranges for the audit log.
+func (b *writeBuffer) loggedRanges() []*api.Span {
+	return meta.Spans(b.deleted[:min(len(b.deleted), meta.MaxLoggedRanges)])
+}
+
 // count adds the size of one key's operations to the totals, or with sign -1 subtracts it. Only the first operation can
 // have a value.
 func (b *writeBuffer) count(own []*api.Write, sign int) {

@@ -69,7 +69,7 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int
 		}
 		return deleted, err
 	}
-	for page, err := range c.ScanSteps(ctx, Query{Range: keys, KeysOnly: true}, step) {
+	for page, err := range c.ScanSteps(ctx, Query{Range: keys, KeysOnly: true, Deleting: true}, step) {
 		if err != nil {
 			return fail(err)
 		}

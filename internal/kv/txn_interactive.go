@@ -245,6 +245,7 @@ func attemptTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) er
 			return int64(snapshot.Revision()), nil
 		default:
 			t := snapshot.Transaction(ops)
+			t.DeletedRanges = tx.buffer.loggedRanges()
 			tx.expiries.addConditions(t)
 			result, err := conn.Transact(ctx, t)
 			if result.GetOutcome() == api.Outcome_CONDITION_FAILED {

@@ -15,6 +15,8 @@ const (
 	MaxTransactionBytes = 16 << 20
 	// MaxTransactionOps is the most conditions, scans and operations together.
 	MaxTransactionOps = 100_000
+	// MaxLoggedRanges is how many of the ranges that one transaction deletes are written to the audit log.
+	MaxLoggedRanges = 1000
 	// MaxTTL keeps an expiry far from overflowing.
 	MaxTTL = 100 * 365 * 24 * time.Hour
 	// BatchBytes is where requests, replies and frames are cut. Each may run over by its last item.

@@ -37,6 +37,8 @@ const (
 	UserKey = "shardd-user-bin"
 	// FingerprintKey is the fingerprint of that user's certificate.
 	FingerprintKey = "shardd-fingerprint"
+	// AddressKey is the address of the client whose stream a node relays.
+	AddressKey = "shardd-address"
 	// CoordinatorKey, with any value, marks a node's stream for the steps of the transactions that it coordinates.
 	CoordinatorKey = "shardd-coordinator"
 	// ProtocolKey is the versions that a caller speaks, as "oldest-newest". Plain gRPC callers leave it out.

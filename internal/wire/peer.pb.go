@@ -798,7 +798,7 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\x06writes\x18\x03 \x01(\v2\x16.shardd.wire.v1.ServedR\x06writes\"<\n" +
 	"\x06Served\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12\x1c\n" +
-	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\x93\b\n" +
+	"\tlatencies\x18\x02 \x03(\x04R\tlatencies2\xcb\b\n" +
 	"\x04Peer\x129\n" +
 	"\x05Carry\x12\x15.shardd.wire.v1.Frame\x1a\x17.shardd.wire.v1.Nothing(\x01\x12D\n" +
 	"\fGossipPacket\x12\x1b.shardd.wire.v1.GossipBytes\x1a\x17.shardd.wire.v1.Nothing\x12L\n" +
@@ -811,7 +811,8 @@ const file_shardd_wire_v1_peer_proto_rawDesc = "" +
 	"\aCompare\x12\x1e.shardd.wire.v1.CompareRequest\x1a\x1a.shardd.wire.v1.Comparison\x12@\n" +
 	"\x06Report\x12\x18.shardd.v1.SurveyRequest\x1a\x1a.shardd.wire.v1.ReportPage0\x01\x126\n" +
 	"\x06Listen\x12\x15.shardd.wire.v1.Nodes\x1a\x15.shardd.wire.v1.Nodes\x12E\n" +
-	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x12@\n" +
+	"\aTraffic\x12\x1e.shardd.wire.v1.TrafficRequest\x1a\x1a.shardd.wire.v1.TrafficLog\x126\n" +
+	"\x05Usage\x12\x15.shardd.v1.TopRequest\x1a\x16.shardd.v1.TopResponse\x12@\n" +
 	"\tInventory\x12\x17.shardd.wire.v1.Nothing\x1a\x18.shardd.wire.v1.Holdings0\x01\x12B\n" +
 	"\aRecover\x12\x1e.shardd.wire.v1.RecoveryOrders\x1a\x17.shardd.wire.v1.Nothing\x12?\n" +
 	"\x05Trace\x12\x1c.shardd.wire.v1.TraceRequest\x1a\x16.shardd.wire.v1.Traces0\x01\x12=\n" +
@@ -852,12 +853,14 @@ var file_shardd_wire_v1_peer_proto_goTypes = []any{
 	(*Frame)(nil),              // 18: shardd.wire.v1.Frame
 	(*Founding)(nil),           // 19: shardd.wire.v1.Founding
 	(*api.SurveyRequest)(nil),  // 20: shardd.v1.SurveyRequest
-	(*RecoveryOrders)(nil),     // 21: shardd.wire.v1.RecoveryOrders
-	(*TraceRequest)(nil),       // 22: shardd.wire.v1.TraceRequest
-	(*api.CompactRequest)(nil), // 23: shardd.v1.CompactRequest
-	(*Holdings)(nil),           // 24: shardd.wire.v1.Holdings
-	(*Traces)(nil),             // 25: shardd.wire.v1.Traces
-	(*api.Compaction)(nil),     // 26: shardd.v1.Compaction
+	(*api.TopRequest)(nil),     // 21: shardd.v1.TopRequest
+	(*RecoveryOrders)(nil),     // 22: shardd.wire.v1.RecoveryOrders
+	(*TraceRequest)(nil),       // 23: shardd.wire.v1.TraceRequest
+	(*api.CompactRequest)(nil), // 24: shardd.v1.CompactRequest
+	(*api.TopResponse)(nil),    // 25: shardd.v1.TopResponse
+	(*Holdings)(nil),           // 26: shardd.wire.v1.Holdings
+	(*Traces)(nil),             // 27: shardd.wire.v1.Traces
+	(*api.Compaction)(nil),     // 28: shardd.v1.Compaction
 }
 var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	13, // 0: shardd.wire.v1.NodeInfo.starts:type_name -> shardd.wire.v1.Start
@@ -883,28 +886,30 @@ var file_shardd_wire_v1_peer_proto_depIdxs = []int32{
 	20, // 20: shardd.wire.v1.Peer.Report:input_type -> shardd.v1.SurveyRequest
 	2,  // 21: shardd.wire.v1.Peer.Listen:input_type -> shardd.wire.v1.Nodes
 	9,  // 22: shardd.wire.v1.Peer.Traffic:input_type -> shardd.wire.v1.TrafficRequest
-	1,  // 23: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
-	21, // 24: shardd.wire.v1.Peer.Recover:input_type -> shardd.wire.v1.RecoveryOrders
-	22, // 25: shardd.wire.v1.Peer.Trace:input_type -> shardd.wire.v1.TraceRequest
-	23, // 26: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
-	1,  // 27: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
-	1,  // 28: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
-	3,  // 29: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
-	4,  // 30: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
-	19, // 31: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
-	7,  // 32: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
-	15, // 33: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
-	1,  // 34: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
-	6,  // 35: shardd.wire.v1.Peer.Compare:output_type -> shardd.wire.v1.Comparison
-	8,  // 36: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
-	2,  // 37: shardd.wire.v1.Peer.Listen:output_type -> shardd.wire.v1.Nodes
-	10, // 38: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
-	24, // 39: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
-	1,  // 40: shardd.wire.v1.Peer.Recover:output_type -> shardd.wire.v1.Nothing
-	25, // 41: shardd.wire.v1.Peer.Trace:output_type -> shardd.wire.v1.Traces
-	26, // 42: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
-	27, // [27:43] is the sub-list for method output_type
-	11, // [11:27] is the sub-list for method input_type
+	21, // 23: shardd.wire.v1.Peer.Usage:input_type -> shardd.v1.TopRequest
+	1,  // 24: shardd.wire.v1.Peer.Inventory:input_type -> shardd.wire.v1.Nothing
+	22, // 25: shardd.wire.v1.Peer.Recover:input_type -> shardd.wire.v1.RecoveryOrders
+	23, // 26: shardd.wire.v1.Peer.Trace:input_type -> shardd.wire.v1.TraceRequest
+	24, // 27: shardd.wire.v1.Peer.Compact:input_type -> shardd.v1.CompactRequest
+	1,  // 28: shardd.wire.v1.Peer.Carry:output_type -> shardd.wire.v1.Nothing
+	1,  // 29: shardd.wire.v1.Peer.GossipPacket:output_type -> shardd.wire.v1.Nothing
+	3,  // 30: shardd.wire.v1.Peer.GossipStream:output_type -> shardd.wire.v1.GossipBytes
+	4,  // 31: shardd.wire.v1.Peer.Greet:output_type -> shardd.wire.v1.Greeting
+	19, // 32: shardd.wire.v1.Peer.Offer:output_type -> shardd.wire.v1.Founding
+	7,  // 33: shardd.wire.v1.Peer.Activate:output_type -> shardd.wire.v1.Activation
+	15, // 34: shardd.wire.v1.Peer.Join:output_type -> shardd.wire.v1.Cluster
+	1,  // 35: shardd.wire.v1.Peer.Adopt:output_type -> shardd.wire.v1.Nothing
+	6,  // 36: shardd.wire.v1.Peer.Compare:output_type -> shardd.wire.v1.Comparison
+	8,  // 37: shardd.wire.v1.Peer.Report:output_type -> shardd.wire.v1.ReportPage
+	2,  // 38: shardd.wire.v1.Peer.Listen:output_type -> shardd.wire.v1.Nodes
+	10, // 39: shardd.wire.v1.Peer.Traffic:output_type -> shardd.wire.v1.TrafficLog
+	25, // 40: shardd.wire.v1.Peer.Usage:output_type -> shardd.v1.TopResponse
+	26, // 41: shardd.wire.v1.Peer.Inventory:output_type -> shardd.wire.v1.Holdings
+	1,  // 42: shardd.wire.v1.Peer.Recover:output_type -> shardd.wire.v1.Nothing
+	27, // 43: shardd.wire.v1.Peer.Trace:output_type -> shardd.wire.v1.Traces
+	28, // 44: shardd.wire.v1.Peer.Compact:output_type -> shardd.v1.Compaction
+	28, // [28:45] is the sub-list for method output_type
+	11, // [11:28] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
 	11, // [11:11] is the sub-list for extension extendee
 	0,  // [0:11] is the sub-list for field type_name

@@ -34,6 +34,7 @@ const (
 	Peer_Report_FullMethodName       = "/shardd.wire.v1.Peer/Report"
 	Peer_Listen_FullMethodName       = "/shardd.wire.v1.Peer/Listen"
 	Peer_Traffic_FullMethodName      = "/shardd.wire.v1.Peer/Traffic"
+	Peer_Usage_FullMethodName        = "/shardd.wire.v1.Peer/Usage"
 	Peer_Inventory_FullMethodName    = "/shardd.wire.v1.Peer/Inventory"
 	Peer_Recover_FullMethodName      = "/shardd.wire.v1.Peer/Recover"
 	Peer_Trace_FullMethodName        = "/shardd.wire.v1.Peer/Trace"
@@ -70,6 +71,8 @@ type PeerClient interface {
 	Listen(ctx context.Context, in *Nodes, opts ...grpc.CallOption) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(ctx context.Context, in *TrafficRequest, opts ...grpc.CallOption) (*TrafficLog, error)
+	// Usage is one node's part of Admin.Top.
+	Usage(ctx context.Context, in *api.TopRequest, opts ...grpc.CallOption) (*api.TopResponse, error)
 	// Inventory tells what a node could give to an unsafe recovery. Recover has it carry out the recovery's orders, and
 	// returns before they are done.
 	Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error)
@@ -223,6 +226,16 @@ func (c *peerClient) Traffic(ctx context.Context, in *TrafficRequest, opts ...gr
 	return out, nil
 }
 
+func (c *peerClient) Usage(ctx context.Context, in *api.TopRequest, opts ...grpc.CallOption) (*api.TopResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(api.TopResponse)
+	err := c.cc.Invoke(ctx, Peer_Usage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Inventory(ctx context.Context, in *Nothing, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Holdings], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[3], Peer_Inventory_FullMethodName, cOpts...)
@@ -320,6 +333,8 @@ type PeerServer interface {
 	Listen(context.Context, *Nodes) (*Nodes, error)
 	// Traffic tells what a node has served in the last minutes, for the status page.
 	Traffic(context.Context, *TrafficRequest) (*TrafficLog, error)
+	// Usage is one node's part of Admin.Top.
+	Usage(context.Context, *api.TopRequest) (*api.TopResponse, error)
 	// Inventory tells what a node could give to an unsafe recovery. Recover has it carry out the recovery's orders, and
 	// returns before they are done.
 	Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error
@@ -373,6 +388,9 @@ func (UnimplementedPeerServer) Listen(context.Context, *Nodes) (*Nodes, error) {
 }
 func (UnimplementedPeerServer) Traffic(context.Context, *TrafficRequest) (*TrafficLog, error) {
 	return nil, status.Error(codes.Unimplemented, "method Traffic not implemented")
+}
+func (UnimplementedPeerServer) Usage(context.Context, *api.TopRequest) (*api.TopResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Usage not implemented")
 }
 func (UnimplementedPeerServer) Inventory(*Nothing, grpc.ServerStreamingServer[Holdings]) error {
 	return status.Error(codes.Unimplemented, "method Inventory not implemented")
@@ -594,6 +612,24 @@ func _Peer_Traffic_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Usage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(api.TopRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Usage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Usage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Usage(ctx, req.(*api.TopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Inventory_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(Nothing)
 	if err := stream.RecvMsg(m); err != nil {
@@ -687,6 +723,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Traffic",
 			Handler:    _Peer_Traffic_Handler,
+		},
+		{
+			MethodName: "Usage",
+			Handler:    _Peer_Usage_Handler,
 		},
 		{
 			MethodName: "Recover",

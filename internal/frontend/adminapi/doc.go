@@ -3,6 +3,7 @@
 //
 //   - service.go has the Service, and the calls about the cluster, its nodes, its settings and its last restore.
 //   - access.go has the calls about grants and barred certificates.
+//   - audit.go says which calls change nothing, for the audit log.
 //   - compact.go passes Compact on to every member, and compacts this node when asked.
 //   - unsafe_recovery.go has the Recover call. The files recover*.go carry out what package placement/recovery decides.
 //

@@ -15,6 +15,7 @@ import (
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/monitor/activity"
 	"github.com/shardd/shardd/internal/monitor/survey"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/node/loop"
@@ -85,6 +86,14 @@ func (s *Service) RevisionAt(ctx context.Context, request *api.RevisionAtRequest
 		return nil, status.Error(codes.InvalidArgument, "give either a time, or a positive length of time before the present")
 	}
 	return loop.Ask(ctx, s.Inbox, func(n *node.Node) *api.RevisionAtResponse { return n.RevisionAt(request) })
+}
+
+// Top adds up what callers have lately asked of all members.
+func (s *Service) Top(ctx context.Context, request *api.TopRequest) (*api.TopResponse, error) {
+	if _, err := s.Bootstrap.RequireConn(); err != nil {
+		return nil, err
+	}
+	return activity.Top(ctx, s.Book.View(), s.Pool, request)
 }
 
 // Settings lists the cluster's settings.

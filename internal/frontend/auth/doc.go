@@ -8,6 +8,7 @@
 // stream is authorized at its far end.
 //
 //   - interceptors.go finds a call's User and runs the checks before its handler.
+//   - caller.go names a call's user and address for the audit log.
 //   - methods.go says who may call each method.
 //   - rights.go turns the grants in the cluster record into each user's Rights.
 //   - boundaries.go keeps the shard boundaries outside a user's grants secret.

@@ -53,14 +53,15 @@ func (u *User) Rights() Rights {
 }
 
 // ServerOptions put TLS and the gate in front of all services of a gRPC server. A server can have only one tap, so the
-// gate's tap goes on to next.
-func (g *Gate) ServerOptions(next tap.ServerInHandle) []grpc.ServerOption {
+// gate's tap goes on to next. No interceptor sees a call that the tap turns away, so refused is told of those.
+func (g *Gate) ServerOptions(next tap.ServerInHandle, refused func(ctx context.Context, method string, err error)) []grpc.ServerOption {
 	if g.certs == nil {
 		return []grpc.ServerOption{grpc.InTapHandle(next)}
 	}
 	both := func(ctx context.Context, call *tap.Info) (context.Context, error) {
 		ctx, err := g.authenticate(ctx, call)
 		if err != nil {
+			refused(ctx, call.FullMethodName, err)
 			return ctx, err
 		}
 		return next(ctx, call)

@@ -94,6 +94,7 @@ var fixedAudiences = map[string]audience{
 
 	api.Admin_Init_FullMethodName:         admins,
 	api.Admin_Survey_FullMethodName:       admins,
+	api.Admin_Top_FullMethodName:          admins,
 	api.Admin_Settings_FullMethodName:     admins,
 	api.Admin_Set_FullMethodName:          admins,
 	api.Admin_Decommission_FullMethodName: admins,

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"fmt"
+	"net/http"
 	"sort"
 	"sync/atomic"
 
@@ -14,6 +15,9 @@ import (
 
 // Gate authorizes the calls that reach a node, by the node's copy of the cluster record.
 type Gate struct {
+	// WebRefused, unless nil, is told why a request to the HTTP port is refused.
+	WebRefused func(r *http.Request, reason string)
+
 	book  *peer.AddressBook
 	certs *certs.Dir
 	lease Lease

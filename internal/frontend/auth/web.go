@@ -19,7 +19,7 @@ func (g *Gate) AdminsOnly(page http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := g.checkAdmin(r); err != nil {
-			http.Error(w, "this page needs an admin's certificate, over https: "+err.Error(), http.StatusForbidden)
+			g.refuseWeb(w, r, "this page needs an admin's certificate, over https: "+err.Error())
 			return
 		}
 		page.ServeHTTP(w, r)
@@ -38,12 +38,19 @@ func (g *Gate) AdminsAndLoopback(page http.Handler) http.Handler {
 		case loopback && isOwnName(r.Host):
 			page.ServeHTTP(w, r)
 		case loopback:
-			http.Error(w, fmt.Sprintf("the name %q counts as beyond loopback; on this machine, use localhost or an IP address, "+
-				"or else an admin's certificate: %v", r.Host, denial), http.StatusForbidden)
+			g.refuseWeb(w, r, fmt.Sprintf("the name %q counts as beyond loopback; on this machine, use localhost or an IP address, "+
+				"or else an admin's certificate: %v", r.Host, denial))
 		default:
-			http.Error(w, "beyond loopback this page needs an admin's certificate, over https: "+denial.Error(), http.StatusForbidden)
+			g.refuseWeb(w, r, "beyond loopback this page needs an admin's certificate, over https: "+denial.Error())
 		}
 	})
+}
+
+func (g *Gate) refuseWeb(w http.ResponseWriter, r *http.Request, reason string) {
+	if g.WebRefused != nil {
+		g.WebRefused(r, reason)
+	}
+	http.Error(w, reason, http.StatusForbidden)
 }
 
 type showsKeysKey struct{}

@@ -45,7 +45,7 @@ func (a *authorizer) authorize(request *api.Request) *ruling {
 		a.scopeSession(op.Coordinate.Writes)
 		return refuse(authorizeWrites(&r, op.Coordinate.Writes.GetWrites()))
 	case *api.Request_Scan:
-		return refuse(r.OnSpans(&api.Span{Start: op.Scan.Start, End: op.Scan.End}))
+		return refuse(authorizeScan(&r, op.Scan))
 	case *api.Request_Read:
 		if op.Read.Span != nil {
 			return refuse(cmp.Or(r.OnSpans(op.Read.Span), r.OnKeys(api.Right_READ, op.Read.Keys...)))
@@ -61,6 +61,16 @@ func (a *authorizer) authorize(request *api.Request) *ruling {
 		return refuse(r.OnCluster())
 	}
 	return refuse(auth.NoRule(fmt.Sprintf("%T", request.Op)))
+}
+
+// authorizeScan refuses the deletion of a range at its first request, if the user could not go through with it.
+func authorizeScan(r *auth.Rights, scan *api.ScanPage) error {
+	if scan.Deleting != nil {
+		if denial := r.OnRange(api.Right_WRITE, meta.RangeFrom(scan.Deleting)); denial != nil {
+			return denial
+		}
+	}
+	return r.OnSpans(&api.Span{Start: scan.Start, End: scan.End})
 }
 
 // authorizeWrite asks for the right that the table of write kinds gives, on each key that a write names.

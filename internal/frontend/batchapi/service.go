@@ -6,6 +6,7 @@
 //   - service.go accepts a stream, and relays it if it is meant for another node.
 //   - stream.go passes a stream's requests to the node's loop, and queues the replies.
 //   - rights.go states which rights each request needs, and ruling.go carries the denials into the reply.
+//   - account.go counts a client's calls for shardctl top, and account_audit.go logs those that must be.
 //   - redact.go hides the shard boundaries that lie outside a user's grants.
 package batchapi
 
@@ -24,6 +25,7 @@ import (
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/monitor/metrics"
@@ -43,6 +45,8 @@ type Service struct {
 	inbox *loop.Inbox
 	// Requests counts and times all that the service answers.
 	Requests *metrics.Requests
+	// Observer, unless nil, counts and logs clients' calls. It must be set before any stream is served.
+	Observer *observe.Observer
 
 	// whole is shared by all streams, and streamLimit is the size of each stream's own budgets.
 	whole       budgets
@@ -135,6 +139,7 @@ func (s *Service) open(ctx context.Context, from origin) *servedStream {
 	}
 	if from == fromClient {
 		opened.authorizer.user = auth.UserOf(ctx)
+		opened.account = newAccount(ctx, s.Observer)
 	}
 	s.streams[opened.id] = opened
 	context.AfterFunc(ctx, func() {
@@ -164,6 +169,7 @@ func (s *Service) relay(ctx context.Context, cancel context.CancelCauseFunc, str
 	}
 	md := identityHeader(view.Self.ClusterId, to)
 	md.Set(rpc.RelayedKey, "1")
+	md.Set(rpc.AddressKey, auth.CallerOf(ctx).Address)
 	for _, key := range []string{rpc.CallerNodeKey, rpc.CoordinatorKey, rpc.ProtocolKey} {
 		md.Set(key, metadata.ValueFromIncomingContext(ctx, key)...)
 	}

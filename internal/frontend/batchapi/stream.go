@@ -50,6 +50,7 @@ type servedStream struct {
 	inbox      *loop.Inbox
 
 	requests *metrics.Requests
+	account  *account
 	// own is this stream's budgets, and whole those that all streams share.
 	own, whole budgets
 	// sentView is the view whose nodes the client has last been sent.
@@ -73,6 +74,7 @@ type pending struct {
 	// isRead says that the answer may be dropped, since the client can ask again.
 	isRead bool
 	ruling *ruling
+	trace  trace
 }
 
 // reply is a frame that waits to be sent, with its size.
@@ -156,11 +158,13 @@ func (s *servedStream) admit(frame *api.RequestFrame, arrived time.Duration) err
 			return status.Errorf(codes.InvalidArgument, "request id %d is in use on this stream", request.Id)
 		}
 		calls := max(1, len(gets.GetKeys())+len(writes.GetWrites())+len(request.GetRead().GetKeys()))
+		bytes := request.SizeVT()
 		admitted := pending{
-			weight: int64(request.SizeVT() + calls*callWeight),
+			weight: int64(bytes + calls*callWeight),
 			isRead: readsKeys(request) || request.GetLocate() != nil,
 			kind:   metrics.KindOf(request), arrived: arrived,
 		}
+		admitted.trace = s.account.begin(request, admitted.kind, bytes)
 		s.pending[request.Id] = admitted
 		weight += admitted.weight
 	}
@@ -207,8 +211,10 @@ func (s *servedStream) answer(frame *api.ReplyFrame) {
 			frame.Replies[i] = &api.Reply{Id: answered.Id, Refusal: refusal}
 		}
 		s.requests.Answered(request.kind, frame.Replies[i], now-request.arrived)
+		s.account.answered(&request.trace, frame.Replies[i], now-request.arrived)
 	}
 	bytes := int64(frame.SizeVT())
+	s.account.flush(bytes)
 	s.own.unsent.Take(bytes)
 	s.whole.unsent.Take(bytes)
 	s.release(weight)
@@ -282,5 +288,10 @@ func (s *servedStream) close() {
 	defer s.mu.Unlock()
 	s.whole.unanswered.Give(s.own.unanswered.Used())
 	s.whole.unsent.Give(s.own.unsent.Used())
+	now := s.requests.Now()
+	for _, request := range s.pending {
+		s.account.abandoned(&request.trace, now-request.arrived)
+	}
+	s.account.flush(0)
 	s.pending, s.replies = nil, nil
 }

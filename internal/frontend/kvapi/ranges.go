@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 
 	"google.golang.org/grpc/status"
 
@@ -69,6 +70,33 @@ func queryOf(request *api.ScanRequest) (kv.Query, error) {
 	}
 	return kv.Listing(query, string(request.Delimiter), string(request.After))
 }
+
+// Sizes streams the sizes of the groups of keys under a prefix. It may take any time while it makes progress.
+func (s *Service) Sizes(request *api.SizesRequest, stream api.KV_SizesServer) error {
+	cluster, err := s.begin()
+	if err != nil {
+		return err
+	}
+	defer s.end()
+	job := newJob(stream.Context())
+	defer job.stall.Close()
+	for run, err := range cluster.Sizes(job, string(request.Prefix), string(request.Delimiter)) {
+		job.stall.Pause()
+		if err != nil {
+			return toStatus(err)
+		}
+		for groups := range slices.Chunk(run, groupsPerResponse) {
+			if err := stream.Send(&api.SizesResponse{Groups: groups}); err != nil {
+				return err
+			}
+		}
+		job.step()
+	}
+	return nil
+}
+
+// groupsPerResponse keeps a response of Sizes within 1 MiB, however long its prefixes are.
+const groupsPerResponse = 250
 
 // DeleteRange deletes a range in pieces. It may take any time while it makes progress.
 func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeRequest) (*api.DeleteRangeResponse, error) {

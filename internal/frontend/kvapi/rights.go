@@ -15,7 +15,7 @@ var FrontEnd = auth.FrontEnd{
 	Methods: []string{
 		api.KV_Get_FullMethodName, api.KV_GetMany_FullMethodName, api.KV_Scan_FullMethodName, api.KV_Revision_FullMethodName,
 		api.KV_Watch_FullMethodName, api.KV_Put_FullMethodName, api.KV_Delete_FullMethodName, api.KV_DeleteRange_FullMethodName,
-		api.KV_Add_FullMethodName, api.KV_Renew_FullMethodName, api.KV_Txn_FullMethodName,
+		api.KV_Add_FullMethodName, api.KV_Renew_FullMethodName, api.KV_Txn_FullMethodName, api.KV_Sizes_FullMethodName,
 	},
 	Authorize: authorize,
 	RequestID: requestIDOf,
@@ -31,6 +31,8 @@ func authorize(r auth.Rights, request any) error {
 		return r.OnKeys(api.Right_READ, request.Keys...)
 	case *api.ScanRequest:
 		return r.OnRange(api.Right_READ, named(rangeOf(request)))
+	case *api.SizesRequest:
+		return r.OnRange(api.Right_READ, meta.Prefix(string(request.Prefix)))
 	case *api.RevisionRequest:
 		return r.OnRange(api.Right_READ, named(rangeOf(request)))
 	case *api.WatchRequest:

@@ -8,6 +8,7 @@
 //   - ranges.go: scans, deletions of ranges and watches, and cutting long answers into messages
 //   - admission.go: the limit on the bytes of unanswered writes
 //   - rights.go: the rights that each request needs
+//   - observed.go: how each request is counted and logged
 package kvapi
 
 import (

@@ -34,6 +34,12 @@ const (
 
 var kindNames = [...]string{get: "get", scan: "scan", write: "write", transaction: "transaction", watch: "watch", other: "other"}
 
+// OnKeys reports whether the kind is a user's call on keys.
+func (k Kind) OnKeys() bool { return k != other }
+
+// Timed reports whether the time that such a request takes says anything about the cluster.
+func (k Kind) Timed() bool { return k < watch }
+
 // KindOf classifies a request. The steps of a transaction, and calls on the system shard, count as other.
 func KindOf(request *api.Request) Kind {
 	if meta.ShardID(request.Shard) == meta.SystemShard {
@@ -102,7 +108,7 @@ func (r *Requests) Answered(kind Kind, reply *api.Reply, took time.Duration) {
 		return
 	}
 	r.calls[kind].Add(float64(max(1, len(reply.Results))))
-	if int(kind) < len(r.latency) {
+	if kind.Timed() {
 		r.latency[kind].Observe(took.Seconds())
 	}
 }
