@@ -62,6 +62,7 @@ var methodProbes = map[string][]probe{
 	"shardd.v1.Admin":                          {{asAdmin, ""}},
 	"shardd.v1.Admin.Hello":                    {{asUngranted, ""}},
 	"shardd.v1.Admin.CheckStop":                {{asUngranted, `targets{name:"n1"}`}},
+	"shardd.v1.Admin.RevisionAt":               {{asUngranted, ""}},
 	"shardd.v1.Batch.Exchange":                 {{asUngranted, ""}},
 
 	"shardd.v1.KV.Get":         {{asReader, `key:"app/k"`}, {asAdmin, `key:"app"`}, {asAdmin, `key:"app0"`}},
