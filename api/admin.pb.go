@@ -3255,10 +3255,12 @@ type ShardStatus struct {
 	Load       uint32 `protobuf:"varint,4,opt,name=load,proto3" json:"load,omitempty"`
 	HottestKey []byte `protobuf:"bytes,5,opt,name=hottest_key,json=hottestKey,proto3" json:"hottest_key,omitempty"`
 	// The nodes whose replicas may have lost writes and have yet to be caught up, and those whose replicas have stopped.
-	InDoubt       []uint32 `protobuf:"varint,55,rep,packed,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
-	Stopped       []uint32 `protobuf:"varint,56,rep,packed,name=stopped,proto3" json:"stopped,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	InDoubt []uint32 `protobuf:"varint,55,rep,packed,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Stopped []uint32 `protobuf:"varint,56,rep,packed,name=stopped,proto3" json:"stopped,omitempty"`
+	// The primary keys of a few transactions whose locks here have outlasted their deadlines. Only the leader knows them.
+	AwaitedDecisions [][]byte `protobuf:"bytes,57,rep,name=awaited_decisions,json=awaitedDecisions,proto3" json:"awaited_decisions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ShardStatus) Reset() {
@@ -3336,6 +3338,13 @@ func (x *ShardStatus) GetInDoubt() []uint32 {
 func (x *ShardStatus) GetStopped() []uint32 {
 	if x != nil {
 		return x.Stopped
+	}
+	return nil
+}
+
+func (x *ShardStatus) GetAwaitedDecisions() [][]byte {
+	if x != nil {
+		return x.AwaitedDecisions
 	}
 	return nil
 }
@@ -3761,7 +3770,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x06ACTIVE\x10\x00\x12\v\n" +
 	"\aLEAVING\x10\x01\x12\v\n" +
-	"\aRETIRED\x10\x02\"\xe2\x01\n" +
+	"\aRETIRED\x10\x02\"\x8f\x02\n" +
 	"\vShardStatus\x12&\n" +
 	"\x05route\x18\x01 \x01(\v2\x10.shardd.v1.RouteR\x05route\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12+\n" +
@@ -3770,7 +3779,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\vhottest_key\x18\x05 \x01(\fR\n" +
 	"hottestKey\x12\x19\n" +
 	"\bin_doubt\x187 \x03(\rR\ainDoubt\x12\x18\n" +
-	"\astopped\x188 \x03(\rR\astopped\"\xbb\x02\n" +
+	"\astopped\x188 \x03(\rR\astopped\x12+\n" +
+	"\x11awaited_decisions\x189 \x03(\fR\x10awaitedDecisions\"\xbb\x02\n" +
 	"\x06Health\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12 \n" +

@@ -2525,6 +2525,8 @@ type Result struct {
 	// Explains an outcome of DENIED, LATE or NO_SPACE to a person. The last two may come without it.
 	Reason   string        `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
 	Progress *BulkProgress `protobuf:"bytes,9,opt,name=progress,proto3" json:"progress,omitempty"`
+	// With LATE: the attempt was given up early, since one of its shards does not serve. More time would not help.
+	Unavailable bool `protobuf:"varint,41,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	// The time of day at which a transaction committed, or 0 if that is equal to the revision.
 	Time          int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2622,6 +2624,13 @@ func (x *Result) GetProgress() *BulkProgress {
 		return x.Progress
 	}
 	return nil
+}
+
+func (x *Result) GetUnavailable() bool {
+	if x != nil {
+		return x.Unavailable
+	}
+	return false
 }
 
 func (x *Result) GetTime() int64 {
@@ -3041,7 +3050,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\bNO_SPACE\x10\a\x12\n" +
 	"\n" +
 	"\x06DENIED\x10\x14\x12\r\n" +
-	"\tNO_GRANTS\x10\x15\"\xc1\x02\n" +
+	"\tNO_GRANTS\x10\x15\"\xe3\x02\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
@@ -3051,7 +3060,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x1c\n" +
 	"\tdeletions\x18\a \x01(\x03R\tdeletions\x12\x16\n" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x123\n" +
-	"\bprogress\x18\t \x01(\v2\x17.shardd.v1.BulkProgressR\bprogress\x12\x12\n" +
+	"\bprogress\x18\t \x01(\v2\x17.shardd.v1.BulkProgressR\bprogress\x12 \n" +
+	"\vunavailable\x18) \x01(\bR\vunavailable\x12\x12\n" +
 	"\x04time\x18( \x01(\x03R\x04time\"\xc8\x02\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +

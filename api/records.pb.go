@@ -316,7 +316,9 @@ type Origin struct {
 	Session       []byte                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	LowestAwaited uint64                 `protobuf:"varint,2,opt,name=lowest_awaited,json=lowestAwaited,proto3" json:"lowest_awaited,omitempty"`
 	Write         *OriginWrite           `protobuf:"bytes,3,opt,name=write,proto3" json:"write,omitempty"`
-	Fingerprint   uint64                 `protobuf:"fixed64,90,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// The shard that the client sent the transaction to, and so the only one that may decide it. It is 0 in format 1.
+	Shard         uint64 `protobuf:"varint,4,opt,name=shard,proto3" json:"shard,omitempty"`
+	Fingerprint   uint64 `protobuf:"fixed64,90,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,6 +372,13 @@ func (x *Origin) GetWrite() *OriginWrite {
 		return x.Write
 	}
 	return nil
+}
+
+func (x *Origin) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
 }
 
 func (x *Origin) GetFingerprint() uint64 {
@@ -898,11 +907,12 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\x11first_sent_uptime\x18\n" +
 	" \x01(\x03R\x0ffirstSentUptime\x12\x1f\n" +
 	"\vcommit_time\x18( \x01(\x03R\n" +
-	"commitTime\"\x99\x01\n" +
+	"commitTime\"\xaf\x01\n" +
 	"\x06Origin\x12\x18\n" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12,\n" +
-	"\x05write\x18\x03 \x01(\v2\x16.shardd.v1.OriginWriteR\x05write\x12 \n" +
+	"\x05write\x18\x03 \x01(\v2\x16.shardd.v1.OriginWriteR\x05write\x12\x14\n" +
+	"\x05shard\x18\x04 \x01(\x04R\x05shard\x12 \n" +
 	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\x86\x01\n" +
 	"\vOriginWrite\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +

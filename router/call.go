@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // Call is one run of an operation. The call and its Op belong to the dispatcher from Submit until Done. Frames never
@@ -70,6 +71,9 @@ func (c *Call) queueKind() queueKind {
 	case *WriteOp:
 		if !op.crossShard {
 			return writeQueue
+		}
+		if meta.Operations(op.Change.Transaction) > largeCommit {
+			return largeQueue
 		}
 	case *PageOp:
 		if !op.Doubted {

@@ -14,6 +14,8 @@ const (
 	// An attempt at a cross-shard commit that is turned away has cost a write or two in each of its shards. So its
 	// bound goes on growing, to half the time that the transaction has waited, up to maxAttemptPause.
 	maxAttemptPause = 4 * time.Second
+	// While one of its shards does not serve, the bound grows to an eighth of that time, up to maxOutagePause.
+	maxOutagePause = time.Second
 )
 
 const lockedReason = "another transaction had locked a key; allow more time, or see shardctl status"
@@ -111,8 +113,10 @@ func (t *callTracker) backOff(call *Call, result *api.Result) {
 	b := call.backoff
 	b.reason = lockedReason
 	if result.Outcome == api.Outcome_LATE {
-		b.late++
 		b.reason = result.Reason
+	}
+	if result.Outcome == api.Outcome_LATE && !result.Unavailable {
+		b.late++
 	}
 	write, ok := call.Op.(*WriteOp)
 	if !ok {
@@ -120,8 +124,11 @@ func (t *callTracker) backOff(call *Call, result *api.Result) {
 		return
 	}
 	limit := maxLockPause
-	if write.crossShard && result.Outcome == api.Outcome_LOCKED {
-		limit = min(max((t.clock.now-b.since)/2, maxLockPause), maxAttemptPause)
+	switch waited := t.clock.now - b.since; {
+	case result.Unavailable:
+		limit = min(max(waited/8, maxLockPause), maxOutagePause)
+	case write.crossShard && result.Outcome == api.Outcome_LOCKED:
+		limit = min(max(waited/2, maxLockPause), maxAttemptPause)
 	}
 	b.bound = min(max(2*b.bound, minLockPause), limit)
 	t.pause(call)

@@ -25,6 +25,7 @@ type Dispatcher struct {
 	pins      gcPins
 	reader    snapshotReader
 	watches   watchSet
+	attempts  attemptQueue
 }
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
@@ -91,7 +92,7 @@ func (d *Dispatcher) Submit(call *Call) {
 	case *CoverOp:
 		d.reader.cover(call, op)
 	case *CoordinateOp:
-		coordinate(&d.sender, call, op)
+		coordinate(&d.sender, &d.attempts, call, op)
 	default:
 		d.sender.submit(call)
 	}

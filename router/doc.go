@@ -36,6 +36,7 @@
 //	gc_pins.go                   the GC pins that keep old versions for slow readers
 //	txn_snapshot.go, txn_read.go a transaction's snapshot, and its reads over several shards
 //	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
+//	txn_phase.go, txn_queue.go   the steps of a commit and their timeouts, and the wait of wide commits for their turn
 //	scan.go                      a scan of one snapshot, page by page
 //	watch*.go                    watches, and the feeds that poll for their events and resolved timestamps
 //

@@ -2,6 +2,7 @@ package router
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -18,13 +19,21 @@ const (
 	// blockingQueue is for calls that may wait long at the node: transactions' reads, cross-shard commits, gets that have
 	// met a lock, and doubted pages.
 	blockingQueue
+	// largeQueue is for the cross-shard commits that have more than largeCommit operations.
+	largeQueue
 	pollQueue
 	queueKinds
 )
 
 // maxInFlight is how many requests from a queue may be unanswered. Gets and writes have few, so that their batches grow.
 // Each other call is a request by itself. A poll may wait for seconds, so no poll waits for another.
-var maxInFlight = [queueKinds]int{getQueue: 2, writeQueue: 2, otherQueue: 64, blockingQueue: 1024, pollQueue: math.MaxInt}
+// A node begins few large commits at a time. The others wait best in their client, where they are in the way of none of its
+// other calls, and where one whose caller gives up costs nothing.
+var maxInFlight = [queueKinds]int{
+	getQueue: 2, writeQueue: 2, otherQueue: 64, blockingQueue: 1024, largeQueue: 16, pollQueue: math.MaxInt,
+}
+
+const largeCommit = 64
 
 func (k queueKind) batches() bool { return k == getQueue || k == writeQueue }
 
@@ -37,6 +46,8 @@ type route struct {
 	// down is the nodes that the last refusal named, and busy is what that refusal said the shard waits for.
 	down []meta.NodeID
 	busy string
+	// stalled says that a step of a two-phase commit was given up here, and that the shard has served nothing since.
+	stalled bool
 	// evicted says that a newer shard has taken the route's place in the map.
 	evicted bool
 
@@ -76,6 +87,17 @@ func (r *route) nodes() []meta.NodeID {
 	return nodes
 }
 
+// lacksMajority reports whether the shard has stopped serving, with half or more of its voters on nodes that seem to be down.
+func (r *route) lacksMajority(links *links) bool {
+	down := 0
+	for _, id := range r.shard.Voters {
+		if slices.Contains(r.down, id.Node()) || links.suspect(id.Node()) {
+			down++
+		}
+	}
+	return r.failures > 0 && 2*down >= len(r.shard.Voters)
+}
+
 // sendable picks a queue that has calls, and room for another request in flight.
 func (r *route) sendable() (queueKind, bool) {
 	for kind := range queueKinds {
@@ -103,5 +125,6 @@ func (r *route) waitingSince() (since time.Duration, busy bool) {
 // markServed forgets the route's troubles, since the shard has served a request.
 func (r *route) markServed() {
 	r.failures = 0
+	r.stalled = false
 	r.down, r.busy = nil, ""
 }

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -73,6 +74,23 @@ func (m *routeMap) pieces(keys meta.Range) iter.Seq[meta.Range] {
 		piece, rest, more := m.cut(keys, false)
 		for yield(piece) && more {
 			piece, rest, more = m.cut(rest, false)
+		}
+	}
+}
+
+// parts yields a transaction as the map divides it, each part with the range that it was cut to.
+func (m *routeMap) parts(t *api.Transaction) iter.Seq2[meta.Range, *api.Transaction] {
+	return func(yield func(meta.Range, *api.Transaction) bool) {
+		for left := t; left != nil; {
+			keys, rest, more := m.cut(meta.Reach(left), false)
+			piece := left
+			left = nil
+			if more {
+				piece, left = meta.Part(piece, keys), meta.Part(piece, rest)
+			}
+			if !yield(keys, piece) {
+				return
+			}
 		}
 	}
 }

@@ -58,6 +58,9 @@ func (s *sender) buildRequest(r *route, kind queueKind) (*api.Request, int) {
 	if !kind.batches() {
 		f := s.inFlight.add(request.Id, r, kind, 1)
 		s.fillAlone(request, f.calls[0], r.shard.Range)
+		if kind == largeQueue {
+			return request, meta.BatchBytes // It ends its frame, since a node admits a frame whole.
+		}
 		return request, request.SizeVT() + itemOverhead
 	}
 	size := s.measureBatch(r.queues[kind].first)

@@ -14,8 +14,12 @@ import (
 )
 
 // sessionWindow bounds the writes of a session, from the lowest that is awaited on. Shards keep dedup records of them all,
-// so one stuck write would otherwise make every shard keep ever more.
-const sessionWindow = 1 << 16
+// so one stuck write would otherwise make every shard keep ever more. A record has its write's key, so the window is
+// shorter for long keys: about sessionWindowBytes of them.
+const (
+	sessionWindow      = 1 << 16
+	sessionWindowBytes = 4 << 20
+)
 
 // uptimeSlack is how far the reckoned uptime may fall below a session's latest first sending before a new session begins.
 const uptimeSlack = time.Minute
@@ -52,6 +56,11 @@ func (s *session) next(uptime meta.Uptime) writeID {
 	s.released = append(s.released, false)
 	s.latestFirstSent = max(s.latestFirstSent, uptime)
 	return writeID{session: s, sequence: sequence, firstSent: s.latestFirstSent}
+}
+
+// full reports whether the window has no room for a write to a key.
+func (s *session) full(key string) bool {
+	return len(s.released) >= sessionWindow || len(s.released)*len(key) >= sessionWindowBytes
 }
 
 func (s *session) release(sequence meta.Sequence) {
@@ -100,7 +109,7 @@ func (s *sessions) assignID(write *WriteOp) {
 		write.id = requestSession(write.Key, write.Change.RequestID).next(uptime)
 		return
 	}
-	if s.current == nil || len(s.current.released) >= sessionWindow || s.current.latestFirstSent > uptime.Add(uptimeSlack) {
+	if s.current == nil || s.current.full(write.Key) || s.current.latestFirstSent > uptime.Add(uptimeSlack) {
 		s.current = &session{lowestAwaited: 1}
 		binary.BigEndian.PutUint64(s.current.id[:8], s.rand.Uint64())
 		binary.BigEndian.PutUint64(s.current.id[8:], s.rand.Uint64())

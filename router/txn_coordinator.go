@@ -27,6 +27,9 @@ import (
 //
 // Deadlock is prevented by wait-die. An attempt that meets a lock aborts, unless its transaction is older than all those in
 // its way. The shard then reserves the keys for the attempt, which asks again until its deadline.
+//
+// An attempt does not hold locks while it waits for a shard that is down. It aborts as soon as that shows, and from then on
+// the node's attempts prepare that shard first, and lock nothing elsewhere until it has answered.
 
 const (
 	// An attempt's deadline is baseTimeout away, and more for its size. A dead coordinator's locks last that long.
@@ -39,11 +42,9 @@ const (
 	phaseTimeout = 5 * time.Second
 )
 
-var errPhaseTimeout = errors.New("out of time")
-
 // coordinator runs one coordinator task. The work goes in phases, each a set of steps that run at the same time.
 type coordinator struct {
-	*sender
+	phases
 
 	// call and op are the task. They are nil once the client has been answered.
 	call *Call
@@ -58,68 +59,40 @@ type coordinator struct {
 	noSpace error
 	// unresolved says that some shard may still have the attempt's locks.
 	unresolved bool
-	// lockPause is the bound of the last wait for a lock.
-	lockPause time.Duration
-
-	// steps is the present phase's, of which running have not finished. next follows when none is running, and timeout
-	// cancels the steps.
-	steps   []*Call
-	running int
-	next    func()
-	timeout timer
 }
 
 // coordinate starts a coordinator for a call of a CoordinateOp.
-func coordinate(s *sender, call *Call, op *CoordinateOp) {
+func coordinate(s *sender, queue *attemptQueue, call *Call, op *CoordinateOp) {
 	s.calls.start(call)
-	c := &coordinator{sender: s, call: call, op: op}
-	task, random := op.Task, s.calls.rand
-	if task.Overdue != nil {
-		c.resolveOverdue(task.Overdue)
-		return
+	c := &coordinator{phases: phases{sender: s}, call: call, op: op}
+	switch writes := op.Task.Coordinate.GetWrites(); {
+	case op.Task.Overdue != nil:
+		c.resolveOverdue(op.Task.Overdue)
+	case isWide(writes.Writes[0].Transaction, s.routes):
+		c.queue = queue
+		queue.add(c, meta.SessionID(writes.Session))
+	default:
+		c.begin(0)
 	}
+}
+
+// begin starts an attempt that has waited for its turn for some time. Its deadline counts from now.
+func (c *coordinator) begin(waited time.Duration) {
+	task, random := c.op.Task, c.calls.rand
 	whole := task.Coordinate.Writes.Writes[0]
 	size, ops := time.Duration(whole.SizeVT()), time.Duration(meta.Operations(whole.Transaction))
 	timeout := baseTimeout + size*timeoutPerByte + ops*timeoutPerOp
 	timeout <<= min(task.Coordinate.Late, maxTimeoutDoublings)
 	c.attempt = &api.Attempt{
 		Id:         binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64()),
-		PrimaryKey: whole.Key, Deadline: int64(task.Uptime.Add(timeout)), FirstSentUptime: whole.FirstSentUptime, Verdict: &api.Verdict{},
+		PrimaryKey: whole.Key, Deadline: int64(task.Uptime.Add(waited + timeout)),
+		FirstSentUptime: whole.FirstSentUptime, Verdict: &api.Verdict{},
 	}
 	// The commit's revision must be above PreparedAt. That starts at this node's HLC, which has passed every revision that the
 	// client has seen, and each prepare's revision raises it. The leader that takes the DECIDE moves its HLC past it first.
 	c.attempt.PreparedAt = int64(task.Now)
-	c.runPhase(timeout, func() { c.prepare(meta.WithLinks(whole.Transaction)) }, c.decide)
-}
-
-// runPhase calls start, which sends some steps. It calls next when those steps, and any that they lead to, have finished
-// or run out of time.
-func (c *coordinator) runPhase(timeout time.Duration, start, next func()) {
-	c.steps = nil
-	c.next = next
-	start()
-	if c.running == 0 {
-		next()
-		return
-	}
-	c.timeout = c.clock.after(timeout, func() {
-		for _, step := range c.steps {
-			c.cancel(step, errPhaseTimeout)
-		}
-	})
-}
-
-// sendStep adds a write to the present phase. then gets either the write's result or its error.
-func (c *coordinator) sendStep(key string, change Change, then func(*api.Result, error)) {
-	c.running++
-	c.steps = append(c.steps, c.submitSubCall(&WriteOp{Key: key, Change: change}, func(step *Call) {
-		then(step.Answer(), step.Err)
-		c.running--
-		if c.running == 0 {
-			c.clock.timers.Stop(c.timeout)
-			c.next()
-		}
-	}))
+	c.patience = untilStalled
+	c.runPhase(timeout, func() { c.prepareStalledFirst(meta.WithLinks(whole.Transaction)) }, c.decide)
 }
 
 // askPrimary runs a phase of one step in the primary key's shard, and calls next once the phase is over.
@@ -129,37 +102,68 @@ func (c *coordinator) askPrimary(change Change, next func(*api.Result, error)) {
 		func() { next(c.steps[0].Answer(), c.steps[0].Err) })
 }
 
-// delayLastStep backs off before a step that asks for locked keys again, so that the waiting does not fill the shard's log.
-func (c *coordinator) delayLastStep() {
-	c.lockPause = min(max(2*c.lockPause, minLockPause), maxLockPause)
-	step := c.steps[len(c.steps)-1]
-	step.backoff = &lockBackoff{bound: c.lockPause, reason: lockedReason}
-	c.calls.pause(step)
-}
-
 // identity is the fields of the attempt that every step carries.
 func (c *coordinator) identity() *api.Attempt {
 	a := c.attempt
 	return &api.Attempt{Id: a.Id, PrimaryKey: a.PrimaryKey, Deadline: a.Deadline, FirstSentUptime: a.FirstSentUptime}
 }
 
-// prepare cuts a part of the transaction along the route map, and sends a PREPARE for each piece. It keeps the piece with
-// the primary key for decide.
-func (c *coordinator) prepare(part *api.Transaction) {
-	for part != nil {
-		keys, rest, more := c.routes.cut(meta.Reach(part), false)
-		piece := part
-		part = nil
-		if more {
-			piece, part = meta.Part(piece, keys), meta.Part(piece, rest)
-		}
-		if c.primaryPart == nil && keys.Contains(string(c.attempt.PrimaryKey)) {
-			c.primaryPart = piece
+// prepareStalledFirst prepares a whole transaction. If one of its shards has stalled, the others wait for that one's answer.
+func (c *coordinator) prepareStalledFirst(whole *api.Transaction) {
+	var pieces []*api.Transaction
+	stalled := -1
+	for keys, piece := range c.routes.parts(whole) {
+		if c.keepIfPrimary(keys, piece) {
 			continue
 		}
-		change := Change{Kind: api.Write_PREPARE, Transaction: piece, attempt: c.identity()}
-		c.sendStep(keys.Start, change, func(result *api.Result, err error) { c.prepared(piece, result, err) })
+		if r := c.routes.find(position{key: keys.Start}); r != nil && r.stalled {
+			stalled = len(pieces)
+		}
+		pieces = append(pieces, piece)
 	}
+	sendAll := func() {
+		for _, piece := range pieces {
+			c.sendPrepare(piece, func() {})
+		}
+	}
+	if stalled < 0 {
+		sendAll()
+		return
+	}
+	first := pieces[stalled]
+	pieces = slices.Delete(pieces, stalled, stalled+1)
+	c.sendPrepare(first, func() {
+		if c.abort == nil {
+			sendAll()
+		}
+	})
+}
+
+// prepare cuts a part of the transaction along the route map, and sends a PREPARE for each piece.
+func (c *coordinator) prepare(part *api.Transaction) {
+	for keys, piece := range c.routes.parts(part) {
+		if !c.keepIfPrimary(keys, piece) {
+			c.sendPrepare(piece, func() {})
+		}
+	}
+}
+
+// keepIfPrimary keeps a piece for decide if its range has the primary key, and reports whether it did.
+func (c *coordinator) keepIfPrimary(keys meta.Range, piece *api.Transaction) bool {
+	primary := c.primaryPart == nil && keys.Contains(string(c.attempt.PrimaryKey))
+	if primary {
+		c.primaryPart = piece
+	}
+	return primary
+}
+
+// sendPrepare sends the PREPARE of a piece, and calls then once its answer has been taken in.
+func (c *coordinator) sendPrepare(piece *api.Transaction, then func()) {
+	change := Change{Kind: api.Write_PREPARE, Transaction: piece, attempt: c.identity()}
+	c.sendStep(meta.Reach(piece).Start, change, func(result *api.Result, err error) {
+		c.prepared(piece, result, err)
+		then()
+	})
 }
 
 // prepared takes in the answer to the PREPARE of a piece.
@@ -197,7 +201,7 @@ func abortedBy(err error, outcome api.Outcome) *api.Result {
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		reason = failure.Reason
 	}
-	return &api.Result{Outcome: outcome, Reason: reason}
+	return &api.Result{Outcome: outcome, Reason: reason, Unavailable: errors.Is(err, errStalled)}
 }
 
 // decide asks the primary key's shard to commit, unless the attempt has aborted. The shard is asked even when a condition is
@@ -215,9 +219,10 @@ func (c *coordinator) decide() {
 	decision.PreparedAt = a.PreparedAt
 	decision.Verdict = &api.Verdict{Failed: a.Verdict.Failed, Faults: firstFaults(a.Verdict.Faults), Deletions: a.Verdict.Deletions}
 	decision.Origin = &api.Origin{
-		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint,
+		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint, Shard: uint64(c.op.Task.Shard),
 		Write: &api.OriginWrite{Sequence: whole.Sequence, FirstSentUptime: whole.FirstSentUptime, FirstSent: whole.FirstSent, Key: whole.Key},
 	}
+	c.patience = whileUncertain
 	c.askPrimary(Change{Kind: api.Write_DECIDE, Transaction: c.primaryPart, attempt: decision, noSpace: c.noSpace != nil}, c.decided)
 }
 
@@ -243,6 +248,7 @@ func (c *coordinator) decided(result *api.Result, err error) {
 	case result.Outcome == api.Outcome_STRADDLES: // The shard has split, so some of its part must now be prepared.
 		part := c.primaryPart
 		c.primaryPart = nil
+		c.patience = untilStalled
 		c.runPhase(baseTimeout, func() { c.prepare(part) }, c.decide)
 	case result.Verdict.GetOldest(): // The older transaction waits.
 		c.decide()
@@ -279,6 +285,7 @@ func (c *coordinator) finish() {
 func (c *coordinator) answer(result *api.Result) {
 	c.op.Result = result
 	c.finish()
+	c.patience = untilStalled // A shard that is down resolves its own locks when it is back.
 	c.resolveAndForget(func() {})
 }
 

@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"time"
@@ -9,11 +8,10 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
-	"github.com/shardd/shardd/store"
 )
 
 // Each write applies exactly once, however often it is sent. A shard keeps a session for each client, with a dedup record
-// of the results of each batch that the client may still await. Sessions follow their keys through splits and merges.
+// of the results of each batch that the client may still await. dedup_reshape.go takes them through splits and merges.
 
 // session is a client's session while one of its batches is applied.
 type session struct {
@@ -55,6 +53,9 @@ func (m *Machine) openSession(batch *wire.Writes, first meta.Revision) session {
 		s.highest = max(s.highest, meta.Sequence(record.HighestSequence))
 	}
 	s.record = &wire.DedupRecord{Revision: int64(first), Sequences: make([]uint64, len(batch.Writes))}
+	if m.state.hasStamps() {
+		s.record.Keys = make([][]byte, len(batch.Writes))
+	}
 	stored.Records = append(stored.Records, s.record)
 	return s
 }
@@ -121,48 +122,11 @@ func (s *session) remember(position int, write *wire.Write, r result) {
 	if r != plainResult(s.record, position) {
 		s.record.Details = append(s.record.Details, &wire.DedupDetail{Position: uint32(position), Result: r.proto()})
 	}
-	widen(s.stored, write.Key)
-}
-
-// widen makes a session's range of written keys take in a key.
-func widen(stored *wire.Session, key []byte) {
-	if len(key) > 0 && (len(stored.LowestKey) == 0 || bytes.Compare(key, stored.LowestKey) < 0) {
-		stored.LowestKey = bytes.Clone(key)
+	if s.record.Keys != nil {
+		s.record.Keys[position] = write.Key
+	} else {
+		widen(s.stored, write.Key)
 	}
-	if bytes.Compare(key, stored.HighestKey) > 0 {
-		stored.HighestKey = bytes.Clone(key)
-	}
-}
-
-// inherit adds a session of an absorbed shard to this shard's session for the same client.
-func (m *Machine) inherit(other store.StoredSession) {
-	stored := other.Session
-	if own := m.data.Session(other.ID); own != nil && !m.state.expired(own) {
-		stored.LowestAwaited = max(stored.LowestAwaited, own.LowestAwaited)
-		stored.LastActive = max(stored.LastActive, own.LastActive)
-		stored.Fingerprint = cmp.Or(stored.Fingerprint, own.Fingerprint)
-		widen(stored, own.LowestKey)
-		widen(stored, own.HighestKey)
-		// The records from before a split are in both sessions, and would double at every split and merge.
-		for _, record := range own.Records {
-			same := func(r *wire.DedupRecord) bool { return slices.Equal(r.Sequences, record.Sequences) }
-			if !slices.ContainsFunc(stored.Records, same) {
-				stored.Records = append(stored.Records, record)
-			}
-		}
-	}
-	m.data.PutSession(other.ID, stored)
-}
-
-// outlive keeps a session alive through a merge that raises its dedup threshold, and reports whether it had to. The other
-// shard may have served while the session's own could not, so the session starts its time again.
-func (s *State) outlive(stored *wire.Session, oldThreshold, newThreshold meta.Uptime) bool {
-	active := meta.Uptime(stored.LastActive)
-	threatened := s.hasStamps() && oldThreshold <= active && active < newThreshold
-	if threatened {
-		stored.LastActive = int64(max(s.uptime(), newThreshold))
-	}
-	return threatened
 }
 
 // sessionSweep is a replica's progress in deleting expired sessions, which each replica does in its own time.

@@ -9,7 +9,7 @@
 //	machine.go, state.go  the Machine, and its applied state
 //	kinds.go              the rules for each kind of write; validate.go checks a request, and logged.go makes it an entry
 //	write.go, result.go   applying writes; load.go has the writes of a restore or an import
-//	dedup*.go             exactly-once: clients' sessions, and the threshold below which they are forgotten
+//	dedup*.go             exactly-once: clients' sessions, how they follow their keys, and the threshold below which they are forgotten
 //	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
 //	read.go, scan.go      reads at a revision; scan_sizes.go counts by prefix, and diff.go lists what differs between two
 //	watch_*.go            the changes that watches poll for, and the resolved timestamp

@@ -1,6 +1,8 @@
 package shard
 
 import (
+	"slices"
+
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/store"
@@ -40,7 +42,7 @@ func (r Recreation) stateFrom(old State, d meta.Descriptor) State {
 
 // Recreate ends the machine and gives its keys to the recreated shards, as a split would. It is durable on return.
 func (m *Machine) Recreate(r Recreation) []*Machine {
-	sessions := m.data.Sessions()
+	sessions := slices.Collect(m.data.Sessions())
 	for _, v := range r.Versions {
 		m.data.Put(v)
 	}
@@ -59,7 +61,11 @@ func (m *Machine) Recreate(r Recreation) []*Machine {
 			dropped = append(dropped, own)
 		}
 	}
-	for i, data := range m.data.Recreate(m.recordsFor(children, r.Shards[0].Voters[0], sessions), r.Term, dropped) {
+	records := m.recordsFor(children, r.Shards[0].Voters[0])
+	for i := range records {
+		records[i].Sessions = sessions // No parent is left to keep them, and a copy of any write may still be on its way.
+	}
+	for i, data := range m.data.Recreate(records, r.Term, dropped) {
 		children[i].attach(data)
 	}
 	return children

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"sort"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
@@ -80,7 +79,12 @@ func (m *Machine) split(command *wire.SplitCommand, sessions iter.Seq[store.Stor
 		children[i].state.Absorbed = nil
 		children[i].state.forgetSize(m.state.mayExpire())
 	}
-	records := m.recordsFor(children, m.data.Owner().Replica, sessions)
+	records := m.recordsFor(children, m.data.Owner().Replica)
+	for stored := range sessions {
+		if !m.state.expired(stored.Session) {
+			shareSession(stored, children, records)
+		}
+	}
 	m.trimLocks()
 	for i, data := range m.data.Split(records) {
 		children[i].attach(data)
@@ -97,9 +101,8 @@ func (s State) childWith(d meta.Descriptor) State {
 	return s
 }
 
-// recordsFor gives what each child is to store: its state, the locks and decisions on its keys, and the sessions of the
-// clients that may have written those keys.
-func (m *Machine) recordsFor(children []*Machine, replica meta.ReplicaID, sessions iter.Seq[store.StoredSession]) []store.Child {
+// recordsFor gives what each child is to store: its state, and the locks and decisions on its keys.
+func (m *Machine) recordsFor(children []*Machine, replica meta.ReplicaID) []store.Child {
 	records := make([]store.Child, len(children))
 	for i, child := range children {
 		d := child.state.Descriptor
@@ -109,17 +112,6 @@ func (m *Machine) recordsFor(children []*Machine, replica meta.ReplicaID, sessio
 		}
 		address := store.Address{Shard: d.ID, Replica: replica}
 		records[i] = store.Child{Address: address, State: &child.state, Locks: locks, Decisions: decisions}
-	}
-	startsAbove := func(key []byte) int {
-		return sort.Search(len(children), func(i int) bool { return children[i].state.Descriptor.Range.Start > string(key) })
-	}
-	for stored := range sessions {
-		if m.state.expired(stored.Session) {
-			continue
-		}
-		for i := max(startsAbove(stored.Session.LowestKey)-1, 0); i < startsAbove(stored.Session.HighestKey); i++ {
-			records[i].Sessions = append(records[i].Sessions, stored)
-		}
 	}
 	return records
 }

@@ -43,6 +43,11 @@ func (m *Machine) prepare(attempt *api.Attempt, part *wire.Transaction) result {
 // shard does, so that the transaction applies once by either way and under any number of coordinators.
 func (m *Machine) decide(attempt *api.Attempt, part *wire.Transaction) result {
 	m.unlock(attempt.Id, isReservation)
+	if sentTo := meta.ShardID(attempt.Origin.Shard); sentTo != 0 && sentTo != m.state.Descriptor.ID {
+		// A split has passed the key on, and with it only the results that the client still awaited. If it awaits this one,
+		// it sends the transaction again.
+		return result{outcome: api.Outcome_LATE}
+	}
 	origin, whole, earlier, precluded := m.openOrigin(attempt)
 	if precluded {
 		return earlier

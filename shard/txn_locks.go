@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/tidwall/btree"
@@ -183,6 +184,20 @@ func (m *Machine) absorbLocks(right *Machine) {
 	for _, decision := range decisions {
 		m.recordDecision(decision)
 	}
+}
+
+// AwaitedDecisions gives the primary keys of the attempts that hold keys here past a deadline, up to a limit. Only the shard of
+// such a key can say whether the attempt has committed.
+func (m *Machine) AwaitedDecisions(deadline meta.Uptime, limit int) (primaryKeys [][]byte) {
+	locks, _ := m.locks.all()
+	for _, lock := range locks {
+		key := lock.Attempt.PrimaryKey
+		listed := slices.ContainsFunc(primaryKeys, func(other []byte) bool { return bytes.Equal(other, key) })
+		if !lock.Reservation && meta.Uptime(lock.Attempt.Deadline) < deadline && !listed && len(primaryKeys) < limit {
+			primaryKeys = append(primaryKeys, bytes.Clone(key))
+		}
+	}
+	return primaryKeys
 }
 
 // Overdue lists the locks and decisions whose attempts are past their deadlines, so that their coordinators may be gone.

@@ -225,8 +225,11 @@ type CoordinatorTask struct {
 	Now Revision
 	// Uptime is the cluster's uptime, from which an attempt's deadline is reckoned.
 	Uptime Uptime
-	// Coordinate asks for one attempt at committing a transaction.
+	// Coordinate asks for one attempt at committing a transaction, which its client has sent to Shard.
 	Coordinate *api.Coordinate
+	Shard      ShardID
+	// WideWeight is the node's limit of that name, which a wide attempt waits for.
+	WideWeight int
 	// Overdue asks to resolve the locks of an attempt that is past its deadline.
 	Overdue *api.Attempt
 }

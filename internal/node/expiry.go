@@ -19,6 +19,8 @@ const (
 	followerPause = 10 * time.Second
 	// sweepFactor times Limits.WalkSteps is how many expiries one job looks at.
 	sweepFactor = 2
+	// maxAwaited is how many of the decisions that its locks wait for a shard reports.
+	maxAwaited = 8
 	// unprobedLead is so long before an expiry that an outage which has begun by then gives the longest grace, or
 	// one that is over in time.
 	unprobedLead = shard.MaxGrace + shard.LongOutage
@@ -50,6 +52,8 @@ type expiryProgress struct {
 	// proposed is the last entry that a sweep has proposed.
 	proposed   raft.Index
 	correction shard.CorrectionWalk
+	// awaited is the primary keys of the overdue locks that the last sweep found.
+	awaited [][]byte
 }
 
 // nextSweep is the physical time at which a replica next needs a sweep, or 0.
@@ -130,6 +134,7 @@ type sweepJob struct {
 	correction       shard.CorrectionWalk
 
 	overdue []*api.Attempt
+	awaited [][]byte
 	writes  []*wire.Write
 	more    bool
 }
@@ -138,6 +143,9 @@ type sweepJob struct {
 func (j *sweepJob) run(m *shard.Machine) {
 	m.ForgetWatchers(j.revision)
 	j.overdue = m.Overdue(j.uptime)
+	if len(j.overdue) > 0 {
+		j.awaited = m.AwaitedDecisions(j.uptime, maxAwaited)
+	}
 	if !j.findsKeys {
 		return
 	}
@@ -192,6 +200,7 @@ func (e *expirer) sweep(r *replica, due time.Duration) {
 
 // act has a leader resolve the overdue locks and propose the writes that a sweep has found.
 func (e *expirer) act(r *replica, job *sweepJob) {
+	r.leader.expiry.awaited = job.awaited
 	for _, attempt := range job.overdue {
 		e.coordinator.resolveLocks(r.Shard, attempt)
 	}

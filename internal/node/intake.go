@@ -126,6 +126,9 @@ func (in *intake) queue(r *replica, op operation) {
 	case *writeOp:
 		if txn := op.GetCoordinate(); txn == nil {
 			c.writes = append(c.writes, op)
+		} else if key := txn.Writes.Writes[0].Key; !r.state.Descriptor.Range.Contains(string(key)) {
+			reply := &api.Reply{Results: []*api.Result{{Outcome: api.Outcome_ELSEWHERE}}}
+			in.replies.answerResults(r, op, reply, func(int) []byte { return key })
 		} else if room := in.proposer.diskQuota(r, make([]*quota.Disk, 0, 8)); room.RefusesAll(txn.Writes) {
 			in.replies.refuse(op, nil, api.Refusal_NO_SPACE, room.Shortage())
 		} else {

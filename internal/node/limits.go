@@ -48,6 +48,9 @@ type Limits struct {
 	ChangeBytes int
 	// SurplusBytes is the history beyond the history setting that a node may keep, however little live data it has.
 	SurplusBytes int64
+	// WideWeight is how many steps of wide transactions may be unanswered before further ones wait. A large step counts
+	// as several.
+	WideWeight int
 	// Retention is how long a write's dedup record is kept if its client never says that it has the result.
 	Retention time.Duration
 }
@@ -74,6 +77,8 @@ func LimitsFor(memory int64) Limits {
 		WalkSteps:          2048,
 		ChangeBytes:        share(32, memory),
 		SurplusBytes:       1024 * mebibyte,
+		// A few of the widest can then share their shards' log entries, and others' calls wait little behind them.
+		WideWeight: 1024,
 		// A request id protects for ten minutes, and clocks may differ a little.
 		Retention: 11 * time.Minute,
 	}

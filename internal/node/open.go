@@ -97,7 +97,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	surplus := &surplusBudget{env: env, limits: limits, space: space, index: index, disk: disk, peaks: st.LivePeaks().GetPeaks()}
 	policy := &gcPolicy{env: env, space: space, index: index, surplus: surplus}
 	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
-	coordinator := &txnCoordinator{clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
+	coordinator := &txnCoordinator{limits: limits, clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
 	reporter := &reporter{env: env, space: space, index: index}
 	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
 	intake := &intake{

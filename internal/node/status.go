@@ -120,6 +120,9 @@ func (r *replica) status() *api.ShardStatus {
 		Route: r.route(), Bytes: r.state.Size.Bytes, AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
 		Load: uint32(r.meter.load()), HottestKey: []byte(r.meter.lastShape().hottest),
 	}
+	if r.leader != nil && r.state.Overdue != 0 {
+		status.AwaitedDecisions = r.leader.expiry.awaited
+	}
 	if r.stopped {
 		status.Stopped = []uint32{uint32(r.Replica.Node())}
 	} else if r.raft.InDoubt() {

@@ -13,6 +13,7 @@ const maxResolving = 1024
 // txnCoordinator is the node's end of two-phase commit. It hands each cross-shard transaction to the host as a coordinator
 // task, and the host's router runs the protocol, whose steps come back to each shard as ordinary writes.
 type txnCoordinator struct {
+	limits  *Limits
 	clock   *hlc.Clock
 	out     *turn.Outbox
 	replies *responder
@@ -46,7 +47,8 @@ func (c *txnCoordinator) start(task *meta.CoordinatorTask, finish func(*api.Resu
 func (c *txnCoordinator) coordinate(op *writeOp) {
 	c.coordinating++
 	losses := c.losses
-	c.start(&meta.CoordinatorTask{Coordinate: op.GetCoordinate()}, func(result *api.Result) {
+	task := &meta.CoordinatorTask{Coordinate: op.GetCoordinate(), Shard: meta.ShardID(op.Shard), WideWeight: c.limits.WideWeight}
+	c.start(task, func(result *api.Result) {
 		c.coordinating--
 		if losses != c.losses {
 			c.beforeLoss--

@@ -2749,7 +2749,7 @@ type Session struct {
 	LowestAwaited uint64 `protobuf:"varint,1,opt,name=lowest_awaited,json=lowestAwaited,proto3" json:"lowest_awaited,omitempty"`
 	// The latest uptime at which one of its writes was first sent or applied.
 	LastActive int64 `protobuf:"varint,2,opt,name=last_active,json=lastActive,proto3" json:"last_active,omitempty"`
-	// Every key that the client wrote lies between these two, so a split copies the session only where it matters.
+	// The keys that the client wrote under the rules of format 1, whose dedup records name none, lie between these two.
 	LowestKey  []byte         `protobuf:"bytes,3,opt,name=lowest_key,json=lowestKey,proto3" json:"lowest_key,omitempty"`
 	HighestKey []byte         `protobuf:"bytes,4,opt,name=highest_key,json=highestKey,proto3" json:"highest_key,omitempty"`
 	Records    []*DedupRecord `protobuf:"bytes,5,rep,name=records,proto3" json:"records,omitempty"`
@@ -2840,7 +2840,9 @@ type DedupRecord struct {
 	Sequences       []uint64 `protobuf:"varint,2,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	HighestSequence uint64   `protobuf:"varint,3,opt,name=highest_sequence,json=highestSequence,proto3" json:"highest_sequence,omitempty"`
 	// The results that say more than "done at that revision".
-	Details       []*DedupDetail `protobuf:"bytes,4,rep,name=details,proto3" json:"details,omitempty"`
+	Details []*DedupDetail `protobuf:"bytes,4,rep,name=details,proto3" json:"details,omitempty"`
+	// The key of each write, by which a split hands its result on. A record of format 1 has none.
+	Keys          [][]byte `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2899,6 +2901,13 @@ func (x *DedupRecord) GetHighestSequence() uint64 {
 func (x *DedupRecord) GetDetails() []*DedupDetail {
 	if x != nil {
 		return x.Details
+	}
+	return nil
+}
+
+func (x *DedupRecord) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
 	}
 	return nil
 }
@@ -3457,12 +3466,13 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\vhighest_key\x18\x04 \x01(\fR\n" +
 	"highestKey\x125\n" +
 	"\arecords\x18\x05 \x03(\v2\x1b.shardd.wire.v1.DedupRecordR\arecords\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xa9\x01\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xbd\x01\n" +
 	"\vDedupRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1c\n" +
 	"\tsequences\x18\x02 \x03(\x04R\tsequences\x12)\n" +
 	"\x10highest_sequence\x18\x03 \x01(\x04R\x0fhighestSequence\x125\n" +
-	"\adetails\x18\x04 \x03(\v2\x1b.shardd.wire.v1.DedupDetailR\adetails\"Y\n" +
+	"\adetails\x18\x04 \x03(\v2\x1b.shardd.wire.v1.DedupDetailR\adetails\x12\x12\n" +
+	"\x04keys\x18\x05 \x03(\fR\x04keys\"Y\n" +
 	"\vDedupDetail\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\rR\bposition\x12.\n" +
 	"\x06result\x18\x02 \x01(\v2\x16.shardd.wire.v1.ResultR\x06result\"\xe3\x01\n" +

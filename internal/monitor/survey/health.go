@@ -121,7 +121,7 @@ func assess(nodes []*api.NodeStatus, shards []*api.ShardStatus, replicas int) *a
 		faults = append(faults, sufferers.sentence(wording[kind])...)
 	}
 	c.health.Healthy = len(faults) == 0
-	c.health.Problems = append(nodeProblems(nodes), faults...)
+	c.health.Problems = slices.Concat(nodeProblems(nodes), faults, lockProblems(c.nodes, shards))
 	return c.health
 }
 

@@ -1,8 +1,10 @@
 package survey
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"sort"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -35,6 +37,38 @@ func clockProblems(nodes []*api.NodeStatus) (problems []string) {
 			"nothing need be done, but do not read a revision as a time", lengthOf(lead)))
 	}
 	return problems
+}
+
+// lockProblems names the users' shards that serve, but keep some keys locked for a transaction whose outcome is in a shard
+// that does not. The shards are in key order.
+func lockProblems(nodes nodesByID, shards []*api.ShardStatus) []string {
+	serves := func(shard *api.ShardStatus) bool {
+		return shard.Route.Leader != 0 && nodes.hasMajority(meta.DescriptorFrom(shard.Route.Shard))
+	}
+	var waiting nameList
+	for _, shard := range shards {
+		for _, key := range shard.AwaitedDecisions {
+			decider := "a range on no live node"
+			if holder := holderOf(key, shards); holder != nil && serves(holder) {
+				continue
+			} else if holder != nil {
+				decider = shardName(meta.ShardID(holder.Route.Shard.Id))
+			}
+			waiting.add(fmt.Sprintf("%s (for %s)", shardName(meta.ShardID(shard.Route.Shard.Id)), decider))
+			break
+		}
+	}
+	return waiting.sentence("keeping keys locked until the shard that decided their transaction serves again, since only that knows " +
+		"whether it committed")
+}
+
+// holderOf finds the shard of a key among users' shards that are in key order, or gives nil.
+func holderOf(key []byte, shards []*api.ShardStatus) *api.ShardStatus {
+	above := sort.Search(len(shards), func(i int) bool { return bytes.Compare(shards[i].Route.Shard.Start, key) > 0 })
+	if above == 0 || !meta.DescriptorFrom(shards[above-1].Route.Shard).Range.Contains(string(key)) {
+		return nil
+	}
+	return shards[above-1]
 }
 
 // lengthOf words the size of so many microseconds.

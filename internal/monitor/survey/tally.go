@@ -71,6 +71,7 @@ func copyLeaderFields(shard, led *api.ShardStatus) {
 	shard.Route.Leader, shard.Route.Term = led.Route.Leader, led.Route.Term
 	shard.Bytes = led.Bytes
 	shard.AwaitingSnapshot = led.AwaitingSnapshot
+	shard.AwaitedDecisions = led.AwaitedDecisions
 	shard.Load, shard.HottestKey = led.Load, led.HottestKey
 }
 

@@ -89,7 +89,8 @@ func drawScenario(w *world) scenario {
 		Faults: drawFaultMix(w),
 	}
 	if w.chance(0.35) {
-		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks, (*scenario).favourExpiry)(&s)
+		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks, (*scenario).favourExpiry,
+			(*scenario).favourWideCommits)(&s)
 	} else if s.Settings.Balance && w.chance(0.5) {
 		s.favourBalancing(w)
 	}
@@ -156,6 +157,17 @@ func (s *scenario) favourLocks() {
 	s.Faults.Ambush = 0
 	s.Faults.MergeAmbush = 0
 	s.Faults.Gap = 3 * time.Second
+}
+
+// favourWideCommits has transactions over all the keys wait for their turn, while their shards split and fail.
+func (s *scenario) favourWideCommits() {
+	s.Calls.Keys = awkwardKeys
+	s.Calls.Transactions = 0.6
+	s.Calls.Wide = 0.5
+	s.Calls.Rest = 400 * ms
+	s.Operators = 2
+	s.OperatorRest = 100 * ms
+	s.Limits.WideWeight = 1
 }
 
 // favourExpiry leaves keys alone for long enough to expire, with outages in between.

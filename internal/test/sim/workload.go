@@ -34,6 +34,8 @@ type callMix struct {
 	Flood bool
 	// Transactions is the share of the calls that are transactions or read a snapshot.
 	Transactions float64
+	// Wide is the share of those that write most of the keys, and hold many more.
+	Wide float64
 	// Twins is the chance that another client sends a commit too, under the same request id.
 	Twins float64
 	// Expiring is the chance that a put has a time to live.
@@ -126,6 +128,8 @@ func (w *workload) transactAtRandom(c *client, onlyReads bool, done func()) {
 	switch draw := w.random.IntN(10); {
 	case draw == 0 || onlyReads:
 		w.update(c, plan{reads: w.drawPlan().reads}, pick(w.world, 0, 0, w.pastRevision()), done)
+	case w.mix.Wide > 0 && w.chance(w.mix.Wide):
+		w.commit(c, w.drawWide(), 0, done)
 	case draw < 4:
 		w.commit(c, w.drawConditional(), 0, done)
 	default:

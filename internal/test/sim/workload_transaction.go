@@ -162,6 +162,18 @@ func (w *workload) drawConditional() *api.Transaction {
 	return t
 }
 
+// drawWide gives a transaction that writes in many shards. It also holds enough unused keys to wait for its turn, in its
+// client and at its coordinator.
+func (w *workload) drawWide() *api.Transaction {
+	keys := w.someKeys(len(w.mix.Keys))
+	t := &api.Transaction{Then: w.drawBranch(keys)}
+	for i := range pick(w.world, 70, 300) {
+		t.Then = append(t.Then, &api.Write{Kind: api.Write_HOLD, Key: fmt.Appendf(nil, "%s/%d", pick(w.world, keys...), i)})
+	}
+	meta.SortTransaction(t)
+	return t
+}
+
 // drawBranch ends one key's operations with a value or a delta that no other write has, so the stored versions show
 // whether the branch ran.
 func (w *workload) drawBranch(keys []string) (ops []*api.Write) {

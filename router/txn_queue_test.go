@@ -1,0 +1,155 @@
+package router
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
+)
+
+const wideShards = 20
+
+func wideKey(shard int) string { return fmt.Sprintf("k%02d", shard) }
+
+// wideScript knows wideShards shards, which n1 leads.
+func wideScript(t *testing.T) script {
+	var routes []*api.Route
+	for i := range wideShards {
+		routes = append(routes, part(meta.ShardID(2+i), wideKey(i), wideKey(i+1), 1))
+	}
+	return newScript(t, routes...)
+}
+
+// attempt starts a client's attempt at putting keys. Only one wide attempt has room at a time.
+func (s script) attempt(client byte, keys ...string) *Call {
+	whole := &api.Write{Sequence: 1, Kind: api.Write_TRANSACT, Key: []byte(keys[0]), Transaction: &api.Transaction{}}
+	for _, key := range keys {
+		whole.Transaction.Then = append(whole.Transaction.Then, &api.Write{Key: []byte(key)})
+	}
+	writes := &api.Writes{Session: append(make([]byte, 15), client), Writes: []*api.Write{whole}}
+	task := &meta.CoordinatorTask{
+		Now: epoch, Uptime: meta.Uptime(epoch).Add(s.clock.now), Coordinate: &api.Coordinate{Writes: writes}, WideWeight: wideShards - 1,
+	}
+	return s.submit(&Call{Op: &CoordinateOp{Task: task}})
+}
+
+func (s script) wideAttempt(client byte) *Call {
+	var keys []string
+	for i := range wideShards {
+		keys = append(keys, wideKey(i))
+	}
+	return s.attempt(client, keys...)
+}
+
+// grant answers every write of some requests with OK.
+func (s script) grant(requests []sent) {
+	for _, request := range requests {
+		s.answer(request, make([]api.Outcome, len(request.GetWrites().Writes))...)
+	}
+}
+
+func TestWideAttemptsWaitWithoutTheirDeadlinesRunning(t *testing.T) {
+	for _, callers := range []int{10, 100} {
+		s := wideScript(t)
+		var tasks []*Call
+		for range callers {
+			tasks = append(tasks, s.wideAttempt(1))
+		}
+		steps := 0
+		for !s.Idle() {
+			requests, _ := s.drain()
+			inFlight := 0
+			for _, request := range requests {
+				for _, write := range request.GetWrites().Writes {
+					inFlight++
+					if write.Kind == api.Write_DECIDE && meta.Uptime(write.Attempt.Deadline) < meta.Uptime(epoch).Add(s.clock.now) {
+						t.Fatalf("at %v an attempt is past its deadline", s.clock.now)
+					}
+				}
+			}
+			if inFlight > 4*wideShards {
+				t.Fatalf("%d callers have %d steps in flight", callers, inFlight)
+			}
+			steps += inFlight
+			s.Tick(s.clock.now + 200*ms)
+			s.grant(requests)
+		}
+		for _, task := range tasks {
+			same(t, "the outcome", task.Answer().Outcome, api.Outcome_OK)
+		}
+		same(t, "the steps", steps, callers*2*wideShards)
+	}
+}
+
+func TestOneClientsWideAttemptsHoldUpNoOthers(t *testing.T) {
+	s := wideScript(t)
+	var greedy []*Call
+	for range 20 {
+		greedy = append(greedy, s.wideAttempt(1))
+	}
+	other, narrow := s.wideAttempt(2), s.attempt(1, wideKey(0), wideKey(1))
+	for !other.finished {
+		requests, _ := s.drain()
+		s.grant(requests)
+	}
+	same(t, "the narrow attempt has finished", narrow.finished, true)
+	same(t, "the greedy client's fifth attempt has finished", greedy[4].finished, false)
+}
+
+func TestAttemptsLockNothingWhileOneOfTheirShardsIsDown(t *testing.T) {
+	s := wideScript(t)
+	dead := uint64(2 + 1)
+	// serve answers for the shards until a task ends, and gives the kinds of the steps that the healthy ones have had.
+	serve := func(task *Call, deadServes bool) (kinds []api.Write_Kind) {
+		for {
+			requests, _ := s.drain()
+			for _, request := range requests {
+				if request.Shard == dead && !deadServes {
+					s.reply(request, &api.Reply{Refusal: &api.Refusal{Reason: api.Refusal_NOT_LEADER, Down: []uint32{2, 3}}})
+					continue
+				}
+				if request.Shard != dead {
+					kinds = append(kinds, request.GetWrites().Writes[0].Kind)
+				}
+				s.grant([]sent{request})
+			}
+			if len(requests) == 0 && task.finished {
+				return kinds
+			} else if len(requests) == 0 {
+				s.tickNext()
+			}
+		}
+	}
+	keys := []string{wideKey(0), wideKey(1), wideKey(2)}
+
+	first := s.attempt(1, keys...)
+	sameList(t, "the first attempt's steps", serve(first, false), api.Write_PREPARE, api.Write_RESOLVE)
+	same(t, "the time for which it held its lock", s.clock.now, stallAfter)
+	same(t, "the answer says that a shard is down", first.Answer().Unavailable, true)
+
+	sameList(t, "another client's steps", serve(s.attempt(2, keys...), false))
+
+	s.Tick(s.clock.now + time.Second)
+	last := s.attempt(1, keys...)
+	serve(last, true)
+	same(t, "the outcome once the shard is back", last.Answer().Outcome, api.Outcome_OK)
+}
+
+func TestLargeCommitsWaitInTheirClientAndItsOtherCallsPass(t *testing.T) {
+	s := wideScript(t)
+	whole := &api.Transaction{}
+	for i := range largeCommit + 1 {
+		whole.Then = append(whole.Then, &api.Write{Key: fmt.Appendf(nil, "%s/%02d", wideKey(i/10), i)})
+	}
+	var last *Call
+	for range 100 {
+		last = s.submit(&Call{Op: &WriteOp{Key: string(whole.Then[0].Key), Change: Change{Kind: api.Write_TRANSACT, Transaction: whole}}})
+	}
+	s.expect(maxInFlight[largeQueue])
+	s.put(wideKey(0))
+	s.expect(1)
+	s.Cancel(last, errPhaseTimeout)
+	s.wantEnd(last, ErrUnavailable)
+}
