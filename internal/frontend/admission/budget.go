@@ -1,4 +1,8 @@
-// Package admission keeps callers from taking the file descriptors and the memory that a node needs to live.
+// Package admission keeps callers from taking the file descriptors and the memory that a node needs to live, and from
+// taking each other's part of a busy node.
+//
+// Shares (shares.go) admits requests. It holds them to a window (window.go) that follows what the node gets through, and
+// those that must wait go in fair order (fair_queue.go).
 //
 // A Budget (budget.go) shares out the limit on open files. A Listener (listener.go) holds one port to its share, and keeps
 // room for other nodes on a port that they share with clients. It tells a node from a client by its first call, and

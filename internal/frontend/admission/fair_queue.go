@@ -56,7 +56,7 @@ func (a *account) remove() {
 // share is an account's part of an amount, if each level is divided evenly.
 func (a *account) share(amount int64) int64 {
 	for ; a.parent != nil; a = a.parent {
-		amount /= int64(len(a.parent.children))
+		amount /= int64(max(len(a.parent.children), 1)) // A stream that is closing may have left already.
 	}
 	return amount
 }

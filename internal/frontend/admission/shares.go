@@ -29,10 +29,9 @@ func (c Cost) Plus(other Cost) Cost {
 	return Cost{Memory: c.Memory + other.Memory, Work: c.Work + other.Work}
 }
 
-// Ticket says when requests were admitted.
-type Ticket struct {
-	at     time.Duration
-	period int64
+// Minus takes one cost from another.
+func (c Cost) Minus(other Cost) Cost {
+	return Cost{Memory: c.Memory - other.Memory, Work: c.Work - other.Work}
 }
 
 // Shares admits requests to a node, and divides an overloaded node evenly among its users, and a user's part among that
@@ -83,7 +82,7 @@ type Share struct {
 	freed latch
 }
 
-// Join gives the share of a user's client at an address. The caller must Leave once it has released all that it was admitted.
+// Join gives the share of a user's client at an address. The caller must Leave.
 func (s *Shares) Join(user, address string) *Share {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -161,14 +160,10 @@ func (c *Share) withinShare(work int64) bool {
 // take admits requests.
 func (c *Share) take(cost Cost, now time.Duration) Ticket {
 	s := c.shares
-	if cost.Work > 0 && s.window.used() >= minWindow && (s.window.hasRoom() || now >= s.sharedUntil) {
-		s.window.busy = true // What is let past a full window is too little to count.
-	}
 	c.held = c.held.Plus(cost)
 	c.account.charge(cost.Work)
 	s.held += cost.Memory
-	s.window.add(s.window.period, cost.Work)
-	return Ticket{at: now, period: s.window.period}
+	return s.window.admit(cost.Work, now)
 }
 
 // await gives the waiter's ticket. If that comes as ctx ends, the caller still gets it, and so releases its cost.
@@ -203,15 +198,14 @@ func (c *Share) Release(ticket Ticket, cost Cost) {
 	s := c.shares
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.held = c.held.Plus(Cost{Memory: -cost.Memory, Work: -cost.Work})
+	c.held = c.held.Minus(cost)
 	c.freed.open()
 	s.held -= cost.Memory
 	if s.held < s.limit {
 		s.freed.open()
 	}
 	now := time.Since(s.origin)
-	s.window.add(ticket.period, -cost.Work)
-	s.window.measure(cost.Work, now-ticket.at)
+	s.window.release(ticket, cost.Work, now)
 	s.advanceTo(now)
 }
 

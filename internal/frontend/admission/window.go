@@ -9,8 +9,12 @@ const (
 	// anyway, they may take twice their time.
 	queueDelay = 20 * time.Millisecond
 	// A window is sized anew after each period, which lasts targetsPerPeriod times the target, and at least minPeriod.
-	targetsPerPeriod = 4
+	targetsPerPeriod = 2
 	minPeriod        = 100 * time.Millisecond
+	// A call's time counts for at most so many periods, or a few that have waited for seconds would make the node seem slow.
+	longestSample = 4
+	// A window that has been busy for probeAfter periods drains once, to see whether the idle latency has fallen.
+	probeAfter = 16
 )
 
 // window is how much work a node takes in at once: what it gets through in a little more than the time that a call needs
@@ -20,8 +24,9 @@ const (
 // or a shard that is down, and keeps nobody out.
 type window struct {
 	size, maxSize int64
-	// idleLatency is the time that calls take when the node has little to do.
+	// idleLatency is the time that calls take when the node has little to do. It was last seen in the period idleSeen.
 	idleLatency time.Duration
+	idleSeen    int64
 
 	// period numbers the present one, which began at start. fresh is the unanswered work of that period, and older of the
 	// one before.
@@ -29,11 +34,18 @@ type window struct {
 	start        time.Duration
 	fresh, older int64
 
-	// answered is the work that has been answered in this period, and latencies the sum of each one's weight times its seconds.
-	answered  int64
-	latencies float64
-	// busy says that in this period work has been let in on top of minWindow.
-	busy bool
+	// answered is the work that has been answered in this period. Of that, idleWork was admitted to a nearly empty window,
+	// and idleSeconds is the sum of its weights times its latencies.
+	answered, idleWork int64
+	idleSeconds        float64
+}
+
+// Ticket says when requests were admitted.
+type Ticket struct {
+	at     time.Duration
+	period int64
+	// idle says that the node had little else to do.
+	idle bool
 }
 
 func newWindow(maxSize int64) window {
@@ -42,7 +54,12 @@ func newWindow(maxSize int64) window {
 
 func (w *window) used() int64 { return w.fresh + w.older }
 
-func (w *window) hasRoom() bool { return w.used() < w.size }
+func (w *window) hasRoom() bool {
+	if w.idleLatency > queueDelay/2 && w.period > w.idleSeen+probeAfter {
+		return w.used() < min(minWindow, w.size)
+	}
+	return w.used() < w.size
+}
 
 // target is the time that calls may take.
 func (w *window) target() time.Duration { return w.idleLatency + max(w.idleLatency, queueDelay) }
@@ -56,18 +73,22 @@ func (w *window) advance(now time.Duration) {
 	if now < w.end() {
 		return
 	}
-	if w.answered > 0 {
-		latency := time.Duration(w.latencies / float64(w.answered) * float64(time.Second))
-		if !w.busy || latency < w.idleLatency {
-			w.idleLatency = (w.idleLatency + latency) / 2
-		}
+	if w.idleWork > 0 {
+		w.idleLatency = time.Duration(w.idleSeconds / float64(w.idleWork) * float64(time.Second))
 	}
 	inTarget := int64(float64(w.answered) * float64(w.target()) / float64(now-w.start))
 	w.size = min(max(inTarget, w.size/2, minWindow), w.maxSize)
 	w.period++
 	w.start = now
 	w.fresh, w.older = 0, w.fresh
-	w.answered, w.latencies, w.busy = 0, 0, false
+	w.answered, w.idleWork, w.idleSeconds = 0, 0, 0
+}
+
+// admit counts some work.
+func (w *window) admit(work int64, now time.Duration) Ticket {
+	ticket := Ticket{at: now, period: w.period, idle: w.used() < minWindow}
+	w.fresh += work
+	return ticket
 }
 
 // add changes the work that counts for a period.
@@ -80,9 +101,13 @@ func (w *window) add(period, work int64) {
 	}
 }
 
-// measure takes in the time that some work has taken. That counts for no more than a period, or a few calls that have
-// waited for seconds would make the node seem slow.
-func (w *window) measure(work int64, took time.Duration) {
+// release takes in some work that has been answered.
+func (w *window) release(ticket Ticket, work int64, now time.Duration) {
+	w.add(ticket.period, -work)
 	w.answered += work
-	w.latencies += float64(work) * min(took, w.end()-w.start).Seconds()
+	if ticket.idle && work > 0 {
+		w.idleSeen = w.period
+		w.idleWork += work
+		w.idleSeconds += float64(work) * min(now-ticket.at, longestSample*(w.end()-w.start)).Seconds()
+	}
 }

@@ -1,10 +1,10 @@
 // Package batchapi serves the Batch service: the streams on which Go clients, and the nodes themselves, send requests.
 //
-// A stream is not read while it, or the whole node, has too many unanswered requests, or while its replies pile up. gRPC's
-// flow control then holds the client back.
+// A stream is not read while its last frame waits to be admitted, or while its client's replies pile up. gRPC's flow
+// control then holds the client back.
 //
 //   - service.go accepts a stream, and relays it if it is meant for another node.
-//   - stream.go passes a stream's requests to the node's loop, and queues the replies.
+//   - stream.go passes a stream's requests to the node's loop, and queues the replies. cost.go weighs them for admission.
 //   - rights.go states which rights each request needs, and ruling.go carries the denials into the reply.
 //   - account.go counts a client's calls for shardctl top, and account_audit.go logs those that must be.
 //   - redact.go hides the shard boundaries that lie outside a user's grants.
@@ -24,6 +24,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/frontend/admission"
 	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
@@ -33,9 +34,6 @@ import (
 	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/rpc"
 )
-
-// streamShare is how many streams it takes to fill one of the node's budgets.
-const streamShare = 4
 
 // Service implements api.BatchServer.
 type Service struct {
@@ -48,30 +46,20 @@ type Service struct {
 	// Observer, unless nil, counts and logs clients' calls. It must be set before any stream is served.
 	Observer *observe.Observer
 
-	// whole is shared by all streams, and streamLimit is the size of each stream's own budgets.
-	whole       budgets
-	streamLimit int64
+	// shares admits the requests of all streams but the coordinators', and unsent counts the replies that wait.
+	shares *admission.Shares
+	unsent *flow.Budget
 
 	mu       sync.Mutex
 	lastConn node.ConnID
 	streams  map[node.ConnID]*servedStream
 }
 
-// budgets bound what one stream, or all streams together, may have in the node.
-type budgets struct {
-	// unanswered is the weight of the requests admitted, and unsent the bytes of the replies that wait.
-	unanswered, unsent *flow.Budget
-}
-
-func newBudgets(limit int64) budgets {
-	return budgets{unanswered: flow.NewBudget(limit), unsent: flow.NewBudget(limit)}
-}
-
 // New makes a service that holds about limit bytes of requests, and as many of replies.
 func New(book *peer.AddressBook, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Service {
 	return &Service{
 		book: book, pool: pool, inbox: inbox, Requests: metrics.NewRequests(),
-		whole: newBudgets(limit), streamLimit: limit / streamShare, streams: map[node.ConnID]*servedStream{},
+		shares: admission.NewShares(limit), unsent: flow.NewBudget(limit), streams: map[node.ConnID]*servedStream{},
 	}
 }
 
@@ -134,7 +122,7 @@ func (s *Service) open(ctx context.Context, from origin) *servedStream {
 	s.lastConn++
 	opened := &servedStream{
 		ctx: ctx, id: s.lastConn, origin: from, book: s.book, inbox: s.inbox,
-		own: newBudgets(s.streamLimit), whole: s.whole,
+		share: s.join(ctx, from), unsent: s.unsent,
 		requests: s.Requests, changed: flow.NewSignal(), pending: map[uint64]pending{},
 	}
 	if from == fromClient {
@@ -149,6 +137,19 @@ func (s *Service) open(ctx context.Context, from origin) *servedStream {
 		delete(s.streams, opened.id)
 	})
 	return opened
+}
+
+// join gives the share that a stream draws on.
+func (s *Service) join(ctx context.Context, from origin) *admission.Share {
+	switch caller := auth.CallerOf(ctx); from {
+	case fromCoordinator:
+		// The requests that fill the node may be transactions that wait for these, so each coordinator has a bound to itself.
+		return admission.NewShares(s.unsent.Limit()).Join(meta.NodeUser, caller.Address)
+	case fromNode:
+		return s.shares.Join(meta.NodeUser, caller.Address)
+	default:
+		return s.shares.Join(caller.User, caller.Address)
+	}
 }
 
 // identityHeader is the metadata that names a cluster and one of its nodes.

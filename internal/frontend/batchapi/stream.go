@@ -14,17 +14,16 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/frontend/admission"
 	"github.com/shardd/shardd/internal/monitor/metrics"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/node/loop"
 )
 
 const (
-	// callWeight is added to a request's bytes for each of its calls, so one budget bounds their number too.
-	callWeight = 512
 	// mergeBytes is the size up to which waiting reply frames are sent as one.
 	mergeBytes = 64 << 10
-	// backlogFactor is how many times its limit a stream's replies may reach, from requests that were admitted earlier.
+	// backlogFactor is how many times its limit a client's replies may reach, from requests that were admitted earlier.
 	backlogFactor = 4
 )
 
@@ -51,10 +50,13 @@ type servedStream struct {
 
 	requests *metrics.Requests
 	account  *account
-	// own is this stream's budgets, and whole those that all streams share.
-	own, whole budgets
+	// share is that of the stream's connection, and unsent counts the replies that wait on all streams.
+	share  *admission.Share
+	unsent *flow.Budget
 	// sentView is the view whose nodes the client has last been sent.
 	sentView *peer.View
+	// sizes is where Send keeps the sizes of a frame's requests.
+	sizes []int
 	// changed wakes Recv.
 	changed flow.Signal
 
@@ -67,7 +69,8 @@ type servedStream struct {
 
 // pending is what is kept of a request between its admission and its answer.
 type pending struct {
-	weight int64
+	cost   admission.Cost
+	ticket admission.Ticket
 	// arrived is a reading of metrics.Requests.Now.
 	arrived time.Duration
 	kind    metrics.Kind
@@ -90,16 +93,22 @@ func (s *servedStream) Send(frame *api.RequestFrame) error {
 	}
 	arrived := s.requests.Now()
 	// The node's unsent replies are not waited for, or clients that do not read could stop all the others.
-	budgets := []*flow.Budget{s.own.unsent, s.own.unanswered, s.whole.unanswered}
-	if s.origin == fromCoordinator {
-		budgets = budgets[:2] // The requests that fill the node may be transactions that wait for these.
+	if err := s.share.Unsent.Wait(s.ctx); err != nil {
+		return err
 	}
-	for _, budget := range budgets {
-		if err := budget.Wait(s.ctx); err != nil {
-			return err
-		}
+	var cost admission.Cost
+	s.sizes = s.sizes[:0]
+	for _, request := range frame.Requests {
+		bytes := request.SizeVT()
+		s.sizes = append(s.sizes, bytes)
+		cost = cost.Plus(costOf(request, bytes))
 	}
-	if err := s.admit(frame, arrived); err != nil {
+	ticket, err := s.share.Admit(s.ctx, cost)
+	if err != nil {
+		return err
+	}
+	if unused, err := s.record(frame, arrived, ticket, cost); err != nil {
+		s.share.Release(ticket, unused)
 		return err
 	}
 	if s.authorizer.user != nil {
@@ -140,50 +149,36 @@ func (s *servedStream) authorize(frame *api.RequestFrame) {
 	}
 }
 
-// admit records a frame's requests as pending, and charges their weight to the budgets. An error ends the stream.
-func (s *servedStream) admit(frame *api.RequestFrame, arrived time.Duration) error {
+// record makes an admitted frame's requests pending. An error ends the stream, and comes with the cost of those left out.
+func (s *servedStream) record(
+	frame *api.RequestFrame, arrived time.Duration, ticket admission.Ticket, cost admission.Cost,
+) (unused admission.Cost, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pending == nil {
-		return context.Cause(s.ctx)
+		return cost, context.Cause(s.ctx)
 	}
-	var weight int64
-	defer func() { s.charge(weight) }()
-	for _, request := range frame.Requests {
-		gets, writes := request.GetGets(), request.GetWrites()
+	for i, request := range frame.Requests {
 		if s.origin == fromClient && OnlyForNodes(request) {
-			return status.Error(codes.PermissionDenied, "only nodes may use the system shard's keys, or take the steps of a transaction")
+			return cost, status.Error(codes.PermissionDenied, "only nodes may use the system shard's keys, or take the steps of a transaction")
 		}
 		if _, taken := s.pending[request.Id]; taken {
-			return status.Errorf(codes.InvalidArgument, "request id %d is in use on this stream", request.Id)
+			return cost, status.Errorf(codes.InvalidArgument, "request id %d is in use on this stream", request.Id)
 		}
-		calls := max(1, len(gets.GetKeys())+len(writes.GetWrites())+len(request.GetRead().GetKeys()))
-		bytes := request.SizeVT()
 		admitted := pending{
-			weight: int64(bytes + calls*callWeight),
+			cost: costOf(request, s.sizes[i]), ticket: ticket,
 			isRead: readsKeys(request) || request.GetLocate() != nil,
 			kind:   metrics.KindOf(request), arrived: arrived,
 		}
-		admitted.trace = s.account.begin(request, admitted.kind, bytes)
+		admitted.trace = s.account.begin(request, admitted.kind, s.sizes[i])
 		s.pending[request.Id] = admitted
-		weight += admitted.weight
+		cost = cost.Minus(admitted.cost)
 	}
-	return nil
+	return cost, nil
 }
 
 func readsKeys(request *api.Request) bool {
 	return request.GetGets() != nil || request.GetScan() != nil || request.GetRead() != nil || request.GetPoll() != nil
-}
-
-// charge counts requests as admitted, and release as answered.
-func (s *servedStream) charge(weight int64) {
-	s.own.unanswered.Take(weight)
-	s.whole.unanswered.Take(weight)
-}
-
-func (s *servedStream) release(weight int64) {
-	s.own.unanswered.Give(weight)
-	s.whole.unanswered.Give(weight)
 }
 
 // answer queues a frame from the node.
@@ -197,13 +192,13 @@ func (s *servedStream) answer(frame *api.ReplyFrame) {
 	if s.pending == nil {
 		return
 	}
-	var weight int64
-	overfull := s.own.unsent.Spent() && (s.whole.unsent.Spent() || s.own.unsent.Used() >= backlogFactor*s.own.unsent.Limit())
+	own, released := s.share.Unsent, refund{share: s.share}
+	overfull := own.Spent() && (s.unsent.Spent() || own.Used() >= backlogFactor*own.Limit())
 	now := s.requests.Now()
 	for i, answered := range frame.Replies {
 		request := s.pending[answered.Id]
 		delete(s.pending, answered.Id)
-		weight += request.weight
+		released.add(&request)
 		redact(s.authorizer.user, answered)
 		frame.Replies[i] = request.ruling.amend(answered)
 		if overfull && request.isRead {
@@ -215,9 +210,9 @@ func (s *servedStream) answer(frame *api.ReplyFrame) {
 	}
 	bytes := int64(frame.SizeVT())
 	s.account.flush(bytes)
-	s.own.unsent.Take(bytes)
-	s.whole.unsent.Take(bytes)
-	s.release(weight)
+	own.Take(bytes)
+	s.unsent.Take(bytes)
+	released.flush()
 	s.replies = append(s.replies, reply{frame: frame, bytes: bytes})
 	s.changed.Raise()
 }
@@ -268,9 +263,14 @@ func (s *servedStream) next() (*api.ReplyFrame, error) {
 		taken++
 	}
 	s.replies = slices.Delete(s.replies, 0, taken)
-	s.own.unsent.Give(merged.bytes)
-	s.whole.unsent.Give(merged.bytes)
+	s.forget(merged)
 	return merged.frame, nil
+}
+
+// forget stops counting a frame as unsent.
+func (s *servedStream) forget(r reply) {
+	s.share.Unsent.Give(r.bytes)
+	s.unsent.Give(r.bytes)
 }
 
 // CloseSend makes Recv end with io.EOF once every request is answered.
@@ -282,16 +282,19 @@ func (s *servedStream) CloseSend() error {
 	return nil
 }
 
-// close gives back the stream's share of the node's budgets.
+// close gives back all that the stream holds of its connection's share.
 func (s *servedStream) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.whole.unanswered.Give(s.own.unanswered.Used())
-	s.whole.unsent.Give(s.own.unsent.Used())
+	for _, waiting := range s.replies {
+		s.forget(waiting)
+	}
 	now := s.requests.Now()
 	for _, request := range s.pending {
+		s.share.Release(request.ticket, request.cost)
 		s.account.abandoned(&request.trace, now-request.arrived)
 	}
 	s.account.flush(0)
+	s.share.Leave()
 	s.pending, s.replies = nil, nil
 }

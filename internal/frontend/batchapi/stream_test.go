@@ -2,21 +2,31 @@ package batchapi
 
 import (
 	"context"
+	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"google.golang.org/grpc/codes"
+	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/frontend/admission"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// testLimit lets a stream have 16 gets unanswered.
-const testLimit = streamShare * 16 * callWeight
+// testLimit lets a client have 16 gets unanswered, and four clients fill the node.
+const testLimit = 4 * 16 * admission.CallWeight
+
+// fromPort is the context of a stream on the connection from a port.
+func fromPort(ctx context.Context, port int) context.Context {
+	return grpcpeer.NewContext(ctx, &grpcpeer.Peer{Addr: &net.TCPAddr{Port: port}})
+}
 
 // newService has no loop behind it: the test answers in the node's place.
 func newService() *Service {
@@ -32,48 +42,57 @@ func value(id uint64, size int) *api.ReplyFrame {
 	return &api.ReplyFrame{Clock: int64(id), Replies: []*api.Reply{{Id: id, Results: []*api.Result{{Value: make([]byte, size)}}}}}
 }
 
-// flood sends gets until the stream's context ends, and returns a function that says how many it has taken by now.
+// flood sends gets until the stream's context ends, and returns a function that says how many it has taken once those that
+// go unanswered no longer fill the window.
 func flood(s *servedStream) (admitted func() uint64) {
-	var sent uint64
+	var sent atomic.Uint64
 	go func() {
-		for s.Send(get(sent)) == nil {
-			sent++
+		for s.Send(get(sent.Load())) == nil {
+			sent.Add(1)
 		}
 	}()
 	return func() uint64 {
-		synctest.Wait()
-		return sent
+		time.Sleep(time.Second)
+		return sent.Load()
 	}
 }
 
-func TestFloodingStreamLeavesRoomForOthers(t *testing.T) {
+func TestAFloodingConnectionLeavesRoomForOthersHoweverManyStreamsItOpens(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
-		greedy := service.open(t.Context(), fromClient)
+		greedy := service.open(fromPort(t.Context(), 1), fromClient)
 		admitted := flood(greedy)
 		if got := admitted(); got != 16 {
 			t.Fatalf("%d gets were admitted, want 16", got)
-		}
-		if got := flood(service.open(t.Context(), fromClient))(); got != 16 {
-			t.Fatalf("%d gets of a second stream were admitted, want 16", got)
 		}
 		greedy.answer(value(0, 1))
 		if got := admitted(); got != 17 {
 			t.Fatalf("after one answer %d gets were admitted, want 17", got)
 		}
+		if got := flood(service.open(fromPort(t.Context(), 1), fromClient))(); got != 0 {
+			t.Fatalf("%d gets of the connection's second stream were admitted", got)
+		}
+		if got := flood(service.open(fromPort(t.Context(), 2), fromClient))(); got != 16 {
+			t.Fatalf("%d gets of a second connection were admitted, want 16", got)
+		}
 	})
 }
 
-func TestFullNodeAdmitsAgainWhenAStreamEnds(t *testing.T) {
+// fill has four clients fill a node, until ctx ends.
+func fill(ctx context.Context, service *Service) {
+	for port := range 4 {
+		flood(service.open(fromPort(ctx, port), fromClient))()
+	}
+}
+
+func TestAFullNodeAdmitsAClientsShareAndMoreWhenOthersLeave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
 		ctx, hangUp := context.WithCancel(t.Context())
-		for range streamShare {
-			flood(service.open(ctx, fromClient))()
-		}
-		admitted := flood(service.open(t.Context(), fromClient))
-		if got := admitted(); got != 0 {
-			t.Fatalf("a full node admitted %d gets", got)
+		fill(ctx, service)
+		admitted := flood(service.open(fromPort(t.Context(), 5), fromClient))
+		if got := admitted(); got != 12 {
+			t.Fatalf("a full node admitted %d gets of a fifth client, want a fifth of its limit", got)
 		}
 		hangUp()
 		if got := admitted(); got != 16 {
@@ -82,18 +101,24 @@ func TestFullNodeAdmitsAgainWhenAStreamEnds(t *testing.T) {
 	})
 }
 
-func TestFullNodeHoldsBackKVCallsButNotTheStepsOfTransactions(t *testing.T) {
+func TestAFullNodeDoesNotHoldBackTheStepsOfTransactions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
-		for range streamShare {
-			flood(service.open(t.Context(), fromClient))()
-		}
-		for from, want := range map[origin]uint64{fromNode: 0, fromCoordinator: 16} {
-			if got := flood(service.open(t.Context(), from))(); got != want {
-				t.Errorf("a full node admitted %d gets of origin %d, want %d", got, from, want)
+		fill(t.Context(), service)
+		for range 8 {
+			if got := flood(service.open(t.Context(), fromCoordinator))(); got != 16 {
+				t.Fatalf("a full node admitted %d of a coordinator's requests, want 16", got)
 			}
 		}
 	})
+}
+
+func TestATransactionWeighsAsMuchAsItsOperations(t *testing.T) {
+	batch := &api.Writes{Writes: []*api.Write{{Kind: api.Write_TRANSACT, Transaction: &api.Transaction{Then: make([]*api.Write, 500)}}}}
+	cost := costOf(&api.Request{Op: &api.Request_Coordinate{Coordinate: &api.Coordinate{Writes: batch}}}, 0)
+	if want := int64(500 * admission.CallWeight); cost != (admission.Cost{Memory: want, Work: want}) {
+		t.Errorf("a commit of 500 puts costs %+v", cost)
+	}
 }
 
 func TestRepliesForAClientThatDoesNotReadAreBounded(t *testing.T) {
@@ -106,7 +131,7 @@ func TestRepliesForAClientThatDoesNotReadAreBounded(t *testing.T) {
 			s.answer(value(answered, testLimit/2))
 			answered++
 		}
-		if held := s.own.unsent.Used(); held > 2*testLimit {
+		if held := s.share.Unsent.Used(); held > 2*testLimit {
 			t.Fatalf("%d bytes of replies wait, with a limit of %d", held, testLimit)
 		}
 		// Every request still has its answer, and the small ones have been merged.

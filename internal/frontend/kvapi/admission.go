@@ -12,6 +12,8 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
+	"github.com/shardd/shardd/internal/frontend/admission"
+	"github.com/shardd/shardd/internal/frontend/auth"
 )
 
 const (
@@ -21,12 +23,16 @@ const (
 	readTimeout = time.Second
 )
 
-// Gated returns a description of the KV service in which the calls that carry values wait, unread, while about limit bytes
-// of such calls are unanswered. gRPC reads a unary call whole before any code sees it, so these calls are served as streams
+// Gated returns a description of the KV service in which calls take their turns by user and connection. Those that carry values
+// wait unread, and also while about limit bytes of such calls are unanswered.
+//
+// gRPC reads a unary call whole before any code sees it, so these calls are served as streams
 // of one message, which is the same on the wire. gRPC gives streams to no unary interceptor, so the gate calls intercept
 // itself, unless that is nil.
 func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc {
-	g := &gate{reading: make(chan struct{}, maxReading), unanswered: flow.NewBudget(limit), intercept: intercept}
+	g := &gate{
+		shares: admission.NewShares(limit), reading: make(chan struct{}, maxReading), unanswered: flow.NewBudget(limit), intercept: intercept,
+	}
 	service := api.KV_ServiceDesc
 	service.Methods, service.Streams = nil, slices.Clone(service.Streams)
 	for _, method := range api.KV_ServiceDesc.Methods {
@@ -34,14 +40,16 @@ func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc
 		case api.KV_Put_FullMethodName, api.KV_Txn_FullMethodName:
 			service.Streams = append(service.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: g.wrap(method.Handler)})
 		default:
-			service.Methods = append(service.Methods, method)
+			service.Methods = append(service.Methods, grpc.MethodDesc{MethodName: method.MethodName, Handler: g.inTurn(method.Handler)})
 		}
 	}
 	return &service
 }
 
-// gate is the admission control of Put and Txn.
+// gate is the admission control of the calls that have one answer.
 type gate struct {
+	// shares orders the calls. Their memory is not its concern, since they are not read yet or are small.
+	shares *admission.Shares
 	// reading is a semaphore of maxReading places.
 	reading chan struct{}
 	// unanswered counts the bytes of the requests that have been read and not yet answered.
@@ -49,9 +57,62 @@ type gate struct {
 	intercept  grpc.UnaryServerInterceptor
 }
 
+// turn is a call's admission by its connection's share.
+type turn struct {
+	share  *admission.Share
+	ticket admission.Ticket
+	work   int64
+}
+
+// awaitTurn admits a call. One that carries values is guessed to be as large as its connection's last.
+func (g *gate) awaitTurn(ctx context.Context, carriesValues bool) (t turn, err error) {
+	caller := auth.CallerOf(ctx)
+	t = turn{share: g.shares.Join(caller.User, caller.Address), work: admission.CallWeight}
+	if carriesValues {
+		t.work = max(t.work, t.share.LastWork.Load())
+	}
+	if t.ticket, err = t.share.Admit(ctx, admission.Cost{Work: t.work}); err != nil {
+		t.share.Leave()
+		return t, status.FromContextError(err).Err()
+	}
+	return t, nil
+}
+
+// weigh replaces the guess, once the request has been read.
+func (t *turn) weigh(bytes int64) {
+	work := bytes + admission.CallWeight
+	t.share.LastWork.Store(work)
+	if work != t.work {
+		t.share.Correct(t.ticket, work-t.work)
+		t.work = work
+	}
+}
+
+func (t *turn) end() {
+	t.share.Release(t.ticket, admission.Cost{Work: t.work})
+	t.share.Leave()
+}
+
+// inTurn makes a unary handler wait for its turn.
+func (g *gate) inTurn(handle grpc.MethodHandler) grpc.MethodHandler {
+	return func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		t, err := g.awaitTurn(ctx, false)
+		if err != nil {
+			return nil, err
+		}
+		defer t.end()
+		return handle(service, ctx, decode, intercept)
+	}
+}
+
 // wrap turns a unary handler into a stream handler that reads its request only once the gate lets it.
 func (g *gate) wrap(handle grpc.MethodHandler) grpc.StreamHandler {
 	return func(service any, stream grpc.ServerStream) error {
+		t, err := g.awaitTurn(stream.Context(), true)
+		if err != nil {
+			return err
+		}
+		defer t.end()
 		var size int64
 		defer func() { g.unanswered.Give(size) }()
 		response, err := handle(service, stream.Context(), func(request any) error {
@@ -63,6 +124,7 @@ func (g *gate) wrap(handle grpc.MethodHandler) grpc.StreamHandler {
 			err = stream.RecvMsg(request)
 			size = int64(proto.Size(request.(proto.Message)))
 			g.unanswered.Take(size)
+			t.weigh(size)
 			return err
 		}, g.intercept)
 		if err != nil {

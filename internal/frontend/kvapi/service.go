@@ -6,7 +6,7 @@
 //   - service.go: the timeouts of calls, draining when the node stops, and the gRPC code of each error
 //   - keys.go: the methods that have one step
 //   - ranges.go: scans, deletions of ranges and watches, and cutting long answers into messages
-//   - admission.go: the limit on the bytes of unanswered writes
+//   - admission.go: callers' turns, and the limit on the bytes of unanswered writes
 //   - rights.go: the rights that each request needs
 //   - observed.go: how each request is counted and logged
 package kvapi
