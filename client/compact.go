@@ -24,8 +24,8 @@ type Compaction struct {
 	Err  error
 }
 
-// Compact gives unused disk space back on every node, and returns how each ended, in order of id. It keeps all that can be
-// read, so a deleted or replaced value goes only once it is older than the history setting. Calls go on meanwhile.
+// Compact gives unused disk space back on every node, and returns how each ended, in order of id. It drops all history
+// that is older than the history setting, whatever history-max says, unless a reader holds it. Calls go on meanwhile.
 // Unless progress is nil, it is told how far all have got a few times a second.
 //
 // A node that is down or fails does not stop the others. The error is then [ErrUnknownOutcome] if any has freed space

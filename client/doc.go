@@ -30,9 +30,9 @@
 //
 // # History and watches
 //
-// Replaced versions stay readable for the cluster's history setting, five minutes unless changed. [At] reads them, and
-// [Client.Watch] yields every change after a revision. To keep a copy of a range, get a [Client.Revision], scan at it,
-// and watch after it.
+// Unless the cluster's settings are changed, replaced versions stay readable for five minutes, and for a day while there is
+// room. [At] reads them, [Admin.Rewind] puts them back, and [Client.Watch] yields every change after a revision. To keep a
+// copy of a range, take a [Client.Snapshot], scan it, and watch after its revision.
 //
 // # Expiry and locks
 //

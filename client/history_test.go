@@ -11,7 +11,7 @@ import (
 	"github.com/shardd/shardd/internal/test/short"
 )
 
-func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
+func TestOnlyAScanOrASnapshotOutlastsTheHistory(t *testing.T) {
 	short.Skip(t)
 	ctx, c := start(t)
 	admin := c.Admin()
@@ -28,7 +28,11 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 		keys = append(keys, fmt.Sprint("scanned/", i))
 	}
 	write('a', keys...)
-	expect.NoError(t, admin.Split(ctx, "witness"))
+	expect.NoError(t, admin.Split(ctx, "scanned/", "witness"))
+	expect.NoError(t, errorOf(c.Put(ctx, "held/k", []byte("old"))))
+	snapshot, err := c.Snapshot(ctx, client.Prefix("held/"))
+	expect.NoError(t, err)
+	defer snapshot.Close()
 	lost, err := c.Put(ctx, "witness", nil)
 	expect.NoError(t, err)
 
@@ -40,6 +44,7 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 			continue
 		}
 		// The scan stands still until a shard outside its range has dropped a version that was replaced after its own.
+		expect.NoError(t, errorOf(c.Put(ctx, "held/k", []byte("new"))))
 		write('b', keys...)
 		write('b', "witness", "witness")
 		for cleaned := false; !cleaned; time.Sleep(100 * time.Millisecond) {
@@ -51,6 +56,16 @@ func TestOnlyAScanOutlastsTheHistory(t *testing.T) {
 	same(t, "rows", read, rows)
 
 	wantError(t, errorOf(c.Get(ctx, "witness", client.At(lost))), client.ErrCompacted, "oldest")
+	wantError(t, errorOf(c.Snapshot(ctx, client.Range{}, client.At(lost))), client.ErrCompacted, "oldest")
+	get := func(tx *client.Tx) error { return errorOf(tx.Get(ctx, "witness")) }
+	wantError(t, errorOf(c.View(ctx, get, client.At(lost))), client.ErrCompacted, "oldest")
+	// The first shard of the range has the history, and is not rewound either.
+	rewound := client.Range{Start: "held/", End: "x"}
+	wantError(t, errorOf(admin.Rewind(ctx, rewound, lost, client.RewindOptions{Apply: true})), client.ErrCompacted, "oldest")
+	wantValue(ctx, t, c, "held/k", "new")
+	held, err := snapshot.Get(ctx, "held/k")
+	expect.NoError(t, err)
+	same(t, "the held value", string(held.Value), "old")
 	wantError(t, errorOf(collect(ctx, c, client.Key("witness"), client.At(lost))), client.ErrCompacted, "oldest")
 	wantError(t, watchError(ctx, c, client.Range{}, lost), client.ErrCompacted, "oldest")
 }

@@ -55,7 +55,7 @@ func mergeOptions(opts []ReadOption) (all ReadOption) {
 func revisionIn(opts []ReadOption) (meta.Revision, error) {
 	o := mergeOptions(opts)
 	if o != (ReadOption{at: o.at}) {
-		return 0, fmt.Errorf("get: %w: Limit, Reverse, KeysOnly, Delimiter and After apply only to Scan", ErrInvalid)
+		return 0, fmt.Errorf("read: %w: Limit, Reverse, KeysOnly, Delimiter and After apply only to Scan", ErrInvalid)
 	}
 	return o.at, nil
 }

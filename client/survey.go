@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
@@ -38,6 +39,10 @@ type Status struct {
 	// Version is the cluster's. It rises once every node runs a newer release, and NotUpgraded is those that are yet to.
 	Version     int
 	NotUpgraded []NodeID
+	// OldestRevision is the oldest at which every key can be read, or 0 if no history has been dropped. OldestTime is when
+	// the cluster had that revision, and is zero if it cannot tell. A single range may reach further back.
+	OldestRevision int64
+	OldestTime     time.Time
 	// Problems says in words what is wrong. A healthy cluster may have some too, such as a disk that is nearly full,
 	// or a restore that has not finished.
 	Problems []string
@@ -121,6 +126,9 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 		}
 		if node.Live {
 			status.Live++
+		}
+		if node.OldestRevision > status.OldestRevision {
+			status.OldestRevision, status.OldestTime = node.OldestRevision, timeOf(node.OldestTime)
 		}
 	}
 	return status, nil

@@ -36,9 +36,25 @@ func (c *Client) Update(ctx context.Context, fn func(*Tx) error) (revision int64
 
 // View is [Client.Update] for a function that only reads, and returns the snapshot's revision, or 0 if it read nothing.
 // It blocks no writer, and may take any time. Now and then it too runs fn again, to move to a later snapshot.
-func (c *Client) View(ctx context.Context, fn func(*Tx) error) (revision int64, err error) {
+//
+// It takes [At]. It then runs fn once, and a read of history that is gone is [ErrCompacted].
+func (c *Client) View(ctx context.Context, fn func(*Tx) error, opts ...ReadOption) (revision int64, err error) {
+	at, err := revisionIn(opts)
+	if err != nil {
+		return 0, err
+	}
+	if at != 0 {
+		if err := kv.ViewAt(ctx, c.conn, at, func(txn *kv.Txn) error { return fn(&Tx{txn}) }); err != nil {
+			return 0, err
+		}
+		return int64(at), nil
+	}
 	return kv.RunTxn(ctx, c.conn, true, func(txn *kv.Txn) error { return fn(&Tx{txn}) })
 }
+
+// Revision is that of the snapshot which the transaction reads. The first read chooses it, so it may be 0 before that. If a
+// later read needs a newer snapshot, the function is run again, so its last run is never told a revision that it did not read at.
+func (tx *Tx) Revision() int64 { return int64(tx.txn.Revision()) }
 
 // Get is [Client.Get] within the transaction. It takes no option.
 func (tx *Tx) Get(ctx context.Context, key string, opts ...ReadOption) (KV, error) {

@@ -54,6 +54,8 @@ type Deletion struct {
 	Deleted int64
 	// Revision is that of the last piece, or the one at which the range was found empty.
 	Revision int64
+	// Before is the revision at which the deletion began. [Admin.Rewind] to it undoes the deletion.
+	Before int64
 }
 
 // DeleteRange deletes the keys that a range holds when the call begins, and counts them. The range may be of any size:
@@ -69,8 +71,8 @@ func (c *Client) DeleteRangeWithProgress(ctx context.Context, r Range, report fu
 	if err := r.checkBounded(); err != nil {
 		return err
 	}
-	_, err := c.conn.DeleteRange(ctx, meta.Range(r), func(deleted int64, revision meta.Revision) {
-		report(Deletion{Deleted: deleted, Revision: int64(revision)})
+	_, err := c.conn.DeleteRange(ctx, meta.Range(r), func(d kv.Deletion) {
+		report(Deletion{Deleted: d.Deleted, Revision: int64(d.Reached), Before: int64(d.Before)})
 	})
 	return err
 }

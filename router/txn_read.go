@@ -182,7 +182,7 @@ func (r *snapshotRead) proceed() {
 		for i, key := range r.op.Keys {
 			s.seen[key] = r.op.Results[i].Revision
 		}
-	} else if s.revision > r.before && len(s.seen)+len(s.scanned) > 0 {
+	} else if s.revision > r.before && (len(s.seen)+len(s.scanned) > 0 || s.revisionRead) {
 		s.stale = true
 	}
 	r.pins.keep(&s.pin, s.revision)
@@ -199,7 +199,7 @@ func (r *snapshotRead) startSecondRound() {
 	if len(r.covered) > 0 {
 		s.covered = meta.Union(append(r.covered, s.covered...))
 	}
-	if s.revision > r.before && len(s.scanned) > 0 {
+	if s.revision > r.before && (len(s.scanned) > 0 || s.revisionRead) {
 		r.err = ErrStale
 		return
 	}

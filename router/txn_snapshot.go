@@ -28,6 +28,8 @@ type Snapshot struct {
 	// seen and scanned are the read set. seen has the revision of each key read, 0 if the key was absent.
 	seen    map[string]int64
 	scanned []meta.Range
+	// revisionRead says that the revision itself is in the read set.
+	revisionRead bool
 	// stale says that the read set may not hold at the revision.
 	stale bool
 	pin   pinHolder
@@ -44,6 +46,12 @@ func NewSnapshot(at meta.Revision) *Snapshot {
 
 // Revision is 0 until the first call has finished, and may rise with each call.
 func (s *Snapshot) Revision() meta.Revision { return s.revision }
+
+// ReadRevision is Revision for a transaction that depends on it, so that any rise makes the snapshot stale.
+func (s *Snapshot) ReadRevision() meta.Revision {
+	s.revisionRead = s.revision != 0
+	return s.revision
+}
 
 // Close releases the snapshot's GC pins.
 func (s *Snapshot) Close() { s.pin.released = true }
@@ -64,6 +72,7 @@ func (s *Snapshot) Stale() bool { return s.stale }
 func (s *Snapshot) Rerun() {
 	clear(s.seen)
 	s.scanned = nil
+	s.revisionRead = false
 	s.stale = false
 	s.reruns++
 }

@@ -43,7 +43,8 @@ func (s *spareMessages) translate(requested []*api.Write) []*wire.Write {
 	for i, w := range requested {
 		*logged[i] = wire.Write{
 			Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, NoSpace: w.NoSpace, Attempt: w.Attempt,
-			Kind: wire.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Operand: w.Delta, IfRevision: w.IfRevision, Ttl: w.Ttl,
+			Kind: wire.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Operand: w.Delta, IfRevision: w.IfRevision,
+			Ttl: w.Ttl, Expires: w.Expires,
 		}
 		switch w.Kind {
 		case api.Write_LOAD:

@@ -178,6 +178,9 @@ func (m *Machine) writeKey(write *wire.Write) result {
 func mutate(before store.Version, w *wire.Write, at moment) (after store.Version, sum int64, outcome api.Outcome) {
 	mutation := meta.Mutation{Kind: api.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Delta: w.Operand, TTL: micros(w.Ttl)}
 	v, sum, outcome := mutation.Apply(meta.KeyVersion(before), at.revision, at.time)
+	if w.Expires != 0 {
+		return store.Version(v).WithExpiry(min(meta.Time(w.Expires), at.time.Add(meta.MaxTTL)), at.time), sum, outcome
+	}
 	return store.Version(v), sum, outcome
 }
 

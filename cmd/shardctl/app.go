@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"strings"
@@ -15,6 +16,10 @@ const (
 	endpointsVariable = "SHARDCTL_ENDPOINTS"
 	certsVariable     = "SHARDCTL_CERTS"
 )
+
+func defaultEndpoints() string { return cmp.Or(os.Getenv(endpointsVariable), "127.0.0.1:7400") }
+
+func defaultCerts() string { return os.Getenv(certsVariable) }
 
 // app is what every command shares: the global flags, and standard input and output.
 type app struct {

@@ -26,7 +26,7 @@ func compactCommand(a *app) *cobra.Command {
 		Use:   "compact",
 		Short: "Give unused disk space back on every node",
 		Long: `Give unused disk space back on every node, and show what each took before and after.
-All that can be read is kept, so a deleted or replaced value goes only once it is older than the history setting.
+It drops all history that is older than the history setting, so no rewind or read can then go further back than that.
 Calls go on meanwhile. It is safe on a full disk, and safe to interrupt and to repeat.
 
 Nodes do this by themselves when much has been deleted, or when their disk is nearly full.`,

@@ -22,7 +22,8 @@ func TestDataCommands(t *testing.T) {
 		test func(session)
 	}{
 		{"txn", txnBranches}, {"txn with any bytes", txnBytes}, {"the past", past}, {"listing", listing}, {"expiry", expiry},
-		{"watch", watchLines}, {"watch as JSON", watchJSON}, {"range deletion", rangeDeletion}, {"compaction", compaction},
+		{"watch", watchLines}, {"watch as JSON", watchJSON}, {"rewind", rewinding}, {"undo", undoingDeletions},
+		{"range deletion", rangeDeletion}, {"compaction", compaction},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(session{t: t, endpoints: endpoints}) })
 	}
@@ -163,6 +164,8 @@ func rangeDeletion(ctl session) {
 	none := deleted("--prefix del/")
 	expect.Equal(ctl.t, fmt.Sprintf("%+v is nothing, later", none), none.Deleted == 0 && none.Revision >= rest.Revision, true)
 	expect.Equal(ctl.t, "deleted under a prefix that has no successor", deleted("--hex --prefix ffff").Deleted, 1)
+	ctl.paste(rest.Undo)
+	ctl.ok("scan --prefix del/ --count").Prints("4800\n")
 	ctl.ok("del --all")
 	ctl.ok("scan").Prints("")
 }
@@ -177,5 +180,8 @@ func compaction(ctl session) {
 	}
 	ctl.run("get old --at 1").Want(exitBadInput, "oldest", "later --at")
 	ctl.run("scan --prefix old --at 1").Want(exitBadInput, "oldest", "later --at")
+	ctl.run("rewind --prefix old --to -1h --apply").Want(exitBadInput, "oldest", "later --to")
+	oldest := command.Object[statusJSON](ctl.ok("status --json"))
+	expect.Equal(ctl.t, fmt.Sprintf("%+v names a recent start", oldest), oldest.OldestRevision > 1 && time.Since(oldest.OldestTime) < time.Hour, true)
 	ctl.run("watch old --after 1 --json").Want(exitBadInput, "oldest", "shardctl revision").Prints("")
 }

@@ -59,7 +59,7 @@ func (p childExit) Error() string { return fmt.Sprintf("the command exited with 
 // --at has only failed.
 func explainCompacted(at int64, err error) error {
 	if at != 0 && errors.Is(err, client.ErrCompacted) {
-		return badInput("%w; give a later --at ('shardctl config get history' shows how long the past is kept)", err)
+		return badInput("%w; give a later --at ('shardctl status' shows how far back the history goes)", err)
 	}
 	return err
 }

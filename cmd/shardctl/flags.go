@@ -87,11 +87,6 @@ func parseTTL(typed string) (time.Duration, error) {
 	return ttl, nil
 }
 
-// addAt adds the flag --at, for a read at an earlier revision.
-func addAt(cmd *cobra.Command, at *int64) {
-	addRevision(cmd, "at", "read the past, as it was at this `revision`", func(revision int64) { *at = revision })
-}
-
 // addRevision adds a flag that takes a revision, and calls set if the flag is given.
 func addRevision(cmd *cobra.Command, name, usage string, set func(int64)) {
 	cmd.Flags().Func(name, usage, func(typed string) error {

@@ -60,16 +60,21 @@ func (a *app) writeAndPrint(do func(context.Context, *client.Client) (revision i
 }
 
 func getCommand(a *app) *cobra.Command {
-	var at int64
+	var past when
 	cmd := &cobra.Command{
 		Use:   "get KEY",
 		Short: "Print a value's bytes; a newline follows only on a terminal",
 		Example: `  shardctl get greeting
   shardctl get photos/cat.jpg > cat.jpg
   shardctl get greeting --json    # with its revision, and its expiry if it has one
-  shardctl get greeting --at 1798761600000123`,
+  shardctl get greeting --at 1798761600000123
+  shardctl get greeting --at -20m`,
 		Args: cli.Operands(1, 1),
 		RunE: a.reading(withOperands(a.keyOperand, a.call, func(ctx context.Context, db *client.Client, key string) error {
+			at, err := a.revisionOf(ctx, db, past)
+			if err != nil {
+				return err
+			}
 			kv, err := db.Get(ctx, key, client.At(at))
 			if err != nil {
 				return explainCompacted(at, err)
@@ -77,7 +82,7 @@ func getCommand(a *app) *cobra.Command {
 			return printValue(a.out, kv)
 		})),
 	}
-	addAt(cmd, &at)
+	past.addAt(cmd)
 	return cmd
 }
 
@@ -154,6 +159,9 @@ The key keeps its revision, and no watch hears of it. It exits 1 if the key is a
 type deletionJSON struct {
 	Deleted  int64 `json:"deleted"`
 	Revision int64 `json:"revision"`
+	// Before is the revision that Undo, a command line, rewinds to.
+	Before int64  `json:"before,omitempty"`
+	Undo   string `json:"undo,omitempty"`
 }
 
 func delCommand(a *app) *cobra.Command {
@@ -167,7 +175,7 @@ func delCommand(a *app) *cobra.Command {
 		Short: "Delete a key or a range; it is no error if there is none",
 		Long: `Delete a key or a range; it is no error if there is none.
 A range of any size goes in atomic pieces of a few thousand keys, in order. If that fails part of the way, or makes no
-progress for --timeout, it exits 4, and running it again deletes the rest.`,
+progress for --timeout, it exits 4, and running it again deletes the rest. It prints the rewind command that undoes it.`,
 		Example: `  shardctl del greeting
   shardctl del owner --if-revision 1798761600000123
   shardctl del --prefix sessions/
@@ -213,24 +221,30 @@ func (a *app) deleteKey(typed string, condition writeFlags) error {
 
 // deleteRange deletes a range in pieces, for as long as it makes progress.
 func (a *app) deleteRange(keys client.Range) error {
-	keys.End = cmp.Or(keys.End, client.KeyMax)
+	bounded := client.Range{Start: keys.Start, End: cmp.Or(keys.End, client.KeyMax)}
 	return a.job(func(ctx context.Context, db *client.Client) error {
 		shown := startProgress("deleting")
 		defer shown.finish()
 		var done client.Deletion
 		err := a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
-			return db.DeleteRangeWithProgress(ctx, keys, func(d client.Deletion) {
+			return db.DeleteRangeWithProgress(ctx, bounded, func(d client.Deletion) {
 				done = d
 				stall.Reset(a.timeout)
 				shown.set("deleted " + countKeys(d.Deleted))
 			})
 		})
 		if errors.Is(err, client.ErrUnknownOutcome) {
-			return fmt.Errorf("the range may be deleted in part: %w", err)
+			return fmt.Errorf("the range may be deleted in part: %w\nundo: %s", err, a.undoCommand(keys, done.Before))
 		}
 		if err != nil {
 			return err
 		}
-		return a.out.result(deletionJSON(done), fmt.Sprintf("ok, deleted %s, revision %d", countKeys(done.Deleted), done.Revision))
+		object := deletionJSON{Deleted: done.Deleted, Revision: done.Revision}
+		words := fmt.Sprintf("ok, deleted %s, revision %d", countKeys(done.Deleted), done.Revision)
+		if done.Deleted > 0 {
+			object.Before, object.Undo = done.Before, a.undoCommand(keys, done.Before)
+			words += "\nundo: " + object.Undo
+		}
+		return a.out.result(object, words)
 	})
 }

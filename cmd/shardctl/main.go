@@ -12,7 +12,6 @@
 package main
 
 import (
-	"cmp"
 	"io"
 	"os"
 	"os/signal"
@@ -62,9 +61,9 @@ Exit codes:
   shardctl --endpoints db1:7400,db2:7400 status`,
 	}, "  shardctl help scan")
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.endpoints, "endpoints", cmp.Or(os.Getenv(endpointsVariable), "127.0.0.1:7400"),
+	flags.StringVar(&a.endpoints, "endpoints", defaultEndpoints(),
 		"`addresses` of nodes, with commas between; one live node is enough ($"+endpointsVariable+")")
-	flags.StringVar(&a.certs, "certs", os.Getenv(certsVariable),
+	flags.StringVar(&a.certs, "certs", defaultCerts(),
 		"`directory` with ca.crt, tls.crt and tls.key, for a cluster that uses TLS ($"+certsVariable+")")
 	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "limit for one call; a long job may take any time while it makes progress")
 	flags.BoolVar(&a.out.json, "json", false, "print each result as one JSON object on a line")
@@ -72,7 +71,7 @@ Exit codes:
 
 	addGroup(root, &cobra.Group{ID: "data", Title: "Data:"},
 		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a),
-		txnCommand(a), revisionCommand(a), watchCommand(a), renewCommand(a), lockCommand(a), importCommand(a))
+		txnCommand(a), revisionCommand(a), rewindCommand(a), watchCommand(a), renewCommand(a), lockCommand(a), importCommand(a))
 	addGroup(root, &cobra.Group{ID: "cluster", Title: "Cluster:"},
 		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))

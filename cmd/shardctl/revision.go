@@ -12,17 +12,22 @@ import (
 
 func revisionCommand(a *app) *cobra.Command {
 	var bounds rangeFlags
+	var past when
 	parse := func([]string) (client.Range, error) { return bounds.keyRange(a.out.notation) }
 	cmd := &cobra.Command{
 		Use:   "revision",
 		Short: "Print a revision at or above every acknowledged write, for --at and watch",
 		Long: `Print a revision at or above every acknowledged write, for --at and watch --after.
-Given a range, it asks only that range's shards, and speaks only for them.`,
+Given a range, it asks only that range's shards, and speaks only for them. Given --at, it prints the revision of that time.`,
 		Example: `  r=$(shardctl revision --prefix users/)
-  shardctl scan --prefix users/ --at $r && shardctl watch --prefix users/ --after $r`,
+  shardctl scan --prefix users/ --at $r && shardctl watch --prefix users/ --after $r
+  shardctl revision --at -20m`,
 		Args: cli.Operands(0, 0),
 		RunE: a.reading(withOperands(parse, a.call, func(ctx context.Context, db *client.Client, keys client.Range) error {
-			revision, err := db.Revision(ctx, keys)
+			revision, err := a.revisionOf(ctx, db, past)
+			if err == nil && revision == 0 {
+				revision, err = db.Revision(ctx, keys)
+			}
 			if err != nil {
 				return err
 			}
@@ -30,5 +35,6 @@ Given a range, it asks only that range's shards, and speaks only for them.`,
 		})),
 	}
 	bounds.add(cmd)
+	past.add(cmd, "at", "print the revision that the cluster had at")
 	return cmd
 }

@@ -22,7 +22,7 @@ const rowsPerUpdate = 1000
 type scanFlags struct {
 	rangeFlags
 	after, delimiter         string
-	at                       int64
+	at                       when
 	limit                    int
 	reverse, keysOnly, count bool
 }
@@ -42,6 +42,7 @@ group. That row's key ends with the delimiter, and it has (group) for a value, o
   shardctl scan --prefix events/ --reverse --limit 10
   shardctl scan --prefix photos/ --delimiter /
   shardctl scan --limit 100 --after users/ada --at 1798761600000123
+  shardctl scan --prefix users/ --at -20m
   shardctl scan --json > export.jsonl`,
 		Args: cli.Operands(0, 0),
 		RunE: a.reading(func([]string) error {
@@ -54,14 +55,18 @@ group. That row's key ends with the delimiter, and it has (group) for a value, o
 				return err
 			}
 			return a.job(func(ctx context.Context, db *client.Client) error {
+				at, err := a.revisionOf(ctx, db, f.at)
+				if err != nil {
+					return err
+				}
 				return a.withStallTimer(ctx, func(ctx context.Context, stall *flow.StallTimer) error {
-					return explainCompacted(f.at, a.printRows(db.Scan(ctx, keys, options...), f, stall))
+					return explainCompacted(at, a.printRows(db.Scan(ctx, keys, append(options, client.At(at))...), f, stall))
 				})
 			})
 		}),
 	}
 	f.add(cmd)
-	addAt(cmd, &f.at)
+	f.at.addAt(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.after, "after", "", "resume past this `key`, or past this whole group")
 	flags.StringVar(&f.delimiter, "delimiter", "", "group the keys that have this `text` after the prefix")
@@ -80,7 +85,7 @@ func (f scanFlags) options(n notation) ([]client.ReadOption, error) {
 	}
 	after, afterErr := n.parse("--after", f.after)
 	delimiter, delimiterErr := n.parse("--delimiter", f.delimiter)
-	options := []client.ReadOption{client.At(f.at), client.Limit(f.limit), client.After(after), client.Delimiter(delimiter)}
+	options := []client.ReadOption{client.Limit(f.limit), client.After(after), client.Delimiter(delimiter)}
 	if f.reverse {
 		options = append(options, client.Reverse())
 	}

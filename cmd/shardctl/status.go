@@ -21,18 +21,20 @@ const pollInterval = 200 * time.Millisecond
 
 // statusJSON is the result of status.
 type statusJSON struct {
-	Healthy         bool     `json:"healthy"`
-	Nodes           int      `json:"nodes"`
-	Live            int      `json:"live"`
-	Shards          int      `json:"shards"`
-	Unavailable     int      `json:"unavailable"`
-	UnderReplicated int      `json:"under_replicated"`
-	CanLose         int      `json:"can_lose"`
-	Version         int      `json:"version"`
-	NotUpgraded     []string `json:"not_upgraded,omitempty"`
-	UnknownRanges   int      `json:"unknown_ranges,omitempty"`
-	CutOff          bool     `json:"cut_off,omitempty"`
-	Problems        []string `json:"problems,omitempty"`
+	Healthy         bool      `json:"healthy"`
+	Nodes           int       `json:"nodes"`
+	Live            int       `json:"live"`
+	Shards          int       `json:"shards"`
+	Unavailable     int       `json:"unavailable"`
+	UnderReplicated int       `json:"under_replicated"`
+	CanLose         int       `json:"can_lose"`
+	Version         int       `json:"version"`
+	NotUpgraded     []string  `json:"not_upgraded,omitempty"`
+	OldestRevision  int64     `json:"oldest_revision,omitempty"`
+	OldestTime      time.Time `json:"oldest_time,omitzero"`
+	UnknownRanges   int       `json:"unknown_ranges,omitempty"`
+	CutOff          bool      `json:"cut_off,omitempty"`
+	Problems        []string  `json:"problems,omitempty"`
 }
 
 // stopJSON is the result of status --without.
@@ -151,7 +153,7 @@ func healthVerdict(s client.Status) verdict {
 	v := verdict{problems: s.Problems, object: statusJSON{
 		Healthy: s.Healthy, Nodes: s.Nodes, Live: s.Live, Shards: s.Shards, Unavailable: s.Unavailable,
 		UnderReplicated: s.UnderReplicated, CanLose: s.CanLose, UnknownRanges: s.UnknownRanges, CutOff: s.CutOff, Problems: s.Problems,
-		Version: s.Version, NotUpgraded: idStrings(s.NotUpgraded),
+		Version: s.Version, NotUpgraded: idStrings(s.NotUpgraded), OldestRevision: s.OldestRevision, OldestTime: s.OldestTime.UTC(),
 	}}
 	state := "healthy"
 	switch {
@@ -170,6 +172,7 @@ func healthVerdict(s client.Status) verdict {
 		"shards    " + countShards(s),
 		"can lose  " + english.Plural(s.CanLose, "more node", ""),
 		"version   " + describeVersion(s),
+		"history   " + describeHistory(s, time.Now()),
 	}
 	return v
 }
@@ -180,6 +183,19 @@ func countShards(s client.Status) string {
 	}
 	return fmt.Sprintf("unknown: %d seen, and an unknown number in %s of keys on no node that answers",
 		s.Shards-s.UnknownRanges, english.Plural(s.UnknownRanges, "range", ""))
+}
+
+// describeHistory says how far back every key can be read. The time is rounded up, so that --at takes it.
+func describeHistory(s client.Status, now time.Time) string {
+	switch {
+	case s.OldestRevision == 0:
+		return "back to the cluster's start"
+	case s.OldestTime.IsZero():
+		return fmt.Sprintf("back to revision %d", s.OldestRevision)
+	}
+	oldest := s.OldestTime.Truncate(time.Second).Add(time.Second)
+	return fmt.Sprintf("back to %s (%v ago), revision %d",
+		oldest.UTC().Format(time.RFC3339), max(now.Sub(oldest), 0).Truncate(time.Second), s.OldestRevision)
 }
 
 func describeVersion(s client.Status) string {

@@ -21,7 +21,7 @@ const drainTimeout = time.Second
 func watchCommand(a *app) *cobra.Command {
 	var (
 		bounds rangeFlags
-		after  int64
+		after  when
 	)
 	cmd := &cobra.Command{
 		Use:   "watch {KEY | --prefix P | --from A --to B}",
@@ -39,7 +39,7 @@ while nothing changes. Its revision is safe for --after. A change's is not, sinc
 		Args: cli.Operands(0, 1),
 	}
 	bounds.add(cmd)
-	addRevision(cmd, "after", "begin with the changes after this `revision` (default from now)", func(revision int64) { after = revision })
+	after.add(cmd, "after", "begin not from now, but with the changes after")
 	cmd.RunE = a.reading(func(args []string) error {
 		if !exactlyOne(len(args) == 1, namesRange(cmd)) {
 			return badInput(`give exactly one of: a KEY, --prefix, or --from and --to; --prefix "" watches every key`)
@@ -53,7 +53,13 @@ while nothing changes. Its revision is safe for --after. A change's is not, sinc
 		if err != nil {
 			return err
 		}
-		return a.job(func(ctx context.Context, db *client.Client) error { return a.watch(ctx, db, keys, after) })
+		return a.job(func(ctx context.Context, db *client.Client) error {
+			revision, err := a.revisionOf(ctx, db, after)
+			if err != nil {
+				return err
+			}
+			return a.watch(ctx, db, keys, revision)
+		})
 	})
 	return cmd
 }

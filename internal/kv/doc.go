@@ -11,11 +11,12 @@
 //
 //   - conn.go: [Conn], and how its parts are wired together
 //   - keys.go, snapshot.go, scan.go, watch.go: calls on one key, reads of a snapshot, scans and watches
+//   - snapshot_held.go, rewind.go: a revision that is kept readable for many readers, and putting a range back as it was
 //   - txn_interactive.go, txn_scan.go: the interactive transaction, [Txn], with its buffered writes in txn_buffer.go
 //   - txn_conditional.go: the if-then-else transaction, like etcd's Txn
 //   - txn_commit.go: the commit, which both kinds share
 //   - bulk.go: [Bulk] moves rows and splits shards, for backup, restore and import
-//   - admin_call.go, admin.go: [Admin], which calls the Admin service on any node, and the loop that retries such calls
+//   - admin_call.go, admin.go, admin_time.go: [Admin], which calls the Admin service on any node, and the loop that retries such calls
 //   - errors.go: the errors, and the checks of arguments
 //
 // What lies beneath, from the top down:

@@ -57,11 +57,17 @@ func checkTransaction(t *api.Transaction) error {
 	return err
 }
 
-// DeleteRange deletes the keys that a range holds when the call begins, a few thousand to a transaction. At each sign of
-// progress it reports the count so far and the revision reached. It returns a count even if it fails.
-func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int64, meta.Revision)) (deleted int64, err error) {
-	var reached meta.Revision
-	step := func() { report(deleted, reached) }
+// Deletion is how far the deletion of a range has got, from the revision of the snapshot whose keys it deletes.
+type Deletion struct {
+	Deleted         int64
+	Before, Reached meta.Revision
+}
+
+// DeleteRange deletes the keys that a range holds when the call begins, a few thousand to a transaction. It reports at each
+// sign of progress, and returns a count even if it fails.
+func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(Deletion)) (deleted int64, err error) {
+	var before, reached meta.Revision
+	step := func() { report(Deletion{Deleted: deleted, Before: before, Reached: reached}) }
 	fail := func(err error) (int64, error) {
 		err = fmt.Errorf("delete: %w", err)
 		if deleted > 0 {
@@ -73,7 +79,9 @@ func (c *Conn) DeleteRange(ctx context.Context, keys meta.Range, report func(int
 		if err != nil {
 			return fail(err)
 		}
+		before = page.Revision
 		reached = max(reached, page.Revision)
+		step()
 		for rows := range slices.Chunk(page.Rows, meta.MaxBatchCalls) {
 			piece := &api.Transaction{Then: make([]*api.Write, len(rows))}
 			for i, row := range rows {

@@ -200,6 +200,9 @@ func CheckWrite(write *api.Write) error {
 	if write.Ttl < 0 || write.Ttl > MaxTTL.Microseconds() {
 		return errors.New("a time to live is above zero, and at most 100 years")
 	}
+	if write.Expires != 0 && (write.Expires < 0 || write.Ttl == 0 || write.Kind != api.Write_PUT) {
+		return errors.New("an expiry is above zero, and goes only with a put that has a time to live")
+	}
 	return cmp.Or(CheckKey(len(write.Key)), CheckValue(len(write.Value)))
 }
 

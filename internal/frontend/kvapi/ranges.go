@@ -111,7 +111,7 @@ func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeReque
 	defer s.end()
 	job := newJob(ctx)
 	defer job.stall.Close()
-	deleted, err := cluster.DeleteRange(job, keys, func(int64, meta.Revision) { job.step() })
+	deleted, err := cluster.DeleteRange(job, keys, func(kv.Deletion) { job.step() })
 	if err != nil {
 		return nil, toStatus(err)
 	}

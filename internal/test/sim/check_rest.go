@@ -185,7 +185,7 @@ func (r *run) checkStates(m *machine) error {
 			return fmt.Errorf("still measures a load on shard %d", view.Address.Shard)
 		case state.UncountedRevision != 0:
 			return fmt.Errorf("has not counted shard %d", view.Address.Shard)
-		case r.scenario.Settings.History != never && len(state.Periods) > 0 && state.Versions > 0:
+		case r.scenario.Settings.historyEnds() && len(state.Periods) > 0 && state.Versions > 0:
 			return fmt.Errorf("has shard %d, whose GC threshold is not past its writes", view.Address.Shard)
 		}
 	}

@@ -41,6 +41,9 @@ type settings struct {
 	Balance                          bool
 }
 
+// historyEnds reports whether a run outlasts its history, so that none is left at rest.
+func (s settings) historyEnds() bool { return max(s.History, s.HistoryMax) < time.Minute }
+
 const (
 	// never is a setting that no run outlasts, nor any jump of a clock.
 	never = 50 * year
@@ -106,6 +109,8 @@ func drawScenario(w *world) scenario {
 		s.Callers = append(s.Callers, 1+w.random.IntN(2))
 	}
 	s.drawClocks(w)
+	s.Settings.HistoryMax = pick(w, 0, 0, 0, 3*time.Second, never)
+	s.Limits.SurplusBytes = pick(w, 1, 2000, s.Limits.SurplusBytes)
 	return s
 }
 
