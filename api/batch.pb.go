@@ -808,7 +808,9 @@ type Write struct {
 	// A full disk refuses the write. Its result is the recorded one if there is any, and otherwise NO_SPACE.
 	NoSpace bool `protobuf:"varint,15,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
 	// Unless 0, the time of day at which a caller says that it first sent the write's request id.
-	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
+	FirstSent int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
+	// Unless 0, the time of day at which a PUT with a ttl expires. The ttl is then only what a renewal gives the key.
+	Expires       int64 `protobuf:"varint,50,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -937,6 +939,13 @@ func (x *Write) GetNoSpace() bool {
 func (x *Write) GetFirstSent() int64 {
 	if x != nil {
 		return x.FirstSent
+	}
+	return 0
+}
+
+func (x *Write) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
 	}
 	return 0
 }
@@ -1477,6 +1486,8 @@ type ScanPage struct {
 	Sizes bool `protobuf:"varint,20,opt,name=sizes,proto3" json:"sizes,omitempty"`
 	// A range that the client is about to delete, for the audit log. It needs the right to write there.
 	Deleting *Span `protobuf:"bytes,21,opt,name=deleting,proto3" json:"deleting,omitempty"`
+	// Unless 0, that range is not to be deleted, but rewound to this revision.
+	RewindingTo int64 `protobuf:"varint,50,opt,name=rewinding_to,json=rewindingTo,proto3" json:"rewinding_to,omitempty"`
 	// Asks for Page.diffs in place of rows. It too needs a revision, and takes no other option.
 	Diff          *Diff `protobuf:"bytes,11,opt,name=diff,proto3" json:"diff,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1595,6 +1606,13 @@ func (x *ScanPage) GetDeleting() *Span {
 		return x.Deleting
 	}
 	return nil
+}
+
+func (x *ScanPage) GetRewindingTo() int64 {
+	if x != nil {
+		return x.RewindingTo
+	}
+	return 0
 }
 
 func (x *ScanPage) GetDiff() *Diff {
@@ -2873,7 +2891,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
 	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xad\x05\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xc7\x05\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12)\n" +
@@ -2891,7 +2909,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06resent\x18\x0e \x01(\bR\x06resent\x12\x19\n" +
 	"\bno_space\x18\x0f \x01(\bR\anoSpace\x12\x1d\n" +
 	"\n" +
-	"first_sent\x18( \x01(\x03R\tfirstSent\"\xcb\x01\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\x12\x18\n" +
+	"\aexpires\x182 \x01(\x03R\aexpires\"\xcb\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -2959,7 +2978,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aChanges\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12-\n" +
 	"\x12resolved_timestamp\x18\x02 \x01(\x03R\x11resolvedTimestamp\x12\x1c\n" +
-	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\x83\x03\n" +
+	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\xa6\x03\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -2973,7 +2992,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06packed\x18\n" +
 	" \x01(\bR\x06packed\x12\x14\n" +
 	"\x05sizes\x18\x14 \x01(\bR\x05sizes\x12+\n" +
-	"\bdeleting\x18\x15 \x01(\v2\x0f.shardd.v1.SpanR\bdeleting\x12#\n" +
+	"\bdeleting\x18\x15 \x01(\v2\x0f.shardd.v1.SpanR\bdeleting\x12!\n" +
+	"\frewinding_to\x182 \x01(\x03R\vrewindingTo\x12#\n" +
 	"\x04diff\x18\v \x01(\v2\x0f.shardd.v1.DiffR\x04diff\"P\n" +
 	"\x04Diff\x12\x14\n" +
 	"\x05since\x18\x01 \x01(\x03R\x05since\x12\x16\n" +

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/router"
 )
 
 // Undo is what a rewind does about a key that has changed since the revision that it goes back to.
@@ -116,6 +117,9 @@ func (c *Conn) rewind(ctx context.Context, r *Rewind) error {
 		return err
 	}
 	r.From = max(present, r.To)
+	if err := c.announce(ctx, r); err != nil {
+		return err
+	}
 	began, err := c.Admin.Now(ctx)
 	if err != nil {
 		return err
@@ -136,6 +140,18 @@ func (c *Conn) rewind(ctx context.Context, r *Rewind) error {
 		}
 		return nil
 	})
+}
+
+// announce puts a rewind that is about to write in the audit log. It fails unless the user may write the whole range.
+func (c *Conn) announce(ctx context.Context, r *Rewind) error {
+	keys := Clip(r.Keys)
+	if !r.Apply || keys.Empty() {
+		return nil
+	}
+	return c.calls.do(ctx, &router.PageOp{Request: &api.ScanPage{
+		Start: []byte(keys.Start), End: []byte(keys.End), Revision: int64(r.From), RevisionOnly: true,
+		Deleting: keys.Proto(), RewindingTo: int64(r.To),
+	}})
 }
 
 // undo commits one piece of a rewind, without the keys that others have written since that began.

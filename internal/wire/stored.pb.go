@@ -1275,7 +1275,9 @@ type Write struct {
 	// A full disk refused the write. It is logged, without its data, only to find or to make its dedup record.
 	NoSpace bool `protobuf:"varint,15,opt,name=no_space,json=noSpace,proto3" json:"no_space,omitempty"`
 	// Unless 0, the time of day at which a caller says that it first sent the write's request id.
-	FirstSent     int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
+	FirstSent int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
+	// Unless 0, the time of day at which a PUT with a ttl expires.
+	Expires       int64 `protobuf:"varint,50,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1397,6 +1399,13 @@ func (x *Write) GetNoSpace() bool {
 func (x *Write) GetFirstSent() int64 {
 	if x != nil {
 		return x.FirstSent
+	}
+	return 0
+}
+
+func (x *Write) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
 	}
 	return 0
 }
@@ -3276,7 +3285,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12-\n" +
 	"\x06writes\x18\x03 \x03(\v2\x15.shardd.wire.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xa2\x05\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xbc\x05\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12.\n" +
@@ -3293,7 +3302,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x06resent\x18\x0e \x01(\bR\x06resent\x12\x19\n" +
 	"\bno_space\x18\x0f \x01(\bR\anoSpace\x12\x1d\n" +
 	"\n" +
-	"first_sent\x18( \x01(\x03R\tfirstSent\"\xd7\x01\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\x12\x18\n" +
+	"\aexpires\x182 \x01(\x03R\aexpires\"\xd7\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +

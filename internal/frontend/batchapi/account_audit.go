@@ -71,7 +71,12 @@ func auditOf(request *api.Request) *audit {
 	case *api.Request_Coordinate:
 		return auditWrites(op.Coordinate.GetWrites().GetWrites())
 	case *api.Request_Scan:
-		if span := op.Scan.GetDeleting(); span != nil {
+		span := op.Scan.GetDeleting()
+		if to := op.Scan.GetRewindingTo(); span != nil && to != 0 {
+			text := fmt.Sprintf("start:%.200q end:%.200q to:%d", span.Start, span.End, to)
+			return &audit{admin: &activity.AdminCall{Name: "Batch.Rewind", Arguments: text}}
+		}
+		if span != nil {
 			return &audit{deleted: []deletion{{keys: meta.RangeFrom(span)}}}
 		}
 	case *api.Request_Split:
