@@ -202,7 +202,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29, 0}
 }
 
 type RequestFrame struct {
@@ -1329,8 +1329,13 @@ type Poll struct {
 	// 0 waits for a change.
 	Until  int64  `protobuf:"varint,3,opt,name=until,proto3" json:"until,omitempty"`
 	WaitMs uint32 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
-	// About the most to answer with, though a revision is never cut.
-	Bytes         uint32 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The most to answer with, unless 0. A revision is never cut: one that does not fit is left out, and announced in next_bytes.
+	Bytes uint32 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The client would stop polling this shard if it were given a cursor.
+	WantsCursor bool `protobuf:"varint,6,opt,name=wants_cursor,json=wantsCursor,proto3" json:"wants_cursor,omitempty"`
+	// Asks the node, and no one shard, about all the quiet shards in the spans that it has given cursors for. A change is then
+	// the waking of one of them after this cursor, and the answer has no events.
+	Quiet         *QuietCursor `protobuf:"bytes,7,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1400,6 +1405,81 @@ func (x *Poll) GetBytes() uint32 {
 	return 0
 }
 
+func (x *Poll) GetWantsCursor() bool {
+	if x != nil {
+		return x.WantsCursor
+	}
+	return false
+}
+
+func (x *Poll) GetQuiet() *QuietCursor {
+	if x != nil {
+		return x.Quiet
+	}
+	return nil
+}
+
+// QuietCursor is a place in a node's record of the shards that have gone quiet and woken. It is good for one run of the node.
+type QuietCursor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          uint32                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Incarnation   uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Position      uint64                 `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuietCursor) Reset() {
+	*x = QuietCursor{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuietCursor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuietCursor) ProtoMessage() {}
+
+func (x *QuietCursor) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuietCursor.ProtoReflect.Descriptor instead.
+func (*QuietCursor) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *QuietCursor) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *QuietCursor) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *QuietCursor) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
 // Changes answers a Poll.
 type Changes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1408,14 +1488,23 @@ type Changes struct {
 	// There are no other changes through this revision, and never will be.
 	ResolvedTimestamp int64 `protobuf:"varint,2,opt,name=resolved_timestamp,json=resolvedTimestamp,proto3" json:"resolved_timestamp,omitempty"`
 	// Some of the spans lie in other shards, so nothing was read.
-	Straddles     bool `protobuf:"varint,3,opt,name=straddles,proto3" json:"straddles,omitempty"`
+	Straddles bool `protobuf:"varint,3,opt,name=straddles,proto3" json:"straddles,omitempty"`
+	// Unless 0, the revision just above the resolved timestamp has changes, and a poll needs this many bytes to get them.
+	NextBytes uint32 `protobuf:"varint,4,opt,name=next_bytes,json=nextBytes,proto3" json:"next_bytes,omitempty"`
+	// From a shard: it has no other changes, and is quiet as of this cursor. From a node: the cursor to ask from next, which is
+	// missing if the node cannot speak for the one that was asked from.
+	Quiet *QuietCursor `protobuf:"bytes,5,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// From a node: the shards that have woken between the two cursors. The resolved timestamp holds for the others.
+	Woken []uint64 `protobuf:"varint,6,rep,packed,name=woken,proto3" json:"woken,omitempty"`
+	// The node had no room to let the poll wait, so the next one should come after a pause.
+	Crowded       bool `protobuf:"varint,7,opt,name=crowded,proto3" json:"crowded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1516,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1529,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Changes) GetEvents() []*Event {
@@ -1460,6 +1549,34 @@ func (x *Changes) GetResolvedTimestamp() int64 {
 func (x *Changes) GetStraddles() bool {
 	if x != nil {
 		return x.Straddles
+	}
+	return false
+}
+
+func (x *Changes) GetNextBytes() uint32 {
+	if x != nil {
+		return x.NextBytes
+	}
+	return 0
+}
+
+func (x *Changes) GetQuiet() *QuietCursor {
+	if x != nil {
+		return x.Quiet
+	}
+	return nil
+}
+
+func (x *Changes) GetWoken() []uint64 {
+	if x != nil {
+		return x.Woken
+	}
+	return nil
+}
+
+func (x *Changes) GetCrowded() bool {
+	if x != nil {
+		return x.Crowded
 	}
 	return false
 }
@@ -1496,7 +1613,7 @@ type ScanPage struct {
 
 func (x *ScanPage) Reset() {
 	*x = ScanPage{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1508,7 +1625,7 @@ func (x *ScanPage) String() string {
 func (*ScanPage) ProtoMessage() {}
 
 func (x *ScanPage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1521,7 +1638,7 @@ func (x *ScanPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanPage.ProtoReflect.Descriptor instead.
 func (*ScanPage) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ScanPage) GetStart() []byte {
@@ -1637,7 +1754,7 @@ type Diff struct {
 
 func (x *Diff) Reset() {
 	*x = Diff{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +1766,7 @@ func (x *Diff) String() string {
 func (*Diff) ProtoMessage() {}
 
 func (x *Diff) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +1779,7 @@ func (x *Diff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diff.ProtoReflect.Descriptor instead.
 func (*Diff) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Diff) GetSince() int64 {
@@ -1698,7 +1815,7 @@ type KeyDiff struct {
 
 func (x *KeyDiff) Reset() {
 	*x = KeyDiff{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1827,7 @@ func (x *KeyDiff) String() string {
 func (*KeyDiff) ProtoMessage() {}
 
 func (x *KeyDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1840,7 @@ func (x *KeyDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyDiff.ProtoReflect.Descriptor instead.
 func (*KeyDiff) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *KeyDiff) GetKey() []byte {
@@ -1761,7 +1878,7 @@ type KeyState struct {
 
 func (x *KeyState) Reset() {
 	*x = KeyState{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +1890,7 @@ func (x *KeyState) String() string {
 func (*KeyState) ProtoMessage() {}
 
 func (x *KeyState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +1903,7 @@ func (x *KeyState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyState.ProtoReflect.Descriptor instead.
 func (*KeyState) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *KeyState) GetValue() []byte {
@@ -1831,7 +1948,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1960,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +1973,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Locate) GetKey() []byte {
@@ -1892,7 +2009,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1904,7 +2021,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1917,7 +2034,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Split) GetKeys() [][]byte {
@@ -1945,7 +2062,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2074,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2087,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Move) GetFromNode() uint32 {
@@ -1997,7 +2114,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2126,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2139,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Transfer) GetToNode() uint32 {
@@ -2043,7 +2160,7 @@ type Merge struct {
 
 func (x *Merge) Reset() {
 	*x = Merge{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2172,7 @@ func (x *Merge) String() string {
 func (*Merge) ProtoMessage() {}
 
 func (x *Merge) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2185,7 @@ func (x *Merge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Merge.ProtoReflect.Descriptor instead.
 func (*Merge) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Merge) GetKey() []byte {
@@ -2091,7 +2208,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2103,7 +2220,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2116,7 +2233,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Check) GetKey() []byte {
@@ -2148,7 +2265,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2277,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2290,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Checked) GetShard() *Descriptor {
@@ -2221,7 +2338,7 @@ type ReplicaHash struct {
 
 func (x *ReplicaHash) Reset() {
 	*x = ReplicaHash{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2350,7 @@ func (x *ReplicaHash) String() string {
 func (*ReplicaHash) ProtoMessage() {}
 
 func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2363,7 @@ func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaHash.ProtoReflect.Descriptor instead.
 func (*ReplicaHash) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReplicaHash) GetNode() uint32 {
@@ -2280,7 +2397,7 @@ type GCPin struct {
 
 func (x *GCPin) Reset() {
 	*x = GCPin{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2409,7 @@ func (x *GCPin) String() string {
 func (*GCPin) ProtoMessage() {}
 
 func (x *GCPin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2422,7 @@ func (x *GCPin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GCPin.ProtoReflect.Descriptor instead.
 func (*GCPin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GCPin) GetStart() []byte {
@@ -2364,7 +2481,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2493,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2506,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -2470,7 +2587,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2482,7 +2599,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2495,7 +2612,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -2553,7 +2670,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2682,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2695,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -2686,7 +2803,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2815,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2828,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -2798,7 +2915,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2927,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2940,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -2968,17 +3085,28 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04span\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05fresh\x18\x04 \x01(\bR\x05fresh\x12\x16\n" +
-	"\x06insist\x18\x05 \x01(\bR\x06insist\"\x88\x01\n" +
+	"\x06insist\x18\x05 \x01(\bR\x06insist\"\xd9\x01\n" +
 	"\x04Poll\x12%\n" +
 	"\x05spans\x18\x01 \x03(\v2\x0f.shardd.v1.SpanR\x05spans\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x03R\x05after\x12\x14\n" +
 	"\x05until\x18\x03 \x01(\x03R\x05until\x12\x17\n" +
 	"\await_ms\x18\x04 \x01(\rR\x06waitMs\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\rR\x05bytes\"\x80\x01\n" +
+	"\x05bytes\x18\x05 \x01(\rR\x05bytes\x12!\n" +
+	"\fwants_cursor\x18\x06 \x01(\bR\vwantsCursor\x12,\n" +
+	"\x05quiet\x18\a \x01(\v2\x16.shardd.v1.QuietCursorR\x05quiet\"_\n" +
+	"\vQuietCursor\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12 \n" +
+	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x1a\n" +
+	"\bposition\x18\x03 \x01(\x04R\bposition\"\xfd\x01\n" +
 	"\aChanges\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12-\n" +
 	"\x12resolved_timestamp\x18\x02 \x01(\x03R\x11resolvedTimestamp\x12\x1c\n" +
-	"\tstraddles\x18\x03 \x01(\bR\tstraddles\"\xa6\x03\n" +
+	"\tstraddles\x18\x03 \x01(\bR\tstraddles\x12\x1d\n" +
+	"\n" +
+	"next_bytes\x18\x04 \x01(\rR\tnextBytes\x12,\n" +
+	"\x05quiet\x18\x05 \x01(\v2\x16.shardd.v1.QuietCursorR\x05quiet\x12\x14\n" +
+	"\x05woken\x18\x06 \x03(\x04R\x05woken\x12\x18\n" +
+	"\acrowded\x18\a \x01(\bR\acrowded\"\xa6\x03\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -3114,7 +3242,7 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Write_Kind)(0),      // 0: shardd.v1.Write.Kind
 	(Refusal_Reason)(0),  // 1: shardd.v1.Refusal.Reason
@@ -3131,95 +3259,98 @@ var file_shardd_v1_batch_proto_goTypes = []any{
 	(*Coordinate)(nil),   // 12: shardd.v1.Coordinate
 	(*Read)(nil),         // 13: shardd.v1.Read
 	(*Poll)(nil),         // 14: shardd.v1.Poll
-	(*Changes)(nil),      // 15: shardd.v1.Changes
-	(*ScanPage)(nil),     // 16: shardd.v1.ScanPage
-	(*Diff)(nil),         // 17: shardd.v1.Diff
-	(*KeyDiff)(nil),      // 18: shardd.v1.KeyDiff
-	(*KeyState)(nil),     // 19: shardd.v1.KeyState
-	(*Locate)(nil),       // 20: shardd.v1.Locate
-	(*Split)(nil),        // 21: shardd.v1.Split
-	(*Move)(nil),         // 22: shardd.v1.Move
-	(*Transfer)(nil),     // 23: shardd.v1.Transfer
-	(*Merge)(nil),        // 24: shardd.v1.Merge
-	(*Check)(nil),        // 25: shardd.v1.Check
-	(*Checked)(nil),      // 26: shardd.v1.Checked
-	(*ReplicaHash)(nil),  // 27: shardd.v1.ReplicaHash
-	(*GCPin)(nil),        // 28: shardd.v1.GCPin
-	(*Reply)(nil),        // 29: shardd.v1.Reply
-	(*Refusal)(nil),      // 30: shardd.v1.Refusal
-	(*Result)(nil),       // 31: shardd.v1.Result
-	(*Page)(nil),         // 32: shardd.v1.Page
-	(*Route)(nil),        // 33: shardd.v1.Route
-	(*Attempt)(nil),      // 34: shardd.v1.Attempt
-	(*Condition)(nil),    // 35: shardd.v1.Condition
-	(*Span)(nil),         // 36: shardd.v1.Span
-	(*Event)(nil),        // 37: shardd.v1.Event
-	(*Descriptor)(nil),   // 38: shardd.v1.Descriptor
-	(Outcome)(0),         // 39: shardd.v1.Outcome
-	(*Verdict)(nil),      // 40: shardd.v1.Verdict
-	(*KeyValue)(nil),     // 41: shardd.v1.KeyValue
-	(*GroupSize)(nil),    // 42: shardd.v1.GroupSize
+	(*QuietCursor)(nil),  // 15: shardd.v1.QuietCursor
+	(*Changes)(nil),      // 16: shardd.v1.Changes
+	(*ScanPage)(nil),     // 17: shardd.v1.ScanPage
+	(*Diff)(nil),         // 18: shardd.v1.Diff
+	(*KeyDiff)(nil),      // 19: shardd.v1.KeyDiff
+	(*KeyState)(nil),     // 20: shardd.v1.KeyState
+	(*Locate)(nil),       // 21: shardd.v1.Locate
+	(*Split)(nil),        // 22: shardd.v1.Split
+	(*Move)(nil),         // 23: shardd.v1.Move
+	(*Transfer)(nil),     // 24: shardd.v1.Transfer
+	(*Merge)(nil),        // 25: shardd.v1.Merge
+	(*Check)(nil),        // 26: shardd.v1.Check
+	(*Checked)(nil),      // 27: shardd.v1.Checked
+	(*ReplicaHash)(nil),  // 28: shardd.v1.ReplicaHash
+	(*GCPin)(nil),        // 29: shardd.v1.GCPin
+	(*Reply)(nil),        // 30: shardd.v1.Reply
+	(*Refusal)(nil),      // 31: shardd.v1.Refusal
+	(*Result)(nil),       // 32: shardd.v1.Result
+	(*Page)(nil),         // 33: shardd.v1.Page
+	(*Route)(nil),        // 34: shardd.v1.Route
+	(*Attempt)(nil),      // 35: shardd.v1.Attempt
+	(*Condition)(nil),    // 36: shardd.v1.Condition
+	(*Span)(nil),         // 37: shardd.v1.Span
+	(*Event)(nil),        // 38: shardd.v1.Event
+	(*Descriptor)(nil),   // 39: shardd.v1.Descriptor
+	(Outcome)(0),         // 40: shardd.v1.Outcome
+	(*Verdict)(nil),      // 41: shardd.v1.Verdict
+	(*KeyValue)(nil),     // 42: shardd.v1.KeyValue
+	(*GroupSize)(nil),    // 43: shardd.v1.GroupSize
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	5,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	29, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	30, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
 	4,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
 	6,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
 	7,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
-	16, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
-	20, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
-	21, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
-	22, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
-	23, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
-	24, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
-	28, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
+	17, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
+	21, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
+	22, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
+	23, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
+	24, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
+	25, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
+	29, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
 	13, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
 	12, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
 	14, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
-	25, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
+	26, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
 	8,  // 16: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
 	0,  // 17: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
 	11, // 18: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
-	34, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	35, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
 	9,  // 20: shardd.v1.Write.bulk:type_name -> shardd.v1.Bulk
-	35, // 21: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	36, // 22: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	36, // 21: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	37, // 22: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	8,  // 23: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
 	8,  // 24: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
-	36, // 25: shardd.v1.Transaction.deleted_ranges:type_name -> shardd.v1.Span
+	37, // 25: shardd.v1.Transaction.deleted_ranges:type_name -> shardd.v1.Span
 	7,  // 26: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	36, // 27: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	36, // 28: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	37, // 29: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	36, // 30: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
-	17, // 31: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
-	19, // 32: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
-	19, // 33: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
-	38, // 34: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
-	27, // 35: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
-	30, // 36: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	31, // 37: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	32, // 38: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	33, // 39: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	15, // 40: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	26, // 41: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	36, // 42: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
-	1,  // 43: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	39, // 44: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	40, // 45: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	10, // 46: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
-	41, // 47: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	36, // 48: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	18, // 49: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
-	42, // 50: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
-	38, // 51: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	2,  // 52: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	3,  // 53: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	53, // [53:54] is the sub-list for method output_type
-	52, // [52:53] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	37, // 27: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	37, // 28: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	15, // 29: shardd.v1.Poll.quiet:type_name -> shardd.v1.QuietCursor
+	38, // 30: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	15, // 31: shardd.v1.Changes.quiet:type_name -> shardd.v1.QuietCursor
+	37, // 32: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
+	18, // 33: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
+	20, // 34: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
+	20, // 35: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
+	39, // 36: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	28, // 37: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	31, // 38: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	32, // 39: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	33, // 40: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	34, // 41: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	16, // 42: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	27, // 43: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	37, // 44: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	1,  // 45: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	40, // 46: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	41, // 47: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	10, // 48: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
+	42, // 49: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	37, // 50: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	19, // 51: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
+	43, // 52: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
+	39, // 53: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	2,  // 54: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	3,  // 55: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	55, // [55:56] is the sub-list for method output_type
+	54, // [54:55] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -3251,7 +3382,7 @@ func file_shardd_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,7 +42,7 @@ func New(random *rand.Rand) *Dispatcher {
 	}
 	d.pins = gcPins{clock: &d.clock, routes: &d.routes, links: &d.links}
 	d.reader = snapshotReader{sender: &d.sender, pins: &d.pins}
-	d.watches = watchSet{sender: &d.sender, reader: &d.reader}
+	d.watches = watchSet{sender: &d.sender, reader: &d.reader, limit: allWatchBytes}
 	return d
 }
 
@@ -140,6 +140,9 @@ func (d *Dispatcher) Watch(keys meta.Range, after meta.Revision, ready func()) *
 	d.locator.askNext()
 	return w
 }
+
+// LimitWatches sets about how many bytes of events all watches together may hold. Each may pass that by a revision or two.
+func (d *Dispatcher) LimitWatches(bytes int) { d.watches.limit = bytes }
 
 // TakeNews hands over what has gathered for a watch. An error comes after all earlier news, and is the end of the watch.
 func (d *Dispatcher) TakeNews(w *Watch) ([]News, error) {

@@ -38,7 +38,7 @@
 //	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
 //	txn_phase.go, txn_queue.go   the steps of a commit and their timeouts, and the wait of wide commits for their turn
 //	scan.go                      a scan of one snapshot, page by page
-//	watch*.go                    watches, and the feeds that poll for their events and resolved timestamps
+//	watch*.go                    watches, and the feeds that poll shards for events, and nodes for their quiet shards
 //
 // To follow a put, read sender.submit, sender.buildRequest and sender.handleResult.
 package router

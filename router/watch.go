@@ -16,10 +16,11 @@ const (
 	// progressEvery is how long a watch goes without news before it is given a revision alone. It falls between two of the
 	// resolved timestamps of an idle range, which come a second apart.
 	progressEvery = 4500 * time.Millisecond
-	// A watch is read ahead by watchBytes, or by only scarceWatchBytes once all watches together hold allWatchBytes.
+	// A watch is read ahead by watchBytes, or by only scarceWatchBytes once all watches together have reached their limit.
 	watchBytes       = 1 << 20
 	scarceWatchBytes = 4 << 10
-	allWatchBytes    = 64 << 20
+	// allWatchBytes is that limit, unless the driver sets another.
+	allWatchBytes = 64 << 20
 	// eventBytes is about what a queued event takes besides its key and value.
 	eventBytes = 96
 )
@@ -63,16 +64,19 @@ type Watch struct {
 	established bool
 }
 
-// watchSet runs all of a client's watches. This file queues each watch's news, watch_feed.go polls the shards, and
-// watch_regroup.go lets watches share polls.
+// watchSet runs all of a client's watches. This file queues each watch's news, watch_feed.go merges the shards' events,
+// watch_poll.go asks for those within a budget, watch_quiet.go lets a node speak for its idle shards, and watch_regroup.go
+// lets watches share polls.
 type watchSet struct {
 	*sender
 	reader *snapshotReader
 
 	open       btree.Map[uint64, *Watch]
 	lastSerial uint64
-	// bytes is what all the watches' queues hold.
-	bytes int
+	// bytes is what all the watches' queues and feeds hold, and limit is about the most that they should.
+	bytes, limit int
+	// polledSegments counts the segments of all feeds that are polled for events, and segmentsBehind those that have more to fetch.
+	polledSegments, segmentsBehind int
 	// answered is the feeds to pump at the end of the event.
 	answered []*feed
 	// candidates is the feeds that may be worth regrouping: those that are small, have lost watches, or have met a split.
@@ -148,7 +152,7 @@ func (ws *watchSet) endAll(kind, cause error) {
 
 // full reports whether a watch has been read ahead as far as it may be.
 func (ws *watchSet) full(w *Watch) bool {
-	return w.bytes >= watchBytes || w.bytes >= scarceWatchBytes && ws.bytes >= allWatchBytes
+	return w.bytes >= watchBytes || w.bytes >= scarceWatchBytes && ws.bytes >= ws.limit
 }
 
 // queueEvent gives a watch its feed's next event. A full watch leaves a shared feed, between two revisions, so as not to
@@ -170,9 +174,17 @@ func (ws *watchSet) queueEvent(w *Watch, event *api.Event) {
 	w.queue[last].Events = append(w.queue[last].Events, Event{
 		Key: string(event.Key), Value: bytes.Clone(event.Value), Expires: meta.Time(event.Expires), Deleted: event.Deleted,
 	})
-	size := eventBytes + len(event.Key) + len(event.Value)
+	size := memoryOf(event)
 	w.bytes += size
 	ws.bytes += size
+}
+
+// memoryOf is about what some events take.
+func memoryOf(events ...*api.Event) (size int) {
+	for _, event := range events {
+		size += eventBytes + len(event.Key) + len(event.Value)
+	}
+	return size
 }
 
 // advanceCursor notes that a watch has had all the events through a revision, and reports that progress if it is time to.

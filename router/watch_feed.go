@@ -3,23 +3,11 @@ package router
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"slices"
 	"sort"
-	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
-)
-
-const (
-	// A poll waits for a second, or for up to five in a feed of very many shards.
-	minPollWait    = time.Second
-	maxPollWait    = 5 * time.Second
-	waitPerSegment = 5 * time.Millisecond
-	// feedBytes is what a feed's segments may hold together, though each may have minPollBytes.
-	feedBytes    = 8 << 20
-	minPollBytes = 4 << 10
 )
 
 // feed polls the shards for some watches, and puts the shards' events in revision order.
@@ -29,50 +17,43 @@ const (
 // its revision, and nothing waits for a timer.
 type feed struct {
 	// watches is in order of the ranges' starts, and keeps the watches that have left. members counts those that have not.
-	watches  []*Watch
-	members  int
+	watches []*Watch
+	members int
+	// spans is the keys of all the watches. The segments share those out, in no order, and may include some that are dropped.
+	spans    []*api.Span
 	segments []*segment
+	// bytes is the size of the segments' events, and of the oversized revisions that they are fetching.
+	bytes int
 	// cursor is the revision through which events have been passed on.
 	cursor meta.Revision
 	// blocked says that the feed does not poll, because its only watch is full.
 	blocked bool
+	// quiet has the segments that stand for a node's quiet shards.
+	quiet map[meta.NodeID]*segment
 	// answered and candidate say that the feed is in the watchSet's lists of those names.
 	answered, candidate bool
 }
 
-// segment is a feed's keys in what the route map believes to be one shard.
+// segment is a feed's keys in what the route map believes to be one shard, or else in all the quiet shards of one node.
 type segment struct {
+	// Only one of these is set.
 	spans []*api.Span
+	quiet *quietSet
 	// The segment has had all its events through resolved. heard says that its shard has answered at least once.
 	resolved meta.Revision
 	heard    bool
 	// events have yet to be passed on.
 	events []*api.Event
-	// prefetch is how many events the segment may hold and still be polled. It is above 0 only if the last answer showed
-	// the segment to be far behind.
+	// nextBytes, unless 0, says that the revision just above resolved has events, and how large a poll it takes to get them.
+	nextBytes int
+	// prefetch is how many events the segment may hold and still be polled. It is above 0 only if the last answer left some out.
 	prefetch int
 	// longPoll waits for any change, and catchUpPoll for the resolved timestamp to reach an event in another segment.
 	longPoll, catchUpPoll *Call
+	// pausing holds back the next long poll, for a node that had no room for the last.
+	pausing bool
 	// dropped says that the feed no longer has the segment, so the answers to its polls are ignored.
 	dropped bool
-}
-
-// pollOp asks one shard for a segment's changes.
-type pollOp struct {
-	firstKey string
-	request  *api.Poll
-	changes  *api.Changes
-}
-
-func (op *pollOp) position() position { return position{key: op.firstKey} }
-
-func (op *pollOp) fill(request *api.Request, _ meta.Range) {
-	request.Op = &api.Request_Poll{Poll: op.request}
-}
-
-func (op *pollOp) accept(reply *api.Reply) bool {
-	op.changes = reply.Changes
-	return op.changes != nil
 }
 
 // eachMember yields the watches that have not left the feed.
@@ -84,73 +65,75 @@ func (f *feed) eachMember(yield func(*Watch) bool) {
 	}
 }
 
-func (f *feed) pollWait() time.Duration {
-	return min(max(time.Duration(len(f.segments))*waitPerSegment, minPollWait), maxPollWait)
-}
-
-func (f *feed) pollBytes() int {
-	return min(max(feedBytes/len(f.segments), minPollBytes), meta.BatchBytes)
-}
-
 // openFeed starts polling for watches, which are in order of their ranges' starts, from the lowest of their cursors.
 func (ws *watchSet) openFeed(watches ...*Watch) {
-	f := &feed{watches: watches, members: len(watches), cursor: meta.Newest}
+	f := &feed{watches: watches, members: len(watches), cursor: meta.Newest, quiet: map[meta.NodeID]*segment{}}
 	var ranges []meta.Range
 	for _, w := range watches {
 		w.feed = f
 		f.cursor = min(f.cursor, w.cursor)
 		ranges = append(ranges, w.keys)
 	}
-	f.segments = ws.segmentsOf(meta.Union(ranges), f.cursor)
+	ranges = meta.Union(ranges)
+	f.spans = meta.Spans(ranges)
+	ws.addSegments(f, ranges, f.cursor, false)
 	ws.pump(f)
 	if len(watches) < maxFeedWatches/2 {
 		ws.addCandidate(f)
 	}
 }
 
-// segmentsOf groups ranges, which ascend, by shard.
-func (ws *watchSet) segmentsOf(ranges []meta.Range, resolved meta.Revision) (segments []*segment) {
+// addSegments groups ranges, which ascend, by shard, and returns the first of the segments that this gives a feed.
+func (ws *watchSet) addSegments(f *feed, ranges []meta.Range, resolved meta.Revision, heard bool) *segment {
+	first := len(f.segments)
 	var boundary string
 	for _, keys := range ranges {
 		for piece := range ws.routes.pieces(keys) {
-			if len(segments) == 0 || boundary != "" && piece.Start >= boundary {
-				segments = append(segments, &segment{resolved: resolved})
+			if len(f.segments) == first || boundary != "" && piece.Start >= boundary {
+				f.segments = append(f.segments, &segment{resolved: resolved, heard: heard})
 				boundary = ws.routes.boundaryAfter(piece.Start)
 			}
-			last := segments[len(segments)-1]
+			last := f.segments[len(f.segments)-1]
 			last.spans = append(last.spans, piece.Proto())
 		}
 	}
-	return segments
+	ws.polledSegments += len(f.segments) - first
+	return f.segments[first]
 }
 
-// pump passes on the events that it can, and polls for more. A segment that holds more events than its prefetch is not
-// polled, which bounds the feed's memory.
+// pump passes on the events that it can, and polls for more.
 func (ws *watchSet) pump(f *feed) {
+	f.segments = slices.DeleteFunc(f.segments, func(s *segment) bool { return s.dropped })
 	resolved, wanted, heard := meta.Newest, f.cursor, true
 	for _, s := range f.segments {
 		resolved = min(resolved, s.resolved)
 		heard = heard && s.heard
-		if n := len(s.events); n > 0 {
-			wanted = max(wanted, meta.Revision(s.events[n-1].Revision))
-		}
+		wanted = max(wanted, s.lastKnownEvent())
 	}
 	if heard {
 		ws.deliver(f, resolved)
 	}
 	f.blocked = len(f.watches) == 1 && ws.full(f.watches[0])
-	if f.blocked || f.members == 0 {
-		return
+	if !f.blocked && f.members > 0 {
+		ws.pollSegments(f, resolved, wanted)
 	}
-	for _, s := range f.segments {
-		switch {
-		case len(s.events) > s.prefetch || s.catchUpPoll != nil:
-		case !s.heard || s.resolved < wanted:
-			s.catchUpPoll = ws.poll(f, s, wanted)
-		case s.longPoll == nil:
-			s.longPoll = ws.poll(f, s, 0)
-		}
+}
+
+// lastKnownEvent is the revision of the latest event that the segment holds or has been told of, or 0.
+func (s *segment) lastKnownEvent() meta.Revision {
+	switch n := len(s.events); {
+	case s.nextBytes > 0:
+		return s.resolved + 1
+	case n > 0:
+		return meta.Revision(s.events[n-1].Revision)
 	}
+	return 0
+}
+
+// hold counts bytes towards what a feed holds. A negative number gives them back.
+func (ws *watchSet) hold(f *feed, bytes int) {
+	f.bytes += bytes
+	ws.bytes += bytes
 }
 
 // firstAbove is the index of the first event with a higher revision than the one given.
@@ -164,11 +147,13 @@ func (ws *watchSet) deliver(f *feed, through meta.Revision) {
 	for _, s := range f.segments {
 		due := firstAbove(s.events, through)
 		events = append(events, s.events[:due]...)
+		clear(s.events[:due])
 		s.events = s.events[due:]
 		if len(s.events) == 0 {
 			s.events = nil
 		}
 	}
+	ws.hold(f, -memoryOf(events...))
 	if len(f.segments) > 1 {
 		slices.SortFunc(events, func(a, b *api.Event) int {
 			return cmp.Or(cmp.Compare(a.Revision, b.Revision), bytes.Compare(a.Key, b.Key))
@@ -194,49 +179,6 @@ func (ws *watchSet) deliver(f *feed, through meta.Revision) {
 	f.cursor = through
 }
 
-// poll sends a segment's catch-up poll for the revision until, or with 0 its long poll.
-func (ws *watchSet) poll(f *feed, s *segment, until meta.Revision) *Call {
-	op := &pollOp{firstKey: string(s.spans[0].Start), request: &api.Poll{
-		Spans: s.spans, After: int64(s.resolved), Until: int64(until),
-		WaitMs: uint32(f.pollWait().Milliseconds()), Bytes: uint32(f.pollBytes()),
-	}}
-	return ws.submitSubCall(op, func(call *Call) {
-		if until == 0 {
-			s.longPoll = nil
-		} else {
-			s.catchUpPoll = nil
-		}
-		if !s.dropped {
-			ws.polled(f, s, op, call.Err)
-		}
-	})
-}
-
-// polled takes in the answer to one of a segment's polls.
-func (ws *watchSet) polled(f *feed, s *segment, op *pollOp, err error) {
-	switch changes := op.changes; {
-	case errors.Is(err, ErrCompacted) && meta.Revision(op.request.After) < s.resolved: // The other poll has got further.
-	case err != nil:
-		ws.failFeed(f, err)
-		return
-	case changes.Straddles:
-		ws.splitSegment(f, s)
-	default:
-		s.events = append(s.events, changes.Events[firstAbove(changes.Events, s.resolved):]...)
-		s.resolved = max(s.resolved, meta.Revision(changes.ResolvedTimestamp))
-		s.heard = true
-		s.prefetch = 0
-		if changes.SizeVT() >= f.pollBytes()/2 {
-			s.prefetch = len(changes.Events) - 1
-		}
-		ws.clock.observe(s.resolved)
-	}
-	if !f.answered {
-		f.answered = true
-		ws.answered = append(ws.answered, f)
-	}
-}
-
 // pumpAnswered pumps each feed once for all the answers that it has had in an event.
 func (ws *watchSet) pumpAnswered() {
 	for _, f := range ws.answered {
@@ -250,19 +192,24 @@ func (ws *watchSet) pumpAnswered() {
 
 // splitSegment follows a split of a segment's shard. The segment's events go to the first part, since only their order matters.
 func (ws *watchSet) splitSegment(f *feed, s *segment) {
-	ws.dropSegment(s)
-	parts := ws.segmentsOf(meta.Ranges(s.spans), s.resolved)
-	parts[0].events = s.events
-	for _, part := range parts {
-		part.heard = s.heard
-	}
-	i := slices.Index(f.segments, s)
-	f.segments = slices.Replace(f.segments, i, i+1, parts...)
+	first := ws.addSegments(f, meta.Ranges(s.spans), s.resolved, s.heard)
+	first.events, s.events = s.events, nil
+	ws.dropSegment(f, s)
 	ws.addCandidate(f)
 }
 
-func (ws *watchSet) dropSegment(s *segment) {
+// dropSegment cancels a segment's polls, and lets go of its events. The next pump takes it out of the feed.
+func (ws *watchSet) dropSegment(f *feed, s *segment) {
+	if s.dropped {
+		return
+	}
 	s.dropped = true
+	if s.quiet == nil {
+		ws.polledSegments--
+	}
+	ws.setNextBytes(s, 0)
+	ws.hold(f, -memoryOf(s.events...))
+	s.events = nil
 	for _, call := range [...]*Call{s.longPoll, s.catchUpPoll} {
 		if call != nil {
 			ws.cancel(call, errWatchClosed)
@@ -293,6 +240,6 @@ func (ws *watchSet) leaveFeed(w *Watch) {
 		return
 	}
 	for _, s := range f.segments {
-		ws.dropSegment(s)
+		ws.dropSegment(f, s)
 	}
 }

@@ -36,7 +36,7 @@ func (ws *watchSet) regroupSoon() {
 
 // caughtUp reports whether a feed's watches can share a feed with others without holding those back.
 func (f *feed) caughtUp(hlc meta.Revision) bool {
-	return !f.blocked && f.cursor.Add(f.pollWait()+maxFeedLag) >= hlc &&
+	return !f.blocked && f.cursor.Add(pollWait+maxFeedLag) >= hlc &&
 		!slices.ContainsFunc(f.segments, func(s *segment) bool { return !s.heard })
 }
 

@@ -112,5 +112,5 @@ func (s *Server) launch(ctx context.Context) *kv.Conn {
 	s.running.Go(func() { core.Run(ctx, s.cfg.Logger) })
 	s.running.Go(func() { loop.Gauge(ctx, s.engine, s.inbox) })
 	s.cfg.Logger.Info("running as a member", zap.Stringer("node", id), zap.String("cluster_id", cluster.Id))
-	return kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, Open: s.batchAPI.Open})
+	return kv.ForNode(kv.Home{ClusterID: cluster.Id, Node: id, Certs: s.certs, WatchBytes: s.cfg.watchBytes(), Open: s.batchAPI.Open})
 }

@@ -196,6 +196,7 @@ func (c Config) fileBudget() admission.Budget { return admission.NewBudget(c.Ope
 
 func (c Config) engineBytes() int64  { return c.Memory / 8 * 3 }
 func (c Config) cacheBytes() int     { return int(c.Memory / 8) }
+func (c Config) watchBytes() int     { return int(c.Memory / 16) }
 func (c Config) requestBytes() int64 { return c.Memory / 16 }
 
 // peerQueueBytes bounds each queue of frames for a peer. It holds all that the node's leaders may have proposed at once,

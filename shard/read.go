@@ -32,6 +32,8 @@ type Reading struct {
 	// WaitExpired says that the read's first timeout has passed. A poll then answers without events, and a read that insists on
 	// covering the whole shard stops waiting for locks on other keys.
 	WaitExpired bool
+	// Exhausted is set by a poll's answer if the poll has now had all that is applied, and no lock may add to that.
+	Exhausted bool
 
 	// found is the shard's revision at the first try in this generation, and chosen the one to read at.
 	generation    meta.Generation

@@ -76,4 +76,6 @@ func (m *Machine) count(v store.Version, gain store.Size) {
 func (s State) LiveBytes() int64 { return s.Size.Bytes }
 
 // StoredHistoryBytes is what the replica stores of replaced and deleted versions, including any that GC has yet to drop.
-func (s State) StoredHistoryBytes() int64 { return min(s.HistoryBytes()+s.history.passed.Bytes, s.Size.Bytes) }
+func (s State) StoredHistoryBytes() int64 {
+	return min(s.HistoryBytes()+s.history.passed.Bytes, s.Size.Bytes)
+}

@@ -1,6 +1,8 @@
 package shard
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/shardd/shardd/api"
@@ -11,7 +13,7 @@ import (
 // PollLimits bounds the work for one poll.
 type PollLimits struct {
 	Now meta.Revision
-	// Bytes cuts the answer, and Room is about what the shard may use for lists of changes.
+	// Bytes cuts the answer after its first revision, and Room is about what the shard may use for lists of changes.
 	Bytes, Room int
 	// Steps is how many versions to walk. Only a poll that has the turn keeps what it has found if they run out.
 	Steps   int
@@ -41,11 +43,15 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 	m.state.WatchedUntil = limits.Now.Add(watchedFor)
 	m.recent.trim(limits.Now)
 
-	answer, err := m.changesAfter(after, r, limits)
+	answer, err := m.changesAfter(after, r, pageLimitFor(request, limits), limits)
 	if err != nil {
 		return nil, err
 	}
-	if len(answer.Events) > 0 || r.WaitExpired || request.Until != 0 && answer.ResolvedTimestamp >= request.Until {
+	if len(answer.Events) > 0 || answer.NextBytes > 0 {
+		return answer, nil
+	}
+	if r.WaitExpired || request.Until != 0 && answer.ResolvedTimestamp >= request.Until {
+		r.Exhausted = meta.Revision(answer.ResolvedTimestamp) >= m.state.Revision && m.oldestWriter(r.ranges) == meta.Newest
 		return answer, nil
 	}
 	r.seen = meta.Revision(answer.ResolvedTimestamp)
@@ -54,18 +60,16 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 
 // changesAfter gives one answer's worth of changes: from memory if the poll has kept up, and else from a backlog. The
 // resolved timestamp stays below any lock on the watched keys, since that lock's writes may land just above it.
-func (m *Machine) changesAfter(after meta.Revision, r *Reading, limits PollLimits) (*api.Changes, error) {
-	resolved := m.state.newest(r)
-	for _, keys := range r.ranges {
-		resolved = min(resolved, m.locks.oldestWriter(keys)-1)
-	}
+func (m *Machine) changesAfter(after meta.Revision, r *Reading, limit pageLimit, limits PollLimits) (*api.Changes, error) {
+	resolved := min(m.state.newest(r), m.oldestWriter(r.ranges)-1)
 	if resolved <= after {
 		return &api.Changes{ResolvedTimestamp: int64(after)}, nil
 	}
 	if after >= m.recent.from {
-		found, reached := m.recent.find(r.ranges, after, resolved, limits.Bytes/rowCost)
-		found, reached = page(found, reached, limits.Bytes)
-		return &api.Changes{Events: m.recentEvents(found), ResolvedTimestamp: int64(reached)}, nil
+		found, reached := m.recent.find(r.ranges, after, resolved, limit.all/rowCost+1)
+		found, answer := limit.cut(found, reached)
+		answer.Events = m.recentEvents(found)
+		return answer, nil
 	}
 	b := m.recent.takeBacklog(r.ranges, after)
 	if b == nil || len(b.changes) == 0 {
@@ -74,15 +78,25 @@ func (m *Machine) changesAfter(after meta.Revision, r *Reading, limits PollLimit
 			return nil, ErrUnfinished
 		}
 	}
-	found, reached := page(b.changes, b.Through, limits.Bytes)
-	if reached < b.Through {
+	if len(b.changes) == 0 && b.Through < resolved {
+		r.seen = b.Through // The shard has moved on during the walk.
+		return m.changesAfter(b.Through, r, limit, limits)
+	}
+	found, answer := limit.cut(b.changes, b.Through)
+	if answer.NextBytes > 0 {
 		m.recent.keepBacklog(b)
 	}
-	if len(found) == 0 && b.Through < resolved {
-		r.seen = b.Through // The shard has moved on during the walk.
-		return m.changesAfter(b.Through, r, limits)
+	answer.Events = m.storedEvents(found)
+	return answer, nil
+}
+
+// oldestWriter is the revision of the oldest lock that may write in some ranges, or meta.Newest.
+func (m *Machine) oldestWriter(ranges []meta.Range) meta.Revision {
+	oldest := meta.Newest
+	for _, keys := range ranges {
+		oldest = min(oldest, m.locks.oldestWriter(keys))
 	}
-	return &api.Changes{Events: m.storedEvents(found), ResolvedTimestamp: int64(reached)}, nil
+	return oldest
 }
 
 // walk searches one more stretch of the stored versions for a poll's backlog, and gives nil until the search is finished.
@@ -105,18 +119,30 @@ func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimi
 	return nil
 }
 
-// page cuts changes after a whole revision: at the resolved timestamp, or sooner once their events have about limit bytes.
-func page(changes []store.Change, resolved meta.Revision, limit int) (first []store.Change, reached meta.Revision) {
-	for i, c := range changes {
-		if c.Revision > resolved {
-			return changes[:i], resolved
+// pageLimit is the most bytes that an answer may have: in its first revision, and in all if it has more than one.
+type pageLimit struct{ first, all int }
+
+func pageLimitFor(request *api.Poll, limits PollLimits) pageLimit {
+	asked := cmp.Or(int(request.Bytes), math.MaxInt)
+	return pageLimit{first: asked, all: min(asked, limits.Bytes)}
+}
+
+// cut takes the whole revisions that fit from some changes, which are complete through the resolved timestamp. It also gives
+// their answer, without its events.
+func (l pageLimit) cut(changes []store.Change, resolved meta.Revision) ([]store.Change, *api.Changes) {
+	taken, total := 0, 0
+	for taken < len(changes) && changes[taken].Revision <= resolved {
+		revision, end, size := changes[taken].Revision, taken, 0
+		for ; end < len(changes) && changes[end].Revision == revision; end++ {
+			size += rowCost + len(changes[end].Key) + changes[end].ValueBytes
 		}
-		if i > 0 && limit <= 0 && c.Revision != changes[i-1].Revision {
-			return changes[:i], c.Revision - 1
+		total += size
+		if size > l.first || taken > 0 && total > l.all {
+			return changes[:taken], &api.Changes{ResolvedTimestamp: int64(revision - 1), NextBytes: uint32(size)}
 		}
-		limit -= rowCost + len(c.Key) + c.ValueBytes
+		taken = end
 	}
-	return changes, resolved
+	return changes[:taken], &api.Changes{ResolvedTimestamp: int64(resolved)}
 }
 
 // recentEvents reads the versions of changes that were listed in memory. Most are in the cache.

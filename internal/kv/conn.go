@@ -28,6 +28,8 @@ type Home struct {
 	Certs     *certs.Dir
 	// ForCoordinator says that the Conn is only for RunCoordinatorTask. Nodes then take its requests even when they are full.
 	ForCoordinator bool
+	// WatchBytes, unless 0, is about the most memory that the Conn's watches may take together.
+	WatchBytes int
 	// Open starts an in-process stream to the home node. Like any other stream, it begins with a frame that lists the
 	// nodes, and its Send and Recv fail once ctx ends.
 	Open func(ctx context.Context) (Stream, error)
@@ -86,6 +88,9 @@ func ForNode(home Home) *Conn {
 	c := newConn(nil, home)
 	c.maxAnswer = meta.MaxTransactionBytes
 	c.driver.dispatcher.AddNode(home.Node)
+	if home.WatchBytes > 0 {
+		c.driver.dispatcher.LimitWatches(home.WatchBytes)
+	}
 	c.calls.discovery.joined.Store(true)
 	return c
 }

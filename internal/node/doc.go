@@ -35,6 +35,9 @@
 //	propose.go               proposer: writes, and one change at a time
 //	apply.go                 applier: chooses each replica's next job, and applies entries
 //	read_index.go            readIndex: ReadIndex rounds and closed timestamps
+//	standing_acks.go         standingAcks: ReadIndex acks that hold until they are withdrawn
+//	watch_quiet.go           quietShards: the idle shards for which the node speaks to watches, all at once
+//	watch_quiet_polls.go     quietPolls: the polls that ask about those
 //	read_jobs.go             reader: runs reads, and keeps those that are blocked
 //	txn_coordinator.go       txnCoordinator: hands two-phase commits to the host's router
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
@@ -70,6 +73,16 @@
 //	read_jobs.go   take, readJob.run       the job that applies up to that index also runs the read
 //	shard/read.go  Get, Read               read the keys
 //	read_jobs.go   finish                  reply; a scan waits here for a lock, while a get is answered LOCKED and resent
+//
+// # A watch over idle shards
+//
+// Each shard's first poll is a read, whose ReadIndex round also asks for standing acks.
+//
+//	read_jobs.go          answer    the poll has had all that the shard has, so its answer carries a cursor
+//	watch_quiet_polls.go  serve     from then on the client sends one poll for all such shards here
+//	watch_quiet.go        closeNow  one request to each peer closes a timestamp for them all
+//	watch_quiet.go        review    a new entry, or the end of the leadership, wakes a shard
+//	watch_quiet_polls.go  endTurn   the answer names it, and the client polls that shard itself again
 //
 // # A cross-shard commit
 //

@@ -32,6 +32,7 @@ type intake struct {
 	proposer    *proposer
 	coordinator *txnCoordinator
 	meters      *loadMeters
+	quiet       *quietPolls
 }
 
 // serveClient validates a client's requests, and answers at once those that need no replica.
@@ -44,6 +45,8 @@ func (in *intake) serveClient(conn ConnID, frame *api.RequestFrame) {
 			in.replies.refuse(op, nil, api.Refusal_INVALID, err.Error())
 		case asked.GetLocate() != nil:
 			in.replies.answer(op, &api.Reply{Routes: in.replies.locate(meta.ShardID(asked.Shard), asked.GetLocate())})
+		case asked.GetPoll().GetQuiet() != nil:
+			in.quiet.serve(op.header())
 		case asked.GetPin() != nil:
 			in.pins.set(conn, asked.GetPin(), in.clock.Elapsed())
 			in.replies.answer(op, &api.Reply{})

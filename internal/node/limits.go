@@ -46,6 +46,8 @@ type Limits struct {
 	WalkSteps int
 	// ChangeBytes is shared by the lists of changes that watched shards keep.
 	ChangeBytes int
+	// Wakings is how many wakings of quiet shards are remembered. A watch that has missed more polls each of its shards again.
+	Wakings int
 	// SurplusBytes is the history beyond the history setting that a node may keep, however little live data it has.
 	SurplusBytes int64
 	// WideWeight is how many steps of wide transactions may be unanswered before further ones wait. A large step counts
@@ -79,6 +81,7 @@ func LimitsFor(memory int64) Limits {
 		SurplusBytes:       1024 * mebibyte,
 		// A few of the widest can then share their shards' log entries, and others' calls wait little behind them.
 		WideWeight: 1024,
+		Wakings:    16384,
 		// A request id protects for ten minutes, and clocks may differ a little.
 		Retention: 11 * time.Minute,
 	}

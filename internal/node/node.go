@@ -60,6 +60,9 @@ type Node struct {
 	raft        *raftDriver
 	applier     *applier
 	readIndex   *readIndex
+	standing    *standingAcks
+	quiet       *quietShards
+	quietPolls  *quietPolls
 	reader      *reader
 	coordinator *txnCoordinator
 
@@ -124,6 +127,7 @@ func (n *Node) EndTurn() Output {
 		}
 		n.receiveFromAnyNode(n.out.Self(), meta.Incarnation(n.out.Incarnation()), own)
 	}
+	n.quietPolls.endTurn()
 	n.readIndex.endRound()
 	return n.out.Seal(n.disk.takeBatch(), n.clock.Now(), n.Uptime())
 }
@@ -133,6 +137,8 @@ func (n *Node) advance(r *replica) {
 	n.raft.noticeStop(r)
 	n.budget.weighBacklog(r)
 	if r.removed() {
+		n.standing.review(r)
+		n.quiet.review(r)
 		r.runTasks()
 		return
 	}
@@ -142,6 +148,8 @@ func (n *Node) advance(r *replica) {
 		n.lead(r)
 	}
 	n.raft.takeReady(r)
+	n.standing.review(r)
+	n.quiet.review(r)
 	n.applier.schedule(r)
 	n.expirer.setTimer(r)
 	if r.calls != nil && r.calls.empty() {
@@ -182,6 +190,7 @@ func (n *Node) Tick() {
 		}
 		n.raft.tick(r)
 	}
+	n.quietPolls.tick()
 	n.sender.tick()
 	n.receiver.tick()
 	n.splitter.tick()

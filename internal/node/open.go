@@ -93,6 +93,12 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	replies := &responder{env: env, index: index, scheduler: scheduler}
 	leaderships := &leaderships{clock: clock, budget: budget, replies: replies}
 
+	// What a majority confirms for reads and watches.
+	standing := &standingAcks{env: env, index: index, scheduler: scheduler, peerAcks: map[meta.NodeID]*peerAcks{}}
+	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk, standing: standing}
+	quiet := &quietShards{env: env, limits: limits, index: index, disk: disk, standing: standing, readIndex: readIndex}
+	quietPolls := &quietPolls{clock: clock, replies: replies, quiet: quiet}
+
 	// The way of a request into the log.
 	surplus := &surplusBudget{env: env, limits: limits, space: space, index: index, disk: disk, peaks: st.LivePeaks().GetPeaks()}
 	policy := &gcPolicy{env: env, space: space, index: index, surplus: surplus}
@@ -102,10 +108,9 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
 	intake := &intake{
 		env: env, index: index, scheduler: scheduler, replies: replies, leaderships: leaderships,
-		pins: &policy.pins, proposer: proposer, coordinator: coordinator, meters: meters,
+		pins: &policy.pins, proposer: proposer, coordinator: coordinator, meters: meters, quiet: quietPolls,
 	}
-	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk}
-	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake, meters: meters}
+	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake, meters: meters, quiet: quiet}
 
 	// Work in the background.
 	orders := &orderTaker{env: env, index: index, scheduler: scheduler, intake: intake}
@@ -149,6 +154,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		env: env, limits: limits, space: space,
 		index: index, scheduler: scheduler, disk: disk, budget: budget, replies: replies, leaderships: leaderships,
 		set: set, intake: intake, proposer: proposer, readIndex: readIndex, reader: reader, coordinator: coordinator,
+		standing: standing, quiet: quiet, quietPolls: quietPolls,
 		gcPolicy: policy, gc: gc, expirer: expirer, meters: meters, reporter: reporter, orders: orders,
 		splitter: splitter, merger: merger, mover: mover, checker: checker, checksums: checksums, sender: sender,
 		heartbeats: heartbeats, record: record, removals: removals, doubts: doubts,

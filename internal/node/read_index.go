@@ -32,6 +32,7 @@ type readIndex struct {
 	index     *replicaIndex
 	scheduler *scheduler
 	disk      *diskWriter
+	standing  *standingAcks
 
 	// These describe this turn's round: its number, its highest closed timestamp, and its requests so far.
 	round    roundID
@@ -51,6 +52,8 @@ type readBatch struct {
 	acked  []raft.ID
 	// quorumOnly says that the round left the slower peers out.
 	quorumOnly bool
+	// standing says that the round asks for standing acks, without which the shard cannot go quiet.
+	standing bool
 	// confirmed says that a majority has acknowledged the batch, or that it needs no round. Its reads run once Index is applied.
 	confirmed bool
 }
@@ -77,6 +80,7 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 		// What is applied through a revision is final, whoever leads now, so a read of the past needs no round.
 		revision, fresh := op.needs(x.clock.Now())
 		op.reading.AtLeast = revision
+		batch.standing = batch.standing || op.GetPoll().GetWantsCursor() && x.standing.lacksAny(r)
 		if fresh {
 			batch.confirmed = false
 		}
@@ -99,7 +103,7 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 			x.scheduler.touch(r)
 		}
 	})
-	batch.quorumOnly = len(c.confirming) == 1 && r.raft.Members().Majority(x.peers.AnswersPromptly)
+	batch.quorumOnly = !batch.standing && len(c.confirming) == 1 && r.raft.Members().Majority(x.peers.AnswersPromptly)
 	x.addToRound(r, batch)
 }
 
@@ -129,10 +133,20 @@ func (x *readIndex) addToRound(r *replica, batch *readBatch) {
 	for _, id := range slices.Concat(members.Voters, members.Outgoing) {
 		node := nodeOf(id)
 		if node != x.out.Self() && !x.peers.Down(node) && (!batch.quorumOnly || x.peers.AnswersPromptly(id)) {
-			leadership := &wire.ReplicaTerm{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term)}
-			push(&x.requestTo(node).Leaderships, leadership)
+			leadership := &wire.ReplicaTerm{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(batch.Term), Standing: batch.standing}
+			asked := x.requestTo(node)
+			push(&asked.Leaderships, leadership)
+			if batch.standing {
+				x.standing.askForWithdrawals(node, asked)
+			}
 		}
 	}
+}
+
+// closeAt asks a peer, in this turn's round, to close a timestamp for all the shards that have its standing ack.
+func (x *readIndex) closeAt(peer meta.NodeID, closed meta.Revision) {
+	x.closed = max(x.closed, closed)
+	x.standing.askForWithdrawals(peer, x.requestTo(peer))
 }
 
 // requestTo returns this round's request in the frame for a peer.
@@ -182,8 +196,12 @@ func (x *readIndex) onRequest(p *peers.Peer, asked *wire.ReadIndexRequest) {
 		r := x.index.get(meta.ShardID(l.Shard))
 		return r == nil || r.Replica != meta.ReplicaID(l.Replica) || !r.raft.Vouches(raft.Term(l.Term))
 	})
+	if asked.WithdrawalsHeard != nil {
+		ack.Withdrawals = x.standing.give(p.ID(), ack.Confirmed, asked.WithdrawalsHeard)
+	}
+	items := len(ack.Confirmed) + len(ack.Withdrawals.GetLatest())
 	x.disk.afterClosing(meta.Revision(asked.ClosedTimestamp), func() {
-		push(&x.out.Frame(p.ID(), LogTraffic, turn.ItemBytes*len(ack.Confirmed)).ReadIndexAcks, ack)
+		push(&x.out.Frame(p.ID(), LogTraffic, turn.ItemBytes*items).ReadIndexAcks, ack)
 	})
 }
 
@@ -191,6 +209,12 @@ func (x *readIndex) onRequest(p *peers.Peer, asked *wire.ReadIndexRequest) {
 func (x *readIndex) onAck(p *peers.Peer, ack *wire.ReadIndexAck) {
 	if ack.Incarnation != x.out.Incarnation() {
 		return
+	}
+	if ack.Withdrawals != nil {
+		x.standing.take(p, ack)
+		if len(ack.Confirmed) == 0 {
+			return // The ack is for no batch, so it does not show whether the peer is slow.
+		}
 	}
 	counted := false
 	for _, l := range ack.Confirmed {

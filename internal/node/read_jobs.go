@@ -32,6 +32,7 @@ type reader struct {
 	replies   *responder
 	intake    *intake
 	meters    *loadMeters
+	quiet     *quietShards
 }
 
 // blockedReads is the confirmed reads that a job could not answer.
@@ -108,7 +109,6 @@ func (j *readJob) read(m *shard.Machine, op *readOp) (reply *api.Reply, err erro
 	case *api.Request_Read:
 		reply.Page, reply.Results, err = m.Read(asked.Read, &op.reading, limits.Bytes)
 	case *api.Request_Poll:
-		limits.Bytes = min(limits.Bytes, int(asked.Poll.Bytes))
 		limits.HasTurn = op == j.walker
 		if limits.HasTurn {
 			limits.Steps *= maxStepsFactor // It gets one job to each of the writers', and must gain on them.
@@ -172,6 +172,9 @@ func (d *reader) answer(r *replica, op *readOp, reply *api.Reply) {
 	if read := op.GetRead(); reply.Changes.GetStraddles() || read != nil && (reply.Page.More || len(reply.Results) < len(read.Keys)) {
 		reply.Routes = []*api.Route{r.route()}
 	}
+	if op.reading.Exhausted && op.GetPoll().GetWantsCursor() {
+		reply.Changes.Quiet = d.quiet.add(r)
+	}
 	d.replies.answer(op, reply)
 }
 
@@ -182,7 +185,7 @@ func (d *reader) tickBlocked(r *replica) {
 	c.waiting = slices.DeleteFunc(c.waiting, func(op *readOp) bool {
 		timeout := tick(failureTicks)
 		if poll := op.GetPoll(); poll != nil {
-			timeout = tick(min(time.Duration(poll.WaitMs)*time.Millisecond, maxPollWait) / d.clock.TickInterval())
+			timeout = pollTicks(poll, d.clock)
 		}
 		switch waited := d.clock.Since(op.arrived); {
 		case waited > timeout && !op.reading.WaitExpired:
@@ -199,4 +202,9 @@ func (d *reader) tickBlocked(r *replica) {
 		}
 		return false
 	})
+}
+
+// pollTicks is how long a poll may wait.
+func pollTicks(poll *api.Poll, clock *hlc.Clock) tick {
+	return tick(min(time.Duration(poll.WaitMs)*time.Millisecond, maxPollWait) / clock.TickInterval())
 }

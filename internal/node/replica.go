@@ -46,6 +46,8 @@ type replica struct {
 	jobs           jobSlot       // machineJobs
 	budget         budgetState   // budget
 	follow         followState   // raftDriver
+	standing       standingAck   // standingAcks: the ack that it has given as a follower
+	quiet          *quietState   // quietShards: nil unless the node speaks for it to watches
 	apply          applyState    // applier
 	gc             gcState       // GC
 	expiry         expiryState   // expirer
@@ -73,6 +75,9 @@ type leaderState struct {
 	reported  reported
 	// faulty is the replicas that have diverged or stopped, and that are yet to be removed.
 	faulty []meta.ReplicaID
+	// witnesses is the followers whose acks stand, and witnessesChanged says that quietShards has yet to see the latest.
+	witnesses        []witness
+	witnessesChanged bool
 	// fullTarget is a node that had no room for a snapshot since the last move began.
 	fullTarget meta.NodeID
 }

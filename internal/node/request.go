@@ -44,11 +44,14 @@ func newOperation(req request, size int) operation {
 	case *api.Request_Writes, *api.Request_Coordinate:
 		return &writeOp{request: req, size: size}
 	case *api.Request_Gets, *api.Request_Scan, *api.Request_Read, *api.Request_Poll:
-		return &readOp{request: req}
+		return &readOp{request: req, reading: shard.Reading{WaitExpired: declinesToWait(req.GetPoll())}}
 	default:
 		return newAdminOperation(adminOp{request: req})
 	}
 }
+
+// declinesToWait reports whether a poll, which may be nil, is a long poll whose wait is over as soon as it arrives.
+func declinesToWait(poll *api.Poll) bool { return poll != nil && poll.Until == 0 && poll.WaitMs == 0 }
 
 // calls is the operations that wait at one replica.
 type calls struct {

@@ -1008,8 +1008,10 @@ type ReadIndexRequest struct {
 	// By answering, the node closes this revision: its HLC stays above it, across restarts too.
 	ClosedTimestamp int64          `protobuf:"varint,2,opt,name=closed_timestamp,json=closedTimestamp,proto3" json:"closed_timestamp,omitempty"`
 	Leaderships     []*ReplicaTerm `protobuf:"bytes,3,rep,name=leaderships,proto3" json:"leaderships,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Asks for the standing acks that the node has withdrawn since those that the sender has heard of.
+	WithdrawalsHeard *WithdrawalsHeard `protobuf:"bytes,4,opt,name=withdrawals_heard,json=withdrawalsHeard,proto3" json:"withdrawals_heard,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ReadIndexRequest) Reset() {
@@ -1063,20 +1065,136 @@ func (x *ReadIndexRequest) GetLeaderships() []*ReplicaTerm {
 	return nil
 }
 
+func (x *ReadIndexRequest) GetWithdrawalsHeard() *WithdrawalsHeard {
+	if x != nil {
+		return x.WithdrawalsHeard
+	}
+	return nil
+}
+
+// WithdrawalsHeard says how many of its withdrawals one run of a node need not repeat.
+type WithdrawalsHeard struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incarnation   uint64                 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WithdrawalsHeard) Reset() {
+	*x = WithdrawalsHeard{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WithdrawalsHeard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WithdrawalsHeard) ProtoMessage() {}
+
+func (x *WithdrawalsHeard) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WithdrawalsHeard.ProtoReflect.Descriptor instead.
+func (*WithdrawalsHeard) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *WithdrawalsHeard) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *WithdrawalsHeard) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// Withdrawals is the standing acks that a node has given to the asker, and no longer stands by.
+type Withdrawals struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many there have been in this run of the node, of which latest has those that the asker may not have heard of.
+	Count         uint64         `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Latest        []*ReplicaTerm `protobuf:"bytes,2,rep,name=latest,proto3" json:"latest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Withdrawals) Reset() {
+	*x = Withdrawals{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Withdrawals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Withdrawals) ProtoMessage() {}
+
+func (x *Withdrawals) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Withdrawals.ProtoReflect.Descriptor instead.
+func (*Withdrawals) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Withdrawals) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Withdrawals) GetLatest() []*ReplicaTerm {
+	if x != nil {
+		return x.Latest
+	}
+	return nil
+}
+
 // ReplicaTerm says that a follower has a leader in this term.
 type ReplicaTerm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
 	// The follower.
-	Replica       uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
-	Term          uint64 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	Replica uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	Term    uint64 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	// The ack is to stand for all later requests too, until it is withdrawn.
+	Standing      bool `protobuf:"varint,4,opt,name=standing,proto3" json:"standing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaTerm) Reset() {
 	*x = ReplicaTerm{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1206,7 @@ func (x *ReplicaTerm) String() string {
 func (*ReplicaTerm) ProtoMessage() {}
 
 func (x *ReplicaTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1219,7 @@ func (x *ReplicaTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaTerm.ProtoReflect.Descriptor instead.
 func (*ReplicaTerm) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReplicaTerm) GetShard() uint64 {
@@ -1125,6 +1243,13 @@ func (x *ReplicaTerm) GetTerm() uint64 {
 	return 0
 }
 
+func (x *ReplicaTerm) GetStanding() bool {
+	if x != nil {
+		return x.Standing
+	}
+	return false
+}
+
 // ReadIndexAck answers a ReadIndexRequest.
 type ReadIndexAck struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1133,14 +1258,16 @@ type ReadIndexAck struct {
 	Id              uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
 	ClosedTimestamp int64  `protobuf:"varint,3,opt,name=closed_timestamp,json=closedTimestamp,proto3" json:"closed_timestamp,omitempty"`
 	// The leaderships for which the node knows no later term.
-	Confirmed     []*ReplicaTerm `protobuf:"bytes,4,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
+	Confirmed []*ReplicaTerm `protobuf:"bytes,4,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// Set if the request asked for them.
+	Withdrawals   *Withdrawals `protobuf:"bytes,5,opt,name=withdrawals,proto3" json:"withdrawals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadIndexAck) Reset() {
 	*x = ReadIndexAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1279,7 @@ func (x *ReadIndexAck) String() string {
 func (*ReadIndexAck) ProtoMessage() {}
 
 func (x *ReadIndexAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1292,7 @@ func (x *ReadIndexAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadIndexAck.ProtoReflect.Descriptor instead.
 func (*ReadIndexAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadIndexAck) GetIncarnation() uint64 {
@@ -1196,6 +1323,13 @@ func (x *ReadIndexAck) GetConfirmed() []*ReplicaTerm {
 	return nil
 }
 
+func (x *ReadIndexAck) GetWithdrawals() *Withdrawals {
+	if x != nil {
+		return x.Withdrawals
+	}
+	return nil
+}
+
 // MembershipQuery asks whether a replica is still a member. Only a node that knows better answers, with a removal.
 type MembershipQuery struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1212,7 +1346,7 @@ type MembershipQuery struct {
 
 func (x *MembershipQuery) Reset() {
 	*x = MembershipQuery{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1358,7 @@ func (x *MembershipQuery) String() string {
 func (*MembershipQuery) ProtoMessage() {}
 
 func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1371,7 @@ func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipQuery.ProtoReflect.Descriptor instead.
 func (*MembershipQuery) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MembershipQuery) GetShard() uint64 {
@@ -1288,7 +1422,7 @@ type MergeAnswer struct {
 
 func (x *MergeAnswer) Reset() {
 	*x = MergeAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1434,7 @@ func (x *MergeAnswer) String() string {
 func (*MergeAnswer) ProtoMessage() {}
 
 func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1447,7 @@ func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergeAnswer.ProtoReflect.Descriptor instead.
 func (*MergeAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MergeAnswer) GetLeft() uint64 {
@@ -1356,7 +1490,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1502,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1515,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Report) GetTerm() uint64 {
@@ -1453,7 +1587,7 @@ type ShardReport struct {
 
 func (x *ShardReport) Reset() {
 	*x = ShardReport{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1599,7 @@ func (x *ShardReport) String() string {
 func (*ShardReport) ProtoMessage() {}
 
 func (x *ShardReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1612,7 @@ func (x *ShardReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardReport.ProtoReflect.Descriptor instead.
 func (*ShardReport) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShardReport) GetShard() *api.Descriptor {
@@ -1568,7 +1702,7 @@ type ReportAck struct {
 
 func (x *ReportAck) Reset() {
 	*x = ReportAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1714,7 @@ func (x *ReportAck) String() string {
 func (*ReportAck) ProtoMessage() {}
 
 func (x *ReportAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1727,7 @@ func (x *ReportAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAck.ProtoReflect.Descriptor instead.
 func (*ReportAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReportAck) GetIncarnation() uint64 {
@@ -1625,7 +1759,7 @@ type PlacementOrder struct {
 
 func (x *PlacementOrder) Reset() {
 	*x = PlacementOrder{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1771,7 @@ func (x *PlacementOrder) String() string {
 func (*PlacementOrder) ProtoMessage() {}
 
 func (x *PlacementOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1784,7 @@ func (x *PlacementOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlacementOrder.ProtoReflect.Descriptor instead.
 func (*PlacementOrder) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PlacementOrder) GetKind() uint32 {
@@ -1711,7 +1845,7 @@ type SnapshotPart struct {
 
 func (x *SnapshotPart) Reset() {
 	*x = SnapshotPart{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1857,7 @@ func (x *SnapshotPart) String() string {
 func (*SnapshotPart) ProtoMessage() {}
 
 func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1870,7 @@ func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotPart.ProtoReflect.Descriptor instead.
 func (*SnapshotPart) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SnapshotPart) GetTransfer() uint64 {
@@ -1793,7 +1927,7 @@ type SnapshotOffer struct {
 
 func (x *SnapshotOffer) Reset() {
 	*x = SnapshotOffer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1805,7 +1939,7 @@ func (x *SnapshotOffer) String() string {
 func (*SnapshotOffer) ProtoMessage() {}
 
 func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +1952,7 @@ func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotOffer.ProtoReflect.Descriptor instead.
 func (*SnapshotOffer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SnapshotOffer) GetFrom() uint64 {
@@ -1870,7 +2004,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +2016,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +2029,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SnapshotChunk) GetRecords() []*ReplicaRecord {
@@ -1925,7 +2059,7 @@ type ReplicaRecord struct {
 
 func (x *ReplicaRecord) Reset() {
 	*x = ReplicaRecord{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2071,7 @@ func (x *ReplicaRecord) String() string {
 func (*ReplicaRecord) ProtoMessage() {}
 
 func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2084,7 @@ func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
 func (*ReplicaRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReplicaRecord) GetSessionId() []byte {
@@ -1997,7 +2131,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2143,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2156,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{21}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -2163,20 +2297,29 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x1d\n" +
 	"\n" +
-	"gone_below\x18\x03 \x01(\x04R\tgoneBelow\"\x8c\x01\n" +
+	"gone_below\x18\x03 \x01(\x04R\tgoneBelow\"\xdb\x01\n" +
 	"\x10ReadIndexRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12)\n" +
 	"\x10closed_timestamp\x18\x02 \x01(\x03R\x0fclosedTimestamp\x12=\n" +
-	"\vleaderships\x18\x03 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\vleaderships\"Q\n" +
+	"\vleaderships\x18\x03 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\vleaderships\x12M\n" +
+	"\x11withdrawals_heard\x18\x04 \x01(\v2 .shardd.wire.v1.WithdrawalsHeardR\x10withdrawalsHeard\"J\n" +
+	"\x10WithdrawalsHeard\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"X\n" +
+	"\vWithdrawals\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x123\n" +
+	"\x06latest\x18\x02 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\x06latest\"m\n" +
 	"\vReplicaTerm\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\x04R\x04term\"\xa6\x01\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x1a\n" +
+	"\bstanding\x18\x04 \x01(\bR\bstanding\"\xe5\x01\n" +
 	"\fReadIndexAck\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12)\n" +
 	"\x10closed_timestamp\x18\x03 \x01(\x03R\x0fclosedTimestamp\x129\n" +
-	"\tconfirmed\x18\x04 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\tconfirmed\"\xb3\x01\n" +
+	"\tconfirmed\x18\x04 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\tconfirmed\x12=\n" +
+	"\vwithdrawals\x18\x05 \x01(\v2\x1b.shardd.wire.v1.WithdrawalsR\vwithdrawals\"\xb3\x01\n" +
 	"\x0fMembershipQuery\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12+\n" +
@@ -2269,7 +2412,7 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(DiskState)(0),           // 0: shardd.wire.v1.DiskState
 	(*Frame)(nil),            // 1: shardd.wire.v1.Frame
@@ -2281,78 +2424,83 @@ var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(*Roll)(nil),             // 7: shardd.wire.v1.Roll
 	(*RollEntry)(nil),        // 8: shardd.wire.v1.RollEntry
 	(*ReadIndexRequest)(nil), // 9: shardd.wire.v1.ReadIndexRequest
-	(*ReplicaTerm)(nil),      // 10: shardd.wire.v1.ReplicaTerm
-	(*ReadIndexAck)(nil),     // 11: shardd.wire.v1.ReadIndexAck
-	(*MembershipQuery)(nil),  // 12: shardd.wire.v1.MembershipQuery
-	(*MergeAnswer)(nil),      // 13: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),           // 14: shardd.wire.v1.Report
-	(*ShardReport)(nil),      // 15: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),        // 16: shardd.wire.v1.ReportAck
-	(*PlacementOrder)(nil),   // 17: shardd.wire.v1.PlacementOrder
-	(*SnapshotPart)(nil),     // 18: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),    // 19: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),    // 20: shardd.wire.v1.SnapshotChunk
-	(*ReplicaRecord)(nil),    // 21: shardd.wire.v1.ReplicaRecord
-	(*SnapshotAck)(nil),      // 22: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil),   // 23: shardd.v1.Descriptor
-	(*Cluster)(nil),          // 24: shardd.wire.v1.Cluster
-	(*api.Request)(nil),      // 25: shardd.v1.Request
-	(*api.Reply)(nil),        // 26: shardd.v1.Reply
-	(*Clocks)(nil),           // 27: shardd.wire.v1.Clocks
-	(*Entry)(nil),            // 28: shardd.wire.v1.Entry
-	(*api.Span)(nil),         // 29: shardd.v1.Span
-	(*ReplicaState)(nil),     // 30: shardd.wire.v1.ReplicaState
-	(*Session)(nil),          // 31: shardd.wire.v1.Session
-	(*Lock)(nil),             // 32: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),      // 33: shardd.v1.Attempt
+	(*WithdrawalsHeard)(nil), // 10: shardd.wire.v1.WithdrawalsHeard
+	(*Withdrawals)(nil),      // 11: shardd.wire.v1.Withdrawals
+	(*ReplicaTerm)(nil),      // 12: shardd.wire.v1.ReplicaTerm
+	(*ReadIndexAck)(nil),     // 13: shardd.wire.v1.ReadIndexAck
+	(*MembershipQuery)(nil),  // 14: shardd.wire.v1.MembershipQuery
+	(*MergeAnswer)(nil),      // 15: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),           // 16: shardd.wire.v1.Report
+	(*ShardReport)(nil),      // 17: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),        // 18: shardd.wire.v1.ReportAck
+	(*PlacementOrder)(nil),   // 19: shardd.wire.v1.PlacementOrder
+	(*SnapshotPart)(nil),     // 20: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),    // 21: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),    // 22: shardd.wire.v1.SnapshotChunk
+	(*ReplicaRecord)(nil),    // 23: shardd.wire.v1.ReplicaRecord
+	(*SnapshotAck)(nil),      // 24: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil),   // 25: shardd.v1.Descriptor
+	(*Cluster)(nil),          // 26: shardd.wire.v1.Cluster
+	(*api.Request)(nil),      // 27: shardd.v1.Request
+	(*api.Reply)(nil),        // 28: shardd.v1.Reply
+	(*Clocks)(nil),           // 29: shardd.wire.v1.Clocks
+	(*Entry)(nil),            // 30: shardd.wire.v1.Entry
+	(*api.Span)(nil),         // 31: shardd.v1.Span
+	(*ReplicaState)(nil),     // 32: shardd.wire.v1.ReplicaState
+	(*Session)(nil),          // 33: shardd.wire.v1.Session
+	(*Lock)(nil),             // 34: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),      // 35: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
 	5,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
 	9,  // 2: shardd.wire.v1.Frame.read_index_requests:type_name -> shardd.wire.v1.ReadIndexRequest
-	11, // 3: shardd.wire.v1.Frame.read_index_acks:type_name -> shardd.wire.v1.ReadIndexAck
-	12, // 4: shardd.wire.v1.Frame.membership_queries:type_name -> shardd.wire.v1.MembershipQuery
-	23, // 5: shardd.wire.v1.Frame.proofs:type_name -> shardd.v1.Descriptor
-	18, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	22, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	24, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	25, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	26, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	10, // 11: shardd.wire.v1.Frame.failed_audits:type_name -> shardd.wire.v1.ReplicaTerm
-	23, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
-	13, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
-	14, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
-	16, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	17, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.PlacementOrder
-	17, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.PlacementOrder
+	13, // 3: shardd.wire.v1.Frame.read_index_acks:type_name -> shardd.wire.v1.ReadIndexAck
+	14, // 4: shardd.wire.v1.Frame.membership_queries:type_name -> shardd.wire.v1.MembershipQuery
+	25, // 5: shardd.wire.v1.Frame.proofs:type_name -> shardd.v1.Descriptor
+	20, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	24, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	26, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	27, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	28, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	12, // 11: shardd.wire.v1.Frame.failed_audits:type_name -> shardd.wire.v1.ReplicaTerm
+	25, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	15, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	16, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	18, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	19, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.PlacementOrder
+	19, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.PlacementOrder
 	2,  // 18: shardd.wire.v1.Frame.checksum_requests:type_name -> shardd.wire.v1.Checksum
 	2,  // 19: shardd.wire.v1.Frame.checksums:type_name -> shardd.wire.v1.Checksum
 	6,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
 	7,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
-	10, // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
+	12, // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
 	0,  // 23: shardd.wire.v1.Heartbeat.disk_state:type_name -> shardd.wire.v1.DiskState
-	27, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
+	29, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
 	4,  // 25: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
-	28, // 26: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	30, // 26: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
 	8,  // 27: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
-	10, // 28: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
-	10, // 29: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
-	23, // 30: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
-	29, // 31: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
-	15, // 32: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	23, // 33: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	29, // 34: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
-	19, // 35: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	30, // 36: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	21, // 37: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	31, // 38: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	32, // 39: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	33, // 40: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	12, // 28: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
+	10, // 29: shardd.wire.v1.ReadIndexRequest.withdrawals_heard:type_name -> shardd.wire.v1.WithdrawalsHeard
+	12, // 30: shardd.wire.v1.Withdrawals.latest:type_name -> shardd.wire.v1.ReplicaTerm
+	12, // 31: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
+	11, // 32: shardd.wire.v1.ReadIndexAck.withdrawals:type_name -> shardd.wire.v1.Withdrawals
+	25, // 33: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
+	31, // 34: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
+	17, // 35: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	25, // 36: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	31, // 37: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
+	21, // 38: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	32, // 39: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	23, // 40: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	33, // 41: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	34, // 42: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	35, // 43: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -2368,7 +2516,7 @@ func file_shardd_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -173,6 +173,7 @@ func (c *client) connect(id meta.NodeID) {
 		if c.tracing() {
 			c.logf("%s hears from %v: %s", c.name, id, describeReplies(frame))
 		}
+		c.countReplies(frame)
 		c.handle(func() { c.dispatcher.Receive(id, frame) })
 	}
 	conn.link.down = func() { c.later(0, func() { c.lose(id, conn) }) }
@@ -209,10 +210,30 @@ func (c *client) sendSoon(id meta.NodeID, conn *connection) {
 	})
 }
 
+func (c *client) countReplies(frame *api.ReplyFrame) {
+	for _, reply := range frame.Replies {
+		switch changes := reply.Changes; {
+		case changes == nil:
+		case changes.NextBytes > 0 && len(changes.Events) == 0:
+			c.stats[RevisionsLeftOut]++
+		case changes.SizeVT() == 0:
+			c.stats[QuietCursorsLost]++
+		default:
+			c.stats[QuietWakings] += len(changes.Woken)
+		}
+	}
+}
+
 func (c *client) count(frame *api.RequestFrame) {
 	for _, request := range frame.Requests {
 		if len(request.GetPoll().GetSpans()) > 1 {
 			c.stats[SharedPolls]++
+		}
+		if request.GetPoll() != nil {
+			c.stats[Polls]++
+		}
+		if request.GetPoll().GetQuiet() != nil {
+			c.stats[QuietPolls]++
 		}
 		for _, write := range request.GetWrites().GetWrites() {
 			id := writeID{meta.SessionID(request.GetWrites().Session), write.Sequence}

@@ -244,6 +244,7 @@ func drawLimits(w *world) node.Limits {
 	limits.Snapshots = pick(w, 1, limits.Snapshots)
 	limits.WakesPerTick = pick(w, 1, 3, limits.WakesPerTick)
 	limits.WalkSteps = pick(w, 1, 3, 20, limits.WalkSteps)
+	limits.Wakings = pick(w, 1, 4, limits.Wakings, limits.Wakings)
 	limits.Retention = pick(w, 3*time.Second, limits.Retention, limits.Retention)
 	return limits
 }

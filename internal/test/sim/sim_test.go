@@ -167,6 +167,7 @@ func expectHardCases(t *testing.T, runs int, stats Stats) {
 		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiesced, ReplicasCompared,
 		Merges, Absorptions, VersionsCollected, PagesPastHistory, Orders, Drains,
 		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksResolved, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
+		QuietPolls, QuietWakings, QuietCursorsLost, RevisionsLeftOut,
 		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps, DiskFailures, Evictions, FramesHeldBack,
 		DamagedTails, LostSyncs)
 	expect(runs/20, Checks, RefusedForSpace, ChunksGarbled, SnapshotsAmbushed)

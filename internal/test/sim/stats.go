@@ -79,6 +79,11 @@ const (
 	WatchesResumed   Occurrence = "watches resumed"
 	WatchesCompacted Occurrence = "watches that lost their history"
 	BacklogWalks     Occurrence = "walks for a watch's backlog"
+	Polls            Occurrence = "polls"
+	QuietPolls       Occurrence = "polls for a node's quiet shards"
+	QuietWakings     Occurrence = "quiet shards woken under a watch"
+	QuietCursorsLost Occurrence = "cursors that a node could not speak for"
+	RevisionsLeftOut Occurrence = "revisions too large for their poll"
 	SharedPolls      Occurrence = "polls for regrouped watches"
 
 	Expirations Occurrence = "keys expired"

@@ -27,6 +27,7 @@ func (w *workload) runWatcher(c *client) {
 	if !keys.Empty() && !w.stopped {
 		x := &watcher{workload: w, client: c, keys: keys, stall: pick(w.world, 0, 0, 0.2)}
 		x.end = w.begin(x)
+		c.dispatcher.LimitWatches(pick(w.world, 1, 1000, 64<<20, 64<<20))
 		x.open(pick(w.world, 0, w.pastRevision()))
 		x.review()
 	}
