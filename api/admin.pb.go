@@ -2194,7 +2194,11 @@ type RestoreMark struct {
 	Run      string `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
 	Finished bool   `protobuf:"varint,3,opt,name=finished,proto3" json:"finished,omitempty"`
 	// MarkRestore replaces only the mark with this revision. It answers with the one that is there afterwards.
-	Revision      int64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision int64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The range that is restored into a cluster in use. It is missing for a restore of the whole cluster.
+	Keys *Span `protobuf:"bytes,5,opt,name=keys,proto3" json:"keys,omitempty"`
+	// The mark is from restore --abandon, which run then names.
+	Abandoned     bool `protobuf:"varint,6,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2255,6 +2259,20 @@ func (x *RestoreMark) GetRevision() int64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *RestoreMark) GetKeys() *Span {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *RestoreMark) GetAbandoned() bool {
+	if x != nil {
+		return x.Abandoned
+	}
+	return false
 }
 
 type RecoverRequest struct {
@@ -3663,12 +3681,14 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"was_barred\x18\x01 \x01(\bR\twasBarred\"=\n" +
 	"\x12LastRestoreRequest\x12'\n" +
-	"\x0fonly_unfinished\x18Z \x01(\bR\x0eonlyUnfinished\"o\n" +
+	"\x0fonly_unfinished\x18Z \x01(\bR\x0eonlyUnfinished\"\xb2\x01\n" +
 	"\vRestoreMark\x12\x16\n" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x1a\n" +
 	"\bfinished\x18\x03 \x01(\bR\bfinished\x12\x1a\n" +
-	"\brevision\x18\x04 \x01(\x03R\brevision\"\x86\x01\n" +
+	"\brevision\x18\x04 \x01(\x03R\brevision\x12#\n" +
+	"\x04keys\x18\x05 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1c\n" +
+	"\tabandoned\x18\x06 \x01(\bR\tabandoned\"\x86\x01\n" +
 	"\x0eRecoverRequest\x12\x14\n" +
 	"\x05apply\x18\x01 \x01(\bR\x05apply\x12\x1b\n" +
 	"\twrite_off\x18\x02 \x03(\rR\bwriteOff\x12\x1f\n" +
@@ -3917,63 +3937,64 @@ var file_shardd_v1_admin_proto_depIdxs = []int32{
 	24, // 17: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
 	33, // 18: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
 	33, // 19: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
-	46, // 20: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	44, // 21: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
-	45, // 22: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
-	57, // 23: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
-	57, // 24: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	52, // 25: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	54, // 26: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	53, // 27: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	51, // 28: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	55, // 29: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	3,  // 30: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	58, // 31: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	5,  // 32: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	7,  // 33: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	47, // 34: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	11, // 35: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
-	49, // 36: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	9,  // 37: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
-	15, // 38: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	18, // 39: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	20, // 40: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	42, // 41: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	40, // 42: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	41, // 43: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	22, // 44: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	25, // 45: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	27, // 46: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	29, // 47: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	31, // 48: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
-	34, // 49: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
-	36, // 50: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
-	38, // 51: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
-	6,  // 52: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	8,  // 53: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	48, // 54: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	12, // 55: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
-	50, // 56: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	10, // 57: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
-	16, // 58: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	19, // 59: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	21, // 60: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	43, // 61: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	41, // 62: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	41, // 63: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	23, // 64: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	26, // 65: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	28, // 66: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	30, // 67: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	32, // 68: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
-	35, // 69: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
-	37, // 70: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
-	39, // 71: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
-	52, // [52:72] is the sub-list for method output_type
-	32, // [32:52] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	57, // 20: shardd.v1.RestoreMark.keys:type_name -> shardd.v1.Span
+	46, // 21: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	44, // 22: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
+	45, // 23: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
+	57, // 24: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
+	57, // 25: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	52, // 26: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	54, // 27: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	53, // 28: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	51, // 29: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	55, // 30: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	3,  // 31: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	58, // 32: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	5,  // 33: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	7,  // 34: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	47, // 35: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	11, // 36: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
+	49, // 37: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	9,  // 38: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
+	15, // 39: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	18, // 40: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	20, // 41: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	42, // 42: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	40, // 43: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	41, // 44: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	22, // 45: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	25, // 46: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	27, // 47: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	29, // 48: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	31, // 49: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	34, // 50: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	36, // 51: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	38, // 52: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	6,  // 53: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	8,  // 54: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	48, // 55: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	12, // 56: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
+	50, // 57: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	10, // 58: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
+	16, // 59: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	19, // 60: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	21, // 61: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	43, // 62: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	41, // 63: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	41, // 64: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	23, // 65: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	26, // 66: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	28, // 67: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	30, // 68: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	32, // 69: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	35, // 70: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	37, // 71: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	39, // 72: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	53, // [53:73] is the sub-list for method output_type
+	33, // [33:53] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }

@@ -958,7 +958,9 @@ type Bulk struct {
 	// For SEAL: a revision that the seal's own is to be above, however far ahead that is.
 	SealAbove int64 `protobuf:"varint,2,opt,name=seal_above,json=sealAbove,proto3" json:"seal_above,omitempty"`
 	// For HALT and ROLL_BACK: the revision to roll back to.
-	RollbackTo    int64 `protobuf:"varint,3,opt,name=rollback_to,json=rollbackTo,proto3" json:"rollback_to,omitempty"`
+	RollbackTo int64 `protobuf:"varint,3,opt,name=rollback_to,json=rollbackTo,proto3" json:"rollback_to,omitempty"`
+	// For SEAL: only stop the loads of earlier restores, and leave the history as it is.
+	KeepHistory   bool `protobuf:"varint,4,opt,name=keep_history,json=keepHistory,proto3" json:"keep_history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1012,6 +1014,13 @@ func (x *Bulk) GetRollbackTo() int64 {
 		return x.RollbackTo
 	}
 	return 0
+}
+
+func (x *Bulk) GetKeepHistory() bool {
+	if x != nil {
+		return x.KeepHistory
+	}
+	return false
 }
 
 // BulkProgress says how far a write that works on many keys has got.
@@ -3050,13 +3059,14 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tROLL_BACK\x10G\x12\n" +
 	"\n" +
 	"\x06RESUME\x10H\"\x04\b\x06\x10\x06\"\x04\b(\x10(B\x0e\n" +
-	"\f_if_revision\"v\n" +
+	"\f_if_revision\"\x99\x01\n" +
 	"\x04Bulk\x12.\n" +
 	"\x13unless_sealed_after\x18\x01 \x01(\x03R\x11unlessSealedAfter\x12\x1d\n" +
 	"\n" +
 	"seal_above\x18\x02 \x01(\x03R\tsealAbove\x12\x1f\n" +
 	"\vrollback_to\x18\x03 \x01(\x03R\n" +
-	"rollbackTo\"P\n" +
+	"rollbackTo\x12!\n" +
+	"\fkeep_history\x18\x04 \x01(\bR\vkeepHistory\"P\n" +
 	"\fBulkProgress\x12!\n" +
 	"\floaded_bytes\x18\x01 \x01(\x03R\vloadedBytes\x12\x1d\n" +
 	"\n" +

@@ -39,6 +39,11 @@ var longRows = []*row{
 		sharddOnly: true,
 	},
 	{
+		name: "increment-10m", title: "increment after changing 1% of 10 million keys", setup: &setup{fullSize: true},
+		measure: incrementAndBack(10_000_000), targets: incrementTargets(),
+		sharddOnly: true,
+	},
+	{
 		name: "expiry", title: "1 million keys expire within a minute", setup: &setup{}, duration: time.Minute,
 		measure: expiry, targets: []target{atMost(earlyKeys, 0, absolute), atMost(worstLateness, 5, absolute)},
 		sharddOnly: true,

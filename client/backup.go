@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"io"
 	"iter"
 	"time"
 
@@ -21,11 +22,12 @@ const (
 	StageFinishing Stage = "finishing"
 )
 
-// The stages that wait for a disk or for the input, or that give up by themselves.
+// The stages that wait for a disk, the input or the output, or that give up by themselves.
 const (
 	StageVerifying Stage = "verifying"
 	StageReading   Stage = "reading"
 	StageSplitting Stage = "splitting"
+	StageWriting   Stage = "writing"
 	StageSyncing   Stage = "syncing"
 )
 
@@ -58,71 +60,156 @@ type Backup struct {
 	Taken time.Time
 	// Revision is the snapshot's.
 	Revision int64
-	// Bytes is the size of its data files.
+	// Bytes is the size of its data as stored, which in a stream is compressed.
 	Keys, Bytes    int64
 	Shards, Grants int
+	// Previous is the ID of the backup that an increment follows, and empty for a full backup. An increment's Keys are
+	// those that have changed, and Deleted counts the deletions among them.
+	Previous string
+	Deleted  int64
 }
 
 func backupOf(m *backup.Manifest) Backup {
-	b := Backup{ID: m.ID, Taken: m.Taken, Revision: int64(m.Revision), Shards: len(m.Parts), Grants: len(m.Grants)}
+	b := Backup{ID: m.ID, Taken: m.Taken, Revision: int64(m.Revision), Shards: len(m.Parts), Grants: len(m.Grants), Previous: m.Previous}
 	b.Keys, b.Bytes = m.Totals()
+	for _, part := range m.Parts {
+		b.Deleted += part.Deleted
+	}
 	return b
+}
+
+func backupsOf(chain []*backup.Manifest) (all []Backup) {
+	for _, m := range chain {
+		all = append(all, backupOf(m))
+	}
+	return all
+}
+
+// BackupSource is where a backup is read from: a directory, or a file that holds a stream, by its Name. If Stream is set, it
+// is read instead, and Name is only what errors call it. Several streams may follow each other in one source.
+// A call whose context ends does not wait for a Read that blocks.
+type BackupSource struct {
+	Name   string
+	Stream io.Reader
+}
+
+func sourcesOf(chain []BackupSource) (sources []backup.Source) {
+	for _, source := range chain {
+		sources = append(sources, backup.Source(source))
+	}
+	return sources
+}
+
+// BackupOption changes what [Admin.Backup] and [Admin.StreamBackup] write.
+type BackupOption func(*backupOptions)
+
+type backupOptions struct{ previous *backup.Source }
+
+// IncrementSince makes a backup an increment, which holds only the keys that have been written, deleted or renewed since
+// a previous backup, full or not. That one must be finished and from this cluster, or the backup is [ErrInvalid].
+// If the cluster no longer has the history since then, it is [ErrCompacted]: take a full backup.
+func IncrementSince(previous BackupSource) BackupOption {
+	return func(o *backupOptions) { o.previous = new(backup.Source(previous)) }
+}
+
+func gatherBackupOptions(options []BackupOption) (gathered backupOptions) {
+	for _, option := range options {
+		option(&gathered)
+	}
+	return gathered
 }
 
 // Backup writes one snapshot of all keys to a directory on this machine, with their expiries and the cluster's
 // settings, grants, bars and boundaries. It holds every write acknowledged before the call, and is synced on return.
 // It may take any time, while the cluster serves as usual. If it fails it removes what it wrote.
 //
-// It is [ErrInvalid] if the directory holds a backup, whole or not, or cannot be written to; or if a restore into the
-// cluster has not finished.
-func (a *Admin) Backup(ctx context.Context, dir string, report func(Progress)) (Backup, error) {
-	m, err := backup.Take(ctx, a.conn, dir, reportTo(report))
+// It is [ErrInvalid] if the directory holds a backup, whole or not, cannot be written to or is a URL; or if a restore into
+// the cluster has not finished.
+func (a *Admin) Backup(ctx context.Context, dir string, report func(Progress), options ...BackupOption) (Backup, error) {
+	return taken(backup.Take(ctx, a.conn, dir, gatherBackupOptions(options).previous, reportTo(report)))
+}
+
+// StreamBackup is [Admin.Backup] that writes one compressed stream, and syncs nothing. If it fails, what it wrote cannot be
+// taken for a backup. If ctx ends, it does not wait for a Write that blocks.
+func (a *Admin) StreamBackup(ctx context.Context, w io.Writer, report func(Progress), options ...BackupOption) (Backup, error) {
+	return taken(backup.Stream(ctx, a.conn, w, gatherBackupOptions(options).previous, reportTo(report)))
+}
+
+func taken(m *backup.Manifest, err error) (Backup, error) {
 	if err != nil {
 		return Backup{}, fmt.Errorf("backup: %w", err)
 	}
 	return backupOf(m), nil
 }
 
-// VerifyBackup reads a whole backup and checks it, with no cluster. One that is damaged, partial or in a newer format
-// is [ErrInvalid].
-func VerifyBackup(ctx context.Context, dir string, report func(Progress)) (Backup, error) {
-	r, err := backup.OpenVerified(ctx, dir, reportTo(report))
+// VerifyBackup is [VerifyChain] for the directory or file at a path. It describes the last backup there.
+func VerifyBackup(ctx context.Context, path string, report func(Progress)) (Backup, error) {
+	chain, err := VerifyChain(ctx, []BackupSource{{Name: path}}, report)
 	if err != nil {
-		return Backup{}, fmt.Errorf("verify: %w", err)
+		return Backup{}, err
 	}
-	defer r.Close()
-	return backupOf(r.Manifest), nil
+	return chain[len(chain)-1], nil
 }
 
-// Restored is what came of [Admin.Restore].
+// VerifyChain reads a full backup and the increments that follow it whole, and checks them as a restore would, with no
+// cluster. One that is damaged, partial, in a newer format or out of place is [ErrInvalid].
+func VerifyChain(ctx context.Context, chain []BackupSource, report func(Progress)) ([]Backup, error) {
+	manifests, err := backup.Verify(ctx, sourcesOf(chain), reportTo(report))
+	return backupsOf(manifests), kv.Prefixed("verify", err)
+}
+
+// Restored is what came of a restore.
 type Restored struct {
+	// Backup is the last of the chain, and Keys counts the keys that were stored.
 	Backup Backup
-	// Revision is where the cluster's history now begins.
+	Keys   int64
+	// Revision is above that of every key that was stored. Unless only a range was restored, the cluster's history now begins there.
 	Revision int64
 	// Notes says in words which settings were not restored and why, and whose grants were left out or withheld.
 	Notes []string
 }
 
-// Restore verifies a backup and loads it into a cluster of any size. The keys get new revisions, above the backup's,
-// and any read or watch from before the end of the restore fails with [ErrCompacted]. They keep their expiries, except
-// that holders first get the time to renew that follows an outage.
+// Restore is [Admin.RestoreChain] for the directory or file at a path.
+func (a *Admin) Restore(ctx context.Context, path string, report func(Progress)) (Restored, error) {
+	return a.RestoreChain(ctx, []BackupSource{{Name: path}}, report)
+}
+
+// RestoreChain verifies a full backup and the increments that follow it, all before it changes anything, and loads the
+// state of the last into a cluster of any size. A Stream that is not a regular file is kept meanwhile in [os.TempDir].
+// The keys get new revisions, above the backup's, and any read or watch from before the end of the restore fails with
+// [ErrCompacted]. They keep their expiries, except that holders first get the time to renew that follows an outage.
 //
 // It lets nobody in. The backup's bars are added, and its grants are left out if it is this cluster's own. Otherwise
 // they are withheld until [Admin.Reinstate].
 //
-// It is [ErrInvalid] if the backup is not sound, or if the cluster holds keys, unless those are from a restore of the
-// same backup that did not finish. So after [ErrUnknownOutcome], call it again. Nothing else should write meanwhile.
-func (a *Admin) Restore(ctx context.Context, dir string, report func(Progress)) (Restored, error) {
-	done, err := backup.Restore(ctx, a.conn, dir, reportTo(report))
+// It is [ErrInvalid] if the chain is not sound, or if the cluster holds keys, unless those are from a restore of the
+// same chain that did not finish. So after [ErrUnknownOutcome], call it again. Nothing else should write meanwhile.
+func (a *Admin) RestoreChain(ctx context.Context, chain []BackupSource, report func(Progress)) (Restored, error) {
+	return restored(backup.Restore(ctx, a.conn, sourcesOf(chain), reportTo(report)))
+}
+
+// RestoreRange is [Admin.RestoreChain] for only the keys of a range, into a cluster that may be in use. The keys are
+// stored as new writes, which watchers see. The other keys, the history, the settings, the grants and the bars stay as they are.
+//
+// It is [ErrInvalid] if the range holds keys, unless those are from the same restore that did not finish, or if another
+// restore has not finished.
+func (a *Admin) RestoreRange(ctx context.Context, r Range, chain []BackupSource, report func(Progress)) (Restored, error) {
+	return restored(backup.RestoreRange(ctx, a.conn, meta.Range(r), sourcesOf(chain), reportTo(report)))
+}
+
+func restored(done backup.Restored, err error) (Restored, error) {
 	if err != nil {
 		return Restored{}, fmt.Errorf("restore: %w", err)
 	}
-	return Restored{Backup: backupOf(done.Manifest), Revision: int64(done.Sealed), Notes: done.Notes}, nil
+	return Restored{Backup: backupOf(done.Backup), Keys: done.Keys, Revision: int64(done.Sealed), Notes: done.Notes}, nil
 }
 
 // AbandonRestore gives up a restore that has not finished, and reports whether there was one. The keys stay as they
 // are, and count from then on as the cluster's own, so [Admin.Status] and [Admin.Backup] no longer mind them.
-// Like the end of a restore it ends the history, and a run that is still alive can store nothing more.
+// Like the end of a restore it ends the history, unless the restore is of a range.
+//
+// A run that is still alive stores nothing after the call has returned, and fails. So does one that is still verifying
+// its backups, though that does not count as unfinished.
 func (a *Admin) AbandonRestore(ctx context.Context, report func(Progress)) (abandoned bool, err error) {
 	abandoned, err = backup.AbandonRestore(ctx, a.conn, reportTo(report))
 	return abandoned, kv.Prefixed("abandon the restore", err)

@@ -247,7 +247,12 @@ func TestInterruptedBackupsAndRestores(t *testing.T) {
 	empty()
 	wantError(t, errorOf(admin.Restore(ctx, dir, once(copying, func() {
 		expect.NoError(t, errorOf(admin.AbandonRestore(ctx, nil)))
-	}))), client.ErrUnknownOutcome)
+	}))), client.ErrUnknownOutcome, "stopped with restore --abandon")
+	same(t, "the keys", contents(ctx, t, db), "")
+	verifying := func(p client.Progress) bool { return p.Stage == client.StageVerifying }
+	wantError(t, errorOf(admin.Restore(ctx, dir, once(verifying, func() {
+		expect.NoError(t, errorOf(admin.AbandonRestore(ctx, nil)))
+	}))), client.ErrUnavailable, "stopped with restore --abandon")
 	same(t, "the keys", contents(ctx, t, db), "")
 
 	path := filepath.Join(dir, "data-2")

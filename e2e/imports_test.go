@@ -55,6 +55,7 @@ var clientSide = []string{"api", "internal/meta", "router", "internal/rpc", "int
 // clientLibraries is all that such a program links of other modules, by the start of their paths.
 var clientLibraries = []string{
 	"google.golang.org/", "golang.org/x/", "github.com/planetscale/vtprotobuf", "github.com/tidwall/btree", "github.com/dustin/go-humanize",
+	"github.com/klauspost/compress",
 }
 
 type goPackage struct {

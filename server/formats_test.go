@@ -16,6 +16,7 @@ import (
 )
 
 // Each folder in samples holds a data directory and a backup as some release wrote them, and a list of their contents.
+// From format 2 on it also has a chain: a full backup and increments, as streams and directories, whose names are in order.
 // None is ever changed or removed; CONTRIBUTING.md says how to add one.
 const samples = "testdata/formats"
 
@@ -43,7 +44,10 @@ func TestEveryStoredFormatOpens(t *testing.T) {
 	for _, folder := range folders {
 		sample := filepath.Join(samples, folder.Name())
 		t.Run(folder.Name()+"/data", func(t *testing.T) { newRig(t).openSample(sample) })
-		t.Run(folder.Name()+"/backup", func(t *testing.T) { newRig(t).restoreSample(sample) })
+		t.Run(folder.Name()+"/backup", func(t *testing.T) { newRig(t).restoreSample(sample, "backup") })
+		if folder.Name() != "1" {
+			t.Run(folder.Name()+"/chain", func(t *testing.T) { newRig(t).restoreSample(sample, "chain/*") })
+		}
 		format, _ := os.ReadFile(filepath.Join(sample, "data", "shardd.format"))
 		sampled = sampled || bytes.HasSuffix(format, fmt.Appendf(nil, " %d\n", store.FormatVersion))
 	}
@@ -72,9 +76,16 @@ func (r *rig) openSample(sample string) {
 	r.wantValue(r.restart(n, n.Addr()), "later", "kept")
 }
 
-func (r *rig) restoreSample(sample string) {
+// restoreSample restores the chain of the sample's backups that match a pattern.
+func (r *rig) restoreSample(sample, pattern string) {
+	paths, err := filepath.Glob(filepath.Join(r.copyOf(sample), pattern))
+	r.must(err)
+	var chain []client.BackupSource
+	for _, path := range paths {
+		chain = append(chain, client.BackupSource{Name: path})
+	}
 	db := r.dial(r.cluster(1, 1)[0])
-	_, err := db.Admin().Restore(r.ctx, r.copyOf(filepath.Join(sample, "backup")), nil)
+	_, err = db.Admin().RestoreChain(r.ctx, chain, nil)
 	r.must(err)
 	r.wantContents(db, r.contentsOf(sample), func(row *client.KV) { row.Revision = 0 })
 }

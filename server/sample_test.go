@@ -42,7 +42,15 @@ func TestWriteSample(t *testing.T) {
 	r.must(err)
 	pastRows, err := r.rowsAt(db, past)
 	r.must(err)
+	r.commit(db, client.OpPutTTL("session/renewed", nil, meta.MaxTTL))
+	r.must(os.Mkdir(filepath.Join(sample, "chain"), 0o755))
+	full := r.streamBackup(db, filepath.Join(sample, "chain", "0-full"))
 	r.commit(db, client.OpPut("app/colour", []byte("blue")), client.OpDelete("gone"))
+	_, err = db.Renew(r.ctx, "session/renewed")
+	r.must(err)
+	increment := client.BackupSource{Name: filepath.Join(sample, "chain", "1-increment")}
+	_, err = db.Admin().Backup(r.ctx, increment.Name, nil, client.IncrementSince(full))
+	r.must(err)
 	_, err = db.Admin().Compact(r.ctx, nil)
 	r.must(err)
 
@@ -56,6 +64,7 @@ func TestWriteSample(t *testing.T) {
 	written.Past, written.PastRows = past, pastRows
 	_, err = db.Admin().Backup(r.ctx, filepath.Join(sample, "backup"), nil)
 	r.must(err)
+	r.streamBackup(db, filepath.Join(sample, "chain", "2-increment"), client.IncrementSince(increment))
 	r.must(n.Close())
 
 	r.must(os.RemoveAll(filepath.Join(n.cfg.Data, "ballast")))
@@ -64,6 +73,15 @@ func TestWriteSample(t *testing.T) {
 	r.must(err)
 	r.must(os.WriteFile(filepath.Join(sample, "contents.json"), append(list, '\n'), 0o644))
 	r.wantUnappliedEntries(n.cfg.Data)
+}
+
+func (r *rig) streamBackup(db *client.Client, path string, options ...client.BackupOption) client.BackupSource {
+	r.Helper()
+	var stream bytes.Buffer
+	_, err := db.Admin().StreamBackup(r.ctx, &stream, nil, options...)
+	r.must(err)
+	r.must(os.WriteFile(path, stream.Bytes(), 0o644))
+	return client.BackupSource{Name: path}
 }
 
 func (r *rig) commit(db *client.Client, ops ...client.Op) {

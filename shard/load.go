@@ -45,10 +45,12 @@ func (m *Machine) loaded(row meta.Row) store.Version {
 	return m.withExpiry(v, max(row.Expires, m.longGraceEnd(v)))
 }
 
-// seal applies a SEAL. It ends the history, so that every read and watch from before it is refused whatever is pinned: what
-// they have seen may have been rolled back. It also stops the loads of any restore that began earlier.
-func (s *State) seal() result {
-	s.GCThreshold = s.Revision
+// seal applies a SEAL, which stops the loads of any restore that began earlier. Unless it keeps the history, it ends that,
+// so that every read and watch from before it is refused whatever is pinned: what they have seen may have been rolled back.
+func (s *State) seal(keepHistory bool) result {
+	if !keepHistory {
+		s.GCThreshold = s.Revision
+	}
 	s.Sealed = s.Revision
 	return s.shardDone()
 }

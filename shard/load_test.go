@@ -124,6 +124,18 @@ func TestLoadedKeysKeepTheirExpiriesOrGetAGrace(t *testing.T) {
 	}
 }
 
+func TestASealThatKeepsTheHistoryEndsOnlyEarlierLoads(t *testing.T) {
+	r := newRig(t)
+	began := r.seal("a")
+	stored := r.expect(r.load(rowsOf("1", "a"), began), api.Outcome_OK).revision
+	r.expect(r.number(&api.Write{Kind: api.Write_SEAL, Key: []byte("a"), Bulk: &api.Bulk{KeepHistory: true}}), api.Outcome_OK)
+	r.expect(r.load(rowsOf("2", "a"), began), api.Outcome_CONDITION_FAILED)
+	page, err := r.shards[0].Scan(&api.ScanPage{Revision: int64(stored)}, &Reading{}, 1<<10)
+	if err != nil || len(page.Rows) != 1 {
+		t.Errorf("a scan from before the seal got %v, %v", page, err)
+	}
+}
+
 func TestASealEndsWatchesAndEarlierLoads(t *testing.T) {
 	r := newRig(t)
 	poll := func(after meta.Revision) (*api.Changes, error) {

@@ -49,6 +49,10 @@ func (s *spareMessages) translate(requested []*api.Write) []*wire.Write {
 		switch w.Kind {
 		case api.Write_LOAD:
 			logged[i].Operand = w.Bulk.GetUnlessSealedAfter()
+		case api.Write_SEAL:
+			if w.Bulk.GetKeepHistory() {
+				logged[i].Operand = 1
+			}
 		case api.Write_HALT, api.Write_ROLL_BACK:
 			logged[i].Operand = w.Bulk.GetRollbackTo()
 		default:

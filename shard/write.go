@@ -108,7 +108,7 @@ func (m *Machine) execute(write *wire.Write) (r result) {
 	case wire.Write_RETIME:
 		return m.retime(write.Key)
 	case wire.Write_SEAL:
-		return m.state.seal()
+		return m.state.seal(write.Operand != 0)
 	case wire.Write_HALT:
 		return m.state.halt(meta.Revision(write.Operand))
 	case wire.Write_ROLL_BACK:

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/cmd/internal/cli"
+	"github.com/shardd/shardd/internal/backup"
 )
 
 // backupJSON is a backup as backup and restore print it with --json.
@@ -23,114 +26,129 @@ type backupJSON struct {
 	Bytes    int64     `json:"bytes"`
 	Shards   int       `json:"shards"`
 	Grants   int       `json:"grants"`
+	Previous string    `json:"previous,omitempty"`
+	Deleted  int64     `json:"deleted,omitempty"`
 }
 
 func backupCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "backup DIR",
-		Short: "Write one snapshot of the whole cluster to a directory",
-		Long: `Write one snapshot of the whole cluster to a directory on this machine: keys, expiries, settings, grants and boundaries.
-The cluster serves as usual meanwhile. DIR is made if need be, and must not hold a backup. Only you can read the files.
-It refuses a cluster whose restore has not finished.`,
-		Example: `  shardctl backup backups/$(date +%F)
-  shardctl restore backups/2027-01-31 --verify`,
-		Args: cli.Operands(1, 1),
-		RunE: a.changing(func(args []string) error {
-			return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
-				b, err := admin.Backup(ctx, args[0], report)
-				if err != nil {
-					return err
-				}
-				return a.out.result(backupJSON(b), "ok, backed up "+describeBackup(b))
-			})
-		}),
-	}
-}
-
-func describeBackup(b client.Backup) string {
-	return fmt.Sprintf("%s in %s, %s, as of revision %d (%s)", countKeys(b.Keys), english.Plural(b.Shards, "shard", ""),
-		humanize.IBytes(uint64(b.Bytes)), b.Revision, b.Taken.Format(time.RFC3339))
-}
-
-// restoredJSON is the result of restore.
-type restoredJSON struct {
-	Keys     int64      `json:"keys"`
-	Revision int64      `json:"revision"`
-	Backup   backupJSON `json:"backup"`
-	Notes    []string   `json:"notes,omitempty"`
-}
-
-func restoreCommand(a *app) *cobra.Command {
-	var verify, abandon bool
+	var since string
 	cmd := &cobra.Command{
-		Use:   "restore {DIR | --abandon}",
-		Short: "Load a backup into an empty cluster of any size",
-		Long: `Check a backup, then load it into a cluster of any size that is initialised and holds no keys.
-Keys get new revisions, and reads and watches from before are told that their history is gone.
-It lets nobody in: another cluster's grants are withheld until 'shardctl reinstate'.
-If it fails part of the way it exits 4; run it again before anything else writes to the cluster.
-Until it has finished, or you --abandon it, status says so and backup refuses.`,
-		Example: `  shardctl restore backups/2027-01-31
-  shardctl restore backups/2027-01-31 --verify
-  shardctl restore --abandon`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if abandon {
-				return cli.Operands(0, 0)(cmd, args)
+		Use:   "backup {DIR | -}",
+		Short: "Write one snapshot of the whole cluster to a directory or a pipe",
+		Long: `Write one snapshot of the whole cluster: keys, expiries, settings, grants and boundaries. It serves as usual meanwhile.
+DIR is on this machine, is made if need be, and must not hold a backup. Only you can read the files.
+With - it writes one compressed stream to standard output, and its result to standard error.
+With --since it holds only what has changed. If the history since then is gone it exits 2: take a full backup.
+It refuses a cluster whose restore has not finished.`,
+		Example: `  shardctl backup backups/monday
+  shardctl backup backups/tuesday --since backups/monday
+  shardctl backup - | aws s3 cp - s3://bucket/monday`,
+		Args: cli.Operands(1, 1),
+	}
+	cmd.Flags().StringVar(&since, "since", "", "write an increment since this `backup`: a directory, a file or -")
+	cmd.RunE = a.changing(func(args []string) error {
+		var options []client.BackupOption
+		if cmd.Flags().Changed("since") {
+			previous, err := a.backupSource(since, "shardctl backup DIR --since -")
+			if err != nil {
+				return err
 			}
-			return cli.Operands(1, 1)(cmd, args)
-		},
-	}
-	cmd.Flags().BoolVar(&verify, "verify", false, "only check the backup, with no cluster")
-	cmd.Flags().BoolVar(&abandon, "abandon", false, "give up a restore that has not finished, and keep the keys as they are")
-	cmd.MarkFlagsMutuallyExclusive("verify", "abandon")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case verify:
-			return a.reading(a.verify)(cmd, args)
-		case abandon:
-			return a.changing(a.abandonRestore)(cmd, args)
-		default:
-			return a.changing(a.restore)(cmd, args)
+			options = append(options, client.IncrementSince(previous))
 		}
-	}
+		err := a.backUp(args[0], options)
+		if len(options) > 0 && errors.Is(err, client.ErrCompacted) {
+			return withCode(exitBadInput, err)
+		}
+		return err
+	})
 	return cmd
 }
 
-// verify checks a backup's files, with no cluster.
-func (a *app) verify(args []string) error {
-	ctx, stop := cli.Interruptible()
-	defer stop()
-	shown := startProgress(string(client.StageVerifying))
-	b, err := client.VerifyBackup(ctx, args[0], func(p client.Progress) { shown.set(describeProgress(p)) })
-	shown.finish()
+func (a *app) backUp(to string, options []client.BackupOption) error {
+	switch {
+	case backup.IsURL(to):
+		upload, _ := transferCommands(to)
+		return badInput("%s is a URL, and shardctl writes only to a directory or a pipe; use\n  shardctl backup - | %s", to, upload)
+	case to == "-" && isTerminal(a.out.file):
+		return badInput("a backup is not text, and standard output is a terminal; send it to a file or a pipe")
+	}
+	return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
+		if to == "-" {
+			return a.streamBackup(ctx, admin, report, options)
+		}
+		b, err := admin.Backup(ctx, to, report, options...)
+		if err != nil {
+			return err
+		}
+		return printTaken(a.out, b)
+	})
+}
+
+// streamBackup writes past the buffer of a.out, to which a reader that leaves early is no failure. For a backup it is one.
+func (a *app) streamBackup(ctx context.Context, admin *client.Admin, report func(client.Progress), options []client.BackupOption) error {
+	b, err := admin.StreamBackup(ctx, a.out.file, report, options...)
 	if err != nil {
 		return err
 	}
-	return a.out.result(backupJSON(b), "ok, the backup is whole: "+describeBackup(b))
+	if a.out.isFile() {
+		if err := a.out.file.Sync(); err != nil {
+			return fmt.Errorf("cannot sync the backup: %w", err)
+		}
+	}
+	aside := newOutput(os.Stderr)
+	aside.json = a.out.json
+	if isTerminal(os.Stderr) {
+		fmt.Fprint(aside, clearLine)
+	}
+	_, _ = printTaken(aside, b), aside.Flush() // The backup is whole even if this cannot be said.
+	return nil
 }
 
-func (a *app) restore(args []string) error {
-	return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
-		done, err := admin.Restore(ctx, args[0], report)
-		if err != nil {
-			return err
-		}
-		summary := fmt.Sprintf("ok, restored %s; history begins at revision %d", describeBackup(done.Backup), done.Revision)
-		words := strings.Join(append([]string{summary}, done.Notes...), "\nnote: ")
-		return a.out.result(restoredJSON{done.Backup.Keys, done.Revision, backupJSON(done.Backup), done.Notes}, escapeControls(words))
-	})
+func printTaken(out *output, b client.Backup) error {
+	return out.result(backupJSON(b), "ok, backed up "+describeBackup(b))
 }
 
-func (a *app) abandonRestore([]string) error {
-	return a.jobWithProgress(func(ctx context.Context, admin *client.Admin, report func(client.Progress)) error {
-		abandoned, err := admin.AbandonRestore(ctx, report)
-		if err != nil {
-			return err
-		}
-		words := "no restore is unfinished; nothing was changed"
-		if abandoned {
-			words = "ok, the restore is given up, and the keys stay as they are"
-		}
-		return a.out.result(map[string]bool{"abandoned": abandoned}, words)
-	})
+func describeBackup(b client.Backup) string {
+	keys := countKeys(b.Keys)
+	if b.Previous != "" {
+		keys = fmt.Sprintf("the changes to %s (%s deleted)", keys, humanize.Comma(b.Deleted))
+	}
+	return fmt.Sprintf("%s in %s, %s, %s", keys, english.Plural(b.Shards, "shard", ""), humanize.IBytes(uint64(b.Bytes)), asOf(b))
+}
+
+func asOf(b client.Backup) string {
+	return fmt.Sprintf("as of revision %d (%s)", b.Revision, b.Taken.Format(time.RFC3339))
+}
+
+// backupSource checks the name of a backup that is to be read. Piped is the command that would read it from a pipe.
+func (a *app) backupSource(name, piped string) (client.BackupSource, error) {
+	switch _, err := os.Stat(name); {
+	case name == "":
+		return client.BackupSource{}, badInput("the name of a backup is empty")
+	case name == "-" && isTerminal(a.in):
+		return client.BackupSource{}, badInput("standard input is a terminal; pipe the backup in, or name its file")
+	case name == "-":
+		return client.BackupSource{Name: "standard input", Stream: a.in}, nil
+	case err != nil && backup.IsURL(name):
+		_, download := transferCommands(name)
+		return client.BackupSource{}, badInput("%s is a URL, and shardctl reads only a directory, a file or a pipe; use\n  %s | %s",
+			name, download, piped)
+	}
+	return client.BackupSource{Name: name}, nil
+}
+
+// transferCommands returns the usual commands that copy standard input to a URL, and the URL to standard output.
+func transferCommands(url string) (upload, download string) {
+	scheme, _, _ := strings.Cut(url, ":")
+	word := shellQuote(url)
+	switch strings.ToLower(scheme) {
+	case "s3":
+		return "aws s3 cp - " + word, "aws s3 cp " + word + " -"
+	case "gs":
+		return "gcloud storage cp - " + word, "gcloud storage cat " + word
+	case "http", "https", "ftp", "ftps", "sftp", "file":
+		return "curl --fail --upload-file - " + word, "curl --fail " + word
+	default:
+		return "UPLOAD-COMMAND " + word, "DOWNLOAD-COMMAND " + word
+	}
 }

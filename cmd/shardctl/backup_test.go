@@ -65,6 +65,40 @@ func importsAs(s session, db *client.Client, file string, leased int64, want map
 	}
 }
 
+func TestBackupsThroughPipes(t *testing.T) {
+	t.Parallel()
+	s, _ := loneSession(t)
+	s.ok("put a/1 one")
+	s.ok("put a/2 two")
+	s.ok("put b/1 other")
+	full := s.ok("backup -").Stdout
+	s.ok("del a/1")
+	s.ok("put a/3 three")
+	increment := filepath.Join(t.TempDir(), "increment")
+	taken := command.Object[backupJSON](s.reading(full).ok("backup %s --since - --json", increment))
+	expect.Equal(t, "the changes and the deletions", [2]int64{taken.Keys, taken.Deleted}, [2]int64{2, 1})
+	want := s.ok("scan").Stdout
+
+	reader, writer, err := os.Pipe()
+	expect.NoError(t, err)
+	defer writer.Close()
+	expect.NoError(t, reader.Close())
+	s.execute(s.file(""), writer, []string{"backup", "-"}).Want(exitUnchanged, "cannot write the stream", "broken pipe")
+
+	s.reading(full).run("restore - %s --prefix a/", increment).Want(exitBadInput, "the range is not empty", `the keys under "a/"`)
+	s.ok("del --prefix a/")
+	expect.Equal(t, "the keys restored", command.Object[restoredJSON](s.reading(full).ok("restore - %s --prefix a/ --json", increment)).Keys, 2)
+	s.ok("scan").Prints(want)
+
+	s.ok("del --all")
+	s.reading(full[:len(full)-1]).run("restore -").Want(exitBadInput, "standard input is cut short")
+	s.run("restore %s", increment).Want(exitBadInput, "is an increment", "name the full backup first")
+	s.ok("scan").Prints("")
+	s.ok("restore %s %s", s.file(full).Name(), increment)
+	s.ok("scan").Prints(want)
+	s.run("backup - --since %s", increment).Want(exitBadInput, "the history since the previous backup", "take a full backup")
+}
+
 func TestImportBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	s, db := loneSession(t)

@@ -2,7 +2,7 @@
 // It holds flags and output only; package client does the work.
 //
 // Each command has a file of its name, or shares one with its kin: put, get, del, add and renew are in keys.go, merge is
-// with split, transfer with move, decommission with nodes, restore with backup, and the access commands are in grants.go and
+// with split, transfer with move, decommission with nodes, and the access commands are in grants.go and
 // bars.go. main.go lists the commands. The other files are what the commands share:
 //
 //   - app.go connects, and applies --timeout to short calls. progress.go shows long jobs, and applies --timeout to those.

@@ -3,7 +3,9 @@ package backup
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -19,35 +21,64 @@ import (
 // backupReaders is how many shards a backup reads at once.
 const backupReaders = 8
 
-// Take writes a backup of a cluster to a directory. If it fails, it removes what it wrote.
-func Take(ctx context.Context, conn *kv.Conn, dir string, report func(Progress)) (*Manifest, error) {
-	w, err := Create(dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", kv.ErrInvalid, err)
-	}
-	m := &Manifest{ID: rand.Text(), Taken: time.Now().UTC().Truncate(time.Second)}
-	if err := take(ctx, conn, w, m, &tracker{report: report}); err != nil {
-		w.Abandon()
-		return nil, err
-	}
-	return m, nil
+// sink is where a backup goes: a Writer or a streamWriter, whose methods these are.
+type sink interface {
+	AddFile() error
+	Part(m *Manifest, index, file int) (add func(meta.Rows) error)
+	Commit(m *Manifest) error
 }
 
-// take fills in the manifest, copies the keys of one snapshot, and commits the backup.
-func take(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tracker) error {
+// Take writes a backup of a cluster to a directory. Given a previous backup, it writes an increment. If it fails, it removes
+// what it wrote.
+func Take(ctx context.Context, conn *kv.Conn, dir string, previous *Source, report func(Progress)) (*Manifest, error) {
+	w, err := Create(dir)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	m, err := take(ctx, conn, w, previous, &tracker{report: report})
+	if err != nil {
+		w.Abandon()
+	}
+	return m, err
+}
+
+// Stream is Take that writes one compressed stream. If it fails, what it wrote lacks the manifest.
+func Stream(ctx context.Context, conn *kv.Conn, out io.Writer, previous *Source, report func(Progress)) (*Manifest, error) {
+	t := &tracker{report: report}
+	return take(ctx, conn, &streamWriter{out: &pipe{ctx: ctx, out: out, tracker: t}}, previous, t)
+}
+
+func take(ctx context.Context, conn *kv.Conn, w sink, since *Source, t *tracker) (m *Manifest, err error) {
+	var previous *Manifest
+	if since != nil {
+		t.enter(stageReading)
+		previous, err = since.manifest(ctx)
+		if err != nil {
+			return nil, invalid(err)
+		}
+	}
 	t.enter(stagePreparing)
+	m = &Manifest{ID: rand.Text(), Taken: time.Now().UTC().Truncate(time.Second)}
 	if err := describeCluster(ctx, conn.Admin, m); err != nil {
-		return err
+		return nil, err
 	}
 	t.step()
+	if previous != nil {
+		return m, copyIncrement(ctx, conn, w, m, previous, t)
+	}
+	return m, copySnapshot(ctx, conn, w, m, t)
+}
+
+// copySnapshot copies what the manifest calls for from one snapshot, and commits the backup.
+func copySnapshot(ctx context.Context, conn *kv.Conn, w sink, m *Manifest, t *tracker) error {
 	at, release, err := conn.Pin(ctx, meta.Range{})
 	if err != nil {
 		return err
 	}
 	defer release()
 	// A cluster that is restored in part must not be backed up. This is asked after the snapshot is taken, because a
-	// restore that begins or ends later ends the history, and this backup with it. OnlyUnfinished can be answered without
-	// the system shard, and a backup is needed most when that is down.
+	// restore of the whole that begins or ends later ends the history, and this backup with it. OnlyUnfinished can be answered
+	// without the system shard, and a backup is needed most when that is down.
 	last, err := kv.Ask(ctx, conn.Admin, api.AdminClient.LastRestore, &api.LastRestoreRequest{OnlyUnfinished: true})
 	if err != nil {
 		return err
@@ -55,7 +86,7 @@ func take(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tracker
 	if Unfinished(last) {
 		return fmt.Errorf("%w: %s", kv.ErrInvalid, Warning(last))
 	}
-	m.Revision = at
+	m.Revision = max(at, m.Since) // An idle cluster may name a lower revision than it did before.
 	t.enter(stageCopying)
 	if err := copyParts(ctx, conn, w, m, t); err != nil {
 		return err
@@ -66,10 +97,10 @@ func take(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tracker
 
 // diskError marks a failure to write the backup's files, unless err is nil.
 func diskError(err error) error {
-	if err != nil {
-		return fmt.Errorf("%w: %w", kv.ErrUnavailable, err)
+	if err == nil || errors.Is(err, kv.ErrUnavailable) {
+		return err
 	}
-	return nil
+	return fmt.Errorf("%w: %w", kv.ErrUnavailable, err)
 }
 
 // describeCluster fills in the manifest's grants, bars, settings and shard boundaries, and the cluster's id and time.
@@ -123,7 +154,7 @@ func boundaries(shards []*api.ShardStatus) (pinned map[string]bool) {
 }
 
 // copyParts copies the rows of all the manifest's parts. Each reader takes the next part in turn, and has a file of its own.
-func copyParts(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tracker) error {
+func copyParts(ctx context.Context, conn *kv.Conn, w sink, m *Manifest, t *tracker) error {
 	files := min(backupReaders, len(m.Parts))
 	for range files - 1 {
 		if err := w.AddFile(); err != nil {
@@ -137,7 +168,7 @@ func copyParts(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tr
 		readers.Go(func() (err error) {
 			for part := next(); part < len(m.Parts) && err == nil; part = next() {
 				add := w.Part(m, part, file)
-				err = conn.Bulk.Dump(ctx, m.Range(part), m.Revision, func(rows meta.Rows) error {
+				err = readPart(ctx, conn, m, part, func(rows meta.Rows) error {
 					t.count(rows)
 					return diskError(add(rows))
 				})
@@ -148,27 +179,10 @@ func copyParts(ctx context.Context, conn *kv.Conn, w *Writer, m *Manifest, t *tr
 	return readers.Wait()
 }
 
-// OpenVerified opens a backup, and reads it whole to check it. One that is damaged, partial or too new is ErrInvalid.
-func OpenVerified(ctx context.Context, dir string, report func(Progress)) (*Reader, error) {
-	t := &tracker{report: report}
-	t.enter(stageVerifying)
-	r, err := Open(dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", kv.ErrInvalid, err)
+// readPart passes a part's rows to take, a block at a time.
+func readPart(ctx context.Context, conn *kv.Conn, m *Manifest, part int, take func(meta.Rows) error) error {
+	if m.Previous != "" {
+		return readChanges(ctx, conn, m, part, take)
 	}
-	t.Total, _ = r.Totals()
-	for part := range r.Parts {
-		for rows, err := range r.Blocks(part) {
-			if err != nil {
-				r.Close()
-				return nil, fmt.Errorf("%w: %w", kv.ErrInvalid, err)
-			}
-			if err := ctx.Err(); err != nil {
-				r.Close()
-				return nil, fmt.Errorf("%w: stopped before the end of the backup (%w)", kv.ErrUnavailable, err)
-			}
-			t.count(rows)
-		}
-	}
-	return r, nil
+	return conn.Bulk.Dump(ctx, m.Range(part), m.Revision, take)
 }

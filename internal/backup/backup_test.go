@@ -45,15 +45,11 @@ func readAll(dir string) (all meta.Rows, err error) {
 		return nil, err
 	}
 	defer r.Close()
-	for part := range r.Parts {
-		for rows, err := range r.Blocks(part) {
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, rows...)
-		}
-	}
-	return all, nil
+	err = r.blocks(func(_ block, rows meta.Rows) error {
+		all = append(all, rows...)
+		return nil
+	})
+	return all, err
 }
 
 func TestABackupReadsBackAndIsPrivate(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,11 +21,7 @@ import (
 const (
 	format       = 2
 	manifestName = "manifest.json"
-	// headerBytes is a block's length and checksum, both little-endian.
-	headerBytes = 8
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Manifest describes a whole backup.
 type Manifest struct {
@@ -39,7 +36,10 @@ type Manifest struct {
 	// Cluster is the id of the cluster that the backup is from. Format 1 has neither Cluster nor Barred.
 	Cluster string        `json:"cluster"`
 	Barred  []Certificate `json:"barred"`
-	// Files has the size of each data file.
+	// An increment holds only the changes after the revision Since, which is that of the backup whose id is Previous.
+	Previous string        `json:"previous,omitempty"`
+	Since    meta.Revision `json:"since,omitempty"`
+	// Files has the size of each data file. A stream has none.
 	Files []int64 `json:"files"`
 	// Parts ascend, and cover all keys.
 	Parts []Part `json:"parts"`
@@ -64,7 +64,7 @@ type Certificate struct {
 	User        string `json:"user"`
 }
 
-// Part says where the rows from its Start to the next part's Start are stored.
+// Part says where the rows from its Start to the next part's Start are stored. In a stream, File and Offset are 0.
 type Part struct {
 	Start []byte `json:"start_base64"`
 	// Pinned says that an operator made the boundary at Start.
@@ -72,10 +72,30 @@ type Part struct {
 	File   int   `json:"file"`
 	Offset int64 `json:"offset"`
 	Bytes  int64 `json:"bytes"`
-	// Keys counts them all, and Expiring those that expire.
+	// Keys counts them all, Expiring those that expire, and Deleted an increment's deletions.
 	Keys     int64 `json:"keys"`
 	Expiring int64 `json:"expiring,omitempty"`
+	Deleted  int64 `json:"deleted,omitempty"`
 }
+
+// count adds rows to a part's counts.
+func (p *Part) count(rows meta.Rows) {
+	for row := range rows.All() {
+		p.Keys++
+		if row.Expires != 0 {
+			p.Expiring++
+		} else if isDeletion(row) {
+			p.Deleted++
+		}
+	}
+}
+
+// deletionTTL marks an increment's row for a deleted key. No other row has a time to live without an expiry.
+const deletionTTL = time.Microsecond
+
+func deletion(key []byte) meta.Row { return meta.Row{Key: key, TTL: deletionTTL} }
+
+func isDeletion(row meta.Row) bool { return row.Expires == 0 && row.TTL == deletionTTL }
 
 // Range returns the keys of a part.
 func (m *Manifest) Range(part int) meta.Range {
@@ -135,6 +155,15 @@ func readManifest(dir string) (*Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
+	m, err := decodeManifest(path, encoded)
+	if err == nil && slices.ContainsFunc(m.Parts, func(p Part) bool { return p.File >= len(m.Files) }) {
+		return nil, fmt.Errorf("%s is damaged: it names a file that it does not list", path)
+	}
+	return m, err
+}
+
+// decodeManifest checks and decodes a manifest. Its errors name the path.
+func decodeManifest(path string, encoded []byte) (*Manifest, error) {
 	var outer envelope
 	var body bytes.Buffer
 	if err := json.Unmarshal(encoded, &outer); err != nil {
@@ -142,7 +171,7 @@ func readManifest(dir string) (*Manifest, error) {
 	}
 	switch {
 	case outer.Format > format:
-		return nil, fmt.Errorf("%s is in format %d, and this version reads up to %d; use a newer one", dir, outer.Format, format)
+		return nil, errNewer(path, outer.Format)
 	case outer.Format < 1:
 		return nil, fmt.Errorf("%s is damaged, or is not a shardd backup's: it names no format", path)
 	case json.Compact(&body, outer.Backup) != nil || digest(body.Bytes()) != outer.SHA256:
@@ -155,13 +184,15 @@ func readManifest(dir string) (*Manifest, error) {
 	return m, nil
 }
 
+func errNewer(name string, found int) error {
+	return fmt.Errorf("%s is in format %d, and this version reads up to %d; use a newer one", name, found, format)
+}
+
 // noManifest explains why a directory has no manifest.
 func noManifest(dir string) error {
-	switch info, err := os.Stat(dir); {
+	switch _, err := os.Stat(dir); {
 	case err != nil:
-		return fmt.Errorf("there is no directory %s", dir)
-	case !info.IsDir():
-		return fmt.Errorf("%s is a file, and a backup is a directory; for the output of scan --json, use shardctl import", dir)
+		return fmt.Errorf("there is no directory %s, nor a file of that name", dir)
 	case holdsData(dir):
 		return fmt.Errorf("%s has no %s, so the backup was interrupted, is still running, or was copied in part", dir, manifestName)
 	}
@@ -173,13 +204,13 @@ func holdsData(dir string) bool {
 	return err == nil
 }
 
-// wellFormed reports whether the parts ascend from the empty key and name files that are listed.
+// wellFormed reports whether the parts ascend from the empty key, and whether an increment says what it follows.
 func (m *Manifest) wellFormed() bool {
 	for i, p := range m.Parts {
 		follows := i == 0 && len(p.Start) == 0 || i > 0 && bytes.Compare(m.Parts[i-1].Start, p.Start) < 0
-		if !follows || len(p.Start) > meta.MaxKeyBytes || p.File < 0 || p.File >= len(m.Files) || p.Offset < 0 || p.Bytes < 0 {
+		if !follows || len(p.Start) > meta.MaxKeyBytes || p.File < 0 || p.Offset < 0 || p.Bytes < 0 {
 			return false
 		}
 	}
-	return m.ID != "" && m.Revision > 0 && len(m.Parts) > 0
+	return m.ID != "" && m.Revision > 0 && len(m.Parts) > 0 && (m.Previous == "") == (m.Since == 0)
 }

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -20,6 +21,7 @@ const (
 	stageVerifying Stage = "verifying"
 	stageReading   Stage = "reading"
 	stageSplitting Stage = "splitting"
+	stageWriting   Stage = "writing"
 	stageSyncing   Stage = "syncing"
 )
 
@@ -51,6 +53,27 @@ func (t *tracker) count(rows meta.Rows) { t.update("", rows.Count()) }
 
 // step reports a sign of life that changes no figure, so that the caller does not take the job for stalled.
 func (t *tracker) step() { t.update("", 0) }
+
+// restart sets the count back to 0, for a new stage with its own total.
+func (t *tracker) restart(total int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.Keys = 0
+	t.Total = total
+}
+
+// invalid marks an error as one of the job's input, unless it is nil or the job was only stopped.
+func invalid(err error) error {
+	if err == nil || errors.Is(err, kv.ErrUnavailable) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", kv.ErrInvalid, err)
+}
+
+// errStopped is the error of a job whose context has ended while it waited for a file or a pipe.
+func errStopped(ctx context.Context) error {
+	return fmt.Errorf("%w: stopped before the end of the backup (%w)", kv.ErrUnavailable, ctx.Err())
+}
 
 // errPartlyDone makes an ErrUnknownOutcome of the error of a job that has changed something. The advice says what.
 func errPartlyDone(err error, advice string) error {

@@ -1,19 +1,16 @@
 package backup
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
-	"iter"
 	"os"
 
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// Reader is a backup whose manifest is sound, and whose files are all there.
+// Reader is a backup in a directory whose manifest is sound, and whose files are all there.
 type Reader struct {
 	*Manifest
 	files []*os.File
@@ -62,59 +59,24 @@ func (r *Reader) Close() {
 	}
 }
 
-// Blocks yields a part's rows, a block at a time, each checked and the caller's to keep. An error comes last.
-// Different parts may be read at once.
-func (r *Reader) Blocks(index int) iter.Seq2[meta.Rows, error] {
-	return func(yield func(meta.Rows, error) bool) {
-		part := r.Parts[index]
+// blocks checks the blocks of all the parts, and passes each to take with its rows.
+func (r *Reader) blocks(take func(block, meta.Rows) error) error {
+	for index, part := range r.Parts {
 		file := r.files[part.File]
-		b := blockReader{in: io.NewSectionReader(file, part.Offset, part.Bytes), sum: r.seed(index)}
-		for read := int64(0); read < part.Bytes; {
-			rows, err := b.next()
-			if err != nil {
-				yield(nil, fmt.Errorf("%s is damaged in the block at byte %d: %w", file.Name(), part.Offset+read, err))
-				return
+		in := blockReader{in: io.NewSectionReader(file, part.Offset, part.Bytes), sum: checksum(r.seed(index)), limit: meta.MaxRowsBytes}
+		for in.offset < part.Bytes {
+			b := block{file: file, offset: part.Offset + in.offset, before: in.sum}
+			rows, err := b.readFrom(&in)
+			if errors.Is(err, io.ErrUnexpectedEOF) {
+				err = errLength // The file has the right size.
 			}
-			read += headerBytes + int64(len(rows))
-			if !yield(rows, nil) {
-				return
+			if err != nil {
+				return errDamaged(file.Name(), b.offset, err)
+			}
+			if err := take(b, rows); err != nil {
+				return err
 			}
 		}
 	}
-}
-
-// blockReader reads the blocks of one part, and keeps their running checksum.
-type blockReader struct {
-	in  io.Reader
-	sum uint32
-}
-
-var errLength = errors.New("its length is wrong")
-
-func (b *blockReader) next() (meta.Rows, error) {
-	header, err := b.read(headerBytes)
-	if err != nil {
-		return nil, err
-	}
-	body, err := b.read(binary.LittleEndian.Uint32(header))
-	if err != nil {
-		return nil, err
-	}
-	b.sum = crc32.Update(b.sum, castagnoli, body)
-	if b.sum != binary.LittleEndian.Uint32(header[4:]) {
-		return nil, errors.New("it does not match its checksum")
-	}
-	return body, meta.Rows(body).Check()
-}
-
-func (b *blockReader) read(size uint32) ([]byte, error) {
-	if size > meta.MaxRowsBytes {
-		return nil, errLength
-	}
-	buffer := make([]byte, size)
-	_, err := io.ReadFull(b.in, buffer)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, errLength
-	}
-	return buffer, err
+	return nil
 }

@@ -1,8 +1,10 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 
 	"github.com/shardd/shardd/api"
@@ -12,72 +14,48 @@ import (
 
 // Restored is the result of a restore.
 type Restored struct {
-	Manifest *Manifest
-	// Sealed is the highest revision of the restore's latest seals. At the end, the cluster's history begins there.
+	// Backup is the chain's last, whose settings, grants, bars and boundaries are restored.
+	Backup *Manifest
+	// Keys counts those that were stored.
+	Keys int64
+	// Sealed is the highest revision of the restore's latest seals. At the end, it is above that of every key that was stored,
+	// and after a restore of the whole cluster the history begins there.
 	Sealed meta.Revision
 	// Notes says in words what was not restored as it was in the backup.
 	Notes []string
 }
 
-// Restore verifies a backup, and loads it into a cluster that is empty or holds an unfinished restore of the same backup.
-func Restore(ctx context.Context, conn *kv.Conn, dir string, report func(Progress)) (Restored, error) {
-	source, err := OpenVerified(ctx, dir, report)
-	if err != nil {
-		return Restored{}, err
-	}
-	defer source.Close()
-	r := &restore{Restored: Restored{Manifest: source.Manifest}, conn: conn, source: source, tracker: &tracker{report: report}}
-	r.tracker.Total, _ = source.Totals()
-	if err := r.begin(ctx); err != nil {
-		return Restored{}, err
-	}
-	if err := r.run(ctx); err != nil {
-		return Restored{}, errPartlyDone(err, "the cluster is restored in part, and the same restore can be run again")
-	}
-	return r.Restored, nil
+// Restore verifies a full backup and its increments, and loads them into a cluster that is empty or holds an unfinished
+// restore of the same.
+func Restore(ctx context.Context, conn *kv.Conn, sources []Source, report func(Progress)) (Restored, error) {
+	return (&restore{conn: conn, tracker: &tracker{report: report}}).from(ctx, sources)
 }
 
-// AbandonRestore gives up a restore that has not finished, and reports whether there was one. It seals the shards, so that
-// a run which is still alive can store nothing more, and then clears the mark.
-func AbandonRestore(ctx context.Context, conn *kv.Conn, report func(Progress)) (abandoned bool, err error) {
-	t := &tracker{report: report}
-	t.enter(stageFinishing)
-	last, err := kv.Ask(ctx, conn.Admin, api.AdminClient.LastRestore, &api.LastRestoreRequest{})
-	if err != nil || !Unfinished(last) {
-		return false, err
+// RestoreRange is Restore for only the keys of a range, which alone must be empty. It leaves all else as it is: the other
+// keys, the history, the settings, the grants and the bars.
+func RestoreRange(ctx context.Context, conn *kv.Conn, keys meta.Range, sources []Source, report func(Progress)) (Restored, error) {
+	keys = kv.Clip(keys)
+	if keys.Intersect(meta.Range{Start: "\x00"}).Empty() {
+		return Restored{}, fmt.Errorf("%w: no key can lie in the range", kv.ErrInvalid)
 	}
-	conn.Observe(meta.Revision(last.Revision)) // This puts the new seals above those of the run that left the mark.
-	_, err = conn.Bulk.Seal(ctx, 0, t.step)
-	if err == nil {
-		err = replaceMark(ctx, conn.Admin, &api.RestoreMark{Run: rand.Text(), Revision: last.Revision})
-	}
-	if err != nil {
-		return false, errPartlyDone(err, "no key was changed, and it is safe to repeat")
-	}
-	return true, nil
+	return (&restore{conn: conn, scope: scope{keys.Proto()}, tracker: &tracker{report: report}}).from(ctx, sources)
 }
 
-// Unfinished reports whether a cluster with this restore mark holds only part of a backup.
-func Unfinished(mark *api.RestoreMark) bool { return mark.GetBackup() != "" && !mark.Finished }
+// scope is what a restore restores: one range into a cluster that is in use, or with no span the whole cluster.
+type scope struct{ span *api.Span }
 
-// Warning describes the mark of an unfinished restore to the user.
-func Warning(mark *api.RestoreMark) string {
-	return fmt.Sprintf("the restore of backup %s has not finished, so keys may be missing; unless it is still running, "+
-		"run it again, or accept the keys as they are with shardctl restore --abandon", mark.Backup)
-}
+func (s scope) whole() bool { return s.span == nil }
 
-// replaceMark stores a restore mark if the cluster's present mark has the revision mark.Revision, and then sets that field
-// to the new mark's revision. If another run has replaced the mark meanwhile, the error is ErrSuperseded.
-func replaceMark(ctx context.Context, admin *kv.Admin, mark *api.RestoreMark) error {
-	found, err := kv.Order(ctx, admin, kv.Persistent, api.AdminClient.MarkRestore, mark)
-	if err != nil {
-		return err
+func (s scope) keys() meta.Range { return meta.RangeFrom(s.span) }
+
+func (s scope) equal(other scope) bool { return s.whole() == other.whole() && s.keys() == other.keys() }
+
+// seal stops the loads of earlier runs, at revisions above a given one. For the whole cluster it also ends the history.
+func (s scope) seal(ctx context.Context, conn *kv.Conn, above meta.Revision, t *tracker) (meta.Revision, error) {
+	if s.whole() {
+		return conn.Bulk.Seal(ctx, above, t.step)
 	}
-	if found.Run != mark.Run {
-		return kv.ErrSuperseded
-	}
-	mark.Revision = found.Revision
-	return nil
+	return conn.Bulk.Fence(ctx, s.keys(), above, t.step)
 }
 
 // restore is one run of a restore. Two things make it safe to interrupt and to repeat. The restore mark, in the system
@@ -86,21 +64,60 @@ func replaceMark(ctx context.Context, admin *kv.Admin, mark *api.RestoreMark) er
 type restore struct {
 	Restored
 	conn    *kv.Conn
-	source  *Reader
+	scope   scope
+	chain   *chain
 	tracker *tracker
 	mark    *api.RestoreMark
 	// ahead is how far the backup's clocks were ahead of this cluster's time.
 	ahead clockLead
 }
 
+// from verifies a chain of backups, and restores it.
+func (r *restore) from(ctx context.Context, sources []Source) (Restored, error) {
+	r.tracker.enter(stagePreparing)
+	first, err := readMark(ctx, r.conn.Admin)
+	if err != nil {
+		return Restored{}, err
+	}
+	r.chain, err = readChain(ctx, sources, true, r.tracker)
+	if err != nil {
+		return Restored{}, err
+	}
+	defer r.chain.close()
+	r.Backup = r.chain.newest().Manifest
+	r.tracker.restart(r.expectedKeys())
+	if err := r.begin(ctx, first); err != nil {
+		return Restored{}, err
+	}
+	if err := r.run(ctx); errors.Is(err, errAbandoned) {
+		return Restored{}, errPartlyDone(err, "the keys that it had stored stay")
+	} else if err != nil {
+		return Restored{}, errPartlyDone(err, "the cluster is restored in part, and the same restore can be run again")
+	}
+	return r.Restored, nil
+}
+
+// expectedKeys is how many keys will be stored, or 0 if only the merge of the chain can tell.
+func (r *restore) expectedKeys() (keys int64) {
+	if len(r.chain.links) == 1 && r.scope.whole() {
+		keys, _ = r.Backup.Totals()
+	}
+	return keys
+}
+
 // begin seals the shards and stores the mark, and changes no key. The mark replaces only the one that was read before the
 // seals, so a run that gets through has sealed after every earlier run, and any later run will seal after this one.
-func (r *restore) begin(ctx context.Context) error {
+// First is the mark from before the backups were verified.
+func (r *restore) begin(ctx context.Context, first *api.RestoreMark) error {
 	r.tracker.enter(stagePreparing)
-	last, err := kv.Ask(ctx, r.conn.Admin, api.AdminClient.LastRestore, &api.LastRestoreRequest{})
+	last, err := readMark(ctx, r.conn.Admin)
 	if err != nil {
 		return err
 	}
+	if last.Abandoned && last.Run != first.Run {
+		return errAbandoned
+	}
+	r.conn.Observe(meta.Revision(last.Revision)) // This puts the new seals above those of the run that left the mark.
 	if err := r.checkEmpty(ctx, last); err != nil {
 		return err
 	}
@@ -114,26 +131,34 @@ func (r *restore) begin(ctx context.Context) error {
 	if err := r.checkEmpty(ctx, last); err != nil {
 		return err
 	}
-	r.mark = &api.RestoreMark{Backup: r.source.ID, Run: rand.Text(), Revision: last.Revision}
+	r.mark = &api.RestoreMark{Backup: r.Backup.ID, Keys: r.scope.span, Run: rand.Text(), Revision: last.Revision}
 	return replaceMark(ctx, r.conn.Admin, r.mark)
 }
 
-// checkEmpty refuses a cluster that holds keys, unless they are from an unfinished restore of the same backup.
+// checkEmpty refuses to restore over keys, unless they are from an unfinished run of the same restore. It also refuses a
+// range while another restore is unfinished, since the cluster would forget that one.
 func (r *restore) checkEmpty(ctx context.Context, last *api.RestoreMark) error {
-	if last.Backup == r.source.ID && !last.Finished {
+	same := last.Backup == r.Backup.ID && r.scope.equal(scope{last.Keys})
+	switch {
+	case same && !last.Finished:
 		return nil
+	case Unfinished(last) && !r.scope.whole():
+		return fmt.Errorf("%w: %s", kv.ErrInvalid, Warning(last))
 	}
-	for page, err := range r.conn.ScanSteps(ctx, kv.Query{Limit: 1, KeysOnly: true}, r.tracker.step) {
+	for page, err := range r.conn.ScanSteps(ctx, kv.Query{Range: r.scope.keys(), Limit: 1, KeysOnly: true}, r.tracker.step) {
 		if err != nil || len(page.Rows) == 0 {
 			return err
 		}
 	}
 	const remedy = "restore into a new cluster, or empty this one with shardctl del --all"
 	switch {
-	case last.Backup == r.source.ID:
+	case !r.scope.whole():
+		return fmt.Errorf("%w: the range is not empty; to replace %s with the backup's, first delete them with shardctl del",
+			kv.ErrInvalid, r.scope.keys().Words())
+	case same:
 		return fmt.Errorf("%w: the cluster holds keys, and a restore of this backup has finished in it already; to start over, %s",
 			kv.ErrInvalid, remedy)
-	case Unfinished(last):
+	case Unfinished(last) && last.Keys == nil:
 		return fmt.Errorf("%w: the cluster holds keys from an unfinished restore of another backup, %s; run that again, %s",
 			kv.ErrInvalid, last.Backup, remedy)
 	default:
@@ -141,22 +166,41 @@ func (r *restore) checkEmpty(ctx context.Context, last *api.RestoreMark) error {
 	}
 }
 
-// seal ends the history of every shard at a revision above the backup's.
+// seal seals the restore's shards at a revision above the backup's.
 func (r *restore) seal(ctx context.Context) (err error) {
-	r.Sealed, err = r.conn.Bulk.Seal(ctx, r.source.Revision, r.tracker.step)
+	r.Sealed, err = r.scope.seal(ctx, r.conn, r.Backup.Revision, r.tracker)
 	return err
 }
 
-// run restores everything, seals the shards again so that nobody can read a half-restored past, and marks the end.
+// run restores everything, and marks the end. Before that it seals the shards again, so that nobody can read the past of a
+// half-restored cluster.
 func (r *restore) run(ctx context.Context) error {
 	// The bars come first, so that no barred certificate can read the keys. The keys that expire come after the others, so
 	// that a long restore does not use up their holders' time to renew them.
 	steps := []func(context.Context) error{r.restoreBars, r.loadPermanent, r.loadExpiring, r.restoreSettings, r.restoreGrants, r.seal}
+	if !r.scope.whole() {
+		steps = []func(context.Context) error{r.loadPermanent, r.loadExpiring, r.seal}
+	}
 	for _, step := range steps {
-		if err := step(ctx); err != nil {
+		err := step(ctx)
+		if err != nil && !errors.Is(err, kv.ErrSuperseded) {
+			return err
+		}
+		// A seal stops only loads, and does not say whose it is.
+		if err := cmp.Or(r.checkMark(ctx), err); err != nil {
 			return err
 		}
 	}
+	r.Keys = r.tracker.Keys
 	r.mark.Finished = true
 	return replaceMark(ctx, r.conn.Admin, r.mark)
+}
+
+// checkMark fails if the cluster's mark is no longer this run's.
+func (r *restore) checkMark(ctx context.Context) error {
+	found, err := readMark(ctx, r.conn.Admin)
+	if err == nil && found.Run != r.mark.Run {
+		return replacedBy(found)
+	}
+	return err
 }

@@ -23,7 +23,7 @@ func (r *restore) restoreBars(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, bar := range r.source.Barred {
+	for _, bar := range r.Backup.Barred {
 		if slices.Contains(present, bar) {
 			continue
 		}
@@ -45,7 +45,7 @@ func (r *restore) restoreGrants(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.source.Cluster == r.conn.Admin.ClusterID() {
+	if r.Backup.Cluster == r.conn.Admin.ClusterID() {
 		r.noteUsers("grants of %s have been revoked since the backup, and are not restored", lacking)
 		return nil
 	}
@@ -67,7 +67,7 @@ func (r *restore) lackingGrants(ctx context.Context) (lacking []*api.Grant, err 
 	if err != nil {
 		return nil, err
 	}
-	for _, g := range r.source.Grants {
+	for _, g := range r.Backup.Grants {
 		right, err := kv.ParseRight(g.Right)
 		if err != nil {
 			return nil, err
@@ -103,7 +103,7 @@ func (r *restore) restoreSettings(ctx context.Context) error {
 	}
 	const notRestored = "%s was %s, which is not restored: %s"
 	var refused []Setting
-	for _, wanted := range withHistoryMax(r.source.Settings) {
+	for _, wanted := range withHistoryMax(r.Backup.Settings) {
 		var current string
 		if i := slices.IndexFunc(present, func(s *api.Setting) bool { return s.Name == wanted.Name }); i >= 0 {
 			current = present[i].Value

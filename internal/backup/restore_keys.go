@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	// A restore holds partsAtOnce times blocksAtOnce blocks in memory, each of about a mebibyte.
+	// A restore holds partsAtOnce times blocksAtOnce blocks in memory, each of about a mebibyte, and partsAtOnce blocks of each
+	// backup in the chain.
 	partsAtOnce  = 4
 	blocksAtOnce = 3
 	// Boundaries are made at most this far ahead of the keys, since shards that stayed empty for long would be merged again.
@@ -22,18 +24,37 @@ const (
 	bytesAhead = 1 << 30
 )
 
+// stretch is the keys of one of the newest backup's parts that are to be restored.
+type stretch struct {
+	keys meta.Range
+	// pinned says that an operator made the boundary at its start.
+	pinned bool
+	volume
+}
+
+// stretches divides the restore's range at the boundaries of the newest backup.
+func (r *restore) stretches() (all []stretch) {
+	for i, part := range r.Backup.Parts {
+		if keys := r.Backup.Range(i).Intersect(r.scope.keys()); !keys.Empty() {
+			all = append(all, stretch{keys: keys, pinned: part.Pinned, volume: r.chain.measure(keys)})
+		}
+	}
+	return all
+}
+
 // loadPermanent stores the keys that do not expire. It also makes the boundaries, each while the shard to be split is empty.
 func (r *restore) loadPermanent(ctx context.Context) error {
 	r.tracker.enter(stageCopying)
 	loaders, ctx := errgroup.WithContext(ctx)
 	loaders.SetLimit(partsAtOnce + 1)
 	loaders.Go(func() (err error) {
-		for part, bounded := 0, 0; part < len(r.source.Parts) && err == nil; part++ {
-			if part == bounded {
-				bounded, err = r.makeBoundaries(ctx, part)
+		stretches := r.stretches()
+		for i, bounded := 0, 0; i < len(stretches) && err == nil; i++ {
+			if i == bounded {
+				bounded, err = r.makeBoundaries(ctx, stretches, i)
 			}
-			if p := r.source.Parts[part]; p.Keys > p.Expiring && err == nil {
-				loaders.Go(func() error { return r.loadPart(ctx, part, false) })
+			if p := stretches[i]; p.permanent && err == nil {
+				loaders.Go(func() error { return r.load(ctx, p.keys, false) })
 			}
 		}
 		return err
@@ -45,26 +66,25 @@ func (r *restore) loadPermanent(ctx context.Context) error {
 func (r *restore) loadExpiring(ctx context.Context) error {
 	loaders, ctx := errgroup.WithContext(ctx)
 	loaders.SetLimit(partsAtOnce)
-	for part, p := range r.source.Parts {
-		if p.Expiring > 0 {
-			loaders.Go(func() error { return r.loadPart(ctx, part, true) })
+	for _, p := range r.stretches() {
+		if p.expiring {
+			loaders.Go(func() error { return r.load(ctx, p.keys, true) })
 		}
 	}
 	return loaders.Wait()
 }
 
-// makeBoundaries splits at the ends of a run of parts that begins with from, and returns the first part after that run.
-func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err error) {
+// makeBoundaries splits at the ends of a run of stretches that begins with from, and returns the first stretch after that run.
+func (r *restore) makeBoundaries(ctx context.Context, stretches []stretch, from int) (next int, err error) {
 	var loose, pinned []string
 	var size int64
-	parts := r.source.Parts
-	for next = from + 1; next < len(parts); next++ {
-		if start := string(parts[next].Start); parts[next].Pinned {
+	for next = from + 1; next < len(stretches); next++ {
+		if start := stretches[next].keys.Start; stretches[next].pinned {
 			pinned = append(pinned, start)
 		} else {
 			loose = append(loose, start)
 		}
-		size += parts[next-1].Bytes
+		size += stretches[next-1].bytes
 		if size >= bytesAhead || next-from == partsAhead {
 			break
 		}
@@ -76,37 +96,50 @@ func (r *restore) makeBoundaries(ctx context.Context, from int) (next int, err e
 	return next, r.conn.Bulk.SplitLoosely(ctx, loose)
 }
 
-// loadPart stores either those of a part's keys that expire, or those that do not.
-func (r *restore) loadPart(ctx context.Context, part int, expiring bool) error {
+// load stores either those of a range's keys that expire, or those that do not.
+func (r *restore) load(ctx context.Context, keys meta.Range, expiring bool) error {
 	loads, ctx := errgroup.WithContext(ctx)
 	loads.SetLimit(blocksAtOnce)
-	for rows, err := range r.source.Blocks(part) {
+	for rows, err := range r.rowsToLoad(ctx, keys, expiring) {
 		loads.Go(func() error {
 			if err != nil {
-				return fmt.Errorf("%w: the backup has changed since it was verified: %w", kv.ErrInvalid, err)
+				return err
 			}
-			r.tracker.step()
-			return r.conn.Bulk.Load(ctx, r.rowsToLoad(rows, r.source.Parts[part], expiring), r.Sealed, r.tracker.count)
+			return r.conn.Bulk.Load(ctx, rows, r.Sealed, r.tracker.count)
 		})
-		if ctx.Err() != nil {
-			loads.Go(func() error { return fmt.Errorf("%w: stopped (%w)", kv.ErrUnavailable, ctx.Err()) })
-			break
-		}
 	}
 	return loads.Wait()
 }
 
-// rowsToLoad picks either the expiring or the permanent rows of one of a part's blocks, and corrects their expiries.
-func (r *restore) rowsToLoad(rows meta.Rows, part Part, expiring bool) (kept meta.Rows) {
-	if part.Expiring == 0 || part.Expiring == part.Keys && r.ahead.by == 0 {
-		return rows
-	}
-	for row := range rows.All() {
-		if (row.Expires != 0) == expiring {
-			kept = kept.Append(r.ahead.correct(row))
+// rowsToLoad yields either the expiring or the permanent rows of a range, a block's worth at a time, with their expiries
+// corrected. An error comes last.
+func (r *restore) rowsToLoad(ctx context.Context, keys meta.Range, expiring bool) iter.Seq2[meta.Rows, error] {
+	return func(yield func(meta.Rows, error) bool) {
+		var kept meta.Rows
+		nextBlock := func() error {
+			r.tracker.step()
+			return ctx.Err()
 		}
+		for row, err := range r.chain.rows(keys, nextBlock) {
+			switch {
+			case err != nil && ctx.Err() != nil:
+				yield(nil, errStopped(ctx))
+				return
+			case err != nil:
+				yield(nil, fmt.Errorf("%w: the backup has changed since it was verified: %w", kv.ErrInvalid, err))
+				return
+			case (row.Expires != 0) == expiring:
+				kept = kept.Append(r.ahead.correct(row))
+			}
+			if len(kept) >= meta.BatchBytes {
+				if !yield(kept, nil) {
+					return
+				}
+				kept = make(meta.Rows, 0, cap(kept))
+			}
+		}
+		yield(kept, nil)
 	}
-	return kept
 }
 
 // clockLead is how far the time of a backup lies in the future of the cluster that restores it, whose time is now.
@@ -134,7 +167,7 @@ func (r *restore) measureClockLead(ctx context.Context) error {
 	}
 	now := clusterTime(survey.GetNodes())
 	// In format 1 the revision was the time.
-	by := cmp.Or(r.source.Time, meta.Time(r.source.Revision)).Sub(now)
+	by := cmp.Or(r.Backup.Time, meta.Time(r.Backup.Revision)).Sub(now)
 	if now == 0 || by <= tolerance {
 		return nil
 	}

@@ -2,13 +2,14 @@ package backup
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -19,7 +20,7 @@ const (
 	fileMode = 0o600
 )
 
-// Writer makes a backup. It ends with Commit or Abandon.
+// Writer makes a backup in a directory. It ends with Commit or Abandon.
 type Writer struct {
 	dir   string
 	files []*dataFile
@@ -36,6 +37,9 @@ type dataFile struct {
 func Create(dir string) (*Writer, error) {
 	if dir == "" {
 		return nil, errors.New("the directory's name is empty")
+	}
+	if IsURL(dir) {
+		return nil, fmt.Errorf("%s is a URL, and not a directory; write the backup as a stream, and pipe that to it", dir)
 	}
 	if _, err := os.Lstat(filepath.Join(dir, manifestName)); err == nil {
 		return nil, fmt.Errorf("%s already holds a backup; choose another directory", dir)
@@ -57,6 +61,11 @@ func Create(dir string) (*Writer, error) {
 	}
 	return w, nil
 }
+
+var urlStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+
+// IsURL reports whether a name is meant for another machine's storage, though it would also pass for a local path.
+func IsURL(name string) bool { return urlStart.MatchString(name) }
 
 func isAbsent(path string) bool {
 	_, err := os.Lstat(path)
@@ -80,21 +89,15 @@ func (w *Writer) AddFile() error {
 // Part begins one of a manifest's parts in a file, and gives the function that adds rows to it.
 // Different files may be written at once.
 func (w *Writer) Part(m *Manifest, index, file int) (add func(meta.Rows) error) {
-	part, f, sum := &m.Parts[index], w.files[file], m.seed(index)
+	part, f, sum := &m.Parts[index], w.files[file], checksum(m.seed(index))
 	part.File = file
 	part.Offset = f.size
 	return func(rows meta.Rows) error {
 		if len(rows) == 0 {
 			return nil
 		}
-		for row := range rows.All() {
-			part.Keys++
-			if row.Expires != 0 {
-				part.Expiring++
-			}
-		}
-		sum = crc32.Update(sum, castagnoli, rows)
-		header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, uint32(len(rows))), sum)
+		part.count(rows)
+		header := sum.header(rows)
 		for _, b := range [...][]byte{header, rows} {
 			if _, err := f.Write(b); err != nil {
 				return err
@@ -108,11 +111,13 @@ func (w *Writer) Part(m *Manifest, index, file int) (add func(meta.Rows) error) 
 
 // Commit makes the backup whole and durable. The manifest gets its name only when all else is on the disk.
 func (w *Writer) Commit(m *Manifest) error {
+	var syncs errgroup.Group
 	for _, f := range w.files {
-		if err := syncAndClose(f.File); err != nil {
-			return err
-		}
+		syncs.Go(func() error { return syncAndClose(f.File) })
 		m.Files = append(m.Files, f.size)
+	}
+	if err := syncs.Wait(); err != nil {
+		return err
 	}
 	encoded, err := m.encode()
 	if err != nil {

@@ -110,15 +110,26 @@ func (b Bulk) cut(rows meta.Rows) (first, rest meta.Rows) {
 // returns the highest. The cluster's revisions go on from there, however far ahead of its time that is.
 // Seal calls step after each shard, from any goroutine.
 func (b Bulk) Seal(ctx context.Context, above meta.Revision, step func()) (meta.Revision, error) {
+	return b.seal(ctx, meta.Range{}, &api.Bulk{SealAbove: int64(above)}, step)
+}
+
+// Fence is Seal for only the shards of a range, and leaves them their history. So all that it ends is earlier loads.
+func (b Bulk) Fence(ctx context.Context, keys meta.Range, above meta.Revision, step func()) (meta.Revision, error) {
+	return b.seal(ctx, keys, &api.Bulk{SealAbove: int64(above), KeepHistory: true}, step)
+}
+
+// seal sends a SEAL to each shard of a range. Those that the route map knows get theirs side by side.
+func (b Bulk) seal(ctx context.Context, whole meta.Range, how *api.Bulk, step func()) (meta.Revision, error) {
 	var mu sync.Mutex
 	var highest meta.Revision
 	writes := newFanOut()
-	// The first start is the lowest key that there can be.
-	for start := "\x00"; start != "" && !writes.failed(); {
-		keys := meta.Range{Start: start, End: b.calls.driver.boundaryAfter(start)}
+	// A write's key is neither empty nor longer than a key.
+	first := cmp.Or(whole.Start[:min(len(whole.Start), meta.MaxKeyBytes)], "\x00")
+	for start := first; start != "" && start != whole.End && !writes.failed(); {
+		keys := meta.Range{Start: start, End: b.calls.driver.boundaryAfter(start)}.Intersect(meta.Range{End: whole.End})
 		start = keys.End
 		writes.start(func() error {
-			return b.sealRange(ctx, keys, above, func(revision meta.Revision) {
+			return b.sealRange(ctx, keys, how, func(revision meta.Revision) {
 				mu.Lock()
 				defer mu.Unlock()
 				highest = max(highest, revision)
@@ -131,9 +142,9 @@ func (b Bulk) Seal(ctx context.Context, above meta.Revision, step func()) (meta.
 }
 
 // sealRange seals the shards of a range one after another. Each answers with the key at which the next begins.
-func (b Bulk) sealRange(ctx context.Context, keys meta.Range, above meta.Revision, sealed func(meta.Revision)) error {
+func (b Bulk) sealRange(ctx context.Context, keys meta.Range, how *api.Bulk, sealed func(meta.Revision)) error {
 	for keys.Start != "" && !keys.Empty() {
-		change := Change{Kind: api.Write_SEAL, Bulk: &api.Bulk{SealAbove: int64(above)}}
+		change := Change{Kind: api.Write_SEAL, Bulk: how}
 		result, err := b.calls.write(ctx, router.WriteOp{Key: keys.Start, Change: change})
 		if err == nil {
 			err = outcomeError(result)

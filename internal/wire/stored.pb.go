@@ -1262,6 +1262,7 @@ type Write struct {
 	//	ADD              what to add
 	//	EXPIRE           the expiry that the key must still have
 	//	LOAD             unless 0, a revision that no SEAL may have followed
+	//	SEAL             unless 0, the history is kept
 	//	HALT, ROLL_BACK  the revision to roll back to
 	Operand int64 `protobuf:"zigzag64,6,opt,name=operand,proto3" json:"operand,omitempty"`
 	// The revision that the key must have. 0 means absent.

@@ -77,6 +77,13 @@ func (w Workload) Load(ctx context.Context, store Store) error {
 	return w.eachKey(ctx, store, func(ctx context.Context, c *caller, number int) error { return c.put(ctx, number) })
 }
 
+// Rewrite gives new values to the keys whose numbers are multiples of step.
+func (w Workload) Rewrite(ctx context.Context, store Store, step int) error {
+	multiples := w
+	multiples.Data.Keys = (w.Data.Keys + step - 1) / step
+	return multiples.eachKey(ctx, store, func(ctx context.Context, c *caller, number int) error { return c.put(ctx, number*step) })
+}
+
 // LoadMissing writes the keys of the dataset that are absent.
 func (w Workload) LoadMissing(ctx context.Context, store Store) error {
 	present := map[string]bool{}

@@ -165,7 +165,7 @@ func (s *Service) update(ctx context.Context, edit config.Edit) error {
 func invalid(cause error) error { return status.Error(codes.InvalidArgument, cause.Error()) }
 
 // maxMarkBytes is ample for a mark's two ids.
-const maxMarkBytes = 256
+const maxMarkBytes = 256 + 2*meta.MaxBoundBytes
 
 // LastRestore reads the mark of the last restore. A caller that only asks whether one is unfinished is answered from the
 // node's copy of the record if the system shard is slow or down.
@@ -202,7 +202,7 @@ func (s *Service) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.
 		return nil, err
 	}
 	if mark.Revision < 0 || mark.SizeVT() > maxMarkBytes {
-		return nil, status.Error(codes.InvalidArgument, "a restore's mark has two short ids, and a revision that is not negative")
+		return nil, status.Error(codes.InvalidArgument, "a restore's mark has two short ids, a range of keys, and a revision that is not negative")
 	}
 	newest, err := config.MarkRestore(ctx, cluster, mark)
 	if err != nil {
