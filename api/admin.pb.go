@@ -182,6 +182,56 @@ func (RevisionAtResponse_Certainty) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{6, 0}
 }
 
+type TopRequest_Order int32
+
+const (
+	TopRequest_CALLS TopRequest_Order = 0
+	// In and out together.
+	TopRequest_BYTES TopRequest_Order = 1
+	TopRequest_WAIT  TopRequest_Order = 2
+)
+
+// Enum value maps for TopRequest_Order.
+var (
+	TopRequest_Order_name = map[int32]string{
+		0: "CALLS",
+		1: "BYTES",
+		2: "WAIT",
+	}
+	TopRequest_Order_value = map[string]int32{
+		"CALLS": 0,
+		"BYTES": 1,
+		"WAIT":  2,
+	}
+)
+
+func (x TopRequest_Order) Enum() *TopRequest_Order {
+	p := new(TopRequest_Order)
+	*p = x
+	return p
+}
+
+func (x TopRequest_Order) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TopRequest_Order) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_v1_admin_proto_enumTypes[3].Descriptor()
+}
+
+func (TopRequest_Order) Type() protoreflect.EnumType {
+	return &file_shardd_v1_admin_proto_enumTypes[3]
+}
+
+func (x TopRequest_Order) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TopRequest_Order.Descriptor instead.
+func (TopRequest_Order) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{7, 0}
+}
+
 type NodeStatus_Membership int32
 
 const (
@@ -215,11 +265,11 @@ func (x NodeStatus_Membership) String() string {
 }
 
 func (NodeStatus_Membership) Descriptor() protoreflect.EnumDescriptor {
-	return file_shardd_v1_admin_proto_enumTypes[3].Descriptor()
+	return file_shardd_v1_admin_proto_enumTypes[4].Descriptor()
 }
 
 func (NodeStatus_Membership) Type() protoreflect.EnumType {
-	return &file_shardd_v1_admin_proto_enumTypes[3]
+	return &file_shardd_v1_admin_proto_enumTypes[4]
 }
 
 func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
@@ -658,7 +708,10 @@ type TopRequest struct {
 	// How far to look back, up to 60. 0 means 10.
 	Seconds uint32 `protobuf:"varint,1,opt,name=seconds,proto3" json:"seconds,omitempty"`
 	// How many parts of a key make its prefix, up to 3. A part ends in a slash or a colon. 0 means 1.
-	Depth         uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	Depth uint32           `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	Order TopRequest_Order `protobuf:"varint,3,opt,name=order,proto3,enum=shardd.v1.TopRequest_Order" json:"order,omitempty"`
+	// The most rows in each table. 0 means all that the nodes keep, which is up to 128.
+	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -703,6 +756,20 @@ func (x *TopRequest) GetSeconds() uint32 {
 func (x *TopRequest) GetDepth() uint32 {
 	if x != nil {
 		return x.Depth
+	}
+	return 0
+}
+
+func (x *TopRequest) GetOrder() TopRequest_Order {
+	if x != nil {
+		return x.Order
+	}
+	return TopRequest_CALLS
+}
+
+func (x *TopRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
 	}
 	return 0
 }
@@ -805,7 +872,7 @@ func (x *TopResponse) GetSilent() []uint32 {
 
 type UsageTable struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The heaviest names, with the most calls first.
+	// The heaviest names, in the order that was asked for.
 	Rows []*Usage `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
 	// All that is in no row.
 	Others        *Usage `protobuf:"bytes,2,opt,name=others,proto3" json:"others,omitempty"`
@@ -3589,11 +3656,17 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\aUNKNOWN\x10\x00\x12\f\n" +
 	"\bINFERRED\x10\x01\x12\f\n" +
 	"\bRECALLED\x10\x02\x12\r\n" +
-	"\tWITNESSED\x10\x03\"<\n" +
+	"\tWITNESSED\x10\x03\"\xae\x01\n" +
 	"\n" +
 	"TopRequest\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\rR\aseconds\x12\x14\n" +
-	"\x05depth\x18\x02 \x01(\rR\x05depth\"\xac\x02\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\x121\n" +
+	"\x05order\x18\x03 \x01(\x0e2\x1b.shardd.v1.TopRequest.OrderR\x05order\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"'\n" +
+	"\x05Order\x12\t\n" +
+	"\x05CALLS\x10\x00\x12\t\n" +
+	"\x05BYTES\x10\x01\x12\b\n" +
+	"\x04WAIT\x10\x02\"\xac\x02\n" +
 	"\vTopResponse\x12\x17\n" +
 	"\aspan_ms\x18\x01 \x01(\x03R\x06spanMs\x12&\n" +
 	"\x05total\x18\x02 \x01(\v2\x10.shardd.v1.UsageR\x05total\x12+\n" +
@@ -3853,148 +3926,150 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 	return file_shardd_v1_admin_proto_rawDescData
 }
 
-var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                        // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),          // 1: shardd.v1.HelloResponse.Phase
 	(RevisionAtResponse_Certainty)(0), // 2: shardd.v1.RevisionAtResponse.Certainty
-	(NodeStatus_Membership)(0),        // 3: shardd.v1.NodeStatus.Membership
-	(*Protocol)(nil),                  // 4: shardd.v1.Protocol
-	(*HelloRequest)(nil),              // 5: shardd.v1.HelloRequest
-	(*HelloResponse)(nil),             // 6: shardd.v1.HelloResponse
-	(*InitRequest)(nil),               // 7: shardd.v1.InitRequest
-	(*InitResponse)(nil),              // 8: shardd.v1.InitResponse
-	(*RevisionAtRequest)(nil),         // 9: shardd.v1.RevisionAtRequest
-	(*RevisionAtResponse)(nil),        // 10: shardd.v1.RevisionAtResponse
-	(*TopRequest)(nil),                // 11: shardd.v1.TopRequest
-	(*TopResponse)(nil),               // 12: shardd.v1.TopResponse
-	(*UsageTable)(nil),                // 13: shardd.v1.UsageTable
-	(*Usage)(nil),                     // 14: shardd.v1.Usage
-	(*SettingsRequest)(nil),           // 15: shardd.v1.SettingsRequest
-	(*SettingsResponse)(nil),          // 16: shardd.v1.SettingsResponse
-	(*Setting)(nil),                   // 17: shardd.v1.Setting
-	(*SetRequest)(nil),                // 18: shardd.v1.SetRequest
-	(*SetResponse)(nil),               // 19: shardd.v1.SetResponse
-	(*DecommissionRequest)(nil),       // 20: shardd.v1.DecommissionRequest
-	(*DecommissionResponse)(nil),      // 21: shardd.v1.DecommissionResponse
-	(*CompactRequest)(nil),            // 22: shardd.v1.CompactRequest
-	(*Compaction)(nil),                // 23: shardd.v1.Compaction
-	(*Grant)(nil),                     // 24: shardd.v1.Grant
-	(*GrantsRequest)(nil),             // 25: shardd.v1.GrantsRequest
-	(*GrantsResponse)(nil),            // 26: shardd.v1.GrantsResponse
-	(*GrantRequest)(nil),              // 27: shardd.v1.GrantRequest
-	(*GrantResponse)(nil),             // 28: shardd.v1.GrantResponse
-	(*RevokeRequest)(nil),             // 29: shardd.v1.RevokeRequest
-	(*RevokeResponse)(nil),            // 30: shardd.v1.RevokeResponse
-	(*ReinstateRequest)(nil),          // 31: shardd.v1.ReinstateRequest
-	(*ReinstateResponse)(nil),         // 32: shardd.v1.ReinstateResponse
-	(*Certificate)(nil),               // 33: shardd.v1.Certificate
-	(*BarsRequest)(nil),               // 34: shardd.v1.BarsRequest
-	(*BarsResponse)(nil),              // 35: shardd.v1.BarsResponse
-	(*BarRequest)(nil),                // 36: shardd.v1.BarRequest
-	(*BarResponse)(nil),               // 37: shardd.v1.BarResponse
-	(*UnbarRequest)(nil),              // 38: shardd.v1.UnbarRequest
-	(*UnbarResponse)(nil),             // 39: shardd.v1.UnbarResponse
-	(*LastRestoreRequest)(nil),        // 40: shardd.v1.LastRestoreRequest
-	(*RestoreMark)(nil),               // 41: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),            // 42: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 43: shardd.v1.RecoverResponse
-	(*TornTransaction)(nil),           // 44: shardd.v1.TornTransaction
-	(*TransactionReport)(nil),         // 45: shardd.v1.TransactionReport
-	(*Loss)(nil),                      // 46: shardd.v1.Loss
-	(*SurveyRequest)(nil),             // 47: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),            // 48: shardd.v1.SurveyResponse
-	(*CheckStopRequest)(nil),          // 49: shardd.v1.CheckStopRequest
-	(*CheckStopResponse)(nil),         // 50: shardd.v1.CheckStopResponse
-	(*Departure)(nil),                 // 51: shardd.v1.Departure
-	(*NodeStatus)(nil),                // 52: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),               // 53: shardd.v1.ShardStatus
-	(*Health)(nil),                    // 54: shardd.v1.Health
-	(*CheckStopRequest_Target)(nil),   // 55: shardd.v1.CheckStopRequest.Target
-	(*NodeAddress)(nil),               // 56: shardd.v1.NodeAddress
-	(*Span)(nil),                      // 57: shardd.v1.Span
-	(*Route)(nil),                     // 58: shardd.v1.Route
+	(TopRequest_Order)(0),             // 3: shardd.v1.TopRequest.Order
+	(NodeStatus_Membership)(0),        // 4: shardd.v1.NodeStatus.Membership
+	(*Protocol)(nil),                  // 5: shardd.v1.Protocol
+	(*HelloRequest)(nil),              // 6: shardd.v1.HelloRequest
+	(*HelloResponse)(nil),             // 7: shardd.v1.HelloResponse
+	(*InitRequest)(nil),               // 8: shardd.v1.InitRequest
+	(*InitResponse)(nil),              // 9: shardd.v1.InitResponse
+	(*RevisionAtRequest)(nil),         // 10: shardd.v1.RevisionAtRequest
+	(*RevisionAtResponse)(nil),        // 11: shardd.v1.RevisionAtResponse
+	(*TopRequest)(nil),                // 12: shardd.v1.TopRequest
+	(*TopResponse)(nil),               // 13: shardd.v1.TopResponse
+	(*UsageTable)(nil),                // 14: shardd.v1.UsageTable
+	(*Usage)(nil),                     // 15: shardd.v1.Usage
+	(*SettingsRequest)(nil),           // 16: shardd.v1.SettingsRequest
+	(*SettingsResponse)(nil),          // 17: shardd.v1.SettingsResponse
+	(*Setting)(nil),                   // 18: shardd.v1.Setting
+	(*SetRequest)(nil),                // 19: shardd.v1.SetRequest
+	(*SetResponse)(nil),               // 20: shardd.v1.SetResponse
+	(*DecommissionRequest)(nil),       // 21: shardd.v1.DecommissionRequest
+	(*DecommissionResponse)(nil),      // 22: shardd.v1.DecommissionResponse
+	(*CompactRequest)(nil),            // 23: shardd.v1.CompactRequest
+	(*Compaction)(nil),                // 24: shardd.v1.Compaction
+	(*Grant)(nil),                     // 25: shardd.v1.Grant
+	(*GrantsRequest)(nil),             // 26: shardd.v1.GrantsRequest
+	(*GrantsResponse)(nil),            // 27: shardd.v1.GrantsResponse
+	(*GrantRequest)(nil),              // 28: shardd.v1.GrantRequest
+	(*GrantResponse)(nil),             // 29: shardd.v1.GrantResponse
+	(*RevokeRequest)(nil),             // 30: shardd.v1.RevokeRequest
+	(*RevokeResponse)(nil),            // 31: shardd.v1.RevokeResponse
+	(*ReinstateRequest)(nil),          // 32: shardd.v1.ReinstateRequest
+	(*ReinstateResponse)(nil),         // 33: shardd.v1.ReinstateResponse
+	(*Certificate)(nil),               // 34: shardd.v1.Certificate
+	(*BarsRequest)(nil),               // 35: shardd.v1.BarsRequest
+	(*BarsResponse)(nil),              // 36: shardd.v1.BarsResponse
+	(*BarRequest)(nil),                // 37: shardd.v1.BarRequest
+	(*BarResponse)(nil),               // 38: shardd.v1.BarResponse
+	(*UnbarRequest)(nil),              // 39: shardd.v1.UnbarRequest
+	(*UnbarResponse)(nil),             // 40: shardd.v1.UnbarResponse
+	(*LastRestoreRequest)(nil),        // 41: shardd.v1.LastRestoreRequest
+	(*RestoreMark)(nil),               // 42: shardd.v1.RestoreMark
+	(*RecoverRequest)(nil),            // 43: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 44: shardd.v1.RecoverResponse
+	(*TornTransaction)(nil),           // 45: shardd.v1.TornTransaction
+	(*TransactionReport)(nil),         // 46: shardd.v1.TransactionReport
+	(*Loss)(nil),                      // 47: shardd.v1.Loss
+	(*SurveyRequest)(nil),             // 48: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),            // 49: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),          // 50: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),         // 51: shardd.v1.CheckStopResponse
+	(*Departure)(nil),                 // 52: shardd.v1.Departure
+	(*NodeStatus)(nil),                // 53: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),               // 54: shardd.v1.ShardStatus
+	(*Health)(nil),                    // 55: shardd.v1.Health
+	(*CheckStopRequest_Target)(nil),   // 56: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),               // 57: shardd.v1.NodeAddress
+	(*Span)(nil),                      // 58: shardd.v1.Span
+	(*Route)(nil),                     // 59: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	56, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
-	4,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
+	57, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	5,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
 	2,  // 3: shardd.v1.RevisionAtResponse.certainty:type_name -> shardd.v1.RevisionAtResponse.Certainty
-	14, // 4: shardd.v1.TopResponse.total:type_name -> shardd.v1.Usage
-	13, // 5: shardd.v1.TopResponse.users:type_name -> shardd.v1.UsageTable
-	13, // 6: shardd.v1.TopResponse.hosts:type_name -> shardd.v1.UsageTable
-	13, // 7: shardd.v1.TopResponse.connections:type_name -> shardd.v1.UsageTable
-	13, // 8: shardd.v1.TopResponse.prefixes:type_name -> shardd.v1.UsageTable
-	14, // 9: shardd.v1.UsageTable.rows:type_name -> shardd.v1.Usage
-	14, // 10: shardd.v1.UsageTable.others:type_name -> shardd.v1.Usage
-	17, // 11: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
-	0,  // 12: shardd.v1.Grant.right:type_name -> shardd.v1.Right
-	24, // 13: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
-	24, // 14: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
-	24, // 15: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
-	24, // 16: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
-	24, // 17: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
-	33, // 18: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
-	33, // 19: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
-	57, // 20: shardd.v1.RestoreMark.keys:type_name -> shardd.v1.Span
-	46, // 21: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	44, // 22: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
-	45, // 23: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
-	57, // 24: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
-	57, // 25: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	52, // 26: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	54, // 27: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	53, // 28: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	51, // 29: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	55, // 30: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	3,  // 31: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	58, // 32: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	5,  // 33: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	7,  // 34: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	47, // 35: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	11, // 36: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
-	49, // 37: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	9,  // 38: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
-	15, // 39: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	18, // 40: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	20, // 41: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	42, // 42: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	40, // 43: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	41, // 44: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	22, // 45: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	25, // 46: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	27, // 47: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	29, // 48: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	31, // 49: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
-	34, // 50: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
-	36, // 51: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
-	38, // 52: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
-	6,  // 53: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	8,  // 54: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	48, // 55: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	12, // 56: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
-	50, // 57: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	10, // 58: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
-	16, // 59: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	19, // 60: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	21, // 61: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	43, // 62: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	41, // 63: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	41, // 64: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	23, // 65: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	26, // 66: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	28, // 67: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	30, // 68: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	32, // 69: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
-	35, // 70: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
-	37, // 71: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
-	39, // 72: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
-	53, // [53:73] is the sub-list for method output_type
-	33, // [33:53] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	3,  // 4: shardd.v1.TopRequest.order:type_name -> shardd.v1.TopRequest.Order
+	15, // 5: shardd.v1.TopResponse.total:type_name -> shardd.v1.Usage
+	14, // 6: shardd.v1.TopResponse.users:type_name -> shardd.v1.UsageTable
+	14, // 7: shardd.v1.TopResponse.hosts:type_name -> shardd.v1.UsageTable
+	14, // 8: shardd.v1.TopResponse.connections:type_name -> shardd.v1.UsageTable
+	14, // 9: shardd.v1.TopResponse.prefixes:type_name -> shardd.v1.UsageTable
+	15, // 10: shardd.v1.UsageTable.rows:type_name -> shardd.v1.Usage
+	15, // 11: shardd.v1.UsageTable.others:type_name -> shardd.v1.Usage
+	18, // 12: shardd.v1.SettingsResponse.settings:type_name -> shardd.v1.Setting
+	0,  // 13: shardd.v1.Grant.right:type_name -> shardd.v1.Right
+	25, // 14: shardd.v1.GrantsResponse.grants:type_name -> shardd.v1.Grant
+	25, // 15: shardd.v1.GrantRequest.grant:type_name -> shardd.v1.Grant
+	25, // 16: shardd.v1.RevokeRequest.grant:type_name -> shardd.v1.Grant
+	25, // 17: shardd.v1.RevokeResponse.removed:type_name -> shardd.v1.Grant
+	25, // 18: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
+	34, // 19: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
+	34, // 20: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
+	58, // 21: shardd.v1.RestoreMark.keys:type_name -> shardd.v1.Span
+	47, // 22: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	45, // 23: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
+	46, // 24: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
+	58, // 25: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
+	58, // 26: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	53, // 27: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	55, // 28: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	54, // 29: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	52, // 30: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	56, // 31: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	4,  // 32: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	59, // 33: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	6,  // 34: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	8,  // 35: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	48, // 36: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	12, // 37: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
+	50, // 38: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	10, // 39: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
+	16, // 40: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	19, // 41: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	21, // 42: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	43, // 43: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	41, // 44: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	42, // 45: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	23, // 46: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	26, // 47: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	28, // 48: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	30, // 49: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	32, // 50: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	35, // 51: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	37, // 52: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	39, // 53: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	7,  // 54: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	9,  // 55: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	49, // 56: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	13, // 57: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
+	51, // 58: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	11, // 59: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
+	17, // 60: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	20, // 61: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	22, // 62: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	44, // 63: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	42, // 64: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	42, // 65: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	24, // 66: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	27, // 67: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	29, // 68: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	31, // 69: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	33, // 70: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	36, // 71: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	38, // 72: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	40, // 73: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	54, // [54:74] is the sub-list for method output_type
+	34, // [34:54] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -4010,7 +4085,7 @@ func file_shardd_v1_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -123,6 +123,10 @@ func TestPageFollowsAClusterThroughItsLife(t *testing.T) {
 	b.must(db.Admin().Split(b.ctx, keys...))
 	stop := b.keepBusy(db, keys, 2)
 	b.sees("#busiest", trap, `"b\x1b[2J\u202e"`, `"c\xff"`, "éé…")
+	b.sees("#top-prefixes", "Calls/s", "Bytes/s", "Waiting", trap, `"b\x1b["`, `"c\xff"`)
+	b.sees("#top-users", "no certificate")
+	b.sees("#top-addresses", "127.")
+	b.lacks("#top-addresses", ":")
 	b.isLegible()
 	b.point("#map", 0.3, 0.5)
 	b.sees("#tip", trap, `"b\x1b[2J\u202e"`, "(leader)")
@@ -154,6 +158,25 @@ func TestPageFollowsAClusterThroughItsLife(t *testing.T) {
 	b.paints("#map", "state-3")
 	b.must(server.CloseCluster(nodes[0].Server))
 	b.sees("#health", "is not answering", "What follows is from")
+}
+
+func TestPageTellsWhoCallsAndWhere(t *testing.T) {
+	b := newRig(t).browser()
+	_, db := b.zonedCluster("")
+	b.sees("#top-prefixes", "No calls")
+	b.keepBusy(db, []string{"small/a/", "small/b/"}, 2)
+	const first = "#top-prefixes > :nth-child(2)"
+	b.sees(first, "small/")
+	b.click("#top-by-choice [value=bytes]")
+	_, err := db.Put(b.ctx, "large/one/k", make([]byte, 4<<20))
+	b.must(err)
+	b.sees(first, "large/", "KiB")
+	b.click("#top-by-choice [value=calls]")
+	b.click("#top-depth-choice [value='2']")
+	b.sees(first, "small/a/")
+	b.click("#top-addresses-choice [value=connections]")
+	b.sees("#top-addresses", ":")
+	b.fitsANarrowWindow()
 }
 
 func TestPageZoomsIntoTenThousandShards(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/monitor/activity"
 	"github.com/shardd/shardd/internal/monitor/metrics"
 	"github.com/shardd/shardd/internal/monitor/profiles"
 	"github.com/shardd/shardd/internal/monitor/statuspage"
@@ -25,6 +26,9 @@ import (
 func (s *Server) routes(ctx context.Context, gate *auth.Gate, surveyor *survey.Surveyor) http.Handler {
 	page := gate.AdminsAndLoopback(statuspage.Handler(ctx, statuspage.Config{
 		Book: s.book, Pool: s.pool, Chart: surveyor.Chart, HidesKeys: auth.HidesKeys,
+		Top: func(ctx context.Context, request *api.TopRequest) (*api.TopResponse, error) {
+			return activity.Top(ctx, s.book.View(), s.pool, request)
+		},
 		Waiting: func() string {
 			_, err := s.bootstrap.RequireConn()
 			return status.Convert(err).Message()

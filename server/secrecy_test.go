@@ -129,6 +129,17 @@ func TestWithCertificatesLoopbackGetsNoKeysAndNoProfiles(t *testing.T) {
 			}
 		}
 	}
+	r.put(n, "secret/k", "v")
+	_, anonymous := r.fetch(n, "/status/top")
+	_, alices := r.fetchAs(n, "alice", "/status/top")
+	if _, roots := r.fetchAs(n, "root", "/status/top"); !strings.Contains(roots, "secret/") {
+		t.Errorf("root is shown %s", roots)
+	}
+	for _, body := range []string{anonymous, alices} {
+		if strings.Contains(body, "secret") || !strings.Contains(body, `"prefixes":null`) {
+			t.Errorf("a viewer who is no admin is shown %s", body)
+		}
+	}
 	for _, name := range []string{"", "heap?gc=1", "goroutine?debug=2", "profile?seconds=0.01", "trace?seconds=0.01"} {
 		anonymous, _ := r.fetch(n, "/debug/pprof/"+name)
 		alices, _ := r.fetchAs(n, "alice", "/debug/pprof/"+name)

@@ -81,7 +81,7 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 		options, s.observer.ServerOptions(), gate.ServerOptions(s.listeners.grpc.Tap, s.observer.LogRefusal), handshaker.ServerOptions(),
 	)...)
 	api.RegisterBatchServer(s.grpc, s.batchAPI)
-	s.grpc.RegisterService(kvapi.Gated(s.cfg.requestBytes(), gate.Interceptor()), s.kvAPI)
+	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(s.cfg.requestBytes(), gate.Interceptor())), s.kvAPI)
 	api.RegisterAdminServer(s.grpc, &adminapi.Service{
 		Bootstrap: s.bootstrap, Book: s.book, Pool: s.pool, Inbox: s.inbox, Surveyor: surveyor,
 	})

@@ -24,6 +24,7 @@ func TestDataCommands(t *testing.T) {
 		{"txn", txnBranches}, {"txn with any bytes", txnBytes}, {"the past", past}, {"listing", listing}, {"expiry", expiry},
 		{"watch", watchLines}, {"watch as JSON", watchJSON}, {"rewind", rewinding}, {"undo", undoingDeletions},
 		{"range deletion", rangeDeletion}, {"compaction", compaction},
+		{"du", sizesByPrefix}, {"top", topTables},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(session{t: t, endpoints: endpoints}) })
 	}

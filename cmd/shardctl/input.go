@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -57,6 +58,17 @@ func (n notation) show(bytes string) string {
 		return hex.EncodeToString([]byte(bytes))
 	}
 	return meta.Legible(bytes)
+}
+
+// showName is show for a table that also has remarks in brackets, which no name may pass for.
+func (n notation) showName(name string) string {
+	switch {
+	case name == "":
+		return "(none)"
+	case n == asText && name[0] == '(':
+		return strconv.Quote(name)
+	}
+	return n.show(name)
 }
 
 // maxValueInput is how much put reads of standard input. It is well past the limit of a value, so that the error can name

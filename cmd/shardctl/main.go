@@ -70,10 +70,10 @@ Exit codes:
 	flags.BoolVar((*bool)(&a.out.notation), "hex", false, "read and show keys and values in hexadecimal (JSON output stays as it is)")
 
 	addGroup(root, &cobra.Group{ID: "data", Title: "Data:"},
-		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a),
+		putCommand(a), getCommand(a), delCommand(a), addCommand(a), scanCommand(a), duCommand(a),
 		txnCommand(a), revisionCommand(a), rewindCommand(a), watchCommand(a), renewCommand(a), lockCommand(a), importCommand(a))
 	addGroup(root, &cobra.Group{ID: "cluster", Title: "Cluster:"},
-		initCommand(a), statusCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
+		initCommand(a), statusCommand(a), topCommand(a), nodesCommand(a), shardsCommand(a), locateCommand(a),
 		splitCommand(a), mergeCommand(a), moveCommand(a), transferCommand(a), decommissionCommand(a), configCommand(a))
 	addGroup(root, &cobra.Group{ID: "backup", Title: "Backup:"}, backupCommand(a), restoreCommand(a))
 	addGroup(root, &cobra.Group{ID: "repair", Title: "Repair:"}, checkCommand(a), compactCommand(a), recoverCommand(a))

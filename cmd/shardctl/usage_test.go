@@ -49,6 +49,12 @@ func TestWrongUsageIsExit2(t *testing.T) {
 		"transfer two --to n1":                 {"shardctl shards"},
 		"bench delete":                         {"mixed"},
 		"bench --callers 0":                    {"callers"},
+		"top --sort size":                      {"calls, bytes or wait"},
+		"top --window 2m":                      {"60 seconds"},
+		"top --depth 4":                        {"1 to 3"},
+		"top --limit -1":                       {"negative"},
+		"du users/":                            {`"users/"`},
+		"du --hex --delimiter /":               {"--delimiter is not hexadecimal"},
 		"completion csh":                       {"zsh"},
 
 		"put k v --ttl 0":                   {"above zero"},

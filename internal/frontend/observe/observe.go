@@ -11,6 +11,7 @@ package observe
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -89,6 +90,23 @@ func New(meter *activity.Meter, log *activity.Log, frontEnds ...FrontEnd) *Obser
 // ServerOptions put the observer in front of all services of a gRPC server. They must come before any other interceptor.
 func (o *Observer) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(o.interceptUnary), grpc.ChainStreamInterceptor(o.interceptStream)}
+}
+
+// Wrap returns a service that also shows the observer those unary methods which it serves as streams. gRPC gives such
+// calls to no interceptor.
+func (o *Observer) Wrap(service *grpc.ServiceDesc) *grpc.ServiceDesc {
+	wrapped := *service
+	wrapped.Streams = slices.Clone(service.Streams)
+	for i, desc := range service.Streams {
+		if desc.ClientStreams || desc.ServerStreams {
+			continue
+		}
+		info := &grpc.StreamServerInfo{FullMethod: "/" + service.ServiceName + "/" + desc.StreamName}
+		wrapped.Streams[i].Handler = func(server any, stream grpc.ServerStream) error {
+			return o.interceptStream(server, stream, info, desc.Handler)
+		}
+	}
+	return &wrapped
 }
 
 func (o *Observer) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/meta"
 )
 
 const (
 	// maxRows is the most names in a table, and maxNameBytes how much of a name counts.
-	maxRows      = 128
+	maxRows      = meta.MaxTopRows
 	maxNameBytes = 96
 )
 
@@ -43,6 +44,7 @@ func weight(u Usage) int64 {
 
 func (t *table) add(name string, usage Usage) {
 	name = name[:min(len(name), maxNameBytes)]
+	usage.Wait = usage.Wait.Round(time.Microsecond) // As it is sent, so that the rows add up to the total.
 	r := t.rows[name]
 	if r == nil {
 		r = t.insert(name)
@@ -103,7 +105,7 @@ func (s *sum) addProto(t *api.UsageTable) {
 	s.total.Add(usageFrom(t.GetOthers()))
 }
 
-// proto gives the maxRows heaviest names, with the most calls first.
+// proto gives the maxRows heaviest names.
 func (s *sum) proto() *api.UsageTable {
 	heaviestFirst := func(a, b string) int {
 		return cmp.Or(cmp.Compare(weight(s.byName[b]), weight(s.byName[a])), strings.Compare(a, b))
@@ -114,9 +116,27 @@ func (s *sum) proto() *api.UsageTable {
 		t.Rows = append(t.Rows, s.byName[name].proto(name))
 		others.Add(s.byName[name].Times(-1))
 	}
-	slices.SortStableFunc(t.Rows, func(a, b *api.Usage) int { return cmp.Compare(b.Calls, a.Calls) })
 	t.Others = others.proto("")
 	return t
+}
+
+// Leading gives a table with the first rows of another by some measure, and with the rest among its others.
+func Leading(t *api.UsageTable, order api.TopRequest_Order, limit int) *api.UsageTable {
+	measure := func(u *api.Usage) int64 {
+		switch order {
+		case api.TopRequest_BYTES:
+			return u.BytesIn + u.BytesOut
+		case api.TopRequest_WAIT:
+			return u.WaitUs
+		}
+		return u.Calls
+	}
+	rows := slices.SortedStableFunc(slices.Values(t.Rows), func(a, b *api.Usage) int { return cmp.Compare(measure(b), measure(a)) })
+	kept, others := min(len(rows), limit), usageFrom(t.Others)
+	for _, r := range rows[kept:] {
+		others.Add(usageFrom(r))
+	}
+	return &api.UsageTable{Rows: rows[:kept], Others: others.proto("")}
 }
 
 func (u Usage) proto(name string) *api.Usage {

@@ -51,6 +51,9 @@ func Top(ctx context.Context, view *peer.View, pool *peer.Pool, request *api.Top
 	}
 	response := all.proto()
 	response.Silent = silent
+	for _, t := range []**api.UsageTable{&response.Users, &response.Hosts, &response.Connections, &response.Prefixes} {
+		*t = Leading(*t, request.Order, cmp.Or(int(request.Limit), maxRows))
+	}
 	return response, nil
 }
 
@@ -85,7 +88,7 @@ func (m *Meter) addSlot(to *sums, number int64, depth int) {
 // parse checks a request, and fills in its defaults.
 func parse(request *api.TopRequest) (span time.Duration, depth int, err error) {
 	span, depth = time.Duration(request.Seconds)*time.Second, int(request.Depth)
-	if err := meta.CheckTop(span, depth); err != nil {
+	if err := meta.CheckTop(span, depth, int(request.Limit)); err != nil {
 		return 0, 0, status.Error(codes.InvalidArgument, err.Error())
 	}
 	return cmp.Or(span, defaultSpan), cmp.Or(depth, 1), nil

@@ -3,11 +3,12 @@
 //	/                 the page, whose scripts and styles are under /status/
 //	/status/report    all that it shows, for one stretch of the key space
 //	/status/shards    the details of one cell of its map
+//	/status/top       who calls, and on which keys
 //
 // All viewers share one survey, which is taken only while somebody looks, and the less often the more shards there are.
 //
 // overview.go prepares a survey, keymap.go draws the map of the key space from it, and history.go gathers the traffic
-// charts. keytext.go shows keys as text, or takes them out for viewers who may not see them.
+// charts. top.go has the callers. keytext.go shows keys as text, or takes them out for viewers who may not see them.
 package statuspage
 
 import (
@@ -20,6 +21,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
@@ -48,21 +50,24 @@ type Config struct {
 	Waiting func() string
 	// Chart takes a survey.
 	Chart func(context.Context) (survey.Chart, error)
+	// Top asks all members who has called them.
+	Top func(context.Context, *api.TopRequest) (*api.TopResponse, error)
 	// HidesKeys picks out the viewers who may see no key, nor find out which shard holds one.
 	HidesKeys func(*http.Request) bool
 }
 
-// page serves the JSON that the page's scripts fetch. Both memos share one result among all viewers.
+// page serves the JSON that the page's scripts fetch. Each memo shares one result among all viewers.
 type page struct {
 	Config
 	// surveys gives nil once the node is stopping.
 	surveys *flow.Memo[*surveyed]
 	traffic *flow.Memo[traffic]
+	tops    tops
 }
 
 // Handler serves the page. Its surveys end with ctx.
 func Handler(ctx context.Context, cfg Config) http.Handler {
-	p := &page{Config: cfg}
+	p := &page{Config: cfg, tops: newTops(ctx, cfg.Top)}
 	p.surveys = flow.NewMemo(func() (*surveyed, time.Duration) {
 		chart, err := cfg.Chart(ctx)
 		if err != nil {
@@ -83,6 +88,7 @@ func Handler(ctx context.Context, cfg Config) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status/report", p.serveReport)
 	mux.HandleFunc("GET /status/shards", p.serveShards)
+	mux.HandleFunc("GET /status/top", p.serveTop)
 	mux.HandleFunc("GET /status/{file}", serveAsset)
 	mux.HandleFunc("GET /{$}", serveAsset)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -166,7 +172,7 @@ func (p *page) viewportOf(r *http.Request) viewport {
 	return v
 }
 
-func respond[T report | stretch](w http.ResponseWriter, answer T) {
+func respond[T report | stretch | callers](w http.ResponseWriter, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(answer)
 }

@@ -4,6 +4,7 @@ import { $, fill } from "./dom.js";
 import { showHealth, showSilence, showWaiting } from "./health.js";
 import { mapQuery, onViewChange, showMap } from "./map.js";
 import { showBusiest, showChanges, showNodes } from "./tables.js";
+import { refreshTop } from "./top.js";
 
 const refreshMs = 2000;
 
@@ -30,6 +31,7 @@ function show(report, query) {
   fill($("source"), [age, `seen from ${report.node ?? report.address}`, report.version].filter(Boolean).join(" · "));
   for (const part of document.querySelectorAll(".surveyed")) part.hidden = !report.overview;
   if (!report.overview) return showWaiting(report.waiting);
+  refreshTop();
   showHealth(report);
   showMap(report.map, report.overview, query);
   showTraffic(report.traffic);
