@@ -69,6 +69,9 @@ func (c *Call) queueKind() queueKind {
 			return getQueue
 		}
 	case *WriteOp:
+		if op.paced {
+			return pacedQueue
+		}
 		if !op.crossShard {
 			return writeQueue
 		}

@@ -38,7 +38,7 @@ func New(random *rand.Rand) *Dispatcher {
 	d.locator = locator{clock: &d.clock, rand: random, links: &d.links, limit: firstLocateLimit}
 	d.sender = sender{
 		clock: &d.clock, routes: &d.routes, links: &d.links, calls: &d.calls, scheduler: &d.scheduler, locator: &d.locator,
-		inFlight: inFlightSet{calls: &d.calls}, sessions: sessions{clock: &d.clock, rand: random},
+		inFlight: inFlightSet{calls: &d.calls, links: &d.links}, sessions: sessions{clock: &d.clock, rand: random},
 	}
 	d.pins = gcPins{clock: &d.clock, routes: &d.routes, links: &d.links}
 	d.reader = snapshotReader{sender: &d.sender, pins: &d.pins}

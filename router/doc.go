@@ -37,6 +37,7 @@
 //	txn_snapshot.go, txn_read.go a transaction's snapshot, and its reads over several shards
 //	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
 //	txn_phase.go, txn_queue.go   the steps of a commit and their timeouts, and the wait of wide commits for their turn
+//	txn_pace.go                  sending the steps of wide commits a few shards at a time
 //	scan.go                      a scan of one snapshot, page by page
 //	watch*.go                    watches, and the feeds that poll shards for events, and nodes for their quiet shards
 //

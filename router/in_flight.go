@@ -31,6 +31,7 @@ func (f *inFlight) outdated() bool {
 // inFlightSet holds every request that awaits a reply, by id and in its route.
 type inFlightSet struct {
 	calls *callTracker
+	links *links
 	byID  btree.Map[uint64, *inFlight]
 }
 
@@ -57,6 +58,9 @@ func (s *inFlightSet) remove(f *inFlight) {
 	s.byID.Delete(f.id)
 	r := f.route
 	r.inFlightFrom[f.kind]--
+	if f.kind == pacedQueue {
+		s.links.freeSlot(f)
+	}
 	r.inFlight = slices.DeleteFunc(r.inFlight, func(other *inFlight) bool { return other == f })
 }
 

@@ -35,6 +35,7 @@ type link struct {
 	ready   []*route
 	locates []locate
 	pins    []*api.Request
+	pacer   pacer
 }
 
 // locate is an unsent request for up to limit routes, from a position on.
@@ -106,9 +107,17 @@ func (ls *links) locate(nodes []meta.NodeID, at position, limit uint32) uint64 {
 func (ls *links) markDown(node meta.NodeID) []*route {
 	l := ls.to(node)
 	stranded := slices.DeleteFunc(l.ready, func(r *route) bool { return r.listed != node })
+	for _, r := range l.pacer.waiting {
+		if r.paced == node {
+			r.paced = 0
+			stranded = append(stranded, r)
+		}
+	}
 	*l = link{node: node, suspect: true, refusal: l.refusal}
 	for _, r := range stranded {
-		r.listed = 0
+		if r.listed == node {
+			r.listed = 0
+		}
 	}
 	return stranded
 }

@@ -45,6 +45,8 @@ type WriteOp struct {
 	id writeID
 	// crossShard says that a transaction needs several shards, as far as the route map knows.
 	crossShard bool
+	// paced says that the write is one of the many steps of a wide attempt.
+	paced bool
 	// staleRenewals counts the answers to a renewal that came too late to be passed on. The last came at renewedAt.
 	staleRenewals uint8
 	renewedAt     time.Duration

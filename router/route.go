@@ -14,6 +14,8 @@ type queueKind uint8
 const (
 	getQueue queueKind = iota
 	writeQueue
+	// pacedQueue is for the prepares and resolves of wide attempts: see pacer.
+	pacedQueue
 	// otherQueue is for pages and for changes to the shard itself.
 	otherQueue
 	// blockingQueue is for calls that may wait long at the node: transactions' reads, cross-shard commits, gets that have
@@ -30,12 +32,12 @@ const (
 // A node begins few large commits at a time. The others wait best in their client, where they are in the way of none of its
 // other calls, and where one whose caller gives up costs nothing.
 var maxInFlight = [queueKinds]int{
-	getQueue: 2, writeQueue: 2, otherQueue: 64, blockingQueue: 1024, largeQueue: 16, pollQueue: math.MaxInt,
+	getQueue: 2, writeQueue: 2, pacedQueue: 1, otherQueue: 64, blockingQueue: 1024, largeQueue: 16, pollQueue: math.MaxInt,
 }
 
 const largeCommit = 64
 
-func (k queueKind) batches() bool { return k == getQueue || k == writeQueue }
+func (k queueKind) batches() bool { return k == getQueue || k == writeQueue || k == pacedQueue }
 
 // route is what is known of one shard, and the calls that wait for the shard.
 type route struct {
@@ -60,6 +62,8 @@ type route struct {
 	target meta.NodeID
 	// listed is the node whose link has the route in its ready list, or 0.
 	listed meta.NodeID
+	// paced is the node whose link has the route waiting for a slot, or 0.
+	paced meta.NodeID
 	// rotation is the cursor with which guesses go round the replicas.
 	rotation int
 	// failures counts the pauses since the shard last served a request. Nothing is sent before pausedUntil.
@@ -98,24 +102,30 @@ func (r *route) lacksMajority(links *links) bool {
 	return r.failures > 0 && 2*down >= len(r.shard.Voters)
 }
 
-// sendable picks a queue that has calls, and room for another request in flight.
+// sendable picks a queue that has calls and room for another request in flight, and is not waiting for a slot.
 func (r *route) sendable() (queueKind, bool) {
 	for kind := range queueKinds {
-		if !r.queues[kind].empty() && r.inFlightFrom[kind] < maxInFlight[kind] {
+		if r.hasSendable(kind) && (kind != pacedQueue || r.paced == 0 || r.paced != r.target) {
 			return kind, true
 		}
 	}
 	return 0, false
 }
 
-// waitingSince is when the longest wait began, unless the route is idle.
-func (r *route) waitingSince() (since time.Duration, busy bool) {
+func (r *route) hasSendable(kind queueKind) bool {
+	return !r.queues[kind].empty() && r.inFlightFrom[kind] < maxInFlight[kind]
+}
+
+// waitingSince is when the longest wait for the shard began, unless the route is idle. A wait for a slot does not count.
+func (r *route) waitingSince(now time.Duration) (since time.Duration, busy bool) {
 	since = math.MaxInt64
 	for _, f := range r.inFlight {
 		since = min(since, f.waitingSince)
 	}
 	for kind := range queueKinds {
-		if first := r.queues[kind].first; first != nil {
+		if first := r.queues[kind].first; first != nil && kind == pacedQueue {
+			since = min(since, now)
+		} else if first != nil {
 			since = min(since, first.waitingSince)
 		}
 	}

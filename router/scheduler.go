@@ -119,7 +119,7 @@ func (s *scheduler) misrouted(f *inFlight) {
 // linkDown handles a route whose link went down. The route goes on at once if any replica is not suspect.
 func (s *scheduler) linkDown(r *route) {
 	if nodes := r.nodes(); len(s.links.suspects(nodes)) == len(nodes) {
-		since, _ := r.waitingSince()
+		since, _ := r.waitingSince(s.clock.now)
 		s.pause(r, min(since, s.clock.now))
 		s.links.locate(s.links.nodes, startOf(r.shard), 1)
 	}
@@ -131,7 +131,7 @@ func (s *scheduler) tick() {
 	now := s.clock.now
 	for r, due := s.alarms.PopDue(now); due; r, due = s.alarms.PopDue(now) {
 		r.alarm.Value = nil
-		since, busy := r.waitingSince()
+		since, busy := r.waitingSince(now)
 		if !busy {
 			continue
 		}

@@ -25,6 +25,8 @@ type sender struct {
 
 	inFlight inFlightSet
 	sessions sessions
+	// pacedSlots is how many requests with the steps of wide attempts may be under way to one node.
+	pacedSlots int
 	// routesChanged says that some of the locator's calls may have routes now.
 	routesChanged bool
 }

@@ -34,21 +34,39 @@ func (a *arena) copy(key string) []byte {
 // takeRequests makes about a frame's worth of requests from the routes that are ready to send over a link, each in turn.
 func (s *sender) takeRequests(l *link) (requests []*api.Request) {
 	visited, bytes := 0, 0
-	for ; visited < len(l.ready) && bytes < meta.BatchBytes; visited++ {
-		r := l.ready[visited]
-		if r.listed != l.node {
-			continue
+	for more := true; more && bytes < meta.BatchBytes; {
+		var request *api.Request
+		var size int
+		if visited < len(l.ready) {
+			request, size = s.takeReady(l, l.ready[visited])
+			visited++
+		} else {
+			request, size, more = s.takePaced(l)
 		}
-		r.listed = 0
-		if kind, ok := r.sendable(); ok && r.target == l.node && r.pausedUntil <= s.clock.now {
-			request, size := s.buildRequest(r, kind)
+		if request != nil {
 			requests = append(requests, request)
 			bytes += size
 		}
-		s.scheduler.schedule(r) // With more to send, the route goes behind the others.
 	}
 	l.ready = slices.Delete(l.ready, 0, visited)
 	return requests
+}
+
+// takeReady gives a listed route its turn. The route may turn out to have no request for the link.
+func (s *sender) takeReady(l *link, r *route) (request *api.Request, size int) {
+	if r.listed != l.node {
+		return nil, 0
+	}
+	r.listed = 0
+	switch kind, ok := r.sendable(); {
+	case !ok || r.target != l.node || r.pausedUntil > s.clock.now:
+	case kind == pacedQueue:
+		l.pace(r)
+	default:
+		request, size = s.buildRequest(r, kind)
+	}
+	s.scheduler.schedule(r) // With more to send, the route goes behind the others.
+	return request, size
 }
 
 // buildRequest makes a request for a route's target out of the front of a queue, and returns the request with its size.

@@ -33,9 +33,10 @@ import (
 
 const (
 	// An attempt's deadline is baseTimeout away, and more for its size. A dead coordinator's locks last that long.
-	baseTimeout    = time.Second
-	timeoutPerByte = 200 * time.Nanosecond
-	timeoutPerOp   = 20 * time.Microsecond
+	baseTimeout     = time.Second
+	timeoutPerByte  = 200 * time.Nanosecond
+	timeoutPerOp    = 20 * time.Microsecond
+	timeoutPerShard = 4 * time.Millisecond
 	// The timeout doubles for each earlier attempt that missed its deadline, up to maxTimeoutDoublings times.
 	maxTimeoutDoublings = 3
 	// phaseTimeout is how long each phase after the prepares may take, before the rest is left to the shards.
@@ -82,6 +83,11 @@ func (c *coordinator) begin(waited time.Duration) {
 	whole := task.Coordinate.Writes.Writes[0]
 	size, ops := time.Duration(whole.SizeVT()), time.Duration(meta.Operations(whole.Transaction))
 	timeout := baseTimeout + size*timeoutPerByte + ops*timeoutPerOp
+	if c.queue != nil {
+		for range c.routes.parts(whole.Transaction) {
+			timeout += timeoutPerShard // A wide attempt's shards take their steps a few at a time.
+		}
+	}
 	timeout <<= min(task.Coordinate.Late, maxTimeoutDoublings)
 	c.attempt = &api.Attempt{
 		Id:         binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64()),

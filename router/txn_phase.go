@@ -95,7 +95,8 @@ func (p *phases) sendStep(key string, change Change, then func(*api.Result, erro
 		p.queue.weight += weight
 	}
 	p.running++
-	p.steps = append(p.steps, p.submitSubCall(&WriteOp{Key: key, Change: change}, func(step *Call) {
+	paced := p.queue != nil && (change.Kind == api.Write_PREPARE || change.Kind == api.Write_RESOLVE)
+	p.steps = append(p.steps, p.submitSubCall(&WriteOp{Key: key, Change: change, paced: paced}, func(step *Call) {
 		then(step.Answer(), step.Err)
 		p.running--
 		if p.running == 0 {

@@ -8,13 +8,13 @@ import (
 )
 
 // An attempt costs a log entry or two in each of its shards. If a node began every wide attempt as it came, their steps
-// would queue in the shards, ahead of other callers' writes, until all had missed their deadlines. So a wide attempt waits
+// would queue until all had missed their deadlines. So a wide attempt waits
 // here, where it holds no lock and has no deadline yet, until few enough steps are under way.
 
 const (
 	// A step weighs one, and one more for so many operations and for so many bytes.
-	opsPerWeight   = 16
-	bytesPerWeight = 16 << 10
+	opsPerWeight   = 4
+	bytesPerWeight = 4 << 10
 	// narrowWeight is the most that the prepares of an attempt may weigh for it to begin at once.
 	narrowWeight = 16
 )
@@ -54,6 +54,7 @@ func (q *attemptQueue) add(c *coordinator, client meta.SessionID) {
 		q.waiting = map[meta.SessionID][]*coordinator{}
 	}
 	q.limit = c.op.Task.WideWeight
+	c.pacedSlots = q.limit / weightPerSlot
 	if len(q.waiting[client]) == 0 {
 		q.turns = append(q.turns, client)
 	}

@@ -9,9 +9,13 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-const wideShards = 20
+const (
+	wideShards = 100
+	// testWeight gives room for eight wide attempts, and three slots.
+	testWeight = 3 * weightPerSlot
+)
 
-func wideKey(shard int) string { return fmt.Sprintf("k%02d", shard) }
+func wideKey(shard int) string { return fmt.Sprintf("k%03d", shard) }
 
 // wideScript knows wideShards shards, which n1 leads.
 func wideScript(t *testing.T) script {
@@ -22,7 +26,7 @@ func wideScript(t *testing.T) script {
 	return newScript(t, routes...)
 }
 
-// attempt starts a client's attempt at putting keys. Only one wide attempt has room at a time.
+// attempt starts a client's attempt at putting keys.
 func (s script) attempt(client byte, keys ...string) *Call {
 	whole := &api.Write{Sequence: 1, Kind: api.Write_TRANSACT, Key: []byte(keys[0]), Transaction: &api.Transaction{}}
 	for _, key := range keys {
@@ -30,7 +34,7 @@ func (s script) attempt(client byte, keys ...string) *Call {
 	}
 	writes := &api.Writes{Session: append(make([]byte, 15), client), Writes: []*api.Write{whole}}
 	task := &meta.CoordinatorTask{
-		Now: epoch, Uptime: meta.Uptime(epoch).Add(s.clock.now), Coordinate: &api.Coordinate{Writes: writes}, WideWeight: wideShards - 1,
+		Now: epoch, Uptime: meta.Uptime(epoch).Add(s.clock.now), Coordinate: &api.Coordinate{Writes: writes}, WideWeight: testWeight,
 	}
 	return s.submit(&Call{Op: &CoordinateOp{Task: task}})
 }
@@ -57,24 +61,26 @@ func TestWideAttemptsWaitWithoutTheirDeadlinesRunning(t *testing.T) {
 		for range callers {
 			tasks = append(tasks, s.wideAttempt(1))
 		}
-		steps := 0
+		steps, entries := 0, 0
 		for !s.Idle() {
 			requests, _ := s.drain()
-			inFlight := 0
 			for _, request := range requests {
 				for _, write := range request.GetWrites().Writes {
-					inFlight++
+					steps++
 					if write.Kind == api.Write_DECIDE && meta.Uptime(write.Attempt.Deadline) < meta.Uptime(epoch).Add(s.clock.now) {
 						t.Fatalf("at %v an attempt is past its deadline", s.clock.now)
 					}
 				}
 			}
-			if inFlight > 4*wideShards {
-				t.Fatalf("%d callers have %d steps in flight", callers, inFlight)
+			if len(requests) > 3+maxInFlight[writeQueue] || s.attempts.weight > 3*testWeight {
+				t.Fatalf("%d callers have %d requests in flight, and steps that weigh %d", callers, len(requests), s.attempts.weight)
 			}
-			steps += inFlight
-			s.Tick(s.clock.now + 200*ms)
+			entries += len(requests)
 			s.grant(requests)
+			s.Tick(s.clock.now + 5*ms)
+		}
+		if entries > steps/3 {
+			t.Errorf("the %d steps of %d callers took %d log entries", steps, callers, entries)
 		}
 		for _, task := range tasks {
 			same(t, "the outcome", task.Answer().Outcome, api.Outcome_OK)
@@ -86,7 +92,7 @@ func TestWideAttemptsWaitWithoutTheirDeadlinesRunning(t *testing.T) {
 func TestOneClientsWideAttemptsHoldUpNoOthers(t *testing.T) {
 	s := wideScript(t)
 	var greedy []*Call
-	for range 20 {
+	for range 40 {
 		greedy = append(greedy, s.wideAttempt(1))
 	}
 	other, narrow := s.wideAttempt(2), s.attempt(1, wideKey(0), wideKey(1))
@@ -95,7 +101,24 @@ func TestOneClientsWideAttemptsHoldUpNoOthers(t *testing.T) {
 		s.grant(requests)
 	}
 	same(t, "the narrow attempt has finished", narrow.finished, true)
-	same(t, "the greedy client's fifth attempt has finished", greedy[4].finished, false)
+	same(t, "the greedy client's twentieth attempt has finished", greedy[19].finished, false)
+}
+
+func TestSilentShardsDoNotStopTheStepsForOthers(t *testing.T) {
+	s := wideScript(t)
+	s.wideAttempt(1)
+	s.expect(3)
+	s.expect(0)
+	s.Tick(slotTime)
+	s.expect(3)
+
+	// Those that wait for a slot follow a new leader, and are not lost with a link.
+	s.tell(4, &api.Route{Shard: describe(2+50, wideKey(50), wideKey(51), 2).Proto(), Leader: 2, Term: 2})
+	same(t, "the new leader", s.next().node, 2)
+	s.LinkDown(1)
+	if requests, _ := s.drain(); len(requests) == 0 || nodesOf(requests)[0] == 1 {
+		t.Errorf("with n1 down the requests went to %v", nodesOf(requests))
+	}
 }
 
 func TestAttemptsLockNothingWhileOneOfTheirShardsIsDown(t *testing.T) {

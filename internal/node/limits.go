@@ -79,8 +79,8 @@ func LimitsFor(memory int64) Limits {
 		WalkSteps:          2048,
 		ChangeBytes:        share(32, memory),
 		SurplusBytes:       1024 * mebibyte,
-		// A few of the widest can then share their shards' log entries, and others' calls wait little behind them.
-		WideWeight: 1024,
+		// Some sixteen transactions over 500 shards can then share their log entries.
+		WideWeight: 8192,
 		Wakings:    16384,
 		// A request id protects for ten minutes, and clocks may differ a little.
 		Retention: 11 * time.Minute,
