@@ -39,8 +39,10 @@ func commitWide(ctx context.Context, db *client.Client, prefixes []string, calle
 	defer cancel()
 	var begun, commits atomic.Int64
 	var running errgroup.Group
-	for range callers {
+	for i := range callers {
 		running.Go(func() error {
+			// All at once, the callers would keep this process from running the bystander.
+			sleep(ctx, d/5*time.Duration(i)/time.Duration(callers))
 			for {
 				var txn client.Txn
 				suffix := fmt.Sprint("/", begun.Add(1))
