@@ -140,7 +140,9 @@ func (p *reporter) tick() {
 
 // nextReport takes as many of the changed shards as fit in one report.
 func (p *reporter) nextReport() *wire.Report {
-	p.made++
+	// A node that has lost the record of its last start has that incarnation again, so numbers must rise across starts too.
+	// Placement would take its reports for late copies otherwise.
+	p.made = max(p.made+1, uint64(p.clock.Now()))
 	report := &wire.Report{
 		Term: uint64(p.epoch.term), Departures: p.epoch.departures, Number: p.made,
 		FreeBytes: p.space.Usable(), CapacityBytes: p.space.Capacity(),
