@@ -62,7 +62,7 @@ func (r *rig) wantWorkInProgress(data string) {
 	var unapplied, locks, decisions int
 	r.editStore(data, func(st *store.Store, _ *store.Journal) {
 		for replica := range st.Replicas() {
-			table := st.OpenReplicaData(replica.Address, replica.State)
+			table := st.OpenReplicaData(replica.Address, replica.State, &store.Usage{})
 			unapplied += int(replica.State.TruncatedIndex) + len(replica.Entries) - int(replica.State.AppliedIndex)
 			locks += len(table.Locks())
 			decisions += len(table.Decisions())

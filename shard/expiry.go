@@ -10,6 +10,13 @@ import (
 // A key with a time to live exists until its removal is applied, so applying and reading need no clock. Each replica keeps
 // an index of expiries, from which the leader proposes removals.
 
+func (s State) mayExpire() bool { return s.NextExpiry != 0 || s.Indexing() }
+
+// MayExpireBy reports whether any key may expire at or before a time.
+func (s State) MayExpireBy(t meta.Time) bool {
+	return s.Indexing() || s.NextExpiry != 0 && s.NextExpiry <= t
+}
+
 // renew moves a key's expiry on. It replaces the newest version under that version's own revision, so no reader or watcher
 // sees a change.
 func (m *Machine) renew(write *wire.Write) result {
@@ -26,7 +33,7 @@ func (m *Machine) renew(write *wire.Write) result {
 		renewed.TTL = micros(write.Ttl)
 	}
 	renewed = m.withExpiry(renewed, max(renewed.Expires, now.Add(renewed.TTL)))
-	m.rewrite(v, renewed)
+	m.rewrite(renewed)
 	return result{revision: v.Revision, expires: renewed.Expires}
 }
 
@@ -40,11 +47,13 @@ func (m *Machine) withExpiry(v store.Version, expires meta.Time) store.Version {
 }
 
 // rewrite replaces a key's newest version with one that differs only in how it expires.
-func (m *Machine) rewrite(old, v store.Version) {
-	m.data.DropExpiry(old.Expiry())
-	m.data.Put(v)
-	m.count(v, v.Size().Minus(old.Size()))
+func (m *Machine) rewrite(v store.Version) {
+	m.data.Renew(v, m.state.Revision)
 	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
+	if m.state.hasStamps() {
+		// The history lists the renewal until the GC threshold passes it, so it needs a period. Format 1 gave it none.
+		m.written = m.written.Plus(store.Size{Bytes: int64(len(v.Key)), Versions: 1})
+	}
 }
 
 // unindexReplaced drops the index's entry for a version whose expiry an add is about to take over. A busy counter would

@@ -209,7 +209,7 @@ func (t *Timeline) needsRetiming(v store.Version) bool {
 func (m *Machine) retime(key []byte) result {
 	v, _ := m.data.Newest(key, nil)
 	if retimed := m.state.Timeline.retimed(v, m.now().time); retimed.Expires != v.Expires {
-		m.rewrite(v, retimed)
+		m.rewrite(retimed)
 	}
 	return result{revision: m.state.Revision}
 }
@@ -229,7 +229,7 @@ type CorrectionWalk struct {
 // The walk starts again after another step, a split or a merge.
 func (m *Machine) Correct(w CorrectionWalk, steps, bytes int) (CorrectionWalk, []*wire.Write) {
 	id, keys := m.state.Timeline.Correction(), m.state.Descriptor.Range
-	if id == 0 || m.state.uncounted.unindexed {
+	if id == 0 || m.state.Indexing() {
 		return CorrectionWalk{}, nil
 	}
 	if w.ID != id || w.keys != keys {

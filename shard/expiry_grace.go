@@ -117,7 +117,7 @@ func (m *Machine) graceAfterLock(lock *wire.Lock) {
 	}
 	spare := func(key []byte) {
 		if v, _ := m.data.Newest(key, nil); v.Expires != 0 && v.Expires < outage.graceEndFor(v) {
-			m.rewrite(v, v.WithExpiry(outage.graceEndFor(v), v.Renewed()))
+			m.rewrite(v.WithExpiry(outage.graceEndFor(v), v.Renewed()))
 		}
 	}
 	for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {

@@ -108,7 +108,7 @@ func (s *State) HistoryByTime() iter.Seq2[meta.Time, int64] {
 	return func(yield func(meta.Time, int64) bool) {
 		// A period's size is only an estimate of that, above all after a split. So the periods, and the writes that the
 		// threshold has passed, share out what the replica really stores.
-		share := float64(s.StoredHistoryBytes()) / float64(max(s.HistoryBytes()+s.history.passed.Bytes, 1))
+		share := float64(s.StoredHistoryBytes()) / float64(max(s.HistoryBytes()+s.history.passedBytes, 1))
 		for _, p := range s.history.periods {
 			if p.last > s.GCThreshold && !yield(p.time, int64(share*float64(p.size.Bytes))) {
 				return

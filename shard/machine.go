@@ -27,10 +27,11 @@ type Machine struct {
 	revisionLead meta.Revision
 }
 
-// Open resumes a replica from its stored state.
+// Open resumes a replica from its stored state. It first migrates one that an earlier format stored.
 func Open(st *store.Store, replica meta.ReplicaID, stored *wire.ReplicaState) *Machine {
-	m := &Machine{state: StateFrom(stored)}
-	m.attach(st.OpenReplicaData(store.Address{Shard: m.state.Descriptor.ID, Replica: replica}, &m.state))
+	owner := store.Address{Shard: meta.ShardID(stored.Shard.GetId()), Replica: replica}
+	m := &Machine{state: StateFrom(st.Migrate(owner, stored))}
+	m.attach(st.OpenReplicaData(owner, &m.state, &m.state.Usage))
 	return m
 }
 
@@ -83,6 +84,7 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	}
 	var sessions iter.Seq[store.StoredSession]
 	if command.Split != nil {
+		m.data.ExpectSplit(len(command.Split.Keys) + 1)
 		sessions = m.data.Sessions() // The children get copies, which can be asked for only between entries.
 	}
 	if m.state.halted() {

@@ -61,14 +61,8 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s.ForceCommittedAfter = meta.Sooner(s.ForceCommittedAfter, r.ForceCommittedAfter)
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
-	s.history.restart(s.Size)
-	r.history.restart(r.Size)
 	s.history.absorb(r.history, s.hasStamps())
-	unindexed := s.uncounted.unindexed || r.mayExpire()
-	s.Size = s.Size.Plus(r.Size)
-	if s.Counting() || r.Counting() || unindexed {
-		s.startRecount(unindexed)
-	}
+	s.Usage.Absorb(r.Usage, r.mayExpire())
 	m.absorbLocks(right)
 	m.forgetRecent()
 	m.data.Absorb(right.data.Owner())

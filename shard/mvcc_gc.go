@@ -6,40 +6,36 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
-	"github.com/shardd/shardd/store"
 )
 
 // MVCC GC has two halves. A replaced version stays readable for the history setting: a leader's commands say how far back
-// that is, and so move the shard's GC threshold, alike on every replica. Each replica then runs passes that delete what
-// lies below the threshold, in its own time. Nothing that is applied or read depends on how far a pass has got.
+// that is, and so move the shard's GC threshold, alike on every replica. Each replica then drops the history below the
+// threshold in its own time, as part of its upkeep. Nothing that is applied or read depends on how far that has got.
 
 const (
-	// A GC pass walks the whole shard, so it waits until the writes that it might find replaced are a fair share of the shard.
-	// That makes its cost a constant for each write. An idle shard can afford to collect sooner.
-	busyShare = 4
-	idleShare = 64
-	// smallShard is the number of versions that are not worth counting shares of.
+	// Settling walks all the shard's keys, so it waits until the blind writes are a fair share of them. That makes its cost a
+	// constant for each write. An idle shard can afford to settle sooner, and one whose writes have all aged out sooner still.
+	busyShare = 2
+	idleShare = 8
+	agedShare = 64
+	// smallShard is the number of keys that are not worth counting shares of.
 	smallShard = 1024
 )
 
-// allGarbage, taken for the writes that the GC threshold has passed, makes a GC pass worthwhile in a shard of any size.
-var allGarbage = store.Size{Bytes: 1 << 40, Versions: 1 << 40}
-
-// history is a shard's account of its writes, from which it moves the GC threshold and judges when a GC pass is worthwhile.
+// history is a shard's account of its writes, from which it moves the GC threshold.
 type history struct {
 	// periods is the writes above the GC threshold, oldest first. Copies of a State share it, so it is never changed in place.
 	periods []period
-	// passed is the writes that the GC threshold has passed since the last GC pass began.
-	passed store.Size
-	// passThreshold is the threshold of the GC pass in progress, or 0, and passCursor how far that pass has got.
+	// passedBytes is the writes that the GC threshold has passed since the replica last caught up with it. It is not stored.
+	passedBytes int64
+	// passThreshold is the threshold of the thorough GC pass in progress, or 0.
 	passThreshold meta.Revision
-	passCursor    store.Cursor
 }
 
 // OldestPeriod returns the revision and the time of the last write in the oldest period. The GC threshold moves once a
 // command's limits reach both. It reports false if there is no period, or if the shard is empty.
 func (s State) OldestPeriod() (meta.Revision, meta.Time, bool) {
-	if len(s.history.periods) == 0 || s.Size.Versions == 0 && !s.Counting() {
+	if len(s.history.periods) == 0 || s.Empty() {
 		return 0, 0, false
 	}
 	return s.history.periods[0].last, s.history.periods[0].time, true
@@ -62,7 +58,7 @@ func (s *State) advanceGCThreshold(limit gcLimit, locks *lockTable) {
 	h := &s.history
 	for len(h.periods) > 0 && limit.passes(h.periods[0]) && h.periods[0].last < locks.oldestLock() {
 		s.GCThreshold = max(s.GCThreshold, h.periods[0].last)
-		h.passed = h.passed.Plus(h.periods[0].size)
+		h.passedBytes += h.periods[0].size.Bytes
 		h.periods = h.periods[1:]
 	}
 	if len(h.periods) == 0 {
@@ -89,19 +85,7 @@ func (h *history) postpone(since meta.Time, by time.Duration, now meta.Time) {
 }
 
 // passAll notes that the GC threshold has been moved past every write.
-func (h *history) passAll() {
-	h.periods = nil
-	h.passed = allGarbage
-}
-
-// restart abandons a GC pass in progress, whose cursor means nothing in another range or on another node. It takes the
-// shard's whole size, so that a new pass is due at once.
-func (h *history) restart(whole store.Size) {
-	if h.passThreshold != 0 {
-		h.passed = h.passed.Plus(whole)
-		h.passThreshold, h.passCursor = 0, nil
-	}
-}
+func (h *history) passAll() { h.periods = nil }
 
 // absorb takes in the history of a shard that is being merged in.
 func (h *history) absorb(other history, stamped bool) {
@@ -109,51 +93,69 @@ func (h *history) absorb(other history, stamped bool) {
 		return cmp.Compare(a.last, b.last)
 	})
 	h.periods = thin(h.periods, stamped)
-	h.passed = h.passed.Plus(other.passed)
+	h.passThreshold = max(h.passThreshold, other.passThreshold)
 }
 
-// needsGC reports whether a GC pass is in progress, or enough garbage may have gathered to be worth one.
-func (s State) needsGC() bool {
-	h, share := s.history, int64(busyShare)
-	if len(h.periods) == 0 {
-		share = idleShare
+// NeedsUpkeep reports whether the replica has slots to settle or count, or history to drop or compact.
+func (s State) NeedsUpkeep(idle bool) bool {
+	return s.Settling() || s.CollectingGarbage() || s.HistoryDue(s.GCThreshold) || s.worthSettling(idle)
+}
+
+func (s State) worthSettling(idle bool) bool {
+	aged := len(s.history.periods) == 0
+	switch {
+	case (idle || aged) && s.Size.Versions <= smallShard:
+		return !s.Settled()
+	case aged:
+		return s.Unsettled(agedShare)
+	case idle:
+		return s.Unsettled(idleShare)
+	default:
+		return s.Unsettled(busyShare)
 	}
-	fairShare := h.passed.Bytes*share >= s.Size.Bytes || h.passed.Versions*share >= s.Size.Versions
-	return s.CollectingGarbage() || s.HasGarbage() && (s.Size.Versions <= smallShard || fairShare && h.passedOutweighsKept())
 }
 
-// passedOutweighsKept reports whether the writes that the threshold has passed outweigh those still above it. Waiting for
-// that holds a shard that is mostly history to about one GC pass for each length of the history.
-func (h history) passedOutweighsKept() bool {
-	var kept store.Size
-	for _, p := range h.periods {
-		kept = kept.Plus(p.size)
-	}
-	return h.passed.Bytes >= kept.Bytes || h.passed.Versions >= kept.Versions
+// HasGarbage reports whether a thorough GC pass might find anything, however little.
+func (s State) HasGarbage() bool {
+	return s.HasHistoryThrough(s.GCThreshold) || !s.Settled() && s.GCThreshold > 0
 }
 
-// HasGarbage reports whether a new GC pass might find anything, however little.
-func (s State) HasGarbage() bool { return s.history.passed.Versions > 0 && s.Size.Versions > 0 }
-
-// CollectingGarbage reports whether a GC pass is in progress.
+// CollectingGarbage reports whether a thorough GC pass is in progress.
 func (s State) CollectingGarbage() bool { return s.history.passThreshold != 0 }
 
-// collectGarbage runs a GC pass over about this many versions, and begins one if none is in progress.
-func (m *Machine) collectGarbage(steps int) {
+// BeginThoroughGC has the replica's upkeep remove every version below the present GC threshold, worthwhile or not.
+func (m *Machine) BeginThoroughGC() {
+	m.state.history.passThreshold = m.state.GCThreshold
+	m.state.BeginSettling()
+}
+
+// Upkeep takes about this many steps of what NeedsUpkeep reports. It may interleave freely with applying and reading.
+func (m *Machine) Upkeep(steps int) {
 	s, h := &m.state, &m.state.history
-	// A merge can bring a threshold above a lock, and no version may appear below the threshold of a pass.
-	threshold := h.passThreshold
-	if threshold == 0 {
-		threshold = min(s.GCThreshold, m.locks.oldestLock()-1)
+	switch {
+	case !s.Counting() && s.HistoryDue(s.GCThreshold):
+		m.data.CollectHistory(s.GCThreshold, false, steps)
+	case !s.Settling() && s.HasHistoryThrough(h.passThreshold):
+		m.data.CollectHistory(s.GCThreshold, true, steps)
+	case s.Settling() || !s.CollectingGarbage():
+		m.settle(steps)
 	}
-	stretch := store.Stretch{Keys: s.Descriptor.Range, From: h.passCursor, Steps: steps, Expiries: s.NextExpiry != 0}
-	freed, next := m.data.CollectGarbage(stretch, threshold)
-	if h.passThreshold == 0 {
-		h.passed = store.Size{}
+	if !s.HistoryDue(s.GCThreshold) {
+		h.passedBytes = 0
 	}
-	s.Size = s.Size.Minus(freed)
-	h.passThreshold, h.passCursor = threshold, next
-	if next == nil {
+	if s.CollectingGarbage() && !s.Settling() && !s.HasHistoryThrough(h.passThreshold) {
 		h.passThreshold = 0
+		m.data.Flush()
+	}
+}
+
+// settle takes about this many steps of the walk that settles the slots, and begins one if none is running.
+func (m *Machine) settle(steps int) {
+	s := &m.state
+	if !s.Settling() {
+		s.BeginSettling()
+	}
+	if s.Settling() {
+		m.data.Settle(s.Descriptor.Range, s.GCThreshold, steps, func(t meta.Time) { s.NextExpiry = meta.Sooner(s.NextExpiry, t) })
 	}
 }

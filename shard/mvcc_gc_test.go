@@ -50,9 +50,9 @@ func TestTheGCThresholdStopsAtTheLastWrite(t *testing.T) {
 
 func (r *rig) checkSize(m *Machine) {
 	r.Helper()
-	m.data.Flush()
-	stored, _, _ := m.data.Measure(store.Stretch{Keys: m.state.Descriptor.Range, Steps: 1 << 20}, meta.Newest)
-	if !m.state.Counting() && m.state.Size != stored {
+	var stored store.Size
+	m.data.Sizes(store.Stretch{Keys: m.state.Descriptor.Range, Steps: 1 << 20}, func(_ []byte, size store.Size) { stored = stored.Plus(size) })
+	if m.state.Settled() && m.state.Size != stored {
 		r.Fatalf("%v claims %+v and stores %+v", m.state.Descriptor.Range, m.state.Size, stored)
 	}
 }
@@ -76,8 +76,8 @@ func TestSizesAndHistoryHoldThroughSplitsMergesAndGC(t *testing.T) {
 				rowsAt[r.now] = append(rowsAt[r.now], key+"="+values[key])
 			}
 			r.reshuffle(random, someKey(random))
-			if m := r.shardOf(someKey(random)); m.State().NeedsGCOrRecount() {
-				m.CollectAndRecount(1 + random.IntN(12))
+			if m := r.shardOf(someKey(random)); m.State().NeedsUpkeep(true) {
+				m.Upkeep(1 + random.IntN(12))
 			}
 			if random.IntN(5) == 0 {
 				r.checkSize(r.shardOf(key))
@@ -88,8 +88,8 @@ func TestSizesAndHistoryHoldThroughSplitsMergesAndGC(t *testing.T) {
 		}
 		var versions int64
 		for _, m := range r.shards {
-			for apply(m, &wire.Command{GcThreshold: int64(r.now)}); m.State().NeedsGCOrRecount(); {
-				m.CollectAndRecount(3)
+			for apply(m, &wire.Command{GcThreshold: int64(r.now)}); m.State().NeedsUpkeep(true); {
+				m.Upkeep(3)
 			}
 			r.checkSize(m)
 			versions += m.state.Size.Versions

@@ -162,10 +162,7 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 func (m *Machine) freshen(page *api.Page, keys [][]byte, r *Reading) {
 	if r.chosen == 0 {
 		asked := meta.Revision(page.Revision)
-		changed := func(key []byte) bool {
-			v, _ := m.data.Newest(key, nil)
-			return v.Revision > asked
-		}
+		changed := func(key []byte) bool { return m.data.KeyChangedAfter(key, asked) }
 		r.chosen = asked
 		if asked == 0 || asked < m.state.GCThreshold || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
 			r.chosen = max(asked, m.state.newest(r))

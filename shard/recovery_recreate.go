@@ -32,7 +32,7 @@ func (r Recreation) stateFrom(old State, d meta.Descriptor) State {
 	s.HaltedFor = r.HaltedFor
 	s.ForceCommittedAfter = 0
 	s.history = history{}
-	s.startRecount(old.mayExpire())
+	s.Recount(old.mayExpire())
 	if r.HaltedFor == 0 {
 		s.GCThreshold = r.Revision
 		s.history.passAll()

@@ -9,7 +9,7 @@ import (
 func TestDivision(t *testing.T) {
 	for _, c := range []struct {
 		name string
-		// Each letter of writes is a version of 100 bytes under that key.
+		// Each letter of writes adds 100 bytes to the value of that key.
 		writes string
 		limit  int64
 		want   string
@@ -24,10 +24,10 @@ func TestDivision(t *testing.T) {
 	} {
 		r := newRig(t)
 		for _, key := range c.writes {
-			r.send(r.put(string(key), strings.Repeat("x", 99)))
+			r.send(r.put(string(key), strings.Repeat("x", 100*strings.Count(c.writes, string(key))-1)))
 		}
 		for steps := 1; steps <= 7; steps++ {
-			d := NewDivision(r.shards[0].State().Size.Bytes, c.limit)
+			d := NewDivision(c.limit)
 			for !d.Done {
 				r.shards[0].Divide(d, steps)
 			}
@@ -38,12 +38,27 @@ func TestDivision(t *testing.T) {
 	}
 }
 
+func TestWhatWasReplacedDoesNotMakeAShardSplit(t *testing.T) {
+	r := newRig(t)
+	for _, key := range "abababab" {
+		r.store.Evict() // The put is then blind.
+		r.send(r.put(string(key), strings.Repeat("x", 99)))
+	}
+	d, m := NewDivision(300), r.shards[0]
+	for !d.Done {
+		m.Divide(d, 1)
+	}
+	if len(d.Keys) > 0 || !d.Shrunk || m.State().LiveBytes() != 200 {
+		t.Errorf("with %d live bytes, the division is %+v", m.State().LiveBytes(), d)
+	}
+}
+
 func TestADivisionCutsAtTheShortestSeparator(t *testing.T) {
 	r := newRig(t)
 	for _, key := range []string{"sessions/A3F9", "sessions/K27C", "sessions/KX41", "sessions/Q88D"} {
 		r.send(r.put(key, strings.Repeat("x", 99)))
 	}
-	d := NewDivision(r.shards[0].State().Size.Bytes, 400)
+	d := NewDivision(400)
 	for !d.Done {
 		r.shards[0].Divide(d, 1)
 	}

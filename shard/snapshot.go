@@ -12,18 +12,18 @@ import (
 func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {
 	state := m.state
 	state.Truncated = state.Applied
-	// A store's cursor means nothing on another node, so the receiver begins its walks anew.
-	state.history.restart(state.Size)
-	state.uncounted.from = nil
-	return state.Proto(), m.data.Export(state.Descriptor.Range)
+	offered := state.Proto()
+	offered.SettlingKey = nil // It means nothing on another node, which begins its walk anew.
+	return offered, m.data.Export(state.Descriptor.Range, state.GCThreshold)
 }
 
 // Received is the state with which an offered snapshot is installed. A snapshot has no index of expiries.
-// The receiver builds one as the child of a split does, in the walk that counts its versions.
+// The receiver builds one as the child of a split does, in the walk that counts its keys. Those are all settled, so
+// the sender's size holds only if its were too.
 func Received(offered *wire.ReplicaState) *wire.ReplicaState {
 	s := StateFrom(offered)
-	if s.mayExpire() || s.Counting() {
-		s.forgetSize(s.mayExpire())
+	if s.mayExpire() || !s.Settled() {
+		s.Recount(s.mayExpire())
 		s.NextExpiry = 0
 	}
 	return s.Proto()
@@ -41,7 +41,7 @@ func (m *Machine) newChecksum() *store.Checksum {
 // account of sizes.
 func (s State) replicated() State {
 	s.Truncated = s.Applied
-	s.Size, s.uncounted = store.Size{}, uncounted{}
+	s.Usage = store.Usage{}
 	s.history = history{}
 	s.Overdue, s.NextExpiry = 0, 0
 	return s

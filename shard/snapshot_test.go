@@ -16,7 +16,7 @@ func (r *rig) copyBySnapshot() *rig {
 	copied.now, copied.sequence = r.now, r.sequence
 	offered, export := r.shards[0].Export()
 	defer export.Close()
-	if len(offered.UncountedKey)+len(offered.GcPassKey) > 0 {
+	if len(offered.SettlingKey) > 0 {
 		r.Fatalf("the offer has stored keys in it: %v", offered)
 	}
 	keys := r.shards[0].state.Descriptor.Range
@@ -33,8 +33,8 @@ func (r *rig) copyBySnapshot() *rig {
 }
 
 func finishUpkeep(m *Machine) {
-	for m.State().NeedsGCOrRecount() {
-		m.CollectAndRecount(1)
+	for m.State().NeedsUpkeep(true) {
+		m.Upkeep(1)
 	}
 	m.ReleaseFiles()
 }
@@ -69,8 +69,8 @@ func TestASnapshotTakenInTheMiddleOfAWalkGivesAnEqualReplica(t *testing.T) {
 			}
 			beginWalk(r)
 			sender := r.shards[0]
-			sender.CollectAndRecount(4)
-			if !sender.State().NeedsGCOrRecount() {
+			sender.Upkeep(1)
+			if !sender.State().NeedsUpkeep(true) {
 				t.Fatal("no walk is under way")
 			}
 			receiver := r.copyBySnapshot().shards[0]

@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"bytes"
 	"fmt"
 	"iter"
 	"slices"
@@ -70,8 +69,7 @@ func (m *Machine) split(command *wire.SplitCommand, sessions iter.Seq[store.Stor
 	rest, descriptors := splitDescriptor(m.state.Descriptor, command)
 	m.state.Descriptor = rest
 	if len(descriptors) > 0 {
-		m.state.history.restart(m.state.Size)
-		m.state.forgetSize(m.state.uncounted.unindexed)
+		m.state.forgetSize(false)
 	}
 	children := make([]*Machine, len(descriptors))
 	for i, d := range descriptors {
@@ -86,7 +84,7 @@ func (m *Machine) split(command *wire.SplitCommand, sessions iter.Seq[store.Stor
 		}
 	}
 	m.trimLocks()
-	for i, data := range m.data.Split(records) {
+	for i, data := range m.data.Split(rest.Range, records) {
 		children[i].attach(data)
 	}
 	return children
@@ -111,53 +109,62 @@ func (m *Machine) recordsFor(children []*Machine, replica meta.ReplicaID) []stor
 			child.state.Overdue = 0
 		}
 		address := store.Address{Shard: d.ID, Replica: replica}
-		records[i] = store.Child{Address: address, State: &child.state, Locks: locks, Decisions: decisions}
+		records[i] = store.Child{Address: address, Keys: d.Range, State: &child.state, Usage: &child.state.Usage, Locks: locks, Decisions: decisions}
 	}
 	return records
 }
 
-// Division is a search for the keys that cut a shard into pieces of about one size.
+// Division is a search for the keys that cut a shard into pieces of about one size. It first settles the shard, so that what
+// was replaced does not make it split.
 type Division struct {
-	// Keys is complete once Done. It is empty if the shard holds a single key.
-	Keys [][]byte
-	Done bool
+	// Keys is complete once Done. It is empty if the shard holds a single key, or if settling has Shrunk it below the limit.
+	Keys         [][]byte
+	Done, Shrunk bool
 
+	limit int64
+	// begun says that settling has been asked for, and oversized that the shard was then above the limit.
+	begun, oversized bool
+	// pieceBytes is 0 until the shard is settled.
 	pieceBytes int64
 	maxKeys    int
 	from       store.Cursor
-	// key is the one that the walk is in, with keyBytes so far. It follows previous, and the piece has earlierBytes before it.
-	previous, key          []byte
-	keyBytes, earlierBytes int64
+	// previous is the last key that the walk has met, with which the piece has earlierBytes.
+	previous     []byte
+	earlierBytes int64
 }
 
-// NewDivision prepares to cut a shard of this size into pieces, at least two, that are each below a limit.
-func NewDivision(size, limit int64) *Division {
-	pieces := min(max(size/max(limit, 1)+1, 2), meta.MaxBatchCalls/16)
-	return &Division{pieceBytes: max(size/pieces, 1), maxKeys: int(pieces) - 1}
-}
+// NewDivision prepares to cut a shard into pieces, at least two, that are each below a limit.
+func NewDivision(limit int64) *Division { return &Division{limit: max(limit, 1)} }
 
-// Divide carries a division on over about this many versions.
+// Divide carries a division on over about this many keys.
 func (m *Machine) Divide(d *Division, steps int) {
-	stretch := store.Stretch{Keys: m.state.Descriptor.Range, From: d.from, Steps: steps}
-	d.from = m.data.Sizes(stretch, func(key []byte, size store.Size) {
-		if !bytes.Equal(key, d.key) {
-			d.finishKey()
-			d.previous, d.key = d.key, append(d.previous[:0], key...)
-		}
-		d.keyBytes += size.Bytes
-	})
-	if d.from == nil {
-		d.finishKey()
+	s := &m.state
+	if !d.begun {
+		d.begun, d.oversized = true, s.LiveBytes() > d.limit
+		s.BeginSettling()
 	}
+	switch {
+	case d.pieceBytes != 0:
+	case s.Settling():
+		m.settle(steps)
+		return
+	case d.oversized && s.LiveBytes() <= d.limit:
+		d.Done, d.Shrunk = true, true
+		return
+	default:
+		pieces := min(max(s.LiveBytes()/d.limit+1, 2), meta.MaxBatchCalls/16)
+		d.pieceBytes, d.maxKeys = max(s.LiveBytes()/pieces, 1), int(pieces)-1
+	}
+	d.from = m.data.Sizes(store.Stretch{Keys: s.Descriptor.Range, From: d.from, Steps: steps}, d.add)
 	d.Done = d.from == nil || len(d.Keys) == d.maxKeys
 }
 
-// finishKey starts a new piece with the key if most of it lies beyond the present one's share.
-func (d *Division) finishKey() {
-	if d.earlierBytes > 0 && d.earlierBytes+d.keyBytes/2 >= d.pieceBytes && len(d.Keys) < d.maxKeys {
-		d.Keys = append(d.Keys, []byte(meta.Separator(string(d.previous), string(d.key))))
+// add starts a new piece with a key if most of it lies beyond the present one's share.
+func (d *Division) add(key []byte, size store.Size) {
+	if d.earlierBytes > 0 && d.earlierBytes+size.Bytes/2 >= d.pieceBytes && len(d.Keys) < d.maxKeys {
+		d.Keys = append(d.Keys, []byte(meta.Separator(string(d.previous), string(key))))
 		d.earlierBytes = 0
 	}
-	d.earlierBytes += d.keyBytes
-	d.keyBytes = 0
+	d.earlierBytes += size.Bytes
+	d.previous = append(d.previous[:0], key...)
 }

@@ -1,8 +1,6 @@
 package shard
 
 import (
-	"bytes"
-
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
@@ -37,8 +35,8 @@ type State struct {
 	// ForceCommittedAfter, unless 0, is the revision after which a recovery has applied entries that may never have been
 	// committed.
 	ForceCommittedAfter meta.Revision
-	// Size is that of the versions that this replica stores, less any that it is still Counting.
-	Size store.Size
+	// Usage is what this replica stores.
+	store.Usage
 	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
 	Overdue    meta.Uptime
 	NextExpiry meta.Time
@@ -47,8 +45,7 @@ type State struct {
 	// Absorbed is the last few shards that were merged into this one. Copies share it.
 	Absorbed []meta.ShardID
 
-	uncounted uncounted
-	history   history
+	history history
 }
 
 // FoundingRevision is that of the keys that a cluster starts with.
@@ -83,14 +80,12 @@ func (s State) Proto() *wire.ReplicaState {
 		TruncatedIndex: uint64(s.Truncated.Index), TruncatedTerm: uint64(s.Truncated.Term),
 		Revision: int64(s.Revision), DedupThreshold: int64(s.DedupThreshold),
 		GcThreshold: int64(s.GCThreshold), Sealed: int64(s.Sealed),
-		Bytes: s.Size.Bytes, Versions: s.Size.Versions,
-		UncountedRevision: int64(s.uncounted.revision), UncountedKey: s.uncounted.from,
-		PassedBytes: h.passed.Bytes, PassedVersions: h.passed.Versions,
-		GcPassThreshold: int64(h.passThreshold), GcPassKey: h.passCursor,
-		Overdue: int64(s.Overdue), NextExpiry: int64(s.NextExpiry), Unindexed: s.uncounted.unindexed,
+		GcPassThreshold: int64(h.passThreshold),
+		Overdue:         int64(s.Overdue), NextExpiry: int64(s.NextExpiry),
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
 		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), ForceCommittedAfter: int64(s.ForceCommittedAfter),
 	}
+	s.Usage.Store(p)
 	if s.hasStamps() {
 		p.Timeline = s.Timeline.proto()
 	}
@@ -111,15 +106,11 @@ func StateFrom(p *wire.ReplicaState) State {
 		Truncated:  raft.Position{Index: raft.Index(p.TruncatedIndex), Term: raft.Term(p.TruncatedTerm)},
 		Revision:   meta.Revision(p.Revision), DedupThreshold: meta.Uptime(p.DedupThreshold),
 		GCThreshold: meta.Revision(p.GcThreshold), Sealed: meta.Revision(p.Sealed),
-		Size:      store.Size{Bytes: p.Bytes, Versions: p.Versions},
-		uncounted: uncounted{revision: meta.Revision(p.UncountedRevision), from: bytes.Clone(p.UncountedKey), unindexed: p.Unindexed},
-		Version:   meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
+		Usage:   store.UsageFrom(p),
+		Version: meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
 		Overdue: meta.Uptime(p.Overdue), NextExpiry: meta.Time(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
 		Linked: meta.Revision(p.Linked), HaltedFor: meta.Revision(p.HaltedFor), ForceCommittedAfter: meta.Revision(p.ForceCommittedAfter),
-		history: history{
-			passed:        store.Size{Bytes: p.PassedBytes, Versions: p.PassedVersions},
-			passThreshold: meta.Revision(p.GcPassThreshold), passCursor: bytes.Clone(p.GcPassKey),
-		},
+		history: history{passThreshold: meta.Revision(p.GcPassThreshold)},
 	}
 	for _, stored := range p.Periods {
 		s.history.periods = append(s.history.periods, period{

@@ -88,9 +88,6 @@ func (m *Machine) unlock(attempt []byte, which lockFilter) (released []*wire.Loc
 		m.data.DropLock(lock)
 		t.unindex(lock)
 		released = append(released, lock)
-		if meta.Revision(lock.Revision) <= m.state.GCThreshold {
-			m.state.history.passed = allGarbage // The lock may have held a GC pass back.
-		}
 	}
 	if len(kept) > 0 {
 		t.byAttempt.Set(string(attempt), kept)

@@ -78,7 +78,7 @@ func (m *Machine) meets(c *api.Condition) bool {
 	}
 	var order int
 	if c.Revision != nil {
-		revision, _ := m.data.Head(c.Key)
+		revision := m.data.Head(c.Key)
 		order = cmp.Compare(int64(revision), *c.Revision)
 	} else if v, _ := m.data.Newest(c.Key, nil); v.Deleted {
 		return c.Is == api.Condition_NOT_EQUAL
@@ -156,7 +156,7 @@ func (m *Machine) deletions(part *wire.Transaction) (count int64) {
 		if op.Kind != wire.Write_DELETE {
 			continue
 		}
-		if revision, _ := m.data.Head(op.Key); revision != 0 {
+		if revision := m.data.Head(op.Key); revision != 0 {
 			count++
 		}
 	}

@@ -149,7 +149,11 @@ func (l pageLimit) cut(changes []store.Change, resolved meta.Revision) ([]store.
 func (m *Machine) recentEvents(changes []store.Change) []*api.Event {
 	events := make([]*api.Event, len(changes))
 	for i, c := range changes {
-		events[i] = eventOf(m.data.At([]byte(c.Key), c.Revision))
+		v := store.Version{Key: []byte(c.Key), Revision: c.Revision, Deleted: true}
+		if !c.Deleted {
+			v = m.data.At(v.Key, c.Revision)
+		}
+		events[i] = eventOf(v)
 	}
 	return events
 }

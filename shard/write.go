@@ -17,7 +17,6 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 	m.state.Revision = meta.Revision(command.Revision) - 1
 	m.state.advanceGCThreshold(limit, m.locks)
 	m.written = store.Size{}
-	m.data.ExpectReads(wantResults)
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {
@@ -146,7 +145,7 @@ func (m *Machine) writeKey(write *wire.Write) result {
 		return result{outcome: api.Outcome_LOCKED}
 	}
 	if write.IfRevision != nil {
-		if current, _ := m.data.Head(write.Key); current != meta.Revision(*write.IfRevision) {
+		if current := m.data.Head(write.Key); current != meta.Revision(*write.IfRevision) {
 			return result{outcome: api.Outcome_CONDITION_FAILED, revision: current}
 		}
 	}
@@ -187,23 +186,23 @@ func mutate(before store.Version, w *wire.Write, at moment) (after store.Version
 // put stores a new version. It stores no deletion marker for a key that is absent.
 func (m *Machine) put(v store.Version) {
 	if v.Deleted {
-		current, valueBytes := m.data.Head(v.Key)
-		if current == 0 {
+		valueBytes, found := m.data.Delete(v)
+		if !found {
 			return
 		}
-		m.written.Bytes += int64(valueBytes) // The small marker does not show how much garbage the deletion leaves.
+		m.written.Bytes += int64(valueBytes) // The small marker does not show how much history the deletion leaves.
+	} else {
+		m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
+		m.data.Put(v)
 	}
-	m.state.NextExpiry = meta.Sooner(m.state.NextExpiry, v.Expires)
-	m.data.Put(v)
 	m.account(v)
 }
 
-// account adds a version that has just been stored to the shard's sizes, and to the changes that watches poll for.
+// account adds a version that has just been stored to the command's writes, and to the changes that watches poll for.
 func (m *Machine) account(v store.Version) {
-	m.count(v, v.Size())
 	m.written = m.written.Plus(v.Size())
 	if m.recent != nil {
-		m.recent.add(store.Change{Revision: v.Revision, Key: string(v.Key), ValueBytes: len(v.Value)})
+		m.recent.add(store.Change{Revision: v.Revision, Key: string(v.Key), ValueBytes: len(v.Value), Deleted: v.Deleted})
 	}
 }
 

@@ -30,7 +30,7 @@ type Readable struct {
 
 // NewChecksum starts to hash the replica, beginning with the replicated part of its state. Call it between entries.
 func (d *ReplicaData) NewChecksum(readable Readable, state *wire.ReplicaState) *Checksum {
-	sum := &Checksum{hash: xxhash.New(), contents: d.contents(readable.Keys), readable: readable}
+	sum := &Checksum{hash: xxhash.New(), contents: d.contents(readable.Keys, readable.GCThreshold), readable: readable}
 	sum.addMessage(state)
 	return sum
 }
@@ -41,7 +41,7 @@ func (sum *Checksum) Advance(steps, bytes int) (more bool) {
 		if sum.contents.moreRecords {
 			bytes -= sum.takeRecord()
 		} else {
-			bytes -= sum.takeVersion()
+			sum.contents.versions.step(func(v Version) { bytes -= sum.addVersion(v) })
 		}
 	}
 	return sum.contents.more()
@@ -55,21 +55,9 @@ func (sum *Checksum) takeRecord() (size int) {
 	return record.SizeVT()
 }
 
-// takeVersion hashes the next version. At or below the GC threshold only the version in force counts, and only if it is no
-// deletion.
-func (sum *Checksum) takeVersion() (size int) {
-	c := sum.contents
-	v := c.versions.version()
-	recent := v.Revision > sum.readable.GCThreshold
-	if recent || !v.Deleted {
-		sum.scratch = appendRowHead(sum.scratch[:0], v)
-		sum.add(sum.scratch, v.Value)
-	}
-	if recent {
-		c.moreVersions = c.versions.Next()
-	} else {
-		c.moreVersions = c.versions.NextKey()
-	}
+func (sum *Checksum) addVersion(v Version) (size int) {
+	sum.scratch = appendRowHead(sum.scratch[:0], v)
+	sum.add(sum.scratch, v.Value)
 	return len(v.Value)
 }
 

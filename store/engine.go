@@ -1,6 +1,10 @@
 package store
 
-import "github.com/shardd/shardd/internal/meta"
+import (
+	"bytes"
+
+	"github.com/shardd/shardd/internal/meta"
+)
 
 // Engine is an ordered key-value store on a disk: Pebble in a server, a model in the simulator.
 //
@@ -16,7 +20,7 @@ type Engine interface {
 	Get(key []byte) (value []byte, found bool)
 	// NewIterator sees the engine as it is now, whatever happens to it later.
 	NewIterator(span Span) Iterator
-	// NewRecentIterator may leave out any versions at or below a revision, so that its cost follows the newer ones.
+	// NewRecentIterator may leave out any slots at or below a revision, so that its cost follows the newer ones.
 	NewRecentIterator(span Span, after meta.Revision) Iterator
 	// NewLoader starts to replace two spans: records, given here, and the data above it, given at the commit.
 	NewLoader(records Span) Loader
@@ -32,6 +36,34 @@ type Engine interface {
 
 // Span is the stored keys from Start up to, but without, End. Neither is a version's key.
 type Span struct{ Start, End []byte }
+
+func (s Span) empty() bool { return bytes.Compare(s.Start, s.End) >= 0 }
+
+func (s Span) contains(key []byte) bool {
+	return bytes.Compare(s.Start, key) <= 0 && bytes.Compare(key, s.End) < 0
+}
+
+func (s Span) overlaps(other Span) bool {
+	return bytes.Compare(s.Start, other.End) < 0 && bytes.Compare(other.Start, s.End) < 0
+}
+
+func (s Span) intersect(other Span) Span {
+	return Span{Start: later(s.Start, other.Start), End: earlier(s.End, other.End)}
+}
+
+func earlier(a, b []byte) []byte {
+	if bytes.Compare(a, b) <= 0 {
+		return a
+	}
+	return b
+}
+
+func later(a, b []byte) []byte {
+	if bytes.Compare(a, b) >= 0 {
+		return a
+	}
+	return b
+}
 
 // Batch is a group of changes that take effect together, in order. It copies what it is given.
 type Batch interface {
@@ -57,12 +89,14 @@ type Iterator interface {
 	Value() []byte
 	// ValueLength is cheap even where Value would read another file.
 	ValueLength() int
+	// Passed is about how many keys the iterator has gone over so far, with the deleted and overwritten ones that it hid.
+	Passed() int
 	Close()
 }
 
 // Loader gathers the contents of a snapshot, of any size, out of sight.
 type Loader interface {
-	// Set adds a key above all the earlier ones.
+	// Set adds a key above all the earlier ones of its span.
 	Set(key, value []byte)
 	// Commit makes the gathered keys the whole contents of both spans: atomically, durably,
 	// and never without the commits that came before.

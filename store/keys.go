@@ -25,14 +25,17 @@ const FormatVersion = 2
 //	'm' shard replica 'u' attempt      decision not yet delivered      api.Attempt
 //	'm' shard replica 'v' time rev key a version's expiry              nothing
 //	'm' shard replica 'w' index        log entry                       wire.Entry
+//	'm' shard replica 'x' id key       its part of a segment           wire.Segment
 //	'n'                                how often the log was synced    8 bytes
 //	'p'                                what was seen of other stores   wire.PeerProgress
 //	'q'                                1 while a roll call is open     8 bytes
 //	'r' shard                          tombstone: ids below are gone   8 bytes
-//	's' key 0x00 0x01 ^revision        system shard's version          kind, value
-//	'u' key 0x00 0x01 ^revision        user's version                  kind, value
+//	's' key 0x00 0x01 ^revision        slot of a system shard's key    kind, value
+//	'u' key 0x00 0x01 ^revision        slot of a user's key            kind, value
+//	'x' id name                        block of a segment of history   entries
 //
-// Versions carry no shard id, so a split or a merge moves no data. mvcc_encoding.go has the details of their layout.
+// Slots and segments carry no shard id, so a split or a merge moves no data. mvcc_encoding.go and history_segment.go have
+// the details of their layout.
 const (
 	clusterTag      = 'c'
 	hlcBoundDueTag  = 'd'
@@ -47,6 +50,7 @@ const (
 	tombstoneTag    = 'r'
 	systemTag       = 's'
 	userTag         = 'u'
+	segmentsTag     = 'x'
 
 	hardStateTag = 'h'
 	stateTag     = 'r'
@@ -55,8 +59,10 @@ const (
 	decisionTag  = 'u'
 	expiryTag    = 'v'
 	logTag       = 'w'
+	segmentTag   = 'x'
 
 	replicaPrefixBytes = 1 + 8 + 8
+	segmentPrefixBytes = 1 + 8
 )
 
 func tagSpan(tag byte) Span { return Span{Start: []byte{tag}, End: []byte{tag + 1}} }
@@ -96,6 +102,11 @@ func (a Address) logKey(index raft.Index) []byte {
 }
 
 func (a Address) sessionKey(id meta.SessionID) []byte { return append(a.key(sessionTag), id[:]...) }
+
+// segmentKey includes the first key of the replica's part, since a merge can bring two parts of one segment together.
+func (a Address) segmentKey(s segment) []byte {
+	return append(binary.BigEndian.AppendUint64(a.key(segmentTag), uint64(s.id)), s.keys.Start...)
+}
 
 // recordKey gives the key of the record with this name: the part of its key from its tag on.
 func (a Address) recordKey(name []byte) []byte { return append(a.key(name[0]), name[1:]...) }

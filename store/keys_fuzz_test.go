@@ -27,7 +27,7 @@ func FuzzVersionsParseBack(f *testing.F) {
 		if PrefixLength(stored[:keyBytes]) != len(prefix) || PrefixLength(prefix) != len(prefix) || userKeyLength(prefix) != len(key) {
 			t.Fatalf("%q is stored as %q, which splits wrongly", key, stored[:keyBytes])
 		}
-		for _, got := range []Version{parseVersion(appendUserKey(nil, prefix), at, stored[keyBytes:]), parseBody(key, appendBody(nil, want))} {
+		for _, got := range []Version{parseVersion(appendUserKey(nil, prefix), at, stored[keyBytes:]), parseBody(key, appendBody(nil, onlySlot, want))} {
 			if !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) ||
 				got.Revision != want.Revision || got.Expires != want.Expires || got.TTL != want.TTL || got.Extra != want.Extra || got.Deleted != want.Deleted {
 				t.Fatalf("%+v came back as %+v", want, got)

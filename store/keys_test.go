@@ -26,10 +26,6 @@ func versionKey(key string, revision meta.Revision) []byte {
 	return appendRevision(keySpace(userTag).appendPrefix(nil, []byte(key)), revision)
 }
 
-func (s Span) contains(key []byte) bool {
-	return bytes.Compare(key, s.Start) >= 0 && bytes.Compare(key, s.End) < 0
-}
-
 func TestVersionsSortByKeyAndThenNewestFirst(t *testing.T) {
 	keys := awkwardKeys()
 	for _, a := range keys {

@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -14,6 +15,7 @@ import (
 )
 
 var (
+	seeds = flag.Int("seeds", 15, "how many seeds to compare the layout with its model for")
 	owner = store.Address{Shard: meta.FirstShard, Replica: meta.NewReplicaID(1, 1)}
 	// keys ascend, and lie as close together as the encoding allows.
 	keys = []string{"\x00", "\x00\x00", "\x00\x01", "a", "a\x00", "a\x00\x01", "a\x00\xff", "a\x01", "b", "\xff", "\xff\xff"}
@@ -50,7 +52,7 @@ func describe(v store.Version) string {
 	if v.Deleted {
 		return fmt.Sprintf("%q absent", v.Key)
 	}
-	return fmt.Sprintf("%q=%.20q (%d bytes) at %d", v.Key, v.Value, len(v.Value), v.Revision)
+	return fmt.Sprintf("%q=%.2q (%d bytes) at %d until %d", v.Key, v.Value, len(v.Value), v.Revision, v.Expires)
 }
 
 // rig is one replica's data, beside the model of what it should hold.
@@ -113,7 +115,7 @@ func (r *rig) Proto() *wire.ReplicaState {
 }
 
 func (r *rig) openData(owner store.Address) *store.ReplicaData {
-	return r.store.OpenReplicaData(owner, r)
+	return r.store.OpenReplicaData(owner, r, &store.Usage{})
 }
 
 func (r *rig) flush() { r.data.Flush() }
@@ -175,22 +177,12 @@ func (r *rig) checkScans(within meta.Range, revision meta.Revision) {
 	}
 }
 
-// measure walks in short stretches.
-func (r *rig) measure(within meta.Range, through meta.Revision) (total store.Size) {
-	for stretch := (store.Stretch{Keys: within}); ; {
-		var size store.Size
-		stretch.Steps = 1 + r.random.IntN(8)
-		size, _, stretch.From = r.data.Measure(stretch, through)
-		total = total.Plus(size)
-		if stretch.From == nil {
-			return total
-		}
-	}
-}
-
+// checkSize measures all the versions that the engine holds of a replica, wherever they lie.
 func (r *rig) checkSize(want model) {
 	r.Helper()
-	if got := r.measure(meta.Range{}, meta.Newest); got != want.size() {
+	var got store.Size
+	r.openData(owner).VersionsAfter(store.Stretch{Steps: 1 << 20}, 0, func(v store.Version) { got = got.Plus(v.Size()) })
+	if got != want.size() {
 		r.Fatalf("the store holds %+v, want %+v", got, want.size())
 	}
 }

@@ -9,53 +9,118 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// maxUndoBytes is the size of write buffer from which writes are blind. It bounds what an entry of small writes that replace
+// large values copies.
+const maxUndoBytes = 8 << 20
+
 // versionBuffer is the part of a write buffer that holds versions.
 type versionBuffer struct {
 	// arena holds stored keys and values. It is free of pointers, so it costs Go's collector nothing.
 	arena []byte
 	// versions is those to store, in the order in which they were put.
 	versions []extent
-	// garbage is the keys of the versions that MVCC GC deletes, which have garbageBytes and lie in the range garbageIn.
-	garbage      []extent
-	garbageBytes int64
-	garbageIn    meta.Range
 	// newest indexes the first indexed versions by prefix. Plain puts never need it, so it is built when a read misses the
 	// cache.
 	newest  map[string]extent
 	indexed int
 }
 
-// extent is where one version's stored key and value lie in the arena.
+// extent is where one write lies in the arena: the body of the version that it replaced, if it knew that, and then its own
+// stored key and value.
 type extent struct {
-	key, value, end uint32
+	replaced, key, value, end uint32
 	// rank is set for sorting.
 	rank uint64
+	// renewedAt, unless 0, is the revision of a write that changed only the version's expiry.
+	renewedAt meta.Revision
 }
 
-func (b *versionBuffer) key(e extent) []byte  { return b.arena[e.key:e.value] }
-func (b *versionBuffer) body(e extent) []byte { return b.arena[e.value-revisionBytes : e.end] }
+func (b *versionBuffer) key(e extent) []byte    { return b.arena[e.key:e.value] }
+func (b *versionBuffer) prefix(e extent) []byte { return b.arena[e.key : e.value-revisionBytes] }
+func (b *versionBuffer) body(e extent) []byte   { return b.arena[e.value-revisionBytes : e.end] }
 
-// Put adds a version above all earlier ones of its key, or replaces the newest. It reads nothing.
-func (d *ReplicaData) Put(v Version) { d.cache.write(v.Key, d.add(v)) }
+// Put adds a version above all earlier ones of its key. It reads only the cache, and is blind if that lacks the key.
+func (d *ReplicaData) Put(v Version) {
+	b := d.buffered()
+	start := len(b.arena)
+	if start < maxUndoBytes && len(v.Value) <= maxReusingBytes {
+		b.arena, _ = d.cache.get(b.arena, v.Key)
+	}
+	d.cache.set(v.Key, d.add(v, start, 0))
+}
 
 // PutUncached is Put for one of a great many versions, which would push the keys that are in use out of the cache.
 func (d *ReplicaData) PutUncached(v Version) {
-	d.add(v)
+	d.add(v, len(d.buffered().arena), 0)
 	d.cache.drop(v.Key)
 }
 
-// add puts a version into the buffer, and its expiry into the index.
-func (d *ReplicaData) add(v Version) (body []byte) {
+// Delete is Put for a deletion, which it leaves out if the key is absent. It gives the length of the deleted value.
+func (d *ReplicaData) Delete(v Version) (valueBytes int, found bool) {
+	body, revision, valueBytes := d.head(v.Key)
+	if revision == 0 {
+		return 0, false
+	}
 	b := d.buffered()
+	start := len(b.arena)
+	if body != nil && start < maxUndoBytes {
+		b.arena = append(b.arena, body...)
+	} else {
+		d.usage.blind.Bytes += int64(valueBytes) // The small marker does not show how much there is to settle.
+	}
+	d.cache.set(v.Key, d.add(v, start, 0))
+	return valueBytes, true
+}
+
+// Renew replaces a key's newest version with one that differs only in how it expires. It takes the revision of the write that
+// does so.
+func (d *ReplicaData) Renew(v Version, at meta.Revision) {
+	b := d.buffered()
+	start := len(b.arena)
+	_, b.arena = d.Newest(v.Key, b.arena)
+	d.cache.set(v.Key, d.add(v, start, at))
+}
+
+// add puts a version into the buffer, and its expiry into the index. From start on, the arena has the body that the version
+// replaces, or nothing if the write is blind.
+func (d *ReplicaData) add(v Version, start int, renewedAt meta.Revision) (body []byte) {
+	b := d.buffer
+	slot, gain, blind := v.Revision, Size{}, len(b.arena) == start
+	if !blind {
+		old := parseBody(v.Key, b.arena[start:])
+		slot = bodySlot(b.arena[start:])
+		gain = gain.Minus(sizeIn(slot, old))
+		if old.Expires != 0 {
+			d.DropExpiry(old.Expiry())
+		}
+		if old.Deleted || renewedAt != 0 {
+			b.arena = b.arena[:start]
+		}
+	}
 	if v.Expires != 0 {
 		d.putExpiry(v.Expiry())
 	}
-	start := len(b.arena)
-	var keyBytes int
-	b.arena, keyBytes = d.space.appendVersion(b.arena, v)
-	added := extent{key: uint32(start), value: uint32(start + keyBytes), end: uint32(len(b.arena))}
-	b.versions = append(b.versions, added)
-	return b.body(added)
+	e := extent{replaced: uint32(start), key: uint32(len(b.arena)), renewedAt: renewedAt}
+	b.arena = d.space.appendPrefix(b.arena, v.Key)
+	e.value = uint32(len(b.arena) + revisionBytes)
+	b.arena = appendBody(b.arena, slot, v)
+	e.end = uint32(len(b.arena))
+	b.versions = append(b.versions, e)
+
+	size := sizeIn(slot, v)
+	d.usage.count(b.prefix(e), gain.Plus(size))
+	if blind || v.Deleted {
+		d.usage.blind = d.usage.blind.Plus(size)
+	}
+	return b.body(e)
+}
+
+// sizeIn is what a version takes in a slot.
+func sizeIn(slot meta.Revision, v Version) Size {
+	if v.Deleted && slot == onlySlot {
+		return Size{}
+	}
+	return v.Size()
 }
 
 // find gives the newest buffered version of the key that has this prefix.
@@ -64,31 +129,67 @@ func (b *versionBuffer) find(prefix []byte) (extent, bool) {
 		b.newest = make(map[string]extent, len(b.versions))
 	}
 	for _, e := range b.versions[b.indexed:] {
-		b.newest[string(b.arena[e.key:e.value-revisionBytes])] = e
+		b.newest[string(b.prefix(e))] = e
 	}
 	b.indexed = len(b.versions)
 	e, found := b.newest[string(prefix)]
 	return e, found
 }
 
-// takeVersions moves the buffered versions, and the deletions of MVCC GC, into a batch.
-func (d *ReplicaData) takeVersions(batch Batch) {
+// takeVersions moves the buffered versions into a batch: the last of each slot into that slot, and an entry for each into the
+// history. It gives the span and the number of the deletions.
+func (d *ReplicaData) takeVersions(batch Batch) (deleted Span, deletions int) {
 	b := d.buffered()
 	b.sort()
-	for _, e := range b.versions {
-		batch.Set(b.key(e), b.arena[e.value:e.end])
+	d.gaps.cut(len(b.versions), func(i int) []byte { return b.prefix(b.versions[i]) })
+	var freed int64
+	var first, last extent
+	for i, e := range b.versions {
+		if i > 0 && bytes.Equal(b.key(e), b.key(b.versions[i-1])) {
+			continue
+		}
+		isDeletion := kindOf(b.arena[e.value:]) == kindDeleted
+		if isDeletion && bodySlot(b.body(e)) == onlySlot {
+			batch.Delete(b.key(e))
+		} else {
+			batch.Set(b.key(e), b.arena[e.value:e.end])
+		}
+		if isDeletion {
+			first, last = cmp.Or(first, e), e
+			freed += int64(e.key - e.replaced)
+			deletions++
+		}
 	}
-	for _, e := range b.garbage {
-		batch.Delete(b.key(e))
+	if deletions > 0 {
+		deleted = Span{Start: bytes.Clone(b.prefix(first)), End: pastPrefix(b.prefix(last))}
+		d.store.engine.Freed(deleted, freed)
 	}
-	if b.garbageBytes > 0 {
-		d.store.engine.Freed(d.space.span(b.garbageIn), b.garbageBytes)
-	}
-	b.versionBuffer = versionBuffer{arena: reuse(b.arena), versions: reuse(b.versions), garbage: reuse(b.garbage)}
+	d.takeEntries(batch)
+	b.versionBuffer = versionBuffer{arena: reuse(b.arena), versions: reuse(b.versions)}
+	return deleted, deletions
 }
 
-// sort puts the versions in the engine's order. It first ranks each by the eight bytes after those that all the keys
-// share, so that few comparisons reach into the arena.
+// takeEntries adds the segments for the sorted buffer to a batch.
+func (d *ReplicaData) takeEntries(batch Batch) {
+	b := d.buffer
+	changes, renewals := d.store.newSegmentWriter(changeEntries), d.store.newSegmentWriter(renewalEntries)
+	var name []byte
+	for _, e := range b.versions {
+		v := parseBody(nil, b.body(e))
+		name = appendRevision(append(name[:0], b.prefix(e)...), cmp.Or(e.renewedAt, v.Revision))
+		if e.renewedAt == 0 {
+			change := changeEntry(name, v)
+			change.replaced = b.arena[e.replaced:e.key]
+			changes.add(batch, change)
+		} else if !renewals.has(b.prefix(e)) {
+			renewals.add(batch, entry{name: name})
+		}
+	}
+	d.history.add(batch, slices.Concat(changes.finish(batch), renewals.finish(batch))...)
+}
+
+// sort puts the versions in the engine's order, and those of one slot newest first. It first ranks each by the eight bytes
+// after those that all the keys share, so that few comparisons reach into the arena.
 func (b *versionBuffer) sort() {
 	if len(b.versions) < 2 {
 		return
@@ -108,8 +209,7 @@ func (b *versionBuffer) sort() {
 		if x.rank != y.rank {
 			return cmp.Compare(x.rank, y.rank)
 		}
-		// A renewal has the same stored key as the version that it replaces, and must go after that version.
-		return cmp.Or(bytes.Compare(b.key(x), b.key(y)), cmp.Compare(x.key, y.key))
+		return cmp.Or(bytes.Compare(b.key(x), b.key(y)), cmp.Compare(y.key, x.key))
 	})
 }
 

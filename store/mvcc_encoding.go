@@ -46,20 +46,27 @@ func (s Size) Plus(other Size) Size { return Size{s.Bytes + other.Bytes, s.Versi
 // Minus takes one size from another.
 func (s Size) Minus(other Size) Size { return Size{s.Bytes - other.Bytes, s.Versions - other.Versions} }
 
-// A version is stored as:
+// A key's present version lies in a slot, which is named by the revision of the write that made the slot:
 //
-//	key    the space's tag, the user's key, 0x00 0x01, ^revision
-//	value  kind, [extra], [expiry, time to live], [length of the link, link], the user's value
+//	key    the space's tag, the user's key, 0x00 0x01, ^slot
+//	value  kind, [revision], [extra], [expiry, time to live], [length of the link, link], the user's value
 //
-// Each 0x00 of the user's key is written 0x00 0xff, and the revision is inverted so that the newest comes first. The
-// revision and the three times take 8 bytes each, the times in microseconds. The kind says which of the parts in brackets
-// are there. The stored key up to its revision is the prefix, and all that follows the prefix is the body.
+// A write that knows the key's last version, mostly from the cache, moves that to the history and reuses its slot. A blind
+// write reads nothing, and makes a new slot on top of any others. Each slot then ends where the one above it begins, until
+// settling leaves only the top one. A deletion leaves a marker in its slot, which settling removes.
+//
+// Each 0x00 of the user's key is written 0x00 0xff, and the slot is inverted so that the newest comes first. Revisions and
+// the three times take 8 bytes each, the times in microseconds. The kind says which of the parts in brackets are there.
+// The stored key up to its slot is the prefix, and all that follows the prefix is the body.
 const (
 	terminator    = "\x00\x01"
 	escapedZero   = "\x00\xff"
 	revisionBytes = 8
 	expiryBytes   = 16
 	extraBytes    = 8
+
+	// onlySlot is the slot of a key that was known to have no other. Its deletion needs no marker.
+	onlySlot meta.Revision = 0
 )
 
 // The first byte of a version's value.
@@ -69,8 +76,10 @@ const (
 	kindExpiring = 2
 	// kindExtra is kindExpiring with Version.Extra in front.
 	kindExtra = 3
-	// kindLinked is a bit that any kind may have.
-	kindLinked = 0x80
+	// Any kind may have these bits. kindRevised says that the version's revision is not its slot's. The bits between these
+	// and the kinds are free for more fields.
+	kindRevised = 0x40
+	kindLinked  = 0x80
 )
 
 // keySpace is one of the two key spaces that hold versions.
@@ -105,6 +114,26 @@ func (s keySpace) span(r meta.Range) Span {
 	return span
 }
 
+func (s keySpace) spans(ranges []meta.Range) []Span {
+	spans := make([]Span, len(ranges))
+	for i, r := range ranges {
+		spans[i] = s.span(r)
+	}
+	return spans
+}
+
+// appendPastPrefix adds a stored key that is above all of one key's, and below the next key's prefix.
+func appendPastPrefix(dst, prefix []byte) []byte {
+	dst = append(dst, prefix...)
+	dst[len(dst)-1]++
+	return dst
+}
+
+func pastPrefix(prefix []byte) []byte { return appendPastPrefix(nil, prefix) }
+
+// only gives the span of one key.
+func only(prefix []byte) Span { return Span{Start: prefix, End: pastPrefix(prefix)} }
+
 func appendRevision(prefix []byte, revision meta.Revision) []byte {
 	return binary.BigEndian.AppendUint64(prefix, ^uint64(revision))
 }
@@ -138,7 +167,7 @@ func PrefixLength(key []byte) int {
 	return len(key)
 }
 
-// RevisionOf is the revision in a stored key, if that is a version's.
+// RevisionOf is the revision in a stored key, if that is a slot's.
 func RevisionOf(key []byte) (revision meta.Revision, versioned bool) {
 	if PrefixLength(key) == len(key) {
 		return 0, false
@@ -147,31 +176,39 @@ func RevisionOf(key []byte) (revision meta.Revision, versioned bool) {
 	return revision, true
 }
 
-// appendVersion adds the stored key and then the stored value, and says how long the key is.
+// appendVersion adds the stored key and then the stored value of a new slot, and says how long the key is.
 func (s keySpace) appendVersion(dst []byte, v Version) (extended []byte, keyBytes int) {
 	extended = s.appendPrefix(dst, v.Key)
 	keyBytes = len(extended) + revisionBytes - len(dst)
-	return appendBody(extended, v), keyBytes
+	return appendBody(extended, v.Revision, v), keyBytes
 }
 
-// appendBody adds a version's body: all that follows the key's prefix. The cache holds versions in this form.
-func appendBody(dst []byte, v Version) []byte {
-	dst = appendRevision(dst, v.Revision)
+// appendBody adds the body of a version in a slot: all that follows the key's prefix. The cache and the history hold versions
+// in this form.
+func appendBody(dst []byte, slot meta.Revision, v Version) []byte {
+	kind := byte(kindValue)
+	switch {
+	case v.Deleted:
+		kind = kindDeleted
+	case v.Expires != 0 && v.Extra != 0:
+		kind = kindExtra
+	case v.Expires != 0:
+		kind = kindExpiring
+	}
 	var linked byte
 	if len(v.Link) > 0 {
 		linked = kindLinked
 	}
-	switch {
-	case v.Deleted:
-		dst = append(dst, kindDeleted|linked)
-	case v.Expires == 0:
-		dst = append(dst, kindValue|linked)
-	default:
-		if v.Extra == 0 {
-			dst = append(dst, kindExpiring|linked)
-		} else {
-			dst = binary.BigEndian.AppendUint64(append(dst, kindExtra|linked), uint64(v.Extra.Microseconds()))
-		}
+	dst = appendRevision(dst, slot)
+	if v.Revision == slot {
+		dst = append(dst, kind|linked)
+	} else {
+		dst = binary.BigEndian.AppendUint64(append(dst, kind|linked|kindRevised), uint64(v.Revision))
+	}
+	if kind == kindExtra {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Extra.Microseconds()))
+	}
+	if expires(kind) {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Expires))
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds()))
 	}
@@ -184,19 +221,38 @@ func appendBody(dst []byte, v Version) []byte {
 	return append(dst, v.Value...)
 }
 
-func kindOf(stored []byte) byte { return stored[0] &^ kindLinked }
+func kindOf(stored []byte) byte { return stored[0] &^ (kindLinked | kindRevised) }
 
-// maxMarkerBytes is the longest stored value that may be a deletion's. A longer one need not be read to know that it is not.
-const maxMarkerBytes = 2 + meta.MaxLinkBytes
+const (
+	// maxMarkerBytes is the longest stored value that may be a deletion's. A longer one need not be read to know that it is not.
+	maxMarkerBytes = 2 + revisionBytes + meta.MaxLinkBytes
+	// A value of more than maxReusingBytes always gets a new slot. So a stored value of more than maxReusedSlotBytes need not
+	// be read for its revision.
+	maxReusingBytes    = 16 << 10
+	maxReusedSlotBytes = maxReusingBytes + maxMarkerBytes + extraBytes + expiryBytes
+)
+
+func bodySlot(body []byte) meta.Revision { return meta.Revision(^binary.BigEndian.Uint64(body)) }
+
+func bodyRevision(body []byte) meta.Revision {
+	if stored := body[revisionBytes:]; stored[0]&kindRevised != 0 {
+		return meta.Revision(binary.BigEndian.Uint64(stored[1:]))
+	}
+	return bodySlot(body)
+}
 
 // parseBody is the reverse of appendBody. The version shares the body's memory.
 func parseBody(key, body []byte) Version {
-	return parseVersion(key, meta.Revision(^binary.BigEndian.Uint64(body)), body[revisionBytes:])
+	return parseVersion(key, bodySlot(body), body[revisionBytes:])
 }
 
-// parseVersion reads a stored value, whose memory the version shares.
-func parseVersion(key []byte, revision meta.Revision, stored []byte) Version {
-	v := Version{Key: key, Value: stored[1:len(stored):len(stored)], Revision: revision, Deleted: kindOf(stored) == kindDeleted}
+// parseVersion reads the stored value of a slot, whose memory the version shares.
+func parseVersion(key []byte, slot meta.Revision, stored []byte) Version {
+	v := Version{Key: key, Value: stored[1:len(stored):len(stored)], Revision: slot, Deleted: kindOf(stored) == kindDeleted}
+	if stored[0]&kindRevised != 0 {
+		v.Revision = meta.Revision(binary.BigEndian.Uint64(v.Value))
+		v.Value = v.Value[revisionBytes:]
+	}
 	if kindOf(stored) == kindExtra {
 		v.Extra = time.Duration(binary.BigEndian.Uint64(v.Value)) * time.Microsecond
 		v.Value = v.Value[extraBytes:]

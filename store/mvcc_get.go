@@ -8,12 +8,11 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// A read of one key looks in the cache of newest versions, then in the write buffer, and then in the engine.
-
-// ExpectReads says whether the next puts are a leader's, whose callers may read them, so that they are worth caching.
-func (d *ReplicaData) ExpectReads(expected bool) { d.cache.expectReads = expected }
+// A read of one key looks in the cache of newest versions, then in the write buffer, and then in the key's slots. A read at
+// an earlier revision goes on to the history if the slots do not have the answer.
 
 // Newest finds a key's newest version. It appends the value to buffer, so that many reads can share an allocation.
+// An absent key has revision 0 once its deletion has left no trace but in the history.
 func (d *ReplicaData) Newest(key, buffer []byte) (v Version, extended []byte) {
 	start := len(buffer)
 	extended, cached := d.cache.get(buffer, key)
@@ -21,39 +20,50 @@ func (d *ReplicaData) Newest(key, buffer []byte) (v Version, extended []byte) {
 		if body, known := d.seekNewest(key); known {
 			extended = append(buffer, body...)
 		} else {
-			extended = d.appendStored(buffer)
+			extended = appendStoredBody(buffer, d.reader.slots)
 		}
 		d.cache.set(key, extended[start:])
 	}
 	return parseBody(key, extended[start:]), extended
 }
 
-// Head gives a key's revision, or 0 if it is absent, and the length of its stored value. It reads no large value from the disk.
-func (d *ReplicaData) Head(key []byte) (revision meta.Revision, valueBytes int) {
-	body, found := d.cache.get(nil, key)
-	if !found {
-		body, found = d.seekNewest(key)
+// Head gives a key's revision, or 0 if it is absent. It reads no large value from the disk.
+func (d *ReplicaData) Head(key []byte) meta.Revision {
+	_, revision, _ := d.head(key)
+	return revision
+}
+
+// head is Head with the length of the value, and with the body unless that is large. The body lasts until the next read.
+func (d *ReplicaData) head(key []byte) (body []byte, revision meta.Revision, valueBytes int) {
+	r := d.pointReader()
+	body, found := d.cache.get(r.body[:0], key)
+	if found {
+		r.body = body
+	} else if body, found = d.seekNewest(key); !found {
+		if length := r.slots.ValueLength(); length > maxReusedSlotBytes {
+			_, revision = parseVersionKey(r.slots.Key())
+			return nil, revision, length - 1
+		}
+		r.body = appendStoredBody(r.body[:0], r.slots)
+		body = r.body
 	}
-	if !found && d.reader.ValueLength() > maxMarkerBytes {
-		_, revision = parseVersionKey(d.reader.Key())
-		return revision, d.reader.ValueLength() - 1
+	v := parseBody(key, body)
+	if v.Deleted {
+		return nil, 0, 0
 	}
-	if !found {
-		body = d.appendStored(nil)
-	}
-	if v := parseBody(key, body); !v.Deleted {
-		return v.Revision, len(body) - revisionBytes - 1
-	}
-	return 0, 0
+	return body, v.Revision, len(v.Value)
 }
 
 // At finds the version of a key that was in force at a revision. Call it between entries.
 func (d *ReplicaData) At(key []byte, revision meta.Revision) Version {
-	if v, _ := d.Newest(key, nil); v.Revision <= revision {
+	v, _ := d.Newest(key, nil)
+	switch {
+	case v.Revision > revision:
+		d.flushForIterators()
+	case v.Revision != 0 || len(d.history.after(revision)) == 0:
 		return v
 	}
-	d.flushForIterators()
-	return d.Past(key, revision)
+	return d.flushedAt(key, revision)
 }
 
 // ExpectPastReads says that the next entry may call Past for many keys, each of which searches the whole buffer.
@@ -66,61 +76,130 @@ func (d *ReplicaData) Past(key []byte, revision meta.Revision) Version {
 	if b := d.buffer; b != nil {
 		// A key's buffered versions ascend, and all are later than what the engine has of that key.
 		for _, e := range slices.Backward(b.versions) {
-			if found, at := parseVersionKey(b.key(e)); at <= revision && bytes.Equal(found, prefix) {
+			if bodyRevision(b.body(e)) <= revision && bytes.Equal(b.prefix(e), prefix) {
 				return parseBody(key, bytes.Clone(b.body(e)))
 			}
 		}
 	}
-	if !d.seekStored(prefix, revision) {
-		return Version{Key: key, Deleted: true}
-	}
-	return parseBody(key, d.appendStored(nil))
+	return d.flushedAt(key, revision)
+}
+
+func (d *ReplicaData) flushedAt(key []byte, revision meta.Revision) Version {
+	r := d.pointReader()
+	r.name = appendRevision(d.space.appendPrefix(r.name[:0], key), revision)
+	return r.at(key, r.name)
 }
 
 // seekNewest gives the body of a key's newest version if that is in the buffer, or that of a deletion if the key has no
-// version. Otherwise it leaves the reader on the newest version.
+// slot. Otherwise it leaves the reader on the top slot.
 func (d *ReplicaData) seekNewest(key []byte) (body []byte, known bool) {
-	d.prefix = d.space.appendPrefix(d.prefix[:0], key)
+	r := d.pointReader()
+	r.name = d.space.appendPrefix(r.name[:0], key)
 	if b := d.buffer; b != nil {
-		if e, found := b.find(d.prefix); found {
+		if e, found := b.find(r.name); found {
 			return b.body(e), true
 		}
 	}
-	if !d.seekStored(d.prefix, meta.Newest) {
-		return appendBody(nil, Version{Deleted: true}), true
+	r.name = appendRevision(r.name, meta.Newest)
+	if !r.seek(r.name) {
+		return appendBody(nil, onlySlot, Version{Deleted: true}), true
 	}
 	return nil, false
 }
 
-// seekStored moves the reader to a key's newest flushed version at or below a revision, and reports whether there is one.
-func (d *ReplicaData) seekStored(prefix []byte, revision meta.Revision) bool {
+// keyReader looks up single keys in what has been flushed.
+type keyReader struct {
+	engine Engine
+	space  keySpace
+	// slots is opened when it is first needed.
+	slots Iterator
+	past  historyReader
+	// recent, unless nil, sees at least the slots above the revision after. It is for keys that ascend, and were all written
+	// since then.
+	recent Iterator
+	after  meta.Revision
+
+	name, body []byte
+}
+
+func (d *ReplicaData) newKeyReader() *keyReader {
+	return &keyReader{engine: d.store.engine, space: d.space, past: historyReader{history: &d.history}}
+}
+
+// pointReader gives the reader that serves the reads of single keys until the next commit or ReleaseFiles.
+func (d *ReplicaData) pointReader() *keyReader {
 	if d.reader == nil {
-		d.reader = d.store.engine.NewIterator(tagSpan(byte(d.space)))
+		d.reader = d.newKeyReader()
 	}
-	return d.reader.SeekVersion(appendRevision(prefix, revision))
+	return d.reader
 }
 
-// appendStored appends the body of the version that the reader is on.
-func (d *ReplicaData) appendStored(dst []byte) []byte {
-	key := d.reader.Key()
-	return append(append(dst, key[len(key)-revisionBytes:]...), d.reader.Value()...)
+// newRecentReader gives a reader for the keys of a span that were written after a revision.
+func (d *ReplicaData) newRecentReader(span Span, after meta.Revision) *keyReader {
+	r := d.newKeyReader()
+	r.recent, r.after = r.engine.NewRecentIterator(span, after), after
+	return r
 }
 
-const (
-	// maxCachedBytes keeps large values from pushing many small ones out of the cache.
-	maxCachedBytes = 16 << 10
-	// maxUnread is how many puts in a row a follower caches though it reads nothing. Plain puts never do.
-	maxUnread = 32
-)
+// seek moves to a key's newest slot at or below a revision, and reports whether there is one.
+func (r *keyReader) seek(name []byte) bool {
+	if r.slots == nil {
+		r.slots = r.engine.NewIterator(tagSpan(byte(r.space)))
+	}
+	return r.slots.SeekVersion(name)
+}
 
-// cache is one replica's share of the store's cache of newest versions.
+// at gives a copy of the version that a key had at a revision. It takes the name of the two.
+func (r *keyReader) at(key, name []byte) Version {
+	_, revision := parseVersionKey(name)
+	if slot := r.slotAt(name); slot != nil {
+		if body := appendStoredBody(nil, slot); bodyRevision(body) <= revision {
+			return parseBody(key, body)
+		}
+	}
+	if body := r.past.inForce(name); body != nil {
+		return parseBody(key, bytes.Clone(body))
+	}
+	return Version{Key: key, Deleted: true}
+}
+
+// slotAt gives an iterator on a key's newest slot at or below a revision, or nil.
+func (r *keyReader) slotAt(name []byte) Iterator {
+	if r.recent != nil && r.recent.SeekGE(name) {
+		if prefix, slot := parseVersionKey(r.recent.Key()); slot > r.after && bytes.HasPrefix(name, prefix) {
+			return r.recent
+		}
+	}
+	if r.seek(name) {
+		return r.slots
+	}
+	return nil
+}
+
+// close lets go of the engine's files. A reader without recent can be used again.
+func (r *keyReader) close() {
+	if r.slots != nil {
+		r.slots.Close()
+		r.slots = nil
+	}
+	if r.recent != nil {
+		r.recent.Close()
+	}
+	r.past.close()
+}
+
+// appendStoredBody appends the body of the slot that an iterator is on.
+func appendStoredBody(dst []byte, it Iterator) []byte {
+	key := it.Key()
+	return append(append(dst, key[len(key)-revisionBytes:]...), it.Value()...)
+}
+
+// cache is one replica's share of the store's cache of newest versions. A follower keeps it too, so that its puts of keys
+// that are often written are not blind.
 type cache struct {
 	store *Store
 	// epoch tags the replica's entries. Taking a new epoch disowns them all.
-	epoch       uint64
-	expectReads bool
-	// unread counts the puts since a read. Past maxUnread the cache is empty, and stays so.
-	unread int
+	epoch uint64
 	// key is the buffer for a tagged key.
 	key []byte
 }
@@ -136,27 +215,12 @@ func (c *cache) tagged(key []byte) []byte {
 
 // get appends the body of a key's newest version to dst, if the cache has it.
 func (c *cache) get(dst, key []byte) (extended []byte, found bool) {
-	c.unread = 0
 	return c.store.newest.Get(dst, c.tagged(key))
 }
 
-// write caches a version that has just been put, unless the replica is a follower that never reads.
-func (c *cache) write(key, body []byte) {
-	c.unread++
-	if c.expectReads {
-		c.unread = 0
-	}
-	switch {
-	case c.unread <= maxUnread:
-		c.set(key, body)
-	case c.unread == maxUnread+1:
-		c.clear()
-	}
-}
-
-// set caches the body of a key's newest version, unless it is too large.
+// set caches the body of a key's newest version, unless it is so large that it would push many small ones out.
 func (c *cache) set(key, body []byte) {
-	if len(body) > maxCachedBytes {
+	if len(body) > maxReusingBytes {
 		c.drop(key)
 	} else {
 		c.store.newest.Set(c.tagged(key), body)

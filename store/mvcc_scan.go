@@ -13,98 +13,295 @@ type versionIterator struct {
 	key, value, prefix []byte
 }
 
-// name gives the user's key and the revision of the version that the iterator is on. The key lasts until the next move.
-func (it *versionIterator) name() (key []byte, revision meta.Revision) {
-	prefix, revision := parseVersionKey(it.Key())
+// name gives the user's key and the slot that the iterator is on. The key lasts until the next move.
+func (it *versionIterator) name() (key []byte, slot meta.Revision) {
+	prefix, slot := parseVersionKey(it.Key())
 	it.key = appendUserKey(it.key[:0], prefix)
-	return it.key, revision
+	return it.key, slot
 }
 
 // version gives the version that the iterator is on, which lasts until the next move.
 func (it *versionIterator) version() Version {
-	key, revision := it.name()
-	return parseVersion(key, revision, it.Value())
+	key, slot := it.name()
+	return parseVersion(key, slot, it.Value())
 }
 
-// onKey reports whether the iterator is on a version of the key that has it.prefix.
-func (it *versionIterator) onKey() bool { return bytes.HasPrefix(it.Key(), it.prefix) }
-
-// asOf moves from any version of a key to the one in force at a revision, or else past the key.
-func (it *versionIterator) asOf(revision meta.Revision) (v Version, found, valid bool) {
+// notePrefix remembers the key that the iterator is on, for onKey.
+func (it *versionIterator) notePrefix() {
 	prefix, _ := parseVersionKey(it.Key())
 	it.prefix = append(it.prefix[:0], prefix...)
-	valid = it.SeekGE(appendRevision(it.prefix, revision))
-	if valid && it.onKey() {
-		return it.version(), true, true
-	}
-	it.key = appendUserKey(it.key[:0], it.prefix)
-	return Version{Key: it.key, Deleted: true}, false, valid
 }
 
-// Scan yields each key that has versions in a range, as it was at a revision. It yields the keys that were
-// absent then too, as Deleted, so that the caller can bound its work. A version lasts until the next is yielded.
+func (it *versionIterator) onKey() bool { return bytes.HasPrefix(it.Key(), it.prefix) }
+
+// Scan yields the keys of a range as they were at a revision. It may yield keys that were absent then too, as Deleted, so
+// that the caller can bound its work. A version lasts until the next is yielded.
 //
 // If the loop's body narrows the range, so as to skip keys, the scan goes on in what is left.
 // Call it between entries.
 func (d *ReplicaData) Scan(keys *meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
 	d.flushForIterators()
 	return func(yield func(Version) bool) {
-		it := versionIterator{Iterator: d.store.engine.NewIterator(d.space.span(*keys))}
-		defer it.Close()
+		past := historyReader{history: &d.history}
+		defer past.close()
 		for narrowed := true; narrowed && !keys.Empty(); {
-			began := *keys
+			began, span := *keys, d.space.span(*keys)
 			narrowed = false
-			visit := func(v Version) bool {
+			s := undoScan{revision: revision, yield: func(v Version) bool {
 				wanted := yield(v)
 				narrowed = wanted && *keys != began
 				return wanted && !narrowed
-			}
-			if span := d.space.span(began); reverse {
-				it.backwards(span.End, revision, visit)
-			} else {
-				it.forwards(span.Start, revision, visit)
+			}}
+			s.changed = past.merge(d.history.after(revision), versionEntries, span, reverse)
+			if d.scanSlots(span, revision, reverse, s.visit) {
+				s.yieldBefore(nil)
 			}
 		}
 	}
 }
 
-// forwards yields each key from start on, as it was at a revision.
-func (it *versionIterator) forwards(start []byte, revision meta.Revision, yield func(Version) bool) {
-	for valid := it.SeekGE(start); valid; {
-		v, found := it.version(), true
-		if v.Revision > revision {
-			v, found, valid = it.asOf(revision)
+// undoScan turns a scan of the slots into one of an earlier revision, by the entries of the history above that revision.
+type undoScan struct {
+	revision meta.Revision
+	changed  *merger
+	yield    func(Version) bool
+
+	name, key, body []byte
+}
+
+// visit takes the next key that has slots.
+func (s *undoScan) visit(prefix []byte, v Version, known bool) bool {
+	if !s.changed.more() {
+		return s.yield(v)
+	}
+	if !s.yieldBefore(prefix) {
+		return false
+	}
+	if !known {
+		return s.yield(s.undo(prefix))
+	}
+	s.changed.passKey(prefix, func(*mergedCursor) {})
+	return s.yield(v)
+}
+
+// yieldBefore yields the keys that only the history has: those before a prefix, or all if that is nil.
+func (s *undoScan) yieldBefore(prefix []byte) bool {
+	for s.changed.more() && (prefix == nil || s.changed.precedes(s.changed.top().prefix(), prefix)) {
+		if !s.yield(s.undo(s.changed.top().prefix())) {
+			return false
 		}
-		if !yield(v) {
-			return
+	}
+	return true
+}
+
+// undo passes a key's entries, and gives the version that they hold for the revision, or else a deletion.
+func (s *undoScan) undo(prefix []byte) Version {
+	s.name = appendRevision(append(s.name[:0], prefix...), s.revision)
+	prefix = s.name[:len(prefix)]
+	s.key, s.body = appendUserKey(s.key[:0], prefix), s.body[:0]
+	s.changed.passKey(prefix, func(c *mergedCursor) {
+		if len(s.body) == 0 && c.seekInForce(s.name) {
+			s.body = append(s.body, c.replacedBody()...)
 		}
-		if found {
-			valid = it.NextKey()
+	})
+	if len(s.body) == 0 {
+		return Version{Key: s.key, Deleted: true}
+	}
+	return parseBody(s.key, s.body)
+}
+
+// slotVisitor takes a key that has slots, and its version at the scan's revision. If the slots do not tell that, the version
+// is a deletion and is not known. It reports whether it wants more.
+type slotVisitor func(prefix []byte, v Version, known bool) bool
+
+// slotScan goes through the keys that have slots. It leaps over the replica's gaps, and tells the replica of new ones.
+type slotScan struct {
+	versionIterator
+	engine   Engine
+	gaps     *gapList
+	revision meta.Revision
+	reverse  bool
+	visit    slotVisitor
+
+	// edge is where the scan last met a live key. Since then it has taken so many steps, and passed deletions through since.
+	edge  []byte
+	steps int
+	since meta.Revision
+	// passed is what the iterator had passed when that was last added to steps.
+	passed int
+}
+
+// scanSlots visits the keys of a span, and reports whether it got to the end.
+func (d *ReplicaData) scanSlots(span Span, revision meta.Revision, reverse bool, visit slotVisitor) bool {
+	s := slotScan{engine: d.store.engine, gaps: &d.gaps, revision: revision, reverse: reverse, visit: visit}
+	near, far := span.Start, span.End
+	if reverse {
+		near, far = far, near
+	}
+	edge, since := d.gaps.widen(near, reverse)
+	s.edge, s.since = bytes.Clone(edge), since
+	for !span.empty() {
+		g, found := d.gaps.next(span, revision, reverse)
+		if !found {
+			g.Span = Span{Start: far, End: far}
 		}
+		if reverse {
+			// Going backwards, the engine would pass all that the gap's first key has ever held. So that key is read forwards.
+			if !s.walk(Span{Start: g.End, End: span.End}, s.backwards) {
+				return false
+			}
+			s.leap(g)
+			if found && !s.walk(only(g.Start).intersect(span), s.forwards) {
+				return false
+			}
+			span.End = g.Start
+		} else {
+			before := Span{Start: span.Start, End: far}
+			if found {
+				before.End = pastPrefix(g.Start)
+			}
+			if !s.walk(before, s.forwards) {
+				return false
+			}
+			s.leap(g)
+			span.Start = g.End
+		}
+	}
+	s.noteGap(far)
+	return true
+}
+
+// leap counts a gap as enough steps that two in a row are joined.
+func (s *slotScan) leap(g gap) {
+	if !g.empty() {
+		s.steps += gapSteps / 2
+		s.since = max(s.since, g.since)
 	}
 }
 
-// backwards yields each key below end, as it was at a revision. It meets each key's oldest version first. Most keys have
-// only one, and only the others cost seeks.
-func (it *versionIterator) backwards(end []byte, revision meta.Revision, yield func(Version) bool) {
-	for valid := it.SeekLT(end); valid; {
-		v := it.version()
-		it.value = append(it.value[:0], v.Value...)
-		v.Link = nil // The link would not outlast the next move.
-		v.Value = it.value
-		v.Deleted = v.Deleted || v.Revision > revision
-		prefix, _ := parseVersionKey(it.Key())
-		it.prefix = append(it.prefix[:0], prefix...)
-		valid = it.Prev()
-		several := valid && it.onKey()
-		if several {
-			v, _, _ = it.asOf(revision)
+// walk goes through a span with an iterator of its own, which cannot stray into a gap. It reports whether it got to the end.
+func (s *slotScan) walk(span Span, direction func(Span) bool) bool {
+	if span.empty() {
+		return true
+	}
+	s.Iterator, s.passed = s.engine.NewIterator(span), 0
+	defer s.Close()
+	finished := direction(span)
+	s.countSteps()
+	return finished
+}
+
+func (s *slotScan) countSteps() {
+	passed := s.Passed()
+	s.steps += passed - s.passed
+	s.passed = passed
+}
+
+func (s *slotScan) forwards(span Span) bool {
+	for valid := s.SeekGE(span.Start); valid; {
+		s.notePrefix()
+		v, known := s.version(), true
+		dead := v.Deleted && v.Revision <= s.revision
+		if v.Revision > s.revision {
+			v, known, valid = s.asOf()
 		}
-		if !yield(v) {
-			return
+		if !s.meet(v, known, dead) {
+			return false
 		}
-		if several {
-			valid = it.SeekLT(it.prefix)
+		if valid && (known || s.onKey()) {
+			valid = s.NextKey()
 		}
 	}
+	return true
+}
+
+// asOf moves to the key's slot for the revision, or else past the key.
+func (s *slotScan) asOf() (v Version, known, valid bool) {
+	valid = s.SeekGE(appendRevision(s.prefix, s.revision))
+	if valid && s.onKey() {
+		if v = s.version(); v.Revision <= s.revision {
+			return v, true, true
+		}
+	}
+	s.key = appendUserKey(s.key[:0], s.prefix)
+	return Version{Key: s.key, Deleted: true}, false, valid
+}
+
+// backwards meets each key's lowest slot first. Most keys have only one, and only the others cost seeks.
+func (s *slotScan) backwards(span Span) bool {
+	for valid := s.SeekLT(span.End); valid; {
+		s.notePrefix()
+		s.countSteps()
+		key, slot := s.name()
+		s.value = append(s.value[:0], s.Value()...)
+		v := parseVersion(key, slot, s.value)
+		valid = s.Prev()
+		several := valid && s.onKey()
+		if several {
+			s.SeekGE(s.prefix)
+			v = s.version()
+		}
+		known, dead := v.Revision <= s.revision, v.Deleted && v.Revision <= s.revision
+		if !known && several {
+			v, known, _ = s.asOf()
+		}
+		v.Deleted = v.Deleted || !known
+		if !s.meet(v, known, dead) {
+			if valid && !several {
+				s.noteGapAhead()
+			}
+			return false
+		}
+		if several {
+			valid = s.SeekLT(s.prefix)
+		}
+	}
+	return true
+}
+
+// meet visits the key that has s.prefix. A key is dead if its top slot is a deletion at or below the revision.
+func (s *slotScan) meet(v Version, known, dead bool) (wanted bool) {
+	if !s.reverse {
+		s.countSteps()
+	}
+	wanted = s.visit(s.prefix, v, known)
+	if dead {
+		s.since = max(s.since, v.Revision)
+		s.steps++
+	}
+	if !dead || !wanted {
+		s.noteGap(s.prefix)
+		s.edge = append(s.edge[:0], s.prefix...)
+		s.steps, s.since = 0, 0
+	}
+	return wanted
+}
+
+// noteGapAhead is for a backward scan that has ended one key short of where its iterator has got.
+func (s *slotScan) noteGapAhead() {
+	s.countSteps()
+	prefix, _ := parseVersionKey(s.Key())
+	s.noteGap(prefix)
+}
+
+// noteGap remembers the span between the edge and a prefix, if it took long to pass.
+func (s *slotScan) noteGap(prefix []byte) {
+	if s.steps < gapSteps {
+		return
+	}
+	span := Span{Start: bytes.Clone(s.edge), End: bytes.Clone(prefix)}
+	if s.reverse {
+		span.Start, span.End = span.End, span.Start
+	}
+	if !span.empty() {
+		s.gaps.add(gap{Span: span, since: s.since})
+	}
+}
+
+// probe scans about this many keys of a span in which many have just been deleted, so that the next reader finds the gap.
+func (d *ReplicaData) probe(span Span, keys int) {
+	d.scanSlots(span, meta.Newest, false, func([]byte, Version, bool) bool {
+		keys--
+		return keys > 0
+	})
 }

@@ -127,16 +127,31 @@ func (e Expiry) name() string {
 	return string(binary.BigEndian.AppendUint64(name, uint64(e.Revision))) + e.Key
 }
 
-func (d *ReplicaData) putExpiry(e Expiry) { d.putRecord(e.name(), recordChange{}) }
+func (d *ReplicaData) putExpiry(e Expiry) {
+	name := e.name()
+	d.putRecord(name, recordChange{})
+	d.noExpiries.to = min(d.noExpiries.to, name)
+}
 
 // DropExpiry has the next flush take an entry out of the index.
 func (d *ReplicaData) DropExpiry(e Expiry) { d.putRecord(e.name(), recordChange{deleted: true}) }
 
 // Expiries yields the entries of the index from one on, soonest first. Call it between log entries.
+//
+// It starts where the last call found its first entry, if it can. Or else each sweep of many keys that expire at once would
+// pass the engine's tombstones of all that went before.
 func (d *ReplicaData) Expiries(from Expiry) iter.Seq[Expiry] {
 	d.Flush()
 	return func(yield func(Expiry) bool) {
-		for key := range d.flushedRecords(from.name()) {
+		start, known := from.name(), &d.noExpiries
+		if start < known.from || start > known.to {
+			known.from, known.to = start, start
+		}
+		first := true
+		for key := range d.flushedRecords(known.to) {
+			if first {
+				known.to, first = string(expiryTag)+string(key), false
+			}
 			time, revision := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[8:])
 			if !yield(Expiry{Time: meta.Time(time), Revision: meta.Revision(revision), Key: string(key[8+8:])}) {
 				return

@@ -19,15 +19,24 @@ type ReplicaData struct {
 	owner Address
 	// state goes into every flush. It is nil in a Scratch, which is never flushed.
 	state AppliedState
-	space keySpace
-	cache cache
+	// usage is part of that state.
+	usage   *Usage
+	space   keySpace
+	cache   cache
+	history history
+	gaps    gapList
+	// threshold is the GC threshold of the stored state.
+	threshold meta.Revision
 	// truncated is the entry before the stored log.
 	truncated raft.Index
 	// buffer is nil in an idle replica, which keeps that replica small.
 	buffer *writeBuffer
-	// reader serves the reads of single keys until the next flush or Quiesce, and prefix is their buffer for a key.
-	reader Iterator
-	prefix []byte
+	// reader is nil in an idle replica too.
+	reader *keyReader
+	// settledFrom is the stored key from which settling has removed the slots of a key that it has yet to finish.
+	settledFrom []byte
+	// noExpiries is the part of the index of expiries in which the last reader found nothing.
+	noExpiries struct{ from, to string }
 }
 
 // AppliedState is the state that describes a replica's data: a live shard.State, or a wire.ReplicaState as it was stored.
@@ -41,14 +50,24 @@ type writeBuffer struct {
 	sessions map[meta.SessionID]*wire.Session
 	// records holds the other records that changed, by name: the part of their key from its tag on.
 	records map[string]recordChange
-	// due says that a walk wants what it has left here flushed by EndStretch.
-	due bool
 }
 
-// OpenReplicaData gives access to a replica's stored data. The caller keeps the state up to date as it changes the data.
-func (s *Store) OpenReplicaData(owner Address, state AppliedState) *ReplicaData {
-	truncated := raft.Index(state.Proto().TruncatedIndex)
-	return &ReplicaData{store: s, owner: owner, state: state, space: spaceOf(owner.Shard), cache: s.newCache(), truncated: truncated}
+// OpenReplicaData gives access to a replica's stored data. The caller keeps the state up to date as it changes the data,
+// except for the usage within it.
+func (s *Store) OpenReplicaData(owner Address, state AppliedState, usage *Usage) *ReplicaData {
+	d := s.newReplicaData(owner, state, usage)
+	d.history.segments = s.storedSegments(owner)
+	d.summarize()
+	return d
+}
+
+func (s *Store) newReplicaData(owner Address, state AppliedState, usage *Usage) *ReplicaData {
+	stored := state.Proto()
+	return &ReplicaData{
+		store: s, owner: owner, state: state, usage: usage, space: spaceOf(owner.Shard), cache: s.newCache(),
+		history:   history{store: s, owner: owner},
+		threshold: meta.Revision(stored.GcThreshold), truncated: raft.Index(stored.TruncatedIndex),
+	}
 }
 
 // Owner is the replica whose data this is.
@@ -58,7 +77,10 @@ func (d *ReplicaData) Owner() Address { return d.owner }
 // Call it between entries.
 func (d *ReplicaData) Scratch() *ReplicaData {
 	d.Flush()
-	return &ReplicaData{store: d.store, owner: d.owner, space: d.space, cache: d.store.newCache(), truncated: d.truncated}
+	scratch := d.store.newReplicaData(d.owner, d.state, &Usage{})
+	scratch.state = nil
+	scratch.history.segments = d.history.segments
+	return scratch
 }
 
 // buffered gives the write buffer, and makes one if the replica was idle.
@@ -72,13 +94,18 @@ func (d *ReplicaData) buffered() *writeBuffer {
 // ReleaseFiles lets go of the engine's files, which reads hold open.
 func (d *ReplicaData) ReleaseFiles() {
 	if d.reader != nil {
-		d.reader.Close()
-		d.reader = nil
+		d.reader.close()
+	}
+	if d.history.searched && !d.usage.history.crowded {
+		d.summarize()
 	}
 }
 
 // Shrink gives up the memory of a replica that has been flushed and is going idle.
-func (d *ReplicaData) Shrink() { d.buffer, d.prefix, d.cache.key = nil, nil, nil }
+func (d *ReplicaData) Shrink() {
+	d.ReleaseFiles()
+	d.buffer, d.reader, d.cache.key = nil, nil, nil
+}
 
 // Flush writes the buffer and the applied state, and truncates the log as that state says, in one unsynced batch.
 func (d *ReplicaData) Flush() { d.flush(false) }
@@ -87,8 +114,15 @@ func (d *ReplicaData) Flush() { d.flush(false) }
 func (d *ReplicaData) FlushDurably() { d.flush(true) }
 
 func (d *ReplicaData) flush(sync bool) {
-	if d.state != nil {
-		d.takeBatch().Commit(sync)
+	if d.state == nil {
+		return
+	}
+	batch := d.newBatch()
+	deleted, deletions := d.takeVersions(batch)
+	d.takeState(batch)
+	d.commit(batch, sync)
+	if deletions >= gapSteps {
+		d.probe(deleted, 2*deletions)
 	}
 }
 
@@ -99,27 +133,31 @@ func (d *ReplicaData) flushForIterators() {
 	}
 }
 
-// EndStretch follows Measure or CollectGarbage, once the applied state has taken in their results.
-// It flushes what the walk has left in the buffer, if that is due.
-func (d *ReplicaData) EndStretch() {
-	if d.buffer != nil && d.buffer.due {
-		d.Flush()
-	}
+// newBatch starts a batch with room for the write buffer.
+func (d *ReplicaData) newBatch() Batch {
+	const perVersion = 64
+	b := d.buffered()
+	return d.store.engine.NewBatch(len(b.arena) + perVersion*len(b.versions))
 }
 
-// takeBatch empties the write buffer into a new batch, with the applied state and the truncation of the log.
-func (d *ReplicaData) takeBatch() Batch {
-	d.ReleaseFiles()
-	b, state := d.buffered(), d.state.Proto()
-	b.due = false
-	const perRecord = 8
-	batch := d.store.engine.NewBatch(len(b.arena) + perRecord*(len(b.versions)+len(b.garbage)))
+// takeState adds to a batch the applied state, the buffered records and the truncation of the log.
+func (d *ReplicaData) takeState(batch Batch) {
+	state := d.state.Proto()
 	batch.Set(d.owner.key(stateTag), wire.Encode(state))
+	d.threshold = meta.Revision(state.GcThreshold)
 	d.takeSessions(batch)
 	d.takeRecords(batch)
 	for ; d.truncated < raft.Index(state.TruncatedIndex); d.truncated++ {
 		batch.Delete(d.owner.logKey(d.truncated + 1))
 	}
-	d.takeVersions(batch)
-	return batch
+}
+
+// commit commits one of the replica's batches, and then deletes the segments that it has left without an owner.
+func (d *ReplicaData) commit(batch Batch, sync bool) {
+	if d.reader != nil {
+		d.reader.close()
+	}
+	batch.Commit(sync)
+	d.history.release()
+	d.summarize()
 }

@@ -11,27 +11,6 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-func TestReadsMatchTheModel(t *testing.T) {
-	eachSeed(t, func(r *rig) {
-		for range 10 {
-			r.write(r.random.IntN(8))
-			r.checkNewest(r.data)
-			r.write(r.random.IntN(3))
-			r.checkNewest(r.data)
-			r.flush()
-			if r.random.IntN(3) == 0 {
-				r.data = r.openData(owner)
-			}
-			within, revision := r.someRange(), r.someRevision()
-			r.checkScans(within, revision)
-			want := r.model.in(within).where(func(v store.Version) bool { return v.Revision <= revision }).size()
-			if got := r.measure(within, revision); got != want {
-				r.Fatalf("%v through %d measures %+v, want %+v", within, revision, got, want)
-			}
-		}
-	})
-}
-
 func TestACrashKeepsJustTheVersionsThatTheStateDescribes(t *testing.T) {
 	eachSeed(t, func(r *rig) {
 		for range 5 {
@@ -45,50 +24,11 @@ func TestACrashKeepsJustTheVersionsThatTheStateDescribes(t *testing.T) {
 	})
 }
 
-func TestGCSurvivesCrashesAndLeavesOnlyWhatCanBeRead(t *testing.T) {
-	eachSeed(t, func(r *rig) {
-		r.write(60)
-		within, threshold, longest := r.someRange(), r.someRevision(), 1<<r.random.IntN(6)
-		// The state's size counts what has been freed.
-		state := &wire.ReplicaState{}
-		r.data.FlushDurably()
-		for done := false; !done; {
-			freed, next := r.data.CollectGarbage(store.Stretch{Keys: within, From: state.GcPassKey, Steps: 1 + r.random.IntN(longest)}, threshold)
-			r.write(r.random.IntN(2))
-			state = &wire.ReplicaState{
-				Revision: int64(r.revision), Bytes: state.Bytes + freed.Bytes, Versions: state.Versions + freed.Versions, GcPassKey: next,
-			}
-			r.state = state
-			done = next == nil
-			if !done && r.random.IntN(2) == 0 {
-				continue
-			}
-			r.flush()
-			if !done && r.random.IntN(6) == 0 {
-				state = r.crash()
-				r.state = state
-				r.model, r.revision = r.model[:state.Revision], meta.Revision(state.Revision)
-			}
-			r.checkScans(meta.Range{}, threshold)
-			r.checkScans(meta.Range{}, max(threshold, r.someRevision()))
-		}
-		left := r.model.where(func(v store.Version) bool {
-			inForce := r.model.at(string(v.Key), threshold).Revision == v.Revision
-			return !within.Contains(string(v.Key)) || v.Revision > threshold || inForce && !v.Deleted
-		})
-		r.checkSize(left)
-		r.checkNewest(r.store.OpenReplicaData(owner, state))
-		if got, want := (store.Size{Bytes: state.Bytes, Versions: state.Versions}), r.model.size().Minus(left.size()); got != want {
-			r.Fatalf("GC says that it freed %+v, want %+v", got, want)
-		}
-	})
-}
-
 func TestAMergeForgetsWhatWasCachedBeforeTheSplit(t *testing.T) {
 	eachSeed(t, func(r *rig) {
 		r.write(20)
 		left, right := r.data, store.Address{Shard: owner.Shard + 1, Replica: owner.Replica}
-		children := left.Split([]store.Child{{Address: right, State: &wire.ReplicaState{}}})
+		children := left.Split(meta.Range{End: "\x00"}, []store.Child{{Address: right, State: r, Usage: &store.Usage{}}})
 		r.checkNewest(children[0])
 		// As after a snapshot, the right replica caches under an epoch of its own.
 		r.data = r.openData(right)
@@ -154,7 +94,7 @@ func TestASnapshotReplacesItsRangeAndRecordsButNotTheTerm(t *testing.T) {
 		untouched := receiver.model.where(func(v store.Version) bool { return !within.Contains(string(v.Key)) })
 		receiver.model = slices.Concat(untouched, sender.model.in(within))
 
-		export, arriving := sender.data.Export(within), receiver.store.NewImport(owner, &wire.ReplicaState{AppliedIndex: 9}, within)
+		export, arriving := sender.data.Export(within, 0), receiver.store.NewImport(owner, &wire.ReplicaState{AppliedIndex: 9}, within)
 		defer export.Close()
 		for part := (&wire.SnapshotPart{}); !part.Last; {
 			sender.write(1)
@@ -167,8 +107,8 @@ func TestASnapshotReplacesItsRangeAndRecordsButNotTheTerm(t *testing.T) {
 		arriving.Install(within)
 
 		receiver.crash()
-		receiver.checkSize(receiver.model)
-		receiver.checkScans(meta.Range{}, receiver.someRevision())
+		receiver.checkNewest(receiver.data)
+		receiver.checkScans(within, receiver.someRevision())
 		replica, sessions := slices.Collect(receiver.store.Replicas())[0], slices.Collect(receiver.data.FlushedSessions(meta.SessionID{}))
 		if replica.State.AppliedIndex != 9 || replica.HardState.Term != 3 || len(replica.Entries) > 0 || len(sessions) != 1 || sessions[0].Session.LowestAwaited != 1 {
 			receiver.Fatalf("the snapshot left %+v with the dedup records %+v", replica, sessions)
@@ -180,7 +120,7 @@ func TestAnImportRefusesDamagedAndForeignChunks(t *testing.T) {
 	r := newRig(t, rand.New(rand.NewPCG(1, 0)))
 	r.write(30)
 	r.flush()
-	part, export := &wire.SnapshotPart{}, r.data.Export(meta.Range{})
+	part, export := &wire.SnapshotPart{}, r.data.Export(meta.Range{}, 0)
 	defer export.Close()
 	export.Fill(part, meta.BatchBytes)
 	if r.store.NewImport(owner, &wire.ReplicaState{}, meta.Range{End: "b"}).Add(part) == nil {
@@ -199,26 +139,16 @@ func TestDestroyLeavesOtherKeys(t *testing.T) {
 		r.flush()
 		within := r.someRange()
 		r.store.Destroy(owner, &within)
+		if blocks := countKeys(r.engine, 'x'); blocks > 0 {
+			r.Fatalf("%d blocks of history are left", blocks)
+		}
 		r.crash()
-		r.checkSize(r.model.where(func(v store.Version) bool { return !within.Contains(string(v.Key)) }))
+		r.model = r.model.where(func(v store.Version) bool { return !within.Contains(string(v.Key)) })
+		r.checkNewest(r.data)
 		for replica := range r.store.Replicas() {
 			r.Fatalf("records are left: %+v", replica)
 		}
 	})
-}
-
-func TestAFollowerThatStopsCachingNeverServesWhatItCachedBefore(t *testing.T) {
-	r, key := newRig(t, nil), []byte("k")
-	revision := meta.Revision(0)
-	for puts := range 100 {
-		for range puts + 1 {
-			revision++
-			r.data.Put(store.Version{Key: key, Revision: revision})
-		}
-		if v, _ := r.data.Newest(key, nil); v.Revision != revision {
-			t.Fatalf("after %d puts in a row it gives revision %d, want %d", puts+1, v.Revision, revision)
-		}
-	}
 }
 
 func TestReadsSeeWhatIsStillBuffered(t *testing.T) {

@@ -2,9 +2,11 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -20,8 +22,11 @@ type Export struct {
 	rows []byte
 }
 
-// Export starts a snapshot of the replica's records, and of its versions in a range. Call it between entries.
-func (d *ReplicaData) Export(keys meta.Range) *Export { return &Export{contents: d.contents(keys)} }
+// Export starts a snapshot of the replica's records, and of its versions in a range that can be read at or above a GC
+// threshold. Call it between entries.
+func (d *ReplicaData) Export(keys meta.Range, threshold meta.Revision) *Export {
+	return &Export{contents: d.contents(keys, threshold)}
+}
 
 // Fill gives a part its next chunk, of about limit bytes.
 func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
@@ -31,9 +36,10 @@ func (e *Export) Fill(part *wire.SnapshotPart, limit int) {
 		chunk.Records = append(chunk.Records, record)
 		limit -= record.SizeVT()
 	}
-	for ; c.moreVersions && len(chunk.Rows) < limit; c.moreVersions = c.versions.Next() {
-		v := c.versions.version()
-		chunk.Rows = append(appendRowHead(chunk.Rows, v), v.Value...)
+	add := func(v Version) { chunk.Rows = append(appendRowHead(chunk.Rows, v), v.Value...) }
+	// Each step counts as a byte, so that a stretch with nothing readable ends the chunk too.
+	for ; c.versions.more() && len(chunk.Rows) < limit; limit-- {
+		c.versions.step(add)
 	}
 	e.rows = chunk.Rows
 	part.Chunk = wire.Encode(&chunk)
@@ -46,20 +52,34 @@ func (e *Export) Close() { e.contents.close() }
 
 // Import gathers a received snapshot where no read can see it. It ends with Install or Abort.
 type Import struct {
+	store    *Store
 	owner    Address
 	versions Span
 	loader   Loader
+	history  *historyBuilder
+	// threshold is the replica's GC threshold. A snapshot does not say which keys were renewed since then, so all that expire
+	// count as renewed at renewed, unless that is 0.
+	threshold, renewed meta.Revision
 	// last is the highest stored key so far.
-	last    []byte
-	scratch []byte
+	last []byte
+	// unlisted is the entry for the last row, if that needs one. It waits for the next row, which it may have replaced.
+	unlisted entry
+	scratch  []byte
 }
 
 // NewImport starts to receive a replica with this state and range.
 func (s *Store) NewImport(owner Address, state *wire.ReplicaState, keys meta.Range) *Import {
 	// The term and vote lie below the replaced records, and stay.
-	loader := s.engine.NewLoader(owner.span(stateTag, logTag))
+	loader := s.engine.NewLoader(owner.span(stateTag, segmentTag))
 	loader.Set(owner.key(stateTag), wire.Encode(state))
-	return &Import{owner: owner, versions: spaceOf(owner.Shard).span(keys), loader: loader}
+	im := &Import{
+		store: s, owner: owner, versions: spaceOf(owner.Shard).span(keys), loader: loader,
+		history: s.newHistoryBuilder(meta.Revision(state.Revision)), threshold: meta.Revision(max(state.GcThreshold, 0)),
+	}
+	for _, period := range state.Periods {
+		im.renewed = max(im.renewed, meta.Revision(period.Last))
+	}
+	return im
 }
 
 // Add takes the next part's chunk.
@@ -76,10 +96,12 @@ func (im *Import) Add(part *wire.SnapshotPart) error {
 		if err != nil {
 			return err
 		}
-		if err := im.set(key, value); err != nil {
+		if err := im.advanceTo(key); err != nil {
 			return err
 		}
+		im.loader.Set(key, value)
 	}
+	defer im.history.commit()
 	return im.addRows(chunk.Rows)
 }
 
@@ -92,57 +114,96 @@ func (im *Import) addRows(rows []byte) error {
 			return err
 		}
 		stored, keyBytes := space.appendVersion(im.scratch[:0], v)
-		key, value := stored[:keyBytes], stored[keyBytes:]
-		if bytes.Compare(key, im.versions.Start) < 0 || bytes.Compare(key, im.versions.End) >= 0 {
+		key := stored[:keyBytes]
+		if !im.versions.contains(key) {
 			return errors.New("a chunk holds a key of another shard")
 		}
-		if err := im.set(key, value); err != nil {
+		newest := !bytes.HasPrefix(im.last, key[:keyBytes-revisionBytes])
+		if err := im.advanceTo(key); err != nil {
 			return err
 		}
+		im.addVersion(v, stored, keyBytes, newest)
 		rows = rest
 		im.scratch = stored
 	}
 	return nil
 }
 
-func (im *Import) set(key, value []byte) error {
+// addVersion gives a key's newest version a slot, and puts any other into the history. It takes the stored key and value too.
+func (im *Import) addVersion(v Version, stored []byte, keyBytes int, newest bool) {
+	prefixBytes := keyBytes - revisionBytes
+	if !newest && !v.Deleted {
+		im.unlisted.replaced = stored[prefixBytes:]
+	}
+	im.listLast()
+	if v.Revision > im.threshold {
+		change := changeEntry(append(im.unlisted.name, stored[:keyBytes]...), v)
+		change.link = bytes.Clone(change.link)
+		im.unlisted = change
+	}
+	if !newest || v.Deleted {
+		return
+	}
+	im.loader.Set(stored[:keyBytes], stored[keyBytes:])
+	if v.Expires != 0 && im.renewed > im.threshold {
+		im.history.addRenewal(appendRevision(stored[:prefixBytes:prefixBytes], im.renewed))
+	}
+}
+
+func (im *Import) listLast() {
+	if len(im.unlisted.name) > 0 {
+		im.history.addChange(im.unlisted)
+	}
+	im.unlisted = entry{name: im.unlisted.name[:0]}
+}
+
+func (im *Import) advanceTo(key []byte) error {
 	if bytes.Compare(key, im.last) <= 0 {
 		return errors.New("a chunk's keys are out of order")
 	}
 	im.last = append(im.last[:0], key...)
-	im.loader.Set(key, value)
 	return nil
 }
 
-// Install replaces the replica's state, log and other records, and all versions in a range that takes in both what it
+// Install replaces the replica's state, log, history and other records, and all slots in a range that takes in both what it
 // had and what it gets. It is atomic, and durable on return.
 func (im *Import) Install(replaced meta.Range) {
+	im.listLast()
+	segments := im.history.finish()
+	slices.SortFunc(segments, func(a, b segment) int { return cmp.Compare(a.id, b.id) })
+	for _, s := range segments {
+		im.loader.Set(im.owner.segmentKey(s), wire.Encode(s.proto()))
+	}
+	old := im.store.segmentsToRelease(im.owner)
 	im.loader.Commit(spaceOf(im.owner.Shard).span(replaced))
+	im.store.release(old)
 }
 
 // Abort discards what was gathered.
-func (im *Import) Abort() { im.loader.Abort() }
+func (im *Import) Abort() {
+	im.loader.Abort()
+	im.store.release(im.history.finish())
+}
 
 // contents reads what a replica held at one moment, for a snapshot or a checksum: first its records, then its versions. It
 // leaves out the index of expiries, which is derived from the versions.
 type contents struct {
-	records                   Iterator
-	versions                  versionIterator
-	moreRecords, moreVersions bool
+	records     Iterator
+	moreRecords bool
+	versions    *versionStream
 }
 
-// contents opens a view of the replica's records, and of its versions in a range. Call it between entries.
-func (d *ReplicaData) contents(keys meta.Range) *contents {
+// contents opens a view of the replica's records, and of the versions in a range that can be read at or above a threshold.
+// Call it between entries.
+func (d *ReplicaData) contents(keys meta.Range, threshold meta.Revision) *contents {
 	d.Flush()
-	records, versions := d.owner.span(sessionTag, decisionTag), d.space.span(keys)
-	c := &contents{records: d.store.engine.NewIterator(records)}
-	c.versions.Iterator = d.store.engine.NewIterator(versions)
+	records := d.owner.span(sessionTag, decisionTag)
+	c := &contents{records: d.store.engine.NewIterator(records), versions: d.versions(d.space.span(keys), threshold)}
 	c.moreRecords = c.records.SeekGE(records.Start)
-	c.moreVersions = c.versions.SeekGE(versions.Start)
 	return c
 }
 
-func (c *contents) more() bool { return c.moreRecords || c.moreVersions }
+func (c *contents) more() bool { return c.moreRecords || c.versions.more() }
 
 // takeRecord gives the next record, and moves on.
 func (c *contents) takeRecord() *wire.ReplicaRecord {
@@ -161,7 +222,7 @@ func (c *contents) takeRecord() *wire.ReplicaRecord {
 
 func (c *contents) close() {
 	c.records.Close()
-	c.versions.Close()
+	c.versions.close()
 }
 
 // storedRecord is the reverse of takeRecord. It refuses a record that, once installed, would stop the node at every start.

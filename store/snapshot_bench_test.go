@@ -27,7 +27,7 @@ func BenchmarkSnapshot(b *testing.B) {
 	for _, valueBytes := range []int{100, 10_000} {
 		b.Run(fmt.Sprint(valueBytes), func(b *testing.B) {
 			state, receiver := &wire.ReplicaState{}, openOnDisk(b)
-			data := openOnDisk(b).OpenReplicaData(owner, state)
+			data := openOnDisk(b).OpenReplicaData(owner, state, &store.Usage{})
 			random, value := rand.NewChaCha8([32]byte{}), make([]byte, valueBytes)
 			for i := range dataBytes / valueBytes {
 				_, _ = random.Read(value) // It never fails.
@@ -36,7 +36,7 @@ func BenchmarkSnapshot(b *testing.B) {
 			data.Flush()
 			b.SetBytes(dataBytes)
 			for b.Loop() {
-				export, arriving := data.Export(meta.Range{}), receiver.NewImport(owner, state, meta.Range{})
+				export, arriving := data.Export(meta.Range{}, 0), receiver.NewImport(owner, state, meta.Range{})
 				for part := (&wire.SnapshotPart{}); !part.Last; {
 					export.Fill(part, chunkBytes)
 					if err := arriving.Add(part); err != nil {

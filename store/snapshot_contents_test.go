@@ -25,7 +25,7 @@ var (
 func dataOfEachKind(t *testing.T) *store.ReplicaData {
 	st := store.New(memdb.New(), 1)
 	t.Cleanup(st.Evict)
-	data := st.OpenReplicaData(owner, &wire.ReplicaState{})
+	data := st.OpenReplicaData(owner, &wire.ReplicaState{}, &store.Usage{})
 	data.PutSession(meta.SessionID(someSession.SessionId), someSession.Session)
 	data.PutLock(someLock.Lock)
 	data.PutDecision(someDecision.Decision)
@@ -45,7 +45,7 @@ func hashOf(data *store.ReplicaData, expired func(*wire.Session) bool) meta.Hash
 // Nodes of two releases exchange these, so a change of the layout must leave both as they are.
 func TestAChunkAndAChecksumAreAsTheProtocolHasThem(t *testing.T) {
 	data := dataOfEachKind(t)
-	part, export := &wire.SnapshotPart{}, data.Export(meta.Range{})
+	part, export := &wire.SnapshotPart{}, data.Export(meta.Range{}, 0)
 	defer export.Close()
 	export.Fill(part, meta.BatchBytes)
 

@@ -33,7 +33,7 @@ func FuzzImport(f *testing.F) {
 			return
 		}
 		incoming.Install(keys)
-		data := st.OpenReplicaData(owner, state)
+		data := st.OpenReplicaData(owner, state, &store.Usage{})
 		var last []byte
 		for v := range data.Scan(new(meta.Range), meta.Newest, false) {
 			if !keys.Contains(string(v.Key)) || bytes.Compare(v.Key, last) <= 0 {

@@ -15,13 +15,16 @@ import (
 type Store struct {
 	engine Engine
 	// newest caches each key's newest version, under the epoch of the ReplicaData that owns the key; see mvcc_get.go.
-	newest *bytecache.Cache
-	epochs atomic.Uint64
+	newest   *bytecache.Cache
+	epochs   atomic.Uint64
+	segments segmentTable
 }
 
 // New takes over an engine.
 func New(engine Engine, cacheBytes int) *Store {
-	return &Store{engine: engine, newest: bytecache.New(cacheBytes)}
+	s := &Store{engine: engine, newest: bytecache.New(cacheBytes)}
+	s.segments.load(engine)
+	return s
 }
 
 // Sync makes every commit so far durable.
@@ -109,14 +112,17 @@ func (s *Store) SavePeerProgress(seen *wire.PeerProgress) { s.save(peerProgressT
 // durable on return.
 func (s *Store) Destroy(owner Address, keys *meta.Range) {
 	batch := s.engine.NewBatch(0)
+	var segments []segment
 	if keys == nil {
 		// A split may be giving the replica data at this moment, and those versions must not lose their record.
 		batch.Delete(owner.key(hardStateTag))
 	} else {
-		Clear(s.engine, batch, owner.span(hardStateTag, logTag))
+		segments = s.segmentsToRelease(owner)
+		Clear(s.engine, batch, owner.span(hardStateTag, segmentTag))
 		Clear(s.engine, batch, spaceOf(owner.Shard).span(*keys))
 	}
 	batch.Commit(true)
+	s.release(segments)
 }
 
 // Dissolved is the tombstone of a shard that a merge has ended.
@@ -124,14 +130,15 @@ const Dissolved = meta.ReplicaID(math.MaxUint64)
 
 // Dissolve ends a replica whose keys another has taken over. It is durable on return.
 func (s *Store) Dissolve(owner Address) {
-	batch := s.engine.NewBatch(0)
+	batch, segments := s.engine.NewBatch(0), s.segmentsToRelease(owner)
 	s.endReplica(batch, owner, Dissolved)
 	batch.Commit(true)
+	s.release(segments)
 }
 
 // endReplica adds to a batch the deletion of a replica's records, and a tombstone for the ids below the given one.
 func (s *Store) endReplica(batch Batch, owner Address, below meta.ReplicaID) {
-	Clear(s.engine, batch, owner.span(hardStateTag, logTag))
+	Clear(s.engine, batch, owner.span(hardStateTag, segmentTag))
 	batch.Set(tombstoneKey(owner.Shard), encodeNumber(below))
 }
 

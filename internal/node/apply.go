@@ -55,6 +55,9 @@ type applyState struct {
 // applySoon has a follower apply all that is committed when it is next advanced.
 func (r *replica) applySoon() { r.apply.due = true }
 
+// idle reports whether the replica's group has quiesced.
+func (r *replica) idle() bool { return r.raft.Quiet() || r.schedule.parked }
+
 // schedule starts a replica's next job, if its machine is free. The order here is the order of priority.
 func (a *applier) schedule(r *replica) {
 	r.runTasks()
@@ -64,7 +67,6 @@ func (a *applier) schedule(r *replica) {
 	if a.space.Full() {
 		r.collectAllGarbage()
 	}
-	idle := r.raft.Quiet() || r.schedule.parked
 	switch {
 	case a.budget.flushDue(r):
 		a.flush(r, false)
@@ -78,7 +80,7 @@ func (a *applier) schedule(r *replica) {
 	case started:
 	case r.needsWalk():
 		a.gc.walkWhileIdle(r)
-	case idle && (r.budget.Unflushed() > 0 || r.apply.buffered || r.raft.Compactable()):
+	case r.idle() && (r.budget.Unflushed() > 0 || r.apply.buffered || r.raft.Compactable()):
 		a.flush(r, true)
 	}
 }

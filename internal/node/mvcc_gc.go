@@ -28,9 +28,10 @@ const (
 )
 
 // GC is MVCC garbage collection, in two parts. A leader moves its shard's GC threshold through the log, as far as
-// gcPolicy allows. Every replica then deletes its own garbage by walking its versions.
+// gcPolicy allows. Every replica then drops its own history below that.
 //
-// The same walks recount a shard's size after a split, and search for the keys of a split by size. They go in short jobs
+// That is one kind of walk. The others compact the history, settle the slots that blind writes have left, recount a shard's
+// size after a split, and search for the keys of a split by size. They go in short jobs
 // when the replica has nothing else to do, a few shards at a time and at a pace that leaves the cores to callers. A replica
 // that is never idle walks in proportion to what it applies, so its GC keeps pace with its writes by slowing them.
 type GC struct {
@@ -197,9 +198,9 @@ func (r *replica) collectAllGarbage() {
 	}
 }
 
-// needsWalk reports whether a replica has garbage to collect, its size to recount, or split keys to find.
+// needsWalk reports whether a replica has upkeep to do, or split keys to find.
 func (r *replica) needsWalk() bool {
-	return r.division() != nil || r.gc.forced == forcedWanted || r.state.NeedsGCOrRecount()
+	return r.division() != nil || r.gc.forced == forcedWanted || r.state.NeedsUpkeep(r.idle())
 }
 
 // oweWalk counts another job's work against the walk that the replica needs, if any.
@@ -248,17 +249,20 @@ func (g *GC) takeWaiting(yield func(*replica) bool) {
 	}
 }
 
-// walk starts a job that looks at so many versions. A search for split keys comes before GC and recounting.
+// walk starts a job that looks at so many versions. A search for split keys comes before upkeep.
 func (g *GC) walk(r *replica, steps int, finish func()) {
 	r.gc.owedSteps = max(r.gc.owedSteps-steps, 0)
 	division := r.division()
-	beginsForced := r.gc.forced == forcedWanted && division == nil && !r.state.Counting() && !r.state.CollectingGarbage()
+	beginsForced := r.gc.forced == forcedWanted && division == nil && !r.state.Counting()
 	g.jobs.useMachine(r, func(m *shard.Machine) {
 		if division != nil {
 			m.Divide(division.Division, steps)
-		} else {
-			m.CollectAndRecount(steps)
+			return
 		}
+		if beginsForced {
+			m.BeginThoroughGC()
+		}
+		m.Upkeep(steps)
 	}, func() {
 		if beginsForced {
 			r.gc.forced = forcedBegun
@@ -276,7 +280,7 @@ func (g *GC) walk(r *replica, steps int, finish func()) {
 		}
 		r.gc.owedSteps = 0
 		if r.leader != nil {
-			r.leader.indivisibleBelow = min(r.leader.indivisibleBelow, grown(r.state.Size.Bytes))
+			r.leader.indivisibleBelow = min(r.leader.indivisibleBelow, grown(r.state.LiveBytes()))
 		}
 	})
 }

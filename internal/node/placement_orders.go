@@ -59,7 +59,7 @@ func (t *orderTaker) onOrder(o order) {
 		t.obey(o, &api.Request{Op: &api.Request_Merge{Merge: &api.Merge{Key: []byte(keys.End)}}})
 	case placement.SplitBySize:
 		if r.leader != nil {
-			r.leader.division = &division{Division: shard.NewDivision(r.state.Size.Bytes, t.peers.Settings().ShardBytes), order: o}
+			r.leader.division = &division{Division: shard.NewDivision(t.peers.Settings().ShardBytes), order: o}
 		}
 		t.scheduler.touch(r)
 	case placement.SplitByLoad:
@@ -72,7 +72,8 @@ func (t *orderTaker) onOrder(o order) {
 	}
 }
 
-// finishDivision splits at the keys that a search has found. It finds none in a shard that holds a single key.
+// finishDivision splits at the keys that a search has found. It finds none in a shard that holds a single key, or that
+// was oversized only by what had been replaced.
 func (t *orderTaker) finishDivision(r *replica, d *division) {
 	if r.leader != nil {
 		r.leader.division = nil
@@ -81,8 +82,8 @@ func (t *orderTaker) finishDivision(r *replica, d *division) {
 		t.split(d.order, d.Keys)
 		return
 	}
-	if r.leader != nil {
-		r.leader.indivisibleBelow = grown(r.state.Size.Bytes)
+	if r.leader != nil && !d.Shrunk {
+		r.leader.indivisibleBelow = grown(r.state.LiveBytes())
 	}
 	t.fail(d.order)
 }

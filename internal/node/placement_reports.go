@@ -71,7 +71,7 @@ type summary struct {
 
 // describe is what a report would say of a led shard now.
 func (p *reporter) describe(r *replica) reported {
-	bytes := r.state.Size.Bytes
+	bytes := r.state.LiveBytes()
 	is := reported{bytes: bytes, load: r.meter.load(), crossing: r.meter.lastShape().crossing, summary: summary{
 		generation: r.generation(), term: r.raft.Term(), counting: r.state.Counting(),
 		oversized: bytes > p.peers.Settings().ShardBytes, loadDivisible: r.meter.divisible(), lagging: len(r.lagging()) > 0,

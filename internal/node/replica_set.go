@@ -35,6 +35,7 @@ type replicaSet struct {
 
 // load puts the stored replicas into service.
 func (s *replicaSet) load() {
+	s.store.DropOrphans()
 	for stored := range s.store.Replicas() {
 		var machine *shard.Machine
 		if stored.State != nil {

@@ -116,8 +116,8 @@ func (s *snapshotReceiver) takeOffer(source snapshotSource, offer *wire.Snapshot
 }
 
 func (s *snapshotReceiver) hasSpace(in *incoming) bool {
-	r, bytes := in.replica, in.state.Size.Bytes
-	return r.Shard == meta.SystemShard || s.space.AdmitsSnapshot(bytes, in.expected > 1, r.hasData() && bytes <= r.state.Size.Bytes)
+	r, bytes := in.replica, in.state.StoredBytes()
+	return r.Shard == meta.SystemShard || s.space.AdmitsSnapshot(bytes, in.expected > 1, r.hasData() && bytes <= r.state.StoredBytes())
 }
 
 // wants asks the replica's Raft, which also takes the offer as a message from its leader, and then the split guard.
@@ -193,6 +193,7 @@ func (s *snapshotReceiver) install(in *incoming) {
 		}
 	}
 	var machine *shard.Machine
+	var state shard.State
 	var cluster *api.Result
 	s.jobs.occupy(r, func() {
 		in.data.Install(replaced)
@@ -203,8 +204,9 @@ func (s *snapshotReceiver) install(in *incoming) {
 		machine = shard.Open(s.store, r.Replica, shard.Received(in.offer.State))
 		cluster = readClusterRecord(machine)
 		machine.ReleaseFiles()
+		state = machine.State()
 	}, func() {
-		s.set.finishInstall(r, machine, in.state)
+		s.set.finishInstall(r, machine, state)
 		s.record.adoptValue(cluster)
 		s.set.inheritTombstones(in.state.Absorbed)
 		s.finish(in, taken)

@@ -117,7 +117,7 @@ func (n *Node) Shard(id meta.ShardID) *api.ShardStatus {
 // status describes the replica for an operator.
 func (r *replica) status() *api.ShardStatus {
 	status := &api.ShardStatus{
-		Route: r.route(), Bytes: r.state.Size.Bytes, AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
+		Route: r.route(), Bytes: r.state.LiveBytes(), AwaitingSnapshot: meta.Convert[uint32](r.lagging()),
 		Load: uint32(r.meter.load()), HottestKey: []byte(r.meter.lastShape().hottest),
 	}
 	if r.leader != nil && r.state.Overdue != 0 {
@@ -181,7 +181,7 @@ func (n *Node) CountReplicas(c *ReplicaCounts, from meta.ShardID, limit int) (ne
 
 func (c *ReplicaCounts) add(r *replica, table *peers.Table) {
 	c.Replicas++
-	c.Bytes += r.state.Size.Bytes
+	c.Bytes += r.state.LiveBytes()
 	if r.raft.Leader() == 0 {
 		c.Leaderless++
 	}

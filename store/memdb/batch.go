@@ -58,12 +58,19 @@ func (b *batch) mustBeOpen() {
 type loader struct {
 	gathered batch
 	records  bounds
+	// These are the last keys given for the two spans.
+	lastRecord, lastData string
 }
 
 func (l *loader) Set(key, value []byte) {
-	if earlier := l.gathered.changes; len(earlier) > 0 && earlier[len(earlier)-1].key >= string(key) {
-		panic(fmt.Sprintf("memdb: a loader is given %q after %q", key, earlier[len(earlier)-1].key))
+	last := &l.lastData
+	if l.records.contains(string(key)) {
+		last = &l.lastRecord
 	}
+	if *last >= string(key) {
+		panic(fmt.Sprintf("memdb: a loader is given %q after %q", key, *last))
+	}
+	*last = string(key)
 	l.gathered.Set(key, value)
 }
 

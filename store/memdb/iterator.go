@@ -2,12 +2,20 @@ package memdb
 
 import (
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/btree"
 
 	"github.com/shardd/shardd/store"
+)
+
+// The model has no tombstones. So that what the store does about them is tested too, an iterator claims to have passed
+// so much litter on its way to one key in litteredShare, and to either end.
+const (
+	litter        = 1000
+	litteredShare = 4
 )
 
 type position uint8
@@ -25,6 +33,7 @@ type iterator struct {
 	bounds   bounds
 	position position
 	found    bool
+	passed   int
 	// Each move spoils these, so that a caller who keeps them too long reads nonsense, as it might from a disk.
 	key, value []byte
 }
@@ -116,6 +125,10 @@ func (it *iterator) land(found bool, otherwise position) bool {
 		it.position = atKey
 		it.key = append(it.key[:0], it.cursor.Key()...)
 	}
+	it.passed++
+	if !it.found || crc32.ChecksumIEEE(it.key)%litteredShare == 0 {
+		it.passed += litter
+	}
 	return it.found
 }
 
@@ -140,3 +153,5 @@ func (it *iterator) ValueLength() int {
 	it.mustBeAtKey()
 	return len(it.cursor.Value())
 }
+
+func (it *iterator) Passed() int { return it.passed }

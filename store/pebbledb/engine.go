@@ -249,6 +249,8 @@ func (it *iterator) ValueLength() int {
 	return value.Len()
 }
 
+func (it *iterator) Passed() int { return int(it.cursor.Stats().InternalStats.PointCount) }
+
 // moved passes on the result of a move. It checks for an error first, so that a failed read is not taken for the span's end.
 func (it *iterator) moved(found bool) bool {
 	if !found {

@@ -20,9 +20,9 @@ type loader struct {
 	engine  *Engine
 	records store.Span
 	held    *pebble.Batch // nil once the keys go to tables
-	table   *sstable.Writer
-	inData  bool // the table being written is not the records'
-	paths   []string
+	// These are the tables being written. The second is nil until there is data.
+	recordTable, dataTable *sstable.Writer
+	paths                  []string
 }
 
 const loading = "snapshot's write"
@@ -43,7 +43,7 @@ func (l *loader) Commit(data store.Span) {
 		l.commitBatch(data)
 		return
 	}
-	l.finishTable()
+	l.finishTables()
 	// An ingestion can bypass the log, and would then survive a crash that loses the commits before it.
 	l.engine.Sync()
 	// Damage to those commits must not pass for a torn tail either, or what is left would be no prefix of the commits.
@@ -57,7 +57,7 @@ func (l *loader) Abort() {
 		l.engine.health.check(loading, l.held.Close())
 		return
 	}
-	l.finishTable()
+	l.finishTables()
 	for _, path := range l.paths {
 		l.engine.health.check(loading, l.engine.dir.fs.Remove(path))
 	}
@@ -74,9 +74,9 @@ func (l *loader) commitBatch(data store.Span) {
 
 // spill moves the held keys to a table, once they are too many for memory.
 func (l *loader) spill() {
-	l.startTable()
+	l.recordTable = l.startTable()
 	// An ingestion excises only one span. A table's deletions spare that table's own keys.
-	l.engine.health.check(loading, l.table.DeleteRange(l.records.Start, l.records.End))
+	l.engine.health.check(loading, l.recordTable.DeleteRange(l.records.Start, l.records.End))
 	l.drain(l.write)
 }
 
@@ -92,32 +92,36 @@ func (l *loader) drain(set func(key, value []byte)) {
 }
 
 func (l *loader) write(key, value []byte) {
-	if l.tableEndsBefore(key) {
-		l.finishTable()
-		l.startTable()
-		l.inData = true
+	if bytes.Compare(key, l.records.End) < 0 {
+		l.engine.health.check(loading, l.recordTable.Set(key, value))
+		return
 	}
-	l.engine.health.check(loading, l.table.Set(key, value))
+	if l.dataTable == nil || l.dataTable.Raw().EstimatedSize() >= uint64(l.engine.options.TargetFileSizes[bottomLevel]) {
+		l.finishTable(l.dataTable)
+		l.dataTable = l.startTable()
+	}
+	l.engine.health.check(loading, l.dataTable.Set(key, value))
 }
 
-// tableEndsBefore reports whether key belongs in a new table, because this one is full or the records have ended.
-func (l *loader) tableEndsBefore(key []byte) bool {
-	if l.inData {
-		return l.table.Raw().EstimatedSize() >= uint64(l.engine.options.TargetFileSizes[bottomLevel])
-	}
-	return bytes.Compare(key, l.records.End) >= 0
-}
-
-func (l *loader) startTable() {
+func (l *loader) startTable() *sstable.Writer {
 	e := l.engine
 	path := e.dir.fs.PathJoin(e.dir.join(scratchFolder), fmt.Sprintf("%d.sst", e.scratch.Add(1)))
 	file, err := e.disk.Create(path, vfs.WriteCategoryUnspecified)
 	e.health.check(loading, err)
 	// Written out in steps, a table does not hold up the log's syncs when it is finished.
 	file = vfs.NewSyncingFile(bufferTable(file), vfs.SyncingFileOptions{BytesPerSync: e.options.BytesPerSync})
-	l.table = sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.options.MakeWriterOptions(bottomLevel, e.db.TableFormat()))
 	l.paths = append(l.paths, path)
+	return sstable.NewWriter(objstorageprovider.NewFileWritable(file), e.options.MakeWriterOptions(bottomLevel, e.db.TableFormat()))
 }
 
-// finishTable closes the present table, which also syncs it.
-func (l *loader) finishTable() { l.engine.health.check(loading, l.table.Close()) }
+// finishTable closes a table, if there is one, which also syncs it.
+func (l *loader) finishTable(table *sstable.Writer) {
+	if table != nil {
+		l.engine.health.check(loading, table.Close())
+	}
+}
+
+func (l *loader) finishTables() {
+	l.finishTable(l.recordTable)
+	l.finishTable(l.dataTable)
+}

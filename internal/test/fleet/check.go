@@ -92,7 +92,7 @@ func checkDisk(st *store.Store, views []node.ReplicaView, l layout) error {
 
 // storedKeys reads all the users' keys on a disk, as a shard that owned them all would, and gives their values' lengths.
 func storedKeys(st *store.Store) map[string]int {
-	everything := st.OpenReplicaData(store.Address{Shard: meta.FirstShard}, shard.Founding(meta.FirstShard, nil).Proto())
+	everything := st.OpenReplicaData(store.Address{Shard: meta.FirstShard}, shard.Founding(meta.FirstShard, nil).Proto(), &store.Usage{})
 	valueBytes := make(map[string]int)
 	for v := range everything.Scan(&meta.Range{}, meta.Newest, false) {
 		valueBytes[string(v.Key)] = len(v.Value)

@@ -173,6 +173,7 @@ func checkExpiriesAtRest(c *cluster) error {
 func (m *machine) newestLeases(d meta.Descriptor) (leases []lease) {
 	var last string
 	for key, value := range stored(m.disk, versionSpan(d)) {
+		key, value := plain(key, value)
 		v := parseVersion(key, value)
 		if v.key != last && v.expiring {
 			leases = append(leases, parseLease(v.name(), value))

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -183,7 +184,7 @@ func (r *run) checkStates(m *machine) error {
 		case r.scenario.Settings.Balance && m.process.node.Shard(view.Address.Shard).Load > 0:
 			// Placement's wait begins when the load has gone. Its own node reports that in no frame, so nothing stirs.
 			return fmt.Errorf("still measures a load on shard %d", view.Address.Shard)
-		case state.UncountedRevision != 0:
+		case state.Counting:
 			return fmt.Errorf("has not counted shard %d", view.Address.Shard)
 		case r.scenario.Settings.historyEnds() && len(state.Periods) > 0 && state.Versions > 0:
 			return fmt.Errorf("has shard %d, whose GC threshold is not past its writes", view.Address.Shard)
@@ -196,14 +197,17 @@ func (r *run) checkStates(m *machine) error {
 // index.
 func checkDisk(m *machine) error {
 	held := map[store.Address]bool{}
-	owned := 0
+	owned, segments := 0, map[uint64]bool{}
 	for view := range m.views() {
 		held[view.Address] = true
 		replica := m.observer.replicas.observe(m.disk, view.Address)
 		if err := replica.checkCollected(); err != nil {
 			return err
 		}
-		owned += replica.versions
+		owned += replica.slots
+		for _, id := range replica.segments {
+			segments[id] = true
+		}
 	}
 	for key := range stored(m.disk, store.Records()) {
 		if owner, _, _ := parseRecordKey(key); !held[owner] {
@@ -213,8 +217,13 @@ func checkDisk(m *machine) error {
 	for range stored(m.disk, store.Span{Start: []byte{systemTag}, End: []byte{userTag + 1}}) {
 		owned--
 	}
+	for key := range stored(m.disk, store.Span{Start: []byte{segmentsTag}, End: []byte{segmentsTag + 1}}) {
+		if id := binary.BigEndian.Uint64(key[1:]); !segments[id] {
+			return fmt.Errorf("keeps segment %d, which none of its replicas owns", id)
+		}
+	}
 	if owned != 0 {
-		return fmt.Errorf("keeps %d versions that none of its replicas owns", -owned)
+		return fmt.Errorf("keeps %d slots that none of its replicas owns", -owned)
 	}
 	return nil
 }

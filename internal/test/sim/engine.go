@@ -59,6 +59,12 @@ func (e *observedEngine) commit(written *written, sync bool, commit func()) {
 	for _, owner := range written.states {
 		e.observer.replicas.observe(e.Engine, owner)
 	}
+	if len(written.states) == 0 && len(written.ended) == 0 {
+		for _, owner := range slices.Compact(written.reshaped) {
+			e.world.stats[SegmentsDropped]++
+			e.observer.replicas.observe(e.Engine, owner)
+		}
+	}
 	if len(before) > 0 {
 		e.observer.copies.dropped(before, copiesOn(e.Engine))
 	}
@@ -108,7 +114,7 @@ func (e *observedEngine) NewLoader(records store.Span) store.Loader {
 
 func (e *observedEngine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
 	for _, request := range e.asked {
-		if request.GetPoll().GetAfter() == int64(after) {
+		if request.GetPoll() != nil {
 			e.world.stats[BacklogWalks]++
 			break
 		}
@@ -123,7 +129,9 @@ type written struct {
 	// locks is the replicas that it stores one for.
 	locks []store.Address
 	// states is the replicas whose state it stores, and ended those whose state it deletes.
-	states, ended       []store.Address
+	states, ended []store.Address
+	// reshaped is the replicas that it takes a segment from.
+	reshaped            []store.Address
 	tombstone, snapshot bool
 	deletedVersions     int
 }
@@ -134,12 +142,21 @@ func (w *written) add(key, value []byte) {
 	} else if ok && tag == lockTag {
 		w.locks = append(w.locks, owner)
 	} else if key[0] == userTag {
-		w.addVersion(parseVersion(key, value), value)
+		w.addVersion(plain(key, value))
+	} else if key[0] == segmentsTag {
+		versions, _ := parseBlock(key, value)
+		for _, v := range versions {
+			w.addVersion(v.key, v.value)
+		}
 	}
 	w.tombstone = w.tombstone || key[0] == tombstoneTag
 }
 
-func (w *written) addVersion(v version, value []byte) {
+func (w *written) addVersion(key, value []byte) {
+	if key[0] != userTag {
+		return
+	}
+	v := parseVersion(key, value)
 	w.versions = append(w.versions, v)
 	if v.expiring {
 		w.leases = append(w.leases, parseLease(v.name(), value))
@@ -149,6 +166,8 @@ func (w *written) addVersion(v version, value []byte) {
 func (w *written) delete(key []byte) {
 	if owner, tag, ok := parseRecordKey(key); ok && tag == stateTag {
 		w.ended = append(w.ended, owner)
+	} else if ok && tag == segmentTag {
+		w.reshaped = append(w.reshaped, owner)
 	} else if key[0] == userTag {
 		w.deletedVersions++
 	}

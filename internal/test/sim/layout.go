@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,9 +18,11 @@ const (
 	replicaTag, systemTag, userTag = 'm', 's', 'u'
 	stateTag, sessionTag           = 'r', 's'
 	lockTag, decisionTag           = 't', 'u'
-	logTag                         = 'w'
+	logTag, segmentTag             = 'w', 'x'
+	segmentsTag, apartTag          = 'x', 'v'
+	changeEntries                  = 1
 	kindDeleted, kindExpiring      = 1, 2
-	kindLinked                     = 0x80
+	kindLinked, kindRevised        = 0x80, 0x40
 	kindExtra                      = 3
 	expiryBytes, extraBytes        = 16, 8
 	tombstoneTag                   = 'r'
@@ -64,6 +67,66 @@ type versionName struct {
 
 func (n versionName) String() string { return fmt.Sprintf("%q at %d", n.key, n.revision) }
 
+// plain gives a slot's key and value as they would be if the version had a slot of its own, which is alike on all replicas.
+func plain(key, value []byte) (ownKey, ownValue []byte) {
+	if value[0]&kindRevised == 0 {
+		return key, value
+	}
+	ownKey = binary.BigEndian.AppendUint64(slices.Clone(key[:len(key)-revisionBytes]), ^binary.BigEndian.Uint64(value[1:]))
+	return ownKey, append([]byte{value[0] &^ kindRevised}, value[1+revisionBytes:]...)
+}
+
+// storedVersion is a version's plain key and value, and the revision at which another replaced it if that is known.
+type storedVersion struct {
+	key, value []byte
+	until      meta.Revision
+}
+
+// parseBlock gives the versions that one value of a segment holds: the deletions, and the versions that were replaced.
+// It also gives the names of the changes that it lists.
+func parseBlock(key, block []byte) (versions []storedVersion, listed [][]byte) {
+	replaced := func(name, body []byte) storedVersion {
+		key, value := plain(slices.Concat(name[:len(name)-revisionBytes], body[:revisionBytes]), body[revisionBytes:])
+		return storedVersion{key: key, value: slices.Clone(value), until: parseRevision(name)}
+	}
+	if name := key[1+8:]; name[0] == apartTag {
+		return []storedVersion{replaced(name[1:], block)}, nil
+	}
+	for rest := block[1:]; len(rest) > 0; {
+		var entry []byte
+		entry, rest = cutField(rest)
+		deleted, apart := entry[0]&1 != 0, entry[0]&2 != 0
+		_, lengthBytes := binary.Uvarint(entry[1:])
+		name, entry := cutField(entry[1+lengthBytes:])
+		link, entry := cutField(entry)
+		body, _ := cutField(entry)
+		name = slices.Clone(name)
+		listed = append(listed, name)
+		if deleted {
+			marker := []byte{kindDeleted}
+			if len(link) > 0 {
+				marker = append([]byte{kindDeleted | kindLinked, byte(len(link))}, link...)
+			}
+			versions = append(versions, storedVersion{key: name, value: marker, until: parseRevision(name)})
+		}
+		if len(body) > 0 && !apart {
+			versions = append(versions, replaced(name, body))
+		}
+	}
+	return versions, listed
+}
+
+func cutField(fields []byte) (field, rest []byte) {
+	length, start := binary.Uvarint(fields)
+	return fields[start:][:length], fields[start:][length:]
+}
+
+func segmentSpan(id uint64) store.Span {
+	key := func(id uint64) []byte { return binary.BigEndian.AppendUint64([]byte{segmentsTag}, id) }
+	return store.Span{Start: key(id), End: key(id + 1)}
+}
+
+// parseVersion takes a plain key and value.
 func parseVersion(key, value []byte) version {
 	v := version{key: parseUserKey(key), value: string(value[1:]), revision: parseRevision(key), deleted: isDeletion(value)}
 	v.expiring = kindOf(value) == kindExpiring || kindOf(value) == kindExtra
@@ -98,7 +161,7 @@ func parseRevision(key []byte) meta.Revision {
 	return meta.Revision(^binary.BigEndian.Uint64(key[len(key)-revisionBytes:]))
 }
 
-func kindOf(value []byte) byte { return value[0] &^ kindLinked }
+func kindOf(value []byte) byte { return value[0] &^ (kindLinked | kindRevised) }
 
 func isDeletion(value []byte) bool { return kindOf(value) == kindDeleted }
 

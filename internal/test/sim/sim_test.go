@@ -165,7 +165,7 @@ func expectHardCases(t *testing.T, runs int, stats Stats) {
 	expect(runs/4,
 		Calls, Resends, UnknownOutcomes, ScansInPages, Elections, Splits, Moves, SystemMoves, Transfers,
 		Snapshots, Crashes, CrashesInJobs, LostCommits, FaultsWhileQuiesced, ReplicasCompared,
-		Merges, Absorptions, VersionsCollected, PagesPastHistory, Orders, Drains,
+		Merges, Absorptions, VersionsCollected, SegmentsDropped, PagesPastHistory, Orders, Drains,
 		Commits, Conflicts, FailedAdds, Reruns, Twins, Attempts, LocksResolved, LocksSplit, LocksMerged, LocksInSnapshots, ClientDeaths,
 		QuietPolls, QuietWakings, QuietCursorsLost, RevisionsLeftOut,
 		WatchEvents, WatchesResumed, BacklogWalks, SharedPolls, Expirations, WildJumps, DiskFailures, Evictions, FramesHeldBack,

@@ -57,6 +57,7 @@ const (
 	FrozenOrphans       Occurrence = "frozen orphans deleted"
 
 	VersionsCollected Occurrence = "versions collected"
+	SegmentsDropped   Occurrence = "segments of history dropped"
 	PagesPastHistory  Occurrence = "pages read from before the history"
 	ScansCompacted    Occurrence = "scans that lost their snapshot"
 

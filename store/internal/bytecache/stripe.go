@@ -80,7 +80,12 @@ func (s *stripe) get(t tag, key []byte) (value []byte, found bool) {
 	return entry[keyEnd:valueEnd], true
 }
 
+// set overwrites a value of the same length where it lies, so keys that are only overwritten push nothing out.
 func (s *stripe) set(t tag, key, value []byte) {
+	if old, found := s.get(t, key); found && len(old) == len(value) {
+		copy(old, value)
+		return
+	}
 	at := s.reserve(headerBytes + len(key) + len(value))
 	entry := s.ring[s.offset(at):]
 	binary.LittleEndian.PutUint16(entry, uint16(len(key)))

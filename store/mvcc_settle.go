@@ -1,0 +1,222 @@
+package store
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/shardd/shardd/internal/meta"
+)
+
+// Settling is the walk that makes up for blind writes. It moves the versions that lie under a key's top slot to the history,
+// and removes the slots of deleted keys. It goes in stretches short enough to fit between a replica's other jobs.
+
+// Cursor is the place at which a walk goes on. It is empty before the first stretch, and nil after the last.
+// Its bytes mean nothing to a caller or to another node.
+type Cursor []byte
+
+// Stretch is one part of a walk.
+type Stretch struct {
+	Keys meta.Range
+	// From is what the last stretch returned.
+	From Cursor
+	// Steps is about how many versions to look at.
+	Steps int
+}
+
+// span is the stored keys that the walk has yet to pass.
+func (s Stretch) span(space keySpace) Span {
+	span := space.span(s.Keys)
+	span.Start = later(span.Start, s.From)
+	return span
+}
+
+// settler is one stretch of settling.
+type settler struct {
+	data      *ReplicaData
+	slots     Iterator
+	batch     Batch
+	moved     segmentWriter
+	threshold meta.Revision
+	// steps is what is left of the stretch's allowance.
+	steps, allowance int
+	freed            int64
+	indexed          func(meta.Time)
+	// top is the stored key of the top slot of the key that is being settled, and key is the user's key.
+	top, key []byte
+	// under is the slots to move out from under it, which lie in arena.
+	under []extent
+	arena []byte
+}
+
+// Settle takes about this many steps of the walk that Usage says is running. It drops the versions that no read at or above
+// the threshold can see. It calls indexed with each expiry that it adds to the index. Call it between entries.
+func (d *ReplicaData) Settle(keys meta.Range, threshold meta.Revision, steps int, indexed func(meta.Time)) {
+	d.flushForIterators()
+	walk := &d.usage.walk
+	span := Stretch{Keys: keys, From: walk.from}.span(d.space)
+	s := settler{
+		data: d, slots: d.store.engine.NewIterator(span), batch: d.store.engine.NewBatch(0),
+		moved: d.store.newSegmentWriter(settledEntries), threshold: threshold, steps: steps, allowance: steps, indexed: indexed,
+	}
+	more := s.slots.SeekGE(span.Start)
+	for more && s.steps > 0 {
+		more = s.settleKey()
+	}
+	if more {
+		prefix, _ := parseVersionKey(s.slots.Key())
+		walk.from = bytes.Clone(prefix)
+	} else {
+		*walk = settling{}
+	}
+	s.slots.Close()
+	if s.freed > 0 {
+		d.store.engine.Freed(d.space.span(keys), s.freed)
+	}
+	d.history.add(s.batch, s.moved.finish(s.batch)...)
+	d.takeState(s.batch)
+	d.commit(s.batch, false)
+}
+
+// settleKey settles the key whose top slot the iterator is on, and reports whether it has found another. If the key has too
+// many slots for one stretch, it settles the lowest of them, ends the stretch and stays on the key.
+func (s *settler) settleKey() (more bool) {
+	it, walk := s.slots, &s.data.usage.walk
+	s.top = append(s.top[:0], it.Key()...)
+	prefix, _ := parseVersionKey(s.top)
+	s.steps--
+	var top Version
+	var size Size
+	if walk.indexes || it.ValueLength() <= maxMarkerBytes {
+		top = s.version(s.top, it.Value())
+		top.Value, top.Link = nil, nil
+	}
+	if walk.counts || top.Deleted {
+		size = slotSize(it)
+	}
+	more, whole := s.gather(prefix)
+	if !whole {
+		s.settleLowest(prefix)
+		return it.SeekGE(prefix)
+	}
+	s.moveUnder(s.top)
+	switch {
+	case top.Deleted:
+		s.remove(s.top, size)
+		s.data.cache.drop(top.Key) // The next put must not take the slot for one that is still there.
+	case walk.counts:
+		s.data.usage.Size = s.data.usage.Size.Plus(size)
+	}
+	if walk.indexes && top.Expires != 0 {
+		s.data.putExpiry(top.Expiry())
+		s.indexed(top.Expires)
+	}
+	return more
+}
+
+func (s *settler) version(storedKey, stored []byte) Version {
+	prefix, slot := parseVersionKey(storedKey)
+	s.key = appendUserKey(s.key[:0], prefix)
+	return parseVersion(s.key, slot, stored)
+}
+
+// gather copies the key's slots under the one that the iterator is on, unless they take more than a stretch's allowance.
+// It reports whether the iterator is then on anything, and whether it got them all.
+func (s *settler) gather(prefix []byte) (more, whole bool) {
+	s.under, s.arena = s.under[:0], s.arena[:0]
+	steps := 0
+	for more = s.slots.Next(); more && bytes.HasPrefix(s.slots.Key(), prefix); more = s.slots.Next() {
+		if steps >= s.allowance {
+			return true, false
+		}
+		steps += s.copySlot()
+	}
+	s.steps -= steps
+	return more, true
+}
+
+func (s *settler) copySlot() (steps int) {
+	e := extent{key: uint32(len(s.arena))}
+	s.arena = append(s.arena, s.slots.Key()...)
+	e.value = uint32(len(s.arena))
+	s.arena = append(s.arena, s.slots.Value()...)
+	e.end = uint32(len(s.arena))
+	s.under = append(s.under, e)
+	return 1 + s.slots.ValueLength()/bytesPerStep
+}
+
+// settleLowest moves a stretch's worth of a key's lowest slots. A slot says when it was replaced only by the slot above it,
+// so they must go from the bottom up.
+func (s *settler) settleLowest(prefix []byte) {
+	it, d := s.slots, s.data
+	if !bytes.HasPrefix(d.settledFrom, prefix) {
+		d.settledFrom = pastPrefix(prefix)
+	}
+	s.under, s.arena = s.under[:0], s.arena[:0]
+	it.SeekLT(d.settledFrom)
+	for steps := 0; steps < s.allowance && !bytes.Equal(it.Key(), s.top); it.Prev() {
+		steps += s.copySlot()
+	}
+	slices.Reverse(s.under)
+	d.settledFrom = nil
+	if len(s.under) > 0 {
+		d.settledFrom = bytes.Clone(s.arena[s.under[0].key:s.under[0].value])
+	}
+	s.moveUnder(it.Key())
+	s.steps = 0
+}
+
+// moveUnder moves the gathered slots to the history. It takes the stored key of the slot above them.
+func (s *settler) moveUnder(above []byte) {
+	for _, e := range s.under {
+		key, body := s.arena[e.key:e.value], s.arena[e.value-revisionBytes:e.end]
+		prefix, slot := parseVersionKey(key)
+		v := parseVersion(appendUserKey(nil, prefix), slot, body[revisionBytes:])
+		if _, replacedAt := parseVersionKey(above); replacedAt > s.threshold && !v.Deleted {
+			s.moved.add(s.batch, entry{name: above, replaced: body})
+		}
+		if v.Expires != 0 {
+			s.data.DropExpiry(v.Expiry())
+		}
+		s.remove(key, v.Size())
+		above = key
+	}
+}
+
+func (s *settler) remove(storedKey []byte, size Size) {
+	s.batch.Delete(storedKey)
+	s.freed += size.Bytes
+	if u := s.data.usage; !u.walk.counts {
+		u.Size = u.Size.Minus(size)
+	}
+}
+
+// slotSize is the size of the version that an iterator is on. It reads no large value.
+func slotSize(it Iterator) Size {
+	prefix, _ := parseVersionKey(it.Key())
+	size := Size{Bytes: int64(userKeyLength(prefix) + it.ValueLength() - 1), Versions: 1}
+	if it.ValueLength() <= maxReusedSlotBytes && it.Value()[0]&kindRevised != 0 {
+		size.Bytes -= revisionBytes
+	}
+	return size
+}
+
+// Sizes calls visit with each key of a stretch and the size of its top slot. The key lasts until the next call of visit.
+// It may miss keys that were put after the walk began. Call it between entries.
+func (d *ReplicaData) Sizes(s Stretch, visit func(key []byte, size Size)) Cursor {
+	if len(s.From) == 0 {
+		d.flushForIterators()
+	}
+	span := s.span(d.space)
+	it := versionIterator{Iterator: d.store.engine.NewIterator(span)}
+	defer it.Close()
+	for ok := it.SeekGE(span.Start); ok; ok = it.NextKey() {
+		if s.Steps <= 0 {
+			prefix, _ := parseVersionKey(it.Key())
+			return bytes.Clone(prefix)
+		}
+		s.Steps--
+		key, _ := it.name()
+		visit(key, slotSize(it.Iterator))
+	}
+	return nil
+}

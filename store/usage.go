@@ -1,0 +1,125 @@
+package store
+
+import (
+	"bytes"
+
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+// Usage is the account of what a replica stores, and of the upkeep that it needs. It is part of the applied state, and the
+// replica's ReplicaData keeps it up to date. It differs between replicas, as each does its upkeep in its own time.
+type Usage struct {
+	// Size is that of the slots, less any that the replica is still Counting. Once they are settled, those are its live keys.
+	Size Size
+	// blind measures the writes since the last settling began that may have left a slot to remove.
+	blind   Size
+	walk    settling
+	history historySummary
+}
+
+// settling is the progress of a walk that settles the slots.
+type settling struct {
+	running bool
+	// from is the prefix of the next key, or empty at the start.
+	from []byte
+	// counts says that Size lacks the slots from there on, and indexes that the index of expiries may lack them too.
+	counts, indexes bool
+}
+
+// historySummary describes a replica's segments. Its revisions are 0 if there are none.
+type historySummary struct {
+	bytes  int64
+	oldest meta.Revision
+	// dueAt is the GC threshold from which a segment is worth dropping or trimming.
+	dueAt   meta.Revision
+	crowded bool
+}
+
+// Store writes the usage into a state.
+func (u Usage) Store(p *wire.ReplicaState) {
+	p.Format = FormatVersion
+	p.Bytes, p.Versions = u.Size.Bytes, u.Size.Versions
+	p.BlindBytes, p.BlindVersions = u.blind.Bytes, u.blind.Versions
+	p.Settling, p.SettlingKey = u.walk.running, u.walk.from
+	p.Counting, p.Unindexed = u.walk.counts, u.walk.indexes
+	p.HistoryBytes = u.history.bytes
+}
+
+// UsageFrom is the reverse of Usage.Store.
+func UsageFrom(p *wire.ReplicaState) Usage {
+	return Usage{
+		Size:    Size{Bytes: p.Bytes, Versions: p.Versions},
+		blind:   Size{Bytes: p.BlindBytes, Versions: p.BlindVersions},
+		walk:    settling{running: p.Settling, from: bytes.Clone(p.SettlingKey), counts: p.Counting, indexes: p.Unindexed},
+		history: historySummary{bytes: p.HistoryBytes},
+	}
+}
+
+// Empty reports whether the replica stores no version at all.
+func (u Usage) Empty() bool {
+	return u.Size.Versions == 0 && u.history.bytes == 0 && u.blind.Versions == 0 && !u.walk.counts
+}
+
+// StoredHistoryBytes is the size of the replica's history, including any that MVCC GC has yet to drop.
+func (u Usage) StoredHistoryBytes() int64 { return u.history.bytes }
+
+// Counting reports whether Size is still too low after a split.
+func (u Usage) Counting() bool { return u.walk.counts }
+
+// Indexing reports whether the index of expiries may still lack some keys.
+func (u Usage) Indexing() bool { return u.walk.indexes }
+
+// Settling reports whether a walk that settles the slots has begun and not ended.
+func (u Usage) Settling() bool { return u.walk.running }
+
+// Settled reports whether each key has one slot and each slot a live key, so that Size is just that of the live keys.
+func (u Usage) Settled() bool { return !u.walk.running && u.blind.Versions == 0 }
+
+// Unsettled reports whether the writes that may have left a slot to remove are at least 1/share of the slots.
+func (u Usage) Unsettled(share int64) bool {
+	return u.blind.Versions > 0 && (u.blind.Versions*share >= u.Size.Versions || u.blind.Bytes*share >= u.Size.Bytes)
+}
+
+// HistoryDue reports whether CollectHistory has work that is worth doing at a GC threshold.
+func (u Usage) HistoryDue(threshold meta.Revision) bool {
+	return u.history.crowded || u.history.dueAt != 0 && u.history.dueAt <= threshold
+}
+
+// HasHistoryThrough reports whether any entry of the history is at or below a revision.
+func (u Usage) HasHistoryThrough(revision meta.Revision) bool {
+	return u.history.oldest != 0 && u.history.oldest <= revision
+}
+
+// BeginSettling starts the walk anew, unless all is settled. A recount is left to go on.
+func (u *Usage) BeginSettling() {
+	if !u.Settled() && !u.walk.counts {
+		u.blind = Size{}
+		u.walk = settling{running: true}
+	}
+}
+
+// Recount leaves all the slots to a walk that counts them as it settles them, and indexes their expiries if asked to.
+func (u *Usage) Recount(index bool) {
+	u.Size, u.blind = Size{}, Size{}
+	u.walk = settling{running: true, counts: true, indexes: index || u.walk.indexes}
+}
+
+// Absorb takes in the usage of the replica to the right, whose expiries need indexing if it says so.
+func (u *Usage) Absorb(right Usage, index bool) {
+	u.Size = u.Size.Plus(right.Size)
+	u.blind = u.blind.Plus(right.blind)
+	switch {
+	case u.walk.counts || right.walk.counts || index:
+		u.Recount(index)
+	case right.walk.running:
+		u.walk.running = true // Wherever the walk is here, it has all the other's keys ahead of it.
+	}
+}
+
+// count adds to the size what a key's slots have gained, unless a recount has yet to meet that key.
+func (u *Usage) count(prefix []byte, gain Size) {
+	if !u.walk.counts || bytes.Compare(prefix, u.walk.from) < 0 {
+		u.Size = u.Size.Plus(gain)
+	}
+}
