@@ -49,6 +49,7 @@ var groups = []group{
 	{"untuned", "other sizes, clients, replicas and networks", untunedRows},
 	{"ycsb", "the Yahoo! Cloud Serving Benchmark's mixes", ycsbRows()},
 	{"neighbours", "what hard loads do to another client, to run at -scale 0.1 and 1", neighbourRows},
+	{"history", "what replaced and deleted keys cost the present", historyRows},
 	{"inside", "what a node does for a call", insideRows},
 	{"large", "more data than --memory", largeRows},
 	{"long", "cases too large for the tests", longRows},

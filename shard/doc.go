@@ -14,7 +14,7 @@
 //	read.go, scan.go      reads at a revision; scan_sizes.go counts by prefix, and diff.go lists what differs between two
 //	watch_*.go            the changes that watches poll for, and the resolved timestamp
 //	history_periods.go    the account of past writes by which the GC threshold moves
-//	mvcc_gc.go            the GC threshold, and when old versions are deleted
+//	mvcc_gc.go            the GC threshold, and when history is dropped and slots are settled
 //	expiry*.go            keys with a time to live, their grace after an outage, and their correction after a clock step
 //	timeline.go           the leader's clock readings that each command carries
 //	size.go               a shard's size, and its recount after a split

@@ -10,7 +10,10 @@
 //	store.go         the node's own records, and the removal of replicas
 //	journal.go       writing Raft's logs, and reading them back
 //	replica_data.go  a replica's applied data, its write buffer, and when that buffer is flushed
-//	mvcc_*.go        MVCC versions: their encoding, reads, lists of changes and GC. No other file knows how they lie.
+//	mvcc_*.go        a key's present version, in its slot: encoding, reads, and the settling of blind writes
+//	history*.go      what was replaced and deleted, in segments: reads at earlier revisions, sharing, MVCC GC and compaction
+//	usage.go         what a replica stores, and the upkeep that it needs
+//	migrate.go       bringing a replica of format 1 to this layout
 //	records.go       a replica's locks, decisions, index of expiries and dedup records
 //	reshape.go       splits, merges and unsafe recovery
 //	snapshot*.go     Raft snapshots; checksum.go hashes the same contents for a consistency check

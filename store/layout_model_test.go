@@ -56,8 +56,31 @@ func newWorld(t *testing.T, seed uint64) *world {
 	slices.Sort(w.keys)
 	w.store, w.lastID = store.New(w.engine, 1), meta.FirstShard
 	w.parts = []*part{{world: w}}
+	if seed%2 == 1 {
+		w.beginInFormatOne()
+	}
 	w.open(w.parts[0], owner)
 	return w
+}
+
+// beginInFormatOne gives each version a slot of its own and no entry, as format 1 stored them, and migrates the replica.
+func (w *world) beginInFormatOne() {
+	for range 100 {
+		w.revision += 1 << w.random.IntN(21)
+		v := store.Version{Key: []byte(w.key()), Revision: w.revision, Deleted: w.random.IntN(3) == 0}
+		if !v.Deleted {
+			v.Value = bytes.Repeat([]byte{byte(w.revision)}, 1<<w.random.IntN(12))
+		}
+		w.written = append(w.written, v)
+	}
+	w.raiseThreshold()
+	size, journal := w.written.size(), w.store.NewJournal()
+	state := &wire.ReplicaState{
+		Shard: meta.Descriptor{}.Proto(), Revision: int64(w.revision), GcThreshold: int64(w.threshold), Bytes: size.Bytes, Versions: size.Versions,
+	}
+	journal.PutFounding(owner, state, w.written...)
+	journal.Take().Commit(true)
+	w.parts[0].usage = store.UsageFrom(w.store.Migrate(owner, state))
 }
 
 func (w *world) open(p *part, address store.Address) {

@@ -3,7 +3,6 @@ package sim
 import (
 	"slices"
 
-	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/store"
 	"github.com/shardd/shardd/store/memdb"
 )
@@ -18,7 +17,7 @@ type observedEngine struct {
 	inJob      bool
 	// asked is the requests that the process has yet to answer.
 	asked answerChecker
-	// fuse, if set, counts down the moments before and after jobs' writes, and the power fails at the last.
+	// fuse, if set, counts down the moments before and after jobs' synced writes, and the power fails at the last.
 	fuse int
 }
 
@@ -43,7 +42,7 @@ func (e *observedEngine) commit(written *written, sync bool, commit func()) {
 	if !sync {
 		risk /= 10
 	}
-	e.cutPowerBy(risk)
+	e.cutPowerBy(risk, sync)
 	e.count(written)
 	var before storedCopies
 	if (written.snapshot || len(written.ended) > 0) && !e.world.tampered {
@@ -68,7 +67,7 @@ func (e *observedEngine) commit(written *written, sync bool, commit func()) {
 	if len(before) > 0 {
 		e.observer.copies.dropped(before, copiesOn(e.Engine))
 	}
-	e.cutPowerBy(risk)
+	e.cutPowerBy(risk, sync)
 }
 
 // count tells from a commit what became of locks, and if it ends a frozen replica how that came about.
@@ -94,12 +93,14 @@ func (e *observedEngine) count(w *written) {
 	}
 }
 
-func (e *observedEngine) cutPowerBy(chance float64) {
+func (e *observedEngine) cutPowerBy(chance float64, sync bool) {
 	if !e.inJob {
 		return
 	}
-	e.fuse--
-	if e.fuse == 0 || e.world.faultChance(chance) {
+	if sync {
+		e.fuse--
+	}
+	if sync && e.fuse == 0 || e.world.faultChance(chance) {
 		panic(powerCut{})
 	}
 }
@@ -112,14 +113,14 @@ func (e *observedEngine) NewLoader(records store.Span) store.Loader {
 	return &observedLoader{Loader: e.Engine.NewLoader(records), engine: e, written: written{snapshot: true}}
 }
 
-func (e *observedEngine) NewRecentIterator(span store.Span, after meta.Revision) store.Iterator {
+func (e *observedEngine) NewIterator(span store.Span) store.Iterator {
 	for _, request := range e.asked {
-		if request.GetPoll() != nil {
+		if request.GetPoll() != nil && string(span.Start) == string(segmentsTag) {
 			e.world.stats[BacklogWalks]++
 			break
 		}
 	}
-	return e.Engine.NewRecentIterator(span, after)
+	return e.Engine.NewIterator(span)
 }
 
 // written is what the checkers need to know of one commit.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"flag"
 	"io"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node"
 	"github.com/shardd/shardd/internal/test/short"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/store"
 	"github.com/shardd/shardd/store/memdb"
@@ -247,10 +249,22 @@ func (s *script) shardOf(key string) meta.ShardID {
 	return s.newest(func(d meta.Descriptor) bool { return d.ID != meta.SystemShard && d.Range.Contains(key) }).ID
 }
 
-// stores reports whether a node's disk has any version of a key.
+// stores reports whether a node's disk has any version of a key, in a slot or in a replica's history.
 func (s *script) stores(on meta.NodeID, key string) bool {
-	for range stored(s.node(on).disk, versionSpan(meta.Descriptor{Range: meta.Only(key)})) {
+	disk, span := s.node(on).disk, versionSpan(meta.Descriptor{Range: meta.Only(key)})
+	for range stored(disk, span) {
 		return true
+	}
+	for name, record := range stored(disk, store.Records()) {
+		if _, tag, _ := parseRecordKey(name); tag != segmentTag {
+			continue
+		}
+		for name, block := range stored(disk, segmentSpan(decode(record, &wire.Segment{}).Id)) {
+			versions, _ := parseBlock(name, block)
+			if slices.ContainsFunc(versions, func(v storedVersion) bool { return bytes.HasPrefix(v.key, span.Start) }) {
+				return true
+			}
+		}
 	}
 	return false
 }

@@ -49,7 +49,7 @@ func TestStoryARequestIDIsRefusedForADifferentTransaction(t *testing.T) {
 		s.openBank()
 		commit := func(t *api.Transaction) *pending {
 			change := router.Change{Kind: api.Write_TRANSACT, Transaction: t, RequestID: "payment"}
-			return s.beginOrder(s.newClient("a node"), &router.Call{Op: &router.WriteOp{Key: "a", Change: change}}, "COMMIT under a request id")
+			return s.beginOrder(s.clientOf(n1, n2, n3), &router.Call{Op: &router.WriteOp{Key: "a", Change: change}}, "COMMIT under a request id")
 		}
 		// It only holds its keys, so the history needs no record of it.
 		holds := &api.Transaction{Then: []*api.Write{{Kind: api.Write_HOLD, Key: []byte("a")}, {Kind: api.Write_HOLD, Key: []byte("z")}}}

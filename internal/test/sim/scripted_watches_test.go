@@ -124,9 +124,11 @@ func TestStoryAWalkThatFindsNothingGoesOnToWhatWasWrittenMeanwhile(t *testing.T)
 		for i := range 300 {
 			after = s.put(fmt.Sprint("k", i), "v")
 		}
-		s.await(s.beginCall(s.user, "absent", &router.Change{Kind: api.Write_DELETE})) // A later revision, and no change.
+		// The first shard is left with a part of a segment that is newer than the watch, and has no change for it.
+		s.put("z", "v")
+		s.split("z")
 		s.after(20*ms, func() { s.beginPut(s.user, "during", "v") })
 		f := s.follow(s.user, after)
-		s.expect(s.stats[BacklogWalks] > 10 && slices.Equal(f.keys(), []string{"during"}), "a long walk, and the write in its answer, not %q", f.keys())
+		s.expect(s.stats[BacklogWalks] > 10 && slices.Equal(f.keys(), []string{"z", "during"}), "a long walk, and the write in its answer, not %d steps and %q", s.stats[BacklogWalks], f.keys())
 	}, func(s *scenario) { s.Limits.WalkSteps, s.Machines.Job = 1, 15*ms })
 }
