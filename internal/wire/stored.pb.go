@@ -2336,23 +2336,27 @@ type ReplicaState struct {
 	Revision       int64  `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	// An uptime: writes first sent below it are no longer remembered.
 	DedupThreshold int64 `protobuf:"varint,7,opt,name=dedup_threshold,json=dedupThreshold,proto3" json:"dedup_threshold,omitempty"`
-	// The size of the shard's versions. After a split it lacks those up to uncounted_revision, from the store's cursor
-	// uncounted_key on, until they have been counted again.
-	Bytes             int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	UncountedRevision int64  `protobuf:"varint,9,opt,name=uncounted_revision,json=uncountedRevision,proto3" json:"uncounted_revision,omitempty"`
-	UncountedKey      []byte `protobuf:"bytes,10,opt,name=uncounted_key,json=uncountedKey,proto3" json:"uncounted_key,omitempty"`
+	// The size of the replica's slots. While counting, it lacks those from settling_key on.
+	Bytes       int64  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Counting    bool   `protobuf:"varint,9,opt,name=counting,proto3" json:"counting,omitempty"`
+	SettlingKey []byte `protobuf:"bytes,10,opt,name=settling_key,json=settlingKey,proto3" json:"settling_key,omitempty"`
 	// Reads below this revision are refused.
 	GcThreshold int64 `protobuf:"varint,11,opt,name=gc_threshold,json=gcThreshold,proto3" json:"gc_threshold,omitempty"`
 	// The writes above the GC threshold, oldest first.
 	Periods []*Period `protobuf:"bytes,12,rep,name=periods,proto3" json:"periods,omitempty"`
 	// The rest differs between replicas, as each runs MVCC GC in its own time.
 	Versions int64 `protobuf:"varint,13,opt,name=versions,proto3" json:"versions,omitempty"`
-	// The writes that the GC threshold has passed since the last GC pass began.
-	PassedBytes    int64 `protobuf:"varint,14,opt,name=passed_bytes,json=passedBytes,proto3" json:"passed_bytes,omitempty"`
-	PassedVersions int64 `protobuf:"varint,15,opt,name=passed_versions,json=passedVersions,proto3" json:"passed_versions,omitempty"`
-	// A GC pass in progress: its threshold, and the store's cursor.
-	GcPassThreshold int64  `protobuf:"varint,16,opt,name=gc_pass_threshold,json=gcPassThreshold,proto3" json:"gc_pass_threshold,omitempty"`
-	GcPassKey       []byte `protobuf:"bytes,17,opt,name=gc_pass_key,json=gcPassKey,proto3" json:"gc_pass_key,omitempty"`
+	// The blind writes and the deletions since settling last began.
+	BlindBytes    int64 `protobuf:"varint,14,opt,name=blind_bytes,json=blindBytes,proto3" json:"blind_bytes,omitempty"`
+	BlindVersions int64 `protobuf:"varint,15,opt,name=blind_versions,json=blindVersions,proto3" json:"blind_versions,omitempty"`
+	// The threshold of a thorough GC pass in progress.
+	GcPassThreshold int64 `protobuf:"varint,16,opt,name=gc_pass_threshold,json=gcPassThreshold,proto3" json:"gc_pass_threshold,omitempty"`
+	// A walk is settling the slots, and has got to settling_key.
+	Settling bool `protobuf:"varint,22,opt,name=settling,proto3" json:"settling,omitempty"`
+	// About the size of the replica's segments.
+	HistoryBytes int64 `protobuf:"varint,23,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
+	// The format in which the replica's versions are stored. It is 0 in format 1, which gave fields 9, 10 and 14 to 17 other uses.
+	Format uint32 `protobuf:"varint,24,opt,name=format,proto3" json:"format,omitempty"`
 	// No lock or decision has an earlier deadline, and no expiry is earlier. 0 if there are none.
 	Overdue    int64 `protobuf:"varint,18,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	NextExpiry int64 `protobuf:"varint,19,opt,name=next_expiry,json=nextExpiry,proto3" json:"next_expiry,omitempty"`
@@ -2461,16 +2465,16 @@ func (x *ReplicaState) GetBytes() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetUncountedRevision() int64 {
+func (x *ReplicaState) GetCounting() bool {
 	if x != nil {
-		return x.UncountedRevision
+		return x.Counting
 	}
-	return 0
+	return false
 }
 
-func (x *ReplicaState) GetUncountedKey() []byte {
+func (x *ReplicaState) GetSettlingKey() []byte {
 	if x != nil {
-		return x.UncountedKey
+		return x.SettlingKey
 	}
 	return nil
 }
@@ -2496,16 +2500,16 @@ func (x *ReplicaState) GetVersions() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetPassedBytes() int64 {
+func (x *ReplicaState) GetBlindBytes() int64 {
 	if x != nil {
-		return x.PassedBytes
+		return x.BlindBytes
 	}
 	return 0
 }
 
-func (x *ReplicaState) GetPassedVersions() int64 {
+func (x *ReplicaState) GetBlindVersions() int64 {
 	if x != nil {
-		return x.PassedVersions
+		return x.BlindVersions
 	}
 	return 0
 }
@@ -2517,11 +2521,25 @@ func (x *ReplicaState) GetGcPassThreshold() int64 {
 	return 0
 }
 
-func (x *ReplicaState) GetGcPassKey() []byte {
+func (x *ReplicaState) GetSettling() bool {
 	if x != nil {
-		return x.GcPassKey
+		return x.Settling
 	}
-	return nil
+	return false
+}
+
+func (x *ReplicaState) GetHistoryBytes() int64 {
+	if x != nil {
+		return x.HistoryBytes
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
 }
 
 func (x *ReplicaState) GetOverdue() int64 {
@@ -2674,6 +2692,102 @@ func (x *Lock) GetTime() int64 {
 	return 0
 }
 
+// Segment is a replica's part of a segment of history.
+type Segment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// 1 lists puts and deletions, 2 holds the versions that blind writes replaced, and 4 lists renewals.
+	Kind uint32 `protobuf:"varint,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The entries from one stored key up to another are the replica's.
+	Start []byte `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
+	End   []byte `protobuf:"bytes,4,opt,name=end,proto3" json:"end,omitempty"`
+	// No entry has a revision outside these.
+	Oldest        int64 `protobuf:"varint,5,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	Newest        int64 `protobuf:"varint,6,opt,name=newest,proto3" json:"newest,omitempty"`
+	Bytes         int64 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Segment) Reset() {
+	*x = Segment{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Segment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Segment) ProtoMessage() {}
+
+func (x *Segment) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Segment.ProtoReflect.Descriptor instead.
+func (*Segment) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Segment) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Segment) GetKind() uint32 {
+	if x != nil {
+		return x.Kind
+	}
+	return 0
+}
+
+func (x *Segment) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *Segment) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *Segment) GetOldest() int64 {
+	if x != nil {
+		return x.Oldest
+	}
+	return 0
+}
+
+func (x *Segment) GetNewest() int64 {
+	if x != nil {
+		return x.Newest
+	}
+	return 0
+}
+
+func (x *Segment) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // Period sums up the writes from one revision to another.
 type Period struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -2689,7 +2803,7 @@ type Period struct {
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2701,7 +2815,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2714,7 +2828,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -2771,7 +2885,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2783,7 +2897,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2796,7 +2910,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Session) GetLowestAwaited() uint64 {
@@ -2859,7 +2973,7 @@ type DedupRecord struct {
 
 func (x *DedupRecord) Reset() {
 	*x = DedupRecord{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2871,7 +2985,7 @@ func (x *DedupRecord) String() string {
 func (*DedupRecord) ProtoMessage() {}
 
 func (x *DedupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2884,7 +2998,7 @@ func (x *DedupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupRecord.ProtoReflect.Descriptor instead.
 func (*DedupRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DedupRecord) GetRevision() int64 {
@@ -2933,7 +3047,7 @@ type DedupDetail struct {
 
 func (x *DedupDetail) Reset() {
 	*x = DedupDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3059,7 @@ func (x *DedupDetail) String() string {
 func (*DedupDetail) ProtoMessage() {}
 
 func (x *DedupDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3072,7 @@ func (x *DedupDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupDetail.ProtoReflect.Descriptor instead.
 func (*DedupDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DedupDetail) GetPosition() uint32 {
@@ -2994,7 +3108,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3006,7 +3120,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3019,7 +3133,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Result) GetOutcome() api.Outcome {
@@ -3083,7 +3197,7 @@ type Calendar_Mark struct {
 
 func (x *Calendar_Mark) Reset() {
 	*x = Calendar_Mark{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3095,7 +3209,7 @@ func (x *Calendar_Mark) String() string {
 func (*Calendar_Mark) ProtoMessage() {}
 
 func (x *Calendar_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3149,7 +3263,7 @@ type LivePeaks_Peak struct {
 
 func (x *LivePeaks_Peak) Reset() {
 	*x = LivePeaks_Peak{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3275,7 @@ func (x *LivePeaks_Peak) String() string {
 func (*LivePeaks_Peak) ProtoMessage() {}
 
 func (x *LivePeaks_Peak) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3424,7 +3538,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06linked\x18< \x01(\bR\x06linked\"\xd3\a\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\xf9\a\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -3433,17 +3547,20 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x0etruncated_term\x18\x05 \x01(\x04R\rtruncatedTerm\x12\x1a\n" +
 	"\brevision\x18\x06 \x01(\x03R\brevision\x12'\n" +
 	"\x0fdedup_threshold\x18\a \x01(\x03R\x0ededupThreshold\x12\x14\n" +
-	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12-\n" +
-	"\x12uncounted_revision\x18\t \x01(\x03R\x11uncountedRevision\x12#\n" +
-	"\runcounted_key\x18\n" +
-	" \x01(\fR\funcountedKey\x12!\n" +
+	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12\x1a\n" +
+	"\bcounting\x18\t \x01(\bR\bcounting\x12!\n" +
+	"\fsettling_key\x18\n" +
+	" \x01(\fR\vsettlingKey\x12!\n" +
 	"\fgc_threshold\x18\v \x01(\x03R\vgcThreshold\x120\n" +
 	"\aperiods\x18\f \x03(\v2\x16.shardd.wire.v1.PeriodR\aperiods\x12\x1a\n" +
-	"\bversions\x18\r \x01(\x03R\bversions\x12!\n" +
-	"\fpassed_bytes\x18\x0e \x01(\x03R\vpassedBytes\x12'\n" +
-	"\x0fpassed_versions\x18\x0f \x01(\x03R\x0epassedVersions\x12*\n" +
-	"\x11gc_pass_threshold\x18\x10 \x01(\x03R\x0fgcPassThreshold\x12\x1e\n" +
-	"\vgc_pass_key\x18\x11 \x01(\fR\tgcPassKey\x12\x18\n" +
+	"\bversions\x18\r \x01(\x03R\bversions\x12\x1f\n" +
+	"\vblind_bytes\x18\x0e \x01(\x03R\n" +
+	"blindBytes\x12%\n" +
+	"\x0eblind_versions\x18\x0f \x01(\x03R\rblindVersions\x12*\n" +
+	"\x11gc_pass_threshold\x18\x10 \x01(\x03R\x0fgcPassThreshold\x12\x1a\n" +
+	"\bsettling\x18\x16 \x01(\bR\bsettling\x12#\n" +
+	"\rhistory_bytes\x18\x17 \x01(\x03R\fhistoryBytes\x12\x16\n" +
+	"\x06format\x18\x18 \x01(\rR\x06format\x12\x18\n" +
 	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
@@ -3455,13 +3572,21 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x06linked\x18F \x01(\x03R\x06linked\x12\x1d\n" +
 	"\n" +
 	"halted_for\x18G \x01(\x03R\thaltedFor\x122\n" +
-	"\x15force_committed_after\x18H \x01(\x03R\x13forceCommittedAfter\"\xb7\x01\n" +
+	"\x15force_committed_after\x18H \x01(\x03R\x13forceCommittedAfterJ\x04\b\x11\x10\x12\"\xb7\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
 	"\x04part\x18\x03 \x01(\v2\x1b.shardd.wire.v1.TransactionR\x04part\x12 \n" +
 	"\vreservation\x18\x04 \x01(\bR\vreservation\x12\x12\n" +
-	"\x04time\x18( \x01(\x03R\x04time\"x\n" +
+	"\x04time\x18( \x01(\x03R\x04time\"\x9b\x01\n" +
+	"\aSegment\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\rR\x04kind\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\fR\x03end\x12\x16\n" +
+	"\x06oldest\x18\x05 \x01(\x03R\x06oldest\x12\x16\n" +
+	"\x06newest\x18\x06 \x01(\x03R\x06newest\x12\x14\n" +
+	"\x05bytes\x18\a \x01(\x03R\x05bytes\"x\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
@@ -3510,7 +3635,7 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(Member_State)(0),          // 0: shardd.wire.v1.Member.State
 	(Write_Kind)(0),            // 1: shardd.wire.v1.Write.Kind
@@ -3543,21 +3668,22 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*SplitCommand)(nil),       // 28: shardd.wire.v1.SplitCommand
 	(*ReplicaState)(nil),       // 29: shardd.wire.v1.ReplicaState
 	(*Lock)(nil),               // 30: shardd.wire.v1.Lock
-	(*Period)(nil),             // 31: shardd.wire.v1.Period
-	(*Session)(nil),            // 32: shardd.wire.v1.Session
-	(*DedupRecord)(nil),        // 33: shardd.wire.v1.DedupRecord
-	(*DedupDetail)(nil),        // 34: shardd.wire.v1.DedupDetail
-	(*Result)(nil),             // 35: shardd.wire.v1.Result
-	(*Calendar_Mark)(nil),      // 36: shardd.wire.v1.Calendar.Mark
-	(*LivePeaks_Peak)(nil),     // 37: shardd.wire.v1.LivePeaks.Peak
-	(*api.Grant)(nil),          // 38: shardd.v1.Grant
-	(*api.Certificate)(nil),    // 39: shardd.v1.Certificate
-	(*api.Descriptor)(nil),     // 40: shardd.v1.Descriptor
-	(*api.Attempt)(nil),        // 41: shardd.v1.Attempt
-	(*api.Condition)(nil),      // 42: shardd.v1.Condition
-	(*api.Span)(nil),           // 43: shardd.v1.Span
-	(api.Outcome)(0),           // 44: shardd.v1.Outcome
-	(*api.Verdict)(nil),        // 45: shardd.v1.Verdict
+	(*Segment)(nil),            // 31: shardd.wire.v1.Segment
+	(*Period)(nil),             // 32: shardd.wire.v1.Period
+	(*Session)(nil),            // 33: shardd.wire.v1.Session
+	(*DedupRecord)(nil),        // 34: shardd.wire.v1.DedupRecord
+	(*DedupDetail)(nil),        // 35: shardd.wire.v1.DedupDetail
+	(*Result)(nil),             // 36: shardd.wire.v1.Result
+	(*Calendar_Mark)(nil),      // 37: shardd.wire.v1.Calendar.Mark
+	(*LivePeaks_Peak)(nil),     // 38: shardd.wire.v1.LivePeaks.Peak
+	(*api.Grant)(nil),          // 39: shardd.v1.Grant
+	(*api.Certificate)(nil),    // 40: shardd.v1.Certificate
+	(*api.Descriptor)(nil),     // 41: shardd.v1.Descriptor
+	(*api.Attempt)(nil),        // 42: shardd.v1.Attempt
+	(*api.Condition)(nil),      // 43: shardd.v1.Condition
+	(*api.Span)(nil),           // 44: shardd.v1.Span
+	(api.Outcome)(0),           // 45: shardd.v1.Outcome
+	(*api.Verdict)(nil),        // 46: shardd.v1.Verdict
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	7,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -3566,21 +3692,21 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	8,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
 	9,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	10, // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	38, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
-	39, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
+	39, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
+	40, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
 	0,  // 8: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
 	12, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
 	15, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.wire.v1.Writes
 	28, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	40, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
+	41, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
 	18, // 13: shardd.wire.v1.Command.check:type_name -> shardd.wire.v1.Check
 	19, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
 	16, // 15: shardd.wire.v1.Writes.writes:type_name -> shardd.wire.v1.Write
 	1,  // 16: shardd.wire.v1.Write.kind:type_name -> shardd.wire.v1.Write.Kind
 	17, // 17: shardd.wire.v1.Write.transaction:type_name -> shardd.wire.v1.Transaction
-	41, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	42, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	43, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	42, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	43, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	44, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	16, // 21: shardd.wire.v1.Transaction.then:type_name -> shardd.wire.v1.Write
 	16, // 22: shardd.wire.v1.Transaction.otherwise:type_name -> shardd.wire.v1.Write
 	20, // 23: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
@@ -3589,18 +3715,18 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	23, // 26: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
 	27, // 27: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
 	25, // 28: shardd.wire.v1.Clocks.calendar:type_name -> shardd.wire.v1.Calendar
-	36, // 29: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
-	37, // 30: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
-	40, // 31: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	31, // 32: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	37, // 29: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
+	38, // 30: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
+	41, // 31: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	32, // 32: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
 	21, // 33: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
-	41, // 34: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	42, // 34: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
 	17, // 35: shardd.wire.v1.Lock.part:type_name -> shardd.wire.v1.Transaction
-	33, // 36: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
-	34, // 37: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
-	35, // 38: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
-	44, // 39: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	45, // 40: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	34, // 36: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
+	35, // 37: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
+	36, // 38: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
+	45, // 39: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	46, // 40: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
 	2,  // 41: shardd.wire.v1.Calendar.Mark.since:type_name -> shardd.wire.v1.Calendar.Mark.Stretch
 	42, // [42:42] is the sub-list for method output_type
 	42, // [42:42] is the sub-list for method input_type
@@ -3622,7 +3748,7 @@ func file_shardd_wire_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -69,7 +69,7 @@ func openEngine(t *testing.T, disk vfs.FS) store.Engine {
 }
 
 func describeLog(r store.Replica) string {
-	return fmt.Sprintf("%v has applied %d, and its log is %x", r.Address, r.State.GetAppliedIndex(), r.Entries)
+	return fmt.Sprintf("%v has applied %d, and its log is %v", r.Address, r.State.GetAppliedIndex(), r.Entries)
 }
 
 // readFormatOne describes each replica's log, and then its versions that can be read, from the engine's own keys.

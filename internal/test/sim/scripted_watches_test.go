@@ -129,6 +129,7 @@ func TestStoryAWalkThatFindsNothingGoesOnToWhatWasWrittenMeanwhile(t *testing.T)
 		s.split("z")
 		s.after(20*ms, func() { s.beginPut(s.user, "during", "v") })
 		f := s.follow(s.user, after)
-		s.expect(s.stats[BacklogWalks] > 10 && slices.Equal(f.keys(), []string{"z", "during"}), "a long walk, and the write in its answer, not %d steps and %q", s.stats[BacklogWalks], f.keys())
+		s.expectEvents(f, "z", "during")
+		s.expect(s.stats[BacklogWalks] > 10, "a long walk, not one of %d steps", s.stats[BacklogWalks])
 	}, func(s *scenario) { s.Limits.WalkSteps, s.Machines.Job = 1, 15*ms })
 }
