@@ -176,6 +176,7 @@ func TestPageTellsWhoCallsAndWhere(t *testing.T) {
 	b.sees(first, "small/a/")
 	b.click("#top-addresses-choice [value=connections]")
 	b.sees("#top-addresses", ":")
+	b.picture("callers")
 	b.fitsANarrowWindow()
 }
 

@@ -48,10 +48,12 @@ func (r *rig) awaitMetrics(nodes []*node, want map[string]float64) {
 	}
 }
 
-// news takes what a node has logged since it was last asked.
+// news takes what a node has logged since it was last asked, apart from the audit log, which tells of callers.
 func (n *node) news() (messages []string) {
 	for _, entry := range n.logged().TakeAll() {
-		messages = append(messages, entry.Message)
+		if entry.LoggerName != "audit" {
+			messages = append(messages, entry.Message)
+		}
 	}
 	return messages
 }

@@ -176,7 +176,7 @@ func TestAConnectionEndsWithItsCertificate(t *testing.T) {
 		alice, node := expect.Must(Open(filepath.Join(dir, "alice"))), expect.Must(OpenNode(filepath.Join(dir, "node"), zap.NewNop().Sugar()))
 		began := time.Now()
 		conn, caller, refusal := connect(t, alice, node)
-		if caller != (Caller{User: "alice", Key: alice.Fingerprint()}) || refusal != nil {
+		if caller != (Caller{User: "alice", Key: alice.Fingerprint(), Claimed: "alice"}) || refusal != nil {
 			t.Fatalf("the handshake gave %+v and %v", caller, refusal)
 		}
 		_, _ = io.Copy(io.Discard, conn)
