@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,6 +21,7 @@ const (
 	maxPause = 250 * time.Millisecond
 	// handshakeTimeout ends a dial that a frozen or unreachable peer leaves unanswered.
 	handshakeTimeout = 3 * time.Second
+	linksPerPeer     = 3
 )
 
 var errNoAddress = errors.New("its address is not known yet")
@@ -31,10 +33,23 @@ type link struct {
 	purpose peer.Purpose
 
 	queue *flow.Queue[queued]
-	// unsent is the bytes in the queue.
+	// unsent is the bytes in the queue, which count towards those of all links too.
 	unsent *flow.Budget
+	all    *backlog
 	// redialNow cuts short the pause between two dials.
 	redialNow flow.Signal
+}
+
+// backlog is the frames that wait on all of a node's links together.
+type backlog struct {
+	unsent *flow.Budget
+	peers  atomic.Int64
+}
+
+// refuses reports whether a link that holds so many bytes must drop its next frame. Once the budget is spent each link may
+// still fill an equal share of as much again, so slow peers cost the others nothing.
+func (b *backlog) refuses(held int64) bool {
+	return b.unsent.Spent() && held > b.unsent.Limit()/(b.peers.Load()*linksPerPeer)
 }
 
 // queued is a frame that waits to be sent, with its size.
@@ -43,25 +58,40 @@ type queued struct {
 	bytes int64
 }
 
-func newLink(cfg Config, to meta.NodeID, purpose peer.Purpose) *link {
+func newLink(cfg Config, all *backlog, to meta.NodeID, purpose peer.Purpose) *link {
 	return &link{
-		Config: cfg, to: to, purpose: purpose,
+		Config: cfg, to: to, purpose: purpose, all: all,
 		queue: flow.NewQueue[queued](flow.NewSignal()), unsent: flow.NewBudget(cfg.QueueBytes), redialNow: flow.NewSignal(),
 	}
 }
 
-// push queues a frame, or drops it if the queue is full.
+// push queues a frame, or drops it if the queue is full, or all queues together are.
 func (l *link) push(frame *wire.Frame) {
-	if l.unsent.Spent() {
+	if l.unsent.Spent() || l.all.refuses(l.unsent.Used()) {
 		return
 	}
 	bytes := int64(frame.SizeVT())
 	l.unsent.Take(bytes)
+	l.all.unsent.Take(bytes)
 	l.queue.Push(queued{frame: frame, bytes: bytes})
+}
+
+// release stops counting a frame that has left the queue.
+func (l *link) release(item queued) {
+	l.unsent.Give(item.bytes)
+	l.all.unsent.Give(item.bytes)
+}
+
+// discard drops the queued frames.
+func (l *link) discard() {
+	for _, item := range l.queue.Drain() {
+		l.release(item)
+	}
 }
 
 // run keeps a stream open until ctx ends or the peer is retired.
 func (l *link) run(ctx context.Context) {
+	defer l.discard()
 	var broke bool // the last dial opened a stream
 	var opened time.Time
 	pause := minPause
@@ -104,9 +134,7 @@ func (l *link) awaitNeed(ctx context.Context) bool {
 // failed handles a failed dial. It drops the queued frames, which would be stale by the next dial. If the control link was
 // up until now, it tells the node that the peer is lost.
 func (l *link) failed(err error, wasUp bool) {
-	for _, item := range l.queue.Drain() {
-		l.unsent.Give(item.bytes)
-	}
+	l.discard()
 	if wasUp && l.purpose == peer.Control {
 		l.Inbox.Refused(l.to)
 		l.Log.Debug("redialling failed", zap.Stringer("peer", l.to), zap.Error(err))
@@ -147,11 +175,13 @@ func (l *link) stream(ctx context.Context) error {
 func (l *link) feed(ctx context.Context, stream wire.Peer_CarryClient) {
 	var err error
 	for err == nil {
-		for _, item := range l.queue.Drain() {
+		items := l.queue.Drain()
+		for i, item := range items {
 			if err == nil {
 				err = stream.Send(item.frame)
 			}
-			l.unsent.Give(item.bytes)
+			items[i] = queued{} // A slow peer must not keep frames alive that are no longer counted.
+			l.release(item)
 		}
 		select {
 		case <-l.queue.Filled():

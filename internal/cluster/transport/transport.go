@@ -30,7 +30,7 @@ type Config struct {
 	Copies     *peer.CopyDetector
 	Inbox      *loop.Inbox
 	// QueueBytes bounds the frames that wait to be sent on one link, and those that one stream has received and the node
-	// has not yet taken.
+	// has not yet taken. All links together hold at most four times as much, and a frame each.
 	QueueBytes int64
 	Log        *zap.Logger
 }
@@ -40,6 +40,7 @@ type Transport struct {
 	cfg     Config
 	ctx     context.Context
 	running sync.WaitGroup
+	backlog backlog
 
 	mu    sync.Mutex
 	peers map[meta.NodeID]peerLinks
@@ -50,7 +51,7 @@ type peerLinks map[node.TrafficClass]*link
 
 // New makes a transport that sends until ctx ends.
 func New(ctx context.Context, cfg Config) *Transport {
-	return &Transport{cfg: cfg, ctx: ctx, peers: map[meta.NodeID]peerLinks{}}
+	return &Transport{cfg: cfg, ctx: ctx, backlog: backlog{unsent: flow.NewBudget(2 * cfg.QueueBytes)}, peers: map[meta.NodeID]peerLinks{}}
 }
 
 // Send queues a frame or drops it. It never blocks.
@@ -66,10 +67,11 @@ func (t *Transport) Send(frame node.PeerFrame) {
 
 // connect starts the links to a peer.
 func (t *Transport) connect(to meta.NodeID) peerLinks {
+	t.backlog.peers.Add(1)
 	links := peerLinks{
-		node.ControlTraffic: newLink(t.cfg, to, peer.Control),
-		node.LogTraffic:     newLink(t.cfg, to, peer.Log),
-		node.BulkTraffic:    newLink(t.cfg, to, peer.Bulk),
+		node.ControlTraffic: newLink(t.cfg, &t.backlog, to, peer.Control),
+		node.LogTraffic:     newLink(t.cfg, &t.backlog, to, peer.Log),
+		node.BulkTraffic:    newLink(t.cfg, &t.backlog, to, peer.Bulk),
 	}
 	for _, link := range links {
 		t.running.Go(func() { link.run(t.ctx) })

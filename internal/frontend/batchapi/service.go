@@ -5,6 +5,7 @@
 //
 //   - service.go accepts a stream, and relays it if it is meant for another node.
 //   - stream.go passes a stream's requests to the node's loop, and queues the replies. cost.go weighs them for admission.
+//   - waiting_room.go counts watches' long polls apart from those.
 //   - rights.go states which rights each request needs, and ruling.go carries the denials into the reply.
 //   - account.go counts a client's calls for shardctl top, and account_audit.go logs those that must be.
 //   - redact.go hides the shard boundaries that lie outside a user's grants.
@@ -49,6 +50,8 @@ type Service struct {
 	// shares admits the requests of all streams but the coordinators', and unsent counts the replies that wait.
 	shares *admission.Shares
 	unsent *flow.Budget
+	// waiting counts the long polls of all streams.
+	waiting *flow.Budget
 
 	mu       sync.Mutex
 	lastConn node.ConnID
@@ -59,7 +62,8 @@ type Service struct {
 func New(book *peer.AddressBook, pool *peer.Pool, inbox *loop.Inbox, limit int64) *Service {
 	return &Service{
 		book: book, pool: pool, inbox: inbox, Requests: metrics.NewRequests(),
-		shares: admission.NewShares(limit), unsent: flow.NewBudget(limit), streams: map[node.ConnID]*servedStream{},
+		shares: admission.NewShares(limit), unsent: flow.NewBudget(limit), waiting: flow.NewBudget(limit),
+		streams: map[node.ConnID]*servedStream{},
 	}
 }
 
@@ -122,7 +126,7 @@ func (s *Service) open(ctx context.Context, from origin) *servedStream {
 	s.lastConn++
 	opened := &servedStream{
 		ctx: ctx, id: s.lastConn, origin: from, book: s.book, inbox: s.inbox,
-		share: s.join(ctx, from), unsent: s.unsent,
+		share: s.join(ctx, from), unsent: s.unsent, waitingRoom: waitingRoom{all: s.waiting},
 		requests: s.Requests, changed: flow.NewSignal(), pending: map[uint64]pending{},
 	}
 	if from == fromClient {

@@ -53,6 +53,8 @@ type servedStream struct {
 	// share is that of the stream's connection, and unsent counts the replies that wait on all streams.
 	share  *admission.Share
 	unsent *flow.Budget
+	// waitingRoom is the stream's part in that of all streams. The mutex guards it.
+	waitingRoom waitingRoom
 	// sentView is the view whose nodes the client has last been sent.
 	sentView *peer.View
 	// sizes is where Send keeps the sizes of a frame's requests.
@@ -71,6 +73,7 @@ type servedStream struct {
 type pending struct {
 	cost   admission.Cost
 	ticket admission.Ticket
+	seat   seat
 	// arrived is a reading of metrics.Requests.Now.
 	arrived time.Duration
 	kind    metrics.Kind
@@ -107,8 +110,11 @@ func (s *servedStream) Send(frame *api.RequestFrame) error {
 	if err != nil {
 		return err
 	}
-	if unused, err := s.record(frame, arrived, ticket, cost); err != nil {
+	unused, err := s.record(frame, arrived, ticket, cost)
+	if unused != (admission.Cost{}) {
 		s.share.Release(ticket, unused)
+	}
+	if err != nil {
 		return err
 	}
 	if s.authorizer.user != nil {
@@ -149,7 +155,7 @@ func (s *servedStream) authorize(frame *api.RequestFrame) {
 	}
 }
 
-// record makes an admitted frame's requests pending. An error ends the stream, and comes with the cost of those left out.
+// record makes an admitted frame's requests pending, and returns the cost that they do not hold. An error ends the stream.
 func (s *servedStream) record(
 	frame *api.RequestFrame, arrived time.Duration, ticket admission.Ticket, cost admission.Cost,
 ) (unused admission.Cost, err error) {
@@ -171,6 +177,7 @@ func (s *servedStream) record(
 			kind:   metrics.KindOf(request), arrived: arrived,
 		}
 		admitted.trace = s.account.begin(request, admitted.kind, s.sizes[i])
+		s.waitingRoom.enter(request, &admitted)
 		s.pending[request.Id] = admitted
 		cost = cost.Minus(admitted.cost)
 	}
@@ -185,7 +192,7 @@ func readsKeys(request *api.Request) bool {
 //
 // A small read can have a large answer, so it does not bound the replies to stop reading requests. Past a hard cap, a
 // read's answer is replaced by a refusal, which loses nothing. Dropping the stream instead would fail a client that is
-// only slow.
+// only slow. While all clients' replies together fill the node's budget, the cap for each is about one frame.
 func (s *servedStream) answer(frame *api.ReplyFrame) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -193,12 +200,13 @@ func (s *servedStream) answer(frame *api.ReplyFrame) {
 		return
 	}
 	own, released := s.share.Unsent, refund{share: s.share}
-	overfull := own.Spent() && (s.unsent.Spent() || own.Used() >= backlogFactor*own.Limit())
+	overfull := own.Used() >= backlogFactor*own.Limit() || s.unsent.Spent() && own.Used() >= min(own.Limit(), mergeBytes)
 	now := s.requests.Now()
 	for i, answered := range frame.Replies {
 		request := s.pending[answered.Id]
 		delete(s.pending, answered.Id)
 		released.add(&request)
+		s.waitingRoom.leave(request.seat, answered)
 		redact(s.authorizer.user, answered)
 		frame.Replies[i] = request.ruling.amend(answered)
 		if overfull && request.isRead {
@@ -292,6 +300,7 @@ func (s *servedStream) close() {
 	now := s.requests.Now()
 	for _, request := range s.pending {
 		s.share.Release(request.ticket, request.cost)
+		s.waitingRoom.leave(request.seat, nil)
 		s.account.abandoned(&request.trace, now-request.arrived)
 	}
 	s.account.flush(0)

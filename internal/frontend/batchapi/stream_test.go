@@ -155,3 +155,38 @@ func TestRequestIDInUseIsRefused(t *testing.T) {
 		t.Errorf("sending one id twice gave %v and %v", first, second)
 	}
 }
+
+func TestLongPollsTakeNoRoomFromOtherRequestsAndWaitOnlyWhileTheyHaveTheirOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := newService()
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		s := service.open(ctx, fromClient)
+		const firstPoll, polls = 1000, 100
+		waiting := 0
+		for id := range uint64(polls) {
+			poll := &api.Poll{WaitMs: 1000}
+			request := &api.Request{Id: firstPoll + id, Shard: uint64(meta.FirstShard), Op: &api.Request_Poll{Poll: poll}}
+			if err := s.Send(&api.RequestFrame{Requests: []*api.Request{request}}); err != nil {
+				t.Fatal(err)
+			}
+			if poll.WaitMs > 0 {
+				waiting++
+				continue
+			}
+			changes := &api.Changes{}
+			s.answer(&api.ReplyFrame{Replies: []*api.Reply{{Id: request.Id, Changes: changes}}})
+			if !changes.Crowded {
+				t.Fatal("a poll that could not wait is not told so")
+			}
+		}
+		if gets := flood(s)(); waiting != 16 || gets != 16 {
+			t.Errorf("%d polls wait, and %d gets were admitted beside them; want 16 of each", waiting, gets)
+		}
+		hangUp()
+		synctest.Wait()
+		if held := service.waiting.Used(); held != 0 {
+			t.Errorf("the polls of a closed stream hold %d bytes", held)
+		}
+	})
+}

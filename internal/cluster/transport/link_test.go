@@ -1,0 +1,43 @@
+package transport
+
+import (
+	"testing"
+
+	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
+)
+
+func TestQueuesForStalledPeersStayWithinOneBudgetAndLeaveRoomForTheOthers(t *testing.T) {
+	const queueBytes = 1 << 20
+	frame := &wire.Frame{Raft: make([]*wire.RaftMessage, 100)}
+	for _, stalled := range []int{5, 50} {
+		cfg := Config{QueueBytes: queueBytes}
+		all := &New(t.Context(), cfg).backlog
+		all.peers.Store(int64(stalled + 1))
+		var links []*link
+		for id := range stalled {
+			l := newLink(cfg, all, meta.NodeID(id), peer.Log)
+			for range 2 * queueBytes / frame.SizeVT() {
+				l.push(frame)
+			}
+			links = append(links, l)
+		}
+		if held := all.unsent.Used(); held < 2*queueBytes || held > 4*queueBytes {
+			t.Errorf("the queues for %d stalled peers hold %d bytes", stalled, held)
+		}
+		healthy := newLink(cfg, all, meta.NodeID(stalled), peer.Log)
+		for range 10 {
+			healthy.push(frame)
+		}
+		if got, want := healthy.unsent.Used(), int64(10*frame.SizeVT()); got != want {
+			t.Errorf("beside %d stalled peers, another's queue took %d bytes of %d", stalled, got, want)
+		}
+		for _, l := range append(links, healthy) {
+			l.discard()
+		}
+		if held := all.unsent.Used(); held != 0 {
+			t.Errorf("empty queues count as %d bytes", held)
+		}
+	}
+}
