@@ -26,6 +26,24 @@ var neighbourRows = []*row{
 	overloadRow("users-40", "overload by a user with one client and a user with 40", userShares(40)),
 	overloadRow("clients-4", "overload by two clients, one with 4 times the callers", clientShares(4)),
 	overloadRow("clients-40", "overload by two clients, one with 40 times the callers", clientShares(40)),
+	fewIdleWatches,
+	{
+		name: "idle-watches-140", title: "140 idle watches of 1,000 shards", setup: neighbourhood(), duration: 10 * time.Second,
+		measure: idleWatches(140), targets: neighbourTargets(atMost(busyCores, 10, ofBaseline)),
+		baseline: fewIdleWatches, sharddOnly: true,
+	},
+	fewQuietShards,
+	{
+		name: "lone-put-20000", title: "lone puts under a watch of 20,000 shards", setup: neighbourhood(), duration: 5 * time.Second,
+		measure: lonePuts(20_000), targets: neighbourTargets(atMost(cpuPerPut, 2, ofBaseline)),
+		baseline: fewQuietShards, sharddOnly: true,
+	},
+	fewLargeValues,
+	{
+		name: "large-watch-600", title: "a plain watch of 1 MiB in each of 600 shards", setup: neighbourhood(), duration: 10 * time.Second,
+		measure: largeValues(600), targets: neighbourTargets(atMost(cpuPerMiB, 2, ofBaseline)),
+		baseline: fewLargeValues, sharddOnly: true,
+	},
 }
 
 var fewWide = &row{
@@ -54,4 +72,22 @@ func overloadRow(name, title string, m measure) *row {
 		name: name, title: title, setup: secureNeighbourhood(), duration: medium,
 		measure: m, targets: neighbourTargets(atLeast(modestShare, 0.8, absolute)), sharddOnly: true,
 	}
+}
+
+var fewIdleWatches = &row{
+	name: "idle-watches-14", title: "14 idle watches of 1,000 shards", setup: neighbourhood(), duration: 10 * time.Second,
+	measure: idleWatches(14), targets: neighbourTargets(),
+	sharddOnly: true,
+}
+
+var fewQuietShards = &row{
+	name: "lone-put-2000", title: "lone puts under a watch of 2,000 shards", setup: neighbourhood(), duration: 5 * time.Second,
+	measure: lonePuts(2000), targets: neighbourTargets(),
+	sharddOnly: true,
+}
+
+var fewLargeValues = &row{
+	name: "large-watch-60", title: "a plain watch of 1 MiB in each of 60 shards", setup: neighbourhood(), duration: 10 * time.Second,
+	measure: largeValues(60), targets: neighbourTargets(),
+	sharddOnly: true,
 }
