@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/router"
 )
 
@@ -132,4 +133,77 @@ func TestStoryAWalkThatFindsNothingGoesOnToWhatWasWrittenMeanwhile(t *testing.T)
 		s.expectEvents(f, "z", "during")
 		s.expect(s.stats[BacklogWalks] > 10, "a long walk, not one of %d steps", s.stats[BacklogWalks])
 	}, func(s *scenario) { s.Limits.WalkSteps, s.Machines.Job = 1, 15*ms })
+}
+
+// followQuietly begins a watch, and waits until it polls only nodes.
+func (s *script) followQuietly() *follower {
+	f := s.follow(s.clientOf(n1, n2, n3), s.put("before", "v"))
+	s.until("all the watch's shards are quiet", func() bool { return s.stats[QuietPolls] > 0 })
+	s.advance(3 * time.Second)
+	return f
+}
+
+func TestStoryAWatchCostsTheSameOverTenTimesTheIdleShards(t *testing.T) {
+	for _, shards := range []int{6, 60} {
+		play(t, 3, func(s *script) {
+			for i := range shards {
+				s.transfer(s.split(fmt.Sprintf("k%03d", i)), meta.NodeID(1+i%3))
+			}
+			f := s.followQuietly()
+			polls, named := s.stats[Polls], 0
+			s.tap(anyNode, anyNode, func(frame, _ *wire.Frame) {
+				for _, asked := range frame.ReadIndexRequests {
+					named += len(asked.Leaderships)
+				}
+			})
+			s.advance(2 * time.Second)
+			s.put("k001", "v")
+			s.within(20*ms, "the put is watched", func() bool { return len(f.keys()) == 1 })
+			s.advance(2 * time.Second)
+			polls = s.stats[Polls] - polls
+			s.expect(polls <= 24 && named <= 8, "a few polls and confirmations, not %d and %d", polls, named)
+		})
+	}
+}
+
+func TestStoryADeposedLeaderDoesNotSpeakForAQuietShard(t *testing.T) {
+	play(t, 3, func(s *script) {
+		right := s.split("m")
+		s.transfer(right, n1)
+		f := s.followQuietly()
+		s.isolate(n1, raftOf(right))
+		s.isolate(n1, audits)
+		s.elect(right, n2)
+		s.await(s.beginPut(s.clientOf(n2), "z", "v"))
+		s.expect(s.leads(n1, right), "n1 still believes that it leads")
+		s.put("a", "v")
+		s.expectEvents(f, "z", "a")
+	})
+}
+
+func TestStoryALeaderThatIsCutOffDoesNotSpeakForItsQuietShards(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.transfer(s.split("m"), n1)
+		f := s.followQuietly()
+		s.isolate(n1, everything)
+		c := s.clientOf(n2, n3)
+		s.await(s.beginPut(c, "z", "v"))
+		s.await(s.beginPut(c, "a", "v"))
+		s.expectEvents(f, "z", "a")
+	})
+}
+
+func TestStoryQuietShardsWhoseAcksAreLostHoldUpAWatchOnlyUntilTheyCome(t *testing.T) {
+	play(t, 3, func(s *script) {
+		s.transfer(s.split("m"), n1)
+		f := s.followQuietly()
+		slow := s.hold(n2, n1, readIndexAcks)
+		s.put("a1", "v")
+		s.within(20*ms, "one follower's acks are enough", func() bool { return len(f.keys()) == 1 })
+		s.hold(n3, n1, readIndexAcks)
+		s.put("a2", "v")
+		s.throughout(3*failureTimeout, "no majority has closed the put's revision", func() bool { return len(f.keys()) == 1 })
+		slow.release()
+		s.expectEvents(f, "a1", "a2")
+	})
 }
