@@ -145,3 +145,34 @@ func TestStoryATimeFindsItsRevisionThoughRevisionsAreAYearAhead(t *testing.T) {
 		})
 	}
 }
+
+func TestStoryTheSurplusHoldsTheDeletionOfEverythingThroughARestartAndNoMore(t *testing.T) {
+	play(t, 3, func(s *script) {
+		const keys = 8
+		value := strings.Repeat("v", 4<<10)
+		var full meta.Revision
+		for i := range keys {
+			full = s.put(fmt.Sprint("k", i), value)
+		}
+		s.advance(3 * time.Second)
+		for i := range keys {
+			s.remove(fmt.Sprint("k", i))
+		}
+		s.advance(3 * time.Second)
+		s.restart(n1, n2, n3)
+		s.advance(pinGrace + 2*pinnableHistory)
+		s.expect(s.readAt(full), "as much surplus as the peak of the live data")
+		s.outgrowSurplus(full, keys, value)
+	}, surplusUntil(time.Hour), func(s *scenario) { s.Limits.SurplusBytes = 1 << 10 })
+}
+
+// outgrowSurplus overwrites one key until the history from a revision no longer fits.
+func (s *script) outgrowSurplus(old meta.Revision, times int, value string) {
+	var written []meta.Revision
+	for range times {
+		written = append(written, s.put("hot", value))
+		s.advance(time.Second)
+	}
+	s.advance(3 * pinnableHistory)
+	s.expect(!s.readAt(old) && s.readAt(written[times/2]), "the oldest surplus has made room for the newer")
+}
