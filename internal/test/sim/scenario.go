@@ -93,6 +93,7 @@ func drawScenario(w *world) scenario {
 	}
 	if w.chance(0.35) {
 		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks, (*scenario).favourExpiry,
+			(*scenario).favourQuietShards,
 			(*scenario).favourWideCommits)(&s)
 	} else if s.Settings.Balance && w.chance(0.5) {
 		s.favourBalancing(w)
@@ -173,6 +174,15 @@ func (s *scenario) favourWideCommits() {
 	s.Operators = 2
 	s.OperatorRest = 100 * ms
 	s.Limits.WideWeight = 1
+}
+
+// favourQuietShards has watches span shards that are seldom written to, while those change leaders, split and merge.
+func (s *scenario) favourQuietShards() {
+	s.Storm = longestStorm
+	s.Calls.Watchers = 8
+	s.Calls.Rest = 1500 * ms
+	s.Operators = 2
+	s.OperatorRest = 400 * ms
 }
 
 // favourExpiry leaves keys alone for long enough to expire, with outages in between.
