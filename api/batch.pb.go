@@ -125,6 +125,57 @@ func (Write_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{6, 0}
 }
 
+type Claim_Action int32
+
+const (
+	// Answered when the claim is granted, or after wait_ms.
+	Claim_TAKE Claim_Action = 0
+	// Keeps the place without taking the grant, so that those behind go on waiting. Answered after wait_ms.
+	Claim_STAY    Claim_Action = 1
+	Claim_RELEASE Claim_Action = 2
+)
+
+// Enum value maps for Claim_Action.
+var (
+	Claim_Action_name = map[int32]string{
+		0: "TAKE",
+		1: "STAY",
+		2: "RELEASE",
+	}
+	Claim_Action_value = map[string]int32{
+		"TAKE":    0,
+		"STAY":    1,
+		"RELEASE": 2,
+	}
+)
+
+func (x Claim_Action) Enum() *Claim_Action {
+	p := new(Claim_Action)
+	*p = x
+	return p
+}
+
+func (x Claim_Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Claim_Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_shardd_v1_batch_proto_enumTypes[1].Descriptor()
+}
+
+func (Claim_Action) Type() protoreflect.EnumType {
+	return &file_shardd_v1_batch_proto_enumTypes[1]
+}
+
+func (x Claim_Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Claim_Action.Descriptor instead.
+func (Claim_Action) EnumDescriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14, 0}
+}
+
 type Refusal_Reason int32
 
 const (
@@ -189,11 +240,11 @@ func (x Refusal_Reason) String() string {
 }
 
 func (Refusal_Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_shardd_v1_batch_proto_enumTypes[1].Descriptor()
+	return file_shardd_v1_batch_proto_enumTypes[2].Descriptor()
 }
 
 func (Refusal_Reason) Type() protoreflect.EnumType {
-	return &file_shardd_v1_batch_proto_enumTypes[1]
+	return &file_shardd_v1_batch_proto_enumTypes[2]
 }
 
 func (x Refusal_Reason) Number() protoreflect.EnumNumber {
@@ -202,7 +253,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29, 0}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33, 0}
 }
 
 type RequestFrame struct {
@@ -411,6 +462,8 @@ type Request struct {
 	//	*Request_Coordinate
 	//	*Request_Poll
 	//	*Request_Check
+	//	*Request_Claim
+	//	*Request_ReadClock
 	Op            isRequest_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -584,6 +637,24 @@ func (x *Request) GetCheck() *Check {
 	return nil
 }
 
+func (x *Request) GetClaim() *Claim {
+	if x != nil {
+		if x, ok := x.Op.(*Request_Claim); ok {
+			return x.Claim
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetReadClock() *ReadClock {
+	if x != nil {
+		if x, ok := x.Op.(*Request_ReadClock); ok {
+			return x.ReadClock
+		}
+	}
+	return nil
+}
+
 type isRequest_Op interface {
 	isRequest_Op()
 }
@@ -640,6 +711,14 @@ type Request_Check struct {
 	Check *Check `protobuf:"bytes,17,opt,name=check,proto3,oneof"`
 }
 
+type Request_Claim struct {
+	Claim *Claim `protobuf:"bytes,50,opt,name=claim,proto3,oneof"`
+}
+
+type Request_ReadClock struct {
+	ReadClock *ReadClock `protobuf:"bytes,51,opt,name=read_clock,json=readClock,proto3,oneof"`
+}
+
 func (*Request_Gets) isRequest_Op() {}
 
 func (*Request_Writes) isRequest_Op() {}
@@ -665,6 +744,10 @@ func (*Request_Coordinate) isRequest_Op() {}
 func (*Request_Poll) isRequest_Op() {}
 
 func (*Request_Check) isRequest_Op() {}
+
+func (*Request_Claim) isRequest_Op() {}
+
+func (*Request_ReadClock) isRequest_Op() {}
 
 // Gets is answered with results for a prefix of its keys, as many as fit in a reply and at least one.
 type Gets struct {
@@ -1094,6 +1177,8 @@ type Transaction struct {
 	OtherwiseLinks [][]byte `protobuf:"bytes,15,rep,name=otherwise_links,json=otherwiseLinks,proto3" json:"otherwise_links,omitempty"`
 	// The ranges that the deletes in then stand for. They are only for the audit log.
 	DeletedRanges []*Span `protobuf:"bytes,20,rep,name=deleted_ranges,json=deletedRanges,proto3" json:"deleted_ranges,omitempty"`
+	// Unless 0, a Claim that the node releases as it answers the transaction, if the claim is there.
+	Claim         uint64 `protobuf:"fixed64,50,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1191,6 +1276,13 @@ func (x *Transaction) GetDeletedRanges() []*Span {
 	return nil
 }
 
+func (x *Transaction) GetClaim() uint64 {
+	if x != nil {
+		return x.Claim
+	}
+	return 0
+}
+
 // Coordinate has the leader of the primary key's shard make one attempt at a transaction. It is answered with one result.
 type Coordinate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1258,7 +1350,12 @@ type Read struct {
 	// Raises the revision, which may then be 0, if it would miss an acknowledged write to the keys.
 	Fresh bool `protobuf:"varint,4,opt,name=fresh,proto3" json:"fresh,omitempty"`
 	// Tries to get a page that covers the whole shard, so that it will not raise the revision again.
-	Insist        bool `protobuf:"varint,5,opt,name=insist,proto3" json:"insist,omitempty"`
+	Insist bool `protobuf:"varint,5,opt,name=insist,proto3" json:"insist,omitempty"`
+	// The revision is at or above the clock of every node, each read after the transaction began. So it misses no write that
+	// was acknowledged by then, and a fresh read raises it only if the history has passed it.
+	AboveAllClocks bool `protobuf:"varint,50,opt,name=above_all_clocks,json=aboveAllClocks,proto3" json:"above_all_clocks,omitempty"`
+	// Otherwise, the clocks of the nodes that did answer. A leader that finds its own here knows which of its writes came later.
+	Clocks        []*NodeClock `protobuf:"bytes,51,rep,name=clocks,proto3" json:"clocks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1328,6 +1425,290 @@ func (x *Read) GetInsist() bool {
 	return false
 }
 
+func (x *Read) GetAboveAllClocks() bool {
+	if x != nil {
+		return x.AboveAllClocks
+	}
+	return false
+}
+
+func (x *Read) GetClocks() []*NodeClock {
+	if x != nil {
+		return x.Clocks
+	}
+	return nil
+}
+
+// ReadClock asks any node for its HLC. It is answered with a clock, unless the node is not sure of the time.
+type ReadClock struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadClock) Reset() {
+	*x = ReadClock{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadClock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadClock) ProtoMessage() {}
+
+func (x *ReadClock) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadClock.ProtoReflect.Descriptor instead.
+func (*ReadClock) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{12}
+}
+
+// NodeClock is a reading of a node's HLC.
+type NodeClock struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Node     uint32                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Revision int64                  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// In an answer: the nodes that it knows to be in the cluster.
+	Members       []uint32 `protobuf:"varint,3,rep,packed,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeClock) Reset() {
+	*x = NodeClock{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeClock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeClock) ProtoMessage() {}
+
+func (x *NodeClock) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeClock.ProtoReflect.Descriptor instead.
+func (*NodeClock) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *NodeClock) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *NodeClock) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *NodeClock) GetMembers() []uint32 {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+// Claim is a caller's place in the queue of those that contend for a key. The leader of the key's shard keeps the queue in
+// memory, and grants one claim at a time, the lowest ticket first. That saves work and gives an order, but guards nothing.
+type Claim struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Action Claim_Action           `protobuf:"varint,1,opt,name=action,proto3,enum=shardd.v1.Claim_Action" json:"action,omitempty"`
+	// A key, or the start of a range.
+	Key []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// The queue is that of the waiters for a user's lock. Transactions have another.
+	Lock bool `protobuf:"varint,3,opt,name=lock,proto3" json:"lock,omitempty"`
+	// Random, and not 0. A request answers any earlier one for the same claim.
+	Id uint64 `protobuf:"fixed64,4,opt,name=id,proto3" json:"id,omitempty"`
+	// From an earlier answer, to have the same place at another leader. 0 goes to the back.
+	Ticket int64  `protobuf:"varint,5,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	WaitMs uint32 `protobuf:"varint,6,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	// How long after the answer the claim lapses, unless it is asked for again.
+	LeaseMs       uint32 `protobuf:"varint,7,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Claim) GetAction() Claim_Action {
+	if x != nil {
+		return x.Action
+	}
+	return Claim_TAKE
+}
+
+func (x *Claim) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Claim) GetLock() bool {
+	if x != nil {
+		return x.Lock
+	}
+	return false
+}
+
+func (x *Claim) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Claim) GetTicket() int64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *Claim) GetWaitMs() uint32 {
+	if x != nil {
+		return x.WaitMs
+	}
+	return 0
+}
+
+func (x *Claim) GetLeaseMs() uint32 {
+	if x != nil {
+		return x.LeaseMs
+	}
+	return 0
+}
+
+// Claimed answers a Claim.
+type Claimed struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Granted bool                   `protobuf:"varint,1,opt,name=granted,proto3" json:"granted,omitempty"`
+	// 0 if the node has no room to queue the claim, which it then grants at once.
+	Ticket int64 `protobuf:"varint,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// With a grant: at or above the commits that were made under the claims before it.
+	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// With a grant: another claim was in the way.
+	Waited        bool `protobuf:"varint,4,opt,name=waited,proto3" json:"waited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claimed) Reset() {
+	*x = Claimed{}
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claimed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claimed) ProtoMessage() {}
+
+func (x *Claimed) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claimed.ProtoReflect.Descriptor instead.
+func (*Claimed) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Claimed) GetGranted() bool {
+	if x != nil {
+		return x.Granted
+	}
+	return false
+}
+
+func (x *Claimed) GetTicket() int64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *Claimed) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Claimed) GetWaited() bool {
+	if x != nil {
+		return x.Waited
+	}
+	return false
+}
+
 // Poll is a watch's long poll: it asks for the changes after a revision. It is answered when there are any, when the
 // shard's resolved timestamp reaches until, or after wait_ms.
 type Poll struct {
@@ -1351,7 +1732,7 @@ type Poll struct {
 
 func (x *Poll) Reset() {
 	*x = Poll{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1744,7 @@ func (x *Poll) String() string {
 func (*Poll) ProtoMessage() {}
 
 func (x *Poll) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[12]
+	mi := &file_shardd_v1_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1757,7 @@ func (x *Poll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Poll.ProtoReflect.Descriptor instead.
 func (*Poll) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{12}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Poll) GetSpans() []*Span {
@@ -1440,7 +1821,7 @@ type QuietCursor struct {
 
 func (x *QuietCursor) Reset() {
 	*x = QuietCursor{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1833,7 @@ func (x *QuietCursor) String() string {
 func (*QuietCursor) ProtoMessage() {}
 
 func (x *QuietCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[13]
+	mi := &file_shardd_v1_batch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1846,7 @@ func (x *QuietCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuietCursor.ProtoReflect.Descriptor instead.
 func (*QuietCursor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{13}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *QuietCursor) GetNode() uint32 {
@@ -1513,7 +1894,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1906,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[14]
+	mi := &file_shardd_v1_batch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1919,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{14}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Changes) GetEvents() []*Event {
@@ -1622,7 +2003,7 @@ type ScanPage struct {
 
 func (x *ScanPage) Reset() {
 	*x = ScanPage{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +2015,7 @@ func (x *ScanPage) String() string {
 func (*ScanPage) ProtoMessage() {}
 
 func (x *ScanPage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[15]
+	mi := &file_shardd_v1_batch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +2028,7 @@ func (x *ScanPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanPage.ProtoReflect.Descriptor instead.
 func (*ScanPage) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{15}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ScanPage) GetStart() []byte {
@@ -1763,7 +2144,7 @@ type Diff struct {
 
 func (x *Diff) Reset() {
 	*x = Diff{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +2156,7 @@ func (x *Diff) String() string {
 func (*Diff) ProtoMessage() {}
 
 func (x *Diff) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[16]
+	mi := &file_shardd_v1_batch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +2169,7 @@ func (x *Diff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diff.ProtoReflect.Descriptor instead.
 func (*Diff) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{16}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Diff) GetSince() int64 {
@@ -1824,7 +2205,7 @@ type KeyDiff struct {
 
 func (x *KeyDiff) Reset() {
 	*x = KeyDiff{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1836,7 +2217,7 @@ func (x *KeyDiff) String() string {
 func (*KeyDiff) ProtoMessage() {}
 
 func (x *KeyDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[17]
+	mi := &file_shardd_v1_batch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1849,7 +2230,7 @@ func (x *KeyDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyDiff.ProtoReflect.Descriptor instead.
 func (*KeyDiff) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{17}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *KeyDiff) GetKey() []byte {
@@ -1887,7 +2268,7 @@ type KeyState struct {
 
 func (x *KeyState) Reset() {
 	*x = KeyState{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +2280,7 @@ func (x *KeyState) String() string {
 func (*KeyState) ProtoMessage() {}
 
 func (x *KeyState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[18]
+	mi := &file_shardd_v1_batch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +2293,7 @@ func (x *KeyState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyState.ProtoReflect.Descriptor instead.
 func (*KeyState) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{18}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *KeyState) GetValue() []byte {
@@ -1957,7 +2338,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2350,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[19]
+	mi := &file_shardd_v1_batch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2363,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{19}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Locate) GetKey() []byte {
@@ -2018,7 +2399,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2411,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[20]
+	mi := &file_shardd_v1_batch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2424,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{20}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Split) GetKeys() [][]byte {
@@ -2071,7 +2452,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2464,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[21]
+	mi := &file_shardd_v1_batch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2477,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{21}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Move) GetFromNode() uint32 {
@@ -2123,7 +2504,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2516,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[22]
+	mi := &file_shardd_v1_batch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2529,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{22}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Transfer) GetToNode() uint32 {
@@ -2169,7 +2550,7 @@ type Merge struct {
 
 func (x *Merge) Reset() {
 	*x = Merge{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2562,7 @@ func (x *Merge) String() string {
 func (*Merge) ProtoMessage() {}
 
 func (x *Merge) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[23]
+	mi := &file_shardd_v1_batch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2575,7 @@ func (x *Merge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Merge.ProtoReflect.Descriptor instead.
 func (*Merge) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{23}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Merge) GetKey() []byte {
@@ -2217,7 +2598,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2610,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[24]
+	mi := &file_shardd_v1_batch_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2623,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{24}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Check) GetKey() []byte {
@@ -2274,7 +2655,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2286,7 +2667,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[25]
+	mi := &file_shardd_v1_batch_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2299,7 +2680,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{25}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Checked) GetShard() *Descriptor {
@@ -2347,7 +2728,7 @@ type ReplicaHash struct {
 
 func (x *ReplicaHash) Reset() {
 	*x = ReplicaHash{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2740,7 @@ func (x *ReplicaHash) String() string {
 func (*ReplicaHash) ProtoMessage() {}
 
 func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[26]
+	mi := &file_shardd_v1_batch_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2753,7 @@ func (x *ReplicaHash) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaHash.ProtoReflect.Descriptor instead.
 func (*ReplicaHash) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{26}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReplicaHash) GetNode() uint32 {
@@ -2406,7 +2787,7 @@ type GCPin struct {
 
 func (x *GCPin) Reset() {
 	*x = GCPin{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2799,7 @@ func (x *GCPin) String() string {
 func (*GCPin) ProtoMessage() {}
 
 func (x *GCPin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[27]
+	mi := &file_shardd_v1_batch_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +2812,7 @@ func (x *GCPin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GCPin.ProtoReflect.Descriptor instead.
 func (*GCPin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{27}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GCPin) GetStart() []byte {
@@ -2478,9 +2859,11 @@ type Reply struct {
 	// Answers a Locate, and comes with whatever shows that the client's map is out of date.
 	Routes []*Route `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
 	// How many of a Split's keys now start shards.
-	SplitKeys uint32   `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
-	Changes   *Changes `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
-	Checked   *Checked `protobuf:"bytes,10,opt,name=checked,proto3" json:"checked,omitempty"`
+	SplitKeys uint32     `protobuf:"varint,6,opt,name=split_keys,json=splitKeys,proto3" json:"split_keys,omitempty"`
+	Changes   *Changes   `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
+	Checked   *Checked   `protobuf:"bytes,10,opt,name=checked,proto3" json:"checked,omitempty"`
+	Claimed   *Claimed   `protobuf:"bytes,50,opt,name=claimed,proto3" json:"claimed,omitempty"`
+	Clock     *NodeClock `protobuf:"bytes,51,opt,name=clock,proto3" json:"clock,omitempty"`
 	// Answers a Locate for a key that the user may not read: the keys around it that they may not read either. They are
 	// not told which shards hold those, and any node refuses a call on them.
 	Ungranted     *Span `protobuf:"bytes,80,opt,name=ungranted,proto3" json:"ungranted,omitempty"`
@@ -2490,7 +2873,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2885,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[28]
+	mi := &file_shardd_v1_batch_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2898,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{28}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -2574,6 +2957,20 @@ func (x *Reply) GetChecked() *Checked {
 	return nil
 }
 
+func (x *Reply) GetClaimed() *Claimed {
+	if x != nil {
+		return x.Claimed
+	}
+	return nil
+}
+
+func (x *Reply) GetClock() *NodeClock {
+	if x != nil {
+		return x.Clock
+	}
+	return nil
+}
+
 func (x *Reply) GetUngranted() *Span {
 	if x != nil {
 		return x.Ungranted
@@ -2596,7 +2993,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +3005,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[29]
+	mi := &file_shardd_v1_batch_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +3018,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{29}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -2679,7 +3076,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +3088,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[30]
+	mi := &file_shardd_v1_batch_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +3101,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{30}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Result) GetOutcome() Outcome {
@@ -2812,7 +3209,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2824,7 +3221,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[31]
+	mi := &file_shardd_v1_batch_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2837,7 +3234,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{31}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Page) GetRows() []*KeyValue {
@@ -2924,7 +3321,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_shardd_v1_batch_proto_msgTypes[32]
+	mi := &file_shardd_v1_batch_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3333,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_batch_proto_msgTypes[32]
+	mi := &file_shardd_v1_batch_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3346,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{32}
+	return file_shardd_v1_batch_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Route) GetShard() *Descriptor {
@@ -2990,7 +3387,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\aretired\x18\x03 \x01(\bR\aretired\"\xe6\x04\n" +
+	"\aretired\x18\x03 \x01(\bR\aretired\"\xc7\x05\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12%\n" +
@@ -3009,7 +3406,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"coordinate\x18\r \x01(\v2\x15.shardd.v1.CoordinateH\x00R\n" +
 	"coordinate\x12%\n" +
 	"\x04poll\x18\x0e \x01(\v2\x0f.shardd.v1.PollH\x00R\x04poll\x12(\n" +
-	"\x05check\x18\x11 \x01(\v2\x10.shardd.v1.CheckH\x00R\x05checkB\x04\n" +
+	"\x05check\x18\x11 \x01(\v2\x10.shardd.v1.CheckH\x00R\x05check\x12(\n" +
+	"\x05claim\x182 \x01(\v2\x10.shardd.v1.ClaimH\x00R\x05claim\x125\n" +
+	"\n" +
+	"read_clock\x183 \x01(\v2\x14.shardd.v1.ReadClockH\x00R\treadClockB\x04\n" +
 	"\x02op\"\x1a\n" +
 	"\x04Gets\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\"\x95\x01\n" +
@@ -3070,7 +3470,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\fBulkProgress\x12!\n" +
 	"\floaded_bytes\x18\x01 \x01(\x03R\vloadedBytes\x12\x1d\n" +
 	"\n" +
-	"resume_key\x18\x02 \x01(\fR\tresumeKey\"\x89\x03\n" +
+	"resume_key\x18\x02 \x01(\fR\tresumeKey\"\x9f\x03\n" +
 	"\vTransaction\x124\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\n" +
@@ -3085,17 +3485,42 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\n" +
 	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
 	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\x126\n" +
-	"\x0edeleted_ranges\x18\x14 \x03(\v2\x0f.shardd.v1.SpanR\rdeletedRanges\"K\n" +
+	"\x0edeleted_ranges\x18\x14 \x03(\v2\x0f.shardd.v1.SpanR\rdeletedRanges\x12\x14\n" +
+	"\x05claim\x182 \x01(\x06R\x05claim\"K\n" +
 	"\n" +
 	"Coordinate\x12)\n" +
 	"\x06writes\x18\x01 \x01(\v2\x11.shardd.v1.WritesR\x06writes\x12\x12\n" +
-	"\x04late\x18\x02 \x01(\rR\x04late\"\x89\x01\n" +
+	"\x04late\x18\x02 \x01(\rR\x04late\"\xe1\x01\n" +
 	"\x04Read\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12#\n" +
 	"\x04span\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05fresh\x18\x04 \x01(\bR\x05fresh\x12\x16\n" +
-	"\x06insist\x18\x05 \x01(\bR\x06insist\"\xd9\x01\n" +
+	"\x06insist\x18\x05 \x01(\bR\x06insist\x12(\n" +
+	"\x10above_all_clocks\x182 \x01(\bR\x0eaboveAllClocks\x12,\n" +
+	"\x06clocks\x183 \x03(\v2\x14.shardd.v1.NodeClockR\x06clocks\"\v\n" +
+	"\tReadClock\"U\n" +
+	"\tNodeClock\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x18\n" +
+	"\amembers\x18\x03 \x03(\rR\amembers\"\xe5\x01\n" +
+	"\x05Claim\x12/\n" +
+	"\x06action\x18\x01 \x01(\x0e2\x17.shardd.v1.Claim.ActionR\x06action\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\x12\x12\n" +
+	"\x04lock\x18\x03 \x01(\bR\x04lock\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\x06R\x02id\x12\x16\n" +
+	"\x06ticket\x18\x05 \x01(\x03R\x06ticket\x12\x17\n" +
+	"\await_ms\x18\x06 \x01(\rR\x06waitMs\x12\x19\n" +
+	"\blease_ms\x18\a \x01(\rR\aleaseMs\")\n" +
+	"\x06Action\x12\b\n" +
+	"\x04TAKE\x10\x00\x12\b\n" +
+	"\x04STAY\x10\x01\x12\v\n" +
+	"\aRELEASE\x10\x02\"o\n" +
+	"\aClaimed\x12\x18\n" +
+	"\agranted\x18\x01 \x01(\bR\agranted\x12\x16\n" +
+	"\x06ticket\x18\x02 \x01(\x03R\x06ticket\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x16\n" +
+	"\x06waited\x18\x04 \x01(\bR\x06waited\"\xd9\x01\n" +
 	"\x04Poll\x12%\n" +
 	"\x05spans\x18\x01 \x03(\v2\x0f.shardd.v1.SpanR\x05spans\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x03R\x05after\x12\x14\n" +
@@ -3177,7 +3602,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04slot\x18Z \x01(\rR\x04slot\x12\x16\n" +
-	"\x06folded\x18[ \x01(\bR\x06folded\"\xeb\x02\n" +
+	"\x06folded\x18[ \x01(\bR\x06folded\"\xc5\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\arefusal\x18\x02 \x01(\v2\x12.shardd.v1.RefusalR\arefusal\x12+\n" +
@@ -3188,7 +3613,9 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"split_keys\x18\x06 \x01(\rR\tsplitKeys\x12,\n" +
 	"\achanges\x18\a \x01(\v2\x12.shardd.v1.ChangesR\achanges\x12,\n" +
 	"\achecked\x18\n" +
-	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\x12-\n" +
+	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\x12,\n" +
+	"\aclaimed\x182 \x01(\v2\x12.shardd.v1.ClaimedR\aclaimed\x12*\n" +
+	"\x05clock\x183 \x01(\v2\x14.shardd.v1.NodeClockR\x05clock\x12-\n" +
 	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\x9f\x02\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
@@ -3251,116 +3678,127 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 	return file_shardd_v1_batch_proto_rawDescData
 }
 
-var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_shardd_v1_batch_proto_goTypes = []any{
 	(Write_Kind)(0),      // 0: shardd.v1.Write.Kind
-	(Refusal_Reason)(0),  // 1: shardd.v1.Refusal.Reason
-	(*RequestFrame)(nil), // 2: shardd.v1.RequestFrame
-	(*ReplyFrame)(nil),   // 3: shardd.v1.ReplyFrame
-	(*NodeAddress)(nil),  // 4: shardd.v1.NodeAddress
-	(*Request)(nil),      // 5: shardd.v1.Request
-	(*Gets)(nil),         // 6: shardd.v1.Gets
-	(*Writes)(nil),       // 7: shardd.v1.Writes
-	(*Write)(nil),        // 8: shardd.v1.Write
-	(*Bulk)(nil),         // 9: shardd.v1.Bulk
-	(*BulkProgress)(nil), // 10: shardd.v1.BulkProgress
-	(*Transaction)(nil),  // 11: shardd.v1.Transaction
-	(*Coordinate)(nil),   // 12: shardd.v1.Coordinate
-	(*Read)(nil),         // 13: shardd.v1.Read
-	(*Poll)(nil),         // 14: shardd.v1.Poll
-	(*QuietCursor)(nil),  // 15: shardd.v1.QuietCursor
-	(*Changes)(nil),      // 16: shardd.v1.Changes
-	(*ScanPage)(nil),     // 17: shardd.v1.ScanPage
-	(*Diff)(nil),         // 18: shardd.v1.Diff
-	(*KeyDiff)(nil),      // 19: shardd.v1.KeyDiff
-	(*KeyState)(nil),     // 20: shardd.v1.KeyState
-	(*Locate)(nil),       // 21: shardd.v1.Locate
-	(*Split)(nil),        // 22: shardd.v1.Split
-	(*Move)(nil),         // 23: shardd.v1.Move
-	(*Transfer)(nil),     // 24: shardd.v1.Transfer
-	(*Merge)(nil),        // 25: shardd.v1.Merge
-	(*Check)(nil),        // 26: shardd.v1.Check
-	(*Checked)(nil),      // 27: shardd.v1.Checked
-	(*ReplicaHash)(nil),  // 28: shardd.v1.ReplicaHash
-	(*GCPin)(nil),        // 29: shardd.v1.GCPin
-	(*Reply)(nil),        // 30: shardd.v1.Reply
-	(*Refusal)(nil),      // 31: shardd.v1.Refusal
-	(*Result)(nil),       // 32: shardd.v1.Result
-	(*Page)(nil),         // 33: shardd.v1.Page
-	(*Route)(nil),        // 34: shardd.v1.Route
-	(*Attempt)(nil),      // 35: shardd.v1.Attempt
-	(*Condition)(nil),    // 36: shardd.v1.Condition
-	(*Span)(nil),         // 37: shardd.v1.Span
-	(*Event)(nil),        // 38: shardd.v1.Event
-	(*Descriptor)(nil),   // 39: shardd.v1.Descriptor
-	(Outcome)(0),         // 40: shardd.v1.Outcome
-	(*Verdict)(nil),      // 41: shardd.v1.Verdict
-	(*KeyValue)(nil),     // 42: shardd.v1.KeyValue
-	(*GroupSize)(nil),    // 43: shardd.v1.GroupSize
+	(Claim_Action)(0),    // 1: shardd.v1.Claim.Action
+	(Refusal_Reason)(0),  // 2: shardd.v1.Refusal.Reason
+	(*RequestFrame)(nil), // 3: shardd.v1.RequestFrame
+	(*ReplyFrame)(nil),   // 4: shardd.v1.ReplyFrame
+	(*NodeAddress)(nil),  // 5: shardd.v1.NodeAddress
+	(*Request)(nil),      // 6: shardd.v1.Request
+	(*Gets)(nil),         // 7: shardd.v1.Gets
+	(*Writes)(nil),       // 8: shardd.v1.Writes
+	(*Write)(nil),        // 9: shardd.v1.Write
+	(*Bulk)(nil),         // 10: shardd.v1.Bulk
+	(*BulkProgress)(nil), // 11: shardd.v1.BulkProgress
+	(*Transaction)(nil),  // 12: shardd.v1.Transaction
+	(*Coordinate)(nil),   // 13: shardd.v1.Coordinate
+	(*Read)(nil),         // 14: shardd.v1.Read
+	(*ReadClock)(nil),    // 15: shardd.v1.ReadClock
+	(*NodeClock)(nil),    // 16: shardd.v1.NodeClock
+	(*Claim)(nil),        // 17: shardd.v1.Claim
+	(*Claimed)(nil),      // 18: shardd.v1.Claimed
+	(*Poll)(nil),         // 19: shardd.v1.Poll
+	(*QuietCursor)(nil),  // 20: shardd.v1.QuietCursor
+	(*Changes)(nil),      // 21: shardd.v1.Changes
+	(*ScanPage)(nil),     // 22: shardd.v1.ScanPage
+	(*Diff)(nil),         // 23: shardd.v1.Diff
+	(*KeyDiff)(nil),      // 24: shardd.v1.KeyDiff
+	(*KeyState)(nil),     // 25: shardd.v1.KeyState
+	(*Locate)(nil),       // 26: shardd.v1.Locate
+	(*Split)(nil),        // 27: shardd.v1.Split
+	(*Move)(nil),         // 28: shardd.v1.Move
+	(*Transfer)(nil),     // 29: shardd.v1.Transfer
+	(*Merge)(nil),        // 30: shardd.v1.Merge
+	(*Check)(nil),        // 31: shardd.v1.Check
+	(*Checked)(nil),      // 32: shardd.v1.Checked
+	(*ReplicaHash)(nil),  // 33: shardd.v1.ReplicaHash
+	(*GCPin)(nil),        // 34: shardd.v1.GCPin
+	(*Reply)(nil),        // 35: shardd.v1.Reply
+	(*Refusal)(nil),      // 36: shardd.v1.Refusal
+	(*Result)(nil),       // 37: shardd.v1.Result
+	(*Page)(nil),         // 38: shardd.v1.Page
+	(*Route)(nil),        // 39: shardd.v1.Route
+	(*Attempt)(nil),      // 40: shardd.v1.Attempt
+	(*Condition)(nil),    // 41: shardd.v1.Condition
+	(*Span)(nil),         // 42: shardd.v1.Span
+	(*Event)(nil),        // 43: shardd.v1.Event
+	(*Descriptor)(nil),   // 44: shardd.v1.Descriptor
+	(Outcome)(0),         // 45: shardd.v1.Outcome
+	(*Verdict)(nil),      // 46: shardd.v1.Verdict
+	(*KeyValue)(nil),     // 47: shardd.v1.KeyValue
+	(*GroupSize)(nil),    // 48: shardd.v1.GroupSize
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
-	5,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
-	30, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
-	4,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
-	6,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
-	7,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
-	17, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
-	21, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
-	22, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
-	23, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
-	24, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
-	25, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
-	29, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
-	13, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
-	12, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
-	14, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
-	26, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
-	8,  // 16: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
-	0,  // 17: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
-	11, // 18: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
-	35, // 19: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	9,  // 20: shardd.v1.Write.bulk:type_name -> shardd.v1.Bulk
-	36, // 21: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	37, // 22: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
-	8,  // 23: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
-	8,  // 24: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
-	37, // 25: shardd.v1.Transaction.deleted_ranges:type_name -> shardd.v1.Span
-	7,  // 26: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	37, // 27: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	37, // 28: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	15, // 29: shardd.v1.Poll.quiet:type_name -> shardd.v1.QuietCursor
-	38, // 30: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	15, // 31: shardd.v1.Changes.quiet:type_name -> shardd.v1.QuietCursor
-	37, // 32: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
-	18, // 33: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
-	20, // 34: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
-	20, // 35: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
-	39, // 36: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
-	28, // 37: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
-	31, // 38: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	32, // 39: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	33, // 40: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	34, // 41: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	16, // 42: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	27, // 43: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	37, // 44: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
-	1,  // 45: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	40, // 46: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	41, // 47: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	10, // 48: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
-	42, // 49: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	37, // 50: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	19, // 51: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
-	43, // 52: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
-	39, // 53: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	2,  // 54: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	3,  // 55: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	55, // [55:56] is the sub-list for method output_type
-	54, // [54:55] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
+	35, // 1: shardd.v1.ReplyFrame.replies:type_name -> shardd.v1.Reply
+	5,  // 2: shardd.v1.ReplyFrame.nodes:type_name -> shardd.v1.NodeAddress
+	7,  // 3: shardd.v1.Request.gets:type_name -> shardd.v1.Gets
+	8,  // 4: shardd.v1.Request.writes:type_name -> shardd.v1.Writes
+	22, // 5: shardd.v1.Request.scan:type_name -> shardd.v1.ScanPage
+	26, // 6: shardd.v1.Request.locate:type_name -> shardd.v1.Locate
+	27, // 7: shardd.v1.Request.split:type_name -> shardd.v1.Split
+	28, // 8: shardd.v1.Request.move:type_name -> shardd.v1.Move
+	29, // 9: shardd.v1.Request.transfer:type_name -> shardd.v1.Transfer
+	30, // 10: shardd.v1.Request.merge:type_name -> shardd.v1.Merge
+	34, // 11: shardd.v1.Request.pin:type_name -> shardd.v1.GCPin
+	14, // 12: shardd.v1.Request.read:type_name -> shardd.v1.Read
+	13, // 13: shardd.v1.Request.coordinate:type_name -> shardd.v1.Coordinate
+	19, // 14: shardd.v1.Request.poll:type_name -> shardd.v1.Poll
+	31, // 15: shardd.v1.Request.check:type_name -> shardd.v1.Check
+	17, // 16: shardd.v1.Request.claim:type_name -> shardd.v1.Claim
+	15, // 17: shardd.v1.Request.read_clock:type_name -> shardd.v1.ReadClock
+	9,  // 18: shardd.v1.Writes.writes:type_name -> shardd.v1.Write
+	0,  // 19: shardd.v1.Write.kind:type_name -> shardd.v1.Write.Kind
+	12, // 20: shardd.v1.Write.transaction:type_name -> shardd.v1.Transaction
+	40, // 21: shardd.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	10, // 22: shardd.v1.Write.bulk:type_name -> shardd.v1.Bulk
+	41, // 23: shardd.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	42, // 24: shardd.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	9,  // 25: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
+	9,  // 26: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
+	42, // 27: shardd.v1.Transaction.deleted_ranges:type_name -> shardd.v1.Span
+	8,  // 28: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
+	42, // 29: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	16, // 30: shardd.v1.Read.clocks:type_name -> shardd.v1.NodeClock
+	1,  // 31: shardd.v1.Claim.action:type_name -> shardd.v1.Claim.Action
+	42, // 32: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	20, // 33: shardd.v1.Poll.quiet:type_name -> shardd.v1.QuietCursor
+	43, // 34: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	20, // 35: shardd.v1.Changes.quiet:type_name -> shardd.v1.QuietCursor
+	42, // 36: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
+	23, // 37: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
+	25, // 38: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
+	25, // 39: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
+	44, // 40: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	33, // 41: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	36, // 42: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	37, // 43: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	38, // 44: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	39, // 45: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	21, // 46: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	32, // 47: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	18, // 48: shardd.v1.Reply.claimed:type_name -> shardd.v1.Claimed
+	16, // 49: shardd.v1.Reply.clock:type_name -> shardd.v1.NodeClock
+	42, // 50: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	2,  // 51: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	45, // 52: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	46, // 53: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	11, // 54: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
+	47, // 55: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	42, // 56: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	24, // 57: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
+	48, // 58: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
+	44, // 59: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 60: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 61: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	61, // [61:62] is the sub-list for method output_type
+	60, // [60:61] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }
@@ -3384,6 +3822,8 @@ func file_shardd_v1_batch_proto_init() {
 		(*Request_Coordinate)(nil),
 		(*Request_Poll)(nil),
 		(*Request_Check)(nil),
+		(*Request_Claim)(nil),
+		(*Request_ReadClock)(nil),
 	}
 	file_shardd_v1_batch_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
@@ -3391,8 +3831,8 @@ func file_shardd_v1_batch_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_batch_proto_rawDesc), len(file_shardd_v1_batch_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   33,
+			NumEnums:      3,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -48,7 +48,7 @@ var groups = []group{
 	{"also", "the other calls and commands, to run at -scale 1 and 10", alsoRows},
 	{"untuned", "other sizes, clients, replicas and networks", untunedRows},
 	{"ycsb", "the Yahoo! Cloud Serving Benchmark's mixes", ycsbRows()},
-	{"neighbours", "what hard loads do to another client, to run at -scale 0.1 and 1", neighbourRows},
+	{"neighbours", "what hard loads do to another client, to run at -scale 0.1 and 1", slices.Concat(neighbourRows, contentionRows())},
 	{"history", "what replaced and deleted keys cost the present", historyRows},
 	{"inside", "what a node does for a call", insideRows},
 	{"large", "more data than --memory", largeRows},

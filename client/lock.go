@@ -34,7 +34,7 @@ type Lock struct {
 }
 
 // Lock creates a key, waiting while it exists, and renews it until [Lock.Unlock] or [Client.Close]. The context bounds only
-// the wait. Waiters are served in no particular order. After [ErrUnknownOutcome] the key may exist until it expires.
+// the wait. Waiters are served in the order in which they came. After [ErrUnknownOutcome] the key may exist until it expires.
 //
 // It takes [TTL], which is how long the key outlives a holder that has died (10 s unless given); [Value]; and [IfAbsent],
 // with which it fails with [ErrConditionFailed] rather than wait.
@@ -54,18 +54,44 @@ func (c *Client) Lock(ctx context.Context, key string, opts ...WriteOption) (*Lo
 			}
 		}
 	}
+	if !wait {
+		return c.tryLock(ctx, key, put)
+	}
+	if err := kv.CheckKeyValue(key, put.Value); err != nil {
+		return nil, fmt.Errorf("lock: %w", err)
+	}
+	return c.lockInOrder(ctx, key, put)
+}
+
+// lockInOrder waits in the key's queue. Only the first waiter watches the key and tries to create it, so a release costs
+// the same however many wait. Exclusion rests on the put's condition alone, whatever becomes of the queue.
+func (c *Client) lockInOrder(ctx context.Context, key string, put kv.Change) (*Lock, error) {
+	claim := c.conn.LockClaim(key)
+	defer claim.Release()
 	for {
+		if err := claim.Take(ctx); err != nil && !claim.Queued() {
+			return nil, fmt.Errorf("lock %q: %w", key, err)
+		} else if err != nil {
+			return nil, waitError(ctx, key, err)
+		}
 		lock, err := c.tryLock(ctx, key, put)
-		if !wait || !errors.Is(err, ErrConditionFailed) {
+		if !errors.Is(err, ErrConditionFailed) {
 			return lock, err
 		}
-		switch err := c.awaitAbsence(ctx, key); {
-		case err != nil && ctx.Err() != nil:
-			return nil, fmt.Errorf("lock %q: %w: another held it when last seen (%w)", key, ErrUnavailable, ctx.Err())
-		case err != nil && !errors.Is(err, ErrCompacted):
-			return nil, fmt.Errorf("waiting for the lock %q, which another holds: %w", key, err)
+		stop := claim.Stay(ctx)
+		err = c.awaitAbsence(ctx, key)
+		stop()
+		if err != nil && !errors.Is(err, ErrCompacted) {
+			return nil, waitError(ctx, key, err)
 		}
 	}
+}
+
+func waitError(ctx context.Context, key string, err error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("lock %q: %w: another held it when last seen (%w)", key, ErrUnavailable, ctx.Err())
+	}
+	return fmt.Errorf("waiting for the lock %q, which another holds: %w", key, err)
 }
 
 // awaitAbsence returns once a key has been deleted. It reads the key only when the watch is established, so that no

@@ -26,7 +26,7 @@ type Tx struct{ txn *kv.Txn }
 // fn reads one snapshot, and its own writes. Those are made when it returns, if nothing that it read has changed.
 // Otherwise fn is run again, until ctx ends, so it should do nothing else that cannot be repeated. A scan conflicts only
 // on the part that was consumed, and adds never conflict with each other. A renewal conflicts if fn got the key, or
-// scanned it and writes it.
+// scanned it and writes it. Transactions that keep conflicting over a key, or the head of a range, take turns.
 //
 // An error from fn is returned as it is, and a panic goes on up; either way nothing is written.
 // If fn writes nothing, the revision is the snapshot's.
@@ -35,7 +35,7 @@ func (c *Client) Update(ctx context.Context, fn func(*Tx) error) (revision int64
 }
 
 // View is [Client.Update] for a function that only reads, and returns the snapshot's revision, or 0 if it read nothing.
-// It blocks no writer, and may take any time. Now and then it too runs fn again, to move to a later snapshot.
+// It blocks no writer, and may take any time. It may run fn again to move to a later snapshot, but at most twice.
 //
 // It takes [At]. It then runs fn once, and a read of history that is gone is [ErrCompacted].
 func (c *Client) View(ctx context.Context, fn func(*Tx) error, opts ...ReadOption) (revision int64, err error) {

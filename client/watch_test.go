@@ -16,17 +16,18 @@ import (
 func TestWatchesAndLocks(t *testing.T) {
 	short.Skip(t)
 	sharing(t, map[string]func(*testing.T, space){
-		"resume":    aWatchGivesWholeTransactionsAndResumes,
-		"progress":  aQuietWatchMakesProgress,
-		"stalled":   aStalledWatcherHoldsUpNobodyAndMissesNothing,
-		"ended":     aWatchEndsWithItsContextOrItsClient,
-		"expiry":    aKeyExpiresButNeverEarly,
-		"renew":     writesKeepClearOrPutOffAnExpiry,
-		"lock":      aLockIsAKeyWithAFence,
-		"waiters":   waitersHoldTheLockInTurn,
-		"kept":      aLockIsRenewedWithoutEvents,
-		"lost":      aLockIsDoneOnceDeleted,
-		"abandoned": aClosedClientsLockExpires,
+		"resume":     aWatchGivesWholeTransactionsAndResumes,
+		"progress":   aQuietWatchMakesProgress,
+		"stalled":    aStalledWatcherHoldsUpNobodyAndMissesNothing,
+		"ended":      aWatchEndsWithItsContextOrItsClient,
+		"expiry":     aKeyExpiresButNeverEarly,
+		"renew":      writesKeepClearOrPutOffAnExpiry,
+		"lock":       aLockIsAKeyWithAFence,
+		"waiters":    waitersHoldTheLockInTurn,
+		"lock-order": waitersAreServedInOrder,
+		"kept":       aLockIsRenewedWithoutEvents,
+		"lost":       aLockIsDoneOnceDeleted,
+		"abandoned":  aClosedClientsLockExpires,
 	})
 }
 

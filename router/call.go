@@ -83,7 +83,7 @@ func (c *Call) queueKind() queueKind {
 			return otherQueue
 		}
 	case *readPartOp:
-	case *pollOp:
+	case *pollOp, *ClaimOp:
 		return pollQueue
 	default:
 		return otherQueue

@@ -29,7 +29,7 @@ type callTracker struct {
 	outstanding int
 	// displaced holds the calls that must be routed again, until the end of the event.
 	displaced queue
-	// backingOff holds the calls that have met a lock, until their timers fire.
+	// backingOff holds the calls that have met a lock, until their timers fire, and those that wait for the nodes' clocks.
 	backingOff queue
 	// finishedSubCalls waits for the end of the event, and finished for the driver.
 	finishedSubCalls, finished queue

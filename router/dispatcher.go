@@ -23,6 +23,7 @@ type Dispatcher struct {
 	locator   locator
 	sender    sender
 	pins      gcPins
+	clocks    clockReader
 	reader    snapshotReader
 	watches   watchSet
 	attempts  attemptQueue
@@ -41,7 +42,8 @@ func New(random *rand.Rand) *Dispatcher {
 		inFlight: inFlightSet{calls: &d.calls, links: &d.links}, sessions: sessions{clock: &d.clock, rand: random},
 	}
 	d.pins = gcPins{clock: &d.clock, routes: &d.routes, links: &d.links}
-	d.reader = snapshotReader{sender: &d.sender, pins: &d.pins}
+	d.clocks = clockReader{clock: &d.clock, links: &d.links, calls: &d.calls}
+	d.reader = snapshotReader{sender: &d.sender, pins: &d.pins, clocks: &d.clocks}
 	d.watches = watchSet{sender: &d.sender, reader: &d.reader, limit: allWatchBytes}
 	return d
 }
@@ -91,6 +93,8 @@ func (d *Dispatcher) Submit(call *Call) {
 		d.reader.read(call, op)
 	case *CoverOp:
 		d.reader.cover(call, op)
+	case *RaiseOp:
+		d.reader.raise(call, op)
 	case *CoordinateOp:
 		coordinate(&d.sender, &d.attempts, call, op)
 	default:
@@ -184,6 +188,10 @@ func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
 	}
 	requests = append(requests, l.pins...)
 	l.locates, l.pins = nil, nil
+	if l.readClock != 0 {
+		requests = append(requests, &api.Request{Id: l.readClock, Op: &api.Request_ReadClock{ReadClock: &api.ReadClock{}}})
+		l.readClock = 0
+	}
 	if len(requests) == 0 {
 		l.awake = false
 		return nil
@@ -198,12 +206,14 @@ func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
 	d.clock.hearHLC(meta.Revision(frame.Clock))
 	d.LearnNodes(frame.Nodes)
 	d.sender.receive(node, frame.Replies)
+	d.clocks.receive(node, frame.Replies)
 	d.endEvent()
 }
 
 // LinkDown reports that the stream to a node broke, or that none could be opened. No later frame may come from that stream.
 func (d *Dispatcher) LinkDown(node meta.NodeID) {
 	d.sender.linkDown(node)
+	d.clocks.stopAwaiting(node)
 	d.endEvent()
 }
 

@@ -34,6 +34,7 @@
 //	session.go                   the ids and fingerprints by which a write applies exactly once
 //	sender*.go                   single-shard calls: queueing, requests, replies, and learning routes from replies
 //	gc_pins.go                   the GC pins that keep old versions for slow readers
+//	read_clocks.go               the reading of all nodes' clocks, which settles a read-only snapshot
 //	txn_snapshot.go, txn_read.go a transaction's snapshot, and its reads over several shards
 //	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
 //	txn_phase.go, txn_queue.go   the steps of a commit and their timeouts, and the wait of wide commits for their turn

@@ -36,6 +36,9 @@ type link struct {
 	locates []locate
 	pins    []*api.Request
 	pacer   pacer
+	// readClock is the id of an unsent ReadClock, or 0. clockOverdue lasts from one that was not answered in time until an answer.
+	readClock    uint64
+	clockOverdue bool
 }
 
 // locate is an unsent request for up to limit routes, from a position on.

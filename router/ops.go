@@ -230,6 +230,34 @@ type CoverOp struct {
 
 func (op *CoverOp) position() position { return position{key: op.Range.Start} }
 
+// RaiseOp moves a snapshot of the present up to a revision that the cluster has given out.
+type RaiseOp struct {
+	// Snapshot may be in only one call at a time.
+	Snapshot *Snapshot
+	To       meta.Revision
+}
+
+// position has no meaning here, since only the reads that are repeated go to shards.
+func (*RaiseOp) position() position { return position{} }
+
+// ClaimOp takes, keeps or releases a place in the queue of the callers that contend for a key.
+type ClaimOp struct {
+	// Request must never change.
+	Request *api.Claim
+	Result  *api.Claimed
+}
+
+func (op *ClaimOp) position() position { return position{key: string(op.Request.Key)} }
+
+func (op *ClaimOp) fill(request *api.Request, _ meta.Range) {
+	request.Op = &api.Request_Claim{Claim: op.Request}
+}
+
+func (op *ClaimOp) accept(reply *api.Reply) bool {
+	op.Result = reply.Claimed
+	return op.Result != nil
+}
+
 // CoordinateOp runs a node's coordinator task: one attempt at a two-phase commit, or the resolving of an overdue one.
 type CoordinateOp struct {
 	Task *meta.CoordinatorTask

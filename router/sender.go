@@ -37,6 +37,9 @@ func (s *sender) submit(call *Call) {
 	if poll, ok := call.Op.(*pollOp); ok { // A long poll has not stalled until it has waited as long as it asked to.
 		call.waitingSince += time.Duration(poll.request.WaitMs) * time.Millisecond
 	}
+	if claim, ok := call.Op.(*ClaimOp); ok { // Nor has a claim.
+		call.waitingSince += time.Duration(claim.Request.WaitMs) * time.Millisecond
+	}
 	s.enqueue(call, (*queue).pushBack)
 }
 

@@ -218,6 +218,6 @@ func (s *sender) handleSolo(f *inFlight, op soloOp, reply *api.Reply) {
 		s.calls.displace(call)
 		return
 	}
-	s.clock.observe(meta.Revision(reply.Page.GetRevision()))
+	s.clock.observe(meta.Revision(max(reply.Page.GetRevision(), reply.Claimed.GetRevision())))
 	s.calls.finish(call)
 }

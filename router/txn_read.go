@@ -16,7 +16,8 @@ const recentEnough = 100 * time.Millisecond
 // snapshot's revision. The second reads again whatever was read below the highest revision.
 type snapshotReader struct {
 	*sender
-	pins *gcPins
+	pins   *gcPins
+	clocks *clockReader
 }
 
 // snapshotRead is the progress of one ReadOp or CoverOp.
@@ -31,6 +32,7 @@ type snapshotRead struct {
 	// covered is the keys that can raise the revision no more once the first round is over.
 	covered     []meta.Range
 	secondRound bool
+	askedClocks bool
 	// running counts the unfinished sub-calls, and bytes the size of the results' values.
 	running, bytes int
 	err            error
@@ -73,6 +75,13 @@ func (sr *snapshotReader) cover(call *Call, op *CoverOp) {
 	r.proceed()
 }
 
+// raise starts a call of a RaiseOp, which has only a second round.
+func (sr *snapshotReader) raise(call *Call, op *RaiseOp) {
+	r := sr.begin(call, &ReadOp{Snapshot: op.Snapshot})
+	op.Snapshot.revision = max(op.Snapshot.revision, op.To)
+	r.proceed()
+}
+
 func (sr *snapshotReader) begin(call *Call, op *ReadOp) *snapshotRead {
 	sr.calls.start(call)
 	s, c := op.Snapshot, sr.clock
@@ -91,7 +100,10 @@ func (sr *snapshotReader) begin(call *Call, op *ReadOp) *snapshotRead {
 func (r *snapshotRead) ask(firstKey string, request *api.Read, then func(*api.Reply)) {
 	s := r.op.Snapshot
 	request.Revision = int64(s.revision)
-	request.Insist = request.Fresh && s.reruns > 0
+	if request.Fresh {
+		request.Insist = s.reruns > 0 && !s.aboveAllClocks
+		request.AboveAllClocks, request.Clocks = s.aboveAllClocks, s.clocks
+	}
 	part := &readPartOp{firstKey: firstKey, request: request}
 	r.running++
 	r.call.subCalls = append(r.call.subCalls, r.submitSubCall(part, func(sub *Call) {
@@ -169,8 +181,32 @@ func (r *snapshotRead) coverRange(keys meta.Range) {
 	}
 }
 
-// proceed starts the second round or finishes the call, if no part is running.
+// needsClocks reports whether the first round has raised a read-only snapshot past earlier reads, as others may do again.
+func (r *snapshotRead) needsClocks() bool {
+	s := r.op.Snapshot
+	return s.readOnly && !s.aboveAllClocks && !r.askedClocks && s.revision > r.before && s.hasRead()
+}
+
+// askClocks raises the snapshot's revision to the nodes' clocks.
+func (r *snapshotRead) askClocks() {
+	r.askedClocks = true
+	r.running++
+	op := &readClocksOp{}
+	r.call.subCalls = append(r.call.subCalls, r.clocks.submit(op, func(sub *Call) {
+		r.running--
+		r.err = sub.Err
+		if sub.Err == nil {
+			r.op.Snapshot.passClocks(op.round)
+		}
+		r.proceed()
+	}))
+}
+
+// proceed takes the next step or finishes the call, if no part is running.
 func (r *snapshotRead) proceed() {
+	if r.running == 0 && r.err == nil && !r.secondRound && r.needsClocks() {
+		r.askClocks()
+	}
 	if r.running == 0 && r.err == nil && !r.secondRound {
 		r.startSecondRound()
 	}
@@ -182,7 +218,7 @@ func (r *snapshotRead) proceed() {
 		for i, key := range r.op.Keys {
 			s.seen[key] = r.op.Results[i].Revision
 		}
-	} else if s.revision > r.before && (len(s.seen)+len(s.scanned) > 0 || s.revisionRead) {
+	} else if s.revision > r.before && s.hasRead() {
 		s.stale = true
 	}
 	r.pins.keep(&s.pin, s.revision)

@@ -16,6 +16,9 @@ import (
 // was read earlier is then read again. If any of that has changed, the call fails with ErrStale and the transaction must
 // start over, at the new revision.
 //
+// That could happen at each busy shard. So at the first time a read-only snapshot also reads the nodes' clocks, as
+// CockroachDB's observed timestamps do. A later write is then known to have been acknowledged later, and raises nothing.
+//
 // Whatever guards the dispatcher must guard a snapshot too, once the snapshot has been in a call.
 type Snapshot struct {
 	revision meta.Revision
@@ -24,6 +27,11 @@ type Snapshot struct {
 	// covered is the keys that can raise the revision no more, in order. It outlasts a rerun, so reruns come to an end.
 	covered []meta.Range
 	reruns  int
+	// readOnly says that no commit will need the reads to be recent.
+	readOnly bool
+	// clocks has the first reading of each node's clock, by node, and aboveAllClocks says that no node is missing.
+	clocks         []*api.NodeClock
+	aboveAllClocks bool
 
 	// seen and scanned are the read set. seen has the revision of each key read, 0 if the key was absent.
 	seen    map[string]int64
@@ -43,6 +51,9 @@ func NewSnapshot(at meta.Revision) *Snapshot {
 	s.pin.snapshot = s
 	return s
 }
+
+// SetReadOnly says that the transaction will write nothing, so that it had better keep its revision than see later writes.
+func (s *Snapshot) SetReadOnly() { s.readOnly = true }
 
 // Revision is 0 until the first call has finished, and may rise with each call.
 func (s *Snapshot) Revision() meta.Revision { return s.revision }
@@ -88,6 +99,23 @@ func (s *Snapshot) Transaction(ops []*api.Write) *api.Transaction {
 	}
 	meta.SortTransaction(t)
 	return t
+}
+
+func (s *Snapshot) hasRead() bool { return len(s.seen)+len(s.scanned) > 0 || s.revisionRead }
+
+// passClocks raises the revision to the clocks that a round has read.
+func (s *Snapshot) passClocks(round *clockRound) {
+	s.aboveAllClocks = round.heardAll()
+	s.clocks = slices.Clone(s.clocks) // Frames refer to the old list.
+	for _, reading := range round.readings {
+		s.revision = max(s.revision, meta.Revision(reading.Revision))
+		if !slices.ContainsFunc(s.clocks, func(c *api.NodeClock) bool { return c.Node == reading.Node }) {
+			s.clocks = append(s.clocks, &api.NodeClock{Node: reading.Node, Revision: reading.Revision})
+		}
+	}
+	if s.aboveAllClocks {
+		s.clocks = nil
+	}
 }
 
 func (s *Snapshot) seenKeys() []string { return slices.Sorted(maps.Keys(s.seen)) }

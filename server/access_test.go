@@ -103,6 +103,8 @@ func requestProbes() map[protoreflect.Name][]probe {
 		"pin":    {{asReader, `start:"app/" end:"b"`}, {asAdmin, `start:"z"`}},
 		"locate": {{asNeighbour, `key:"app/k"`}},
 	}
+	probes["claim"] = []probe{{asWriter, `key:"app/k" id:1`}, {asAdmin, `key:"z" id:1`}}
+	probes["read_clock"] = []probe{{asNeighbour, ""}}
 	probes["scan"] = append(probes["scan"],
 		probe{asReader, `start:"app/" end:"app0" revision:1 sizes:true`}, probe{asAdmin, `start:"app/" revision:1 sizes:true`},
 		probe{asWriter, `start:"app/" end:"app0" deleting{start:"app/" end:"app0"}`}, probe{asAdmin, `start:"app/" end:"app0" deleting{}`})

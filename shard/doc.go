@@ -12,6 +12,7 @@
 //	dedup*.go             exactly-once: clients' sessions, how they follow their keys, and the threshold below which they are forgotten
 //	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
 //	read.go, scan.go      reads at a revision; scan_sizes.go counts by prefix, and diff.go lists what differs between two
+//	stamp_origins.go      which revisions the leader's own clock vouches for, to a read-only transaction
 //	watch_*.go            the changes that watches poll for, and the resolved timestamp
 //	history_periods.go    the account of past writes by which the GC threshold moves
 //	mvcc_gc.go            the GC threshold, and when history is dropped and slots are settled

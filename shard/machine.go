@@ -15,8 +15,9 @@ import (
 type Machine struct {
 	state State
 	// data holds the replica's versions and records, and stores state with them at each flush.
-	data  *store.ReplicaData
-	sweep sessionSweep
+	data   *store.ReplicaData
+	sweep  sessionSweep
+	stamps stampOrigins
 	// locks is nil while the replica has no locks or decisions.
 	locks *lockTable
 	// recent is nil while nobody watches the replica.
@@ -91,6 +92,7 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		m.data.ExpectPastReads() // A rollback reads each key as it was.
 	}
 	m.state.advanceTo(entry)
+	m.stamps.follow(&m.state)
 	limit := gcLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil, surplus: micros(command.Stamp.GetSurplus())}
 	if m.state.Descriptor.Frozen == nil {
 		limit.time = m.takeStamp(&command)

@@ -34,6 +34,8 @@ type Reading struct {
 	WaitExpired bool
 	// Exhausted is set by a poll's answer if the poll has now had all that is applied, and no lock may add to that.
 	Exhausted bool
+	// LeaderClock, unless 0, is what the leader's HLC read at some time after the reader's transaction began.
+	LeaderClock meta.Revision
 
 	// found is the shard's revision at the first try in this generation, and chosen the one to read at.
 	generation    meta.Generation
@@ -138,7 +140,7 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 		if r.chosen == 0 && (writer <= r.found || request.Insist && !r.WaitExpired && m.locks.oldestLock() <= r.found) {
 			return nil, nil, ErrWait
 		}
-		m.freshen(page, keys, r)
+		m.freshen(page, keys, request.AboveAllClocks, r)
 	}
 	revision := meta.Revision(page.Revision)
 	if err := m.state.checkReadable(revision); err != nil {
@@ -158,16 +160,18 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 	return page, results, nil
 }
 
-// freshen raises a page's revision if that would miss a write to the keys, or without keys any write.
-func (m *Machine) freshen(page *api.Page, keys [][]byte, r *Reading) {
+// freshen raises a page's revision if that would miss a write to the keys, or without keys any write. Writes do not count
+// if the nodes' clocks show that they were acknowledged after the transaction began.
+func (m *Machine) freshen(page *api.Page, keys [][]byte, aboveAllClocks bool, r *Reading) {
 	if r.chosen == 0 {
 		asked := meta.Revision(page.Revision)
 		changed := func(key []byte) bool { return m.data.KeyChangedAfter(key, asked) }
 		r.chosen = asked
-		if asked == 0 || asked < m.state.GCThreshold || len(keys) == 0 || slices.ContainsFunc(keys, changed) {
+		certain := aboveAllClocks || r.LeaderClock != 0 && asked >= m.stamps.acknowledgedBy(r.LeaderClock, &m.state)
+		if asked == 0 || asked < m.state.GCThreshold || !certain && (len(keys) == 0 || slices.ContainsFunc(keys, changed)) {
 			r.chosen = max(asked, m.state.newest(r))
 		}
-		r.covers = r.chosen >= m.state.Revision && m.locks.oldestLock() > r.found
+		r.covers = aboveAllClocks || r.chosen >= m.state.Revision && m.locks.oldestLock() > r.found
 	}
 	page.Outlived = page.Revision != 0 && meta.Revision(page.Revision) < m.state.GCThreshold
 	page.Revision = int64(r.chosen)

@@ -93,6 +93,7 @@ func (m *Machine) resolve(attempt *api.Attempt) result {
 	for _, lock := range m.unlock(attempt.Id, anyLock) {
 		if attempt.Commit > lock.Revision && !lock.Reservation {
 			m.runBranch(lock.Part, attempt, attempt.Otherwise, m.commitMoment(attempt))
+			m.stamps.noteCommit(meta.Revision(lock.Revision), meta.Revision(attempt.Commit))
 		}
 		m.graceAfterLock(lock)
 	}

@@ -58,7 +58,11 @@ func Validate(request *api.Request, size int) error {
 		if op.Check == nil {
 			return errors.New("the check is empty")
 		}
-	case *api.Request_Transfer, *api.Request_Locate:
+	case *api.Request_Claim:
+		if op.Claim.GetId() == 0 || len(op.Claim.Key) > meta.MaxBoundBytes || op.Claim.Ticket < 0 {
+			return errors.New("a claim needs an id, a key no longer than a range's bound, and no negative ticket")
+		}
+	case *api.Request_Transfer, *api.Request_Locate, *api.Request_ReadClock:
 	default:
 		return errors.New("the request names no operation that this version knows")
 	}

@@ -40,11 +40,12 @@ type Conn struct {
 	Admin *Admin
 	Bulk  Bulk
 
-	life     *lifetime
-	dialer   *dialer
-	driver   *driver
-	calls    caller
-	observer *observer
+	life      *lifetime
+	dialer    *dialer
+	driver    *driver
+	calls     caller
+	observer  *observer
+	contended contendedKeys
 	// maxAnswer, unless 0, bounds the bytes of values that one call may gather.
 	maxAnswer int
 }

@@ -13,6 +13,7 @@
 //   - keys.go, snapshot.go, scan.go, watch.go: calls on one key, reads of a snapshot, scans and watches
 //   - snapshot_held.go, rewind.go: a revision that is kept readable for many readers, and putting a range back as it was
 //   - txn_interactive.go, txn_scan.go: the interactive transaction, [Txn], with its buffered writes in txn_buffer.go
+//   - claim.go, txn_contention.go: a place in the queue for a key, and when a transaction takes one
 //   - txn_conditional.go: the if-then-else transaction, like etcd's Txn
 //   - txn_commit.go: the commit, which both kinds share
 //   - bulk.go: [Bulk] moves rows and splits shards, for backup, restore and import
@@ -43,5 +44,6 @@
 //  5. The coordinator (router/txn_coordinator.go) prepares the other shards, which check their conditions and lock their
 //     keys (shard/txn_commit.go). Then one write in the primary key's shard decides the transaction. That is the commit
 //     point, and the client is answered. Afterwards the coordinator resolves the locks.
-//  6. If a condition was false, RunTxn runs the function again, on a new snapshot.
+//  6. If a condition was false, RunTxn runs the function again, on a new snapshot. If others write the same key, it
+//     first waits behind them (txn_contention.go).
 package kv

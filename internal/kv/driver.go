@@ -5,6 +5,7 @@ import (
 	crand "crypto/rand"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardd/shardd/api"
@@ -32,7 +33,9 @@ type driver struct {
 	timerAt time.Duration
 	// watches counts the watches that are open.
 	watches int
-	closed  bool
+	// claims counts the claims that are being asked for.
+	claims atomic.Int64
+	closed bool
 }
 
 func newDriver() *driver {
@@ -104,8 +107,8 @@ func (d *driver) submit(call *router.Call) {
 	d.mu.Lock()
 	defer d.unlock()
 	// While calls are in flight, their replies keep the dispatcher's time fresh enough, which saves reading the clock here.
-	// The replies to a watch may be seconds apart.
-	if d.dispatcher.Idle() || d.watches > 0 {
+	// The replies to a watch or a claim may be seconds apart.
+	if d.dispatcher.Idle() || d.watches > 0 || d.claims.Load() > 0 {
 		d.dispatcher.Tick(time.Since(d.origin))
 	}
 	d.dispatcher.Submit(call)

@@ -28,6 +28,8 @@ type Txn struct {
 	// snapshot also records the keys and ranges that were read, which become the conditions of the commit.
 	snapshot *Snapshot
 	readOnly bool
+	// contender is nil in a read-only transaction.
+	contender *contender
 
 	buffer writeBuffer
 	// conditions are those of conditional writes to keys that had not been written before. They are checked against the
@@ -76,7 +78,11 @@ func (tx *Txn) Read(ctx context.Context, keys []string, at meta.Revision) ([]*ap
 			return nil, fmt.Errorf("get: %w", err)
 		}
 	}
-	stored, err := tx.conn.Read(ctx, tx.snapshot, slices.DeleteFunc(slices.Clone(keys), tx.buffer.replaces))
+	unwritten := slices.DeleteFunc(slices.Clone(keys), tx.buffer.replaces)
+	if err := tx.contender.beforeGet(ctx, tx.snapshot, unwritten); err != nil {
+		return nil, tx.readError(err)
+	}
+	stored, err := tx.conn.Read(ctx, tx.snapshot, unwritten)
 	if err != nil {
 		return nil, tx.readError(err)
 	}
@@ -204,7 +210,8 @@ func (e expiriesRead) addConditions(t *api.Transaction) {
 	}
 }
 
-// The pause before a transaction that lost a conflict is run again is random, and its bound doubles between these.
+// A transaction that has lost a conflict, and that no queue will hold back, pauses before it is run again. The pause is
+// random, and its bound doubles between these.
 const (
 	minConflictPause = time.Millisecond
 	maxConflictPause = 256 * time.Millisecond
@@ -215,12 +222,16 @@ var errConflict = errors.New("what the transaction read has changed")
 // RunTxn runs fn as one serializable transaction, and runs it again after each conflict until ctx ends. It returns the
 // revision of the writes, or that of the snapshot if there are none. An error from fn is returned as it is.
 func RunTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error) (int64, error) {
+	var c *contender
+	if !readOnly {
+		c = &contender{conn: conn}
+	}
 	for attempts, pause := 1, minConflictPause; ; attempts, pause = attempts+1, min(2*pause, maxConflictPause) {
-		revision, err := attemptTxn(ctx, conn, readOnly, fn)
+		revision, err := attemptTxn(ctx, conn, c, fn)
 		if err != errConflict { //nolint:errorlint // One that fn has wrapped is from a transaction of its own.
 			return revision, err
 		}
-		if !flow.Sleep(ctx, rand.N(pause)) {
+		if ctx.Err() != nil || !c.willQueue() && !flow.Sleep(ctx, rand.N(pause)) {
 			return 0, fmt.Errorf("%w: the transaction lost %d conflicts with others, and wrote nothing (%w); "+
 				"allow more time, or read less", ErrUnavailable, attempts, ctx.Err())
 		}
@@ -228,12 +239,18 @@ func RunTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error)
 }
 
 // attemptTxn runs fn on a new snapshot, and commits its writes. If the snapshot's revision has to be raised past a change
-// to something that fn has read, fn is run again at once.
-func attemptTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error) (int64, error) {
-	snapshot := router.NewSnapshot(0)
+// to something that fn has read, fn is run again at once. A read-only transaction has no contender.
+func attemptTxn(ctx context.Context, conn *Conn, c *contender, fn func(*Txn) error) (int64, error) {
+	snapshot, readOnly := router.NewSnapshot(0), c == nil
 	defer conn.Release(snapshot)
+	if readOnly {
+		snapshot.SetReadOnly()
+	} else {
+		c.beginAttempt()
+		defer c.release()
+	}
 	for ; ; snapshot.Rerun() {
-		tx := &Txn{conn: conn, snapshot: snapshot, readOnly: readOnly}
+		tx := &Txn{conn: conn, snapshot: snapshot, readOnly: readOnly, contender: c}
 		ops, err := tx.run(ctx, fn)
 		switch {
 		case tx.compacted:
@@ -247,7 +264,7 @@ func attemptTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) er
 			t := snapshot.Transaction(ops)
 			t.DeletedRanges = tx.buffer.loggedRanges()
 			tx.expiries.addConditions(t)
-			result, err := conn.Transact(ctx, t)
+			result, err := c.commit(ctx, t)
 			if result.GetOutcome() == api.Outcome_CONDITION_FAILED {
 				return 0, errConflict
 			}

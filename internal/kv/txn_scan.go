@@ -141,6 +141,10 @@ func (tx *Txn) stored(ctx context.Context, query Query, onRow func(*api.KeyValue
 			yield(nil, tx.readError(err))
 			return
 		}
+		if err := tx.contender.beforeScan(ctx, tx.snapshot, query.Range); err != nil {
+			yield(nil, tx.readError(err))
+			return
+		}
 		query.Revision = tx.snapshot.Revision()
 		for page, err := range tx.conn.Scan(ctx, query) {
 			if err != nil {

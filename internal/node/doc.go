@@ -40,6 +40,7 @@
 //	watch_quiet_polls.go     quietPolls: the polls that ask about those
 //	read_jobs.go             reader: runs reads, and keeps those that are blocked
 //	txn_coordinator.go       txnCoordinator: hands two-phase commits to the host's router
+//	claims.go                claimQueues: the order of the callers that contend for a key
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
 //	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins
 //	gc_surplus.go            surplusBudget: how much history the node has room for beyond that setting

@@ -10,6 +10,7 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/hlc"
 	"github.com/shardd/shardd/internal/node/quota"
+	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/shard"
 )
 
@@ -31,6 +32,7 @@ type intake struct {
 	pins        *gcPins
 	proposer    *proposer
 	coordinator *txnCoordinator
+	claims      *claimQueues
 	meters      *loadMeters
 	quiet       *quietPolls
 }
@@ -50,10 +52,28 @@ func (in *intake) serveClient(conn ConnID, frame *api.RequestFrame) {
 		case asked.GetPin() != nil:
 			in.pins.set(conn, asked.GetPin(), in.clock.Elapsed())
 			in.replies.answer(op, &api.Reply{})
+		case asked.GetReadClock() != nil:
+			in.answerClock(op)
 		default:
 			in.dispatch(op)
 		}
 	}
+}
+
+// answerClock tells the HLC, which is at or above every revision that this node has given out. The client passes the
+// reading on to other nodes, so a node whose time may be far wrong gives none.
+func (in *intake) answerClock(op operation) {
+	if !in.clock.Confirmed() {
+		in.replies.refuse(op, nil, api.Refusal_BUSY, "")
+		return
+	}
+	reading := &api.NodeClock{Node: uint32(in.out.Self()), Revision: int64(in.clock.Now())}
+	for _, member := range in.peers.Cluster().Members {
+		if member.State != wire.Member_RETIRED {
+			reading.Members = append(reading.Members, member.Id)
+		}
+	}
+	in.replies.answer(op, &api.Reply{Clock: reading})
 }
 
 // serveNode takes a request from a node, which may be this one. The answer goes back in a frame.
@@ -126,7 +146,10 @@ func (in *intake) queue(r *replica, op operation) {
 	in.meters.record(r, asked)
 	c := r.ensureCalls()
 	switch op := op.(type) {
+	case *claimOp:
+		in.claims.serve(r, op)
 	case *writeOp:
+		in.claims.releaseAtAnswer(op)
 		if txn := op.GetCoordinate(); txn == nil {
 			c.writes = append(c.writes, op)
 		} else if key := txn.Writes.Writes[0].Key; !r.state.Descriptor.Range.Contains(string(key)) {
@@ -138,10 +161,21 @@ func (in *intake) queue(r *replica, op operation) {
 			in.coordinator.coordinate(op)
 		}
 	case *readOp:
+		op.reading.LeaderClock = in.ownClockIn(asked.GetRead().GetClocks())
 		c.reads = append(c.reads, op)
 	case adminOperation:
 		c.admin = append(c.admin, op)
 	}
+}
+
+// ownClockIn finds this node's among the clocks that a transaction has read, or gives 0.
+func (in *intake) ownClockIn(clocks []*api.NodeClock) meta.Revision {
+	for _, clock := range clocks {
+		if meta.NodeID(clock.Node) == in.out.Self() {
+			return meta.Revision(clock.Revision)
+		}
+	}
+	return 0
 }
 
 // observeRevisions moves the HLC past the revisions that a request's sender has observed, and reports whether the HLC can

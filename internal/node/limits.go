@@ -48,6 +48,8 @@ type Limits struct {
 	ChangeBytes int
 	// Wakings is how many wakings of quiet shards are remembered. A watch that has missed more polls each of its shards again.
 	Wakings int
+	// ClaimBytes is for the queues of callers that contend for keys.
+	ClaimBytes int
 	// SurplusBytes is the history beyond the history setting that a node may keep, however little live data it has.
 	SurplusBytes int64
 	// WideWeight is how many steps of wide transactions may be unanswered before further ones wait. A large step counts
@@ -77,6 +79,7 @@ func LimitsFor(memory int64) Limits {
 		Snapshots:          2,
 		WakesPerTick:       256,
 		WalkSteps:          2048,
+		ClaimBytes:         share(32, memory),
 		ChangeBytes:        share(32, memory),
 		SurplusBytes:       1024 * mebibyte,
 		// Some sixteen transactions over 500 shards can then share their log entries.

@@ -65,6 +65,7 @@ type Node struct {
 	quietPolls  *quietPolls
 	reader      *reader
 	coordinator *txnCoordinator
+	claims      *claimQueues
 
 	gcPolicy *gcPolicy
 	gc       *GC
@@ -191,6 +192,7 @@ func (n *Node) Tick() {
 		n.raft.tick(r)
 	}
 	n.quietPolls.tick()
+	n.claims.tick()
 	n.sender.tick()
 	n.receiver.tick()
 	n.splitter.tick()
@@ -286,6 +288,9 @@ func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation
 // Serve takes a client's requests, and keeps their memory. Each is answered exactly once, in this turn or a later one.
 // The host bounds how many it has passed in and not seen answered.
 func (n *Node) Serve(conn ConnID, frame *api.RequestFrame) { n.intake.serveClient(conn, frame) }
+
+// Disconnected says that a client's stream has ended, so that others need not wait long for its claims.
+func (n *Node) Disconnected(conn ConnID) { n.claims.disconnected(conn) }
 
 // Synced says that the oldest batch not yet reported is durable.
 func (n *Node) Synced() {

@@ -106,9 +106,10 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	coordinator := &txnCoordinator{limits: limits, clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
 	reporter := &reporter{env: env, space: space, index: index}
 	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
+	claims := &claimQueues{limits: limits, clock: clock, replies: replies, byID: map[claimID]*claim{}, gone: map[ConnID]bool{}}
 	intake := &intake{
 		env: env, index: index, scheduler: scheduler, replies: replies, leaderships: leaderships,
-		pins: &policy.pins, proposer: proposer, coordinator: coordinator, meters: meters, quiet: quietPolls,
+		pins: &policy.pins, proposer: proposer, coordinator: coordinator, claims: claims, meters: meters, quiet: quietPolls,
 	}
 	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake, meters: meters, quiet: quiet}
 
@@ -157,7 +158,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		standing: standing, quiet: quiet, quietPolls: quietPolls,
 		gcPolicy: policy, gc: gc, expirer: expirer, meters: meters, reporter: reporter, orders: orders,
 		splitter: splitter, merger: merger, mover: mover, checker: checker, checksums: checksums, sender: sender,
-		heartbeats: heartbeats, record: record, removals: removals, doubts: doubts,
+		heartbeats: heartbeats, record: record, removals: removals, doubts: doubts, claims: claims,
 		raft: &raftDriver{
 			env: env, observe: cfg.Observe, store: st, scheduler: scheduler, disk: disk,
 			leaderships: leaderships, doubts: doubts, queries: queries, set: set, removals: removals, sender: sender,

@@ -36,6 +36,9 @@ func (s *responder) answer(op operation, reply *api.Reply) {
 	} else {
 		req.done(reply)
 	}
+	if req.onAnswer != nil {
+		req.onAnswer(reply)
+	}
 }
 
 func (s *responder) refuse(op operation, r *replica, reason api.Refusal_Reason, message string) {
@@ -220,6 +223,8 @@ func firstKey(asked *api.Request) *api.Locate {
 		return &api.Locate{Key: op.Split.Keys[0]}
 	case *api.Request_Check:
 		return &api.Locate{Key: op.Check.Key}
+	case *api.Request_Claim:
+		return &api.Locate{Key: op.Claim.Key}
 	case *api.Request_Merge:
 		return &api.Locate{Key: op.Merge.Key, Reverse: true}
 	case *api.Request_Scan:

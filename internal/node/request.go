@@ -17,9 +17,12 @@ type request struct {
 	observed meta.Revision
 	arrived  tick
 	answered bool
+	// onAnswer, if set, sees the answer once that is on its way.
+	onAnswer func(*api.Reply)
 }
 
-// operation is a request together with the progress that its kind needs: a *writeOp, a *readOp or an adminOperation.
+// operation is a request together with the progress that its kind needs: a *writeOp, a *readOp, a *claimOp or an
+// adminOperation.
 type operation interface{ header() *request }
 
 func (req *request) header() *request { return req }
@@ -45,6 +48,8 @@ func newOperation(req request, size int) operation {
 		return &writeOp{request: req, size: size}
 	case *api.Request_Gets, *api.Request_Scan, *api.Request_Read, *api.Request_Poll:
 		return &readOp{request: req, reading: shard.Reading{WaitExpired: declinesToWait(req.GetPoll())}}
+	case *api.Request_Claim:
+		return &claimOp{request: req}
 	default:
 		return newAdminOperation(adminOp{request: req})
 	}

@@ -24,6 +24,8 @@ func costOf(request *api.Request, bytes int) admission.Cost {
 		calls = callsIn(op.Coordinate.GetWrites())
 	case *api.Request_Scan:
 		return admission.Cost{Memory: weight(1), Work: weight(rowsOf(op.Scan))}
+	case *api.Request_Claim: // The node has its own bound on the claims that wait, which must not keep out the release of a lock.
+		return admission.Cost{Memory: int64(bytes)}
 	default: // A poll waits by design, and so does a change to a shard. The rest cost next to nothing.
 		return admission.Cost{Memory: weight(1)}
 	}

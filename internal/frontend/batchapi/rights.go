@@ -53,6 +53,10 @@ func (a *authorizer) authorize(request *api.Request) *ruling {
 		return refuse(r.OnKeys(api.Right_READ, op.Read.Keys...))
 	case *api.Request_Poll:
 		return cmp.Or(refuse(r.OnSpans(op.Poll.Spans...)), &ruling{user: a.user, polled: op.Poll.Spans})
+	case *api.Request_Claim:
+		return refuse(r.OnKeys(api.Right_WRITE, op.Claim.GetKey()))
+	case *api.Request_ReadClock:
+		return refuse(r.OnAnyKey())
 	case *api.Request_Pin:
 		return refuse(confinePin(&r, op.Pin))
 	case *api.Request_Locate:

@@ -136,6 +136,7 @@ func (s *Service) open(ctx context.Context, from origin) *servedStream {
 	s.streams[opened.id] = opened
 	context.AfterFunc(ctx, func() {
 		opened.close()
+		s.inbox.Disconnected(opened.id)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.streams, opened.id)

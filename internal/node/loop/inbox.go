@@ -47,6 +47,7 @@ type peerFrame struct {
 	budget *flow.Budget
 }
 
+// clientFrame has no frame if it stands for the end of the stream.
 type clientFrame struct {
 	conn  node.ConnID
 	frame *api.RequestFrame
@@ -98,6 +99,9 @@ func (in *Inbox) Refused(peer meta.NodeID) { in.refusals.Push(peer) }
 func (in *Inbox) Serve(conn node.ConnID, frame *api.RequestFrame) {
 	in.requests.Push(clientFrame{conn: conn, frame: frame})
 }
+
+// Disconnected posts that a client's stream has ended.
+func (in *Inbox) Disconnected(conn node.ConnID) { in.requests.Push(clientFrame{conn: conn}) }
 
 // Adopt hands the node a copy of the cluster record, and waits until it has synced that or a newer one.
 func (in *Inbox) Adopt(ctx context.Context, record *wire.Cluster) error {
@@ -166,7 +170,11 @@ func (in *Inbox) deliver(n *node.Node) {
 		n.TaskFinished(finished.task, finished.result)
 	}
 	for _, request := range in.requests.Drain() {
-		n.Serve(request.conn, request.frame)
+		if request.frame == nil {
+			n.Disconnected(request.conn)
+		} else {
+			n.Serve(request.conn, request.frame)
+		}
 	}
 }
 

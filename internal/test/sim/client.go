@@ -33,6 +33,8 @@ type client struct {
 	seen meta.Revision
 	// sent holds the writes that have gone out at least once.
 	sent map[writeID]bool
+	// queue, if set, hears of what may cost the client's callers their places in a lock's queue.
+	queue *lockQueue
 }
 
 type connection struct {
@@ -174,9 +176,13 @@ func (c *client) connect(id meta.NodeID) {
 			c.logf("%s hears from %v: %s", c.name, id, describeReplies(frame))
 		}
 		c.countReplies(frame)
+		c.queue.noteReplies(id, frame)
 		c.handle(func() { c.dispatcher.Receive(id, frame) })
 	}
-	conn.link.down = func() { c.later(0, func() { c.lose(id, conn) }) }
+	conn.link.down = func() {
+		c.queue.noteUpset()
+		c.later(0, func() { c.lose(id, conn) })
+	}
 	c.conns[id] = conn
 	c.after(c.between(c.faults.Latency, 3*c.faults.Latency), func() { c.cluster.dial(id, conn.link) })
 }
@@ -226,6 +232,9 @@ func (c *client) countReplies(frame *api.ReplyFrame) {
 
 func (c *client) count(frame *api.RequestFrame) {
 	for _, request := range frame.Requests {
+		if request.GetReadClock() != nil {
+			c.stats[ClocksRead]++
+		}
 		if len(request.GetPoll().GetSpans()) > 1 {
 			c.stats[SharedPolls]++
 		}

@@ -192,6 +192,7 @@ func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
 	// No key expires, so that one which is missing was lost.
 	drawn.ClusterChanges = nil
 	drawn.Calls.Flood = false
+	drawn.Calls.LockWaiters = 0
 	drawn.Calls.Expiring = 0
 	drawn.SmallDisks = 0
 	if w.chance(0.7) {

@@ -17,6 +17,7 @@ type history struct {
 	transactions []*transactionRecord
 	views        []*viewRecord
 	watches      []*watchRecord
+	locks        []*lockRecord
 	// boundaries is the keys of the splits that were acknowledged.
 	boundaries []string
 	// merges is the keys of those that were asked for. A late request can take effect long after its caller has gone.

@@ -23,8 +23,9 @@ type link struct {
 	// cut reports whether a partition lies between the two ends. Frames are held until it is gone.
 	cut  func() bool
 	held []func()
-	// The two ends. serve is nil until a node accepts the link.
+	// The two ends. serve and ended are nil until a node accepts the link.
 	serve   func(*api.RequestFrame)
+	ended   func()
 	receive func(*api.ReplyFrame)
 	down    func()
 
@@ -86,7 +87,12 @@ func (l *link) breakAfter(delay time.Duration) {
 			return
 		}
 		l.broken = true
-		l.after(pick(l.world, 0, l.faults.StallLength), func() { l.severed = true })
+		l.after(pick(l.world, 0, l.faults.StallLength), func() {
+			l.severed = true
+			if l.ended != nil {
+				l.ended()
+			}
+		})
 		l.down()
 	})
 }

@@ -273,5 +273,6 @@ func (p *process) accept(l *link) {
 			p.node.Serve(conn, frame)
 		})
 	}
+	l.ended = func() { p.post(func() { p.node.Disconnected(conn) }) }
 	p.post(func() { p.greet(l) })
 }

@@ -112,6 +112,7 @@ func drawScenario(w *world) scenario {
 	s.drawClocks(w)
 	s.Settings.HistoryMax = pick(w, 0, 0, 0, 3*time.Second, never)
 	s.Limits.SurplusBytes = pick(w, 1, 2000, s.Limits.SurplusBytes)
+	s.Calls.LockWaiters = pick(w, 0, 0, 0, 3, 6)
 	return s
 }
 

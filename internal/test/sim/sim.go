@@ -101,6 +101,9 @@ func (r *run) beginStorm() {
 	for i := range s.Operators {
 		r.operator.run(r.newClient(fmt.Sprint("operator", i+1)), s.OperatorRest)
 	}
+	if s.Calls.LockWaiters > 0 {
+		r.workload.queueForLock(s.Calls.LockWaiters, r.newClient("waiter1"), r.newClient("waiter2"))
+	}
 	if s.Calls.Flood {
 		r.workload.flood(r.newClient("flood"))
 	}
@@ -200,6 +203,7 @@ func checkHistory(h *history, seen *observer, stats Stats) {
 	seen.expiry.addRemovals(h, seen.versions, stats)
 	made := checkAppliedOnce(h, seen.versions)
 	checkLinearizable(h, made)
+	checkLocks(h.locks, stats)
 	checkScans(h, seen.versions)
 	checkViews(h, seen.versions)
 	checkWatches(h, seen.versions, stats)

@@ -172,6 +172,7 @@ func expectHardCases(t *testing.T, runs int, stats Stats) {
 		DamagedTails, LostSyncs)
 	expect(runs/20, Checks, RefusedForSpace, ChunksGarbled, SnapshotsAmbushed)
 	expect(runs/20, AbortedMerges, AutomaticSplits, Joins, Deaths, Retirements, ReplicaSettings, UnansweredCommits, DecisionsDelivered, Graces)
+	expect(runs/4, LocksTaken, WaitersInLine, ClaimsGranted, ClocksRead)
 	expect(runs/20, Leaps, Retimings)
 	expect(1, SnapshotsPastMerges, FrozenOrphans, ScansCompacted, AutomaticMerges, ProgressNotices, WatchesCompacted)
 }

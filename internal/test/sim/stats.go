@@ -75,6 +75,11 @@ const (
 	LocksInSnapshots   Occurrence = "locks installed by a snapshot"
 	ClientDeaths       Occurrence = "deaths of clients"
 
+	LocksTaken    Occurrence = "locks taken"
+	WaitersInLine Occurrence = "pairs of waiters whose order was checked"
+	ClaimsGranted Occurrence = "claims granted to transactions"
+	ClocksRead    Occurrence = "clocks read for a snapshot"
+
 	WatchEvents      Occurrence = "events watched"
 	ProgressNotices  Occurrence = "notices of progress"
 	WatchesResumed   Occurrence = "watches resumed"

@@ -43,6 +43,8 @@ type callMix struct {
 	// Large is the chance that a value has uncachedBytes.
 	Large    float64
 	Watchers int
+	// LockWaiters is how many callers queue for one lock.
+	LockWaiters int
 }
 
 // uncachedBytes is a value that a store keeps out of its cache.
@@ -205,6 +207,11 @@ func (w *workload) timeout() time.Duration {
 
 // call makes one write, or without a change a get.
 func (w *workload) call(c *client, key string, change *router.Change, done func()) {
+	w.callFor(c, key, change, func(*callRecord) { done() })
+}
+
+// callFor is call for a caller that acts on the answer.
+func (w *workload) callFor(c *client, key string, change *router.Change, done func(*callRecord)) {
 	record := &callRecord{client: c.name, key: key, change: change, began: w.history.moment(), at: w.now, seen: c.seen}
 	w.history.calls = append(w.history.calls, record)
 	call := &router.Call{Op: &router.GetOp{Key: key}}
@@ -221,7 +228,7 @@ func (w *workload) call(c *client, key string, change *router.Change, done func(
 			w.stats[UnknownOutcomes]++
 		}
 		end(call.Err)
-		done()
+		done(record)
 	})
 }
 

@@ -60,7 +60,9 @@ type reader struct {
 	snapshot *router.Snapshot
 	began    moment
 	rows     []version
-	done     func()
+	// claim is 0 unless the transaction has queued for a key.
+	claim uint64
+	done  func()
 }
 
 // update runs a plan once, with as many reruns as its snapshot asks for. With a revision it reads the past.
@@ -75,7 +77,29 @@ func (w *workload) update(c *client, p plan, past meta.Revision, done func()) {
 		end()
 		done()
 	}
-	r.proceed(0)
+	switch {
+	case len(p.writes) == 0:
+		r.snapshot.SetReadOnly()
+		r.proceed(0)
+	case w.chance(0.2):
+		r.awaitClaim()
+	default:
+		r.proceed(0)
+	}
+}
+
+// awaitClaim queues behind other writers of a key. It goes on whether or not the claim is granted, and leaves that to
+// the commit to release, or else to lapse.
+func (r *reader) awaitClaim() {
+	r.claim = uint64(r.history.moment())
+	op := &router.ClaimOp{Request: &api.Claim{Key: []byte(r.plan.writes[0]), Id: r.claim, WaitMs: 200, LeaseMs: 200}}
+	r.client.submit(&router.Call{Op: op}, r.timeout(), func() {
+		if op.Result.GetGranted() {
+			r.stats[ClaimsGranted]++
+		}
+		raise := &router.RaiseOp{Snapshot: r.snapshot, To: meta.Revision(op.Result.GetRevision())}
+		r.client.submit(&router.Call{Op: raise}, 0, func() { r.proceed(0) })
+	})
 }
 
 func (r *reader) proceed(next int) {
@@ -86,7 +110,9 @@ func (r *reader) proceed(next int) {
 		case len(r.plan.writes) == 0:
 			r.done()
 		default:
-			r.commit(r.client, r.snapshot.Transaction(r.drawBranch(r.plan.writes)), r.snapshot.Revision(), r.done)
+			t := r.snapshot.Transaction(r.drawBranch(r.plan.writes))
+			t.Claim = r.claim
+			r.commit(r.client, t, r.snapshot.Revision(), r.done)
 		}
 	})
 }
