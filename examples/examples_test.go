@@ -16,6 +16,7 @@ import (
 	"github.com/shardd/shardd/examples/cache"
 	"github.com/shardd/shardd/examples/election"
 	"github.com/shardd/shardd/examples/filesystem"
+	"github.com/shardd/shardd/examples/queue"
 	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/shardtest"
 )
@@ -29,6 +30,7 @@ func TestExamples(t *testing.T) {
 	expect.NoError(t, db.Admin().Split(ctx, "fs/root/"))
 	t.Run("filesystem", func(t *testing.T) { testFilesystem(ctx, t, db) })
 	t.Run("election", func(t *testing.T) { testElection(ctx, t, db) })
+	t.Run("queue", func(t *testing.T) { testQueue(ctx, t, db) })
 }
 
 func testCache(ctx context.Context, t *testing.T, db *client.Client) {
@@ -133,5 +135,71 @@ func testElection(ctx context.Context, t *testing.T, db *client.Client) {
 	expect.Error(t, err, client.ErrNotFound)
 	if jobs, err := db.Get(ctx, "jobs"); string(jobs.Value) != "2" {
 		t.Errorf("%q jobs were done (%v), want 2", jobs.Value, err)
+	}
+}
+
+func testQueue(ctx context.Context, t *testing.T, db *client.Client) {
+	const jobs, workers = 60, 8
+	q := queue.Queue{DB: db, Prefix: "jobs/"}
+	take := func(lease time.Duration, payload string, deliveries int) *queue.Job {
+		t.Helper()
+		job, err := q.Take(ctx, lease)
+		expect.NoError(t, err)
+		if string(job.Payload) != payload || job.Deliveries != deliveries {
+			t.Fatalf("got delivery %d of %q, want %d of %q", job.Deliveries, job.Payload, deliveries, payload)
+		}
+		return job
+	}
+	expect.NoError(t, errors.Join(q.Add(ctx, []byte("first")), q.Add(ctx, []byte("second"))))
+	began := time.Now()
+	late := take(300*time.Millisecond, "first", 1)
+	expect.NoError(t, q.Finish(ctx, take(time.Hour, "second", 1)))
+	again := take(time.Hour, "first", 2)
+	if waited := time.Since(began); waited < 300*time.Millisecond {
+		t.Errorf("the job came again after %v, within its lease", waited)
+	}
+	if err := q.Finish(ctx, late, client.OpAdd("done/first", 1)); !errors.Is(err, queue.ErrRedelivered) {
+		t.Errorf("a worker whose job had gone to another finished it with %v", err)
+	}
+	expect.NoError(t, q.Finish(ctx, again, client.OpAdd("done/first", 1)))
+
+	// The workers wait at an empty queue, and then drop the first delivery of every fifth job.
+	working, stop := context.WithCancel(ctx)
+	finished := make(chan error, 2*jobs)
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() {
+			for working.Err() == nil {
+				job, err := q.Take(working, 200*time.Millisecond)
+				if err == nil && job.Deliveries == 1 && job.Payload[0]%5 == 0 {
+					continue
+				}
+				if err == nil {
+					err = q.Finish(ctx, job, client.OpAdd(fmt.Sprint("done/", job.Payload[0]), 1))
+				}
+				if !errors.Is(err, queue.ErrRedelivered) {
+					finished <- err
+				}
+			}
+		})
+	}
+	defer running.Wait()
+	defer stop()
+	for i := range byte(jobs) {
+		expect.NoError(t, q.Add(ctx, []byte{i}))
+	}
+	for range jobs {
+		expect.NoError(t, <-finished)
+	}
+	var results []string
+	for row, err := range db.Scan(ctx, client.Prefix("done/")) {
+		expect.NoError(t, err)
+		results = append(results, string(row.Value))
+	}
+	if !slices.Equal(results, slices.Repeat([]string{"1"}, jobs+1)) {
+		t.Errorf("the jobs were finished %v times", results)
+	}
+	for row, err := range db.Scan(ctx, client.Prefix(q.Prefix)) {
+		t.Errorf("%q is left in the queue (%v)", row.Key, err)
 	}
 }
