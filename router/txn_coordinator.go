@@ -298,6 +298,7 @@ func (c *coordinator) answer(result *api.Result) {
 // resolveOverdue finishes an attempt that is past its deadline. A commit record knows the outcome. For a lock, an INQUIRE
 // asks the primary key's shard, as Percolator's CheckTxnStatus does.
 func (c *coordinator) resolveOverdue(overdue *api.Attempt) {
+	c.patience = untilTimeout // Nobody waits for it, and the next sweep would only start it again.
 	c.attempt = &api.Attempt{
 		Id: overdue.Id, PrimaryKey: overdue.PrimaryKey, Deadline: overdue.Deadline,
 		Prepared: overdue.Prepared, Commit: overdue.Commit, CommitTime: overdue.CommitTime, Otherwise: overdue.Otherwise,
