@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/requests"
 	"github.com/shardd/shardd/internal/wire"
 )
 
@@ -67,5 +68,16 @@ func TestAStandingAckEndsWithItsWithdrawalOrItsNodesRestart(t *testing.T) {
 	expect("after a restart", &wire.ReadIndexAck{ClosedTimestamp: 9, Withdrawals: &wire.Withdrawals{}}, false)
 	if closed := standing.closedBy(before); closed != 0 {
 		t.Errorf("a node has closed %d for an ack that it has forgotten", closed)
+	}
+}
+
+func TestAShardWithAWriteOnItsWayIsNotQuiet(t *testing.T) {
+	r := newRig(t)
+	last := r.put("k", "v")
+	write := &api.Write{Sequence: r.sent + 1, FirstSentUptime: int64(r.node.Uptime()), Key: []byte("k")}
+	poll := &api.Poll{Spans: []*api.Span{meta.Range{}.Proto()}, After: last, Until: last, WantsCursor: true}
+	answer := r.call("k", requests.Writes(write), &api.Request{Op: &api.Request_Poll{Poll: poll}}).Changes
+	if len(answer.Events) > 0 || answer.Quiet != nil {
+		t.Errorf("a poll that has overtaken a write gets %v", answer)
 	}
 }
