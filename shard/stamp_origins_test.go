@@ -25,7 +25,7 @@ func TestTheLeadersClockExcusesOnlyTheLeadersOwnWrites(t *testing.T) {
 		}},
 		"a write that a merge brought": {raises: true, before: func(r *rig) { r.split("j") }, after: func(r *rig) {
 			put(r)
-			r.merge(0)
+			r.merge(1)
 		}},
 		"another shard's commit": {
 			raises: true,
