@@ -2,6 +2,7 @@ package store
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -41,7 +42,12 @@ func (b *historyBuilder) addChange(e entry) {
 	b.add(&b.changes[bits.Len64(uint64(age/youngestAge))], e)
 }
 
-func (b *historyBuilder) addRenewal(name []byte) { b.add(&b.renewals, entry{name: name}) }
+// addRenewal lists a key as renewed at a revision, unless it has just been listed.
+func (b *historyBuilder) addRenewal(prefix []byte, at meta.Revision) {
+	if !b.renewals.has(prefix) {
+		b.add(&b.renewals, entry{name: appendRevision(slices.Clip(prefix), at)})
+	}
+}
 
 func (b *historyBuilder) add(w *segmentWriter, e entry) {
 	if b.batch == nil {

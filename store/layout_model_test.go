@@ -322,7 +322,7 @@ func (w *world) checkDiff() {
 	}
 	var got, want, changed, changedKeys []string
 	for _, key := range w.keys {
-		if v := w.written.at(key, through); within.Contains(key) && wanted(v) && (v.Revision > since || w.written.at(key, meta.Newest).Revision == v.Revision) {
+		if v := w.written.at(key, through); within.Contains(key) && wanted(v) {
 			want = append(want, describe(v))
 		}
 		if within.Contains(key) && w.written.at(key, meta.Newest).Revision > since {
@@ -334,7 +334,7 @@ func (w *world) checkDiff() {
 	}
 	w.expect("KeysChangedAfter", changedKeys, changed[:min(len(changed), 5)])
 	for v := range p.Diff(within, since, through) {
-		if wanted(v) && (v.Revision > since || w.written.at(string(v.Key), meta.Newest).Revision == v.Revision) {
+		if wanted(v) {
 			got = append(got, describe(v))
 		}
 	}
@@ -407,5 +407,32 @@ func TestEveryReadMatchesAPlainListOfVersionsWhateverTheUpkeep(t *testing.T) {
 			}
 			w.checkCollected()
 		})
+	}
+}
+
+func TestAKeyWithManySlotsIsSettledFromTheBottomAgainAfterItsDeletion(t *testing.T) {
+	w := newWorld(t, 0)
+	p, key := w.parts[0], []byte("k")
+	defer p.ReleaseFiles()
+	put := func(put func(store.Version)) {
+		w.revision++
+		v := store.Version{Key: key, Value: fmt.Append(nil, w.revision), Revision: w.revision}
+		put(v)
+		w.written = append(w.written, v)
+	}
+	for range 2 {
+		p.Newest(key, nil) // The next put then knows that the key has no slot.
+		put(p.Put)
+		for range 4 {
+			put(p.PutUncached)
+		}
+		w.revision++
+		w.writeKey(string(key), true)
+		for p.usage.BeginSettling(); p.usage.Settling(); {
+			p.Settle(p.keys, 0, 1, func(meta.Time) {})
+			for revision := range w.revision + 1 {
+				w.expect(fmt.Sprint("a get at ", revision), []string{describe(p.At(key, revision))}, []string{describe(w.written.at("k", revision))})
+			}
+		}
 	}
 }

@@ -98,6 +98,7 @@ func (s *settler) settleKey() (more bool) {
 		s.settleLowest(prefix)
 		return it.SeekGE(prefix)
 	}
+	s.data.settledFrom = nil // The key may be made anew in onlySlot, which lies below all that was removed.
 	s.moveUnder(s.top)
 	switch {
 	case top.Deleted:

@@ -141,12 +141,12 @@ func (im *Import) addVersion(v Version, stored []byte, keyBytes int, newest bool
 		change.link = bytes.Clone(change.link)
 		im.unlisted = change
 	}
-	if !newest || v.Deleted {
-		return
+	if newest && !v.Deleted {
+		im.loader.Set(stored[:keyBytes], stored[keyBytes:])
 	}
-	im.loader.Set(stored[:keyBytes], stored[keyBytes:])
+	// A replaced version counts too, since a diff may end before it was replaced.
 	if v.Expires != 0 && im.renewed > im.threshold {
-		im.history.addRenewal(appendRevision(stored[:prefixBytes:prefixBytes], im.renewed))
+		im.history.addRenewal(stored[:prefixBytes], im.renewed)
 	}
 }
 
