@@ -18,7 +18,7 @@ type Engine interface {
 	Sync()
 	// Get returns a copy of the value under a key.
 	Get(key []byte) (value []byte, found bool)
-	// NewIterator sees the engine as it is now, whatever happens to it later.
+	// NewIterator sees the engine as it is now, whatever happens to it later. The span's bytes must not change while it is open.
 	NewIterator(span Span) Iterator
 	// NewRecentIterator may leave out any slots at or below a revision, so that its cost follows the newer ones.
 	NewRecentIterator(span Span, after meta.Revision) Iterator

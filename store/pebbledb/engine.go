@@ -16,7 +16,7 @@
 //     compares the files with that record, using logcheck.go, manifestcheck.go, tablecheck.go and blobcheck.go.
 //   - Stopping the node when the disk fails. health.go decides, and checkedfs.go wraps Pebble's files to tell it.
 //   - Surviving a full disk. nospace.go makes writes wait, ballast.go holds space back, space.go measures the disk, and
-//     reclaim.go and compact.go give back the space of deleted data.
+//     reclaim.go and compact.go give back the space of deleted data. clutter.go has them compact what slows scans too.
 package pebbledb
 
 import (
@@ -158,7 +158,7 @@ func (e *Engine) NewRecentIterator(span store.Span, after meta.Revision) store.I
 func (e *Engine) iterate(span store.Span, filters []pebble.BlockPropertyFilter) store.Iterator {
 	cursor, err := e.db.NewIter(&pebble.IterOptions{LowerBound: span.Start, UpperBound: span.End, PointKeyFilters: filters})
 	e.health.check("read", err)
-	return &iterator{cursor: cursor, health: e.health}
+	return &iterator{cursor: cursor, health: e.health, reclaimer: e.reclaimer, span: span}
 }
 
 // NewLoader implements store.Engine.
@@ -225,18 +225,36 @@ func (b *batch) Commit(sync bool) {
 
 // iterator is a store.Iterator. Any error stops the node.
 type iterator struct {
-	cursor *pebble.Iterator
-	health *health
+	cursor    *pebble.Iterator
+	health    *health
+	reclaimer *reclaimer
+	span      store.Span
+	// rows counts the moves that a scan makes.
+	rows int
 }
 
 func (it *iterator) SeekGE(key []byte) bool      { return it.moved(it.cursor.SeekGE(key)) }
 func (it *iterator) SeekVersion(key []byte) bool { return it.moved(it.cursor.SeekPrefixGE(key)) }
 func (it *iterator) SeekLT(key []byte) bool      { return it.moved(it.cursor.SeekLT(key)) }
 func (it *iterator) Next() bool                  { return it.moved(it.cursor.Next()) }
-func (it *iterator) NextKey() bool               { return it.moved(it.cursor.NextPrefix()) }
-func (it *iterator) Prev() bool                  { return it.moved(it.cursor.Prev()) }
 func (it *iterator) Key() []byte                 { return it.cursor.Key() }
-func (it *iterator) Close()                      { it.health.check("read", it.cursor.Close()) }
+
+func (it *iterator) NextKey() bool {
+	it.rows++
+	return it.moved(it.cursor.NextPrefix())
+}
+
+func (it *iterator) Prev() bool {
+	it.rows++
+	return it.moved(it.cursor.Prev())
+}
+
+func (it *iterator) Close() {
+	if it.rows > 0 {
+		it.reclaimer.noteScan(it.span, it.rows, it.Passed())
+	}
+	it.health.check("read", it.cursor.Close())
+}
 
 func (it *iterator) Value() []byte {
 	value, err := it.cursor.ValueAndErr()

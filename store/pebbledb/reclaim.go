@@ -1,7 +1,6 @@
 package pebbledb
 
 import (
-	"bytes"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -32,12 +31,12 @@ const (
 // reclaimer gives the space of deleted data back. Pebble compacts only as it is written to,
 // so a node that falls idle after a large deletion would keep that space for good.
 type reclaimer struct {
-	db         *pebble.DB
-	health     *health
-	tableBytes int64
-	ctx        context.Context
-	cancel     context.CancelFunc
-	timer      *time.Timer
+	db                  *pebble.DB
+	health              *health
+	tableBytes          int64
+	ctx                 context.Context
+	cancel              context.CancelFunc
+	timer, clutterTimer *time.Timer
 	// running lets one compaction run at a time, since the reserve has room for no more.
 	running *semaphore.Weighted
 	// thorough is set while even a little garbage among the large values is worth a rewrite.
@@ -55,6 +54,7 @@ type reclaimer struct {
 	observed, logsDue bool
 	// mostSpare is the most space that there has been since the logs were last due.
 	mostSpare int64
+	clutter   clutter
 }
 
 func newReclaimer(health *health, tableBytes int64) *reclaimer {
@@ -62,6 +62,8 @@ func newReclaimer(health *health, tableBytes int64) *reclaimer {
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.timer = time.AfterFunc(time.Hour, r.compact)
 	r.timer.Stop()
+	r.clutterTimer = time.AfterFunc(time.Hour, r.compactClutter)
+	r.clutterTimer.Stop()
 	return r
 }
 
@@ -69,12 +71,7 @@ func newReclaimer(health *health, tableBytes int64) *reclaimer {
 func (r *reclaimer) note(span store.Span, deleted int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.span.Start == nil || bytes.Compare(span.Start, r.span.Start) < 0 {
-		r.span.Start = bytes.Clone(span.Start)
-	}
-	if bytes.Compare(span.End, r.span.End) > 0 {
-		r.span.End = bytes.Clone(span.End)
-	}
+	r.span = hull(r.span, span)
 	r.bytes += deleted
 	switch {
 	case !r.urgent:
@@ -172,5 +169,6 @@ func (r *reclaimer) try(span store.Span, thorough bool) bool {
 func (r *reclaimer) stop() {
 	r.cancel()
 	r.timer.Stop()
+	r.clutterTimer.Stop()
 	_ = r.running.Acquire(context.Background(), 1) // Only its context could make it fail.
 }
