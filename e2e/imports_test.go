@@ -31,7 +31,7 @@ var core = map[string][]string{
 	"router":             {"api", "internal/meta"},
 	"placement":          {"api", "internal/meta"},
 	"placement/recovery": {"api", "internal/meta", "internal/wire", "raft"},
-	"store":              {"api", "store/internal/bytecache", "internal/meta", "internal/wire", "raft"},
+	"store":              {"api", "store/internal/bytecache", "store/internal/refcount", "internal/meta", "internal/wire", "raft"},
 	"shard":              {"api", "internal/meta", "internal/wire", "raft", "store"},
 	"internal/node":      {"api", "internal/meta", "internal/wire", "raft", "store", "shard", "placement"},
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/store"
 )
 
 // MVCC GC has two halves. A replaced version stays readable for the history setting: a leader's commands say how far back
@@ -138,7 +139,7 @@ func (m *Machine) Upkeep(steps int) {
 	case !s.Settling() && s.HasHistoryThrough(h.passThreshold):
 		m.data.CollectHistory(s.GCThreshold, true, steps)
 	case s.Settling() || !s.CollectingGarbage():
-		m.settle(steps)
+		s.settle(m.data, steps)
 	}
 	if !s.HistoryDue(s.GCThreshold) {
 		h.passedBytes = 0
@@ -150,12 +151,11 @@ func (m *Machine) Upkeep(steps int) {
 }
 
 // settle takes about this many steps of the walk that settles the slots, and begins one if none is running.
-func (m *Machine) settle(steps int) {
-	s := &m.state
+func (s *State) settle(data *store.ReplicaData, steps int) {
 	if !s.Settling() {
 		s.BeginSettling()
 	}
 	if s.Settling() {
-		m.data.Settle(s.Descriptor.Range, s.GCThreshold, steps, func(t meta.Time) { s.NextExpiry = meta.Sooner(s.NextExpiry, t) })
+		data.Settle(s.Descriptor.Range, s.GCThreshold, steps, func(t meta.Time) { s.NextExpiry = meta.Sooner(s.NextExpiry, t) })
 	}
 }

@@ -146,7 +146,7 @@ func (m *Machine) Divide(d *Division, steps int) {
 	switch {
 	case d.pieceBytes != 0:
 	case s.Settling():
-		m.settle(steps)
+		s.settle(m.data, steps)
 		return
 	case d.oversized && s.LiveBytes() <= d.limit:
 		d.Done, d.Shrunk = true, true

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
@@ -88,7 +87,7 @@ func (h *history) divide(batch Batch, spans []Span) [][]segment {
 				heirs = append(heirs, i)
 			}
 		}
-		h.store.segments.share(s.id, len(heirs))
+		h.store.segments.Share(s.id, len(heirs))
 		for _, i := range heirs {
 			part := s
 			part.keys = s.keys.intersect(spans[i])
@@ -100,34 +99,21 @@ func (h *history) divide(batch Batch, spans []Span) [][]segment {
 	return parts
 }
 
-// segmentTable is what a store knows of all its replicas' segments.
-type segmentTable struct {
-	mu   sync.Mutex
-	last segmentID
-	// extra counts the records of each shared segment, beyond the first.
-	extra map[segmentID]int
-	// drafts has the segment that each compaction is writing, which has no record yet.
-	drafts map[Address]segment
-	// orphans is the segments that had no record when the store was opened.
-	orphans []segment
-}
-
-// load counts the records of each stored segment.
-func (t *segmentTable) load(engine Engine) {
-	t.extra, t.drafts = make(map[segmentID]int), make(map[Address]segment)
-	blocks := engine.NewIterator(tagSpan(segmentsTag))
+// loadSegments counts the records of each stored segment, and notes those that have none.
+func (s *Store) loadSegments() {
+	blocks := s.engine.NewIterator(tagSpan(segmentsTag))
 	defer blocks.Close()
 	if !blocks.SeekGE([]byte{segmentsTag}) {
 		return
 	}
-	records := countSegmentRecords(engine)
-	for more := true; more; more = blocks.SeekGE(t.last.span().End) {
-		t.last = parseSegmentID(blocks.Key())
-		if count := records[t.last]; count == 0 {
-			t.orphans = append(t.orphans, segment{id: t.last})
-		} else if count > 1 {
-			t.extra[t.last] = count - 1
+	records := countSegmentRecords(s.engine)
+	for more := true; more; {
+		id := parseSegmentID(blocks.Key())
+		s.segments.Share(id, records[id]-1)
+		if records[id] == 0 {
+			s.orphans = append(s.orphans, segment{id: id})
 		}
+		more = blocks.SeekGE(id.span().End)
 	}
 }
 
@@ -146,63 +132,24 @@ func countSegmentRecords(engine Engine) map[segmentID]int {
 	return counts
 }
 
-func (t *segmentTable) nextID() segmentID {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.last++
-	return t.last
-}
-
-// share counts more records of a segment.
-func (t *segmentTable) share(id segmentID, records int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if records > 0 {
-		t.extra[id] += records
+// takeDraft gives the segment that a replica's compaction is writing, which has no record yet, and forgets it.
+func (s *Store) takeDraft(owner Address) []segment {
+	if id, found := s.segments.TakeDraft(owner); found {
+		return []segment{{id: id}}
 	}
-}
-
-// unshare counts one record less, and reports whether that was the last.
-func (t *segmentTable) unshare(id segmentID) (last bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	extra := t.extra[id]
-	if extra > 1 {
-		t.extra[id]--
-	} else {
-		delete(t.extra, id)
-	}
-	return extra == 0
-}
-
-func (t *segmentTable) setDraft(owner Address, draft segment) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.drafts[owner] = draft
-}
-
-// takeDraft forgets a replica's draft, and gives it if there was one.
-func (t *segmentTable) takeDraft(owner Address) []segment {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	draft, found := t.drafts[owner]
-	if !found {
-		return nil
-	}
-	delete(t.drafts, owner)
-	return []segment{draft}
+	return nil
 }
 
 // segmentsToRelease gives all that a replica holds, for when its records are about to be deleted or replaced.
 func (s *Store) segmentsToRelease(owner Address) []segment {
-	return append(s.storedSegments(owner), s.segments.takeDraft(owner)...)
+	return append(s.storedSegments(owner), s.takeDraft(owner)...)
 }
 
 // release follows the commit that has deleted the records of some segments. It deletes the segments that have none left.
 func (s *Store) release(segments []segment) {
 	var batch Batch
 	for _, gone := range segments {
-		if !s.segments.unshare(gone.id) {
+		if !s.segments.Release(gone.id) {
 			continue
 		}
 		if batch == nil {
@@ -218,6 +165,6 @@ func (s *Store) release(segments []segment) {
 
 // DropOrphans deletes the segments of history that a crash had left without an owner when the store was opened.
 func (s *Store) DropOrphans() {
-	s.release(s.segments.orphans)
-	s.segments.orphans = nil
+	s.release(s.orphans)
+	s.orphans = nil
 }

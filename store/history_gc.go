@@ -36,7 +36,7 @@ type compaction struct {
 
 func (h *history) abandonCompaction() {
 	h.compaction = nil
-	h.store.release(h.store.segments.takeDraft(h.owner))
+	h.store.release(h.store.takeDraft(h.owner))
 }
 
 // mostlyGarbageAt is the GC threshold from which a segment is worth trimming: the middle of the time that it covers.
@@ -171,7 +171,7 @@ func (h *history) compact(batch Batch, threshold meta.Revision, steps int) {
 	if entries.more() {
 		c.rest.Start = bytes.Clone(entries.top().name)
 		if !c.output.empty() {
-			h.store.segments.setDraft(h.owner, c.output.segment)
+			h.store.segments.SetDraft(h.owner, c.output.id)
 		}
 		return
 	}
@@ -179,6 +179,6 @@ func (h *history) compact(batch Batch, threshold meta.Revision, steps int) {
 		return slices.ContainsFunc(c.inputs, func(input segment) bool { return input.id == s.id && bytes.Equal(input.keys.Start, s.keys.Start) })
 	})
 	h.add(batch, c.output.finish(batch)...)
-	h.store.segments.takeDraft(h.owner)
+	h.store.takeDraft(h.owner)
 	h.compaction = nil
 }

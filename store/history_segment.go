@@ -132,7 +132,7 @@ func (w *segmentWriter) has(prefix []byte) bool { return bytes.HasPrefix(w.last,
 func (w *segmentWriter) add(batch Batch, e entry) {
 	switch {
 	case w.empty():
-		w.id = w.store.segments.nextID()
+		w.id = w.store.segments.Next()
 		w.keys.Start = bytes.Clone(e.prefix())
 		w.oldest = meta.Newest
 		w.block = []byte{1}

@@ -68,7 +68,7 @@ func (d *ReplicaData) Absorb(right Address) {
 	batch := d.newBatch()
 	d.takeVersions(batch)
 	d.history.add(batch, d.store.storedSegments(right)...)
-	d.store.release(d.store.segments.takeDraft(right))
+	d.store.release(d.store.takeDraft(right))
 	d.takeState(batch)
 	d.store.endReplica(batch, right, Dissolved)
 	d.commit(batch, true)

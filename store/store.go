@@ -9,21 +9,24 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store/internal/bytecache"
+	"github.com/shardd/shardd/store/internal/refcount"
 )
 
 // Store is one node's data. It is safe for concurrent use.
 type Store struct {
 	engine Engine
 	// newest caches each key's newest version, under the epoch of the ReplicaData that owns the key; see mvcc_get.go.
-	newest   *bytecache.Cache
-	epochs   atomic.Uint64
-	segments segmentTable
+	newest *bytecache.Cache
+	epochs atomic.Uint64
+	// segments counts the records of each segment of history, and orphans is those that had none when the store was opened.
+	segments refcount.Table[segmentID, Address]
+	orphans  []segment
 }
 
 // New takes over an engine.
 func New(engine Engine, cacheBytes int) *Store {
 	s := &Store{engine: engine, newest: bytecache.New(cacheBytes)}
-	s.segments.load(engine)
+	s.loadSegments()
 	return s
 }
 
