@@ -3,6 +3,7 @@ package client_test
 import (
 	"bytes"
 	"context"
+	"io"
 	"path/filepath"
 	"testing"
 	"time"
@@ -124,4 +125,17 @@ func TestARangeIsRestoredIntoAClusterInUse(t *testing.T) {
 	same(t, "the past", space{}.describe(past), "a=1 u/1=1 u/2=1 u/3=1 u0=1")
 	same(t, "history", setting(ctx, t, db, "history"), history)
 	streamed(ctx, t, db, client.IncrementSince(full()))
+}
+
+func TestAbandoningStopsARestoreThatWaitsForItsPipe(t *testing.T) {
+	t.Parallel()
+	ctx := hangGuard(t)
+	admin := lone(ctx, t).Admin()
+	silent, writer := io.Pipe()
+	defer writer.Close()
+	verifying := func(p client.Progress) bool { return p.Stage == client.StageVerifying }
+	_, err := admin.RestoreChain(ctx, []client.BackupSource{{Stream: silent}}, once(verifying, func() {
+		expect.NoError(t, errorOf(admin.AbandonRestore(ctx, nil)))
+	}))
+	wantError(t, err, client.ErrUnavailable, "stopped with restore --abandon")
 }

@@ -18,7 +18,8 @@ func fillDiffs(page *api.Page, data *store.ReplicaData, keys meta.Range, diff *a
 			return
 		}
 		limit -= rowCost
-		if v.Revision <= since && (!diff.Renewals || !renewedAfter(v, since)) {
+		// Of the keys that were not written, the store yields the version only of those that were renewed.
+		if written, renewed := v.Revision > since, v.Expires != 0; !written && (!renewed || !diff.Renewals) {
 			continue
 		}
 		changed := &api.KeyDiff{Key: bytes.Clone(v.Key), After: keyState(v)}
@@ -32,9 +33,6 @@ func fillDiffs(page *api.Page, data *store.ReplicaData, keys meta.Range, diff *a
 		page.Diffs = append(page.Diffs, changed)
 	}
 }
-
-// renewedAfter reports whether a version's expiry may have moved after a revision.
-func renewedAfter(v store.Version, _ meta.Revision) bool { return v.Expires != 0 }
 
 // keyState copies a version into a message, which is nil for an absent key.
 func keyState(v store.Version) *api.KeyState {

@@ -71,6 +71,9 @@ func TestADiffFindsRenewalsAndEndsAtASeal(t *testing.T) {
 	lease := r.put("lease", "held")
 	lease.Ttl = time.Hour.Microseconds()
 	r.expect(lease, api.Outcome_OK)
+	untouched := r.put("untouched", "held")
+	untouched.Ttl = lease.Ttl
+	r.expect(untouched, api.Outcome_OK)
 	since := r.expect(r.put("plain", "1"), api.Outcome_OK).revision
 	renewal := r.number(&api.Write{Kind: api.Write_RENEW, Key: lease.Key, Ttl: 2 * lease.Ttl})
 	r.expect(renewal, api.Outcome_OK)

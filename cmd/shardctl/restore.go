@@ -155,7 +155,7 @@ func (a *app) abandonRestore([]string) error {
 		if err != nil {
 			return err
 		}
-		words := "no restore is unfinished; nothing was changed"
+		words := "no restore is unfinished, and no key was changed; if one is still checking its backups, it will stop"
 		if abandoned {
 			words = "ok, the restore is given up, and the keys stay as they are"
 		}

@@ -5,17 +5,26 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// markPollPause is the time between two reads of the mark by a restore that is verifying its backups.
+const markPollPause = time.Second
+
 // errAbandoned ends a run of a restore that somebody has given up.
 var errAbandoned = fmt.Errorf("%w: it was stopped with restore --abandon", kv.ErrUnavailable)
 
 // Unfinished reports whether a cluster with this restore mark holds only part of a backup.
 func Unfinished(mark *api.RestoreMark) bool { return mark.GetBackup() != "" && !mark.Finished }
+
+// abandonedSince reports whether AbandonRestore was called between two reads of the mark.
+func abandonedSince(earlier, later *api.RestoreMark) bool {
+	return later.Abandoned && later.Run != earlier.Run
+}
 
 // Warning describes the mark of an unfinished restore to the user.
 func Warning(mark *api.RestoreMark) string {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -79,7 +80,7 @@ func (r *restore) from(ctx context.Context, sources []Source) (Restored, error) 
 	if err != nil {
 		return Restored{}, err
 	}
-	r.chain, err = readChain(ctx, sources, true, r.tracker)
+	r.chain, err = r.verify(ctx, sources, first)
 	if err != nil {
 		return Restored{}, err
 	}
@@ -95,6 +96,25 @@ func (r *restore) from(ctx context.Context, sources []Source) (Restored, error) 
 		return Restored{}, errPartlyDone(err, "the cluster is restored in part, and the same restore can be run again")
 	}
 	return r.Restored, nil
+}
+
+// verify reads and checks the chain. That may take hours, or wait for a pipe, so it stops if the restore is abandoned meanwhile.
+func (r *restore) verify(ctx context.Context, sources []Source, first *api.RestoreMark) (*chain, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		for flow.Sleep(ctx, markPollPause) {
+			// A failure can be ignored, since begin reads the mark again.
+			if last, err := readMark(ctx, r.conn.Admin); err == nil && abandonedSince(first, last) {
+				stop(errAbandoned)
+			}
+		}
+	}()
+	c, err := readChain(ctx, sources, true, r.tracker)
+	if err != nil && errors.Is(context.Cause(ctx), errAbandoned) {
+		return nil, errAbandoned
+	}
+	return c, err
 }
 
 // expectedKeys is how many keys will be stored, or 0 if only the merge of the chain can tell.
@@ -114,7 +134,7 @@ func (r *restore) begin(ctx context.Context, first *api.RestoreMark) error {
 	if err != nil {
 		return err
 	}
-	if last.Abandoned && last.Run != first.Run {
+	if abandonedSince(first, last) {
 		return errAbandoned
 	}
 	r.conn.Observe(meta.Revision(last.Revision)) // This puts the new seals above those of the run that left the mark.
