@@ -115,6 +115,7 @@ func (c *coordinator) identity() *api.Attempt {
 }
 
 // prepareStalledFirst prepares a whole transaction. If one of its shards has stalled, the others wait for that one's answer.
+// So they do for keys without a route, which may have none because all their replicas are down.
 func (c *coordinator) prepareStalledFirst(whole *api.Transaction) {
 	var pieces []*api.Transaction
 	stalled := -1
@@ -122,7 +123,7 @@ func (c *coordinator) prepareStalledFirst(whole *api.Transaction) {
 		if c.keepIfPrimary(keys, piece) {
 			continue
 		}
-		if r := c.routes.find(position{key: keys.Start}); r != nil && r.stalled {
+		if r := c.routes.find(position{key: keys.Start}); r == nil || r.stalled {
 			stalled = len(pieces)
 		}
 		pieces = append(pieces, piece)
@@ -139,7 +140,13 @@ func (c *coordinator) prepareStalledFirst(whole *api.Transaction) {
 	first := pieces[stalled]
 	pieces = slices.Delete(pieces, stalled, stalled+1)
 	c.sendPrepare(first, func() {
-		if c.abort == nil {
+		switch {
+		case c.abort != nil:
+		case c.queue != nil && c.queue.overfull():
+			// The queue let the attempt in for the weight of one step. Its next try waits for room for them all.
+			const reason = "it was behind many other wide transactions; allow more time"
+			c.abort = &api.Result{Outcome: api.Outcome_LATE, Reason: reason, Unavailable: true}
+		default:
 			sendAll()
 		}
 	})

@@ -62,6 +62,10 @@ func (q *attemptQueue) add(c *coordinator, client meta.SessionID) {
 	q.admit(c.clock.now)
 }
 
+// overfull reports whether the steps weigh far more than the limit. They can when many attempts have waited for one shard,
+// and that answers them all at once.
+func (q *attemptQueue) overfull() bool { return q.weight >= 2*q.limit }
+
 // admit begins the attempts for which there is room.
 func (q *attemptQueue) admit(now time.Duration) {
 	for q.weight < q.limit && len(q.turns) > 0 {

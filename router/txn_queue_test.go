@@ -160,6 +160,34 @@ func TestAttemptsLockNothingWhileOneOfTheirShardsIsDown(t *testing.T) {
 	same(t, "the outcome once the shard is back", last.Answer().Outcome, api.Outcome_OK)
 }
 
+func TestAttemptsLockNothingWhileNoNodeKnowsOneOfTheirShards(t *testing.T) {
+	s := wideScript(t)
+	task := s.attempt(1, wideKey(0), wideKey(1), "unknown")
+	for !task.finished {
+		s.expect(0)
+		s.tickNext()
+	}
+	same(t, "the outcome", task.Answer().Outcome, api.Outcome_LATE)
+}
+
+func TestWideAttemptsDoNotAllGoOnWhenAShardComesBack(t *testing.T) {
+	s := wideScript(t)
+	s.routes.find(position{key: wideKey(1)}).stalled = true
+	var tasks []*Call
+	for client := range byte(200) {
+		tasks = append(tasks, s.wideAttempt(client))
+	}
+	for !s.Idle() {
+		requests, _ := s.drain()
+		s.grant(requests)
+		if s.attempts.weight > 3*testWeight {
+			t.Fatalf("the steps weigh %d, and the limit is %d", s.attempts.weight, testWeight)
+		}
+	}
+	same(t, "the first attempt's outcome", tasks[0].Answer().Outcome, api.Outcome_OK)
+	same(t, "the last one's, which its client sends again", tasks[len(tasks)-1].Answer().Outcome, api.Outcome_LATE)
+}
+
 func TestLargeCommitsWaitInTheirClientAndItsOtherCallsPass(t *testing.T) {
 	s := wideScript(t)
 	whole := &api.Transaction{}
