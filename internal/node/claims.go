@@ -16,7 +16,8 @@ import (
 const (
 	// maxClaimTime bounds both the wait and the lease that a claim may ask for.
 	maxClaimTime = 10 * time.Second
-	// commitLease keeps a claim from lapsing while its transaction commits.
+	// commitLease keeps a claim from lapsing while its transaction commits. It counts from the first sending, or a commit
+	// that keeps being sent for a shard that is down would hold the others back for as long.
 	commitLease = time.Second
 	// reconnectLease is how long a claim outlives its stream, in case the client is only reconnecting.
 	reconnectLease = 500 * time.Millisecond
@@ -65,6 +66,8 @@ type claim struct {
 	queue  *claimQueue
 	conn   ConnID
 	waited bool
+	// committing says that the claim has had its commitLease.
+	committing bool
 	// asking is its unanswered request, or nil. due is the elapsed time at which that is answered, or else the claim lapses.
 	asking *claimOp
 	due    time.Duration
@@ -231,15 +234,23 @@ func (cq *claimQueues) releaseAtAnswer(op *writeOp) {
 		if c == nil || c.asking != nil {
 			continue
 		}
-		c.due = max(c.due, cq.clock.Elapsed()+commitLease)
+		if !c.committing {
+			c.committing = true
+			c.due = max(c.due, cq.clock.Elapsed()+commitLease)
+		}
 		op.onAnswer = func(reply *api.Reply) {
 			for i, result := range reply.Results {
-				if c := claimOf(i); c != nil && (result.Outcome == api.Outcome_OK || result.Outcome == api.Outcome_CONDITION_FAILED) {
+				if c := claimOf(i); c != nil && endsTurn(result) {
 					cq.release(c, meta.Revision(result.Revision))
 				}
 			}
 		}
 	}
+}
+
+// endsTurn reports whether a commit is over, or will not be for long.
+func endsTurn(result *api.Result) bool {
+	return result.Outcome == api.Outcome_OK || result.Outcome == api.Outcome_CONDITION_FAILED || result.Outcome == api.Outcome_LATE
 }
 
 func (cq *claimQueues) disconnected(conn ConnID) { cq.gone[conn] = true }

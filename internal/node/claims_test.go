@@ -113,6 +113,28 @@ func TestACommitPassesItsClaimOn(t *testing.T) {
 	}
 }
 
+// commitAcross sends the claimant's commit for two-phase commit, which the rig never finishes.
+func (c *claimant) commitAcross() {
+	c.sent++
+	writes := requests.Writes(&api.Write{
+		Sequence: 1, FirstSentUptime: int64(c.node.Uptime()), Kind: api.Write_TRANSACT, Key: []byte("k"),
+		Transaction: &api.Transaction{Then: []*api.Write{{Key: []byte("k")}}, Claim: c.id},
+	}).GetWrites()
+	request := &api.Request{Id: c.sent, Shard: uint64(c.holder("k").Shard), Op: &api.Request_Coordinate{Coordinate: &api.Coordinate{Writes: writes}}}
+	c.turn(func() { c.node.Serve(ConnID(c.id), &api.RequestFrame{Requests: []*api.Request{request}}) })
+}
+
+func TestACommitThatKeepsBeingSentLosesItsClaim(t *testing.T) {
+	r, queue := queueOf(t, 2)
+	r.wait(testLease - commitLease/2)
+	queue[0].commitAcross()
+	r.wait(commitLease * 3 / 4)
+	queue[1].want(false)
+	queue[0].commitAcross()
+	r.wait(commitLease / 2)
+	queue[1].want(true)
+}
+
 func TestClaimsPastTheBoundAreNotQueued(t *testing.T) {
 	r, _ := queueOf(t, 1)
 	r.node.limits.ClaimBytes = 1
