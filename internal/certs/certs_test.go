@@ -135,6 +135,20 @@ func TestANodeRefusesUnusableFilesAndKeepsToItsLast(t *testing.T) {
 	}
 }
 
+func TestHandshakesThatWaitTogetherShareOneReadingOfTheFiles(t *testing.T) {
+	dir := created(t)
+	d := expect.Must(Open(filepath.Join(dir, "root")))
+	arrived := time.Now().Add(-time.Millisecond)
+	first := d.keyringSince(arrived)
+	reissue(dir, "root", func(*x509.Certificate) {})
+	if d.keyringSince(arrived) != first {
+		t.Error("the files were read again for a handshake that arrived before the last reading")
+	}
+	if d.keyring(0) == first {
+		t.Error("a later handshake did not get the new files")
+	}
+}
+
 // connect makes both handshakes over a pipe, and gives the client's end.
 func connect(t *testing.T, client, server *Dir) (conn net.Conn, caller Caller, refusal error) {
 	near, far := net.Pipe()

@@ -29,7 +29,7 @@ type Dir struct {
 	bars Bars
 
 	mu sync.Mutex
-	// ring is the last usable set of files, and readAt is when the directory was last read.
+	// ring is the last usable set of files, and readAt is when the last reading of the directory began.
 	ring   *keyring
 	readAt time.Time
 }
@@ -63,14 +63,17 @@ func OpenNode(path string, log Logger) (*Dir, error) {
 func (d *Dir) Expiry() time.Time { return d.keyring(staleAfter).expiry }
 
 // keyring gives the files as they were at most age ago.
-func (d *Dir) keyring(age time.Duration) *keyring {
+func (d *Dir) keyring(age time.Duration) *keyring { return d.keyringSince(time.Now().Add(-age)) }
+
+// keyringSince gives the files as they were after some time. So all the handshakes that wait for the mutex share one reading.
+func (d *Dir) keyringSince(since time.Time) *keyring {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if time.Since(d.readAt) >= age {
+	if !d.readAt.After(since) {
+		d.readAt = time.Now()
 		if err := d.reread(); err != nil {
 			d.log.warn("keeping the certificates in use, since the new files are not usable", err)
 		}
-		d.readAt = time.Now()
 	}
 	return d.ring
 }
