@@ -21,7 +21,6 @@ const (
 	maxPause = 250 * time.Millisecond
 	// handshakeTimeout ends a dial that a frozen or unreachable peer leaves unanswered.
 	handshakeTimeout = 3 * time.Second
-	linksPerPeer     = 3
 )
 
 var errNoAddress = errors.New("its address is not known yet")
@@ -38,18 +37,21 @@ type link struct {
 	all    *backlog
 	// redialNow cuts short the pause between two dials.
 	redialNow flow.Signal
+	// ended says that nothing drains the queue any more.
+	ended atomic.Bool
 }
 
 // backlog is the frames that wait on all of a node's links together.
 type backlog struct {
 	unsent *flow.Budget
-	peers  atomic.Int64
+	// links counts those that have not ended.
+	links atomic.Int64
 }
 
 // refuses reports whether a link that holds so many bytes must drop its next frame. Once the budget is spent each link may
 // still fill an equal share of as much again, so slow peers cost the others nothing.
 func (b *backlog) refuses(held int64) bool {
-	return b.unsent.Spent() && held > b.unsent.Limit()/(b.peers.Load()*linksPerPeer)
+	return b.unsent.Spent() && held > b.unsent.Limit()/max(b.links.Load(), 1)
 }
 
 // queued is a frame that waits to be sent, with its size.
@@ -59,15 +61,16 @@ type queued struct {
 }
 
 func newLink(cfg Config, all *backlog, to meta.NodeID, purpose peer.Purpose) *link {
+	all.links.Add(1)
 	return &link{
 		Config: cfg, to: to, purpose: purpose, all: all,
 		queue: flow.NewQueue[queued](flow.NewSignal()), unsent: flow.NewBudget(cfg.QueueBytes), redialNow: flow.NewSignal(),
 	}
 }
 
-// push queues a frame, or drops it if the queue is full, or all queues together are.
+// push queues a frame, or drops it if the link has ended, its queue is full, or all queues together are.
 func (l *link) push(frame *wire.Frame) {
-	if l.unsent.Spent() || l.all.refuses(l.unsent.Used()) {
+	if l.ended.Load() || l.unsent.Spent() || l.all.refuses(l.unsent.Used()) {
 		return
 	}
 	bytes := int64(frame.SizeVT())
@@ -89,9 +92,16 @@ func (l *link) discard() {
 	}
 }
 
+// end gives the link's part of the shared budget back for good.
+func (l *link) end() {
+	l.ended.Store(true)
+	l.all.links.Add(-1)
+	l.discard()
+}
+
 // run keeps a stream open until ctx ends or the peer is retired.
 func (l *link) run(ctx context.Context) {
-	defer l.discard()
+	defer l.end()
 	var broke bool // the last dial opened a stream
 	var opened time.Time
 	pause := minPause

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"context"
 	"testing"
 
 	"github.com/shardd/shardd/internal/cluster/peer"
@@ -14,19 +15,19 @@ func TestQueuesForStalledPeersStayWithinOneBudgetAndLeaveRoomForTheOthers(t *tes
 	for _, stalled := range []int{5, 50} {
 		cfg := Config{QueueBytes: queueBytes}
 		all := &New(t.Context(), cfg).backlog
-		all.peers.Store(int64(stalled + 1))
+		healthy := newLink(cfg, all, meta.NodeID(stalled), peer.Log)
 		var links []*link
 		for id := range stalled {
-			l := newLink(cfg, all, meta.NodeID(id), peer.Log)
+			links = append(links, newLink(cfg, all, meta.NodeID(id), peer.Log))
+		}
+		for _, l := range links {
 			for range 2 * queueBytes / frame.SizeVT() {
 				l.push(frame)
 			}
-			links = append(links, l)
 		}
 		if held := all.unsent.Used(); held < 2*queueBytes || held > 4*queueBytes {
 			t.Errorf("the queues for %d stalled peers hold %d bytes", stalled, held)
 		}
-		healthy := newLink(cfg, all, meta.NodeID(stalled), peer.Log)
 		for range 10 {
 			healthy.push(frame)
 		}
@@ -39,5 +40,20 @@ func TestQueuesForStalledPeersStayWithinOneBudgetAndLeaveRoomForTheOthers(t *tes
 		if held := all.unsent.Used(); held != 0 {
 			t.Errorf("empty queues count as %d bytes", held)
 		}
+	}
+}
+
+func TestALinkThatHasEndedTakesNothingFromTheOthers(t *testing.T) {
+	cfg := Config{QueueBytes: 1 << 20}
+	all := &New(t.Context(), cfg).backlog
+	l := newLink(cfg, all, 1, peer.Log)
+	frame := &wire.Frame{Raft: make([]*wire.RaftMessage, 100)}
+	l.push(frame)
+	ended, end := context.WithCancel(t.Context())
+	end()
+	l.run(ended)
+	l.push(frame)
+	if held, links := all.unsent.Used(), all.links.Load(); held != 0 || links != 0 {
+		t.Errorf("after the only link has ended, %d bytes and %d links are counted", held, links)
 	}
 }

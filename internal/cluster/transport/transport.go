@@ -67,7 +67,6 @@ func (t *Transport) Send(frame node.PeerFrame) {
 
 // connect starts the links to a peer.
 func (t *Transport) connect(to meta.NodeID) peerLinks {
-	t.backlog.peers.Add(1)
 	links := peerLinks{
 		node.ControlTraffic: newLink(t.cfg, &t.backlog, to, peer.Control),
 		node.LogTraffic:     newLink(t.cfg, &t.backlog, to, peer.Log),
