@@ -205,7 +205,12 @@ func (d *dialer) openRemote(s *stream, node meta.NodeID, address string) (err er
 	if d.home.ForCoordinator {
 		headers.Set(rpc.CoordinatorKey, "1")
 	}
-	exchange, err := api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, headers))
+	var exchange api.Batch_ExchangeClient
+	// Exchange returns once the connection stands, so a relay's wait for a dead node holds up no other dial.
+	err = d.pending.run(s.ctx, address, s.relayed, func() (err error) {
+		exchange, err = api.NewBatchClient(s.socket).Exchange(metadata.NewOutgoingContext(s.ctx, headers))
+		return err
+	})
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,7 @@ type dialer struct {
 	endpoints []string
 	home      Home
 	names     *rpc.Names
+	pending   pendingDials
 
 	mu        sync.Mutex
 	clusterID string
@@ -37,7 +38,7 @@ type dialer struct {
 
 func newDialer(endpoints []string, home Home) *dialer {
 	return &dialer{
-		endpoints: endpoints, home: home, names: rpc.NewNames(),
+		endpoints: endpoints, home: home, names: rpc.NewNames(), pending: pendingDials{at: map[string]*dialGroup{}},
 		clusterID: home.ClusterID, addresses: map[meta.NodeID]string{},
 	}
 }

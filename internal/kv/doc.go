@@ -27,6 +27,7 @@
 //   - sender.go: a goroutine and a stream for each node
 //   - discovery.go: finding nodes that answer, and learning the cluster's id and members from them
 //   - dialer.go, dial_stream.go: the address book and sockets, and opening direct or relayed streams
+//   - dial_pending.go: holding back dials to an address that has yet to answer
 //
 // # A cross-shard commit
 //
