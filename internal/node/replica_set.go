@@ -177,6 +177,7 @@ func (s *replicaSet) takeOutOfService(r *replica, tombstone meta.ReplicaID) {
 	s.budget.weighBacklog(r)
 	s.expirer.stopTimer(r)
 	s.replies.refuseAllCalls(r)
+	s.scheduler.touch(r) // A quiet shard must wake in this turn, since withdrawals of its acks no longer find it.
 }
 
 // raiseTombstone stores a tombstone for a shard that has no replica here, unless there is one as high.

@@ -42,6 +42,17 @@ func TestANodeNamesTheShardsThatHaveWokenOrSaysThatItCannot(t *testing.T) {
 	}
 }
 
+func TestAQuietShardWakesInTheTurnThatRemovesItsReplica(t *testing.T) {
+	r := newRig(t)
+	r.put("k", "v")
+	cursor := r.poll(&api.Poll{WantsCursor: true}).Quiet
+	r.node.set.remove(r.holder("k"))
+	r.node.EndTurn() // The tombstone is not yet durable.
+	if woken := r.node.quiet.wokenIn([]meta.Range{{}}, quietPosition(cursor.Position)); !slices.Equal(woken, []meta.ShardID{meta.FirstShard}) {
+		t.Errorf("the removal has woken %v", woken)
+	}
+}
+
 func TestAStandingAckEndsWithItsWithdrawalOrItsNodesRestart(t *testing.T) {
 	r := newRig(t, &wire.Member{Id: 2})
 	r.put("k", "v")
