@@ -35,7 +35,7 @@ var historyRows = []*row{
 		baseline: fullSpeed, sharddOnly: true, once: true,
 	},
 	{
-		name: "beside-deleted", title: "Limit(1) beside 1 million deleted keys", setup: &setup{},
+		name: "beside-deleted", title: "Limit(1) beside 1 million deleted keys, one shard", setup: emptyCluster(1),
 		measure: besideDeleted, targets: []target{atMost(forwardsCost, 2, absolute), atMost(backwardsCost, 2, absolute)},
 		sharddOnly: true,
 	},
