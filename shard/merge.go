@@ -62,7 +62,7 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
 	s.history.absorb(r.history, s.hasStamps())
-	s.Usage.Absorb(r.Usage, r.mayExpire())
+	s.Absorb(r.Usage, r.mayExpire())
 	m.absorbLocks(right)
 	m.forgetRecent()
 	m.data.Absorb(right.data.Owner())

@@ -85,7 +85,7 @@ func (s State) Proto() *wire.ReplicaState {
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
 		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), ForceCommittedAfter: int64(s.ForceCommittedAfter),
 	}
-	s.Usage.Store(p)
+	s.Store(p)
 	if s.hasStamps() {
 		p.Timeline = s.Timeline.proto()
 	}

@@ -346,12 +346,12 @@ func (w *world) checkVersions() {
 	var got, want []string
 	for s := (store.Stretch{Keys: p.keys, From: store.Cursor{}}); s.From != nil; {
 		s.Steps = 1 + w.random.IntN(100)
-		s.From = p.VersionsAfter(s, after, func(v store.Version) { got = append(got, fmt.Sprint(describe(v), v.Revision, v.Link)) })
+		s.From = p.VersionsAfter(s, after, func(v store.Version) { got = append(got, fmt.Sprint(describe(v), v.Revision, string(v.Link))) })
 	}
 	for _, key := range w.keys {
 		for _, v := range slices.Backward(w.written) {
 			if string(v.Key) == key && p.keys.Contains(key) && v.Revision > after {
-				want = append(want, fmt.Sprint(describe(v), v.Revision, v.Link))
+				want = append(want, fmt.Sprint(describe(v), v.Revision, string(v.Link)))
 			}
 		}
 	}

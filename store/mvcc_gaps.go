@@ -90,8 +90,7 @@ func (l *gapList) cut(count int, prefix func(int) []byte) {
 	above := func(bound []byte) int {
 		return sort.Search(count, func(i int) bool { return bytes.Compare(prefix(i), bound) > 0 })
 	}
-	for i := len(l.gaps) - 1; i >= 0; i-- {
-		g := l.gaps[i]
+	for i, g := range slices.Backward(slices.Clone(l.gaps)) {
 		first, last := above(g.Start), above(g.End)-1
 		for last >= first && bytes.Equal(prefix(last), g.End) {
 			last--
