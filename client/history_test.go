@@ -48,9 +48,8 @@ func TestOnlyAScanOrASnapshotOutlastsTheHistory(t *testing.T) {
 		write('b', keys...)
 		write('b', "witness", "witness")
 		for cleaned := false; !cleaned; time.Sleep(100 * time.Millisecond) {
-			witness, err := admin.Locate(ctx, "witness")
-			expect.NoError(t, err)
-			cleaned = witness.Bytes < 2*size
+			_, err := c.Get(ctx, "witness", client.At(lost))
+			cleaned = err != nil
 		}
 	}
 	same(t, "rows", read, rows)
