@@ -32,7 +32,7 @@ const (
 	orderSlack     = 100
 )
 
-// dialEach gives each of some callers a client. They share that many new ones.
+// dialEach gives each of some callers a client. They share that many new ones, which have already reached every leader.
 func (c *sharddCluster) dialEach(ctx context.Context, callers, clients int) (each []*client.Client, err error) {
 	for i := range callers {
 		if i >= clients {
@@ -44,6 +44,9 @@ func (c *sharddCluster) dialEach(ctx context.Context, callers, clients int) (eac
 			return nil, err
 		}
 		context.AfterFunc(ctx, func() { db.Close() })
+		if _, err := db.Revision(ctx, client.Range{}); err != nil {
+			return nil, err
+		}
 		each = append(each, db)
 	}
 	return each, nil
