@@ -91,10 +91,10 @@ func drawScenario(w *world) scenario {
 		},
 		Faults: drawFaultMix(w),
 	}
-	if w.chance(0.35) {
-		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks, (*scenario).favourExpiry,
-			(*scenario).favourQuietShards,
-			(*scenario).favourWideCommits)(&s)
+	if w.chance(0.45) {
+		// An expiry after an outage is the rarest case of all, so it is listed twice.
+		pick(w, (*scenario).favourScans, (*scenario).favourDepartures, (*scenario).favourOrphans, (*scenario).favourLocks,
+			(*scenario).favourExpiry, (*scenario).favourExpiry, (*scenario).favourQuietShards, (*scenario).favourWideCommits)(&s)
 	} else if s.Settings.Balance && w.chance(0.5) {
 		s.favourBalancing(w)
 	}
