@@ -144,8 +144,7 @@ func (c *coordinator) prepareStalledFirst(whole *api.Transaction) {
 		case c.abort != nil:
 		case c.queue != nil && c.queue.overfull():
 			// The queue let the attempt in for the weight of one step. Its next try waits for room for them all.
-			const reason = "it was behind many other wide transactions; allow more time"
-			c.abort = &api.Result{Outcome: api.Outcome_LATE, Reason: reason, Unavailable: true}
+			c.abort = sentBack()
 		default:
 			sendAll()
 		}

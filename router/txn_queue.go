@@ -17,6 +17,8 @@ const (
 	bytesPerWeight = 4 << 10
 	// narrowWeight is the most that the prepares of an attempt may weigh for it to begin at once.
 	narrowWeight = 16
+	// maxWaitingBytes bounds the queue. Admission alone would not, since an attempt stays here when its client's stream closes.
+	maxWaitingBytes = 128 << 20
 )
 
 // attemptQueue admits the wide attempts that a node coordinates. Only unanswered steps count, so an attempt that waits for
@@ -27,8 +29,9 @@ type attemptQueue struct {
 	// turns has the clients that have attempts waiting, the next one first. They take turns, so that the wait of one
 	// does not grow with the callers of another.
 	turns []meta.SessionID
-	// waiting has each such client's attempts, oldest first. The requests that a node admits are the bound.
-	waiting map[meta.SessionID][]*coordinator
+	// waiting has each such client's attempts, oldest first, and waitingBytes is the size of their transactions.
+	waiting      map[meta.SessionID][]*coordinator
+	waitingBytes int
 }
 
 // stepWeight is the weight of a step that carries a part of a transaction, or nil.
@@ -48,8 +51,20 @@ func isWide(t *api.Transaction, routes *routeMap) bool {
 	return false
 }
 
-// add has an attempt begin in its turn.
+// sentBack is the answer to an attempt for which there is no room. It has locked nothing, and its client tries again after a pause.
+func sentBack() *api.Result {
+	const reason = "it was behind many other wide transactions; allow more time"
+	return &api.Result{Outcome: api.Outcome_LATE, Reason: reason, Unavailable: true}
+}
+
+// add has an attempt begin in its turn, or sends it back if the queue is full.
 func (q *attemptQueue) add(c *coordinator, client meta.SessionID) {
+	if q.waitingBytes >= maxWaitingBytes {
+		c.op.Result = sentBack()
+		c.finish()
+		return
+	}
+	q.waitingBytes += c.op.Task.Coordinate.SizeVT()
 	if q.waiting == nil {
 		q.waiting = map[meta.SessionID][]*coordinator{}
 	}
@@ -74,6 +89,7 @@ func (q *attemptQueue) admit(now time.Duration) {
 		attempts := q.waiting[client]
 		next := attempts[0]
 		attempts[0] = nil
+		q.waitingBytes -= next.op.Task.Coordinate.SizeVT()
 		if len(attempts) == 1 {
 			delete(q.waiting, client)
 		} else {

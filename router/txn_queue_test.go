@@ -89,6 +89,29 @@ func TestWideAttemptsWaitWithoutTheirDeadlinesRunning(t *testing.T) {
 	}
 }
 
+func TestAFullQueueSendsWideAttemptsBack(t *testing.T) {
+	s := wideScript(t)
+	value := make([]byte, 8<<20)
+	var tasks []*Call
+	for range maxWaitingBytes/len(value) + 2 {
+		whole := &api.Write{Sequence: 1, Kind: api.Write_TRANSACT, Key: []byte(wideKey(0)), Transaction: &api.Transaction{
+			Then: []*api.Write{{Key: []byte(wideKey(0))}, {Key: []byte(wideKey(1)), Value: value}},
+		}}
+		writes := &api.Writes{Session: make([]byte, 16), Writes: []*api.Write{whole}}
+		task := &meta.CoordinatorTask{Now: epoch, Uptime: meta.Uptime(epoch), Coordinate: &api.Coordinate{Writes: writes}, WideWeight: testWeight}
+		tasks = append(tasks, s.submit(&Call{Op: &CoordinateOp{Task: task}}))
+	}
+	last := len(tasks) - 1
+	same(t, "the last attempt that fits has finished", tasks[last-1].finished, false)
+	same(t, "the outcome of the next", tasks[last].Answer().Outcome, api.Outcome_LATE)
+	for !s.Idle() {
+		requests, _ := s.drain()
+		s.grant(requests)
+		s.Tick(s.clock.now + 5*ms)
+	}
+	same(t, "the bytes that wait at the end", s.attempts.waitingBytes, 0)
+}
+
 func TestOneClientsWideAttemptsHoldUpNoOthers(t *testing.T) {
 	s := wideScript(t)
 	var greedy []*Call
