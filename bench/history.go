@@ -87,7 +87,7 @@ func besideDeleted(ctx context.Context, t trial) (figures []figure, err error) {
 			return nil, err
 		}
 	}
-	if err := c.fill(ctx, data); err != nil {
+	if err := over(data).Fill(ctx, workload.Client{Client: c.db}, nil); err != nil {
 		return nil, err
 	}
 	if _, err := c.db.DeleteRange(ctx, client.Prefix(data.Prefix)); err != nil {
