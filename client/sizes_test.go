@@ -50,7 +50,10 @@ func modelSizes(stored map[string]int, prefix, delimiter string) (sizes []client
 
 func importKeys(ctx context.Context, t testing.TB, c *client.Client, count int, row func(i int) client.KV) {
 	_, err := c.Admin().Import(ctx, func(yield func(client.KV, error) bool) {
-		for i := 0; i < count && yield(row(i), nil); i++ {
+		for i := range count {
+			if !yield(row(i), nil) {
+				return
+			}
 		}
 	}, nil)
 	if err != nil {

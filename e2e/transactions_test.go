@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strconv"
@@ -104,16 +105,16 @@ func increment(ctx context.Context, db *client.Client, key string) error {
 
 // tryWriteSkew has two transactions each read both keys, and write only its own.
 func tryWriteSkew(ctx context.Context, db *client.Client) error {
-	return contend(ctx, db, "duty/", func(tx *client.Tx) (bool, error) {
-		rows, err := tx.GetMany(ctx, []string{"duty/0", "duty/1"})
+	return contend(ctx, db, "duty/", func(tx *client.Tx, keys []string) (bool, error) {
+		rows, err := tx.GetMany(ctx, keys)
 		return err == nil && rows[0].Revision == 0 && rows[1].Revision == 0, err
 	})
 }
 
 // tryPhantom has two transactions each find a range empty, and add a key to it.
 func tryPhantom(ctx context.Context, db *client.Client) error {
-	return contend(ctx, db, "seat/", func(tx *client.Tx) (bool, error) {
-		for _, err := range tx.Scan(ctx, client.Prefix("seat/")) {
+	return contend(ctx, db, "seat/", func(tx *client.Tx, keys []string) (bool, error) {
+		for _, err := range tx.Scan(ctx, client.Range{Start: keys[0], End: "seat/2"}) {
 			return false, err
 		}
 		return true, nil
@@ -121,8 +122,11 @@ func tryPhantom(ctx context.Context, db *client.Client) error {
 }
 
 // contend runs two transactions, which each create a key if neither exists. Both have read before either commits, and
-// exactly one must write. It then deletes the key.
-func contend(ctx context.Context, db *client.Client, prefix string, vacant func(*client.Tx) (bool, error)) error {
+// exactly one must write. It then deletes the key. The keys are new each time, since the client would have transactions take
+// turns at keys over which they have conflicted.
+func contend(ctx context.Context, db *client.Client, prefix string, vacant func(*client.Tx, []string) (bool, error)) error {
+	name := rand.Text()
+	keys := []string{prefix + "0/" + name, prefix + "1/" + name}
 	var sides errgroup.Group
 	var reading sync.WaitGroup
 	reading.Add(2)
@@ -131,11 +135,11 @@ func contend(ctx context.Context, db *client.Client, prefix string, vacant func(
 			haveRead := sync.OnceFunc(reading.Done)
 			defer haveRead()
 			_, err := db.Update(ctx, func(tx *client.Tx) error {
-				free, err := vacant(tx)
+				free, err := vacant(tx, keys)
 				if free {
 					haveRead()
 					reading.Wait()
-					tx.Put(prefix+strconv.Itoa(side), nil)
+					tx.Put(keys[side], nil)
 				}
 				return err
 			})

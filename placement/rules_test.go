@@ -228,7 +228,7 @@ func TestSplit(t *testing.T) {
 		{"hot", "aaa", "123", with(loads(2000), divisible(2)), "2: split hot"},
 		{"hot on the only node", "a", "1", with(replicas(1), loads(50_000), divisible(2)), ""},
 		{"hot on nodes that are evenly busy", "aaa", "123 231 312", with(loads(9000, 9000, 9000), divisible(2)), ""},
-		{"hot beside a hotter key, with a node idle", "aaa", "123 231", with(loads(5000, 9000), divisible(2)), "2: split hot"},
+		{"hot beside a hotter key, with a node idle", "aaa", "123 231", with(loads(9000, 5000), divisible(3)), "3: split hot"},
 		{"warm", "aaa", "123", with(loads(1900), divisible(2)), ""},
 		{"one hot key", "aaa", "123", with(loads(50_000)), ""},
 		{"hot but a small part", "aaa", "123 231 312", with(loads(3000, 7000, 7000), divisible(2)), ""},

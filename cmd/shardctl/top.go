@@ -102,7 +102,7 @@ func (a *app) followTop(ctx context.Context, admin *client.Admin, f topFlags) er
 		var screen string
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how it is meant to end.
 		case err == nil:
 			screen = f.describe(top, a.out.notation)
 		case answered && errors.Is(err, client.ErrUnavailable):
