@@ -116,6 +116,19 @@ func TestAnOverloadedNodeIsSharedEvenly(t *testing.T) {
 	}
 }
 
+func TestTheBacklogOfAClientThatWasAloneDoesNotMakeTheNodeSeemSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, stop := context.WithCancel(t.Context())
+		n := newModelNode(time.Millisecond)
+		n.stream(ctx, "greedy", "greedy", "greedy", 1024, bigFrame)
+		synctest.Wait()
+		n.stream(ctx, "modest", "modest", "modest", 32, bigFrame/2)
+		if parts := n.measure(stop); parts["modest"] < 0.45 {
+			t.Errorf("the parts of the node are %v", parts)
+		}
+	})
+}
+
 func TestTheWindowKeepsASlowNetworkBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())

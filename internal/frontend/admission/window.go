@@ -5,9 +5,10 @@ import "time"
 const (
 	// minWindow is some hundreds of small calls, which is enough for them to share syncs.
 	minWindow = 256 << 10
-	// queueDelay is how much longer calls may take in a busy node than in an idle one. Where they take longer than this
-	// anyway, they may take twice their time.
+	// queueDelay is how much longer calls may take in a busy node than in an idle one. Where they are slow anyway, they
+	// may take a part of their own time longer: 1/slowPart.
 	queueDelay = 20 * time.Millisecond
+	slowPart   = 2
 	// A window is sized anew after each period, which lasts targetsPerPeriod times the target, and at least minPeriod.
 	targetsPerPeriod = 2
 	minPeriod        = 100 * time.Millisecond
@@ -38,6 +39,9 @@ type window struct {
 	// and idleSeconds is the sum of its weights times its latencies.
 	answered, idleWork int64
 	idleSeconds        float64
+	// backlogAt is when work was last answered that had been admitted to a busy node and no longer counted. The window looks
+	// empty while such a backlog drains, but a call that waits behind it says nothing of an idle node.
+	backlogAt time.Duration
 }
 
 // Ticket says when requests were admitted.
@@ -62,7 +66,7 @@ func (w *window) hasRoom() bool {
 }
 
 // target is the time that calls may take.
-func (w *window) target() time.Duration { return w.idleLatency + max(w.idleLatency, queueDelay) }
+func (w *window) target() time.Duration { return w.idleLatency + max(w.idleLatency/slowPart, queueDelay) }
 
 // end is when the present period is over.
 func (w *window) end() time.Duration { return w.start + max(targetsPerPeriod*w.target(), minPeriod) }
@@ -105,7 +109,10 @@ func (w *window) add(period, work int64) {
 func (w *window) release(ticket Ticket, work int64, now time.Duration) {
 	w.add(ticket.period, -work)
 	w.answered += work
-	if ticket.idle && work > 0 {
+	if !ticket.idle && work > 0 && ticket.period < w.period-1 {
+		w.backlogAt = now
+	}
+	if ticket.idle && work > 0 && ticket.at >= w.backlogAt {
 		w.idleSeen = w.period
 		w.idleWork += work
 		w.idleSeconds += float64(work) * min(now-ticket.at, longestSample*(w.end()-w.start)).Seconds()
