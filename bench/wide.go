@@ -51,7 +51,7 @@ func commitWide(ctx context.Context, db *client.Client, prefixes []string, calle
 				}
 				switch _, err := db.Commit(ctx, txn); {
 				case ctx.Err() != nil:
-					return nil
+					return nil //nolint:nilerr // The end of the time has cut the call short.
 				case err != nil:
 					return err
 				}
