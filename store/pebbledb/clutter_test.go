@@ -31,7 +31,7 @@ func TestScansThatPassOverwrittenValuesHaveThemCompacted(t *testing.T) {
 		}
 		return it.Passed()
 	}
-	if passed := scan(); passed < rows*overwrites {
+	if passed := scan(); passed < 2*rows {
 		t.Fatalf("the first scan passed only %d values", passed)
 	}
 	e.reclaimer.compactClutter()
