@@ -103,22 +103,24 @@ func (s State) NeedsUpkeep(idle bool) bool {
 }
 
 func (s State) worthSettling(idle bool) bool {
-	aged := len(s.history.periods) == 0
+	settleable, aged := s.Settleable(s.GCThreshold), len(s.history.periods) == 0
+	share := int64(busyShare)
 	switch {
+	case settleable.Versions == 0:
+		return false
 	case (idle || aged) && s.Size.Versions <= smallShard:
-		return !s.Settled()
+		return true
 	case aged:
-		return s.Unsettled(agedShare)
+		share = agedShare
 	case idle:
-		return s.Unsettled(idleShare)
-	default:
-		return s.Unsettled(busyShare)
+		share = idleShare
 	}
+	return settleable.Versions*share >= s.Size.Versions || settleable.Bytes*share >= s.Size.Bytes
 }
 
 // HasGarbage reports whether a thorough GC pass might find anything, however little.
 func (s State) HasGarbage() bool {
-	return s.HasHistoryThrough(s.GCThreshold) || !s.Settled() && s.GCThreshold > 0
+	return s.HasHistoryThrough(s.GCThreshold) || s.GCThreshold > 0 && (s.Settling() || s.Settleable(s.GCThreshold).Versions > 0)
 }
 
 // CollectingGarbage reports whether a thorough GC pass is in progress.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -162,6 +163,10 @@ func (w *world) upkeep() {
 	if p.usage.Settling() {
 		p.Settle(p.keys, w.threshold, steps, func(meta.Time) {})
 	}
+}
+
+func (w *world) limitCopies() {
+	w.store.AllowCopies([]int64{0, 1000, 50_000, math.MaxInt64}[w.random.IntN(4)])
 }
 
 func (w *world) evict() { w.store.Evict() }
@@ -394,7 +399,8 @@ func TestEveryReadMatchesAPlainListOfVersionsWhateverTheUpkeep(t *testing.T) {
 			w := newWorld(t, seed)
 			often := []func(){w.write, w.write, w.upkeep, w.upkeep, w.checkGet, w.checkGet, w.checkScan, w.checkScan}
 			seldom := []func(){
-				w.raiseThreshold, w.split, w.merge, w.merge, w.restart, w.reinstall, w.evict, w.checkChanges, w.checkDiff, w.checkVersions,
+				w.raiseThreshold, w.split, w.merge, w.merge, w.restart, w.reinstall, w.evict, w.limitCopies,
+				w.checkChanges, w.checkDiff, w.checkVersions,
 			}
 			for range 60 {
 				for range 4 {
@@ -435,4 +441,44 @@ func TestAKeyWithManySlotsIsSettledFromTheBottomAgainAfterItsDeletion(t *testing
 			}
 		}
 	}
+}
+
+func TestWithoutBudgetDeletedValuesAreNotCopiedAndWaitForTheThreshold(t *testing.T) {
+	w := newWorld(t, 0)
+	p, value := w.parts[0], make([]byte, 3000)
+	defer p.ReleaseFiles()
+	settle := func() {
+		for p.usage.BeginSettling(); p.usage.Settling(); {
+			p.Settle(p.keys, w.threshold, 4, func(meta.Time) {})
+		}
+	}
+	w.store.AllowCopies(0)
+	for range 3 {
+		for _, key := range w.keys {
+			w.revision++
+			v := store.Version{Key: []byte(key), Value: value, Revision: w.revision}
+			p.Put(v)
+			w.written = append(w.written, v)
+		}
+	}
+	for _, key := range w.keys {
+		w.revision++
+		w.writeKey(key, true)
+	}
+	p.usage.Recount(false)
+	settle()
+	if copied := p.usage.StoredHistoryBytes(); copied >= int64(len(value)) {
+		t.Errorf("the history takes %d bytes", copied)
+	}
+	if want := w.written.size(); p.usage.Size != want {
+		t.Errorf("the slots are counted as %+v, want %+v", p.usage.Size, want)
+	}
+	firstReplacedAt := meta.Revision(len(w.keys) + 1)
+	if early, due := p.usage.Settleable(firstReplacedAt-1), p.usage.Settleable(firstReplacedAt); early.Versions != 0 || due.Versions == 0 {
+		t.Errorf("another walk is said to find %+v before the threshold has passed a slot, and %+v once it has", early, due)
+	}
+	for range 100 {
+		w.checkGet()
+	}
+	w.checkCollected()
 }

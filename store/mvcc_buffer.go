@@ -46,6 +46,9 @@ func (d *ReplicaData) Put(v Version) {
 	if start < maxUndoBytes && len(v.Value) <= maxReusingBytes {
 		b.arena, _ = d.cache.get(b.arena, v.Key)
 	}
+	if !d.store.takeCopyBudget(len(b.arena) - start) {
+		b.arena = b.arena[:start]
+	}
 	d.cache.set(v.Key, d.add(v, start, 0))
 }
 
@@ -63,7 +66,7 @@ func (d *ReplicaData) Delete(v Version) (valueBytes int, found bool) {
 	}
 	b := d.buffered()
 	start := len(b.arena)
-	if body != nil && start < maxUndoBytes {
+	if body != nil && start < maxUndoBytes && d.store.takeCopyBudget(len(body)) {
 		b.arena = append(b.arena, body...)
 	} else {
 		d.usage.blind.Bytes += int64(valueBytes) // The small marker does not show how much there is to settle.

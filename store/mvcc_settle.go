@@ -49,7 +49,7 @@ type settler struct {
 }
 
 // Settle takes about this many steps of the walk that Usage says is running. It drops the versions that no read at or above
-// the threshold can see. It calls indexed with each expiry that it adds to the index. Call it between entries.
+// the threshold can see, and spares those that it has no budget to copy. It calls indexed with each expiry that it adds to the index. Call it between entries.
 func (d *ReplicaData) Settle(keys meta.Range, threshold meta.Revision, steps int, indexed func(meta.Time)) {
 	d.flushForIterators()
 	walk := &d.usage.walk
@@ -94,14 +94,20 @@ func (s *settler) settleKey() (more bool) {
 		size = slotSize(it)
 	}
 	more, whole := s.gather(prefix)
+	above := s.top
 	if !whole {
-		s.settleLowest(prefix)
+		above = s.gatherLowest(prefix)
+	}
+	lowestSpared := s.moveUnder(above)
+	if !whole && lowestSpared == nil {
 		return it.SeekGE(prefix)
 	}
 	s.data.settledFrom = nil // The key may be made anew in onlySlot, which lies below all that was removed.
-	s.moveUnder(s.top)
+	if lowestSpared != nil {
+		more = s.spare(lowestSpared)
+	}
 	switch {
-	case top.Deleted:
+	case top.Deleted && lowestSpared == nil:
 		s.remove(s.top, size)
 		s.data.cache.drop(top.Key) // The next put must not take the slot for one that is still there.
 	case walk.counts:
@@ -145,9 +151,9 @@ func (s *settler) copySlot() (steps int) {
 	return 1 + s.slots.ValueLength()/bytesPerStep
 }
 
-// settleLowest moves a stretch's worth of a key's lowest slots. A slot says when it was replaced only by the slot above it,
-// so they must go from the bottom up.
-func (s *settler) settleLowest(prefix []byte) {
+// gatherLowest copies a stretch's worth of a key's lowest slots, and gives the stored key of the slot above them. A slot says
+// when it was replaced only by the slot above it, so they must go from the bottom up.
+func (s *settler) gatherLowest(prefix []byte) (above []byte) {
 	it, d := s.slots, s.data
 	if !bytes.HasPrefix(d.settledFrom, prefix) {
 		d.settledFrom = pastPrefix(prefix)
@@ -162,17 +168,24 @@ func (s *settler) settleLowest(prefix []byte) {
 	if len(s.under) > 0 {
 		d.settledFrom = bytes.Clone(s.arena[s.under[0].key:s.under[0].value])
 	}
-	s.moveUnder(it.Key())
 	s.steps = 0
+	return it.Key()
 }
 
-// moveUnder moves the gathered slots to the history. It takes the stored key of the slot above them.
-func (s *settler) moveUnder(above []byte) {
+// moveUnder moves the gathered slots to the history. It takes the stored key of the slot above them. Without the budget to
+// copy those that can still be read, it removes only the rest, and gives the stored key of the lowest slot that it has left.
+func (s *settler) moveUnder(above []byte) (lowestSpared []byte) {
+	copies := s.data.store.takeCopyBudget(s.readableBytes(above))
 	for _, e := range s.under {
 		key, body := s.arena[e.key:e.value], s.arena[e.value-revisionBytes:e.end]
+		readable := s.readableUnder(above)
+		if readable && !copies {
+			above, lowestSpared = key, key
+			continue
+		}
 		prefix, slot := parseVersionKey(key)
 		v := parseVersion(appendUserKey(nil, prefix), slot, body[revisionBytes:])
-		if _, replacedAt := parseVersionKey(above); replacedAt > s.threshold && !v.Deleted {
+		if readable && !v.Deleted {
 			s.moved.add(s.batch, entry{name: above, replaced: body})
 		}
 		if v.Expires != 0 {
@@ -181,6 +194,37 @@ func (s *settler) moveUnder(above []byte) {
 		s.remove(key, v.Size())
 		above = key
 	}
+	return lowestSpared
+}
+
+// readableUnder reports whether a read at the threshold or later can see the slot that lies under the one with this stored key.
+func (s *settler) readableUnder(above []byte) bool {
+	_, replacedAt := parseVersionKey(above)
+	return replacedAt > s.threshold
+}
+
+// readableBytes is the size of the gathered slots that can still be read.
+func (s *settler) readableBytes(above []byte) (bytes int) {
+	for _, e := range s.under {
+		if s.readableUnder(above) {
+			bytes += int(e.end - e.value)
+		}
+		above = s.arena[e.key:e.value]
+	}
+	return bytes
+}
+
+// spare leaves to a later walk the slots under the top one, down to the one with this stored key. It reports whether it has
+// found another key.
+func (s *settler) spare(lowest []byte) (more bool) {
+	it, u := s.slots, s.data.usage
+	for it.SeekGE(s.top); !bytes.Equal(it.Key(), lowest); s.steps-- {
+		_, replacedAt := parseVersionKey(it.Key())
+		it.Next()
+		u.spare(slotSize(it), replacedAt)
+	}
+	prefix, _ := parseVersionKey(lowest)
+	return it.SeekGE(pastPrefix(prefix))
 }
 
 func (s *settler) remove(storedKey []byte, size Size) {

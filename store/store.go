@@ -21,11 +21,14 @@ type Store struct {
 	// segments counts the records of each segment of history, and orphans is those that had none when the store was opened.
 	segments refcount.Table[segmentID, Address]
 	orphans  []segment
+	// copyBudget is the bytes that may yet be copied to the history; see copy_budget.go.
+	copyBudget atomic.Int64
 }
 
 // New takes over an engine.
 func New(engine Engine, cacheBytes int) *Store {
 	s := &Store{engine: engine, newest: bytecache.New(cacheBytes)}
+	s.AllowCopies(math.MaxInt64)
 	s.loadSegments()
 	return s
 }

@@ -13,9 +13,13 @@ type Usage struct {
 	// Size is that of the slots, less any that the replica is still Counting. Once they are settled, those are its live keys.
 	Size Size
 	// blind measures the writes since the last settling began that may have left a slot to remove.
-	blind   Size
-	walk    settling
-	history historySummary
+	blind Size
+	// spared is the slots that the last settling had no budget to copy. The first of them can be dropped once the GC threshold
+	// reaches sparedUntil. They are stored as blind writes.
+	spared      Size
+	sparedUntil meta.Revision
+	walk        settling
+	history     historySummary
 }
 
 // settling is the progress of a walk that settles the slots.
@@ -40,7 +44,8 @@ type historySummary struct {
 func (u Usage) Store(p *wire.ReplicaState) {
 	p.Format = FormatVersion
 	p.Bytes, p.Versions = u.Size.Bytes, u.Size.Versions
-	p.BlindBytes, p.BlindVersions = u.blind.Bytes, u.blind.Versions
+	unsettled := u.blind.Plus(u.spared)
+	p.BlindBytes, p.BlindVersions = unsettled.Bytes, unsettled.Versions
 	p.Settling, p.SettlingKey = u.walk.running, u.walk.from
 	p.Counting, p.Unindexed = u.walk.counts, u.walk.indexes
 	p.HistoryBytes = u.history.bytes
@@ -74,11 +79,16 @@ func (u Usage) Indexing() bool { return u.walk.indexes }
 func (u Usage) Settling() bool { return u.walk.running }
 
 // Settled reports whether each key has one slot and each slot a live key, so that Size is just that of the live keys.
-func (u Usage) Settled() bool { return !u.walk.running && u.blind.Versions == 0 }
+func (u Usage) Settled() bool {
+	return !u.walk.running && u.blind.Versions == 0 && u.spared.Versions == 0
+}
 
-// Unsettled reports whether the writes that may have left a slot to remove are at least 1/share of the slots.
-func (u Usage) Unsettled(share int64) bool {
-	return u.blind.Versions > 0 && (u.blind.Versions*share >= u.Size.Versions || u.blind.Bytes*share >= u.Size.Bytes)
+// Settleable measures the slots that a new walk might remove at a GC threshold.
+func (u Usage) Settleable(threshold meta.Revision) Size {
+	if threshold < u.sparedUntil {
+		return u.blind
+	}
+	return u.blind.Plus(u.spared)
 }
 
 // HistoryDue reports whether CollectHistory has work that is worth doing at a GC threshold.
@@ -94,21 +104,21 @@ func (u Usage) HasHistoryThrough(revision meta.Revision) bool {
 // BeginSettling starts the walk anew, unless all is settled. A recount is left to go on.
 func (u *Usage) BeginSettling() {
 	if !u.Settled() && !u.walk.counts {
-		u.blind = Size{}
+		u.blind, u.spared = Size{}, Size{}
 		u.walk = settling{running: true}
 	}
 }
 
 // Recount leaves all the slots to a walk that counts them as it settles them, and indexes their expiries if asked to.
 func (u *Usage) Recount(index bool) {
-	u.Size, u.blind = Size{}, Size{}
+	u.Size, u.blind, u.spared = Size{}, Size{}, Size{}
 	u.walk = settling{running: true, counts: true, indexes: index || u.walk.indexes}
 }
 
 // Absorb takes in the usage of the replica to the right, whose expiries need indexing if it says so.
 func (u *Usage) Absorb(right Usage, index bool) {
 	u.Size = u.Size.Plus(right.Size)
-	u.blind = u.blind.Plus(right.blind)
+	u.blind = u.blind.Plus(right.blind).Plus(right.spared)
 	switch {
 	case u.walk.counts || right.walk.counts || index:
 		u.Recount(index)
@@ -121,5 +131,16 @@ func (u *Usage) Absorb(right Usage, index bool) {
 func (u *Usage) count(prefix []byte, gain Size) {
 	if !u.walk.counts || bytes.Compare(prefix, u.walk.from) < 0 {
 		u.Size = u.Size.Plus(gain)
+	}
+}
+
+// spare notes a slot that settling has left under another, which replaced it at a revision.
+func (u *Usage) spare(slot Size, replacedAt meta.Revision) {
+	if u.spared.Versions == 0 || replacedAt < u.sparedUntil {
+		u.sparedUntil = replacedAt
+	}
+	u.spared = u.spared.Plus(slot)
+	if u.walk.counts {
+		u.Size = u.Size.Plus(slot)
 	}
 }

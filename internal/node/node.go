@@ -45,6 +45,7 @@ const (
 type Node struct {
 	env
 	limits *Limits
+	store  *store.Store
 	space  *quota.Local
 
 	index       *replicaIndex
@@ -324,6 +325,7 @@ func (n *Node) SetSpace(reading store.Space) { n.space.Read(reading) }
 func (n *Node) judgeSpace() {
 	was := n.space.State()
 	n.space.Judge(n.clock.Elapsed(), n.peers.History(), n.clock.TickInterval())
+	n.store.AllowCopies(n.space.SurplusRoom() / 2) // For a while a copy lies both in the engine's log and in a table.
 	switch is := n.space.State(); {
 	case is == was:
 		return

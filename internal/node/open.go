@@ -152,7 +152,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	sender := &snapshotSender{env: env, limits: limits, scheduler: scheduler, jobs: jobs}
 
 	return &Node{
-		env: env, limits: limits, space: space,
+		env: env, limits: limits, store: st, space: space,
 		index: index, scheduler: scheduler, disk: disk, budget: budget, replies: replies, leaderships: leaderships,
 		set: set, intake: intake, proposer: proposer, readIndex: readIndex, reader: reader, coordinator: coordinator,
 		standing: standing, quiet: quiet, quietPolls: quietPolls,
