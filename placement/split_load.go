@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"time"
@@ -51,6 +52,8 @@ type loadSplits struct {
 	trials []loadSplit
 	// bans also has those that ended less than maxBan ago.
 	bans []ban
+	// coarseSince says since when each shard that has too many calls to be balanced has had them.
+	coarseSince map[meta.ShardID]meta.Revision
 }
 
 // ban bans some keys, for longer than the last time.
@@ -81,13 +84,19 @@ func (p *pass) splitForLoad(splits *loadSplits) {
 	}
 	p.markCrossedBoundaries()
 
-	tooMuch := hotShare * p.meanLoad()
+	// When all calls rise at once, the first shard to report seems to have most of them. So it must go on seeming so.
+	tooMuch, coarseSince := hotShare*p.meanLoad(), make(map[meta.ShardID]meta.Revision)
 	for _, g := range p.groups {
-		if heatOf(g.Load) == hot && float64(g.Load) > tooMuch && g.LoadDivisible && p.roomForHalf(g) && p.mayTry(g, splits) {
+		if heatOf(g.Load) != hot || float64(g.Load) <= tooMuch || !p.roomForHalf(g) {
+			continue
+		}
+		coarseSince[g.ID] = cmp.Or(splits.coarseSince[g.ID], p.now)
+		if g.LoadDivisible && p.mayTry(g, splits) && p.reached(coarseSince[g.ID].Add(burstTime)) {
 			p.order(g, Order{Kind: SplitByLoad})
 			splits.trials = append(splits.trials, loadSplit{keys: g.Range, leader: g.Leader, load: g.Load, at: p.now})
 		}
 	}
+	splits.coarseSince = coarseSince
 }
 
 // roomForHalf reports whether some node could take half of a shard's calls, and still have clearly fewer than its leader has now.
@@ -101,8 +110,7 @@ func (p *pass) roomForHalf(g *group) bool {
 func (p *pass) mayTry(g *group, splits *loadSplits) bool {
 	onTrial := slices.ContainsFunc(splits.trials, func(trial loadSplit) bool { return trial.keys.Overlaps(g.Range) })
 	banned := slices.ContainsFunc(splits.bans, func(b ban) bool { return b.keys.Overlaps(g.Range) && !p.reached(b.until) })
-	return !onTrial && !banned && !g.tied && p.canOrderQuick(g.leader) &&
-		p.steady(g) && p.loadMeasured(g) && p.reached(g.heatSince.Add(burstTime))
+	return !onTrial && !banned && !g.tied && p.canOrderQuick(g.leader) && p.steady(g) && p.loadMeasured(g)
 }
 
 // judge takes a trial one step on. It first has the upper part led by another node, and then compares the calls that the

@@ -64,3 +64,19 @@ func TestASplitThatDoesNoHarmStays(t *testing.T) {
 	m.want(SplitByLoad, 2, 8)
 	m.want(Merge, 0, 0)
 }
+
+func TestTheFirstShardToReportARiseOfAllCallsIsNotSplit(t *testing.T) {
+	m := settledModel(t, inTurn(3, 1), 9, noSize)
+	for s := range m.users {
+		s.calls, s.LoadDivisible = 5000, true
+		m.report(s)
+	}
+	m.run(time.Minute)
+	for s := range m.users {
+		s.calls *= 10
+		m.report(s)
+		m.run(250 * time.Millisecond)
+	}
+	m.run(time.Minute)
+	m.want(SplitByLoad, 0, 0)
+}
