@@ -2,6 +2,7 @@ package shard
 
 import (
 	"fmt"
+	"iter"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -24,6 +25,7 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 			all = append(all, results)
 		}
 		session := m.openSession(batch, m.state.Revision+1)
+		m.data.Prefetch(keysOf(batch.Writes))
 		for i, write := range batch.Writes {
 			m.state.Revision++
 			// An entry of format 1 has no stamp, and other replicas may have applied it without links.
@@ -40,6 +42,17 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, time: m.now().time, size: m.written}
 	m.state.history.record(written, limit)
 	return all
+}
+
+// keysOf yields the keys of the writes that have just one.
+func keysOf(writes []*wire.Write) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for _, write := range writes {
+			if len(write.Key) > 0 && !yield(write.Key) {
+				return
+			}
+		}
+	}
 }
 
 // allElsewhere answers the writes that reach a frozen shard, whose keys are passing to another.

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 	"slices"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -25,6 +26,17 @@ func (d *ReplicaData) Newest(key, buffer []byte) (v Version, extended []byte) {
 		d.cache.set(key, extended[start:])
 	}
 	return parseBody(key, extended[start:]), extended
+}
+
+// Prefetch says that some keys are about to be read or written, which makes that faster. It has no other effect.
+func (d *ReplicaData) Prefetch(keys iter.Seq[[]byte]) {
+	d.store.newest.Prefetch(func(yield func([]byte) bool) {
+		for key := range keys {
+			if !yield(d.cache.tagged(key)) {
+				return
+			}
+		}
+	})
 }
 
 // Head gives a key's revision, or 0 if it is absent. It reads no large value from the disk.

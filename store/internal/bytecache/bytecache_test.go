@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 )
 
@@ -33,6 +34,7 @@ func TestAGetGivesTheLastValueOrNothing(t *testing.T) {
 					t.Fatalf("seed %d, step %d: just after a set of %d bytes, found is %v", seed, step, len(model[i]), found)
 				}
 			}
+			cache.Prefetch(slices.Values([][]byte{keyOf(i), keyOf(i), keyOf(step)}))
 			want, exists := model[i]
 			if got, found := cache.Get(nil, keyOf(i)); found && (!exists || !bytes.Equal(got, want)) {
 				t.Fatalf("seed %d, step %d: key %d has a value that is not its last", seed, step, i)
