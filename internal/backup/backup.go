@@ -71,21 +71,17 @@ func take(ctx context.Context, conn *kv.Conn, w sink, since *Source, t *tracker)
 
 // copySnapshot copies what the manifest calls for from one snapshot, and commits the backup.
 func copySnapshot(ctx context.Context, conn *kv.Conn, w sink, m *Manifest, t *tracker) error {
-	at, release, err := conn.Pin(ctx, meta.Range{})
+	at, release, err := pinBetweenRestores(
+		func() (meta.Revision, func(), error) { return conn.Pin(ctx, meta.Range{}) },
+		// OnlyUnfinished can be answered without the system shard, and a backup is needed most when that is down.
+		func() (*api.RestoreMark, error) {
+			return kv.Ask(ctx, conn.Admin, api.AdminClient.LastRestore, &api.LastRestoreRequest{OnlyUnfinished: true})
+		},
+	)
 	if err != nil {
 		return err
 	}
 	defer release()
-	// A cluster that is restored in part must not be backed up. This is asked after the snapshot is taken, because a
-	// restore of the whole that begins or ends later ends the history, and this backup with it. OnlyUnfinished can be answered
-	// without the system shard, and a backup is needed most when that is down.
-	last, err := kv.Ask(ctx, conn.Admin, api.AdminClient.LastRestore, &api.LastRestoreRequest{OnlyUnfinished: true})
-	if err != nil {
-		return err
-	}
-	if Unfinished(last) {
-		return fmt.Errorf("%w: %s", kv.ErrInvalid, Warning(last))
-	}
 	m.Revision = max(at, m.Since) // An idle cluster may name a lower revision than it did before.
 	t.enter(stageCopying)
 	if err := copyParts(ctx, conn, w, m, t); err != nil {
@@ -93,6 +89,30 @@ func copySnapshot(ctx context.Context, conn *kv.Conn, w sink, m *Manifest, t *tr
 	}
 	t.enter(stageSyncing)
 	return diskError(w.Commit(m))
+}
+
+// pinBetweenRestores pins a snapshot in which no restore is half done, and refuses if one is unfinished. It reads the restore
+// mark before and after it pins, since a restore of a range may end, or even begin and end, in between.
+func pinBetweenRestores(pin func() (meta.Revision, func(), error), lastRestore func() (*api.RestoreMark, error)) (meta.Revision, func(), error) {
+	before, err := lastRestore()
+	for err == nil && !Unfinished(before) {
+		at, release, pinErr := pin()
+		if pinErr != nil {
+			return 0, nil, pinErr
+		}
+		var after *api.RestoreMark
+		after, err = lastRestore()
+		// The mark has no revision while the system shard is down, and then no restore can end.
+		if err == nil && !Unfinished(after) && (after.Revision == before.Revision || after.Revision == 0) {
+			return at, release, nil
+		}
+		release()
+		before = after
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	return 0, nil, fmt.Errorf("%w: %s", kv.ErrInvalid, Warning(before))
 }
 
 // diskError marks a failure to write the backup's files, unless err is nil.
