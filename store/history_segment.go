@@ -244,7 +244,11 @@ func (c *segmentCursor) search(name []byte) int {
 		c.load(c.blocks.SeekGE(c.id.key(name)))
 		c.lowest = append(c.lowest[:0], earlier(name, c.lowest)...)
 	}
-	return sort.Search(len(c.offsets), func(i int) bool { return bytes.Compare(c.entryAt(i).name, name) >= 0 })
+	reaches := func(place int) bool { return bytes.Compare(c.entryAt(place).name, name) >= 0 }
+	if next := c.place + 1; next < len(c.offsets) && reaches(next) && !reaches(c.place) {
+		return next // A walk mostly seeks the very next entry.
+	}
+	return sort.Search(len(c.offsets), reaches)
 }
 
 // load copies the block that a seek has found.
