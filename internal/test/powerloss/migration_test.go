@@ -41,25 +41,34 @@ func TestAMigrationThatPowerCutsInterruptLosesNothing(t *testing.T) {
 		expect.NoError(t, root.Sync())
 		want := readFormatOne(t, disk.CrashClone(vfs.CrashCloneCfg{}))
 
-		var mu sync.Mutex
+		writes := migrateAndCut(t, disk.CrashClone(vfs.CrashCloneCfg{}), func(int) {})
 		var survivors []*vfs.MemFS
-		cut := func(op errorfs.Op) error {
-			mu.Lock()
-			defer mu.Unlock()
-			if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+		migrateAndCut(t, disk, func(write int) {
+			if write*migrationCuts >= (len(survivors)+1)*writes {
 				survivors = append(survivors, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * (len(survivors) % 3), RNG: newRandom()}))
 			}
-			return nil
-		}
-		migrate(t, errorfs.Wrap(disk, errorfs.InjectorFunc(cut)))
-		survivors = append(survivors, disk)
-		for i := range migrationCuts {
-			step := (i + 1) * (len(survivors) - 1) / migrationCuts
-			if got := migrate(t, survivors[step]); !slices.Equal(got, want) {
-				t.Fatalf("%s, cut at write %d of %d, holds\n%q, want\n%q", directory, step, len(survivors), got, want)
+		})
+		for i, survivor := range append(survivors, disk) {
+			if got := migrate(t, survivor); !slices.Equal(got, want) {
+				t.Fatalf("%s, after cut %d of %d, holds\n%q, want\n%q", directory, i+1, len(survivors)+1, got, want)
 			}
 		}
 	}
+}
+
+// migrateAndCut migrates a disk, and counts its writes. It calls cut before each, with that write's number.
+func migrateAndCut(t *testing.T, disk vfs.FS, cut func(write int)) (writes int) {
+	var mu sync.Mutex
+	migrate(t, errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+			writes++
+			cut(writes)
+		}
+		return nil
+	})))
+	return writes
 }
 
 func openEngine(t *testing.T, disk vfs.FS) store.Engine {
