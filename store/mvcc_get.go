@@ -45,7 +45,7 @@ func (d *ReplicaData) Head(key []byte) meta.Revision {
 	return revision
 }
 
-// head is Head with the length of the value, and with the body unless that is large. The body lasts until the next read.
+// head is Head with the version's size less its key, and with the body unless that is large. The body lasts until the next read.
 func (d *ReplicaData) head(key []byte) (body []byte, revision meta.Revision, valueBytes int) {
 	r := d.pointReader()
 	body, found := d.cache.get(r.body[:0], key)
@@ -63,7 +63,7 @@ func (d *ReplicaData) head(key []byte) (body []byte, revision meta.Revision, val
 	if v.Deleted {
 		return nil, 0, 0
 	}
-	return body, v.Revision, len(v.Value)
+	return body, v.Revision, int(v.Size().Bytes) - len(key)
 }
 
 // At finds the version of a key that was in force at a revision. Call it between entries.
