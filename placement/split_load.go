@@ -52,7 +52,7 @@ type loadSplits struct {
 	trials []loadSplit
 	// bans also has those that ended less than maxBan ago.
 	bans []ban
-	// coarseSince says since when each shard that has too many calls to be balanced has had them.
+	// coarseSince is when each shard's share of the calls became too large to balance.
 	coarseSince map[meta.ShardID]meta.Revision
 }
 
@@ -84,7 +84,8 @@ func (p *pass) splitForLoad(splits *loadSplits) {
 	}
 	p.markCrossedBoundaries()
 
-	// When all calls rise at once, the first shard to report seems to have most of them. So it must go on seeming so.
+	// When all calls rise at once, the first shard to report seems to have most of them. So a shard is split only after it has
+	// kept too large a share for burstTime.
 	tooMuch, coarseSince := hotShare*p.meanLoad(), make(map[meta.ShardID]meta.Revision)
 	for _, g := range p.groups {
 		if heatOf(g.Load) != hot || float64(g.Load) <= tooMuch || !p.roomForHalf(g) {

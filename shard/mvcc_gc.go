@@ -132,6 +132,13 @@ func (m *Machine) BeginThoroughGC() {
 	m.state.BeginSettling()
 }
 
+// BeginSettling has the replica's upkeep settle its slots, worthwhile or not. A walk that is running goes on.
+func (m *Machine) BeginSettling() {
+	if !m.state.Settling() {
+		m.state.BeginSettling()
+	}
+}
+
 // Upkeep takes about this many steps of what NeedsUpkeep reports. It may interleave freely with applying and reading.
 func (m *Machine) Upkeep(steps int) {
 	s, h := &m.state, &m.state.history

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -98,4 +99,21 @@ func TestSizesAndHistoryHoldThroughSplitsMergesAndGC(t *testing.T) {
 			r.Fatalf("with all history past, %d keys have %d versions", len(values), versions)
 		}
 	})
+}
+
+func TestVersionsThatAFullDiskKeepsInTheirSlotsDoNotMakeAShardSplit(t *testing.T) {
+	r := newRig(t)
+	m, value := r.shards[0], strings.Repeat("x", 20<<10)
+	defer m.ReleaseFiles()
+	r.store.AllowCopies(0)
+	for i := range 40 {
+		r.send(r.put(fmt.Sprint("k", i%4), value))
+	}
+	d := NewDivision(int64(5 * len(value)))
+	for !d.Done {
+		m.Divide(d, 100)
+	}
+	if live := m.state.LiveBytes(); !d.Shrunk || live != int64(4*(2+len(value))) {
+		t.Errorf("it has %d live bytes, and is cut at %q", live, d.Keys)
+	}
 }

@@ -130,10 +130,14 @@ func (w *world) writeKey(key string, deleting bool) {
 	}
 	switch {
 	case deleting:
-		if _, found := p.Delete(v); found == old.Deleted {
+		size, found := p.Delete(v)
+		if found == old.Deleted {
 			w.Fatalf("deleting %s, it found one: %v", describe(old), found)
 		} else if !found {
 			return
+		}
+		if want := int(old.Size().Bytes) - len(key); size != want {
+			w.Fatalf("deleting %s, it gave a size of %d, want %d", describe(old), size, want)
 		}
 	case old.Expires != 0 && w.random.IntN(2) == 0:
 		old = old.WithExpiry(meta.Time(w.revision+100), meta.Time(w.revision))
@@ -457,7 +461,7 @@ func TestWithoutBudgetDeletedValuesAreNotCopiedAndWaitForTheThreshold(t *testing
 		for _, key := range w.keys {
 			w.revision++
 			v := store.Version{Key: []byte(key), Value: value, Revision: w.revision}
-			p.Put(v)
+			p.PutUncached(v)
 			w.written = append(w.written, v)
 		}
 	}

@@ -46,7 +46,7 @@ func (d *ReplicaData) Put(v Version) {
 	if start < maxUndoBytes && len(v.Value) <= maxReusingBytes {
 		b.arena, _ = d.cache.get(b.arena, v.Key)
 	}
-	if !d.store.takeCopyBudget(len(b.arena) - start) {
+	if !d.store.admitCopy(len(b.arena)-start, v) {
 		b.arena = b.arena[:start]
 	}
 	d.cache.set(v.Key, d.add(v, start, 0))
@@ -58,7 +58,8 @@ func (d *ReplicaData) PutUncached(v Version) {
 	d.cache.drop(v.Key)
 }
 
-// Delete is Put for a deletion, which it leaves out if the key is absent. It gives the length of the deleted value.
+// Delete is Put for a deletion, which it leaves out if the key is absent. It gives the size of the deleted value with its
+// expiry and link. That goes into replicated state, so it must not depend on where the version lay.
 func (d *ReplicaData) Delete(v Version) (valueBytes int, found bool) {
 	body, revision, valueBytes := d.head(v.Key)
 	if revision == 0 {
@@ -66,7 +67,7 @@ func (d *ReplicaData) Delete(v Version) (valueBytes int, found bool) {
 	}
 	b := d.buffered()
 	start := len(b.arena)
-	if body != nil && start < maxUndoBytes && d.store.takeCopyBudget(len(body)) {
+	if body != nil && start < maxUndoBytes && d.store.admitCopy(len(body), v) {
 		b.arena = append(b.arena, body...)
 	} else {
 		d.usage.blind.Bytes += int64(valueBytes) // The small marker does not show how much there is to settle.

@@ -46,10 +46,13 @@ type settler struct {
 	// under is the slots to move out from under it, which lie in arena.
 	under []extent
 	arena []byte
+	// sparing says that there is no budget to copy the key's readable slots. Their values are then left out of arena.
+	sparing bool
 }
 
 // Settle takes about this many steps of the walk that Usage says is running. It drops the versions that no read at or above
-// the threshold can see, and spares those that it has no budget to copy. It calls indexed with each expiry that it adds to the index. Call it between entries.
+// the threshold can see, and leaves in place those that the copy budget does not let it move. It calls indexed with each
+// expiry that it adds to the index. Call it between entries.
 func (d *ReplicaData) Settle(keys meta.Range, threshold meta.Revision, steps int, indexed func(meta.Time)) {
 	d.flushForIterators()
 	walk := &d.usage.walk
@@ -93,6 +96,7 @@ func (s *settler) settleKey() (more bool) {
 	if walk.counts || top.Deleted {
 		size = slotSize(it)
 	}
+	s.sparing = !s.data.store.mayCopy()
 	more, whole := s.gather(prefix)
 	above := s.top
 	if !whole {
@@ -130,25 +134,31 @@ func (s *settler) version(storedKey, stored []byte) Version {
 // It reports whether the iterator is then on anything, and whether it got them all.
 func (s *settler) gather(prefix []byte) (more, whole bool) {
 	s.under, s.arena = s.under[:0], s.arena[:0]
-	steps := 0
+	steps, above := 0, s.top
 	for more = s.slots.Next(); more && bytes.HasPrefix(s.slots.Key(), prefix); more = s.slots.Next() {
 		if steps >= s.allowance {
 			return true, false
 		}
-		steps += s.copySlot()
+		steps += s.copySlot(s.readableUnder(above))
+		above = s.keyOf(s.under[len(s.under)-1])
 	}
 	s.steps -= steps
 	return more, true
 }
 
-func (s *settler) copySlot() (steps int) {
+func (s *settler) keyOf(e extent) []byte { return s.arena[e.key:e.value] }
+
+// copySlot adds the slot that the iterator is on to those gathered. The argument says that it is known to be readable.
+func (s *settler) copySlot(readable bool) (steps int) {
 	e := extent{key: uint32(len(s.arena))}
 	s.arena = append(s.arena, s.slots.Key()...)
 	e.value = uint32(len(s.arena))
-	s.arena = append(s.arena, s.slots.Value()...)
+	if !readable || !s.sparing {
+		s.arena = append(s.arena, s.slots.Value()...)
+	}
 	e.end = uint32(len(s.arena))
 	s.under = append(s.under, e)
-	return 1 + s.slots.ValueLength()/bytesPerStep
+	return 1 + int(e.end-e.value)/bytesPerStep
 }
 
 // gatherLowest copies a stretch's worth of a key's lowest slots, and gives the stored key of the slot above them. A slot says
@@ -161,12 +171,12 @@ func (s *settler) gatherLowest(prefix []byte) (above []byte) {
 	s.under, s.arena = s.under[:0], s.arena[:0]
 	it.SeekLT(d.settledFrom)
 	for steps := 0; steps < s.allowance && !bytes.Equal(it.Key(), s.top); it.Prev() {
-		steps += s.copySlot()
+		steps += s.copySlot(s.readableUnder(it.Key())) // A slot is replaced after it is made.
 	}
 	slices.Reverse(s.under)
 	d.settledFrom = nil
 	if len(s.under) > 0 {
-		d.settledFrom = bytes.Clone(s.arena[s.under[0].key:s.under[0].value])
+		d.settledFrom = bytes.Clone(s.keyOf(s.under[0]))
 	}
 	s.steps = 0
 	return it.Key()
@@ -175,11 +185,10 @@ func (s *settler) gatherLowest(prefix []byte) (above []byte) {
 // moveUnder moves the gathered slots to the history. It takes the stored key of the slot above them. Without the budget to
 // copy those that can still be read, it removes only the rest, and gives the stored key of the lowest slot that it has left.
 func (s *settler) moveUnder(above []byte) (lowestSpared []byte) {
-	copies := s.data.store.takeCopyBudget(s.readableBytes(above))
 	for _, e := range s.under {
-		key, body := s.arena[e.key:e.value], s.arena[e.value-revisionBytes:e.end]
+		key, body := s.keyOf(e), s.arena[e.value-revisionBytes:e.end]
 		readable := s.readableUnder(above)
-		if readable && !copies {
+		if readable && s.sparing {
 			above, lowestSpared = key, key
 			continue
 		}
@@ -187,6 +196,7 @@ func (s *settler) moveUnder(above []byte) (lowestSpared []byte) {
 		v := parseVersion(appendUserKey(nil, prefix), slot, body[revisionBytes:])
 		if readable && !v.Deleted {
 			s.moved.add(s.batch, entry{name: above, replaced: body})
+			s.data.store.chargeCopy(len(body))
 		}
 		if v.Expires != 0 {
 			s.data.DropExpiry(v.Expiry())
@@ -201,17 +211,6 @@ func (s *settler) moveUnder(above []byte) (lowestSpared []byte) {
 func (s *settler) readableUnder(above []byte) bool {
 	_, replacedAt := parseVersionKey(above)
 	return replacedAt > s.threshold
-}
-
-// readableBytes is the size of the gathered slots that can still be read.
-func (s *settler) readableBytes(above []byte) (bytes int) {
-	for _, e := range s.under {
-		if s.readableUnder(above) {
-			bytes += int(e.end - e.value)
-		}
-		above = s.arena[e.key:e.value]
-	}
-	return bytes
 }
 
 // spare leaves to a later walk the slots under the top one, down to the one with this stored key. It reports whether it has

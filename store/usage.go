@@ -14,12 +14,12 @@ type Usage struct {
 	Size Size
 	// blind measures the writes since the last settling began that may have left a slot to remove.
 	blind Size
-	// spared is the slots that the last settling had no budget to copy. The first of them can be dropped once the GC threshold
-	// reaches sparedUntil. They are stored as blind writes.
-	spared      Size
-	sparedUntil meta.Revision
-	walk        settling
-	history     historySummary
+	// spared is the slots that the last settling had no budget to copy. Store adds them to the blind writes.
+	// firstSparedAt is the GC threshold from which the first of them can be dropped.
+	spared        Size
+	firstSparedAt meta.Revision
+	walk          settling
+	history       historySummary
 }
 
 // settling is the progress of a walk that settles the slots.
@@ -83,9 +83,12 @@ func (u Usage) Settled() bool {
 	return !u.walk.running && u.blind.Versions == 0 && u.spared.Versions == 0
 }
 
+// Spared measures the replaced versions that settling has left in their slots, for lack of room to copy them.
+func (u Usage) Spared() Size { return u.spared }
+
 // Settleable measures the slots that a new walk might remove at a GC threshold.
 func (u Usage) Settleable(threshold meta.Revision) Size {
-	if threshold < u.sparedUntil {
+	if threshold < u.firstSparedAt {
 		return u.blind
 	}
 	return u.blind.Plus(u.spared)
@@ -118,7 +121,8 @@ func (u *Usage) Recount(index bool) {
 // Absorb takes in the usage of the replica to the right, whose expiries need indexing if it says so.
 func (u *Usage) Absorb(right Usage, index bool) {
 	u.Size = u.Size.Plus(right.Size)
-	u.blind = u.blind.Plus(right.blind).Plus(right.spared)
+	u.blind = u.blind.Plus(u.spared).Plus(right.blind).Plus(right.spared)
+	u.spared = Size{}
 	switch {
 	case u.walk.counts || right.walk.counts || index:
 		u.Recount(index)
@@ -136,8 +140,8 @@ func (u *Usage) count(prefix []byte, gain Size) {
 
 // spare notes a slot that settling has left under another, which replaced it at a revision.
 func (u *Usage) spare(slot Size, replacedAt meta.Revision) {
-	if u.spared.Versions == 0 || replacedAt < u.sparedUntil {
-		u.sparedUntil = replacedAt
+	if u.spared.Versions == 0 || replacedAt < u.firstSparedAt {
+		u.firstSparedAt = replacedAt
 	}
 	u.spared = u.spared.Plus(slot)
 	if u.walk.counts {

@@ -102,8 +102,8 @@ func pinBetweenRestores(pin func() (meta.Revision, func(), error), lastRestore f
 		}
 		var after *api.RestoreMark
 		after, err = lastRestore()
-		// The mark has no revision while the system shard is down, and then no restore can end.
-		if err == nil && !Unfinished(after) && (after.Revision == before.Revision || after.Revision == 0) {
+		// While the system shard is down both marks lack a revision, and no restore can end.
+		if err == nil && !Unfinished(after) && after.Revision == before.Revision {
 			return at, release, nil
 		}
 		release()

@@ -19,7 +19,7 @@ func TestABackupKeepsOnlyASnapshotThatNoRestoreOverlaps(t *testing.T) {
 	}{
 		"no restore":                  {[]*api.RestoreMark{none, none}, 1},
 		"an earlier one":              {[]*api.RestoreMark{finished, finished}, 1},
-		"the system shard goes down":  {[]*api.RestoreMark{finished, none}, 1},
+		"the system shard goes down":  {[]*api.RestoreMark{finished, none, none}, 2},
 		"one that begins":             {[]*api.RestoreMark{none, running}, 0},
 		"one that ends":               {[]*api.RestoreMark{running, finished}, 0},
 		"one that begins and ends":    {[]*api.RestoreMark{none, finished, finished}, 2},

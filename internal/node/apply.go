@@ -65,7 +65,7 @@ func (a *applier) schedule(r *replica) {
 		return
 	}
 	if a.space.Full() {
-		r.collectAllGarbage()
+		r.settleAllGarbage()
 	}
 	switch {
 	case a.budget.flushDue(r):

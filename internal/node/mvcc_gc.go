@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -56,6 +57,8 @@ type GC struct {
 	running, spent int
 	// waiting is the replicas that found no room for an idle walk.
 	waiting []*replica
+	// sparing is the replicas whose last settling left versions in their slots, for lack of room on the disk.
+	sparing []*replica
 }
 
 // gcState is GC's part of a replica.
@@ -63,8 +66,10 @@ type gcState struct {
 	// owedSteps is the walking that the replica's other jobs have put off.
 	owedSteps int
 	forced    forcedGC
-	// These say that the replica is in GC's timers, and among its waiting replicas.
-	hasTimer, waiting bool
+	// wantsSettling asks for a settling that the replica would not have found worthwhile by itself.
+	wantsSettling bool
+	// These say that the replica is in GC's timers, and among its waiting and its sparing replicas.
+	hasTimer, waiting, sparing bool
 }
 
 // forcedGC is how far a replica has got with a collection that it would not have found worthwhile by itself.
@@ -191,16 +196,35 @@ func (g *GC) ReplicasInGC() (count int) {
 	return count
 }
 
-// collectAllGarbage is for a replica on a full disk, where any garbage is worth a walk.
-func (r *replica) collectAllGarbage() {
-	if r.gc.forced == notForced && r.state.HasGarbage() {
-		r.gc.forced = forcedWanted
+// settleAllGarbage is for a replica on a full disk, where any slot that can go is worth a walk. The history is left to the
+// usual rule, since trimming a segment copies the rest of it.
+func (r *replica) settleAllGarbage() {
+	if s := r.state; !s.Settling() && s.GCThreshold > 0 && s.Settleable(s.GCThreshold).Versions > 0 {
+		r.gc.wantsSettling = true
 	}
+}
+
+// resumeSettling has the sparing replicas settle again, as far as their spared versions fit in some bytes.
+func (g *GC) resumeSettling(room int64) {
+	g.sparing = slices.DeleteFunc(g.sparing, func(r *replica) bool {
+		spared := r.state.Spared()
+		switch {
+		case r.removed() || spared.Versions == 0:
+		case spared.Bytes >= room || r.state.Settling():
+			return false
+		default:
+			room -= spared.Bytes
+			r.gc.wantsSettling = true
+			g.scheduler.touch(r)
+		}
+		r.gc.sparing = false
+		return true
+	})
 }
 
 // needsWalk reports whether a replica has upkeep to do, or split keys to find.
 func (r *replica) needsWalk() bool {
-	return r.division() != nil || r.gc.forced == forcedWanted || r.state.NeedsUpkeep(r.idle())
+	return r.division() != nil || r.gc.forced == forcedWanted || r.gc.wantsSettling || r.state.NeedsUpkeep(r.idle())
 }
 
 // oweWalk counts another job's work against the walk that the replica needs, if any.
@@ -254,7 +278,12 @@ func (g *GC) walk(r *replica, steps int, finish func()) {
 	r.gc.owedSteps = max(r.gc.owedSteps-steps, 0)
 	division := r.division()
 	beginsForced := r.gc.forced == forcedWanted && division == nil && !r.state.Counting()
+	settles := r.gc.wantsSettling
+	r.gc.wantsSettling = false
 	g.jobs.useMachine(r, func(m *shard.Machine) {
+		if settles {
+			m.BeginSettling()
+		}
 		if division != nil {
 			m.Divide(division.Division, steps)
 			return
@@ -269,6 +298,10 @@ func (g *GC) walk(r *replica, steps int, finish func()) {
 		}
 		if r.gc.forced == forcedBegun && !r.state.CollectingGarbage() {
 			r.gc.forced = notForced
+		}
+		if !r.gc.sparing && r.state.Spared().Versions > 0 {
+			r.gc.sparing = true
+			g.sparing = append(g.sparing, r)
 		}
 		finish()
 		g.budget.MarkDirty(&r.budget.Share)

@@ -325,7 +325,9 @@ func (n *Node) SetSpace(reading store.Space) { n.space.Read(reading) }
 func (n *Node) judgeSpace() {
 	was := n.space.State()
 	n.space.Judge(n.clock.Elapsed(), n.peers.History(), n.clock.TickInterval())
-	n.store.AllowCopies(n.space.SurplusRoom() / 2) // For a while a copy lies both in the engine's log and in a table.
+	room := n.space.SurplusRoom() / 2 // Half, because for a while a copy lies both in the engine's log and in a table.
+	n.store.AllowCopies(room)
+	n.gc.resumeSettling(room)
 	switch is := n.space.State(); {
 	case is == was:
 		return

@@ -66,7 +66,9 @@ func (w *window) hasRoom() bool {
 }
 
 // target is the time that calls may take.
-func (w *window) target() time.Duration { return w.idleLatency + max(w.idleLatency/slowPart, queueDelay) }
+func (w *window) target() time.Duration {
+	return w.idleLatency + max(w.idleLatency/slowPart, queueDelay)
+}
 
 // end is when the present period is over.
 func (w *window) end() time.Duration { return w.start + max(targetsPerPeriod*w.target(), minPeriod) }
