@@ -486,3 +486,34 @@ func TestWithoutBudgetDeletedValuesAreNotCopiedAndWaitForTheThreshold(t *testing
 	}
 	w.checkCollected()
 }
+
+func TestTheFirstScanLeapsOverADeletionOfManyFlushes(t *testing.T) {
+	const flushes, perFlush = 50, 200
+	w := newWorld(t, 0)
+	p := w.parts[0]
+	defer p.ReleaseFiles()
+	version := func(i int, deleted bool) store.Version {
+		w.revision++
+		return store.Version{Key: fmt.Appendf(nil, "%06d", i), Revision: w.revision, Deleted: deleted}
+	}
+	for i := range flushes*perFlush + 1 {
+		p.Put(version(i, false))
+	}
+	for i := range flushes * perFlush {
+		if i%perFlush == 0 {
+			p.Flush()
+		}
+		p.Delete(version(i, true))
+	}
+	passed, live := 0, 0
+	for v := range p.Scan(&meta.Range{}, w.revision, false) {
+		if v.Deleted {
+			passed++
+		} else {
+			live++
+		}
+	}
+	if passed > 1 || live != 1 {
+		t.Errorf("it passed %d deleted keys, and found %d live ones", passed, live)
+	}
+}

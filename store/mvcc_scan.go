@@ -299,9 +299,24 @@ func (s *slotScan) noteGap(prefix []byte) {
 }
 
 // probe scans about this many keys of a span in which many have just been deleted, so that the next reader finds the gap.
+// A large deletion takes many flushes, so the scan begins at the gap before the span if nothing lies between. That joins them.
 func (d *ReplicaData) probe(span Span, keys int) {
+	if before := d.gaps.endingAbove(span.Start) - 1; before >= 0 {
+		if end := d.gaps.gaps[before].End; !d.hasSlots(Span{Start: end, End: span.Start}) {
+			span.Start = end
+		}
+	}
 	d.scanSlots(span, meta.Newest, false, func([]byte, Version, bool) bool {
 		keys--
 		return keys > 0
 	})
+}
+
+func (d *ReplicaData) hasSlots(span Span) bool {
+	if span.empty() {
+		return false
+	}
+	it := d.store.engine.NewIterator(span)
+	defer it.Close()
+	return it.SeekGE(span.Start)
 }
