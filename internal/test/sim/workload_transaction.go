@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -124,9 +125,10 @@ func (r *reader) read(p planned, next func()) {
 		call.Op = &router.CoverOp{Snapshot: r.snapshot, Range: p.query.Range}
 	}
 	r.stats[Calls]++
+	asked := r.snapshot.Revision()
 	r.client.submit(call, r.timeout(), func() {
 		if call.Err != nil {
-			r.fail(call.Err)
+			r.fail(call.Err, cmp.Or(asked, r.snapshot.Revision()))
 			return
 		}
 		for i, result := range read.Results {
@@ -156,17 +158,18 @@ func (r *reader) scanCovered(query router.Query, next func()) {
 	})
 }
 
-func (r *reader) fail(err error) {
+// fail takes the error of a read that was asked at a revision. Another shard may have raised the snapshot meanwhile.
+func (r *reader) fail(err error, asked meta.Revision) {
 	switch {
 	case errors.Is(err, router.ErrStale):
 		r.stats[Reruns]++
 		r.snapshot.Rerun()
 		r.rows = nil
 		r.proceed(0)
-	case errors.Is(err, errCancelled), errors.Is(err, router.ErrCompacted) && r.snapshot.Revision() != 0 && r.pins.outlived(r.snapshot.Revision()):
+	case errors.Is(err, errCancelled), errors.Is(err, router.ErrCompacted) && asked != 0 && r.pins.outlived(asked):
 		r.done()
 	default:
-		failf("%s failed to read at %d: %v", r.client.name, r.snapshot.Revision(), err)
+		failf("%s failed to read at %d: %v", r.client.name, asked, err)
 	}
 }
 
