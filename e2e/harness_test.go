@@ -8,10 +8,12 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,6 +35,12 @@ var (
 
 func TestMain(m *testing.M) {
 	mocknet.Names()
+	// Under nohup, or in a script's background, these are ignored, which the programs under test would inherit.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	var err error
 	binDir, err = os.MkdirTemp("", "shardd-e2e-")
 	if err != nil {

@@ -72,7 +72,7 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 		return
 	}
 	if request.Sizes {
-		m.fillSizes(page, request, keys, limit)
+		fillSizes(page, m.data, request, keys, limit)
 		return
 	}
 	var rows rowMaker

@@ -5,15 +5,16 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/store"
 )
 
 // valueShare is by how much a value costs a page less if it is only measured, and not copied.
 const valueShare = 16
 
 // fillSizes is fill for a page that counts keys and bytes by group.
-func (m *Machine) fillSizes(page *api.Page, request *api.ScanPage, keys meta.Range, limit int) {
+func fillSizes(page *api.Page, data *store.ReplicaData, request *api.ScanPage, keys meta.Range, limit int) {
 	var group, ungrouped *api.GroupSize
-	for v := range m.data.Scan(&keys, meta.Revision(page.Revision), false) {
+	for v := range data.Scan(&keys, meta.Revision(page.Revision), false) {
 		if limit <= 0 {
 			page.More, page.Resume = true, bytes.Clone(v.Key)
 			break
