@@ -12,6 +12,8 @@ import (
 )
 
 const (
+	// A weighing visits every replica, so the next waits one more weighEvery for each replicasPerWeighing of them.
+	replicasPerWeighing = 10_000
 	// forgoFor is how long one call of forgo lasts.
 	forgoFor = 2 * time.Second
 	// allSurplus is the cutoff of a node that wants no surplus at all.
@@ -74,20 +76,22 @@ func (b *surplusBudget) newestSurplus() meta.Time { return b.clock.Time().Add(-b
 
 func (b *surplusBudget) tick() {
 	if b.clock.Elapsed() >= b.weighAt && b.clock.Confirmed() {
-		b.weighAt = b.clock.Elapsed() + weighEvery
-		b.weigh()
+		weighed := b.weigh()
+		b.weighAt = b.clock.Elapsed() + weighEvery*time.Duration(1+weighed/replicasPerWeighing)
 	}
 	hasCutoff := func(h *wire.HistoryHold) bool { return h.GetSurplusCutoff() != 0 }
 	b.contested = b.peers.Settings().Surplus() > 0 && (b.cutoff() != 0 || b.peers.AnySays(hasCutoff))
 }
 
-// weigh adds up the node's live data and its surplus, and finds the cutoff at which that fits the budget.
-func (b *surplusBudget) weigh() {
+// weigh adds up the node's live data and its surplus, and finds the cutoff at which that fits the budget. It returns
+// how many replicas it has visited.
+func (b *surplusBudget) weigh() (replicas int) {
 	var live int64
 	var surplus surplusByAge
 	if b.peers.Settings().Surplus() > 0 {
 		newest := b.newestSurplus()
 		for r := range b.index.all {
+			replicas++
 			live += r.state.LiveBytes()
 			for written, bytes := range r.state.HistoryByTime() {
 				if written <= newest {
@@ -99,6 +103,7 @@ func (b *surplusBudget) weigh() {
 	peak := b.notePeak(live)
 	b.overflow = surplus.cutoffFor(min(max(b.limits.SurplusBytes, peak+peak/peakMargin), b.space.SurplusRoom()))
 	b.space.WeighSurplus(b.clock.Elapsed(), surplus.total)
+	return replicas
 }
 
 // notePeak takes the size of the live data, and returns its peak within history-max. A size that is too small to raise the
