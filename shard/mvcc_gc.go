@@ -21,6 +21,9 @@ const (
 	agedShare = 64
 	// smallShard is the number of keys that are not worth counting shares of.
 	smallShard = 1024
+	// A walk begins with a flush, so a busy shard also waits for this many blind writes, or this many bytes of them.
+	minBusyVersions = 512
+	minBusyBytes    = 256 << 10
 )
 
 // history is a shard's account of its writes, from which it moves the GC threshold.
@@ -114,6 +117,8 @@ func (s State) worthSettling(idle bool) bool {
 		share = agedShare
 	case idle:
 		share = idleShare
+	case settleable.Versions < minBusyVersions && settleable.Bytes < minBusyBytes:
+		return false
 	}
 	return settleable.Versions*share >= s.Size.Versions || settleable.Bytes*share >= s.Size.Bytes
 }

@@ -79,7 +79,9 @@ func (s *State) checkReadable(revision meta.Revision) error {
 // Get reads the newest values of a prefix of keys: at least one, and no more once it has limit bytes.
 func (m *Machine) Get(keys [][]byte, limit int) []*api.Result {
 	results := newMessages[api.Result](len(keys))
-	m.data.Prefetch(slices.Values(keys))
+	if len(keys) >= store.MinPrefetch {
+		m.data.Prefetch(slices.Values(keys))
+	}
 	var values []byte
 	for i, key := range keys {
 		if len(values) >= limit {

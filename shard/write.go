@@ -25,7 +25,9 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 			all = append(all, results)
 		}
 		session := m.openSession(batch, m.state.Revision+1)
-		m.data.Prefetch(keysOf(batch.Writes))
+		if len(batch.Writes) >= store.MinPrefetch {
+			m.data.Prefetch(keysOf(batch.Writes))
+		}
 		for i, write := range batch.Writes {
 			m.state.Revision++
 			// An entry of format 1 has no stamp, and other replicas may have applied it without links.

@@ -28,6 +28,9 @@ func (d *ReplicaData) Newest(key, buffer []byte) (v Version, extended []byte) {
 	return parseBody(key, extended[start:]), extended
 }
 
+// MinPrefetch is the number of keys from which Prefetch saves more than it costs.
+const MinPrefetch = 4
+
 // Prefetch says that some keys are about to be read or written, which makes that faster. It has no other effect.
 func (d *ReplicaData) Prefetch(keys iter.Seq[[]byte]) {
 	d.store.newest.Prefetch(func(yield func([]byte) bool) {

@@ -80,9 +80,16 @@ func (a *applier) schedule(r *replica) {
 	case started:
 	case r.needsWalk():
 		a.gc.walkWhileIdle(r)
-	case r.idle() && (r.budget.Unflushed() > 0 || r.apply.buffered || r.raft.Compactable()):
+	case r.rested() && r.holdsBuffers():
 		a.flush(r, true)
+	case r.idle() && (r.holdsBuffers() || r.state.NeedsUpkeep(true)):
+		a.gc.beginRest(r)
 	}
+}
+
+// holdsBuffers reports whether a flush would free any of the replica's memory or log.
+func (r *replica) holdsBuffers() bool {
+	return r.budget.Unflushed() > 0 || r.apply.buffered || r.raft.Compactable()
 }
 
 // flush writes what a replica has applied to the engine, and truncates its log. An idle one also frees its buffers.

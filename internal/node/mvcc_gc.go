@@ -8,12 +8,16 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/hlc"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 )
 
 const (
 	// thresholdRetry is the wait after which a shard whose GC threshold a pin held back is looked at again.
 	thresholdRetry = time.Second
+	// restTicks is how long a replica must have been idle to flush or settle for that reason. A shard with a few writes a
+	// second quiesces between them, and would otherwise store a segment and walk its keys after each.
+	restTicks = quiesceTicks
 	// maxIdleWalks is how many idle replicas walk at once.
 	maxIdleWalks = 2
 	// A tick allows this many short idle walks. One that is cut off before its shard's end counts as longWalk of them.
@@ -59,6 +63,15 @@ type GC struct {
 	waiting []*replica
 	// sparing is the replicas whose last settling left versions in their slots, for lack of room on the disk.
 	sparing []*replica
+	// resting is the idle replicas that will flush or settle if they stay so, in the order in which that is due.
+	resting []rest
+}
+
+// rest is a replica that was idle at an applied index, and will have rested at the elapsed time until.
+type rest struct {
+	replica *replica
+	applied raft.Index
+	until   time.Duration
 }
 
 // gcState is GC's part of a replica.
@@ -68,8 +81,10 @@ type gcState struct {
 	forced    forcedGC
 	// wantsSettling asks for a settling that the replica would not have found worthwhile by itself.
 	wantsSettling bool
-	// These say that the replica is in GC's timers, and among its waiting and its sparing replicas.
-	hasTimer, waiting, sparing bool
+	// These say that the replica is in GC's timers, and among its waiting, its sparing and its resting replicas.
+	hasTimer, waiting, sparing, resting bool
+	// restedAt is the last applied index at which the replica stayed for restTicks.
+	restedAt raft.Index
 }
 
 // forcedGC is how far a replica has got with a collection that it would not have found worthwhile by itself.
@@ -112,6 +127,7 @@ func (g *GC) resetTimers() {
 // tick proposes a higher GC threshold in the idle shards whose timers are due, or whose surplus history must go.
 func (g *GC) tick() {
 	g.spent = 0
+	g.endRests()
 	g.findCrowded()
 	start := g.policy.surplusStart()
 	for range g.limits.WakesPerTick {
@@ -224,7 +240,30 @@ func (g *GC) resumeSettling(room int64) {
 
 // needsWalk reports whether a replica has upkeep to do, or split keys to find.
 func (r *replica) needsWalk() bool {
-	return r.division() != nil || r.gc.forced == forcedWanted || r.gc.wantsSettling || r.state.NeedsUpkeep(r.idle())
+	return r.division() != nil || r.gc.forced == forcedWanted || r.gc.wantsSettling || r.state.NeedsUpkeep(r.rested())
+}
+
+// rested reports whether a replica has been idle for restTicks.
+func (r *replica) rested() bool { return r.idle() && r.gc.restedAt == r.state.Applied.Index }
+
+// beginRest has an idle replica looked at again after restTicks.
+func (g *GC) beginRest(r *replica) {
+	if !r.gc.resting {
+		r.gc.resting = true
+		g.resting = append(g.resting, rest{replica: r, applied: r.state.Applied.Index, until: g.clock.Elapsed() + restTicks*g.clock.TickInterval()})
+	}
+}
+
+func (g *GC) endRests() {
+	for len(g.resting) > 0 && g.resting[0].until <= g.clock.Elapsed() {
+		ended := pop(&g.resting)
+		r := ended.replica
+		r.gc.resting = false
+		r.gc.restedAt = ended.applied
+		if !r.removed() {
+			g.scheduler.touch(r)
+		}
+	}
 }
 
 // oweWalk counts another job's work against the walk that the replica needs, if any.

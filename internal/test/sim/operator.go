@@ -18,6 +18,8 @@ type operator struct {
 	*schedule
 	cluster *cluster
 	history *history
+	// patient has every order waited for to its end. Otherwise some are given up at a random time.
+	patient bool
 }
 
 // order is one call of an operator's.
@@ -90,7 +92,11 @@ func (o *operator) give(c *client, call *router.Call, text string, done func(err
 	end := o.begin(given)
 	named := namedShard(call.Op)
 	o.history.held = o.history.held || named != nil
-	c.submit(call, pick(o.world, 0, 3*time.Second, 1+o.upTo(time.Second)), func() {
+	var timeout time.Duration
+	if !o.patient {
+		timeout = pick(o.world, 0, 3*time.Second, 1+o.upTo(time.Second))
+	}
+	c.submit(call, timeout, func() {
 		end()
 		if errors.Is(call.Err, router.ErrInvalid) && (named == nil || !o.cluster.observer.replicas.merged(*named)) {
 			failf("a valid call was refused: %v", given)

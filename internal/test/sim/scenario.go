@@ -125,7 +125,7 @@ func (s *scenario) drawClocks(w *world) {
 		s.Faults.Kinds = append(s.Faults.Kinds, jumpClock, jumpClock)
 	} else if w.chance(0.2) {
 		s.Machines.Skew = 0
-		s.Faults.Kinds = append(slices.DeleteFunc(s.Faults.Kinds, func(kind fault) bool { return kind == jumpClock }), leapClocks, leapClocks)
+		s.Faults.Kinds = append(slices.DeleteFunc(s.Faults.Kinds, func(kind fault) bool { return kind == jumpClock }), leapClocks, leapClocks, leapClocks)
 	}
 	steady := s.Faults.Wild != 0 || !slices.Contains(s.Faults.Kinds, jumpClock)
 	s.Machines.SoundClocks = steady && s.Machines.Skew <= 20*ms

@@ -122,6 +122,7 @@ func TestStoryImpossibleOrdersNameTheirCauseAndChangeNothing(t *testing.T) {
 
 func TestStoryAMalformedClusterRecordIsAdoptedByNoNode(t *testing.T) {
 	play(t, 4, func(s *script) {
+		s.operator.patient = true
 		good := s.cluster.record
 		edit := func(change func(*wire.Cluster)) {
 			p := &pending{what: &task{"an edit of the cluster record"}}
