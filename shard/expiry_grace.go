@@ -115,7 +115,12 @@ func (m *Machine) graceAfterLock(lock *wire.Lock) {
 	if !m.state.hasStamps() || lock.Reservation || outage.Length < slowLock {
 		return
 	}
+	seen := map[string]bool{} // A transaction may name one large value many thousand times.
 	spare := func(key []byte) {
+		if seen[string(key)] {
+			return
+		}
+		seen[string(key)] = true
 		if v, _ := m.data.Newest(key, nil); v.Expires != 0 && v.Expires < outage.graceEndFor(v) {
 			m.rewrite(v.WithExpiry(outage.graceEndFor(v), v.Renewed()))
 		}

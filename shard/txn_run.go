@@ -61,7 +61,15 @@ func (m *Machine) examine(part *wire.Transaction, failed bool) (verdict *api.Ver
 
 // satisfies reports whether all of a part's conditions hold, and nothing has changed in the spans that it scanned.
 func (m *Machine) satisfies(part *wire.Transaction) bool {
-	if slices.ContainsFunc(part.Conditions, func(c *api.Condition) bool { return !m.meets(c) }) {
+	// The conditions are sorted by key, so a large value that many of them test is read once.
+	var last store.Version
+	newest := func(key []byte) store.Version {
+		if !bytes.Equal(last.Key, key) || len(key) == 0 {
+			last, _ = m.data.Newest(key, nil)
+		}
+		return last
+	}
+	if slices.ContainsFunc(part.Conditions, func(c *api.Condition) bool { return !m.meets(c, newest) }) {
 		return false
 	}
 	// Spans that were read below the GC threshold count as changed, since replicas differ in what they still hold of that time.
@@ -70,17 +78,15 @@ func (m *Machine) satisfies(part *wire.Transaction) bool {
 }
 
 // meets reports whether a condition holds for its key's newest version.
-func (m *Machine) meets(c *api.Condition) bool {
-	if c.Expires != 0 {
-		if v, _ := m.data.Newest(c.Key, nil); int64(v.Expires) != c.Expires {
-			return false
-		}
+func (m *Machine) meets(c *api.Condition, newest func(key []byte) store.Version) bool {
+	if c.Expires != 0 && int64(newest(c.Key).Expires) != c.Expires {
+		return false
 	}
 	var order int
 	if c.Revision != nil {
 		revision := m.data.Head(c.Key)
 		order = cmp.Compare(int64(revision), *c.Revision)
-	} else if v, _ := m.data.Newest(c.Key, nil); v.Deleted {
+	} else if v := newest(c.Key); v.Deleted {
 		return c.Is == api.Condition_NOT_EQUAL
 	} else {
 		order = bytes.Compare(v.Value, c.Value)
