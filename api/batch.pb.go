@@ -195,6 +195,8 @@ const (
 	Refusal_COMPACTED Refusal_Reason = 6
 	// A replica's disk is full, and nothing was done.
 	Refusal_NO_SPACE Refusal_Reason = 7
+	// An etcd cluster has yet to give out the revision.
+	Refusal_FUTURE Refusal_Reason = 8
 	// The user lacks a right that the request needs, and nothing was done.
 	Refusal_DENIED Refusal_Reason = 20
 	// DENIED, for a user without any grant, who is not told where shards are either.
@@ -212,6 +214,7 @@ var (
 		5:  "FAILED",
 		6:  "COMPACTED",
 		7:  "NO_SPACE",
+		8:  "FUTURE",
 		20: "DENIED",
 		21: "NO_GRANTS",
 	}
@@ -224,6 +227,7 @@ var (
 		"FAILED":      5,
 		"COMPACTED":   6,
 		"NO_SPACE":    7,
+		"FUTURE":      8,
 		"DENIED":      20,
 		"NO_GRANTS":   21,
 	}
@@ -319,7 +323,9 @@ type ReplyFrame struct {
 	Nodes []*NodeAddress `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// The cluster's uptime, from which a client takes its writes' first_sent_uptime. It is 0 until
 	// a node that has just started has learnt it.
-	Uptime        int64 `protobuf:"varint,15,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	Uptime int64 `protobuf:"varint,15,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	// The cluster is an etcd cluster, so the revisions of users' keys come from its counter and not from any HLC.
+	Etcd          bool `protobuf:"varint,4,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +386,13 @@ func (x *ReplyFrame) GetUptime() int64 {
 		return x.Uptime
 	}
 	return 0
+}
+
+func (x *ReplyFrame) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
 }
 
 type NodeAddress struct {
@@ -893,7 +906,15 @@ type Write struct {
 	// Unless 0, the time of day at which a caller says that it first sent the write's request id.
 	FirstSent int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	// Unless 0, the time of day at which a PUT with a ttl expires. The ttl is then only what a renewal gives the key.
-	Expires       int64 `protobuf:"varint,50,opt,name=expires,proto3" json:"expires,omitempty"`
+	Expires int64 `protobuf:"varint,50,opt,name=expires,proto3" json:"expires,omitempty"`
+	// The rest is only for an etcd cluster. Unless 0, the lease that a PUT attaches its key to.
+	Lease int64 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
+	// With a lease: a revision of the system shard at which the lease was open, and enrolled in a range that has the key.
+	LeaseChecked int64 `protobuf:"varint,13,opt,name=lease_checked,json=leaseChecked,proto3" json:"lease_checked,omitempty"`
+	// An operation's place in its transaction, by which the events of one revision are ordered.
+	Place uint32 `protobuf:"varint,16,opt,name=place,proto3" json:"place,omitempty"`
+	// An earlier sending ended as NEEDS_REVISION, so this one gets a revision whatever the leader expects it to do.
+	NeedsRevision bool `protobuf:"varint,17,opt,name=needs_revision,json=needsRevision,proto3" json:"needs_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1031,6 +1052,34 @@ func (x *Write) GetExpires() int64 {
 		return x.Expires
 	}
 	return 0
+}
+
+func (x *Write) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *Write) GetLeaseChecked() int64 {
+	if x != nil {
+		return x.LeaseChecked
+	}
+	return 0
+}
+
+func (x *Write) GetPlace() uint32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
+func (x *Write) GetNeedsRevision() bool {
+	if x != nil {
+		return x.NeedsRevision
+	}
+	return false
 }
 
 // Bulk holds the arguments of the writes that work on many keys at once: those of a restore, an import or a rollback.
@@ -1178,9 +1227,11 @@ type Transaction struct {
 	// The ranges that the deletes in then stand for. They are only for the audit log.
 	DeletedRanges []*Span `protobuf:"bytes,20,rep,name=deleted_ranges,json=deletedRanges,proto3" json:"deleted_ranges,omitempty"`
 	// Unless 0, a Claim that the node releases as it answers the transaction, if the claim is there.
-	Claim         uint64 `protobuf:"fixed64,50,opt,name=claim,proto3" json:"claim,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Claim uint64 `protobuf:"fixed64,50,opt,name=claim,proto3" json:"claim,omitempty"`
+	// More operations of then, in spans that do not overlap. They run after the others, and no put may lie in their spans.
+	RangeDeletions []*RangeDeletion `protobuf:"bytes,7,rep,name=range_deletions,json=rangeDeletions,proto3" json:"range_deletions,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Transaction) Reset() {
@@ -1281,6 +1332,13 @@ func (x *Transaction) GetClaim() uint64 {
 		return x.Claim
 	}
 	return 0
+}
+
+func (x *Transaction) GetRangeDeletions() []*RangeDeletion {
+	if x != nil {
+		return x.RangeDeletions
+	}
+	return nil
 }
 
 // Coordinate has the leader of the primary key's shard make one attempt at a transaction. It is answered with one result.
@@ -3069,7 +3127,15 @@ type Result struct {
 	// With LATE: the attempt was given up early, since one of its shards does not serve. More time would not help.
 	Unavailable bool `protobuf:"varint,41,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	// The time of day at which a transaction committed, or 0 if that is equal to the revision.
-	Time          int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
+	Time int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
+	// The rest is set only in an etcd cluster. For a key that was read: as in KeyValue.
+	CreateRevision int64 `protobuf:"varint,10,opt,name=create_revision,json=createRevision,proto3" json:"create_revision,omitempty"`
+	Version        int64 `protobuf:"varint,11,opt,name=version,proto3" json:"version,omitempty"`
+	Lease          int64 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
+	// For one of Gets: a revision at which the key was as read. It is at or above all that were given out before the request.
+	AsOf int64 `protobuf:"varint,13,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	// The write changed nothing and took no revision of its own. The revision is then the last before it.
+	Unnumbered    bool `protobuf:"varint,14,opt,name=unnumbered,proto3" json:"unnumbered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3179,6 +3245,41 @@ func (x *Result) GetTime() int64 {
 		return x.Time
 	}
 	return 0
+}
+
+func (x *Result) GetCreateRevision() int64 {
+	if x != nil {
+		return x.CreateRevision
+	}
+	return 0
+}
+
+func (x *Result) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Result) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *Result) GetAsOf() int64 {
+	if x != nil {
+		return x.AsOf
+	}
+	return 0
+}
+
+func (x *Result) GetUnnumbered() bool {
+	if x != nil {
+		return x.Unnumbered
+	}
+	return false
 }
 
 // Page answers a ScanPage or a Read.
@@ -3377,13 +3478,14 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x15shardd/v1/batch.proto\x12\tshardd.v1\x1a\x12shardd/v1/kv.proto\x1a\x17shardd/v1/records.proto\"Z\n" +
 	"\fRequestFrame\x12\x1a\n" +
 	"\bobserved\x18\x01 \x01(\x03R\bobserved\x12.\n" +
-	"\brequests\x18\x02 \x03(\v2\x12.shardd.v1.RequestR\brequests\"\x94\x01\n" +
+	"\brequests\x18\x02 \x03(\v2\x12.shardd.v1.RequestR\brequests\"\xa8\x01\n" +
 	"\n" +
 	"ReplyFrame\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12*\n" +
 	"\areplies\x18\x02 \x03(\v2\x10.shardd.v1.ReplyR\areplies\x12,\n" +
 	"\x05nodes\x18\x03 \x03(\v2\x16.shardd.v1.NodeAddressR\x05nodes\x12\x16\n" +
-	"\x06uptime\x18\x0f \x01(\x03R\x06uptime\"Q\n" +
+	"\x06uptime\x18\x0f \x01(\x03R\x06uptime\x12\x12\n" +
+	"\x04etcd\x18\x04 \x01(\bR\x04etcd\"Q\n" +
 	"\vNodeAddress\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -3417,7 +3519,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
 	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xc7\x05\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xbf\x06\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12)\n" +
@@ -3436,7 +3538,11 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\bno_space\x18\x0f \x01(\bR\anoSpace\x12\x1d\n" +
 	"\n" +
 	"first_sent\x18( \x01(\x03R\tfirstSent\x12\x18\n" +
-	"\aexpires\x182 \x01(\x03R\aexpires\"\xcb\x01\n" +
+	"\aexpires\x182 \x01(\x03R\aexpires\x12\x14\n" +
+	"\x05lease\x18\f \x01(\x03R\x05lease\x12#\n" +
+	"\rlease_checked\x18\r \x01(\x03R\fleaseChecked\x12\x14\n" +
+	"\x05place\x18\x10 \x01(\rR\x05place\x12%\n" +
+	"\x0eneeds_revision\x18\x11 \x01(\bR\rneedsRevision\"\xcb\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3470,7 +3576,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\fBulkProgress\x12!\n" +
 	"\floaded_bytes\x18\x01 \x01(\x03R\vloadedBytes\x12\x1d\n" +
 	"\n" +
-	"resume_key\x18\x02 \x01(\fR\tresumeKey\"\x9f\x03\n" +
+	"resume_key\x18\x02 \x01(\fR\tresumeKey\"\xe2\x03\n" +
 	"\vTransaction\x124\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\n" +
@@ -3486,7 +3592,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
 	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\x126\n" +
 	"\x0edeleted_ranges\x18\x14 \x03(\v2\x0f.shardd.v1.SpanR\rdeletedRanges\x12\x14\n" +
-	"\x05claim\x182 \x01(\x06R\x05claim\"K\n" +
+	"\x05claim\x182 \x01(\x06R\x05claim\x12A\n" +
+	"\x0frange_deletions\x18\a \x03(\v2\x18.shardd.v1.RangeDeletionR\x0erangeDeletions\"K\n" +
 	"\n" +
 	"Coordinate\x12)\n" +
 	"\x06writes\x18\x01 \x01(\v2\x11.shardd.v1.WritesR\x06writes\x12\x12\n" +
@@ -3616,12 +3723,12 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\x12,\n" +
 	"\aclaimed\x182 \x01(\v2\x12.shardd.v1.ClaimedR\aclaimed\x12*\n" +
 	"\x05clock\x183 \x01(\v2\x14.shardd.v1.NodeClockR\x05clock\x12-\n" +
-	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\x9f\x02\n" +
+	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\xab\x02\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04down\x18\x03 \x03(\rR\x04down\x12\x1b\n" +
-	"\tfar_ahead\x18Z \x01(\bR\bfarAhead\"\x95\x01\n" +
+	"\tfar_ahead\x18Z \x01(\bR\bfarAhead\"\xa1\x01\n" +
 	"\x06Reason\x12\x0e\n" +
 	"\n" +
 	"NOT_LEADER\x10\x00\x12\x0f\n" +
@@ -3634,8 +3741,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\tCOMPACTED\x10\x06\x12\f\n" +
 	"\bNO_SPACE\x10\a\x12\n" +
 	"\n" +
+	"\x06FUTURE\x10\b\x12\n" +
+	"\n" +
 	"\x06DENIED\x10\x14\x12\r\n" +
-	"\tNO_GRANTS\x10\x15\"\xe3\x02\n" +
+	"\tNO_GRANTS\x10\x15\"\xf1\x03\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
@@ -3647,7 +3756,15 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x123\n" +
 	"\bprogress\x18\t \x01(\v2\x17.shardd.v1.BulkProgressR\bprogress\x12 \n" +
 	"\vunavailable\x18) \x01(\bR\vunavailable\x12\x12\n" +
-	"\x04time\x18( \x01(\x03R\x04time\"\xc8\x02\n" +
+	"\x04time\x18( \x01(\x03R\x04time\x12'\n" +
+	"\x0fcreate_revision\x18\n" +
+	" \x01(\x03R\x0ecreateRevision\x12\x18\n" +
+	"\aversion\x18\v \x01(\x03R\aversion\x12\x14\n" +
+	"\x05lease\x18\f \x01(\x03R\x05lease\x12\x13\n" +
+	"\x05as_of\x18\r \x01(\x03R\x04asOf\x12\x1e\n" +
+	"\n" +
+	"unnumbered\x18\x0e \x01(\bR\n" +
+	"unnumbered\"\xc8\x02\n" +
 	"\x04Page\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.shardd.v1.KeyValueR\x04rows\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -3681,55 +3798,56 @@ func file_shardd_v1_batch_proto_rawDescGZIP() []byte {
 var file_shardd_v1_batch_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_shardd_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_shardd_v1_batch_proto_goTypes = []any{
-	(Write_Kind)(0),      // 0: shardd.v1.Write.Kind
-	(Claim_Action)(0),    // 1: shardd.v1.Claim.Action
-	(Refusal_Reason)(0),  // 2: shardd.v1.Refusal.Reason
-	(*RequestFrame)(nil), // 3: shardd.v1.RequestFrame
-	(*ReplyFrame)(nil),   // 4: shardd.v1.ReplyFrame
-	(*NodeAddress)(nil),  // 5: shardd.v1.NodeAddress
-	(*Request)(nil),      // 6: shardd.v1.Request
-	(*Gets)(nil),         // 7: shardd.v1.Gets
-	(*Writes)(nil),       // 8: shardd.v1.Writes
-	(*Write)(nil),        // 9: shardd.v1.Write
-	(*Bulk)(nil),         // 10: shardd.v1.Bulk
-	(*BulkProgress)(nil), // 11: shardd.v1.BulkProgress
-	(*Transaction)(nil),  // 12: shardd.v1.Transaction
-	(*Coordinate)(nil),   // 13: shardd.v1.Coordinate
-	(*Read)(nil),         // 14: shardd.v1.Read
-	(*ReadClock)(nil),    // 15: shardd.v1.ReadClock
-	(*NodeClock)(nil),    // 16: shardd.v1.NodeClock
-	(*Claim)(nil),        // 17: shardd.v1.Claim
-	(*Claimed)(nil),      // 18: shardd.v1.Claimed
-	(*Poll)(nil),         // 19: shardd.v1.Poll
-	(*QuietCursor)(nil),  // 20: shardd.v1.QuietCursor
-	(*Changes)(nil),      // 21: shardd.v1.Changes
-	(*ScanPage)(nil),     // 22: shardd.v1.ScanPage
-	(*Diff)(nil),         // 23: shardd.v1.Diff
-	(*KeyDiff)(nil),      // 24: shardd.v1.KeyDiff
-	(*KeyState)(nil),     // 25: shardd.v1.KeyState
-	(*Locate)(nil),       // 26: shardd.v1.Locate
-	(*Split)(nil),        // 27: shardd.v1.Split
-	(*Move)(nil),         // 28: shardd.v1.Move
-	(*Transfer)(nil),     // 29: shardd.v1.Transfer
-	(*Merge)(nil),        // 30: shardd.v1.Merge
-	(*Check)(nil),        // 31: shardd.v1.Check
-	(*Checked)(nil),      // 32: shardd.v1.Checked
-	(*ReplicaHash)(nil),  // 33: shardd.v1.ReplicaHash
-	(*GCPin)(nil),        // 34: shardd.v1.GCPin
-	(*Reply)(nil),        // 35: shardd.v1.Reply
-	(*Refusal)(nil),      // 36: shardd.v1.Refusal
-	(*Result)(nil),       // 37: shardd.v1.Result
-	(*Page)(nil),         // 38: shardd.v1.Page
-	(*Route)(nil),        // 39: shardd.v1.Route
-	(*Attempt)(nil),      // 40: shardd.v1.Attempt
-	(*Condition)(nil),    // 41: shardd.v1.Condition
-	(*Span)(nil),         // 42: shardd.v1.Span
-	(*Event)(nil),        // 43: shardd.v1.Event
-	(*Descriptor)(nil),   // 44: shardd.v1.Descriptor
-	(Outcome)(0),         // 45: shardd.v1.Outcome
-	(*Verdict)(nil),      // 46: shardd.v1.Verdict
-	(*KeyValue)(nil),     // 47: shardd.v1.KeyValue
-	(*GroupSize)(nil),    // 48: shardd.v1.GroupSize
+	(Write_Kind)(0),       // 0: shardd.v1.Write.Kind
+	(Claim_Action)(0),     // 1: shardd.v1.Claim.Action
+	(Refusal_Reason)(0),   // 2: shardd.v1.Refusal.Reason
+	(*RequestFrame)(nil),  // 3: shardd.v1.RequestFrame
+	(*ReplyFrame)(nil),    // 4: shardd.v1.ReplyFrame
+	(*NodeAddress)(nil),   // 5: shardd.v1.NodeAddress
+	(*Request)(nil),       // 6: shardd.v1.Request
+	(*Gets)(nil),          // 7: shardd.v1.Gets
+	(*Writes)(nil),        // 8: shardd.v1.Writes
+	(*Write)(nil),         // 9: shardd.v1.Write
+	(*Bulk)(nil),          // 10: shardd.v1.Bulk
+	(*BulkProgress)(nil),  // 11: shardd.v1.BulkProgress
+	(*Transaction)(nil),   // 12: shardd.v1.Transaction
+	(*Coordinate)(nil),    // 13: shardd.v1.Coordinate
+	(*Read)(nil),          // 14: shardd.v1.Read
+	(*ReadClock)(nil),     // 15: shardd.v1.ReadClock
+	(*NodeClock)(nil),     // 16: shardd.v1.NodeClock
+	(*Claim)(nil),         // 17: shardd.v1.Claim
+	(*Claimed)(nil),       // 18: shardd.v1.Claimed
+	(*Poll)(nil),          // 19: shardd.v1.Poll
+	(*QuietCursor)(nil),   // 20: shardd.v1.QuietCursor
+	(*Changes)(nil),       // 21: shardd.v1.Changes
+	(*ScanPage)(nil),      // 22: shardd.v1.ScanPage
+	(*Diff)(nil),          // 23: shardd.v1.Diff
+	(*KeyDiff)(nil),       // 24: shardd.v1.KeyDiff
+	(*KeyState)(nil),      // 25: shardd.v1.KeyState
+	(*Locate)(nil),        // 26: shardd.v1.Locate
+	(*Split)(nil),         // 27: shardd.v1.Split
+	(*Move)(nil),          // 28: shardd.v1.Move
+	(*Transfer)(nil),      // 29: shardd.v1.Transfer
+	(*Merge)(nil),         // 30: shardd.v1.Merge
+	(*Check)(nil),         // 31: shardd.v1.Check
+	(*Checked)(nil),       // 32: shardd.v1.Checked
+	(*ReplicaHash)(nil),   // 33: shardd.v1.ReplicaHash
+	(*GCPin)(nil),         // 34: shardd.v1.GCPin
+	(*Reply)(nil),         // 35: shardd.v1.Reply
+	(*Refusal)(nil),       // 36: shardd.v1.Refusal
+	(*Result)(nil),        // 37: shardd.v1.Result
+	(*Page)(nil),          // 38: shardd.v1.Page
+	(*Route)(nil),         // 39: shardd.v1.Route
+	(*Attempt)(nil),       // 40: shardd.v1.Attempt
+	(*Condition)(nil),     // 41: shardd.v1.Condition
+	(*Span)(nil),          // 42: shardd.v1.Span
+	(*RangeDeletion)(nil), // 43: shardd.v1.RangeDeletion
+	(*Event)(nil),         // 44: shardd.v1.Event
+	(*Descriptor)(nil),    // 45: shardd.v1.Descriptor
+	(Outcome)(0),          // 46: shardd.v1.Outcome
+	(*Verdict)(nil),       // 47: shardd.v1.Verdict
+	(*KeyValue)(nil),      // 48: shardd.v1.KeyValue
+	(*GroupSize)(nil),     // 49: shardd.v1.GroupSize
 }
 var file_shardd_v1_batch_proto_depIdxs = []int32{
 	6,  // 0: shardd.v1.RequestFrame.requests:type_name -> shardd.v1.Request
@@ -3760,45 +3878,46 @@ var file_shardd_v1_batch_proto_depIdxs = []int32{
 	9,  // 25: shardd.v1.Transaction.then:type_name -> shardd.v1.Write
 	9,  // 26: shardd.v1.Transaction.otherwise:type_name -> shardd.v1.Write
 	42, // 27: shardd.v1.Transaction.deleted_ranges:type_name -> shardd.v1.Span
-	8,  // 28: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
-	42, // 29: shardd.v1.Read.span:type_name -> shardd.v1.Span
-	16, // 30: shardd.v1.Read.clocks:type_name -> shardd.v1.NodeClock
-	1,  // 31: shardd.v1.Claim.action:type_name -> shardd.v1.Claim.Action
-	42, // 32: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
-	20, // 33: shardd.v1.Poll.quiet:type_name -> shardd.v1.QuietCursor
-	43, // 34: shardd.v1.Changes.events:type_name -> shardd.v1.Event
-	20, // 35: shardd.v1.Changes.quiet:type_name -> shardd.v1.QuietCursor
-	42, // 36: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
-	23, // 37: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
-	25, // 38: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
-	25, // 39: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
-	44, // 40: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
-	33, // 41: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
-	36, // 42: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
-	37, // 43: shardd.v1.Reply.results:type_name -> shardd.v1.Result
-	38, // 44: shardd.v1.Reply.page:type_name -> shardd.v1.Page
-	39, // 45: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
-	21, // 46: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
-	32, // 47: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
-	18, // 48: shardd.v1.Reply.claimed:type_name -> shardd.v1.Claimed
-	16, // 49: shardd.v1.Reply.clock:type_name -> shardd.v1.NodeClock
-	42, // 50: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
-	2,  // 51: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
-	45, // 52: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	46, // 53: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	11, // 54: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
-	47, // 55: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
-	42, // 56: shardd.v1.Page.covered:type_name -> shardd.v1.Span
-	24, // 57: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
-	48, // 58: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
-	44, // 59: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
-	3,  // 60: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
-	4,  // 61: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
-	61, // [61:62] is the sub-list for method output_type
-	60, // [60:61] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	43, // 28: shardd.v1.Transaction.range_deletions:type_name -> shardd.v1.RangeDeletion
+	8,  // 29: shardd.v1.Coordinate.writes:type_name -> shardd.v1.Writes
+	42, // 30: shardd.v1.Read.span:type_name -> shardd.v1.Span
+	16, // 31: shardd.v1.Read.clocks:type_name -> shardd.v1.NodeClock
+	1,  // 32: shardd.v1.Claim.action:type_name -> shardd.v1.Claim.Action
+	42, // 33: shardd.v1.Poll.spans:type_name -> shardd.v1.Span
+	20, // 34: shardd.v1.Poll.quiet:type_name -> shardd.v1.QuietCursor
+	44, // 35: shardd.v1.Changes.events:type_name -> shardd.v1.Event
+	20, // 36: shardd.v1.Changes.quiet:type_name -> shardd.v1.QuietCursor
+	42, // 37: shardd.v1.ScanPage.deleting:type_name -> shardd.v1.Span
+	23, // 38: shardd.v1.ScanPage.diff:type_name -> shardd.v1.Diff
+	25, // 39: shardd.v1.KeyDiff.before:type_name -> shardd.v1.KeyState
+	25, // 40: shardd.v1.KeyDiff.after:type_name -> shardd.v1.KeyState
+	45, // 41: shardd.v1.Checked.shard:type_name -> shardd.v1.Descriptor
+	33, // 42: shardd.v1.Checked.hashes:type_name -> shardd.v1.ReplicaHash
+	36, // 43: shardd.v1.Reply.refusal:type_name -> shardd.v1.Refusal
+	37, // 44: shardd.v1.Reply.results:type_name -> shardd.v1.Result
+	38, // 45: shardd.v1.Reply.page:type_name -> shardd.v1.Page
+	39, // 46: shardd.v1.Reply.routes:type_name -> shardd.v1.Route
+	21, // 47: shardd.v1.Reply.changes:type_name -> shardd.v1.Changes
+	32, // 48: shardd.v1.Reply.checked:type_name -> shardd.v1.Checked
+	18, // 49: shardd.v1.Reply.claimed:type_name -> shardd.v1.Claimed
+	16, // 50: shardd.v1.Reply.clock:type_name -> shardd.v1.NodeClock
+	42, // 51: shardd.v1.Reply.ungranted:type_name -> shardd.v1.Span
+	2,  // 52: shardd.v1.Refusal.reason:type_name -> shardd.v1.Refusal.Reason
+	46, // 53: shardd.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	47, // 54: shardd.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	11, // 55: shardd.v1.Result.progress:type_name -> shardd.v1.BulkProgress
+	48, // 56: shardd.v1.Page.rows:type_name -> shardd.v1.KeyValue
+	42, // 57: shardd.v1.Page.covered:type_name -> shardd.v1.Span
+	24, // 58: shardd.v1.Page.diffs:type_name -> shardd.v1.KeyDiff
+	49, // 59: shardd.v1.Page.sizes:type_name -> shardd.v1.GroupSize
+	45, // 60: shardd.v1.Route.shard:type_name -> shardd.v1.Descriptor
+	3,  // 61: shardd.v1.Batch.Exchange:input_type -> shardd.v1.RequestFrame
+	4,  // 62: shardd.v1.Batch.Exchange:output_type -> shardd.v1.ReplyFrame
+	62, // [62:63] is the sub-list for method output_type
+	61, // [61:62] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_batch_proto_init() }

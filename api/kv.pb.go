@@ -81,9 +81,13 @@ type KeyValue struct {
 	// 0 if the key does not expire.
 	Expires int64 `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
 	// The row stands for all the keys that begin with key; see ScanRequest.delimiter.
-	IsPrefix      bool `protobuf:"varint,5,opt,name=is_prefix,json=isPrefix,proto3" json:"is_prefix,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	IsPrefix bool `protobuf:"varint,5,opt,name=is_prefix,json=isPrefix,proto3" json:"is_prefix,omitempty"`
+	// Only an etcd cluster keeps these: the revision that created the key, the number of its puts since then, and its lease.
+	CreateRevision int64 `protobuf:"varint,6,opt,name=create_revision,json=createRevision,proto3" json:"create_revision,omitempty"`
+	Version        int64 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
+	Lease          int64 `protobuf:"varint,8,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *KeyValue) Reset() {
@@ -149,6 +153,27 @@ func (x *KeyValue) GetIsPrefix() bool {
 		return x.IsPrefix
 	}
 	return false
+}
+
+func (x *KeyValue) GetCreateRevision() int64 {
+	if x != nil {
+		return x.CreateRevision
+	}
+	return 0
+}
+
+func (x *KeyValue) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KeyValue) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
 }
 
 type GetRequest struct {
@@ -1216,10 +1241,14 @@ func (x *GroupSize) GetBytes() int64 {
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Set one of these two. An absent key has revision 0, and no value: of its value, only NOT_EQUAL holds.
+	// Set one of these five. An absent key has revision 0, and no value: of its value, only NOT_EQUAL holds.
 	Revision *int64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	// How the key's revision or value must compare to the one given.
+	// Only an etcd cluster takes these, which KeyValue explains. All are 0 for an absent key.
+	CreateRevision *int64 `protobuf:"varint,5,opt,name=create_revision,json=createRevision,proto3,oneof" json:"create_revision,omitempty"`
+	Version        *int64 `protobuf:"varint,6,opt,name=version,proto3,oneof" json:"version,omitempty"`
+	Lease          *int64 `protobuf:"varint,7,opt,name=lease,proto3,oneof" json:"lease,omitempty"`
+	// How the key's own must compare to the one given.
 	Is Condition_Comparison `protobuf:"varint,4,opt,name=is,proto3,enum=shardd.v1.Condition_Comparison" json:"is,omitempty"`
 	// Unless 0, the key must also have exactly this expiry. A renewal changes that, and not the revision.
 	Expires       int64 `protobuf:"varint,90,opt,name=expires,proto3" json:"expires,omitempty"`
@@ -1276,6 +1305,27 @@ func (x *Condition) GetValue() []byte {
 		return x.Value
 	}
 	return nil
+}
+
+func (x *Condition) GetCreateRevision() int64 {
+	if x != nil && x.CreateRevision != nil {
+		return *x.CreateRevision
+	}
+	return 0
+}
+
+func (x *Condition) GetVersion() int64 {
+	if x != nil && x.Version != nil {
+		return *x.Version
+	}
+	return 0
+}
+
+func (x *Condition) GetLease() int64 {
+	if x != nil && x.Lease != nil {
+		return *x.Lease
+	}
+	return 0
 }
 
 func (x *Condition) GetIs() Condition_Comparison {
@@ -1834,14 +1884,19 @@ func (x *WatchResponse) GetMore() bool {
 }
 
 type Event struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	Revision      int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
-	Expires       int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
-	Deleted       bool                   `protobuf:"varint,5,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value    []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Revision int64                  `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Expires  int64                  `protobuf:"varint,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	Deleted  bool                   `protobuf:"varint,5,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// Only an etcd cluster keeps these: three as in KeyValue, and the place in its transaction of the operation that made the change.
+	CreateRevision int64  `protobuf:"varint,6,opt,name=create_revision,json=createRevision,proto3" json:"create_revision,omitempty"`
+	Version        int64  `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
+	Lease          int64  `protobuf:"varint,8,opt,name=lease,proto3" json:"lease,omitempty"`
+	Place          uint32 `protobuf:"varint,9,opt,name=place,proto3" json:"place,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -1907,6 +1962,34 @@ func (x *Event) GetDeleted() bool {
 		return x.Deleted
 	}
 	return false
+}
+
+func (x *Event) GetCreateRevision() int64 {
+	if x != nil {
+		return x.CreateRevision
+	}
+	return 0
+}
+
+func (x *Event) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Event) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *Event) GetPlace() uint32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
 }
 
 // Renewing a key that does not expire is FAILED_PRECONDITION. A renewal never brings an expiry forward.
@@ -2028,13 +2111,16 @@ var File_shardd_v1_kv_proto protoreflect.FileDescriptor
 
 const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\n" +
-	"\x12shardd/v1/kv.proto\x12\tshardd.v1\"\x85\x01\n" +
+	"\x12shardd/v1/kv.proto\x12\tshardd.v1\"\xde\x01\n" +
 	"\bKeyValue\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x18\n" +
 	"\aexpires\x18\x04 \x01(\x03R\aexpires\x12\x1b\n" +
-	"\tis_prefix\x18\x05 \x01(\bR\bisPrefix\".\n" +
+	"\tis_prefix\x18\x05 \x01(\bR\bisPrefix\x12'\n" +
+	"\x0fcreate_revision\x18\x06 \x01(\x03R\x0ecreateRevision\x12\x18\n" +
+	"\aversion\x18\a \x01(\x03R\aversion\x12\x14\n" +
+	"\x05lease\x18\b \x01(\x03R\x05lease\".\n" +
 	"\n" +
 	"GetRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x0e\n" +
@@ -2118,11 +2204,14 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\tGroupSize\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
 	"\x04keys\x18\x02 \x01(\x03R\x04keys\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"\xfa\x01\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"\x8c\x03\n" +
 	"\tCondition\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1f\n" +
 	"\brevision\x18\x02 \x01(\x03H\x00R\brevision\x88\x01\x01\x12\x19\n" +
-	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12/\n" +
+	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12,\n" +
+	"\x0fcreate_revision\x18\x05 \x01(\x03H\x02R\x0ecreateRevision\x88\x01\x01\x12\x1d\n" +
+	"\aversion\x18\x06 \x01(\x03H\x03R\aversion\x88\x01\x01\x12\x19\n" +
+	"\x05lease\x18\a \x01(\x03H\x04R\x05lease\x88\x01\x01\x12/\n" +
 	"\x02is\x18\x04 \x01(\x0e2\x1f.shardd.v1.Condition.ComparisonR\x02is\x12\x18\n" +
 	"\aexpires\x18Z \x01(\x03R\aexpires\"=\n" +
 	"\n" +
@@ -2132,7 +2221,11 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x04LESS\x10\x02\x12\v\n" +
 	"\aGREATER\x10\x03B\v\n" +
 	"\t_revisionB\b\n" +
-	"\x06_value\"\xbb\x01\n" +
+	"\x06_valueB\x12\n" +
+	"\x10_create_revisionB\n" +
+	"\n" +
+	"\b_versionB\b\n" +
+	"\x06_lease\"\xbb\x01\n" +
 	"\tOperation\x12\x12\n" +
 	"\x03put\x18\x01 \x01(\fH\x00R\x03put\x12\x18\n" +
 	"\x06delete\x18\x02 \x01(\fH\x00R\x06delete\x12\x12\n" +
@@ -2172,13 +2265,17 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\rWatchResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12(\n" +
 	"\x06events\x18\x02 \x03(\v2\x10.shardd.v1.EventR\x06events\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\x7f\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xee\x01\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x18\n" +
 	"\aexpires\x18\x04 \x01(\x03R\aexpires\x12\x18\n" +
-	"\adeleted\x18\x05 \x01(\bR\adeleted\"}\n" +
+	"\adeleted\x18\x05 \x01(\bR\adeleted\x12'\n" +
+	"\x0fcreate_revision\x18\x06 \x01(\x03R\x0ecreateRevision\x12\x18\n" +
+	"\aversion\x18\a \x01(\x03R\aversion\x12\x14\n" +
+	"\x05lease\x18\b \x01(\x03R\x05lease\x12\x14\n" +
+	"\x05place\x18\t \x01(\rR\x05place\"}\n" +
 	"\fRenewRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
 	"\x06ttl_ms\x18\x02 \x01(\x03H\x00R\x05ttlMs\x88\x01\x01\x12$\n" +

@@ -54,6 +54,10 @@ const (
 	Outcome_DENIED Outcome = 20
 	// The request id is on record for a different write, so no sending of this one is applied.
 	Outcome_REUSED Outcome = 90
+	// The write was logged without a revision, yet would have changed something. Nothing was done.
+	Outcome_NEEDS_REVISION Outcome = 12
+	// A put's lease may have been revoked since it was checked. The write changed nothing.
+	Outcome_LEASE_UNCHECKED Outcome = 13
 )
 
 // Enum value maps for Outcome.
@@ -74,6 +78,8 @@ var (
 		40: "TOO_OLD",
 		20: "DENIED",
 		90: "REUSED",
+		12: "NEEDS_REVISION",
+		13: "LEASE_UNCHECKED",
 	}
 	Outcome_value = map[string]int32{
 		"OK":               0,
@@ -91,6 +97,8 @@ var (
 		"TOO_OLD":          40,
 		"DENIED":           20,
 		"REUSED":           90,
+		"NEEDS_REVISION":   12,
+		"LEASE_UNCHECKED":  13,
 	}
 )
 
@@ -174,6 +182,78 @@ func (x *Span) GetEnd() []byte {
 	return nil
 }
 
+// RangeDeletion is an operation of a transaction in an etcd cluster. It deletes a span's keys, however many there are.
+type RangeDeletion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Span  *Span                  `protobuf:"bytes,1,opt,name=span,proto3" json:"span,omitempty"`
+	// The operation's place in its transaction.
+	Place uint32 `protobuf:"varint,2,opt,name=place,proto3" json:"place,omitempty"`
+	// Unless 0, only the keys with this lease are deleted, and the shard takes no more puts with it.
+	Lease int64 `protobuf:"varint,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	// With a lease: the system shard's revision at which its record was closed.
+	LeaseClosed   int64 `protobuf:"varint,4,opt,name=lease_closed,json=leaseClosed,proto3" json:"lease_closed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RangeDeletion) Reset() {
+	*x = RangeDeletion{}
+	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RangeDeletion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RangeDeletion) ProtoMessage() {}
+
+func (x *RangeDeletion) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RangeDeletion.ProtoReflect.Descriptor instead.
+func (*RangeDeletion) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RangeDeletion) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+func (x *RangeDeletion) GetPlace() uint32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
+func (x *RangeDeletion) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *RangeDeletion) GetLeaseClosed() int64 {
+	if x != nil {
+		return x.LeaseClosed
+	}
+	return 0
+}
+
 // Attempt is one try at the two-phase commit of a transaction over several shards. Each step of the commit sets the
 // fields that it knows and needs. An attempt with a commit revision, stored in the primary key's shard, is a decision.
 type Attempt struct {
@@ -205,7 +285,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	mi := &file_shardd_v1_records_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -217,7 +297,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	mi := &file_shardd_v1_records_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -230,7 +310,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{1}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Attempt) GetId() []byte {
@@ -325,7 +405,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_shardd_v1_records_proto_msgTypes[2]
+	mi := &file_shardd_v1_records_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -337,7 +417,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[2]
+	mi := &file_shardd_v1_records_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -350,7 +430,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{2}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Origin) GetSession() []byte {
@@ -401,7 +481,7 @@ type OriginWrite struct {
 
 func (x *OriginWrite) Reset() {
 	*x = OriginWrite{}
-	mi := &file_shardd_v1_records_proto_msgTypes[3]
+	mi := &file_shardd_v1_records_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +493,7 @@ func (x *OriginWrite) String() string {
 func (*OriginWrite) ProtoMessage() {}
 
 func (x *OriginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[3]
+	mi := &file_shardd_v1_records_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +506,7 @@ func (x *OriginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OriginWrite.ProtoReflect.Descriptor instead.
 func (*OriginWrite) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{3}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OriginWrite) GetSequence() uint64 {
@@ -468,14 +548,17 @@ type Verdict struct {
 	// For DECIDE: the total of the prepared parts' deletions.
 	Deletions int64 `protobuf:"varint,4,opt,name=deletions,proto3" json:"deletions,omitempty"`
 	// With LOCKED: the attempt is older than all that are in its way, so it has reserved the keys and may wait.
-	Oldest        bool `protobuf:"varint,5,opt,name=oldest,proto3" json:"oldest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Oldest bool `protobuf:"varint,5,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	// In an etcd cluster: that branch would change some key, so the commit needs a revision if it runs.
+	ThenChanges      bool `protobuf:"varint,6,opt,name=then_changes,json=thenChanges,proto3" json:"then_changes,omitempty"`
+	OtherwiseChanges bool `protobuf:"varint,7,opt,name=otherwise_changes,json=otherwiseChanges,proto3" json:"otherwise_changes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_shardd_v1_records_proto_msgTypes[4]
+	mi := &file_shardd_v1_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +570,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[4]
+	mi := &file_shardd_v1_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +583,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{4}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Verdict) GetFailed() bool {
@@ -538,10 +621,24 @@ func (x *Verdict) GetOldest() bool {
 	return false
 }
 
-// Fault is an ADD that cannot be done.
+func (x *Verdict) GetThenChanges() bool {
+	if x != nil {
+		return x.ThenChanges
+	}
+	return false
+}
+
+func (x *Verdict) GetOtherwiseChanges() bool {
+	if x != nil {
+		return x.OtherwiseChanges
+	}
+	return false
+}
+
+// Fault is an operation that cannot be done: an ADD, or a PUT with a lease.
 type Fault struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The ADD is in the second branch.
+	// The operation is in the second branch.
 	Otherwise     bool    `protobuf:"varint,1,opt,name=otherwise,proto3" json:"otherwise,omitempty"`
 	Outcome       Outcome `protobuf:"varint,2,opt,name=outcome,proto3,enum=shardd.v1.Outcome" json:"outcome,omitempty"`
 	Key           []byte  `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
@@ -551,7 +648,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_shardd_v1_records_proto_msgTypes[5]
+	mi := &file_shardd_v1_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +660,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[5]
+	mi := &file_shardd_v1_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +673,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{5}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fault) GetOtherwise() bool {
@@ -626,7 +723,7 @@ type Descriptor struct {
 
 func (x *Descriptor) Reset() {
 	*x = Descriptor{}
-	mi := &file_shardd_v1_records_proto_msgTypes[6]
+	mi := &file_shardd_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +735,7 @@ func (x *Descriptor) String() string {
 func (*Descriptor) ProtoMessage() {}
 
 func (x *Descriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[6]
+	mi := &file_shardd_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +748,7 @@ func (x *Descriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Descriptor.ProtoReflect.Descriptor instead.
 func (*Descriptor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Descriptor) GetId() uint64 {
@@ -767,7 +864,7 @@ type Absorbing struct {
 
 func (x *Absorbing) Reset() {
 	*x = Absorbing{}
-	mi := &file_shardd_v1_records_proto_msgTypes[7]
+	mi := &file_shardd_v1_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +876,7 @@ func (x *Absorbing) String() string {
 func (*Absorbing) ProtoMessage() {}
 
 func (x *Absorbing) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[7]
+	mi := &file_shardd_v1_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +889,7 @@ func (x *Absorbing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
 func (*Absorbing) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Absorbing) GetRight() uint64 {
@@ -842,7 +939,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_shardd_v1_records_proto_msgTypes[8]
+	mi := &file_shardd_v1_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +951,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[8]
+	mi := &file_shardd_v1_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +964,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Frozen) GetLeft() uint64 {
@@ -891,7 +988,12 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\x17shardd/v1/records.proto\x12\tshardd.v1\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\fR\x03end\"\x80\x03\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\"\x83\x01\n" +
+	"\rRangeDeletion\x12#\n" +
+	"\x04span\x18\x01 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x14\n" +
+	"\x05place\x18\x02 \x01(\rR\x05place\x12\x14\n" +
+	"\x05lease\x18\x03 \x01(\x03R\x05lease\x12!\n" +
+	"\flease_closed\x18\x04 \x01(\x03R\vleaseClosed\"\x80\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1f\n" +
 	"\vprimary_key\x18\x02 \x01(\fR\n" +
@@ -919,13 +1021,15 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\fR\x03key\x12\x1d\n" +
 	"\n" +
-	"first_sent\x18( \x01(\x03R\tfirstSent\"\x9d\x01\n" +
+	"first_sent\x18( \x01(\x03R\tfirstSent\"\xed\x01\n" +
 	"\aVerdict\x12\x16\n" +
 	"\x06failed\x18\x01 \x01(\bR\x06failed\x12(\n" +
 	"\x06faults\x18\x02 \x03(\v2\x10.shardd.v1.FaultR\x06faults\x12\x1a\n" +
 	"\brecalled\x18\x03 \x01(\bR\brecalled\x12\x1c\n" +
 	"\tdeletions\x18\x04 \x01(\x03R\tdeletions\x12\x16\n" +
-	"\x06oldest\x18\x05 \x01(\bR\x06oldest\"e\n" +
+	"\x06oldest\x18\x05 \x01(\bR\x06oldest\x12!\n" +
+	"\fthen_changes\x18\x06 \x01(\bR\vthenChanges\x12+\n" +
+	"\x11otherwise_changes\x18\a \x01(\bR\x10otherwiseChanges\"e\n" +
 	"\x05Fault\x12\x1c\n" +
 	"\totherwise\x18\x01 \x01(\bR\totherwise\x12,\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x10\n" +
@@ -958,7 +1062,7 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\aaborted\x18\x05 \x01(\bR\aaborted\"6\n" +
 	"\x06Frozen\x12\x12\n" +
 	"\x04left\x18\x01 \x01(\x04R\x04left\x12\x18\n" +
-	"\aattempt\x18\x02 \x01(\rR\aattempt*\xdb\x01\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt*\x84\x02\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -978,7 +1082,9 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"\x06DENIED\x10\x14\x12\n" +
 	"\n" +
-	"\x06REUSED\x10ZB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
+	"\x06REUSED\x10Z\x12\x12\n" +
+	"\x0eNEEDS_REVISION\x10\f\x12\x13\n" +
+	"\x0fLEASE_UNCHECKED\x10\rB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
 var (
 	file_shardd_v1_records_proto_rawDescOnce sync.Once
@@ -993,33 +1099,35 @@ func file_shardd_v1_records_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_records_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_shardd_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_shardd_v1_records_proto_goTypes = []any{
-	(Outcome)(0),        // 0: shardd.v1.Outcome
-	(*Span)(nil),        // 1: shardd.v1.Span
-	(*Attempt)(nil),     // 2: shardd.v1.Attempt
-	(*Origin)(nil),      // 3: shardd.v1.Origin
-	(*OriginWrite)(nil), // 4: shardd.v1.OriginWrite
-	(*Verdict)(nil),     // 5: shardd.v1.Verdict
-	(*Fault)(nil),       // 6: shardd.v1.Fault
-	(*Descriptor)(nil),  // 7: shardd.v1.Descriptor
-	(*Absorbing)(nil),   // 8: shardd.v1.Absorbing
-	(*Frozen)(nil),      // 9: shardd.v1.Frozen
+	(Outcome)(0),          // 0: shardd.v1.Outcome
+	(*Span)(nil),          // 1: shardd.v1.Span
+	(*RangeDeletion)(nil), // 2: shardd.v1.RangeDeletion
+	(*Attempt)(nil),       // 3: shardd.v1.Attempt
+	(*Origin)(nil),        // 4: shardd.v1.Origin
+	(*OriginWrite)(nil),   // 5: shardd.v1.OriginWrite
+	(*Verdict)(nil),       // 6: shardd.v1.Verdict
+	(*Fault)(nil),         // 7: shardd.v1.Fault
+	(*Descriptor)(nil),    // 8: shardd.v1.Descriptor
+	(*Absorbing)(nil),     // 9: shardd.v1.Absorbing
+	(*Frozen)(nil),        // 10: shardd.v1.Frozen
 }
 var file_shardd_v1_records_proto_depIdxs = []int32{
-	1, // 0: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
-	3, // 1: shardd.v1.Attempt.origin:type_name -> shardd.v1.Origin
-	5, // 2: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
-	4, // 3: shardd.v1.Origin.write:type_name -> shardd.v1.OriginWrite
-	6, // 4: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
-	0, // 5: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
-	8, // 6: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	9, // 7: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	1,  // 0: shardd.v1.RangeDeletion.span:type_name -> shardd.v1.Span
+	1,  // 1: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
+	4,  // 2: shardd.v1.Attempt.origin:type_name -> shardd.v1.Origin
+	6,  // 3: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
+	5,  // 4: shardd.v1.Origin.write:type_name -> shardd.v1.OriginWrite
+	7,  // 5: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
+	0,  // 6: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
+	9,  // 7: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	10, // 8: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_records_proto_init() }
@@ -1033,7 +1141,7 @@ func file_shardd_v1_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_records_proto_rawDesc), len(file_shardd_v1_records_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

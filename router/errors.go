@@ -27,6 +27,9 @@ var (
 var ErrTooOld = errors.New("first_sent is over ten minutes ago, or in the future, so the shard cannot tell whether this request id " +
 	"was applied; this sending was not, so read the keys to find out, and see that the caller's clock is right")
 
+// ErrFuture is the cause of an ErrInvalid for a read at a revision that an etcd cluster has yet to give out.
+var ErrFuture = errors.New("the revision is in the future")
+
 // Failure is an error in parts, so that whoever passes it on can change its kind or its advice.
 type Failure struct {
 	// Kind is one of the errors above.

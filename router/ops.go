@@ -74,6 +74,9 @@ type Change struct {
 	RequestID string
 	// FirstSent, unless 0, is when the RequestID was first sent. A write that is too old to be on record fails with ErrTooOld.
 	FirstSent meta.Time
+	// Lease, unless 0, attaches a put's key to a lease. LeaseChecked is as in api.Write.
+	Lease        meta.LeaseID
+	LeaseChecked meta.Revision
 
 	fingerprint uint64
 	// attempt is set in the steps of a two-phase commit.

@@ -77,6 +77,8 @@ func (s *sender) handleRefusal(f *inFlight, refusal *api.Refusal) {
 	switch refusal.Reason {
 	case api.Refusal_INVALID:
 		s.failAll(f, ErrInvalid, f.errorFrom(refusal))
+	case api.Refusal_FUTURE:
+		s.failAll(f, ErrInvalid, fmt.Errorf("%w: %s", ErrFuture, refusal.Message))
 	case api.Refusal_FAILED:
 		s.failAll(f, ErrUnavailable, f.errorFrom(refusal))
 	case api.Refusal_COMPACTED:

@@ -30,6 +30,9 @@ const (
 	ShardCounterKey = "shards"
 	// RestoreKey holds an api.RestoreMark.
 	RestoreKey = "restore"
+	// CompactedKey holds, as decimal text, the revision of the last compaction through etcd's API. A get of it also reads the
+	// revision counter, into Result.AsOf.
+	CompactedKey = "compacted"
 )
 
 // Generation orders the descriptors that have held a key, as a region's epoch does in TiKV. Every split, merge and
@@ -53,8 +56,9 @@ func (id ReplicaID) Added() Generation { return Generation(id >> 32) }
 
 func (id ReplicaID) String() string { return fmt.Sprintf("%v.%d", id.Node(), id.Added()) }
 
-// Revision is a write's MVCC timestamp, a reading of a hybrid logical clock (HLC). It orders the writes to a key. It is
-// close to the time in microseconds since 1970, and never below that for long.
+// Revision is a write's MVCC timestamp, which orders the writes to a key. In an ordinary cluster, and in any system shard,
+// it is a reading of a hybrid logical clock (HLC): close to the time in microseconds since 1970, and never below that for
+// long. In an etcd cluster users' keys get theirs from one counter, which has nothing to do with the time.
 type Revision int64
 
 // Newest is above every revision.
@@ -62,6 +66,12 @@ const Newest Revision = math.MaxInt64
 
 // Add moves a revision by a length of time.
 func (r Revision) Add(d time.Duration) Revision { return r + Revision(d.Microseconds()) }
+
+// LeaseID names a lease of an etcd cluster. 0 is none.
+type LeaseID int64
+
+// Place is an operation's position in its transaction. etcd's API lists the events of one revision in that order.
+type Place uint32
 
 // SessionID names a client's series of writes, so that a shard can apply each write once however often it is sent.
 type SessionID [16]byte

@@ -2,6 +2,7 @@ package meta
 
 import (
 	"bytes"
+	"cmp"
 	"strconv"
 	"time"
 
@@ -21,6 +22,32 @@ type KeyVersion struct {
 	Deleted bool
 	// Link is empty unless a transaction wrote other keys too.
 	Link Link
+	// Place is 0 unless the version is from a transaction in an etcd cluster. A deletion has one too.
+	Place Place
+	EtcdFields
+}
+
+// EtcdFields is what an etcd cluster keeps of a key beyond what every cluster does. It is zero in an ordinary cluster, and
+// for a deletion.
+type EtcdFields struct {
+	// Created is the revision of the put that made the key, and Puts counts that put and all since. etcd calls them create
+	// revision and version.
+	Created Revision
+	Puts    int64
+	Lease   LeaseID
+}
+
+// After gives the fields of a version that is put over one with these fields, which are zero if the key was absent.
+func (f EtcdFields) After(revision Revision, lease LeaseID) EtcdFields {
+	return EtcdFields{Created: cmp.Or(f.Created, revision), Puts: f.Puts + 1, Lease: lease}
+}
+
+// RevisionBefore is the revision at which to read the keys as a write found them.
+func RevisionBefore(written *api.Result) Revision {
+	if written.Unnumbered {
+		return Revision(written.Revision)
+	}
+	return Revision(written.Revision) - 1
 }
 
 // Mutation is a put, a delete or an add. Shards apply mutations, and clients repeat them to work out what a transaction sees.

@@ -115,10 +115,13 @@ type Frame struct {
 	ChecksumRequests []*Checksum `protobuf:"bytes,30,rep,name=checksum_requests,json=checksumRequests,proto3" json:"checksum_requests,omitempty"`
 	Checksums        []*Checksum `protobuf:"bytes,31,rep,name=checksums,proto3" json:"checksums,omitempty"`
 	// The question of a node whose disk may have lost whole replicas, and its answer.
-	RollCall      *RollCall `protobuf:"bytes,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
-	Roll          *Roll     `protobuf:"bytes,56,opt,name=roll,proto3" json:"roll,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RollCall *RollCall `protobuf:"bytes,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	Roll     *Roll     `protobuf:"bytes,56,opt,name=roll,proto3" json:"roll,omitempty"`
+	// To and from the revision counter of an etcd cluster.
+	CounterQuestions []*CounterQuestion `protobuf:"bytes,24,rep,name=counter_questions,json=counterQuestions,proto3" json:"counter_questions,omitempty"`
+	CounterAnswers   []*CounterAnswer   `protobuf:"bytes,25,rep,name=counter_answers,json=counterAnswers,proto3" json:"counter_answers,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Frame) Reset() {
@@ -340,6 +343,172 @@ func (x *Frame) GetRoll() *Roll {
 	return nil
 }
 
+func (x *Frame) GetCounterQuestions() []*CounterQuestion {
+	if x != nil {
+		return x.CounterQuestions
+	}
+	return nil
+}
+
+func (x *Frame) GetCounterAnswers() []*CounterAnswer {
+	if x != nil {
+		return x.CounterAnswers
+	}
+	return nil
+}
+
+// CounterQuestion asks the system shard's leader for some revisions, or with a count of 0 for the last that it gave out.
+type CounterQuestion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It rises within a run of the sender.
+	Id    uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// The revisions must be above this one.
+	Above int64 `protobuf:"varint,3,opt,name=above,proto3" json:"above,omitempty"`
+	// The sender's replica of the system shard, if it has one that vouches for this term as it would for a read.
+	Replica       uint64 `protobuf:"varint,4,opt,name=replica,proto3" json:"replica,omitempty"`
+	Term          uint64 `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CounterQuestion) Reset() {
+	*x = CounterQuestion{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CounterQuestion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CounterQuestion) ProtoMessage() {}
+
+func (x *CounterQuestion) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CounterQuestion.ProtoReflect.Descriptor instead.
+func (*CounterQuestion) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CounterQuestion) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *CounterQuestion) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *CounterQuestion) GetAbove() int64 {
+	if x != nil {
+		return x.Above
+	}
+	return 0
+}
+
+func (x *CounterQuestion) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+func (x *CounterQuestion) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+// CounterAnswer answers a CounterQuestion. A node's questions are answered in their order.
+type CounterAnswer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The asker's incarnation, and its question.
+	Incarnation uint64 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Id          uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	// The highest revision given out, of which the asker has the last count. It is 0 if the sender does not lead the system shard.
+	Last int64 `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	// With that refusal: the node that the sender takes for the leader, or 0.
+	Leader        uint32 `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CounterAnswer) Reset() {
+	*x = CounterAnswer{}
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CounterAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CounterAnswer) ProtoMessage() {}
+
+func (x *CounterAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CounterAnswer.ProtoReflect.Descriptor instead.
+func (*CounterAnswer) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CounterAnswer) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *CounterAnswer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *CounterAnswer) GetLast() int64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *CounterAnswer) GetLeader() uint32 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
+}
+
 // Checksum is a replica's hash at the log index of a consistency check.
 type Checksum struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -354,7 +523,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +535,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[1]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,7 +548,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{1}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Checksum) GetShard() uint64 {
@@ -449,7 +618,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +630,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[2]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +643,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{2}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Heartbeat) GetSequence() uint64 {
@@ -618,7 +787,7 @@ type HistoryHold struct {
 
 func (x *HistoryHold) Reset() {
 	*x = HistoryHold{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +799,7 @@ func (x *HistoryHold) String() string {
 func (*HistoryHold) ProtoMessage() {}
 
 func (x *HistoryHold) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +812,7 @@ func (x *HistoryHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryHold.ProtoReflect.Descriptor instead.
 func (*HistoryHold) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HistoryHold) GetWanted() bool {
@@ -691,7 +860,7 @@ type RaftMessage struct {
 
 func (x *RaftMessage) Reset() {
 	*x = RaftMessage{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +872,7 @@ func (x *RaftMessage) String() string {
 func (*RaftMessage) ProtoMessage() {}
 
 func (x *RaftMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +885,7 @@ func (x *RaftMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaftMessage.ProtoReflect.Descriptor instead.
 func (*RaftMessage) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RaftMessage) GetShard() uint64 {
@@ -834,7 +1003,7 @@ type RollCall struct {
 
 func (x *RollCall) Reset() {
 	*x = RollCall{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +1015,7 @@ func (x *RollCall) String() string {
 func (*RollCall) ProtoMessage() {}
 
 func (x *RollCall) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +1028,7 @@ func (x *RollCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollCall.ProtoReflect.Descriptor instead.
 func (*RollCall) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{5}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RollCall) GetFrom() uint64 {
@@ -884,7 +1053,7 @@ type Roll struct {
 
 func (x *Roll) Reset() {
 	*x = Roll{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1065,7 @@ func (x *Roll) String() string {
 func (*Roll) ProtoMessage() {}
 
 func (x *Roll) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[6]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1078,7 @@ func (x *Roll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roll.ProtoReflect.Descriptor instead.
 func (*Roll) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{6}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Roll) GetIncarnation() uint64 {
@@ -952,7 +1121,7 @@ type RollEntry struct {
 
 func (x *RollEntry) Reset() {
 	*x = RollEntry{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1133,7 @@ func (x *RollEntry) String() string {
 func (*RollEntry) ProtoMessage() {}
 
 func (x *RollEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[7]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1146,7 @@ func (x *RollEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollEntry.ProtoReflect.Descriptor instead.
 func (*RollEntry) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{7}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RollEntry) GetShard() uint64 {
@@ -1016,7 +1185,7 @@ type ReadIndexRequest struct {
 
 func (x *ReadIndexRequest) Reset() {
 	*x = ReadIndexRequest{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1197,7 @@ func (x *ReadIndexRequest) String() string {
 func (*ReadIndexRequest) ProtoMessage() {}
 
 func (x *ReadIndexRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[8]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1210,7 @@ func (x *ReadIndexRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadIndexRequest.ProtoReflect.Descriptor instead.
 func (*ReadIndexRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{8}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReadIndexRequest) GetId() uint64 {
@@ -1083,7 +1252,7 @@ type WithdrawalsHeard struct {
 
 func (x *WithdrawalsHeard) Reset() {
 	*x = WithdrawalsHeard{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1264,7 @@ func (x *WithdrawalsHeard) String() string {
 func (*WithdrawalsHeard) ProtoMessage() {}
 
 func (x *WithdrawalsHeard) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[9]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1277,7 @@ func (x *WithdrawalsHeard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawalsHeard.ProtoReflect.Descriptor instead.
 func (*WithdrawalsHeard) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{9}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WithdrawalsHeard) GetIncarnation() uint64 {
@@ -1137,7 +1306,7 @@ type Withdrawals struct {
 
 func (x *Withdrawals) Reset() {
 	*x = Withdrawals{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1318,7 @@ func (x *Withdrawals) String() string {
 func (*Withdrawals) ProtoMessage() {}
 
 func (x *Withdrawals) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[10]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1331,7 @@ func (x *Withdrawals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawals.ProtoReflect.Descriptor instead.
 func (*Withdrawals) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{10}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Withdrawals) GetCount() uint64 {
@@ -1194,7 +1363,7 @@ type ReplicaTerm struct {
 
 func (x *ReplicaTerm) Reset() {
 	*x = ReplicaTerm{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1375,7 @@ func (x *ReplicaTerm) String() string {
 func (*ReplicaTerm) ProtoMessage() {}
 
 func (x *ReplicaTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[11]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1388,7 @@ func (x *ReplicaTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaTerm.ProtoReflect.Descriptor instead.
 func (*ReplicaTerm) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{11}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReplicaTerm) GetShard() uint64 {
@@ -1267,7 +1436,7 @@ type ReadIndexAck struct {
 
 func (x *ReadIndexAck) Reset() {
 	*x = ReadIndexAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1448,7 @@ func (x *ReadIndexAck) String() string {
 func (*ReadIndexAck) ProtoMessage() {}
 
 func (x *ReadIndexAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[12]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1461,7 @@ func (x *ReadIndexAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadIndexAck.ProtoReflect.Descriptor instead.
 func (*ReadIndexAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{12}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadIndexAck) GetIncarnation() uint64 {
@@ -1346,7 +1515,7 @@ type MembershipQuery struct {
 
 func (x *MembershipQuery) Reset() {
 	*x = MembershipQuery{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1527,7 @@ func (x *MembershipQuery) String() string {
 func (*MembershipQuery) ProtoMessage() {}
 
 func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[13]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1540,7 @@ func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipQuery.ProtoReflect.Descriptor instead.
 func (*MembershipQuery) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{13}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MembershipQuery) GetShard() uint64 {
@@ -1422,7 +1591,7 @@ type MergeAnswer struct {
 
 func (x *MergeAnswer) Reset() {
 	*x = MergeAnswer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1603,7 @@ func (x *MergeAnswer) String() string {
 func (*MergeAnswer) ProtoMessage() {}
 
 func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[14]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1616,7 @@ func (x *MergeAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergeAnswer.ProtoReflect.Descriptor instead.
 func (*MergeAnswer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{14}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MergeAnswer) GetLeft() uint64 {
@@ -1490,7 +1659,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1671,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[15]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1684,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{15}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Report) GetTerm() uint64 {
@@ -1587,7 +1756,7 @@ type ShardReport struct {
 
 func (x *ShardReport) Reset() {
 	*x = ShardReport{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +1768,7 @@ func (x *ShardReport) String() string {
 func (*ShardReport) ProtoMessage() {}
 
 func (x *ShardReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[16]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +1781,7 @@ func (x *ShardReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardReport.ProtoReflect.Descriptor instead.
 func (*ShardReport) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{16}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ShardReport) GetShard() *api.Descriptor {
@@ -1702,7 +1871,7 @@ type ReportAck struct {
 
 func (x *ReportAck) Reset() {
 	*x = ReportAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1883,7 @@ func (x *ReportAck) String() string {
 func (*ReportAck) ProtoMessage() {}
 
 func (x *ReportAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[17]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1896,7 @@ func (x *ReportAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAck.ProtoReflect.Descriptor instead.
 func (*ReportAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{17}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReportAck) GetIncarnation() uint64 {
@@ -1759,7 +1928,7 @@ type PlacementOrder struct {
 
 func (x *PlacementOrder) Reset() {
 	*x = PlacementOrder{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +1940,7 @@ func (x *PlacementOrder) String() string {
 func (*PlacementOrder) ProtoMessage() {}
 
 func (x *PlacementOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[18]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +1953,7 @@ func (x *PlacementOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlacementOrder.ProtoReflect.Descriptor instead.
 func (*PlacementOrder) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{18}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PlacementOrder) GetKind() uint32 {
@@ -1845,7 +2014,7 @@ type SnapshotPart struct {
 
 func (x *SnapshotPart) Reset() {
 	*x = SnapshotPart{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +2026,7 @@ func (x *SnapshotPart) String() string {
 func (*SnapshotPart) ProtoMessage() {}
 
 func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[19]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +2039,7 @@ func (x *SnapshotPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotPart.ProtoReflect.Descriptor instead.
 func (*SnapshotPart) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{19}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SnapshotPart) GetTransfer() uint64 {
@@ -1927,7 +2096,7 @@ type SnapshotOffer struct {
 
 func (x *SnapshotOffer) Reset() {
 	*x = SnapshotOffer{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2108,7 @@ func (x *SnapshotOffer) String() string {
 func (*SnapshotOffer) ProtoMessage() {}
 
 func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[20]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2121,7 @@ func (x *SnapshotOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotOffer.ProtoReflect.Descriptor instead.
 func (*SnapshotOffer) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{20}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SnapshotOffer) GetFrom() uint64 {
@@ -2004,7 +2173,7 @@ type SnapshotChunk struct {
 
 func (x *SnapshotChunk) Reset() {
 	*x = SnapshotChunk{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2185,7 @@ func (x *SnapshotChunk) String() string {
 func (*SnapshotChunk) ProtoMessage() {}
 
 func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[21]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2198,7 @@ func (x *SnapshotChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotChunk.ProtoReflect.Descriptor instead.
 func (*SnapshotChunk) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{21}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SnapshotChunk) GetRecords() []*ReplicaRecord {
@@ -2059,7 +2228,7 @@ type ReplicaRecord struct {
 
 func (x *ReplicaRecord) Reset() {
 	*x = ReplicaRecord{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[22]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2240,7 @@ func (x *ReplicaRecord) String() string {
 func (*ReplicaRecord) ProtoMessage() {}
 
 func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[22]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2253,7 @@ func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
 func (*ReplicaRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{22}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReplicaRecord) GetSessionId() []byte {
@@ -2131,7 +2300,7 @@ type SnapshotAck struct {
 
 func (x *SnapshotAck) Reset() {
 	*x = SnapshotAck{}
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[23]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2312,7 @@ func (x *SnapshotAck) String() string {
 func (*SnapshotAck) ProtoMessage() {}
 
 func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_frame_proto_msgTypes[23]
+	mi := &file_shardd_wire_v1_frame_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2325,7 @@ func (x *SnapshotAck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotAck.ProtoReflect.Descriptor instead.
 func (*SnapshotAck) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{23}
+	return file_shardd_wire_v1_frame_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SnapshotAck) GetIncarnation() uint64 {
@@ -2198,7 +2367,7 @@ var File_shardd_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xa1\v\n" +
+	"\x1ashardd/wire/v1/frame.proto\x12\x0eshardd.wire.v1\x1a\x15shardd/v1/batch.proto\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\xb7\f\n" +
 	"\x05Frame\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x14\n" +
@@ -2229,7 +2398,20 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\x11checksum_requests\x18\x1e \x03(\v2\x18.shardd.wire.v1.ChecksumR\x10checksumRequests\x126\n" +
 	"\tchecksums\x18\x1f \x03(\v2\x18.shardd.wire.v1.ChecksumR\tchecksums\x125\n" +
 	"\troll_call\x187 \x01(\v2\x18.shardd.wire.v1.RollCallR\brollCall\x12(\n" +
-	"\x04roll\x188 \x01(\v2\x14.shardd.wire.v1.RollR\x04roll\"r\n" +
+	"\x04roll\x188 \x01(\v2\x14.shardd.wire.v1.RollR\x04roll\x12L\n" +
+	"\x11counter_questions\x18\x18 \x03(\v2\x1f.shardd.wire.v1.CounterQuestionR\x10counterQuestions\x12F\n" +
+	"\x0fcounter_answers\x18\x19 \x03(\v2\x1d.shardd.wire.v1.CounterAnswerR\x0ecounterAnswers\"{\n" +
+	"\x0fCounterQuestion\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
+	"\x05above\x18\x03 \x01(\x03R\x05above\x12\x18\n" +
+	"\areplica\x18\x04 \x01(\x04R\areplica\x12\x12\n" +
+	"\x04term\x18\x05 \x01(\x04R\x04term\"m\n" +
+	"\rCounterAnswer\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\x03R\x04last\x12\x16\n" +
+	"\x06leader\x18\x04 \x01(\rR\x06leader\"r\n" +
 	"\bChecksum\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
@@ -2412,95 +2594,99 @@ func file_shardd_wire_v1_frame_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_frame_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_shardd_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_shardd_wire_v1_frame_proto_goTypes = []any{
 	(DiskState)(0),           // 0: shardd.wire.v1.DiskState
 	(*Frame)(nil),            // 1: shardd.wire.v1.Frame
-	(*Checksum)(nil),         // 2: shardd.wire.v1.Checksum
-	(*Heartbeat)(nil),        // 3: shardd.wire.v1.Heartbeat
-	(*HistoryHold)(nil),      // 4: shardd.wire.v1.HistoryHold
-	(*RaftMessage)(nil),      // 5: shardd.wire.v1.RaftMessage
-	(*RollCall)(nil),         // 6: shardd.wire.v1.RollCall
-	(*Roll)(nil),             // 7: shardd.wire.v1.Roll
-	(*RollEntry)(nil),        // 8: shardd.wire.v1.RollEntry
-	(*ReadIndexRequest)(nil), // 9: shardd.wire.v1.ReadIndexRequest
-	(*WithdrawalsHeard)(nil), // 10: shardd.wire.v1.WithdrawalsHeard
-	(*Withdrawals)(nil),      // 11: shardd.wire.v1.Withdrawals
-	(*ReplicaTerm)(nil),      // 12: shardd.wire.v1.ReplicaTerm
-	(*ReadIndexAck)(nil),     // 13: shardd.wire.v1.ReadIndexAck
-	(*MembershipQuery)(nil),  // 14: shardd.wire.v1.MembershipQuery
-	(*MergeAnswer)(nil),      // 15: shardd.wire.v1.MergeAnswer
-	(*Report)(nil),           // 16: shardd.wire.v1.Report
-	(*ShardReport)(nil),      // 17: shardd.wire.v1.ShardReport
-	(*ReportAck)(nil),        // 18: shardd.wire.v1.ReportAck
-	(*PlacementOrder)(nil),   // 19: shardd.wire.v1.PlacementOrder
-	(*SnapshotPart)(nil),     // 20: shardd.wire.v1.SnapshotPart
-	(*SnapshotOffer)(nil),    // 21: shardd.wire.v1.SnapshotOffer
-	(*SnapshotChunk)(nil),    // 22: shardd.wire.v1.SnapshotChunk
-	(*ReplicaRecord)(nil),    // 23: shardd.wire.v1.ReplicaRecord
-	(*SnapshotAck)(nil),      // 24: shardd.wire.v1.SnapshotAck
-	(*api.Descriptor)(nil),   // 25: shardd.v1.Descriptor
-	(*Cluster)(nil),          // 26: shardd.wire.v1.Cluster
-	(*api.Request)(nil),      // 27: shardd.v1.Request
-	(*api.Reply)(nil),        // 28: shardd.v1.Reply
-	(*Clocks)(nil),           // 29: shardd.wire.v1.Clocks
-	(*Entry)(nil),            // 30: shardd.wire.v1.Entry
-	(*api.Span)(nil),         // 31: shardd.v1.Span
-	(*ReplicaState)(nil),     // 32: shardd.wire.v1.ReplicaState
-	(*Session)(nil),          // 33: shardd.wire.v1.Session
-	(*Lock)(nil),             // 34: shardd.wire.v1.Lock
-	(*api.Attempt)(nil),      // 35: shardd.v1.Attempt
+	(*CounterQuestion)(nil),  // 2: shardd.wire.v1.CounterQuestion
+	(*CounterAnswer)(nil),    // 3: shardd.wire.v1.CounterAnswer
+	(*Checksum)(nil),         // 4: shardd.wire.v1.Checksum
+	(*Heartbeat)(nil),        // 5: shardd.wire.v1.Heartbeat
+	(*HistoryHold)(nil),      // 6: shardd.wire.v1.HistoryHold
+	(*RaftMessage)(nil),      // 7: shardd.wire.v1.RaftMessage
+	(*RollCall)(nil),         // 8: shardd.wire.v1.RollCall
+	(*Roll)(nil),             // 9: shardd.wire.v1.Roll
+	(*RollEntry)(nil),        // 10: shardd.wire.v1.RollEntry
+	(*ReadIndexRequest)(nil), // 11: shardd.wire.v1.ReadIndexRequest
+	(*WithdrawalsHeard)(nil), // 12: shardd.wire.v1.WithdrawalsHeard
+	(*Withdrawals)(nil),      // 13: shardd.wire.v1.Withdrawals
+	(*ReplicaTerm)(nil),      // 14: shardd.wire.v1.ReplicaTerm
+	(*ReadIndexAck)(nil),     // 15: shardd.wire.v1.ReadIndexAck
+	(*MembershipQuery)(nil),  // 16: shardd.wire.v1.MembershipQuery
+	(*MergeAnswer)(nil),      // 17: shardd.wire.v1.MergeAnswer
+	(*Report)(nil),           // 18: shardd.wire.v1.Report
+	(*ShardReport)(nil),      // 19: shardd.wire.v1.ShardReport
+	(*ReportAck)(nil),        // 20: shardd.wire.v1.ReportAck
+	(*PlacementOrder)(nil),   // 21: shardd.wire.v1.PlacementOrder
+	(*SnapshotPart)(nil),     // 22: shardd.wire.v1.SnapshotPart
+	(*SnapshotOffer)(nil),    // 23: shardd.wire.v1.SnapshotOffer
+	(*SnapshotChunk)(nil),    // 24: shardd.wire.v1.SnapshotChunk
+	(*ReplicaRecord)(nil),    // 25: shardd.wire.v1.ReplicaRecord
+	(*SnapshotAck)(nil),      // 26: shardd.wire.v1.SnapshotAck
+	(*api.Descriptor)(nil),   // 27: shardd.v1.Descriptor
+	(*Cluster)(nil),          // 28: shardd.wire.v1.Cluster
+	(*api.Request)(nil),      // 29: shardd.v1.Request
+	(*api.Reply)(nil),        // 30: shardd.v1.Reply
+	(*Clocks)(nil),           // 31: shardd.wire.v1.Clocks
+	(*Entry)(nil),            // 32: shardd.wire.v1.Entry
+	(*api.Span)(nil),         // 33: shardd.v1.Span
+	(*ReplicaState)(nil),     // 34: shardd.wire.v1.ReplicaState
+	(*Session)(nil),          // 35: shardd.wire.v1.Session
+	(*Lock)(nil),             // 36: shardd.wire.v1.Lock
+	(*api.Attempt)(nil),      // 37: shardd.v1.Attempt
 }
 var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
-	3,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
-	5,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
-	9,  // 2: shardd.wire.v1.Frame.read_index_requests:type_name -> shardd.wire.v1.ReadIndexRequest
-	13, // 3: shardd.wire.v1.Frame.read_index_acks:type_name -> shardd.wire.v1.ReadIndexAck
-	14, // 4: shardd.wire.v1.Frame.membership_queries:type_name -> shardd.wire.v1.MembershipQuery
-	25, // 5: shardd.wire.v1.Frame.proofs:type_name -> shardd.v1.Descriptor
-	20, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
-	24, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
-	26, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
-	27, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
-	28, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
-	12, // 11: shardd.wire.v1.Frame.failed_audits:type_name -> shardd.wire.v1.ReplicaTerm
-	25, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
-	15, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
-	16, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
-	18, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
-	19, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.PlacementOrder
-	19, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.PlacementOrder
-	2,  // 18: shardd.wire.v1.Frame.checksum_requests:type_name -> shardd.wire.v1.Checksum
-	2,  // 19: shardd.wire.v1.Frame.checksums:type_name -> shardd.wire.v1.Checksum
-	6,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
-	7,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
-	12, // 22: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
-	0,  // 23: shardd.wire.v1.Heartbeat.disk_state:type_name -> shardd.wire.v1.DiskState
-	29, // 24: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
-	4,  // 25: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
-	30, // 26: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	8,  // 27: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
-	12, // 28: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
-	10, // 29: shardd.wire.v1.ReadIndexRequest.withdrawals_heard:type_name -> shardd.wire.v1.WithdrawalsHeard
-	12, // 30: shardd.wire.v1.Withdrawals.latest:type_name -> shardd.wire.v1.ReplicaTerm
-	12, // 31: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
-	11, // 32: shardd.wire.v1.ReadIndexAck.withdrawals:type_name -> shardd.wire.v1.Withdrawals
-	25, // 33: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
-	31, // 34: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
-	17, // 35: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	25, // 36: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	31, // 37: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
-	21, // 38: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	32, // 39: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	23, // 40: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	33, // 41: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	34, // 42: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	35, // 43: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	5,  // 0: shardd.wire.v1.Frame.heartbeat:type_name -> shardd.wire.v1.Heartbeat
+	7,  // 1: shardd.wire.v1.Frame.raft:type_name -> shardd.wire.v1.RaftMessage
+	11, // 2: shardd.wire.v1.Frame.read_index_requests:type_name -> shardd.wire.v1.ReadIndexRequest
+	15, // 3: shardd.wire.v1.Frame.read_index_acks:type_name -> shardd.wire.v1.ReadIndexAck
+	16, // 4: shardd.wire.v1.Frame.membership_queries:type_name -> shardd.wire.v1.MembershipQuery
+	27, // 5: shardd.wire.v1.Frame.proofs:type_name -> shardd.v1.Descriptor
+	22, // 6: shardd.wire.v1.Frame.snapshot_parts:type_name -> shardd.wire.v1.SnapshotPart
+	26, // 7: shardd.wire.v1.Frame.snapshot_acks:type_name -> shardd.wire.v1.SnapshotAck
+	28, // 8: shardd.wire.v1.Frame.cluster:type_name -> shardd.wire.v1.Cluster
+	29, // 9: shardd.wire.v1.Frame.requests:type_name -> shardd.v1.Request
+	30, // 10: shardd.wire.v1.Frame.replies:type_name -> shardd.v1.Reply
+	14, // 11: shardd.wire.v1.Frame.failed_audits:type_name -> shardd.wire.v1.ReplicaTerm
+	27, // 12: shardd.wire.v1.Frame.merge_polls:type_name -> shardd.v1.Descriptor
+	17, // 13: shardd.wire.v1.Frame.merge_answers:type_name -> shardd.wire.v1.MergeAnswer
+	18, // 14: shardd.wire.v1.Frame.report:type_name -> shardd.wire.v1.Report
+	20, // 15: shardd.wire.v1.Frame.report_ack:type_name -> shardd.wire.v1.ReportAck
+	21, // 16: shardd.wire.v1.Frame.orders:type_name -> shardd.wire.v1.PlacementOrder
+	21, // 17: shardd.wire.v1.Frame.failed_orders:type_name -> shardd.wire.v1.PlacementOrder
+	4,  // 18: shardd.wire.v1.Frame.checksum_requests:type_name -> shardd.wire.v1.Checksum
+	4,  // 19: shardd.wire.v1.Frame.checksums:type_name -> shardd.wire.v1.Checksum
+	8,  // 20: shardd.wire.v1.Frame.roll_call:type_name -> shardd.wire.v1.RollCall
+	9,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
+	2,  // 22: shardd.wire.v1.Frame.counter_questions:type_name -> shardd.wire.v1.CounterQuestion
+	3,  // 23: shardd.wire.v1.Frame.counter_answers:type_name -> shardd.wire.v1.CounterAnswer
+	14, // 24: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
+	0,  // 25: shardd.wire.v1.Heartbeat.disk_state:type_name -> shardd.wire.v1.DiskState
+	31, // 26: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
+	6,  // 27: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
+	32, // 28: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	10, // 29: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
+	14, // 30: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
+	12, // 31: shardd.wire.v1.ReadIndexRequest.withdrawals_heard:type_name -> shardd.wire.v1.WithdrawalsHeard
+	14, // 32: shardd.wire.v1.Withdrawals.latest:type_name -> shardd.wire.v1.ReplicaTerm
+	14, // 33: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
+	13, // 34: shardd.wire.v1.ReadIndexAck.withdrawals:type_name -> shardd.wire.v1.Withdrawals
+	27, // 35: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
+	33, // 36: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
+	19, // 37: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	27, // 38: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	33, // 39: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
+	23, // 40: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	34, // 41: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	25, // 42: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	35, // 43: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	36, // 44: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	37, // 45: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
@@ -2509,14 +2695,14 @@ func file_shardd_wire_v1_frame_proto_init() {
 		return
 	}
 	file_shardd_wire_v1_stored_proto_init()
-	file_shardd_wire_v1_frame_proto_msgTypes[1].OneofWrappers = []any{}
+	file_shardd_wire_v1_frame_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_frame_proto_rawDesc), len(file_shardd_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -587,7 +587,9 @@ type Cluster struct {
 	// The certificates that are refused, in order of fingerprint.
 	Barred []*api.Certificate `protobuf:"bytes,80,rep,name=barred,proto3" json:"barred,omitempty"`
 	// The backup whose restore has not finished, if any. It changes together with the restore's mark.
-	Restoring     string `protobuf:"bytes,90,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	Restoring string `protobuf:"bytes,90,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	// The cluster was founded to serve etcd's API, so the revisions of users' keys come from the revision counter.
+	Etcd          bool `protobuf:"varint,5,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -676,6 +678,13 @@ func (x *Cluster) GetRestoring() string {
 		return x.Restoring
 	}
 	return ""
+}
+
+func (x *Cluster) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
 }
 
 type Member struct {
@@ -1053,7 +1062,7 @@ func (x *Entry) GetData() []byte {
 // check, or none of them if it is proposed only for its stamp or its GC threshold.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The writes take the revisions from this one up, one each.
+	// The writes take the revisions from this one up, one each, except those that are unnumbered.
 	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Only in format 1, whose commands have no stamp: writes first sent below this revision are no longer remembered.
 	DedupThreshold int64         `protobuf:"varint,2,opt,name=dedup_threshold,json=dedupThreshold,proto3" json:"dedup_threshold,omitempty"`
@@ -1069,7 +1078,11 @@ type Command struct {
 	// Every command has one from version 2 on, except that which absorbs.
 	Stamp *Stamp `protobuf:"bytes,15,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// Makes this the upgrade entry, from which the shard follows the rules of that version.
-	Version       uint32 `protobuf:"varint,40,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,40,opt,name=version,proto3" json:"version,omitempty"`
+	// The revisions are from the revision counter, and the writes keep what etcd's API tells of each key.
+	Counted bool `protobuf:"varint,8,opt,name=counted,proto3" json:"counted,omitempty"`
+	// Unless 0, the new ceiling of the revision counter. Only the system shard has one.
+	Ceiling       int64 `protobuf:"varint,9,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1170,6 +1183,20 @@ func (x *Command) GetStamp() *Stamp {
 func (x *Command) GetVersion() uint32 {
 	if x != nil {
 		return x.Version
+	}
+	return 0
+}
+
+func (x *Command) GetCounted() bool {
+	if x != nil {
+		return x.Counted
+	}
+	return false
+}
+
+func (x *Command) GetCeiling() int64 {
+	if x != nil {
+		return x.Ceiling
 	}
 	return 0
 }
@@ -1278,7 +1305,13 @@ type Write struct {
 	// Unless 0, the time of day at which a caller says that it first sent the write's request id.
 	FirstSent int64 `protobuf:"varint,40,opt,name=first_sent,json=firstSent,proto3" json:"first_sent,omitempty"`
 	// Unless 0, the time of day at which a PUT with a ttl expires.
-	Expires       int64 `protobuf:"varint,50,opt,name=expires,proto3" json:"expires,omitempty"`
+	Expires int64 `protobuf:"varint,50,opt,name=expires,proto3" json:"expires,omitempty"`
+	// As in shardd.v1.Write.
+	Lease        int64  `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
+	LeaseChecked int64  `protobuf:"varint,13,opt,name=lease_checked,json=leaseChecked,proto3" json:"lease_checked,omitempty"`
+	Place        uint32 `protobuf:"varint,16,opt,name=place,proto3" json:"place,omitempty"`
+	// The leader expected the write to change nothing, and gave it no revision. If it would change something, it is not applied.
+	Unnumbered    bool `protobuf:"varint,17,opt,name=unnumbered,proto3" json:"unnumbered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1411,6 +1444,34 @@ func (x *Write) GetExpires() int64 {
 	return 0
 }
 
+func (x *Write) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *Write) GetLeaseChecked() int64 {
+	if x != nil {
+		return x.LeaseChecked
+	}
+	return 0
+}
+
+func (x *Write) GetPlace() uint32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
+func (x *Write) GetUnnumbered() bool {
+	if x != nil {
+		return x.Unnumbered
+	}
+	return false
+}
+
 // Transaction is a whole transaction or a shard's part of one, as it is logged and as a lock holds it. Each list is in
 // key order.
 type Transaction struct {
@@ -1426,6 +1487,8 @@ type Transaction struct {
 	// Unless empty, these have a meta.Link for each operation, which ties its key to the transaction's others.
 	ThenLinks      [][]byte `protobuf:"bytes,14,rep,name=then_links,json=thenLinks,proto3" json:"then_links,omitempty"`
 	OtherwiseLinks [][]byte `protobuf:"bytes,15,rep,name=otherwise_links,json=otherwiseLinks,proto3" json:"otherwise_links,omitempty"`
+	// More operations of then, which run after the others.
+	RangeDeletions []*api.RangeDeletion `protobuf:"bytes,7,rep,name=range_deletions,json=rangeDeletions,proto3" json:"range_deletions,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1512,6 +1575,13 @@ func (x *Transaction) GetThenLinks() [][]byte {
 func (x *Transaction) GetOtherwiseLinks() [][]byte {
 	if x != nil {
 		return x.OtherwiseLinks
+	}
+	return nil
+}
+
+func (x *Transaction) GetRangeDeletions() []*api.RangeDeletion {
+	if x != nil {
+		return x.RangeDeletions
 	}
 	return nil
 }
@@ -2375,8 +2445,11 @@ type ReplicaState struct {
 	HaltedFor int64 `protobuf:"varint,71,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
 	// Unless 0, a recovery has had this replica apply entries after this revision that may never have been committed.
 	ForceCommittedAfter int64 `protobuf:"varint,72,opt,name=force_committed_after,json=forceCommittedAfter,proto3" json:"force_committed_after,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// In the system shard of an etcd cluster: the revision counter has given out nothing above this.
+	Ceiling       int64       `protobuf:"varint,25,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	LeaseFence    *LeaseFence `protobuf:"bytes,26,opt,name=lease_fence,json=leaseFence,proto3" json:"lease_fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplicaState) Reset() {
@@ -2612,6 +2685,75 @@ func (x *ReplicaState) GetForceCommittedAfter() int64 {
 	return 0
 }
 
+func (x *ReplicaState) GetCeiling() int64 {
+	if x != nil {
+		return x.Ceiling
+	}
+	return 0
+}
+
+func (x *ReplicaState) GetLeaseFence() *LeaseFence {
+	if x != nil {
+		return x.LeaseFence
+	}
+	return nil
+}
+
+// LeaseFence is what a shard remembers of the leases that have been revoked in it. The revisions are the system shard's.
+type LeaseFence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last few, in the order of their closing.
+	Recent []*LeaseFence_Revoked `protobuf:"bytes,1,rep,name=recent,proto3" json:"recent,omitempty"`
+	// All the others were closed at or below this revision.
+	Floor         int64 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseFence) Reset() {
+	*x = LeaseFence{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseFence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseFence) ProtoMessage() {}
+
+func (x *LeaseFence) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseFence.ProtoReflect.Descriptor instead.
+func (*LeaseFence) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *LeaseFence) GetRecent() []*LeaseFence_Revoked {
+	if x != nil {
+		return x.Recent
+	}
+	return nil
+}
+
+func (x *LeaseFence) GetFloor() int64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
 // Lock is a shard's part of a transaction, from its prepare until it is resolved.
 type Lock struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -2629,7 +2771,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2641,7 +2783,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +2796,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Lock) GetAttempt() *api.Attempt {
@@ -2711,7 +2853,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2723,7 +2865,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2736,7 +2878,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Segment) GetId() uint64 {
@@ -2796,14 +2938,16 @@ type Period struct {
 	Bytes    int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	Versions int64                  `protobuf:"varint,4,opt,name=versions,proto3" json:"versions,omitempty"`
 	// The last write's time of day, unless that is equal to its revision.
-	Time          int64 `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
+	Time int64 `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
+	// The first write's, likewise.
+	Began         int64 `protobuf:"varint,6,opt,name=began,proto3" json:"began,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2815,7 +2959,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2828,7 +2972,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -2866,6 +3010,13 @@ func (x *Period) GetTime() int64 {
 	return 0
 }
 
+func (x *Period) GetBegan() int64 {
+	if x != nil {
+		return x.Began
+	}
+	return 0
+}
+
 // Session is what a shard remembers of one client's writes, so that each applies exactly once.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2885,7 +3036,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +3048,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3061,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Session) GetLowestAwaited() uint64 {
@@ -2973,7 +3124,7 @@ type DedupRecord struct {
 
 func (x *DedupRecord) Reset() {
 	*x = DedupRecord{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +3136,7 @@ func (x *DedupRecord) String() string {
 func (*DedupRecord) ProtoMessage() {}
 
 func (x *DedupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +3149,7 @@ func (x *DedupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupRecord.ProtoReflect.Descriptor instead.
 func (*DedupRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DedupRecord) GetRevision() int64 {
@@ -3047,7 +3198,7 @@ type DedupDetail struct {
 
 func (x *DedupDetail) Reset() {
 	*x = DedupDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3210,7 @@ func (x *DedupDetail) String() string {
 func (*DedupDetail) ProtoMessage() {}
 
 func (x *DedupDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3223,7 @@ func (x *DedupDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupDetail.ProtoReflect.Descriptor instead.
 func (*DedupDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DedupDetail) GetPosition() uint32 {
@@ -3101,14 +3252,16 @@ type Result struct {
 	Expires int64        `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
 	Verdict *api.Verdict `protobuf:"bytes,6,opt,name=verdict,proto3" json:"verdict,omitempty"`
 	// The time of day at which a transaction committed, or 0 if that is equal to the revision.
-	Time          int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
+	Time int64 `protobuf:"varint,40,opt,name=time,proto3" json:"time,omitempty"`
+	// The write took no revision of its own.
+	Unnumbered    bool `protobuf:"varint,7,opt,name=unnumbered,proto3" json:"unnumbered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3120,7 +3273,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3133,7 +3286,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{33}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Result) GetOutcome() api.Outcome {
@@ -3185,6 +3338,13 @@ func (x *Result) GetTime() int64 {
 	return 0
 }
 
+func (x *Result) GetUnnumbered() bool {
+	if x != nil {
+		return x.Unnumbered
+	}
+	return false
+}
+
 type Calendar_Mark struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Time          int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -3197,7 +3357,7 @@ type Calendar_Mark struct {
 
 func (x *Calendar_Mark) Reset() {
 	*x = Calendar_Mark{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3209,7 +3369,7 @@ func (x *Calendar_Mark) String() string {
 func (*Calendar_Mark) ProtoMessage() {}
 
 func (x *Calendar_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3263,7 +3423,7 @@ type LivePeaks_Peak struct {
 
 func (x *LivePeaks_Peak) Reset() {
 	*x = LivePeaks_Peak{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3275,7 +3435,7 @@ func (x *LivePeaks_Peak) String() string {
 func (*LivePeaks_Peak) ProtoMessage() {}
 
 func (x *LivePeaks_Peak) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3301,6 +3461,58 @@ func (x *LivePeaks_Peak) GetBytes() int64 {
 func (x *LivePeaks_Peak) GetUptime() int64 {
 	if x != nil {
 		return x.Uptime
+	}
+	return 0
+}
+
+type LeaseFence_Revoked struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         int64                  `protobuf:"varint,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	Closed        int64                  `protobuf:"varint,2,opt,name=closed,proto3" json:"closed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseFence_Revoked) Reset() {
+	*x = LeaseFence_Revoked{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseFence_Revoked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseFence_Revoked) ProtoMessage() {}
+
+func (x *LeaseFence_Revoked) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseFence_Revoked.ProtoReflect.Descriptor instead.
+func (*LeaseFence_Revoked) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27, 0}
+}
+
+func (x *LeaseFence_Revoked) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *LeaseFence_Revoked) GetClosed() int64 {
+	if x != nil {
+		return x.Closed
 	}
 	return 0
 }
@@ -3335,7 +3547,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"startSyncs\"Y\n" +
 	"\bFounding\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x1a\n" +
-	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xaf\x02\n" +
+	"\bfounders\x18\x02 \x03(\rR\bfounders\"\xc3\x02\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x120\n" +
@@ -3344,7 +3556,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x06grants\x18\b \x03(\v2\x10.shardd.v1.GrantR\x06grants\x12\x18\n" +
 	"\aversion\x18< \x01(\rR\aversion\x12.\n" +
 	"\x06barred\x18P \x03(\v2\x16.shardd.v1.CertificateR\x06barred\x12\x1c\n" +
-	"\trestoring\x18Z \x01(\tR\trestoring\"\xde\x01\n" +
+	"\trestoring\x18Z \x01(\tR\trestoring\x12\x12\n" +
+	"\x04etcd\x18\x05 \x01(\bR\x04etcd\"\xde\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12\x18\n" +
@@ -3383,7 +3596,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x02 \x01(\v2\x1a.shardd.wire.v1.MembershipR\n" +
 	"membership\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xa1\x03\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xd5\x03\n" +
 	"\aCommand\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12'\n" +
 	"\x0fdedup_threshold\x18\x02 \x01(\x03R\x0ededupThreshold\x12.\n" +
@@ -3395,12 +3608,14 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05check\x18\n" +
 	" \x01(\v2\x15.shardd.wire.v1.CheckR\x05check\x12+\n" +
 	"\x05stamp\x18\x0f \x01(\v2\x15.shardd.wire.v1.StampR\x05stamp\x12\x18\n" +
-	"\aversion\x18( \x01(\rR\aversion\"\x9a\x01\n" +
+	"\aversion\x18( \x01(\rR\aversion\x12\x18\n" +
+	"\acounted\x18\b \x01(\bR\acounted\x12\x18\n" +
+	"\aceiling\x18\t \x01(\x03R\aceiling\"\x9a\x01\n" +
 	"\x06Writes\x12\x18\n" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12-\n" +
 	"\x06writes\x18\x03 \x03(\v2\x15.shardd.wire.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xbc\x05\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xad\x06\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12.\n" +
@@ -3418,7 +3633,13 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\bno_space\x18\x0f \x01(\bR\anoSpace\x12\x1d\n" +
 	"\n" +
 	"first_sent\x18( \x01(\x03R\tfirstSent\x12\x18\n" +
-	"\aexpires\x182 \x01(\x03R\aexpires\"\xd7\x01\n" +
+	"\aexpires\x182 \x01(\x03R\aexpires\x12\x14\n" +
+	"\x05lease\x18\f \x01(\x03R\x05lease\x12#\n" +
+	"\rlease_checked\x18\r \x01(\x03R\fleaseChecked\x12\x14\n" +
+	"\x05place\x18\x10 \x01(\rR\x05place\x12\x1e\n" +
+	"\n" +
+	"unnumbered\x18\x11 \x01(\bR\n" +
+	"unnumbered\"\xd7\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3445,7 +3666,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\tROLL_BACK\x10G\x12\n" +
 	"\n" +
 	"\x06RESUME\x10HB\x0e\n" +
-	"\f_if_revision\"\xdb\x02\n" +
+	"\f_if_revision\"\x9e\x03\n" +
 	"\vTransaction\x124\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x14.shardd.v1.ConditionR\n" +
@@ -3459,7 +3680,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"optimistic\x12\x1d\n" +
 	"\n" +
 	"then_links\x18\x0e \x03(\fR\tthenLinks\x12'\n" +
-	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\"\x1f\n" +
+	"\x0fotherwise_links\x18\x0f \x03(\fR\x0eotherwiseLinks\x12A\n" +
+	"\x0frange_deletions\x18\a \x03(\v2\x18.shardd.v1.RangeDeletionR\x0erangeDeletions\"\x1f\n" +
 	"\x05Check\x12\x16\n" +
 	"\x06slowly\x18\x02 \x01(\bR\x06slowly\"\xe0\x02\n" +
 	"\x05Stamp\x12\x12\n" +
@@ -3538,7 +3760,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06linked\x18< \x01(\bR\x06linked\"\xf9\a\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\xd0\b\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -3572,7 +3794,17 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x06linked\x18F \x01(\x03R\x06linked\x12\x1d\n" +
 	"\n" +
 	"halted_for\x18G \x01(\x03R\thaltedFor\x122\n" +
-	"\x15force_committed_after\x18H \x01(\x03R\x13forceCommittedAfterJ\x04\b\x11\x10\x12\"\xb7\x01\n" +
+	"\x15force_committed_after\x18H \x01(\x03R\x13forceCommittedAfter\x12\x18\n" +
+	"\aceiling\x18\x19 \x01(\x03R\aceiling\x12;\n" +
+	"\vlease_fence\x18\x1a \x01(\v2\x1a.shardd.wire.v1.LeaseFenceR\n" +
+	"leaseFenceJ\x04\b\x11\x10\x12\"\x97\x01\n" +
+	"\n" +
+	"LeaseFence\x12:\n" +
+	"\x06recent\x18\x01 \x03(\v2\".shardd.wire.v1.LeaseFence.RevokedR\x06recent\x12\x14\n" +
+	"\x05floor\x18\x02 \x01(\x03R\x05floor\x1a7\n" +
+	"\aRevoked\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\x03R\x05lease\x12\x16\n" +
+	"\x06closed\x18\x02 \x01(\x03R\x06closed\"\xb7\x01\n" +
 	"\x04Lock\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.shardd.v1.AttemptR\aattempt\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12/\n" +
@@ -3586,13 +3818,14 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x03end\x18\x04 \x01(\fR\x03end\x12\x16\n" +
 	"\x06oldest\x18\x05 \x01(\x03R\x06oldest\x12\x16\n" +
 	"\x06newest\x18\x06 \x01(\x03R\x06newest\x12\x14\n" +
-	"\x05bytes\x18\a \x01(\x03R\x05bytes\"x\n" +
+	"\x05bytes\x18\a \x01(\x03R\x05bytes\"\x8e\x01\n" +
 	"\x06Period\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1a\n" +
 	"\bversions\x18\x04 \x01(\x03R\bversions\x12\x12\n" +
-	"\x04time\x18\x05 \x01(\x03R\x04time\"\xea\x01\n" +
+	"\x04time\x18\x05 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05began\x18\x06 \x01(\x03R\x05began\"\xea\x01\n" +
 	"\aSession\x12%\n" +
 	"\x0elowest_awaited\x18\x01 \x01(\x04R\rlowestAwaited\x12\x1f\n" +
 	"\vlast_active\x18\x02 \x01(\x03R\n" +
@@ -3611,7 +3844,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x05 \x03(\fR\x04keys\"Y\n" +
 	"\vDedupDetail\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\rR\bposition\x12.\n" +
-	"\x06result\x18\x02 \x01(\v2\x16.shardd.wire.v1.ResultR\x06result\"\xe3\x01\n" +
+	"\x06result\x18\x02 \x01(\v2\x16.shardd.wire.v1.ResultR\x06result\"\x83\x02\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x1d\n" +
@@ -3620,7 +3853,10 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05count\x18\x04 \x01(\x12R\x05count\x12\x18\n" +
 	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12,\n" +
 	"\averdict\x18\x06 \x01(\v2\x12.shardd.v1.VerdictR\averdict\x12\x12\n" +
-	"\x04time\x18( \x01(\x03R\x04timeB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
+	"\x04time\x18( \x01(\x03R\x04time\x12\x1e\n" +
+	"\n" +
+	"unnumbered\x18\a \x01(\bR\n" +
+	"unnumberedB(Z&github.com/shardd/shardd/internal/wireb\x06proto3"
 
 var (
 	file_shardd_wire_v1_stored_proto_rawDescOnce sync.Once
@@ -3635,7 +3871,7 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(Member_State)(0),          // 0: shardd.wire.v1.Member.State
 	(Write_Kind)(0),            // 1: shardd.wire.v1.Write.Kind
@@ -3667,23 +3903,26 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*Leap)(nil),               // 27: shardd.wire.v1.Leap
 	(*SplitCommand)(nil),       // 28: shardd.wire.v1.SplitCommand
 	(*ReplicaState)(nil),       // 29: shardd.wire.v1.ReplicaState
-	(*Lock)(nil),               // 30: shardd.wire.v1.Lock
-	(*Segment)(nil),            // 31: shardd.wire.v1.Segment
-	(*Period)(nil),             // 32: shardd.wire.v1.Period
-	(*Session)(nil),            // 33: shardd.wire.v1.Session
-	(*DedupRecord)(nil),        // 34: shardd.wire.v1.DedupRecord
-	(*DedupDetail)(nil),        // 35: shardd.wire.v1.DedupDetail
-	(*Result)(nil),             // 36: shardd.wire.v1.Result
-	(*Calendar_Mark)(nil),      // 37: shardd.wire.v1.Calendar.Mark
-	(*LivePeaks_Peak)(nil),     // 38: shardd.wire.v1.LivePeaks.Peak
-	(*api.Grant)(nil),          // 39: shardd.v1.Grant
-	(*api.Certificate)(nil),    // 40: shardd.v1.Certificate
-	(*api.Descriptor)(nil),     // 41: shardd.v1.Descriptor
-	(*api.Attempt)(nil),        // 42: shardd.v1.Attempt
-	(*api.Condition)(nil),      // 43: shardd.v1.Condition
-	(*api.Span)(nil),           // 44: shardd.v1.Span
-	(api.Outcome)(0),           // 45: shardd.v1.Outcome
-	(*api.Verdict)(nil),        // 46: shardd.v1.Verdict
+	(*LeaseFence)(nil),         // 30: shardd.wire.v1.LeaseFence
+	(*Lock)(nil),               // 31: shardd.wire.v1.Lock
+	(*Segment)(nil),            // 32: shardd.wire.v1.Segment
+	(*Period)(nil),             // 33: shardd.wire.v1.Period
+	(*Session)(nil),            // 34: shardd.wire.v1.Session
+	(*DedupRecord)(nil),        // 35: shardd.wire.v1.DedupRecord
+	(*DedupDetail)(nil),        // 36: shardd.wire.v1.DedupDetail
+	(*Result)(nil),             // 37: shardd.wire.v1.Result
+	(*Calendar_Mark)(nil),      // 38: shardd.wire.v1.Calendar.Mark
+	(*LivePeaks_Peak)(nil),     // 39: shardd.wire.v1.LivePeaks.Peak
+	(*LeaseFence_Revoked)(nil), // 40: shardd.wire.v1.LeaseFence.Revoked
+	(*api.Grant)(nil),          // 41: shardd.v1.Grant
+	(*api.Certificate)(nil),    // 42: shardd.v1.Certificate
+	(*api.Descriptor)(nil),     // 43: shardd.v1.Descriptor
+	(*api.Attempt)(nil),        // 44: shardd.v1.Attempt
+	(*api.Condition)(nil),      // 45: shardd.v1.Condition
+	(*api.Span)(nil),           // 46: shardd.v1.Span
+	(*api.RangeDeletion)(nil),  // 47: shardd.v1.RangeDeletion
+	(api.Outcome)(0),           // 48: shardd.v1.Outcome
+	(*api.Verdict)(nil),        // 49: shardd.v1.Verdict
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	7,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -3692,47 +3931,50 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	8,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
 	9,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	10, // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	39, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
-	40, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
+	41, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
+	42, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
 	0,  // 8: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
 	12, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
 	15, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.wire.v1.Writes
 	28, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	41, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
+	43, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
 	18, // 13: shardd.wire.v1.Command.check:type_name -> shardd.wire.v1.Check
 	19, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
 	16, // 15: shardd.wire.v1.Writes.writes:type_name -> shardd.wire.v1.Write
 	1,  // 16: shardd.wire.v1.Write.kind:type_name -> shardd.wire.v1.Write.Kind
 	17, // 17: shardd.wire.v1.Write.transaction:type_name -> shardd.wire.v1.Transaction
-	42, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	43, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	44, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	44, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	45, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	46, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	16, // 21: shardd.wire.v1.Transaction.then:type_name -> shardd.wire.v1.Write
 	16, // 22: shardd.wire.v1.Transaction.otherwise:type_name -> shardd.wire.v1.Write
-	20, // 23: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
-	20, // 24: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
-	22, // 25: shardd.wire.v1.Timeline.dedup_marks:type_name -> shardd.wire.v1.Moment
-	23, // 26: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
-	27, // 27: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
-	25, // 28: shardd.wire.v1.Clocks.calendar:type_name -> shardd.wire.v1.Calendar
-	37, // 29: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
-	38, // 30: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
-	41, // 31: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	32, // 32: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
-	21, // 33: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
-	42, // 34: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
-	17, // 35: shardd.wire.v1.Lock.part:type_name -> shardd.wire.v1.Transaction
-	34, // 36: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
-	35, // 37: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
-	36, // 38: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
-	45, // 39: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	46, // 40: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
-	2,  // 41: shardd.wire.v1.Calendar.Mark.since:type_name -> shardd.wire.v1.Calendar.Mark.Stretch
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	47, // 23: shardd.wire.v1.Transaction.range_deletions:type_name -> shardd.v1.RangeDeletion
+	20, // 24: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
+	20, // 25: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
+	22, // 26: shardd.wire.v1.Timeline.dedup_marks:type_name -> shardd.wire.v1.Moment
+	23, // 27: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
+	27, // 28: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
+	25, // 29: shardd.wire.v1.Clocks.calendar:type_name -> shardd.wire.v1.Calendar
+	38, // 30: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
+	39, // 31: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
+	43, // 32: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	33, // 33: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	21, // 34: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
+	30, // 35: shardd.wire.v1.ReplicaState.lease_fence:type_name -> shardd.wire.v1.LeaseFence
+	40, // 36: shardd.wire.v1.LeaseFence.recent:type_name -> shardd.wire.v1.LeaseFence.Revoked
+	44, // 37: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	17, // 38: shardd.wire.v1.Lock.part:type_name -> shardd.wire.v1.Transaction
+	35, // 39: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
+	36, // 40: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
+	37, // 41: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
+	48, // 42: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	49, // 43: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	2,  // 44: shardd.wire.v1.Calendar.Mark.since:type_name -> shardd.wire.v1.Calendar.Mark.Stretch
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_stored_proto_init() }
@@ -3748,7 +3990,7 @@ func file_shardd_wire_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
