@@ -17,12 +17,12 @@ func (m *Machine) Export() (*wire.ReplicaState, *store.Export) {
 	return offered, m.data.Export(state.Descriptor.Range, state.GCThreshold)
 }
 
-// Received is the state with which an offered snapshot is installed. A snapshot has no index of expiries.
-// The receiver builds one as the child of a split does, in the walk that counts its keys. Those are all settled, so
+// Received is the state with which an offered snapshot is installed. A snapshot has no index of expiries or leases.
+// The receiver builds those as the child of a split does, in the walk that counts its keys. Those are all settled, so
 // the sender's size holds only if its were too.
 func Received(offered *wire.ReplicaState) *wire.ReplicaState {
 	s := StateFrom(offered)
-	if s.mayExpire() || !s.Settled() {
+	if s.mayExpire() || s.MayHaveLeases() || !s.Settled() {
 		s.Recount(s.mayExpire())
 		s.NextExpiry = 0
 	}

@@ -217,7 +217,7 @@ func (m *Machine) put(v store.Version) {
 func (m *Machine) account(v store.Version) {
 	m.written = m.written.Plus(v.Size())
 	if m.recent != nil {
-		m.recent.add(store.Change{Revision: v.Revision, Key: string(v.Key), ValueBytes: len(v.Value), Deleted: v.Deleted})
+		m.recent.add(store.Change{Revision: v.Revision, Key: string(v.Key), ValueBytes: len(v.Value), Deleted: v.Deleted, Place: v.Place})
 	}
 }
 

@@ -15,6 +15,7 @@
 //	usage.go         what a replica stores, and the upkeep that it needs
 //	migrate.go       bringing a replica of format 1 to this layout
 //	records.go       a replica's locks, decisions, index of expiries and dedup records
+//	lease_index.go   its index of the keys that have a lease
 //	reshape.go       splits, merges and unsafe recovery
 //	snapshot*.go     Raft snapshots; checksum.go hashes the same contents for a consistency check
 package store

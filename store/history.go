@@ -122,9 +122,12 @@ func countSegmentRecords(engine Engine) map[segmentID]int {
 	it := engine.NewIterator(Records())
 	defer it.Close()
 	for ok := it.SeekGE(Records().Start); ok; {
-		if owner, tag, _ := parseReplicaKey(it.Key()); tag < segmentTag {
+		switch owner, tag, _ := parseReplicaKey(it.Key()); {
+		case tag < segmentTag:
 			ok = it.SeekGE(owner.key(segmentTag))
-		} else {
+		case tag > segmentTag:
+			ok = it.SeekGE(owner.key(lastTag + 1))
+		default:
 			counts[segmentFrom(decode[wire.Segment](it.Value())).id]++
 			ok = it.Next()
 		}

@@ -16,8 +16,8 @@ import (
 //	                 or for the last block the end of the segment's keys.
 //	'x' id 'v' name  a large replaced version, which a search for other entries then need not read
 //
-// An entry is its length, a byte of flags, the length of the written value, and then its name, its link and the replaced
-// version, each after its own length. All lengths are varints.
+// An entry is its length, a byte of flags, the length of the written value, its place unless that is 0, and then its name, its
+// link and the replaced version, each after its own length. The place and all lengths are varints.
 const (
 	blockBytes = 4 << 10
 	// apartBytes is the size from which a replaced version is stored apart from its block.
@@ -26,6 +26,7 @@ const (
 
 	entryDeleted = 1
 	entryApart   = 2
+	entryPlaced  = 4
 )
 
 // segmentID names a segment within one store. Ids ascend, so the engine sees history as a log: it is appended at one end
@@ -89,6 +90,7 @@ type entry struct {
 	deleted    bool
 	valueBytes int
 	link       []byte
+	position   meta.Place
 	// replaced is the body of the version that was in force until then, or empty. If apart, it has only that version's revision.
 	replaced []byte
 	apart    bool
@@ -97,9 +99,9 @@ type entry struct {
 // changeEntry lists a write.
 func changeEntry(name []byte, v Version) entry {
 	if v.Deleted {
-		return entry{name: name, deleted: true, link: v.Link}
+		return entry{name: name, deleted: true, link: v.Link, position: v.Place}
 	}
-	return entry{name: name, valueBytes: len(v.Value)}
+	return entry{name: name, valueBytes: len(v.Value), position: v.Place}
 }
 
 func (e entry) revision() meta.Revision {
@@ -153,6 +155,10 @@ func (w *segmentWriter) add(batch Batch, e entry) {
 		e.replaced = append(appendRevision(nil, bodyRevision(e.replaced)), kindValue)
 	}
 	w.scratch = binary.AppendUvarint(append(w.scratch[:0], flags), uint64(e.valueBytes))
+	if e.position != 0 {
+		w.scratch[0] |= entryPlaced
+		w.scratch = binary.AppendUvarint(w.scratch, uint64(e.position))
+	}
 	w.scratch = appendField(appendField(appendField(w.scratch, e.name), e.link), e.replaced)
 	w.block = appendField(w.block, w.scratch)
 }
@@ -186,6 +192,10 @@ func parseEntry(encoded []byte) entry {
 	encoded, _ = cutField(encoded)
 	valueBytes, size := binary.Uvarint(encoded[1:])
 	e := entry{deleted: encoded[0]&entryDeleted != 0, apart: encoded[0]&entryApart != 0, valueBytes: int(valueBytes)}
+	if encoded[0]&entryPlaced != 0 {
+		position, more := binary.Uvarint(encoded[1+size:])
+		e.position, size = meta.Place(position), size+more
+	}
 	e.name, encoded = cutField(encoded[1+size:])
 	e.link, encoded = cutField(encoded)
 	e.replaced, _ = cutField(encoded)

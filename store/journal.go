@@ -153,6 +153,9 @@ func readReplica(it Iterator) (replica Replica, more bool) {
 		case sessionTag, lockTag, decisionTag, expiryTag:
 			more = it.SeekGE(owner.key(logTag))
 			continue
+		case segmentTag, leaseTag:
+			more = it.SeekGE(owner.key(lastTag + 1))
+			continue
 		case logTag:
 			index := raft.Index(binary.BigEndian.Uint64(rest))
 			replica.Entries = append(replica.Entries, decode[wire.Entry](it.Value()).At(index))

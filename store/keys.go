@@ -26,6 +26,7 @@ const FormatVersion = 2
 //	'm' shard replica 'v' time rev key a version's expiry              nothing
 //	'm' shard replica 'w' index        log entry                       wire.Entry
 //	'm' shard replica 'x' id key       its part of a segment           wire.Segment
+//	'm' shard replica 'y' lease key    a key that has a lease          nothing
 //	'n'                                how often the log was synced    8 bytes
 //	'p'                                what was seen of other stores   wire.PeerProgress
 //	'q'                                1 while a roll call is open     8 bytes
@@ -60,6 +61,9 @@ const (
 	expiryTag    = 'v'
 	logTag       = 'w'
 	segmentTag   = 'x'
+	leaseTag     = 'y'
+	// lastTag is the highest of a replica's.
+	lastTag = leaseTag
 
 	replicaPrefixBytes = 1 + 8 + 8
 	segmentPrefixBytes = 1 + 8

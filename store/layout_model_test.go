@@ -43,6 +43,8 @@ type world struct {
 	parts  []*part
 	lastID meta.ShardID
 	keys   []string
+	// etcd says that versions have the fields of an etcd cluster.
+	etcd bool
 
 	written             model
 	renewed             map[string]meta.Revision
@@ -56,7 +58,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	}
 	slices.Sort(w.keys)
 	w.store, w.lastID = store.New(w.engine, 1), meta.FirstShard
-	w.parts = []*part{{world: w}}
+	w.parts, w.etcd = []*part{{world: w}}, seed%5 >= 2
 	if seed%2 == 1 {
 		w.beginInFormatOne()
 	}
@@ -90,6 +92,8 @@ func (w *world) open(p *part, address store.Address) {
 
 func (w *world) key() string     { return w.keys[w.random.IntN(len(w.keys))] }
 func (w *world) somePart() *part { return w.parts[w.random.IntN(len(w.parts))] }
+
+func (w *world) lease() meta.LeaseID { return []meta.LeaseID{0, 1, 2, -1}[w.random.IntN(4)] }
 
 func (w *world) holder(key string) *part {
 	return w.parts[slices.IndexFunc(w.parts, func(p *part) bool { return p.keys.Contains(key) })]
@@ -128,6 +132,9 @@ func (w *world) writeKey(key string, deleting bool) {
 	if w.random.IntN(4) == 0 {
 		v.Link = []byte{byte(w.revision)}
 	}
+	if w.etcd {
+		v.Place = meta.Place(w.random.IntN(3) * 100)
+	}
 	switch {
 	case deleting:
 		size, found := p.Delete(v)
@@ -149,6 +156,12 @@ func (w *world) writeKey(key string, deleting bool) {
 		v.Value = bytes.Repeat([]byte{byte(w.revision)}, []int{0, 1, 9, 9, 300, 300, 300, 1500, 3000, 20 << 10}[w.random.IntN(10)])
 		if w.random.IntN(4) == 0 {
 			v.Expires, v.TTL = meta.Time(w.revision), time.Microsecond
+		}
+		if w.etcd {
+			v.EtcdFields = old.After(w.revision, w.lease())
+			if w.random.IntN(2) == 0 && p.Fields(v.Key) != old.EtcdFields {
+				w.Fatalf("the fields of %s are given as %+v", describe(old), p.Fields(v.Key))
+			}
 		}
 		[]func(store.Version){p.Put, p.Put, p.Put, p.PutUncached}[w.random.IntN(4)](v)
 	}
@@ -184,10 +197,10 @@ func (w *world) split() {
 		return
 	}
 	w.lastID++
-	child := &part{world: w, keys: meta.Range{Start: key, End: p.keys.End}}
+	child := &part{world: w, keys: meta.Range{Start: key, End: p.keys.End}, usage: p.usage}
 	p.keys.End = key
 	p.usage.Recount(false)
-	child.usage.Recount(true)
+	child.usage.Recount(w.random.IntN(2) == 0)
 	address := store.Address{Shard: w.lastID, Replica: owner.Replica}
 	child.ReplicaData = p.Split(p.keys, []store.Child{{Address: address, Keys: child.keys, State: child, Usage: &child.usage}})[0]
 	w.parts = slices.Insert(w.parts, slices.Index(w.parts, p)+1, child)
@@ -242,7 +255,7 @@ func (w *world) reinstall() {
 		return
 	}
 	arriving.Install(p.keys)
-	p.usage.Recount(true)
+	p.usage.Recount(w.random.IntN(2) == 0)
 	w.open(p, p.Owner())
 }
 
@@ -295,6 +308,29 @@ func (w *world) checkScan() {
 	w.expect(fmt.Sprintf("scanning %v at %d (reverse: %v)", within, revision, reverse), got, want)
 }
 
+// checkLiveKeys lists some keys, and may delete them as it goes.
+func (w *world) checkLiveKeys() {
+	p, lease, limit, deleting := w.somePart(), w.lease(), 1<<w.random.IntN(7), w.random.IntN(4) == 0
+	within := w.within(p)
+	var got, want []string
+	for _, key := range w.keys {
+		if v := w.written.at(key, meta.Newest); within.Contains(key) && !v.Deleted && (lease == 0 || v.Lease == lease) {
+			want = append(want, key)
+		}
+	}
+	for key := range p.LiveKeys(within, lease) {
+		got = append(got, string(key))
+		if deleting {
+			w.revision++
+			w.writeKey(string(key), true)
+		}
+		if len(got) == limit {
+			break
+		}
+	}
+	w.expect(fmt.Sprintf("listing %v with lease %d", within, lease), got, want[:min(limit, len(want))])
+}
+
 func (w *world) checkChanges() {
 	p, a, b := w.somePart(), w.readable(), w.readable()
 	search := store.ChangeSearch{Ranges: []meta.Range{w.within(p)}, After: min(a, b), Through: max(a, b)}
@@ -314,10 +350,10 @@ func (w *world) checkChanges() {
 	}
 	slices.SortFunc(changes, func(a, b store.Change) int { return cmp.Compare(a.Revision, b.Revision) })
 	got := make([]string, len(changes))
-	p.ReadChanges(changes, func(i int, v store.Version) { got[i] = fmt.Sprint(describe(v), v.Revision) })
+	p.ReadChanges(changes, func(i int, v store.Version) { got[i] = fmt.Sprint(describe(v), v.Revision, changes[i].Place) })
 	var want []string
 	for _, v := range later.where(func(v store.Version) bool { return v.Revision <= search.Through }) {
-		want = append(want, fmt.Sprint(describe(v), v.Revision))
+		want = append(want, fmt.Sprint(describe(v), v.Revision, v.Place))
 	}
 	w.expect(fmt.Sprintf("the search %+v", search), got, want)
 	p.ReleaseFiles()
@@ -355,12 +391,12 @@ func (w *world) checkVersions() {
 	var got, want []string
 	for s := (store.Stretch{Keys: p.keys, From: store.Cursor{}}); s.From != nil; {
 		s.Steps = 1 + w.random.IntN(100)
-		s.From = p.VersionsAfter(s, after, func(v store.Version) { got = append(got, fmt.Sprint(describe(v), v.Revision, string(v.Link))) })
+		s.From = p.VersionsAfter(s, after, func(v store.Version) { got = append(got, fmt.Sprint(describe(v), v.Revision, v.Place, string(v.Link))) })
 	}
 	for _, key := range w.keys {
 		for _, v := range slices.Backward(w.written) {
 			if string(v.Key) == key && p.keys.Contains(key) && v.Revision > after {
-				want = append(want, fmt.Sprint(describe(v), v.Revision, string(v.Link)))
+				want = append(want, fmt.Sprint(describe(v), v.Revision, v.Place, string(v.Link)))
 			}
 		}
 	}
@@ -378,14 +414,33 @@ func (w *world) checkCollected() {
 		}
 		size = size.Plus(p.usage.Size)
 	}
+	var leased int64
 	for _, key := range w.keys {
 		if v := w.written.at(key, meta.Newest); !v.Deleted {
 			want = want.Plus(v.Size())
+			if v.Lease != 0 {
+				leased++
+			}
 		}
+	}
+	if indexed := countLeased(w.engine); indexed != leased {
+		w.Fatalf("the indexes of leases have %d entries, want %d", indexed, leased)
 	}
 	if slots, blocks := countKeys(w.engine, 'u'), countKeys(w.engine, 'x'); size != want || slots != want.Versions || blocks != 0 {
 		w.Fatalf("it counts %+v, and keeps %d slots and %d blocks of history, want %+v", size, slots, blocks, want)
 	}
+}
+
+func countLeased(engine store.Engine) (count int64) {
+	const tagAt = 1 + 8 + 8
+	it := engine.NewIterator(store.Records())
+	defer it.Close()
+	for ok := it.SeekGE(store.Records().Start); ok; ok = it.Next() {
+		if it.Key()[tagAt] == 'y' {
+			count++
+		}
+	}
+	return count
 }
 
 func countKeys(engine store.Engine, tag byte) (count int64) {
@@ -401,7 +456,7 @@ func TestEveryReadMatchesAPlainListOfVersionsWhateverTheUpkeep(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := newWorld(t, seed)
-			often := []func(){w.write, w.write, w.upkeep, w.upkeep, w.checkGet, w.checkGet, w.checkScan, w.checkScan}
+			often := []func(){w.write, w.write, w.upkeep, w.upkeep, w.checkGet, w.checkGet, w.checkScan, w.checkScan, w.checkLiveKeys, w.checkLiveKeys}
 			seldom := []func(){
 				w.raiseThreshold, w.split, w.merge, w.merge, w.restart, w.reinstall, w.evict, w.limitCopies,
 				w.checkChanges, w.checkDiff, w.checkVersions,

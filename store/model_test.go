@@ -52,7 +52,7 @@ func describe(v store.Version) string {
 	if v.Deleted {
 		return fmt.Sprintf("%q absent", v.Key)
 	}
-	return fmt.Sprintf("%q=%.2q (%d bytes) at %d until %d", v.Key, v.Value, len(v.Value), v.Revision, v.Expires)
+	return fmt.Sprintf("%q=%.2q (%d bytes) at %d until %d, place %d, %+v", v.Key, v.Value, len(v.Value), v.Revision, v.Expires, v.Place, v.EtcdFields)
 }
 
 // rig is one replica's data, beside the model of what it should hold.

@@ -23,6 +23,8 @@ type versionBuffer struct {
 	// cache.
 	newest  map[string]extent
 	indexed int
+	// leased lists the versions that have each lease.
+	leased map[meta.LeaseID][]extent
 }
 
 // extent is where one write lies in the arena: the body of the version that it replaced, if it knew that, and then its own
@@ -85,14 +87,16 @@ func (d *ReplicaData) Renew(v Version, at meta.Revision) {
 	d.cache.set(v.Key, d.add(v, start, at))
 }
 
-// add puts a version into the buffer, and its expiry into the index. From start on, the arena has the body that the version
+// add puts a version into the buffer, and its expiry and lease into the indexes. From start on, the arena has the body that the version
 // replaces, or nothing if the write is blind.
 func (d *ReplicaData) add(v Version, start int, renewedAt meta.Revision) (body []byte) {
 	b := d.buffer
 	slot, gain, blind := v.Revision, Size{}, len(b.arena) == start
+	var oldLease meta.LeaseID
 	if !blind {
 		old := parseBody(v.Key, b.arena[start:])
 		slot = bodySlot(b.arena[start:])
+		oldLease = old.Lease
 		gain = gain.Minus(sizeIn(slot, old))
 		if old.Expires != 0 {
 			d.DropExpiry(old.Expiry())
@@ -110,6 +114,9 @@ func (d *ReplicaData) add(v Version, start int, renewedAt meta.Revision) (body [
 	b.arena = appendBody(b.arena, slot, v)
 	e.end = uint32(len(b.arena))
 	b.versions = append(b.versions, e)
+	if v.Lease != 0 || oldLease != 0 {
+		d.moveLease(v.Key, oldLease, v.Lease, e)
+	}
 
 	size := sizeIn(slot, v)
 	d.usage.count(b.prefix(e), gain.Plus(size))

@@ -25,6 +25,7 @@ type Change struct {
 	// ValueBytes is about the length of the value.
 	ValueBytes int
 	Deleted    bool
+	Place      meta.Place
 }
 
 // ChangeSearch asks for the versions in some ranges from above one revision through another.
@@ -116,7 +117,7 @@ func (r *historyReader) searchWindow(w window, spans []Span, steps int, visit fu
 			entries.moved(c.seekGE(target))
 		default:
 			key = appendUserKey(key[:0], c.prefix())
-			visit(Change{Revision: revision, Key: string(key), ValueBytes: c.valueBytes, Deleted: c.deleted})
+			visit(Change{Revision: revision, Key: string(key), ValueBytes: c.valueBytes, Deleted: c.deleted, Place: c.position})
 			entries.next()
 		}
 	}
@@ -237,7 +238,7 @@ func (d *ReplicaData) ReadChanges(changes []Change, visit func(place int, v Vers
 	var name []byte
 	for _, i := range order {
 		c := changes[i]
-		v := Version{Key: []byte(c.Key), Revision: c.Revision, Deleted: true}
+		v := Version{Key: []byte(c.Key), Revision: c.Revision, Deleted: true, Place: c.Place}
 		if !c.Deleted {
 			name = appendRevision(d.space.appendPrefix(name[:0], v.Key), c.Revision)
 			v = r.at(v.Key, name)

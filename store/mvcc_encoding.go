@@ -22,6 +22,9 @@ func (v Version) WithExpiry(expires, renewed meta.Time) Version {
 	return v
 }
 
+// counted reports whether the version has a create revision or a count of puts.
+func (v Version) counted() bool { return v.Created != 0 || v.Puts != 0 }
+
 // Size is what the version adds to its shard's.
 func (v Version) Size() Size {
 	size := Size{Bytes: int64(len(v.Key) + len(v.Value)), Versions: 1}
@@ -33,6 +36,15 @@ func (v Version) Size() Size {
 	}
 	if len(v.Link) > 0 {
 		size.Bytes += int64(1 + len(v.Link))
+	}
+	if v.Place != 0 {
+		size.Bytes += placeBytes
+	}
+	if v.counted() {
+		size.Bytes += countBytes
+	}
+	if v.Lease != 0 {
+		size.Bytes += leaseBytes
 	}
 	return size
 }
@@ -49,14 +61,15 @@ func (s Size) Minus(other Size) Size { return Size{s.Bytes - other.Bytes, s.Vers
 // A key's present version lies in a slot, which is named by the revision of the write that made the slot:
 //
 //	key    the space's tag, the user's key, 0x00 0x01, ^slot
-//	value  kind, [revision], [extra], [expiry, time to live], [length of the link, link], the user's value
+//	value  kind, [revision], [extra], [expiry, time to live], [place], [created, puts], [lease], [length of the link, link],
+//	       the user's value
 //
 // A write that knows the key's last version, mostly from the cache, moves that to the history and reuses its slot. A blind
 // write reads nothing, and makes a new slot on top of any others. Each slot then ends where the one above it begins, until
 // settling leaves only the top one. A deletion leaves a marker in its slot, which settling removes.
 //
-// Each 0x00 of the user's key is written 0x00 0xff, and the slot is inverted so that the newest comes first. Revisions and
-// the three times take 8 bytes each, the times in microseconds. The kind says which of the parts in brackets are there.
+// Each 0x00 of the user's key is written 0x00 0xff, and the slot is inverted so that the newest comes first. The place takes
+// 4 bytes and the other numbers 8 each, the times in microseconds. The kind says which of the parts in brackets are there.
 // The stored key up to its slot is the prefix, and all that follows the prefix is the body.
 const (
 	terminator    = "\x00\x01"
@@ -64,6 +77,9 @@ const (
 	revisionBytes = 8
 	expiryBytes   = 16
 	extraBytes    = 8
+	placeBytes    = 4
+	countBytes    = 16
+	leaseBytes    = 8
 
 	// onlySlot is the slot of a key that was known to have no other. Its deletion needs no marker.
 	onlySlot meta.Revision = 0
@@ -76,8 +92,12 @@ const (
 	kindExpiring = 2
 	// kindExtra is kindExpiring with Version.Extra in front.
 	kindExtra = 3
-	// Any kind may have these bits. kindRevised says that the version's revision is not its slot's. The bits between these
-	// and the kinds are free for more fields.
+	kindMask  = 3
+	// Any kind may have these bits, the first three only in an etcd cluster. kindRevised says that the version's revision is
+	// not its slot's.
+	kindPlaced  = 0x04
+	kindCounted = 0x08
+	kindLeased  = 0x10
 	kindRevised = 0x40
 	kindLinked  = 0x80
 )
@@ -200,6 +220,7 @@ func appendBody(dst []byte, slot meta.Revision, v Version) []byte {
 		linked = kindLinked
 	}
 	dst = appendRevision(dst, slot)
+	kindAt := len(dst)
 	if v.Revision == slot {
 		dst = append(dst, kind|linked)
 	} else {
@@ -212,6 +233,19 @@ func appendBody(dst []byte, slot meta.Revision, v Version) []byte {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Expires))
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.TTL.Microseconds()))
 	}
+	if v.Place != 0 {
+		dst[kindAt] |= kindPlaced
+		dst = binary.BigEndian.AppendUint32(dst, uint32(v.Place))
+	}
+	if v.counted() {
+		dst[kindAt] |= kindCounted
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Created))
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Puts))
+	}
+	if v.Lease != 0 {
+		dst[kindAt] |= kindLeased
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Lease))
+	}
 	if linked != 0 {
 		dst = append(append(dst, byte(len(v.Link))), v.Link...)
 	}
@@ -221,15 +255,15 @@ func appendBody(dst []byte, slot meta.Revision, v Version) []byte {
 	return append(dst, v.Value...)
 }
 
-func kindOf(stored []byte) byte { return stored[0] &^ (kindLinked | kindRevised) }
+func kindOf(stored []byte) byte { return stored[0] & kindMask }
 
 const (
 	// maxMarkerBytes is the longest stored value that may be a deletion's. A longer one need not be read to know that it is not.
-	maxMarkerBytes = 2 + revisionBytes + meta.MaxLinkBytes
+	maxMarkerBytes = 2 + revisionBytes + placeBytes + meta.MaxLinkBytes
 	// A value of more than maxReusingBytes always gets a new slot. So a stored value of more than maxReusedSlotBytes need not
 	// be read for its revision.
 	maxReusingBytes    = 16 << 10
-	maxReusedSlotBytes = maxReusingBytes + maxMarkerBytes + extraBytes + expiryBytes
+	maxReusedSlotBytes = maxReusingBytes + maxMarkerBytes + extraBytes + expiryBytes + countBytes + leaseBytes
 )
 
 func bodySlot(body []byte) meta.Revision { return meta.Revision(^binary.BigEndian.Uint64(body)) }
@@ -261,6 +295,19 @@ func parseVersion(key []byte, slot meta.Revision, stored []byte) Version {
 		v.Expires = meta.Time(binary.BigEndian.Uint64(v.Value))
 		v.TTL = time.Duration(binary.BigEndian.Uint64(v.Value[8:])) * time.Microsecond
 		v.Value = v.Value[expiryBytes:]
+	}
+	if stored[0]&kindPlaced != 0 {
+		v.Place = meta.Place(binary.BigEndian.Uint32(v.Value))
+		v.Value = v.Value[placeBytes:]
+	}
+	if stored[0]&kindCounted != 0 {
+		v.Created = meta.Revision(binary.BigEndian.Uint64(v.Value))
+		v.Puts = int64(binary.BigEndian.Uint64(v.Value[revisionBytes:]))
+		v.Value = v.Value[countBytes:]
+	}
+	if stored[0]&kindLeased != 0 {
+		v.Lease = meta.LeaseID(binary.BigEndian.Uint64(v.Value))
+		v.Value = v.Value[leaseBytes:]
 	}
 	if stored[0]&kindLinked != 0 {
 		end := 1 + int(v.Value[0])

@@ -28,6 +28,28 @@ func (d *ReplicaData) Newest(key, buffer []byte) (v Version, extended []byte) {
 	return parseBody(key, extended[start:]), extended
 }
 
+// Fields gives those of a key's newest version, which are zero if it is absent. It leaves that version in the cache, so a Put
+// that follows is not blind.
+func (d *ReplicaData) Fields(key []byte) meta.EtcdFields {
+	r := d.pointReader()
+	body, cached := d.cache.get(r.body[:0], key)
+	if cached {
+		r.body = body
+		return parseBody(key, body).EtcdFields
+	}
+	body, known := d.seekNewest(key)
+	switch {
+	case known:
+	case r.slots.ValueLength() > maxReusingBytes:
+		return parseVersion(key, onlySlot, r.slots.Value()).EtcdFields // The cache would not take it, so it is not copied.
+	default:
+		r.body = appendStoredBody(r.body[:0], r.slots)
+		body = r.body
+	}
+	d.cache.set(key, body)
+	return parseBody(key, body).EtcdFields
+}
+
 // MinPrefetch is the number of keys from which Prefetch saves more than it costs.
 const MinPrefetch = 4
 
@@ -106,7 +128,7 @@ func (d *ReplicaData) flushedAt(key []byte, revision meta.Revision) Version {
 }
 
 // seekNewest gives the body of a key's newest version if that is in the buffer, or that of a deletion if the key has no
-// slot. Otherwise it leaves the reader on the top slot.
+// slot. That lasts until the next read or write. Otherwise it leaves the reader on the top slot.
 func (d *ReplicaData) seekNewest(key []byte) (body []byte, known bool) {
 	r := d.pointReader()
 	r.name = d.space.appendPrefix(r.name[:0], key)
@@ -117,7 +139,8 @@ func (d *ReplicaData) seekNewest(key []byte) (body []byte, known bool) {
 	}
 	r.name = appendRevision(r.name, meta.Newest)
 	if !r.seek(r.name) {
-		return appendBody(nil, onlySlot, Version{Deleted: true}), true
+		r.body = appendBody(r.body[:0], onlySlot, Version{Deleted: true})
+		return r.body, true
 	}
 	return nil, false
 }

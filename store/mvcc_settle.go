@@ -121,6 +121,9 @@ func (s *settler) settleKey() (more bool) {
 		s.data.putExpiry(top.Expiry())
 		s.indexed(top.Expires)
 	}
+	if walk.indexes && top.Lease != 0 {
+		s.data.putLeased(top.Lease, top.Key)
+	}
 	return more
 }
 
@@ -200,6 +203,9 @@ func (s *settler) moveUnder(above []byte) (lowestSpared []byte) {
 		}
 		if v.Expires != 0 {
 			s.data.DropExpiry(v.Expiry())
+		}
+		if v.Lease != 0 && v.Lease != s.data.Fields(v.Key).Lease {
+			s.data.dropLeased(v.Lease, v.Key)
 		}
 		s.remove(key, v.Size())
 		above = key

@@ -62,7 +62,7 @@ func (s *versionStream) step(visit func(Version)) {
 	if c.revision() > s.threshold {
 		s.key = appendUserKey(s.key[:0], c.prefix())
 		if c.deleted {
-			visit(Version{Key: s.key, Revision: c.revision(), Deleted: true, Link: c.link})
+			visit(Version{Key: s.key, Revision: c.revision(), Deleted: true, Link: c.link, Place: c.position})
 		}
 		if len(c.replaced) > 0 {
 			visit(parseBody(s.key, c.replacedBody()))

@@ -12,9 +12,9 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// recordChange is what the next flush does with a lock, a decision or an expiry.
+// recordChange is what the next flush does with a lock, a decision or an entry of an index.
 type recordChange struct {
-	// value is nil for an expiry, which is all key.
+	// value is nil for an entry of an index, which is all key.
 	value   wire.Message
 	deleted bool
 	// replaces says that the engine has an earlier record of the same name.
@@ -41,7 +41,7 @@ func (d *ReplicaData) dropRecord(name string) {
 	}
 }
 
-// takeRecords moves the buffered locks, decisions and expiries into a batch.
+// takeRecords moves the buffered locks, decisions and entries of indexes into a batch.
 func (d *ReplicaData) takeRecords(batch Batch) {
 	b := d.buffered()
 	for _, name := range slices.Sorted(maps.Keys(b.records)) {

@@ -56,6 +56,9 @@ func (d *ReplicaData) Split(rest meta.Range, children []Child) []*ReplicaData {
 	d.takeVersions(batch)
 	segments := d.history.divide(batch, append(d.spansOf(children), d.space.span(rest)))
 	d.history.add(batch, segments[len(children)]...)
+	if len(children) > 0 {
+		d.dropLeaseIndex(batch)
+	}
 	d.takeState(batch)
 	opened := d.putChildren(batch, children, segments)
 	d.commit(batch, true)

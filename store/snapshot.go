@@ -70,7 +70,7 @@ type Import struct {
 // NewImport starts to receive a replica with this state and range.
 func (s *Store) NewImport(owner Address, state *wire.ReplicaState, keys meta.Range) *Import {
 	// The term and vote lie below the replaced records, and stay.
-	loader := s.engine.NewLoader(owner.span(stateTag, segmentTag))
+	loader := s.engine.NewLoader(owner.span(stateTag, lastTag))
 	loader.Set(owner.key(stateTag), wire.Encode(state))
 	im := &Import{
 		store: s, owner: owner, versions: spaceOf(owner.Shard).span(keys), loader: loader,
@@ -186,7 +186,7 @@ func (im *Import) Abort() {
 }
 
 // contents reads what a replica held at one moment, for a snapshot or a checksum: first its records, then its versions. It
-// leaves out the index of expiries, which is derived from the versions.
+// leaves out the indexes of expiries and leases, which are derived from the versions.
 type contents struct {
 	records     Iterator
 	moreRecords bool

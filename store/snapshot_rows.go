@@ -18,6 +18,9 @@ const (
 	rowExpires
 	rowExtra
 	rowLinked
+	rowPlaced
+	rowCounted
+	rowLeased
 )
 
 var errMalformedRow = errors.New("a chunk holds a malformed row")
@@ -36,6 +39,15 @@ func appendRowHead(dst []byte, v Version) []byte {
 	if len(v.Link) > 0 {
 		flags |= rowLinked
 	}
+	if v.Place != 0 {
+		flags |= rowPlaced
+	}
+	if v.counted() {
+		flags |= rowCounted
+	}
+	if v.Lease != 0 {
+		flags |= rowLeased
+	}
 	dst = append(dst, flags)
 	dst = binary.AppendUvarint(dst, uint64(len(v.Key)))
 	dst = binary.AppendUvarint(dst, uint64(len(v.Value)))
@@ -46,6 +58,16 @@ func appendRowHead(dst []byte, v Version) []byte {
 	}
 	if flags&rowExtra != 0 {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Extra.Microseconds()))
+	}
+	if flags&rowPlaced != 0 {
+		dst = binary.AppendUvarint(dst, uint64(v.Place))
+	}
+	if flags&rowCounted != 0 {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Created))
+		dst = binary.AppendUvarint(dst, uint64(v.Puts))
+	}
+	if flags&rowLeased != 0 {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(v.Lease))
 	}
 	if flags&rowLinked != 0 {
 		dst = append(binary.AppendUvarint(dst, uint64(len(v.Link))), v.Link...)
@@ -62,7 +84,7 @@ func cutRow(rows []byte) (v Version, rest []byte, err error) {
 	if in.failed {
 		return v, nil, errMalformedRow
 	}
-	switch flags[0] &^ rowLinked {
+	switch flags[0] &^ (rowLinked | rowPlaced | rowCounted | rowLeased) {
 	case 0:
 	case rowDeleted:
 		v.Deleted = true
@@ -75,12 +97,21 @@ func cutRow(rows []byte) (v Version, rest []byte, err error) {
 	default:
 		return v, nil, errors.New("a chunk holds a row of a kind that this release does not know")
 	}
+	if flags[0]&rowPlaced != 0 {
+		v.Place = meta.Place(in.length())
+	}
+	if flags[0]&rowCounted != 0 {
+		v.Created, v.Puts = meta.Revision(in.number()), int64(in.length())
+	}
+	if flags[0]&rowLeased != 0 {
+		v.Lease = meta.LeaseID(in.number())
+	}
 	if flags[0]&rowLinked != 0 {
 		v.Link = in.bytes(in.length())
 	}
 	v.Key = in.bytes(keyBytes)
 	v.Value = in.bytes(valueBytes)
-	if in.failed || len(v.Link) > meta.MaxLinkBytes {
+	if in.failed || len(v.Link) > meta.MaxLinkBytes || v.Deleted && v.EtcdFields != (meta.EtcdFields{}) {
 		return v, nil, errMalformedRow
 	}
 	return v, in.rest, nil

@@ -124,7 +124,7 @@ func (s *Store) Destroy(owner Address, keys *meta.Range) {
 		batch.Delete(owner.key(hardStateTag))
 	} else {
 		segments = s.segmentsToRelease(owner)
-		Clear(s.engine, batch, owner.span(hardStateTag, segmentTag))
+		Clear(s.engine, batch, owner.span(hardStateTag, lastTag))
 		Clear(s.engine, batch, spaceOf(owner.Shard).span(*keys))
 	}
 	batch.Commit(true)
@@ -144,7 +144,7 @@ func (s *Store) Dissolve(owner Address) {
 
 // endReplica adds to a batch the deletion of a replica's records, and a tombstone for the ids below the given one.
 func (s *Store) endReplica(batch Batch, owner Address, below meta.ReplicaID) {
-	Clear(s.engine, batch, owner.span(hardStateTag, segmentTag))
+	Clear(s.engine, batch, owner.span(hardStateTag, lastTag))
 	batch.Set(tombstoneKey(owner.Shard), encodeNumber(below))
 }
 

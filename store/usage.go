@@ -20,6 +20,8 @@ type Usage struct {
 	firstSparedAt meta.Revision
 	walk          settling
 	history       historySummary
+	// leased says that a key has been put into the index of leases since the last recount began.
+	leased bool
 }
 
 // settling is the progress of a walk that settles the slots.
@@ -27,7 +29,7 @@ type settling struct {
 	running bool
 	// from is the prefix of the next key, or empty at the start.
 	from []byte
-	// counts says that Size lacks the slots from there on, and indexes that the index of expiries may lack them too.
+	// counts says that Size lacks the slots from there on, and indexes that the indexes of expiries and leases may lack them too.
 	counts, indexes bool
 }
 
@@ -49,6 +51,7 @@ func (u Usage) Store(p *wire.ReplicaState) {
 	p.Settling, p.SettlingKey = u.walk.running, u.walk.from
 	p.Counting, p.Unindexed = u.walk.counts, u.walk.indexes
 	p.HistoryBytes = u.history.bytes
+	p.Leased = u.leased
 }
 
 // UsageFrom is the reverse of Usage.Store.
@@ -58,6 +61,7 @@ func UsageFrom(p *wire.ReplicaState) Usage {
 		blind:   Size{Bytes: p.BlindBytes, Versions: p.BlindVersions},
 		walk:    settling{running: p.Settling, from: bytes.Clone(p.SettlingKey), counts: p.Counting, indexes: p.Unindexed},
 		history: historySummary{bytes: p.HistoryBytes},
+		leased:  p.Leased,
 	}
 }
 
@@ -72,8 +76,11 @@ func (u Usage) StoredHistoryBytes() int64 { return u.history.bytes }
 // Counting reports whether Size is still too low after a split.
 func (u Usage) Counting() bool { return u.walk.counts }
 
-// Indexing reports whether the index of expiries may still lack some keys.
+// Indexing reports whether the indexes of expiries and leases may still lack some keys.
 func (u Usage) Indexing() bool { return u.walk.indexes }
+
+// MayHaveLeases reports whether any key may have a lease.
+func (u Usage) MayHaveLeases() bool { return u.leased || u.walk.indexes }
 
 // Settling reports whether a walk that settles the slots has begun and not ended.
 func (u Usage) Settling() bool { return u.walk.running }
@@ -112,10 +119,12 @@ func (u *Usage) BeginSettling() {
 	}
 }
 
-// Recount leaves all the slots to a walk that counts them as it settles them, and indexes their expiries if asked to.
+// Recount leaves all the slots to a walk that counts them as it settles them, and indexes them if asked to or if any
+// may have a lease.
 func (u *Usage) Recount(index bool) {
 	u.Size, u.blind, u.spared = Size{}, Size{}, Size{}
-	u.walk = settling{running: true, counts: true, indexes: index || u.walk.indexes}
+	u.walk = settling{running: true, counts: true, indexes: index || u.MayHaveLeases()}
+	u.leased = false
 }
 
 // Absorb takes in the usage of the replica to the right, whose expiries need indexing if it says so.
@@ -123,6 +132,7 @@ func (u *Usage) Absorb(right Usage, index bool) {
 	u.Size = u.Size.Plus(right.Size)
 	u.blind = u.blind.Plus(u.spared).Plus(right.blind).Plus(right.spared)
 	u.spared = Size{}
+	index = index || right.MayHaveLeases()
 	switch {
 	case u.walk.counts || right.walk.counts || index:
 		u.Recount(index)

@@ -2160,10 +2160,14 @@ type SnapshotChunk struct {
 	Records []*ReplicaRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	// Versions by key, each key's newest first. A row is:
 	//
-	//	one byte of flags: 1 for a deletion, 2 for a value that expires, and with that 4 if it has extra time, 8 for a link
+	//	one byte of flags: 1 for a deletion, 2 for a value that expires, and with that 4 if it has extra time, 8 for a link,
+	//	  16 for a place, 32 for a create revision and a count of puts, 64 for a lease
 	//	the lengths of the key and of the value, as varints
 	//	the revision, and with flag 2 the expiry and the time to live in microseconds, as 8 big-endian bytes each
 	//	with flag 4, likewise: how much more than its time to live it had left when it was last renewed
+	//	with flag 16 the place, as a varint
+	//	with flag 32 the create revision, as 8 bytes, and the count of puts, as a varint
+	//	with flag 64 the lease, as 8 bytes
 	//	with flag 8 the length of the link, as a varint, and the link
 	//	the key and the value
 	Rows          []byte `protobuf:"bytes,2,opt,name=rows,proto3" json:"rows,omitempty"`

@@ -2430,8 +2430,10 @@ type ReplicaState struct {
 	// No lock or decision has an earlier deadline, and no expiry is earlier. 0 if there are none.
 	Overdue    int64 `protobuf:"varint,18,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	NextExpiry int64 `protobuf:"varint,19,opt,name=next_expiry,json=nextExpiry,proto3" json:"next_expiry,omitempty"`
-	// The uncounted versions may have expiries that the index lacks.
+	// The uncounted versions may have expiries or leases that the indexes lack.
 	Unindexed bool `protobuf:"varint,20,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
+	// A key has been put into the index of leases since the last count began.
+	Leased bool `protobuf:"varint,80,opt,name=leased,proto3" json:"leased,omitempty"`
 	// The last few shards that merges have ended, for nodes that hold nothing else of them.
 	Absorbed []uint64 `protobuf:"varint,30,rep,packed,name=absorbed,proto3" json:"absorbed,omitempty"`
 	// The revision of the last SEAL, which is alike on all replicas.
@@ -2632,6 +2634,13 @@ func (x *ReplicaState) GetNextExpiry() int64 {
 func (x *ReplicaState) GetUnindexed() bool {
 	if x != nil {
 		return x.Unindexed
+	}
+	return false
+}
+
+func (x *ReplicaState) GetLeased() bool {
+	if x != nil {
+		return x.Leased
 	}
 	return false
 }
@@ -3760,7 +3769,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06linked\x18< \x01(\bR\x06linked\"\xd0\b\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\xe8\b\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -3786,7 +3795,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\aoverdue\x18\x12 \x01(\x03R\aoverdue\x12\x1f\n" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
-	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x1a\n" +
+	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x16\n" +
+	"\x06leased\x18P \x01(\bR\x06leased\x12\x1a\n" +
 	"\babsorbed\x18\x1e \x03(\x04R\babsorbed\x12\x16\n" +
 	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\x12\x18\n" +
 	"\aversion\x18( \x01(\rR\aversion\x124\n" +
