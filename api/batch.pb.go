@@ -56,6 +56,12 @@ const (
 	Write_HALT      Write_Kind = 70
 	Write_ROLL_BACK Write_Kind = 71
 	Write_RESUME    Write_Kind = 72
+	// The writes to a lease's record in the system shard, which only nodes send. LEASE_GRANT makes the LeaseRecord in its value,
+	// unless there is one, and LEASE_ENROL adds the spans of the one in its value.
+	Write_LEASE_GRANT Write_Kind = 60
+	Write_LEASE_ENROL Write_Kind = 61
+	// Begins the lease's revocation. With if_revision, it begins it anew if the record is closed.
+	Write_LEASE_CLOSE Write_Kind = 62
 )
 
 // Enum value maps for Write_Kind.
@@ -77,24 +83,30 @@ var (
 		70: "HALT",
 		71: "ROLL_BACK",
 		72: "RESUME",
+		60: "LEASE_GRANT",
+		61: "LEASE_ENROL",
+		62: "LEASE_CLOSE",
 	}
 	Write_Kind_value = map[string]int32{
-		"PUT":       0,
-		"DELETE":    1,
-		"ADD":       2,
-		"RENEW":     3,
-		"TRANSACT":  4,
-		"HOLD":      5,
-		"PREPARE":   7,
-		"DECIDE":    8,
-		"RESOLVE":   9,
-		"INQUIRE":   10,
-		"FORGET":    11,
-		"LOAD":      12,
-		"SEAL":      13,
-		"HALT":      70,
-		"ROLL_BACK": 71,
-		"RESUME":    72,
+		"PUT":         0,
+		"DELETE":      1,
+		"ADD":         2,
+		"RENEW":       3,
+		"TRANSACT":    4,
+		"HOLD":        5,
+		"PREPARE":     7,
+		"DECIDE":      8,
+		"RESOLVE":     9,
+		"INQUIRE":     10,
+		"FORGET":      11,
+		"LOAD":        12,
+		"SEAL":        13,
+		"HALT":        70,
+		"ROLL_BACK":   71,
+		"RESUME":      72,
+		"LEASE_GRANT": 60,
+		"LEASE_ENROL": 61,
+		"LEASE_CLOSE": 62,
 	}
 )
 
@@ -2054,7 +2066,9 @@ type ScanPage struct {
 	// Unless 0, that range is not to be deleted, but rewound to this revision.
 	RewindingTo int64 `protobuf:"varint,50,opt,name=rewinding_to,json=rewindingTo,proto3" json:"rewinding_to,omitempty"`
 	// Asks for Page.diffs in place of rows. It too needs a revision, and takes no other option.
-	Diff          *Diff `protobuf:"bytes,11,opt,name=diff,proto3" json:"diff,omitempty"`
+	Diff *Diff `protobuf:"bytes,11,opt,name=diff,proto3" json:"diff,omitempty"`
+	// Unless 0, asks for only the keys with this lease. It needs a revision and keys_only, and takes no other option.
+	Lease         int64 `protobuf:"varint,60,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2185,6 +2199,13 @@ func (x *ScanPage) GetDiff() *Diff {
 		return x.Diff
 	}
 	return nil
+}
+
+func (x *ScanPage) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
 }
 
 // Diff asks a scan for only the keys that were written or deleted after a revision, through the scan's own.
@@ -3134,6 +3155,8 @@ type Result struct {
 	Lease          int64 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
 	// For one of Gets: a revision at which the key was as read. It is at or above all that were given out before the request.
 	AsOf int64 `protobuf:"varint,13,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	// For the renewal of a lease: the time to live that it was granted, in microseconds.
+	Ttl int64 `protobuf:"varint,60,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// The write changed nothing and took no revision of its own. The revision is then the last before it.
 	Unnumbered    bool `protobuf:"varint,14,opt,name=unnumbered,proto3" json:"unnumbered,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3271,6 +3294,13 @@ func (x *Result) GetLease() int64 {
 func (x *Result) GetAsOf() int64 {
 	if x != nil {
 		return x.AsOf
+	}
+	return 0
+}
+
+func (x *Result) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
 	}
 	return 0
 }
@@ -3519,7 +3549,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12(\n" +
 	"\x06writes\x18\x03 \x03(\v2\x10.shardd.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xbf\x06\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xf2\x06\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12)\n" +
@@ -3542,7 +3572,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05lease\x18\f \x01(\x03R\x05lease\x12#\n" +
 	"\rlease_checked\x18\r \x01(\x03R\fleaseChecked\x12\x14\n" +
 	"\x05place\x18\x10 \x01(\rR\x05place\x12%\n" +
-	"\x0eneeds_revision\x18\x11 \x01(\bR\rneedsRevision\"\xcb\x01\n" +
+	"\x0eneeds_revision\x18\x11 \x01(\bR\rneedsRevision\"\xfe\x01\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3564,7 +3594,10 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x04HALT\x10F\x12\r\n" +
 	"\tROLL_BACK\x10G\x12\n" +
 	"\n" +
-	"\x06RESUME\x10H\"\x04\b\x06\x10\x06\"\x04\b(\x10(B\x0e\n" +
+	"\x06RESUME\x10H\x12\x0f\n" +
+	"\vLEASE_GRANT\x10<\x12\x0f\n" +
+	"\vLEASE_ENROL\x10=\x12\x0f\n" +
+	"\vLEASE_CLOSE\x10>\"\x04\b\x06\x10\x06\"\x04\b(\x10(B\x0e\n" +
 	"\f_if_revision\"\x99\x01\n" +
 	"\x04Bulk\x12.\n" +
 	"\x13unless_sealed_after\x18\x01 \x01(\x03R\x11unlessSealedAfter\x12\x1d\n" +
@@ -3648,7 +3681,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"next_bytes\x18\x04 \x01(\rR\tnextBytes\x12,\n" +
 	"\x05quiet\x18\x05 \x01(\v2\x16.shardd.v1.QuietCursorR\x05quiet\x12\x14\n" +
 	"\x05woken\x18\x06 \x03(\x04R\x05woken\x12\x18\n" +
-	"\acrowded\x18\a \x01(\bR\acrowded\"\xa6\x03\n" +
+	"\acrowded\x18\a \x01(\bR\acrowded\"\xbc\x03\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -3664,7 +3697,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x05sizes\x18\x14 \x01(\bR\x05sizes\x12+\n" +
 	"\bdeleting\x18\x15 \x01(\v2\x0f.shardd.v1.SpanR\bdeleting\x12!\n" +
 	"\frewinding_to\x182 \x01(\x03R\vrewindingTo\x12#\n" +
-	"\x04diff\x18\v \x01(\v2\x0f.shardd.v1.DiffR\x04diff\"P\n" +
+	"\x04diff\x18\v \x01(\v2\x0f.shardd.v1.DiffR\x04diff\x12\x14\n" +
+	"\x05lease\x18< \x01(\x03R\x05lease\"P\n" +
 	"\x04Diff\x12\x14\n" +
 	"\x05since\x18\x01 \x01(\x03R\x05since\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\bR\x06before\x12\x1a\n" +
@@ -3744,7 +3778,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\x06FUTURE\x10\b\x12\n" +
 	"\n" +
 	"\x06DENIED\x10\x14\x12\r\n" +
-	"\tNO_GRANTS\x10\x15\"\xf1\x03\n" +
+	"\tNO_GRANTS\x10\x15\"\x83\x04\n" +
 	"\x06Result\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.shardd.v1.OutcomeR\aoutcome\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x10R\brevision\x12\x14\n" +
@@ -3761,7 +3795,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	" \x01(\x03R\x0ecreateRevision\x12\x18\n" +
 	"\aversion\x18\v \x01(\x03R\aversion\x12\x14\n" +
 	"\x05lease\x18\f \x01(\x03R\x05lease\x12\x13\n" +
-	"\x05as_of\x18\r \x01(\x03R\x04asOf\x12\x1e\n" +
+	"\x05as_of\x18\r \x01(\x03R\x04asOf\x12\x10\n" +
+	"\x03ttl\x18< \x01(\x03R\x03ttl\x12\x1e\n" +
 	"\n" +
 	"unnumbered\x18\x0e \x01(\bR\n" +
 	"unnumbered\"\xc8\x02\n" +

@@ -58,6 +58,8 @@ const (
 	Outcome_NEEDS_REVISION Outcome = 12
 	// A put's lease may have been revoked since it was checked. The write changed nothing.
 	Outcome_LEASE_UNCHECKED Outcome = 13
+	// The lease is being revoked, so its record was not changed.
+	Outcome_LEASE_CLOSED Outcome = 60
 )
 
 // Enum value maps for Outcome.
@@ -80,6 +82,7 @@ var (
 		90: "REUSED",
 		12: "NEEDS_REVISION",
 		13: "LEASE_UNCHECKED",
+		60: "LEASE_CLOSED",
 	}
 	Outcome_value = map[string]int32{
 		"OK":               0,
@@ -99,6 +102,7 @@ var (
 		"REUSED":           90,
 		"NEEDS_REVISION":   12,
 		"LEASE_UNCHECKED":  13,
+		"LEASE_CLOSED":     60,
 	}
 )
 
@@ -182,6 +186,70 @@ func (x *Span) GetEnd() []byte {
 	return nil
 }
 
+// LeaseRecord is the value that the system shard of an etcd cluster holds for a lease.
+type LeaseRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time to live that the lease was granted, in microseconds.
+	Ttl int64 `protobuf:"varint,1,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// They hold every key of the lease, ascend, and do not overlap.
+	Spans []*Span `protobuf:"bytes,2,rep,name=spans,proto3" json:"spans,omitempty"`
+	// Unless 0, the uptime at which the lease's revocation began. The record's revision is then that of its closing.
+	Closed        int64 `protobuf:"varint,3,opt,name=closed,proto3" json:"closed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseRecord) Reset() {
+	*x = LeaseRecord{}
+	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseRecord) ProtoMessage() {}
+
+func (x *LeaseRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseRecord.ProtoReflect.Descriptor instead.
+func (*LeaseRecord) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LeaseRecord) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *LeaseRecord) GetSpans() []*Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+func (x *LeaseRecord) GetClosed() int64 {
+	if x != nil {
+		return x.Closed
+	}
+	return 0
+}
+
 // RangeDeletion is an operation of a transaction in an etcd cluster. It deletes a span's keys, however many there are.
 type RangeDeletion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -198,7 +266,7 @@ type RangeDeletion struct {
 
 func (x *RangeDeletion) Reset() {
 	*x = RangeDeletion{}
-	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	mi := &file_shardd_v1_records_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -210,7 +278,7 @@ func (x *RangeDeletion) String() string {
 func (*RangeDeletion) ProtoMessage() {}
 
 func (x *RangeDeletion) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[1]
+	mi := &file_shardd_v1_records_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -223,7 +291,7 @@ func (x *RangeDeletion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RangeDeletion.ProtoReflect.Descriptor instead.
 func (*RangeDeletion) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{1}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RangeDeletion) GetSpan() *Span {
@@ -285,7 +353,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_shardd_v1_records_proto_msgTypes[2]
+	mi := &file_shardd_v1_records_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -297,7 +365,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[2]
+	mi := &file_shardd_v1_records_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -310,7 +378,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{2}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Attempt) GetId() []byte {
@@ -405,7 +473,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_shardd_v1_records_proto_msgTypes[3]
+	mi := &file_shardd_v1_records_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +485,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[3]
+	mi := &file_shardd_v1_records_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +498,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{3}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Origin) GetSession() []byte {
@@ -481,7 +549,7 @@ type OriginWrite struct {
 
 func (x *OriginWrite) Reset() {
 	*x = OriginWrite{}
-	mi := &file_shardd_v1_records_proto_msgTypes[4]
+	mi := &file_shardd_v1_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +561,7 @@ func (x *OriginWrite) String() string {
 func (*OriginWrite) ProtoMessage() {}
 
 func (x *OriginWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[4]
+	mi := &file_shardd_v1_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +574,7 @@ func (x *OriginWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OriginWrite.ProtoReflect.Descriptor instead.
 func (*OriginWrite) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{4}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OriginWrite) GetSequence() uint64 {
@@ -558,7 +626,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_shardd_v1_records_proto_msgTypes[5]
+	mi := &file_shardd_v1_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +638,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[5]
+	mi := &file_shardd_v1_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +651,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{5}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Verdict) GetFailed() bool {
@@ -648,7 +716,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_shardd_v1_records_proto_msgTypes[6]
+	mi := &file_shardd_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +728,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[6]
+	mi := &file_shardd_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +741,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fault) GetOtherwise() bool {
@@ -723,7 +791,7 @@ type Descriptor struct {
 
 func (x *Descriptor) Reset() {
 	*x = Descriptor{}
-	mi := &file_shardd_v1_records_proto_msgTypes[7]
+	mi := &file_shardd_v1_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +803,7 @@ func (x *Descriptor) String() string {
 func (*Descriptor) ProtoMessage() {}
 
 func (x *Descriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[7]
+	mi := &file_shardd_v1_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +816,7 @@ func (x *Descriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Descriptor.ProtoReflect.Descriptor instead.
 func (*Descriptor) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{7}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Descriptor) GetId() uint64 {
@@ -864,7 +932,7 @@ type Absorbing struct {
 
 func (x *Absorbing) Reset() {
 	*x = Absorbing{}
-	mi := &file_shardd_v1_records_proto_msgTypes[8]
+	mi := &file_shardd_v1_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +944,7 @@ func (x *Absorbing) String() string {
 func (*Absorbing) ProtoMessage() {}
 
 func (x *Absorbing) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[8]
+	mi := &file_shardd_v1_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +957,7 @@ func (x *Absorbing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Absorbing.ProtoReflect.Descriptor instead.
 func (*Absorbing) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{8}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Absorbing) GetRight() uint64 {
@@ -939,7 +1007,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_shardd_v1_records_proto_msgTypes[9]
+	mi := &file_shardd_v1_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1019,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_records_proto_msgTypes[9]
+	mi := &file_shardd_v1_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1032,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_records_proto_rawDescGZIP(), []int{9}
+	return file_shardd_v1_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Frozen) GetLeft() uint64 {
@@ -988,7 +1056,11 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\x17shardd/v1/records.proto\x12\tshardd.v1\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\fR\x03end\"\x83\x01\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\"^\n" +
+	"\vLeaseRecord\x12\x10\n" +
+	"\x03ttl\x18\x01 \x01(\x03R\x03ttl\x12%\n" +
+	"\x05spans\x18\x02 \x03(\v2\x0f.shardd.v1.SpanR\x05spans\x12\x16\n" +
+	"\x06closed\x18\x03 \x01(\x03R\x06closed\"\x83\x01\n" +
 	"\rRangeDeletion\x12#\n" +
 	"\x04span\x18\x01 \x01(\v2\x0f.shardd.v1.SpanR\x04span\x12\x14\n" +
 	"\x05place\x18\x02 \x01(\rR\x05place\x12\x14\n" +
@@ -1062,7 +1134,7 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\aaborted\x18\x05 \x01(\bR\aaborted\"6\n" +
 	"\x06Frozen\x12\x12\n" +
 	"\x04left\x18\x01 \x01(\x04R\x04left\x12\x18\n" +
-	"\aattempt\x18\x02 \x01(\rR\aattempt*\x84\x02\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt*\x96\x02\n" +
 	"\aOutcome\x12\x06\n" +
 	"\x02OK\x10\x00\x12\r\n" +
 	"\tNOT_FOUND\x10\x01\x12\x14\n" +
@@ -1084,7 +1156,8 @@ const file_shardd_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"\x06REUSED\x10Z\x12\x12\n" +
 	"\x0eNEEDS_REVISION\x10\f\x12\x13\n" +
-	"\x0fLEASE_UNCHECKED\x10\rB\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
+	"\x0fLEASE_UNCHECKED\x10\r\x12\x10\n" +
+	"\fLEASE_CLOSED\x10<B\x1eZ\x1cgithub.com/shardd/shardd/apib\x06proto3"
 
 var (
 	file_shardd_v1_records_proto_rawDescOnce sync.Once
@@ -1099,35 +1172,37 @@ func file_shardd_v1_records_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_records_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shardd_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_shardd_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_shardd_v1_records_proto_goTypes = []any{
 	(Outcome)(0),          // 0: shardd.v1.Outcome
 	(*Span)(nil),          // 1: shardd.v1.Span
-	(*RangeDeletion)(nil), // 2: shardd.v1.RangeDeletion
-	(*Attempt)(nil),       // 3: shardd.v1.Attempt
-	(*Origin)(nil),        // 4: shardd.v1.Origin
-	(*OriginWrite)(nil),   // 5: shardd.v1.OriginWrite
-	(*Verdict)(nil),       // 6: shardd.v1.Verdict
-	(*Fault)(nil),         // 7: shardd.v1.Fault
-	(*Descriptor)(nil),    // 8: shardd.v1.Descriptor
-	(*Absorbing)(nil),     // 9: shardd.v1.Absorbing
-	(*Frozen)(nil),        // 10: shardd.v1.Frozen
+	(*LeaseRecord)(nil),   // 2: shardd.v1.LeaseRecord
+	(*RangeDeletion)(nil), // 3: shardd.v1.RangeDeletion
+	(*Attempt)(nil),       // 4: shardd.v1.Attempt
+	(*Origin)(nil),        // 5: shardd.v1.Origin
+	(*OriginWrite)(nil),   // 6: shardd.v1.OriginWrite
+	(*Verdict)(nil),       // 7: shardd.v1.Verdict
+	(*Fault)(nil),         // 8: shardd.v1.Fault
+	(*Descriptor)(nil),    // 9: shardd.v1.Descriptor
+	(*Absorbing)(nil),     // 10: shardd.v1.Absorbing
+	(*Frozen)(nil),        // 11: shardd.v1.Frozen
 }
 var file_shardd_v1_records_proto_depIdxs = []int32{
-	1,  // 0: shardd.v1.RangeDeletion.span:type_name -> shardd.v1.Span
-	1,  // 1: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
-	4,  // 2: shardd.v1.Attempt.origin:type_name -> shardd.v1.Origin
-	6,  // 3: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
-	5,  // 4: shardd.v1.Origin.write:type_name -> shardd.v1.OriginWrite
-	7,  // 5: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
-	0,  // 6: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
-	9,  // 7: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
-	10, // 8: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	1,  // 0: shardd.v1.LeaseRecord.spans:type_name -> shardd.v1.Span
+	1,  // 1: shardd.v1.RangeDeletion.span:type_name -> shardd.v1.Span
+	1,  // 2: shardd.v1.Attempt.prepared:type_name -> shardd.v1.Span
+	5,  // 3: shardd.v1.Attempt.origin:type_name -> shardd.v1.Origin
+	7,  // 4: shardd.v1.Attempt.verdict:type_name -> shardd.v1.Verdict
+	6,  // 5: shardd.v1.Origin.write:type_name -> shardd.v1.OriginWrite
+	8,  // 6: shardd.v1.Verdict.faults:type_name -> shardd.v1.Fault
+	0,  // 7: shardd.v1.Fault.outcome:type_name -> shardd.v1.Outcome
+	10, // 8: shardd.v1.Descriptor.absorbing:type_name -> shardd.v1.Absorbing
+	11, // 9: shardd.v1.Descriptor.frozen:type_name -> shardd.v1.Frozen
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_records_proto_init() }
@@ -1141,7 +1216,7 @@ func file_shardd_v1_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_records_proto_rawDesc), len(file_shardd_v1_records_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,7 +28,7 @@ type Call struct {
 	uncertain bool
 	finished  bool
 
-	// subCalls is the calls that a ReadOp or a CoverOp is made of. Cancelling the call cancels them.
+	// subCalls is the calls that a larger operation is made of. Cancelling the call cancels them.
 	subCalls []*Call
 	// then takes the place of Done in a sub-call. It runs at the end of the event in which the sub-call finishes.
 	then func(*Call)
@@ -72,7 +72,7 @@ func (c *Call) queueKind() queueKind {
 		if op.paced {
 			return pacedQueue
 		}
-		if !op.crossShard {
+		if !op.crossShard && !op.alone {
 			return writeQueue
 		}
 		if meta.Operations(op.Change.Transaction) > largeCommit {

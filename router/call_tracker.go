@@ -43,6 +43,8 @@ type lockBackoff struct {
 	timer timer
 	// late counts the attempts at committing that missed their deadlines.
 	late uint32
+	// unavailable says that the last attempt was given up because one of its shards does not serve.
+	unavailable bool
 	// reason goes into the call's error if the call is cancelled.
 	reason string
 }
@@ -111,7 +113,7 @@ func (t *callTracker) backOff(call *Call, result *api.Result) {
 		call.backoff = &lockBackoff{since: t.clock.now}
 	}
 	b := call.backoff
-	b.reason = lockedReason
+	b.reason, b.unavailable = lockedReason, result.Unavailable
 	if result.Outcome == api.Outcome_LATE {
 		b.reason = result.Reason
 	}

@@ -27,6 +27,7 @@ type Dispatcher struct {
 	reader    snapshotReader
 	watches   watchSet
 	attempts  attemptQueue
+	leases    enrolmentCache
 }
 
 // New makes a dispatcher that knows no node yet. Session ids come from random, so two clients must not share a seed.
@@ -78,6 +79,9 @@ func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
 // BoundaryAfter is where the route map believes a key's shard to end. It is empty if the map knows of no such place.
 func (d *Dispatcher) BoundaryAfter(key string) string { return d.routes.boundaryAfter(key) }
 
+// ForgetLease makes the next EnrolLeaseOp for each of a lease's keys ask the system shard.
+func (d *Dispatcher) ForgetLease(id meta.LeaseID) { d.leases.doubt(id) }
+
 // Idle reports whether no call is outstanding.
 func (d *Dispatcher) Idle() bool { return d.calls.outstanding == 0 }
 
@@ -96,7 +100,13 @@ func (d *Dispatcher) Submit(call *Call) {
 	case *RaiseOp:
 		d.reader.raise(call, op)
 	case *CoordinateOp:
-		coordinate(&d.sender, &d.attempts, call, op)
+		if lease := op.Task.Revoke; lease != nil {
+			finishRevocation(&d.sender, &d.leases, call, *lease)
+		} else {
+			coordinate(&d.sender, &d.attempts, call, op)
+		}
+	case leaseOp:
+		startLeaseCall(&d.sender, &d.leases, call, op)
 	default:
 		d.sender.submit(call)
 	}

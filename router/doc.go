@@ -39,6 +39,7 @@
 //	txn_coordinator.go           two-phase commit, and the resolving of abandoned locks
 //	txn_phase.go, txn_queue.go   the steps of a commit and their timeouts, and the wait of wide commits for their turn
 //	txn_pace.go                  sending the steps of wide commits a few shards at a time
+//	lease*.go                    the leases of an etcd cluster: their records, the enrolment of keys, and revocation
 //	scan.go                      a scan of one snapshot, page by page
 //	watch*.go                    watches, and the feeds that poll shards for events, and nodes for their quiet shards
 //

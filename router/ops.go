@@ -47,6 +47,9 @@ type WriteOp struct {
 	crossShard bool
 	// paced says that the write is one of the many steps of a wide attempt.
 	paced bool
+	// alone gives the write a request of its own, of which many may be in flight. It is for writes that come in great numbers
+	// and cannot be batched, because each has a request id.
+	alone bool
 	// staleRenewals counts the answers to a renewal that came too late to be passed on. The last came at renewedAt.
 	staleRenewals uint8
 	renewedAt     time.Duration
@@ -79,6 +82,9 @@ type Change struct {
 	LeaseChecked meta.Revision
 
 	fingerprint uint64
+	// firstSentUptime, unless 0, is when the RequestID counts as first sent, whoever sends it. Unlike FirstSent it depends on no
+	// time of day, so a write that has failed with ErrTooOld will never be applied.
+	firstSentUptime meta.Uptime
 	// attempt is set in the steps of a two-phase commit.
 	attempt *api.Attempt
 	// noSpace makes a DECIDE record that a full disk has refused a part of the transaction.
@@ -93,6 +99,8 @@ func Resolution(outcome *api.Attempt) Change {
 // PageOp reads one page of a range from one shard. A Scan makes these.
 type PageOp struct {
 	Request *api.ScanPage
+	// System reads the system shard, and only forwards.
+	System bool
 	// Doubted makes the call fail with ErrInvalid if its revision is far ahead, even while a node that might have given
 	// out that revision cannot be heard. Any other call waits for that node.
 	Doubted bool
@@ -103,7 +111,7 @@ func (op *PageOp) position() position {
 	if op.Request.Reverse {
 		return position{key: string(op.Request.End), below: true}
 	}
-	return position{key: string(op.Request.Start)}
+	return position{key: string(op.Request.Start), system: op.System}
 }
 
 func (op *PageOp) fill(request *api.Request, _ meta.Range) {
@@ -261,7 +269,8 @@ func (op *ClaimOp) accept(reply *api.Reply) bool {
 	return op.Result != nil
 }
 
-// CoordinateOp runs a node's coordinator task: one attempt at a two-phase commit, or the resolving of an overdue one.
+// CoordinateOp runs a node's coordinator task: one attempt at a two-phase commit, the resolving of an overdue one, or the
+// end of a lease's revocation.
 type CoordinateOp struct {
 	Task *meta.CoordinatorTask
 	// Result is the answer for the transaction's client. It is nil if the outcome is not known.

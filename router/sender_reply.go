@@ -161,6 +161,12 @@ func (s *sender) handleResult(f *inFlight, call *Call, result *api.Result) {
 		s.calls.fail(call, ErrInvalid, errReusedID)
 	case outcome == api.Outcome_TOO_OLD && !isStep:
 		s.calls.fail(call, ErrUnknownOutcome, ErrTooOld)
+	case outcome == api.Outcome_FORGOTTEN && isWrite && write.Change.firstSentUptime != 0:
+		if s.sessions.lastUptime > write.Change.firstSentUptime {
+			s.calls.fail(call, ErrUnknownOutcome, ErrTooOld)
+		} else { // The node's uptime is behind, so it has taken the first sending to be in the future.
+			s.calls.backOff(call, result)
+		}
 	case outcome == api.Outcome_FORGOTTEN && !result.Verdict.GetRecalled():
 		// The write's first sending may have been reckoned too late, and this leader's uptime is the one that counts.
 		s.sessions.trustLastUptime()

@@ -152,9 +152,15 @@ func (s *sender) fillAlone(request *api.Request, call *Call, keys meta.Range) {
 	switch op := call.Op.(type) {
 	case *GetOp: // The get has met a lock. As a Read it can wait at the node until the lock is resolved.
 		request.Op = &api.Request_Read{Read: &api.Read{Keys: [][]byte{[]byte(op.Key)}, Fresh: true}}
-	case *WriteOp: // The transaction needs several shards, so the leader of its primary key coordinates it.
+	case *WriteOp:
 		s.sessions.assignID(op)
-		attempt := &api.Coordinate{Writes: writesOf([]*Call{call}, nil)}
+		writes := writesOf([]*Call{call}, nil)
+		if !op.crossShard {
+			request.Op = &api.Request_Writes{Writes: writes}
+			return
+		}
+		// The transaction needs several shards, so the leader of its primary key coordinates it.
+		attempt := &api.Coordinate{Writes: writes}
 		if call.backoff != nil {
 			attempt.Late = call.backoff.late
 		}

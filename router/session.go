@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -106,7 +107,7 @@ func (s *sessions) assignID(write *WriteOp) {
 	}
 	uptime := s.uptime.Add(s.clock.now - s.heardAt)
 	if write.Change.RequestID != "" {
-		write.id = requestSession(write.Key, write.Change.RequestID).next(uptime)
+		write.id = requestSession(write.Key, write.Change.RequestID).next(cmp.Or(write.Change.firstSentUptime, uptime))
 		return
 	}
 	if s.current == nil || s.current.full(write.Key) || s.current.latestFirstSent > uptime.Add(uptimeSlack) {

@@ -117,7 +117,8 @@ func requestProbes() map[protoreflect.Name][]probe {
 			least = asReader
 		case kind == api.Write_SEAL:
 			least = asAdmin
-		case kind >= api.Write_Kind(wire.Write_EXPIRE) && kind <= api.Write_FORGET, kind == api.Write_Kind(wire.Write_RETIME), kind >= api.Write_HALT && kind <= api.Write_RESUME:
+		case kind >= api.Write_Kind(wire.Write_EXPIRE) && kind <= api.Write_FORGET, kind == api.Write_Kind(wire.Write_RETIME), kind >= api.Write_HALT && kind <= api.Write_RESUME,
+			kind >= api.Write_LEASE_GRANT && kind <= api.Write_LEASE_CLOSE:
 			least = asNobody
 		}
 		probes["writes"] = append(probes["writes"],

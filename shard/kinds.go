@@ -17,7 +17,7 @@ const (
 	byClient
 	// inTransaction is for a kind that is only an operation within a transaction.
 	inTransaction
-	// byNode is for a kind that only nodes may request: a step of two-phase commit, or of a recovery's rollback.
+	// byNode is for a kind that only nodes may request: a step of two-phase commit or of a recovery's rollback, or a write to a lease.
 	byNode
 	// byLeader is for a kind that nobody may request. A leader proposes it to its own log.
 	byLeader
@@ -36,6 +36,8 @@ type WriteKind struct {
 	// passesHalt lets the write through a shard that is halted for a rollback. That is for what finishes the
 	// transactions that were under way, for what changes no value, and for the passes of the rollback itself.
 	passesHalt bool
+	// onLeaseRecord says that the write's key must be that of a lease's record, in the system shard.
+	onLeaseRecord bool
 }
 
 const (
@@ -63,6 +65,10 @@ var kinds = [...]WriteKind{
 	wire.Write_HALT:      {sender: byNode, passesHalt: true},
 	wire.Write_ROLL_BACK: {sender: byNode, passesHalt: true, refusedFrom: diskCriticallyFull},
 	wire.Write_RESUME:    {sender: byNode, passesHalt: true},
+
+	wire.Write_LEASE_GRANT: {sender: byNode, onLeaseRecord: true, refusedFrom: diskFull},
+	wire.Write_LEASE_ENROL: {sender: byNode, onLeaseRecord: true},
+	wire.Write_LEASE_CLOSE: {sender: byNode, onLeaseRecord: true},
 
 	wire.Write_EXPIRE: {sender: byLeader},
 	wire.Write_RETIME: {sender: byLeader, passesHalt: true},

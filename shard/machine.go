@@ -26,6 +26,8 @@ type Machine struct {
 	written store.Size
 	// revisionLead is how far that command's revisions are ahead of their times of day.
 	revisionLead meta.Revision
+	// expiredLeases gathers that command's Effect.ExpiredLeases.
+	expiredLeases []meta.Lease
 }
 
 // Open resumes a replica from its stored state. It first migrates one that an earlier format stored.
@@ -62,6 +64,8 @@ type Effect struct {
 	Results [][]*api.Result
 	// Versions is how many the writes added.
 	Versions int
+	// ExpiredLeases are closed, and wait for the leader to finish their revocations.
+	ExpiredLeases []meta.Lease
 	// Children are the shards that a split made, in key order.
 	Children []*Machine
 	// Checksum is the hashing that a consistency check has begun, and Slowly how the check wants it done. The caller must
@@ -114,7 +118,9 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 		if m.state.halted() && !wasHalted {
 			m.data.FlushDurably() // A recovery that is run again must find the halt, even after a crash.
 		}
-		return Effect{Results: results, Versions: int(m.written.Versions)}
+		expired := m.expiredLeases
+		m.expiredLeases = nil
+		return Effect{Results: results, Versions: int(m.written.Versions), ExpiredLeases: expired}
 	default:
 		m.state.advanceGCThreshold(limit, m.locks)
 	}

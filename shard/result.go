@@ -10,7 +10,7 @@ import (
 type result struct {
 	outcome  api.Outcome
 	revision meta.Revision
-	// count is an add's sum, a transaction's deletions, or the bytes of rows that a load took.
+	// count is an add's sum, a transaction's deletions, a renewed lease's time to live, or the bytes of rows that a load took.
 	count   int64
 	expires meta.Time
 	// time is a transaction's differingTime.
@@ -31,6 +31,8 @@ func (r result) fillReply(reply *api.Result, kind wire.Write_Kind) {
 	switch {
 	case kind == wire.Write_ADD:
 		reply.Sum = r.count
+	case kind == wire.Write_RENEW:
+		reply.Ttl = r.count
 	case kind == wire.Write_LOAD:
 		reply.Progress = &api.BulkProgress{LoadedBytes: r.count}
 	case r.resumeKey != "":

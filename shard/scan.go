@@ -85,7 +85,7 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 			return
 		}
 		limit -= rowCost
-		if v.Deleted {
+		if v.Deleted || request.Lease != 0 && v.Lease != meta.LeaseID(request.Lease) {
 			continue
 		}
 		group := v.Key[:meta.GroupLength(v.Key, int(request.PrefixLength), request.Delimiter)]

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,7 +22,7 @@ func Validate(request *api.Request, size int) error {
 	case *api.Request_Gets:
 		return validateKeys(op.Gets.GetKeys())
 	case *api.Request_Writes:
-		return validateWrites(op.Writes)
+		return cmp.Or(validateWrites(op.Writes), validateLeaseWrites(meta.ShardID(request.Shard), op.Writes.GetWrites()))
 	case *api.Request_Coordinate:
 		if writes := op.Coordinate.GetWrites().GetWrites(); len(writes) != 1 || writes[0].Kind != api.Write_TRANSACT {
 			return errors.New("only a single transaction can be coordinated")
@@ -164,6 +165,8 @@ func validateScan(s *api.ScanPage) error {
 	}
 	plain := s.Revision != 0 && s.Limit == 0 && !s.Reverse && !s.KeysOnly && len(s.Delimiter) == 0
 	switch {
+	case s.Lease != 0 && (s.Revision == 0 || !s.KeysOnly || s.Limit != 0 || s.Reverse || len(s.Delimiter) > 0):
+		return errors.New("a scan for a lease's keys needs a revision, is for keys only, and takes no other option")
 	case s.Packed && !plain:
 		return errors.New("a scan for packed rows needs a revision, and takes no other option")
 	case s.Sizes && (s.Revision == 0 || s.Limit != 0 || s.Reverse || s.KeysOnly || s.Packed || s.Diff != nil):

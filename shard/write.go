@@ -130,6 +130,9 @@ func (m *Machine) execute(write *wire.Write) (r result) {
 	case wire.Write_RESUME:
 		return m.state.resume()
 	default:
+		if m.state.holdsLeaseAt(write.Key) {
+			return leaseRecords{m}.apply(write)
+		}
 		r = m.writeKey(write)
 	}
 	m.reserveIfStarved(write, r.outcome)

@@ -222,7 +222,7 @@ func CheckSpans(spans []*api.Span) error {
 }
 
 // CoordinatorTask is two-phase commit work that a node's core hands to the node's own router, because it involves
-// other shards. It never crosses a network. Exactly one of Coordinate and Overdue is set.
+// other shards. It never crosses a network. Exactly one of Coordinate, Overdue and Revoke is set.
 type CoordinatorTask struct {
 	// Now is the node's hybrid logical clock. The transaction commits above it.
 	Now Revision
@@ -235,4 +235,6 @@ type CoordinatorTask struct {
 	WideWeight int
 	// Overdue asks to resolve the locks of an attempt that is past its deadline.
 	Overdue *api.Attempt
+	// Revoke asks to finish the revocation of a lease whose record is closed.
+	Revoke *Lease
 }

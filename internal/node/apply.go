@@ -38,6 +38,7 @@ type applier struct {
 	record    *clusterRecord
 	merger    *merger
 	checksums *checksummer
+	expirer   *expirer
 	sender    *snapshotSender
 
 	// moves counts the moves that were finished here as leader.
@@ -216,6 +217,7 @@ func (a *applier) finishEntries(r *replica, job *applyJob, before meta.Descripto
 		versions += effect.Versions
 		a.set.adoptChildren(r, effect.Children, e)
 		a.replies.answerProposal(r, e, effect)
+		a.expirer.leasesExpired(r, effect.ExpiredLeases)
 		if effect.Checksum != nil {
 			a.checksums.begin(r, e.Index, effect)
 		}

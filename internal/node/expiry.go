@@ -176,6 +176,9 @@ func (e *expirer) sweep(r *replica, due time.Duration) {
 		job.findsKeys = r.state.Applied.Index >= r.leader.expiry.proposed
 		job.correction = r.leader.expiry.correction
 		job.sweep.Outage = r.leader.outages.unlogged(&r.state)
+		if r.Shard == meta.SystemShard {
+			job.sweep.Steps = min(job.sweep.Steps, e.coordinator.roomToRevoke())
+		}
 	}
 	e.jobs.useMachine(r, job.run, func() {
 		r.expiry.sweeping = false
@@ -231,6 +234,13 @@ func (e *expirer) act(r *replica, job *sweepJob) {
 	}
 	command.Stamp = stamp.Proto()
 	progress.proposed = e.proposer.propose(r, command).Index
+}
+
+// leasesExpired has the system shard's leader revoke the leases whose expiry it has applied.
+func (e *expirer) leasesExpired(r *replica, closed []meta.Lease) {
+	if len(closed) > 0 && !r.removed() && r.leads() {
+		e.coordinator.revokeLeases(closed)
+	}
 }
 
 // wantsStamp reports whether a shard needs a command only for the times that it would carry.

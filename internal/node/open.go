@@ -103,7 +103,9 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	surplus := &surplusBudget{env: env, limits: limits, space: space, index: index, disk: disk, peaks: st.LivePeaks().GetPeaks()}
 	policy := &gcPolicy{env: env, space: space, index: index, surplus: surplus}
 	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
-	coordinator := &txnCoordinator{limits: limits, clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}}
+	coordinator := &txnCoordinator{
+		limits: limits, clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}, revoking: map[meta.Revision]bool{},
+	}
 	reporter := &reporter{env: env, space: space, index: index}
 	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
 	claims := &claimQueues{limits: limits, clock: clock, replies: replies, byID: map[claimID]*claim{}, gone: map[ConnID]bool{}}
@@ -166,7 +168,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		applier: &applier{
 			limits: limits, clock: clock, out: out, space: space, index: index, scheduler: scheduler, budget: budget,
 			jobs: jobs, replies: replies, reader: reader, gc: gc, set: set, removals: removals, record: record,
-			merger: merger, checksums: checksums, sender: sender,
+			merger: merger, checksums: checksums, sender: sender, expirer: expirer,
 		},
 		admin: &adminDispatcher{
 			clock: clock, replies: replies, proposer: proposer, splitter: splitter, merger: merger, mover: mover, checker: checker,

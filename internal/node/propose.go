@@ -65,18 +65,18 @@ func (p *proposer) proposeWrites(r *replica) {
 }
 
 // diskQuota is what the disks of a shard's voters have room for. A voter that is left behind anyway, because it is down
-// or waits for a snapshot, does not count. The system shard's writes are few, and always taken.
+// or waits for a snapshot, does not count.
 func (p *proposer) diskQuota(r *replica, buffer []*quota.Disk) quota.Shard {
 	room, d := quota.NewShard(buffer), &r.state.Descriptor
-	if r.Shard == meta.SystemShard {
-		return room
-	}
 	for _, voters := range [...][]meta.ReplicaID{d.Voters, d.Outgoing} {
 		for _, id := range voters {
 			if !p.peers.ReplicaDown(id) && !r.raft.NeedsSnapshot(raft.ID(id)) {
 				room = room.With(id.Node(), p.peers.Disk(id.Node()))
 			}
 		}
+	}
+	if r.Shard == meta.SystemShard {
+		return room.ForSystemShard()
 	}
 	return room
 }

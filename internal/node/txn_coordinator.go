@@ -10,6 +10,9 @@ import (
 // maxResolving bounds the tasks that resolve the locks of overdue transactions. The others wait for their shard's timer.
 const maxResolving = 1024
 
+// maxRevoking bounds the tasks that finish the revocations of leases. The other leases expire as those end.
+const maxRevoking = 4096
+
 // txnCoordinator is the node's end of two-phase commit. It hands each cross-shard transaction to the host as a coordinator
 // task, and the host's router runs the protocol, whose steps come back to each shard as ordinary writes.
 type txnCoordinator struct {
@@ -20,6 +23,8 @@ type txnCoordinator struct {
 
 	coordinating int
 	resolving    map[overdueTxn]bool
+	// revoking has the revision at which each lease that is being revoked was closed.
+	revoking map[meta.Revision]bool
 	// losses counts the peers that were lost, and beforeLoss the transactions being coordinated since before the last loss.
 	// Those may have prepared in a shard that is now gone, so an unsafe recovery waits to see whether they commit.
 	losses, beforeLoss int
@@ -69,3 +74,16 @@ func (c *txnCoordinator) resolveLocks(id meta.ShardID, overdue *api.Attempt) {
 		c.start(&meta.CoordinatorTask{Overdue: overdue}, func(*api.Result) { delete(c.resolving, txn) })
 	}
 }
+
+// revokeLeases finishes the revocations of closed leases. A task that fails, or that there is no room for, is started
+// again when its lease's record next expires.
+func (c *txnCoordinator) revokeLeases(closed []meta.Lease) {
+	for _, lease := range closed {
+		if !c.revoking[lease.Revision] && c.roomToRevoke() > 0 {
+			c.revoking[lease.Revision] = true
+			c.start(&meta.CoordinatorTask{Revoke: &lease}, func(*api.Result) { delete(c.revoking, lease.Revision) })
+		}
+	}
+}
+
+func (c *txnCoordinator) roomToRevoke() int { return maxRevoking - len(c.revoking) }

@@ -96,10 +96,13 @@ const (
 	Write_LOAD    Write_Kind = 12
 	Write_SEAL    Write_Kind = 13
 	// Corrects the expiry of a key that was put or renewed while the clocks were wrong. A leader proposes it by itself.
-	Write_RETIME    Write_Kind = 40
-	Write_HALT      Write_Kind = 70
-	Write_ROLL_BACK Write_Kind = 71
-	Write_RESUME    Write_Kind = 72
+	Write_RETIME      Write_Kind = 40
+	Write_HALT        Write_Kind = 70
+	Write_ROLL_BACK   Write_Kind = 71
+	Write_RESUME      Write_Kind = 72
+	Write_LEASE_GRANT Write_Kind = 60
+	Write_LEASE_ENROL Write_Kind = 61
+	Write_LEASE_CLOSE Write_Kind = 62
 )
 
 // Enum value maps for Write_Kind.
@@ -123,26 +126,32 @@ var (
 		70: "HALT",
 		71: "ROLL_BACK",
 		72: "RESUME",
+		60: "LEASE_GRANT",
+		61: "LEASE_ENROL",
+		62: "LEASE_CLOSE",
 	}
 	Write_Kind_value = map[string]int32{
-		"PUT":       0,
-		"DELETE":    1,
-		"ADD":       2,
-		"RENEW":     3,
-		"TRANSACT":  4,
-		"HOLD":      5,
-		"EXPIRE":    6,
-		"PREPARE":   7,
-		"DECIDE":    8,
-		"RESOLVE":   9,
-		"INQUIRE":   10,
-		"FORGET":    11,
-		"LOAD":      12,
-		"SEAL":      13,
-		"RETIME":    40,
-		"HALT":      70,
-		"ROLL_BACK": 71,
-		"RESUME":    72,
+		"PUT":         0,
+		"DELETE":      1,
+		"ADD":         2,
+		"RENEW":       3,
+		"TRANSACT":    4,
+		"HOLD":        5,
+		"EXPIRE":      6,
+		"PREPARE":     7,
+		"DECIDE":      8,
+		"RESOLVE":     9,
+		"INQUIRE":     10,
+		"FORGET":      11,
+		"LOAD":        12,
+		"SEAL":        13,
+		"RETIME":      40,
+		"HALT":        70,
+		"ROLL_BACK":   71,
+		"RESUME":      72,
+		"LEASE_GRANT": 60,
+		"LEASE_ENROL": 61,
+		"LEASE_CLOSE": 62,
 	}
 )
 
@@ -3624,7 +3633,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\fR\asession\x12%\n" +
 	"\x0elowest_awaited\x18\x02 \x01(\x04R\rlowestAwaited\x12-\n" +
 	"\x06writes\x18\x03 \x03(\v2\x15.shardd.wire.v1.WriteR\x06writes\x12 \n" +
-	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xad\x06\n" +
+	"\vfingerprint\x18Z \x01(\x06R\vfingerprint\"\xe0\x06\n" +
 	"\x05Write\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12*\n" +
 	"\x11first_sent_uptime\x18\x02 \x01(\x10R\x0ffirstSentUptime\x12.\n" +
@@ -3648,7 +3657,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x05place\x18\x10 \x01(\rR\x05place\x12\x1e\n" +
 	"\n" +
 	"unnumbered\x18\x11 \x01(\bR\n" +
-	"unnumbered\"\xd7\x01\n" +
+	"unnumbered\"\x8a\x02\n" +
 	"\x04Kind\x12\a\n" +
 	"\x03PUT\x10\x00\x12\n" +
 	"\n" +
@@ -3674,7 +3683,10 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04HALT\x10F\x12\r\n" +
 	"\tROLL_BACK\x10G\x12\n" +
 	"\n" +
-	"\x06RESUME\x10HB\x0e\n" +
+	"\x06RESUME\x10H\x12\x0f\n" +
+	"\vLEASE_GRANT\x10<\x12\x0f\n" +
+	"\vLEASE_ENROL\x10=\x12\x0f\n" +
+	"\vLEASE_CLOSE\x10>B\x0e\n" +
 	"\f_if_revision\"\x9e\x03\n" +
 	"\vTransaction\x124\n" +
 	"\n" +

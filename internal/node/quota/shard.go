@@ -18,6 +18,8 @@ type Shard struct {
 	// state is that of the fullest disk, which is on the node named by fullest.
 	state   wire.DiskState
 	fullest meta.NodeID
+	// system says that only the grants of leases can be refused.
+	system bool
 }
 
 // NewShard starts with no disks. It keeps them in the caller's buffer, so that proposing a write allocates nothing here.
@@ -33,6 +35,14 @@ func (s Shard) With(id meta.NodeID, disk *Disk) Shard {
 		s.fullest = id
 	}
 	return s
+}
+
+// ForSystemShard is the room of the system shard. It takes every write at once, since they are small and may be what frees a
+// disk. Only new leases are refused, of which users could make any number.
+func (s Shard) ForSystemShard() Shard { return Shard{state: s.state, fullest: s.fullest, system: true} }
+
+func (s Shard) refuses(w *api.Write) bool {
+	return (!s.system || w.Kind == api.Write_LEASE_GRANT) && shard.RefusedForSpace(w, s.state)
 }
 
 // Exhausted reports whether some disk's quota for this tick is spent, so that writes must wait for the next.
@@ -59,7 +69,7 @@ func (s Shard) Shortage() string {
 // and none of them can have a dedup record or a transaction's decision to look up.
 func (s Shard) RefusesAll(batch *api.Writes) bool {
 	needsLog := func(w *api.Write) bool {
-		return w.Resent || w.Kind == api.Write_DECIDE || !shard.RefusedForSpace(w, s.state)
+		return w.Resent || w.Kind == api.Write_DECIDE || !s.refuses(w)
 	}
 	return s.state != wire.DiskState_DISK_OK && !slices.ContainsFunc(batch.Writes, needsLog)
 }
@@ -73,7 +83,7 @@ func (s Shard) Trim(batch *api.Writes) *api.Writes {
 		Session: batch.Session, LowestAwaited: batch.LowestAwaited, Fingerprint: batch.Fingerprint, Writes: slices.Clone(batch.Writes),
 	}
 	for i, w := range kept.Writes {
-		if shard.RefusedForSpace(w, s.state) {
+		if s.refuses(w) {
 			kept.Writes[i] = &api.Write{
 				Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent,
 				Kind: w.Kind, Key: w.Key, Attempt: w.Attempt, NoSpace: true,

@@ -129,6 +129,7 @@ func (w *observer) proposedWrites(m *machine, command *wire.Command) {
 // decision.
 func (w *observer) taskStarted(task *meta.CoordinatorTask) {
 	switch {
+	case task.Revoke != nil:
 	case task.Overdue == nil:
 		w.stats[Attempts]++
 	case task.Overdue.Commit == 0:

@@ -1,0 +1,88 @@
+package meta
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardd/shardd/api"
+)
+
+// MaxLeaseTTL is etcd's longest time to live. It is above MaxTTL, which is all that a lease's record is given to live.
+const MaxLeaseTTL = 9_000_000_000 * time.Second
+
+// leasePrefix and eight bytes of id make the system shard's key for a lease's record.
+const leasePrefix = "lease/"
+
+// LeaseKeys is the keys of the system shard that hold the records of leases.
+func LeaseKeys() Range { return Prefix(leasePrefix) }
+
+// Key is where the system shard holds the lease's record.
+func (id LeaseID) Key() string {
+	return string(binary.BigEndian.AppendUint64([]byte(leasePrefix), uint64(id)))
+}
+
+// LeaseAt is the reverse of LeaseID.Key. It gives 0 for any other key.
+func LeaseAt(key []byte) LeaseID {
+	id, found := strings.CutPrefix(string(key), leasePrefix)
+	if !found || len(id) != 8 {
+		return 0
+	}
+	return LeaseID(binary.BigEndian.Uint64([]byte(id)))
+}
+
+// Lease is the record of a lease. Package router describes the protocol, in lease.go.
+type Lease struct {
+	ID LeaseID
+	// TTL is what the lease was granted, and what each renewal gives it.
+	TTL time.Duration
+	// Ranges hold every key of the lease. They ascend and do not overlap.
+	Ranges []Range
+	// Closed, unless 0, is the system shard's uptime when the lease's revocation began.
+	Closed Uptime
+
+	// Revision and Expires are those of the record's version, and no part of its value. The revision is the system shard's.
+	Revision Revision
+	Expires  Time
+}
+
+// Value is the record as the system shard stores it.
+func (l Lease) Value() []byte {
+	value, err := (&api.LeaseRecord{Ttl: l.TTL.Microseconds(), Spans: Spans(l.Ranges), Closed: int64(l.Closed)}).MarshalVT()
+	if err != nil {
+		panic(fmt.Sprintf("meta: encoding lease %x: %v", l.ID, err))
+	}
+	return value
+}
+
+// ParseLease is the reverse of Lease.Value. It refuses a record by which a lease could not be revoked.
+func ParseLease(id LeaseID, value []byte, revision Revision, expires Time) (Lease, error) {
+	var record api.LeaseRecord
+	if err := record.UnmarshalVTUnsafe(value); err != nil {
+		return Lease{}, fmt.Errorf("the record of lease %x is malformed: %w", id, err)
+	}
+	if record.Ttl < 0 || record.Ttl > MaxLeaseTTL.Microseconds() {
+		return Lease{}, errors.New("a lease's time to live is above zero, and at most 9,000,000,000 seconds")
+	}
+	if err := CheckSpans(record.Spans); err != nil {
+		return Lease{}, err
+	}
+	if slices.ContainsFunc(record.Spans, func(span *api.Span) bool { return len(span.Start) == 0 }) {
+		return Lease{}, errors.New("the ranges of a lease must start at a key")
+	}
+	if record.Closed != 0 && len(record.Spans) == 0 {
+		return Lease{}, errors.New("a lease without ranges has no closed record")
+	}
+	return Lease{
+		ID: id, TTL: time.Duration(record.Ttl) * time.Microsecond, Ranges: Ranges(record.Spans), Closed: Uptime(record.Closed),
+		Revision: revision, Expires: expires,
+	}, nil
+}
+
+// Remaining is how long an open lease has left at a time of day. A lease can outlast its time, and then has 0 left.
+func (l Lease) Remaining(now Time) time.Duration {
+	return min(max(l.Expires.Sub(now), 0), l.TTL, MaxTTL) + max(l.TTL-MaxTTL, 0)
+}
