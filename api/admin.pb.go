@@ -474,8 +474,10 @@ func (x *HelloResponse) GetNotJoined() string {
 }
 
 type InitRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Replicas      uint32                 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Replicas uint32                 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// Found a cluster that also serves etcd's API. If a cluster of the other kind exists, the call is INVALID_ARGUMENT.
+	Etcd          bool `protobuf:"varint,2,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -515,6 +517,13 @@ func (x *InitRequest) GetReplicas() uint32 {
 		return x.Replicas
 	}
 	return 0
+}
+
+func (x *InitRequest) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
 }
 
 type InitResponse struct {
@@ -3451,7 +3460,9 @@ type Health struct {
 	// The ranges of keys on no node that answered. Each counts as one shard, so the counts above are then lower bounds.
 	UnknownRanges uint32 `protobuf:"varint,110,opt,name=unknown_ranges,json=unknownRanges,proto3" json:"unknown_ranges,omitempty"`
 	// At least half of the nodes are out of touch with the one that was asked. They may be down, or serving behind a partition.
-	CutOff        bool `protobuf:"varint,111,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	CutOff bool `protobuf:"varint,111,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// The cluster was founded to serve etcd's API.
+	Etcd          bool `protobuf:"varint,7,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3556,6 +3567,13 @@ func (x *Health) GetCutOff() bool {
 	return false
 }
 
+func (x *Health) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
+}
+
 type CheckStopRequest_Target struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A node's id, address or host, or a zone. One that is none of these is INVALID_ARGUMENT.
@@ -3634,9 +3652,10 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\rUNINITIALISED\x10\x00\x12\v\n" +
 	"\aJOINING\x10\x01\x12\n" +
 	"\n" +
-	"\x06MEMBER\x10\x02\")\n" +
+	"\x06MEMBER\x10\x02\"=\n" +
 	"\vInitRequest\x12\x1a\n" +
-	"\breplicas\x18\x01 \x01(\rR\breplicas\"h\n" +
+	"\breplicas\x18\x01 \x01(\rR\breplicas\x12\x12\n" +
+	"\x04etcd\x18\x02 \x01(\bR\x04etcd\"h\n" +
 	"\fInitResponse\x12\x1f\n" +
 	"\vwaiting_for\x18\x01 \x01(\tR\n" +
 	"waitingFor\x12\x18\n" +
@@ -3873,7 +3892,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"hottestKey\x12\x19\n" +
 	"\bin_doubt\x187 \x03(\rR\ainDoubt\x12\x18\n" +
 	"\astopped\x188 \x03(\rR\astopped\x12+\n" +
-	"\x11awaited_decisions\x189 \x03(\fR\x10awaitedDecisions\"\xbb\x02\n" +
+	"\x11awaited_decisions\x189 \x03(\fR\x10awaitedDecisions\"\xcf\x02\n" +
 	"\x06Health\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12 \n" +
@@ -3884,7 +3903,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\aversion\x18< \x01(\rR\aversion\x12!\n" +
 	"\fnot_upgraded\x18= \x03(\rR\vnotUpgraded\x12%\n" +
 	"\x0eunknown_ranges\x18n \x01(\rR\runknownRanges\x12\x17\n" +
-	"\acut_off\x18o \x01(\bR\x06cutOff*5\n" +
+	"\acut_off\x18o \x01(\bR\x06cutOff\x12\x12\n" +
+	"\x04etcd\x18\a \x01(\bR\x04etcd*5\n" +
 	"\x05Right\x12\f\n" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +

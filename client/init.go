@@ -14,12 +14,19 @@ import (
 // initPause is the time between two polls of an Init that has to wait.
 const initPause = 25 * time.Millisecond
 
+// InitOption chooses the kind of cluster that [Admin.Init] founds. The choice is for good, so Init fails with ErrInvalid if
+// a cluster of another kind exists.
+type InitOption func(*api.InitRequest)
+
+// ServeEtcd, if given true, founds a cluster that also serves etcd's v3 API. Its revisions come from one counter.
+func ServeEtcd(serve bool) InitOption { return func(request *api.InitRequest) { request.Etcd = serve } }
+
 // Init founds a cluster whose shards have 1, 3, 5 or 7 replicas, and returns once it can serve. On a cluster that
 // exists it changes nothing, and created is false.
 //
 // It waits until that many nodes have found each other. Unless waiting is nil, it is told each new reason for the wait.
-func (a *Admin) Init(ctx context.Context, replicas int, waiting func(reason string)) (created bool, err error) {
-	created, err = a.Found(ctx, replicas, waiting)
+func (a *Admin) Init(ctx context.Context, replicas int, waiting func(reason string), options ...InitOption) (created bool, err error) {
+	created, err = a.Found(ctx, replicas, waiting, options...)
 	if created || err != nil {
 		return created, err
 	}
@@ -30,12 +37,16 @@ func (a *Admin) Init(ctx context.Context, replicas int, waiting func(reason stri
 }
 
 // Found is [Admin.Init], except that on a cluster that exists it returns at once, whether or not that can serve.
-func (a *Admin) Found(ctx context.Context, replicas int, waiting func(reason string)) (created bool, err error) {
+func (a *Admin) Found(ctx context.Context, replicas int, waiting func(reason string), options ...InitOption) (created bool, err error) {
 	if !kv.ValidReplicaCount(replicas) {
 		return false, fmt.Errorf("init: %w: %d replicas: choose 1, 3, 5 or 7", ErrInvalid, replicas)
 	}
+	request := &api.InitRequest{Replicas: uint32(replicas)}
+	for _, choose := range options {
+		choose(request)
+	}
 	w := &waitReporter{tell: waiting}
-	created, err = a.awaitCluster(ctx, replicas, w)
+	created, err = a.awaitCluster(ctx, request, w)
 	if err != nil {
 		return false, fmt.Errorf("init: %w", err)
 	}
@@ -74,10 +85,10 @@ func noNodeAnswered(ctx context.Context, err error) bool {
 }
 
 // awaitCluster repeats the Init call until the cluster exists, and reports whether the last call has founded it.
-func (a *Admin) awaitCluster(ctx context.Context, replicas int, w *waitReporter) (created bool, err error) {
+func (a *Admin) awaitCluster(ctx context.Context, request *api.InitRequest, w *waitReporter) (created bool, err error) {
 	uncertain := false
 	expired, err := kv.Retry(ctx, func() (time.Duration, error) {
-		response, err := a.conn.Admin.Init(ctx, uint32(replicas))
+		response, err := a.conn.Admin.Init(ctx, request)
 		uncertain = uncertain || errors.Is(err, ErrUnknownOutcome)
 		switch {
 		case err == nil && response.WaitingFor != "":

@@ -36,6 +36,8 @@ type Status struct {
 	CutOff bool
 	// CanLose is how many more nodes may fail, whichever they are, with every shard still available.
 	CanLose int
+	// Etcd says that the cluster was founded to serve etcd's API.
+	Etcd bool
 	// Version is the cluster's. It rises once every node runs a newer release, and NotUpgraded is those that are yet to.
 	Version     int
 	NotUpgraded []NodeID
@@ -118,6 +120,7 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 		NotUpgraded:     meta.Convert[NodeID](health.GetNotUpgraded()),
 		UnknownRanges:   int(health.GetUnknownRanges()),
 		CutOff:          health.GetCutOff(),
+		Etcd:            health.GetEtcd(),
 		Problems:        health.GetProblems(),
 	}
 	for _, node := range survey.Nodes {

@@ -16,6 +16,7 @@ import (
 	"github.com/shardd/shardd/internal/frontend/adminapi"
 	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/frontend/batchapi"
+	"github.com/shardd/shardd/internal/frontend/etcdapi"
 	"github.com/shardd/shardd/internal/frontend/kvapi"
 	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
@@ -76,7 +77,7 @@ func (s *Server) assemble(identity *wire.Identity) {
 		Book: s.book, Pool: s.pool, Handshaker: handshaker, Copies: s.copies, Inbox: s.inbox, QueueBytes: cfg.peerQueueBytes(), Log: log,
 	})
 	s.batchAPI = batchapi.New(s.book, s.pool, s.inbox, cfg.requestBytes())
-	s.observer = observe.New(activity.NewMeter(), activity.NewLog(log), kvapi.Observed, adminapi.Observed)
+	s.observer = observe.New(activity.NewMeter(), activity.NewLog(log), append(etcdapi.Observed(), kvapi.Observed, adminapi.Observed)...)
 	s.batchAPI.Observer = s.observer
 	s.bootstrap = bootstrap.New(bootstrap.Config{
 		Store: s.store, Book: s.book, Pool: s.pool, Seeds: cfg.Join, Log: log,

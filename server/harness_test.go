@@ -45,6 +45,8 @@ type rig struct {
 	anyPort string
 	// certs is empty, or holds a directory for each user. The nodes then use TLS, and the rig acts as root.
 	certs string
+	// etcd says that the clusters which the rig founds serve etcd's API.
+	etcd bool
 }
 
 // newRig is for most tests. Each starts real nodes, and together they take minutes, so -short leaves them out.
@@ -133,7 +135,7 @@ func (r *rig) nodes(count int) (nodes []*node) {
 func (r *rig) cluster(count, replicas int) []*node {
 	r.Helper()
 	started := r.nodes(count)
-	_, err := r.dial(started[count-1]).Admin().Init(r.ctx, replicas, nil)
+	_, err := r.dial(started[count-1]).Admin().Init(r.ctx, replicas, nil, client.ServeEtcd(r.etcd))
 	r.must(err)
 	r.must(r.dial(started[count-1]).Admin().Set(r.ctx, "balance", "off"))
 	nodes := make([]*node, count)

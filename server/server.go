@@ -30,7 +30,7 @@ import (
 	"github.com/shardd/shardd/internal/cluster/peer"
 	"github.com/shardd/shardd/internal/cluster/transport"
 	"github.com/shardd/shardd/internal/frontend/batchapi"
-	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/monitor/logqueue"
@@ -71,7 +71,7 @@ type Server struct {
 	// The front ends, and the servers of the two ports.
 	observer   *observe.Observer
 	batchAPI   *batchapi.Service
-	kvAPI      *kvapi.Service
+	forwarded  *forward.Calls
 	grpcHealth *health.Server
 	grpc       *grpc.Server
 	http       *http.Server

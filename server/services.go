@@ -20,6 +20,8 @@ import (
 	"github.com/shardd/shardd/internal/cluster/transport"
 	"github.com/shardd/shardd/internal/frontend/adminapi"
 	"github.com/shardd/shardd/internal/frontend/auth"
+	"github.com/shardd/shardd/internal/frontend/etcdapi"
+	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/frontend/kvapi"
 	"github.com/shardd/shardd/internal/monitor/activity"
 	"github.com/shardd/shardd/internal/monitor/metrics"
@@ -69,10 +71,10 @@ func (s *Server) newPeerService(ctx context.Context) peerService {
 func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	lease := config.NewLease(s.book, s.pool, handshaker, s.bootstrap.Conn)
 	s.running.Go(func() { lease.Run(ctx) })
-	gate := auth.NewGate(s.book, s.certs, lease, kvapi.FrontEnd)
+	gate := auth.NewGate(s.book, s.certs, lease, append(etcdapi.Rights(), kvapi.FrontEnd)...)
 	gate.WebRefused = s.observer.LogWebRefusal
 	surveyor := survey.NewSurveyor(s.book, s.pool, s.bootstrap.Conn)
-	s.kvAPI = kvapi.New(s.bootstrap.RequireConn)
+	s.forwarded = forward.NewCalls(s.bootstrap.RequireConn)
 	s.grpcHealth = health.NewServer()
 	s.setServing(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 
@@ -81,7 +83,11 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 		options, s.observer.ServerOptions(), gate.ServerOptions(s.listeners.grpc.Tap, s.observer.LogRefusal), handshaker.ServerOptions(),
 	)...)
 	api.RegisterBatchServer(s.grpc, s.batchAPI)
-	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(s.cfg.requestBytes(), gate.Interceptor())), s.kvAPI)
+	turns := forward.NewGate(s.cfg.requestBytes(), gate.Interceptor())
+	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(turns)), kvapi.New(s.forwarded))
+	for service, server := range etcdapi.New(etcdapi.Config{Calls: s.forwarded, Book: s.book}).Services(turns) {
+		s.grpc.RegisterService(s.observer.Wrap(service), server)
+	}
 	api.RegisterAdminServer(s.grpc, &adminapi.Service{
 		Bootstrap: s.bootstrap, Book: s.book, Pool: s.pool, Inbox: s.inbox, Surveyor: surveyor,
 	})

@@ -107,11 +107,11 @@ func (s *Server) handOver() {
 	s.cfg.Logger.Warn("stopping with leaderships that no other node took over; their shards will elect", zap.Duration("waited", stopTimeout))
 }
 
-// drainKVCalls waits for the KV service's calls in progress to be answered.
+// drainKVCalls waits for the calls that the node is making for others to be answered.
 func (s *Server) drainKVCalls() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
-	s.kvAPI.Drain(ctx)
+	s.forwarded.Drain(ctx)
 }
 
 // shutDown stops every part and closes the store. The node stops sending before it closes its port. Peers then find their

@@ -48,10 +48,21 @@ type Cluster struct {
 // Any number may run at once. The nodes' warnings appear in the test's log.
 func Start(t testing.TB) *Cluster {
 	t.Helper()
+	return start(t, false)
+}
+
+// StartEtcd is [Start] for a cluster that also serves etcd's v3 API. Give its Endpoints to any etcd client.
+func StartEtcd(t testing.TB) *Cluster {
+	t.Helper()
+	return start(t, true)
+}
+
+func start(t testing.TB, etcd bool) *Cluster {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), startTimeout)
 	defer cancel()
 	cluster, err := devcluster.Start(ctx, devcluster.Config{
-		Nodes: nodes, Data: t.TempDir(), Memory: nodeMemory,
+		Nodes: nodes, Data: t.TempDir(), Memory: nodeMemory, Etcd: etcd,
 		// With one name, a new node that got the port of another test's stopped one would be drawn into that cluster.
 		Name:   "test-" + rand.Text(),
 		Logger: zaptest.NewLogger(t, zaptest.Level(zap.WarnLevel)),

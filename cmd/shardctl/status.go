@@ -29,6 +29,7 @@ type statusJSON struct {
 	UnderReplicated int       `json:"under_replicated"`
 	CanLose         int       `json:"can_lose"`
 	Version         int       `json:"version"`
+	Etcd            bool      `json:"etcd,omitempty"`
 	NotUpgraded     []string  `json:"not_upgraded,omitempty"`
 	OldestRevision  int64     `json:"oldest_revision,omitempty"`
 	OldestTime      time.Time `json:"oldest_time,omitzero"`
@@ -153,7 +154,7 @@ func healthVerdict(s client.Status) verdict {
 	v := verdict{problems: s.Problems, object: statusJSON{
 		Healthy: s.Healthy, Nodes: s.Nodes, Live: s.Live, Shards: s.Shards, Unavailable: s.Unavailable,
 		UnderReplicated: s.UnderReplicated, CanLose: s.CanLose, UnknownRanges: s.UnknownRanges, CutOff: s.CutOff, Problems: s.Problems,
-		Version: s.Version, NotUpgraded: idStrings(s.NotUpgraded), OldestRevision: s.OldestRevision, OldestTime: s.OldestTime.UTC(),
+		Etcd: s.Etcd, Version: s.Version, NotUpgraded: idStrings(s.NotUpgraded), OldestRevision: s.OldestRevision, OldestTime: s.OldestTime.UTC(),
 	}}
 	state := "healthy"
 	switch {
@@ -173,6 +174,9 @@ func healthVerdict(s client.Status) verdict {
 		"can lose  " + english.Plural(s.CanLose, "more node", ""),
 		"version   " + describeVersion(s),
 		"history   " + describeHistory(s, time.Now()),
+	}
+	if s.Etcd {
+		v.lines = append(v.lines, "kind      serves etcd's API")
 	}
 	return v
 }

@@ -37,6 +37,7 @@ func newDev() *cobra.Command {
 
 Its data is kept for the next run. Shards have three replicas, or one if there are fewer than three nodes.`,
 		Example: `  shardd dev
+  shardd dev --etcd
   shardd dev --nodes 5 --port 8400 --data scratch`,
 		Args:    cli.Operands(0, 0),
 		PreRunE: readEnvironment,
@@ -58,6 +59,7 @@ Its data is kept for the next run. Shards have three replicas, or one if there a
 	flags.IntVar(&cfg.Nodes, "nodes", 4, "the number `N` of nodes")
 	flags.IntVar(&cfg.Port, "port", 7400, "the first node's `PORT`; each node's HTTP port is 100 above its own")
 	flags.StringVar(&cfg.Data, "data", "shardd-data", "the `DIR` that holds a directory for each node")
+	flags.BoolVar(&cfg.Etcd, "etcd", false, "also serve etcd's v3 API; data that was made with this always needs it")
 	return cmd
 }
 
@@ -84,7 +86,7 @@ func runDev(cmd *cobra.Command, cfg devcluster.Config) error {
 	if err != nil {
 		return explainDev(cfg, err)
 	}
-	printWelcome(cmd.OutOrStdout(), cfg.Data, cluster.Endpoints, cluster.StatusPage())
+	printWelcome(cmd.OutOrStdout(), cfg, cluster.Endpoints, cluster.StatusPage())
 	<-ctx.Done()
 	// The nodes are about to miss each other, which is no news.
 	level.SetLevel(zap.ErrorLevel)
@@ -108,11 +110,14 @@ func explainDev(cfg devcluster.Config, err error) error {
 }
 
 // printWelcome says where the cluster serves, and suggests some first commands.
-func printWelcome(out io.Writer, data string, endpoints []string, page string) {
+func printWelcome(out io.Writer, cfg devcluster.Config, endpoints []string, page string) {
 	fmt.Fprintf(out, "shardd is serving: %s at %s, with data in %s\nIts status page is %s\n\nTry, in another terminal:\n\n",
-		english.Plural(len(endpoints), "node", ""), strings.Join(endpoints, ", "), data, page)
+		english.Plural(len(endpoints), "node", ""), strings.Join(endpoints, ", "), cfg.Data, page)
 	if endpoints[0] != server.DefaultListen {
 		fmt.Fprintf(out, "  export SHARDCTL_ENDPOINTS=%s\n", endpoints[0])
+	}
+	if cfg.Etcd {
+		fmt.Fprintf(out, "  etcdctl --endpoints %s put greeting hello\n", endpoints[0])
 	}
 	fmt.Fprint(out, `  shardctl put greeting hello
   shardctl get greeting

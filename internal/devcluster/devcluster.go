@@ -30,6 +30,8 @@ type Config struct {
 	Name string
 	// Certs, unless empty, has a directory of certificates for each user. The nodes then use TLS, and Client is root.
 	Certs string
+	// Etcd says that the cluster serves etcd's API.
+	Etcd bool
 	// Memory is the budget of each node.
 	Memory int64
 	Logger *zap.Logger
@@ -90,12 +92,12 @@ func (c *Cluster) start(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.initialise(ctx, cfg.certsOf("root"))
+	return c.initialise(ctx, cfg)
 }
 
 // initialise founds the cluster through the last node. That node has all the others as seeds, so it leaves none out.
-func (c *Cluster) initialise(ctx context.Context, certs string) error {
-	last, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints[len(c.Endpoints)-1:], Certs: certs})
+func (c *Cluster) initialise(ctx context.Context, cfg Config) error {
+	last, err := client.Dial(ctx, client.Config{Endpoints: c.Endpoints[len(c.Endpoints)-1:], Certs: cfg.certsOf("root")})
 	if err != nil {
 		return err
 	}
@@ -104,7 +106,7 @@ func (c *Cluster) initialise(ctx context.Context, certs string) error {
 	if len(c.nodes) < replicas {
 		replicas = 1
 	}
-	_, err = last.Admin().Init(ctx, replicas, nil)
+	_, err = last.Admin().Init(ctx, replicas, nil, client.ServeEtcd(cfg.Etcd))
 	return err
 }
 

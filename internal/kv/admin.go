@@ -28,8 +28,8 @@ const (
 func (a *Admin) ClusterID() string { return a.dialer.cluster() }
 
 // Init asks some node to found the cluster. Like PollSurvey, it gives up if no node answers for a few seconds.
-func (a *Admin) Init(ctx context.Context, replicas uint32) (response *api.InitResponse, err error) {
-	call := unary(api.AdminClient.Init, &api.InitRequest{Replicas: replicas}, &response)
+func (a *Admin) Init(ctx context.Context, request *api.InitRequest) (response *api.InitResponse, err error) {
+	call := unary(api.AdminClient.Init, request, &response)
 	err = a.change(ctx, brief, call, "the cluster may have been founded, and init is safe to repeat")
 	return response, err
 }

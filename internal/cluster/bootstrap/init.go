@@ -24,20 +24,29 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// stepTimeout is how long a node has to sync a record or to start.
-const stepTimeout = 5 * time.Second
+const (
+	// stepTimeout is how long a node has to sync a record or to start.
+	stepTimeout = 5 * time.Second
+	// etcdHistory is the history that an etcd cluster starts with. Kubernetes expects up to ten minutes.
+	etcdHistory = 15 * time.Minute
+)
 
 // Init founds the cluster if it can do so now, and otherwise says what it lacks.
-func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, error) {
+func (b *Bootstrap) Init(ctx context.Context, request *api.InitRequest) (*api.InitResponse, error) {
+	replicas := int(request.Replicas)
 	if err := config.ParseSetting(config.DefaultSettings(), config.Replicas, strconv.Itoa(replicas)); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	self := b.cfg.Book.View().Self
-	if self.ClusterId != "" {
-		return &api.InitResponse{ClusterId: self.ClusterId}, nil
+	view := b.cfg.Book.View()
+	self := view.Self
+	if view.IsMember() {
+		return &api.InitResponse{ClusterId: self.ClusterId}, checkKind(view.Record, request.Etcd)
 	}
 	found := discover(ctx, b.cfg.Pool, self, b.cfg.Seeds)
 	if id := found.clusterID(); id != "" {
+		if request.Etcd {
+			return waiting("the node at %s to join the cluster that exists, and learn its kind", self.Address), nil
+		}
 		return &api.InitResponse{ClusterId: id}, nil
 	}
 	if members := membersIn(b.cfg.Book.View()); len(members) > 0 {
@@ -55,7 +64,25 @@ func (b *Bootstrap) Init(ctx context.Context, replicas int) (*api.InitResponse, 
 		}
 		return waiting("%s, to have %d; %s", english.Plural(lacking, "more node", ""), replicas, advice), nil
 	}
-	return b.found(ctx, found, newFounding(slices.Collect(maps.Values(found.nodes)), replicas)), nil
+	founding := newFounding(slices.Collect(maps.Values(found.nodes)), replicas)
+	if request.Etcd {
+		founding.Cluster.Etcd = true
+		founding.Cluster.Settings.HistoryMs = etcdHistory.Milliseconds()
+	}
+	return b.found(ctx, found, founding, request.Etcd)
+}
+
+// checkKind refuses an init that asks for another kind of cluster than the one that exists.
+func checkKind(existing *wire.Cluster, etcd bool) error {
+	switch {
+	case existing.GetEtcd() == etcd:
+		return nil
+	case etcd:
+		return status.Error(codes.InvalidArgument,
+			"the cluster was founded without --etcd, and that cannot be changed; found a new one with --etcd, and restore a backup into it")
+	default:
+		return status.Error(codes.InvalidArgument, "the cluster was founded with --etcd, and that cannot be changed; give --etcd")
+	}
 }
 
 // waiting is the answer of an init that cannot go ahead yet, with what it waits for.
@@ -64,17 +91,17 @@ func waiting(format string, args ...any) *api.InitResponse {
 }
 
 // found gets all the members of one record to hold it, and then activates them. If a member holds the record of an earlier
-// or concurrent init, found goes on with that record instead.
-func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.Founding) *api.InitResponse {
+// or concurrent init, found goes on with that record instead, and then fails if its kind is not the one that etcd asks for.
+func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.Founding, etcd bool) (*api.InitResponse, error) {
 	for _, member := range membersInOrder(founding) {
 		call, cancel := context.WithTimeout(ctx, stepTimeout)
 		held, err := b.cfg.Pool.Peer(peer.Target{Address: nodes.locate(member)}).Offer(call, founding)
 		cancel()
 		if err != nil {
-			return waitingForMember(nodes, member)
+			return waitingForMember(nodes, member), nil
 		}
 		if held.Cluster.Id != founding.Cluster.Id {
-			return b.found(ctx, nodes, held)
+			return b.found(ctx, nodes, held, etcd)
 		}
 	}
 
@@ -82,7 +109,7 @@ func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.
 	first := membersInOrder(founding)[0]
 	activation, err := b.activate(ctx, nodes.locate(first), founding)
 	if err != nil {
-		return waitingForMember(nodes, first)
+		return waitingForMember(nodes, first), nil
 	}
 	var others sync.WaitGroup
 	for _, member := range founding.Cluster.Members {
@@ -90,7 +117,7 @@ func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.
 		others.Go(func() { _, _ = b.activate(ctx, nodes.locate(member), founding) })
 	}
 	others.Wait()
-	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}
+	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}, checkKind(founding.Cluster, etcd)
 }
 
 // waitingForMember is the answer of an init that is held up by one member of its record.

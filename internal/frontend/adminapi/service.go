@@ -58,7 +58,7 @@ func (s *Service) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloRes
 
 // Init founds the cluster, or says what it is waiting for.
 func (s *Service) Init(ctx context.Context, request *api.InitRequest) (*api.InitResponse, error) {
-	return s.Bootstrap.Init(ctx, int(request.Replicas))
+	return s.Bootstrap.Init(ctx, request)
 }
 
 // Survey streams the state of the nodes and shards, as the members report it.

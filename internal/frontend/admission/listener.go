@@ -222,9 +222,10 @@ func kindOf(from *grpcpeer.Peer, call *tap.Info) Kind {
 	return Client
 }
 
-// isForKeys reports whether a method belongs to the Batch or the KV service.
+// isForKeys reports whether a method belongs to the Batch or the KV service, or to etcd's API.
 func isForKeys(method string) bool {
-	return method == api.Batch_Exchange_FullMethodName || strings.HasPrefix(method, "/"+api.KV_ServiceDesc.ServiceName+"/")
+	return method == api.Batch_Exchange_FullMethodName || strings.HasPrefix(method, "/"+api.KV_ServiceDesc.ServiceName+"/") ||
+		strings.HasPrefix(method, "/etcdserverpb.")
 }
 
 // grace is the least time that a connection has to make its first call, and then to hear that it is refused.

@@ -128,6 +128,9 @@ func authorizeStream(service any, stream grpc.ServerStream, call *grpc.StreamSer
 		}
 		return handle(service, stream)
 	}
+	if call.IsClientStream {
+		return handle(service, &conversation{ServerStream: stream, user: user, rule: rule})
+	}
 	ctx, end := context.WithCancelCause(stream.Context())
 	revocable := &revocableStream{ServerStream: stream, ctx: ctx, end: end, user: user, rule: rule}
 	defer revocable.watching.Wait()
@@ -137,6 +140,36 @@ func authorizeStream(service any, stream grpc.ServerStream, call *grpc.StreamSer
 		return revoked
 	}
 	return err
+}
+
+// conversation is a stream of many requests, each of which is authorized as it comes. Only its handler knows which
+// responses belong to which request, so the handler asks [Require] before it sends any key.
+type conversation struct {
+	grpc.ServerStream
+	user *User
+	rule rule
+}
+
+func (c *conversation) RecvMsg(request any) error {
+	if err := c.ServerStream.RecvMsg(request); err != nil {
+		return err
+	}
+	return c.user.receive(c.Context(), c.rule, request)
+}
+
+// Require is for the handler of a front end's call that needs rights which its request does not show, or that needs them
+// again later. It gives need the caller's present rights, and returns nil or a gRPC status.
+func Require(ctx context.Context, need func(Rights) error) error {
+	user := UserOf(ctx)
+	if user == nil {
+		return nil
+	}
+	method, _ := grpc.Method(ctx)
+	rule := user.gate.ruleFor(method)
+	if err := user.mayCallNow(ctx, rule, nil); err != nil {
+		return err
+	}
+	return rule.refuse(need(user.Rights()))
 }
 
 // revocableStream is a scan or a watch, which ends when its user loses the right. An admin's stream is instead left to

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"errors"
 	"fmt"
 
 	"google.golang.org/grpc/codes"
@@ -35,6 +36,8 @@ type FrontEnd struct {
 	Authorize func(rights Rights, request any) error
 	// RequestID points at the id by which a request is deduplicated, or is nil if the request has none.
 	RequestID func(request any) *string
+	// DenialText, unless empty, is all that a caller is told of a denial, for clients that know errors by their texts.
+	DenialText string
 }
 
 // rule says who may call one method.
@@ -135,8 +138,32 @@ func (u *User) mayCall(rule rule, request any) error {
 	case request != nil:
 		denial = rule.frontEnd.Authorize(r, request)
 	}
-	if denial != nil {
-		return status.Error(codes.PermissionDenied, denial.Error())
+	return rule.refuse(denial)
+}
+
+// refuse turns the reason for a denial into the error of a call. It returns nil for nil.
+func (r rule) refuse(denial error) error {
+	switch {
+	case denial == nil:
+		return nil
+	case r.frontEnd != nil && r.frontEnd.DenialText != "":
+		return &terseDenial{error: denial, told: status.New(codes.PermissionDenied, r.frontEnd.DenialText)}
 	}
-	return nil
+	return status.Error(codes.PermissionDenied, denial.Error())
+}
+
+// terseDenial is a denial whose reason only the audit log gets.
+type terseDenial struct {
+	error
+	told *status.Status
+}
+
+func (d *terseDenial) GRPCStatus() *status.Status { return d.told }
+
+// ReasonOf gives the whole reason for a call's refusal, of which the caller may have been told less.
+func ReasonOf(refusal error) string {
+	if terse, ok := errors.AsType[*terseDenial](refusal); ok {
+		return terse.Error()
+	}
+	return status.Convert(refusal).Message()
 }

@@ -7,13 +7,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
 
 // Get reads a key.
 func (s *Service) Get(ctx context.Context, request *api.GetRequest) (*api.GetResponse, error) {
-	return forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.GetResponse, error) {
+	return once(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.GetResponse, error) {
 		result, err := cluster.GetAt(ctx, string(request.Key), meta.Revision(request.At))
 		return &api.GetResponse{Value: result.GetValue(), Revision: result.GetRevision(), Expires: result.GetExpires()}, err
 	})
@@ -29,7 +30,7 @@ func (s *Service) GetMany(ctx context.Context, request *api.GetManyRequest) (*ap
 	for i, key := range request.Keys {
 		keys[i] = string(key)
 	}
-	return forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.GetManyResponse, error) {
+	return once(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.GetManyResponse, error) {
 		rows, revision, err := cluster.GetMany(ctx, keys, meta.Revision(request.At))
 		return &api.GetManyResponse{Rows: rows, Revision: int64(revision)}, err
 	})
@@ -39,9 +40,9 @@ func (s *Service) GetMany(ctx context.Context, request *api.GetManyRequest) (*ap
 func (s *Service) Revision(ctx context.Context, request *api.RevisionRequest) (*api.RevisionResponse, error) {
 	keys, err := rangeOf(request)
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, forward.Status(err)
 	}
-	return forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.RevisionResponse, error) {
+	return once(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.RevisionResponse, error) {
 		revision, err := cluster.Revision(ctx, keys)
 		return &api.RevisionResponse{Revision: int64(revision)}, err
 	})
@@ -51,7 +52,7 @@ func (s *Service) Revision(ctx context.Context, request *api.RevisionRequest) (*
 func (s *Service) Put(ctx context.Context, request *api.PutRequest) (*api.PutResponse, error) {
 	ttl, err := kv.TTLFrom(request.TtlMs)
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, forward.Status(err)
 	}
 	change := kv.Change{Kind: api.Write_PUT, Value: request.Value, IfRevision: request.IfRevision, TTL: ttl}
 	if request.IfAbsent {
@@ -88,7 +89,7 @@ type writeRequest interface {
 func (s *Service) write(ctx context.Context, request writeRequest, change kv.Change) (*api.Result, error) {
 	change.RequestID = request.GetRequestId()
 	change.FirstSent = meta.Time(request.GetFirstSent())
-	result, err := forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.Result, error) {
+	result, err := once(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.Result, error) {
 		return cluster.WriteAbove(ctx, string(request.GetKey()), change, meta.Revision(request.GetObserved()))
 	})
 	return result, overAllSendings(err, change.RequestID)
@@ -98,10 +99,10 @@ func (s *Service) write(ctx context.Context, request writeRequest, change kv.Cha
 func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
 	ttl, err := kv.TTLFrom(request.TtlMs)
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, forward.Status(err)
 	}
 	change := kv.Change{Kind: api.Write_RENEW, IfRevision: request.IfRevision, TTL: ttl}
-	return forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.RenewResponse, error) {
+	return once(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.RenewResponse, error) {
 		result, err := cluster.Write(ctx, string(request.Key), change)
 		return &api.RenewResponse{Revision: result.GetRevision(), Expires: result.GetExpires()}, err
 	})
@@ -109,7 +110,7 @@ func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Re
 
 // Txn checks conditions and runs one of two lists of operations.
 func (s *Service) Txn(ctx context.Context, request *api.TxnRequest) (*api.TxnResponse, error) {
-	response, err := forward(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.TxnResponse, error) {
+	response, err := once(ctx, s, func(ctx context.Context, cluster *kv.Conn) (*api.TxnResponse, error) {
 		return kv.RunConditional(ctx, cluster, request)
 	})
 	return response, overAllSendings(err, request.RequestId)

@@ -2,6 +2,7 @@ package kvapi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -36,26 +38,26 @@ func rangeOf(request rangeRequest) (meta.Range, error) {
 func (s *Service) Scan(request *api.ScanRequest, stream api.KV_ScanServer) error {
 	query, err := queryOf(request)
 	if err != nil {
-		return toStatus(err)
+		return forward.Status(err)
 	}
-	cluster, err := s.begin()
+	cluster, err := s.calls.Begin()
 	if err != nil {
 		return err
 	}
-	defer s.end()
-	job := newJob(stream.Context())
-	defer job.stall.Close()
-	for page, err := range cluster.ScanSteps(job, query, job.step) {
-		job.stall.Pause() // A caller that is slow to read is no stall.
+	defer s.calls.End()
+	job := forward.NewJob(stream.Context())
+	defer job.Stall.Close()
+	for page, err := range cluster.ScanSteps(job, query, job.Step) {
+		job.Stall.Pause() // A caller that is slow to read is no stall.
 		if err != nil {
-			return toStatus(err)
+			return forward.Status(err)
 		}
 		for rows := range responses(page.Rows) {
 			if err := stream.Send(&api.ScanResponse{Rows: rows, Revision: int64(page.Revision)}); err != nil {
 				return err
 			}
 		}
-		job.step()
+		job.Step()
 	}
 	return nil
 }
@@ -73,24 +75,24 @@ func queryOf(request *api.ScanRequest) (kv.Query, error) {
 
 // Sizes streams the sizes of the groups of keys under a prefix. It may take any time while it makes progress.
 func (s *Service) Sizes(request *api.SizesRequest, stream api.KV_SizesServer) error {
-	cluster, err := s.begin()
+	cluster, err := s.calls.Begin()
 	if err != nil {
 		return err
 	}
-	defer s.end()
-	job := newJob(stream.Context())
-	defer job.stall.Close()
+	defer s.calls.End()
+	job := forward.NewJob(stream.Context())
+	defer job.Stall.Close()
 	for run, err := range cluster.Sizes(job, string(request.Prefix), string(request.Delimiter)) {
-		job.stall.Pause()
+		job.Stall.Pause()
 		if err != nil {
-			return toStatus(err)
+			return forward.Status(err)
 		}
 		for groups := range slices.Chunk(run, groupsPerResponse) {
 			if err := stream.Send(&api.SizesResponse{Groups: groups}); err != nil {
 				return err
 			}
 		}
-		job.step()
+		job.Step()
 	}
 	return nil
 }
@@ -102,18 +104,18 @@ const groupsPerResponse = 250
 func (s *Service) DeleteRange(ctx context.Context, request *api.DeleteRangeRequest) (*api.DeleteRangeResponse, error) {
 	keys, err := rangeToDelete(request)
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, forward.Status(err)
 	}
-	cluster, err := s.begin()
+	cluster, err := s.calls.Begin()
 	if err != nil {
 		return nil, err
 	}
-	defer s.end()
-	job := newJob(ctx)
-	defer job.stall.Close()
-	deleted, err := cluster.DeleteRange(job, keys, func(kv.Deletion) { job.step() })
+	defer s.calls.End()
+	job := forward.NewJob(ctx)
+	defer job.Stall.Close()
+	deleted, err := cluster.DeleteRange(job, keys, func(kv.Deletion) { job.Step() })
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, forward.Status(err)
 	}
 	return &api.DeleteRangeResponse{Deleted: deleted}, nil
 }
@@ -136,24 +138,23 @@ func rangeToDelete(request *api.DeleteRangeRequest) (meta.Range, error) {
 func (s *Service) Watch(request *api.WatchRequest, stream api.KV_WatchServer) error {
 	keys, err := watchedRange(request)
 	if err != nil {
-		return toStatus(err)
+		return forward.Status(err)
 	}
-	cluster, err := s.begin()
+	cluster, err := s.calls.Begin()
 	if err != nil {
 		return err
 	}
-	s.end() // A stopping node does not wait for its watches.
-	ctx, cancel := context.WithCancel(stream.Context())
+	s.calls.End() // A stopping node does not wait for its watches.
+	ctx, cancel := s.calls.UntilDrain(stream.Context())
 	defer cancel()
-	defer context.AfterFunc(s.open, cancel)()
 	for news, err := range cluster.Watch(ctx, keys, meta.Revision(request.After)) {
 		switch {
-		case s.open.Err() != nil:
-			return errStopping
+		case errors.Is(context.Cause(ctx), forward.ErrStopping):
+			return forward.ErrStopping
 		case ctx.Err() != nil:
 			return status.FromContextError(ctx.Err()).Err()
 		case err != nil:
-			return toStatus(err)
+			return forward.Status(err)
 		}
 		for events, more := range responses(eventsOf(news)) {
 			if err := stream.Send(&api.WatchResponse{Revision: int64(news.Revision), Events: events, More: more}); err != nil {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
+	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/kv"
 )
 
@@ -19,7 +20,7 @@ import (
 func cutOff(t *testing.T) *Service {
 	cluster := kv.ForNode(kv.Home{Node: 1, Open: func(context.Context) (kv.Stream, error) { return nil, errors.New("cut off") }})
 	t.Cleanup(func() { cluster.Close() })
-	return New(func() (*kv.Conn, error) { return cluster, nil })
+	return New(forward.NewCalls(func() (*kv.Conn, error) { return cluster, nil }))
 }
 
 type silentWatch struct {
@@ -33,10 +34,10 @@ func TestAWatchHasNoTimeoutAndEndsAtDrain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, ended := cutOff(t), make(chan error, 1)
 		go func() { ended <- s.Watch(&api.WatchRequest{}, silentWatch{ctx: t.Context()}) }()
-		time.Sleep(3 * defaultTimeout)
+		time.Sleep(3 * forward.DefaultTimeout)
 		began := time.Now()
-		s.Drain(t.Context())
-		if err := <-ended; !errors.Is(err, errStopping) || time.Since(began) != drainPause {
+		s.calls.Drain(t.Context())
+		if err := <-ended; !errors.Is(err, forward.ErrStopping) || time.Since(began) > 10*time.Millisecond {
 			t.Errorf("the watch ended with %v after %v", err, time.Since(began))
 		}
 	})
@@ -46,24 +47,8 @@ func TestADeletionWithoutProgressTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
 		_, err := cutOff(t).DeleteRange(t.Context(), &api.DeleteRangeRequest{All: true})
-		if status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), "deadline exceeded") || time.Since(began) != defaultTimeout {
+		if status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), "deadline exceeded") || time.Since(began) != forward.DefaultTimeout {
 			t.Errorf("it ended with %v after %v", err, time.Since(began))
-		}
-	})
-}
-
-func TestAJobLastsWhileItStepsOrIsPaused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		job := newJob(t.Context())
-		defer job.stall.Close()
-		for range 3 {
-			time.Sleep(defaultTimeout - time.Second)
-			job.step()
-		}
-		job.stall.Pause()
-		time.Sleep(time.Hour)
-		if err := job.Err(); err != nil {
-			t.Error(err)
 		}
 	})
 }

@@ -143,7 +143,7 @@ func (o *Observer) interceptStream(service any, stream grpc.ServerStream, info *
 // to the node that relays it, which passes the error on.
 func (o *Observer) LogRefusal(ctx context.Context, method string, err error) {
 	if isRefusal(err) && !auth.IsRelayed(ctx) {
-		o.Log.Refused(auth.CallerOf(ctx), shortName(method), status.Convert(err).Message())
+		o.Log.Refused(auth.CallerOf(ctx), shortName(method), auth.ReasonOf(err))
 	}
 }
 

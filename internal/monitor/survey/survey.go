@@ -96,6 +96,7 @@ func (s *Surveyor) survey(ctx context.Context, request *api.SurveyRequest) (*api
 	if !isForOneShard(request) {
 		creditAbsent(nodes, shards)
 		response.Health = assess(nodes, shards, replicas)
+		response.Health.Etcd = view.Record.Etcd
 		response.Health.Version = view.Record.VersionInForce()
 		response.Health.NotUpgraded = meta.Convert[uint32](view.Record.NotUpgraded())
 		response.Health.Problems = append(response.Health.Problems, s.restoreProblems(ctx, nodes, shards)...)

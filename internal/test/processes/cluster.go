@@ -32,6 +32,8 @@ type Cluster struct {
 	// Certs is empty unless the cluster was started with TLS. It then holds the directories node and root.
 	Certs string
 
+	// Etcd, if it is set before Init, founds a cluster that serves etcd's API.
+	Etcd bool
 	// Names is nil unless the nodes go by host names.
 	Names *mocknet.NameServer
 
@@ -213,7 +215,7 @@ func (c *Cluster) InitWith(ctx context.Context, replicas int) (*client.Client, e
 	if err != nil {
 		return nil, err
 	}
-	_, err = db.Admin().Init(ctx, replicas, nil)
+	_, err = db.Admin().Init(ctx, replicas, nil, client.ServeEtcd(c.Etcd))
 	if err == nil {
 		err = c.AwaitHealthy(ctx, db.Admin())
 	}

@@ -1,4 +1,4 @@
-package kvapi
+package forward
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/frontend/admission"
 	"github.com/shardd/shardd/internal/frontend/auth"
@@ -23,31 +22,34 @@ const (
 	readTimeout = time.Second
 )
 
-// Gated returns a description of the KV service in which calls take their turns by user and connection. Those that carry values
-// wait unread, and also while about limit bytes of such calls are unanswered.
-//
-// gRPC reads a unary call whole before any code sees it, so these calls are served as streams
-// of one message, which is the same on the wire. gRPC gives streams to no unary interceptor, so the gate calls intercept
-// itself, unless that is nil.
-func Gated(limit int64, intercept grpc.UnaryServerInterceptor) *grpc.ServiceDesc {
-	g := &gate{
+// NewGate makes a gate that holds about limit bytes of unanswered calls. gRPC gives streams to no unary interceptor, so the
+// gate calls intercept itself for the calls that it serves as streams, unless that is nil.
+func NewGate(limit int64, intercept grpc.UnaryServerInterceptor) *Gate {
+	return &Gate{
 		shares: admission.NewShares(limit), reading: make(chan struct{}, maxReading), unanswered: flow.NewBudget(limit), intercept: intercept,
 	}
-	service := api.KV_ServiceDesc
+}
+
+// Before returns a description of a service in which unary calls take their turns by user and connection. Those that carry
+// values, which are given by their full names, wait unread, and also while the gate's limit is reached.
+//
+// gRPC reads a unary call whole before any code sees it, so these calls are served as streams of one message, which is the
+// same on the wire.
+func (g *Gate) Before(open *grpc.ServiceDesc, carryValues ...string) *grpc.ServiceDesc {
+	service := *open
 	service.Methods, service.Streams = nil, slices.Clone(service.Streams)
-	for _, method := range api.KV_ServiceDesc.Methods {
-		switch "/" + service.ServiceName + "/" + method.MethodName {
-		case api.KV_Put_FullMethodName, api.KV_Txn_FullMethodName:
+	for _, method := range open.Methods {
+		if slices.Contains(carryValues, "/"+service.ServiceName+"/"+method.MethodName) {
 			service.Streams = append(service.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: g.wrap(method.Handler)})
-		default:
+		} else {
 			service.Methods = append(service.Methods, grpc.MethodDesc{MethodName: method.MethodName, Handler: g.inTurn(method.Handler)})
 		}
 	}
 	return &service
 }
 
-// gate is the admission control of the calls that have one answer.
-type gate struct {
+// Gate is the admission control of the calls that have one answer.
+type Gate struct {
 	// shares orders the calls. Their memory is not its concern, since they are not read yet or are small.
 	shares *admission.Shares
 	// reading is a semaphore of maxReading places.
@@ -65,7 +67,7 @@ type turn struct {
 }
 
 // awaitTurn admits a call. One that carries values is guessed to be as large as its connection's last.
-func (g *gate) awaitTurn(ctx context.Context, carriesValues bool) (t turn, err error) {
+func (g *Gate) awaitTurn(ctx context.Context, carriesValues bool) (t turn, err error) {
 	caller := auth.CallerOf(ctx)
 	t = turn{share: g.shares.Join(caller.User, caller.Address), work: admission.CallWeight}
 	if carriesValues {
@@ -94,7 +96,7 @@ func (t *turn) end() {
 }
 
 // inTurn makes a unary handler wait for its turn.
-func (g *gate) inTurn(handle grpc.MethodHandler) grpc.MethodHandler {
+func (g *Gate) inTurn(handle grpc.MethodHandler) grpc.MethodHandler {
 	return func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		t, err := g.awaitTurn(ctx, false)
 		if err != nil {
@@ -106,7 +108,7 @@ func (g *gate) inTurn(handle grpc.MethodHandler) grpc.MethodHandler {
 }
 
 // wrap turns a unary handler into a stream handler that reads its request only once the gate lets it.
-func (g *gate) wrap(handle grpc.MethodHandler) grpc.StreamHandler {
+func (g *Gate) wrap(handle grpc.MethodHandler) grpc.StreamHandler {
 	return func(service any, stream grpc.ServerStream) error {
 		t, err := g.awaitTurn(stream.Context(), true)
 		if err != nil {
@@ -135,7 +137,7 @@ func (g *gate) wrap(handle grpc.MethodHandler) grpc.StreamHandler {
 }
 
 // enter waits until a request may be read. The caller calls leave when it has read the request.
-func (g *gate) enter(ctx context.Context) (leave func(), err error) {
+func (g *Gate) enter(ctx context.Context) (leave func(), err error) {
 	select {
 	case g.reading <- struct{}{}:
 	case <-ctx.Done():

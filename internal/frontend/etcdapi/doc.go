@@ -1,0 +1,8 @@
+// Package etcdapi serves etcd's v3 API in a cluster that was founded for that. It only translates: the node makes each call on
+// the caller's behalf, through package kv.
+//
+//   - services.go lists the gRPC services, and gives each its rights, its admission and its place in the audit log.
+//   - front.go has what they share: the way to the cluster, the header of a response, and the compacted revision.
+//   - errors.go gives each error etcd's code and text.
+//   - keys.go reads etcd's ranges, and writes its rows.
+package etcdapi
