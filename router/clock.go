@@ -3,6 +3,7 @@ package router
 import (
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -20,12 +21,23 @@ type clock struct {
 	// hlc is the highest reading of any node's hybrid logical clock, and hlcAt when that reading arrived.
 	hlc   meta.Revision
 	hlcAt time.Duration
+	// etcd says that the cluster is an etcd cluster. Its users' revisions have nothing to do with any HLC, so hlc stays 0.
+	etcd bool
 }
 
 func (c *clock) observe(revision meta.Revision) { c.observed = max(c.observed, revision) }
 
-func (c *clock) hearHLC(hlc meta.Revision) {
-	if hlc > c.hlc {
+// observeFrom is observe for a revision that a shard has given. In an etcd cluster the system shard's are of another kind.
+func (c *clock) observeFrom(shard meta.ShardID, revision meta.Revision) {
+	if !c.etcd || shard != meta.SystemShard {
+		c.observe(revision)
+	}
+}
+
+// hear takes in what a node's frame says of revisions.
+func (c *clock) hear(frame *api.ReplyFrame) {
+	c.etcd = c.etcd || frame.Etcd
+	if hlc := meta.Revision(frame.Clock); hlc > c.hlc && !c.etcd {
 		c.hlc, c.hlcAt = hlc, c.now
 	}
 }

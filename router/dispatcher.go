@@ -76,6 +76,9 @@ func (d *Dispatcher) ObserveIfPast(revision meta.Revision) bool {
 	return past
 }
 
+// Etcd reports whether the cluster is an etcd cluster. It is false until a node has answered.
+func (d *Dispatcher) Etcd() bool { return d.clock.etcd }
+
 // BoundaryAfter is where the route map believes a key's shard to end. It is empty if the map knows of no such place.
 func (d *Dispatcher) BoundaryAfter(key string) string { return d.routes.boundaryAfter(key) }
 
@@ -213,7 +216,7 @@ func (d *Dispatcher) Take(node meta.NodeID) *api.RequestFrame {
 func (d *Dispatcher) Receive(node meta.NodeID, frame *api.ReplyFrame) {
 	d.links.to(node).suspect = false
 	d.sender.sessions.hearUptime(meta.Uptime(frame.Uptime))
-	d.clock.hearHLC(meta.Revision(frame.Clock))
+	d.clock.hear(frame)
 	d.LearnNodes(frame.Nodes)
 	d.sender.receive(node, frame.Replies)
 	d.clocks.receive(node, frame.Replies)

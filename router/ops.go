@@ -39,7 +39,7 @@ type WriteOp struct {
 	System bool
 	Change Change
 	// Result is the shard's definite answer. Its outcome is never DENIED, NO_SPACE, ELSEWHERE, FORGOTTEN, REUSED, LOCKED,
-	// STRADDLES or LATE.
+	// STRADDLES, NEEDS_REVISION or LATE.
 	Result *api.Result
 
 	id writeID
@@ -50,6 +50,8 @@ type WriteOp struct {
 	// alone gives the write a request of its own, of which many may be in flight. It is for writes that come in great numbers
 	// and cannot be batched, because each has a request id.
 	alone bool
+	// misjudged counts the sendings that ended as NEEDS_REVISION.
+	misjudged uint8
 	// staleRenewals counts the answers to a renewal that came too late to be passed on. The last came at renewedAt.
 	staleRenewals uint8
 	renewedAt     time.Duration

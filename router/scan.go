@@ -48,7 +48,9 @@ type Scan struct {
 	revision meta.Revision
 	// unasked is the ranges that have yet to be asked for a revision.
 	unasked []meta.Range
-	probes  probeRound
+	// anyShardSettles says that one shard's revision holds for all, as in an etcd cluster.
+	anyShardSettles bool
+	probes          probeRound
 	// outstanding counts the calls that Next has given and Finish has not taken.
 	outstanding int
 	done        bool
@@ -78,6 +80,7 @@ func (s *Scan) Next(d *Dispatcher) *Call {
 	s.pin.keys = s.rest.Range
 	s.pin.released = s.done
 	d.pins.keep(s.pin, s.revision)
+	s.anyShardSettles = d.clock.etcd
 	op := s.nextPage(&d.routes)
 	if op == nil {
 		return nil
@@ -153,7 +156,7 @@ func (s *Scan) Finish(call *Call) ([]*api.KeyValue, error) {
 // needsSeveralShards reports whether the route map shows that asking the first shard for rows would be in vain.
 func (s *Scan) needsSeveralShards(routes *routeMap) bool {
 	r := routes.find(position{key: s.rest.Range.Start})
-	return s.rest.Limit == 0 && r != nil && !r.shard.Range.Covers(s.rest.Range)
+	return !s.anyShardSettles && s.rest.Limit == 0 && r != nil && !r.shard.Range.Covers(s.rest.Range)
 }
 
 // nextUnasked takes what the route map believes to be one shard's part from the unasked ranges.

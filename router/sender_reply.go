@@ -149,6 +149,9 @@ func (s *sender) handleResult(f *inFlight, call *Call, result *api.Result) {
 	switch outcome := result.Outcome; {
 	case outcome == api.Outcome_ELSEWHERE, outcome == api.Outcome_STRADDLES && !isStep:
 		s.calls.displace(call)
+	case outcome == api.Outcome_NEEDS_REVISION && isWrite:
+		write.misjudged = min(write.misjudged+1, maxMisjudged)
+		s.calls.displace(call)
 	case (outcome == api.Outcome_LOCKED || outcome == api.Outcome_LATE) && !isStep:
 		s.calls.backOff(call, result)
 	case outcome == api.Outcome_DENIED:
@@ -185,7 +188,7 @@ func (s *sender) handleResult(f *inFlight, call *Call, result *api.Result) {
 		call.uncertain = true
 		s.calls.displace(call)
 	default:
-		s.clock.observe(meta.Revision(result.Revision))
+		s.clock.observeFrom(f.route.shard.ID, meta.Revision(result.Revision))
 		if isWrite {
 			write.Result = result
 		} else {
@@ -194,6 +197,9 @@ func (s *sender) handleResult(f *inFlight, call *Call, result *api.Result) {
 		s.calls.finish(call)
 	}
 }
+
+// maxMisjudged is how often a leader may wrongly expect a write to change nothing, before the write insists on a revision.
+const maxMisjudged = 2
 
 // slowRenewal is how long a renewal may take and still be acknowledged. The limit doubles with each repeat, so that a
 // renewal ends however slow the network is.
@@ -226,6 +232,6 @@ func (s *sender) handleSolo(f *inFlight, op soloOp, reply *api.Reply) {
 		s.calls.displace(call)
 		return
 	}
-	s.clock.observe(meta.Revision(max(reply.Page.GetRevision(), reply.Claimed.GetRevision())))
+	s.clock.observeFrom(f.route.shard.ID, meta.Revision(max(reply.Page.GetRevision(), reply.Claimed.GetRevision())))
 	s.calls.finish(call)
 }

@@ -134,7 +134,7 @@ func writesOf(calls []*Call, keys arena) *api.Writes {
 			Sequence: uint64(op.id.sequence), FirstSentUptime: int64(op.id.firstSent), Resent: call.uncertain || c.RequestID != "",
 			Kind: c.Kind, Key: keys.copy(op.Key), Value: c.Value, Delta: c.Delta, IfRevision: c.IfRevision, Ttl: Microseconds(c.TTL),
 			Bulk: c.Bulk, Transaction: c.Transaction, Attempt: c.attempt, NoSpace: c.noSpace,
-			Lease: int64(c.Lease), LeaseChecked: int64(c.LeaseChecked),
+			Lease: int64(c.Lease), LeaseChecked: int64(c.LeaseChecked), NeedsRevision: op.misjudged == maxMisjudged,
 		}
 		if c.RequestID != "" {
 			slab[i].FirstSent = int64(c.FirstSent)

@@ -141,7 +141,7 @@ func (c *Change) Fingerprint() uint64 {
 
 func (c *Change) hash() uint64 {
 	h := fieldHash{sha256.New()}
-	h.write(&api.Write{Kind: c.Kind, Value: c.Value, Delta: c.Delta, IfRevision: c.IfRevision, Ttl: Microseconds(c.TTL)})
+	h.write(&api.Write{Kind: c.Kind, Value: c.Value, Delta: c.Delta, IfRevision: c.IfRevision, Ttl: Microseconds(c.TTL), Lease: int64(c.Lease)})
 	if c.Transaction != nil {
 		h.transaction(c.Transaction)
 	}
@@ -159,6 +159,12 @@ func (h fieldHash) transaction(t *api.Transaction) {
 		h.bytes(c.Value)
 		h.number(int64(c.Is))
 		h.number(c.Expires)
+		for field, given := range [...]*int64{c.CreateRevision, c.Version, c.Lease} {
+			if given != nil { // Format 1 lacked these, and its fingerprints stay as they were.
+				h.number(int64(field))
+				h.number(*given)
+			}
+		}
 	}
 	h.number(int64(len(t.Scanned)))
 	for _, span := range t.Scanned {
@@ -172,6 +178,11 @@ func (h fieldHash) transaction(t *api.Transaction) {
 			h.write(op)
 		}
 	}
+	for _, d := range t.RangeDeletions {
+		h.bytes(d.Span.Start)
+		h.bytes(d.Span.End)
+		h.number(d.Lease)
+	}
 }
 
 func (h fieldHash) write(w *api.Write) {
@@ -181,6 +192,9 @@ func (h fieldHash) write(w *api.Write) {
 	h.number(w.Delta)
 	h.revision(w.IfRevision)
 	h.number(w.Ttl)
+	if w.Lease != 0 {
+		h.number(w.Lease)
+	}
 }
 
 // revision hashes an optional revision. No revision is negative, so -1 stands for none.

@@ -202,6 +202,8 @@ func (c *coordinator) prepared(piece *api.Transaction, result *api.Result, err e
 		a.PreparedAt = max(a.PreparedAt, result.Revision)
 		a.Verdict.Deletions += result.Deletions
 		a.Verdict.Failed = a.Verdict.Failed || result.Verdict.GetFailed()
+		a.Verdict.ThenChanges = a.Verdict.ThenChanges || result.Verdict.GetThenChanges()
+		a.Verdict.OtherwiseChanges = a.Verdict.OtherwiseChanges || result.Verdict.GetOtherwiseChanges()
 		a.Verdict.Faults = append(a.Verdict.Faults, result.Verdict.GetFaults()...)
 	}
 }
@@ -229,7 +231,10 @@ func (c *coordinator) decide() {
 	slices.SortFunc(a.Prepared, func(x, y *api.Span) int { return slices.Compare(x.Start, y.Start) })
 	decision.Prepared = slices.Clone(a.Prepared)
 	decision.PreparedAt = a.PreparedAt
-	decision.Verdict = &api.Verdict{Failed: a.Verdict.Failed, Faults: firstFaults(a.Verdict.Faults), Deletions: a.Verdict.Deletions}
+	decision.Verdict = &api.Verdict{
+		Failed: a.Verdict.Failed, Faults: firstFaults(a.Verdict.Faults), Deletions: a.Verdict.Deletions,
+		ThenChanges: a.Verdict.ThenChanges, OtherwiseChanges: a.Verdict.OtherwiseChanges,
+	}
 	decision.Origin = &api.Origin{
 		Session: writes.Session, LowestAwaited: writes.LowestAwaited, Fingerprint: writes.Fingerprint, Shard: uint64(c.op.Task.Shard),
 		Write: &api.OriginWrite{Sequence: whole.Sequence, FirstSentUptime: whole.FirstSentUptime, FirstSent: whole.FirstSent, Key: whole.Key},
@@ -273,7 +278,9 @@ func (c *coordinator) decided(result *api.Result, err error) {
 		if !result.Verdict.GetRecalled() && meta.Commits(result.Outcome, c.primaryPart) {
 			c.noteOutcome(result)
 		}
-		answer := &api.Result{Outcome: result.Outcome, Revision: result.Revision, Time: result.Time, Deletions: result.Deletions}
+		answer := &api.Result{
+			Outcome: result.Outcome, Revision: result.Revision, Time: result.Time, Deletions: result.Deletions, Unnumbered: result.Unnumbered,
+		}
 		if faults := result.Verdict.GetFaults(); len(faults) > 0 {
 			answer.Verdict = &api.Verdict{Faults: faults}
 		}

@@ -86,7 +86,7 @@ func (sr *snapshotReader) begin(call *Call, op *ReadOp) *snapshotRead {
 	sr.calls.start(call)
 	s, c := op.Snapshot, sr.clock
 	r := &snapshotRead{snapshotReader: *sr, call: call, op: op, before: s.revision, readAt: make([]meta.Revision, len(op.Keys))}
-	if s.revision == 0 && c.observed.Add(recentEnough) > c.hlc.Add(c.now-c.hlcAt) {
+	if s.revision == 0 && !c.etcd && c.observed.Add(recentEnough) > c.hlc.Add(c.now-c.hlcAt) {
 		s.revision = c.observed
 	}
 	op.Results = make([]*api.Result, len(op.Keys))

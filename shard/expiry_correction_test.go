@@ -114,7 +114,7 @@ func TestHeldHistoryCanMostlyGoWhenTheHoldEnds(t *testing.T) {
 	now := noon
 	for range 10_000 {
 		now = now.Add(time.Second)
-		h.record(period{first: meta.Revision(now), last: meta.Revision(now), time: now, size: store.Size{Versions: 1}}, gcLimit{revision: meta.Newest, stamped: true})
+		h.record(period{first: meta.Revision(now), last: meta.Revision(now), began: now, time: now, size: store.Size{Versions: 1}}, gcLimit{revision: meta.Newest, stamped: true})
 	}
 	limit := gcLimit{revision: meta.Newest, time: now.Add(-5 * time.Minute)}
 	var kept int64

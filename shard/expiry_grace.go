@@ -133,6 +133,17 @@ func (m *Machine) graceAfterLock(lock *wire.Lock) {
 			spare(condition.Key)
 		}
 	}
+	for _, d := range lock.Part.RangeDeletions {
+		var expiring [][]byte
+		for key := range m.data.LiveKeys(meta.RangeFrom(d.Span), 0) {
+			if v, _ := m.data.Newest(key, nil); v.Expires != 0 {
+				expiring = append(expiring, slices.Clone(key))
+			}
+		}
+		for _, key := range expiring {
+			spare(key)
+		}
+	}
 }
 
 // blocksRenewal reports whether a prepared transaction with this condition keeps the key from being renewed.

@@ -26,13 +26,16 @@ const (
 // So it passes a revision only when a later write is older than the history, however long the shard was idle in between.
 type period struct {
 	first, last meta.Revision
-	// time is the last write's time of day.
-	time meta.Time
-	size store.Size
+	// began and time are the times of day of the first write and of the last.
+	began, time meta.Time
+	size        store.Size
 }
 
 func (p period) plus(later period) period {
-	return period{first: cmp.Or(p.first, later.first), last: later.last, time: max(p.time, later.time), size: p.size.Plus(later.size)}
+	return period{
+		first: cmp.Or(p.first, later.first), last: later.last, began: cmp.Or(p.began, later.began), time: max(p.time, later.time),
+		size: p.size.Plus(later.size),
+	}
 }
 
 // gcLimit is how far a command lets the GC threshold move: past no revision that a GC pin holds, and past no write that is
@@ -49,15 +52,15 @@ func (l gcLimit) passes(p period) bool {
 	return p.last <= l.revision && p.time <= l.time.Add(-l.surplus)
 }
 
-// periodLength is how many revisions a new period may span. The distance from a command's writes to its limit tells how
+// periodMicros is how many microseconds a new period may span. The distance from a command's writes to its limit tells how
 // long the history setting is.
-func (l gcLimit) periodLength(written period) meta.Revision {
-	length := meta.Revision(written.time - l.time)
+func (l gcLimit) periodMicros(written period) int64 {
+	length := int64(written.time - l.time)
 	switch {
 	case !l.stamped:
-		length = max(length, written.last-l.revision)
+		length = max(length, int64(written.last-l.revision))
 	case l.time == 0:
-		length = meta.Revision(0).Add(heldHistory)
+		length = heldHistory.Microseconds()
 	}
 	return length / periodsPerHistory
 }
@@ -70,7 +73,7 @@ func (h *history) record(written period, limit gcLimit) {
 	periods := slices.Clone(h.periods)
 	last := len(periods) - 1
 	full := !limit.stamped && len(periods) >= maxUnstampedPeriods
-	if last >= 0 && (written.last-periods[last].first < limit.periodLength(written) || full) {
+	if last >= 0 && (int64(written.time-periods[last].began) < limit.periodMicros(written) || full) {
 		periods[last] = periods[last].plus(written)
 	} else {
 		periods = append(periods, written)
@@ -93,9 +96,9 @@ func thin(periods []period, stamped bool) []period {
 // shortestForAge finds the two neighbours that together span the least for their age, and returns the first. Joining those
 // keeps periods in proportion to their age, so the history can end anywhere from seconds to weeks ago at about the right place.
 func shortestForAge(periods []period) (best int) {
-	newest, least := periods[len(periods)-1].last, math.Inf(1)
+	newest, least := periods[len(periods)-1].time, math.Inf(1)
 	for i, later := range periods[1:] {
-		if share := float64(later.last-periods[i].first) / float64(newest-later.last+1); share < least {
+		if share := float64(later.time-periods[i].began) / float64(max(newest-later.time, 0)+1); share < least {
 			best, least = i, share
 		}
 	}

@@ -90,7 +90,9 @@ func RefusedForSpace(write *api.Write, disk wire.DiskState) bool {
 	kind := KindOf(write.Kind)
 	if kind.hasTransaction {
 		refused := func(op *api.Write) bool { return RefusedForSpace(op, disk) }
-		return slices.ContainsFunc(write.Transaction.GetThen(), refused) || slices.ContainsFunc(write.Transaction.GetOtherwise(), refused)
+		t := write.Transaction
+		return slices.ContainsFunc(t.GetThen(), refused) || slices.ContainsFunc(t.GetOtherwise(), refused) ||
+			len(t.GetRangeDeletions()) > 0 && disk >= kinds[wire.Write_DELETE].refusedFrom
 	}
 	return kind.refusedFrom != wire.DiskState_DISK_OK && disk >= kind.refusedFrom
 }

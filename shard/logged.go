@@ -44,7 +44,7 @@ func (s *spareMessages) translate(requested []*api.Write) []*wire.Write {
 		*logged[i] = wire.Write{
 			Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, NoSpace: w.NoSpace, Attempt: w.Attempt,
 			Kind: wire.Write_Kind(w.Kind), Key: w.Key, Value: w.Value, Operand: w.Delta, IfRevision: w.IfRevision,
-			Ttl: w.Ttl, Expires: w.Expires,
+			Ttl: w.Ttl, Expires: w.Expires, Lease: w.Lease, LeaseChecked: w.LeaseChecked, Place: w.Place,
 		}
 		switch w.Kind {
 		case api.Write_LOAD:
@@ -63,6 +63,7 @@ func (s *spareMessages) translate(requested []*api.Write) []*wire.Write {
 			*logged[i].Transaction = wire.Transaction{
 				Conditions: t.Conditions, Scanned: t.Scanned, ReadRevision: t.ReadRevision, Optimistic: t.Optimistic,
 				Then: s.translate(t.Then), ThenLinks: t.ThenLinks, Otherwise: s.translate(t.Otherwise), OtherwiseLinks: t.OtherwiseLinks,
+				RangeDeletions: t.RangeDeletions,
 			}
 		}
 	}

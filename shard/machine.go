@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 
@@ -28,6 +29,8 @@ type Machine struct {
 	revisionLead meta.Revision
 	// expiredLeases gathers that command's Effect.ExpiredLeases.
 	expiredLeases []meta.Lease
+	// counted says that the command is one of an etcd cluster, and unnumbered that the write being applied has no revision.
+	counted, unnumbered bool
 }
 
 // Open resumes a replica from its stored state. It first migrates one that an earlier format stored.
@@ -97,6 +100,8 @@ func (m *Machine) Apply(entry raft.Entry, wantResults bool) Effect {
 	}
 	m.state.advanceTo(entry)
 	m.stamps.follow(&m.state)
+	m.counted = command.Counted
+	m.state.Ceiling = cmp.Or(meta.Revision(command.Ceiling), m.state.Ceiling)
 	limit := gcLimit{revision: meta.Revision(command.GcThreshold), stamped: command.Stamp != nil, surplus: micros(command.Stamp.GetSurplus())}
 	if m.state.Descriptor.Frozen == nil {
 		limit.time = m.takeStamp(&command)

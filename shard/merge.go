@@ -61,6 +61,7 @@ func (m *Machine) Absorb(entry raft.Entry, right *Machine) {
 	s.ForceCommittedAfter = meta.Sooner(s.ForceCommittedAfter, r.ForceCommittedAfter)
 	s.Absorbed = slices.Concat(s.Absorbed, r.Absorbed, []meta.ShardID{r.Descriptor.ID})
 	s.Absorbed = s.Absorbed[max(len(s.Absorbed)-maxAbsorbed, 0):]
+	s.fence = s.fence.join(r.fence)
 	s.history.absorb(r.history, s.hasStamps())
 	s.Absorb(r.Usage, r.mayExpire())
 	m.absorbLocks(right)

@@ -74,7 +74,8 @@ func (s *State) advanceGCThreshold(limit gcLimit, locks *lockTable) {
 func (h *history) putBack(now meta.Time) {
 	h.periods = slices.Clone(h.periods)
 	for i := range h.periods {
-		h.periods[i].time = min(h.periods[i].time, now)
+		p := &h.periods[i]
+		p.began, p.time = min(p.began, now), min(p.time, now)
 	}
 }
 

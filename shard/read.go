@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,6 +35,9 @@ type Reading struct {
 	WaitExpired bool
 	// Exhausted is set by a poll's answer if the poll has now had all that is applied, and no lock may add to that.
 	Exhausted bool
+	// Counted says that AtLeast is from the counter of an etcd cluster. For a fresh read it then holds every acknowledged
+	// write, in every shard.
+	Counted bool
 	// LeaderClock, unless 0, is what the leader's HLC read at some time after the reader's transaction began.
 	LeaderClock meta.Revision
 
@@ -113,6 +117,7 @@ func report(v store.Version, result *api.Result) {
 		result.Outcome = api.Outcome_NOT_FOUND
 	} else {
 		result.Value, result.Revision, result.Expires = v.Value, int64(v.Revision), int64(v.Expires)
+		result.CreateRevision, result.Version, result.Lease = int64(v.Created), v.Puts, int64(v.Lease)
 	}
 }
 
@@ -138,7 +143,11 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 		writer = m.locks.oldestWriter(span)
 		page.More, page.Resume = !own.Covers(span), []byte(own.End)
 	}
-	if request.Fresh {
+	if request.Fresh && r.Counted {
+		m.state.begin(r)
+		r.chosen = cmp.Or(r.chosen, m.state.newest(r))
+		page.Revision, page.Covered, page.More = int64(r.chosen), &api.Span{}, false
+	} else if request.Fresh {
 		m.state.begin(r)
 		if r.chosen == 0 && (writer <= r.found || request.Insist && !r.WaitExpired && m.locks.oldestLock() <= r.found) {
 			return nil, nil, ErrWait

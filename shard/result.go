@@ -18,6 +18,8 @@ type result struct {
 	verdict *api.Verdict
 	// resumeKey is the key from which a pass over the shards goes on.
 	resumeKey string
+	// unnumbered says that the write has no revision of its own.
+	unnumbered bool
 }
 
 // final reports whether the result ends a client's call. After any other, the client sends the write again.
@@ -27,7 +29,9 @@ func (r result) final() bool {
 
 // fillReply puts the result of a write of this kind into a blank message for its sender.
 func (r result) fillReply(reply *api.Result, kind wire.Write_Kind) {
-	*reply = api.Result{Outcome: r.outcome, Revision: int64(r.revision), Expires: int64(r.expires), Time: r.time, Verdict: r.verdict}
+	*reply = api.Result{
+		Outcome: r.outcome, Revision: int64(r.revision), Expires: int64(r.expires), Time: r.time, Verdict: r.verdict, Unnumbered: r.unnumbered,
+	}
 	switch {
 	case kind == wire.Write_ADD:
 		reply.Sum = r.count
@@ -46,13 +50,13 @@ func (r result) fillReply(reply *api.Result, kind wire.Write_Kind) {
 func (r result) proto() *wire.Result {
 	return &wire.Result{
 		Outcome: r.outcome, Revision: int64(r.revision), Count: r.count, Expires: int64(r.expires),
-		Time: r.time, Verdict: r.verdict, ResumeKey: []byte(r.resumeKey),
+		Time: r.time, Verdict: r.verdict, ResumeKey: []byte(r.resumeKey), Unnumbered: r.unnumbered,
 	}
 }
 
 func resultFrom(p *wire.Result) result {
 	return result{
 		outcome: p.GetOutcome(), revision: meta.Revision(p.GetRevision()), count: p.GetCount(), expires: meta.Time(p.GetExpires()),
-		time: p.GetTime(), verdict: p.GetVerdict(), resumeKey: string(p.GetResumeKey()),
+		time: p.GetTime(), verdict: p.GetVerdict(), resumeKey: string(p.GetResumeKey()), unnumbered: p.GetUnnumbered(),
 	}
 }

@@ -29,7 +29,7 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 	writer := m.locks.oldestWriter(wanted)
 	if request.Revision == 0 {
 		m.state.begin(r)
-		if r.chosen == 0 && writer <= r.found {
+		if r.chosen == 0 && writer <= r.found && !r.Counted {
 			return nil, ErrWait
 		}
 		r.chosen = cmp.Or(r.chosen, m.state.newest(r))
@@ -47,7 +47,7 @@ func (m *Machine) Scan(request *api.ScanPage, r *Reading, limit int) (*api.Page,
 		return page, nil
 	}
 	// This shard's revision may be below a write that another has acknowledged, so it serves only a scan that ends here.
-	mustFinish := request.Revision == 0 && page.More
+	mustFinish := request.Revision == 0 && page.More && !r.Counted
 	if !mustFinish || request.Limit > 0 {
 		if writer <= meta.Revision(page.Revision) {
 			return nil, ErrWait
@@ -146,7 +146,10 @@ func (r *rowMaker) copy(v store.Version) *api.KeyValue {
 	}
 	row := &r.rows[0]
 	r.rows = r.rows[1:]
-	*row = api.KeyValue{Key: r.keep(v.Key), Value: r.keep(v.Value), Revision: int64(v.Revision), Expires: int64(v.Expires)}
+	*row = api.KeyValue{
+		Key: r.keep(v.Key), Value: r.keep(v.Value), Revision: int64(v.Revision), Expires: int64(v.Expires),
+		CreateRevision: int64(v.Created), Version: v.Puts, Lease: int64(v.Lease),
+	}
 	return row
 }
 

@@ -35,6 +35,8 @@ type State struct {
 	// ForceCommittedAfter, unless 0, is the revision after which a recovery has applied entries that may never have been
 	// committed.
 	ForceCommittedAfter meta.Revision
+	// Ceiling is the highest revision that the revision counter may have given out. Only the system shard has one.
+	Ceiling meta.Revision
 	// Usage is what this replica stores.
 	store.Usage
 	// No lock or decision has a deadline before Overdue, and no key expires before NextExpiry. Either is 0 if there are none.
@@ -46,6 +48,7 @@ type State struct {
 	Absorbed []meta.ShardID
 
 	history history
+	fence   leaseFence
 }
 
 // FoundingRevision is that of the keys that a cluster starts with.
@@ -84,6 +87,7 @@ func (s State) Proto() *wire.ReplicaState {
 		Overdue:         int64(s.Overdue), NextExpiry: int64(s.NextExpiry),
 		Absorbed: meta.Convert[uint64](s.Absorbed), Version: uint32(s.Version),
 		Linked: int64(s.Linked), HaltedFor: int64(s.HaltedFor), ForceCommittedAfter: int64(s.ForceCommittedAfter),
+		Ceiling: int64(s.Ceiling), LeaseFence: s.fence.proto(),
 	}
 	s.Store(p)
 	if s.hasStamps() {
@@ -92,7 +96,8 @@ func (s State) Proto() *wire.ReplicaState {
 	for _, period := range h.periods {
 		p.Periods = append(p.Periods, &wire.Period{
 			First: int64(period.first), Last: int64(period.last), Bytes: period.size.Bytes, Versions: period.size.Versions,
-			Time: moment{revision: period.last, time: period.time}.differingTime(),
+			Time:  moment{revision: period.last, time: period.time}.differingTime(),
+			Began: moment{revision: period.first, time: period.began}.differingTime(),
 		})
 	}
 	return p
@@ -110,12 +115,14 @@ func StateFrom(p *wire.ReplicaState) State {
 		Version: meta.Version(p.Version), Timeline: timelineFrom(p.Timeline),
 		Overdue: meta.Uptime(p.Overdue), NextExpiry: meta.Time(p.NextExpiry), Absorbed: meta.Convert[meta.ShardID](p.Absorbed),
 		Linked: meta.Revision(p.Linked), HaltedFor: meta.Revision(p.HaltedFor), ForceCommittedAfter: meta.Revision(p.ForceCommittedAfter),
+		Ceiling: meta.Revision(p.Ceiling), fence: fenceFrom(p.LeaseFence),
 		history: history{passThreshold: meta.Revision(p.GcPassThreshold)},
 	}
 	for _, stored := range p.Periods {
 		s.history.periods = append(s.history.periods, period{
 			first: meta.Revision(stored.First), last: meta.Revision(stored.Last),
 			size: store.Size{Bytes: stored.Bytes, Versions: stored.Versions}, time: momentFrom(stored.Last, stored.Time).time,
+			began: momentFrom(stored.First, stored.Began).time,
 		})
 	}
 	return s

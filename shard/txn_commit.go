@@ -32,7 +32,10 @@ func (m *Machine) prepare(attempt *api.Attempt, part *wire.Transaction) result {
 		return result{outcome: api.Outcome_LOCKED}
 	}
 	m.lock(&wire.Lock{Attempt: attempt, Revision: int64(m.state.Revision), Time: m.now().differingTime(), Part: part})
-	if !verdict.Failed && len(verdict.Faults) == 0 {
+	m.state.fence = m.state.fence.after(part.RangeDeletions) // The lease is closed for good, whether or not this attempt commits.
+	if d := (dryRun{m}); m.counted {
+		verdict.ThenChanges, verdict.OtherwiseChanges = d.branchChanges(part, false), d.branchChanges(part, true)
+	} else if !verdict.Failed && len(verdict.Faults) == 0 {
 		verdict = nil // The usual case then takes no room in the dedup record.
 	}
 	return result{revision: m.state.Revision, count: m.deletions(part), verdict: verdict}
@@ -43,7 +46,7 @@ func (m *Machine) prepare(attempt *api.Attempt, part *wire.Transaction) result {
 // shard does, so that the transaction applies once by either way and under any number of coordinators.
 func (m *Machine) decide(attempt *api.Attempt, part *wire.Transaction) result {
 	m.unlock(attempt.Id, isReservation)
-	if sentTo := meta.ShardID(attempt.Origin.Shard); sentTo != 0 && sentTo != m.state.Descriptor.ID {
+	if m.state.passedOn(attempt) {
 		// A split has passed the key on, and with it only the results that the client still awaited. If it awaits this one,
 		// it sends the transaction again.
 		return result{outcome: api.Outcome_LATE}
@@ -52,7 +55,7 @@ func (m *Machine) decide(attempt *api.Attempt, part *wire.Transaction) result {
 	if precluded {
 		return earlier
 	}
-	if m.state.uptime() > meta.Uptime(attempt.Deadline) {
+	if m.state.tooLateFor(attempt) {
 		return result{outcome: api.Outcome_LATE}
 	}
 	r := m.transact(part, attempt)
@@ -70,11 +73,28 @@ func (m *Machine) decide(attempt *api.Attempt, part *wire.Transaction) result {
 	return r
 }
 
+// passedOn reports whether an attempt's client sent the transaction to another shard than this.
+func (s *State) passedOn(attempt *api.Attempt) bool {
+	sentTo := meta.ShardID(attempt.Origin.Shard)
+	return sentTo != 0 && sentTo != s.Descriptor.ID
+}
+
+// tooLateFor reports whether the shard can no longer commit an attempt.
+func (s *State) tooLateFor(attempt *api.Attempt) bool {
+	return s.passedOn(attempt) || s.uptime() > meta.Uptime(attempt.Deadline)
+}
+
+// originWrite is a transaction as a write of its client's session.
+func originWrite(o *api.Origin) *wire.Write {
+	w := o.Write
+	return &wire.Write{Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, Key: w.Key}
+}
+
 // openOrigin opens the session of the client that sent a transaction, and gives the transaction as a write of that session.
 // If the session precludes that write, it gives the transaction's result too.
 func (m *Machine) openOrigin(attempt *api.Attempt) (origin session, whole *wire.Write, earlier result, precluded bool) {
-	o, w := attempt.Origin, attempt.Origin.Write
-	whole = &wire.Write{Sequence: w.Sequence, FirstSentUptime: w.FirstSentUptime, FirstSent: w.FirstSent, Key: w.Key}
+	o := attempt.Origin
+	whole = originWrite(o)
 	batch := &wire.Writes{Session: o.Session, LowestAwaited: o.LowestAwaited, Fingerprint: o.Fingerprint, Writes: []*wire.Write{whole}}
 	origin = m.openSession(batch, m.state.Revision)
 	earlier, precluded = origin.precluded(whole, &m.state)
@@ -84,8 +104,8 @@ func (m *Machine) openOrigin(attempt *api.Attempt) (origin session, whole *wire.
 	return origin, whole, earlier, precluded
 }
 
-// resolve releases an attempt's locks, and makes their writes at the commit's revision if it has committed. The step's own
-// revision is above the commit's, so that of any later write to these keys is too.
+// resolve releases an attempt's locks, and makes their writes at the commit's revision if it has committed. The shard's
+// revision is by then at or above the commit's, so that of any later write to these keys is higher.
 func (m *Machine) resolve(attempt *api.Attempt) result {
 	if !m.state.Descriptor.Range.Covers(meta.RangeFrom(attempt.Prepared[0])) {
 		return result{outcome: api.Outcome_STRADDLES}

@@ -22,8 +22,15 @@ func (t *lockTable) blocks(part *wire.Transaction, counts lockFilter) bool {
 	writes := func(op *wire.Write) bool { return t.guards(op.Key, counts) }
 	tests := func(c *api.Condition) bool { return t.mayWrite(c.Key, counts) }
 	scans := func(span *api.Span) bool { return t.oldestAmong(meta.RangeFrom(span), counts) != meta.Newest }
+	deletes := func(d *api.RangeDeletion) bool { return t.guardsAny(meta.RangeFrom(d.Span), counts) }
 	return t != nil && (slices.ContainsFunc(part.Then, writes) || slices.ContainsFunc(part.Otherwise, writes) ||
-		slices.ContainsFunc(part.Conditions, tests) || slices.ContainsFunc(part.Scanned, scans))
+		slices.ContainsFunc(part.Conditions, tests) || slices.ContainsFunc(part.Scanned, scans) || slices.ContainsFunc(part.RangeDeletions, deletes))
+}
+
+// guardsAny is guards for any key of a range.
+func (t *lockTable) guardsAny(keys meta.Range, counts lockFilter) bool {
+	locks, _ := t.all()
+	return slices.ContainsFunc(locks, func(lock *wire.Lock) bool { return !lock.Reservation && counts(lock) && lock.Part.Within(keys) != nil })
 }
 
 // blocksChange reports whether a lock is in the way of a write to one key. A renewal changes only the expiry, so it passes
@@ -63,7 +70,15 @@ func (t *lockTable) mayWrite(key []byte, counts lockFilter) bool {
 
 // writer gives the lock that may write a key, or nil.
 func (t *lockTable) writer(key []byte) (lock *wire.Lock) {
-	if t != nil && t.written.Len() > 0 {
+	if t == nil {
+		return nil
+	}
+	for _, lock := range t.deleting {
+		if meta.DeletesIn(lock.Part.RangeDeletions, meta.Only(string(key))) {
+			return lock
+		}
+	}
+	if t.written.Len() > 0 {
 		lock, _ = t.written.Get(string(key))
 	}
 	return lock
@@ -83,6 +98,11 @@ func (t *lockTable) oldestAmong(keys meta.Range, counts lockFilter) meta.Revisio
 			}
 			return inside
 		})
+		for _, lock := range t.deleting {
+			if counts(lock) && meta.DeletesIn(lock.Part.RangeDeletions, keys) {
+				oldest = min(oldest, meta.Revision(lock.Revision))
+			}
+		}
 	}
 	return oldest
 }
@@ -93,7 +113,7 @@ func (t *lockTable) oldestLock() meta.Revision {
 	if t != nil {
 		t.byAttempt.Scan(func(_ string, locks []*wire.Lock) bool {
 			for _, lock := range locks {
-				if !lock.Reservation && len(lock.Part.Then)+len(lock.Part.Otherwise) > 0 {
+				if !lock.Reservation && len(lock.Part.Then)+len(lock.Part.Otherwise)+len(lock.Part.RangeDeletions) > 0 {
 					oldest = min(oldest, meta.Revision(lock.Revision))
 				}
 			}

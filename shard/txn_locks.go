@@ -23,9 +23,9 @@ type lockTable struct {
 	// written has the one lock that may write each key, and read the locks whose conditions test it.
 	written btree.Map[string, *wire.Lock]
 	read    map[string][]*wire.Lock
-	// scanning is the locks that have spans.
-	scanning []*wire.Lock
-	// reservations wait for keys and hold none, so they are in none of those three.
+	// scanning is the locks that have scanned spans, and deleting those that may delete spans.
+	scanning, deleting []*wire.Lock
+	// reservations wait for keys and hold none, so they are in none of those four.
 	reservations []*wire.Lock
 }
 
@@ -70,6 +70,9 @@ func (t *lockTable) index(lock *wire.Lock) {
 	if len(lock.Part.Scanned) > 0 {
 		t.scanning = append(t.scanning, lock)
 	}
+	if len(lock.Part.RangeDeletions) > 0 {
+		t.deleting = append(t.deleting, lock)
+	}
 }
 
 // unlock releases some of an attempt's locks, and returns them.
@@ -112,6 +115,7 @@ func (t *lockTable) unindex(lock *wire.Lock) {
 		}
 	}
 	t.scanning = slices.DeleteFunc(t.scanning, same)
+	t.deleting = slices.DeleteFunc(t.deleting, same)
 }
 
 // recordDecision keeps an attempt that has committed, in memory and in the store, until all its locks are resolved.

@@ -20,13 +20,12 @@ func (m *Machine) transact(part *wire.Transaction, attempt *api.Attempt) result 
 	if obstacle != api.Outcome_OK {
 		return result{outcome: obstacle}
 	}
-	for _, fault := range slices.Concat(own.Faults, others.GetFaults()) {
-		if fault.Otherwise == own.Failed {
-			kept := &api.Fault{Outcome: fault.Outcome, Key: bytes.Clone(fault.Key)}
-			return result{outcome: fault.Outcome, verdict: &api.Verdict{Faults: []*api.Fault{kept}}}
-		}
+	if fault := faultOf(own, others); fault != nil {
+		kept := &api.Fault{Outcome: fault.Outcome, Key: bytes.Clone(fault.Key)}
+		return result{outcome: fault.Outcome, verdict: &api.Verdict{Faults: []*api.Fault{kept}}}
 	}
-	done := result{revision: m.state.Revision, time: m.now().differingTime(), count: m.deletions(part)}
+	m.state.fence = m.state.fence.after(part.RangeDeletions)
+	done := result{revision: m.state.Revision, time: m.now().differingTime(), count: m.deletions(part), unnumbered: m.unnumbered}
 	m.runBranch(part, attempt, own.Failed, m.now())
 	if own.Failed {
 		done.outcome = api.Outcome_CONDITION_FAILED
@@ -34,8 +33,18 @@ func (m *Machine) transact(part *wire.Transaction, attempt *api.Attempt) result 
 	return done
 }
 
-// examine finds out what a part would do, and changes nothing: whether a condition is false, and which adds would fail. It
-// is told whether another part has failed already. The obstacle, unless OK, says why the part cannot run here and now.
+// faultOf gives the first fault in the branch that is to run, or nil. It takes the verdicts of this part and of the others.
+func faultOf(own, others *api.Verdict) *api.Fault {
+	for _, fault := range slices.Concat(own.Faults, others.GetFaults()) {
+		if fault.Otherwise == own.Failed {
+			return fault
+		}
+	}
+	return nil
+}
+
+// examine finds out what a part would do, and changes nothing: whether a condition is false, and which operations would fail.
+// It is told whether another part has failed already. The obstacle, unless OK, says why the part cannot run here and now.
 func (m *Machine) examine(part *wire.Transaction, failed bool) (verdict *api.Verdict, obstacle api.Outcome) {
 	if !m.state.Descriptor.Range.Covers(meta.Reach(part)) {
 		return nil, api.Outcome_STRADDLES
@@ -50,7 +59,11 @@ func (m *Machine) examine(part *wire.Transaction, failed bool) (verdict *api.Ver
 	for _, otherwise := range [...]bool{false, true} {
 		branch, _ := part.Branch(otherwise)
 		for ops := range byKey(branch) {
-			if _, outcome := m.fold(ops, m.now()); outcome != api.Outcome_OK {
+			_, outcome := m.fold(ops, m.now())
+			if slices.ContainsFunc(ops, m.state.fence.stops) {
+				outcome = api.Outcome_LEASE_UNCHECKED
+			}
+			if outcome != api.Outcome_OK {
 				verdict.Faults = append(verdict.Faults, &api.Fault{Otherwise: otherwise, Outcome: outcome, Key: bytes.Clone(ops[0].Key)})
 				break
 			}
@@ -86,6 +99,9 @@ func (m *Machine) meets(c *api.Condition, newest func(key []byte) store.Version)
 	if c.Revision != nil {
 		revision := m.data.Head(c.Key)
 		order = cmp.Compare(int64(revision), *c.Revision)
+	} else if testsEtcdField(c) {
+		own, given := testedField(c, m.data.Fields(c.Key))
+		order = cmp.Compare(own, *given)
 	} else if v := newest(c.Key); v.Deleted {
 		return c.Is == api.Condition_NOT_EQUAL
 	} else {
@@ -152,17 +168,28 @@ func (m *Machine) runBranch(part *wire.Transaction, attempt *api.Attempt, otherw
 			counter, _ := m.data.Newest(v.Key, nil)
 			m.unindexReplaced(counter)
 		}
+		if m.counted {
+			v = withEtcdFields(m.data, v, ops...)
+		}
 		m.put(v)
+	}
+	if !otherwise {
+		for key, place := range rangeDeleted(m.data, part) {
+			m.put(store.Version{Key: key, Revision: at.revision, Deleted: true, Place: place})
+		}
 	}
 }
 
-// deletions counts the deletes in the first branch that find a key.
+// deletions counts the deletes in the first branch that find a key, and the other keys that its range deletions find.
 func (m *Machine) deletions(part *wire.Transaction) (count int64) {
+	isDelete := func(op *wire.Write) bool { return op.Kind == wire.Write_DELETE }
 	for _, op := range part.Then {
-		if op.Kind != wire.Write_DELETE {
-			continue
+		if isDelete(op) && m.data.Head(op.Key) != 0 {
+			count++
 		}
-		if revision := m.data.Head(op.Key); revision != 0 {
+	}
+	for key := range rangeDeleted(m.data, part) {
+		if len(part.Then) == 0 || !slices.ContainsFunc(meta.Within(part.Then, meta.Only(string(key))), isDelete) {
 			count++
 		}
 	}

@@ -62,7 +62,9 @@ func (t *lockTable) reservedByOlder(attempt *api.Attempt, part *wire.Transaction
 // writesInto reports whether one part may write a key that another writes, tests or has scanned.
 func writesInto(writer, other *wire.Transaction) bool {
 	touched := func(op *wire.Write) bool { return other.Within(meta.Only(string(op.Key))) != nil }
-	return slices.ContainsFunc(writer.Then, touched) || slices.ContainsFunc(writer.Otherwise, touched)
+	swept := func(d *api.RangeDeletion) bool { return other.Within(meta.RangeFrom(d.Span)) != nil }
+	return slices.ContainsFunc(writer.Then, touched) || slices.ContainsFunc(writer.Otherwise, touched) ||
+		slices.ContainsFunc(writer.RangeDeletions, swept)
 }
 
 // reserveIfStarved follows a write that is no step of an attempt. It reserves the keys of one that has met locks for long,

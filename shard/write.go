@@ -10,7 +10,8 @@ import (
 	"github.com/shardd/shardd/store"
 )
 
-// applyWrites applies a command's writes in order, each at the next revision, and gives their results if those are wanted.
+// applyWrites applies a command's writes in order, each at the next revision unless it is unnumbered, and gives their results
+// if those are wanted.
 func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults bool) (all [][]*api.Result) {
 	if meta.Revision(command.Revision) <= m.state.Revision {
 		panic(fmt.Sprintf("shard %d: revision %d does not rise above %d", m.state.Descriptor.ID, command.Revision, m.state.Revision))
@@ -18,6 +19,7 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 	m.state.Revision = meta.Revision(command.Revision) - 1
 	m.state.advanceGCThreshold(limit, m.locks)
 	m.written = store.Size{}
+	began := m.now().time + 1
 	for _, batch := range command.Writes {
 		var results []*api.Result
 		if wantResults {
@@ -29,7 +31,10 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 			m.data.Prefetch(keysOf(batch.Writes))
 		}
 		for i, write := range batch.Writes {
-			m.state.Revision++
+			m.unnumbered = write.Unnumbered
+			if !write.Unnumbered {
+				m.state.Revision++
+			}
 			// An entry of format 1 has no stamp, and other replicas may have applied it without links.
 			if write.Kind == wire.Write_TRANSACT && command.Stamp != nil && !write.NoSpace {
 				t := write.Transaction
@@ -41,7 +46,9 @@ func (m *Machine) applyWrites(command *wire.Command, limit gcLimit, wantResults 
 			}
 		}
 	}
-	written := period{first: meta.Revision(command.Revision), last: m.state.Revision, time: m.now().time, size: m.written}
+	written := period{
+		first: min(meta.Revision(command.Revision), m.state.Revision), last: m.state.Revision, began: began, time: m.now().time, size: m.written,
+	}
 	m.state.history.record(written, limit)
 	return all
 }
@@ -75,16 +82,18 @@ func (m *Machine) applyOnce(s *session, position int, write *wire.Write) result 
 		// This result is not recorded: the shard that holds the key now also holds any record of an earlier sending.
 		return result{outcome: api.Outcome_ELSEWHERE}
 	}
-	if s.stored == nil {
-		return m.execute(write)
+	if s.stored != nil {
+		if earlier, precluded := s.precluded(write, &m.state); precluded {
+			return earlier
+		}
 	}
-	if earlier, precluded := s.precluded(write, &m.state); precluded {
-		return earlier
+	if write.Unnumbered && (dryRun{m}).changes(write) {
+		return result{outcome: api.Outcome_NEEDS_REVISION} // This is not recorded either, since the write is sent again.
 	}
 	r := m.execute(write)
 	// A client sends a write that met a lock again, so that result is not recorded. A coordinator acts on every answer,
 	// so each of its steps is recorded, and no late copy of the step can get another answer.
-	if r.final() || write.Attempt != nil {
+	if s.stored != nil && (r.final() || write.Attempt != nil) {
 		s.remember(position, write, r)
 	}
 	return r
@@ -159,15 +168,10 @@ func (m *Machine) refuseForSpace(write *wire.Write) result {
 
 // writeKey applies a write to a single key, unless the key is locked or the write's condition is false.
 func (m *Machine) writeKey(write *wire.Write) result {
-	if m.locks.blocksChange(write) {
-		return result{outcome: api.Outcome_LOCKED}
+	if refusal, refused := (dryRun{m}).refusal(write); refused {
+		return refusal
 	}
-	if write.IfRevision != nil {
-		if current := m.data.Head(write.Key); current != meta.Revision(*write.IfRevision) {
-			return result{outcome: api.Outcome_CONDITION_FAILED, revision: current}
-		}
-	}
-	done := result{revision: m.state.Revision}
+	done := result{revision: m.state.Revision, unnumbered: m.unnumbered}
 	switch write.Kind {
 	case wire.Write_PUT, wire.Write_DELETE, wire.Write_ADD:
 		var before store.Version
@@ -179,8 +183,15 @@ func (m *Machine) writeKey(write *wire.Write) result {
 			return result{outcome: outcome, revision: before.Revision}
 		}
 		m.unindexReplaced(before)
+		if m.counted {
+			after = withEtcdFields(m.data, after, write)
+		}
+		versions := m.written.Versions
 		m.put(after)
 		done.count = sum
+		if m.counted && after.Deleted {
+			done.count = m.written.Versions - versions
+		}
 	case wire.Write_RENEW:
 		return m.renew(write)
 	case wire.Write_EXPIRE:

@@ -44,7 +44,7 @@ func RunConditional(ctx context.Context, c *Conn, request *api.TxnRequest) (*api
 	if !response.Succeeded {
 		then = otherwise
 	}
-	response.Results, err = replay(ctx, c, then, meta.Revision(result.Revision), meta.Time(cmp.Or(result.Time, result.Revision)))
+	response.Results, err = replay(ctx, c, then, result)
 	switch {
 	case err == nil:
 		return response, nil
@@ -117,7 +117,8 @@ func writeOf(op *api.Operation) (*api.Write, error) {
 // replay works out the results of a committed branch's gets and adds, by applying the branch to the keys as they were just
 // below its revision. The transaction had those keys locked, so the results are exact, and no shard has to keep values in
 // its dedup records for a client that might ask again.
-func replay(ctx context.Context, c *Conn, ops []*api.Write, revision meta.Revision, at meta.Time) ([]*api.KeyValue, error) {
+func replay(ctx context.Context, c *Conn, ops []*api.Write, commit *api.Result) ([]*api.KeyValue, error) {
+	revision, at := meta.Revision(commit.Revision), meta.Time(cmp.Or(commit.Time, commit.Revision))
 	var needed []string
 	rows := make(map[string]*api.KeyValue)
 	for _, op := range ops {
@@ -128,7 +129,7 @@ func replay(ctx context.Context, c *Conn, ops []*api.Write, revision meta.Revisi
 			}
 		}
 	}
-	before, _, err := c.GetMany(ctx, needed, revision-1)
+	before, _, err := c.GetMany(ctx, needed, meta.RevisionBefore(commit))
 	if err != nil {
 		return nil, err
 	}

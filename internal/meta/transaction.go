@@ -20,6 +20,7 @@ type Transaction[Op Keyed] interface {
 	GetScanned() []*api.Span
 	GetThen() []Op
 	GetOtherwise() []Op
+	GetRangeDeletions() []*api.RangeDeletion
 	GetOptimistic() bool
 }
 
@@ -35,11 +36,18 @@ func SortTransaction(t *api.Transaction) {
 // PrimaryKey is the key whose shard holds a transaction's commit record and its dedup record. It is the lowest key that
 // the sorted transaction could write, or else the lowest that it tests, and is empty if there is neither.
 func PrimaryKey(t *api.Transaction) []byte {
+	lowest := make([][]byte, 0, 3)
+	for _, branch := range [...][]*api.Write{t.Then, t.Otherwise} {
+		if len(branch) > 0 {
+			lowest = append(lowest, branch[0].Key)
+		}
+	}
+	if len(t.RangeDeletions) > 0 {
+		lowest = append(lowest, t.RangeDeletions[0].GetSpan().GetStart())
+	}
 	switch {
-	case len(t.Then) > 0 && (len(t.Otherwise) == 0 || byKey(t.Then[0], t.Otherwise[0]) < 0):
-		return t.Then[0].Key
-	case len(t.Otherwise) > 0:
-		return t.Otherwise[0].Key
+	case len(lowest) > 0:
+		return slices.MinFunc(lowest, bytes.Compare)
 	case len(t.Conditions) > 0:
 		return t.Conditions[0].Key
 	}
@@ -48,7 +56,7 @@ func PrimaryKey(t *api.Transaction) []byte {
 
 // Operations counts a transaction's conditions, scans and operations.
 func Operations[Op Keyed](t Transaction[Op]) int {
-	return len(t.GetConditions()) + len(t.GetScanned()) + len(t.GetThen()) + len(t.GetOtherwise())
+	return len(t.GetConditions()) + len(t.GetScanned()) + len(t.GetThen()) + len(t.GetOtherwise()) + len(t.GetRangeDeletions())
 }
 
 // Reach is the smallest range that holds all the keys of a transaction, which must have some.
@@ -56,6 +64,9 @@ func Reach[Op Keyed](t Transaction[Op]) Range {
 	ends := appendEnds(appendEnds(appendEnds(make([]Range, 0, 4), t.GetConditions()), t.GetThen()), t.GetOtherwise())
 	if spans := t.GetScanned(); len(spans) > 0 {
 		ends = append(ends, Range{Start: string(spans[0].Start), End: string(spans[len(spans)-1].End)})
+	}
+	if all := t.GetRangeDeletions(); len(all) > 0 {
+		ends = append(ends, Range{Start: string(all[0].Span.Start), End: string(all[len(all)-1].Span.End)})
 	}
 	reach := ends[0]
 	for _, r := range ends[1:] {
@@ -78,7 +89,7 @@ func Part(t *api.Transaction, keys Range) *api.Transaction {
 		Conditions: Within(t.Conditions, keys), Scanned: SpansWithin(t.Scanned, keys),
 		Then: Within(t.Then, keys), ThenLinks: LinksWithin(t.ThenLinks, t.Then, keys),
 		Otherwise: Within(t.Otherwise, keys), OtherwiseLinks: LinksWithin(t.OtherwiseLinks, t.Otherwise, keys),
-		ReadRevision: t.ReadRevision, Optimistic: t.Optimistic,
+		RangeDeletions: RangeDeletionsWithin(t.RangeDeletions, keys), ReadRevision: t.ReadRevision, Optimistic: t.Optimistic,
 	}
 	if Operations(part) == 0 {
 		return nil
@@ -154,7 +165,7 @@ func CheckTransaction(t *api.Transaction) error {
 			return err
 		}
 	}
-	return CheckSpans(t.Scanned)
+	return cmp.Or(checkRangeDeletions(t), CheckSpans(t.Scanned))
 }
 
 // transactionBytes adds up the keys, values and bounds that count towards MaxTransactionBytes.
@@ -165,6 +176,9 @@ func transactionBytes(t *api.Transaction) (size int) {
 	for _, span := range t.Scanned {
 		size += len(span.Start) + len(span.End)
 	}
+	for _, deletion := range t.RangeDeletions {
+		size += len(deletion.Span.GetStart()) + len(deletion.Span.GetEnd())
+	}
 	for _, ops := range [...][]*api.Write{t.Then, t.Otherwise} {
 		for _, op := range ops {
 			size += len(op.Key) + len(op.Value)
@@ -174,9 +188,15 @@ func transactionBytes(t *api.Transaction) (size int) {
 }
 
 func checkCondition(c *api.Condition) error {
+	tested := 0
+	for _, set := range [...]bool{c.Revision != nil, c.Value != nil, c.CreateRevision != nil, c.Version != nil, c.Lease != nil} {
+		if set {
+			tested++
+		}
+	}
 	switch {
-	case (c.Revision == nil) == (c.Value == nil):
-		return errors.New("a condition tests either a revision or a value")
+	case tested != 1:
+		return errors.New("a condition tests either a revision or a value, or in an etcd cluster a create revision, a version or a lease")
 	case c.GetRevision() < 0:
 		return fmt.Errorf("a condition's revision is %d; it cannot be negative, and 0 means absent", c.GetRevision())
 	case c.Expires < 0:
@@ -202,6 +222,9 @@ func CheckWrite(write *api.Write) error {
 	}
 	if write.Expires != 0 && (write.Expires < 0 || write.Ttl == 0 || write.Kind != api.Write_PUT) {
 		return errors.New("an expiry is above zero, and goes only with a put that has a time to live")
+	}
+	if write.Lease != 0 && (write.Ttl != 0 || write.Kind != api.Write_PUT) {
+		return errors.New("a lease goes only with a put that has no time to live")
 	}
 	return cmp.Or(CheckKey(len(write.Key)), CheckValue(len(write.Value)))
 }

@@ -40,6 +40,7 @@ type applier struct {
 	checksums *checksummer
 	expirer   *expirer
 	sender    *snapshotSender
+	numberer  *numberer
 
 	// moves counts the moves that were finished here as leader.
 	moves uint64
@@ -110,9 +111,10 @@ type applyJob struct {
 	// wanted says for each entry whether callers here wait for its results.
 	wanted []bool
 	// right is the machine that the one entry absorbs, if that entry is a merge.
-	right   *shard.Machine
-	effects []shard.Effect
-	reads   readJob
+	right     *shard.Machine
+	effects   []shard.Effect
+	reads     readJob
+	forecasts forecastJob
 	// cluster is the cluster record after the entries, in the system shard.
 	cluster *api.Result
 	// unknown is set if the job stopped at an entry that this build does not know.
@@ -138,8 +140,9 @@ func (a *applier) applyAndRead(r *replica) bool {
 	}
 	reach := r.state.Applied.Index + raft.Index(len(job.entries))
 	job.reads = a.reader.take(r, reach)
+	job.forecasts = a.numberer.takeForecasts(r)
 	r.apply.due = r.apply.due && reach < r.raft.Status().Commit
-	if len(job.entries) == 0 && len(job.reads.ops) == 0 {
+	if len(job.entries) == 0 && len(job.reads.ops) == 0 && len(job.forecasts.ops) == 0 {
 		return false
 	}
 	if r.leader != nil && r.state.Applied.Index < r.leader.changeIndex && r.leader.changeIndex <= reach {
@@ -181,6 +184,7 @@ func (a *applier) start(r *replica, job applyJob) {
 			return
 		}
 		a.reader.finish(r, &job.reads)
+		job.forecasts.finish()
 	})
 }
 
@@ -203,6 +207,7 @@ func (j *applyJob) run(m *shard.Machine) {
 		j.cluster = readClusterRecord(m)
 	}
 	j.reads.run(m)
+	j.forecasts.run(m)
 }
 
 // finishEntries acts on the effects of the entries that a job has applied. It takes the descriptor from before the job.
@@ -233,7 +238,9 @@ func (a *applier) finishEntries(r *replica, job *applyJob, before meta.Descripto
 	a.budget.setUnflushed(r, r.budget.Unflushed()+bytes)
 	r.raft.Applied(r.state.Applied.Index)
 	r.raft.Release()
-	r.noteCommits(a.clock)
+	if !a.numberer.noteOutage(r) {
+		r.noteCommits(a.clock)
+	}
 	if r.generation() == before.Generation {
 		return
 	}

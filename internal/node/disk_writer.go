@@ -11,6 +11,8 @@ import (
 type diskWriter struct {
 	clock     *hlc.Clock
 	scheduler *scheduler
+	// etcd says that the cluster is an etcd cluster, whose closed timestamps owe nothing to the HLC.
+	etcd bool
 
 	// journal gathers this turn's batch.
 	journal *store.Journal
@@ -46,6 +48,9 @@ func (d *diskWriter) afterSync(f func()) { d.filling.then = append(d.filling.the
 
 // afterClosing runs f once the HLC is sure to stay at or above a closed timestamp that it has reached, even across a crash.
 func (d *diskWriter) afterClosing(closed meta.Revision, f func()) {
+	if d.etcd {
+		closed = 0
+	}
 	if closed > d.durableBound {
 		d.afterSync(f)
 		return

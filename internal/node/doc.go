@@ -33,6 +33,9 @@
 //	request.go, intake.go    the kinds of operation; intake, which queues them at the leader
 //	replies.go               responder: answers, refusals and routes
 //	propose.go               proposer: writes, and one change at a time
+//	counter.go               revisionCounter: gives out an etcd cluster's revisions, on the system shard's leader
+//	counter_client.go        counterClient: every node's questions to it
+//	numbering.go             numberer: the writes that wait for those revisions
 //	apply.go                 applier: chooses each replica's next job, and applies entries
 //	read_index.go            readIndex: ReadIndex rounds and closed timestamps
 //	standing_acks.go         standingAcks: ReadIndex acks that hold until they are withdrawn
@@ -64,6 +67,15 @@
 //	raft_driver.go  receive                       with diskWriter.synced, in later turns, until a majority has the entry
 //	apply.go        schedule, applyAndRead        a job applies the entry to the shard's machine (package shard)
 //	replies.go      answerProposal                when the job has finished
+//
+// # A put in an etcd cluster
+//
+// It differs only in where its revision comes from.
+//
+//	numbering.go       takeForecasts, ask  count the waiting writes that will change something
+//	counter_client.go  endTurn             ask the counter for that many, over all shards
+//	counter.go         serve               the system shard's leader has its term confirmed, and answers
+//	numbering.go       stamp               propose the writes as one entry
 //
 // # A linearizable read (ReadIndex)
 //
@@ -101,7 +113,7 @@
 //
 //	gc_surplus.go    weigh, allowed                how much of history-max the shard's nodes have room for
 //	gc_threshold.go  historyStart, thresholdLimit  how much history may go, given the setting, the hold and the pins
-//	propose.go       writeCommand, stampFor        writes carry all that to the shard, which moves its GC threshold
+//	propose.go       proposeBatches, stampFor      writes carry all that to the shard, which moves its GC threshold
 //	mvcc_gc.go       setTimer, tick                an idle shard gets a command of its own for that
 //	apply.go         schedule                      each replica finds that it has garbage
 //	mvcc_gc.go       walkWhileIdle, catchUp        and deletes it in short jobs, with shard/mvcc_gc.go

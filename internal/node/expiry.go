@@ -35,6 +35,7 @@ type expirer struct {
 	jobs        *machineJobs
 	proposer    *proposer
 	coordinator *txnCoordinator
+	numberer    *numberer
 
 	timers *replicaTimers
 }
@@ -50,7 +51,9 @@ type expiryState struct {
 // expiryProgress is the expirer's part of a leader.
 type expiryProgress struct {
 	// proposed is the last entry that a sweep has proposed.
-	proposed   raft.Index
+	proposed raft.Index
+	// queued says that a sweep's writes wait for their revisions, or to be applied.
+	queued     bool
 	correction shard.CorrectionWalk
 	// awaited is the primary keys of the overdue locks that the last sweep found.
 	awaited [][]byte
@@ -173,7 +176,7 @@ func (e *expirer) sweep(r *replica, due time.Duration) {
 		},
 	}
 	if job.leads {
-		job.findsKeys = r.state.Applied.Index >= r.leader.expiry.proposed
+		job.findsKeys = r.state.Applied.Index >= r.leader.expiry.proposed && !r.leader.expiry.queued
 		job.correction = r.leader.expiry.correction
 		job.sweep.Outage = r.leader.outages.unlogged(&r.state)
 		if r.Shard == meta.SystemShard {
@@ -223,12 +226,18 @@ func (e *expirer) act(r *replica, job *sweepJob) {
 	corrected := progress.correction.Done && progress.correction == job.correction
 	progress.correction = job.correction
 	command := &wire.Command{}
+	if len(job.writes) > 0 && e.numberer.counter.numbers(r) {
+		progress.queued = true
+		e.numberer.queueOwn(r, job.writes, func() { progress.queued = false })
+		job.writes = nil
+	}
 	if len(job.writes) > 0 {
-		command = e.proposer.writeCommand(r, []*wire.Writes{{Writes: job.writes}})
+		command = e.proposer.writeCommand([]*wire.Writes{{Writes: job.writes}})
+		command.GcThreshold = int64(e.proposer.gcPolicy.thresholdLimit(r))
 	} else if !corrected && !e.wantsStamp(r) {
 		return
 	}
-	stamp := e.proposer.stampFor(r, meta.Revision(command.Revision))
+	stamp := e.proposer.stampFor(r, command)
 	if corrected {
 		stamp.Corrected = job.correction.ID
 	}

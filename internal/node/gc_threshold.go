@@ -84,7 +84,7 @@ func (g *gcPolicy) mayAdvance(r *replica) bool {
 // thresholdLimit is the highest GC threshold that the pins let a leader propose.
 func (g *gcPolicy) thresholdLimit(r *replica) meta.Revision {
 	keys := r.Bounds()
-	if r.state.Descriptor.Absorbing != nil || !r.settled() {
+	if r.state.Descriptor.Absorbing != nil || !r.logSettled() {
 		keys.End = "" // By the time that the command is applied, a merge may have brought in the keys above.
 	}
 	limit := g.pins.limit(keys, r.state.GCThreshold, meta.Newest)

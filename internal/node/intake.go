@@ -35,14 +35,21 @@ type intake struct {
 	claims      *claimQueues
 	meters      *loadMeters
 	quiet       *quietPolls
+	counter     *counterClient
 }
 
 // serveClient validates a client's requests, and answers at once those that need no replica.
 func (in *intake) serveClient(conn ConnID, frame *api.RequestFrame) {
 	for _, asked := range frame.Requests {
 		size, observed := asked.SizeVT(), max(meta.Revision(frame.Observed), highestNamed(asked))
+		err := shard.Validate(asked, size)
+		if in.counter.etcd() {
+			observed = 0 // The counter orders all writes, so what a client has seen adds nothing.
+		} else if err == nil && slices.ContainsFunc(writesOf(asked), shard.NeedsEtcd) {
+			err = shard.ErrNotEtcd
+		}
 		op := newOperation(request{Request: asked, conn: conn, observed: observed, arrived: in.clock.Ticks()}, size)
-		switch err := shard.Validate(asked, size); {
+		switch {
 		case err != nil:
 			in.replies.refuse(op, nil, api.Refusal_INVALID, err.Error())
 		case asked.GetLocate() != nil:
@@ -142,7 +149,9 @@ func (in *intake) queue(r *replica, op operation) {
 		in.replies.answer(op, reply)
 		return
 	}
-	in.passSeals(asked)
+	if !in.counter.etcd() {
+		in.passSeals(asked)
+	}
 	in.meters.record(r, asked)
 	c := r.ensureCalls()
 	switch op := op.(type) {
@@ -151,6 +160,7 @@ func (in *intake) queue(r *replica, op operation) {
 	case *writeOp:
 		in.claims.releaseAtAnswer(op)
 		if txn := op.GetCoordinate(); txn == nil {
+			op.forecast.generation = 0
 			c.writes = append(c.writes, op)
 		} else if key := txn.Writes.Writes[0].Key; !r.state.Descriptor.Range.Contains(string(key)) {
 			reply := &api.Reply{Results: []*api.Result{{Outcome: api.Outcome_ELSEWHERE}}}
@@ -162,10 +172,23 @@ func (in *intake) queue(r *replica, op operation) {
 		}
 	case *readOp:
 		op.reading.LeaderClock = in.ownClockIn(asked.GetRead().GetClocks())
+		if in.needsCounter(r, op) {
+			op.question = in.counter.await(r)
+		}
 		c.reads = append(c.reads, op)
 	case adminOperation:
 		c.admin = append(c.admin, op)
 	}
+}
+
+// needsCounter reports whether a read must wait for the revision counter: it is to see every acknowledged write, or it
+// names a revision that the node has yet to hear of.
+func (in *intake) needsCounter(r *replica, op *readOp) bool {
+	if !in.counter.numbers(r) {
+		return in.counter.etcd() && slices.ContainsFunc(op.GetGets().GetKeys(), func(key []byte) bool { return string(key) == meta.CompactedKey })
+	}
+	_, fresh := op.needs(0)
+	return fresh || readsAt(op.Request) > in.counter.now
 }
 
 // ownClockIn finds this node's among the clocks that a transaction has read, or gives 0.
@@ -182,14 +205,14 @@ func (in *intake) ownClockIn(clocks []*api.NodeClock) meta.Revision {
 // stand behind every revision that the request names. The revision of a read may be any that a user has typed, so it moves
 // no clock: an HLC that was pushed ahead of the others would stamp its writes above later ones elsewhere.
 func (in *intake) observeRevisions(req *request) bool {
-	return !in.clock.AwaitsPeers() && in.clock.Observe(req.observed) && readsAt(req.Request) <= in.clock.Now()
+	return !in.clock.AwaitsPeers() && (in.counter.etcd() || in.clock.Observe(req.observed) && readsAt(req.Request) <= in.clock.Now())
 }
 
 // refuseForClock says why observeRevisions failed.
 func (in *intake) refuseForClock(r *replica, req *request) {
 	named := max(req.observed, readsAt(req.Request))
 	switch now := in.clock.Now(); {
-	case named <= now.Add(hlc.ObservedLead):
+	case in.counter.etcd() || named <= now.Add(hlc.ObservedLead):
 		in.replies.refuse(req, r, api.Refusal_BUSY, "") // The HLC is ahead of physical time as it is, and will soon be there.
 	case !in.peers.HeardAllSince(req.arrived) && named < now.Add(absurdLead):
 		reply := in.replies.refusal(req, r, api.Refusal_BUSY, fmt.Sprintf(
@@ -216,7 +239,7 @@ func (in *intake) passSeals(asked *api.Request) {
 // nil for any other request. That write's dedup record would be kept until then. The time is only a client's guess, which
 // may have run on through a long outage, so the client is told to start that write again and to resend the others.
 func (in *intake) rejectFutureWrites(asked *api.Request) *api.Reply {
-	writes := cmp.Or(asked.GetWrites(), asked.GetCoordinate().GetWrites()).GetWrites()
+	writes := writesOf(asked)
 	latest := int64(in.clock.Uptime().Add(firstSentLead))
 	if !slices.ContainsFunc(writes, func(write *api.Write) bool { return write.FirstSentUptime > latest }) {
 		return nil
@@ -230,6 +253,10 @@ func (in *intake) rejectFutureWrites(asked *api.Request) *api.Reply {
 		reply.Results = append(reply.Results, &api.Result{Outcome: outcome})
 	}
 	return reply
+}
+
+func writesOf(asked *api.Request) []*api.Write {
+	return cmp.Or(asked.GetWrites(), asked.GetCoordinate().GetWrites()).GetWrites()
 }
 
 // readsAt is the revision that the leader's HLC must have reached for a read, or 0.

@@ -7,8 +7,12 @@ import (
 	"github.com/shardd/shardd/internal/wire"
 )
 
-// mergeTicks is how long a shard is kept frozen for a replica that does not answer.
-const mergeTicks = 3 * failureTicks
+const (
+	// mergeTicks is how long a shard is kept frozen for a replica that does not answer.
+	mergeTicks = 3 * failureTicks
+	// yieldTicks is long enough for the next poll to come.
+	yieldTicks = 3
+)
 
 // merger merges two neighbouring shards that are on the same nodes. Whoever leads the left shard drives the merge, by
 // polling those nodes.
@@ -124,9 +128,13 @@ func (m *merger) onPoll(from meta.NodeID, a *meta.Absorbing) {
 	}
 	m.confirmFrozen(right, from)
 	m.scheduler.wakeIfParked(right)
+	if right.logSettled() && right.numbering() {
+		right.leader.yieldUntil = m.clock.Ticks() + yieldTicks
+	}
 	if !right.canProposeChange() {
 		return
 	}
+	right.leader.yieldUntil = 0
 	m.scheduler.touch(right)
 	switch unchanged := right.generation() == a.RightGeneration; {
 	case a.Aborted && (unchanged || right.frozenFor(a.MergeAttempt)):

@@ -19,6 +19,7 @@ type mover struct {
 	rand      *rand.Rand
 	scheduler *scheduler
 	replies   *responder
+	counter   *revisionCounter
 }
 
 // serveMove begins to move a replica, and answers an operator once it has moved.
@@ -85,7 +86,7 @@ func (m *mover) continueMove(r *replica) {
 	case step.Propose != nil:
 		r.proposeConfChange(*step.Propose)
 	case step.TransferTo != 0:
-		r.transferLeadership(step.TransferTo)
+		m.transfer(r, step.TransferTo)
 	}
 }
 
@@ -135,8 +136,13 @@ func (m *mover) serveTransfer(r *replica, op *adminOp, to meta.NodeID) wait {
 		return wait(fmt.Sprintf("%v to catch up", to))
 	}
 	op.begun = true
-	r.transferLeadership(target)
+	m.transfer(r, target)
 	return wait(fmt.Sprintf("%v to take over", to))
+}
+
+func (m *mover) transfer(r *replica, to meta.ReplicaID) {
+	m.counter.handOver(r)
+	r.transferLeadership(to)
 }
 
 // successors lists the voters that could take a leadership over at once.
@@ -152,6 +158,6 @@ func (m *mover) handOverIfDraining(r *replica) {
 		return
 	}
 	if successors := m.successors(r); len(successors) > 0 {
-		r.transferLeadership(successors[m.rand.IntN(len(successors))])
+		m.transfer(r, successors[m.rand.IntN(len(successors))])
 	}
 }

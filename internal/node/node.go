@@ -68,6 +68,10 @@ type Node struct {
 	coordinator *txnCoordinator
 	claims      *claimQueues
 
+	counter       *revisionCounter
+	counterClient *counterClient
+	numberer      *numberer
+
 	gcPolicy *gcPolicy
 	gc       *GC
 	expirer  *expirer
@@ -123,6 +127,9 @@ func (n *Node) EndTurn() Output {
 		for r := range n.scheduler.takeTouched {
 			n.advance(r)
 		}
+		if touched := n.counterClient.endTurn(); touched {
+			continue
+		}
 		own := n.out.TakeOwn()
 		if own == nil {
 			break
@@ -131,7 +138,11 @@ func (n *Node) EndTurn() Output {
 	}
 	n.quietPolls.endTurn()
 	n.readIndex.endRound()
-	return n.out.Seal(n.disk.takeBatch(), n.clock.Now(), n.Uptime())
+	output := n.out.Seal(n.disk.takeBatch(), n.clock.Now(), n.Uptime())
+	for _, replies := range output.Replies {
+		replies.Frame.Etcd = n.counterClient.etcd()
+	}
+	return output
 }
 
 // advance does all that the turn's events made possible for one replica.
@@ -139,6 +150,9 @@ func (n *Node) advance(r *replica) {
 	n.raft.noticeStop(r)
 	n.budget.weighBacklog(r)
 	if r.removed() {
+		if r.Shard == meta.SystemShard {
+			n.counter.resign(r)
+		}
 		n.standing.review(r)
 		n.quiet.review(r)
 		r.runTasks()
@@ -148,6 +162,9 @@ func (n *Node) advance(r *replica) {
 	n.intake.retryHeld(r)
 	if r.leads() {
 		n.lead(r)
+	}
+	if r.Shard == meta.SystemShard && n.counterClient.etcd() {
+		n.counter.serve(r)
 	}
 	n.raft.takeReady(r)
 	n.standing.review(r)
@@ -166,11 +183,16 @@ func (n *Node) lead(r *replica) {
 	n.merger.continueMerge(r)
 	if r.calls != nil {
 		n.admin.serve(r)
-		n.proposer.proposeWrites(r)
+		if !n.counterClient.numbers(r) {
+			n.proposer.proposeWrites(r)
+		}
 		n.readIndex.confirmReads(r)
 	}
 	n.mover.removeFaulty(r)
 	n.mover.handOverIfDraining(r)
+	if r.calls != nil && n.counterClient.numbers(r) {
+		n.numberer.ask(r) // Every change has had its chance by now, and the next must wait for the answer.
+	}
 	n.budget.setUnapplied(r, r.raft.UnappliedBytes())
 	n.gc.setTimer(r)
 	n.reporter.noteChange(r)
@@ -189,9 +211,11 @@ func (n *Node) Tick() {
 		if r.calls != nil {
 			n.readIndex.repeatOverdue(r)
 			n.reader.tickBlocked(r)
+			n.numberer.tick(r)
 		}
 		n.raft.tick(r)
 	}
+	n.counterClient.tick()
 	n.quietPolls.tick()
 	n.claims.tick()
 	n.sender.tick()
@@ -251,11 +275,17 @@ func (n *Node) Receive(frame *wire.Frame) {
 	n.receiveFromAnyNode(p.ID(), p.Incarnation(), frame)
 }
 
-// receiveFromAnyNode takes the parts of a frame that a node may also send to itself: requests for shard ids, and all
+// receiveFromAnyNode takes the parts of a frame that a node may also send to itself: requests for shard ids and revisions, and all
 // that merges, consistency checks and placement say.
 func (n *Node) receiveFromAnyNode(from meta.NodeID, incarnation meta.Incarnation, frame *wire.Frame) {
 	for _, asked := range frame.Requests {
 		n.intake.serveNode(from, asked)
+	}
+	for _, asked := range frame.CounterQuestions {
+		n.counter.onQuestion(from, incarnation, asked)
+	}
+	for _, answer := range frame.CounterAnswers {
+		n.counterClient.onAnswer(from, answer)
 	}
 	for _, reply := range frame.Replies {
 		n.splitter.onReply(reply)

@@ -87,17 +87,18 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	// What every replica needs.
 	index := &replicaIndex{}
 	scheduler := &scheduler{limits: limits, peers: table, index: index}
-	disk := &diskWriter{clock: clock, scheduler: scheduler, journal: st.NewJournal(), durableBound: clock.UpperBound()}
+	disk := &diskWriter{clock: clock, scheduler: scheduler, journal: st.NewJournal(), durableBound: clock.UpperBound(), etcd: st.Cluster().Etcd}
 	budget := &budget{limits: limits, scheduler: scheduler}
 	jobs := &machineJobs{env: env, scheduler: scheduler}
 	replies := &responder{env: env, index: index, scheduler: scheduler}
 	leaderships := &leaderships{clock: clock, budget: budget, replies: replies}
 
 	// What a majority confirms for reads and watches.
+	counterClient := &counterClient{env: env, index: index, scheduler: scheduler}
 	standing := &standingAcks{env: env, index: index, scheduler: scheduler, peerAcks: map[meta.NodeID]*peerAcks{}}
-	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk, standing: standing}
-	quiet := &quietShards{env: env, limits: limits, index: index, disk: disk, standing: standing, readIndex: readIndex}
-	quietPolls := &quietPolls{clock: clock, replies: replies, quiet: quiet}
+	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk, standing: standing, counter: counterClient, replies: replies}
+	quiet := &quietShards{env: env, limits: limits, index: index, disk: disk, standing: standing, readIndex: readIndex, counter: counterClient}
+	quietPolls := &quietPolls{clock: clock, replies: replies, quiet: quiet, counter: counterClient}
 
 	// The way of a request into the log.
 	surplus := &surplusBudget{env: env, limits: limits, space: space, index: index, disk: disk, peaks: st.LivePeaks().GetPeaks()}
@@ -106,12 +107,15 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	coordinator := &txnCoordinator{
 		limits: limits, clock: clock, out: out, replies: replies, resolving: map[overdueTxn]bool{}, revoking: map[meta.Revision]bool{},
 	}
+	counter := &revisionCounter{env: env, index: index, scheduler: scheduler, proposer: proposer, readIndex: readIndex}
+	numberer := &numberer{limits: limits, clock: clock, replies: replies, proposer: proposer, counter: counterClient}
 	reporter := &reporter{env: env, space: space, index: index}
 	meters := &loadMeters{clock: clock, rand: random, reporter: reporter, since: now.Elapsed}
 	claims := &claimQueues{limits: limits, clock: clock, replies: replies, byID: map[claimID]*claim{}, gone: map[ConnID]bool{}}
 	intake := &intake{
 		env: env, index: index, scheduler: scheduler, replies: replies, leaderships: leaderships,
 		pins: &policy.pins, proposer: proposer, coordinator: coordinator, claims: claims, meters: meters, quiet: quietPolls,
+		counter: counterClient,
 	}
 	reader := &reader{limits: limits, clock: clock, scheduler: scheduler, replies: replies, intake: intake, meters: meters, quiet: quiet}
 
@@ -123,7 +127,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	}
 	expirer := &expirer{
 		limits: limits, clock: clock, budget: budget, jobs: jobs, proposer: proposer, coordinator: coordinator,
-		timers: newReplicaTimers(),
+		numberer: numberer, timers: newReplicaTimers(),
 	}
 
 	// The making and removal of replicas.
@@ -146,7 +150,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	// Changes to shards.
 	splitter := &splitter{env: env, index: index, scheduler: scheduler, replies: replies, proposer: proposer}
 	merger := &merger{env: env, index: index, scheduler: scheduler, replies: replies, gcPolicy: policy, proposer: proposer, set: set}
-	mover := &mover{env: env, rand: random, scheduler: scheduler, replies: replies}
+	mover := &mover{env: env, rand: random, scheduler: scheduler, replies: replies, counter: counter}
 	checksums := &checksummer{limits: limits, clock: clock, out: out, index: index}
 	checker := &checker{
 		env: env, rand: random, index: index, scheduler: scheduler, replies: replies, proposer: proposer, intake: intake,
@@ -157,7 +161,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		env: env, limits: limits, store: st, space: space,
 		index: index, scheduler: scheduler, disk: disk, budget: budget, replies: replies, leaderships: leaderships,
 		set: set, intake: intake, proposer: proposer, readIndex: readIndex, reader: reader, coordinator: coordinator,
-		standing: standing, quiet: quiet, quietPolls: quietPolls,
+		standing: standing, quiet: quiet, quietPolls: quietPolls, counter: counter, counterClient: counterClient, numberer: numberer,
 		gcPolicy: policy, gc: gc, expirer: expirer, meters: meters, reporter: reporter, orders: orders,
 		splitter: splitter, merger: merger, mover: mover, checker: checker, checksums: checksums, sender: sender,
 		heartbeats: heartbeats, record: record, removals: removals, doubts: doubts, claims: claims,
@@ -168,7 +172,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		applier: &applier{
 			limits: limits, clock: clock, out: out, space: space, index: index, scheduler: scheduler, budget: budget,
 			jobs: jobs, replies: replies, reader: reader, gc: gc, set: set, removals: removals, record: record,
-			merger: merger, checksums: checksums, sender: sender, expirer: expirer,
+			merger: merger, checksums: checksums, sender: sender, expirer: expirer, numberer: numberer,
 		},
 		admin: &adminDispatcher{
 			clock: clock, replies: replies, proposer: proposer, splitter: splitter, merger: merger, mover: mover, checker: checker,

@@ -28,6 +28,22 @@ type proposer struct {
 // Those for which the log, the disks or the node's memory have no room yet go on waiting.
 func (p *proposer) proposeWrites(r *replica) {
 	c := r.calls
+	room, waiting := p.screenWrites(r, make([]*quota.Disk, 0, 8))
+	for waiting && len(c.writes) > 0 && p.hasRoom(r, room) {
+		taken := 0
+		for size := 0; taken < len(c.writes) && size < p.limits.EntryBytes; taken++ {
+			size += c.writes[taken].size
+		}
+		ops := c.writes[:taken:taken]
+		c.writes = c.writes[taken:]
+		p.proposeBatches(r, ops, p.writeCommand(logWrites(ops, room)))
+	}
+}
+
+// screenWrites refuses the waiting writes that a merge or a full disk rules out. It reports whether any others wait, and
+// what the disks have room for.
+func (p *proposer) screenWrites(r *replica, buffer []*quota.Disk) (room quota.Shard, waiting bool) {
+	c := r.calls
 	if r.frozen() {
 		for _, op := range c.writes {
 			p.replies.refuse(op, r, api.Refusal_BUSY, fmt.Sprintf("shard %d is being merged", r.Shard))
@@ -35,33 +51,39 @@ func (p *proposer) proposeWrites(r *replica) {
 		c.writes = nil
 	}
 	if len(c.writes) == 0 {
-		return
+		return room, false
 	}
-	room := p.diskQuota(r, make([]*quota.Disk, 0, 8))
-	shortage := room.Shortage()
+	room = p.diskQuota(r, buffer)
 	c.writes = slices.DeleteFunc(c.writes, func(op *writeOp) bool {
 		if room.RefusesAll(op.GetWrites()) {
-			p.replies.refuse(op, nil, api.Refusal_NO_SPACE, shortage)
+			p.replies.refuse(op, nil, api.Refusal_NO_SPACE, room.Shortage())
 		}
 		return op.answered
 	})
-	for len(c.writes) > 0 && r.raft.HasRoom() && !room.Exhausted() && p.budget.admits(r) {
-		var batches []*api.Writes
-		size := 0
-		for _, op := range c.writes {
-			op.shortage = shortage
-			batches = append(batches, room.Trim(op.GetWrites()))
-			size += op.size
-			if size >= p.limits.EntryBytes {
-				break
-			}
-		}
-		taken := len(batches)
-		room.Spend(size)
-		entry := p.propose(r, p.writeCommand(r, shard.Logged(batches)))
-		c.proposed = append(c.proposed, proposal{entry: entry, writes: c.writes[:taken:taken]})
-		c.writes = c.writes[taken:]
+	return room, len(c.writes) > 0
+}
+
+// hasRoom reports whether the log, the disks and the node's memory have room for one more entry of writes.
+func (p *proposer) hasRoom(r *replica, room quota.Shard) bool {
+	return r.raft.HasRoom() && !room.Exhausted() && p.budget.admits(r)
+}
+
+// logWrites gives some operations' writes as they are logged, and counts them against the disks' quotas.
+func logWrites(ops []*writeOp, room quota.Shard) []*wire.Writes {
+	batches, shortage := make([]*api.Writes, len(ops)), room.Shortage()
+	for i, op := range ops {
+		op.shortage = shortage
+		batches[i] = room.Trim(op.GetWrites())
+		room.Spend(op.size)
 	}
+	return shard.Logged(batches)
+}
+
+// proposeBatches proposes the command that holds some operations' writes, and keeps those to be answered. The command also
+// moves the shard's GC threshold, as far as pins allow.
+func (p *proposer) proposeBatches(r *replica, ops []*writeOp, command *wire.Command) {
+	command.GcThreshold = int64(p.gcPolicy.thresholdLimit(r))
+	r.calls.proposed = append(r.calls.proposed, proposal{entry: p.propose(r, command), writes: ops})
 }
 
 // diskQuota is what the disks of a shard's voters have room for. A voter that is left behind anyway, because it is down
@@ -81,13 +103,13 @@ func (p *proposer) diskQuota(r *replica, buffer []*quota.Disk) quota.Shard {
 	return room
 }
 
-// writeCommand reserves a revision for each write. The command also moves the shard's GC threshold, as far as pins allow.
-func (p *proposer) writeCommand(r *replica, batches []*wire.Writes) *wire.Command {
+// writeCommand reserves a revision of the HLC for each write.
+func (p *proposer) writeCommand(batches []*wire.Writes) *wire.Command {
 	writes := 0
 	for _, batch := range batches {
 		writes += len(batch.Writes)
 	}
-	return &wire.Command{Writes: batches, Revision: int64(p.clock.Stamp(writes)), GcThreshold: int64(p.gcPolicy.thresholdLimit(r))}
+	return &wire.Command{Writes: batches, Revision: int64(p.clock.Stamp(writes))}
 }
 
 // propose appends a command to the log of a leader that has room. It adds the stamp to a command that lacks one, and makes
@@ -95,7 +117,7 @@ func (p *proposer) writeCommand(r *replica, batches []*wire.Writes) *wire.Comman
 func (p *proposer) propose(r *replica, command *wire.Command) raft.Position {
 	if !command.Absorb { // That entry is known by its exact bytes.
 		if command.Stamp == nil {
-			command.Stamp = p.stampFor(r, meta.Revision(command.Revision)).Proto()
+			command.Stamp = p.stampFor(r, command).Proto()
 		}
 		// No node of an earlier version can run beside this one, so the upgrade need not wait for the cluster's version.
 		if r.state.Version < meta.RulesVersion {
@@ -111,9 +133,9 @@ func (p *proposer) propose(r *replica, command *wire.Command) raft.Position {
 	return raft.Position{Index: index, Term: r.leader.term}
 }
 
-// stampFor gives the times that a leader's next command carries. Its first write has the given revision, or 0 if it has none.
-func (p *proposer) stampFor(r *replica, first meta.Revision) shard.Stamp {
-	c, o := p.clock, &r.leader.outages
+// stampFor gives the times that a leader's next command carries.
+func (p *proposer) stampFor(r *replica, command *wire.Command) shard.Stamp {
+	c, o, first := p.clock, &r.leader.outages, command.Revision
 	o.check(c)
 	stamp := shard.Stamp{
 		Time: c.Time(), Uptime: c.Uptime(), Provisional: c.Provisional(), Unconfirmed: !c.Confirmed(),
@@ -127,7 +149,7 @@ func (p *proposer) stampFor(r *replica, first meta.Revision) shard.Stamp {
 		}
 	}
 	stamp.Served = o.servedThrough
-	if first != 0 && stamp.Time.Near(meta.Time(first), hlc.Tolerance) {
+	if first != 0 && !command.Counted && stamp.Time.Near(meta.Time(first), hlc.Tolerance) {
 		stamp.Time = meta.Time(first) // So a key expires at its revision plus its time to live, whenever the two clocks agree.
 	}
 	return stamp
@@ -137,8 +159,13 @@ func (p *proposer) stampFor(r *replica, first meta.Revision) shard.Stamp {
 // consistency check. Each is decided on the applied descriptor, so that must be the latest. The functions below are the
 // only way to make such a change, and they panic if the last one is still in flight.
 
-// settled reports whether the replica leads and its applied descriptor is the latest, with no change behind it in the log.
-func (r *replica) settled() bool {
+// settled reports whether the log is settled, and no writes wait for revisions that they have asked the counter for.
+func (r *replica) settled() bool { return r.logSettled() && !r.numbering() }
+
+func (r *replica) numbering() bool { return r.calls != nil && len(r.calls.numbering) > 0 }
+
+// logSettled reports whether the replica leads and its applied descriptor is the latest, with no change behind it in the log.
+func (r *replica) logSettled() bool {
 	return r.raft.Settled() && r.leader != nil && r.state.Applied.Index >= r.leader.changeIndex
 }
 

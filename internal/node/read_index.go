@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,12 +28,17 @@ const maxScanStaleness = time.Second
 // A read at a revision that the shard has not reached must also see to it that nothing appears there later. Its round
 // carries the revision as a closed timestamp: a majority promises to keep its HLCs above that, so every later leader
 // stamps higher, and the read waits until all that this leader has stamped is applied.
+//
+// In an etcd cluster a read first waits for the revision counter, and closes the revision that it has heard. That needs no
+// promise: the round shows that any later leader is elected after the counter got there, and so is given higher revisions.
 type readIndex struct {
 	env
 	index     *replicaIndex
 	scheduler *scheduler
 	disk      *diskWriter
 	standing  *standingAcks
+	counter   *counterClient
+	replies   *responder
 
 	// These describe this turn's round: its number, its highest closed timestamp, and its requests so far.
 	round    roundID
@@ -62,7 +68,7 @@ type readBatch struct {
 func (x *readIndex) confirmReads(r *replica) {
 	c := r.calls
 	if read, ok := r.raft.BeginRead(); ok && len(c.reads) > 0 {
-		x.beginBatch(r, read)
+		x.beginBatch(r, read, x.takeCounted(r))
 	}
 	for _, batch := range c.confirming {
 		acked := func(id raft.ID) bool { return slices.Contains(batch.acked, id) }
@@ -70,16 +76,66 @@ func (x *readIndex) confirmReads(r *replica) {
 	}
 }
 
-// beginBatch makes one batch of a leader's new reads, and adds it to this turn's round if any of them needs one.
-func (x *readIndex) beginBatch(r *replica, read raft.Read) {
+// takeCounted takes a leader's new reads, except those that wait for the revision counter. It refuses the reads of revisions
+// that the counter has not reached.
+func (x *readIndex) takeCounted(r *replica) (ops []*readOp) {
 	c := r.calls
-	batch := &readBatch{Read: read, ops: c.reads, round: x.round, began: x.clock.Ticks(), confirmed: true}
-	c.reads = nil
+	if !x.counter.etcd() {
+		ops, c.reads = c.reads, nil
+		return ops
+	}
+	c.reads = slices.DeleteFunc(c.reads, func(op *readOp) bool {
+		switch named := readsAt(op.Request); {
+		case !x.counter.hasAnswered(op.question):
+			return false
+		case x.counter.numbers(r) && named > x.counter.now:
+			x.replies.refuse(op, nil, api.Refusal_FUTURE, fmt.Sprintf("%d is above the cluster's revision, %d", named, x.counter.now))
+		default:
+			ops = append(ops, op)
+		}
+		return true
+	})
+	return ops
+}
+
+// prepare tells a read up to which revision it may take the shard for final. It returns that revision, and whether the read
+// must see the newest writes.
+func (x *readIndex) prepare(r *replica, op *readOp) (through meta.Revision, fresh bool) {
+	through, fresh = op.needs(x.clock.Now())
+	switch {
+	case !x.counter.etcd():
+	case !x.counter.numbers(r):
+		through, fresh = 0, true // The closed timestamps of a round are all of one kind, so the system shard has none.
+	case fresh:
+		through = x.counter.now
+	}
+	op.reading.AtLeast, op.reading.Counted = through, x.counter.numbers(r)
+	if op.question != 0 {
+		op.counted = x.counter.now
+	}
+	return through, fresh
+}
+
+// confirmTerm has a leader's term confirmed in this turn's round, as for a read.
+func (x *readIndex) confirmTerm(r *replica) *readBatch {
+	c := r.ensureCalls()
+	batch := &readBatch{Read: raft.Read{Term: r.raft.Term()}, round: x.round, began: x.clock.Ticks()}
+	c.confirming = append(c.confirming, batch)
+	x.ask(r, batch)
+	return batch
+}
+
+// beginBatch makes one batch of some reads, and adds it to this turn's round if any of them needs one.
+func (x *readIndex) beginBatch(r *replica, read raft.Read, ops []*readOp) {
+	if len(ops) == 0 {
+		return
+	}
+	c := r.calls
+	batch := &readBatch{Read: read, ops: ops, round: x.round, began: x.clock.Ticks(), confirmed: true}
 	c.confirming = append(c.confirming, batch)
 	for _, op := range batch.ops {
 		// What is applied through a revision is final, whoever leads now, so a read of the past needs no round.
-		revision, fresh := op.needs(x.clock.Now())
-		op.reading.AtLeast = revision
+		revision, fresh := x.prepare(r, op)
 		batch.standing = batch.standing || op.GetPoll().GetWantsCursor() && x.standing.lacksAny(r)
 		if fresh {
 			batch.confirmed = false
@@ -96,6 +152,11 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 		// Uncommitted entries may be stamped below the closed timestamp, so the reads wait for the whole log.
 		batch.Index = r.raft.Status().Last.Index
 	}
+	x.ask(r, batch)
+}
+
+// ask has the leader and its peers acknowledge a batch.
+func (x *readIndex) ask(r *replica, batch *readBatch) {
 	// The leader's own acknowledgement counts once the upper bound of its HLC is durably past the closed timestamp.
 	x.disk.afterClosing(batch.closed, func() {
 		batch.acked = append(batch.acked, raft.ID(r.Replica))
@@ -103,7 +164,7 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read) {
 			x.scheduler.touch(r)
 		}
 	})
-	batch.quorumOnly = !batch.standing && len(c.confirming) == 1 && r.raft.Members().Majority(x.peers.AnswersPromptly)
+	batch.quorumOnly = !batch.standing && len(r.calls.confirming) == 1 && r.raft.Members().Majority(x.peers.AnswersPromptly)
 	x.addToRound(r, batch)
 }
 

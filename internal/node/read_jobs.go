@@ -104,6 +104,14 @@ func (j *readJob) read(m *shard.Machine, op *readOp) (reply *api.Reply, err erro
 	switch asked := op.Op.(type) {
 	case *api.Request_Gets:
 		reply.Results = m.Get(asked.Gets.Keys, limits.Bytes)
+		if asOf := op.counted; asOf != 0 {
+			if op.reading.Counted {
+				asOf = max(asOf, m.State().Revision)
+			}
+			for _, result := range reply.Results {
+				result.AsOf = int64(asOf)
+			}
+		}
 	case *api.Request_Scan:
 		reply.Page, err = m.Scan(asked.Scan, &op.reading, limits.Bytes)
 	case *api.Request_Read:

@@ -64,10 +64,12 @@ type leaderState struct {
 	since tick
 	// changeIndex is the last entry from proposer.proposeChange. No other change begins until it is applied.
 	changeIndex raft.Index
-	outages     outageTracker
-	expiry      expiryProgress
-	merge       *mergeProgress
-	division    *division
+	// yieldUntil keeps the shard from asking the revision counter again, so that a merge can freeze or thaw it.
+	yieldUntil tick
+	outages    outageTracker
+	expiry     expiryProgress
+	merge      *mergeProgress
+	division   *division
 	// indivisibleBelow spares a shard that holds a single key another search for split keys until it has grown.
 	indivisibleBelow int64
 	// heldUntil is how long placement must leave alone a leadership that an operator has put here.

@@ -111,7 +111,7 @@ func (s *responder) releaseCalls(r *replica) {
 		return
 	}
 	r.calls = &calls{held: c.held}
-	hold(r.calls, c.writes...)
+	hold(r.calls, slices.Concat(c.numbering, c.writes)...)
 	hold(r.calls, slices.Concat(c.reads, c.waiting, c.catchingUp)...)
 	for _, batch := range c.confirming {
 		hold(r.calls, batch.ops...)

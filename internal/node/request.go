@@ -33,12 +33,18 @@ type writeOp struct {
 	size int
 	// shortage says in words why a full disk has refused some of the writes.
 	shortage string
+	// forecast is made only in an etcd cluster.
+	forecast forecast
 }
 
 // readOp is a get, a scan, a transaction's read, or a watch's long poll.
 type readOp struct {
 	request
 	reading shard.Reading
+	// question, unless 0, is the one to the revision counter whose answer the read waits for.
+	question questionID
+	// counted is then the counter's value.
+	counted meta.Revision
 }
 
 // newOperation wraps a request of so many bytes in the type for its kind.
@@ -62,10 +68,12 @@ func declinesToWait(poll *api.Poll) bool { return poll != nil && poll.Until == 0
 type calls struct {
 	// held wait for a leader to be known, or for the leader's clock.
 	held []operation
-	// writes wait for room in the log, and proposed for their entry to be applied.
-	writes   []*writeOp
-	proposed []proposal
-	// reads wait for a ReadIndex round to start, and confirming for its acks and then for their index to be applied.
+	// writes wait for room in the log, numbering for the revision counter, and proposed for their entry to be applied.
+	writes, numbering []*writeOp
+	proposed          []proposal
+	// awaited is the last question to the revision counter that has this replica among its waiters.
+	awaited questionID
+	// reads wait for that counter and for a ReadIndex round to start, and confirming for its acks and then for their index to be applied.
 	reads      []*readOp
 	confirming []*readBatch
 	blockedReads
@@ -81,7 +89,7 @@ type proposal struct {
 
 func (c *calls) empty() bool {
 	reads := len(c.reads) + len(c.confirming) + len(c.waiting) + len(c.catchingUp)
-	return len(c.held)+len(c.writes)+len(c.proposed)+reads+len(c.admin) == 0
+	return len(c.held)+len(c.writes)+len(c.numbering)+len(c.proposed)+reads+len(c.admin) == 0
 }
 
 // ensureCalls returns the replica's calls, which it makes if nothing was waiting.

@@ -34,9 +34,14 @@ type rig struct {
 	everyTurn func()
 }
 
-func newRig(t *testing.T, others ...*wire.Member) *rig {
+func newRig(t *testing.T, others ...*wire.Member) *rig { return foundRig(t, false, others) }
+
+func newEtcdRig(t *testing.T) *rig { return foundRig(t, true, nil) }
+
+func foundRig(t *testing.T, etcd bool, others []*wire.Member) *rig {
 	st := store.New(memdb.New(), 1)
 	Admit(st, &wire.Identity{Node: 1, Incarnation: 1}, &wire.Cluster{
+		Etcd:     etcd,
 		Members:  append([]*wire.Member{{Id: 1}}, others...),
 		Settings: &wire.Settings{Replicas: 1, FailureTimeoutMs: 400, ShardBytes: 1 << 30, HistoryMs: testHistory.Milliseconds()},
 	}, []meta.NodeID{1})

@@ -42,7 +42,7 @@ func (n *Node) RevisionAt(request *api.RevisionAtRequest) *api.RevisionAtRespons
 
 // Greeting is a frame for a client with only the node's clocks.
 func (n *Node) Greeting() *api.ReplyFrame {
-	return &api.ReplyFrame{Clock: int64(n.Clock()), Uptime: int64(n.Uptime())}
+	return &api.ReplyFrame{Clock: int64(n.Clock()), Uptime: int64(n.Uptime()), Etcd: n.counterClient.etcd()}
 }
 
 // Stats is the figures that cost the same for any number of shards.

@@ -27,6 +27,7 @@ type quietShards struct {
 	disk      *diskWriter
 	standing  *standingAcks
 	readIndex *readIndex
+	counter   *counterClient
 
 	// position counts the steps. wakings has those among them that were wakings, after the position forgotten.
 	position, forgotten quietPosition
@@ -171,7 +172,7 @@ func (q *quietShards) wokenIn(ranges []meta.Range, after quietPosition) (woken [
 // closeNow asks this node and all witnesses to close the present timestamp. It first wakes the shards that have too few to ask.
 func (q *quietShards) closeNow() {
 	q.wakeWhere(func(each *quorum) bool { return !q.reachable(each) })
-	closed := q.clock.Now()
+	closed := q.counter.usersRevision()
 	q.asked = closed
 	q.disk.afterClosing(closed, func() { q.closedHere = max(q.closedHere, closed) })
 	for each := range q.eachQuorum {

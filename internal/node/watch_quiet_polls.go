@@ -15,11 +15,10 @@ type quietPolls struct {
 	clock   *hlc.Clock
 	replies *responder
 	quiet   *quietShards
+	counter *counterClient
 
 	// waiting wait for a shard to wake, and closing for a timestamp to be closed. The host bounds their number.
 	waiting, closing []*quietPoll
-	// wanted is the highest timestamp that a closing poll has waited for.
-	wanted meta.Revision
 	// seen is the progress that the polls were last checked against. unchecked says that one has come or moved on since.
 	seen      quietProgress
 	unchecked bool
@@ -45,11 +44,14 @@ func (ps *quietPolls) serve(req *request) {
 	case !ps.quiet.knows(asked.Quiet):
 		ps.replies.answer(req, &api.Reply{Changes: &api.Changes{}})
 	case declinesToWait(asked):
-		ps.beginClosing(p, ps.clock.Now())
+		ps.beginClosing(p, ps.counter.usersRevision())
 	case until == 0:
 		p.deadline += pollTicks(asked, ps.clock)
 		ps.waiting = append(ps.waiting, p)
-	case ps.clock.Observe(req.observed) && until <= ps.clock.Now():
+	case ps.counter.etcd() && until > ps.counter.now:
+		ps.counter.refresh()
+		ps.beginClosing(p, until)
+	case ps.clock.Observe(req.observed) && until <= ps.counter.usersRevision():
 		ps.beginClosing(p, until)
 	default:
 		ps.waiting = append(ps.waiting, p)
@@ -57,10 +59,9 @@ func (ps *quietPolls) serve(req *request) {
 }
 
 func (ps *quietPolls) beginClosing(p *quietPoll, until meta.Revision) {
-	p.until = until
+	p.until = max(until, firstRevision)
 	p.deadline = ps.clock.Ticks() + failureTicks
 	ps.closing = append(ps.closing, p)
-	ps.wanted = max(ps.wanted, until)
 	ps.unchecked = true
 }
 
@@ -70,7 +71,7 @@ func (ps *quietPolls) tick() {
 	var overdue meta.Revision
 	for _, p := range ps.closing {
 		if now > p.deadline {
-			overdue = max(overdue, p.until)
+			overdue = max(overdue, min(p.until, ps.counter.usersRevision()))
 		}
 	}
 	if overdue != 0 {
@@ -78,7 +79,7 @@ func (ps *quietPolls) tick() {
 	}
 	ps.waiting = slices.DeleteFunc(ps.waiting, func(p *quietPoll) bool {
 		if now > p.deadline {
-			ps.beginClosing(p, ps.clock.Now())
+			ps.beginClosing(p, ps.counter.usersRevision())
 		}
 		return p.until != 0
 	})
@@ -90,7 +91,8 @@ func (ps *quietPolls) tick() {
 
 // endTurn has a timestamp closed if any poll needs a later one, and answers the polls that need not wait.
 func (ps *quietPolls) endTurn() {
-	if len(ps.closing) > 0 && ps.wanted > ps.quiet.asked {
+	now := ps.counter.usersRevision()
+	if slices.ContainsFunc(ps.closing, func(p *quietPoll) bool { return min(p.until, now) > ps.quiet.asked }) {
 		ps.quiet.closeNow()
 	}
 	progress := ps.quiet.progress()

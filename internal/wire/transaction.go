@@ -8,7 +8,7 @@ func (x *Transaction) Within(keys meta.Range) *Transaction {
 		Conditions: meta.Within(x.Conditions, keys), Scanned: meta.SpansWithin(x.Scanned, keys),
 		Then: meta.Within(x.Then, keys), ThenLinks: meta.LinksWithin(x.ThenLinks, x.Then, keys),
 		Otherwise: meta.Within(x.Otherwise, keys), OtherwiseLinks: meta.LinksWithin(x.OtherwiseLinks, x.Otherwise, keys),
-		ReadRevision: x.ReadRevision, Optimistic: x.Optimistic,
+		RangeDeletions: meta.RangeDeletionsWithin(x.RangeDeletions, keys), ReadRevision: x.ReadRevision, Optimistic: x.Optimistic,
 	}
 	if meta.Operations(part) == 0 {
 		return nil

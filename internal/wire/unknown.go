@@ -101,6 +101,10 @@ func searchWrites[W searchedWrite[K, T], K protoreflect.Enum, T searchedTransact
 				s.enum(condition.Is)
 			}
 			s.spans(t.GetScanned())
+			for _, deletion := range t.GetRangeDeletions() {
+				s.fields(deletion)
+				s.fields(deletion.Span)
+			}
 			searchWrites(s, t.GetThen())
 			searchWrites(s, t.GetOtherwise())
 		}

@@ -83,10 +83,10 @@ func authorizeWrite(r *auth.Rights, write *api.Write) error {
 	switch t := write.Transaction; {
 	case write.Kind == api.Write_TRANSACT:
 		return cmp.Or(authorizeWrites(r, t.GetThen()), authorizeWrites(r, t.GetOtherwise()),
-			r.OnConditions(t.GetConditions()), r.OnSpans(t.GetScanned()...))
+			r.OnConditions(t.GetConditions()), r.OnSpans(t.GetScanned()...), authorizeRangeDeletions(r, t.GetRangeDeletions()))
 	case right == api.Right_NO_RIGHT:
 		return auth.NoRule(fmt.Sprintf("a client's write of the kind %v", write.Kind))
-	case right == api.Right_ADMIN:
+	case right == api.Right_ADMIN, write.Lease != 0: // A shard has to take the sender's word that a lease is open.
 		return r.OnCluster()
 	case write.Kind == api.Write_LOAD:
 		for row := range meta.Rows(write.Value).All() {
@@ -96,6 +96,15 @@ func authorizeWrite(r *auth.Rights, write *api.Write) error {
 		}
 	}
 	return r.OnKeys(right, write.Key)
+}
+
+func authorizeRangeDeletions(r *auth.Rights, deletions []*api.RangeDeletion) error {
+	return auth.FirstDenial(deletions, func(d *api.RangeDeletion) error {
+		if d.Lease != 0 {
+			return r.OnCluster() // It fences off other users' puts too.
+		}
+		return r.OnRange(api.Right_WRITE, meta.RangeFrom(d.Span))
+	})
 }
 
 func authorizeWrites(r *auth.Rights, writes []*api.Write) error {
