@@ -163,14 +163,22 @@ func (op *GrantLeaseOp) grant(c *leaseCall, pick bool) {
 type RenewLeaseOp struct {
 	inSystemShard
 	ID meta.LeaseID
-	// TTL is the lease's, or 0 if there is no such lease.
-	TTL time.Duration
+	// ReportClosed has the call end with Closed set if the lease is being revoked. Otherwise it waits for that to be done.
+	ReportClosed bool
+	// TTL is the lease's, or 0 if it was not renewed.
+	TTL    time.Duration
+	Closed bool
 }
 
 func (op *RenewLeaseOp) start(c *leaseCall) {
 	c.change(op.ID, Change{Kind: api.Write_RENEW}, func(result *api.Result) {
 		op.TTL = time.Duration(result.Ttl) * time.Microsecond
-		c.succeedAfter(op.ID, result)
+		op.Closed = op.ReportClosed && result.Outcome == api.Outcome_LEASE_CLOSED
+		if op.Closed {
+			c.succeed()
+		} else {
+			c.succeedAfter(op.ID, result)
+		}
 	})
 }
 

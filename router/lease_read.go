@@ -12,9 +12,12 @@ type InspectLeaseOp struct {
 	inSystemShard
 	ID       meta.LeaseID
 	WithKeys bool
+	// ReportClosed gives the closed record, without keys, of a lease that is being revoked. Otherwise the call waits for that
+	// to be done.
+	ReportClosed bool
 	// MaxBytes, unless 0, makes the call fail with meta.ErrTooLarge if the keys have more bytes.
 	MaxBytes int
-	// Lease is open. Its ID is 0 if there is no such lease.
+	// Lease has the ID 0 if there is no such lease.
 	Lease meta.Lease
 	// Keys ascend, and are those that the lease had at one revision.
 	Keys [][]byte
@@ -29,13 +32,13 @@ func (op *InspectLeaseOp) start(c *leaseCall) {
 // found takes in the record. To list the keys, it takes the counter's value, and then makes sure that the record is still
 // the same. So at that revision the id stood for this lease, and these ranges held all its keys.
 func (op *InspectLeaseOp) found(c *leaseCall, lease meta.Lease) {
-	if lease.Closed != 0 {
+	if lease.Closed != 0 && !op.ReportClosed {
 		op.Lease = meta.Lease{}
 		c.revoke(lease, c.succeed)
 		return
 	}
 	op.Lease = lease
-	if !op.WithKeys || len(lease.Ranges) == 0 {
+	if !op.WithKeys || len(lease.Ranges) == 0 || lease.Closed != 0 {
 		c.succeed()
 		return
 	}

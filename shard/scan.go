@@ -71,6 +71,10 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 		fillDiffs(page, m.data, keys, request.Diff, limit)
 		return
 	}
+	if request.Lease != 0 {
+		fillLeased(page, m.data, keys, meta.LeaseID(request.Lease), limit)
+		return
+	}
 	if request.Sizes {
 		fillSizes(page, m.data, request, keys, limit)
 		return
@@ -85,7 +89,7 @@ func (m *Machine) fill(page *api.Page, request *api.ScanPage, wanted meta.Range,
 			return
 		}
 		limit -= rowCost
-		if v.Deleted || request.Lease != 0 && v.Lease != meta.LeaseID(request.Lease) {
+		if v.Deleted {
 			continue
 		}
 		group := v.Key[:meta.GroupLength(v.Key, int(request.PrefixLength), request.Delimiter)]

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,14 +38,66 @@ func (c *Conn) GrantLease(ctx context.Context, id meta.LeaseID, ttl time.Duratio
 	return op.ID, leaseError("grant", op.ID, err)
 }
 
-// RenewLease gives a lease its whole time to live again, and returns that.
-func (c *Conn) RenewLease(ctx context.Context, id meta.LeaseID) (time.Duration, error) {
-	op := &router.RenewLeaseOp{ID: id}
-	err := c.calls.do(ctx, op)
-	if err == nil && op.TTL == 0 {
-		err = ErrLeaseNotFound
+// Renewal is what became of the renewal of one lease.
+type Renewal struct {
+	ID meta.LeaseID
+	// TTL is what the lease now has to live, or 0 if it was not renewed.
+	TTL time.Duration
+	// Closed says that the lease is being revoked, and may still have its keys. InspectLease returns once they are gone.
+	Closed bool
+}
+
+// RenewLeases gives each of some leases its whole time to live again.
+func (c *Conn) RenewLeases(ctx context.Context, ids []meta.LeaseID) ([]Renewal, error) {
+	ops := make([]*router.RenewLeaseOp, len(ids))
+	for i, id := range ids {
+		ops[i] = &router.RenewLeaseOp{ID: id, ReportClosed: true}
 	}
-	return op.TTL, leaseError("renew", id, err)
+	if err := doAll(ctx, c.calls, ops); err != nil {
+		return nil, Prefixed("renew leases", err)
+	}
+	renewals := make([]Renewal, len(ids))
+	for i, op := range ops {
+		renewals[i] = Renewal{ID: op.ID, TTL: op.TTL, Closed: op.Closed}
+	}
+	return renewals, nil
+}
+
+// LeaseRecords returns the record of each of some leases, open or closed. That of a lease which is not found is zero.
+func (c *Conn) LeaseRecords(ctx context.Context, ids []meta.LeaseID) ([]meta.Lease, error) {
+	ops := make([]*router.InspectLeaseOp, len(ids))
+	for i, id := range ids {
+		ops[i] = &router.InspectLeaseOp{ID: id, ReportClosed: true}
+	}
+	if err := doAll(ctx, c.calls, ops); err != nil {
+		return nil, Prefixed("read leases", err)
+	}
+	leases := make([]meta.Lease, len(ids))
+	for i, op := range ops {
+		leases[i] = op.Lease
+	}
+	return leases, nil
+}
+
+// doAll runs operations at the same time, and returns the first error once all have ended.
+func doAll[Op router.Op](ctx context.Context, c caller, ops []Op) (err error) {
+	if err := c.discovery.ready(ctx); err != nil {
+		return err
+	}
+	finished := make(chan *router.Call, len(ops))
+	done := func(call *router.Call) { finished <- call }
+	calls := make([]*router.Call, len(ops))
+	c.driver.lock()
+	for i, op := range ops {
+		calls[i] = &router.Call{Op: op, Done: done}
+		c.driver.dispatcher.Submit(calls[i])
+	}
+	c.driver.unlock()
+	defer context.AfterFunc(ctx, func() { c.driver.cancel(ctx.Err(), calls...) })()
+	for range calls {
+		err = cmp.Or(err, (<-finished).Err)
+	}
+	return err
 }
 
 // RevokeLease ends a lease, and deletes all its keys at one revision.

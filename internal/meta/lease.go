@@ -82,7 +82,10 @@ func ParseLease(id LeaseID, value []byte, revision Revision, expires Time) (Leas
 	}, nil
 }
 
+// End is when an open lease's time is up, going by its own time to live, which may be longer than its record's.
+func (l Lease) End() Time { return l.Expires.Add(max(l.TTL-MaxTTL, 0)) }
+
 // Remaining is how long an open lease has left at a time of day. A lease can outlast its time, and then has 0 left.
 func (l Lease) Remaining(now Time) time.Duration {
-	return min(max(l.Expires.Sub(now), 0), l.TTL, MaxTTL) + max(l.TTL-MaxTTL, 0)
+	return time.Duration(min(max(int64(l.End()-now), 0), l.TTL.Microseconds())) * time.Microsecond
 }
