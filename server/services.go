@@ -23,9 +23,12 @@ import (
 	"github.com/shardd/shardd/internal/frontend/etcdapi"
 	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/frontend/kvapi"
+	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/monitor/activity"
 	"github.com/shardd/shardd/internal/monitor/metrics"
 	"github.com/shardd/shardd/internal/monitor/survey"
+	"github.com/shardd/shardd/internal/node"
+	"github.com/shardd/shardd/internal/node/loop"
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )
@@ -85,7 +88,8 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	api.RegisterBatchServer(s.grpc, s.batchAPI)
 	turns := forward.NewGate(s.cfg.requestBytes(), gate.Interceptor())
 	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(turns)), kvapi.New(s.forwarded))
-	for service, server := range etcdapi.New(etcdapi.Config{Calls: s.forwarded, Book: s.book}).Services(turns) {
+	clusterTime := func(ctx context.Context) (meta.Time, error) { return loop.Ask(ctx, s.inbox, (*node.Node).Time) }
+	for service, server := range etcdapi.New(etcdapi.Config{Calls: s.forwarded, Book: s.book, Time: clusterTime}).Services(turns) {
 		s.grpc.RegisterService(s.observer.Wrap(service), server)
 	}
 	api.RegisterAdminServer(s.grpc, &adminapi.Service{

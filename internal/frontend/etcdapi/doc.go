@@ -4,5 +4,6 @@
 //   - services.go lists the gRPC services, and gives each its rights, its admission and its place in the audit log.
 //   - front.go has what they share: the way to the cluster, the header of a response, and the compacted revision.
 //   - errors.go gives each error etcd's code and text.
+//   - lease*.go serve Lease, and say which rights a call on a lease needs.
 //   - keys.go reads etcd's ranges, and writes its rows.
 package etcdapi

@@ -22,6 +22,8 @@ var etcdErrors = []struct{ kind, status error }{
 	{forward.ErrStopping, rpctypes.ErrGRPCStopped},
 	// etcd has this one answer for a write that may have been applied and for one that was not.
 	{kv.ErrUnknownOutcome, rpctypes.ErrGRPCTimeout},
+	{kv.ErrLeaseNotFound, rpctypes.ErrGRPCLeaseNotFound},
+	{kv.ErrLeaseExists, rpctypes.ErrGRPCLeaseExist},
 	{router.ErrFuture, rpctypes.ErrGRPCFutureRev},
 	{kv.ErrCompacted, rpctypes.ErrGRPCCompacted},
 	{kv.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},

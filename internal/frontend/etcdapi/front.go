@@ -19,6 +19,8 @@ const raftTerm = 1
 type Config struct {
 	Calls *forward.Calls
 	Book  *peer.AddressBook
+	// Time gives the cluster's time of day.
+	Time func(context.Context) (meta.Time, error)
 }
 
 // Front is what the services of one node share.

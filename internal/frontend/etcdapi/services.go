@@ -14,6 +14,7 @@ import (
 
 // services is all that the package serves.
 var services = []service{
+	leaseService,
 	authService,
 }
 
