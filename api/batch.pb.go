@@ -1789,13 +1789,19 @@ type Poll struct {
 	// 0 waits for a change.
 	Until  int64  `protobuf:"varint,3,opt,name=until,proto3" json:"until,omitempty"`
 	WaitMs uint32 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
-	// The most to answer with, unless 0. A revision is never cut: one that does not fit is left out, and announced in next_bytes.
+	// The most to answer with, unless 0. A revision or a part that does not fit is left out, and announced in next_bytes.
 	Bytes uint32 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The client would stop polling this shard if it were given a cursor.
 	WantsCursor bool `protobuf:"varint,6,opt,name=wants_cursor,json=wantsCursor,proto3" json:"wants_cursor,omitempty"`
 	// Asks the node, and no one shard, about all the quiet shards in the spans that it has given cursors for. A change is then
 	// the waking of one of them after this cursor, and the answer has no events.
-	Quiet         *QuietCursor `protobuf:"bytes,7,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	Quiet *QuietCursor `protobuf:"bytes,7,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// A revision that is too large for one answer may come in parts.
+	TakesParts bool `protobuf:"varint,8,opt,name=takes_parts,json=takesParts,proto3" json:"takes_parts,omitempty"`
+	// From the answer that gave the last part. The changes to lower keys in the revision just above after are left out.
+	Resume []byte `protobuf:"bytes,9,opt,name=resume,proto3" json:"resume,omitempty"`
+	// Asks for Event.previous.
+	Previous      bool `protobuf:"varint,10,opt,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1879,6 +1885,27 @@ func (x *Poll) GetQuiet() *QuietCursor {
 	return nil
 }
 
+func (x *Poll) GetTakesParts() bool {
+	if x != nil {
+		return x.TakesParts
+	}
+	return false
+}
+
+func (x *Poll) GetResume() []byte {
+	if x != nil {
+		return x.Resume
+	}
+	return nil
+}
+
+func (x *Poll) GetPrevious() bool {
+	if x != nil {
+		return x.Previous
+	}
+	return false
+}
+
 // QuietCursor is a place in a node's record of the shards that have gone quiet and woken. It is good for one run of the node.
 type QuietCursor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1957,7 +1984,9 @@ type Changes struct {
 	// From a node: the shards that have woken between the two cursors. The resolved timestamp holds for the others.
 	Woken []uint64 `protobuf:"varint,6,rep,packed,name=woken,proto3" json:"woken,omitempty"`
 	// The node had no room to let the poll wait, so the next one should come after a pause.
-	Crowded       bool `protobuf:"varint,7,opt,name=crowded,proto3" json:"crowded,omitempty"`
+	Crowded bool `protobuf:"varint,7,opt,name=crowded,proto3" json:"crowded,omitempty"`
+	// Unless empty, the events end with a part of the revision just above the resolved timestamp, which goes on at this key.
+	Resume        []byte `protobuf:"bytes,8,opt,name=resume,proto3" json:"resume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2039,6 +2068,13 @@ func (x *Changes) GetCrowded() bool {
 		return x.Crowded
 	}
 	return false
+}
+
+func (x *Changes) GetResume() []byte {
+	if x != nil {
+		return x.Resume
+	}
+	return nil
 }
 
 // ScanPage goes to the shard that holds the first key of the range, or the last if reversed.
@@ -3065,7 +3101,9 @@ type Refusal struct {
 	// The shard's nodes that this node does not hear.
 	Down []uint32 `protobuf:"varint,3,rep,packed,name=down,proto3" json:"down,omitempty"`
 	// With BUSY: a revision is far ahead of this node's clock, and is false unless a node that it cannot hear gave it out.
-	FarAhead      bool `protobuf:"varint,90,opt,name=far_ahead,json=farAhead,proto3" json:"far_ahead,omitempty"`
+	FarAhead bool `protobuf:"varint,90,opt,name=far_ahead,json=farAhead,proto3" json:"far_ahead,omitempty"`
+	// With COMPACTED: the oldest revision that the shard can be read at.
+	GcThreshold   int64 `protobuf:"varint,4,opt,name=gc_threshold,json=gcThreshold,proto3" json:"gc_threshold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3126,6 +3164,13 @@ func (x *Refusal) GetFarAhead() bool {
 		return x.FarAhead
 	}
 	return false
+}
+
+func (x *Refusal) GetGcThreshold() int64 {
+	if x != nil {
+		return x.GcThreshold
+	}
+	return 0
 }
 
 // Result answers one write, or the read of one key.
@@ -3660,7 +3705,7 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\agranted\x18\x01 \x01(\bR\agranted\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\x03R\x06ticket\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x16\n" +
-	"\x06waited\x18\x04 \x01(\bR\x06waited\"\xd9\x01\n" +
+	"\x06waited\x18\x04 \x01(\bR\x06waited\"\xae\x02\n" +
 	"\x04Poll\x12%\n" +
 	"\x05spans\x18\x01 \x03(\v2\x0f.shardd.v1.SpanR\x05spans\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x03R\x05after\x12\x14\n" +
@@ -3668,11 +3713,16 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\await_ms\x18\x04 \x01(\rR\x06waitMs\x12\x14\n" +
 	"\x05bytes\x18\x05 \x01(\rR\x05bytes\x12!\n" +
 	"\fwants_cursor\x18\x06 \x01(\bR\vwantsCursor\x12,\n" +
-	"\x05quiet\x18\a \x01(\v2\x16.shardd.v1.QuietCursorR\x05quiet\"_\n" +
+	"\x05quiet\x18\a \x01(\v2\x16.shardd.v1.QuietCursorR\x05quiet\x12\x1f\n" +
+	"\vtakes_parts\x18\b \x01(\bR\n" +
+	"takesParts\x12\x16\n" +
+	"\x06resume\x18\t \x01(\fR\x06resume\x12\x1a\n" +
+	"\bprevious\x18\n" +
+	" \x01(\bR\bprevious\"_\n" +
 	"\vQuietCursor\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x1a\n" +
-	"\bposition\x18\x03 \x01(\x04R\bposition\"\xfd\x01\n" +
+	"\bposition\x18\x03 \x01(\x04R\bposition\"\x95\x02\n" +
 	"\aChanges\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.shardd.v1.EventR\x06events\x12-\n" +
 	"\x12resolved_timestamp\x18\x02 \x01(\x03R\x11resolvedTimestamp\x12\x1c\n" +
@@ -3681,7 +3731,8 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"next_bytes\x18\x04 \x01(\rR\tnextBytes\x12,\n" +
 	"\x05quiet\x18\x05 \x01(\v2\x16.shardd.v1.QuietCursorR\x05quiet\x12\x14\n" +
 	"\x05woken\x18\x06 \x03(\x04R\x05woken\x12\x18\n" +
-	"\acrowded\x18\a \x01(\bR\acrowded\"\xbc\x03\n" +
+	"\acrowded\x18\a \x01(\bR\acrowded\x12\x16\n" +
+	"\x06resume\x18\b \x01(\fR\x06resume\"\xbc\x03\n" +
 	"\bScanPage\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1a\n" +
@@ -3757,12 +3808,13 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	" \x01(\v2\x12.shardd.v1.CheckedR\achecked\x12,\n" +
 	"\aclaimed\x182 \x01(\v2\x12.shardd.v1.ClaimedR\aclaimed\x12*\n" +
 	"\x05clock\x183 \x01(\v2\x14.shardd.v1.NodeClockR\x05clock\x12-\n" +
-	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\xab\x02\n" +
+	"\tungranted\x18P \x01(\v2\x0f.shardd.v1.SpanR\tungranted\"\xce\x02\n" +
 	"\aRefusal\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.shardd.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04down\x18\x03 \x03(\rR\x04down\x12\x1b\n" +
-	"\tfar_ahead\x18Z \x01(\bR\bfarAhead\"\xa1\x01\n" +
+	"\tfar_ahead\x18Z \x01(\bR\bfarAhead\x12!\n" +
+	"\fgc_threshold\x18\x04 \x01(\x03R\vgcThreshold\"\xa1\x01\n" +
 	"\x06Reason\x12\x0e\n" +
 	"\n" +
 	"NOT_LEADER\x10\x00\x12\x0f\n" +

@@ -1895,8 +1895,10 @@ type Event struct {
 	Version        int64  `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
 	Lease          int64  `protobuf:"varint,8,opt,name=lease,proto3" json:"lease,omitempty"`
 	Place          uint32 `protobuf:"varint,9,opt,name=place,proto3" json:"place,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Only in the answer to a Poll that asks for it: what the change replaced, without its key. It is missing if the key was absent.
+	Previous      *KeyValue `protobuf:"bytes,10,opt,name=previous,proto3" json:"previous,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -1990,6 +1992,13 @@ func (x *Event) GetPlace() uint32 {
 		return x.Place
 	}
 	return 0
+}
+
+func (x *Event) GetPrevious() *KeyValue {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
 }
 
 // Renewing a key that does not expire is FAILED_PRECONDITION. A renewal never brings an expiry forward.
@@ -2265,7 +2274,7 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\rWatchResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12(\n" +
 	"\x06events\x18\x02 \x03(\v2\x10.shardd.v1.EventR\x06events\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\xee\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\x9f\x02\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1a\n" +
@@ -2275,7 +2284,9 @@ const file_shardd_v1_kv_proto_rawDesc = "" +
 	"\x0fcreate_revision\x18\x06 \x01(\x03R\x0ecreateRevision\x12\x18\n" +
 	"\aversion\x18\a \x01(\x03R\aversion\x12\x14\n" +
 	"\x05lease\x18\b \x01(\x03R\x05lease\x12\x14\n" +
-	"\x05place\x18\t \x01(\rR\x05place\"}\n" +
+	"\x05place\x18\t \x01(\rR\x05place\x12/\n" +
+	"\bprevious\x18\n" +
+	" \x01(\v2\x13.shardd.v1.KeyValueR\bprevious\"}\n" +
 	"\fRenewRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
 	"\x06ttl_ms\x18\x02 \x01(\x03H\x00R\x05ttlMs\x88\x01\x01\x12$\n" +
@@ -2356,35 +2367,36 @@ var file_shardd_v1_kv_proto_depIdxs = []int32{
 	20, // 6: shardd.v1.TxnRequest.else:type_name -> shardd.v1.Operation
 	1,  // 7: shardd.v1.TxnResponse.results:type_name -> shardd.v1.KeyValue
 	27, // 8: shardd.v1.WatchResponse.events:type_name -> shardd.v1.Event
-	2,  // 9: shardd.v1.KV.Get:input_type -> shardd.v1.GetRequest
-	4,  // 10: shardd.v1.KV.GetMany:input_type -> shardd.v1.GetManyRequest
-	6,  // 11: shardd.v1.KV.Put:input_type -> shardd.v1.PutRequest
-	8,  // 12: shardd.v1.KV.Delete:input_type -> shardd.v1.DeleteRequest
-	10, // 13: shardd.v1.KV.DeleteRange:input_type -> shardd.v1.DeleteRangeRequest
-	12, // 14: shardd.v1.KV.Add:input_type -> shardd.v1.AddRequest
-	14, // 15: shardd.v1.KV.Scan:input_type -> shardd.v1.ScanRequest
-	16, // 16: shardd.v1.KV.Sizes:input_type -> shardd.v1.SizesRequest
-	21, // 17: shardd.v1.KV.Txn:input_type -> shardd.v1.TxnRequest
-	23, // 18: shardd.v1.KV.Revision:input_type -> shardd.v1.RevisionRequest
-	25, // 19: shardd.v1.KV.Watch:input_type -> shardd.v1.WatchRequest
-	28, // 20: shardd.v1.KV.Renew:input_type -> shardd.v1.RenewRequest
-	3,  // 21: shardd.v1.KV.Get:output_type -> shardd.v1.GetResponse
-	5,  // 22: shardd.v1.KV.GetMany:output_type -> shardd.v1.GetManyResponse
-	7,  // 23: shardd.v1.KV.Put:output_type -> shardd.v1.PutResponse
-	9,  // 24: shardd.v1.KV.Delete:output_type -> shardd.v1.DeleteResponse
-	11, // 25: shardd.v1.KV.DeleteRange:output_type -> shardd.v1.DeleteRangeResponse
-	13, // 26: shardd.v1.KV.Add:output_type -> shardd.v1.AddResponse
-	15, // 27: shardd.v1.KV.Scan:output_type -> shardd.v1.ScanResponse
-	17, // 28: shardd.v1.KV.Sizes:output_type -> shardd.v1.SizesResponse
-	22, // 29: shardd.v1.KV.Txn:output_type -> shardd.v1.TxnResponse
-	24, // 30: shardd.v1.KV.Revision:output_type -> shardd.v1.RevisionResponse
-	26, // 31: shardd.v1.KV.Watch:output_type -> shardd.v1.WatchResponse
-	29, // 32: shardd.v1.KV.Renew:output_type -> shardd.v1.RenewResponse
-	21, // [21:33] is the sub-list for method output_type
-	9,  // [9:21] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	1,  // 9: shardd.v1.Event.previous:type_name -> shardd.v1.KeyValue
+	2,  // 10: shardd.v1.KV.Get:input_type -> shardd.v1.GetRequest
+	4,  // 11: shardd.v1.KV.GetMany:input_type -> shardd.v1.GetManyRequest
+	6,  // 12: shardd.v1.KV.Put:input_type -> shardd.v1.PutRequest
+	8,  // 13: shardd.v1.KV.Delete:input_type -> shardd.v1.DeleteRequest
+	10, // 14: shardd.v1.KV.DeleteRange:input_type -> shardd.v1.DeleteRangeRequest
+	12, // 15: shardd.v1.KV.Add:input_type -> shardd.v1.AddRequest
+	14, // 16: shardd.v1.KV.Scan:input_type -> shardd.v1.ScanRequest
+	16, // 17: shardd.v1.KV.Sizes:input_type -> shardd.v1.SizesRequest
+	21, // 18: shardd.v1.KV.Txn:input_type -> shardd.v1.TxnRequest
+	23, // 19: shardd.v1.KV.Revision:input_type -> shardd.v1.RevisionRequest
+	25, // 20: shardd.v1.KV.Watch:input_type -> shardd.v1.WatchRequest
+	28, // 21: shardd.v1.KV.Renew:input_type -> shardd.v1.RenewRequest
+	3,  // 22: shardd.v1.KV.Get:output_type -> shardd.v1.GetResponse
+	5,  // 23: shardd.v1.KV.GetMany:output_type -> shardd.v1.GetManyResponse
+	7,  // 24: shardd.v1.KV.Put:output_type -> shardd.v1.PutResponse
+	9,  // 25: shardd.v1.KV.Delete:output_type -> shardd.v1.DeleteResponse
+	11, // 26: shardd.v1.KV.DeleteRange:output_type -> shardd.v1.DeleteRangeResponse
+	13, // 27: shardd.v1.KV.Add:output_type -> shardd.v1.AddResponse
+	15, // 28: shardd.v1.KV.Scan:output_type -> shardd.v1.ScanResponse
+	17, // 29: shardd.v1.KV.Sizes:output_type -> shardd.v1.SizesResponse
+	22, // 30: shardd.v1.KV.Txn:output_type -> shardd.v1.TxnResponse
+	24, // 31: shardd.v1.KV.Revision:output_type -> shardd.v1.RevisionResponse
+	26, // 32: shardd.v1.KV.Watch:output_type -> shardd.v1.WatchResponse
+	29, // 33: shardd.v1.KV.Renew:output_type -> shardd.v1.RenewResponse
+	22, // [22:34] is the sub-list for method output_type
+	10, // [10:22] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_kv_proto_init() }

@@ -153,29 +153,49 @@ func (d *Dispatcher) Finished() Finished {
 // Watch starts a watch on a range that is not empty, for the changes after a revision, or with 0 from now on.
 // ready is called, within an event, when there has come to be something for TakeNews. It must not block or use the dispatcher.
 func (d *Dispatcher) Watch(keys meta.Range, after meta.Revision, ready func()) *Watch {
-	w := d.watches.start(keys, after, ready)
+	return d.WatchWith(keys, after, WatchOptions{}, ready)
+}
+
+// WatchWith is Watch with options.
+func (d *Dispatcher) WatchWith(keys meta.Range, after meta.Revision, options WatchOptions, ready func()) *Watch {
+	w := d.watches.start(keys, after, options, ready)
 	d.locator.askNext()
 	return w
+}
+
+// Hasten has the shards of some watches resolve through a revision that the cluster has given out, without waiting for an event.
+// Each watch's ready is called once it has queued all its events through that revision.
+func (d *Dispatcher) Hasten(through meta.Revision, watches ...*Watch) {
+	for _, w := range watches {
+		d.watches.hasten(w, through)
+	}
+	d.watches.pumpAnswered()
+	d.locator.askNext()
 }
 
 // LimitWatches sets about how many bytes of events all watches together may hold. Each may pass that by a revision or two.
 func (d *Dispatcher) LimitWatches(bytes int) { d.watches.limit = bytes }
 
 // TakeNews hands over what has gathered for a watch. An error comes after all earlier news, and is the end of the watch.
-func (d *Dispatcher) TakeNews(w *Watch) ([]News, error) {
-	news := d.watches.drain(w)
-	if len(news) == 0 {
+func (d *Dispatcher) TakeNews(w *Watch) ([]News, error) { return d.TakeNewsThrough(w, meta.Newest) }
+
+// TakeNewsThrough is TakeNews that leaves the news above a revision. The watch's ready is not called again for that.
+func (d *Dispatcher) TakeNewsThrough(w *Watch, through meta.Revision) ([]News, error) {
+	if len(w.queue) == 0 {
 		return nil, w.err
 	}
-	d.watches.resume(w)
-	d.locator.askNext()
+	news := d.watches.drain(w, through)
+	if len(news) > 0 {
+		d.watches.resume(w)
+		d.locator.askNext()
+	}
 	return news, nil
 }
 
 // CloseWatch ends a watch, and drops the news that it has not handed over.
 func (d *Dispatcher) CloseWatch(w *Watch) {
 	d.watches.end(w, errWatchClosed)
-	d.watches.drain(w)
+	d.watches.drain(w, meta.Newest)
 	d.endEvent()
 }
 

@@ -3,6 +3,8 @@ package router
 import (
 	"errors"
 	"fmt"
+
+	"github.com/shardd/shardd/internal/meta"
 )
 
 // A failed call's error wraps exactly one of these.
@@ -29,6 +31,13 @@ var ErrTooOld = errors.New("first_sent is over ten minutes ago, or in the future
 
 // ErrFuture is the cause of an ErrInvalid for a read at a revision that an etcd cluster has yet to give out.
 var ErrFuture = errors.New("the revision is in the future")
+
+// Compaction is the cause of an ErrCompacted that comes from a shard.
+type Compaction struct {
+	error
+	// Oldest is the oldest revision that the shard can be read at, or watched after.
+	Oldest meta.Revision
+}
 
 // Failure is an error in parts, so that whoever passes it on can change its kind or its advice.
 type Failure struct {

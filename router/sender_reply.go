@@ -82,7 +82,7 @@ func (s *sender) handleRefusal(f *inFlight, refusal *api.Refusal) {
 	case api.Refusal_FAILED:
 		s.failAll(f, ErrUnavailable, f.errorFrom(refusal))
 	case api.Refusal_COMPACTED:
-		s.failAll(f, ErrCompacted, f.errorFrom(refusal))
+		s.failAll(f, ErrCompacted, &Compaction{error: f.errorFrom(refusal), Oldest: meta.Revision(refusal.GcThreshold)})
 	case api.Refusal_DENIED, api.Refusal_NO_GRANTS:
 		s.failAll(f, ErrPermission, errors.New(refusal.Message))
 	case api.Refusal_NO_SPACE:

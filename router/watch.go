@@ -1,14 +1,14 @@
 package router
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"slices"
+	"sort"
 	"time"
 
 	"github.com/tidwall/btree"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -21,35 +21,30 @@ const (
 	scarceWatchBytes = 4 << 10
 	// allWatchBytes is that limit, unless the driver sets another.
 	allWatchBytes = 64 << 20
-	// eventBytes is about what a queued event takes besides its key and value.
-	eventBytes = 96
 )
 
 var errWatchClosed = errors.New("the watch is closed")
 
-// Event is one key's change. Its value is the watcher's own.
-type Event struct {
-	Key     string
-	Value   []byte
-	Expires meta.Time
-	Deleted bool
-}
-
-// News is all that happened in a watch's range at one revision, in key order. Without events it only reports progress.
-type News struct {
-	Revision meta.Revision
-	Events   []Event
+// WatchOptions is what a watch asks for besides its range and its revision.
+type WatchOptions struct {
+	// Previous asks for Event.Previous.
+	Previous bool
+	// Shared promises that the watcher changes no event, so that a thousand watches of a range need not hold a thousand copies.
+	Shared bool
 }
 
 // Watch follows the changes in a range, from Dispatcher.Watch until CloseWatch. It is a cursor: a watch whose news is not
 // taken stops being polled for, and costs nothing.
 type Watch struct {
 	// serial orders the watches by their start.
-	serial uint64
-	keys   meta.Range
-	ready  func()
+	serial  uint64
+	keys    meta.Range
+	options WatchOptions
+	ready   func()
 	// cursor is the revision through which everything has been queued.
 	cursor meta.Revision
+	// awaited, unless 0, is a revision that the watcher waits for the cursor to reach.
+	awaited meta.Revision
 	// queue is the news that has not been taken, bytes is its size, and queuedAt is when the latest was added.
 	queue    []News
 	bytes    int
@@ -64,9 +59,9 @@ type Watch struct {
 	established bool
 }
 
-// watchSet runs all of a client's watches. This file queues each watch's news, watch_feed.go merges the shards' events,
-// watch_poll.go asks for those within a budget, watch_quiet.go lets a node speak for its idle shards, and watch_regroup.go
-// lets watches share polls.
+// watchSet runs all of a client's watches. This file queues each watch's news, which watch_news.go makes.
+// watch_feed.go merges the shards' events, watch_poll.go asks for those within a budget, watch_quiet.go lets a node speak
+// for its idle shards, and watch_regroup.go lets watches share polls.
 type watchSet struct {
 	*sender
 	reader *snapshotReader
@@ -86,9 +81,9 @@ type watchSet struct {
 }
 
 // start opens a watch for the changes after a revision. With 0 it first finds a revision that stands for the present.
-func (ws *watchSet) start(keys meta.Range, after meta.Revision, ready func()) *Watch {
+func (ws *watchSet) start(keys meta.Range, after meta.Revision, options WatchOptions, ready func()) *Watch {
 	ws.lastSerial++
-	w := &Watch{serial: ws.lastSerial, keys: keys, ready: ready, cursor: after}
+	w := &Watch{serial: ws.lastSerial, keys: keys, options: options, ready: ready, cursor: after}
 	ws.open.Set(w.serial, w)
 	if after != 0 {
 		ws.openFeed(w)
@@ -108,12 +103,46 @@ func (ws *watchSet) start(keys meta.Range, after meta.Revision, ready func()) *W
 	return w
 }
 
-// drain empties a watch's queue, and returns what was in it.
-func (ws *watchSet) drain(w *Watch) []News {
-	news := w.queue
-	ws.bytes -= w.bytes
-	w.queue, w.bytes = nil, 0
+// drain takes the news through a revision out of a watch's queue.
+func (ws *watchSet) drain(w *Watch, through meta.Revision) []News {
+	due := sort.Search(len(w.queue), func(i int) bool { return w.queue[i].Revision > through })
+	news, freed := w.queue[:due:due], w.bytes
+	if due == len(w.queue) {
+		w.queue = nil
+	} else {
+		w.queue, freed = slices.Clone(w.queue[due:]), 0
+		for _, item := range news {
+			freed += item.memory()
+		}
+	}
+	w.bytes -= freed
+	ws.bytes -= freed
 	return news
+}
+
+// follows reports whether a key is in the watch's range. It does not copy the key.
+func (w *Watch) follows(key []byte) bool {
+	return string(key) >= w.keys.Start && (w.keys.End == "" || string(key) < w.keys.End)
+}
+
+// Taken is the revision through which the watch has handed over all its events.
+func (w *Watch) Taken() meta.Revision {
+	if len(w.queue) > 0 {
+		return w.queue[0].Revision - 1
+	}
+	return w.cursor
+}
+
+// hasten has a watch's shards resolve through a revision now, and signals the watch when they have.
+func (ws *watchSet) hasten(w *Watch, through meta.Revision) {
+	if through <= w.cursor {
+		w.ready()
+		return
+	}
+	w.awaited = through
+	if w.feed != nil {
+		ws.pumpLater(w.feed)
+	}
 }
 
 // resume follows the taking of a watch's news. It polls again if the watch was full, or signals the watch's end.
@@ -155,52 +184,42 @@ func (ws *watchSet) full(w *Watch) bool {
 	return w.bytes >= watchBytes || w.bytes >= scarceWatchBytes && ws.bytes >= ws.limit
 }
 
-// queueEvent gives a watch its feed's next event. A full watch leaves a shared feed, between two revisions, so as not to
-// hold up the other watches.
-func (ws *watchSet) queueEvent(w *Watch, event *api.Event) {
-	revision, last := meta.Revision(event.Revision), len(w.queue)-1
+// queueBatch gives a watch its part of its feed's next revision. A full watch leaves a shared feed instead, so as not to hold
+// up the other watches.
+func (ws *watchSet) queueBatch(w *Watch, b *batch) {
+	revision := meta.Revision(b.events[0].Revision)
 	if revision <= w.cursor {
 		return
 	}
-	if last < 0 || w.queue[last].Revision != revision {
-		if len(w.feed.watches) > 1 && ws.full(w) {
-			w.cursor = revision - 1
-			ws.leaveFeed(w)
-			return
-		}
-		ws.queueNews(w, revision)
-		last++
+	switch events, size := b.within(w); {
+	case len(events) == 0:
+	case len(w.feed.watches) > 1 && ws.full(w):
+		w.cursor = revision - 1
+		ws.leaveFeed(w)
+	default:
+		ws.queueNews(w, News{Revision: revision, Events: events})
+		w.bytes += size
+		ws.bytes += size
 	}
-	w.queue[last].Events = append(w.queue[last].Events, Event{
-		Key: string(event.Key), Value: bytes.Clone(event.Value), Expires: meta.Time(event.Expires), Deleted: event.Deleted,
-	})
-	size := memoryOf(event)
-	w.bytes += size
-	ws.bytes += size
-}
-
-// memoryOf is about what some events take.
-func memoryOf(events ...*api.Event) (size int) {
-	for _, event := range events {
-		size += eventBytes + len(event.Key) + len(event.Value)
-	}
-	return size
 }
 
 // advanceCursor notes that a watch has had all the events through a revision, and reports that progress if it is time to.
-func (ws *watchSet) advanceCursor(w *Watch, revision meta.Revision) {
-	if revision <= w.cursor {
-		return
+// The revisions of an idle etcd cluster stand still. There the same one is reported again, if all the shards still answer.
+func (ws *watchSet) advanceCursor(w *Watch, revision meta.Revision, answeredAt time.Duration) {
+	alive := revision > w.cursor || ws.clock.etcd && answeredAt > w.queuedAt+progressEvery/2
+	w.cursor = max(w.cursor, revision)
+	if alive && len(w.queue) == 0 && ws.clock.now-w.queuedAt >= progressEvery {
+		ws.queueNews(w, News{Revision: w.cursor})
 	}
-	w.cursor = revision
-	if len(w.queue) == 0 && ws.clock.now-w.queuedAt >= progressEvery {
-		ws.queueNews(w, revision)
+	if w.awaited != 0 && w.awaited <= w.cursor {
+		w.awaited = 0
+		w.ready()
 	}
 }
 
-// queueNews adds news of a revision, as yet without events, to a watch's queue.
-func (ws *watchSet) queueNews(w *Watch, revision meta.Revision) {
-	w.queue = append(w.queue, News{Revision: revision})
+// queueNews adds news to a watch's queue.
+func (ws *watchSet) queueNews(w *Watch, news News) {
+	w.queue = append(w.queue, news)
 	w.queuedAt = ws.clock.now
 	if len(w.queue) == 1 {
 		w.ready()

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -26,6 +27,8 @@ type feed struct {
 	bytes int
 	// cursor is the revision through which events have been passed on.
 	cursor meta.Revision
+	// previous says that the watches have asked for Event.Previous. Either all have or none.
+	previous bool
 	// blocked says that the feed does not poll, because its only watch is full.
 	blocked bool
 	// quiet has the segments that stand for a node's quiet shards.
@@ -42,6 +45,10 @@ type segment struct {
 	// The segment has had all its events through resolved. heard says that its shard has answered at least once.
 	resolved meta.Revision
 	heard    bool
+	// resume, unless empty, says that the segment also has a part of the next revision: its events below this key.
+	resume []byte
+	// answeredAt is when the last answer came.
+	answeredAt time.Duration
 	// events have yet to be passed on.
 	events []*api.Event
 	// nextBytes, unless 0, says that the revision just above resolved has events, and how large a poll it takes to get them.
@@ -68,6 +75,7 @@ func (f *feed) eachMember(yield func(*Watch) bool) {
 // openFeed starts polling for watches, which are in order of their ranges' starts, from the lowest of their cursors.
 func (ws *watchSet) openFeed(watches ...*Watch) {
 	f := &feed{watches: watches, members: len(watches), cursor: meta.Newest, quiet: map[meta.NodeID]*segment{}}
+	f.previous = watches[0].options.Previous
 	var ranges []meta.Range
 	for _, w := range watches {
 		w.feed = f
@@ -90,7 +98,7 @@ func (ws *watchSet) addSegments(f *feed, ranges []meta.Range, resolved meta.Revi
 	for _, keys := range ranges {
 		for piece := range ws.routes.pieces(keys) {
 			if len(f.segments) == first || boundary != "" && piece.Start >= boundary {
-				f.segments = append(f.segments, &segment{resolved: resolved, heard: heard})
+				f.segments = append(f.segments, &segment{resolved: resolved, heard: heard, answeredAt: ws.clock.now})
 				boundary = ws.routes.boundaryAfter(piece.Start)
 			}
 			last := f.segments[len(f.segments)-1]
@@ -112,6 +120,9 @@ func (ws *watchSet) pump(f *feed) {
 	}
 	if heard {
 		ws.deliver(f, resolved)
+	}
+	for w := range f.eachMember {
+		wanted = max(wanted, w.awaited)
 	}
 	f.blocked = len(f.watches) == 1 && ws.full(f.watches[0])
 	if !f.blocked && f.members > 0 {
@@ -144,7 +155,9 @@ func firstAbove(events []*api.Event, revision meta.Revision) int {
 // deliver gives the watches the events of all segments through a revision, which every segment has resolved.
 func (ws *watchSet) deliver(f *feed, through meta.Revision) {
 	var events []*api.Event
+	answeredAt := ws.clock.now
 	for _, s := range f.segments {
+		answeredAt = min(answeredAt, s.answeredAt)
 		due := firstAbove(s.events, through)
 		events = append(events, s.events[:due]...)
 		clear(s.events[:due])
@@ -154,29 +167,39 @@ func (ws *watchSet) deliver(f *feed, through meta.Revision) {
 		}
 	}
 	ws.hold(f, -memoryOf(events...))
-	if len(f.segments) > 1 {
+	if len(f.segments) > 1 || ws.clock.etcd {
 		slices.SortFunc(events, func(a, b *api.Event) int {
-			return cmp.Or(cmp.Compare(a.Revision, b.Revision), bytes.Compare(a.Key, b.Key))
+			return cmp.Or(cmp.Compare(a.Revision, b.Revision), cmp.Compare(a.Place, b.Place), bytes.Compare(a.Key, b.Key))
 		})
 	}
 	for w := range f.eachMember {
 		if !w.established {
 			w.established = true
-			ws.queueNews(w, w.cursor)
+			ws.queueNews(w, News{Revision: w.cursor})
 		}
 	}
-	for _, event := range events {
-		above := sort.Search(len(f.watches), func(i int) bool { return f.watches[i].keys.Start > string(event.Key) })
+	for len(events) > 0 {
+		b := newBatch(events[:firstAbove(events, meta.Revision(events[0].Revision))])
+		events = events[len(b.events):]
+		above := sort.Search(len(f.watches), func(i int) bool { return f.watches[i].keys.Start > string(b.highest) })
 		for _, w := range f.watches[:above] {
-			if w.feed == f && (w.keys.End == "" || string(event.Key) < w.keys.End) {
-				ws.queueEvent(w, event)
+			if w.feed == f && (w.keys.End == "" || string(b.lowest) < w.keys.End) {
+				ws.queueBatch(w, &b)
 			}
 		}
 	}
 	for w := range f.eachMember {
-		ws.advanceCursor(w, through)
+		ws.advanceCursor(w, through, answeredAt)
 	}
 	f.cursor = through
+}
+
+// pumpLater has a feed pumped at the end of the event.
+func (ws *watchSet) pumpLater(f *feed) {
+	if !f.answered {
+		f.answered = true
+		ws.answered = append(ws.answered, f)
+	}
 }
 
 // pumpAnswered pumps each feed once for all the answers that it has had in an event.
@@ -191,9 +214,11 @@ func (ws *watchSet) pumpAnswered() {
 }
 
 // splitSegment follows a split of a segment's shard. The segment's events go to the first part, since only their order matters.
+// A revision that it has only begun on is fetched anew.
 func (ws *watchSet) splitSegment(f *feed, s *segment) {
 	first := ws.addSegments(f, meta.Ranges(s.spans), s.resolved, s.heard)
-	first.events, s.events = s.events, nil
+	whole := firstAbove(s.events, s.resolved)
+	first.events, s.events = s.events[:whole:whole], s.events[whole:]
 	ws.dropSegment(f, s)
 	ws.addCandidate(f)
 }

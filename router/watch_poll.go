@@ -1,6 +1,7 @@
 package router
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -13,6 +14,7 @@ import (
 // Each poll states how many bytes it will take, and a shard never sends more. So the segments can share a budget, and a
 // feed's memory does not depend on the size of its shards' values. A revision that is larger than a segment's share is only
 // announced. Such revisions are fetched in their order while the budget lasts, and the next one to be passed on is fetched always.
+// A revision that is too large for one answer comes in parts, of which all but the first wait until it is the next.
 
 const (
 	// pollWait is how long a long poll waits, and crowdedPause how long the next is held back if the node had no room for that.
@@ -64,7 +66,7 @@ func (ws *watchSet) pollSegments(f *feed, resolved, wanted meta.Revision) {
 	room := min(feedBytes-f.bytes, ws.limit-ws.bytes)
 	for _, s := range f.segments {
 		switch {
-		case len(s.events) > s.prefetch || s.catchUpPoll != nil:
+		case len(s.events) > s.prefetch || s.catchUpPoll != nil || len(s.resume) > 0 && s.resolved > resolved:
 		case s.heard && s.resolved >= wanted:
 			if s.longPoll == nil && !s.pausing {
 				s.longPoll = ws.poll(f, s, 0, blind, 0)
@@ -109,6 +111,7 @@ func (ws *watchSet) poll(f *feed, s *segment, until meta.Revision, bytes, reserv
 		op.firstKey = string(s.spans[0].Start)
 		op.request.Spans = s.spans
 		op.request.Bytes = uint32(bytes)
+		op.request.TakesParts, op.request.Resume, op.request.Previous = true, s.resume, f.previous
 		op.request.WantsCursor = len(f.segments) > 1 // A lone shard's poll costs no more than the node's would.
 	}
 	ws.hold(f, reserved)
@@ -127,6 +130,7 @@ func (ws *watchSet) poll(f *feed, s *segment, until meta.Revision, bytes, reserv
 
 // polled takes in the answer to one of a segment's polls.
 func (ws *watchSet) polled(f *feed, s *segment, op *pollOp, err error) {
+	s.answeredAt = ws.clock.now
 	switch {
 	case errors.Is(err, ErrCompacted) && meta.Revision(op.request.After) < s.resolved: // The other poll has got further.
 	case err != nil:
@@ -145,29 +149,34 @@ func (ws *watchSet) polled(f *feed, s *segment, op *pollOp, err error) {
 	if op.changes.GetCrowded() && len(op.changes.Events) == 0 && !s.dropped {
 		ws.pauseLongPolls(f, s)
 	}
-	if !f.answered {
-		f.answered = true
-		ws.answered = append(ws.answered, f)
-	}
+	ws.pumpLater(f)
 }
 
 // takeChanges adds a shard's answer to its segment, less what the segment's other poll has brought already.
 func (ws *watchSet) takeChanges(f *feed, s *segment, changes *api.Changes) {
 	resolved := meta.Revision(changes.ResolvedTimestamp)
 	s.heard = true
-	if resolved < s.resolved {
+	gain := cmp.Or(cmp.Compare(resolved, s.resolved), bytes.Compare(changes.Resume, s.resume))
+	if gain < 0 {
 		return
 	}
 	events := changes.Events[firstAbove(changes.Events, s.resolved):]
+	for len(events) > 0 && meta.Revision(events[0].Revision) == s.resolved+1 && bytes.Compare(events[0].Key, s.resume) < 0 {
+		events = events[1:]
+	}
 	s.events = append(s.events, events...)
 	ws.hold(f, memoryOf(events...))
-	if resolved > s.resolved || changes.NextBytes > 0 {
+	if gain > 0 || changes.NextBytes > 0 {
 		ws.setNextBytes(s, int(changes.NextBytes))
 	}
-	s.resolved = resolved
-	s.prefetch = 0
-	if s.nextBytes > 0 {
+	s.resolved, s.resume = resolved, changes.Resume
+	switch {
+	case len(s.resume) > 0:
+		s.prefetch = len(s.events) - firstAbove(s.events, resolved)
+	case s.nextBytes > 0:
 		s.prefetch = max(len(events)-1, 0)
+	default:
+		s.prefetch = 0
 	}
 	ws.clock.observe(resolved)
 }

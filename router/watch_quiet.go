@@ -50,6 +50,7 @@ func (ws *watchSet) goQuiet(f *feed, s *segment, shard meta.ShardID, cursor *api
 	}
 	if set == nil {
 		set = &segment{quiet: &quietSet{node: node, incarnation: cursor.Incarnation, heard: cursor.Position}, resolved: s.resolved, heard: true}
+		set.answeredAt = s.answeredAt
 		f.segments = append(f.segments, set)
 		f.quiet[node] = set
 	}

@@ -35,9 +35,12 @@ func (ws *watchSet) regroupSoon() {
 }
 
 // caughtUp reports whether a feed's watches can share a feed with others without holding those back.
-func (f *feed) caughtUp(hlc meta.Revision) bool {
-	return !f.blocked && f.cursor.Add(pollWait+maxFeedLag) >= hlc &&
-		!slices.ContainsFunc(f.segments, func(s *segment) bool { return !s.heard })
+// An etcd cluster's revisions tell no time, so there it is enough that every shard has lately given all that it had.
+func (f *feed) caughtUp(c *clock) bool {
+	lags := func(s *segment) bool {
+		return !s.heard || c.etcd && (s.nextBytes > 0 || c.now-s.answeredAt > pollWait+maxFeedLag)
+	}
+	return !f.blocked && (c.etcd || f.cursor.Add(pollWait+maxFeedLag) >= c.hlc) && !slices.ContainsFunc(f.segments, lags)
 }
 
 // movableWatch is a watch that has caught up, with the keys of the shards that it needs.
@@ -46,13 +49,25 @@ type movableWatch struct {
 	shards meta.Range
 }
 
+// compareNeeds orders watches so that those which can share a feed are equal.
+func (w movableWatch) compareNeeds(other movableWatch) int {
+	order := cmp.Or(cmp.Compare(w.shards.Start, other.shards.Start), cmp.Compare(w.shards.End, other.shards.End))
+	switch {
+	case order != 0 || w.options.Previous == other.options.Previous:
+		return order
+	case w.options.Previous:
+		return 1
+	}
+	return -1
+}
+
 // regroup puts the watches of the candidates that have caught up into as few feeds as it can.
 func (ws *watchSet) regroup() {
 	var movable []movableWatch
 	lagging := false
 	ws.candidates = slices.DeleteFunc(ws.candidates, func(f *feed) bool { return f.members == 0 })
 	for _, f := range ws.candidates {
-		if !f.caughtUp(ws.clock.hlc) {
+		if !f.caughtUp(ws.clock) {
 			lagging = true
 			continue
 		}
@@ -60,14 +75,11 @@ func (ws *watchSet) regroup() {
 			movable = append(movable, movableWatch{w, ws.routes.around(w.keys)})
 		}
 	}
-	slices.SortStableFunc(movable, func(a, b movableWatch) int {
-		return cmp.Or(cmp.Compare(a.shards.Start, b.shards.Start), cmp.Compare(a.shards.End, b.shards.End),
-			cmp.Compare(a.keys.Start, b.keys.Start))
-	})
+	slices.SortStableFunc(movable, func(a, b movableWatch) int { return cmp.Or(a.compareNeeds(b), cmp.Compare(a.keys.Start, b.keys.Start)) })
 	var group []*Watch
 	for i, w := range movable {
 		group = append(group, w.Watch)
-		if len(group) == maxFeedWatches || i+1 == len(movable) || movable[i+1].shards != w.shards {
+		if len(group) == maxFeedWatches || i+1 == len(movable) || w.compareNeeds(movable[i+1]) != 0 {
 			ws.shareFeed(group)
 			group = nil
 		}

@@ -89,7 +89,8 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	turns := forward.NewGate(s.cfg.requestBytes(), gate.Interceptor())
 	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(turns)), kvapi.New(s.forwarded))
 	clusterTime := func(ctx context.Context) (meta.Time, error) { return loop.Ask(ctx, s.inbox, (*node.Node).Time) }
-	for service, server := range etcdapi.New(etcdapi.Config{Calls: s.forwarded, Book: s.book, Time: clusterTime}).Services(turns) {
+	etcd := etcdapi.New(etcdapi.Config{Calls: s.forwarded, Book: s.book, Time: clusterTime, WatchBytes: s.cfg.watchBytes()})
+	for service, server := range etcd.Services(turns) {
 		s.grpc.RegisterService(s.observer.Wrap(service), server)
 	}
 	api.RegisterAdminServer(s.grpc, &adminapi.Service{

@@ -34,6 +34,9 @@ func Validate(request *api.Request, size int) error {
 		if len(op.Poll.GetSpans()) == 0 || len(op.Poll.Spans) > meta.MaxBatchCalls || op.Poll.After <= 0 {
 			return fmt.Errorf("a poll needs a revision, and 1 to %d spans", meta.MaxBatchCalls)
 		}
+		if len(op.Poll.Resume) > meta.MaxKeyBytes {
+			return errors.New("a poll resumes at a key that is too long")
+		}
 		return meta.CheckSpans(op.Poll.Spans)
 	case *api.Request_Scan:
 		return validateScan(op.Scan)

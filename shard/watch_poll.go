@@ -2,7 +2,6 @@ package shard
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/shardd/shardd/api"
@@ -12,8 +11,9 @@ import (
 
 // PollLimits bounds the work for one poll.
 type PollLimits struct {
+	// Now is the node's HLC, which serves as the time.
 	Now meta.Revision
-	// Bytes cuts the answer after its first revision, and Room is about what the shard may use for lists of changes.
+	// Bytes is where an answer is cut, and Room is about what the shard may use for lists of changes.
 	Bytes, Room int
 	// Steps is how many versions to walk. Only a poll that has the turn keeps what it has found if they run out.
 	Steps   int
@@ -37,13 +37,18 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 		return nil, err
 	}
 	if m.recent == nil {
-		m.recent = &recentChanges{from: m.state.Revision}
+		m.recent = &recentChanges{from: m.state.Revision, now: limits.Now}
 	}
 	m.recent.room = limits.Room / recentShare
 	m.state.WatchedUntil = limits.Now.Add(watchedFor)
-	m.recent.trim(limits.Now)
+	m.recent.now = limits.Now
+	m.recent.trim()
 
-	answer, err := m.changesAfter(after, r, pageLimitFor(request, limits), limits)
+	from := bookmarkAfter(after)
+	if after == meta.Revision(request.After) {
+		from.key = string(request.Resume)
+	}
+	answer, err := m.changesFrom(from, r, newPager(m.data, request, limits), limits)
 	if err != nil {
 		return nil, err
 	}
@@ -58,35 +63,32 @@ func (m *Machine) Poll(request *api.Poll, r *Reading, limits PollLimits) (*api.C
 	return nil, ErrWait
 }
 
-// changesAfter gives one answer's worth of changes: from memory if the poll has kept up, and else from a backlog. The
+// changesFrom gives one answer's worth of changes: from memory if the poll has kept up, and else from a backlog. The
 // resolved timestamp stays below any lock on the watched keys, since that lock's writes may land just above it.
-func (m *Machine) changesAfter(after meta.Revision, r *Reading, limit pageLimit, limits PollLimits) (*api.Changes, error) {
-	resolved := min(m.state.newest(r), m.oldestWriter(r.ranges)-1)
+func (m *Machine) changesFrom(from bookmark, r *Reading, pager pager, limits PollLimits) (*api.Changes, error) {
+	after, resolved := from.revision-1, min(m.state.newest(r), m.oldestWriter(r.ranges)-1)
 	if resolved <= after {
 		return &api.Changes{ResolvedTimestamp: int64(after)}, nil
 	}
 	if after >= m.recent.from {
-		found, reached := m.recent.find(r.ranges, after, resolved, limit.all/rowCost+1)
-		found, answer := limit.cut(found, reached)
-		answer.Events = m.recentEvents(found)
-		return answer, nil
+		found, reached := m.recent.find(r.ranges, after, resolved, pager.all/rowCost+1)
+		return pager.page(from.onwards(found), from, bookmarkAfter(reached), readRecent), nil
 	}
-	b := m.recent.takeBacklog(r.ranges, after)
+	b := m.recent.takeBacklog(r.ranges, from, pager.parts)
 	if b == nil || len(b.changes) == 0 {
-		b = m.walk(r, after, resolved, limits)
+		b = m.walk(r, newBacklog(r.ranges, from, resolved, pager.parts), limits)
 		if b == nil {
 			return nil, ErrUnfinished
 		}
 	}
 	if len(b.changes) == 0 && b.Through < resolved {
 		r.seen = b.Through // The shard has moved on during the walk.
-		return m.changesAfter(b.Through, r, limit, limits)
+		return m.changesFrom(b.end, r, pager, limits)
 	}
-	found, answer := limit.cut(b.changes, b.Through)
-	if answer.NextBytes > 0 {
+	answer := pager.page(b.changes, from, b.end, readStored)
+	if len(answer.Events) < len(b.changes) {
 		m.recent.keepBacklog(b)
 	}
-	answer.Events = m.storedEvents(found)
 	return answer, nil
 }
 
@@ -100,16 +102,13 @@ func (m *Machine) oldestWriter(ranges []meta.Range) meta.Revision {
 }
 
 // walk searches one more stretch of the stored versions for a poll's backlog, and gives nil until the search is finished.
-// The changes that it looks for are final, so it needs no snapshot between its stretches.
-func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimits) *backlog {
-	b := r.walk
+// The changes that it looks for are final, so it needs no snapshot between its stretches. It begins fresh unless it has begun.
+func (m *Machine) walk(r *Reading, fresh *backlog, limits PollLimits) *backlog {
+	b := cmp.Or(r.walk, fresh)
 	r.walk = nil
-	if b == nil {
-		b = &backlog{ChangeSearch: store.ChangeSearch{Ranges: r.ranges, After: after, Through: through}}
-	}
 	room := limits.Room / (1 + len(m.recent.backlogs))
 	b.From = m.data.Changes(b.ChangeSearch, limits.Steps, func(c store.Change) { b.add(c, room) })
-	if b.From == nil {
+	if b.From == nil || b.filled() {
 		slices.SortFunc(b.changes, inOrder)
 		return b
 	}
@@ -117,56 +116,6 @@ func (m *Machine) walk(r *Reading, after, through meta.Revision, limits PollLimi
 		r.walk = b
 	}
 	return nil
-}
-
-// pageLimit is the most bytes that an answer may have: in its first revision, and in all if it has more than one.
-type pageLimit struct{ first, all int }
-
-func pageLimitFor(request *api.Poll, limits PollLimits) pageLimit {
-	asked := cmp.Or(int(request.Bytes), math.MaxInt)
-	return pageLimit{first: asked, all: min(asked, limits.Bytes)}
-}
-
-// cut takes the whole revisions that fit from some changes, which are complete through the resolved timestamp. It also gives
-// their answer, without its events.
-func (l pageLimit) cut(changes []store.Change, resolved meta.Revision) ([]store.Change, *api.Changes) {
-	taken, total := 0, 0
-	for taken < len(changes) && changes[taken].Revision <= resolved {
-		revision, end, size := changes[taken].Revision, taken, 0
-		for ; end < len(changes) && changes[end].Revision == revision; end++ {
-			size += rowCost + len(changes[end].Key) + changes[end].ValueBytes
-		}
-		total += size
-		if size > l.first || taken > 0 && total > l.all {
-			return changes[:taken], &api.Changes{ResolvedTimestamp: int64(revision - 1), NextBytes: uint32(size)}
-		}
-		taken = end
-	}
-	return changes[:taken], &api.Changes{ResolvedTimestamp: int64(resolved)}
-}
-
-// recentEvents reads the versions of changes that were listed in memory. Most are in the cache.
-func (m *Machine) recentEvents(changes []store.Change) []*api.Event {
-	events := make([]*api.Event, len(changes))
-	for i, c := range changes {
-		v := store.Version{Key: []byte(c.Key), Revision: c.Revision, Deleted: true}
-		if !c.Deleted {
-			v = m.data.At(v.Key, c.Revision)
-		}
-		events[i] = eventOf(v)
-	}
-	return events
-}
-
-// storedEvents reads the versions of a backlog's changes.
-func (m *Machine) storedEvents(changes []store.Change) []*api.Event {
-	events := make([]*api.Event, len(changes))
-	m.data.ReadChanges(changes, func(i int, v store.Version) { events[i] = eventOf(v) })
-	return events
-}
-
-func eventOf(v store.Version) *api.Event {
-	return &api.Event{Key: v.Key, Value: v.Value, Revision: int64(v.Revision), Expires: int64(v.Expires), Deleted: v.Deleted}
 }
 
 // ForgetWatchers frees the recent changes of a shard that nobody has polled for a while.

@@ -50,6 +50,9 @@ func (s *responder) refusal(req *request, r *replica, reason api.Refusal_Reason,
 	reply := &api.Reply{Refusal: &api.Refusal{Reason: reason, Message: message}}
 	if r != nil {
 		reply.Routes = append(reply.Routes, r.route())
+		if reason == api.Refusal_COMPACTED {
+			reply.Refusal.GcThreshold = int64(r.state.GCThreshold)
+		}
 		for _, id := range r.raft.Members().All() {
 			if node := nodeOf(id); s.peers.Down(node) {
 				reply.Refusal.Down = append(reply.Refusal.Down, uint32(node))

@@ -6,4 +6,6 @@
 //   - errors.go gives each error etcd's code and text.
 //   - lease*.go serve Lease, and say which rights a call on a lease needs.
 //   - keys.go reads etcd's ranges, and writes its rows.
+//   - watch.go and the files that it lists serve Watch.
+//   - require_leader.go ends the streams of a node that is cut off, for callers that ask for that.
 package etcdapi

@@ -21,13 +21,18 @@ type Config struct {
 	Book  *peer.AddressBook
 	// Time gives the cluster's time of day.
 	Time func(context.Context) (meta.Time, error)
+	// WatchBytes is about the most memory that watches may take, apart from their events.
+	WatchBytes int
 }
 
 // Front is what the services of one node share.
-type Front struct{ cfg Config }
+type Front struct {
+	cfg    Config
+	leader leaderProbe
+}
 
 // New makes a node's front for etcd's API.
-func New(cfg Config) *Front { return &Front{cfg: cfg} }
+func New(cfg Config) *Front { return &Front{cfg: cfg, leader: newLeaderProbe(cfg.Calls)} }
 
 // checkKind refuses a call in an ordinary cluster. A node that is no member yet cannot tell.
 func (f *Front) checkKind() error {
@@ -60,6 +65,8 @@ func (f *Front) converse(ctx context.Context, serve func(context.Context, *kv.Co
 	f.cfg.Calls.End()
 	ctx, cancel := f.cfg.Calls.UntilDrain(ctx)
 	defer cancel()
+	ctx, release := f.leader.guard(ctx)
+	defer release()
 	if err = serve(ctx, cluster); err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

@@ -16,6 +16,7 @@ import (
 var services = []service{
 	leaseService,
 	authService,
+	watchService,
 }
 
 // service is one of etcd's gRPC services.
