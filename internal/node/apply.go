@@ -41,6 +41,7 @@ type applier struct {
 	expirer   *expirer
 	sender    *snapshotSender
 	numberer  *numberer
+	counter   *revisionCounter
 
 	// moves counts the moves that were finished here as leader.
 	moves uint64
@@ -115,8 +116,9 @@ type applyJob struct {
 	effects   []shard.Effect
 	reads     readJob
 	forecasts forecastJob
-	// cluster is the cluster record after the entries, in the system shard.
-	cluster *api.Result
+	// cluster and compacted are the cluster record and the last compaction after the entries, in the system shard.
+	cluster   *api.Result
+	compacted meta.Revision
 	// unknown is set if the job stopped at an entry that this build does not know.
 	unknown error
 }
@@ -206,6 +208,9 @@ func (j *applyJob) run(m *shard.Machine) {
 	if len(j.entries) > 0 {
 		j.cluster = readClusterRecord(m)
 	}
+	if j.cluster != nil {
+		j.compacted = readCompacted(m)
+	}
 	j.reads.run(m)
 	j.forecasts.run(m)
 }
@@ -231,6 +236,7 @@ func (a *applier) finishEntries(r *replica, job *applyJob, before meta.Descripto
 		a.set.finishAbsorbing(r)
 	}
 	a.record.adoptValue(job.cluster)
+	a.counter.compacted = max(a.counter.compacted, job.compacted)
 	if r.removed() {
 		return
 	}

@@ -2,10 +2,12 @@ package node
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/raft"
+	"github.com/shardd/shardd/shard"
 )
 
 // ceilingLead is how far above the last revision a new ceiling is put. A failover skips at most that many.
@@ -32,6 +34,8 @@ type revisionCounter struct {
 	last, limit meta.Revision
 	// raise is a higher ceiling that is yet to be applied, or zero.
 	raise ceilingRaise
+	// compacted is the value of meta.CompactedKey in this node's replica.
+	compacted meta.Revision
 	// waiting is in order of arrival. Each asker bounds its own questions.
 	waiting []*waitingQuestion
 }
@@ -88,7 +92,7 @@ func (c *revisionCounter) serve(r *replica) {
 			return false
 		}
 		c.last = last
-		c.answer(q, &wire.CounterAnswer{Last: int64(last)})
+		c.answer(q, &wire.CounterAnswer{Last: int64(last), Confirmed: c.readIndex.vouchFor(q.Leaderships), Compacted: int64(c.compacted)})
 		return true
 	})
 	if wanted != 0 && wanted+ceilingLead/2 > c.limit && c.raise.index == 0 && r.raft.HasRoom() {
@@ -147,6 +151,13 @@ func (c *revisionCounter) resign(r *replica) {
 		c.answer(q, &wire.CounterAnswer{Leader: uint32(nodeOf(r.raft.Leader()))})
 	}
 	c.term, c.raise, c.waiting = 0, ceilingRaise{}, nil
+}
+
+// readCompacted runs in a job of the system shard.
+func readCompacted(m *shard.Machine) meta.Revision {
+	// An absent key gives 0, and so would a damaged value, which then only keeps more history.
+	compacted, _ := strconv.ParseInt(string(m.Get([][]byte{[]byte(meta.CompactedKey)}, 1)[0].Value), 10, 64)
+	return meta.Revision(compacted)
 }
 
 func (c *revisionCounter) answer(q *waitingQuestion, answer *wire.CounterAnswer) {

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/node/turn"
 	"github.com/shardd/shardd/internal/wire"
+	"github.com/shardd/shardd/raft"
 	"github.com/shardd/shardd/shard"
 )
 
@@ -46,6 +48,8 @@ type counterClient struct {
 	waiting      bool
 	waitingSince time.Duration
 	heardAt      tick
+
+	compaction compactionFollower
 }
 
 // questionID numbers a node's questions from 1.
@@ -61,6 +65,13 @@ type question struct {
 	// takers are given their revisions, in order.
 	takers []revisionTaker
 	sentAt tick
+}
+
+// counterAck is a ReadIndex ack that came with the answer to a question, from a replica on the counter's node. With three
+// replicas it saves the reads that waited for that answer a round of their own.
+type counterAck struct {
+	question questionID
+	replica  raft.ID
 }
 
 // revisionTaker is some writes that wait for count revisions. take gets the revision before their first, or 0 if they get none.
@@ -164,7 +175,12 @@ func (c *counterClient) send() {
 	if c.target != c.out.Self() {
 		c.peers.Need(c.peers.GetOrAdd(c.target))
 	}
-	push(&c.out.To(c.target).CounterQuestions, asked)
+	for _, r := range q.waiters {
+		if id, ok := r.state.Descriptor.ReplicaOn(c.target); ok && id != r.Replica && r.calls != nil && len(r.calls.reads) > 0 {
+			push(&asked.Leaderships, &wire.ReplicaTerm{Shard: uint64(r.Shard), Replica: uint64(id), Term: uint64(r.ledTerm())})
+		}
+	}
+	push(&c.out.Frame(c.target, LogTraffic, turn.ItemBytes*len(asked.Leaderships)).CounterQuestions, asked)
 }
 
 // findLeader names the node that is likeliest to lead the system shard, or 0. It takes this node's replica of that, or nil.
@@ -206,6 +222,12 @@ func (c *counterClient) onAnswer(from meta.NodeID, answer *wire.CounterAnswer) {
 	pop(&c.sent)
 	c.now, c.answered, c.hint, c.heardAt = last, q.id, from, c.clock.Ticks()
 	c.waiting, c.waitingSince = c.next != nil || len(c.sent) > 0, c.clock.Elapsed()
+	c.compaction.hear(counterSample{time: c.clock.Time(), revision: last}, meta.Revision(answer.Compacted), c.peers.History())
+	for _, l := range answer.Confirmed {
+		if r := c.index.get(meta.ShardID(l.Shard)); r != nil && r.leader != nil && r.leader.term == raft.Term(l.Term) {
+			r.leader.counterAck = counterAck{question: q.id, replica: raft.ID(l.Replica)}
+		}
+	}
 	for _, taker := range q.takers {
 		taker.take(before)
 		before += meta.Revision(taker.count)

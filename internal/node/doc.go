@@ -46,6 +46,7 @@
 //	claims.go                claimQueues: the order of the callers that contend for a key
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
 //	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins
+//	gc_compaction.go         compactionFollower: ends the history early where etcd's API has compacted it
 //	gc_surplus.go            surplusBudget: how much history the node has room for beyond that setting
 //	expiry.go, outages.go    expirer: times to live and overdue locks; the outages that give keys a grace
 //	admin.go                 adminDispatcher, over split.go, merge.go, move.go and consistency_check.go

@@ -36,6 +36,8 @@ type surplusBudget struct {
 	space  *quota.Local
 	index  *replicaIndex
 	disk   *diskWriter
+	// compaction has nothing to say in an ordinary cluster.
+	compaction *compactionFollower
 
 	// peaks is stored, since a restart after a large deletion must not cost its history.
 	peaks []*wire.LivePeaks_Peak
@@ -72,7 +74,10 @@ func (b *surplusBudget) allowed(r *replica) time.Duration {
 }
 
 // newestSurplus is the time of the latest writes whose history is surplus.
-func (b *surplusBudget) newestSurplus() meta.Time { return b.clock.Time().Add(-b.peers.History()) }
+func (b *surplusBudget) newestSurplus() meta.Time {
+	start, _ := b.compaction.historyStart(b.clock.Time(), b.peers.History())
+	return start
+}
 
 func (b *surplusBudget) tick() {
 	if b.clock.Elapsed() >= b.weighAt && b.clock.Confirmed() {

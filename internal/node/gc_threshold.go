@@ -55,12 +55,12 @@ type gcPolicy struct {
 
 func (g *gcPolicy) awaitsPins() bool { return g.clock.SinceOpen() < pinGrace }
 
-// historyStart is where the history setting ends, or 0 while no history may go. Each command carries it to its shard.
+// historyStart is where the surplus begins, or 0 while no history may go. Each command carries it to its shard.
 func (g *gcPolicy) historyStart() meta.Time {
 	if g.awaitsPins() || g.holding {
 		return 0
 	}
-	return g.clock.Time().Add(-g.peers.History())
+	return g.surplus.newestSurplus()
 }
 
 // surplusStart is where the history ends in the shards whose nodes have room for all of it. No write is that old while no
@@ -81,8 +81,17 @@ func (g *gcPolicy) mayAdvance(r *replica) bool {
 	return old && next <= g.thresholdLimit(r)
 }
 
-// thresholdLimit is the highest GC threshold that the pins let a leader propose.
+// thresholdLimit is the highest GC threshold that a leader may propose.
 func (g *gcPolicy) thresholdLimit(r *replica) meta.Revision {
+	_, compacted := g.surplus.compaction.historyStart(g.clock.Time(), g.peers.History())
+	if r.Shard == meta.SystemShard {
+		compacted = meta.Newest // Its revisions are of another kind.
+	}
+	return min(g.pinnedLimit(r), compacted)
+}
+
+// pinnedLimit is the highest GC threshold that the pins allow.
+func (g *gcPolicy) pinnedLimit(r *replica) meta.Revision {
 	keys := r.Bounds()
 	if r.state.Descriptor.Absorbing != nil || !r.logSettled() {
 		keys.End = "" // By the time that the command is applied, a merge may have brought in the keys above.

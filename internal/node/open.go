@@ -101,7 +101,9 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	quietPolls := &quietPolls{clock: clock, replies: replies, quiet: quiet, counter: counterClient}
 
 	// The way of a request into the log.
-	surplus := &surplusBudget{env: env, limits: limits, space: space, index: index, disk: disk, peaks: st.LivePeaks().GetPeaks()}
+	surplus := &surplusBudget{
+		env: env, limits: limits, space: space, index: index, disk: disk, compaction: &counterClient.compaction, peaks: st.LivePeaks().GetPeaks(),
+	}
 	policy := &gcPolicy{env: env, space: space, index: index, surplus: surplus}
 	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
 	coordinator := &txnCoordinator{
@@ -172,7 +174,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		applier: &applier{
 			limits: limits, clock: clock, out: out, space: space, index: index, scheduler: scheduler, budget: budget,
 			jobs: jobs, replies: replies, reader: reader, gc: gc, set: set, removals: removals, record: record,
-			merger: merger, checksums: checksums, sender: sender, expirer: expirer, numberer: numberer,
+			merger: merger, checksums: checksums, sender: sender, expirer: expirer, numberer: numberer, counter: counter,
 		},
 		admin: &adminDispatcher{
 			clock: clock, replies: replies, proposer: proposer, splitter: splitter, merger: merger, mover: mover, checker: checker,

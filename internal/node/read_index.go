@@ -152,7 +152,12 @@ func (x *readIndex) beginBatch(r *replica, read raft.Read, ops []*readOp) {
 		// Uncommitted entries may be stamped below the closed timestamp, so the reads wait for the whole log.
 		batch.Index = r.raft.Status().Last.Index
 	}
-	x.ask(r, batch)
+	if ack := r.leader.counterAck; ack.question != 0 && ack.question == x.counter.answered && !batch.standing {
+		batch.confirmed = r.raft.Confirmed(read, func(id raft.ID) bool { return id == raft.ID(r.Replica) || id == ack.replica })
+	}
+	if !batch.confirmed {
+		x.ask(r, batch)
+	}
 }
 
 // ask has the leader and its peers acknowledge a batch.
@@ -253,16 +258,21 @@ func (x *readIndex) repeatOverdue(r *replica) {
 // the closed timestamp: the frame's own clock has done that.
 func (x *readIndex) onRequest(p *peers.Peer, asked *wire.ReadIndexRequest) {
 	ack := &wire.ReadIndexAck{Incarnation: uint64(p.Incarnation()), Id: asked.Id, ClosedTimestamp: asked.ClosedTimestamp}
-	ack.Confirmed = slices.DeleteFunc(slices.Clone(asked.Leaderships), func(l *wire.ReplicaTerm) bool {
-		r := x.index.get(meta.ShardID(l.Shard))
-		return r == nil || r.Replica != meta.ReplicaID(l.Replica) || !r.raft.Vouches(raft.Term(l.Term))
-	})
+	ack.Confirmed = x.vouchFor(asked.Leaderships)
 	if asked.WithdrawalsHeard != nil {
 		ack.Withdrawals = x.standing.give(p.ID(), ack.Confirmed, asked.WithdrawalsHeard)
 	}
 	items := len(ack.Confirmed) + len(ack.Withdrawals.GetLatest())
 	x.disk.afterClosing(meta.Revision(asked.ClosedTimestamp), func() {
 		push(&x.out.Frame(p.ID(), LogTraffic, turn.ItemBytes*items).ReadIndexAcks, ack)
+	})
+}
+
+// vouchFor gives those of some leaderships for which the replicas here know no later term.
+func (x *readIndex) vouchFor(leaderships []*wire.ReplicaTerm) []*wire.ReplicaTerm {
+	return slices.DeleteFunc(slices.Clone(leaderships), func(l *wire.ReplicaTerm) bool {
+		r := x.index.get(meta.ShardID(l.Shard))
+		return r == nil || r.Replica != meta.ReplicaID(l.Replica) || !r.raft.Vouches(raft.Term(l.Term))
 	})
 }
 

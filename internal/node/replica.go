@@ -66,6 +66,7 @@ type leaderState struct {
 	changeIndex raft.Index
 	// yieldUntil keeps the shard from asking the revision counter again, so that a merge can freeze or thaw it.
 	yieldUntil tick
+	counterAck counterAck
 	outages    outageTracker
 	expiry     expiryProgress
 	merge      *mergeProgress

@@ -366,8 +366,10 @@ type CounterQuestion struct {
 	// The revisions must be above this one.
 	Above int64 `protobuf:"varint,3,opt,name=above,proto3" json:"above,omitempty"`
 	// The sender's replica of the system shard, if it has one that vouches for this term as it would for a read.
-	Replica       uint64 `protobuf:"varint,4,opt,name=replica,proto3" json:"replica,omitempty"`
-	Term          uint64 `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
+	Replica uint64 `protobuf:"varint,4,opt,name=replica,proto3" json:"replica,omitempty"`
+	Term    uint64 `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
+	// Leaderships of the sender that have reads waiting, each with the receiver's replica. They are confirmed with the answer.
+	Leaderships   []*ReplicaTerm `protobuf:"bytes,6,rep,name=leaderships,proto3" json:"leaderships,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,6 +439,13 @@ func (x *CounterQuestion) GetTerm() uint64 {
 	return 0
 }
 
+func (x *CounterQuestion) GetLeaderships() []*ReplicaTerm {
+	if x != nil {
+		return x.Leaderships
+	}
+	return nil
+}
+
 // CounterAnswer answers a CounterQuestion. A node's questions are answered in their order.
 type CounterAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -446,7 +455,11 @@ type CounterAnswer struct {
 	// The highest revision given out, of which the asker has the last count. It is 0 if the sender does not lead the system shard.
 	Last int64 `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
 	// With that refusal: the node that the sender takes for the leader, or 0.
-	Leader        uint32 `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"`
+	Leader uint32 `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"`
+	// Those of the question's leaderships for which the sender knew no later term once the counter was at last.
+	Confirmed []*ReplicaTerm `protobuf:"bytes,5,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// The revision of the last compaction through etcd's API, or 0.
+	Compacted     int64 `protobuf:"varint,6,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -505,6 +518,20 @@ func (x *CounterAnswer) GetLast() int64 {
 func (x *CounterAnswer) GetLeader() uint32 {
 	if x != nil {
 		return x.Leader
+	}
+	return 0
+}
+
+func (x *CounterAnswer) GetConfirmed() []*ReplicaTerm {
+	if x != nil {
+		return x.Confirmed
+	}
+	return nil
+}
+
+func (x *CounterAnswer) GetCompacted() int64 {
+	if x != nil {
+		return x.Compacted
 	}
 	return 0
 }
@@ -2404,18 +2431,21 @@ const file_shardd_wire_v1_frame_proto_rawDesc = "" +
 	"\troll_call\x187 \x01(\v2\x18.shardd.wire.v1.RollCallR\brollCall\x12(\n" +
 	"\x04roll\x188 \x01(\v2\x14.shardd.wire.v1.RollR\x04roll\x12L\n" +
 	"\x11counter_questions\x18\x18 \x03(\v2\x1f.shardd.wire.v1.CounterQuestionR\x10counterQuestions\x12F\n" +
-	"\x0fcounter_answers\x18\x19 \x03(\v2\x1d.shardd.wire.v1.CounterAnswerR\x0ecounterAnswers\"{\n" +
+	"\x0fcounter_answers\x18\x19 \x03(\v2\x1d.shardd.wire.v1.CounterAnswerR\x0ecounterAnswers\"\xba\x01\n" +
 	"\x0fCounterQuestion\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
 	"\x05above\x18\x03 \x01(\x03R\x05above\x12\x18\n" +
 	"\areplica\x18\x04 \x01(\x04R\areplica\x12\x12\n" +
-	"\x04term\x18\x05 \x01(\x04R\x04term\"m\n" +
+	"\x04term\x18\x05 \x01(\x04R\x04term\x12=\n" +
+	"\vleaderships\x18\x06 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\vleaderships\"\xc6\x01\n" +
 	"\rCounterAnswer\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\x03R\x04last\x12\x16\n" +
-	"\x06leader\x18\x04 \x01(\rR\x06leader\"r\n" +
+	"\x06leader\x18\x04 \x01(\rR\x06leader\x129\n" +
+	"\tconfirmed\x18\x05 \x03(\v2\x1b.shardd.wire.v1.ReplicaTermR\tconfirmed\x12\x1c\n" +
+	"\tcompacted\x18\x06 \x01(\x03R\tcompacted\"r\n" +
 	"\bChecksum\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x14\n" +
@@ -2664,33 +2694,35 @@ var file_shardd_wire_v1_frame_proto_depIdxs = []int32{
 	9,  // 21: shardd.wire.v1.Frame.roll:type_name -> shardd.wire.v1.Roll
 	2,  // 22: shardd.wire.v1.Frame.counter_questions:type_name -> shardd.wire.v1.CounterQuestion
 	3,  // 23: shardd.wire.v1.Frame.counter_answers:type_name -> shardd.wire.v1.CounterAnswer
-	14, // 24: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
-	0,  // 25: shardd.wire.v1.Heartbeat.disk_state:type_name -> shardd.wire.v1.DiskState
-	31, // 26: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
-	6,  // 27: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
-	32, // 28: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
-	10, // 29: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
-	14, // 30: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
-	12, // 31: shardd.wire.v1.ReadIndexRequest.withdrawals_heard:type_name -> shardd.wire.v1.WithdrawalsHeard
-	14, // 32: shardd.wire.v1.Withdrawals.latest:type_name -> shardd.wire.v1.ReplicaTerm
-	14, // 33: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
-	13, // 34: shardd.wire.v1.ReadIndexAck.withdrawals:type_name -> shardd.wire.v1.Withdrawals
-	27, // 35: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
-	33, // 36: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
-	19, // 37: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
-	27, // 38: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
-	33, // 39: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
-	23, // 40: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
-	34, // 41: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
-	25, // 42: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
-	35, // 43: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
-	36, // 44: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
-	37, // 45: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	14, // 24: shardd.wire.v1.CounterQuestion.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
+	14, // 25: shardd.wire.v1.CounterAnswer.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
+	14, // 26: shardd.wire.v1.Heartbeat.audit:type_name -> shardd.wire.v1.ReplicaTerm
+	0,  // 27: shardd.wire.v1.Heartbeat.disk_state:type_name -> shardd.wire.v1.DiskState
+	31, // 28: shardd.wire.v1.Heartbeat.clocks:type_name -> shardd.wire.v1.Clocks
+	6,  // 29: shardd.wire.v1.Heartbeat.hold:type_name -> shardd.wire.v1.HistoryHold
+	32, // 30: shardd.wire.v1.RaftMessage.entries:type_name -> shardd.wire.v1.Entry
+	10, // 31: shardd.wire.v1.Roll.shards:type_name -> shardd.wire.v1.RollEntry
+	14, // 32: shardd.wire.v1.ReadIndexRequest.leaderships:type_name -> shardd.wire.v1.ReplicaTerm
+	12, // 33: shardd.wire.v1.ReadIndexRequest.withdrawals_heard:type_name -> shardd.wire.v1.WithdrawalsHeard
+	14, // 34: shardd.wire.v1.Withdrawals.latest:type_name -> shardd.wire.v1.ReplicaTerm
+	14, // 35: shardd.wire.v1.ReadIndexAck.confirmed:type_name -> shardd.wire.v1.ReplicaTerm
+	13, // 36: shardd.wire.v1.ReadIndexAck.withdrawals:type_name -> shardd.wire.v1.Withdrawals
+	27, // 37: shardd.wire.v1.MembershipQuery.known:type_name -> shardd.v1.Descriptor
+	33, // 38: shardd.wire.v1.MembershipQuery.keys:type_name -> shardd.v1.Span
+	19, // 39: shardd.wire.v1.Report.shards:type_name -> shardd.wire.v1.ShardReport
+	27, // 40: shardd.wire.v1.ShardReport.shard:type_name -> shardd.v1.Descriptor
+	33, // 41: shardd.wire.v1.ShardReport.reach:type_name -> shardd.v1.Span
+	23, // 42: shardd.wire.v1.SnapshotPart.offer:type_name -> shardd.wire.v1.SnapshotOffer
+	34, // 43: shardd.wire.v1.SnapshotOffer.state:type_name -> shardd.wire.v1.ReplicaState
+	25, // 44: shardd.wire.v1.SnapshotChunk.records:type_name -> shardd.wire.v1.ReplicaRecord
+	35, // 45: shardd.wire.v1.ReplicaRecord.session:type_name -> shardd.wire.v1.Session
+	36, // 46: shardd.wire.v1.ReplicaRecord.lock:type_name -> shardd.wire.v1.Lock
+	37, // 47: shardd.wire.v1.ReplicaRecord.decision:type_name -> shardd.v1.Attempt
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_shardd_wire_v1_frame_proto_init() }
