@@ -12,6 +12,7 @@ ARGS ?=
 BUILD_FLAGS = -trimpath -ldflags '-X github.com/shardd/shardd/internal/version.stamped=$(VERSION)'
 # What an archive holds beside the programs: the manual, and all that it links to.
 SHIPPED = README.md CHANGELOG.md CONTRIBUTING.md docs deploy examples api/proto
+COMPAT_TEST = CGO_ENABLED=0 go -C compat test -trimpath -count=1 -timeout 1h
 PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 
 # Package node and the owners under it, without loop, which holds the goroutines that drive them.
@@ -23,7 +24,7 @@ SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... 
 # files, which is why the package pebbledb runs both with it and without.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-short test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-short test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle compat-programs test-differential test-storage test-control-plane test-programs test-compat power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -80,6 +81,32 @@ test-bench:
 
 test-oracle:
 	go -C raft/oracle test . $(ARGS)
+
+# What the tests in compat start: shardd, and the etcd that they compare it with. With ARGS=-etcd, that takes shardd's place.
+compat-programs: build
+	CGO_ENABLED=0 go -C compat build -trimpath -o ../bin/etcd go.etcd.io/etcd/server/v3
+
+# The same random calls to etcd and to shardd, and etcd's Mutex and Election over many shards.
+test-differential: compat-programs
+	$(COMPAT_TEST) -parallel 4 ./differential $(ARGS)
+
+# Kubernetes' own tests of its storage, its cache and its custom resources.
+test-storage: compat-programs
+	$(COMPAT_TEST) -v ./storage $(ARGS)
+
+# It wants kube-apiserver, kube-controller-manager and kube-scheduler on PATH.
+test-control-plane: compat-programs
+	$(COMPAT_TEST) -v ./controlplane $(ARGS)
+
+# The first of those three, and the short forms of the others.
+test-compat: compat-programs
+	$(COMPAT_TEST) -parallel 4 -short ./differential ./storage ./controlplane $(ARGS)
+
+# etcdctl, CoreDNS, Node.js and Patroni. It wants coredns, node, npm, patroni, pg_config and psql on PATH.
+test-programs: compat-programs
+	CGO_ENABLED=0 go -C compat build -trimpath -o ../bin/etcdctl go.etcd.io/etcd/etcdctl/v3
+	npm ci --prefix compat/programs/testdata/node --ignore-scripts --no-audit --no-fund
+	$(COMPAT_TEST) -parallel 4 ./programs $(ARGS)
 
 # Real nodes on small file systems that fill. These are mounted in a namespace, for which any user may stand in as root.
 test-fulldisk:
@@ -138,9 +165,12 @@ lint:
 	go vet -tags etcd,fulldisk,grpcurl,manual,production,kubernetes,browser,screenshots,sample ./...
 	go -C bench vet ./...
 	go -C raft/oracle vet ./...
+	go -C compat vet ./...
 	$(LINT) run ./...
 	cd bench && $(LINT) run ./...
 	cd raft/oracle && $(LINT) run ./...
+	cd compat && $(LINT) run ./...
+	cd compat/kubernetes/standin && $(LINT) run ./...
 
 # shardd beside etcd, on the rows that have targets. `make bench ARGS=-help` lists the other groups of rows, and the options.
 bench: build

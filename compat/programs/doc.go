@@ -1,0 +1,2 @@
+// Package programs runs programs that were written for etcd, unchanged, against shardd.
+package programs
