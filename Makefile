@@ -19,7 +19,7 @@ PROTO_TOOL = go tool -modfile=tools/proto/go.mod
 NODE = $(filter-out %/loop,$(shell go list ./internal/node/...))
 # The deterministic core and the simulator run on one goroutine, so the race detector would only slow them down.
 SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... ./internal/meta $(NODE) \
-	./internal/test/sim ./internal/test/fleet ./internal/test/host ./tools/mutants
+	./internal/test/sim ./internal/test/serial ./internal/test/fleet ./internal/test/host ./tools/mutants
 # The power cuts spend their time opening Pebble, which it would slow down many times over. So do the tests of damaged
 # files, which is why the package pebbledb runs both with it and without.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./e2e),$(shell go list ./...))
@@ -128,9 +128,10 @@ fuzz:
 		go test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x $(ARGS) || exit; \
 	done
 
-# SEEDS seeds on all cores, or with FOR=1h as many as fit in that time. FROM is the first.
+# SEEDS seeds on all cores, or with FOR=1h as many as fit in that time. FROM is the first. FAMILY=Etcd runs etcd
+# clusters, and FAMILY=LoneCaller those with one caller and no failure.
 sim:
-	go test ./internal/test/sim -count=1 -v -timeout 0 -run TestSeeds -seeds=$(SEEDS) -for=$(FOR) -from=$(FROM)
+	go test ./internal/test/sim -count=1 -v -timeout 0 -run '^Test$(FAMILY)Seeds$$' -seeds=$(SEEDS) -for=$(FOR) -from=$(FROM)
 
 # The hash of each trace of the first 300 seeds, in bin/traces.txt. A change that only moves code leaves them all the same.
 traces:

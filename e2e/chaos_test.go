@@ -2,11 +2,8 @@ package e2e
 
 import (
 	"cmp"
-	"encoding/json"
 	"flag"
-	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -30,25 +27,13 @@ func TestChaos(t *testing.T) {
 	}))
 }
 
-const useMockNames = `package main
-
-import (
-	"github.com/shardd/shardd/internal/test/mocknet"
-)
-
-func init() { mocknet.UseNameServer(%q) }
-`
-
-// sharddWithMockNames builds shardd with one more file, which has it ask this process's name server.
-// Otherwise that would take a mount over /etc/resolv.conf, and so privileges.
+// sharddWithMockNames builds a shardd that asks this process's name server.
 func sharddWithMockNames(t *testing.T) string {
 	short.Skip(t)
 	dir := t.TempDir()
-	source, overlay, path := filepath.Join(dir, "names.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "shardd")
-	expect.NoError(t, os.WriteFile(source, fmt.Appendf(nil, useMockNames, mocknet.Names().Addr()), 0o600))
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {"../cmd/shardd/mock_names.go": source}})
+	overlay, err := chaos.WriteOverlay(dir, "../cmd/shardd", mocknet.Names())
 	expect.NoError(t, err)
-	expect.NoError(t, os.WriteFile(overlay, replacements, 0o600))
+	path := filepath.Join(dir, "shardd")
 	if output, err := goBuild("-overlay", overlay, "-o", path, "../cmd/shardd"); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}

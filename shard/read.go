@@ -167,6 +167,9 @@ func (m *Machine) Read(request *api.Read, r *Reading, limit int) (*api.Page, []*
 			return page, results[:i], nil
 		}
 		report(m.data.At(key, revision), results[i])
+		if request.Fresh && r.Counted {
+			results[i].AsOf = page.Revision // The read may stand for a get that has met a lock.
+		}
 		limit -= len(results[i].Value)
 	}
 	return page, results, nil

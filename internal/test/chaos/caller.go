@@ -34,7 +34,7 @@ func roleOf(key int) role { return role(key) % roleCount }
 
 // caller makes one call at a time.
 type caller struct {
-	*epoch
+	*nativeLoad
 	name   string
 	client *kv.Conn
 	random *rand.Rand
@@ -65,9 +65,9 @@ func (c *caller) callAtRandom(ctx context.Context) error {
 	case draw == 2:
 		return c.update(ctx)
 	case draw < 6:
-		return c.single(ctx, c.keys[key], nil)
+		return c.single(ctx, c.Keys[key], nil)
 	default:
-		return c.single(ctx, c.keys[key], c.drawChange(key))
+		return c.single(ctx, c.Keys[key], c.drawChange(key))
 	}
 }
 
@@ -95,7 +95,7 @@ func (c *caller) drawChange(key int) *kv.Change {
 		change = &kv.Change{Kind: api.Write_DELETE}
 	}
 	if c.random.IntN(3) == 0 {
-		change.IfRevision = new(c.revisions[c.keys[key]])
+		change.IfRevision = new(c.revisions[c.Keys[key]])
 	}
 	return change
 }
@@ -118,8 +118,8 @@ func (c *caller) single(ctx context.Context, key string, change *kv.Change) (err
 
 func (c *caller) drawQuery() kv.Query {
 	some := c.someKeys(2)
-	keys := meta.Range{Start: c.keys[some[0]], End: c.keys[some[len(some)-1]] + "\x00"}
-	return kv.Query{Range: pick(c.random, keys, c.span), Reverse: c.random.IntN(3) == 0, Limit: pick[int64](c.random, 0, 0, 3)}
+	keys := meta.Range{Start: c.Keys[some[0]], End: c.Keys[some[len(some)-1]] + "\x00"}
+	return kv.Query{Range: pick(c.random, keys, c.Span), Reverse: c.random.IntN(3) == 0, Limit: pick[int64](c.random, 0, 0, 3)}
 }
 
 func (c *caller) scan(ctx context.Context, query kv.Query) error {
@@ -144,7 +144,7 @@ func (c *caller) someKeys(most int) []int {
 func (c *caller) drawBranch() (ops []*api.Write) {
 	for _, key := range c.someKeys(4) {
 		change := c.drawStore(key)
-		op := &api.Write{Kind: change.Kind, Key: []byte(c.keys[key]), Value: change.Value, Delta: change.Delta, Ttl: change.TTL.Microseconds()}
+		op := &api.Write{Kind: change.Kind, Key: []byte(c.Keys[key]), Value: change.Value, Delta: change.Delta, Ttl: change.TTL.Microseconds()}
 		// The first always stores something, which shows whether the branch ran.
 		if len(ops) > 0 && roleOf(key) == register && c.random.IntN(3) == 0 {
 			op = &api.Write{Kind: api.Write_DELETE, Key: op.Key}
@@ -157,7 +157,7 @@ func (c *caller) drawBranch() (ops []*api.Write) {
 func (c *caller) drawConditional() *api.Transaction {
 	t := &api.Transaction{Then: c.drawBranch(), Otherwise: c.drawBranch()}
 	for _, i := range c.someKeys(2) {
-		key := c.keys[i]
+		key := c.Keys[i]
 		t.Conditions = append(t.Conditions, &api.Condition{Key: []byte(key), Is: api.Condition_Comparison(c.random.IntN(4)), Revision: new(c.revisions[key])})
 	}
 	return t
@@ -172,7 +172,7 @@ func (c *caller) update(ctx context.Context) error {
 	for range 2 {
 		var keys []string
 		for _, i := range c.someKeys(2) {
-			keys = append(keys, c.keys[i])
+			keys = append(keys, c.Keys[i])
 		}
 		read, err := c.client.Read(ctx, snapshot, keys)
 		if errors.Is(err, router.ErrStale) {

@@ -37,6 +37,8 @@ type Config struct {
 	Seed     uint64
 	Duration time.Duration
 	Logf     func(format string, args ...any)
+	// EtcdLoad, unless nil, makes the cluster an etcd cluster, and gives each epoch's load in place of the usual one.
+	EtcdLoad func(Stage) (Load, error)
 }
 
 // run is what lasts from epoch to epoch.
@@ -56,6 +58,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
+	cluster.Etcd = cfg.EtcdLoad != nil
 	r := &run{Config: cfg, random: rand.New(rand.NewPCG(cfg.Seed, 0)), cluster: cluster}
 	cfg.Logf("seed %d, for %v, in %s", cfg.Seed, cfg.Duration, cluster.Dir())
 	err = r.runEpochs(ctx)
@@ -74,12 +77,15 @@ func (r *run) runEpochs(ctx context.Context) error {
 	}
 	began := time.Now()
 	for number := 1; number == 1 || time.Since(began) < r.Duration; number++ {
-		e := r.newEpoch(number)
+		e, err := r.newEpoch(number)
+		if err != nil {
+			return err
+		}
 		if err := e.weather(ctx, min(stormLength, r.Duration)); err != nil {
-			saved := os.WriteFile(filepath.Join(r.cluster.Dir(), "history.txt"), []byte(e.recording.String()), 0o600)
+			saved := os.WriteFile(filepath.Join(r.cluster.Dir(), "history.txt"), []byte(e.load.String()), 0o600)
 			return errors.Join(fmt.Errorf("epoch %d: %w", number, err), saved)
 		}
-		r.Logf("%v: epoch %d is sound: %s; %d reshapings", time.Since(began).Round(time.Second), number, e.recording.Summary(), e.reshapings.Load())
+		r.Logf("%v: epoch %d is sound: %s; %d reshapings", time.Since(began).Round(time.Second), number, e.load.Summary(), e.reshapings.Load())
 	}
 	r.Logf("faults: %v", r.nemesis.struck)
 	return nil

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/test/sim"
@@ -16,37 +16,69 @@ import (
 
 const (
 	keyCount      = 24
-	callerCount   = 15
 	operatorCount = 2
 )
+
+// Stage is where an epoch's load plays.
+type Stage struct {
+	Endpoints []string
+	// Span holds all the epoch's keys, and no others. Keys ascend, and are where shards are cut. LastKey, which is above them,
+	// is written once, to end the epoch.
+	Span    meta.Range
+	Keys    []string
+	LastKey string
+	// Fork gives a goroutine randomness of its own. Only the methods of a Load may call it, and not what they return.
+	Fork func() *rand.Rand
+}
+
+// EndsWith reports whether some news has the write of the last key.
+func (s Stage) EndsWith(news kv.News) bool {
+	return len(news.Events) > 0 && news.Events[len(news.Events)-1].Key == s.LastKey
+}
+
+// Load is the callers of one epoch, and their history, which String gives.
+type Load interface {
+	fmt.Stringer
+	// Watchers each follow the changes after a revision, and return when they have seen that of the last key.
+	Watchers(after meta.Revision) []func(context.Context) error
+	// Callers are each called again and again during the storm.
+	Callers() []func(context.Context) error
+	// Finish uses each key once more, in a cluster that is healthy again, and then writes the last key.
+	Finish(context.Context) error
+	// Check judges the history by all the changes in the span, and Summary then counts what it has checked.
+	Check(changes []kv.News) error
+	Summary() string
+	Close()
+}
 
 // epoch is one storm and its history.
 type epoch struct {
 	*run
-	span meta.Range
-	// keys ascend. The last key of the span is none of them, and is written once, to end the epoch.
-	keys      []string
-	lastKey   string
-	recording *sim.Recording
-	// unique makes values and deltas that show which write stored them.
-	unique     atomic.Int64
+	Stage
+	load       Load
 	reshapings atomic.Int64
 }
 
-func (r *run) newEpoch(number int) *epoch {
+func (r *run) newEpoch(number int) (e *epoch, err error) {
 	prefix := fmt.Sprintf("epoch %05d/", number)
-	e := &epoch{run: r, span: meta.Prefix(prefix), lastKey: prefix + "end", recording: sim.NewRecording()}
+	e = &epoch{run: r, Stage: Stage{Endpoints: r.cluster.Endpoints(), Span: meta.Prefix(prefix), LastKey: prefix + "end", Fork: r.fork}}
 	for i := range keyCount {
-		e.keys = append(e.keys, fmt.Sprintf("%s%02d", prefix, i))
+		e.Keys = append(e.Keys, fmt.Sprintf("%s%02d", prefix, i))
 	}
-	return e
+	if r.EtcdLoad != nil {
+		e.load, err = r.EtcdLoad(e.Stage)
+	} else {
+		e.load = &nativeLoad{Stage: e.Stage, clients: r.clients, recording: sim.NewRecording()}
+	}
+	return e, err
 }
 
 func (e *epoch) weather(ctx context.Context, length time.Duration) error {
+	defer e.load.Close()
 	var start meta.Revision
 	if err := withTimeout(ctx, func(ctx context.Context) (err error) {
-		start, err = e.clients[0].Revision(ctx, e.span)
-		return errors.Join(err, e.db.Admin().Split(ctx, e.keys[0], e.keys[keyCount/3], e.keys[2*keyCount/3]))
+		start, err = e.clients[0].Revision(ctx, e.Span)
+		return errors.Join(err, e.db.Admin().Split(ctx, e.Keys[0], e.Keys[keyCount/3], e.Keys[2*keyCount/3]))
 	}); err != nil {
 		return err
 	}
@@ -55,9 +87,8 @@ func (e *epoch) weather(ctx context.Context, length time.Duration) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer fail(nil)
-	for i, c := range e.clients {
-		w := &watcher{epoch: e, name: fmt.Sprint("watcher", i+1), client: c, random: e.fork()}
-		watching.Go(func() { report(fail, w.follow(ctx, start)) })
+	for _, follow := range e.load.Watchers(start) {
+		watching.Go(func() { report(fail, follow(ctx)) })
 	}
 	e.storm(ctx, fail, length)
 	if ctx.Err() != nil {
@@ -92,9 +123,8 @@ func (e *epoch) storm(ctx context.Context, fail context.CancelCauseFunc, length 
 			}
 		})
 	}
-	for i := range callerCount {
-		c := &caller{epoch: e, name: fmt.Sprint("caller", i+1), client: e.clients[i%len(e.clients)], random: e.fork(), revisions: map[string]int64{}}
-		repeat(c.call)
+	for _, call := range e.load.Callers() {
+		repeat(call)
 	}
 	for range operatorCount {
 		repeat((&operator{epoch: e, admin: e.db.Admin(), random: e.fork()}).reshape)
@@ -112,33 +142,20 @@ func (e *epoch) checkRecovered(ctx context.Context) error {
 	if err := e.cluster.AwaitHealthy(ctx, e.db.Admin()); err != nil {
 		return err
 	}
-	last := &caller{epoch: e, name: "the last caller", client: e.clients[0], random: e.fork(), revisions: map[string]int64{}}
-	for i, key := range e.keys {
-		if err := errors.Join(last.single(ctx, key, nil), last.single(ctx, key, last.drawStore(i))); err != nil {
-			return err
-		}
-	}
-	return errors.Join(
-		last.scan(ctx, kv.Query{Range: e.span}),
-		last.single(ctx, e.lastKey, &kv.Change{Kind: api.Write_PUT}),
-		e.canaries.check(ctx, e.db))
+	return errors.Join(e.load.Finish(ctx), e.canaries.check(ctx, e.db))
 }
 
 // check takes the changes that a new watch finds for what was stored. Should that miss one or make one up, the calls show it.
 func (e *epoch) check(ctx context.Context, start meta.Revision) error {
 	var changes []kv.News
-	for news, err := range e.clients[0].Watch(ctx, e.span, start) {
+	for news, err := range e.clients[0].Watch(ctx, e.Span, start) {
 		if err != nil {
 			return err
 		}
 		changes = append(changes, news)
-		if e.endsWith(news) {
+		if e.EndsWith(news) {
 			break
 		}
 	}
-	return e.recording.Check(changes)
-}
-
-func (e *epoch) endsWith(news kv.News) bool {
-	return len(news.Events) > 0 && news.Events[len(news.Events)-1].Key == e.lastKey
+	return e.load.Check(changes)
 }

@@ -41,14 +41,14 @@ func (o *operator) reshape(ctx context.Context) error {
 }
 
 func (o *operator) order(ctx context.Context) error {
-	key := pick(o.random, o.keys...)
+	key := pick(o.random, o.Keys...)
 	switch o.random.IntN(6) {
 	case 0:
 		return o.admin.Split(ctx, key)
 	case 1:
-		return o.merge(ctx, o.span)
+		return o.merge(ctx, o.Span)
 	case 2:
-		return o.merge(ctx, meta.Range{Start: "\x00", End: o.span.Start}) // Or the shards of past epochs would pile up.
+		return o.merge(ctx, meta.Range{Start: "\x00", End: o.Span.Start}) // Or the shards of past epochs would pile up.
 	}
 	shard, err := processes.Locate(ctx, o.admin, key)
 	if err != nil {

@@ -11,14 +11,14 @@ import (
 
 // watcher follows the epoch's keys from some key on, in one watch after another, until the last key is written.
 type watcher struct {
-	*epoch
+	*nativeLoad
 	name   string
 	client *kv.Conn
 	random *rand.Rand
 }
 
 func (w *watcher) follow(ctx context.Context, after meta.Revision) error {
-	keys := meta.Range{Start: pick(w.random, w.span.Start, pick(w.random, w.keys...)), End: w.span.End}
+	keys := meta.Range{Start: pick(w.random, w.Span.Start, pick(w.random, w.Keys...)), End: w.Span.End}
 	for {
 		record := w.recording.Watch(w.name, keys, after)
 		for news, err := range w.client.Watch(ctx, keys, after) {
@@ -26,7 +26,7 @@ func (w *watcher) follow(ctx context.Context, after meta.Revision) error {
 				return fmt.Errorf("%s: %w", w.name, err)
 			}
 			record(news)
-			if w.endsWith(news) {
+			if w.EndsWith(news) {
 				return nil
 			}
 			after = news.Revision

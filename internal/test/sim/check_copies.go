@@ -49,7 +49,11 @@ func (c storedCopy) reaches(revision meta.Revision) bool {
 		command := decode(decode(entry, &wire.Entry{}).Data, &wire.Command{})
 		next := meta.Revision(command.Revision)
 		for _, batch := range command.Writes {
-			next += meta.Revision(len(batch.Writes))
+			for _, write := range batch.Writes {
+				if !write.Unnumbered {
+					next++
+				}
+			}
 		}
 		return next > revision
 	})

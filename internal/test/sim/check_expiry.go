@@ -155,7 +155,7 @@ func checkExpiriesAtRest(c *cluster) error {
 	const leapTolerance = 3 * time.Second
 	for _, m := range c.staying() {
 		for view := range m.views() {
-			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard {
+			if view.Raft.Role != raft.Leader || view.Address.Shard == meta.SystemShard && !c.scenario.Etcd {
 				continue
 			}
 			now := m.process.node.Time()

@@ -58,6 +58,8 @@ func stepsOf(calls []*callRecord, made map[*callRecord]version) (steps []step) {
 	for _, call := range calls {
 		v, stored := made[call]
 		switch {
+		case call.result.GetUnnumbered() && call.result.Outcome == api.Outcome_OK && call.writes():
+			steps = append(steps, step{callRecord: call, answer: &api.Result{Unnumbered: true}})
 		case call.err == nil, call.unknown() && call.change.Kind == api.Write_DELETE:
 			steps = append(steps, step{callRecord: call, answer: call.result})
 		case stored:
@@ -146,12 +148,15 @@ func (r *register) take(s step) bool {
 	if !s.writes() {
 		return s.answer.Outcome == r.renewal() && revision == r.revision
 	}
+	before := *r
 	outcome, sum := r.apply(s.change, revision)
 	switch {
 	case s.answer == nil:
 		return true
 	case outcome != api.Outcome_OK:
 		return s.answer.Outcome == outcome && revision == r.revision
+	case s.answer.Unnumbered:
+		return s.answer.Outcome == outcome && *r == before
 	}
 	rises := revision > r.written
 	r.written = revision

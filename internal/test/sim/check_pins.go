@@ -14,6 +14,8 @@ const (
 	pinGrace = 3 * time.Second
 	// pinnableHistory is the shortest that leaves a scan the time to pin its snapshot.
 	pinnableHistory = 2 * time.Second
+	// compactionGrace is the history that an etcd cluster keeps however it is compacted.
+	compactionGrace = time.Minute
 )
 
 // pinChecker allows a scan to lose its snapshot only if some node saw that pass out of the history without a pin for it.
@@ -22,6 +24,8 @@ type pinChecker struct {
 	holders []*pinHolder
 	// writes is the commands with writes that leaders have logged.
 	writes []loggedWrite
+	// compacted is the highest revision at which a caller has asked for an etcd cluster to be compacted.
+	compacted meta.Revision
 }
 
 // loggedWrite is a command's last revision, its stamp's time of day, and the true time.
@@ -67,10 +71,14 @@ func (h *pinHolder) setTime(believed meta.Time) {
 // historyStart is how far the node may have moved a GC threshold where nothing was pinned: to the last write that is older
 // than the history, truly or by clocks that have misled it.
 func (h *pinHolder) historyStart() (revision meta.Revision) {
-	history := h.checker.history - clockSlack
 	for _, w := range h.checker.writes {
-		if h.ranUntil != 0 && (w.at <= h.ranUntil-history || w.stamped <= h.believed.Add(-history)) {
+		older := func(age time.Duration) bool {
+			return h.ranUntil != 0 && (w.at <= h.ranUntil-age+clockSlack || w.stamped <= h.believed.Add(clockSlack-age))
+		}
+		if older(h.checker.history) {
 			revision = max(revision, w.revision)
+		} else if older(compactionGrace) {
+			revision = max(revision, min(w.revision, h.checker.compacted-1))
 		}
 	}
 	return revision

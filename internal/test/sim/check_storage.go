@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/wire"
 	"github.com/shardd/shardd/store"
@@ -29,9 +30,9 @@ type storedReplica struct {
 	staleEntries int
 	// largestKey is the most bytes that the slots of one key have.
 	largestKey int64
-	// pending sums up the locks and decisions, and locked has the revision of the lock on each key that one may write.
+	// pending sums up the locks and decisions, and locks has those that are no mere reservations.
 	pending checksum
-	locked  map[string]meta.Revision
+	locks   []*wire.Lock
 }
 
 // storedState returns a replica's applied state, or nil if the disk has none.
@@ -120,18 +121,28 @@ func (s *storedReplica) readSegments(engine store.Engine) (readable []storedVers
 }
 
 func (s *storedReplica) readPending(engine store.Engine) {
-	s.locked = map[string]meta.Revision{}
 	for key, value := range stored(engine, store.Span{Start: recordSpan(s.owner, lockTag).Start, End: recordSpan(s.owner, decisionTag).End}) {
 		s.pending.add(key[recordTagAt:], value)
 		if key[recordTagAt] == lockTag {
 			lock := decode(value, &wire.Lock{})
-			for _, op := range slices.Concat(lock.Part.Then, lock.Part.Otherwise) {
-				if !lock.Reservation {
-					s.locked[string(op.Key)] = meta.Revision(lock.Revision)
-				}
+			if !lock.Reservation {
+				s.locks = append(s.locks, lock)
 			}
 		}
 	}
+}
+
+// completeThrough is the revision through which the replica has a key's versions. That is the lock's, if one may write the key.
+func (s storedReplica) completeThrough(key string) meta.Revision {
+	writes := func(op *wire.Write) bool { return string(op.Key) == key }
+	deletes := func(d *api.RangeDeletion) bool { return meta.RangeFrom(d.Span).Contains(key) }
+	for _, lock := range s.locks {
+		if part := lock.Part; slices.ContainsFunc(part.Then, writes) || slices.ContainsFunc(part.Otherwise, writes) ||
+			slices.ContainsFunc(part.RangeDeletions, deletes) {
+			return meta.Revision(lock.Revision)
+		}
+	}
+	return meta.Revision(s.Revision)
 }
 
 func (s storedReplica) String() string {
@@ -148,7 +159,7 @@ func (s storedReplica) checkSize() {
 // checkReadable compares the readable versions with the ledger, and wants those above the GC threshold listed as changes.
 // It finds upkeep that took too much, or that took a deletion marker and left the versions under it.
 func (s storedReplica) checkReadable(versions ledger) {
-	want := versions.readable(s.descriptor.Range, meta.Revision(s.GcThreshold), meta.Revision(s.Revision), s.locked)
+	want := versions.readable(s.descriptor.Range, meta.Revision(s.GcThreshold), s.completeThrough)
 	if !slices.Equal(s.readable, want) {
 		failf("%v, from its GC threshold %d,\n  reads:     %v\n  should be: %v", s, s.GcThreshold, s.readable, want)
 	}

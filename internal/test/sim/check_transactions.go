@@ -29,6 +29,8 @@ func checkTransactions(h *history, versions ledger, pins *pinChecker, stats Stat
 		case outcome == api.Outcome_CONDITION_FAILED && t.Optimistic:
 			stats[Conflicts]++
 			t.checkConflict(versions, pins)
+		case t.result.Unnumbered && meta.Commits(outcome, t.Transaction):
+			t.checkUnchanged(versions)
 		case outcome == api.Outcome_OK || outcome == api.Outcome_CONDITION_FAILED:
 			stats[Commits]++
 			h.calls = append(h.calls, t.replay(versions, revision, outcome != api.Outcome_OK)...)
@@ -116,6 +118,16 @@ func (t *transactionRecord) replay(versions ledger, revision meta.Revision, othe
 		}
 	}
 	return calls
+}
+
+// checkUnchanged wants a transaction that took no revision to have had nothing to change, at the one that it was given.
+func (t *transactionRecord) checkUnchanged(versions ledger) {
+	revision := meta.Revision(t.result.Revision)
+	for _, call := range t.replay(versions, revision+1, t.result.Outcome != api.Outcome_OK) {
+		if call.change.Kind != api.Write_DELETE || !versions.asOf(call.key, revision).deleted {
+			failf("%v\n  took no revision, and should have changed %q", t, call.key)
+		}
+	}
 }
 
 func (t *transactionRecord) holds(versions ledger, revision meta.Revision) bool {

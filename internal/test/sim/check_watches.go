@@ -8,7 +8,8 @@ import (
 
 // checkWatches holds each watch to the stored versions between its first and last revisions. Since every revision that
 // it gives is above the one before, neither a notice of progress nor the rest of a transaction can come early or late.
-func checkWatches(h *history, versions ledger, stats Stats) {
+// Only an idle etcd cluster may repeat a notice, since its revisions stand still.
+func checkWatches(h *history, versions ledger, etcd bool, stats Stats) {
 	for _, w := range h.watches {
 		if len(w.news) == 0 {
 			continue
@@ -19,7 +20,7 @@ func checkWatches(h *history, versions ledger, stats Stats) {
 		}
 		var got []version
 		for i, news := range w.news[1:] {
-			if news.Revision <= w.news[i].Revision {
+			if repeats := etcd && len(news.Events) == 0 && news.Revision == w.news[i].Revision; news.Revision <= w.news[i].Revision && !repeats {
 				failf("%v\n  gives revision %d after %d", w, news.Revision, w.news[i].Revision)
 			}
 			if len(news.Events) == 0 {

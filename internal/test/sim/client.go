@@ -110,7 +110,9 @@ func (c *client) cutFrom(id meta.NodeID) bool {
 // submit starts a call. With a timeout above zero it is cancelled after that long, unless faults have stopped by then.
 func (c *client) submit(call *router.Call, timeout time.Duration, done func()) {
 	call.Done = func(*router.Call) {
-		c.seen = max(c.seen, meta.Revision(call.Answer().GetRevision()))
+		if !c.cluster.scenario.Etcd || !inSystemShard(call.Op) {
+			c.seen = max(c.seen, meta.Revision(call.Answer().GetRevision()))
+		}
 		switch op := call.Op.(type) {
 		case *router.PageOp:
 			c.seen = max(c.seen, meta.Revision(op.Result.GetRevision()))
@@ -129,6 +131,16 @@ func (c *client) submit(call *router.Call, timeout time.Duration, done func()) {
 			}
 		})
 	}
+}
+
+func inSystemShard(op router.Op) bool {
+	switch op := op.(type) {
+	case *router.GetOp:
+		return op.System
+	case *router.WriteOp:
+		return op.System
+	}
+	return false
 }
 
 // handle gives the dispatcher one event, and does what it asks for.

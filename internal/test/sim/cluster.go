@@ -34,6 +34,7 @@ func newCluster(w *world, s scenario) *cluster {
 		c.addMachine()
 	}
 	c.found()
+	c.observer.etcd = s.Etcd
 	c.observer.clocks.sound = s.Machines.SoundClocks
 	c.trackOutages()
 	return c
@@ -58,7 +59,7 @@ func (c *cluster) addMachine() *machine {
 // found makes every machine a member, and some of them the founders.
 func (c *cluster) found() {
 	s := c.scenario.Settings
-	c.record = &wire.Cluster{Id: "simulated", Settings: &wire.Settings{
+	c.record = &wire.Cluster{Id: "simulated", Etcd: c.scenario.Etcd, Settings: &wire.Settings{
 		Replicas: uint32(c.replicas), FailureTimeoutMs: 400, ShardBytes: s.ShardBytes,
 		HistoryMs: s.History.Milliseconds(), HistoryMaxMs: new(s.HistoryMax.Milliseconds()),
 		RepairAfterMs: s.RepairAfter.Milliseconds(), Balance: s.Balance,

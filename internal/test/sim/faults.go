@@ -172,11 +172,11 @@ func (s *nemesis) continueLater() {
 	})
 }
 
-// victim draws a machine to strike. It favours the leaders of users' shards.
+// victim draws a machine to strike. It favours the leaders of users' shards, and that of an etcd cluster's counter.
 func (s *nemesis) victim() *machine {
 	choices := []*machine{pick(s.world, s.cluster.machines...)}
 	for view := range s.cluster.views() {
-		if view.Raft.Role == raft.Leader && view.Address.Shard != meta.SystemShard {
+		if view.Raft.Role == raft.Leader && (view.Address.Shard != meta.SystemShard || s.cluster.scenario.Etcd) {
 			choices = append(choices, s.cluster.machine(view.Address.Replica.Node()))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
+	"github.com/shardd/shardd/internal/test/serial"
 	"github.com/shardd/shardd/router"
 )
 
@@ -18,6 +19,8 @@ type history struct {
 	views        []*viewRecord
 	watches      []*watchRecord
 	locks        []*lockRecord
+	// etcd is nil unless there is an etcdWorkload. It has that one's calls, and the watches again.
+	etcd *serial.History
 	// boundaries is the keys of the splits that were acknowledged.
 	boundaries []string
 	// merges is the keys of those that were asked for. A late request can take effect long after its caller has gone.
@@ -50,9 +53,9 @@ type callRecord struct {
 
 func (c *callRecord) unknown() bool { return errors.Is(c.err, router.ErrUnknownOutcome) }
 
-// wrote reports whether the call is a write that was acknowledged as done.
+// wrote reports whether the call is a write that was acknowledged as done, at a revision of its own.
 func (c *callRecord) wrote() bool {
-	return c.writes() && c.result != nil && c.result.Outcome == api.Outcome_OK
+	return c.writes() && c.result != nil && c.result.Outcome == api.Outcome_OK && !c.result.Unnumbered
 }
 
 // writes is false for a renewal, which makes no version.
@@ -89,11 +92,11 @@ type scanRecord struct {
 	client string
 	query  router.Query
 	// began is that of its snapshot, or 0 for a scan of the past.
-	began    moment
-	at       time.Duration
-	rows     []*api.KeyValue
-	revision meta.Revision
-	err      error
+	began, ended moment
+	at           time.Duration
+	rows         []*api.KeyValue
+	revision     meta.Revision
+	err          error
 }
 
 func (s *scanRecord) String() string {

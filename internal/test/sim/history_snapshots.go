@@ -50,10 +50,10 @@ func (t *transactionRecord) answer(result *api.Result, err error, now moment) {
 type viewRecord struct {
 	client string
 	// began is the snapshot's beginning, or 0 for a read of the past.
-	began    moment
-	at       time.Duration
-	revision meta.Revision
-	rows     []version
+	began, ended moment
+	at           time.Duration
+	revision     meta.Revision
+	rows         []version
 }
 
 func (v *viewRecord) String() string {
@@ -65,10 +65,10 @@ type watchRecord struct {
 	client string
 	keys   meta.Range
 	after  meta.Revision
-	// established is when its first news was taken.
-	began, established moment
-	at                 time.Duration
-	news               []router.News
+	// established is when its first news was taken, and lastHeard its last.
+	began, established, lastHeard moment
+	at                            time.Duration
+	news                          []router.News
 }
 
 // reached is the revision to resume from.

@@ -15,20 +15,21 @@ import (
 // The checkers read disks by the layout in the store's keys.go, without the store's code: a mistake there would
 // otherwise be made twice and cancel out.
 const (
-	replicaTag, systemTag, userTag = 'm', 's', 'u'
-	stateTag, sessionTag           = 'r', 's'
-	lockTag, decisionTag           = 't', 'u'
-	logTag, segmentTag             = 'w', 'x'
-	segmentsTag, apartTag          = 'x', 'v'
-	changeEntries                  = 1
-	kindDeleted, kindExpiring      = 1, 2
-	kindLinked, kindRevised        = 0x80, 0x40
-	kindExtra                      = 3
-	expiryBytes, extraBytes        = 16, 8
-	tombstoneTag                   = 'r'
-	revisionBytes                  = 8
-	recordTagAt                    = 1 + 8 + 8
-	keyEnd, zeroInKey              = "\x00\x01", "\x00\xff"
+	replicaTag, systemTag, userTag      = 'm', 's', 'u'
+	stateTag, sessionTag                = 'r', 's'
+	lockTag, decisionTag                = 't', 'u'
+	logTag, segmentTag                  = 'w', 'x'
+	segmentsTag, apartTag               = 'x', 'v'
+	changeEntries                       = 1
+	kindDeleted, kindExpiring           = 1, 2
+	kindLinked, kindRevised             = 0x80, 0x40
+	kindPlaced, kindCounted, kindLeased = 0x04, 0x08, 0x10
+	kindExtra                           = 3
+	expiryBytes, extraBytes             = 16, 8
+	tombstoneTag                        = 'r'
+	revisionBytes                       = 8
+	recordTagAt                         = 1 + 8 + 8
+	keyEnd, zeroInKey                   = "\x00\x01", "\x00\xff"
 )
 
 type version struct {
@@ -95,8 +96,14 @@ func parseBlock(key, block []byte) (versions []storedVersion, listed [][]byte) {
 	for rest := block[1:]; len(rest) > 0; {
 		var entry []byte
 		entry, rest = cutField(rest)
-		deleted, apart := entry[0]&1 != 0, entry[0]&2 != 0
+		deleted, apart, placed := entry[0]&1 != 0, entry[0]&2 != 0, entry[0]&4 != 0
 		_, lengthBytes := binary.Uvarint(entry[1:])
+		var place uint64
+		if placed {
+			var placeBytes int
+			place, placeBytes = binary.Uvarint(entry[1+lengthBytes:])
+			lengthBytes += placeBytes
+		}
 		name, entry := cutField(entry[1+lengthBytes:])
 		link, entry := cutField(entry)
 		body, _ := cutField(entry)
@@ -104,8 +111,12 @@ func parseBlock(key, block []byte) (versions []storedVersion, listed [][]byte) {
 		listed = append(listed, name)
 		if deleted {
 			marker := []byte{kindDeleted}
+			if placed {
+				marker = binary.BigEndian.AppendUint32([]byte{kindDeleted | kindPlaced}, uint32(place))
+			}
 			if len(link) > 0 {
-				marker = append([]byte{kindDeleted | kindLinked, byte(len(link))}, link...)
+				marker[0] |= kindLinked
+				marker = append(append(marker, byte(len(link))), link...)
 			}
 			versions = append(versions, storedVersion{key: name, value: marker, until: parseRevision(name)})
 		}
@@ -136,6 +147,11 @@ func parseVersion(key, value []byte) version {
 	if v.expiring {
 		v.value = v.value[expiryBytes:]
 	}
+	for _, field := range [...]struct{ bit, bytes byte }{{kindPlaced, 4}, {kindCounted, 16}, {kindLeased, 8}} {
+		if value[0]&field.bit != 0 {
+			v.value = v.value[field.bytes:]
+		}
+	}
 	if value[0]&kindLinked != 0 {
 		v.value = v.value[1+int(v.value[0]):]
 	}
@@ -161,7 +177,9 @@ func parseRevision(key []byte) meta.Revision {
 	return meta.Revision(^binary.BigEndian.Uint64(key[len(key)-revisionBytes:]))
 }
 
-func kindOf(value []byte) byte { return value[0] &^ (kindLinked | kindRevised) }
+func kindOf(value []byte) byte {
+	return value[0] &^ (kindLinked | kindRevised | kindPlaced | kindCounted | kindLeased)
+}
 
 func isDeletion(value []byte) bool { return kindOf(value) == kindDeleted }
 

@@ -34,13 +34,13 @@ func (l ledger) asOf(key string, revision meta.Revision) version {
 }
 
 // readable lists what reads between two revisions can see of some keys: in order of key, and the newest first.
-// A locked key has nothing yet above its lock's revision.
-func (l ledger) readable(keys meta.Range, gcThreshold, newest meta.Revision, locked map[string]meta.Revision) (names []versionName) {
+// Each key has a last revision of its own.
+func (l ledger) readable(keys meta.Range, gcThreshold meta.Revision, newest func(key string) meta.Revision) (names []versionName) {
 	for _, key := range slices.Sorted(maps.Keys(l)) {
 		if !keys.Contains(key) {
 			continue
 		}
-		above, _ := l.search(key, cmp.Or(locked[key], newest)+1)
+		above, _ := l.search(key, newest(key)+1)
 		for _, v := range slices.Backward(l[key][:above]) {
 			if v.revision > gcThreshold || !v.deleted {
 				names = append(names, versionName{key, v.revision})

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -20,6 +21,8 @@ type observer struct {
 	clocks   *clockChecker
 	copies   *copyChecker
 	versions ledger
+	// etcd says that the revisions of users' keys are the counter's, and so have nothing to do with the system shard's.
+	etcd bool
 	// replicaStopped says that some replica has stopped, so its shard may be short of a voter and unable to spare another.
 	replicaStopped bool
 	// lastActive is when a node last logged an entry, or sent more than an idle one does.
@@ -51,7 +54,7 @@ func (w *observer) sent(to meta.NodeID, frame *wire.Frame) {
 	if len(frame.SnapshotParts) > 0 {
 		w.snapshotStep(meta.NodeID(frame.From), to)
 	}
-	if !idleTraffic(frame) {
+	if !w.idleTraffic(frame) {
 		w.lastActive = w.now
 	}
 	for _, order := range frame.Orders {
@@ -65,13 +68,24 @@ func (w *observer) sent(to meta.NodeID, frame *wire.Frame) {
 	}
 }
 
-// idleTraffic reports whether a frame has only a heartbeat, a report of no shard, or the answer to a report.
-func idleTraffic(frame *wire.Frame) bool {
+// idleTraffic reports whether a frame has only a heartbeat, a report of no shard, or the answer to a report. In an
+// etcd cluster an idle node also reads the counter now and then, for which the system shard's leader may confirm its term.
+func (w *observer) idleTraffic(frame *wire.Frame) bool {
 	bare := wire.Frame{From: frame.From, Incarnation: frame.Incarnation, Clock: frame.Clock, Heartbeat: frame.Heartbeat, ReportAck: frame.ReportAck}
 	if len(frame.Report.GetShards()) == 0 {
 		bare.Report = frame.Report
 	}
+	if w.etcd && onlyReadsCounter(frame) {
+		bare.CounterQuestions, bare.CounterAnswers = frame.CounterQuestions, frame.CounterAnswers
+		bare.ReadIndexRequests, bare.ReadIndexAcks = frame.ReadIndexRequests, frame.ReadIndexAcks
+	}
 	return bare.SizeVT() == frame.SizeVT()
+}
+
+func onlyReadsCounter(frame *wire.Frame) bool {
+	ofUsers := func(l *wire.ReplicaTerm) bool { return meta.ShardID(l.Shard) != meta.SystemShard }
+	return !slices.ContainsFunc(frame.CounterQuestions, func(q *wire.CounterQuestion) bool { return q.Count > 0 || len(q.Leaderships) > 0 }) &&
+		!slices.ContainsFunc(frame.ReadIndexRequests, func(r *wire.ReadIndexRequest) bool { return slices.ContainsFunc(r.Leaderships, ofUsers) })
 }
 
 // logged is told of each entry that a replica appends to its log.
@@ -82,7 +96,9 @@ func (w *observer) logged(m *machine, id meta.ShardID, entry raft.Entry, leads b
 	} else if leads {
 		command := decode(entry.Data, &wire.Command{})
 		w.proposed(m, id, command)
-		w.proposedWrites(m, command)
+		if id != meta.SystemShard || !w.etcd {
+			w.proposedWrites(m, command)
+		}
 	}
 }
 
@@ -92,6 +108,10 @@ func (w *observer) proposed(m *machine, id meta.ShardID, command *wire.Command) 
 		if !split.Pinned {
 			w.stats[AutomaticSplits]++
 		}
+	}
+	if command.Ceiling != 0 {
+		w.turningPoint(m)
+		w.stats[Ceilings]++
 	}
 	if command.NextDescriptor.GetAbsorbing().GetAborted() {
 		w.stats[AbortedMerges]++
@@ -107,6 +127,9 @@ func (w *observer) proposedWrites(m *machine, command *wire.Command) {
 		for _, write := range batch.Writes {
 			switch write.Kind {
 			case wire.Write_EXPIRE:
+				if write.Unnumbered {
+					break
+				}
 				w.expiry.removals[versionName{string(write.Key), revision}] = removal{
 					at: w.now, stamped: meta.Time(command.Stamp.Time), expires: meta.Time(write.Operand), believed: m.process.node.Time(),
 				}
@@ -117,7 +140,11 @@ func (w *observer) proposedWrites(m *machine, command *wire.Command) {
 			default:
 			}
 			w.expiry.logged(write)
-			revision++
+			if write.Unnumbered {
+				w.stats[UnnumberedWrites]++
+			} else {
+				revision++
+			}
 		}
 	}
 	if len(command.Writes) > 0 {

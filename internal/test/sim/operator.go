@@ -52,6 +52,9 @@ func (o *operator) act(c *client, done func(error)) {
 		return
 	}
 	d := pick(o.world, known...)
+	if system := slices.IndexFunc(known, func(d meta.Descriptor) bool { return d.ID == meta.SystemShard }); o.cluster.scenario.Etcd && system >= 0 {
+		d = pick(o.world, d, d, d, known[system])
+	}
 	switch draw, free := o.random.IntN(12), o.targets(d); {
 	case o.chance(0.1):
 		o.check(c, d, done)

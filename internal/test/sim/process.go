@@ -244,7 +244,7 @@ func (p *process) receive(frame *wire.Frame) {
 		return
 	}
 	p.post(func() {
-		if p.tracing() && !idleTraffic(frame) {
+		if p.tracing() && !p.observer.idleTraffic(frame) {
 			p.logf("%v hears from n%d: %s", p.id, frame.From, describeFrame(frame))
 		}
 		p.node.Receive(frame)

@@ -11,6 +11,8 @@ import (
 // scenario is what a seed decides before its run starts. Each kind of fault is absent from many seeds:
 // a few kinds at full strength reach deeper than all of them at once, under which nothing gets done.
 type scenario struct {
+	// Etcd founds an etcd cluster.
+	Etcd            bool
 	Nodes, Replicas int
 	Settings        settings
 	Limits          node.Limits
@@ -22,6 +24,7 @@ type scenario struct {
 	// Callers has the number of callers for each client.
 	Callers      []int
 	Calls        callMix
+	EtcdCalls    etcdMix
 	Operators    int
 	OperatorRest time.Duration
 	// Merges is the share of the operators' calls that work towards one.

@@ -15,6 +15,7 @@
 //   - workload*.go and operator*.go make calls through client.go, and history*.go record what they were told.
 //   - observer.go passes each step of each node to the checkers, of which each file named check_*.go holds one.
 //     ledger.go holds every version that any disk was given, and layout.go reads disks for the checkers.
+//   - The files named *_etcd*.go add what only an etcd cluster has. Package serial checks those calls.
 //   - script*_test.go hold the stories, which bring about one rare state each.
 //   - recording.go lets package chaos hold a real cluster's history to the same checkers.
 package sim
@@ -25,12 +26,13 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/shardd/shardd/internal/test/serial"
 	"github.com/shardd/shardd/router"
 )
 
-// Run plays out one seed. It returns the first check that failed, or the first panic.
+// runSeed plays out one seed, with the scenario that it draws. It returns the first check that failed, or the first panic.
 // A trace, if not nil, is told every step, and changes none.
-func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
+func runSeed(seed uint64, trace io.Writer, draw func(*world) scenario) (stats Stats, err error) {
 	w := newWorld(seed, trace)
 	defer func() {
 		switch cause := recover().(type) {
@@ -41,7 +43,7 @@ func Run(seed uint64, trace io.Writer) (stats Stats, err error) {
 			err = fmt.Errorf("at %.6f: panic: %v\n%s", w.now.Seconds(), cause, debug.Stack())
 		}
 	}()
-	r := newRun(w, drawScenario(w))
+	r := newRun(w, draw(w))
 	defer r.cluster.release()
 	stats = w.stats
 	r.runStorm()
@@ -59,6 +61,8 @@ type run struct {
 	history  *history
 	schedule *schedule
 	workload *workload
+	// etcd is nil unless the callers make the calls of etcd's API.
+	etcd     *etcdWorkload
 	operator *operator
 	clients  []*client
 }
@@ -66,7 +70,7 @@ type run struct {
 func newRun(w *world, s scenario) *run {
 	w.logf("%#v", s)
 	c, h, calls := newCluster(w, s), &history{}, &schedule{world: w}
-	return &run{
+	r := &run{
 		world: w, scenario: s, cluster: c, history: h, schedule: calls,
 		workload: &workload{
 			schedule: calls, mix: s.Calls, history: h, pins: c.observer.pins, versions: c.observer.versions,
@@ -74,6 +78,11 @@ func newRun(w *world, s scenario) *run {
 		},
 		operator: &operator{schedule: calls, cluster: c, history: h},
 	}
+	if len(s.EtcdCalls.Keys) > 0 {
+		h.etcd = serial.NewHistory(func() time.Duration { return w.now })
+		r.etcd = &etcdWorkload{workload: r.workload, etcd: s.EtcdCalls, rows: map[string]serial.Row{}}
+	}
+	return r
 }
 
 func (r *run) newClient(name string) *client {
@@ -91,7 +100,7 @@ func (r *run) beginStorm() {
 		// A client that comes late knows no routes, and one that only reads is slow to learn of a new leader.
 		start, onlyReads := pick(r.world, 0, 0, r.upTo(s.Storm)), i%2 == 1
 		for range callers {
-			r.after(start, func() { r.workload.runCaller(c, onlyReads) })
+			r.after(start, func() { r.runCaller(c, onlyReads) })
 		}
 	}
 	r.workload.clients = faults.clients
@@ -111,6 +120,19 @@ func (r *run) beginStorm() {
 		r.operator.changeCluster(r.newClient("administrator"), s.ClusterChanges)
 	}
 	faults.begin()
+}
+
+func (r *run) runCaller(c *client, onlyReads bool) {
+	callAtRandom := r.workload.callAtRandom
+	if r.etcd != nil {
+		callAtRandom = r.etcd.callAtRandom
+	}
+	call := func(done func()) { callAtRandom(c, onlyReads, done) }
+	if r.scenario.EtcdCalls.Lone {
+		r.schedule.repeat(func() time.Duration { return r.upTo(r.scenario.Calls.Rest) }, call)
+	} else {
+		r.workload.runCaller(call)
+	}
 }
 
 // runStorm runs the workload under faults, and then repairs every machine.
@@ -147,10 +169,10 @@ func (r *run) useOnceMore() {
 		r.awaitRest(shortRest) // Writes would bring orders that may get in the operator's way.
 	}
 	r.scanSlowly(c)
-	for _, key := range r.scenario.Calls.Keys {
-		r.workload.call(c, key, nil, func() {
-			r.workload.call(c, key, r.workload.drawChange(key, false), func() {})
-		})
+	if r.etcd != nil {
+		r.etcd.useOnceMore(c)
+	} else {
+		r.workload.useOnceMore(c)
 	}
 	r.awaitRest(shortRest)
 	if r.chance(0.15) {
@@ -193,6 +215,13 @@ func (r *run) restartOne() {
 func (r *run) checkAfterwards() {
 	checkBoundaries(r.cluster, r.history)
 	r.cluster.shutDown()
+	if r.etcd != nil {
+		checkEtcdHistory(r.history, r.cluster.observer, r.scenario.EtcdCalls.Lone, r.stats)
+		return
+	}
+	if r.scenario.Etcd {
+		checkOneOrder(r.history)
+	}
 	checkHistory(r.history, r.cluster.observer, r.stats)
 }
 
@@ -206,6 +235,6 @@ func checkHistory(h *history, seen *observer, stats Stats) {
 	checkLocks(h.locks, stats)
 	checkScans(h, seen.versions)
 	checkViews(h, seen.versions)
-	checkWatches(h, seen.versions, stats)
+	checkWatches(h, seen.versions, seen.etcd, stats)
 	seen.expiry.check(h, seen.versions, made, seen.clocks, stats)
 }

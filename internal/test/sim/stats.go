@@ -98,6 +98,13 @@ const (
 	Graces      Occurrence = "keys expired after an outage"
 	WildJumps   Occurrence = "jumps of a lone wild clock"
 
+	Ceilings          Occurrence = "ceilings of the counter"
+	UnnumberedWrites  Occurrence = "writes logged without a revision"
+	RevisionsReplayed Occurrence = "revisions replayed on the model of etcd"
+	LeasesEnded       Occurrence = "leases that ended with keys"
+	PutsFenced        Occurrence = "puts refused for a lease that was revoked"
+	EtcdRefusals      Occurrence = "refusals of a lease or a revision"
+
 	Orders          Occurrence = "orders sent by placement"
 	AutomaticSplits Occurrence = "automatic splits"
 	AutomaticMerges Occurrence = "orders to merge"

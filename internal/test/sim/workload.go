@@ -69,7 +69,7 @@ const maxOverdue = 6
 
 // runCaller makes bursts of calls until the workload stops. It goes on without a call that takes long, or one shard's
 // outage would soon hold all the callers, and nobody would be left to notice what else goes wrong.
-func (w *workload) runCaller(c *client, onlyReads bool) {
+func (w *workload) runCaller(call func(done func())) {
 	outstanding := 0
 	rest := func() time.Duration { return pick(w.world, 0, 0, w.upTo(time.Millisecond), w.between(0, w.mix.Rest)) }
 	w.repeat(rest, func(done func()) {
@@ -78,11 +78,18 @@ func (w *workload) runCaller(c *client, onlyReads bool) {
 		if outstanding <= maxOverdue {
 			w.after(w.between(50*ms, 500*ms), goOn)
 		}
-		w.callAtRandom(c, onlyReads, func() {
+		call(func() {
 			outstanding--
 			goOn()
 		})
 	})
+}
+
+// useOnceMore reads and writes every key.
+func (w *workload) useOnceMore(c *client) {
+	for _, key := range w.mix.Keys {
+		w.call(c, key, nil, func() { w.call(c, key, w.drawChange(key, false), func() {}) })
+	}
 }
 
 // flood makes some thousands of gets a second. They are too many for the history, and must only succeed.
@@ -240,6 +247,9 @@ func (w *workload) beginCall(call fmt.Stringer) func(error) {
 	return func(err error) {
 		end()
 		_, scans := call.(*scanRecord)
+		if scans && w.history.etcd != nil && errors.Is(err, router.ErrFuture) {
+			return // Package serial judges that.
+		}
 		old := beganInStorm || w.now-began > w.retention/2
 		excused := errors.Is(err, errCancelled) || scans && errors.Is(err, router.ErrCompacted) || old && errors.Is(err, router.ErrUnknownOutcome)
 		if errors.Is(err, router.ErrNoSpace) && w.everFilled {

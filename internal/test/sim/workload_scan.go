@@ -61,6 +61,7 @@ func (w *workload) runScan(c *client, record *scanRecord, pageDelay func() time.
 	}
 	proceed = func() {
 		if scan.Done() && outstanding == 0 {
+			record.ended = w.history.moments
 			end(record.err)
 			done(record.err)
 			return

@@ -135,7 +135,7 @@ func (r *reader) read(p planned, next func()) {
 			r.rows = append(r.rows, rowOf(p.keys[i], result.Value, result.Revision, result.Expires))
 		}
 		r.history.views = append(r.history.views, &viewRecord{
-			client: r.client.name, began: r.began, at: r.now, revision: r.snapshot.Revision(), rows: slices.Clip(r.rows),
+			client: r.client.name, began: r.began, ended: r.history.moments, at: r.now, revision: r.snapshot.Revision(), rows: slices.Clip(r.rows),
 		})
 		if p.keys == nil && !p.query.Range.Empty() {
 			r.scanCovered(p.query, next)

@@ -17,6 +17,8 @@ type watcher struct {
 	stall  float64
 	record *watchRecord
 	watch  *router.Watch
+	// tell passes the watch's news on to the history of an etcdWorkload, if there is one.
+	tell func(router.News)
 	// goal is 0 until the callers have stopped.
 	goal meta.Revision
 	end  func()
@@ -39,6 +41,13 @@ func (x *watcher) open(after meta.Revision) {
 	record := &watchRecord{client: x.client.name, keys: x.keys, after: after, began: x.history.moment(), at: x.now}
 	x.record = record
 	x.history.watches = append(x.history.watches, record)
+	x.tell = func(router.News) {}
+	var options router.WatchOptions
+	if x.history.etcd != nil {
+		options = router.WatchOptions{Previous: x.chance(0.5), Shared: x.chance(0.5)}
+		told := x.history.etcd.Watch(x.client.name, x.keys, after)
+		x.tell = func(news router.News) { told(etcdNews(news, options)) }
+	}
 	x.logf("begins %v", record)
 	ready := func() {
 		wait := x.upTo(ms)
@@ -51,7 +60,7 @@ func (x *watcher) open(after meta.Revision) {
 			}
 		})
 	}
-	x.client.handle(func() { x.watch = x.client.dispatcher.Watch(x.keys, after, ready) })
+	x.client.handle(func() { x.watch = x.client.dispatcher.WatchWith(x.keys, after, options, ready) })
 }
 
 func (x *watcher) take() {
@@ -63,7 +72,14 @@ func (x *watcher) take() {
 		record.established = x.history.moment()
 	}
 	record.news = append(record.news, news...)
+	for _, piece := range news {
+		x.tell(piece)
+	}
+	if len(record.news) > 0 {
+		x.tell(router.News{Revision: x.watch.Taken()})
+	}
 	if len(news) > 0 {
+		record.lastHeard = x.history.moments
 		x.client.seen = max(x.client.seen, record.reached())
 	}
 	switch {
@@ -92,7 +108,7 @@ func (x *watcher) close() {
 func (x *watcher) review() {
 	if x.stopped && x.goal == 0 {
 		x.goal = max(x.versions.newest(x.keys), 1)
-		if x.chance(0.02) {
+		if x.chance(0.02) && !x.client.cluster.scenario.Etcd { // There revisions stand still without writes.
 			x.goal = max(x.goal, x.record.reached()) + 1 // In an idle range only a notice of progress gets there.
 		}
 	}
@@ -106,6 +122,8 @@ func (x *watcher) review() {
 		x.close()
 		x.client = pick(x.world, x.clients...)
 		x.open(x.record.reached())
+	case x.history.etcd != nil && x.client.seen != 0 && x.chance(0.5): // As for etcd's request for progress.
+		x.client.handle(func() { x.client.dispatcher.Hasten(x.client.seen, x.watch) })
 	}
 	x.after(x.between(0, 200*ms), x.review)
 }
