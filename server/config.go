@@ -199,6 +199,9 @@ func (c Config) cacheBytes() int     { return int(c.Memory / 8) }
 func (c Config) watchBytes() int     { return int(c.Memory / 16) }
 func (c Config) requestBytes() int64 { return c.Memory / 16 }
 
+// answerBytes bounds one answer of etcd's API, which is whole in memory only for a moment. gRPC sends none above 2 GiB.
+func (c Config) answerBytes() int { return int(min(c.Memory/4, 1<<30)) }
+
 // peerQueueBytes bounds each queue of frames for a peer. It holds all that the node's leaders may have proposed at once,
 // so only a slow peer loses frames. The frames mostly share that memory with the Raft logs.
 func (c Config) peerQueueBytes() int64 { return c.Memory/16 + 2*meta.MaxValueBytes }

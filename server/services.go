@@ -89,7 +89,9 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	turns := forward.NewGate(s.cfg.requestBytes(), gate.Interceptor())
 	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(turns)), kvapi.New(s.forwarded))
 	clusterTime := func(ctx context.Context) (meta.Time, error) { return loop.Ask(ctx, s.inbox, (*node.Node).Time) }
-	etcd := etcdapi.New(etcdapi.Config{Calls: s.forwarded, Book: s.book, Time: clusterTime, WatchBytes: s.cfg.watchBytes()})
+	etcd := etcdapi.New(etcdapi.Config{
+		Calls: s.forwarded, Book: s.book, Time: clusterTime, WatchBytes: s.cfg.watchBytes(), AnswerBytes: s.cfg.answerBytes(),
+	})
 	for service, server := range etcd.Services(turns) {
 		s.grpc.RegisterService(s.observer.Wrap(service), server)
 	}

@@ -28,6 +28,9 @@ func withEtcdFields(data *store.ReplicaData, v store.Version, ops ...*wire.Write
 		if op.Kind == wire.Write_PUT || op.Kind == wire.Write_DELETE {
 			lease = meta.LeaseID(op.Lease)
 		}
+		if op.Kind == wire.Write_DELETE {
+			before = meta.EtcdFields{} // A later put creates the key anew.
+		}
 	}
 	if !v.Deleted {
 		v.EtcdFields = before.After(v.Revision, lease)

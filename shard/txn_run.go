@@ -107,16 +107,7 @@ func (m *Machine) meets(c *api.Condition, newest func(key []byte) store.Version)
 	} else {
 		order = bytes.Compare(v.Value, c.Value)
 	}
-	switch c.Is {
-	case api.Condition_NOT_EQUAL:
-		return order != 0
-	case api.Condition_LESS:
-		return order < 0
-	case api.Condition_GREATER:
-		return order > 0
-	default:
-		return order == 0
-	}
+	return meta.Satisfies(order, c.Is)
 }
 
 // byKey cuts a sorted branch into each key's operations.

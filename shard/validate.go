@@ -172,8 +172,8 @@ func validateScan(s *api.ScanPage) error {
 		return errors.New("a scan for a lease's keys needs a revision, is for keys only, and takes no other option")
 	case s.Packed && !plain:
 		return errors.New("a scan for packed rows needs a revision, and takes no other option")
-	case s.Sizes && (s.Revision == 0 || s.Limit != 0 || s.Reverse || s.KeysOnly || s.Packed || s.Diff != nil):
-		return errors.New("a scan for sizes needs a revision, and takes no other option but a delimiter")
+	case s.Sizes && (s.Revision == 0 || s.Limit != 0 || s.Reverse || s.Packed || s.Diff != nil):
+		return errors.New("a scan for sizes needs a revision, and takes no other option but a delimiter and keys_only")
 	case s.Diff != nil && (!plain || s.Packed || s.Diff.Since <= 0 || s.Diff.Since > s.Revision):
 		return errors.New("a diff needs two revisions in order, and takes no other option")
 	}

@@ -46,6 +46,7 @@ type Conn struct {
 	calls     caller
 	observer  *observer
 	contended contendedKeys
+	counts    recentCounts
 	// maxAnswer, unless 0, bounds the bytes of values that one call may gather.
 	maxAnswer int
 }

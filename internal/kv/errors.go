@@ -166,6 +166,8 @@ func outcomeError(result *api.Result) error {
 		return fmt.Errorf("%w: the key exists at revision %d", ErrConditionFailed, result.Revision)
 	case api.Outcome_PERMANENT:
 		return fmt.Errorf("%w: the key does not expire; put it with a time to live", ErrConditionFailed)
+	case api.Outcome_LEASE_UNCHECKED:
+		return errLeaseUnchecked
 	case api.Outcome_NOT_A_NUMBER:
 		return fmt.Errorf("%w: the value is not a decimal integer; put one there, or delete the key", ErrCannotAdd)
 	case api.Outcome_OVERFLOW:

@@ -39,12 +39,20 @@ func (c *Conn) Read(ctx context.Context, snapshot *Snapshot, keys []string) ([]*
 		if err := meta.CheckAnswer(size, c.maxAnswer); err != nil {
 			return nil, fmt.Errorf("get: %w", err)
 		}
-		rows[i] = &api.KeyValue{Key: []byte(key), Value: result.Value, Revision: result.Revision, Expires: result.Expires}
+		rows[i] = rowOf(key, result)
 		if len(op.Keys) < len(keys) {
 			rows[i].Value = bytes.Clone(result.Value) // A key that is named twice gets two values.
 		}
 	}
 	return rows, nil
+}
+
+// rowOf gives the row of a key that was read.
+func rowOf(key string, result *api.Result) *api.KeyValue {
+	return &api.KeyValue{
+		Key: []byte(key), Value: result.Value, Revision: result.Revision, Expires: result.Expires,
+		CreateRevision: result.CreateRevision, Version: result.Version, Lease: result.Lease,
+	}
 }
 
 // GetMany is Read on a snapshot of its own: at a revision, or with 0 at the present.

@@ -240,4 +240,6 @@ func (c *contender) writtenScans(t *api.Transaction) (starts []string) {
 	return starts
 }
 
-func writesIn(t *api.Transaction, keys meta.Range) bool { return len(meta.Within(t.Then, keys)) > 0 }
+func writesIn(t *api.Transaction, keys meta.Range) bool {
+	return len(meta.Within(t.Then, keys)) > 0 || len(meta.RangeDeletionsWithin(t.RangeDeletions, keys)) > 0
+}

@@ -36,6 +36,8 @@ type Txn struct {
 	// snapshot when the function returns.
 	conditions []keyCondition
 	expiries   expiriesRead
+	// decided, unless nil, has the operations to commit in place of the buffer's; see CommitDecided.
+	decided *api.Transaction
 
 	// err is why the first write was refused. It fails the transaction when the function returns.
 	err error
@@ -222,17 +224,23 @@ var errConflict = errors.New("what the transaction read has changed")
 // RunTxn runs fn as one serializable transaction, and runs it again after each conflict until ctx ends. It returns the
 // revision of the writes, or that of the snapshot if there are none. An error from fn is returned as it is.
 func RunTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error) (int64, error) {
+	result, err := runTxn(ctx, conn, readOnly, fn)
+	return result.GetRevision(), err
+}
+
+// runTxn is RunTxn with the whole result of the commit. Without writes that is unnumbered, at the snapshot's revision.
+func runTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error) (*api.Result, error) {
 	var c *contender
 	if !readOnly {
 		c = &contender{conn: conn}
 	}
 	for attempts, pause := 1, minConflictPause; ; attempts, pause = attempts+1, min(2*pause, maxConflictPause) {
-		revision, err := attemptTxn(ctx, conn, c, fn)
+		result, err := attemptTxn(ctx, conn, c, fn)
 		if err != errConflict { //nolint:errorlint // One that fn has wrapped is from a transaction of its own.
-			return revision, err
+			return result, err
 		}
 		if ctx.Err() != nil || !c.willQueue() && !flow.Sleep(ctx, rand.N(pause)) {
-			return 0, fmt.Errorf("%w: the transaction lost %d conflicts with others, and wrote nothing (%w); "+
+			return nil, fmt.Errorf("%w: the transaction lost %d conflicts with others, and wrote nothing (%w); "+
 				"allow more time, or read less", ErrUnavailable, attempts, ctx.Err())
 		}
 	}
@@ -240,7 +248,7 @@ func RunTxn(ctx context.Context, conn *Conn, readOnly bool, fn func(*Txn) error)
 
 // attemptTxn runs fn on a new snapshot, and commits its writes. If the snapshot's revision has to be raised past a change
 // to something that fn has read, fn is run again at once. A read-only transaction has no contender.
-func attemptTxn(ctx context.Context, conn *Conn, c *contender, fn func(*Txn) error) (int64, error) {
+func attemptTxn(ctx context.Context, conn *Conn, c *contender, fn func(*Txn) error) (*api.Result, error) {
 	snapshot, readOnly := router.NewSnapshot(0), c == nil
 	defer conn.Release(snapshot)
 	if readOnly {
@@ -254,21 +262,22 @@ func attemptTxn(ctx context.Context, conn *Conn, c *contender, fn func(*Txn) err
 		ops, err := tx.run(ctx, fn)
 		switch {
 		case tx.compacted:
-			return 0, errConflict
+			return nil, errConflict
 		case snapshot.Stale(): // Run fn again, at the raised revision.
 		case err != nil:
-			return 0, err
-		case len(ops) == 0:
-			return int64(snapshot.Revision()), nil
+			return nil, err
+		case len(ops) == 0 && len(tx.decided.GetRangeDeletions()) == 0:
+			return &api.Result{Revision: int64(snapshot.Revision()), Unnumbered: true}, nil
 		default:
 			t := snapshot.Transaction(ops)
+			t.RangeDeletions = tx.decided.GetRangeDeletions()
 			t.DeletedRanges = tx.buffer.loggedRanges()
 			tx.expiries.addConditions(t)
 			result, err := c.commit(ctx, t)
 			if result.GetOutcome() == api.Outcome_CONDITION_FAILED {
-				return 0, errConflict
+				return nil, errConflict
 			}
-			return result.GetRevision(), err
+			return result, err
 		}
 	}
 }
@@ -281,6 +290,9 @@ func (tx *Txn) run(ctx context.Context, fn func(*Txn) error) ([]*api.Write, erro
 	}
 	if tx.err != nil {
 		return nil, tx.err
+	}
+	if tx.decided != nil {
+		return tx.decided.Then, nil
 	}
 	if err := tx.checkConditions(ctx); err != nil {
 		return nil, err

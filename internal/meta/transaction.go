@@ -138,6 +138,20 @@ func Commits[Op Keyed](outcome api.Outcome, t Transaction[Op]) bool {
 	return outcome == api.Outcome_OK || outcome == api.Outcome_CONDITION_FAILED && !t.GetOptimistic()
 }
 
+// Satisfies reports whether a comparison holds for two things whose order is as cmp.Compare gives it.
+func Satisfies(order int, comparison api.Condition_Comparison) bool {
+	switch comparison {
+	case api.Condition_NOT_EQUAL:
+		return order != 0
+	case api.Condition_LESS:
+		return order < 0
+	case api.Condition_GREATER:
+		return order > 0
+	default:
+		return order == 0
+	}
+}
+
 // CheckTransaction refuses a transaction that is past a limit, or that a shard could not apply.
 func CheckTransaction(t *api.Transaction) error {
 	if Operations(t) == 0 {

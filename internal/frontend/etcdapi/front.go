@@ -19,6 +19,8 @@ const raftTerm = 1
 type Config struct {
 	Calls *forward.Calls
 	Book  *peer.AddressBook
+	// AnswerBytes is the most memory that the rows of one answer may take.
+	AnswerBytes int
 	// Time gives the cluster's time of day.
 	Time func(context.Context) (meta.Time, error)
 	// WatchBytes is about the most memory that watches may take, apart from their events.

@@ -14,9 +14,7 @@ import (
 
 // services is all that the package serves.
 var services = []service{
-	leaseService,
-	authService,
-	watchService,
+	kvService, watchService, leaseService, authService,
 }
 
 // service is one of etcd's gRPC services.
