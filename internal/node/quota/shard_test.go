@@ -24,3 +24,14 @@ func TestAShardTakesOnlyWhatItsFullestDiskHasRoomFor(t *testing.T) {
 		}
 	}
 }
+
+func TestAFullDiskRefusesTheSystemShardOnlyNewLeases(t *testing.T) {
+	room := NewShard(nil).With(1, &Disk{state: wire.DiskState_DISK_CRITICALLY_FULL, perTick: 1}).ForSystemShard()
+	room.Spend(100)
+	for _, kind := range []api.Write_Kind{api.Write_LEASE_GRANT, api.Write_PUT, api.Write_RENEW, api.Write_LEASE_CLOSE, api.Write_DELETE} {
+		batch, want := &api.Writes{Writes: []*api.Write{{Kind: kind}}}, kind == api.Write_LEASE_GRANT
+		if room.RefusesAll(batch) != want || room.Trim(batch).Writes[0].NoSpace != want || room.Exhausted() {
+			t.Errorf("a %v is refused: want %v", kind, want)
+		}
+	}
+}

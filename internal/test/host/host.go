@@ -53,7 +53,12 @@ type Host struct {
 }
 
 // New founds a cluster of one node, whose shards stay put and keep five seconds of history.
-func New(t *testing.T) *Host {
+func New(t *testing.T) *Host { return found(t, false) }
+
+// NewEtcd is New for an etcd cluster.
+func NewEtcd(t *testing.T) *Host { return found(t, true) }
+
+func found(t *testing.T, etcd bool) *Host {
 	h := &Host{T: t, store: store.New(memdb.New(), 1), Now: node.Time{Wall: meta.Time(Epoch)}, unanswered: map[uint64]*api.Request{}}
 	t.Cleanup(func() {
 		h.Node.Close()
@@ -67,7 +72,7 @@ func New(t *testing.T) *Host {
 	settings.FailureTimeoutMs = 2000
 	settings.HistoryMs = 5000
 	settings.HistoryMaxMs = new(int64(0))
-	cluster := &wire.Cluster{Members: []*wire.Member{{Id: 1}}, Settings: settings}
+	cluster := &wire.Cluster{Members: []*wire.Member{{Id: 1}}, Settings: settings, Etcd: etcd}
 	node.Admit(h.store, &wire.Identity{Node: 1}, cluster, []meta.NodeID{1})
 	h.open()
 	return h
@@ -168,8 +173,8 @@ func (h *Host) Tick() {
 	h.Turn(h.Node.Tick)
 }
 
-// await ticks until a condition holds, and reports whether it came to hold within Timeout.
-func (h *Host) await(holds func() bool) bool {
+// Await ticks until a condition holds, and reports whether it came to hold within Timeout.
+func (h *Host) Await(holds func() bool) bool {
 	for deadline := h.Now.Elapsed + Timeout; !holds() && h.Now.Elapsed < deadline; {
 		h.Tick()
 	}
@@ -179,7 +184,7 @@ func (h *Host) await(holds func() bool) bool {
 // AwaitAnswers ticks until every request that was passed to Serve has its reply.
 func (h *Host) AwaitAnswers() {
 	h.Helper()
-	if !h.await(func() bool { return len(h.unanswered) == 0 }) {
+	if !h.Await(func() bool { return len(h.unanswered) == 0 }) {
 		h.Fatalf("never answered: %v", h.unanswered)
 	}
 }
@@ -190,7 +195,7 @@ func (h *Host) Do(call *router.Call) *api.Result {
 	done := false
 	call.Done = func(*router.Call) { done = true }
 	h.Turn(func() { h.router.Submit(call) })
-	if !h.await(func() bool { return done }) || call.Err != nil {
+	if !h.Await(func() bool { return done }) || call.Err != nil {
 		h.Fatalf("a call of %T%+v: done is %v, with %v", call.Op, call.Op, done, call.Err)
 	}
 	return call.Answer()
