@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -19,5 +20,23 @@ func TestTheCutoffDropsTheOldestSurplusUntilTheRestFits(t *testing.T) {
 		if got := surplus.cutoffFor(budget); got != want {
 			t.Errorf("a budget of %d gives the cutoff %d, want %d", budget, got, want)
 		}
+	}
+}
+
+func TestTheSystemShardOfAnEtcdClusterKeepsLittleHistory(t *testing.T) {
+	r := newEtcdRig(t)
+	r.turn(func() { r.node.peers.Settings().HistoryMs = time.Hour.Milliseconds() })
+	system := r.node.index.get(meta.SystemShard)
+	write := func() meta.Revision {
+		r.turn(func() { r.node.intake.serveNode(1, systemWrite(0, &api.Write{Key: []byte("k")})) })
+		r.wait(time.Second)
+		return system.state.Revision
+	}
+	old := write()
+	r.wait(leaseHistory)
+	recent := write()
+	write()
+	if threshold := system.state.GCThreshold; threshold < old || threshold >= recent {
+		t.Fatalf("after writes at %d and %d, the history begins at %d", old, recent, threshold)
 	}
 }

@@ -21,6 +21,9 @@ const (
 	weighEvery = time.Second
 	// leaderlessLooks is how many looks in a row, a failure timeout apart, show that what is missing is more than an election.
 	leaderlessLooks = 3
+	// leaseHistory is all the history that an etcd cluster's system shard keeps. Each renewal of a lease adds to that history,
+	// and only a list of the leases reads it, from one page to the next.
+	leaseHistory = time.Minute
 )
 
 // gcPolicy decides how far the GC threshold of a shard that this node leads may move. Versions that were overwritten at or
@@ -69,10 +72,19 @@ func (g *gcPolicy) surplusStart() meta.Time {
 	return g.historyStart().Add(-g.peers.Settings().Surplus())
 }
 
+// kept is where a shard's surplus begins, and how much of that it may keep.
+func (g *gcPolicy) kept(r *replica) (historyStart meta.Time, surplus time.Duration) {
+	if r.Shard == meta.SystemShard && g.peers.Cluster().Etcd {
+		return g.clock.Time().Add(-leaseHistory), 0
+	}
+	return g.historyStart(), g.surplus.allowed(r)
+}
+
 // aged returns the revision to which a shard's GC threshold moves next, and whether the writes there are old enough to go.
 func (g *gcPolicy) aged(r *replica) (next meta.Revision, old bool) {
 	next, written, ok := r.state.OldestPeriod()
-	return next, ok && written <= g.historyStart().Add(-g.surplus.allowed(r))
+	start, surplus := g.kept(r)
+	return next, ok && written <= start.Add(-surplus)
 }
 
 // mayAdvance reports whether a command would move a shard's GC threshold, unless a lock is in the way.

@@ -139,9 +139,9 @@ func (p *proposer) stampFor(r *replica, command *wire.Command) shard.Stamp {
 	o.check(c)
 	stamp := shard.Stamp{
 		Time: c.Time(), Uptime: c.Uptime(), Provisional: c.Provisional(), Unconfirmed: !c.Confirmed(),
-		HistoryStart: p.gcPolicy.historyStart(), Surplus: p.gcPolicy.surplus.allowed(r),
 		Retention: p.limits.Retention, Outage: o.unlogged(&r.state),
 	}
+	stamp.HistoryStart, stamp.Surplus = p.gcPolicy.kept(r)
 	if o.steady {
 		stamp.ServingFor = c.Elapsed() - o.steadySince
 		if !r.state.MayExpireBy(stamp.Time.Add(unprobedLead)) {
