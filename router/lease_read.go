@@ -15,6 +15,9 @@ type InspectLeaseOp struct {
 	// ReportClosed gives the closed record, without keys, of a lease that is being revoked. Otherwise the call waits for that
 	// to be done.
 	ReportClosed bool
+	// FirstIn, unless nil, asks with WithKeys for only the keys in these ranges, which ascend, and for no more after the first
+	// page that has any.
+	FirstIn []meta.Range
 	// MaxBytes, unless 0, makes the call fail with meta.ErrTooLarge if the keys have more bytes.
 	MaxBytes int
 	// Lease has the ID 0 if there is no such lease.
@@ -38,7 +41,8 @@ func (op *InspectLeaseOp) found(c *leaseCall, lease meta.Lease) {
 		return
 	}
 	op.Lease = lease
-	if !op.WithKeys || len(lease.Ranges) == 0 || lease.Closed != 0 {
+	ranges := op.rangesToRead()
+	if len(ranges) == 0 {
 		c.succeed()
 		return
 	}
@@ -48,10 +52,23 @@ func (op *InspectLeaseOp) found(c *leaseCall, lease meta.Lease) {
 			if again.Revision != lease.Revision {
 				op.found(c, again)
 			} else {
-				op.listKeys(c, counter.Result.AsOf, lease.Ranges[0], lease.Ranges[1:])
+				op.listKeys(c, counter.Result.AsOf, ranges[0], ranges[1:])
 			}
 		})
 	})
+}
+
+func (op *InspectLeaseOp) rangesToRead() (ranges []meta.Range) {
+	if !op.WithKeys || op.Lease.Closed != 0 {
+		return nil
+	}
+	if op.FirstIn == nil {
+		return op.Lease.Ranges
+	}
+	for _, wanted := range op.FirstIn {
+		ranges = append(ranges, meta.Ranges(meta.SpansWithin(meta.Spans(op.Lease.Ranges), wanted))...)
+	}
+	return ranges
 }
 
 // listKeys reads the lease's keys at a revision, in one range and then in some more.
@@ -68,6 +85,8 @@ func (op *InspectLeaseOp) listKeys(c *leaseCall, revision int64, keys meta.Range
 		case op.MaxBytes > 0 && op.bytes > op.MaxBytes:
 			err := fmt.Errorf("the answer is %w: the lease's keys pass the limit of %d bytes", meta.ErrTooLarge, op.MaxBytes)
 			c.finish(&Failure{Kind: ErrInvalid, Reason: err.Error(), Cause: err})
+		case op.FirstIn != nil && len(op.Keys) > 0:
+			c.succeed()
 		case more:
 			op.listKeys(c, revision, rest, later)
 		case len(later) > 0:

@@ -11,6 +11,7 @@
 //	write.go, result.go   applying writes; load.go has the writes of a restore or an import
 //	dry_run.go            which writes would change nothing, and so take no revision in an etcd cluster
 //	etcd_writes.go        the fields of etcd's API, and range deletions; lease_fence.go keeps out puts on revoked leases
+//	lease_record.go       the records of leases, in the system shard; lease_scan.go lists a lease's keys
 //	dedup*.go             exactly-once: clients' sessions, how they follow their keys, and the threshold below which they are forgotten
 //	txn_*.go              transactions, and a participant's side of two-phase commit; start at txn_commit.go
 //	read.go, scan.go      reads at a revision; scan_sizes.go counts by prefix, and diff.go lists what differs between two

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shardd/shardd/internal/meta"
@@ -63,20 +64,24 @@ func (c *Conn) RenewLeases(ctx context.Context, ids []meta.LeaseID) ([]Renewal, 
 	return renewals, nil
 }
 
-// LeaseRecords returns the record of each of some leases, open or closed. That of a lease which is not found is zero.
-func (c *Conn) LeaseRecords(ctx context.Context, ids []meta.LeaseID) ([]meta.Lease, error) {
-	ops := make([]*router.InspectLeaseOp, len(ids))
-	for i, id := range ids {
-		ops[i] = &router.InspectLeaseOp{ID: id, ReportClosed: true}
+// LeasedKeyIn returns a key that one of some open leases has in some ranges, or nil if there is none. The ranges ascend, and
+// there is at least one.
+func (c *Conn) LeasedKeyIn(ctx context.Context, ids []meta.LeaseID, ranges []meta.Range) ([]byte, error) {
+	for batch := range slices.Chunk(ids, meta.MaxBatchCalls) {
+		ops := make([]*router.InspectLeaseOp, len(batch))
+		for i, id := range batch {
+			ops[i] = &router.InspectLeaseOp{ID: id, ReportClosed: true, WithKeys: true, FirstIn: ranges}
+		}
+		if err := doAll(ctx, c.calls, ops); err != nil {
+			return nil, Prefixed("read leases", err)
+		}
+		for _, op := range ops {
+			if len(op.Keys) > 0 {
+				return op.Keys[0], nil
+			}
+		}
 	}
-	if err := doAll(ctx, c.calls, ops); err != nil {
-		return nil, Prefixed("read leases", err)
-	}
-	leases := make([]meta.Lease, len(ids))
-	for i, op := range ops {
-		leases[i] = op.Lease
-	}
-	return leases, nil
+	return nil, nil
 }
 
 // doAll runs operations at the same time, and returns the first error once all have ended.

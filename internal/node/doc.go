@@ -42,7 +42,7 @@
 //	watch_quiet.go           quietShards: the idle shards for which the node speaks to watches, all at once
 //	watch_quiet_polls.go     quietPolls: the polls that ask about those
 //	read_jobs.go             reader: runs reads, and keeps those that are blocked
-//	txn_coordinator.go       txnCoordinator: hands two-phase commits to the host's router
+//	txn_coordinator.go       txnCoordinator: hands two-phase commits and the revocations of leases to the host's router
 //	claims.go                claimQueues: the order of the callers that contend for a key
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
 //	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins

@@ -97,12 +97,19 @@ func newGrantIndex(record *wire.Cluster) *grantIndex {
 	return &grantIndex{record: record, users: users}
 }
 
+func (r *Rights) granted(right api.Right) []meta.Range {
+	if right == api.Right_WRITE {
+		return r.writable
+	}
+	return r.readable
+}
+
+// Lacking lists in order the ranges on which the user lacks a right.
+func (r *Rights) Lacking(right api.Right) []meta.Range { return meta.Gaps(r.granted(right)) }
+
 // grantedRange finds the granted range that holds a key. It is on the path of every call, and allocates nothing.
 func (r *Rights) grantedRange(right api.Right, key []byte) (granted meta.Range, found bool) {
-	ranges := r.readable
-	if right == api.Right_WRITE {
-		ranges = r.writable
-	}
+	ranges := r.granted(right)
 	above := sort.Search(len(ranges), func(i int) bool { return ranges[i].Start > string(key) })
 	if above == 0 {
 		return granted, false

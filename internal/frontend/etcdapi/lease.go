@@ -97,7 +97,7 @@ func (s *leaseServer) inspect(ctx context.Context, cluster *kv.Conn, r *pb.Lease
 	if err != nil {
 		return nil, err
 	}
-	if err := requireOnKeys(ctx, api.Right_READ, keys); err != nil {
+	if err := requireOnKeys(ctx, api.Right_READ, keys...); err != nil {
 		return nil, err
 	}
 	now, err := s.front.cfg.Time(ctx)
@@ -111,13 +111,14 @@ func (s *leaseServer) LeaseLeases(ctx context.Context, _ *pb.LeaseLeasesRequest)
 		if err != nil {
 			return nil, err
 		}
-		if err := requireOnRecords(ctx, cluster, api.Right_READ, leases...); err != nil {
-			return nil, err
-		}
 		slices.SortStableFunc(leases, func(a, b meta.Lease) int { return cmp.Compare(a.End(), b.End()) })
 		response := &pb.LeaseLeasesResponse{Leases: make([]*pb.LeaseStatus, len(leases))}
+		ids := make([]meta.LeaseID, len(leases))
 		for i, lease := range leases {
-			response.Leases[i] = &pb.LeaseStatus{ID: int64(lease.ID)}
+			ids[i], response.Leases[i] = lease.ID, &pb.LeaseStatus{ID: int64(lease.ID)}
+		}
+		if err := requireOnLease(ctx, cluster, api.Right_READ, ids...); err != nil {
+			return nil, err
 		}
 		response.Header, err = s.front.freshHeader(ctx, cluster)
 		return response, err
