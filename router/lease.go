@@ -200,6 +200,10 @@ type RevokeLeaseOp struct {
 }
 
 func (op *RevokeLeaseOp) start(c *leaseCall) {
+	if op.ID == 0 { // No lease has this id, and the system shard would take the write for malformed.
+		c.succeed()
+		return
+	}
 	c.change(op.ID, Change{Kind: api.Write_LEASE_CLOSE}, func(result *api.Result) {
 		op.Found = result.Outcome == api.Outcome_OK
 		c.changed = op.Found

@@ -83,8 +83,6 @@ func (c leaseCaller) want(what string, got, want any) {
 	}
 }
 
-func errorOf[R any](_ R, err error) error { return err }
-
 func TestLeasesAreGrantedAndRefusedAsInEtcd(t *testing.T) {
 	r := newRig(t)
 	c := r.leaseCaller(r.plain(r.leaseCluster(1, 1)[0]))

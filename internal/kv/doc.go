@@ -17,6 +17,7 @@
 //   - txn_conditional.go: the if-then-else transaction, like etcd's Txn
 //   - txn_commit.go: the commit, which both kinds share
 //   - etcd_branch.go, etcd_commit.go: the changes of a transaction in an etcd cluster, and the two ways to commit them
+//   - lease.go: the leases of such a cluster
 //   - etcd_view.go, etcd_count.go, etcd_history.go: reading such a cluster, with exact counts, and its compacted revision
 //   - bulk.go: [Bulk] moves rows and splits shards, for backup, restore and import
 //   - admin_call.go, admin.go, admin_time.go: [Admin], which calls the Admin service on any node, and the loop that retries such calls

@@ -5,6 +5,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
 )
@@ -83,6 +84,9 @@ func (s *kvServer) DeleteRange(ctx context.Context, request *pb.DeleteRangeReque
 func (s *kvServer) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnResponse, error) {
 	return once(ctx, s.front, func(ctx context.Context, cluster *kv.Conn) (*pb.TxnResponse, error) {
 		if err := checkTxn(request); err != nil {
+			return nil, err
+		}
+		if err := requireOnLease(ctx, cluster, api.Right_WRITE, leasesIn(request)...); err != nil {
 			return nil, err
 		}
 		taken, commit, err := commitTxn(ctx, cluster, request)

@@ -2,6 +2,9 @@ package etcdapi
 
 import (
 	"context"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/frontend/auth"
@@ -35,4 +38,16 @@ func requireOnLease(ctx context.Context, cluster *kv.Conn, right api.Right, ids 
 
 func requireOnKeys(ctx context.Context, right api.Right, keys ...[]byte) error {
 	return auth.Require(ctx, func(r auth.Rights) error { return r.OnKeys(right, keys...) })
+}
+
+// leasesIn lists the leases that a transaction's puts name. Whoever could attach a key to another user's lease could keep that
+// user from renewing it.
+func leasesIn(t *pb.TxnRequest) (ids []meta.LeaseID) {
+	for part := range parts(t) {
+		if put, ok := part.(*pb.PutRequest); ok && put.Lease != 0 {
+			ids = append(ids, meta.LeaseID(put.Lease))
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
