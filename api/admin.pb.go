@@ -2591,6 +2591,10 @@ type TransactionReport struct {
 	UndoneKeys   int64 `protobuf:"varint,7,opt,name=undone_keys,json=undoneKeys,proto3" json:"undone_keys,omitempty"`
 	// A rollback has begun. In a plan the rollback is yet to be finished, and in a result it has been finished.
 	RollbackBegun bool `protobuf:"varint,8,opt,name=rollback_begun,json=rollbackBegun,proto3" json:"rollback_begun,omitempty"`
+	// The cluster is an etcd cluster, whose deletions of ranges are not checked for tears.
+	Etcd bool `protobuf:"varint,9,opt,name=etcd,proto3" json:"etcd,omitempty"`
+	// In a result: how many leases had keys and no record, and so have been granted again.
+	LostLeases    int64 `protobuf:"varint,10,opt,name=lost_leases,json=lostLeases,proto3" json:"lost_leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2679,6 +2683,20 @@ func (x *TransactionReport) GetRollbackBegun() bool {
 		return x.RollbackBegun
 	}
 	return false
+}
+
+func (x *TransactionReport) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
+}
+
+func (x *TransactionReport) GetLostLeases() int64 {
+	if x != nil {
+		return x.LostLeases
+	}
+	return 0
 }
 
 // Loss is a range of keys that may have lost writes.
@@ -3799,7 +3817,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04kept\x18\x02 \x03(\fR\x04kept\x12#\n" +
 	"\x04lost\x18\x03 \x03(\v2\x0f.shardd.v1.SpanR\x04lost\x12\x1c\n" +
-	"\tcontinued\x18\x04 \x01(\bR\tcontinued\"\xab\x02\n" +
+	"\tcontinued\x18\x04 \x01(\bR\tcontinued\"\xe0\x02\n" +
 	"\x11TransactionReport\x12\x1a\n" +
 	"\bfinished\x18\x01 \x01(\rR\bfinished\x12\x18\n" +
 	"\aaborted\x18\x02 \x01(\rR\aaborted\x12\x1b\n" +
@@ -3809,7 +3827,11 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\rundone_writes\x18\x06 \x01(\x03R\fundoneWrites\x12\x1f\n" +
 	"\vundone_keys\x18\a \x01(\x03R\n" +
 	"undoneKeys\x12%\n" +
-	"\x0erollback_begun\x18\b \x01(\bR\rrollbackBegun\"y\n" +
+	"\x0erollback_begun\x18\b \x01(\bR\rrollbackBegun\x12\x12\n" +
+	"\x04etcd\x18\t \x01(\bR\x04etcd\x12\x1f\n" +
+	"\vlost_leases\x18\n" +
+	" \x01(\x03R\n" +
+	"lostLeases\"y\n" +
 	"\x04Loss\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12#\n" +
 	"\x04keys\x18\x02 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1a\n" +

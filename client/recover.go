@@ -30,6 +30,11 @@ type Recovery struct {
 	// Rollback is nil if nothing is torn, or the history no longer reaches back before what is.
 	Rollback *Rollback
 
+	// Etcd says that the cluster serves etcd's API. A deletion of a range or of a lease's keys may then be torn without being
+	// listed. LostLeases counts the leases that had keys and no record, which [Admin.Recover] has granted again for a minute.
+	Etcd       bool
+	LostLeases int
+
 	// Choice must be set in a plan that has torn transactions, before [Admin.Recover] will carry it out.
 	Choice RecoveryChoice
 }
@@ -149,6 +154,7 @@ func (a *Admin) recover(ctx context.Context, request *api.RecoverRequest) (Recov
 	recovery := Recovery{
 		WriteOff: meta.Convert[NodeID](response.WriteOff), Finished: int(report.GetFinished()), Aborted: int(report.GetAborted()),
 		MoreTorn: report.GetMoreTorn(), UncheckedBefore: report.GetUncheckedBefore(),
+		Etcd: report.GetEtcd(), LostLeases: int(report.GetLostLeases()),
 	}
 	for _, loss := range response.Losses {
 		recovery.Losses = append(recovery.Losses, Loss{

@@ -54,13 +54,16 @@ func (d *Dispatcher) AddNode(node meta.NodeID) { d.links.to(node) }
 
 // LearnNodes takes in a node's list of the cluster's members. A member that is retired is never asked again.
 func (d *Dispatcher) LearnNodes(members []*api.NodeAddress) {
+	retired := 0
 	for _, member := range members {
 		id := meta.NodeID(member.Id)
 		d.AddNode(id)
 		if member.Retired {
+			retired++
 			d.links.nodes = slices.DeleteFunc(d.links.nodes, func(node meta.NodeID) bool { return node == id })
 		}
 	}
+	d.leases.hearRetired(retired)
 }
 
 // Observe makes every later write's revision larger than this one.

@@ -107,6 +107,15 @@ type enrolmentCache struct {
 	// added is the bytes that have gone into the young generation.
 	added   int
 	pending map[meta.LeaseID][]*pendingEnrolment
+	// retired is the most members that the router has heard to be retired.
+	retired int
+}
+
+// hearRetired empties the cache when more members are retired. An unsafe recovery may have done that, and lost enrolments.
+func (c *enrolmentCache) hearRetired(count int) {
+	if count > c.retired {
+		c.retired, c.young, c.old = count, nil, nil
+	}
 }
 
 // find returns a lease's enrolments, and keeps them for another generation.

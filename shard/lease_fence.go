@@ -62,7 +62,7 @@ func (f leaseFence) join(other leaseFence) leaseFence {
 }
 
 func (f leaseFence) proto() *wire.LeaseFence {
-	if len(f.recent) == 0 {
+	if len(f.recent) == 0 && f.floor == 0 {
 		return nil
 	}
 	p := &wire.LeaseFence{Floor: int64(f.floor)}

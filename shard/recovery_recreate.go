@@ -20,6 +20,11 @@ type Recreation struct {
 	HaltedFor meta.Revision
 	// Versions is what a recreated system shard holds from then on.
 	Versions []store.Version
+	// Ceiling, unless 0, is where the revision counter of a recreated system shard goes on.
+	Ceiling meta.Revision
+	// LeaseFloor is set for the users' shards of an etcd cluster. They may have lost revocations, so they take no put whose
+	// lease was checked before this revision of the system shard.
+	LeaseFloor meta.Revision
 }
 
 // Empty is the state of a recreated shard that gets no data.
@@ -32,6 +37,8 @@ func (r Recreation) stateFrom(old State, d meta.Descriptor) State {
 	s.HaltedFor = r.HaltedFor
 	s.ForceCommittedAfter = 0
 	s.history = history{}
+	s.Ceiling = max(s.Ceiling, r.Ceiling)
+	s.fence.floor = max(s.fence.floor, r.LeaseFloor)
 	s.Recount(old.mayExpire())
 	if r.HaltedFor == 0 {
 		s.GCThreshold = r.Revision
@@ -50,6 +57,7 @@ func (m *Machine) Recreate(r Recreation) []*Machine {
 	for i, d := range r.Shards {
 		kept[i] = d.Range
 	}
+	m.counted = r.LeaseFloor != 0
 	m.finishCommitted(kept)
 	children := make([]*Machine, len(r.Shards))
 	for i, d := range r.Shards {

@@ -64,7 +64,7 @@ func (m *Machine) undo(key []byte, revision meta.Revision) (size int) {
 		return len(key)
 	}
 	v.Revision = m.state.Revision
-	v.Link = nil
+	v.Link, v.Place = nil, 0
 	if v.Expires != 0 {
 		// The key's holder has been renewing the later version, and is owed that time and a grace.
 		later, _ := m.data.Newest(key, nil)

@@ -20,6 +20,8 @@ type recoveryJSON struct {
 	Applied  bool       `json:"applied"`
 	WriteOff []string   `json:"write_off"`
 	Losses   []lossJSON `json:"losses"`
+	// LostLeases is only for an etcd cluster.
+	LostLeases int `json:"lost_leases,omitempty"`
 	transactionsJSON
 }
 
@@ -135,14 +137,15 @@ func (f recoverFlags) carryOut(ctx context.Context, admin *client.Admin, plan cl
 // printRecovery prints a plan, or what was done if applied is set.
 func printRecovery(out *output, r client.Recovery, applied bool) error {
 	if out.json {
-		return out.encoder.Encode(recoveryJSON{applied, idStrings(r.WriteOff), mapped(r.Losses, lossObject), transactionsObject(r)})
+		return out.encoder.Encode(recoveryJSON{applied, idStrings(r.WriteOff), mapped(r.Losses, lossObject), r.LostLeases, transactionsObject(r)})
 	}
 	if len(r.Losses) == 0 && !rollbackBegun(r) {
-		return out.result(nil, "nothing to recover: every shard has a live majority")
+		return out.result(nil, lostLeases(r)+"nothing to recover: every shard has a live majority")
 	}
 	if len(r.Losses) > 0 {
 		header := []string{"SHARD", "START", "END", "SURVIVOR", "MAY HAVE LOST"}
-		if err := out.table(header, mapped(r.Losses, out.lossCells)); err != nil {
+		cells := func(loss client.Loss) []string { return out.lossCells(loss, r.Etcd) }
+		if err := out.table(header, mapped(r.Losses, cells)); err != nil {
 			return err
 		}
 		fmt.Fprintln(out)
@@ -162,11 +165,26 @@ func printRecovery(out *output, r client.Recovery, applied bool) error {
 // hazards words the harm that the tables do not show.
 func hazards(r client.Recovery) string {
 	lines := transactionNotes(r)
+	if r.Etcd && slices.ContainsFunc(r.Losses, func(loss client.Loss) bool { return !loss.System }) {
+		lines += "A deletion of a range through etcd's API leaves no trace of its other shards, so one that is torn is not listed.\n"
+	}
 	if slices.ContainsFunc(r.Losses, func(loss client.Loss) bool { return loss.System }) {
 		lines += "A recent bar or setting may be lost, and grants may be withheld: " +
 			"check 'shardctl bars', 'config get' and 'grants', then 'reinstate'.\n"
+		if r.Etcd {
+			lines += "Recent leases may be lost too. Revisions go on 100,000,000,000 higher, and etcd's history is compacted there.\n"
+		}
 	}
-	return lines
+	return lines + lostLeases(r)
+}
+
+// lostLeases words what has become of the keys whose leases were lost, if there are any.
+func lostLeases(r client.Recovery) string {
+	if r.LostLeases == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s had keys and no record. Those keys are deleted in a minute, unless their holders renew.\n",
+		english.Plural(r.LostLeases, "lease", ""))
 }
 
 // nextStep tells the operator how to apply a plan.
@@ -207,7 +225,7 @@ func lossObject(loss client.Loss) lossJSON {
 }
 
 // lossCells is a loss's row in the table.
-func (o *output) lossCells(loss client.Loss) []string {
+func (o *output) lossCells(loss client.Loss, etcd bool) []string {
 	shard, lost := fmt.Sprint(loss.Shard), fmt.Sprintf("writes after revision %d", loss.Revision)
 	switch {
 	case loss.System:
@@ -215,7 +233,7 @@ func (o *output) lossCells(loss client.Loss) []string {
 	case loss.Survivor == 0:
 		shard = "-"
 		lost = "everything"
-	case loss.Revision < time.Hour.Microseconds(): // A write's revision is a time, and so far larger.
+	case !etcd && loss.Revision < time.Hour.Microseconds(): // A write's revision is a time, and so far larger.
 		lost = "all writes: the survivor has applied none"
 	}
 	return []string{shard, o.show(loss.Range.Start), o.show(loss.Range.End), textCell(nodeName(loss.Survivor)), lost}

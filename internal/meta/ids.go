@@ -64,6 +64,9 @@ type Revision int64
 // Newest is above every revision.
 const Newest Revision = math.MaxInt64
 
+// RevisionLeap is how far above the last known revision an etcd cluster goes on, once it may have lost some that it gave out.
+const RevisionLeap Revision = 100_000_000_000
+
 // Add moves a revision by a length of time.
 func (r Revision) Add(d time.Duration) Revision { return r + Revision(d.Microseconds()) }
 

@@ -125,7 +125,12 @@ func (c *counterClient) hasAnswered(id questionID) bool { return id <= c.answere
 // ask has a replica's writes given revisions, above a given one, in a later turn.
 func (c *counterClient) ask(r *replica, above meta.Revision, taker revisionTaker) {
 	c.await(r)
-	q := c.next
+	c.take(above, taker)
+}
+
+// take is ask for a taker that is no replica.
+func (c *counterClient) take(above meta.Revision, taker revisionTaker) {
+	q := c.refresh()
 	q.count += taker.count
 	q.above = max(q.above, above)
 	q.takers = append(q.takers, taker)

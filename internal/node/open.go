@@ -186,7 +186,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 		rollCall: &rollCall{env: env, index: index, doubts: doubts, set: set, members: map[meta.NodeID]*rollProgress{}},
 		recovery: &Recovery{
 			limits: limits, clock: clock, peers: table, index: index, jobs: jobs, coordinator: coordinator,
-			doubts: doubts, guard: guard, set: set,
+			doubts: doubts, guard: guard, set: set, counter: counterClient,
 		},
 		placer: &placer{env: env, index: index, intake: intake},
 	}

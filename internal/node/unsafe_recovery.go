@@ -3,6 +3,7 @@ package node
 import (
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/node/hlc"
@@ -25,10 +26,21 @@ type Recovery struct {
 	doubts      *doubts
 	guard       *splitGuard
 	set         *replicaSet
+	counter     *counterClient
 
 	// ordered waits for a tick, and running counts the orders that have a job to finish.
 	ordered []*wire.RecoveryOrder
 	running int
+	// number is nil unless those orders recreate users' shards in an etcd cluster.
+	number *recreationNumber
+}
+
+// recreationNumber is the revision at which an etcd cluster's shards start again. It is taken from the counter after the loss,
+// so it is above the cursor of every watch that has seen a lost write, and no later read is below it.
+type recreationNumber struct {
+	// revision is 0 until the counter has answered.
+	revision meta.Revision
+	askedAt  tick
 }
 
 // Inventory is all of the node's holdings but its replicas.
@@ -37,10 +49,26 @@ func (v *Recovery) Inventory() *wire.Holdings {
 		Cluster: v.peers.Cluster(), Busy: len(v.ordered)+v.running > 0,
 		RollCall: v.doubts.rollCallOpen, Coordinating: v.coordinator.beforeLoss > 0,
 	}
+	if v.counter.etcd() {
+		holdings.Counter = int64(v.highestCounted())
+	}
 	for _, id := range slices.Sorted(maps.Keys(v.set.tombstones)) {
 		holdings.Tombstones = append(holdings.Tombstones, &wire.Tombstone{Shard: uint64(id), Below: uint64(v.set.tombstones[id])})
 	}
 	return holdings
+}
+
+// highestCounted is the highest revision that the node knows the counter to have reached, or been allowed to.
+func (v *Recovery) highestCounted() meta.Revision {
+	highest := v.counter.now
+	for r := range v.index.all {
+		if v.counter.numbers(r) {
+			highest = max(highest, r.state.Revision)
+		} else {
+			highest = max(highest, r.state.Ceiling)
+		}
+	}
+	return highest
 }
 
 // Replicas describes up to limit replicas, from a shard id on.
@@ -120,12 +148,40 @@ func (v *Recovery) Trace(filter *wire.VersionFilter, source *wire.Source, from [
 func (v *Recovery) Recover(orders []*wire.RecoveryOrder) { v.ordered = append(v.ordered, orders...) }
 
 func (v *Recovery) tick() {
+	if v.awaitsNumber() {
+		return
+	}
 	for range min(len(v.ordered), v.limits.WakesPerTick-v.running) {
 		v.carryOut(pop(&v.ordered))
 	}
 	if len(v.ordered) == 0 {
-		v.ordered = nil
+		v.ordered, v.number = nil, nil
 	}
+}
+
+// awaitsNumber reports whether the orders have to wait for the counter. If that does not answer they are dropped, or the node
+// would stay busy, and the system shard could never be recovered again.
+func (v *Recovery) awaitsNumber() bool {
+	if v.number == nil && slices.ContainsFunc(v.ordered, v.needsNumber) {
+		number := &recreationNumber{askedAt: v.clock.Ticks()}
+		v.number = number
+		v.counter.take(v.counter.now, revisionTaker{count: 1, take: func(before meta.Revision) {
+			if before != 0 {
+				number.revision = before + 1
+			}
+		}})
+	}
+	if v.number == nil || v.number.revision != 0 {
+		return false
+	}
+	if v.clock.Since(v.number.askedAt) > 2*failureTicks {
+		v.ordered, v.number = nil, nil
+	}
+	return true
+}
+
+func (v *Recovery) needsNumber(order *wire.RecoveryOrder) bool {
+	return v.counter.etcd() && len(order.Recreated) > 0 && order.Cluster == nil
 }
 
 // carryOut ignores an order whose replica has changed since the plan was made. The planner then looks again.
@@ -175,13 +231,21 @@ func recreatedShards(order *wire.RecoveryOrder) (shards []meta.Descriptor) {
 
 // recreation stamps an order's new shards with a revision above all that the order names.
 func (v *Recovery) recreation(order *wire.RecoveryOrder) shard.Recreation {
-	v.clock.Adopt(meta.Revision(max(order.Cluster.GetRevision(), order.Above)))
 	plan := shard.Recreation{
-		Term: raft.Term(order.Term), Revision: v.clock.Stamp(1),
-		Shards: recreatedShards(order), HaltedFor: meta.Revision(order.HaltedFor),
+		Term: raft.Term(order.Term), Shards: recreatedShards(order), HaltedFor: meta.Revision(order.HaltedFor), Ceiling: meta.Revision(order.Counter),
 	}
+	if v.needsNumber(order) {
+		plan.Revision, plan.LeaseFloor = v.number.revision, v.clock.Now()
+		return plan
+	}
+	v.clock.Adopt(meta.Revision(max(order.Cluster.GetRevision(), order.Above)))
+	plan.Revision = v.clock.Stamp(1)
 	if order.Cluster != nil {
 		plan.Versions = systemVersions(order.Cluster, meta.ShardID(order.LastShardId), plan.Revision)
+	}
+	if order.Counter != 0 {
+		compacted := store.Version{Key: []byte(meta.CompactedKey), Value: strconv.AppendInt(nil, order.Counter, 10), Revision: plan.Revision}
+		plan.Versions = append(plan.Versions, compacted)
 	}
 	return plan
 }

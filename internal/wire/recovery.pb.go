@@ -35,7 +35,9 @@ type Holdings struct {
 	// Any replica that the node has yet to make will be in doubt.
 	RollCall bool `protobuf:"varint,55,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	// The node still coordinates a transaction that began before it lost a peer, and that may yet commit.
-	Coordinating  bool `protobuf:"varint,70,opt,name=coordinating,proto3" json:"coordinating,omitempty"`
+	Coordinating bool `protobuf:"varint,70,opt,name=coordinating,proto3" json:"coordinating,omitempty"`
+	// In an etcd cluster: the highest revision of users' keys that the node knows the counter to have reached, or been allowed to.
+	Counter       int64 `protobuf:"varint,5,opt,name=counter,proto3" json:"counter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +112,13 @@ func (x *Holdings) GetCoordinating() bool {
 		return x.Coordinating
 	}
 	return false
+}
+
+func (x *Holdings) GetCounter() int64 {
+	if x != nil {
+		return x.Counter
+	}
+	return 0
 }
 
 // Holding is one replica.
@@ -399,7 +408,9 @@ type RecoveryOrder struct {
 	// The recreated shards' revisions are to be above this one.
 	Above int64 `protobuf:"varint,8,opt,name=above,proto3" json:"above,omitempty"`
 	// Unless 0, the recreated shards start halted, to be rolled back to this revision.
-	HaltedFor     int64 `protobuf:"varint,9,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
+	HaltedFor int64 `protobuf:"varint,9,opt,name=halted_for,json=haltedFor,proto3" json:"halted_for,omitempty"`
+	// For the system shard of an etcd cluster: the revision from which the counter goes on, and at which etcd's history begins.
+	Counter       int64 `protobuf:"varint,10,opt,name=counter,proto3" json:"counter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -493,6 +504,13 @@ func (x *RecoveryOrder) GetAbove() int64 {
 func (x *RecoveryOrder) GetHaltedFor() int64 {
 	if x != nil {
 		return x.HaltedFor
+	}
+	return 0
+}
+
+func (x *RecoveryOrder) GetCounter() int64 {
+	if x != nil {
+		return x.Counter
 	}
 	return 0
 }
@@ -897,7 +915,7 @@ var File_shardd_wire_v1_recovery_proto protoreflect.FileDescriptor
 
 const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1dshardd/wire/v1/recovery.proto\x12\x0eshardd.wire.v1\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\x82\x02\n" +
+	"\x1dshardd/wire/v1/recovery.proto\x12\x0eshardd.wire.v1\x1a\x17shardd/v1/records.proto\x1a\x1bshardd/wire/v1/stored.proto\"\x9c\x02\n" +
 	"\bHoldings\x121\n" +
 	"\acluster\x18\x01 \x01(\v2\x17.shardd.wire.v1.ClusterR\acluster\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x123\n" +
@@ -906,7 +924,8 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"tombstones\x18\x04 \x03(\v2\x19.shardd.wire.v1.TombstoneR\n" +
 	"tombstones\x12\x1b\n" +
 	"\troll_call\x187 \x01(\bR\brollCall\x12\"\n" +
-	"\fcoordinating\x18F \x01(\bR\fcoordinating\"\xfc\x03\n" +
+	"\fcoordinating\x18F \x01(\bR\fcoordinating\x12\x18\n" +
+	"\acounter\x18\x05 \x01(\x03R\acounter\"\xfc\x03\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12/\n" +
@@ -933,7 +952,7 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05below\x18\x02 \x01(\x04R\x05below\"G\n" +
 	"\x0eRecoveryOrders\x125\n" +
-	"\x06orders\x18\x01 \x03(\v2\x1d.shardd.wire.v1.RecoveryOrderR\x06orders\"\xd7\x02\n" +
+	"\x06orders\x18\x01 \x03(\v2\x1d.shardd.wire.v1.RecoveryOrderR\x06orders\"\xf1\x02\n" +
 	"\rRecoveryOrder\x12+\n" +
 	"\x04from\x18\x01 \x01(\v2\x17.shardd.wire.v1.HoldingR\x04from\x12\x16\n" +
 	"\x06finish\x18\x02 \x01(\bR\x06finish\x123\n" +
@@ -944,7 +963,9 @@ const file_shardd_wire_v1_recovery_proto_rawDesc = "" +
 	"\acommits\x18\a \x03(\v2\x12.shardd.v1.AttemptR\acommits\x12\x14\n" +
 	"\x05above\x18\b \x01(\x03R\x05above\x12\x1d\n" +
 	"\n" +
-	"halted_for\x18\t \x01(\x03R\thaltedFor\"w\n" +
+	"halted_for\x18\t \x01(\x03R\thaltedFor\x12\x18\n" +
+	"\acounter\x18\n" +
+	" \x01(\x03R\acounter\"w\n" +
 	"\fTraceRequest\x125\n" +
 	"\x06filter\x18\x01 \x01(\v2\x1d.shardd.wire.v1.VersionFilterR\x06filter\x120\n" +
 	"\asources\x18\x02 \x03(\v2\x16.shardd.wire.v1.SourceR\asources\"`\n" +

@@ -32,10 +32,11 @@ type Inventory struct {
 	// available and lost divide the users' keys between them; see assignKeys.
 	available, lost []assignment
 
-	// These are the highest generation, term and shard id that any node knows of.
+	// These are the highest generation, term, shard id and value of the revision counter that any node knows of.
 	generation meta.Generation
 	term       uint64
 	lastShard  meta.ShardID
+	counter    meta.Revision
 }
 
 type replicaKey struct {
@@ -93,6 +94,7 @@ func (inv *Inventory) add(n Node) {
 	if n.Cluster.Revision > inv.record.Revision {
 		inv.record = n.Cluster
 	}
+	inv.counter = max(inv.counter, meta.Revision(n.Counter))
 	for _, tombstone := range n.Tombstones {
 		id := meta.ShardID(tombstone.Shard)
 		inv.tombstones[replicaKey{n.ID, id}] = meta.ReplicaID(tombstone.Below)

@@ -140,6 +140,9 @@ func (inv *Inventory) recreateOrder(a assignment) Order {
 		order.Cluster = inv.recreatedRecord()
 		order.LastShardId = uint64(inv.lastShard + jump)
 	}
+	if a.system && inv.record.Etcd {
+		order.Counter = int64(inv.counter + meta.RevisionLeap)
+	}
 	return order
 }
 

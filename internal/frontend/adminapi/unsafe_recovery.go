@@ -40,6 +40,12 @@ func (s *Service) Recover(request *api.RecoverRequest, stream api.Admin_RecoverS
 	case err != nil:
 		return status.Error(codes.Aborted, err.Error())
 	}
+	plan.Report.Etcd = s.Book.View().Record.GetEtcd()
+	if request.Apply && plan.Report.Etcd {
+		if plan.Report.LostLeases, err = cluster.MendLeases(stream.Context()); err != nil {
+			return status.Errorf(codes.Unknown, "the shards are recovered, but the leases of their keys could not be checked: %v", err)
+		}
+	}
 	for _, response := range responsesOf(plan) {
 		if err := stream.Send(response); err != nil {
 			return err
