@@ -278,7 +278,7 @@ func (x NodeStatus_Membership) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeStatus_Membership.Descriptor instead.
 func (NodeStatus_Membership) EnumDescriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{48, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{55, 0}
 }
 
 // Protocol is the versions that a build can speak, from oldest to newest. Two ends talk only if they share one.
@@ -382,7 +382,9 @@ type HelloResponse struct {
 	Clock       int64                  `protobuf:"varint,6,opt,name=clock,proto3" json:"clock,omitempty"`
 	Protocol    *Protocol              `protobuf:"bytes,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	// Why a node is JOINING, in words that follow "the node".
-	NotJoined     string `protobuf:"bytes,100,opt,name=not_joined,json=notJoined,proto3" json:"not_joined,omitempty"`
+	NotJoined string `protobuf:"bytes,100,opt,name=not_joined,json=notJoined,proto3" json:"not_joined,omitempty"`
+	// The node is a member of an etcd cluster.
+	Etcd          bool `protobuf:"varint,8,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -471,6 +473,13 @@ func (x *HelloResponse) GetNotJoined() string {
 		return x.NotJoined
 	}
 	return ""
+}
+
+func (x *HelloResponse) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
 }
 
 type InitRequest struct {
@@ -649,7 +658,10 @@ type RevisionAtResponse struct {
 	Certainty RevisionAtResponse_Certainty `protobuf:"varint,2,opt,name=certainty,proto3,enum=shardd.v1.RevisionAtResponse_Certainty" json:"certainty,omitempty"`
 	Unknown   string                       `protobuf:"bytes,3,opt,name=unknown,proto3" json:"unknown,omitempty"`
 	// The cluster's present time of day.
-	Now           int64 `protobuf:"varint,4,opt,name=now,proto3" json:"now,omitempty"`
+	Now int64 `protobuf:"varint,4,opt,name=now,proto3" json:"now,omitempty"`
+	// In an etcd cluster: the revision is the last that this node had heard of, which may be some seconds old. The highest of all
+	// nodes' answers is exact.
+	AtLeast       bool `protobuf:"varint,5,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -710,6 +722,13 @@ func (x *RevisionAtResponse) GetNow() int64 {
 		return x.Now
 	}
 	return 0
+}
+
+func (x *RevisionAtResponse) GetAtLeast() bool {
+	if x != nil {
+		return x.AtLeast
+	}
+	return false
 }
 
 type TopRequest struct {
@@ -2274,7 +2293,9 @@ type RestoreMark struct {
 	// The range that is restored into a cluster in use. It is missing for a restore of the whole cluster.
 	Keys *Span `protobuf:"bytes,5,opt,name=keys,proto3" json:"keys,omitempty"`
 	// The mark is from restore --abandon, which run then names.
-	Abandoned     bool `protobuf:"varint,6,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Abandoned bool `protobuf:"varint,6,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
+	// Unless 0, MarkRestore first has the history of etcd's API begin at this revision, or later.
+	Compacted     int64 `protobuf:"varint,7,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2351,6 +2372,371 @@ func (x *RestoreMark) GetAbandoned() bool {
 	return false
 }
 
+func (x *RestoreMark) GetCompacted() int64 {
+	if x != nil {
+		return x.Compacted
+	}
+	return 0
+}
+
+// Lease is a lease of an etcd cluster. Its times are in microseconds.
+type Lease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Ttl   int64                  `protobuf:"varint,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Only ListLeases sets this.
+	Expires int64 `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	// Only RestoreLeases takes these, which hold all the lease's keys.
+	Spans         []*Span `protobuf:"bytes,4,rep,name=spans,proto3" json:"spans,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Lease) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Lease) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *Lease) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Lease) GetSpans() []*Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+type ListLeasesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesRequest) Reset() {
+	*x = ListLeasesRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesRequest) ProtoMessage() {}
+
+func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
+func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
+}
+
+type ListLeasesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Leases        []*Lease               `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesResponse) Reset() {
+	*x = ListLeasesResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesResponse) ProtoMessage() {}
+
+func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
+func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ListLeasesResponse) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+// RestoreLeasesRequest names at most 4,096 leases.
+type RestoreLeasesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in the RestoreMark.
+	Run    string  `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Revoke []int64 `protobuf:"varint,2,rep,packed,name=revoke,proto3" json:"revoke,omitempty"`
+	// One that exists keeps its time to live, and gets the spans.
+	Grant         []*Lease `protobuf:"bytes,3,rep,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreLeasesRequest) Reset() {
+	*x = RestoreLeasesRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreLeasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreLeasesRequest) ProtoMessage() {}
+
+func (x *RestoreLeasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreLeasesRequest.ProtoReflect.Descriptor instead.
+func (*RestoreLeasesRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *RestoreLeasesRequest) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *RestoreLeasesRequest) GetRevoke() []int64 {
+	if x != nil {
+		return x.Revoke
+	}
+	return nil
+}
+
+func (x *RestoreLeasesRequest) GetGrant() []*Lease {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+type RestoreLeasesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The mark is another run's, so nothing was done.
+	Superseded    bool `protobuf:"varint,1,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreLeasesResponse) Reset() {
+	*x = RestoreLeasesResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreLeasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreLeasesResponse) ProtoMessage() {}
+
+func (x *RestoreLeasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreLeasesResponse.ProtoReflect.Descriptor instead.
+func (*RestoreLeasesResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *RestoreLeasesResponse) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
+}
+
+// EnrolLeasesRequest has at most 4,096 puts.
+type EnrolLeasesRequest struct {
+	state protoimpl.MessageState    `protogen:"open.v1"`
+	Puts  []*EnrolLeasesRequest_Put `protobuf:"bytes,1,rep,name=puts,proto3" json:"puts,omitempty"`
+	// Only find out which of the leases exist.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnrolLeasesRequest) Reset() {
+	*x = EnrolLeasesRequest{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnrolLeasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnrolLeasesRequest) ProtoMessage() {}
+
+func (x *EnrolLeasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnrolLeasesRequest.ProtoReflect.Descriptor instead.
+func (*EnrolLeasesRequest) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *EnrolLeasesRequest) GetPuts() []*EnrolLeasesRequest_Put {
+	if x != nil {
+		return x.Puts
+	}
+	return nil
+}
+
+func (x *EnrolLeasesRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type EnrolLeasesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each put, its lease_checked, or 0 if there is no such lease. Those of a dry run are of no other use.
+	Checked       []int64 `protobuf:"varint,1,rep,packed,name=checked,proto3" json:"checked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnrolLeasesResponse) Reset() {
+	*x = EnrolLeasesResponse{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnrolLeasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnrolLeasesResponse) ProtoMessage() {}
+
+func (x *EnrolLeasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnrolLeasesResponse.ProtoReflect.Descriptor instead.
+func (*EnrolLeasesResponse) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *EnrolLeasesResponse) GetChecked() []int64 {
+	if x != nil {
+		return x.Checked
+	}
+	return nil
+}
+
 type RecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Apply bool                   `protobuf:"varint,1,opt,name=apply,proto3" json:"apply,omitempty"`
@@ -2366,7 +2752,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2764,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[38]
+	mi := &file_shardd_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2777,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RecoverRequest) GetApply() bool {
@@ -2440,7 +2826,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2838,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[39]
+	mi := &file_shardd_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2851,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RecoverResponse) GetWriteOff() []uint32 {
@@ -2518,7 +2904,7 @@ type TornTransaction struct {
 
 func (x *TornTransaction) Reset() {
 	*x = TornTransaction{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2530,7 +2916,7 @@ func (x *TornTransaction) String() string {
 func (*TornTransaction) ProtoMessage() {}
 
 func (x *TornTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[40]
+	mi := &file_shardd_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2543,7 +2929,7 @@ func (x *TornTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TornTransaction.ProtoReflect.Descriptor instead.
 func (*TornTransaction) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *TornTransaction) GetRevision() int64 {
@@ -2601,7 +2987,7 @@ type TransactionReport struct {
 
 func (x *TransactionReport) Reset() {
 	*x = TransactionReport{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2613,7 +2999,7 @@ func (x *TransactionReport) String() string {
 func (*TransactionReport) ProtoMessage() {}
 
 func (x *TransactionReport) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[41]
+	mi := &file_shardd_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2626,7 +3012,7 @@ func (x *TransactionReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionReport.ProtoReflect.Descriptor instead.
 func (*TransactionReport) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *TransactionReport) GetFinished() uint32 {
@@ -2714,7 +3100,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2726,7 +3112,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[42]
+	mi := &file_shardd_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2739,7 +3125,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Loss) GetShard() uint64 {
@@ -2786,7 +3172,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2798,7 +3184,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[43]
+	mi := &file_shardd_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2811,7 +3197,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SurveyRequest) GetShard() uint64 {
@@ -2857,7 +3243,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	mi := &file_shardd_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2869,7 +3255,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[44]
+	mi := &file_shardd_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2882,7 +3268,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SurveyResponse) GetNodes() []*NodeStatus {
@@ -2922,7 +3308,7 @@ type CheckStopRequest struct {
 
 func (x *CheckStopRequest) Reset() {
 	*x = CheckStopRequest{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[45]
+	mi := &file_shardd_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2934,7 +3320,7 @@ func (x *CheckStopRequest) String() string {
 func (*CheckStopRequest) ProtoMessage() {}
 
 func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[45]
+	mi := &file_shardd_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2947,7 +3333,7 @@ func (x *CheckStopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CheckStopRequest) GetTargets() []*CheckStopRequest_Target {
@@ -2972,7 +3358,7 @@ type CheckStopResponse struct {
 
 func (x *CheckStopResponse) Reset() {
 	*x = CheckStopResponse{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[46]
+	mi := &file_shardd_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2984,7 +3370,7 @@ func (x *CheckStopResponse) String() string {
 func (*CheckStopResponse) ProtoMessage() {}
 
 func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[46]
+	mi := &file_shardd_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2997,7 +3383,7 @@ func (x *CheckStopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopResponse.ProtoReflect.Descriptor instead.
 func (*CheckStopResponse) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CheckStopResponse) GetSafe() bool {
@@ -3041,7 +3427,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[47]
+	mi := &file_shardd_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3053,7 +3439,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[47]
+	mi := &file_shardd_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3452,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Departure) GetReplicas() uint32 {
@@ -3140,7 +3526,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[48]
+	mi := &file_shardd_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3538,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[48]
+	mi := &file_shardd_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3551,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *NodeStatus) GetId() uint32 {
@@ -3377,7 +3763,7 @@ type ShardStatus struct {
 
 func (x *ShardStatus) Reset() {
 	*x = ShardStatus{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[49]
+	mi := &file_shardd_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3389,7 +3775,7 @@ func (x *ShardStatus) String() string {
 func (*ShardStatus) ProtoMessage() {}
 
 func (x *ShardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[49]
+	mi := &file_shardd_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3402,7 +3788,7 @@ func (x *ShardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStatus.ProtoReflect.Descriptor instead.
 func (*ShardStatus) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ShardStatus) GetRoute() *Route {
@@ -3487,7 +3873,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[50]
+	mi := &file_shardd_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3499,7 +3885,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[50]
+	mi := &file_shardd_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3512,7 +3898,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Health) GetHealthy() bool {
@@ -3592,6 +3978,58 @@ func (x *Health) GetEtcd() bool {
 	return false
 }
 
+type EnrolLeasesRequest_Put struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Lease         int64                  `protobuf:"varint,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnrolLeasesRequest_Put) Reset() {
+	*x = EnrolLeasesRequest_Put{}
+	mi := &file_shardd_v1_admin_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnrolLeasesRequest_Put) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnrolLeasesRequest_Put) ProtoMessage() {}
+
+func (x *EnrolLeasesRequest_Put) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_v1_admin_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnrolLeasesRequest_Put.ProtoReflect.Descriptor instead.
+func (*EnrolLeasesRequest_Put) Descriptor() ([]byte, []int) {
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{43, 0}
+}
+
+func (x *EnrolLeasesRequest_Put) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *EnrolLeasesRequest_Put) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
 type CheckStopRequest_Target struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A node's id, address or host, or a zone. One that is none of these is INVALID_ARGUMENT.
@@ -3604,7 +4042,7 @@ type CheckStopRequest_Target struct {
 
 func (x *CheckStopRequest_Target) Reset() {
 	*x = CheckStopRequest_Target{}
-	mi := &file_shardd_v1_admin_proto_msgTypes[51]
+	mi := &file_shardd_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3616,7 +4054,7 @@ func (x *CheckStopRequest_Target) String() string {
 func (*CheckStopRequest_Target) ProtoMessage() {}
 
 func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_v1_admin_proto_msgTypes[51]
+	mi := &file_shardd_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3629,7 +4067,7 @@ func (x *CheckStopRequest_Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStopRequest_Target.ProtoReflect.Descriptor instead.
 func (*CheckStopRequest_Target) Descriptor() ([]byte, []int) {
-	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{45, 0}
+	return file_shardd_v1_admin_proto_rawDescGZIP(), []int{52, 0}
 }
 
 func (x *CheckStopRequest_Target) GetName() []byte {
@@ -3654,7 +4092,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bProtocol\x12\x16\n" +
 	"\x06oldest\x18\x01 \x01(\rR\x06oldest\x12\x16\n" +
 	"\x06newest\x18\x02 \x01(\rR\x06newest\"\x0e\n" +
-	"\fHelloRequest\"\xe4\x02\n" +
+	"\fHelloRequest\"\xf8\x02\n" +
 	"\rHelloResponse\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.shardd.v1.HelloResponse.PhaseR\x05phase\x12!\n" +
 	"\fcluster_name\x18\x02 \x01(\tR\vclusterName\x12\x1d\n" +
@@ -3665,7 +4103,8 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x05clock\x18\x06 \x01(\x03R\x05clock\x12/\n" +
 	"\bprotocol\x18\a \x01(\v2\x13.shardd.v1.ProtocolR\bprotocol\x12\x1d\n" +
 	"\n" +
-	"not_joined\x18d \x01(\tR\tnotJoined\"3\n" +
+	"not_joined\x18d \x01(\tR\tnotJoined\x12\x12\n" +
+	"\x04etcd\x18\b \x01(\bR\x04etcd\"3\n" +
 	"\x05Phase\x12\x11\n" +
 	"\rUNINITIALISED\x10\x00\x12\v\n" +
 	"\aJOINING\x10\x01\x12\n" +
@@ -3683,12 +4122,13 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\x11RevisionAtRequest\x12\x17\n" +
 	"\x04time\x18\x01 \x01(\x03H\x00R\x04time\x88\x01\x01\x12\x10\n" +
 	"\x03ago\x18\x02 \x01(\x03R\x03agoB\a\n" +
-	"\x05_time\"\xe8\x01\n" +
+	"\x05_time\"\x83\x02\n" +
 	"\x12RevisionAtResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12E\n" +
 	"\tcertainty\x18\x02 \x01(\x0e2'.shardd.v1.RevisionAtResponse.CertaintyR\tcertainty\x12\x18\n" +
 	"\aunknown\x18\x03 \x01(\tR\aunknown\x12\x10\n" +
-	"\x03now\x18\x04 \x01(\x03R\x03now\"C\n" +
+	"\x03now\x18\x04 \x01(\x03R\x03now\x12\x19\n" +
+	"\bat_least\x18\x05 \x01(\bR\aatLeast\"C\n" +
 	"\tCertainty\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\f\n" +
 	"\bINFERRED\x10\x01\x12\f\n" +
@@ -3791,14 +4231,39 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"was_barred\x18\x01 \x01(\bR\twasBarred\"=\n" +
 	"\x12LastRestoreRequest\x12'\n" +
-	"\x0fonly_unfinished\x18Z \x01(\bR\x0eonlyUnfinished\"\xb2\x01\n" +
+	"\x0fonly_unfinished\x18Z \x01(\bR\x0eonlyUnfinished\"\xd0\x01\n" +
 	"\vRestoreMark\x12\x16\n" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x1a\n" +
 	"\bfinished\x18\x03 \x01(\bR\bfinished\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x03R\brevision\x12#\n" +
 	"\x04keys\x18\x05 \x01(\v2\x0f.shardd.v1.SpanR\x04keys\x12\x1c\n" +
-	"\tabandoned\x18\x06 \x01(\bR\tabandoned\"\x86\x01\n" +
+	"\tabandoned\x18\x06 \x01(\bR\tabandoned\x12\x1c\n" +
+	"\tcompacted\x18\a \x01(\x03R\tcompacted\"j\n" +
+	"\x05Lease\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
+	"\x03ttl\x18\x02 \x01(\x03R\x03ttl\x12\x18\n" +
+	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12%\n" +
+	"\x05spans\x18\x04 \x03(\v2\x0f.shardd.v1.SpanR\x05spans\"\x13\n" +
+	"\x11ListLeasesRequest\">\n" +
+	"\x12ListLeasesResponse\x12(\n" +
+	"\x06leases\x18\x01 \x03(\v2\x10.shardd.v1.LeaseR\x06leases\"h\n" +
+	"\x14RestoreLeasesRequest\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x12\x16\n" +
+	"\x06revoke\x18\x02 \x03(\x03R\x06revoke\x12&\n" +
+	"\x05grant\x18\x03 \x03(\v2\x10.shardd.v1.LeaseR\x05grant\"7\n" +
+	"\x15RestoreLeasesResponse\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x01 \x01(\bR\n" +
+	"superseded\"\x93\x01\n" +
+	"\x12EnrolLeasesRequest\x125\n" +
+	"\x04puts\x18\x01 \x03(\v2!.shardd.v1.EnrolLeasesRequest.PutR\x04puts\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x1a-\n" +
+	"\x03Put\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
+	"\x05lease\x18\x02 \x01(\x03R\x05lease\"/\n" +
+	"\x13EnrolLeasesResponse\x12\x18\n" +
+	"\achecked\x18\x01 \x03(\x03R\achecked\"\x86\x01\n" +
 	"\x0eRecoverRequest\x12\x14\n" +
 	"\x05apply\x18\x01 \x01(\bR\x05apply\x12\x1b\n" +
 	"\twrite_off\x18\x02 \x03(\rR\bwriteOff\x12\x1f\n" +
@@ -3931,8 +4396,7 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\bNO_RIGHT\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
 	"\x05WRITE\x10\x02\x12\t\n" +
-	"\x05ADMIN\x10\x032\x87\n" +
-	"\n" +
+	"\x05ADMIN\x10\x032\xf6\v\n" +
 	"\x05Admin\x12:\n" +
 	"\x05Hello\x12\x17.shardd.v1.HelloRequest\x1a\x18.shardd.v1.HelloResponse\x127\n" +
 	"\x04Init\x12\x16.shardd.v1.InitRequest\x1a\x17.shardd.v1.InitResponse\x12?\n" +
@@ -3946,7 +4410,11 @@ const file_shardd_v1_admin_proto_rawDesc = "" +
 	"\fDecommission\x12\x1e.shardd.v1.DecommissionRequest\x1a\x1f.shardd.v1.DecommissionResponse\x12B\n" +
 	"\aRecover\x12\x19.shardd.v1.RecoverRequest\x1a\x1a.shardd.v1.RecoverResponse0\x01\x12D\n" +
 	"\vLastRestore\x12\x1d.shardd.v1.LastRestoreRequest\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
-	"\vMarkRestore\x12\x16.shardd.v1.RestoreMark\x1a\x16.shardd.v1.RestoreMark\x12=\n" +
+	"\vMarkRestore\x12\x16.shardd.v1.RestoreMark\x1a\x16.shardd.v1.RestoreMark\x12K\n" +
+	"\n" +
+	"ListLeases\x12\x1c.shardd.v1.ListLeasesRequest\x1a\x1d.shardd.v1.ListLeasesResponse0\x01\x12R\n" +
+	"\rRestoreLeases\x12\x1f.shardd.v1.RestoreLeasesRequest\x1a .shardd.v1.RestoreLeasesResponse\x12L\n" +
+	"\vEnrolLeases\x12\x1d.shardd.v1.EnrolLeasesRequest\x1a\x1e.shardd.v1.EnrolLeasesResponse\x12=\n" +
 	"\aCompact\x12\x19.shardd.v1.CompactRequest\x1a\x15.shardd.v1.Compaction0\x01\x12=\n" +
 	"\x06Grants\x12\x18.shardd.v1.GrantsRequest\x1a\x19.shardd.v1.GrantsResponse\x12:\n" +
 	"\x05Grant\x12\x17.shardd.v1.GrantRequest\x1a\x18.shardd.v1.GrantResponse\x12=\n" +
@@ -3969,7 +4437,7 @@ func file_shardd_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_shardd_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_shardd_v1_admin_proto_goTypes = []any{
 	(Right)(0),                        // 0: shardd.v1.Right
 	(HelloResponse_Phase)(0),          // 1: shardd.v1.HelloResponse.Phase
@@ -4014,27 +4482,35 @@ var file_shardd_v1_admin_proto_goTypes = []any{
 	(*UnbarResponse)(nil),             // 40: shardd.v1.UnbarResponse
 	(*LastRestoreRequest)(nil),        // 41: shardd.v1.LastRestoreRequest
 	(*RestoreMark)(nil),               // 42: shardd.v1.RestoreMark
-	(*RecoverRequest)(nil),            // 43: shardd.v1.RecoverRequest
-	(*RecoverResponse)(nil),           // 44: shardd.v1.RecoverResponse
-	(*TornTransaction)(nil),           // 45: shardd.v1.TornTransaction
-	(*TransactionReport)(nil),         // 46: shardd.v1.TransactionReport
-	(*Loss)(nil),                      // 47: shardd.v1.Loss
-	(*SurveyRequest)(nil),             // 48: shardd.v1.SurveyRequest
-	(*SurveyResponse)(nil),            // 49: shardd.v1.SurveyResponse
-	(*CheckStopRequest)(nil),          // 50: shardd.v1.CheckStopRequest
-	(*CheckStopResponse)(nil),         // 51: shardd.v1.CheckStopResponse
-	(*Departure)(nil),                 // 52: shardd.v1.Departure
-	(*NodeStatus)(nil),                // 53: shardd.v1.NodeStatus
-	(*ShardStatus)(nil),               // 54: shardd.v1.ShardStatus
-	(*Health)(nil),                    // 55: shardd.v1.Health
-	(*CheckStopRequest_Target)(nil),   // 56: shardd.v1.CheckStopRequest.Target
-	(*NodeAddress)(nil),               // 57: shardd.v1.NodeAddress
-	(*Span)(nil),                      // 58: shardd.v1.Span
-	(*Route)(nil),                     // 59: shardd.v1.Route
+	(*Lease)(nil),                     // 43: shardd.v1.Lease
+	(*ListLeasesRequest)(nil),         // 44: shardd.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),        // 45: shardd.v1.ListLeasesResponse
+	(*RestoreLeasesRequest)(nil),      // 46: shardd.v1.RestoreLeasesRequest
+	(*RestoreLeasesResponse)(nil),     // 47: shardd.v1.RestoreLeasesResponse
+	(*EnrolLeasesRequest)(nil),        // 48: shardd.v1.EnrolLeasesRequest
+	(*EnrolLeasesResponse)(nil),       // 49: shardd.v1.EnrolLeasesResponse
+	(*RecoverRequest)(nil),            // 50: shardd.v1.RecoverRequest
+	(*RecoverResponse)(nil),           // 51: shardd.v1.RecoverResponse
+	(*TornTransaction)(nil),           // 52: shardd.v1.TornTransaction
+	(*TransactionReport)(nil),         // 53: shardd.v1.TransactionReport
+	(*Loss)(nil),                      // 54: shardd.v1.Loss
+	(*SurveyRequest)(nil),             // 55: shardd.v1.SurveyRequest
+	(*SurveyResponse)(nil),            // 56: shardd.v1.SurveyResponse
+	(*CheckStopRequest)(nil),          // 57: shardd.v1.CheckStopRequest
+	(*CheckStopResponse)(nil),         // 58: shardd.v1.CheckStopResponse
+	(*Departure)(nil),                 // 59: shardd.v1.Departure
+	(*NodeStatus)(nil),                // 60: shardd.v1.NodeStatus
+	(*ShardStatus)(nil),               // 61: shardd.v1.ShardStatus
+	(*Health)(nil),                    // 62: shardd.v1.Health
+	(*EnrolLeasesRequest_Put)(nil),    // 63: shardd.v1.EnrolLeasesRequest.Put
+	(*CheckStopRequest_Target)(nil),   // 64: shardd.v1.CheckStopRequest.Target
+	(*NodeAddress)(nil),               // 65: shardd.v1.NodeAddress
+	(*Span)(nil),                      // 66: shardd.v1.Span
+	(*Route)(nil),                     // 67: shardd.v1.Route
 }
 var file_shardd_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: shardd.v1.HelloResponse.phase:type_name -> shardd.v1.HelloResponse.Phase
-	57, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
+	65, // 1: shardd.v1.HelloResponse.nodes:type_name -> shardd.v1.NodeAddress
 	5,  // 2: shardd.v1.HelloResponse.protocol:type_name -> shardd.v1.Protocol
 	2,  // 3: shardd.v1.RevisionAtResponse.certainty:type_name -> shardd.v1.RevisionAtResponse.Certainty
 	3,  // 4: shardd.v1.TopRequest.order:type_name -> shardd.v1.TopRequest.Order
@@ -4054,64 +4530,74 @@ var file_shardd_v1_admin_proto_depIdxs = []int32{
 	25, // 18: shardd.v1.ReinstateResponse.reinstated:type_name -> shardd.v1.Grant
 	34, // 19: shardd.v1.BarsResponse.barred:type_name -> shardd.v1.Certificate
 	34, // 20: shardd.v1.BarRequest.certificate:type_name -> shardd.v1.Certificate
-	58, // 21: shardd.v1.RestoreMark.keys:type_name -> shardd.v1.Span
-	47, // 22: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
-	45, // 23: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
-	46, // 24: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
-	58, // 25: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
-	58, // 26: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
-	53, // 27: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
-	55, // 28: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
-	54, // 29: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
-	52, // 30: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
-	56, // 31: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
-	4,  // 32: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
-	59, // 33: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
-	6,  // 34: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
-	8,  // 35: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
-	48, // 36: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
-	12, // 37: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
-	50, // 38: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
-	10, // 39: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
-	16, // 40: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
-	19, // 41: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
-	21, // 42: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
-	43, // 43: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
-	41, // 44: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
-	42, // 45: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
-	23, // 46: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
-	26, // 47: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
-	28, // 48: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
-	30, // 49: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
-	32, // 50: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
-	35, // 51: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
-	37, // 52: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
-	39, // 53: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
-	7,  // 54: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
-	9,  // 55: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
-	49, // 56: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
-	13, // 57: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
-	51, // 58: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
-	11, // 59: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
-	17, // 60: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
-	20, // 61: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
-	22, // 62: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
-	44, // 63: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
-	42, // 64: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
-	42, // 65: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
-	24, // 66: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
-	27, // 67: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
-	29, // 68: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
-	31, // 69: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
-	33, // 70: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
-	36, // 71: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
-	38, // 72: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
-	40, // 73: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
-	54, // [54:74] is the sub-list for method output_type
-	34, // [34:54] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	66, // 21: shardd.v1.RestoreMark.keys:type_name -> shardd.v1.Span
+	66, // 22: shardd.v1.Lease.spans:type_name -> shardd.v1.Span
+	43, // 23: shardd.v1.ListLeasesResponse.leases:type_name -> shardd.v1.Lease
+	43, // 24: shardd.v1.RestoreLeasesRequest.grant:type_name -> shardd.v1.Lease
+	63, // 25: shardd.v1.EnrolLeasesRequest.puts:type_name -> shardd.v1.EnrolLeasesRequest.Put
+	54, // 26: shardd.v1.RecoverResponse.losses:type_name -> shardd.v1.Loss
+	52, // 27: shardd.v1.RecoverResponse.torn:type_name -> shardd.v1.TornTransaction
+	53, // 28: shardd.v1.RecoverResponse.transactions:type_name -> shardd.v1.TransactionReport
+	66, // 29: shardd.v1.TornTransaction.lost:type_name -> shardd.v1.Span
+	66, // 30: shardd.v1.Loss.keys:type_name -> shardd.v1.Span
+	60, // 31: shardd.v1.SurveyResponse.nodes:type_name -> shardd.v1.NodeStatus
+	62, // 32: shardd.v1.SurveyResponse.health:type_name -> shardd.v1.Health
+	61, // 33: shardd.v1.SurveyResponse.shards:type_name -> shardd.v1.ShardStatus
+	59, // 34: shardd.v1.SurveyResponse.departure:type_name -> shardd.v1.Departure
+	64, // 35: shardd.v1.CheckStopRequest.targets:type_name -> shardd.v1.CheckStopRequest.Target
+	4,  // 36: shardd.v1.NodeStatus.membership:type_name -> shardd.v1.NodeStatus.Membership
+	67, // 37: shardd.v1.ShardStatus.route:type_name -> shardd.v1.Route
+	6,  // 38: shardd.v1.Admin.Hello:input_type -> shardd.v1.HelloRequest
+	8,  // 39: shardd.v1.Admin.Init:input_type -> shardd.v1.InitRequest
+	55, // 40: shardd.v1.Admin.Survey:input_type -> shardd.v1.SurveyRequest
+	12, // 41: shardd.v1.Admin.Top:input_type -> shardd.v1.TopRequest
+	57, // 42: shardd.v1.Admin.CheckStop:input_type -> shardd.v1.CheckStopRequest
+	10, // 43: shardd.v1.Admin.RevisionAt:input_type -> shardd.v1.RevisionAtRequest
+	16, // 44: shardd.v1.Admin.Settings:input_type -> shardd.v1.SettingsRequest
+	19, // 45: shardd.v1.Admin.Set:input_type -> shardd.v1.SetRequest
+	21, // 46: shardd.v1.Admin.Decommission:input_type -> shardd.v1.DecommissionRequest
+	50, // 47: shardd.v1.Admin.Recover:input_type -> shardd.v1.RecoverRequest
+	41, // 48: shardd.v1.Admin.LastRestore:input_type -> shardd.v1.LastRestoreRequest
+	42, // 49: shardd.v1.Admin.MarkRestore:input_type -> shardd.v1.RestoreMark
+	44, // 50: shardd.v1.Admin.ListLeases:input_type -> shardd.v1.ListLeasesRequest
+	46, // 51: shardd.v1.Admin.RestoreLeases:input_type -> shardd.v1.RestoreLeasesRequest
+	48, // 52: shardd.v1.Admin.EnrolLeases:input_type -> shardd.v1.EnrolLeasesRequest
+	23, // 53: shardd.v1.Admin.Compact:input_type -> shardd.v1.CompactRequest
+	26, // 54: shardd.v1.Admin.Grants:input_type -> shardd.v1.GrantsRequest
+	28, // 55: shardd.v1.Admin.Grant:input_type -> shardd.v1.GrantRequest
+	30, // 56: shardd.v1.Admin.Revoke:input_type -> shardd.v1.RevokeRequest
+	32, // 57: shardd.v1.Admin.Reinstate:input_type -> shardd.v1.ReinstateRequest
+	35, // 58: shardd.v1.Admin.Bars:input_type -> shardd.v1.BarsRequest
+	37, // 59: shardd.v1.Admin.Bar:input_type -> shardd.v1.BarRequest
+	39, // 60: shardd.v1.Admin.Unbar:input_type -> shardd.v1.UnbarRequest
+	7,  // 61: shardd.v1.Admin.Hello:output_type -> shardd.v1.HelloResponse
+	9,  // 62: shardd.v1.Admin.Init:output_type -> shardd.v1.InitResponse
+	56, // 63: shardd.v1.Admin.Survey:output_type -> shardd.v1.SurveyResponse
+	13, // 64: shardd.v1.Admin.Top:output_type -> shardd.v1.TopResponse
+	58, // 65: shardd.v1.Admin.CheckStop:output_type -> shardd.v1.CheckStopResponse
+	11, // 66: shardd.v1.Admin.RevisionAt:output_type -> shardd.v1.RevisionAtResponse
+	17, // 67: shardd.v1.Admin.Settings:output_type -> shardd.v1.SettingsResponse
+	20, // 68: shardd.v1.Admin.Set:output_type -> shardd.v1.SetResponse
+	22, // 69: shardd.v1.Admin.Decommission:output_type -> shardd.v1.DecommissionResponse
+	51, // 70: shardd.v1.Admin.Recover:output_type -> shardd.v1.RecoverResponse
+	42, // 71: shardd.v1.Admin.LastRestore:output_type -> shardd.v1.RestoreMark
+	42, // 72: shardd.v1.Admin.MarkRestore:output_type -> shardd.v1.RestoreMark
+	45, // 73: shardd.v1.Admin.ListLeases:output_type -> shardd.v1.ListLeasesResponse
+	47, // 74: shardd.v1.Admin.RestoreLeases:output_type -> shardd.v1.RestoreLeasesResponse
+	49, // 75: shardd.v1.Admin.EnrolLeases:output_type -> shardd.v1.EnrolLeasesResponse
+	24, // 76: shardd.v1.Admin.Compact:output_type -> shardd.v1.Compaction
+	27, // 77: shardd.v1.Admin.Grants:output_type -> shardd.v1.GrantsResponse
+	29, // 78: shardd.v1.Admin.Grant:output_type -> shardd.v1.GrantResponse
+	31, // 79: shardd.v1.Admin.Revoke:output_type -> shardd.v1.RevokeResponse
+	33, // 80: shardd.v1.Admin.Reinstate:output_type -> shardd.v1.ReinstateResponse
+	36, // 81: shardd.v1.Admin.Bars:output_type -> shardd.v1.BarsResponse
+	38, // 82: shardd.v1.Admin.Bar:output_type -> shardd.v1.BarResponse
+	40, // 83: shardd.v1.Admin.Unbar:output_type -> shardd.v1.UnbarResponse
+	61, // [61:84] is the sub-list for method output_type
+	38, // [38:61] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_shardd_v1_admin_proto_init() }
@@ -4128,7 +4614,7 @@ func file_shardd_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_v1_admin_proto_rawDesc), len(file_shardd_v1_admin_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   52,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

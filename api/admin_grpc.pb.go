@@ -19,26 +19,29 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_Hello_FullMethodName        = "/shardd.v1.Admin/Hello"
-	Admin_Init_FullMethodName         = "/shardd.v1.Admin/Init"
-	Admin_Survey_FullMethodName       = "/shardd.v1.Admin/Survey"
-	Admin_Top_FullMethodName          = "/shardd.v1.Admin/Top"
-	Admin_CheckStop_FullMethodName    = "/shardd.v1.Admin/CheckStop"
-	Admin_RevisionAt_FullMethodName   = "/shardd.v1.Admin/RevisionAt"
-	Admin_Settings_FullMethodName     = "/shardd.v1.Admin/Settings"
-	Admin_Set_FullMethodName          = "/shardd.v1.Admin/Set"
-	Admin_Decommission_FullMethodName = "/shardd.v1.Admin/Decommission"
-	Admin_Recover_FullMethodName      = "/shardd.v1.Admin/Recover"
-	Admin_LastRestore_FullMethodName  = "/shardd.v1.Admin/LastRestore"
-	Admin_MarkRestore_FullMethodName  = "/shardd.v1.Admin/MarkRestore"
-	Admin_Compact_FullMethodName      = "/shardd.v1.Admin/Compact"
-	Admin_Grants_FullMethodName       = "/shardd.v1.Admin/Grants"
-	Admin_Grant_FullMethodName        = "/shardd.v1.Admin/Grant"
-	Admin_Revoke_FullMethodName       = "/shardd.v1.Admin/Revoke"
-	Admin_Reinstate_FullMethodName    = "/shardd.v1.Admin/Reinstate"
-	Admin_Bars_FullMethodName         = "/shardd.v1.Admin/Bars"
-	Admin_Bar_FullMethodName          = "/shardd.v1.Admin/Bar"
-	Admin_Unbar_FullMethodName        = "/shardd.v1.Admin/Unbar"
+	Admin_Hello_FullMethodName         = "/shardd.v1.Admin/Hello"
+	Admin_Init_FullMethodName          = "/shardd.v1.Admin/Init"
+	Admin_Survey_FullMethodName        = "/shardd.v1.Admin/Survey"
+	Admin_Top_FullMethodName           = "/shardd.v1.Admin/Top"
+	Admin_CheckStop_FullMethodName     = "/shardd.v1.Admin/CheckStop"
+	Admin_RevisionAt_FullMethodName    = "/shardd.v1.Admin/RevisionAt"
+	Admin_Settings_FullMethodName      = "/shardd.v1.Admin/Settings"
+	Admin_Set_FullMethodName           = "/shardd.v1.Admin/Set"
+	Admin_Decommission_FullMethodName  = "/shardd.v1.Admin/Decommission"
+	Admin_Recover_FullMethodName       = "/shardd.v1.Admin/Recover"
+	Admin_LastRestore_FullMethodName   = "/shardd.v1.Admin/LastRestore"
+	Admin_MarkRestore_FullMethodName   = "/shardd.v1.Admin/MarkRestore"
+	Admin_ListLeases_FullMethodName    = "/shardd.v1.Admin/ListLeases"
+	Admin_RestoreLeases_FullMethodName = "/shardd.v1.Admin/RestoreLeases"
+	Admin_EnrolLeases_FullMethodName   = "/shardd.v1.Admin/EnrolLeases"
+	Admin_Compact_FullMethodName       = "/shardd.v1.Admin/Compact"
+	Admin_Grants_FullMethodName        = "/shardd.v1.Admin/Grants"
+	Admin_Grant_FullMethodName         = "/shardd.v1.Admin/Grant"
+	Admin_Revoke_FullMethodName        = "/shardd.v1.Admin/Revoke"
+	Admin_Reinstate_FullMethodName     = "/shardd.v1.Admin/Reinstate"
+	Admin_Bars_FullMethodName          = "/shardd.v1.Admin/Bars"
+	Admin_Bar_FullMethodName           = "/shardd.v1.Admin/Bar"
+	Admin_Unbar_FullMethodName         = "/shardd.v1.Admin/Unbar"
 )
 
 // AdminClient is the client API for Admin service.
@@ -71,6 +74,13 @@ type AdminClient interface {
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(ctx context.Context, in *LastRestoreRequest, opts ...grpc.CallOption) (*RestoreMark, error)
 	MarkRestore(ctx context.Context, in *RestoreMark, opts ...grpc.CallOption) (*RestoreMark, error)
+	// The next three are for the backups, restores and rewinds of an etcd cluster, and are safe to repeat.
+	// ListLeases sends all leases, with those that are being revoked.
+	ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListLeasesResponse], error)
+	// RestoreLeases revokes some leases and grants others, unless the restore's mark has been replaced.
+	RestoreLeases(ctx context.Context, in *RestoreLeasesRequest, opts ...grpc.CallOption) (*RestoreLeasesResponse, error)
+	// EnrolLeases readies leases for puts of some keys.
+	EnrolLeases(ctx context.Context, in *EnrolLeasesRequest, opts ...grpc.CallOption) (*EnrolLeasesResponse, error)
 	// Compact has every member give its unused disk space back, and passes on how far each has got. It is safe to repeat.
 	Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Compaction], error)
 	// Grants lists the grants. It answers from the node's own copy while the system shard is down.
@@ -237,9 +247,48 @@ func (c *adminClient) MarkRestore(ctx context.Context, in *RestoreMark, opts ...
 	return out, nil
 }
 
+func (c *adminClient) ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListLeasesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_ListLeases_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListLeasesRequest, ListLeasesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ListLeasesClient = grpc.ServerStreamingClient[ListLeasesResponse]
+
+func (c *adminClient) RestoreLeases(ctx context.Context, in *RestoreLeasesRequest, opts ...grpc.CallOption) (*RestoreLeasesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestoreLeasesResponse)
+	err := c.cc.Invoke(ctx, Admin_RestoreLeases_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) EnrolLeases(ctx context.Context, in *EnrolLeasesRequest, opts ...grpc.CallOption) (*EnrolLeasesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EnrolLeasesResponse)
+	err := c.cc.Invoke(ctx, Admin_EnrolLeases_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) Compact(ctx context.Context, in *CompactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Compaction], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_Compact_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[3], Admin_Compact_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -356,6 +405,13 @@ type AdminServer interface {
 	// LastRestore and MarkRestore read and replace the mark that lets an interrupted restore be run again.
 	LastRestore(context.Context, *LastRestoreRequest) (*RestoreMark, error)
 	MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error)
+	// The next three are for the backups, restores and rewinds of an etcd cluster, and are safe to repeat.
+	// ListLeases sends all leases, with those that are being revoked.
+	ListLeases(*ListLeasesRequest, grpc.ServerStreamingServer[ListLeasesResponse]) error
+	// RestoreLeases revokes some leases and grants others, unless the restore's mark has been replaced.
+	RestoreLeases(context.Context, *RestoreLeasesRequest) (*RestoreLeasesResponse, error)
+	// EnrolLeases readies leases for puts of some keys.
+	EnrolLeases(context.Context, *EnrolLeasesRequest) (*EnrolLeasesResponse, error)
 	// Compact has every member give its unused disk space back, and passes on how far each has got. It is safe to repeat.
 	Compact(*CompactRequest, grpc.ServerStreamingServer[Compaction]) error
 	// Grants lists the grants. It answers from the node's own copy while the system shard is down.
@@ -419,6 +475,15 @@ func (UnimplementedAdminServer) LastRestore(context.Context, *LastRestoreRequest
 }
 func (UnimplementedAdminServer) MarkRestore(context.Context, *RestoreMark) (*RestoreMark, error) {
 	return nil, status.Error(codes.Unimplemented, "method MarkRestore not implemented")
+}
+func (UnimplementedAdminServer) ListLeases(*ListLeasesRequest, grpc.ServerStreamingServer[ListLeasesResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListLeases not implemented")
+}
+func (UnimplementedAdminServer) RestoreLeases(context.Context, *RestoreLeasesRequest) (*RestoreLeasesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RestoreLeases not implemented")
+}
+func (UnimplementedAdminServer) EnrolLeases(context.Context, *EnrolLeasesRequest) (*EnrolLeasesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EnrolLeases not implemented")
 }
 func (UnimplementedAdminServer) Compact(*CompactRequest, grpc.ServerStreamingServer[Compaction]) error {
 	return status.Error(codes.Unimplemented, "method Compact not implemented")
@@ -667,6 +732,53 @@ func _Admin_MarkRestore_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_ListLeases_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListLeasesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).ListLeases(m, &grpc.GenericServerStream[ListLeasesRequest, ListLeasesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ListLeasesServer = grpc.ServerStreamingServer[ListLeasesResponse]
+
+func _Admin_RestoreLeases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestoreLeasesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RestoreLeases(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RestoreLeases_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RestoreLeases(ctx, req.(*RestoreLeasesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_EnrolLeases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EnrolLeasesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).EnrolLeases(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_EnrolLeases_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).EnrolLeases(ctx, req.(*EnrolLeasesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Compact_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(CompactRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -852,6 +964,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Admin_MarkRestore_Handler,
 		},
 		{
+			MethodName: "RestoreLeases",
+			Handler:    _Admin_RestoreLeases_Handler,
+		},
+		{
+			MethodName: "EnrolLeases",
+			Handler:    _Admin_EnrolLeases_Handler,
+		},
+		{
 			MethodName: "Grants",
 			Handler:    _Admin_Grants_Handler,
 		},
@@ -889,6 +1009,11 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Recover",
 			Handler:       _Admin_Recover_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListLeases",
+			Handler:       _Admin_ListLeases_Handler,
 			ServerStreams: true,
 		},
 		{

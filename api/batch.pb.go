@@ -2375,10 +2375,14 @@ type KeyState struct {
 	Value    []byte                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
 	Revision int64                  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Both in microseconds, and 0 for a key that does not expire.
-	Expires       int64 `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
-	Ttl           int64 `protobuf:"varint,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Expires int64 `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	Ttl     int64 `protobuf:"varint,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// As in KeyValue.
+	CreateRevision int64 `protobuf:"varint,5,opt,name=create_revision,json=createRevision,proto3" json:"create_revision,omitempty"`
+	Version        int64 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	Lease          int64 `protobuf:"varint,7,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *KeyState) Reset() {
@@ -2435,6 +2439,27 @@ func (x *KeyState) GetExpires() int64 {
 func (x *KeyState) GetTtl() int64 {
 	if x != nil {
 		return x.Ttl
+	}
+	return 0
+}
+
+func (x *KeyState) GetCreateRevision() int64 {
+	if x != nil {
+		return x.CreateRevision
+	}
+	return 0
+}
+
+func (x *KeyState) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KeyState) GetLease() int64 {
+	if x != nil {
+		return x.Lease
 	}
 	return 0
 }
@@ -3370,7 +3395,8 @@ type Page struct {
 	// For a fresh Read: the revision also holds every acknowledged write to these keys.
 	Covered *Span `protobuf:"bytes,6,opt,name=covered,proto3" json:"covered,omitempty"`
 	// Rows in key order. Each is four varints and then its key and value: the lengths of those two, its expiry, and its
-	// time to live in microseconds.
+	// time to live in microseconds. A row from an etcd cluster has a zero byte and four more varints in front: its revision,
+	// its create revision, its version and its lease.
 	Packed []byte `protobuf:"bytes,7,opt,name=packed,proto3" json:"packed,omitempty"`
 	// In key order.
 	Diffs []*KeyDiff `protobuf:"bytes,8,rep,name=diffs,proto3" json:"diffs,omitempty"`
@@ -3757,12 +3783,15 @@ const file_shardd_v1_batch_proto_rawDesc = "" +
 	"\aKeyDiff\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12+\n" +
 	"\x06before\x18\x02 \x01(\v2\x13.shardd.v1.KeyStateR\x06before\x12)\n" +
-	"\x05after\x18\x03 \x01(\v2\x13.shardd.v1.KeyStateR\x05after\"h\n" +
+	"\x05after\x18\x03 \x01(\v2\x13.shardd.v1.KeyStateR\x05after\"\xc1\x01\n" +
 	"\bKeyState\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\fR\x05value\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x12\x10\n" +
-	"\x03ttl\x18\x04 \x01(\x03R\x03ttl\"J\n" +
+	"\x03ttl\x18\x04 \x01(\x03R\x03ttl\x12'\n" +
+	"\x0fcreate_revision\x18\x05 \x01(\x03R\x0ecreateRevision\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\x03R\aversion\x12\x14\n" +
+	"\x05lease\x18\a \x01(\x03R\x05lease\"J\n" +
 	"\x06Locate\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\areverse\x18\x02 \x01(\bR\areverse\x12\x14\n" +

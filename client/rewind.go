@@ -20,9 +20,13 @@ const (
 	UndoExpired UndoAction = "expired"
 	// UndoConflict leaves a key alone, because somebody has written it since the rewind began.
 	UndoConflict UndoAction = "conflict"
+	// UndoLeaseGone leaves a key of an etcd cluster alone, because the lease that it had has ended.
+	UndoLeaseGone UndoAction = "lease gone"
 )
 
-var undoActions = [...]UndoAction{kv.PutBack: UndoPutBack, kv.Remove: UndoRemove, kv.Expired: UndoExpired, kv.Conflict: UndoConflict}
+var undoActions = [...]UndoAction{
+	kv.PutBack: UndoPutBack, kv.Remove: UndoRemove, kv.Expired: UndoExpired, kv.Conflict: UndoConflict, kv.LeaseGone: UndoLeaseGone,
+}
 
 // Undo is a key that a rewind has found changed, as it was at the earlier revision. Its Revision is 0 if it was absent then.
 type Undo struct {
@@ -42,7 +46,7 @@ type RewindOptions struct {
 
 // Rewound counts a rewind's keys by their [UndoAction].
 type Rewound struct {
-	PutBack, Removed, Expired, Conflicts int64
+	PutBack, Removed, Expired, Conflicts, LeaseGone int64
 	// Before is the revision at which the rewind began. A rewind to it undoes this one.
 	Before int64
 	// Revision is that of the last write, or 0 if there was none.
@@ -58,6 +62,9 @@ type Rewound struct {
 // the rest.
 //
 // A key that somebody writes while the rewind runs keeps that write. This is no error, so look at Conflicts.
+//
+// In an etcd cluster each key is written by itself, at a revision of its own. A key gets its lease back too, which needs the
+// admin right.
 func (a *Admin) Rewind(ctx context.Context, r Range, to int64, opts RewindOptions) (Rewound, error) {
 	var done Rewound
 	if err := r.checkBounded(); err != nil {
@@ -94,6 +101,8 @@ func (r *Rewound) count(kind kv.UndoKind) {
 		r.Expired++
 	case kv.Conflict:
 		r.Conflicts++
+	case kv.LeaseGone:
+		r.LeaseGone++
 	}
 }
 

@@ -39,5 +39,8 @@ func keyState(v store.Version) *api.KeyState {
 	if v.Deleted {
 		return nil
 	}
-	return &api.KeyState{Value: bytes.Clone(v.Value), Revision: int64(v.Revision), Expires: int64(v.Expires), Ttl: v.TTL.Microseconds()}
+	return &api.KeyState{
+		Value: bytes.Clone(v.Value), Revision: int64(v.Revision), Expires: int64(v.Expires), Ttl: v.TTL.Microseconds(),
+		CreateRevision: int64(v.Created), Version: v.Puts, Lease: int64(v.Lease),
+	}
 }

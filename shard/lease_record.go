@@ -20,13 +20,8 @@ import (
 // An open record is a key with a time to live, so it gets the graces and the corrections for wrong clocks that keys get. A
 // closed record expires too, again and again, and each time the leader tries to finish the revocation.
 
-const (
-	// A record has at most this many ranges, whose bounds have at most this many bytes. Each renewal writes it all again.
-	maxLeaseRanges     = 32
-	maxLeaseRangeBytes = 4 * meta.MaxBoundBytes
-	// revocationRetry is how long a closed record lives until it next expires.
-	revocationRetry = 2 * time.Second
-)
+// revocationRetry is how long a closed record lives until it next expires.
+const revocationRetry = 2 * time.Second
 
 // leaseRecords applies the writes to the records of leases.
 type leaseRecords struct{ *Machine }
@@ -76,7 +71,7 @@ func requestedLease(write *wire.Write) meta.Lease {
 
 func (l leaseRecords) grant(write *wire.Write) result {
 	lease := requestedLease(write)
-	lease.Ranges = bounded(meta.Union(lease.Ranges))
+	lease.Ranges = meta.LeaseRanges(lease.Ranges)
 	l.put(l.living(write.Key, lease, min(lease.TTL, meta.MaxTTL)))
 	return result{revision: l.state.Revision}
 }
@@ -89,35 +84,13 @@ func (l leaseRecords) living(key []byte, lease meta.Lease, ttl time.Duration) st
 
 // enrol adds ranges to an open record, and leaves its expiry as it is. The result's revision is below that of any closing.
 func (l leaseRecords) enrol(v store.Version, lease meta.Lease, added []meta.Range) result {
-	if ranges := bounded(meta.Union(slices.Concat(lease.Ranges, added))); !slices.Equal(ranges, lease.Ranges) {
+	if ranges := meta.LeaseRanges(slices.Concat(lease.Ranges, added)); !slices.Equal(ranges, lease.Ranges) {
 		l.unindexReplaced(v)
 		lease.Ranges = ranges
 		v.Value, v.Revision = lease.Value(), l.state.Revision
 		l.put(v)
 	}
 	return result{revision: l.state.Revision}
-}
-
-// bounded joins neighbouring ranges until they fit in a record. It first joins those whose gap has bounds with the longest
-// common prefix, since such a gap is the least likely to hold other shards.
-func bounded(ranges []meta.Range) []meta.Range {
-	for len(ranges) > maxLeaseRanges || boundBytes(ranges) > maxLeaseRangeBytes {
-		nearest, longest := 0, 0
-		for i := range len(ranges) - 1 {
-			if shared := len(meta.Separator(ranges[i].End, ranges[i+1].Start)); shared > longest {
-				nearest, longest = i, shared
-			}
-		}
-		ranges = slices.Replace(ranges, nearest, nearest+2, ranges[nearest].Hull(ranges[nearest+1]))
-	}
-	return ranges
-}
-
-func boundBytes(ranges []meta.Range) (bytes int) {
-	for _, r := range ranges {
-		bytes += len(r.Start) + len(r.End)
-	}
-	return bytes
 }
 
 // closeLease begins a revocation at this write's revision, and returns the closed record. A lease that was never enrolled

@@ -158,13 +158,13 @@ func TestALeasesRecordStaysSmallAndHoldsEveryKey(t *testing.T) {
 	for _, padding := range []string{"", strings.Repeat("x", meta.MaxKeyBytes-10)} {
 		r := newLeaseRig(t)
 		var keys []string
-		for i := range 3 * maxLeaseRanges {
+		for i := range 3 * meta.MaxLeaseRanges {
 			keys = append(keys, fmt.Sprintf("%c/%d%s", "az"[i%2], i*37%100, padding))
 			r.expect(r.enrol(meta.Only(keys[i])), api.Outcome_OK)
 		}
 		ranges := r.record().Ranges
-		if len(ranges) > maxLeaseRanges || boundBytes(ranges) > maxLeaseRangeBytes || meta.AnyContains(ranges, "m") {
-			t.Fatalf("the record has %d ranges of %d bytes: %.20q", len(ranges), boundBytes(ranges), ranges)
+		if !meta.FitInLease(ranges) || meta.AnyContains(ranges, "m") {
+			t.Fatalf("the record has %d ranges: %.20q", len(ranges), ranges)
 		}
 		for _, key := range keys {
 			if !meta.AnyContains(ranges, key) {

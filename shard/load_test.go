@@ -164,3 +164,35 @@ func TestASealEndsWatchesAndEarlierLoads(t *testing.T) {
 	r.expectValue("a1", "1")
 	r.expect(r.load(rowsOf("3", "x"), ended), api.Outcome_OK)
 }
+
+func TestInAnEtcdClusterALoadKeepsOnlyTheRevisionsThatNobodyCanHaveReadPast(t *testing.T) {
+	r := newRig(t)
+	r.counted = true
+	r.expect(r.put("a", "deleted before the seal"), api.Outcome_OK)
+	r.expect(r.remove("a"), api.Outcome_OK)
+	sealed := r.seal("a")
+	r.expect(r.put("c", "written since"), api.Outcome_OK)
+	fields := meta.EtcdFields{Created: 3, Puts: 2, Lease: 9}
+	var rows meta.Rows
+	for _, key := range []string{"a", "b", "c", "d"} {
+		rows = rows.Append(meta.Row{Key: []byte(key), Revision: 7, EtcdFields: fields})
+	}
+	rest := rowsOf("", "e")
+	first := r.expect(r.load(append(rows, rest...), sealed), api.Outcome_OK)
+	if first.count != int64(len(rows)) {
+		t.Fatalf("it stored %d bytes, want the %d before the second row that needs a revision", first.count, len(rows))
+	}
+	second := r.expect(r.load(rest, sealed), api.Outcome_OK)
+	var want meta.Rows
+	for row := range rows.All() {
+		if string(row.Key) == "c" {
+			row.Revision = first.revision
+		}
+		want = want.Append(row)
+	}
+	want = want.Append(meta.Row{Key: []byte("e"), Revision: second.revision, EtcdFields: meta.EtcdFields{Created: second.revision, Puts: 1}})
+	r.reopen()
+	if got := r.dump(1 << 20); !slices.Equal(got, want) {
+		t.Errorf("it holds %q, want %q", got, want)
+	}
+}

@@ -26,6 +26,8 @@ type rig struct {
 	sequence                         uint64
 	// format1 leaves the stamps out.
 	format1 bool
+	// counted makes the commands those of an etcd cluster.
+	counted bool
 }
 
 var replica = meta.NewReplicaID(1, 1)
@@ -100,6 +102,7 @@ func (r *rig) stamp() *wire.Stamp {
 func (r *rig) sendTo(m *Machine, lowestAwaited uint64, writes ...*api.Write) (results []result) {
 	batch := &api.Writes{Session: make([]byte, len(meta.SessionID{})), LowestAwaited: lowestAwaited, Writes: writes}
 	command := &wire.Command{Revision: int64(r.now + 1), DedupThreshold: int64(r.dedupThreshold), GcThreshold: int64(r.gcThreshold), Stamp: r.stamp(), Writes: Logged([]*api.Writes{batch})}
+	command.Counted = r.counted
 	r.now += meta.Revision(len(writes))
 	for _, p := range apply(m, command).Results[0] {
 		results = append(results, result{outcome: p.Outcome, revision: meta.Revision(p.Revision), count: p.Sum + p.Deletions + p.Progress.GetLoadedBytes(), verdict: p.Verdict})

@@ -128,7 +128,7 @@ func (m *Machine) pack(page *api.Page, wanted meta.Range, limit int) {
 		}
 		limit -= rowCost
 		if !v.Deleted {
-			rows = rows.Append(meta.Row{Key: v.Key, Value: v.Value, Expires: v.Expires, TTL: v.TTL})
+			rows = rows.Append(meta.KeyVersion(v).Row())
 		}
 	}
 	page.Packed = rows

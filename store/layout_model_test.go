@@ -149,8 +149,11 @@ func (w *world) writeKey(key string, deleting bool) {
 	case old.Expires != 0 && w.random.IntN(2) == 0:
 		old = old.WithExpiry(meta.Time(w.revision+100), meta.Time(w.revision))
 		p.Renew(old, w.revision)
-		w.written[slices.IndexFunc(w.written, func(v store.Version) bool { return v.Revision == old.Revision })] = old
+		w.written[slices.IndexFunc(w.written, func(v store.Version) bool { return v.Revision == old.Revision && string(v.Key) == key })] = old
 		w.renewed[key] = w.revision
+		if old.Puts != 0 {
+			w.renewed[key]++ // A diff from this very revision must find it.
+		}
 		return
 	default:
 		v.Value = bytes.Repeat([]byte{byte(w.revision)}, []int{0, 1, 9, 9, 300, 300, 300, 1500, 3000, 20 << 10}[w.random.IntN(10)])
@@ -166,6 +169,21 @@ func (w *world) writeKey(key string, deleting bool) {
 		[]func(store.Version){p.Put, p.Put, p.Put, p.PutUncached}[w.random.IntN(4)](v)
 	}
 	w.written = append(w.written, v)
+}
+
+// backdate gives some of the keys that have not changed since the threshold another past.
+func (w *world) backdate() {
+	for range 10 {
+		key := w.key()
+		if !w.etcd || w.threshold == 0 || w.written.at(key, meta.Newest).Revision > w.threshold {
+			continue
+		}
+		v := store.Version{Key: []byte(key), Revision: 1 + meta.Revision(w.random.Int64N(int64(w.threshold)))}
+		v.Value = bytes.Repeat([]byte{byte(v.Revision)}, []int{9, 3000, 20 << 10}[w.random.IntN(3)])
+		v.EtcdFields = meta.EtcdFields{Created: 1, Puts: 7, Lease: w.lease()}
+		w.holder(key).Backdate(v)
+		w.written = slices.Insert(w.written.where(func(old store.Version) bool { return string(old.Key) != key }), 0, v)
+	}
 }
 
 func (w *world) upkeep() {
@@ -272,6 +290,9 @@ func (w *world) checkGet() {
 	defer p.ReleaseFiles()
 	if changed := p.KeyChangedAfter([]byte(key), revision); changed != (newest.Revision > revision) {
 		w.Fatalf("%q was last written at %d, and changed after %d: %v", key, newest.Revision, revision, changed)
+	}
+	if head := p.Head([]byte(key)); !newest.Deleted && head != newest.Revision {
+		w.Fatalf("the head of %s is given as %d", describe(newest), head)
 	}
 	read := []func([]byte, meta.Revision) store.Version{p.Past, p.At}[w.random.IntN(2)]
 	w.expect(fmt.Sprint("a get at ", revision), []string{describe(read([]byte(key), revision))}, []string{describe(w.written.at(key, revision))})
@@ -405,6 +426,7 @@ func (w *world) checkVersions() {
 
 // checkCollected lets all history go, and wants just the live keys left.
 func (w *world) checkCollected() {
+	w.revision++
 	w.threshold = w.revision
 	var size, want store.Size
 	for _, p := range w.parts {
@@ -459,7 +481,7 @@ func TestEveryReadMatchesAPlainListOfVersionsWhateverTheUpkeep(t *testing.T) {
 			often := []func(){w.write, w.write, w.upkeep, w.upkeep, w.checkGet, w.checkGet, w.checkScan, w.checkScan, w.checkLiveKeys, w.checkLiveKeys}
 			seldom := []func(){
 				w.raiseThreshold, w.split, w.merge, w.merge, w.restart, w.reinstall, w.evict, w.limitCopies,
-				w.checkChanges, w.checkDiff, w.checkVersions,
+				w.backdate, w.checkChanges, w.checkDiff, w.checkVersions,
 			}
 			for range 60 {
 				for range 4 {

@@ -33,9 +33,12 @@ type extent struct {
 	replaced, key, value, end uint32
 	// rank is set for sorting.
 	rank uint64
-	// renewedAt, unless 0, is the revision of a write that changed only the version's expiry.
+	// renewedAt, unless 0, is the revision of a write that changed only the version's expiry, or else unlisted.
 	renewedAt meta.Revision
 }
+
+// unlisted marks a write that gets no entry in the history.
+const unlisted meta.Revision = -1
 
 func (b *versionBuffer) key(e extent) []byte    { return b.arena[e.key:e.value] }
 func (b *versionBuffer) prefix(e extent) []byte { return b.arena[e.key : e.value-revisionBytes] }
@@ -81,10 +84,26 @@ func (d *ReplicaData) Delete(v Version) (valueBytes int, found bool) {
 // Renew replaces a key's newest version with one that differs only in how it expires. It takes the revision of the write that
 // does so.
 func (d *ReplicaData) Renew(v Version, at meta.Revision) {
+	if v.counted() {
+		at++ // In an etcd cluster that write has no revision of its own, and may follow a diff that ended at the last one.
+	}
+	d.cache.set(v.Key, d.overwrite(v, at))
+}
+
+// Backdate makes it as if a key had long had a version, whatever it has had. It is for a restore that keeps revisions.
+// Neither that version nor the key's last change may be above the GC threshold, so the history needs no entry.
+func (d *ReplicaData) Backdate(v Version) {
+	d.usage.backdated = d.usage.backdated || len(v.Value) > maxReusingBytes
+	d.overwrite(v, unlisted)
+	d.cache.drop(v.Key)
+}
+
+// overwrite puts a version in the place of its key's newest, which the history does not get.
+func (d *ReplicaData) overwrite(v Version, renewedAt meta.Revision) (body []byte) {
 	b := d.buffered()
 	start := len(b.arena)
 	_, b.arena = d.Newest(v.Key, b.arena)
-	d.cache.set(v.Key, d.add(v, start, at))
+	return d.add(v, start, renewedAt)
 }
 
 // add puts a version into the buffer, and its expiry and lease into the indexes. From start on, the arena has the body that the version
@@ -192,7 +211,7 @@ func (d *ReplicaData) takeEntries(batch Batch) {
 			change := changeEntry(name, v)
 			change.replaced = b.arena[e.replaced:e.key]
 			changes.add(batch, change)
-		} else if !renewals.has(b.prefix(e)) {
+		} else if e.renewedAt != unlisted && !renewals.has(b.prefix(e)) {
 			renewals.add(batch, entry{name: name})
 		}
 	}

@@ -260,8 +260,8 @@ func kindOf(stored []byte) byte { return stored[0] & kindMask }
 const (
 	// maxMarkerBytes is the longest stored value that may be a deletion's. A longer one need not be read to know that it is not.
 	maxMarkerBytes = 2 + revisionBytes + placeBytes + meta.MaxLinkBytes
-	// A value of more than maxReusingBytes always gets a new slot. So a stored value of more than maxReusedSlotBytes need not
-	// be read for its revision.
+	// A value of more than maxReusingBytes gets a new slot, unless it is backdated. So a stored value of more than
+	// maxReusedSlotBytes seldom needs to be read for its revision.
 	maxReusingBytes    = 16 << 10
 	maxReusedSlotBytes = maxReusingBytes + maxMarkerBytes + extraBytes + expiryBytes + countBytes + leaseBytes
 )

@@ -77,7 +77,7 @@ func (d *ReplicaData) head(key []byte) (body []byte, revision meta.Revision, val
 	if found {
 		r.body = body
 	} else if body, found = d.seekNewest(key); !found {
-		if length := r.slots.ValueLength(); length > maxReusedSlotBytes {
+		if length := r.slots.ValueLength(); !d.usage.mayBeRevised(length) {
 			_, revision = parseVersionKey(r.slots.Key())
 			return nil, revision, length - 1
 		}

@@ -94,7 +94,7 @@ func (s *settler) settleKey() (more bool) {
 		top.Value, top.Link = nil, nil
 	}
 	if walk.counts || top.Deleted {
-		size = slotSize(it)
+		size = s.data.usage.slotSize(it)
 	}
 	s.sparing = !s.data.store.mayCopy()
 	more, whole := s.gather(prefix)
@@ -226,7 +226,7 @@ func (s *settler) spare(lowest []byte) (more bool) {
 	for it.SeekGE(s.top); !bytes.Equal(it.Key(), lowest); s.steps-- {
 		_, replacedAt := parseVersionKey(it.Key())
 		it.Next()
-		u.spare(slotSize(it), replacedAt)
+		u.spare(u.slotSize(it), replacedAt)
 	}
 	prefix, _ := parseVersionKey(lowest)
 	return it.SeekGE(pastPrefix(prefix))
@@ -240,11 +240,11 @@ func (s *settler) remove(storedKey []byte, size Size) {
 	}
 }
 
-// slotSize is the size of the version that an iterator is on. It reads no large value.
-func slotSize(it Iterator) Size {
+// slotSize is the size of the version that an iterator is on. It seldom reads a large value.
+func (u *Usage) slotSize(it Iterator) Size {
 	prefix, _ := parseVersionKey(it.Key())
 	size := Size{Bytes: int64(userKeyLength(prefix) + it.ValueLength() - 1), Versions: 1}
-	if it.ValueLength() <= maxReusedSlotBytes && it.Value()[0]&kindRevised != 0 {
+	if u.mayBeRevised(it.ValueLength()) && it.Value()[0]&kindRevised != 0 {
 		size.Bytes -= revisionBytes
 	}
 	return size
@@ -266,7 +266,7 @@ func (d *ReplicaData) Sizes(s Stretch, visit func(key []byte, size Size)) Cursor
 		}
 		s.Steps--
 		key, _ := it.name()
-		visit(key, slotSize(it.Iterator))
+		visit(key, d.usage.slotSize(it.Iterator))
 	}
 	return nil
 }

@@ -77,7 +77,7 @@ func (d *ReplicaData) Owner() Address { return d.owner }
 // Call it between entries.
 func (d *ReplicaData) Scratch() *ReplicaData {
 	d.Flush()
-	scratch := d.store.newReplicaData(d.owner, d.state, &Usage{walk: settling{indexes: d.usage.Indexing()}})
+	scratch := d.store.newReplicaData(d.owner, d.state, &Usage{walk: settling{indexes: d.usage.Indexing()}, backdated: d.usage.backdated})
 	scratch.state = nil
 	scratch.history.segments = d.history.segments
 	return scratch

@@ -145,7 +145,11 @@ func (im *Import) addVersion(v Version, stored []byte, keyBytes int, newest bool
 		im.loader.Set(stored[:keyBytes], stored[keyBytes:])
 	}
 	// A replaced version counts too, since a diff may end before it was replaced.
-	if v.Expires != 0 && im.renewed > im.threshold {
+	switch {
+	case v.Expires == 0:
+	case v.counted():
+		im.history.addRenewal(stored[:prefixBytes], im.history.newest+1) // See Renew.
+	case im.renewed > im.threshold:
 		im.history.addRenewal(stored[:prefixBytes], im.renewed)
 	}
 }

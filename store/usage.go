@@ -22,6 +22,8 @@ type Usage struct {
 	history       historySummary
 	// leased says that a key has been put into the index of leases since the last recount began.
 	leased bool
+	// backdated says that a large value may lie in a slot that is not named by its revision.
+	backdated bool
 }
 
 // settling is the progress of a walk that settles the slots.
@@ -51,7 +53,7 @@ func (u Usage) Store(p *wire.ReplicaState) {
 	p.Settling, p.SettlingKey = u.walk.running, u.walk.from
 	p.Counting, p.Unindexed = u.walk.counts, u.walk.indexes
 	p.HistoryBytes = u.history.bytes
-	p.Leased = u.leased
+	p.Leased, p.Backdated = u.leased, u.backdated
 }
 
 // UsageFrom is the reverse of Usage.Store.
@@ -61,7 +63,7 @@ func UsageFrom(p *wire.ReplicaState) Usage {
 		blind:   Size{Bytes: p.BlindBytes, Versions: p.BlindVersions},
 		walk:    settling{running: p.Settling, from: bytes.Clone(p.SettlingKey), counts: p.Counting, indexes: p.Unindexed},
 		history: historySummary{bytes: p.HistoryBytes},
-		leased:  p.Leased,
+		leased:  p.Leased, backdated: p.Backdated,
 	}
 }
 
@@ -132,6 +134,7 @@ func (u *Usage) Absorb(right Usage, index bool) {
 	u.Size = u.Size.Plus(right.Size)
 	u.blind = u.blind.Plus(u.spared).Plus(right.blind).Plus(right.spared)
 	u.spared = Size{}
+	u.backdated = u.backdated || right.backdated
 	index = index || right.MayHaveLeases()
 	switch {
 	case u.walk.counts || right.walk.counts || index:
@@ -140,6 +143,9 @@ func (u *Usage) Absorb(right Usage, index bool) {
 		u.walk.running = true // Wherever the walk is here, it has all the other's keys ahead of it.
 	}
 }
+
+// mayBeRevised reports whether a stored value of this length may have another revision than its slot's.
+func (u *Usage) mayBeRevised(length int) bool { return length <= maxReusedSlotBytes || u.backdated }
 
 // count adds to the size what a key's slots have gained, unless a recount has yet to meet that key.
 func (u *Usage) count(prefix []byte, gain Size) {

@@ -29,6 +29,7 @@ type rewindJSON struct {
 	Removed   int64  `json:"removed"`
 	Expired   int64  `json:"expired"`
 	Conflicts int64  `json:"conflicts"`
+	LeaseGone int64  `json:"lease_gone,omitempty"`
 	Revision  int64  `json:"revision,omitempty"`
 	Undo      string `json:"undo,omitempty"`
 }
@@ -51,7 +52,8 @@ WHEN is ` + whenForms + `.
 
 The changes are new writes, which watchers see, in atomic pieces of a few thousand keys. If that fails part of the way it
 exits 4, and running it again does the rest. A key that somebody writes while the rewind runs keeps that write: it is listed
-as a conflict, and the exit code is 1. A key with a time to live expires when it would have, so it may stay absent.`,
+as a conflict, and the exit code is 1. A key with a time to live expires when it would have, so it may stay absent.
+In an etcd cluster each key is a write of its own, and gets its lease back. One whose lease is gone is listed, and skipped.`,
 		Example: `  shardctl rewind --prefix users/ --to -20m
   shardctl rewind --prefix users/ --to 2027-01-04T09:30:00Z --apply
   shardctl rewind --from logs/2025 --end logs/2026 --to 1798761600000123 --apply`,
@@ -126,7 +128,7 @@ func (a *app) rewind(ctx context.Context, db *client.Client, keys client.Range, 
 			}
 		}
 		opts.Each = func(u client.Undo) error {
-			if f.apply && u.Action != client.UndoConflict {
+			if f.apply && u.Action != client.UndoConflict && u.Action != client.UndoLeaseGone {
 				return nil
 			}
 			stall.Pause() // a slow reader, such as a pager, is no fault of the cluster
@@ -177,7 +179,7 @@ func printUndo(out *output, u client.Undo) error {
 func (a *app) printRewound(keys client.Range, to int64, applied bool, done client.Rewound) error {
 	object := rewindJSON{
 		Type: "summary", Applied: applied, To: to, Revision: done.Revision,
-		PutBack: done.PutBack, Removed: done.Removed, Expired: done.Expired, Conflicts: done.Conflicts,
+		PutBack: done.PutBack, Removed: done.Removed, Expired: done.Expired, Conflicts: done.Conflicts, LeaseGone: done.LeaseGone,
 	}
 	counts := fmt.Sprintf("would put back %s and remove %s", countKeys(done.PutBack), countKeys(done.Removed))
 	if applied {
@@ -186,6 +188,9 @@ func (a *app) printRewound(keys client.Range, to int64, applied bool, done clien
 	words := fmt.Sprintf("%s, as of revision %d", counts, to)
 	if done.Expired > 0 {
 		words += fmt.Sprintf("; %s would have expired by now", countKeys(done.Expired))
+	}
+	if done.LeaseGone > 0 {
+		words += fmt.Sprintf("; skipping %s whose lease is gone", countKeys(done.LeaseGone))
 	}
 	if done.Revision != 0 {
 		object.Undo = a.undoCommand(keys, done.Before)

@@ -83,6 +83,11 @@ func copySnapshot(ctx context.Context, conn *kv.Conn, w sink, m *Manifest, t *tr
 	}
 	defer release()
 	m.Revision = max(at, m.Since) // An idle cluster may name a lower revision than it did before.
+	if m.Etcd {
+		if m.Leases, err = listLeases(ctx, conn.Admin, t); err != nil {
+			return err
+		}
+	}
 	t.enter(stageCopying)
 	if err := copyParts(ctx, conn, w, m, t); err != nil {
 		return err
@@ -123,7 +128,7 @@ func diskError(err error) error {
 	return fmt.Errorf("%w: %w", kv.ErrUnavailable, err)
 }
 
-// describeCluster fills in the manifest's grants, bars, settings and shard boundaries, and the cluster's id and time.
+// describeCluster fills in the manifest's grants, bars, settings and shard boundaries, and the cluster's id, kind and time.
 func describeCluster(ctx context.Context, admin *kv.Admin, m *Manifest) error {
 	grants, err := admin.Grants(ctx)
 	if err != nil {
@@ -137,6 +142,10 @@ func describeCluster(ctx context.Context, admin *kv.Admin, m *Manifest) error {
 		return err
 	}
 	m.Cluster = admin.ClusterID()
+	m.Etcd, err = admin.Etcd(ctx)
+	if err != nil {
+		return err
+	}
 	settings, err := admin.Settings(ctx)
 	if err != nil {
 		return err

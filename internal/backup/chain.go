@@ -33,6 +33,7 @@ type indexed struct {
 }
 
 // volume is how many bytes some rows take, and whether any of them is a key that does not expire, or one that does.
+// A key with a lease counts as one that does.
 type volume struct {
 	bytes               int64
 	permanent, expiring bool
@@ -127,8 +128,8 @@ func describe(b block, rows meta.Rows) indexed {
 	var last []byte
 	for row := range rows.All() {
 		last = row.Key
-		entry.expiring = entry.expiring || row.Expires != 0
-		entry.permanent = entry.permanent || row.Expires == 0
+		entry.expiring = entry.expiring || row.Transient()
+		entry.permanent = entry.permanent || !row.Transient()
 	}
 	entry.last = string(last)
 	return entry

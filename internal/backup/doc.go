@@ -18,6 +18,7 @@
 //   - chain.go: checking a full backup and its increments, and indexing their blocks; merge.go reads them as one
 //   - restore.go: the steps of a restore, and what makes it safe to repeat; restore_keys.go loads the keys, and
 //     restore_config.go the bars, grants and settings
+//   - leases.go: what a backup holds of an etcd cluster's leases, and how they are restored into either kind of cluster
 //   - mark.go: the cluster's mark of its last restore, and how a restore is abandoned
 //   - import.go: an import, which sorts the rows into batches and picks where to split ahead of them
 //   - progress.go: the progress reports and the errors of all these jobs

@@ -72,11 +72,17 @@ type importer struct {
 	tracker *tracker
 	// layout is nil if the splitting is left to the cluster.
 	layout *Layout
+	// etcd says that the cluster is an etcd cluster, in which each key needs a revision of its own.
+	etcd bool
 }
 
 // run stores batches until the input ends.
-func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error {
+func (im *importer) run(ctx context.Context, batches <-chan batchOrError) (err error) {
 	if err := im.planLayout(ctx); err != nil {
+		return err
+	}
+	im.etcd, err = im.conn.Admin.Etcd(ctx)
+	if err != nil {
 		return err
 	}
 	for {
@@ -101,7 +107,11 @@ func (im *importer) run(ctx context.Context, batches <-chan batchOrError) error 
 func (im *importer) store(ctx context.Context, batch Batch) error {
 	im.splitAhead(ctx, batch.Rows)
 	im.tracker.enter(stageCopying)
-	if err := im.conn.Bulk.Load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
+	load := im.conn.Bulk.Load
+	if im.etcd {
+		load = im.conn.Bulk.LoadEach
+	}
+	if err := load(ctx, batch.Rows, 0, im.tracker.count); err != nil {
 		return err
 	}
 	im.tracker.Keys += batch.Replaced

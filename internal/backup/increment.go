@@ -77,5 +77,9 @@ func rowOf(change *api.KeyDiff) meta.Row {
 	if after == nil {
 		return deletion(change.Key)
 	}
-	return meta.Row{Key: change.Key, Value: after.Value, Expires: meta.Time(after.Expires), TTL: time.Duration(after.Ttl) * time.Microsecond}
+	return meta.KeyVersion{
+		Key: change.Key, Value: after.Value, Revision: meta.Revision(after.Revision),
+		Expires: meta.Time(after.Expires), TTL: time.Duration(after.Ttl) * time.Microsecond,
+		EtcdFields: meta.EtcdFields{Created: meta.Revision(after.CreateRevision), Puts: after.Version, Lease: meta.LeaseID(after.Lease)},
+	}.Row()
 }

@@ -36,6 +36,9 @@ type Manifest struct {
 	// Cluster is the id of the cluster that the backup is from. Format 1 has neither Cluster nor Barred.
 	Cluster string        `json:"cluster"`
 	Barred  []Certificate `json:"barred"`
+	// Etcd says that the cluster is an etcd cluster, and Leases is then all that it had just after the revision.
+	Etcd   bool    `json:"etcd,omitempty"`
+	Leases []Lease `json:"leases,omitempty"`
 	// An increment holds only the changes after the revision Since, which is that of the backup whose id is Previous.
 	Previous string        `json:"previous,omitempty"`
 	Since    meta.Revision `json:"since,omitempty"`
@@ -62,6 +65,14 @@ type Grant struct {
 type Certificate struct {
 	Fingerprint string `json:"fingerprint"`
 	User        string `json:"user"`
+}
+
+// Lease is one of an etcd cluster's leases.
+type Lease struct {
+	// ID is written as a string, since many readers of JSON round large numbers.
+	ID      meta.LeaseID  `json:"id,string"`
+	TTL     time.Duration `json:"ttl_ns"`
+	Expires meta.Time     `json:"expires"`
 }
 
 // Part says where the rows from its Start to the next part's Start are stored. In a stream, File and Offset are 0.
@@ -204,11 +215,17 @@ func holdsData(dir string) bool {
 	return err == nil
 }
 
-// wellFormed reports whether the parts ascend from the empty key, and whether an increment says what it follows.
+// wellFormed reports whether the parts ascend from the empty key, whether the leases could be granted, and whether an
+// increment says what it follows.
 func (m *Manifest) wellFormed() bool {
 	for i, p := range m.Parts {
 		follows := i == 0 && len(p.Start) == 0 || i > 0 && bytes.Compare(m.Parts[i-1].Start, p.Start) < 0
 		if !follows || len(p.Start) > meta.MaxKeyBytes || p.File < 0 || p.Offset < 0 || p.Bytes < 0 {
+			return false
+		}
+	}
+	for _, l := range m.Leases {
+		if l.ID == 0 || l.TTL < time.Microsecond || l.TTL > meta.MaxLeaseTTL || l.Expires <= 0 {
 			return false
 		}
 	}

@@ -89,7 +89,7 @@ func takeOverMark(ctx context.Context, admin *kv.Admin) (*api.RestoreMark, error
 		if err != nil || mark.Abandoned && Unfinished(mark) {
 			return mark, err
 		}
-		mark.Run, mark.Abandoned = rand.Text(), true
+		mark.Run, mark.Abandoned, mark.Compacted = rand.Text(), true, 0
 		err = replaceMark(ctx, admin, mark)
 		if !errors.Is(err, kv.ErrSuperseded) && !errors.Is(err, errAbandoned) {
 			return mark, err
@@ -98,14 +98,34 @@ func takeOverMark(ctx context.Context, admin *kv.Admin) (*api.RestoreMark, error
 }
 
 func fenceAndClear(ctx context.Context, conn *kv.Conn, mark *api.RestoreMark, t *tracker) error {
-	conn.Observe(meta.Revision(mark.Revision)) // This puts the new seals above those of the run that left the mark.
+	etcd, err := conn.Admin.Etcd(ctx)
+	if err != nil {
+		return err
+	}
+	sealAfter(conn, mark, etcd)
 	restored := scope{mark.Keys}
 	// This read finds all the shards, which are then sealed at once. One by one, the seals would only follow a running restore.
 	if _, err := conn.Revision(ctx, restored.keys()); err != nil {
 		return err
 	}
-	if _, err := restored.seal(ctx, conn, 0, t); err != nil {
+	sealed, err := restored.seal(ctx, conn, 0, t)
+	if err != nil {
 		return err
 	}
-	return replaceMark(ctx, conn.Admin, &api.RestoreMark{Run: mark.Run, Revision: mark.Revision, Abandoned: true})
+	cleared := &api.RestoreMark{Run: mark.Run, Revision: mark.Revision, Abandoned: true}
+	if etcd && restored.whole() {
+		cleared.Compacted = int64(sealed)
+		if err := adoptLeasedKeys(ctx, conn, mark.Run, t); err != nil {
+			return err
+		}
+	}
+	return replaceMark(ctx, conn.Admin, cleared)
+}
+
+// sealAfter puts the next seals above those of the run that has left a mark. In an etcd cluster the counter sees to that, and
+// the mark's revision is of another kind.
+func sealAfter(conn *kv.Conn, mark *api.RestoreMark, etcd bool) {
+	if !etcd {
+		conn.Observe(meta.Revision(mark.Revision))
+	}
 }

@@ -71,6 +71,9 @@ type restore struct {
 	mark    *api.RestoreMark
 	// ahead is how far the backup's clocks were ahead of this cluster's time.
 	ahead clockLead
+	// etcd says that the cluster which is restored into is an etcd cluster.
+	etcd   bool
+	leases *leaseSet
 }
 
 // from verifies a chain of backups, and restores it.
@@ -80,12 +83,17 @@ func (r *restore) from(ctx context.Context, sources []Source) (Restored, error) 
 	if err != nil {
 		return Restored{}, err
 	}
+	r.etcd, err = r.conn.Admin.Etcd(ctx)
+	if err != nil {
+		return Restored{}, err
+	}
 	r.chain, err = r.verify(ctx, sources, first)
 	if err != nil {
 		return Restored{}, err
 	}
 	defer r.chain.close()
 	r.Backup = r.chain.newest().Manifest
+	r.leases = newLeaseSet(r.Backup.Leases)
 	r.tracker.restart(r.expectedKeys())
 	if err := r.begin(ctx, first); err != nil {
 		return Restored{}, err
@@ -137,7 +145,7 @@ func (r *restore) begin(ctx context.Context, first *api.RestoreMark) error {
 	if abandonedSince(first, last) {
 		return errAbandoned
 	}
-	r.conn.Observe(meta.Revision(last.Revision)) // This puts the new seals above those of the run that left the mark.
+	sealAfter(r.conn, last, r.etcd)
 	if err := r.checkEmpty(ctx, last); err != nil {
 		return err
 	}
@@ -188,16 +196,25 @@ func (r *restore) checkEmpty(ctx context.Context, last *api.RestoreMark) error {
 
 // seal seals the restore's shards at a revision above the backup's.
 func (r *restore) seal(ctx context.Context) (err error) {
-	r.Sealed, err = r.scope.seal(ctx, r.conn, r.Backup.Revision, r.tracker)
+	above := r.Backup.Revision
+	if r.keepsEtcdFields() {
+		above += meta.RevisionLeap // The cluster may have gone on after the backup, and its clients remember those revisions.
+	}
+	r.Sealed, err = r.scope.seal(ctx, r.conn, above, r.tracker)
 	return err
 }
+
+// keepsEtcdFields reports whether keys keep their revisions, their versions and their leases.
+func (r *restore) keepsEtcdFields() bool { return r.etcd && r.Backup.Etcd && r.scope.whole() }
 
 // run restores everything, and marks the end. Before that it seals the shards again, so that nobody can read the past of a
 // half-restored cluster.
 func (r *restore) run(ctx context.Context) error {
 	// The bars come first, so that no barred certificate can read the keys. The keys that expire come after the others, so
-	// that a long restore does not use up their holders' time to renew them.
-	steps := []func(context.Context) error{r.restoreBars, r.loadPermanent, r.loadExpiring, r.restoreSettings, r.restoreGrants, r.seal}
+	// that a long restore does not use up their holders' time to renew them. For the same reason the leases come after their keys.
+	steps := []func(context.Context) error{
+		r.restoreBars, r.revokeLeases, r.loadPermanent, r.loadExpiring, r.grantLeases, r.restoreSettings, r.restoreGrants, r.seal,
+	}
 	if !r.scope.whole() {
 		steps = []func(context.Context) error{r.loadPermanent, r.loadExpiring, r.seal}
 	}
@@ -212,7 +229,11 @@ func (r *restore) run(ctx context.Context) error {
 		}
 	}
 	r.Keys = r.tracker.Keys
+	r.noteLeasedKeys()
 	r.mark.Finished = true
+	if r.etcd && r.scope.whole() {
+		r.mark.Compacted = int64(r.Sealed)
+	}
 	return replaceMark(ctx, r.conn.Admin, r.mark)
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -112,6 +113,8 @@ func (r *restore) restoreSettings(ctx context.Context) error {
 		case wanted.Value == current:
 		case wanted.Name == "replicas" && isLess(wanted.Value, current):
 			r.note(notRestored, wanted.Name, wanted.Value, "the cluster has "+current+", and a restore never lowers it")
+		case r.etcd && !r.Backup.Etcd && strings.HasPrefix(wanted.Name, "history") && isShorter(wanted.Value, current):
+			r.note(notRestored, wanted.Name, wanted.Value, "the cluster has "+current+", and etcd's clients expect a longer history")
 		default:
 			if err := r.set(ctx, wanted); errors.Is(err, kv.ErrInvalid) {
 				refused = append(refused, wanted)
@@ -156,6 +159,13 @@ func (r *restore) set(ctx context.Context, s Setting) error {
 func isLess(a, b string) bool {
 	x, errA := strconv.Atoi(a)
 	y, errB := strconv.Atoi(b)
+	return errA == nil && errB == nil && x < y
+}
+
+// isShorter is isLess for lengths of time.
+func isShorter(a, b string) bool {
+	x, errA := time.ParseDuration(a)
+	y, errB := time.ParseDuration(b)
 	return errA == nil && errB == nil && x < y
 }
 

@@ -105,6 +105,12 @@ func (r *restore) load(ctx context.Context, keys meta.Range, expiring bool) erro
 			if err != nil {
 				return err
 			}
+			if r.keepsEtcdFields() && expiring {
+				r.leases.enrol(rows)
+			}
+			if r.etcd && !r.keepsEtcdFields() {
+				return r.conn.Bulk.LoadEach(ctx, rows, r.Sealed, r.tracker.count)
+			}
 			return r.conn.Bulk.Load(ctx, rows, r.Sealed, r.tracker.count)
 		})
 	}
@@ -128,7 +134,10 @@ func (r *restore) rowsToLoad(ctx context.Context, keys meta.Range, expiring bool
 			case err != nil:
 				yield(nil, fmt.Errorf("%w: the backup has changed since it was verified: %w", kv.ErrInvalid, err))
 				return
-			case (row.Expires != 0) == expiring:
+			case row.Transient() == expiring:
+				if !r.keepsEtcdFields() {
+					row = r.leases.plain(row)
+				}
 				kept = kept.Append(r.ahead.correct(row))
 			}
 			if len(kept) >= meta.BatchBytes {

@@ -36,7 +36,7 @@ func (a *Admin) surestRevisionAt(ctx context.Context, request *api.RevisionAtReq
 	defer cancel()
 	for h := range a.members(ctx, a.dialer.anyAddresses("")) {
 		var other *api.RevisionAtResponse
-		if err := callWhileAlive(ctx, h, unary(api.AdminClient.RevisionAt, request, &other)); err == nil && other.Certainty > best.Certainty {
+		if err := callWhileAlive(ctx, h, unary(api.AdminClient.RevisionAt, request, &other)); err == nil && surer(other, best) {
 			best = other
 		}
 		if best.Certainty == api.RevisionAtResponse_WITNESSED {
@@ -44,4 +44,8 @@ func (a *Admin) surestRevisionAt(ctx context.Context, request *api.RevisionAtReq
 		}
 	}
 	return best
+}
+
+func surer(a, b *api.RevisionAtResponse) bool {
+	return a.Certainty > b.Certainty || a.AtLeast && a.Revision > b.Revision
 }

@@ -22,6 +22,8 @@ const (
 	loadBytes = 256 << 10
 	// maxBulkWrites is how many writes one Load or Seal has in flight.
 	maxBulkWrites = 128
+	// maxKeyWrites is that for writes of one key each.
+	maxKeyWrites = 1024
 )
 
 // ErrSuperseded ends the loads of a restore once another has begun.
@@ -66,11 +68,22 @@ func (b Bulk) pages(ctx context.Context, keys meta.Range, like *api.ScanPage, ta
 // is done is passed to stored, from any goroutine. Unless sealed is 0, a Seal after that revision makes Load fail with
 // ErrSuperseded.
 func (b Bulk) Load(ctx context.Context, rows meta.Rows, sealed meta.Revision, stored func(meta.Rows)) error {
-	writes := newFanOut()
+	writes := newFanOut(maxBulkWrites)
 	for len(rows) > 0 && !writes.failed() {
 		var piece meta.Rows
 		piece, rows = b.cut(rows)
 		writes.start(func() error { return b.loadPiece(ctx, piece, sealed, stored) })
+	}
+	return writes.wait()
+}
+
+// LoadEach is Load with a write for each row. An etcd cluster needs that for the rows that do not bring their revisions.
+func (b Bulk) LoadEach(ctx context.Context, rows meta.Rows, sealed meta.Revision, stored func(meta.Rows)) error {
+	writes := newFanOut(maxKeyWrites)
+	for len(rows) > 0 && !writes.failed() {
+		var row meta.Rows
+		row, rows = rows.Cut("", 1)
+		writes.start(func() error { return b.loadPiece(ctx, row, sealed, stored) })
 	}
 	return writes.wait()
 }
@@ -122,7 +135,7 @@ func (b Bulk) Fence(ctx context.Context, keys meta.Range, above meta.Revision, s
 func (b Bulk) seal(ctx context.Context, whole meta.Range, how *api.Bulk, step func()) (meta.Revision, error) {
 	var mu sync.Mutex
 	var highest meta.Revision
-	writes := newFanOut()
+	writes := newFanOut(maxBulkWrites)
 	// A write's key is neither empty nor longer than a key.
 	first := cmp.Or(whole.Start[:min(len(whole.Start), meta.MaxKeyBytes)], "\x00")
 	for start := first; start != "" && start != whole.End && !writes.failed(); {
@@ -182,9 +195,9 @@ type fanOut struct {
 	err error
 }
 
-func newFanOut() *fanOut {
+func newFanOut(limit int) *fanOut {
 	f := &fanOut{}
-	f.group.SetLimit(maxBulkWrites)
+	f.group.SetLimit(limit)
 	return f
 }
 

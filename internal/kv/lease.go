@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/router"
 )
@@ -151,4 +152,19 @@ func (c *Conn) Leases(ctx context.Context, withClosed bool) ([]meta.Lease, error
 	op := &router.ListLeasesOp{WithClosed: withClosed}
 	err := c.calls.do(ctx, op)
 	return op.Leases, Prefixed("list leases", err)
+}
+
+// RestoreLease sees to it that a lease exists, and is enrolled in some ranges. The time to live is for one that it must grant.
+func (c *Conn) RestoreLease(ctx context.Context, lease meta.Lease) error {
+	for {
+		_, err := c.GrantLease(ctx, lease.ID, lease.TTL, lease.Ranges...)
+		if !errors.Is(err, ErrLeaseExists) {
+			return err
+		}
+		enrol := Change{Kind: api.Write_LEASE_ENROL, Value: meta.Lease{Ranges: lease.Ranges}.Value()}
+		result, err := c.calls.write(ctx, router.WriteOp{System: true, Key: lease.ID.Key(), Change: enrol})
+		if err != nil || result.Outcome == api.Outcome_OK {
+			return leaseError("restore", lease.ID, err)
+		}
+	}
 }

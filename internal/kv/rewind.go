@@ -16,6 +16,8 @@ import (
 type Undo struct {
 	Kind UndoKind
 	*api.KeyDiff
+	// leaseChecked is for the put of a key that had a lease.
+	leaseChecked meta.Revision
 }
 
 // UndoKind says what becomes of the key.
@@ -23,7 +25,7 @@ type UndoKind uint8
 
 // The kinds of Undo.
 const (
-	// PutBack gives the key its earlier value and expiry.
+	// PutBack gives the key its earlier value, expiry and lease.
 	PutBack UndoKind = iota
 	// Remove deletes a key that was absent, or that would have expired by now.
 	Remove
@@ -31,24 +33,27 @@ const (
 	Expired
 	// Conflict leaves a key alone, because it has been written since the rewind began.
 	Conflict
+	// LeaseGone leaves a key alone, because the lease that it had has ended.
+	LeaseGone
 )
 
 func (u Undo) writes() bool { return u.Kind == PutBack || u.Kind == Remove }
 
-// PlanUndos decides what to do about some changed keys at a time of day. It leaves out those that hold their earlier value
-// again. So a lease that its holder keeps putting is not disturbed, and a second rewind finds nothing to do.
+// PlanUndos decides what to do about some changed keys at a time of day. It leaves out those that hold their earlier value and
+// lease again. So a lock that its holder keeps putting is not disturbed, and a second rewind finds nothing to do.
 func PlanUndos(diffs []*api.KeyDiff, now meta.Time) (undos []Undo) {
 	for _, d := range diffs {
 		then, present := d.Before, d.After
 		expired := then.GetExpires() != 0 && meta.Time(then.Expires) <= now
 		switch {
-		case then != nil && present != nil && bytes.Equal(then.Value, present.Value) && (then.Expires == 0) == (present.Expires == 0):
+		case then != nil && present != nil && bytes.Equal(then.Value, present.Value) && (then.Expires == 0) == (present.Expires == 0) &&
+			then.Lease == present.Lease:
 		case then != nil && !expired:
-			undos = append(undos, Undo{PutBack, d})
+			undos = append(undos, Undo{Kind: PutBack, KeyDiff: d})
 		case present != nil:
-			undos = append(undos, Undo{Remove, d})
+			undos = append(undos, Undo{Kind: Remove, KeyDiff: d})
 		case expired:
-			undos = append(undos, Undo{Expired, d})
+			undos = append(undos, Undo{Kind: Expired, KeyDiff: d})
 		}
 	}
 	return undos
@@ -72,6 +77,7 @@ func UndoTransaction(undos []Undo, planned meta.Revision) *api.Transaction {
 		write := &api.Write{Kind: api.Write_DELETE, Key: u.Key}
 		if u.Kind == PutBack {
 			write = &api.Write{Kind: api.Write_PUT, Key: u.Key, Value: u.Before.Value, Ttl: u.Before.Ttl, Expires: u.Before.Expires}
+			write.Lease, write.LeaseChecked = u.Before.Lease, int64(u.leaseChecked)
 		}
 		t.Then = append(t.Then, write)
 	}
@@ -125,13 +131,21 @@ func (c *Conn) rewind(ctx context.Context, r *Rewind) error {
 		return err
 	}
 	beganAt := time.Now()
+	etcd, err := c.Admin.Etcd(ctx)
+	if err != nil {
+		return err
+	}
+	undo := c.undo
+	if etcd {
+		undo = c.undoEach
+	}
 	return c.Bulk.Diff(ctx, r.Keys, r.From, &api.Diff{Since: int64(r.To), Before: true}, func(diffs []*api.KeyDiff) error {
 		undos := PlanUndos(diffs, began.Add(time.Since(beganAt)))
-		if len(undos) == 0 || !r.Apply {
+		if len(undos) == 0 || !r.Apply && !etcd {
 			return r.Take(undos)
 		}
 		for piece := range slices.Chunk(undos, meta.MaxBatchCalls) {
-			if err := c.undo(ctx, r, piece); err != nil {
+			if err := undo(ctx, r, piece); err != nil {
 				return err
 			}
 			if err := r.Take(piece); err != nil {

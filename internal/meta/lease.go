@@ -64,6 +64,15 @@ func ParseLease(id LeaseID, value []byte, revision Revision, expires Time) (Leas
 	if err := record.UnmarshalVTUnsafe(value); err != nil {
 		return Lease{}, fmt.Errorf("the record of lease %x is malformed: %w", id, err)
 	}
+	lease, err := LeaseFrom(id, &record)
+	if err == nil {
+		lease.Revision, lease.Expires = revision, expires
+	}
+	return lease, err
+}
+
+// LeaseFrom is ParseLease for a record that is decoded, and not stored.
+func LeaseFrom(id LeaseID, record *api.LeaseRecord) (Lease, error) {
 	if record.Ttl < 0 || record.Ttl > MaxLeaseTTL.Microseconds() {
 		return Lease{}, errors.New("a lease's time to live is above zero, and at most 9,000,000,000 seconds")
 	}
@@ -76,10 +85,7 @@ func ParseLease(id LeaseID, value []byte, revision Revision, expires Time) (Leas
 	if record.Closed != 0 && len(record.Spans) == 0 {
 		return Lease{}, errors.New("a lease without ranges has no closed record")
 	}
-	return Lease{
-		ID: id, TTL: time.Duration(record.Ttl) * time.Microsecond, Ranges: Ranges(record.Spans), Closed: Uptime(record.Closed),
-		Revision: revision, Expires: expires,
-	}, nil
+	return Lease{ID: id, TTL: time.Duration(record.Ttl) * time.Microsecond, Ranges: Ranges(record.Spans), Closed: Uptime(record.Closed)}, nil
 }
 
 // End is when an open lease's time is up, going by its own time to live, which may be longer than its record's.
@@ -88,4 +94,35 @@ func (l Lease) End() Time { return l.Expires.Add(max(l.TTL-MaxTTL, 0)) }
 // Remaining is how long an open lease has left at a time of day. A lease can outlast its time, and then has 0 left.
 func (l Lease) Remaining(now Time) time.Duration {
 	return time.Duration(min(max(int64(l.End()-now), 0), l.TTL.Microseconds())) * time.Microsecond
+}
+
+// A record has at most this many ranges, whose bounds have at most this many bytes. Each renewal writes it all again.
+const (
+	MaxLeaseRanges     = 32
+	maxLeaseRangeBytes = 4 * MaxBoundBytes
+)
+
+// LeaseRanges sorts some ranges, and joins neighbours until they fit in a record. It first joins those whose gap has bounds with
+// the longest common prefix, since such a gap is the least likely to hold other shards.
+func LeaseRanges(ranges []Range) []Range {
+	ranges = Union(ranges)
+	for !FitInLease(ranges) {
+		nearest, longest := 0, 0
+		for i := range len(ranges) - 1 {
+			if shared := len(Separator(ranges[i].End, ranges[i+1].Start)); shared > longest {
+				nearest, longest = i, shared
+			}
+		}
+		ranges = slices.Replace(ranges, nearest, nearest+2, ranges[nearest].Hull(ranges[nearest+1]))
+	}
+	return ranges
+}
+
+// FitInLease reports whether a record can hold some ranges as they are.
+func FitInLease(ranges []Range) bool {
+	bytes := 0
+	for _, r := range ranges {
+		bytes += len(r.Start) + len(r.End)
+	}
+	return len(ranges) <= MaxLeaseRanges && bytes <= maxLeaseRangeBytes
 }

@@ -9,6 +9,7 @@ import (
 func FuzzRows(f *testing.F) {
 	f.Add([]byte(Rows{}.Append(Row{Key: []byte("a")}).Append(Row{Key: []byte("b"), Value: []byte("1"), Expires: 1 << 50, TTL: time.Hour})), "b")
 	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff\x7f\x01\x00\x00a"), "")
+	f.Add([]byte(Rows{}.Append(Row{Key: []byte("a"), Revision: 9, EtcdFields: EtcdFields{Created: 2, Puts: 3, Lease: -1}})), "")
 	f.Fuzz(func(t *testing.T, packed []byte, boundary string) {
 		rows := Rows(packed)
 		if rows.Check() != nil {

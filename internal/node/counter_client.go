@@ -34,6 +34,7 @@ type counterClient struct {
 	// now is the counter's value in the last answer that counted, which was to the question answered.
 	now      meta.Revision
 	answered questionID
+	marks    counterMarks
 	// next gathers this turn's question. It is nil if nothing waits.
 	next   *question
 	lastID questionID
@@ -226,6 +227,7 @@ func (c *counterClient) onAnswer(from meta.NodeID, answer *wire.CounterAnswer) {
 	}
 	pop(&c.sent)
 	c.now, c.answered, c.hint, c.heardAt = last, q.id, from, c.clock.Ticks()
+	c.marks.note(c.clock.Now(), last)
 	c.waiting, c.waitingSince = c.next != nil || len(c.sent) > 0, c.clock.Elapsed()
 	c.compaction.hear(counterSample{time: c.clock.Time(), revision: last}, meta.Revision(answer.Compacted), c.peers.History())
 	for _, l := range answer.Confirmed {

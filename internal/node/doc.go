@@ -34,7 +34,7 @@
 //	replies.go               responder: answers, refusals and routes
 //	propose.go               proposer: writes, and one change at a time
 //	counter.go               revisionCounter: gives out an etcd cluster's revisions, on the system shard's leader
-//	counter_client.go        counterClient: every node's questions to it
+//	counter_client.go        counterClient: every node's questions to it; counter_marks.go notes when it heard what
 //	numbering.go             numberer: the writes that wait for those revisions
 //	apply.go                 applier: chooses each replica's next job, and applies entries
 //	read_index.go            readIndex: ReadIndex rounds and closed timestamps

@@ -179,14 +179,13 @@ func (g *GC) DropSurplus(asOf meta.Time) (left int) {
 }
 
 // Oldest returns the oldest revision at which all the node's users' shards can be read, or 0 if they have all their history.
-// It also returns that revision's time of day, or 0 if the node cannot tell.
-func (g *GC) Oldest() (oldest meta.Revision, at meta.Time) {
+func (g *GC) Oldest() (oldest meta.Revision) {
 	for r := range g.index.all {
 		if r.Shard != meta.SystemShard {
 			oldest = max(oldest, r.state.GCThreshold)
 		}
 	}
-	return oldest, g.clock.TimeOf(oldest)
+	return oldest
 }
 
 // ForceGC has every replica run a GC pass at its present threshold, however little garbage it has.

@@ -37,7 +37,21 @@ func (n *Node) RevisionAt(request *api.RevisionAtRequest) *api.RevisionAtRespons
 	if err != nil {
 		return &api.RevisionAtResponse{Unknown: err.Error(), Now: int64(now)}
 	}
-	return &api.RevisionAtResponse{Revision: int64(revision), Certainty: certainty, Now: int64(now)}
+	if !n.counterClient.etcd() {
+		return &api.RevisionAtResponse{Revision: int64(revision), Certainty: certainty, Now: int64(now)}
+	}
+	if heard := n.counterClient.marks.revisionAt(revision); heard != 0 {
+		return &api.RevisionAtResponse{Revision: int64(heard), Certainty: api.RevisionAtResponse_INFERRED, AtLeast: true, Now: int64(now)}
+	}
+	return &api.RevisionAtResponse{Unknown: "in an etcd cluster a node knows that only for the time since it started", Now: int64(now)}
+}
+
+// TimeOf is about the time of day at which users' keys had a revision, or 0 if the node cannot tell.
+func (n *Node) TimeOf(revision meta.Revision) meta.Time {
+	if n.counterClient.etcd() {
+		revision = n.counterClient.marks.momentOf(revision)
+	}
+	return n.clock.TimeOf(revision)
 }
 
 // Greeting is a frame for a client with only the node's clocks.

@@ -2443,6 +2443,8 @@ type ReplicaState struct {
 	Unindexed bool `protobuf:"varint,20,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
 	// A key has been put into the index of leases since the last count began.
 	Leased bool `protobuf:"varint,80,opt,name=leased,proto3" json:"leased,omitempty"`
+	// A restore has put a large value into a slot that is not named by its revision.
+	Backdated bool `protobuf:"varint,81,opt,name=backdated,proto3" json:"backdated,omitempty"`
 	// The last few shards that merges have ended, for nodes that hold nothing else of them.
 	Absorbed []uint64 `protobuf:"varint,30,rep,packed,name=absorbed,proto3" json:"absorbed,omitempty"`
 	// The revision of the last SEAL, which is alike on all replicas.
@@ -2650,6 +2652,13 @@ func (x *ReplicaState) GetUnindexed() bool {
 func (x *ReplicaState) GetLeased() bool {
 	if x != nil {
 		return x.Leased
+	}
+	return false
+}
+
+func (x *ReplicaState) GetBackdated() bool {
+	if x != nil {
+		return x.Backdated
 	}
 	return false
 }
@@ -3781,7 +3790,7 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x19\n" +
 	"\bfirst_id\x18\x02 \x01(\x04R\afirstId\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06linked\x18< \x01(\bR\x06linked\"\xe8\b\n" +
+	"\x06linked\x18< \x01(\bR\x06linked\"\x86\t\n" +
 	"\fReplicaState\x12+\n" +
 	"\x05shard\x18\x01 \x01(\v2\x15.shardd.v1.DescriptorR\x05shard\x12#\n" +
 	"\rapplied_index\x18\x02 \x01(\x04R\fappliedIndex\x12!\n" +
@@ -3808,7 +3817,8 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\vnext_expiry\x18\x13 \x01(\x03R\n" +
 	"nextExpiry\x12\x1c\n" +
 	"\tunindexed\x18\x14 \x01(\bR\tunindexed\x12\x16\n" +
-	"\x06leased\x18P \x01(\bR\x06leased\x12\x1a\n" +
+	"\x06leased\x18P \x01(\bR\x06leased\x12\x1c\n" +
+	"\tbackdated\x18Q \x01(\bR\tbackdated\x12\x1a\n" +
 	"\babsorbed\x18\x1e \x03(\x04R\babsorbed\x12\x16\n" +
 	"\x06sealed\x18\x15 \x01(\x03R\x06sealed\x12\x18\n" +
 	"\aversion\x18( \x01(\rR\aversion\x124\n" +

@@ -53,6 +53,7 @@ func (s *Service) Hello(ctx context.Context, _ *api.HelloRequest) (*api.HelloRes
 	hello.ClusterId, hello.Node = view.Self.ClusterId, view.Self.Node
 	hello.Nodes = view.Nodes()
 	hello.Clock = int64(clock)
+	hello.Etcd = view.Record.GetEtcd()
 	return hello, nil
 }
 
@@ -203,6 +204,9 @@ func (s *Service) MarkRestore(ctx context.Context, mark *api.RestoreMark) (*api.
 	}
 	if mark.Revision < 0 || mark.SizeVT() > maxMarkBytes {
 		return nil, status.Error(codes.InvalidArgument, "a restore's mark has two short ids, a range of keys, and a revision that is not negative")
+	}
+	if err := s.compactRestored(ctx, meta.Revision(mark.Compacted)); err != nil {
+		return nil, err
 	}
 	newest, err := config.MarkRestore(ctx, cluster, mark)
 	if err != nil {

@@ -112,6 +112,10 @@ var fixedAudiences = map[string]audience{
 	api.Admin_Unbar_FullMethodName:        admins,
 	api.Admin_LastRestore_FullMethodName:  admins,
 	api.Admin_MarkRestore_FullMethodName:  admins,
+
+	api.Admin_ListLeases_FullMethodName:    admins,
+	api.Admin_RestoreLeases_FullMethodName: admins,
+	api.Admin_EnrolLeases_FullMethodName:   admins,
 }
 
 // mayCall authorizes a call by its method's rule, and by its request unless that is nil. It goes by the node's copy of the

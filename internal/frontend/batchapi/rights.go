@@ -90,6 +90,9 @@ func authorizeWrite(r *auth.Rights, write *api.Write) error {
 		return r.OnCluster()
 	case write.Kind == api.Write_LOAD:
 		for row := range meta.Rows(write.Value).All() {
+			if row.Revision != 0 {
+				return r.OnCluster() // Only a restore may say what a key's revisions and lease are.
+			}
 			if err := r.OnKeys(right, row.Key); err != nil {
 				return err
 			}

@@ -117,8 +117,12 @@ func (c *call) log(err error) {
 		}
 	}
 	if kind := c.request.Kind; kind == Change || kind == Inspection {
+		arguments := c.request.Summary
+		if arguments == "" {
+			arguments = Arguments(message)
+		}
 		c.observer.Log.Administered(c.caller, activity.AdminCall{
-			Name: shortName(c.name), Arguments: Arguments(message), Failure: status.Convert(err).Message(), Minor: kind == Inspection,
+			Name: shortName(c.name), Arguments: arguments, Failure: status.Convert(err).Message(), Minor: kind == Inspection,
 		})
 	}
 }

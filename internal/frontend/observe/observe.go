@@ -37,6 +37,8 @@ type Request struct {
 	Key []byte
 	// Deleted is the ranges that the request deletes.
 	Deleted []meta.Range
+	// Summary, unless empty, is what the audit log says in place of an administrative request that may be very long.
+	Summary string
 	// Unfinished, unless nil, picks out the responses that only tell the caller to ask again.
 	Unfinished func(response proto.Message) bool
 }

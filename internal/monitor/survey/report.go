@@ -81,8 +81,8 @@ func firstPage(n *node.Node, request *api.SurveyRequest) *wire.ReportPage {
 		ClockError: stats.Clocks.MachineError.Microseconds(), RevisionLead: stats.Clocks.RevisionLead.Microseconds(),
 	}}
 	if !isForOneShard(request) {
-		oldest, at := n.GC().Oldest()
-		page.Node.OldestRevision, page.Node.OldestTime = int64(oldest), int64(at)
+		oldest := n.GC().Oldest()
+		page.Node.OldestRevision, page.Node.OldestTime = int64(oldest), int64(n.TimeOf(oldest))
 	}
 	if key := string(request.Key); key != "" {
 		if next := n.Shards(key, 1); len(next) > 0 && meta.DescriptorFrom(next[0].Route.Shard).Range.Contains(key) {
