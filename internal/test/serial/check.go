@@ -49,7 +49,9 @@ type checker struct {
 	Promises
 	timeline Timeline
 	model    model
-	tally    Tally
+	// unordered has the revisions whose deletions several calls may have made, each in another order.
+	unordered map[meta.Revision]bool
+	tally     Tally
 }
 
 // Check is called when every call has ended. The log has all the changes to the history's keys, in any order. Should it miss
@@ -57,7 +59,7 @@ type checker struct {
 func (h *History) Check(log []Change, promises Promises) (Tally, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	c := &checker{History: h, Promises: promises, timeline: h.timeline(), model: model{versions: map[string][]Row{}}}
+	c := &checker{History: h, Promises: promises, timeline: h.timeline(), model: model{versions: map[string][]Row{}}, unordered: map[meta.Revision]bool{}}
 	for _, check := range []func() error{
 		c.timeline.Check, func() error { return c.replay(log) }, c.checkAnswers, c.checkWatches, c.checkLeases, c.checkRefusedReads, c.checkDense,
 	} {
@@ -116,18 +118,24 @@ func same(changes []Row, logged []Change) bool {
 
 // trace looks for all that can have made a revision's changes.
 func (c *checker) trace(revision meta.Revision, logged []Change) (o orphan) {
+	explains := func(changes []Row) bool {
+		if !same(changes, logged) {
+			return false
+		}
+		c.unordered[revision] = c.unordered[revision] || o.changes != nil && !slices.Equal(o.changes, changes)
+		o.changes = changes
+		return true
+	}
 	seen := c.timeline.windowOf(revision).to
 	for _, t := range c.txns {
 		if t.unknown() && t.began < seen {
-			if changes, _ := c.model.run(t.Txn, revision-1); same(changes, logged) {
-				o.changes, o.suspects = changes, append(o.suspects, t)
+			if changes, _ := c.model.run(t.Txn, revision-1); explains(changes) {
+				o.suspects = append(o.suspects, t)
 			}
 		}
 	}
-	if id := c.model.asOf(logged[0].Key, revision-1).Lease; id != 0 {
-		if changes := deletionsOf(c.model.leased(id, revision-1), revision); same(changes, logged) {
-			o.changes, o.lease = changes, id
-		}
+	if id := c.model.asOf(logged[0].Key, revision-1).Lease; id != 0 && explains(deletionsOf(c.model.leased(id, revision-1), revision)) {
+		o.lease = id
 	}
 	return o
 }
@@ -211,7 +219,7 @@ func (c *checker) checkWatches() error {
 					want = append(want, row)
 				}
 			}
-			if news.Revision < reached || !slices.EqualFunc(news.Events, want, c.matches) {
+			if news.Revision < reached || !c.tell(news.Events, want) {
 				return fmt.Errorf("%v\n  after %d gave: %+v\n  should be: %v", w, reached, news, want)
 			}
 			reached = news.Revision
@@ -221,12 +229,16 @@ func (c *checker) checkWatches() error {
 	return nil
 }
 
-func (c *checker) matches(e Event, want Row) bool {
-	if e.Previous == nil {
-		return e.Row == want
+// tell reports whether some events are the given changes, in their order and with what each replaced.
+func (c *checker) tell(events []Event, changes []Row) bool {
+	for i, e := range events {
+		inPlace := i < len(changes) && (e.Row == changes[i] || c.unordered[e.Revision] && e.Revision == changes[i].Revision && slices.Contains(changes, e.Row))
+		previous := c.model.asOf(e.Key, e.Revision-1)
+		if !inPlace || e.Previous != nil && *e.Previous != previous && (e.Previous.present() || previous.present()) {
+			return false
+		}
 	}
-	previous := c.model.asOf(want.Key, want.Revision-1)
-	return e.Row == want && (*e.Previous == previous || !e.Previous.present() && !previous.present())
+	return len(events) == len(changes)
 }
 
 func (c *checker) checkDense() error {

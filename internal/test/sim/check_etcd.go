@@ -67,7 +67,7 @@ func checkOneOrder(h *history) {
 		}
 	}
 	for _, view := range h.views {
-		if view.revision != 0 { // Otherwise it has only covered an empty range.
+		if len(view.rows) > 0 { // Otherwise it has only covered a range, whose scan speaks for it.
 			add(view, view.began, view.ended, view.revision, serial.Header)
 		}
 	}
