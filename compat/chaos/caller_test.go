@@ -26,7 +26,7 @@ const (
 	// callerRest paces the load, which leaves the processor to the faults.
 	callerRest = 100 * time.Millisecond
 	// patience is the longest that a caller waits. Its node may be down or cut off.
-	patience = 3 * time.Second
+	patience = 2 * time.Second
 )
 
 // caller makes one call at a time.

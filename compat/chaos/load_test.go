@@ -11,6 +11,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
@@ -47,8 +49,15 @@ func newLoad(stage chaos.Stage) (chaos.Load, error) {
 		lists = append(lists, []string{endpoint})
 	}
 	for _, endpoints := range lists {
-		// Only pings tell this client of a connection that has gone silent.
-		c, err := clientv3.New(clientv3.Config{Endpoints: endpoints, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: time.Second, Logger: zap.NewNop()})
+		// Only pings tell this client of a connection that has gone silent, and by default it would sit out much of the storm
+		// between two dials.
+		redial := grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: callerRest, MaxDelay: callerRest}, MinConnectTimeout: 10 * time.Second,
+		})
+		c, err := clientv3.New(clientv3.Config{
+			Endpoints: endpoints, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: time.Second,
+			DialOptions: []grpc.DialOption{redial}, Logger: zap.NewNop(),
+		})
 		if err != nil {
 			l.Close()
 			return nil, err

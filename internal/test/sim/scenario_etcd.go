@@ -15,8 +15,8 @@ type etcdMix struct {
 	// that name one.
 	Leases []time.Duration
 	Leased float64
-	// RangeDeletions is the chance that a transaction has some.
-	RangeDeletions float64
+	// RangeDeletions is the chance that a transaction has some, and ReadBack that its keys are then read as it found them.
+	RangeDeletions, ReadBack float64
 	// Lone says that there is one caller, which waits for each answer, and that nothing fails.
 	Lone bool
 }
@@ -54,7 +54,7 @@ func (s *scenario) favourRaces(w *world) {
 }
 
 func drawEtcdMix(w *world, keys []string, ttls ...time.Duration) etcdMix {
-	mix := etcdMix{Keys: keys, Leased: pick(w, 0, 0.2, 0.5), RangeDeletions: pick(w, 0, 0.1, 0.4)}
+	mix := etcdMix{Keys: keys, Leased: pick(w, 0, 0.2, 0.5), RangeDeletions: pick(w, 0, 0.1, 0.4), ReadBack: 0.3}
 	for range pick(w, 1, 2, 5) {
 		mix.Leases = append(mix.Leases, pick(w, ttls...))
 	}

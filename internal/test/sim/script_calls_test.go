@@ -129,6 +129,10 @@ func (s *script) beginMove(id meta.ShardID, from, to meta.NodeID) *pending {
 
 func (s *script) move(id meta.ShardID, from, to meta.NodeID) { s.await(s.beginMove(id, from, to)) }
 
+func (s *script) transferOf(id meta.ShardID, to meta.NodeID) *router.Call {
+	return &router.Call{Op: &router.TransferOp{Shard: s.descriptor(id), To: to}}
+}
+
 func (s *script) transfer(id meta.ShardID, to meta.NodeID) {
-	s.await(s.beginOrder(s.user, &router.Call{Op: &router.TransferOp{Shard: s.descriptor(id), To: to}}, "TRANSFER shard %d to %v", id, to))
+	s.await(s.beginOrder(s.user, s.transferOf(id, to), "TRANSFER shard %d to %v", id, to))
 }

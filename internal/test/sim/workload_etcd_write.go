@@ -140,7 +140,7 @@ func (w *etcdWorkload) write(c *client, txn serial.Txn, done func()) {
 			answer.Deleted = result.Deletions
 		}
 		end(answer, nil)
-		if w.chance(0.3) {
+		if w.chance(w.etcd.ReadBack) {
 			w.readRange(c, pick(w.world, txn.Then...).Keys, meta.RevisionBefore(result), done)
 		} else {
 			done()
