@@ -152,9 +152,9 @@ mutants:
 	go run ./tools/mutants $(ARGS)
 
 # Real processes under faults, with every history checked. SEED=N draws the same faults and calls again,
-# and RACE=1 runs the nodes under the race detector.
+# and RACE=1 runs the nodes under the race detector. ETCD=1 runs an etcd cluster, through etcd's client.
 chaos:
-	GORACE=halt_on_error=1 go test ./e2e -count=1 -v -timeout 0 -run TestChaos \
+	GORACE=halt_on_error=1 go $(if $(ETCD),-C compat test ./chaos,test ./e2e) -count=1 -v -timeout 0 -run TestChaos \
 		-chaos=$(DURATION) -chaos-seed=$(or $(SEED),0) $(if $(RACE),-race-in-nodes)
 
 # Far more callers than a cluster can serve, at full size.

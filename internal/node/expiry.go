@@ -122,9 +122,30 @@ func (e *expirer) tick() {
 		}
 		r.expiry.at = 0
 		r.expiry.sweeping = true
-		due := e.clock.Elapsed()
-		e.jobs.addTask(r, func() { e.sweep(r, due) })
+		e.queueSweep(r, e.clock.Elapsed())
 	}
+}
+
+// queueSweep takes the elapsed time at which a replica's timer fired.
+//
+// In an etcd cluster a renewal needs the revision counter, so a commit alone does not show that the shard serves. A leader
+// with keys that expire therefore hears from the counter before each sweep, and a long wait for that is an outage.
+func (e *expirer) queueSweep(r *replica, due time.Duration) {
+	queue := func() { e.jobs.addTask(r, func() { e.sweep(r, due) }) }
+	if r.removed() || !r.leads() || r.state.NextExpiry == 0 || !e.numberer.counter.numbers(r) {
+		queue()
+		return
+	}
+	e.numberer.counter.take(0, revisionTaker{take: func(before meta.Revision) {
+		if before == 0 {
+			e.queueSweep(r, due)
+			return
+		}
+		if r.leader != nil && e.clock.Elapsed()-due > e.clock.SlowCommit() {
+			r.leader.outages.begin()
+		}
+		queue()
+	}})
 }
 
 // sweepJob is one job's worth of sweeping: what it is given, and what it finds.

@@ -13,7 +13,7 @@ import (
 )
 
 func main() {
-	only := flag.String("only", "", "try only the patches whose name or first file matches this `regexp`")
+	only := flag.String("only", "", "try only the patches whose name, set or first file matches this `regexp`")
 	tests := flag.String("tests", "", "the `arguments` of one go test, to run in place of the usual ones")
 	limit := flag.Duration("limit", 2*time.Minute, "how long the tests have to catch each patch")
 	part := share{number: 1, of: 1}
@@ -67,7 +67,9 @@ func choosePatches(only string) ([]patch, error) {
 			return nil, err
 		}
 	}
-	patches = slices.DeleteFunc(patches, func(p patch) bool { return !wanted.MatchString(p.name) && !wanted.MatchString(p.edits[0].file) })
+	patches = slices.DeleteFunc(patches, func(p patch) bool {
+		return !slices.ContainsFunc([]string{p.name, p.set, p.edits[0].file}, wanted.MatchString)
+	})
 	if len(patches) == 0 {
 		return nil, fmt.Errorf("no patch matches %q", only)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -22,8 +23,9 @@ var patchFiles embed.FS
 //
 // Each further line with @ begins another edit of the same patch.
 type patch struct {
-	name  string
-	edits []edit
+	// set is the file that it is written in.
+	name, set string
+	edits     []edit
 }
 
 type edit struct {
@@ -45,7 +47,10 @@ func loadPatches() (all []patch, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
-		all = append(all, patches...)
+		for _, p := range patches {
+			p.set = path.Base(name)
+			all = append(all, p)
+		}
 	}
 	return all, nil
 }

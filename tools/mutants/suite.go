@@ -23,6 +23,9 @@ type stage string
 func stagesFor(p patch) []stage {
 	dir := path.Dir(p.edits[0].file)
 	stages := []stage{stage("./" + dir)}
+	if p.set == "etcd.txt" {
+		stages = []stage{"./internal/test/sim -run ^Test(StoryEtcd|EtcdSeeds|LoneCallerSeeds)", stages[0]}
+	}
 	// Many rules of the packages under internal/node are tested through a whole Node.
 	if strings.HasPrefix(dir, "internal/node/") {
 		stages = append(stages, "./internal/node")
@@ -34,7 +37,7 @@ func stagesFor(p patch) []stage {
 	return append(stages,
 		"./internal/test/sim -run ^TestStory",
 		"./store ./shard ./internal/node ./router",
-		"./internal/test/sim -run ^TestSeeds$",
+		"./internal/test/sim -run Seeds$",
 	)
 }
 

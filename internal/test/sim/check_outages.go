@@ -72,7 +72,20 @@ func (c *cluster) servingRanges() (serving []meta.Range) {
 	expiry := c.observer.expiry
 	serving = append(serving, expiry.committed...)
 	expiry.committed = nil
+	if c.scenario.Etcd && !slices.ContainsFunc(c.machines, (*machine).runsCounter) {
+		return nil
+	}
 	return serving
+}
+
+// runsCounter reports whether a node may be giving out the revisions of an etcd cluster, without which no key can be renewed.
+func (m *machine) runsCounter() bool {
+	for view := range m.views() {
+		if view.Address.Shard == meta.SystemShard && view.Raft.Role == raft.Leader {
+			return !m.process.paused
+		}
+	}
+	return false
 }
 
 // noteCommits notes the keys of the shards that have applied a new entry of their leader here. During an outage it follows

@@ -186,6 +186,7 @@ func (r *run) checkStates(m *machine) error {
 			return fmt.Errorf("still measures a load on shard %d", view.Address.Shard)
 		case state.Counting:
 			return fmt.Errorf("has not counted shard %d", view.Address.Shard)
+		case r.scenario.Etcd && view.Address.Shard == meta.SystemShard: // Its history is a minute, whatever the settings.
 		case r.scenario.Settings.historyEnds() && len(state.Periods) > 0 && state.Versions > 0:
 			return fmt.Errorf("has shard %d, whose GC threshold is not past its writes", view.Address.Shard)
 		}
