@@ -26,22 +26,30 @@ func (s *State) SurelyChanges(write *api.Write) bool {
 // Forecast says of each write in a batch whether it would change a key, if it alone were applied next.
 func Forecast(m *Machine, batch *wire.Writes) []bool {
 	d, changes := dryRun{m}, make([]bool, len(batch.Writes))
+	s := d.session(batch.Session, batch.Fingerprint)
 	for i, write := range batch.Writes {
-		changes[i] = m.state.holds(write.Key) && !d.precluded(batch.Session, batch.Fingerprint, write) && d.changes(write)
+		changes[i] = m.state.holds(write.Key) && !d.precluded(s, write) && d.changes(write)
 	}
 	return changes
 }
 
-// precluded reports whether a session's dedup records keep a write from being applied.
-func (d dryRun) precluded(id []byte, fingerprint uint64, write *wire.Write) bool {
+// session reads a session's dedup records, which after a flush means decoding them all. Without an id it has none.
+func (d dryRun) session(id []byte, fingerprint uint64) session {
 	if len(id) == 0 {
-		return false
+		return session{}
 	}
 	stored := d.m.data.Session(meta.SessionID(id))
 	if stored == nil || d.m.state.expired(stored) {
 		stored = &wire.Session{}
 	}
-	s := session{stored: stored, fingerprint: fingerprint, highest: math.MaxUint64}
+	return session{stored: stored, fingerprint: fingerprint, highest: math.MaxUint64}
+}
+
+// precluded reports whether a session's dedup records keep a write from being applied.
+func (d dryRun) precluded(s session, write *wire.Write) bool {
+	if s.stored == nil {
+		return false
+	}
 	_, precluded := s.precluded(write, &d.m.state)
 	return precluded
 }
@@ -59,7 +67,7 @@ func (d dryRun) changes(write *wire.Write) bool {
 		return d.commitChanges(write.Transaction, nil)
 	case wire.Write_DECIDE:
 		o := write.Attempt.Origin
-		return !d.m.state.tooLateFor(write.Attempt) && !d.precluded(o.Session, o.Fingerprint, originWrite(o)) &&
+		return !d.m.state.tooLateFor(write.Attempt) && !d.precluded(d.session(o.Session, o.Fingerprint), originWrite(o)) &&
 			d.commitChanges(write.Transaction, write.Attempt.Verdict)
 	case wire.Write_LOAD, wire.Write_SEAL, wire.Write_HALT, wire.Write_ROLL_BACK, wire.Write_RESUME:
 		return true
