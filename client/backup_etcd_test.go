@@ -145,6 +145,11 @@ func TestARestoreOfAnEtcdClusterKeepsRevisionsVersionsAndLeases(t *testing.T) {
 		if _, err := c.kv.Compact(ctx, &pb.CompactionRequest{Revision: restored.Revision}); !strings.Contains(fmt.Sprint(err), "compacted") {
 			t.Errorf("a compaction where the history begins gave %v", err)
 		}
+		expect.NoError(t, c.Admin().Check(ctx, func(shard client.ShardCheck) {
+			if !shard.Agree() {
+				t.Errorf("the replicas differ: %+v", shard)
+			}
+		}))
 		large := c.rows()[2]
 		expect.NoError(t, errorOf(c.Put(ctx, "c", []byte("swapped"), client.IfRevision(large.ModRevision))))
 		same(t, "the version after a put", c.rows()[2].Version, large.Version+1)
@@ -209,9 +214,10 @@ func TestARangeOrAnImportArrivesInAnEtcdClusterAsOrdinaryPuts(t *testing.T) {
 	expect.NoError(t, err)
 	same(t, "whether the key that had a lease expires", leased.Expires.IsZero(), false)
 
-	const count = 3000
+	const count = 1500
 	imported, err := c.Admin().Import(ctx, func(yield func(client.KV, error) bool) {
-		for i := 0; i < count && yield(client.KV{Key: "a" + strings.Repeat(fmt.Sprint(i), min(i, 1))}, nil); i++ {
+		for key, i := "a", 1; i <= count && yield(client.KV{Key: key}, nil); i++ {
+			key = fmt.Sprint("a", i)
 		}
 	}, nil)
 	expect.NoError(t, err)

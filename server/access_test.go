@@ -126,6 +126,8 @@ func requestProbes() map[protoreflect.Name][]probe {
 	}
 	rows := meta.Rows{}.Append(meta.Row{Key: []byte("app/k")}).Append(meta.Row{Key: []byte("z")})
 	probes["writes"] = append(probes["writes"], probe{asAdmin, fmt.Sprintf(`writes{kind:LOAD key:"app/k" value:%q}`, rows)})
+	restored := meta.Rows{}.Append(meta.Row{Key: []byte("app/k"), Revision: 1, EtcdFields: meta.EtcdFields{Created: 1, Puts: 1}})
+	probes["writes"] = append(probes["writes"], probe{asAdmin, fmt.Sprintf(`writes{kind:LOAD key:"app/k" value:%q}`, restored)})
 	for _, t := range transactionProbes {
 		write := fmt.Sprintf(`writes{kind:TRANSACT key:"app/k" transaction{%s}}`, t.request)
 		probes["writes"] = append(probes["writes"], probe{t.least, write})

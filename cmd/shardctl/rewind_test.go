@@ -7,8 +7,13 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
 	"github.com/shardd/shardd/internal/test/command"
 	"github.com/shardd/shardd/internal/test/expect"
+	"github.com/shardd/shardd/shardtest"
 )
 
 func rewinding(ctl session) {
@@ -32,6 +37,23 @@ func rewinding(ctl session) {
 	ctl.ok("scan --prefix back/").Prints("back/a\t1\n")
 	ctl.paste(done.Undo)
 	ctl.ok("scan --prefix back/").Prints("back/b\t2\n")
+}
+
+func TestARewindOfAnEtcdClusterListsTheKeysWhoseLeaseIsGone(t *testing.T) {
+	t.Parallel()
+	ctl := session{t: t, endpoints: shardtest.StartEtcd(t).Endpoints[0]}
+	conn, err := grpc.NewClient(ctl.endpoints, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	expect.NoError(t, err)
+	defer conn.Close()
+	leases := pb.NewLeaseClient(conn)
+	_, err = leases.LeaseGrant(t.Context(), &pb.LeaseGrantRequest{ID: 1, TTL: 3600})
+	expect.NoError(t, err)
+	put, err := pb.NewKVClient(conn).Put(t.Context(), &pb.PutRequest{Key: []byte("lock"), Lease: 1})
+	expect.NoError(t, err)
+	_, err = leases.LeaseRevoke(t.Context(), &pb.LeaseRevokeRequest{ID: 1})
+	expect.NoError(t, err)
+	ctl.ok("rewind --all --to %d --apply", put.Header.Revision).Printsf("lease gone\tlock\n"+
+		"ok, put back 0 keys and removed 0 keys, as of revision %d; skipping 1 key whose lease is gone\n", put.Header.Revision)
 }
 
 // paste has a shell split a command line of shardctl's, and runs it.
