@@ -162,12 +162,18 @@ func TestStoryARecoveryChangesNothingWhileEveryShardHasAMajority(t *testing.T) {
 
 // A seed's storm is cut short by the death of some nodes, whatever the shards are in the middle of.
 func TestARecoveryInAnyStateGivesAWholeClusterAndNamesAllThatIsLostOrTorn(t *testing.T) {
+	playDisasters(t, *disasters, false)
+}
+
+func TestARecoveryOfAnEtcdClusterDoesTheSame(t *testing.T) { playDisasters(t, *disasters/4, true) }
+
+func playDisasters(t *testing.T, count uint64, etcd bool) {
 	if *seed != 0 {
-		playStormAndDisaster(t, *seed, os.Stdout)
+		playStormAndDisaster(t, *seed, etcd, os.Stdout)
 		return
 	}
-	for i := range short.AtMost(*disasters, 2) {
-		playStormAndDisaster(t, *from+i, nil)
+	for i := range short.AtMost(count, 2) {
+		playStormAndDisaster(t, *from+i, etcd, nil)
 	}
 }
 
@@ -186,9 +192,10 @@ func (s *scenario) favourTears(w *world) {
 	s.Machines.Downtime = 4 * time.Second
 }
 
-func playStormAndDisaster(t *testing.T, seed uint64, trace io.Writer) {
+func playStormAndDisaster(t *testing.T, seed uint64, etcd bool, trace io.Writer) {
 	w := newWorld(seed, trace)
 	drawn := drawScenario(w)
+	drawn.Etcd = etcd
 	// No key expires, so that one which is missing was lost.
 	drawn.ClusterChanges = nil
 	drawn.Calls.Flood = false
