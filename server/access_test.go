@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -27,6 +28,8 @@ import (
 	"github.com/shardd/shardd/internal/rpc"
 	"github.com/shardd/shardd/internal/wire"
 )
+
+const etcdDenial = "etcdserver: permission denied"
 
 // rank orders the callers by what they may do with the keys under app/.
 type rank int
@@ -81,6 +84,36 @@ var methodProbes = map[string][]probe{
 		{asWriter, `then{put:"app/k"}`}, {asWriter, `else{delete:"app/k"}`}, {asWriter, `then{add:"app/n"}`},
 		{asAdmin, `if{key:"z" value:"guess"} then{put:"app/k"}`}, {asAdmin, `then{put:"app/k"} else{get:"z"}`},
 	},
+
+	"etcdserverpb.KV.Range":       etcdRangeProbes,
+	"etcdserverpb.KV.RangeStream": etcdRangeProbes,
+	"etcdserverpb.KV.Put":         {{asWriter, `key:"app/k"`}, {asAdmin, `key:"z"`}},
+	"etcdserverpb.KV.DeleteRange": {{asWriter, `key:"app/" range_end:"app0"`}, {asAdmin, `key:"app/z" range_end:"\0"`}, {asAdmin, `key:"z"`}},
+	"etcdserverpb.KV.Compact":     {{asAdmin, ""}},
+	"etcdserverpb.KV.Txn": {
+		{asNeighbour, ""}, {asReader, `compare{key:"app/k"} success{request_range{key:"app/k"}}`},
+		{asWriter, `success{request_put{key:"app/k"}}`}, {asWriter, `failure{request_delete_range{key:"app/k"}}`},
+		{asAdmin, `compare{key:"app/k" range_end:"b"}`}, {asAdmin, `failure{request_txn{compare{key:"z"}}}`},
+		{asAdmin, `success{request_txn{failure{request_put{key:"z"}}}}`}, {asAdmin, `failure{request_range{key:"z"}}`},
+	},
+	"etcdserverpb.Watch": {
+		{asReader, `create_request{key:"app/" range_end:"app0"}`}, {asAdmin, `create_request{key:"z"}`},
+		{asAdmin, `create_request{key:"app/" range_end:"\0"}`},
+	},
+	// What a lease's keys add to this is tested with the leases.
+	"etcdserverpb.Lease":                  {{asNeighbour, ""}},
+	"etcdserverpb.Cluster.MemberList":     {{asNeighbour, ""}},
+	"etcdserverpb.Maintenance.Status":     {{asNeighbour, ""}},
+	"etcdserverpb.Maintenance.Alarm":      {{asNeighbour, ""}, {asAdmin, "action:DEACTIVATE"}},
+	"etcdserverpb.Maintenance.Defragment": {{asAdmin, ""}},
+	// The rest of these only say what to use instead, or that there are no passwords.
+	"etcdserverpb.Cluster":     {{asUngranted, ""}},
+	"etcdserverpb.Maintenance": {{asUngranted, ""}},
+	"etcdserverpb.Auth":        {{asUngranted, ""}},
+}
+
+var etcdRangeProbes = []probe{
+	{asReader, `key:"app/k"`}, {asReader, `key:"app/" range_end:"app0"`}, {asAdmin, `key:"z"`}, {asAdmin, `key:"app/" range_end:"\0"`},
 }
 
 // transactionProbes go into both a batch of writes and a Coordinate.
@@ -138,6 +171,7 @@ func requestProbes() map[protoreflect.Name][]probe {
 
 func TestEveryMethodAndRequestAgainstEveryRight(t *testing.T) {
 	r := newSecureRig(t, "ungranted", "neighbour", "reader", "writer", "admin")
+	r.etcd = true // Such a cluster serves all that another does, and more.
 	nodes := r.cluster(2, 1)
 	r.grant(nodes[0], "neighbour", client.RightWrite, "other/")
 	r.grant(nodes[0], "reader", client.RightRead, "app/")
@@ -230,7 +264,12 @@ func (r *rig) call(conn *grpc.ClientConn, method protoreflect.MethodDescriptor, 
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
 	r.must(err)
 	_, _ = stream.SendMsg(request), stream.CloseSend() // Their failures show in the response.
-	return stream.RecvMsg(dynamicpb.NewMessage(method.Output()))
+	response := dynamicpb.NewMessage(method.Output())
+	err = stream.RecvMsg(response)
+	if reason := method.Output().Fields().ByName("cancel_reason"); err == nil && reason != nil && strings.HasSuffix(response.Get(reason).String(), etcdDenial) {
+		return rpctypes.ErrGRPCPermissionDenied // One of etcd's watches is denied in a response, and its stream goes on.
+	}
+	return err
 }
 
 // denialIn leaves out the refusal of a Peer call that sends no NodeInfo, which comes only after the gate.
@@ -287,6 +326,10 @@ func (r *rig) wantVerdict(who rank, p probe, what, denial string) {
 		r.Errorf("%s {%s} is denied to %s: %s", what, p.request, user, denial)
 	case who < p.least && denial == "":
 		r.Errorf("%s {%s} is allowed to %s", what, p.request, user)
+	case strings.HasPrefix(what, "etcdserverpb."):
+		if denial != "" && denial != etcdDenial {
+			r.Errorf("%s {%s} is denied to %s in other words than etcd's: %s", what, p.request, user, denial)
+		}
 	case who < p.least && p.least <= asAdmin && !strings.Contains(denial, fmt.Sprintf("user %q lacks the", user)):
 		r.Errorf("%s {%s} is denied to %s without saying what they lack: %s", what, p.request, user, denial)
 	}

@@ -126,7 +126,9 @@ func TestEtcdTransactions(t *testing.T) {
 		readAll = `request_range{key:"\0" range_end:"\0"}`
 		create  = `compare{key:"a" target:MOD} success{request_put{key:"a" value:"1"}} failure{request_range{key:"a"}}`
 	)
-	put := func(revision int) string { return fmt.Sprintf(" responses{response_put{header{revision:%d}}} ", revision) }
+	put := func(revision int) string {
+		return fmt.Sprintf(" responses{response_put{header{revision:%d}}} ", revision)
+	}
 	deleted := func(revision, count int) string {
 		return fmt.Sprintf(" responses{response_delete_range{header{revision:%d} deleted:%d}} ", revision, count)
 	}

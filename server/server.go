@@ -31,6 +31,7 @@ import (
 	"github.com/shardd/shardd/internal/cluster/transport"
 	"github.com/shardd/shardd/internal/frontend/batchapi"
 	"github.com/shardd/shardd/internal/frontend/forward"
+	"github.com/shardd/shardd/internal/frontend/gateway"
 	"github.com/shardd/shardd/internal/frontend/observe"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/monitor/logqueue"
@@ -72,6 +73,7 @@ type Server struct {
 	observer   *observe.Observer
 	batchAPI   *batchapi.Service
 	forwarded  *forward.Calls
+	gateway    *gateway.Gateway
 	grpcHealth *health.Server
 	grpc       *grpc.Server
 	http       *http.Server

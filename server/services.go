@@ -22,6 +22,7 @@ import (
 	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/frontend/etcdapi"
 	"github.com/shardd/shardd/internal/frontend/forward"
+	"github.com/shardd/shardd/internal/frontend/gateway"
 	"github.com/shardd/shardd/internal/frontend/kvapi"
 	"github.com/shardd/shardd/internal/meta"
 	"github.com/shardd/shardd/internal/monitor/activity"
@@ -67,6 +68,20 @@ func (s *Server) newPeerService(ctx context.Context) peerService {
 	}
 }
 
+// newEtcdFront gives etcd's services the parts of the node that they use.
+func (s *Server) newEtcdFront(surveyor *survey.Surveyor) *etcdapi.Front {
+	return etcdapi.New(etcdapi.Config{
+		Calls: s.forwarded, Book: s.book, Secure: s.certs != nil, Survey: surveyor.Take,
+		WatchBytes: s.cfg.watchBytes(), AnswerBytes: s.cfg.answerBytes(),
+		Time:    func(ctx context.Context) (meta.Time, error) { return loop.Ask(ctx, s.inbox, (*node.Node).Time) },
+		Compact: (&adminapi.Compactor{Inbox: s.inbox, Engine: s.engine}).Run,
+		Disk: func() (used, free int64) {
+			space := s.engine.Space()
+			return s.engine.Used(), max(space.Free-space.Reserve, 0)
+		},
+	})
+}
+
 // serve registers the gRPC services and the HTTP routes, and starts to accept connections on both ports.
 //
 // A gRPC call passes the observer, which counts and logs it, the gate, which authenticates and authorizes it, the
@@ -81,17 +96,19 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	s.grpcHealth = health.NewServer()
 	s.setServing(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 
-	options := append(rpc.ServerOptions(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
+	etcd := s.newEtcdFront(surveyor)
+	s.gateway = gateway.New(gateway.Config{
+		Security: s.certs.ServerCredentials(func() bool { return s.book.View().Record.GetEtcd() }),
+		Pages:    etcd.Pages(), Refused: s.observer.LogStranger, HeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger),
+	})
+
+	options := append(rpc.ServerOptions(), s.gateway.ServerOption(), grpc.WaitForHandlers(true), grpc.ConnectionTimeout(greetingTimeout))
 	s.grpc = grpc.NewServer(slices.Concat(
 		options, s.observer.ServerOptions(), gate.ServerOptions(s.listeners.grpc.Tap, s.observer.LogRefusal), handshaker.ServerOptions(),
 	)...)
 	api.RegisterBatchServer(s.grpc, s.batchAPI)
 	turns := forward.NewGate(s.cfg.requestBytes(), gate.Interceptor())
 	s.grpc.RegisterService(s.observer.Wrap(kvapi.Gated(turns)), kvapi.New(s.forwarded))
-	clusterTime := func(ctx context.Context) (meta.Time, error) { return loop.Ask(ctx, s.inbox, (*node.Node).Time) }
-	etcd := etcdapi.New(etcdapi.Config{
-		Calls: s.forwarded, Book: s.book, Time: clusterTime, WatchBytes: s.cfg.watchBytes(), AnswerBytes: s.cfg.answerBytes(),
-	})
 	for service, server := range etcd.Services(turns) {
 		s.grpc.RegisterService(s.observer.Wrap(service), server)
 	}
@@ -104,6 +121,7 @@ func (s *Server) serve(ctx context.Context, handshaker *peer.Handshaker) {
 	s.http = &http.Server{Handler: s.routes(ctx, gate, surveyor), ReadHeaderTimeout: greetingTimeout, ErrorLog: zap.NewStdLog(s.cfg.Logger)}
 
 	s.running.Go(func() { s.serveWhenReady(ctx) })
+	s.running.Go(func() { s.gateway.Serve(s.grpc) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.grpc.Serve(s.listeners.grpc)) })
 	s.running.Go(func() { s.stoppedServing(ctx, s.certs.ServeWeb(s.http, s.listeners.http)) })
 }

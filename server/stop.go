@@ -119,6 +119,7 @@ func (s *Server) drainKVCalls() {
 func (s *Server) shutDown() error {
 	s.cancel()
 	s.gossip.Wait()
+	s.gateway.Close()
 	s.grpc.Stop()
 	_ = s.http.Close()
 	s.running.Wait()

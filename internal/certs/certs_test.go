@@ -155,7 +155,7 @@ func connect(t *testing.T, client, server *Dir) (conn net.Conn, caller Caller, r
 	served := make(chan Caller, 1)
 	go func() {
 		defer close(served)
-		if conn, info, err := (serving{dir: server}).ServerHandshake(far); err == nil {
+		if conn, info, err := (server.ServerCredentials(func() bool { return false })).ServerHandshake(far); err == nil {
 			served <- info.(Caller)
 			_, _ = io.Copy(io.Discard, conn)
 			_ = conn.Close()

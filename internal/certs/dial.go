@@ -63,9 +63,9 @@ func (d dialing) ClientHandshake(ctx context.Context, _ string, raw net.Conn) (n
 
 // config is the TLS settings that both ends share. No session is resumed, so each connection's certificates are checked
 // anew.
-func (k *keyring) config(protocol string) *tls.Config {
+func (k *keyring) config(protocols ...string) *tls.Config {
 	return &tls.Config{
-		Certificates: []tls.Certificate{k.own}, NextProtos: []string{protocol}, MinVersion: tls.VersionTLS13,
+		Certificates: []tls.Certificate{k.own}, NextProtos: protocols, MinVersion: tls.VersionTLS13,
 		SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 	}
 }

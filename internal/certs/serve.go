@@ -10,11 +10,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/meta"
@@ -46,15 +47,23 @@ type Caller struct {
 // AuthType implements credentials.AuthInfo.
 func (Caller) AuthType() string { return "tls" }
 
-// ServerOption gives each of a gRPC server's connections a Caller as its AuthInfo. The server must heed its Err.
-func (d *Dir) ServerOption() grpc.ServerOption {
-	return grpc.Creds(serving{TransportCredentials: credentials.NewTLS(nil), dir: d})
+// ServerCredentials give each of a gRPC server's connections a Caller as its AuthInfo. The server must heed its Err. A nil
+// Dir gives those of a node without TLS.
+//
+// A caller that offers both HTTP/2 and HTTP/1.1, as no gRPC library does but most others do, gets the latter while
+// prefersWeb says so.
+func (d *Dir) ServerCredentials(prefersWeb func() bool) credentials.TransportCredentials {
+	if d == nil {
+		return insecure.NewCredentials()
+	}
+	return serving{TransportCredentials: credentials.NewTLS(nil), dir: d, prefersWeb: prefersWeb}
 }
 
 // serving is the gRPC credentials of the end that accepts.
 type serving struct {
 	credentials.TransportCredentials
-	dir *Dir
+	dir        *Dir
+	prefersWeb func() bool
 }
 
 func (s serving) Clone() credentials.TransportCredentials { return s }
@@ -63,7 +72,11 @@ func (s serving) Clone() credentials.TransportCredentials { return s }
 // connection once a valid certificate no longer is, or soon after an invalid one has been refused.
 func (s serving) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	from := raw.RemoteAddr().String()
-	conn, err := s.dir.accept(raw, "h2")
+	protocols := []string{"h2", "http/1.1"}
+	if s.prefersWeb() {
+		slices.Reverse(protocols)
+	}
+	conn, err := s.dir.accept(raw, protocols...)
 	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
 		s.dir.log.warn("a caller does not accept this node's certificate", err, "from", from)
 	}
@@ -97,7 +110,7 @@ func (r reviewed) Close() error {
 
 // accept makes a TLS handshake if the caller begins one, and then gives a *tls.Conn. Otherwise it gives a plain
 // connection.
-func (d *Dir) accept(raw net.Conn, protocol string) (net.Conn, error) {
+func (d *Dir) accept(raw net.Conn, protocols ...string) (net.Conn, error) {
 	first := make([]byte, 1)
 	if _, err := io.ReadFull(raw, first); err != nil {
 		return nil, err
@@ -106,7 +119,7 @@ func (d *Dir) accept(raw net.Conn, protocol string) (net.Conn, error) {
 	if first[0] != handshakeRecord {
 		return whole, nil
 	}
-	config := d.keyring(0).config(protocol)
+	config := d.keyring(0).config(protocols...)
 	config.ClientAuth = tls.RequestClientCert
 	secured := tls.Server(whole, config)
 	return secured, secured.Handshake()

@@ -20,7 +20,7 @@ var (
 	// buffers is a pool with closely spaced sizes, because a buffer is cleared whole at each use. gRPC's own pool jumps
 	// from 32 KiB to 1 MiB.
 	buffers = mem.NewTieredBufferPool(4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20, 5<<18, 2<<20)
-	// standard serves the health and reflection services, whose messages have no generated methods.
+	// standard serves the health and reflection services and etcd's API, whose messages have no generated methods.
 	standard = encoding.GetCodecV2(proto.Name)
 )
 
@@ -57,7 +57,7 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	message, ok := v.(generated)
 	if !ok {
-		return standard.Unmarshal(data, v)
+		return c.unmarshalByReflection(data, v)
 	}
 	if boundForNode(message) {
 		return c.decode(message, data.Materialize(), generated.UnmarshalVTUnsafe)
@@ -65,6 +65,18 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	buffer := data.MaterializeToBuffer(buffers)
 	defer buffer.Free()
 	return c.decode(message, buffer.ReadOnlyData(), generated.UnmarshalVT)
+}
+
+// unmarshalByReflection is Unmarshal for a message without vtprotobuf's methods.
+func (c codec) unmarshalByReflection(data mem.BufferSlice, v any) error {
+	buffer := data.MaterializeToBuffer(buffers)
+	defer buffer.Free()
+	if message, is := v.(protoreflect.ProtoMessage); is && c.serving {
+		if err := shapeOf(message.ProtoReflect().Descriptor()).check(buffer.ReadOnlyData()); err != nil {
+			return err
+		}
+	}
+	return standard.Unmarshal(mem.BufferSlice{buffer}, v)
 }
 
 // decode unmarshals a message. A server first checks the shape of anything but a frame between nodes.

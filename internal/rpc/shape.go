@@ -13,7 +13,8 @@ import (
 // nested messages are decoded by recursion until the stack is full, which ends the process. So a request's shape is
 // checked first, against limits that no request of this project's making reaches.
 const (
-	maxDepth = 16
+	// maxDepth lets the transactions of etcd's API, which take two messages each, be nested 30 deep.
+	maxDepth = 64
 	// maxChildren is the messages directly within one, a little above a transaction's operations.
 	maxChildren = 1 << 17
 	// maxItems is the messages and list items in all: two full batches of the very smallest, and a largest transaction.

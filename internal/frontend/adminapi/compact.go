@@ -129,6 +129,9 @@ func (c *Compactor) dropSurplus(ctx context.Context, setProgress func(*api.Compa
 	return nil
 }
 
+// Run compacts the node for a caller that wants no reports.
+func (c *Compactor) Run(ctx context.Context) error { return c.compact(ctx, func(*api.Compaction) {}) }
+
 // compact drops the surplus history, has every replica run MVCC GC, waits for that, and then compacts the engine.
 func (c *Compactor) compact(ctx context.Context, setProgress func(*api.Compaction)) error {
 	if err := c.dropSurplus(ctx, setProgress); err != nil {

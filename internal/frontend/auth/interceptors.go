@@ -52,8 +52,9 @@ func (u *User) Rights() Rights {
 	return u.gate.rightsOf(u.Name)
 }
 
-// ServerOptions put TLS and the gate in front of all services of a gRPC server. A server can have only one tap, so the
-// gate's tap goes on to next. No interceptor sees a call that the tap turns away, so refused is told of those.
+// ServerOptions put the gate in front of all services of a gRPC server, which must have the credentials of the node's
+// certificates. A server can have only one tap, so the gate's tap goes on to next. No interceptor sees a call that the tap
+// turns away, so refused is told of those.
 func (g *Gate) ServerOptions(next tap.ServerInHandle, refused func(ctx context.Context, method string, err error)) []grpc.ServerOption {
 	if g.certs == nil {
 		return []grpc.ServerOption{grpc.InTapHandle(next)}
@@ -67,7 +68,7 @@ func (g *Gate) ServerOptions(next tap.ServerInHandle, refused func(ctx context.C
 		return next(ctx, call)
 	}
 	return []grpc.ServerOption{
-		g.certs.ServerOption(), grpc.InTapHandle(both), grpc.ChainUnaryInterceptor(authorizeUnary), grpc.ChainStreamInterceptor(authorizeStream),
+		grpc.InTapHandle(both), grpc.ChainUnaryInterceptor(authorizeUnary), grpc.ChainStreamInterceptor(authorizeStream),
 	}
 }
 

@@ -19,6 +19,18 @@ var authService = service{
 	server:    func(f *Front) any { return &authServer{front: f} },
 	authorize: func(auth.Rights, any) error { return nil },
 	describe:  func(proto.Message) observe.Request { return observe.Request{Kind: observe.Ignored} },
+	declined:  passwordMethods(),
+}
+
+// passwordMethods declines all but the two methods that authServer has.
+func passwordMethods() map[string]string {
+	declined := map[string]string{}
+	for _, method := range pb.Auth_ServiceDesc.Methods {
+		if name := method.MethodName; name != "Authenticate" && name != "AuthStatus" {
+			declined[name] = "users have certificates from `shardctl certs`, and rights from `shardctl grant`"
+		}
+	}
+	return declined
 }
 
 // authServer answers as an etcd whose authentication is off. shardd knows its users by their certificates.

@@ -6,7 +6,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
+	"github.com/shardd/shardd/internal/flow"
 	"github.com/shardd/shardd/internal/frontend/forward"
 	"github.com/shardd/shardd/internal/kv"
 	"github.com/shardd/shardd/internal/meta"
@@ -19,6 +21,14 @@ const raftTerm = 1
 type Config struct {
 	Calls *forward.Calls
 	Book  *peer.AddressBook
+	// Secure says that the nodes use TLS.
+	Secure bool
+	// Survey asks all nodes about themselves, as survey.Surveyor.Take does.
+	Survey func(context.Context, *api.SurveyRequest, func(*api.SurveyResponse) error) error
+	// Disk gives the bytes that the node's directory takes, and those that it may still take.
+	Disk func() (used, free int64)
+	// Compact gives back the disk space that the node can spare.
+	Compact func(context.Context) error
 	// AnswerBytes is the most memory that the rows of one answer may take.
 	AnswerBytes int
 	// Time gives the cluster's time of day.
@@ -29,12 +39,15 @@ type Config struct {
 
 // Front is what the services of one node share.
 type Front struct {
-	cfg    Config
-	leader leaderProbe
+	cfg      Config
+	leader   leaderProbe
+	rollCall *flow.Memo[roll]
 }
 
 // New makes a node's front for etcd's API.
-func New(cfg Config) *Front { return &Front{cfg: cfg, leader: newLeaderProbe(cfg.Calls)} }
+func New(cfg Config) *Front {
+	return &Front{cfg: cfg, leader: newLeaderProbe(cfg.Calls), rollCall: newRollCall(cfg.Survey)}
+}
 
 // checkKind refuses a call in an ordinary cluster. A node that is no member yet cannot tell.
 func (f *Front) checkKind() error {

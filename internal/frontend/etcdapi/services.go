@@ -1,7 +1,10 @@
 package etcdapi
 
 import (
+	"cmp"
+	"context"
 	"iter"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
@@ -14,7 +17,7 @@ import (
 
 // services is all that the package serves.
 var services = []service{
-	kvService, watchService, leaseService, authService,
+	kvService, watchService, leaseService, clusterService, maintenanceService, authService,
 }
 
 // service is one of etcd's gRPC services.
@@ -31,6 +34,8 @@ type service struct {
 	describe func(request proto.Message) observe.Request
 	// carryValues has the full names of the unary methods whose requests may be large.
 	carryValues []string
+	// declined says, by a method's short name, what to do instead of calling it. Any user is told that.
+	declined map[string]string
 }
 
 // methods lists the full names of the service's methods.
@@ -68,9 +73,29 @@ func Observed() (frontEnds []observe.FrontEnd) {
 func (f *Front) Services(gate *forward.Gate) iter.Seq2[*grpc.ServiceDesc, any] {
 	return func(yield func(*grpc.ServiceDesc, any) bool) {
 		for _, s := range services {
-			if !yield(gate.Before(s.desc, s.carryValues...), s.server(f)) {
+			if !yield(gate.Before(f.decline(s), s.carryValues...), s.server(f)) {
 				return
 			}
 		}
 	}
+}
+
+// decline describes a service whose declined methods answer with their advice, and read no request.
+func (f *Front) decline(s service) *grpc.ServiceDesc {
+	desc := *s.desc
+	desc.Methods, desc.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
+	refuse := func(advice string) error { return cmp.Or(f.checkKind(), unimplemented(advice)) }
+	for i, method := range desc.Methods {
+		if advice := s.declined[method.MethodName]; advice != "" {
+			desc.Methods[i].Handler = func(any, context.Context, func(any) error, grpc.UnaryServerInterceptor) (any, error) {
+				return nil, refuse(advice)
+			}
+		}
+	}
+	for i, stream := range desc.Streams {
+		if advice := s.declined[stream.StreamName]; advice != "" {
+			desc.Streams[i].Handler = func(any, grpc.ServerStream) error { return refuse(advice) }
+		}
+	}
+	return &desc
 }

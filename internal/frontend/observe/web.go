@@ -3,6 +3,7 @@ package observe
 import (
 	"net/http"
 
+	"github.com/shardd/shardd/internal/certs"
 	"github.com/shardd/shardd/internal/frontend/auth"
 	"github.com/shardd/shardd/internal/monitor/activity"
 )
@@ -10,6 +11,11 @@ import (
 // LogWebRefusal logs the refusal of a request to the HTTP port.
 func (o *Observer) LogWebRefusal(r *http.Request, reason string) {
 	o.Log.Refused(auth.WebCallerOf(r), r.Method+" "+r.URL.Path, reason)
+}
+
+// LogStranger logs the refusal of an HTTP request to the gRPC port, whose caller has no valid certificate.
+func (o *Observer) LogStranger(r *http.Request, caller certs.Caller) {
+	o.Log.Refused(activity.Caller{User: caller.Claimed, Address: r.RemoteAddr}, r.Method+" "+r.URL.Path, caller.Err.Error())
 }
 
 // Administrative logs each request for a page as an administrative call.
