@@ -497,6 +497,28 @@ func TestEveryReadMatchesAPlainListOfVersionsWhateverTheUpkeep(t *testing.T) {
 	}
 }
 
+func TestADiffFindsARenewalEvenAfterASnapshotAndWithoutARevisionOfItsOwn(t *testing.T) {
+	for _, fields := range []meta.EtcdFields{{}, {Created: 1, Puts: 1}} {
+		w := newWorld(t, 0)
+		p, v := w.parts[0], store.Version{Key: []byte("k"), Revision: 1, Expires: 10, TTL: time.Microsecond, EtcdFields: fields}
+		p.Put(v)
+		w.revision, w.threshold = 1, 1
+		if fields.Puts == 0 {
+			w.revision++
+		}
+		v = v.WithExpiry(20, 19)
+		p.Renew(v, w.revision)
+		for range 5 {
+			var got []string
+			for v := range p.Diff(p.keys, 1, w.revision) {
+				got = append(got, describe(v))
+			}
+			w.expect("the diff", got, []string{describe(v)})
+			w.reinstall()
+		}
+	}
+}
+
 func TestAKeyWithManySlotsIsSettledFromTheBottomAgainAfterItsDeletion(t *testing.T) {
 	w := newWorld(t, 0)
 	p, key := w.parts[0], []byte("k")
