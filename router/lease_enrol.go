@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -14,6 +15,9 @@ const (
 	exactEnrolments = 4
 	// maxCachedRanges is how many enrolments of one lease a router remembers.
 	maxCachedRanges = 256
+	// enrolmentLife is how long a router relies on an enrolment. Only an unsafe recovery needs that bounded, since it may lose
+	// a record's last ranges or a shard's fence.
+	enrolmentLife = time.Minute
 	// generationBytes is half of the cache, in which each enrolment takes its bounds and enrolmentOverhead.
 	generationBytes   = 8 << 20
 	enrolmentOverhead = 128
@@ -35,7 +39,7 @@ type EnrolLeaseOp struct {
 
 func (op *EnrolLeaseOp) start(c *leaseCall) {
 	known := c.cache.find(op.ID)
-	if i := slices.IndexFunc(known, func(e enrolment) bool { return e.checked != 0 && e.keys.Contains(op.Key) }); i >= 0 {
+	if i := slices.IndexFunc(known, func(e enrolment) bool { return c.clock.now < e.until && e.keys.Contains(op.Key) }); i >= 0 {
 		op.Checked = known[i].checked
 		c.succeed()
 		return
@@ -58,7 +62,7 @@ func (op *EnrolLeaseOp) send(c *leaseCall) {
 		op.Checked = 0
 		if sub.Err == nil && write.Result.Outcome == api.Outcome_OK {
 			op.Checked = meta.Revision(write.Result.Revision)
-			c.cache.add(op.ID, enrolment{keys: sent.keys, checked: op.Checked})
+			c.cache.add(op.ID, enrolment{keys: sent.keys, checked: op.Checked, until: c.clock.now + enrolmentLife})
 		} else if sub.Err == nil {
 			c.cache.drop(op.ID)
 		}
@@ -95,9 +99,10 @@ func (p *pendingEnrolment) release(checked meta.Revision) {
 
 // enrolment is a range that was in a lease's open record at a revision of the system shard.
 type enrolment struct {
-	keys meta.Range
-	// checked is 0 once a shard has refused a put that relied on the cache.
+	keys    meta.Range
 	checked meta.Revision
+	// until is when the range must be enrolled again. It is 0 once a shard has refused a put with the lease.
+	until time.Duration
 }
 
 // enrolmentCache remembers the enrolments of the leases that were last used. When the young generation is full, it takes the
@@ -152,7 +157,7 @@ func (c *enrolmentCache) add(id meta.LeaseID, added enrolment) {
 func (c *enrolmentCache) doubt(id meta.LeaseID) {
 	known := c.find(id)
 	for i := range known {
-		known[i].checked = 0
+		known[i].until = 0
 	}
 }
 

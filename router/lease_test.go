@@ -94,6 +94,8 @@ func TestALeasesFirstKeysAreEnrolledAloneAndTheRestByShard(t *testing.T) {
 	s.ForgetLease(someLease)
 	sameList(t, "the ranges after a refusal", s.enrol("a"), meta.Only("a"))
 	sameList(t, "the ranges after a refusal", s.enrol("q"), meta.Range{Start: "m"})
+	s.Tick(enrolmentLife)
+	sameList(t, "the ranges after a long time", s.enrol("q"), meta.Range{Start: "m"})
 }
 
 func TestEnrolmentsShareASuccessButNotARefusal(t *testing.T) {

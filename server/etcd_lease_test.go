@@ -25,11 +25,11 @@ func (r *rig) leaseCaller(conn *grpc.ClientConn) leaseCaller {
 	return leaseCaller{rig: r, LeaseClient: pb.NewLeaseClient(conn), kv: pb.NewKVClient(conn)}
 }
 
-// leaseCluster has two shards, which meet at m.
-func (r *rig) leaseCluster(count, replicas int) []*node {
+// leaseCluster has two shards of one replica, which meet at m.
+func (r *rig) leaseCluster(count int) []*node {
 	r.Helper()
 	r.etcd = true
-	nodes := r.cluster(count, replicas)
+	nodes := r.cluster(count, 1)
 	r.must(r.dial(nodes[0]).Admin().Split(r.ctx, "m"))
 	return nodes
 }
@@ -85,7 +85,7 @@ func (c leaseCaller) want(what string, got, want any) {
 
 func TestLeasesAreGrantedAndRefusedAsInEtcd(t *testing.T) {
 	r := newRig(t)
-	c := r.leaseCaller(r.plain(r.leaseCluster(1, 1)[0]))
+	c := r.leaseCaller(r.plain(r.leaseCluster(1)[0]))
 	const longest = 9_000_000_000
 	c.want("the longest time to live", c.grantWithKeys(-5, longest).TTL, longest)
 	if left := c.timeToLive(-5); left.GrantedTTL != longest || left.TTL < longest-60 {
@@ -121,7 +121,7 @@ func TestLeasesAreGrantedAndRefusedAsInEtcd(t *testing.T) {
 
 func TestARevocationTakesALeasesKeysInAllShardsAndLeavesItsIDFree(t *testing.T) {
 	r := newRig(t)
-	nodes := r.leaseCluster(2, 1)
+	nodes := r.leaseCluster(2)
 	c, other := r.leaseCaller(r.plain(nodes[0])), r.leaseCaller(r.plain(nodes[1]))
 	c.grantWithKeys(1, 100, "z", "a", "b", "c", "d", "y", "x")
 	c.grantWithKeys(2, 100, "c")
@@ -144,7 +144,7 @@ func TestARevocationTakesALeasesKeysInAllShardsAndLeavesItsIDFree(t *testing.T) 
 
 func TestALeaseThatWaitsForAShardHoldsUpNoOtherRenewals(t *testing.T) {
 	r := newRig(t)
-	nodes := r.leaseCluster(2, 1)
+	nodes := r.leaseCluster(2)
 	admin := r.dial(nodes[0]).Admin()
 	system, err := admin.SystemShards(r.ctx)
 	r.must(err)
@@ -180,7 +180,7 @@ func TestALeaseThatWaitsForAShardHoldsUpNoOtherRenewals(t *testing.T) {
 
 func TestACallOnALeaseNeedsTheRightOnItsKeys(t *testing.T) {
 	r := newSecureRig(t, "writer", "reader", "ungranted")
-	n := r.leaseCluster(1, 1)[0]
+	n := r.leaseCluster(1)[0]
 	r.grant(n, "writer", client.RightWrite, "app/")
 	r.grant(n, "reader", client.RightRead, "app/")
 	root, writer := r.leaseCaller(r.plain(n)), r.leaseCaller(r.plainAs(n, "writer"))

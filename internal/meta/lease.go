@@ -79,7 +79,7 @@ func LeaseFrom(id LeaseID, record *api.LeaseRecord) (Lease, error) {
 	if err := CheckSpans(record.Spans); err != nil {
 		return Lease{}, err
 	}
-	if slices.ContainsFunc(record.Spans, func(span *api.Span) bool { return len(span.Start) == 0 }) {
+	if slices.ContainsFunc(record.Spans, func(span *api.Span) bool { return CheckKey(len(span.Start)) != nil }) {
 		return Lease{}, errors.New("the ranges of a lease must start at a key")
 	}
 	if record.Closed != 0 && len(record.Spans) == 0 {

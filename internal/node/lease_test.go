@@ -19,17 +19,22 @@ func (h leaseHost) run(op router.Op) *api.Result {
 	return h.Do(&router.Call{Op: op})
 }
 
-// putLeased sends a put once, with whatever enrolment the router has.
-func (h leaseHost) putLeased(id meta.LeaseID, key string) api.Outcome {
+func (h leaseHost) putLeased(id meta.LeaseID, key string) {
 	h.Helper()
 	enrol := &router.EnrolLeaseOp{ID: id, Key: key}
 	h.run(enrol)
-	return h.run(&router.WriteOp{Key: key, Change: router.Change{Lease: id, LeaseChecked: enrol.Checked}}).Outcome
+	if put := h.run(&router.WriteOp{Key: key, Change: router.Change{Lease: id, LeaseChecked: enrol.Checked}}); put.Outcome != api.Outcome_OK {
+		h.Fatalf("the put of %q gave %v", key, put)
+	}
 }
 
-func (h leaseHost) holds(key string) bool { return h.run(&router.GetOp{Key: key}).Outcome == api.Outcome_OK }
+func (h leaseHost) holds(key string) bool {
+	return h.run(&router.GetOp{Key: key}).Outcome == api.Outcome_OK
+}
 
-func (h leaseHost) lastRevision() int64 { return h.run(&router.GetOp{System: true, Key: meta.CompactedKey}).AsOf }
+func (h leaseHost) lastRevision() int64 {
+	return h.run(&router.GetOp{System: true, Key: meta.CompactedKey}).AsOf
+}
 
 // records counts the leases without helping to revoke any.
 func (h leaseHost) records() int {
