@@ -223,7 +223,7 @@ func aBadCommitWritesNothing(t *testing.T, s space) {
 }
 
 func aBadReadNamesItsFault(t *testing.T, s space) {
-	for at, words := range map[int64]string{-1: "negative", math.MaxInt64: "far ahead"} {
+	for at, words := range map[int64]string{-1: "negative", math.MaxInt64: s.tooHigh()} {
 		wantError(t, errorOf(s.Get(s.ctx, s.key("a"), client.At(at))), client.ErrInvalid, words)
 		wantError(t, errorOf(s.GetMany(s.ctx, []string{s.key("a"), s.key("z")}, client.At(at))), client.ErrInvalid, words)
 		wantError(t, errorOf(collect(s.ctx, s.Client, s.all(), client.At(at))), client.ErrInvalid, words)

@@ -99,8 +99,15 @@ func aLockIsDoneOnceDeleted(t *testing.T, s space) {
 func aClosedClientsLockExpires(t *testing.T, s space) {
 	holder := s
 	holder.Client = s.dial(t)
+	began := time.Now()
 	abandoned := holder.lock(t, client.TTL(time.Second))
 	expect.NoError(t, holder.Close())
 	same(t, "done after Close", done(abandoned), true)
-	same(t, "the next holder waited for the expiry", s.lock(t).Fence() >= abandoned.Fence()+time.Second.Microseconds(), true)
+	fence := s.lock(t).Fence()
+	same(t, "the next holder has a higher fence", fence > abandoned.Fence(), true)
+	waited := time.Duration(fence-abandoned.Fence()) * time.Microsecond
+	if s.etcd {
+		waited = time.Since(began)
+	}
+	same(t, "the next holder waited for the expiry", waited >= time.Second, true)
 }

@@ -64,17 +64,19 @@ func exampleCluster() (ctx context.Context, c *client.Client, stop func()) {
 	return ctx, cluster.Client, stop
 }
 
-// sharing runs tests side by side on one cluster, each in keys of its own, as a user who has a right to no others.
+// sharing runs tests side by side on one cluster of each kind, each in keys of its own, as a user who has a right to no others.
 // So a call that the client makes for itself fails the test if it needs more than the user's own call does.
 func sharing(t *testing.T, tests map[string]func(*testing.T, space)) {
 	ctx := hangGuard(t)
-	cluster := startSecure(ctx, t, slices.Collect(maps.Keys(tests))...)
 	var running sync.WaitGroup
 	defer running.Wait()
-	for name, test := range tests {
-		s := cluster.spaceOf(ctx, t, name)
-		// They mostly wait, so they are not held to the number of processors as parallel tests are.
-		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, s) }) })
+	for _, kind := range []string{"ordinary", "etcd"} {
+		cluster := startSecure(ctx, t, kind == "etcd", slices.Collect(maps.Keys(tests))...)
+		for name, test := range tests {
+			s := cluster.spaceOf(ctx, t, name)
+			// They mostly wait, so they are not held to the number of processors as parallel tests are.
+			running.Go(func() { t.Run(kind+"/"+name, func(t *testing.T) { test(t, s) }) })
+		}
 	}
 }
 
@@ -82,23 +84,25 @@ func sharing(t *testing.T, tests map[string]func(*testing.T, space)) {
 type secureCluster struct {
 	*devcluster.Cluster
 	certs string
+	etcd  bool
 }
 
-func startSecure(ctx context.Context, t *testing.T, users ...string) secureCluster {
+func startSecure(ctx context.Context, t *testing.T, etcd bool, users ...string) secureCluster {
 	dir := t.TempDir()
 	expect.NoError(t, errorOf(certs.Create(dir, certs.Order{Users: users})))
 	cluster, err := devcluster.Start(ctx, devcluster.Config{
-		Nodes: 4, Data: t.TempDir(), Name: "test-" + rand.Text(), Certs: dir, Memory: 128 << 20,
+		Nodes: 4, Data: t.TempDir(), Name: "test-" + rand.Text(), Certs: dir, Memory: 128 << 20, Etcd: etcd,
 		Logger: zaptest.NewLogger(t, zaptest.Level(zap.WarnLevel)),
 	})
 	expect.NoError(t, err)
 	t.Cleanup(func() { expect.NoError(t, cluster.Close()) })
 	expect.NoError(t, cluster.Client.Admin().Set(ctx, "balance", "off"))
-	return secureCluster{Cluster: cluster, certs: dir}
+	return secureCluster{Cluster: cluster, certs: dir, etcd: etcd}
 }
 
 func (c secureCluster) spaceOf(ctx context.Context, t *testing.T, user string) space {
-	s := space{root: c.Client, ctx: ctx, prefix: user + "/", config: client.Config{Endpoints: c.Endpoints, Certs: filepath.Join(c.certs, user)}}
+	config := client.Config{Endpoints: c.Endpoints, Certs: filepath.Join(c.certs, user)}
+	s := space{root: c.Client, ctx: ctx, prefix: user + "/", config: config, etcd: c.etcd}
 	expect.NoError(t, s.root.Admin().Grant(ctx, client.Grant{User: user, Right: client.RightWrite, Prefix: s.prefix}))
 	expect.NoError(t, s.root.Admin().Split(ctx, s.key("h"), s.key("p")))
 	s.Client = s.dial(t)
@@ -112,6 +116,16 @@ type space struct {
 	ctx    context.Context
 	config client.Config
 	prefix string
+	// etcd says that revisions come from a counter, and tell no time.
+	etcd bool
+}
+
+// tooHigh is in the refusal of a revision that the cluster has not given out.
+func (s space) tooHigh() string {
+	if s.etcd {
+		return "in the future"
+	}
+	return "far ahead"
 }
 
 // dial gives the user another client.

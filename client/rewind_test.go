@@ -70,7 +70,7 @@ func rewindsWhatDiffers(t *testing.T, s space) {
 
 	apply := client.RewindOptions{Apply: true}
 	wantError(t, errorOf(s.Admin().Rewind(s.ctx, s.all(), 0, apply)), client.ErrInvalid, "above zero")
-	wantError(t, errorOf(s.Admin().Rewind(s.ctx, s.all(), 2*then, apply)), client.ErrInvalid)
+	wantError(t, errorOf(s.Admin().Rewind(s.ctx, s.all(), 2*then+day, apply)), client.ErrInvalid)
 	wantError(t, errorOf(s.Admin().Rewind(s.ctx, client.Range{}, then, apply)), client.ErrInvalid, "KeyMax")
 	if _, err := s.Admin().Rewind(s.ctx, client.Prefix("other"), then, apply); !errors.Is(err, client.ErrPermission) {
 		t.Errorf("a rewind of another user's keys gave %v", err)
@@ -170,6 +170,7 @@ func toldRevisionIsTheOneRead(t *testing.T, s space) {
 	other := s
 	other.Client = s.dial(t)
 	var told, later int64
+	seen := false
 	read, err := s.View(s.ctx, func(tx *client.Tx) error {
 		if _, err := tx.Get(s.ctx, s.key("a")); err != nil {
 			return err
@@ -178,10 +179,16 @@ func toldRevisionIsTheOneRead(t *testing.T, s space) {
 		if later == 0 {
 			later = other.put(t, "1", "z")
 		}
-		return errorOf(tx.Get(s.ctx, s.key("z")))
+		rows, err := tx.GetMany(s.ctx, []string{s.key("z")})
+		if err == nil {
+			seen = rows[0].Revision == later
+		}
+		return err
 	})
 	expect.NoError(t, err)
-	same(t, fmt.Sprintf("the last run was told %d, read at %d, and saw %d", told, read, later), told == read && told >= later, true)
+	// In an etcd cluster the first read settles the revision for all shards, so the later write moves nothing.
+	same(t, "the later write was seen", seen, !s.etcd)
+	same(t, fmt.Sprintf("the last run was told %d and read at %d, beside a write at %d", told, read, later), told == read && seen == (told >= later), true)
 }
 
 func snapshotIsShared(t *testing.T, s space) {

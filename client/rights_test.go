@@ -27,7 +27,10 @@ func TestAUserWithAPrefix(t *testing.T) {
 func aFalseRevisionCostsOneError(t *testing.T, s space) {
 	lock, err := s.Lock(s.ctx, s.key("lock"), client.TTL(time.Hour))
 	expect.NoError(t, err)
-	good := lock.Fence() + (1500 * time.Millisecond).Microseconds()
+	good := lock.Fence()
+	if !s.etcd {
+		good += (1500 * time.Millisecond).Microseconds()
+	}
 	s.Observe(good)
 	s.Observe(good + day)
 	expect.NoError(t, errorOf(s.Renew(s.ctx, s.key("lock"))))
@@ -38,7 +41,7 @@ func aFalseRevisionCostsOneError(t *testing.T, s space) {
 		writers.Go(func() { revisions[i], errs[i] = s.Put(s.ctx, s.key("k"), nil) })
 	}
 	writers.Wait()
-	wantError(t, errors.Join(errs...), client.ErrInvalid, "observed", "far ahead")
+	wantError(t, errors.Join(errs...), client.ErrInvalid, "observed", s.tooHigh())
 	above := slices.DeleteFunc(revisions, func(revision int64) bool { return revision <= good })
 	same(t, "writes above the good revision", len(above), len(errs)-1)
 	expect.NoError(t, lock.Unlock(s.ctx))

@@ -151,7 +151,7 @@ func aWatchEndsWithItsContextOrItsClient(t *testing.T, s space) {
 
 func aKeyExpiresButNeverEarly(t *testing.T, s space) {
 	const ttl = 300 * time.Millisecond
-	w := s.watch(t, 0)
+	w, began := s.watch(t, 0), time.Now()
 	expect.NoError(t, errorOf(s.Update(s.ctx, func(tx *client.Tx) error {
 		tx.Put(s.key("a"), nil)
 		tx.Put(s.key("z"), nil, client.TTL(ttl))
@@ -159,8 +159,12 @@ func aKeyExpiresButNeverEarly(t *testing.T, s space) {
 	})))
 	made := w.next()
 	expires := made.Events[1].Expires
-	same(t, "the expiry", expires, time.UnixMicro(made.Revision).Add(ttl))
-	same(t, "it was deleted in time", w.want("-z=") >= expires.UnixMicro(), true)
+	if deleted := w.want("-z="); s.etcd {
+		same(t, "it was deleted in time", time.Since(began) >= ttl && time.Now().After(expires), true)
+	} else {
+		same(t, "the expiry", expires, time.UnixMicro(made.Revision).Add(ttl))
+		same(t, "it was deleted in time", deleted >= expires.UnixMicro(), true)
+	}
 	s.wantAll(t, "a=")
 }
 
