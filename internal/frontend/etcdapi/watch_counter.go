@@ -45,9 +45,9 @@ func (c *counterPoller) last() meta.Revision {
 	return c.revision
 }
 
+// run polls until no follower is left, or the node stops.
 func (c *counterPoller) run(cluster *kv.Conn) {
-	for more := true; more; {
-		time.Sleep(counterPollPause)
+	for more := true; more && flow.Sleep(cluster.Life(), counterPollPause); {
 		ctx, cancel := context.WithTimeout(cluster.Life(), followFor)
 		history, _ := cluster.EtcdHistory(ctx) // A failure gives revision 0, which is no move.
 		cancel()
