@@ -12,8 +12,15 @@ import (
 	"github.com/shardd/shardd/shardtest"
 )
 
-func TestDataCommands(t *testing.T) {
-	endpoints := strings.Join(shardtest.Start(t).Endpoints, ",")
+func TestDataCommands(t *testing.T) { dataCommands(t, shardtest.Start(t)) }
+
+func TestDataCommandsInAnEtcdCluster(t *testing.T) {
+	short.Skip(t)
+	dataCommands(t, shardtest.StartEtcd(t))
+}
+
+func dataCommands(t *testing.T, cluster *shardtest.Cluster) {
+	endpoints := strings.Join(cluster.Endpoints, ",")
 	ctl := session{t: t, endpoints: endpoints}
 	ctl.ok("config set balance off")
 	ctl.ok("split dir/c del/m txn/m watch/m")
@@ -40,7 +47,7 @@ func txnBranches(ctl session) {
 		`{"type":"get","key":"txn/a","value":"1","revision":%[1]d},{"type":"get","key":"txn/none"}]}`+"\n", r)
 
 	verdict, results, _ := strings.Cut(create.run("txn").Want(exitNo, "condition is false").Stdout, "\n")
-	expect.Equal(ctl.t, "the verdict "+verdict, strings.HasPrefix(verdict, "condition false, revision 1"), true)
+	expect.Equal(ctl.t, "the verdict "+verdict, strings.HasPrefix(verdict, "condition false, revision "), true)
 	expect.Equal(ctl.t, "the results of else", results, "txn/a\t1\n")
 	ctl.run("get txn/z").Want(exitNo)
 
@@ -100,6 +107,10 @@ func expiry(ctl session) {
 	expiresAt := func(line string) time.Time { return command.Object[rowJSON](ctl.ok("%s --json", line)).Expires }
 	put := ctl.revision("put ttl/a v --ttl 1h")
 	expires := time.UnixMicro(put).Add(time.Hour).UTC()
+	if command.Object[statusJSON](ctl.ok("status --json")).Etcd { // Its revisions tell no time.
+		expires = expiresAt("get ttl/a")
+		expect.Equal(ctl.t, fmt.Sprint(expires, " is in an hour"), (time.Until(expires)-time.Hour).Abs() < generous, true)
+	}
 	row := fmt.Sprintf(`{"key":"ttl/a","value":"v","revision":%d,"expires":%q}`, put, expires.Format(time.RFC3339Nano))
 	ctl.ok("get ttl/a --json").Printsf("%s\n", row)
 	ctl.ok("scan --prefix ttl/ --json").Printsf("%s\n", row)

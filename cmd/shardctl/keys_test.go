@@ -10,7 +10,12 @@ import (
 
 func TestKeyCommands(t *testing.T) {
 	t.Parallel()
-	endpoints := strings.Join(shardtest.Start(t).Endpoints, ",")
+	t.Run("ordinary", func(t *testing.T) { keyCommands(t, shardtest.Start(t)) })
+	t.Run("etcd", func(t *testing.T) { keyCommands(t, shardtest.StartEtcd(t)) })
+}
+
+func keyCommands(t *testing.T, cluster *shardtest.Cluster) {
+	endpoints := strings.Join(cluster.Endpoints, ",")
 	for name, test := range map[string]func(session){
 		"put, get and del": putGetDel, "conditions": conditions, "any bytes": anyBytes, "add": counters, "scan": scanRanges,
 	} {

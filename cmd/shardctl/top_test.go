@@ -30,7 +30,7 @@ func sizesByPrefix(ctl session) {
 }
 
 func topTables(ctl session) {
-	ctl.ok("put top\x1b[2J/deep/k %s", strings.Repeat("v", 1<<20))
+	ctl.ok("put top\x1b[2J/deep/k %s", strings.Repeat("v", 3<<20))
 	ctl.ok("top --window 1m --sort bytes --limit 1").Shows("calls/s", "USER", "(none)", "ADDRESS", " 127.", `"top\x1b[2J/"`, "(others)")
 	top := command.Object[topJSON](ctl.ok("top --window 1m --sort bytes --depth 2 --json"))
 	if first := top.Prefixes[0]; *first.Name != "top\x1b[2J/deep/" || first.Calls != 1 || first.BytesIn < 1<<20 || first.WaitSeconds <= 0 {
