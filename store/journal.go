@@ -93,6 +93,11 @@ func (j *Journal) PutLivePeaks(peaks *wire.LivePeaks) {
 	j.set([]byte{livePeaksTag}, wire.Encode(peaks))
 }
 
+// PutCounterMarks stores when the node heard which values of an etcd cluster's revision counter.
+func (j *Journal) PutCounterMarks(marks *wire.CounterMarks) {
+	j.set([]byte{counterMarksTag}, wire.Encode(marks))
+}
+
 // PutCluster stores the node's copy of the cluster record.
 func (j *Journal) PutCluster(cluster *wire.Cluster) { j.set([]byte{clusterTag}, wire.Encode(cluster)) }
 

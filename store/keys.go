@@ -28,6 +28,7 @@ const FormatVersion = 2
 //	'm' shard replica 'x' id key       its part of a segment           wire.Segment
 //	'm' shard replica 'y' lease key    a key that has a lease          nothing
 //	'n'                                how often the log was synced    8 bytes
+//	'o'                                revision counter by the time    wire.CounterMarks
 //	'p'                                what was seen of other stores   wire.PeerProgress
 //	'q'                                1 while a roll call is open     8 bytes
 //	'r' shard                          tombstone: ids below are gone   8 bytes
@@ -46,6 +47,7 @@ const (
 	livePeaksTag    = 'l'
 	replicaTag      = 'm'
 	syncsTag        = 'n'
+	counterMarksTag = 'o'
 	peerProgressTag = 'p'
 	rollCallTag     = 'q'
 	tombstoneTag    = 'r'

@@ -83,6 +83,11 @@ func (s *Store) LivePeaks() *wire.LivePeaks {
 	return lookUp[wire.LivePeaks](s.engine, []byte{livePeaksTag})
 }
 
+// CounterMarks is what PutCounterMarks last stored, or nil.
+func (s *Store) CounterMarks() *wire.CounterMarks {
+	return lookUp[wire.CounterMarks](s.engine, []byte{counterMarksTag})
+}
+
 // MayHaveLostWrites reports whether the store may lack writes that it had synced, until LossRecorded.
 func (s *Store) MayHaveLostWrites() bool { return s.engine.MayHaveLostWrites() }
 

@@ -34,7 +34,7 @@ type counterClient struct {
 	// now is the counter's value in the last answer that counted, which was to the question answered.
 	now      meta.Revision
 	answered questionID
-	marks    counterMarks
+	marks    storedMarks
 	// next gathers this turn's question. It is nil if nothing waits.
 	next   *question
 	lastID questionID
@@ -227,6 +227,9 @@ func (c *counterClient) onAnswer(from meta.NodeID, answer *wire.CounterAnswer) {
 	}
 	pop(&c.sent)
 	c.now, c.answered, c.hint, c.heardAt = last, q.id, from, c.clock.Ticks()
+	if before == firstRevision {
+		c.marks.note(c.clock.Now(), before)
+	}
 	c.marks.note(c.clock.Now(), last)
 	c.waiting, c.waitingSince = c.next != nil || len(c.sent) > 0, c.clock.Elapsed()
 	c.compaction.hear(counterSample{time: c.clock.Time(), revision: last}, meta.Revision(answer.Compacted), c.peers.History())
@@ -268,6 +271,7 @@ func (c *counterClient) tick() {
 		return
 	}
 	c.refused = nil
+	c.marks.save(c.clock)
 	switch {
 	case len(c.sent) == 0 && c.clock.Since(c.heardAt) >= refreshTicks:
 		c.refresh()

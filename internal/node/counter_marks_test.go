@@ -1,9 +1,11 @@
 package node
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
+	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
 )
 
@@ -28,7 +30,29 @@ func TestCounterMarksStayBoundedAndErrOnlyALittleAndOnlyEarly(t *testing.T) {
 			t.Fatalf("revision %d was at %d, and is said to be at %d", want, momentOf(want), got)
 		}
 	}
-	if early, late := marks.revisionAt(1), marks.momentOf(count+1); early != 0 || late != 0 {
+	if early, late := marks.revisionAt(1), marks.momentOf(count+1); early != firstRevision || late != 0 {
 		t.Errorf("outside the marks it gives revision %d and moment %d", early, late)
+	}
+	if early := marks[1:].revisionAt(1); early != 0 {
+		t.Errorf("a node that joined later gives revision %d for the time before", early)
+	}
+}
+
+func TestATimeFindsItsRevisionOfAnEtcdClusterAfterARestart(t *testing.T) {
+	r := newEtcdRig(t)
+	times := map[int64]meta.Time{int64(firstRevision): r.node.Time().Add(-time.Hour)}
+	for range 3 {
+		revision := r.put("k", "v")
+		r.wait(time.Second)
+		times[revision] = r.node.Time()
+		r.wait(time.Second)
+	}
+	r.wait(saveMarksEvery)
+	r.node = Open(r.store, Config{Limits: LimitsFor(64 << 20), Rand: rand.New(rand.NewPCG(2, 0))}, r.now)
+	r.wait(2 * time.Second)
+	for want, at := range times {
+		if got := r.node.RevisionAt(&api.RevisionAtRequest{Time: new(int64(at))}); got.Revision != want {
+			t.Errorf("the time of revision %d gives %v", want, got)
+		}
 	}
 }

@@ -94,7 +94,8 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 	leaderships := &leaderships{clock: clock, budget: budget, replies: replies}
 
 	// What a majority confirms for reads and watches.
-	counterClient := &counterClient{env: env, index: index, scheduler: scheduler}
+	marks := storedMarks{counterMarks: counterMarksFrom(st.CounterMarks()), disk: disk}
+	counterClient := &counterClient{env: env, index: index, scheduler: scheduler, marks: marks}
 	standing := &standingAcks{env: env, index: index, scheduler: scheduler, peerAcks: map[meta.NodeID]*peerAcks{}}
 	readIndex := &readIndex{env: env, index: index, scheduler: scheduler, disk: disk, standing: standing, counter: counterClient, replies: replies}
 	quiet := &quietShards{env: env, limits: limits, index: index, disk: disk, standing: standing, readIndex: readIndex, counter: counterClient}

@@ -43,7 +43,7 @@ func (n *Node) RevisionAt(request *api.RevisionAtRequest) *api.RevisionAtRespons
 	if heard := n.counterClient.marks.revisionAt(revision); heard != 0 {
 		return &api.RevisionAtResponse{Revision: int64(heard), Certainty: api.RevisionAtResponse_INFERRED, AtLeast: true, Now: int64(now)}
 	}
-	return &api.RevisionAtResponse{Unknown: "in an etcd cluster a node knows that only for the time since it started", Now: int64(now)}
+	return &api.RevisionAtResponse{Unknown: "no node that answers has a record of the revision counter at that time", Now: int64(now)}
 }
 
 // TimeOf is about the time of day at which users' keys had a revision, or 0 if the node cannot tell.

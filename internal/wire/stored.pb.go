@@ -2230,6 +2230,52 @@ func (x *Calendar) GetDoubtfulBefore() int64 {
 	return 0
 }
 
+// CounterMarks is a node's record of when it heard which values of the revision counter; node.counterMarks explains it.
+type CounterMarks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Three for each mark: how far its from is above the last one's through, its through above its from, and its revision above the last.
+	Steps         []int64 `protobuf:"varint,1,rep,packed,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CounterMarks) Reset() {
+	*x = CounterMarks{}
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CounterMarks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CounterMarks) ProtoMessage() {}
+
+func (x *CounterMarks) ProtoReflect() protoreflect.Message {
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CounterMarks.ProtoReflect.Descriptor instead.
+func (*CounterMarks) Descriptor() ([]byte, []int) {
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *CounterMarks) GetSteps() []int64 {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
 // LivePeaks is the most live data that a node has had, by when it last had that much. The peaks are in falling order.
 type LivePeaks struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2240,7 +2286,7 @@ type LivePeaks struct {
 
 func (x *LivePeaks) Reset() {
 	*x = LivePeaks{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2298,7 @@ func (x *LivePeaks) String() string {
 func (*LivePeaks) ProtoMessage() {}
 
 func (x *LivePeaks) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[23]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2311,7 @@ func (x *LivePeaks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LivePeaks.ProtoReflect.Descriptor instead.
 func (*LivePeaks) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LivePeaks) GetPeaks() []*LivePeaks_Peak {
@@ -2287,7 +2333,7 @@ type Leap struct {
 
 func (x *Leap) Reset() {
 	*x = Leap{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2299,7 +2345,7 @@ func (x *Leap) String() string {
 func (*Leap) ProtoMessage() {}
 
 func (x *Leap) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[24]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2312,7 +2358,7 @@ func (x *Leap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leap.ProtoReflect.Descriptor instead.
 func (*Leap) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Leap) GetBy() int64 {
@@ -2346,7 +2392,7 @@ type SplitCommand struct {
 
 func (x *SplitCommand) Reset() {
 	*x = SplitCommand{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2358,7 +2404,7 @@ func (x *SplitCommand) String() string {
 func (*SplitCommand) ProtoMessage() {}
 
 func (x *SplitCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[25]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2371,7 +2417,7 @@ func (x *SplitCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitCommand.ProtoReflect.Descriptor instead.
 func (*SplitCommand) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{25}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SplitCommand) GetKeys() [][]byte {
@@ -2467,7 +2513,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2525,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[26]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2538,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{26}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReplicaState) GetShard() *api.Descriptor {
@@ -2739,7 +2785,7 @@ type LeaseFence struct {
 
 func (x *LeaseFence) Reset() {
 	*x = LeaseFence{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2751,7 +2797,7 @@ func (x *LeaseFence) String() string {
 func (*LeaseFence) ProtoMessage() {}
 
 func (x *LeaseFence) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[27]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2764,7 +2810,7 @@ func (x *LeaseFence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseFence.ProtoReflect.Descriptor instead.
 func (*LeaseFence) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LeaseFence) GetRecent() []*LeaseFence_Revoked {
@@ -2798,7 +2844,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2856,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[28]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2869,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Lock) GetAttempt() *api.Attempt {
@@ -2880,7 +2926,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2892,7 +2938,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[29]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2905,7 +2951,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{29}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Segment) GetId() uint64 {
@@ -2974,7 +3020,7 @@ type Period struct {
 
 func (x *Period) Reset() {
 	*x = Period{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2986,7 +3032,7 @@ func (x *Period) String() string {
 func (*Period) ProtoMessage() {}
 
 func (x *Period) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[30]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2999,7 +3045,7 @@ func (x *Period) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Period.ProtoReflect.Descriptor instead.
 func (*Period) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{30}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Period) GetFirst() int64 {
@@ -3063,7 +3109,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3075,7 +3121,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[31]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3088,7 +3134,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{31}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Session) GetLowestAwaited() uint64 {
@@ -3151,7 +3197,7 @@ type DedupRecord struct {
 
 func (x *DedupRecord) Reset() {
 	*x = DedupRecord{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3163,7 +3209,7 @@ func (x *DedupRecord) String() string {
 func (*DedupRecord) ProtoMessage() {}
 
 func (x *DedupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[32]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3176,7 +3222,7 @@ func (x *DedupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupRecord.ProtoReflect.Descriptor instead.
 func (*DedupRecord) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{32}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DedupRecord) GetRevision() int64 {
@@ -3225,7 +3271,7 @@ type DedupDetail struct {
 
 func (x *DedupDetail) Reset() {
 	*x = DedupDetail{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3237,7 +3283,7 @@ func (x *DedupDetail) String() string {
 func (*DedupDetail) ProtoMessage() {}
 
 func (x *DedupDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[33]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3250,7 +3296,7 @@ func (x *DedupDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupDetail.ProtoReflect.Descriptor instead.
 func (*DedupDetail) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{33}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DedupDetail) GetPosition() uint32 {
@@ -3288,7 +3334,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3300,7 +3346,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[34]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3313,7 +3359,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{34}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Result) GetOutcome() api.Outcome {
@@ -3384,7 +3430,7 @@ type Calendar_Mark struct {
 
 func (x *Calendar_Mark) Reset() {
 	*x = Calendar_Mark{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3396,7 +3442,7 @@ func (x *Calendar_Mark) String() string {
 func (*Calendar_Mark) ProtoMessage() {}
 
 func (x *Calendar_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[35]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3450,7 +3496,7 @@ type LivePeaks_Peak struct {
 
 func (x *LivePeaks_Peak) Reset() {
 	*x = LivePeaks_Peak{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[36]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3462,7 +3508,7 @@ func (x *LivePeaks_Peak) String() string {
 func (*LivePeaks_Peak) ProtoMessage() {}
 
 func (x *LivePeaks_Peak) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[36]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3475,7 +3521,7 @@ func (x *LivePeaks_Peak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LivePeaks_Peak.ProtoReflect.Descriptor instead.
 func (*LivePeaks_Peak) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{23, 0}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *LivePeaks_Peak) GetBytes() int64 {
@@ -3502,7 +3548,7 @@ type LeaseFence_Revoked struct {
 
 func (x *LeaseFence_Revoked) Reset() {
 	*x = LeaseFence_Revoked{}
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[37]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3514,7 +3560,7 @@ func (x *LeaseFence_Revoked) String() string {
 func (*LeaseFence_Revoked) ProtoMessage() {}
 
 func (x *LeaseFence_Revoked) ProtoReflect() protoreflect.Message {
-	mi := &file_shardd_wire_v1_stored_proto_msgTypes[37]
+	mi := &file_shardd_wire_v1_stored_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3527,7 +3573,7 @@ func (x *LeaseFence_Revoked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseFence_Revoked.ProtoReflect.Descriptor instead.
 func (*LeaseFence_Revoked) Descriptor() ([]byte, []int) {
-	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{27, 0}
+	return file_shardd_wire_v1_stored_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *LeaseFence_Revoked) GetLease() int64 {
@@ -3777,7 +3823,9 @@ const file_shardd_wire_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"\x06MISSED\x10\x01\x12\n" +
 	"\n" +
-	"\x06OUTAGE\x10\x02\"w\n" +
+	"\x06OUTAGE\x10\x02\"$\n" +
+	"\fCounterMarks\x12\x14\n" +
+	"\x05steps\x18\x01 \x03(\x03R\x05steps\"w\n" +
 	"\tLivePeaks\x124\n" +
 	"\x05peaks\x18\x01 \x03(\v2\x1e.shardd.wire.v1.LivePeaks.PeakR\x05peaks\x1a4\n" +
 	"\x04Peak\x12\x14\n" +
@@ -3903,7 +3951,7 @@ func file_shardd_wire_v1_stored_proto_rawDescGZIP() []byte {
 }
 
 var file_shardd_wire_v1_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_shardd_wire_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(Member_State)(0),          // 0: shardd.wire.v1.Member.State
 	(Write_Kind)(0),            // 1: shardd.wire.v1.Write.Kind
@@ -3931,30 +3979,31 @@ var file_shardd_wire_v1_stored_proto_goTypes = []any{
 	(*ClockSteps)(nil),         // 23: shardd.wire.v1.ClockSteps
 	(*Clocks)(nil),             // 24: shardd.wire.v1.Clocks
 	(*Calendar)(nil),           // 25: shardd.wire.v1.Calendar
-	(*LivePeaks)(nil),          // 26: shardd.wire.v1.LivePeaks
-	(*Leap)(nil),               // 27: shardd.wire.v1.Leap
-	(*SplitCommand)(nil),       // 28: shardd.wire.v1.SplitCommand
-	(*ReplicaState)(nil),       // 29: shardd.wire.v1.ReplicaState
-	(*LeaseFence)(nil),         // 30: shardd.wire.v1.LeaseFence
-	(*Lock)(nil),               // 31: shardd.wire.v1.Lock
-	(*Segment)(nil),            // 32: shardd.wire.v1.Segment
-	(*Period)(nil),             // 33: shardd.wire.v1.Period
-	(*Session)(nil),            // 34: shardd.wire.v1.Session
-	(*DedupRecord)(nil),        // 35: shardd.wire.v1.DedupRecord
-	(*DedupDetail)(nil),        // 36: shardd.wire.v1.DedupDetail
-	(*Result)(nil),             // 37: shardd.wire.v1.Result
-	(*Calendar_Mark)(nil),      // 38: shardd.wire.v1.Calendar.Mark
-	(*LivePeaks_Peak)(nil),     // 39: shardd.wire.v1.LivePeaks.Peak
-	(*LeaseFence_Revoked)(nil), // 40: shardd.wire.v1.LeaseFence.Revoked
-	(*api.Grant)(nil),          // 41: shardd.v1.Grant
-	(*api.Certificate)(nil),    // 42: shardd.v1.Certificate
-	(*api.Descriptor)(nil),     // 43: shardd.v1.Descriptor
-	(*api.Attempt)(nil),        // 44: shardd.v1.Attempt
-	(*api.Condition)(nil),      // 45: shardd.v1.Condition
-	(*api.Span)(nil),           // 46: shardd.v1.Span
-	(*api.RangeDeletion)(nil),  // 47: shardd.v1.RangeDeletion
-	(api.Outcome)(0),           // 48: shardd.v1.Outcome
-	(*api.Verdict)(nil),        // 49: shardd.v1.Verdict
+	(*CounterMarks)(nil),       // 26: shardd.wire.v1.CounterMarks
+	(*LivePeaks)(nil),          // 27: shardd.wire.v1.LivePeaks
+	(*Leap)(nil),               // 28: shardd.wire.v1.Leap
+	(*SplitCommand)(nil),       // 29: shardd.wire.v1.SplitCommand
+	(*ReplicaState)(nil),       // 30: shardd.wire.v1.ReplicaState
+	(*LeaseFence)(nil),         // 31: shardd.wire.v1.LeaseFence
+	(*Lock)(nil),               // 32: shardd.wire.v1.Lock
+	(*Segment)(nil),            // 33: shardd.wire.v1.Segment
+	(*Period)(nil),             // 34: shardd.wire.v1.Period
+	(*Session)(nil),            // 35: shardd.wire.v1.Session
+	(*DedupRecord)(nil),        // 36: shardd.wire.v1.DedupRecord
+	(*DedupDetail)(nil),        // 37: shardd.wire.v1.DedupDetail
+	(*Result)(nil),             // 38: shardd.wire.v1.Result
+	(*Calendar_Mark)(nil),      // 39: shardd.wire.v1.Calendar.Mark
+	(*LivePeaks_Peak)(nil),     // 40: shardd.wire.v1.LivePeaks.Peak
+	(*LeaseFence_Revoked)(nil), // 41: shardd.wire.v1.LeaseFence.Revoked
+	(*api.Grant)(nil),          // 42: shardd.v1.Grant
+	(*api.Certificate)(nil),    // 43: shardd.v1.Certificate
+	(*api.Descriptor)(nil),     // 44: shardd.v1.Descriptor
+	(*api.Attempt)(nil),        // 45: shardd.v1.Attempt
+	(*api.Condition)(nil),      // 46: shardd.v1.Condition
+	(*api.Span)(nil),           // 47: shardd.v1.Span
+	(*api.RangeDeletion)(nil),  // 48: shardd.v1.RangeDeletion
+	(api.Outcome)(0),           // 49: shardd.v1.Outcome
+	(*api.Verdict)(nil),        // 50: shardd.v1.Verdict
 }
 var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	7,  // 0: shardd.wire.v1.Identity.founding:type_name -> shardd.wire.v1.Founding
@@ -3963,44 +4012,44 @@ var file_shardd_wire_v1_stored_proto_depIdxs = []int32{
 	8,  // 3: shardd.wire.v1.Founding.cluster:type_name -> shardd.wire.v1.Cluster
 	9,  // 4: shardd.wire.v1.Cluster.members:type_name -> shardd.wire.v1.Member
 	10, // 5: shardd.wire.v1.Cluster.settings:type_name -> shardd.wire.v1.Settings
-	41, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
-	42, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
+	42, // 6: shardd.wire.v1.Cluster.grants:type_name -> shardd.v1.Grant
+	43, // 7: shardd.wire.v1.Cluster.barred:type_name -> shardd.v1.Certificate
 	0,  // 8: shardd.wire.v1.Member.state:type_name -> shardd.wire.v1.Member.State
 	12, // 9: shardd.wire.v1.Entry.membership:type_name -> shardd.wire.v1.Membership
 	15, // 10: shardd.wire.v1.Command.writes:type_name -> shardd.wire.v1.Writes
-	28, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
-	43, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
+	29, // 11: shardd.wire.v1.Command.split:type_name -> shardd.wire.v1.SplitCommand
+	44, // 12: shardd.wire.v1.Command.next_descriptor:type_name -> shardd.v1.Descriptor
 	18, // 13: shardd.wire.v1.Command.check:type_name -> shardd.wire.v1.Check
 	19, // 14: shardd.wire.v1.Command.stamp:type_name -> shardd.wire.v1.Stamp
 	16, // 15: shardd.wire.v1.Writes.writes:type_name -> shardd.wire.v1.Write
 	1,  // 16: shardd.wire.v1.Write.kind:type_name -> shardd.wire.v1.Write.Kind
 	17, // 17: shardd.wire.v1.Write.transaction:type_name -> shardd.wire.v1.Transaction
-	44, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
-	45, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
-	46, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
+	45, // 18: shardd.wire.v1.Write.attempt:type_name -> shardd.v1.Attempt
+	46, // 19: shardd.wire.v1.Transaction.conditions:type_name -> shardd.v1.Condition
+	47, // 20: shardd.wire.v1.Transaction.scanned:type_name -> shardd.v1.Span
 	16, // 21: shardd.wire.v1.Transaction.then:type_name -> shardd.wire.v1.Write
 	16, // 22: shardd.wire.v1.Transaction.otherwise:type_name -> shardd.wire.v1.Write
-	47, // 23: shardd.wire.v1.Transaction.range_deletions:type_name -> shardd.v1.RangeDeletion
+	48, // 23: shardd.wire.v1.Transaction.range_deletions:type_name -> shardd.v1.RangeDeletion
 	20, // 24: shardd.wire.v1.Stamp.outage:type_name -> shardd.wire.v1.Outage
 	20, // 25: shardd.wire.v1.Timeline.outages:type_name -> shardd.wire.v1.Outage
 	22, // 26: shardd.wire.v1.Timeline.dedup_marks:type_name -> shardd.wire.v1.Moment
 	23, // 27: shardd.wire.v1.Timeline.steps:type_name -> shardd.wire.v1.ClockSteps
-	27, // 28: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
+	28, // 28: shardd.wire.v1.Clocks.leap:type_name -> shardd.wire.v1.Leap
 	25, // 29: shardd.wire.v1.Clocks.calendar:type_name -> shardd.wire.v1.Calendar
-	38, // 30: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
-	39, // 31: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
-	43, // 32: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
-	33, // 33: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
+	39, // 30: shardd.wire.v1.Calendar.marks:type_name -> shardd.wire.v1.Calendar.Mark
+	40, // 31: shardd.wire.v1.LivePeaks.peaks:type_name -> shardd.wire.v1.LivePeaks.Peak
+	44, // 32: shardd.wire.v1.ReplicaState.shard:type_name -> shardd.v1.Descriptor
+	34, // 33: shardd.wire.v1.ReplicaState.periods:type_name -> shardd.wire.v1.Period
 	21, // 34: shardd.wire.v1.ReplicaState.timeline:type_name -> shardd.wire.v1.Timeline
-	30, // 35: shardd.wire.v1.ReplicaState.lease_fence:type_name -> shardd.wire.v1.LeaseFence
-	40, // 36: shardd.wire.v1.LeaseFence.recent:type_name -> shardd.wire.v1.LeaseFence.Revoked
-	44, // 37: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
+	31, // 35: shardd.wire.v1.ReplicaState.lease_fence:type_name -> shardd.wire.v1.LeaseFence
+	41, // 36: shardd.wire.v1.LeaseFence.recent:type_name -> shardd.wire.v1.LeaseFence.Revoked
+	45, // 37: shardd.wire.v1.Lock.attempt:type_name -> shardd.v1.Attempt
 	17, // 38: shardd.wire.v1.Lock.part:type_name -> shardd.wire.v1.Transaction
-	35, // 39: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
-	36, // 40: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
-	37, // 41: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
-	48, // 42: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
-	49, // 43: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
+	36, // 39: shardd.wire.v1.Session.records:type_name -> shardd.wire.v1.DedupRecord
+	37, // 40: shardd.wire.v1.DedupRecord.details:type_name -> shardd.wire.v1.DedupDetail
+	38, // 41: shardd.wire.v1.DedupDetail.result:type_name -> shardd.wire.v1.Result
+	49, // 42: shardd.wire.v1.Result.outcome:type_name -> shardd.v1.Outcome
+	50, // 43: shardd.wire.v1.Result.verdict:type_name -> shardd.v1.Verdict
 	2,  // 44: shardd.wire.v1.Calendar.Mark.since:type_name -> shardd.wire.v1.Calendar.Mark.Stretch
 	45, // [45:45] is the sub-list for method output_type
 	45, // [45:45] is the sub-list for method input_type
@@ -4022,7 +4071,7 @@ func file_shardd_wire_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shardd_wire_v1_stored_proto_rawDesc), len(file_shardd_wire_v1_stored_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
