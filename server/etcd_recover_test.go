@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -13,6 +14,9 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
+// soleLease is the id of the one lease that these tests use.
+const soleLease = 7
+
 // through gives the rig with another node as the one that it calls.
 func (r watchRig) through(n *node) watchRig {
 	r.conn = r.plain(n)
@@ -20,21 +24,21 @@ func (r watchRig) through(n *node) watchRig {
 	return r
 }
 
-func (r watchRig) putLeased(key string, lease int64) {
+func (r watchRig) putLeased(key string) {
 	r.Helper()
-	_, err := r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte(key), Lease: lease})
+	_, err := r.kv.Put(r.ctx, &pb.PutRequest{Key: []byte(key), Lease: soleLease})
 	r.must(err)
 }
 
-func (r watchRig) grantLease(id int64) {
+func (r watchRig) grantLease() {
 	r.Helper()
-	_, err := pb.NewLeaseClient(r.conn).LeaseGrant(r.ctx, &pb.LeaseGrantRequest{ID: id, TTL: 3600})
+	_, err := pb.NewLeaseClient(r.conn).LeaseGrant(r.ctx, &pb.LeaseGrantRequest{ID: soleLease, TTL: 3600})
 	r.must(err)
 }
 
-func (r watchRig) revokeLease(id int64) {
+func (r watchRig) revokeLease() {
 	r.Helper()
-	_, err := pb.NewLeaseClient(r.conn).LeaseRevoke(r.ctx, &pb.LeaseRevokeRequest{ID: id})
+	_, err := pb.NewLeaseClient(r.conn).LeaseRevoke(r.ctx, &pb.LeaseRevokeRequest{ID: soleLease})
 	r.must(err)
 }
 
@@ -43,12 +47,12 @@ func (r watchRig) wantKeys(want string) int64 {
 	r.Helper()
 	all, err := r.kv.Range(r.ctx, &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}})
 	r.must(err)
-	got := ""
+	var got strings.Builder
 	for _, kv := range all.Kvs {
-		got += fmt.Sprintf("%s=%s,%d,v%d,l%d ", kv.Key, kv.Value, kv.CreateRevision, kv.Version, kv.Lease)
+		fmt.Fprintf(&got, "%s=%s,%d,v%d,l%d ", kv.Key, kv.Value, kv.CreateRevision, kv.Version, kv.Lease)
 	}
-	if got != want {
-		r.Fatalf("the keys are %q, want %q", got, want)
+	if got.String() != want {
+		r.Fatalf("the keys are %q, want %q", got.String(), want)
 	}
 	return all.Header.Revision
 }
@@ -77,8 +81,8 @@ func TestAnEtcdClusterGoesOnFarAboveWhatItHasLostWithItsCounter(t *testing.T) {
 	r := newWatchRig(newRig(t), 3)
 	r.write("a=1", "z=1")
 	r.write("a=2")
-	r.grantLease(7)
-	r.putLeased("b", 7)
+	r.grantLease()
+	r.putLeased("b")
 	r.settle()
 	r.must(r.nodes[2].Close())
 	r.write("z=lost")
@@ -100,7 +104,7 @@ func TestAnEtcdClusterGoesOnFarAboveWhatItHasLostWithItsCounter(t *testing.T) {
 	c.want(fmt.Sprint("0: created at ", now), fmt.Sprint("0: compacted to ", now-1, " at 0"))
 	c.create(allKeysFrom(0))
 	c.want(fmt.Sprint("1: created at ", now))
-	r.revokeLease(7)
+	r.revokeLease()
 	r.write("z=2")
 	c.want(fmt.Sprintf("1: DELETE b=@%d,0,v0", now+1), fmt.Sprintf("1: PUT z=2@%d,2,v2", now+2))
 }
@@ -124,11 +128,11 @@ func scatter(r *rig) (w watchRig, doomed []*node, survivor *node) {
 
 func TestARecoveredShardOfAnEtcdClusterEndsItsWatchesAndKeepsNoKeyForEver(t *testing.T) {
 	r, doomed, survivor := scatter(newRig(t))
-	r.grantLease(7)
-	r.putLeased("a", 7)
+	r.grantLease()
+	r.putLeased("a")
 	r.settle()
 	r.must(survivor.Close())
-	r.revokeLease(7)
+	r.revokeLease()
 	c := r.open(r.ctx, r.conn)
 	c.create(allKeysFrom(3))
 	c.want("0: created at 3", "0: DELETE a=@3,0,v0")
@@ -142,19 +146,19 @@ func TestARecoveredShardOfAnEtcdClusterEndsItsWatchesAndKeepsNoKeyForEver(t *tes
 		t.Errorf("the cluster goes on at revision %d, though its counter was not lost", now)
 	}
 	c.want(fmt.Sprint("0: compacted to ", now+1, " at 0"))
-	r.revokeLease(7)
+	r.revokeLease()
 	r.wantKeys("")
 }
 
 func TestARollbackOfAnEtcdClusterPutsVersionsAndLeasesBack(t *testing.T) {
 	r, doomed, survivor := scatter(newRig(t))
 	r.write("a=1", "z=1")
-	r.grantLease(7)
-	r.putLeased("y", 7)
+	r.grantLease()
+	r.putLeased("y")
 	r.settle()
 	r.must(survivor.Close())
 	r.write("a=2", "z=2")
-	r.revokeLease(7)
+	r.revokeLease()
 	r.write("x=later")
 	r.must(errors.Join(doomed[0].Close(), doomed[1].Close()))
 
@@ -163,7 +167,7 @@ func TestARollbackOfAnEtcdClusterPutsVersionsAndLeasesBack(t *testing.T) {
 		t.Fatalf("the recovery says %+v", done)
 	}
 	r.wantKeys("a=1,2,v1,l0 y=,3,v1,l7 z=1,2,v1,l0 ")
-	r.revokeLease(7)
+	r.revokeLease()
 	r.write("z=3")
 	r.wantKeys("a=1,2,v1,l0 z=3,2,v2,l0 ")
 }

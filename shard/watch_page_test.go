@@ -44,8 +44,8 @@ func (r *rig) follow(request *api.Poll, limits PollLimits) (events []*api.Event,
 }
 
 // transact commits some operations, which ascend, at one revision.
-func (r *rig) transact(ops []*api.Write) meta.Revision {
-	return r.expect(r.number(&api.Write{Kind: api.Write_TRANSACT, Key: ops[0].Key, Transaction: &api.Transaction{Then: ops}}), api.Outcome_OK).revision
+func (r *rig) transact(ops []*api.Write) {
+	r.expect(r.number(&api.Write{Kind: api.Write_TRANSACT, Key: ops[0].Key, Transaction: &api.Transaction{Then: ops}}), api.Outcome_OK)
 }
 
 func TestPollsGiveEachChangeOnceWithWhatItReplacedHoweverTheyAreCut(t *testing.T) {
