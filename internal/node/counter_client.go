@@ -35,6 +35,8 @@ type counterClient struct {
 	now      meta.Revision
 	answered questionID
 	marks    storedMarks
+	// compacted is the revision of the last compaction that the counter has told of.
+	compacted meta.Revision
 	// next gathers this turn's question. It is nil if nothing waits.
 	next   *question
 	lastID questionID
@@ -49,8 +51,6 @@ type counterClient struct {
 	waiting      bool
 	waitingSince time.Duration
 	heardAt      tick
-
-	compaction compactionFollower
 }
 
 // questionID numbers a node's questions from 1.
@@ -215,7 +215,7 @@ func (c *counterClient) onAnswer(from meta.NodeID, answer *wire.CounterAnswer) {
 	}
 	if answer.Last == 0 {
 		c.hint, c.refused = meta.NodeID(answer.Leader), append(c.refused, from)
-		c.giveUp(len(c.sent))
+		c.giveUp(i + 1) // The node may come to lead in time for the later questions.
 		return
 	}
 	c.giveUp(i)
@@ -232,7 +232,7 @@ func (c *counterClient) onAnswer(from meta.NodeID, answer *wire.CounterAnswer) {
 	}
 	c.marks.note(c.clock.Now(), last)
 	c.waiting, c.waitingSince = c.next != nil || len(c.sent) > 0, c.clock.Elapsed()
-	c.compaction.hear(counterSample{time: c.clock.Time(), revision: last}, meta.Revision(answer.Compacted), c.peers.History())
+	c.compacted = max(c.compacted, meta.Revision(answer.Compacted))
 	for _, l := range answer.Confirmed {
 		if r := c.index.get(meta.ShardID(l.Shard)); r != nil && r.leader != nil && r.leader.term == raft.Term(l.Term) {
 			r.leader.counterAck = counterAck{question: q.id, replica: raft.ID(l.Replica)}

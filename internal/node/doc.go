@@ -35,7 +35,7 @@
 //	propose.go               proposer: writes, and one change at a time
 //	counter.go               revisionCounter: gives out an etcd cluster's revisions, on the system shard's leader
 //	counter_client.go        counterClient: every node's questions to it; counter_marks.go notes when it heard what
-//	numbering.go             numberer: the writes that wait for those revisions
+//	numbering.go             numberer: the writes that wait for those revisions; numbering_forecast.go counts them
 //	apply.go                 applier: chooses each replica's next job, and applies entries
 //	read_index.go            readIndex: ReadIndex rounds and closed timestamps
 //	standing_acks.go         standingAcks: ReadIndex acks that hold until they are withdrawn
@@ -46,7 +46,7 @@
 //	claims.go                claimQueues: the order of the callers that contend for a key
 //	mvcc_gc.go               GC: moves the GC threshold, and walks versions
 //	gc_threshold.go          gcPolicy: the history setting, the history hold, and GC pins
-//	gc_compaction.go         compactionFollower: ends the history early where etcd's API has compacted it
+//	gc_compaction.go         the shorter history that a compaction through etcd's API leaves
 //	gc_surplus.go            surplusBudget: how much history the node has room for beyond that setting
 //	expiry.go, outages.go    expirer: times to live and overdue locks; the outages that give keys a grace
 //	admin.go                 adminDispatcher, over split.go, merge.go, move.go and consistency_check.go
@@ -73,7 +73,7 @@
 //
 // It differs only in where its revision comes from.
 //
-//	numbering.go       takeForecasts, ask  count the waiting writes that will change something
+//	numbering.go       ask                 count the waiting writes that will change something
 //	counter_client.go  endTurn             ask the counter for that many, over all shards
 //	counter.go         serve               the system shard's leader has its term confirmed, and answers
 //	numbering.go       stamp               propose the writes as one entry

@@ -8,25 +8,25 @@ import (
 )
 
 func TestACompactionEndsTheHistoryEarlyButNeverPastItself(t *testing.T) {
-	const history = 15 * time.Minute
-	var f compactionFollower
-	at := func(second int) meta.Time { return meta.Time(epoch).Add(time.Duration(second) * time.Second) }
-	run := func(from, to int, compacted meta.Revision) (meta.Time, meta.Revision) {
-		for second := from; second <= to; second++ {
-			f.hear(counterSample{time: at(second), revision: meta.Revision(10 * second)}, compacted, history)
+	const setting = 15 * time.Minute
+	var marks counterMarks
+	now := epoch
+	for second := range meta.Revision(2000) {
+		now = now.Add(time.Second)
+		marks.note(now, 1000+10*second)
+	}
+	for _, c := range []struct {
+		compacted, limit meta.Revision
+		length           time.Duration
+	}{
+		{compacted: 0, length: setting, limit: meta.Newest},
+		{compacted: 500, length: setting, limit: meta.Newest},
+		{compacted: 2000, length: setting, limit: meta.Newest},
+		{compacted: 17990, length: 300 * time.Second, limit: 17989},
+		{compacted: 20990, length: compactionGrace, limit: 20989},
+	} {
+		if length, limit := marks.historyAfterCompaction(c.compacted, now, setting); length != c.length || limit != c.limit {
+			t.Errorf("after a compaction at %d the history is %v, below %d", c.compacted, length, limit)
 		}
-		return f.historyStart(at(to), history)
-	}
-	if start, limit := run(1, 2000, 0); start != at(1100) || limit != meta.Newest || len(f.samples) > samplesPerHistory+1 {
-		t.Fatalf("without a compaction the history starts at %d, below %d, with %d samples", start, limit, len(f.samples))
-	}
-	if start, limit := run(2001, 2001, 17000); start >= at(1700) || start < at(1690) || limit != 16999 {
-		t.Fatalf("after a compaction at the 1,700th second it starts %v from that, below %d", start.Sub(at(1700)), limit)
-	}
-	if start, _ := run(2002, 2002, 20020); start != at(2002).Add(-compactionGrace) {
-		t.Fatalf("after a compaction of everything it starts %v ago", at(2002).Sub(start))
-	}
-	if start, limit := run(2003, 4000, 20020); start != at(3100) || limit != meta.Newest {
-		t.Fatalf("long after the last compaction it starts %v ago, below %d", at(4000).Sub(start), limit)
 	}
 }

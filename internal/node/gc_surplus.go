@@ -32,12 +32,11 @@ const (
 // A shard's leader goes by the latest cutoff among the shard's nodes.
 type surplusBudget struct {
 	env
-	limits *Limits
-	space  *quota.Local
-	index  *replicaIndex
-	disk   *diskWriter
-	// compaction has nothing to say in an ordinary cluster.
-	compaction *compactionFollower
+	limits  *Limits
+	space   *quota.Local
+	index   *replicaIndex
+	disk    *diskWriter
+	counter *counterClient
 
 	// peaks is stored, since a restart after a large deletion must not cost its history.
 	peaks []*wire.LivePeaks_Peak
@@ -75,8 +74,8 @@ func (b *surplusBudget) allowed(r *replica) time.Duration {
 
 // newestSurplus is the time of the latest writes whose history is surplus.
 func (b *surplusBudget) newestSurplus() meta.Time {
-	start, _ := b.compaction.historyStart(b.clock.Time(), b.peers.History())
-	return start
+	length, _ := b.counter.history()
+	return b.clock.Time().Add(-length)
 }
 
 func (b *surplusBudget) tick() {

@@ -95,7 +95,7 @@ func (g *gcPolicy) mayAdvance(r *replica) bool {
 
 // thresholdLimit is the highest GC threshold that a leader may propose.
 func (g *gcPolicy) thresholdLimit(r *replica) meta.Revision {
-	_, compacted := g.surplus.compaction.historyStart(g.clock.Time(), g.peers.History())
+	_, compacted := g.surplus.counter.history()
 	if r.Shard == meta.SystemShard {
 		compacted = meta.Newest // Its revisions are of another kind.
 	}

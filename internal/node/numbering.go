@@ -31,39 +31,6 @@ type numberer struct {
 	counter  *counterClient
 }
 
-// forecast is which of an operation's writes need a revision.
-type forecast struct {
-	// generation is that of the shard for which it was made, or 0 if it is yet to be made.
-	generation meta.Generation
-	// changes has one for each write, or is nil if all need a revision.
-	changes []bool
-	// running says that a job is making it.
-	running bool
-}
-
-// revisions is how many an operation needs.
-func (op *writeOp) revisions() (count int) {
-	if op.forecast.changes == nil {
-		return len(op.GetWrites().Writes)
-	}
-	for _, changes := range op.forecast.changes {
-		if changes {
-			count++
-		}
-	}
-	return count
-}
-
-// hasForecast reports whether an operation has a forecast that holds for a shard. It makes one if that needs no job.
-func (op *writeOp) hasForecast(state *shard.State) bool {
-	unsure := func(write *api.Write) bool { return !state.SurelyChanges(write) }
-	generation := state.Descriptor.Generation
-	if op.forecast.generation != generation && !op.forecast.running && !slices.ContainsFunc(op.GetWrites().Writes, unsure) {
-		op.forecast = forecast{generation: generation}
-	}
-	return op.forecast.generation == generation
-}
-
 // ask asks for the revisions of one entry's worth of a leader's waiting writes.
 func (n *numberer) ask(r *replica) {
 	c := r.calls
@@ -73,8 +40,12 @@ func (n *numberer) ask(r *replica) {
 	}
 	taken, size, count := 0, 0, 0
 	var above meta.Revision
-	for ; taken < len(c.writes) && size < n.limits.EntryBytes && c.writes[taken].hasForecast(&r.state); taken++ {
+	for ; taken < len(c.writes) && size < n.limits.EntryBytes; taken++ {
 		op := c.writes[taken]
+		if c.awaitsTwin(taken) || !op.hasForecast(&r.state) {
+			break
+		}
+		op.forecastLateness(n.clock.Uptime())
 		size += op.size
 		count += op.revisions()
 		for _, write := range op.GetWrites().Writes {
@@ -150,55 +121,5 @@ func (n *numberer) tick(r *replica) {
 	c.reads = slices.DeleteFunc(c.reads, func(op *readOp) bool { return !n.counter.hasAnswered(op.question) && refuse(op) })
 	if n.counter.numbers(r) {
 		c.writes = slices.DeleteFunc(c.writes, func(op *writeOp) bool { return refuse(op) })
-	}
-}
-
-// forecastJob is the forecasts that one job makes, after it has applied its entries.
-type forecastJob struct {
-	ops       []*writeOp
-	forecasts []forecast
-}
-
-// takeForecasts gives the waiting writes that need a job for their forecast. A leader that is unsettled could not use one.
-func (n *numberer) takeForecasts(r *replica) (job forecastJob) {
-	if r.calls == nil || !n.counter.numbers(r) || !r.logSettled() {
-		return job
-	}
-	size := 0
-	for _, op := range r.calls.writes {
-		if size >= n.limits.EntryBytes {
-			break
-		}
-		size += op.size
-		if !op.hasForecast(&r.state) && !op.forecast.running {
-			op.forecast.running = true
-			job.ops = append(job.ops, op)
-		}
-	}
-	return job
-}
-
-// run is on a worker.
-func (j *forecastJob) run(m *shard.Machine) {
-	if len(j.ops) == 0 {
-		return
-	}
-	batches := make([]*api.Writes, len(j.ops))
-	for i, op := range j.ops {
-		batches[i] = op.GetWrites()
-	}
-	generation := m.State().Descriptor.Generation
-	for i, batch := range shard.Logged(batches) {
-		changes := shard.Forecast(m, batch)
-		for k, write := range batches[i].Writes {
-			changes[k] = changes[k] || write.NeedsRevision
-		}
-		j.forecasts = append(j.forecasts, forecast{generation: generation, changes: changes})
-	}
-}
-
-func (j *forecastJob) finish() {
-	for i, made := range j.forecasts {
-		j.ops[i].forecast = made
 	}
 }

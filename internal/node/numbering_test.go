@@ -108,3 +108,35 @@ func TestAnOrdinaryClusterRefusesWhatItCannotKeep(t *testing.T) {
 		t.Fatalf("got %v", reply)
 	}
 }
+
+func TestTwoSendingsOfAWriteTakeOneRevision(t *testing.T) {
+	r := newEtcdRig(t)
+	sending := func() *api.Request {
+		return requests.Writes(&api.Write{Sequence: 1000, FirstSentUptime: int64(r.node.Uptime()), Key: []byte("a"), Resent: true})
+	}
+	if second := r.call("a", sending(), sending()).Results[0]; second.Revision != 2 {
+		t.Fatalf("the second sending gave %v", second)
+	}
+	if revision := r.put("b", ""); revision != 3 {
+		t.Fatalf("the next put is at %d", revision)
+	}
+}
+
+func TestALateDecisionTakesNoRevision(t *testing.T) {
+	r := newEtcdRig(t)
+	r.put("a", "")
+	key, now := []byte("a"), int64(r.node.Uptime())
+	origin := &api.Origin{Session: make([]byte, 16), Write: &api.OriginWrite{Sequence: 77, FirstSentUptime: now, Key: key}}
+	origin.Session[0] = 0xee
+	decision := &api.Write{
+		Sequence: 1000, FirstSentUptime: now, Kind: api.Write_DECIDE, Key: key, Transaction: &api.Transaction{Then: []*api.Write{{Key: key}}},
+		Attempt: &api.Attempt{Id: make([]byte, 16), PrimaryKey: key, Deadline: now + 1, Origin: origin},
+	}
+	r.wait(2 * r.node.TickInterval())
+	if got := r.do("a", requests.Writes(decision)).Results[0]; got.Outcome != api.Outcome_LATE {
+		t.Fatalf("the decision gave %v", got)
+	}
+	if revision := r.put("b", ""); revision != 3 {
+		t.Fatalf("the next put is at %d", revision)
+	}
+}

@@ -103,7 +103,7 @@ func assemble(st *store.Store, cfg Config, now Time) *Node {
 
 	// The way of a request into the log.
 	surplus := &surplusBudget{
-		env: env, limits: limits, space: space, index: index, disk: disk, compaction: &counterClient.compaction, peaks: st.LivePeaks().GetPeaks(),
+		env: env, limits: limits, space: space, index: index, disk: disk, counter: counterClient, peaks: st.LivePeaks().GetPeaks(),
 	}
 	policy := &gcPolicy{env: env, space: space, index: index, surplus: surplus}
 	proposer := &proposer{limits: limits, clock: clock, peers: table, budget: budget, replies: replies, gcPolicy: policy}
