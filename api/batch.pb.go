@@ -2095,7 +2095,8 @@ type ScanPage struct {
 	PrefixLength uint32 `protobuf:"varint,9,opt,name=prefix_length,json=prefixLength,proto3" json:"prefix_length,omitempty"`
 	// Asks for Page.packed in place of rows. It needs a revision, and takes no other option.
 	Packed bool `protobuf:"varint,10,opt,name=packed,proto3" json:"packed,omitempty"`
-	// Asks for Page.sizes in place of rows. It needs a revision, and takes only a delimiter and a prefix_length.
+	// Asks for Page.sizes in place of rows. It needs a revision, and takes only a delimiter, a prefix_length and keys_only,
+	// with which values are neither read nor measured.
 	Sizes bool `protobuf:"varint,20,opt,name=sizes,proto3" json:"sizes,omitempty"`
 	// A range that the client is about to delete, for the audit log. It needs the right to write there.
 	Deleting *Span `protobuf:"bytes,21,opt,name=deleting,proto3" json:"deleting,omitempty"`

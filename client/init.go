@@ -18,7 +18,7 @@ const initPause = 25 * time.Millisecond
 // a cluster of another kind exists.
 type InitOption func(*api.InitRequest)
 
-// ServeEtcd, if given true, founds a cluster that also serves etcd's v3 API. Its revisions come from one counter.
+// ServeEtcd says whether the cluster also serves etcd's v3 API. If so, its revisions come from one counter.
 func ServeEtcd(serve bool) InitOption { return func(request *api.InitRequest) { request.Etcd = serve } }
 
 // Init founds a cluster whose shards have 1, 3, 5 or 7 replicas, and returns once it can serve. On a cluster that

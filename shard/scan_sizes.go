@@ -14,12 +14,19 @@ const valueShare = 16
 // fillSizes is fill for a page that counts keys and bytes by group.
 func fillSizes(page *api.Page, data *store.ReplicaData, request *api.ScanPage, keys meta.Range, limit int) {
 	var group, ungrouped *api.GroupSize
-	for v := range data.Scan(&keys, meta.Revision(page.Revision), false) {
+	versions := data.Scan(&keys, meta.Revision(page.Revision), false)
+	if request.KeysOnly {
+		versions = data.ScanPresence(&keys, meta.Revision(page.Revision))
+	}
+	for v := range versions {
 		if limit <= 0 {
 			page.More, page.Resume = true, bytes.Clone(v.Key)
 			break
 		}
-		size := len(v.Key) + len(v.Value)
+		size := len(v.Key)
+		if !request.KeysOnly {
+			size += len(v.Value)
+		}
 		limit -= rowCost + size/valueShare
 		if v.Deleted {
 			continue

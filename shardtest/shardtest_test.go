@@ -7,6 +7,10 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
 	"github.com/shardd/shardd/client"
 	"github.com/shardd/shardd/internal/test/short"
 	"github.com/shardd/shardd/shardtest"
@@ -59,5 +63,22 @@ func TestNodesStopAndComeBack(t *testing.T) {
 	cluster.Restart(3)
 	if visits, err := cluster.Client.Add(ctx, "visits", 1); visits != 2 || squatter != nil && cluster.Endpoints[0] == former {
 		t.Errorf("after the restarts there are %d visits (%v), and n1 has gone from %s to %s", visits, err, former, cluster.Endpoints[0])
+	}
+}
+
+func TestStartEtcdGivesAClusterForEtcdsClients(t *testing.T) {
+	short.Skip(t)
+	t.Parallel()
+	cluster := shardtest.StartEtcd(t)
+	conn, err := grpc.NewClient(cluster.Endpoints[0], grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if _, err := pb.NewKVClient(conn).Put(t.Context(), &pb.PutRequest{Key: []byte("greeting"), Value: []byte("hello")}); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := cluster.Client.Get(t.Context(), "greeting"); err != nil || string(got.Value) != "hello" || got.Revision != 2 {
+		t.Errorf("got %+v, %v after the first put", got, err)
 	}
 }

@@ -327,6 +327,19 @@ func (w *world) checkScan() {
 		}
 	}
 	w.expect(fmt.Sprintf("scanning %v at %d (reverse: %v)", within, revision, reverse), got, want)
+
+	got, want = nil, nil
+	for _, key := range w.keys {
+		if within.Contains(key) && !w.written.at(key, revision).Deleted {
+			want = append(want, key)
+		}
+	}
+	for v := range p.ScanPresence(&within, revision) {
+		if !v.Deleted {
+			got = append(got, string(v.Key))
+		}
+	}
+	w.expect(fmt.Sprintf("listing the keys of %v at %d", within, revision), got, want)
 }
 
 // checkLiveKeys lists some keys, and may delete them as it goes.

@@ -40,6 +40,16 @@ func (it *versionIterator) onKey() bool { return bytes.HasPrefix(it.Key(), it.pr
 // If the loop's body narrows the range, so as to skip keys, the scan goes on in what is left.
 // Call it between entries.
 func (d *ReplicaData) Scan(keys *meta.Range, revision meta.Revision, reverse bool) iter.Seq[Version] {
+	return d.scan(keys, revision, reverse, false)
+}
+
+// ScanPresence is a forward Scan of whose versions only Key and Deleted are sure to be set. It leaves most large values
+// unread, which the engine keeps in files of their own.
+func (d *ReplicaData) ScanPresence(keys *meta.Range, revision meta.Revision) iter.Seq[Version] {
+	return d.scan(keys, revision, false, true)
+}
+
+func (d *ReplicaData) scan(keys *meta.Range, revision meta.Revision, reverse, onlyPresence bool) iter.Seq[Version] {
 	d.flushForIterators()
 	return func(yield func(Version) bool) {
 		past := historyReader{history: &d.history}
@@ -53,7 +63,11 @@ func (d *ReplicaData) Scan(keys *meta.Range, revision meta.Revision, reverse boo
 				return wanted && !narrowed
 			}}
 			s.changed = past.merge(d.history.after(revision), versionEntries, span, reverse)
-			if d.scanSlots(span, revision, reverse, s.visit) {
+			slots := slotScan{revision: revision, reverse: reverse, visit: s.visit}
+			if onlyPresence {
+				slots.unchanged = s.unchanged
+			}
+			if slots.run(d, span) {
 				s.yieldBefore(nil)
 			}
 		}
@@ -67,6 +81,11 @@ type undoScan struct {
 	yield    func(Version) bool
 
 	name, key, body []byte
+}
+
+// unchanged reports whether the history shows, without moving on, that a key has not changed since the revision.
+func (s *undoScan) unchanged(prefix []byte) bool {
+	return !s.changed.more() || s.changed.precedes(prefix, s.changed.top().prefix())
 }
 
 // visit takes the next key that has slots.
@@ -122,6 +141,8 @@ type slotScan struct {
 	revision meta.Revision
 	reverse  bool
 	visit    slotVisitor
+	// unchanged is nil unless the scan only asks which keys are present.
+	unchanged func(prefix []byte) bool
 
 	// edge is where the scan last met a live key. Since then it has taken so many steps, and passed deletions through since.
 	edge  []byte
@@ -133,7 +154,13 @@ type slotScan struct {
 
 // scanSlots visits the keys of a span, and reports whether it got to the end.
 func (d *ReplicaData) scanSlots(span Span, revision meta.Revision, reverse bool, visit slotVisitor) bool {
-	s := slotScan{engine: d.store.engine, gaps: &d.gaps, revision: revision, reverse: reverse, visit: visit}
+	return (&slotScan{revision: revision, reverse: reverse, visit: visit}).run(d, span)
+}
+
+// run is scanSlots for a scan that has been told what to look for.
+func (s *slotScan) run(d *ReplicaData, span Span) bool {
+	s.engine, s.gaps = d.store.engine, &d.gaps
+	revision, reverse := s.revision, s.reverse
 	near, far := span.Start, span.End
 	if reverse {
 		near, far = far, near
@@ -200,7 +227,7 @@ func (s *slotScan) countSteps() {
 func (s *slotScan) forwards(span Span) bool {
 	for valid := s.SeekGE(span.Start); valid; {
 		s.notePrefix()
-		v, known := s.version(), true
+		v, known := s.top(), true
 		dead := v.Deleted && v.Revision <= s.revision
 		if v.Revision > s.revision {
 			v, known, valid = s.asOf()
@@ -213,6 +240,18 @@ func (s *slotScan) forwards(span Span) bool {
 		}
 	}
 	return true
+}
+
+// aboveAnyMarker is a length that no deletion's slot reaches, whatever its link.
+const aboveAnyMarker = 1 << 10
+
+// top gives the version in a key's top slot, or only the key if that is all that is wanted and the slot need not be read.
+func (s *slotScan) top() Version {
+	if s.unchanged != nil && s.ValueLength() >= aboveAnyMarker && s.unchanged(s.prefix) {
+		key, slot := s.name()
+		return Version{Key: key, Revision: slot}
+	}
+	return s.version()
 }
 
 // asOf moves to the key's slot for the revision, or else past the key.

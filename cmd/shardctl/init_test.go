@@ -39,5 +39,6 @@ func TestAClusterThatIsNotInitialisedSaysSo(t *testing.T) {
 	ctl.ok("init --json").Prints(`{"created":true}` + "\n")
 	ctl.ok("put k v")
 	ctl.ok("init --replicas=5 --json").Prints(`{"created":false}` + "\n")
+	ctl.run("init --etcd").Want(exitBadInput, "founded without --etcd")
 	ctl.ok("get k").Prints("v")
 }

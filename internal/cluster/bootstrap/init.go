@@ -69,7 +69,11 @@ func (b *Bootstrap) Init(ctx context.Context, request *api.InitRequest) (*api.In
 		founding.Cluster.Etcd = true
 		founding.Cluster.Settings.HistoryMs = etcdHistory.Milliseconds()
 	}
-	return b.found(ctx, found, founding, request.Etcd)
+	response, founded := b.found(ctx, found, founding)
+	if founded == nil {
+		return response, nil
+	}
+	return response, checkKind(founded, request.Etcd)
 }
 
 // checkKind refuses an init that asks for another kind of cluster than the one that exists.
@@ -91,8 +95,8 @@ func waiting(format string, args ...any) *api.InitResponse {
 }
 
 // found gets all the members of one record to hold it, and then activates them. If a member holds the record of an earlier
-// or concurrent init, found goes on with that record instead, and then fails if its kind is not the one that etcd asks for.
-func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.Founding, etcd bool) (*api.InitResponse, error) {
+// or concurrent init, found goes on with that record instead. It returns the record too, unless it has to wait.
+func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.Founding) (*api.InitResponse, *wire.Cluster) {
 	for _, member := range membersInOrder(founding) {
 		call, cancel := context.WithTimeout(ctx, stepTimeout)
 		held, err := b.cfg.Pool.Peer(peer.Target{Address: nodes.locate(member)}).Offer(call, founding)
@@ -101,7 +105,7 @@ func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.
 			return waitingForMember(nodes, member), nil
 		}
 		if held.Cluster.Id != founding.Cluster.Id {
-			return b.found(ctx, nodes, held, etcd)
+			return b.found(ctx, nodes, held)
 		}
 	}
 
@@ -117,7 +121,7 @@ func (b *Bootstrap) found(ctx context.Context, nodes *discovery, founding *wire.
 		others.Go(func() { _, _ = b.activate(ctx, nodes.locate(member), founding) })
 	}
 	others.Wait()
-	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}, checkKind(founding.Cluster, etcd)
+	return &api.InitResponse{Created: activation.Admitted, ClusterId: founding.Cluster.Id}, founding.Cluster
 }
 
 // waitingForMember is the answer of an init that is held up by one member of its record.
