@@ -166,6 +166,7 @@ func TestAnEtcdWatchStartsAnywhereInTheHistoryOrAfterIt(t *testing.T) {
 	c.want("0: created at 4", "0: compacted to 3 at 0")
 	c.cancel(0)
 	puts := allKeysFrom(3)
+	puts.PrevKv = true // No key had a value before, but for one that the compaction has taken.
 	puts.Filters = []pb.WatchCreateRequest_FilterType{pb.WatchCreateRequest_NODELETE}
 	c.create(puts)
 	c.want("0: canceled at 4", "1: created at 4", "1: PUT b=1@3,3,v1", "1: PUT z=2@3,2,v2", "1: PUT c=1@4,4,v1")

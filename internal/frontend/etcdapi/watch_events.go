@@ -56,14 +56,15 @@ func (style eventStyle) translate(news kv.News) (events []*mvccpb.Event, size in
 		if e.Deleted && style.noDeletions || !e.Deleted && style.noPuts {
 			continue
 		}
-		event := &mvccpb.Event{PrevKv: keyValueOf(e.Previous), Kv: &mvccpb.KeyValue{
+		event := &mvccpb.Event{Kv: &mvccpb.KeyValue{
 			Key: []byte(e.Key), Value: e.Value, ModRevision: int64(news.Revision),
 			CreateRevision: int64(e.Created), Version: e.Puts, Lease: int64(e.Lease),
 		}}
 		if e.Deleted {
 			event.Type = mvccpb.Event_DELETE
 		}
-		if event.PrevKv != nil {
+		if style.previous && e.Previous != nil {
+			event.PrevKv = keyValueOf(e.Previous)
 			event.PrevKv.Key = event.Kv.Key
 		}
 		events = append(events, event)
@@ -88,7 +89,10 @@ func (s *watchStream) sendNews(ctx context.Context, w *watcher) error {
 	var gathered []*mvccpb.Event
 	total := 0
 	for _, item := range news {
-		events, size := w.style.translate(item)
+		style := w.style
+		// What came before the compacted revision is not for a watch that began after the compaction. Kubernetes tests for that.
+		style.previous = style.previous && item.Revision > w.compacted
+		events, size := style.translate(item)
 		if total+size > watchResponseBytes {
 			if err := s.sendEvents(w, gathered, total); err != nil {
 				return err
