@@ -252,9 +252,16 @@ func TestAnEtcdWatchIsToldOfProgressUnasked(t *testing.T) {
 	asking.create(&pb.WatchCreateRequest{Key: []byte("a")})
 	asking.askProgress()
 	asking.want("0: created at 1", "-1: progress at 1")
+	for _, revision := range []string{"2", "3"} {
+		r.write("z=1")
+		asking.askProgress()
+		asking.want("-1: progress at " + revision)
+	}
 	r.write("z=1")
-	asking.want("-1: progress at 2")
-	notified.want("0: progress at 2")
+	asking.want("-1: progress at 4")
+	if response := notified.next(); response.WatchId != 0 || len(response.Events) > 0 || response.Header.Revision < 2 {
+		t.Fatalf("the watch that wants to be notified got %v", response)
+	}
 }
 
 func TestAnEtcdWatchNeedsItsGrantForAsLongAsItRuns(t *testing.T) {

@@ -11,8 +11,13 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-// maxHold is the longest that a stream's events are held back for the sake of its progress.
-const maxHold = 250 * time.Millisecond
+const (
+	// maxHold is the longest that a stream's events are held back for the sake of its progress.
+	maxHold = 250 * time.Millisecond
+	// A caller has a habit of asking for progress once it has asked at habitRequests revisions, each within habitGap of the last.
+	habitRequests = 3
+	habitGap      = 10 * time.Second
+)
 
 // streamProgress tells a caller the revision that all the watches of its stream have reached.
 //
@@ -31,6 +36,26 @@ type streamProgress struct {
 	holdEnds <-chan time.Time
 	// counterMoved is raised while the caller has lately asked for progress.
 	counterMoved flow.Signal
+	habit        requestHabit
+}
+
+// requestHabit counts the revisions at which a caller has lately asked for progress.
+type requestHabit struct {
+	count    int
+	revision meta.Revision
+	at       time.Time
+}
+
+// note takes in a request, and reports whether the caller has a habit of them.
+func (h *requestHabit) note(current meta.Revision, now time.Time) bool {
+	if now.Sub(h.at) > habitGap {
+		h.count = 0
+	}
+	if current > h.revision {
+		h.count++
+	}
+	h.revision, h.at = current, now
+	return h.count >= habitRequests
 }
 
 // progressRound is zero if there is none.
@@ -42,10 +67,13 @@ type progressRound struct {
 
 // request takes in the caller's request, which came when the cluster was at a revision.
 //
-// Kubernetes asks only every 100 ms while a consistent read waits for its cache. So a caller that has asked is then told of
-// progress unasked for a while, which spares its next reads that wait.
+// Kubernetes asks only every 100 ms while a consistent read waits for its cache. So a caller that keeps asking is then told of
+// progress unasked for a while, which spares its next reads that wait. One that asks now and then sees just what etcd would
+// send, and Kubernetes' own tests count on that.
 func (p *streamProgress) request(current meta.Revision) {
-	p.stream.server.counter.follow(p.stream.cluster, p.counterMoved)
+	if p.habit.note(current, time.Now()) {
+		p.stream.server.counter.follow(p.stream.cluster, p.counterMoved)
+	}
 	if p.allStartBy(current) {
 		p.next = progressRound{through: max(p.next.through, current), requests: p.next.requests + 1}
 	}
