@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/shardd/shardd/internal/test/expect"
@@ -23,6 +24,7 @@ func exempt(b block) bool {
 	return b.page == productionGuide || // make test-production and make test-kubernetes follow it
 		b.language == "text" || // a diagram, or what a disaster looks like
 		b.language == "yaml" || // Prometheus's configuration
+		begins("kube-apiserver ") || // it does not end; make test-control-plane runs it so
 		begins("make ") || // it would start these tests again, or take minutes; its targets are checked
 		begins("go test ./internal/test/") || // those packages' own tests
 		begins("go run ./examples/") // each has a test that runs its main
@@ -35,6 +37,9 @@ func needsOtherPrograms(b block) bool {
 	return b.language == "python" || otherPrograms.MatchString(b.text)
 }
 
+// usesEtcdAPI picks the blocks that are for shardd dev --etcd.
+func usesEtcdAPI(b block) bool { return strings.HasPrefix(b.text, "etcdctl --endpoints ") }
+
 func TestTheManualsExamplesWork(t *testing.T) {
 	t.Parallel()
 	followManual(t, func(b block) bool { return exempt(b) || needsOtherPrograms(b) })
@@ -43,13 +48,22 @@ func TestTheManualsExamplesWork(t *testing.T) {
 // followManual runs each page's blocks in order, in a terminal and a directory of the page's own, against one shardd dev.
 func followManual(t *testing.T, leaveOut func(block) bool, env ...string) {
 	ports := reservePorts(t)
+	etcdPorts := sync.OnceValue(func() *processes.Ports {
+		ports := reservePorts(t)
+		startDev(t, ports, "--etcd")
+		return ports
+	})
 	pages := manual(t)
 	var goBlocks []block
 	for i := range pages {
 		pages[i].blocks = slices.DeleteFunc(pages[i].blocks, leaveOut)
 		for j := range pages[i].blocks {
 			b := &pages[i].blocks[j]
-			b.text = onPorts(b.text, ports)
+			if usesEtcdAPI(*b) {
+				b.text = onPorts(b.text, etcdPorts())
+			} else {
+				b.text = onPorts(b.text, ports)
+			}
 			if b.language == "go" {
 				goBlocks = append(goBlocks, *b)
 			}
@@ -93,10 +107,10 @@ func onPorts(text string, ports *processes.Ports) string {
 	})
 }
 
-func startDev(t *testing.T, ports *processes.Ports) {
+func startDev(t *testing.T, ports *processes.Ports, flags ...string) {
 	dir := t.TempDir()
 	dev, err := processes.StartProcess(filepath.Join(dir, "log"), program(t, "shardd"),
-		"dev", "--port", fmt.Sprint(ports.Port(0)), "--data", filepath.Join(dir, "data"))
+		append([]string{"dev", "--port", fmt.Sprint(ports.Port(0)), "--data", filepath.Join(dir, "data")}, flags...)...)
 	expect.NoError(t, err)
 	t.Cleanup(dev.Kill)
 	await(t, func() error {

@@ -10,6 +10,8 @@ imagePullSecrets: []
 nodes: 3
 # Copies of each shard in a new cluster: 1, 3, 5 or 7. Afterwards, use `shardctl config set replicas`.
 replicas: 3
+# Whether a new cluster also serves etcd's API. It cannot be changed afterwards.
+etcd: false
 
 # The label of a Kubernetes node that names its zone. Pods run only on nodes that have it, spread evenly over its values.
 # Make it empty if there are no zones.

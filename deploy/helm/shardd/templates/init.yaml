@@ -17,7 +17,7 @@ spec:
         - name: init
           image: {{ quote .Values.image }}
           {{- include "shardd.container" . | nindent 10 }}
-          command: [shardctl, init, --replicas, {{ quote .Values.replicas }}, --timeout, 5m]
+          command: [shardctl, init, --replicas, {{ quote .Values.replicas }}, --timeout, 5m{{ if .Values.etcd }}, --etcd{{ end }}]
           env: {{- include "shardd.shardctlEnv" . | nindent 12 }}
           volumeMounts:
             - {name: certs, mountPath: /certs, readOnly: true}
