@@ -99,16 +99,20 @@ func (a *jsonAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		a.routes.ServeHTTP(w, r)
 		return
 	}
-	if !small {
+	// A request in chunks states no length, so only reading it shows whether it is large.
+	sent := &body{reader: r.Body, limit: largeBytes}
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
+	whole, err := io.ReadAll(io.LimitReader(sent, smallBytes+1))
+	if err == nil && len(whole) > smallBytes {
 		select {
 		case a.large <- struct{}{}:
 			defer func() { <-a.large }()
 		case <-ctx.Done():
 			return
 		}
+		_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
+		whole, err = io.ReadAll(io.MultiReader(bytes.NewReader(whole), sent))
 	}
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	whole, err := io.ReadAll(&body{reader: r.Body, limit: largeBytes})
 	if err != nil {
 		a.refuse(w, r, refusalOf(err))
 		return
