@@ -24,7 +24,7 @@ SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... 
 # files, which is why the package pebbledb runs both with it and without.
 CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./e2e),$(shell go list ./...))
 
-.PHONY: build run test test-short test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle compat-programs test-differential test-storage test-control-plane test-programs test-compat power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
+.PHONY: build run test test-short test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle compat-programs compile-compat test-differential test-storage test-control-plane test-programs test-compat power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
 
 # bin/shardd and bin/shardctl, built as releases are.
 build:
@@ -85,6 +85,11 @@ test-oracle:
 # What the tests in compat start: shardd, and the etcd that they compare it with. With ARGS=-etcd, that takes shardd's place.
 compat-programs: build
 	CGO_ENABLED=0 go -C compat build -trimpath -o ../bin/etcd go.etcd.io/etcd/server/v3
+
+# Compiles what test-compat needs, and runs nothing.
+compile-compat:
+	CGO_ENABLED=0 go -C compat build -trimpath -o /dev/null go.etcd.io/etcd/server/v3
+	$(COMPAT_TEST) ./storage -run Etcd3 -theirs '^$$'
 
 # The same random calls to etcd and to shardd, and etcd's Mutex and Election over many shards.
 test-differential: compat-programs

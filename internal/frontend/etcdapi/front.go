@@ -5,6 +5,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/cluster/peer"
@@ -39,14 +40,15 @@ type Config struct {
 
 // Front is what the services of one node share.
 type Front struct {
-	cfg      Config
-	leader   leaderProbe
-	rollCall *flow.Memo[roll]
+	cfg          Config
+	largeAnswers *semaphore.Weighted
+	leader       leaderProbe
+	rollCall     *flow.Memo[roll]
 }
 
 // New makes a node's front for etcd's API.
 func New(cfg Config) *Front {
-	return &Front{cfg: cfg, leader: newLeaderProbe(cfg.Calls), rollCall: newRollCall(cfg.Survey)}
+	return &Front{cfg: cfg, largeAnswers: semaphore.NewWeighted(maxLargeAnswers), leader: newLeaderProbe(cfg.Calls), rollCall: newRollCall(cfg.Survey)}
 }
 
 // checkKind refuses a call in an ordinary cluster. A node that is no member yet cannot tell.

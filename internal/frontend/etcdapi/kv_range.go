@@ -7,11 +7,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/dustin/go-humanize"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/frontend/forward"
@@ -19,36 +16,9 @@ import (
 	"github.com/shardd/shardd/internal/meta"
 )
 
-const (
-	// rowOverhead is about what a row takes in memory beside its key and value.
-	rowOverhead = 160
-	// chunkBytes is where RangeStream cuts its responses. It is also how much a sorted list holds before it drops the rows that
-	// are past its limit.
-	chunkBytes = 1 << 20
-)
-
-// room is what is left of the memory that one answer may take.
-type room struct{ left, whole int }
-
-func (f *Front) newRoom() *room { return &room{left: f.cfg.AnswerBytes, whole: f.cfg.AnswerBytes} }
-
-func sizeOf(row *mvccpb.KeyValue) int { return len(row.Key) + len(row.Value) + rowOverhead }
-
-// take counts a row, and refuses it if there is no room.
-func (r *room) take(row *mvccpb.KeyValue) error {
-	if r.left -= sizeOf(row); r.left < 0 {
-		return status.Errorf(codes.ResourceExhausted, "the answer is too large: this node holds at most %s for one; "+
-			"read it in pages with a limit, or with RangeStream, or give the node more --memory", humanize.IBytes(uint64(r.whole)))
-	}
-	return nil
-}
-
-// give undoes take.
-func (r *room) give(rows []*mvccpb.KeyValue) {
-	for _, row := range rows {
-		r.left += sizeOf(row)
-	}
-}
+// chunkBytes is where RangeStream cuts its responses. It is also how much a sorted list holds before it drops the rows that
+// are past its limit.
+const chunkBytes = 1 << 20
 
 // lister answers a RangeRequest from a view, whatever revision the request names.
 type lister struct {
@@ -95,7 +65,7 @@ func (l *lister) list(ctx context.Context, view *kv.View, request *pb.RangeReque
 		if query.KeysOnly {
 			shown.Value, shown.Lease = nil, 0 // etcd answers these from an index that has no leases.
 		}
-		if err := l.room.take(shown); err != nil {
+		if err := l.room.take(ctx, shown); err != nil {
 			return nil, err
 		}
 		response.Kvs = append(response.Kvs, shown)

@@ -134,7 +134,7 @@ func (r *replayer) put(ctx context.Context, request *pb.PutRequest, response *pb
 		return err
 	}
 	response.PrevKv = keyValueOf(row)
-	return r.lister.room.take(response.PrevKv)
+	return r.lister.room.take(ctx, response.PrevKv)
 }
 
 func (r *replayer) delete(ctx context.Context, request *pb.DeleteRangeRequest, response *pb.DeleteRangeResponse) (err error) {
