@@ -79,5 +79,11 @@ func newMessages[T any](count int) []*T {
 	return messages
 }
 
-// SealedAbove returns the revision that a SEAL's own revision must exceed.
-func SealedAbove(write *api.Write) meta.Revision { return meta.Revision(write.Bulk.GetSealAbove()) }
+// SealedAbove returns the revision that a SEAL's own revision must exceed. It is 0 for any other write, whatever that says,
+// since only a seal takes the right to move the cluster's revisions.
+func SealedAbove(write *api.Write) meta.Revision {
+	if write.Kind != api.Write_SEAL {
+		return 0
+	}
+	return meta.Revision(write.Bulk.GetSealAbove())
+}

@@ -71,6 +71,18 @@ func TestOnlyAWriteThatChangesSomethingTakesARevision(t *testing.T) {
 	}
 }
 
+func TestOnlyASealMovesTheCounter(t *testing.T) {
+	r := newEtcdRig(t)
+	for i, above := range []int64{1000, int64(meta.Newest)} {
+		if got := r.write(&api.Write{Key: []byte("a"), Bulk: &api.Bulk{SealAbove: above}}); got.Revision != int64(2+i) {
+			t.Fatalf("a put that names a seal above %d gave %v", above, got)
+		}
+	}
+	if got := r.write(&api.Write{Kind: api.Write_SEAL, Key: []byte("a"), Bulk: &api.Bulk{SealAbove: 1000}}); got.Revision != 1001 {
+		t.Fatalf("the seal gave %v", got)
+	}
+}
+
 func TestAReadAboveTheCounterIsRefusedAtOnce(t *testing.T) {
 	r := newEtcdRig(t)
 	revision := r.put("a", "")
