@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -58,14 +59,17 @@ func (w *etcdWorkload) drawKeyRange() meta.Range {
 func (w *etcdWorkload) ask(c *client, op router.Op, what string, then func(error)) {
 	call := &router.Call{Op: op}
 	asked := &order{client: c, text: what, call: call}
-	end := w.beginCall(asked)
+	end, began := w.beginCall(asked), w.now
 	c.submit(call, w.timeout(), func() {
 		if errors.Is(call.Err, router.ErrUnknownOutcome) {
 			w.stats[UnknownOutcomes]++
 		}
-		if _, reads := op.(*router.ReadOp); reads && errors.Is(call.Err, router.ErrFuture) || errors.Is(call.Err, router.ErrCompacted) {
+		switch _, reads := op.(*router.ReadOp); {
+		case reads && errors.Is(call.Err, router.ErrFuture), errors.Is(call.Err, router.ErrCompacted):
 			end(nil) // The caller judges those.
-		} else {
+		case errors.Is(call.Err, router.ErrUnavailable) && w.retention < time.Minute && w.now-began > w.retention/2:
+			end(nil) // A step of a call on a lease has outlived its dedup record.
+		default:
 			end(call.Err)
 		}
 		then(call.Err)
