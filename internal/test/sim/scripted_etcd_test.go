@@ -173,8 +173,11 @@ func TestStoryEtcdTheCountersAnswerConfirmsNoDeposedLeader(t *testing.T) {
 		s.isolate(n2, audits)
 		s.elect(first, n3)
 		s.await(s.beginEtcdPut(s.clientOf(n3), 0, "a"))
+		s.advance(failureTimeout / 4) // Until its next heartbeat, n1 takes n2 for gone.
+		answers := s.tap(n1, n2, counterAnswers)
 		late := s.beginEtcdGet(stale, "a")
-		s.throughout(failureTimeout/2, "n2 believes that it leads, and the get waits", func() bool { return s.leads(n2, first) && late.waits() })
+		s.within(failureTimeout/16, "the counter answers", answers.hasCaught)
+		s.throughout(failureTimeout/4, "n2 believes that it leads, and the get waits", func() bool { return s.leads(n2, first) && late.waits() })
 		s.heal()
 		s.free(stale)
 		s.await(late)
