@@ -43,6 +43,9 @@ type counterClient struct {
 	// sent is the unanswered questions, oldest first. All went to target.
 	sent   []*question
 	target meta.NodeID
+	// rebuffed says that the target's last answer was a refusal. It gets no more questions, or some would always be unanswered,
+	// and the node would never turn to another.
+	rebuffed bool
 	// hint is the leader that a refusal has named. refused is the nodes that have refused since the last tick, or since this
 	// node's replica of the system shard came to follow another leader than followed.
 	hint, followed meta.NodeID
@@ -167,9 +170,9 @@ func (c *counterClient) endTurn() (touched bool) {
 func (c *counterClient) send() {
 	own := c.index.get(meta.SystemShard)
 	if len(c.sent) == 0 {
-		c.target = c.findLeader(own)
+		c.target, c.rebuffed = c.findLeader(own), false
 	}
-	if c.target == 0 {
+	if c.target == 0 || c.rebuffed {
 		return
 	}
 	q := c.next
@@ -213,7 +216,8 @@ func (c *counterClient) onAnswer(from meta.NodeID, answer *wire.CounterAnswer) {
 	if i < 0 || answer.Incarnation != c.out.Incarnation() {
 		return
 	}
-	if answer.Last == 0 {
+	c.rebuffed = answer.Last == 0
+	if c.rebuffed {
 		c.hint, c.refused = meta.NodeID(answer.Leader), append(c.refused, from)
 		c.giveUp(i + 1) // The node may come to lead in time for the later questions.
 		return
@@ -276,7 +280,7 @@ func (c *counterClient) tick() {
 	case len(c.sent) == 0 && c.clock.Since(c.heardAt) >= refreshTicks:
 		c.refresh()
 	case len(c.sent) == 0:
-	case c.clock.Since(c.sent[0].sentAt) > longTimeoutTicks:
+	case c.clock.Since(c.sent[0].sentAt) > longTimeoutTicks, c.rebuffed && c.clock.Since(c.sent[0].sentAt) > failureTicks:
 		c.giveUp(len(c.sent))
 	case c.clock.Since(c.sent[0].sentAt) > 1:
 		c.refresh()

@@ -282,3 +282,20 @@ func endOtherLeases(s *script) {
 		s.callOnLease(serial.Revoke, id)
 	}
 }
+
+func TestStoryEtcdANodeWithSeveralQuestionsRefusedTurnsToTheNewCounter(t *testing.T) {
+	playEtcd(t, n2, func(s *script, _ meta.ShardID) {
+		c := s.clientOf(n2)
+		s.await(s.beginEtcdGet(c, "a"))
+		questions := s.hold(n2, n1, counterQuestions)
+		get := s.beginEtcdGet(c, "a")
+		s.until("n2 has several questions open", func() bool { return len(questions.caught) > 2 })
+		s.transfer(system, n3)
+		questions.discard()
+		for _, question := range questions.caught {
+			s.deliver(question)
+			s.advance(ms / 2)
+		}
+		s.within(failureTimeout/4, "the get is answered", func() bool { return !get.waits() })
+	})
+}
