@@ -86,10 +86,10 @@ test-oracle:
 compat-programs: build
 	CGO_ENABLED=0 go -C compat build -trimpath -o ../bin/etcd go.etcd.io/etcd/server/v3
 
-# Compiles what test-compat needs, and runs nothing.
+# Compiles what test-compat needs. The one test that it runs starts no server.
 compile-compat:
 	CGO_ENABLED=0 go -C compat build -trimpath -o /dev/null go.etcd.io/etcd/server/v3
-	$(COMPAT_TEST) ./storage -run Etcd3 -theirs '^$$'
+	$(COMPAT_TEST) ./storage -run Etcd3 -theirs TestParseEvent
 
 # The same random calls to etcd and to shardd, and etcd's Mutex and Election over many shards.
 test-differential: compat-programs

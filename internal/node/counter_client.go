@@ -148,6 +148,9 @@ func (c *counterClient) silentFor() time.Duration {
 	return c.clock.Elapsed() - c.waitingSince
 }
 
+// lost reports whether the counter has been silent for longer than a failover takes.
+func (c *counterClient) lost() bool { return c.silentFor() >= 2*failureTicks*c.clock.TickInterval() }
+
 // endTurn sends the turn's question, if there is one and room for it. It reports whether it has touched any replica.
 func (c *counterClient) endTurn() (touched bool) {
 	if len(c.sent) > 0 && c.peers.Down(c.target) {
@@ -277,6 +280,10 @@ func (c *counterClient) tick() {
 	c.refused = nil
 	c.marks.save(c.clock)
 	switch {
+	case len(c.sent) == 0 && c.next != nil && c.lost():
+		// There is nobody to ask. The writes go back to their queues, so that they can be refused and their shards can change.
+		c.sent, c.next = append(c.sent, c.next), nil
+		c.giveUp(1)
 	case len(c.sent) == 0 && c.clock.Since(c.heardAt) >= refreshTicks:
 		c.refresh()
 	case len(c.sent) == 0:

@@ -3,7 +3,6 @@ package node
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/shardd/shardd/api"
 	"github.com/shardd/shardd/internal/meta"
@@ -36,6 +35,10 @@ func (n *numberer) ask(r *replica) {
 	c := r.calls
 	room, waiting := n.proposer.screenWrites(r, make([]*quota.Disk, 0, 8))
 	if !waiting || !r.canProposeChange() || !n.proposer.hasRoom(r, room) || r.leader.yieldUntil > n.clock.Ticks() {
+		return
+	}
+	if n.counter.lost() {
+		n.counter.await(r)
 		return
 	}
 	taken, size, count := 0, 0, 0
@@ -106,7 +109,7 @@ func (n *numberer) noteOutage(r *replica) bool {
 // tick refuses the calls that have waited long for a counter that does not answer, so that their callers learn why.
 func (n *numberer) tick(r *replica) {
 	n.noteOutage(r)
-	if n.counter.silentFor() < time.Duration(2*failureTicks)*n.clock.TickInterval() {
+	if !n.counter.lost() {
 		return
 	}
 	refuse := func(op operation) bool {

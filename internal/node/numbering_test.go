@@ -1,6 +1,8 @@
 package node
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	"github.com/shardd/shardd/api"
@@ -25,8 +27,8 @@ func (r *rig) get(key string) *api.Result {
 	return r.do(key, requests.Gets([]byte(key))).Results[0]
 }
 
-func deleteSpan(start, end string, lease, closed int64) *api.Write {
-	deletion := &api.RangeDeletion{Span: meta.Range{Start: start, End: end}.Proto(), Lease: lease, LeaseClosed: closed}
+func deleteFrom(start string, lease, closed int64) *api.Write {
+	deletion := &api.RangeDeletion{Span: meta.Range{Start: start}.Proto(), Lease: lease, LeaseClosed: closed}
 	return &api.Write{Transaction: &api.Transaction{RangeDeletions: []*api.RangeDeletion{deletion}}}
 }
 
@@ -51,8 +53,8 @@ func TestOnlyAWriteThatChangesSomethingTakesARevision(t *testing.T) {
 		{write: &api.Write{Kind: api.Write_DELETE, Key: []byte("c")}, revision: 3, unnumbered: true},
 		{write: putIf(&api.Condition{Key: a, Version: new(int64(2))}), outcome: api.Outcome_CONDITION_FAILED, revision: 3, unnumbered: true},
 		{write: putIf(&api.Condition{Key: a, CreateRevision: new(int64(2))}), revision: 4},
-		{write: deleteSpan("x", "", 0, 0), revision: 4, unnumbered: true},
-		{write: deleteSpan("b", "", 0, 0), revision: 5},
+		{write: deleteFrom("x", 0, 0), revision: 4, unnumbered: true},
+		{write: deleteFrom("b", 0, 0), revision: 5},
 	} {
 		if got := r.write(step.write); got.Outcome != step.outcome || got.Revision != step.revision || got.Unnumbered != step.unnumbered {
 			t.Fatalf("step %d gave %v", i, got)
@@ -99,14 +101,14 @@ func TestAPutCannotFollowTheRevocationOfItsLease(t *testing.T) {
 	}
 	put("a", 7, 10)
 	put("b", 8, 10)
-	if got := r.write(deleteSpan("a", "", 7, 20)); got.Deletions != 1 || r.get("b").Lease != 8 {
+	if got := r.write(deleteFrom("a", 7, 20)); got.Deletions != 1 || r.get("b").Lease != 8 {
 		t.Fatalf("the revocation gave %v", got)
 	}
 	if late, other, again := put("c", 7, 10), put("c", 8, 10), put("c", 7, 21); late != api.Outcome_LEASE_UNCHECKED || other+again != 0 {
 		t.Fatalf("a late put gave %v, one on another lease %v, and one on the same id granted anew %v", late, other, again)
 	}
 	for i := range int64(100) {
-		r.write(deleteSpan("a", "", 100+i, 30+i))
+		r.write(deleteFrom("a", 100+i, 30+i))
 	}
 	if late, fresh := put("d", 7, 10), put("d", 8, 200); late != api.Outcome_LEASE_UNCHECKED || fresh != api.Outcome_OK {
 		t.Fatalf("many revocations later, a late put gave %v and a fresh one %v", late, fresh)
@@ -150,5 +152,18 @@ func TestALateDecisionTakesNoRevision(t *testing.T) {
 	}
 	if revision := r.put("b", ""); revision != 3 {
 		t.Fatalf("the next put is at %d", revision)
+	}
+}
+
+func TestAWriteIsToldThatTheCounterIsLost(t *testing.T) {
+	r := newEtcdRig(t)
+	r.put("a", "")
+	r.node.index.get(meta.SystemShard).raft.Stop(errors.New("the test has stopped it"))
+	write := &api.Write{Sequence: 1000, FirstSentUptime: int64(r.node.Uptime()), Key: []byte("a")}
+	if reply := r.call("a", requests.Writes(write)); !strings.Contains(reply.Refusal.GetMessage(), "revision counter") {
+		t.Fatalf("got %v", reply)
+	}
+	if !r.holder("a").canTransfer() {
+		t.Fatal("the shard cannot change while the counter is lost")
 	}
 }
