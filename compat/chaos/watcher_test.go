@@ -49,7 +49,12 @@ func (w *watcher) watch(ctx context.Context, keys meta.Range) error {
 		}
 		news := serial.News{Revision: meta.Revision(response.Header.Revision)}
 		for _, e := range response.Events {
-			news.Events = append(news.Events, serial.Event{Row: rowOf(e.Kv), Previous: new(rowOf(e.PrevKv))})
+			event := serial.Event{Row: rowOf(e.Kv)}
+			// The client may have begun or resumed the watch at the compacted revision, which has no previous values.
+			if e.PrevKv != nil || event.Revision > w.reached+1 {
+				event.Previous = new(rowOf(e.PrevKv))
+			}
+			news.Events = append(news.Events, event)
 		}
 		tell(news)
 		w.reached = news.Revision

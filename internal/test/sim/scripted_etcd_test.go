@@ -291,11 +291,11 @@ func TestStoryEtcdANodeWithSeveralQuestionsRefusedTurnsToTheNewCounter(t *testin
 		get := s.beginEtcdGet(c, "a")
 		s.until("n2 has several questions open", func() bool { return len(questions.caught) > 2 })
 		s.transfer(system, n3)
-		questions.discard()
-		for _, question := range questions.caught {
-			s.deliver(question)
-			s.advance(ms / 2)
-		}
+		s.advance(failureTimeout / 64)
+		asked := len(questions.caught)
+		s.deliver(questions.caught[0])
+		s.throughout(failureTimeout/4, "n2 asks n1 no more", func() bool { return len(questions.caught) == asked })
+		questions.release()
 		s.within(failureTimeout/4, "the get is answered", func() bool { return !get.waits() })
 	})
 }
