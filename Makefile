@@ -21,8 +21,8 @@ NODE = $(filter-out %/loop,$(shell go list ./internal/node/...))
 SERIAL = ./raft/... ./examples/counter ./store ./shard ./router ./placement/... ./internal/meta $(NODE) \
 	./internal/test/sim ./internal/test/serial ./internal/test/fleet ./internal/test/host ./tools/mutants
 # The power cuts spend their time opening Pebble, which it would slow down many times over. So do the tests of damaged
-# files, which is why the package pebbledb runs both with it and without.
-CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./e2e),$(shell go list ./...))
+# files, which is why the package pebbledb runs in full without it, and in its short form with it.
+CONCURRENT = $(filter-out $(shell go list $(SERIAL) ./internal/test/powerloss ./store/pebbledb ./e2e),$(shell go list ./...))
 
 .PHONY: build run test test-short test-browser screenshots test-etcd test-grpcurl test-manual test-production test-kubernetes test-fulldisk test-bench test-oracle compat-programs compile-compat test-differential test-storage test-control-plane test-programs test-compat power damage fuzz sim traces coverage chaos overload mutants lint bench generate sample dist install clean
 
@@ -38,6 +38,7 @@ test:
 	go test $(SERIAL) ./internal/test/powerloss ./store/pebbledb
 	@echo go test -race, on the other packages
 	@CGO_ENABLED=1 go test -race $(CONCURRENT)
+	CGO_ENABLED=1 go test -race -short ./store/pebbledb
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./e2e
 
 # Every package in under a minute: a few seeds, the stories, and few real clusters. There is no race detector.

@@ -168,8 +168,10 @@ func TestPageTellsWhoCallsAndWhere(t *testing.T) {
 	const first = "#top-prefixes > :nth-child(2)"
 	b.sees(first, "small/")
 	b.click("#top-by-choice [value=bytes]")
-	_, err := db.Put(b.ctx, "large/one/k", make([]byte, 4<<20))
-	b.must(err)
+	for range 256 { // Keys are sampled, so a single write may well be missed.
+		_, err := db.Put(b.ctx, "large/one/k", make([]byte, 16<<10))
+		b.must(err)
+	}
 	b.sees(first, "large/", "KiB")
 	b.click("#top-by-choice [value=calls]")
 	b.click("#top-depth-choice [value='2']")
