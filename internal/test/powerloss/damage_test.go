@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/shardd/shardd/internal/test/expect"
 	"github.com/shardd/shardd/internal/test/short"
 )
 
@@ -122,6 +123,8 @@ func TestAFlippedBitIsNeitherServedNorSpread(t *testing.T) {
 	}
 }
 
+const syncMarks = "data/shardd.synced"
+
 // The power cut takes the marks of the last syncs, so that nothing proves that the log was ever longer.
 func TestALogThatLosesItsEndInAPowerCutElectsNoLeaderThatLacksIt(t *testing.T) {
 	short.Skip(t)
@@ -133,6 +136,7 @@ func TestALogThatLosesItsEndInAPowerCutElectsNoLeaderThatLacksIt(t *testing.T) {
 			c.handOver(away)
 			c.put("earlier", randomValue(200))
 			cutPower(behind)
+			marks := c.readFile(damaged.disk, syncMarks)
 			value := randomValue(200)
 			c.put("target", value)
 			damaged.process.Load().end(nil)
@@ -144,6 +148,8 @@ func TestALogThatLosesItsEndInAPowerCutElectsNoLeaderThatLacksIt(t *testing.T) {
 				return
 			}
 			c.alter(damaged.disk, ".log", value, func(data []byte, at int) []byte { return data[:at] })
+			// The engine syncs the marks with its manifest, and as it closes. Had it just done so, the node would refuse to start.
+			c.writeFile(damaged.disk, syncMarks, marks)
 			damaged.syncsClaimed.Store(0)
 
 			c.restart(damaged, behind)
@@ -165,32 +171,36 @@ func flipBit(data []byte, at int) []byte {
 
 // alter damages every copy of some bytes in one kind of file.
 func (c *cluster) alter(disk *vfs.MemFS, kind string, within []byte, damage func(data []byte, at int) []byte) {
-	must := func(err error) {
-		if err != nil {
-			c.Fatal(err)
-		}
-	}
 	names, err := disk.List("data/pebble")
-	must(err)
+	expect.NoError(c.T, err)
 	copies := 0
 	for _, name := range names {
 		if path.Ext(name) != kind {
 			continue
 		}
-		file, err := disk.Open("data/pebble/" + name)
-		must(err)
-		data, err := io.ReadAll(file)
-		must(errors.Join(err, file.Close()))
+		data := c.readFile(disk, "data/pebble/"+name)
 		for at := bytes.Index(data, within); at >= 0; at = bytes.Index(data, within) {
 			data = damage(data, at)
 			copies++
 		}
-		file, err = disk.Create("data/pebble/"+name, vfs.WriteCategoryUnspecified)
-		must(err)
-		_, err = file.Write(data)
-		must(errors.Join(err, file.Sync(), file.Close()))
+		c.writeFile(disk, "data/pebble/"+name, data)
 	}
 	if copies == 0 {
 		c.Fatalf("no %s file holds the value: %v", kind, names)
 	}
+}
+
+func (c *cluster) readFile(disk *vfs.MemFS, name string) []byte {
+	file, err := disk.Open(name)
+	expect.NoError(c.T, err)
+	data, err := io.ReadAll(file)
+	expect.NoError(c.T, errors.Join(err, file.Close()))
+	return data
+}
+
+func (c *cluster) writeFile(disk *vfs.MemFS, name string, data []byte) {
+	file, err := disk.Create(name, vfs.WriteCategoryUnspecified)
+	expect.NoError(c.T, err)
+	_, err = file.Write(data)
+	expect.NoError(c.T, errors.Join(err, file.Sync(), file.Close()))
 }
