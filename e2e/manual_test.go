@@ -60,7 +60,8 @@ func followManual(t *testing.T, leaveOut func(block) bool, env ...string) {
 		for j := range pages[i].blocks {
 			b := &pages[i].blocks[j]
 			if usesEtcdAPI(*b) {
-				b.text = onPorts(b.text, etcdPorts())
+				// The variable names the real etcd that other blocks copy from, and etcdctl refuses it beside the flag.
+				b.text = onPorts(strings.ReplaceAll(b.text, "etcdctl ", "env -u ETCDCTL_ENDPOINTS etcdctl "), etcdPorts())
 			} else {
 				b.text = onPorts(b.text, ports)
 			}
