@@ -259,9 +259,7 @@ func TestAnEtcdWatchIsToldOfProgressUnasked(t *testing.T) {
 	}
 	r.write("z=1")
 	asking.want("-1: progress at 4")
-	if response := notified.next(); response.WatchId != 0 || len(response.Events) > 0 || response.Header.Revision < 2 {
-		t.Fatalf("the watch that wants to be notified got %v", response)
-	}
+	notified.want("0: progress at 4")
 }
 
 func TestAnEtcdWatchNeedsItsGrantForAsLongAsItRuns(t *testing.T) {
